@@ -1,0 +1,58 @@
+cmake_minimum_required(VERSION 3.18...3.30)
+project(obbtool LANGUAGES CXX)
+
+option(OBBTOOL_WERROR "Treat compiler warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+find_package(Threads REQUIRED)
+
+# Without fused multiply-adds every instruction set gives the same bits, and double-double
+# arithmetic keeps its error terms.
+add_library(options INTERFACE)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "MSVC")
+  target_compile_options(options INTERFACE /W3 /fp:precise $<$<BOOL:${OBBTOOL_WERROR}>:/WX>)
+elseif(MSVC) # clang-cl
+  target_compile_options(options INTERFACE
+    /W4 /clang:-ffp-contract=off $<$<BOOL:${OBBTOOL_WERROR}>:/WX>)
+else()
+  target_compile_options(options INTERFACE
+    -Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -ffp-contract=off
+    $<$<BOOL:${OBBTOOL_WERROR}>:-Werror>)
+endif()
+
+nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
+  src/careful.cpp src/dense.cpp src/dispatch.cpp src/module.cpp src/shapes.cpp
+  src/sparse.cpp src/spatial_order.cpp)
+target_link_libraries(_core PRIVATE options Threads::Threads)
+
+# kernels.cpp is compiled once for each instruction set; dispatch.cpp chooses at run time.
+function(add_kernels name)
+  add_library(kernels_${name} OBJECT src/kernels.cpp)
+  target_compile_definitions(kernels_${name} PRIVATE OBB_INSTRUCTION_SET=${name})
+  target_compile_options(kernels_${name} PRIVATE ${ARGN})
+  target_link_libraries(kernels_${name} PRIVATE options)
+  target_link_libraries(_core PRIVATE kernels_${name})
+endfunction()
+
+add_kernels(baseline)
+
+# Ask the compiler, not the host: macOS builds for either architecture on both.
+include(CheckCXXSourceCompiles)
+check_cxx_source_compiles("
+  #if !defined(__x86_64__) || !(defined(__GNUC__) || defined(__clang__))
+  #error
+  #endif
+  int main() {}" OBB_X86_VECTORS)
+if(OBB_X86_VECTORS)
+  add_kernels(avx2 -mavx2)
+  add_kernels(avx512 -mavx512f -mavx512dq)
+  target_compile_definitions(_core PRIVATE OBB_X86_VECTORS)
+endif()
+
+install(TARGETS _core LIBRARY DESTINATION obbtool/backends/cpu)

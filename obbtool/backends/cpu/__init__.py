@@ -1,0 +1,51 @@
+"""The default backend: SIMD across pairs and threads across rows and groups, in C++."""
+
+import numpy as np
+
+from obbtool.backends import Backend, Groups, Pairs
+from obbtool.boxes import Floats, Indices
+from obbtool.errors import ObbError
+
+try:
+    import obbtool.backends.cpu._core as _core
+except ModuleNotFoundError as error:
+    raise ObbError(
+        "obbtool was imported from a source folder, which lacks its compiled core. Run from "
+        "another folder, or install with `pip install -e .`."
+    ) from error
+
+__all__ = ["_core", "create", "instruction_sets"]
+
+instruction_sets = _core.instruction_sets
+MAX_THREADS = 1024
+
+
+def create(threads: int, instruction_set: str | None = None) -> Backend:
+    """A backend on the best instruction set that this processor has, unless one is named."""
+    engine = _core.Engine(instruction_set or instruction_sets()[-1], min(threads, MAX_THREADS))
+    return CpuBackend(engine)
+
+
+class CpuBackend:
+    def __init__(self, engine: _core.Engine) -> None:
+        self._engine = engine
+
+    def overlaps(self, a: Floats, b: Floats, mode: str, aligned: bool) -> Floats:
+        # The kernels skip boxes that are apart, so fresh zero pages there are never written.
+        out = np.zeros(len(a) if aligned else (len(a), len(b)), a.dtype)
+        fill = self._engine.aligned if aligned else self._engine.matrix
+        fill(_packed(a), _packed(b), _core.Mode[mode], out)
+        return out
+
+    def pairs(self, a: Groups, b: Groups, mode: str, cutoff: float) -> Pairs:
+        sides = _packed(a.boxes), a.starts, _packed(b.boxes), b.starts
+        return Pairs(*self._engine.pairs(*sides, _core.Mode[mode], cutoff))
+
+    def suppress(self, groups: Groups, mode: str, cutoff: float) -> Indices:
+        out = np.empty(len(groups.boxes), np.int64)
+        self._engine.suppress(_packed(groups.boxes), groups.starts, _core.Mode[mode], cutoff, out)
+        return out
+
+
+def _packed(boxes: Floats) -> Floats:
+    return np.require(boxes, requirements=["C_CONTIGUOUS", "ALIGNED"])

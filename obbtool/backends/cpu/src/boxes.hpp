@@ -1,0 +1,38 @@
+// Boxes as the caller gives them: rows of numbers whose count tells the kind.
+#pragma once
+
+#include <cstddef>
+
+namespace obb {
+
+template <class T>
+struct Box {
+  const T* numbers;
+  int width;
+
+  double operator[](int i) const { return numbers[i]; }
+  bool is_hbox() const { return width == 4; }
+  bool is_rbox() const { return width == 5; }
+  int corners() const { return width < 8 ? 4 : width / 2; }
+
+  // Corner i of any kind but an rbox.
+  double x(int i) const { return numbers[is_hbox() ? (i == 1 || i == 2 ? 2 : 0) : 2 * i]; }
+  double y(int i) const { return numbers[is_hbox() ? (i < 2 ? 1 : 3) : 2 * i + 1]; }
+};
+
+// Corner i of an rbox lies kAlong[i] widths and kAcross[i] heights from its centre.
+constexpr double kAlong[] = {-0.5, 0.5, 0.5, -0.5}, kAcross[] = {-0.5, -0.5, 0.5, 0.5};
+
+template <class T>
+struct Boxes {
+  const T* numbers;
+  std::size_t count;
+  int width;
+
+  Box<T> operator[](std::size_t row) const { return {numbers + row * width, width}; }
+  Boxes slice(std::size_t begin, std::size_t end) const {
+    return {numbers + begin * width, end - begin, width};
+  }
+};
+
+}  // namespace obb

@@ -1,0 +1,115 @@
+// SIMD across pairs. Compiled once for each instruction set, so it must instantiate nothing from
+// the standard library that another file could end up calling.
+#include "kernels.hpp"
+
+#include "geometry.hpp"
+#include "lanes.hpp"
+#include "precision.hpp"
+
+namespace obb {
+namespace {
+
+// The fields of a vector of neighbouring shapes.
+template <class T>
+struct Several {
+  const T* first;
+  Several(const T* block, int lane) : first(block + lane) {}
+  Lanes<T> operator[](int field) const { return load(first + field * kBlock); }
+};
+
+// The fields of one shape, in every lane.
+template <class T>
+struct One {
+  const T* shape;
+  One(const T* only, int /*lane*/) : shape(only) {}
+  Lanes<T> operator[](int field) const { return spread(shape[field * kBlock]); }
+};
+
+template <class A, class B>
+OBB_INLINE auto envelopes_meet(A a, B b) {
+  return (a[kLeft] < b[kRight]) & (b[kLeft] < a[kRight]) & (a[kTop] < b[kBottom]) &
+         (b[kTop] < a[kBottom]);
+}
+
+template <Form form, class T, class A, class B>
+OBB_INLINE Lanes<T> intersection(const Question<T>& question, A a, B b) {
+  using V = Lanes<T>;
+  if constexpr (form == Form::upright) {
+    return (least(a[kRight], b[kRight]) - greatest(a[kLeft], b[kLeft])) *
+           (least(a[kBottom], b[kBottom]) - greatest(a[kTop], b[kTop]));
+  } else {
+    const V tiny = spread(Precision<T>::roundoff * Precision<T>::roundoff);
+    // Origins are subtracted first, so UTM coordinates keep their precision in float32.
+    const Point<V> offset{b[kOriginX] - a[kOriginX], b[kOriginY] - a[kOriginY]};
+    if constexpr (form == Form::rotated) {
+      // The smaller box is the frame: a speck's own corners would be lost in a giant's axes.
+      // Both are symmetric about their centres, so the offset's sign does not matter.
+      const auto choose = [](auto first, auto p, auto q) {
+        const auto field = [&](int f) { return first ? p[f] : q[f]; };
+        return Rectangle<V>{field(kHalfWidth), field(kHalfHeight), field(kCos), field(kSin)};
+      };
+      const auto a_smaller = a[kSpan] <= b[kSpan];
+      return rectangle_intersection(choose(a_smaller, a, b), choose(a_smaller, b, a), offset, tiny);
+    } else {
+      const auto corner = [](auto shape, int i) {
+        return Point<V>{shape[kOutline + 2 * i], shape[kOutline + 2 * i + 1]};
+      };
+      const auto shifted = [&](int i) {
+        const Point<V> own = corner(b, i);
+        return Point<V>{own.x + offset.x, own.y + offset.y};
+      };
+      return polygon_intersection([&](int i) { return corner(a, i); }, question.a_corners, shifted,
+                                  question.b_corners, tiny,
+                                  [](auto truth) { return bits(truth) != 0; });
+    }
+  }
+}
+
+template <class T, Form form, template <class> class Side>
+Answer compare(const Question<T>& question, const T* a_first, const T* block, Mask wanted, T* out) {
+  using V = Lanes<T>;
+  Answer answer{0, 0};
+  for (int lane = 0; lane < kBlock; lane += kLanes<T>) {
+    const Side<T> a(a_first, lane);
+    const Several<T> b(block, lane);
+    const auto meet = envelopes_meet(a, b);
+    const Mask near = (bits(meet) << lane) & wanted;
+    if (!near) continue;
+
+    const V error = area_error(a[kSpan], b[kSpan], spread(question.rounding));
+    const auto [value, whole] =
+        ratio(intersection<form>(question, a, b), error, a[kArea], b[kArea], question.mode);
+    store(out + lane, meet ? value : V{});
+    const Mask trusted = bits(error < whole * Precision<T>::tolerance) << lane;
+    answer.above |= near & trusted & (bits(value > question.cutoff) << lane);
+    answer.doubtful |= near & ~trusted;
+  }
+  return answer;
+}
+
+template <class T>
+Mask meeting(const T* shape, const T* envelopes) {
+  Mask mask = 0;
+  for (int lane = 0; lane < kBlock; lane += kLanes<T>) {
+    mask |= bits(envelopes_meet(One<T>(shape, lane), Several<T>(envelopes, lane))) << lane;
+  }
+  return mask;
+}
+
+template <class T>
+constexpr Kernels<T> kKernels{
+    {compare<T, Form::upright, One>, compare<T, Form::rotated, One>,
+     compare<T, Form::polygon, One>},
+    {compare<T, Form::upright, Several>, compare<T, Form::rotated, Several>,
+     compare<T, Form::polygon, Several>},
+    meeting<T>,
+};
+
+}  // namespace
+
+#define OBB_QUOTE(text) #text
+#define OBB_NAME(set) OBB_QUOTE(set)
+const InstructionSet OBB_INSTRUCTION_SET{OBB_NAME(OBB_INSTRUCTION_SET), kKernels<float>,
+                                         kKernels<double>};
+
+}  // namespace obb

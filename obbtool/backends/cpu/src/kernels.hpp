@@ -1,0 +1,73 @@
+// The SIMD kernels' contract: how shapes lie in memory, and what a kernel answers.
+#pragma once
+
+#include <cstdint>
+
+namespace obb {
+
+// What the shared area is divided by: the union, A's area, or the smaller area.
+enum class Mode { iou, iof, ios };
+
+// How both sides are stored. Two different kinds of box meet as polygons.
+enum class Form { upright, rotated, polygon };
+
+// Shapes come in blocks: kBlock values of one field, then kBlock of the next. A pointer to a
+// shape is a pointer to its first field, so field f is always at [f * kBlock].
+constexpr int kBlock = 16;
+using Mask = std::uint32_t;  // A bit for each shape of a block.
+constexpr Mask kWholeBlock = (Mask{1} << kBlock) - 1;
+
+enum Field {
+  // The envelope holds the whole shape. It is inside out if the shape has no area.
+  kLeft,
+  kTop,
+  kRight,
+  kBottom,
+  kArea,
+  // Half the perimeter, which scales rounding errors. Infinite where products would overflow
+  // or underflow, so that every result for that shape is doubtful.
+  kSpan,
+  // A point of the input, exactly. All that follows is relative to it.
+  kOriginX,
+  kOriginY,
+  kOutline,  // Polygons: x and y of each corner. Rotated boxes: the four below.
+  kHalfWidth = kOutline,
+  kHalfHeight,
+  kCos,
+  kSin,
+};
+
+template <class T>
+struct Question {
+  Mode mode;
+  T cutoff;
+  T rounding;  // See rounding_factor().
+  int a_corners, b_corners;
+};
+
+struct Answer {
+  Mask above;     // The overlap is above the cutoff.
+  Mask doubtful;  // This precision cannot tell: ask careful_overlap().
+};
+
+// Compares `a` with the `wanted` shapes of block `b`. Writes to out[0, kBlock), but leaves alone
+// any vector of shapes whose envelopes all miss.
+template <class T>
+using Kernel = Answer (*)(const Question<T>&, const T* a, const T* b, Mask wanted, T* out);
+
+template <class T>
+struct Kernels {
+  Kernel<T> one_to_block[3];    // By Form; `a` is a shape.
+  Kernel<T> block_to_block[3];  // By Form; `a` is a block, compared lane by lane.
+  Mask (*meeting)(const T* shape, const T* envelopes);
+};
+
+struct InstructionSet {
+  const char* name;
+  Kernels<float> float32;
+  Kernels<double> float64;
+};
+
+extern const InstructionSet baseline, avx2, avx512;
+
+}  // namespace obb

@@ -1,0 +1,83 @@
+// Lanes<T>: the widest vector of T that this file is being compiled for.
+//
+// The names have internal linkage, so the linker cannot hand an AVX copy of one to code that
+// must run on any processor.
+#pragma once
+
+#include <cstring>
+
+#include "kernels.hpp"
+
+#if defined(OBB_SCALAR) || !(defined(__GNUC__) || defined(__clang__))
+#define OBB_VECTOR_BYTES 0
+#elif defined(__AVX512DQ__)
+#define OBB_VECTOR_BYTES 64
+#elif defined(__AVX2__)
+#define OBB_VECTOR_BYTES 32
+#else
+#define OBB_VECTOR_BYTES 16
+#endif
+
+#if OBB_VECTOR_BYTES && defined(__x86_64__)
+#include <immintrin.h>
+#endif
+
+namespace obb {
+namespace {
+
+template <class T>
+struct LanesOf {
+#if OBB_VECTOR_BYTES
+  typedef T type __attribute__((vector_size(OBB_VECTOR_BYTES)));
+#else
+  typedef T type;
+#endif
+};
+
+template <class T>
+using Lanes = typename LanesOf<T>::type;
+
+template <class T>
+constexpr int kLanes = sizeof(Lanes<T>) / sizeof(T);
+
+template <class T>
+Lanes<T> spread(T value) {
+  return value - Lanes<T>{};
+}
+
+template <class T>
+Lanes<T> load(const T* source) {
+  Lanes<T> lanes;
+  std::memcpy(&lanes, source, sizeof lanes);
+  return lanes;
+}
+
+template <class T>
+void store(T* target, Lanes<T> lanes) {
+  std::memcpy(target, &lanes, sizeof lanes);
+}
+
+// A bit for each lane in which a comparison holds.
+template <class Truth>
+Mask bits(Truth truth) {
+#if !OBB_VECTOR_BYTES
+  return truth ? 1 : 0;
+#elif OBB_VECTOR_BYTES == 64
+  return sizeof truth[0] == 4 ? _mm512_movepi32_mask((__m512i)truth)
+                              : _mm512_movepi64_mask((__m512i)truth);
+#elif OBB_VECTOR_BYTES == 32
+  return sizeof truth[0] == 4 ? _mm256_movemask_ps((__m256)truth)
+                              : _mm256_movemask_pd((__m256d)truth);
+#elif defined(__x86_64__)
+  return sizeof truth[0] == 4 ? _mm_movemask_ps((__m128)truth) : _mm_movemask_pd((__m128d)truth);
+#else
+  Mask mask = 0;
+  for (unsigned lane = 0; lane < sizeof truth / sizeof truth[0]; ++lane) {
+    mask |= Mask(truth[lane] & 1) << lane;
+  }
+  return mask;
+#endif
+}
+
+}  // namespace
+}  // namespace obb

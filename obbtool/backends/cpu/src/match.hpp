@@ -1,0 +1,24 @@
+// Sequential matching over sparse pairs, whichever backend found them.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+namespace obb {
+
+// Takes each pair in turn whose two boxes are both still free, and returns their positions.
+inline std::vector<std::int64_t> take_free_pairs(const std::int64_t* a, const std::int64_t* b,
+                                                 std::size_t pairs, std::size_t a_count,
+                                                 std::size_t b_count) {
+  std::vector<bool> a_taken(a_count), b_taken(b_count);
+  std::vector<std::int64_t> taken;
+  for (std::size_t pair = 0; pair < pairs; ++pair) {
+    if (a_taken.at(a[pair]) || b_taken.at(b[pair])) continue;
+    a_taken[a[pair]] = b_taken[b[pair]] = true;
+    taken.push_back(pair);
+  }
+  return taken;
+}
+
+}  // namespace obb

@@ -1,0 +1,86 @@
+// Overlaps to the promised accuracy: a SIMD kernel first, then the slow path where it has doubts.
+#pragma once
+
+#include <cstddef>
+#include <type_traits>
+
+#include "careful.hpp"
+#include "kernels.hpp"
+#include "precision.hpp"
+#include "shapes.hpp"
+
+#ifdef _MSC_VER
+#include <intrin.h>
+#endif
+
+namespace obb {
+
+// Calls visit(lane) for each set bit, lowest first.
+template <class Visit>
+void for_each_lane(Mask mask, const Visit& visit) {
+  for (; mask; mask &= mask - 1) {
+#ifdef _MSC_VER
+    unsigned long lane;
+    _BitScanForward(&lane, mask);
+    visit(static_cast<int>(lane));
+#else
+    visit(__builtin_ctz(mask));
+#endif
+  }
+}
+
+template <class T>
+class Measure {
+ public:
+  Measure(const InstructionSet& set, Box<T> a, Box<T> b, Mode mode, T cutoff = 0)
+      : kernels(kernels_of(set)),
+        form(a.is_hbox() && b.is_hbox()   ? Form::upright
+             : a.is_rbox() && b.is_rbox() ? Form::rotated
+                                          : Form::polygon),
+        question_{mode, cutoff, 0, a.corners(), b.corners()} {
+    // Upright boxes have no cancellation, so no error to allow for.
+    if (form == Form::upright) return;
+    question_.rounding = T(rounding_factor(Precision<T>::roundoff, a.corners() + b.corners()));
+  }
+
+  // Compares a's `slot` with the `wanted` shapes of b's `block`, and returns those above the
+  // cutoff. out[0, kBlock) gets their overlaps, and may be left alone where there is none.
+  Mask one_to_block(const Shapes<T>& a, std::size_t slot, const Shapes<T>& b, std::size_t block,
+                    Mask wanted, T* out) const {
+    const Kernel<T> kernel = kernels.one_to_block[static_cast<int>(form)];
+    const Answer answer = kernel(question_, a.slot(slot), b.block(block), wanted, out);
+    return settle(answer, [&](int) { return a.box(slot); }, b, block, out);
+  }
+
+  // Likewise for the same block of both sides, lane by lane.
+  Mask block_to_block(const Shapes<T>& a, const Shapes<T>& b, std::size_t block, T* out) const {
+    const Kernel<T> kernel = kernels.block_to_block[static_cast<int>(form)];
+    const Answer answer = kernel(question_, a.block(block), b.block(block), kWholeBlock, out);
+    return settle(answer, [&](int lane) { return a.box(block * kBlock + lane); }, b, block, out);
+  }
+
+  const Kernels<T>& kernels;
+  const Form form;
+
+ private:
+  static const Kernels<T>& kernels_of(const InstructionSet& set) {
+    if constexpr (std::is_same_v<T, float>) {
+      return set.float32;
+    } else {
+      return set.float64;
+    }
+  }
+
+  template <class BoxOfLane>
+  Mask settle(Answer answer, BoxOfLane a, const Shapes<T>& b, std::size_t block, T* out) const {
+    for_each_lane(answer.doubtful, [&](int lane) {
+      out[lane] = careful_overlap(a(lane), b.box(block * kBlock + lane), question_.mode);
+      answer.above |= Mask{out[lane] > question_.cutoff} << lane;
+    });
+    return answer.above;
+  }
+
+  Question<T> question_;
+};
+
+}  // namespace obb

@@ -1,0 +1,157 @@
+// Python bindings. Values are checked in Python; here, only what keeps memory access in bounds.
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <limits>
+#include <memory>
+#include <stdexcept>
+#include <string>
+
+#include "dense.hpp"
+#include "dispatch.hpp"
+#include "match.hpp"
+#include "sparse.hpp"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+namespace obb {
+namespace {
+
+template <class T, int dimensions>
+using Array = nb::ndarray<T, nb::ndim<dimensions>, nb::c_contig, nb::device::cpu>;
+template <class T>
+using Rows = Array<const T, 2>;
+using Indices = Array<const std::int64_t, 1>;
+
+void require(bool condition, const char* message) {
+  if (!condition) throw std::invalid_argument(message);
+}
+
+template <class T>
+Boxes<T> boxes_of(const Rows<T>& rows) {
+  const std::size_t width = rows.shape(1);
+  require(width == 4 || width == 5 || (width >= 8 && width % 2 == 0), "not a kind of box");
+  require(rows.shape(0) <= std::numeric_limits<std::uint32_t>::max(), "too many boxes");
+  return {rows.data(), rows.shape(0), static_cast<int>(width)};
+}
+
+template <class T>
+Groups<T> groups_of(const Rows<T>& rows, const Indices& starts) {
+  const std::int64_t *begin = starts.data(), *end = begin + starts.size();
+  require(begin != end && *begin == 0 && std::size_t(end[-1]) == rows.shape(0) &&
+              std::is_sorted(begin, end),
+          "group starts must rise from 0 to the number of boxes");
+  return {boxes_of(rows), begin, starts.size() - 1};
+}
+
+template <class T>
+auto to_numpy(std::vector<T>&& values) {
+  auto owned = std::make_unique<std::vector<T>>(std::move(values));
+  nb::capsule owner(owned.get(), [](void* p) noexcept { delete static_cast<std::vector<T>*>(p); });
+  std::vector<T>& kept = *owned.release();
+  return nb::ndarray<nb::numpy, T>(kept.data(), {kept.size()}, owner);
+}
+
+template <class Work>
+auto without_gil(const Work& work) {
+  const nb::gil_scoped_release released;
+  return work();
+}
+
+class Engine {
+ public:
+  Engine(const std::string& instruction_set, std::size_t threads) : threads_(threads) {
+    for (const InstructionSet* set : usable_instruction_sets()) {
+      if (set->name == instruction_set) set_ = set;
+    }
+    require(set_, "this processor lacks that instruction set");
+    require(threads > 0, "at least one thread is needed");
+  }
+
+  template <class T>
+  void matrix(Rows<T> a, Rows<T> b, Mode mode, Array<T, 2> out) const {
+    require(out.shape(0) == a.shape(0) && out.shape(1) == b.shape(0), "shapes differ");
+    const Measure<T> how = measure(a, b, mode, 0);
+    without_gil([&] { overlap_matrix(boxes_of(a), boxes_of(b), how, threads_, out.data()); });
+  }
+
+  template <class T>
+  void aligned(Rows<T> a, Rows<T> b, Mode mode, Array<T, 1> out) const {
+    require(out.size() == a.shape(0) && out.size() == b.shape(0), "shapes differ");
+    const Measure<T> how = measure(a, b, mode, 0);
+    without_gil([&] { overlap_aligned(boxes_of(a), boxes_of(b), how, threads_, out.data()); });
+  }
+
+  template <class T>
+  nb::tuple pairs(Rows<T> a, Indices a_starts, Rows<T> b, Indices b_starts, Mode mode,
+                  double cutoff) const {
+    require(a_starts.size() == b_starts.size(), "the numbers of groups differ");
+    const Measure<T> how = measure(a, b, mode, cutoff);
+    Pairs<T> found = without_gil([&] {
+      return overlap_pairs(groups_of(a, a_starts), groups_of(b, b_starts), how, threads_);
+    });
+    return nb::make_tuple(to_numpy(std::move(found.a)), to_numpy(std::move(found.b)),
+                          to_numpy(std::move(found.overlap)));
+  }
+
+  template <class T>
+  void suppress(Rows<T> boxes, Indices starts, Mode mode, double cutoff,
+                Array<std::int64_t, 1> out) const {
+    require(out.size() == boxes.shape(0), "shapes differ");
+    const Measure<T> how = measure(boxes, boxes, mode, cutoff);
+    without_gil([&] { obb::suppress(groups_of(boxes, starts), how, threads_, out.data()); });
+  }
+
+ private:
+  template <class T>
+  Measure<T> measure(const Rows<T>& a, const Rows<T>& b, Mode mode, double cutoff) const {
+    return Measure<T>(*set_, boxes_of(a)[0], boxes_of(b)[0], mode, static_cast<T>(cutoff));
+  }
+
+  const InstructionSet* set_ = nullptr;
+  std::size_t threads_;
+};
+
+// Without noconvert, a strided float64 array would silently take the float32 overload.
+template <class T>
+void bind_precision(nb::class_<Engine>& engine) {
+  const auto a = "a"_a.noconvert(), b = "b"_a.noconvert(), out = "out"_a.noconvert();
+  engine.def("matrix", &Engine::matrix<T>, a, b, "mode"_a, out)
+      .def("aligned", &Engine::aligned<T>, a, b, "mode"_a, out)
+      .def("pairs", &Engine::pairs<T>, a, "a_starts"_a, b, "b_starts"_a, "mode"_a, "cutoff"_a)
+      .def("suppress", &Engine::suppress<T>, "boxes"_a.noconvert(), "starts"_a, "mode"_a,
+           "cutoff"_a, out);
+}
+
+}  // namespace
+}  // namespace obb
+
+NB_MODULE(_core, module) {
+  using namespace obb;
+
+  nb::enum_<Mode>(module, "Mode")
+      .value("iou", Mode::iou)
+      .value("iof", Mode::iof)
+      .value("ios", Mode::ios);
+
+  nb::class_<Engine> engine(module, "Engine");
+  engine.def(nb::init<const std::string&, std::size_t>(), "instruction_set"_a, "threads"_a);
+  bind_precision<float>(engine);
+  bind_precision<double>(engine);
+
+  module.def("instruction_sets", [] {
+    std::vector<std::string> names;
+    for (const InstructionSet* set : usable_instruction_sets()) names.push_back(set->name);
+    return names;
+  });
+
+  module.def("take_free_pairs", [](Indices a, Indices b, std::size_t a_count, std::size_t b_count) {
+    require(a.size() == b.size(), "shapes differ");
+    return to_numpy(without_gil(
+        [&] { return take_free_pairs(a.data(), b.data(), a.size(), a_count, b_count); }));
+  });
+}

@@ -1,0 +1,30 @@
+// What each floating-point type can be trusted with.
+#pragma once
+
+#include <cmath>
+
+namespace obb {
+
+// roundoff:  the relative error of one operation.
+// tolerance: the largest area error, as a share of the divisor, that keeps the promised accuracy.
+// largest:   lengths from 1 / largest to largest multiply without overflow or underflow.
+template <class T>
+struct Precision;
+
+template <>
+struct Precision<float> {
+  static constexpr float roundoff = 0x1p-24f, tolerance = 2.5e-5f, largest = 1e15f;
+};
+
+template <>
+struct Precision<double> {
+  static constexpr double roundoff = 0x1p-53, tolerance = 2.5e-10, largest = 1e100;
+};
+
+// Times the spans in area_error(), this bounds the error of a shared area. The bound is measured,
+// not proved: for boxes and quads it is about twice the worst error found.
+static inline double rounding_factor(double roundoff, int corners) {
+  return roundoff * 4 * std::sqrt(corners / 8.0);
+}
+
+}  // namespace obb

@@ -1,0 +1,47 @@
+// Boxes made ready for the kernels: trigonometry, area and envelope are worked out once a box.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "boxes.hpp"
+#include "kernels.hpp"
+
+namespace obb {
+
+// Memory in the layout of kernels.hpp. Slots past the last one in use meet nothing.
+template <class T>
+class Blocks {
+ public:
+  Blocks(std::size_t slots, int fields);
+
+  std::size_t count() const { return count_; }
+  T* block(std::size_t i) const { return columns_[i * fields_].lanes; }
+  T* slot(std::size_t i) const { return block(i / kBlock) + i % kBlock; }
+
+ private:
+  struct alignas(64) Column {
+    T lanes[kBlock];
+  };
+
+  std::size_t count_;
+  int fields_;
+  std::unique_ptr<Column[]> columns_;
+};
+
+template <class T>
+class Shapes : public Blocks<T> {
+ public:
+  // Slot i holds box order[i], or box i without an order. Both arrays must outlive this.
+  Shapes(Boxes<T> boxes, Form form, std::size_t threads, const std::uint32_t* order = nullptr);
+
+  std::size_t row(std::size_t slot) const { return order_ ? order_[slot] : slot; }
+  Box<T> box(std::size_t slot) const { return boxes_[row(slot)]; }
+
+ private:
+  Boxes<T> boxes_;
+  const std::uint32_t* order_;
+};
+
+}  // namespace obb

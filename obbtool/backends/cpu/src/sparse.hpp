@@ -1,0 +1,37 @@
+// Work whose cost follows the overlaps: pairs and suppression, within groups of boxes.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "measure.hpp"
+
+namespace obb {
+
+// Group g is the rows from starts[g] up to starts[g + 1].
+template <class T>
+struct Groups {
+  Boxes<T> boxes;
+  const std::int64_t* starts;
+  std::size_t count;
+
+  Boxes<T> operator[](std::size_t g) const { return boxes.slice(starts[g], starts[g + 1]); }
+};
+
+template <class T>
+struct Pairs {
+  std::vector<std::int64_t> a, b;
+  std::vector<T> overlap;
+};
+
+// The pairs from equal groups that overlap by more than the cutoff, in no particular order.
+template <class T>
+Pairs<T> overlap_pairs(Groups<T> a, Groups<T> b, const Measure<T>& measure, std::size_t threads);
+
+// Greedy suppression, earlier rows first. Gives each row the first kept row that overlaps it by
+// more than the cutoff, or its own number if it is kept.
+template <class T>
+void suppress(Groups<T> groups, const Measure<T>& measure, std::size_t threads,
+              std::int64_t* suppressor);
+
+}  // namespace obb

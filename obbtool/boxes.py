@@ -1,0 +1,239 @@
+"""Box kinds, their corners and the angle conventions. Each is defined here and nowhere else.
+
+    hbox   x1, y1, x2, y2
+    rbox   cx, cy, w, h, angle
+    quad   four x, y corners, in either winding
+    poly   five or more corners
+
+An rbox's width lies along (cos angle, sin angle), so with y downward it turns clockwise:
+
+    +------> x
+    |  `-.   ) angle, in radians
+    v     `-. width
+    y
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from obbtool.errors import ObbError
+
+Floats = NDArray[np.floating[Any]]
+Indices = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+Rows = Indices | Flags | slice
+Locate = Callable[[int], str]
+"""Says where a row came from, for the start of an error message."""
+
+WIDTHS = {"hbox": 4, "rbox": 5, "quad": 8}
+KINDS = (*WIDTHS, "poly")
+MAX_CORNERS = 1024
+MAX_MAGNITUDE = 1e100
+LAYOUTS = {
+    "hbox": "4 numbers (x1, y1, x2, y2)",
+    "rbox": "5 numbers (cx, cy, w, h, angle)",
+    "quad": "8 numbers (x, y of four corners)",
+    "poly": f"an even 10 to {2 * MAX_CORNERS} numbers (x, y of each corner)",
+}
+
+ANGLE_UNITS = {"rad-cw": 1.0, "rad-ccw": -1.0, "deg-cw": math.pi / 180, "deg-ccw": -math.pi / 180}
+"""What one unit of each convention is in obbtool's own, clockwise radians."""
+ANGLE_ALIASES = {
+    "cvat": "deg-cw",
+    "detectron2": "deg-ccw",
+    "mmcv": "rad-cw",
+    "mmrotate": "rad-cw",
+    "opencv": "deg-cw",
+    "torchvision": "deg-ccw",
+    "ultralytics": "rad-cw",
+}
+FULL_TURN = 6.2832
+"""2π, rounded up as files print it."""
+
+
+def kind_of(width: int) -> str | None:
+    """The kind of box that has this many numbers, if any.
+
+    >>> [kind_of(width) for width in (4, 5, 6, 8, 12)]
+    ['hbox', 'rbox', None, 'quad', 'poly']
+    """
+    if width % 2 == 0 and 10 <= width <= 2 * MAX_CORNERS:
+        return "poly"
+    return {4: "hbox", 5: "rbox", 8: "quad"}.get(width)
+
+
+def as_floats(values: ArrayLike, name: str) -> Floats:
+    """Real numbers as float32 if they came no wider, and as float64 otherwise."""
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise ObbError(f"{name}: rows differ in length. Give each the same count.") from None
+    if array.dtype.kind not in "fiu":
+        raise ObbError(f"{name}: expected real numbers, but got values of type {array.dtype}.")
+    narrow = array.dtype.kind == "f" and array.itemsize <= 4
+    return array.astype(np.float32 if narrow else np.float64, copy=False)
+
+
+def as_boxes(values: ArrayLike, name: str) -> Floats:
+    """A checked [N, width] array of boxes. A lone box becomes one row."""
+    boxes = as_floats(values, name)
+    if boxes.ndim == 1:
+        boxes = boxes.reshape(-1, boxes.size or WIDTHS["rbox"])
+    if boxes.ndim != 2 or not kind_of(boxes.shape[1]):
+        raise ObbError(
+            f"{name}: shape {boxes.shape} is not a list of boxes. Give one row a box, of 4 numbers "
+            f"(hbox), 5 (rbox), 8 (quad) or an even 10 to {2 * MAX_CORNERS} (poly)."
+        )
+    check_boxes(boxes, lambda row: f"{name}[{row}]")
+    return boxes
+
+
+def as_scores(values: ArrayLike, count: int) -> Floats:
+    """A checked score for each of `count` boxes."""
+    scores = one_each(as_floats(values, "scores"), count, "scores")
+    check_scores(scores, lambda row: f"scores[{row}]")
+    return scores
+
+
+def one_each(values: NDArray[Any], count: int, name: str) -> NDArray[Any]:
+    """Return the array if it has one value for each of `count` boxes."""
+    if values.shape != (count,):
+        raise ObbError(f"{name}: shape {values.shape} should be ({count},), one for each box.")
+    return values
+
+
+def check_scores(scores: Floats, locate: Locate) -> None:
+    """Refuse NaN and infinity."""
+    if not (finite := np.isfinite(scores)).all():
+        row = int(finite.argmin())
+        raise ObbError(f"{locate(row)}: the score is {scores[row]}. Correct or remove this box.")
+
+
+def check_boxes(boxes: Floats, locate: Locate) -> None:
+    """Refuse NaN, infinity and negative sides."""
+    if not boxes.size:
+        return
+    if not (float(boxes.min()) >= -MAX_MAGNITUDE and float(boxes.max()) <= MAX_MAGNITUDE):
+        row, column = np.argwhere(~(np.abs(boxes, dtype=np.float64) <= MAX_MAGNITUDE))[0]
+        raise ObbError(
+            f"{locate(row)}: the box holds {boxes[row, column]}, but its numbers must be finite "
+            f"(within ±{MAX_MAGNITUDE:g}). Correct or remove this box."
+        )
+    kind = kind_of(boxes.shape[1])
+    if kind in ("hbox", "rbox"):
+        left, top = boxes.T[:2] if kind == "hbox" else (0, 0)
+        if (negative := (boxes[:, 2] < left) | (boxes[:, 3] < top)).any():
+            row = int(negative.argmax())
+            raise ObbError(
+                f"{locate(row)}: {kind} {boxes[row].tolist()} has a negative side. Check the "
+                f"order of its {LAYOUTS[kind]}, or remove this box."
+            )
+
+
+def corners(boxes: Floats) -> Floats:
+    """Boxes of any kind as rows of x, y corners.
+
+    >>> corners(np.array([[5.0, 5, 4, 2, 0]]))
+    array([[3., 4., 7., 4., 7., 6., 3., 6.]])
+    """
+    kind = kind_of(boxes.shape[1])
+    if kind == "hbox":
+        return boxes[:, [0, 1, 2, 1, 2, 3, 0, 3]]
+    if kind != "rbox":
+        return boxes
+    x, y, width, height, angle = boxes.astype(np.float64).T[:, :, None]
+    along, across = width * [-0.5, 0.5, 0.5, -0.5], height * [-0.5, -0.5, 0.5, 0.5]
+    cos, sin = np.cos(angle), np.sin(angle)
+    points = x + (along * cos - across * sin), y + (along * sin + across * cos)
+    return np.stack(points, axis=-1).reshape(-1, 8)
+
+
+def untangled(boxes: Floats) -> Floats:
+    """The same boxes, with two corners of each self-crossing quad swapped.
+
+    >>> untangled(np.array([[0.0, 0, 4, 0, 0, 2, 4, 2]]))
+    array([[0., 0., 4., 0., 4., 2., 0., 2.]])
+    """
+    if kind_of(boxes.shape[1]) != "quad":
+        return boxes
+    # Corner i turns left or right; a bow tie turns each way twice, at neighbouring corners.
+    turns = np.empty((4, len(boxes)))
+    for start in range(0, len(boxes), step := 4096):  # Pieces that stay in cache.
+        points = boxes[start : start + step].T[[6, 7, 0, 1, 2, 3, 4, 5, 6, 7, 0, 1]]
+        sides = np.subtract(points[2:], points[:-2], dtype=np.float64)
+        dx, dy = sides[0::2], sides[1::2]
+        turns[:, start : start + step] = dx[:-1] * dy[1:] - dy[:-1] * dx[1:]
+    left, right = turns > 0, turns < 0
+    changes = left & right[[1, 2, 3, 0]] | right & left[[1, 2, 3, 0]]
+    first_crosses_third, second_crosses_fourth = changes[0] & changes[2], changes[1] & changes[3]
+    if not (first_crosses_third | second_crosses_fourth).any():
+        return boxes
+    mended = boxes.copy()
+    mended[first_crosses_third] = boxes[first_crosses_third][:, [0, 1, 4, 5, 2, 3, 6, 7]]
+    mended[second_crosses_fourth] = boxes[second_crosses_fourth][:, [0, 1, 2, 3, 6, 7, 4, 5]]
+    return mended
+
+
+@dataclass(frozen=True, eq=False)
+class BoxColumn:
+    """Boxes that may differ in kind, each kept as it was given.
+
+    Row i is `numbers[i, :widths[i]]`. `widths` is None when every row is used in full.
+    """
+
+    numbers: Floats
+    widths: Indices | None = None
+
+    @classmethod
+    def concatenate(cls, columns: Sequence[Self]) -> Self:
+        columns = [column for column in columns if len(column)] or columns[:1]
+        widest = max(column.numbers.shape[1] for column in columns)
+        if all(c.widths is None and c.numbers.shape[1] == widest for c in columns):
+            return cls(np.concatenate([column.numbers for column in columns]))
+        numbers = [np.pad(c.numbers, [(0, 0), (0, widest - c.numbers.shape[1])]) for c in columns]
+        widths = [
+            np.full(len(c), c.numbers.shape[1]) if c.widths is None else c.widths for c in columns
+        ]
+        return cls(np.concatenate(numbers), np.concatenate(widths))
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, rows: Rows) -> Self:
+        return type(self)(self.numbers[rows], None if self.widths is None else self.widths[rows])
+
+    def by_kind(self) -> Iterator[tuple[Indices, Floats]]:
+        """Each set of boxes that fits one array, after their row numbers."""
+        if self.widths is None or not len(self):
+            yield np.arange(len(self)), self.numbers
+            return
+        for width in np.flatnonzero(np.bincount(self.widths)):
+            rows = np.flatnonzero(self.widths == width)
+            yield rows, self.numbers[rows, :width]
+
+    def transformed(self, change: Callable[[Indices, Floats], Floats]) -> Self:
+        """Apply `change(rows, boxes)`, which keeps the kind, to each kind."""
+        if self.widths is None:
+            return type(self)(change(np.arange(len(self)), self.numbers))
+        numbers = np.zeros(self.numbers.shape)
+        for rows, boxes in self.by_kind():
+            numbers[rows, : boxes.shape[1]] = change(rows, boxes)
+        return type(self)(numbers, self.widths)
+
+    def uniform(self) -> Floats:
+        """One array for all. Mixed kinds become polygons, whose last corner repeats to fill it."""
+        parts = list(self.by_kind())
+        if len(parts) == 1:
+            return parts[0][1]
+        outlines = [(rows, corners(untangled(boxes))) for rows, boxes in parts]
+        polygons = np.empty((len(self), max(outline.shape[1] for _, outline in outlines)))
+        for rows, outline in outlines:
+            width = outline.shape[1]
+            polygons[rows, :width] = outline
+            polygons[rows, width:] = np.tile(outline[:, -2:], (polygons.shape[1] - width) // 2)
+        return polygons

@@ -1,0 +1,79 @@
+"""A column of image or class names, held as integer codes into a table."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Self
+
+import numpy as np
+
+from obbtool.boxes import Indices, Rows
+
+Name = str | int | None
+"""None stands for a box that names no image, or no class."""
+
+
+@dataclass(frozen=True, eq=False)
+class Names:
+    """Row i is named `table[codes[i]]`. The table may list names that no row has.
+
+    >>> names = Names.of(["ship", "plane", "ship"])
+    >>> names.table, names.codes.tolist()
+    (('ship', 'plane'), [0, 1, 0])
+    """
+
+    codes: Indices
+    table: tuple[Name, ...]
+
+    @classmethod
+    def of(cls, values: Sequence[Name]) -> Self:
+        """Code the values, listing them in the order first seen."""
+        table = tuple(dict.fromkeys(values))
+        return cls(_positions(values, _index(table)), table)
+
+    @classmethod
+    def repeated(cls, name: Name, count: int) -> Self:
+        """One name for all rows. A real name is listed even if there are none."""
+        return cls(np.zeros(count, np.int64), (name,) if count or name is not None else ())
+
+    @classmethod
+    def concatenate(cls, columns: Sequence[Self]) -> Self:
+        table = tuple(dict.fromkeys(chain.from_iterable(column.table for column in columns)))
+        index = _index(table)
+        return cls(np.concatenate([_positions(c.table, index)[c.codes] for c in columns]), table)
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: Rows) -> Self:
+        return type(self)(self.codes[rows], self.table)
+
+    def tolist(self) -> list[Name]:
+        """Each row's name."""
+        return list(map(self.table.__getitem__, self.codes.tolist()))
+
+    def used(self) -> list[Name]:
+        """The names that some row has."""
+        return [self.table[code] for code in np.flatnonzero(np.bincount(self.codes)).tolist()]
+
+    def first_row(self, name: Name) -> int:
+        """The first row with this name, which must be in use."""
+        return int(np.argmax(self.codes == self.table.index(name)))
+
+    def renamed(self, rename: Callable[[Name], Name]) -> Self:
+        """Change each name. Names that become equal are merged."""
+        merged = self.of([rename(name) for name in self.table])
+        return type(self)(merged.codes[self.codes], merged.table)
+
+    def listing(self, first: Iterable[Name]) -> Self:
+        """The same rows, under a table that begins with these names."""
+        table = tuple(dict.fromkeys(chain(first, self.table)))
+        return type(self)(_positions(self.table, _index(table))[self.codes], table)
+
+
+def _index(table: Sequence[Name]) -> dict[Name, int]:
+    return dict(zip(table, range(len(table)), strict=True))
+
+
+def _positions(names: Sequence[Name], index: dict[Name, int]) -> Indices:
+    return np.fromiter(map(index.__getitem__, names), np.int64, len(names))

@@ -1,0 +1,1 @@
+"""Operations on boxes, written once above the backends."""

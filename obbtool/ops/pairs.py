@@ -1,0 +1,122 @@
+"""The boxes that overlap, found without building a matrix, and one-to-one matches among them."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from obbtool.backends import MODES, Backend, Groups, Pairs, get_backend
+from obbtool.backends.host import take_free_pairs
+from obbtool.boxes import Floats, Indices, Rows, as_boxes
+from obbtool.detections import Detections
+from obbtool.errors import listed, one_of, warn
+from obbtool.names import Names
+from obbtool.ops.iou import comparable
+from obbtool.ops.ordering import by_code, by_falling, run_starts
+from obbtool.ops.thresholds import as_threshold, at_least
+
+
+def iou_pairs(
+    a: ArrayLike | Detections,
+    b: ArrayLike | Detections,
+    *,
+    mode: str = "iou",
+    min_iou: float = 0.0,
+    backend: str | Backend | None = None,
+) -> Pairs:
+    """The boxes that overlap, and by at least `min_iou`, as arrays `a`, `b` and `iou`.
+
+    They come in order of `a`, then `b`. If both sides name images, only boxes of the same image
+    are compared.
+
+    >>> iou_pairs([[0, 0, 2, 2], [9, 9, 10, 10]], [[5, 5, 6, 6], [0, 0, 2, 1]])
+    Pairs(a=array([0]), b=array([1]), iou=array([0.5]))
+    """
+    return _pairs(_as_table(a, "a"), _as_table(b, "b"), ["image"], mode, min_iou, backend)
+
+
+def match(
+    a: ArrayLike | Detections,
+    b: ArrayLike | Detections,
+    *,
+    mode: str = "iou",
+    min_iou: float = 0.0,
+    backend: str | Backend | None = None,
+) -> Pairs:
+    """Pair boxes one to one, best overlap first; ties go to the lower `a`, then the lower `b`.
+
+    Gives the matched pairs in order of `a`. Boxes match only within one image and one class, as
+    far as both sides name them.
+
+    >>> match([[0, 0, 4, 2], [0, 0, 4, 4]], [[0, 0, 4, 4]])
+    Pairs(a=array([1]), b=array([0]), iou=array([1.]))
+    """
+    a, b = _as_table(a, "a"), _as_table(b, "b")
+    pairs = _pairs(a, b, ["image", "class"], mode, min_iou, backend)
+    best_first = by_falling(pairs.iou)
+    taken = take_free_pairs(select(pairs, best_first), len(a), len(b))
+    return select(pairs, np.sort(best_first[taken]))
+
+
+def pairs_within(
+    a: Floats,
+    a_codes: Indices,
+    b: Floats,
+    b_codes: Indices,
+    mode: str,
+    cutoff: float,
+    backend: Backend,
+) -> Pairs:
+    """The pairs with equal codes that overlap by more than the cutoff, by `a` and then `b`."""
+    a_order, b_order = by_code(a_codes), by_code(b_codes)
+    a_sorted, b_sorted = a_codes[a_order], b_codes[b_order]
+    codes = np.union1d(a_sorted[run_starts(a_sorted)[:-1]], b_sorted[run_starts(b_sorted)[:-1]])
+    a, b = comparable(a.take(a_order, axis=0), b.take(b_order, axis=0))
+    found = backend.pairs(
+        Groups(a, np.append(np.searchsorted(a_sorted, codes), len(a))),
+        Groups(b, np.append(np.searchsorted(b_sorted, codes), len(b))),
+        mode,
+        max(cutoff, 0),
+    )
+    pairs = Pairs(a_order[found.a], b_order[found.b], found.iou)
+    return select(pairs, np.argsort(pairs.a * len(b) + pairs.b))
+
+
+def select(pairs: Pairs, rows: Rows) -> Pairs:
+    """Some of the pairs."""
+    return Pairs(pairs.a[rows], pairs.b[rows], pairs.iou[rows])
+
+
+def _as_table(side: ArrayLike | Detections, name: str) -> Detections:
+    return side if isinstance(side, Detections) else Detections.from_arrays(as_boxes(side, name))
+
+
+def _pairs(
+    a: Detections,
+    b: Detections,
+    within: list[str],
+    mode: str,
+    min_iou: float,
+    backend: str | Backend | None,
+) -> Pairs:
+    one_of("mode", mode, MODES)
+    cutoff = at_least(as_threshold(min_iou, "min_iou"), np.result_type(a.boxes, b.boxes))
+    columns = {"image": (a.images, b.images), "class": (a.labels, b.labels)}
+    codes = np.zeros(len(a) + len(b), np.int64)
+    for what in within:
+        if (both := _common_names(*columns[what], what)) is not None:
+            codes = codes * len(both.table) + both.codes
+    a_codes, b_codes = np.split(codes, [len(a)])
+    return pairs_within(a.boxes, a_codes, b.boxes, b_codes, mode, cutoff, get_backend(backend))
+
+
+def _common_names(a: Names, b: Names, what: str) -> Names | None:
+    """Both columns end to end under one table, or None if a side names nothing."""
+    a, b = (side.renamed(lambda name: name if name is None else str(name)) for side in (a, b))
+    a_used, b_used = a.used(), b.used()
+    if a_used in ([], [None]) or b_used in ([], [None]):
+        return None
+    if set(a_used).isdisjoint(b_used):
+        warn(
+            f"no {what} is on both sides, so nothing is compared: A has {listed(a_used, 3)} and "
+            f"B has {listed(b_used, 3)}."
+        )
+    return Names.concatenate([a, b])

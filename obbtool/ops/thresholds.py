@@ -1,0 +1,35 @@
+"""When an overlap counts as reaching a threshold.
+
+Each function gives a cutoff, which the overlap must be strictly above.
+"""
+
+import math
+from numbers import Real
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from obbtool.errors import ObbError, quoted
+
+TIE = 1e-9
+"""A float64 overlap this near a threshold equals it, so that exact halves fall the same way on
+every backend."""
+
+
+def as_threshold(value: object, name: str) -> float:
+    """Any real number but NaN."""
+    if not isinstance(value, Real) or math.isnan(value):
+        raise ObbError(f"{name} is {quoted(value)}, but must be a number.")
+    return float(value)
+
+
+def above(threshold: float, precision: DTypeLike) -> float:
+    """The cutoff for overlaps strictly above the threshold."""
+    return threshold + TIE if np.dtype(precision) == np.float64 else threshold
+
+
+def at_least(threshold: float, precision: DTypeLike) -> float:
+    """The cutoff for overlaps that reach the threshold."""
+    if np.dtype(precision) == np.float64:
+        return threshold - TIE
+    return float(np.nextafter(np.float32(threshold), np.float32(-np.inf)))

@@ -1,0 +1,45 @@
+"""How long work tells whoever is listening. The library is silent; the command line listens."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+
+@dataclass
+class Stage:
+    """A step of the work. `total` is None where its length cannot be known."""
+
+    title: str
+    total: float | None = None
+    done: float = 0
+
+
+class Listener:
+    """Hears nothing, until a subclass does."""
+
+    def began(self, stage: Stage) -> None: ...
+
+    def ended(self, stage: Stage) -> None: ...
+
+    def noted(self, text: str) -> None: ...
+
+
+_NOBODY = Listener()
+listener: ContextVar[Listener] = ContextVar("listener", default=_NOBODY)
+
+
+@contextmanager
+def stage(title: str, total: float | None = None) -> Iterator[Stage]:
+    """Announce a step; the caller moves its `done` on."""
+    current, audience = Stage(title, total), listener.get()
+    audience.began(current)
+    try:
+        yield current
+    finally:
+        audience.ended(current)
+
+
+def note(text: str) -> None:
+    """Add a line to the summary."""
+    listener.get().noted(text)
