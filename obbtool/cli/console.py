@@ -1,0 +1,104 @@
+"""Standard error: summaries, warnings, progress and the one message for a failure."""
+
+import os
+import sys
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import click
+
+from obbtool import progress
+from obbtool.errors import ObbError, ObbWarning, printable
+
+_PATIENCE = 0.5
+"""Seconds that a step may take before it gets a progress bar."""
+
+
+@contextmanager
+def reporting(quiet: bool) -> Iterator[None]:
+    """Run a command. Its remarks wait until it has succeeded, so a failure is one message."""
+    console = _Console(draws=not quiet and sys.stderr.isatty())
+    token = progress.listener.set(console)
+    try:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", ObbWarning)
+            yield
+    except ObbError as error:
+        raise click.ClickException(printable(str(error))) from None
+    except MemoryError:
+        raise click.ClickException("out of memory. Split the input by image.") from None
+    except BrokenPipeError:
+        _abandon_stdout()  # The reader has all that it wants, as after `| head`.
+    except OSError as error:
+        _abandon_stdout()
+        place = error.filename or "standard output"
+        raise click.ClickException(printable(f"{place}: {error.strerror}.")) from None
+    else:
+        remarks = [*console.notes, *(f"Warning: {warning.message}" for warning in caught)]
+        for remark in [] if quiet else remarks:
+            click.echo(printable(remark), err=True)
+    finally:
+        progress.listener.reset(token)
+        console.clear()
+
+
+def _abandon_stdout() -> None:
+    """Python would otherwise try to flush it again on exit, and complain."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+class _Console(progress.Listener):
+    def __init__(self, draws: bool) -> None:
+        self.notes: list[str] = []
+        self._draws = draws
+        self._bar: _Bar | None = None
+
+    def began(self, stage: progress.Stage) -> None:
+        self.clear()
+        if self._draws:
+            self._bar = _Bar(stage)
+            self._bar.start()
+
+    def ended(self, stage: progress.Stage) -> None:
+        self.clear()
+
+    def noted(self, text: str) -> None:
+        self.notes.append(text)
+
+    def clear(self) -> None:
+        if self._bar:
+            self._bar.finished.set()
+            self._bar.join()
+            self._bar = None
+
+
+class _Bar(threading.Thread):
+    """Draws one stage once it has lasted a while, and leaves no trace when it ends."""
+
+    def __init__(self, stage: progress.Stage) -> None:
+        super().__init__(daemon=True)
+        self.stage, self.finished = stage, threading.Event()
+
+    def run(self) -> None:
+        if self.finished.wait(_PATIENCE):
+            return
+        from rich import progress as bars
+        from rich.console import Console
+
+        display = bars.Progress(
+            bars.TextColumn("{task.description}", markup=False),
+            bars.BarColumn(),
+            bars.TaskProgressColumn(),
+            bars.TimeElapsedColumn(),
+            console=Console(stderr=True),
+            transient=True,
+            auto_refresh=False,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+        task = display.add_task(printable(self.stage.title), total=self.stage.total)
+        with display:
+            while not self.finished.wait(0.1):
+                display.update(task, completed=self.stage.done, refresh=True)

@@ -1,0 +1,119 @@
+"""`obbtool iou`."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import click
+
+from obbtool import progress
+from obbtool.backends import MODES, Backend, Pairs
+from obbtool.boxes import Floats
+from obbtool.cli import options
+from obbtool.formats.base import ReadOptions
+from obbtool.formats.reading import read_sources
+from obbtool.formats.sink import STDOUT, check_target, is_stream, write_file
+from obbtool.ops.iou import iou
+from obbtool.ops.pairs import iou_pairs, match
+from obbtool.report import overlaps
+
+
+@click.command(
+    "iou",
+    epilog="""\b
+Examples:
+  obbtool iou a.json b.npy
+  obbtool iou labelTxt/ detections.jsonl --match --min-iou 0.5
+""",
+)
+@click.argument("a_path", metavar="A", type=options.PATH)
+@click.argument("b_path", metavar="B", type=options.PATH)
+@options.reported
+@click.option(
+    "--mode",
+    type=click.Choice(MODES),
+    default=MODES[0],
+    show_default=True,
+    help="Divide the shared area by the union, by A's area, or by the smaller area.",
+)
+@click.option("--aligned/--no-aligned", help="Compare each box of A with the same row of B.")
+@click.option("--pairs/--no-pairs", help="List only the boxes of the same image that overlap.")
+@click.option(
+    "--match/--no-match",
+    "one_to_one",
+    help="Pair boxes one to one within an image and class, best overlap first. A box without a "
+    "match has null for the other side.",
+)
+@click.option(
+    "--min-iou",
+    type=options.Number(0, 1),
+    help="With --pairs or --match, the least overlap that counts.",
+)
+@click.option(
+    "-o",
+    "--output",
+    type=options.PATH,
+    default=STDOUT,
+    help="Write to a .json, .jsonl or .npy file.",
+)
+@click.option(
+    "--to",
+    type=click.Choice(overlaps.FORMATS),
+    help="The output's format.  [default: from -o; else jsonl for pairs, and json for the rest]",
+)
+@options.reading
+@options.truth_reading("A", inherits=["format", "box", "columns", "angle", "classes"])
+@options.backend
+def command(
+    a_path: str,
+    b_path: str,
+    mode: str,
+    aligned: bool,
+    pairs: bool,
+    one_to_one: bool,
+    min_iou: float | None,
+    output: str,
+    to: str | None,
+    reading: ReadOptions,
+    truth_reading: ReadOptions,
+    backend: Backend,
+) -> None:
+    """Measure how much the boxes of A overlap those of B.
+
+    Prints the matrix as a JSON list of rows, or as a table on a terminal. Boxes are numbered from
+    0 in the order read. The options that describe input apply to both sides.
+    """
+    options.check_stdin_is_read_once([a_path, b_path])
+    sparse = pairs or one_to_one
+    if aligned + pairs + one_to_one > 1:
+        raise click.UsageError("choose one of --aligned, --pairs and --match.")
+    if min_iou is not None and not sparse:
+        raise click.UsageError("--min-iou needs --pairs or --match.")
+    format = to or _implied_format(output, sparse)
+    check_target(output)
+
+    a = read_sources([a_path], truth_reading)
+    b = read_sources([b_path], reading)
+    result: Floats | Pairs
+    with progress.stage(f"Comparing {len(a):,} boxes with {len(b):,}"):
+        if one_to_one:
+            matches = match(a, b, mode=mode, min_iou=min_iou or 0, backend=backend)
+            result = overlaps.with_unmatched(matches, len(a), len(b))
+        elif pairs:
+            result = iou_pairs(a, b, mode=mode, min_iou=min_iou or 0, backend=backend)
+        else:
+            result = iou(a.boxes, b.boxes, mode=mode, aligned=aligned, backend=backend)
+
+    if not isinstance(result, Pairs) and not to and output == STDOUT and sys.stdout.isatty():
+        click.echo(overlaps.as_table(result, mode, shutil.get_terminal_size().columns))
+    else:
+        write_file(output, overlaps.encode(result, format))
+
+
+def _implied_format(output: str, sparse: bool) -> str:
+    extension = Path(output).suffix.lower().removeprefix(".")
+    if extension in overlaps.FORMATS:
+        return extension
+    if is_stream(output):
+        return "jsonl" if sparse else "json"
+    raise click.UsageError(f"{output}: end the name with .json, .jsonl or .npy, or pass --to.")

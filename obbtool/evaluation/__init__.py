@@ -1,0 +1,1 @@
+"""Scoring detections against ground truth: join, match once, then derive every figure."""

@@ -1,0 +1,35 @@
+"""Which object, if any, each detection is taken to mean.
+
+A matcher sees pairs of a detection (`a`, numbered by falling score) and an object (`b`) that pass
+the threshold, in order of `a` and then `b`. It knows nothing of boxes.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from obbtool.backends import Pairs
+from obbtool.boxes import Flags, Indices
+from obbtool.ops.ordering import run_starts
+
+UNMATCHED = -1
+
+Matcher = Callable[[Pairs, int, Flags], Indices]
+"""From the pairs, the number of detections and which objects are ignored: each one's object."""
+
+
+def match_best_truth(pairs: Pairs, detections: int, ignored: Flags) -> Indices:
+    """Each detection looks only at the object that it overlaps most, taken or not.
+
+    The first to claim an object gets it; an ignored object takes any number of claims.
+    """
+    best = np.lexsort((-pairs.iou, pairs.a))[run_starts(pairs.a)[:-1]]
+    claimants, claimed = pairs.a[best], pairs.b[best]
+    granted = ignored[claimed]
+    granted[np.unique(claimed, return_index=True)[1]] = True
+    matched = np.full(detections, UNMATCHED, np.int64)
+    matched[claimants[granted]] = claimed[granted]
+    return matched
+
+
+MATCHERS: dict[str, Matcher] = {"best-truth": match_best_truth}

@@ -1,0 +1,97 @@
+"""The figures of one evaluation."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from math import fsum
+from typing import Any
+
+from obbtool.evaluation.protocols import Protocol
+
+SCHEMA_VERSION = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Counts:
+    """Counts at the first threshold, over all detections whatever their score."""
+
+    truths: int
+    """The objects to be found; ignored ones are not among them."""
+    detections: int
+    tp: int
+    fp: int
+    """With `tp`, less than `detections` by those that fell on ignored objects."""
+
+    @property
+    def precision(self) -> float:
+        return self.tp / (self.tp + self.fp or 1)
+
+    @property
+    def recall(self) -> float:
+        return self.tp / (self.truths or 1)
+
+    @property
+    def f1(self) -> float:
+        return 2 * self.tp / (self.tp + self.fp + self.truths or 1)
+
+    def to_dict(self) -> dict[str, Any]:
+        keys = "precision", "recall", "f1", "truths", "detections", "tp", "fp"
+        return {key: getattr(self, key) for key in keys}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassResult(Counts):
+    ap_by_iou: Mapping[float, float | None]
+    """None without scores, or for a class without ground truth that the mean leaves out."""
+
+    @property
+    def ap(self) -> float | None:
+        """The mean over the thresholds."""
+        return mean(self.ap_by_iou.values())
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"ap": self.ap, "ap_by_iou": _text_keys(self.ap_by_iou), **super().to_dict()}
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Evaluation(Counts):
+    """What `obbtool.evaluate` returns. Its attributes are the keys of the metrics JSON."""
+
+    protocol: Protocol
+    classes: Mapping[str, ClassResult]
+    images: int
+    means: Mapping[str, Mapping[float, float | None]]
+    """The mAP at each threshold, under each rule for which classes count."""
+
+    @property
+    def map_by_iou(self) -> Mapping[float, float | None]:
+        return self.means[self.protocol.mean_over]
+
+    @property
+    def map(self) -> float | None:
+        """The mean AP over classes and thresholds; None without scores or without ground truth."""
+        return mean(self.map_by_iou.values())
+
+    def to_dict(self) -> dict[str, Any]:
+        """The metrics JSON, as `obbtool eval --json` prints it."""
+        return {
+            "schema_version": SCHEMA_VERSION,
+            "protocol": self.protocol.to_dict(),
+            "map": self.map,
+            "map_by_iou": _text_keys(self.map_by_iou),
+            **super().to_dict(),
+            "images": self.images,
+            "classes": {name: result.to_dict() for name, result in self.classes.items()},
+        }
+
+    def __repr__(self) -> str:
+        return f"<Evaluation: {self.protocol.name}, map={self.map}>"
+
+
+def mean(values: Iterable[float | None]) -> float | None:
+    """The mean of the values that exist, if any do."""
+    known = [value for value in values if value is not None]
+    return fsum(known) / len(known) if known else None
+
+
+def _text_keys(by_iou: Mapping[float, float | None]) -> dict[str, float | None]:
+    return {f"{threshold:.10g}": value for threshold, value in by_iou.items()}

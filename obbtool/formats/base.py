@@ -1,0 +1,55 @@
+"""What a file format provides, and what a reader is told."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from obbtool.boxes import ANGLE_ALIASES, ANGLE_UNITS, KINDS
+from obbtool.detections import Detections
+from obbtool.errors import ObbError, listed, one_of
+from obbtool.formats.source import InputFile
+
+COLUMNS = ("box", "score", "label", "image", "difficult", "_")
+"""What a column of a bare array can be; "_" is skipped."""
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """What the user says about an input that it cannot say itself."""
+
+    format: str | None = None
+    box: str | None = None
+    columns: tuple[str, ...] | None = None
+    angle: str | None = None
+    classes: tuple[str, ...] | None = None
+    files_are_images: bool = False
+    """Whether boxes that name no image take their file's name, as they always do in a folder."""
+    prefix: str = "--"
+    """How this input's flags begin, so that a message names the right one."""
+
+    def __post_init__(self) -> None:
+        if self.box is not None:
+            one_of("kind of box", self.box, KINDS)
+        if self.angle is not None:
+            one_of("angle convention", self.angle, [*ANGLE_UNITS, *ANGLE_ALIASES])
+        if self.columns is not None:
+            named = [name for name in self.columns if one_of("column", name, COLUMNS) != "_"]
+            if "box" not in named or len(set(named)) < len(named):
+                raise ObbError(
+                    f"{self.prefix}columns is {listed(self.columns, 10)}. Name 'box' once and "
+                    "each other column at most once, as in label,score,box."
+                )
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    suffix: str
+    recognises: Callable[[InputFile], bool]
+    """Whether the file's name and first record can only be this format."""
+    read: Callable[[InputFile, ReadOptions], Iterator[Detections]]
+    """The file in pieces, with the numbers as they stand in it."""
+    encode: Callable[[Detections], Iterator[bytes]]
+    """One file in pieces."""
+    split: Callable[[Detections], dict[str, Detections]] | None = None
+    """For a format that fills a folder: each file's name and boxes."""
+    warn_of_losses: Callable[[Detections], None] = lambda detections: None

@@ -1,0 +1,49 @@
+"""One JSON document: an array of records or of bare rows, or a lone record or row."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from obbtool.detections import Detections, Origins
+from obbtool.errors import ObbError
+from obbtool.formats import json_syntax, records
+from obbtool.formats.base import Format, ReadOptions
+from obbtool.formats.source import InputFile
+
+
+def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
+    if not file.head:
+        return
+    text = file.text()
+    try:
+        values = msgspec.json.decode(text)
+    except json_syntax.FAULTS as error:
+        line, cause = json_syntax.explain(text, error)
+        if "trailing characters" in cause:
+            cause = "a second JSON value begins. Put each record on one line, or all in one array."
+        raise ObbError(f"{file.name}, line {line}: {cause}") from None
+    if not isinstance(values, list) or (values and isinstance(values[0], int | float)):
+        values = [values]
+    if values:
+        origins = Origins.within(f"{file.name}, record", np.arange(1, len(values) + 1))
+        yield records.from_json(values, origins, options)
+
+
+def encode_array(batches: Iterable[list[Any]]) -> Iterator[bytes]:
+    """An array with one item on each line. No batch may be empty."""
+    encoder, opening = msgspec.json.Encoder(), b"[\n"
+    for batch in batches:
+        yield opening + encoder.encode_lines(batch)[:-1].replace(b"\n", b",\n")
+        opening = b",\n"
+    yield b"[]\n" if opening == b"[\n" else b"\n]\n"
+
+
+FORMAT = Format(
+    name="json",
+    suffix=".json",
+    recognises=lambda file: file.head.startswith((b"[", b"{")),
+    read=read,
+    encode=lambda detections: encode_array(records.to_records(detections)),
+)

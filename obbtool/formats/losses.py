@@ -1,0 +1,19 @@
+"""Saying what a format could not hold."""
+
+from collections.abc import Collection
+
+from obbtool.detections import Detections
+from obbtool.errors import quoted, warn
+
+
+def warn_of_lost_columns(detections: Detections, format: str, holds: Collection[str]) -> None:
+    """Name each key of the records that has values, and that the format has no place for."""
+    present = {
+        **dict.fromkeys(detections.extras, True),
+        "image": any(name is not None for name in detections.images.used()),
+        "score": detections.scores is not None,
+        "difficult": detections.difficult.any(),
+    }
+    lost = [key for key, has_values in present.items() if has_values and key not in holds]
+    if lost and len(detections):
+        warn(f"{format} cannot hold {', '.join(map(quoted, lost))}; write JSON Lines to keep all.")

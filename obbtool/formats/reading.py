@@ -1,0 +1,110 @@
+"""From paths to checked `Detections`."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from obbtool import progress
+from obbtool.boxes import (
+    ANGLE_ALIASES,
+    ANGLE_UNITS,
+    FULL_TURN,
+    Floats,
+    Indices,
+    check_boxes,
+    kind_of,
+)
+from obbtool.detections import Detections
+from obbtool.errors import ObbError
+from obbtool.formats import registry
+from obbtool.formats.base import ReadOptions
+from obbtool.formats.classes import ClassList, class_names, name_classes
+from obbtool.formats.source import STDIN, InputFile, folder_files
+
+Source = str | os.PathLike[str]
+
+
+def read(
+    path: Source | Sequence[Source],
+    *,
+    format: str | None = None,
+    box: str | None = None,
+    columns: str | Sequence[str] | None = None,
+    angle: str | None = None,
+    classes: ClassList | None = None,
+) -> Detections:
+    """Read a file, a folder, standard input ("-"), or a list of them as one table.
+
+    The keywords are the command line's `--from`, `--box`, `--columns`, `--angle` and `--classes`.
+    Angles come back as clockwise radians.
+    """
+    if isinstance(columns, str):
+        columns = columns.split(",")
+    options = ReadOptions(
+        format=format,
+        box=box,
+        columns=None if columns is None else tuple(columns),
+        angle=angle,
+        classes=None if classes is None else class_names(classes),
+    )
+    return read_sources([path] if isinstance(path, str | os.PathLike) else path, options)
+
+
+def read_sources(sources: Sequence[Source], options: ReadOptions) -> Detections:
+    """Read and check all the sources, in order."""
+    raw = Detections.concatenate([part for source in sources for part in _parts(source, options)])
+
+    def checked(rows: Indices, boxes: Floats) -> Floats:
+        def locate(row: int) -> str:
+            return raw.origins.locate(rows[row])
+
+        check_boxes(boxes, locate)
+        if kind_of(boxes.shape[1]) != "rbox":
+            return boxes
+        if options.angle:
+            unit = ANGLE_UNITS[ANGLE_ALIASES.get(options.angle, options.angle)]
+            # Adding zero turns the -0.0 of a reversed upright box back into 0.0.
+            angles = boxes[:, 4].astype(np.float64) * unit + 0.0
+            return np.column_stack([boxes[:, :4], angles.astype(boxes.dtype)])
+        if (large := np.abs(boxes[:, 4]) > FULL_TURN).any():
+            row = int(large.argmax())
+            raise ObbError(
+                f"{locate(row)}: angle {boxes[row, 4]:g} is too large for radians. If these are "
+                f"degrees, pass {options.prefix}angle deg-cw or {options.prefix}angle deg-ccw."
+            )
+        return boxes
+
+    detections = replace(raw, geometry=raw.geometry.transformed(checked))
+    return detections if options.classes is None else name_classes(detections, options.classes)
+
+
+def _parts(source: Source, options: ReadOptions) -> Iterator[Detections]:
+    path = Path(source)
+    if not os.fspath(source):
+        raise ObbError("an input's path is empty. Name a file, a folder, or - for standard input.")
+    if in_folder := source != STDIN and path.is_dir():
+        suffixes = [registry.named(options.format).suffix] if options.format else registry.SUFFIXES
+        files = folder_files(path, suffixes)
+    else:
+        files = [InputFile(STDIN if source == STDIN else path)]
+    if not files:
+        return
+    format = registry.recognise(files, options)
+    sizes = [file.size() for file in files]
+    with progress.stage(f"Reading {path if in_folder else files[0].name}", sum(sizes)) as stage:
+        for file, size in zip(files, sizes, strict=True):
+            file.stage, end = stage, stage.done + size
+            for part in format.read(file, options):
+                yield _named_after(file, part) if in_folder or options.files_are_images else part
+            file.release()
+            stage.done = end
+
+
+def _named_after(file: InputFile, part: Detections) -> Detections:
+    if None not in part.images.table:
+        return part
+    images = part.images.renamed(lambda name: file.stem if name is None else name)
+    return replace(part, images=images)

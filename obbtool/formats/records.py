@@ -1,0 +1,178 @@
+"""Decoded JSON records to `Detections` and back, a column at a time."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+from msgspec import UNSET
+
+from obbtool.boxes import KINDS, LAYOUTS, BoxColumn, Floats, check_scores, kind_of
+from obbtool.detections import Detections, Origins, as_name
+from obbtool.errors import ObbError, counted, listed, quoted
+from obbtool.formats import bare
+from obbtool.formats.base import ReadOptions
+from obbtool.names import Names
+
+Record = dict[str, Any]
+_OWN_KEYS = {"image", "label", "score", *KINDS}
+_DIFFICULTY = bool | Annotated[int, msgspec.Meta(ge=0, le=9)] | None
+_BATCH = 8192
+
+
+def from_json(values: list[Any], origins: Origins, options: ReadOptions) -> Detections:
+    """Interpret at least one record, or at least one bare row."""
+    if isinstance(values[0], list):
+        rows = _typed(values, list[float], "a row", "a list of numbers, like the first", origins)
+        for row, numbers in enumerate(rows):
+            if len(numbers) != len(rows[0]):
+                raise ObbError(
+                    f"{origins.locate(row)}: this row has {counted(len(numbers), 'column')}, but "
+                    f"the first has {len(rows[0])}. Give every row the same columns."
+                )
+        return bare.from_rows(_stacked(rows), origins, options)
+    if set(map(type, values)) != {dict}:
+        _typed(values, dict, "a record", 'an object such as {"rbox": [...], "score": 0.9}', origins)
+    return _from_records(values, origins)
+
+
+def _from_records(records: list[Record], origins: Origins) -> Detections:
+    keys = dict.fromkeys(chain.from_iterable(records))
+    images = _names(records, "image", origins)
+    boxes = {kind: [record.get(kind) for record in records] for kind in KINDS if kind in keys}
+    given = sum(len(column) - column.count(None) for column in boxes.values())
+    if len(boxes) != 1 or given != len(records):
+        rows = np.flatnonzero([_has_box(r, row, origins) for row, r in enumerate(records)])
+        records, images, origins = [records[row] for row in rows], images[rows], origins[rows]
+        boxes = {kind: [record.get(kind) for record in records] for kind in boxes}
+
+    extras = {
+        key: np.fromiter((record.get(key, UNSET) for record in records), object, len(records))
+        for key in keys
+        if key not in _OWN_KEYS
+    }
+    if "difficult" in extras:
+        given_flags = [record.get("difficult") for record in records]
+        flags = _typed(given_flags, _DIFFICULTY, '"difficult"', "true, false, 0, 1 or 2", origins)
+        stated = extras["difficult"] != UNSET
+        extras["difficult"][stated] = np.array(flags, object)[stated]
+    return Detections(
+        geometry=_geometry(boxes, origins),
+        images=images,
+        labels=_names(records, "label", origins),
+        origins=origins,
+        scores=_scores(records, origins),
+        extras=extras,
+    )
+
+
+def _has_box(record: Record, row: int, origins: Origins) -> bool:
+    """False for a record that only declares an image."""
+    kinds = [kind for kind in KINDS if record.get(kind) is not None]
+    if len(kinds) > 1:
+        raise ObbError(
+            f"{origins.locate(row)}: this record has both {kinds[0]} and {kinds[1]}. Keep one."
+        )
+    if not kinds and (record.keys() != {"image"} or record["image"] is None):
+        raise ObbError(
+            f"{origins.locate(row)}: this record has no box"
+            + (f" (its keys are {listed(record)})" if record else "")
+            + '. Put the numbers under "hbox", "rbox", "quad" or "poly".'
+        )
+    return bool(kinds)
+
+
+def _geometry(boxes: dict[str, list[Any]], origins: Origins) -> BoxColumn:
+    """Merge the columns of each kind, in which every row has exactly one box."""
+    rows: list[list[float]] = []
+    for kind, column in boxes.items():
+        column = _typed(column, list[float] | None, kind, f"a list of {LAYOUTS[kind]}", origins)
+        widths = {len(box) for box in column if box is not None}
+        if wrong := {width for width in widths if kind_of(width) != kind}:
+            row = next(i for i, box in enumerate(column) if box is not None and len(box) in wrong)
+            raise ObbError(
+                f"{origins.locate(row)}: {kind} has {counted(len(column[row]), 'number')}. Give "
+                f"it {LAYOUTS[kind]}, or use the key of another kind of box."
+            )
+        rows = [old or new for old, new in zip(rows, column, strict=True)] if rows else column
+    lengths = list(map(len, rows))
+    widest = max(lengths, default=0)
+    if lengths.count(widest) == len(rows):
+        return BoxColumn(_stacked(rows) if rows else np.empty((0, 5)))
+    padded = [box + [0.0] * (widest - len(box)) for box in rows]
+    return BoxColumn(_stacked(padded), np.array(lengths, np.int64))
+
+
+def _scores(records: list[Record], origins: Origins) -> Floats | None:
+    column = [record.get("score") for record in records]
+    absent = column.count(None)
+    if absent == len(column):
+        return None
+    scores = np.array(_typed(column, float | None, '"score"', "a number", origins), np.float64)
+    stated = [score is not None for score in column] if absent else True
+    check_scores(np.where(stated, scores, 0), origins.locate)
+    return scores
+
+
+def _names(records: list[Record], key: str, origins: Origins) -> Names:
+    column = [record.get(key) for record in records]
+    if not set(map(type, column)) <= {str, int, type(None)}:
+        for row, value in enumerate(column):
+            try:
+                column[row] = as_name(value)
+            except TypeError as error:
+                raise ObbError(f"{origins.locate(row)}: {key} {error}. Correct it.") from None
+    return Names.of(column)
+
+
+def _typed(column: list[Any], kind: Any, what: str, wanted: str, origins: Origins) -> list[Any]:
+    """The column with each value as `kind`. A number in quotes counts as the number."""
+    try:
+        typed: list[Any] = msgspec.convert(column, list[kind], strict=False)
+    except msgspec.ValidationError:
+        for row, value in enumerate(column):
+            try:
+                msgspec.convert(value, kind, strict=False)
+            except msgspec.ValidationError:
+                raise ObbError(
+                    f"{origins.locate(row)}: {what} is {quoted(value)}, but must be {wanted}."
+                ) from None
+        raise
+    return typed
+
+
+def _stacked(rows: Sequence[list[float]]) -> Floats:
+    count, width = len(rows), len(rows[0])
+    return np.fromiter(chain.from_iterable(rows), np.float64, count * width).reshape(count, width)
+
+
+def to_records(detections: Detections) -> Iterator[list[Record]]:
+    """The records in batches, none empty. Ground truth also declares its images without boxes."""
+    for start in range(0, len(detections), _BATCH):
+        yield _batch(detections[start : start + _BATCH])
+    if detections.scores is None:
+        known = {None, *detections.images.used()}
+        if empty := [{"image": name} for name in detections.images.table if name not in known]:
+            yield empty
+
+
+def _batch(part: Detections) -> list[Record]:
+    records: list[Record] = [{} for _ in range(len(part))]
+
+    def fill(key: str, values: list[Any], absent: object) -> None:
+        for record, value in zip(records, values, strict=True):
+            if value is not absent:
+                record[key] = value
+
+    fill("image", part.images.tolist(), None)
+    fill("label", part.labels.tolist(), None)
+    if part.scores is not None:
+        fill("score", np.where(np.isnan(part.scores), np.array(None), part.scores).tolist(), None)
+    for key, column in part.extras.items():
+        fill(key, column.tolist(), UNSET)
+    for rows, boxes in part.geometry.by_kind():
+        kind = str(kind_of(boxes.shape[1]))
+        for row, box in zip(rows.tolist(), boxes.tolist(), strict=True):
+            records[row][kind] = box
+    return records

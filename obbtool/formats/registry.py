@@ -1,0 +1,69 @@
+"""The formats, and which one a file or a path means."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from obbtool.errors import ObbError, listed, one_of, quoted
+from obbtool.formats import dota, json_array, jsonl, npy, task1
+from obbtool.formats.base import Format, ReadOptions
+from obbtool.formats.sink import Target, is_folder, is_stream
+from obbtool.formats.source import InputFile
+
+FORMATS = {
+    format.name: format
+    for format in (
+        npy.FORMAT,
+        jsonl.FORMAT,
+        json_array.FORMAT,
+        task1.FORMAT,
+        dota.FORMAT,
+    )
+}
+"""In the order in which they are asked whether they recognise a file."""
+SUFFIXES = {format.suffix for format in FORMATS.values()}
+
+
+def named(name: str) -> Format:
+    return FORMATS[one_of("format", name, FORMATS)]
+
+
+def recognise(files: Sequence[InputFile], options: ReadOptions) -> Format:
+    """The one format of a file, or of a folder's files: that of the first which shows it."""
+    if options.format:
+        return named(options.format)
+    suffixes = sorted({file.suffix for file in files})
+    if len(suffixes) > 1:
+        raise ObbError(
+            f"{Path(files[0].name).parent}: this folder mixes {listed(suffixes)} files. Say which "
+            f"to read with {options.prefix}from, or keep one kind in it."
+        )
+    for file in files:
+        for format in FORMATS.values():
+            if format.recognises(file):
+                return format
+    by_suffix = [format for format in FORMATS.values() if format.suffix == suffixes[0]]
+    unclear = next((file for file in files if file.head), None)
+    if unclear is None or len(by_suffix) == 1:
+        return by_suffix[-1] if by_suffix else jsonl.FORMAT
+    if unclear.head.startswith(b"PK\x03\x04"):
+        raise ObbError(f"{unclear.name}: this is a zip archive. Unpack it, and name the folder.")
+    lines = next(unclear.batches(), None)
+    if lines is None:
+        return dota.FORMAT
+    raise ObbError(
+        f"{lines.origins.locate(0)}: {quoted(lines.text[0].strip())} does not show the format. "
+        f"Pass {options.prefix}from task1 for 'image score x1 y1 ... y4', or {options.prefix}from "
+        "dota for 'x1 y1 ... y4 class difficult'; JSON, JSON Lines and NPY are also read."
+    )
+
+
+def implied_by(target: Target) -> list[Format]:
+    """The formats that a path can mean. Scores decide between the two that share .txt."""
+    suffix = ".txt" if is_folder(target) else Path(target).suffix.lower()
+    formats = [format for format in FORMATS.values() if format.suffix == suffix]
+    if not formats and not is_stream(target):
+        raise ObbError(
+            f"{target}: the name does not show the format. End it with "
+            f"{', '.join(sorted(SUFFIXES))} or / for a folder, or pass --to."
+        )
+    return formats or [jsonl.FORMAT]

@@ -1,0 +1,80 @@
+"""DOTA Task1 results: a file for each class, named Task1_ship.txt or ship.txt."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from obbtool.boxes import BoxColumn, check_scores
+from obbtool.detections import Detections
+from obbtool.formats import spaced
+from obbtool.formats.base import Format, ReadOptions
+from obbtool.formats.losses import warn_of_lost_columns
+from obbtool.formats.source import InputFile
+from obbtool.names import Names
+
+_PREFIX = "Task1_"
+_LAYOUT = "image score x1 y1 x2 y2 x3 y3 x4 y4"
+_LINE = np.dtype([("image", object), ("score", float), ("quad", float, 8)])
+
+
+def _has_prefix(stem: str | None) -> bool:
+    return (stem or "").lower().startswith(_PREFIX.lower())
+
+
+def recognises(file: InputFile) -> bool:
+    # With a numeric image name, a line could as well be a label or a YOLO prediction.
+    if _has_prefix(file.stem) and file.suffix == ".txt":
+        return True
+    fields = spaced.first_fields(file)
+    if len(fields) < 2 or fields[0].lower() in ("gsd:", "imagesource:"):
+        return False
+    return not spaced.is_number(fields[0]) and spaced.is_number(fields[1])
+
+
+def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
+    stem = file.stem
+    label = stem[len(_PREFIX) :] if stem and _has_prefix(stem) else stem
+    if not file.head:  # An empty file still names a class.
+        yield Detections.from_arrays([], scores=[], labels=label)
+    for lines in file.batches():
+        try:
+            table = spaced.load(lines, _LINE, ndmin=1)
+        except ValueError:
+            raise spaced.fault(lines, _LAYOUT, range(1, 10), fewest=10, most=10) from None
+        check_scores(table["score"], lines.origins.locate)
+        yield Detections(
+            geometry=BoxColumn(table["quad"].copy()),
+            images=Names.of(table["image"].tolist()),
+            labels=Names.repeated(label, len(table)),
+            origins=lines.origins,
+            scores=table["score"].copy(),
+        )
+
+
+def split(detections: Detections) -> dict[str, Detections]:
+    images, labels = detections.images, detections.labels
+    spaced.require_names(detections, labels, "label", "Task1")
+    spaced.require_names(detections, images, "image", "Task1")
+    unfit = [name for name in images.used() if str(name).split() != [str(name)]]
+    spaced.refuse_names(
+        detections, images, unfit, "is not one word, as Task1 needs an image's name"
+    )
+    detections.required_scores()
+    return spaced.one_file_each(detections, labels, _PREFIX + "{}.txt")
+
+
+def encode(detections: Detections) -> Iterator[bytes]:
+    for part in spaced.batches(detections):
+        numbers = np.column_stack([part.required_scores(), spaced.quads(part, "Task1")])
+        yield "".join(map("{} {}\n".format, part.images.tolist(), spaced.spelled(numbers))).encode()
+
+
+FORMAT = Format(
+    name="task1",
+    suffix=".txt",
+    recognises=recognises,
+    read=read,
+    encode=encode,
+    split=split,
+    warn_of_losses=lambda detections: warn_of_lost_columns(detections, "Task1", ["image", "score"]),
+)

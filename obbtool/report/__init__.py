@@ -1,0 +1,1 @@
+"""Results as tables for people and as files for programs."""
