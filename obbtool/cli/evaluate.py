@@ -86,7 +86,8 @@ def command(
     --from, --box and --columns describe the detections; --angle and --classes describe both sides.
     """
     options.check_stdin_is_read_once([truth_path, detections_path])
-    writers = {path: metrics.writer_for(path) for path in outputs}
+    with options.as_usage():
+        writers = {path: metrics.writer_for(path) for path in outputs}
     for path in writers:
         check_target(path)
 

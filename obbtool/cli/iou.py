@@ -2,7 +2,6 @@
 
 import shutil
 import sys
-from pathlib import Path
 
 import click
 
@@ -12,7 +11,7 @@ from obbtool.boxes import Floats
 from obbtool.cli import options
 from obbtool.formats.base import ReadOptions
 from obbtool.formats.reading import read_sources
-from obbtool.formats.sink import STDOUT, check_target, is_stream, write_file
+from obbtool.formats.sink import STDOUT, check_target, write_file
 from obbtool.ops.iou import iou
 from obbtool.ops.pairs import iou_pairs, match
 from obbtool.report import overlaps
@@ -89,7 +88,8 @@ def command(
         raise click.UsageError("choose one of --aligned, --pairs and --match.")
     if min_iou is not None and not sparse:
         raise click.UsageError("--min-iou needs --pairs or --match.")
-    format = to or _implied_format(output, sparse)
+    with options.as_usage():
+        format = to or overlaps.format_for(output, sparse)
     check_target(output)
 
     a = read_sources([a_path], truth_reading)
@@ -108,12 +108,3 @@ def command(
         click.echo(overlaps.as_table(result, mode, shutil.get_terminal_size().columns))
     else:
         write_file(output, overlaps.encode(result, format))
-
-
-def _implied_format(output: str, sparse: bool) -> str:
-    extension = Path(output).suffix.lower().removeprefix(".")
-    if extension in overlaps.FORMATS:
-        return extension
-    if is_stream(output):
-        return "jsonl" if sparse else "json"
-    raise click.UsageError(f"{output}: end the name with .json, .jsonl or .npy, or pass --to.")

@@ -2,7 +2,8 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,7 +13,7 @@ from obbtool.backends import BACKENDS, get_backend
 from obbtool.boxes import ANGLE_ALIASES, ANGLE_UNITS, KINDS
 from obbtool.cli.console import reporting
 from obbtool.detections import Detections
-from obbtool.errors import ObbError
+from obbtool.errors import ObbError, printable
 from obbtool.formats import registry
 from obbtool.formats.base import ReadOptions
 from obbtool.formats.classes import class_names
@@ -85,6 +86,15 @@ def reported(command: Command) -> Command:
     return click.option("-q", "--quiet", is_flag=True, help="Print only data and errors.")(run)
 
 
+@contextmanager
+def as_usage() -> Iterator[None]:
+    """Report the library's refusal of an option's value as bad usage, not as bad input."""
+    try:
+        yield
+    except ObbError as error:
+        raise click.UsageError(printable(str(error))) from None
+
+
 def check_stdin_is_read_once(paths: Sequence[str]) -> None:
     if paths.count(STDIN) > 1:
         raise click.UsageError("standard input can be read only once. Save one input to a file.")
@@ -135,17 +145,18 @@ _DESCRIPTIONS: dict[str, dict[str, Any]] = {
 }
 
 
-def _described(values: dict[str, Any], prefix: str) -> dict[str, Any]:
-    """The descriptions that were given, as fields of ReadOptions."""
+def _described(base: ReadOptions, values: dict[str, Any], prefix: str) -> ReadOptions:
+    """The base, changed by each description that was given."""
     given = {name: values.pop(prefix + name) for name in _DESCRIPTIONS}
     given["format"] = given.pop("from")
     if given["classes"] is not None:
         given["classes"] = class_names(given["classes"])
-    return {name: value for name, value in given.items() if value is not None}
+    with as_usage():
+        return replace(base, **{name: value for name, value in given.items() if value is not None})
 
 
 def _take_reading(values: dict[str, Any]) -> None:
-    values["reading"] = ReadOptions(**_described(values, ""))
+    values["reading"] = _described(ReadOptions(), values, "")
 
 
 reading = bundle(
@@ -159,7 +170,7 @@ def truth_reading(side: str, inherits: Sequence[str]) -> Decorator:
     def take(values: dict[str, Any]) -> None:
         shared = {name: getattr(values["reading"], name) for name in inherits}
         options = ReadOptions(prefix="--truth-", **shared)
-        values["truth_reading"] = replace(options, **_described(values, "truth_"))
+        values["truth_reading"] = _described(options, values, "truth_")
 
     options = (
         click.option(
@@ -187,10 +198,9 @@ class Output:
 def _take_output(values: dict[str, Any]) -> None:
     path, format = values["output"], values.pop("to")
     check_target(path)
-    try:
-        format or registry.implied_by(path)
-    except ObbError as error:
-        raise click.UsageError(str(error)) from None
+    if not format:
+        with as_usage():
+            registry.implied_by(path)
     values["output"] = Output(path, format)
 
 

@@ -19,7 +19,7 @@ from obbtool.evaluation.protocols import PROTOCOLS, Protocol
 from obbtool.evaluation.result import ClassResult, Evaluation, mean
 from obbtool.formats.classes import ClassList, class_names, name_classes
 from obbtool.formats.reading import Source, read
-from obbtool.ops.ordering import by_falling, split_by_code
+from obbtool.ops.ordering import by_code, by_falling, split_by_code
 from obbtool.ops.pairs import pairs_within, select
 from obbtool.ops.thresholds import above, as_threshold, at_least
 
@@ -127,8 +127,11 @@ def _judge(
     passing = at_least if rules.equality_passes else above
     precision = np.result_type(truth.boxes, detections.boxes)
     cutoffs = [passing(threshold, precision) for threshold in rules.thresholds]
-    found = detections.boxes.take(ranking, axis=0), groups(detections)[ranking]
-    pairs = pairs_within(*found, truth.boxes, groups(truth), "iou", min(cutoffs), backend)
+    sides = detections.boxes, groups(detections), truth.boxes, groups(truth)
+    pairs = pairs_within(*sides, "iou", min(cutoffs), backend)
+    rank = np.empty_like(ranking)
+    rank[ranking] = np.arange(len(ranking))
+    pairs = select(pairs._replace(a=rank[pairs.a]), by_code(rank[pairs.a]))
 
     verdicts = np.full((len(cutoffs), len(ranking)), Verdict.FALSE_ALARM, np.int8)
     for row, cutoff in zip(verdicts, cutoffs, strict=True):

@@ -10,7 +10,7 @@ import numpy as np
 
 from obbtool.backends import Pairs
 from obbtool.boxes import Flags, Indices
-from obbtool.ops.ordering import run_starts
+from obbtool.ops.ordering import by_code, run_starts
 
 UNMATCHED = -1
 
@@ -26,7 +26,8 @@ def match_best_truth(pairs: Pairs, detections: int, ignored: Flags) -> Indices:
     best = np.lexsort((-pairs.iou, pairs.a))[run_starts(pairs.a)[:-1]]
     claimants, claimed = pairs.a[best], pairs.b[best]
     granted = ignored[claimed]
-    granted[np.unique(claimed, return_index=True)[1]] = True
+    by_object = by_code(claimed)
+    granted[by_object[run_starts(claimed[by_object])[:-1]]] = True
     matched = np.full(detections, UNMATCHED, np.int64)
     matched[claimants[granted]] = claimed[granted]
     return matched

@@ -1,6 +1,7 @@
 """DOTA labels: a file for each image, which may begin with `imagesource:` and `gsd:` lines."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 import numpy as np
 from msgspec import UNSET
@@ -11,64 +12,47 @@ from obbtool.errors import ObbError, quoted
 from obbtool.formats import spaced
 from obbtool.formats.base import Format, ReadOptions
 from obbtool.formats.losses import warn_of_lost_columns
-from obbtool.formats.source import InputFile, Lines
+from obbtool.formats.source import InputFile
 from obbtool.names import Name, Names
 
-_HEADERS = ("imagesource", "gsd", "acquisition")
-_LAYOUT = "x1 y1 x2 y2 x3 y3 x4 y4 class [difficult]"
+_LAYOUT = spaced.Layout(
+    "x1 y1 x2 y2 x3 y3 x4 y4 class [difficult]",
+    numbers=8,
+    word_first=False,
+    headers=("imagesource:", "gsd:", "acquisition dates:"),
+)
 _DIFFICULTY = {0: UNSET, 1: True}
 """Other levels stay numbers: 2 marks an object that a tile's edge has cut."""
 
 
-def is_header(line: str) -> bool:
-    return line.lstrip().lower().startswith(_HEADERS)
-
-
 def recognises(file: InputFile) -> bool:
     fields = spaced.first_fields(file)
-    if not fields:
-        return False
     numeric = list(map(spaced.is_number, fields))
-    return is_header(fields[0]) or (numeric[0] and not all(numeric))
+    return _LAYOUT.is_header(" ".join(fields)) or (any(numeric[:1]) and not all(numeric))
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    image, empty = file.stem, True
-    for lines, origins in file.batches():
-        rows = np.flatnonzero([":" not in line or not is_header(line) for line in lines])
-        if len(rows):
-            yield _objects(Lines([lines[row] for row in rows.tolist()], origins[rows]), image)
-            empty = False
-    if empty:
-        yield Detections.from_arrays([], images=image)
-
-
-def _objects(lines: Lines, image: Name) -> Detections:
-    try:
-        quads = spaced.load(lines, float, usecols=range(8), ndmin=2)
-        tails = Names.of([line.split(None, 8)[8] for line in lines.text])
-    except (ValueError, IndexError):
-        raise spaced.fault(lines, _LAYOUT, range(8), fewest=9, most=np.inf) from None
-
+    quads, tails, origins = _LAYOUT.read(file)
     labels, levels = [], []
     for tail in tails.table:
         if (parsed := _label_and_level(str(tail))) is None:
             raise ObbError(
-                f"{lines.origins.locate(tails.first_row(tail))}: {quoted(str(tail).strip())} after "
+                f"{origins.locate(tails.first_row(tail))}: {quoted(str(tail).strip())} after "
                 f"the first 8 numbers is not a class and a difficulty. The line should be "
-                f"'{_LAYOUT}'."
+                f"'{_LAYOUT.pattern}'."
             )
         labels.append(parsed[0])
         levels.append(_DIFFICULTY.get(parsed[1], parsed[1]))
-    return Detections(
+    yield Detections(
         geometry=BoxColumn(quads),
-        images=Names.repeated(image, len(quads)),
+        images=Names.repeated(file.stem, len(quads)),
         labels=Names.of(labels)[tails.codes],
-        origins=lines.origins,
+        origins=origins,
         extras={"difficult": np.array(levels, object)[tails.codes]} if any(levels) else {},
     )
 
 
+@lru_cache(maxsize=1024)
 def _label_and_level(tail: str) -> tuple[Name, int] | None:
     """What follows the corners: a class, which may be several words or an index, and a flag."""
     words, level = tail.split(), 0.0

@@ -16,11 +16,11 @@ from obbtool.formats.source import InputFile
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     if not file.head:
         return
-    text = file.text()
+    text = file.utf8()
     try:
         values = msgspec.json.decode(text)
     except json_syntax.FAULTS as error:
-        line, cause = json_syntax.explain(text, error)
+        line, cause = json_syntax.explain(text.decode(), error)
         if "trailing characters" in cause:
             cause = "a second JSON value begins. Put each record on one line, or all in one array."
         raise ObbError(f"{file.name}, line {line}: {cause}") from None

@@ -97,14 +97,18 @@ def _parts(source: Source, options: ReadOptions) -> Iterator[Detections]:
     with progress.stage(f"Reading {path if in_folder else files[0].name}", sum(sizes)) as stage:
         for file, size in zip(files, sizes, strict=True):
             file.stage, end = stage, stage.done + size
-            for part in format.read(file, options):
-                yield _named_after(file, part) if in_folder or options.files_are_images else part
+            parts = list(format.read(file, options))
+            yield from _named_after(file, parts) if in_folder or options.files_are_images else parts
             file.release()
             stage.done = end
 
 
-def _named_after(file: InputFile, part: Detections) -> Detections:
-    if None not in part.images.table:
-        return part
-    images = part.images.renamed(lambda name: file.stem if name is None else name)
-    return replace(part, images=images)
+def _named_after(file: InputFile, parts: list[Detections]) -> list[Detections]:
+    """Give the file's name to boxes that name no image. An empty file is an image without boxes."""
+
+    def named(part: Detections) -> Detections:
+        images = part.images.renamed(lambda name: file.stem if name is None else name)
+        return replace(part, images=images)
+
+    parts = [named(part) if None in part.images.table else part for part in parts]
+    return parts or [Detections.from_arrays([], images=file.stem)]

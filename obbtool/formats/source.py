@@ -57,32 +57,31 @@ class InputFile:
         """The first bytes that are not blank, to recognise the format by."""
         return self.data.removeprefix(BOM_UTF8).lstrip()[:_HEAD_BYTES]
 
-    def text(self) -> str:
+    def utf8(self) -> bytes:
+        """The bytes, checked to be text and without a byte order mark."""
         try:
-            return self.data.decode("utf-8-sig")
+            if not self.data.isascii():
+                self.data.decode()
         except UnicodeDecodeError as error:
-            line = error.object.count(b"\n", 0, error.start) + 1
+            line = self.data.count(b"\n", 0, error.start) + 1
             raise ObbError(
                 f"{self.name}, line {line}: this is not UTF-8 text. Save the file as UTF-8."
             ) from None
+        return self.data.removeprefix(BOM_UTF8)
 
     def batches(self) -> Iterator[Lines]:
         """The file's lines, in batches small enough to parse in cache."""
-        buffer, first, before = io.BytesIO(self.data), 1, self.stage.done
-        stream = io.TextIOWrapper(buffer, "utf-8-sig")
-        try:
-            while lines := stream.readlines(_BATCH_CHARACTERS):
-                numbers: Indices = np.arange(first, first + len(lines))
-                first += len(lines)
-                if any(map(str.isspace, lines)):
-                    numbers = numbers[[not line.isspace() for line in lines]]
-                    lines = [line for line in lines if not line.isspace()]
-                if lines:
-                    yield Lines(lines, Origins.within(f"{self.name}, line", numbers))
-                self.stage.done = before + buffer.tell()
-        except UnicodeDecodeError:
-            self.text()  # Fails too, but knows the line.
-            raise
+        buffer, first, before = io.BytesIO(self.utf8()), 1, self.stage.done
+        stream = io.TextIOWrapper(buffer, "utf-8")
+        while lines := stream.readlines(_BATCH_CHARACTERS):
+            numbers: Indices = np.arange(first, first + len(lines))
+            first += len(lines)
+            if any(map(str.isspace, lines)):
+                numbers = numbers[[not line.isspace() for line in lines]]
+                lines = [line for line in lines if not line.isspace()]
+            if lines:
+                yield Lines(lines, Origins.within(f"{self.name}, line", numbers))
+            self.stage.done = before + buffer.tell()
 
     def size(self) -> int:
         return self.path.stat().st_size if self.path and self.path.is_file() else len(self.data)

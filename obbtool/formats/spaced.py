@@ -2,16 +2,16 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
+from dataclasses import dataclass
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
+from obbtool.backends.host import scan_lines
 from obbtool.boxes import Floats, corners, kind_of
-from obbtool.detections import Detections
+from obbtool.detections import Detections, Origins
 from obbtool.errors import ObbError, counted, quoted
-from obbtool.formats.source import InputFile, Lines
+from obbtool.formats.source import InputFile
 from obbtool.names import Name, Names
 from obbtool.ops.ordering import split_by_code
 
@@ -28,28 +28,39 @@ def first_fields(file: InputFile) -> list[str]:
     return file.head.splitlines()[0].decode(errors="replace").split() if file.head else []
 
 
-def fault(lines: Lines, layout: str, numeric: range, fewest: int, most: float) -> ObbError:
-    """The error for the first of the lines that does not fit the layout."""
-    for row, line in enumerate(lines.text):
-        fields, place = line.split(), lines.origins.locate(row)
-        if not fewest <= len(fields) <= most:
-            cut = "" if line.endswith("\n") else ", or check whether the file is truncated"
-            return ObbError(
-                f"{place}: the line has {counted(len(fields), 'field')}, but should be "
-                f"'{layout}'. Correct it{cut}."
-            )
-        for position in numeric:
-            if not is_number(fields[position]):
-                return ObbError(
-                    f"{place}: field {position + 1} is {quoted(fields[position])}, which is not a "
-                    f"number. The line should be '{layout}'."
+@dataclass(frozen=True)
+class Layout:
+    """A line is one word and then the numbers, or the numbers and then some words."""
+
+    pattern: str
+    numbers: int
+    word_first: bool
+    headers: tuple[str, ...] = ()
+    """How the lines begin that hold no box, in lower case."""
+
+    def is_header(self, line: str) -> bool:
+        return line.lower().startswith(self.headers)
+
+    def read(self, file: InputFile) -> tuple[Floats, Names, Origins]:
+        """The numbers, the text and the place of every line."""
+        data = file.utf8()
+        scan = scan_lines(data, self.numbers, self.word_first)
+        for number, begin, end in scan.misfits:
+            if not self.is_header(line := data[begin:end].decode()):
+                remedy = ", or check whether the file is truncated" if end == len(data) else ""
+                raise ObbError(
+                    f"{file.name}, line {number}: {self._fault(line)}, but the line should be "
+                    f"'{self.pattern}'. Correct it{remedy}."
                 )
-    return ObbError(f"{lines.origins.locate(0)} or later: each line should be '{layout}'.")
+        texts = Names(scan.codes, tuple(text.decode() for text in scan.texts))
+        return scan.numbers, texts, Origins.within(f"{file.name}, line", scan.lines)
 
-
-def load(lines: Lines, dtype: Any, **options: Any) -> NDArray[Any]:
-    """Parse all the lines at once; raises ValueError if any does not fit."""
-    return np.loadtxt(lines.text, dtype, comments=None, **options)
+    def _fault(self, line: str) -> str:
+        fields, first = re.findall(r"[^ \t]+", line), int(self.word_first)
+        for position, field in enumerate(fields[first : first + self.numbers], first + 1):
+            if not is_number(field):
+                return f"field {position} is {quoted(field)}, not a number"
+        return f"there {'is' if len(fields) == 1 else 'are'} {counted(len(fields), 'field')}"
 
 
 def quads(detections: Detections, format: str) -> Floats:

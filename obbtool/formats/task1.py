@@ -13,8 +13,7 @@ from obbtool.formats.source import InputFile
 from obbtool.names import Names
 
 _PREFIX = "Task1_"
-_LAYOUT = "image score x1 y1 x2 y2 x3 y3 x4 y4"
-_LINE = np.dtype([("image", object), ("score", float), ("quad", float, 8)])
+_LAYOUT = spaced.Layout("image score x1 y1 x2 y2 x3 y3 x4 y4", numbers=9, word_first=True)
 
 
 def _has_prefix(stem: str | None) -> bool:
@@ -26,7 +25,7 @@ def recognises(file: InputFile) -> bool:
     if _has_prefix(file.stem) and file.suffix == ".txt":
         return True
     fields = spaced.first_fields(file)
-    if len(fields) < 2 or fields[0].lower() in ("gsd:", "imagesource:"):
+    if len(fields) < 2 or fields[0].endswith(":"):  # Such as a label file's "gsd: 0.12".
         return False
     return not spaced.is_number(fields[0]) and spaced.is_number(fields[1])
 
@@ -34,21 +33,15 @@ def recognises(file: InputFile) -> bool:
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     stem = file.stem
     label = stem[len(_PREFIX) :] if stem and _has_prefix(stem) else stem
-    if not file.head:  # An empty file still names a class.
-        yield Detections.from_arrays([], scores=[], labels=label)
-    for lines in file.batches():
-        try:
-            table = spaced.load(lines, _LINE, ndmin=1)
-        except ValueError:
-            raise spaced.fault(lines, _LAYOUT, range(1, 10), fewest=10, most=10) from None
-        check_scores(table["score"], lines.origins.locate)
-        yield Detections(
-            geometry=BoxColumn(table["quad"].copy()),
-            images=Names.of(table["image"].tolist()),
-            labels=Names.repeated(label, len(table)),
-            origins=lines.origins,
-            scores=table["score"].copy(),
-        )
+    numbers, images, origins = _LAYOUT.read(file)
+    check_scores(numbers[:, 0], origins.locate)
+    yield Detections(
+        geometry=BoxColumn(numbers[:, 1:]),
+        images=images,
+        labels=Names.repeated(label, len(numbers)),
+        origins=origins,
+        scores=numbers[:, 0],
+    )
 
 
 def split(detections: Detections) -> dict[str, Detections]:

@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 from obbtool.backends import MODES, Backend, get_backend
 from obbtool.boxes import Floats, as_boxes, untangled
 from obbtool.errors import ObbError, counted, one_of
-from obbtool.ops.memory import memory_limit
+from obbtool.ops.memory import fits_in_memory
 
 
 def iou(
@@ -38,7 +38,7 @@ def iou(
         return engine.overlaps(a, b, mode, aligned=True)
     size = len(a) * len(b) * a.itemsize
     try:
-        if size > memory_limit():
+        if not fits_in_memory(size):
             raise MemoryError
         return engine.overlaps(a, b, mode, aligned=False)
     except MemoryError:

@@ -1,24 +1,28 @@
-"""How much memory a result may take."""
+"""Whether a result will fit in memory."""
 
 import os
+import re
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_ALWAYS_FITS = 1 << 26
+_LINUX_LIMITS = (
+    ("/proc/meminfo", r"MemAvailable:\s*(\d+) kB", 1024),
+    ("/sys/fs/cgroup/memory.max", r"(\d+)", 1),
+    ("/sys/fs/cgroup/memory/memory.limit_in_bytes", r"(\d+)", 1),
+)
 
 
-@cache
-def memory_limit() -> float:
-    """Bytes of physical memory, or the container's share of it.
+def fits_in_memory(size: int) -> bool:
+    """Whether this many bytes are within the machine's memory, and its container's share.
 
-    Linux grants larger requests and kills the process later. Windows, which has no `sysconf`,
-    refuses them itself.
+    Linux and macOS grant more than that, and kill the process once it is used. Windows, which has
+    no `sysconf`, refuses by itself.
     """
-    limits = [float("inf")]
-    if hasattr(os, "sysconf"):
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    for path in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()))
-    return min(limits)
+    if size <= _ALWAYS_FITS or not hasattr(os, "sysconf"):
+        return True
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for path, pattern, unit in _LINUX_LIMITS:
+        with suppress(OSError):
+            limits += [int(count) * unit for count in re.findall(pattern, Path(path).read_text())]
+    return size <= min(limits)

@@ -1,5 +1,6 @@
 """Greedy non-maximum suppression."""
 
+from dataclasses import replace
 from numbers import Integral
 
 import numpy as np
@@ -32,11 +33,7 @@ def nms(
     """
     boxes = as_boxes(boxes, "boxes")
     ranking = by_falling(as_scores(scores, len(boxes)))
-    groups = None
-    if labels is not None:
-        groups = np.unique(one_each(np.asarray(labels), len(boxes), "labels"), return_inverse=True)[
-            1
-        ]
+    groups = None if labels is None else _label_codes(labels, len(boxes))
     return _survivors(boxes, ranking, groups, iou_threshold, get_backend(backend))
 
 
@@ -74,7 +71,14 @@ def suppress(
             starts = run_starts(images[kept])
             rank_in_image = np.arange(len(kept)) - np.repeat(starts[:-1], np.diff(starts))
             kept = kept[rank_in_image < keep_top_k]
-        return detections[kept]
+        return replace(detections, scores=scores)[kept]
+
+
+def _label_codes(labels: ArrayLike, count: int) -> Indices:
+    try:
+        return np.unique(one_each(np.asarray(labels), count, "labels"), return_inverse=True)[1]
+    except TypeError:
+        raise ObbError("labels: the values differ in type. Give all numbers or all text.") from None
 
 
 def _survivors(

@@ -68,7 +68,7 @@ def pairs_within(
     """The pairs with equal codes that overlap by more than the cutoff, by `a` and then `b`."""
     a_order, b_order = by_code(a_codes), by_code(b_codes)
     a_sorted, b_sorted = a_codes[a_order], b_codes[b_order]
-    codes = np.union1d(a_sorted[run_starts(a_sorted)[:-1]], b_sorted[run_starts(b_sorted)[:-1]])
+    codes = _distinct(np.sort(np.concatenate([_distinct(a_sorted), _distinct(b_sorted)])))
     a, b = comparable(a.take(a_order, axis=0), b.take(b_order, axis=0))
     found = backend.pairs(
         Groups(a, np.append(np.searchsorted(a_sorted, codes), len(a))),
@@ -83,6 +83,10 @@ def pairs_within(
 def select(pairs: Pairs, rows: Rows) -> Pairs:
     """Some of the pairs."""
     return Pairs(pairs.a[rows], pairs.b[rows], pairs.iou[rows])
+
+
+def _distinct(ascending: Indices) -> Indices:
+    return ascending[run_starts(ascending)[:-1]]
 
 
 def _as_table(side: ArrayLike | Detections, name: str) -> Detections:

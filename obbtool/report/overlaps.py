@@ -1,13 +1,16 @@
 """The results of `obbtool iou`: a matrix, a list of aligned overlaps, or pairs."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from obbtool.backends import Pairs
 from obbtool.boxes import Floats
+from obbtool.errors import ObbError
 from obbtool.formats import json_array, jsonl, npy
+from obbtool.formats.sink import is_stream
 from obbtool.ops.pairs import select
 from obbtool.report.tables import table
 
@@ -16,6 +19,16 @@ ABSENT = -1
 """The other side of an unmatched box."""
 _BATCH = 1 << 16
 _MOST_ROWS, _CELL_WIDTH = 200, 8
+
+
+def format_for(target: str, sparse: bool) -> str:
+    """The format that a path's extension asks for."""
+    extension = Path(target).suffix.lower().removeprefix(".")
+    if extension in FORMATS:
+        return extension
+    if is_stream(target):
+        return "jsonl" if sparse else "json"
+    raise ObbError(f"{target}: end the name with .json, .jsonl or .npy, or pass --to.")
 
 
 def with_unmatched(matches: Pairs, a_count: int, b_count: int) -> Pairs:

@@ -19,8 +19,10 @@ struct DoubleDouble {
   friend DoubleDouble operator-(DoubleDouble a) { return {-a.high, -a.low}; }
 
   friend DoubleDouble operator+(DoubleDouble a, DoubleDouble b) {
-    const DoubleDouble sum = exact_sum(a.high, b.high);
-    return exact_sum(sum.high, sum.low + (a.low + b.low));
+    // The low parts are summed exactly too, since they are all that is left when the rest cancels.
+    const DoubleDouble highs = exact_sum(a.high, b.high), lows = exact_sum(a.low, b.low);
+    const DoubleDouble sum = exact_sum(highs.high, highs.low + lows.high);
+    return exact_sum(sum.high, sum.low + lows.low);
   }
 
   friend DoubleDouble operator-(DoubleDouble a, DoubleDouble b) { return a + -b; }

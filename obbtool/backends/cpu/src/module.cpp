@@ -13,6 +13,7 @@
 #include "dense.hpp"
 #include "dispatch.hpp"
 #include "match.hpp"
+#include "scan.hpp"
 #include "sparse.hpp"
 
 namespace nb = nanobind;
@@ -133,6 +134,9 @@ void bind_precision(nb::class_<Engine>& engine) {
 NB_MODULE(_core, module) {
   using namespace obb;
 
+  // The command line exits without a last collection, which nanobind would report as leaks.
+  nb::set_leak_warnings(false);
+
   nb::enum_<Mode>(module, "Mode")
       .value("iou", Mode::iou)
       .value("iof", Mode::iof)
@@ -153,5 +157,16 @@ NB_MODULE(_core, module) {
     require(a.size() == b.size(), "shapes differ");
     return to_numpy(without_gil(
         [&] { return take_free_pairs(a.data(), b.data(), a.size(), a_count, b_count); }));
+  });
+
+  module.def("scan_lines", [](nb::bytes text, int count, bool word_first) {
+    Scan scan = scan_lines({text.c_str(), text.size()}, count, word_first);
+    nb::list texts;
+    for (const std::string_view piece : scan.texts) {
+      texts.append(nb::bytes(piece.data(), piece.size()));
+    }
+    return nb::make_tuple(to_numpy(std::move(scan.numbers)), to_numpy(std::move(scan.lines)),
+                          to_numpy(std::move(scan.codes)), texts,
+                          to_numpy(std::move(scan.misfits)));
   });
 }

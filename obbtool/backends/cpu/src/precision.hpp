@@ -22,7 +22,7 @@ struct Precision<double> {
 };
 
 // Times the spans in area_error(), this bounds the error of a shared area. The bound is measured,
-// not proved: for boxes and quads it is about twice the worst error found.
+// not proved: the worst error among 20 million awkward pairs of boxes and quads was 0.6 of it.
 static inline double rounding_factor(double roundoff, int corners) {
   return roundoff * 4 * std::sqrt(corners / 8.0);
 }

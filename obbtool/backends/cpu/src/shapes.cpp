@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "careful.hpp"
+#include "memory.hpp"
 #include "precision.hpp"
 #include "threads.hpp"
 
@@ -112,7 +113,7 @@ template <class T>
 Blocks<T>::Blocks(std::size_t slots, int fields)
     : count_((slots + kBlock - 1) / kBlock),
       fields_(fields),
-      columns_(new Column[count_ * fields]) {
+      columns_(allocate<Column>(count_ * fields)) {
   if (slots % kBlock) std::fill_n(&columns_[(count_ - 1) * fields], fields, Column{});
   for (std::size_t i = slots; i < count_ * kBlock; ++i) ShapeWriter<T>(slot(i)).clear_envelope();
 }
@@ -121,7 +122,10 @@ template <class T>
 Shapes<T>::Shapes(Boxes<T> boxes, Form form, std::size_t threads, const std::uint32_t* order)
     : Blocks<T>(boxes.count, field_count(form, boxes[0].corners())), boxes_(boxes), order_(order) {
   parallel_for(boxes.count, 4096, threads, [&](std::size_t begin, std::size_t end) {
-    for (std::size_t i = begin; i < end; ++i) ShapeWriter<T>(this->slot(i)).write(box(i), form);
+    for (std::size_t i = begin; i < end; ++i) {
+      if (order && i + kBlock < end) prefetch(box(i + kBlock).numbers, boxes.width);
+      ShapeWriter<T>(this->slot(i)).write(box(i), form);
+    }
   });
 }
 

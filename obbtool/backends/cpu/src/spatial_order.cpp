@@ -4,10 +4,10 @@
 #include <array>
 #include <cmath>
 #include <cstring>
-#include <memory>
 #include <numeric>
 
 #include "kernels.hpp"
+#include "memory.hpp"
 
 namespace obb {
 namespace {
@@ -117,7 +117,7 @@ std::vector<std::uint32_t> spatial_order(Boxes<T> boxes) {
     std::iota(order.begin(), order.end(), 0);
     return order;
   }
-  const std::unique_ptr<Place[]> memory(new Place[2 * count]);
+  const auto memory = allocate<Place>(2 * count);
   Place *places = memory.get(), *spare = places + count;
   for (std::size_t row = 0; row < count; ++row) places[row] = locate(boxes[row], row);
   if (const int classes = classify_sizes(places, count); classes > 1) {

@@ -1,0 +1,38 @@
+// Ways to wait less for memory.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
+namespace obb {
+
+// Uninitialised. Where Linux gives huge pages only on request, this asks for them, as NumPy does:
+// faulting in small pages costs more than filling them.
+template <class Item>
+std::unique_ptr<Item[]> allocate(std::size_t count) {
+  std::unique_ptr<Item[]> items(new Item[count]);
+#ifdef MADV_HUGEPAGE
+  constexpr std::uintptr_t kHugePage = 2 << 20;
+  const auto address = reinterpret_cast<std::uintptr_t>(items.get());
+  const std::uintptr_t begin = (address + kHugePage - 1) / kHugePage * kHugePage;
+  const std::uintptr_t end = (address + count * sizeof(Item)) / kHugePage * kHugePage;
+  if (begin < end) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
+#endif
+  return items;
+}
+
+// Starts loading a short array that will be needed soon.
+template <class Item>
+void prefetch([[maybe_unused]] const Item* items, [[maybe_unused]] std::size_t count) {
+#if defined(__GNUC__) || defined(__clang__)
+  __builtin_prefetch(items);
+  __builtin_prefetch(items + count - 1);
+#endif
+}
+
+}  // namespace obb

@@ -1,0 +1,99 @@
+// clang-format off: Python.h must come first.
+#include <Python.h>
+// clang-format on
+
+#include "scan.hpp"
+
+#include <charconv>
+#include <string>
+#include <unordered_map>
+
+namespace obb {
+namespace {
+
+bool is_blank(char c) { return c == ' ' || c == '\t'; }
+bool is_break(char c) { return c == '\n' || c == '\r'; }
+
+class Cursor {
+ public:
+  explicit Cursor(std::string_view text) : at_(text.data()), end_(at_ + text.size()) {}
+
+  const char* at() const { return at_; }
+  bool finished() const { return at_ == end_; }
+
+  // Skips blanks, and tells whether the line has more.
+  bool more() {
+    while (!finished() && is_blank(*at_)) ++at_;
+    return !finished() && !is_break(*at_);
+  }
+
+  std::string_view word() {
+    const char* begin = at_;
+    while (!ends_word(at_)) ++at_;
+    return {begin, static_cast<std::size_t>(at_ - begin)};
+  }
+
+  std::string_view rest() {
+    const char* begin = at_;
+    while (!finished() && !is_break(*at_)) ++at_;
+    return {begin, static_cast<std::size_t>(at_ - begin)};
+  }
+
+  bool number(double& value) {
+#ifdef __cpp_lib_to_chars
+    const auto [stop, error] = std::from_chars(at_, end_, value);
+    if (error == std::errc() && ends_word(stop)) {
+      at_ = stop;
+      return true;
+    }
+#endif
+    // Python's parser is ten times slower, but is everywhere, and takes "+1" and "1e-999".
+    const std::string digits(word());
+    char* stop_in_digits = nullptr;
+    value = PyOS_string_to_double(digits.c_str(), &stop_in_digits, nullptr);
+    PyErr_Clear();
+    return stop_in_digits == digits.c_str() + digits.size();
+  }
+
+  void next_line() {
+    if (!finished() && *at_ == '\r') ++at_;
+    if (!finished() && *at_ == '\n') ++at_;
+  }
+
+ private:
+  bool ends_word(const char* p) const { return p == end_ || is_blank(*p) || is_break(*p); }
+
+  const char* at_;
+  const char* end_;
+};
+
+}  // namespace
+
+Scan scan_lines(std::string_view text, int count, bool word_first) {
+  Scan scan;
+  std::unordered_map<std::string_view, std::int64_t> codes;
+  std::vector<double> numbers(count);
+  Cursor cursor(text);
+  for (std::int64_t line = 1; !cursor.finished(); ++line, cursor.next_line()) {
+    if (!cursor.more()) continue;
+    const char* begin = cursor.at();
+    const std::string_view word = word_first ? cursor.word() : std::string_view();
+    bool fits = true;
+    for (double& number : numbers) fits = fits && cursor.more() && cursor.number(number);
+    fits = fits && cursor.more() != word_first;
+    const std::string_view rest = cursor.rest();
+    if (!fits) {
+      scan.misfits.insert(scan.misfits.end(),
+                          {line, begin - text.data(), cursor.at() - text.data()});
+      continue;
+    }
+    const auto [entry, is_new] = codes.try_emplace(word_first ? word : rest, scan.texts.size());
+    if (is_new) scan.texts.push_back(entry->first);
+    scan.codes.push_back(entry->second);
+    scan.lines.push_back(line);
+    scan.numbers.insert(scan.numbers.end(), numbers.begin(), numbers.end());
+  }
+  return scan;
+}
+
+}  // namespace obb

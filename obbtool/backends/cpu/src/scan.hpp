@@ -1,0 +1,24 @@
+// Text in which each line is some numbers and one piece of text, with blanks between.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+namespace obb {
+
+struct Scan {
+  // For the lines that fit:
+  std::vector<double> numbers;
+  std::vector<std::int64_t> lines;  // Counted from 1.
+  std::vector<std::int64_t> codes;  // Into `texts`.
+  std::vector<std::string_view> texts;
+  // For each other line that is not blank: its number, and where it begins and ends.
+  std::vector<std::int64_t> misfits;
+};
+
+// A line is one word and then `count` numbers or, without `word_first`, the numbers and then any
+// text. It ends with LF, CRLF or CR. Needs the GIL.
+Scan scan_lines(std::string_view text, int count, bool word_first);
+
+}  // namespace obb
