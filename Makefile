@@ -1,0 +1,54 @@
+PYTHON ?= python3
+BIN := .venv/bin
+CORE := obbtool/backends/cpu
+CPP := $(wildcard $(CORE)/src/*)
+INSTALL := $(BIN)/python -m pip install --quiet
+
+.PHONY: demo install test lint format strict-build check-install samples bench clean
+
+demo: install
+	$(BIN)/obbtool merge samples/tiles | $(BIN)/obbtool eval samples/labelTxt - -o metrics.json
+
+install: .venv/.installed
+
+test: .venv/.installed-dev
+	$(BIN)/python -m pytest
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/clang-format --dry-run --Werror $(CPP)
+	$(BIN)/mypy
+
+format: .venv/.installed-dev
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+	$(BIN)/clang-format -i $(CPP)
+
+strict-build: | $(BIN)/python
+	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir build/strict \
+		--config-settings cmake.define.OBBTOOL_WERROR=ON .
+
+check-install: .venv/.installed-dev
+	bash .ci/check-install
+
+samples: install
+	$(BIN)/python samples/make_samples.py samples
+
+bench: .venv/.installed-bench
+	$(BIN)/python benchmarks/peers.py
+
+clean:
+	rm -rf .venv build dist metrics.json
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+# Editable, because Python run from this folder finds the source, which has no compiled core.
+.venv/.installed: pyproject.toml $(CORE)/CMakeLists.txt $(CPP) | $(BIN)/python
+	$(INSTALL) --editable .
+	@touch $@
+
+.venv/.installed-%: pyproject.toml $(CORE)/CMakeLists.txt $(CPP) | $(BIN)/python
+	$(INSTALL) --editable '.[$*]'
+	@touch $@ .venv/.installed
