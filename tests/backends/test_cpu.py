@@ -1,0 +1,75 @@
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import obbtool
+from obbtool.backends import Groups, cpu
+
+import scenes
+
+
+def everything(boxes, scores, backend):
+    labels = np.minimum(np.arange(len(boxes)) % 40, 5)
+    return [
+        obbtool.iou(boxes[:301], boxes[:999], backend=backend),
+        obbtool.iou(boxes, boxes[::-1], aligned=True, backend=backend),
+        *obbtool.iou_pairs(boxes, boxes, backend=backend),
+        obbtool.nms(boxes, scores, 0.4, labels=labels, backend=backend),
+    ]
+
+
+def assert_same(found, right):
+    for ours, theirs in zip(found, right, strict=True):
+        assert np.array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("kind", ["hbox", "rbox", "dart", "star"])
+@pytest.mark.parametrize("precision", ["float32", "float64"])
+def test_every_thread_count_and_instruction_set_gives_the_same_bits(kind, precision, rng):
+    boxes, scores = scenes.crowd(rng, 1500, kind, field=3000)
+    boxes = boxes.astype(precision)
+    right = everything(boxes, scores, cpu.create(1, "baseline"))
+    for instruction_set in cpu.instruction_sets():
+        for threads in (2, 7):
+            assert_same(everything(boxes, scores, cpu.create(threads, instruction_set)), right)
+
+
+def test_python_threads_can_share_a_backend(rng):
+    boxes, scores = scenes.crowd(rng, 1000, field=3000)
+    backend = cpu.create(2)
+    with ThreadPoolExecutor(4) as pool:
+        first, *others = pool.map(lambda _: everything(boxes, scores, backend), range(8))
+    for other in others:
+        assert_same(other, first)
+
+
+def test_each_box_names_the_best_kept_box_that_suppresses_it(backend):
+    boxes = np.array([[0, 0, 4, 1], [3, 0, 7, 1], [2, 0, 6, 1], [4, 0, 8, 1], [0, 0, 4, 1.0]])
+    groups = Groups(boxes, np.array([0, 4, 4, 5]))
+    assert backend.suppress(groups, "iou", 0.3).tolist() == [0, 1, 0, 1, 4]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_can_use_threads():
+    program = """
+import os, signal, numpy, obbtool
+boxes = numpy.ones((600, 5))
+obbtool.iou(boxes, boxes)
+if os.fork() == 0:
+    signal.alarm(60)
+    os._exit(42 if obbtool.iou(boxes, boxes).all() else 1)
+raise SystemExit(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    environment = os.environ | {"OBBTOOL_THREADS": "4"}
+    assert subprocess.run([sys.executable, "-c", program], env=environment).returncode == 42
+
+
+@pytest.mark.parametrize(("name", "value"), [("OBBTOOL_THREADS", "0"), ("OBBTOOL_BACKEND", "tpu")])
+def test_a_bad_setting_is_an_error_and_not_a_fallback(name, value, monkeypatch):
+    monkeypatch.setenv(name, value)
+    with pytest.raises(obbtool.ObbError, match=f"'{value}'"):
+        obbtool.iou([], [])

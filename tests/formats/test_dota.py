@@ -1,0 +1,153 @@
+"""DOTA labels and Task1 results."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import obbtool
+
+import scenes
+
+CORNERS = "1 2 9 4 8 8 0 6"
+QUAD = [1, 2, 9, 4, 8, 8, 0, 6]
+HEADER = "imagesource:synthetic\ngsd:0.2\n"
+LABELS = f"{HEADER}{CORNERS} storage tank 0\n{CORNERS} 船 2\n{CORNERS} ship\n"
+RESULTS = f"P1 0.9 {CORNERS}\nP1.v2 0.25 {CORNERS}\n"
+RESAVED = {
+    "clean": lambda text: text,
+    "bom": lambda text: "\ufeff" + text,
+    "crlf": lambda text: text.replace("\n", "\r\n"),
+    "cr": lambda text: text.replace("\n", "\r"),
+    "blank-lines": lambda text: "\n" + text.replace("\n", "\n \t\n"),
+    "tabs": lambda text: text.replace(" ", "\t"),
+    "padded": lambda text: text.replace(" ", "   ").replace("\n", " \n "),
+    "unfinished-line": str.rstrip,
+    "spaced-header": lambda text: text.replace("imagesource:synthetic\ngsd:", "GSD: "),
+    "no-header": lambda text: text.replace(HEADER, ""),
+    "notation": lambda text: text.replace(CORNERS, "+1 2. 0.9e1 4.00 8E0 80e-1 1e-999 6"),
+}
+
+
+def columns(found):
+    scores = None if found.scores is None else found.scores.tolist()
+    lists = found.images, found.labels, found.difficult, found.boxes
+    return [*(column.tolist() for column in lists), scores]
+
+
+@pytest.mark.parametrize("change", RESAVED)
+def test_labels_however_saved(change, save):
+    found = obbtool.read(save("P1.txt", RESAVED[change](LABELS)))
+    names = ["storage tank", "船", "ship"]
+    assert columns(found) == [["P1"] * 3, names, [False, True, False], [QUAD] * 3, None]
+
+
+@pytest.mark.parametrize("name", ["Task1_ship.txt", "ship.txt"])
+@pytest.mark.parametrize("change", RESAVED)
+def test_results_however_saved(name, change, save):
+    found = obbtool.read(save(name, RESAVED[change](RESULTS)))
+    assert columns(found) == [["P1", "P1.v2"], ["ship"] * 2, [False] * 2, [QUAD] * 2, [0.9, 0.25]]
+
+
+def test_numbers_are_read_to_the_last_bit(rng, save):
+    numbers = rng.normal(size=(300, 8)) * 10.0 ** rng.integers(-30, 30, (300, 8))
+    text = "".join(" ".join(map(repr, row)) + " ship 0\n" for row in numbers.tolist())
+    assert np.array_equal(obbtool.read(save("P1.txt", text)).boxes, numbers)
+
+
+def test_empty_files_name_an_image_or_a_class(save):
+    for name in ("labels/A.txt", "results/buoy.txt", "labels/.hidden.txt", "labels/P1.png"):
+        save(name, "")
+    save("labels/classes.txt", "ship\n")
+    save("labels/P1.txt", LABELS)
+    save("results/ship.txt", RESULTS)
+    assert obbtool.read("labels").images.table == ("A", "P1")
+    assert obbtool.read("results").labels.table == ("buoy", "ship")
+
+
+def test_a_line_of_numbers_alone_needs_its_format_named(save):
+    line = f"000017 0.9 {CORNERS}\n"
+    with pytest.raises(obbtool.ObbError, match=r"ship.txt, line 1: .*--from task1"):
+        obbtool.read(save("ship.txt", line))
+    assert obbtool.read("ship.txt", format="task1").images.tolist() == ["000017"]
+    assert obbtool.read(save("Task1_ship.txt", line)).images.tolist() == ["000017"]
+    indexed = obbtool.read(save("P1.txt", f"{CORNERS} 1 0"), format="dota", classes=["a", "b"])
+    assert indexed.labels.tolist() == ["b"]
+
+
+@pytest.mark.parametrize(
+    ("name", "line", "cause"),
+    [
+        ("Task1_a.txt", "P1 0.9 1 2 9 4", "6 fields.*truncated"),
+        ("Task1_a.txt", f"P1 {CORNERS}\n", "9 fields"),
+        ("Task1_a.txt", f"P1 0.9 {CORNERS} 3\n", "11 fields"),
+        ("Task1_a.txt", f"P1 0,9 {CORNERS}\n", "field 2 is '0,9'"),
+        ("Task1_a.txt", f"P1 1_0 {CORNERS}\n", "field 2 is '1_0'"),
+        ("Task1_a.txt", f"P1 1\0 {CORNERS}\n", "field 2"),
+        ("Task1_a.txt", f"P1 nan {CORNERS}\n", "score is nan"),
+        ("Task1_a.txt", "P1 0.9 1 2 9 4 8 8 0 inf\n", "finite"),
+        ("P1.txt", f"{CORNERS}\n", "8 fields"),
+        ("P1.txt", "1 2 9 4 8 8 0 ship 0\n", "field 8 is 'ship'"),
+        ("P1.txt", f"{CORNERS} 7 ship 0\n", "not a class and a difficulty"),
+        ("P1.txt", f"{CORNERS} ship 0.93\n", "not a class and a difficulty"),
+        ("P1.txt", f"{CORNERS} ship 0 0\n", "not a class and a difficulty"),
+        ("P1.txt", "1 2 9 4 8 NaN 0 6 ship 0\n", "finite"),
+    ],
+)
+def test_a_bad_line_is_located(name, line, cause, save):
+    before = RESULTS if name.startswith("Task1") else "gsd:1\r\n\r\n"
+    with pytest.raises(obbtool.ObbError, match=f"^{name}, line 3: .*{cause}"):
+        obbtool.read(save(name, before + line))
+
+
+@pytest.mark.parametrize("folder", ["labelTxt", "tiles"])
+def test_a_folder_survives_a_round_trip(folder):
+    given = obbtool.read(scenes.SAMPLES / folder)
+    obbtool.write(given, "middle.jsonl")
+    obbtool.write(obbtool.read("middle.jsonl"), "out/")
+    assert columns(obbtool.read("out")) == columns(given)
+
+
+def test_rboxes_are_written_as_corners_and_levels_are_kept(save):
+    record = {"image": "P1", "label": "ship", "difficult": 2, "rbox": [0, 0, 4, 2, np.pi / 2]}
+    obbtool.write(obbtool.read(save("in.jsonl", scenes.jsonl(record, {"image": "P2"}))), "out/")
+    *corners, label, level = Path("out/P1.txt").read_text().split()
+    assert list(map(float, corners)) == pytest.approx([1, -2, 1, 2, -1, 2, -1, -2])
+    assert (label, level, Path("out/P2.txt").read_text()) == ("ship", "2", "")
+
+
+def test_what_a_format_drops_is_said(save):
+    record = {"image": "P1", "label": "ship", "score": 0.5, "track": 4, "quad": QUAD}
+    found = obbtool.read(save("in.jsonl", scenes.jsonl(record)))
+    with pytest.warns(obbtool.ObbWarning, match="DOTA cannot hold 'track', 'score'"):
+        obbtool.write(found, "labels", format="dota")
+    with pytest.warns(obbtool.ObbWarning, match="Task1 cannot hold 'track';"):
+        obbtool.write(found, "Task1_ship.txt")
+
+
+@pytest.mark.parametrize(
+    ("format", "change", "message"),
+    [
+        ("dota", {"image": "../escaped"}, "cannot be a file"),
+        ("dota", {"image": "p1"}, "one file on most desktops"),
+        ("dota", {"image": None}, "has no image"),
+        ("dota", {"label": "route 66"}, "would not read back"),
+        ("dota", {"label": "a\nb"}, "would not read back"),
+        ("task1", {"label": "a/../../escaped"}, "cannot be a file"),
+        ("task1", {"label": None}, "has no label"),
+        ("task1", {"image": "two words"}, "not one word"),
+        ("task1", {"score": None}, "has no score"),
+        ("task1", {"quad": None, "poly": [*QUAD, 0, 4]}, "5 corners"),
+    ],
+)
+def test_what_a_format_cannot_say_is_refused_and_nothing_is_written(format, change, message, save):
+    good = {"image": "P1", "label": "ship", "score": 0.5, "quad": QUAD}
+    found = obbtool.read(save("in.jsonl", scenes.jsonl(good, good | change)))
+    with pytest.raises(obbtool.ObbError, match=message):
+        obbtool.write(found, "out", format=format)
+    assert [path.name for path in Path().iterdir()] == ["in.jsonl"]
+
+
+def test_several_classes_do_not_fit_one_file():
+    with pytest.raises(obbtool.ObbError, match="need 6 files"):
+        obbtool.write(obbtool.read(scenes.SAMPLES / "tiles"), "all.txt")

@@ -1,0 +1,13 @@
+import numpy as np
+import pytest
+
+from obbtool.ops.ordering import by_code, by_falling
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 1024, 5001])
+def test_orders_are_stable(count, rng):
+    values = rng.integers(-5, 5, count) * rng.choice([1.0, -1.0], count)
+    assert np.array_equal(by_falling(values), np.argsort(-values, kind="stable"))
+    for scale in (1, 1 << 59):
+        codes = rng.integers(0, 9, count) * scale
+        assert np.array_equal(by_code(codes), np.argsort(codes, kind="stable"))

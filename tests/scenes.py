@@ -1,0 +1,89 @@
+"""Seeded boxes and files for the tests."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).parent.parent
+SAMPLES = ROOT / "samples"
+KINDS = ("hbox", "rbox", "quad", "dart", "star")
+
+
+def cases(name):
+    return json.loads((ROOT / "tests" / "cases" / f"{name}.json").read_text())
+
+
+def jsonl(*records):
+    return "".join(json.dumps(record) + "\n" for record in records)
+
+
+def rboxes(rng, count, field=60):
+    centres, sides = rng.uniform(0, field, (count, 2)), rng.uniform(5, 60, (count, 2))
+    return np.column_stack([centres, sides, rng.uniform(-np.pi, np.pi, count)])
+
+
+def placed(rboxes, unit_points):
+    """Complex points of the square from -0.5 to 0.5, carried onto each rbox as rows of x, y."""
+    x, y, width, height, angle = rboxes.T[:, :, None]
+    local = unit_points.real * width + 1j * unit_points.imag * height
+    return np.ascontiguousarray(x + 1j * y + local * np.exp(1j * angle)).view(float)
+
+
+def quads(rboxes):
+    return placed(rboxes, np.array([-1 - 1j, 1 - 1j, 1 + 1j, -1 + 1j]) / 2)
+
+
+def shaped(rng, rboxes, kind):
+    """A box of this kind about each rbox. Darts and stars are concave."""
+    if kind == "rbox":
+        return rboxes
+    if kind == "hbox":
+        return np.hstack([rboxes[:, :2] - rboxes[:, 2:4] / 2, rboxes[:, :2] + rboxes[:, 2:4] / 2])
+    if kind == "dart":
+        return placed(rboxes, np.array([0.2 + 0.1j, 1 - 1j, 1 + 1j, -1 + 1j]) / 2)
+    count, shortest = (4, 0.5) if kind == "quad" else (7, 0.1)
+    radii = rng.uniform(shortest, 0.7, (len(rboxes), count))
+    return placed(rboxes, radii * np.exp(2j * np.pi * (np.arange(count) + 0.5) / count))
+
+
+def boxes(rng, count, kind, field=60):
+    return shaped(rng, rboxes(rng, count, field), kind)
+
+
+def crowd(rng, objects, kind="rbox", field=500):
+    """A few near copies of each object, with scores that often tie."""
+    copies = np.repeat(rboxes(rng, objects, field), 5, axis=0)
+    copies += rng.normal(0, 1, copies.shape) * [3, 3, 0.5, 0.5, 0.1]
+    return shaped(rng, rng.permutation(copies), kind), rng.random(len(copies)).round(2)
+
+
+def awkward_pairs(rng, count, orders):
+    """Rboxes that are flush, nested, nearly parallel, thin or tiny, by up to 10**orders to 1."""
+
+    def sometimes(*choices):
+        return np.choose(rng.integers(len(choices), size=count), choices)
+
+    def powers(low, high):
+        return 10 ** rng.uniform(low, high, count)
+
+    length, aspect = powers(-4, 4), sometimes(powers(0, 1), powers(0, orders))
+    right_angles = rng.integers(-2, 3, count) * np.pi / 2
+    angle = sometimes(rng.uniform(-3, 3, count), right_angles, right_angles + powers(-17, -3))
+    centre = length * powers(-1, 3) * np.exp(1j * rng.uniform(0, 7, count))
+    shrink = sometimes(1, 0.7, powers(-0.7 * orders, 0))
+    width, height = length * shrink, length / aspect * sometimes(shrink, np.maximum(shrink, 0.5))
+
+    def slide(big, small):
+        return sometimes(
+            0, (big + small) / 2, (big - small) / 2, big * rng.uniform(-1, 1, count) / 2
+        )
+
+    moved = centre + (slide(length, width) + 1j * slide(length / aspect, height)) * np.exp(
+        1j * angle
+    )
+    turn = sometimes(0, np.pi, powers(-17, -3), rng.normal(size=count) / aspect, rng.random(count))
+    return (
+        np.column_stack([centre.real, centre.imag, length, length / aspect, angle]),
+        np.column_stack([moved.real, moved.imag, width, height, angle + turn]),
+    )

@@ -1,0 +1,81 @@
+"""The layout, the samples, the manual, and the promises made to earlier releases."""
+
+import ast
+import doctest
+import json
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+import obbtool
+
+import scenes
+
+RELEASED = Path(__file__).parent / "released"
+FLOORS = [
+    *("errors", "progress", "boxes", "names", "detections"),
+    *("backends", "ops", "formats", "evaluation", "report", "cli", "__main__"),
+]
+
+
+def test_imports_point_down():
+    package = scenes.ROOT / "obbtool"
+    for path in set(package.rglob("*.py")) - {package / "__init__.py"}:
+        own = FLOORS.index(path.relative_to(package).parts[0].removesuffix(".py"))
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("obbtool."):
+                assert FLOORS.index(node.module.split(".")[1]) <= own, (path, node.module)
+
+
+def test_the_samples_are_what_their_script_writes(tmp_path):
+    def files(folder):
+        return {path.relative_to(folder): path.read_text() for path in folder.glob("*/*.txt")}
+
+    runpy.run_path(str(scenes.SAMPLES / "make_samples.py"))["main"](tmp_path)
+    assert files(tmp_path) == files(scenes.SAMPLES)
+
+
+def test_the_readme_shows_what_the_demo_prints(run):
+    merged = run("merge", scenes.SAMPLES / "tiles").stdout
+    table = run("eval", scenes.SAMPLES / "labelTxt", "-", stdin=merged).stdout
+    assert table in (scenes.ROOT / "README.md").read_text("utf-8")
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def test_the_manuals_python_runs(page, monkeypatch):
+    monkeypatch.chdir(scenes.ROOT)
+    code = "\n".join(re.findall(r"```pycon\n(.*?)```", Path(page).read_text("utf-8"), re.DOTALL))
+    outcome = doctest.DocTestRunner().run(
+        doctest.DocTestParser().get_doctest(code, {}, page, page, 0)
+    )
+    assert outcome.attempted
+    assert not outcome.failed
+
+
+def test_every_public_name_loads_and_is_in_the_manual():
+    manual = (scenes.ROOT / "docs/python.md").read_text("utf-8")
+    for name in obbtool.__all__:
+        assert getattr(obbtool, name).__doc__
+        assert f"`{name}" in manual
+
+
+def test_released_records_still_open_whole():
+    obbtool.write(obbtool.read(RELEASED / "records-1.jsonl"), "again.jsonl")
+    before, after = (
+        path.read_bytes() for path in (RELEASED / "records-1.jsonl", Path("again.jsonl"))
+    )
+    assert list(map(json.loads, after.splitlines())) == list(map(json.loads, before.splitlines()))
+
+
+def test_released_metrics_keep_their_keys_and_values():
+    def assert_holds(now, then):
+        for key, value in then.items():
+            if isinstance(value, dict):
+                assert_holds(now[key], value)
+            else:
+                assert now[key] == pytest.approx(value), key
+
+    result = obbtool.evaluate(RELEASED / "truth-1.jsonl", RELEASED / "records-1.jsonl")
+    assert_holds(result.to_dict(), json.loads((RELEASED / "metrics-1.json").read_text()))

@@ -1,0 +1,46 @@
+"""The official tools' results on real labels and real detectors' output."""
+
+import json
+from collections import Counter
+
+import pytest
+
+import obbtool
+
+
+@pytest.fixture
+def official(data):
+    return json.loads((data / "expected.json").read_text())
+
+
+@pytest.mark.filterwarnings("ignore:the mean leaves out")
+@pytest.mark.parametrize("name", ["dota-val11/bbav", "dota-val11/dlpnet-merged", "ssdd/results"])
+@pytest.mark.parametrize("threshold", [0.5, 0.75])
+@pytest.mark.parametrize("rule", ["11point", "area"])
+def test_ap_equals_the_devkits(name, threshold, rule, data, official):
+    labels = (data / name).with_name("labelTxt")
+    result = obbtool.evaluate(labels, data / name, iou=threshold, ap=rule, unlabelled="skip")
+    right = official[name]["dota"][f"iou{threshold}_{rule}"]
+    found = {label: own.ap for label, own in result.classes.items() if own.truths}
+    assert found == pytest.approx(right["ap"], abs=1e-9)
+    assert result.map == pytest.approx(right["map"], abs=1e-9)
+
+
+def test_merging_gives_the_devkits_boxes(data, official):
+    def boxes(found):
+        columns = found.images, found.labels, found.scores.round(6), found.boxes.round(1)
+        rows = zip(*(column.tolist() for column in columns), strict=True)
+        return Counter((*row[:3], *row[3]) for row in rows if row[1] != "small-vehicle")
+
+    tiles = obbtool.read(data / "dota-val11/dlpnet-tiles")
+    assert boxes(obbtool.merge(tiles)) == boxes(obbtool.read(data / "dota-val11/dlpnet-merged"))
+    counts = official["dota-val11/dlpnet-tiles"]["merge"]
+    assert len(obbtool.merge(tiles, 0.3)) == counts["kept_at_0.3"]
+
+
+def test_every_line_of_real_label_files_is_read(data):
+    paths = list((data / "formats/dota-labeltxt").rglob("*.txt"))
+    assert paths
+    for path in paths:
+        objects = [line for line in path.read_text("utf-8-sig").splitlines() if line.count(" ") > 7]
+        assert len(obbtool.read(path)) == len(objects)
