@@ -1,5 +1,6 @@
 """DOTA labels: a file for each image, which may begin with `imagesource:` and `gsd:` lines."""
 
+import re
 from collections.abc import Iterator
 from functools import lru_cache
 
@@ -21,6 +22,7 @@ _LAYOUT = spaced.Layout(
     word_first=False,
     headers=("imagesource:", "gsd:", "acquisition dates:"),
 )
+_CUT_BY_COMMA = re.compile(r" \d[,;]")
 _DIFFICULTY = {0: UNSET, 1: True}
 """Other levels stay numbers: 2 marks an object that a tile's edge has cut."""
 
@@ -58,23 +60,28 @@ def _label_and_level(tail: str) -> tuple[Name, int] | None:
     words, level = tail.split(), 0.0
     if len(words) > 1 and spaced.is_number(words[-1]):
         level = float(words.pop())
-    if level not in range(10):
+    label = " ".join(words)
+    if level not in range(10) or not label.isprintable() or _CUT_BY_COMMA.search(label):
         return None
-    if len(words) == 1 and words[0].isascii() and words[0].isdigit() and len(words[0]) < 19:
-        return int(words[0]), int(level)
-    # Any other number is a stray column, such as a ninth coordinate or a score.
-    return None if any(map(spaced.is_number, words)) else (" ".join(words), int(level))
+    if label.isascii() and label.isdigit() and len(label) < 19:
+        return int(label), int(level)
+    # A number is a stray column, such as a ninth coordinate or a score, unless as in "Boeing 737".
+    for position, word in enumerate(words):
+        if spaced.is_number(word) and not (position and word.isdigit() and len(word) > 1):
+            return None
+    return (label, int(level)) if label else None
+
+
+def _reads_back(label: str) -> bool:
+    parsed = _label_and_level(f"{label} 0")
+    return parsed is not None and str(parsed[0]) == label
 
 
 def split(detections: Detections) -> dict[str, Detections]:
     images, labels = detections.images, detections.labels
     spaced.require_names(detections, images, "image", "DOTA")
     spaced.require_names(detections, labels, "label", "DOTA")
-    unfit = [
-        name
-        for name in labels.used()
-        if not str(name).strip() or str((_label_and_level(f"{name} 0") or [None])[0]) != str(name)
-    ]
+    unfit = [name for name in labels.used() if not _reads_back(str(name))]
     spaced.refuse_names(detections, labels, unfit, "would not read back as a DOTA class")
     return spaced.one_file_each(detections, images, "{}.txt")
 

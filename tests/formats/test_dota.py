@@ -12,7 +12,7 @@ import scenes
 CORNERS = "1 2 9 4 8 8 0 6"
 QUAD = [1, 2, 9, 4, 8, 8, 0, 6]
 HEADER = "imagesource:synthetic\ngsd:0.2\n"
-LABELS = f"{HEADER}{CORNERS} storage tank 0\n{CORNERS} 船 2\n{CORNERS} ship\n"
+LABELS = f"{HEADER}{CORNERS} Boeing 737 0\n{CORNERS} 船 2\n{CORNERS} ship\n"
 RESULTS = f"P1 0.9 {CORNERS}\nP1.v2 0.25 {CORNERS}\n"
 RESAVED = {
     "clean": lambda text: text,
@@ -38,7 +38,7 @@ def columns(found):
 @pytest.mark.parametrize("change", RESAVED)
 def test_labels_however_saved(change, save):
     found = obbtool.read(save("P1.txt", RESAVED[change](LABELS)))
-    names = ["storage tank", "船", "ship"]
+    names = ["Boeing 737", "船", "ship"]
     assert columns(found) == [["P1"] * 3, names, [False, True, False], [QUAD] * 3, None]
 
 
@@ -49,10 +49,12 @@ def test_results_however_saved(name, change, save):
     assert columns(found) == [["P1", "P1.v2"], ["ship"] * 2, [False] * 2, [QUAD] * 2, [0.9, 0.25]]
 
 
-def test_numbers_are_read_to_the_last_bit(rng, save):
-    numbers = rng.normal(size=(300, 8)) * 10.0 ** rng.integers(-30, 30, (300, 8))
-    text = "".join(" ".join(map(repr, row)) + " ship 0\n" for row in numbers.tolist())
-    assert np.array_equal(obbtool.read(save("P1.txt", text)).boxes, numbers)
+@pytest.mark.parametrize("style", ["", ".0f", ".2f", ".9f", ".14f", "+.3e"])
+def test_numbers_are_read_to_the_last_bit(style, rng, save):
+    numbers = rng.normal(size=(500, 8)) * 10.0 ** rng.integers(-8, 20, (500, 8))
+    rows = [[format(number, style) for number in row] for row in numbers.tolist()]
+    found = obbtool.read(save("P1.txt", "".join(" ".join(row) + " ship\n" for row in rows)))
+    assert found.boxes.tolist() == [list(map(float, row)) for row in rows]
 
 
 def test_empty_files_name_an_image_or_a_class(save):
@@ -90,6 +92,8 @@ def test_a_line_of_numbers_alone_needs_its_format_named(save):
         ("P1.txt", "1 2 9 4 8 8 0 ship 0\n", "field 8 is 'ship'"),
         ("P1.txt", f"{CORNERS} 7 ship 0\n", "not a class and a difficulty"),
         ("P1.txt", f"{CORNERS} ship 0.93\n", "not a class and a difficulty"),
+        ("P1.txt", f"{CORNERS} ship 0,checked\n", "not a class and a difficulty"),
+        ("P1.txt", f"{CORNERS} ship 0\0\n", "not a class and a difficulty"),
         ("P1.txt", f"{CORNERS} ship 0 0\n", "not a class and a difficulty"),
         ("P1.txt", "1 2 9 4 8 NaN 0 6 ship 0\n", "finite"),
     ],
@@ -131,7 +135,7 @@ def test_what_a_format_drops_is_said(save):
         ("dota", {"image": "../escaped"}, "cannot be a file"),
         ("dota", {"image": "p1"}, "one file on most desktops"),
         ("dota", {"image": None}, "has no image"),
-        ("dota", {"label": "route 66"}, "would not read back"),
+        ("dota", {"label": "route 6"}, "would not read back"),
         ("dota", {"label": "a\nb"}, "would not read back"),
         ("task1", {"label": "a/../../escaped"}, "cannot be a file"),
         ("task1", {"label": None}, "has no label"),
