@@ -73,3 +73,12 @@ def test_a_bad_setting_is_an_error_and_not_a_fallback(name, value, monkeypatch):
     monkeypatch.setenv(name, value)
     with pytest.raises(obbtool.ObbError, match=f"'{value}'"):
         obbtool.iou([], [])
+
+
+@pytest.mark.parametrize("poison", [np.nan, np.inf])
+def test_unchecked_numbers_leave_other_boxes_unharmed(poison, rng, backend):
+    boxes, starts = scenes.rboxes(rng, 200, 300), np.array([0, 200])
+    boxes[-1, 0] = 1e6
+    right = backend.suppress(Groups(boxes, starts), "iou", 0.3)
+    boxes[-1, 0] = poison
+    assert np.array_equal(backend.suppress(Groups(boxes, starts), "iou", 0.3), right)

@@ -239,3 +239,10 @@ def test_a_matrix_beyond_memory_points_to_pairs():
     boxes = np.ones((2_000_000, 5))
     with pytest.raises(obbtool.ObbError, match=r"32,000.0 GB.*--pairs"):
         obbtool.iou(boxes, boxes)
+
+
+def test_specks_finer_than_the_spacing_of_float32_stay_apart(rng, backend):
+    a = scenes.rboxes(rng, 50_000) * [0, 0, 1e-4, 1e-4, 1] + [4e6, 4e6, 0, 0, 0]
+    b = rng.permutation(a) + rng.choice([-0.5, -0.25, 0.25, 0.5], a.shape) * [0, 1, 0, 0, 0]
+    a, b = a.astype(np.float32), b.astype(np.float32)
+    assert not obbtool.iou(a, b, aligned=True, backend=backend).any()

@@ -76,7 +76,10 @@ Estimate estimate(Box<T> box_a, Box<T> box_b, Mode mode) {
   const N shared =
       polygon_intersection([&](int i) { return a.corners[i]; }, a.size(), shifted, b.size(),
                            N(kRoundoff<N> * kRoundoff<N>), [](bool truth) { return truth; });
-  const N error = area_error(a.span, b.span, N(rounding_factor(kRoundoff<N>, a.size() + b.size())));
+  // Specks can be further apart than they are large, and the gap is rounded too.
+  const N extent = greatest(a.span, b.span) + magnitude(offset.x) + magnitude(offset.y);
+  const N rounding = rounding_factor(kRoundoff<N>, a.size() + b.size());
+  const N error = area_error(extent, least(a.span, b.span), rounding);
   const auto [value, whole] = ratio(shared, error, a.area, b.area, mode);
   return {shared > error ? double(value) : 0.0, double(error / whole)};
 }

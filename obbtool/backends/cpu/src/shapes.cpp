@@ -49,12 +49,14 @@ class ShapeWriter {
     const double pad_x = padded(box[0], reach_x), pad_y = padded(box[1], reach_y);
     set_envelope(box[0] - pad_x, box[1] - pad_y, box[0] + pad_x, box[1] + pad_y);
     set_point(kOriginX, box[0], box[1]);
+    // Padding lets envelopes meet across a gap, which is then part of the pair's size.
+    const double slack = 2 * ((pad_x - reach_x) + (pad_y - reach_y));
     if (form == Form::rotated) {
-      set_size(width * height, width + height);
+      set_size(width * height, width + height + slack);
       set_point(kHalfWidth, width / 2, height / 2);
       set_point(kCos, cos, sin);
     } else {
-      set_size(width * height, 2 * (reach_x + reach_y));
+      set_size(width * height, 2 * (reach_x + reach_y) + slack);
       for (int i = 0; i < 4; ++i) {
         const double along = width * kAlong[i], across = height * kAcross[i];
         set_point(kOutline + 2 * i, along * cos - across * sin, along * sin + across * cos);

@@ -31,6 +31,11 @@ const std::array<std::uint16_t, kCurveSide * kCurveSide> kCurve = [] {
   return curve;
 }();
 
+// Even a NaN, which another thread could write after the input was checked, stays in the grid.
+int cell(double position) {
+  return position > 0 && position < kCurveSide ? static_cast<int>(position) : 0;
+}
+
 struct Place {
   double x, y;
   std::uint32_t row;
@@ -78,12 +83,12 @@ void follow_curve(Place* places, Place* spare, std::size_t count, std::uint32_t*
       top = std::min(top, place->y), bottom = std::max(bottom, place->y);
     }
     const double cells_per_unit = (kCurveSide - 0.5) / std::max(right - left, bottom - top);
-    if (std::isfinite(cells_per_unit)) {
+    if (std::isnormal(cells_per_unit)) {
       int coarser = 0;  // Few places do not need the whole grid.
       while (kCurve.size() >> coarser > count) coarser += 2;
       for (Place* place = places; place < places + count; ++place) {
-        const int column = static_cast<int>((place->x - left) * cells_per_unit);
-        const int row = static_cast<int>((place->y - top) * cells_per_unit);
+        const int column = cell((place->x - left) * cells_per_unit);
+        const int row = cell((place->y - top) * cells_per_unit);
         place->key = kCurve[row * kCurveSide + column] >> coarser;
       }
       return distribute(places, spare, count, static_cast<int>(kCurve.size()) >> coarser, order);
