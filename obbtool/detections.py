@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 from msgspec import UNSET
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from obbtool.boxes import BoxColumn, Flags, Floats, Indices, Rows, as_boxes, as_scores, one_each
 from obbtool.errors import ObbError, counted, listed, quoted
@@ -70,20 +70,23 @@ class Detections:
     ) -> Self:
         """Build from an array of boxes, and one value a box for each other column.
 
-        Labels and images are text or whole numbers; a single one serves all the boxes.
+        Labels and images are text or whole numbers; a single one serves all the boxes. The
+        arrays are copied.
         """
-        checked = as_boxes(boxes, "boxes")
+        checked = as_boxes(boxes, "boxes").copy()
         count = len(checked)
         extras = {}
         if difficult is not None:
-            flags = one_each(np.asarray(difficult, bool), count, "difficult")
-            extras["difficult"] = flags.astype(object)
+            flags = one_each(np.asarray(difficult), count, "difficult")
+            if flags.dtype.kind not in "biuf":
+                raise ObbError(f"difficult: expected booleans, but got type {flags.dtype}.")
+            extras["difficult"] = (flags != 0).astype(object)
         return cls(
             geometry=BoxColumn(checked),
             images=_as_names(images, count, "images"),
             labels=_as_names(labels, count, "labels"),
             origins=Origins.within("row", np.arange(count)),
-            scores=None if scores is None else as_scores(scores, count),
+            scores=None if scores is None else as_scores(scores, count).copy(),
             extras=extras,
         )
 
@@ -116,6 +119,8 @@ class Detections:
 
     def __getitem__(self, rows: Rows | Sequence[int] | int) -> Self:
         picked = rows if isinstance(rows, slice) else np.atleast_1d(np.arange(len(self))[rows])
+        if isinstance(picked, np.ndarray) and picked.ndim > 1:
+            raise ObbError("rows are picked by indices, a slice, or a boolean for each box.")
         return type(self)(
             geometry=self.geometry[picked],
             images=self.images[picked],
@@ -133,7 +138,13 @@ class Detections:
     @cached_property
     def boxes(self) -> Floats:
         """One row a box, ready for `obbtool.iou`. If kinds are mixed, all come as polygons."""
-        return self.geometry.uniform()
+        boxes = self.geometry.uniform().view()
+        boxes.flags.writeable = False  # They were checked once, and are trusted from then on.
+        return boxes
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        """Where boxes are wanted, a table stands for its own."""
+        return np.array(self.boxes, dtype) if copy else np.asarray(self.boxes, dtype)
 
     @property
     def difficult(self) -> Flags:
@@ -149,13 +160,22 @@ class Detections:
             raise ObbError(
                 f"{self.origins.locate(row)}: this box has no score"
                 + (f" (its other keys are {listed(others)})" if others else "")
-                + '. Give each detection a "score"; in a bare array, name its column with '
-                "--columns box,score."
+                + '. Detections need one, which labels lack: a "score" in a record, or a column '
+                "that --columns box,score names in a bare array."
             )
         return scores
 
     def _extra(self, key: str) -> Values:
         return self.extras[key] if key in self.extras else np.full(len(self), UNSET, object)
+
+
+def check_is_table(value: object) -> None:
+    """Refuse a path or an array where a table is needed."""
+    if not isinstance(value, Detections):
+        raise ObbError(
+            f"expected Detections, but got {type(value).__name__}. Make them with obbtool.read or "
+            "Detections.from_arrays."
+        )
 
 
 def as_name(value: Any) -> Name:

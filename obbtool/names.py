@@ -1,13 +1,15 @@
 """A column of image or class names, held as integer codes into a table."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Self
+from typing import Any, Self, overload
 
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
-from obbtool.boxes import Indices, Rows
+from obbtool.boxes import Flags, Indices, Rows
 
 Name = str | int | None
 """None stands for a box that names no image, or no class."""
@@ -20,6 +22,8 @@ class Names:
     >>> names = Names.of(["ship", "plane", "ship"])
     >>> names.table, names.codes.tolist()
     (('ship', 'plane'), [0, 1, 0])
+    >>> names == "ship"
+    array([ True, False,  True])
     """
 
     codes: Indices
@@ -45,8 +49,23 @@ class Names:
     def __len__(self) -> int:
         return len(self.codes)
 
-    def __getitem__(self, rows: Rows) -> Self:
-        return type(self)(self.codes[rows], self.table)
+    @overload
+    def __getitem__(self, rows: int) -> Name: ...
+    @overload
+    def __getitem__(self, rows: Rows) -> Self: ...
+    def __getitem__(self, rows: Rows | int) -> Self | Name:
+        codes = self.codes[rows]
+        return type(self)(codes, self.table) if codes.ndim else self.table[int(codes)]
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(self.table, dtype or object)[self.codes]
+
+    def __eq__(self, other: object) -> Flags:  # type: ignore[override]
+        """Row by row, as arrays compare."""
+        return np.asarray(np.asarray(self) == np.asarray(other, object))
+
+    def __ne__(self, other: object) -> Flags:  # type: ignore[override]
+        return ~(self == other)
 
     def tolist(self) -> list[Name]:
         """Each row's name."""
@@ -65,10 +84,39 @@ class Names:
         merged = self.of([rename(name) for name in self.table])
         return type(self)(merged.codes[self.codes], merged.table)
 
+    def as_text(self) -> Self:
+        """The same names with numbers spelt out, since 17 and "17" are one name."""
+        if int not in map(type, self.table):
+            return self
+        return self.renamed(lambda name: name if name is None else str(name))
+
     def listing(self, first: Iterable[Name]) -> Self:
         """The same rows, under a table that begins with these names."""
         table = tuple(dict.fromkeys(chain(first, self.table)))
         return type(self)(_positions(self.table, _index(table))[self.codes], table)
+
+
+def respeller(known: Iterable[Name]) -> Callable[[Name], Name]:
+    """A renaming that gives each class one spelling: the known one, else the first that it meets.
+
+    Letter case and the choice of space, hyphen or underscore make no difference, unless the known
+    names themselves differ in that way.
+
+    >>> list(map(respeller(["small-vehicle", "a", "A"]), ["Small Vehicle", "A"]))
+    ['small-vehicle', 'A']
+    """
+    spellings: dict[Name, list[Name]] = {}
+
+    def key(name: Name) -> Name:
+        return re.sub(r"[\s_-]+", " ", name).casefold() if isinstance(name, str) else name
+
+    def respell(name: Name) -> Name:
+        candidates = spellings.setdefault(key(name), [name])
+        return candidates[0] if len(candidates) == 1 else name
+
+    for name in known:
+        spellings.setdefault(key(name), []).append(name)
+    return respell
 
 
 def _index(table: Sequence[Name]) -> dict[Name, int]:

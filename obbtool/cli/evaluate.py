@@ -93,8 +93,7 @@ def command(
 
     truth = read_sources([truth_path], truth_reading)
     detections = read_sources([detections_path], reading)
-    classes = reading.classes or truth_reading.classes
-    result = evaluate(truth, detections, classes=classes, backend=backend, **rules)
+    result = evaluate(truth, detections, classes=reading.classes, backend=backend, **rules)
 
     # Files first: they must not depend on whether anyone reads standard output to its end.
     for path, writer in writers.items():

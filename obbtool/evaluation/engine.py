@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from enum import IntEnum
+from os import PathLike
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from obbtool import progress
 from obbtool.backends import Backend, get_backend
 from obbtool.boxes import Flags, Indices
-from obbtool.detections import Detections
+from obbtool.detections import Detections, check_is_table
 from obbtool.errors import ObbError, counted, listed, one_of, warn
 from obbtool.evaluation.curves import AVERAGES, Curve
 from obbtool.evaluation.join import join
@@ -87,7 +88,8 @@ def evaluate(
 
 
 def _table(side: Detections | Source, classes: Sequence[str]) -> Detections:
-    table = side if isinstance(side, Detections) else read(side)
+    table = read(side) if isinstance(side, str | PathLike) else side
+    check_is_table(table)
     return name_classes(table, classes) if classes else table
 
 

@@ -3,21 +3,20 @@
 A mismatch here would only show as a low score, so each is refused or reported.
 """
 
-import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from pathlib import PureWindowsPath
 
 import numpy as np
 
 from obbtool import progress
-from obbtool.detections import Detections
-from obbtool.errors import ObbError, counted, listed
-from obbtool.names import Name, Names
+from obbtool.detections import Detections, Origins
+from obbtool.errors import ObbError, counted, listed, quoted
+from obbtool.names import Name, Names, respeller
 from obbtool.ops.tiles import parse_tile
 
 NAMELESS = "object"
 """The name of the one image or class, when neither side gives any."""
-_SEPARATORS = re.compile(r"[\s_-]+")
 
 
 def join(
@@ -31,13 +30,14 @@ def join(
 def _join_images(
     truth: Detections, detections: Detections, unlabelled: str
 ) -> tuple[Detections, Detections]:
-    labelled, searched = _all_named(truth, detections, "image")
+    labelled, searched = truth.images.as_text(), detections.images.as_text()
+    possible = _named(labelled.table) or _named(searched.used()) or [NAMELESS]
+    labelled = _filled(labelled, possible, truth.origins, "image")
+    searched = _filled(searched, possible, detections.origins, "image")
     known, used = set(labelled.table), searched.used()
     strangers = [name for name in used if name not in known]
     if strangers and known:
-        hint = ""
-        if parse_tile(strangers[0]) and not parse_tile(labelled.table[0]):
-            hint = " These look like tiles: pass the detections through `obbtool merge` first."
+        hint = _hint(str(strangers[0]), labelled.table)
         if unlabelled == "error":
             raise ObbError(
                 f"{detections.origins.locate(searched.first_row(strangers[0]))}: the ground truth "
@@ -67,18 +67,13 @@ def _join_images(
 def _join_classes(
     truth: Detections, detections: Detections, classes: Sequence[str]
 ) -> tuple[Detections, Detections]:
-    wanted, found = _all_named(truth, detections, "label")
-    # Another spelling means a class that is already known, unless that could be either of two.
-    spellings: dict[str, list[Name]] = {}
-    for name in classes or wanted.table:
-        spellings.setdefault(_class_key(name), []).append(name)
-
-    def respelt(name: Name) -> Name:
-        candidates = spellings.setdefault(_class_key(name), [name])
-        return candidates[0] if len(candidates) == 1 else name
-
-    wanted, found = wanted.renamed(respelt), found.renamed(respelt)
-    if len(wanted) and len(found) and set(wanted.used()).isdisjoint(found.table):
+    wanted, found = truth.labels.as_text(), detections.labels.as_text()
+    possible = _named(wanted.used()) or _named(found.used()) or [NAMELESS]
+    wanted = _filled(wanted, possible, truth.origins, "label")
+    found = _filled(found, possible, detections.origins, "label")
+    respell = respeller(classes or wanted.table)
+    wanted, found = wanted.renamed(respell), found.renamed(respell)
+    if len(wanted) and len(found) and (_all_foreign(wanted, found) or _all_foreign(found, wanted)):
         raise ObbError(
             f"no class is on both sides: the ground truth has {listed(wanted.used(), 3)} and the "
             f"detections have {listed(found.used(), 3)}. Make the names agree, or turn indices "
@@ -91,33 +86,31 @@ def _join_classes(
     )
 
 
-def _all_named(truth: Detections, detections: Detections, key: str) -> tuple[Names, Names]:
-    """Both sides' images or labels as text. A box without one takes the only one there is."""
-    sides = [(t, t.images if key == "image" else t.labels) for t in (truth, detections)]
-    own, other = (
-        {
-            str(name)
-            for name in (names.table if key == "image" else names.used())
-            if name is not None
-        }
-        for _, names in sides
-    )
-    candidates = own or other or {NAMELESS}
-    for table, names in sides:
-        if len(candidates) > 1 and None in names.used():
-            raise ObbError(
-                f"{table.origins.locate(names.first_row(None))}: this box has no {key}, and it "
-                f'could be any of {listed(sorted(candidates), 3)}. Give each box its "{key}".'
-            )
-    only = min(candidates)
-    first, second = (
-        names.renamed(lambda name: only if name is None else str(name)) for _, names in sides
-    )
-    return first, second
+def _named(names: Iterable[Name]) -> list[Name]:
+    return [name for name in names if name is not None]
 
 
-def _class_key(name: Name) -> str:
-    return _SEPARATORS.sub(" ", str(name)).casefold()
+def _filled(names: Names, possible: Sequence[Name], origins: Origins, key: str) -> Names:
+    """A box without an image, or without a class, takes the only one there is."""
+    if len(possible) > 1 and None in names.used():
+        raise ObbError(
+            f"{origins.locate(names.first_row(None))}: this box has no {key}, and it could be any "
+            f'of {listed(possible, 3)}. Give each box its "{key}".'
+        )
+    return names.renamed(lambda name: possible[0] if name is None else name)
+
+
+def _all_foreign(names: Names, other: Names) -> bool:
+    return set(other.table).isdisjoint(names.used())
+
+
+def _hint(stranger: str, labelled: Sequence[Name]) -> str:
+    """The likely reason why the ground truth does not list an image."""
+    if (bare := PureWindowsPath(stranger).stem) in labelled:  # Either kind of slash.
+        return f" It does list {quoted(bare)}: drop folders and extensions from the names."
+    if parse_tile(stranger) and not parse_tile(labelled[0]):
+        return " These look like tiles: pass the detections through `obbtool merge` first."
+    return ""
 
 
 def _natural_order(name: Name) -> tuple[float, str]:

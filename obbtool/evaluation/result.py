@@ -54,7 +54,7 @@ class ClassResult(Counts):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Evaluation(Counts):
-    """What `obbtool.evaluate` returns. Its attributes are the keys of the metrics JSON."""
+    """What `obbtool.evaluate` returns. Its figures are named as in the metrics JSON."""
 
     protocol: Protocol
     classes: Mapping[str, ClassResult]

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,8 +11,8 @@ from obbtool.errors import ObbError, counted, quoted
 from obbtool.formats.source import InputFile
 from obbtool.names import Name
 
-ClassList = str | os.PathLike[str] | Sequence[str]
-"""The names, or the path of a file with one on each line."""
+ClassList = str | os.PathLike[str] | Sequence[str] | Mapping[int, str]
+"""The names in order or by index, or the path of a file with one on each line."""
 
 
 def class_names(classes: ClassList) -> tuple[str, ...]:
@@ -23,6 +23,10 @@ def class_names(classes: ClassList) -> tuple[str, ...]:
             raise ObbError(f"{file.name}: a class list is plain text. Put one name on each line.")
         place = file.name
         names = tuple(line.strip() for lines in file.batches() for line in lines.text)
+    elif isinstance(classes, Mapping):
+        if set(classes) != set(range(len(classes))):
+            raise ObbError("classes: a mapping's keys must count from 0, without gaps.")
+        place, names = "classes", tuple(str(classes[index]) for index in sorted(classes))
     else:
         place, names = "classes", tuple(map(str, classes))
     if not names:
@@ -35,12 +39,15 @@ def class_names(classes: ClassList) -> tuple[str, ...]:
 
 def name_classes(detections: Detections, names: Sequence[str]) -> Detections:
     """Replace class indices, counted from 0, with their names. Every listed class then exists."""
+    used = set(detections.labels.used())
 
     def rename(label: Name) -> Name:
         if not isinstance(label, int):
             return label
         if 0 <= label < len(names):
             return names[label]
+        if label not in used:  # Its boxes were filtered out, and it need not be listed.
+            return names[0]
         raise ObbError(
             f"{detections.origins.locate(detections.labels.first_row(label))}: there is no class "
             f"{label} in a list of {counted(len(names), 'name')}, counted from 0. Check --classes."

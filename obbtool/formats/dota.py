@@ -9,7 +9,7 @@ from msgspec import UNSET
 
 from obbtool.boxes import BoxColumn
 from obbtool.detections import Detections
-from obbtool.errors import ObbError, quoted
+from obbtool.errors import ObbError, quoted, warn
 from obbtool.formats import spaced
 from obbtool.formats.base import Format, ReadOptions
 from obbtool.formats.losses import warn_of_lost_columns
@@ -29,12 +29,16 @@ _DIFFICULTY = {0: UNSET, 1: True}
 
 def recognises(file: InputFile) -> bool:
     fields = spaced.first_fields(file)
-    numeric = list(map(spaced.is_number, fields))
-    return _LAYOUT.is_header(" ".join(fields)) or (any(numeric[:1]) and not all(numeric))
+    if not fields or _LAYOUT.is_header(" ".join(fields)):
+        return bool(fields)
+    return spaced.is_number(fields[0]) and not all(map(spaced.is_number, fields))
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     quads, tails, origins = _LAYOUT.read(file)
+    if spaced.unfinished_line(file) and len(quads) > 1:
+        _check_last_line(tails, origins.locate(-1))
+
     labels, levels = [], []
     for tail in tails.table:
         if (parsed := _label_and_level(str(tail))) is None:
@@ -54,6 +58,18 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     )
 
 
+def _check_last_line(tails: Names, place: str) -> None:
+    """A file cut within its last class still parses, but that line alone has no difficulty."""
+    last, earlier = str(tails[-1]), [str(tail).split() for tail in tails[:-1].used()]
+    if last[-1].isdigit() or not all(words[-1].isdigit() for words in earlier):
+        return
+    doubt = f"{place}: the file ends at {quoted(last)}, with no difficulty or line break."
+    classes = {" ".join(words[:-1]) for words in earlier}
+    if last not in classes and any(name.startswith(last) for name in classes):
+        raise ObbError(f"{doubt} If it is truncated, write it again; if not, end the line.")
+    warn(f"{doubt} Is it truncated?")
+
+
 @lru_cache(maxsize=1024)
 def _label_and_level(tail: str) -> tuple[Name, int] | None:
     """What follows the corners: a class, which may be several words or an index, and a flag."""
@@ -63,8 +79,8 @@ def _label_and_level(tail: str) -> tuple[Name, int] | None:
     label = " ".join(words)
     if level not in range(10) or not label.isprintable() or _CUT_BY_COMMA.search(label):
         return None
-    if label.isascii() and label.isdigit() and len(label) < 19:
-        return int(label), int(level)
+    if label.isdigit():
+        return spaced.index_or_name(label), int(level)
     # A number is a stray column, such as a ninth coordinate or a score, unless as in "Boeing 737".
     for position, word in enumerate(words):
         if spaced.is_number(word) and not (position and word.isdigit() and len(word) > 1):

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from obbtool.detections import Detections
 from obbtool.errors import ObbError
@@ -13,12 +12,18 @@ from obbtool.formats import json_syntax, records
 from obbtool.formats.base import Format, ReadOptions
 from obbtool.formats.source import InputFile
 
-_RECORD_ON_FIRST_LINE = re.compile(rb"\{[ \t]*\S|\[[ \t]*[-\d]")
+_BEGINS_A_RECORD = re.compile(rb"\{[ \t]*\S|\[[ \t]*[-\d]")
+
+
+def recognises(file: InputFile) -> bool:
+    if not _BEGINS_A_RECORD.match(file.head):
+        return False
+    runs_on = re.match(rb"[^\r\n]*[,:\[{][ \t]*[\r\n]", file.head)
+    return file.suffix == ".jsonl" or not runs_on
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    decode = msgspec.json.Decoder().decode
-    first_row: list[Any] | None = None
+    decode, first = msgspec.json.Decoder().decode, None
     for lines, origins in file.batches():
         values: list[Any] = []
         try:
@@ -27,12 +32,8 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
         except json_syntax.FAULTS as error:
             _, cause = json_syntax.explain(lines[len(values)], error)
             raise ObbError(f"{origins.locate(len(values))}: {cause}") from None
-        # Bare rows are told apart by their length, so it must hold from one batch to the next.
-        if first_row is not None:
-            records.from_json([first_row, values[0]], origins[np.array([0, 0])], options)
-        elif isinstance(values[0], list):
-            first_row = values[0]
-        yield records.from_json(values, origins, options)
+        first = values[0] if first is None else first
+        yield records.from_json(values, first, origins, options)
 
 
 def encode_lines(batches: Iterable[list[Any]]) -> Iterator[bytes]:
@@ -42,7 +43,7 @@ def encode_lines(batches: Iterable[list[Any]]) -> Iterator[bytes]:
 FORMAT = Format(
     name="jsonl",
     suffix=".jsonl",
-    recognises=lambda file: bool(_RECORD_ON_FIRST_LINE.match(file.head)),
+    recognises=recognises,
     read=read,
     encode=lambda detections: encode_lines(records.to_records(detections)),
 )

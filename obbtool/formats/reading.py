@@ -18,13 +18,17 @@ from obbtool.boxes import (
     kind_of,
 )
 from obbtool.detections import Detections
-from obbtool.errors import ObbError
+from obbtool.errors import ObbError, quoted, warn
 from obbtool.formats import registry
 from obbtool.formats.base import ReadOptions
 from obbtool.formats.classes import ClassList, class_names, name_classes
 from obbtool.formats.source import STDIN, InputFile, folder_files
 
 Source = str | os.PathLike[str]
+_FOREIGN_KEYS = {
+    "image": ("image", "image_id", "image_name", "img", "img_id", "file_name", "filename"),
+    "label": ("label", "category", "category_id", "class", "class_id", "class_name", "cls"),
+}
 
 
 def read(
@@ -55,7 +59,15 @@ def read(
 
 def read_sources(sources: Sequence[Source], options: ReadOptions) -> Detections:
     """Read and check all the sources, in order."""
-    raw = Detections.concatenate([part for source in sources for part in _parts(source, options)])
+    inputs = [list(_parts(source, options)) for source in sources]
+    if sum(any(None in part.images.table for part in parts) for parts in inputs) > 1:
+        warn(
+            "these inputs name no image, so they count as one. To keep each file apart, name "
+            "their folder instead."
+        )
+    raw = Detections.concatenate([part for parts in inputs for part in parts])
+    del inputs
+    _warn_of_foreign_keys(raw)
 
     def checked(rows: Indices, boxes: Floats) -> Floats:
         def locate(row: int) -> str:
@@ -81,6 +93,17 @@ def read_sources(sources: Sequence[Source], options: ReadOptions) -> Detections:
     return detections if options.classes is None else name_classes(detections, options.classes)
 
 
+def _warn_of_foreign_keys(detections: Detections) -> None:
+    """Left unsaid, boxes of all images or all classes would compete."""
+    for own, names in ("image", detections.images), ("label", detections.labels):
+        foreign = [key for key in detections.extras if key.lower() in _FOREIGN_KEYS[own]]
+        if foreign and names.table == (None,):
+            warn(
+                f'{detections.origins.locate(0)}: no record has "{own}", so all count as one. '
+                f'If {quoted(foreign[0])} means that, rename it to "{own}".'
+            )
+
+
 def _parts(source: Source, options: ReadOptions) -> Iterator[Detections]:
     path = Path(source)
     if not os.fspath(source):
@@ -97,7 +120,9 @@ def _parts(source: Source, options: ReadOptions) -> Iterator[Detections]:
     with progress.stage(f"Reading {path if in_folder else files[0].name}", sum(sizes)) as stage:
         for file, size in zip(files, sizes, strict=True):
             file.stage, end = stage, stage.done + size
-            parts = list(format.read(file, options))
+            # DOTA's two formats are told apart for a whole folder, and the others file by file.
+            own = format if format.split else registry.recognise([file], options)
+            parts = list(own.read(file, options))
             yield from _named_after(file, parts) if in_folder or options.files_are_images else parts
             file.release()
             stage.done = end

@@ -21,15 +21,15 @@ _DIFFICULTY = bool | Annotated[int, msgspec.Meta(ge=0, le=9)] | None
 _BATCH = 8192
 
 
-def from_json(values: list[Any], origins: Origins, options: ReadOptions) -> Detections:
-    """Interpret at least one record, or at least one bare row."""
-    if isinstance(values[0], list):
+def from_json(values: list[Any], first: Any, origins: Origins, options: ReadOptions) -> Detections:
+    """Interpret some records or bare rows. All must be like the first of their file."""
+    if isinstance(first, list):
         rows = _typed(values, list[float], "a row", "a list of numbers, like the first", origins)
         for row, numbers in enumerate(rows):
-            if len(numbers) != len(rows[0]):
+            if len(numbers) != len(first):
                 raise ObbError(
                     f"{origins.locate(row)}: this row has {counted(len(numbers), 'column')}, but "
-                    f"the first has {len(rows[0])}. Give every row the same columns."
+                    f"the first has {len(first)}. Give every row the same columns."
                 )
         return bare.from_rows(_stacked(rows), origins, options)
     if set(map(type, values)) != {dict}:

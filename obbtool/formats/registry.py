@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from obbtool.errors import ObbError, listed, one_of, quoted
-from obbtool.formats import dota, json_array, jsonl, npy, task1
+from obbtool.formats import dota, json_array, jsonl, npy, spaced, task1
 from obbtool.formats.base import Format, ReadOptions
 from obbtool.formats.sink import Target, is_folder, is_stream
 from obbtool.formats.source import InputFile
@@ -50,20 +50,43 @@ def recognise(files: Sequence[InputFile], options: ReadOptions) -> Format:
     lines = next(unclear.batches(), None)
     if lines is None:
         return dota.FORMAT
+    line = lines.text[0].strip()
     raise ObbError(
-        f"{lines.origins.locate(0)}: {quoted(lines.text[0].strip())} does not show the format. "
-        f"Pass {options.prefix}from task1 for 'image score x1 y1 ... y4', or {options.prefix}from "
-        "dota for 'x1 y1 ... y4 class difficult'; JSON, JSON Lines and NPY are also read."
+        f"{lines.origins.locate(0)}: {quoted(line)} does not show the format. "
+        f"{_advice(line, options.prefix)}"
     )
 
 
-def implied_by(target: Target) -> list[Format]:
-    """The formats that a path can mean. Scores decide between the two that share .txt."""
-    suffix = ".txt" if is_folder(target) else Path(target).suffix.lower()
-    formats = [format for format in FORMATS.values() if format.suffix == suffix]
-    if not formats and not is_stream(target):
-        raise ObbError(
-            f"{target}: the name does not show the format. End it with "
-            f"{', '.join(sorted(SUFFIXES))} or / for a folder, or pass --to."
+def _advice(line: str, prefix: str) -> str:
+    fields = line.split()
+    if "," in line or ";" in line:
+        return "Text files need spaces between fields, and points for decimals."
+    if not all(map(spaced.is_number, fields)):
+        return "Remove any title or header line; the formats are " + listed(FORMATS) + "."
+    if len(fields) not in (9, 10):
+        return "Save bare rows of numbers as NPY, or as a JSON list of lists."
+    if fields[0].isdigit() and all(abs(float(field)) < 2 for field in fields[1:]):
+        return (
+            "It looks like YOLO's normalised corners, which are not read: save them as records. "
+            f"Only if it is 'image score x1 y1 ... y4', pass {prefix}from task1."
         )
-    return formats or [jsonl.FORMAT]
+    return (
+        f"Pass {prefix}from task1 for 'image score x1 y1 ... y4', or {prefix}from dota for "
+        "'x1 y1 ... y4 class difficult'."
+    )
+
+
+def implied_by(target: Target, scored: bool = True) -> Format:
+    """The format that a path means. Text is Task1 for boxes with scores, and DOTA for others."""
+    suffix = ".txt" if is_folder(target) else Path(target).suffix.lower()
+    if suffix == ".txt":
+        return task1.FORMAT if scored else dota.FORMAT
+    for format in FORMATS.values():
+        if format.suffix == suffix:
+            return format
+    if is_stream(target):
+        return jsonl.FORMAT
+    raise ObbError(
+        f"{target}: the name does not show the format. End it with "
+        f"{', '.join(sorted(SUFFIXES))} or / for a folder, or pass --to."
+    )

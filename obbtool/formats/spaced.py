@@ -23,6 +23,18 @@ def is_number(field: str) -> bool:
     return len(field) < 400 and bool(_NUMBER.fullmatch(field))
 
 
+def index_or_name(label: str) -> str | int:
+    """Text cannot mark a class index as a number, so plain digits are taken for one."""
+    return int(label) if re.fullmatch(r"0|[1-9][0-9]{0,17}", label) else label
+
+
+def unfinished_line(file: InputFile) -> list[str]:
+    """The fields of the last line, if nothing at all follows them."""
+    if not file.data or file.data[-1:].isspace():
+        return []
+    return file.data[-4096:].splitlines()[-1].decode(errors="replace").split()
+
+
 def first_fields(file: InputFile) -> list[str]:
     """The fields of the first line that is not blank."""
     return file.head.splitlines()[0].decode(errors="replace").split() if file.head else []

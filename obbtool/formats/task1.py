@@ -6,11 +6,12 @@ import numpy as np
 
 from obbtool.boxes import BoxColumn, check_scores
 from obbtool.detections import Detections
+from obbtool.errors import warn
 from obbtool.formats import spaced
 from obbtool.formats.base import Format, ReadOptions
 from obbtool.formats.losses import warn_of_lost_columns
 from obbtool.formats.source import InputFile
-from obbtool.names import Names
+from obbtool.names import Name, Names
 
 _PREFIX = "Task1_"
 _LAYOUT = spaced.Layout("image score x1 y1 x2 y2 x3 y3 x4 y4", numbers=9, word_first=True)
@@ -18,6 +19,10 @@ _LAYOUT = spaced.Layout("image score x1 y1 x2 y2 x3 y3 x4 y4", numbers=9, word_f
 
 def _has_prefix(stem: str | None) -> bool:
     return (stem or "").lower().startswith(_PREFIX.lower())
+
+
+def _class_of(stem: str | None) -> Name:
+    return stem and spaced.index_or_name(stem[len(_PREFIX) :] if _has_prefix(stem) else stem)
 
 
 def recognises(file: InputFile) -> bool:
@@ -31,14 +36,16 @@ def recognises(file: InputFile) -> bool:
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    stem = file.stem
-    label = stem[len(_PREFIX) :] if stem and _has_prefix(stem) else stem
     numbers, images, origins = _LAYOUT.read(file)
     check_scores(numbers[:, 0], origins.locate)
+    # A file cut within its very last number still parses. Only its decimals give it away.
+    decimals = [len(field.partition(".")[2]) for field in spaced.unfinished_line(file)[2:]]
+    if len(set(decimals[:-1])) == 1 and decimals[-1] < decimals[0]:
+        warn(f"{origins.locate(-1)}: the last number looks cut short. Is the file truncated?")
     yield Detections(
         geometry=BoxColumn(numbers[:, 1:]),
         images=images,
-        labels=Names.repeated(label, len(numbers)),
+        labels=Names.repeated(_class_of(file.stem), len(numbers)),
         origins=origins,
         scores=numbers[:, 0],
     )

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from obbtool.boxes import FULL_TURN, Floats, Indices, kind_of
-from obbtool.detections import Detections
+from obbtool.detections import Detections, check_is_table
 from obbtool.errors import ObbError, counted, quoted, warn
 from obbtool.formats import registry
 from obbtool.formats.sink import (
@@ -26,16 +26,15 @@ def write(detections: Detections, path: Target, *, format: str | None = None) ->
     The format follows from the extension. A folder or a .txt file means Task1 results if there
     are scores, and DOTA labels if not.
     """
+    check_is_table(detections)
     check_target(path)
-    if format:
-        chosen = registry.named(format)
-    else:
-        chosen = registry.implied_by(path)[-1 if detections.scores is None else 0]
+    scored = detections.scores is not None
+    chosen = registry.named(format) if format else registry.implied_by(path, scored)
     detections = replace(detections, geometry=detections.geometry.transformed(_within_a_turn))
 
     if chosen.split is None:
         write_file(path, chosen.encode(detections))
-    elif is_folder(path) or not (is_stream(path) or Path(path).suffix.lower() == chosen.suffix):
+    elif is_folder(path) or not (is_stream(path) or Path(path).suffix.lower() in registry.SUFFIXES):
         files = chosen.split(detections)
         write_folder(path, {name: chosen.encode(part) for name, part in files.items()})
     else:
@@ -46,8 +45,12 @@ def write(detections: Detections, path: Target, *, format: str | None = None) ->
                 "for them, as in -o results/."
             )
         write_file(path, chosen.encode(detections))
-        if filled and not is_stream(path) and Path(path).name != filled[0]:
-            warn(f"{chosen.name} keeps data in a file's name; {path} would be {quoted(filled[0])}.")
+        name = Path(path).name
+        if filled and not is_stream(path) and filled[0] not in (name, f"Task1_{name}"):
+            warn(
+                f"{path}: a {chosen.name} file's name is part of its data, so this would read back "
+                f"as {quoted(Path(path).stem)}. Its proper name is {quoted(filled[0])}."
+            )
     chosen.warn_of_losses(detections)
 
 

@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 from obbtool import progress
 from obbtool.backends import Backend, Groups, get_backend
 from obbtool.boxes import Flags, Floats, Indices, as_boxes, as_scores, one_each, untangled
-from obbtool.detections import Detections
+from obbtool.detections import Detections, check_is_table
 from obbtool.errors import ObbError, counted, quoted
 from obbtool.ops.ordering import by_code, by_falling, run_starts
-from obbtool.ops.thresholds import above, as_threshold
+from obbtool.ops.thresholds import above, as_number, as_threshold
 
 
 def nms(
@@ -56,14 +56,15 @@ def suppress(
     >>> suppress(found).scores
     array([0.9, 0.7])
     """
+    check_is_table(detections)
     if not isinstance(keep_top_k, Integral) or keep_top_k < -1:
         raise ObbError(f"keep_top_k is {quoted(keep_top_k)}. Give a count, or -1 for no limit.")
     engine, scores = get_backend(backend), detections.required_scores()
     with progress.stage(f"Suppressing among {counted(len(scores), 'box')}"):
         ranking = by_falling(scores)
         if score_threshold is not None:
-            ranking = ranking[scores[ranking] > as_threshold(score_threshold, "score_threshold")]
-        images, labels = detections.images.codes, detections.labels
+            ranking = ranking[scores[ranking] > as_number(score_threshold, "score_threshold")]
+        images, labels = detections.images.as_text().codes, detections.labels.as_text()
         groups = images if class_agnostic else images * len(labels.table) + labels.codes
         kept = _survivors(detections.boxes, ranking, groups, iou_threshold, engine)
         kept = kept[by_code(images[kept])]

@@ -41,4 +41,4 @@ def _sort_by(codes: Indices, positions: Indices) -> Indices:
     bits = len(positions).bit_length()
     if int(codes.max(initial=0)).bit_length() + bits > 63:
         return positions[np.lexsort((positions, codes))]
-    return np.sort(codes << bits | positions) & (1 << bits) - 1
+    return np.sort(codes.astype(np.int64, copy=False) << bits | positions) & (1 << bits) - 1

@@ -8,7 +8,7 @@ from obbtool.backends.host import take_free_pairs
 from obbtool.boxes import Floats, Indices, Rows, as_boxes
 from obbtool.detections import Detections
 from obbtool.errors import listed, one_of, warn
-from obbtool.names import Names
+from obbtool.names import Names, respeller
 from obbtool.ops.iou import comparable
 from obbtool.ops.ordering import by_code, by_falling, run_starts
 from obbtool.ops.thresholds import as_threshold, at_least
@@ -114,7 +114,9 @@ def _pairs(
 
 def _common_names(a: Names, b: Names, what: str) -> Names | None:
     """Both columns end to end under one table, or None if a side names nothing."""
-    a, b = (side.renamed(lambda name: name if name is None else str(name)) for side in (a, b))
+    a, b = a.as_text(), b.as_text()
+    if what == "class":
+        b = b.renamed(respeller(a.table))
     a_used, b_used = a.used(), b.used()
     if a_used in ([], [None]) or b_used in ([], [None]):
         return None

@@ -16,11 +16,18 @@ TIE = 1e-9
 every backend."""
 
 
-def as_threshold(value: object, name: str) -> float:
+def as_number(value: object, name: str) -> float:
     """Any real number but NaN."""
     if not isinstance(value, Real) or math.isnan(value):
         raise ObbError(f"{name} is {quoted(value)}, but must be a number.")
     return float(value)
+
+
+def as_threshold(value: object, name: str) -> float:
+    """A threshold for overlaps. One above 1 is most likely a percentage."""
+    if (threshold := as_number(value, name)) > 1:
+        raise ObbError(f"{name} is {threshold:g}, but overlaps run from 0 to 1.")
+    return threshold
 
 
 def above(threshold: float, precision: DTypeLike) -> float:

@@ -9,7 +9,7 @@ import numpy as np
 from obbtool import progress
 from obbtool.backends import Backend
 from obbtool.boxes import Floats, Indices, check_boxes, kind_of
-from obbtool.detections import Detections
+from obbtool.detections import Detections, check_is_table
 from obbtool.errors import ObbError, counted, listed, one_of, quoted
 from obbtool.names import Name, Names
 from obbtool.ops.nms import suppress
@@ -64,6 +64,7 @@ def merge(
     >>> merged.images.tolist(), merged.boxes.tolist()
     (['P1'], [[110.0, 5.0, 130.0, 9.0]])
     """
+    check_is_table(detections)
     return suppress(
         untile(detections, tile_field),
         iou_threshold,

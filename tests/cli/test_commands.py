@@ -182,3 +182,11 @@ def test_bad_usage_and_bad_input_have_their_own_status(arguments, status, messag
 @pytest.mark.parametrize("command", ["iou", "nms", "merge", "eval"])
 def test_help_has_an_example(command, run):
     assert f"obbtool {command} " in run(command, "--help").stdout.partition("Examples:")[2]
+
+
+def test_truth_classes_do_not_name_the_detections(save, run):
+    save("truth.jsonl", scenes.jsonl({"label": 0, **BOX}))
+    save("found.jsonl", scenes.jsonl({"label": 1, "score": 1, **BOX}))
+    arguments = "eval", "truth.jsonl", "found.jsonl", "--truth-classes", save("t.txt", "ship\nbuoy")
+    assert "--classes" in run(*arguments, status=1).stderr
+    assert "mAP 1.0000" in run(*arguments, "--classes", save("d.txt", "buoy\nship")).stdout

@@ -138,6 +138,8 @@ def test_classes_that_the_ground_truth_tells_apart_stay_apart():
         (table([A], labels="ship"), ranked(A, labels=0), {}, "no class is on both.*--classes"),
         (table([A], images="p"), ranked(A, images="q"), {"unlabelled": "skip"}, "no image is on"),
         (table([A], images="p"), ranked(A, images="p__1__0___0"), {}, "obbtool merge"),
+        (table([A], labels="ship"), ranked(A, labels="x"), {"classes": ["ship"]}, "no class is on"),
+        (table([A], images="p"), ranked(A, images="val/p.png"), {}, "does list 'p'"),
         (table([A, B], labels=["a", "b"]), ranked(A), {}, "has no label"),
         (table([A, B], images=["p", "q"]), ranked(A), {}, "has no image"),
         (ranked(A), table([A]), {}, "ground truth first"),
@@ -165,3 +167,8 @@ def test_without_scores_there_are_counts_but_no_ap():
         result = obbtool.evaluate(table([A, B]), table([A]))
     assert (result.map, result.precision, result.recall) == (None, 1, 0.5)
     assert caught[0].filename == __file__
+
+
+def test_a_class_that_was_filtered_out_needs_no_name():
+    found = ranked(A, B, labels=[0, -1])
+    assert obbtool.evaluate(table([A], labels="ship"), found[:1], classes=["ship"]).map == 1

@@ -12,7 +12,7 @@ import scenes
 CORNERS = "1 2 9 4 8 8 0 6"
 QUAD = [1, 2, 9, 4, 8, 8, 0, 6]
 HEADER = "imagesource:synthetic\ngsd:0.2\n"
-LABELS = f"{HEADER}{CORNERS} Boeing 737 0\n{CORNERS} 船 2\n{CORNERS} ship\n"
+LABELS = f"{HEADER}{CORNERS} Boeing 737 0\n{CORNERS} 船 2\n{CORNERS} ship 0\n"
 RESULTS = f"P1 0.9 {CORNERS}\nP1.v2 0.25 {CORNERS}\n"
 RESAVED = {
     "clean": lambda text: text,
@@ -25,6 +25,7 @@ RESAVED = {
     "unfinished-line": str.rstrip,
     "spaced-header": lambda text: text.replace("imagesource:synthetic\ngsd:", "GSD: "),
     "no-header": lambda text: text.replace(HEADER, ""),
+    "some-flags-missing": lambda text: text.replace("ship 0", "ship"),
     "notation": lambda text: text.replace(CORNERS, "+1 2. 0.9e1 4.00 8E0 80e-1 1e-999 6"),
 }
 
@@ -155,3 +156,41 @@ def test_what_a_format_cannot_say_is_refused_and_nothing_is_written(format, chan
 def test_several_classes_do_not_fit_one_file():
     with pytest.raises(obbtool.ObbError, match="need 6 files"):
         obbtool.write(obbtool.read(scenes.SAMPLES / "tiles"), "all.txt")
+
+
+def test_a_file_cut_within_its_last_field_is_noticed(save):
+    before = f"{CORNERS} large-vehicle 0\n{CORNERS} "
+    with pytest.raises(obbtool.ObbError, match=r"line 2: .*'large-veh'.*truncated"):
+        obbtool.read(save("P1.txt", before + "large-veh"))
+    with pytest.warns(obbtool.ObbWarning, match=r"line 2: .*truncated"):
+        obbtool.read(save("P1.txt", before + "shi"))
+    with pytest.warns(obbtool.ObbWarning, match=r"line 1: .*truncated"):
+        obbtool.read(save("ship.txt", "P1 0.9" + " 144.1" * 7 + " 14"))
+
+
+def test_class_indices_survive_task1():
+    found = obbtool.Detections.from_arrays([QUAD] * 2, scores=[1, 1], labels=[0, 1], images="P1")
+    obbtool.write(found, "out/")
+    assert obbtool.read("out", classes={1: "b", 0: "a"}).labels.tolist() == ["a", "b"]
+
+
+def test_one_class_may_be_one_file_under_its_own_name():
+    found = obbtool.Detections.from_arrays([QUAD], scores=[1], labels="ship", images="P1")
+    obbtool.write(found, "ship.txt")
+    assert columns(obbtool.read("ship.txt")) == columns(found)
+    with pytest.warns(obbtool.ObbWarning, match="read back as 'best'"):
+        obbtool.write(found, "best.txt")
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("1,2,9,4,8,8,0,6,ship", "spaces between fields"),
+        ("image score x1 y1", "header line"),
+        ("1 2 3 4 0.5", "NPY"),
+        ("3" + " 0.5" * 8, "YOLO"),
+    ],
+)
+def test_other_text_is_refused_with_its_likely_cause(line, cause, save):
+    with pytest.raises(obbtool.ObbError, match=cause):
+        obbtool.read(save("in.txt", line))

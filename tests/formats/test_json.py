@@ -135,3 +135,17 @@ def test_a_bad_document_is_located(content, message, save):
 def test_angles_are_written_as_clockwise_radians_within_a_turn(convention, given, radians, save):
     [record] = rewritten(save("in.json", f"[[1, 2, 3, 4, {given}]]"), angle=convention)
     assert record == {"rbox": pytest.approx([1, 2, 3, 4, radians])}
+
+
+def test_each_file_of_a_folder_may_be_laid_out_its_own_way(save):
+    save("all/a.json", json.dumps(GOOD))
+    save("all/b.json", json.dumps([GOOD], indent=2))
+    save("all/c.json", json.dumps(GOOD).replace(", ", ",\n "))
+    assert rewritten("all") == [GOOD] * 3
+
+
+def test_boxes_that_would_fall_into_one_image_unawares_get_a_warning(save):
+    with pytest.warns(obbtool.ObbWarning, match="'image_id'"):
+        obbtool.read(save("a.json", '{"image_id": 4, "hbox": [0, 0, 1, 1]}'))
+    with pytest.warns(obbtool.ObbWarning, match="count as one"):
+        obbtool.read([save(name, "[[0, 0, 1, 1]]") for name in ("P1.json", "P2.json")])

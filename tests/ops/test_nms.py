@@ -87,6 +87,7 @@ def test_a_large_pile_leaves_its_first_box_and_flat_boxes_all_stay():
         ({"labels": [1, 2, 3]}, "one for each box"),
         ({"labels": [None, "a"]}, "labels"),
         ({"iou_threshold": np.nan}, "must be a number"),
+        ({"iou_threshold": 50}, "from 0 to 1"),
         ({"iou_threshold": "0.5"}, "must be a number"),
     ],
 )

@@ -51,7 +51,7 @@ def test_an_overlap_equal_to_min_iou_counts(precision):
 def test_pairs_stay_within_an_image_and_matches_within_a_class():
     table = obbtool.Detections.from_arrays
     a = table([[0, 0, 2, 2]] * 3, images=["p", "q", 7], labels="ship")
-    b = table([[0, 0, 2, 2]] * 3, images=["7", "r", "p"], labels=["ship", "ship", "buoy"])
+    b = table([[0, 0, 2, 2]] * 3, images=["7", "r", "p"], labels=["Ship", "Ship", "buoy"])
     assert as_rows(obbtool.iou_pairs(a, b)) == [(0, 2, 1), (2, 0, 1)]
     assert as_rows(obbtool.match(a, b)) == [(2, 0, 1)]
     assert obbtool.iou_pairs(a, [[0, 0, 1, 1]]).a.tolist() == [0, 1, 2]
