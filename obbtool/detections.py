@@ -118,8 +118,9 @@ class Detections:
         return len(self.geometry)
 
     def __getitem__(self, rows: Rows | Sequence[int] | int) -> Self:
-        picked = rows if isinstance(rows, slice) else np.atleast_1d(np.arange(len(self))[rows])
-        if isinstance(picked, np.ndarray) and picked.ndim > 1:
+        if isinstance(rows, slice) or (isinstance(rows, np.ndarray) and rows.ndim == 1):
+            picked: Rows = rows  # Costs only the rows picked, which writing a folder relies on.
+        elif (picked := np.atleast_1d(np.arange(len(self))[rows])).ndim > 1:
             raise ObbError("rows are picked by indices, a slice, or a boolean for each box.")
         return type(self)(
             geometry=self.geometry[picked],

@@ -36,7 +36,7 @@ class InputFile:
         self.suffix = self.path.suffix.lower() if self.path else ""
         self.stage = Stage(self.name)
 
-    @property
+    @cached_property
     def stem(self) -> str | None:
         """The name that the file gives to an image or a class. A pipe gives none."""
         if not (self.path and self.path.is_file()):
