@@ -84,6 +84,10 @@ class Names:
         merged = self.of([rename(name) for name in self.table])
         return type(self)(merged.codes[self.codes], merged.table)
 
+    def within(self, groups: Indices) -> Indices:
+        """Split groups by name: rows get equal codes where both group and name are equal."""
+        return groups * len(self.table) + self.codes
+
     def as_text(self) -> Self:
         """The same names with numbers spelt out, since 17 and "17" are one name."""
         if int not in map(type, self.table):

@@ -124,7 +124,7 @@ def _judge(
     """Overlaps are computed once, and serve every threshold."""
 
     def groups(side: Detections) -> Indices:
-        return side.images.codes * len(side.labels.table) + side.labels.codes
+        return side.labels.within(side.images.codes)
 
     passing = at_least if rules.equality_passes else above
     precision = np.result_type(truth.boxes, detections.boxes)
@@ -133,7 +133,8 @@ def _judge(
     pairs = pairs_within(*sides, "iou", min(cutoffs), backend)
     rank = np.empty_like(ranking)
     rank[ranking] = np.arange(len(ranking))
-    pairs = select(pairs._replace(a=rank[pairs.a]), by_code(rank[pairs.a]))
+    pairs = pairs._replace(a=rank[pairs.a])
+    pairs = select(pairs, by_code(pairs.a))
 
     verdicts = np.full((len(cutoffs), len(ranking)), Verdict.FALSE_ALARM, np.int8)
     for row, cutoff in zip(verdicts, cutoffs, strict=True):

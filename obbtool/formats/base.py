@@ -53,3 +53,8 @@ class Format:
     split: Callable[[Detections], dict[str, Detections]] | None = None
     """For a format that fills a folder: each file's name and boxes."""
     warn_of_losses: Callable[[Detections], None] = lambda detections: None
+
+
+def batches(detections: Detections, size: int = 8192) -> Iterator[Detections]:
+    """The table in pieces for a writer, none of them empty."""
+    return (detections[start : start + size] for start in range(0, len(detections), size))

@@ -11,7 +11,7 @@ from obbtool.boxes import BoxColumn
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, quoted, warn
 from obbtool.formats import spaced
-from obbtool.formats.base import Format, ReadOptions
+from obbtool.formats.base import Format, ReadOptions, batches
 from obbtool.formats.losses import warn_of_lost_columns
 from obbtool.formats.source import InputFile
 from obbtool.names import Name, Names
@@ -103,7 +103,7 @@ def split(detections: Detections) -> dict[str, Detections]:
 
 
 def encode(detections: Detections) -> Iterator[bytes]:
-    for part in spaced.batches(detections):
+    for part in batches(detections):
         corners = spaced.spelled(spaced.quads(part, "DOTA"))
         levels = [int(level or 0) for level in part.extras.get("difficult", part.difficult)]
         yield "".join(map("{} {} {}\n".format, corners, part.labels.tolist(), levels)).encode()

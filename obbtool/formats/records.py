@@ -12,13 +12,12 @@ from obbtool.boxes import KINDS, LAYOUTS, BoxColumn, Floats, check_scores, kind_
 from obbtool.detections import Detections, Origins, as_name
 from obbtool.errors import ObbError, counted, listed, quoted
 from obbtool.formats import bare
-from obbtool.formats.base import ReadOptions
+from obbtool.formats.base import ReadOptions, batches
 from obbtool.names import Names
 
 Record = dict[str, Any]
 _OWN_KEYS = {"image", "label", "score", *KINDS}
 _DIFFICULTY = bool | Annotated[int, msgspec.Meta(ge=0, le=9)] | None
-_BATCH = 8192
 
 
 def from_json(values: list[Any], first: Any, origins: Origins, options: ReadOptions) -> Detections:
@@ -149,8 +148,7 @@ def _stacked(rows: Sequence[list[float]]) -> Floats:
 
 def to_records(detections: Detections) -> Iterator[list[Record]]:
     """The records in batches, none empty. Ground truth also declares its images without boxes."""
-    for start in range(0, len(detections), _BATCH):
-        yield _batch(detections[start : start + _BATCH])
+    yield from map(_batch, batches(detections))
     if detections.scores is None:
         known = {None, *detections.images.used()}
         if empty := [{"image": name} for name in detections.images.table if name not in known]:

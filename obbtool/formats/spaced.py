@@ -1,7 +1,7 @@
 """What DOTA's two formats share: lines of fields with spaces between, and quads alone."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import msgspec
@@ -16,7 +16,6 @@ from obbtool.names import Name, Names
 from obbtool.ops.ordering import split_by_code
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf|infinity)", re.I | re.ASCII)
-BATCH = 8192
 
 
 def is_number(field: str) -> bool:
@@ -76,25 +75,21 @@ class Layout:
 
 
 def quads(detections: Detections, format: str) -> Floats:
-    """Each box as four corners."""
+    """Each box of a batch as four corners."""
     result = np.empty((len(detections), 8))
     for rows, boxes in detections.geometry.by_kind():
-        if len(rows) and kind_of(boxes.shape[1]) == "poly":
+        if kind_of(boxes.shape[1]) == "poly":
             raise ObbError(
                 f"{detections.origins.locate(rows[0])}: this polygon has {boxes.shape[1] // 2} "
                 f"corners, but {format} holds four. Write JSON Lines instead."
             )
-        result[rows] = corners(boxes) if len(rows) else 0
+        result[rows] = corners(boxes)
     return result
 
 
 def spelled(numbers: Floats) -> list[str]:
     """Each row as text, in the fewest digits that read back to the same numbers."""
     return msgspec.json.encode(numbers.tolist()).decode()[2:-2].replace(",", " ").split("] [")
-
-
-def batches(detections: Detections) -> Iterator[Detections]:
-    return (detections[start : start + BATCH] for start in range(0, len(detections), BATCH))
 
 
 def require_names(detections: Detections, names: Names, what: str, format: str) -> None:

@@ -8,7 +8,7 @@ from obbtool.boxes import BoxColumn, check_scores
 from obbtool.detections import Detections
 from obbtool.errors import warn
 from obbtool.formats import spaced
-from obbtool.formats.base import Format, ReadOptions
+from obbtool.formats.base import Format, ReadOptions, batches
 from obbtool.formats.losses import warn_of_lost_columns
 from obbtool.formats.source import InputFile
 from obbtool.names import Name, Names
@@ -64,7 +64,7 @@ def split(detections: Detections) -> dict[str, Detections]:
 
 
 def encode(detections: Detections) -> Iterator[bytes]:
-    for part in spaced.batches(detections):
+    for part in batches(detections):
         numbers = np.column_stack([part.required_scores(), spaced.quads(part, "Task1")])
         yield "".join(map("{} {}\n".format, part.images.tolist(), spaced.spelled(numbers))).encode()
 

@@ -65,7 +65,7 @@ def suppress(
         if score_threshold is not None:
             ranking = ranking[scores[ranking] > as_number(score_threshold, "score_threshold")]
         images, labels = detections.images.as_text().codes, detections.labels.as_text()
-        groups = images if class_agnostic else images * len(labels.table) + labels.codes
+        groups = images if class_agnostic else labels.within(images)
         kept = _survivors(detections.boxes, ranking, groups, iou_threshold, engine)
         kept = kept[by_code(images[kept])]
         if keep_top_k >= 0:

@@ -107,7 +107,7 @@ def _pairs(
     codes = np.zeros(len(a) + len(b), np.int64)
     for what in within:
         if (both := _common_names(*columns[what], what)) is not None:
-            codes = codes * len(both.table) + both.codes
+            codes = both.within(codes)
     a_codes, b_codes = np.split(codes, [len(a)])
     return pairs_within(a.boxes, a_codes, b.boxes, b_codes, mode, cutoff, get_backend(backend))
 

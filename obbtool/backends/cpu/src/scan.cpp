@@ -49,7 +49,7 @@ class Cursor {
       return true;
     }
 #endif
-    // Python's parser is ten times slower, but is everywhere, and takes "+1" and "1e-999".
+    // Python's parser is slower, but is everywhere, and takes "+1" and "1e-999".
     const std::string digits(word());
     char* stop_in_digits = nullptr;
     value = PyOS_string_to_double(digits.c_str(), &stop_in_digits, nullptr);
