@@ -36,9 +36,6 @@ def recognises(file: InputFile) -> bool:
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     quads, tails, origins = _LAYOUT.read(file)
-    if spaced.unfinished_line(file) and len(quads) > 1:
-        _check_last_line(tails, origins.locate(-1))
-
     labels, levels = [], []
     for tail in tails.table:
         if (parsed := _label_and_level(str(tail))) is None:
@@ -49,6 +46,8 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
             )
         labels.append(parsed[0])
         levels.append(_DIFFICULTY.get(parsed[1], parsed[1]))
+    if spaced.unfinished_line(file) and len(quads) > 1:
+        _check_last_line(tails, origins.locate(-1))
     yield Detections(
         geometry=BoxColumn(quads),
         images=Names.repeated(file.stem, len(quads)),

@@ -194,3 +194,8 @@ def test_one_class_may_be_one_file_under_its_own_name():
 def test_other_text_is_refused_with_its_likely_cause(line, cause, save):
     with pytest.raises(obbtool.ObbError, match=cause):
         obbtool.read(save("in.txt", line))
+
+
+def test_a_bad_class_is_reported_before_a_cut_last_line(save):
+    with pytest.raises(obbtool.ObbError, match=r"line 2: .*not a class"):
+        obbtool.read(save("P1.txt", f"{CORNERS} ship 0\n{CORNERS} \xa0\n{CORNERS} ship"))
