@@ -161,8 +161,8 @@ class Detections:
             raise ObbError(
                 f"{self.origins.locate(row)}: this box has no score"
                 + (f" (its other keys are {listed(others)})" if others else "")
-                + '. Detections need one, which labels lack: a "score" in a record, or a column '
-                "that --columns box,score names in a bare array."
+                + '. Give each detection a "score", or name its column in a bare array with '
+                "--columns box,score. Label files hold no scores."
             )
         return scores
 
