@@ -1,4 +1,4 @@
-"""Exact, fast IoU, NMS, tile merging and mAP for oriented object detection.
+"""Exact, fast IoU, anchors, decoding, NMS, tile merging and mAP for oriented object detection.
 
 The names below are the whole public interface. Each loads on first use, so that a command pays
 only for what it needs.
@@ -15,11 +15,16 @@ if TYPE_CHECKING:
     from obbtool.evaluation.result import Evaluation as Evaluation
     from obbtool.formats.reading import read as read
     from obbtool.formats.writing import write as write
+    from obbtool.ops.deltas import decode_deltas as decode_deltas
+    from obbtool.ops.grid import grid_anchors as grid_anchors
     from obbtool.ops.iou import iou as iou
+    from obbtool.ops.multiclass import multiclass_nms as multiclass_nms
     from obbtool.ops.nms import nms as nms
     from obbtool.ops.nms import suppress as suppress
     from obbtool.ops.pairs import iou_pairs as iou_pairs
     from obbtool.ops.pairs import match as match
+    from obbtool.ops.pyramid import pyramid_anchors as pyramid_anchors
+    from obbtool.ops.rounding import round_decimals as round_decimals
     from obbtool.ops.tiles import merge as merge
 
 __version__ = "0.1.0"
@@ -29,13 +34,18 @@ _HOMES = {
     "Evaluation": "evaluation.result",
     "ObbError": "errors",
     "ObbWarning": "errors",
+    "decode_deltas": "ops.deltas",
     "evaluate": "evaluation.engine",
+    "grid_anchors": "ops.grid",
     "iou": "ops.iou",
     "iou_pairs": "ops.pairs",
     "match": "ops.pairs",
     "merge": "ops.tiles",
+    "multiclass_nms": "ops.multiclass",
     "nms": "ops.nms",
+    "pyramid_anchors": "ops.pyramid",
     "read": "formats.reading",
+    "round_decimals": "ops.rounding",
     "suppress": "ops.nms",
     "write": "formats.writing",
 }

@@ -21,6 +21,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from obbtool.arrays import as_array, on_host, widened
 from obbtool.errors import ObbError
 
 Floats = NDArray[np.floating[Any]]
@@ -69,14 +70,7 @@ def kind_of(width: int) -> str | None:
 
 def as_floats(values: ArrayLike, name: str) -> Floats:
     """Real numbers as float32 if they came no wider, and as float64 otherwise."""
-    try:
-        array = np.asarray(values)
-    except ValueError:
-        raise ObbError(f"{name}: rows differ in length. Give each the same count.") from None
-    if array.dtype.kind not in "fiu":
-        raise ObbError(f"{name}: expected real numbers, but got values of type {array.dtype}.")
-    narrow = array.dtype.kind == "f" and array.itemsize <= 4
-    return array.astype(np.float32 if narrow else np.float64, copy=False)
+    return on_host(widened(as_array(values, name)))
 
 
 def as_boxes(values: ArrayLike, name: str) -> Floats:

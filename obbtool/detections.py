@@ -179,6 +179,14 @@ def check_is_table(value: object) -> None:
         )
 
 
+def as_tables(value: Detections | Sequence[Detections]) -> list[Detections]:
+    """One table or several, as a list."""
+    tables: list[Any] = list(value) if isinstance(value, list | tuple) else [value]
+    for table in tables:
+        check_is_table(table)
+    return tables
+
+
 def as_name(value: Any) -> Name:
     """Text, a whole number (3.0 becomes 3) or None; raises TypeError for all else."""
     if isinstance(value, np.generic):

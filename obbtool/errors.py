@@ -2,7 +2,8 @@
 
 import inspect
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar
@@ -24,6 +25,15 @@ def warn(message: str) -> None:
     while frame and frame.f_code.co_filename.startswith(package):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, ObbWarning, stacklevel=level)
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Begin any error's message with the place that it concerns."""
+    try:
+        yield
+    except ObbError as error:
+        raise ObbError(f"{place}: {error}") from None
 
 
 def one_of(what: str, value: T, choices: Collection[T]) -> T:

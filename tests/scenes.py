@@ -4,14 +4,29 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 ROOT = Path(__file__).parent.parent
 SAMPLES = ROOT / "samples"
+CONFIGS = ROOT / "configs"
 KINDS = ("hbox", "rbox", "quad", "dart", "star")
 
 
 def cases(name):
     return json.loads((ROOT / "tests" / "cases" / f"{name}.json").read_text())
+
+
+def each(cases):
+    return pytest.mark.parametrize("case", cases, ids=lambda case: case["name"])
+
+
+def numbers(values, dtype=float):
+    """A case's numbers, among which infinity and NaN are text."""
+    return np.array(values, object).astype(float).astype(dtype)
+
+
+def records(result):
+    return list(map(json.loads, result.stdout.splitlines()))
 
 
 def jsonl(*records):

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 from obbtool.boxes import Floats, Indices
 from obbtool.errors import ObbError, one_of, quoted
 
-MODES = ("iou", "iof", "ios")
+AREA_MODES = ("iou", "iof", "ios")
 
 _MODULES = {"cpu": "obbtool.backends.cpu"}
 """Each module has `create(threads) -> Backend`, and is imported only when chosen."""
@@ -38,11 +38,12 @@ class Backend(Protocol):
     def pairs(self, a: Groups, b: Groups, mode: str, cutoff: float) -> Pairs:
         """The pairs within equal groups that overlap by more than the cutoff, in any order."""
 
-    def suppress(self, groups: Groups, mode: str, cutoff: float) -> Indices:
+    def suppress(self, groups: Groups, mode: str, cutoffs: Floats) -> Indices:
         """Greedy suppression within groups, earlier rows first.
 
-        Gives each row the first kept row that overlaps it by more than the cutoff, or its own
-        number if it is kept.
+        `cutoffs`, in the boxes' precision, are in force once a group has kept 1, 2, 3... rows.
+        They fall, and the last one stays. A kept row gets its own number. Any other gets a kept
+        row that overlaps it by more than the cutoff: the first, if there is only one cutoff.
         """
 
 

@@ -2,14 +2,33 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from obbtool.backends import Pairs
 from obbtool.backends.cpu import _core
-from obbtool.boxes import Floats, Indices
+from obbtool.boxes import Flags, Floats, Indices
+
+UNDECIDED = -1
 
 
 def take_free_pairs(pairs: Pairs, a_count: int, b_count: int) -> Indices:
     """Take each pair in turn whose two boxes are both still free; return their positions."""
     return _core.take_free_pairs(pairs.a, pairs.b, a_count, b_count)
+
+
+def decay_scores(
+    scores: Floats, starts: Indices, factors: Pairs, known: Flags, floor: float
+) -> tuple[Floats, Indices]:
+    """Keep each group's best row again and again, scaling the scores of its neighbours.
+
+    `factors`, in order of `a`, hold the neighbours of the `known` rows; a group stops when its best
+    row is another. Gives the new scores and each row's fate: its own number if it is kept, the row
+    that scaled it to `floor` or less, or UNDECIDED.
+    """
+    decayed, fates = scores.astype(np.float64), np.empty(len(scores), np.int64)
+    first = np.append(0, np.cumsum(np.bincount(factors.a, minlength=len(scores))))
+    _core.decay_scores(starts, first, factors.b, factors.iou, known, floor, decayed, fates)
+    return decayed, fates
 
 
 class Scan(NamedTuple):

@@ -1,18 +1,21 @@
-"""Greedy non-maximum suppression."""
+"""Non-maximum suppression of an array of boxes, and of a table of detections."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from numbers import Integral
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from obbtool import progress
-from obbtool.backends import Backend, Groups, get_backend
-from obbtool.boxes import Flags, Floats, Indices, as_boxes, as_scores, one_each, untangled
-from obbtool.detections import Detections, check_is_table
-from obbtool.errors import ObbError, counted, quoted
-from obbtool.ops.ordering import by_code, by_falling, run_starts
-from obbtool.ops.thresholds import above, as_number, as_threshold
+from obbtool.backends import Backend, get_backend
+from obbtool.boxes import BoxColumn, Flags, Indices, as_boxes, as_scores, one_each
+from obbtool.detections import Detections, as_tables
+from obbtool.errors import ObbError, counted, listed, quoted, warn
+from obbtool.names import Names, respeller
+from obbtool.ops.fusion import fused_boxes, fused_scores
+from obbtool.ops.ordering import first_of_each
+from obbtool.ops.suppression import Outcome, Rules, compete, with_last_pixels
+from obbtool.ops.thresholds import as_limit
 
 
 def nms(
@@ -32,47 +35,66 @@ def nms(
     array([1, 2])
     """
     boxes = as_boxes(boxes, "boxes")
-    ranking = by_falling(as_scores(scores, len(boxes)))
+    scores = as_scores(scores, len(boxes))
     groups = None if labels is None else _label_codes(labels, len(boxes))
-    return _survivors(boxes, ranking, groups, iou_threshold, get_backend(backend))
+    return compete(boxes, scores, groups, Rules(iou_threshold), get_backend(backend)).ranking()
 
 
 def suppress(
-    detections: Detections,
+    detections: Detections | Sequence[Detections],
     iou_threshold: float = 0.5,
     *,
     class_agnostic: bool = False,
     score_threshold: float | None = None,
+    nms_top_k: int = -1,
     keep_top_k: int = -1,
+    eta: float = 1.0,
+    background_label: str | int | None = None,
+    pixel_inclusive: bool = False,
+    mode: str = "iou",
+    method: str = "hard",
+    sigma: float = 0.5,
     backend: str | Backend | None = None,
 ) -> Detections:
-    """Drop the detections that overlap a higher-scoring one of the same image and class.
+    """Drop, damp or fuse the detections that overlap a better one of the same image and class.
 
-    Only scores strictly above `score_threshold` take part, and each image keeps its `keep_top_k`
-    best survivors (-1 for all). Rows come by image as first seen, then by falling score.
+    The keywords are the options of `obbtool nms`. Several tables count as one, except that
+    `method="fuse"` takes them for an ensemble. Rows come by image as first seen, then by falling
+    score.
 
-    >>> boxes = [[0, 0, 4, 2], [0, 0, 4, 2], [0, 0, 4, 2]]
-    >>> found = Detections.from_arrays(boxes, scores=[0.5, 0.9, 0.7], labels=["a", "a", "b"])
+    >>> boxes = [[0, 0, 4, 2], [0, 0, 3, 2], [0, 0, 4, 2]]
+    >>> found = Detections.from_arrays(boxes, scores=[0.9, 0.8, 0.7], labels=["a", "a", "b"])
     >>> suppress(found).scores
     array([0.9, 0.7])
+    >>> suppress(found, method="soft-linear").scores
+    array([0.9, 0.7, 0.2])
     """
-    check_is_table(detections)
-    if not isinstance(keep_top_k, Integral) or keep_top_k < -1:
-        raise ObbError(f"keep_top_k is {quoted(keep_top_k)}. Give a count, or -1 for no limit.")
-    engine, scores = get_backend(backend), detections.required_scores()
-    with progress.stage(f"Suppressing among {counted(len(scores), 'box')}"):
-        ranking = by_falling(scores)
-        if score_threshold is not None:
-            ranking = ranking[scores[ranking] > as_number(score_threshold, "score_threshold")]
-        images, labels = detections.images.as_text().codes, detections.labels.as_text()
+    rules = Rules(iou_threshold, score_threshold, nms_top_k, eta, mode, method, sigma)
+    as_limit(keep_top_k, "keep_top_k")
+    inputs = as_tables(detections)
+    table, voters = Detections.concatenate(inputs), _numbered(inputs)
+    table, engine = replace(table, scores=table.required_scores()), get_backend(backend)
+    if background_label not in (None, -1):
+        wanted = ~_is_background(table.labels, str(background_label))
+        table, voters = table[wanted], voters[wanted]
+    if method not in ("hard", "fast"):
+        _refuse_negative_scores(table, rules)
+
+    with progress.stage(f"Suppressing among {counted(len(table), 'box')}"):
+        images, labels = table.images.as_text().codes, table.labels.as_text()
         groups = images if class_agnostic else labels.within(images)
-        kept = _survivors(detections.boxes, ranking, groups, iou_threshold, engine)
-        kept = kept[by_code(images[kept])]
-        if keep_top_k >= 0:
-            starts = run_starts(images[kept])
-            rank_in_image = np.arange(len(kept)) - np.repeat(starts[:-1], np.diff(starts))
-            kept = kept[rank_in_image < keep_top_k]
-        return replace(detections, scores=scores)[kept]
+        shapes = table.geometry
+        if pixel_inclusive:
+            shapes = shapes.transformed(lambda rows, boxes: with_last_pixels(boxes))
+        outcome = compete(shapes.uniform(), table.required_scores(), groups, rules, engine)
+        if method == "fuse":
+            table, outcome = _fused(table, outcome, voters, len(inputs))
+        kept = first_of_each(outcome.ranking(), images, keep_top_k)
+        return replace(table, scores=outcome.scores)[kept]
+
+
+def _numbered(inputs: Sequence[Detections]) -> Indices:
+    return np.repeat(np.arange(len(inputs)), np.array(list(map(len, inputs)), np.int64))
 
 
 def _label_codes(labels: ArrayLike, count: int) -> Indices:
@@ -82,23 +104,41 @@ def _label_codes(labels: ArrayLike, count: int) -> Indices:
         raise ObbError("labels: the values differ in type. Give all numbers or all text.") from None
 
 
-def _survivors(
-    boxes: Floats, ranking: Indices, groups: Indices | None, threshold: float, backend: Backend
-) -> Indices:
-    """What is left of `ranking`, a list of rows from best to worst."""
-    cutoff = above(as_threshold(threshold, "iou_threshold"), boxes.dtype)
-    if cutoff >= 1 or not len(ranking):
-        return ranking
-    if groups is None:
-        rows, starts = ranking, np.array([0, len(ranking)], np.int64)
-    else:
-        rows = ranking[by_code(groups[ranking])]
-        starts = run_starts(groups[rows])
+def _is_background(labels: Names, name: str) -> Flags:
+    labels = labels.as_text()
+    spelling = respeller(labels.table)(name)
+    if spelling in labels.table:
+        return np.asarray(labels.codes == labels.table.index(spelling))
+    named = [label for label in labels.table if not str(label).isdecimal()]
+    if len(labels) and (named or not name.isdecimal()):
+        warn(f"no class is {quoted(name)}, the background label: there are {listed(labels.table)}.")
+    return np.zeros(len(labels), bool)
 
-    kept: Flags = np.zeros(len(boxes), bool)
-    if cutoff < 0:  # Even disjoint boxes suppress, which no spatial index would notice.
-        kept[rows[starts[:-1]]] = True
-    else:
-        grouped = Groups(untangled(boxes.take(rows, axis=0)), starts)
-        kept[rows[backend.suppress(grouped, "iou", cutoff) == np.arange(len(rows))]] = True
-    return ranking[kept[ranking]]
+
+def _refuse_negative_scores(table: Detections, rules: Rules) -> None:
+    scores = table.required_scores()
+    floor = -np.inf if rules.score_threshold is None else rules.score_threshold
+    if (negative := (floor < scores) & (scores < 0)).any():
+        row = int(negative.argmax())
+        raise ObbError(
+            f"{table.origins.locate(row)}: the score is {scores[row]:g}, but {rules.method} "
+            "multiplies by scores and needs them from 0 up. Turn logits into probabilities."
+        )
+
+
+def _fused(
+    table: Detections, outcome: Outcome, voters: Indices, count: int
+) -> tuple[Detections, Outcome]:
+    """Each leader takes the box and the score of its whole cluster."""
+    rows, leaders, scores = outcome
+    boxes = table.boxes
+    if boxes.shape[1] > 8 and len(parts := list(table.geometry.by_kind())) > 1:
+        raise ObbError(
+            f"{table.origins.locate(parts[-1][0][0])}: this polygon has {boxes.shape[1] // 2} "
+            "corners, but others have fewer, so they cannot be averaged. Use another --method."
+        )
+    kept, clusters = np.unique(leaders, return_inverse=True)
+    new_boxes, new_scores = boxes.copy(), scores.copy()
+    new_boxes[kept] = fused_boxes(boxes[rows], boxes[leaders], scores[rows], clusters)
+    new_scores[kept] = fused_scores(scores[rows], clusters, voters[rows], count)
+    return replace(table, geometry=BoxColumn(new_boxes)), outcome._replace(scores=new_scores)

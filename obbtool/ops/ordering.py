@@ -32,6 +32,25 @@ def run_starts(codes: Indices) -> Indices:
     return np.append(np.flatnonzero(np.diff(codes, prepend=-1)), len(codes))
 
 
+def places_in_runs(starts: Indices) -> Indices:
+    """How far into its run each position lies.
+
+    >>> places_in_runs(np.array([0, 2, 2, 5])).tolist()
+    [0, 1, 0, 1, 2]
+    """
+    return np.arange(starts[-1]) - np.repeat(starts[:-1], np.diff(starts))
+
+
+def first_of_each(rows: Indices, codes: Indices, most: int) -> Indices:
+    """The rows by their codes, ties in the order given, and no more than `most` to a code.
+
+    >>> first_of_each(np.array([3, 2, 1, 0]), np.array([7, 7, 4, 7]), most=2).tolist()
+    [2, 3, 1]
+    """
+    rows = rows[by_code(codes[rows])]
+    return rows if most < 0 else rows[places_in_runs(run_starts(codes[rows])) < most]
+
+
 def split_by_code(codes: Indices, count: int) -> list[Indices]:
     """The positions that hold each code below `count`."""
     return np.split(by_code(codes), np.cumsum(np.bincount(codes, minlength=count)))[:-1]

@@ -3,12 +3,13 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from obbtool.backends import MODES, Backend, Groups, Pairs, get_backend
+from obbtool.backends import Backend, Groups, Pairs, get_backend
 from obbtool.backends.host import take_free_pairs
 from obbtool.boxes import Floats, Indices, Rows, as_boxes
 from obbtool.detections import Detections
-from obbtool.errors import listed, one_of, warn
+from obbtool.errors import listed, warn
 from obbtool.names import Names, respeller
+from obbtool.ops import measures
 from obbtool.ops.iou import comparable
 from obbtool.ops.ordering import by_code, by_falling, run_starts
 from obbtool.ops.thresholds import as_threshold, at_least
@@ -70,11 +71,12 @@ def pairs_within(
     a_sorted, b_sorted = a_codes[a_order], b_codes[b_order]
     codes = _distinct(np.sort(np.concatenate([_distinct(a_sorted), _distinct(b_sorted)])))
     a, b = comparable(a.take(a_order, axis=0), b.take(b_order, axis=0))
-    found = backend.pairs(
+    found = measures.pairs(
         Groups(a, np.append(np.searchsorted(a_sorted, codes), len(a))),
         Groups(b, np.append(np.searchsorted(b_sorted, codes), len(b))),
         mode,
-        max(cutoff, 0),
+        cutoff,
+        backend,
     )
     pairs = Pairs(a_order[found.a], b_order[found.b], found.iou)
     return select(pairs, np.argsort(pairs.a * len(b) + pairs.b))
@@ -101,7 +103,7 @@ def _pairs(
     min_iou: float,
     backend: str | Backend | None,
 ) -> Pairs:
-    one_of("mode", mode, MODES)
+    measures.check_mode(mode, a.boxes, b.boxes)
     cutoff = at_least(as_threshold(min_iou, "min_iou"), np.result_type(a.boxes, b.boxes))
     columns = {"image": (a.images, b.images), "class": (a.labels, b.labels)}
     codes = np.zeros(len(a) + len(b), np.int64)

@@ -1,15 +1,15 @@
 """From detections on tiles back to detections on whole images."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from obbtool import progress
-from obbtool.backends import Backend
 from obbtool.boxes import Floats, Indices, check_boxes, kind_of
-from obbtool.detections import Detections, check_is_table
+from obbtool.detections import Detections, as_tables
 from obbtool.errors import ObbError, counted, listed, one_of, quoted
 from obbtool.names import Name, Names
 from obbtool.ops.nms import suppress
@@ -44,19 +44,16 @@ def parse_tile(name: Name) -> Tile | None:
 
 
 def merge(
-    detections: Detections,
+    detections: Detections | Sequence[Detections],
     iou_threshold: float = 0.1,
     *,
     tile_field: str | None = None,
-    class_agnostic: bool = False,
-    score_threshold: float | None = None,
-    keep_top_k: int = -1,
-    backend: str | Backend | None = None,
+    **rules: Any,
 ) -> Detections:
     """Move boxes from tiles named `image__field__x___y` into their images, then `suppress`.
 
     `tile_field` says whether the second field is a "scale" to undo or just the tile's "size". By
-    default a whole number of 32 or more is a size.
+    default a whole number of 32 or more is a size. The other keywords are those of `suppress`.
 
     >>> tiles = ["P1__1__0___0", "P1__1__100___0"]
     >>> boxes = [[110, 5, 130, 9], [10, 5, 30, 9]]
@@ -64,15 +61,8 @@ def merge(
     >>> merged.images.tolist(), merged.boxes.tolist()
     (['P1'], [[110.0, 5.0, 130.0, 9.0]])
     """
-    check_is_table(detections)
-    return suppress(
-        untile(detections, tile_field),
-        iou_threshold,
-        class_agnostic=class_agnostic,
-        score_threshold=score_threshold,
-        keep_top_k=keep_top_k,
-        backend=backend,
-    )
+    placed = [untile(table, tile_field) for table in as_tables(detections)]
+    return suppress(placed, iou_threshold, **rules)
 
 
 def untile(detections: Detections, tile_field: str | None) -> Detections:

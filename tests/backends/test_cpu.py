@@ -50,7 +50,7 @@ def test_python_threads_can_share_a_backend(rng):
 def test_each_box_names_the_best_kept_box_that_suppresses_it(backend):
     boxes = np.array([[0, 0, 4, 1], [3, 0, 7, 1], [2, 0, 6, 1], [4, 0, 8, 1], [0, 0, 4, 1.0]])
     groups = Groups(boxes, np.array([0, 4, 4, 5]))
-    assert backend.suppress(groups, "iou", 0.3).tolist() == [0, 1, 0, 1, 4]
+    assert backend.suppress(groups, "iou", np.array([0.3])).tolist() == [0, 1, 0, 1, 4]
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -79,6 +79,6 @@ def test_a_bad_setting_is_an_error_and_not_a_fallback(name, value, monkeypatch):
 def test_unchecked_numbers_leave_other_boxes_unharmed(poison, rng, backend):
     boxes, starts = scenes.rboxes(rng, 200, 300), np.array([0, 200])
     boxes[-1, 0] = 1e6
-    right = backend.suppress(Groups(boxes, starts), "iou", 0.3)
+    right = backend.suppress(Groups(boxes, starts), "iou", np.array([0.3]))
     boxes[-1, 0] = poison
-    assert np.array_equal(backend.suppress(Groups(boxes, starts), "iou", 0.3), right)
+    assert np.array_equal(backend.suppress(Groups(boxes, starts), "iou", np.array([0.3])), right)

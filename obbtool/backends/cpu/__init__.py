@@ -41,9 +41,9 @@ class CpuBackend:
         sides = _packed(a.boxes), a.starts, _packed(b.boxes), b.starts
         return Pairs(*self._engine.pairs(*sides, _core.Mode[mode], cutoff))
 
-    def suppress(self, groups: Groups, mode: str, cutoff: float) -> Indices:
+    def suppress(self, groups: Groups, mode: str, cutoffs: Floats) -> Indices:
         out = np.empty(len(groups.boxes), np.int64)
-        self._engine.suppress(_packed(groups.boxes), groups.starts, _core.Mode[mode], cutoff, out)
+        self._engine.suppress(_packed(groups.boxes), groups.starts, _core.Mode[mode], cutoffs, out)
         return out
 
 

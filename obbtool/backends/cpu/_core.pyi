@@ -1,6 +1,6 @@
 from enum import Enum
 
-from obbtool.boxes import Floats, Indices
+from obbtool.boxes import Flags, Floats, Indices
 
 class Mode(Enum):
     iou = 0
@@ -15,11 +15,21 @@ class Engine:
         self, a: Floats, a_starts: Indices, b: Floats, b_starts: Indices, mode: Mode, cutoff: float
     ) -> tuple[Indices, Indices, Floats]: ...
     def suppress(
-        self, boxes: Floats, starts: Indices, mode: Mode, cutoff: float, out: Indices
+        self, boxes: Floats, starts: Indices, mode: Mode, cutoffs: Floats, out: Indices
     ) -> None: ...
 
 def instruction_sets() -> list[str]: ...
 def take_free_pairs(a: Indices, b: Indices, a_count: int, b_count: int) -> Indices: ...
+def decay_scores(
+    starts: Indices,
+    first: Indices,
+    target: Indices,
+    factor: Floats,
+    known: Flags,
+    floor: float,
+    scores: Floats,
+    fates: Indices,
+) -> None: ...
 def scan_lines(
     text: bytes, count: int, word_first: bool
 ) -> tuple[Floats, Indices, Indices, list[bytes], Indices]: ...

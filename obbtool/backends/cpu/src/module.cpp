@@ -10,6 +10,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "decay.hpp"
 #include "dense.hpp"
 #include "dispatch.hpp"
 #include "match.hpp"
@@ -40,13 +41,17 @@ Boxes<T> boxes_of(const Rows<T>& rows) {
   return {rows.data(), rows.shape(0), static_cast<int>(width)};
 }
 
+void require_starts(const Indices& starts, std::size_t total) {
+  const std::int64_t *begin = starts.data(), *end = begin + starts.size();
+  require(
+      begin != end && *begin == 0 && std::size_t(end[-1]) == total && std::is_sorted(begin, end),
+      "starts must rise from 0 to the number of rows");
+}
+
 template <class T>
 Groups<T> groups_of(const Rows<T>& rows, const Indices& starts) {
-  const std::int64_t *begin = starts.data(), *end = begin + starts.size();
-  require(begin != end && *begin == 0 && std::size_t(end[-1]) == rows.shape(0) &&
-              std::is_sorted(begin, end),
-          "group starts must rise from 0 to the number of boxes");
-  return {boxes_of(rows), begin, starts.size() - 1};
+  require_starts(starts, rows.shape(0));
+  return {boxes_of(rows), starts.data(), starts.size() - 1};
 }
 
 template <class T>
@@ -100,11 +105,14 @@ class Engine {
   }
 
   template <class T>
-  void suppress(Rows<T> boxes, Indices starts, Mode mode, double cutoff,
+  void suppress(Rows<T> boxes, Indices starts, Mode mode, Array<const T, 1> cutoffs,
                 Array<std::int64_t, 1> out) const {
     require(out.size() == boxes.shape(0), "shapes differ");
-    const Measure<T> how = measure(boxes, boxes, mode, cutoff);
-    without_gil([&] { obb::suppress(groups_of(boxes, starts), how, threads_, out.data()); });
+    require(cutoffs.size() > 0, "a cutoff is needed");
+    const Cutoffs<T> falling{cutoffs.data(), cutoffs.size()};
+    const Measure<T> how = measure(boxes, boxes, mode, falling.after(falling.count));
+    without_gil(
+        [&] { obb::suppress(groups_of(boxes, starts), how, falling, threads_, out.data()); });
   }
 
  private:
@@ -117,6 +125,26 @@ class Engine {
   std::size_t threads_;
 };
 
+void decay_groups(Indices starts, Indices first, Indices target, Array<const double, 1> factor,
+                  Array<const bool, 1> known, double floor, Array<double, 1> scores,
+                  Array<std::int64_t, 1> fates) {
+  const std::size_t rows = scores.size();
+  require(first.size() == rows + 1 && known.size() == rows && fates.size() == rows &&
+              factor.size() == target.size(),
+          "shapes differ");
+  require_starts(starts, rows);
+  require_starts(first, target.size());
+  require(std::all_of(target.data(), target.data() + target.size(),
+                      [&](std::int64_t row) { return std::size_t(row) < rows; }),
+          "a pair names no row");
+  const Neighbours neighbours{first.data(), target.data(), factor.data(), known.data()};
+  const nb::gil_scoped_release released;
+  std::fill_n(fates.data(), rows, kUndecided);
+  for (std::size_t g = 0; g + 1 < starts.size(); ++g) {
+    decay_scores(starts(g), starts(g + 1), neighbours, floor, scores.data(), fates.data());
+  }
+}
+
 // Without noconvert, a strided float64 array would silently take the float32 overload.
 template <class T>
 void bind_precision(nb::class_<Engine>& engine) {
@@ -125,7 +153,7 @@ void bind_precision(nb::class_<Engine>& engine) {
       .def("aligned", &Engine::aligned<T>, a, b, "mode"_a, out)
       .def("pairs", &Engine::pairs<T>, a, "a_starts"_a, b, "b_starts"_a, "mode"_a, "cutoff"_a)
       .def("suppress", &Engine::suppress<T>, "boxes"_a.noconvert(), "starts"_a, "mode"_a,
-           "cutoff"_a, out);
+           "cutoffs"_a.noconvert(), out);
 }
 
 }  // namespace
@@ -158,6 +186,9 @@ NB_MODULE(_core, module) {
     return to_numpy(without_gil(
         [&] { return take_free_pairs(a.data(), b.data(), a.size(), a_count, b_count); }));
   });
+
+  module.def("decay_scores", &decay_groups, "starts"_a, "first"_a, "target"_a, "factor"_a,
+             "known"_a, "floor"_a, "scores"_a.noconvert(), "fates"_a.noconvert());
 
   module.def("scan_lines", [](nb::bytes text, int count, bool word_first) {
     Scan scan = scan_lines({text.c_str(), text.size()}, count, word_first);

@@ -60,7 +60,7 @@ Pairs<T> overlap_pairs(Groups<T> a, Groups<T> b, const Measure<T>& measure, std:
 }
 
 template <class T>
-void suppress(Groups<T> groups, const Measure<T>& measure, std::size_t threads,
+void suppress(Groups<T> groups, const Measure<T>& measure, Cutoffs<T> cutoffs, std::size_t threads,
               std::int64_t* suppressor) {
   std::iota(suppressor, suppressor + groups.boxes.count, std::int64_t{0});
   for_each_group(groups, threads, [&](std::size_t g, std::size_t share) {
@@ -71,13 +71,26 @@ void suppress(Groups<T> groups, const Measure<T>& measure, std::size_t threads,
     std::vector<std::uint32_t> slots(count);
     for (std::uint32_t slot = 0; slot < count; ++slot) slots[shapes.row(slot)] = slot;
 
+    // A row that a kept one spares may still lose to it, if the cutoff falls before its turn.
+    std::vector<T> closest(cutoffs.count > 1 ? count : 0);
+
     // Only kept boxes search, and each takes its victims out of the index.
-    for (std::size_t row = 0; row < count; ++row) {
+    for (std::size_t row = 0, kept = 0; row < count; ++row) {
       if (!undecided.holds(slots[row])) continue;
       undecided.remove(slots[row]);
-      undecided.search(shapes, slots[row], [&](std::size_t victim, T /*overlap*/) {
-        suppressor[first + shapes.row(victim)] = first + row;
-        undecided.remove(victim);
+      if (kept && !closest.empty() && closest[row] > cutoffs.after(kept)) continue;
+      suppressor[first + row] = first + row;
+      const T cutoff = cutoffs.after(++kept);
+      undecided.search(shapes, slots[row], [&](std::size_t slot, T overlap) {
+        const std::size_t other = shapes.row(slot);
+        if (closest.empty() || overlap > cutoff) {
+          undecided.remove(slot);
+        } else if (overlap > closest[other]) {
+          closest[other] = overlap;
+        } else {
+          return;
+        }
+        suppressor[first + other] = first + row;
       });
     }
   });
@@ -85,7 +98,7 @@ void suppress(Groups<T> groups, const Measure<T>& measure, std::size_t threads,
 
 #define OBB_INSTANTIATE(T)                                                               \
   template Pairs<T> overlap_pairs(Groups<T>, Groups<T>, const Measure<T>&, std::size_t); \
-  template void suppress(Groups<T>, const Measure<T>&, std::size_t, std::int64_t*);
+  template void suppress(Groups<T>, const Measure<T>&, Cutoffs<T>, std::size_t, std::int64_t*);
 OBB_INSTANTIATE(float)
 OBB_INSTANTIATE(double)
 

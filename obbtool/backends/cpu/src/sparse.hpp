@@ -1,6 +1,7 @@
 // Work whose cost follows the overlaps: pairs and suppression, within groups of boxes.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -28,10 +29,20 @@ struct Pairs {
 template <class T>
 Pairs<T> overlap_pairs(Groups<T> a, Groups<T> b, const Measure<T>& measure, std::size_t threads);
 
-// Greedy suppression, earlier rows first. Gives each row the first kept row that overlaps it by
-// more than the cutoff, or its own number if it is kept.
+// The cutoff in force once a group has kept 1, 2, 3... rows. They fall, and the last one stays.
 template <class T>
-void suppress(Groups<T> groups, const Measure<T>& measure, std::size_t threads,
+struct Cutoffs {
+  const T* values;
+  std::size_t count;
+
+  T after(std::size_t kept) const { return values[std::min(kept, count) - 1]; }
+};
+
+// Greedy suppression, earlier rows first. Gives each row a kept row that overlaps it by more than
+// the cutoff, the first if there is only one cutoff; or its own number if it is kept. The measure
+// must have the last cutoff.
+template <class T>
+void suppress(Groups<T> groups, const Measure<T>& measure, Cutoffs<T> cutoffs, std::size_t threads,
               std::int64_t* suppressor);
 
 }  // namespace obb

@@ -1,0 +1,70 @@
+"""One box from each cluster of boxes: their mean, weighted by score."""
+
+import math
+
+import numpy as np
+
+from obbtool.boxes import Floats, Indices, kind_of, untangled
+from obbtool.ops.rectangles import signed_areas
+
+
+def fused_boxes(boxes: Floats, leaders: Floats, weights: Floats, clusters: Indices) -> Floats:
+    """A box for each cluster, where `boxes[k]` is in `clusters[k]` under the box `leaders[k]`.
+
+    Each box is first written the way that lies nearest to its leader, so neither a wrapped angle
+    nor another order of corners can pull the mean away.
+
+    >>> boxes = np.array([[0.0, 0, 8, 2, 1.5], [3, 0, 2, 8, 0.0]])
+    >>> fused_boxes(boxes, boxes[[0, 0]], np.array([0.8, 0.4]), np.array([0, 0])).round(3)
+    array([[1.   , 0.   , 8.   , 2.   , 1.524]])
+    """
+    kind = kind_of(boxes.shape[1])
+    members: Floats = untangled(boxes).astype(np.float64)
+    leaders = untangled(leaders).astype(np.float64)
+    if kind == "rbox":
+        members = _turned_to(leaders, members)
+    elif kind != "hbox":
+        members = _renumbered_to(leaders, members)
+    totals = np.bincount(clusters, weights)
+    shares = weights / np.where(totals > 0, totals, 1)[clusters]
+    fused = np.empty((len(totals), boxes.shape[1]))
+    fused[clusters] = leaders
+    # As steps from the leader, so that a box alone, or with exact copies, keeps its bits.
+    for column, steps in enumerate((members - leaders).T):
+        fused[:, column] += np.bincount(clusters, steps * shares)
+    if kind == "hbox":
+        fused[:, 2:] = np.maximum(fused[:, 2:], fused[:, :2])
+    return fused.astype(boxes.dtype, copy=False)
+
+
+def fused_scores(scores: Floats, clusters: Indices, voters: Indices, count: int) -> Floats:
+    """The mean over `count` voters of each one's best score in a cluster, or 0 if it has none."""
+    best = np.zeros((clusters.max(initial=-1) + 1, count))
+    np.maximum.at(best, (clusters, voters), scores)
+    return np.asarray(best.mean(axis=1), scores.dtype)
+
+
+def _turned_to(leaders: Floats, rboxes: Floats) -> Floats:
+    """Of a box's spellings, a quarter turn apart, the one with corners nearest to the leader's."""
+
+    def spelt(sides: list[int], turn: float) -> tuple[Floats, Floats]:
+        gap = rboxes[:, 4] + turn - leaders[:, 4]
+        gap -= math.pi * np.rint(gap / math.pi)
+        nearness = np.sum(rboxes[:, sides] * leaders[:, 2:4], axis=1) * np.cos(gap)
+        return np.column_stack([rboxes[:, :2], rboxes[:, sides], leaders[:, 4] + gap]), nearness
+
+    (plain, plain_nearness), (swapped, nearness) = spelt([2, 3], 0), spelt([3, 2], math.pi / 2)
+    return np.where((nearness > plain_nearness)[:, None], swapped, plain)
+
+
+def _renumbered_to(leaders: Floats, polygons: Floats) -> Floats:
+    """Each polygon wound as its leader is, from the corner that brings all of them nearest."""
+    points, targets = (np.ascontiguousarray(s).view(np.complex128) for s in (polygons, leaders))
+    opposed = np.sign(signed_areas(polygons)) * np.sign(signed_areas(leaders)) < 0
+    points = np.where(opposed[:, None], points[:, ::-1], points)
+    # The least sum of squared distances is where the circular correlation peaks.
+    spectra = (np.fft.fft(side - side.mean(axis=1, keepdims=True)) for side in (points, targets))
+    first = np.fft.ifft(next(spectra) * next(spectra).conj()).real.argmax(axis=1)
+    first[(points == targets).all(axis=1)] = 0
+    order = (first[:, None] + np.arange(points.shape[1])) % points.shape[1]
+    return np.take_along_axis(points, order, axis=1).view(np.float64)

@@ -1,0 +1,57 @@
+"""Narrowing input, to rehearse a device that has fewer bits."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from obbtool.arrays import widened
+from obbtool.boxes import Floats, Locate
+from obbtool.detections import Detections
+from obbtool.errors import ObbError
+from obbtool.ops.rounding import nearest_bfloat16
+
+PRECISIONS = ("float16", "float32", "float64")
+TYPES = (*PRECISIONS, "bfloat16", "int32")
+
+
+def narrowed(values: NDArray[Any], precision: str, locate: Locate) -> NDArray[Any]:
+    """The values in a type of float. One that is too large for it is an error."""
+    with np.errstate(over="ignore"):
+        result = values.astype(precision, copy=False)
+    if (overflowed := np.isinf(result) & np.isfinite(values)).any():
+        place = np.argwhere(np.atleast_1d(overflowed))[0]
+        raise ObbError(
+            f"{locate(place[0])}: {values[overflowed][0]:g} is too large for {precision}, which "
+            f"ends at {np.finfo(precision).max:g}. Choose a wider --precision."
+        )
+    return result
+
+
+def as_type(values: NDArray[Any], dtype: str) -> NDArray[Any]:
+    """The values in a type that can hold them. bfloat16's are held in float32."""
+    if dtype.startswith("int"):
+        limits = np.iinfo(dtype)
+        fits = (limits.min <= values) & (values <= limits.max) & (values == np.floor(values))
+        if not fits.all():
+            raise ObbError(f"{values[~fits][0]} is not a whole number that {dtype} can hold.")
+        return values.astype(dtype)
+    precision = dtype.replace("bfloat16", "float32")
+    floats = narrowed(values, precision, lambda row: f"row {row + 1}")
+    return nearest_bfloat16(floats) if dtype == "bfloat16" else floats
+
+
+def in_precision(detections: Detections, precision: str) -> Detections:
+    """Boxes and scores as that type holds them. float16 is then computed with as float32."""
+
+    def convert(values: Floats) -> Floats:
+        converted: Floats = widened(narrowed(values, precision, detections.origins.locate))
+        return converted
+
+    geometry, scores = detections.geometry, detections.scores
+    return replace(
+        detections,
+        geometry=replace(geometry, numbers=convert(geometry.numbers)),
+        scores=None if scores is None else convert(scores),
+    )

@@ -1,0 +1,92 @@
+"""Rounding to decimals, half to even."""
+
+import math
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from obbtool.arrays import Array, as_array, beside, cast, namespace, on_host, type_name, widened
+from obbtool.errors import ObbError, quoted
+
+MOST_DECIMALS = 308
+"""Ten to any higher power is infinite in float64."""
+
+
+def round_decimals(x: ArrayLike, decimals: int = 0) -> Array:
+    """Round half to even, keeping the type. Negative decimals round to tens, hundreds and so on.
+
+    float16, bfloat16 and float32 are scaled, rounded and scaled back in float32, as by
+    `torch.round`: a step that overflows gives infinity, and 39 decimals or more either way give
+    NaN. float64 follows `numpy.round`. Integers are exact, and one that overflows is an error.
+
+    >>> round_decimals([0.125, 0.375, 2.5], 2)
+    array([0.12, 0.38, 2.5 ])
+    >>> round_decimals([150, 250, 251], -2)
+    array([200, 200, 300])
+    """
+    if not isinstance(decimals, Integral):
+        raise ObbError(f"decimals is {quoted(decimals)}, but must be a whole number.")
+    array = as_array(x, "x")
+    if "int" in type_name(array):
+        return beside(_round_integers(on_host(array), int(decimals)), array)
+    with np.errstate(all="ignore"):
+        return cast(_round_floats(widened(array), int(decimals)), array.dtype)
+
+
+def round_to_write(values: NDArray[Any], decimals: int | None, as_text: bool) -> NDArray[Any]:
+    """Round values for a file, unless that would spoil one. None leaves them as they are."""
+    if decimals is None:
+        return values
+    rounded = np.asarray(round_decimals(values, decimals))
+    if (spoilt := np.isfinite(values) & ~np.isfinite(rounded)).any():
+        raise ObbError(
+            f"rounding {values[spoilt][0]:g} to {decimals} decimals gives {rounded[spoilt][0]} in "
+            f"{values.dtype}. Ask for a number of decimals nearer to 0."
+        )
+    if as_text and rounded.dtype.kind == "f" and rounded.itemsize < 8:
+        # float32's nearest to 0.1 would be printed as 0.10000000149011612.
+        return np.asarray(round_decimals(rounded.astype(np.float64), decimals))
+    return rounded
+
+
+def nearest_bfloat16(values: NDArray[Any]) -> NDArray[np.float32]:
+    """The nearest bfloat16 values, ties to even, held in float32.
+
+    >>> nearest_bfloat16(np.array([257, 259, 0.1])).tolist()
+    [256.0, 260.0, 0.10009765625]
+    """
+    with np.errstate(over="ignore"):
+        single = values.astype(np.float32)
+        bits = single.reshape(-1).view(np.uint32)
+        nearest = ((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000).view(np.float32)
+    return np.where(np.isnan(single), single, nearest.reshape(single.shape))
+
+
+def _round_floats(values: Array, decimals: int) -> Array:
+    xp = namespace(values)
+    # NumPy reaches a power by multiplying, which differs from 10.0**n in the last bit past 22.
+    power = math.prod([10.0] * min(abs(decimals), MOST_DECIMALS + 1), start=1.0)
+    # An array, since torch would divide by a plain number by multiplying with its inverse.
+    unit = beside(np.array(power, type_name(values)), values)
+    return xp.round(values * unit) / unit if decimals >= 0 else xp.round(values / unit) * unit
+
+
+def _round_integers(values: NDArray[Any], decimals: int) -> NDArray[Any]:
+    if decimals < -MOST_DECIMALS:
+        raise ObbError(f"decimals is {decimals}, but integers allow no less than -{MOST_DECIMALS}.")
+    if decimals >= 0 or not values.size:
+        return values.copy()
+    unit, limits = 10**-decimals, np.iinfo(values.dtype)
+    fits_int64 = unit <= 10**18 and limits.max < 2**63
+    wide = values.reshape(-1).astype(np.int64 if fits_int64 else object)
+    units, twice_the_rest = wide // unit, wide % unit * 2
+    units += (twice_the_rest > unit) | (twice_the_rest == unit) & (units % 2 == 1)
+    for position in units.argmin(), units.argmax():
+        if not limits.min <= (result := int(units[position]) * unit) <= limits.max:
+            raise ObbError(
+                f"{wide[position]} rounds to {result}, which {values.dtype} cannot hold. Use a "
+                "wider type."
+            )
+    return np.asarray(units * unit, values.dtype).reshape(values.shape)
