@@ -8,7 +8,15 @@ import click
 
 from obbtool import __version__
 
-_MODULES = {"iou": "iou", "nms": "nms", "merge": "merge", "eval": "evaluate"}
+_MODULES = {
+    "iou": "iou",
+    "nms": "nms",
+    "merge": "merge",
+    "eval": "evaluate",
+    "anchors": "anchors",
+    "decode": "decode",
+    "round": "rounding",
+}
 
 
 class LazyGroup(click.Group):
@@ -38,7 +46,7 @@ Completion, in bash (or zsh_source, fish_source):
 )
 @click.version_option(__version__, message="obbtool %(version)s")
 def cli() -> None:
-    """Exact IoU, NMS, tile merging and mAP for oriented boxes.
+    """Exact IoU, anchors, decoding, NMS, tile merging and mAP for oriented boxes.
 
     An input is a file, a folder, or - for standard input. Data goes to standard output, and
     everything else to standard error.

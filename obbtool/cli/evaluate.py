@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from obbtool.backends import Backend
-from obbtool.cli import options
+from obbtool.cli import options, types
 from obbtool.evaluation.curves import AVERAGES
 from obbtool.evaluation.engine import evaluate
 from obbtool.evaluation.protocols import MEANS, PROTOCOLS, UNLABELLED
@@ -23,9 +23,9 @@ Examples:
   obbtool merge tiles/ | obbtool eval labelTxt/ - --iou 0.5,0.75 -o metrics.json
 """,
 )
-@click.argument("truth_path", metavar="TRUTH", type=options.PATH)
-@click.argument("detections_path", metavar="DETS", type=options.PATH)
-@options.reported
+@click.argument("truth_path", metavar="TRUTH", type=types.PATH)
+@click.argument("detections_path", metavar="DETS", type=types.PATH)
+@options.common
 @click.option(
     "--protocol",
     type=click.Choice(list(PROTOCOLS)),
@@ -35,7 +35,7 @@ Examples:
 )
 @click.option(
     "--iou",
-    type=options.CommaList(options.Number(0, 1)),
+    type=types.CommaList(types.Number(0, 1)),
     help="IoU thresholds, such as 0.5,0.75.  [default: the protocol's; 0.5 for dota]",
 )
 @click.option(
@@ -64,10 +64,11 @@ Examples:
     "-o",
     "--output",
     "outputs",
-    type=options.PATH,
+    type=types.PATH,
     multiple=True,
     help="Also write the metrics to a .json file.",
 )
+@options.decimals("the figures")
 @options.reading
 @options.truth_reading("the ground truth", inherits=["angle", "classes"])
 @options.backend
@@ -76,6 +77,7 @@ def command(
     detections_path: str,
     as_json: bool,
     outputs: tuple[str, ...],
+    decimals: int | None,
     reading: ReadOptions,
     truth_reading: ReadOptions,
     backend: Backend,
@@ -98,8 +100,8 @@ def command(
     # Files first: they must not depend on whether anyone reads standard output to its end.
     for path, writer in writers.items():
         if path != STDOUT:
-            write_file(path, [writer(result)])
+            write_file(path, [writer(result, decimals)])
     if as_json or STDOUT in writers:
-        write_file(STDOUT, [metrics.as_json(result)])
+        write_file(STDOUT, [metrics.as_json(result, decimals)])
     else:
-        write_file(STDOUT, [f"{metrics.as_table(result)}\n".encode()])
+        write_file(STDOUT, [f"{metrics.as_table(result, decimals)}\n".encode()])

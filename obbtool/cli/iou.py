@@ -2,17 +2,20 @@
 
 import shutil
 import sys
+from typing import Any
 
 import click
 
 from obbtool import progress
-from obbtool.backends import MODES, Backend, Pairs
+from obbtool.backends import Backend, Pairs
 from obbtool.boxes import Floats
-from obbtool.cli import options
+from obbtool.cli import config, options, types
+from obbtool.formats import arrays
 from obbtool.formats.base import ReadOptions
 from obbtool.formats.reading import read_sources
 from obbtool.formats.sink import STDOUT, check_target, write_file
 from obbtool.ops.iou import iou
+from obbtool.ops.measures import MODES
 from obbtool.ops.pairs import iou_pairs, match
 from obbtool.report import overlaps
 
@@ -25,15 +28,16 @@ Examples:
   obbtool iou labelTxt/ detections.jsonl --match --min-iou 0.5
 """,
 )
-@click.argument("a_path", metavar="A", type=options.PATH)
-@click.argument("b_path", metavar="B", type=options.PATH)
-@options.reported
+@click.argument("a_path", metavar="A", type=types.PATH)
+@click.argument("b_path", metavar="B", type=types.PATH)
+@options.common
 @click.option(
     "--mode",
     type=click.Choice(MODES),
     default=MODES[0],
     show_default=True,
-    help="Divide the shared area by the union, by A's area, or by the smaller area.",
+    help="Divide the shared area by the union, by A's area, or by the smaller area. probiou "
+    "compares Gaussians, as Ultralytics does.",
 )
 @click.option("--aligned/--no-aligned", help="Compare each box of A with the same row of B.")
 @click.option("--pairs/--no-pairs", help="List only the boxes of the same image that overlap.")
@@ -45,21 +49,22 @@ Examples:
 )
 @click.option(
     "--min-iou",
-    type=options.Number(0, 1),
+    type=types.Number(0, 1),
     help="With --pairs or --match, the least overlap that counts.",
 )
 @click.option(
     "-o",
     "--output",
-    type=options.PATH,
+    type=types.PATH,
     default=STDOUT,
     help="Write to a .json, .jsonl or .npy file.",
 )
 @click.option(
     "--to",
-    type=click.Choice(overlaps.FORMATS),
+    type=click.Choice(arrays.FORMATS),
     help="The output's format.  [default: from -o; else jsonl for pairs, and json for the rest]",
 )
+@options.decimals("the overlaps")
 @options.reading
 @options.truth_reading("A", inherits=["format", "box", "columns", "angle", "classes"])
 @options.backend
@@ -67,15 +72,13 @@ def command(
     a_path: str,
     b_path: str,
     mode: str,
-    aligned: bool,
-    pairs: bool,
-    one_to_one: bool,
-    min_iou: float | None,
     output: str,
     to: str | None,
+    decimals: int | None,
     reading: ReadOptions,
     truth_reading: ReadOptions,
     backend: Backend,
+    **listing: Any,
 ) -> None:
     """Measure how much the boxes of A overlap those of B.
 
@@ -83,13 +86,16 @@ def command(
     0 in the order read. The options that describe input apply to both sides.
     """
     options.check_stdin_is_read_once([a_path, b_path])
-    sparse = pairs or one_to_one
+    config.prefer_flags(listing, ["aligned"], ["pairs"], ["one_to_one"])
+    config.prefer_flags(listing, ["aligned"], ["pairs", "one_to_one", "min_iou"])
+    aligned, pairs, one_to_one = (bool(listing[key]) for key in ("aligned", "pairs", "one_to_one"))
+    sparse, min_iou = pairs or one_to_one, listing["min_iou"]
     if aligned + pairs + one_to_one > 1:
         raise click.UsageError("choose one of --aligned, --pairs and --match.")
     if min_iou is not None and not sparse:
         raise click.UsageError("--min-iou needs --pairs or --match.")
     with options.as_usage():
-        format = to or overlaps.format_for(output, sparse)
+        format = to or arrays.format_for(output, "jsonl" if sparse else "json")
     check_target(output)
 
     a = read_sources([a_path], truth_reading)
@@ -105,6 +111,6 @@ def command(
             result = iou(a.boxes, b.boxes, mode=mode, aligned=aligned, backend=backend)
 
     if not isinstance(result, Pairs) and not to and output == STDOUT and sys.stdout.isatty():
-        click.echo(overlaps.as_table(result, mode, shutil.get_terminal_size().columns))
+        click.echo(overlaps.as_table(result, mode, shutil.get_terminal_size().columns, decimals))
     else:
-        write_file(output, overlaps.encode(result, format))
+        write_file(output, overlaps.encode(result, format, decimals))

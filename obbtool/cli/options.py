@@ -1,7 +1,6 @@
 """Options that commands share. Each bundle reaches the command as one ready-made argument."""
 
 import functools
-import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -9,81 +8,64 @@ from typing import Any
 
 import click
 
+from obbtool import progress
 from obbtool.backends import BACKENDS, get_backend
 from obbtool.boxes import ANGLE_ALIASES, ANGLE_UNITS, KINDS
+from obbtool.cli import config, types
 from obbtool.cli.console import reporting
 from obbtool.detections import Detections
-from obbtool.errors import ObbError, printable
-from obbtool.formats import registry
+from obbtool.errors import ObbError, one_of, printable
+from obbtool.formats import arrays, registry
 from obbtool.formats.base import ReadOptions
 from obbtool.formats.classes import class_names
+from obbtool.formats.decimals import Decimals
 from obbtool.formats.sink import STDOUT, check_target
 from obbtool.formats.source import STDIN
 from obbtool.formats.writing import write
+from obbtool.ops.precision import PRECISIONS
 
 Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
 
-PATH = click.Path(allow_dash=True, readable=False)
-"""For completion only: a missing file is bad input, which the library reports, not bad usage."""
 
-
-class Number(click.types.FloatParamType):
-    """A number within bounds. Unlike click's own range, it refuses NaN."""
-
-    name = "number"
-
-    def __init__(self, low: float = -math.inf, high: float = math.inf) -> None:
-        self.low, self.high = low, high
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        number = super().convert(value, param, ctx)
-        if math.isnan(number):
-            self.fail(f"{value} is not a number.", param, ctx)
-        if not self.low <= number <= self.high:
-            self.fail(f"{value} is not from {self.low:g} to {self.high:g}.", param, ctx)
-        return number
-
-
-class CommaList(click.types.StringParamType):
-    """Values of one type with commas between, as a tuple."""
-
-    name = "list"
-
-    def __init__(self, item: "click.ParamType[Any]") -> None:
-        self.item = item
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        parts = value.split(",") if isinstance(value, str) else value
-        return tuple(self.item.convert(str(part).strip(), param, ctx) for part in parts)
+def stack(*decorators: Decorator) -> Decorator:
+    """Several decorators as one, in the order in which they would be written."""
+    return lambda command: functools.reduce(lambda f, each: each(f), decorators[::-1], command)
 
 
 def bundle(take: Callable[[dict[str, Any]], None], *options: Decorator) -> Decorator:
     """Add options. `take` replaces their values with the argument that they stand for."""
 
-    def decorate(command: Command) -> Command:
+    def taking(command: Command) -> Command:
         @functools.wraps(command)
         def run(**values: Any) -> None:
             take(values)
             command(**values)
 
-        decorated: Command = run
-        for option in reversed(options):
-            decorated = option(decorated)
-        return decorated
+        return run
 
-    return decorate
+    return stack(*options, taking)
 
 
-def reported(command: Command) -> Command:
-    """Add --quiet, and turn errors and warnings into messages. Goes above every bundle."""
+def common(command: Command) -> Command:
+    """Add --config and --quiet, and turn errors into messages. Goes above every bundle."""
 
     @functools.wraps(command)
     def run(quiet: bool, **values: Any) -> None:
         with reporting(quiet):
+            if remark := config.remark():
+                progress.note(remark)
             command(**values)
 
-    return click.option("-q", "--quiet", is_flag=True, help="Print only data and errors.")(run)
+    return click.option(
+        "--config",
+        type=types.PATH,
+        metavar="FILE",
+        is_eager=True,
+        expose_value=False,
+        callback=config.load,
+        help="Take options from this command's section of a YAML file. Flags win.",
+    )(click.option("-q", "--quiet/--no-quiet", help="Print only data and errors.")(run))
 
 
 @contextmanager
@@ -93,6 +75,15 @@ def as_usage() -> Iterator[None]:
         yield
     except ObbError as error:
         raise click.UsageError(printable(str(error))) from None
+
+
+def name_of(flag: str) -> str:
+    """The name under which an option's value arrives.
+
+    >>> name_of("--edge-swap/--no-edge-swap")
+    'edge_swap'
+    """
+    return flag.partition("/")[0].removeprefix("--").replace("-", "_")
 
 
 def check_stdin_is_read_once(paths: Sequence[str]) -> None:
@@ -128,7 +119,7 @@ _DESCRIPTIONS: dict[str, dict[str, Any]] = {
     },
     "box": {"type": click.Choice(KINDS), "help": "The kind of box in a bare array."},
     "columns": {
-        "type": CommaList(click.STRING),
+        "type": types.CommaList(click.STRING),
         "help": "The order of a bare array's columns.  [default: box,score,label]",
     },
     "angle": {
@@ -138,7 +129,7 @@ _DESCRIPTIONS: dict[str, dict[str, Any]] = {
         f"name: {', '.join(ANGLE_ALIASES)}.  [default: rad-cw]",
     },
     "classes": {
-        "type": PATH,
+        "type": types.ClassList(allow_dash=True, readable=False),
         "metavar": "FILE",
         "help": "Class names, one on each line, for indices from 0.",
     },
@@ -156,19 +147,38 @@ def _described(base: ReadOptions, values: dict[str, Any], prefix: str) -> ReadOp
 
 
 def _take_reading(values: dict[str, Any]) -> None:
-    values["reading"] = _described(ReadOptions(), values, "")
+    values["reading"] = _described(ReadOptions(precision=values.pop("precision")), values, "")
 
 
-reading = bundle(
-    _take_reading, *(click.option(f"--{name}", **how) for name, how in _DESCRIPTIONS.items())
+def describing(name: str) -> Decorator:
+    """One of the options that describe input."""
+    return click.option(f"--{name}", **_DESCRIPTIONS[name])
+
+
+precision = click.option(
+    "--precision",
+    type=click.Choice(PRECISIONS),
+    help="Narrow the input's numbers first, to rehearse a device.  [default: as they come]",
 )
+reading = bundle(_take_reading, *map(describing, _DESCRIPTIONS), precision)
+
+
+descriptions = stack(
+    *(click.option(f"--{name}", f"--truth-{name}", **how) for name, how in _DESCRIPTIONS.items())
+)
+"""For a command whose only input is ground truth, which either form of a flag then describes."""
+
+
+def truth_alone(values: dict[str, Any]) -> ReadOptions:
+    """What those options say."""
+    return _described(ReadOptions(), values, "")
 
 
 def truth_reading(side: str, inherits: Sequence[str]) -> Decorator:
     """The --truth- forms. Goes below `reading`, whose `inherits` fields apply to both sides."""
 
     def take(values: dict[str, Any]) -> None:
-        shared = {name: getattr(values["reading"], name) for name in inherits}
+        shared = {name: getattr(values["reading"], name) for name in [*inherits, "precision"]}
         options = ReadOptions(prefix="--truth-", **shared)
         values["truth_reading"] = _described(options, values, "truth_")
 
@@ -184,38 +194,66 @@ def truth_reading(side: str, inherits: Sequence[str]) -> Decorator:
     return bundle(take, *options)
 
 
+def decimals(what: str, name: str = "--decimals") -> Decorator:
+    help = f"Round {what} to N decimals, half to even."
+    return click.option(name, type=types.DECIMALS, metavar="N", help=help)
+
+
 @dataclass(frozen=True)
 class Output:
-    """Where detections go."""
+    """Where detections go, and how they are rounded."""
 
     path: str
     format: str | None
+    decimals: Decimals
+
+    def check_names_a_table(self) -> None:
+        if not self.format:
+            with as_usage():
+                registry.implied_by(self.path)
+
+    @property
+    def is_text(self) -> bool:
+        chosen = registry.named(self.format) if self.format else registry.implied_by(self.path)
+        return chosen.is_text
+
+    def array_format(self, on_a_stream: str = "json") -> str:
+        with as_usage():
+            chosen = self.format or arrays.format_for(self.path, on_a_stream)
+            return one_of("format for an array", chosen, arrays.FORMATS)
 
     def write(self, detections: Detections) -> None:
-        write(detections, self.path, format=self.format)
+        write(
+            detections,
+            self.path,
+            format=self.format,
+            decimals=self.decimals.coordinates,
+            score_decimals=self.decimals.scores,
+            angle_decimals=self.decimals.angles,
+        )
 
 
-def _take_output(values: dict[str, Any]) -> None:
-    path, format = values["output"], values.pop("to")
-    check_target(path)
-    if not format:
-        with as_usage():
-            registry.implied_by(path)
-    values["output"] = Output(path, format)
+def output(
+    help: str = "Write to a .jsonl, .json or .npy file, or to a folder/ of Task1 results.",
+    rounds: str = "coordinates",
+    scored: bool = True,
+) -> Decorator:
+    """-o, --to and the options that round."""
 
+    def take(values: dict[str, Any]) -> None:
+        check_target(values["output"])
+        places = (values.pop(f"{what}decimals", None) for what in ("", "score_", "angle_"))
+        values["output"] = Output(values["output"], values.pop("to"), Decimals(*places))
 
-output = bundle(
-    _take_output,
-    click.option(
-        "-o",
-        "--output",
-        type=PATH,
-        default=STDOUT,
-        help="Write to a .jsonl, .json or .npy file, or to a folder/ of Task1 results.",
-    ),
-    click.option(
-        "--to",
-        type=click.Choice(list(registry.FORMATS)),
-        help="The output's format.  [default: from -o, or jsonl]",
-    ),
-)
+    return bundle(
+        take,
+        click.option("-o", "--output", type=types.PATH, default=STDOUT, help=help),
+        click.option(
+            "--to",
+            type=click.Choice(list(registry.WRITERS)),
+            help="The output's format.  [default: from -o, or jsonl]",
+        ),
+        decimals(rounds),
+        *[decimals("scores", "--score-decimals")] * scored,
+        decimals("angles", "--angle-decimals"),
+    )

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from obbtool.boxes import ANGLE_ALIASES, ANGLE_UNITS, KINDS
+from obbtool.boxes import ANGLE_ALIASES, ANGLE_UNITS, KINDS, BoxColumn
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, listed, one_of
 from obbtool.formats.source import InputFile
+from obbtool.ops.precision import PRECISIONS
 
 COLUMNS = ("box", "score", "label", "image", "difficult", "_")
 """What a column of a bare array can be; "_" is skipped."""
@@ -21,6 +22,12 @@ class ReadOptions:
     columns: tuple[str, ...] | None = None
     angle: str | None = None
     classes: tuple[str, ...] | None = None
+    precision: str | None = None
+    scores: str | None = None
+    """The file of scores that goes with a file of boxes alone."""
+    score_floor: float | None = None
+    background: int = -1
+    """Where each box has a score for every class: the scores and the class not worth a row."""
     files_are_images: bool = False
     """Whether boxes that name no image take their file's name, as they always do in a folder."""
     prefix: str = "--"
@@ -31,6 +38,8 @@ class ReadOptions:
             one_of("kind of box", self.box, KINDS)
         if self.angle is not None:
             one_of("angle convention", self.angle, [*ANGLE_UNITS, *ANGLE_ALIASES])
+        if self.precision is not None:
+            one_of("precision", self.precision, PRECISIONS)
         if self.columns is not None:
             named = [name for name in self.columns if one_of("column", name, COLUMNS) != "_"]
             if "box" not in named or len(set(named)) < len(named):
@@ -48,8 +57,11 @@ class Format:
     """Whether the file's name and first record can only be this format."""
     read: Callable[[InputFile, ReadOptions], Iterator[Detections]]
     """The file in pieces, with the numbers as they stand in it."""
-    encode: Callable[[Detections], Iterator[bytes]]
-    """One file in pieces."""
+    encode: Callable[[Detections], Iterator[bytes]] | None = None
+    """One file in pieces. None for a format that is only read."""
+    is_text: bool = True
+    shapes: Callable[[Detections], BoxColumn] = lambda detections: detections.geometry
+    """The boxes in the numbers that `encode` would write."""
     split: Callable[[Detections], dict[str, Detections]] | None = None
     """For a format that fills a folder: each file's name and boxes."""
     warn_of_losses: Callable[[Detections], None] = lambda detections: None

@@ -114,6 +114,7 @@ FORMAT = Format(
     recognises=recognises,
     read=read,
     encode=encode,
+    shapes=lambda detections: BoxColumn(spaced.quads(detections, "DOTA")),
     split=split,
     warn_of_losses=lambda detections: warn_of_lost_columns(
         detections, "DOTA", ["image", "difficult"]

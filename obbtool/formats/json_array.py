@@ -13,17 +13,19 @@ from obbtool.formats.base import Format, ReadOptions
 from obbtool.formats.source import InputFile
 
 
-def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    if not file.head:
-        return
+def decode(file: InputFile) -> Any:
     text = file.utf8()
     try:
-        values = msgspec.json.decode(text)
+        return msgspec.json.decode(text)
     except json_syntax.FAULTS as error:
         line, cause = json_syntax.explain(text.decode(), error)
         if "trailing characters" in cause:
             cause = "a second JSON value begins. Put each record on one line, or all in one array."
         raise ObbError(f"{file.name}, line {line}: {cause}") from None
+
+
+def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
+    values = decode(file) if file.head else []
     if not isinstance(values, list) or (values and isinstance(values[0], int | float)):
         values = [values]
     if values:

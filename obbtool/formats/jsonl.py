@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from obbtool.detections import Detections
+from obbtool.detections import Detections, Origins
 from obbtool.errors import ObbError
 from obbtool.formats import json_syntax, records
 from obbtool.formats.base import Format, ReadOptions
@@ -22,16 +22,28 @@ def recognises(file: InputFile) -> bool:
     return file.suffix == ".jsonl" or not runs_on
 
 
-def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    decode, first = msgspec.json.Decoder().decode, None
+def has_several_lines(file: InputFile) -> bool:
+    """Whether a second value follows a first that is whole on its line."""
+    return recognises(file) and bool(re.match(rb"[^\r\n]*[\]}]\s*[\r\n]\s*[\[{]", file.head))
+
+
+def decode(file: InputFile) -> Iterator[tuple[list[Any], Origins]]:
+    """The value on each line, in batches."""
+    decode_line = msgspec.json.Decoder().decode
     for lines, origins in file.batches():
         values: list[Any] = []
         try:
             for line in lines:
-                values.append(decode(line))
+                values.append(decode_line(line))
         except json_syntax.FAULTS as error:
             _, cause = json_syntax.explain(lines[len(values)], error)
             raise ObbError(f"{origins.locate(len(values))}: {cause}") from None
+        yield values, origins
+
+
+def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
+    first = None
+    for values, origins in decode(file):
         first = values[0] if first is None else first
         yield records.from_json(values, first, origins, options)
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
-from obbtool.boxes import Floats, as_floats, kind_of
+from obbtool.boxes import BoxColumn, Floats, as_floats, kind_of
 from obbtool.detections import Detections, Origins
 from obbtool.errors import ObbError, listed, warn
 from obbtool.formats import bare
@@ -24,11 +24,16 @@ _HEADER_READERS = {
 }
 
 
+def recognises(file: InputFile) -> bool:
+    return file.suffix == ".npy" or file.data.startswith(npy_format.MAGIC_PREFIX)
+
+
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    array = as_floats(_load(file), file.name)
+    array = as_floats(parse_numbers(file), file.name)
     if array.ndim not in (1, 2):
         raise ObbError(
-            f"{file.name}: the array has shape {array.shape}. Reshape it to one row a box."
+            f"{file.name}: the array has shape {array.shape}. Reshape it to one row a box. A batch "
+            "of boxes needs `nms --scores FILE`, and a detector's raw output `obbtool decode`."
         )
     if len(array):
         rows = np.atleast_2d(array)
@@ -36,37 +41,46 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
         yield bare.from_rows(rows, origins, options)
 
 
-def _load(file: InputFile) -> NDArray[Any]:
+def parse_numbers(file: InputFile) -> NDArray[Any]:
+    array = parse(file.data, file.name)
+    if array.dtype.kind not in "fiu":
+        raise ObbError(
+            f"{file.name}: the array's type is {array.dtype}. Save plain numbers instead."
+        )
+    return array
+
+
+def parse(data: bytes, place: str) -> NDArray[Any]:
     """Unlike `numpy.load`, this checks the header against the file before it allocates."""
-    stream = io.BytesIO(file.data)
+    stream = io.BytesIO(data)
     try:
         shape, fortran_order, dtype = _HEADER_READERS[npy_format.read_magic(stream)](stream)
     except Exception:  # NumPy's header parser lets tokenizer and syntax errors through.
         raise ObbError(
-            f"{file.name}: this is not an NPY file, or its header is damaged or truncated. Write "
+            f"{place}: this is not an NPY file, or its header is damaged or truncated. Write "
             "it again with numpy.save; pickles are never loaded."
         ) from None
     if dtype.hasobject:
         raise ObbError(
-            f"{file.name}: the array holds pickled objects, which could run code and are never "
+            f"{place}: the array holds pickled objects, which could run code and are never "
             "loaded. Save a numeric array: numpy.save(path, numpy.asarray(boxes, float))."
         )
-    if dtype.kind not in "fiu":
-        raise ObbError(f"{file.name}: the array's type is {dtype}. Save plain numbers instead.")
-    count, present = math.prod(shape), len(file.data) - stream.tell()
+    if dtype.kind not in "fiubSU" or not dtype.itemsize:
+        raise ObbError(f"{place}: the array's type is {dtype}. Save plain numbers instead.")
+    count, present = math.prod(shape), len(data) - stream.tell()
     if min(shape, default=0) < 0 or count * dtype.itemsize != present:
         fault = "is truncated" if count * dtype.itemsize > present else "holds more than one array"
         raise ObbError(
-            f"{file.name}: the file {fault}: shape {shape} needs {count * dtype.itemsize:,} bytes, "
+            f"{place}: the file {fault}: shape {shape} needs {count * dtype.itemsize:,} bytes, "
             f"and there are {present:,}. Write it again."
         )
-    flat = np.frombuffer(file.data, dtype, count, stream.tell())
+    flat = np.frombuffer(data, dtype, count, stream.tell())
     return flat.reshape(shape, order="F" if fortran_order else "C").copy()
 
 
 def encode_array(array: NDArray[Any]) -> Iterator[bytes]:
     """An NPY file in pieces, so that a large matrix is never copied whole."""
-    array, header = np.ascontiguousarray(array), io.BytesIO()
+    array, header = np.asarray(array, order="C"), io.BytesIO()
     npy_format.write_array_header_1_0(header, npy_format.header_data_from_array_1_0(array))
     yield header.getvalue()
     for start in range(0, array.size, step := 1 << 20):
@@ -78,7 +92,7 @@ def _columns(detections: Detections) -> dict[str, Floats]:
     if detections.scores is not None:
         columns["score"] = detections.required_scores()
     if any(name is not None for name in detections.labels.used()):
-        columns["label"] = _class_numbers(detections.labels).astype(detections.boxes.dtype)
+        columns["label"] = class_numbers(detections.labels).astype(detections.boxes.dtype)
     return columns
 
 
@@ -87,8 +101,14 @@ def _is_numbered(labels: Names) -> bool:
     return all(isinstance(name, int) and abs(name) <= 1 << 24 for name in labels.used())
 
 
-def _class_numbers(labels: Names) -> NDArray[Any]:
+def class_numbers(labels: Names) -> NDArray[Any]:
     return np.array(labels.tolist()) if _is_numbered(labels) else labels.codes
+
+
+def warn_if_numbering(labels: Names) -> None:
+    if not _is_numbered(labels):
+        table = listed(labels.table, 100)
+        warn(f"NPY cannot hold class names, so they are numbered from 0: {table}.")
 
 
 def encode(detections: Detections) -> Iterator[bytes]:
@@ -102,9 +122,8 @@ def warn_of_losses(detections: Detections) -> None:
     names, width = list(_columns(detections)), detections.boxes.shape[1]
     if len(list(detections.geometry.by_kind())) > 1:
         warn("NPY holds one kind of box, so all were written as corners.")
-    if "label" in names and not _is_numbered(detections.labels):
-        table = listed(detections.labels.table, 100)
-        warn(f"NPY cannot hold class names, so they are numbered from 0: {table}.")
+    if "label" in names:
+        warn_if_numbering(detections.labels)
     if bare.usual_kind(width + len(names) - 1) != kind_of(width) or names == ["box", "label"]:
         warn(f"NPY does not name its columns; read this file with --columns {','.join(names)}.")
 
@@ -112,8 +131,10 @@ def warn_of_losses(detections: Detections) -> None:
 FORMAT = Format(
     name="npy",
     suffix=".npy",
-    recognises=lambda file: file.suffix == ".npy" or file.data.startswith(npy_format.MAGIC_PREFIX),
+    recognises=recognises,
     read=read,
     encode=encode,
+    is_text=False,
+    shapes=lambda detections: BoxColumn(detections.boxes),
     warn_of_losses=warn_of_losses,
 )

@@ -4,8 +4,10 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from obbtool import progress
 from obbtool.boxes import (
@@ -19,10 +21,11 @@ from obbtool.boxes import (
 )
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, quoted, warn
-from obbtool.formats import registry
+from obbtool.formats import arrays, registry
 from obbtool.formats.base import ReadOptions
 from obbtool.formats.classes import ClassList, class_names, name_classes
-from obbtool.formats.source import STDIN, InputFile, folder_files
+from obbtool.formats.source import InputFile, folder_files
+from obbtool.ops.precision import in_precision
 
 Source = str | os.PathLike[str]
 _FOREIGN_KEYS = {
@@ -39,11 +42,12 @@ def read(
     columns: str | Sequence[str] | None = None,
     angle: str | None = None,
     classes: ClassList | None = None,
+    precision: str | None = None,
 ) -> Detections:
     """Read a file, a folder, standard input ("-"), or a list of them as one table.
 
-    The keywords are the command line's `--from`, `--box`, `--columns`, `--angle` and `--classes`.
-    Angles come back as clockwise radians.
+    The keywords are the command line's `--from`, `--box`, `--columns`, `--angle`, `--classes` and
+    `--precision`. Angles come back as clockwise radians.
     """
     if isinstance(columns, str):
         columns = columns.split(",")
@@ -53,11 +57,12 @@ def read(
         columns=None if columns is None else tuple(columns),
         angle=angle,
         classes=None if classes is None else class_names(classes),
+        precision=precision,
     )
     return read_sources([path] if isinstance(path, str | os.PathLike) else path, options)
 
 
-def read_sources(sources: Sequence[Source], options: ReadOptions) -> Detections:
+def read_sources(sources: Sequence[Source | InputFile], options: ReadOptions) -> Detections:
     """Read and check all the sources, in order."""
     inputs = [list(_parts(source, options)) for source in sources]
     if sum(any(None in part.images.table for part in parts) for parts in inputs) > 1:
@@ -90,7 +95,16 @@ def read_sources(sources: Sequence[Source], options: ReadOptions) -> Detections:
         return boxes
 
     detections = replace(raw, geometry=raw.geometry.transformed(checked))
+    if options.precision is not None:
+        detections = in_precision(detections, options.precision)
     return detections if options.classes is None else name_classes(detections, options.classes)
+
+
+def read_boxes(file: InputFile) -> NDArray[Any]:
+    """Boxes alone, such as anchors: an array in its own type, or the boxes of records."""
+    if arrays.holds_an_array(file):
+        return arrays.read_array(file)
+    return read_sources([file], ReadOptions()).boxes
 
 
 def _warn_of_foreign_keys(detections: Detections) -> None:
@@ -104,26 +118,24 @@ def _warn_of_foreign_keys(detections: Detections) -> None:
             )
 
 
-def _parts(source: Source, options: ReadOptions) -> Iterator[Detections]:
-    path = Path(source)
-    if not os.fspath(source):
-        raise ObbError("an input's path is empty. Name a file, a folder, or - for standard input.")
-    if in_folder := source != STDIN and path.is_dir():
-        suffixes = [registry.named(options.format).suffix] if options.format else registry.SUFFIXES
-        files = folder_files(path, suffixes)
-    else:
-        files = [InputFile(STDIN if source == STDIN else path)]
+def _parts(source: Source | InputFile, options: ReadOptions) -> Iterator[Detections]:
+    given = source if isinstance(source, InputFile) else InputFile(source)
+    files = [given]
+    if given.is_folder():
+        named = [{registry.named(options.format).suffix}] if options.format else None
+        files = folder_files(Path(given.name), *named or registry.IN_FOLDERS)
+        options = replace(options, files_are_images=True)
     if not files:
         return
     format = registry.recognise(files, options)
     sizes = [file.size() for file in files]
-    with progress.stage(f"Reading {path if in_folder else files[0].name}", sum(sizes)) as stage:
+    with progress.stage(f"Reading {given.name}", sum(sizes)) as stage:
         for file, size in zip(files, sizes, strict=True):
             file.stage, end = stage, stage.done + size
             # DOTA's two formats are told apart for a whole folder, and the others file by file.
             own = format if format.split else registry.recognise([file], options)
             parts = list(own.read(file, options))
-            yield from _named_after(file, parts) if in_folder or options.files_are_images else parts
+            yield from _named_after(file, parts) if options.files_are_images else parts
             file.release()
             stage.done = end
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from obbtool.errors import ObbError, listed, one_of, quoted
-from obbtool.formats import dota, json_array, jsonl, npy, spaced, task1
+from obbtool.formats import dota, json_array, jsonl, npy, npz, spaced, task1
 from obbtool.formats.base import Format, ReadOptions
 from obbtool.formats.sink import Target, is_folder, is_stream
 from obbtool.formats.source import InputFile
@@ -13,6 +13,7 @@ FORMATS = {
     format.name: format
     for format in (
         npy.FORMAT,
+        npz.FORMAT,
         jsonl.FORMAT,
         json_array.FORMAT,
         task1.FORMAT,
@@ -20,7 +21,10 @@ FORMATS = {
     )
 }
 """In the order in which they are asked whether they recognise a file."""
-SUFFIXES = {format.suffix for format in FORMATS.values()}
+WRITERS = {name: format for name, format in FORMATS.items() if format.encode}
+SUFFIXES = {format.suffix for format in WRITERS.values()}
+IN_FOLDERS = (SUFFIXES, {npz.FORMAT.suffix})
+"""A folder stands for its files of the first of these sets of which it has any."""
 
 
 def named(name: str) -> Format:
@@ -29,6 +33,8 @@ def named(name: str) -> Format:
 
 def recognise(files: Sequence[InputFile], options: ReadOptions) -> Format:
     """The one format of a file, or of a folder's files: that of the first which shows it."""
+    if options.scores is not None:
+        return npz.FORMAT
     if options.format:
         return named(options.format)
     suffixes = sorted({file.suffix for file in files})
@@ -81,7 +87,7 @@ def implied_by(target: Target, scored: bool = True) -> Format:
     suffix = ".txt" if is_folder(target) else Path(target).suffix.lower()
     if suffix == ".txt":
         return task1.FORMAT if scored else dota.FORMAT
-    for format in FORMATS.values():
+    for format in WRITERS.values():
         if format.suffix == suffix:
             return format
     if is_stream(target):

@@ -1,6 +1,7 @@
 """Input as bytes and lines, before any format is known."""
 
 import io
+import os
 import sys
 from codecs import BOM_UTF8
 from collections.abc import Collection, Iterator
@@ -30,7 +31,11 @@ class Lines(NamedTuple):
 class InputFile:
     """A file, a pipe or standard input. It is read once, when first needed."""
 
-    def __init__(self, path: str | Path) -> None:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        if not os.fspath(path):
+            raise ObbError(
+                "an input's path is empty. Name a file, a folder, or - for standard input."
+            )
         self.path = None if path == STDIN else Path(path)
         self.name = str(self.path or "standard input")
         self.suffix = self.path.suffix.lower() if self.path else ""
@@ -83,6 +88,9 @@ class InputFile:
                 yield Lines(lines, Origins.within(f"{self.name}, line", numbers))
             self.stage.done = before + buffer.tell()
 
+    def is_folder(self) -> bool:
+        return self.path is not None and self.path.is_dir()
+
     def size(self) -> int:
         return self.path.stat().st_size if self.path and self.path.is_file() else len(self.data)
 
@@ -92,20 +100,20 @@ class InputFile:
             vars(self).pop(cached, None)
 
 
-def folder_files(folder: Path, suffixes: Collection[str]) -> list[InputFile]:
-    """The files directly in a folder that have one of the suffixes, in order of name."""
+def folder_files(folder: Path, *choices: Collection[str]) -> list[InputFile]:
+    """The files directly in a folder with the first choice of suffixes that any has, by name."""
     try:
         entries = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
     except OSError as error:
         raise ObbError(f"{folder}: {error.strerror}. Check the path.") from None
-    files = [
-        InputFile(path)
-        for path in entries
-        if path.suffix.lower() in suffixes and path.name != "classes.txt" and not path.is_dir()
-    ]
-    if entries and not files:
+    paths = [path for path in entries if path.name != "classes.txt" and not path.is_dir()]
+    for suffixes in choices:
+        if files := [InputFile(path) for path in paths if path.suffix.lower() in suffixes]:
+            return files
+    if entries:
+        wanted = " or ".join(sorted(suffix for suffixes in choices for suffix in suffixes))
         raise ObbError(
-            f"{folder}: no {' or '.join(sorted(suffixes))} file lies directly in this folder, only "
+            f"{folder}: no {wanted} file lies directly in this folder, only "
             f"{listed((path.name for path in entries), 3)}. Name the folder that holds the files."
         )
-    return files
+    return []

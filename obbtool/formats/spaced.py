@@ -75,15 +75,15 @@ class Layout:
 
 
 def quads(detections: Detections, format: str) -> Floats:
-    """Each box of a batch as four corners."""
+    """Each box as four corners."""
     result = np.empty((len(detections), 8))
     for rows, boxes in detections.geometry.by_kind():
-        if kind_of(boxes.shape[1]) == "poly":
+        if kind_of(boxes.shape[1]) == "poly" and len(rows):
             raise ObbError(
                 f"{detections.origins.locate(rows[0])}: this polygon has {boxes.shape[1] // 2} "
                 f"corners, but {format} holds four. Write JSON Lines instead."
             )
-        result[rows] = corners(boxes)
+        result[rows] = corners(boxes)[:, :8]
     return result
 
 

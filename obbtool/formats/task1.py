@@ -75,6 +75,7 @@ FORMAT = Format(
     recognises=recognises,
     read=read,
     encode=encode,
+    shapes=lambda detections: BoxColumn(spaced.quads(detections, "Task1")),
     split=split,
     warn_of_losses=lambda detections: warn_of_lost_columns(detections, "Task1", ["image", "score"]),
 )

@@ -1,34 +1,21 @@
 """The results of `obbtool iou`: a matrix, a list of aligned overlaps, or pairs."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from obbtool.backends import Pairs
 from obbtool.boxes import Floats
-from obbtool.errors import ObbError
-from obbtool.formats import json_array, jsonl, npy
-from obbtool.formats.sink import is_stream
+from obbtool.formats import arrays, json_array, jsonl
 from obbtool.ops.pairs import select
-from obbtool.report.tables import table
+from obbtool.ops.rounding import round_to_write
+from obbtool.report.tables import figure, table
 
-FORMATS = ("json", "jsonl", "npy")
 ABSENT = -1
 """The other side of an unmatched box."""
 _BATCH = 1 << 16
-_MOST_ROWS, _CELL_WIDTH = 200, 8
-
-
-def format_for(target: str, sparse: bool) -> str:
-    """The format that a path's extension asks for."""
-    extension = Path(target).suffix.lower().removeprefix(".")
-    if extension in FORMATS:
-        return extension
-    if is_stream(target):
-        return "jsonl" if sparse else "json"
-    raise ObbError(f"{target}: end the name with .json, .jsonl or .npy, or pass --to.")
+_MOST_ROWS = 200
 
 
 def with_unmatched(matches: Pairs, a_count: int, b_count: int) -> Pairs:
@@ -41,20 +28,24 @@ def with_unmatched(matches: Pairs, a_count: int, b_count: int) -> Pairs:
     return Pairs(a, b, overlaps)
 
 
-def encode(result: Floats | Pairs, format: str) -> Iterator[bytes]:
-    if format == "npy":
-        return npy.encode_array(np.column_stack(result) if isinstance(result, Pairs) else result)
-    batches = _pair_records(result) if isinstance(result, Pairs) else _rows(result)
+def encode(result: Floats | Pairs, format: str, decimals: int | None) -> Iterator[bytes]:
+    as_text = format != "npy"
+    if not isinstance(result, Pairs):
+        return arrays.encode_array(round_to_write(result, decimals, as_text), format)
+    result = result._replace(iou=round_to_write(result.iou, decimals, as_text))
+    if not as_text:
+        return arrays.encode_array(np.column_stack(result), format)
+    batches = _pair_records(result)
     return jsonl.encode_lines(batches) if format == "jsonl" else json_array.encode_array(batches)
 
 
-def as_table(overlaps: Floats, mode: str, screen_width: int) -> str:
+def as_table(overlaps: Floats, mode: str, screen_width: int, decimals: int | None) -> str:
     """As much of a matrix, or of aligned overlaps, as a screen can show."""
     matrix = overlaps[:, None] if overlaps.ndim == 1 else overlaps
-    corner = matrix[:_MOST_ROWS, : max(1, screen_width // _CELL_WIDTH - 1)]
+    corner = matrix[:_MOST_ROWS, : max(1, screen_width // (len(figure(1, decimals)) + 2) - 1)]
     header = ["row", mode] if overlaps.ndim == 1 else ["A \\ B", *map(str, range(corner.shape[1]))]
     rows = [
-        [str(number), *(f"{value:.4f}" if value else "0" for value in row)]
+        [str(number), *(figure(value, decimals) if value else "0" for value in row)]
         for number, row in enumerate(corner.tolist())
     ]
     text = table(header, rows)
@@ -62,12 +53,6 @@ def as_table(overlaps: Floats, mode: str, screen_width: int) -> str:
         sizes = ("{:,} x {:,}".format(*array.shape) for array in (corner, matrix))
         text += f"\n\nThis is {' of '.join(sizes)}. For all, use -o FILE, a pipe or --pairs."
     return text
-
-
-def _rows(overlaps: Floats) -> Iterator[list[Any]]:
-    step = max(1, _BATCH // max(1, overlaps[:1].size))
-    for start in range(0, len(overlaps), step):
-        yield overlaps[start : start + step].tolist()
 
 
 def _pair_records(pairs: Pairs) -> Iterator[list[Any]]:

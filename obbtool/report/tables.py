@@ -2,11 +2,26 @@
 
 from collections.abc import Iterable, Sequence
 
+import numpy as np
 from rich.cells import cell_len
 
 from obbtool.errors import printable
+from obbtool.ops.rounding import round_to_write
 
 Section = Iterable[Sequence[str]]
+
+
+def figure(value: float | None, decimals: int | None = None) -> str:
+    """A share or a mean, to four decimals unless others are asked for.
+
+    >>> figure(2 / 3), figure(0.125, 2), figure(None)
+    ('0.6667', '0.12', '-')
+    """
+    if value is None:
+        return "-"
+    if decimals is None:
+        return f"{value:.4f}"
+    return f"{round_to_write(np.array(float(value)), decimals, True):.{min(max(decimals, 0), 17)}f}"
 
 
 def table(header: Sequence[str], *sections: Section) -> str:

@@ -1,0 +1,166 @@
+"""What `nms` and `merge` share: their options, and the way from inputs to output."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import click
+
+from obbtool import progress
+from obbtool.backends import Backend
+from obbtool.cli import options, types
+from obbtool.detections import Detections
+from obbtool.errors import counted
+from obbtool.formats import arrays, padded
+from obbtool.formats.base import ReadOptions
+from obbtool.formats.reading import read_sources
+from obbtool.formats.sink import write_file
+from obbtool.formats.spaced import index_or_name
+from obbtool.ops.measures import MODES
+from obbtool.ops.suppression import METHODS, Rules
+
+inputs = click.argument("paths", metavar="DETS...", nargs=-1, required=True, type=types.PATH)
+
+
+@dataclass(frozen=True)
+class Job:
+    """One run of either command, as its options describe it."""
+
+    paths: tuple[str, ...]
+    reading: ReadOptions
+    rules: dict[str, Any]
+    """Keywords for `suppress`."""
+    backend: Backend
+    output: options.Output
+    padded_format: str | None
+
+    def run(self, suppress: Callable[..., Detections], files_are_images: bool = False) -> None:
+        reading = replace(self.reading, files_are_images=files_are_images)
+        is_ensemble = self.rules["method"] == "fuse" and len(self.paths) > 1
+        sources = [[path] for path in self.paths] if is_ensemble else [list(self.paths)]
+        given = [read_sources(paths, reading) for paths in sources]
+        kept = suppress(given, **self.rules, backend=self.backend)
+        if self.padded_format:
+            rounded = self.output.decimals.apply(kept, as_text=self.padded_format != "npy")
+            rows = padded.as_padded(rounded, self.rules["keep_top_k"])
+            write_file(self.output.path, arrays.encode_array(rows, self.padded_format))
+        else:
+            self.output.write(kept)
+        ensemble = f", fused as an ensemble of {len(given)}" * is_ensemble
+        total = counted(sum(map(len, given)), "detection")
+        progress.note(f"Kept {len(kept):,} of {total}{ensemble}.")
+
+
+def _take_job(values: dict[str, Any]) -> None:
+    paths, reading, output = (values.pop(name) for name in ("paths", "reading", "output"))
+    scores, is_padded = values.pop("scores"), values.pop("padded")
+    options.check_stdin_is_read_once([*paths, scores])
+    if scores is not None and len(paths) > 1:
+        raise click.UsageError("--scores goes with one file of boxes. For several, use NPZ files.")
+
+    rules = {field.name: values.pop(field.name) for field in fields(Rules)}
+    with options.as_usage():
+        Rules(**rules)
+    rules |= {key: values.pop(key) for key in ("keep_top_k", "class_agnostic", "pixel_inclusive")}
+    if is_padded and rules["keep_top_k"] < 0:
+        raise click.UsageError("--padded needs --keep-top-k, the number of rows for each image.")
+    if not is_padded:
+        output.check_names_a_table()
+
+    label = values.pop("background_label")
+    background = -1 if label in (None, "-1") else index_or_name(label)
+    reading = replace(reading, scores=scores, score_floor=rules["score_threshold"])
+    if isinstance(background, int):
+        reading = replace(reading, background=background)
+        background = dict(enumerate(reading.classes or ())).get(background, background)
+    rules["background_label"] = background
+    padded_format = output.array_format() if is_padded else None
+    values["job"] = Job(paths, reading, rules, values.pop("backend"), output, padded_format)
+
+
+def job(default_iou: float) -> options.Decorator:
+    """Every option of NMS, with those of input, output and backend, as one `Job`."""
+    own = (
+        click.option(
+            "--iou",
+            "iou_threshold",
+            type=types.Number(-1, 1),
+            default=default_iou,
+            show_default=True,
+            help="Suppress where the overlap is strictly above this.",
+        ),
+        click.option(
+            "--method",
+            type=click.Choice(METHODS),
+            default=METHODS[0],
+            show_default=True,
+            help="Drop the loser; drop it even if the winner was dropped too; lower its score; or "
+            "average it into the winner, with several inputs as an ensemble.",
+        ),
+        click.option(
+            "--mode",
+            type=click.Choice(MODES),
+            default=MODES[0],
+            show_default=True,
+            help="Divide the shared area by the union, by the loser's area, or by the smaller "
+            "area, which suits boxes cut at tile edges. probiou is Ultralytics' measure.",
+        ),
+        click.option(
+            "--sigma",
+            type=types.Positive(),
+            default=Rules.sigma,
+            show_default=True,
+            help="soft-gaussian scales a score by exp(-overlap² / sigma).",
+        ),
+        click.option(
+            "--eta",
+            type=types.Number(0),
+            default=Rules.eta,
+            help="After each kept box, scale a threshold that is above 0.5 by this.  [default: 1]",
+        ),
+        click.option(
+            "--score-threshold",
+            type=types.Number(),
+            help="Drop the detections that do not score above this: first, and after soft decay.",
+        ),
+        click.option(
+            "--nms-top-k",
+            type=types.LIMIT,
+            default=-1,
+            metavar="K",
+            help="Let only the K best of each image and class compete.  [default: -1, all]",
+        ),
+        click.option(
+            "--keep-top-k",
+            type=types.LIMIT,
+            default=-1,
+            metavar="K",
+            help="Keep only the K best survivors of each image.  [default: -1, all]",
+        ),
+        click.option(
+            "--background-label",
+            metavar="CLASS",
+            help="Drop this class, by index or name.  [default: -1, none]",
+        ),
+        click.option(
+            "--class-agnostic/--no-class-agnostic",
+            help="Let different classes suppress each other.",
+        ),
+        click.option(
+            "--pixel-inclusive/--no-pixel-inclusive",
+            help="Take an hbox to be x2 - x1 + 1 wide, as Paddle's normalized=false does.",
+        ),
+        click.option(
+            "--scores",
+            type=types.INPUT,
+            metavar="FILE",
+            help="Scores [B, C, M] for boxes [B, M, size], or [M, C] for boxes [M, C, size].",
+        ),
+        click.option(
+            "--padded/--no-padded",
+            help="Write an array [B, keep-top-k, 2 + size]: class, score and box, or -1.",
+        ),
+    )
+    return options.stack(
+        *own, options.output(), options.reading, options.backend, options.bundle(_take_job)
+    )

@@ -1,0 +1,166 @@
+"""Arrays of any shape, which need not be boxes: NPY, NPZ or nested JSON lists."""
+
+import io
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from obbtool.arrays import as_array
+from obbtool.detections import as_name
+from obbtool.errors import ObbError, counted, listed
+from obbtool.formats import json_array, jsonl, npy
+from obbtool.formats.sink import Target, is_stream
+from obbtool.formats.source import InputFile
+from obbtool.names import Name
+from obbtool.ops.memory import fits_in_memory
+
+FORMATS = ("json", "jsonl", "npy")
+ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
+_BATCH = 1 << 16
+
+
+@dataclass(frozen=True)
+class Arrays:
+    """The arrays in a file, by name. Only those asked for are parsed."""
+
+    place: str
+    loaders: Mapping[str, Callable[[], NDArray[Any]]]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.loaders
+
+    def numbers(self, name: str) -> NDArray[Any]:
+        if name not in self:
+            raise ObbError(
+                f"{self.place}: there is no array named {name!r}, only {listed(self.loaders, 10)}. "
+                f"Save it as numpy.savez(path, {name}=...)."
+            )
+        numbers: NDArray[Any] = as_array(self.loaders[name](), f"{self.place}, {name}")
+        return numbers
+
+    def names(self, name: str, count: int, each: str) -> list[Name]:
+        """An array of text or whole numbers, one for `each` of something."""
+        values = self.loaders[name]().ravel().tolist()
+        if len(values) != count:
+            raise ObbError(
+                f"{self.place}: {name!r} has {counted(len(values), 'value')}, but needs one for "
+                f"each {each}, which makes {count:,}."
+            )
+        try:
+            return [as_name(v.decode() if isinstance(v, bytes) else v) for v in values]
+        except (TypeError, UnicodeDecodeError) as error:
+            raise ObbError(f"{self.place}, {name}: {error}.") from None
+
+
+def is_archive(file: InputFile) -> bool:
+    return file.suffix == ".npz" or (file.suffix != ".zip" and file.data.startswith(ZIP_MAGIC))
+
+
+def holds_an_array(file: InputFile) -> bool:
+    """Whether the input is bare numbers, and not records or a folder."""
+    if file.is_folder():
+        return False
+    is_list = re.match(rb"\[\s*[^\s{]", file.head)
+    return npy.recognises(file) or is_archive(file) or bool(is_list)
+
+
+def read_archive(file: InputFile) -> Arrays:
+    """The arrays of an NPZ file."""
+    import zipfile
+    import zlib
+
+    def damaged() -> ObbError:
+        return ObbError(
+            f"{file.name}: this is not an NPZ file, or it is damaged or truncated. Write it again "
+            "with numpy.savez."
+        )
+
+    def loader(member: zipfile.ZipInfo) -> Callable[[], NDArray[Any]]:
+        def load() -> NDArray[Any]:
+            place = f"{file.name}, {member.filename.removesuffix('.npy')}"
+            if not fits_in_memory(2 * member.file_size):
+                raise ObbError(
+                    f"{place}: its {member.file_size / 1e9:,.1f} GB do not fit in memory."
+                )
+            try:
+                data = archive.read(member)
+            except faults:
+                raise damaged() from None
+            return npy.parse(data, place)
+
+        return load
+
+    faults = zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError
+    stream = io.BytesIO(file.data)
+    try:
+        archive = zipfile.ZipFile(stream)
+    except faults:
+        raise damaged() from None
+    members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
+    if archive.infolist() and not members:
+        raise ObbError(f"{file.name}: this is a zip archive. Unpack it, and name the folder.")
+    return Arrays(file.name, {member.filename[:-4]: loader(member) for member in members})
+
+
+def read_array(file: InputFile) -> NDArray[Any]:
+    """The one array of numbers in a file, in its own type. Text gives float64 or int64."""
+    if is_archive(file):
+        arrays = read_archive(file)
+        if len(arrays.loaders) != 1:
+            raise ObbError(
+                f"{file.name}: one array is needed, but it holds {len(arrays.loaders)}: "
+                f"{listed(arrays.loaders)}. Save that one with numpy.save."
+            )
+        return arrays.numbers(*arrays.loaders)
+    if npy.recognises(file):
+        return npy.parse_numbers(file)
+    if not file.head.startswith(b"["):
+        raise ObbError(f"{file.name}: this is not an array. Give NPY, NPZ or a JSON list.")
+    if file.suffix == ".jsonl" or (file.suffix != ".json" and jsonl.has_several_lines(file)):
+        values = [value for values, _ in jsonl.decode(file) for value in values]
+    else:
+        values = json_array.decode(file)
+    numbers: NDArray[Any] = as_array(values, file.name)
+    return numbers
+
+
+def from_files(**files: InputFile) -> Arrays:
+    """Files of one array each, as if they were one NPZ file."""
+    place = " and ".join(file.name for file in files.values())
+    return Arrays(place, {name: partial(read_array, file) for name, file in files.items()})
+
+
+def format_for(target: Target, on_a_stream: str = "json") -> str:
+    """The format that a path's extension asks for."""
+    extension = Path(target).suffix.lower().removeprefix(".")
+    if extension in FORMATS:
+        return extension
+    if is_stream(target):
+        return on_a_stream
+    raise ObbError(f"{target}: end the name with .json, .jsonl or .npy, or pass --to.")
+
+
+def encode_array(array: NDArray[Any], format: str) -> Iterator[bytes]:
+    """As NPY, or as text with a line for each row."""
+    if format == "npy":
+        return npy.encode_array(array)
+    rows = np.atleast_1d(array)
+    step = max(1, _BATCH // max(1, rows[:1].size))
+    batches = (rows[start : start + step].tolist() for start in range(0, len(rows), step))
+    return jsonl.encode_lines(batches) if format == "jsonl" else json_array.encode_array(batches)
+
+
+def encode_archive(arrays: Mapping[str, NDArray[Any]]) -> Iterator[bytes]:
+    import zipfile
+
+    stream = io.BytesIO()
+    with zipfile.ZipFile(stream, "w") as archive:
+        for name, array in arrays.items():
+            archive.writestr(zipfile.ZipInfo(f"{name}.npy"), b"".join(npy.encode_array(array)))
+    yield stream.getvalue()

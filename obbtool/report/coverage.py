@@ -1,0 +1,109 @@
+"""How anchors cover labelled objects, as tables; and a fitted design as a config."""
+
+from dataclasses import fields
+from typing import Any
+
+from obbtool.errors import counted, printable
+from obbtool.evaluation.coverage import Coverage
+from obbtool.ops.pyramid import Pyramid
+from obbtool.report.tables import figure, table
+
+_COLUMNS = {
+    "recall": "recall",
+    "mean_best_iou": "mean best IoU",
+    "positives_per_object": "positives",
+    "unreached": "unreached",
+    "unassigned": "unassigned",
+}
+_WORST_SHOWN = 5
+
+
+def as_table(coverage: Coverage, decimals: int | None) -> str:
+    """By class and by size, and then the objects that fare worst."""
+
+    def rows(parts: dict[str, dict[str, Any]]) -> list[list[str]]:
+        return [
+            [name, *(_cell(figures, key, decimals) for key in ("objects", *_COLUMNS))]
+            for name, figures in parts.items()
+        ]
+
+    header = ["class or size", "objects", *_COLUMNS.values()]
+    lines = [table(header, *map(rows, _sections(coverage))), "", _legend(coverage)]
+    if worst := coverage.unreached(_WORST_SHOWN):
+        lines += [
+            "",
+            f"The worst of {counted(coverage.figures()['unreached'], 'unreached object')}:",
+        ]
+        lines += [
+            printable(
+                f"  {found['place']}: {found['label'] or 'object'}, {found['size']:.0f} px, best "
+                f"IoU {figure(found['best_iou'], decimals)}"
+            )
+            for found in worst
+        ]
+    return "\n".join(lines)
+
+
+def as_comparison(before: Coverage, after: Coverage, decimals: int | None) -> str:
+    """The main figures of two designs, side by side."""
+    keys = list(_COLUMNS)[:3]
+
+    def rows(old: dict[str, dict[str, Any]], new: dict[str, dict[str, Any]]) -> list[list[str]]:
+        return [
+            [
+                name,
+                _cell(old[name], "objects", decimals),
+                *(_cell(side[name], key, decimals) for key in keys for side in (old, new)),
+            ]
+            for name in old
+        ]
+
+    header = ["class or size", "objects", *(h for key in keys for h in (_COLUMNS[key], "fitted"))]
+    costs = f"Anchors a cell: {before.per_cell} before, {after.per_cell} fitted."
+    return "\n".join([table(header, *map(rows, _sections(before), _sections(after))), "", costs])
+
+
+def headline(before: Coverage, after: Coverage) -> str:
+    old, new = before.figures(), after.figures()
+    return (
+        f"Fitted to {counted(new['objects'], 'object')}. Best possible recall "
+        f"{figure(new['recall'])}, from {figure(old['recall'])}; mean best IoU "
+        f"{figure(new['mean_best_iou'])}, from {figure(old['mean_best_iou'])}."
+    )
+
+
+def settings(design: Pyramid) -> dict[str, Any]:
+    """The design as the options that give it, without those left at their defaults."""
+
+    def spelt(value: Any, is_pair: bool) -> Any:
+        if is_pair:
+            width, height = (spelt(side, False) for side in value)
+            return width if width == height else f"{width}x{height}"
+        return int(value) if isinstance(value, float) and value.is_integer() else value
+
+    options = {"image-size": "{:.0f}x{:.0f}".format(*design.image_size)}
+    for field in fields(design)[1:]:
+        if (value := getattr(design, field.name)) != field.default or field.name == "ratios":
+            if isinstance(value, tuple):
+                value = [spelt(item, isinstance(item, tuple)) for item in value]
+            options[field.name.replace("_", "-")] = value
+    return options
+
+
+def _sections(coverage: Coverage) -> list[dict[str, dict[str, Any]]]:
+    sizes = {f"{name} px": figures for name, figures in coverage.by_size().items()}
+    return [coverage.by_class(), sizes, {"all": coverage.figures()}]
+
+
+def _cell(figures: dict[str, Any], key: str, decimals: int | None) -> str:
+    if isinstance(figures[key], int):
+        return f"{figures[key]:,}"
+    return figure(figures[key], 1 if decimals is None and key.startswith("pos") else decimals)
+
+
+def _legend(coverage: Coverage) -> str:
+    return (
+        f"Recall is the share of objects that some anchor reaches, with IoU >= "
+        f"{coverage.assigner.pos_iou:g}.\nPositives are the anchors assigned to an object, on "
+        "average; an unassigned object has none."
+    )
