@@ -15,7 +15,7 @@ import scenes
 
 RELEASED = Path(__file__).parent / "released"
 FLOORS = [
-    *("errors", "progress", "boxes", "names", "detections"),
+    *("errors", "progress", "arrays", "boxes", "names", "detections"),
     *("backends", "ops", "formats", "evaluation", "report", "cli", "__main__"),
 ]
 
@@ -69,13 +69,20 @@ def test_released_records_still_open_whole():
     assert list(map(json.loads, after.splitlines())) == list(map(json.loads, before.splitlines()))
 
 
-def test_released_metrics_keep_their_keys_and_values():
-    def assert_holds(now, then):
-        for key, value in then.items():
-            if isinstance(value, dict):
-                assert_holds(now[key], value)
-            else:
-                assert now[key] == pytest.approx(value), key
+def assert_holds(now, then):
+    for key, value in then.items():
+        if isinstance(value, dict):
+            assert_holds(now[key], value)
+        else:
+            assert now[key] == pytest.approx(value), key
 
+
+def test_released_metrics_keep_their_keys_and_values():
     result = obbtool.evaluate(RELEASED / "truth-1.jsonl", RELEASED / "records-1.jsonl")
     assert_holds(result.to_dict(), json.loads((RELEASED / "metrics-1.json").read_text()))
+
+
+def test_a_released_config_gives_its_released_coverage(run, monkeypatch):
+    monkeypatch.chdir(RELEASED)
+    result = run("anchors", "--config", "anchors-1.yaml", "--coverage", "truth-1.jsonl", "--json")
+    assert_holds(json.loads(result.stdout), json.loads(Path("coverage-1.json").read_text()))
