@@ -70,8 +70,9 @@ def test_released_records_still_open_whole():
 
 
 def assert_holds(now, then):
-    for key, value in then.items():
-        if isinstance(value, dict):
+    assert isinstance(then, dict) or len(now) == len(then)
+    for key, value in then.items() if isinstance(then, dict) else enumerate(then):
+        if isinstance(value, dict | list):
             assert_holds(now[key], value)
         else:
             assert now[key] == pytest.approx(value), key
