@@ -54,6 +54,16 @@ def widened(array: Array) -> Array:
     return cast(array, "float32" if narrow else "float64")
 
 
+def take(array: Array, rows: Array) -> Array:
+    """`array[rows]`, which NumPy does several times faster under this name."""
+    return array[rows] if is_tensor(array) else array.take(rows, axis=0)
+
+
+def empty(other: Array, shape: tuple[int, ...]) -> Array:
+    """A new array of the other's type, where the other is."""
+    return other.new_empty(shape) if is_tensor(other) else np.empty(shape, other.dtype)
+
+
 def on_host(array: Array) -> NDArray[Any]:
     """The values in NumPy, which has no bfloat16 and gets those as float32."""
     if type_name(array) == "bfloat16":
@@ -61,8 +71,30 @@ def on_host(array: Array) -> NDArray[Any]:
     return np.asarray(array.detach().cpu() if is_tensor(array) else array)
 
 
-def beside(values: Array, other: object) -> Array:
-    """The values in the other's library and on its device."""
-    if is_tensor(other):
-        return sys.modules["torch"].as_tensor(values, device=other.device)  # type: ignore[attr-defined]
-    return values
+def doubled(array: Array) -> Array:
+    """The values as float64, unless they are on Apple's GPU, which refuses that."""
+    return array if is_tensor(array) and array.is_mps else cast(array, "float64")
+
+
+def needs_gradient(*arrays: Array) -> bool:
+    wanted = any(is_tensor(array) and array.requires_grad for array in arrays)
+    return wanted and bool(sys.modules["torch"].is_grad_enabled())
+
+
+def detached(array: Array) -> Array:
+    return array.detach() if is_tensor(array) else array
+
+
+def beside(values: Array, other: Array) -> Array:
+    """The values in the other's library and on its device, without a copy if they are there."""
+    if not is_tensor(other):
+        return on_host(values) if is_tensor(values) else values
+    if not is_tensor(values):
+        native = values.dtype.newbyteorder("=")
+        values = sys.modules["torch"].from_numpy(np.require(values, native, ["C", "A", "W"]))
+    return values.to(other.device)
+
+
+def first_tensor(*values: object) -> Array:
+    """What a result is put `beside`: the first of a call's arguments that is a tensor, if any."""
+    return next(filter(is_tensor, values), None)

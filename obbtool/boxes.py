@@ -21,7 +21,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from obbtool.arrays import as_array, on_host, widened
+from obbtool.arrays import Array, as_array, detached, doubled, namespace, on_host, widened
 from obbtool.errors import ObbError
 
 Floats = NDArray[np.floating[Any]]
@@ -75,44 +75,57 @@ def as_floats(values: ArrayLike, name: str) -> Floats:
 
 def as_boxes(values: ArrayLike, name: str) -> Floats:
     """A checked [N, width] array of boxes. A lone box becomes one row."""
-    boxes = as_floats(values, name)
+    boxes: Floats = checked_boxes(as_floats(values, name), name)
+    return boxes
+
+
+def checked_boxes(boxes: Array, name: str) -> Array:
+    """The same for floats that may be a tensor, and stay one."""
     if boxes.ndim == 1:
-        boxes = boxes.reshape(-1, boxes.size or WIDTHS["rbox"])
+        boxes = boxes.reshape(min(len(boxes), 1), len(boxes) or WIDTHS["rbox"])
     if boxes.ndim != 2 or not kind_of(boxes.shape[1]):
         raise ObbError(
-            f"{name}: shape {boxes.shape} is not a list of boxes. Give one row a box, of 4 numbers "
-            f"(hbox), 5 (rbox), 8 (quad) or an even 10 to {2 * MAX_CORNERS} (poly)."
+            f"{name}: shape {tuple(boxes.shape)} is not a list of boxes. Give one row a box, of 4 "
+            f"numbers (hbox), 5 (rbox), 8 (quad) or an even 10 to {2 * MAX_CORNERS} (poly)."
         )
-    check_boxes(boxes, lambda row: f"{name}[{row}]")
+    check_boxes(detached(boxes), lambda row: f"{name}[{row}]")
     return boxes
 
 
 def as_scores(values: ArrayLike, count: int) -> Floats:
     """A checked score for each of `count` boxes."""
-    scores = one_each(as_floats(values, "scores"), count, "scores")
-    check_scores(scores, lambda row: f"scores[{row}]")
+    scores: Floats = checked_scores(as_floats(values, "scores"), count)
+    return scores
+
+
+def checked_scores(scores: Array, count: int) -> Array:
+    """The same for floats that may be a tensor, and stay one."""
+    check_scores(one_each(scores, count, "scores"), lambda row: f"scores[{row}]")
     return scores
 
 
 def one_each(values: NDArray[Any], count: int, name: str) -> NDArray[Any]:
     """Return the array if it has one value for each of `count` boxes."""
     if values.shape != (count,):
-        raise ObbError(f"{name}: shape {values.shape} should be ({count},), one for each box.")
+        raise ObbError(
+            f"{name}: shape {tuple(values.shape)} should be ({count},), one for each box."
+        )
     return values
 
 
 def check_scores(scores: Floats, locate: Locate) -> None:
     """Refuse NaN and infinity."""
-    if not (finite := np.isfinite(scores)).all():
-        row = int(finite.argmin())
+    if not (finite := namespace(scores).isfinite(scores)).all():
+        row = int(on_host(finite).argmin())
         raise ObbError(f"{locate(row)}: the score is {scores[row]}. Correct or remove this box.")
 
 
 def check_boxes(boxes: Floats, locate: Locate) -> None:
     """Refuse NaN, infinity and negative sides."""
-    if not boxes.size:
+    if not len(boxes):
         return
     if not (float(boxes.min()) >= -MAX_MAGNITUDE and float(boxes.max()) <= MAX_MAGNITUDE):
+        boxes = on_host(boxes)
         row, column = np.argwhere(~(np.abs(boxes, dtype=np.float64) <= MAX_MAGNITUDE))[0]
         raise ObbError(
             f"{locate(row)}: the box holds {boxes[row, column]}, but its numbers must be finite "
@@ -122,7 +135,7 @@ def check_boxes(boxes: Floats, locate: Locate) -> None:
     if kind in ("hbox", "rbox"):
         left, top = boxes.T[:2] if kind == "hbox" else (0, 0)
         if (negative := (boxes[:, 2] < left) | (boxes[:, 3] < top)).any():
-            row = int(negative.argmax())
+            row = int(on_host(negative).argmax())
             raise ObbError(
                 f"{locate(row)}: {kind} {boxes[row].tolist()} has a negative side. Check the "
                 f"order of its {LAYOUTS[kind]}, or remove this box."
@@ -140,37 +153,58 @@ def corners(boxes: Floats) -> Floats:
         return boxes[:, [0, 1, 2, 1, 2, 3, 0, 3]]
     if kind != "rbox":
         return boxes
-    x, y, width, height, angle = boxes.astype(np.float64).T[:, :, None]
-    along, across = width * [-0.5, 0.5, 0.5, -0.5], height * [-0.5, -0.5, 0.5, 0.5]
-    cos, sin = np.cos(angle), np.sin(angle)
-    points = x + (along * cos - across * sin), y + (along * sin + across * cos)
-    return np.stack(points, axis=-1).reshape(-1, 8)
+    wide = boxes.astype(np.float64)
+    xs, ys = outlines(wide)
+    return np.stack([(wide[:, 0] + xs).T, (wide[:, 1] + ys).T], axis=-1).reshape(-1, 8)
 
 
-def untangled(boxes: Floats) -> Floats:
+def centred(boxes: Array) -> tuple[Array, ...]:
+    """Hboxes or rboxes as the five columns of an rbox."""
+    columns = tuple(boxes[..., column] for column in range(boxes.shape[-1]))
+    if len(columns) == WIDTHS["rbox"]:
+        return columns
+    x1, y1, x2, y2 = columns
+    return (x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1, namespace(boxes).zeros_like(x1)
+
+
+def outlines(boxes: Array) -> tuple[Array, Array]:
+    """The x and the y of each corner, as [corners, N], from each box's own first two numbers."""
+    xp, kind = namespace(boxes), kind_of(boxes.shape[1])
+    if kind != "rbox":
+        points = boxes.T[[0, 1, 2, 1, 2, 3, 0, 3]] if kind == "hbox" else boxes.T
+        return points[0::2] - points[0], points[1::2] - points[1]
+    w, h, cos, sin = boxes[:, 2] / 2, boxes[:, 3] / 2, xp.cos(boxes[:, 4]), xp.sin(boxes[:, 4])
+    along, across = xp.stack([-w, w, w, -w]), xp.stack([-h, -h, h, h])
+    return along * cos - across * sin, along * sin + across * cos
+
+
+def untangled(boxes: Array) -> Array:
     """The same boxes, with two corners of each self-crossing quad swapped.
 
     >>> untangled(np.array([[0.0, 0, 4, 0, 0, 2, 4, 2]]))
     array([[0., 0., 4., 0., 4., 2., 0., 2.]])
     """
-    if kind_of(boxes.shape[1]) != "quad":
+    if kind_of(boxes.shape[1]) != "quad" or not len(boxes):
         return boxes
-    # Corner i turns left or right; a bow tie turns each way twice, at neighbouring corners.
-    turns = np.empty((4, len(boxes)))
-    for start in range(0, len(boxes), step := 4096):  # Pieces that stay in cache.
-        points = boxes[start : start + step].T[[6, 7, 0, 1, 2, 3, 4, 5, 6, 7, 0, 1]]
-        sides = np.subtract(points[2:], points[:-2], dtype=np.float64)
-        dx, dy = sides[0::2], sides[1::2]
-        turns[:, start : start + step] = dx[:-1] * dy[1:] - dy[:-1] * dx[1:]
+    xp, plain = namespace(boxes), detached(boxes)
+    step = 4096 if xp is np else len(boxes)  # On the host, pieces that stay in cache.
+    turns = xp.hstack([_turns(plain[start : start + step]) for start in range(0, len(boxes), step)])
+    # A bow tie turns each way twice, at neighbouring corners.
     left, right = turns > 0, turns < 0
     changes = left & right[[1, 2, 3, 0]] | right & left[[1, 2, 3, 0]]
     first_crosses_third, second_crosses_fourth = changes[0] & changes[2], changes[1] & changes[3]
     if not (first_crosses_third | second_crosses_fourth).any():
         return boxes
-    mended = boxes.copy()
-    mended[first_crosses_third] = boxes[first_crosses_third][:, [0, 1, 4, 5, 2, 3, 6, 7]]
-    mended[second_crosses_fourth] = boxes[second_crosses_fourth][:, [0, 1, 2, 3, 6, 7, 4, 5]]
-    return mended
+    mended = xp.where(first_crosses_third[:, None], boxes[:, [0, 1, 4, 5, 2, 3, 6, 7]], boxes)
+    return xp.where(second_crosses_fourth[:, None], boxes[:, [0, 1, 2, 3, 6, 7, 4, 5]], mended)
+
+
+def _turns(quads: Array) -> Array:
+    """Positive where the outline turns one way at a corner, and negative for the other."""
+    points = doubled(quads.T[[6, 7, 0, 1, 2, 3, 4, 5, 6, 7, 0, 1]])
+    sides = points[2:] - points[:-2]
+    dx, dy = sides[0::2], sides[1::2]
+    return dx[:-1] * dy[1:] - dy[:-1] * dx[1:]
 
 
 @dataclass(frozen=True, eq=False)

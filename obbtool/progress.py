@@ -1,9 +1,11 @@
-"""How long work tells whoever is listening. The library is silent; the command line listens."""
+"""How long work tells whoever is listening. The command line listens; a library user need not."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import cache
 
 
 @dataclass
@@ -16,13 +18,21 @@ class Stage:
 
 
 class Listener:
-    """Hears nothing, until a subclass does."""
+    """Passes on nothing but announcements, until a subclass does."""
 
     def began(self, stage: Stage) -> None: ...
 
     def ended(self, stage: Stage) -> None: ...
 
     def noted(self, text: str) -> None: ...
+
+    def announced(self, text: str) -> None:
+        _say_once(text)
+
+
+@cache
+def _say_once(text: str) -> None:
+    print(f"obbtool: {text}", file=sys.stderr)
 
 
 _NOBODY = Listener()
@@ -43,3 +53,8 @@ def stage(title: str, total: float | None = None) -> Iterator[Stage]:
 def note(text: str) -> None:
     """Add a line to the summary."""
     listener.get().noted(text)
+
+
+def announce(text: str) -> None:
+    """Say what even a user of the library must know, once, on standard error."""
+    listener.get().announced(text)

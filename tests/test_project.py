@@ -16,7 +16,7 @@ import scenes
 RELEASED = Path(__file__).parent / "released"
 FLOORS = [
     *("errors", "progress", "arrays", "boxes", "names", "detections"),
-    *("backends", "ops", "formats", "evaluation", "report", "cli", "__main__"),
+    *("backends", "ops", "formats", "evaluation", "report", "cli", "compat", "__main__"),
 ]
 
 

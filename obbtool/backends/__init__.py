@@ -1,17 +1,36 @@
 """Where overlaps are computed. A backend supplies three primitives; the rest is written once."""
 
 import os
+import re
 from importlib import import_module
 from typing import NamedTuple, Protocol
 
+from obbtool.arrays import Array, detached, is_tensor, on_host
 from obbtool.boxes import Floats, Indices
-from obbtool.errors import ObbError, one_of, quoted
+from obbtool.errors import ObbError, listed, quoted
 
 AREA_MODES = ("iou", "iof", "ios")
 
-_MODULES = {"cpu": "obbtool.backends.cpu"}
-"""Each module has `create(threads) -> Backend`, and is imported only when chosen."""
-BACKENDS = tuple(_MODULES)
+_MODULES = {
+    "cpu": "cpu",
+    r"cuda(?::(\d{1,4}))?": "cuda",
+    "mlu-stub": "mlu_stub",
+    r"torch:(\w+(?::\d{1,4})?)": "torch_device",
+}
+"""By name. Each has `create(threads, device) -> Backend`, and is imported only when chosen."""
+BACKENDS = ("cpu", "cuda", "mlu-stub", "torch:cpu", "torch:cuda", "torch:mps", "torch:mlu")
+"""The usual names. torch has other devices too."""
+
+
+class Unavailable(ObbError):
+    """A backend that cannot run here. No other ever takes its place."""
+
+    def __init__(self, name: str, cause: str, remedy: str) -> None:
+        super().__init__(name, cause, remedy)
+        self.name, self.cause, self.remedy = name, cause, remedy
+
+    def __str__(self) -> str:
+        return f"the {self.name} backend cannot run: {self.cause}. {self.remedy}."
 
 
 class Pairs(NamedTuple):
@@ -30,20 +49,30 @@ class Groups(NamedTuple):
 
 
 class Backend(Protocol):
-    """Boxes arrive checked, untangled and in one precision. Cutoffs are never negative."""
+    """Boxes arrive checked, untangled and in one precision. Cutoffs are never negative.
 
-    def overlaps(self, a: Floats, b: Floats, mode: str, aligned: bool) -> Floats:
+    Arrays are NumPy's. If a backend `uses_tensors`, `overlaps` and `suppress` take those too, and
+    then give their result as one.
+    """
+
+    description: str
+    uses_tensors: bool
+
+    def place(self, array: Array) -> Array:
+        """The array where this backend computes, for code that serves NumPy and torch alike."""
+
+    def overlaps(self, a: Array, b: Array, mode: str, aligned: bool) -> Array:
         """Every box of `a` against every box of `b`, or each against its counterpart."""
 
     def pairs(self, a: Groups, b: Groups, mode: str, cutoff: float) -> Pairs:
         """The pairs within equal groups that overlap by more than the cutoff, in any order."""
 
-    def suppress(self, groups: Groups, mode: str, cutoffs: Floats) -> Indices:
+    def suppress(self, groups: Groups, mode: str, cutoffs: Floats) -> Array:
         """Greedy suppression within groups, earlier rows first.
 
         `cutoffs`, in the boxes' precision, are in force once a group has kept 1, 2, 3... rows.
-        They fall, and the last one stays. A kept row gets its own number. Any other gets a kept
-        row that overlaps it by more than the cutoff: the first, if there is only one cutoff.
+        They fall, and the last one stays. A kept row gets its own number. Any other gets the first
+        kept row that overlaps it by more than the cutoff; with several cutoffs, any kept row.
         """
 
 
@@ -51,9 +80,27 @@ def get_backend(choice: str | Backend | None = None, threads: int | None = None)
     """The chosen backend. `OBBTOOL_BACKEND` and `OBBTOOL_THREADS` fill in what is not given."""
     if choice is not None and not isinstance(choice, str):
         return choice
-    name = one_of("backend", choice or os.environ.get("OBBTOOL_BACKEND") or "cpu", BACKENDS)
-    backend: Backend = import_module(_MODULES[name]).create(threads or _default_threads())
-    return backend
+    name = choice or os.environ.get("OBBTOOL_BACKEND") or "cpu"
+    for pattern, module in _MODULES.items():
+        if found := re.fullmatch(pattern, name):
+            create = import_module(f"obbtool.backends.{module}").create
+            backend: Backend = create(threads or _default_threads(), *found.groups())
+            return backend
+    choices = f"{listed(BACKENDS, 20)}, or another torch device"
+    raise ObbError(f"unknown backend {quoted(name)}. Choose from {choices}.")
+
+
+def backend_for(choice: str | Backend | None, *arrays: Array) -> Backend:
+    """As `get_backend`, but with no choice made, a tensor on an accelerator stays there."""
+    for array in arrays if choice is None else ():
+        if is_tensor(array) and (device := array.device).type != "cpu":
+            return get_backend(str(device) if device.type == "cuda" else f"torch:{device}")
+    return get_backend(choice)
+
+
+def handed_to(backend: Backend, array: Array) -> Array:
+    """A tensor for a backend that takes them. For any other it is NumPy, sharing what it can."""
+    return detached(array) if backend.uses_tensors else on_host(array)
 
 
 def _default_threads() -> int:

@@ -8,7 +8,7 @@ from obbtool.backends import Pairs
 from obbtool.backends.cpu import _core
 from obbtool.boxes import Flags, Floats, Indices
 
-UNDECIDED = -1
+UNDECIDED, FORMER_RIVAL = -1, -2
 
 
 def take_free_pairs(pairs: Pairs, a_count: int, b_count: int) -> Indices:
@@ -25,10 +25,31 @@ def decay_scores(
     row is another. Gives the new scores and each row's fate: its own number if it is kept, the row
     that scaled it to `floor` or less, or UNDECIDED.
     """
-    decayed, fates = scores.astype(np.float64), np.empty(len(scores), np.int64)
-    first = np.append(0, np.cumsum(np.bincount(factors.a, minlength=len(scores))))
-    _core.decay_scores(starts, first, factors.b, factors.iou, known, floor, decayed, fates)
-    return decayed, fates
+    decayed = scores.astype(np.float64)
+    neighbours = _by_row(factors, len(scores))
+    return decayed, _core.decay_scores(starts, *neighbours, known, floor, decayed)
+
+
+class Greedy:
+    """Greedy suppression over pairs that arrive in rounds."""
+
+    def __init__(self, rows: int, groups: int, cutoffs: Floats) -> None:
+        self.cutoffs = cutoffs
+        self._kept, self._closest = np.zeros(groups, np.int64), np.zeros(rows)
+
+    def advance(self, rows: Indices, groups: Indices, rivals: Pairs) -> Indices:
+        """Give the rows their turns, where `rivals`, in order of `a`, are their later rivals.
+
+        Gives every row's fate in this round: its own number if it is kept, the row that beat it,
+        FORMER_RIVAL if the cutoff has fallen below an earlier overlap, or UNDECIDED.
+        """
+        neighbours, cutoffs = _by_row(rivals, len(self._closest)), self.cutoffs.astype(np.float64)
+        return _core.take_turns(rows, groups, *neighbours, cutoffs, self._kept, self._closest)
+
+
+def _by_row(pairs: Pairs, rows: int) -> tuple[Indices, Indices, Floats]:
+    first = np.append(0, np.cumsum(np.bincount(pairs.a, minlength=rows)))
+    return first, pairs.b, pairs.iou.astype(np.float64, copy=False)
 
 
 class Scan(NamedTuple):

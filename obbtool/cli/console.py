@@ -67,6 +67,10 @@ class _Console(progress.Listener):
     def noted(self, text: str) -> None:
         self.notes.append(text)
 
+    def announced(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
     def clear(self) -> None:
         if self._bar:
             self._bar.finished.set()

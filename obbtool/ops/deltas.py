@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from obbtool.arrays import Array, as_array, beside, cast, namespace, type_name, widened
+from obbtool.boxes import centred
 from obbtool.errors import ObbError, counted, one_of
 from obbtool.ops.thresholds import as_number, as_positive
 
@@ -46,7 +47,7 @@ def decode_deltas(
     steps = steps * _each(target_stds, 1, "target_stds", steps)
     steps = steps + _each(target_means, 0, "target_means", steps)
 
-    x, y, w, h, angle = _centred(priors)
+    x, y, w, h, angle = centred(priors)
     dx, dy, least = steps[..., 0] * w, steps[..., 1] * h, -_MOST_GROWTH
     if ctr_clamp is not None:
         most = as_positive(ctr_clamp, "ctr_clamp")
@@ -97,12 +98,3 @@ def _each(values: Sequence[float] | None, default: float, name: str, steps: Arra
     if tuple(numbers.shape) != (width,):
         raise ObbError(f"{name} must be {width} numbers, one for each delta.")
     return beside(cast(numbers, type_name(steps)), steps)
-
-
-def _centred(boxes: Array) -> tuple[Array, ...]:
-    """The columns of an rbox."""
-    columns = tuple(boxes[..., column] for column in range(boxes.shape[-1]))
-    if len(columns) == 5:
-        return columns
-    x1, y1, x2, y2 = columns
-    return (x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1, namespace(boxes).zeros_like(x1)

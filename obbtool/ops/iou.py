@@ -1,10 +1,10 @@
 """Overlap of every box with every other, or with its counterpart."""
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from obbtool.backends import Backend, get_backend
-from obbtool.boxes import Floats, as_boxes, untangled
+from obbtool.arrays import Array, as_array, beside, cast, first_tensor, namespace, widened
+from obbtool.backends import Backend, backend_for
+from obbtool.boxes import checked_boxes, untangled
 from obbtool.errors import ObbError, counted
 from obbtool.ops import measures
 from obbtool.ops.memory import fits_in_memory
@@ -17,40 +17,42 @@ def iou(
     mode: str = "iou",
     aligned: bool = False,
     backend: str | Backend | None = None,
-) -> Floats:
+) -> Array:
     """The overlap of each box of `a` with each box of `b`, as an [N, M] matrix.
 
     The last dimension gives each side's kind: 4 hbox, 5 rbox, 8 quad, 10 or more poly. `mode`
     divides the shared area by the union ("iou"), a's area ("iof") or the smaller area ("ios");
     "probiou" is Ultralytics' Gaussian measure. `aligned` compares row i with row i alone. The
-    result is float32 if both sides are.
+    result is float32 if both sides are. Tensors give a tensor on their device, with gradients.
 
     >>> iou([[1, 1, 2, 2, 0]], [[0, 0, 2, 1], [5, 5, 6, 6]])
     array([[0.5, 0. ]])
     """
-    engine = get_backend(backend)
-    a, b = comparable(as_boxes(a, "a"), as_boxes(b, "b"))
-    measures.check_mode(mode, a, b)
+    engine, home = backend_for(backend, a, b), first_tensor(a, b)
+    sides = (beside(widened(as_array(side, name)), home) for side, name in ((a, "a"), (b, "b")))
+    rows, columns = comparable(checked_boxes(next(sides), "a"), checked_boxes(next(sides), "b"))
+    measures.check_mode(mode, rows, columns)
     if aligned:
-        if len(a) != len(b):
+        if len(rows) != len(columns):
             raise ObbError(
                 f"aligned overlaps need as many boxes on each side, but A has "
-                f"{counted(len(a), 'box')} and B {len(b):,}. Leave out --aligned for the matrix."
+                f"{counted(len(rows), 'box')} and B {len(columns):,}. Leave out --aligned for the "
+                "matrix."
             )
-        return measures.overlaps(a, b, mode, True, engine)
-    size = len(a) * len(b) * a.itemsize
+        return measures.overlaps(rows, columns, mode, True, engine)
+    size = len(rows) * len(columns) * rows.dtype.itemsize
     try:
-        if not fits_in_memory(size):
+        if (home is None or home.is_cpu) and not fits_in_memory(size):
             raise MemoryError
-        return measures.overlaps(a, b, mode, False, engine)
+        return measures.overlaps(rows, columns, mode, False, engine)
     except MemoryError:
         raise ObbError(
-            f"a {len(a):,} x {len(b):,} matrix needs {size / 1e9:,.1f} GB, which does not fit in "
-            "memory. Use --pairs (obbtool.iou_pairs) to get only the boxes that overlap."
+            f"a {len(rows):,} x {len(columns):,} matrix needs {size / 1e9:,.1f} GB, which does not "
+            "fit in memory. Use --pairs (obbtool.iou_pairs) to get only the boxes that overlap."
         ) from None
 
 
-def comparable(a: Floats, b: Floats) -> tuple[Floats, Floats]:
+def comparable(a: Array, b: Array) -> tuple[Array, Array]:
     """Both sides as a backend takes them: untangled, and in the wider of their precisions."""
-    precision = np.promote_types(a.dtype, b.dtype)
-    return untangled(a).astype(precision, copy=False), untangled(b).astype(precision, copy=False)
+    precision = namespace(a).promote_types(a.dtype, b.dtype)
+    return cast(untangled(a), precision), cast(untangled(b), precision)

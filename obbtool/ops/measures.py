@@ -1,6 +1,7 @@
 """Every measure of overlap: the shares of area that a backend computes, and ProbIoU above it."""
 
-from obbtool.backends import AREA_MODES, Backend, Groups, Pairs
+from obbtool.arrays import Array, beside, needs_gradient
+from obbtool.backends import AREA_MODES, Backend, Groups, Pairs, handed_to
 from obbtool.boxes import Floats
 from obbtool.errors import one_of
 from obbtool.ops import probiou
@@ -14,10 +15,20 @@ def check_mode(mode: str, *sides: Floats) -> None:
         probiou.warn_unless_pixels(*sides)
 
 
-def overlaps(a: Floats, b: Floats, mode: str, aligned: bool, backend: Backend) -> Floats:
+def overlaps(a: Array, b: Array, mode: str, aligned: bool, backend: Backend) -> Array:
+    """Both sides are NumPy, or both are tensors on one device. The result lies with them."""
     if mode == "probiou":
-        return probiou.overlaps(a, b, aligned)
-    return backend.overlaps(a, b, mode, aligned)
+        return probiou.overlaps(a, b, aligned, backend)
+
+    def measure(a: Array, b: Array) -> Array:
+        values = backend.overlaps(handed_to(backend, a), handed_to(backend, b), mode, aligned)
+        return beside(values, a)
+
+    if not needs_gradient(a, b):
+        return measure(a, b)
+    from obbtool.ops.gradients import Overlap
+
+    return Overlap.apply(a, b, mode, measure)  # type: ignore[no-untyped-call]
 
 
 def pairs(a: Groups, b: Groups, mode: str, cutoff: float, backend: Backend) -> Pairs:

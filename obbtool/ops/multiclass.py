@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from obbtool.arrays import Array, as_array, beside, on_host, type_name, widened
-from obbtool.backends import Backend, get_backend
+from obbtool.arrays import Array, as_array, beside, first_tensor, on_host, type_name, widened
+from obbtool.backends import Backend, backend_for
 from obbtool.boxes import Floats, Indices, check_boxes, kind_of
 from obbtool.errors import ObbError, quoted, warn
 from obbtool.ops.ordering import first_of_each, places_in_runs
@@ -148,7 +148,7 @@ def multiclass_nms(
 
     groups, shapes = images * batch.classes + labels, flat.take(index, axis=0)
     shapes = shapes if normalized else with_last_pixels(shapes)
-    ranking = compete(shapes, values, groups, rules, get_backend(backend)).ranking()
+    ranking = compete(shapes, values, groups, rules, backend_for(backend, *given)).ranking()
     most = int(batch.sizes.max(initial=0)) if padded and limit < 0 else limit
     kept = first_of_each(ranking, images, most)
     if limit < 0 and len(kept) < len(ranking):
@@ -163,7 +163,7 @@ def multiclass_nms(
         index[kept, None].astype(np.int32),
         counts,
     )
-    return Kept(*(beside(result, boxes) for result in results))
+    return Kept(*(beside(result, first_tensor(*given)) for result in results))
 
 
 def pad(rows: Floats, counts: NDArray[Any], length: int) -> Floats:

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from obbtool.arrays import Array
 from obbtool.backends import Backend
 from obbtool.boxes import Floats, Indices, Locate, Rows, untangled
 from obbtool.errors import ObbError
@@ -118,7 +119,7 @@ class Lattice:
             kept = np.flatnonzero(iou > floors[rows[window]])
             yield Near(rows[window[kept]], shapes[window[kept]], cells[kept], iou[kept])
 
-    def _overlaps(self, objects: Extents, rows: Indices, shapes: Indices, cells: Floats) -> Floats:
+    def _overlaps(self, objects: Extents, rows: Indices, shapes: Indices, cells: Floats) -> Array:
         anchors, shifts = self.shapes.boxes.take(shapes, 0), cells * self.strides.take(shapes, 0)
         anchors[:, :2] += shifts
         if anchors.shape[1] == 4:

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from obbtool import progress
-from obbtool.backends import Backend, get_backend
-from obbtool.boxes import BoxColumn, Flags, Indices, as_boxes, as_scores, one_each
+from obbtool.arrays import Array, as_array, beside, first_tensor, is_tensor, namespace, widened
+from obbtool.backends import Backend, backend_for, get_backend, handed_to
+from obbtool.boxes import BoxColumn, Flags, Indices, checked_boxes, checked_scores, one_each
 from obbtool.detections import Detections, as_tables
 from obbtool.errors import ObbError, counted, listed, quoted, warn
 from obbtool.names import Names, respeller
@@ -25,19 +26,24 @@ def nms(
     *,
     labels: ArrayLike | None = None,
     backend: str | Backend | None = None,
-) -> Indices:
+) -> Array:
     """Indices of the boxes that no kept, higher-scoring box overlaps by more than the threshold.
 
     They come by falling score, ties in input order. With `labels`, only boxes of equal label
-    suppress each other.
+    suppress each other. Tensors give a tensor on their device.
 
     >>> nms([[0, 0, 4, 2, 0.3], [0.2, 0, 4, 2, 0.3], [9, 9, 4, 2, 0]], [0.5, 0.9, 0.7], 0.5)
     array([1, 2])
     """
-    boxes = as_boxes(boxes, "boxes")
-    scores = as_scores(scores, len(boxes))
-    groups = None if labels is None else _label_codes(labels, len(boxes))
-    return compete(boxes, scores, groups, Rules(iou_threshold), get_backend(backend)).ranking()
+    engine, home = backend_for(backend, boxes, scores), first_tensor(boxes, scores)
+
+    def given(values: ArrayLike, name: str) -> Array:
+        return handed_to(engine, beside(widened(as_array(values, name)), home))
+
+    shapes = checked_boxes(given(boxes, "boxes"), "boxes")
+    ranks = checked_scores(given(scores, "scores"), len(shapes))
+    groups = None if labels is None else _label_codes(labels, shapes)
+    return beside(compete(shapes, ranks, groups, Rules(iou_threshold), engine).ranking(), home)
 
 
 def suppress(
@@ -97,9 +103,11 @@ def _numbered(inputs: Sequence[Detections]) -> Indices:
     return np.repeat(np.arange(len(inputs)), np.array(list(map(len, inputs)), np.int64))
 
 
-def _label_codes(labels: ArrayLike, count: int) -> Indices:
+def _label_codes(labels: ArrayLike, boxes: Array) -> Array:
+    values: Array = labels if is_tensor(labels) else np.asarray(labels)
+    one_each(values, len(boxes), "labels")
     try:
-        return np.unique(one_each(np.asarray(labels), count, "labels"), return_inverse=True)[1]
+        return beside(namespace(values).unique(values, return_inverse=True)[1], boxes)
     except TypeError:
         raise ObbError("labels: the values differ in type. Give all numbers or all text.") from None
 

@@ -1,7 +1,11 @@
-"""Stable orders and groups. NumPy's unstable sorts use SIMD, so ties are broken in the key."""
+"""Stable orders and groups. NumPy's unstable sorts use SIMD, so ties are broken in the key.
+
+The first three serve tensors too, so that plain NMS need not leave its device.
+"""
 
 import numpy as np
 
+from obbtool.arrays import Array, beside, is_tensor, namespace
 from obbtool.boxes import Floats, Indices
 
 
@@ -11,6 +15,8 @@ def by_falling(values: Floats) -> Indices:
     >>> by_falling(np.array([0.2, 0.9, 0.2, 0.5])).tolist()
     [1, 3, 0, 2]
     """
+    if is_tensor(values):
+        return _stable_order(-values)
     order = np.argsort(-values)
     ranked = values[order]
     if (falls := ranked[1:] != ranked[:-1]).all():
@@ -20,7 +26,7 @@ def by_falling(values: Floats) -> Indices:
 
 def by_code(codes: Indices) -> Indices:
     """Positions from the lowest code up, ties in input order. Codes are not negative."""
-    return _sort_by(codes, np.arange(len(codes)))
+    return _stable_order(codes) if is_tensor(codes) else _sort_by(codes, np.arange(len(codes)))
 
 
 def run_starts(codes: Indices) -> Indices:
@@ -29,7 +35,10 @@ def run_starts(codes: Indices) -> Indices:
     >>> run_starts(np.array([4, 4, 7])).tolist()
     [0, 2, 3]
     """
-    return np.append(np.flatnonzero(np.diff(codes, prepend=-1)), len(codes))
+    xp, outside = namespace(codes), beside(np.array([-1]), codes)
+    fenced = xp.hstack([outside, codes, outside - 1])
+    starts: Indices = xp.where(fenced[1:] != fenced[:-1])[0]
+    return starts
 
 
 def places_in_runs(starts: Indices) -> Indices:
@@ -54,6 +63,11 @@ def first_of_each(rows: Indices, codes: Indices, most: int) -> Indices:
 def split_by_code(codes: Indices, count: int) -> list[Indices]:
     """The positions that hold each code below `count`."""
     return np.split(by_code(codes), np.cumsum(np.bincount(codes, minlength=count)))[:-1]
+
+
+def _stable_order(tensor: Array) -> Indices:
+    order: Indices = tensor.argsort(stable=True)
+    return order
 
 
 def _sort_by(codes: Indices, positions: Indices) -> Indices:

@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from obbtool.backends import Backend, Groups, Pairs, get_backend
+from obbtool.arrays import beside, first_tensor
+from obbtool.backends import Backend, Groups, Pairs, backend_for
 from obbtool.backends.host import take_free_pairs
 from obbtool.boxes import Floats, Indices, Rows, as_boxes
 from obbtool.detections import Detections
@@ -31,7 +32,8 @@ def iou_pairs(
     >>> iou_pairs([[0, 0, 2, 2], [9, 9, 10, 10]], [[5, 5, 6, 6], [0, 0, 2, 1]])
     Pairs(a=array([0]), b=array([1]), iou=array([0.5]))
     """
-    return _pairs(_as_table(a, "a"), _as_table(b, "b"), ["image"], mode, min_iou, backend)
+    sides, engine = (_as_table(a, "a"), _as_table(b, "b")), backend_for(backend, a, b)
+    return _beside(_pairs(*sides, ["image"], mode, min_iou, engine), a, b)
 
 
 def match(
@@ -50,11 +52,11 @@ def match(
     >>> match([[0, 0, 4, 2], [0, 0, 4, 4]], [[0, 0, 4, 4]])
     Pairs(a=array([1]), b=array([0]), iou=array([1.]))
     """
-    a, b = _as_table(a, "a"), _as_table(b, "b")
-    pairs = _pairs(a, b, ["image", "class"], mode, min_iou, backend)
+    rows, columns = _as_table(a, "a"), _as_table(b, "b")
+    pairs = _pairs(rows, columns, ["image", "class"], mode, min_iou, backend_for(backend, a, b))
     best_first = by_falling(pairs.iou)
-    taken = take_free_pairs(select(pairs, best_first), len(a), len(b))
-    return select(pairs, np.sort(best_first[taken]))
+    taken = take_free_pairs(select(pairs, best_first), len(rows), len(columns))
+    return _beside(select(pairs, np.sort(best_first[taken])), a, b)
 
 
 def pairs_within(
@@ -87,6 +89,10 @@ def select(pairs: Pairs, rows: Rows) -> Pairs:
     return Pairs(pairs.a[rows], pairs.b[rows], pairs.iou[rows])
 
 
+def _beside(pairs: Pairs, *arguments: object) -> Pairs:
+    return Pairs(*(beside(column, first_tensor(*arguments)) for column in pairs))
+
+
 def _distinct(ascending: Indices) -> Indices:
     return ascending[run_starts(ascending)[:-1]]
 
@@ -101,7 +107,7 @@ def _pairs(
     within: list[str],
     mode: str,
     min_iou: float,
-    backend: str | Backend | None,
+    backend: Backend,
 ) -> Pairs:
     measures.check_mode(mode, a.boxes, b.boxes)
     cutoff = at_least(as_threshold(min_iou, "min_iou"), np.result_type(a.boxes, b.boxes))
@@ -111,7 +117,7 @@ def _pairs(
         if (both := _common_names(*columns[what], what)) is not None:
             codes = both.within(codes)
     a_codes, b_codes = np.split(codes, [len(a)])
-    return pairs_within(a.boxes, a_codes, b.boxes, b_codes, mode, cutoff, get_backend(backend))
+    return pairs_within(a.boxes, a_codes, b.boxes, b_codes, mode, cutoff, backend)
 
 
 def _common_names(a: Names, b: Names, what: str) -> Names | None:

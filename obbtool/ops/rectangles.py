@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from obbtool.boxes import Floats, corners, kind_of, untangled
+from obbtool.boxes import Floats, centred, corners, kind_of, untangled
 
 _TIE = 1e-9
 
@@ -45,11 +45,8 @@ def rectangles(boxes: Floats) -> Floats:
     """
     boxes = np.ascontiguousarray(boxes, np.float64)
     kind = kind_of(boxes.shape[1])
-    if kind == "rbox":
-        return boxes
-    if kind == "hbox":
-        low, high = boxes[:, :2], boxes[:, 2:]
-        return np.column_stack([(low + high) / 2, high - low, np.zeros(len(boxes))])
+    if kind in ("hbox", "rbox"):
+        return boxes if kind == "rbox" else np.column_stack(centred(boxes))
     step = (1 << 16) // boxes.shape[1]  # Pieces that stay in cache.
     pieces = (_fitted(boxes[start : start + step]) for start in range(0, len(boxes), step))
     return np.concatenate([np.empty((0, 5)), *pieces])

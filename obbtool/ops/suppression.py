@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from obbtool.arrays import Array, beside, namespace, on_host, take, type_name
 from obbtool.backends import Backend, Groups
 from obbtool.boxes import Flags, Floats, Indices, kind_of, untangled
 from obbtool.errors import ObbError, one_of
@@ -67,14 +68,20 @@ class Outcome(NamedTuple):
 
     def ranking(self) -> Indices:
         """The rows that are left, by falling score and then in input order."""
-        kept = np.sort(self.rows[self.leaders == self.rows])
+        xp = namespace(self.rows)
+        is_kept = xp.zeros_like(self.scores, dtype=bool)
+        is_kept[self.rows] = self.leaders == self.rows
+        kept: Indices = xp.where(is_kept)[0]
         return kept[by_falling(self.scores[kept])]
 
 
 def compete(
     boxes: Floats, scores: Floats, groups: Indices | None, rules: Rules, backend: Backend
 ) -> Outcome:
-    """Let the boxes of each group compete. None is one group."""
+    """Let the boxes of each group compete. None is one group.
+
+    Under the rules that `obbtool.nms` can ask for, the arrays may be tensors.
+    """
     measures.check_mode(rules.mode, boxes)
     rows = by_falling(scores)
     if rules.score_threshold is not None:
@@ -88,7 +95,7 @@ def compete(
     if not len(rows):
         return Outcome(rows, rows, scores)
 
-    ranked = Groups(untangled(boxes.take(rows, axis=0)), starts)
+    ranked = Groups(untangled(take(boxes, rows)), starts)
     if rules.method.startswith("soft"):
         scores = scores.copy()
         scores[rows], fates = _soften(ranked, scores[rows], rules, backend)
@@ -109,13 +116,13 @@ def with_last_pixels(boxes: Floats) -> Floats:
     return boxes + np.array([0, 0, 1, 1], boxes.dtype)
 
 
-def _suppressors(ranked: Groups, rules: Rules, backend: Backend) -> Indices:
-    sizes = np.diff(ranked.starts)
-    cutoffs = rules.cutoffs(ranked.boxes.dtype, int(sizes.max()))
+def _suppressors(ranked: Groups, rules: Rules, backend: Backend) -> Array:
+    sizes = np.diff(starts := on_host(ranked.starts))
+    cutoffs = rules.cutoffs(type_name(ranked.boxes), int(sizes.max()))
     if cutoffs[-1] >= 1:
-        return np.arange(len(ranked.boxes))
+        return beside(np.arange(len(ranked.boxes)), ranked.boxes)
     if cutoffs[0] < 0:  # Even disjoint boxes suppress, which no spatial index would notice.
-        return np.repeat(ranked.starts[:-1], sizes)
+        return beside(np.repeat(starts[:-1], sizes), ranked.boxes)
     if rules.method != "fast" and rules.mode in _SYMMETRIC_AREAS:
         return backend.suppress(ranked, rules.mode, cutoffs)
     rivals = sweeps.Rivals(ranked, rules.mode, float(cutoffs[0]), backend)

@@ -42,7 +42,7 @@ def test_a_full_disk_is_one_message():
         ("obbtool me", ["plain,merge"]),
         ("obbtool eval --unl", ["plain,--unlabelled"]),
         ("obbtool eval --ap a", ["plain,area"]),
-        ("obbtool nms --backend c", ["plain,cpu"]),
+        ("obbtool nms --backend c", ["plain,cpu", "plain,cuda"]),
         ("obbtool nms sam", ["file,sam"]),
     ],
 )

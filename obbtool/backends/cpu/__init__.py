@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from obbtool.arrays import Array, on_host
 from obbtool.backends import Backend, Groups, Pairs
 from obbtool.boxes import Floats, Indices
-from obbtool.errors import ObbError
+from obbtool.errors import ObbError, counted
 
 try:
     import obbtool.backends.cpu._core as _core
@@ -22,13 +23,18 @@ MAX_THREADS = 1024
 
 def create(threads: int, instruction_set: str | None = None) -> Backend:
     """A backend on the best instruction set that this processor has, unless one is named."""
-    engine = _core.Engine(instruction_set or instruction_sets()[-1], min(threads, MAX_THREADS))
-    return CpuBackend(engine)
+    return CpuBackend(instruction_set or instruction_sets()[-1], min(threads, MAX_THREADS))
 
 
 class CpuBackend:
-    def __init__(self, engine: _core.Engine) -> None:
-        self._engine = engine
+    uses_tensors = False
+
+    def __init__(self, instruction_set: str, threads: int) -> None:
+        self._engine = _core.Engine(instruction_set, threads)
+        self.description = f"{instruction_set}, {counted(threads, 'thread')}"
+
+    def place(self, array: Array) -> Array:
+        return on_host(array)
 
     def overlaps(self, a: Floats, b: Floats, mode: str, aligned: bool) -> Floats:
         # The kernels skip boxes that are apart, so fresh zero pages there are never written.

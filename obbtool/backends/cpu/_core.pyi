@@ -28,8 +28,17 @@ def decay_scores(
     known: Flags,
     floor: float,
     scores: Floats,
-    fates: Indices,
-) -> None: ...
+) -> Indices: ...
+def take_turns(
+    rows: Indices,
+    groups: Indices,
+    first: Indices,
+    target: Indices,
+    overlap: Floats,
+    cutoffs: Floats,
+    kept: Indices,
+    closest: Floats,
+) -> Indices: ...
 def scan_lines(
     text: bytes, count: int, word_first: bool
 ) -> tuple[Floats, Indices, Indices, list[bytes], Indices]: ...

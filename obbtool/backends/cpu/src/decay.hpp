@@ -8,21 +8,21 @@
 
 namespace obb {
 
-// Keeping row r scales the score of target[k] by factor[k], for k from first[r] up to first[r + 1].
+// Row r has the value value[k] with row target[k], for k from first[r] up to first[r + 1].
 struct Neighbours {
   const std::int64_t* first;
   const std::int64_t* target;
-  const double* factor;
-  const bool* known;  // By row: whether its neighbours have been looked for.
+  const double* value;
 };
 
 constexpr std::int64_t kUndecided = -1;
 
-// Keeps the best row from `begin` up to `end` again and again, ties to the earlier, until the best
-// is one whose neighbours are not known. A kept row's fate is its own number. A row whose score is
-// scaled to `floor` or less is dropped, and its fate is the row that did it.
+// Keeps the best row from `begin` up to `end` again and again, ties to the earlier, and scales its
+// neighbours' scores by their values, until the best is one whose neighbours are not `known`. A
+// kept row's fate is its own number. One scaled to `floor` or less is dropped, and its fate is the
+// row that did it.
 inline void decay_scores(std::int64_t begin, std::int64_t end, const Neighbours& neighbours,
-                         double floor, double* scores, std::int64_t* fates) {
+                         const bool* known, double floor, double* scores, std::int64_t* fates) {
   struct Entry {
     double score;
     std::int64_t row;
@@ -42,13 +42,13 @@ inline void decay_scores(std::int64_t begin, std::int64_t end, const Neighbours&
     } else if (scores[row] < score) {  // Scores only fall, so an entry can wait to be corrected.
       queue.back().score = scores[row];
       std::push_heap(queue.begin(), queue.end());
-    } else if (neighbours.known[row]) {
+    } else if (known[row]) {
       queue.pop_back();
       fates[row] = row;
       for (std::int64_t k = neighbours.first[row]; k < neighbours.first[row + 1]; ++k) {
         const std::int64_t other = neighbours.target[k];
         if (fates[other] != kUndecided) continue;
-        if ((scores[other] *= neighbours.factor[k]) <= floor) fates[other] = row;
+        if ((scores[other] *= neighbours.value[k]) <= floor) fates[other] = row;
       }
     } else {
       return;

@@ -13,6 +13,7 @@
 #include "decay.hpp"
 #include "dense.hpp"
 #include "dispatch.hpp"
+#include "greedy.hpp"
 #include "match.hpp"
 #include "scan.hpp"
 #include "sparse.hpp"
@@ -125,24 +126,51 @@ class Engine {
   std::size_t threads_;
 };
 
-void decay_groups(Indices starts, Indices first, Indices target, Array<const double, 1> factor,
-                  Array<const bool, 1> known, double floor, Array<double, 1> scores,
-                  Array<std::int64_t, 1> fates) {
-  const std::size_t rows = scores.size();
-  require(first.size() == rows + 1 && known.size() == rows && fates.size() == rows &&
-              factor.size() == target.size(),
-          "shapes differ");
-  require_starts(starts, rows);
+using Doubles = Array<const double, 1>;
+
+void require_below(const Indices& values, std::size_t limit) {
+  require(std::all_of(values.data(), values.data() + values.size(),
+                      [&](std::int64_t value) { return std::size_t(value) < limit; }),
+          "an index is out of range");
+}
+
+Neighbours neighbours_of(const Indices& first, const Indices& target, const Doubles& value,
+                         std::size_t rows) {
+  require(first.size() == rows + 1 && value.size() == target.size(), "shapes differ");
   require_starts(first, target.size());
-  require(std::all_of(target.data(), target.data() + target.size(),
-                      [&](std::int64_t row) { return std::size_t(row) < rows; }),
-          "a pair names no row");
-  const Neighbours neighbours{first.data(), target.data(), factor.data(), known.data()};
-  const nb::gil_scoped_release released;
-  std::fill_n(fates.data(), rows, kUndecided);
-  for (std::size_t g = 0; g + 1 < starts.size(); ++g) {
-    decay_scores(starts(g), starts(g + 1), neighbours, floor, scores.data(), fates.data());
-  }
+  require_below(target, rows);
+  return {first.data(), target.data(), value.data()};
+}
+
+auto decay_groups(Indices starts, Indices first, Indices target, Doubles factor,
+                  Array<const bool, 1> known, double floor, Array<double, 1> scores) {
+  require(known.size() == scores.size(), "shapes differ");
+  require_starts(starts, scores.size());
+  const Neighbours neighbours = neighbours_of(first, target, factor, scores.size());
+  return to_numpy(without_gil([&] {
+    std::vector<std::int64_t> fates(scores.size(), kUndecided);
+    for (std::size_t g = 0; g + 1 < starts.size(); ++g) {
+      decay_scores(starts(g), starts(g + 1), neighbours, known.data(), floor, scores.data(),
+                   fates.data());
+    }
+    return fates;
+  }));
+}
+
+auto take_turns(Indices rows, Indices groups, Indices first, Indices target, Doubles overlap,
+                Doubles cutoffs, Array<std::int64_t, 1> kept, Array<double, 1> closest) {
+  require(rows.size() == groups.size() && cutoffs.size() > 0, "shapes differ");
+  require_below(rows, closest.size());
+  require_below(groups, kept.size());
+  const Neighbours rivals = neighbours_of(first, target, overlap, closest.size());
+  return to_numpy(without_gil([&] {
+    std::vector<std::int64_t> fates(closest.size(), kUndecided);
+    for (std::size_t k = 0; k < rows.size(); ++k) {
+      take_turn(rows(k), rivals, {cutoffs.data(), cutoffs.size()}, kept(groups(k)), closest.data(),
+                fates.data());
+    }
+    return fates;
+  }));
 }
 
 // Without noconvert, a strided float64 array would silently take the float32 overload.
@@ -188,7 +216,9 @@ NB_MODULE(_core, module) {
   });
 
   module.def("decay_scores", &decay_groups, "starts"_a, "first"_a, "target"_a, "factor"_a,
-             "known"_a, "floor"_a, "scores"_a.noconvert(), "fates"_a.noconvert());
+             "known"_a, "floor"_a, "scores"_a.noconvert());
+  module.def("take_turns", &take_turns, "rows"_a, "groups"_a, "first"_a, "target"_a, "overlap"_a,
+             "cutoffs"_a, "kept"_a.noconvert(), "closest"_a.noconvert());
 
   module.def("scan_lines", [](nb::bytes text, int count, bool word_first) {
     Scan scan = scan_lines({text.c_str(), text.size()}, count, word_first);

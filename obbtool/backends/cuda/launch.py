@@ -1,0 +1,127 @@
+"""The portable backend's plan, with Triton kernels doing the work."""
+
+from contextlib import nullcontext
+from typing import Any, NamedTuple
+
+import torch
+from triton import cdiv
+
+from obbtool.arrays import Array
+from obbtool.backends import Pairs
+from obbtool.backends.cuda import kernels
+from obbtool.backends.host import UNDECIDED, Greedy
+from obbtool.backends.portable import PortableBackend, Side
+from obbtool.backends.portable.bins import BIN, Tier
+from obbtool.backends.portable.device import Device
+from obbtool.backends.portable.geometry import envelopes_meet
+from obbtool.backends.portable.shapes import AREA, DOUBTFUL, UPRIGHT, Shapes, rounding_factor
+
+
+class Blocks(NamedTuple):
+    """What one program takes on: a tile of a matrix, listed pairs, or pairs of bins."""
+
+    rows: int
+    columns: int
+    pairs: int
+    bins: int
+
+
+GPU = Blocks(rows=16, columns=64, pairs=256, bins=8)
+INTERPRETER = Blocks(rows=64, columns=128, pairs=4096, bins=256)
+"""The interpreter pays for each step of each program, and hardly for its width."""
+
+WORTH_BINNING = 1 << 26
+"""A smaller matrix is done whole in less time than binning takes to launch."""
+_SCATTERED, _SAMPLE = 0.03, 256
+_TURNS_AT_ONCE, _MOST_TURNS = 4, 32
+
+
+class CudaBackend(PortableBackend):
+    def __init__(self, device: Device, description: str, threads: int, blocks: Blocks) -> None:
+        super().__init__(device, description, threads)
+        self._blocks = blocks
+
+    def run_listed(self, a: Shapes, b: Shapes, i: Array, j: Array, mode: str) -> Array:
+        values, block = a.fields.new_empty(len(i)), self._blocks.pairs
+        arguments = a.fields, len(a), b.fields, len(b), i, j, len(i), values
+        self._launch(
+            kernels.listed, cdiv(len(i), block), *arguments, **question(a, b, mode), BLOCK=block
+        )
+        return values
+
+    def run_meeting(self, a: Tier, b: Tier, i: Array, j: Array) -> Array:
+        meet, block = i.new_empty(len(i) * BIN**2, dtype=torch.bool), self._blocks.bins
+        arguments = *a, a.groups.shape[1], *b, b.groups.shape[1], i, j, len(i), meet
+        self._launch(kernels.meeting, cdiv(len(i), block), *arguments, BIN=BIN, BLOCK=block)
+        return meet
+
+    def run_matrix(self, a: Shapes, b: Shapes, mode: str) -> Array:
+        if len(a) * len(b) >= WORTH_BINNING and _are_scattered(a, b):
+            return super().run_matrix(a, b, mode)
+        matrix, any_doubtful = (
+            a.fields.new_empty(len(a), len(b)),
+            self.device.full((1,), 0, torch.int32),
+        )
+        tile = {"ROWS": self._blocks.rows, "COLUMNS": self._blocks.columns}
+        programs = cdiv(len(a), tile["ROWS"]) * cdiv(len(b), tile["COLUMNS"])
+        arguments = a.fields, len(a), b.fields, len(b), matrix, any_doubtful
+        self._launch(kernels.matrix, programs, *arguments, **question(a, b, mode), **tile)
+        if any_doubtful.item():
+            for start in range(0, len(a), step := max(4 * self.device.batch // len(b), 1)):
+                i, j = torch.nonzero(matrix[start : start + step] == DOUBTFUL, as_tuple=True)
+                matrix[i + start, j] = self.place(self.ask_host(a, b, i + start, j, mode))
+        return matrix
+
+    def run_greedy(self, leaders: Side, rivals: Pairs, greedy: Greedy) -> Array:
+        """All rows at once, a link of each chain of rivals in a turn.
+
+        A falling cutoff, or a long chain, is sequential by nature and left to the host.
+        """
+        if len(greedy.cutoffs) > 1:
+            return super().run_greedy(leaders, rivals, greedy)
+        earlier: Array = rivals.a
+        later: Array = rivals.b
+        count, pairs, block = len(leaders.shapes), len(earlier), self._blocks.pairs
+        states = self.device.full((count,), kernels.WAITING.value, torch.int32)
+        states[leaders.rows], held_in = kernels.OPEN.value, torch.zeros_like(states)
+        for turn in range(1, _MOST_TURNS + 1):
+            shared = states, held_in, turn
+            self._launch(
+                kernels.press, cdiv(pairs, block), earlier, later, pairs, *shared, BLOCK=block
+            )
+            self._launch(kernels.release, cdiv(count, block), count, *shared, BLOCK=block)
+            if turn % _TURNS_AT_ONCE == 0 and not (states == kernels.OPEN.value).any():
+                break
+        else:
+            return super().run_greedy(leaders, rivals, greedy)
+
+        is_kept = states == kernels.KEPT.value
+        fates = torch.where(is_kept, self.device.arange(count), count)
+        fates.scatter_reduce_(0, later, torch.where(is_kept[earlier], earlier, count), "amin")
+        return torch.where(fates < count, fates, UNDECIDED)
+
+    def _launch(self, kernel: Any, programs: int, *arguments: Any, **constants: Any) -> None:
+        handle = self.device.handle
+        if programs:
+            with torch.cuda.device(handle) if handle.type == "cuda" else nullcontext():
+                kernel[(programs,)](*arguments, **constants)
+
+
+def question(a: Shapes, b: Shapes, mode: str) -> dict[str, Any]:
+    """What an overlap kernel is compiled for."""
+    return {
+        "FORM": a.form,
+        "MODE": mode,
+        "A_CORNERS": a.corners,
+        "B_CORNERS": b.corners,
+        "ROUNDING": float(rounding_factor(a, b)),
+        "TOLERANCE": a.precision.tolerance,
+        "TINY": a.precision.roundoff**2,
+        # Upright boxes equal Paddle's bit for bit, which a fused multiply-add would spoil.
+        "enable_fp_fusion": a.form != UPRIGHT,
+    }
+
+
+def _are_scattered(a: Shapes, b: Shapes) -> bool:
+    own, other = (s.fields[:AREA, :: len(s) // _SAMPLE + 1] for s in (a, b))
+    return bool(envelopes_meet(own[:, :, None], other[:, None]).float().mean() < _SCATTERED)

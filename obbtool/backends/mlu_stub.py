@@ -1,0 +1,14 @@
+"""A rehearsal for a Cambricon MLU: the code that `torch:mlu` runs, on NumPy, under its rules."""
+
+import array_api_compat.numpy as xp
+
+from obbtool import progress
+from obbtool.backends import Backend
+from obbtool.backends.portable import PortableBackend
+from obbtool.backends.portable.device import Device
+
+
+def create(threads: int) -> Backend:
+    progress.announce("mlu-stub: no MLU is used. The host computes in float32, by an MLU's rules.")
+    stand_in = Device(xp, has_float64=False, is_mlu=True)
+    return PortableBackend(stand_in, "the host, in float32; no MLU is used", threads)

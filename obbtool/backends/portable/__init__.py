@@ -1,0 +1,195 @@
+"""The three primitives as array code, for any device that NumPy or torch can reach.
+
+A device only ever sees batches of pairs. The rare pair that its precision cannot decide, being too
+thin or too near a threshold, is measured again by the C++ core, so every backend answers alike.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from obbtool import progress
+from obbtool.arrays import Array, beside, cast, is_tensor, on_host, type_name
+from obbtool.backends import Groups, Pairs, get_backend
+from obbtool.backends.host import FORMER_RIVAL, UNDECIDED, Greedy
+from obbtool.backends.portable import bins, geometry
+from obbtool.backends.portable.device import Device
+from obbtool.backends.portable.shapes import DOUBTFUL, UPRIGHT, Shapes, prepare
+from obbtool.boxes import Floats
+
+_BAND = 1 << 26
+"""Elements of a matrix that a device holds at once, when the whole is wanted on the host."""
+_PAIRS_A_BOX = 64
+"""Suppression holds no more pairs than this for each box, and a few batches."""
+
+
+class Side(NamedTuple):
+    """Some rising rows of the shapes, and the group of each."""
+
+    shapes: Shapes
+    rows: Array
+    groups: Array
+
+    def only(self, wanted: Array) -> "Side":
+        return Side(self.shapes, self.rows[wanted], self.groups[wanted])
+
+
+class PortableBackend:
+    """A subclass may put kernels of its own in place of the methods that begin with `run_`."""
+
+    def __init__(self, device: Device, description: str, threads: int) -> None:
+        self.device, self.description = device, description
+        self.uses_tensors = device.handle is not None
+        self._host, self._has_asked_host = get_backend("cpu", threads), False
+
+    def place(self, array: Array) -> Array:
+        return self.device.place(array)
+
+    @np.errstate(all="ignore")
+    def overlaps(self, a: Array, b: Array, mode: str, aligned: bool) -> Array:
+        if not (len(a) and len(b)):
+            return beside(np.zeros(len(a) if aligned else (len(a), len(b)), type_name(a)), a)
+        columns = prepare(b, a, self.device)
+        if aligned:
+            rows, numbers = prepare(a, b, self.device), self.device.arange(len(a))
+            pieces = (
+                numbers[k : k + self.device.batch] for k in range(0, len(a), self.device.batch)
+            )
+            values = [self._measured(rows, columns, i, i, mode)[0] for i in pieces]
+            return _like(self.device.xp.concat(values), a)
+        if is_tensor(a):
+            return _like(self.run_matrix(prepare(a, b, self.device), columns, mode), a)
+        matrix = np.empty((len(a), len(b)), a.dtype)
+        for start in range(0, len(a), step := max(_BAND // len(b), 1)):
+            rows = prepare(a[start : start + step], b, self.device)
+            matrix[start : start + step] = on_host(self.run_matrix(rows, columns, mode))
+        return matrix
+
+    @np.errstate(all="ignore")
+    def pairs(self, a: Groups, b: Groups, mode: str, cutoff: float) -> Pairs:
+        pieces = [Pairs(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, a.boxes.dtype))]
+        if len(a.boxes) and len(b.boxes):
+            own, other = self._side(a, b.boxes), self._side(b, a.boxes)
+            for i, j in self._candidates(own, other):
+                found = self._above(own.shapes, other.shapes, i, j, mode, cutoff)
+                pieces.append(_on_host(found, a.boxes.dtype, cutoff))
+        return Pairs(*map(np.concatenate, zip(*pieces, strict=True)))
+
+    @np.errstate(all="ignore")
+    def suppress(self, groups: Groups, mode: str, cutoffs: Floats) -> Array:
+        """In rounds, each of which decides the first rows of every group and all that they beat.
+
+        One round is the rule. On a pile, whose pairs would not fit, it is tried with fewer rows.
+        """
+        if not len(groups.boxes):
+            return beside(np.empty(0, np.int64), groups.boxes)
+        xp, rest = self.device.xp, self._side(groups, groups.boxes)
+        fates, most = self.device.arange(len(rest.rows)), len(rest.rows)
+        firsts = self.place(groups.starts)[rest.groups]
+        greedy = Greedy(len(fates), len(groups.starts) - 1, cutoffs)
+        while len(rest.rows):
+            leads = (
+                self.device.arange(len(rest.rows)) - bins.runs(rest.groups, self.device)[0] < most
+            )
+            leaders = rest if most >= len(rest.rows) else rest.only(leads)
+            if (rivals := self._rivals(leaders, rest, mode, float(cutoffs[-1]))) is None:
+                most = max(most // 8, _PAIRS_A_BOX)
+                continue
+            outcome = self.run_greedy(leaders, rivals, greedy)[rest.rows]
+            fates[rest.rows] = xp.where(outcome == FORMER_RIVAL, firsts[rest.rows], outcome)
+            rest, most = rest.only(outcome == UNDECIDED), most * 2
+        return beside(fates, groups.boxes)
+
+    def run_listed(self, a: Shapes, b: Shapes, i: Array, j: Array, mode: str) -> Array:
+        """The overlap of shape `i[k]` with shape `j[k]`, or DOUBTFUL."""
+        step = max(self.device.batch * 4 // max(a.corners, b.corners), 1)
+        pieces = (slice(start, start + step) for start in range(0, len(i), step))
+        return self.device.xp.concat([geometry.overlaps(a, b, i[k], j[k], mode) for k in pieces])
+
+    def run_meeting(self, a: bins.Tier, b: bins.Tier, i: Array, j: Array) -> Array:
+        return bins.meeting(a, b, i, j)
+
+    def run_matrix(self, a: Shapes, b: Shapes, mode: str) -> Array:
+        """Zeros, with the pairs whose envelopes meet scattered among them."""
+        matrix = self.device.full((len(a), len(b)), 0, a.fields.dtype)
+        sides = (Side(s, rows := self.device.arange(len(s)), rows * 0) for s in (a, b))
+        for i, j in self._candidates(*sides):
+            matrix[i, j] = self._measured(a, b, i, j, mode)[0]
+        return matrix
+
+    def run_greedy(self, leaders: Side, rivals: Pairs, greedy: Greedy) -> Array:
+        """Every row's fate in this round, as `Greedy.advance` gives it. The order is sequential."""
+        order = self.device.xp.argsort(rivals.a)
+        ordered = Pairs(*(column[order] for column in rivals))
+        found = _on_host(ordered, greedy.cutoffs.dtype, greedy.cutoffs[-1])
+        return self.place(greedy.advance(on_host(leaders.rows), on_host(leaders.groups), found))
+
+    def ask_host(self, a: Shapes, b: Shapes, i: Array, j: Array, mode: str) -> Floats:
+        """Those pairs as the `cpu` backend measures them."""
+        if not self._has_asked_host:
+            self._has_asked_host = True
+            progress.note("The pairs too thin, or too near a threshold, were checked on the host.")
+        sides = (on_host(s.boxes[beside(rows, s.boxes)]) for s, rows in ((a, i), (b, j)))
+        values: Floats = self._host.overlaps(next(sides), next(sides), mode, aligned=True)
+        return values
+
+    def _side(self, groups: Groups, other: Array) -> Side:
+        starts = self.place(groups.starts)
+        numbers = self.device.xp.repeat(
+            self.device.arange(len(starts) - 1), starts[1:] - starts[:-1]
+        )
+        shapes = prepare(groups.boxes, other, self.device)
+        return Side(shapes, self.device.arange(len(shapes)), numbers)
+
+    def _candidates(self, a: Side, b: Side) -> Iterator[tuple[Array, Array]]:
+        depth = bins.depth_for(len(a.rows), len(b.rows))
+        own = bins.Bins.of(*a, depth, self.device)
+        other = own if b is a else bins.Bins.of(*b, depth, self.device)
+        return bins.candidates(own, other, self.run_meeting, self.device)
+
+    def _rivals(self, leaders: Side, rest: Side, mode: str, cutoff: float) -> Pairs | None:
+        """Each leader's pairs with later rows that are above the cutoff; None if too many meet."""
+        room = _PAIRS_A_BOX * len(rest.rows) + 4 * self.device.batch
+        nothing = self.device.arange(0)
+        pieces = [Pairs(nothing, nothing, rest.shapes.fields[0, :0])]
+        for i, j in self._candidates(leaders, rest):
+            if (room := room - len(i)) < 0:
+                return None
+            (later,) = self.device.xp.nonzero(i < j)
+            if len(later):
+                pieces.append(
+                    self._above(rest.shapes, rest.shapes, i[later], j[later], mode, cutoff)
+                )
+        return Pairs(*map(self.device.xp.concat, zip(*pieces, strict=True)))
+
+    def _above(self, a: Shapes, b: Shapes, i: Array, j: Array, mode: str, cutoff: float) -> Pairs:
+        values, is_above = self._measured(a, b, i, j, mode, cutoff)
+        (kept,) = self.device.xp.nonzero(is_above)
+        return Pairs(i[kept], j[kept], values[kept])
+
+    def _measured(
+        self, a: Shapes, b: Shapes, i: Array, j: Array, mode: str, cutoff: float | None = None
+    ) -> tuple[Array, Array]:
+        """The pairs' overlaps, and whether each is above the cutoff."""
+        values = self.run_listed(a, b, i, j, mode)
+        is_above, is_doubtful = values > (cutoff or 0), values == DOUBTFUL
+        # Upright boxes come out bit for bit, and float64 has the rule for ties to lean on.
+        if cutoff is not None and a.form != UPRIGHT and type_name(values) == "float32":
+            is_doubtful |= (abs(values - cutoff) < a.precision.tolerance) & (values > 0)
+        (doubtful,) = self.device.xp.nonzero(is_doubtful)
+        if len(doubtful):
+            settled = self.ask_host(a, b, i[doubtful], j[doubtful], mode)
+            values[doubtful] = self.place(settled)
+            is_above[doubtful] = self.place(settled > (cutoff or 0))
+        return values, is_above
+
+
+def _like(values: Array, boxes: Array) -> Array:
+    return cast(beside(values, boxes), type_name(boxes))
+
+
+def _on_host(pairs: Pairs, dtype: np.dtype, cutoff: float) -> Pairs:
+    """In the input's type, and still above the cutoff if the device had to narrow them."""
+    least = np.nextafter(dtype.type(cutoff), dtype.type(2))
+    return Pairs(on_host(pairs.a), on_host(pairs.b), on_host(pairs.iou).astype(dtype).clip(least))

@@ -1,0 +1,114 @@
+"""Which shapes may overlap, found by sorting them into bins, and the bins into larger ones.
+
+Bins hold equal numbers, not equal areas, so giants, outliers and piles need no special care.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from obbtool.arrays import Array
+from obbtool.backends.portable.device import Device
+from obbtool.backends.portable.geometry import envelopes_meet
+from obbtool.backends.portable.shapes import AREA, RIGHT, Shapes, X, Y
+
+BIN = 16
+
+
+class Tier(NamedTuple):
+    """Shapes, or the bins of the tier below. Bin k is the columns from k * BIN on."""
+
+    envelopes: Array
+    """[4, n]."""
+    groups: Array
+    """[2, n]: the first and the last group within."""
+
+
+Meeting = Callable[[Tier, Tier, Array, Array], Array]
+
+
+@dataclass(frozen=True)
+class Bins:
+    rows: Array
+    """The shape in each column of the lowest tier."""
+    tiers: list[Tier]
+
+    @classmethod
+    def of(cls, shapes: Shapes, rows: Array, groups: Array, depth: int, device: Device) -> Self:
+        """Bin some rising rows, whose groups are given, in `depth` tiers."""
+        xp = device.xp
+        rows = rows[_spatial_order(shapes.fields[X][rows], shapes.fields[Y][rows], groups, device)]
+        tier, tiers = Tier(shapes.fields[:AREA, rows], xp.stack([groups, groups])), []
+        for _ in range(depth):
+            tiers.append(tier := _filled(tier, device))
+            sides, (first, last) = xp.reshape(tier.envelopes, (4, -1, BIN)), tier.groups
+            outer = xp.concat([xp.min(sides[:RIGHT], axis=2), xp.max(sides[RIGHT:], axis=2)])
+            tier = Tier(outer, xp.stack([first[::BIN], last[BIN - 1 :: BIN]]))
+        return cls(rows, tiers)
+
+
+def depth_for(*counts: int) -> int:
+    """How many tiers bring the most of these down to one bin.
+
+    >>> depth_for(1), depth_for(16), depth_for(3, 17)
+    (1, 1, 2)
+    """
+    return max(math.ceil((max(counts) - 1).bit_length() / math.log2(BIN)), 1)
+
+
+def candidates(a: Bins, b: Bins, meeting: Meeting, device: Device) -> Iterator[tuple[Array, Array]]:
+    """The rows of equal groups whose envelopes meet, in pieces of no more than a batch."""
+
+    def descend(tier: int, i: Array, j: Array) -> Iterator[tuple[Array, Array]]:
+        for start in range(0, len(i), step := max(8 * device.batch // BIN**2, 1)):
+            own, other = i[start : start + step], j[start : start + step]
+            (found,) = device.xp.nonzero(meeting(a.tiers[tier], b.tiers[tier], own, other))
+            for first in range(0, len(found), device.batch):
+                hits = found[first : first + device.batch]
+                pair = hits // BIN**2
+                below = own[pair] * BIN + hits // BIN % BIN, other[pair] * BIN + hits % BIN
+                if tier:
+                    yield from descend(tier - 1, *below)
+                else:
+                    yield a.rows[below[0]], b.rows[below[1]]
+
+    return descend(len(a.tiers) - 1, device.arange(1), device.arange(1))
+
+
+def meeting(a: Tier, b: Tier, i: Array, j: Array) -> Array:
+    """Whether each member of bin `i[k]` meets each member of bin `j[k]`, as one flat array."""
+    own, own_groups = (part.reshape(len(part), -1, BIN, 1)[:, i] for part in a)
+    other, groups = (part.reshape(len(part), -1, 1, BIN)[:, j] for part in b)
+    share_a_group = (own_groups[0] <= groups[1]) & (groups[0] <= own_groups[1])
+    return (envelopes_meet(own, other) & share_a_group).reshape(-1)
+
+
+def runs(groups: Array, device: Device) -> tuple[Array, Array]:
+    """For each of some rising group numbers: where its run of equals begins, and how long it is."""
+    xp = device.xp
+    is_first = xp.concat([device.full((1,), True, xp.bool), groups[1:] != groups[:-1]])
+    (firsts,), run = xp.nonzero(is_first), xp.cumulative_sum(xp.astype(is_first, xp.int64)) - 1
+    ends = xp.concat([firsts[1:], device.full((1,), len(groups), xp.int64)])
+    return firsts[run], (ends - firsts)[run]
+
+
+def _spatial_order(x: Array, y: Array, groups: Array, device: Device) -> Array:
+    """Each group in upright strips, about as many as each has bins, and those from the top down."""
+    xp = device.xp
+    across = xp.argsort(x)
+    across = across[xp.argsort(groups[across], stable=True)]
+    firsts, sizes = runs(groups, device)
+    bins_in_a_strip = xp.astype(xp.sqrt(xp.astype(sizes, xp.float32) / BIN), xp.int64) + 1
+    strips = firsts + (device.arange(len(x)) - firsts) // (bins_in_a_strip * BIN)
+    down = xp.argsort(y[across])
+    return across[down[xp.argsort(strips[down], stable=True)]]
+
+
+def _filled(tier: Tier, device: Device) -> Tier:
+    """Up to a whole number of bins, with members that meet nothing."""
+    count = tier.groups.shape[1]
+    columns = device.arange(count + -count % BIN)
+    envelopes, groups = (part[:, columns.clip(0, count - 1)] for part in tier)
+    envelopes[:RIGHT, count:], envelopes[RIGHT:, count:] = math.inf, -math.inf
+    return Tier(device.place(envelopes), device.place(groups))

@@ -1,0 +1,49 @@
+"""Where portable code computes, and what that place can hold."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from obbtool.arrays import Array, beside, cast, on_host, type_name
+from obbtool.errors import ObbError
+
+MLU_ELEMENTS = 2**31
+"""Cambricon's operators refuse a tensor of this many elements."""
+
+
+@dataclass(frozen=True)
+class Device:
+    xp: Any
+    """The array API, over NumPy or over torch."""
+    handle: Any = None
+    """The torch device, if it is one."""
+    has_float64: bool = True
+    is_mlu: bool = False
+    batch: int = 1 << 14
+    """The pairs to work on at once: few enough for a host's cache, or enough to fill a GPU."""
+
+    def place(self, array: Array) -> Array:
+        """The values here: contiguous, and narrowed if there is no float64."""
+        self._check(array.shape)
+        if not self.has_float64 and type_name(array) == "float64":
+            with np.errstate(over="ignore"):
+                array = cast(array, "float32")
+        if self.handle is None:
+            return np.ascontiguousarray(on_host(array))
+        return beside(array, self.xp.empty(0, device=self.handle)).contiguous()
+
+    def full(self, shape: tuple[int, ...], value: float, dtype: Any) -> Array:
+        self._check(shape)
+        return self.xp.full(shape, value, dtype=dtype, device=self.handle)
+
+    def arange(self, *bounds: int) -> Array:
+        return self.xp.arange(*bounds, dtype=self.xp.int64, device=self.handle)
+
+    def _check(self, shape: tuple[int, ...]) -> None:
+        if self.is_mlu and math.prod(shape) >= MLU_ELEMENTS:
+            raise ObbError(
+                f"an array of shape {list(shape)} is beyond the MLU's limit of 2^31 elements in a "
+                "tensor. Split the input, or use another backend."
+            )

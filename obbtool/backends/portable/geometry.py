@@ -1,0 +1,117 @@
+"""The overlap of listed pairs as array code. docs/geometry.md gives the method.
+
+It uses only operations that torch_mlu has, and no type wider than that of its input.
+"""
+
+from obbtool.arrays import Array, namespace
+from obbtool.backends.portable.shapes import (
+    AREA,
+    BOTTOM,
+    DOUBTFUL,
+    LEFT,
+    OUTLINE,
+    RIGHT,
+    ROTATED,
+    SPAN,
+    TOP,
+    UPRIGHT,
+    Shapes,
+    X,
+    Y,
+    rounding_factor,
+)
+
+
+def overlaps(first: Shapes, second: Shapes, i: Array, j: Array, mode: str) -> Array:
+    """Shape `i[k]` of the first against shape `j[k]` of the second. See DOUBTFUL."""
+    a, b, xp = first.fields[:, i], second.fields[:, j], namespace(i)
+    meet = envelopes_meet(a, b)
+    dx, dy = b[X] - a[X], b[Y] - a[Y]
+    if first.residues is not None and second.residues is not None:
+        residues = second.residues[:, j] - first.residues[:, i]
+        dx, dy = dx + residues[0], dy + residues[1]
+    tiny = first.precision.roundoff**2
+    if first.form == UPRIGHT:
+        sides = xp.minimum(a[RIGHT:AREA], b[RIGHT:AREA]) - xp.maximum(a[:RIGHT], b[:RIGHT])
+        measured = sides[0] * sides[1]
+    elif first.form == ROTATED:
+        # The smaller box is the frame: a speck's own corners would be lost in a giant's axes.
+        is_frame = a[SPAN] <= b[SPAN]
+        sides = (
+            xp.where(is_frame, a[OUTLINE:], b[OUTLINE:]),
+            xp.where(is_frame, b[OUTLINE:], a[OUTLINE:]),
+        )
+        measured = _rectangles(sides[0], sides[1], dx, dy, tiny)
+    else:
+        measured = _polygons(a[OUTLINE:], b[OUTLINE:], dx, dy, tiny)
+
+    # What cannot be told from nothing, or from everything, is exactly that.
+    extent = xp.maximum(a[SPAN] + b[SPAN], abs(dx) + abs(dy))
+    error = rounding_factor(first, second) * extent * xp.minimum(a[SPAN], b[SPAN])
+    smaller = xp.minimum(a[AREA], b[AREA])
+    shared = xp.where(measured > error, xp.where(measured + error < smaller, measured, smaller), 0)
+    whole = a[AREA] + b[AREA] - shared if mode == "iou" else a[AREA] if mode == "iof" else smaller
+    value = xp.where(shared + error < whole, shared / whole, 1)
+    return xp.where(meet, xp.where(error < whole * first.precision.tolerance, value, DOUBTFUL), 0)
+
+
+def envelopes_meet(a: Array, b: Array) -> Array:
+    return (a[LEFT] < b[RIGHT]) & (b[LEFT] < a[RIGHT]) & (a[TOP] < b[BOTTOM]) & (b[TOP] < a[BOTTOM])
+
+
+def _rectangles(frame: Array, other: Array, dx: Array, dy: Array, tiny: float) -> Array:
+    """In the frame's axes, the integral of clamp(x) d clamp(y) round the other."""
+    xp = namespace(frame)
+    (w, h, frame_cos, frame_sin), (other_w, other_h, other_cos, other_sin) = frame, other
+    cos = frame_cos * other_cos + frame_sin * other_sin
+    sin = frame_cos * other_sin - frame_sin * other_cos
+    tan, cot = (
+        sin / xp.where(abs(cos) < tiny, tiny, cos),
+        cos / xp.where(abs(sin) < tiny, tiny, sin),
+    )
+    x, y = dx * frame_cos + dy * frame_sin, dy * frame_cos - dx * frame_sin
+    ux, uy, vx, vy = other_w * cos, other_w * sin, other_h * -sin, other_h * cos
+    p0, p1 = (x - (ux + vx), y - (uy + vy)), (x + (ux - vx), y + (uy - vy))
+    p2, p3 = (x + (ux + vx), y + (uy + vy)), (x - (ux - vx), y - (uy - vy))
+
+    def clamp(value: Array, low: Array, high: Array) -> Array:
+        return xp.minimum(xp.maximum(value, low), high)
+
+    def along(start: Array, end: Array, slope: Array, inverse: Array) -> Array:
+        ya, yb = clamp(start[1], -h, h), clamp(end[1], -h, h)
+        xa = clamp(start[0] + (ya - start[1]) * inverse, -w, w)
+        xb = clamp(end[0] + (yb - end[1]) * inverse, -w, w)
+        middle = start[1] + ((xa + xb) * 0.5 - start[0]) * slope
+        step = clamp(middle, xp.minimum(ya, yb), xp.maximum(ya, yb))
+        return xa * (step - ya) + xb * (yb - step)
+
+    lengthwise = along(p0, p1, tan, cot) + along(p2, p3, tan, cot)
+    return lengthwise + (along(p1, p2, -cot, -tan) + along(p3, p0, -cot, -tan))
+
+
+def _polygons(a: Array, b: Array, dx: Array, dy: Array, tiny: float) -> Array:
+    """Half the sum, over all pairs of edges, of the signed area between them."""
+    xp = namespace(a)
+
+    def edges(xs: Array, ys: Array) -> tuple[Array, ...]:
+        ends = xp.roll(xs, -1, 0)
+        run, rise = ends - xs, xp.roll(ys, -1, 0) - ys
+        slopes = xp.where(abs(run) > abs(rise) * tiny, rise / run, 0)
+        return xs, ys, xp.minimum(xs, ends), xp.maximum(xs, ends), slopes, xp.sign(run)
+
+    own, others = edges(a[0::2], a[1::2]), edges(b[0::2] + dx, b[1::2] + dy)
+    if len(a) > len(b):  # The loop is over the fewer edges.
+        own, others = others, own
+    xs, ys, lefts, rights, slopes, directions = others
+    total = xp.zeros_like(dx)
+    for x, y, own_left, own_right, slope, direction in zip(*own, strict=True):
+        left = xp.maximum(own_left, lefts)
+        width = xp.minimum(own_right, rights) - left
+        first_gap = (y - ys) + ((left - x) * slope - (left - xs) * slopes)
+        # The gap runs from middle - swing to middle + swing: a trapezium, or two triangles.
+        swing = (slope - slopes) * 0.5 * width
+        middle = abs(first_gap + swing)
+        reach = xp.maximum(middle, abs(swing))
+        twice = xp.where((width > 0) & (reach > 0), width * (reach + middle * middle / reach), 0)
+        total = total + direction * (directions * twice).sum(0)
+    return abs(total) * 0.25

@@ -1,0 +1,53 @@
+"""`torch:DEVICE`: the portable code on any device that torch has."""
+
+from contextlib import suppress
+from importlib import import_module
+from typing import Any
+
+from obbtool.backends import Backend, Unavailable
+from obbtool.backends.portable import PortableBackend
+from obbtool.backends.portable.device import Device
+
+_WITHOUT_FLOAT64 = ("mps", "mlu", "npu")
+"""These refuse float64, or quietly compute it as float32."""
+_PLUGINS = {"mlu": "torch_mlu", "npu": "torch_npu"}
+_BATCHES = {"cpu": 1 << 16}
+_ACCELERATOR_BATCH = 1 << 20
+
+
+def create(threads: int, device: str) -> Backend:
+    name = f"torch:{device}"
+    torch = import_torch(name, extra="torch")
+    kind = device.partition(":")[0]
+    if plugin := _PLUGINS.get(kind):
+        with suppress(ModuleNotFoundError):
+            import_module(plugin)  # It registers the device.
+    try:
+        handle = torch.ones(1, device=device).device
+        torch.ones(1, device=handle).item()
+    except (RuntimeError, AssertionError, ImportError):  # torch has no one error for this.
+        remedy = f"Install {plugin} and its driver" if plugin else "Install a build that has it"
+        rehearse = ", or rehearse with mlu-stub" * (kind == "mlu")
+        raise Unavailable(
+            name, f"torch {torch.__version__} cannot compute on {device!r}", remedy + rehearse
+        ) from None
+    return PortableBackend(on_torch(handle), f"{handle}, torch {torch.__version__}", threads)
+
+
+def import_torch(backend: str, extra: str) -> Any:
+    try:
+        return import_module("torch")
+    except ModuleNotFoundError:
+        raise Unavailable(
+            backend, "torch is not installed", f"Run `pip install '.[{extra}]'` in obbtool's clone"
+        ) from None
+
+
+def on_torch(handle: Any, batch: int | None = None) -> Device:
+    return Device(
+        import_module("array_api_compat.torch"),
+        handle,
+        has_float64=handle.type not in _WITHOUT_FLOAT64,
+        is_mlu=handle.type == "mlu",
+        batch=batch or _BATCHES.get(handle.type, _ACCELERATOR_BATCH),
+    )
