@@ -16,7 +16,17 @@ import scenes
 RELEASED = Path(__file__).parent / "released"
 FLOORS = [
     *("errors", "progress", "arrays", "boxes", "names", "detections"),
-    *("backends", "ops", "formats", "evaluation", "report", "cli", "compat", "__main__"),
+    *(
+        "backends",
+        "ops",
+        "formats",
+        "decoding",
+        "evaluation",
+        "report",
+        "cli",
+        "compat",
+        "__main__",
+    ),
 ]
 
 

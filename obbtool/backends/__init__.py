@@ -11,6 +11,8 @@ from obbtool.errors import ObbError, listed, quoted
 
 AREA_MODES = ("iou", "iof", "ios")
 
+NO_LIMIT = 1 << 62
+
 _MODULES = {
     "cpu": "cpu",
     r"cuda(?::(\d{1,4}))?": "cuda",
@@ -61,11 +63,17 @@ class Backend(Protocol):
     def place(self, array: Array) -> Array:
         """The array where this backend computes, for code that serves NumPy and torch alike."""
 
+    def empty(self, shape: tuple[int, ...], dtype: str) -> Array:
+        """A new array there."""
+
     def overlaps(self, a: Array, b: Array, mode: str, aligned: bool) -> Array:
         """Every box of `a` against every box of `b`, or each against its counterpart."""
 
-    def pairs(self, a: Groups, b: Groups, mode: str, cutoff: float) -> Pairs:
-        """The pairs within equal groups that overlap by more than the cutoff, in any order."""
+    def pairs(self, a: Groups, b: Groups, mode: str, cutoff: float, limit: int = NO_LIMIT) -> Pairs:
+        """The pairs within equal groups that overlap by more than the cutoff, in any order.
+
+        If there are more than `limit`, it may give any of them, as long as it gives more than that.
+        """
 
     def suppress(self, groups: Groups, mode: str, cutoffs: Floats) -> Array:
         """Greedy suppression within groups, earlier rows first.

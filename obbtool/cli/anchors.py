@@ -89,7 +89,7 @@ def command(output: options.Output, backend: Backend, **values: Any) -> None:
     if has_truth:
         coverage.run(levels, design, values, output, backend)
     else:
-        _write(levels, output)
+        _write(levels, output, backend)
 
 
 def _number_type(values: dict[str, Any]) -> tuple[str | None, float | None]:
@@ -110,7 +110,7 @@ def _base_grid(values: dict[str, Any], dtype: str | None, quant_scale: float | N
             "--base, --feat-size and --spatial-scale go together, in place of a pyramid's options."
         )
     file = InputFile(values["base"])
-    base = read_boxes(file)
+    base = read_boxes(file, values["angle"])
     with located(file.name):
         base = as_type(base, dtype) if dtype else base
         level = grid_level(base, values["feat_size"], values["spatial_scale"], quant_scale)
@@ -120,9 +120,9 @@ def _base_grid(values: dict[str, Any], dtype: str | None, quant_scale: float | N
         return replace(level, base=in_type(turned, level.base.dtype.name, quant_scale))
 
 
-def _write(levels: list[Level], output: options.Output) -> None:
+def _write(levels: list[Level], output: options.Output, backend: Backend) -> None:
     output.check_names_a_table()
-    anchors = lay_out(levels)
+    anchors = lay_out(levels, backend)
     nameless, rows = Names.repeated(None, len(anchors)), np.arange(len(anchors))
     origins = Origins.within("anchor", rows)
     output.write(
@@ -130,8 +130,10 @@ def _write(levels: list[Level], output: options.Output) -> None:
     )
     if output.is_text and not np.isfinite(anchors).all():
         warn("JSON cannot hold infinity, so it was written as null. NPY keeps it.")
-    grids = ", ".join("{}x{}".format(*level.cells) for level in levels)
+    grids = ", ".join(
+        "{}x{} at stride {:g}".format(*level.cells, level.stride[0]) for level in levels
+    )
     progress.note(
         f"Made {counted(len(anchors), 'anchor')} in {anchors.dtype}: {len(levels[0].base)} to a "
-        f"cell, on {grids} cells."
+        f"cell, on {grids}."
     )

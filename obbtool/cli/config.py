@@ -1,9 +1,9 @@
 """`--config`: a file's values as the defaults of a command's options."""
 
 import os
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import click
 from click.core import ParameterSource
@@ -16,6 +16,17 @@ if TYPE_CHECKING:
 
 _ENVIRONMENT = {"backend": "OBBTOOL_BACKEND", "threads": "OBBTOOL_THREADS"}
 """What outranks a config, though not a flag."""
+_OTHER_NAMES = {
+    "iou": ("nms-threshold", "iou-threshold", "iou-thr", "iou-thres", "threshold"),
+    "eta": ("nms-eta",),
+    "pixel-inclusive": ("normalized",),
+    "score-threshold": ("conf", "conf-thres", "score-thr"),
+    "keep-top-k": ("max-det", "max-per-img"),
+    "level-top-k": ("nms-pre",),
+    "image-size": ("imgsz", "img-size"),
+    "rotations": ("angles",),
+}
+"""What other tools call a key. By spelling alone, these would lead to the wrong one."""
 _REMARK = "obbtool.config.remark"
 
 
@@ -31,28 +42,29 @@ class Borrowed(click.Option):
         self.lender = lender
 
 
-def load(ctx: click.Context, param: click.Parameter, path: str | None) -> None:
+def load(ctx: click.Context, param: click.Parameter, paths: tuple[str, ...]) -> None:
     """Runs before the other options are read."""
-    if path is None or ctx.resilient_parsing:
+    if not paths or ctx.resilient_parsing:
         return
-    if path == STDIN:
-        raise click.UsageError("--config needs a file.")
+    if (path := paths[0]) == STDIN or len(paths) > 1:
+        raise click.UsageError("--config takes one file.")
     from obbtool.formats.config import read_config
 
     try:
         sections = read_config(InputFile(path))
     except ObbError as error:
         raise click.ClickException(printable(str(error))) from None
-    root = ctx.find_root()
-    commands = root.command.list_commands(root)  # type: ignore[attr-defined]
-    for name in sections.keys() - set(commands):
+    group = cast(click.Group, ctx.find_root().command)
+    for name in sections.keys() - set(commands := group.list_commands(ctx)):
         raise _refusal(f"{path}: {quoted(name)} is not a command.", name, commands)
 
-    options = {key: option for option in ctx.command.params for key in _keys(option)}
-    own = sections.get(str(ctx.command.name), {})
-    for key in own.keys() - options.keys():
-        fault = f"{own[key].place}: {ctx.command.name} has no option {quoted(key)}."
-        raise _refusal(fault, key, options)
+    options, own = _options(ctx.command), sections.get(str(ctx.command.name), {})
+    lenders = {option.lender for option in options.values() if isinstance(option, Borrowed)}
+    for name in sections.keys() & {ctx.command.name, *lenders}:
+        known = _options(cast(click.Command, group.get_command(ctx, name)))
+        for key in sections[name].keys() - known.keys():
+            fault = f"{sections[name][key].place}: {name} has no option {quoted(key)}."
+            raise _refusal(fault, key, known)
     borrowed = {
         key: entry
         for key, option in options.items()
@@ -73,22 +85,25 @@ def remark() -> str | None:
     return click.get_current_context().meta.get(_REMARK)
 
 
+def is_flagged(name: str) -> bool:
+    return click.get_current_context().get_parameter_source(name) == ParameterSource.COMMANDLINE
+
+
 def prefer_flags(values: dict[str, Any], *alternatives: Sequence[str]) -> None:
     """If a flag has chosen one of these sets of options, forget the config's say on the others."""
-    source = click.get_current_context().get_parameter_source
 
-    def is_flagged(name: str) -> bool:
-        return source(name) == ParameterSource.COMMANDLINE and values[name] is not False
+    def is_chosen(name: str) -> bool:
+        return is_flagged(name) and values[name] is not False
 
-    others = [names for names in alternatives if not any(map(is_flagged, names))]
+    others = [names for names in alternatives if not any(map(is_chosen, names))]
     if len(others) < len(alternatives):
         values |= {name: None for names in others for name in names}
 
 
-def _keys(option: click.Parameter) -> list[str]:
-    if not (isinstance(option, click.Option) and option.expose_value):
-        return []
-    return [flag[2:] for flag in option.opts if flag.startswith("--")]
+def _options(command: click.Command) -> dict[str, click.Option]:
+    """By the keys that a config may set."""
+    settable = (p for p in command.params if isinstance(p, click.Option) and p.expose_value)
+    return {flag[2:]: option for option in settable for flag in option.opts if flag[:2] == "--"}
 
 
 def _value(
@@ -114,6 +129,12 @@ def _value(
 def _refusal(fault: str, name: str, known: Collection[str]) -> click.UsageError:
     from difflib import get_close_matches
 
-    nearest: Iterable[str] = get_close_matches(name.lower(), known, 1, cutoff=0.4)
-    remedy = f"Did you mean {listed(nearest)}?" if nearest else f"Choose from {listed(known, 50)}."
+    typed = name.lower()
+    elsewhere = [key for key, others in _OTHER_NAMES.items() if typed in others and key in known]
+    if typed.startswith("no-") and typed[3:] in known:
+        remedy = f"Write '{typed[3:]}: false'."
+    elif nearest := elsewhere or get_close_matches(typed, known, 1, cutoff=0.4):
+        remedy = f"Did you mean {listed(nearest)}{', its opposite' * (typed == 'normalized')}?"
+    else:
+        remedy = f"Choose from {listed(known, 50)}."
     return click.UsageError(printable(f"{fault} {remedy}"))

@@ -1,5 +1,6 @@
 """`obbtool anchors --coverage` and `--fit`."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,8 +9,10 @@ import click
 from obbtool import progress
 from obbtool.backends import Backend
 from obbtool.cli import options, types
+from obbtool.errors import ObbError, listed, printable
 from obbtool.formats.reading import read_sources
 from obbtool.formats.sink import STDOUT, is_stream, write_file
+from obbtool.formats.source import InputFile
 from obbtool.ops.assignment import Assigner
 from obbtool.ops.grid import Level
 from obbtool.ops.pyramid import Pyramid
@@ -124,6 +127,18 @@ def _check_usage(design: Pyramid | None, values: dict[str, Any], output: options
         is_stream(output.path) or Path(output.path).suffix.lower() in suffixes
     ):
         raise click.UsageError(f"this output's name must end with {suffixes[0]}, without --to.")
+    if values["fit"] and Path(output.path).is_file():
+        _check_no_section_is_lost(output.path)
+
+
+def _check_no_section_is_lost(path: str) -> None:
+    from obbtool.formats.config import read_config
+
+    with suppress(ObbError):
+        if others := sorted(read_config(InputFile(path)).keys() - {"anchors"}):
+            raise click.UsageError(
+                printable(f"{path} would lose its {listed(others)} sections. Write to a new file.")
+            )
 
 
 def _report(result: "Coverage", as_json: bool, output: options.Output) -> None:

@@ -6,10 +6,9 @@ from typing import Any
 
 import click
 
-from obbtool.backends import Backend
 from obbtool.cli import config, options, pyramid, types
+from obbtool.decoding import Decoding, decode_files
 from obbtool.formats.classes import class_names
-from obbtool.formats.decoding import Decoding, decode_files
 from obbtool.formats.heads import LAYOUTS
 from obbtool.formats.reading import read_boxes
 from obbtool.formats.source import InputFile, folder_files
@@ -92,7 +91,7 @@ Examples:
 @click.option(
     "--original-size",
     "original_sizes",
-    type=types.CommaList(types.SIZE),
+    type=types.CommaList(types.Pair(types.SIZE.side, needs_both=True)),
     help="Map boxes back to this WxH, or to one for each image.  [default: the NPZ's "
     "'original_sizes']",
 )
@@ -103,15 +102,14 @@ Examples:
     "stretched.  [default: top-left; letterbox for ultralytics]",
 )
 @click.option("--anchors", type=types.INPUT, metavar="FILE", help="Anchors, in place of a pyramid.")
+@options.describing("angle")
 @pyramid.described(lender="anchors")
 @options.stack(*(click.option(flag, **how) for flag, how in _CODER.items()))
 @click.option("--clip/--no-clip", help="Keep rboxes' centres, or hboxes, within --image-size.")
 @options.output()
 @options.precision
 @options.backend
-def command(
-    paths: tuple[str, ...], output: options.Output, backend: Backend, **values: Any
-) -> None:
+def command(paths: tuple[str, ...], output: options.Output, **values: Any) -> None:
     """Turn a detector's raw output into detections, ready for nms.
 
     HEAD is an NPZ of 'deltas' and 'scores', or the one array that an Ultralytics OBB model
@@ -122,9 +120,9 @@ def command(
     if values["clip"] and not values["image_size"]:
         raise click.UsageError("--clip needs --image-size.")
     config.prefer_flags(values, ["anchors"], _DESIGN)
-    has_design = any(values[name] is not None for name in _DESIGN)
-    if has_design and values["anchors"]:
+    if values["anchors"] and any(map(config.is_flagged, _DESIGN)):
         raise click.UsageError("give the anchors either as a file or as a pyramid.")
+    has_design = not values["anchors"] and any(values[name] is not None for name in _DESIGN)
 
     given = list(map(InputFile, paths))
     files = [file for each in given for file in _files_of(each)]
@@ -133,7 +131,7 @@ def command(
     coder = {name: values[name] for name in map(options.name_of, _CODER)}
     values |= {
         "levels": pyramid.design(values).levels("float64") if has_design else None,
-        "anchors": values["anchors"] and read_boxes(InputFile(values["anchors"])),
+        "anchors": values["anchors"] and read_boxes(InputFile(values["anchors"]), values["angle"]),
         "coder": coder | {"clip_to": values["image_size"] if values["clip"] else None},
         "classes": values["classes"] and class_names(values["classes"]),
         "image_names": values["image_names"] and list(map(index_or_name, values["image_names"])),

@@ -61,6 +61,7 @@ def common(command: Command) -> Command:
         "--config",
         type=types.PATH,
         metavar="FILE",
+        multiple=True,
         is_eager=True,
         expose_value=False,
         callback=config.load,

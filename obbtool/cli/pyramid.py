@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from obbtool.cli import config, options, types
+from obbtool.errors import warn
 from obbtool.ops.pyramid import MOST_TO_A_CELL, STYLES, Pyramid, octaves
 
 _FINITE = types.Number(-sys.float_info.max, sys.float_info.max)
@@ -79,6 +80,12 @@ def design(values: dict[str, Any], **defaults: Any) -> Pyramid:
                 "give either --scales, or both --octave-base-scale and --scales-per-octave."
             )
         given["scales"] = octaves(*octave)
+    if (
+        (turns := given.get("rotations"))
+        and all(abs(a) < 6.3 for a in turns)
+        and any(a % 1 for a in turns)
+    ):
+        warn("--rotations are degrees, but these look like radians.")
     given = defaults | given
     if missing := [name for name in ("image_size", "strides", "scales") if name not in given]:
         flags = " and ".join(f"--{name.replace('_', '-')}" for name in missing)

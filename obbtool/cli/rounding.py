@@ -8,12 +8,14 @@ import click
 import numpy as np
 from numpy.typing import NDArray
 
+from obbtool.boxes import WIDTHS
 from obbtool.cli import options, types
 from obbtool.errors import ObbError, located
 from obbtool.formats import arrays
 from obbtool.formats.base import ReadOptions
+from obbtool.formats.decimals import Decimals
 from obbtool.formats.reading import read_sources
-from obbtool.formats.sink import is_stream, write_file
+from obbtool.formats.sink import write_file
 from obbtool.formats.source import InputFile
 from obbtool.ops.precision import TYPES, as_type
 from obbtool.ops.rounding import nearest_bfloat16, round_to_write
@@ -43,45 +45,57 @@ Examples:
 def command(path: str, dtype: str | None, output: options.Output, reading: ReadOptions) -> None:
     """Round an array, or the boxes of detections, half to even.
 
-    NPY, NPZ and JSON lists are arrays of any shape, unless --box or --columns says that they hold
-    boxes. Scores and angles keep their precision unless their own options are given. The default
-    is 0 decimals.
+    NPY, NPZ and JSON lists are arrays of any shape, unless an option such as --box describes them
+    as boxes, or an NPZ holds 'boxes' and 'scores'. Scores and angles keep their precision unless
+    their own options are given. The default is 0 decimals.
     """
-    decimals, file = output.decimals.coordinates or 0, InputFile(path)
-    if reading.box or reading.columns or not arrays.holds_an_array(file):
+    file, precision = InputFile(path), dtype or reading.precision
+    rounding = replace(output.decimals, coordinates=output.decimals.coordinates or 0)
+    is_described = replace(reading, precision=None) != ReadOptions()
+    is_array = not is_described and arrays.holds_an_array(file)
+    held = arrays.read_archive(file) if is_array and arrays.is_archive(file) else None
+    has_boxes = held is not None and "boxes" in held and "scores" in held
+    to_archive = not output.format and Path(output.path).suffix.lower() == ".npz"
+
+    if not is_array or (has_boxes and not to_archive):
         if dtype:
             raise click.UsageError("--dtype is for arrays. For boxes, use --precision.")
         output.check_names_a_table()
-        rounding = replace(output.decimals, coordinates=decimals)
         replace(output, decimals=rounding).write(read_sources([file], reading))
-        return
-    if output.decimals.scores is not None or output.decimals.angles is not None:
+    elif not has_boxes and (rounding.scores, rounding.angles) != (None, None):
         raise click.UsageError("an array has no scores or angles. If it holds boxes, pass --box.")
-
-    def rounded(array: NDArray[Any], as_text: bool) -> NDArray[Any]:
-        with located(file.name):
-            return _rounded(array, dtype or reading.precision, decimals, as_text)
-
-    held = arrays.read_archive(file) if arrays.is_archive(file) else None
-    if held and not output.format and _wants_an_archive(output.path, len(held.loaders)):
+    elif held and to_archive:
         given = {name: load() for name, load in held.loaders.items()}
-        numeric = {name: rounded(a, False) for name, a in given.items() if a.dtype.kind in "fiu"}
-        write_file(output.path, arrays.encode_archive(given | numeric))
+        with located(file.name):
+            rounded = _rounded_archive(given, has_boxes, precision, rounding)
+        write_file(output.path, arrays.encode_archive(given | rounded))
+    elif held and len(held.loaders) > 1:
+        raise click.UsageError("the input holds several arrays. Write them as in -o rounded.npz.")
     else:
-        format = output.array_format()
-        result = rounded(arrays.read_array(file), as_text=format != "npy")
-        write_file(output.path, arrays.encode_array(result, format))
+        format, array = output.array_format(), arrays.read_array(file)
+        with located(file.name):
+            array = _rounded(array, precision, rounding.coordinates, as_text=format != "npy")
+        write_file(output.path, arrays.encode_array(array, format))
 
 
-def _wants_an_archive(target: str, count: int) -> bool:
-    if count > 1 and is_stream(target):
-        raise click.UsageError(
-            f"the input holds {count} arrays. Name a file, as in -o rounded.npz."
-        )
-    return Path(target).suffix.lower() == ".npz"
+def _rounded_archive(
+    given: dict[str, NDArray[Any]], has_boxes: bool, dtype: str | None, rounding: Decimals
+) -> dict[str, NDArray[Any]]:
+    def rounded(array: NDArray[Any], decimals: int | None) -> NDArray[Any]:
+        return _rounded(array, dtype, decimals, as_text=False)
+
+    if not has_boxes:
+        numeric = {name: array for name, array in given.items() if array.dtype.kind in "fiu"}
+        return {name: rounded(array, rounding.coordinates) for name, array in numeric.items()}
+    boxes = np.array(rounded(given["boxes"], rounding.coordinates))
+    if boxes.shape[-1:] == (WIDTHS["rbox"],):
+        boxes[..., 4] = rounded(given["boxes"][..., 4], rounding.angles)
+    return {"boxes": boxes, "scores": rounded(given["scores"], rounding.scores)}
 
 
-def _rounded(array: NDArray[Any], dtype: str | None, decimals: int, as_text: bool) -> NDArray[Any]:
+def _rounded(
+    array: NDArray[Any], dtype: str | None, decimals: int | None, as_text: bool
+) -> NDArray[Any]:
     result = round_to_write(as_type(array, dtype) if dtype else array, decimals, as_text=False)
     if dtype == "bfloat16":
         result = nearest_bfloat16(result)
@@ -89,4 +103,4 @@ def _rounded(array: NDArray[Any], dtype: str | None, decimals: int, as_text: boo
         raise ObbError(f"JSON cannot hold {result[~finite][0]}. Write NPY instead.")
     # float32 is printed as the decimal it stands for. Narrower types show how far they miss it.
     is_single = result.dtype.name == "float32" and dtype != "bfloat16"
-    return np.round(result.astype(np.float64), decimals) if as_text and is_single else result
+    return np.round(result.astype(np.float64), decimals or 0) if as_text and is_single else result

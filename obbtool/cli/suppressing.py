@@ -46,9 +46,7 @@ class Job:
             write_file(self.output.path, arrays.encode_array(rows, self.padded_format))
         else:
             self.output.write(kept)
-        ensemble = f", fused as an ensemble of {len(given)}" * is_ensemble
-        total = counted(sum(map(len, given)), "detection")
-        progress.note(f"Kept {len(kept):,} of {total}{ensemble}.")
+        progress.note(f"Kept {len(kept):,} of {counted(sum(map(len, given)), 'detection')}.")
 
 
 def _take_job(values: dict[str, Any]) -> None:
@@ -158,7 +156,8 @@ def job(default_iou: float) -> options.Decorator:
         ),
         click.option(
             "--padded/--no-padded",
-            help="Write an array [B, keep-top-k, 2 + size]: class, score and box, or -1.",
+            help="Write an array [B, keep-top-k, 2 + size]: class, score and box, or -1. It "
+            "needs --keep-top-k.",
         ),
     )
     return options.stack(

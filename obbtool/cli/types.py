@@ -14,6 +14,7 @@ PATH = click.Path(allow_dash=True, readable=False)
 INPUT = InputPath(allow_dash=True, readable=False)
 DECIMALS = click.IntRange(-MOST_DECIMALS, MOST_DECIMALS)
 LIMIT = click.IntRange(min=-1)
+LIMIT.name = "count, or -1"
 
 
 class Number(click.types.FloatParamType):
@@ -46,19 +47,19 @@ class Positive(click.types.FloatParamType):
 
 
 class Pair(click.types.StringParamType):
-    """Two values as WxH, or one for both."""
+    """Two values as WxH, or one for both unless that could be a mistake."""
 
     name = "WxH"
 
-    def __init__(self, side: "click.ParamType[Any]") -> None:
-        self.side = side
+    def __init__(self, side: "click.ParamType[Any]", needs_both: bool = False) -> None:
+        self.side, self.needs_both = side, needs_both
 
     def get_metavar(self, param: click.Parameter, ctx: click.Context) -> str:
         return self.name
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         parts = re.split("[xX\N{MULTIPLICATION SIGN}]", str(value))
-        if len(parts) > 2 or "," in str(value):
+        if not 1 + self.needs_both <= len(parts) <= 2 or "," in str(value):
             self.fail(f"{value} is not a width and a height, as in 1024x768.", param, ctx)
         sides = [self.side.convert(part.strip(), param, ctx) for part in parts]
         return sides[0], sides[-1]

@@ -8,7 +8,7 @@ import numpy as np
 
 from obbtool import progress
 from obbtool.backends import Backend, Pairs
-from obbtool.boxes import Flags, Floats, Indices
+from obbtool.boxes import Flags, Floats, Indices, check_boxes
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, counted, warn
 from obbtool.evaluation.join import NAMELESS
@@ -130,6 +130,10 @@ def measure(
     scene: Scene, levels: Sequence[Level], assigner: Assigner, backend: Backend
 ) -> Coverage:
     """Assign anchors to objects, as training would."""
+    if not all(map(len, levels)):
+        raise ObbError("there are no anchors. Check the base and the size of its grid.")
+    for grid in levels:
+        check_boxes(grid.real_base(), lambda row: f"base anchor {row + 1}")
     lattice, count = Lattice(levels, backend), len(scene.sizes)
     near = _deciding_pairs(scene, lattice, min(assigner.pos_iou, assigner.neg_iou[1]))
     # Anchors are numbered in the order in which they would be laid out, image after image.
@@ -154,7 +158,7 @@ def _deciding_pairs(scene: Scene, lattice: Lattice, threshold: float) -> Near:
         for start in range(0, count, step := _SHAPES_AT_ONCE // len(lattice.level_of) + 1):
             rows = slice(start, start + step)
             objects, endless = scene.objects[rows], scene.endless[rows]
-            floors = np.minimum(lattice.nearest(objects, endless), threshold) * (1 - 1e-6)
+            floors = np.minimum(lattice.likely_best(objects, endless), threshold) * (1 - 1e-6)
             for piece in lattice.near(objects, endless, floors, scene.truth.origins[rows].locate):
                 pieces.append(piece._replace(objects=piece.objects + start))
             stage.done = rows.stop

@@ -47,7 +47,7 @@ def fit(
 
     def tried(design: Pyramid) -> _Trial:
         try:
-            best = Lattice(design.levels("float64"), backend).nearest(objects, endless)
+            best = Lattice(design.levels("float64"), backend).likely_best(objects, endless)
         except ObbError:  # Detectron's style has no anchors below a pixel.
             return _Trial(design, -math.inf)
         return _Trial(design, float(np.mean(best + 1 / (1 + np.exp((pos_iou - best) / _SOFTNESS)))))

@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from obbtool.arrays import as_array
 from obbtool.detections import as_name
-from obbtool.errors import ObbError, counted, listed
+from obbtool.errors import ObbError, counted, listed, warn
 from obbtool.formats import json_array, jsonl, npy
 from obbtool.formats.sink import Target, is_stream
 from obbtool.formats.source import InputFile
@@ -43,6 +43,11 @@ class Arrays:
             )
         numbers: NDArray[Any] = as_array(self.loaders[name](), f"{self.place}, {name}")
         return numbers
+
+    def warn_of_others(self, used: Collection[str], known: Collection[str]) -> None:
+        """A misspelt name would otherwise drop its array in silence."""
+        if others := [name for name in self.loaders if name not in used]:
+            warn(f"{self.place}: {listed(others)} went unused. These are read: {listed(known, 9)}.")
 
     def names(self, name: str, count: int, each: str) -> list[Name]:
         """An array of text or whole numbers, one for `each` of something."""

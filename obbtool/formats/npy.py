@@ -92,7 +92,7 @@ def _columns(detections: Detections) -> dict[str, Floats]:
     if detections.scores is not None:
         columns["score"] = detections.required_scores()
     if any(name is not None for name in detections.labels.used()):
-        columns["label"] = class_numbers(detections.labels).astype(detections.boxes.dtype)
+        columns["label"] = _class_numbers(detections.labels).astype(detections.boxes.dtype)
     return columns
 
 
@@ -101,14 +101,8 @@ def _is_numbered(labels: Names) -> bool:
     return all(isinstance(name, int) and abs(name) <= 1 << 24 for name in labels.used())
 
 
-def class_numbers(labels: Names) -> NDArray[Any]:
+def _class_numbers(labels: Names) -> NDArray[Any]:
     return np.array(labels.tolist()) if _is_numbered(labels) else labels.codes
-
-
-def warn_if_numbering(labels: Names) -> None:
-    if not _is_numbered(labels):
-        table = listed(labels.table, 100)
-        warn(f"NPY cannot hold class names, so they are numbered from 0: {table}.")
 
 
 def encode(detections: Detections) -> Iterator[bytes]:
@@ -122,8 +116,9 @@ def warn_of_losses(detections: Detections) -> None:
     names, width = list(_columns(detections)), detections.boxes.shape[1]
     if len(list(detections.geometry.by_kind())) > 1:
         warn("NPY holds one kind of box, so all were written as corners.")
-    if "label" in names:
-        warn_if_numbering(detections.labels)
+    if "label" in names and not _is_numbered(detections.labels):
+        table = listed(detections.labels.table, 100)
+        warn(f"NPY cannot hold class names, so they are numbered from 0: {table}.")
     if bare.usual_kind(width + len(names) - 1) != kind_of(width) or names == ["box", "label"]:
         warn(f"NPY does not name its columns; read this file with --columns {','.join(names)}.")
 

@@ -5,15 +5,19 @@ from dataclasses import replace
 
 import numpy as np
 
+from obbtool import progress
 from obbtool.arrays import widened
 from obbtool.boxes import BoxColumn, Floats, kind_of
 from obbtool.detections import Detections, Origins
-from obbtool.errors import ObbError, located
+from obbtool.errors import ObbError, counted, located, warn
 from obbtool.formats import arrays
 from obbtool.formats.base import Format, ReadOptions
 from obbtool.formats.source import InputFile
 from obbtool.names import Name, Names
 from obbtool.ops.multiclass import ScoredBoxes
+from obbtool.ops.precision import as_type
+
+_NAMES = ("boxes", "scores", "labels", "images", "rois_num")
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
@@ -27,14 +31,24 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
             f"{file.name}: these boxes have {boxes.shape[-1]} numbers, so they are not of the kind "
             f"{options.box}. Leave out {options.prefix}box."
         )
-    if scores.ndim == 1:
-        yield _one_score_each(boxes, scores, held, file)
+    if scores.ndim == 1 or (scores.ndim == 2 and "labels" in held):
+        held.warn_of_others(["boxes", "scores", "labels", "images"], _NAMES)
+        yield _one_score_each(boxes, scores, held, file, options)
         return
 
+    held.warn_of_others(["boxes", "scores", "rois_num", "images"], _NAMES)
+    if options.precision:  # Before the threshold, as for any other input.
+        with located(held.place):
+            scores = widened(as_type(scores, options.precision))
     rois_num = held.numbers("rois_num") if "rois_num" in held else None
     with located(held.place):
         batch = ScoredBoxes.of(boxes, scores, rois_num)
         found = batch.candidates(options.score_floor, options.background)
+    classes = counted(batch.classes, "class")
+    if not batch.is_shared and rois_num is None:
+        progress.note(f"{held.place}: taken as one image, with a box for each of {classes}.")
+    if options.background >= batch.classes:
+        warn(f"{held.place}: of its {classes}, counted from 0, none is {options.background}.")
     yield Detections(
         geometry=BoxColumn(batch.flat_boxes.take(found.index, axis=0)),
         images=batch_names(held, len(batch.sizes), file, options.files_are_images)[found.images],
@@ -58,14 +72,30 @@ def batch_names(held: arrays.Arrays, count: int, file: InputFile, after_file: bo
 
 
 def _one_score_each(
-    boxes: Floats, scores: Floats, held: arrays.Arrays, file: InputFile
+    boxes: Floats, scores: Floats, held: arrays.Arrays, file: InputFile, options: ReadOptions
 ) -> Detections:
-    columns = {
-        name: held.names(name, len(scores), "box") for name in ("labels", "images") if name in held
-    }
+    if boxes.shape[:-1] != scores.shape:
+        raise ObbError(
+            f"{held.place}: boxes of shape {list(boxes.shape)} need a score each, but the scores "
+            f"have shape {list(scores.shape)}."
+        )
+
+    def column(name: str) -> Names:
+        if name not in held:
+            return Names.repeated(None, scores.size)
+        return Names.of(held.names(name, scores.size, "box"))
+
+    if scores.ndim == 1:
+        images = column("images")
+    else:
+        names = batch_names(held, len(scores), file, options.files_are_images)
+        images = names[np.repeat(np.arange(len(scores)), scores.shape[1])]
     with located(held.place):
-        table = Detections.from_arrays(boxes, scores=scores, **columns)  # type: ignore[arg-type]
-    return replace(table, origins=Origins.within(f"{file.name}, box", np.arange(len(table)) + 1))
+        table = Detections.from_arrays(
+            boxes.reshape(scores.size, boxes.shape[-1]), scores=scores.ravel()
+        )
+    origins = Origins.within(f"{file.name}, box", np.arange(len(table)) + 1)
+    return replace(table, images=images, labels=column("labels"), origins=origins)
 
 
 FORMAT = Format(name="npz", suffix=".npz", recognises=arrays.is_archive, read=read)

@@ -2,18 +2,30 @@
 
 import numpy as np
 
-from obbtool.boxes import Floats
+from obbtool import progress
+from obbtool.boxes import Floats, Indices
 from obbtool.detections import Detections
-from obbtool.formats import npy
+from obbtool.errors import listed
+from obbtool.names import Names
 from obbtool.ops.multiclass import pad
+
+_MOST_INDEX = 1 << 24
 
 
 def as_padded(detections: Detections, length: int) -> Floats:
     """[images, length, 2 + size]: class, score and box, by class and then as given; then -1."""
-    labels, images = npy.class_numbers(detections.labels), detections.images
-    if any(name is not None for name in detections.labels.used()):
-        npy.warn_if_numbering(detections.labels)
+    images, count = _numbered(detections.images, "Images")
+    labels, _ = _numbered(detections.labels, "Classes")
     scores, boxes = detections.required_scores(), detections.boxes
     rows = np.column_stack([labels.astype(boxes.dtype), scores, boxes])
-    counts = np.bincount(images.codes, minlength=len(images.table))
-    return pad(rows[np.lexsort((labels, images.codes))], counts, length)
+    return pad(rows[np.lexsort((labels, images))], np.bincount(images, minlength=count), length)
+
+
+def _numbered(names: Names, what: str) -> tuple[Indices, int]:
+    """Each row's number, and how many there are. An index stands for itself, across any gaps."""
+    indices = [name for name in names.table if isinstance(name, int) and 0 <= name < _MOST_INDEX]
+    if len(indices) == len(names.table):
+        return np.array(indices, np.int64)[names.codes], max(indices, default=-1) + 1
+    if names.table != (None,):
+        progress.note(f"{what} are numbered from 0: {listed(names.table, 100)}.")
+    return names.codes, len(names.table)

@@ -14,8 +14,10 @@ from obbtool.boxes import (
     ANGLE_ALIASES,
     ANGLE_UNITS,
     FULL_TURN,
+    WIDTHS,
     Floats,
     Indices,
+    Locate,
     check_boxes,
     kind_of,
 )
@@ -70,6 +72,8 @@ def read_sources(sources: Sequence[Source | InputFile], options: ReadOptions) ->
             "these inputs name no image, so they count as one. To keep each file apart, name "
             "their folder instead."
         )
+    if sum(any(part.images.table[:2] == (0, 1) for part in parts) for parts in inputs) > 1:
+        warn("these inputs each number their images from 0, and equal numbers count as one image.")
     raw = Detections.concatenate([part for parts in inputs for part in parts])
     del inputs
     _warn_of_foreign_keys(raw)
@@ -79,20 +83,7 @@ def read_sources(sources: Sequence[Source | InputFile], options: ReadOptions) ->
             return raw.origins.locate(rows[row])
 
         check_boxes(boxes, locate)
-        if kind_of(boxes.shape[1]) != "rbox":
-            return boxes
-        if options.angle:
-            unit = ANGLE_UNITS[ANGLE_ALIASES.get(options.angle, options.angle)]
-            # Adding zero turns the -0.0 of a reversed upright box back into 0.0.
-            angles = boxes[:, 4].astype(np.float64) * unit + 0.0
-            return np.column_stack([boxes[:, :4], angles.astype(boxes.dtype)])
-        if (large := np.abs(boxes[:, 4]) > FULL_TURN).any():
-            row = int(large.argmax())
-            raise ObbError(
-                f"{locate(row)}: angle {boxes[row, 4]:g} is too large for radians. If these are "
-                f"degrees, pass {options.prefix}angle deg-cw or {options.prefix}angle deg-ccw."
-            )
-        return boxes
+        return _in_radians(boxes, options, locate)
 
     detections = replace(raw, geometry=raw.geometry.transformed(checked))
     if options.precision is not None:
@@ -100,11 +91,35 @@ def read_sources(sources: Sequence[Source | InputFile], options: ReadOptions) ->
     return detections if options.classes is None else name_classes(detections, options.classes)
 
 
-def read_boxes(file: InputFile) -> NDArray[Any]:
+def read_boxes(file: InputFile, angle: str | None) -> NDArray[Any]:
     """Boxes alone, such as anchors: an array in its own type, or the boxes of records."""
-    if arrays.holds_an_array(file):
-        return arrays.read_array(file)
-    return read_sources([file], ReadOptions()).boxes
+    options = ReadOptions(angle=angle)
+    if not arrays.holds_an_array(file):
+        return read_sources([file], options).boxes
+    boxes = arrays.read_array(file)
+    if boxes.shape[-1:] != (WIDTHS["rbox"],):
+        return boxes
+    rows = (boxes if boxes.dtype.kind == "f" else boxes.astype(np.float64)).reshape(
+        -1, boxes.shape[-1]
+    )
+    return _in_radians(rows, options, lambda row: f"{file.name}, row {row + 1}")
+
+
+def _in_radians(boxes: Floats, options: ReadOptions, locate: Locate) -> Floats:
+    if kind_of(boxes.shape[1]) != "rbox":
+        return boxes
+    if options.angle:
+        unit = ANGLE_UNITS[ANGLE_ALIASES.get(options.angle, options.angle)]
+        # Adding zero turns the -0.0 of a reversed upright box back into 0.0.
+        angles = boxes[:, 4].astype(np.float64) * unit + 0.0
+        return np.column_stack([boxes[:, :4], angles.astype(boxes.dtype)])
+    if (large := np.abs(boxes[:, 4]) > FULL_TURN).any():
+        row = int(large.argmax())
+        raise ObbError(
+            f"{locate(row)}: angle {boxes[row, 4]:g} is too large for radians. If these are "
+            f"degrees, pass {options.prefix}angle deg-cw or {options.prefix}angle deg-ccw."
+        )
+    return boxes
 
 
 def _warn_of_foreign_keys(detections: Detections) -> None:

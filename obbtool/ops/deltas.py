@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from obbtool.arrays import Array, as_array, beside, cast, namespace, type_name, widened
-from obbtool.boxes import centred
+from obbtool.arrays import Array, as_array, beside, cast, detached, namespace, type_name, widened
+from obbtool.boxes import centred, check_boxes
 from obbtool.errors import ObbError, counted, one_of
 from obbtool.ops.thresholds import as_number, as_positive
 
@@ -28,7 +28,7 @@ def decode_deltas(
     edge_swap: bool = False,
     proj_xy: bool = False,
     ctr_clamp: float | None = None,
-    clip_to: Sequence[float] | None = None,
+    clip_to: Sequence[float] | float | None = None,
 ) -> Array:
     """The box that each delta makes of its anchor. Deltas may have leading batch dimensions.
 
@@ -43,6 +43,14 @@ def decode_deltas(
     steps = widened(as_array(deltas, "deltas"))
     priors = cast(beside(as_array(anchors, "anchors"), steps), type_name(steps))
     _check_shapes(tuple(priors.shape), tuple(steps.shape))
+    check_boxes(detached(priors).reshape(-1, priors.shape[-1]), lambda row: f"anchors[{row}]")
+    if not namespace(steps).isfinite(steps).all():
+        raise ObbError("deltas: some are NaN or infinite. Check the export.")
+    size = (
+        None
+        if clip_to is None
+        else [as_positive(v, "clip_to") for v in np.resize(clip_to, 2).tolist()]
+    )
     xp, width = namespace(steps), steps.shape[-1]
     steps = steps * _each(target_stds, 1, "target_stds", steps)
     steps = steps + _each(target_means, 0, "target_means", steps)
@@ -61,8 +69,8 @@ def decode_deltas(
 
     if width == 4:
         sides = [x - w / 2, y - h / 2, x + w / 2, y + h / 2]
-        if clip_to is not None:
-            sides = [xp.clip(side, 0, clip_to[k % 2]) for k, side in enumerate(sides)]
+        if size:
+            sides = [xp.clip(side, 0, size[k % 2]) for k, side in enumerate(sides)]
         return xp.stack(sides, -1)
 
     def wrapped(angles: Array) -> Array:
@@ -70,8 +78,8 @@ def decode_deltas(
 
     unit = as_number(norm_factor, "norm_factor") * math.pi if norm_factor else 1
     angle = wrapped(angle + steps[..., 4] * unit)
-    if clip_to is not None:
-        x, y = xp.clip(x, 0, clip_to[0] - 1), xp.clip(y, 0, clip_to[1] - 1)
+    if size:
+        x, y = xp.clip(x, 0, size[0] - 1), xp.clip(y, 0, size[1] - 1)
     if edge_swap:
         angle = wrapped(xp.where(w > h, angle, angle + math.pi / 2))
         w, h = xp.maximum(w, h), xp.minimum(w, h)
@@ -82,7 +90,7 @@ def _check_shapes(anchors: tuple[int, ...], deltas: tuple[int, ...]) -> None:
     for name, shape in ("anchors", anchors), ("deltas", deltas):
         if len(shape) < 2 or shape[-1] not in (4, 5):
             raise ObbError(f"{name}: shape {shape} should be (..., N, 5), or 4 for upright boxes.")
-    if anchors[:-1] != deltas[-len(anchors) : -1]:
+    if anchors[-2] != deltas[-2] or anchors[:-2] not in ((), (1,), deltas[:-2]):
         raise ObbError(
             f"there are {counted(anchors[-2], 'anchor')} and {counted(deltas[-2], 'delta')} "
             f"(shapes {anchors} and {deltas}). Give one delta for each anchor."

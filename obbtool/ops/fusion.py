@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from obbtool.boxes import Floats, Indices, kind_of, untangled
+from obbtool.ops.ordering import by_falling, first_of_each
 from obbtool.ops.rectangles import signed_areas
 
 
@@ -39,9 +40,9 @@ def fused_boxes(boxes: Floats, leaders: Floats, weights: Floats, clusters: Indic
 
 def fused_scores(scores: Floats, clusters: Indices, voters: Indices, count: int) -> Floats:
     """The mean over `count` voters of each one's best score in a cluster, or 0 if it has none."""
-    best = np.zeros((clusters.max(initial=-1) + 1, count))
-    np.maximum.at(best, (clusters, voters), scores)
-    return np.asarray(best.mean(axis=1), scores.dtype)
+    ballots = clusters * (voters.max(initial=0) + 1) + voters
+    best = first_of_each(by_falling(scores), ballots, 1)
+    return np.asarray(np.bincount(clusters[best], scores[best]) / count, scores.dtype)
 
 
 def _turned_to(leaders: Floats, rboxes: Floats) -> Floats:

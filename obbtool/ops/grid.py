@@ -1,15 +1,15 @@
 """Base anchors repeated over a grid, in the arithmetic of Arm Compute Library's reference."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from obbtool.arrays import Array, as_array, beside, on_host, type_name
-from obbtool.backends import Backend, get_backend
+from obbtool.arrays import Array, as_array, beside, cast, namespace, on_host, type_name
+from obbtool.backends import Backend, backend_for
 from obbtool.errors import ObbError, counted, quoted, warn
 from obbtool.ops.memory import fits_in_memory
 from obbtool.ops.precision import as_type
@@ -58,9 +58,8 @@ def grid_anchors(
     array([[-8., -4.,  8.,  4.],
            [ 8., -4., 24.,  4.]])
     """
-    get_backend(backend)
     level = grid_level(base, (feat_width, feat_height), spatial_scale, quant_scale)
-    return beside(lay_out([level]), base)
+    return lay_out([level], backend_for(backend, base), home=base)
 
 
 def grid_level(
@@ -93,8 +92,8 @@ def grid_level(
     return Level(anchors, (float(stride),) * 2, (int(cells[0]), int(cells[1])), quant_scale)
 
 
-def lay_out(levels: Sequence[Level]) -> NDArray[Any]:
-    """Every anchor of every level."""
+def lay_out(levels: Sequence[Level], backend: Backend, home: Array = None) -> Array:
+    """Every anchor of every level, made on the backend's device and then put beside `home`."""
     first = levels[0].base
     total = sum(map(Level.__len__, levels))
     if not fits_in_memory(size := total * first.shape[1] * first.itemsize):
@@ -102,10 +101,12 @@ def lay_out(levels: Sequence[Level]) -> NDArray[Any]:
             f"{counted(total, 'anchor')} need {size / 1e9:,.1f} GB, which does not fit in memory. "
             "Use a smaller grid."
         )
-    anchors, start = np.empty((total, first.shape[1]), first.dtype), 0
-    spoilt = False
+    dtype = type_name(backend.place(first))  # A device may have no float64.
+    bits = backend.empty((total, first.shape[1]), f"int{8 * np.dtype(dtype).itemsize}")
+    start, spoilt = 0, False
     for level in filter(len, levels):
-        spoilt |= _fill(anchors[start : (start := start + len(level))], level)
+        typed = replace(level, base=level.base.astype(dtype))
+        spoilt |= _fill(bits[start : (start := start + len(level))], typed, backend)
     if spoilt and (scale := levels[0].quant_scale):
         warn(
             f"some anchors saturate: at a scale of {scale:g}, int16 ends at "
@@ -113,10 +114,10 @@ def lay_out(levels: Sequence[Level]) -> NDArray[Any]:
         )
     elif spoilt:
         warn(
-            f"some anchors overflow {first.dtype}, which ends at {np.finfo(first.dtype).max:g}. "
+            f"some anchors overflow {dtype}, which ends at {np.finfo(dtype).max:g}. "
             "Use a wider type or a smaller grid."
         )
-    return anchors
+    return cast(beside(bits.view(getattr(namespace(bits), dtype)), home), first.dtype.name)
 
 
 @np.errstate(all="ignore")
@@ -128,24 +129,25 @@ def quantised(values: NDArray[Any], scale: float) -> tuple[NDArray[np.int16], bo
     return held.astype(np.int16), bool((held != whole).any())
 
 
-def _fill(anchors: NDArray[Any], level: Level) -> bool:
+def _fill(bits: Array, level: Level, backend: Backend) -> bool:
     """A column's values depend on x or on y alone, so the grid is two small tables, merged."""
     columns = ([0, 2], [1, 3]) if level.base.shape[1] == 4 else ([0], [1])
     (xs, x_spoilt), (ys, y_spoilt) = (_shifted(level, columns[axis], axis) for axis in (0, 1))
     run = min(len(xs), _LONG_RUN // level.base.size + 1)
     across = np.tile(level.base, (len(xs), 1, 1))
     across[..., columns[0]], across[..., columns[1]] = xs, 0
-    down = np.zeros((len(ys), run, *level.base.shape), anchors.dtype)
+    down = np.zeros((len(ys), run, *level.base.shape), level.base.dtype)
     down[..., columns[1]] = ys[:, None]
 
     # Merged as bits, which is exact and needs no float16 arithmetic, a run of cells at a time.
-    bits = f"u{anchors.itemsize}"
-    row, runs = across.view(bits).ravel(), down.view(bits).reshape(len(ys), -1)
-    grid, length = anchors.view(bits).reshape(len(ys), -1), runs.shape[1]
+    xp, integers = namespace(bits), type_name(bits)
+    row = backend.place(across.view(integers).ravel())
+    runs = backend.place(down.view(integers).reshape(len(ys), -1))
+    grid, length = bits.reshape(len(ys), -1), runs.shape[1]
     whole = len(row) // length * length
     body = grid[:, :whole].reshape(len(ys), -1, length)
-    np.bitwise_or(row[:whole].reshape(-1, length), runs[:, None], out=body)
-    np.bitwise_or(row[whole:], runs[:, : len(row) - whole], out=grid[:, whole:])
+    xp.bitwise_or(row[:whole].reshape(-1, length), runs[:, None], out=body)
+    xp.bitwise_or(row[whole:], runs[:, : len(row) - whole], out=grid[:, whole:])
     return x_spoilt or y_spoilt
 
 

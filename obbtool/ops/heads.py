@@ -6,27 +6,30 @@ from typing import NamedTuple
 
 import numpy as np
 
+from obbtool import progress
+from obbtool.arrays import Array, namespace, on_host
+from obbtool.backends import Backend
 from obbtool.boxes import Flags, Floats, Indices
 from obbtool.errors import ObbError, counted, warn
 from obbtool.ops.ordering import by_falling, first_of_each
 from obbtool.ops.suppression import scoring_above
 
 
-def _sigmoid(logits: Floats) -> Floats:
+def _sigmoid(logits: Array) -> Array:
     with np.errstate(over="ignore"):
-        return np.asarray(1 / (1 + np.exp(-logits)))
+        return 1 / (1 + namespace(logits).exp(-logits))
 
 
-def _softmax(logits: Floats) -> Floats:
-    odds: Floats = np.exp(logits - logits.max(axis=-1, keepdims=True))
-    odds /= odds.sum(axis=-1, keepdims=True)
-    return odds
+def _softmax(logits: Array) -> Array:
+    xp = namespace(logits)
+    odds = xp.exp(logits - xp.amax(logits, -1)[..., None])
+    return odds / odds.sum(-1)[..., None]
 
 
-ACTIVATIONS: dict[str, Callable[[Floats], Floats]] = {
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "sigmoid": _sigmoid,
     "softmax": _softmax,
-    "none": np.copy,
+    "none": lambda scores: scores,
 }
 
 
@@ -61,17 +64,19 @@ class Picking:
     background_label: int | None = None
     level_top_k: int = -1
 
-    def pick(self, head: Head) -> Picked:
+    def pick(self, head: Head, backend: Backend) -> Picked:
         """By image, then place, then class."""
         self._check(head.scores)
-        scores = ACTIVATIONS[self.activation](head.scores)
-        if self.background_label not in (None, -1):
-            scores[..., self.background_label] = -np.inf
+        scores = on_host(ACTIVATIONS[self.activation](backend.place(head.scores)))
         wanted = scoring_above(scores, self.score_threshold)
+        if self.background_label not in (None, -1):
+            wanted[..., self.background_label] = False
         images, places, labels = np.unravel_index(np.flatnonzero(wanted), wanted.shape)
         picked = Picked(images, places, labels, scores[images, places, labels])
         if self.multi_label and self.level_top_k < 0:
             return picked
+        if self.level_top_k >= 0 and len(head.levels) == 1:
+            progress.announce("No levels are known, so --level-top-k applies to each whole image.")
         chosen = self._chosen(picked, head.levels)
         return Picked(images[chosen], places[chosen], labels[chosen], picked.scores[chosen])
 

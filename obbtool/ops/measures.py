@@ -1,7 +1,7 @@
 """Every measure of overlap: the shares of area that a backend computes, and ProbIoU above it."""
 
 from obbtool.arrays import Array, beside, needs_gradient
-from obbtool.backends import AREA_MODES, Backend, Groups, Pairs, handed_to
+from obbtool.backends import AREA_MODES, NO_LIMIT, Backend, Groups, Pairs, handed_to
 from obbtool.boxes import Floats
 from obbtool.errors import one_of
 from obbtool.ops import probiou
@@ -31,7 +31,9 @@ def overlaps(a: Array, b: Array, mode: str, aligned: bool, backend: Backend) -> 
     return Overlap.apply(a, b, mode, measure)  # type: ignore[no-untyped-call]
 
 
-def pairs(a: Groups, b: Groups, mode: str, cutoff: float, backend: Backend) -> Pairs:
+def pairs(
+    a: Groups, b: Groups, mode: str, cutoff: float, backend: Backend, limit: int = NO_LIMIT
+) -> Pairs:
     if mode == "probiou":
-        return probiou.pairs(a, b, max(cutoff, 0), backend)
-    return backend.pairs(a, b, mode, max(cutoff, 0))
+        return probiou.pairs(a, b, max(cutoff, 0), limit, backend)
+    return backend.pairs(a, b, mode, max(cutoff, 0), limit)

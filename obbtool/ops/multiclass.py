@@ -1,5 +1,6 @@
 """NMS over a score for every box and class, with Paddle's parameters and layouts."""
 
+import math
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, NamedTuple, Self
@@ -11,6 +12,7 @@ from obbtool.arrays import Array, as_array, beside, first_tensor, on_host, type_
 from obbtool.backends import Backend, backend_for
 from obbtool.boxes import Floats, Indices, check_boxes, kind_of
 from obbtool.errors import ObbError, quoted, warn
+from obbtool.ops.memory import fits_in_memory
 from obbtool.ops.ordering import first_of_each, places_in_runs
 from obbtool.ops.suppression import Rules, compete, scoring_above, with_last_pixels
 from obbtool.ops.thresholds import as_number, as_threshold
@@ -168,12 +170,10 @@ def multiclass_nms(
 
 def pad(rows: Floats, counts: NDArray[Any], length: int) -> Floats:
     """Rows that come image by image as [images, length, columns], filled with -1."""
-    try:
-        padded = np.full((len(counts), length, rows.shape[1]), -1, rows.dtype)
-    except (MemoryError, ValueError):
-        raise ObbError(
-            f"{length:,} rows an image do not fit in memory. Lower keep_top_k."
-        ) from None
+    shape = len(counts), length, rows.shape[1]
+    if not fits_in_memory(math.prod(shape) * rows.itemsize):
+        raise ObbError(f"padded output of shape {list(shape)} does not fit in memory.")
+    padded = np.full(shape, -1, rows.dtype)
     places = places_in_runs(np.append(0, np.cumsum(counts)))
     padded[np.repeat(np.arange(len(counts)), counts), places] = rows
     return padded

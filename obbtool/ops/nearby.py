@@ -75,7 +75,7 @@ class Lattice:
     def last_cells(self) -> Floats:
         return np.array([level.cells for level in self.levels], np.float64)[self.level_of] - 1
 
-    def nearest(self, objects: Extents, endless: Floats) -> Floats:
+    def likely_best(self, objects: Extents, endless: Floats) -> Floats:
         """Each object's best overlap among the likeliest anchors: at most its true best."""
         own, others = objects.areas[:, None], self.shapes.areas
         fit = np.minimum(own, others) / np.maximum(np.maximum(own, others), np.finfo(float).tiny)

@@ -94,7 +94,7 @@ def suppress(
             shapes = shapes.transformed(lambda rows, boxes: with_last_pixels(boxes))
         outcome = compete(shapes.uniform(), table.required_scores(), groups, rules, engine)
         if method == "fuse":
-            table, outcome = _fused(table, outcome, voters, len(inputs))
+            table, outcome = _fused(table, outcome, voters, _models(labels.within(images), voters))
         kept = first_of_each(outcome.ranking(), images, keep_top_k)
         return replace(table, scores=outcome.scores)[kept]
 
@@ -117,9 +117,10 @@ def _is_background(labels: Names, name: str) -> Flags:
     spelling = respeller(labels.table)(name)
     if spelling in labels.table:
         return np.asarray(labels.codes == labels.table.index(spelling))
-    named = [label for label in labels.table if not str(label).isdecimal()]
-    if len(labels) and (named or not name.isdecimal()):
-        warn(f"no class is {quoted(name)}, the background label: there are {listed(labels.table)}.")
+    # An index that no box has is no surprise among other indices.
+    known = [str(label) for label in labels.table if label is not None]
+    if known and not all(map(str.isdecimal, [name, *known])):
+        warn(f"no class is {quoted(name)}, the background label: there are {listed(known)}.")
     return np.zeros(len(labels), bool)
 
 
@@ -132,6 +133,16 @@ def _refuse_negative_scores(table: Detections, rules: Rules) -> None:
             f"{table.origins.locate(row)}: the score is {scores[row]:g}, but {rules.method} "
             "multiplies by scores and needs them from 0 up. Turn logits into probabilities."
         )
+
+
+def _models(groups: Indices, voters: Indices) -> int:
+    """The most inputs that share an image and class. Files that split one model's output do not."""
+    _, codes = np.unique(groups, return_inverse=True)
+    ballots = np.unique(codes * (inputs := voters.max(initial=0) + 1) + voters)
+    count = int(np.bincount(ballots // inputs).max(initial=1))
+    if count > 1:
+        progress.note(f"Fused the inputs as an ensemble of {count} models.")
+    return count
 
 
 def _fused(

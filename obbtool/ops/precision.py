@@ -24,7 +24,7 @@ def narrowed(values: NDArray[Any], precision: str, locate: Locate) -> NDArray[An
         place = np.argwhere(np.atleast_1d(overflowed))[0]
         raise ObbError(
             f"{locate(place[0])}: {values[overflowed][0]:g} is too large for {precision}, which "
-            f"ends at {np.finfo(precision).max:g}. Choose a wider --precision."
+            f"ends at {np.finfo(precision).max:g}. Choose a wider type."
         )
     return result
 

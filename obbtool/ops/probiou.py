@@ -91,11 +91,16 @@ def overlaps(a: Array, b: Array, aligned: bool, backend: Backend) -> Array:
 
 
 @np.errstate(all="ignore")
-def pairs(a: Groups, b: Groups, cutoff: float, backend: Backend) -> Pairs:
-    """As a backend's `pairs`, which here finds the Gaussians that are within reach."""
+def pairs(a: Groups, b: Groups, cutoff: float, limit: int, backend: Backend) -> Pairs:
+    """As a backend's `pairs`, which here finds the Gaussians that are within reach.
+
+    It is those that count against the limit, and past it nothing more is made of them.
+    """
     rows, columns = gaussians(a.boxes), gaussians(b.boxes)
     reaches = Groups(_reach(rows, cutoff), a.starts), Groups(_reach(columns, cutoff), b.starts)
-    near = backend.pairs(*reaches, "ios", 0)
+    near = backend.pairs(*reaches, "ios", 0, limit)
+    if len(near.a) > limit:
+        return near
     values = np.empty(len(near.a), a.boxes.dtype)
     rows, columns = _placed(rows, backend), _placed(columns, backend)
     for start in range(0, len(values), step := _batch(rows)):

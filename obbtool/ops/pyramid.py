@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from obbtool.arrays import as_array, on_host
+from obbtool.arrays import Array, as_array, on_host
+from obbtool.backends import Backend, get_backend
 from obbtool.boxes import Floats
 from obbtool.errors import ObbError, counted, one_of, quoted, warn
 from obbtool.ops.grid import Level, lay_out, quantised
@@ -100,7 +101,8 @@ def pyramid_anchors(
     scale_major: bool = True,
     style: str = "mmdet",
     dtype: str = "float32",
-) -> Floats:
+    backend: str | Backend | None = None,
+) -> Array:
     """The anchors of every level, as hboxes; or as rboxes, given `rotations` in clockwise degrees.
 
     The keywords are the options of `obbtool anchors`. `image_size` is (width, height), and a
@@ -123,7 +125,7 @@ def pyramid_anchors(
         style,
     )
     name = np.dtype(dtype).name if isinstance(dtype, type | np.dtype) else dtype
-    return lay_out(design.levels(one_of("dtype", name, PRECISIONS)))
+    return lay_out(design.levels(one_of("dtype", name, PRECISIONS)), get_backend(backend))
 
 
 def octaves(base_scale: float, per_octave: int) -> tuple[float, ...]:

@@ -18,7 +18,9 @@ def to_original(boxes: Floats, originals: Floats, seen: tuple[int, int], resize:
     [[640.0, 360.0, 80.0, 40.0, 0.5]]
     """
     sizes = np.broadcast_to(seen, originals.shape).astype(np.float64)
-    if resize != "stretch":  # Whole pixels, so the two gains may differ by a hair.
+    if resize != "stretch":
+        # Whole pixels, so the two gains differ a little. As in Ultralytics and mmrotate, an rbox's
+        # width then takes the one and its height the other, whatever its angle.
         fitted = originals * (sizes / originals).min(axis=1, keepdims=True)
         sizes = np.maximum(np.rint(fitted) if resize == "letterbox" else np.floor(fitted + 0.5), 1)
     gains, margins = sizes / originals, (seen - sizes) // 2 * (resize == "letterbox")

@@ -7,7 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from obbtool.arrays import Array, as_array, beside, cast, namespace, on_host, type_name, widened
+from obbtool.arrays import (
+    Array,
+    as_array,
+    beside,
+    cast,
+    is_tensor,
+    namespace,
+    on_host,
+    type_name,
+    widened,
+)
 from obbtool.errors import ObbError, quoted
 
 MOST_DECIMALS = 308
@@ -30,7 +40,7 @@ def round_decimals(x: ArrayLike, decimals: int = 0) -> Array:
         raise ObbError(f"decimals is {quoted(decimals)}, but must be a whole number.")
     array = as_array(x, "x")
     if "int" in type_name(array):
-        return beside(_round_integers(on_host(array), int(decimals)), array)
+        return _round_integers(array, int(decimals))
     with np.errstate(all="ignore"):
         return cast(_round_floats(widened(array), int(decimals)), array.dtype)
 
@@ -73,20 +83,21 @@ def _round_floats(values: Array, decimals: int) -> Array:
     return xp.round(values * unit) / unit if decimals >= 0 else xp.round(values / unit) * unit
 
 
-def _round_integers(values: NDArray[Any], decimals: int) -> NDArray[Any]:
+def _round_integers(values: Array, decimals: int) -> Array:
     if decimals < -MOST_DECIMALS:
         raise ObbError(f"decimals is {decimals}, but integers allow no less than -{MOST_DECIMALS}.")
-    if decimals >= 0 or not values.size:
-        return values.copy()
-    unit, limits = 10**-decimals, np.iinfo(values.dtype)
+    if decimals >= 0 or not math.prod(values.shape):
+        return values.clone() if is_tensor(values) else values.copy()
+    dtype, unit = type_name(values), 10**-decimals
+    limits, flat = np.iinfo(dtype), values.reshape(-1)
     fits_int64 = unit <= 10**18 and limits.max < 2**63
-    wide = values.reshape(-1).astype(np.int64 if fits_int64 else object)
+    wide = cast(flat, "int64") if fits_int64 else on_host(flat).astype(object)
     units, twice_the_rest = wide // unit, wide % unit * 2
     units += (twice_the_rest > unit) | (twice_the_rest == unit) & (units % 2 == 1)
     for position in units.argmin(), units.argmax():
         if not limits.min <= (result := int(units[position]) * unit) <= limits.max:
             raise ObbError(
-                f"{wide[position]} rounds to {result}, which {values.dtype} cannot hold. Use a "
-                "wider type."
+                f"{int(wide[position])} rounds to {result}, which {dtype} cannot hold. Use a wider "
+                "type."
             )
-    return np.asarray(units * unit, values.dtype).reshape(values.shape)
+    return beside(cast(units * unit, dtype), values).reshape(values.shape)

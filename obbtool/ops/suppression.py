@@ -134,7 +134,9 @@ def _suppressors(ranked: Groups, rules: Rules, backend: Backend) -> Array:
 def _soften(
     ranked: Groups, scores: Floats, rules: Rules, backend: Backend
 ) -> tuple[Floats, Indices]:
-    floor = max(rules.score_threshold or 0, 0)
+    # Decay is in float64, but what counts is the score as its own type will hold it.
+    least = scores.dtype.type(min(max(rules.score_threshold or 0, 0), float(scores.max())))
+    floor = float(least) + 0.49 * float(np.spacing(least))
     if rules.method == "soft-gaussian":
         rivals = sweeps.Rivals(ranked, rules.mode, 0, backend)
         return sweeps.decay(rivals, scores, lambda iou: np.exp(-(iou**2) / rules.sigma), floor)

@@ -1,7 +1,7 @@
 """Suppression over sparse pairs, for the methods that a backend's own greedy one does not cover.
 
-Pairs are fetched in rounds, for a growing number of each group's best boxes. A pile of near copies
-then falls to its first few, before the square of its size is ever asked for.
+Pairs are fetched in rounds, for as many of each group's best boxes as a budget allows. A pile of
+near copies then falls to its first few, before the square of its size is ever held.
 """
 
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from obbtool.boxes import Floats, Indices
 from obbtool.ops import measures
 from obbtool.ops.ordering import by_code, by_falling, first_of_each, places_in_runs
 
-_FIRST_ROUND, _GROWTH = 16, 8
+_FEWEST_LEADERS, _SPARE_PAIRS = 16, 1 << 18
 
 
 @dataclass(frozen=True)
@@ -38,24 +38,39 @@ class Rivals:
         boxes, starts = self.ranked
         return Groups(boxes.take(rows, axis=0), np.searchsorted(rows, starts))
 
-    def between(self, leaders: Groups, others: Groups) -> Pairs:
-        if self.mode != "iof":
-            return measures.pairs(leaders, others, self.mode, self.cutoff, self.backend)
-        # What counts is how much of the other box the leader covers.
-        found = measures.pairs(others, leaders, self.mode, self.cutoff, self.backend)
-        return Pairs(found.b, found.a, found.iou)
+    def budget(self) -> int:
+        """Pairs enough for the fewest leaders, whatever they overlap."""
+        return 2 * _FEWEST_LEADERS * len(self.ranked.boxes) + _SPARE_PAIRS
+
+    def of_the_first(
+        self, rows: Indices, places: Indices, most: int, others: Groups, budget: int
+    ) -> tuple[Pairs, int]:
+        """The rivals among `others` of the rows whose places are below `most`, and that number.
+
+        It is lowered until the pairs fit the budget. `a` are positions in `rows`.
+        """
+        most = min(most, int(places.max(initial=0)) + 1)
+        while True:
+            leaders = np.flatnonzero(places < most)
+            # For iof, what counts is how much of the other box the leader covers.
+            way = -1 if self.mode == "iof" else 1
+            a, b = (self.among(rows[leaders]), others)[::way]
+            found = measures.pairs(a, b, self.mode, self.cutoff, self.backend, budget)
+            if len(found.a) <= budget:
+                own, other = found[:2][::way]
+                return Pairs(leaders[own], other, found.iou), most
+            most = max(most // 8, _FEWEST_LEADERS)
 
 
 def first_rivals(rivals: Rivals) -> Indices:
     """Each row's first rival, suppressed or not, or its own number if none comes before it."""
     places = places_in_runs(rivals.ranked.starts)
-    fates = np.arange(len(places))
-    begin, end = 0, _FIRST_ROUND
-    while len(open_rows := np.flatnonzero((places > begin) & (fates == np.arange(len(fates))))):
-        leaders = np.flatnonzero((begin <= places) & (places < end))
-        found = rivals.between(rivals.among(leaders), rivals.among(open_rows))
-        np.minimum.at(fates, open_rows[found.b], leaders[found.a])
-        begin, end = end, end * _GROWTH
+    fates, done, most = np.arange(len(places)), 0, len(places)
+    while len(open_rows := np.flatnonzero((places > done) & (fates == np.arange(len(fates))))):
+        rows, others = np.flatnonzero(places >= done), rivals.among(open_rows)
+        found, most = rivals.of_the_first(rows, places[rows] - done, most, others, rivals.budget())
+        np.minimum.at(fates, open_rows[found.b], rows[found.a])
+        done, most = done + most, most * 2
     return fates
 
 
@@ -67,16 +82,19 @@ def decay(
     Gives the scores, and each row's fate: its own number, or the row that took it down to `floor`.
     """
     scores, fates = scores.astype(np.float64), np.empty(len(scores), np.int64)
-    rows, most = np.arange(len(scores)), _FIRST_ROUND
+    rows, most, budget = np.arange(len(scores)), len(scores), rivals.budget()
     while len(rows):
-        known = np.zeros(len(rows), bool)
-        known[first_of_each(by_falling(scores[rows]), rivals.groups[rows], most)] = True
-        leaders, others = np.flatnonzero(known), rivals.among(rows)
-        found = rivals.between(rivals.among(rows[leaders]), others)
+        others, places = rivals.among(rows), np.empty_like(rows)
+        ranking = first_of_each(by_falling(scores[rows]), rivals.groups[rows], -1)
+        places[ranking] = places_in_runs(others.starts)
+        found, most = rivals.of_the_first(rows, places, most, others, budget)
         order = by_code(found.a)
         overlaps = found.iou[order].astype(np.float64, copy=False)
-        factors = Pairs(leaders[found.a[order]], found.b[order], factor(overlaps))
-        scores[rows], local = decay_scores(scores[rows], others.starts, factors, known, floor)
+        factors = Pairs(found.a[order], found.b[order], factor(overlaps))
+        scores[rows], local = decay_scores(
+            scores[rows], others.starts, factors, places < most, floor
+        )
         fates[rows] = rows[local]
-        rows, most = rows[local == UNDECIDED], most * _GROWTH
+        # The budget grows, since boxes that sink without leaving need all their pairs in the end.
+        rows, most, budget = rows[local == UNDECIDED], most * 8, budget * 2
     return scores, fates

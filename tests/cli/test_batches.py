@@ -136,3 +136,37 @@ def test_a_pyramid_as_records(run):
 )
 def test_bad_usage(arguments, message, run):
     assert message in run(*arguments.split(), status=2).stderr
+
+
+def test_a_batch_with_a_label_for_each_box(run):
+    np.savez(
+        "a.npz",
+        boxes=np.tile([0, 0, 4, 2], (2, 3, 1)),
+        scores=[[1, 2, 3], [6, 5, 4]],
+        labels=np.zeros((2, 3)),
+    )
+    kept = scenes.records(run("nms", "a.npz"))
+    assert [(row["image"], row["label"], row["score"]) for row in kept] == [(0, 0, 3), (1, 0, 6)]
+    assert "equal numbers count as one" in run("nms", "a.npz", "a.npz").stderr
+
+
+def test_a_misspelt_array_is_named(run):
+    np.savez("a.npz", boxes=[[0, 0, 4, 2]], scores=[1], classes=[3])
+    assert "'classes' went unused" in run("nms", "a.npz").stderr
+
+
+def test_scores_are_narrowed_before_their_threshold(run):
+    np.savez("a.npz", boxes=[[0, 0, 4, 2]], scores=[[0.29999]])
+    assert (
+        len(scenes.records(run("nms", "a.npz", "--precision", "float16", "--score-threshold", 0.3)))
+        == 1
+    )
+
+
+def test_a_bases_angles_are_read_as_any_others(run):
+    grid = "anchors", "--base", "-", "--feat-size", 1, "--spatial-scale", 1
+    for base in "[[0, 0, 8, 4, 90]]", '{"rbox": [0, 0, 8, 4, 90]}':
+        assert (
+            scenes.records(run(*grid, "--angle", "deg-cw", stdin=base))[0]["rbox"][4] == np.pi / 2
+        )
+        assert "too large for radians" in run(*grid, stdin=base, status=1).stderr

@@ -90,6 +90,8 @@ def test_classes_are_a_list_or_a_file_beside_the_config(run, save):
             2,
             "line 2: nms has no option 'keep-topk'. Did you mean 'keep-top-k'?",
         ),
+        ("nms: {nms_threshold: 0.3}", 2, "Did you mean 'iou'?"),
+        ("nms: {no-padded: true}", 2, "Write 'padded: false'"),
         ("nsm: {iou: 0.5}", 2, "'nsm' is not a command. Did you mean 'nms'?"),
         ("nms: {config: other.yaml}", 2, "no option 'config'"),
         ("nms:\n\n  iou: 50", 2, "line 3: iou: 50 is not from -1 to 1"),

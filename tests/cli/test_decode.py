@@ -88,6 +88,13 @@ def test_every_way_to_save_a_head_gives_the_same(rng, run):
     assert run("decode", "maps.npz", *SMALL).stdout == right
     assert run("decode", "deltas.npy", "--scores", "scores.npy", *SMALL).stdout == right
     assert run("decode", "flat.npz", "--anchors", "anchors.jsonl").stdout == right
+    assert run("decode", "maps.npz", "--anchors", "anchors.jsonl").stdout == right
+    swapped = run("decode", "maps.npz", *SMALL, "--image-size", "16x32", status=1)
+    assert "have 4x2, 2x1 cells, but the anchors 2x4, 1x2" in swapped.stderr
+    assert (
+        "3 anchors a cell"
+        in run("decode", "maps.npz", *SMALL, "--scales", "1,2,3", status=1).stderr
+    )
     assert run("decode", "-", stdin=Path("all.npz").read_bytes()).stdout == right
 
 
@@ -143,7 +150,7 @@ def test_images_are_named_and_sized_across_files(run):
     assert column("image", "heads") == column("image", "heads/a.npy", "heads/b.npy")
     assert column("image", "heads") == ["a", "b-0", "b-1"]
     assert column("image", "heads", "--image-names", "P1,007,7") == ["P1", "007", 7]
-    for sizes, right in ("100,200,300", [50, 100, 150]), ("200", [100] * 3):
+    for sizes, right in ("100x100,200x200,300x300", [50, 100, 150]), ("200x200", [100] * 3):
         boxes = column("rbox", "heads", "--image-size", 100, "--original-size", sizes)
         assert [box[0] for box in boxes] == right
 
@@ -164,18 +171,18 @@ def test_images_are_named_and_sized_across_files(run):
         (
             {"deltas": np.zeros((1, 15, 2, 4)), "scores": np.zeros((1, 3, 2, 4))},
             SMALL,
-            "2 anchors a cell",
+            "have 4x2 cells, but the anchors 4x2, 2x1",
         ),
         ({"deltas": np.zeros((20, 5)), "scores": np.zeros(20)}, [], "deltas need anchors"),
         ({"deltas": np.zeros((20, 5)), "scores": np.full(20, np.nan)}, SMALL, "not finite"),
         (
             {"deltas": np.full((20, 5), np.nan), "scores": np.full(20, 2)},
             SMALL,
-            "place 0: the box holds nan",
+            "NaN or infinite",
         ),
         ({"x": [1], "y": [2]}, [], "there are 'x', 'y'"),
         ({"out": np.full((1, 30, 7), 9.0)}, [], "Swap the last two axes"),
-        ({"out": yolo([5, 5, 2, 2, 1, 0])}, ["--original-size", 9], "needs --image-size"),
+        ({"out": yolo([5, 5, 2, 2, 1, 0])}, ["--original-size", "9x9"], "needs --image-size"),
         (
             {"out": yolo([5, 5, 2, 2, 1, 0])},
             ["--image-names", "a,b"],
@@ -197,3 +204,40 @@ def test_heads_that_do_not_fit(arrays, options, message, run):
 def test_probabilities_are_not_squashed_again_in_silence(run):
     np.savez("head.npz", deltas=np.zeros((20, 5)), scores=np.linspace(0, 1, 20))
     assert "--activation none" in run("decode", "head.npz", *SMALL).stderr
+
+
+def test_an_image_without_detections_keeps_its_place_in_padded_output(run):
+    np.save(
+        "out.npy", np.concatenate([yolo([50, 50, 20, 10, score, 0]) for score in (0, 1, 0, 0.5)])
+    )
+    decoded = run("decode", "out.npy").stdout
+    padded = json.loads(run("nms", "-", "--padded", "--keep-top-k", 1, stdin=decoded).stdout)
+    assert [rows[0][1] for rows in padded] == [-1, 1, -1, 0.5]
+
+
+def test_a_typo_among_the_configs_anchors_is_refused(run, save):
+    save("c.yaml", "anchors: {strides: [8], centre-offset: 0.5}")
+    assert "mean 'center-offset'" in run("decode", "h.npz", "--config", "c.yaml", status=2).stderr
+
+
+def test_anchors_from_a_file(run, save):
+    np.savez("head.npz", deltas=[[0] * 5], scores=[9])
+    save("c.yaml", "anchors: {strides: [8]}\ndecode: {anchors: a.json, angle: deg-ccw}")
+    save("a.json", "[[5, 5, 8, 4, 90]]")
+    (row,) = scenes.records(run("decode", "head.npz", "--config", "c.yaml"))
+    assert row["rbox"] == [5, 5, 8, 4, -np.pi / 2]
+    assert "angle 90" in run("decode", "head.npz", "--anchors", "a.json", status=1).stderr
+    np.save("steps.npy", np.array([[0, 0, 64, 32]], np.int16))
+    assert "QSYMM16" in run("decode", "head.npz", "--anchors", "steps.npy", status=1).stderr
+
+
+def test_likely_slips_are_named(run):
+    for folder in "ab":
+        Path(folder).mkdir()
+        np.save(f"{folder}/out.npy", yolo([0.5, 0.5, 0.2, 0.1, 1, 0]))
+    remarks = run("decode", "a/out.npy", "b/out.npy").stderr
+    assert "several files are named 'out'" in remarks
+    assert "look normalised" in remarks
+    np.savez("head.npz", deltas=np.zeros((20, 5)), scores=np.full(20, 9), image_names=["P1"])
+    assert "'image_names' went unused" in run("decode", "head.npz", *SMALL).stderr
+    assert "as in 1024x768" in run("decode", "a", "--original-size", "1920,1080", status=2).stderr

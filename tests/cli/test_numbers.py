@@ -112,3 +112,10 @@ def test_precision_narrows_both_sides_first(run, save):
         for precision in ("float64", "float16")
     )
     assert (exact, narrow) == (pytest.approx(3.1 / 4.9), 1)
+
+
+def test_an_archive_of_boxes_keeps_its_scores_and_angles(run):
+    np.savez("a.npz", boxes=[[1.4, 2.6, 3, 4, 0.3]], scores=[0.45])
+    run("round", "a.npz", "-o", "b.npz")
+    for result in run("round", "a.npz"), run("nms", "b.npz"):
+        assert scenes.records(result) == [{"score": 0.45, "rbox": [1, 3, 3, 4, 0.3]}]

@@ -107,3 +107,17 @@ def test_a_fit_writes_a_config_that_gives_what_it_showed(options, run):
 def test_an_object_that_dwarfs_the_anchors_is_refused(run, save):
     save("truth.json", "[[0, 0, 1e9, 1e9]]")
     assert "record 1: more than" in run("anchors", "--coverage", "truth.json", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("base", "message"), [("[]", "no anchors"), ("[[5, 5, 0, 0]]", "negative")]
+)
+def test_a_base_that_is_no_box_is_refused(base, message, run):
+    grid = "--base", "-", "--feat-size", 4, "--spatial-scale", 1
+    assert message in run("anchors", "--coverage", LABELS, *grid, stdin=base, status=1).stderr
+
+
+def test_a_fit_does_not_overwrite_other_sections(run, save):
+    save("my.yaml", "nms: {iou: 0.1}")
+    assert "would lose" in run("anchors", "--fit", LABELS, "-o", "my.yaml", status=2).stderr
+    assert Path("my.yaml").read_text() == "nms: {iou: 0.1}"

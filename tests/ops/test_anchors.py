@@ -140,6 +140,19 @@ def test_four_deltas_give_hboxes():
     assert obbtool.decode_deltas(*arguments, clip_to=(15, 18))[0, 2:].tolist() == [15, 18]
 
 
+@pytest.mark.parametrize(
+    ("anchors", "deltas", "options"),
+    [
+        ([[9, 9, 0, 0]], [[0] * 5], {}),
+        ([[1] * 5], [[np.nan] * 5], {}),
+        ([[1] * 5], [[0] * 5], {"clip_to": 0}),
+    ],
+)
+def test_bad_values_are_not_decoded(anchors, deltas, options):
+    with pytest.raises(obbtool.ObbError):
+        obbtool.decode_deltas(anchors, deltas, **options)
+
+
 def test_deltas_that_do_not_fit_name_both_counts():
     with pytest.raises(obbtool.ObbError, match="3 anchors and 2 deltas"):
         obbtool.decode_deltas(np.ones((3, 5)), np.ones((4, 2, 5)))

@@ -5,6 +5,7 @@ import pytest
 
 import obbtool
 from obbtool.backends import cpu
+from obbtool.ops import sweeps
 
 import scenes
 
@@ -54,7 +55,8 @@ def test_equals_the_plain_loop(method, mode, kind, rng):
         {"mode": "probiou"},
     ],
 )
-def test_a_pile_never_costs_its_square(options, rng, monkeypatch):
+@pytest.mark.parametrize("ahead", [0, 1100])
+def test_a_pile_never_costs_its_square(options, ahead, rng, monkeypatch):
     pairs, fetched = cpu.CpuBackend.pairs, []
 
     def counting(*arguments):
@@ -62,9 +64,34 @@ def test_a_pile_never_costs_its_square(options, rng, monkeypatch):
         return found
 
     monkeypatch.setattr(cpu.CpuBackend, "pairs", counting)
-    pile = table(np.tile([9.0, 9, 8, 4, 1], (5000, 1)), scores=rng.uniform(0.3, 1, 5000))
-    assert len(obbtool.suppress(pile, **options)) == 1
-    assert 0 < sum(fetched) < 20 * len(pile)
+    boxes, scores = (
+        np.tile([9.0, 9, 8, 4, 1], (ahead + 20_000, 1)),
+        rng.uniform(0.3, 0.9, ahead + 20_000),
+    )
+    boxes[:ahead, 0], scores[:ahead] = 100 * np.arange(1, ahead + 1), 1
+    assert len(obbtool.suppress(table(boxes, scores=scores), **options)) == ahead + 1
+    assert 0 < sum(fetched) < 20_000**2 / 10
+
+
+@pytest.mark.parametrize("method", ["hard", "fast", "soft-linear", "soft-gaussian"])
+def test_rounds_change_nothing(method, rng, monkeypatch):
+    boxes, _ = scenes.crowd(rng, 120, field=40)
+    found = table(boxes, scores=rng.random(600), labels=rng.choice(2, 600, p=[0.9, 0.1]))
+    right = obbtool.suppress(found, 0.2, method=method, mode="iof")
+    monkeypatch.setattr(sweeps, "_SPARE_PAIRS", 0)
+    kept = obbtool.suppress(found, 0.2, method=method, mode="iof")
+    assert (kept.boxes.tolist(), kept.scores.tolist()) == (
+        right.boxes.tolist(),
+        right.scores.tolist(),
+    )
+
+
+def test_no_score_is_left_at_what_float32_makes_zero(rng):
+    boxes = np.tile(np.float32([9, 9, 8, 4, 1]), (300, 1))
+    kept = obbtool.suppress(
+        table(boxes, scores=rng.random(300, np.float32)), method="soft-gaussian"
+    )
+    assert 0 < kept.scores.min() < 1e-43
 
 
 @pytest.mark.parametrize("method", ["fast", "soft-linear", "soft-gaussian", "fuse"])
@@ -129,6 +156,12 @@ def test_an_ensemble_rewards_agreement():
     assert kept.scores == pytest.approx([0.7, 0.45])
     assert kept.boxes[0].tolist() == [0, 0, 4, 0, 4, 2, 0, 2]
     assert obbtool.suppress(a, method="fuse").scores.tolist() == [0.9, 0.6]
+
+
+def test_files_that_split_one_models_output_are_no_ensemble():
+    files = [table([[0, 0, 4, 2]], scores=[0.8], labels=name) for name in "abc"]
+    assert obbtool.suppress(files, method="fuse").scores.tolist() == [0.8] * 3
+    assert obbtool.suppress(files + files[:1], method="fuse").scores.tolist() == [0.8, 0.4, 0.4]
 
 
 def test_zero_scores_fuse_to_their_leader():

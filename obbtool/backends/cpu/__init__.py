@@ -3,7 +3,7 @@
 import numpy as np
 
 from obbtool.arrays import Array, on_host
-from obbtool.backends import Backend, Groups, Pairs
+from obbtool.backends import NO_LIMIT, Backend, Groups, Pairs
 from obbtool.boxes import Floats, Indices
 from obbtool.errors import ObbError, counted
 
@@ -36,6 +36,9 @@ class CpuBackend:
     def place(self, array: Array) -> Array:
         return on_host(array)
 
+    def empty(self, shape: tuple[int, ...], dtype: str) -> Array:
+        return np.empty(shape, dtype)
+
     def overlaps(self, a: Floats, b: Floats, mode: str, aligned: bool) -> Floats:
         # The kernels skip boxes that are apart, so fresh zero pages there are never written.
         out = np.zeros(len(a) if aligned else (len(a), len(b)), a.dtype)
@@ -43,9 +46,9 @@ class CpuBackend:
         fill(_packed(a), _packed(b), _core.Mode[mode], out)
         return out
 
-    def pairs(self, a: Groups, b: Groups, mode: str, cutoff: float) -> Pairs:
+    def pairs(self, a: Groups, b: Groups, mode: str, cutoff: float, limit: int = NO_LIMIT) -> Pairs:
         sides = _packed(a.boxes), a.starts, _packed(b.boxes), b.starts
-        return Pairs(*self._engine.pairs(*sides, _core.Mode[mode], cutoff))
+        return Pairs(*self._engine.pairs(*sides, _core.Mode[mode], cutoff, limit))
 
     def suppress(self, groups: Groups, mode: str, cutoffs: Floats) -> Indices:
         out = np.empty(len(groups.boxes), np.int64)

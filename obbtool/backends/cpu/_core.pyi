@@ -12,7 +12,14 @@ class Engine:
     def matrix(self, a: Floats, b: Floats, mode: Mode, out: Floats) -> None: ...
     def aligned(self, a: Floats, b: Floats, mode: Mode, out: Floats) -> None: ...
     def pairs(
-        self, a: Floats, a_starts: Indices, b: Floats, b_starts: Indices, mode: Mode, cutoff: float
+        self,
+        a: Floats,
+        a_starts: Indices,
+        b: Floats,
+        b_starts: Indices,
+        mode: Mode,
+        cutoff: float,
+        limit: int,
     ) -> tuple[Indices, Indices, Floats]: ...
     def suppress(
         self, boxes: Floats, starts: Indices, mode: Mode, cutoffs: Floats, out: Indices

@@ -11,7 +11,7 @@ import numpy as np
 
 from obbtool import progress
 from obbtool.arrays import Array, beside, cast, is_tensor, on_host, type_name
-from obbtool.backends import Groups, Pairs, get_backend
+from obbtool.backends import NO_LIMIT, Groups, Pairs, get_backend
 from obbtool.backends.host import FORMER_RIVAL, UNDECIDED, Greedy
 from obbtool.backends.portable import bins, geometry
 from obbtool.backends.portable.device import Device
@@ -46,6 +46,9 @@ class PortableBackend:
     def place(self, array: Array) -> Array:
         return self.device.place(array)
 
+    def empty(self, shape: tuple[int, ...], dtype: str) -> Array:
+        return self.device.empty(shape, dtype)
+
     @np.errstate(all="ignore")
     def overlaps(self, a: Array, b: Array, mode: str, aligned: bool) -> Array:
         if not (len(a) and len(b)):
@@ -67,13 +70,15 @@ class PortableBackend:
         return matrix
 
     @np.errstate(all="ignore")
-    def pairs(self, a: Groups, b: Groups, mode: str, cutoff: float) -> Pairs:
+    def pairs(self, a: Groups, b: Groups, mode: str, cutoff: float, limit: int = NO_LIMIT) -> Pairs:
         pieces = [Pairs(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, a.boxes.dtype))]
         if len(a.boxes) and len(b.boxes):
             own, other = self._side(a, b.boxes), self._side(b, a.boxes)
             for i, j in self._candidates(own, other):
                 found = self._above(own.shapes, other.shapes, i, j, mode, cutoff)
                 pieces.append(_on_host(found, a.boxes.dtype, cutoff))
+                if (limit := limit - len(found.a)) < 0:
+                    break
         return Pairs(*map(np.concatenate, zip(*pieces, strict=True)))
 
     @np.errstate(all="ignore")

@@ -34,6 +34,10 @@ class Device:
             return np.ascontiguousarray(on_host(array))
         return beside(array, self.xp.empty(0, device=self.handle)).contiguous()
 
+    def empty(self, shape: tuple[int, ...], dtype: str) -> Array:
+        self._check(shape)
+        return self.xp.empty(shape, dtype=getattr(self.xp, dtype), device=self.handle)
+
     def full(self, shape: tuple[int, ...], value: float, dtype: Any) -> Array:
         self._check(shape)
         return self.xp.full(shape, value, dtype=dtype, device=self.handle)

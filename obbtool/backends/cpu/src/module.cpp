@@ -95,11 +95,11 @@ class Engine {
 
   template <class T>
   nb::tuple pairs(Rows<T> a, Indices a_starts, Rows<T> b, Indices b_starts, Mode mode,
-                  double cutoff) const {
+                  double cutoff, std::size_t limit) const {
     require(a_starts.size() == b_starts.size(), "the numbers of groups differ");
     const Measure<T> how = measure(a, b, mode, cutoff);
     Pairs<T> found = without_gil([&] {
-      return overlap_pairs(groups_of(a, a_starts), groups_of(b, b_starts), how, threads_);
+      return overlap_pairs(groups_of(a, a_starts), groups_of(b, b_starts), how, limit, threads_);
     });
     return nb::make_tuple(to_numpy(std::move(found.a)), to_numpy(std::move(found.b)),
                           to_numpy(std::move(found.overlap)));
@@ -179,7 +179,8 @@ void bind_precision(nb::class_<Engine>& engine) {
   const auto a = "a"_a.noconvert(), b = "b"_a.noconvert(), out = "out"_a.noconvert();
   engine.def("matrix", &Engine::matrix<T>, a, b, "mode"_a, out)
       .def("aligned", &Engine::aligned<T>, a, b, "mode"_a, out)
-      .def("pairs", &Engine::pairs<T>, a, "a_starts"_a, b, "b_starts"_a, "mode"_a, "cutoff"_a)
+      .def("pairs", &Engine::pairs<T>, a, "a_starts"_a, b, "b_starts"_a, "mode"_a, "cutoff"_a,
+           "limit"_a)
       .def("suppress", &Engine::suppress<T>, "boxes"_a.noconvert(), "starts"_a, "mode"_a,
            "cutoffs"_a.noconvert(), out);
 }

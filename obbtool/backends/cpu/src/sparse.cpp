@@ -1,5 +1,6 @@
 #include "sparse.hpp"
 
+#include <atomic>
 #include <mutex>
 #include <numeric>
 
@@ -34,16 +35,18 @@ void append(std::vector<Item>& all, const std::vector<Item>& more) {
 }  // namespace
 
 template <class T>
-Pairs<T> overlap_pairs(Groups<T> a, Groups<T> b, const Measure<T>& measure, std::size_t threads) {
+Pairs<T> overlap_pairs(Groups<T> a, Groups<T> b, const Measure<T>& measure, std::size_t limit,
+                       std::size_t threads) {
   Pairs<T> all;
   std::mutex guard;
+  std::atomic<std::size_t> total{0};
   for_each_group(a, threads, [&](std::size_t g, std::size_t share) {
-    if (!b[g].count) return;
+    if (!b[g].count || total > limit) return;
     const Index<T> index(b[g], measure, share);
     parallel_for(a[g].count, kRowsPerThread, share, [&](std::size_t begin, std::size_t end) {
       const Shapes<T> probes(a[g].slice(begin, end), measure.form, 1);
       Pairs<T> found;
-      for (std::size_t probe = 0; probe < end - begin; ++probe) {
+      for (std::size_t probe = 0; probe < end - begin && total + found.a.size() <= limit; ++probe) {
         index.search(probes, probe, [&](std::size_t slot, T overlap) {
           found.a.push_back(a.starts[g] + begin + probe);
           found.b.push_back(b.starts[g] + index.shapes().row(slot));
@@ -51,6 +54,7 @@ Pairs<T> overlap_pairs(Groups<T> a, Groups<T> b, const Measure<T>& measure, std:
         });
       }
       const std::lock_guard<std::mutex> lock(guard);
+      total += found.a.size();
       append(all.a, found.a);
       append(all.b, found.b);
       append(all.overlap, found.overlap);
@@ -96,8 +100,9 @@ void suppress(Groups<T> groups, const Measure<T>& measure, Cutoffs<T> cutoffs, s
   });
 }
 
-#define OBB_INSTANTIATE(T)                                                               \
-  template Pairs<T> overlap_pairs(Groups<T>, Groups<T>, const Measure<T>&, std::size_t); \
+#define OBB_INSTANTIATE(T)                                                              \
+  template Pairs<T> overlap_pairs(Groups<T>, Groups<T>, const Measure<T>&, std::size_t, \
+                                  std::size_t);                                         \
   template void suppress(Groups<T>, const Measure<T>&, Cutoffs<T>, std::size_t, std::int64_t*);
 OBB_INSTANTIATE(float)
 OBB_INSTANTIATE(double)

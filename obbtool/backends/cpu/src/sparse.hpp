@@ -25,9 +25,11 @@ struct Pairs {
   std::vector<T> overlap;
 };
 
-// The pairs from equal groups that overlap by more than the cutoff, in no particular order.
+// The pairs from equal groups that overlap by more than the cutoff, in no particular order. The
+// search is given up soon after it has found more than `limit`.
 template <class T>
-Pairs<T> overlap_pairs(Groups<T> a, Groups<T> b, const Measure<T>& measure, std::size_t threads);
+Pairs<T> overlap_pairs(Groups<T> a, Groups<T> b, const Measure<T>& measure, std::size_t limit,
+                       std::size_t threads);
 
 // The cutoff in force once a group has kept 1, 2, 3... rows. They fall, and the last one stays.
 template <class T>

@@ -1,5 +1,6 @@
 """From files of raw output to `Detections`: the whole of `obbtool decode`."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from obbtool import progress
-from obbtool.arrays import widened
+from obbtool.arrays import on_host, widened
+from obbtool.backends import Backend
 from obbtool.boxes import BoxColumn, Floats, check_boxes
 from obbtool.detections import Detections, Origins
-from obbtool.errors import ObbError, counted, located
+from obbtool.errors import ObbError, counted, listed, located, warn
 from obbtool.formats import arrays, heads
 from obbtool.formats.classes import name_classes
 from obbtool.formats.npz import batch_names
@@ -47,13 +49,14 @@ class Decoding:
     image_size: Size | None
     original_sizes: Sequence[Size] | None
     resize: str | None
+    backend: Backend
 
 
 def decode_files(files: Sequence[InputFile], how: Decoding, named_after: bool) -> Detections:
     """The detections of each file's batch, in order."""
     parts, done = [], 0
     if how.anchors is None and how.levels:
-        how = replace(how, anchors=lay_out(how.levels))
+        how = replace(how, anchors=lay_out(how.levels, how.backend))
     with progress.stage(f"Decoding {counted(len(files), 'file')}", len(files)) as stage:
         for file in files:
             part, count = _decode_batch(file, how, named_after, done)
@@ -61,6 +64,9 @@ def decode_files(files: Sequence[InputFile], how: Decoding, named_after: bool) -
             file.release()
             done, stage.done = done + count, stage.done + 1
     _check_counts(how, done, is_all=True)
+    names = Counter(name for part in parts for name in part.images.table)
+    if how.image_names is None and (repeated := [name for name in names if names[name] > 1]):
+        warn(f"images from several files are named {listed(repeated)}. Pass --image-names.")
     detections = Detections.concatenate(parts)
     progress.note(f"Decoded {counted(len(detections), 'detection')} in {counted(done, 'image')}.")
     return detections if how.classes is None else name_classes(detections, how.classes)
@@ -80,8 +86,10 @@ def _decode_batch(
     has_deltas = (how.layout or heads.layout_of(held)) == "deltas"
     activation = how.activation or ("sigmoid" if has_deltas else "none")
     if has_deltas:
-        head = heads.delta_head(held, convert, len(how.levels[0].base) if how.levels else None)
-        head, anchors = _with_anchors(head, held, how)
+        anchors = _anchors(held, how)
+        head = heads.delta_head(held, convert, len(anchors), how.levels or ())
+        with located(held.place):
+            head = _on_levels(head, anchors, how)
     else:
         head = heads.ultralytics_head(held, convert, activated=activation == "none")
     count, _, classes = head.scores.shape
@@ -93,11 +101,13 @@ def _decode_batch(
         activation, how.score_threshold, multi_label, how.background_label, how.level_top_k
     )
     with located(held.place):
-        found = picking.pick(head)
-        boxes = head.values[found.images, found.places]
-        if has_deltas:
-            boxes = decode_deltas(convert(anchors[found.places]), boxes, **how.coder)
+        found = picking.pick(head, how.backend)
+    boxes = head.values[found.images, found.places]
     origins = Origins.within(f"{file.name}, place", found.places)
+    if has_deltas:
+        with located(held.place):
+            there = map(how.backend.place, (convert(anchors[found.places]), boxes))
+            boxes = on_host(decode_deltas(*there, **how.coder))
     check_boxes(boxes, origins.locate)
     if (sizes := _original_sizes(held, how, before, count)) is not None:
         if how.image_size is None:
@@ -109,9 +119,14 @@ def _decode_batch(
         images = batch_names(held, count, file, named_after)
     else:
         images = Names.of(how.image_names[before : before + count])
-    labels = Names(found.labels, tuple(range(classes)))
-    columns = {"images": images[found.images], "labels": labels, "scores": found.scores}
-    return Detections(geometry=BoxColumn(boxes), origins=origins, **columns), count  # type: ignore[arg-type]
+    detections = Detections(
+        geometry=BoxColumn(boxes),
+        images=images[found.images],
+        labels=Names(found.labels, tuple(range(classes))),
+        origins=origins,
+        scores=found.scores,
+    )
+    return detections, count
 
 
 def _open(file: InputFile, scores: str | None) -> arrays.Arrays:
@@ -120,8 +135,7 @@ def _open(file: InputFile, scores: str | None) -> arrays.Arrays:
     return arrays.read_archive(file) if arrays.is_archive(file) else arrays.from_files(output=file)
 
 
-def _with_anchors(head: Head, held: arrays.Arrays, how: Decoding) -> tuple[Head, Floats]:
-    """The anchors that fit the head, and the head with their levels."""
+def _anchors(held: arrays.Arrays, how: Decoding) -> Floats:
     anchors = held.numbers("anchors") if how.anchors is None and "anchors" in held else how.anchors
     if anchors is None:
         raise ObbError(
@@ -132,15 +146,22 @@ def _with_anchors(head: Head, held: arrays.Arrays, how: Decoding) -> tuple[Head,
         anchors = anchors[0]
     if anchors.ndim != 2:
         raise ObbError(f"anchors of shape {list(anchors.shape)} should be [N, 5] or [N, 4].")
+    if anchors.dtype.name == "int16":
+        raise ObbError("int16 anchors are steps of QSYMM16. Give them in pixels, as floats.")
+    return anchors
+
+
+def _on_levels(head: Head, anchors: Floats, how: Decoding) -> Head:
+    """The head, if it fits the anchors, with whatever either knows of their levels."""
     levels = tuple(map(len, how.levels)) if how.levels else (len(anchors),)
     by_level = min(len(levels), len(head.levels)) > 1
     if sum(levels) != sum(head.levels) or (by_level and levels != head.levels):
         raise ObbError(
-            f"{held.place}: the head has {_tally(head.levels, 'delta')}, but there are "
-            f"{_tally(levels, 'anchor')}. Check --image-size, --strides, --scales, --ratios and "
-            "--rotations against the model."
+            f"the head has {_tally(head.levels, 'delta')}, but there are "
+            f"{_tally(levels, 'anchor')}. Check the order of the levels, and --image-size, "
+            "--strides, --scales, --ratios and --rotations against the model."
         )
-    return head._replace(levels=max(levels, head.levels, key=len)), anchors
+    return head._replace(levels=max(levels, head.levels, key=len))
 
 
 def _tally(levels: tuple[int, ...], noun: str) -> str:
