@@ -16,6 +16,7 @@ _MODULES = {
     "anchors": "anchors",
     "decode": "decode",
     "round": "rounding",
+    "backends": "backends",
 }
 
 

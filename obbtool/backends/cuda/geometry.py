@@ -116,6 +116,16 @@ def _rectangles(
 
 
 @triton.jit
+def _clamp(value: tl.tensor, low: tl.tensor, high: tl.tensor) -> tl.tensor:
+    # On sm_90 `tl.clamp` about zero is one instruction in float32, and fails to compile in float64.
+    if value.dtype == tl.float32:
+        clamped = tl.clamp(value, low, high)
+    else:
+        clamped = tl.minimum(tl.maximum(value, low), high)
+    return clamped
+
+
+@triton.jit
 def _along(
     x0: tl.tensor,
     y0: tl.tensor,
@@ -126,10 +136,10 @@ def _along(
     w: tl.tensor,
     h: tl.tensor,
 ) -> tl.tensor:
-    ya, yb = tl.clamp(y0, -h, h), tl.clamp(y1, -h, h)
-    xa = tl.clamp(x0 + (ya - y0) * inverse, -w, w)
-    xb = tl.clamp(x1 + (yb - y1) * inverse, -w, w)
-    step = tl.clamp(y0 + ((xa + xb) * 0.5 - x0) * slope, tl.minimum(ya, yb), tl.maximum(ya, yb))
+    ya, yb = _clamp(y0, -h, h), _clamp(y1, -h, h)
+    xa = _clamp(x0 + (ya - y0) * inverse, -w, w)
+    xb = _clamp(x1 + (yb - y1) * inverse, -w, w)
+    step = _clamp(y0 + ((xa + xb) * 0.5 - x0) * slope, tl.minimum(ya, yb), tl.maximum(ya, yb))
     return xa * (step - ya) + xb * (yb - step)
 
 

@@ -4,7 +4,7 @@ from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import torch
-from triton import cdiv
+from triton import cdiv, next_power_of_2
 
 from obbtool.arrays import Array
 from obbtool.backends import Pairs
@@ -24,11 +24,17 @@ class Blocks(NamedTuple):
     columns: int
     pairs: int
     bins: int
+    shrink: bool
+    """Whether a small input gets a small block. On a GPU, each size would be compiled anew."""
+
+    def fit(self, most: int, count: int) -> int:
+        return min(most, next_power_of_2(max(count, 1))) if self.shrink else most
 
 
-GPU = Blocks(rows=16, columns=64, pairs=256, bins=8)
-INTERPRETER = Blocks(rows=64, columns=128, pairs=4096, bins=256)
-"""The interpreter pays for each step of each program, and hardly for its width."""
+GPU = Blocks(rows=4, columns=256, pairs=256, bins=8, shrink=False)
+"""Chosen by the compiler's counts of instructions and registers for sm_90, not by timing."""
+INTERPRETER = Blocks(rows=256, columns=256, pairs=1 << 16, bins=256, shrink=True)
+"""The interpreter pays dearly for each step of each program, and little for its width."""
 
 WORTH_BINNING = 1 << 26
 """A smaller matrix is done whole in less time than binning takes to launch."""
@@ -42,7 +48,7 @@ class CudaBackend(PortableBackend):
         self._blocks = blocks
 
     def run_listed(self, a: Shapes, b: Shapes, i: Array, j: Array, mode: str) -> Array:
-        values, block = a.fields.new_empty(len(i)), self._blocks.pairs
+        values, block = a.fields.new_empty(len(i)), self._blocks.fit(self._blocks.pairs, len(i))
         arguments = a.fields, len(a), b.fields, len(b), i, j, len(i), values
         self._launch(
             kernels.listed, cdiv(len(i), block), *arguments, **question(a, b, mode), BLOCK=block
@@ -50,7 +56,10 @@ class CudaBackend(PortableBackend):
         return values
 
     def run_meeting(self, a: Tier, b: Tier, i: Array, j: Array) -> Array:
-        meet, block = i.new_empty(len(i) * BIN**2, dtype=torch.bool), self._blocks.bins
+        meet, block = (
+            i.new_empty(len(i) * BIN**2, dtype=torch.bool),
+            self._blocks.fit(self._blocks.bins, len(i)),
+        )
         arguments = *a, a.groups.shape[1], *b, b.groups.shape[1], i, j, len(i), meet
         self._launch(kernels.meeting, cdiv(len(i), block), *arguments, BIN=BIN, BLOCK=block)
         return meet
@@ -62,7 +71,11 @@ class CudaBackend(PortableBackend):
             a.fields.new_empty(len(a), len(b)),
             self.device.full((1,), 0, torch.int32),
         )
-        tile = {"ROWS": self._blocks.rows, "COLUMNS": self._blocks.columns}
+        rows = self._blocks.rows * 4 // matrix.element_size()  # float64 needs twice the registers.
+        tile = {
+            "ROWS": self._blocks.fit(rows, len(a)),
+            "COLUMNS": self._blocks.fit(self._blocks.columns, len(b)),
+        }
         programs = cdiv(len(a), tile["ROWS"]) * cdiv(len(b), tile["COLUMNS"])
         arguments = a.fields, len(a), b.fields, len(b), matrix, any_doubtful
         self._launch(kernels.matrix, programs, *arguments, **question(a, b, mode), **tile)
@@ -81,7 +94,8 @@ class CudaBackend(PortableBackend):
             return super().run_greedy(leaders, rivals, greedy)
         earlier: Array = rivals.a
         later: Array = rivals.b
-        count, pairs, block = len(leaders.shapes), len(earlier), self._blocks.pairs
+        count, pairs = len(leaders.shapes), len(earlier)
+        block = self._blocks.fit(self._blocks.pairs, max(count, pairs))
         states = self.device.full((count,), kernels.WAITING.value, torch.int32)
         states[leaders.rows], held_in = kernels.OPEN.value, torch.zeros_like(states)
         for turn in range(1, _MOST_TURNS + 1):

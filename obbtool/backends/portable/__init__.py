@@ -20,8 +20,8 @@ from obbtool.boxes import Floats
 
 _BAND = 1 << 26
 """Elements of a matrix that a device holds at once, when the whole is wanted on the host."""
-_PAIRS_A_BOX = 64
-"""Suppression holds no more pairs than this for each box, and a few batches."""
+_PAIRS_A_BOX, _SPARE_BATCHES = 64, 2
+"""The most pairs that suppression holds at once."""
 
 
 class Side(NamedTuple):
@@ -155,7 +155,7 @@ class PortableBackend:
 
     def _rivals(self, leaders: Side, rest: Side, mode: str, cutoff: float) -> Pairs | None:
         """Each leader's pairs with later rows that are above the cutoff; None if too many meet."""
-        room = _PAIRS_A_BOX * len(rest.rows) + 4 * self.device.batch
+        room = _PAIRS_A_BOX * len(rest.rows) + _SPARE_BATCHES * self.device.batch
         nothing = self.device.arange(0)
         pieces = [Pairs(nothing, nothing, rest.shapes.fields[0, :0])]
         for i, j in self._candidates(leaders, rest):

@@ -1,0 +1,188 @@
+"""Choosing a backend, what each says of itself, and the rules of the MLU."""
+
+import json
+import os
+import subprocess
+import sys
+import types
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import obbtool
+from obbtool import backends
+from obbtool.backends import cpu, portable
+
+import scenes
+
+LINE = scenes.jsonl({"score": 1, "rbox": [1, 1, 2, 2, 0]})
+without_a_gpu = pytest.mark.skipif(
+    torch.cuda.is_available(), reason="needs a machine without a GPU"
+)
+
+
+@pytest.mark.parametrize(("name", "announcements"), [("cpu", 0), ("mlu-stub", 1)])
+def test_torch_is_never_imported_and_the_stub_speaks_once(name, announcements):
+    program = """
+import sys, obbtool
+from obbtool.cli import cli
+from obbtool.compat import mmcv
+boxes = [[9, 9, 4, 2, 0.3]] * 2
+for mode in "iou", "probiou":
+    obbtool.iou(boxes, boxes, mode=mode)
+mmcv.nms_rotated(boxes, [1, 2], 0.5)
+obbtool.multiclass_nms(boxes, [[1, 2]])
+obbtool.pyramid_anchors(8, [8], [1])
+[cli.get_command(None, name) for name in cli.list_commands(None)]
+assert not {"torch", "triton"} & set(sys.modules)
+"""
+    environment = os.environ | {"OBBTOOL_BACKEND": name}
+    done = subprocess.run(
+        [sys.executable, "-c", program], env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stderr.count("no MLU is used") == done.stderr.count("\n") == announcements
+
+
+def test_a_command_says_what_stands_in_for_the_hardware(run):
+    assert run("nms", "-", "--backend", "mlu-stub", stdin=LINE).stderr.count("no MLU is used") == 1
+
+
+@without_a_gpu
+def test_the_interpreter_is_announced_and_never_assumed(run, cuda, monkeypatch):
+    assert "TRITON_INTERPRET is set" in run("nms", "-", "--backend", "cuda", stdin=LINE).stderr
+    monkeypatch.delenv("TRITON_INTERPRET")
+    result = run("nms", "-", "--backend", "cuda", stdin=LINE, status=1)
+    assert "the cuda backend cannot run" in result.stderr
+    assert not result.stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "missing", "remedy"),
+    [
+        ("cuda", "torch", r"pip install '.\[cuda\]'"),
+        ("cuda", "triton", "or use torch:cuda"),
+        ("torch:cpu", "torch", r"pip install '.\[torch\]'"),
+        ("torch:mlu", "torch_mlu", "Install torch_mlu.*mlu-stub"),
+        ("torch:meta", "nothing", "cannot compute on 'meta'"),
+        ("torch:abacus", "nothing", "cannot compute on 'abacus'"),
+        ("torch", "nothing", "unknown backend 'torch'.*'torch:cpu'"),
+    ],
+)
+def test_a_backend_that_cannot_run_gives_the_remedy(name, missing, remedy, monkeypatch):
+    monkeypatch.setitem(sys.modules, missing, None)
+    with pytest.raises(obbtool.ObbError, match=remedy):
+        backends.get_backend(name)
+
+
+def test_torch_mlu_is_imported_if_it_is_there(save, monkeypatch, tmp_path):
+    save("torch_mlu.py", "open('imported', 'w').close()")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(backends.Unavailable):
+        backends.get_backend("torch:mlu")
+    del sys.modules["torch_mlu"]
+    assert (tmp_path / "imported").exists()
+
+
+@pytest.mark.parametrize(
+    ("device", "chosen"), [("cpu", None), ("cuda:1", "cuda:1"), ("mps:0", "torch:mps:0")]
+)
+def test_a_tensor_chooses_its_own_device(device, chosen, monkeypatch):
+    monkeypatch.setattr(backends, "is_tensor", lambda array: hasattr(array, "device"))
+    monkeypatch.setattr(backends, "get_backend", lambda choice: choice)
+    tensor = types.SimpleNamespace(device=torch.device(device))
+    assert backends.backend_for(None, [], tensor) == chosen
+    assert backends.backend_for("mlu-stub", tensor) == "mlu-stub"
+
+
+def test_cpu_tensors_reach_the_core_without_a_copy(rng, monkeypatch):
+    overlaps, seen = cpu.CpuBackend.overlaps, []
+
+    def watched(self, a, *rest):
+        seen.extend([a, overlaps(self, a, *rest)])
+        return seen[-1]
+
+    monkeypatch.setattr(cpu.CpuBackend, "overlaps", watched)
+    boxes = torch.tensor(scenes.rboxes(rng, 9))
+    matrix = obbtool.iou(boxes, boxes)
+    assert [array.ctypes.data for array in seen] == [boxes.data_ptr(), matrix.data_ptr()]
+
+
+def test_the_list_of_backends(run):
+    found = json.loads(run("backends", "--json").stdout)
+    assert list(found) == list(backends.BACKENDS)
+    assert cpu.instruction_sets()[-1] in found["cpu"]["device"]
+    assert found["torch:mlu"]["remedy"] in run("backends").stdout
+    assert "Agrees with cpu" in run("backends", "mlu-stub", "--verify").stdout
+    run("backends", "torch:mlu", "--verify", status=3)
+
+
+def test_verification_notices_a_wrong_kernel(run, monkeypatch):
+    listed = portable.PortableBackend.run_listed
+    monkeypatch.setattr(portable.PortableBackend, "run_listed", lambda *a: listed(*a) * 0.999)
+    assert (
+        "DIFFERS in float32 hbox matrix"
+        in run("backends", "torch:cpu", "--verify", status=3).stdout
+    )
+
+
+def exercise(backend, rng):
+    for kind in "hbox", "rbox", "star":
+        boxes, scores = scenes.crowd(rng, 60, kind)
+        for mode in "iou", "probiou":
+            obbtool.iou(boxes, boxes, mode=mode, backend=backend)
+            obbtool.iou(boxes, boxes, mode=mode, aligned=True, backend=backend)
+            obbtool.iou_pairs(boxes, boxes, mode=mode, backend=backend)
+        obbtool.multiclass_nms(boxes, [scores], nms_threshold=0.9, nms_eta=0.9, backend=backend)
+    obbtool.pyramid_anchors(64, [8], [4], dtype="float64", backend=backend)
+
+
+def test_nothing_is_asked_that_torch_mlu_lacks(narrow, rng):
+    asked, dtypes = set(), set()
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
+            result = operation(*arguments, **keywords or {})
+            asked.add(str(operation))
+            dtypes.add(getattr(result, "dtype", None))
+            return result
+
+    with Watch():
+        exercise(narrow, rng)
+        obbtool.round_decimals(torch.ones(3), 2)
+        obbtool.decode_deltas(
+            torch.ones(3, 5), torch.ones(3, 5), angle_range="le90", edge_swap=True
+        )
+    lacking = "searchsorted", "bucketize", "hypot", "copysign", "signbit", "round.decimals"
+    assert {"aten.sort.stable", "aten.nonzero.default", "aten.round.default"} <= asked
+    assert not [name for name in asked if any(part in name for part in lacking)]
+    assert torch.float64 not in dtypes
+
+
+def test_the_stub_computes_on_contiguous_float32_in_pieces(rng, monkeypatch):
+    listed, calls = portable.geometry.overlaps, []
+
+    def watched(a, b, i, j, mode):
+        values = listed(a, b, i, j, mode)
+        arrays = a.fields, b.fields, a.residues, values
+        calls.append((len(i), all(x.dtype == np.float32 and x.flags.c_contiguous for x in arrays)))
+        return values
+
+    monkeypatch.setattr(portable.geometry, "overlaps", watched)
+    exercise("mlu-stub", rng)
+    # More polygons than mluOpPolyNms takes at once.
+    boxes, scores = scenes.crowd(rng, 2000, "quad", field=3000)
+    assert np.array_equal(
+        *(obbtool.nms(boxes, scores, 0.3, backend=b) for b in ("mlu-stub", "cpu"))
+    )
+    sizes, obey = zip(*calls, strict=True)
+    assert all(obey)
+    assert max(sizes) < 10_000_000
+
+
+def test_what_cannot_be_chunked_is_refused_by_name(monkeypatch):
+    monkeypatch.setattr("obbtool.ops.grid.fits_in_memory", lambda size: True)
+    with pytest.raises(obbtool.ObbError, match=r"MLU's limit of 2\^31"):
+        obbtool.pyramid_anchors(2**15, [1], [4], backend="mlu-stub")

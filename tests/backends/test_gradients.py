@@ -1,0 +1,96 @@
+import numpy as np
+import pytest
+import torch
+
+import obbtool
+from obbtool.ops import gradients
+
+import scenes
+
+
+def leaves(*arrays, device=None, dtype=torch.float64):
+    return [torch.tensor(a, device=device, dtype=dtype, requires_grad=True) for a in arrays]
+
+
+def check(a, b, **options):
+    assert obbtool.iou(a, b, **options).any()
+    assert torch.autograd.gradcheck(
+        lambda p, q: obbtool.iou(p, q, **options), (a, b), nondet_tol=1e-12
+    )
+
+
+@pytest.mark.parametrize("mode", ["iou", "iof", "ios"])
+@pytest.mark.parametrize(
+    ("first", "second"), [("rbox", "rbox"), ("hbox", "hbox"), ("dart", "star"), ("hbox", "quad")]
+)
+def test_gradients_equal_finite_differences(first, second, mode, rng, device):
+    a, b = leaves(scenes.boxes(rng, 3, first, 30), scenes.boxes(rng, 4, second, 30), device=device)
+    check(a, b, mode=mode)
+
+
+@pytest.mark.parametrize("angles", [(0, 0), (0.7, 0.7), (0.7, 0.7 + np.pi / 2), (0, np.pi)])
+def test_upright_and_parallel_boxes(angles, rng):
+    check(
+        *leaves(*(np.c_[scenes.rboxes(rng, 6, 20)[:, :4], [angle] * 6] for angle in angles)),
+        aligned=True,
+    )
+
+
+def test_edges_that_lie_along_each_other_take_the_mean_of_both_sides():
+    check(
+        *leaves([[0, 0, 4, 2, 0], [0, 0, 4, 2, 0]], [[1, 0, 4, 2, 0], [0, 0, 4, 2, 0]]),
+        aligned=True,
+    )
+
+
+def test_either_winding_and_a_self_crossing_quad(rng):
+    a, b = scenes.boxes(rng, 4, "quad", 20), scenes.boxes(rng, 4, "quad", 20)
+    check(*leaves(a[:, [6, 7, 4, 5, 2, 3, 0, 1]], b[:, [2, 3, 0, 1, 4, 5, 6, 7]]), aligned=True)
+
+
+@pytest.mark.parametrize("kind", ["rbox", "hbox"])
+def test_probiou(kind, rng):
+    check(*leaves(scenes.boxes(rng, 3, kind, 30), scenes.boxes(rng, 2, kind, 30)), mode="probiou")
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64])
+@pytest.mark.parametrize("mode", ["iou", "iof", "probiou"])
+def test_identical_touching_apart_and_flat_boxes_have_finite_gradients(mode, dtype):
+    a = [[3, 4, 8, 2, 0.3], [0, 0, 4, 2, 0], [0, 0, 4, 2, 0], [0, 0, 4, 0, 1], [0, 0, 0, 0, 0]]
+    b = [[3, 4, 8, 2, 0.3], [4, 0, 4, 2, 0], [90, 0, 4, 2, 0], [0, 0, 4, 2, 1], [0, 0, 0, 0, 0]]
+    a, b = leaves(a, b, dtype=dtype)
+    obbtool.iou(a, b, mode=mode).sum().backward()
+    assert torch.cat([a.grad, b.grad]).isfinite().all()
+    assert a.grad.dtype == dtype
+
+
+def test_every_backend_gives_the_same_gradients_at_map_coordinates(rng, each_backend, monkeypatch):
+    near = scenes.rboxes(rng, 7, 40), scenes.rboxes(rng, 5, 40)
+    a, b = leaves(*near)
+    right = torch.autograd.grad((obbtool.iou(a, b) ** 2).sum(), (a, b))
+    monkeypatch.setattr(gradients, "_EDGE_PAIRS", 10)
+    a, b = leaves(*(side + [5e5, 4e6, 0, 0, 0] for side in near))
+    found = torch.autograd.grad((obbtool.iou(a, b, backend=each_backend) ** 2).sum(), (a, b))
+    torch.testing.assert_close(found, right, atol=1e-5, rtol=0)
+
+
+def test_as_a_loss_it_brings_a_box_to_its_target(device):
+    (box,) = leaves([[4, -3, 20, 14, 0]], device=device, dtype=torch.float32)
+    target, optimiser = (
+        np.array([[0, 0, 30, 8, 0.6]], np.float32),
+        torch.optim.Rprop([box], lr=0.05),
+    )
+    for _ in range(200):
+        optimiser.zero_grad()
+        (loss := 1 - obbtool.iou(box, target, aligned=True).sum()).backward()
+        optimiser.step()
+    assert loss.item() < 0.02
+
+
+def test_a_second_derivative_is_refused_and_not_made_up():
+    (box,) = leaves([[1, 0, 4, 2, 0.3]])
+    (slope,) = torch.autograd.grad(
+        obbtool.iou(box, [[0, 0, 4, 2]]).sum() ** 2, box, create_graph=True
+    )
+    with pytest.raises(RuntimeError, match="differentiate twice"):
+        slope.sum().backward()
