@@ -4,12 +4,20 @@ CORE := obbtool/backends/cpu
 CPP := $(wildcard $(CORE)/src/*)
 INSTALL := $(BIN)/python -m pip install --quiet
 
-.PHONY: demo install test lint format strict-build check-install samples bench clean
+.PHONY: demo install install-cuda test gpu-check lint format strict-build check-install samples bench clean
 
 demo: install
 	$(BIN)/obbtool merge samples/tiles | $(BIN)/obbtool eval samples/labelTxt - -o metrics.json
 
 install: .venv/.installed
+
+install-cuda: .venv/.installed-cuda
+
+# GPU_PYTHON may name an environment that already has obbtool, torch, Triton and pytest.
+gpu-check: $(if $(GPU_PYTHON),,.venv/.installed-gpu-check)
+	TRITON_INTERPRET=0 $(or $(GPU_PYTHON),$(BIN)/python) -m obbtool backends cuda --verify
+	TRITON_INTERPRET=0 $(or $(GPU_PYTHON),$(BIN)/python) -m pytest tests/backends -k 'not compiles'
+	TRITON_INTERPRET=0 $(or $(GPU_PYTHON),$(BIN)/python) benchmarks/gpu.py
 
 test: .venv/.installed-dev
 	$(BIN)/python -m pytest

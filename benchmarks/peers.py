@@ -81,6 +81,16 @@ def nms_race(workload: str, rng: np.random.Generator, count: int, field: float) 
     raise SystemExit(f"{workload}: powerboxes failed on every scene")
 
 
+def anchor_race(workload: str) -> Race:
+    """Against the floor: writing as much memory."""
+
+    def ours() -> Any:
+        return obbtool.pyramid_anchors(2304, [8, 16, 32, 64, 128], [4, 5, 6], [0.5, 1, 2])
+
+    shape = ours().shape
+    return Race(workload, "numpy.full", ours, lambda: np.full(shape, 1, np.float32), lambda *_: "")
+
+
 def eval_race(workload: str, folder: Path) -> Race:
     def output(*arguments: object) -> Any:
         return json.loads(subprocess.check_output([sys.executable, *map(str, arguments)]))
@@ -100,6 +110,7 @@ def races(rng: np.random.Generator, folder: Path) -> Iterator[Race]:
     yield matrix_race("5,000 x 5,000 scattered rboxes", *apart)
     yield nms_race("NMS of a 2,000-box tile", rng, 2000, field=1024)
     yield nms_race("NMS of a 100,000-box scene", rng, 100_000, field=10_000)
+    yield anchor_race("a pyramid of 994,356 anchors")
     for spread, skew in ("crowded into a few images", 1), ("spread evenly", 0):
         workloads.write_data_set(rng, folder, skew)
         yield eval_race(f"mAP of 250,000 detections, {spread}", folder)

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import sys
 from importlib import import_module
 
 import click
@@ -63,4 +64,6 @@ def main() -> None:
     try:
         cli(prog_name="obbtool")
     finally:
-        gc.freeze()
+        # Skips the last collection. Without that one, Triton would report its objects as leaks.
+        if "triton" not in sys.modules:
+            gc.freeze()

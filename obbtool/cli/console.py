@@ -65,7 +65,8 @@ class _Console(progress.Listener):
         self.clear()
 
     def noted(self, text: str) -> None:
-        self.notes.append(text)
+        if self.notes[-1:] != [text]:
+            self.notes.append(text)
 
     def announced(self, text: str) -> None:
         if text not in self.notes:

@@ -1,6 +1,7 @@
 """Options that commands share. Each bundle reaches the command as one ready-made argument."""
 
 import functools
+import gc
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -94,6 +95,8 @@ def check_stdin_is_read_once(paths: Sequence[str]) -> None:
 
 def _take_backend(values: dict[str, Any]) -> None:
     values["backend"] = get_backend(values["backend"], values.pop("threads"))
+    if values["backend"].uses_tensors:
+        gc.enable()  # `main` turned it off, but torch and Triton do make cycles.
 
 
 backend = bundle(

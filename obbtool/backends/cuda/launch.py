@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from triton import cdiv, next_power_of_2
 
-from obbtool.arrays import Array
+from obbtool.arrays import Array, type_name
 from obbtool.backends import Pairs
 from obbtool.backends.cuda import kernels
 from obbtool.backends.host import UNDECIDED, Greedy
@@ -68,8 +68,8 @@ class CudaBackend(PortableBackend):
         if len(a) * len(b) >= WORTH_BINNING and _are_scattered(a, b):
             return super().run_matrix(a, b, mode)
         matrix, any_doubtful = (
-            a.fields.new_empty(len(a), len(b)),
-            self.device.full((1,), 0, torch.int32),
+            self.empty((len(a), len(b)), type_name(a.fields)),
+            self.device.full((1,), 0, "int32"),
         )
         rows = self._blocks.rows * 4 // matrix.element_size()  # float64 needs twice the registers.
         tile = {
@@ -96,7 +96,7 @@ class CudaBackend(PortableBackend):
         later: Array = rivals.b
         count, pairs = len(leaders.shapes), len(earlier)
         block = self._blocks.fit(self._blocks.pairs, max(count, pairs))
-        states = self.device.full((count,), kernels.WAITING.value, torch.int32)
+        states = self.device.full((count,), kernels.WAITING.value, "int32")
         states[leaders.rows], held_in = kernels.OPEN.value, torch.zeros_like(states)
         for turn in range(1, _MOST_TURNS + 1):
             shared = states, held_in, turn

@@ -117,7 +117,7 @@ class PortableBackend:
 
     def run_matrix(self, a: Shapes, b: Shapes, mode: str) -> Array:
         """Zeros, with the pairs whose envelopes meet scattered among them."""
-        matrix = self.device.full((len(a), len(b)), 0, a.fields.dtype)
+        matrix = self.device.full((len(a), len(b)), 0, type_name(a.fields))
         sides = (Side(s, rows := self.device.arange(len(s)), rows * 0) for s in (a, b))
         for i, j in self._candidates(*sides):
             matrix[i, j] = self._measured(a, b, i, j, mode)[0]

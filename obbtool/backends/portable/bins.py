@@ -59,21 +59,23 @@ def depth_for(*counts: int) -> int:
 
 def candidates(a: Bins, b: Bins, meeting: Meeting, device: Device) -> Iterator[tuple[Array, Array]]:
     """The rows of equal groups whose envelopes meet, in pieces of no more than a batch."""
+    root = device.arange(1)
+    for i, j in _descend(a.tiers, b.tiers, root, root, meeting, device):
+        yield a.rows[i], b.rows[j]
 
-    def descend(tier: int, i: Array, j: Array) -> Iterator[tuple[Array, Array]]:
-        for start in range(0, len(i), step := max(8 * device.batch // BIN**2, 1)):
-            own, other = i[start : start + step], j[start : start + step]
-            (found,) = device.xp.nonzero(meeting(a.tiers[tier], b.tiers[tier], own, other))
-            for first in range(0, len(found), device.batch):
-                hits = found[first : first + device.batch]
-                pair = hits // BIN**2
-                below = own[pair] * BIN + hits // BIN % BIN, other[pair] * BIN + hits % BIN
-                if tier:
-                    yield from descend(tier - 1, *below)
-                else:
-                    yield a.rows[below[0]], b.rows[below[1]]
 
-    return descend(len(a.tiers) - 1, device.arange(1), device.arange(1))
+def _descend(
+    a: list[Tier], b: list[Tier], i: Array, j: Array, meeting: Meeting, device: Device
+) -> Iterator[tuple[Array, Array]]:
+    """From pairs of bins in the last tiers, depth first, down to the columns of the first."""
+    for start in range(0, len(i), step := max(8 * device.batch // BIN**2, 1)):
+        own, other = i[start : start + step], j[start : start + step]
+        (found,) = device.xp.nonzero(meeting(a[-1], b[-1], own, other))
+        for first in range(0, len(found), device.batch):
+            hits = found[first : first + device.batch]
+            pair = hits // BIN**2
+            below = own[pair] * BIN + hits // BIN % BIN, other[pair] * BIN + hits % BIN
+            yield from _descend(a[:-1], b[:-1], *below, meeting, device) if a[1:] else [below]
 
 
 def meeting(a: Tier, b: Tier, i: Array, j: Array) -> Array:
@@ -87,9 +89,9 @@ def meeting(a: Tier, b: Tier, i: Array, j: Array) -> Array:
 def runs(groups: Array, device: Device) -> tuple[Array, Array]:
     """For each of some rising group numbers: where its run of equals begins, and how long it is."""
     xp = device.xp
-    is_first = xp.concat([device.full((1,), True, xp.bool), groups[1:] != groups[:-1]])
+    is_first = xp.concat([device.full((1,), True, "bool"), groups[1:] != groups[:-1]])
     (firsts,), run = xp.nonzero(is_first), xp.cumulative_sum(xp.astype(is_first, xp.int64)) - 1
-    ends = xp.concat([firsts[1:], device.full((1,), len(groups), xp.int64)])
+    ends = xp.concat([firsts[1:], device.full((1,), len(groups), "int64")])
     return firsts[run], (ends - firsts)[run]
 
 

@@ -36,11 +36,15 @@ class Device:
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> Array:
         self._check(shape)
-        return self.xp.empty(shape, dtype=getattr(self.xp, dtype), device=self.handle)
+        try:
+            return self.xp.empty(shape, dtype=getattr(self.xp, dtype), device=self.handle)
+        except RuntimeError as error:  # How torch says it, on every device.
+            raise MemoryError from error
 
-    def full(self, shape: tuple[int, ...], value: float, dtype: Any) -> Array:
-        self._check(shape)
-        return self.xp.full(shape, value, dtype=dtype, device=self.handle)
+    def full(self, shape: tuple[int, ...], value: float, dtype: str) -> Array:
+        array = self.empty(shape, dtype)
+        array[...] = value
+        return array
 
     def arange(self, *bounds: int) -> Array:
         return self.xp.arange(*bounds, dtype=self.xp.int64, device=self.handle)
