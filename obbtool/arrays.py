@@ -1,6 +1,7 @@
 """NumPy arrays and torch tensors alike. Whoever passes a tensor has imported torch already."""
 
 import sys
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,12 @@ def type_name(array: Array) -> str:
     >>> type_name(np.zeros(1, ">f4"))
     'float32'
     """
-    return str(array.dtype).removeprefix("torch.") if is_tensor(array) else str(array.dtype.name)
+    return _name(array.dtype)
+
+
+@cache  # NumPy works a name out anew each time, which showed in the NMS of a tile.
+def _name(dtype: object) -> str:
+    return dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
 
 
 def cast(array: Array, dtype: Any) -> Array:

@@ -11,7 +11,7 @@ from obbtool.backends import Backend
 from obbtool.cli import options, types
 from obbtool.detections import Detections
 from obbtool.errors import counted
-from obbtool.formats import arrays, padded
+from obbtool.formats import arrays
 from obbtool.formats.base import ReadOptions
 from obbtool.formats.reading import read_sources
 from obbtool.formats.sink import write_file
@@ -41,6 +41,8 @@ class Job:
         given = [read_sources(paths, reading) for paths in sources]
         kept = suppress(given, **self.rules, backend=self.backend)
         if self.padded_format:
+            from obbtool.formats import padded
+
             rounded = self.output.decimals.apply(kept, as_text=self.padded_format != "npy")
             rows = padded.as_padded(rounded, self.rules["keep_top_k"])
             write_file(self.output.path, arrays.encode_array(rows, self.padded_format))

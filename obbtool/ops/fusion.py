@@ -1,12 +1,48 @@
 """One box from each cluster of boxes: their mean, weighted by score."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
-from obbtool.boxes import Floats, Indices, kind_of, untangled
+from obbtool import progress
+from obbtool.boxes import BoxColumn, Floats, Indices, kind_of, untangled
+from obbtool.detections import Detections
+from obbtool.errors import ObbError
 from obbtool.ops.ordering import by_falling, first_of_each
 from obbtool.ops.rectangles import signed_areas
+from obbtool.ops.suppression import Outcome
+
+
+def fuse(
+    table: Detections, outcome: Outcome, groups: Indices, voters: Indices
+) -> tuple[Detections, Outcome]:
+    """Each leader takes the box and the score of its whole cluster.
+
+    Row k came from input `voters[k]`, and is of the image and class `groups[k]`.
+    """
+    rows, leaders, scores, _ = outcome
+    boxes = table.boxes
+    if boxes.shape[1] > 8 and len(parts := list(table.geometry.by_kind())) > 1:
+        raise ObbError(
+            f"{table.origins.locate(parts[-1][0][0])}: this polygon has {boxes.shape[1] // 2} "
+            "corners, but others have fewer, so they cannot be averaged. Use another --method."
+        )
+    kept, clusters = np.unique(leaders, return_inverse=True)
+    new_boxes, new_scores = boxes.copy(), scores.copy()
+    new_boxes[kept] = fused_boxes(boxes[rows], boxes[leaders], scores[rows], clusters)
+    new_scores[kept] = fused_scores(scores[rows], clusters, voters[rows], _models(groups, voters))
+    return replace(table, geometry=BoxColumn(new_boxes)), Outcome(rows, leaders, new_scores)
+
+
+def _models(groups: Indices, voters: Indices) -> int:
+    """The most inputs that share an image and class. Files that split one model's output do not."""
+    _, codes = np.unique(groups, return_inverse=True)
+    ballots = np.unique(codes * (inputs := voters.max(initial=0) + 1) + voters)
+    count = int(np.bincount(ballots // inputs).max(initial=1))
+    if count > 1:
+        progress.note(f"Fused the inputs as an ensemble of {count} models.")
+    return count
 
 
 def fused_boxes(boxes: Floats, leaders: Floats, weights: Floats, clusters: Indices) -> Floats:

@@ -4,7 +4,6 @@ from obbtool.arrays import Array, beside, needs_gradient
 from obbtool.backends import AREA_MODES, NO_LIMIT, Backend, Groups, Pairs, handed_to
 from obbtool.boxes import Floats
 from obbtool.errors import one_of
-from obbtool.ops import probiou
 
 MODES = (*AREA_MODES, "probiou")
 
@@ -12,12 +11,16 @@ MODES = (*AREA_MODES, "probiou")
 def check_mode(mode: str, *sides: Floats) -> None:
     """Refuse an unknown measure, and warn of one that does not suit these boxes."""
     if one_of("mode", mode, MODES) == "probiou":
+        from obbtool.ops import probiou
+
         probiou.warn_unless_pixels(*sides)
 
 
 def overlaps(a: Array, b: Array, mode: str, aligned: bool, backend: Backend) -> Array:
     """Both sides are NumPy, or both are tensors on one device. The result lies with them."""
     if mode == "probiou":
+        from obbtool.ops import probiou
+
         return probiou.overlaps(a, b, aligned, backend)
 
     def measure(a: Array, b: Array) -> Array:
@@ -35,5 +38,7 @@ def pairs(
     a: Groups, b: Groups, mode: str, cutoff: float, backend: Backend, limit: int = NO_LIMIT
 ) -> Pairs:
     if mode == "probiou":
+        from obbtool.ops import probiou
+
         return probiou.pairs(a, b, max(cutoff, 0), limit, backend)
     return backend.pairs(a, b, mode, max(cutoff, 0), limit)

@@ -9,13 +9,12 @@ from numpy.typing import ArrayLike
 from obbtool import progress
 from obbtool.arrays import Array, as_array, beside, first_tensor, is_tensor, namespace, widened
 from obbtool.backends import Backend, backend_for, get_backend, handed_to
-from obbtool.boxes import BoxColumn, Flags, Indices, checked_boxes, checked_scores, one_each
+from obbtool.boxes import Flags, Indices, checked_boxes, checked_scores, one_each
 from obbtool.detections import Detections, as_tables
 from obbtool.errors import ObbError, counted, listed, quoted, warn
 from obbtool.names import Names, respeller
-from obbtool.ops.fusion import fused_boxes, fused_scores
 from obbtool.ops.ordering import first_of_each
-from obbtool.ops.suppression import Outcome, Rules, compete, with_last_pixels
+from obbtool.ops.suppression import Rules, compete, with_last_pixels
 from obbtool.ops.thresholds import as_limit
 
 
@@ -94,7 +93,9 @@ def suppress(
             shapes = shapes.transformed(lambda rows, boxes: with_last_pixels(boxes))
         outcome = compete(shapes.uniform(), table.required_scores(), groups, rules, engine)
         if method == "fuse":
-            table, outcome = _fused(table, outcome, voters, _models(labels.within(images), voters))
+            from obbtool.ops.fusion import fuse
+
+            table, outcome = fuse(table, outcome, labels.within(images), voters)
         kept = first_of_each(outcome.ranking(), images, keep_top_k)
         return replace(table, scores=outcome.scores)[kept]
 
@@ -133,31 +134,3 @@ def _refuse_negative_scores(table: Detections, rules: Rules) -> None:
             f"{table.origins.locate(row)}: the score is {scores[row]:g}, but {rules.method} "
             "multiplies by scores and needs them from 0 up. Turn logits into probabilities."
         )
-
-
-def _models(groups: Indices, voters: Indices) -> int:
-    """The most inputs that share an image and class. Files that split one model's output do not."""
-    _, codes = np.unique(groups, return_inverse=True)
-    ballots = np.unique(codes * (inputs := voters.max(initial=0) + 1) + voters)
-    count = int(np.bincount(ballots // inputs).max(initial=1))
-    if count > 1:
-        progress.note(f"Fused the inputs as an ensemble of {count} models.")
-    return count
-
-
-def _fused(
-    table: Detections, outcome: Outcome, voters: Indices, count: int
-) -> tuple[Detections, Outcome]:
-    """Each leader takes the box and the score of its whole cluster."""
-    rows, leaders, scores = outcome
-    boxes = table.boxes
-    if boxes.shape[1] > 8 and len(parts := list(table.geometry.by_kind())) > 1:
-        raise ObbError(
-            f"{table.origins.locate(parts[-1][0][0])}: this polygon has {boxes.shape[1] // 2} "
-            "corners, but others have fewer, so they cannot be averaged. Use another --method."
-        )
-    kept, clusters = np.unique(leaders, return_inverse=True)
-    new_boxes, new_scores = boxes.copy(), scores.copy()
-    new_boxes[kept] = fused_boxes(boxes[rows], boxes[leaders], scores[rows], clusters)
-    new_scores[kept] = fused_scores(scores[rows], clusters, voters[rows], count)
-    return replace(table, geometry=BoxColumn(new_boxes)), outcome._replace(scores=new_scores)

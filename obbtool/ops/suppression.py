@@ -10,7 +10,7 @@ from obbtool.arrays import Array, beside, namespace, on_host, take, type_name
 from obbtool.backends import Backend, Groups
 from obbtool.boxes import Flags, Floats, Indices, kind_of, untangled
 from obbtool.errors import ObbError, one_of
-from obbtool.ops import measures, sweeps
+from obbtool.ops import measures
 from obbtool.ops.ordering import by_falling, first_of_each, run_starts
 from obbtool.ops.thresholds import above, as_limit, as_number, as_positive, as_threshold
 
@@ -65,12 +65,16 @@ class Outcome(NamedTuple):
     leaders: Indices
     scores: Floats
     """Every row's score afterwards."""
+    best_first: Indices | None = None
+    """The rows by falling score, if no score has changed since they were sorted."""
 
     def ranking(self) -> Indices:
         """The rows that are left, by falling score and then in input order."""
         xp = namespace(self.rows)
         is_kept = xp.zeros_like(self.scores, dtype=bool)
         is_kept[self.rows] = self.leaders == self.rows
+        if self.best_first is not None:
+            return self.best_first[is_kept[self.best_first]]
         kept: Indices = xp.where(is_kept)[0]
         return kept[by_falling(self.scores[kept])]
 
@@ -86,6 +90,7 @@ def compete(
     rows = by_falling(scores)
     if rules.score_threshold is not None:
         rows = rows[scoring_above(scores[rows], rules.score_threshold)]
+    best_first = rows
     if groups is None:
         rows = rows[: rules.nms_top_k] if rules.nms_top_k >= 0 else rows
         starts = np.array([0, len(rows)], np.int64)
@@ -100,7 +105,7 @@ def compete(
         scores = scores.copy()
         scores[rows], fates = _soften(ranked, scores[rows], rules, backend)
         return Outcome(rows, rows[fates], scores)
-    return Outcome(rows, rows[_suppressors(ranked, rules, backend)], scores)
+    return Outcome(rows, rows[_suppressors(ranked, rules, backend)], scores, best_first)
 
 
 def scoring_above(scores: Floats, threshold: float) -> Flags:
@@ -125,6 +130,8 @@ def _suppressors(ranked: Groups, rules: Rules, backend: Backend) -> Array:
         return beside(np.repeat(starts[:-1], sizes), ranked.boxes)
     if rules.method != "fast" and rules.mode in _SYMMETRIC_AREAS:
         return backend.suppress(ranked, rules.mode, cutoffs)
+    from obbtool.ops import sweeps
+
     rivals = sweeps.Rivals(ranked, rules.mode, float(cutoffs[0]), backend)
     if rules.method == "fast":
         return sweeps.first_rivals(rivals)
@@ -134,6 +141,8 @@ def _suppressors(ranked: Groups, rules: Rules, backend: Backend) -> Array:
 def _soften(
     ranked: Groups, scores: Floats, rules: Rules, backend: Backend
 ) -> tuple[Floats, Indices]:
+    from obbtool.ops import sweeps
+
     # Decay is in float64, but what counts is the score as its own type will hold it.
     least = scores.dtype.type(min(max(rules.score_threshold or 0, 0), float(scores.max())))
     floor = float(least) + 0.49 * float(np.spacing(least))
