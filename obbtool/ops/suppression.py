@@ -68,7 +68,7 @@ class Outcome(NamedTuple):
     best_first: Indices | None = None
     """The rows by falling score, if no score has changed since they were sorted."""
 
-    def ranking(self) -> Indices:
+    def ranking(self) -> Array:
         """The rows that are left, by falling score and then in input order."""
         xp = namespace(self.rows)
         is_kept = xp.zeros_like(self.scores, dtype=bool)

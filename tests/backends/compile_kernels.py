@@ -42,17 +42,22 @@ class Compiler(CudaBackend):
         )
 
 
-backend = Compiler(on_torch(torch.device("cpu")), "", 1, GPU)
-backend.ask_host = lambda a, b, i, j, mode: np.zeros(len(i), a.fields.numpy().dtype)
-rows = torch.arange(2)
-for dtype in torch.float32, torch.float64:
-    for width, mode in (4, "iou"), (5, "ios"), (8, "iof"):
-        boxes = torch.ones(2, width, dtype=dtype)
-        shapes = prepare(boxes, boxes, backend.device)
-        backend.run_listed(shapes, shapes, rows, rows, mode)
-        backend.run_matrix(shapes, shapes, mode)
-    (tier,) = bins.Bins.of(shapes, rows, rows, 1, backend.device).tiers
-    backend.run_meeting(tier, tier, rows, rows)
-backend.run_greedy(
-    Side(shapes, rows[:0], rows[:0]), Pairs(rows, rows, rows), Greedy(2, 1, np.ones(1))
-)
+def main():
+    backend = Compiler(on_torch(torch.device("cpu")), "", 1, GPU)
+    backend.ask_host = lambda a, b, i, j, mode: np.zeros(len(i), a.fields.numpy().dtype)
+    rows = torch.arange(2)
+    for dtype in torch.float32, torch.float64:
+        for width, mode in (4, "iou"), (5, "ios"), (8, "iof"):
+            boxes = torch.ones(2, width, dtype=dtype)
+            shapes = prepare(boxes, boxes, backend.device)
+            backend.run_listed(shapes, shapes, rows, rows, mode)
+            backend.run_matrix(shapes, shapes, mode)
+        (tier,) = bins.Bins.of(shapes, rows, rows, 1, backend.device).tiers
+        backend.run_meeting(tier, tier, rows, rows)
+    backend.run_greedy(
+        Side(shapes, rows[:0], rows[:0]), Pairs(rows, rows, rows), Greedy(2, 1, np.ones(1))
+    )
+
+
+if __name__ == "__main__":
+    main()
