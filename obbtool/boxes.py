@@ -120,8 +120,8 @@ def check_scores(scores: Floats, locate: Locate) -> None:
         raise ObbError(f"{locate(row)}: the score is {scores[row]}. Correct or remove this box.")
 
 
-def check_boxes(boxes: Floats, locate: Locate) -> None:
-    """Refuse NaN, infinity and negative sides."""
+def check_boxes(boxes: Floats, locate: Locate, sides: bool = True) -> None:
+    """Refuse NaN, infinity and, unless told otherwise, negative sides."""
     if not len(boxes):
         return
     if not (float(boxes.min()) >= -MAX_MAGNITUDE and float(boxes.max()) <= MAX_MAGNITUDE):
@@ -132,7 +132,7 @@ def check_boxes(boxes: Floats, locate: Locate) -> None:
             f"(within ±{MAX_MAGNITUDE:g}). Correct or remove this box."
         )
     kind = kind_of(boxes.shape[1])
-    if kind in ("hbox", "rbox"):
+    if sides and kind in ("hbox", "rbox"):
         left, top = boxes.T[:2] if kind == "hbox" else (0, 0)
         if (negative := (boxes[:, 2] < left) | (boxes[:, 3] < top)).any():
             row = int(on_host(negative).argmax())
@@ -228,6 +228,14 @@ class BoxColumn:
             np.full(len(c), c.numbers.shape[1]) if c.widths is None else c.widths for c in columns
         ]
         return cls(np.concatenate(numbers), np.concatenate(widths))
+
+    @classmethod
+    def of_kinds(cls, parts: Sequence[tuple[Indices, Floats]]) -> Self:
+        """The opposite of `by_kind`."""
+        whole = cls.concatenate([cls(boxes) for _, boxes in parts])
+        return (
+            whole[np.argsort(np.concatenate([rows for rows, _ in parts]))] if parts[1:] else whole
+        )
 
     def __len__(self) -> int:
         return len(self.numbers)

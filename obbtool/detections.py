@@ -1,7 +1,7 @@
 """The one table that every stage passes on."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -36,6 +36,39 @@ class Origins:
         return f"{self.places.table[self.places.codes[row]]} {self.numbers[row]}"
 
 
+@dataclass(frozen=True)
+class Facts:
+    """What a file says of its images and classes, beside its boxes. Records do not carry these."""
+
+    sizes: dict[Name, tuple[float, float]] = field(default_factory=dict)
+    pictures: dict[Name, str] = field(default_factory=dict)
+    """The file name of an image's picture."""
+    aliases: dict[Name, Name] = field(default_factory=dict)
+    """From another name for an image, such as its COCO id, to its name here."""
+    class_ids: dict[int, str] = field(default_factory=dict)
+    """A COCO file's categories."""
+    class_list: tuple[str, ...] = ()
+    """The classes in the order that the user gave."""
+    numbering: str | None = None
+    """What numeric labels are: an "index" from 0, "coco" ids, or "unsettled" between 0 and 1."""
+
+    @classmethod
+    def merged(cls, parts: Sequence[Self]) -> Self:
+        whole = cls(
+            class_list=next((part.class_list for part in parts if part.class_list), ()),
+            numbering=next((part.numbering for part in parts if part.numbering), None),
+        )
+        for part in parts:
+            whole.sizes.update(part.sizes)
+            whole.pictures.update(part.pictures)
+            whole.class_ids.update(part.class_ids)
+            for alias, name in part.aliases.items():  # One that means two images means neither.
+                whole.aliases[alias] = name if whole.aliases.get(alias, name) == name else None
+        return replace(
+            whole, aliases={a: name for a, name in whole.aliases.items() if name is not None}
+        )
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Detections:
     """Boxes with their images, classes and scores, as columns. Ground truth is the same table.
@@ -57,6 +90,7 @@ class Detections:
     """None if no box has a score; otherwise NaN for any box without one."""
     extras: Mapping[str, Values] = field(default_factory=dict)
     """All other keys of the records, `difficult` among them."""
+    facts: Facts = field(default_factory=Facts)
 
     @classmethod
     def from_arrays(
@@ -112,6 +146,7 @@ class Detections:
             ),
             scores=scores,
             extras={key: np.concatenate([part._extra(key) for part in parts]) for key in keys},
+            facts=Facts.merged([part.facts for part in parts]),
         )
 
     def __len__(self) -> int:
@@ -129,6 +164,7 @@ class Detections:
             origins=self.origins[picked],
             scores=None if self.scores is None else self.scores[picked],
             extras={key: column[picked] for key, column in self.extras.items()},
+            facts=self.facts,
         )
 
     def __repr__(self) -> str:
@@ -161,8 +197,8 @@ class Detections:
             raise ObbError(
                 f"{self.origins.locate(row)}: this box has no score"
                 + (f" (its other keys are {listed(others)})" if others else "")
-                + '. Give each detection a "score", or name its column in a bare array with '
-                "--columns box,score. Label files hold no scores."
+                + '. Give each detection a "score", or name its column with --field score=NAME '
+                "or, in a bare array, --columns box,score. Label files hold no scores."
             )
         return scores
 

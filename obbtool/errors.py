@@ -39,7 +39,7 @@ def located(place: str) -> Iterator[None]:
 def one_of(what: str, value: T, choices: Collection[T]) -> T:
     """Return the value if it is among the choices."""
     if value not in tuple(choices):
-        raise ObbError(f"unknown {what} {quoted(value)}. Choose from {listed(choices, 20)}.")
+        raise ObbError(f"unknown {what} {quoted(value)}. Choose from {listed(choices, 30)}.")
     return value
 
 

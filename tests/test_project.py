@@ -15,7 +15,7 @@ import scenes
 
 RELEASED = Path(__file__).parent / "released"
 FLOORS = [
-    *("errors", "progress", "arrays", "boxes", "names", "detections"),
+    *("errors", "progress", "arrays", "boxes", "names", "detections", "joining"),
     *(
         "backends",
         "ops",

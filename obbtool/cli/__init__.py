@@ -14,6 +14,8 @@ _MODULES = {
     "nms": "nms",
     "merge": "merge",
     "eval": "evaluate",
+    "convert": "convert",
+    "check": "check",
     "anchors": "anchors",
     "decode": "decode",
     "round": "rounding",
@@ -50,8 +52,8 @@ Completion, in bash (or zsh_source, fish_source):
 def cli() -> None:
     """Exact IoU, anchors, decoding, NMS, tile merging and mAP for oriented boxes.
 
-    An input is a file, a folder, or - for standard input. Data goes to standard output, and
-    everything else to standard error.
+    An input is a file, a folder, a zip, or - for standard input. Data goes to standard output,
+    and everything else to standard error.
     """
 
 

@@ -12,8 +12,6 @@ from obbtool.ops.precision import PRECISIONS
 from obbtool.ops.verification import verify
 from obbtool.report import backends, documents
 
-GATE_FAILED = 3
-
 
 @click.command(
     "backends",
@@ -57,4 +55,4 @@ def command(names: tuple[str, ...], verifies: bool, precision: str | None, as_js
     )
     write_file(STDOUT, [text])
     if verifies and not all(entry.get("agrees", not names) for entry in found.values()):
-        raise SystemExit(GATE_FAILED)
+        raise options.GateFailed

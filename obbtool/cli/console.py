@@ -12,6 +12,7 @@ import click
 from obbtool import progress
 from obbtool.errors import ObbError, ObbWarning, printable
 
+_MOST_WARNINGS = 20
 _PATIENCE = 0.5
 """Seconds that a step may take before it gets a progress bar."""
 
@@ -35,13 +36,25 @@ def reporting(quiet: bool) -> Iterator[None]:
         _abandon_stdout()
         place = error.filename or "standard output"
         raise click.ClickException(printable(f"{place}: {error.strerror}.")) from None
+    except click.exceptions.Exit:
+        _remark(console.notes, caught, quiet)
+        raise
     else:
-        remarks = [*console.notes, *(f"Warning: {warning.message}" for warning in caught)]
-        for remark in [] if quiet else remarks:
-            click.echo(printable(remark), err=True)
+        _remark(console.notes, caught, quiet)
     finally:
         progress.listener.reset(token)
         console.clear()
+
+
+def _remark(notes: list[str], caught: list[warnings.WarningMessage], quiet: bool) -> None:
+    """A folder's files may each give a warning, so only the first and last few are shown."""
+    cautions = list(dict.fromkeys(f"Warning: {warning.message}" for warning in caught))
+    if len(cautions) > _MOST_WARNINGS:
+        cautions[_MOST_WARNINGS // 2 : -_MOST_WARNINGS // 2] = [
+            f"... and {len(cautions) - _MOST_WARNINGS:,} more ..."
+        ]
+    for remark in [] if quiet else [*notes, *cautions]:
+        click.echo(printable(remark), err=True)
 
 
 def _abandon_stdout() -> None:

@@ -1,5 +1,6 @@
 """`obbtool eval`."""
 
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -70,7 +71,7 @@ Examples:
 )
 @options.decimals("the figures")
 @options.reading
-@options.truth_reading("the ground truth", inherits=["angle", "classes"])
+@options.truth_reading("the ground truth", inherits=["angle", "classes", "image_size", "images"])
 @options.backend
 def command(
     truth_path: str,
@@ -85,7 +86,8 @@ def command(
 ) -> None:
     """Score detections against ground truth: AP by class, and mAP.
 
-    --from, --box and --columns describe the detections; --angle and --classes describe both sides.
+    --angle, --classes, --image-size and --images describe both sides, and the other options that
+    describe input are for the detections.
     """
     options.check_stdin_is_read_once([truth_path, detections_path])
     with options.as_usage():
@@ -94,7 +96,7 @@ def command(
         check_target(path)
 
     truth = read_sources([truth_path], truth_reading)
-    detections = read_sources([detections_path], reading)
+    detections = read_sources([detections_path], replace(reading, classes=None))
     result = evaluate(truth, detections, classes=reading.classes, backend=backend, **rules)
 
     # Files first: they must not depend on whether anyone reads standard output to its end.

@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -12,8 +13,10 @@ from obbtool.boxes import Floats
 from obbtool.cli import config, options, types
 from obbtool.formats import arrays
 from obbtool.formats.base import ReadOptions
+from obbtool.formats.classes import numbered_as_in
 from obbtool.formats.reading import read_sources
 from obbtool.formats.sink import STDOUT, check_target, write_file
+from obbtool.joining import check_same_space
 from obbtool.ops.iou import iou
 from obbtool.ops.measures import MODES
 from obbtool.ops.pairs import iou_pairs, match
@@ -66,7 +69,9 @@ Examples:
 )
 @options.decimals("the overlaps")
 @options.reading
-@options.truth_reading("A", inherits=["format", "box", "columns", "angle", "classes"])
+@options.truth_reading(
+    "A", inherits=["format", "box", "columns", "angle", "classes", "image_size", "images"]
+)
 @options.backend
 def command(
     a_path: str,
@@ -83,7 +88,8 @@ def command(
     """Measure how much the boxes of A overlap those of B.
 
     Prints the matrix as a JSON list of rows, or as a table on a terminal. Boxes are numbered from
-    0 in the order read. The options that describe input apply to both sides.
+    0 in the order read. The options that describe input apply to both sides, except that --field
+    and --first-class-id are for B.
     """
     options.check_stdin_is_read_once([a_path, b_path])
     config.prefer_flags(listing, ["aligned"], ["pairs"], ["one_to_one"])
@@ -99,7 +105,11 @@ def command(
     check_target(output)
 
     a = read_sources([a_path], truth_reading)
-    b = read_sources([b_path], reading)
+    b = read_sources([b_path], replace(reading, classes=None) if one_to_one else reading)
+    if one_to_one:
+        b = numbered_as_in(a, b, reading.classes or ())
+    if sparse:
+        check_same_space(a, b, ("A", "B"))
     result: Floats | Pairs
     with progress.stage(f"Comparing {len(a):,} boxes with {len(b):,}"):
         if one_to_one:

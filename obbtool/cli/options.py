@@ -16,7 +16,7 @@ from obbtool.cli import config, types
 from obbtool.cli.console import reporting
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, one_of, printable
-from obbtool.formats import arrays, registry
+from obbtool.formats import registry
 from obbtool.formats.base import ReadOptions
 from obbtool.formats.classes import class_names
 from obbtool.formats.decimals import Decimals
@@ -27,6 +27,13 @@ from obbtool.ops.precision import PRECISIONS
 
 Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
+
+
+class GateFailed(click.exceptions.Exit):
+    """The command did its work, and what it found is a failure."""
+
+    def __init__(self) -> None:
+        super().__init__(3)
 
 
 def stack(*decorators: Decorator) -> Decorator:
@@ -119,7 +126,9 @@ backend = bundle(
 _DESCRIPTIONS: dict[str, dict[str, Any]] = {
     "from": {
         "type": click.Choice(list(registry.FORMATS)),
-        "help": "The input's format, where its name and first record do not show it.",
+        "metavar": "FORMAT",
+        "help": "The input's format, where its name and first record do not show it: "
+        f"{', '.join(registry.FORMATS)}.",
     },
     "box": {"type": click.Choice(KINDS), "help": "The kind of box in a bare array."},
     "columns": {
@@ -135,15 +144,32 @@ _DESCRIPTIONS: dict[str, dict[str, Any]] = {
     "classes": {
         "type": types.ClassList(allow_dash=True, readable=False),
         "metavar": "FILE",
-        "help": "Class names, one on each line, for indices from 0.",
+        "help": "Class names, one on each line, or a data.yaml, for indices from 0.",
+    },
+    "first-class-id": {
+        "type": click.IntRange(min=0),
+        "metavar": "N",
+        "help": "The number of the first class in the input.  [default: 0]",
+    },
+    "field": {
+        "type": types.CommaList(types.Assignment()),
+        "multiple": True,
+        "metavar": "KEY=NAME",
+        "help": "Which field of CSV, Parquet or GeoJSON is what, as in score=conf,label=type.",
+    },
+    "image-size": {"type": types.SIZE, "help": "The size of every image, for normalised boxes."},
+    "images": {
+        "type": types.INPUT,
+        "metavar": "DIR",
+        "help": "A folder of the pictures, which gives each image's own size.",
     },
 }
 
 
 def _described(base: ReadOptions, values: dict[str, Any], prefix: str) -> ReadOptions:
     """The base, changed by each description that was given."""
-    given = {name: values.pop(prefix + name) for name in _DESCRIPTIONS}
-    given["format"] = given.pop("from")
+    given = {name: values.pop(prefix + name, None) for name in map(name_of, _DESCRIPTIONS)}
+    given["format"], given["fields"] = given.pop("from"), sum(given.pop("field"), ()) or None
     if given["classes"] is not None:
         given["classes"] = class_names(given["classes"])
     with as_usage():
@@ -168,7 +194,11 @@ reading = bundle(_take_reading, *map(describing, _DESCRIPTIONS), precision)
 
 
 descriptions = stack(
-    *(click.option(f"--{name}", f"--truth-{name}", **how) for name, how in _DESCRIPTIONS.items())
+    *(
+        click.option(f"--{name}", f"--truth-{name}", **how)
+        for name, how in _DESCRIPTIONS.items()
+        if name != "image-size"
+    )
 )
 """For a command whose only input is ground truth, which either form of a flag then describes."""
 
@@ -190,6 +220,7 @@ def truth_reading(side: str, inherits: Sequence[str]) -> Decorator:
         click.option(
             f"--truth-{name}",
             type=how["type"],
+            multiple=how.get("multiple", False),
             metavar=how.get("metavar", "..."),
             help=f"As --{name}, for {side} alone.",
         )
@@ -210,6 +241,7 @@ class Output:
     path: str
     format: str | None
     decimals: Decimals
+    angle: str | None = None
 
     def check_names_a_table(self) -> None:
         if not self.format:
@@ -218,10 +250,11 @@ class Output:
 
     @property
     def is_text(self) -> bool:
-        chosen = registry.named(self.format) if self.format else registry.implied_by(self.path)
-        return chosen.is_text
+        return registry.named(self.format or registry.implied_by(self.path)).is_text
 
     def array_format(self, on_a_stream: str = "json") -> str:
+        from obbtool.formats import arrays
+
         with as_usage():
             chosen = self.format or arrays.format_for(self.path, on_a_stream)
             return one_of("format for an array", chosen, arrays.FORMATS)
@@ -231,6 +264,7 @@ class Output:
             detections,
             self.path,
             format=self.format,
+            angle=self.angle,
             decimals=self.decimals.coordinates,
             score_decimals=self.decimals.scores,
             angle_decimals=self.decimals.angles,
@@ -238,7 +272,7 @@ class Output:
 
 
 def output(
-    help: str = "Write to a .jsonl, .json or .npy file, or to a folder/ of Task1 results.",
+    help: str = "Write to a file, in the format of its extension; or to a folder/ or a .zip.",
     rounds: str = "coordinates",
     scored: bool = True,
 ) -> Decorator:
@@ -254,8 +288,10 @@ def output(
         click.option("-o", "--output", type=types.PATH, default=STDOUT, help=help),
         click.option(
             "--to",
-            type=click.Choice(list(registry.WRITERS)),
-            help="The output's format.  [default: from -o, or jsonl]",
+            type=click.Choice(registry.WRITERS),
+            metavar="FORMAT",
+            help=f"The output's format: {', '.join(registry.WRITERS)}.  [default: from -o, or "
+            "jsonl]",
         ),
         decimals(rounds),
         *[decimals("scores", "--score-decimals")] * scored,

@@ -46,7 +46,7 @@ def command(path: str, dtype: str | None, output: options.Output, reading: ReadO
     """Round an array, or the boxes of detections, half to even.
 
     NPY, NPZ and JSON lists are arrays of any shape, unless an option such as --box describes them
-    as boxes, or an NPZ holds 'boxes' and 'scores'. Scores and angles keep their precision unless
+    as boxes, or an NPZ holds 'boxes'. Scores and angles keep their precision unless
     their own options are given. The default is 0 decimals.
     """
     file, precision = InputFile(path), dtype or reading.precision
@@ -54,7 +54,7 @@ def command(path: str, dtype: str | None, output: options.Output, reading: ReadO
     is_described = replace(reading, precision=None) != ReadOptions()
     is_array = not is_described and arrays.holds_an_array(file)
     held = arrays.read_archive(file) if is_array and arrays.is_archive(file) else None
-    has_boxes = held is not None and "boxes" in held and "scores" in held
+    has_boxes = held is not None and "boxes" in held
     to_archive = not output.format and Path(output.path).suffix.lower() == ".npz"
 
     if not is_array or (has_boxes and not to_archive):
@@ -90,7 +90,10 @@ def _rounded_archive(
     boxes = np.array(rounded(given["boxes"], rounding.coordinates))
     if boxes.shape[-1:] == (WIDTHS["rbox"],):
         boxes[..., 4] = rounded(given["boxes"][..., 4], rounding.angles)
-    return {"boxes": boxes, "scores": rounded(given["scores"], rounding.scores)}
+    elif "widths" in given and (is_rbox := given["widths"] == WIDTHS["rbox"]).any():
+        boxes[is_rbox, 4] = rounded(given["boxes"][is_rbox, 4], rounding.angles)
+    scores = {"scores": rounded(given["scores"], rounding.scores)} if "scores" in given else {}
+    return {"boxes": boxes} | scores
 
 
 def _rounded(

@@ -11,7 +11,6 @@ from obbtool.backends import Backend
 from obbtool.cli import options, types
 from obbtool.detections import Detections
 from obbtool.errors import counted
-from obbtool.formats import arrays
 from obbtool.formats.base import ReadOptions
 from obbtool.formats.reading import read_sources
 from obbtool.formats.sink import write_file
@@ -41,7 +40,7 @@ class Job:
         given = [read_sources(paths, reading) for paths in sources]
         kept = suppress(given, **self.rules, backend=self.backend)
         if self.padded_format:
-            from obbtool.formats import padded
+            from obbtool.formats import arrays, padded
 
             rounded = self.output.decimals.apply(kept, as_text=self.padded_format != "npy")
             rows = padded.as_padded(rounded, self.rules["keep_top_k"])
@@ -61,7 +60,10 @@ def _take_job(values: dict[str, Any]) -> None:
     rules = {field.name: values.pop(field.name) for field in fields(Rules)}
     with options.as_usage():
         Rules(**rules)
-    rules |= {key: values.pop(key) for key in ("keep_top_k", "class_agnostic", "pixel_inclusive")}
+    rules |= {
+        key: values.pop(key)
+        for key in ("keep_top_k", "class_agnostic", "across_images", "pixel_inclusive")
+    }
     if is_padded and rules["keep_top_k"] < 0:
         raise click.UsageError("--padded needs --keep-top-k, the number of rows for each image.")
     if not is_padded:
@@ -71,7 +73,7 @@ def _take_job(values: dict[str, Any]) -> None:
     background = -1 if label in (None, "-1") else index_or_name(label)
     reading = replace(reading, scores=scores, score_floor=rules["score_threshold"])
     if isinstance(background, int):
-        reading = replace(reading, background=background)
+        reading = replace(reading, background=background + (reading.first_class_id or 0))
         background = dict(enumerate(reading.classes or ())).get(background, background)
     rules["background_label"] = background
     padded_format = output.array_format() if is_padded else None
@@ -145,6 +147,10 @@ def job(default_iou: float) -> options.Decorator:
         click.option(
             "--class-agnostic/--no-class-agnostic",
             help="Let different classes suppress each other.",
+        ),
+        click.option(
+            "--across-images/--no-across-images",
+            help="Let different images suppress each other, as overlapping scenes of a map should.",
         ),
         click.option(
             "--pixel-inclusive/--no-pixel-inclusive",

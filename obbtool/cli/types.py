@@ -83,6 +83,16 @@ class CommaList(click.types.StringParamType):
         return tuple(self.item.convert(str(part).strip(), param, ctx) for part in parts)
 
 
+class Assignment(click.types.StringParamType):
+    """KEY=NAME, as a pair."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        key, equals, name = str(value).partition("=")
+        if not equals:
+            self.fail(f"{value} is not of the form score=conf.", param, ctx)
+        return key.strip(), name.strip()
+
+
 class ClassList(InputPath):
     """The file of class names. A config may list the names themselves."""
 

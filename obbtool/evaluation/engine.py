@@ -18,7 +18,7 @@ from obbtool.evaluation.join import join
 from obbtool.evaluation.matching import MATCHERS, UNMATCHED
 from obbtool.evaluation.protocols import PROTOCOLS, Protocol
 from obbtool.evaluation.result import ClassResult, Evaluation, mean
-from obbtool.formats.classes import ClassList, class_names, name_classes
+from obbtool.formats.classes import ClassList, class_names, name_classes, numbered_as_in
 from obbtool.formats.reading import Source, read
 from obbtool.ops.ordering import by_code, by_falling, split_by_code
 from obbtool.ops.pairs import pairs_within, select
@@ -67,7 +67,9 @@ def evaluate(
     engine = get_backend(backend)
 
     names = () if classes is None else class_names(classes)
-    truth, detections = _table(truth, names), _table(detections, names)
+    truth, detections = _table(truth), _table(detections)
+    truth = name_classes(truth, names) if names else truth
+    detections = numbered_as_in(truth, detections, names)
     _check_sides(truth, detections, allow_empty)
     images = len(truth.images.table)
     scored = detections.scores is not None or not len(detections)
@@ -87,10 +89,10 @@ def evaluate(
     return _summary(results, names or table, rules, images, scored)
 
 
-def _table(side: Detections | Source, classes: Sequence[str]) -> Detections:
+def _table(side: Detections | Source) -> Detections:
     table = read(side) if isinstance(side, str | PathLike) else side
     check_is_table(table)
-    return name_classes(table, classes) if classes else table
+    return table
 
 
 def _check_sides(truth: Detections, detections: Detections, allow_empty: bool) -> None:

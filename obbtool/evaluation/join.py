@@ -5,13 +5,13 @@ A mismatch here would only show as a low score, so each is refused or reported.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from pathlib import PureWindowsPath
 
 import numpy as np
 
 from obbtool import progress
 from obbtool.detections import Detections, Origins
-from obbtool.errors import ObbError, counted, listed, quoted
+from obbtool.errors import ObbError, counted, listed
+from obbtool.joining import check_same_space, images_as_in
 from obbtool.names import Name, Names, respeller
 from obbtool.ops.tiles import parse_tile
 
@@ -23,6 +23,7 @@ def join(
     truth: Detections, detections: Detections, classes: Sequence[str], unlabelled: str
 ) -> tuple[Detections, Detections]:
     """Both sides with equal tables of names, all text. The listed classes come first."""
+    check_same_space(truth, detections, ("the ground truth", "the detections"))
     truth, detections = _join_images(truth, detections, unlabelled)
     return _join_classes(truth, detections, classes)
 
@@ -30,7 +31,7 @@ def join(
 def _join_images(
     truth: Detections, detections: Detections, unlabelled: str
 ) -> tuple[Detections, Detections]:
-    labelled, searched = truth.images.as_text(), detections.images.as_text()
+    labelled, searched = truth.images.as_text(), images_as_in(truth, detections)
     possible = _named(labelled.table) or _named(searched.used()) or [NAMELESS]
     labelled = _filled(labelled, possible, truth.origins, "image")
     searched = _filled(searched, possible, detections.origins, "image")
@@ -106,10 +107,10 @@ def _all_foreign(names: Names, other: Names) -> bool:
 
 def _hint(stranger: str, labelled: Sequence[Name]) -> str:
     """The likely reason why the ground truth does not list an image."""
-    if (bare := PureWindowsPath(stranger).stem) in labelled:  # Either kind of slash.
-        return f" It does list {quoted(bare)}: drop folders and extensions from the names."
     if parse_tile(stranger) and not parse_tile(labelled[0]):
         return " These look like tiles: pass the detections through `obbtool merge` first."
+    if stranger.isdecimal():
+        return " If these are COCO ids, give the COCO file itself as the ground truth."
     return ""
 
 

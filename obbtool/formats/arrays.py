@@ -1,6 +1,5 @@
 """Arrays of any shape, which need not be boxes: NPY, NPZ or nested JSON lists."""
 
-import io
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -15,13 +14,12 @@ from obbtool.arrays import as_array
 from obbtool.detections import as_name
 from obbtool.errors import ObbError, counted, listed, warn
 from obbtool.formats import json_array, jsonl, npy
+from obbtool.formats.documents import document
 from obbtool.formats.sink import Target, is_stream
 from obbtool.formats.source import InputFile
 from obbtool.names import Name
-from obbtool.ops.memory import fits_in_memory
 
 FORMATS = ("json", "jsonl", "npy")
-ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
 _BATCH = 1 << 16
 
 
@@ -49,10 +47,10 @@ class Arrays:
         if others := [name for name in self.loaders if name not in used]:
             warn(f"{self.place}: {listed(others)} went unused. These are read: {listed(known, 9)}.")
 
-    def names(self, name: str, count: int, each: str) -> list[Name]:
+    def names(self, name: str, count: int | None, each: str) -> list[Name]:
         """An array of text or whole numbers, one for `each` of something."""
         values = self.loaders[name]().ravel().tolist()
-        if len(values) != count:
+        if count is not None and len(values) != count:
             raise ObbError(
                 f"{self.place}: {name!r} has {counted(len(values), 'value')}, but needs one for "
                 f"each {each}, which makes {count:,}."
@@ -64,12 +62,12 @@ class Arrays:
 
 
 def is_archive(file: InputFile) -> bool:
-    return file.suffix == ".npz" or (file.suffix != ".zip" and file.data.startswith(ZIP_MAGIC))
+    return file.suffix == ".npz" or (file.is_zipped() and not file.is_collection())
 
 
 def holds_an_array(file: InputFile) -> bool:
     """Whether the input is bare numbers, and not records or a folder."""
-    if file.is_folder():
+    if file.is_collection():
         return False
     is_list = re.match(rb"\[\s*[^\s{]", file.head)
     return npy.recognises(file) or is_archive(file) or bool(is_list)
@@ -77,40 +75,15 @@ def holds_an_array(file: InputFile) -> bool:
 
 def read_archive(file: InputFile) -> Arrays:
     """The arrays of an NPZ file."""
-    import zipfile
-    import zlib
+    from obbtool.formats import zips
 
-    def damaged() -> ObbError:
-        return ObbError(
-            f"{file.name}: this is not an NPZ file, or it is damaged or truncated. Write it again "
-            "with numpy.savez."
-        )
+    def load(member: Any) -> NDArray[Any]:
+        place = f"{file.name}, {member.filename.removesuffix('.npy')}"
+        return npy.parse(zips.unpacked(archive, member, place), place)
 
-    def loader(member: zipfile.ZipInfo) -> Callable[[], NDArray[Any]]:
-        def load() -> NDArray[Any]:
-            place = f"{file.name}, {member.filename.removesuffix('.npy')}"
-            if not fits_in_memory(2 * member.file_size):
-                raise ObbError(
-                    f"{place}: its {member.file_size / 1e9:,.1f} GB do not fit in memory."
-                )
-            try:
-                data = archive.read(member)
-            except faults:
-                raise damaged() from None
-            return npy.parse(data, place)
-
-        return load
-
-    faults = zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError
-    stream = io.BytesIO(file.data)
-    try:
-        archive = zipfile.ZipFile(stream)
-    except faults:
-        raise damaged() from None
-    members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
-    if archive.infolist() and not members:
-        raise ObbError(f"{file.name}: this is a zip archive. Unpack it, and name the folder.")
-    return Arrays(file.name, {member.filename[:-4]: loader(member) for member in members})
+    archive = zips.opened(file)
+    members = (member for member in archive.infolist() if member.filename.endswith(".npy"))
+    return Arrays(file.name, {member.filename[:-4]: partial(load, member) for member in members})
 
 
 def read_array(file: InputFile) -> NDArray[Any]:
@@ -130,7 +103,7 @@ def read_array(file: InputFile) -> NDArray[Any]:
     if file.suffix == ".jsonl" or (file.suffix != ".json" and jsonl.has_several_lines(file)):
         values = [value for values, _ in jsonl.decode(file) for value in values]
     else:
-        values = json_array.decode(file)
+        values = document(file)
     numbers: NDArray[Any] = as_array(values, file.name)
     return numbers
 
@@ -162,10 +135,7 @@ def encode_array(array: NDArray[Any], format: str) -> Iterator[bytes]:
 
 
 def encode_archive(arrays: Mapping[str, NDArray[Any]]) -> Iterator[bytes]:
-    import zipfile
+    from obbtool.formats import zips
 
-    stream = io.BytesIO()
-    with zipfile.ZipFile(stream, "w") as archive:
-        for name, array in arrays.items():
-            archive.writestr(zipfile.ZipInfo(f"{name}.npy"), b"".join(npy.encode_array(array)))
-    yield stream.getvalue()
+    files = {f"{name}.npy": npy.encode_array(array) for name, array in arrays.items()}
+    return zips.encode(files, packed=False)

@@ -11,6 +11,13 @@ from obbtool.ops.precision import PRECISIONS
 
 COLUMNS = ("box", "score", "label", "image", "difficult", "_")
 """What a column of a bare array can be; "_" is skipped."""
+BOX_FIELDS = {
+    "hbox": ("xmin", "ymin", "xmax", "ymax"),
+    "rbox": ("cx", "cy", "w", "h", "angle"),
+    "quad": ("x1", "y1", "x2", "y2", "x3", "y3", "x4", "y4"),
+}
+"""The columns of a box in a table with named fields."""
+FIELDS = (*COLUMNS[1:-1], *KINDS, *(name for names in BOX_FIELDS.values() for name in names))
 
 
 @dataclass(frozen=True)
@@ -22,7 +29,15 @@ class ReadOptions:
     columns: tuple[str, ...] | None = None
     angle: str | None = None
     classes: tuple[str, ...] | None = None
+    first_class_id: int | None = None
+    fields: tuple[tuple[str, str], ...] | None = None
+    """Pairs of what a field is, and its name. An empty name says that there is none."""
+    image_size: tuple[float, float] | None = None
+    images: str | None = None
+    """A folder of pictures."""
     precision: str | None = None
+    is_lenient: bool = False
+    """Whether to let through the faults that an audit reports."""
     scores: str | None = None
     """The file of scores that goes with a file of boxes alone."""
     score_floor: float | None = None
@@ -38,6 +53,8 @@ class ReadOptions:
             one_of("kind of box", self.box, KINDS)
         if self.angle is not None:
             one_of("angle convention", self.angle, [*ANGLE_UNITS, *ANGLE_ALIASES])
+        for key, _ in self.fields or ():
+            one_of("field", key, FIELDS)
         if self.precision is not None:
             one_of("precision", self.precision, PRECISIONS)
         if self.columns is not None:
@@ -51,8 +68,6 @@ class ReadOptions:
 
 @dataclass(frozen=True)
 class Format:
-    name: str
-    suffix: str
     recognises: Callable[[InputFile], bool]
     """Whether the file's name and first record can only be this format."""
     read: Callable[[InputFile, ReadOptions], Iterator[Detections]]
@@ -60,8 +75,12 @@ class Format:
     encode: Callable[[Detections], Iterator[bytes]] | None = None
     """One file in pieces. None for a format that is only read."""
     is_text: bool = True
+    fixes_angles: bool = False
+    """Whether the format has one convention, so that `--angle` does not apply to it."""
+    holds_angles: bool = False
+    """Whether it is written with rboxes as five numbers alone, in any convention."""
     shapes: Callable[[Detections], BoxColumn] = lambda detections: detections.geometry
-    """The boxes in the numbers that `encode` would write."""
+    """The boxes in the numbers that are to be written, which is how `encode` gets them."""
     split: Callable[[Detections], dict[str, Detections]] | None = None
     """For a format that fills a folder: each file's name and boxes."""
     warn_of_losses: Callable[[Detections], None] = lambda detections: None

@@ -1,7 +1,6 @@
 """Configs: YAML with a section for each command, whose keys are that command's options.
 
-Values stay the text that was typed, and are read as the flag's would be. YAML's own guesses would
-take 0x64 for a hundred and leave 1e-3 as a word.
+Values stay the text that was typed, and are read as the flag's would be.
 """
 
 from collections.abc import Mapping
@@ -10,10 +9,10 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from obbtool.errors import ObbError, counted, quoted
+from obbtool.errors import ObbError, quoted
 from obbtool.formats.source import InputFile
+from obbtool.formats.yaml_nodes import compose
 
-MOST_BYTES = 1 << 20
 _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
 
 
@@ -66,23 +65,12 @@ def read_config(file: InputFile) -> dict[str, dict[str, Entry]]:
     def place(node: yaml.Node) -> str:
         return f"{file.name}, line {node.start_mark.line + 1}"
 
-    if len(file.data) > MOST_BYTES:
-        raise ObbError(f"{file.name}: {counted(len(file.data), 'byte')} is too long for a config.")
-    text = file.utf8().decode()
+    root = compose(file)
     try:
-        root = yaml.compose(text, yaml.SafeLoader)
         sections = entries(root) if root else {}
         return {name: entries(section.node) for name, section in sections.items()}
     except RecursionError:
         raise ObbError(f"{file.name}: the YAML is nested too deeply. Flatten it.") from None
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        remedy = "Indent with spaces, not tabs" if r"'\t'" in str(error.problem) else "Correct it"
-        raise ObbError(
-            f"{file.name}, line {line}: this is not valid YAML ({error.problem}). {remedy}."
-        ) from None
-    except yaml.YAMLError:
-        raise ObbError(f"{file.name}: this is not text. Save the config as UTF-8.") from None
 
 
 def encode_config(sections: Mapping[str, Mapping[str, Any]], comment: str) -> bytes:

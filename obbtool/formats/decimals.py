@@ -20,7 +20,7 @@ class Decimals:
     scores: int | None = None
     angles: int | None = None
 
-    def apply(self, detections: Detections, as_text: bool) -> Detections:
+    def apply(self, detections: Detections, as_text: bool, in_radians: bool = True) -> Detections:
         if self.scores is not None and detections.scores is not None:
             scores = round_to_write(detections.scores, self.scores, as_text)
             detections = replace(detections, scores=scores)
@@ -30,7 +30,7 @@ class Decimals:
         def rounded(rows: Indices, boxes: Floats) -> Floats:
             if kind_of(boxes.shape[1]) == "rbox":
                 lengths = round_to_write(boxes[:, :4], self.coordinates, as_text)
-                result = np.column_stack([lengths, self._angles(boxes[:, 4], as_text)])
+                result = np.column_stack([lengths, self._angles(boxes[:, 4], as_text, in_radians)])
             else:
                 result = round_to_write(boxes, self.coordinates, as_text)
             if len(lost := rows[_is_flat(result) & ~_is_flat(boxes)]):
@@ -42,10 +42,10 @@ class Decimals:
 
         return replace(detections, geometry=detections.geometry.transformed(rounded))
 
-    def _angles(self, angles: Floats, as_text: bool) -> Floats:
+    def _angles(self, angles: Floats, as_text: bool, in_radians: bool) -> Floats:
         """One that would round to more than a turn, which readers refuse, loses the turn first."""
         beyond = np.abs(round_to_write(angles, self.angles, as_text)) > FULL_TURN
-        within = np.where(beyond, angles - np.sign(angles) * math.tau, angles)
+        within = np.where(beyond & in_radians, angles - np.sign(angles) * math.tau, angles)
         return round_to_write(within, self.angles, as_text)
 
 

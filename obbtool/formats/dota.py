@@ -103,14 +103,12 @@ def split(detections: Detections) -> dict[str, Detections]:
 
 def encode(detections: Detections) -> Iterator[bytes]:
     for part in batches(detections):
-        corners = spaced.spelled(spaced.quads(part, "DOTA"))
+        corners = spaced.spelled(part.boxes)
         levels = [int(level or 0) for level in part.extras.get("difficult", part.difficult)]
         yield "".join(map("{} {} {}\n".format, corners, part.labels.tolist(), levels)).encode()
 
 
 FORMAT = Format(
-    name="dota",
-    suffix=".txt",
     recognises=recognises,
     read=read,
     encode=encode,

@@ -7,25 +7,14 @@ import msgspec
 import numpy as np
 
 from obbtool.detections import Detections, Origins
-from obbtool.errors import ObbError
-from obbtool.formats import json_syntax, records
+from obbtool.formats import records
 from obbtool.formats.base import Format, ReadOptions
+from obbtool.formats.documents import document
 from obbtool.formats.source import InputFile
 
 
-def decode(file: InputFile) -> Any:
-    text = file.utf8()
-    try:
-        return msgspec.json.decode(text)
-    except json_syntax.FAULTS as error:
-        line, cause = json_syntax.explain(text.decode(), error)
-        if "trailing characters" in cause:
-            cause = "a second JSON value begins. Put each record on one line, or all in one array."
-        raise ObbError(f"{file.name}, line {line}: {cause}") from None
-
-
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    values = decode(file) if file.head else []
+    values = document(file) if file.head else []
     if not isinstance(values, list) or (values and isinstance(values[0], int | float)):
         values = [values]
     if values:
@@ -43,9 +32,8 @@ def encode_array(batches: Iterable[list[Any]]) -> Iterator[bytes]:
 
 
 FORMAT = Format(
-    name="json",
-    suffix=".json",
     recognises=lambda file: file.head.startswith((b"[", b"{")),
     read=read,
+    holds_angles=True,
     encode=lambda detections: encode_array(records.to_records(detections)),
 )

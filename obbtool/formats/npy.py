@@ -124,10 +124,9 @@ def warn_of_losses(detections: Detections) -> None:
 
 
 FORMAT = Format(
-    name="npy",
-    suffix=".npy",
     recognises=recognises,
     read=read,
+    holds_angles=True,
     encode=encode,
     is_text=False,
     shapes=lambda detections: BoxColumn(detections.boxes),

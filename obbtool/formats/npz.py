@@ -1,16 +1,20 @@
-"""Boxes and scores as separate arrays: in one NPZ file, or in two files with `--scores`."""
+"""Boxes, scores and names as separate arrays: in an NPZ file, or in two with `--scores`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
+import msgspec
 import numpy as np
+from msgspec import UNSET
+from numpy.typing import NDArray
 
 from obbtool import progress
 from obbtool.arrays import widened
-from obbtool.boxes import BoxColumn, Floats, kind_of
+from obbtool.boxes import BoxColumn, Floats, check_scores, kind_of
 from obbtool.detections import Detections, Origins
 from obbtool.errors import ObbError, counted, located, warn
-from obbtool.formats import arrays
+from obbtool.formats import arrays, records
 from obbtool.formats.base import Format, ReadOptions
 from obbtool.formats.source import InputFile
 from obbtool.names import Name, Names
@@ -18,6 +22,7 @@ from obbtool.ops.multiclass import ScoredBoxes
 from obbtool.ops.precision import as_type
 
 _NAMES = ("boxes", "scores", "labels", "images", "rois_num")
+_WRITTEN = ("boxes", "scores", "labels", "images", "widths", "empty_images", "extras")
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
@@ -25,15 +30,17 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
         held = arrays.read_archive(file)
     else:
         held = arrays.from_files(boxes=file, scores=InputFile(options.scores))
-    boxes, scores = widened(held.numbers("boxes")), widened(held.numbers("scores"))
+    boxes = widened(held.numbers("boxes"))
+    has_scores = "scores" in held or boxes.ndim != 2
+    scores = widened(held.numbers("scores")) if has_scores else np.full(len(boxes), np.nan)
     if boxes.ndim and options.box not in (None, kind_of(boxes.shape[-1])):
         raise ObbError(
             f"{file.name}: these boxes have {boxes.shape[-1]} numbers, so they are not of the kind "
             f"{options.box}. Leave out {options.prefix}box."
         )
     if scores.ndim == 1 or (scores.ndim == 2 and "labels" in held):
-        held.warn_of_others(["boxes", "scores", "labels", "images"], _NAMES)
-        yield _one_score_each(boxes, scores, held, file, options)
+        held.warn_of_others(_WRITTEN, _NAMES)
+        yield _with_the_rest(_one_score_each(boxes, scores, held, file, options), held)
         return
 
     held.warn_of_others(["boxes", "scores", "rois_num", "images"], _NAMES)
@@ -83,19 +90,74 @@ def _one_score_each(
     def column(name: str) -> Names:
         if name not in held:
             return Names.repeated(None, scores.size)
-        return Names.of(held.names(name, scores.size, "box"))
+        return Names.of([None if n == "" else n for n in held.names(name, scores.size, "box")])
 
     if scores.ndim == 1:
         images = column("images")
     else:
         names = batch_names(held, len(scores), file, options.files_are_images)
         images = names[np.repeat(np.arange(len(scores)), scores.shape[1])]
-    with located(held.place):
-        table = Detections.from_arrays(
-            boxes.reshape(scores.size, boxes.shape[-1]), scores=scores.ravel()
-        )
-    origins = Origins.within(f"{file.name}, box", np.arange(len(table)) + 1)
-    return replace(table, images=images, labels=column("labels"), origins=origins)
+    if not kind_of(boxes.shape[-1]):
+        raise ObbError(f"{held.place}: no kind of box has {counted(boxes.shape[-1], 'number')}.")
+    origins, flat = Origins.within(f"{file.name}, box", np.arange(scores.size) + 1), scores.ravel()
+    check_scores(np.where(np.isnan(flat), 0, flat), origins.locate)
+    return Detections(
+        geometry=BoxColumn(boxes.reshape(scores.size, boxes.shape[-1])),
+        images=images,
+        labels=column("labels"),
+        origins=origins,
+        scores=flat if "scores" in held else None,
+    )
 
 
-FORMAT = Format(name="npz", suffix=".npz", recognises=arrays.is_archive, read=read)
+def _with_the_rest(table: Detections, held: arrays.Arrays) -> Detections:
+    """What `encode` adds to keep a table whole."""
+    if "widths" in held:
+        widths, widest = held.numbers("widths"), table.geometry.numbers.shape[1]
+        kinds = (width <= widest and kind_of(width) for width in np.unique(widths).tolist())
+        if widths.shape != (len(table),) or widths.dtype.kind == "f" or not all(kinds):
+            raise ObbError(f"{held.place}: 'widths' must give each box's count of numbers.")
+        table = replace(table, geometry=BoxColumn(table.geometry.numbers, widths.astype(np.int64)))
+    if "empty_images" in held:
+        names = [*table.images.table, *held.names("empty_images", None, "")]
+        table = replace(table, images=table.images.listing(names))
+    if "extras" in held:
+        try:
+            others = msgspec.json.decode(
+                held.numbers("extras").tobytes(), type=list[dict[str, Any]]
+            )
+        except (msgspec.DecodeError, RecursionError, UnicodeError):
+            others = []
+        if len(others) != len(table):
+            raise ObbError(f"{held.place}: 'extras' must be JSON, with an object for each box.")
+        table = replace(table, extras=records.extras_of(others, table.origins))
+    return table
+
+
+def encode(detections: Detections) -> Iterator[bytes]:
+    def named(names: Sequence[Name]) -> NDArray[Any]:
+        if all(isinstance(name, int) and abs(name) < 2**63 for name in names):
+            return np.array(names, np.int64)
+        return np.array(["" if name is None else str(name) for name in names], str)
+
+    geometry, images = detections.geometry, detections.images
+    held: dict[str, Any] = {
+        "boxes": geometry.numbers,
+        "widths": geometry.widths,
+        "scores": detections.scores,
+    }
+    for key, names in ("labels", detections.labels), ("images", images):
+        held[key] = named(names.table)[names.codes] if set(names.used()) - {None} else None
+    if detections.scores is None and (empty := records.empty_images(detections)):
+        held["empty_images"] = named(empty)
+    if detections.extras:
+        rows = zip(*detections.extras.values(), strict=True)
+        pairs = (zip(detections.extras, row, strict=True) for row in rows)
+        others = [{key: value for key, value in row if value is not UNSET} for row in pairs]
+        held["extras"] = np.frombuffer(msgspec.json.encode(others), np.uint8)
+    return arrays.encode_archive({key: array for key, array in held.items() if array is not None})
+
+
+FORMAT = Format(
+    recognises=arrays.is_archive, read=read, encode=encode, is_text=False, holds_angles=True
+)

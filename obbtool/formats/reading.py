@@ -1,7 +1,7 @@
 """From paths to checked `Detections`."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -23,11 +23,12 @@ from obbtool.boxes import (
 )
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, quoted, warn
-from obbtool.formats import arrays, registry
-from obbtool.formats.base import ReadOptions
-from obbtool.formats.classes import ClassList, class_names, name_classes
+from obbtool.formats import registry
+from obbtool.formats.base import Format, ReadOptions
+from obbtool.formats.classes import ClassList, class_names, counted_from, name_classes
 from obbtool.formats.source import InputFile, folder_files
 from obbtool.ops.precision import in_precision
+from obbtool.ops.thresholds import as_positive
 
 Source = str | os.PathLike[str]
 _FOREIGN_KEYS = {
@@ -44,13 +45,22 @@ def read(
     columns: str | Sequence[str] | None = None,
     angle: str | None = None,
     classes: ClassList | None = None,
+    first_class_id: int | None = None,
+    fields: Mapping[str, str] | None = None,
+    image_size: tuple[float, float] | None = None,
+    images: Source | None = None,
     precision: str | None = None,
 ) -> Detections:
-    """Read a file, a folder, standard input ("-"), or a list of them as one table.
+    """Read a file, a folder, a zip, standard input ("-"), or a list of them as one table.
 
-    The keywords are the command line's `--from`, `--box`, `--columns`, `--angle`, `--classes` and
-    `--precision`. Angles come back as clockwise radians.
+    The keywords are the command line's options: `format` is `--from`, and `fields` is `--field`, as
+    in {"score": "conf"}. Angles come back as clockwise radians.
     """
+    if image_size is not None:
+        width, height = (
+            as_positive(side, "image_size") for side in np.resize(image_size, 2).tolist()
+        )
+        image_size = width, height
     if isinstance(columns, str):
         columns = columns.split(",")
     options = ReadOptions(
@@ -59,6 +69,10 @@ def read(
         columns=None if columns is None else tuple(columns),
         angle=angle,
         classes=None if classes is None else class_names(classes),
+        first_class_id=first_class_id,
+        fields=None if fields is None else tuple(fields.items()),
+        image_size=image_size,
+        images=None if images is None else os.fspath(images),
         precision=precision,
     )
     return read_sources([path] if isinstance(path, str | os.PathLike) else path, options)
@@ -66,33 +80,66 @@ def read(
 
 def read_sources(sources: Sequence[Source | InputFile], options: ReadOptions) -> Detections:
     """Read and check all the sources, in order."""
-    inputs = [list(_parts(source, options)) for source in sources]
-    if sum(any(None in part.images.table for part in parts) for parts in inputs) > 1:
+    inputs = [_read_source(source, options) for source in sources]
+    if sum(None in table.images.table for table in inputs) > 1:
         warn(
             "these inputs name no image, so they count as one. To keep each file apart, name "
             "their folder instead."
         )
-    if sum(any(part.images.table[:2] == (0, 1) for part in parts) for parts in inputs) > 1:
+    if sum(table.images.table[:2] == (0, 1) for table in inputs) > 1:
         warn("these inputs each number their images from 0, and equal numbers count as one image.")
-    raw = Detections.concatenate([part for parts in inputs for part in parts])
+    detections = Detections.concatenate(inputs)
     del inputs
-    _warn_of_foreign_keys(raw)
+    _warn_of_foreign_keys(detections)
+    if options.precision is not None:
+        detections = in_precision(detections, options.precision)
+    if options.first_class_id is not None:
+        detections = counted_from(detections, options.first_class_id)
+    return detections if options.classes is None else name_classes(detections, options.classes)
+
+
+def _read_source(source: Source | InputFile, options: ReadOptions) -> Detections:
+    given = source if isinstance(source, InputFile) else InputFile(source)
+    files = [given]
+    if given.is_collection():
+        files, options = _files_in(given, options), replace(options, files_are_images=True)
+    if not files:
+        return Detections.concatenate([])
+    format = registry.recognise(files, options)
+    raw = Detections.concatenate(list(_parts(files, format, options, given.name)))
 
     def checked(rows: Indices, boxes: Floats) -> Floats:
         def locate(row: int) -> str:
             return raw.origins.locate(rows[row])
 
-        check_boxes(boxes, locate)
-        return _in_radians(boxes, options, locate)
+        check_boxes(boxes, locate, sides=not options.is_lenient)
+        return boxes if format.fixes_angles else _in_radians(boxes, options, locate)
 
     detections = replace(raw, geometry=raw.geometry.transformed(checked))
-    if options.precision is not None:
-        detections = in_precision(detections, options.precision)
-    return detections if options.classes is None else name_classes(detections, options.classes)
+    if options.image_size or options.images:
+        from obbtool.formats.pictures import with_sizes
+
+        return with_sizes(detections, options)
+    return detections
+
+
+def _files_in(given: InputFile, options: ReadOptions) -> list[InputFile]:
+    choices = registry.suffixes_in_folders(options.format)
+    if given.is_folder():
+        return folder_files(Path(given.name), *choices)
+    from obbtool.formats import zips
+
+    if archive := given.enclosing_zip():
+        return zips.members(
+            InputFile(archive), Path(given.name).relative_to(archive).as_posix(), *choices
+        )
+    return zips.members(given, "", *choices)
 
 
 def read_boxes(file: InputFile, angle: str | None) -> NDArray[Any]:
     """Boxes alone, such as anchors: an array in its own type, or the boxes of records."""
+    from obbtool.formats import arrays
+
     options = ReadOptions(angle=angle)
     if not arrays.holds_an_array(file):
         return read_sources([file], options).boxes
@@ -113,7 +160,7 @@ def _in_radians(boxes: Floats, options: ReadOptions, locate: Locate) -> Floats:
         # Adding zero turns the -0.0 of a reversed upright box back into 0.0.
         angles = boxes[:, 4].astype(np.float64) * unit + 0.0
         return np.column_stack([boxes[:, :4], angles.astype(boxes.dtype)])
-    if (large := np.abs(boxes[:, 4]) > FULL_TURN).any():
+    if (large := np.abs(boxes[:, 4]) > FULL_TURN).any() and not options.is_lenient:
         row = int(large.argmax())
         raise ObbError(
             f"{locate(row)}: angle {boxes[row, 4]:g} is too large for radians. If these are "
@@ -133,22 +180,15 @@ def _warn_of_foreign_keys(detections: Detections) -> None:
             )
 
 
-def _parts(source: Source | InputFile, options: ReadOptions) -> Iterator[Detections]:
-    given = source if isinstance(source, InputFile) else InputFile(source)
-    files = [given]
-    if given.is_folder():
-        named = [{registry.named(options.format).suffix}] if options.format else None
-        files = folder_files(Path(given.name), *named or registry.IN_FOLDERS)
-        options = replace(options, files_are_images=True)
-    if not files:
-        return
-    format = registry.recognise(files, options)
+def _parts(
+    files: list[InputFile], format: Format, options: ReadOptions, title: str
+) -> Iterator[Detections]:
     sizes = [file.size() for file in files]
-    with progress.stage(f"Reading {given.name}", sum(sizes)) as stage:
+    with progress.stage(f"Reading {title}", sum(sizes)) as stage:
         for file, size in zip(files, sizes, strict=True):
             file.stage, end = stage, stage.done + size
-            # DOTA's two formats are told apart for a whole folder, and the others file by file.
-            own = format if format.split else registry.recognise([file], options)
+            # Plain lines are told apart for a whole folder, and other formats file by file.
+            own = format if format.split or len(files) == 1 else registry.recognise([file], options)
             parts = list(own.read(file, options))
             yield from _named_after(file, parts) if options.files_are_images else parts
             file.release()

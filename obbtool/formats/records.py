@@ -1,6 +1,6 @@
 """Decoded JSON records to `Detections` and back, a column at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Annotated, Any
 
@@ -9,13 +9,14 @@ import numpy as np
 from msgspec import UNSET
 
 from obbtool.boxes import KINDS, LAYOUTS, BoxColumn, Floats, check_scores, kind_of
-from obbtool.detections import Detections, Origins, as_name
+from obbtool.detections import Detections, Origins, Values, as_name
 from obbtool.errors import ObbError, counted, listed, quoted
 from obbtool.formats import bare
 from obbtool.formats.base import ReadOptions, batches
-from obbtool.names import Names
+from obbtool.names import Name, Names
 
 Record = dict[str, Any]
+MOST_DEPTH = 200
 _OWN_KEYS = {"image", "label", "score", *KINDS}
 _DIFFICULTY = bool | Annotated[int, msgspec.Meta(ge=0, le=9)] | None
 
@@ -33,10 +34,11 @@ def from_json(values: list[Any], first: Any, origins: Origins, options: ReadOpti
         return bare.from_rows(_stacked(rows), origins, options)
     if set(map(type, values)) != {dict}:
         _typed(values, dict, "a record", 'an object such as {"rbox": [...], "score": 0.9}', origins)
-    return _from_records(values, origins)
+    return from_records(values, origins)
 
 
-def _from_records(records: list[Record], origins: Origins) -> Detections:
+def from_records(records: list[Record], origins: Origins) -> Detections:
+    """Interpret and check records, whichever format they were made from."""
     keys = dict.fromkeys(chain.from_iterable(records))
     images = _names(records, "image", origins)
     boxes = {kind: [record.get(kind) for record in records] for kind in KINDS if kind in keys}
@@ -46,23 +48,50 @@ def _from_records(records: list[Record], origins: Origins) -> Detections:
         records, images, origins = [records[row] for row in rows], images[rows], origins[rows]
         boxes = {kind: [record.get(kind) for record in records] for kind in boxes}
 
-    extras = {
-        key: np.fromiter((record.get(key, UNSET) for record in records), object, len(records))
-        for key in keys
-        if key not in _OWN_KEYS
-    }
-    if "difficult" in extras:
-        given_flags = [record.get("difficult") for record in records]
-        flags = _typed(given_flags, _DIFFICULTY, '"difficult"', "true, false, 0, 1 or 2", origins)
-        stated = extras["difficult"] != UNSET
-        extras["difficult"][stated] = np.array(flags, object)[stated]
     return Detections(
         geometry=_geometry(boxes, origins),
         images=images,
         labels=_names(records, "label", origins),
         origins=origins,
         scores=_scores(records, origins),
-        extras=extras,
+        extras=extras_of(records, origins, keys),
+    )
+
+
+def extras_of(
+    records: list[Record], origins: Origins, keys: Iterable[str] = ()
+) -> dict[str, Values]:
+    """A column for each of the records' other keys. Give all the `keys` if they are at hand."""
+    extras = {
+        key: np.fromiter((record.get(key, UNSET) for record in records), object, len(records))
+        for key in keys or dict.fromkeys(chain.from_iterable(records))
+        if key not in _OWN_KEYS
+    }
+    for column in extras.values():
+        _check_depth(column, origins)
+    if "difficult" in extras:
+        given_flags = [record.get("difficult") for record in records]
+        flags = _typed(given_flags, _DIFFICULTY, '"difficult"', "true, false, 0, 1 or 2", origins)
+        stated = extras["difficult"] != UNSET
+        extras["difficult"][stated] = np.array(flags, object)[stated]
+    return extras
+
+
+def _check_depth(column: Values, origins: Origins) -> None:
+    """Past the parser's own limit lies the writer's, which would only be met after all the work."""
+    if {list, dict}.isdisjoint(map(type, column)):
+        return
+    level = list(enumerate(column))
+    for _ in range(MOST_DEPTH):
+        nested = (
+            (row, v.values() if isinstance(v, dict) else v)
+            for row, v in level
+            if isinstance(v, list | dict)
+        )
+        if not (level := [(row, item) for row, items in nested for item in items]):
+            return
+    raise ObbError(
+        f"{origins.locate(level[0][0])}: the JSON is nested too deeply, past {MOST_DEPTH} levels."
     )
 
 
@@ -148,14 +177,17 @@ def _stacked(rows: Sequence[list[float]]) -> Floats:
 
 def to_records(detections: Detections) -> Iterator[list[Record]]:
     """The records in batches, none empty. Ground truth also declares its images without boxes."""
-    yield from map(_batch, batches(detections))
-    if detections.scores is None:
-        known = {None, *detections.images.used()}
-        if empty := [{"image": name} for name in detections.images.table if name not in known]:
-            yield empty
+    yield from map(batch, batches(detections))
+    if detections.scores is None and (empty := empty_images(detections)):
+        yield [{"image": name} for name in empty]
 
 
-def _batch(part: Detections) -> list[Record]:
+def empty_images(detections: Detections) -> list[Name]:
+    known = {None, *detections.images.used()}
+    return [name for name in detections.images.table if name not in known]
+
+
+def batch(part: Detections) -> list[Record]:
     records: list[Record] = [{} for _ in range(len(part))]
 
     def fill(key: str, values: list[Any], absent: object) -> None:

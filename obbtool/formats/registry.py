@@ -1,40 +1,71 @@
-"""The formats, and which one a file or a path means."""
+"""The formats, and which one a file or a path means. Each is imported only when it is asked."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from importlib import import_module
 from pathlib import Path
+from typing import NamedTuple
 
 from obbtool.errors import ObbError, listed, one_of, quoted
-from obbtool.formats import dota, json_array, jsonl, npy, npz, spaced, task1
 from obbtool.formats.base import Format, ReadOptions
 from obbtool.formats.sink import Target, is_folder, is_stream
 from obbtool.formats.source import InputFile
 
+
+class Entry(NamedTuple):
+    module: str
+    """It has `FORMAT`, or the attribute named after a colon."""
+    suffix: str
+    begins: tuple[bytes, ...] = ()
+    """How a file can begin. Formats of plain text can begin with anything."""
+    is_written: bool = True
+
+
+_JSON, _XML = (b"[", b"{"), (b"<",)
 FORMATS = {
-    format.name: format
-    for format in (
-        npy.FORMAT,
-        npz.FORMAT,
-        jsonl.FORMAT,
-        json_array.FORMAT,
-        task1.FORMAT,
-        dota.FORMAT,
-    )
+    "jsonl": Entry("jsonl", ".jsonl", _JSON),
+    "geojson": Entry("geojson", ".geojson", _JSON),
+    "labelme": Entry("labelme", ".json", _JSON, is_written=False),
+    "ultralytics": Entry("ultralytics", ".json", _JSON, is_written=False),
+    "coco": Entry("coco", ".json", _JSON),
+    "coco-bbox5": Entry("coco:BBOX5", ".json", _JSON),
+    "mmrotate": Entry("coco", ".json", _JSON, is_written=False),
+    "json": Entry("json_array", ".json", _JSON),
+    "npy": Entry("npy", ".npy", (b"\x93NUMPY",)),
+    "npz": Entry("npz", ".npz", (b"PK",)),
+    "parquet": Entry("parquet", ".parquet", (b"PAR1",)),
+    "cvat": Entry("cvat", ".xml", _XML, is_written=False),
+    "hrsc": Entry("hrsc", ".xml", _XML, is_written=False),
+    "rolabelimg": Entry("voc", ".xml", _XML, is_written=False),
+    "dior": Entry("voc", ".xml", _XML, is_written=False),
+    "task1": Entry("task1", ".txt"),
+    "icdar": Entry("icdar", ".txt"),
+    "dota": Entry("dota", ".txt"),
+    "yolo": Entry("yolo", ".txt"),
+    "csv": Entry("comma_separated", ".csv"),
 }
 """In the order in which they are asked whether they recognise a file."""
-WRITERS = {name: format for name, format in FORMATS.items() if format.encode}
-SUFFIXES = {format.suffix for format in WRITERS.values()}
-IN_FOLDERS = (SUFFIXES, {npz.FORMAT.suffix})
-"""A folder stands for its files of the first of these sets of which it has any."""
+WRITERS = [name for name, entry in FORMATS.items() if entry.is_written]
+_BY_SUFFIX = {FORMATS[name].suffix: name for name in WRITERS} | {".json": "json", ".txt": "dota"}
+SUFFIXES = set(_BY_SUFFIX)
 
 
 def named(name: str) -> Format:
-    return FORMATS[one_of("format", name, FORMATS)]
+    module, _, attribute = FORMATS[one_of("format", name, FORMATS)].module.partition(":")
+    format: Format = getattr(import_module(f"obbtool.formats.{module}"), attribute or "FORMAT")
+    return format
+
+
+def suffixes_in_folders(name: str | None) -> list[set[str]]:
+    """A folder stands for its files of the first of these sets of which it has any."""
+    if name:
+        return [{FORMATS[one_of("format", name, FORMATS)].suffix}]
+    return [{".json", ".jsonl", ".npy", ".txt"}, {entry.suffix for entry in FORMATS.values()}]
 
 
 def recognise(files: Sequence[InputFile], options: ReadOptions) -> Format:
     """The one format of a file, or of a folder's files: that of the first which shows it."""
     if options.scores is not None:
-        return npz.FORMAT
+        return named("npz")
     if options.format:
         return named(options.format)
     suffixes = sorted({file.suffix for file in files})
@@ -44,18 +75,17 @@ def recognise(files: Sequence[InputFile], options: ReadOptions) -> Format:
             f"to read with {options.prefix}from, or keep one kind in it."
         )
     for file in files:
-        for format in FORMATS.values():
+        for format in _candidates(file):
             if format.recognises(file):
                 return format
-    by_suffix = [format for format in FORMATS.values() if format.suffix == suffixes[0]]
     unclear = next((file for file in files if file.head), None)
-    if unclear is None or len(by_suffix) == 1:
-        return by_suffix[-1] if by_suffix else jsonl.FORMAT
-    if unclear.head.startswith(b"PK\x03\x04"):
-        raise ObbError(f"{unclear.name}: this is a zip archive. Unpack it, and name the folder.")
+    if unclear is None or suffixes[0] in SUFFIXES - {".txt"}:
+        return named(_BY_SUFFIX.get(suffixes[0], "jsonl"))
+    if unclear.head.startswith(_XML):
+        raise ObbError(f"{unclear.name}: this XML is not roLabelImg's, DIOR-R's, HRSC's or CVAT's.")
     lines = next(unclear.batches(), None)
     if lines is None:
-        return dota.FORMAT
+        return named("dota")
     line = lines.text[0].strip()
     raise ObbError(
         f"{lines.origins.locate(0)}: {quoted(line)} does not show the format. "
@@ -63,36 +93,44 @@ def recognise(files: Sequence[InputFile], options: ReadOptions) -> Format:
     )
 
 
+def _candidates(file: InputFile) -> Iterator[Format]:
+    entries = FORMATS.items()
+    yield from (named(name) for name, entry in entries if file.head.startswith(entry.begins))
+    if file.suffix not in (".csv", ".tsv", ".npy", ".npz", ".parquet"):
+        yield from (named(name) for name, entry in entries if entry.suffix == ".txt")
+    if file.suffix not in (".npy", ".npz", ".parquet"):
+        yield named("csv")
+
+
 def _advice(line: str, prefix: str) -> str:
+    from obbtool.formats.spaced import is_number
+
     fields = line.split()
     if "," in line or ";" in line:
-        return "Text files need spaces between fields, and points for decimals."
-    if not all(map(spaced.is_number, fields)):
-        return "Remove any title or header line; the formats are " + listed(FORMATS) + "."
-    if len(fields) not in (9, 10):
-        return "Save bare rows of numbers as NPY, or as a JSON list of lists."
-    if fields[0].isdigit() and all(abs(float(field)) < 2 for field in fields[1:]):
         return (
-            "It looks like YOLO's normalised corners, which are not read: save them as records. "
-            f"Only if it is 'image score x1 y1 ... y4', pass {prefix}from task1."
+            "DOTA and YOLO text need spaces between fields, and points for decimals. For a table, "
+            f"pass {prefix}from csv."
         )
+    if not all(map(is_number, fields)):
+        return f"Remove any title or header line; the formats are {listed(FORMATS, 30)}."
+    if len(fields) not in (9, 10, 11):
+        return "Save bare rows of numbers as NPY or CSV. YOLO-OBB has a class and eight numbers."
     return (
-        f"Pass {prefix}from task1 for 'image score x1 y1 ... y4', or {prefix}from dota for "
-        "'x1 y1 ... y4 class difficult'."
+        f"Pass {prefix}from task1 for 'image score x1 y1 ... y4', {prefix}from dota for 'x1 y1 ... "
+        f"y4 class difficult', or {prefix}from yolo for 'class x1 y1 ... y4 score'."
     )
 
 
-def implied_by(target: Target, scored: bool = True) -> Format:
+def implied_by(target: Target, scored: bool = True) -> str:
     """The format that a path means. Text is Task1 for boxes with scores, and DOTA for others."""
     suffix = ".txt" if is_folder(target) else Path(target).suffix.lower()
-    if suffix == ".txt":
-        return task1.FORMAT if scored else dota.FORMAT
-    for format in WRITERS.values():
-        if format.suffix == suffix:
-            return format
+    if suffix in (".txt", ".zip"):
+        return "task1" if scored else "dota"
+    if suffix in _BY_SUFFIX:
+        return _BY_SUFFIX[suffix]
     if is_stream(target):
-        return jsonl.FORMAT
+        return "jsonl"
     raise ObbError(
         f"{target}: the name does not show the format. End it with "
-        f"{', '.join(sorted(SUFFIXES))} or / for a folder, or pass --to."
+        f"{', '.join(sorted(SUFFIXES))}, .zip or / for a folder, or pass --to."
     )

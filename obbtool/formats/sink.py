@@ -54,7 +54,7 @@ def write_file(target: Target, pieces: Iterable[bytes]) -> None:
 def write_folder(target: Target, files: Mapping[str, Iterable[bytes]]) -> None:
     """Write files into a folder once all are complete. Other files in it stay as they are."""
     folder = Path(target)
-    _check_names(files, folder)
+    check_names(files, folder)
     with _explained(target):
         if folder.exists() and not folder.is_dir():
             raise ObbError(f"{target} is a file, but this output is a folder. Name a folder.")
@@ -75,7 +75,7 @@ def write_folder(target: Target, files: Mapping[str, Iterable[bytes]]) -> None:
         )
 
 
-def _check_names(names: Iterable[str], folder: Path) -> None:
+def check_names(names: Iterable[str], folder: Path) -> None:
     seen: dict[str, str] = {}
     for name in names:
         if name.startswith(".") or not name.isprintable() or not set(name).isdisjoint("/\\:"):

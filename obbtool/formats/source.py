@@ -2,12 +2,13 @@
 
 import io
 import os
+import re
 import sys
 from codecs import BOM_UTF8
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from obbtool.progress import Stage
 STDIN = "-"
 _BATCH_CHARACTERS = 1 << 19
 _HEAD_BYTES = 1 << 16
+_BYSTANDER = re.compile(r"(^|/)(classes|readme([._-].*)?)\.txt$", re.IGNORECASE)
 
 
 class Lines(NamedTuple):
@@ -40,6 +42,8 @@ class InputFile:
         self.name = str(self.path or "standard input")
         self.suffix = self.path.suffix.lower() if self.path else ""
         self.stage = Stage(self.name)
+        self.parsed: Any = None
+        """A document or tree, kept from recognising the file for reading it."""
 
     @cached_property
     def stem(self) -> str | None:
@@ -64,6 +68,11 @@ class InputFile:
 
     def utf8(self) -> bytes:
         """The bytes, checked to be text and without a byte order mark."""
+        if b"\0" in self.data[:4]:
+            raise ObbError(
+                f"{self.name}, line 1: this is not UTF-8 text, but perhaps UTF-16. Save it as "
+                "UTF-8."
+            )
         try:
             if not self.data.isascii():
                 self.data.decode()
@@ -91,11 +100,27 @@ class InputFile:
     def is_folder(self) -> bool:
         return self.path is not None and self.path.is_dir()
 
+    def is_zipped(self) -> bool:
+        return self.data.startswith((b"PK\x03\x04", b"PK\x05\x06"))
+
+    def enclosing_zip(self) -> Path | None:
+        """The archive that a path such as set.zip/val leads into."""
+        parents = self.path.parents if self.path and not self.path.exists() else ()
+        return next((p for p in parents if p.suffix.lower() == ".zip" and p.is_file()), None)
+
+    def is_collection(self) -> bool:
+        """A folder, a zip archive or a folder in one. One that begins with an array is NPZ."""
+        if self.is_folder() or self.enclosing_zip() or self.suffix == ".zip":
+            return True
+        first_name = self.data[30 : 30 + int.from_bytes(self.data[26:28], "little")]
+        return self.suffix != ".npz" and self.is_zipped() and not first_name.endswith(b".npy")
+
     def size(self) -> int:
         return self.path.stat().st_size if self.path and self.path.is_file() else len(self.data)
 
     def release(self) -> None:
         """Free the bytes, which a folder could not hold for all its files at once."""
+        self.parsed = None
         for cached in ("data", "head"):
             vars(self).pop(cached, None)
 
@@ -103,17 +128,23 @@ class InputFile:
 def folder_files(folder: Path, *choices: Collection[str]) -> list[InputFile]:
     """The files directly in a folder with the first choice of suffixes that any has, by name."""
     try:
-        entries = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+        entries = sorted(p for p in folder.iterdir() if p.name[0] != "." and p.name != "__MACOSX")
     except OSError as error:
         raise ObbError(f"{folder}: {error.strerror}. Check the path.") from None
-    paths = [path for path in entries if path.name != "classes.txt" and not path.is_dir()]
+    names = [path.name + "/" * path.is_dir() for path in entries]
+    return [InputFile(folder / name) for name in chosen_names(names, choices, str(folder))]
+
+
+def chosen_names(names: list[str], choices: Sequence[Collection[str]], place: str) -> list[str]:
+    """Those with the first choice of suffixes that any has. A folder's name ends in a slash."""
+    wanted = [name for name in names if not _BYSTANDER.search(name)]
     for suffixes in choices:
-        if files := [InputFile(path) for path in paths if path.suffix.lower() in suffixes]:
-            return files
-    if entries:
-        wanted = " or ".join(sorted(suffix for suffixes in choices for suffix in suffixes))
+        if chosen := [name for name in wanted if name.lower().endswith(tuple(suffixes))]:
+            return chosen
+    if names:
+        known = ", ".join(sorted({suffix for suffixes in choices for suffix in suffixes}))
         raise ObbError(
-            f"{folder}: no {wanted} file lies directly in this folder, only "
-            f"{listed((path.name for path in entries), 3)}. Name the folder that holds the files."
+            f"{place}: no file of boxes ({known}) lies directly in it, only "
+            f"{listed((name.rstrip('/') for name in names), 3)}. Name the folder that holds them."
         )
     return []

@@ -1,7 +1,7 @@
-"""What DOTA's two formats share: lines of fields with spaces between, and quads alone."""
+"""What the formats of plain lines share: fields with spaces between, and quads alone."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import msgspec
@@ -81,7 +81,8 @@ def quads(detections: Detections, format: str) -> Floats:
         if kind_of(boxes.shape[1]) == "poly" and len(rows):
             raise ObbError(
                 f"{detections.origins.locate(rows[0])}: this polygon has {boxes.shape[1] // 2} "
-                f"corners, but {format} holds four. Write JSON Lines instead."
+                f"corners, but {format} holds four. Use `convert --to-box quad`, or "
+                "write JSON Lines."
             )
         result[rows] = corners(boxes)[:, :8]
     return result
@@ -106,6 +107,15 @@ def refuse_names(detections: Detections, names: Names, unfit: Sequence[Name], wh
             f"{detections.origins.locate(names.first_row(unfit[0]))}: {quoted(unfit[0])} {why}. "
             "Rename it, or write JSON Lines."
         )
+
+
+def plain_names(detections: Detections, change: Callable[[str], str]) -> Names:
+    """The images as a format names its files. One that is a path is left for the sink to refuse."""
+
+    def plain(name: Name) -> Name:
+        return change(name) if isinstance(name, str) and set(name).isdisjoint("/\\") else name
+
+    return detections.images.renamed(plain)
 
 
 def one_file_each(detections: Detections, names: Names, pattern: str) -> dict[str, Detections]:

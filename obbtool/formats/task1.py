@@ -30,7 +30,7 @@ def recognises(file: InputFile) -> bool:
     if _has_prefix(file.stem) and file.suffix == ".txt":
         return True
     fields = spaced.first_fields(file)
-    if len(fields) < 2 or fields[0].endswith(":"):  # Such as a label file's "gsd: 0.12".
+    if len(fields) < 2 or fields[0].endswith((":", ",")):  # Such as a label file's "gsd: 0.12".
         return False
     return not spaced.is_number(fields[0]) and spaced.is_number(fields[1])
 
@@ -65,13 +65,11 @@ def split(detections: Detections) -> dict[str, Detections]:
 
 def encode(detections: Detections) -> Iterator[bytes]:
     for part in batches(detections):
-        numbers = np.column_stack([part.required_scores(), spaced.quads(part, "Task1")])
+        numbers = np.column_stack([part.required_scores(), part.boxes])
         yield "".join(map("{} {}\n".format, part.images.tolist(), spaced.spelled(numbers))).encode()
 
 
 FORMAT = Format(
-    name="task1",
-    suffix=".txt",
     recognises=recognises,
     read=read,
     encode=encode,

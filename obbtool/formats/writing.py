@@ -2,17 +2,19 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from obbtool.boxes import FULL_TURN, Floats, Indices, kind_of
+from obbtool.boxes import ANGLE_ALIASES, ANGLE_UNITS, FULL_TURN, Floats, Indices, kind_of
 from obbtool.detections import Detections, check_is_table
-from obbtool.errors import ObbError, counted, listed, quoted, warn
+from obbtool.errors import ObbError, counted, listed, one_of, quoted, warn
 from obbtool.formats import registry
 from obbtool.formats.decimals import Decimals
 from obbtool.formats.sink import (
     Target,
+    check_names,
     check_target,
     is_folder,
     is_stream,
@@ -26,48 +28,75 @@ def write(
     path: Target,
     *,
     format: str | None = None,
+    angle: str | None = None,
     decimals: int | None = None,
     score_decimals: int | None = None,
     angle_decimals: int | None = None,
 ) -> None:
-    """Write to a file, a folder or standard output ("-"), whole or not at all.
+    """Write to a file, a folder, a zip or standard output ("-"), whole or not at all.
 
-    The format follows from the extension. A folder or a .txt file means Task1 results if there
-    are scores, and DOTA labels if not. `decimals` rounds coordinates alone, half to even.
+    The format follows from the extension. A folder, a zip or a .txt file means Task1 results if
+    there are scores, and DOTA labels if not. `angle` is the convention to write rboxes in.
+    `decimals` rounds coordinates alone, half to even.
     """
     check_is_table(detections)
     check_target(path)
-    scored = detections.scores is not None
-    chosen = registry.named(format) if format else registry.implied_by(path, scored)
-    if (encode := chosen.encode) is None:
-        raise ObbError(f"{chosen.name} is only read. Write one of {listed(registry.WRITERS, 20)}.")
-    given = detections
-    detections = replace(given, geometry=given.geometry.transformed(_within_a_turn))
-    if decimals is not None:
-        detections = replace(detections, geometry=chosen.shapes(detections))
-    rounding = Decimals(decimals, score_decimals, angle_decimals)
-    detections = rounding.apply(detections, chosen.is_text)
+    name = format or registry.implied_by(path, scored=detections.scores is not None)
+    chosen = registry.named(name)
+    if name not in registry.WRITERS or (encode := chosen.encode) is None:
+        raise ObbError(f"{name} is only read. Write one of {listed(registry.WRITERS, 20)}.")
+    if detections.facts.numbering == "unsettled" and 0 not in detections.labels.used():
+        warn("Ultralytics counts classes from 0 or 1, by version. --first-class-id says which.")
 
-    if chosen.split is None:
-        write_file(path, encode(detections))
-    elif is_folder(path) or not (is_stream(path) or Path(path).suffix.lower() in registry.SUFFIXES):
-        files = chosen.split(detections)
-        write_folder(path, {name: encode(part) for name, part in files.items()})
+    ready = replace(detections, geometry=chosen.shapes(detections).transformed(_within_a_turn))
+    unit = 1.0
+    if angle and chosen.holds_angles:
+        unit = ANGLE_UNITS[ANGLE_ALIASES.get(angle) or one_of("convention", angle, ANGLE_UNITS)]
+        ready = replace(ready, geometry=ready.geometry.transformed(partial(_in_unit, unit)))
+    elif angle:
+        warn(f"{name} has its own way to give an rbox, so the angles' convention does not apply.")
+    ready = Decimals(decimals, score_decimals, angle_decimals).apply(
+        ready, chosen.is_text, abs(unit) == 1
+    )
+
+    suffix = Path(path).suffix.lower()
+    if suffix == ".zip" and not is_folder(path):
+        from obbtool.formats import zips
+
+        whole = {Path(path).stem + registry.FORMATS[name].suffix: ready}
+        check_names(files := chosen.split(ready) if chosen.split else whole, Path(path))
+        write_file(path, zips.encode({name: encode(part) for name, part in files.items()}))
+    elif chosen.split is None:
+        write_file(path, encode(ready))
+    elif is_folder(path) or not (is_stream(path) or suffix in registry.SUFFIXES):
+        write_folder(path, {name: encode(part) for name, part in chosen.split(ready).items()})
     else:
-        filled = [name for name, part in chosen.split(detections).items() if len(part)]
-        if len(filled) > 1:
-            raise ObbError(
-                f"as {chosen.name} these boxes need {counted(len(filled), 'file')}. Name a folder "
-                "for them, as in -o results/."
-            )
-        write_file(path, encode(detections))
-        name = Path(path).name
-        if filled and not is_stream(path) and filled[0] not in (name, f"Task1_{name}"):
-            warn(
-                f"{path}: a {chosen.name} file's name is part of its data, so this would read back "
-                f"as {quoted(Path(path).stem)}. Its proper name is {quoted(filled[0])}."
-            )
-    chosen.warn_of_losses(given)
+        write_file(path, encode(_only_file(chosen.split(ready), path, name) or ready[:0]))
+    chosen.warn_of_losses(detections)
+
+
+def _only_file(files: dict[str, Detections], path: Target, format: str) -> Detections | None:
+    """The boxes for a single file of a format that fills a folder."""
+    filled = [name for name, part in files.items() if len(part)]
+    if len(filled) > 1:
+        raise ObbError(
+            f"as {format} these boxes need {counted(len(filled), 'file')}. Name a folder for them, "
+            "as in -o results/."
+        )
+    name = Path(path).name
+    if filled and not is_stream(path) and filled[0] not in (name, f"Task1_{name}"):
+        warn(
+            f"{path}: a {format} file's name is part of its data, so this would read back as "
+            f"{quoted(Path(path).stem)}. Its proper name is {quoted(filled[0])}."
+        )
+    return files[filled[0]] if filled else None
+
+
+def _in_unit(unit: float, rows: Indices, boxes: Floats) -> Floats:
+    if kind_of(boxes.shape[1]) != "rbox":
+        return boxes
+    angles = boxes[:, 4].astype(np.float64) / unit + 0.0
+    return np.column_stack([boxes[:, :4], angles.astype(boxes.dtype)])
 
 
 def _within_a_turn(rows: Indices, boxes: Floats) -> Floats:

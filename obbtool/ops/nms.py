@@ -12,6 +12,7 @@ from obbtool.backends import Backend, backend_for, get_backend, handed_to
 from obbtool.boxes import Flags, Indices, checked_boxes, checked_scores, one_each
 from obbtool.detections import Detections, as_tables
 from obbtool.errors import ObbError, counted, listed, quoted, warn
+from obbtool.joining import only_crs
 from obbtool.names import Names, respeller
 from obbtool.ops.ordering import first_of_each
 from obbtool.ops.suppression import Rules, compete, with_last_pixels
@@ -50,6 +51,7 @@ def suppress(
     iou_threshold: float = 0.5,
     *,
     class_agnostic: bool = False,
+    across_images: bool = False,
     score_threshold: float | None = None,
     nms_top_k: int = -1,
     keep_top_k: int = -1,
@@ -79,6 +81,8 @@ def suppress(
     inputs = as_tables(detections)
     table, voters = Detections.concatenate(inputs), _numbered(inputs)
     table, engine = replace(table, scores=table.required_scores()), get_backend(backend)
+    if across_images:
+        only_crs(table)
     if background_label not in (None, -1):
         wanted = ~_is_background(table.labels, str(background_label))
         table, voters = table[wanted], voters[wanted]
@@ -87,7 +91,8 @@ def suppress(
 
     with progress.stage(f"Suppressing among {counted(len(table), 'box')}"):
         images, labels = table.images.as_text().codes, table.labels.as_text()
-        groups = images if class_agnostic else labels.within(images)
+        fields = images * 0 if across_images else images
+        groups = fields if class_agnostic else labels.within(fields)
         shapes = table.geometry
         if pixel_inclusive:
             shapes = shapes.transformed(lambda rows, boxes: with_last_pixels(boxes))
@@ -95,7 +100,7 @@ def suppress(
         if method == "fuse":
             from obbtool.ops.fusion import fuse
 
-            table, outcome = fuse(table, outcome, labels.within(images), voters)
+            table, outcome = fuse(table, outcome, labels.within(fields), voters)
         kept = first_of_each(outcome.ranking(), images, keep_top_k)
         return replace(table, scores=outcome.scores)[kept]
 

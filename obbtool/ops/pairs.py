@@ -9,6 +9,7 @@ from obbtool.backends.host import take_free_pairs
 from obbtool.boxes import Floats, Indices, Rows, as_boxes
 from obbtool.detections import Detections
 from obbtool.errors import listed, warn
+from obbtool.joining import images_as_in
 from obbtool.names import Names, respeller
 from obbtool.ops import measures
 from obbtool.ops.iou import comparable
@@ -111,7 +112,7 @@ def _pairs(
 ) -> Pairs:
     measures.check_mode(mode, a.boxes, b.boxes)
     cutoff = at_least(as_threshold(min_iou, "min_iou"), np.result_type(a.boxes, b.boxes))
-    columns = {"image": (a.images, b.images), "class": (a.labels, b.labels)}
+    columns = {"image": (a.images, images_as_in(a, b)), "class": (a.labels, b.labels)}
     codes = np.zeros(len(a) + len(b), np.int64)
     for what in within:
         if (both := _common_names(*columns[what], what)) is not None:

@@ -139,7 +139,6 @@ def test_classes_that_the_ground_truth_tells_apart_stay_apart():
         (table([A], images="p"), ranked(A, images="q"), {"unlabelled": "skip"}, "no image is on"),
         (table([A], images="p"), ranked(A, images="p__1__0___0"), {}, "obbtool merge"),
         (table([A], labels="ship"), ranked(A, labels="x"), {"classes": ["ship"]}, "no class is on"),
-        (table([A], images="p"), ranked(A, images="val/p.png"), {}, "does list 'p'"),
         (table([A, B], labels=["a", "b"]), ranked(A), {}, "has no label"),
         (table([A, B], images=["p", "q"]), ranked(A), {}, "has no image"),
         (ranked(A), table([A]), {}, "ground truth first"),

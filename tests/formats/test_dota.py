@@ -185,10 +185,10 @@ def test_one_class_may_be_one_file_under_its_own_name():
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("1,2,9,4,8,8,0,6,ship", "spaces between fields"),
+        ("1,5;2;9;4;8;8;0;6;ship", "spaces between fields"),
         ("image score x1 y1", "header line"),
         ("1 2 3 4 0.5", "NPY"),
-        ("3" + " 0.5" * 8, "YOLO"),
+        ("3" + " 50" * 8, "--from yolo"),
     ],
 )
 def test_other_text_is_refused_with_its_likely_cause(line, cause, save):

@@ -72,7 +72,7 @@ def test_pipes_are_read_and_written_in_place():
         ({}, "", "path is empty"),
         ({"set/labelTxt/P1.txt": ""}, "set", "only 'labelTxt'"),
         ({"set/a.txt": "", "set/b.json": ""}, "set", "mixes '.json', '.txt' files.*--from"),
-        ({"set.zip": b"PK\x03\x04\xff"}, "set.zip", "Unpack it"),
+        ({"set.zip": b"PK\x03\x04\xff"}, "set.zip", "damaged or truncated"),
         ({"photo.png": b"\x89PNG\r\n"}, "photo.png", "not UTF-8"),
     ],
 )

@@ -1,0 +1,27 @@
+"""HRSC2016's XML. A class is its Class_ID, as text, since that is no index."""
+
+from collections.abc import Iterator
+
+from obbtool.detections import Detections
+from obbtool.formats.base import Format, ReadOptions
+from obbtool.formats.gathering import Gathering
+from obbtool.formats.markup import root
+from obbtool.formats.source import InputFile
+
+_RBOX = ["mbox_cx", "mbox_cy", "mbox_w", "mbox_h", "mbox_ang"]
+
+
+def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
+    page, shapes = root(file), Gathering(file, "line")
+    stated, width, height = map(page.word, ("Img_FileName", "Img_SizeWidth", "Img_SizeHeight"))
+    image = shapes.only_image(stated, width, height, options)
+    for node in page.each("HRSC_Objects/HRSC_Object"):
+        rbox = node.numbers(_RBOX, shapes.place(node.line))
+        record = {"image": image, "label": node.word("Class_ID"), "rbox": rbox}
+        shapes.add(node.line, record | node.difficulty())
+    yield shapes.table()
+
+
+FORMAT = Format(
+    recognises=lambda file: root(file).tag == "HRSC_Image", read=read, fixes_angles=True
+)

@@ -1,0 +1,61 @@
+"""LabelMe and X-AnyLabeling: a JSON file for each image. Rotated shapes give their corners."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import Struct
+
+from obbtool.detections import Detections
+from obbtool.formats.base import Format, ReadOptions
+from obbtool.formats.documents import document, first_object, typed
+from obbtool.formats.gathering import Gathering
+from obbtool.formats.source import InputFile
+
+_OUTLINES = ("polygon", "rectangle", "rotation", "quadrilateral", "oriented_rectangle", None)
+
+
+class _Shape(Struct):
+    label: str | int | None
+    points: list[tuple[float, float]]
+    shape_type: str | None = None
+    score: float | None = None
+    difficult: bool | None = None
+    description: Any = None
+    group_id: Any = None
+
+
+class _Page(Struct, rename="camel"):
+    shapes: list[_Shape]
+    image_path: str | None = None
+    image_width: Any = None
+    image_height: Any = None
+
+
+def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
+    page, shapes = typed(document(file), _Page, file.name), Gathering(file, "shape")
+    image = shapes.only_image(page.image_path, page.image_width, page.image_height, options)
+    for number, shape in enumerate(page.shapes, 1):
+        if shape.shape_type not in _OUTLINES:
+            shapes.skip(str(shape.shape_type))
+            continue
+        if shape.shape_type == "rectangle" and len(shape.points) == 2:  # Dragged from any corner.
+            xs, ys = zip(*shape.points, strict=True)
+            box = {"hbox": [min(xs), min(ys), max(xs), max(ys)]}
+        else:
+            box = shapes.outline(number, shape.points)
+        others = {
+            "difficult": shape.difficult or None,
+            "description": shape.description or None,
+            "group_id": shape.group_id,
+        }
+        record = {"image": image, "label": shape.label, "score": shape.score}
+        shapes.add(number, record | box, {k: v for k, v in others.items() if v is not None})
+    yield shapes.table()
+
+
+def recognises(file: InputFile) -> bool:
+    keys = first_object(file).keys()
+    return "shapes" in keys and keys.isdisjoint(["hbox", "rbox", "quad", "poly"])
+
+
+FORMAT = Format(recognises=recognises, read=read)

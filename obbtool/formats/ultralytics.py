@@ -1,0 +1,41 @@
+"""The predictions.json of Ultralytics' validation. Its classes count from 0 or 1, by version."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from msgspec import Struct
+
+from obbtool.detections import Detections
+from obbtool.formats.base import Format, ReadOptions
+from obbtool.formats.documents import document, first_object, typed
+from obbtool.formats.gathering import Gathering
+from obbtool.formats.source import InputFile
+from obbtool.joining import bare_name
+
+
+class _Prediction(Struct):
+    image_id: int | str
+    category_id: int
+    score: float
+    rbox: list[float]
+    file_name: str | None = None
+
+
+def recognises(file: InputFile) -> bool:
+    keys = first_object(file).keys()
+    is_list = file.head.startswith(b"[")
+    return is_list and keys >= {"image_id", "category_id", "score", "rbox"} and "image" not in keys
+
+
+def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
+    shapes = Gathering(file, "record")
+    for number, entry in enumerate(typed(document(file), list[_Prediction], file.name), 1):
+        # A numeric id is the picture's name, not an id that any ground truth gave it.
+        image = bare_name(entry.file_name) if entry.file_name else str(entry.image_id)
+        record = {"image": image, "label": entry.category_id, "score": entry.score}
+        shapes.add(number, record | {"rbox": entry.rbox})
+    table = shapes.table()
+    yield replace(table, facts=replace(table.facts, numbering="unsettled"))
+
+
+FORMAT = Format(recognises=recognises, read=read, fixes_angles=True)

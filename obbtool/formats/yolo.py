@@ -1,0 +1,99 @@
+"""YOLO-OBB: a file for each image, of class indices and corners as shares of the image's size."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from obbtool import progress
+from obbtool.boxes import BoxColumn, check_scores
+from obbtool.detections import Detections, Facts
+from obbtool.errors import ObbError, listed, quoted
+from obbtool.formats import spaced
+from obbtool.formats.base import Format, ReadOptions, batches
+from obbtool.formats.classes import numbered_classes
+from obbtool.formats.losses import warn_of_lost_columns
+from obbtool.formats.pictures import size_of_each
+from obbtool.formats.source import InputFile
+from obbtool.joining import bare_name, looks_normalised
+from obbtool.names import Name, Names
+
+_PATTERNS = {
+    8: "class x1 y1 x2 y2 x3 y3 x4 y4",
+    9: "class x1 y1 x2 y2 x3 y3 x4 y4 score",
+    10: "class x1 y1 x2 y2 x3 y3 x4 y4 score track",
+}
+
+
+def recognises(file: InputFile) -> bool:
+    fields = spaced.first_fields(file)
+    if len(fields) - 1 not in _PATTERNS or not all(map(spaced.is_number, fields)):
+        return False
+    return float(fields[0]).is_integer() and all(abs(float(field)) <= 2 for field in fields[1:9])
+
+
+def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
+    count = min(max(len(spaced.first_fields(file)) - 1, 8), 10)
+    numbers, words, origins = spaced.Layout(_PATTERNS[count], count, word_first=True).read(file)
+
+    def index(word: Name) -> int:
+        if not (spaced.is_number(str(word)) and float(str(word)).is_integer()):
+            place = origins.locate(words.first_row(word))
+            raise ObbError(f"{place}: the class is {quoted(word)}, but must be an index.")
+        return int(float(str(word)))
+
+    scores = numbers[:, 8] if count > 8 else None
+    if scores is not None:
+        check_scores(scores, origins.locate)
+        if (outside := (scores < 0) | (scores > 1)).any() and not options.is_lenient:
+            raise ObbError(
+                f"{origins.locate(int(outside.argmax()))}: the score is {scores[outside][0]:g}. If "
+                "this is a track's id, save the predictions with their confidences."
+            )
+    tracks = [
+        int(track) if track.is_integer() else track for track in numbers[:, 9:].ravel().tolist()
+    ]
+    yield Detections(
+        geometry=BoxColumn(numbers[:, :8]),
+        images=Names.repeated(file.stem, len(numbers)),
+        labels=words.renamed(index),
+        origins=origins,
+        scores=scores,
+        extras={"track": np.array(tracks, object)} if tracks else {},
+        facts=Facts(numbering="index"),
+    )
+
+
+def _shares(detections: Detections) -> BoxColumn:
+    quads = spaced.quads(detections, "YOLO")
+    if not len(quads) or looks_normalised(detections):
+        return BoxColumn(quads)
+    return BoxColumn(quads / np.tile(size_of_each(detections, "YOLO's corners"), 4))
+
+
+def split(detections: Detections) -> dict[str, Detections]:
+    spaced.require_names(detections, detections.images, "image", "YOLO")
+    indices = numbered_classes(detections, first=0)
+    if any(isinstance(name, str) for name in indices):
+        progress.note(f"Classes are numbered from 0: {listed(indices, 100)}.")
+    numbered = replace(
+        detections, labels=detections.labels.renamed(lambda name: indices.get(name, 0))
+    )
+    return spaced.one_file_each(numbered, spaced.plain_names(detections, bare_name), "{}.txt")
+
+
+def encode(detections: Detections) -> Iterator[bytes]:
+    for part in batches(detections):
+        columns = [part.boxes] if part.scores is None else [part.boxes, part.required_scores()]
+        numbers = spaced.spelled(np.column_stack(columns))
+        yield "".join(map("{} {}\n".format, part.labels.tolist(), numbers)).encode()
+
+
+FORMAT = Format(
+    recognises=recognises,
+    read=read,
+    encode=encode,
+    shapes=_shares,
+    split=split,
+    warn_of_losses=lambda detections: warn_of_lost_columns(detections, "YOLO", ["image", "score"]),
+)

@@ -1,0 +1,51 @@
+"""An audit for a terminal: what each class is like, then the findings."""
+
+from itertools import groupby
+from typing import Any
+
+from obbtool.errors import counted, printable
+from obbtool.evaluation.audit import ANGLE_STEP, KINDS, Audit
+from obbtool.report.tables import figure, table
+
+_SHOWN = 5
+
+
+def as_table(audit: Audit, decimals: int | None) -> str:
+    def spread(points: dict[str, float] | None) -> str:
+        values = [points[key] for key in ("p5", "median", "p95")] if points else []
+        return (
+            "/".join(_brief(v) if decimals is None else figure(v, decimals) for v in values) or "-"
+        )
+
+    def row(name: str, figures: dict[str, Any]) -> list[str]:
+        total = sum(figures["angles"].values()) or 1
+        return [
+            name,
+            *(f"{figures[key]:,}" for key in ("boxes", "images", "difficult")),
+            *(spread(figures[key]) for key in ("size", "aspect")),
+            *(f"{count / total:.0%}" for count in figures["angles"].values()),
+        ]
+
+    angles = [f"{angle}°" for angle in range(0, 180, ANGLE_STEP)]
+    header = ["class", "boxes", "images", "difficult", "size", "aspect", *angles]
+    lines = [
+        table(header, [row(name, figures) for name, figures in audit.classes.items()]),
+        "",
+        "Size (the root of the area) and aspect are at 5%, 50% and 95%. Angles are the long "
+        "side's.",
+    ]
+    for kind, group in groupby(audit.findings, lambda finding: finding.kind):
+        findings = list(group)
+        lines += ["", f"{KINDS[kind][0]}: {kind} ({len(findings):,})"]
+        entries = map(audit.describe, findings[:_SHOWN])
+        lines += [printable(f"  {entry['place']}: {entry['message']}") for entry in entries]
+        lines += [f"  and {len(findings) - _SHOWN:,} more; --json lists all"] * (
+            len(findings) > _SHOWN
+        )
+    sizes = counted(len(audit.table), "box"), counted(len(audit.table.images.table), "image")
+    found = (counted(audit.count(severity), severity) for severity in ("error", "warning"))
+    return "\n".join([*lines, "", f"{' in '.join(sizes)}: {', '.join(found)}."])
+
+
+def _brief(value: float) -> str:
+    return f"{value:.0f}" if value >= 10 else f"{value:.2g}"
