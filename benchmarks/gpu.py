@@ -24,9 +24,12 @@ def on_gpu(array: Any) -> torch.Tensor:
     return torch.tensor(array, dtype=torch.float32, device="cuda")
 
 
-def error(a: torch.Tensor, b: torch.Tensor, found: torch.Tensor) -> str:
+def error(a: torch.Tensor, b: torch.Tensor, found: torch.Tensor, is_ours: bool = True) -> str:
     right = obbtool.iou(a[-CHECKED_ROWS:], b, backend="cpu")
-    return f"{(found[-CHECKED_ROWS:] - right).abs().max().item():.0e}"
+    worst = (found[-CHECKED_ROWS:] - right).abs().max().item()
+    if is_ours and not worst <= 1e-4:
+        raise SystemExit(f"a matrix differs from cpu's by {worst:g}")
+    return f"{worst:.0e}"
 
 
 def rows(rng: np.random.Generator) -> Iterator[tuple[str, float, str, str, str]]:
@@ -34,7 +37,7 @@ def rows(rng: np.random.Generator) -> Iterator[tuple[str, float, str, str, str]]
     time = milliseconds(lambda: obbtool.iou(a, b))
     rate = f"{SIDE**2 / time / 1e6:.1f} billion pairs/s"
     yield "20,000 x 20,000 overlapping rboxes", time, rate, "80", error(a, b, obbtool.iou(a, b))
-    yield from torchvision_row(a[:4000], b[:4000])
+    dense = a[:4000], b[:4000]
 
     a, b = (on_gpu(workloads.scattered(rng, SIDE, field=8000)) for _ in range(2))
     time = milliseconds(lambda: obbtool.iou(a, b))
@@ -45,6 +48,9 @@ def rows(rng: np.random.Generator) -> Iterator[tuple[str, float, str, str, str]]
     kept, right = (set(obbtool.nms(boxes, scores, 0.5, backend=b).tolist()) for b in (None, "cpu"))
     time = milliseconds(lambda: obbtool.nms(boxes, scores, 0.5))
     yield "NMS of 100,000 rboxes", time, f"{len(kept):,} kept", "5 ms", f"{len(kept ^ right)} boxes"
+    if kept != right:
+        raise SystemExit("NMS keeps other boxes than cpu does")
+    yield from torchvision_row(*dense)
 
 
 def torchvision_row(a: torch.Tensor, b: torch.Tensor) -> Iterator[tuple[str, float, str, str, str]]:
@@ -56,11 +62,17 @@ def torchvision_row(a: torch.Tensor, b: torch.Tensor) -> Iterator[tuple[str, flo
     sides = [side * side.new_tensor([1, 1, 1, 1, -180 / np.pi]) for side in (a, b)]
     try:
         theirs = box_iou(*sides, fmt="cxcywhr")
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, RuntimeError):
         return
     time = milliseconds(lambda: box_iou(*sides, fmt="cxcywhr"))
     ratio = f"{time / milliseconds(lambda: obbtool.iou(a, b)):.1f}x obbtool's time"
-    yield "torchvision, 4,000 x 4,000 of those", time, ratio, "", error(a, b, theirs)
+    yield (
+        "torchvision, 4,000 x 4,000 overlapping",
+        time,
+        ratio,
+        "",
+        error(a, b, theirs, is_ours=False),
+    )
 
 
 def main() -> None:

@@ -87,6 +87,8 @@ class Backend(Protocol):
 def get_backend(choice: str | Backend | None = None, threads: int | None = None) -> Backend:
     """The chosen backend. `OBBTOOL_BACKEND` and `OBBTOOL_THREADS` fill in what is not given."""
     if choice is not None and not isinstance(choice, str):
+        if not hasattr(choice, "overlaps"):
+            raise ObbError(f"backend is {quoted(choice)}. Give a name, such as 'torch:cpu'.")
         return choice
     name = choice or os.environ.get("OBBTOOL_BACKEND") or "cpu"
     for pattern, module in _MODULES.items():

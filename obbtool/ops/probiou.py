@@ -30,7 +30,7 @@ EPSILON = 1e-7
 
 
 def gaussians(boxes: Array) -> Array:
-    """Rows of x, y; the covariance's xx, yy and xy; and the root of its determinant.
+    """Rows of x, y; the standard deviations along and across; and the axis's cosine and sine.
 
     Quads and polygons count as their rectangles of least area.
     """
@@ -40,9 +40,8 @@ def gaussians(boxes: Array) -> Array:
             raise ObbError("ProbIoU has no gradient for quads or polygons. Give rboxes.")
         boxes = beside(rectangles(on_host(boxes)).astype(type_name(doubled(boxes))), boxes)
     x, y, width, height, angle = centred(doubled(boxes))
-    along, across, cos, sin = width**2 / 12, height**2 / 12, xp.cos(angle), xp.sin(angle)
-    xx, yy = along * cos**2 + across * sin**2, along * sin**2 + across * cos**2
-    return xp.stack([x, y, xx, yy, (along - across) * cos * sin, width * height / 12], -1)
+    unit = math.sqrt(12)
+    return xp.stack([x, y, width / unit, height / unit, xp.cos(angle), xp.sin(angle)], -1)
 
 
 def _placed(gaussians: Array, backend: Backend) -> Array:
@@ -55,16 +54,22 @@ def _placed(gaussians: Array, backend: Backend) -> Array:
 
 
 def similarity(a: Array, b: Array) -> Array:
-    """The ProbIoU of placed Gaussians, which broadcast. A box without area is like nothing."""
+    """The ProbIoU of placed Gaussians, which broadcast. A box without area is like nothing.
+
+    Every sum is of squares. From the covariances' entries, float32 would lose a thin box entirely.
+    """
     xp = namespace(a)
     dx, dy = ((a[..., k] - b[..., k]) + (a[..., 6 + k] - b[..., 6 + k]) for k in (0, 1))
-    xx, yy, xy = (a[..., column] + b[..., column] for column in (2, 3, 4))
-    roots = 4 * a[..., 5] * b[..., 5]
-    determinant = xp.maximum(xx * yy - xy**2, roots)  # Only rounding could make it less.
-    apart = (xx * dy**2 + yy * dx**2 - 2 * xy * dx * dy) / (determinant + EPSILON) / 4
-    unlike = xp.log(determinant / (roots + EPSILON) + EPSILON) / 2
-    bhattacharyya = xp.clip(apart + unlike, EPSILON, 100)
-    result = 1 - xp.sqrt(1 - xp.exp(-bhattacharyya) + EPSILON)
+    (p, q, a_cos, a_sin), (r, s, b_cos, b_sin) = ([g[..., k] for k in range(2, 6)] for g in (a, b))
+    cos, sin = a_cos * b_cos + a_sin * b_sin, a_cos * b_sin - a_sin * b_cos
+    # The determinant of the summed covariances is `roots`, and more as far as the two differ.
+    roots = 4 * (p * q) * (r * s)
+    more = (p * q - r * s) ** 2 + ((p * s - r * q) * cos) ** 2 + ((p * r - q * s) * sin) ** 2
+    gap = (q * (dx * a_cos + dy * a_sin)) ** 2 + (p * (dy * a_cos - dx * a_sin)) ** 2
+    gap = gap + (s * (dx * b_cos + dy * b_sin)) ** 2 + (r * (dy * b_cos - dx * b_sin)) ** 2
+    apart = gap / (roots + more + EPSILON) / 4
+    unlike = xp.log1p((more - EPSILON) / (roots + EPSILON) + EPSILON) / 2
+    result = 1 - xp.sqrt(EPSILON - xp.expm1(-xp.clip(apart + unlike, EPSILON, 100)))
     return xp.where((roots > 0) & (result > 0), result, 0)
 
 
@@ -82,11 +87,19 @@ def overlaps(a: Array, b: Array, aligned: bool, backend: Backend) -> Array:
     rows, columns = _placed(gaussians(a), backend), _placed(gaussians(b), backend)
     if aligned:
         return cast(beside(similarity(rows, columns), a), a.dtype)
+    step = _batch(rows) // (len(b) + 1) + 1
+    if needs_gradient(a, b):
+        from torch.utils.checkpoint import checkpoint  # Or each pair would hold some 20 numbers.
+
+        bands = [
+            checkpoint(similarity, p[:, None], columns, use_reentrant=False)
+            for p in rows.split(step)
+        ]
+        return cast(beside(namespace(rows).cat(bands), a), a.dtype)
     matrix = empty(a, (len(a), len(b)))
-    for start in range(0, len(a), step := _batch(rows) // (len(b) + 1) + 1):
-        matrix[start : start + step] = beside(
-            similarity(rows[start : start + step, None], columns), a
-        )
+    for start in range(0, len(a), step):
+        band = similarity(rows[start : start + step, None], columns)
+        matrix[start : start + step] = beside(band, a)
     return matrix
 
 
@@ -121,7 +134,12 @@ def _reach(gaussians: Floats, cutoff: float) -> Floats:
     That bounds their Bhattacharyya distance, and so the Mahalanobis distance between the centres.
     Epsilon shrinks the latter by no more than `damping`, whatever the other Gaussian is.
     """
-    centres, variances, roots = gaussians[:, :2], gaussians[:, 2:4], gaussians[:, 5:]
+    centres, squares, roots = (
+        gaussians[:, :2],
+        gaussians[:, 2:] ** 2,
+        gaussians[:, 2:3] * gaussians[:, 3:4],
+    )
+    variances = squares[:, :1] * squares[:, [2, 3]] + squares[:, 1:2] * squares[:, [3, 2]]
     farthest = -math.log(1 + EPSILON - (1 - min(cutoff, 1)) ** 2) + 1e-3
     damping = np.maximum(roots**2 / (roots**2 + EPSILON), 1e-30)
     reach = np.sqrt(variances * 4 * (farthest - np.log(damping) / 2) / damping) * (roots > 0)

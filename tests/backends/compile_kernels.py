@@ -1,10 +1,12 @@
 """Compile every kernel, with the arguments that its launcher gives it. This needs no GPU.
 
-It is a program of its own because `triton.compile` cannot work where TRITON_INTERPRET is set.
+It is a program of its own because `triton.compile`, which this reaches, cannot work where
+TRITON_INTERPRET is set.
 """
 
 import json
 import sys
+import warnings
 
 import numpy as np
 import torch
@@ -18,31 +20,44 @@ from obbtool.backends.portable import Side, bins
 from obbtool.backends.portable.shapes import prepare
 from obbtool.backends.torch_device import on_torch
 
-POINTERS = {"float32": "fp32", "float64": "fp64", "int32": "i32", "int64": "i64", "bool": "u1"}
+
+class Absent:
+    """A driver with a target and no device, which is all that compiling asks of one."""
+
+    def get_current_device(self):
+        return 0
+
+    def get_current_stream(self, device=None):
+        return 0
+
+    def get_current_target(self):
+        return GPUTarget("cuda", int(sys.argv[1]), 32)
+
+
+class Compiling:
+    """In place of a kernel: Triton binds and specialises the arguments, and stops before launch."""
+
+    def __init__(self, kernel):
+        self.kernel = kernel
+
+    def __getitem__(self, grid):
+        def compile(*arguments, **constants):
+            compiled = self.kernel.warmup(*arguments, grid=grid, **constants)
+            record = {"kernel": self.kernel.__name__, "form": constants.get("FORM")}
+            record |= {"signature": compiled.src.signature, "ptx": compiled.asm["ptx"]}
+            print(json.dumps(record | {"cubin": len(compiled.asm["cubin"])}))
+
+        return compile
 
 
 class Compiler(CudaBackend):
-    def _launch(self, kernel, programs, *arguments, enable_fp_fusion=True, **constants):
-        signature = dict.fromkeys(constants, "constexpr")
-        for parameter, value in zip(kernel.params, arguments, strict=False):
-            is_pointer = isinstance(value, torch.Tensor)
-            dtype = str(value.dtype).removeprefix("torch.") if is_pointer else None
-            signature[parameter.name] = (
-                f"*{POINTERS[dtype]}" if is_pointer else parameter.annotation_type
-            )
-        ordered = {name: signature[name] for name in kernel.arg_names}
-        compiled = triton.compile(
-            triton.compiler.ASTSource(kernel, ordered, constants),
-            GPUTarget("cuda", int(sys.argv[1]), 32),
-            {"enable_fp_fusion": enable_fp_fusion},
-        )
-        record = {"kernel": kernel.__name__, "signature": ordered, "form": constants.get("FORM")}
-        print(
-            json.dumps(record | {"cubin": len(compiled.asm["cubin"]), "ptx": compiled.asm["ptx"]})
-        )
+    def _launch(self, kernel, *arguments, **constants):
+        super()._launch(Compiling(kernel), *arguments, **constants)
 
 
 def main():
+    warnings.simplefilter("error")
+    triton.runtime.driver.set_active(Absent())
     backend = Compiler(on_torch(torch.device("cpu")), "", 1, GPU)
     backend.ask_host = lambda a, b, i, j, mode: np.zeros(len(i), a.fields.numpy().dtype)
     rows = torch.arange(2)

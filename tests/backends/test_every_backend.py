@@ -141,6 +141,16 @@ def test_an_overlap_at_the_threshold_falls_the_same_way(precision, rng, each_bac
     assert np.array_equal(*kept)
 
 
+@precisions
+def test_at_a_threshold_of_0_the_least_overlap_counts(precision, rng, each_backend):
+    left = np.column_stack([np.zeros(101), np.arange(101) * 20, [[100, 10, 0]] * 101])
+    right = left + np.outer(100 - 10 ** rng.uniform(-6, -3, 101), [1, 0, 0, 0, 0])
+    boxes = np.vstack([left, right]).astype(precision)
+    assert np.array_equal(
+        *(obbtool.nms(boxes, -np.arange(202), 0, backend=b) for b in (each_backend, "cpu"))
+    )
+
+
 def test_a_chain_in_which_each_box_frees_the_next(each_backend):
     chain = np.arange(151.0)[:, None] * [1, 0, 1, 0] + [0, 0, 4, 1]
     assert obbtool.nms(chain, -np.arange(151), 0.5, backend=each_backend).tolist() == [
@@ -207,6 +217,8 @@ def test_other_methods(options, rng, each_backend):
 
 def test_probiou_keeps_its_precision_at_map_coordinates(rng, each_backend):
     a, b = (scenes.rboxes(rng, n) + [5e5, 4e6, 0, 0, 0] for n in (31, 43))
+    a[:, 3] /= 10 ** rng.uniform(0, 2, 31)
+    b[:31] = a + rng.normal(size=(31, 5)) * 10 ** rng.uniform(-7, -2, (31, 1))
     found, right = (obbtool.iou(a, b, mode="probiou", backend=e) for e in (each_backend, "cpu"))
     assert found == pytest.approx(right, abs=1e-4)
 

@@ -43,6 +43,27 @@ def test_edges_that_lie_along_each_other_take_the_mean_of_both_sides():
     )
 
 
+@pytest.mark.parametrize("angle", [0.5, -2.2])
+def test_so_do_those_that_only_rounding_keeps_apart(angle):
+    slid = [10 + 3 * np.cos(angle), 20 + 3 * np.sin(angle), 30, 8, angle]
+    others = [
+        [10, 20, 20, 8, angle],
+        [10, 20, 30, 8, angle + np.pi],
+        [10, 20, 8, 30, angle + np.pi / 2],
+        slid,
+    ]
+    a, b = leaves([[10, 20, 30, 8, angle]] * 4, others)
+    check(a, b, aligned=True)
+    check(a, *leaves(scenes.quads(np.array(others))), aligned=True)
+
+
+@pytest.mark.parametrize("mode", ["iou", "probiou"])
+def test_an_empty_batch_has_an_empty_gradient(mode):
+    a, b = leaves(np.empty((0, 5)), [[9, 9, 4, 2, 0]])
+    obbtool.iou(a, b, mode=mode).sum().backward()
+    assert (a.grad.shape, b.grad.tolist()) == ((0, 5), [[0] * 5])
+
+
 def test_either_winding_and_a_self_crossing_quad(rng):
     a, b = scenes.boxes(rng, 4, "quad", 20), scenes.boxes(rng, 4, "quad", 20)
     check(*leaves(a[:, [6, 7, 4, 5, 2, 3, 0, 1]], b[:, [2, 3, 0, 1, 4, 5, 6, 7]]), aligned=True)

@@ -36,7 +36,7 @@ GPU = Blocks(rows=4, columns=256, pairs=256, bins=8, shrink=False)
 INTERPRETER = Blocks(rows=256, columns=256, pairs=1 << 16, bins=256, shrink=True)
 """The interpreter pays dearly for each step of each program, and little for its width."""
 
-WORTH_BINNING = 1 << 26
+WORTH_BINNING = 1 << 25
 """A smaller matrix is done whole in less time than binning takes to launch."""
 _SCATTERED, _SAMPLE = 0.03, 256
 _TURNS_AT_ONCE, _MOST_TURNS = 4, 32
@@ -115,7 +115,7 @@ class CudaBackend(PortableBackend):
         return torch.where(fates < count, fates, UNDECIDED)
 
     def _launch(self, kernel: Any, programs: int, *arguments: Any, **constants: Any) -> None:
-        handle = self.device.handle
+        handle, constants = self.device.handle, {"enable_fp_fusion": True} | constants
         if programs:
             with torch.cuda.device(handle) if handle.type == "cuda" else nullcontext():
                 kernel[(programs,)](*arguments, **constants)

@@ -164,24 +164,45 @@ class PortableBackend:
             (later,) = self.device.xp.nonzero(i < j)
             if len(later):
                 pieces.append(
-                    self._above(rest.shapes, rest.shapes, i[later], j[later], mode, cutoff)
+                    self._above(
+                        rest.shapes, rest.shapes, i[later], j[later], mode, cutoff, strict=True
+                    )
                 )
         return Pairs(*map(self.device.xp.concat, zip(*pieces, strict=True)))
 
-    def _above(self, a: Shapes, b: Shapes, i: Array, j: Array, mode: str, cutoff: float) -> Pairs:
-        values, is_above = self._measured(a, b, i, j, mode, cutoff)
+    def _above(
+        self,
+        a: Shapes,
+        b: Shapes,
+        i: Array,
+        j: Array,
+        mode: str,
+        cutoff: float,
+        strict: bool = False,
+    ) -> Pairs:
+        values, is_above = self._measured(a, b, i, j, mode, cutoff, strict)
         (kept,) = self.device.xp.nonzero(is_above)
         return Pairs(i[kept], j[kept], values[kept])
 
     def _measured(
-        self, a: Shapes, b: Shapes, i: Array, j: Array, mode: str, cutoff: float | None = None
+        self,
+        a: Shapes,
+        b: Shapes,
+        i: Array,
+        j: Array,
+        mode: str,
+        cutoff: float | None = None,
+        strict: bool = False,
     ) -> tuple[Array, Array]:
-        """The pairs' overlaps, and whether each is above the cutoff."""
+        """The pairs' overlaps, and whether each is above the cutoff.
+
+        `strict` doubts even a 0 beside a cutoff near 0, which most pairs that miss would then be.
+        """
         values = self.run_listed(a, b, i, j, mode)
         is_above, is_doubtful = values > (cutoff or 0), values == DOUBTFUL
         # Upright boxes come out bit for bit, and float64 has the rule for ties to lean on.
         if cutoff is not None and a.form != UPRIGHT and type_name(values) == "float32":
-            is_doubtful |= (abs(values - cutoff) < a.precision.tolerance) & (values > 0)
+            is_doubtful |= (abs(values - cutoff) < a.precision.tolerance) & ((values > 0) | strict)
         (doubtful,) = self.device.xp.nonzero(is_doubtful)
         if len(doubtful):
             settled = self.ask_host(a, b, i[doubtful], j[doubtful], mode)
