@@ -97,3 +97,23 @@ def test_a_released_config_gives_its_released_coverage(run, monkeypatch):
     monkeypatch.chdir(RELEASED)
     result = run("anchors", "--config", "anchors-1.yaml", "--coverage", "truth-1.jsonl", "--json")
     assert_holds(json.loads(result.stdout), json.loads(Path("coverage-1.json").read_text()))
+
+
+@pytest.mark.parametrize("format", ["csv", "npz", "parquet"])
+@pytest.mark.parametrize("name", ["records-1", "truth-1"])
+def test_released_tables_still_open_whole(name, format, run):
+    def records(path):
+        rows = scenes.records(run("convert", path))
+        # A table has no place for a null, and NPZ's names are all of one type.
+        return [
+            {k: str(v) if k in ("image", "label") else v for k, v in row.items() if v is not None}
+            for row in rows
+        ]
+
+    assert records(RELEASED / f"{name}.{format}") == records(RELEASED / f"{name}.jsonl")
+
+
+def test_a_released_audit_keeps_its_keys_and_values(run, monkeypatch):
+    monkeypatch.chdir(RELEASED)
+    result = run("check", "truth-1.jsonl", "--image-size", 20, "--json")
+    assert_holds(json.loads(result.stdout), json.loads(Path("audit-1.json").read_text()))

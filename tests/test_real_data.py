@@ -44,3 +44,13 @@ def test_every_line_of_real_label_files_is_read(data):
     for path in paths:
         objects = [line for line in path.read_text("utf-8-sig").splitlines() if line.count(" ") > 7]
         assert len(obbtool.read(path)) == len(objects)
+
+
+def test_one_image_labelled_in_two_tools_formats_has_the_same_boxes(data):
+    pairs = [
+        ("rolabelimg-xml/1_80_90_0_01343.xml", "coco-bbox5/radians/val.json", None),
+        ("yolo-obb-labels/P0003.txt", "dota-labeltxt/with-header/P0003.txt", (1147, 1023)),
+    ]
+    for first, second, size in pairs:
+        a, b = (obbtool.read(data / "formats" / path, image_size=size) for path in (first, second))
+        assert obbtool.iou_pairs(a, b, min_iou=0.999).a.tolist() == list(range(len(a)))

@@ -1,0 +1,75 @@
+import json
+
+import numpy as np
+import pytest
+
+import obbtool
+
+import scenes
+
+RANGES = {
+    "oc": (0, np.pi / 2),
+    "le90": (-np.pi / 2, np.pi / 2),
+    "le135": (-np.pi / 4, 3 * np.pi / 4),
+}
+
+
+def converted(run, boxes, *options):
+    rows = scenes.records(
+        run("convert", "-", *options, stdin=json.dumps(np.asarray(boxes).tolist()))
+    )
+    return np.array([row.popitem()[1] for row in rows])
+
+
+@pytest.mark.parametrize("name", RANGES)
+def test_a_range_keeps_each_box(name, rng, run):
+    boxes = scenes.rboxes(rng, 300) * [1, 1, 1, 1, 2]
+    boxes[:34, 4] = np.arange(-8, 9).repeat(2) * np.pi / 4
+    found, (low, high) = converted(run, boxes, "--to-range", name), RANGES[name]
+    assert obbtool.iou(boxes, found, aligned=True) == pytest.approx(1)
+    if name == "oc":
+        assert ((low < found[:, 4]) & (found[:, 4] <= high)).all()
+    else:
+        assert ((low <= found[:, 4]) & (found[:, 4] < high) & (found[:, 2] >= found[:, 3])).all()
+
+
+@pytest.mark.parametrize("format", ["jsonl", "csv", "coco-bbox5"])
+def test_angles_in_another_convention(format, run):
+    options = "--to-angle", "detectron2", "--angle-decimals", 3, "--to", format
+    text = run("convert", "-", *options, stdin=json.dumps([[9, 9, 4, 2, np.pi / 6]])).stdout
+    assert "-30.0" in text
+    (row,) = scenes.records(run("convert", "-", "--angle", "deg-ccw", stdin=text))
+    assert row["rbox"][4] == pytest.approx(np.pi / 6)
+
+
+def test_kinds(rng, run):
+    rboxes = scenes.rboxes(rng, 50)
+    quads = converted(run, rboxes, "--to-box", "quad")
+    assert quads == pytest.approx(scenes.quads(rboxes))
+    back = converted(run, quads, "--to-box", "rbox")
+    assert obbtool.iou(back, rboxes, aligned=True) == pytest.approx(1)
+    assert (back[:, 2] >= back[:, 3]).all()
+    assert converted(run, [[2, 0, 4, 1, 2, 3, 0, 1]], "--to-box", "hbox").tolist() == [[0, 0, 4, 3]]
+
+
+def test_only_a_shape_that_is_lost_is_warned_of(run):
+    text = json.dumps([[0, 0, 8, 0, 8, 4, 0, 4], [0, 0, 8, 0, 8, 4, 4, 4]])
+    remarks = run("convert", "-", "--to-box", "rbox", stdin=text).stderr
+    assert "1 box was lost" in remarks
+    assert "record 2, fills 75%" in remarks
+
+
+def test_filters(run):
+    rows = zip(["Small Vehicle", "ship", 3], [0.9, 0.5, 0.7], strict=True)
+    text = scenes.jsonl(*({"label": k, "score": v, "hbox": [0, 0, 9, 9]} for k, v in rows))
+
+    def scores(*options):
+        return [row["score"] for row in scenes.records(run("convert", "-", *options, stdin=text))]
+
+    assert (
+        scores("--keep-classes", "small-vehicle,3")
+        == scores("--score-threshold", 0.5)
+        == [0.9, 0.7]
+    )
+    assert scores("--drop-classes", "ship", "--score-threshold", 0.8) == [0.9]
+    assert "no class is 'boat'" in run("convert", "-", "--keep-classes", "boat", stdin=text).stderr

@@ -1,0 +1,133 @@
+import json
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import obbtool
+
+import scenes
+
+RIGHT = {"image": "P1", "label": "small vehicle", "score": 0.5, "rbox": [1234.5, 60, 50, 10, -0.25]}
+HEADER = "image,label,score,cx,cy,w,h,angle"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"{HEADER}\nP1,small vehicle,0.5,1234.5,60,50,10,-0.25",
+        f"\ufeff{HEADER}\r\n"
+        '"P1","small vehicle","5E-1","1.2345E+3","60","50","10","-.25"\r\n,,,,,,,\r\n',
+        "sep=;\nRun 7, final;;\n\nImage;Label;SCORE;CX;CY;W;H;Angle;;\nP1;small "
+        "vehicle;0,5;1234,5;60;50;10;-0,25;;",
+        "File Name\tClass\tConfidence\tx_center\ty_center\twidth\theight\ttheta\nP1\tsmall "
+        "vehicle\t0.5\t1234.5\t60\t50\t10\t-0.25",
+        f"{HEADER.replace(',', ', ')}\n{HEADER}\n"
+        'P1, small vehicle , "0,5", "1234,5", 60, 50, 10, "-0,25"',
+        'image,label,score,rbox\nP1,small vehicle,0.5,"[1234.5, 60, 50, 10, -0.25]"',
+    ],
+    ids=["clean", "quoted", "european", "other names", "typed", "one cell"],
+)
+def test_csv_as_it_is_saved(text, run, save):
+    assert scenes.records(run("convert", save("a.csv", text))) == [RIGHT]
+    assert scenes.records(run("convert", "-", stdin=text)) == [RIGHT]
+
+
+def test_the_most_exact_box_counts(run):
+    text = "x1,y1,x2,y2,x3,y3,x4,y4,xmin,ymin,xmax,ymax\n0,0,4,0,4,2,0,2,0,0,4,2\n,,,,,,,,1,1,2,2"
+    first, second = scenes.records(run("convert", "-", stdin=text))
+    assert (first["quad"], second) == ([0, 0, 4, 0, 4, 2, 0, 2], {"hbox": [1, 1, 2, 2]})
+    assert scenes.records(run("convert", "-", stdin="x1,y1,x2,y2\n1,1,2,2")) == [second]
+
+
+def test_fields_can_be_named(run, save):
+    save("a.csv", "x,y,w,h,deg,p,class\n1,2,3,4,0,0.5,b")
+    options = "--field", "cx=x,cy=y,angle=deg", "--field", "score=p", "--field", "label="
+    (row,) = scenes.records(run("convert", "a.csv", *options))
+    assert row == {"score": 0.5, "class": "b", "rbox": [1, 2, 3, 4, 0]}
+    assert "--field cx=x" in run("convert", "a.csv", status=1).stderr
+    assert (
+        "no field is named 'q'"
+        in run("convert", "a.csv", *options[:2], "--field", "score=q", status=1).stderr
+    )
+
+
+def test_without_a_header_it_is_a_bare_array(save):
+    table = obbtool.read(save("a.csv", "0,9;1;2;3;4\n"), columns="score,box")
+    assert (table.scores.tolist(), table.boxes.tolist()) == ([0.9], [[1, 2, 3, 4]])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (f'{HEADER}\nP1,a,1,"1,234",60,50,10,0', "line 2: the comma in '1,234' could mark"),
+        (
+            f"{HEADER.replace(',', ';')}\nP1;a;0,5;1.234;60;50;10;0",
+            "could mark decimals or thousands",
+        ),
+        (f"{HEADER}\nP1,a,0,5,1234,60,50,10,0", "line 2: there are 9 fields"),
+        (f"{HEADER}\nP1,a,0.5,1234,60,50", "line 2: rbox"),
+        (f"{HEADER}\nP1,a,50%,1234,60,50,10,0", "'50%'"),
+        (f"{HEADER},score\n", "two columns are named 'score'"),
+        (f"{HEADER}\nP1,é,1,1,1,1,1,0".encode("cp1252"), "line 2: this is not UTF-8"),
+        (HEADER.encode("utf-16"), "not UTF-8"),
+    ],
+    ids=lambda value: repr(value)[-24:],
+)
+def test_ambiguous_or_bad_csv(text, message, save):
+    with pytest.raises(obbtool.ObbError, match=message):
+        obbtool.read(save("a.csv", text))
+
+
+def test_parquet_from_another_program(run):
+    columns = {
+        "File": ["P1"],
+        "p": [0.5],
+        "category": pa.array(["small vehicle"]).dictionary_encode(),
+    }
+    pq.write_table(
+        pa.table(columns | {"rbox": [RIGHT["rbox"]], "gone": [float("nan")]}), "a.parquet"
+    )
+    assert scenes.records(run("convert", "a.parquet", "--field", "score=p")) == [RIGHT]
+
+
+def scene(name, crs, x):
+    ring = [[x, 47], [x + 4e-4, 47], [x + 5e-4, 47.0002], [x, 47.0002], [x, 47]]
+    geometry = {"type": "MultiPolygon", "coordinates": [[ring]]}
+    features = [
+        {"type": "Feature", "properties": {"p": x / 10, "image": name}, "geometry": geometry}
+    ]
+    system = {"crs": {"type": "name", "properties": {"name": crs}}} if crs else {}
+    return json.dumps({"type": "FeatureCollection", **system, "features": features})
+
+
+def test_a_crs_survives_a_pipeline_that_merges_scenes(run, save):
+    crs = "urn:ogc:def:crs:EPSG::32632"
+    paths = [save(f"{name}.geojson", scene(name, crs, x)) for name, x in (("a", 9), ("b", 9.00001))]
+    piped = run("convert", *paths, "--field", "score=p", "--to", "csv").stdout
+    assert len(scenes.records(run("nms", "-", stdin=piped))) == 2
+    merged = json.loads(run("nms", "-", "--across-images", "--to", "geojson", stdin=piped).stdout)
+    assert merged["crs"]["properties"]["name"] == crs
+    assert [feature["properties"] for feature in merged["features"]] == [
+        {"image": "b", "score": 9.00001 / 10}
+    ]
+
+
+def test_two_systems_do_not_meet(run, save):
+    systems = {"a": "EPSG:4326", "b": "urn:ogc:def:crs:OGC:1.3:CRS84", "c": "EPSG:32632"}
+    for name, crs in systems.items():
+        save(f"{name}.geojson", scene("P", crs, 9))
+    run("eval", "a.geojson", "b.geojson", "--field", "score=p")
+    for command in ["eval"], ["nms", "--across-images"], ["convert", "--to", "geojson"]:
+        assert (
+            "Reproject"
+            in run(*command, "a.geojson", "c.geojson", "--field", "score=p", status=1).stderr
+        )
+
+
+@pytest.mark.parametrize(
+    ("crs", "warns"), [("EPSG:4326", True), (None, True), ("EPSG:32632", False)]
+)
+def test_a_rectangle_in_longitude_and_latitude_gets_a_warning(crs, warns, run):
+    remarks = run("convert", "-", "--to-box", "rbox", stdin=scene("a", crs, 9)).stderr
+    assert ("longitude and latitude" in remarks) == warns

@@ -1,0 +1,247 @@
+"""Other tools' files, each made here with known corners."""
+
+import json
+import math
+
+import numpy as np
+import pytest
+
+import obbtool
+from obbtool.boxes import corners
+
+# 50 by 10 about (100, 60), turned clockwise so that its long side runs 4 right for every 3 down.
+ANGLE = math.atan2(3, 4)
+RBOX, QUAD = [100, 60, 50, 10, ANGLE], [83, 41, 123, 71, 117, 79, 77, 49]
+POINTS = [QUAD[k : k + 2] for k in range(0, 8, 2)]
+SHARES = " ".join(str(number / (200, 100)[k % 2]) for k, number in enumerate(QUAD))
+
+
+def tags(**values):
+    return "".join(f"<{name}>{value}</{name}>\n" for name, value in values.items())
+
+
+def voc(**box):
+    return tags(annotation=tags(filename="P1.jpg", object=tags(name="ship", difficult=1, **box)))
+
+
+def coco(**shape):
+    return json.dumps(
+        {
+            "images": [{"id": 7, "file_name": "val/P1.png"}],
+            "categories": [{"id": 3, "name": "ship"}],
+            "annotations": [{"id": 1, "image_id": 7, "category_id": 3, "iscrowd": 1, **shape}],
+        }
+    )
+
+
+def labelme(*shapes):
+    return json.dumps(
+        {"version": "5", "shapes": shapes, "imagePath": "..\\pictures\\P1.png"}, indent=2
+    )
+
+
+def feature(geometry, **properties):
+    return {"type": "Feature", "properties": properties, "geometry": geometry}
+
+
+DIOR = [
+    f"{axis}_{at}"
+    for at in ("left_top", "right_top", "right_bottom", "left_bottom")
+    for axis in "xy"
+]
+RING = {"type": "Polygon", "coordinates": [[[*point, 0] for point in POINTS + POINTS[:1]]]}
+UPRIGHT = 'xtl="75" ytl="55" xbr="125" ybr="65"'
+HARD_SHIP, RESULT = ("P1", "ship", None, True), ("P1", 2, 0.5, False)
+FILES = {
+    "rolabelimg": ("P1.xml", voc(robndbox=tags(cx=100, cy=60, w=50, h=10, angle=ANGLE)), HARD_SHIP),
+    "dior": (
+        "P1.xml",
+        voc(robndbox=tags(**dict(zip(DIOR, QUAD, strict=True))), angle=99),
+        HARD_SHIP,
+    ),
+    "hrsc": (
+        "P1.xml",
+        tags(
+            HRSC_Image=tags(
+                HRSC_Objects=tags(
+                    HRSC_Object=tags(
+                        Class_ID=100000013,
+                        difficult=0,
+                        box_xmin=1,
+                        mbox_cx=100,
+                        mbox_cy=60,
+                        mbox_w=50,
+                        mbox_h=10,
+                        mbox_ang=ANGLE,
+                    )
+                )
+            )
+        ),
+        ("P1", "100000013", None, False),
+    ),
+    "cvat": (
+        "task.xml",
+        f'<annotations><image name="P1.png"><box label="ship" {UPRIGHT} '
+        f'rotation="{math.degrees(ANGLE)}"><attribute name="difficult">true</attribute></box>'
+        "</image></annotations>",
+        HARD_SHIP,
+    ),
+    "cvat track": (
+        "task.xml",
+        '<annotations><track label="ship"><polygon frame="4" outside="0" points="83,41;123,71;'
+        f'117,79;77,49"/><box frame="5" outside="1" {UPRIGHT}/></track></annotations>',
+        ("frame_000004", "ship", None, False),
+    ),
+    "labelme": (
+        "a.json",
+        labelme(
+            {
+                "label": "ship",
+                "points": POINTS,
+                "shape_type": "rotation",
+                "direction": ANGLE,
+                "difficult": True,
+            }
+        ),
+        HARD_SHIP,
+    ),
+    "coco bbox": ("a.json", coco(bbox=RBOX, segmentation=[]), HARD_SHIP),
+    "coco obb": ("a.json", coco(bbox=[0, 0, 1, 1], obb=RBOX), HARD_SHIP),
+    "coco polygon": ("a.json", coco(bbox=[0, 0, 1, 1], segmentation=[QUAD]), HARD_SHIP),
+    "mmrotate": (
+        "a.json",
+        json.dumps([{"image_id": "P1", "bbox": RBOX, "score": "0.5", "category_id": 2}]),
+        RESULT,
+    ),
+    "ultralytics": (
+        "predictions.json",
+        json.dumps(
+            [{"image_id": "P1", "category_id": 2, "score": 0.5, "rbox": RBOX, "poly": QUAD}]
+        ),
+        RESULT,
+    ),
+    "yolo": ("P1.txt", f"2 {SHARES}", ("P1", 2, None, False)),
+    "yolo prediction": ("P1.txt", f"2 {SHARES} 0.5 17\n", RESULT),
+    "icdar": ("gt_P1.txt", ",".join(map(str, QUAD)) + ",###", ("P1", "text", None, True)),
+    "icdar result": ("res_P1.txt", ", ".join(map(str, QUAD)) + ", 0.5", ("P1", None, 0.5, False)),
+    "geojson": (
+        "a.geojson",
+        json.dumps(
+            {"type": "FeatureCollection", "features": [feature(RING, image="P1", cls=2, conf=0.5)]}
+        ),
+        RESULT,
+    ),
+    "csv": ("a.csv", f"image,label,score,cx,cy,w,h,angle\nP1,2,0.5,100,60,50,10,{ANGLE}", RESULT),
+}
+RESAVED = {
+    "clean": lambda text: text,
+    "windows": lambda text: "\ufeff" + text.replace("\n", "\r\n") + "\r\n\r\n",
+    "blank lines": lambda text: "\n" + text.replace("\n", "\n\n"),
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+@pytest.mark.parametrize("change", RESAVED)
+def test_the_corners_and_names_are_right(name, change, save):
+    path, text, right = FILES[name]
+    table = obbtool.read(save(path, RESAVED[change](text)), image_size=(200, 100))
+    assert corners(table.boxes) == pytest.approx(np.array([QUAD]))
+    score = None if table.scores is None else table.scores[0]
+    assert (table.images[0], table.labels[0], score, table.difficult[0]) == right
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_file_cut_anywhere_is_read_or_explained(name, save, recwarn):
+    path, text, _ = FILES[name]
+    for end in range(len(text)):
+        try:
+            count = len(obbtool.read(save(path, text[:end])))
+        except obbtool.ObbError as error:
+            count = int(path in str(error)) or None
+        assert count in (0, 1)
+
+
+@pytest.mark.parametrize("name", ["rolabelimg", "hrsc", "cvat", "ultralytics"])
+def test_a_format_with_one_convention_ignores_the_angle_option(name, save):
+    assert obbtool.read(save(*FILES[name][:2]), angle="deg-ccw").boxes[0, 4] == pytest.approx(ANGLE)
+
+
+def test_coco_takes_the_convention_it_is_told(save):
+    save("a.json", coco(bbox=[*RBOX[:4], -math.degrees(ANGLE)]))
+    assert obbtool.read("a.json", angle="detectron2").boxes[0] == pytest.approx(RBOX)
+    with pytest.raises(obbtool.ObbError, match=r"annotation 1: angle -36.*--angle"):
+        obbtool.read("a.json")
+
+
+def test_upright_shapes(save):
+    dragged = {"label": "a", "points": [[9, 2], [5, 8]], "shape_type": "rectangle"}
+    files = {
+        "a.json": coco(bbox=[5, 2, 4, 6]),
+        "b.json": labelme(dragged),
+        "c.xml": voc(bndbox=tags(xmin=5, ymin=2, xmax=9, ymax=8)),
+    }
+    for path, text in files.items():
+        assert obbtool.read(save(path, text)).boxes.tolist() == [[5, 2, 9, 8]]
+
+
+def test_shapes_without_area_are_skipped_and_counted(save):
+    points = [feature({"type": "Point", "coordinates": [1, 2]})] * 2
+    files = {
+        "a.json": (
+            labelme({"label": "a", "points": POINTS[:2], "shape_type": "line"}),
+            "1 of type line",
+        ),
+        "b.xml": ('<annotations><image name="a"><polyline/></image></annotations>', "polyline"),
+        "c.geojson": (
+            json.dumps({"type": "FeatureCollection", "features": points}),
+            "2 of type Point",
+        ),
+    }
+    for path, (text, message) in files.items():
+        with pytest.warns(obbtool.ObbWarning, match=message):
+            assert len(obbtool.read(save(path, text))) == 0
+
+
+@pytest.mark.parametrize("text", ["$5,50", "3.5", "a, b ,c", "出口"])
+def test_an_icdar_transcription_is_text_whatever_it_holds(text, save, run):
+    save("gt_1.txt", f"{','.join(map(str, QUAD))},{text}\n")
+    assert json.loads(run("convert", "gt_1.txt").stdout) == {
+        "image": "1",
+        "label": "text",
+        "text": text,
+        "quad": QUAD,
+    }
+
+
+def test_in_a_folder_a_stale_name_does_not_merge_images(save):
+    for name in "ab":
+        save(f"labels/{name}.xml", FILES["rolabelimg"][1])
+    assert obbtool.read("labels").images.tolist() == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "message"),
+    [
+        ("a.xml", voc(robndbox=tags(cx=1, cy="two")), "a.xml, line 2: robndbox/cy is 'two'"),
+        ("a.xml", voc(robndbox="", bndbox=tags(xmin=1)), "no whole robndbox"),
+        ("a.xml", "<svg/>", "not roLabelImg's"),
+        ("a.xml", '<!DOCTYPE a [<!ENTITY b "c">]><annotation>&b;</annotation>', "entities are not"),
+        ("a.xml", "<annotation>船</annotation>".encode("gbk"), "not UTF-8"),
+        ("a.json", coco(bbox=RBOX).replace('"image_id": 7', '"image_id": 8'), "8 is not listed"),
+        ("a.json", coco(bbox=[1, 2, 3]), "bbox has 3 numbers"),
+        ("a.json", coco(segmentation=[QUAD * 300]), "1,200 corners"),
+        ("a.json", labelme({"label": "a", "points": 3}), r"shapes\[0\].points"),
+        (
+            "a.jsonl",
+            '{"hbox": [0, 0, 1, 1], "a": ' + "[" * 300 + "]" * 300 + "}",
+            "past 200 levels",
+        ),
+        ("P1.txt", f"2 {SHARES} 17", "track's id"),
+        ("P1.txt", f"2 {SHARES}\n2 {SHARES} 0.5", "line 2: there are 10 fields"),
+        ("gt_1.txt", "1,2,3,4,5,6,7,8,a\n1,2,3", "line 2"),
+    ],
+    ids=lambda value: repr(value)[:24],
+)
+def test_bad_files(path, text, message, save):
+    with pytest.raises(obbtool.ObbError, match=message):
+        obbtool.read(save(path, text))
