@@ -52,8 +52,8 @@ class _Annotation(Struct):
     bbox: list[float] | None = None
     obb: list[float] | None = None
     segmentation: list[float | list[float]] | dict[str, Any] | None = None
-    iscrowd: bool = False
-    ignore: bool = False
+    iscrowd: bool | float | None = None
+    ignore: bool | float | None = None
 
 
 def recognises(file: InputFile) -> bool:

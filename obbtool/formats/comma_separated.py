@@ -22,6 +22,7 @@ _MOST_TITLE_ROWS = 20
 _FORMULA = re.compile(r"'*\s*[-=+@]|'*[\t\r]")
 """What a spreadsheet would run. An apostrophe goes before it, and comes off again in reading."""
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_SUMMARY = re.compile(r"(grand |sub)?total:?|sum|average", re.IGNORECASE)
 _FLAGS = {"true": True, "yes": True, "false": False, "no": False}
 
 Row = tuple[int, list[str]]
@@ -47,7 +48,11 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     for line, cells in _rows(text, delimiter, file.name):
         if line <= start or [_text(cell).strip() for cell in cells] == names:
             continue
-        if any(cell.strip() for cell in cells[len(names) :]):
+        if _SUMMARY.fullmatch(cells[0].strip()):
+            raise ObbError(
+                f"{shapes.place(line)}: this row of {quoted(cells[0])} is no box. Remove it."
+            )
+        if len(cells) == 1 < len(names) or any(cell.strip() for cell in cells[len(names) :]):
             raise ObbError(
                 f"{shapes.place(line)}: there are {counted(len(cells), 'field')}, but the header "
                 f"has {len(names)}. Put quotes round any field that holds {quoted(delimiter)}."
