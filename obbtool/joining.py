@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
+from unicodedata import normalize
 
 import msgspec
 import numpy as np
@@ -38,7 +39,7 @@ def without_icdar_prefix(name: str) -> str:
 
 def image_key(name: Name) -> str | None:
     """What two names of one image have in common."""
-    return None if name is None else without_icdar_prefix(bare_name(str(name)))
+    return None if name is None else without_icdar_prefix(bare_name(normalize("NFC", str(name))))
 
 
 def images_as_in(known: Detections, other: Detections) -> Names:
@@ -135,7 +136,12 @@ def is_in_degrees(detections: Detections) -> bool:
 
 def check_same_space(a: Detections, b: Detections, names: tuple[str, str]) -> None:
     """Refuse two tables whose boxes could never meet, because their coordinates differ in kind."""
-    systems = only_crs(a), only_crs(b)
+    systems = [only_crs(side) for side in (a, b)]
+    if any(systems):  # GeoJSON that names none is in longitude and latitude.
+        systems = [
+            s or (is_in_degrees(side) and "EPSG:4326")
+            for s, side in zip(systems, (a, b), strict=True)
+        ]
     if all(systems) and _crs_key(systems[0]) != _crs_key(systems[1]):
         raise ObbError(
             f"the coordinates of {names[0]} are in {quoted(systems[0])}, and those of {names[1]} "

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, Self, overload
+from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -112,7 +113,11 @@ def respeller(known: Iterable[Name]) -> Callable[[Name], Name]:
     spellings: dict[Name, list[Name]] = {}
 
     def key(name: Name) -> Name:
-        return re.sub(r"[\s_-]+", " ", name).casefold() if isinstance(name, str) else name
+        return (
+            re.sub(r"[\s_-]+", " ", normalize("NFC", name)).casefold()
+            if isinstance(name, str)
+            else name
+        )
 
     def respell(name: Name) -> Name:
         candidates = spellings.setdefault(key(name), [name])

@@ -37,7 +37,7 @@ KINDS = {
 """The severity and the meaning of each kind of finding."""
 SAME_BOX = 0.99
 ANGLE_STEP = 30
-_MOST_CLASSES_TO_COMPARE = 2000
+_MOST_CLASSES_TO_COMPARE = 400
 
 
 class Finding(NamedTuple):
@@ -205,7 +205,7 @@ def _distributions(table: Detections) -> dict[str, dict[str, Any]]:
         return dict(zip(("min", "p5", "median", "p95", "max"), points, strict=True))
 
     def figures(rows: Indices) -> dict[str, Any]:
-        solid = rows[short[rows] > 0]
+        solid = rows[short[rows] > 1e-12 * long[rows]]
         histogram = np.bincount(steps[solid], minlength=180 // ANGLE_STEP).tolist()
         return {
             "boxes": len(rows),

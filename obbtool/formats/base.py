@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from numbers import Integral
 
 from obbtool.boxes import ANGLE_ALIASES, ANGLE_UNITS, KINDS, BoxColumn
 from obbtool.detections import Detections
@@ -53,6 +54,8 @@ class ReadOptions:
             one_of("kind of box", self.box, KINDS)
         if self.angle is not None:
             one_of("angle convention", self.angle, [*ANGLE_UNITS, *ANGLE_ALIASES])
+        if not isinstance(self.first_class_id, Integral | None):
+            raise ObbError(f"first_class_id is {self.first_class_id!r}. Give a whole number.")
         for key, _ in self.fields or ():
             one_of("field", key, FIELDS)
         if self.precision is not None:

@@ -44,6 +44,7 @@ def class_names(classes: ClassList) -> tuple[str, ...]:
 def name_classes(detections: Detections, names: Sequence[str]) -> Detections:
     """Replace class indices, counted from 0, with their names. Every listed class then exists."""
     detections = settled(detections, len(names))
+    warn_if_ids(detections)
     used = set(detections.labels.used())
 
     def rename(label: Name) -> Name:
@@ -73,8 +74,7 @@ def numbered_as_in(truth: Detections, detections: Detections, names: Sequence[st
     numbers = [name for name in detections.labels.used() if isinstance(name, int)]
     could_be_ids = numbering == "coco" or (numbering is None and not names)
     if numbers and could_be_ids and ids.keys() >= set(numbers):
-        if numbering is None:
-            progress.note("Class numbers were taken as the ground truth's category ids.")
+        progress.note("Class numbers were taken as the ground truth's category ids.")
         labels = detections.labels.renamed(lambda n: ids.get(n, n) if isinstance(n, int) else n)
         return replace(detections, labels=labels)
     if names:
@@ -84,6 +84,16 @@ def numbered_as_in(truth: Detections, detections: Detections, names: Sequence[st
         return name_classes(detections, [name for _, name in sorted(ids.items())])
     indices = [name for name in truth.labels.used() if isinstance(name, int)]
     return settled(detections, None) if indices else detections
+
+
+def warn_if_ids(detections: Detections) -> None:
+    """Before class numbers are used as indices, if they come from a file where they need not be."""
+    used, numbering = detections.labels.used(), detections.facts.numbering
+    if numbering in ("coco", "unsettled") and 0 not in used and int in map(type, used):
+        warn(
+            "these class numbers may count from 1, but are taken from 0. --first-class-id says "
+            "which."
+        )
 
 
 def counted_from(detections: Detections, first: int) -> Detections:
@@ -123,7 +133,9 @@ def numbered_classes(detections: Detections, first: int) -> dict[Name, int]:
     if facts.class_list or first == 0:
         known = {name: number for number, name in enumerate(facts.class_list or known, first)}
     respell = respeller(known)
-    others = sorted({respell(name) for name in used} - known.keys(), key=str)
+    # Also the classes that were filtered out, so that the others keep their numbers.
+    names = [name for name in detections.labels.table if name is not None or name in used]
+    others = sorted({respell(name) for name in names} - known.keys(), key=str)
     if len(others) > 1 or (others and known):
         warn(f"{listed(others, 100)} were numbered in order of name. --classes fixes the order.")
     known |= {

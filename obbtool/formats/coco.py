@@ -62,7 +62,7 @@ def recognises(file: InputFile) -> bool:
     return keys.isdisjoint(KINDS) and ("annotations" in keys or is_result)
 
 
-def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
+def read(file: InputFile, options: ReadOptions, numbering: str = "coco") -> Iterator[Detections]:
     given = document(file)
     is_list = isinstance(given, list)
     coco = typed({"annotations": given} if is_list else given, _Document, file.name)
@@ -74,8 +74,15 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     images = {str(image.id): name for image, name in zip(coco.images, names, strict=True)}
     if len(images) < len(names):
         raise ObbError(f"{file.name}: two images have the same id. Give each its own.")
-    classes = {str(category.id): str(category.name) for category in coco.categories}
-    shapes.facts.class_ids.update((category.id, str(category.name)) for category in coco.categories)
+    if len(set(names)) < len(names):
+        raise ObbError(f"{file.name}: two images have the same file_name. Give each its own.")
+    # A category that is named after its own id was an index, and stays one.
+    classes = {
+        str(c.id): c.id if str(c.name) == str(c.id) else str(c.name) for c in coco.categories
+    }
+    shapes.facts.class_ids.update(
+        (int(id), name) for id, name in classes.items() if isinstance(name, str)
+    )
 
     def looked_up(number: int, key: str, value: Name, known: dict[str, Any]) -> Name:
         if known and value is not None and str(value) not in known:
@@ -99,13 +106,16 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
         others = raw.keys() - _STANDARD - set(_Annotation.__struct_fields__)
         shapes.add(number, record, {key: value for key, value in raw.items() if key in others})
     table = shapes.table()
-    facts = replace(table.facts, numbering=None if classes else "coco")
+    facts = replace(table.facts, numbering=None if classes else numbering)
     yield replace(table, labels=table.labels.listing(classes.values()), facts=facts)
 
 
 def _box(entry: _Annotation, shapes: Gathering, number: int) -> records.Record:
     """The most exact of the ways in which an annotation gives its shape."""
-    bbox, outlines = entry.bbox or [], entry.segmentation or []
+    bbox, outlines = (
+        entry.bbox or [],
+        [] if entry.segmentation == [[]] else entry.segmentation or [],
+    )
     if entry.obb or len(bbox) == 5:
         return {"rbox": entry.obb or bbox}
     if isinstance(outlines, list) and outlines:
@@ -120,7 +130,7 @@ def _box(entry: _Annotation, shapes: Gathering, number: int) -> records.Record:
             "or cx, cy, w, h, angle; or give one polygon as segmentation."
         )
     if outlines:
-        shapes.skip("mask or polygon in several parts (its bbox stands in)")
+        shapes.skip("mask or polygon in several parts, whose bbox is read instead")
     return {"hbox": [bbox[0], bbox[1], bbox[0] + bbox[2], bbox[1] + bbox[3]]}
 
 
@@ -200,6 +210,7 @@ def _warn_of_losses(detections: Detections) -> None:
 
 
 FORMAT = Format(recognises=recognises, read=read, encode=encode, warn_of_losses=_warn_of_losses)
+MMROTATE = Format(recognises=recognises, read=partial(read, numbering="index"))
 BBOX5 = replace(
     FORMAT,
     encode=partial(encode, bbox5=True),

@@ -3,7 +3,8 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
@@ -41,14 +42,15 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     delimiter, start, names = found
     fields = Fields.among(names, options)
     fields.check(names, f"{file.name}, line {start}", options, needs_box=True)
-    if twice := [name for k, name in enumerate(names) if name and name in names[:k]]:
+    if twice := [name for name, count in Counter(names).items() if name and count > 1]:
         raise ObbError(f"{file.name}, line {start}: two columns are named {quoted(twice[0])}.")
 
+    last_line = text.rstrip(_DELIMITERS + " \r\n").count("\n") + 1
     shapes, numbers = Gathering(file, "line"), _Numbers(file.name, delimiter)
     for line, cells in _rows(text, delimiter, file.name):
         if line <= start or [_text(cell).strip() for cell in cells] == names:
             continue
-        if _SUMMARY.fullmatch(cells[0].strip()):
+        if _SUMMARY.fullmatch(cells[0].strip()) and start + 1 < line >= last_line:
             raise ObbError(
                 f"{shapes.place(line)}: this row of {quoted(cells[0])} is no box. Remove it."
             )
@@ -67,19 +69,22 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     yield shapes.table()
 
 
-def _rows(text: str, delimiter: str, place: str) -> Iterator[Row]:
+def _rows(text: str, delimiter: str, place: str, is_whole: bool = True) -> Iterator[Row]:
     """The rows that hold anything, each after the line on which it ends."""
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    stream = io.StringIO(text, newline="")
+    reader = csv.reader(stream, delimiter=delimiter, skipinitialspace=True, strict=is_whole)
     try:
         yield from ((reader.line_num, cells) for cells in reader if any(map(str.strip, cells)))
     except csv.Error as error:
-        raise ObbError(f"{place}, line {reader.line_num}: {error}. Check its quotes.") from None
+        raise ObbError(f"{place}, line {reader.line_num}: {error}. Check the quotes.") from None
 
 
 def _header(text: str, place: str, options: ReadOptions) -> tuple[str, int, list[str]] | None:
     """The delimiter, line and names of the first row that names a box."""
     for delimiter in _DELIMITERS:
-        for line, cells in islice(_rows(text[: 1 << 16], delimiter, place), _MOST_TITLE_ROWS):
+        for line, cells in islice(
+            _rows(text[: 1 << 16], delimiter, place, is_whole=False), _MOST_TITLE_ROWS
+        ):
             names = [_text(cell).strip() for cell in cells]
             if Fields.among(names, options).boxes:
                 return delimiter, line, names
@@ -90,6 +95,8 @@ def _without_a_header(text: str, file: InputFile, options: ReadOptions) -> Itera
     delimiter = max(";\t|,", key=lambda mark: text[:4096].count(mark) * (1 if mark == "," else 2))
     if not (rows := list(_rows(text, delimiter, file.name))):
         return
+    if rows[1:] and rows[0][1] == list(map(str, range(len(rows[0][1])))):
+        del rows[0]  # The header that pandas gives to a bare array.
     if not all(spaced.is_number(cell.strip().replace(",", ".")) for cell in rows[0][1]):
         line, names = max(rows[:_MOST_TITLE_ROWS], key=lambda row: len(row[1]))
         Fields({}, []).check(names, f"{file.name}, line {line}", options, needs_box=True)
@@ -112,7 +119,7 @@ class _Numbers:
         text = cell.strip().replace("\N{MINUS SIGN}", "-")
         self._has_points |= "." in text
         if "," in text:
-            self._first = self._first or (line, cell)
+            self._first = (line, cell) if "." in text else self._first or (line, cell)
             self._is_sure |= not _GROUPED.fullmatch(text)
             text = text.replace(",", ".")
         return float(text) if spaced.is_number(text) else cell
@@ -128,7 +135,9 @@ class _Numbers:
 
 def _own_value(key: str, value: Any, line: int, numbers: _Numbers) -> Any:
     if key in ("image", "label"):
-        return spaced.index_or_name(_text(value).strip())
+        name = _text(value).strip()
+        # pandas writes a column of class numbers as floats, once any cell in it is empty.
+        return spaced.index_or_name(re.sub(r"^(\d+)\.0$", r"\1", name) if key == "label" else name)
     if key == "difficult":
         return _FLAGS.get(flag := value.strip().lower(), spaced.index_or_name(flag))
     if key == "score":
@@ -156,15 +165,18 @@ def _cell(value: Any) -> str:
     return msgspec.json.encode(value).decode()
 
 
-def encode(detections: Detections) -> Iterator[bytes]:
-    def lines(rows: list[list[str]]) -> bytes:
-        csv.writer(text := io.StringIO()).writerows(rows)
-        return text.getvalue().encode()
+def encode_rows(rows: Iterable[Iterable[Any]]) -> bytes:
+    """None is an empty cell."""
+    cells = (["" if value is None else _cell(value) for value in row] for row in rows)
+    csv.writer(text := io.StringIO()).writerows(cells)
+    return text.getvalue().encode()
 
+
+def encode(detections: Detections) -> Iterator[bytes]:
     names, batches = as_rows(detections)
-    yield lines([list(map(_cell, names))])
+    yield encode_rows([names])
     for rows in batches:
-        yield lines([[_cell(row.get(name, "")) for name in names] for row in rows])
+        yield encode_rows(map(row.get, names) for row in rows)
 
 
 FORMAT = Format(recognises=recognises, read=read, encode=encode, holds_angles=True)

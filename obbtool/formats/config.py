@@ -73,6 +73,20 @@ def read_config(file: InputFile) -> dict[str, dict[str, Entry]]:
         raise ObbError(f"{file.name}: the YAML is nested too deeply. Flatten it.") from None
 
 
+class _Unaliased(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
 def encode_config(sections: Mapping[str, Mapping[str, Any]], comment: str) -> bytes:
     heading = "".join(f"# {line}".rstrip() + "\n" for line in comment.splitlines())
-    return (heading + yaml.safe_dump(sections, default_flow_style=None, sort_keys=False)).encode()
+    return (
+        heading
+        + yaml.dump(
+            sections,
+            Dumper=_Unaliased,
+            default_flow_style=None,
+            sort_keys=False,
+            allow_unicode=True,
+        )
+    ).encode()

@@ -19,7 +19,7 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
         for node in page.each("*"):
             _add(shapes, node, image, node.word("@label"))
     for track in task.each("track"):
-        for node in track.each("*[@outside='0']"):
+        for node in (node for node in track.each("*") if node.get("outside") != "1"):
             _add(shapes, node, f"frame_{node.word('@frame') or '':0>6}", track.word("@label"))
     yield shapes.table()
 

@@ -7,6 +7,7 @@ from functools import lru_cache
 import numpy as np
 from msgspec import UNSET
 
+from obbtool import progress
 from obbtool.boxes import BoxColumn
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, quoted, warn
@@ -98,6 +99,10 @@ def split(detections: Detections) -> dict[str, Detections]:
     spaced.require_names(detections, labels, "label", "DOTA")
     unfit = [name for name in labels.used() if not _reads_back(str(name))]
     spaced.refuse_names(detections, labels, unfit, "would not read back as a DOTA class")
+    if int in map(type, labels.used()):
+        progress.note(
+            "Labels with class numbers read back only with --from dota. --classes names them."
+        )
     return spaced.one_file_each(detections, images, "{}.txt")
 
 

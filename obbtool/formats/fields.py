@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from obbtool.boxes import KINDS, kind_of
 from obbtool.detections import Detections
-from obbtool.errors import ObbError, listed, quoted
+from obbtool.errors import ObbError, listed, quoted, warn
 from obbtool.formats import records
 from obbtool.formats.base import BOX_FIELDS, ReadOptions
 
@@ -19,7 +19,7 @@ _USUAL_NAMES = {
     "cy": ("y_center", "center_y", "yc", "y_centre"),
     "w": ("width",),
     "h": ("height",),
-    "angle": ("theta", "rotation"),
+    "angle": ("theta", "rotation", "angle_rad", "angle_deg"),
 }
 _KEYS = ("image", "label", "score", "difficult")
 _LAYOUTS = (
@@ -31,7 +31,7 @@ _LAYOUTS = (
 
 
 def _plain(name: str) -> str:
-    return re.sub(r"[\s_.-]+", "", name).casefold()
+    return re.sub(r"[\s_.()-]+", "", name).casefold()
 
 
 @dataclass(frozen=True)
@@ -72,6 +72,12 @@ class Fields:
                     f"{place}: no field is named {quoted(name)}, as {options.prefix}field {key}= "
                     f"says. There are {listed(names, 30)}."
                 )
+        angles = [parts[-1] for kind, parts in self.boxes if kind == "rbox"]
+        if (degrees := [name for name in angles if "deg" in name.lower()]) and not options.angle:
+            raise ObbError(
+                f"{place}: {quoted(degrees[0])} holds degrees. Pass {options.prefix}angle deg-cw "
+                f"or {options.prefix}angle deg-ccw."
+            )
         if needs_box and not self.boxes:
             raise ObbError(
                 f"{place}: no box is among {listed(names, 30)}. Give cx, cy, w, h, angle; or x1, "
@@ -89,12 +95,33 @@ class Fields:
         return record, row
 
 
+def safe_keys(detections: Detections) -> dict[str, str]:
+    """A field for each other key. One that a reader would take for its own gets a prefix."""
+    has_own = {
+        "image": set(detections.images.used()) - {None},
+        "label": set(detections.labels.used()) - {None},
+        "score": detections.scores is not None,
+    }
+    claimed = [*_KEYS, *(name for _, names in _LAYOUTS for name in names)]
+    claimed += [name for key, has in has_own.items() if not has for name in _USUAL_NAMES[key]]
+    taken, fields = set(map(_plain, claimed)), {}
+    for key in detections.extras:
+        fields[key] = key
+        if key != "difficult" and _plain(key) in taken:
+            while fields[key] in detections.extras:
+                fields[key] = f"source_{fields[key]}"
+            warn(
+                f"{quoted(key)} would be misread as a field, so it is written as "
+                f"{quoted(fields[key])}."
+            )
+    return fields
+
+
 def as_rows(detections: Detections) -> tuple[list[str], Iterator[list[dict[str, Any]]]]:
     """The names of a flat table's columns, and its rows in batches, without their empty values."""
     kinds = {str(kind_of(boxes.shape[1])) for _, boxes in detections.geometry.by_kind()}
     box_names = [name for kind in KINDS if kind in kinds for name in BOX_FIELDS.get(kind, [kind])]
-    taken = {_plain(name) for _, names in _LAYOUTS for name in names} | {"image", "label", "score"}
-    others = {key: f"source_{key}" if _plain(key) in taken else key for key in detections.extras}
+    others = safe_keys(detections)
     given = {
         "image": set(detections.images.table) - {None},
         "label": set(detections.labels.used()) - {None},

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from obbtool.boxes import KINDS, MAX_CORNERS
+from obbtool.boxes import MAX_CORNERS
 from obbtool.detections import Detections, Facts, Origins
 from obbtool.errors import ObbError, counted, warn
 from obbtool.formats import records
@@ -13,8 +13,6 @@ from obbtool.formats.base import ReadOptions
 from obbtool.formats.source import InputFile
 from obbtool.joining import bare_name
 from obbtool.names import Name
-
-_OWN = {"image", "label", "score", *KINDS}
 
 
 class Gathering:
@@ -32,7 +30,10 @@ class Gathering:
 
     def add(self, number: int, record: records.Record, others: Mapping[str, Any] = {}) -> None:
         """A record, and the tool's other keys, which pass through unless they would clash."""
-        passing = {f"source_{key}" if key in _OWN else key: value for key, value in others.items()}
+        passing = {
+            f"source_{key}" if key in records.OWN_KEYS else key: value
+            for key, value in others.items()
+        }
         self._records.append(passing | record if passing else record)
         self._numbers.append(number)
 

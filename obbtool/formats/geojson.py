@@ -11,7 +11,7 @@ from obbtool.detections import Detections
 from obbtool.formats import json_array, records
 from obbtool.formats.base import Format, ReadOptions
 from obbtool.formats.documents import document, first_object, typed
-from obbtool.formats.fields import Fields
+from obbtool.formats.fields import Fields, safe_keys
 from obbtool.formats.gathering import Gathering, paired
 from obbtool.formats.source import InputFile
 from obbtool.joining import CRS, only_crs
@@ -91,8 +91,10 @@ def encode(detections: Detections) -> Iterator[bytes]:
         record.pop(CRS, None)
         ring = [point for kind in KINDS for point in paired(record.pop(kind, []))]
         geometry = {"type": "Polygon", "coordinates": [ring + ring[:1]]} if ring else None
+        record = {keys.get(key, key): value for key, value in record.items()}
         return {"type": "Feature", "properties": record, "geometry": geometry}
 
+    keys = safe_keys(detections)
     heading: dict[str, Any] = {"type": "FeatureCollection"}
     if (crs := only_crs(detections)) is not None:
         heading["crs"] = (
@@ -105,8 +107,13 @@ def encode(detections: Detections) -> Iterator[bytes]:
     yield b"}\n"
 
 
+def recognises(file: InputFile) -> bool:
+    first = first_object(file) if file.head.startswith(b"{") else {}
+    return first.get("type") in ("FeatureCollection", "Feature") and first.keys().isdisjoint(KINDS)
+
+
 FORMAT = Format(
-    recognises=lambda file: first_object(file).get("type") in ("FeatureCollection", "Feature"),
+    recognises=recognises,
     read=read,
     encode=encode,
     shapes=_outlines,

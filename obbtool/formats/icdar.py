@@ -1,5 +1,6 @@
 """ICDAR 2015: gt_IMAGE.txt with a transcription for each quad, and res_IMAGE.txt with any score."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -45,6 +46,13 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
         labels=Names.repeated(None, len(quads)),
         origins=origins,
     )
+    is_scored = [spaced.is_number(tail.partition(",")[0].strip()) for tail in tails]
+    if stem.startswith("res_") and any(is_scored) and "" in tails:
+        raise ObbError(f"{origins.locate(tails.index(''))}: this line has no score, but others do.")
+    if not stem.startswith(("gt_", "res_")) and any(
+        re.fullmatch(r"[^,]+,\s*[012]", t) for t in tails
+    ):
+        warn(f"{file.name} is read as ICDAR text. If it is DOTA's, put spaces between its fields.")
     if _begin_with_scores(tails, stem):
         parts = [tail.partition(",") for tail in tails]
         scores, tails = np.array([float(part[0]) for part in parts]), [part[2] for part in parts]

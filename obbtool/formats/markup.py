@@ -46,7 +46,7 @@ def _parsed(file: InputFile) -> Element:
     builder, parser = TreeBuilder(Node), expat.ParserCreate("utf-8")
 
     def start(tag: str, attributes: dict[str, str]) -> None:
-        cast(Node, builder.start(tag, attributes)).line = parser.CurrentLineNumber
+        cast(Node, builder.start(tag, attributes)).line = parser.CurrentLineNumber + skipped
 
     def refuse(*_: object) -> NoReturn:
         raise ObbError(
@@ -59,11 +59,12 @@ def _parsed(file: InputFile) -> Element:
     parser.EntityDeclHandler = parser.SkippedEntityHandler = refuse
     text = file.utf8()
     blank = text[: len(text) - len(text.lstrip())]  # A declaration must come first.
+    skipped = blank.count(b"\n")
     try:
         parser.Parse(text[len(blank) :], True)
     except expat.ExpatError as error:
         raise ObbError(
-            f"{file.name}, line {error.lineno}: this is not valid XML "
+            f"{file.name}, line {error.lineno + skipped}: this is not valid XML "
             f"({expat.ErrorString(error.code)}). Correct it, or check whether it is truncated."
         ) from None
     return builder.close()

@@ -17,6 +17,7 @@ from obbtool.errors import ObbError, counted, located, warn
 from obbtool.formats import arrays, records
 from obbtool.formats.base import Format, ReadOptions
 from obbtool.formats.source import InputFile
+from obbtool.formats.spaced import index_or_name
 from obbtool.names import Name, Names
 from obbtool.ops.multiclass import ScoredBoxes
 from obbtool.ops.precision import as_type
@@ -90,7 +91,10 @@ def _one_score_each(
     def column(name: str) -> Names:
         if name not in held:
             return Names.repeated(None, scores.size)
-        return Names.of([None if n == "" else n for n in held.names(name, scores.size, "box")])
+        names = Names.of(held.names(name, scores.size, "box"))
+        return names.renamed(
+            lambda n: index_or_name(n) if n and isinstance(n, str) else None if n == "" else n
+        )
 
     if scores.ndim == 1:
         images = column("images")

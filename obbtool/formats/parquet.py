@@ -35,7 +35,14 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
         fields = Fields.among(schema.names, options)
         fields.check(schema.names, file.name, options, needs_box=True)
         encoded = {field.name for field in schema if field.metadata == _AS_JSON}
-        rows = (row for batch in source.iter_batches(8192) for row in batch.to_pylist())
+        # Python's own types cannot hold every time that Arrow's can.
+        plain = arrow.schema(
+            f.with_type(arrow.string()) if arrow.types.is_timestamp(f.type) else f for f in schema
+        )
+        tables = (
+            arrow.Table.from_batches([batch]).cast(plain) for batch in source.iter_batches(8192)
+        )
+        rows = (row for table in tables for row in table.to_pylist())
         for number, row in enumerate(rows, 1):
             given = {
                 name: msgspec.json.decode(value) if name in encoded else value

@@ -67,8 +67,11 @@ def _pictures(folder: str) -> dict[str | None, Path]:
 def _size(path: Path) -> tuple[float, float]:
     import imagesize
 
-    with path.open("rb") as stream:
-        width, height = imagesize.get(stream)
+    try:
+        with path.open("rb") as stream:
+            width, height = imagesize.get(stream)
+    except OSError as error:
+        raise ObbError(f"{path}: {error.strerror}. Check --images.") from None
     if min(width, height) <= 0:
         raise ObbError(f"{path}: its size cannot be read. Replace it, or pass --image-size WxH.")
     return width, height

@@ -1,6 +1,7 @@
 """From paths to checked `Detections`."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -170,7 +171,15 @@ def _in_radians(boxes: Floats, options: ReadOptions, locate: Locate) -> Floats:
 
 
 def _warn_of_foreign_keys(detections: Detections) -> None:
-    """Left unsaid, boxes of all images or all classes would compete."""
+    """Left unsaid, boxes of all images or all classes would compete, or lose their angles."""
+    turns = [
+        key for key in detections.extras if re.match("angle|rotation|theta", key, re.IGNORECASE)
+    ]
+    if turns and len(detections) and detections.geometry.numbers.shape[1] == WIDTHS["hbox"]:
+        warn(
+            f"{detections.origins.locate(0)}: these boxes are read as upright, and "
+            f"{quoted(turns[0])} does not turn them. Give cx, cy, w, h and angle for that."
+        )
     for own, names in ("image", detections.images), ("label", detections.labels):
         foreign = [key for key in detections.extras if key.lower() in _FOREIGN_KEYS[own]]
         if foreign and names.table == (None,):

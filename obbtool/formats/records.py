@@ -17,7 +17,7 @@ from obbtool.names import Name, Names
 
 Record = dict[str, Any]
 MOST_DEPTH = 200
-_OWN_KEYS = {"image", "label", "score", *KINDS}
+OWN_KEYS = {"image", "label", "score", *KINDS}
 _DIFFICULTY = bool | Annotated[int, msgspec.Meta(ge=0, le=9)] | None
 
 
@@ -65,7 +65,7 @@ def extras_of(
     extras = {
         key: np.fromiter((record.get(key, UNSET) for record in records), object, len(records))
         for key in keys or dict.fromkeys(chain.from_iterable(records))
-        if key not in _OWN_KEYS
+        if key not in OWN_KEYS
     }
     for column in extras.values():
         _check_depth(column, origins)

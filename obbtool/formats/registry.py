@@ -28,7 +28,7 @@ FORMATS = {
     "ultralytics": Entry("ultralytics", ".json", _JSON, is_written=False),
     "coco": Entry("coco", ".json", _JSON),
     "coco-bbox5": Entry("coco:BBOX5", ".json", _JSON),
-    "mmrotate": Entry("coco", ".json", _JSON, is_written=False),
+    "mmrotate": Entry("coco:MMROTATE", ".json", _JSON, is_written=False),
     "json": Entry("json_array", ".json", _JSON),
     "npy": Entry("npy", ".npy", (b"\x93NUMPY",)),
     "npz": Entry("npz", ".npz", (b"PK",)),

@@ -14,13 +14,15 @@ import numpy as np
 
 from obbtool.boxes import Indices
 from obbtool.detections import Origins
-from obbtool.errors import ObbError, listed
+from obbtool.errors import ObbError, listed, warn
 from obbtool.progress import Stage
 
 STDIN = "-"
 _BATCH_CHARACTERS = 1 << 19
 _HEAD_BYTES = 1 << 16
-_BYSTANDER = re.compile(r"(^|/)(classes|readme([._-].*)?)\.txt$", re.IGNORECASE)
+_BYSTANDER = re.compile(
+    r"(^|/)(classes|license|readme(\.dataset|\.roboflow)?)\.txt$", re.IGNORECASE
+)
 
 
 class Lines(NamedTuple):
@@ -138,9 +140,17 @@ def folder_files(folder: Path, *choices: Collection[str]) -> list[InputFile]:
 def chosen_names(names: list[str], choices: Sequence[Collection[str]], place: str) -> list[str]:
     """Those with the first choice of suffixes that any has. A folder's name ends in a slash."""
     wanted = [name for name in names if not _BYSTANDER.search(name)]
-    for suffixes in choices:
-        if chosen := [name for name in wanted if name.lower().endswith(tuple(suffixes))]:
-            return chosen
+    tiers = [[name for name in wanted if name.lower().endswith(tuple(own))] for own in choices]
+    if chosen := next(filter(None, tiers), None):
+        if others := sorted(set(tiers[-1]) - set(chosen)):
+            # A few lists of images often lie beside a folder's XML.
+            is_few_lists = len(chosen) < len(others) and all(
+                n.lower().endswith(".txt") for n in chosen
+            )
+            if is_few_lists and all(name.lower().endswith(".xml") for name in others):
+                chosen, others = others, chosen
+            warn(f"{place}: left out {listed(others, 3)}, which --from would pick instead.")
+        return chosen
     if names:
         known = ", ".join(sorted({suffix for suffixes in choices for suffix in suffixes}))
         raise ObbError(

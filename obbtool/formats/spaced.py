@@ -115,6 +115,12 @@ def plain_names(detections: Detections, change: Callable[[str], str]) -> Names:
     def plain(name: Name) -> Name:
         return change(name) if isinstance(name, str) and set(name).isdisjoint("/\\") else name
 
+    first: dict[Name, Name] = {}
+    for name in detections.images.as_text().table:
+        if (twin := first.setdefault(plain(name), name)) != name:
+            raise ObbError(
+                f"the images {quoted(twin)} and {quoted(name)} would be one file. Rename one."
+            )
     return detections.images.renamed(plain)
 
 

@@ -6,11 +6,12 @@ import numpy as np
 
 from obbtool.boxes import BoxColumn, check_scores
 from obbtool.detections import Detections
-from obbtool.errors import warn
+from obbtool.errors import quoted, warn
 from obbtool.formats import spaced
 from obbtool.formats.base import Format, ReadOptions, batches
 from obbtool.formats.losses import warn_of_lost_columns
 from obbtool.formats.source import InputFile
+from obbtool.joining import bare_name
 from obbtool.names import Name, Names
 
 _PREFIX = "Task1_"
@@ -59,6 +60,11 @@ def split(detections: Detections) -> dict[str, Detections]:
     spaced.refuse_names(
         detections, images, unfit, "is not one word, as Task1 needs an image's name"
     )
+    if pictures := [name for name in images.used() if bare_name(str(name)) != str(name)]:
+        warn(
+            "the DOTA server wants images without folder or extension, unlike "
+            f"{quoted(pictures[0])}."
+        )
     detections.required_scores()
     return spaced.one_file_each(detections, labels, _PREFIX + "{}.txt")
 

@@ -24,7 +24,8 @@ class _Prediction(Struct):
 def recognises(file: InputFile) -> bool:
     keys = first_object(file).keys()
     is_list = file.head.startswith(b"[")
-    return is_list and keys >= {"image_id", "category_id", "score", "rbox"} and "image" not in keys
+    needed = {"image_id", "category_id", "score", "rbox"}
+    return is_list and needed <= keys <= {*needed, "poly", "file_name"}
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:

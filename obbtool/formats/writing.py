@@ -11,6 +11,7 @@ from obbtool.boxes import ANGLE_ALIASES, ANGLE_UNITS, FULL_TURN, Floats, Indices
 from obbtool.detections import Detections, check_is_table
 from obbtool.errors import ObbError, counted, listed, one_of, quoted, warn
 from obbtool.formats import registry
+from obbtool.formats.classes import warn_if_ids
 from obbtool.formats.decimals import Decimals
 from obbtool.formats.sink import (
     Target,
@@ -45,8 +46,8 @@ def write(
     chosen = registry.named(name)
     if name not in registry.WRITERS or (encode := chosen.encode) is None:
         raise ObbError(f"{name} is only read. Write one of {listed(registry.WRITERS, 20)}.")
-    if detections.facts.numbering == "unsettled" and 0 not in detections.labels.used():
-        warn("Ultralytics counts classes from 0 or 1, by version. --first-class-id says which.")
+    if detections.facts.numbering == "unsettled":
+        warn_if_ids(detections)
 
     ready = replace(detections, geometry=chosen.shapes(detections).transformed(_within_a_turn))
     unit = 1.0

@@ -11,7 +11,7 @@ from obbtool.detections import Detections, Facts
 from obbtool.errors import ObbError, listed, quoted
 from obbtool.formats import spaced
 from obbtool.formats.base import Format, ReadOptions, batches
-from obbtool.formats.classes import numbered_classes
+from obbtool.formats.classes import numbered_classes, warn_if_ids
 from obbtool.formats.losses import warn_of_lost_columns
 from obbtool.formats.pictures import size_of_each
 from obbtool.formats.source import InputFile
@@ -50,9 +50,12 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
                 f"{origins.locate(int(outside.argmax()))}: the score is {scores[outside][0]:g}. If "
                 "this is a track's id, save the predictions with their confidences."
             )
-    tracks = [
-        int(track) if track.is_integer() else track for track in numbers[:, 9:].ravel().tolist()
-    ]
+    if (is_share := numbers[:, 9:] % 1 != 0).any():
+        raise ObbError(
+            f"{origins.locate(int(is_share.argmax()))}: the last number is no track's id. If these "
+            "are polygons of five corners, they are not read."
+        )
+    tracks = list(map(int, numbers[:, 9:].ravel().tolist()))
     yield Detections(
         geometry=BoxColumn(numbers[:, :8]),
         images=Names.repeated(file.stem, len(numbers)),
@@ -73,6 +76,7 @@ def _shares(detections: Detections) -> BoxColumn:
 
 def split(detections: Detections) -> dict[str, Detections]:
     spaced.require_names(detections, detections.images, "image", "YOLO")
+    warn_if_ids(detections)
     indices = numbered_classes(detections, first=0)
     if any(isinstance(name, str) for name in indices):
         progress.note(f"Classes are numbered from 0: {listed(indices, 100)}.")

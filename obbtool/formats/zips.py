@@ -57,6 +57,8 @@ def members(file: InputFile, within: str, *choices: Collection[str]) -> list[Inp
         if not entry.is_dir() and (path := _path(entry)).is_relative_to(within)
         if not any(part == "__MACOSX" or part.startswith(".") for part in path.parts)
     }
+    if len(set(archive.namelist())) < len(archive.infolist()):
+        raise ObbError(f"{file.name}: it holds two files of one name. Write it again.")
     if within and not entries:
         raise ObbError(f"{file.name}: it has no folder {within}. Check the path.")
     names = chosen_names(sorted(entries), choices, file.name)

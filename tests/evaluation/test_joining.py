@@ -135,3 +135,23 @@ def test_normalised_coordinates_are_scaled_or_refused(run, save):
     save("pictures/b.png", png(50, 400))
     assert score(run, "truth", "found.jsonl", "--images", "pictures", "--iou", 0.99) == 1
     assert scenes.records(run("convert", "truth"))[0]["quad"][:2] == [-0.1, 0.2]
+
+
+def test_mmrotates_indices_can_be_told_from_cocos_ids(run, save):
+    save("truth.json", json.dumps(TRUTH))
+    save(
+        "found.json",
+        json.dumps([{"image_id": "P.v2", "category_id": 1, "score": 1, "bbox": RBOXES[1]}]),
+    )
+    assert "classes hardly ever agree" in run("eval", "truth.json", "found.json").stderr
+    assert score(run, "truth.json", "found.json", "--from", "mmrotate") == 0.5
+    assert (
+        "may count from 1"
+        in run("convert", "found.json", "--to", "yolo", "--image-size", 200).stderr
+    )
+
+
+def test_a_filter_does_not_renumber_the_classes_that_stay(run, save):
+    save("a.jsonl", scenes.jsonl(*({"image": "p", "label": name, "hbox": A} for name in "ab")))
+    options = "--drop-classes", "a", "--to", "yolo", "--image-size", 200
+    assert run("convert", "a.jsonl", *options).stdout.startswith("1 ")

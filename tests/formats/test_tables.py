@@ -41,8 +41,8 @@ def test_the_most_exact_box_counts(run):
 
 
 def test_fields_can_be_named(run, save):
-    save("a.csv", "x,y,w,h,deg,p,class\n1,2,3,4,0,0.5,b")
-    options = "--field", "cx=x,cy=y,angle=deg", "--field", "score=p", "--field", "label="
+    save("a.csv", "x,y,w,h,a,p,class\n1,2,3,4,0,0.5,b")
+    options = "--field", "cx=x,cy=y,angle=a", "--field", "score=p", "--field", "label="
     (row,) = scenes.records(run("convert", "a.csv", *options))
     assert row == {"score": 0.5, "class": "b", "rbox": [1, 2, 3, 4, 0]}
     assert "--field cx=x" in run("convert", "a.csv", status=1).stderr
@@ -68,7 +68,7 @@ def test_without_a_header_it_is_a_bare_array(save):
         (f"{HEADER}\nP1,a,0,5,1234,60,50,10,0", "line 2: there are 9 fields"),
         (f"{HEADER}\nP1,a,0.5,1234,60,50", "line 2: rbox"),
         (f"{HEADER}\nP1,a,50%,1234,60,50,10,0", "'50%'"),
-        (f"{HEADER}\nTotal,,,1,1,1,1,0", "row of 'Total' is no box"),
+        (f"{HEADER}\nP1,,,1,1,1,1,0\nTotal,,,1,1,1,1,0", "row of 'Total' is no box"),
         (f"{HEADER}\n```", "1 field, but the header"),
         (f"{HEADER},score\n", "two columns are named 'score'"),
         (f"{HEADER}\nP1,é,1,1,1,1,1,0".encode("cp1252"), "line 2: this is not UTF-8"),
@@ -133,3 +133,35 @@ def test_two_systems_do_not_meet(run, save):
 def test_a_rectangle_in_longitude_and_latitude_gets_a_warning(crs, warns, run):
     remarks = run("convert", "-", "--to-box", "rbox", stdin=scene("a", crs, 9)).stderr
     assert ("longitude and latitude" in remarks) == warns
+
+
+def test_what_pandas_writes(run):
+    assert scenes.records(run("convert", "-", "--from", "csv", stdin="0,1,2,3\n5,6,7,8")) == [
+        {"hbox": [5, 6, 7, 8]}
+    ]
+    assert (
+        scenes.records(run("convert", "-", stdin="cls,x1,y1,x2,y2\n2.0,5,6,7,8"))[0]["label"] == 2
+    )
+
+
+def test_an_unclosed_quote_does_not_swallow_rows(run):
+    text = 'x1,y1,x2,y2,note\n1,1,2,2,"oops\n3,3,4,4,a\n'
+    assert "quotes" in run("convert", "-", stdin=text, status=1).stderr
+
+
+def test_an_angle_is_never_dropped_or_misread_in_silence(run):
+    assert "does not turn" in run("convert", "-", stdin="x1,y1,x2,y2,angle\n1,1,2,2,1").stderr
+    assert (
+        "holds degrees"
+        in run("convert", "-", stdin="cx,cy,w,h,Angle (deg)\n1,1,2,2,1", status=1).stderr
+    )
+
+
+@pytest.mark.parametrize("format", ["csv", "geojson", "parquet"])
+def test_other_keys_are_not_captured_on_the_way_back(format, run):
+    line = scenes.jsonl(
+        {"conf": "high", "file": "a.tif", "w": 1, "source_w": 2, "quad": [0, 0, 9, 0, 9, 9, 0, 9]}
+    )
+    assert "'source_conf'" in run("convert", "-", "-o", f"a.{format}", stdin=line).stderr
+    (row,) = scenes.records(run("convert", f"a.{format}"))
+    assert list(row) == ["source_conf", "source_file", "source_source_w", "source_w", "quad"]

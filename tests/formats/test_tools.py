@@ -245,3 +245,22 @@ def test_in_a_folder_a_stale_name_does_not_merge_images(save):
 def test_bad_files(path, text, message, save):
     with pytest.raises(obbtool.ObbError, match=message):
         obbtool.read(save(path, text))
+
+
+def test_a_list_of_images_does_not_hide_the_xml_beside_it(save):
+    for name, text in {
+        "a.xml": FILES["dior"][1],
+        "b.xml": FILES["dior"][1],
+        "train.txt": "",
+    }.items():
+        save(f"labels/{name}", text)
+    with pytest.warns(obbtool.ObbWarning, match="left out 'train.txt'"):
+        assert len(obbtool.read("labels")) == 2
+
+
+@pytest.mark.parametrize(
+    "others", [{"image_id": 1, "category_id": 3}, {"type": "Feature"}, {"shapes": []}]
+)
+def test_records_that_share_keys_with_a_tool_are_still_records(others, save, run):
+    record = {"image": "a", "label": "ship", "score": 0.5, "rbox": RBOX, **others}
+    assert json.loads(run("convert", save("a.json", json.dumps([record]))).stdout) == record
