@@ -14,6 +14,8 @@ _MODULES = {
     "nms": "nms",
     "merge": "merge",
     "eval": "evaluate",
+    "compare": "compare",
+    "tune": "tune",
     "convert": "convert",
     "check": "check",
     "anchors": "anchors",

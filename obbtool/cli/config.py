@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -9,6 +10,7 @@ import click
 from click.core import ParameterSource
 
 from obbtool.errors import ObbError, listed, printable, quoted
+from obbtool.formats.sink import is_stream
 from obbtool.formats.source import STDIN, InputFile
 
 if TYPE_CHECKING:
@@ -78,6 +80,19 @@ def load(ctx: click.Context, param: click.Parameter, paths: tuple[str, ...]) -> 
         if (value := _value(options[key], key, entry, Path(path).parent, ctx)) is not None
         and not os.environ.get(_ENVIRONMENT.get(key, ""))
     }
+
+
+def check_can_be_written(path: str, sections: Collection[str]) -> None:
+    """Refuse a name that is no config's, and a config that would lose its other sections."""
+    from obbtool.formats.config import read_config
+
+    if not (is_stream(path) or Path(path).suffix.lower() in (".yaml", ".yml")):
+        raise click.UsageError("a config's name must end with .yaml.")
+    with suppress(ObbError):
+        held = read_config(InputFile(path)) if Path(path).is_file() else {}
+        if others := sorted(held.keys() - set(sections)):
+            fault = f"{path} would lose its {listed(others)} sections. Write to a new file."
+            raise click.UsageError(printable(fault))
 
 
 def remark() -> str | None:

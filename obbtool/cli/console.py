@@ -36,7 +36,9 @@ def reporting(quiet: bool) -> Iterator[None]:
         _abandon_stdout()
         place = error.filename or "standard output"
         raise click.ClickException(printable(f"{place}: {error.strerror}.")) from None
-    except click.exceptions.Exit:
+    except click.exceptions.Exit as stop:
+        if isinstance(stop.__context__, BrokenPipeError):
+            _abandon_stdout()
         _remark(console.notes, caught, quiet)
         raise
     else:

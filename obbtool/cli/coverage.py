@@ -1,6 +1,5 @@
 """`obbtool anchors --coverage` and `--fit`."""
 
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,11 +7,9 @@ import click
 
 from obbtool import progress
 from obbtool.backends import Backend
-from obbtool.cli import options, types
-from obbtool.errors import ObbError, listed, printable
+from obbtool.cli import config, options, types
 from obbtool.formats.reading import read_sources
 from obbtool.formats.sink import STDOUT, is_stream, write_file
-from obbtool.formats.source import InputFile
 from obbtool.ops.assignment import Assigner
 from obbtool.ops.grid import Level
 from obbtool.ops.pyramid import Pyramid
@@ -122,23 +119,12 @@ def _check_usage(design: Pyramid | None, values: dict[str, Any], output: options
         raise click.UsageError("choose one of --coverage and --fit, which shows coverage too.")
     if values["fit"] and design is None:
         raise click.UsageError("--fit works on a pyramid. Give --strides in place of --base.")
-    suffixes = (".yaml", ".yml") if values["fit"] else (".json",)
-    if output.format or not (
-        is_stream(output.path) or Path(output.path).suffix.lower() in suffixes
-    ):
-        raise click.UsageError(f"this output's name must end with {suffixes[0]}, without --to.")
-    if values["fit"] and Path(output.path).is_file():
-        _check_no_section_is_lost(output.path)
-
-
-def _check_no_section_is_lost(path: str) -> None:
-    from obbtool.formats.config import read_config
-
-    with suppress(ObbError):
-        if others := sorted(read_config(InputFile(path)).keys() - {"anchors"}):
-            raise click.UsageError(
-                printable(f"{path} would lose its {listed(others)} sections. Write to a new file.")
-            )
+    if output.format:
+        raise click.UsageError("--to is for anchors, not for a report or a config.")
+    if values["fit"]:
+        config.check_can_be_written(output.path, sections=["anchors"])
+    elif not (is_stream(output.path) or Path(output.path).suffix.lower() == ".json"):
+        raise click.UsageError("the report's name must end with .json.")
 
 
 def _report(result: "Coverage", as_json: bool, output: options.Output) -> None:
@@ -165,9 +151,9 @@ def _report_fit(
     usual = vars(Assigner()) | {"neg_iou": Assigner.neg_iou[1], "upright": False}
     changed = {key.replace("_", "-"): rules[key] for key in rules if rules[key] != usual[key]}
     sections = {"anchors": coverage.settings(design) | changed}
-    config = encode_config(sections, coverage.headline(before, after))
+    text = encode_config(sections, coverage.headline(before, after))
     if not (values["as_json"] and output.path == STDOUT):
-        write_file(output.path, [config])
+        write_file(output.path, [text])
 
     decimals = output.decimals.coordinates
     if values["as_json"]:
@@ -179,4 +165,4 @@ def _report_fit(
         for line in comparison.splitlines():
             progress.note(line)
     else:
-        write_file(STDOUT, [f"{comparison}\n\nWrote to {output.path}:\n".encode(), config])
+        write_file(STDOUT, [f"{comparison}\n\nWrote to {output.path}:\n".encode(), text])

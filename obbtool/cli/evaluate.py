@@ -1,18 +1,18 @@
 """`obbtool eval`."""
 
 from dataclasses import replace
-from typing import Any
 
 import click
 
-from obbtool.backends import Backend
+from obbtool import progress
 from obbtool.cli import options, types
-from obbtool.evaluation.curves import AVERAGES
-from obbtool.evaluation.engine import evaluate
-from obbtool.evaluation.protocols import MEANS, PROTOCOLS, UNLABELLED
-from obbtool.formats.base import ReadOptions
-from obbtool.formats.reading import read_sources
+from obbtool.cli.scoring import Scoring, described
+from obbtool.evaluation.engine import summarise
+from obbtool.evaluation.judgement import judge
+from obbtool.evaluation.result import Evaluation
+from obbtool.formats import registry
 from obbtool.formats.sink import STDOUT, check_target, write_file
+from obbtool.formats.writing import write
 from obbtool.report import metrics
 
 
@@ -20,90 +20,117 @@ from obbtool.report import metrics
     "eval",
     epilog="""\b
 Examples:
-  obbtool eval labelTxt/ results/
-  obbtool merge tiles/ | obbtool eval labelTxt/ - --iou 0.5,0.75 -o metrics.json
+  obbtool eval labelTxt/ results/ --details -o report.html
+  obbtool eval labelTxt/ results/ --protocol all
+  obbtool merge tiles/ | obbtool eval labelTxt/ - --iou 0.5,0.75 -o metrics.json --fail-under 0.7
 """,
 )
 @click.argument("truth_path", metavar="TRUTH", type=types.PATH)
 @click.argument("detections_path", metavar="DETS", type=types.PATH)
 @options.common
 @click.option(
-    "--protocol",
-    type=click.Choice(list(PROTOCOLS)),
-    default="dota",
-    show_default=True,
-    help="Whose rules to follow.",
+    "--details/--no-details",
+    "wants_details",
+    help="Also show what each kind of mistake costs, the best F1, and AP by size, aspect and "
+    "angle.",
 )
-@click.option(
-    "--iou",
-    type=types.CommaList(types.Number(0, 1)),
-    help="IoU thresholds, such as 0.5,0.75.  [default: the protocol's; 0.5 for dota]",
-)
-@click.option(
-    "--ap",
-    type=click.Choice(list(AVERAGES)),
-    help="How a curve is averaged.  [default: the protocol's; 11point for dota]",
-)
-@click.option(
-    "--mean-over",
-    type=click.Choice(MEANS),
-    default=MEANS[0],
-    show_default=True,
-    help="Average the classes that have ground truth, or all that are listed, counting the others "
-    "as 0 as the DOTA devkit does.",
-)
-@click.option(
-    "--unlabelled",
-    type=click.Choice(UNLABELLED),
-    default=UNLABELLED[0],
-    show_default=True,
-    help="What to do with detections on images that the ground truth does not list.",
-)
-@click.option("--allow-empty/--no-allow-empty", help="Accept an input without boxes.")
-@click.option("--json/--no-json", "as_json", help="Print the metrics as JSON, not as a table.")
 @click.option(
     "-o",
     "--output",
     "outputs",
     type=types.PATH,
     multiple=True,
-    help="Also write the metrics to a .json file.",
+    help="Also write a report: .json, .csv, .md or .html. It may be repeated.",
 )
-@options.decimals("the figures")
-@options.reading
-@options.truth_reading("the ground truth", inherits=["angle", "classes", "image_size", "images"])
-@options.backend
+@click.option(
+    "--verdicts",
+    type=types.PATH,
+    metavar="FILE",
+    help="Write each detection and each missed object with its verdict; - for standard output.",
+)
+@click.option(
+    "--fail-under",
+    type=types.Number(0, 1),
+    metavar="MAP",
+    help="Exit with 3 if the mAP is below this. Under icdar15 it is the F1.",
+)
+@described(with_all=True)
 def command(
-    truth_path: str,
     detections_path: str,
-    as_json: bool,
+    wants_details: bool,
     outputs: tuple[str, ...],
+    verdicts: str | None,
+    fail_under: float | None,
+    as_json: bool,
     decimals: int | None,
-    reading: ReadOptions,
-    truth_reading: ReadOptions,
-    backend: Backend,
-    **rules: Any,
+    scoring: Scoring,
 ) -> None:
     """Score detections against ground truth: AP by class, and mAP.
 
     --angle, --classes, --image-size and --images describe both sides, and the other options that
     describe input are for the detections.
     """
-    options.check_stdin_is_read_once([truth_path, detections_path])
+    options.check_stdin_is_read_once([scoring.truth_path, detections_path])
+    as_json |= STDOUT in outputs
+    if verdicts == STDOUT and as_json:
+        raise click.UsageError("standard output can take the verdicts or the JSON, not both.")
     with options.as_usage():
-        writers = {path: metrics.writer_for(path) for path in outputs}
-    for path in writers:
+        writers = {path: metrics.writer_for(path) for path in outputs if path != STDOUT}
+        registry.implied_by(verdicts or STDOUT)
+    for path in [*writers, verdicts or STDOUT]:
         check_target(path)
 
-    truth = read_sources([truth_path], truth_reading)
-    detections = read_sources([detections_path], replace(reading, classes=None))
-    result = evaluate(truth, detections, classes=reading.classes, backend=backend, **rules)
+    sides = scoring.sides(detections_path)
+    judgement = judge(sides, scoring.rules, scoring.backend)
+    report = full = metrics.Report(
+        summarise(judgement),
+        decimals,
+        pictures=scoring.reading.images or scoring.truth_reading.images,
+    )
+    if scoring.is_survey:
+        from obbtool.evaluation.survey import survey
+
+        report = full = replace(
+            report, survey=survey(sides, scoring.rules, scoring.max_dets, scoring.backend)
+        )
+    if wants_details or any(writer in metrics.WANT_DETAILS for writer in writers.values()):
+        from obbtool.evaluation.details import Details
+
+        details = Details.of(judgement)
+        full = replace(
+            report, result=replace(report.result, details=details.to_dict()), details=details
+        )
+    report = full if wants_details else report
 
     # Files first: they must not depend on whether anyone reads standard output to its end.
     for path, writer in writers.items():
-        if path != STDOUT:
-            write_file(path, [writer(result, decimals)])
-    if as_json or STDOUT in writers:
-        write_file(STDOUT, [metrics.as_json(result, decimals)])
-    else:
-        write_file(STDOUT, [f"{metrics.as_table(result, decimals)}\n".encode()])
+        write_file(path, [writer(full if writer in metrics.WANT_DETAILS else report)])
+    passes = fail_under is None or _passes(report.result, fail_under)
+    try:
+        if verdicts:
+            from obbtool.evaluation.mistakes import Mistakes
+
+            write(
+                (full.details.mistakes if full.details else Mistakes.of(judgement)).as_records(),
+                verdicts,
+            )
+        if verdicts != STDOUT:
+            write_file(
+                STDOUT,
+                [metrics.as_json(report) if as_json else f"{metrics.as_text(report)}\n".encode()],
+            )
+    except BrokenPipeError as error:  # A closed pipe must not open the gate.
+        raise error if passes else options.GateFailed() from None
+    if not passes:
+        raise options.GateFailed
+
+
+def _passes(result: Evaluation, least: float) -> bool:
+    name, value = ("mAP", result.map) if result.protocol.expects_scores else ("F1", result.f1)
+    if value is not None and value >= least - 1e-12:
+        return True
+    progress.note(
+        f"Failed: the {name} is {'missing' if value is None else f'{value:.6g}'}, and must reach "
+        f"{least:g}."
+    )
+    return False

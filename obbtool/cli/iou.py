@@ -11,6 +11,7 @@ from obbtool import progress
 from obbtool.backends import Backend, Pairs
 from obbtool.boxes import Floats
 from obbtool.cli import config, options, types
+from obbtool.errors import ObbError, warn
 from obbtool.formats import arrays
 from obbtool.formats.base import ReadOptions
 from obbtool.formats.classes import numbered_as_in
@@ -108,8 +109,12 @@ def command(
     b = read_sources([b_path], replace(reading, classes=None) if one_to_one else reading)
     if one_to_one:
         b = numbered_as_in(a, b, reading.classes or ())
-    if sparse:
+    try:
         check_same_space(a, b, ("A", "B"))
+    except ObbError as error:
+        if sparse:
+            raise
+        warn(str(error))  # A matrix is plain arithmetic, and a speck within a giant is no fault.
     result: Floats | Pairs
     with progress.stage(f"Comparing {len(a):,} boxes with {len(b):,}"):
         if one_to_one:

@@ -152,7 +152,7 @@ _DESCRIPTIONS: dict[str, dict[str, Any]] = {
         "help": "The number of the first class in the input.  [default: 0]",
     },
     "field": {
-        "type": types.CommaList(types.Assignment()),
+        "type": types.CommaList(types.Assignment(click.STRING, "score=conf")),
         "multiple": True,
         "metavar": "KEY=NAME",
         "help": "Which field of CSV, Parquet or GeoJSON is what, as in score=conf,label=type.",

@@ -8,7 +8,7 @@ import click
 
 from obbtool import progress
 from obbtool.backends import Backend
-from obbtool.cli import options, types
+from obbtool.cli import config, options, types
 from obbtool.detections import Detections
 from obbtool.errors import counted
 from obbtool.formats.base import ReadOptions
@@ -64,6 +64,16 @@ def _take_job(values: dict[str, Any]) -> None:
         key: values.pop(key)
         for key in ("keep_top_k", "class_agnostic", "across_images", "pixel_inclusive")
     }
+    for key, overall in (
+        ("class_iou", "iou_threshold"),
+        ("class_score_threshold", "score_threshold"),
+    ):
+        # A flag for all classes outranks a config's thresholds for some.
+        own, is_outranked = (
+            values.pop(key),
+            config.is_flagged(overall) and not config.is_flagged(key),
+        )
+        rules[key] = dict(own) if own and not is_outranked else None
     if is_padded and rules["keep_top_k"] < 0:
         raise click.UsageError("--padded needs --keep-top-k, the number of rows for each image.")
     if not is_padded:
@@ -71,7 +81,11 @@ def _take_job(values: dict[str, Any]) -> None:
 
     label = values.pop("background_label")
     background = -1 if label in (None, "-1") else index_or_name(label)
-    reading = replace(reading, scores=scores, score_floor=rules["score_threshold"])
+    reading = replace(
+        reading,
+        scores=scores,
+        score_floor=None if rules["class_score_threshold"] else rules["score_threshold"],
+    )
     if isinstance(background, int):
         reading = replace(reading, background=background + (reading.first_class_id or 0))
         background = dict(enumerate(reading.classes or ())).get(background, background)
@@ -124,6 +138,16 @@ def job(default_iou: float) -> options.Decorator:
             "--score-threshold",
             type=types.Number(),
             help="Drop the detections that do not score above this: first, and after soft decay.",
+        ),
+        click.option(
+            "--class-iou",
+            type=types.CommaList(types.Assignment(types.Number(-1, 1), "ship=0.3")),
+            help="Some classes' own --iou, as in ship=0.3,harbor=0.5.",
+        ),
+        click.option(
+            "--class-score-threshold",
+            type=types.CommaList(types.Assignment(types.Number(), "ship=0.3")),
+            help="Some classes' own --score-threshold.",
         ),
         click.option(
             "--nms-top-k",

@@ -84,13 +84,16 @@ class CommaList(click.types.StringParamType):
 
 
 class Assignment(click.types.StringParamType):
-    """KEY=NAME, as a pair."""
+    """KEY=VALUE, as a pair."""
+
+    def __init__(self, value: "click.ParamType[Any]", example: str) -> None:
+        self.value, self.example = value, example
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        key, equals, name = str(value).partition("=")
+        key, equals, text = str(value).rpartition("=")
         if not equals:
-            self.fail(f"{value} is not of the form score=conf.", param, ctx)
-        return key.strip(), name.strip()
+            self.fail(f"{value} is not of the form {self.example}.", param, ctx)
+        return key.strip(), self.value.convert(text.strip(), param, ctx)
 
 
 class ClassList(InputPath):

@@ -96,7 +96,8 @@ def _filled(names: Names, possible: Sequence[Name], origins: Origins, key: str) 
     if len(possible) > 1 and None in names.used():
         raise ObbError(
             f"{origins.locate(names.first_row(None))}: this box has no {key}, and it could be any "
-            f'of {listed(possible, 3)}. Give each box its "{key}".'
+            f'of {listed(possible, 3)}. Give each box its "{key}", or name its field with '
+            f"--field or --truth-field {key}=NAME."
         )
     return names.renamed(lambda name: possible[0] if name is None else name)
 

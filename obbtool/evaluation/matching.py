@@ -9,8 +9,10 @@ from collections.abc import Callable
 import numpy as np
 
 from obbtool.backends import Pairs
+from obbtool.backends.host import take_free_pairs
 from obbtool.boxes import Flags, Indices
 from obbtool.ops.ordering import by_code, run_starts
+from obbtool.ops.pairs import select
 
 UNMATCHED = -1
 
@@ -33,4 +35,25 @@ def match_best_truth(pairs: Pairs, detections: int, ignored: Flags) -> Indices:
     return matched
 
 
-MATCHERS: dict[str, Matcher] = {"best-truth": match_best_truth}
+def match_best_free(pairs: Pairs, detections: int, ignored: Flags) -> Indices:
+    """Each detection takes the best object still free, and an ignored one as a last resort."""
+    return _in_turn(pairs, np.lexsort((-pairs.iou, ignored[pairs.b], pairs.a)), detections, ignored)
+
+
+def match_first_free(pairs: Pairs, detections: int, ignored: Flags) -> Indices:
+    """Each object, in the order read, takes the first detection that is still free."""
+    return _in_turn(pairs, by_code(pairs.b), detections, ignored)
+
+
+def _in_turn(pairs: Pairs, order: Indices, detections: int, ignored: Flags) -> Indices:
+    taken = order[take_free_pairs(select(pairs, order), detections, len(ignored))]
+    matched = np.full(detections, UNMATCHED, np.int64)
+    matched[pairs.a[taken]] = pairs.b[taken]
+    return matched
+
+
+MATCHERS: dict[str, Matcher] = {
+    "best-truth": match_best_truth,
+    "best-free": match_best_free,
+    "first-free": match_first_free,
+}

@@ -1,11 +1,14 @@
 """Evaluation protocols, as data."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
 
 from obbtool.errors import ObbError, one_of
 from obbtool.evaluation.curves import AVERAGES
+from obbtool.ops.thresholds import as_limit, as_threshold
 
+TEN_THRESHOLDS = tuple(percent / 100 for percent in range(50, 100, 5))
 MEANS = ("labelled", "listed")
 UNLABELLED = ("error", "skip", "background")
 
@@ -20,6 +23,13 @@ class Protocol:
     matching: str
     ignores_difficult: bool
     ap: str
+    overlap: str = "iou"
+    rectangles: str | None = None
+    """If boxes become their rectangles of least area, the precision of those."""
+    dont_care: bool = False
+    """Whether ignored objects discard the detections that lie over half within them, unmatched."""
+    least_side: float = 0
+    max_dets: int = -1
     mean_over: str = "labelled"
     unlabelled: str = "error"
 
@@ -32,17 +42,18 @@ class Protocol:
                 f"the IoU thresholds are {list(self.thresholds)}. Give one or more from 0 to 1."
             )
 
+    @property
+    def expects_scores(self) -> bool:
+        """Scene text is scored by F1, and its results seldom have any."""
+        return not self.dont_care
+
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "name": self.name,
-            "iou": list(self.thresholds),
-            "equality_passes": self.equality_passes,
-            "matching": self.matching,
-            "ignores_difficult": self.ignores_difficult,
-            "ap": self.ap,
-            "mean_over": self.mean_over,
-            "unlabelled": self.unlabelled,
-        }
+        rules = asdict(self)
+        return {"name": rules.pop("name"), "iou": list(rules.pop("thresholds")), **rules}
+
+    @classmethod
+    def from_dict(cls, rules: dict[str, Any]) -> Self:
+        return cls(thresholds=tuple(rules["iou"]), **{k: v for k, v in rules.items() if k != "iou"})
 
 
 DOTA = Protocol(
@@ -54,4 +65,62 @@ DOTA = Protocol(
     ap="11point",
 )
 
-PROTOCOLS = {protocol.name: protocol for protocol in (DOTA,)}
+MMROTATE = replace(
+    DOTA,
+    name="mmrotate",
+    equality_passes=True,
+    ignores_difficult=False,
+    rectangles="float32",
+    least_side=2,
+)
+COCO = Protocol(
+    name="coco",
+    thresholds=TEN_THRESHOLDS,
+    equality_passes=True,
+    matching="best-free",
+    ignores_difficult=True,
+    ap="101point",
+    max_dets=100,
+)
+ULTRALYTICS = Protocol(
+    name="ultralytics",
+    thresholds=TEN_THRESHOLDS,
+    equality_passes=True,
+    matching="best-free",
+    ignores_difficult=False,
+    ap="trapezoid",
+    overlap="probiou",
+    rectangles="float64",
+)
+ICDAR15 = Protocol(
+    name="icdar15",
+    thresholds=(0.5,),
+    equality_passes=False,
+    matching="first-free",
+    ignores_difficult=True,
+    dont_care=True,
+    ap="raw",
+)
+
+PROTOCOLS = {protocol.name: protocol for protocol in (DOTA, MMROTATE, COCO, ULTRALYTICS, ICDAR15)}
+
+
+def chosen(
+    name: str,
+    iou: float | Iterable[float] | None,
+    ap: str | None,
+    max_dets: int | None,
+    mean_over: str,
+    unlabelled: str,
+) -> Protocol:
+    """A protocol, with whichever of its rules the user has changed."""
+    rules = PROTOCOLS[one_of("protocol", name, PROTOCOLS)]
+    rules = replace(rules, ap=ap or rules.ap, mean_over=mean_over, unlabelled=unlabelled)
+    if max_dets is not None:
+        rules = replace(rules, max_dets=as_limit(max_dets, "max_dets"))
+    if iou is None:
+        return rules
+    given = iou if isinstance(iou, Iterable) and not isinstance(iou, str) else [iou]
+    return replace(
+        rules, thresholds=tuple(dict.fromkeys(as_threshold(value, "iou") for value in given))
+    )

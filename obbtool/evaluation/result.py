@@ -42,6 +42,8 @@ class Counts:
 class ClassResult(Counts):
     ap_by_iou: Mapping[float, float | None]
     """None without scores, or for a class without ground truth that the mean leaves out."""
+    average_recall: float | None
+    """The mean over the thresholds; None without ground truth."""
 
     @property
     def ap(self) -> float | None:
@@ -49,7 +51,12 @@ class ClassResult(Counts):
         return mean(self.ap_by_iou.values())
 
     def to_dict(self) -> dict[str, Any]:
-        return {"ap": self.ap, "ap_by_iou": _text_keys(self.ap_by_iou), **super().to_dict()}
+        return {
+            "ap": self.ap,
+            "ap_by_iou": _text_keys(self.ap_by_iou),
+            "average_recall": self.average_recall,
+            **super().to_dict(),
+        }
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -61,6 +68,8 @@ class Evaluation(Counts):
     images: int
     means: Mapping[str, Mapping[float, float | None]]
     """The mAP at each threshold, under each rule for which classes count."""
+    details: dict[str, Any] | None = None
+    """As in the metrics JSON, if they were asked for."""
 
     @property
     def map_by_iou(self) -> Mapping[float, float | None]:
@@ -71,6 +80,11 @@ class Evaluation(Counts):
         """The mean AP over classes and thresholds; None without scores or without ground truth."""
         return mean(self.map_by_iou.values())
 
+    @property
+    def average_recall(self) -> float | None:
+        """The mean over the thresholds, and the classes that have ground truth."""
+        return mean(result.average_recall for result in self.classes.values())
+
     def to_dict(self) -> dict[str, Any]:
         """The metrics JSON, as `obbtool eval --json` prints it."""
         return {
@@ -78,9 +92,11 @@ class Evaluation(Counts):
             "protocol": self.protocol.to_dict(),
             "map": self.map,
             "map_by_iou": _text_keys(self.map_by_iou),
+            "average_recall": self.average_recall,
             **super().to_dict(),
             "images": self.images,
             "classes": {name: result.to_dict() for name, result in self.classes.items()},
+            **({"details": self.details} if self.details else {}),
         }
 
     def __repr__(self) -> str:

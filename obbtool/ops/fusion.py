@@ -59,7 +59,7 @@ def fused_boxes(boxes: Floats, leaders: Floats, weights: Floats, clusters: Indic
     members: Floats = untangled(boxes).astype(np.float64)
     leaders = untangled(leaders).astype(np.float64)
     if kind == "rbox":
-        members = _turned_to(leaders, members)
+        members = turned_to(leaders, members)
     elif kind != "hbox":
         members = _renumbered_to(leaders, members)
     totals = np.bincount(clusters, weights)
@@ -81,7 +81,7 @@ def fused_scores(scores: Floats, clusters: Indices, voters: Indices, count: int)
     return np.asarray(np.bincount(clusters[best], scores[best]) / count, scores.dtype)
 
 
-def _turned_to(leaders: Floats, rboxes: Floats) -> Floats:
+def turned_to(leaders: Floats, rboxes: Floats) -> Floats:
     """Of a box's spellings, a quarter turn apart, the one with corners nearest to the leader's."""
 
     def spelt(sides: list[int], turn: float) -> tuple[Floats, Floats]:

@@ -1,6 +1,6 @@
 """Non-maximum suppression of an array of boxes, and of a table of detections."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,8 +14,8 @@ from obbtool.detections import Detections, as_tables
 from obbtool.errors import ObbError, counted, listed, quoted, warn
 from obbtool.joining import only_crs
 from obbtool.names import Names, respeller
-from obbtool.ops.ordering import first_of_each
-from obbtool.ops.suppression import Rules, compete, with_last_pixels
+from obbtool.ops.ordering import first_of_each, split_by_code
+from obbtool.ops.suppression import Rules, compete, compete_apart, with_last_pixels
 from obbtool.ops.thresholds import as_limit
 
 
@@ -53,6 +53,8 @@ def suppress(
     class_agnostic: bool = False,
     across_images: bool = False,
     score_threshold: float | None = None,
+    class_iou: Mapping[str, float] | None = None,
+    class_score_threshold: Mapping[str, float] | None = None,
     nms_top_k: int = -1,
     keep_top_k: int = -1,
     eta: float = 1.0,
@@ -96,13 +98,46 @@ def suppress(
         shapes = table.geometry
         if pixel_inclusive:
             shapes = shapes.transformed(lambda rows, boxes: with_last_pixels(boxes))
-        outcome = compete(shapes.uniform(), table.required_scores(), groups, rules, engine)
+        contest = shapes.uniform(), table.required_scores(), groups
+        if class_iou or class_score_threshold:
+            if class_agnostic:
+                raise ObbError("thresholds by class cannot go with --class-agnostic.")
+            own = _by_class(labels, rules, class_iou or {}, class_score_threshold or {})
+            outcome = compete_apart(*contest, own, engine)
+        else:
+            outcome = compete(*contest, rules, engine)
         if method == "fuse":
             from obbtool.ops.fusion import fuse
 
             table, outcome = fuse(table, outcome, labels.within(fields), voters)
         kept = first_of_each(outcome.ranking(), images, keep_top_k)
         return replace(table, scores=outcome.scores)[kept]
+
+
+def _by_class(
+    labels: Names, rules: Rules, ious: Mapping[str, float], floors: Mapping[str, float]
+) -> Iterator[tuple[Indices, Rules]]:
+    """The rows that go by each set of rules."""
+    key = respeller(labels.table)
+    own_iou, own_floor = (
+        {key(str(name)): v for name, v in given.items()} for given in (ious, floors)
+    )
+    if len(labels) and {*own_iou, *own_floor}.isdisjoint(labels.table):
+        warn(
+            f"no class has a threshold of its own: there are {listed(labels.table)}. Check "
+            "--classes."
+        )
+    each = [
+        replace(
+            rules,
+            iou_threshold=own_iou.get(name, rules.iou_threshold),
+            score_threshold=own_floor.get(name, rules.score_threshold),
+        )
+        for name in labels.table
+    ]
+    distinct = {own: number for number, own in enumerate(dict.fromkeys([rules, *each]))}
+    codes = np.array([distinct[own] for own in each], np.int64)[labels.codes]
+    return zip(split_by_code(codes, len(distinct)), distinct, strict=True)
 
 
 def _numbered(inputs: Sequence[Detections]) -> Indices:

@@ -1,5 +1,6 @@
 """The rules of NMS, and the one path from scored boxes to survivors that all its forms take."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -106,6 +107,23 @@ def compete(
         scores[rows], fates = _soften(ranked, scores[rows], rules, backend)
         return Outcome(rows, rows[fates], scores)
     return Outcome(rows, rows[_suppressors(ranked, rules, backend)], scores, best_first)
+
+
+def compete_apart(
+    boxes: Floats,
+    scores: Floats,
+    groups: Indices,
+    parts: Iterable[tuple[Indices, Rules]],
+    backend: Backend,
+) -> Outcome:
+    """The same where sets of rows, which share no group, each have their own rules."""
+    rows, leaders, after = [], [], scores.copy()
+    for own, rules in parts:
+        outcome = compete(boxes[own], scores[own], groups[own], rules, backend)
+        rows.append(own[outcome.rows])
+        leaders.append(own[outcome.leaders])
+        after[own] = outcome.scores
+    return Outcome(np.concatenate(rows), np.concatenate(leaders), after)
 
 
 def scoring_above(scores: Floats, threshold: float) -> Flags:

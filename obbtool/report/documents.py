@@ -10,15 +10,19 @@ from obbtool.ops.rounding import round_to_write
 
 
 def as_json(document: dict[str, Any], decimals: int | None, settings: Collection[str]) -> bytes:
-    """Indented, with its figures rounded. What lies under the `settings` keys is no figure."""
+    """Indented, with its figures rounded."""
+    text = msgspec.json.encode(rounded(document, decimals, settings))
+    return msgspec.json.format(text, indent=2) + b"\n"
 
-    def rounded(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: item if key in settings else rounded(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return list(map(rounded, value))
-        if isinstance(value, float):
-            return float(round_to_write(np.array(value), decimals, as_text=True))
+
+def rounded(value: Any, decimals: int | None, settings: Collection[str]) -> Any:
+    """What lies under one of the `settings` keys is no figure, and stays as it is."""
+    if decimals is None:
         return value
-
-    return msgspec.json.format(msgspec.json.encode(rounded(document)), indent=2) + b"\n"
+    if isinstance(value, dict):
+        return {k: v if k in settings else rounded(v, decimals, settings) for k, v in value.items()}
+    if isinstance(value, list):
+        return [rounded(item, decimals, settings) for item in value]
+    if isinstance(value, float):
+        return float(round_to_write(np.array(value), decimals, as_text=True))
+    return value

@@ -1,81 +1,157 @@
-"""An evaluation as a table and as JSON."""
+"""An evaluation for the terminal, and as JSON, CSV, Markdown or HTML."""
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from obbtool.errors import ObbError, counted
+from obbtool.errors import ObbError, printable
 from obbtool.evaluation.protocols import Protocol
-from obbtool.evaluation.result import Counts, Evaluation, mean
+from obbtool.evaluation.result import Evaluation
 from obbtool.formats.sink import is_stream
-from obbtool.report import documents
+from obbtool.report import documents, sections
+from obbtool.report.sections import Section
 from obbtool.report.tables import figure, table
 
-_MOST_THRESHOLD_COLUMNS = 3
-_AP_RULES = {"11point": "11-point AP", "area": "AP by area", "101point": "101-point AP"}
-_MEANS = {"labelled": "classes with ground truth", "listed": "all listed classes"}
+if TYPE_CHECKING:
+    from obbtool.evaluation.details import Details
 
 
-def as_json(result: Evaluation, decimals: int | None) -> bytes:
-    return documents.as_json(result.to_dict(), decimals, settings=["protocol"])
+@dataclass(frozen=True)
+class Report:
+    result: Evaluation
+    decimals: int | None = None
+    survey: dict[str, Any] | None = None
+    """Every protocol's figures, if they were asked for."""
+    details: "Details | None" = None
+    pictures: str | None = None
+
+    def rules(self) -> list[str]:
+        if not self.survey:
+            return [sections.rules_in_words(self.result.protocol)]
+        protocols = (entry["protocol"] for entry in self.survey["protocols"].values())
+        return [sections.rules_in_words(Protocol.from_dict(rules)) for rules in protocols]
+
+    def summary(self) -> list[str]:
+        """The figures that papers quote, and the largest loss."""
+        if not (details := self.result.details):
+            return []
+        names = sections.FIGURES | {"average_recall": "average recall"}
+        figures = (f"{name} {figure(details[key], self.decimals)}" for key, name in names.items())
+        return ["; ".join(figures), sections.largest_loss(details, self.decimals)]
+
+    def further(self) -> list[Section]:
+        details = self.result.details
+        return [
+            *(sections.of_survey(self.survey, self.decimals) if self.survey else []),
+            *(
+                [*sections.of_details(details, self.decimals), sections.confusions(details)]
+                if details
+                else []
+            ),
+        ]
 
 
-_WRITERS = {".json": as_json}
+def as_text(report: Report) -> str:
+    """A row for each class, then the mAP and the rules that gave it."""
+    result, decimals = report.result, report.decimals
+    if report.survey and not result.details:
+        return "\n".join([*map(in_terminal, report.further()), *report.rules()])
+    classes = sections.by_class(result, decimals)
+    lines = [table(classes.header, classes.rows, [classes.total or []]), ""]
+    lines += [*map(in_terminal, report.further()), *sections.headlines(result, decimals)]
+    return "\n".join([*lines, *report.summary(), *report.rules()])
 
 
-def writer_for(target: str) -> Callable[[Evaluation, int | None], bytes]:
+def in_terminal(section: Section) -> str:
+    body = table(section.header, section.rows, [section.total] if section.total else [])
+    return "\n".join([f"{section.title}\n", body, *[section.remark] * bool(section.remark), ""])
+
+
+def as_json(report: Report) -> bytes:
+    document = report.result.to_dict() | (report.survey or {})
+    return documents.as_json(document, report.decimals, settings=["protocol", "score_threshold"])
+
+
+def as_csv(report: Report) -> bytes:
+    """A row for each class and one for all; or, for a survey, a row for each protocol."""
+    from obbtool.formats.comma_separated import encode_rows
+
+    document = documents.rounded(
+        report.result.to_dict() | (report.survey or {}), report.decimals, ["protocol"]
+    )
+    if report.survey:
+        entries = document["protocols"].items()
+        rows = [
+            entry | {"protocol": name, "rules": rules}
+            for (name, entry), rules in zip(entries, report.rules(), strict=True)
+        ]
+    else:
+        total = document | {"ap": document["map"], "ap_by_iou": document["map_by_iou"]}
+        keys = (
+            "truths",
+            "detections",
+            "tp",
+            "fp",
+            "precision",
+            "recall",
+            "f1",
+            "average_recall",
+            "ap",
+        )
+        rows = [
+            {"class": name, **{key: entry[key] for key in keys}}
+            | {f"ap@{threshold}": ap for threshold, ap in entry["ap_by_iou"].items()}
+            | {"rules": report.rules()[0]}
+            for name, entry in [*document["classes"].items(), ("(all)", total)]
+        ]
+    return encode_rows([list(rows[0]), *(list(row.values()) for row in rows)])
+
+
+def as_markdown(report: Report) -> bytes:
+    """For a pull request: the headline and the classes, with the rest folded away."""
+
+    def laid_out(section: Section) -> str:
+        def line(cells: list[str]) -> str:
+            return f"| {' | '.join(map(_literal, cells))} |"
+
+        rows = [*section.rows, *([section.total] if section.total else [])]
+        rule = "|---|" + "--:|" * (len(section.header) - 1)
+        return "\n".join(
+            [line(section.header), rule, *map(line, rows), "", section.remark]
+        ).rstrip()
+
+    first, *others = sections.headlines(report.result, report.decimals)
+    parts = [f"## {first}", *map(str.strip, others), *report.summary()]
+    parts.append(laid_out(sections.by_class(report.result, report.decimals)))
+    for section in report.further():
+        parts.append(
+            f"<details><summary>{section.title}</summary>\n\n{laid_out(section)}\n\n</details>"
+        )
+    return "\n\n".join([*parts, *report.rules()]).encode() + b"\n"
+
+
+def _literal(text: str) -> str:
+    """No markup, link or mention. A word joiner breaks those that escaping does not."""
+    escaped = re.sub(r"[\\`*_\[\]|~$!]", r"\\\g<0>", printable(text.strip()))
+    escaped = escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return re.sub(r"[@#]|:(?=\S\D)|\bwww(?=\.)", "\\g<0>&NoBreak;", escaped)
+
+
+def as_html(report: Report) -> bytes:
+    from obbtool.report import page
+
+    return page.render(report)
+
+
+_WRITERS = {".json": as_json, ".csv": as_csv, ".md": as_markdown, ".html": as_html}
+WANT_DETAILS = (as_markdown, as_html)
+
+
+def writer_for(target: str) -> Callable[[Report], bytes]:
     """The kind of report that a path's extension asks for."""
     suffix = ".json" if is_stream(target) else Path(target).suffix.lower()
     if suffix not in _WRITERS:
         raise ObbError(f"{target}: a report's name must end with {' or '.join(_WRITERS)}.")
     return _WRITERS[suffix]
-
-
-def as_table(result: Evaluation, decimals: int | None) -> str:
-    """A row for each class, then the mAP and the rules that gave it."""
-    rules = result.protocol
-    several = len(rules.thresholds) > 1
-    shown = rules.thresholds
-    if len(shown) > _MOST_THRESHOLD_COLUMNS:
-        shown = tuple(t for t in shown if t in (shown[0], 0.75))
-
-    def row(name: str, counts: Counts, ap: Mapping[float, float | None]) -> list[str]:
-        return [
-            name,
-            *(f"{count:,}" for count in (counts.truths, counts.detections, counts.tp, counts.fp)),
-            figure(counts.precision if counts.tp + counts.fp else None, decimals),
-            figure(counts.recall if counts.truths else None, decimals),
-            *(figure(ap[threshold], decimals) for threshold in shown),
-            *[figure(mean(ap.values()), decimals)] * several,
-        ]
-
-    header = ["class", "truths", "detections", "TP", "FP", "precision", "recall"]
-    header += [f"AP{100 * threshold:g}" for threshold in shown] + ["AP"] * several
-    rows = [row(name, own, own.ap_by_iou) for name, own in result.classes.items()]
-    total = row(f"all ({counted(result.images, 'image')})", result, result.map_by_iou)
-    return "\n".join(
-        [table(header, rows, [total]), "", *_headlines(result, decimals), _rules(rules)]
-    )
-
-
-def _headlines(result: Evaluation, decimals: int | None) -> list[str]:
-    if result.map is None:
-        return [f"F1 {figure(result.f1, decimals)}; no mAP, which needs scores and ground truth"]
-    lines = [f"mAP {figure(result.map, decimals)} over {_MEANS[result.protocol.mean_over]}"]
-    for rule, by_iou in result.means.items():
-        if (other := mean(by_iou.values())) != result.map:
-            lines.append(f"    {figure(other, decimals)} over {_MEANS[rule]} (--mean-over {rule})")
-    return lines
-
-
-def _rules(rules: Protocol) -> str:
-    thresholds = ", ".join(f"{threshold:g}" for threshold in rules.thresholds)
-    parts = [
-        f"IoU {'>=' if rules.equality_passes else '>'} {thresholds}",
-        f"{rules.matching} matching",
-        _AP_RULES[rules.ap],
-        f"difficult objects {'ignored' if rules.ignores_difficult else 'counted'}",
-    ]
-    if rules.unlabelled != "error":
-        fate = "skipped" if rules.unlabelled == "skip" else "as background"
-        parts.append(f"unlabelled images {fate}")
-    return f"Protocol {rules.name}: {'; '.join(parts)}"

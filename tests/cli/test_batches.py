@@ -57,7 +57,8 @@ def test_a_folder_keeps_its_batches_apart_and_prefers_other_formats(run, save):
         np.savez(f"in/{name}.npz", boxes=[[[0, 0, 4, 2]]] * batch, scores=[[[1]]] * batch)
     assert obbtool.read("in").images.tolist() == ["a", "b-0", "b-1"]
     save("in/c.jsonl", scenes.jsonl({"hbox": [0, 0, 1, 1]}))
-    assert obbtool.read("in").images.tolist() == ["c"]
+    with pytest.warns(obbtool.ObbWarning, match="left out 'a.npz'"):
+        assert obbtool.read("in").images.tolist() == ["c"]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,128 @@
+"""`obbtool tune`."""
+
+from typing import Any
+
+import click
+
+from obbtool import progress
+from obbtool.cli import config, options, types
+from obbtool.cli.scoring import Scoring, described
+from obbtool.evaluation.tuning import GOALS, tune
+from obbtool.formats.config import encode_config
+from obbtool.formats.sink import STDOUT, check_target, write_file
+from obbtool.ops.tiles import TILE_FIELDS, parse_tile, untile
+from obbtool.report import documents, experiments
+
+_USUAL = {"nms": 0.5, "merge": 0.1}
+
+
+@click.command(
+    "tune",
+    epilog="""\b
+Example:
+  obbtool tune labelTxt/ tiles/ -o tuned.yaml
+  obbtool merge tiles/ --config tuned.yaml
+""",
+)
+@click.argument("truth_path", metavar="TRUTH", type=types.PATH)
+@click.argument("detections_path", metavar="DETS", type=types.PATH)
+@options.common
+@click.option(
+    "--goal",
+    type=click.Choice(GOALS),
+    default=GOALS[0],
+    show_default=True,
+    help="What to raise. No score threshold ever raises mAP, so only f1 sets one.",
+)
+@click.option("--by-class/--no-by-class", help="Choose thresholds for each class.")
+@click.option(
+    "--holdout",
+    type=types.Number(0.05, 0.95),
+    default=0.5,
+    show_default=True,
+    help="The share of images kept back to measure the gain on.",
+)
+@click.option(
+    "--seed",
+    type=click.IntRange(min=0),
+    default=0,
+    metavar="N",
+    help="Seeds that split.  [default: 0]",
+)
+@click.option("--tile-field", type=click.Choice(TILE_FIELDS), help="As for merge.")
+@click.option(
+    "-o", "--output", type=types.PATH, default=STDOUT, help="Write the config to a .yaml file."
+)
+@described()
+def command(
+    detections_path: str,
+    tile_field: str | None,
+    output: str,
+    as_json: bool,
+    decimals: int | None,
+    scoring: Scoring,
+    **search: Any,
+) -> None:
+    """Find the NMS and score thresholds that suit raw or per-tile detections.
+
+    They are chosen on part of the images, and the gain is measured on the rest. The result is a
+    config for nms and merge. Without -o it goes to standard output, and the tables to
+    standard error.
+    """
+    options.check_stdin_is_read_once([scoring.truth_path, detections_path])
+    check_target(output)
+    config.check_can_be_written(output, sections=_USUAL)
+    truth, detections = scoring.truth, scoring.read([detections_path])
+    names = detections.images.used()
+    are_tiles = (
+        bool(names) and all(map(parse_tile, names)) and not any(map(parse_tile, truth.images.table))
+    )
+    sides = scoring.sides(untile(detections, tile_field) if are_tiles else detections)
+    usual = _USUAL["merge" if are_tiles else "nms"]
+    found = tune(sides, scoring.rules, usual, **search, backend=scoring.backend)
+
+    settings = _settings(found["chosen"], scoring)
+    sections = {
+        "nms": settings,
+        "merge": settings | ({"tile-field": tile_field} if tile_field else {}),
+    }
+    text = encode_config(sections, experiments.gain(found, None))
+    if output != STDOUT:
+        write_file(output, [text])
+    if as_json:
+        write_file(
+            STDOUT,
+            [
+                documents.as_json(
+                    found | {"config": sections},
+                    decimals,
+                    ["protocol", "config", "chosen", "iou", "score_threshold"],
+                )
+            ],
+        )
+    elif output != STDOUT:
+        write_file(STDOUT, [f"{experiments.of_tuning(found, decimals)}\n".encode()])
+    else:
+        write_file(STDOUT, [text])
+        for line in experiments.of_tuning(found, decimals).splitlines():
+            progress.note(line)
+
+
+def _settings(chosen: dict[str, Any], scoring: Scoring) -> dict[str, Any]:
+    """A class that should keep every score gets minus infinity, beside an overall threshold."""
+    settings: dict[str, Any] = {"iou": chosen["iou"], "score-threshold": chosen["score_threshold"]}
+    for key, option in ("iou", "class-iou"), ("score_threshold", "class-score-threshold"):
+        own = {
+            name: entry[key]
+            for name, entry in chosen["classes"].items()
+            if entry[key] != chosen[key]
+        }
+        settings[option] = [
+            f"{name}={'-inf' if value is None else value}" for name, value in own.items()
+        ] or None
+    if chosen["classes"] and scoring.reading.classes:
+        settings |= {
+            "classes": list(scoring.reading.classes),
+            "first-class-id": scoring.reading.first_class_id,
+        }
+    return {key: value for key, value in settings.items() if value is not None}

@@ -1,0 +1,184 @@
+"""Each detection's verdict at each threshold. Every figure is derived from these."""
+
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from obbtool import progress
+from obbtool.backends import Backend, Pairs
+from obbtool.boxes import Flags, Floats, Indices, kind_of
+from obbtool.errors import counted, warn
+from obbtool.evaluation.curves import AVERAGES, Curve
+from obbtool.evaluation.matching import MATCHERS
+from obbtool.evaluation.protocols import Protocol
+from obbtool.evaluation.sides import Sides
+from obbtool.ops.measures import check_mode
+from obbtool.ops.ordering import by_code, by_falling, first_of_each, split_by_code
+from obbtool.ops.pairs import pairs_within, select
+from obbtool.ops.rectangles import rectangles
+from obbtool.ops.thresholds import above, at_least
+
+
+class Verdict(IntEnum):
+    FALSE_ALARM = 0
+    HIT = 1
+    IGNORED = 2
+
+
+Verdicts = NDArray[np.int8]
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """Detections are numbered by falling score here, and objects as they were read."""
+
+    sides: Sides
+    rules: Protocol
+    backend: Backend
+    shapes: tuple[Floats, Floats]
+    """The detections' boxes, in the order read, and the objects', as the protocol takes them."""
+    ranking: Indices
+    ignored: Flags
+    """Which objects do not count."""
+    verdicts: Verdicts
+    """A row for each threshold."""
+    matched: Indices
+    """Each detection's object at the first threshold, or UNMATCHED."""
+
+    @cached_property
+    def labels(self) -> Indices:
+        return self.sides.detections.labels.codes[self.ranking]
+
+    @cached_property
+    def images(self) -> Indices:
+        return self.sides.detections.images.codes[self.ranking]
+
+    @cached_property
+    def scores(self) -> Floats:
+        """All equal if there are none."""
+        given = self.sides.detections.scores
+        return np.ones(len(self.ranking)) if given is None else given[self.ranking]
+
+    @cached_property
+    def by_class(self) -> list[Indices]:
+        return split_by_code(self.labels, len(self.sides.classes))
+
+    @cached_property
+    def objects(self) -> Indices:
+        """How many of each class are to be found."""
+        return self.count(~self.ignored)
+
+    @cached_property
+    def is_found(self) -> Flags:
+        """For each object, at the first threshold."""
+        found = np.zeros(len(self.ignored), bool)
+        found[self.matched[self.verdicts[0] == Verdict.HIT]] = True
+        return found
+
+    @cached_property
+    def averaged(self) -> Flags:
+        """Which classes the mean is over."""
+        if self.rules.mean_over == "listed":
+            return np.isin(self.sides.classes, list(self.sides.listed))
+        return self.objects > 0
+
+    def count(self, objects: Flags) -> Indices:
+        codes = self.sides.truth.labels.codes[objects]
+        return np.bincount(codes, minlength=len(self.sides.classes))
+
+    def ap(self, verdicts: Verdicts, truths: int) -> float:
+        hits = verdicts[verdicts != Verdict.IGNORED] == Verdict.HIT
+        return AVERAGES[self.rules.ap](Curve.of(hits, truths))
+
+    def aps(self, verdicts: Verdicts, truths: Indices, labels: Indices | None = None) -> Floats:
+        """Each class's AP under other verdicts, counts or labels. NaN where it has no objects."""
+        parts = self.by_class if labels is None else split_by_code(labels, len(truths))
+        each = zip(parts, truths.tolist(), strict=True)
+        return np.array([self.ap(verdicts[own], n) if n else np.nan for own, n in each], float)
+
+
+def cutoff_for(threshold: float, rules: Protocol, shapes: tuple[Floats, Floats]) -> float:
+    return (at_least if rules.equality_passes else above)(threshold, np.result_type(*shapes))
+
+
+def judge(sides: Sides, rules: Protocol, backend: Backend) -> Judgement:
+    """Overlaps are computed once, and serve every threshold."""
+    truth, detections = sides.truth, sides.detections
+    with progress.stage(f"Matching {counted(len(detections), 'detection')}"):
+        count = len(detections)
+        ranking = by_falling(detections.required_scores()) if sides.scored else np.arange(count)
+        rank = np.empty_like(ranking)
+        rank[ranking] = np.arange(count)
+        groups = [side.labels.within(side.images.codes) for side in (detections, truth)]
+        shapes = _shapes(sides, rules)
+        is_gone = _too_small(shapes[1], rules)
+        ignored = truth.difficult & rules.ignores_difficult | is_gone
+        is_out = _beyond_the_cap(groups[0], ranking, rules)
+
+        def pairs(objects: Flags, mode: str, cutoff: float) -> Pairs:
+            rows = np.flatnonzero(objects)
+            found = pairs_within(
+                shapes[0], groups[0], shapes[1][rows], groups[1][rows], mode, cutoff, backend
+            )
+            return Pairs(rank[found.a], rows[found.b], found.iou)
+
+        if rules.dont_care:
+            is_out[pairs(ignored, "iof", above(0.5, np.result_type(*shapes))).a] = True
+            is_gone = ignored
+        cutoffs = [cutoff_for(threshold, rules, shapes) for threshold in rules.thresholds]
+        found = pairs(~is_gone, rules.overlap, min(cutoffs))
+        found = select(found, ~is_out[found.a])
+        found = select(found, by_code(found.a))
+
+        matches = [
+            MATCHERS[rules.matching](select(found, found.iou > c), count, ignored) for c in cutoffs
+        ]
+        # UNMATCHED, being -1, picks the last.
+        outcomes = np.append(np.where(ignored, Verdict.IGNORED, Verdict.HIT), Verdict.FALSE_ALARM)
+        verdicts = np.array([outcomes[objects] for objects in matches], np.int8)
+        verdicts[:, is_out] = Verdict.IGNORED
+    return Judgement(sides, rules, backend, shapes, ranking, ignored, verdicts, matches[0])
+
+
+def rejudged(judgement: Judgement, thresholds: tuple[float, ...]) -> Judgement:
+    if thresholds == judgement.rules.thresholds:
+        return judgement
+    return judge(
+        judgement.sides, replace(judgement.rules, thresholds=thresholds), judgement.backend
+    )
+
+
+def _shapes(sides: Sides, rules: Protocol) -> tuple[Floats, Floats]:
+    shapes = sides.detections.boxes, sides.truth.boxes
+    check_mode(rules.overlap, *shapes)
+    if rules.rectangles is None:
+        return shapes
+    fitted = [rectangles(b) if kind_of(b.shape[1]) in ("quad", "poly") else b for b in shapes]
+    return fitted[0].astype(rules.rectangles), fitted[1].astype(rules.rectangles)
+
+
+def _too_small(objects: Floats, rules: Protocol) -> Flags:
+    if not rules.least_side:
+        return np.zeros(len(objects), bool)
+    small: Flags = rectangles(objects)[:, 2:4].min(axis=1) < rules.least_side
+    if small.any():
+        warn(
+            f"{rules.name} drops {counted(int(small.sum()), 'object')} under {rules.least_side:g} "
+            "pixels a side."
+        )
+    return small
+
+
+def _beyond_the_cap(groups: Indices, ranking: Indices, rules: Protocol) -> Flags:
+    beyond = np.full(len(ranking), rules.max_dets >= 0)
+    if rules.max_dets >= 0:
+        beyond[first_of_each(np.arange(len(ranking)), groups[ranking], rules.max_dets)] = False
+    if beyond.any():
+        warn(
+            f"{rules.name} scores only the best {rules.max_dets:,} of each image and class, which "
+            f"drops {counted(int(beyond.sum()), 'detection')}. --max-dets -1 lifts that."
+        )
+    return beyond

@@ -1,0 +1,88 @@
+"""What `compare` and `tune` found, for the terminal."""
+
+from typing import Any
+
+from obbtool.errors import counted
+from obbtool.evaluation.protocols import Protocol
+from obbtool.report.metrics import in_terminal
+from obbtool.report.sections import Section, rules_in_words, signed
+from obbtool.report.tables import figure
+
+_FEW_IMAGES, _BAR = 30, 20
+
+
+def of_comparison(found: dict[str, Any], decimals: int | None) -> str:
+    def row(name: str, entry: dict[str, Any]) -> list[str]:
+        interval = " to ".join(signed(end, decimals) for end in entry["interval"] or ()) or "-"
+        sides = (figure(entry[key], decimals) for key in "ab")
+        return [name, *sides, signed(entry["difference"], decimals), interval]
+
+    header = ["class", "A", "B", "B - A", "95% interval"]
+    sections = [
+        Section("AP", header, [row(*item) for item in found["classes"].items()], row("mAP", found))
+    ]
+    if changed := [
+        [str(e["image"]), f"{e['a']:,}", f"{e['b']:,}"] for e in found["changed_images"]
+    ]:
+        remark = "False alarms and misses together, each detector at the score of its best F1."
+        sections.append(
+            Section("The images that changed most", ["image", "A", "B"], changed, None, remark)
+        )
+    low, high = found["interval"] or (0, 0)
+    verdict = "B is better" if low > 0 else "B is worse" if high < 0 else "B cannot be told from A"
+    basis = f"{counted(found['resamples'], 'resample')} of {counted(found['images'], 'image')}"
+    caution = " With so few images, the interval is likely too narrow." * (
+        found["images"] < _FEW_IMAGES
+    )
+    rules = rules_in_words(Protocol.from_dict(found["protocol"]))
+    return "\n".join([*map(in_terminal, sections), f"{verdict}, by {basis}.{caution}", rules])
+
+
+def of_tuning(found: dict[str, Any], decimals: int | None) -> str:
+    goal, chosen = found["goal"], found["chosen"]
+    low, high = (pick(point[goal] for point in found["curve"]) for pick in (min, max))
+
+    def row(point: dict[str, Any]) -> list[str]:
+        length = 1 + round((_BAR - 1) * (point[goal] - low) / (high - low or 1))
+        mark = "*" * (point["iou"] == chosen["iou"])
+        figures = (figure(point[key], decimals) for key in ("map", "f1"))
+        return [f"{point['iou']:<5g}{mark:1} {'#' * length}", *figures, _least(point)]
+
+    def outcome(name: str, part: dict[str, Any]) -> list[str]:
+        figures = (
+            figure(part[when][key], decimals)
+            for key in ("map", "f1")
+            for when in ("before", "after")
+        )
+        return [f"{name} ({counted(part['images'], 'image')})", *figures]
+
+    curve = list(map(row, found["curve"]))
+    sections = [
+        Section(
+            "NMS threshold, on the images to choose on",
+            ["iou", "mAP", "best F1", "at scores above"],
+            curve,
+        )
+    ]
+    if rows := [[name, f"{own['iou']:g}", _least(own)] for name, own in chosen["classes"].items()]:
+        sections.append(Section("By class", ["class", "iou", "scores above"], rows))
+    parts = [outcome("chosen on", found["choosing"]), outcome("held out", found["held_out"])]
+    title = f"Beside the usual threshold of {found['usual']['iou']:g}"
+    sections.append(Section(title, ["images", "mAP", "tuned", "F1", "tuned"], parts))
+    rules = rules_in_words(Protocol.from_dict(found["protocol"]))
+    return "\n".join([*map(in_terminal, sections), gain(found, decimals), rules])
+
+
+def gain(found: dict[str, Any], decimals: int | None) -> str:
+    goal, held = found["goal"], found["held_out"]
+    before, after = held["before"][goal], held["after"][goal]
+    if before is None:
+        return "The held-out images have no objects that count, so no gain can be shown."
+    name = "mAP" if goal == "map" else "F1"
+    advice = " The usual settings did better there." * (after < before)
+    images = counted(held["images"], "held-out image")
+    return f"On {images}, {name} changes by {signed(after - before, decimals)}.{advice}"
+
+
+def _least(setting: dict[str, Any]) -> str:
+    return "any" if setting["score_threshold"] is None else f"{setting['score_threshold']:g}"

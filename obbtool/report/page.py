@@ -1,0 +1,101 @@
+"""An evaluation as one HTML file, with no script and nothing to fetch."""
+
+from collections import Counter
+from importlib import resources
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, StrictUndefined
+
+from obbtool.errors import printable
+from obbtool.evaluation.curves import Curve
+from obbtool.evaluation.judgement import Judgement, Verdict
+from obbtool.report import scenes, sections
+from obbtool.report.metrics import Report
+from obbtool.report.tables import figure
+
+MOST_CLASSES = 30
+"""Curves and the confusion matrix are drawn for this many of the commonest."""
+
+
+def render(report: Report) -> bytes:
+    result, details, figures = report.result, report.details, report.result.details
+    if details is None or figures is None:
+        raise ValueError("the page is made only of a detailed report")
+    judgement = details.judgement
+    weights = (
+        judgement.objects + np.bincount(judgement.labels, minlength=len(judgement.objects)) / 1e9
+    )
+    codes = sorted(
+        c for c in np.argsort(-weights, kind="stable")[:MOST_CLASSES].tolist() if weights[c]
+    )
+    names = sections.FIGURES | {"average_recall": "average recall"}
+    tiles = {name: figures[key] for key, name in names.items()} | {
+        "best F1": figures["best_f1"]["f1"]
+    }
+    mistakes, *breakdowns = sections.of_details(figures, report.decimals)
+    costs = sorted((entry["cost"] or 0 for entry in figures["errors"].values()), reverse=True)
+
+    environment = Environment(
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    template = environment.from_string(
+        resources.files(__package__).joinpath("page.html").read_text("utf-8")
+    )
+    return template.render(
+        headlines=sections.headlines(result, report.decimals),
+        tiles={
+            name: figure(value, report.decimals)
+            for name, value in tiles.items()
+            if value is not None
+        },
+        loss=sections.largest_loss(figures, report.decimals),
+        rules=report.rules(),
+        threshold=f"{result.protocol.thresholds[0]:g}",
+        believed=details.point.score_threshold,
+        mistakes=mistakes,
+        bars=[100 * max(cost, 0) / (costs[0] or 1) for cost in costs],
+        curves=[_curve(judgement, code, report) for code in codes if judgement.objects[code]],
+        confusion=_matrix(figures["confusion"], [judgement.sides.classes[code] for code in codes]),
+        left_out=np.count_nonzero(weights) - len(codes),
+        classes=sections.by_class(result, report.decimals),
+        breakdowns=[
+            *(sections.of_survey(report.survey, report.decimals) if report.survey else []),
+            *breakdowns,
+        ],
+        scenes=scenes.worst(details, report.pictures),
+    ).encode()
+
+
+def _curve(judgement: Judgement, code: int, report: Report) -> dict[str, str]:
+    """The envelope of precision, in a square of 100 with y downward."""
+    verdicts, name = judgement.verdicts[0, judgement.by_class[code]], judgement.sides.classes[code]
+    curve = Curve.of(
+        verdicts[verdicts != Verdict.IGNORED] == Verdict.HIT, int(judgement.objects[code])
+    )
+    recalls = np.linspace(0, curve.recall[-1] if len(curve.recall) else 0, 101)
+    heights = np.append(curve.envelope, 0)[np.searchsorted(curve.recall, recalls)]
+    line = " ".join(
+        f"{100 * x:.1f},{100 - 100 * y:.1f}" for x, y in zip(recalls, heights, strict=True)
+    )
+    ap = report.result.classes[name].ap_by_iou[judgement.rules.thresholds[0]]
+    return {
+        "name": name,
+        "line": line,
+        "end": f"{100 * recalls[-1]:.1f}",
+        "ap": figure(ap, report.decimals),
+    }
+
+
+def _matrix(cells: list[dict[str, Any]], names: list[str]) -> dict[str, Any]:
+    """A cell's shade is its share of its row."""
+    counts = Counter({(cell["truth"], cell["detected"]): cell["count"] for cell in cells})
+    keys, totals = [*names, None], Counter[str | None]()
+    for (truth, _), count in counts.items():
+        totals[truth] += count
+    rows = [[(counts[t, d], counts[t, d] / (totals[t] or 1), t == d) for d in keys] for t in keys]
+    return {"names": [*names, "(background)"], "rows": rows}

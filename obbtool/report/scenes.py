@@ -1,0 +1,103 @@
+"""The images on which a detector did worst, as outlines to draw over their pictures."""
+
+import base64
+import io
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from obbtool.boxes import Floats, corners
+from obbtool.errors import warn
+from obbtool.evaluation.details import Details
+from obbtool.evaluation.judgement import Verdict
+from obbtool.evaluation.operating import by_image
+from obbtool.joining import looks_normalised
+from obbtool.ops.rectangles import rectangles
+
+SHOWN, MOST_OUTLINES, SIDE = 6, 2000, 1000
+"""A scene is drawn SIDE units along its longer side."""
+_PICTURE_SIDE = 1600
+
+
+class Scene(NamedTuple):
+    name: str
+    size: tuple[float, float]
+    outlines: dict[str, tuple[int, str]]
+    """For hits, false alarms and misses: how many, and an SVG path of the first."""
+    picture: str | None
+
+
+def worst(details: Details, folder: str | None) -> list[Scene]:
+    """By false alarms and misses together, among the detections worth believing."""
+    judgement, kept = details.judgement, details.kept
+    truth, verdicts = judgement.sides.truth, judgement.verdicts[0, :kept]
+    _, alarms, misses = by_image(judgement, kept)
+    is_missed = ~judgement.ignored
+    is_missed[judgement.matched[:kept][verdicts == Verdict.HIT]] = False
+
+    scenes = []
+    for code in np.argsort(-(alarms + misses), kind="stable")[
+        : min(SHOWN, np.count_nonzero(alarms + misses))
+    ]:
+        name, is_here = truth.images.table[code], judgement.images[:kept] == code
+        boxes = {
+            kind: judgement.shapes[0][judgement.ranking[:kept][is_here & (verdicts == verdict)]]
+            for kind, verdict in (("hit", Verdict.HIT), ("alarm", Verdict.FALSE_ALARM))
+        } | {"miss": judgement.shapes[1][is_missed & (truth.images.codes == code)]}
+        points = {kind: _points(own[:MOST_OUTLINES]) for kind, own in boxes.items()}
+        size = (
+            (1.0, 1.0)
+            if looks_normalised(truth) and name in truth.facts.sizes
+            else truth.facts.sizes.get(name)
+        )
+        origin, extent = _frame(
+            np.concatenate([own.reshape(-1, 2) for own in points.values()]), size
+        )
+        scale = SIDE / extent.max()
+        outlines = {
+            kind: (len(boxes[kind]), _path((own - origin) * scale)) for kind, own in points.items()
+        }
+        file = truth.facts.pictures.get(name) if size else None
+        picture = _embedded(Path(folder) / file) if folder and file else None
+        scenes.append(
+            Scene(str(name), tuple((extent * scale).round(1).tolist()), outlines, picture)
+        )
+    return scenes
+
+
+def _points(boxes: Floats) -> Floats:
+    """[boxes, corners, 2]. A polygon of many corners is drawn as its rectangle."""
+    outlines = corners(rectangles(boxes) if boxes.shape[1] > 16 else boxes)
+    return outlines.reshape(len(outlines), outlines.shape[1] // 2, 2).astype(np.float64)
+
+
+def _frame(points: Floats, size: tuple[float, float] | None) -> tuple[Floats, Floats]:
+    if size:
+        return np.zeros(2), np.array(size, np.float64)
+    low, extent = points.min(axis=0), np.ptp(points, axis=0)
+    margin = 0.03 * extent.max() or 1.0
+    return low - margin, extent + 2 * margin
+
+
+def _path(points: Floats) -> str:
+    rows = points.clip(-SIDE, 2 * SIDE).round(1).reshape(len(points), points.shape[1] * 2).tolist()
+    return "".join(f"M{' '.join(f'{number:g}' for number in row)}Z" for row in rows)
+
+
+def _embedded(path: Path) -> str | None:
+    from PIL import Image, ImageOps
+
+    limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, 10**9  # Aerial scenes pass the usual.
+    try:
+        with Image.open(path) as picture:
+            picture.thumbnail((_PICTURE_SIDE, _PICTURE_SIDE))
+            ImageOps.exif_transpose(picture).convert("RGB").save(
+                data := io.BytesIO(), "JPEG", quality=75
+            )
+    except (OSError, ValueError, Image.DecompressionBombError):
+        warn(f"{path}: this picture cannot be drawn, so its boxes stand alone.")
+        return None
+    finally:
+        Image.MAX_IMAGE_PIXELS = limit
+    return f"data:image/jpeg;base64,{base64.b64encode(data.getvalue()).decode()}"
