@@ -4,7 +4,7 @@ CORE := obbtool/backends/cpu
 CPP := $(wildcard $(CORE)/src/*)
 INSTALL := $(BIN)/python -m pip install --quiet
 
-.PHONY: demo install install-cuda test gpu-check lint format strict-build check-install samples bench clean
+.PHONY: demo install install-cuda test gpu-check lint format strict-build check-install samples screenshot bench clean
 
 demo: install
 	$(BIN)/obbtool merge samples/tiles | $(BIN)/obbtool eval samples/labelTxt - -o metrics.json
@@ -42,6 +42,12 @@ check-install: .venv/.installed-dev
 
 samples: install
 	$(BIN)/python samples/make_samples.py samples
+
+screenshot: install
+	mkdir -p build
+	$(BIN)/obbtool merge samples/tiles | $(BIN)/obbtool eval samples/labelTxt - -o build/report.html
+	chromium --headless $$([ "$$(id -u)" = 0 ] && echo --no-sandbox) --disable-background-networking \
+		--hide-scrollbars --window-size=1040,900 --screenshot=docs/report.png build/report.html
 
 bench: .venv/.installed-bench
 	$(BIN)/python benchmarks/peers.py

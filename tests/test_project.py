@@ -117,3 +117,17 @@ def test_a_released_audit_keeps_its_keys_and_values(run, monkeypatch):
     monkeypatch.chdir(RELEASED)
     result = run("check", "truth-1.jsonl", "--image-size", 20, "--json")
     assert_holds(json.loads(result.stdout), json.loads(Path("audit-1.json").read_text()))
+
+
+@pytest.mark.parametrize(
+    ("name", "command"),
+    [
+        ("details-1", "eval {0}/labelTxt {1} --details --protocol all"),
+        ("comparison-1", "compare {0}/labelTxt {1} {1}"),
+        ("tuning-1", "tune {0}/labelTxt {0}/tiles --by-class --goal f1"),
+    ],
+)
+def test_released_explanations_keep_their_keys_and_values(name, command, run):
+    run("merge", scenes.SAMPLES / "tiles", "-o", "m.jsonl")
+    result = run(*(word.format(scenes.SAMPLES, "m.jsonl") for word in command.split()), "--json")
+    assert_holds(json.loads(result.stdout), json.loads((RELEASED / f"{name}.json").read_text()))

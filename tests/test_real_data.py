@@ -54,3 +54,34 @@ def test_one_image_labelled_in_two_tools_formats_has_the_same_boxes(data):
     for first, second, size in pairs:
         a, b = (obbtool.read(data / "formats" / path, image_size=size) for path in (first, second))
         assert obbtool.iou_pairs(a, b, min_iou=0.999).a.tolist() == list(range(len(a)))
+
+
+def quoted(result):
+    return {
+        "map50": result.map_by_iou[0.5],
+        "map75": result.map_by_iou[0.75],
+        "map50_95": result.map,
+    }
+
+
+@pytest.mark.parametrize("name", ["icdar2015/east-resnet50", "icdar2015/east-giou.zip"])
+def test_icdar15_equals_the_competitions_script(name, data, official):
+    result = obbtool.evaluate(data / "icdar2015/gt.zip", data / name, protocol="icdar15")
+    found = {"precision": result.precision, "recall": result.recall, "hmean": result.f1}
+    assert found | {"matched": result.tp} == pytest.approx(official[name]["icdar15"], abs=1e-9)
+
+
+def test_coco_equals_cepdofs_scorer(data, official):
+    names = "cepdof/video_0.json", "cepdof/video_0_results.json"
+    sides = (obbtool.read(data / name, angle="deg-cw") for name in names)
+    result = obbtool.evaluate(*sides, protocol="coco")
+    assert quoted(result) == pytest.approx(official[names[1]]["coco"], abs=1e-9)
+
+
+# Many of SSDD's labels have several least rectangles, among which OpenCV picks by rounding.
+@pytest.mark.filterwarnings("ignore:the mean leaves out")
+@pytest.mark.parametrize(("name", "within"), [("dota-val11/bbav", 3e-3), ("ssdd/results", 1.5e-2)])
+def test_ultralytics_is_near_its_validator(name, within, data, official):
+    labels = (data / name).with_name("labelTxt")
+    result = obbtool.evaluate(labels, data / name, protocol="ultralytics")
+    assert quoted(result) == pytest.approx(official[name]["ultralytics"], abs=within)

@@ -7,7 +7,7 @@ import click
 from obbtool import progress
 from obbtool.cli import config, options, types
 from obbtool.cli.scoring import Scoring, described
-from obbtool.evaluation.tuning import GOALS, tune
+from obbtool.evaluation.tuning import FEWEST_OBJECTS, GOALS, tune
 from obbtool.formats.config import encode_config
 from obbtool.formats.sink import STDOUT, check_target, write_file
 from obbtool.ops.tiles import TILE_FIELDS, parse_tile, untile
@@ -34,7 +34,11 @@ Example:
     show_default=True,
     help="What to raise. No score threshold ever raises mAP, so only f1 sets one.",
 )
-@click.option("--by-class/--no-by-class", help="Choose thresholds for each class.")
+@click.option(
+    "--by-class/--no-by-class",
+    help=f"Choose thresholds for each class that has {FEWEST_OBJECTS} objects or more to choose "
+    "on.",
+)
 @click.option(
     "--holdout",
     type=types.Number(0.05, 0.95),

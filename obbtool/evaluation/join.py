@@ -53,16 +53,19 @@ def _join_images(
             )
 
     searched = searched.listing(labelled.table)
-    truth = replace(truth, images=Names(labelled.codes, searched.table))
-    detections = replace(detections, images=searched)
     if strangers and unlabelled == "skip":
         kept = searched.codes < len(known)
         progress.note(
             f"Skipped {counted(int(np.sum(~kept)), 'detection')} on "
             f"{counted(len(strangers), 'unlabelled image')}."
         )
-        detections = detections[kept]
-    return truth, detections
+        detections, searched = detections[kept], Names(searched.codes[kept], searched.table)
+    # Images are resampled and dealt out by this table, so it holds only those that count.
+    table = searched.table if strangers and unlabelled != "skip" else searched.table[: len(known)]
+    return (
+        replace(truth, images=Names(labelled.codes, table)),
+        replace(detections, images=Names(searched.codes, table)),
+    )
 
 
 def _join_classes(

@@ -26,8 +26,8 @@ def survey(sides: Sides, base: Protocol, max_dets: int | None, backend: Backend)
 
     def usual(rules: Protocol) -> Protocol:
         cap = rules.max_dets if max_dets is None else max_dets
-        shared = {"mean_over": base.mean_over, "unlabelled": base.unlabelled}
-        return replace(rules, thresholds=TEN_THRESHOLDS, max_dets=cap, **shared)  # type: ignore[arg-type]
+        rules = replace(rules, mean_over=base.mean_over, unlabelled=base.unlabelled)
+        return replace(rules, thresholds=TEN_THRESHOLDS, max_dets=cap)
 
     protocols = {}
     for name, rules in PROTOCOLS.items():

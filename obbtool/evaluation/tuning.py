@@ -1,22 +1,27 @@
 """The NMS and score thresholds that suit a detector: chosen on some images, tried on the rest."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from obbtool.backends import Backend
-from obbtool.boxes import Flags, Floats
+from obbtool.boxes import Flags, Floats, Indices
 from obbtool.errors import ObbError, counted
-from obbtool.evaluation.judgement import Judgement, Verdict, judge
-from obbtool.evaluation.operating import best_f1
+from obbtool.evaluation.judgement import Judgement, Verdict, Verdicts, judge
+from obbtool.evaluation.operating import OperatingPoint, best_f1
 from obbtool.evaluation.protocols import Protocol
+from obbtool.evaluation.result import mean
 from obbtool.evaluation.sides import Sides
 from obbtool.ops.nms import suppress
 from obbtool.ops.suppression import scoring_above
 
 GOALS = ("map", "f1")
 SWEEP = (0.01, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
+FEWEST_OBJECTS = 20
+"""A class with fewer to choose on takes the overall setting, since its own would be noise."""
 SCHEMA_VERSION = 1
 
 
@@ -27,33 +32,60 @@ class Setting(NamedTuple):
 
 @dataclass(frozen=True)
 class _Part:
-    """One NMS threshold's verdicts, on some of the images."""
+    """Some of the images, with the verdicts that each NMS threshold leads to.
 
-    judgement: Judgement
+    A class is given by its code, and None stands for all classes together.
+    """
+
+    runs: dict[float, Judgement]
     images: Flags
 
-    def of_class(self, code: int | None, floor: float | None = None) -> tuple[Any, Floats, int]:
-        """Verdicts, scores and the number of objects. None is all classes together."""
-        judgement, truth = self.judgement, self.judgement.sides.truth
-        rows = np.arange(len(judgement.ranking)) if code is None else judgement.by_class[code]
-        rows = rows[self.images[judgement.images[rows]]]
-        rows = rows if floor is None else rows[scoring_above(judgement.scores[rows], floor)]
-        objects = judgement.count(self.images[truth.images.codes] & ~judgement.ignored)
-        count = objects.sum() if code is None else objects[code]
-        return judgement.verdicts[:, rows], judgement.scores[rows], int(count)
+    @cached_property
+    def objects(self) -> Indices:
+        run = next(iter(self.runs.values()))
+        return run.count(self.images[run.sides.truth.images.codes] & ~run.ignored)
 
-    def ap(self, code: int, floor: float | None = None) -> float:
-        verdicts, _, truths = self.of_class(code, floor)
-        return (
-            float(np.mean([self.judgement.ap(row, truths) for row in verdicts]))
-            if truths
-            else np.nan
-        )
+    @cached_property
+    def classes(self) -> list[int]:
+        """Those that the mAP is over."""
+        return np.flatnonzero(self.objects * next(iter(self.runs.values())).averaged).tolist()
 
-    def best(self, code: int | None) -> tuple[float, float | None]:
-        verdicts, scores, truths = self.of_class(code)
-        point = best_f1(verdicts[0], scores, truths)
-        return point.f1, point.score_threshold
+    def kept(self, code: int | None, setting: Setting) -> tuple[Verdicts, Floats]:
+        run, least = self.runs[setting.iou], setting.score_threshold
+        rows = np.arange(len(run.ranking)) if code is None else run.by_class[code]
+        rows = rows[self.images[run.images[rows]]]
+        rows = rows if least is None else rows[scoring_above(run.scores[rows], least)]
+        return run.verdicts[:, rows], run.scores[rows]
+
+    def ap(self, code: int | None, setting: Setting) -> float:
+        if code is None:
+            return fmean(self.ap(each, setting) for each in self.classes)
+        run, truths = self.runs[setting.iou], int(self.objects[code])
+        return fmean(run.ap(row, truths) for row in self.kept(code, setting)[0])
+
+    def best_point(self, code: int | None, iou: float) -> OperatingPoint:
+        verdicts, scores = self.kept(code, Setting(iou))
+        truths = self.objects.sum() if code is None else self.objects[code]
+        return best_f1(verdicts[0], scores, int(truths))
+
+    def best_setting(self, code: int | None, goal: str, preferred: float) -> Setting:
+        """Ties go to the threshold nearest to the preferred one."""
+
+        def merit(iou: float) -> tuple[float, float]:
+            figure = self.best_point(code, iou).f1 if goal == "f1" else self.ap(code, Setting(iou))
+            return round(figure, 9), -abs(iou - preferred)
+
+        iou = max(self.runs, key=merit)
+        return Setting(iou, self.best_point(code, iou).score_threshold if goal == "f1" else None)
+
+    def figures(self, overall: Setting, own: dict[int, Setting]) -> dict[str, float | None]:
+        settings = [own.get(code, overall) for code in range(len(self.objects))]
+        verdicts = np.concatenate([self.kept(*each)[0][0] for each in enumerate(settings)])
+        hits, given = np.sum(verdicts == Verdict.HIT), np.sum(verdicts != Verdict.IGNORED)
+        return {
+            "map": mean(self.ap(code, settings[code]) for code in self.classes),
+            "f1": float(2 * hits / (given + self.objects.sum() or 1)),
+        }
 
 
 def tune(
@@ -67,81 +99,41 @@ def tune(
     seed: int,
     backend: Backend,
 ) -> dict[str, Any]:
-    """`usual` is the NMS threshold to beat. Ties go to the threshold nearest to it."""
-    is_held = _held_out(sides, holdout, seed)
-    sweep = sorted({*SWEEP, usual})
+    """`usual` is the NMS threshold to beat."""
+    is_held, runs = _held_out(sides, holdout, seed), {}
     # Dropping low scores commutes with greedy NMS, so one run serves every score threshold.
-    runs = {
-        iou: judge(
-            replace(sides, detections=suppress(sides.detections, iou, backend=backend)),
-            rules,
-            backend,
-        )
-        for iou in sweep
-    }
-    choosing, held = (
-        {iou: _Part(run, part) for iou, run in runs.items()} for part in (~is_held, is_held)
-    )
-    codes = np.flatnonzero(runs[usual].averaged).tolist()
-    aps = {iou: np.array([part.ap(code) for code in codes]) for iou, part in choosing.items()}
-
-    def pick(code: int | None) -> Setting:
-        def merit(iou: float) -> tuple[float, float]:
-            ap = np.nanmean(aps[iou]) if code is None else aps[iou][codes.index(code)]
-            return round(choosing[iou].best(code)[0] if goal == "f1" else float(ap), 9), -abs(
-                iou - usual
-            )
-
-        iou = max(sweep, key=merit)
-        return Setting(iou, choosing[iou].best(code)[1] if goal == "f1" else None)
-
-    def figures(
-        parts: dict[float, _Part], overall: Setting, own: dict[int, Setting]
-    ) -> dict[str, Any]:
-        hits = given = truths = 0
-        for code in range(len(sides.classes)):
-            iou, floor = own.get(code, overall)
-            verdicts, _, count = parts[iou].of_class(code, floor)
-            hits, truths = hits + np.sum(verdicts[0] == Verdict.HIT), truths + count
-            given += np.sum(verdicts[0] != Verdict.IGNORED)
-        settings = ((code, *own.get(code, overall)) for code in codes)
-        known = [
-            ap for code, iou, floor in settings if not np.isnan(ap := parts[iou].ap(code, floor))
-        ]
-        return {
-            "map": float(np.mean(known)) if known else None,
-            "f1": float(2 * hits / (given + truths or 1)),
-        }
-
-    if np.isnan(aps[usual]).all():
+    for iou in sorted({*SWEEP, usual}):
+        kept = suppress(sides.detections, iou, backend=backend)
+        runs[iou] = judge(replace(sides, detections=kept), rules, backend)
+    choosing, held = _Part(runs, ~is_held), _Part(runs, is_held)
+    if not choosing.classes:
         raise ObbError("the images to choose on have no objects that count. Try another --seed.")
-    overall = pick(None)
+
+    overall = choosing.best_setting(None, goal, usual)
     own = {
-        code: pick(code)
-        for code, ap in zip(codes, aps[usual], strict=True)
-        if by_class and not np.isnan(ap)
+        code: choosing.best_setting(code, goal, overall.iou)
+        for code in choosing.classes
+        if by_class and choosing.objects[code] >= FEWEST_OBJECTS
     }
-    curve = [
-        {"iou": iou, "map": float(np.nanmean(aps[iou]))}
-        | dict(zip(("f1", "score_threshold"), choosing[iou].best(None), strict=True))
-        for iou in sweep
-    ]
+
+    def point(iou: float) -> dict[str, Any]:
+        best, figure = choosing.best_point(None, iou), choosing.ap(None, Setting(iou))
+        return {"iou": iou, "map": figure, "f1": best.f1, "score_threshold": best.score_threshold}
+
+    def outcome(part: _Part) -> dict[str, Any]:
+        before, after = part.figures(Setting(usual), {}), part.figures(overall, own)
+        return {"images": int(part.images.sum()), "before": before, "after": after}
+
+    classes = {sides.classes[code]: setting._asdict() for code, setting in own.items()}
     return {
         "schema_version": SCHEMA_VERSION,
         "protocol": rules.to_dict(),
         "goal": goal,
-        "curve": curve,
+        "curve": list(map(point, runs)),
         "usual": Setting(usual)._asdict(),
-        "chosen": overall._asdict()
-        | {"classes": {sides.classes[c]: s._asdict() for c, s in own.items()}},
-        **{
-            name: {
-                "images": int(np.sum(parts[usual].images)),
-                "before": figures(parts, Setting(usual), {}),
-                "after": figures(parts, overall, own),
-            }
-            for name, parts in (("choosing", choosing), ("held_out", held))
-        },
+        "chosen": overall._asdict() | {"classes": classes},
+        "choosing": outcome(choosing),
+        "held_out": outcome(held),
     }
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from obbtool.errors import counted
-from obbtool.evaluation.protocols import Protocol
+from obbtool.evaluation.protocols import TEN_THRESHOLDS, Protocol
 from obbtool.evaluation.result import Counts, Evaluation, mean
 from obbtool.report.tables import figure
 
@@ -63,6 +63,8 @@ def headlines(result: Evaluation, decimals: int | None) -> list[str]:
 
 def rules_in_words(rules: Protocol) -> str:
     thresholds = ", ".join(f"{threshold:g}" for threshold in rules.thresholds)
+    if rules.thresholds == TEN_THRESHOLDS:
+        thresholds = "0.5 to 0.95 in steps of 0.05"
     measure = "ProbIoU" if rules.overlap == "probiou" else "IoU"
     difficult = "ignored" if rules.ignores_difficult else "counted"
     fate = "skipped" if rules.unlabelled == "skip" else "as background"

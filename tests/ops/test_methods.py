@@ -188,3 +188,15 @@ def test_polygons_with_different_corners_are_not_fused(rng):
     parts = [table(scenes.boxes(rng, 1, kind), scores=[1]) for kind in ("quad", "star")]
     with pytest.raises(obbtool.ObbError, match="7 corners"):
         obbtool.suppress(parts, method="fuse")
+
+
+@pytest.mark.parametrize("method", ["hard", "fast", "soft-linear", "fuse"])
+def test_a_class_with_its_own_thresholds_fares_as_it_would_alone(method, rng):
+    boxes, scores = scenes.crowd(rng, 70, field=150)
+    found = table(boxes, scores=scores, labels=rng.choice(["a", "b", "c"], len(boxes)))
+    own = {"class_iou": {"A": 0.2}, "class_score_threshold": {"b": 0.6}}
+    kept = obbtool.suppress(found, 0.5, score_threshold=0.1, method=method, **own)
+    for label, iou, least in ("a", 0.2, 0.1), ("b", 0.5, 0.6), ("c", 0.5, 0.1):
+        rows = found[found.labels == label]
+        alone = obbtool.suppress(rows, iou, score_threshold=least, method=method)
+        np.testing.assert_array_equal(kept[kept.labels == label].boxes, alone.boxes)
