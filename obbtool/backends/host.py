@@ -3,12 +3,17 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from obbtool.backends import Pairs
 from obbtool.backends.cpu import _core
 from obbtool.boxes import Flags, Floats, Indices
 
 UNDECIDED, FORMER_RIVAL = -1, -2
+RESAMPLES_AT_ONCE = _core.RESAMPLES_AT_ONCE
+
+Weights = NDArray[np.int32]
+"""[images, RESAMPLES_AT_ONCE]: how often each image was drawn."""
 
 
 def take_free_pairs(pairs: Pairs, a_count: int, b_count: int) -> Indices:
@@ -50,6 +55,13 @@ class Greedy:
 def _by_row(pairs: Pairs, rows: int) -> tuple[Indices, Indices, Floats]:
     first = np.append(0, np.cumsum(np.bincount(pairs.a, minlength=rows)))
     return first, pairs.b, pairs.iou.astype(np.float64, copy=False)
+
+
+def precision_at_hits(images: Indices, is_hit: Flags, weights: Weights, width: int) -> Floats:
+    """[resamples, width], padded with zeros, of detections by falling score."""
+    out = np.empty((RESAMPLES_AT_ONCE, width))
+    _core.precision_at_hits(images, is_hit, weights, out)
+    return out
 
 
 class Scan(NamedTuple):

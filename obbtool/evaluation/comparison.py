@@ -3,12 +3,12 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from obbtool import progress
-from obbtool.boxes import Floats, Indices
+from obbtool.backends.host import RESAMPLES_AT_ONCE, Weights, precision_at_hits
+from obbtool.boxes import Flags, Floats, Indices
 from obbtool.errors import ObbError
-from obbtool.evaluation.curves import AVERAGES, Curve
+from obbtool.evaluation.curves import AVERAGES, Curves
 from obbtool.evaluation.engine import summarise
 from obbtool.evaluation.judgement import Judgement, Verdict
 from obbtool.evaluation.operating import believed, by_image
@@ -16,10 +16,7 @@ from obbtool.names import Names
 from obbtool.ops.ordering import split_by_code
 
 SCHEMA_VERSION = 1
-_WEIGHTS_AT_ONCE, _MOST_CHANGED = 1 << 21, 10
-
-Weights = NDArray[np.int32]
-"""[resamples, images]: how often each image was drawn."""
+_MOST_CHANGED = 10
 
 
 def compare(a: Judgement, b: Judgement, resamples: int, seed: int) -> dict[str, Any]:
@@ -31,27 +28,19 @@ def compare(a: Judgement, b: Judgement, resamples: int, seed: int) -> dict[str, 
     tables = [Names(np.arange(len(t)), t) for t in (j.sides.truth.images.table for j in (a, b))]
     images = Names.concatenate(tables)
     codes = np.split(images.codes, [len(tables[0])])
-    classes = [
-        name for name, own in results[0].classes.items() if own.truths and own.ap is not None
-    ]
-    classes = [name for name in classes if a.averaged[a.sides.classes.index(name)]]
-    sides = [
-        _Matches(judgement, own, classes) for judgement, own in zip((a, b), codes, strict=True)
-    ]
+    classes = [a.sides.classes[code] for code in np.flatnonzero(a.averaged & (a.objects > 0))]
+    before, after = (_Matches(j, own, classes) for j, own in zip((a, b), codes, strict=True))
 
     rng, count, pieces = np.random.default_rng(seed), len(images.table), []
-    step = _WEIGHTS_AT_ONCE // max(count, *map(len, a.by_class + b.by_class)) + 1
     with progress.stage("Resampling images", resamples) as stage:
-        for start in range(0, resamples, step):
-            draws = rng.multinomial(count, np.full(count, 1 / count), min(step, resamples - start))
-            weights = draws.astype(np.int32)
-            pieces.append(sides[1].aps(weights) - sides[0].aps(weights))
-            stage.done = start + step
-    gains = np.concatenate(pieces)  # NaN where a class has no object in a resample.
-    present = (~np.isnan(gains)).sum(axis=1)
-    shares = (
-        np.where(present, int(a.averaged.sum()), 0) if a.rules.mean_over == "listed" else present
-    )
+        for stage.done in range(0, resamples, RESAMPLES_AT_ONCE):
+            draws = rng.multinomial(count, np.full(count, 1 / count), RESAMPLES_AT_ONCE)
+            weights = np.ascontiguousarray(draws.T, np.int32)
+            pieces.append(after.aps(weights) - before.aps(weights))
+    gains = np.concatenate(pieces)[:resamples]
+    shares = (~np.isnan(gains)).sum(axis=1)
+    if a.rules.mean_over == "listed":
+        shares[shares > 0] = a.averaged.sum()
     overall = np.nansum(gains, axis=1)[shares > 0] / shares[shares > 0]
 
     def entry(first: Any, second: Any, samples: Floats) -> dict[str, Any]:
@@ -78,40 +67,31 @@ class _Matches:
     """What a class's AP depends on, kept so that any weighting of the images can be scored."""
 
     def __init__(self, judgement: Judgement, codes: Indices, classes: list[str]) -> None:
+        def ranking(rows: Indices, verdicts: Indices) -> tuple[Indices, Flags, Indices, Indices]:
+            counts = verdicts != Verdict.IGNORED
+            hits = np.trim_zeros(verdicts[counts] == Verdict.HIT, "b")  # The rest affect no AP.
+            images = codes[judgement.images[rows[counts]]][: len(hits)]
+            return images, hits, *np.unique(images[hits], return_counts=True)
+
         self._average, self._classes = AVERAGES[judgement.rules.ap], []
         truth, wanted = judgement.sides.truth, np.flatnonzero(~judgement.ignored)
         objects = split_by_code(truth.labels.codes[wanted], len(judgement.objects))
         places = {name: code for code, name in enumerate(judgement.sides.classes)}
         for code in map(places.__getitem__, classes):
-            own, runs = judgement.by_class[code], []
-            for verdicts in judgement.verdicts[:, own]:
-                counts = verdicts != Verdict.IGNORED
-                hits = np.flatnonzero(verdicts[counts] == Verdict.HIT)
-                # Nothing after the last hit affects AP.
-                runs.append(
-                    (codes[judgement.images[own[counts]]][: hits.max(initial=-1) + 1], hits)
-                )
-            self._classes.append((codes[truth.images.codes[wanted[objects[code]]]], runs))
+            rows, images = judgement.by_class[code], truth.images.codes[wanted[objects[code]]]
+            rankings = [ranking(rows, verdicts) for verdicts in judgement.verdicts[:, rows]]
+            self._classes.append((*np.unique(codes[images], return_counts=True), rankings))
 
     def aps(self, weights: Weights) -> Floats:
-        """[resamples, classes], each the mean over the thresholds."""
-        aps = np.zeros((len(weights), len(self._classes)))
-        for column, (objects, runs) in enumerate(self._classes):
-            truths = weights.take(objects, axis=1).sum(axis=1)
-            aps[truths == 0, column] = np.nan
-            for images, hits in runs:
-                drawn = weights.take(images, axis=1)
-                own = drawn.take(hits, axis=1)
-                found, given = (
-                    own.cumsum(axis=1),
-                    drawn.cumsum(axis=1, dtype=np.int32).take(hits, axis=1),
-                )
-                # The curve's points just before and just after each hit are all that it needs.
-                found, given = (np.dstack([n - own, n]).reshape(len(n), -1) for n in (found, given))
-                precision = found / np.maximum(given, 1)
-                for row in np.flatnonzero(truths):
-                    curve = Curve(found[row] / truths[row], precision[row])
-                    aps[row, column] += self._average(curve) / len(runs)
+        """[resamples, classes], each the mean over the thresholds. NaN where there is no object."""
+        aps = np.zeros((RESAMPLES_AT_ONCE, len(self._classes)))
+        for column, (with_objects, objects, rankings) in enumerate(self._classes):
+            truths = objects @ weights[with_objects]
+            for images, is_hit, with_hits, hits in rankings:
+                width = (hits @ weights[with_hits]).max() + 1
+                precision = precision_at_hits(images, is_hit, weights, width)
+                aps[:, column] += self._average(Curves(precision, truths.clip(1)[:, None]))
+            aps[:, column] /= np.where(truths, len(rankings), np.nan)
         return aps
 
 

@@ -6,63 +6,64 @@ from typing import Self
 
 import numpy as np
 
-from obbtool.boxes import Flags, Floats
+from obbtool.boxes import Flags, Floats, Indices
 
 
 @dataclass(frozen=True)
-class Curve:
-    """The recall and the precision after each detection."""
+class Curves:
+    """A row for each curve, of its precision at each hit and then of zeros: one at least."""
 
-    recall: Floats
     precision: Floats
+    truths: Indices
+    """A column: how many objects each had to find."""
 
     @classmethod
     def of(cls, hits: Flags, truths: int) -> Self:
-        """From whether each detection, by falling score, found one of the `truths` objects."""
-        found = np.cumsum(hits)
-        return cls(found / truths, found / np.arange(1, len(hits) + 1))
+        """One curve, from whether each detection, by falling score, found an object."""
+        given = np.flatnonzero(hits) + 1
+        precision = np.append(np.arange(1, len(given) + 1) / given, 0)
+        return cls(precision[None], np.array([[truths]]))
 
     @property
     def envelope(self) -> Floats:
-        """The best precision at each recall or beyond."""
-        return np.maximum.accumulate(self.precision[::-1])[::-1]
+        """The best precision at each hit or beyond."""
+        # Numbers from 0 up are ordered as their bits are, and integers compare faster.
+        bits = np.maximum.accumulate(self.precision.view(np.int64)[:, ::-1], axis=1)
+        return bits[:, ::-1].view(np.float64)
 
-    def sampled(self, levels: Floats) -> float:
-        """The mean of the envelope at these recalls. One that is never reached counts as 0."""
-        return float(np.append(self.envelope, 0)[np.searchsorted(self.recall, levels)].mean())
+    def at(self, recalls: Floats, reaches: np.ufunc = np.greater_equal) -> Floats:
+        """The envelope where each recall is first reached, and 0 if it never is."""
+        found = np.rint(recalls * self.truths).astype(np.int64)
+        found += ~reaches(found / self.truths, recalls)
+        return np.take_along_axis(self.envelope, found.clip(1, self.precision.shape[1]) - 1, axis=1)
 
 
-def eleven_point_ap(curve: Curve) -> float:
+def eleven_point_ap(curves: Curves) -> Floats:
     # The devkit's own steps: three lie a hair above 0.3, 0.6 and 0.7, and published figures
     # depend on that.
-    return curve.sampled(np.arange(0, 1.1, 0.1))
+    return np.asarray(curves.at(np.arange(0, 1.1, 0.1)).mean(axis=1))
 
 
-def hundred_and_one_point_ap(curve: Curve) -> float:
-    return curve.sampled(np.linspace(0, 1, 101))
+def hundred_and_one_point_ap(curves: Curves) -> Floats:
+    return np.asarray(curves.at(np.linspace(0, 1, 101)).mean(axis=1))
 
 
-def area_ap(curve: Curve) -> float:
-    return float(np.sum(np.diff(curve.recall, prepend=0) * curve.envelope))
+def area_ap(curves: Curves) -> Floats:
+    return np.asarray(curves.envelope.sum(axis=1) / curves.truths[:, 0])
 
 
-def trapezoid_ap(curve: Curve) -> float:
-    """Ultralytics 8.4's: the envelope, drawn straight between its points and sampled at 101."""
-    if not (len(curve.recall) and curve.recall[-1]):
-        return 0.0
-    recall = np.concatenate([[0], curve.recall, [curve.recall[-1], 1]])
-    heights = np.interp(
-        np.linspace(0, 1, 101), recall, np.concatenate([[1], curve.envelope, [0, 0]])
-    )
-    return float((heights[1:] + heights[:-1]).mean() / 2)
+def trapezoid_ap(curves: Curves) -> Floats:
+    """Ultralytics 8.4's. Where the envelope steps down, its interpolation takes the lower side."""
+    heights = curves.at(np.linspace(0, 1, 101), np.greater)
+    return np.asarray((heights[:, 1:] + heights[:, :-1]).mean(axis=1) / 2)
 
 
-def raw_ap(curve: Curve) -> float:
+def raw_ap(curves: Curves) -> Floats:
     """The mean, over the objects, of the precision where each was found."""
-    return float(np.sum(np.diff(curve.recall, prepend=0) * curve.precision))
+    return np.asarray(curves.precision.sum(axis=1) / curves.truths[:, 0])
 
 
-AVERAGES: dict[str, Callable[[Curve], float]] = {
+AVERAGES: dict[str, Callable[[Curves], Floats]] = {
     "11point": eleven_point_ap,
     "area": area_ap,
     "101point": hundred_and_one_point_ap,

@@ -11,7 +11,7 @@ from obbtool import progress
 from obbtool.backends import Backend, Pairs
 from obbtool.boxes import Flags, Floats, Indices, kind_of
 from obbtool.errors import counted, warn
-from obbtool.evaluation.curves import AVERAGES, Curve
+from obbtool.evaluation.curves import AVERAGES, Curves
 from obbtool.evaluation.matching import MATCHERS
 from obbtool.evaluation.protocols import Protocol
 from obbtool.evaluation.sides import Sides
@@ -91,7 +91,7 @@ class Judgement:
 
     def ap(self, verdicts: Verdicts, truths: int) -> float:
         hits = verdicts[verdicts != Verdict.IGNORED] == Verdict.HIT
-        return AVERAGES[self.rules.ap](Curve.of(hits, truths))
+        return float(AVERAGES[self.rules.ap](Curves.of(hits, truths))[0])
 
     def aps(self, verdicts: Verdicts, truths: Indices, labels: Indices | None = None) -> Floats:
         """Each class's AP under other verdicts, counts or labels. NaN where it has no objects."""

@@ -8,7 +8,7 @@ import numpy as np
 from jinja2 import Environment, StrictUndefined
 
 from obbtool.errors import printable
-from obbtool.evaluation.curves import Curve
+from obbtool.evaluation.curves import Curves
 from obbtool.evaluation.judgement import Judgement, Verdict
 from obbtool.report import scenes, sections
 from obbtool.report.metrics import Report
@@ -74,11 +74,9 @@ def render(report: Report) -> bytes:
 def _curve(judgement: Judgement, code: int, report: Report) -> dict[str, str]:
     """The envelope of precision, in a square of 100 with y downward."""
     verdicts, name = judgement.verdicts[0, judgement.by_class[code]], judgement.sides.classes[code]
-    curve = Curve.of(
-        verdicts[verdicts != Verdict.IGNORED] == Verdict.HIT, int(judgement.objects[code])
-    )
-    recalls = np.linspace(0, curve.recall[-1] if len(curve.recall) else 0, 101)
-    heights = np.append(curve.envelope, 0)[np.searchsorted(curve.recall, recalls)]
+    hits, truths = verdicts[verdicts != Verdict.IGNORED] == Verdict.HIT, judgement.objects[code]
+    recalls = np.linspace(0, hits.sum() / truths, 101)
+    heights = Curves.of(hits, truths).at(recalls)[0]
     line = " ".join(
         f"{100 * x:.1f},{100 - 100 * y:.1f}" for x, y in zip(recalls, heights, strict=True)
     )

@@ -1,6 +1,9 @@
 from enum import Enum
 
+from obbtool.backends.host import Weights
 from obbtool.boxes import Flags, Floats, Indices
+
+RESAMPLES_AT_ONCE: int
 
 class Mode(Enum):
     iou = 0
@@ -46,6 +49,7 @@ def take_turns(
     kept: Indices,
     closest: Floats,
 ) -> Indices: ...
+def precision_at_hits(images: Indices, is_hit: Flags, weights: Weights, out: Floats) -> None: ...
 def scan_lines(
     text: bytes, count: int, word_first: bool
 ) -> tuple[Floats, Indices, Indices, list[bytes], Indices]: ...

@@ -15,6 +15,7 @@
 #include "dispatch.hpp"
 #include "greedy.hpp"
 #include "match.hpp"
+#include "resample.hpp"
 #include "scan.hpp"
 #include "sparse.hpp"
 
@@ -173,6 +174,18 @@ auto take_turns(Indices rows, Indices groups, Indices first, Indices target, Dou
   }));
 }
 
+void resample(Indices images, Array<const bool, 1> is_hit, Rows<std::int32_t> weights,
+              Array<double, 2> out) {
+  require(images.size() == is_hit.size() && weights.shape(1) == kResamplesAtOnce &&
+              out.shape(0) == kResamplesAtOnce,
+          "shapes differ");
+  require_below(images, weights.shape(0));
+  const auto* rows = reinterpret_cast<const std::int32_t (*)[kResamplesAtOnce]>(weights.data());
+  without_gil([&] {
+    precision_at_hits(images.data(), is_hit.data(), images.size(), rows, out.shape(1), out.data());
+  });
+}
+
 // Without noconvert, a strided float64 array would silently take the float32 overload.
 template <class T>
 void bind_precision(nb::class_<Engine>& engine) {
@@ -220,6 +233,10 @@ NB_MODULE(_core, module) {
              "known"_a, "floor"_a, "scores"_a.noconvert());
   module.def("take_turns", &take_turns, "rows"_a, "groups"_a, "first"_a, "target"_a, "overlap"_a,
              "cutoffs"_a, "kept"_a.noconvert(), "closest"_a.noconvert());
+
+  module.attr("RESAMPLES_AT_ONCE") = kResamplesAtOnce;
+  module.def("precision_at_hits", &resample, "images"_a, "is_hit"_a, "weights"_a,
+             "out"_a.noconvert());
 
   module.def("scan_lines", [](nb::bytes text, int count, bool word_first) {
     Scan scan = scan_lines({text.c_str(), text.size()}, count, word_first);
