@@ -101,7 +101,7 @@ def read_array(file: InputFile) -> NDArray[Any]:
     if not file.head.startswith(b"["):
         raise ObbError(f"{file.name}: this is not an array. Give NPY, NPZ or a JSON list.")
     if file.suffix == ".jsonl" or (file.suffix != ".json" and jsonl.has_several_lines(file)):
-        values = [value for values, _ in jsonl.decode(file) for value in values]
+        values = [value for lines in file.batches() for value in jsonl.decode(lines)]
     else:
         values = document(file)
     numbers: NDArray[Any] = as_array(values, file.name)

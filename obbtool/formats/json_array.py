@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from obbtool.detections import Detections, Origins
-from obbtool.formats import records
+from obbtool.formats import records, uniform
 from obbtool.formats.base import Format, ReadOptions
 from obbtool.formats.documents import document
 from obbtool.formats.source import InputFile
@@ -35,5 +35,5 @@ FORMAT = Format(
     recognises=lambda file: file.head.startswith((b"[", b"{")),
     read=read,
     holds_angles=True,
-    encode=lambda detections: encode_array(records.to_records(detections)),
+    encode=lambda detections: encode_array(uniform.to_records(detections)),
 )

@@ -7,12 +7,12 @@ from typing import Any
 import msgspec
 
 from obbtool.boxes import KINDS
-from obbtool.detections import Detections, Origins
+from obbtool.detections import Detections
 from obbtool.errors import ObbError
-from obbtool.formats import json_syntax, records
+from obbtool.formats import json_syntax, records, uniform
 from obbtool.formats.base import Format, ReadOptions
 from obbtool.formats.documents import first_object
-from obbtool.formats.source import InputFile
+from obbtool.formats.source import InputFile, Lines
 
 _BEGINS_A_RECORD = re.compile(rb"\{[ \t]*\S|\[[ \t]*[-\d]")
 
@@ -37,25 +37,28 @@ def has_several_lines(file: InputFile) -> bool:
     return is_in_lines(file) and bool(re.match(rb"[^\r\n]*[\]}]\s*[\r\n]\s*[\[{]", file.head))
 
 
-def decode(file: InputFile) -> Iterator[tuple[list[Any], Origins]]:
-    """The value on each line, in batches."""
-    decode_line = msgspec.json.Decoder().decode
-    for lines, origins in file.batches():
-        values: list[Any] = []
-        try:
-            for line in lines:
-                values.append(decode_line(line))
-        except json_syntax.FAULTS as error:
-            _, cause = json_syntax.explain(lines[len(values)], error)
-            raise ObbError(f"{origins.locate(len(values))}: {cause}") from None
-        yield values, origins
+def decode(lines: Lines) -> list[Any]:
+    """The value on each line."""
+    values: list[Any] = []
+    try:
+        values.extend(map(msgspec.json.Decoder().decode, lines.text))
+    except json_syntax.FAULTS as error:
+        _, cause = json_syntax.explain(lines.text[len(values)], error)
+        raise ObbError(f"{lines.origins.locate(len(values))}: {cause}") from None
+    return values
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     first = None
-    for values, origins in decode(file):
-        first = values[0] if first is None else first
-        yield records.from_json(values, first, origins, options)
+    for chunk in file.chunks():
+        if not (opening := decode(chunk.lines(most=1))):
+            continue
+        first = opening[0] if first is None else first
+        if isinstance(first, dict) and (part := uniform.decode(chunk, opening[0])):
+            yield part
+        else:
+            lines = chunk.lines()
+            yield records.from_json(decode(lines), first, lines.origins, options)
 
 
 def encode_lines(batches: Iterable[list[Any]]) -> Iterator[bytes]:
@@ -66,5 +69,5 @@ FORMAT = Format(
     recognises=recognises,
     read=read,
     holds_angles=True,
-    encode=lambda detections: encode_lines(records.to_records(detections)),
+    encode=lambda detections: encode_lines(uniform.to_records(detections)),
 )

@@ -25,7 +25,7 @@ _HEADER_READERS = {
 
 
 def recognises(file: InputFile) -> bool:
-    return file.suffix == ".npy" or file.data.startswith(npy_format.MAGIC_PREFIX)
+    return file.suffix == ".npy" or file.start.startswith(npy_format.MAGIC_PREFIX)
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:

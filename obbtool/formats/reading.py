@@ -32,6 +32,7 @@ from obbtool.ops.precision import in_precision
 from obbtool.ops.thresholds import as_positive
 
 Source = str | os.PathLike[str]
+_BLOCK_ROWS = 1 << 19
 _FOREIGN_KEYS = {
     "image": ("image", "image_id", "image_name", "img", "img_id", "file_name", "filename"),
     "label": ("label", "category", "category_id", "class", "class_id", "class_name", "cls"),
@@ -107,7 +108,7 @@ def _read_source(source: Source | InputFile, options: ReadOptions) -> Detections
     if not files:
         return Detections.concatenate([])
     format = registry.recognise(files, options)
-    raw = Detections.concatenate(list(_parts(files, format, options, given.name)))
+    raw = _joined(_parts(files, format, options, given.name))
 
     def checked(rows: Indices, boxes: Floats) -> Floats:
         def locate(row: int) -> str:
@@ -193,23 +194,35 @@ def _parts(
     files: list[InputFile], format: Format, options: ReadOptions, title: str
 ) -> Iterator[Detections]:
     sizes = [file.size() for file in files]
-    with progress.stage(f"Reading {title}", sum(sizes)) as stage:
+    with progress.stage(f"Reading {title}", sum(sizes) or None) as stage:
         for file, size in zip(files, sizes, strict=True):
             file.stage, end = stage, stage.done + size
             # Plain lines are told apart for a whole folder, and other formats file by file.
             own = format if format.split or len(files) == 1 else registry.recognise([file], options)
-            parts = list(own.read(file, options))
+            parts = own.read(file, options)
             yield from _named_after(file, parts) if options.files_are_images else parts
             file.release()
             stage.done = end
 
 
-def _named_after(file: InputFile, parts: list[Detections]) -> list[Detections]:
+def _named_after(file: InputFile, parts: Iterator[Detections]) -> Iterator[Detections]:
     """Give the file's name to boxes that name no image. An empty file is an image without boxes."""
+    part = None
+    for part in parts:
+        if None in part.images.table:
+            images = part.images.renamed(lambda name: file.stem if name is None else name)
+            part = replace(part, images=images)
+        yield part
+    if part is None:
+        yield Detections.from_arrays([], images=file.stem)
 
-    def named(part: Detections) -> Detections:
-        images = part.images.renamed(lambda name: file.stem if name is None else name)
-        return replace(part, images=images)
 
-    parts = [named(part) if None in part.images.table else part for part in parts]
-    return parts or [Detections.from_arrays([], images=file.stem)]
+def _joined(parts: Iterator[Detections]) -> Detections:
+    """Small parts are joined as they come. Freed all at once, their memory would stay taken."""
+    blocks: list[Detections] = []
+    waiting, rows = [], 0
+    for part in parts:
+        waiting.append(part)
+        if (rows := rows + len(part)) > _BLOCK_ROWS:
+            blocks, waiting, rows = [*blocks, Detections.concatenate(waiting)], [], 0
+    return Detections.concatenate(blocks + waiting)

@@ -67,13 +67,17 @@ def extras_of(
         for key in keys or dict.fromkeys(chain.from_iterable(records))
         if key not in OWN_KEYS
     }
+    return checked_extras(extras, origins)
+
+
+def checked_extras(extras: dict[str, Values], origins: Origins) -> dict[str, Values]:
     for column in extras.values():
         _check_depth(column, origins)
     if "difficult" in extras:
-        given_flags = [record.get("difficult") for record in records]
-        flags = _typed(given_flags, _DIFFICULTY, '"difficult"', "true, false, 0, 1 or 2", origins)
-        stated = extras["difficult"] != UNSET
-        extras["difficult"][stated] = np.array(flags, object)[stated]
+        stated = np.flatnonzero(extras["difficult"] != UNSET)
+        given, wanted = extras["difficult"][stated].tolist(), "true, false, 0, 1 or 2"
+        flags = _typed(given, _DIFFICULTY, '"difficult"', wanted, origins[stated])
+        extras["difficult"][stated] = np.array(flags, object)
     return extras
 
 
@@ -176,8 +180,12 @@ def _stacked(rows: Sequence[list[float]]) -> Floats:
 
 
 def to_records(detections: Detections) -> Iterator[list[Record]]:
-    """The records in batches, none empty. Ground truth also declares its images without boxes."""
-    yield from map(batch, batches(detections))
+    """The records in batches, none empty."""
+    return chain(map(batch, batches(detections)), declarations(detections))
+
+
+def declarations(detections: Detections) -> Iterator[list[Record]]:
+    """Ground truth also declares its images without boxes."""
     if detections.scores is None and (empty := empty_images(detections)):
         yield [{"image": name} for name in empty]
 
@@ -187,22 +195,31 @@ def empty_images(detections: Detections) -> list[Name]:
     return [name for name in detections.images.table if name not in known]
 
 
+def columns_of(part: Detections) -> dict[str, list[Any]]:
+    """Each key's value in every record, or UNSET."""
+
+    def given(values: list[Any]) -> list[Any]:
+        return [UNSET if value is None else value for value in values] if None in values else values
+
+    columns = {"image": given(part.images.tolist()), "label": given(part.labels.tolist())}
+    if part.scores is not None:
+        columns["score"] = part.scores.tolist()
+        for row in np.flatnonzero(np.isnan(part.scores)).tolist():
+            columns["score"][row] = UNSET
+    columns |= {key: column.tolist() for key, column in part.extras.items()}
+    if part.geometry.widths is None:
+        return columns | {str(kind_of(part.boxes.shape[1])): part.boxes.tolist()}
+    for rows, boxes in part.geometry.by_kind():
+        column = columns.setdefault(str(kind_of(boxes.shape[1])), [UNSET] * len(part))
+        for row, box in zip(rows.tolist(), boxes.tolist(), strict=True):
+            column[row] = box
+    return columns
+
+
 def batch(part: Detections) -> list[Record]:
     records: list[Record] = [{} for _ in range(len(part))]
-
-    def fill(key: str, values: list[Any], absent: object) -> None:
+    for key, values in columns_of(part).items():
         for record, value in zip(records, values, strict=True):
-            if value is not absent:
+            if value is not UNSET:
                 record[key] = value
-
-    fill("image", part.images.tolist(), None)
-    fill("label", part.labels.tolist(), None)
-    if part.scores is not None:
-        fill("score", np.where(np.isnan(part.scores), np.array(None), part.scores).tolist(), None)
-    for key, column in part.extras.items():
-        fill(key, column.tolist(), UNSET)
-    for rows, boxes in part.geometry.by_kind():
-        kind = str(kind_of(boxes.shape[1]))
-        for row, box in zip(rows.tolist(), boxes.tolist(), strict=True):
-            records[row][kind] = box
     return records

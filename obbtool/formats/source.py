@@ -4,21 +4,21 @@ import io
 import os
 import re
 import sys
+import weakref
 from codecs import BOM_UTF8
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
-import numpy as np
-
-from obbtool.boxes import Indices
 from obbtool.detections import Origins
 from obbtool.errors import ObbError, listed, warn
 from obbtool.progress import Stage
 
 STDIN = "-"
-_BATCH_CHARACTERS = 1 << 19
+_CHUNK_BYTES = 1 << 18
 _HEAD_BYTES = 1 << 16
 _BYSTANDER = re.compile(
     r"(^|/)(classes|license|readme(\.dataset|\.roboflow)?)\.txt$", re.IGNORECASE
@@ -32,8 +32,22 @@ class Lines(NamedTuple):
     origins: Origins
 
 
+class Chunk(NamedTuple):
+    """`length` whole lines of checked UTF-8, the first of which has the number `first`."""
+
+    text: bytes
+    place: str
+    first: int
+    length: int
+
+    def lines(self, most: int | None = None) -> Lines:
+        numbered = enumerate(io.TextIOWrapper(io.BytesIO(self.text), "utf-8"), self.first)
+        kept = dict(islice(((n, line) for n, line in numbered if not line.isspace()), most))
+        return Lines(list(kept.values()), Origins.within(self.place, list(kept)))
+
+
 class InputFile:
-    """A file, a pipe or standard input. It is read once, when first needed."""
+    """A file, a pipe or standard input, read as far as it is needed: whole, or in chunks."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         if not os.fspath(path):
@@ -44,66 +58,119 @@ class InputFile:
         self.name = str(self.path or "standard input")
         self.suffix = self.path.suffix.lower() if self.path else ""
         self.stage = Stage(self.name)
+        self._is_short = False
+        """Whether `start` turned out to be all."""
         self.parsed: Any = None
         """A document or tree, kept from recognising the file for reading it."""
 
     @cached_property
     def stem(self) -> str | None:
         """The name that the file gives to an image or a class. A pipe gives none."""
-        if not (self.path and self.path.is_file()):
+        if not (self.path and self._is_file):
             return None
         if any("\ud800" <= c <= "\udfff" for c in self.path.stem):
             raise ObbError(f"{self.name}: the file's name is not UTF-8. Rename it.")
         return self.path.stem
 
     @cached_property
+    def start(self) -> bytes:
+        """Enough of the first bytes to hold the `head`."""
+        with self._opened(0) as stream:
+            start = stream.read(wanted := 2 * _HEAD_BYTES)
+            while len(start) == wanted and len(start.removeprefix(BOM_UTF8).lstrip()) < _HEAD_BYTES:
+                start, wanted = start + stream.read(wanted), 2 * wanted
+        self._is_short = len(start) < wanted
+        return start
+
+    @cached_property
     def data(self) -> bytes:
-        try:
-            return self.path.read_bytes() if self.path else sys.stdin.buffer.read()
-        except OSError as error:
-            raise ObbError(f"{self.name}: {error.strerror}. Check the path.") from None
+        start = self.start
+        if self._is_short:
+            return start
+        with self._opened(0) as stream:
+            return stream.read() if self._is_file else start + stream.read()
 
     @cached_property
     def head(self) -> bytes:
         """The first bytes that are not blank, to recognise the format by."""
-        return self.data.removeprefix(BOM_UTF8).lstrip()[:_HEAD_BYTES]
+        return self.start.removeprefix(BOM_UTF8).lstrip()[:_HEAD_BYTES]
 
     def utf8(self) -> bytes:
         """The bytes, checked to be text and without a byte order mark."""
-        if b"\0" in self.data[:4]:
+        return self._checked(self.data, 1)
+
+    def chunks(self) -> Iterator[Chunk]:
+        """The text in pieces small enough to parse in cache. A pipe can be gone through once."""
+        first = 1
+        for piece in self._pieces():
+            text = self._checked(piece, first)
+            count = text.count(b"\n") + (not text.endswith((b"\n", b"\r")))
+            if b"\r" in text:
+                count += text.count(b"\r") - text.count(b"\r\n")
+            yield Chunk(text, f"{self.name}, line", first, count)
+            first += count
+            self.stage.done += len(piece)
+
+    def batches(self) -> Iterator[Lines]:
+        return (lines for chunk in self.chunks() if (lines := chunk.lines()).text)
+
+    def _pieces(self) -> Iterator[bytes]:
+        """Each ends where a line does."""
+        held = self.start
+        opened: AbstractContextManager[BinaryIO] = self._opened(len(held))
+        if self._is_short or "data" in vars(self):
+            held, opened = b"", nullcontext(io.BytesIO(self.data))
+        with opened as stream:
+            while piece := held + stream.read(_CHUNK_BYTES) + stream.readline():
+                yield piece
+                held = b""
+
+    @contextmanager
+    def _opened(self, offset: int) -> Iterator[BinaryIO]:
+        """A file is opened each time, since a folder has too many to keep open. A pipe goes on."""
+        try:
+            if self.path and self._is_file:
+                with self.path.open("rb") as stream:
+                    stream.seek(offset)
+                    yield stream
+            else:
+                yield self._pipe
+        except OSError as error:
+            raise ObbError(f"{self.name}: {error.strerror}. Check the path.") from None
+
+    @cached_property
+    def _is_file(self) -> bool:
+        return self.path is not None and self.path.is_file()
+
+    @cached_property
+    def _pipe(self) -> BinaryIO:
+        if self.path is None:
+            return sys.stdin.buffer
+        stream = self.path.open("rb")
+        weakref.finalize(self, stream.close)
+        return stream
+
+    def _checked(self, text: bytes, first_line: int) -> bytes:
+        if first_line == 1 and b"\0" in text[:4]:
             raise ObbError(
                 f"{self.name}, line 1: this is not UTF-8 text, but perhaps UTF-16. Save it as "
                 "UTF-8."
             )
         try:
-            if not self.data.isascii():
-                self.data.decode()
+            if not text.isascii():
+                text.decode()
         except UnicodeDecodeError as error:
-            line = self.data.count(b"\n", 0, error.start) + 1
+            line = text.count(b"\n", 0, error.start) + first_line
             raise ObbError(
                 f"{self.name}, line {line}: this is not UTF-8 text. Save the file as UTF-8."
             ) from None
-        return self.data.removeprefix(BOM_UTF8)
-
-    def batches(self) -> Iterator[Lines]:
-        """The file's lines, in batches small enough to parse in cache."""
-        buffer, first, before = io.BytesIO(self.utf8()), 1, self.stage.done
-        stream = io.TextIOWrapper(buffer, "utf-8")
-        while lines := stream.readlines(_BATCH_CHARACTERS):
-            numbers: Indices = np.arange(first, first + len(lines))
-            first += len(lines)
-            if any(map(str.isspace, lines)):
-                numbers = numbers[[not line.isspace() for line in lines]]
-                lines = [line for line in lines if not line.isspace()]
-            if lines:
-                yield Lines(lines, Origins.within(f"{self.name}, line", numbers))
-            self.stage.done = before + buffer.tell()
+        return text.removeprefix(BOM_UTF8) if first_line == 1 else text
 
     def is_folder(self) -> bool:
         return self.path is not None and self.path.is_dir()
 
     def is_zipped(self) -> bool:
-        return self.data.startswith((b"PK\x03\x04", b"PK\x05\x06"))
+        return self.start.startswith((b"PK\x03\x04", b"PK\x05\x06"))
 
     def enclosing_zip(self) -> Path | None:
         """The archive that a path such as set.zip/val leads into."""
@@ -114,16 +181,17 @@ class InputFile:
         """A folder, a zip archive or a folder in one. One that begins with an array is NPZ."""
         if self.is_folder() or self.enclosing_zip() or self.suffix == ".zip":
             return True
-        first_name = self.data[30 : 30 + int.from_bytes(self.data[26:28], "little")]
+        first_name = self.start[30 : 30 + int.from_bytes(self.start[26:28], "little")]
         return self.suffix != ".npz" and self.is_zipped() and not first_name.endswith(b".npy")
 
     def size(self) -> int:
-        return self.path.stat().st_size if self.path and self.path.is_file() else len(self.data)
+        """0 for a pipe."""
+        return self.path.stat().st_size if self.path and self._is_file else 0
 
     def release(self) -> None:
         """Free the bytes, which a folder could not hold for all its files at once."""
         self.parsed = None
-        for cached in ("data", "head"):
+        for cached in ("start", "data", "head"):
             vars(self).pop(cached, None)
 
 

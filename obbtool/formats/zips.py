@@ -26,7 +26,8 @@ class Member(InputFile):
         return _path(self._entry).stem
 
     @cached_property
-    def data(self) -> bytes:
+    def start(self) -> bytes:
+        self._is_short = True
         return unpacked(self._archive, self._entry, self.name)
 
     def size(self) -> int:
