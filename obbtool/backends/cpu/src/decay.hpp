@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "interrupt.hpp"
+
 namespace obb {
 
 // Row r has the value value[k] with row target[k], for k from first[r] up to first[r + 1].
@@ -22,7 +24,8 @@ constexpr std::int64_t kUndecided = -1;
 // kept row's fate is its own number. One scaled to `floor` or less is dropped, and its fate is the
 // row that did it.
 inline void decay_scores(std::int64_t begin, std::int64_t end, const Neighbours& neighbours,
-                         const bool* known, double floor, double* scores, std::int64_t* fates) {
+                         const bool* known, double floor, double* scores, std::int64_t* fates,
+                         const Interrupt& interrupt) {
   struct Entry {
     double score;
     std::int64_t row;
@@ -35,6 +38,7 @@ inline void decay_scores(std::int64_t begin, std::int64_t end, const Neighbours&
   std::make_heap(queue.begin(), queue.end());
 
   while (!queue.empty()) {
+    interrupt.check();
     std::pop_heap(queue.begin(), queue.end());
     const auto [score, row] = queue.back();
     if (fates[row] != kUndecided) {

@@ -5,6 +5,7 @@
 #include <type_traits>
 
 #include "careful.hpp"
+#include "interrupt.hpp"
 #include "kernels.hpp"
 #include "precision.hpp"
 #include "shapes.hpp"
@@ -32,11 +33,12 @@ void for_each_lane(Mask mask, const Visit& visit) {
 template <class T>
 class Measure {
  public:
-  Measure(const InstructionSet& set, Box<T> a, Box<T> b, Mode mode, T cutoff = 0)
+  Measure(const InstructionSet& set, Box<T> a, Box<T> b, Mode mode, T cutoff, const Interrupt& stop)
       : kernels(kernels_of(set)),
         form(a.is_hbox() && b.is_hbox()   ? Form::upright
              : a.is_rbox() && b.is_rbox() ? Form::rotated
                                           : Form::polygon),
+        interrupt(stop),
         question_{mode, cutoff, 0, a.corners(), b.corners()} {
     // Upright boxes have no cancellation, so no error to allow for.
     if (form == Form::upright) return;
@@ -61,6 +63,7 @@ class Measure {
 
   const Kernels<T>& kernels;
   const Form form;
+  const Interrupt& interrupt;
 
  private:
   static const Kernels<T>& kernels_of(const InstructionSet& set) {
@@ -73,7 +76,9 @@ class Measure {
 
   template <class BoxOfLane>
   Mask settle(Answer answer, BoxOfLane a, const Shapes<T>& b, std::size_t block, T* out) const {
+    interrupt.check();
     for_each_lane(answer.doubtful, [&](int lane) {
+      interrupt.check();
       out[lane] = careful_overlap(a(lane), b.box(block * kBlock + lane), question_.mode);
       answer.above |= Mask{out[lane] > question_.cutoff} << lane;
     });

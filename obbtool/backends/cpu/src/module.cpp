@@ -5,6 +5,8 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <chrono>
+#include <future>
 #include <limits>
 #include <memory>
 #include <stdexcept>
@@ -70,6 +72,24 @@ auto without_gil(const Work& work) {
   return work();
 }
 
+// Python hears of a signal only on its own thread. So work that could take long, being up to
+// `steps` of a few nanoseconds each, gets another thread while this one listens.
+template <class Work>
+auto interruptibly(double steps, const Work& work) {
+  Interrupt interrupt;
+  const auto run = [&] { return work(interrupt); };
+  if (steps < 1e8) return without_gil(run);
+  auto result = std::async(std::launch::async | std::launch::deferred, run);
+  const auto wait = [&] { return result.wait_for(std::chrono::milliseconds(50)); };
+  while (without_gil(wait) == std::future_status::timeout) {
+    if (PyErr_CheckSignals() == 0) continue;
+    interrupt.raise();
+    without_gil([&] { result.wait(); });
+    throw nb::python_error();
+  }
+  return without_gil([&] { return result.get(); });
+}
+
 class Engine {
  public:
   Engine(const std::string& instruction_set, std::size_t threads) : threads_(threads) {
@@ -83,23 +103,24 @@ class Engine {
   template <class T>
   void matrix(Rows<T> a, Rows<T> b, Mode mode, Array<T, 2> out) const {
     require(out.shape(0) == a.shape(0) && out.shape(1) == b.shape(0), "shapes differ");
-    const Measure<T> how = measure(a, b, mode, 0);
-    without_gil([&] { overlap_matrix(boxes_of(a), boxes_of(b), how, threads_, out.data()); });
+    measuring(a, b, b.shape(0), mode, 0, [&](const Measure<T>& how) {
+      overlap_matrix(boxes_of(a), boxes_of(b), how, threads_, out.data());
+    });
   }
 
   template <class T>
   void aligned(Rows<T> a, Rows<T> b, Mode mode, Array<T, 1> out) const {
     require(out.size() == a.shape(0) && out.size() == b.shape(0), "shapes differ");
-    const Measure<T> how = measure(a, b, mode, 0);
-    without_gil([&] { overlap_aligned(boxes_of(a), boxes_of(b), how, threads_, out.data()); });
+    measuring(a, b, 1, mode, 0, [&](const Measure<T>& how) {
+      overlap_aligned(boxes_of(a), boxes_of(b), how, threads_, out.data());
+    });
   }
 
   template <class T>
   nb::tuple pairs(Rows<T> a, Indices a_starts, Rows<T> b, Indices b_starts, Mode mode,
                   double cutoff, std::size_t limit) const {
     require(a_starts.size() == b_starts.size(), "the numbers of groups differ");
-    const Measure<T> how = measure(a, b, mode, cutoff);
-    Pairs<T> found = without_gil([&] {
+    Pairs<T> found = measuring(a, b, b.shape(0), mode, cutoff, [&](const Measure<T>& how) {
       return overlap_pairs(groups_of(a, a_starts), groups_of(b, b_starts), how, limit, threads_);
     });
     return nb::make_tuple(to_numpy(std::move(found.a)), to_numpy(std::move(found.b)),
@@ -112,15 +133,23 @@ class Engine {
     require(out.size() == boxes.shape(0), "shapes differ");
     require(cutoffs.size() > 0, "a cutoff is needed");
     const Cutoffs<T> falling{cutoffs.data(), cutoffs.size()};
-    const Measure<T> how = measure(boxes, boxes, mode, falling.after(falling.count));
-    without_gil(
-        [&] { obb::suppress(groups_of(boxes, starts), how, falling, threads_, out.data()); });
+    const T last = falling.after(falling.count);
+    measuring(boxes, boxes, out.size(), mode, last, [&](const Measure<T>& how) {
+      obb::suppress(groups_of(boxes, starts), how, falling, threads_, out.data());
+    });
   }
 
  private:
-  template <class T>
-  Measure<T> measure(const Rows<T>& a, const Rows<T>& b, Mode mode, double cutoff) const {
-    return Measure<T>(*set_, boxes_of(a)[0], boxes_of(b)[0], mode, static_cast<T>(cutoff));
+  // Runs work(measure), in which each row of `a` meets up to `each` of `b`.
+  template <class T, class Work>
+  auto measuring(const Rows<T>& a, const Rows<T>& b, std::size_t each, Mode mode, double cutoff,
+                 const Work& work) const {
+    const Box<T> first = boxes_of(a)[0], second = boxes_of(b)[0];
+    const double edge_pairs =
+        double(a.shape(0)) * double(each) * first.corners() * second.corners();
+    return interruptibly(edge_pairs, [&](const Interrupt& interrupt) {
+      return work(Measure<T>(*set_, first, second, mode, static_cast<T>(cutoff), interrupt));
+    });
   }
 
   const InstructionSet* set_ = nullptr;
@@ -148,11 +177,12 @@ auto decay_groups(Indices starts, Indices first, Indices target, Doubles factor,
   require(known.size() == scores.size(), "shapes differ");
   require_starts(starts, scores.size());
   const Neighbours neighbours = neighbours_of(first, target, factor, scores.size());
-  return to_numpy(without_gil([&] {
+  const double steps = 100.0 * double(scores.size() + target.size());
+  return to_numpy(interruptibly(steps, [&](const Interrupt& interrupt) {
     std::vector<std::int64_t> fates(scores.size(), kUndecided);
     for (std::size_t g = 0; g + 1 < starts.size(); ++g) {
       decay_scores(starts(g), starts(g + 1), neighbours, known.data(), floor, scores.data(),
-                   fates.data());
+                   fates.data(), interrupt);
     }
     return fates;
   }));
@@ -240,6 +270,7 @@ NB_MODULE(_core, module) {
 
   module.def("scan_lines", [](nb::bytes text, int count, bool word_first) {
     Scan scan = scan_lines({text.c_str(), text.size()}, count, word_first);
+    if (PyErr_Occurred()) throw nb::python_error();
     nb::list texts;
     for (const std::string_view piece : scan.texts) {
       texts.append(nb::bytes(piece.data(), piece.size()));

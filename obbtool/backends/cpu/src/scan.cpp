@@ -104,6 +104,7 @@ Scan scan_lines(std::string_view text, int count, bool word_first) {
   scan.numbers.reserve((expected + 1) * count);
   Cursor cursor(text);
   for (std::int64_t line = 1; !cursor.finished(); ++line, cursor.next_line()) {
+    if (line % 65536 == 0 && PyErr_CheckSignals()) break;
     if (!cursor.more()) continue;
     const char* begin = cursor.at();
     const std::string_view word = word_first ? cursor.word() : std::string_view();
