@@ -8,7 +8,7 @@ from obbtool.cli import options, types
 from obbtool.cli.scoring import Scoring, described
 from obbtool.evaluation.comparison import compare
 from obbtool.evaluation.judgement import judge
-from obbtool.formats.sink import STDOUT, check_target, write_file
+from obbtool.formats.sink import STDOUT, check_targets, write_file
 from obbtool.report import documents, experiments
 
 
@@ -51,12 +51,12 @@ def command(
     """Tell whether detector B is really better than A.
 
     Gives the difference in mAP with a 95% interval, from drawing the images again and again with
-    replacement, the same for both.
+    replacement, the same for both. Under icdar15, or without scores, it compares F1.
     """
     options.check_stdin_is_read_once([scoring.truth_path, *paths])
     if output and Path(output).suffix.lower() != ".json":
         raise click.UsageError("the result's name must end with .json.")
-    check_target(output or STDOUT)
+    check_targets([output], [scoring.truth_path, *paths])
     a, b = (judge(scoring.sides(path), scoring.rules, scoring.backend) for path in paths)
     found = compare(a, b, resamples, seed)
     document = documents.as_json(found, decimals, settings=["protocol"])

@@ -11,7 +11,7 @@ from obbtool.evaluation.engine import summarise
 from obbtool.evaluation.judgement import judge
 from obbtool.evaluation.result import Evaluation
 from obbtool.formats import registry
-from obbtool.formats.sink import STDOUT, check_target, write_file
+from obbtool.formats.sink import STDOUT, check_targets, write_file
 from obbtool.formats.writing import write
 from obbtool.report import metrics
 
@@ -76,9 +76,11 @@ def command(
         raise click.UsageError("standard output can take the verdicts or the JSON, not both.")
     with options.as_usage():
         writers = {path: metrics.writer_for(path) for path in outputs if path != STDOUT}
-        registry.implied_by(verdicts or STDOUT)
-    for path in [*writers, verdicts or STDOUT]:
-        check_target(path)
+        if registry.implied_by(verdicts or STDOUT) in ("task1", "npy"):
+            raise click.UsageError(
+                f"{verdicts} could not hold the verdicts. Name a .jsonl or .csv file."
+            )
+    check_targets([*writers, verdicts], [scoring.truth_path, detections_path])
 
     sides = scoring.sides(detections_path)
     judgement = judge(sides, scoring.rules, scoring.backend)

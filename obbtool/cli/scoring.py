@@ -10,11 +10,13 @@ import click
 from obbtool.backends import Backend
 from obbtool.cli import options, types
 from obbtool.detections import Detections
+from obbtool.errors import ObbError
 from obbtool.evaluation.curves import AVERAGES
 from obbtool.evaluation.protocols import MEANS, PROTOCOLS, UNLABELLED, Protocol, chosen
-from obbtool.evaluation.sides import Sides
+from obbtool.evaluation.sides import NO_DETECTIONS, Sides
 from obbtool.formats.base import ReadOptions
 from obbtool.formats.reading import read_sources
+from obbtool.formats.source import InputFile
 
 ALL = "all"
 
@@ -41,6 +43,8 @@ class Scoring:
 
     def sides(self, path: str | Detections) -> Sides:
         truth, detections = self.truth, self.read([path]) if isinstance(path, str) else path
+        if isinstance(path, str) and not (len(detections) or self.allow_empty):
+            raise ObbError(f"{InputFile(path).name}: {NO_DETECTIONS}")
         rules, classes = self.rules, self.reading.classes or ()
         return Sides.of(
             truth, detections, classes, rules.unlabelled, self.allow_empty, rules.expects_scores

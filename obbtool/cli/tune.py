@@ -1,15 +1,19 @@
 """`obbtool tune`."""
 
+from dataclasses import replace
 from typing import Any
 
 import click
+import numpy as np
 
 from obbtool import progress
 from obbtool.cli import config, options, types
 from obbtool.cli.scoring import Scoring, described
+from obbtool.detections import Detections
 from obbtool.evaluation.tuning import FEWEST_OBJECTS, GOALS, tune
+from obbtool.formats.base import ReadOptions
 from obbtool.formats.config import encode_config
-from obbtool.formats.sink import STDOUT, check_target, write_file
+from obbtool.formats.sink import STDOUT, check_targets, write_file
 from obbtool.ops.tiles import TILE_FIELDS, parse_tile, untile
 from obbtool.report import documents, experiments
 
@@ -74,18 +78,22 @@ def command(
     standard error.
     """
     options.check_stdin_is_read_once([scoring.truth_path, detections_path])
-    check_target(output)
+    check_targets([output], [scoring.truth_path, detections_path])
     config.check_can_be_written(output, sections=_USUAL)
     truth, detections = scoring.truth, scoring.read([detections_path])
     names = detections.images.used()
     are_tiles = (
         bool(names) and all(map(parse_tile, names)) and not any(map(parse_tile, truth.images.table))
     )
+    # The config must name each class as nms will see it, which is without the ground truth.
+    detections = replace(
+        detections, extras={**detections.extras, "label": np.asarray(detections.labels)}
+    )
     sides = scoring.sides(untile(detections, tile_field) if are_tiles else detections)
     usual = _USUAL["merge" if are_tiles else "nms"]
     found = tune(sides, scoring.rules, usual, **search, backend=scoring.backend)
 
-    settings = _settings(found["chosen"], scoring)
+    settings = _settings(found["chosen"], sides.detections, scoring.reading)
     sections = {
         "nms": settings,
         "merge": settings | ({"tile-field": tile_field} if tile_field else {}),
@@ -112,21 +120,24 @@ def command(
             progress.note(line)
 
 
-def _settings(chosen: dict[str, Any], scoring: Scoring) -> dict[str, Any]:
+def _settings(
+    chosen: dict[str, Any], detections: Detections, reading: ReadOptions
+) -> dict[str, Any]:
     """A class that should keep every score gets minus infinity, beside an overall threshold."""
+    joined = detections.labels.tolist()
+    spellings = dict(
+        zip(joined, joined if reading.classes else detections.extras["label"], strict=True)
+    )
     settings: dict[str, Any] = {"iou": chosen["iou"], "score-threshold": chosen["score_threshold"]}
     for key, option in ("iou", "class-iou"), ("score_threshold", "class-score-threshold"):
-        own = {
-            name: entry[key]
-            for name, entry in chosen["classes"].items()
-            if entry[key] != chosen[key]
-        }
         settings[option] = [
-            f"{name}={'-inf' if value is None else value}" for name, value in own.items()
-        ] or None
-    if chosen["classes"] and scoring.reading.classes:
+            f"{spellings[name]}={'-inf' if own[key] is None else own[key]}"
+            for name, own in chosen["classes"].items()
+            if own[key] != chosen[key]
+        ]
+    if chosen["classes"]:
         settings |= {
-            "classes": list(scoring.reading.classes),
-            "first-class-id": scoring.reading.first_class_id,
+            "classes": list(reading.classes or ()),
+            "first-class-id": reading.first_class_id,
         }
-    return {key: value for key, value in settings.items() if value is not None}
+    return {key: value for key, value in settings.items() if value not in (None, [])}

@@ -10,10 +10,12 @@ import numpy as np
 
 from obbtool.backends.host import take_free_pairs
 from obbtool.boxes import Floats, Indices
+from obbtool.errors import warn
 from obbtool.evaluation.judgement import Judgement, Verdict, rejudged
 from obbtool.evaluation.mistakes import KINDS, Mistakes
 from obbtool.evaluation.operating import OperatingPoint, believed, best_f1
 from obbtool.evaluation.protocols import TEN_THRESHOLDS
+from obbtool.joining import looks_normalised
 from obbtool.ops.conversion import in_range
 from obbtool.ops.fusion import turned_to
 from obbtool.ops.pairs import select
@@ -63,6 +65,7 @@ class Details:
             "best_f1": self.point._asdict()
             | {"classes": {k: p._asdict() for k, p in points.items()}},
             "errors": errors,
+            "capped": int(judgement.capped.sum()),
             **self._breakdowns(),
             "angle_error": self._angle_error(),
             "confusion": self._confusion(),
@@ -79,8 +82,13 @@ class Details:
             np.floor(np.degrees(b[:, 4]) / ANGLE_STEP + 0.5) % (180 // ANGLE_STEP)
             for b in self.rboxes
         )
+        if is_normalised := looks_normalised(self.judgement.sides.truth):
+            warn(
+                "these boxes are normalised, so they have no sizes, and their shapes and angles "
+                "hold only in square images. Pass --image-size or --images."
+            )
         return {
-            "by_size": self._by(ranges(SIZE_STEPS, 0), *sizes),
+            "by_size": {} if is_normalised else self._by(ranges(SIZE_STEPS, 0), *sizes),
             "by_aspect": self._by(ranges(ASPECT_STEPS, 1), *aspects),
             "by_orientation": self._by(list(map(str, range(0, 180, ANGLE_STEP))), *steps),
         }
@@ -146,5 +154,10 @@ def headline(judgement: Judgement) -> dict[str, float | None]:
     maps = [np.nan_to_num(ten.aps(row, ten.objects))[ten.averaged].mean() for row in ten.verdicts]
     hits = (ten.verdicts == Verdict.HIT).mean(axis=0)
     recalls = np.bincount(ten.labels, hits, len(ten.objects)) / np.maximum(ten.objects, 1)
-    figures = maps[0], maps[TEN_THRESHOLDS.index(0.75)], np.mean(maps), recalls[ten.averaged].mean()
+    figures = (
+        maps[0],
+        maps[TEN_THRESHOLDS.index(0.75)],
+        np.mean(maps),
+        recalls[ten.objects > 0].mean(),
+    )
     return dict(zip(keys, map(float, figures), strict=True))

@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 from obbtool import progress
 from obbtool.backends import Backend, Pairs
 from obbtool.boxes import Flags, Floats, Indices, kind_of
-from obbtool.errors import counted, warn
+from obbtool.errors import ObbError, counted, warn
 from obbtool.evaluation.curves import AVERAGES, Curves
 from obbtool.evaluation.matching import MATCHERS
 from obbtool.evaluation.protocols import Protocol
 from obbtool.evaluation.sides import Sides
+from obbtool.joining import looks_normalised
 from obbtool.ops.measures import check_mode
 from obbtool.ops.ordering import by_code, by_falling, first_of_each, split_by_code
 from obbtool.ops.pairs import pairs_within, select
@@ -47,6 +48,8 @@ class Judgement:
     """A row for each threshold."""
     matched: Indices
     """Each detection's object at the first threshold, or UNMATCHED."""
+    capped: Flags
+    """Which detections are ignored for lying beyond the protocol's cap."""
 
     @cached_property
     def labels(self) -> Indices:
@@ -116,7 +119,8 @@ def judge(sides: Sides, rules: Protocol, backend: Backend) -> Judgement:
         shapes = _shapes(sides, rules)
         is_gone = _too_small(shapes[1], rules)
         ignored = truth.difficult & rules.ignores_difficult | is_gone
-        is_out = _beyond_the_cap(groups[0], ranking, rules)
+        capped = _beyond_the_cap(groups[0], ranking, rules)
+        is_out = capped.copy()
 
         def pairs(objects: Flags, mode: str, cutoff: float) -> Pairs:
             rows = np.flatnonzero(objects)
@@ -140,7 +144,7 @@ def judge(sides: Sides, rules: Protocol, backend: Backend) -> Judgement:
         outcomes = np.append(np.where(ignored, Verdict.IGNORED, Verdict.HIT), Verdict.FALSE_ALARM)
         verdicts = np.array([outcomes[objects] for objects in matches], np.int8)
         verdicts[:, is_out] = Verdict.IGNORED
-    return Judgement(sides, rules, backend, shapes, ranking, ignored, verdicts, matches[0])
+    return Judgement(sides, rules, backend, shapes, ranking, ignored, verdicts, matches[0], capped)
 
 
 def rejudged(judgement: Judgement, thresholds: tuple[float, ...]) -> Judgement:
@@ -154,6 +158,11 @@ def rejudged(judgement: Judgement, thresholds: tuple[float, ...]) -> Judgement:
 def _shapes(sides: Sides, rules: Protocol) -> tuple[Floats, Floats]:
     shapes = sides.detections.boxes, sides.truth.boxes
     check_mode(rules.overlap, *shapes)
+    if rules.least_side and looks_normalised(sides.truth):
+        raise ObbError(
+            f"{rules.name} measures objects in pixels, but these are normalised. Pass --image-size "
+            "WxH, or --images with the folder of pictures."
+        )
     if rules.rectangles is None:
         return shapes
     fitted = [rectangles(b) if kind_of(b.shape[1]) in ("quad", "poly") else b for b in shapes]

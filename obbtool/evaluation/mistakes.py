@@ -4,6 +4,7 @@ As in TIDE (Bolya et al., 2020), a cost is what mending that kind alone would ga
 """
 
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Self
 
 import numpy as np
@@ -52,34 +53,33 @@ class Mistakes:
     def of(cls, judgement: Judgement) -> Self:
         rules, truth = judgement.rules, judgement.sides.truth
         alarms = np.flatnonzero(judgement.verdicts[0] == Verdict.FALSE_ALARM)
-        wanted = np.flatnonzero(~judgement.ignored)
-        boxes, objects = judgement.shapes[0][judgement.ranking[alarms]], judgement.shapes[1][wanted]
+        boxes, objects = judgement.shapes[0][judgement.ranking[alarms]], judgement.shapes[1]
         cutoff = cutoff_for(rules.thresholds[0], rules, judgement.shapes)
-        sides = boxes, judgement.images[alarms], objects, truth.images.codes[wanted]
+        sides = boxes, judgement.images[alarms], objects, truth.images.codes
         near = pairs_within(*sides, rules.overlap, min(TOUCHING, cutoff), judgement.backend)
         near = select(near, by_falling(near.iou))
-        is_own = judgement.labels[alarms[near.a]] == truth.labels.codes[wanted[near.b]]
+        pairs, counts = Pairs(alarms[near.a], near.b, near.iou), ~judgement.ignored[near.b]
+        is_own = judgement.labels[pairs.a] == truth.labels.codes[pairs.b]
         passes, would_pass = near.iou > cutoff, np.zeros(len(is_own), bool)
         tried = np.flatnonzero(is_own & ~passes)
         would_pass[tried] = (
             _turned(boxes[near.a[tried]], objects[near.b[tried]], judgement) > cutoff
         )
 
-        kinds, aims = (
-            np.full(len(judgement.ranking), NO_MISTAKE),
-            np.full_like(judgement.ranking, UNMATCHED),
-        )
+        kinds, aims = (np.full_like(judgement.ranking, none) for none in (NO_MISTAKE, UNMATCHED))
         kinds[alarms] = BACKGROUND
-        pairs = Pairs(alarms[near.a], wanted[near.b], near.iou)
-        for kind, applies in (  # The later explanation is the better.
+        explanations = (
             (POOR_LOCATION, is_own & (near.iou >= NEAR)),
             (WRONG_ANGLE, would_pass),
             (WRONG_CLASS, passes & ~is_own),
             (DUPLICATE, passes & is_own),
-        ):
-            best = first_of_each(np.flatnonzero(applies), pairs.a, 1)
-            kinds[pairs.a[best]], aims[pairs.a[best]] = kind, pairs.b[best]
-        return cls(judgement, kinds, aims, select(pairs, passes & ~is_own))
+        )
+        # The later is the better, and any that an ignored object gives is a last resort.
+        for among, (kind, applies) in product((~counts, counts), explanations):
+            best = first_of_each(np.flatnonzero(applies & among), pairs.a, 1)
+            kinds[pairs.a[best]] = kind
+            aims[pairs.a[best]] = np.where(counts[best], pairs.b[best], UNMATCHED)
+        return cls(judgement, kinds, aims, select(pairs, passes & ~is_own & counts))
 
     def claims(self, *kinds: int) -> Indices:
         """The best detection of these kinds for each object that was not found."""
@@ -121,6 +121,7 @@ class Mistakes:
         """The detections in the order read, then the objects not found, each with its "verdict"."""
         judgement, truth = self.judgement, self.judgement.sides.truth
         words = np.where(judgement.verdicts[0] == Verdict.HIT, "hit", "ignored").astype(object)
+        words[judgement.capped] = "capped"
         words[self.kinds >= 0] = np.array(KINDS, object)[self.kinds[self.kinds >= 0]]
         verdicts, causes = np.empty_like(words), np.full(len(truth), UNSET, object)
         verdicts[judgement.ranking] = words

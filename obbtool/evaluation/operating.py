@@ -16,22 +16,38 @@ class OperatingPoint(NamedTuple):
     f1: float
 
 
+class Cuts(NamedTuple):
+    """Every way to keep the best detections, from none to all. Equal scores stay together."""
+
+    kept: Indices
+    hits: Indices
+    scores: Floats
+
+    @classmethod
+    def of(cls, verdicts: Verdicts, scores: Floats) -> "Cuts":
+        """Detections come by falling score."""
+        counts = verdicts != Verdict.IGNORED
+        found, scores = np.append(0, np.cumsum(verdicts[counts] == Verdict.HIT)), scores[counts]
+        kept = np.flatnonzero(np.diff(scores, prepend=np.inf, append=-np.inf))
+        return cls(kept, found[kept], scores)
+
+    def threshold(self, cut: int) -> float | None:
+        if (kept := self.kept[cut]) == len(self.scores):
+            return None
+        dropped = float(self.scores[kept])
+        if not kept:
+            return dropped
+        return _between(dropped, float(self.scores[kept - 1]), self.scores.dtype.type)
+
+
 def best_f1(verdicts: Verdicts, scores: Floats, truths: int) -> OperatingPoint:
-    """Detections come by falling score. Equal scores are kept or dropped together."""
-    counts = verdicts != Verdict.IGNORED
-    found, scores = np.cumsum(verdicts[counts] == Verdict.HIT), scores[counts]
-    if not found.any():
+    cuts = Cuts.of(verdicts, scores)
+    if not cuts.hits.any():
         return OperatingPoint(None, 0.0, 0.0, 0.0)
-    ends = np.flatnonzero(np.append(scores[1:] < scores[:-1], True))
-    f1 = 2 * found[ends] / (ends + 1 + truths)
-    last = int(ends[f1.argmax()])
-    threshold = (
-        _between(float(scores[last + 1]), float(scores[last]), scores.dtype.type)
-        if last + 1 < len(scores)
-        else None
-    )
-    hits = int(found[last])
-    return OperatingPoint(threshold, hits / (last + 1), hits / truths, float(f1.max()))
+    f1 = 2 * cuts.hits / (cuts.kept + truths)
+    best = int(f1.argmax())
+    hits, kept = int(cuts.hits[best]), int(cuts.kept[best])
+    return OperatingPoint(cuts.threshold(best), hits / kept, hits / truths, float(f1[best]))
 
 
 def believed(judgement: Judgement) -> tuple[OperatingPoint, int]:

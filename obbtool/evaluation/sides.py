@@ -11,6 +11,11 @@ from obbtool.evaluation.join import join
 from obbtool.formats.classes import name_classes, numbered_as_in
 from obbtool.formats.reading import Source, read
 
+NO_DETECTIONS = (
+    "there are no detections, which is what a failed earlier stage sends. If the detector really "
+    "found nothing, pass --allow-empty."
+)
+
 
 @dataclass(frozen=True)
 class Sides:
@@ -58,10 +63,7 @@ def _check(
     truth: Detections, detections: Detections, allow_empty: bool, expects_scores: bool
 ) -> None:
     if not len(detections) and not allow_empty:
-        raise ObbError(
-            "there are no detections, which is what a failed earlier stage sends. If the detector "
-            "really found nothing, pass --allow-empty."
-        )
+        raise ObbError(NO_DETECTIONS)
     if not len(truth) and not allow_empty:
         raise ObbError("the ground truth has no objects. Check its path, or pass --allow-empty.")
     if len(detections) and detections.scores is None:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import fsum
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -10,10 +11,10 @@ import numpy as np
 from obbtool.backends import Backend
 from obbtool.boxes import Flags, Floats, Indices
 from obbtool.errors import ObbError, counted
+from obbtool.evaluation.engine import summarise
 from obbtool.evaluation.judgement import Judgement, Verdict, Verdicts, judge
-from obbtool.evaluation.operating import OperatingPoint, best_f1
+from obbtool.evaluation.operating import Cuts, best_f1
 from obbtool.evaluation.protocols import Protocol
-from obbtool.evaluation.result import mean
 from obbtool.evaluation.sides import Sides
 from obbtool.ops.nms import suppress
 from obbtool.ops.suppression import scoring_above
@@ -57,33 +58,49 @@ class _Part:
         rows = rows if least is None else rows[scoring_above(run.scores[rows], least)]
         return run.verdicts[:, rows], run.scores[rows]
 
-    def ap(self, code: int | None, setting: Setting) -> float:
-        if code is None:
-            return fmean(self.ap(each, setting) for each in self.classes)
+    def cuts(self, code: int, setting: Setting) -> Cuts:
+        verdicts, scores = self.kept(code, setting)
+        return Cuts.of(verdicts[0], scores)
+
+    def ap(self, code: int, setting: Setting) -> float:
         run, truths = self.runs[setting.iou], int(self.objects[code])
         return fmean(run.ap(row, truths) for row in self.kept(code, setting)[0])
 
-    def best_point(self, code: int | None, iou: float) -> OperatingPoint:
-        verdicts, scores = self.kept(code, Setting(iou))
-        truths = self.objects.sum() if code is None else self.objects[code]
-        return best_f1(verdicts[0], scores, int(truths))
+    def map(self, overall: Setting, own: dict[int, Setting]) -> float | None:
+        run, aps = self.runs[overall.iou], [self.ap(c, own.get(c, overall)) for c in self.classes]
+        shares = int(run.averaged.sum()) if run.rules.mean_over == "listed" else len(aps)
+        return fsum(aps) / shares if aps else None
 
-    def best_setting(self, code: int | None, goal: str, preferred: float) -> Setting:
-        """Ties go to the threshold nearest to the preferred one."""
+    def point(self, iou: float) -> dict[str, Any]:
+        verdicts, scores = self.kept(None, Setting(iou))
+        best = best_f1(verdicts[0], scores, int(self.objects.sum()))
+        figures = {"iou": iou, "map": self.map(Setting(iou), {}), "f1": best.f1}
+        return figures | {"score_threshold": best.score_threshold}
 
-        def merit(iou: float) -> tuple[float, float]:
-            figure = self.best_point(code, iou).f1 if goal == "f1" else self.ap(code, Setting(iou))
-            return round(figure, 9), -abs(iou - preferred)
+    def best_for(self, code: int, overall: Setting, f1: float | None) -> Setting:
+        """What raises the class's AP or, given the overall F1, that. Ties go to `overall`."""
 
-        iou = max(self.runs, key=merit)
-        return Setting(iou, self.best_point(code, iou).score_threshold if goal == "f1" else None)
+        def merit(setting: Setting) -> tuple[float, bool, float]:
+            if f1 is None:
+                worth = self.ap(code, setting)
+            else:
+                worth = _worth(self.cuts(code, setting), f1)[-1]
+            return round(worth, 9), setting == overall, -abs(setting.iou - overall.iou)
+
+        def with_best_cut(iou: float) -> Setting:
+            cuts = self.cuts(code, Setting(iou))
+            return Setting(
+                iou, None if f1 is None else cuts.threshold(int(_worth(cuts, f1).argmax()))
+            )
+
+        return max([overall, *map(with_best_cut, self.runs)], key=merit)
 
     def figures(self, overall: Setting, own: dict[int, Setting]) -> dict[str, float | None]:
         settings = [own.get(code, overall) for code in range(len(self.objects))]
         verdicts = np.concatenate([self.kept(*each)[0][0] for each in enumerate(settings)])
         hits, given = np.sum(verdicts == Verdict.HIT), np.sum(verdicts != Verdict.IGNORED)
         return {
-            "map": mean(self.ap(code, settings[code]) for code in self.classes),
+            "map": self.map(overall, own),
             "f1": float(2 * hits / (given + self.objects.sum() or 1)),
         }
 
@@ -109,16 +126,16 @@ def tune(
     if not choosing.classes:
         raise ObbError("the images to choose on have no objects that count. Try another --seed.")
 
-    overall = choosing.best_setting(None, goal, usual)
+    summarise(runs[usual])  # For its warnings.
+
+    curve = list(map(choosing.point, runs))
+    best = max(curve, key=lambda point: (round(point[goal], 9), -abs(point["iou"] - usual)))
+    overall = Setting(best["iou"], best["score_threshold"] if goal == "f1" else None)
     own = {
-        code: choosing.best_setting(code, goal, overall.iou)
+        code: choosing.best_for(code, overall, best["f1"] if goal == "f1" else None)
         for code in choosing.classes
         if by_class and choosing.objects[code] >= FEWEST_OBJECTS
     }
-
-    def point(iou: float) -> dict[str, Any]:
-        best, figure = choosing.best_point(None, iou), choosing.ap(None, Setting(iou))
-        return {"iou": iou, "map": figure, "f1": best.f1, "score_threshold": best.score_threshold}
 
     def outcome(part: _Part) -> dict[str, Any]:
         before, after = part.figures(Setting(usual), {}), part.figures(overall, own)
@@ -129,12 +146,17 @@ def tune(
         "schema_version": SCHEMA_VERSION,
         "protocol": rules.to_dict(),
         "goal": goal,
-        "curve": list(map(point, runs)),
+        "curve": curve,
         "usual": Setting(usual)._asdict(),
         "chosen": overall._asdict() | {"classes": classes},
         "choosing": outcome(choosing),
         "held_out": outcome(held),
     }
+
+
+def _worth(cuts: Cuts, f1: float) -> Floats:
+    """The F1 of all classes together rises whenever this does, in any one of them."""
+    return 2 * cuts.hits - f1 * cuts.kept
 
 
 def _held_out(sides: Sides, share: float, seed: int) -> Flags:

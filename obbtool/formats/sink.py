@@ -33,6 +33,18 @@ def check_target(target: Target) -> None:
         raise ObbError(f"{target}: there is no folder {parent}. Create it, or choose another path.")
 
 
+def check_targets(targets: Iterable[Target | None], inputs: Iterable[Target]) -> None:
+    """The same for reports, none of which may take the place of an input or of another."""
+    taken = {Path(path).resolve() for path in inputs}
+    for target in targets:
+        if target is None or is_stream(target):
+            continue
+        check_target(target)
+        if (path := Path(target).resolve()) in taken:
+            raise ObbError(f"{target} is also an input, or another output. Choose another name.")
+        taken.add(path)
+
+
 def write_file(target: Target, pieces: Iterable[bytes]) -> None:
     """Write a file. One that exists is replaced only when the new one is complete."""
     if target == STDOUT:

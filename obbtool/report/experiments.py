@@ -8,7 +8,7 @@ from obbtool.report.metrics import in_terminal
 from obbtool.report.sections import Section, rules_in_words, signed
 from obbtool.report.tables import figure
 
-_FEW_IMAGES, _BAR = 30, 20
+_FEW_IMAGES, _FEW_RESAMPLES, _BAR = 30, 40, 20
 
 
 def of_comparison(found: dict[str, Any], decimals: int | None) -> str:
@@ -18,9 +18,9 @@ def of_comparison(found: dict[str, Any], decimals: int | None) -> str:
         return [name, *sides, signed(entry["difference"], decimals), interval]
 
     header = ["class", "A", "B", "B - A", "95% interval"]
-    sections = [
-        Section("AP", header, [row(*item) for item in found["classes"].items()], row("mAP", found))
-    ]
+    title, name = ("AP", "mAP") if found["figure"] == "map" else ("F1", "all")
+    rows = [row(*item) for item in found["classes"].items()]
+    sections = [Section(title, header, rows, row(name, found))]
     if changed := [
         [str(e["image"]), f"{e['a']:,}", f"{e['b']:,}"] for e in found["changed_images"]
     ]:
@@ -29,6 +29,8 @@ def of_comparison(found: dict[str, Any], decimals: int | None) -> str:
             Section("The images that changed most", ["image", "A", "B"], changed, None, remark)
         )
     low, high = found["interval"] or (0, 0)
+    if found["images"] < 2 or found["resamples"] < _FEW_RESAMPLES:
+        low = high = 0
     verdict = "B is better" if low > 0 else "B is worse" if high < 0 else "B cannot be told from A"
     basis = f"{counted(found['resamples'], 'resample')} of {counted(found['images'], 'image')}"
     caution = " With so few images, the interval is likely too narrow." * (
@@ -85,4 +87,4 @@ def gain(found: dict[str, Any], decimals: int | None) -> str:
 
 
 def _least(setting: dict[str, Any]) -> str:
-    return "any" if setting["score_threshold"] is None else f"{setting['score_threshold']:g}"
+    return "any" if setting["score_threshold"] is None else str(setting["score_threshold"])

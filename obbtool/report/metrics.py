@@ -27,9 +27,12 @@ class Report:
     details: "Details | None" = None
     pictures: str | None = None
 
-    def rules(self) -> list[str]:
+    def rules(self) -> str:
+        return sections.rules_in_words(self.result.protocol)
+
+    def surveyed_rules(self) -> list[str]:
         if not self.survey:
-            return [sections.rules_in_words(self.result.protocol)]
+            return []
         protocols = (entry["protocol"] for entry in self.survey["protocols"].values())
         return [sections.rules_in_words(Protocol.from_dict(rules)) for rules in protocols]
 
@@ -39,14 +42,17 @@ class Report:
             return []
         names = sections.FIGURES | {"average_recall": "average recall"}
         figures = (f"{name} {figure(details[key], self.decimals)}" for key, name in names.items())
-        return ["; ".join(figures), sections.largest_loss(details, self.decimals)]
+        return ["; ".join(figures), sections.largest_loss(self.result, details, self.decimals)]
 
     def further(self) -> list[Section]:
         details = self.result.details
         return [
             *(sections.of_survey(self.survey, self.decimals) if self.survey else []),
             *(
-                [*sections.of_details(details, self.decimals), sections.confusions(details)]
+                [
+                    *sections.of_details(self.result, details, self.decimals),
+                    sections.confusions(details),
+                ]
                 if details
                 else []
             ),
@@ -57,11 +63,17 @@ def as_text(report: Report) -> str:
     """A row for each class, then the mAP and the rules that gave it."""
     result, decimals = report.result, report.decimals
     if report.survey and not result.details:
-        return "\n".join([*map(in_terminal, report.further()), *report.rules()])
+        return "\n".join([*map(in_terminal, report.further()), *report.surveyed_rules()])
     classes = sections.by_class(result, decimals)
     lines = [table(classes.header, classes.rows, [classes.total or []]), ""]
-    lines += [*map(in_terminal, report.further()), *sections.headlines(result, decimals)]
-    return "\n".join([*lines, *report.summary(), *report.rules()])
+    lines += [
+        *map(in_terminal, report.further()),
+        *report.surveyed_rules(),
+        *[""] * bool(report.survey),
+    ]
+    return "\n".join(
+        [*lines, *sections.headlines(result, decimals), *report.summary(), report.rules()]
+    )
 
 
 def in_terminal(section: Section) -> str:
@@ -85,7 +97,7 @@ def as_csv(report: Report) -> bytes:
         entries = document["protocols"].items()
         rows = [
             entry | {"protocol": name, "rules": rules}
-            for (name, entry), rules in zip(entries, report.rules(), strict=True)
+            for (name, entry), rules in zip(entries, report.surveyed_rules(), strict=True)
         ]
     else:
         total = document | {"ap": document["map"], "ap_by_iou": document["map_by_iou"]}
@@ -103,7 +115,7 @@ def as_csv(report: Report) -> bytes:
         rows = [
             {"class": name, **{key: entry[key] for key in keys}}
             | {f"ap@{threshold}": ap for threshold, ap in entry["ap_by_iou"].items()}
-            | {"rules": report.rules()[0]}
+            | {"rules": report.rules()}
             for name, entry in [*document["classes"].items(), ("(all)", total)]
         ]
     return encode_rows([list(rows[0]), *(list(row.values()) for row in rows)])
@@ -123,13 +135,13 @@ def as_markdown(report: Report) -> bytes:
         ).rstrip()
 
     first, *others = sections.headlines(report.result, report.decimals)
-    parts = [f"## {first}", *map(str.strip, others), *report.summary()]
+    parts = [f"## {first}", *map(str.strip, others), report.rules(), *report.summary()]
     parts.append(laid_out(sections.by_class(report.result, report.decimals)))
     for section in report.further():
         parts.append(
             f"<details><summary>{section.title}</summary>\n\n{laid_out(section)}\n\n</details>"
         )
-    return "\n\n".join([*parts, *report.rules()]).encode() + b"\n"
+    return "\n\n".join([*parts, *report.surveyed_rules()]).encode() + b"\n"
 
 
 def _literal(text: str) -> str:

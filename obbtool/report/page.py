@@ -33,7 +33,7 @@ def render(report: Report) -> bytes:
     tiles = {name: figures[key] for key, name in names.items()} | {
         "best F1": figures["best_f1"]["f1"]
     }
-    mistakes, *breakdowns = sections.of_details(figures, report.decimals)
+    mistakes, *breakdowns = sections.of_details(result, figures, report.decimals)
     costs = sorted((entry["cost"] or 0 for entry in figures["errors"].values()), reverse=True)
 
     environment = Environment(
@@ -53,8 +53,9 @@ def render(report: Report) -> bytes:
             for name, value in tiles.items()
             if value is not None
         },
-        loss=sections.largest_loss(figures, report.decimals),
+        loss=sections.largest_loss(result, figures, report.decimals),
         rules=report.rules(),
+        surveyed_rules=report.surveyed_rules(),
         threshold=f"{result.protocol.thresholds[0]:g}",
         believed=details.point.score_threshold,
         mistakes=mistakes,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from obbtool.boxes import Floats, corners
-from obbtool.errors import warn
+from obbtool.errors import quoted, warn
 from obbtool.evaluation.details import Details
 from obbtool.evaluation.judgement import Verdict
 from obbtool.evaluation.operating import by_image
@@ -59,6 +59,8 @@ def worst(details: Details, folder: str | None) -> list[Scene]:
             kind: (len(boxes[kind]), _path((own - origin) * scale)) for kind, own in points.items()
         }
         file = truth.facts.pictures.get(name) if size else None
+        if folder and not file:
+            warn(f"{folder} has no picture of {quoted(name)}, so its boxes stand alone.")
         picture = _embedded(Path(folder) / file) if folder and file else None
         scenes.append(
             Scene(str(name), tuple((extent * scale).round(1).tolist()), outlines, picture)
@@ -90,11 +92,17 @@ def _embedded(path: Path) -> str | None:
 
     limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, 10**9  # Aerial scenes pass the usual.
     try:
-        with Image.open(path) as picture:
+        with Image.open(path) as opened:
+            is_deep = opened.mode[0] in "IF"
+            picture = opened.convert("F") if is_deep else opened
             picture.thumbnail((_PICTURE_SIDE, _PICTURE_SIDE))
-            ImageOps.exif_transpose(picture).convert("RGB").save(
-                data := io.BytesIO(), "JPEG", quality=75
+            picture = ImageOps.exif_transpose(picture)
+        if is_deep:  # Such as radar in 16 bits, which would be clipped to white.
+            values = np.nan_to_num(np.asarray(picture))
+            picture = Image.fromarray(
+                np.interp(values, np.quantile(values, [0.02, 0.98]), [0, 255])
             )
+        picture.convert("RGB").save(data := io.BytesIO(), "JPEG", quality=75)
     except (OSError, ValueError, Image.DecompressionBombError):
         warn(f"{path}: this picture cannot be drawn, so its boxes stand alone.")
         return None

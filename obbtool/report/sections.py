@@ -55,6 +55,8 @@ def headlines(result: Evaluation, decimals: int | None) -> list[str]:
     if result.map is None:
         return [f"F1 {figure(result.f1, decimals)}; no mAP, which needs scores and ground truth"]
     lines = [f"mAP {figure(result.map, decimals)} over {_MEANS[result.protocol.mean_over]}"]
+    if not result.protocol.expects_scores:
+        lines[0] = f"F1 {figure(result.f1, decimals)}; {lines[0]}"
     for rule, by_iou in result.means.items():
         if (other := mean(by_iou.values())) != result.map:
             lines.append(f"    {figure(other, decimals)} over {_MEANS[rule]} (--mean-over {rule})")
@@ -83,20 +85,39 @@ def rules_in_words(rules: Protocol) -> str:
     return f"Protocol {rules.name}: {'; '.join(str(part) for part in parts if part)}"
 
 
-def largest_loss(details: dict[str, Any], decimals: int | None) -> str:
+def _first_map(result: Evaluation) -> str:
+    """What the mAP at the first threshold is called, beside the headline's."""
+    first, *others = result.protocol.thresholds
+    return f"mAP{100 * first:g}" if others else "mAP"
+
+
+def largest_loss(result: Evaluation, details: dict[str, Any], decimals: int | None) -> str:
     from obbtool.evaluation.mistakes import MEANINGS
 
     kind, worst = max(
         details["errors"].items(), key=lambda item: (item[1]["cost"] or 0, item[1]["count"])
     )
-    if not worst["count"]:
-        return "There are no mistakes."
-    cost = f", costing {figure(worst['cost'], decimals)} of mAP" if worst["cost"] else ""
+    name, first = _first_map(result), result.map_by_iou[result.protocol.thresholds[0]]
+    cost = f", costing {figure(worst['cost'], decimals)} of {name}" if worst["cost"] else ""
     cases = counted(worst["count"], "case")
-    return f"The largest loss is {kind.replace('-', ' ')} ({MEANINGS[kind]}): {cases}{cost}."
+    what = f"{kind.replace('-', ' ')} ({MEANINGS[kind]}): {cases}{cost}."
+    if (loose := (first or 0) - (result.map or 0)) > (worst["cost"] or 1e-9):
+        text = (
+            "The largest loss is loose fit: the stricter thresholds take "
+            f"{figure(loose, decimals)} off {name}."
+        )
+        text += f" Next is {what}" * bool(worst["count"])
+    else:
+        text = f"The largest loss is {what}" if worst["count"] else "There are no mistakes."
+    if details["capped"]:
+        text += (
+            f" The cap drops {counted(details['capped'], 'detection')}, whose objects count as "
+            "missed; --max-dets -1 lifts it."
+        )
+    return text
 
 
-def of_details(details: dict[str, Any], decimals: int | None) -> list[Section]:
+def of_details(result: Evaluation, details: dict[str, Any], decimals: int | None) -> list[Section]:
     from obbtool.evaluation.mistakes import MEANINGS
 
     def shown(entry: Mapping[str, Any], *keys: str) -> list[str]:
@@ -105,7 +126,7 @@ def of_details(details: dict[str, Any], decimals: int | None) -> list[Section]:
         ]
 
     def point(name: str, entry: dict[str, Any]) -> list[str]:
-        least = "any" if entry["score_threshold"] is None else f"{entry['score_threshold']:g}"
+        least = "any" if entry["score_threshold"] is None else str(entry["score_threshold"])
         return [name, least, *shown(entry, "precision", "recall", "f1")]
 
     def breakdown(key: str, title: str, unit: str) -> Section:
@@ -113,14 +134,14 @@ def of_details(details: dict[str, Any], decimals: int | None) -> list[Section]:
             [f"{name}{unit}", *shown(e, "truths", "recall", "map")]
             for name, e in details[key].items()
         ]
-        return Section(f"By {title}", [title, "truths", "recall", "mAP"], rows)
+        return Section(f"By {title}", [title, "truths", "recall", _first_map(result)], rows)
 
     errors = sorted(details["errors"].items(), key=lambda item: -(item[1]["cost"] or 0))
     best, angles = details["best_f1"], details["angle_error"]
     sections = [
         Section(
             "What the mistakes cost",
-            ["mistake", "count", "mAP lost"],
+            ["mistake", "count", f"{_first_map(result)} lost"],
             [
                 [f"{kind}: {MEANINGS[kind]}", *shown(entry, "count", "cost")]
                 for kind, entry in errors
@@ -143,7 +164,7 @@ def of_details(details: dict[str, Any], decimals: int | None) -> list[Section]:
             *(f"{angles[key]:.2f}°" for key in ("mean", "median", "p95")),
         ]
         sections.append(Section("Angle error", ["hits", "mean", "median", "95%"], [row]))
-    return sections
+    return [section for section in sections if section.rows]
 
 
 def confusions(details: dict[str, Any], most: int = 10) -> Section:

@@ -99,3 +99,10 @@ def test_angle_error_is_modulo_the_boxs_symmetry(sides, seen_as, turn):
 
 def test_plain_evaluation_leaves_the_details_out():
     assert "details" not in obbtool.evaluate(side(TRUTH), side(TRUTH, True)).to_dict()
+
+
+def test_a_near_miss_of_a_difficult_object_is_no_background():
+    truth = table([SHIP, CAR], difficult=[True, False])
+    found = table([[20, 0, 40, 10, 0], CAR], scores=[0.9, 0.8])
+    errors = obbtool.evaluate(truth, found, details=True).details["errors"]
+    assert errors["poor-location"] == {"count": 1, "cost": pytest.approx(0.5)}

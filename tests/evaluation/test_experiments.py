@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -56,7 +57,8 @@ def test_the_interval_is_that_of_evaluating_each_resample_anew(protocol, sides, 
 def test_a_better_detector_is_told_from_the_same_one(sides, run):
     better, same = compared(run), compared(run, b="a.jsonl")
     a, b = (obbtool.evaluate(sides["truth"], sides[name]).map for name in "ab")
-    assert 0 < better["interval"][0] < better["difference"] == b - a < better["interval"][1]
+    assert 0 < better["interval"][0] < b - a < better["interval"][1]
+    assert better["difference"] == pytest.approx(b - a, abs=1e-15)
     assert (same["interval"], same["changed_images"]) == ([0, 0], [])
     assert better == compared(run) != compared(run, "--seed", 1)
     assert "B is better" in run("compare", "truth.jsonl", "a.jsonl", "b.jsonl").stdout
@@ -125,3 +127,41 @@ def test_tiles_are_tuned_for_merge(run, save):
 def test_one_image_cannot_be_split(run, save):
     path = save("one.jsonl", scenes.jsonl({"hbox": [0, 0, 1, 1], "score": 1}))
     assert "two images" in run("tune", path, path, status=1).stderr
+
+
+def test_both_means_are_over_one_list_of_classes(sides, run):
+    stray = table([[0, 0, 5, 5, 0]], images=0, labels="other", scores=[1])
+    obbtool.write(obbtool.Detections.concatenate([sides["a"], stray]), "more.jsonl")
+    found = compared(run, "--mean-over", "listed", b="more.jsonl")
+    assert (found["difference"], found["interval"]) == (0, [0, 0])
+
+
+@pytest.mark.filterwarnings("ignore:the mean leaves out")
+def test_scene_text_is_compared_by_f1(sides, run):
+    def gain(truth, *found):
+        a, b = (obbtool.evaluate(truth, own, protocol="icdar15").f1 for own in found)
+        return b - a
+
+    draws = np.random.default_rng(0).multinomial(IMAGES, [1 / IMAGES] * IMAGES, 9)
+    gains = [gain(*(resampled(side, weights) for side in sides.values())) for weights in draws]
+    found = compared(run, "--protocol", "icdar15", "--resamples", 9)
+    assert (found["figure"], found["difference"]) == ("f1", pytest.approx(gain(*sides.values())))
+    assert found["interval"] == pytest.approx(np.quantile(gains, [0.025, 0.975]))
+
+
+def test_a_class_that_finds_nothing_does_not_keep_its_false_alarms(raw, run, save):
+    with open(raw[0], "a") as truth, open(raw[1], "a") as found:
+        for image in "pqrs" * 15:
+            box = {"image": image, "label": "buoy", "hbox": [900, 0, 909, 9]}
+            truth.write(scenes.jsonl(box))
+            found.write(scenes.jsonl(box | {"hbox": [800, 0, 809, 9], "score": 0.99}))
+    result = json.loads(run("tune", *raw, "--goal", "f1", "--by-class", "--json").stdout)
+    assert result["chosen"]["classes"]["buoy"]["score_threshold"] == 0.99
+
+
+def test_a_tuned_config_names_classes_as_the_detections_do(raw, run, save):
+    run("convert", raw[0], "--to", "coco", "-o", "truth.json")
+    numbered = Path(raw[1]).read_text().replace('"car"', "1").replace('"ship"', "2")
+    run("tune", "truth.json", save("ids.jsonl", numbered), "--by-class", "-o", "tuned.yaml")
+    kept = run("nms", "ids.jsonl", "--config", "tuned.yaml").stdout
+    assert json.loads(run("eval", "truth.json", "-", "--json", stdin=kept).stdout)["map"] == 1

@@ -62,3 +62,27 @@ def test_without_scores_only_icdars_gate_can_pass(half_found, run):
     run("eval", *half_found(note=""), "--fail-under", 0, status=3)
     run("eval", *half_found(note=""), "--fail-under", 0.66, "--protocol", "icdar15")
     run("eval", *half_found(note=""), "--fail-under", 0.67, "--protocol", "icdar15", status=3)
+
+
+def test_a_report_takes_the_place_of_no_input(half_found, run, save):
+    truth = save("t.json", '[{"label": "ship", "hbox": [0, 0, 9, 9]}]')
+    for outputs in ("-o", "./t.json"), ("-o", "r.json", "--verdicts", "r.json"):
+        assert "is also an input" in run("eval", truth, half_found()[1], *outputs, status=1).stderr
+
+
+def test_under_several_thresholds_loose_fit_and_the_cap_are_named(half_found, run):
+    options = *half_found(score=1, hbox=[0, 0, 9, 5]), "--protocol", "coco", "--details"
+    text = run("eval", *options, "--iou", "0.5,0.6").stdout
+    assert "costing 0.5000 of mAP50" in text
+    found = scenes.jsonl(
+        *({"label": "ship", "hbox": [x, 0, x + 9, 5], "score": 1} for x in (0, 20))
+    )
+    text = run("eval", "t.jsonl", "-", *options[2:], stdin=found).stdout
+    assert "loose fit: the stricter thresholds take 0.8000 off mAP50" in text
+    assert "The cap drops 1 detection" in run("eval", *options, "--max-dets", 0).stdout
+
+
+def test_normalised_boxes_are_not_measured_in_pixels(run, save):
+    path = save("n.jsonl", scenes.jsonl({"hbox": [0.1, 0.1, 0.3, 0.2], "score": 1}))
+    assert "--image-size" in run("eval", path, path, "--protocol", "mmrotate", status=1).stderr
+    assert " px" not in run("eval", path, path, "--details").stdout

@@ -2,9 +2,11 @@
 
 import base64
 import io
+import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -69,3 +71,14 @@ def test_boxes_lie_where_they_belong_on_their_picture(browser, run, save):
     assert miss["height"] / picture["height"] == pytest.approx(0.5, abs=0.04)
     embedded = base64.b64decode(page.get_attribute("image", "href").partition(",")[2])
     assert Image.open(io.BytesIO(embedded)).size == (400, 200)
+
+
+def test_a_picture_of_16_bits_is_stretched_and_a_missing_one_is_named(run, save):
+    Path("pictures").mkdir()
+    Image.fromarray(np.tile(np.arange(500, 4000, 10, np.uint16), (50, 1))).save("pictures/p.png")
+    truth = save("t.jsonl", scenes.jsonl(*({"image": n, "hbox": [20, 5, 30, 15]} for n in "pq")))
+    found = scenes.jsonl({"image": "p", "hbox": [0, 0, 9, 9], "score": 1})
+    result = run("eval", truth, "-", "--images", "pictures", "-o", "r.html", stdin=found)
+    assert "no picture of 'q'" in result.stderr
+    embedded = re.search(r'base64,([^"]*)', Path("r.html").read_text())[1]
+    assert 120 < np.mean(Image.open(io.BytesIO(base64.b64decode(embedded)))) < 135
