@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Callable
+from functools import lru_cache
 from importlib import import_module
 from typing import NamedTuple, Protocol
 
@@ -91,11 +93,15 @@ def get_backend(choice: str | Backend | None = None, threads: int | None = None)
             raise ObbError(f"backend is {quoted(choice)}. Give a name, such as 'torch:cpu'.")
         return choice
     name = choice or os.environ.get("OBBTOOL_BACKEND") or "cpu"
+    create, arguments = _factory(name)
+    return create(threads or _default_threads(), *arguments)
+
+
+@lru_cache(maxsize=16)
+def _factory(name: str) -> tuple[Callable[..., Backend], tuple[str, ...]]:
     for pattern, module in _MODULES.items():
         if found := re.fullmatch(pattern, name):
-            create = import_module(f"obbtool.backends.{module}").create
-            backend: Backend = create(threads or _default_threads(), *found.groups())
-            return backend
+            return import_module(f"obbtool.backends.{module}").create, found.groups()
     choices = f"{listed(BACKENDS, 20)}, or another torch device"
     raise ObbError(f"unknown backend {quoted(name)}. Choose from {choices}.")
 

@@ -65,9 +65,13 @@ def encode_lines(batches: Iterable[list[Any]]) -> Iterator[bytes]:
     return map(msgspec.json.Encoder().encode_lines, batches)
 
 
+def encode(detections: Detections) -> Iterator[bytes]:
+    return encode_lines(uniform.to_records(detections))
+
+
 FORMAT = Format(
     recognises=recognises,
     read=read,
     holds_angles=True,
-    encode=lambda detections: encode_lines(uniform.to_records(detections)),
+    encode=encode,
 )

@@ -17,11 +17,23 @@ def by_falling(values: Floats) -> Indices:
     """
     if is_tensor(values):
         return _stable_order(-values)
-    order = np.argsort(-values)
-    ranked = values[order]
-    if (falls := ranked[1:] != ranked[:-1]).all():
-        return order
-    return _sort_by(np.concatenate([[0], np.cumsum(falls)]), order)
+    # Sorting plain integers is three times as fast as argsort. So each value's last bits make room
+    # for its position, and the few that differ only there are put right afterwards.
+    keys, spare = (
+        (0.0 - values).astype(np.float64, copy=False).view(np.int64),
+        len(values).bit_length(),
+    )
+    keys ^= keys >> 63 & (1 << 63) - 1
+    keys &= -1 << spare
+    keys |= np.arange(len(keys))
+    keys.sort()
+    order = keys & (1 << spare) - 1
+    keys >>= spare
+    close = np.flatnonzero(keys[1:] == keys[:-1])
+    if len(close) and (values[order[close]] < values[order[close + 1]]).any():
+        places = np.flatnonzero(np.bincount(np.append(close, close + 1)))
+        order[places] = order[places][np.argsort(-values[order[places]], kind="stable")]
+    return order
 
 
 def by_code(codes: Indices) -> Indices:

@@ -46,14 +46,15 @@ class Rules:
         if self.eta < 1 and not (self.method == "hard" and self.mode in _SYMMETRIC_AREAS):
             raise ObbError("--eta works only with --method hard, and --mode iou or ios.")
 
-    def cutoffs(self, precision: DTypeLike, most: int) -> Floats:
-        """The cutoff after each kept box, for up to `most` of them. The last one stays."""
-        adapts = self.eta < 1 and self.iou_threshold > _LOWEST_TO_ADAPT
-        factors = np.full(most + 1 if adapts else 1, min(self.eta, 1), precision)
-        factors[0] = max(self.iou_threshold, -1)
-        thresholds: Floats = np.cumprod(factors)  # Rounded after each product, as Paddle's are.
+    def cutoffs(self, precision: DTypeLike, starts: Indices) -> Floats:
+        """The cutoff after each kept box, in groups that start there. The last one stays."""
+        if self.eta >= 1 or self.iou_threshold <= _LOWEST_TO_ADAPT:
+            return np.array([above(max(self.iou_threshold, -1), precision)], precision)
+        factors = np.full(np.diff(starts).max() + 1, self.eta, precision)
+        factors[0] = self.iou_threshold
+        thresholds: Array = np.cumprod(factors)  # Rounded after each product, as Paddle's are.
         steps = np.count_nonzero(thresholds[:-1] > _LOWEST_TO_ADAPT)
-        return (thresholds[1 : steps + 1] if steps else thresholds[:1]) + above(0, precision)
+        return np.asarray(thresholds[1 : steps + 1] + above(0, precision))
 
 
 class Outcome(NamedTuple):
@@ -140,12 +141,11 @@ def with_last_pixels(boxes: Floats) -> Floats:
 
 
 def _suppressors(ranked: Groups, rules: Rules, backend: Backend) -> Array:
-    sizes = np.diff(starts := on_host(ranked.starts))
-    cutoffs = rules.cutoffs(type_name(ranked.boxes), int(sizes.max()))
+    cutoffs = rules.cutoffs(type_name(ranked.boxes), starts := on_host(ranked.starts))
     if cutoffs[-1] >= 1:
         return beside(np.arange(len(ranked.boxes)), ranked.boxes)
     if cutoffs[0] < 0:  # Even disjoint boxes suppress, which no spatial index would notice.
-        return beside(np.repeat(starts[:-1], sizes), ranked.boxes)
+        return beside(np.repeat(starts[:-1], np.diff(starts)), ranked.boxes)
     if rules.method != "fast" and rules.mode in _SYMMETRIC_AREAS:
         return backend.suppress(ranked, rules.mode, cutoffs)
     from obbtool.ops import sweeps

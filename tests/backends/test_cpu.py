@@ -82,3 +82,22 @@ def test_unchecked_numbers_leave_other_boxes_unharmed(poison, rng, backend):
     right = backend.suppress(Groups(boxes, starts), "iou", np.array([0.3]))
     boxes[-1, 0] = poison
     assert np.array_equal(backend.suppress(Groups(boxes, starts), "iou", np.array([0.3])), right)
+
+
+@pytest.mark.parametrize("eta", [1, 0.9999])
+@pytest.mark.parametrize("pile", [0, 600])
+def test_searching_ahead_gives_the_suppressors_of_a_plain_loop(eta, pile, rng, backend):
+    boxes, _ = scenes.crowd(rng, 6000, field=3000)
+    boxes[3000 : 3000 + pile] = boxes[3000] + rng.normal(0, 0.01, (pile, 5))
+    cutoffs = np.maximum(0.7 * eta ** np.arange(1 if eta == 1 else 4000), 0.5)
+    pairs = obbtool.iou_pairs(boxes, boxes, min_iou=0.5)
+    starts = np.searchsorted(pairs.a, np.arange(len(boxes) + 1))
+    right, is_kept, kept = np.arange(len(boxes)), np.zeros(len(boxes), bool), 0
+    for row in range(len(boxes)):
+        own = slice(starts[row], starts[row + 1])
+        beats = is_kept[pairs.b[own]] & (pairs.iou[own] > cutoffs[min(kept, len(cutoffs)) - 1])
+        right[row] = pairs.b[own][beats][0] if beats.any() else row
+        is_kept[row], kept = not beats.any(), kept + (not beats.any())
+    found = backend.suppress(Groups(boxes, np.array([0, len(boxes)])), "iou", cutoffs)
+    np.testing.assert_array_equal(found == np.arange(len(boxes)), is_kept)
+    assert eta < 1 or (found == right).all()

@@ -11,3 +11,10 @@ def test_orders_are_stable(count, rng):
     for scale in (1, 1 << 59):
         codes = rng.integers(0, 9, count) * scale
         assert np.array_equal(by_code(codes), np.argsort(codes, kind="stable"))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_values_that_differ_in_their_last_bits_are_still_ordered(dtype, rng):
+    values = rng.choice([-2.5, -0.0, 0.0, 0.5, 1e30], 3000).astype(dtype)
+    values += np.spacing(values) * rng.integers(0, 4, 3000).astype(dtype)
+    np.testing.assert_array_equal(by_falling(values), np.argsort(-values, kind="stable"))

@@ -1,5 +1,7 @@
 """The default backend: SIMD across pairs and threads across rows and groups, in C++."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from obbtool.arrays import Array, on_host
@@ -21,6 +23,7 @@ instruction_sets = _core.instruction_sets
 MAX_THREADS = 1024
 
 
+@lru_cache(maxsize=8)
 def create(threads: int, instruction_set: str | None = None) -> Backend:
     """A backend on the best instruction set that this processor has, unless one is named."""
     return CpuBackend(instruction_set or instruction_sets()[-1], min(threads, MAX_THREADS))
@@ -57,4 +60,4 @@ class CpuBackend:
 
 
 def _packed(boxes: Floats) -> Floats:
-    return np.require(boxes, requirements=["C_CONTIGUOUS", "ALIGNED"])
+    return boxes if boxes.flags.c_contiguous and boxes.flags.aligned else boxes.copy()

@@ -24,9 +24,11 @@ template <class T>
 void overlap_matrix(Boxes<T> a, Boxes<T> b, const Measure<T>& measure, std::size_t threads,
                     T* out) {
   if (!a.count || !b.count) return;
-  // A piece must repay starting a thread. In a large matrix it spans whole huge pages, so that
-  // two threads do not both clear the same one.
-  const std::size_t pairs = std::clamp<std::size_t>(a.count * b.count / threads / 8, 8192, 1 << 21);
+  // The work must repay starting a thread. In a large matrix a piece spans whole huge pages, so
+  // that two threads do not both clear the same one.
+  threads = std::min(threads, a.count * b.count / 8192 + 1);
+  const std::size_t pairs =
+      std::clamp<std::size_t>(a.count * b.count / threads / 16, 1024, 1 << 21);
   const Shapes<T> columns(b, measure.form, threads);
   parallel_for(a.count, pairs / b.count + 1, threads, [&](std::size_t begin, std::size_t end) {
     const Shapes<T> rows(a.slice(begin, end), measure.form, 1);

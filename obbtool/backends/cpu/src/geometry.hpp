@@ -4,6 +4,8 @@
 // Linkage is internal for the reason given in lanes.hpp.
 #pragma once
 
+#include <type_traits>
+
 #include "kernels.hpp"
 
 #if defined(__GNUC__) || defined(__clang__)
@@ -27,7 +29,12 @@ OBB_INLINE V greatest(V a, V b) {
 
 template <class V>
 OBB_INLINE V magnitude(V a) {
-  return greatest(a, -a);
+  if constexpr (std::is_class_v<V> || std::is_arithmetic_v<V>) {
+    return greatest(a, -a);
+  } else {  // A vector: clear the sign bits.
+    using Bits = decltype(a < a);
+    return (V)((Bits)a & ~(Bits)(-V{}));
+  }
 }
 
 template <class V>
@@ -144,6 +151,13 @@ OBB_INLINE V area_error(V span_a, V span_b, V rounding) {
 }
 
 template <class V>
+OBB_INLINE V divisor(V shared, V area_a, V area_b, Mode mode) {
+  return mode == Mode::iou   ? area_a + area_b - shared
+         : mode == Mode::iof ? area_a
+                             : least(area_a, area_b);
+}
+
+template <class V>
 struct Ratio {
   V value;
   V whole;  // The divisor. The value can be trusted if the error is small beside it.
@@ -156,9 +170,7 @@ OBB_INLINE Ratio<V> ratio(V measured, V error, V area_a, V area_b, Mode mode) {
   const V smaller = least(area_a, area_b);
   const V capped = measured + error < smaller ? measured : smaller;
   const V shared = measured > error ? capped : V{};
-  const V whole = mode == Mode::iou   ? area_a + area_b - shared
-                  : mode == Mode::iof ? area_a
-                                      : smaller;
+  const V whole = divisor(shared, area_a, area_b, mode);
   return {shared + error < whole ? shared / whole : V{} + 1.0f, whole};
 }
 

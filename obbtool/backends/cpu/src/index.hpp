@@ -39,28 +39,28 @@ class Index {
   }
 
   // Calls found(slot, overlap) for each shape here that overlaps the probe by more than the
-  // cutoff. It may remove that slot.
+  // cutoff, for as long as that returns true; and tells whether it always did. It may remove that
+  // slot.
   template <class Found>
-  void search(const Shapes<T>& probes, std::size_t probe, const Found& found) const {
-    descend(nodes_.size(), 0, probes, probe, found);
+  bool search(const Shapes<T>& probes, std::size_t probe, const Found& found) const {
+    return descend(nodes_.size(), 0, probes, probe, found);
   }
 
  private:
   template <class Found>
-  void descend(std::size_t level, std::size_t block, const Shapes<T>& probes, std::size_t probe,
+  bool descend(std::size_t level, std::size_t block, const Shapes<T>& probes, std::size_t probe,
                const Found& found) const {
     const Mask present = present_[level][block];
     const std::size_t first = block * kBlock;
     if (level == 0) {
       T overlaps[kBlock];
-      for_each_lane(measure_.one_to_block(probes, probe, shapes_, block, present, overlaps),
-                    [&](int lane) { found(first + lane, overlaps[lane]); });
-    } else {
-      const Mask near =
-          measure_.kernels.meeting(probes.slot(probe), nodes_[level - 1].block(block));
-      for_each_lane(near & present,
-                    [&](int lane) { descend(level - 1, first + lane, probes, probe, found); });
+      const Mask above = measure_.one_to_block(probes, probe, shapes_, block, present, overlaps);
+      return all_lanes(above, [&](int lane) { return found(first + lane, overlaps[lane]); });
     }
+    const Mask near = measure_.kernels.meeting(probes.slot(probe), nodes_[level - 1].block(block));
+    return all_lanes(near & present, [&](int lane) {
+      return descend(level - 1, first + lane, probes, probe, found);
+    });
   }
 
   static std::vector<Mask> first_slots(std::size_t count) {

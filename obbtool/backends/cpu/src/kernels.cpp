@@ -65,26 +65,52 @@ OBB_INLINE Lanes<T> intersection(const Question<T>& question, A a, B b) {
   }
 }
 
+// Whether the pair could pass the cutoff if it shared all that its envelopes do.
+template <class T, class A, class B>
+OBB_INLINE auto may_pass(const Question<T>& question, A a, B b) {
+  using V = Lanes<T>;
+  const V error = area_error(a[kSpan], b[kSpan], spread(question.rounding));
+  const V most = least(intersection<Form::upright>(question, a, b), least(a[kArea], b[kArea]));
+  const V whole = divisor(most, a[kArea], b[kArea], question.mode);
+  return !(most * T(1.001) + 4 * error < whole * question.cutoff);
+}
+
+// In three short loops. One long one would leave the processor waiting on each result in turn.
 template <class T, Form form, template <class> class Side>
 Answer compare(const Question<T>& question, const T* a_first, const T* block, Mask wanted, T* out) {
   using V = Lanes<T>;
-  Answer answer{0, 0};
-  for (int lane = 0; lane < kBlock; lane += kLanes<T>) {
-    const Side<T> a(a_first, lane);
-    const Several<T> b(block, lane);
-    const auto meet = envelopes_meet(a, b);
-    const Mask near = (bits(meet) << lane) & wanted;
-    if (!near) continue;
+  const auto for_each_vector = [&](Mask mask, auto visit) {
+    for (int lane = 0; lane < kBlock; lane += kLanes<T>) {
+      if (!(mask >> lane & ((Mask{1} << kLanes<T>)-1))) continue;
+      visit(lane, Side<T>(a_first, lane), Several<T>(block, lane));
+    }
+  };
+  Mask near = 0;
+  for_each_vector(kWholeBlock,
+                  [&](int lane, auto a, auto b) { near |= bits(envelopes_meet(a, b)) << lane; });
+  near &= wanted;
+  if (form != Form::upright && question.cutoff > 0) {
+    for_each_vector(near, [&](int lane, auto a, auto b) {
+      near &= ~(bits(!may_pass(question, a, b)) << lane);
+    });
+  }
+  if (!near) return {0, 0};
 
+  T shared[kBlock];
+  for_each_vector(near, [&](int lane, auto a, auto b) {
+    store(shared + lane, intersection<form>(question, a, b));
+  });
+
+  Mask trusted = 0, above = 0;
+  for_each_vector(near, [&](int lane, auto a, auto b) {
     const V error = area_error(a[kSpan], b[kSpan], spread(question.rounding));
     const auto [value, whole] =
-        ratio(intersection<form>(question, a, b), error, a[kArea], b[kArea], question.mode);
-    store(out + lane, meet ? value : V{});
-    const Mask trusted = bits(error < whole * Precision<T>::tolerance) << lane;
-    answer.above |= near & trusted & (bits(value > question.cutoff) << lane);
-    answer.doubtful |= near & ~trusted;
-  }
-  return answer;
+        ratio(load(shared + lane), error, a[kArea], b[kArea], question.mode);
+    store(out + lane, envelopes_meet(a, b) ? value : V{});
+    trusted |= bits(error < whole * Precision<T>::tolerance) << lane;
+    above |= bits(value > question.cutoff) << lane;
+  });
+  return {near & trusted & above, near & ~trusted};
 }
 
 template <class T>

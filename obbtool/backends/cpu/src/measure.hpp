@@ -16,18 +16,19 @@
 
 namespace obb {
 
-// Calls visit(lane) for each set bit, lowest first.
+// Calls visit(lane) for each set bit, lowest first, until one call returns false.
 template <class Visit>
-void for_each_lane(Mask mask, const Visit& visit) {
+bool all_lanes(Mask mask, const Visit& visit) {
   for (; mask; mask &= mask - 1) {
 #ifdef _MSC_VER
     unsigned long lane;
     _BitScanForward(&lane, mask);
-    visit(static_cast<int>(lane));
 #else
-    visit(__builtin_ctz(mask));
+    const int lane = __builtin_ctz(mask);
 #endif
+    if (!visit(static_cast<int>(lane))) return false;
   }
+  return true;
 }
 
 template <class T>
@@ -77,10 +78,11 @@ class Measure {
   template <class BoxOfLane>
   Mask settle(Answer answer, BoxOfLane a, const Shapes<T>& b, std::size_t block, T* out) const {
     interrupt.check();
-    for_each_lane(answer.doubtful, [&](int lane) {
+    all_lanes(answer.doubtful, [&](int lane) {
       interrupt.check();
       out[lane] = careful_overlap(a(lane), b.box(block * kBlock + lane), question_.mode);
       answer.above |= Mask{out[lane] > question_.cutoff} << lane;
+      return true;
     });
     return answer.above;
   }

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <numeric>
 
+#include "contest.hpp"
 #include "index.hpp"
 #include "threads.hpp"
 
@@ -51,6 +52,7 @@ Pairs<T> overlap_pairs(Groups<T> a, Groups<T> b, const Measure<T>& measure, std:
           found.a.push_back(a.starts[g] + begin + probe);
           found.b.push_back(b.starts[g] + index.shapes().row(slot));
           found.overlap.push_back(overlap);
+          return true;
         });
       }
       const std::lock_guard<std::mutex> lock(guard);
@@ -68,35 +70,9 @@ void suppress(Groups<T> groups, const Measure<T>& measure, Cutoffs<T> cutoffs, s
               std::int64_t* suppressor) {
   std::iota(suppressor, suppressor + groups.boxes.count, std::int64_t{0});
   for_each_group(groups, threads, [&](std::size_t g, std::size_t share) {
-    const std::size_t first = groups.starts[g], count = groups[g].count;
-    if (count == 1) return;
-    Index<T> undecided(groups[g], measure, share);
-    const Shapes<T>& shapes = undecided.shapes();
-    std::vector<std::uint32_t> slots(count);
-    for (std::uint32_t slot = 0; slot < count; ++slot) slots[shapes.row(slot)] = slot;
-
-    // A row that a kept one spares may still lose to it, if the cutoff falls before its turn.
-    std::vector<T> closest(cutoffs.count > 1 ? count : 0);
-
-    // Only kept boxes search, and each takes its victims out of the index.
-    for (std::size_t row = 0, kept = 0; row < count; ++row) {
-      if (!undecided.holds(slots[row])) continue;
-      undecided.remove(slots[row]);
-      if (kept && !closest.empty() && closest[row] > cutoffs.after(kept)) continue;
-      suppressor[first + row] = first + row;
-      const T cutoff = cutoffs.after(++kept);
-      undecided.search(shapes, slots[row], [&](std::size_t slot, T overlap) {
-        const std::size_t other = shapes.row(slot);
-        if (closest.empty() || overlap > cutoff) {
-          undecided.remove(slot);
-        } else if (overlap > closest[other]) {
-          closest[other] = overlap;
-        } else {
-          return;
-        }
-        suppressor[first + other] = first + row;
-      });
-    }
+    const std::int64_t first = groups.starts[g];
+    if (groups[g].count == 1) return;
+    Contest<T>(groups[g], measure, cutoffs, share, first, suppressor + first).run();
   });
 }
 

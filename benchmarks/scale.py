@@ -1,0 +1,122 @@
+"""How time grows with ten times the input, and what ten million detections take in memory."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import workloads
+
+import obbtool
+from obbtool.boxes import corners
+from obbtool.detections import Detections
+from obbtool.formats import jsonl
+
+SMALL, MANY = 100_000, 10_000_000
+
+
+def spread(rng: np.random.Generator, count: int) -> Detections:
+    boxes, scores = workloads.raw_output(rng, count, field=32 * count**0.5)
+    return Detections.from_arrays(boxes, scores=scores)
+
+
+def pile(rng: np.random.Generator, count: int) -> Detections:
+    boxes = np.tile([50, 50, 20, 10, 0.3], (count, 1))
+    return Detections.from_arrays(boxes, scores=rng.random(count))
+
+
+def giants_and_outliers(rng: np.random.Generator, count: int) -> Detections:
+    boxes, scores = workloads.raw_output(rng, count, field=32 * count**0.5)
+    boxes[:10, 2:4] = 32 * count**0.5
+    boxes[10:20, :2] = rng.uniform(-1e12, 1e12, (10, 2))
+    return Detections.from_arrays(boxes, scores=scores)
+
+
+def an_image_a_box(rng: np.random.Generator, count: int) -> Detections:
+    found = spread(rng, count)
+    names = [f"P{image}" for image in range(count)]
+    return Detections.from_arrays(found.boxes, scores=found.scores, images=names)
+
+
+def thousands_of_classes(rng: np.random.Generator, count: int) -> Detections:
+    found, labels = spread(rng, count), np.arange(count) % (count // 100)
+    return Detections.from_arrays(found.boxes, scores=found.scores, labels=labels)
+
+
+def objects_of(found: Detections) -> Detections:
+    """One for every ten detections, on all their images. A pile is one object."""
+    is_pile = (found.boxes[0] == found.boxes[1]).all()
+    return replace(found[: 1 if is_pile else len(found) // 10], scores=None)
+
+
+SCENES = spread, pile, giants_and_outliers, an_image_a_box, thousands_of_classes
+JOBS: dict[str, Callable[[Detections, Detections], object]] = {
+    "nms": lambda found, _: obbtool.suppress(found),
+    "soft NMS": lambda found, _: obbtool.suppress(found, method="soft-linear"),
+    "pairs": lambda found, truth: obbtool.iou_pairs(found, truth),
+    "eval": lambda found, truth: obbtool.evaluate(truth, found),
+}
+
+
+def seconds(job: Callable[[Detections, Detections], object], found: Detections) -> float:
+    truth, times = objects_of(found), []
+    for _ in range(3):
+        start = time.perf_counter()
+        job(found, truth)
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def growth(rng: np.random.Generator) -> None:
+    print(f"| {10 * SMALL:,} boxes, beside {SMALL:,} | {' | '.join(JOBS)} |\n{'|---' * 5}|")
+    for scene in SCENES:
+        sizes = scene(rng, SMALL), scene(rng, 10 * SMALL)
+        times = ([seconds(job, found) for found in sizes] for job in JOBS.values())
+        cells = (f"{large:.2f} s, {large / small:.1f}x" for small, large in times)
+        print(f"| {scene.__name__.replace('_', ' ')} | {' | '.join(cells)} |")
+
+
+def write_survey(rng: np.random.Generator, folder: Path) -> None:
+    """Quads of 15 classes, in images of 1,000, and an object for every ten."""
+    step = 100_000
+    with (folder / "found.jsonl").open("wb") as found, (folder / "truth.jsonl").open("wb") as truth:
+        for start in range(0, MANY, step):
+            boxes, scores = workloads.raw_output(rng, step, field=1000)
+            objects = np.arange(step) % (step // 10)
+            part = Detections.from_arrays(
+                corners(boxes).round(1),
+                scores=scores.round(4),
+                images=[f"P{image}" for image in (start // 10 + objects) // 100],
+                labels=[f"class{label}" for label in objects % 15],
+            )
+            for file, table in (found, part), (truth, objects_of(part)):
+                file.writelines(jsonl.encode(table))
+
+
+def memory(rng: np.random.Generator) -> None:
+    print(f"| {MANY:,} quads as JSON Lines | time | peak memory |\n|---|---|---|")
+    with TemporaryDirectory() as folder:
+        write_survey(rng, Path(folder))
+        for command in (
+            "nms found.jsonl -o kept.jsonl",
+            "nms found.jsonl --iou 1 -o kept.jsonl",
+            "eval truth.jsonl found.jsonl",
+        ):
+            words, start = [sys.executable, "-m", "obbtool", *command.split()], time.perf_counter()
+            process = subprocess.Popen([*words, "-q"], cwd=folder, stdout=subprocess.DEVNULL)
+            _, status, usage = os.wait4(process.pid, 0)
+            if status:
+                raise SystemExit(f"{command} failed")
+            peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+            print(f"| `{command}` | {time.perf_counter() - start:.0f} s | {peak:.2f} GB |")
+
+
+if __name__ == "__main__":
+    memory(np.random.default_rng(1))  # First, since a child inherits its parent's peak.
+    print()
+    growth(np.random.default_rng(1))
