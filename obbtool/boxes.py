@@ -21,7 +21,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from obbtool.arrays import Array, as_array, detached, doubled, namespace, on_host, widened
+from obbtool.arrays import Array, as_array, detached, doubled, namespace, on_host, take, widened
 from obbtool.errors import ObbError
 
 Floats = NDArray[np.floating[Any]]
@@ -252,7 +252,9 @@ class BoxColumn:
         return len(self.numbers)
 
     def __getitem__(self, rows: Rows) -> Self:
-        return type(self)(self.numbers[rows], None if self.widths is None else self.widths[rows])
+        are_indices = isinstance(rows, np.ndarray) and rows.dtype != bool
+        numbers = take(self.numbers, rows) if are_indices else self.numbers[rows]
+        return type(self)(numbers, None if self.widths is None else self.widths[rows])
 
     def by_kind(self) -> Iterator[tuple[Indices, Floats]]:
         """Each set of boxes that fits one array, after their row numbers."""

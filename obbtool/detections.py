@@ -186,7 +186,8 @@ class Detections:
     @property
     def difficult(self) -> Flags:
         """Whether each box is flagged as too hard to count."""
-        return self._extra("difficult").astype(bool)
+        flags = self.extras.get("difficult")
+        return np.zeros(len(self), bool) if flags is None else flags.astype(bool)
 
     def required_scores(self) -> Floats:
         """Every box's score, or an error that locates the first box without one."""

@@ -48,7 +48,8 @@ def images_as_in(known: Detections, other: Detections) -> Names:
     Numbers that are all COCO ids are taken as those. Otherwise a name is tried as it is, then
     without folder, extension and prefix, then as an alias, and last without leading zeros.
     """
-    aliases, used = known.facts.aliases, other.images.used()
+    aliases = known.facts.aliases
+    used = other.images.used() if aliases else []
     if used and all(isinstance(name, int) and name in aliases for name in used):
         return other.images.renamed(lambda name: aliases.get(name, name)).as_text()
     names, theirs = set(known.images.as_text().table), other.images.as_text()

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, compress, count
+from operator import is_
 from typing import Any, Self, overload
 from unicodedata import normalize
 
@@ -33,8 +34,9 @@ class Names:
     @classmethod
     def of(cls, values: Sequence[Name]) -> Self:
         """Code the values, listing them in the order first seen."""
-        table = tuple(dict.fromkeys(values))
-        return cls(_positions(values, _index(table)), table)
+        firsts: dict[Name, int] = {}
+        rows = np.fromiter(map(firsts.setdefault, values, count()), np.int64, len(values))
+        return cls((np.cumsum(rows == np.arange(len(rows))) - 1)[rows], tuple(firsts))
 
     @classmethod
     def repeated(cls, name: Name, count: int) -> Self:
@@ -43,9 +45,16 @@ class Names:
 
     @classmethod
     def concatenate(cls, columns: Sequence[Self]) -> Self:
-        table = tuple(dict.fromkeys(chain.from_iterable(column.table for column in columns)))
-        index = _index(table)
-        return cls(np.concatenate([_positions(c.table, index)[c.codes] for c in columns]), table)
+        if all(column.table == columns[0].table for column in columns):
+            if len(columns[0].table) == 1:  # Fresh zeros take no memory.
+                return cls(np.zeros(sum(map(len, columns)), np.int64), columns[0].table)
+            return cls(np.concatenate([column.codes for column in columns]), columns[0].table)
+        merged = cls.of(list(chain.from_iterable(column.table for column in columns)))
+        codes, row, offset = np.empty(sum(map(len, columns)), np.int64), 0, 0
+        for column in columns:
+            codes[row : row + len(column)] = merged.codes[offset:][column.codes]
+            row, offset = row + len(column), offset + len(column.table)
+        return cls(codes, merged.table)
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -74,7 +83,7 @@ class Names:
 
     def used(self) -> list[Name]:
         """The names that some row has."""
-        return [self.table[code] for code in np.flatnonzero(np.bincount(self.codes)).tolist()]
+        return list(compress(self.table, np.bincount(self.codes).tolist()))
 
     def first_row(self, name: Name) -> int:
         """The first row with this name, which must be in use."""
@@ -82,7 +91,9 @@ class Names:
 
     def renamed(self, rename: Callable[[Name], Name]) -> Self:
         """Change each name. Names that become equal are merged."""
-        merged = self.of([rename(name) for name in self.table])
+        if all(map(is_, table := tuple(map(rename, self.table)), self.table)):
+            return self
+        merged = self.of(table)
         return type(self)(merged.codes[self.codes], merged.table)
 
     def within(self, groups: Indices) -> Indices:
@@ -97,8 +108,10 @@ class Names:
 
     def listing(self, first: Iterable[Name]) -> Self:
         """The same rows, under a table that begins with these names."""
-        table = tuple(dict.fromkeys(chain(first, self.table)))
-        return type(self)(_positions(self.table, _index(table))[self.codes], table)
+        if (first := tuple(first)) == self.table[: len(first)]:
+            return self
+        merged = self.of(first + self.table)
+        return type(self)(merged.codes[len(first) :][self.codes], merged.table)
 
 
 def respeller(known: Iterable[Name]) -> Callable[[Name], Name]:
@@ -126,11 +139,3 @@ def respeller(known: Iterable[Name]) -> Callable[[Name], Name]:
     for name in known:
         spellings.setdefault(key(name), []).append(name)
     return respell
-
-
-def _index(table: Sequence[Name]) -> dict[Name, int]:
-    return dict(zip(table, range(len(table)), strict=True))
-
-
-def _positions(names: Sequence[Name], index: dict[Name, int]) -> Indices:
-    return np.fromiter(map(index.__getitem__, names), np.int64, len(names))

@@ -37,6 +37,7 @@ def _say_once(text: str) -> None:
 
 _NOBODY = Listener()
 listener: ContextVar[Listener] = ContextVar("listener", default=_NOBODY)
+_current: ContextVar[Stage | None] = ContextVar("stage", default=None)
 
 
 @contextmanager
@@ -44,10 +45,18 @@ def stage(title: str, total: float | None = None) -> Iterator[Stage]:
     """Announce a step; the caller moves its `done` on."""
     current, audience = Stage(title, total), listener.get()
     audience.began(current)
+    token = _current.set(current)
     try:
         yield current
     finally:
+        _current.reset(token)
         audience.ended(current)
+
+
+def reached(done: float, total: float) -> None:
+    """Move on whichever step is under way, if its length was not known when it began."""
+    if (current := _current.get()) and current.total in (None, total):
+        current.done, current.total = done, total
 
 
 def note(text: str) -> None:

@@ -82,3 +82,12 @@ def scan_lines(text: bytes, count: int, word_first: bool) -> Scan:
     """
     numbers, lines, codes, texts, misfits = _core.scan_lines(text, count, word_first)
     return Scan(numbers.reshape(-1, count), lines, codes, texts, misfits.reshape(-1, 3))
+
+
+def scan_records(text: bytes, layout: list[tuple[str, int]]) -> list[tuple[Floats, bytes, Indices]]:
+    """Parse JSON Lines that all have these keys, or give nothing if any line is otherwise.
+
+    A key is in its quotes, beside how many numbers it holds: 0 for any value without parts. It gets
+    its numbers; or its distinct values, unchecked and with commas between, and each line's code.
+    """
+    return _core.scan_records(text, layout)

@@ -121,4 +121,6 @@ class _Bar(threading.Thread):
         task = display.add_task(printable(self.stage.title), total=self.stage.total)
         with display:
             while not self.finished.wait(0.1):
-                display.update(task, completed=self.stage.done, refresh=True)
+                display.update(
+                    task, total=self.stage.total, completed=self.stage.done, refresh=True
+                )

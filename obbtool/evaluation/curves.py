@@ -8,6 +8,11 @@ import numpy as np
 
 from obbtool.boxes import Flags, Floats, Indices
 
+# The devkit's own steps: three lie a hair above 0.3, 0.6 and 0.7, and published figures depend on
+# that.
+_TENTHS = np.arange(0, 1.1, 0.1)
+_HUNDREDTHS = np.linspace(0, 1, 101)
+
 
 @dataclass(frozen=True)
 class Curves:
@@ -39,13 +44,11 @@ class Curves:
 
 
 def eleven_point_ap(curves: Curves) -> Floats:
-    # The devkit's own steps: three lie a hair above 0.3, 0.6 and 0.7, and published figures
-    # depend on that.
-    return np.asarray(curves.at(np.arange(0, 1.1, 0.1)).mean(axis=1))
+    return np.asarray(curves.at(_TENTHS).mean(axis=1))
 
 
 def hundred_and_one_point_ap(curves: Curves) -> Floats:
-    return np.asarray(curves.at(np.linspace(0, 1, 101)).mean(axis=1))
+    return np.asarray(curves.at(_HUNDREDTHS).mean(axis=1))
 
 
 def area_ap(curves: Curves) -> Floats:
@@ -54,7 +57,7 @@ def area_ap(curves: Curves) -> Floats:
 
 def trapezoid_ap(curves: Curves) -> Floats:
     """Ultralytics 8.4's. Where the envelope steps down, its interpolation takes the lower side."""
-    heights = curves.at(np.linspace(0, 1, 101), np.greater)
+    heights = curves.at(_HUNDREDTHS, np.greater)
     return np.asarray((heights[:, 1:] + heights[:, :-1]).mean(axis=1) / 2)
 
 

@@ -35,8 +35,9 @@ def _join_images(
     possible = _named(labelled.table) or _named(searched.used()) or [NAMELESS]
     labelled = _filled(labelled, possible, truth.origins, "image")
     searched = _filled(searched, possible, detections.origins, "image")
-    known, used = set(labelled.table), searched.used()
-    strangers = [name for name in used if name not in known]
+    used, known = searched.used(), len(labelled.table)
+    searched = searched.listing(labelled.table)
+    strangers = Names(searched.codes[searched.codes >= known], searched.table).used()
     if strangers and known:
         hint = _hint(str(strangers[0]), labelled.table)
         if unlabelled == "error":
@@ -52,16 +53,15 @@ def _join_images(
                 f"the detections have {listed(used, 3)}. Make the names agree.{hint}"
             )
 
-    searched = searched.listing(labelled.table)
     if strangers and unlabelled == "skip":
-        kept = searched.codes < len(known)
+        kept = searched.codes < known
         progress.note(
             f"Skipped {counted(int(np.sum(~kept)), 'detection')} on "
             f"{counted(len(strangers), 'unlabelled image')}."
         )
         detections, searched = detections[kept], Names(searched.codes[kept], searched.table)
     # Images are resampled and dealt out by this table, so it holds only those that count.
-    table = searched.table if strangers and unlabelled != "skip" else searched.table[: len(known)]
+    table = searched.table if strangers and unlabelled != "skip" else searched.table[:known]
     return (
         replace(truth, images=Names(labelled.codes, table)),
         replace(detections, images=Names(searched.codes, table)),
@@ -96,6 +96,8 @@ def _named(names: Iterable[Name]) -> list[Name]:
 
 def _filled(names: Names, possible: Sequence[Name], origins: Origins, key: str) -> Names:
     """A box without an image, or without a class, takes the only one there is."""
+    if None not in names.table:
+        return names
     if len(possible) > 1 and None in names.used():
         raise ObbError(
             f"{origins.locate(names.first_row(None))}: this box has no {key}, and it could be any "

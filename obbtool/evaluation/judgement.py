@@ -17,8 +17,8 @@ from obbtool.evaluation.protocols import Protocol
 from obbtool.evaluation.sides import Sides
 from obbtool.joining import looks_normalised
 from obbtool.ops.measures import check_mode
-from obbtool.ops.ordering import by_code, by_falling, first_of_each, split_by_code
-from obbtool.ops.pairs import pairs_within, select
+from obbtool.ops.ordering import by_falling, first_of_each, split_by_code
+from obbtool.ops.pairs import in_order_of_a, pairs_within, select
 from obbtool.ops.rectangles import rectangles
 from obbtool.ops.thresholds import above, at_least
 
@@ -134,17 +134,19 @@ def judge(sides: Sides, rules: Protocol, backend: Backend) -> Judgement:
             is_gone = ignored
         cutoffs = [cutoff_for(threshold, rules, shapes) for threshold in rules.thresholds]
         found = pairs(~is_gone, rules.overlap, min(cutoffs))
-        found = select(found, ~is_out[found.a])
-        found = select(found, by_code(found.a))
+        found = in_order_of_a(select(found, ~is_out[found.a]) if is_out.any() else found)
 
-        matches = [
-            MATCHERS[rules.matching](select(found, found.iou > c), count, ignored) for c in cutoffs
-        ]
         # UNMATCHED, being -1, picks the last.
         outcomes = np.append(np.where(ignored, Verdict.IGNORED, Verdict.HIT), Verdict.FALSE_ALARM)
-        verdicts = np.array([outcomes[objects] for objects in matches], np.int8)
+        verdicts = np.empty((len(cutoffs), count), np.int8)
+        for row in reversed(range(len(cutoffs))):  # The first threshold's matches are kept.
+            passing = (
+                found if cutoffs[row] == min(cutoffs) else select(found, found.iou > cutoffs[row])
+            )
+            matched = MATCHERS[rules.matching](passing, count, ignored)
+            verdicts[row] = outcomes.astype(np.int8)[matched]
         verdicts[:, is_out] = Verdict.IGNORED
-    return Judgement(sides, rules, backend, shapes, ranking, ignored, verdicts, matches[0], capped)
+    return Judgement(sides, rules, backend, shapes, ranking, ignored, verdicts, matched, capped)
 
 
 def rejudged(judgement: Judgement, thresholds: tuple[float, ...]) -> Judgement:

@@ -11,7 +11,7 @@ import numpy as np
 from obbtool.backends import Pairs
 from obbtool.backends.host import take_free_pairs
 from obbtool.boxes import Flags, Indices
-from obbtool.ops.ordering import by_code, run_starts
+from obbtool.ops.ordering import by_code, by_falling, first_of_each, run_starts
 from obbtool.ops.pairs import select
 
 UNMATCHED = -1
@@ -25,7 +25,10 @@ def match_best_truth(pairs: Pairs, detections: int, ignored: Flags) -> Indices:
 
     The first to claim an object gets it; an ignored object takes any number of claims.
     """
-    best = np.lexsort((-pairs.iou, pairs.a))[run_starts(pairs.a)[:-1]]
+    starts = run_starts(pairs.a)
+    highest = np.repeat(np.maximum.reduceat(pairs.iou, starts[:-1]), np.diff(starts))
+    best = np.flatnonzero(pairs.iou == highest)
+    best = best[run_starts(pairs.a[best])[:-1]]
     claimants, claimed = pairs.a[best], pairs.b[best]
     granted = ignored[claimed]
     by_object = by_code(claimed)
@@ -37,7 +40,8 @@ def match_best_truth(pairs: Pairs, detections: int, ignored: Flags) -> Indices:
 
 def match_best_free(pairs: Pairs, detections: int, ignored: Flags) -> Indices:
     """Each detection takes the best object still free, and an ignored one as a last resort."""
-    return _in_turn(pairs, np.lexsort((-pairs.iou, ignored[pairs.b], pairs.a)), detections, ignored)
+    order = first_of_each(by_falling(pairs.iou), 2 * pairs.a + ignored[pairs.b], -1)
+    return _in_turn(pairs, order, detections, ignored)
 
 
 def match_first_free(pairs: Pairs, detections: int, ignored: Flags) -> Indices:

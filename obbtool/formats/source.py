@@ -18,7 +18,7 @@ from obbtool.errors import ObbError, listed, warn
 from obbtool.progress import Stage
 
 STDIN = "-"
-_CHUNK_BYTES = 1 << 18
+_CHUNK_BYTES = 1 << 20
 _HEAD_BYTES = 1 << 16
 _BYSTANDER = re.compile(
     r"(^|/)(classes|license|readme(\.dataset|\.roboflow)?)\.txt$", re.IGNORECASE

@@ -3,10 +3,16 @@
 The first three serve tensors too, so that plain NMS need not leave its device.
 """
 
+from collections.abc import Iterator
+from itertools import pairwise
+
 import numpy as np
 
+from obbtool import progress
 from obbtool.arrays import Array, beside, is_tensor, namespace
 from obbtool.boxes import Floats, Indices
+
+_SLAB_ROWS = 1 << 19
 
 
 def by_falling(values: Floats) -> Indices:
@@ -38,7 +44,13 @@ def by_falling(values: Floats) -> Indices:
 
 def by_code(codes: Indices) -> Indices:
     """Positions from the lowest code up, ties in input order. Codes are not negative."""
-    return _stable_order(codes) if is_tensor(codes) else _sort_by(codes, np.arange(len(codes)))
+    if is_tensor(codes):
+        return _stable_order(codes)
+    return np.arange(len(codes)) if is_sorted(codes) else _sort_by(codes, np.arange(len(codes)))
+
+
+def is_sorted(codes: Indices) -> bool:
+    return bool((codes[:-1] <= codes[1:]).all())
 
 
 def run_starts(codes: Indices) -> Indices:
@@ -75,6 +87,20 @@ def first_of_each(rows: Indices, codes: Indices, most: int) -> Indices:
 def split_by_code(codes: Indices, count: int) -> list[Indices]:
     """The positions that hold each code below `count`."""
     return np.split(by_code(codes), np.cumsum(np.bincount(codes, minlength=count)))[:-1]
+
+
+def slabs(starts: Indices) -> Iterator[slice]:
+    """Slices of `starts` that hold whole runs, and together all of them.
+
+    Work on one slab at a time needs little memory beside its input, and can show its progress.
+    """
+    if starts[-1] <= _SLAB_ROWS:
+        yield slice(None)
+        return
+    cuts = np.searchsorted(starts, np.arange(0, starts[-1], _SLAB_ROWS))
+    for first, last in pairwise(sorted({*cuts.tolist(), len(starts) - 1})):
+        yield slice(first, last + 1)
+        progress.reached(int(starts[last]), int(starts[-1]))
 
 
 def _stable_order(tensor: Array) -> Indices:

@@ -13,7 +13,7 @@ from obbtool.joining import images_as_in
 from obbtool.names import Names, respeller
 from obbtool.ops import measures
 from obbtool.ops.iou import comparable
-from obbtool.ops.ordering import by_code, by_falling, run_starts
+from obbtool.ops.ordering import by_code, by_falling, is_sorted, run_starts, slabs
 from obbtool.ops.thresholds import as_threshold, at_least
 
 
@@ -71,18 +71,25 @@ def pairs_within(
 ) -> Pairs:
     """The pairs with equal codes that overlap by more than the cutoff, by `a` and then `b`."""
     a_order, b_order = by_code(a_codes), by_code(b_codes)
-    a_sorted, b_sorted = a_codes[a_order], b_codes[b_order]
-    codes = _distinct(np.sort(np.concatenate([_distinct(a_sorted), _distinct(b_sorted)])))
-    a, b = comparable(a.take(a_order, axis=0), b.take(b_order, axis=0))
-    found = measures.pairs(
-        Groups(a, np.append(np.searchsorted(a_sorted, codes), len(a))),
-        Groups(b, np.append(np.searchsorted(b_sorted, codes), len(b))),
-        mode,
-        cutoff,
-        backend,
-    )
-    pairs = Pairs(a_order[found.a], b_order[found.b], found.iou)
-    return select(pairs, np.argsort(pairs.a * len(b) + pairs.b))
+    a_starts, b_starts = _common_starts(a_codes[a_order], b_codes[b_order])
+    parts = []
+    for slab in slabs(a_starts + b_starts):
+        starts = a_starts[slab], b_starts[slab]
+        rows, columns = (
+            order[s[0] : s[-1]] for order, s in zip((a_order, b_order), starts, strict=True)
+        )
+        boxes = comparable(a.take(rows, axis=0), b.take(columns, axis=0))
+        sides = (Groups(own, s - s[0]) for own, s in zip(boxes, starts, strict=True))
+        found = measures.pairs(next(sides), next(sides), mode, cutoff, backend)
+        if not is_sorted(keys := found.a * len(columns) + found.b):
+            found = select(found, np.argsort(keys))
+        parts.append(Pairs(rows[found.a], columns[found.b], found.iou))
+    return in_order_of_a(Pairs(*map(np.concatenate, zip(*parts, strict=True))))
+
+
+def in_order_of_a(pairs: Pairs) -> Pairs:
+    """Ties stay as they are."""
+    return pairs if is_sorted(pairs.a) else select(pairs, by_code(pairs.a))
 
 
 def select(pairs: Pairs, rows: Rows) -> Pairs:
@@ -92,6 +99,12 @@ def select(pairs: Pairs, rows: Rows) -> Pairs:
 
 def _beside(pairs: Pairs, *arguments: object) -> Pairs:
     return Pairs(*(beside(column, first_tensor(*arguments)) for column in pairs))
+
+
+def _common_starts(*ascending: Indices) -> list[Indices]:
+    """Where each code that any side has begins, on each side."""
+    codes = _distinct(np.sort(np.concatenate(list(map(_distinct, ascending)))))
+    return [np.append(np.searchsorted(side, codes), len(side)) for side in ascending]
 
 
 def _distinct(ascending: Indices) -> Indices:

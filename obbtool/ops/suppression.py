@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from obbtool.arrays import Array, beside, namespace, on_host, take, type_name
+from obbtool.arrays import Array, beside, empty, namespace, on_host, take, type_name
 from obbtool.backends import Backend, Groups
 from obbtool.boxes import Flags, Floats, Indices, kind_of, untangled
 from obbtool.errors import ObbError, one_of
 from obbtool.ops import measures
-from obbtool.ops.ordering import by_falling, first_of_each, run_starts
+from obbtool.ops.ordering import by_falling, first_of_each, run_starts, slabs
 from obbtool.ops.thresholds import above, as_limit, as_number, as_positive, as_threshold
 
 METHODS = ("hard", "fast", "soft-linear", "soft-gaussian", "fuse")
@@ -102,12 +102,17 @@ def compete(
     if not len(rows):
         return Outcome(rows, rows, scores)
 
-    ranked = Groups(untangled(take(boxes, rows)), starts)
-    if rules.method.startswith("soft"):
-        scores = scores.copy()
-        scores[rows], fates = _soften(ranked, scores[rows], rules, backend)
-        return Outcome(rows, rows[fates], scores)
-    return Outcome(rows, rows[_suppressors(ranked, rules, backend)], scores, best_first)
+    is_soft, leaders = rules.method.startswith("soft"), empty(rows, rows.shape)
+    scores, starts = scores.copy() if is_soft else scores, on_host(starts)
+    for slab in slabs(starts):
+        own = rows[(places := slice(*starts[slab][[0, -1]].tolist()))]
+        ranked = Groups(untangled(take(boxes, own)), starts[slab] - places.start)
+        if is_soft:
+            scores[own], fates = _soften(ranked, scores[own], rules, backend)
+        else:
+            fates = _suppressors(ranked, rules, backend)
+        leaders[places] = own[fates]
+    return Outcome(rows, leaders, scores, None if is_soft else best_first)
 
 
 def compete_apart(
@@ -141,7 +146,7 @@ def with_last_pixels(boxes: Floats) -> Floats:
 
 
 def _suppressors(ranked: Groups, rules: Rules, backend: Backend) -> Array:
-    cutoffs = rules.cutoffs(type_name(ranked.boxes), starts := on_host(ranked.starts))
+    cutoffs = rules.cutoffs(type_name(ranked.boxes), starts := ranked.starts)
     if cutoffs[-1] >= 1:
         return beside(np.arange(len(ranked.boxes)), ranked.boxes)
     if cutoffs[0] < 0:  # Even disjoint boxes suppress, which no spatial index would notice.

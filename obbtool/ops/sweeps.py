@@ -14,9 +14,10 @@ from obbtool.backends import Backend, Groups, Pairs
 from obbtool.backends.host import UNDECIDED, decay_scores
 from obbtool.boxes import Floats, Indices
 from obbtool.ops import measures
-from obbtool.ops.ordering import by_code, by_falling, first_of_each, places_in_runs
+from obbtool.ops.ordering import by_falling, first_of_each, places_in_runs
+from obbtool.ops.pairs import in_order_of_a
 
-_FEWEST_LEADERS, _SPARE_PAIRS = 16, 1 << 18
+_PAIRS_A_BOX, _SPARE_PAIRS = 24, 1 << 18
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,8 @@ class Rivals:
         return Groups(boxes.take(rows, axis=0), np.searchsorted(rows, starts))
 
     def budget(self) -> int:
-        """Pairs enough for the fewest leaders, whatever they overlap."""
-        return 2 * _FEWEST_LEADERS * len(self.ranked.boxes) + _SPARE_PAIRS
+        """Pairs enough for most scenes, and for a leader to each group whatever it overlaps."""
+        return _PAIRS_A_BOX * len(self.ranked.boxes) + _SPARE_PAIRS
 
     def of_the_first(
         self, rows: Indices, places: Indices, most: int, others: Groups, budget: int
@@ -49,6 +50,7 @@ class Rivals:
 
         It is lowered until the pairs fit the budget. `a` are positions in `rows`.
         """
+        is_first_try = most >= len(self.ranked.boxes)
         most = min(most, int(places.max(initial=0)) + 1)
         while True:
             leaders = np.flatnonzero(places < most)
@@ -59,7 +61,8 @@ class Rivals:
             if len(found.a) <= budget:
                 own, other = found[:2][::way]
                 return Pairs(leaders[own], other, found.iou), most
-            most = max(most // 8, _FEWEST_LEADERS)
+            # Each failure costs a whole budget, and a pile would fail all the way down.
+            most = 1 if is_first_try else max(most // 8, 1)
 
 
 def first_rivals(rivals: Rivals) -> Indices:
@@ -70,7 +73,7 @@ def first_rivals(rivals: Rivals) -> Indices:
         rows, others = np.flatnonzero(places >= done), rivals.among(open_rows)
         found, most = rivals.of_the_first(rows, places[rows] - done, most, others, rivals.budget())
         np.minimum.at(fates, open_rows[found.b], rows[found.a])
-        done, most = done + most, most * 2
+        done, most = done + most, most * 4
     return fates
 
 
@@ -88,13 +91,13 @@ def decay(
         ranking = first_of_each(by_falling(scores[rows]), rivals.groups[rows], -1)
         places[ranking] = places_in_runs(others.starts)
         found, most = rivals.of_the_first(rows, places, most, others, budget)
-        order = by_code(found.a)
-        overlaps = found.iou[order].astype(np.float64, copy=False)
-        factors = Pairs(found.a[order], found.b[order], factor(overlaps))
+        found = in_order_of_a(found)
+        factors = found._replace(iou=factor(found.iou.astype(np.float64, copy=False)))
         scores[rows], local = decay_scores(
             scores[rows], others.starts, factors, places < most, floor
         )
         fates[rows] = rows[local]
         # The budget grows, since boxes that sink without leaving need all their pairs in the end.
-        rows, most, budget = rows[local == UNDECIDED], most * 8, budget * 2
+        budget += len(found.a)
+        rows, most = rows[local == UNDECIDED], most * 8
     return scores, fates

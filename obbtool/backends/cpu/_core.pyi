@@ -53,3 +53,6 @@ def precision_at_hits(images: Indices, is_hit: Flags, weights: Weights, out: Flo
 def scan_lines(
     text: bytes, count: int, word_first: bool
 ) -> tuple[Floats, Indices, Indices, list[bytes], Indices]: ...
+def scan_records(
+    text: bytes, layout: list[tuple[str, int]]
+) -> list[tuple[Floats, bytes, Indices]]: ...

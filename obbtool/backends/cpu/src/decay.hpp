@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <numeric>
 #include <vector>
 
 #include "interrupt.hpp"
@@ -19,13 +20,10 @@ struct Neighbours {
 
 constexpr std::int64_t kUndecided = -1;
 
-// Keeps the best row from `begin` up to `end` again and again, ties to the earlier, and scales its
-// neighbours' scores by their values, until the best is one whose neighbours are not `known`. A
-// kept row's fate is its own number. One scaled to `floor` or less is dropped, and its fate is the
-// row that did it.
-inline void decay_scores(std::int64_t begin, std::int64_t end, const Neighbours& neighbours,
-                         const bool* known, double floor, double* scores, std::int64_t* fates,
-                         const Interrupt& interrupt) {
+// Keeps a group's best row again and again, ties to the earlier, and scales its neighbours' scores
+// by their values, until the best is one whose neighbours are not `known`. A kept row's fate is its
+// own number. One scaled to `floor` or less is dropped, and its fate is the row that did it.
+struct Decay {
   struct Entry {
     double score;
     std::int64_t row;
@@ -33,31 +31,81 @@ inline void decay_scores(std::int64_t begin, std::int64_t end, const Neighbours&
       return score < other.score || (score == other.score && row > other.row);
     }
   };
-  std::vector<Entry> queue;
-  for (std::int64_t row = begin; row < end; ++row) queue.push_back({scores[row], row});
-  std::make_heap(queue.begin(), queue.end());
 
-  while (!queue.empty()) {
-    interrupt.check();
-    std::pop_heap(queue.begin(), queue.end());
-    const auto [score, row] = queue.back();
-    if (fates[row] != kUndecided) {
-      queue.pop_back();
-    } else if (scores[row] < score) {  // Scores only fall, so an entry can wait to be corrected.
-      queue.back().score = scores[row];
-      std::push_heap(queue.begin(), queue.end());
-    } else if (known[row]) {
-      queue.pop_back();
-      fates[row] = row;
+  const Neighbours& neighbours;
+  const bool* known;
+  double floor;
+  double* scores;
+  std::int64_t* fates;
+  const Interrupt& interrupt;
+  std::vector<Entry> queue = {};
+
+  // Clusters that no pair joins are settled apart, each with a queue that fits in cache.
+  void run(std::int64_t begin, std::int64_t end) {
+    const bool all_known = std::all_of(known + begin, known + end, [](bool is) { return is; });
+    const auto next = all_known ? clusters(begin, end) : std::vector<std::uint32_t>();
+    for (std::int64_t first = begin; first < end; ++first) {
+      if (fates[first] != kUndecided) continue;
+      std::int64_t row = first;
+      do {
+        queue.push_back({scores[row], row});
+        row = all_known ? begin + next[row - begin] : row;
+      } while (row != first);
+      if (all_known) settle();
+    }
+    settle();
+  }
+
+  // Links the rows of each cluster in a ring, counting them from `begin`.
+  std::vector<std::uint32_t> clusters(std::int64_t begin, std::int64_t end) const {
+    std::vector<std::uint32_t> parent(end - begin);
+    std::iota(parent.begin(), parent.end(), 0);
+    std::vector<std::uint32_t> next = parent;
+    const auto root = [&](std::int64_t row) {
+      std::uint32_t at = parent.at(row - begin);
+      while (parent[at] != at) at = parent[at] = parent[parent[at]];
+      return at;
+    };
+    for (std::int64_t row = begin; row < end; ++row) {
+      interrupt.check();
       for (std::int64_t k = neighbours.first[row]; k < neighbours.first[row + 1]; ++k) {
-        const std::int64_t other = neighbours.target[k];
-        if (fates[other] != kUndecided) continue;
-        if ((scores[other] *= neighbours.value[k]) <= floor) fates[other] = row;
+        const std::uint32_t own = root(row), other = root(neighbours.target[k]);
+        if (own == other) continue;
+        parent[std::max(own, other)] = std::min(own, other);
+        std::swap(next[own], next[other]);
       }
-    } else {
-      return;
+    }
+    return next;
+  }
+
+  void settle() {
+    std::make_heap(queue.begin(), queue.end());
+    while (!queue.empty()) {
+      interrupt.check();
+      std::pop_heap(queue.begin(), queue.end());
+      const auto [score, row] = queue.back();
+      if (fates[row] != kUndecided) {
+        queue.pop_back();
+      } else if (scores[row] < score) {  // Scores only fall, so an entry can wait to be corrected.
+        queue.back().score = scores[row];
+        std::push_heap(queue.begin(), queue.end());
+      } else if (known[row]) {
+        queue.pop_back();
+        keep(row);
+      } else {
+        queue.clear();
+      }
     }
   }
-}
+
+  void keep(std::int64_t row) {
+    fates[row] = row;
+    for (std::int64_t k = neighbours.first[row]; k < neighbours.first[row + 1]; ++k) {
+      const std::int64_t other = neighbours.target[k];
+      if (fates[other] != kUndecided) continue;
+      if ((scores[other] *= neighbours.value[k]) <= floor) fates[other] = row;
+    }
+  }
+};
 
 }  // namespace obb

@@ -18,7 +18,7 @@ class Index {
   Index(Boxes<T> boxes, const Measure<T>& measure, std::size_t threads)
       : measure_(measure),
         order_(spatial_order(boxes)),
-        shapes_(boxes, measure.form, threads, order_.data()) {
+        shapes_(boxes, measure.form, threads, order_.data(), boxes.count) {
     present_.push_back(first_slots(boxes.count));
     for (const Blocks<T>* below = &shapes_; below->count() > 1; below = &nodes_.back()) {
       present_.push_back(first_slots(below->count()));

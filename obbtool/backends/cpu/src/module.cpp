@@ -1,6 +1,7 @@
 // Python bindings. Values are checked in Python; here, only what keeps memory access in bounds.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -17,6 +18,7 @@
 #include "dispatch.hpp"
 #include "greedy.hpp"
 #include "match.hpp"
+#include "records.hpp"
 #include "resample.hpp"
 #include "scan.hpp"
 #include "sparse.hpp"
@@ -64,6 +66,12 @@ auto to_numpy(std::vector<T>&& values) {
   nb::capsule owner(owned.get(), [](void* p) noexcept { delete static_cast<std::vector<T>*>(p); });
   std::vector<T>& kept = *owned.release();
   return nb::ndarray<nb::numpy, T>(kept.data(), {kept.size()}, owner);
+}
+
+template <class T>
+auto to_numpy(std::unique_ptr<T[]> values, std::size_t count) {
+  nb::capsule owner(values.get(), [](void* p) noexcept { delete[] static_cast<T*>(p); });
+  return nb::ndarray<nb::numpy, T>(values.release(), {count}, owner);
 }
 
 template <class Work>
@@ -123,8 +131,9 @@ class Engine {
     Pairs<T> found = measuring(a, b, b.shape(0), mode, cutoff, [&](const Measure<T>& how) {
       return overlap_pairs(groups_of(a, a_starts), groups_of(b, b_starts), how, limit, threads_);
     });
-    return nb::make_tuple(to_numpy(std::move(found.a)), to_numpy(std::move(found.b)),
-                          to_numpy(std::move(found.overlap)));
+    return nb::make_tuple(to_numpy(std::move(found.a), found.count),
+                          to_numpy(std::move(found.b), found.count),
+                          to_numpy(std::move(found.overlap), found.count));
   }
 
   template <class T>
@@ -180,10 +189,8 @@ auto decay_groups(Indices starts, Indices first, Indices target, Doubles factor,
   const double steps = 100.0 * double(scores.size() + target.size());
   return to_numpy(interruptibly(steps, [&](const Interrupt& interrupt) {
     std::vector<std::int64_t> fates(scores.size(), kUndecided);
-    for (std::size_t g = 0; g + 1 < starts.size(); ++g) {
-      decay_scores(starts(g), starts(g + 1), neighbours, known.data(), floor, scores.data(),
-                   fates.data(), interrupt);
-    }
+    Decay decay{neighbours, known.data(), floor, scores.data(), fates.data(), interrupt};
+    for (std::size_t g = 0; g + 1 < starts.size(); ++g) decay.run(starts(g), starts(g + 1));
     return fates;
   }));
 }
@@ -214,6 +221,19 @@ void resample(Indices images, Array<const bool, 1> is_hit, Rows<std::int32_t> we
   without_gil([&] {
     precision_at_hits(images.data(), is_hit.data(), images.size(), rows, out.shape(1), out.data());
   });
+}
+
+nb::list read_records(nb::bytes text, const std::vector<std::pair<std::string, int>>& layout) {
+  std::vector<RecordField> fields;
+  for (const auto& [key, width] : layout) fields.push_back({key, width});
+  nb::list columns;
+  if (!scan_records({text.c_str(), text.size()}, fields)) return columns;
+  for (RecordField& field : fields) {
+    columns.append(nb::make_tuple(to_numpy(std::move(field.numbers)),
+                                  nb::bytes(field.values.data(), field.values.size()),
+                                  to_numpy(std::move(field.codes))));
+  }
+  return columns;
 }
 
 // Without noconvert, a strided float64 array would silently take the float32 overload.
@@ -268,6 +288,7 @@ NB_MODULE(_core, module) {
   module.def("precision_at_hits", &resample, "images"_a, "is_hit"_a, "weights"_a,
              "out"_a.noconvert());
 
+  module.def("scan_records", &read_records);
   module.def("scan_lines", [](nb::bytes text, int count, bool word_first) {
     Scan scan = scan_lines({text.c_str(), text.size()}, count, word_first);
     if (PyErr_Occurred()) throw nb::python_error();

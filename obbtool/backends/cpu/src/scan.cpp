@@ -1,12 +1,10 @@
 // clang-format off: Python.h must come first.
-#include <Python.h>
+#include "decimal.hpp"
 // clang-format on
 
 #include "scan.hpp"
 
 #include <algorithm>
-#include <charconv>
-#include <string>
 #include <unordered_map>
 
 namespace obb {
@@ -41,20 +39,10 @@ class Cursor {
   }
 
   bool number(double& value) {
-    if (short_decimal(value)) return true;
-#ifdef __cpp_lib_to_chars
-    const auto [stop, error] = std::from_chars(at_, end_, value);
-    if (error == std::errc() && ends_word(stop)) {
-      at_ = stop;
-      return true;
-    }
-#endif
-    // Python's parser is slower, but is everywhere, and takes "+1" and "1e-999".
-    const std::string digits(word());
-    char* stop_in_digits = nullptr;
-    value = PyOS_string_to_double(digits.c_str(), &stop_in_digits, nullptr);
-    PyErr_Clear();
-    return stop_in_digits == digits.c_str() + digits.size();
+    const char* stop = read_decimal(at_, end_, value);
+    if (!stop || !ends_word(stop)) return false;
+    at_ = stop;
+    return true;
   }
 
   void next_line() {
@@ -63,29 +51,6 @@ class Cursor {
   }
 
  private:
-  // Nearly every number is like "-123.45". Up to 15 digits and their power of ten are both exact
-  // in a double, so one division rounds correctly.
-  bool short_decimal(double& value) {
-    static constexpr double kPowers[] = {1e0, 1e1, 1e2,  1e3,  1e4,  1e5,  1e6,  1e7,
-                                         1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15};
-    const bool negative = *at_ == '-';
-    const char* p = at_ + negative;
-    std::uint64_t digits = 0;
-    const auto take_digits = [&] {
-      const char* begin = p;
-      for (; p < end_ && *p >= '0' && *p <= '9'; ++p) digits = digits * 10 + (*p - '0');
-      return p - begin;
-    };
-    const auto whole = take_digits();
-    if (p < end_ && *p == '.') ++p;
-    const auto decimals = take_digits();
-    if (!whole || whole + decimals > 15 || !ends_word(p)) return false;
-    const double size = static_cast<double>(static_cast<std::int64_t>(digits)) / kPowers[decimals];
-    value = negative ? -size : size;
-    at_ = p;
-    return true;
-  }
-
   bool ends_word(const char* p) const { return p == end_ || is_blank(*p) || is_break(*p); }
 
   const char* at_;

@@ -121,9 +121,10 @@ Blocks<T>::Blocks(std::size_t slots, int fields)
 }
 
 template <class T>
-Shapes<T>::Shapes(Boxes<T> boxes, Form form, std::size_t threads, const std::uint32_t* order)
-    : Blocks<T>(boxes.count, field_count(form, boxes[0].corners())), boxes_(boxes), order_(order) {
-  parallel_for(boxes.count, 4096, threads, [&](std::size_t begin, std::size_t end) {
+Shapes<T>::Shapes(Boxes<T> boxes, Form form, std::size_t threads, const std::uint32_t* order,
+                  std::size_t count)
+    : Blocks<T>(count, field_count(form, boxes[0].corners())), boxes_(boxes), order_(order) {
+  parallel_for(count, 4096, threads, [&](std::size_t begin, std::size_t end) {
     for (std::size_t i = begin; i < end; ++i) {
       if (order && i + kBlock < end) prefetch(box(i + kBlock).numbers, boxes.width);
       ShapeWriter<T>(this->slot(i)).write(box(i), form);

@@ -33,8 +33,11 @@ class Blocks {
 template <class T>
 class Shapes : public Blocks<T> {
  public:
-  // Slot i holds box order[i], or box i without an order. Both arrays must outlive this.
-  Shapes(Boxes<T> boxes, Form form, std::size_t threads, const std::uint32_t* order = nullptr);
+  // Slot i, below `count`, holds box order[i]. Both arrays must outlive this.
+  Shapes(Boxes<T> boxes, Form form, std::size_t threads, const std::uint32_t* order,
+         std::size_t count);
+  Shapes(Boxes<T> boxes, Form form, std::size_t threads)
+      : Shapes(boxes, form, threads, nullptr, boxes.count) {}
 
   std::size_t row(std::size_t slot) const { return order_ ? order_[slot] : slot; }
   Box<T> box(std::size_t slot) const { return boxes_[row(slot)]; }

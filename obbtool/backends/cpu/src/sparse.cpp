@@ -1,17 +1,20 @@
 #include "sparse.hpp"
 
 #include <atomic>
+#include <deque>
 #include <mutex>
 #include <numeric>
 
 #include "contest.hpp"
 #include "index.hpp"
+#include "memory.hpp"
 #include "threads.hpp"
 
 namespace obb {
 namespace {
 
 constexpr std::size_t kRowsPerThread = 1024;  // Fewer would not repay starting one.
+constexpr std::size_t kCachedRows = 4096;
 
 // Calls work(group, threads) for each group. A group that holds much of the input gets a like
 // share of the threads for its own use.
@@ -28,9 +31,25 @@ void for_each_group(Groups<T> groups, std::size_t threads, const Work& work) {
   });
 }
 
-template <class Item>
-void append(std::vector<Item>& all, const std::vector<Item>& more) {
-  all.insert(all.end(), more.begin(), more.end());
+template <class T>
+struct Pair {
+  std::uint32_t a, b;
+  T overlap;
+};
+
+// A stable counting sort.
+template <class T>
+Pairs<T> in_order_of_a(const std::deque<Pair<T>>& found, std::size_t rows) {
+  std::vector<std::size_t> next(rows + 1);
+  for (const Pair<T>& pair : found) ++next[pair.a + 1];
+  std::partial_sum(next.begin(), next.end(), next.begin());
+  Pairs<T> all{found.size(), allocate<std::int64_t>(found.size()),
+               allocate<std::int64_t>(found.size()), allocate<T>(found.size())};
+  for (const Pair<T>& pair : found) {
+    const std::size_t k = next[pair.a]++;
+    all.a[k] = pair.a, all.b[k] = pair.b, all.overlap[k] = pair.overlap;
+  }
+  return all;
 }
 
 }  // namespace
@@ -38,31 +57,39 @@ void append(std::vector<Item>& all, const std::vector<Item>& more) {
 template <class T>
 Pairs<T> overlap_pairs(Groups<T> a, Groups<T> b, const Measure<T>& measure, std::size_t limit,
                        std::size_t threads) {
-  Pairs<T> all;
+  std::deque<Pair<T>> all;
   std::mutex guard;
   std::atomic<std::size_t> total{0};
   for_each_group(a, threads, [&](std::size_t g, std::size_t share) {
     if (!b[g].count || total > limit) return;
     const Index<T> index(b[g], measure, share);
+    // Neighbours search together, so that they find the index in cache.
+    const auto order =
+        b[g].count > kCachedRows ? spatial_order(a[g]) : std::vector<std::uint32_t>();
     parallel_for(a[g].count, kRowsPerThread, share, [&](std::size_t begin, std::size_t end) {
-      const Shapes<T> probes(a[g].slice(begin, end), measure.form, 1);
-      Pairs<T> found;
-      for (std::size_t probe = 0; probe < end - begin && total + found.a.size() <= limit; ++probe) {
+      if (total > limit) return;
+      const Shapes<T> probes = order.empty()
+                                   ? Shapes<T>(a[g].slice(begin, end), measure.form, 1)
+                                   : Shapes<T>(a[g], measure.form, 1, &order[begin], end - begin);
+      const std::size_t first_a = a.starts[g] + (order.empty() ? begin : 0), first_b = b.starts[g];
+      std::vector<Pair<T>> found;
+      for (std::size_t probe = 0; probe < end - begin && total + found.size() <= limit; ++probe) {
+        const std::size_t before = found.size();
         index.search(probes, probe, [&](std::size_t slot, T overlap) {
-          found.a.push_back(a.starts[g] + begin + probe);
-          found.b.push_back(b.starts[g] + index.shapes().row(slot));
-          found.overlap.push_back(overlap);
+          found.push_back({static_cast<std::uint32_t>(first_a + probes.row(probe)),
+                           static_cast<std::uint32_t>(first_b + index.shapes().row(slot)),
+                           overlap});
           return true;
         });
+        std::sort(found.begin() + before, found.end(),
+                  [](const auto& p, const auto& q) { return p.b < q.b; });
       }
       const std::lock_guard<std::mutex> lock(guard);
-      total += found.a.size();
-      append(all.a, found.a);
-      append(all.b, found.b);
-      append(all.overlap, found.overlap);
+      total += found.size();
+      all.insert(all.end(), found.begin(), found.end());
     });
   });
-  return all;
+  return in_order_of_a(all, a.boxes.count);
 }
 
 template <class T>

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <vector>
+#include <memory>
 
 #include "measure.hpp"
 
@@ -21,11 +21,12 @@ struct Groups {
 
 template <class T>
 struct Pairs {
-  std::vector<std::int64_t> a, b;
-  std::vector<T> overlap;
+  std::size_t count;
+  std::unique_ptr<std::int64_t[]> a, b;
+  std::unique_ptr<T[]> overlap;
 };
 
-// The pairs from equal groups that overlap by more than the cutoff, in no particular order. The
+// The pairs from equal groups that overlap by more than the cutoff, by `a` and then `b`. The
 // search is given up soon after it has found more than `limit`.
 template <class T>
 Pairs<T> overlap_pairs(Groups<T> a, Groups<T> b, const Measure<T>& measure, std::size_t limit,
