@@ -1,5 +1,6 @@
 """Each detection's verdict at each threshold. Every figure is derived from these."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
@@ -12,13 +13,13 @@ from obbtool.backends import Backend, Pairs
 from obbtool.boxes import Flags, Floats, Indices, kind_of
 from obbtool.errors import ObbError, counted, warn
 from obbtool.evaluation.curves import AVERAGES, Curves
-from obbtool.evaluation.matching import MATCHERS
+from obbtool.evaluation.matching import MATCHERS, UNMATCHED
 from obbtool.evaluation.protocols import Protocol
 from obbtool.evaluation.sides import Sides
 from obbtool.joining import looks_normalised
 from obbtool.ops.measures import check_mode
 from obbtool.ops.ordering import by_falling, first_of_each, split_by_code
-from obbtool.ops.pairs import in_order_of_a, pairs_within, select
+from obbtool.ops.pairs import in_order_of_a, joined, select, slabs_of_pairs
 from obbtool.ops.rectangles import rectangles
 from obbtool.ops.thresholds import above, at_least
 
@@ -122,29 +123,27 @@ def judge(sides: Sides, rules: Protocol, backend: Backend) -> Judgement:
         capped = _beyond_the_cap(groups[0], ranking, rules)
         is_out = capped.copy()
 
-        def pairs(objects: Flags, mode: str, cutoff: float) -> Pairs:
+        def pairs(objects: Flags, mode: str, cutoff: float) -> Iterator[Pairs]:
             rows = np.flatnonzero(objects)
-            found = pairs_within(
-                shapes[0], groups[0], shapes[1][rows], groups[1][rows], mode, cutoff, backend
-            )
-            return Pairs(rank[found.a], rows[found.b], found.iou)
+            each = shapes[0], groups[0], shapes[1][rows], groups[1][rows]
+            for found in slabs_of_pairs(*each, mode, cutoff, backend):
+                found = Pairs(rank[found.a], rows[found.b], found.iou)
+                yield in_order_of_a(select(found, ~is_out[found.a]))
 
         if rules.dont_care:
-            is_out[pairs(ignored, "iof", above(0.5, np.result_type(*shapes))).a] = True
+            is_out[joined(pairs(ignored, "iof", above(0.5, np.result_type(*shapes)))).a] = True
             is_gone = ignored
         cutoffs = [cutoff_for(threshold, rules, shapes) for threshold in rules.thresholds]
-        found = pairs(~is_gone, rules.overlap, min(cutoffs))
-        found = in_order_of_a(select(found, ~is_out[found.a]) if is_out.any() else found)
-
-        # UNMATCHED, being -1, picks the last.
-        outcomes = np.append(np.where(ignored, Verdict.IGNORED, Verdict.HIT), Verdict.FALSE_ALARM)
-        verdicts = np.empty((len(cutoffs), count), np.int8)
-        for row in reversed(range(len(cutoffs))):  # The first threshold's matches are kept.
-            passing = (
-                found if cutoffs[row] == min(cutoffs) else select(found, found.iou > cutoffs[row])
-            )
-            matched = MATCHERS[rules.matching](passing, count, ignored)
-            verdicts[row] = outcomes.astype(np.int8)[matched]
+        verdicts = np.full((len(cutoffs), count), Verdict.FALSE_ALARM, np.int8)
+        matched = np.full(count, UNMATCHED)
+        # A slab holds whole images and classes, so it is matched on its own.
+        for found in pairs(~is_gone, rules.overlap, min(cutoffs)):
+            for row, cutoff in enumerate(cutoffs):
+                passing = found if cutoff == min(cutoffs) else select(found, found.iou > cutoff)
+                a, b, _ = select(passing, MATCHERS[rules.matching](passing, count, ignored))
+                verdicts[row, a] = np.where(ignored[b], Verdict.IGNORED, Verdict.HIT)
+                if row == 0:
+                    matched[a] = b
         verdicts[:, is_out] = Verdict.IGNORED
     return Judgement(sides, rules, backend, shapes, ranking, ignored, verdicts, matched, capped)
 

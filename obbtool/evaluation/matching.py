@@ -17,7 +17,7 @@ from obbtool.ops.pairs import select
 UNMATCHED = -1
 
 Matcher = Callable[[Pairs, int, Flags], Indices]
-"""From the pairs, the number of detections and which objects are ignored: each one's object."""
+"""From the pairs, the number of detections and which objects are ignored: the matches' places."""
 
 
 def match_best_truth(pairs: Pairs, detections: int, ignored: Flags) -> Indices:
@@ -29,13 +29,11 @@ def match_best_truth(pairs: Pairs, detections: int, ignored: Flags) -> Indices:
     highest = np.repeat(np.maximum.reduceat(pairs.iou, starts[:-1]), np.diff(starts))
     best = np.flatnonzero(pairs.iou == highest)
     best = best[run_starts(pairs.a[best])[:-1]]
-    claimants, claimed = pairs.a[best], pairs.b[best]
+    claimed = pairs.b[best]
     granted = ignored[claimed]
     by_object = by_code(claimed)
     granted[by_object[run_starts(claimed[by_object])[:-1]]] = True
-    matched = np.full(detections, UNMATCHED, np.int64)
-    matched[claimants[granted]] = claimed[granted]
-    return matched
+    return best[granted]
 
 
 def match_best_free(pairs: Pairs, detections: int, ignored: Flags) -> Indices:
@@ -50,10 +48,7 @@ def match_first_free(pairs: Pairs, detections: int, ignored: Flags) -> Indices:
 
 
 def _in_turn(pairs: Pairs, order: Indices, detections: int, ignored: Flags) -> Indices:
-    taken = order[take_free_pairs(select(pairs, order), detections, len(ignored))]
-    matched = np.full(detections, UNMATCHED, np.int64)
-    matched[pairs.a[taken]] = pairs.b[taken]
-    return matched
+    return order[take_free_pairs(select(pairs, order), detections, len(ignored))]
 
 
 MATCHERS: dict[str, Matcher] = {

@@ -13,6 +13,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
+import numpy as np
+
 from obbtool.detections import Origins
 from obbtool.errors import ObbError, listed, warn
 from obbtool.progress import Stage
@@ -104,7 +106,8 @@ class InputFile:
         first = 1
         for piece in self._pieces():
             text = self._checked(piece, first)
-            count = text.count(b"\n") + (not text.endswith((b"\n", b"\r")))
+            breaks = int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
+            count = breaks + (not text.endswith((b"\n", b"\r")))
             if b"\r" in text:
                 count += text.count(b"\r") - text.count(b"\r\n")
             yield Chunk(text, f"{self.name}, line", first, count)

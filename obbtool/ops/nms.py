@@ -111,7 +111,9 @@ def suppress(
 
             table, outcome = fuse(table, outcome, labels.within(fields), voters)
         kept = first_of_each(outcome.ranking(), images, keep_top_k)
-        return replace(table, scores=outcome.scores)[kept]
+        table = replace(table, scores=outcome.scores)
+        del outcome, contest, groups  # The survivors may need as much memory again as the table.
+        return table[kept]
 
 
 def _by_class(
@@ -141,6 +143,8 @@ def _by_class(
 
 
 def _numbered(inputs: Sequence[Detections]) -> Indices:
+    if len(inputs) == 1:  # Fresh zeros take no memory.
+        return np.zeros(len(inputs[0]), np.int64)
     return np.repeat(np.arange(len(inputs)), np.array(list(map(len, inputs)), np.int64))
 
 

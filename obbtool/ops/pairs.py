@@ -1,5 +1,7 @@
 """The boxes that overlap, found without building a matrix, and one-to-one matches among them."""
 
+from collections.abc import Iterable, Iterator
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -70,9 +72,21 @@ def pairs_within(
     backend: Backend,
 ) -> Pairs:
     """The pairs with equal codes that overlap by more than the cutoff, by `a` and then `b`."""
+    return in_order_of_a(joined(slabs_of_pairs(a, a_codes, b, b_codes, mode, cutoff, backend)))
+
+
+def slabs_of_pairs(
+    a: Floats,
+    a_codes: Indices,
+    b: Floats,
+    b_codes: Indices,
+    mode: str,
+    cutoff: float,
+    backend: Backend,
+) -> Iterator[Pairs]:
+    """The same in pieces, and by code before all else."""
     a_order, b_order = by_code(a_codes), by_code(b_codes)
     a_starts, b_starts = _common_starts(a_codes[a_order], b_codes[b_order])
-    parts = []
     for slab in slabs(a_starts + b_starts):
         starts = a_starts[slab], b_starts[slab]
         rows, columns = (
@@ -83,8 +97,11 @@ def pairs_within(
         found = measures.pairs(next(sides), next(sides), mode, cutoff, backend)
         if not is_sorted(keys := found.a * len(columns) + found.b):
             found = select(found, np.argsort(keys))
-        parts.append(Pairs(rows[found.a], columns[found.b], found.iou))
-    return in_order_of_a(Pairs(*map(np.concatenate, zip(*parts, strict=True))))
+        yield Pairs(rows[found.a], columns[found.b], found.iou)
+
+
+def joined(parts: Iterable[Pairs]) -> Pairs:
+    return Pairs(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def in_order_of_a(pairs: Pairs) -> Pairs:
