@@ -2,9 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 CORE := obbtool/backends/cpu
 CPP := $(wildcard $(CORE)/src/*)
+PROPERTY_TESTS := tests/backends/test_cpu.py tests/cli/test_pieces.py tests/evaluation \
+	$(addprefix tests/ops/test_,iou.py pairs.py nms.py methods.py) \
+	$(addprefix tests/formats/test_,dota.py json.py round_trips.py)
 INSTALL := $(BIN)/python -m pip install --quiet
 
-.PHONY: demo install install-cuda test gpu-check lint format strict-build check-install samples screenshot bench clean
+.PHONY: demo install install-cuda test gpu-check lint format strict-build sanitize fuzz check-install samples screenshot bench clean
 
 demo: install
 	$(BIN)/obbtool merge samples/tiles | $(BIN)/obbtool eval samples/labelTxt - -o metrics.json
@@ -36,6 +39,28 @@ format: .venv/.installed-dev
 strict-build: | $(BIN)/python
 	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir build/strict \
 		--config-settings cmake.define.OBBTOOL_WERROR=ON .
+
+# Builds the package with the flags $(2) into build/$(1). Python's -S and -P then keep both the
+# editable install and this folder from hiding it.
+instrumented = $(INSTALL) --no-deps --upgrade --target build/$(1) . \
+	--config-settings cmake.build-type=RelWithDebInfo --config-settings install.strip=false \
+	--config-settings 'cmake.define.CMAKE_CXX_FLAGS=-fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS $(2)'
+SITE = $(shell $(BIN)/python -c 'import site; print(site.getsitepackages()[0])')
+python_with = ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONMALLOC=malloc \
+	PYTHONPATH=$(CURDIR)/build/$(1):$(SITE) $(BIN)/python -SP
+
+sanitize: SANITIZERS = -fsanitize=address,undefined,float-cast-overflow
+sanitize: .venv/.installed-dev
+	CXX=g++ $(call instrumented,sanitize,$(SANITIZERS))
+	LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
+		$(call python_with,sanitize) -m pytest --capture=sys $(PROPERTY_TESTS)
+
+fuzz: SANITIZERS = -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize=vptr,function
+fuzz: .venv/.installed-fuzz
+	CXX=clang++ $(call instrumented,fuzz,$(SANITIZERS))
+	LD_PRELOAD="$(SITE)/asan_with_fuzzer.so $$(clang++ -print-file-name=libstdc++.so)" \
+		$(call python_with,fuzz) tests/fuzz_readers.py build/corpus -artifact_prefix=build/ \
+		-max_total_time=$(or $(FUZZ_SECONDS),600) -max_len=4096 -timeout=20
 
 check-install: .venv/.installed-dev
 	bash .ci/check-install

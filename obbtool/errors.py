@@ -4,11 +4,13 @@ import inspect
 import warnings
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
 T = TypeVar("T")
+_collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
 
 
 class ObbError(ValueError):
@@ -21,10 +23,23 @@ class ObbWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Warn at the line of the caller's own code."""
+    if (collected := _collected.get()) is not None:
+        collected.append(message)
+        return
     package, level, frame = str(Path(__file__).parent), 1, inspect.currentframe()
     while frame and frame.f_code.co_filename.startswith(package):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, ObbWarning, stacklevel=level)
+
+
+@contextmanager
+def collected_warnings() -> Iterator[list[str]]:
+    """Hold back this thread's warnings. The `warnings` module could only hold back all threads'."""
+    token = _collected.set(messages := list[str]())
+    try:
+        yield messages
+    finally:
+        _collected.reset(token)
 
 
 @contextmanager

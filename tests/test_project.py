@@ -23,6 +23,7 @@ FLOORS = [
         "decoding",
         "evaluation",
         "report",
+        "cluster",
         "cli",
         "compat",
         "__main__",

@@ -1,6 +1,7 @@
 """`obbtool eval`."""
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import click
 
@@ -8,12 +9,15 @@ from obbtool import progress
 from obbtool.cli import options, types
 from obbtool.cli.scoring import Scoring, described
 from obbtool.evaluation.engine import summarise
-from obbtool.evaluation.judgement import judge
+from obbtool.evaluation.judgement import Judgement, judge
 from obbtool.evaluation.result import Evaluation
 from obbtool.formats import registry
 from obbtool.formats.sink import STDOUT, check_targets, write_file
 from obbtool.formats.writing import write
 from obbtool.report import metrics
+
+if TYPE_CHECKING:
+    from obbtool.cluster.tasks import Scheduler
 
 
 @click.command(
@@ -54,6 +58,7 @@ Examples:
     metavar="MAP",
     help="Exit with 3 if the mAP is below this. Under icdar15 it is the F1.",
 )
+@options.scheduler
 @described(with_all=True)
 def command(
     detections_path: str,
@@ -61,6 +66,7 @@ def command(
     outputs: tuple[str, ...],
     verdicts: str | None,
     fail_under: float | None,
+    scheduler: "Scheduler | None",
     as_json: bool,
     decimals: int | None,
     scoring: Scoring,
@@ -82,27 +88,19 @@ def command(
             )
     check_targets([*writers, verdicts], [scoring.truth_path, detections_path])
 
-    sides = scoring.sides(detections_path)
-    judgement = judge(sides, scoring.rules, scoring.backend)
-    report = full = metrics.Report(
-        summarise(judgement),
-        decimals,
-        pictures=scoring.reading.images or scoring.truth_reading.images,
-    )
-    if scoring.is_survey:
-        from obbtool.evaluation.survey import survey
-
-        report = full = replace(
-            report, survey=survey(sides, scoring.rules, scoring.max_dets, scoring.backend)
-        )
-    if wants_details or any(writer in metrics.WANT_DETAILS for writer in writers.values()):
-        from obbtool.evaluation.details import Details
-
-        details = Details.of(judgement)
-        full = replace(
-            report, result=replace(report.result, details=details.to_dict()), details=details
-        )
-    report = full if wants_details else report
+    if scheduler:
+        if wants_details or verdicts or scoring.is_survey or metrics.as_html in writers.values():
+            raise click.UsageError(
+                "--details, --verdicts, --protocol all and HTML need every detection in one place, "
+                "so they cannot go with --scheduler."
+            )
+        report = full = metrics.Report(_on_cluster(scheduler, detections_path, scoring), decimals)
+    else:
+        judgement = judge(scoring.sides(detections_path), scoring.rules, scoring.backend)
+        report = full = _report(judgement, scoring, decimals)
+        if wants_details or any(writer in metrics.WANT_DETAILS for writer in writers.values()):
+            full = _with_details(report, judgement)
+        report = full if wants_details else report
 
     # Files first: they must not depend on whether anyone reads standard output to its end.
     for path, writer in writers.items():
@@ -112,19 +110,43 @@ def command(
         if verdicts:
             from obbtool.evaluation.mistakes import Mistakes
 
-            write(
-                (full.details.mistakes if full.details else Mistakes.of(judgement)).as_records(),
-                verdicts,
-            )
+            mistakes = full.details.mistakes if full.details else Mistakes.of(judgement)
+            write(mistakes.as_records(), verdicts)
         if verdicts != STDOUT:
-            write_file(
-                STDOUT,
-                [metrics.as_json(report) if as_json else f"{metrics.as_text(report)}\n".encode()],
-            )
+            text = metrics.as_json(report) if as_json else f"{metrics.as_text(report)}\n".encode()
+            write_file(STDOUT, [text])
     except BrokenPipeError as error:  # A closed pipe must not open the gate.
         raise error if passes else options.GateFailed() from None
     if not passes:
         raise options.GateFailed
+
+
+def _on_cluster(scheduler: "Scheduler", path: str, scoring: Scoring) -> Evaluation:
+    from obbtool.cluster.evaluation import evaluate_shards
+    from obbtool.cluster.tasks import shards_of
+
+    shards = shards_of([path], replace(scoring.reading, classes=None))
+    return evaluate_shards(scheduler, shards, scoring.sides, scoring.rules)
+
+
+def _report(judgement: Judgement, scoring: Scoring, decimals: int | None) -> metrics.Report:
+    pictures = scoring.reading.images or scoring.truth_reading.images
+    report = metrics.Report(summarise(judgement), decimals, pictures=pictures)
+    if not scoring.is_survey:
+        return report
+    from obbtool.evaluation.survey import survey
+
+    found = survey(judgement.sides, scoring.rules, scoring.max_dets, scoring.backend)
+    return replace(report, survey=found)
+
+
+def _with_details(report: metrics.Report, judgement: Judgement) -> metrics.Report:
+    from obbtool.evaluation.details import Details
+
+    details = Details.of(judgement)
+    return replace(
+        report, result=replace(report.result, details=details.to_dict()), details=details
+    )
 
 
 def _passes(result: Evaluation, least: float) -> bool:

@@ -6,21 +6,23 @@ from dataclasses import replace
 from typing import Any
 
 import click
+import numpy as np
 
 from obbtool import progress
 from obbtool.backends import Backend, Pairs
 from obbtool.boxes import Floats
 from obbtool.cli import config, options, types
 from obbtool.errors import ObbError, warn
-from obbtool.formats import arrays
+from obbtool.formats import arrays, npy
 from obbtool.formats.base import ReadOptions
 from obbtool.formats.classes import numbered_as_in
 from obbtool.formats.reading import read_sources
-from obbtool.formats.sink import STDOUT, check_target, write_file
+from obbtool.formats.sink import STDOUT, check_room, check_target, write_file
 from obbtool.joining import check_same_space
-from obbtool.ops.iou import iou
+from obbtool.ops.iou import in_blocks, iou
 from obbtool.ops.measures import MODES
 from obbtool.ops.pairs import iou_pairs, match
+from obbtool.ops.rounding import round_to_write
 from obbtool.report import overlaps
 
 
@@ -115,6 +117,13 @@ def command(
         if sparse:
             raise
         warn(str(error))  # A matrix is plain arithmetic, and a speck within a giant is no fault.
+    if format == "npy" and not (sparse or aligned):
+        shape, dtype = (len(a), len(b)), np.result_type(a.boxes, b.boxes)
+        check_room(output, len(a) * len(b) * dtype.itemsize)
+        blocks = in_blocks(a.boxes, b.boxes, mode, backend)
+        rounded = (round_to_write(block, decimals, as_text=False) for block in blocks)
+        write_file(output, npy.encode_blocks(shape, dtype, rounded))
+        return
     result: Floats | Pairs
     with progress.stage(f"Comparing {len(a):,} boxes with {len(b):,}"):
         if one_to_one:

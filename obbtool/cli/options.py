@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -101,9 +102,26 @@ def check_stdin_is_read_once(paths: Sequence[str]) -> None:
 
 
 def _take_backend(values: dict[str, Any]) -> None:
-    values["backend"] = get_backend(values["backend"], values.pop("threads"))
-    if values["backend"].uses_tensors:
-        gc.enable()  # `main` turned it off, but torch and Triton do make cycles.
+    name, threads = values["backend"], values.pop("threads")
+    if values.get("scheduler") is not None:
+        from obbtool.cluster.tasks import Scheduler
+
+        # One thread a task, since a worker runs a task on each core.
+        chosen = name or os.environ.get("OBBTOOL_BACKEND"), threads or 1
+        values["scheduler"] = Scheduler(
+            values["scheduler"], functools.partial(get_backend, *chosen)
+        )
+        name = "cpu"
+    values["backend"] = get_backend(name, threads)
+    if values["backend"].uses_tensors or values.get("scheduler"):
+        gc.enable()  # `main` turned it off, but torch, Triton and Dask do make cycles.
+
+
+scheduler = click.option(
+    "--scheduler",
+    metavar="ADDRESS",
+    help="Run on a Dask cluster, with each file as a shard of whole images; local starts one here.",
+)
 
 
 backend = bundle(
@@ -260,9 +278,11 @@ class Output:
             return one_of("format for an array", chosen, arrays.FORMATS)
 
     def write(self, detections: Detections) -> None:
-        write(
-            detections,
-            self.path,
+        self.writer()(detections, self.path)
+
+    def writer(self) -> Callable[[Detections, str], None]:
+        return functools.partial(
+            write,
             format=self.format,
             angle=self.angle,
             decimals=self.decimals.coordinates,

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -11,12 +13,16 @@ from obbtool.backends import Backend
 from obbtool.cli import config, options, types
 from obbtool.detections import Detections
 from obbtool.errors import counted
+from obbtool.formats import registry
 from obbtool.formats.base import ReadOptions
 from obbtool.formats.reading import read_sources
-from obbtool.formats.sink import write_file
+from obbtool.formats.sink import is_stream, write_file
 from obbtool.formats.spaced import index_or_name
 from obbtool.ops.measures import MODES
 from obbtool.ops.suppression import METHODS, Rules
+
+if TYPE_CHECKING:
+    from obbtool.cluster.tasks import Scheduler
 
 inputs = click.argument("paths", metavar="DETS...", nargs=-1, required=True, type=types.PATH)
 
@@ -32,9 +38,13 @@ class Job:
     backend: Backend
     output: options.Output
     padded_format: str | None
+    scheduler: "Scheduler | None"
 
     def run(self, suppress: Callable[..., Detections], files_are_images: bool = False) -> None:
         reading = replace(self.reading, files_are_images=files_are_images)
+        if self.scheduler:
+            self._run_on(self.scheduler, partial(suppress, **self.rules), reading)
+            return
         is_ensemble = self.rules["method"] == "fuse" and len(self.paths) > 1
         sources = [[path] for path in self.paths] if is_ensemble else [list(self.paths)]
         given = [read_sources(paths, reading) for paths in sources]
@@ -48,6 +58,17 @@ class Job:
         else:
             self.output.write(kept)
         progress.note(f"Kept {len(kept):,} of {counted(sum(map(len, given)), 'detection')}.")
+
+    def _run_on(
+        self, scheduler: "Scheduler", suppress: Callable[..., Detections], reading: ReadOptions
+    ) -> None:
+        from obbtool.cluster.suppression import suppress_shards
+        from obbtool.cluster.tasks import shards_of
+
+        name = self.output.format or "jsonl"
+        suffix = ".zip" if registry.named(name).split else registry.FORMATS[name].suffix
+        write, shards = replace(self.output, format=name).writer(), shards_of(self.paths, reading)
+        suppress_shards(scheduler, shards, suppress, write, self.output.path, suffix)
 
 
 def _take_job(values: dict[str, Any]) -> None:
@@ -76,7 +97,19 @@ def _take_job(values: dict[str, Any]) -> None:
         rules[key] = dict(own) if own and not is_outranked else None
     if is_padded and rules["keep_top_k"] < 0:
         raise click.UsageError("--padded needs --keep-top-k, the number of rows for each image.")
-    if not is_padded:
+    if scheduler := values.pop("scheduler"):
+        if is_padded or scores or rules["across_images"]:
+            raise click.UsageError(
+                "--scheduler cannot go with --across-images, --padded or --scores."
+            )
+        if is_stream(output.path) or Path(output.path).suffix.lower() in (
+            *registry.SUFFIXES,
+            ".zip",
+        ):
+            raise click.UsageError(
+                "--scheduler writes a file for each shard. Name a folder, as in -o kept/."
+            )
+    elif not is_padded:
         output.check_names_a_table()
 
     label = values.pop("background_label")
@@ -91,7 +124,9 @@ def _take_job(values: dict[str, Any]) -> None:
         background = dict(enumerate(reading.classes or ())).get(background, background)
     rules["background_label"] = background
     padded_format = output.array_format() if is_padded else None
-    values["job"] = Job(paths, reading, rules, values.pop("backend"), output, padded_format)
+    values["job"] = Job(
+        paths, reading, rules, values.pop("backend"), output, padded_format, scheduler
+    )
 
 
 def job(default_iou: float) -> options.Decorator:
@@ -193,5 +228,10 @@ def job(default_iou: float) -> options.Decorator:
         ),
     )
     return options.stack(
-        *own, options.output(), options.reading, options.backend, options.bundle(_take_job)
+        *own,
+        options.output(),
+        options.reading,
+        options.scheduler,
+        options.backend,
+        options.bundle(_take_job),
     )

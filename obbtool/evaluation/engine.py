@@ -56,13 +56,24 @@ def evaluate(
 
 def summarise(judgement: Judgement) -> Evaluation:
     """The counts and the AP of each class, and their means."""
-    sides, rules = judgement.sides, judgement.rules
-    parts = zip(sides.classes, judgement.objects.tolist(), judgement.by_class, strict=True)
-    results = {
-        name: _class_result(judgement, judgement.verdicts[:, own], count)
-        for name, count, own in parts
-    }
     _warn_if_classes_look_shifted(judgement)
+    by_class = (judgement.verdicts[:, own] for own in judgement.by_class)
+    return tally(judgement, by_class, int(judgement.capped.sum()))
+
+
+def tally(judgement: Judgement, by_class: Iterable[Verdicts], capped: int) -> Evaluation:
+    """The same, of the judgement's objects and of verdicts that may have been reached elsewhere."""
+    sides, rules = judgement.sides, judgement.rules
+    if judgement.thin:
+        thin = counted(judgement.thin, "object")
+        warn(f"{rules.name} drops {thin} under {rules.least_side:g} pixels a side.")
+    if capped:
+        warn(
+            f"{rules.name} scores only the best {rules.max_dets:,} of each image and class, which "
+            f"drops {counted(capped, 'detection')}. --max-dets -1 lifts that."
+        )
+    parts = zip(sides.classes, by_class, judgement.objects.tolist(), strict=True)
+    results = {name: _class_result(judgement, verdicts, count) for name, verdicts, count in parts}
     return _summary(results, sides.listed, rules, sides.images, sides.scored)
 
 

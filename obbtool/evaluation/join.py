@@ -17,6 +17,8 @@ from obbtool.ops.tiles import parse_tile
 
 NAMELESS = "object"
 """The name of the one image or class, when neither side gives any."""
+STANDS_FOR = "score"
+"""Where rows are samples, the extra column that counts what each stands for. No record has it."""
 
 
 def join(
@@ -55,8 +57,9 @@ def _join_images(
 
     if strangers and unlabelled == "skip":
         kept = searched.codes < known
+        skipped = np.sum(~kept * detections.extras.get(STANDS_FOR, 1))
         progress.note(
-            f"Skipped {counted(int(np.sum(~kept)), 'detection')} on "
+            f"Skipped {counted(int(skipped), 'detection')} on "
             f"{counted(len(strangers), 'unlabelled image')}."
         )
         detections, searched = detections[kept], Names(searched.codes[kept], searched.table)

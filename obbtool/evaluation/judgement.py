@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from obbtool import progress
 from obbtool.backends import Backend, Pairs
 from obbtool.boxes import Flags, Floats, Indices, kind_of
-from obbtool.errors import ObbError, counted, warn
+from obbtool.errors import ObbError, counted
 from obbtool.evaluation.curves import AVERAGES, Curves
 from obbtool.evaluation.matching import MATCHERS, UNMATCHED
 from obbtool.evaluation.protocols import Protocol
@@ -45,6 +45,8 @@ class Judgement:
     ranking: Indices
     ignored: Flags
     """Which objects do not count."""
+    thin: int
+    """How many of those are too thin for the protocol."""
     verdicts: Verdicts
     """A row for each threshold."""
     matched: Indices
@@ -118,7 +120,7 @@ def judge(sides: Sides, rules: Protocol, backend: Backend) -> Judgement:
         rank[ranking] = np.arange(count)
         groups = [side.labels.within(side.images.codes) for side in (detections, truth)]
         shapes = _shapes(sides, rules)
-        is_gone = _too_small(shapes[1], rules)
+        is_gone = is_thin = _too_small(shapes[1], rules)
         ignored = truth.difficult & rules.ignores_difficult | is_gone
         capped = _beyond_the_cap(groups[0], ranking, rules)
         is_out = capped.copy()
@@ -145,7 +147,18 @@ def judge(sides: Sides, rules: Protocol, backend: Backend) -> Judgement:
                 if row == 0:
                     matched[a] = b
         verdicts[:, is_out] = Verdict.IGNORED
-    return Judgement(sides, rules, backend, shapes, ranking, ignored, verdicts, matched, capped)
+    return Judgement(
+        sides,
+        rules,
+        backend,
+        shapes,
+        ranking,
+        ignored,
+        int(is_thin.sum()),
+        verdicts,
+        matched,
+        capped,
+    )
 
 
 def rejudged(judgement: Judgement, thresholds: tuple[float, ...]) -> Judgement:
@@ -174,11 +187,6 @@ def _too_small(objects: Floats, rules: Protocol) -> Flags:
     if not rules.least_side:
         return np.zeros(len(objects), bool)
     small: Flags = rectangles(objects)[:, 2:4].min(axis=1) < rules.least_side
-    if small.any():
-        warn(
-            f"{rules.name} drops {counted(int(small.sum()), 'object')} under {rules.least_side:g} "
-            "pixels a side."
-        )
     return small
 
 
@@ -186,9 +194,4 @@ def _beyond_the_cap(groups: Indices, ranking: Indices, rules: Protocol) -> Flags
     beyond = np.full(len(ranking), rules.max_dets >= 0)
     if rules.max_dets >= 0:
         beyond[first_of_each(np.arange(len(ranking)), groups[ranking], rules.max_dets)] = False
-    if beyond.any():
-        warn(
-            f"{rules.name} scores only the best {rules.max_dets:,} of each image and class, which "
-            f"drops {counted(int(beyond.sum()), 'detection')}. --max-dets -1 lifts that."
-        )
     return beyond

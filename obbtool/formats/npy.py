@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -80,11 +80,19 @@ def parse(data: bytes, place: str) -> NDArray[Any]:
 
 def encode_array(array: NDArray[Any]) -> Iterator[bytes]:
     """An NPY file in pieces, so that a large matrix is never copied whole."""
-    array, header = np.asarray(array, order="C"), io.BytesIO()
-    npy_format.write_array_header_1_0(header, npy_format.header_data_from_array_1_0(array))
+    return encode_blocks(array.shape, array.dtype, [array])
+
+
+def encode_blocks(
+    shape: tuple[int, ...], dtype: np.dtype[Any], blocks: Iterable[NDArray[Any]]
+) -> Iterator[bytes]:
+    """The same, of an array that comes a few rows at a time."""
+    layout = {"descr": npy_format.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
+    npy_format.write_array_header_1_0(header := io.BytesIO(), layout)
     yield header.getvalue()
-    for start in range(0, array.size, step := 1 << 20):
-        yield array.reshape(-1)[start : start + step].tobytes()
+    for flat in map(np.ravel, blocks):
+        for start in range(0, flat.size, step := 1 << 20):
+            yield flat[start : start + step].tobytes()
 
 
 def _columns(detections: Detections) -> dict[str, Floats]:

@@ -3,7 +3,7 @@
 import os
 import shutil
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -45,6 +45,15 @@ def check_targets(targets: Iterable[Target | None], inputs: Iterable[Target]) ->
         taken.add(path)
 
 
+def check_room(target: Target, size: int) -> None:
+    """Refuse an output of known size that the disk cannot hold."""
+    if not is_stream(target) and size > (free := shutil.disk_usage(Path(target).parent).free):
+        raise ObbError(
+            f"{target} needs {size / 1e9:,.1f} GB, but its disk has {free / 1e9:,.1f} free. Use "
+            "--pairs to get only the boxes that overlap."
+        )
+
+
 def write_file(target: Target, pieces: Iterable[bytes]) -> None:
     """Write a file. One that exists is replaced only when the new one is complete."""
     if target == STDOUT:
@@ -65,21 +74,30 @@ def write_file(target: Target, pieces: Iterable[bytes]) -> None:
 
 def write_folder(target: Target, files: Mapping[str, Iterable[bytes]]) -> None:
     """Write files into a folder once all are complete. Other files in it stay as they are."""
+    with staged_folder(target, files) as fresh:
+        for name, pieces in files.items():
+            _fill(fresh / name, pieces)
+
+
+@contextmanager
+def staged_folder(target: Target, names: Collection[str]) -> Iterator[Path]:
+    """Where to write the files of those names, which then move into the target together."""
     folder = Path(target)
-    check_names(files, folder)
+    check_names(names, folder)
     with _explained(target):
         if folder.exists() and not folder.is_dir():
             raise ObbError(f"{target} is a file, but this output is a folder. Name a folder.")
         with _staging(folder if folder.exists() else folder.parent, target) as staging:
             (fresh := staging / "files").mkdir()
-            for name, pieces in files.items():
-                _fill(fresh / name, pieces)
+            yield fresh
             if not folder.exists():
+                for leftover in fresh.glob(".*"):  # Of a writer that was killed.
+                    shutil.rmtree(leftover)
                 fresh.rename(folder)
                 return
-            _put_in_place([fresh / name for name in files], folder)
-        suffixes = {Path(name).suffix for name in files} or {".txt"}
-        older = [p.name for p in folder.iterdir() if p.suffix in suffixes and p.name not in files]
+            _put_in_place([fresh / name for name in names], folder)
+        suffixes = {Path(name).suffix for name in names} or {".txt"}
+        older = [p.name for p in folder.iterdir() if p.suffix in suffixes and p.name not in names]
     if older:
         warn(
             f"{target} also holds {counted(len(older), 'older file')}, which will be read along "
@@ -124,7 +142,7 @@ def _staging(parent: Path, target: Target) -> Iterator[Path]:
 
     with (
         progress.stage(f"Writing {target}"),
-        TemporaryDirectory(prefix=".obbtool-", dir=parent) as staging,
+        TemporaryDirectory(prefix=".obbtool-", dir=parent, ignore_cleanup_errors=True) as staging,
     ):
         yield Path(staging)
 

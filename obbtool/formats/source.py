@@ -163,7 +163,7 @@ class InputFile:
             if not text.isascii():
                 text.decode()
         except UnicodeDecodeError as error:
-            line = text.count(b"\n", 0, error.start) + first_line
+            line = len(text[: error.start + 1].splitlines()) + first_line - 1
             raise ObbError(
                 f"{self.name}, line {line}: this is not UTF-8 text. Save the file as UTF-8."
             ) from None

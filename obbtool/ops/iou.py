@@ -1,13 +1,19 @@
 """Overlap of every box with every other, or with its counterpart."""
 
+from collections.abc import Iterator
+
 from numpy.typing import ArrayLike
 
+from obbtool import progress
 from obbtool.arrays import Array, as_array, beside, cast, first_tensor, namespace, widened
 from obbtool.backends import Backend, backend_for
-from obbtool.boxes import checked_boxes, untangled
+from obbtool.boxes import Floats, checked_boxes, untangled
 from obbtool.errors import ObbError, counted
 from obbtool.ops import measures
 from obbtool.ops.memory import fits_in_memory
+
+_BLOCK_PAIRS, _FEWEST_ROWS = 1 << 23, 16
+"""B is prepared anew for each block, which these many rows repay."""
 
 
 def iou(
@@ -48,8 +54,19 @@ def iou(
     except MemoryError:
         raise ObbError(
             f"a {len(rows):,} x {len(columns):,} matrix needs {size / 1e9:,.1f} GB, which does not "
-            "fit in memory. Use --pairs (obbtool.iou_pairs) to get only the boxes that overlap."
+            "fit in memory. Use --pairs (obbtool.iou_pairs) to get only the boxes that overlap, or "
+            "-o FILE.npy."
         ) from None
+
+
+def in_blocks(a: Floats, b: Floats, mode: str, backend: Backend) -> Iterator[Floats]:
+    """The matrix of checked boxes, a few rows at a time, so that it need not fit in memory."""
+    a, b = comparable(a, b)
+    measures.check_mode(mode, a, b)
+    step = max(_BLOCK_PAIRS // (len(b) or 1), _FEWEST_ROWS)
+    for start in range(0, len(a), step):
+        yield measures.overlaps(a[start : start + step], b, mode, False, backend)
+        progress.reached(start + step, len(a))
 
 
 def comparable(a: Array, b: Array) -> tuple[Array, Array]:

@@ -1,11 +1,13 @@
 """What shows only when the command is a process of its own."""
 
 import os
+import signal
 import subprocess
 import sys
 import threading
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from obbtool import progress
@@ -70,3 +72,53 @@ def test_long_work_shows_progress_on_a_terminal(monkeypatch, capsys):
     with console.reporting(quiet=False), progress.stage("Reading [b]a", total=10) as stage:
         stage.done = 5
         assert drawn.wait(timeout=60)
+
+
+ENDLESS = {
+    "matrix": "obbtool.iou(stars, stars)",
+    "aligned": "obbtool.iou(many, many[::-1], aligned=True)",
+    "pairs": "obbtool.iou_pairs(stars, stars)",
+    "nms": "obbtool.nms(stars, np.ones(len(stars)), 0.99)",
+}
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs POSIX timers")
+@pytest.mark.parametrize("call", ENDLESS.values(), ids=ENDLESS)
+def test_a_signal_stops_a_kernel_that_would_run_long(call):
+    program = f"""
+import signal, numpy as np, obbtool, obbtool.backends.cpu as cpu
+turns = np.exp(np.arange(1024) * 2j * np.pi / 1024)
+stars = (np.random.default_rng(0).uniform(1, 2, (2000, 1024)) * turns).view(float)
+many = np.tile(stars, (5, 1))
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+# The alarm is set as the boxes are handed to the kernel.
+cpu._packed = lambda boxes: signal.setitimer(signal.ITIMER_REAL, 0.3) and np.ascontiguousarray(boxes)
+{call}
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, timeout=120
+    )
+    assert done.stderr.endswith("KeyboardInterrupt\n")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+@pytest.mark.parametrize("stop", ["SIGINT", "SIGTERM", "a full disk"])
+def test_a_stopped_matrix_leaves_the_old_file_and_nothing_else(stop, rng, save):
+    import resource
+
+    np.save("a.npy", scenes.boxes(rng, 9000, "quad"))
+    most = 10**6 if stop == "a full disk" else resource.RLIM_INFINITY
+    command = [*OBBTOOL, "iou", "a.npy", "a.npy", "-o", save("out.npy", "old")]
+
+    def limited():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (most, most))
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    with subprocess.Popen(command, stderr=subprocess.PIPE, preexec_fn=limited) as process:
+        while stop != "a full disk" and process.poll() is None:
+            if any(Path().glob(".obbtool-*/out.npy")):
+                process.send_signal(getattr(signal, stop))
+                break
+        assert b"Traceback" not in process.stderr.read()
+        assert process.wait() > 0
+    assert (sorted(os.listdir()), Path("out.npy").read_text()) == (["a.npy", "out.npy"], "old")

@@ -1,0 +1,108 @@
+"""Large inputs are read, worked on and written in pieces. Tiny pieces must change nothing."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import obbtool
+from obbtool.formats import uniform
+
+import scenes
+
+SIZES = {
+    "formats.source._HEAD_BYTES": 300,
+    "formats.source._CHUNK_BYTES": 700,
+    "formats.reading._BLOCK_ROWS": 20,
+    "ops.ordering._SLAB_ROWS": 37,
+    "ops.iou._BLOCK_PAIRS": 1,
+}
+
+
+@pytest.fixture
+def shrink(monkeypatch):
+    return lambda: [monkeypatch.setattr(f"obbtool.{name}", size) for name, size in SIZES.items()]
+
+
+@pytest.fixture
+def found(rng, save):
+    boxes, scores = scenes.crowd(rng, 80, "quad", field=100)
+    names = rng.integers(0, [6, 3], (len(boxes), 2)).tolist()
+    rows = [
+        {"image": f"P{image}", "label": label, "quad": box}
+        for (image, label), box in zip(names, boxes.tolist(), strict=True)
+    ]
+    save(
+        "truth.jsonl",
+        scenes.jsonl(*(r | {"difficult": n % 9 == 0} for n, r in enumerate(rows[::3]))),
+    )
+    return scenes.jsonl(*(row | {"score": s} for row, s in zip(rows, scores.tolist(), strict=True)))
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "nms -",
+        "nms found.jsonl --method soft-gaussian",
+        "nms - --method fuse --keep-top-k 20",
+        "iou truth.jsonl - --pairs",
+        "iou truth.jsonl - --match",
+        "iou truth.jsonl - --to npy --decimals 3",
+        "eval truth.jsonl - --iou 0.5,0.1 --details --json",
+        "eval truth.jsonl - --protocol all --max-dets 9 --json",
+    ],
+)
+def test_the_size_of_the_pieces_changes_no_result(command, found, shrink, run, save):
+    save("found.jsonl", found)
+    whole = run(*command.split(), stdin=found).stdout_bytes
+    shrink()
+    assert run(*command.split(), stdin=found).stdout_bytes == whole
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r", "\n\n"])
+@pytest.mark.parametrize("fault", [b"{", b"\xff", b'{"score": 1, "hbox": [0, 0, -1, 1]}'])
+def test_a_late_fault_is_placed_on_its_line(ending, fault, found, shrink, run):
+    shrink()
+    text = b"\xef\xbb\xbf" + b"\n" * 2000 + found.replace("\n", ending).encode() + fault
+    line = 2001 + 400 * len(ending.replace("\r\n", "\n"))
+    assert f"line {line}:" in run("nms", "-", stdin=text, status=1).stderr
+
+
+def test_a_matrix_on_disk_need_not_fit_in_memory(rng, shrink, run, monkeypatch):
+    np.save("a.npy", boxes := scenes.rboxes(rng, 50).astype(np.float32))
+    matrix = obbtool.iou(boxes, boxes)
+    shrink()
+    monkeypatch.setattr("obbtool.ops.iou.fits_in_memory", lambda size: False)
+    run("iou", "a.npy", "a.npy", "-o", "m.npy")
+    np.testing.assert_array_equal(np.load("m.npy"), matrix, strict=True)
+
+
+def test_a_matrix_that_the_disk_cannot_hold_is_refused_at_once(run):
+    np.save("a.npy", np.ones((5_000_000, 4), np.float16))
+    assert "100,000.0 GB" in run("iou", "a.npy", "a.npy", "-o", "m.npy", status=1).stderr
+
+
+@pytest.mark.parametrize("key", ["image", "score", "note", "difficult", "hbox"])
+def test_the_scanner_reads_and_refuses_what_the_json_parser_does(key, run, monkeypatch):
+    values = (
+        r"1 -0.5 01 1. .5 +1 1e2 1E-2 1e 1e999 1e-999 0.1234567890123456789 12345678901234567890 "
+        r'- -a nan Infinity true null nul 3.0 "" "7" "é\"\\" "\u00e9" "\x" "a [1] {} 1,2'
+    )
+    plain = {"image": '"p"', "score": "0.5", "note": "1", "difficult": "0", "hbox": "[-1,-1,9,9]"}
+
+    def outcome(value):
+        odd = plain | {key: f"[-1,-1,9,{value}]" if key == "hbox" else value}
+        lines = (
+            "{" + ",".join(f'"{k}": {v}' for k, v in row.items()) + "}\n" for row in (plain, odd)
+        )
+        Path("a.jsonl").write_text("".join(lines), "utf-8")
+        try:
+            obbtool.write(obbtool.read("a.jsonl"), "b.json")
+        except obbtool.ObbError as error:
+            return str(error)
+        return json.loads(Path("b.json").read_bytes())
+
+    scanned = list(map(outcome, values.split()))
+    monkeypatch.setattr(uniform, "decode", lambda *_: None)
+    assert scanned == list(map(outcome, values.split()))

@@ -1,0 +1,169 @@
+"""`--scheduler`, against a real scheduler and two worker processes on loopback."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import obbtool
+
+import scenes
+
+distributed = pytest.importorskip("distributed")
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    where = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
+    with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **where) as running:
+        yield running
+
+
+@pytest.fixture
+def on_it(cluster):
+    return "--scheduler", cluster.scheduler_address
+
+
+@pytest.fixture
+def shards(rng, save):
+    """Five shards of three images, one of them empty, with scores that tie across them."""
+    truth = [{"image": "bare"}, {"image": "unsearched", "label": "a", "rbox": [0, 0, 9, 9, 0]}]
+    for shard in range(4):
+        found = []
+        for image in range(3 * shard, 3 * shard + 3):
+            labels = ["a", "Small Car", f"own{shard}"]
+            for box in scenes.rboxes(rng, 30, 200):
+                own = {"image": f"P{image}", "label": str(rng.choice(labels))}
+                truth.append(own | {"rbox": box.tolist(), "difficult": bool(rng.random() < 0.1)})
+                own = {"image": f"val/P{image}.png", "label": own["label"].lower()}
+                for near in box + rng.normal(size=(3, 5)) * [4, 4, 0.5, 0.5, 0.1]:
+                    found.append(own | {"rbox": near.tolist(), "score": round(rng.random(), 1)})
+        save(f"shards/{shard}.jsonl", scenes.jsonl(*rng.permutation(found)))
+    save("shards/empty.jsonl", "")
+    save("truth.jsonl", scenes.jsonl(*truth))
+    return "shards"
+
+
+def written(folder):
+    assert all(path.suffix == ".jsonl" for path in Path(folder).iterdir())
+    return "".join(path.read_text() for path in sorted(Path(folder).iterdir()))
+
+
+@pytest.mark.parametrize(
+    "options", ["", "--method soft-linear --keep-top-k 9 --decimals 1", "--method fuse"]
+)
+def test_nms_gives_the_records_of_one_machine(options, shards, on_it, run):
+    paths = sorted(Path(shards).iterdir())
+    spread = run("nms", *paths, *options.split(), *on_it, "-o", "kept/")
+    alone = run("nms", *paths, *options.split())
+    assert written("kept") == alone.stdout
+    assert spread.stderr == alone.stderr.replace(".\n", " in 5 shards.\n")
+
+
+def test_merge_takes_an_images_tiles_from_one_shard(on_it, run):
+    tiles = obbtool.read(scenes.SAMPLES / "tiles")
+    images = np.array([name.partition("__")[0] for name in tiles.images.tolist()])
+    Path("tiles").mkdir()
+    for image in set(images):
+        obbtool.write(tiles[images == image], f"tiles/{image}.jsonl")
+    run("merge", "tiles", *on_it, "-o", "merged")
+    assert written("merged") == run("merge", "tiles").stdout
+    failed = run("merge", scenes.SAMPLES / "tiles", *on_it, "-o", "by-class/", status=1)
+    assert "a shard must hold whole images" in failed.stderr
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--unlabelled skip --iou 0.5,0.3",
+        "--unlabelled background --protocol coco --max-dets 20",
+        "--unlabelled skip --protocol mmrotate --mean-over listed",
+        "--unlabelled skip --protocol ultralytics",
+        "--unlabelled background --protocol icdar15",
+    ],
+)
+def test_eval_gives_the_figures_and_remarks_of_one_machine(options, shards, on_it, run, save):
+    stranger = {"image": "elsewhere", "label": "new", "rbox": [5, 5, 9, 9, 0], "score": 0.5}
+    save("shards/strangers.jsonl", scenes.jsonl(stranger, stranger))
+    command = "eval", "truth.jsonl", shards, "--json", *options.split()
+    spread, alone = run(*command, *on_it), run(*command)
+    assert json.loads(alone.stdout)["map"] > 0.05
+    assert (spread.stdout, spread.stderr) == (alone.stdout, alone.stderr)
+
+
+def test_class_numbers_mean_the_same_in_every_shard(on_it, run, save):
+    """Alone, the second shard's 1 would be taken for a COCO id, and not for an index."""
+    boxes = [{"image": image, "label": image, "hbox": [0, 0, 9, 9]} for image in "ab"]
+    run("convert", save("t.jsonl", scenes.jsonl(*boxes)), "--to", "coco", "-o", "t.json")
+    for index, box in enumerate(boxes):
+        save(f"shards/{index}.jsonl", scenes.jsonl(box | {"label": index, "score": 1}))
+    assert json.loads(run("eval", "t.json", "shards", "--json", *on_it).stdout)["map"] == 1
+
+
+@pytest.mark.parametrize("command", ["nms shards -o kept/", "eval truth.jsonl shards"])
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('{"image": "val/P4.png", "label": "a", "hbox": [0, 0, 1, 1], "score": 1}', "P4"),
+        ('{"image": "P4", "hbox": [0, 0, 1]}', "late.jsonl, line 1: hbox has 3 numbers"),
+    ],
+)
+def test_a_split_image_or_a_bad_shard_leaves_nothing(
+    command, line, message, shards, on_it, run, save
+):
+    save("shards/late.jsonl", line)
+    assert message in run(*command.split(), *on_it, status=1).stderr
+    assert sorted(os.listdir()) == ["shards", "truth.jsonl"]
+
+
+class Fatal(distributed.WorkerPlugin):
+    """Kills the first worker to finish a task, which takes its result with it."""
+
+    def __init__(self, mark):
+        self.mark = mark
+
+    def transition(self, key, start, finish, **_):
+        if finish == "memory":
+            try:
+                self.mark.touch(exist_ok=False)
+            except FileExistsError:
+                return
+            os._exit(9)
+
+
+@pytest.mark.parametrize("command", ["nms shards -o kept/", "eval truth.jsonl shards"])
+def test_a_worker_may_die_part_way(command, cluster, shards, on_it, run, tmp_path):
+    with cluster.get_client() as client:
+        client.wait_for_workers(2)
+        client.register_plugin(Fatal(tmp_path / "died"), name="fatal")
+        spread = run(*command.split(), *on_it).stdout or written("kept")
+    assert (tmp_path / "died").exists()
+    assert spread == run(*command.removesuffix(" -o kept/").split()).stdout
+
+
+def test_local_starts_a_cluster_of_its_own(shards, run):
+    command = sys.executable, "-m", "obbtool", "eval", "truth.jsonl", shards, "--scheduler", "local"
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert (done.stdout, done.stderr) == (run("eval", "truth.jsonl", shards).stdout, "")
+
+
+def test_a_scheduler_that_does_not_answer_is_one_message(shards, run, monkeypatch):
+    monkeypatch.setattr("obbtool.cluster.tasks._CONNECT_SECONDS", 0.2)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{deaf.getsockname()[1]}"
+        failed = run("eval", "truth.jsonl", shards, "--scheduler", address, status=1)
+    assert "no Dask scheduler answers" in failed.stderr
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["nms shards", "nms shards -o k/ --across-images", "eval truth.jsonl shards --details"],
+)
+def test_what_needs_all_detections_in_one_place_is_refused(command, shards, run):
+    assert "--scheduler" in run(*command.split(), "--scheduler", "local", status=2).stderr

@@ -1,0 +1,68 @@
+"""Coverage-guided fuzzing of every reader: `make fuzz`. Anything but an ObbError is a finding.
+
+An input's first byte picks the format and the options, and the rest is the file.
+"""
+
+import os
+import sys
+import warnings
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import atheris
+
+with atheris.instrument_imports(include=["obbtool"]):
+    import obbtool
+    from obbtool.formats import registry
+    from obbtool.formats.classes import class_names
+    from obbtool.formats.config import read_config
+    from obbtool.formats.source import InputFile
+
+    # Parquet is pyarrow's to parse.
+    FORMATS = [name for name in registry.FORMATS if name != "parquet" and registry.named(name)]
+
+SUFFIXES = [registry.FORMATS[name].suffix for name in FORMATS] + [".zip", ".yaml"]
+OPTIONS = {}, {"angle": "deg-cw", "image_size": (640, 480), "classes": ["a", "b"]}
+scratch = TemporaryDirectory()
+
+
+def read(data):
+    if not data:
+        return
+    choice, is_told, options = data[0] % 64 % len(SUFFIXES), data[0] & 64, OPTIONS[data[0] >> 7]
+    path = Path(scratch.name, f"input{SUFFIXES[choice]}")
+    path.write_bytes(data[1:])
+    try:
+        if path.suffix == ".yaml":
+            class_names(path) if is_told else read_config(InputFile(path))
+        else:
+            format = FORMATS[choice] if is_told and choice < len(FORMATS) else None
+            obbtool.write(obbtool.read(path, format=format, **options), path.with_name("out.jsonl"))
+    except obbtool.ObbError:
+        pass
+
+
+def seed(corpus, examples):
+    """From the released files, the configs, what each writer gives, and any folders of examples."""
+    root, written = Path(__file__).parent.parent, Path(scratch.name, "written")
+    written.mkdir()
+    table = obbtool.read(root / "samples/tiles", image_size=(1024, 1024))[:3]
+    for name in set(FORMATS) & set(registry.WRITERS):
+        suffix = "/" if registry.named(name).split else registry.FORMATS[name].suffix
+        obbtool.write(table, f"{written}/{name}{suffix}", format=name)
+    obbtool.write(table, written / "task1.zip")
+    corpus.mkdir(exist_ok=True)
+    folders = written, root / "tests/released", root / "configs", *examples
+    for number, path in enumerate(p for folder in folders for p in folder.rglob("*.*")):
+        if path.suffix in SUFFIXES and path.is_file():
+            first = bytes([SUFFIXES.index(path.suffix)])
+            (corpus / f"seed{number}").write_bytes(first + path.read_bytes()[:4095])
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("error")
+    warnings.simplefilter("ignore", obbtool.ObbWarning)
+    data = os.environ.get("OBBTOOL_DATA")
+    seed(Path(sys.argv[1]), [Path(data, "formats")] if data else [])
+    atheris.Setup(sys.argv, read)
+    atheris.Fuzz()
