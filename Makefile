@@ -7,7 +7,7 @@ PROPERTY_TESTS := tests/backends/test_cpu.py tests/cli/test_pieces.py tests/eval
 	$(addprefix tests/formats/test_,dota.py json.py round_trips.py)
 INSTALL := $(BIN)/python -m pip install --quiet
 
-.PHONY: demo install install-cuda test gpu-check lint format strict-build sanitize fuzz check-install samples screenshot bench clean
+.PHONY: demo install install-cuda test gpu-check lint format strict-build sanitize fuzz check-install samples screenshot bench bench-scale clean
 
 demo: install
 	$(BIN)/obbtool merge samples/tiles | $(BIN)/obbtool eval samples/labelTxt - -o metrics.json
@@ -77,6 +77,9 @@ screenshot: install
 bench: .venv/.installed-bench
 	$(BIN)/python benchmarks/peers.py
 
+bench-scale: install
+	$(BIN)/python benchmarks/scale.py
+
 clean:
 	rm -rf .venv build dist metrics.json
 
@@ -86,8 +89,10 @@ $(BIN)/python:
 # Editable, because Python run from this folder finds the source, which has no compiled core.
 .venv/.installed: pyproject.toml $(CORE)/CMakeLists.txt $(CPP) | $(BIN)/python
 	$(INSTALL) --editable .
+	$(BIN)/python -m compileall -q obbtool
 	@touch $@
 
 .venv/.installed-%: pyproject.toml $(CORE)/CMakeLists.txt $(CPP) | $(BIN)/python
 	$(INSTALL) --editable '.[$*]'
+	$(BIN)/python -m compileall -q obbtool
 	@touch $@ .venv/.installed

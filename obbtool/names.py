@@ -1,6 +1,7 @@
 """A column of image or class names, held as integer codes into a table."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain, compress, count
@@ -34,9 +35,8 @@ class Names:
     @classmethod
     def of(cls, values: Sequence[Name]) -> Self:
         """Code the values, listing them in the order first seen."""
-        firsts: dict[Name, int] = {}
-        rows = np.fromiter(map(firsts.setdefault, values, count()), np.int64, len(values))
-        return cls((np.cumsum(rows == np.arange(len(rows))) - 1)[rows], tuple(firsts))
+        index: dict[Name, int] = defaultdict(count().__next__)
+        return cls(np.fromiter(map(index.__getitem__, values), np.int64, len(values)), tuple(index))
 
     @classmethod
     def repeated(cls, name: Name, count: int) -> Self:

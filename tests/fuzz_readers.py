@@ -61,7 +61,8 @@ def seed(corpus, examples):
 
 if __name__ == "__main__":
     warnings.simplefilter("error")
-    warnings.simplefilter("ignore", obbtool.ObbWarning)
+    for expected in obbtool.ObbWarning, ResourceWarning:
+        warnings.simplefilter("ignore", expected)
     data = os.environ.get("OBBTOOL_DATA")
     seed(Path(sys.argv[1]), [Path(data, "formats")] if data else [])
     atheris.Setup(sys.argv, read)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from obbtool.arrays import Array, is_tensor, take
 from obbtool.backends import Pairs
 from obbtool.backends.cpu import _core
 from obbtool.boxes import Flags, Floats, Indices
@@ -14,6 +15,14 @@ RESAMPLES_AT_ONCE = _core.RESAMPLES_AT_ONCE
 
 Weights = NDArray[np.int32]
 """[images, RESAMPLES_AT_ONCE]: how often each image was drawn."""
+
+
+def take_boxes(boxes: Array, rows: Array) -> Array:
+    """`boxes[rows]`. NumPy waits for memory at each row, where this fetches ahead."""
+    if is_tensor(boxes) or not (boxes.flags.c_contiguous and boxes.flags.aligned):
+        return take(boxes, rows)
+    _core.gather_rows(boxes, rows, out := np.empty((len(rows), boxes.shape[1]), boxes.dtype))
+    return out
 
 
 def take_free_pairs(pairs: Pairs, a_count: int, b_count: int) -> Indices:

@@ -56,7 +56,7 @@ class InputFile:
             raise ObbError(
                 "an input's path is empty. Name a file, a folder, or - for standard input."
             )
-        self.path = None if path == STDIN else Path(path)
+        self.path = None if path == STDIN else path if isinstance(path, Path) else Path(path)
         self.name = str(self.path or "standard input")
         self.suffix = self.path.suffix.lower() if self.path else ""
         self.stage = Stage(self.name)
@@ -201,10 +201,13 @@ class InputFile:
 def folder_files(folder: Path, *choices: Collection[str]) -> list[InputFile]:
     """The files directly in a folder with the first choice of suffixes that any has, by name."""
     try:
-        entries = sorted(p for p in folder.iterdir() if p.name[0] != "." and p.name != "__MACOSX")
+        with os.scandir(folder) as listing:
+            entries = {
+                e.name: e.is_dir() for e in listing if e.name[0] != "." and e.name != "__MACOSX"
+            }
     except OSError as error:
         raise ObbError(f"{folder}: {error.strerror}. Check the path.") from None
-    names = [path.name + "/" * path.is_dir() for path in entries]
+    names = [name + "/" * is_folder for name, is_folder in sorted(entries.items())]
     return [InputFile(folder / name) for name in chosen_names(names, choices, str(folder))]
 
 

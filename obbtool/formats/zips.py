@@ -55,7 +55,7 @@ def members(file: InputFile, within: str, *choices: Collection[str]) -> list[Inp
     entries = {
         str(path): entry
         for entry in archive.infolist()
-        if not entry.is_dir() and (path := _path(entry)).is_relative_to(within)
+        if entry.filename and not entry.is_dir() and (path := _path(entry)).is_relative_to(within)
         if not any(part == "__MACOSX" or part.startswith(".") for part in path.parts)
     }
     if len(set(archive.namelist())) < len(archive.infolist()):

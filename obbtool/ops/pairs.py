@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from obbtool.arrays import beside, first_tensor
 from obbtool.backends import Backend, Groups, Pairs, backend_for
-from obbtool.backends.host import take_free_pairs
+from obbtool.backends.host import take_boxes, take_free_pairs
 from obbtool.boxes import Floats, Indices, Rows, as_boxes
 from obbtool.detections import Detections
 from obbtool.errors import listed, warn
@@ -92,7 +92,7 @@ def slabs_of_pairs(
         rows, columns = (
             order[s[0] : s[-1]] for order, s in zip((a_order, b_order), starts, strict=True)
         )
-        boxes = comparable(a.take(rows, axis=0), b.take(columns, axis=0))
+        boxes = comparable(take_boxes(a, rows), take_boxes(b, columns))
         sides = (Groups(own, s - s[0]) for own, s in zip(boxes, starts, strict=True))
         found = measures.pairs(next(sides), next(sides), mode, cutoff, backend)
         if not is_sorted(keys := found.a * len(columns) + found.b):

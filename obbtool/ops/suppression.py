@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from obbtool.arrays import Array, beside, empty, namespace, on_host, take, type_name
+from obbtool.arrays import Array, beside, empty, namespace, on_host, type_name
 from obbtool.backends import Backend, Groups
+from obbtool.backends.host import take_boxes
 from obbtool.boxes import Flags, Floats, Indices, kind_of, untangled
 from obbtool.errors import ObbError, one_of
 from obbtool.ops import measures
@@ -106,7 +107,7 @@ def compete(
     scores, starts = scores.copy() if is_soft else scores, on_host(starts)
     for slab in slabs(starts):
         own = rows[(places := slice(*starts[slab][[0, -1]].tolist()))]
-        ranked = Groups(untangled(take(boxes, own)), starts[slab] - places.start)
+        ranked = Groups(untangled(take_boxes(boxes, own)), starts[slab] - places.start)
         if is_soft:
             scores[own], fates = _soften(ranked, scores[own], rules, backend)
         else:

@@ -1,6 +1,7 @@
 // Ways to wait less for memory.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -33,6 +34,17 @@ void prefetch([[maybe_unused]] const Item* items, [[maybe_unused]] std::size_t c
   __builtin_prefetch(items);
   __builtin_prefetch(items + count - 1);
 #endif
+}
+
+// Copies the rows at these places, each `width` long, to `out`.
+template <class Item>
+void gather(const Item* rows, std::size_t width, const std::int64_t* places, std::size_t count,
+            Item* out) {
+  constexpr std::size_t kAhead = 24;
+  for (std::size_t i = 0; i < count; ++i) {
+    if (i + kAhead < count) prefetch(rows + places[i + kAhead] * width, width);
+    std::copy_n(rows + places[i] * width, width, out + i * width);
+  }
 }
 
 }  // namespace obb

@@ -18,6 +18,7 @@
 #include "dispatch.hpp"
 #include "greedy.hpp"
 #include "match.hpp"
+#include "memory.hpp"
 #include "records.hpp"
 #include "resample.hpp"
 #include "scan.hpp"
@@ -236,10 +237,18 @@ nb::list read_records(nb::bytes text, const std::vector<std::pair<std::string, i
   return columns;
 }
 
+template <class T>
+void gather_rows(Rows<T> rows, Indices places, Array<T, 2> out) {
+  require(out.shape(0) == places.size() && out.shape(1) == rows.shape(1), "shapes differ");
+  require_below(places, rows.shape(0));
+  gather(rows.data(), rows.shape(1), places.data(), places.size(), out.data());
+}
+
 // Without noconvert, a strided float64 array would silently take the float32 overload.
 template <class T>
-void bind_precision(nb::class_<Engine>& engine) {
+void bind_precision(nb::module_& module, nb::class_<Engine>& engine) {
   const auto a = "a"_a.noconvert(), b = "b"_a.noconvert(), out = "out"_a.noconvert();
+  module.def("gather_rows", &gather_rows<T>, "rows"_a.noconvert(), "places"_a, out);
   engine.def("matrix", &Engine::matrix<T>, a, b, "mode"_a, out)
       .def("aligned", &Engine::aligned<T>, a, b, "mode"_a, out)
       .def("pairs", &Engine::pairs<T>, a, "a_starts"_a, b, "b_starts"_a, "mode"_a, "cutoff"_a,
@@ -264,8 +273,8 @@ NB_MODULE(_core, module) {
 
   nb::class_<Engine> engine(module, "Engine");
   engine.def(nb::init<const std::string&, std::size_t>(), "instruction_set"_a, "threads"_a);
-  bind_precision<float>(engine);
-  bind_precision<double>(engine);
+  bind_precision<float>(module, engine);
+  bind_precision<double>(module, engine);
 
   module.def("instruction_sets", [] {
     std::vector<std::string> names;
