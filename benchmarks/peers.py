@@ -1,14 +1,18 @@
 """Time obbtool beside other tools on the same input, in turns, and compare their answers."""
 
 import json
+import os
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
+import cv2
 import numpy as np
 import powerboxes
 import shapely
@@ -22,6 +26,10 @@ LEAST_ROUNDS, LEAST_SECONDS = 5, 3
 
 def largest_difference(ours: Any, theirs: Any) -> str:
     return f"{np.abs(ours - theirs).max():.0e}"
+
+
+def boxes_apart(ours: Any, theirs: Any) -> str:
+    return f"{len(np.setxor1d(ours, theirs))} boxes"
 
 
 class Race(NamedTuple):
@@ -67,7 +75,7 @@ def nms_race(workload: str, rng: np.random.Generator, count: int, field: float) 
             "powerboxes",
             lambda: obbtool.nms(boxes, scores, 0.5),
             lambda: powerboxes.rtree_rotated_nms(peer_boxes, scores, 0.5, 0.0),
-            lambda ours, theirs: f"{len(set(ours.tolist()) ^ set(theirs.tolist()))} boxes",
+            boxes_apart,
         )
 
     for _ in range(20):
@@ -81,6 +89,46 @@ def nms_race(workload: str, rng: np.random.Generator, count: int, field: float) 
     raise SystemExit(f"{workload}: powerboxes failed on every scene")
 
 
+def opencv_races(rng: np.random.Generator) -> Iterator[Race]:
+    def rects(boxes: Floats) -> list[Any]:
+        return [((x, y), (w, h), angle) for x, y, w, h, angle in in_degrees(boxes).tolist()]
+
+    def overlap(a: Any, b: Any) -> float:
+        points = cv2.rotatedRectangleIntersection(a, b)[1]
+        shared = 0 if points is None else cv2.contourArea(points)
+        return float(shared / (a[1][0] * a[1][1] + b[1][0] * b[1][1] - shared))
+
+    a, b = (workloads.scattered(rng, 200, field=30, least_side=30) for _ in range(2))
+    boxes, scores = workloads.raw_output(rng, 2000, field=1024)
+    rows, columns, tile, confidences = rects(a), rects(b), rects(boxes), scores.tolist()
+    yield Race(
+        "200 x 200 overlapping rboxes",
+        "OpenCV",
+        lambda: obbtool.iou(a, b),
+        lambda: [[overlap(row, column) for column in columns] for row in rows],
+    )
+    yield Race(
+        "NMS of a 2,000-box tile",
+        "OpenCV",
+        lambda: obbtool.nms(boxes, scores, 0.5),
+        lambda: cv2.dnn.NMSBoxesRotated(tile, confidences, 0, 0.5),
+        boxes_apart,
+    )
+
+
+def torchvision_race(workload: str, a: Floats, b: Floats) -> Race:
+    import torch
+    from torchvision.ops import box_iou
+
+    sides = [torch.from_numpy(in_degrees(boxes) * [1, 1, 1, 1, -1]).float() for boxes in (a, b)]
+    return Race(
+        workload,
+        "torchvision",
+        lambda: obbtool.iou(a, b),
+        lambda: box_iou(*sides, fmt="cxcywhr").numpy(),
+    )
+
+
 def anchor_race(workload: str) -> Race:
     """Against the floor: writing as much memory."""
 
@@ -91,29 +139,50 @@ def anchor_race(workload: str) -> Race:
     return Race(workload, "numpy.full", ours, lambda: np.full(shape, 1, np.float32), lambda *_: "")
 
 
-def eval_race(workload: str, folder: Path) -> Race:
-    def output(*arguments: object) -> Any:
-        return json.loads(subprocess.check_output([sys.executable, *map(str, arguments)]))
+def output(*arguments: object) -> bytes:
+    return subprocess.check_output([sys.executable, *map(str, arguments)])
 
+
+def eval_race(workload: str, folder: Path) -> Race:
     ours = "-m", "obbtool", "eval", folder / "truth", folder / "found", "--ap", "101point", "--json"
     theirs = Path(__file__).with_name("hotcoco_map.py"), folder, workloads.CLASSES
-    return Race(workload, "hotcoco", lambda: output(*ours)["map"], lambda: output(*theirs))
+    return Race(
+        workload,
+        "hotcoco",
+        lambda: json.loads(output(*ours))["map"],
+        lambda: json.loads(output(*theirs)),
+    )
+
+
+def start_race(workload: str, *command: object) -> Race:
+    """Against the floor: starting Python and importing NumPy."""
+    ours, floor = partial(output, "-m", "obbtool", *command, "-q"), "import numpy"
+    return Race(workload, f"`{floor}`", ours, partial(output, "-c", floor), lambda *_: "")
 
 
 def races(rng: np.random.Generator, folder: Path) -> Iterator[Race]:
     a, b = (workloads.scattered(rng, 1000, field=30, least_side=30) for _ in range(2))
     yield matrix_race("1,000 x 1,000 overlapping rboxes, float64", a, b)
     yield matrix_race("the same in float32", a.astype(np.float32), b.astype(np.float32))
+    if find_spec("torchvision"):
+        yield torchvision_race("the same in float32", a.astype(np.float32), b.astype(np.float32))
     skewed = (corners(side[:200]) + rng.normal(0, 2, (200, 8)) for side in (a, b))
     yield quad_race("200 x 200 overlapping quads", *skewed)
     apart = (workloads.scattered(rng, 5000, field=4000) for _ in range(2))
     yield matrix_race("5,000 x 5,000 scattered rboxes", *apart)
     yield nms_race("NMS of a 2,000-box tile", rng, 2000, field=1024)
     yield nms_race("NMS of a 100,000-box scene", rng, 100_000, field=10_000)
+    yield from opencv_races(np.random.default_rng(2))
     yield anchor_race("a pyramid of 994,356 anchors")
     for spread, skew in ("crowded into a few images", 1), ("spread evenly", 0):
         workloads.write_data_set(rng, folder, skew)
         yield eval_race(f"mAP of 250,000 detections, {spread}", folder)
+    boxes, scores = workloads.raw_output(rng, 2000, field=1024)
+    obbtool.write(obbtool.Detections.from_arrays(boxes, scores=scores), folder / "tile.jsonl")
+    yield start_race("`obbtool nms` on one tile", "nms", folder / "tile.jsonl")
+    if data := os.environ.get("OBBTOOL_DATA"):
+        tiles = Path(data, "dota-val11/dlpnet-tiles")
+        yield start_race("`obbtool merge` of DLPNet's 97,660 real boxes", "merge", tiles)
 
 
 def timed(call: Callable[[], Any]) -> float:
@@ -133,7 +202,7 @@ def main() -> None:
             ours, theirs = np.min(rounds, axis=0) * 1e3
             print(
                 f"| {race.workload} | {ours:.3g} ms | {race.peer}, {theirs:,.1f} ms "
-                f"| {theirs / ours:.1f}x | {difference} |"
+                f"| {theirs / ours:.{1 + (theirs < ours)}f}x | {difference} |"
             )
 
 

@@ -9,9 +9,10 @@ import click
 from obbtool.cli import config, options, pyramid, types
 from obbtool.decoding import Decoding, decode_files
 from obbtool.formats.classes import class_names
+from obbtool.formats.folders import folder_files
 from obbtool.formats.heads import LAYOUTS
 from obbtool.formats.reading import read_boxes
-from obbtool.formats.source import InputFile, folder_files
+from obbtool.formats.source import InputFile
 from obbtool.formats.spaced import index_or_name
 from obbtool.ops.deltas import ANGLE_RANGES
 from obbtool.ops.heads import ACTIVATIONS

@@ -14,8 +14,8 @@ from obbtool.backends import Backend
 from obbtool.errors import ObbError, collected_warnings, counted, quoted, warn
 from obbtool.formats import registry
 from obbtool.formats.base import ReadOptions
+from obbtool.formats.folders import folder_files
 from obbtool.formats.sink import is_stream
-from obbtool.formats.source import folder_files
 from obbtool.names import Name
 
 T = TypeVar("T")

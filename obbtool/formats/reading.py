@@ -27,7 +27,8 @@ from obbtool.errors import ObbError, quoted, warn
 from obbtool.formats import registry
 from obbtool.formats.base import Format, ReadOptions
 from obbtool.formats.classes import ClassList, class_names, counted_from, name_classes
-from obbtool.formats.source import InputFile, folder_files
+from obbtool.formats.folders import folder_files
+from obbtool.formats.source import InputFile
 from obbtool.ops.precision import in_precision
 from obbtool.ops.thresholds import as_positive
 

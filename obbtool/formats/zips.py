@@ -9,7 +9,8 @@ from functools import cached_property
 from pathlib import PurePosixPath
 
 from obbtool.errors import ObbError, listed
-from obbtool.formats.source import InputFile, chosen_names
+from obbtool.formats.folders import chosen_names
+from obbtool.formats.source import InputFile
 from obbtool.ops.memory import fits_in_memory
 
 MOST_EXPANSION, FREE_BYTES = 100, 10**8

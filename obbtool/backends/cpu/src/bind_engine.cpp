@@ -1,0 +1,123 @@
+// Bindings for the three primitives.
+#include "bindings.hpp"
+#include "dense.hpp"
+#include "dispatch.hpp"
+#include "sparse.hpp"
+
+namespace obb {
+namespace {
+
+template <class T>
+Boxes<T> boxes_of(const Rows<T>& rows) {
+  const std::size_t width = rows.shape(1);
+  require(width == 4 || width == 5 || (width >= 8 && width % 2 == 0), "not a kind of box");
+  require(rows.shape(0) <= std::numeric_limits<std::uint32_t>::max(), "too many boxes");
+  return {rows.data(), rows.shape(0), static_cast<int>(width)};
+}
+
+template <class T>
+Groups<T> groups_of(const Rows<T>& rows, const Indices& starts) {
+  require_starts(starts, rows.shape(0));
+  return {boxes_of(rows), starts.data(), starts.size() - 1};
+}
+
+class Engine {
+ public:
+  Engine(const std::string& instruction_set, std::size_t threads) : threads_(threads) {
+    for (const InstructionSet* set : usable_instruction_sets()) {
+      if (set->name == instruction_set) set_ = set;
+    }
+    require(set_, "this processor lacks that instruction set");
+    require(threads > 0, "at least one thread is needed");
+  }
+
+  template <class T>
+  void matrix(Rows<T> a, Rows<T> b, Mode mode, Array<T, 2> out) const {
+    require(out.shape(0) == a.shape(0) && out.shape(1) == b.shape(0), "shapes differ");
+    measuring(a, b, b.shape(0), mode, 0, [&](const Measure<T>& how) {
+      overlap_matrix(boxes_of(a), boxes_of(b), how, threads_, out.data());
+    });
+  }
+
+  template <class T>
+  void aligned(Rows<T> a, Rows<T> b, Mode mode, Array<T, 1> out) const {
+    require(out.size() == a.shape(0) && out.size() == b.shape(0), "shapes differ");
+    measuring(a, b, 1, mode, 0, [&](const Measure<T>& how) {
+      overlap_aligned(boxes_of(a), boxes_of(b), how, threads_, out.data());
+    });
+  }
+
+  template <class T>
+  nb::tuple pairs(Rows<T> a, Indices a_starts, Rows<T> b, Indices b_starts, Mode mode,
+                  double cutoff, std::size_t limit) const {
+    require(a_starts.size() == b_starts.size(), "the numbers of groups differ");
+    Pairs<T> found = measuring(a, b, b.shape(0), mode, cutoff, [&](const Measure<T>& how) {
+      return overlap_pairs(groups_of(a, a_starts), groups_of(b, b_starts), how, limit, threads_);
+    });
+    return nb::make_tuple(to_numpy(std::move(found.a), found.count),
+                          to_numpy(std::move(found.b), found.count),
+                          to_numpy(std::move(found.overlap), found.count));
+  }
+
+  template <class T>
+  void suppress(Rows<T> boxes, Indices starts, Mode mode, Array<const T, 1> cutoffs,
+                Array<std::int64_t, 1> out) const {
+    require(out.size() == boxes.shape(0), "shapes differ");
+    require(cutoffs.size() > 0, "a cutoff is needed");
+    const Cutoffs<T> falling{cutoffs.data(), cutoffs.size()};
+    const T last = falling.after(falling.count);
+    measuring(boxes, boxes, out.size(), mode, last, [&](const Measure<T>& how) {
+      obb::suppress(groups_of(boxes, starts), how, falling, threads_, out.data());
+    });
+  }
+
+ private:
+  // Runs work(measure), in which each row of `a` meets up to `each` of `b`.
+  template <class T, class Work>
+  auto measuring(const Rows<T>& a, const Rows<T>& b, std::size_t each, Mode mode, double cutoff,
+                 const Work& work) const {
+    const Box<T> first = boxes_of(a)[0], second = boxes_of(b)[0];
+    const double edge_pairs =
+        double(a.shape(0)) * double(each) * first.corners() * second.corners();
+    return interruptibly(edge_pairs, [&](const Interrupt& interrupt) {
+      return work(Measure<T>(*set_, first, second, mode, static_cast<T>(cutoff), interrupt));
+    });
+  }
+
+  const InstructionSet* set_ = nullptr;
+  std::size_t threads_;
+};
+
+// Without noconvert, a strided float64 array would silently take the float32 overload.
+template <class T>
+void bind_precision(nb::class_<Engine>& engine) {
+  const auto a = "a"_a.noconvert(), b = "b"_a.noconvert(), out = "out"_a.noconvert();
+  engine.def("matrix", &Engine::matrix<T>, a, b, "mode"_a, out)
+      .def("aligned", &Engine::aligned<T>, a, b, "mode"_a, out)
+      .def("pairs", &Engine::pairs<T>, a, "a_starts"_a, b, "b_starts"_a, "mode"_a, "cutoff"_a,
+           "limit"_a)
+      .def("suppress", &Engine::suppress<T>, "boxes"_a.noconvert(), "starts"_a, "mode"_a,
+           "cutoffs"_a.noconvert(), out);
+}
+
+}  // namespace
+
+void bind_engine(nb::module_& module) {
+  nb::enum_<Mode>(module, "Mode")
+      .value("iou", Mode::iou)
+      .value("iof", Mode::iof)
+      .value("ios", Mode::ios);
+
+  nb::class_<Engine> engine(module, "Engine");
+  engine.def(nb::init<const std::string&, std::size_t>(), "instruction_set"_a, "threads"_a);
+  bind_precision<float>(engine);
+  bind_precision<double>(engine);
+
+  module.def("instruction_sets", [] {
+    std::vector<std::string> names;
+    for (const InstructionSet* set : usable_instruction_sets()) names.push_back(set->name);
+    return names;
+  });
+}
+
+}  // namespace obb

@@ -1,0 +1,85 @@
+// What the Python bindings share. Values are checked in Python; here, only what keeps memory access
+// in bounds.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <chrono>
+#include <future>
+#include <limits>
+#include <memory>
+#include <stdexcept>
+#include <vector>
+
+#include "interrupt.hpp"
+
+namespace obb {
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+void bind_engine(nb::module_& module);
+void bind_loops(nb::module_& module);
+void bind_text(nb::module_& module);
+
+template <class T, int dimensions>
+using Array = nb::ndarray<T, nb::ndim<dimensions>, nb::c_contig, nb::device::cpu>;
+template <class T>
+using Rows = Array<const T, 2>;
+using Indices = Array<const std::int64_t, 1>;
+
+inline void require(bool condition, const char* message) {
+  if (!condition) throw std::invalid_argument(message);
+}
+
+inline void require_starts(const Indices& starts, std::size_t total) {
+  const std::int64_t *begin = starts.data(), *end = begin + starts.size();
+  require(
+      begin != end && *begin == 0 && std::size_t(end[-1]) == total && std::is_sorted(begin, end),
+      "starts must rise from 0 to the number of rows");
+}
+
+template <class T>
+auto to_numpy(std::vector<T>&& values) {
+  auto owned = std::make_unique<std::vector<T>>(std::move(values));
+  nb::capsule owner(owned.get(), [](void* p) noexcept { delete static_cast<std::vector<T>*>(p); });
+  std::vector<T>& kept = *owned.release();
+  return nb::ndarray<nb::numpy, T>(kept.data(), {kept.size()}, owner);
+}
+
+template <class T>
+auto to_numpy(std::unique_ptr<T[]> values, std::size_t count) {
+  nb::capsule owner(values.get(), [](void* p) noexcept { delete[] static_cast<T*>(p); });
+  return nb::ndarray<nb::numpy, T>(values.release(), {count}, owner);
+}
+
+template <class Work>
+auto without_gil(const Work& work) {
+  const nb::gil_scoped_release released;
+  return work();
+}
+
+// Python hears of a signal only on its own thread. So work that could take long, being up to
+// `steps` of a few nanoseconds each, gets another thread while this one listens.
+template <class Work>
+auto interruptibly(double steps, const Work& work) {
+  Interrupt interrupt;
+  const auto run = [&] { return work(interrupt); };
+  if (steps < 1e8) return without_gil(run);
+  auto result = std::async(std::launch::async | std::launch::deferred, run);
+  const auto wait = [&] { return result.wait_for(std::chrono::milliseconds(50)); };
+  while (without_gil(wait) == std::future_status::timeout) {
+    if (PyErr_CheckSignals() == 0) continue;
+    interrupt.raise();
+    without_gil([&] { result.wait(); });
+    throw nb::python_error();
+  }
+  return without_gil([&] { return result.get(); });
+}
+
+}  // namespace obb
