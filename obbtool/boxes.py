@@ -189,8 +189,6 @@ def untangled(boxes: Array) -> Array:
     xp, plain = namespace(boxes), detached(boxes)
     step = 4096 if xp is np else len(boxes)  # On the host, pieces that stay in cache.
     pieces = [plain[start : start + step] for start in range(0, len(boxes), step)]
-    if xp is np and all(map(_diagonals_divide, pieces)):
-        return boxes
     turns = xp.hstack(list(map(_turns, pieces)))
     # A bow tie turns each way twice, at neighbouring corners.
     left, right = turns > 0, turns < 0
@@ -200,14 +198,6 @@ def untangled(boxes: Array) -> Array:
         return boxes
     mended = xp.where(first_crosses_third[:, None], boxes[:, [0, 1, 4, 5, 2, 3, 6, 7]], boxes)
     return xp.where(second_crosses_fourth[:, None], boxes[:, [0, 1, 2, 3, 6, 7, 4, 5]], mended)
-
-
-def _diagonals_divide(quads: Floats) -> bool:
-    """Whether each first diagonal parts the other two corners, as no bow tie's does."""
-    points = np.ascontiguousarray(quads, np.float64).view(np.complex128).T
-    diagonal = (points[2] - points[0]).conj()
-    second, fourth = (((points[i] - points[0]) * diagonal).imag for i in (1, 3))
-    return bool((np.sign(second) != np.sign(fourth)).all())
 
 
 def _turns(quads: Array) -> Array:

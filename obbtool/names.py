@@ -52,8 +52,9 @@ class Names:
         merged = cls.of(list(chain.from_iterable(column.table for column in columns)))
         codes, row, offset = np.empty(sum(map(len, columns)), np.int64), 0, 0
         for column in columns:
-            codes[row : row + len(column)] = merged.codes[offset:][column.codes]
-            row, offset = row + len(column), offset + len(column.table)
+            own, end = column.codes if len(column.table) != 1 else 0, row + len(column.codes)
+            codes[row:end] = merged.codes[offset:][own]
+            row, offset = end, offset + len(column.table)
         return cls(codes, merged.table)
 
     def __len__(self) -> int:

@@ -8,21 +8,31 @@ from numpy.typing import NDArray
 from obbtool.arrays import Array, is_tensor, take
 from obbtool.backends import Pairs
 from obbtool.backends.cpu import _core
-from obbtool.boxes import Flags, Floats, Indices
+from obbtool.boxes import Flags, Floats, Indices, untangled
 
 UNDECIDED, FORMER_RIVAL = -1, -2
 RESAMPLES_AT_ONCE = _core.RESAMPLES_AT_ONCE
+reuse_freed_memory = _core.reuse_freed_memory
 
 Weights = NDArray[np.int32]
 """[images, RESAMPLES_AT_ONCE]: how often each image was drawn."""
 
 
+def quickly_untangled(boxes: Array) -> Array:
+    """`untangled(boxes)`, unless one pass shows that no quad crosses itself."""
+    return boxes if _is_packed(boxes) and _core.diagonals_divide(boxes) else untangled(boxes)
+
+
 def take_boxes(boxes: Array, rows: Array) -> Array:
     """`boxes[rows]`. NumPy waits for memory at each row, where this fetches ahead."""
-    if is_tensor(boxes) or not (boxes.flags.c_contiguous and boxes.flags.aligned):
+    if not _is_packed(boxes):
         return take(boxes, rows)
     _core.gather_rows(boxes, rows, out := np.empty((len(rows), boxes.shape[1]), boxes.dtype))
     return out
+
+
+def _is_packed(boxes: Array) -> bool:
+    return not is_tensor(boxes) and boxes.flags.c_contiguous and boxes.flags.aligned
 
 
 def take_free_pairs(pairs: Pairs, a_count: int, b_count: int) -> Indices:

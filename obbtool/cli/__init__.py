@@ -58,6 +58,9 @@ def cli() -> None:
     An input is a file, a folder, a zip, or - for standard input. Data goes to standard output,
     and everything else to standard error.
     """
+    from obbtool.backends.host import reuse_freed_memory
+
+    reuse_freed_memory()
 
 
 def main() -> None:

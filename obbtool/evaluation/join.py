@@ -13,7 +13,6 @@ from obbtool.detections import Detections, Origins
 from obbtool.errors import ObbError, counted, listed
 from obbtool.joining import check_same_space, images_as_in
 from obbtool.names import Name, Names, respeller
-from obbtool.ops.tiles import parse_tile
 
 NAMELESS = "object"
 """The name of the one image or class, when neither side gives any."""
@@ -116,6 +115,8 @@ def _all_foreign(names: Names, other: Names) -> bool:
 
 def _hint(stranger: str, labelled: Sequence[Name]) -> str:
     """The likely reason why the ground truth does not list an image."""
+    from obbtool.ops.tiles import parse_tile
+
     if parse_tile(stranger) and not parse_tile(labelled[0]):
         return " These look like tiles: pass the detections through `obbtool merge` first."
     if stranger.isdecimal():

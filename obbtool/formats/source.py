@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import sys
 import weakref
 from codecs import BOM_UTF8
@@ -21,6 +22,7 @@ from obbtool.progress import Stage
 STDIN = "-"
 _CHUNK_BYTES = 1 << 20
 _HEAD_BYTES = 1 << 16
+_UNDECODED = re.compile("[\ud800-\udfff]")
 
 
 class Lines(NamedTuple):
@@ -66,9 +68,9 @@ class InputFile:
         """The name that the file gives to an image or a class. A pipe gives none."""
         if not (self.path and self._is_file):
             return None
-        if any("\ud800" <= c <= "\udfff" for c in self.path.stem):
+        if _UNDECODED.search(stem := self.path.stem):
             raise ObbError(f"{self.name}: the file's name is not UTF-8. Rename it.")
-        return self.path.stem
+        return stem
 
     @cached_property
     def start(self) -> bytes:

@@ -7,7 +7,8 @@ from numpy.typing import ArrayLike
 from obbtool import progress
 from obbtool.arrays import Array, as_array, beside, cast, first_tensor, namespace, widened
 from obbtool.backends import Backend, backend_for
-from obbtool.boxes import Floats, checked_boxes, untangled
+from obbtool.backends.host import quickly_untangled
+from obbtool.boxes import Floats, checked_boxes
 from obbtool.errors import ObbError, counted
 from obbtool.ops import measures
 from obbtool.ops.memory import fits_in_memory
@@ -72,4 +73,4 @@ def in_blocks(a: Floats, b: Floats, mode: str, backend: Backend) -> Iterator[Flo
 def comparable(a: Array, b: Array) -> tuple[Array, Array]:
     """Both sides as a backend takes them: untangled, and in the wider of their precisions."""
     precision = namespace(a).promote_types(a.dtype, b.dtype)
-    return cast(untangled(a), precision), cast(untangled(b), precision)
+    return cast(quickly_untangled(a), precision), cast(quickly_untangled(b), precision)

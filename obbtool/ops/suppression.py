@@ -9,8 +9,8 @@ from numpy.typing import DTypeLike
 
 from obbtool.arrays import Array, beside, empty, namespace, on_host, type_name
 from obbtool.backends import Backend, Groups
-from obbtool.backends.host import take_boxes
-from obbtool.boxes import Flags, Floats, Indices, kind_of, untangled
+from obbtool.backends.host import quickly_untangled, take_boxes
+from obbtool.boxes import Flags, Floats, Indices, kind_of
 from obbtool.errors import ObbError, one_of
 from obbtool.ops import measures
 from obbtool.ops.ordering import by_falling, first_of_each, run_starts, slabs
@@ -107,7 +107,7 @@ def compete(
     scores, starts = scores.copy() if is_soft else scores, on_host(starts)
     for slab in slabs(starts):
         own = rows[(places := slice(*starts[slab][[0, -1]].tolist()))]
-        ranked = Groups(untangled(take_boxes(boxes, own)), starts[slab] - places.start)
+        ranked = Groups(quickly_untangled(take_boxes(boxes, own)), starts[slab] - places.start)
         if is_soft:
             scores[own], fates = _soften(ranked, scores[own], rules, backend)
         else:

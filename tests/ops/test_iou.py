@@ -146,6 +146,15 @@ def test_winding_and_starting_corner_change_nothing(kind, winding, start, rng, b
 
 
 @pytest.mark.parametrize("order", [[0, 2, 1, 3], [0, 1, 3, 2], [1, 0, 2, 3], [3, 1, 2, 0]])
+def test_one_bow_tie_among_plain_quads_is_untangled(order, rng, backend):
+    quads = scenes.boxes(rng, 100, "quad").astype(np.float32)
+    tangled = quads.copy()
+    tangled[-1] = quads[-1].reshape(4, 2)[order].ravel()
+    for given in tangled, np.asfortranarray(tangled), tangled.astype(">f8"):
+        assert (obbtool.iou(given, quads, aligned=True, backend=backend) == 1).all()
+
+
+@pytest.mark.parametrize("order", [[0, 2, 1, 3], [0, 1, 3, 2], [1, 0, 2, 3], [3, 1, 2, 0]])
 def test_a_self_crossing_quad_is_untangled(order, rng, backend):
     quads = scenes.boxes(rng, 5000, "quad")
     tangled = quads.reshape(-1, 4, 2)[:, order].reshape(-1, 8)

@@ -8,14 +8,6 @@ namespace obb {
 namespace {
 
 template <class T>
-Boxes<T> boxes_of(const Rows<T>& rows) {
-  const std::size_t width = rows.shape(1);
-  require(width == 4 || width == 5 || (width >= 8 && width % 2 == 0), "not a kind of box");
-  require(rows.shape(0) <= std::numeric_limits<std::uint32_t>::max(), "too many boxes");
-  return {rows.data(), rows.shape(0), static_cast<int>(width)};
-}
-
-template <class T>
 Groups<T> groups_of(const Rows<T>& rows, const Indices& starts) {
   require_starts(starts, rows.shape(0));
   return {boxes_of(rows), starts.data(), starts.size() - 1};

@@ -74,12 +74,21 @@ void gather_rows(Rows<T> rows, Indices places, Array<T, 2> out) {
   gather(rows.data(), rows.shape(1), places.data(), places.size(), out.data());
 }
 
+template <class T>
+void bind_precision(nb::module_& module) {
+  const auto rows = "rows"_a.noconvert();
+  module.def("gather_rows", &gather_rows<T>, rows, "places"_a, "out"_a.noconvert());
+  module.def(
+      "diagonals_divide",
+      [](Rows<T> quads) { return quads.shape(1) == 8 && diagonals_divide(boxes_of(quads)); }, rows);
+}
+
 }  // namespace
 
 void bind_loops(nb::module_& module) {
-  const auto rows = "rows"_a.noconvert(), out = "out"_a.noconvert();
-  module.def("gather_rows", &gather_rows<float>, rows, "places"_a, out);
-  module.def("gather_rows", &gather_rows<double>, rows, "places"_a, out);
+  bind_precision<float>(module);
+  bind_precision<double>(module);
+  module.def("reuse_freed_memory", &reuse_freed_memory);
 
   module.def("take_free_pairs", [](Indices a, Indices b, std::size_t a_count, std::size_t b_count) {
     require(a.size() == b.size(), "shapes differ");
@@ -93,7 +102,8 @@ void bind_loops(nb::module_& module) {
              "cutoffs"_a, "kept"_a.noconvert(), "closest"_a.noconvert());
 
   module.attr("RESAMPLES_AT_ONCE") = kResamplesAtOnce;
-  module.def("precision_at_hits", &resample, "images"_a, "is_hit"_a, "weights"_a, out);
+  module.def("precision_at_hits", &resample, "images"_a, "is_hit"_a, "weights"_a,
+             "out"_a.noconvert());
 }
 
 }  // namespace obb

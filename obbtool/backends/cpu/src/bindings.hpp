@@ -16,6 +16,7 @@
 #include <stdexcept>
 #include <vector>
 
+#include "boxes.hpp"
 #include "interrupt.hpp"
 
 namespace obb {
@@ -35,6 +36,14 @@ using Indices = Array<const std::int64_t, 1>;
 
 inline void require(bool condition, const char* message) {
   if (!condition) throw std::invalid_argument(message);
+}
+
+template <class T>
+Boxes<T> boxes_of(const Rows<T>& rows) {
+  const std::size_t width = rows.shape(1);
+  require(width == 4 || width == 5 || (width >= 8 && width % 2 == 0), "not a kind of box");
+  require(rows.shape(0) <= std::numeric_limits<std::uint32_t>::max(), "too many boxes");
+  return {rows.data(), rows.shape(0), static_cast<int>(width)};
 }
 
 inline void require_starts(const Indices& starts, std::size_t total) {

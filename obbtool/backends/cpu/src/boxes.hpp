@@ -35,4 +35,17 @@ struct Boxes {
   }
 };
 
+// Whether each first diagonal parts the other two corners, as no bow tie's does.
+template <class T>
+bool diagonals_divide(Boxes<T> quads) {
+  for (std::size_t row = 0; row < quads.count; ++row) {
+    const Box<T> q = quads[row];
+    const auto side = [&](int i) {
+      return (q.x(2) - q.x(0)) * (q.y(i) - q.y(0)) - (q.y(2) - q.y(0)) * (q.x(i) - q.x(0));
+    };
+    if (!(side(1) * side(3) < 0)) return false;
+  }
+  return true;
+}
+
 }  // namespace obb

@@ -51,15 +51,14 @@ OBB_INLINE Lanes<T> intersection(const Question<T>& question, A a, B b) {
       const auto a_smaller = a[kSpan] <= b[kSpan];
       return rectangle_intersection(choose(a_smaller, a, b), choose(a_smaller, b, a), offset, tiny);
     } else {
-      const auto corner = [](auto shape, int i) {
-        return Point<V>{shape[kOutline + 2 * i], shape[kOutline + 2 * i + 1]};
+      const auto sheared = [&](V x, V y) { return Point<V>{x - a[kShear] * y, y}; };
+      const auto of_a = [&](int i) {
+        return sheared(a[kOutline + 2 * i], a[kOutline + 2 * i + 1]);
       };
-      const auto shifted = [&](int i) {
-        const Point<V> own = corner(b, i);
-        return Point<V>{own.x + offset.x, own.y + offset.y};
+      const auto of_b = [&](int i) {
+        return sheared(b[kOutline + 2 * i] + offset.x, b[kOutline + 2 * i + 1] + offset.y);
       };
-      return polygon_intersection([&](int i) { return corner(a, i); }, question.a_corners, shifted,
-                                  question.b_corners, tiny,
+      return polygon_intersection(of_a, question.a_corners, of_b, question.b_corners, tiny,
                                   [](auto truth) { return bits(truth) != 0; });
     }
   }

@@ -30,11 +30,15 @@ enum Field {
   // A point of the input, exactly. All that follows is relative to it.
   kOriginX,
   kOriginY,
-  kOutline,  // Polygons: x and y of each corner. Rotated boxes: the four below.
-  kHalfWidth = kOutline,
+  // Rotated boxes:
+  kHalfWidth,
   kHalfHeight,
   kCos,
   kSin,
+  // Polygons. Taking shear * y from every x changes no area, and stands an edge upright, which
+  // then costs nothing.
+  kShear = kHalfWidth,
+  kOutline,  // x and y of each corner.
 };
 
 template <class T>

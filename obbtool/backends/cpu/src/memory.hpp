@@ -6,25 +6,46 @@
 #include <cstdint>
 #include <memory>
 
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 #ifdef __linux__
 #include <sys/mman.h>
 #endif
 
 namespace obb {
 
-// Uninitialised. Where Linux gives huge pages only on request, this asks for them, as NumPy does:
-// faulting in small pages costs more than filling them.
+// Where Linux gives huge pages only on request, this asks for them, as NumPy does: faulting in
+// small pages costs more than filling them.
 template <class Item>
-std::unique_ptr<Item[]> allocate(std::size_t count) {
-  std::unique_ptr<Item[]> items(new Item[count]);
+void prefer_huge_pages([[maybe_unused]] Item* items, [[maybe_unused]] std::size_t count) {
 #ifdef MADV_HUGEPAGE
   constexpr std::uintptr_t kHugePage = 2 << 20;
-  const auto address = reinterpret_cast<std::uintptr_t>(items.get());
+  const auto address = reinterpret_cast<std::uintptr_t>(items);
   const std::uintptr_t begin = (address + kHugePage - 1) / kHugePage * kHugePage;
   const std::uintptr_t end = (address + count * sizeof(Item)) / kHugePage * kHugePage;
   if (begin < end) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
 #endif
+}
+
+// Uninitialised.
+template <class Item>
+std::unique_ptr<Item[]> allocate(std::size_t count) {
+  std::unique_ptr<Item[]> items(new Item[count]);
+  prefer_huge_pages(items.get(), count);
   return items;
+}
+
+// glibc gives large blocks back to the system when they are freed, so each temporary array pays for
+// its page faults anew. This keeps them, in a heap that begins with huge pages.
+inline void reuse_freed_memory() {
+#ifdef __GLIBC__
+  constexpr int kMegabyte = 1 << 20;
+  mallopt(M_MMAP_THRESHOLD, 32 * kMegabyte);
+  mallopt(M_TRIM_THRESHOLD, 128 * kMegabyte);
+  std::unique_ptr<char[]> heap[4];
+  for (auto& block : heap) block = allocate<char>(24 * kMegabyte);
+#endif
 }
 
 // Starts loading a short array that will be needed soon.

@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "memory.hpp"
+
 namespace obb {
 namespace {
 
@@ -57,6 +59,13 @@ class Cursor {
   const char* end_;
 };
 
+// Only a guess at the room needed. `find` is memchr, which is faster than counting.
+std::size_t count_lines(std::string_view text) {
+  std::size_t lines = 1;
+  for (std::size_t at = 0; (at = text.find('\n', at)) != text.npos; ++at) ++lines;
+  return lines;
+}
+
 }  // namespace
 
 Scan scan_lines(std::string_view text, int count, bool word_first) {
@@ -64,9 +73,11 @@ Scan scan_lines(std::string_view text, int count, bool word_first) {
   std::unordered_map<std::string_view, std::int64_t> codes;
   std::vector<double> numbers(count);
   const std::size_t shortest_line = 2 * (count + 1);
-  const std::size_t expected = std::min<std::size_t>(std::count(text.begin(), text.end(), '\n'),
-                                                     text.size() / shortest_line);
-  scan.numbers.reserve((expected + 1) * count);
+  const std::size_t expected = std::min(count_lines(text), text.size() / shortest_line + 1);
+  scan.lines.reserve(expected);
+  scan.codes.reserve(expected);
+  scan.numbers.reserve(expected * count);
+  prefer_huge_pages(scan.numbers.data(), expected * count);
   Cursor cursor(text);
   for (std::int64_t line = 1; !cursor.finished(); ++line, cursor.next_line()) {
     if (line % 65536 == 0 && PyErr_CheckSignals()) break;

@@ -57,6 +57,7 @@ class ShapeWriter {
       set_point(kCos, cos, sin);
     } else {
       set_size(width * height, 2 * (reach_x + reach_y) + slack);
+      shape_[kShear * kBlock] = 0;
       for (int i = 0; i < 4; ++i) {
         const double along = width * kAlong[i], across = height * kAcross[i];
         set_point(kOutline + 2 * i, along * cos - across * sin, along * sin + across * cos);
@@ -67,21 +68,31 @@ class ShapeWriter {
 
   bool write_polygon(Box<T> box) {
     double left = box[0], top = box[1], right = left, bottom = top;
-    double area = 0, span = 0, last_x = 0, last_y = 0;
+    const double origin_x = box.x(1), origin_y = box.y(1);
+    double area = 0, span = 0, last_x = box[0] - origin_x, last_y = box[1] - origin_y;
     for (int i = box.corners() - 1; i >= 0; --i) {
       left = std::min(left, box.x(i)), right = std::max(right, box.x(i));
       top = std::min(top, box.y(i)), bottom = std::max(bottom, box.y(i));
-      const double x = box.x(i) - box[0], y = box.y(i) - box[1];
+      const double x = box.x(i) - origin_x, y = box.y(i) - origin_y;
       set_point(kOutline + 2 * i, x, y);
       area += (last_x * y - last_y * x) / 2;
       span += (std::abs(x - last_x) + std::abs(y - last_y)) / 2;
       last_x = x, last_y = y;
     }
     set_envelope(left, top, right, bottom);
-    set_point(kOriginX, box[0], box[1]);
+    set_point(kOriginX, origin_x, origin_y);
+    set_shear();
     set_size(std::abs(area), span);
     const bool beyond_rounding = std::abs(area) > 1e-12 * span * span;
     return beyond_rounding || has_area(box);
+  }
+
+  // For an edge at the origin that is steep, so that coordinates hardly grow.
+  void set_shear() {
+    const T* corner = shape_ + kOutline * kBlock;
+    const auto is_steep = [&] { return std::abs(corner[0]) < std::abs(corner[kBlock]); };
+    corner += is_steep() ? 0 : 4 * kBlock;
+    shape_[kShear * kBlock] = is_steep() ? corner[0] / corner[kBlock] : 0;
   }
 
   void set_size(double area, double span) {
