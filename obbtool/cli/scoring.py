@@ -1,14 +1,17 @@
 """What `eval`, `compare` and `tune` share: the rules to score by, and both sides' reading."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import click
 
 from obbtool.backends import Backend
 from obbtool.cli import options, types
+from obbtool.cli.background import Background
 from obbtool.detections import Detections
 from obbtool.errors import ObbError
 from obbtool.evaluation.curves import AVERAGES
@@ -16,9 +19,10 @@ from obbtool.evaluation.protocols import MEANS, PROTOCOLS, UNLABELLED, Protocol,
 from obbtool.evaluation.sides import NO_DETECTIONS, Sides
 from obbtool.formats.base import ReadOptions
 from obbtool.formats.reading import read_sources
-from obbtool.formats.source import InputFile
+from obbtool.formats.source import STDIN, InputFile
 
 ALL = "all"
+_FEW_FILES, _QUICK_BYTES = 100, 1 << 26
 
 
 @dataclass(frozen=True)
@@ -42,13 +46,32 @@ class Scoring:
         return read_sources(paths, replace(self.reading, classes=None, **changes))
 
     def sides(self, path: str | Detections) -> Sides:
-        truth, detections = self.truth, self.read([path]) if isinstance(path, str) else path
+        truth, detections = self._both(path) if isinstance(path, str) else (self.truth, path)
         if isinstance(path, str) and not (len(detections) or self.allow_empty):
             raise ObbError(f"{InputFile(path).name}: {NO_DETECTIONS}")
         rules, classes = self.rules, self.reading.classes or ()
         return Sides.of(
             truth, detections, classes, rules.unlabelled, self.allow_empty, rules.expects_scores
         )
+
+    def _both(self, path: str) -> tuple[Detections, Detections]:
+        """Many small label files keep Python busy, while a few large ones need only the scanner."""
+        if getattr(self.backend, "threads", 1) == 1 or not _is_quickly_scanned(path):
+            return self.truth, self.read([path])
+        detections = Background(lambda: self.read([path]))
+        return self.truth, detections.result()
+
+
+def _is_quickly_scanned(path: str) -> bool:
+    """Whether it is a folder of a few text files, as Task1 results are, and not huge."""
+    try:
+        with os.scandir(path) as listing:
+            files = list(islice(listing, _FEW_FILES))
+        size = sum(file.stat().st_size for file in files)
+    except OSError:
+        return False
+    is_text = all(file.name.endswith(".txt") for file in files)
+    return path != STDIN and is_text and len(files) < _FEW_FILES and size < _QUICK_BYTES
 
 
 def _take(values: dict[str, Any]) -> None:

@@ -18,6 +18,7 @@ from obbtool.ops.ordering import by_falling, first_of_each, places_in_runs
 from obbtool.ops.pairs import in_order_of_a
 
 _PAIRS_A_BOX, _SPARE_PAIRS = 24, 1 << 18
+_SAMPLE_STEP = 32
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,8 @@ class Rivals:
         It is lowered until the pairs fit the budget. `a` are positions in `rows`.
         """
         is_first_try = most >= len(self.ranked.boxes)
+        if is_first_try and self._seem_too_many(budget):
+            most = 1
         most = min(most, int(places.max(initial=0)) + 1)
         while True:
             leaders = np.flatnonzero(places < most)
@@ -63,6 +66,13 @@ class Rivals:
                 return Pairs(leaders[own], other, found.iou), most
             # Each failure costs a whole budget, and a pile would fail all the way down.
             most = 1 if is_first_try else max(most // 8, 1)
+
+    def _seem_too_many(self, budget: int) -> bool:
+        """Judged by a sample, which is far cheaper than running out of budget."""
+        sample = self.among(np.arange(0, len(self.ranked.boxes), _SAMPLE_STEP))
+        most = len(sample.boxes) + budget // _SAMPLE_STEP**2  # Each also meets itself.
+        found = measures.pairs(sample, sample, self.mode, self.cutoff, self.backend, most)
+        return len(found.a) > most
 
 
 def first_rivals(rivals: Rivals) -> Indices:

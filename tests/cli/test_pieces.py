@@ -1,6 +1,7 @@
 """Large inputs are read, worked on and written in pieces. Tiny pieces must change nothing."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -106,3 +107,20 @@ def test_the_scanner_reads_and_refuses_what_the_json_parser_does(key, run, monke
     scanned = list(map(outcome, values.split()))
     monkeypatch.setattr(uniform, "decode", lambda *_: None)
     assert scanned == list(map(outcome, values.split()))
+
+
+@pytest.mark.parametrize(
+    ("label", "result", "status", "said"),
+    [
+        ("ship 0\n", "+0.9 0 0 4 0 4 2 0 2\n", 0, []),
+        ("ship 0\n0 0 1 0 1 1 0 1 dam", "0.9 0.0 0.0 4.0 0.0 4.0 2.0 0.0 2", 0, ["P1.", "Task1"]),
+        ("ship 0\n", "0.9 0 0 4\n", 1, ["Task1"]),
+        ("ship 0\n1 2\n", "0.9 0 0 4\n", 1, ["P1."]),
+    ],
+)
+def test_reading_both_sides_at_once_changes_nothing(label, result, status, said, run, save):
+    save("truth/P1.txt", f"0 0 4 0 4 2 0 2 {label}")
+    save("found/Task1_ship.txt", f"P1 {result}")
+    apart, together = (run("eval", "truth", "found", "--threads", n, status=status) for n in (1, 2))
+    assert (together.stdout, together.stderr) == (apart.stdout, apart.stderr)
+    assert re.findall(r"P1\.|Task1", together.stderr) == said

@@ -34,6 +34,7 @@ class CpuBackend:
 
     def __init__(self, instruction_set: str, threads: int) -> None:
         self._engine = _core.Engine(instruction_set, threads)
+        self.threads = threads
         self.description = f"{instruction_set}, {counted(threads, 'thread')}"
 
     def place(self, array: Array) -> Array:

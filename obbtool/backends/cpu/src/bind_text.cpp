@@ -20,8 +20,10 @@ nb::list read_records(nb::bytes text, const std::vector<std::pair<std::string, i
 }
 
 nb::tuple read_lines(nb::bytes text, int count, bool word_first) {
-  Scan scan = scan_lines({text.c_str(), text.size()}, count, word_first);
-  if (PyErr_Occurred()) throw nb::python_error();
+  const std::string_view all(text.c_str(), text.size());
+  Scan scan = interruptibly(double(all.size()), [&](const Interrupt& interrupt) {
+    return scan_lines(all, count, word_first, interrupt);
+  });
   nb::list texts;
   for (const std::string_view piece : scan.texts) {
     texts.append(nb::bytes(piece.data(), piece.size()));

@@ -80,7 +80,7 @@ struct Decay {
 
   void settle() {
     std::make_heap(queue.begin(), queue.end());
-    while (!queue.empty()) {
+    for (std::size_t decided = 0, all = queue.size(); decided < all && !queue.empty();) {
       interrupt.check();
       std::pop_heap(queue.begin(), queue.end());
       const auto [score, row] = queue.back();
@@ -91,20 +91,24 @@ struct Decay {
         std::push_heap(queue.begin(), queue.end());
       } else if (known[row]) {
         queue.pop_back();
-        keep(row);
+        decided += keep(row);
       } else {
-        queue.clear();
+        break;
       }
     }
+    queue.clear();
   }
 
-  void keep(std::int64_t row) {
+  // Tells how many rows this decides.
+  std::size_t keep(std::int64_t row) {
+    std::size_t decided = 1;
     fates[row] = row;
     for (std::int64_t k = neighbours.first[row]; k < neighbours.first[row + 1]; ++k) {
       const std::int64_t other = neighbours.target[k];
       if (fates[other] != kUndecided) continue;
-      if ((scores[other] *= neighbours.value[k]) <= floor) fates[other] = row;
+      if ((scores[other] *= neighbours.value[k]) <= floor) fates[other] = row, ++decided;
     }
+    return decided;
   }
 };
 

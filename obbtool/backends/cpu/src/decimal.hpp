@@ -1,4 +1,4 @@
-// Decimal text to doubles, correctly rounded. Needs the GIL.
+// Decimal text to doubles, correctly rounded.
 #pragma once
 
 // clang-format off: Python.h must come first.
@@ -43,8 +43,10 @@ inline const char* read_decimal(const char* at, const char* end, double& value) 
 #endif
   // Python's parser is slower, but is everywhere, and takes "+1" and "1e-999".
   char* stop = nullptr;
+  const PyGILState_STATE held = PyGILState_Ensure();
   value = PyOS_string_to_double(at, &stop, nullptr);
   PyErr_Clear();
+  PyGILState_Release(held);
   return stop == at ? nullptr : stop;
 }
 

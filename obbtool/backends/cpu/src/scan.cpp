@@ -68,7 +68,7 @@ std::size_t count_lines(std::string_view text) {
 
 }  // namespace
 
-Scan scan_lines(std::string_view text, int count, bool word_first) {
+Scan scan_lines(std::string_view text, int count, bool word_first, const Interrupt& interrupt) {
   Scan scan;
   std::unordered_map<std::string_view, std::int64_t> codes;
   std::vector<double> numbers(count);
@@ -80,7 +80,7 @@ Scan scan_lines(std::string_view text, int count, bool word_first) {
   prefer_huge_pages(scan.numbers.data(), expected * count);
   Cursor cursor(text);
   for (std::int64_t line = 1; !cursor.finished(); ++line, cursor.next_line()) {
-    if (line % 65536 == 0 && PyErr_CheckSignals()) break;
+    interrupt.check();
     if (!cursor.more()) continue;
     const char* begin = cursor.at();
     const std::string_view word = word_first ? cursor.word() : std::string_view();

@@ -5,6 +5,8 @@
 #include <string_view>
 #include <vector>
 
+#include "interrupt.hpp"
+
 namespace obb {
 
 struct Scan {
@@ -18,7 +20,7 @@ struct Scan {
 };
 
 // A line is one word and then `count` numbers or, without `word_first`, the numbers and then any
-// text. It ends with LF, CRLF or CR. Needs the GIL.
-Scan scan_lines(std::string_view text, int count, bool word_first);
+// text. It ends with LF, CRLF or CR.
+Scan scan_lines(std::string_view text, int count, bool word_first, const Interrupt& interrupt);
 
 }  // namespace obb
