@@ -67,6 +67,7 @@ check-install: .venv/.installed-dev
 
 samples: install
 	$(BIN)/python samples/make_samples.py samples
+	$(BIN)/python samples/make_head.py samples
 
 screenshot: install
 	mkdir -p build

@@ -33,11 +33,11 @@ def warn(message: str) -> None:
 
 
 @contextmanager
-def collected_warnings() -> Iterator[list[str]]:
+def collected_warnings(messages: list[str]) -> Iterator[None]:
     """Hold back this thread's warnings. The `warnings` module could only hold back all threads'."""
-    token = _collected.set(messages := list[str]())
+    token = _collected.set(messages)
     try:
-        yield messages
+        yield
     finally:
         _collected.reset(token)
 

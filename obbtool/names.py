@@ -16,6 +16,8 @@ from obbtool.boxes import Flags, Indices, Rows
 
 Name = str | int | None
 """None stands for a box that names no image, or no class."""
+_AT_ONCE = 1 << 18
+"""Python hears Ctrl-C only between calls."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +38,11 @@ class Names:
     def of(cls, values: Sequence[Name]) -> Self:
         """Code the values, listing them in the order first seen."""
         index: dict[Name, int] = defaultdict(count().__next__)
-        return cls(np.fromiter(map(index.__getitem__, values), np.int64, len(values)), tuple(index))
+        codes, coded = np.empty(len(values), np.int64), map(index.__getitem__, values)
+        for start in range(0, len(codes), _AT_ONCE):
+            piece = codes[start : start + _AT_ONCE]
+            piece[:] = np.fromiter(coded, np.int64, len(piece))
+        return cls(codes, tuple(index))
 
     @classmethod
     def repeated(cls, name: Name, count: int) -> Self:

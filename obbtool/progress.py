@@ -7,6 +7,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
 
+from obbtool.errors import collected_warnings, warn
+
 
 @dataclass
 class Stage:
@@ -67,3 +69,31 @@ def note(text: str) -> None:
 def announce(text: str) -> None:
     """Say what even a user of the library must know, once, on standard error."""
     listener.get().announced(text)
+
+
+class Remarks(Listener):
+    """The notes and warnings of work done elsewhere: on another thread, or another machine."""
+
+    def __init__(self) -> None:
+        self.notes: list[str] = []
+        self.cautions: list[str] = []
+
+    def noted(self, text: str) -> None:
+        self.notes.append(text)
+
+    announced = noted
+
+    @contextmanager
+    def collecting(self) -> Iterator[None]:
+        token = listener.set(self)
+        try:
+            with collected_warnings(self.cautions):
+                yield
+        finally:
+            listener.reset(token)
+
+    def pass_on(self) -> None:
+        for text in dict.fromkeys(self.notes):
+            note(text)
+        for caution in self.cautions:
+            warn(caution)

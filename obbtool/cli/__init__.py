@@ -70,7 +70,9 @@ def main() -> None:
     # Records hold no cycles, so the collector would only walk them again and again.
     gc.disable()
     # Unwinding removes what has been written so far.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    for stop in signal.SIGINT, signal.SIGTERM:
+        if signal.getsignal(stop) != signal.SIG_IGN:
+            signal.signal(stop, lambda number, _: sys.exit(128 + number))
     try:
         cli(prog_name="obbtool")
     finally:

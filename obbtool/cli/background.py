@@ -4,18 +4,17 @@ from collections.abc import Callable
 from threading import Thread
 from typing import Generic, TypeVar
 
-from obbtool import progress
 from obbtool.backends.host import reuse_freed_memory
-from obbtool.errors import collected_warnings, warn
+from obbtool.progress import Remarks
 
 T = TypeVar("T")
 
 
-class Background(progress.Listener, Generic[T]):
+class Background(Generic[T]):
     """Starts at once. It cannot be stopped, so even a failing command waits for it to end."""
 
     def __init__(self, work: Callable[[], T]) -> None:
-        self._notes: list[str] = []
+        self._remarks = Remarks()
         self._failure: BaseException | None = None
         self._thread = Thread(target=self._run, args=[work])
         self._thread.start()
@@ -25,20 +24,13 @@ class Background(progress.Listener, Generic[T]):
         self._thread.join()
         if self._failure:
             raise self._failure
-        for note in self._notes:
-            progress.note(note)
-        for caution in self._cautions:
-            warn(caution)
+        self._remarks.pass_on()
         return self._value
-
-    def noted(self, text: str) -> None:
-        self._notes.append(text)
 
     def _run(self, work: Callable[[], T]) -> None:
         reuse_freed_memory()  # Each thread has a heap of its own.
-        progress.listener.set(self)
         try:
-            with collected_warnings() as self._cautions:
+            with self._remarks.collecting():
                 self._value = work()
         except BaseException as error:
             self._failure = error

@@ -12,7 +12,7 @@ from obbtool import progress
 from obbtool.backends import Backend
 from obbtool.cli import config, options, types
 from obbtool.detections import Detections
-from obbtool.errors import counted
+from obbtool.errors import ObbError, counted, listed
 from obbtool.formats import registry
 from obbtool.formats.base import ReadOptions
 from obbtool.formats.reading import read_sources
@@ -23,6 +23,9 @@ from obbtool.ops.suppression import METHODS, Rules
 
 if TYPE_CHECKING:
     from obbtool.cluster.tasks import Scheduler
+
+_NUMBERING = "coco", "coco-bbox5", "npy", "yolo"
+"""The formats that hold no class names."""
 
 inputs = click.argument("paths", metavar="DETS...", nargs=-1, required=True, type=types.PATH)
 
@@ -68,7 +71,21 @@ class Job:
         name = self.output.format or "jsonl"
         suffix = ".zip" if registry.named(name).split else registry.FORMATS[name].suffix
         write, shards = replace(self.output, format=name).writer(), shards_of(self.paths, reading)
+        if name in _NUMBERING:
+            write = partial(_write_numbered, name, write)
         suppress_shards(scheduler, shards, suppress, write, self.output.path, suffix)
+
+
+def _write_numbered(
+    format: str, write: Callable[[Detections, str], None], shard: Detections, path: str
+) -> None:
+    known = shard.facts.class_list
+    if unlisted := [n for n in shard.labels.used() if isinstance(n, str) and n not in known]:
+        raise ObbError(
+            f"{format} holds classes as numbers, which would differ from shard to shard. Pass "
+            f"--classes with all the names, such as {listed(unlisted, 3)}, or write JSON Lines."
+        )
+    write(shard, path)
 
 
 def _take_job(values: dict[str, Any]) -> None:

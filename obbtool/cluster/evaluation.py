@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from obbtool.backends import get_backend
 from obbtool.boxes import Floats, Indices
-from obbtool.cluster.tasks import Scheduler, Shard, check_whole_images, connected
+from obbtool.cluster.connection import connected
+from obbtool.cluster.tasks import Scheduler, Shard, check_whole_images
 from obbtool.detections import Detections, Origins
 from obbtool.errors import ObbError
 from obbtool.evaluation.engine import tally

@@ -1,17 +1,15 @@
-"""Reaching a scheduler, and running one function on every shard."""
+"""Shards, and running one function on every shard."""
 
-import logging
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from obbtool import progress
 from obbtool.backends import Backend
-from obbtool.errors import ObbError, collected_warnings, counted, quoted, warn
+from obbtool.errors import ObbError, counted, quoted
 from obbtool.formats import registry
 from obbtool.formats.base import ReadOptions
 from obbtool.formats.folders import folder_files
@@ -19,17 +17,6 @@ from obbtool.formats.sink import is_stream
 from obbtool.names import Name
 
 T = TypeVar("T")
-LOCAL = "local"
-_CONNECT_SECONDS = 10
-_EMBEDDED = {
-    "host": "127.0.0.1",
-    # Even without a dashboard there is a web server, which would take a fixed port.
-    "dashboard_address": "127.0.0.1:0",
-    "worker_dashboard_address": "127.0.0.1:0",
-    "scheduler_kwargs": {"dashboard": False},
-    "threads_per_worker": 1,
-    "silence_logs": logging.CRITICAL,
-}
 
 
 @dataclass(frozen=True)
@@ -56,11 +43,14 @@ def shards_of(paths: Sequence[str], reading: ReadOptions) -> list[Shard]:
         if is_stream(path):
             raise ObbError("workers cannot read a pipe. Name shards that all of them can reach.")
         if Path(path).is_dir():
-            files = folder_files(Path(path), *registry.suffixes_in_folders(reading.format))
+            choices = registry.suffixes_in_folders(reading.format)
+            files = folder_files(Path(path), *choices, choices[-1] | {".zip"})
             in_folder = replace(reading, files_are_images=True)
             shards += [Shard(os.path.abspath(file.name), in_folder) for file in files]
         else:
             shards.append(Shard(os.path.abspath(path), reading))
+    if twice := [path for path, n in Counter(shard.path for shard in shards).items() if n > 1]:
+        raise ObbError(f"{twice[0]} is named twice. Name each shard once.")
     return shards
 
 
@@ -76,7 +66,8 @@ def check_whole_images(shards: Sequence[Shard], images: Iterable[Iterable[Name]]
                 )
                 raise ObbError(
                     f"{what} in both {home.path} and {shard.path}, but a shard must hold whole "
-                    "images. Split the detections by image, or leave out --scheduler."
+                    "images. Split the detections by image, zip the files that belong together, "
+                    "or leave out --scheduler."
                 )
 
 
@@ -106,9 +97,11 @@ class Cluster:
                     ) from None
                 future.release()
                 stage.done += 1
-        for _, cautions in outcomes:
-            for caution in cautions:
-                warn(caution)
+        remarks = progress.Remarks()
+        for _, own in outcomes:
+            remarks.notes += own.notes
+            remarks.cautions += own.cautions
+        remarks.pass_on()
         return [result for result, _ in outcomes]
 
 
@@ -119,35 +112,6 @@ class _Call:
     work: Callable[..., Any]
     arguments: tuple[Any, ...]
 
-    def __call__(self) -> tuple[Any, list[str]]:
-        with collected_warnings() as cautions:
-            return self.work(*self.arguments), cautions
-
-
-@contextmanager
-def connected(address: str) -> Iterator[Cluster]:
-    """To a scheduler, or to one of this process's own that has a worker for each core."""
-    try:
-        from distributed import Client
-        from distributed.comm import CommClosedError
-    except ModuleNotFoundError:
-        raise ObbError(
-            "--scheduler needs Dask. Install it with `pip install '.[cluster]'` in obbtool's "
-            "source."
-        ) from None
-    try:
-        client = (
-            Client(**_EMBEDDED) if address == LOCAL else Client(address, timeout=_CONNECT_SECONDS)
-        )
-    except (OSError, ValueError):
-        raise ObbError(
-            f"no Dask scheduler answers at {quoted(address)}. Give its address, as in "
-            f"tcp://HOST:8786, or {LOCAL}."
-        ) from None
-    with client:
-        try:
-            yield Cluster(client)
-        except (CancelledError, CommClosedError):
-            raise ObbError(
-                f"the scheduler at {address} was lost. Start it, and run this again."
-            ) from None
+    def __call__(self) -> tuple[Any, progress.Remarks]:
+        with (remarks := progress.Remarks()).collecting():
+            return self.work(*self.arguments), remarks

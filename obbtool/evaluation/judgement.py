@@ -17,7 +17,8 @@ from obbtool.evaluation.matching import MATCHERS, UNMATCHED
 from obbtool.evaluation.protocols import Protocol
 from obbtool.evaluation.sides import Sides
 from obbtool.joining import looks_normalised
-from obbtool.ops.measures import check_mode
+from obbtool.ops import measures
+from obbtool.ops.best_pairs import at_least_the_best
 from obbtool.ops.ordering import by_falling, first_of_each, split_by_code
 from obbtool.ops.pairs import in_order_of_a, joined, select, slabs_of_pairs
 from obbtool.ops.rectangles import rectangles
@@ -125,21 +126,24 @@ def judge(sides: Sides, rules: Protocol, backend: Backend) -> Judgement:
         capped = _beyond_the_cap(groups[0], ranking, rules)
         is_out = capped.copy()
 
-        def pairs(objects: Flags, mode: str, cutoff: float) -> Iterator[Pairs]:
-            rows = np.flatnonzero(objects)
-            each = shapes[0], groups[0], shapes[1][rows], groups[1][rows]
-            for found in slabs_of_pairs(*each, mode, cutoff, backend):
-                found = Pairs(rank[found.a], rows[found.b], found.iou)
-                yield in_order_of_a(select(found, ~is_out[found.a]))
+        def pairs(objects: Flags, mode: str, cutoff: float, best: bool) -> Iterator[Pairs]:
+            rows, find = np.flatnonzero(objects), at_least_the_best if best else measures.pairs
+            own = groups[0]
+            if is_out.any():  # In a group without objects, they meet nothing.
+                own = np.where(is_out[rank], groups[1].max(initial=0) + 1, own)
+            each = shapes[0], own, shapes[1][rows], groups[1][rows]
+            for found in slabs_of_pairs(*each, mode, cutoff, backend, find):
+                yield in_order_of_a(Pairs(rank[found.a], rows[found.b], found.iou))
 
         if rules.dont_care:
-            is_out[joined(pairs(ignored, "iof", above(0.5, np.result_type(*shapes)))).a] = True
+            covered = pairs(ignored, "iof", above(0.5, np.result_type(*shapes)), best=True)
+            is_out[joined(covered).a] = True
             is_gone = ignored
         cutoffs = [cutoff_for(threshold, rules, shapes) for threshold in rules.thresholds]
         verdicts = np.full((len(cutoffs), count), Verdict.FALSE_ALARM, np.int8)
         matched = np.full(count, UNMATCHED)
         # A slab holds whole images and classes, so it is matched on its own.
-        for found in pairs(~is_gone, rules.overlap, min(cutoffs)):
+        for found in pairs(~is_gone, rules.overlap, min(cutoffs), rules.matching == "best-truth"):
             for row, cutoff in enumerate(cutoffs):
                 passing = found if cutoff == min(cutoffs) else select(found, found.iou > cutoff)
                 a, b, _ = select(passing, MATCHERS[rules.matching](passing, count, ignored))
@@ -171,7 +175,7 @@ def rejudged(judgement: Judgement, thresholds: tuple[float, ...]) -> Judgement:
 
 def _shapes(sides: Sides, rules: Protocol) -> tuple[Floats, Floats]:
     shapes = sides.detections.boxes, sides.truth.boxes
-    check_mode(rules.overlap, *shapes)
+    measures.check_mode(rules.overlap, *shapes)
     if rules.least_side and looks_normalised(sides.truth):
         raise ObbError(
             f"{rules.name} measures objects in pixels, but these are normalised. Pass --image-size "

@@ -28,7 +28,8 @@ def fuse(
             f"{table.origins.locate(parts[-1][0][0])}: this polygon has {boxes.shape[1] // 2} "
             "corners, but others have fewer, so they cannot be averaged. Use another --method."
         )
-    kept, clusters = np.unique(leaders, return_inverse=True)
+    leads = np.bincount(leaders) > 0
+    kept, clusters = np.flatnonzero(leads), (np.cumsum(leads) - 1)[leaders]
     new_boxes, new_scores = boxes.copy(), scores.copy()
     new_boxes[kept] = fused_boxes(boxes[rows], boxes[leaders], scores[rows], clusters)
     new_scores[kept] = fused_scores(scores[rows], clusters, voters[rows], _models(groups, voters))
@@ -37,6 +38,8 @@ def fuse(
 
 def _models(groups: Indices, voters: Indices) -> int:
     """The most inputs that share an image and class. Files that split one model's output do not."""
+    if not voters.any():
+        return 1
     _, codes = np.unique(groups, return_inverse=True)
     ballots = np.unique(codes * (inputs := voters.max(initial=0) + 1) + voters)
     count = int(np.bincount(ballots // inputs).max(initial=1))

@@ -124,7 +124,7 @@ def _by_class(
     own_iou, own_floor = (
         {key(str(name)): v for name, v in given.items()} for given in (ious, floors)
     )
-    if len(labels) and {*own_iou, *own_floor}.isdisjoint(labels.table):
+    if labels.table and {*own_iou, *own_floor}.isdisjoint(labels.table):
         warn(
             f"no class has a threshold of its own: there are {listed(labels.table)}. Check "
             "--classes."

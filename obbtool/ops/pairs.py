@@ -1,6 +1,6 @@
 """The boxes that overlap, found without building a matrix, and one-to-one matches among them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -83,6 +83,7 @@ def slabs_of_pairs(
     mode: str,
     cutoff: float,
     backend: Backend,
+    find: Callable[[Groups, Groups, str, float, Backend], Pairs] = measures.pairs,
 ) -> Iterator[Pairs]:
     """The same in pieces, and by code before all else."""
     a_order, b_order = by_code(a_codes), by_code(b_codes)
@@ -94,7 +95,7 @@ def slabs_of_pairs(
         )
         boxes = comparable(take_boxes(a, rows), take_boxes(b, columns))
         sides = (Groups(own, s - s[0]) for own, s in zip(boxes, starts, strict=True))
-        found = measures.pairs(next(sides), next(sides), mode, cutoff, backend)
+        found = find(next(sides), next(sides), mode, cutoff, backend)
         if not is_sorted(keys := found.a * len(columns) + found.b):
             found = select(found, np.argsort(keys))
         yield Pairs(rows[found.a], columns[found.b], found.iou)

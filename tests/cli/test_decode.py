@@ -57,6 +57,15 @@ def test_known_boxes_come_back_from_their_deltas_with_map_1(rng, run):
     assert json.loads(result.stdout)["map"] == pytest.approx(1)
 
 
+def test_the_sample_head_finds_the_objects_of_its_tile(run):
+    decoded = run("decode", *RETINANET, scenes.SAMPLES / "head.npz").stdout
+    run("nms", "-", *RETINANET, "-o", "kept.jsonl", stdin=decoded)
+    found = obbtool.read("kept.jsonl")
+    truth = obbtool.read(scenes.SAMPLES / "labelTxt/airfield.txt").boxes
+    within = truth[truth.max(axis=1) < 1024]
+    assert len(obbtool.match(found.boxes, within, min_iou=0.8).a) == len(within) == len(found) > 5
+
+
 def test_equals_ultralytics_own_prediction(run):
     case = scenes.cases("ultralytics")["predict"]
     np.save("output0.npy", np.array(case["head"], np.float32))

@@ -124,3 +124,22 @@ def test_reading_both_sides_at_once_changes_nothing(label, result, status, said,
     apart, together = (run("eval", "truth", "found", "--threads", n, status=status) for n in (1, 2))
     assert (together.stdout, together.stderr) == (apart.stdout, apart.stderr)
     assert re.findall(r"P1\.|Task1", together.stderr) == said
+
+
+@pytest.mark.parametrize("protocol", ["dota", "mmrotate", "icdar15"])
+def test_piles_of_objects_need_not_give_all_their_pairs(protocol, rng, run, monkeypatch):
+    def pile(count, **more):
+        boxes = [50, 50, 20, 10, 0] + rng.integers(0, 3, (count, 5)) * [1, 1, 1, 1, 0]
+        return obbtool.Detections.from_arrays(boxes, images=rng.integers(0, 3, count), **more)
+
+    obbtool.write(pile(300, difficult=rng.random(300) < 0.2), "t.jsonl")
+    obbtool.write(pile(200, scores=rng.random(200)), "d.jsonl")
+    command = "eval", "t.jsonl", "d.jsonl", "--protocol", protocol, "--iou", "0.5,0.95", "--json"
+    whole = run(*command).stdout
+    monkeypatch.setattr("obbtool.ops.best_pairs._SPARE_PAIRS", 0)
+    assert run(*command).stdout == whole
+
+
+def test_the_whole_number_zero_has_no_sign(run):
+    line = '{"hbox":[-0,-0.0,1,1],"score":1}\n'
+    assert '"hbox":[0.0,-0.0,' in run("convert", "-", stdin=line * 99).stdout.splitlines()[-1]

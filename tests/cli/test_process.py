@@ -101,6 +101,21 @@ cpu._packed = lambda boxes: signal.setitimer(signal.ITIMER_REAL, 0.3) and np.arr
     assert done.stderr.endswith("KeyboardInterrupt\n")
 
 
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs POSIX timers")
+def test_a_signal_stops_few_pairs_that_all_take_the_slow_path():
+    program = """
+import signal, numpy as np, obbtool.backends.cpu as cpu
+slivers, out = np.tile([0, 0, 1e9, 1, 0.7], (2400, 1)), np.zeros((2400, 2400))
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+try:
+    signal.setitimer(signal.ITIMER_REAL, 0.05)
+    cpu._core.Engine("baseline", 1).matrix(slivers, slivers, cpu._core.Mode.iou, out)
+except KeyboardInterrupt:
+    print("finished" if out.all() else "stopped")
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "stopped\n"
+
+
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 @pytest.mark.parametrize("stop", ["SIGINT", "SIGTERM", "a full disk"])
 def test_a_stopped_matrix_leaves_the_old_file_and_nothing_else(stop, rng, save):
@@ -120,5 +135,5 @@ def test_a_stopped_matrix_leaves_the_old_file_and_nothing_else(stop, rng, save):
                 process.send_signal(getattr(signal, stop))
                 break
         assert b"Traceback" not in process.stderr.read()
-        assert process.wait() > 0
+        assert process.wait() == {"SIGINT": 130, "SIGTERM": 143}.get(stop, 1)
     assert (sorted(os.listdir()), Path("out.npy").read_text()) == (["a.npy", "out.npy"], "old")

@@ -71,7 +71,7 @@ def test_merge_takes_an_images_tiles_from_one_shard(on_it, run):
     Path("tiles").mkdir()
     for image in set(images):
         obbtool.write(tiles[images == image], f"tiles/{image}.jsonl")
-    run("merge", "tiles", *on_it, "-o", "merged")
+    assert "as a scale" in run("merge", "tiles", *on_it, "-o", "merged").stderr
     assert written("merged") == run("merge", "tiles").stdout
     failed = run("merge", scenes.SAMPLES / "tiles", *on_it, "-o", "by-class/", status=1)
     assert "a shard must hold whole images" in failed.stderr
@@ -153,7 +153,7 @@ def test_local_starts_a_cluster_of_its_own(shards, run):
 
 
 def test_a_scheduler_that_does_not_answer_is_one_message(shards, run, monkeypatch):
-    monkeypatch.setattr("obbtool.cluster.tasks._CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr("obbtool.cluster.connection._CONNECT_SECONDS", 0.2)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{deaf.getsockname()[1]}"
@@ -167,3 +167,66 @@ def test_a_scheduler_that_does_not_answer_is_one_message(shards, run, monkeypatc
 )
 def test_what_needs_all_detections_in_one_place_is_refused(command, shards, run):
     assert "--scheduler" in run(*command.split(), "--scheduler", "local", status=2).stderr
+
+
+def test_a_folder_of_zipped_task1_shards_is_scored(shards, on_it, run):
+    run("nms", shards, *on_it, "--to", "task1", "-o", "zips/")
+    alone = run("nms", *sorted(Path("zips").iterdir()), "--iou", 1).stdout
+    command = "eval", "truth.jsonl", "--json"
+    assert run(*command, "zips", *on_it).stdout == run(*command, "-", stdin=alone).stdout
+
+
+@pytest.fixture
+def uneven(save):
+    """The second shard lacks the first class."""
+    box = {"hbox": [0, 0, 9, 9], "score": 1}
+    save("k/a.jsonl", scenes.jsonl(*(box | {"image": "A", "label": n} for n in ("plane", "ship"))))
+    save("k/b.jsonl", scenes.jsonl(box | {"image": "B", "label": "ship"}))
+    return "k"
+
+
+@pytest.mark.parametrize(("format", "ship"), [("yolo", 1), ("npy", 1), ("coco", 2)])
+def test_classes_are_numbered_alike_in_all_shards_or_not_at_all(
+    format, ship, uneven, on_it, run, save
+):
+    command = "nms", uneven, *on_it, "--to", format, "--image-size", "99x99", "-o", "out/"
+    assert "Pass --classes" in run(*command, status=1).stderr
+    run(*command, "--classes", save("classes.txt", "plane\nship\n"))
+    last = max(Path("out").iterdir())
+    if format == "coco":
+        assert json.loads(last.read_text())[0]["category_id"] == ship
+    else:
+        number = np.load(last)[0, -1] if format == "npy" else obbtool.read(last).labels[0]
+        assert number == ship
+
+
+@pytest.mark.parametrize("name", ["plane", "boat"])
+@pytest.mark.parametrize("option", ["--background-label {}", "--class-iou {}=0.1"])
+def test_a_class_is_missed_only_if_no_shard_has_it(option, name, uneven, on_it, run):
+    command = "nms", uneven, *option.format(name).split()
+    spread, alone = run(*command, *on_it, "-o", "out/").stderr, run(*command).stderr
+    assert spread.replace(" in 2 shards", "") == alone
+    assert ("Warning" in spread) == (name == "boat")
+
+
+def test_shards_are_neither_overwritten_nor_read_twice(uneven, on_it, run):
+    assert "also an input" in run("nms", uneven, *on_it, "-o", uneven, status=1).stderr
+    assert "twice" in run("nms", uneven, "k/a.jsonl", *on_it, "-o", "out/", status=1).stderr
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+def test_ctrl_c_ends_a_local_cluster_quietly():
+    program = """
+import os, signal, time
+from obbtool.cluster.connection import connected
+from obbtool.cluster.tasks import Shard
+signal.signal(signal.SIGINT, signal.default_int_handler)
+try:
+    with connected("local") as cluster:
+        cluster.map("", lambda _: (os.killpg(0, signal.SIGINT), time.sleep(999)), [Shard("", None)])
+except KeyboardInterrupt:
+    print("stopped")
+"""
+    command = sys.executable, "-c", program
+    done = subprocess.run(command, capture_output=True, start_new_session=True, timeout=120)
+    assert (done.stdout, done.stderr) == (b"stopped\n", b"")

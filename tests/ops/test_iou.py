@@ -244,6 +244,13 @@ def test_bad_options_are_refused(options, message):
         obbtool.iou(np.ones((2, 5)), np.ones((3, 5)), **options)
 
 
+def test_many_pairs_on_the_slow_path_equal_the_same_a_row_at_a_time(rng):
+    slivers = [0, 0, 1e9, 1, 0.7] + rng.normal(0, 1, (200, 5)) * [0.2, 0.2, 1e8, 0, 1e-10]
+    by_row = np.vstack([obbtool.iou(row, slivers) for row in slivers])
+    assert np.array_equal(obbtool.iou(slivers, slivers), by_row)
+    assert by_row.mean() > 0.3
+
+
 def test_a_matrix_beyond_memory_points_to_pairs():
     boxes = np.ones((2_000_000, 5))
     with pytest.raises(obbtool.ObbError, match=r"32,000.0 GB.*--pairs"):

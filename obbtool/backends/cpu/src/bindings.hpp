@@ -74,12 +74,16 @@ auto without_gil(const Work& work) {
 }
 
 // Python hears of a signal only on its own thread. So work that could take long, being up to
-// `steps` of a few nanoseconds each, gets another thread while this one listens.
+// `steps` of a few nanoseconds each, gets another thread while this one listens. So does
+// work that meets too many slow steps; it begins again, and must allow for that.
 template <class Work>
 auto interruptibly(double steps, const Work& work) {
+  try {
+    if (steps < 1e8) return without_gil([&] { return work(Interrupt(5e5)); });
+  } catch (const Interrupt::Raised&) {
+  }
   Interrupt interrupt;
   const auto run = [&] { return work(interrupt); };
-  if (steps < 1e8) return without_gil(run);
   auto result = std::async(std::launch::async | std::launch::deferred, run);
   const auto wait = [&] { return result.wait_for(std::chrono::milliseconds(50)); };
   while (without_gil(wait) == std::future_status::timeout) {

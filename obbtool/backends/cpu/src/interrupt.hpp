@@ -2,12 +2,16 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 
 namespace obb {
 
 class Interrupt {
  public:
   struct Raised {};
+
+  // It raises itself once `slow_steps` have been taken.
+  explicit Interrupt(double slow_steps = 1e18) : slow_steps_(std::int64_t(slow_steps)) {}
 
   void raise() { raised_ = true; }
 
@@ -16,8 +20,15 @@ class Interrupt {
     if (raised_.load(std::memory_order_relaxed)) throw Raised{};
   }
 
+  // Before steps that take a hundred times as long as most.
+  void check_slow(int steps) const {
+    check();
+    if (slow_steps_.fetch_sub(steps, std::memory_order_relaxed) < steps) throw Raised{};
+  }
+
  private:
   std::atomic<bool> raised_{false};
+  alignas(64) mutable std::atomic<std::int64_t> slow_steps_;
 };
 
 }  // namespace obb

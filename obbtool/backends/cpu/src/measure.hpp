@@ -79,7 +79,7 @@ class Measure {
   Mask settle(Answer answer, BoxOfLane a, const Shapes<T>& b, std::size_t block, T* out) const {
     interrupt.check();
     all_lanes(answer.doubtful, [&](int lane) {
-      interrupt.check();
+      interrupt.check_slow(question_.a_corners * question_.b_corners);
       out[lane] = careful_overlap(a(lane), b.box(block * kBlock + lane), question_.mode);
       answer.above |= Mask{out[lane] > question_.cutoff} << lane;
       return true;

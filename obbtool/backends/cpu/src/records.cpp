@@ -36,8 +36,8 @@ class Reader {
     if (!is_digit(*digits) || (*digits == '0' && is_digit(digits[1]))) return false;
     double value = 0;
     at_ = read_decimal(at_, end_, value);
-    numbers.push_back(value);
     while (is_digit(*digits)) ++digits;
+    numbers.push_back(at_ == digits ? value + 0.0 : value);  // The whole number -0 has no sign.
     return at_ && std::isfinite(value) && (*digits != '.' || is_digit(digits[1]));
   }
 

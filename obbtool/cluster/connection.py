@@ -1,0 +1,88 @@
+"""Reaching a scheduler, or starting one."""
+
+import logging
+import os
+import signal
+from collections.abc import Iterator
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager
+from multiprocessing import resource_tracker
+from typing import Any
+
+from obbtool.cluster.tasks import Cluster
+from obbtool.errors import ObbError, quoted
+
+LOCAL = "local"
+_CONNECT_SECONDS, _CLOSE_SECONDS = 10, 0.3
+_EMBEDDED = {
+    "host": "127.0.0.1",
+    # Even without a dashboard there is a web server, which would take a fixed port.
+    "dashboard_address": "127.0.0.1:0",
+    "worker_dashboard_address": "127.0.0.1:0",
+    "scheduler_kwargs": {"dashboard": False},
+    "threads_per_worker": 1,
+    "silence_logs": logging.CRITICAL,
+}
+
+
+@contextmanager
+def connected(address: str) -> Iterator[Cluster]:
+    """To a scheduler, or to one of this process's own that has a worker for each core."""
+    try:
+        from distributed import Client
+        from distributed.comm import CommClosedError
+    except ModuleNotFoundError:
+        raise ObbError(
+            "--scheduler needs Dask. Install it with `pip install '.[cluster]'` in obbtool's "
+            "source."
+        ) from None
+    with ExitStack() as stack:
+        logging.disable(logging.ERROR)  # Dask logs a traceback for each failure that it raises.
+        stack.callback(logging.disable, logging.NOTSET)
+        scheduler = stack.enter_context(_embedded()) if address == LOCAL else address
+        try:
+            client = stack.enter_context(Client(scheduler, timeout=_CONNECT_SECONDS))
+        except (OSError, ValueError):
+            raise ObbError(
+                f"no Dask scheduler answers at {quoted(address)}. Give its address, as in "
+                f"tcp://HOST:8786, or {LOCAL}."
+            ) from None
+        try:
+            yield Cluster(client)
+        except (CancelledError, CommClosedError):
+            raise ObbError(
+                f"the scheduler at {address} was lost. Start it, and run this again."
+            ) from None
+
+
+@contextmanager
+def _embedded() -> Iterator[Any]:
+    from dask.system import CPU_COUNT
+    from distributed import LocalCluster, Nanny
+
+    class ImpatientNanny(Nanny):  # type: ignore[misc]
+        """Dask would give a busy worker four seconds to finish what nobody wants any more."""
+
+        async def close(self, timeout: float = 0, **options: Any) -> Any:
+            return await super().close(_CLOSE_SECONDS, **options)
+
+    with ExitStack() as stack:
+        with _deaf_to_ctrl_c():
+            cluster = LocalCluster(n_workers=0, worker_class=ImpatientNanny, **_EMBEDDED)
+            stack.enter_context(cluster)
+        cluster.scale(CPU_COUNT)
+        yield cluster
+
+
+@contextmanager
+def _deaf_to_ctrl_c() -> Iterator[None]:
+    """Threads started meanwhile stay so, as do their processes. Each would print a traceback."""
+    if os.name != "posix":
+        yield
+        return
+    resource_tracker.ensure_running()  # Started later, it would lift the mask.
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
