@@ -3,7 +3,7 @@ BIN := .venv/bin
 CORE := obbtool/backends/cpu
 CPP := $(wildcard $(CORE)/src/*)
 PROPERTY_TESTS := tests/backends/test_cpu.py tests/cli/test_pieces.py tests/evaluation \
-	$(addprefix tests/ops/test_,iou.py pairs.py nms.py methods.py) \
+	$(addprefix tests/ops/test_,iou.py pairs.py nms.py methods.py ordering.py) \
 	$(addprefix tests/formats/test_,dota.py json.py round_trips.py)
 INSTALL := $(BIN)/python -m pip install --quiet
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from obbtool.arrays import Array, is_tensor, take
+from obbtool.arrays import Array, is_tensor, take, widened
 from obbtool.backends import Pairs
 from obbtool.backends.cpu import _core
-from obbtool.boxes import Flags, Floats, Indices, untangled
+from obbtool.boxes import MAX_MAGNITUDE, Flags, Floats, Indices, checked_boxes, kind_of, untangled
 
 UNDECIDED, FORMER_RIVAL = -1, -2
 RESAMPLES_AT_ONCE = _core.RESAMPLES_AT_ONCE
@@ -16,6 +16,13 @@ reuse_freed_memory = _core.reuse_freed_memory
 
 Weights = NDArray[np.int32]
 """[images, RESAMPLES_AT_ONCE]: how often each image was drawn."""
+
+
+def quickly_checked(boxes: Array, name: str) -> Array:
+    """`checked_boxes(boxes, name)`, unless one pass shows that nothing is wrong."""
+    is_plain = _is_packed(boxes) and boxes.ndim == 2 and kind_of(boxes.shape[1])
+    is_sound = is_plain and _core.are_sound(boxes, MAX_MAGNITUDE)
+    return boxes if is_sound else checked_boxes(boxes, name)
 
 
 def quickly_untangled(boxes: Array) -> Array:
@@ -33,6 +40,16 @@ def take_boxes(boxes: Array, rows: Array) -> Array:
 
 def _is_packed(boxes: Array) -> bool:
     return not is_tensor(boxes) and boxes.flags.c_contiguous and boxes.flags.aligned
+
+
+def falling_order(values: Floats) -> Indices:
+    """A stable `argsort(-values)`, several times as fast."""
+    values, keys = widened(values), np.empty(len(values), np.uint64)
+    values = values if _is_packed(values) else values.copy()
+    _core.write_keys(values, keys)
+    keys.sort()
+    _core.keep_positions(values, keys)
+    return keys.view(np.int64)
 
 
 def take_free_pairs(pairs: Pairs, a_count: int, b_count: int) -> Indices:

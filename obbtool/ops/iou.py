@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 from obbtool import progress
 from obbtool.arrays import Array, as_array, beside, cast, first_tensor, namespace, widened
 from obbtool.backends import Backend, backend_for
-from obbtool.backends.host import quickly_untangled
-from obbtool.boxes import Floats, checked_boxes
+from obbtool.backends.host import quickly_checked, quickly_untangled
+from obbtool.boxes import Floats
 from obbtool.errors import ObbError, counted
 from obbtool.ops import measures
 from obbtool.ops.memory import fits_in_memory
@@ -37,7 +37,7 @@ def iou(
     """
     engine, home = backend_for(backend, a, b), first_tensor(a, b)
     sides = (beside(widened(as_array(side, name)), home) for side, name in ((a, "a"), (b, "b")))
-    rows, columns = comparable(checked_boxes(next(sides), "a"), checked_boxes(next(sides), "b"))
+    rows, columns = comparable(quickly_checked(next(sides), "a"), quickly_checked(next(sides), "b"))
     measures.check_mode(mode, rows, columns)
     if aligned:
         if len(rows) != len(columns):

@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from obbtool import progress
 from obbtool.arrays import Array, as_array, beside, first_tensor, is_tensor, namespace, widened
 from obbtool.backends import Backend, backend_for, get_backend, handed_to
-from obbtool.boxes import Flags, Indices, checked_boxes, checked_scores, one_each
+from obbtool.backends.host import quickly_checked
+from obbtool.boxes import Flags, Indices, checked_scores, one_each
 from obbtool.detections import Detections, as_tables
 from obbtool.errors import ObbError, counted, listed, quoted, warn
 from obbtool.joining import only_crs
@@ -40,7 +41,7 @@ def nms(
     def given(values: ArrayLike, name: str) -> Array:
         return handed_to(engine, beside(widened(as_array(values, name)), home))
 
-    shapes = checked_boxes(given(boxes, "boxes"), "boxes")
+    shapes = quickly_checked(given(boxes, "boxes"), "boxes")
     ranks = checked_scores(given(scores, "scores"), len(shapes))
     groups = None if labels is None else _label_codes(labels, shapes)
     return beside(compete(shapes, ranks, groups, Rules(iou_threshold), engine).ranking(), home)

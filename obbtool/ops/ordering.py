@@ -10,6 +10,7 @@ import numpy as np
 
 from obbtool import progress
 from obbtool.arrays import Array, beside, is_tensor, namespace
+from obbtool.backends.host import falling_order
 from obbtool.boxes import Floats, Indices
 
 _SLAB_ROWS = 1 << 19
@@ -21,25 +22,7 @@ def by_falling(values: Floats) -> Indices:
     >>> by_falling(np.array([0.2, 0.9, 0.2, 0.5])).tolist()
     [1, 3, 0, 2]
     """
-    if is_tensor(values):
-        return _stable_order(-values)
-    # Sorting plain integers is three times as fast as argsort. So each value's last bits make room
-    # for its position, and the few that differ only there are put right afterwards.
-    keys, spare = (
-        (0.0 - values).astype(np.float64, copy=False).view(np.int64),
-        len(values).bit_length(),
-    )
-    keys ^= keys >> 63 & (1 << 63) - 1
-    keys &= -1 << spare
-    keys |= np.arange(len(keys))
-    keys.sort()
-    order = keys & (1 << spare) - 1
-    keys >>= spare
-    close = np.flatnonzero(keys[1:] == keys[:-1])
-    if len(close) and (values[order[close]] < values[order[close + 1]]).any():
-        places = np.flatnonzero(np.bincount(np.append(close, close + 1)))
-        order[places] = order[places][np.argsort(-values[order[places]], kind="stable")]
-    return order
+    return _stable_order(-values) if is_tensor(values) else falling_order(values)
 
 
 def by_code(codes: Indices) -> Indices:

@@ -18,3 +18,11 @@ def test_values_that_differ_in_their_last_bits_are_still_ordered(dtype, rng):
     values = rng.choice([-2.5, -0.0, 0.0, 0.5, 1e30], 3000).astype(dtype)
     values += np.spacing(values) * rng.integers(0, 4, 3000).astype(dtype)
     np.testing.assert_array_equal(by_falling(values), np.argsort(-values, kind="stable"))
+
+
+@pytest.mark.parametrize("dtype", ["<f2", "<f4", ">f4", ">f8", "<i4"])
+def test_values_are_ordered_however_they_lie_in_memory(dtype, rng):
+    values = rng.integers(-50, 50, 600).astype(dtype)
+    values.flags.writeable = False
+    for view in (values, values[::3], values[::-1]):
+        np.testing.assert_array_equal(by_falling(view), np.argsort(-view, kind="stable"))

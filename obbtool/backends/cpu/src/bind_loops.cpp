@@ -4,6 +4,7 @@
 #include "greedy.hpp"
 #include "match.hpp"
 #include "memory.hpp"
+#include "ranking.hpp"
 #include "resample.hpp"
 
 namespace obb {
@@ -74,10 +75,22 @@ void gather_rows(Rows<T> rows, Indices places, Array<T, 2> out) {
   gather(rows.data(), rows.shape(1), places.data(), places.size(), out.data());
 }
 
+template <class T, auto step>
+void rank(Array<const T, 1> values, Array<std::uint64_t, 1> keys) {
+  require(keys.size() == values.size(), "shapes differ");
+  without_gil([&] { step(values.data(), values.size(), keys.data()); });
+}
+
 template <class T>
 void bind_precision(nb::module_& module) {
   const auto rows = "rows"_a.noconvert();
   module.def("gather_rows", &gather_rows<T>, rows, "places"_a, "out"_a.noconvert());
+  const auto values = "values"_a.noconvert(), keys = "keys"_a.noconvert();
+  module.def("write_keys", &rank<T, write_keys<T>>, values, keys);
+  module.def("keep_positions", &rank<T, keep_positions<T>>, values, keys);
+  module.def(
+      "are_sound", [](Rows<T> boxes, double limit) { return are_sound(boxes_of(boxes), limit); },
+      rows, "limit"_a);
   module.def(
       "diagonals_divide",
       [](Rows<T> quads) { return quads.shape(1) == 8 && diagonals_divide(boxes_of(quads)); }, rows);

@@ -1,6 +1,7 @@
 // Boxes as the caller gives them: rows of numbers whose count tells the kind.
 #pragma once
 
+#include <cmath>
 #include <cstddef>
 
 namespace obb {
@@ -34,6 +35,20 @@ struct Boxes {
     return {numbers + begin * width, end - begin, width};
   }
 };
+
+// Whether every number is within ±limit, and no side is negative.
+template <class T>
+bool are_sound(Boxes<T> boxes, double limit) {
+  for (std::size_t row = 0; row < boxes.count; ++row) {
+    const Box<T> box = boxes[row];
+    for (int i = 0; i < box.width; ++i) {
+      if (!(std::abs(box[i]) <= limit)) return false;
+    }
+    if (box.is_hbox() && (box[2] < box[0] || box[3] < box[1])) return false;
+    if (box.is_rbox() && (box[2] < 0 || box[3] < 0)) return false;
+  }
+  return true;
+}
 
 // Whether each first diagonal parts the other two corners, as no bow tie's does.
 template <class T>

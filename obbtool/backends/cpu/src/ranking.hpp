@@ -1,0 +1,45 @@
+// The two ends of a stable argsort from the highest value down. Between them NumPy sorts plain
+// integers, with SIMD: each value's last bits make room for its position.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+
+namespace obb {
+
+// Set in every bit that a position below `count` may need.
+inline std::uint64_t position_bits(std::size_t count) {
+  std::uint64_t mask = 0;
+  while (mask < count) mask = mask << 1 | 1;
+  return mask;
+}
+
+// Keys rise as values fall.
+template <class T>
+void write_keys(const T* values, std::size_t count, std::uint64_t* keys) {
+  const std::uint64_t position = position_bits(count);
+  for (std::size_t i = 0; i < count; ++i) {
+    const double value = values[i] + 0.0;  // Both zeros become one.
+    std::uint64_t bits;
+    std::memcpy(&bits, &value, sizeof bits);
+    const std::uint64_t key = bits >> 63 ? bits : bits ^ ~std::uint64_t{0} >> 1;
+    keys[i] = (key & ~position) | i;
+  }
+}
+
+// Turns the sorted keys into positions, and puts right the few values that differ only in the bits
+// that they gave up. The keys have been through Python, so no position is trusted to be in range.
+template <class T>
+void keep_positions(const T* values, std::size_t count, std::uint64_t* keys) {
+  const std::uint64_t position = position_bits(count);
+  const auto higher = [&](std::uint64_t a, std::uint64_t b) { return values[a] > values[b]; };
+  for (std::uint64_t *run = keys, *end = keys; run < keys + count; run = end) {
+    for (const std::uint64_t last = *run | position; end < keys + count && *end <= last; ++end) {
+      *end = std::min<std::uint64_t>(*end & position, count - 1);
+    }
+    if (!std::is_sorted(run, end, higher)) std::stable_sort(run, end, higher);
+  }
+}
+
+}  // namespace obb

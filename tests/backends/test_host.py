@@ -1,0 +1,23 @@
+import numpy as np
+import pytest
+
+from obbtool import ObbError
+from obbtool.backends.host import quickly_checked
+from obbtool.boxes import checked_boxes
+
+
+def verdict(check, boxes):
+    try:
+        return check(boxes, "boxes").tolist()
+    except ObbError as error:
+        return str(error)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("width", [4, 5, 6, 8, 10])
+def test_the_quick_check_agrees_with_the_full_one(width, dtype):
+    for column in range(width):
+        for value in (np.nan, np.inf, -np.inf, np.finfo(dtype).max, -1.0, -0.0, 2.0, 50.0):
+            boxes = np.tile(np.arange(width, dtype=dtype), (3, 1))
+            boxes[2, column] = value
+            assert verdict(quickly_checked, boxes) == verdict(checked_boxes, boxes)
