@@ -199,7 +199,8 @@ class Detections:
                 f"{self.origins.locate(row)}: this box has no score"
                 + (f" (its other keys are {listed(others)})" if others else "")
                 + '. Give each detection a "score", or name its column with --field score=NAME '
-                "or, in a bare array, --columns box,score. Label files hold no scores."
+                "or, in a bare array, --columns box,score; five numbers alone are an rbox. Label "
+                "files hold no scores."
             )
         return scores
 

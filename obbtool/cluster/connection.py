@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from multiprocessing import resource_tracker
 from typing import Any
 
+from obbtool import progress
 from obbtool.cluster.tasks import Cluster
 from obbtool.errors import ObbError, quoted
 
@@ -42,6 +43,8 @@ def connected(address: str) -> Iterator[Cluster]:
         scheduler = stack.enter_context(_embedded()) if address == LOCAL else address
         try:
             client = stack.enter_context(Client(scheduler, timeout=_CONNECT_SECONDS))
+            with progress.stage("Waiting for a worker"):
+                client.wait_for_workers(1)
         except (OSError, ValueError):
             raise ObbError(
                 f"no Dask scheduler answers at {quoted(address)}. Give its address, as in "

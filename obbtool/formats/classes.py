@@ -41,15 +41,18 @@ def class_names(classes: ClassList) -> tuple[str, ...]:
     return names
 
 
-def name_classes(detections: Detections, names: Sequence[str]) -> Detections:
-    """Replace class indices, counted from 0, with their names. Every listed class then exists."""
+def name_classes(detections: Detections, names: Sequence[str], respell: bool = True) -> Detections:
+    """Give class indices, counted from 0, their names, and names the list's spelling.
+
+    Every listed class then exists.
+    """
     detections = settled(detections, len(names))
     warn_if_ids(detections)
-    used = set(detections.labels.used())
+    used, wanted, spelling = set(detections.labels.used()), set(names), respeller(names)
 
     def rename(label: Name) -> Name:
         if not isinstance(label, int):
-            return label
+            return spelling(label) if respell and spelling(label) in wanted else label
         if 0 <= label < len(names):
             return names[label]
         if label not in used:  # Its boxes were filtered out, and it need not be listed.
@@ -136,7 +139,9 @@ def numbered_classes(detections: Detections, first: int) -> dict[Name, int]:
     # Also the classes that were filtered out, so that the others keep their numbers.
     names = [name for name in detections.labels.table if name is not None or name in used]
     others = sorted({respell(name) for name in names} - known.keys(), key=str)
-    if len(others) > 1 or (others and known):
+    if others and facts.class_list:
+        warn(f"the list of classes lacks {listed(others, 100)}, so numbers past its end are used.")
+    elif len(others) > 1 or (others and known):
         warn(f"{listed(others, 100)} were numbered in order of name. --classes fixes the order.")
     known |= {
         name: number

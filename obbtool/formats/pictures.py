@@ -31,10 +31,12 @@ def size_of_each(detections: Detections, purpose: str) -> Floats:
     """[N, 2]: the width and height of each box's image."""
     images, sizes = detections.images, detections.facts.sizes
     if unknown := [name for name in images.used() if name not in sizes]:
+        place = detections.origins.locate(images.first_row(unknown[0]))
+        if unknown[0] is None:
+            raise ObbError(f"{place}: {purpose} need the image's size. Pass --image-size WxH.")
         raise ObbError(
-            f"{detections.origins.locate(images.first_row(unknown[0]))}: {purpose} need the size "
-            f"of the image {quoted(unknown[0])}. Pass --image-size WxH, or --images with a folder "
-            "that holds its picture."
+            f"{place}: {purpose} need the size of the image {quoted(unknown[0])}. Pass "
+            "--image-size WxH, or --images with a folder that holds its picture."
         )
     return np.array([sizes.get(name, (1, 1)) for name in images.table], np.float64)[images.codes]
 

@@ -98,7 +98,9 @@ def read_sources(sources: Sequence[Source | InputFile], options: ReadOptions) ->
         detections = in_precision(detections, options.precision)
     if options.first_class_id is not None:
         detections = counted_from(detections, options.first_class_id)
-    return detections if options.classes is None else name_classes(detections, options.classes)
+    if options.classes is None:
+        return detections
+    return name_classes(detections, options.classes, respell=not options.is_lenient)
 
 
 def _read_source(source: Source | InputFile, options: ReadOptions) -> Detections:

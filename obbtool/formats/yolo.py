@@ -68,6 +68,7 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
 
 
 def _shares(detections: Detections) -> BoxColumn:
+    spaced.require_names(detections, detections.images, "image", "YOLO")
     quads = spaced.quads(detections, "YOLO")
     if not len(quads) or looks_normalised(detections):
         return BoxColumn(quads)
@@ -75,7 +76,6 @@ def _shares(detections: Detections) -> BoxColumn:
 
 
 def split(detections: Detections) -> dict[str, Detections]:
-    spaced.require_names(detections, detections.images, "image", "YOLO")
     warn_if_ids(detections)
     indices = numbered_classes(detections, first=0)
     if any(isinstance(name, str) for name in indices):

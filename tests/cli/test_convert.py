@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -73,3 +74,40 @@ def test_filters(run):
     )
     assert scores("--drop-classes", "ship", "--score-threshold", 0.8) == [0.9]
     assert "no class is 'boat'" in run("convert", "-", "--keep-classes", "boat", stdin=text).stderr
+
+
+@pytest.fixture
+def respelled(save):
+    """Boxes whose classes the list spells otherwise, and the option that names that list."""
+    box = {"image": "P1", "hbox": [10, 10, 20, 20], "score": 0.5}
+    labels = "small-vehicle", "SHIP", "Small_Vehicle"
+    found = save("found.jsonl", scenes.jsonl(*(box | {"label": label} for label in labels)))
+    return found, "--classes", save("classes.txt", "plane\nship\nsmall vehicle\n")
+
+
+def test_classes_take_the_lists_spelling_in_every_format(respelled, run):
+    names = ["small vehicle", "ship", "small vehicle"]
+    assert [row["label"] for row in scenes.records(run("convert", *respelled))] == names
+    run("convert", *respelled, "-o", "found.npy")
+    assert np.load("found.npy")[:, -1].tolist() == [2, 1, 2]
+    run("convert", *respelled, "-o", "task1/")
+    assert len(list(Path("task1").iterdir())) == 3
+    yolo = run("convert", *respelled, "--to", "yolo", "--image-size", "99x99", "-o", "yolo/")
+    assert "from 0: 'plane', 'ship', 'small vehicle'." in yolo.stderr
+    assert len(scenes.records(run("nms", *respelled))) == 2
+
+
+def test_check_sees_classes_as_they_are_spelt(respelled, run):
+    assert "similar-classes" in run("check", *respelled, "--json").stdout
+
+
+def test_a_class_that_the_list_lacks_is_named(respelled, run, save):
+    save("classes.txt", "plane\nship\n")
+    yolo = run("convert", *respelled, "--to", "yolo", "--image-size", "99x99", "-o", "yolo/")
+    assert "the list of classes lacks 'small-vehicle'," in yolo.stderr
+
+
+def test_yolo_asks_for_an_images_name_before_its_size(run):
+    refusal = run("convert", "-", "--to", "yolo", stdin="[[10, 10, 20, 20]]", status=1).stderr
+    assert "image" in refusal
+    assert "size" not in refusal

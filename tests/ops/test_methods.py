@@ -200,3 +200,10 @@ def test_a_class_with_its_own_thresholds_fares_as_it_would_alone(method, rng):
         rows = found[found.labels == label]
         alone = obbtool.suppress(rows, iou, score_threshold=least, method=method)
         np.testing.assert_array_equal(kept[kept.labels == label].boxes, alone.boxes)
+
+
+@pytest.mark.parametrize("option", ["class_iou", "class_score_threshold"])
+def test_a_mistyped_class_is_named_beside_a_right_one(option):
+    found = table([[0, 0, 1, 1]], scores=[0.9], labels="ship")
+    with pytest.warns(obbtool.ObbWarning, match="no class is 'plain', given a threshold"):
+        obbtool.suppress(found, **{option: {"Ship": 0.1, "plain": 0.2}})
