@@ -1,5 +1,7 @@
 """Whether one detector is really better than another: a paired bootstrap over images."""
 
+from concurrent.futures import ThreadPoolExecutor
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -39,11 +41,13 @@ def compare(a: Judgement, b: Judgement, resamples: int, seed: int) -> dict[str, 
     )
 
     rng, count, pieces = np.random.default_rng(seed), len(images.table), []
-    with progress.stage("Resampling images", resamples) as stage:
+    pool = ThreadPoolExecutor(getattr(a.backend, "threads", 1))
+    with pool, progress.stage("Resampling images", resamples) as stage:
         for stage.done in range(0, resamples, RESAMPLES_AT_ONCE):
             draws = rng.multinomial(count, np.full(count, 1 / count), RESAMPLES_AT_ONCE)
             weights = np.ascontiguousarray(draws.T, np.int32)
-            pieces.append(after.figures(weights) - before.figures(weights))
+            old, new = pool.map(methodcaller("figures", weights), (before, after))
+            pieces.append(new - old)
     gains = np.concatenate(pieces)[:resamples]
     once = np.ones((count, RESAMPLES_AT_ONCE), np.int32)
 

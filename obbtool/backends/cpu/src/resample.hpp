@@ -8,6 +8,7 @@
 namespace obb {
 
 constexpr std::size_t kResamplesAtOnce = 32;
+constexpr std::size_t kUsualCopies = 4;  // Fewer than one image in 250 is drawn more often.
 
 // Detection d is on image images[d], which resample r drew weights[image][r] times. Row r of
 // `out`, `width` long, gets the precision at each of that resample's hits.
@@ -23,11 +24,16 @@ inline void precision_at_hits(const std::int64_t* images, const bool* is_hit, st
       continue;
     }
     for (std::size_t r = 0; r < kResamplesAtOnce; ++r) {
+      const std::size_t room = width - found[r];
+      const std::size_t copies = std::min<std::size_t>(static_cast<std::uint32_t>(drawn[r]), room);
+      double* next = out + r * width + found[r];
       // Writing ahead spares a branch that no processor could predict.
-      const std::size_t copies = static_cast<std::uint32_t>(drawn[r]);
-      const std::size_t end = std::min(found[r] + std::max<std::size_t>(copies, 2), width);
-      for (std::size_t k = found[r]; k < end; ++k) out[r * width + k] = alarms[r];
-      found[r] = std::min(found[r] + copies, width);
+      if (copies <= kUsualCopies && kUsualCopies <= room) {
+        std::fill_n(next, kUsualCopies, double(alarms[r]));
+      } else {
+        std::fill_n(next, copies, double(alarms[r]));
+      }
+      found[r] += copies;
     }
   }
   for (std::size_t r = 0; r < kResamplesAtOnce; ++r) {
