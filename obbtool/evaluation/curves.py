@@ -42,7 +42,7 @@ class Curves:
         found += ~reaches(found / self.truths, recalls)
         count, width = self.precision.shape
         places = np.minimum(np.maximum(found, 1), width) - 1
-        return self.envelope[np.arange(count)[:, None], places]
+        return np.asarray(self.envelope[np.arange(count)[:, None], places])
 
 
 def eleven_point_ap(curves: Curves) -> Floats:
