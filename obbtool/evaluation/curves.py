@@ -40,9 +40,7 @@ class Curves:
         """The envelope where each recall is first reached, and 0 if it never is."""
         found = np.rint(recalls * self.truths).astype(np.int64)
         found += ~reaches(found / self.truths, recalls)
-        count, width = self.precision.shape
-        places = np.minimum(np.maximum(found, 1), width) - 1
-        return np.asarray(self.envelope[np.arange(count)[:, None], places])
+        return np.take_along_axis(self.envelope, found.clip(1, self.precision.shape[1]) - 1, axis=1)
 
 
 def eleven_point_ap(curves: Curves) -> Floats:
