@@ -1,6 +1,6 @@
 """Non-maximum suppression of an array of boxes, and of a table of detections."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,9 +12,9 @@ from obbtool.backends import Backend, backend_for, get_backend, handed_to
 from obbtool.backends.host import quickly_checked
 from obbtool.boxes import Flags, Indices, checked_scores, one_each
 from obbtool.detections import Detections, as_tables
-from obbtool.errors import ObbError, counted, listed, warn
+from obbtool.errors import ObbError, counted, listed, quoted, warn
 from obbtool.joining import only_crs
-from obbtool.names import Name, Names, respeller
+from obbtool.names import Names, respeller
 from obbtool.ops.ordering import first_of_each, split_by_code
 from obbtool.ops.suppression import Rules, compete, compete_apart, with_last_pixels
 from obbtool.ops.thresholds import as_limit
@@ -125,7 +125,10 @@ def _by_class(
     own_iou, own_floor = (
         {key(str(name)): v for name, v in given.items()} for given in (ious, floors)
     )
-    _warn_of_unknown(labels, own_iou | own_floor, "given a threshold of its own")
+    known = set(labels.table)
+    if known and (unknown := [name for name in own_iou | own_floor if name not in known]):
+        there = listed(name for name in labels.table if name is not None) or "no classes"
+        warn(f"no class is {listed(unknown)}, given a threshold of its own: there are {there}.")
     each = [
         replace(
             rules,
@@ -159,16 +162,11 @@ def _is_background(labels: Names, name: str) -> Flags:
     spelling = respeller(labels.table)(name)
     if spelling in labels.table:
         return np.asarray(labels.codes == labels.table.index(spelling))
-    _warn_of_unknown(labels, [name], "the background label")
+    # An index that no box has is no surprise among other indices.
+    known = [str(label) for label in labels.table if label is not None]
+    if known and not all(map(str.isdecimal, [name, *known])):
+        warn(f"no class is {quoted(name)}, the background label: there are {listed(known)}.")
     return np.zeros(len(labels), bool)
-
-
-def _warn_of_unknown(labels: Names, names: Iterable[Name], role: str) -> None:
-    """An index that no box has is no surprise among other indices."""
-    known = {str(label): None for label in labels.table if label is not None}
-    unknown = [str(name) for name in names if name not in known]
-    if known and unknown and not all(map(str.isdecimal, [*unknown, *known])):
-        warn(f"no class is {listed(unknown)}, {role}: there are {listed(known)}.")
 
 
 def _refuse_negative_scores(table: Detections, rules: Rules) -> None:

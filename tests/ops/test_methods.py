@@ -207,3 +207,10 @@ def test_a_mistyped_class_is_named_beside_a_right_one(option):
     found = table([[0, 0, 1, 1]], scores=[0.9], labels="ship")
     with pytest.warns(obbtool.ObbWarning, match="no class is 'plain', given a threshold"):
         obbtool.suppress(found, **{option: {"Ship": 0.1, "plain": 0.2}})
+
+
+@pytest.mark.parametrize(("label", "there"), [(None, "no classes"), (3, "'3'")])
+def test_a_threshold_for_a_class_is_missed_among_indices_or_no_classes(label, there):
+    found = table([[0, 0, 1, 1]], scores=[0.9], labels=label)
+    with pytest.warns(obbtool.ObbWarning, match=f"no class is '7'.*there are {there}"):
+        obbtool.suppress(found, class_iou={"7": 0.1})
