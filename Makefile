@@ -3,7 +3,8 @@ BIN := .venv/bin
 CORE := obbtool/backends/cpu
 CPP := $(wildcard $(CORE)/src/*)
 PROPERTY_TESTS := tests/backends/test_cpu.py tests/cli/test_pieces.py tests/evaluation \
-	$(addprefix tests/ops/test_,iou.py pairs.py nms.py methods.py ordering.py) \
+	tests/analysis tests/joining tests/anchors/test_coverage.py tests/ops/overlap \
+	tests/ops/suppression tests/ops/test_ordering.py \
 	$(addprefix tests/formats/test_,dota.py json.py round_trips.py)
 INSTALL := $(BIN)/python -m pip install --quiet
 

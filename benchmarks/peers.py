@@ -19,7 +19,7 @@ import shapely
 import workloads
 
 import obbtool
-from obbtool.boxes import Floats, corners
+from obbtool.boxes.kinds import Floats, corners
 
 LEAST_ROUNDS, LEAST_SECONDS = 5, 3
 

@@ -13,7 +13,7 @@ import numpy as np
 import workloads
 
 import obbtool
-from obbtool.boxes import corners
+from obbtool.boxes.kinds import corners
 from obbtool.detections import Detections
 from obbtool.formats import jsonl
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import obbtool
-from obbtool.boxes import Floats, Indices, corners
+from obbtool.boxes.kinds import Floats, Indices, corners
 
 IMAGES, CLASSES, OBJECTS, DETECTIONS = 458, 15, 29_000, 250_000
 """The size of DOTA's validation set, and of a detector's output on it."""

@@ -9,7 +9,16 @@ import numpy as np
 from msgspec import UNSET
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from obbtool.boxes import BoxColumn, Flags, Floats, Indices, Rows, as_boxes, as_scores, one_each
+from obbtool.boxes.kinds import (
+    BoxColumn,
+    Flags,
+    Floats,
+    Indices,
+    Rows,
+    as_boxes,
+    as_scores,
+    one_each,
+)
 from obbtool.errors import ObbError, counted, listed, quoted
 from obbtool.names import Name, Names
 

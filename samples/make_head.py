@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import obbtool
-from obbtool.ops.rectangles import rectangles
+from obbtool.boxes.rectangles import rectangles
 
 SAMPLES = Path(__file__).parent
 SIDE, STRIDES, RATIOS = 1024, [8, 16, 32, 64, 128], [1, 0.5, 2]

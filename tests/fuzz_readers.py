@@ -13,10 +13,10 @@ import atheris
 
 with atheris.instrument_imports(include=["obbtool"]):
     import obbtool
+    from obbtool.cli.options.config_file import read_config
+    from obbtool.files.source import InputFile
     from obbtool.formats import registry
-    from obbtool.formats.classes import class_names
-    from obbtool.formats.config import read_config
-    from obbtool.formats.source import InputFile
+    from obbtool.formats.shared.classes import class_names
 
     # Parquet is pyarrow's to parse.
     FORMATS = [name for name in registry.FORMATS if name != "parquet" and registry.named(name)]

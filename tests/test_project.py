@@ -15,29 +15,20 @@ import scenes
 
 RELEASED = Path(__file__).parent / "released"
 FLOORS = [
-    *("errors", "progress", "arrays", "boxes", "names", "detections", "joining"),
-    *(
-        "backends",
-        "ops",
-        "formats",
-        "decoding",
-        "evaluation",
-        "report",
-        "cluster",
-        "cli",
-        "compat",
-        "__main__",
-    ),
+    *("errors", "progress", "memory", "arrays", "boxes", "names", "detections", "backends"),
+    *("joining ops scenes files formats anchors", "decoding", "evaluation analysis", "report"),
+    *("cluster", "cli", "compat", "__main__"),
 ]
+LEVELS = {name: level for level, floor in enumerate(FLOORS) for name in floor.split()}
 
 
 def test_imports_point_down():
     package = scenes.ROOT / "obbtool"
     for path in set(package.rglob("*.py")) - {package / "__init__.py"}:
-        own = FLOORS.index(path.relative_to(package).parts[0].removesuffix(".py"))
+        own = LEVELS[path.relative_to(package).parts[0].removesuffix(".py")]
         for node in ast.walk(ast.parse(path.read_bytes())):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("obbtool."):
-                assert FLOORS.index(node.module.split(".")[1]) <= own, (path, node.module)
+                assert LEVELS[node.module.split(".")[1]] <= own, (path, node.module)
 
 
 def test_the_samples_are_what_their_script_writes(tmp_path):

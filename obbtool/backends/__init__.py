@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import NamedTuple, Protocol
 
 from obbtool.arrays import Array, detached, is_tensor, on_host
-from obbtool.boxes import Floats, Indices
+from obbtool.boxes.kinds import Floats, Indices
 from obbtool.errors import ObbError, listed, quoted
 
 AREA_MODES = ("iou", "iof", "ios")

@@ -8,7 +8,15 @@ from numpy.typing import NDArray
 from obbtool.arrays import Array, is_tensor, take, widened
 from obbtool.backends import Pairs
 from obbtool.backends.cpu import _core
-from obbtool.boxes import MAX_MAGNITUDE, Flags, Floats, Indices, checked_boxes, kind_of, untangled
+from obbtool.boxes.kinds import (
+    MAX_MAGNITUDE,
+    Flags,
+    Floats,
+    Indices,
+    checked_boxes,
+    kind_of,
+    untangled,
+)
 
 UNDECIDED, FORMER_RIVAL = -1, -2
 RESAMPLES_AT_ONCE = _core.RESAMPLES_AT_ONCE

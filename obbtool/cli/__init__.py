@@ -35,7 +35,7 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULES:
             return None
-        command: click.Command = import_module(f"obbtool.cli.{_MODULES[cmd_name]}").command
+        command: click.Command = import_module(f"obbtool.cli.commands.{_MODULES[cmd_name]}").command
         return command
 
 

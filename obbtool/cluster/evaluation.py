@@ -13,19 +13,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from obbtool.backends import get_backend
-from obbtool.boxes import Floats, Indices
+from obbtool.boxes.kinds import Floats, Indices
 from obbtool.cluster.connection import connected
 from obbtool.cluster.tasks import Scheduler, Shard, check_whole_images
 from obbtool.detections import Detections, Origins
 from obbtool.errors import ObbError
-from obbtool.evaluation.engine import tally
-from obbtool.evaluation.join import STANDS_FOR
-from obbtool.evaluation.judgement import Judgement, Verdicts, judge
+from obbtool.evaluation.inputs import Sides
+from obbtool.evaluation.metrics import Evaluation
 from obbtool.evaluation.protocols import Protocol
-from obbtool.evaluation.result import Evaluation
-from obbtool.evaluation.sides import Sides
+from obbtool.evaluation.summary import tally
+from obbtool.evaluation.verdicts import Judgement, Verdicts, judge
 from obbtool.formats.reading import read_sources
-from obbtool.joining import CRS
+from obbtool.joining.coordinates import CRS
+from obbtool.joining.tables import STANDS_FOR
 from obbtool.names import Names
 from obbtool.ops.ordering import by_falling, split_by_code
 

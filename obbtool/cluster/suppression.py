@@ -11,8 +11,8 @@ from obbtool.cluster.connection import connected
 from obbtool.cluster.tasks import Scheduler, Shard, check_whole_images
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, counted, warn
+from obbtool.files.sink import check_targets, staged_folder
 from obbtool.formats.reading import read_sources
-from obbtool.formats.sink import check_targets, staged_folder
 from obbtool.names import Name
 
 Suppress = Callable[..., Detections]

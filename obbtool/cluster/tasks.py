@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 from obbtool import progress
 from obbtool.backends import Backend
 from obbtool.errors import ObbError, counted, quoted
+from obbtool.files.folders import folder_files
+from obbtool.files.sink import is_stream
 from obbtool.formats import registry
 from obbtool.formats.base import ReadOptions
-from obbtool.formats.folders import folder_files
-from obbtool.formats.sink import is_stream
 from obbtool.names import Name
 
 T = TypeVar("T")

@@ -6,8 +6,8 @@ They take tensors on any device, or NumPy arrays. As in mmcv, overlaps carry no 
 
 from obbtool.arrays import Array, as_array, beside, detached, namespace
 from obbtool.errors import ObbError, one_of
-from obbtool.ops.iou import iou
-from obbtool.ops.nms import nms
+from obbtool.ops.overlap.iou import iou
+from obbtool.ops.suppression.nms import nms
 
 __all__ = ["box_iou_quadri", "box_iou_rotated", "nms_quadri", "nms_rotated"]
 

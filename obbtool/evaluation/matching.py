@@ -10,9 +10,9 @@ import numpy as np
 
 from obbtool.backends import Pairs
 from obbtool.backends.host import take_free_pairs
-from obbtool.boxes import Flags, Indices
+from obbtool.boxes.kinds import Flags, Indices
 from obbtool.ops.ordering import by_code, by_falling, first_of_each, run_starts
-from obbtool.ops.pairs import select
+from obbtool.ops.overlap.pairs import select
 
 UNMATCHED = -1
 

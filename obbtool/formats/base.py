@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from numbers import Integral
 
-from obbtool.boxes import ANGLE_ALIASES, ANGLE_UNITS, KINDS, BoxColumn
+from obbtool.boxes.kinds import ANGLE_ALIASES, ANGLE_UNITS, KINDS, BoxColumn
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, listed, one_of
-from obbtool.formats.source import InputFile
+from obbtool.files.source import InputFile
 from obbtool.ops.precision import PRECISIONS
 
 COLUMNS = ("box", "score", "label", "image", "difficult", "_")

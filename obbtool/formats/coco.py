@@ -9,18 +9,19 @@ import msgspec
 from msgspec import Struct
 
 from obbtool import progress
-from obbtool.boxes import KINDS, corners
+from obbtool.boxes.kinds import KINDS, corners
+from obbtool.boxes.rectangles import areas, envelopes
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, counted, quoted, warn
-from obbtool.formats import json_array, records
+from obbtool.files.json import document, first_object, typed
+from obbtool.files.source import InputFile
+from obbtool.formats import json_array
 from obbtool.formats.base import Format, ReadOptions, batches
-from obbtool.formats.classes import numbered_classes
-from obbtool.formats.documents import document, first_object, typed
-from obbtool.formats.gathering import Gathering, paired
-from obbtool.formats.source import InputFile
+from obbtool.formats.shared import records
+from obbtool.formats.shared.builder import Gathering, paired
+from obbtool.formats.shared.classes import numbered_classes
 from obbtool.names import Name
 from obbtool.ops.conversion import as_kind
-from obbtool.ops.rectangles import areas, envelopes
 
 _STANDARD = {"id", "area", "iscrowd", "ignore", "category_name"}
 

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator
 
 from obbtool.detections import Detections
+from obbtool.files.source import InputFile
+from obbtool.files.xml import Node, root
 from obbtool.formats.base import Format, ReadOptions
-from obbtool.formats.gathering import Gathering
-from obbtool.formats.markup import Node, root
-from obbtool.formats.source import InputFile
+from obbtool.formats.shared.builder import Gathering
 from obbtool.names import Name
 
 

@@ -8,16 +8,16 @@ import numpy as np
 from msgspec import UNSET
 
 from obbtool import progress
-from obbtool.boxes import BoxColumn
+from obbtool.boxes.kinds import BoxColumn
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, quoted, warn
-from obbtool.formats import spaced
+from obbtool.files.source import InputFile
 from obbtool.formats.base import Format, ReadOptions, batches
-from obbtool.formats.losses import warn_of_lost_columns
-from obbtool.formats.source import InputFile
+from obbtool.formats.shared import text_lines
+from obbtool.formats.shared.dropped import warn_of_lost_columns
 from obbtool.names import Name, Names
 
-_LAYOUT = spaced.Layout(
+_LAYOUT = text_lines.Layout(
     "x1 y1 x2 y2 x3 y3 x4 y4 class [difficult]",
     numbers=8,
     word_first=False,
@@ -29,10 +29,10 @@ _DIFFICULTY = {0: UNSET, 1: True}
 
 
 def recognises(file: InputFile) -> bool:
-    fields = spaced.first_fields(file)
+    fields = text_lines.first_fields(file)
     if not fields or _LAYOUT.is_header(" ".join(fields)):
         return bool(fields)
-    return spaced.is_number(fields[0]) and not all(map(spaced.is_number, fields))
+    return text_lines.is_number(fields[0]) and not all(map(text_lines.is_number, fields))
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
@@ -47,7 +47,7 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
             )
         labels.append(parsed[0])
         levels.append(_DIFFICULTY.get(parsed[1], parsed[1]))
-    if spaced.unfinished_line(file) and len(quads) > 1:
+    if text_lines.unfinished_line(file) and len(quads) > 1:
         _check_last_line(tails, origins.locate(-1))
     yield Detections(
         geometry=BoxColumn(quads),
@@ -74,16 +74,16 @@ def _check_last_line(tails: Names, place: str) -> None:
 def _label_and_level(tail: str) -> tuple[Name, int] | None:
     """What follows the corners: a class, which may be several words or an index, and a flag."""
     words, level = tail.split(), 0.0
-    if len(words) > 1 and spaced.is_number(words[-1]):
+    if len(words) > 1 and text_lines.is_number(words[-1]):
         level = float(words.pop())
     label = " ".join(words)
     if level not in range(10) or not label.isprintable() or _CUT_BY_COMMA.search(label):
         return None
     if label.isdigit():
-        return spaced.index_or_name(label), int(level)
+        return text_lines.index_or_name(label), int(level)
     # A number is a stray column, such as a ninth coordinate or a score, unless as in "Boeing 737".
     for position, word in enumerate(words):
-        if spaced.is_number(word) and not (position and word.isdigit() and len(word) > 1):
+        if text_lines.is_number(word) and not (position and word.isdigit() and len(word) > 1):
             return None
     return (label, int(level)) if label else None
 
@@ -95,20 +95,20 @@ def _reads_back(label: str) -> bool:
 
 def split(detections: Detections) -> dict[str, Detections]:
     images, labels = detections.images, detections.labels
-    spaced.require_names(detections, images, "image", "DOTA")
-    spaced.require_names(detections, labels, "label", "DOTA")
+    text_lines.require_names(detections, images, "image", "DOTA")
+    text_lines.require_names(detections, labels, "label", "DOTA")
     unfit = [name for name in labels.used() if not _reads_back(str(name))]
-    spaced.refuse_names(detections, labels, unfit, "would not read back as a DOTA class")
+    text_lines.refuse_names(detections, labels, unfit, "would not read back as a DOTA class")
     if int in map(type, labels.used()):
         progress.note(
             "Labels with class numbers read back only with --from dota. --classes names them."
         )
-    return spaced.one_file_each(detections, images, "{}.txt")
+    return text_lines.one_file_each(detections, images, "{}.txt")
 
 
 def encode(detections: Detections) -> Iterator[bytes]:
     for part in batches(detections):
-        corners = spaced.spelled(part.boxes)
+        corners = text_lines.spelled(part.boxes)
         levels = [int(level or 0) for level in part.extras.get("difficult", part.difficult)]
         yield "".join(map("{} {} {}\n".format, corners, part.labels.tolist(), levels)).encode()
 
@@ -117,7 +117,7 @@ FORMAT = Format(
     recognises=recognises,
     read=read,
     encode=encode,
-    shapes=lambda detections: BoxColumn(spaced.quads(detections, "DOTA")),
+    shapes=lambda detections: BoxColumn(text_lines.quads(detections, "DOTA")),
     split=split,
     warn_of_losses=lambda detections: warn_of_lost_columns(
         detections, "DOTA", ["image", "difficult"]

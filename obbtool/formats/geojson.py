@@ -6,15 +6,16 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from obbtool.boxes import KINDS, BoxColumn, corners
+from obbtool.boxes.kinds import KINDS, BoxColumn, corners
 from obbtool.detections import Detections
-from obbtool.formats import json_array, records
+from obbtool.files.json import document, first_object, typed
+from obbtool.files.source import InputFile
+from obbtool.formats import json_array
 from obbtool.formats.base import Format, ReadOptions
-from obbtool.formats.documents import document, first_object, typed
-from obbtool.formats.fields import Fields, safe_keys
-from obbtool.formats.gathering import Gathering, paired
-from obbtool.formats.source import InputFile
-from obbtool.joining import CRS, only_crs
+from obbtool.formats.shared import records
+from obbtool.formats.shared.builder import Gathering, paired
+from obbtool.formats.shared.fields import Fields, safe_keys
+from obbtool.joining.coordinates import CRS, only_crs
 
 Ring = list[list[float]]
 

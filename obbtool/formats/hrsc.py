@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from obbtool.detections import Detections
+from obbtool.files.source import InputFile
+from obbtool.files.xml import root
 from obbtool.formats.base import Format, ReadOptions
-from obbtool.formats.gathering import Gathering
-from obbtool.formats.markup import root
-from obbtool.formats.source import InputFile
+from obbtool.formats.shared.builder import Gathering
 
 _RBOX = ["mbox_cx", "mbox_cy", "mbox_w", "mbox_h", "mbox_ang"]
 

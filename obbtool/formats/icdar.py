@@ -7,14 +7,14 @@ from dataclasses import replace
 import numpy as np
 from msgspec import UNSET
 
-from obbtool.boxes import BoxColumn, check_scores
+from obbtool.boxes.kinds import BoxColumn, check_scores
 from obbtool.detections import Detections, Origins
 from obbtool.errors import ObbError, quoted, warn
-from obbtool.formats import spaced
+from obbtool.files.source import InputFile
 from obbtool.formats.base import Format, ReadOptions, batches
-from obbtool.formats.losses import warn_of_lost_columns
-from obbtool.formats.source import InputFile
-from obbtool.joining import bare_name, without_icdar_prefix
+from obbtool.formats.shared import text_lines
+from obbtool.formats.shared.dropped import warn_of_lost_columns
+from obbtool.joining.coordinates import bare_name, without_icdar_prefix
 from obbtool.names import Names
 
 DONT_CARE, LABEL = "###", "text"
@@ -22,7 +22,7 @@ DONT_CARE, LABEL = "###", "text"
 
 def recognises(file: InputFile) -> bool:
     fields = file.head.splitlines()[0].decode(errors="replace").split(",") if file.head else []
-    return len(fields) >= 8 and all(spaced.is_number(field.strip()) for field in fields[:8])
+    return len(fields) >= 8 and all(text_lines.is_number(field.strip()) for field in fields[:8])
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
@@ -30,7 +30,7 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     for lines, origins in file.batches():
         for row, line in enumerate(lines):
             fields = [field.strip() for field in line.split(",", 8)]
-            if len(fields) < 8 or not all(map(spaced.is_number, fields[:8])):
+            if len(fields) < 8 or not all(map(text_lines.is_number, fields[:8])):
                 raise ObbError(
                     f"{origins.locate(row)}: {quoted(line.strip())} should be eight numbers and "
                     "any text, with commas between. Correct it."
@@ -46,7 +46,7 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
         labels=Names.repeated(None, len(quads)),
         origins=origins,
     )
-    is_scored = [spaced.is_number(tail.partition(",")[0].strip()) for tail in tails]
+    is_scored = [text_lines.is_number(tail.partition(",")[0].strip()) for tail in tails]
     if stem.startswith("res_") and any(is_scored) and "" in tails:
         raise ObbError(f"{origins.locate(tails.index(''))}: this line has no score, but others do.")
     if not stem.startswith(("gt_", "res_")) and any(
@@ -70,18 +70,18 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
 def _begin_with_scores(tails: list[str], stem: str) -> bool:
     """A transcription may be a number too, so in a file of any other name they must be shares."""
     firsts = [tail.partition(",")[0].strip() for tail in tails]
-    if stem.startswith("gt_") or not (firsts and all(map(spaced.is_number, firsts))):
+    if stem.startswith("gt_") or not (firsts and all(map(text_lines.is_number, firsts))):
         return False
     return stem.startswith("res_") or all("." in text and 0 <= float(text) <= 1 for text in firsts)
 
 
 def split(detections: Detections) -> dict[str, Detections]:
-    spaced.require_names(detections, detections.images, "image", "ICDAR")
+    text_lines.require_names(detections, detections.images, "image", "ICDAR")
     is_truth = detections.scores is None and (
         detections.extras or detections.labels.used() != [None]
     )
-    names = spaced.plain_names(detections, lambda name: without_icdar_prefix(bare_name(name)))
-    return spaced.one_file_each(detections, names, "gt_{}.txt" if is_truth else "res_{}.txt")
+    names = text_lines.plain_names(detections, lambda name: without_icdar_prefix(bare_name(name)))
+    return text_lines.one_file_each(detections, names, "gt_{}.txt" if is_truth else "res_{}.txt")
 
 
 def encode(detections: Detections) -> Iterator[bytes]:
@@ -113,7 +113,7 @@ FORMAT = Format(
     recognises=recognises,
     read=read,
     encode=encode,
-    shapes=lambda detections: BoxColumn(spaced.quads(detections, "ICDAR")),
+    shapes=lambda detections: BoxColumn(text_lines.quads(detections, "ICDAR")),
     split=split,
     warn_of_losses=warn_of_losses,
 )

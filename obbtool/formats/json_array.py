@@ -7,10 +7,10 @@ import msgspec
 import numpy as np
 
 from obbtool.detections import Detections, Origins
-from obbtool.formats import records, uniform
+from obbtool.files.json import document
+from obbtool.files.source import InputFile
 from obbtool.formats.base import Format, ReadOptions
-from obbtool.formats.documents import document
-from obbtool.formats.source import InputFile
+from obbtool.formats.shared import fast_jsonl, records
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
@@ -35,5 +35,5 @@ FORMAT = Format(
     recognises=lambda file: file.head.startswith((b"[", b"{")),
     read=read,
     holds_angles=True,
-    encode=lambda detections: encode_array(uniform.to_records(detections)),
+    encode=lambda detections: encode_array(fast_jsonl.to_records(detections)),
 )

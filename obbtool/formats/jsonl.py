@@ -6,13 +6,14 @@ from typing import Any
 
 import msgspec
 
-from obbtool.boxes import KINDS
+from obbtool.boxes.kinds import KINDS
 from obbtool.detections import Detections
 from obbtool.errors import ObbError
-from obbtool.formats import json_syntax, records, uniform
+from obbtool.files import json_syntax
+from obbtool.files.json import first_object
+from obbtool.files.source import InputFile, Lines
 from obbtool.formats.base import Format, ReadOptions
-from obbtool.formats.documents import first_object
-from obbtool.formats.source import InputFile, Lines
+from obbtool.formats.shared import fast_jsonl, records
 
 _BEGINS_A_RECORD = re.compile(rb"\{[ \t]*\S|\[[ \t]*[-\d]")
 
@@ -54,7 +55,7 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
         if not (opening := decode(chunk.lines(most=1))):
             continue
         first = opening[0] if first is None else first
-        if isinstance(first, dict) and (part := uniform.decode(chunk, opening[0])):
+        if isinstance(first, dict) and (part := fast_jsonl.decode(chunk, opening[0])):
             yield part
         else:
             lines = chunk.lines()
@@ -66,7 +67,7 @@ def encode_lines(batches: Iterable[list[Any]]) -> Iterator[bytes]:
 
 
 def encode(detections: Detections) -> Iterator[bytes]:
-    return encode_lines(uniform.to_records(detections))
+    return encode_lines(fast_jsonl.to_records(detections))
 
 
 FORMAT = Format(

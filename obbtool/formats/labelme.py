@@ -6,10 +6,10 @@ from typing import Any
 from msgspec import Struct
 
 from obbtool.detections import Detections
+from obbtool.files.json import document, first_object, typed
+from obbtool.files.source import InputFile
 from obbtool.formats.base import Format, ReadOptions
-from obbtool.formats.documents import document, first_object, typed
-from obbtool.formats.gathering import Gathering
-from obbtool.formats.source import InputFile
+from obbtool.formats.shared.builder import Gathering
 
 _OUTLINES = ("polygon", "rectangle", "rotation", "quadrilateral", "oriented_rectangle", None)
 

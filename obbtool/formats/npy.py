@@ -9,13 +9,13 @@ import numpy as np
 from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
-from obbtool.boxes import BoxColumn, Floats, as_floats, kind_of
+from obbtool.boxes.kinds import BoxColumn, Floats, as_floats, kind_of
 from obbtool.detections import Detections, Origins
 from obbtool.errors import ObbError, listed, warn
-from obbtool.formats import bare
+from obbtool.files.source import InputFile
 from obbtool.formats.base import Format, ReadOptions
-from obbtool.formats.losses import warn_of_lost_columns
-from obbtool.formats.source import InputFile
+from obbtool.formats.shared import bare
+from obbtool.formats.shared.dropped import warn_of_lost_columns
 from obbtool.names import Names
 
 _HEADER_READERS = {

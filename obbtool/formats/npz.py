@@ -11,16 +11,16 @@ from numpy.typing import NDArray
 
 from obbtool import progress
 from obbtool.arrays import widened
-from obbtool.boxes import BoxColumn, Floats, check_scores, kind_of
+from obbtool.boxes.kinds import BoxColumn, Floats, check_scores, kind_of
 from obbtool.detections import Detections, Origins
 from obbtool.errors import ObbError, counted, located, warn
-from obbtool.formats import arrays, records
+from obbtool.files.source import InputFile
 from obbtool.formats.base import Format, ReadOptions
-from obbtool.formats.source import InputFile
-from obbtool.formats.spaced import index_or_name
+from obbtool.formats.shared import arrays, records
+from obbtool.formats.shared.text_lines import index_or_name
 from obbtool.names import Name, Names
-from obbtool.ops.multiclass import ScoredBoxes
 from obbtool.ops.precision import as_type
+from obbtool.ops.suppression.multiclass import ScoredBoxes
 
 _NAMES = ("boxes", "scores", "labels", "images", "rois_num")
 _WRITTEN = ("boxes", "scores", "labels", "images", "widths", "empty_images", "extras")

@@ -9,10 +9,10 @@ import msgspec
 
 from obbtool.detections import Detections
 from obbtool.errors import ObbError
+from obbtool.files.source import InputFile
 from obbtool.formats.base import Format, ReadOptions
-from obbtool.formats.fields import Fields, as_rows
-from obbtool.formats.gathering import Gathering
-from obbtool.formats.source import InputFile
+from obbtool.formats.shared.builder import Gathering
+from obbtool.formats.shared.fields import Fields, as_rows
 
 _AS_JSON = {b"obbtool": b"json"}
 """Marks a column of JSON text, for values that share no one plain type."""

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from obbtool import progress
-from obbtool.boxes import (
+from obbtool.boxes.kinds import (
     ANGLE_ALIASES,
     ANGLE_UNITS,
     FULL_TURN,
@@ -24,11 +24,11 @@ from obbtool.boxes import (
 )
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, quoted, warn
+from obbtool.files.folders import folder_files
+from obbtool.files.source import InputFile
 from obbtool.formats import registry
 from obbtool.formats.base import Format, ReadOptions
-from obbtool.formats.classes import ClassList, class_names, counted_from, name_classes
-from obbtool.formats.folders import folder_files
-from obbtool.formats.source import InputFile
+from obbtool.formats.shared.classes import ClassList, class_names, counted_from, name_classes
 from obbtool.ops.precision import in_precision
 from obbtool.ops.thresholds import as_positive
 
@@ -122,7 +122,7 @@ def _read_source(source: Source | InputFile, options: ReadOptions) -> Detections
 
     detections = replace(raw, geometry=raw.geometry.transformed(checked))
     if options.image_size or options.images:
-        from obbtool.formats.pictures import with_sizes
+        from obbtool.formats.shared.image_sizes import with_sizes
 
         return with_sizes(detections, options)
     return detections
@@ -132,7 +132,7 @@ def _files_in(given: InputFile, options: ReadOptions) -> list[InputFile]:
     choices = registry.suffixes_in_folders(options.format)
     if given.is_folder():
         return folder_files(Path(given.name), *choices)
-    from obbtool.formats import zips
+    from obbtool.files import zips
 
     if archive := given.enclosing_zip():
         return zips.members(
@@ -143,7 +143,7 @@ def _files_in(given: InputFile, options: ReadOptions) -> list[InputFile]:
 
 def read_boxes(file: InputFile, angle: str | None) -> NDArray[Any]:
     """Boxes alone, such as anchors: an array in its own type, or the boxes of records."""
-    from obbtool.formats import arrays
+    from obbtool.formats.shared import arrays
 
     options = ReadOptions(angle=angle)
     if not arrays.holds_an_array(file):

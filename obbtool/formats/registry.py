@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from obbtool.errors import ObbError, listed, one_of, quoted
+from obbtool.files.sink import Target, is_folder, is_stream
+from obbtool.files.source import InputFile
 from obbtool.formats.base import Format, ReadOptions
-from obbtool.formats.sink import Target, is_folder, is_stream
-from obbtool.formats.source import InputFile
 
 
 class Entry(NamedTuple):
@@ -41,7 +41,7 @@ FORMATS = {
     "icdar": Entry("icdar", ".txt"),
     "dota": Entry("dota", ".txt"),
     "yolo": Entry("yolo", ".txt"),
-    "csv": Entry("comma_separated", ".csv"),
+    "csv": Entry("csv", ".csv"),
 }
 """In the order in which they are asked whether they recognise a file."""
 WRITERS = [name for name, entry in FORMATS.items() if entry.is_written]
@@ -103,7 +103,7 @@ def _candidates(file: InputFile) -> Iterator[Format]:
 
 
 def _advice(line: str, prefix: str) -> str:
-    from obbtool.formats.spaced import is_number
+    from obbtool.formats.shared.text_lines import is_number
 
     fields = line.split()
     if "," in line or ";" in line:

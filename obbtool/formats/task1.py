@@ -4,18 +4,18 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from obbtool.boxes import BoxColumn, check_scores
+from obbtool.boxes.kinds import BoxColumn, check_scores
 from obbtool.detections import Detections
 from obbtool.errors import quoted, warn
-from obbtool.formats import spaced
+from obbtool.files.source import InputFile
 from obbtool.formats.base import Format, ReadOptions, batches
-from obbtool.formats.losses import warn_of_lost_columns
-from obbtool.formats.source import InputFile
-from obbtool.joining import bare_name
+from obbtool.formats.shared import text_lines
+from obbtool.formats.shared.dropped import warn_of_lost_columns
+from obbtool.joining.coordinates import bare_name
 from obbtool.names import Name, Names
 
 _PREFIX = "Task1_"
-_LAYOUT = spaced.Layout("image score x1 y1 x2 y2 x3 y3 x4 y4", numbers=9, word_first=True)
+_LAYOUT = text_lines.Layout("image score x1 y1 x2 y2 x3 y3 x4 y4", numbers=9, word_first=True)
 
 
 def _has_prefix(stem: str | None) -> bool:
@@ -23,24 +23,24 @@ def _has_prefix(stem: str | None) -> bool:
 
 
 def _class_of(stem: str | None) -> Name:
-    return stem and spaced.index_or_name(stem[len(_PREFIX) :] if _has_prefix(stem) else stem)
+    return stem and text_lines.index_or_name(stem[len(_PREFIX) :] if _has_prefix(stem) else stem)
 
 
 def recognises(file: InputFile) -> bool:
     # With a numeric image name, a line could as well be a label or a YOLO prediction.
     if _has_prefix(file.stem) and file.suffix == ".txt":
         return True
-    fields = spaced.first_fields(file)
+    fields = text_lines.first_fields(file)
     if len(fields) < 2 or fields[0].endswith((":", ",")):  # Such as a label file's "gsd: 0.12".
         return False
-    return not spaced.is_number(fields[0]) and spaced.is_number(fields[1])
+    return not text_lines.is_number(fields[0]) and text_lines.is_number(fields[1])
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     numbers, images, origins = _LAYOUT.read(file)
     check_scores(numbers[:, 0], origins.locate)
     # A file cut within its very last number still parses. Only its decimals give it away.
-    decimals = [len(field.partition(".")[2]) for field in spaced.unfinished_line(file)[2:]]
+    decimals = [len(field.partition(".")[2]) for field in text_lines.unfinished_line(file)[2:]]
     if len(set(decimals[:-1])) == 1 and decimals[-1] < decimals[0]:
         warn(f"{origins.locate(-1)}: the last number looks cut short. Is the file truncated?")
     yield Detections(
@@ -54,10 +54,10 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
 
 def split(detections: Detections) -> dict[str, Detections]:
     images, labels = detections.images, detections.labels
-    spaced.require_names(detections, labels, "label", "Task1")
-    spaced.require_names(detections, images, "image", "Task1")
+    text_lines.require_names(detections, labels, "label", "Task1")
+    text_lines.require_names(detections, images, "image", "Task1")
     unfit = [name for name in images.used() if str(name).split() != [str(name)]]
-    spaced.refuse_names(
+    text_lines.refuse_names(
         detections, images, unfit, "is not one word, as Task1 needs an image's name"
     )
     if pictures := [name for name in images.used() if bare_name(str(name)) != str(name)]:
@@ -66,20 +66,22 @@ def split(detections: Detections) -> dict[str, Detections]:
             f"{quoted(pictures[0])}."
         )
     detections.required_scores()
-    return spaced.one_file_each(detections, labels, _PREFIX + "{}.txt")
+    return text_lines.one_file_each(detections, labels, _PREFIX + "{}.txt")
 
 
 def encode(detections: Detections) -> Iterator[bytes]:
     for part in batches(detections):
         numbers = np.column_stack([part.required_scores(), part.boxes])
-        yield "".join(map("{} {}\n".format, part.images.tolist(), spaced.spelled(numbers))).encode()
+        yield "".join(
+            map("{} {}\n".format, part.images.tolist(), text_lines.spelled(numbers))
+        ).encode()
 
 
 FORMAT = Format(
     recognises=recognises,
     read=read,
     encode=encode,
-    shapes=lambda detections: BoxColumn(spaced.quads(detections, "Task1")),
+    shapes=lambda detections: BoxColumn(text_lines.quads(detections, "Task1")),
     split=split,
     warn_of_losses=lambda detections: warn_of_lost_columns(detections, "Task1", ["image", "score"]),
 )

@@ -6,11 +6,11 @@ from dataclasses import replace
 from msgspec import Struct
 
 from obbtool.detections import Detections
+from obbtool.files.json import document, first_object, typed
+from obbtool.files.source import InputFile
 from obbtool.formats.base import Format, ReadOptions
-from obbtool.formats.documents import document, first_object, typed
-from obbtool.formats.gathering import Gathering
-from obbtool.formats.source import InputFile
-from obbtool.joining import bare_name
+from obbtool.formats.shared.builder import Gathering
+from obbtool.joining.coordinates import bare_name
 
 
 class _Prediction(Struct):

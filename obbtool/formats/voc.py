@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from obbtool.detections import Detections
 from obbtool.errors import ObbError
+from obbtool.files.source import InputFile
+from obbtool.files.xml import root
 from obbtool.formats.base import Format, ReadOptions
-from obbtool.formats.gathering import Gathering
-from obbtool.formats.markup import root
-from obbtool.formats.source import InputFile
+from obbtool.formats.shared.builder import Gathering
 
 _DIOR = ("left_top", "right_top", "right_bottom", "left_bottom")
 _BOXES = (

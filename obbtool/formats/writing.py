@@ -7,13 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from obbtool.boxes import ANGLE_ALIASES, ANGLE_UNITS, FULL_TURN, Floats, Indices, kind_of
+from obbtool.boxes.kinds import ANGLE_ALIASES, ANGLE_UNITS, FULL_TURN, Floats, Indices, kind_of
 from obbtool.detections import Detections, check_is_table
 from obbtool.errors import ObbError, counted, listed, one_of, quoted, warn
-from obbtool.formats import registry
-from obbtool.formats.classes import warn_if_ids
-from obbtool.formats.decimals import Decimals
-from obbtool.formats.sink import (
+from obbtool.files.sink import (
     Target,
     check_names,
     check_target,
@@ -22,6 +19,9 @@ from obbtool.formats.sink import (
     write_file,
     write_folder,
 )
+from obbtool.formats import registry
+from obbtool.formats.shared.classes import warn_if_ids
+from obbtool.formats.shared.decimals import Decimals
 
 
 def write(
@@ -62,7 +62,7 @@ def write(
 
     suffix = Path(path).suffix.lower()
     if suffix == ".zip" and not is_folder(path):
-        from obbtool.formats import zips
+        from obbtool.files import zips
 
         whole = {Path(path).stem + registry.FORMATS[name].suffix: ready}
         check_names(files := chosen.split(ready) if chosen.split else whole, Path(path))

@@ -6,16 +6,16 @@ from dataclasses import replace
 import numpy as np
 
 from obbtool import progress
-from obbtool.boxes import BoxColumn, check_scores
+from obbtool.boxes.kinds import BoxColumn, check_scores
 from obbtool.detections import Detections, Facts
 from obbtool.errors import ObbError, listed, quoted
-from obbtool.formats import spaced
+from obbtool.files.source import InputFile
 from obbtool.formats.base import Format, ReadOptions, batches
-from obbtool.formats.classes import numbered_classes, warn_if_ids
-from obbtool.formats.losses import warn_of_lost_columns
-from obbtool.formats.pictures import size_of_each
-from obbtool.formats.source import InputFile
-from obbtool.joining import bare_name, looks_normalised
+from obbtool.formats.shared import text_lines
+from obbtool.formats.shared.classes import numbered_classes, warn_if_ids
+from obbtool.formats.shared.dropped import warn_of_lost_columns
+from obbtool.formats.shared.image_sizes import size_of_each
+from obbtool.joining.coordinates import bare_name, looks_normalised
 from obbtool.names import Name, Names
 
 _PATTERNS = {
@@ -26,18 +26,18 @@ _PATTERNS = {
 
 
 def recognises(file: InputFile) -> bool:
-    fields = spaced.first_fields(file)
-    if len(fields) - 1 not in _PATTERNS or not all(map(spaced.is_number, fields)):
+    fields = text_lines.first_fields(file)
+    if len(fields) - 1 not in _PATTERNS or not all(map(text_lines.is_number, fields)):
         return False
     return float(fields[0]).is_integer() and all(abs(float(field)) <= 2 for field in fields[1:9])
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    count = min(max(len(spaced.first_fields(file)) - 1, 8), 10)
-    numbers, words, origins = spaced.Layout(_PATTERNS[count], count, word_first=True).read(file)
+    count = min(max(len(text_lines.first_fields(file)) - 1, 8), 10)
+    numbers, words, origins = text_lines.Layout(_PATTERNS[count], count, word_first=True).read(file)
 
     def index(word: Name) -> int:
-        if not (spaced.is_number(str(word)) and float(str(word)).is_integer()):
+        if not (text_lines.is_number(str(word)) and float(str(word)).is_integer()):
             place = origins.locate(words.first_row(word))
             raise ObbError(f"{place}: the class is {quoted(word)}, but must be an index.")
         return int(float(str(word)))
@@ -68,8 +68,8 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
 
 
 def _shares(detections: Detections) -> BoxColumn:
-    spaced.require_names(detections, detections.images, "image", "YOLO")
-    quads = spaced.quads(detections, "YOLO")
+    text_lines.require_names(detections, detections.images, "image", "YOLO")
+    quads = text_lines.quads(detections, "YOLO")
     if not len(quads) or looks_normalised(detections):
         return BoxColumn(quads)
     return BoxColumn(quads / np.tile(size_of_each(detections, "YOLO's corners"), 4))
@@ -83,13 +83,15 @@ def split(detections: Detections) -> dict[str, Detections]:
     numbered = replace(
         detections, labels=detections.labels.renamed(lambda name: indices.get(name, 0))
     )
-    return spaced.one_file_each(numbered, spaced.plain_names(detections, bare_name), "{}.txt")
+    return text_lines.one_file_each(
+        numbered, text_lines.plain_names(detections, bare_name), "{}.txt"
+    )
 
 
 def encode(detections: Detections) -> Iterator[bytes]:
     for part in batches(detections):
         columns = [part.boxes] if part.scores is None else [part.boxes, part.required_scores()]
-        numbers = spaced.spelled(np.column_stack(columns))
+        numbers = text_lines.spelled(np.column_stack(columns))
         yield "".join(map("{} {}\n".format, part.labels.tolist(), numbers)).encode()
 
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from obbtool.boxes import BoxColumn, Floats, Indices, corners, kind_of
+from obbtool.boxes.kinds import BoxColumn, Floats, Indices, corners, kind_of
+from obbtool.boxes.rectangles import areas, envelopes, rectangles
 from obbtool.detections import Detections
 from obbtool.errors import counted, warn
-from obbtool.joining import is_in_degrees
-from obbtool.ops.rectangles import areas, envelopes, rectangles
+from obbtool.joining.coordinates import is_in_degrees
 
 TARGET_KINDS = ("hbox", "rbox", "quad")
 RANGES = {"oc": 0.0, "le90": -math.pi / 2, "le135": -math.pi / 4}

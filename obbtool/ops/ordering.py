@@ -11,7 +11,7 @@ import numpy as np
 from obbtool import progress
 from obbtool.arrays import Array, beside, is_tensor, namespace
 from obbtool.backends.host import falling_order
-from obbtool.boxes import Floats, Indices
+from obbtool.boxes.kinds import Floats, Indices
 
 _SLAB_ROWS = 1 << 19
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from obbtool.arrays import widened
-from obbtool.boxes import Floats, Locate
+from obbtool.boxes.kinds import Floats, Locate
 from obbtool.detections import Detections
 from obbtool.errors import ObbError
 from obbtool.ops.rounding import nearest_bfloat16

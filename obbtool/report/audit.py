@@ -3,8 +3,8 @@
 from itertools import groupby
 from typing import Any
 
+from obbtool.analysis.audit import ANGLE_STEP, KINDS, Audit
 from obbtool.errors import counted, printable
-from obbtool.evaluation.audit import ANGLE_STEP, KINDS, Audit
 from obbtool.report.tables import figure, table
 
 _SHOWN = 5

@@ -3,9 +3,9 @@
 from dataclasses import fields
 from typing import Any
 
+from obbtool.anchors.coverage import Coverage
+from obbtool.anchors.pyramid import Pyramid
 from obbtool.errors import counted, printable
-from obbtool.evaluation.coverage import Coverage
-from obbtool.ops.pyramid import Pyramid
 from obbtool.report.tables import figure, table
 
 _COLUMNS = {

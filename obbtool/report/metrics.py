@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from obbtool.errors import ObbError, printable
+from obbtool.evaluation.metrics import Evaluation
 from obbtool.evaluation.protocols import Protocol
-from obbtool.evaluation.result import Evaluation
-from obbtool.formats.sink import is_stream
+from obbtool.files.sink import is_stream
 from obbtool.report import documents, sections
 from obbtool.report.sections import Section
 from obbtool.report.tables import figure, table
 
 if TYPE_CHECKING:
-    from obbtool.evaluation.details import Details
+    from obbtool.analysis.details import Details
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ def as_json(report: Report) -> bytes:
 
 def as_csv(report: Report) -> bytes:
     """A row for each class and one for all; or, for a survey, a row for each protocol."""
-    from obbtool.formats.comma_separated import encode_rows
+    from obbtool.formats.csv import encode_rows
 
     document = documents.rounded(
         report.result.to_dict() | (report.survey or {}), report.decimals, ["protocol"]

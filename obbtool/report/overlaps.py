@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from obbtool.backends import Pairs
-from obbtool.boxes import Floats
-from obbtool.formats import arrays, json_array, jsonl
-from obbtool.ops.pairs import select
+from obbtool.boxes.kinds import Floats
+from obbtool.formats import json_array, jsonl
+from obbtool.formats.shared import arrays
+from obbtool.ops.overlap.pairs import select
 from obbtool.ops.rounding import round_to_write
 from obbtool.report.tables import figure, table
 

@@ -9,7 +9,7 @@ from jinja2 import Environment, StrictUndefined
 
 from obbtool.errors import printable
 from obbtool.evaluation.curves import Curves
-from obbtool.evaluation.judgement import Judgement, Verdict
+from obbtool.evaluation.verdicts import Judgement, Verdict
 from obbtool.report import scenes, sections
 from obbtool.report.metrics import Report
 from obbtool.report.tables import figure

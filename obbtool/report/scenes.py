@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from obbtool.boxes import Floats, corners
+from obbtool.analysis.details import Details
+from obbtool.analysis.operating_point import by_image
+from obbtool.boxes.kinds import Floats, corners
+from obbtool.boxes.rectangles import rectangles
 from obbtool.errors import quoted, warn
-from obbtool.evaluation.details import Details
-from obbtool.evaluation.judgement import Verdict
-from obbtool.evaluation.operating import by_image
-from obbtool.joining import looks_normalised
-from obbtool.ops.rectangles import rectangles
+from obbtool.evaluation.verdicts import Verdict
+from obbtool.joining.coordinates import looks_normalised
 
 SHOWN, MOST_OUTLINES, SIDE = 6, 2000, 1000
 """A scene is drawn SIDE units along its longer side."""

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from obbtool.errors import counted
+from obbtool.evaluation.metrics import Counts, Evaluation, mean
 from obbtool.evaluation.protocols import TEN_THRESHOLDS, Protocol
-from obbtool.evaluation.result import Counts, Evaluation, mean
 from obbtool.report.tables import figure
 
 _MOST_THRESHOLD_COLUMNS = 3
@@ -92,7 +92,7 @@ def _first_map(result: Evaluation) -> str:
 
 
 def largest_loss(result: Evaluation, details: dict[str, Any], decimals: int | None) -> str:
-    from obbtool.evaluation.mistakes import MEANINGS
+    from obbtool.analysis.mistakes import MEANINGS
 
     kind, worst = max(
         details["errors"].items(), key=lambda item: (item[1]["cost"] or 0, item[1]["count"])
@@ -118,7 +118,7 @@ def largest_loss(result: Evaluation, details: dict[str, Any], decimals: int | No
 
 
 def of_details(result: Evaluation, details: dict[str, Any], decimals: int | None) -> list[Section]:
-    from obbtool.evaluation.mistakes import MEANINGS
+    from obbtool.analysis.mistakes import MEANINGS
 
     def shown(entry: Mapping[str, Any], *keys: str) -> list[str]:
         return [

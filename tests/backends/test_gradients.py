@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import obbtool
-from obbtool.ops import gradients
+from obbtool.ops.overlap import gradients
 
 import scenes
 

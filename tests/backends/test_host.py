@@ -3,7 +3,7 @@ import pytest
 
 from obbtool import ObbError
 from obbtool.backends.host import quickly_checked
-from obbtool.boxes import checked_boxes
+from obbtool.boxes.kinds import checked_boxes
 
 
 def verdict(check, boxes):

@@ -8,16 +8,16 @@ import numpy as np
 import pytest
 
 import obbtool
-from obbtool.formats import uniform
+from obbtool.formats.shared import fast_jsonl
 
 import scenes
 
 SIZES = {
-    "formats.source._HEAD_BYTES": 300,
-    "formats.source._CHUNK_BYTES": 700,
+    "files.source._HEAD_BYTES": 300,
+    "files.source._CHUNK_BYTES": 700,
     "formats.reading._BLOCK_ROWS": 20,
     "ops.ordering._SLAB_ROWS": 37,
-    "ops.iou._BLOCK_PAIRS": 1,
+    "ops.overlap.iou._BLOCK_PAIRS": 1,
 }
 
 
@@ -74,7 +74,7 @@ def test_a_matrix_on_disk_need_not_fit_in_memory(rng, shrink, run, monkeypatch):
     np.save("a.npy", boxes := scenes.rboxes(rng, 50).astype(np.float32))
     matrix = obbtool.iou(boxes, boxes)
     shrink()
-    monkeypatch.setattr("obbtool.ops.iou.fits_in_memory", lambda size: False)
+    monkeypatch.setattr("obbtool.ops.overlap.iou.fits_in_memory", lambda size: False)
     run("iou", "a.npy", "a.npy", "-o", "m.npy")
     np.testing.assert_array_equal(np.load("m.npy"), matrix, strict=True)
 
@@ -105,7 +105,7 @@ def test_the_scanner_reads_and_refuses_what_the_json_parser_does(key, run, monke
         return json.loads(Path("b.json").read_bytes())
 
     scanned = list(map(outcome, values.split()))
-    monkeypatch.setattr(uniform, "decode", lambda *_: None)
+    monkeypatch.setattr(fast_jsonl, "decode", lambda *_: None)
     assert scanned == list(map(outcome, values.split()))
 
 
@@ -136,7 +136,7 @@ def test_piles_of_objects_need_not_give_all_their_pairs(protocol, rng, run, monk
     obbtool.write(pile(200, scores=rng.random(200)), "d.jsonl")
     command = "eval", "t.jsonl", "d.jsonl", "--protocol", protocol, "--iou", "0.5,0.95", "--json"
     whole = run(*command).stdout
-    monkeypatch.setattr("obbtool.ops.best_pairs._SPARE_PAIRS", 0)
+    monkeypatch.setattr("obbtool.ops.overlap.best_pairs._SPARE_PAIRS", 0)
     assert run(*command).stdout == whole
 
 

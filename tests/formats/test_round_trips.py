@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import obbtool
-from obbtool.boxes import corners
+from obbtool.boxes.kinds import corners
 from obbtool.formats import registry
 
 import scenes

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import obbtool
-from obbtool.boxes import corners
+from obbtool.boxes.kinds import corners
 
 # 50 by 10 about (100, 60), turned clockwise so that its long side runs 4 right for every 3 down.
 ANGLE = math.atan2(3, 4)

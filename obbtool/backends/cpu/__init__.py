@@ -6,7 +6,7 @@ import numpy as np
 
 from obbtool.arrays import Array, on_host
 from obbtool.backends import NO_LIMIT, Backend, Groups, Pairs
-from obbtool.boxes import Floats, Indices
+from obbtool.boxes.kinds import Floats, Indices
 from obbtool.errors import ObbError, counted
 
 try:

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from obbtool.backends.host import Weights
-from obbtool.boxes import Flags, Floats, Indices
+from obbtool.boxes.kinds import Flags, Floats, Indices
 
 RESAMPLES_AT_ONCE: int
 

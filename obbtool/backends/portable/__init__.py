@@ -16,7 +16,7 @@ from obbtool.backends.host import FORMER_RIVAL, UNDECIDED, Greedy
 from obbtool.backends.portable import bins, geometry
 from obbtool.backends.portable.device import Device
 from obbtool.backends.portable.shapes import DOUBTFUL, UPRIGHT, Shapes, prepare
-from obbtool.boxes import Floats
+from obbtool.boxes.kinds import Floats
 
 _BAND = 1 << 26
 """Elements of a matrix that a device holds at once, when the whole is wanted on the host."""

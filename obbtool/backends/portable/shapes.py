@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from obbtool.arrays import Array, cast, is_tensor, namespace, on_host, type_name
 from obbtool.backends.portable.device import Device
-from obbtool.boxes import centred, kind_of, outlines
+from obbtool.boxes.kinds import centred, kind_of, outlines
 
 LEFT, TOP, RIGHT, BOTTOM, AREA, SPAN, X, Y, OUTLINE = range(9)
 """The rows of `Shapes.fields`.

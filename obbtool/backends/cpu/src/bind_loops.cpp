@@ -1,11 +1,11 @@
 // Bindings for the loops that run on the host, whichever backend is chosen.
 #include "bindings.hpp"
-#include "decay.hpp"
-#include "greedy.hpp"
 #include "match.hpp"
 #include "memory.hpp"
+#include "nms_pairs.hpp"
 #include "ranking.hpp"
 #include "resample.hpp"
+#include "soft_nms.hpp"
 
 namespace obb {
 namespace {

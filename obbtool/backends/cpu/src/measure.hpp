@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <type_traits>
 
-#include "careful.hpp"
+#include "high_precision.hpp"
 #include "interrupt.hpp"
 #include "kernels.hpp"
 #include "precision.hpp"

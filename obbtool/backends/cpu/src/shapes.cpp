@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-#include "careful.hpp"
+#include "high_precision.hpp"
 #include "memory.hpp"
 #include "precision.hpp"
 #include "threads.hpp"

@@ -5,9 +5,9 @@
 #include <mutex>
 #include <numeric>
 
-#include "contest.hpp"
 #include "index.hpp"
 #include "memory.hpp"
+#include "nms_index.hpp"
 #include "threads.hpp"
 
 namespace obb {

@@ -1,0 +1,1 @@
+"""What explains a result, or finds faults in the data behind it."""

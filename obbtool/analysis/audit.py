@@ -1,0 +1,220 @@
+"""What is wrong or odd in labels or detections, and what they are like."""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from obbtool.backends import Backend
+from obbtool.boxes.kinds import FULL_TURN, Flags, Floats, Indices, kind_of, untangled
+from obbtool.boxes.rectangles import areas, envelopes, rectangles
+from obbtool.detections import Detections
+from obbtool.errors import quoted
+from obbtool.joining.coordinates import CRS, is_in_degrees, looks_normalised
+from obbtool.joining.tables import NAMELESS
+from obbtool.names import respeller
+from obbtool.ops.conversion import in_range
+from obbtool.ops.ordering import split_by_code
+from obbtool.ops.suppression.rules import Rules, compete
+
+SCHEMA_VERSION = 1
+KINDS = {
+    "self-crossing": ("error", "its outline crosses itself"),
+    "zero-area": ("error", "it has no area"),
+    "negative-side": ("error", "a side is negative"),
+    "degrees": ("error", "its angle is too large for radians; see --angle"),
+    "score-range": ("error", "its score is not from 0 to 1"),
+    "concave": ("warning", "it is concave"),
+    "duplicate": ("warning", "it repeats an earlier box"),
+    "two-classes": ("warning", "an earlier box of another class is the same"),
+    "outside-image": ("warning", "a corner lies outside the image"),
+    "similar-classes": ("warning", "its class is named much like another"),
+}
+"""The severity and the meaning of each kind of finding."""
+SAME_BOX = 0.99
+ANGLE_STEP = 30
+_MOST_CLASSES_TO_COMPARE = 400
+
+
+class Finding(NamedTuple):
+    kind: str
+    row: int
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Audit:
+    table: Detections
+    findings: list[Finding]
+    classes: dict[str, dict[str, Any]]
+
+    def count(self, severity: str) -> int:
+        return sum(KINDS[finding.kind][0] == severity for finding in self.findings)
+
+    def describe(self, finding: Finding) -> dict[str, Any]:
+        (severity, meaning), row = KINDS[finding.kind], finding.row
+        return {
+            "kind": finding.kind,
+            "severity": severity,
+            "place": self.table.origins.locate(row),
+            "image": self.table.images[row],
+            "label": self.table.labels[row],
+            "message": f"{meaning}: {finding.detail}" if finding.detail else meaning,
+        }
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "schema_version": SCHEMA_VERSION,
+            "boxes": len(self.table),
+            "images": len(self.table.images.table),
+            "errors": self.count("error"),
+            "warnings": self.count("warning"),
+            "findings": list(map(self.describe, self.findings)),
+            "classes": self.classes,
+        }
+
+
+def audit(given: Detections, backend: Backend) -> Audit:
+    """`given` may hold what other commands refuse: negative sides, and angles in degrees."""
+    table = replace(given, geometry=given.geometry.transformed(lambda rows, b: _upright_sides(b)))
+    findings = [
+        *(Finding(kind, row) for kind, rows in _faulty(given, table) for row in rows.tolist()),
+        *_repeats(table, backend),
+        *_similar_classes(table),
+    ]
+    findings.sort(key=lambda finding: (list(KINDS).index(finding.kind), finding.row))
+    return Audit(table, findings, _distributions(table))
+
+
+def _upright_sides(boxes: Floats) -> Floats:
+    kind = kind_of(boxes.shape[1])
+    if kind == "rbox":
+        return np.column_stack([boxes[:, :2], np.abs(boxes[:, 2:4]), boxes[:, 4]])
+    return envelopes(boxes) if kind == "hbox" else boxes
+
+
+def _faulty(given: Detections, table: Detections) -> Iterator[tuple[str, Indices]]:
+    is_mended = (given.geometry.numbers != table.geometry.numbers).any(axis=1)
+    yield "negative-side", np.flatnonzero(is_mended)
+    if table.scores is not None:
+        yield "score-range", np.flatnonzero((table.scores < 0) | (table.scores > 1))
+    limits = _image_sizes(table)
+    for rows, boxes in table.geometry.by_kind():
+        outer = envelopes(boxes.astype(np.float64))
+        is_flat = areas(boxes) <= 1e-12 * ((outer[:, 2:] - outer[:, :2]) ** 2).sum(axis=1)
+        if limits is not None:
+            slack = 1e-9 * np.abs(outer).max(axis=1, keepdims=True)
+            is_outside = (outer[:, :2] < -slack) | (outer[:, 2:] > limits[rows] + slack)
+            yield "outside-image", rows[is_outside.any(axis=1)]
+        if kind_of(boxes.shape[1]) == "rbox":
+            yield "degrees", rows[np.abs(boxes[:, 4]) > FULL_TURN]
+        elif kind_of(boxes.shape[1]) != "hbox":
+            crosses, bends_both_ways = _outline_faults(boxes)
+            is_flat &= ~crosses
+            yield "self-crossing", rows[crosses]
+            yield "concave", rows[bends_both_ways & ~crosses & ~is_flat]
+        yield "zero-area", rows[is_flat]
+
+
+def _image_sizes(table: Detections) -> Floats | None:
+    """Each box's, infinite where it is not known; None for map coordinates, which have no image."""
+    if CRS in table.extras or is_in_degrees(table):
+        return None
+    if looks_normalised(table) and (table.geometry.numbers[:, :4] % 1).any():
+        return np.ones((len(table), 2))
+    sizes = [table.facts.sizes.get(name, (math.inf, math.inf)) for name in table.images.table]
+    return np.array(sizes, np.float64).reshape(-1, 2)[table.images.codes]
+
+
+def _outline_faults(polygons: Floats) -> tuple[Flags, Flags]:
+    """Whether two edges cross, and whether the outline turns both left and right."""
+    points = np.ascontiguousarray(polygons, np.float64).view(np.complex128)
+    edges = np.roll(points, -1, axis=1) - points
+
+    def side(edge: Any, spoke: Any) -> Any:
+        """Which side of an edge a point is on; 0 where rounding could have chosen."""
+        turn = (edge.conj() * spoke).imag
+        return np.sign(turn) * (np.abs(turn) > 1e-9 * np.abs(edge) * np.abs(spoke))
+
+    crosses = np.zeros(len(points), bool)
+    for gap in range(2, points.shape[1] // 2 + 1):
+        apart, others = np.roll(points, -gap, axis=1) - points, np.roll(edges, -gap, axis=1)
+        straddles = side(edges, apart) * side(edges, apart + others) < 0
+        crosses |= (straddles & (side(others, -apart) * side(others, edges - apart) < 0)).any(
+            axis=1
+        )
+    turns = side(edges, np.roll(edges, -1, axis=1))
+    return crosses, (turns > 0).any(axis=1) & (turns < 0).any(axis=1)
+
+
+def _repeats(table: Detections, backend: Backend) -> Iterator[Finding]:
+    """By suppression, which names each box's first twin and copes with piles."""
+    images, rows = table.images.as_text().codes, np.arange(len(table))
+    for kind, groups in (
+        ("duplicate", table.labels.as_text().within(images)),
+        ("two-classes", images),
+    ):
+        ranked, leaders, *_ = compete(
+            table.boxes[rows], -rows.astype(float), groups[rows], Rules(SAME_BOX), backend
+        )
+        lost = ranked != leaders
+        for row, twin in zip(
+            rows[ranked[lost]].tolist(), rows[leaders[lost]].tolist(), strict=True
+        ):
+            yield Finding(kind, row, table.origins.locate(twin))
+        rows = np.sort(rows[ranked[~lost]])
+
+
+def _similar_classes(table: Detections) -> Iterator[Finding]:
+    """The rarer of two names, at its first box. Names that differ only in digits are meant to."""
+    labels, respell = table.labels, respeller([])
+    counts = np.bincount(labels.codes, minlength=len(labels.table))
+    used = [labels.table[code] for code in np.argsort(-counts, kind="stable") if counts[code]]
+    commoner: dict[str, str] = {}
+    for name in (name for name in used if isinstance(name, str)):
+        letters, twin = re.sub(r"\d", "", name.casefold()), respell(name)
+        if twin == name and letters not in commoner and len(used) <= _MOST_CLASSES_TO_COMPARE:
+            twin = next(map(commoner.get, get_close_matches(letters, commoner, 1, 0.87)), name)
+        if twin != name:
+            yield Finding(
+                "similar-classes", labels.first_row(name), f"{quoted(name)} and {quoted(twin)}"
+            )
+        commoner.setdefault(letters, name)
+
+
+def _distributions(table: Detections) -> dict[str, dict[str, Any]]:
+    sizes, rboxes = np.empty(len(table)), np.empty((len(table), 5))
+    for rows, boxes in table.geometry.by_kind():
+        sizes[rows], rboxes[rows] = np.sqrt(areas(boxes)), rectangles(untangled(boxes))
+    _, _, long, short, angles = in_range(rboxes, "le90").T
+    # The first step is centred on level, so that upright boxes do not straddle two.
+    steps = np.floor(np.degrees(angles) / ANGLE_STEP + 0.5).astype(np.int64) % (180 // ANGLE_STEP)
+    labels, difficult = (
+        table.labels.renamed(lambda n: NAMELESS if n is None else str(n)),
+        table.difficult,
+    )
+
+    def spread(values: Floats) -> dict[str, float] | None:
+        if not len(values):
+            return None
+        points = np.quantile(values, [0, 0.05, 0.5, 0.95, 1]).tolist()
+        return dict(zip(("min", "p5", "median", "p95", "max"), points, strict=True))
+
+    def figures(rows: Indices) -> dict[str, Any]:
+        solid = rows[short[rows] > 1e-12 * long[rows]]
+        histogram = np.bincount(steps[solid], minlength=180 // ANGLE_STEP).tolist()
+        return {
+            "boxes": len(rows),
+            "images": len(np.unique(table.images.codes[rows])),
+            "difficult": int(difficult[rows].sum()),
+            "size": spread(sizes[rows]),
+            "aspect": spread(long[solid] / short[solid]),
+            "angles": {str(step * ANGLE_STEP): count for step, count in enumerate(histogram)},
+        }
+
+    parts = zip(labels.table, split_by_code(labels.codes, len(labels.table)), strict=True)
+    return dict(sorted((str(name), figures(rows)) for name, rows in parts))

@@ -1,0 +1,69 @@
+"""A quick comparison of a backend with `cpu`, on seeded boxes of every kind."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from obbtool.anchors.grid import grid_anchors
+from obbtool.arrays import type_name
+from obbtool.backends import Backend
+from obbtool.boxes.kinds import Floats, corners
+from obbtool.boxes.rectangles import envelopes
+from obbtool.ops.overlap.iou import iou
+from obbtool.ops.overlap.pairs import iou_pairs
+from obbtool.ops.suppression.nms import nms
+
+TOLERANCES = {"float32": 1e-4, "float64": 1e-9}
+
+
+class Verification(NamedTuple):
+    agrees: bool
+    errors: dict[str, float]
+    """The largest difference in an overlap, by the precision of the input."""
+    faults: list[str]
+
+
+def verify(backend: Backend, precisions: Sequence[str]) -> Verification:
+    errors, faults = dict.fromkeys(precisions, 0.0), []
+    for precision in precisions:
+        tolerance = TOLERANCES[type_name(backend.place(np.zeros(1, precision)))]
+        for kind, boxes, scores in _scenes(precision):
+            right, found = (
+                iou(boxes, boxes, backend="cpu"),
+                iou_pairs(boxes, boxes, backend=backend),
+            )
+            scattered = np.zeros_like(right)
+            scattered[found.a, found.b] = found.iou
+            differences = {
+                "matrix": iou(boxes, boxes, backend=backend) - right,
+                "aligned": iou(boxes[1:], boxes[:-1], aligned=True, backend=backend)
+                - right.diagonal(-1),
+                "pairs": scattered - right,
+            }
+            worst = {name: float(np.abs(values).max()) for name, values in differences.items()}
+            errors[precision] = max(errors[precision], *worst.values())
+            wrong = [name for name, error in worst.items() if not error <= tolerance]
+            kept = (nms(boxes, scores, 0.5, backend=engine) for engine in (backend, "cpu"))
+            wrong += ["NMS"] * (not np.array_equal(*kept))
+            faults += [f"{precision} {kind} {name}" for name in wrong]
+
+    base = np.array([[-22.5, -10, 25, 13.25]], np.float32)
+    grids = (
+        grid_anchors(base, feat_width=70, feat_height=3, spatial_scale=0.3, backend=engine)
+        for engine in (backend, "cpu")
+    )
+    faults += ["anchors"] * (not np.array_equal(*grids))
+    return Verification(not faults, errors, faults)
+
+
+def _scenes(precision: str) -> Iterator[tuple[str, Floats, Floats]]:
+    """Clusters of near copies, far from the origin."""
+    rng = np.random.default_rng(0)
+    objects = rng.uniform([5000, 9000, 20, 8, -3], [5200, 9200, 70, 30, 3], (23, 5))
+    rboxes = np.repeat(objects, 3, axis=0) + rng.normal(size=(69, 5)) * [3, 3, 1, 1, 0.1]
+    quads = corners(rboxes) + rng.normal(size=(69, 8))
+    dented = np.hstack([quads, rboxes[:, :2]])
+    kinds = {"hbox": envelopes(rboxes), "rbox": rboxes, "quad": quads, "poly": dented}
+    for kind, boxes in kinds.items():
+        yield kind, boxes.astype(precision), rng.random(len(boxes))

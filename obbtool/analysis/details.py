@@ -1,0 +1,163 @@
+"""What lies behind an mAP: which objects are hard, what is confused with what, and what to fix."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+
+from obbtool.analysis.mistakes import KINDS, Mistakes
+from obbtool.analysis.operating_point import OperatingPoint, believed, best_f1
+from obbtool.backends.host import take_free_pairs
+from obbtool.boxes.kinds import Floats, Indices
+from obbtool.boxes.rectangles import rectangles
+from obbtool.errors import warn
+from obbtool.evaluation.protocols import TEN_THRESHOLDS
+from obbtool.evaluation.verdicts import Judgement, Verdict, rejudged
+from obbtool.joining.coordinates import looks_normalised
+from obbtool.ops.conversion import in_range
+from obbtool.ops.overlap.pairs import select
+from obbtool.ops.suppression.fusion import turned_to
+
+SIZE_STEPS, ASPECT_STEPS, ANGLE_STEP = (16, 32, 96), (1.5, 3, 6), 30
+NEARLY_SQUARE = 1.1
+"""Up to this aspect, an object looks the same after a quarter turn."""
+
+
+@dataclass(frozen=True)
+class Details:
+    """Unless a figure says otherwise, it is at the first threshold."""
+
+    judgement: Judgement
+    mistakes: Mistakes
+    point: OperatingPoint
+    kept: int
+    """How many detections score above that point's threshold."""
+
+    @classmethod
+    def of(cls, judgement: Judgement) -> Self:
+        return cls(judgement, Mistakes.of(judgement), *believed(judgement))
+
+    @cached_property
+    def rboxes(self) -> tuple[Floats, Floats]:
+        """The detections' by rank, and the objects', with the long side as the width."""
+        found, objects = (in_range(rectangles(boxes), "le90") for boxes in self.judgement.shapes)
+        return found[self.judgement.ranking], objects
+
+    def to_dict(self) -> dict[str, Any]:
+        judgement = self.judgement
+        classes = zip(
+            judgement.sides.classes, judgement.by_class, judgement.objects.tolist(), strict=True
+        )
+        points = {
+            name: best_f1(judgement.verdicts[0, own], judgement.scores[own], n)
+            for name, own, n in classes
+            if n
+        }
+        errors = {
+            name: {"count": self.mistakes.count(kind), "cost": self.mistakes.cost(kind)}
+            for kind, name in enumerate(KINDS)
+        }
+        return {
+            **headline(judgement),
+            "best_f1": self.point._asdict()
+            | {"classes": {k: p._asdict() for k, p in points.items()}},
+            "errors": errors,
+            "capped": int(judgement.capped.sum()),
+            **self._breakdowns(),
+            "angle_error": self._angle_error(),
+            "confusion": self._confusion(),
+        }
+
+    @np.errstate(all="ignore")
+    def _breakdowns(self) -> dict[str, Any]:
+        def ranges(steps: tuple[float, ...], first: int) -> list[str]:
+            return [*(f"{a:g}-{b:g}" for a, b in pairwise((first, *steps))), f"{steps[-1]:g}+"]
+
+        sizes = (np.digitize(np.sqrt(b[:, 2] * b[:, 3]), SIZE_STEPS) for b in self.rboxes)
+        aspects = (np.digitize(b[:, 2] / b[:, 3], ASPECT_STEPS) for b in self.rboxes)
+        steps = (
+            np.floor(np.degrees(b[:, 4]) / ANGLE_STEP + 0.5) % (180 // ANGLE_STEP)
+            for b in self.rboxes
+        )
+        if is_normalised := looks_normalised(self.judgement.sides.truth):
+            warn(
+                "these boxes are normalised, so they have no sizes, and their shapes and angles "
+                "hold only in square images. Pass --image-size or --images."
+            )
+        return {
+            "by_size": {} if is_normalised else self._by(ranges(SIZE_STEPS, 0), *sizes),
+            "by_aspect": self._by(ranges(ASPECT_STEPS, 1), *aspects),
+            "by_orientation": self._by(list(map(str, range(0, 180, ANGLE_STEP))), *steps),
+        }
+
+    def _by(self, names: list[str], own: Any, objects: Any) -> dict[str, Any]:
+        """A hit goes by its object's range, and a false alarm by its own."""
+        judgement, figures = self.judgement, {}
+        is_hit, ranges = judgement.verdicts[0] == Verdict.HIT, own.copy()
+        ranges[is_hit] = objects[judgement.matched[is_hit]]
+        for number, name in enumerate(names):
+            truths = judgement.count((objects == number) & ~judgement.ignored)
+            verdicts = np.where(ranges == number, judgement.verdicts[0], np.int8(Verdict.IGNORED))
+            if total := int(truths.sum()):
+                ap = (
+                    float(np.nanmean(judgement.aps(verdicts, truths)))
+                    if judgement.sides.scored
+                    else None
+                )
+                recall = int(np.sum(verdicts == Verdict.HIT)) / total
+                figures[name] = {"truths": total, "map": ap, "recall": recall}
+        return figures
+
+    def _angle_error(self) -> dict[str, Any] | None:
+        hits = np.flatnonzero(self.judgement.verdicts[0] == Verdict.HIT)
+        if not len(hits):
+            return None
+        objects = self.rboxes[1][self.judgement.matched[hits]]
+        degrees = np.degrees(np.abs(turned_to(objects, self.rboxes[0][hits])[:, 4] - objects[:, 4]))
+        is_square = objects[:, 2] <= NEARLY_SQUARE * objects[:, 3]
+        degrees = np.where(is_square, np.minimum(degrees, 90 - degrees), degrees)
+        median, p95 = np.quantile(degrees, [0.5, 0.95]).tolist()
+        return {"pairs": len(hits), "mean": float(degrees.mean()), "median": median, "p95": p95}
+
+    def _confusion(self) -> list[dict[str, Any]]:
+        """The cells that are not 0, among the detections worth believing. None is background."""
+        judgement, kept = self.judgement, self.kept
+        verdicts, classes = judgement.verdicts[0, :kept], judgement.sides.truth.labels.codes
+        objects: Indices = np.where(verdicts == Verdict.HIT, judgement.matched[:kept], -1)
+        is_free = ~judgement.ignored
+        is_free[objects[objects >= 0]] = False
+        strays = self.mistakes.strays
+        strays = select(strays, (strays.a < kept) & is_free[strays.b])
+        strays = select(strays, take_free_pairs(strays, kept, len(is_free)))
+        objects[strays.a], is_free[strays.b] = strays.b, False
+
+        counts = verdicts != Verdict.IGNORED
+        truths = np.append(classes, -1)[objects[counts]].tolist()
+        cells = Counter(zip(truths, judgement.labels[:kept][counts].tolist(), strict=True))
+        cells.update((code, -1) for code in classes[is_free].tolist())
+        names = [*judgement.sides.classes, None]
+        return [
+            {"truth": names[truth], "detected": names[detected], "count": count}
+            for (truth, detected), count in sorted(cells.items())
+        ]
+
+
+def headline(judgement: Judgement) -> dict[str, float | None]:
+    """The figures that papers quote, under the judgement's other rules."""
+    keys = "map50", "map75", "map50_95", "average_recall"
+    ten = rejudged(judgement, TEN_THRESHOLDS)
+    if not (ten.sides.scored and ten.objects.any() and ten.averaged.any()):
+        return dict.fromkeys(keys)
+    maps = [np.nan_to_num(ten.aps(row, ten.objects))[ten.averaged].mean() for row in ten.verdicts]
+    hits = (ten.verdicts == Verdict.HIT).mean(axis=0)
+    recalls = np.bincount(ten.labels, hits, len(ten.objects)) / np.maximum(ten.objects, 1)
+    figures = (
+        maps[0],
+        maps[TEN_THRESHOLDS.index(0.75)],
+        np.mean(maps),
+        recalls[ten.objects > 0].mean(),
+    )
+    return dict(zip(keys, map(float, figures), strict=True))

@@ -1,0 +1,80 @@
+"""The score from which to believe a detector, and how it fares there."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from obbtool.boxes.kinds import Floats, Indices
+from obbtool.evaluation.verdicts import Judgement, Verdict, Verdicts
+
+
+class OperatingPoint(NamedTuple):
+    score_threshold: float | None
+    """Scores strictly above it are kept, as by `--score-threshold`. None keeps all."""
+    precision: float
+    recall: float
+    f1: float
+
+
+class Cuts(NamedTuple):
+    """Every way to keep the best detections, from none to all. Equal scores stay together."""
+
+    kept: Indices
+    hits: Indices
+    scores: Floats
+
+    @classmethod
+    def of(cls, verdicts: Verdicts, scores: Floats) -> "Cuts":
+        """Detections come by falling score."""
+        counts = verdicts != Verdict.IGNORED
+        found, scores = np.append(0, np.cumsum(verdicts[counts] == Verdict.HIT)), scores[counts]
+        kept = np.flatnonzero(np.diff(scores, prepend=np.inf, append=-np.inf))
+        return cls(kept, found[kept], scores)
+
+    def threshold(self, cut: int) -> float | None:
+        if (kept := self.kept[cut]) == len(self.scores):
+            return None
+        dropped = float(self.scores[kept])
+        if not kept:
+            return dropped
+        return _between(dropped, float(self.scores[kept - 1]), self.scores.dtype.type)
+
+
+def best_f1(verdicts: Verdicts, scores: Floats, truths: int) -> OperatingPoint:
+    cuts = Cuts.of(verdicts, scores)
+    if not cuts.hits.any():
+        return OperatingPoint(None, 0.0, 0.0, 0.0)
+    f1 = 2 * cuts.hits / (cuts.kept + truths)
+    best = int(f1.argmax())
+    hits, kept = int(cuts.hits[best]), int(cuts.kept[best])
+    return OperatingPoint(cuts.threshold(best), hits / kept, hits / truths, float(f1[best]))
+
+
+def believed(judgement: Judgement) -> tuple[OperatingPoint, int]:
+    """The best point for all classes together, and how many detections it keeps."""
+    point = best_f1(judgement.verdicts[0], judgement.scores, int(judgement.objects.sum()))
+    least = -np.inf if point.score_threshold is None else point.score_threshold
+    return point, int(np.sum(judgement.scores > least))
+
+
+def by_image(judgement: Judgement, kept: int) -> tuple[Indices, Indices, Indices]:
+    """Each image's hits, false alarms and misses among the best `kept` detections."""
+    images, verdicts = judgement.sides.truth.images, judgement.verdicts[0, :kept]
+
+    def counted(codes: Indices) -> Indices:
+        return np.bincount(codes, minlength=len(images.table))
+
+    hits, alarms = (
+        counted(judgement.images[:kept][verdicts == v]) for v in (Verdict.HIT, Verdict.FALSE_ALARM)
+    )
+    return hits, alarms, counted(images.codes[~judgement.ignored]) - hits
+
+
+def _between(low: float, high: float, held_as: type) -> float:
+    """A number of few digits from `low` up to, but not at, `high`.
+
+    >>> _between(0.3712, 0.3958, float)
+    0.38
+    """
+    shortest = (round((low + high) / 2, digits) for digits in range(1, 18))
+    return next((number for number in shortest if low <= float(held_as(number)) < high), low)

@@ -1,0 +1,172 @@
+"""The NMS and score thresholds that suit a detector: chosen on some images, tried on the rest."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import fsum
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from obbtool.analysis.operating_point import Cuts, best_f1
+from obbtool.backends import Backend
+from obbtool.boxes.kinds import Flags, Floats, Indices
+from obbtool.errors import ObbError, counted
+from obbtool.evaluation.inputs import Sides
+from obbtool.evaluation.protocols import Protocol
+from obbtool.evaluation.summary import summarise
+from obbtool.evaluation.verdicts import Judgement, Verdict, Verdicts, judge
+from obbtool.ops.suppression.nms import suppress
+from obbtool.ops.suppression.rules import scoring_above
+
+GOALS = ("map", "f1")
+SWEEP = (0.01, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
+FEWEST_OBJECTS = 20
+"""A class with fewer to choose on takes the overall setting, since its own would be noise."""
+SCHEMA_VERSION = 1
+
+
+class Setting(NamedTuple):
+    iou: float
+    score_threshold: float | None = None
+
+
+@dataclass(frozen=True)
+class _Part:
+    """Some of the images, with the verdicts that each NMS threshold leads to.
+
+    A class is given by its code, and None stands for all classes together.
+    """
+
+    runs: dict[float, Judgement]
+    images: Flags
+
+    @cached_property
+    def objects(self) -> Indices:
+        run = next(iter(self.runs.values()))
+        return run.count(self.images[run.sides.truth.images.codes] & ~run.ignored)
+
+    @cached_property
+    def classes(self) -> list[int]:
+        """Those that the mAP is over."""
+        return np.flatnonzero(self.objects * next(iter(self.runs.values())).averaged).tolist()
+
+    def kept(self, code: int | None, setting: Setting) -> tuple[Verdicts, Floats]:
+        run, least = self.runs[setting.iou], setting.score_threshold
+        rows = np.arange(len(run.ranking)) if code is None else run.by_class[code]
+        rows = rows[self.images[run.images[rows]]]
+        rows = rows if least is None else rows[scoring_above(run.scores[rows], least)]
+        return run.verdicts[:, rows], run.scores[rows]
+
+    def cuts(self, code: int, setting: Setting) -> Cuts:
+        verdicts, scores = self.kept(code, setting)
+        return Cuts.of(verdicts[0], scores)
+
+    def ap(self, code: int, setting: Setting) -> float:
+        run, truths = self.runs[setting.iou], int(self.objects[code])
+        return fmean(run.ap(row, truths) for row in self.kept(code, setting)[0])
+
+    def map(self, overall: Setting, own: dict[int, Setting]) -> float | None:
+        run, aps = self.runs[overall.iou], [self.ap(c, own.get(c, overall)) for c in self.classes]
+        shares = int(run.averaged.sum()) if run.rules.mean_over == "listed" else len(aps)
+        return fsum(aps) / shares if aps else None
+
+    def point(self, iou: float) -> dict[str, Any]:
+        verdicts, scores = self.kept(None, Setting(iou))
+        best = best_f1(verdicts[0], scores, int(self.objects.sum()))
+        figures = {"iou": iou, "map": self.map(Setting(iou), {}), "f1": best.f1}
+        return figures | {"score_threshold": best.score_threshold}
+
+    def best_for(self, code: int, overall: Setting, f1: float | None) -> Setting:
+        """What raises the class's AP or, given the overall F1, that. Ties go to `overall`."""
+
+        def merit(setting: Setting) -> tuple[float, bool, float]:
+            if f1 is None:
+                worth = self.ap(code, setting)
+            else:
+                worth = _worth(self.cuts(code, setting), f1)[-1]
+            return round(worth, 9), setting == overall, -abs(setting.iou - overall.iou)
+
+        def with_best_cut(iou: float) -> Setting:
+            cuts = self.cuts(code, Setting(iou))
+            return Setting(
+                iou, None if f1 is None else cuts.threshold(int(_worth(cuts, f1).argmax()))
+            )
+
+        return max([overall, *map(with_best_cut, self.runs)], key=merit)
+
+    def figures(self, overall: Setting, own: dict[int, Setting]) -> dict[str, float | None]:
+        settings = [own.get(code, overall) for code in range(len(self.objects))]
+        verdicts = np.concatenate([self.kept(*each)[0][0] for each in enumerate(settings)])
+        hits, given = np.sum(verdicts == Verdict.HIT), np.sum(verdicts != Verdict.IGNORED)
+        return {
+            "map": self.map(overall, own),
+            "f1": float(2 * hits / (given + self.objects.sum() or 1)),
+        }
+
+
+def tune(
+    sides: Sides,
+    rules: Protocol,
+    usual: float,
+    *,
+    goal: str,
+    by_class: bool,
+    holdout: float,
+    seed: int,
+    backend: Backend,
+) -> dict[str, Any]:
+    """`usual` is the NMS threshold to beat."""
+    is_held, runs = _held_out(sides, holdout, seed), {}
+    # Dropping low scores commutes with greedy NMS, so one run serves every score threshold.
+    for iou in sorted({*SWEEP, usual}):
+        kept = suppress(sides.detections, iou, backend=backend)
+        runs[iou] = judge(replace(sides, detections=kept), rules, backend)
+    choosing, held = _Part(runs, ~is_held), _Part(runs, is_held)
+    if not choosing.classes:
+        raise ObbError("the images to choose on have no objects that count. Try another --seed.")
+
+    summarise(runs[usual])  # For its warnings.
+
+    curve = list(map(choosing.point, runs))
+    best = max(curve, key=lambda point: (round(point[goal], 9), -abs(point["iou"] - usual)))
+    overall = Setting(best["iou"], best["score_threshold"] if goal == "f1" else None)
+    own = {
+        code: choosing.best_for(code, overall, best["f1"] if goal == "f1" else None)
+        for code in choosing.classes
+        if by_class and choosing.objects[code] >= FEWEST_OBJECTS
+    }
+
+    def outcome(part: _Part) -> dict[str, Any]:
+        before, after = part.figures(Setting(usual), {}), part.figures(overall, own)
+        return {"images": int(part.images.sum()), "before": before, "after": after}
+
+    classes = {sides.classes[code]: setting._asdict() for code, setting in own.items()}
+    return {
+        "schema_version": SCHEMA_VERSION,
+        "protocol": rules.to_dict(),
+        "goal": goal,
+        "curve": curve,
+        "usual": Setting(usual)._asdict(),
+        "chosen": overall._asdict() | {"classes": classes},
+        "choosing": outcome(choosing),
+        "held_out": outcome(held),
+    }
+
+
+def _worth(cuts: Cuts, f1: float) -> Floats:
+    """The F1 of all classes together rises whenever this does, in any one of them."""
+    return 2 * cuts.hits - f1 * cuts.kept
+
+
+def _held_out(sides: Sides, share: float, seed: int) -> Flags:
+    """Images with objects are dealt first, so that both parts have some."""
+    images, rng = sides.truth.images, np.random.default_rng(seed)
+    has_objects = np.bincount(images.codes, minlength=len(images.table)) > 0
+    if (count := int(has_objects.sum())) < 2:
+        raise ObbError(
+            f"tuning needs two images with objects or more, but there is {counted(count, 'image')}."
+        )
+    is_held = rng.random(len(has_objects)) < share
+    is_held[has_objects] = rng.permutation(count) < min(max(round(share * count), 1), count - 1)
+    return is_held

@@ -1,0 +1,1 @@
+"""Anchor grids and pyramids, and how well they cover labelled objects."""

@@ -1,0 +1,167 @@
+"""Base anchors repeated over a grid, in the arithmetic of Arm Compute Library's reference."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from obbtool.arrays import Array, as_array, beside, cast, namespace, on_host, type_name
+from obbtool.backends import Backend, backend_for
+from obbtool.errors import ObbError, counted, quoted, warn
+from obbtool.memory import fits_in_memory
+from obbtool.ops.precision import as_type
+from obbtool.ops.thresholds import as_positive
+
+_INT16 = np.iinfo(np.int16)
+_LONG_RUN = 128
+"""Numbers that NumPy must handle in one go to reach the speed of memory."""
+
+
+@dataclass(frozen=True)
+class Level:
+    """One grid. Its anchors come row by row, then cell by cell, then in the order of `base`."""
+
+    base: NDArray[Any]
+    """The hboxes or rboxes of the first cell."""
+    stride: tuple[float, float]
+    cells: tuple[int, int]
+    """Across and down, as is the stride."""
+    quant_scale: float | None = None
+    """What one step of an int16 base stands for."""
+
+    def __len__(self) -> int:
+        return len(self.base) * self.cells[0] * self.cells[1]
+
+    def real_base(self) -> NDArray[np.float64]:
+        return self.base.astype(np.float64) * (self.quant_scale or 1)
+
+
+def grid_anchors(
+    base: ArrayLike,
+    *,
+    feat_width: int,
+    feat_height: int,
+    spatial_scale: float,
+    quant_scale: float | None = None,
+    backend: str | Backend | None = None,
+) -> Array:
+    """Shift each base anchor to each cell of a feature map, whose stride is 1 / `spatial_scale`.
+
+    Row `(y * feat_width + x) * A + a` is anchor a at cell x, y. The type is kept: float16, float32
+    and int16 with `quant_scale` (QSYMM16) equal Arm's reference bit for bit. Of an rbox only the
+    centre moves. A value that saturates or overflows gives a warning.
+
+    >>> grid_anchors([[-8, -4, 8, 4]], feat_width=2, feat_height=1, spatial_scale=1 / 16)
+    array([[-8., -4.,  8.,  4.],
+           [ 8., -4., 24.,  4.]])
+    """
+    level = grid_level(base, (feat_width, feat_height), spatial_scale, quant_scale)
+    return lay_out([level], backend_for(backend, base), home=base)
+
+
+def grid_level(
+    base: ArrayLike, cells: tuple[int, int], spatial_scale: float, quant_scale: float | None
+) -> Level:
+    """The checked arguments of `grid_anchors`."""
+    given = as_array(base, "base")
+    anchors = on_host(given)
+    if anchors.ndim == 1:
+        anchors = anchors.reshape(-1, anchors.size or 4)
+    if anchors.ndim != 2 or anchors.shape[1] not in (4, 5):
+        raise ObbError(f"base: shape {anchors.shape} should be (A, 4) for hboxes or (A, 5).")
+    for name, count in zip(("feat_width", "feat_height"), cells, strict=True):
+        if not isinstance(count, Integral) or count < 0:
+            raise ObbError(f"{name} is {quoted(count)}, but must be a count.")
+
+    if quant_scale is not None:
+        quant_scale = as_positive(quant_scale, "quant_scale")
+        if anchors.dtype.kind == "f" or anchors.shape[1] != 4:
+            raise ObbError("quant_scale goes with hboxes as int16 steps of that size, not floats.")
+        anchors = as_type(anchors, "int16")
+    elif type_name(given) == "int16":
+        raise ObbError("an int16 base is QSYMM16, and needs --quant-scale, such as 0.125.")
+    else:
+        anchors = anchors.astype(type_name(anchors) if anchors.dtype.kind == "f" else np.float64)
+
+    scale = as_positive(spatial_scale, "spatial_scale")
+    with np.errstate(all="ignore"):
+        stride = 1 / scale if anchors.dtype == np.float64 else np.float32(1) / np.float32(scale)
+    return Level(anchors, (float(stride),) * 2, (int(cells[0]), int(cells[1])), quant_scale)
+
+
+def lay_out(levels: Sequence[Level], backend: Backend, home: Array = None) -> Array:
+    """Every anchor of every level, made on the backend's device and then put beside `home`."""
+    first = levels[0].base
+    total = sum(map(Level.__len__, levels))
+    if not fits_in_memory(size := total * first.shape[1] * first.itemsize):
+        raise ObbError(
+            f"{counted(total, 'anchor')} need {size / 1e9:,.1f} GB, which does not fit in memory. "
+            "Use a smaller grid."
+        )
+    dtype = type_name(backend.place(first))  # A device may have no float64.
+    bits = backend.empty((total, first.shape[1]), f"int{8 * np.dtype(dtype).itemsize}")
+    start, spoilt = 0, False
+    for level in filter(len, levels):
+        typed = replace(level, base=level.base.astype(dtype))
+        spoilt |= _fill(bits[start : (start := start + len(level))], typed, backend)
+    if spoilt and (scale := levels[0].quant_scale):
+        warn(
+            f"some anchors saturate: at a scale of {scale:g}, int16 ends at "
+            f"{_INT16.max * scale:.7g}. Use a larger quant_scale or a smaller grid."
+        )
+    elif spoilt:
+        warn(
+            f"some anchors overflow {dtype}, which ends at {np.finfo(dtype).max:g}. "
+            "Use a wider type or a smaller grid."
+        )
+    return cast(beside(bits.view(getattr(namespace(bits), dtype)), home), first.dtype.name)
+
+
+@np.errstate(all="ignore")
+def quantised(values: NDArray[Any], scale: float) -> tuple[NDArray[np.int16], bool]:
+    """QSYMM16: steps of `scale`, halves away from zero. Also tells whether any saturated."""
+    steps = (values.astype(np.float32) / np.float32(scale)).astype(np.float64)
+    whole = np.nan_to_num(np.trunc(steps + np.copysign(0.5, steps)))
+    held = whole.clip(_INT16.min, _INT16.max)
+    return held.astype(np.int16), bool((held != whole).any())
+
+
+def _fill(bits: Array, level: Level, backend: Backend) -> bool:
+    """A column's values depend on x or on y alone, so the grid is two small tables, merged."""
+    columns = ([0, 2], [1, 3]) if level.base.shape[1] == 4 else ([0], [1])
+    (xs, x_spoilt), (ys, y_spoilt) = (_shifted(level, columns[axis], axis) for axis in (0, 1))
+    run = min(len(xs), _LONG_RUN // level.base.size + 1)
+    across = np.tile(level.base, (len(xs), 1, 1))
+    across[..., columns[0]], across[..., columns[1]] = xs, 0
+    down = np.zeros((len(ys), run, *level.base.shape), level.base.dtype)
+    down[..., columns[1]] = ys[:, None]
+
+    # Merged as bits, which is exact and needs no float16 arithmetic, a run of cells at a time.
+    xp, integers = namespace(bits), type_name(bits)
+    row = backend.place(across.view(integers).ravel())
+    runs = backend.place(down.view(integers).reshape(len(ys), -1))
+    grid, length = bits.reshape(len(ys), -1), runs.shape[1]
+    whole = len(row) // length * length
+    body = grid[:, :whole].reshape(len(ys), -1, length)
+    xp.bitwise_or(row[:whole].reshape(-1, length), runs[:, None], out=body)
+    xp.bitwise_or(row[whole:], runs[:, : len(row) - whole], out=grid[:, whole:])
+    return x_spoilt or y_spoilt
+
+
+@np.errstate(all="ignore")
+def _shifted(level: Level, columns: list[int], axis: int) -> tuple[NDArray[Any], bool]:
+    """Those columns of the base at each step along an axis, and whether any was spoilt."""
+    values = level.base[:, columns]
+    if level.quant_scale:
+        values = values.astype(np.float32) * np.float32(level.quant_scale)
+    # The step, the stride, their product and the sum are each rounded to the type.
+    shifts = np.arange(level.cells[axis]).astype(values.dtype) * values.dtype.type(
+        level.stride[axis]
+    )
+    moved = values + shifts[:, None, None]
+    if level.quant_scale:
+        return quantised(moved, level.quant_scale)
+    return moved, bool((np.isfinite(values) & ~np.isfinite(moved)).any())

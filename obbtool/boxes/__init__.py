@@ -1,0 +1,1 @@
+"""Boxes as arrays: their kinds, angles, rectangles and affine transforms."""

@@ -1,0 +1,1 @@
+"""Typed bundles of options that several commands share, and config files."""

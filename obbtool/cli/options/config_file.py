@@ -1,0 +1,92 @@
+"""Configs: YAML with a section for each command, whose keys are that command's options.
+
+Values stay the text that was typed, and are read as the flag's would be.
+"""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any, NamedTuple
+
+import yaml
+
+from obbtool.errors import ObbError, quoted
+from obbtool.files.source import InputFile
+from obbtool.files.yaml import compose
+
+_NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
+
+
+class Entry(NamedTuple):
+    """A key's value, and the file and line of the key."""
+
+    place: str
+    node: yaml.Node
+
+    def text(self) -> str | list[str] | None:
+        """A value, a list of values, or None if it was left empty."""
+        if self.node.tag == _NULL:
+            return None
+        if isinstance(self.node, yaml.ScalarNode):
+            return str(self.node.value)
+        if isinstance(self.node, yaml.SequenceNode) and all(
+            isinstance(item, yaml.ScalarNode) for item in self.node.value
+        ):
+            return [item.value for item in self.node.value]
+        raise ObbError(
+            f"{self.place}: give one value, or a flat list such as [8, 16]. Write a pair as 8x12."
+        )
+
+
+def read_config(file: InputFile) -> dict[str, dict[str, Entry]]:
+    """Each section's entries."""
+
+    @cache  # A mapping that aliases repeat is walked once.
+    def entries(node: yaml.Node) -> dict[str, Entry]:
+        if node.tag == _NULL:
+            return {}
+        if not isinstance(node, yaml.MappingNode):
+            raise ObbError(
+                f"{place(node)}: expected keys with values. A config has a line such as 'nms:' "
+                "for each command, and its options indented below, as in '  iou: 0.5'."
+            )
+        merged: dict[str, Entry] = {}
+        own: dict[str, Entry] = {}
+        for key, value in node.value:
+            if key.tag == _MERGE:
+                for other in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                    merged = entries(other) | merged
+                continue
+            name = key.value.removeprefix("--").replace("_", "-") if key.id == "scalar" else "?"
+            if name in own:
+                raise ObbError(f"{place(key)}: {quoted(name)} is given twice. Keep one.")
+            own[name] = Entry(place(key), value)
+        return merged | own
+
+    def place(node: yaml.Node) -> str:
+        return f"{file.name}, line {node.start_mark.line + 1}"
+
+    root = compose(file)
+    try:
+        sections = entries(root) if root else {}
+        return {name: entries(section.node) for name, section in sections.items()}
+    except RecursionError:
+        raise ObbError(f"{file.name}: the YAML is nested too deeply. Flatten it.") from None
+
+
+class _Unaliased(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+def encode_config(sections: Mapping[str, Mapping[str, Any]], comment: str) -> bytes:
+    heading = "".join(f"# {line}".rstrip() + "\n" for line in comment.splitlines())
+    return (
+        heading
+        + yaml.dump(
+            sections,
+            Dumper=_Unaliased,
+            default_flow_style=None,
+            sort_keys=False,
+            allow_unicode=True,
+        )
+    ).encode()

@@ -1,0 +1,141 @@
+"""A detector's raw output as people save it: deltas with scores, or Ultralytics' one array."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from obbtool.anchors.grid import Level
+from obbtool.boxes.kinds import Floats
+from obbtool.decoding.selection import Head
+from obbtool.errors import ObbError, counted, listed, warn
+from obbtool.formats.shared.arrays import Arrays
+
+LAYOUTS = ("deltas", "ultralytics")
+EXTRAS = ("anchors", "images", "original_sizes")
+"""What an NPZ file may hold beside the head."""
+_DELTAS = re.compile(r"(?:deltas|bbox_preds?)[_.]?(\d{0,9})")
+_SCORES = re.compile(r"(?:scores|cls_scores?)[_.]?(\d{0,9})")
+
+Convert = Callable[[NDArray[Any]], Floats]
+
+
+def layout_of(held: Arrays) -> str:
+    is_lone = len(_unnamed(held)) == 1 and not _levels(held, _DELTAS)
+    return "deltas" if not is_lone and _names(held) else "ultralytics"
+
+
+def ultralytics_head(held: Arrays, convert: Convert, activated: bool) -> Head:
+    """From [B, 4 + C + 1, N]: cx, cy, w, h, a score for each class, and the angle."""
+    names = _unnamed(held)
+    if len(names) != 1:
+        raise ObbError(f"{held.place}: Ultralytics' output is one array, not {listed(names)}.")
+    given = convert(held.numbers(names[0]))
+    output = given[None] if given.ndim == 2 else given
+    fits = output.ndim == 3 and output.shape[1] >= 6
+    fits = fits and not (output[:, 2:4] < 0).any()
+    if fits and activated and output.size:
+        fits = not (output[:, 4:-1].min() < 0 or output[:, 4:-1].max() > 1)
+    if not fits:
+        raise ObbError(
+            f"{held.place}: an array of shape {list(given.shape)} is not Ultralytics' [B, 4 + C + "
+            "1, N] with C scores from 0 to 1. Swap the last two axes if N comes first, pass "
+            "--activation for logits, or pass --scores FILE if these are deltas."
+        )
+    if output.size and 0 < output[:, :2].max() <= 2:
+        warn(f"{held.place}: the boxes look normalised. Multiply them by the network's image size.")
+    places = output.transpose(0, 2, 1)
+    return Head(places[..., [0, 1, 2, 3, -1]], places[..., 4:-1], (places.shape[1],))
+
+
+def delta_head(held: Arrays, convert: Convert, anchors: int, grids: Sequence[Level]) -> Head:
+    """From deltas and scores, whole or for each level, flat or as the convolutions' own maps.
+
+    There are this many anchors, on `grids` if those are known.
+    """
+    deltas, scores = _names(held)
+    held.warn_of_others([*deltas, *scores, *EXTRAS], ["deltas", "scores", *EXTRAS])
+    given = [
+        (convert(held.numbers(own)), convert(held.numbers(other)))
+        for own, other in zip(deltas, scores, strict=True)
+    ]
+    if all(own.ndim == other.ndim == 4 for own, other in given):
+        given = _by_anchor(given, anchors, grids, held.place)
+    levels = [_flat(own, other, held.place) for own, other in given]
+    if len({(len(d), d.shape[2], s.shape[2]) for d, s in levels}) > 1:
+        raise ObbError(f"{held.place}: the levels differ in their images, deltas or classes.")
+    values, logits = (np.concatenate(parts, axis=1) for parts in zip(*levels, strict=True))
+    return Head(values, logits, tuple(level.shape[1] for level, _ in levels))
+
+
+def _names(held: Arrays) -> tuple[list[str], list[str]]:
+    """The arrays of deltas and of scores, level by level."""
+    deltas, scores = _levels(held, _DELTAS), _levels(held, _SCORES)
+    if not deltas or len(deltas) != len(scores):
+        raise ObbError(
+            f"{held.place}: a head needs arrays named 'deltas' and 'scores', or deltas_0, scores_0 "
+            f"and so on for its levels, but there are {listed(held.loaders, 12) or 'none'}."
+        )
+    return deltas, scores
+
+
+def _unnamed(held: Arrays) -> list[str]:
+    return [name for name in held.loaders if name not in EXTRAS]
+
+
+def _levels(held: Arrays, pattern: re.Pattern[str]) -> list[str]:
+    matches = filter(None, map(pattern.fullmatch, held.loaders))
+    return [match[0] for match in sorted(matches, key=lambda match: int(match[1] or -1))]
+
+
+def _shapes(deltas: Floats, scores: Floats) -> str:
+    return f"deltas of shape {list(deltas.shape)} and scores of shape {list(scores.shape)}"
+
+
+def _flat(deltas: Floats, scores: Floats, place: str) -> tuple[Floats, Floats]:
+    """One level as [B, N, size] and [B, N, C]."""
+    shapes = _shapes(deltas, scores)
+    if scores.ndim == deltas.ndim - 1:
+        scores = scores[..., None]
+    if deltas.ndim == scores.ndim == 2:
+        deltas, scores = deltas[None], scores[None]
+    fits = deltas.ndim == scores.ndim == 3 and deltas.shape[:2] == scores.shape[:2]
+    if not (fits and deltas.shape[2] in (4, 5) and scores.shape[2]):
+        raise ObbError(
+            f"{place}: {shapes} do not fit. Give [B, N, 5] and [B, N, C], or 4 deltas for hboxes. "
+            "If N comes last, swap the last two axes."
+        )
+    return deltas, scores
+
+
+def _by_anchor(
+    maps: list[tuple[Floats, Floats]], anchors: int, grids: Sequence[Level], place: str
+) -> list[tuple[Floats, Floats]]:
+    """Feature maps, [B, A * size, H, W], in the order of their anchors."""
+    cells = [(deltas.shape[3], deltas.shape[2]) for deltas, _ in maps]
+    if grids and cells != [grid.cells for grid in grids]:
+        found, wanted = (
+            ", ".join(f"{w}x{h}" for w, h in c) for c in (cells, [g.cells for g in grids])
+        )
+        raise ObbError(
+            f"{place}: the feature maps have {found} cells, but the anchors {wanted}. Check "
+            "--image-size (WxH) and --strides, and that channels come before height and width."
+        )
+    per_cell = max(anchors // max(sum(w * h for w, h in cells), 1), 1)
+    for deltas, scores in maps:
+        fits = deltas.shape[1] in (4 * per_cell, 5 * per_cell) and not scores.shape[1] % per_cell
+        if not fits or deltas.shape[2:] != scores.shape[2:]:
+            raise ObbError(
+                f"{place}: {_shapes(deltas, scores)} are not [B, A * 5, H, W] and [B, A * C, H, W] "
+                f"for {counted(per_cell, 'anchor')} a cell. Check --scales, --ratios and "
+                "--rotations."
+            )
+
+    def flat(level: Floats) -> Floats:
+        batch, channels, height, width = level.shape
+        shape = batch, height * width * per_cell, channels // per_cell
+        return level.transpose(0, 2, 3, 1).reshape(shape)
+
+    return [(flat(deltas), flat(scores)) for deltas, scores in maps]

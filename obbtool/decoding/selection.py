@@ -1,0 +1,121 @@
+"""A detector's raw output for a batch, and the detections that it holds."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from obbtool import progress
+from obbtool.arrays import Array, namespace, on_host
+from obbtool.backends import Backend
+from obbtool.boxes.kinds import Flags, Floats, Indices
+from obbtool.errors import ObbError, counted, warn
+from obbtool.ops.ordering import by_falling, first_of_each
+from obbtool.ops.suppression.rules import scoring_above
+
+
+def _sigmoid(logits: Array) -> Array:
+    with np.errstate(over="ignore"):
+        return 1 / (1 + namespace(logits).exp(-logits))
+
+
+def _softmax(logits: Array) -> Array:
+    xp = namespace(logits)
+    odds = xp.exp(logits - xp.amax(logits, -1)[..., None])
+    return odds / odds.sum(-1)[..., None]
+
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "sigmoid": _sigmoid,
+    "softmax": _softmax,
+    "none": lambda scores: scores,
+}
+
+
+class Head(NamedTuple):
+    """What a network says of N places in each of B images."""
+
+    values: Floats
+    """[B, N, size]: boxes, or deltas from anchors."""
+    scores: Floats
+    """[B, N, C]."""
+    levels: tuple[int, ...]
+    """How many of the places lie on each level, as far as that is known."""
+
+
+class Picked(NamedTuple):
+    """Place `places[k]` of image `images[k]` holds the class `labels[k]`."""
+
+    images: Indices
+    places: Indices
+    labels: Indices
+    scores: Floats
+
+
+@dataclass(frozen=True)
+class Picking:
+    """Which of a head's places and classes become detections."""
+
+    activation: str
+    score_threshold: float
+    multi_label: bool
+    """Every class that scores enough, or only each place's best."""
+    background_label: int | None = None
+    level_top_k: int = -1
+
+    def pick(self, head: Head, backend: Backend) -> Picked:
+        """By image, then place, then class."""
+        self._check(head.scores)
+        scores = on_host(ACTIVATIONS[self.activation](backend.place(head.scores)))
+        wanted = scoring_above(scores, self.score_threshold)
+        if self.background_label not in (None, -1):
+            wanted[..., self.background_label] = False
+        images, places, labels = np.unravel_index(np.flatnonzero(wanted), wanted.shape)
+        picked = Picked(images, places, labels, scores[images, places, labels])
+        if self.multi_label and self.level_top_k < 0:
+            return picked
+        if self.level_top_k >= 0 and len(head.levels) == 1:
+            progress.announce("No levels are known, so --level-top-k applies to each whole image.")
+        chosen = self._chosen(picked, head.levels)
+        return Picked(images[chosen], places[chosen], labels[chosen], picked.scores[chosen])
+
+    def _chosen(self, picked: Picked, levels: tuple[int, ...]) -> Flags:
+        places = picked.images * sum(levels) + picked.places
+        best = first_of_each(by_falling(picked.scores), places, 1)
+        level = np.searchsorted(np.cumsum(levels), picked.places, side="right")
+        best = best[by_falling(picked.scores[best])]
+        best = first_of_each(best, picked.images * len(levels) + level, self.level_top_k)
+        if self.multi_label:
+            return np.isin(places, places[best])
+        return np.isin(np.arange(len(places)), best)
+
+    def _check(self, scores: Floats) -> None:
+        classes = scores.shape[2]
+        if (self.background_label or 0) >= classes:
+            raise ObbError(
+                f"the background label is {self.background_label}, but the scores have "
+                f"{counted(classes, 'class')}, counted from 0."
+            )
+        if not scores.size:
+            return
+        low, high = scores.min(), scores.max()
+        if not np.isfinite([low, high]).all():
+            image, place, _ = np.argwhere(~np.isfinite(scores))[0]
+            raise ObbError(
+                f"image {image}, place {place}: a score is not finite. Check the export, which "
+                "may have overflowed float16."
+            )
+        are_probabilities = low >= 0 and high <= 1
+        if self.activation != "none" and are_probabilities:
+            warn("all scores lie in [0, 1]. If they are probabilities, pass --activation none.")
+        if self.activation == "none" and not are_probabilities:
+            warn(
+                f"the scores run from {low:g} to {high:g}. If they are logits, pass --activation "
+                "sigmoid or softmax."
+            )
+        if self.activation == "softmax" and self.background_label is None:
+            warn(
+                f"softmax heads usually have a background class. Name it with --background-label "
+                f"(mmdet's is the last, {classes - 1}), or pass -1 for none."
+            )

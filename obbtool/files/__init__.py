@@ -1,0 +1,1 @@
+"""Bytes and syntax: files, folders, zips, JSON, XML and YAML."""

@@ -1,0 +1,141 @@
+"""Arrays of any shape, which need not be boxes: NPY, NPZ or nested JSON lists."""
+
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from obbtool.arrays import as_array
+from obbtool.detections import as_name
+from obbtool.errors import ObbError, counted, listed, warn
+from obbtool.files.json import document
+from obbtool.files.sink import Target, is_stream
+from obbtool.files.source import InputFile
+from obbtool.formats import json_array, jsonl, npy
+from obbtool.names import Name
+
+FORMATS = ("json", "jsonl", "npy")
+_BATCH = 1 << 16
+
+
+@dataclass(frozen=True)
+class Arrays:
+    """The arrays in a file, by name. Only those asked for are parsed."""
+
+    place: str
+    loaders: Mapping[str, Callable[[], NDArray[Any]]]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.loaders
+
+    def numbers(self, name: str) -> NDArray[Any]:
+        if name not in self:
+            raise ObbError(
+                f"{self.place}: there is no array named {name!r}, only {listed(self.loaders, 10)}. "
+                f"Save it as numpy.savez(path, {name}=...)."
+            )
+        numbers: NDArray[Any] = as_array(self.loaders[name](), f"{self.place}, {name}")
+        return numbers
+
+    def warn_of_others(self, used: Collection[str], known: Collection[str]) -> None:
+        """A misspelt name would otherwise drop its array in silence."""
+        if others := [name for name in self.loaders if name not in used]:
+            warn(f"{self.place}: {listed(others)} went unused. These are read: {listed(known, 9)}.")
+
+    def names(self, name: str, count: int | None, each: str) -> list[Name]:
+        """An array of text or whole numbers, one for `each` of something."""
+        values = self.loaders[name]().ravel().tolist()
+        if count is not None and len(values) != count:
+            raise ObbError(
+                f"{self.place}: {name!r} has {counted(len(values), 'value')}, but needs one for "
+                f"each {each}, which makes {count:,}."
+            )
+        try:
+            return [as_name(v.decode() if isinstance(v, bytes) else v) for v in values]
+        except (TypeError, UnicodeDecodeError) as error:
+            raise ObbError(f"{self.place}, {name}: {error}.") from None
+
+
+def is_archive(file: InputFile) -> bool:
+    return file.suffix == ".npz" or (file.is_zipped() and not file.is_collection())
+
+
+def holds_an_array(file: InputFile) -> bool:
+    """Whether the input is bare numbers, and not records or a folder."""
+    if file.is_collection():
+        return False
+    is_list = re.match(rb"\[\s*[^\s{]", file.head)
+    return npy.recognises(file) or is_archive(file) or bool(is_list)
+
+
+def read_archive(file: InputFile) -> Arrays:
+    """The arrays of an NPZ file."""
+    from obbtool.files import zips
+
+    def load(member: Any) -> NDArray[Any]:
+        place = f"{file.name}, {member.filename.removesuffix('.npy')}"
+        return npy.parse(zips.unpacked(archive, member, place), place)
+
+    archive = zips.opened(file)
+    members = (member for member in archive.infolist() if member.filename.endswith(".npy"))
+    return Arrays(file.name, {member.filename[:-4]: partial(load, member) for member in members})
+
+
+def read_array(file: InputFile) -> NDArray[Any]:
+    """The one array of numbers in a file, in its own type. Text gives float64 or int64."""
+    if is_archive(file):
+        arrays = read_archive(file)
+        if len(arrays.loaders) != 1:
+            raise ObbError(
+                f"{file.name}: one array is needed, but it holds {len(arrays.loaders)}: "
+                f"{listed(arrays.loaders)}. Save that one with numpy.save."
+            )
+        return arrays.numbers(*arrays.loaders)
+    if npy.recognises(file):
+        return npy.parse_numbers(file)
+    if not file.head.startswith(b"["):
+        raise ObbError(f"{file.name}: this is not an array. Give NPY, NPZ or a JSON list.")
+    if file.suffix == ".jsonl" or (file.suffix != ".json" and jsonl.has_several_lines(file)):
+        values = [value for lines in file.batches() for value in jsonl.decode(lines)]
+    else:
+        values = document(file)
+    numbers: NDArray[Any] = as_array(values, file.name)
+    return numbers
+
+
+def from_files(**files: InputFile) -> Arrays:
+    """Files of one array each, as if they were one NPZ file."""
+    place = " and ".join(file.name for file in files.values())
+    return Arrays(place, {name: partial(read_array, file) for name, file in files.items()})
+
+
+def format_for(target: Target, on_a_stream: str = "json") -> str:
+    """The format that a path's extension asks for."""
+    extension = Path(target).suffix.lower().removeprefix(".")
+    if extension in FORMATS:
+        return extension
+    if is_stream(target):
+        return on_a_stream
+    raise ObbError(f"{target}: end the name with .json, .jsonl or .npy, or pass --to.")
+
+
+def encode_array(array: NDArray[Any], format: str) -> Iterator[bytes]:
+    """As NPY, or as text with a line for each row."""
+    if format == "npy":
+        return npy.encode_array(array)
+    rows = np.atleast_1d(array)
+    step = max(1, _BATCH // max(1, rows[:1].size))
+    batches = (rows[start : start + step].tolist() for start in range(0, len(rows), step))
+    return jsonl.encode_lines(batches) if format == "jsonl" else json_array.encode_array(batches)
+
+
+def encode_archive(arrays: Mapping[str, NDArray[Any]]) -> Iterator[bytes]:
+    from obbtool.files import zips
+
+    files = {f"{name}.npy": npy.encode_array(array) for name, array in arrays.items()}
+    return zips.encode(files, packed=False)

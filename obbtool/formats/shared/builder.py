@@ -1,0 +1,107 @@
+"""What the readers of other tools' annotations share: shapes, gathered one at a time as records."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from obbtool.boxes.kinds import MAX_CORNERS
+from obbtool.detections import Detections, Facts, Origins
+from obbtool.errors import ObbError, counted, warn
+from obbtool.files.source import InputFile
+from obbtool.formats.base import ReadOptions
+from obbtool.formats.shared import records
+from obbtool.joining.coordinates import bare_name
+from obbtool.names import Name
+
+
+class Gathering:
+    def __init__(self, file: InputFile, unit: str) -> None:
+        """Places in the file are counted in `unit`s, such as lines."""
+        self._file, self._place = file, f"{file.name}, {unit}"
+        self._records: list[records.Record] = []
+        self._numbers: list[int] = []
+        self._skipped: Counter[str] = Counter()
+        self._images: dict[Name, None] = {}
+        self.facts = Facts()
+
+    def place(self, number: int) -> str:
+        return f"{self._place} {number}"
+
+    def add(self, number: int, record: records.Record, others: Mapping[str, Any] = {}) -> None:
+        """A record, and the tool's other keys, which pass through unless they would clash."""
+        passing = {
+            f"source_{key}" if key in records.OWN_KEYS else key: value
+            for key, value in others.items()
+        }
+        self._records.append(passing | record if passing else record)
+        self._numbers.append(number)
+
+    def skip(self, shape: str) -> None:
+        self._skipped[shape] += 1
+
+    def outline(self, number: int, points: Sequence[Sequence[Any]]) -> records.Record:
+        """The box through some points, which may close on the first and may have heights."""
+        corners = list(points[:-1] if len(points) > 3 and points[0] == points[-1] else points)
+        if not 3 <= len(corners) <= MAX_CORNERS or min(map(len, corners)) < 2:
+            raise ObbError(
+                f"{self.place(number)}: this polygon has {counted(len(corners), 'corner')}, but "
+                f"needs from 3 to {MAX_CORNERS:,}, each with an x and a y."
+            )
+        corners += corners[-1:] * (4 - len(corners))
+        return {
+            "quad" if len(corners) == 4 else "poly": [n for point in corners for n in point[:2]]
+        }
+
+    def images(self, listed: Iterable[tuple[Name, Any, Any, Any]]) -> list[Name]:
+        """Declare images as (picture's name, width, height, other name), and give their names.
+
+        A name loses its folder and extension, unless two would then be one.
+        """
+        given = list(listed)
+        bare = [bare_name(name) if isinstance(name, str) else name for name, *_ in given]
+        are_apart = len(set(bare)) == len({name for name, *_ in given})
+        names = bare if are_apart else [name for name, *_ in given]
+        for name, (picture, width, height, other) in zip(names, given, strict=True):
+            self._images[name] = None
+            if picture != name:
+                self.facts.pictures[name] = str(picture)
+            if other is not None:
+                self.facts.aliases[other] = name
+            if size := _size(width, height):
+                self.facts.sizes[name] = size
+        return names
+
+    def only_image(self, stated: str | None, width: Any, height: Any, options: ReadOptions) -> Name:
+        """Declare the image of a file that describes one.
+
+        In a folder the file's name decides, since the name within is often stale after a rename.
+        """
+        stem, stated = self._file.stem, (stated or "").strip() or None
+        if stated and stem and options.files_are_images and bare_name(stated) != stem:
+            return self.images([(stem, width, height, bare_name(stated))])[0]
+        return self.images([(stated or stem, width, height, stem)])[0]
+
+    def table(self) -> Detections:
+        if self._skipped:
+            shapes = ", ".join(
+                f"{count:,} of type {shape}" for shape, count in self._skipped.items()
+            )
+            warn(f"{self._file.name}: skipped the shapes that are no boxes: {shapes}.")
+        table = records.from_records(self._records, Origins.within(self._place, self._numbers))
+        known = (name for name in self._images if name is not None)
+        return replace(table, images=table.images.listing(known), facts=self.facts)
+
+
+def paired(numbers: Sequence[Any]) -> list[Sequence[Any]]:
+    """A flat list of coordinates as points. An odd one out stays short, and is refused later."""
+    return [numbers[start : start + 2] for start in range(0, len(numbers), 2)]
+
+
+def _size(width: Any, height: Any) -> tuple[float, float] | None:
+    """Tools write 0, or nothing, where they did not know it."""
+    try:
+        size = float(width), float(height)
+    except (TypeError, ValueError):
+        return None
+    return size if all(0 < side < 1e9 for side in size) else None

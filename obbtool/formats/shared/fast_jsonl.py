@@ -1,0 +1,76 @@
+"""JSON Lines whose records all have the same keys, decoded and encoded without a dict for each.
+
+That is nearly every file, and several times as fast. `records` reads the rest, and explains faults.
+"""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from obbtool.backends.host import scan_records
+from obbtool.boxes.kinds import KINDS, BoxColumn, kind_of
+from obbtool.detections import Detections, Origins
+from obbtool.files import json_syntax
+from obbtool.files.source import Chunk
+from obbtool.formats.base import batches
+from obbtool.formats.shared import records
+from obbtool.names import Names
+
+
+def decode(chunk: Chunk, first: Any) -> Detections | None:
+    """The chunk, if each of its lines is a sound record with the keys and the kind of `first`."""
+    kinds = [kind for kind in KINDS if kind in first] if isinstance(first, dict) else []
+    box = first[kinds[0]] if len(kinds) == 1 else None
+    if not isinstance(box, list) or kind_of(len(box)) != kinds[0]:
+        return None
+    widths = {"score": 1, kinds[0]: len(box)}
+    layout = [(msgspec.json.encode(key).decode(), widths.get(key, 0)) for key in first]
+    if not (scanned := dict(zip(first, scan_records(chunk.text, layout), strict=False))):
+        return None
+    try:
+        coded = {
+            key: (msgspec.json.decode(b"[%b]" % values), codes)
+            for key, (_, values, codes) in scanned.items()
+            if key not in widths
+        }
+    except json_syntax.FAULTS:
+        return None
+    boxes = scanned[kinds[0]][0].reshape(-1, len(box))
+    nameless = [None], np.zeros(len(boxes), np.int64)
+    names = [coded.pop(key, nameless) for key in ("image", "label")]
+    if not {type(name) for table, _ in names for name in table} <= {str, int, type(None)}:
+        return None
+
+    origins = Origins.within(chunk.place, np.arange(chunk.first, chunk.first + len(boxes)))
+    images, labels = (Names.of(table)[codes] for table, codes in names)
+    extras = {key: np.array(table, object)[codes] for key, (table, codes) in coded.items()}
+    return Detections(
+        geometry=BoxColumn(boxes),
+        images=images,
+        labels=labels,
+        origins=origins,
+        scores=scanned["score"][0] if "score" in first else None,
+        extras=records.checked_extras(extras, origins),
+    )
+
+
+def to_records(detections: Detections) -> Iterator[list[Any]]:
+    """As `records.to_records`, for a JSON encoder, which leaves out what is UNSET."""
+    for part in batches(detections):
+        columns = records.columns_of(part)
+        record = _struct(tuple(columns))
+        yield list(map(record, *columns.values())) if record else records.batch(part)
+    yield from records.declarations(detections)
+
+
+@lru_cache(maxsize=64)
+def _struct(keys: tuple[str, ...]) -> Any:
+    """A type of record with these keys. None if msgspec cannot spell one of them."""
+    fields = {f"field{number}": key for number, key in enumerate(keys)}
+    try:
+        return msgspec.defstruct("Record", list(fields), rename=fields, gc=False)
+    except ValueError:
+        return None

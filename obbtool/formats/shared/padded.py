@@ -1,0 +1,31 @@
+"""Detections as the array of fixed shape that Paddle-Lite's MLU bridge gives."""
+
+import numpy as np
+
+from obbtool import progress
+from obbtool.boxes.kinds import Floats, Indices
+from obbtool.detections import Detections
+from obbtool.errors import listed
+from obbtool.names import Names
+from obbtool.ops.suppression.multiclass import pad
+
+_MOST_INDEX = 1 << 24
+
+
+def as_padded(detections: Detections, length: int) -> Floats:
+    """[images, length, 2 + size]: class, score and box, by class and then as given; then -1."""
+    images, count = _numbered(detections.images, "Images")
+    labels, _ = _numbered(detections.labels, "Classes")
+    scores, boxes = detections.required_scores(), detections.boxes
+    rows = np.column_stack([labels.astype(boxes.dtype), scores, boxes])
+    return pad(rows[np.lexsort((labels, images))], np.bincount(images, minlength=count), length)
+
+
+def _numbered(names: Names, what: str) -> tuple[Indices, int]:
+    """Each row's number, and how many there are. An index stands for itself, across any gaps."""
+    indices = [name for name in names.table if isinstance(name, int) and 0 <= name < _MOST_INDEX]
+    if len(indices) == len(names.table):
+        return np.array(indices, np.int64)[names.codes], max(indices, default=-1) + 1
+    if names.table != (None,):
+        progress.note(f"{what} are numbered from 0: {listed(names.table, 100)}.")
+    return names.codes, len(names.table)

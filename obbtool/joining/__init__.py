@@ -1,0 +1,1 @@
+"""When two tables mean the same image, the same class or the same coordinates."""

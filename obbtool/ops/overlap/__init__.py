@@ -1,0 +1,1 @@
+"""IoU and the other measures of overlap: arrays in, arrays out."""

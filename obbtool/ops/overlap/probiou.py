@@ -1,0 +1,146 @@
+"""ProbIoU: one minus the Hellinger distance between two boxes taken as Gaussians.
+
+Ultralytics' epsilon is kept wherever it has one, so that its figures are reproduced. It is an
+absolute number, which makes the measure mean something only in pixels.
+"""
+
+import math
+
+import numpy as np
+
+from obbtool.arrays import (
+    Array,
+    beside,
+    cast,
+    detached,
+    doubled,
+    empty,
+    is_tensor,
+    namespace,
+    needs_gradient,
+    on_host,
+    type_name,
+)
+from obbtool.backends import Backend, Groups, Pairs
+from obbtool.boxes.kinds import Floats, centred, kind_of
+from obbtool.boxes.rectangles import rectangles
+from obbtool.errors import ObbError, warn
+
+EPSILON = 1e-7
+
+
+def gaussians(boxes: Array) -> Array:
+    """Rows of x, y; the standard deviations along and across; and the axis's cosine and sine.
+
+    Quads and polygons count as their rectangles of least area.
+    """
+    xp = namespace(boxes)
+    if kind_of(boxes.shape[1]) not in ("hbox", "rbox"):
+        if needs_gradient(boxes):
+            raise ObbError("ProbIoU has no gradient for quads or polygons. Give rboxes.")
+        boxes = beside(rectangles(on_host(boxes)).astype(type_name(doubled(boxes))), boxes)
+    x, y, width, height, angle = centred(doubled(boxes))
+    unit = math.sqrt(12)
+    return xp.stack([x, y, width / unit, height / unit, xp.cos(angle), xp.sin(angle)], -1)
+
+
+def _placed(gaussians: Array, backend: Backend) -> Array:
+    """On the backend's device, followed by what any narrowing there took from x and y."""
+    there = (
+        backend.place(gaussians) if backend.uses_tensors or not is_tensor(gaussians) else gaussians
+    )
+    residues = detached(gaussians[:, :2] - beside(there[:, :2], gaussians))
+    return namespace(there).hstack([there, beside(cast(residues, type_name(there)), there)])
+
+
+def similarity(a: Array, b: Array) -> Array:
+    """The ProbIoU of placed Gaussians, which broadcast. A box without area is like nothing.
+
+    Every sum is of squares. From the covariances' entries, float32 would lose a thin box entirely.
+    """
+    xp = namespace(a)
+    dx, dy = ((a[..., k] - b[..., k]) + (a[..., 6 + k] - b[..., 6 + k]) for k in (0, 1))
+    (p, q, a_cos, a_sin), (r, s, b_cos, b_sin) = ([g[..., k] for k in range(2, 6)] for g in (a, b))
+    cos, sin = a_cos * b_cos + a_sin * b_sin, a_cos * b_sin - a_sin * b_cos
+    # The determinant of the summed covariances is `roots`, and more as far as the two differ.
+    roots = 4 * (p * q) * (r * s)
+    more = (p * q - r * s) ** 2 + ((p * s - r * q) * cos) ** 2 + ((p * r - q * s) * sin) ** 2
+    gap = (q * (dx * a_cos + dy * a_sin)) ** 2 + (p * (dy * a_cos - dx * a_sin)) ** 2
+    gap = gap + (s * (dx * b_cos + dy * b_sin)) ** 2 + (r * (dy * b_cos - dx * b_sin)) ** 2
+    apart = gap / (roots + more + EPSILON) / 4
+    unlike = xp.log1p((more - EPSILON) / (roots + EPSILON) + EPSILON) / 2
+    result = 1 - xp.sqrt(EPSILON - xp.expm1(-xp.clip(apart + unlike, EPSILON, 100)))
+    return xp.where((roots > 0) & (result > 0), result, 0)
+
+
+def warn_unless_pixels(*sides: Floats) -> None:
+    if all(
+        len(boxes) and np.abs(rectangles(on_host(boxes[:1000]))[:, :4]).max() <= 1
+        for boxes in sides
+    ):
+        warn("ProbIoU needs pixels, but these boxes look normalised. Scale them up first.")
+
+
+@np.errstate(all="ignore")
+def overlaps(a: Array, b: Array, aligned: bool, backend: Backend) -> Array:
+    """As a backend's `overlaps`."""
+    rows, columns = _placed(gaussians(a), backend), _placed(gaussians(b), backend)
+    if aligned:
+        return cast(beside(similarity(rows, columns), a), a.dtype)
+    step = _batch(rows) // (len(b) + 1) + 1
+    if needs_gradient(a, b):
+        from torch.utils.checkpoint import checkpoint  # Or each pair would hold some 20 numbers.
+
+        bands = [
+            checkpoint(similarity, p[:, None], columns, use_reentrant=False)
+            for p in rows.split(step)
+        ]
+        return cast(beside(namespace(rows).cat(bands), a), a.dtype)
+    matrix = empty(a, (len(a), len(b)))
+    for start in range(0, len(a), step):
+        band = similarity(rows[start : start + step, None], columns)
+        matrix[start : start + step] = beside(band, a)
+    return matrix
+
+
+@np.errstate(all="ignore")
+def pairs(a: Groups, b: Groups, cutoff: float, limit: int, backend: Backend) -> Pairs:
+    """As a backend's `pairs`, which here finds the Gaussians that are within reach.
+
+    It is those that count against the limit, and past it nothing more is made of them.
+    """
+    rows, columns = gaussians(a.boxes), gaussians(b.boxes)
+    reaches = Groups(_reach(rows, cutoff), a.starts), Groups(_reach(columns, cutoff), b.starts)
+    near = backend.pairs(*reaches, "ios", 0, limit)
+    if len(near.a) > limit:
+        return near
+    values = np.empty(len(near.a), a.boxes.dtype)
+    rows, columns = _placed(rows, backend), _placed(columns, backend)
+    for start in range(0, len(values), step := _batch(rows)):
+        i, j = (beside(side[start : start + step], rows) for side in near[:2])
+        values[start : start + step] = on_host(similarity(rows[i], columns[j]))
+    above = values > cutoff
+    return Pairs(near.a[above], near.b[above], values[above])
+
+
+def _batch(gaussians: Array) -> int:
+    """Pairs that stay in a host's cache, or enough to repay torch for each call."""
+    return 1 << 20 if is_tensor(gaussians) else 1 << 14
+
+
+def _reach(gaussians: Floats, cutoff: float) -> Floats:
+    """Hboxes that meet for any two Gaussians whose ProbIoU is above the cutoff.
+
+    That bounds their Bhattacharyya distance, and so the Mahalanobis distance between the centres.
+    Epsilon shrinks the latter by no more than `damping`, whatever the other Gaussian is.
+    """
+    centres, squares, roots = (
+        gaussians[:, :2],
+        gaussians[:, 2:] ** 2,
+        gaussians[:, 2:3] * gaussians[:, 3:4],
+    )
+    variances = squares[:, :1] * squares[:, [2, 3]] + squares[:, 1:2] * squares[:, [3, 2]]
+    farthest = -math.log(1 + EPSILON - (1 - min(cutoff, 1)) ** 2) + 1e-3
+    damping = np.maximum(roots**2 / (roots**2 + EPSILON), 1e-30)
+    reach = np.sqrt(variances * 4 * (farthest - np.log(damping) / 2) / damping) * (roots > 0)
+    return np.hstack([centres - reach, centres + reach])

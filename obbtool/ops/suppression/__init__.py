@@ -1,0 +1,1 @@
+"""Non-maximum suppression: arrays in, arrays out."""

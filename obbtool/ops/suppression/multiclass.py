@@ -1,0 +1,203 @@
+"""NMS over a score for every box and class, with Paddle's parameters and layouts."""
+
+import math
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from obbtool.arrays import Array, as_array, beside, first_tensor, on_host, type_name, widened
+from obbtool.backends import Backend, backend_for
+from obbtool.boxes.kinds import Floats, Indices, check_boxes, kind_of
+from obbtool.errors import ObbError, quoted, warn
+from obbtool.memory import fits_in_memory
+from obbtool.ops.ordering import first_of_each, places_in_runs
+from obbtool.ops.suppression.rules import Rules, compete, scoring_above, with_last_pixels
+from obbtool.ops.thresholds import as_number, as_threshold
+
+_LAYOUTS = "boxes [B, M, size] with scores [B, C, M], or boxes [M, C, size] with scores [M, C]"
+_MOST_FLOAT16_LABELS = 2049
+
+
+class Kept(NamedTuple):
+    """What `multiclass_nms` keeps."""
+
+    rows: Array
+    """The label, score and box of each, by image and then by class."""
+    index: Array
+    """[K, 1]: where each box lies among all those given."""
+    counts: Array
+    """How many each image has."""
+
+
+class Candidates(NamedTuple):
+    """Pairs of a box and a class. Within an image, they are in order of class and then of box."""
+
+    images: Indices
+    labels: Indices
+    index: Indices  # type: ignore[assignment]
+    scores: Floats
+
+
+@dataclass(frozen=True)
+class ScoredBoxes:
+    """A batch in which every box has a score for every class."""
+
+    boxes: Floats
+    """[B, M, size] if the classes share their boxes, or [M, C, size] if each has its own."""
+    scores: Floats
+    """[B, C, M], or [M, C]."""
+    sizes: Indices
+    """How many of the M each image has."""
+
+    @classmethod
+    def of(cls, boxes: Floats, scores: Floats, rois_num: ArrayLike | None) -> Self:
+        """Check the shapes. One image whose classes share their boxes may come without B."""
+        shapes = f"boxes of shape {list(boxes.shape)} and scores of shape {list(scores.shape)}"
+        if boxes.ndim == 2 and scores.ndim == 2:
+            boxes, scores = boxes[None], scores[None]
+        each_box = scores.shape[::2] if scores.ndim == 3 else scores.shape
+        if boxes.ndim != 3 or boxes.shape[:2] != each_box or not kind_of(boxes.shape[2]):
+            swapped = scores.ndim == 3 and boxes.shape[:2] == scores.shape[:2]
+            hint = " Swap the last two axes of the scores." * (
+                swapped and each_box != boxes.shape[:2]
+            )
+            raise ObbError(
+                f"{shapes} do not fit. Give {_LAYOUTS}, where size is 4, 5, or twice a polygon's "
+                f"corners.{hint}"
+            )
+        if scores.ndim == 2:
+            return cls(boxes, scores, _roi_counts(rois_num, len(boxes)))
+        if rois_num is not None:
+            raise ObbError(f"rois_num needs scores [M, C], but there are {shapes}.")
+        return cls(boxes, scores, np.full(len(boxes), boxes.shape[1]))
+
+    @property
+    def is_shared(self) -> bool:
+        return self.scores.ndim == 3
+
+    @property
+    def classes(self) -> int:
+        return int(self.scores.shape[1])
+
+    @property
+    def flat_boxes(self) -> Floats:
+        return self.boxes.reshape(-1, self.boxes.shape[2])
+
+    def candidates(self, threshold: float | None, background: int = -1) -> Candidates:
+        """The pairs that score above the threshold, which NaN never does."""
+        if (infinite := np.isinf(self.scores)).any():
+            place = np.argwhere(infinite)[0]
+            raise ObbError(
+                f"scores{place.tolist()} is {self.scores[tuple(place)]}, but must be finite. NaN "
+                "leaves a box out."
+            )
+        wanted = scoring_above(self.scores, -np.inf if threshold is None else threshold)
+        if 0 <= background < self.classes:
+            wanted[:, background] = False
+        if self.is_shared:
+            images, labels, boxes = np.unravel_index(np.flatnonzero(wanted), wanted.shape)
+            index, scores = images * wanted.shape[2] + boxes, self.scores[images, labels, boxes]
+        else:
+            labels, rois = np.nonzero(wanted.T)
+            images = np.repeat(np.arange(len(self.sizes)), self.sizes)[rois]
+            index, scores = rois * self.classes + labels, self.scores[rois, labels]
+        return Candidates(images, labels, index, scores)
+
+
+def multiclass_nms(
+    boxes: ArrayLike,
+    scores: ArrayLike,
+    *,
+    score_threshold: float = 0.0,
+    nms_top_k: int = -1,
+    keep_top_k: int = -1,
+    nms_threshold: float = 0.3,
+    normalized: bool = True,
+    nms_eta: float = 1.0,
+    background_label: int = -1,
+    rois_num: ArrayLike | None = None,
+    padded: bool = False,
+    backend: str | Backend | None = None,
+) -> Kept:
+    """NMS for each class of each image, as Paddle's operator does it: `rows`, `index`, `counts`.
+
+    Boxes [B, M, size] go with scores [B, C, M]. Boxes [M, C, size] go with scores [M, C], and
+    `rois_num` splits them into images. `padded` gives rows as [B, keep_top_k, 2 + size], filled
+    with -1; a `keep_top_k` of -1 then means M.
+
+    >>> boxes = [[[0, 0, 10, 10], [1, 0, 11, 10]]]
+    >>> rows, index, counts = multiclass_nms(boxes, [[[0.9, 0.8], [0.0, 0.5]]])
+    >>> rows[:, :2].tolist(), index.tolist(), counts.tolist()
+    ([[0.0, 0.9], [1.0, 0.5]], [[0], [1]], [2])
+    """
+    given = as_array(boxes, "boxes"), as_array(scores, "scores")
+    batch = ScoredBoxes.of(on_host(widened(given[0])), on_host(widened(given[1])), rois_num)
+    flat = batch.flat_boxes
+    check_boxes(flat, lambda row: f"boxes{list(divmod(int(row), batch.boxes.shape[1]))}")
+    rules = Rules(
+        as_threshold(nms_threshold, "nms_threshold"),
+        nms_top_k=_or_none(nms_top_k, "nms_top_k"),
+        eta=as_number(nms_eta, "nms_eta"),
+    )
+    limit = _or_none(keep_top_k, "keep_top_k")
+    images, labels, index, values = batch.candidates(
+        as_number(score_threshold, "score_threshold"),
+        _or_none(background_label, "background_label"),
+    )
+
+    groups, shapes = images * batch.classes + labels, flat.take(index, axis=0)
+    shapes = shapes if normalized else with_last_pixels(shapes)
+    ranking = compete(shapes, values, groups, rules, backend_for(backend, *given)).ranking()
+    most = int(batch.sizes.max(initial=0)) if padded and limit < 0 else limit
+    kept = first_of_each(ranking, images, most)
+    if limit < 0 and len(kept) < len(ranking):
+        warn(f"padded output holds {most:,} rows an image, and more survived. Give keep_top_k.")
+    kept = first_of_each(kept if batch.is_shared else np.sort(kept), groups, -1)
+
+    rows = np.empty((len(kept), 2 + flat.shape[1]), _result_type(given, batch))
+    rows[:, 0], rows[:, 1], rows[:, 2:] = labels[kept], values[kept], flat[index[kept]]
+    counts = np.bincount(images[kept], minlength=len(batch.sizes)).astype(np.int32)
+    results = (
+        pad(rows, counts, most) if padded else rows,
+        index[kept, None].astype(np.int32),
+        counts,
+    )
+    return Kept(*(beside(result, first_tensor(*given)) for result in results))
+
+
+def pad(rows: Floats, counts: NDArray[Any], length: int) -> Floats:
+    """Rows that come image by image as [images, length, columns], filled with -1."""
+    shape = len(counts), length, rows.shape[1]
+    if not fits_in_memory(math.prod(shape) * rows.itemsize):
+        raise ObbError(f"padded output of shape {list(shape)} does not fit in memory.")
+    padded = np.full(shape, -1, rows.dtype)
+    places = places_in_runs(np.append(0, np.cumsum(counts)))
+    padded[np.repeat(np.arange(len(counts)), counts), places] = rows
+    return padded
+
+
+def _or_none(value: object, name: str) -> int:
+    """Paddle takes every negative number for "none"."""
+    if not isinstance(value, Integral):
+        raise ObbError(f"{name} is {quoted(value)}. Give a whole number, or -1 for none.")
+    return max(int(value), -1)
+
+
+def _roi_counts(rois_num: ArrayLike | None, total: int) -> Indices:
+    counts = on_host(as_array([total] if rois_num is None else rois_num, "rois_num")).ravel()
+    if (counts < 0).any() or (counts != np.floor(counts)).any() or counts.sum() != total:
+        raise ObbError(
+            f"rois_num is {quoted(counts.tolist())}, but must be counts that add up to the "
+            f"{total:,} rows of boxes."
+        )
+    return counts.astype(np.int64)
+
+
+def _result_type(given: tuple[Array, Array], batch: ScoredBoxes) -> Any:
+    halves = all(type_name(array) == "float16" for array in given)
+    if halves and batch.classes <= _MOST_FLOAT16_LABELS:
+        return np.float16
+    return np.result_type(batch.boxes, batch.scores)

@@ -1,0 +1,113 @@
+"""Suppression over sparse pairs, for the methods that a backend's own greedy one does not cover.
+
+Pairs are fetched in rounds, for as many of each group's best boxes as a budget allows. A pile of
+near copies then falls to its first few, before the square of its size is ever held.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from obbtool.backends import Backend, Groups, Pairs
+from obbtool.backends.host import UNDECIDED, decay_scores
+from obbtool.boxes.kinds import Floats, Indices
+from obbtool.ops.ordering import by_falling, first_of_each, places_in_runs
+from obbtool.ops.overlap import measures
+from obbtool.ops.overlap.pairs import in_order_of_a
+
+_PAIRS_A_BOX, _SPARE_PAIRS = 24, 1 << 18
+_SAMPLE_STEP = 32
+
+
+@dataclass(frozen=True)
+class Rivals:
+    """Boxes in groups, best first. Two are rivals if they overlap by more than the cutoff."""
+
+    ranked: Groups
+    mode: str
+    cutoff: float
+    backend: Backend
+
+    @cached_property
+    def groups(self) -> Indices:
+        sizes = np.diff(self.ranked.starts)
+        return np.repeat(np.arange(len(sizes)), sizes)
+
+    def among(self, rows: Indices) -> Groups:
+        """The boxes of some rising rows."""
+        boxes, starts = self.ranked
+        return Groups(boxes.take(rows, axis=0), np.searchsorted(rows, starts))
+
+    def budget(self) -> int:
+        """Pairs enough for most scenes, and for a leader to each group whatever it overlaps."""
+        return _PAIRS_A_BOX * len(self.ranked.boxes) + _SPARE_PAIRS
+
+    def of_the_first(
+        self, rows: Indices, places: Indices, most: int, others: Groups, budget: int
+    ) -> tuple[Pairs, int]:
+        """The rivals among `others` of the rows whose places are below `most`, and that number.
+
+        It is lowered until the pairs fit the budget. `a` are positions in `rows`.
+        """
+        is_first_try = most >= len(self.ranked.boxes)
+        if is_first_try and self._seem_too_many(budget):
+            most = 1
+        most = min(most, int(places.max(initial=0)) + 1)
+        while True:
+            leaders = np.flatnonzero(places < most)
+            # For iof, what counts is how much of the other box the leader covers.
+            way = -1 if self.mode == "iof" else 1
+            a, b = (self.among(rows[leaders]), others)[::way]
+            found = measures.pairs(a, b, self.mode, self.cutoff, self.backend, budget)
+            if len(found.a) <= budget:
+                own, other = found[:2][::way]
+                return Pairs(leaders[own], other, found.iou), most
+            # Each failure costs a whole budget, and a pile would fail all the way down.
+            most = 1 if is_first_try else max(most // 8, 1)
+
+    def _seem_too_many(self, budget: int) -> bool:
+        """Judged by a sample, which is far cheaper than running out of budget."""
+        sample = self.among(np.arange(0, len(self.ranked.boxes), _SAMPLE_STEP))
+        most = len(sample.boxes) + budget // _SAMPLE_STEP**2  # Each also meets itself.
+        found = measures.pairs(sample, sample, self.mode, self.cutoff, self.backend, most)
+        return len(found.a) > most
+
+
+def first_rivals(rivals: Rivals) -> Indices:
+    """Each row's first rival, suppressed or not, or its own number if none comes before it."""
+    places = places_in_runs(rivals.ranked.starts)
+    fates, done, most = np.arange(len(places)), 0, len(places)
+    while len(open_rows := np.flatnonzero((places > done) & (fates == np.arange(len(fates))))):
+        rows, others = np.flatnonzero(places >= done), rivals.among(open_rows)
+        found, most = rivals.of_the_first(rows, places[rows] - done, most, others, rivals.budget())
+        np.minimum.at(fates, open_rows[found.b], rows[found.a])
+        done, most = done + most, most * 4
+    return fates
+
+
+def decay(
+    rivals: Rivals, scores: Floats, factor: Callable[[Floats], Floats], floor: float
+) -> tuple[Floats, Indices]:
+    """Keep the best row again and again, and scale each rival's score by `factor(overlap)`.
+
+    Gives the scores, and each row's fate: its own number, or the row that took it down to `floor`.
+    """
+    scores, fates = scores.astype(np.float64), np.empty(len(scores), np.int64)
+    rows, most, budget = np.arange(len(scores)), len(scores), rivals.budget()
+    while len(rows):
+        others, places = rivals.among(rows), np.empty_like(rows)
+        ranking = first_of_each(by_falling(scores[rows]), rivals.groups[rows], -1)
+        places[ranking] = places_in_runs(others.starts)
+        found, most = rivals.of_the_first(rows, places, most, others, budget)
+        found = in_order_of_a(found)
+        factors = found._replace(iou=factor(found.iou.astype(np.float64, copy=False)))
+        scores[rows], local = decay_scores(
+            scores[rows], others.starts, factors, places < most, floor
+        )
+        fates[rows] = rows[local]
+        # The budget grows, since boxes that sink without leaving need all their pairs in the end.
+        budget += len(found.a)
+        rows, most = rows[local == UNDECIDED], most * 8
+    return scores, fates

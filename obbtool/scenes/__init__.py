@@ -1,0 +1,1 @@
+"""Tiles, and the whole images that they were cut from."""
