@@ -19,7 +19,8 @@ import shapely
 import workloads
 
 import obbtool
-from obbtool.boxes.kinds import Floats, corners
+from obbtool.arrays import Floats
+from obbtool.boxes.kinds import corners
 
 LEAST_ROUNDS, LEAST_SECONDS = 5, 3
 

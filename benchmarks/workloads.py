@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 import obbtool
-from obbtool.boxes.kinds import Floats, Indices, corners
+from obbtool.arrays import Floats, Indices
+from obbtool.boxes.kinds import corners
 
 IMAGES, CLASSES, OBJECTS, DETECTIONS = 458, 15, 29_000, 250_000
 """The size of DOTA's validation set, and of a detector's output on it."""

@@ -11,6 +11,10 @@ from obbtool.errors import ObbError
 
 Array = Any
 """A NumPy array or a torch tensor."""
+Floats = NDArray[np.floating[Any]]
+Indices = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+Rows = Indices | Flags | slice
 
 
 def is_tensor(values: object) -> bool:
@@ -54,7 +58,7 @@ def as_array(values: ArrayLike, name: str) -> Array:
     return array
 
 
-def widened(array: Array) -> Array:
+def to_compute_type(array: Array) -> Array:
     """The values as they are computed with: float32 if they came no wider, and else float64."""
     narrow = type_name(array) in ("float16", "bfloat16", "float32")
     return cast(array, "float32" if narrow else "float64")
@@ -70,14 +74,14 @@ def empty(other: Array, shape: tuple[int, ...]) -> Array:
     return other.new_empty(shape) if is_tensor(other) else np.empty(shape, other.dtype)
 
 
-def on_host(array: Array) -> NDArray[Any]:
+def to_numpy(array: Array) -> NDArray[Any]:
     """The values in NumPy, which has no bfloat16 and gets those as float32."""
     if type_name(array) == "bfloat16":
-        array = widened(array)
+        array = to_compute_type(array)
     return np.asarray(array.detach().cpu() if is_tensor(array) else array)
 
 
-def doubled(array: Array) -> Array:
+def to_float64(array: Array) -> Array:
     """The values as float64, unless they are on Apple's GPU, which refuses that."""
     return array if is_tensor(array) and array.is_mps else cast(array, "float64")
 
@@ -91,10 +95,10 @@ def detached(array: Array) -> Array:
     return array.detach() if is_tensor(array) else array
 
 
-def beside(values: Array, other: Array) -> Array:
+def to_device_of(values: Array, other: Array) -> Array:
     """The values in the other's library and on its device, without a copy if they are there."""
     if not is_tensor(other):
-        return on_host(values) if is_tensor(values) else values
+        return to_numpy(values) if is_tensor(values) else values
     if not is_tensor(values):
         native = values.dtype.newbyteorder("=")
         values = sys.modules["torch"].from_numpy(np.require(values, native, ["C", "A", "W"]))

@@ -9,16 +9,9 @@ import numpy as np
 from msgspec import UNSET
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from obbtool.boxes.kinds import (
-    BoxColumn,
-    Flags,
-    Floats,
-    Indices,
-    Rows,
-    as_boxes,
-    as_scores,
-    one_each,
-)
+from obbtool.arguments import one_each
+from obbtool.arrays import Flags, Floats, Indices, Rows
+from obbtool.boxes.kinds import BoxColumn, as_boxes, as_scores
 from obbtool.errors import ObbError, counted, listed, quoted
 from obbtool.names import Name, Names
 

@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import islice
@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import TypeVar
 
 T = TypeVar("T")
+Locate = Callable[[int], str]
+"""Says where a row came from, for the start of an error message."""
 _collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
 
 

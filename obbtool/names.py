@@ -12,7 +12,7 @@ from unicodedata import normalize
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from obbtool.boxes.kinds import Flags, Indices, Rows
+from obbtool.arrays import Flags, Indices, Rows
 
 Name = str | int | None
 """None stands for a box that names no image, or no class."""

@@ -71,7 +71,7 @@ def announce(text: str) -> None:
     listener.get().announced(text)
 
 
-class Remarks(Listener):
+class DeferredMessages(Listener):
     """The notes and warnings of work done elsewhere: on another thread, or another machine."""
 
     def __init__(self) -> None:

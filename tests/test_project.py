@@ -15,7 +15,17 @@ import scenes
 
 RELEASED = Path(__file__).parent / "released"
 FLOORS = [
-    *("errors", "progress", "memory", "arrays", "boxes", "names", "detections", "backends"),
+    *(
+        "errors",
+        "progress",
+        "memory",
+        "arrays",
+        "arguments",
+        "boxes",
+        "names",
+        "detections",
+        "backends",
+    ),
     *("joining ops scenes files formats anchors", "decoding", "evaluation analysis", "report"),
     *("cluster", "cli", "compat", "__main__"),
 ]

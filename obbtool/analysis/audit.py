@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from obbtool.arrays import Flags, Floats, Indices
 from obbtool.backends import Backend
-from obbtool.boxes.kinds import FULL_TURN, Flags, Floats, Indices, kind_of, untangled
+from obbtool.boxes.kinds import FULL_TURN, kind_of, untangled
 from obbtool.boxes.rectangles import areas, envelopes, rectangles
 from obbtool.detections import Detections
 from obbtool.errors import quoted
@@ -19,7 +20,7 @@ from obbtool.joining.tables import NAMELESS
 from obbtool.names import respeller
 from obbtool.ops.conversion import in_range
 from obbtool.ops.ordering import split_by_code
-from obbtool.ops.suppression.rules import Rules, compete
+from obbtool.ops.suppression.rules import NmsRules, run_nms
 
 SCHEMA_VERSION = 1
 KINDS = {
@@ -37,7 +38,7 @@ KINDS = {
 """The severity and the meaning of each kind of finding."""
 SAME_BOX = 0.99
 ANGLE_STEP = 30
-_MOST_CLASSES_TO_COMPARE = 400
+_MAX_CLASSES_TO_COMPARE = 400
 
 
 class Finding(NamedTuple):
@@ -158,8 +159,8 @@ def _repeats(table: Detections, backend: Backend) -> Iterator[Finding]:
         ("duplicate", table.labels.as_text().within(images)),
         ("two-classes", images),
     ):
-        ranked, leaders, *_ = compete(
-            table.boxes[rows], -rows.astype(float), groups[rows], Rules(SAME_BOX), backend
+        ranked, leaders, *_ = run_nms(
+            table.boxes[rows], -rows.astype(float), groups[rows], NmsRules(SAME_BOX), backend
         )
         lost = ranked != leaders
         for row, twin in zip(
@@ -177,7 +178,7 @@ def _similar_classes(table: Detections) -> Iterator[Finding]:
     commoner: dict[str, str] = {}
     for name in (name for name in used if isinstance(name, str)):
         letters, twin = re.sub(r"\d", "", name.casefold()), respell(name)
-        if twin == name and letters not in commoner and len(used) <= _MOST_CLASSES_TO_COMPARE:
+        if twin == name and letters not in commoner and len(used) <= _MAX_CLASSES_TO_COMPARE:
             twin = next(map(commoner.get, get_close_matches(letters, commoner, 1, 0.87)), name)
         if twin != name:
             yield Finding(

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from obbtool.anchors.grid import grid_anchors
-from obbtool.arrays import type_name
+from obbtool.arrays import Floats, type_name
 from obbtool.backends import Backend
-from obbtool.boxes.kinds import Floats, corners
+from obbtool.boxes.kinds import corners
 from obbtool.boxes.rectangles import envelopes
 from obbtool.ops.overlap.iou import iou
 from obbtool.ops.overlap.pairs import iou_pairs

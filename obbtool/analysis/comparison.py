@@ -7,34 +7,34 @@ from typing import Any
 import numpy as np
 
 from obbtool import progress
-from obbtool.analysis.operating_point import believed, by_image
+from obbtool.analysis.operating_point import best_overall_point, by_image
+from obbtool.arrays import Flags, Floats, Indices
 from obbtool.backends.host import RESAMPLES_AT_ONCE, Weights, precision_at_hits
-from obbtool.boxes.kinds import Flags, Floats, Indices
 from obbtool.errors import ObbError
 from obbtool.evaluation.curves import AVERAGES, Curves
 from obbtool.evaluation.summary import summarise
-from obbtool.evaluation.verdicts import Judgement, Verdict
+from obbtool.evaluation.verdicts import Matches, Verdict
 from obbtool.names import Names
 from obbtool.ops.ordering import split_by_code
 
 SCHEMA_VERSION = 1
-_MOST_CHANGED = 10
+_MAX_CHANGED = 10
 
 
-def compare(a: Judgement, b: Judgement, resamples: int, seed: int) -> dict[str, Any]:
+def compare(a: Matches, b: Matches, resamples: int, seed: int) -> dict[str, Any]:
     """Both were judged against one ground truth, by one protocol. Differences are B minus A."""
     if not (a.averaged & (a.objects > 0)).any():
         raise ObbError("the ground truth has no objects that count, so nothing can be compared.")
-    for judgement in a, b:
-        summarise(judgement)  # For its warnings.
+    for matches in a, b:
+        summarise(matches)  # For its warnings.
     # The ground truth's images have equal codes. Unlabelled ones may not.
-    tables = [Names(np.arange(len(t)), t) for t in (j.sides.truth.images.table for j in (a, b))]
+    tables = [Names(np.arange(len(t)), t) for t in (j.inputs.truth.images.table for j in (a, b))]
     images = Names.concatenate(tables)
     codes = np.split(images.codes, [len(tables[0])])
-    classes = [a.sides.classes[code] for code in np.flatnonzero(a.averaged & (a.objects > 0))]
-    by_ap = a.rules.expects_scores and a.sides.scored and b.sides.scored
+    classes = [a.inputs.classes[code] for code in np.flatnonzero(a.averaged & (a.objects > 0))]
+    by_ap = a.rules.expects_scores and a.inputs.scored and b.inputs.scored
     # Without --classes, the two may list different classes. Both means are over all of them.
-    listed = len({*a.sides.listed, *b.sides.listed}) if a.rules.mean_over == "listed" else None
+    listed = len({*a.inputs.listed, *b.inputs.listed}) if a.rules.mean_over == "listed" else None
     before, after = (
         _Matches(j, own, classes, listed) if by_ap else _Counts(j, own, classes)
         for j, own in zip((a, b), codes, strict=True)
@@ -76,21 +76,23 @@ class _Matches:
     """What a class's AP depends on, kept so that any weighting of the images can be scored."""
 
     def __init__(
-        self, judgement: Judgement, codes: Indices, classes: list[str], listed: int | None
+        self, matches: Matches, codes: Indices, classes: list[str], listed: int | None
     ) -> None:
         def ranking(rows: Indices, verdicts: Indices) -> tuple[Indices, Flags, Indices, Indices]:
             counts = verdicts != Verdict.IGNORED
-            hits = np.trim_zeros(verdicts[counts] == Verdict.HIT, "b")  # The rest affect no AP.
-            images = codes[judgement.images[rows[counts]]][: len(hits)]
+            hits = np.trim_zeros(
+                verdicts[counts] == Verdict.TRUE_POSITIVE, "b"
+            )  # The rest affect no AP.
+            images = codes[matches.images[rows[counts]]][: len(hits)]
             return images, hits, *np.unique(images[hits], return_counts=True)
 
-        self._average, self._listed, self._classes = AVERAGES[judgement.rules.ap], listed, []
-        truth, wanted = judgement.sides.truth, np.flatnonzero(~judgement.ignored)
-        objects = split_by_code(truth.labels.codes[wanted], len(judgement.objects))
-        places = {name: code for code, name in enumerate(judgement.sides.classes)}
+        self._average, self._listed, self._classes = AVERAGES[matches.rules.ap], listed, []
+        truth, wanted = matches.inputs.truth, np.flatnonzero(~matches.ignored)
+        objects = split_by_code(truth.labels.codes[wanted], len(matches.objects))
+        places = {name: code for code, name in enumerate(matches.inputs.classes)}
         for code in map(places.__getitem__, classes):
-            rows, images = judgement.by_class[code], truth.images.codes[wanted[objects[code]]]
-            rankings = [ranking(rows, verdicts) for verdicts in judgement.verdicts[:, rows]]
+            rows, images = matches.by_class[code], truth.images.codes[wanted[objects[code]]]
+            rankings = [ranking(rows, verdicts) for verdicts in matches.verdicts[:, rows]]
             self._classes.append((*np.unique(codes[images], return_counts=True), rankings))
 
     def figures(self, weights: Weights) -> Floats:
@@ -111,15 +113,15 @@ class _Matches:
 class _Counts:
     """The same for F1, which scene text is scored by, and which needs no scores."""
 
-    def __init__(self, judgement: Judgement, codes: Indices, classes: list[str]) -> None:
-        truth, verdicts = judgement.sides.truth, judgement.verdicts[0]
-        self._columns = [*map(judgement.sides.classes.index, classes), -1]
-        self._classes = len(judgement.objects)
+    def __init__(self, matches: Matches, codes: Indices, classes: list[str]) -> None:
+        truth, verdicts = matches.inputs.truth, matches.verdicts[0]
+        self._columns = [*map(matches.inputs.classes.index, classes), -1]
+        self._classes = len(matches.objects)
         self._hits, self._given = (
-            (codes[judgement.images[rows]], judgement.labels[rows])
-            for rows in (verdicts == Verdict.HIT, verdicts != Verdict.IGNORED)
+            (codes[matches.images[rows]], matches.labels[rows])
+            for rows in (verdicts == Verdict.TRUE_POSITIVE, verdicts != Verdict.IGNORED)
         )
-        wanted = ~judgement.ignored
+        wanted = ~matches.ignored
         self._objects = codes[truth.images.codes[wanted]], truth.labels.codes[wanted]
 
     def figures(self, weights: Weights) -> Floats:
@@ -134,16 +136,16 @@ class _Counts:
 
 
 def _changed(
-    pair: tuple[Judgement, Judgement], codes: list[Indices], images: Names
+    pair: tuple[Matches, Matches], codes: list[Indices], images: Names
 ) -> list[dict[str, Any]]:
     """By false alarms and misses together, each detector at the score of its own best F1."""
     mistakes = np.zeros((2, len(images.table)), np.int64)
-    for row, judgement, own in zip(mistakes, pair, codes, strict=True):
-        _, alarms, misses = by_image(judgement, believed(judgement)[1])
+    for row, matches, own in zip(mistakes, pair, codes, strict=True):
+        _, alarms, misses = by_image(matches, best_overall_point(matches)[1])
         row[own] = alarms + misses
     change = np.abs(mistakes[1] - mistakes[0])
     return [
         {"image": images.table[code], "a": int(mistakes[0, code]), "b": int(mistakes[1, code])}
-        for code in np.argsort(-change, kind="stable")[:_MOST_CHANGED]
+        for code in np.argsort(-change, kind="stable")[:_MAX_CHANGED]
         if change[code]
     ]

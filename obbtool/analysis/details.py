@@ -9,13 +9,13 @@ from typing import Any, Self
 import numpy as np
 
 from obbtool.analysis.mistakes import KINDS, Mistakes
-from obbtool.analysis.operating_point import OperatingPoint, believed, best_f1
+from obbtool.analysis.operating_point import OperatingPoint, best_f1, best_overall_point
+from obbtool.arrays import Floats, Indices
 from obbtool.backends.host import take_free_pairs
-from obbtool.boxes.kinds import Floats, Indices
 from obbtool.boxes.rectangles import rectangles
 from obbtool.errors import warn
 from obbtool.evaluation.protocols import TEN_THRESHOLDS
-from obbtool.evaluation.verdicts import Judgement, Verdict, rejudged
+from obbtool.evaluation.verdicts import Matches, Verdict, rematched
 from obbtool.joining.coordinates import looks_normalised
 from obbtool.ops.conversion import in_range
 from obbtool.ops.overlap.pairs import select
@@ -30,29 +30,29 @@ NEARLY_SQUARE = 1.1
 class Details:
     """Unless a figure says otherwise, it is at the first threshold."""
 
-    judgement: Judgement
+    matches: Matches
     mistakes: Mistakes
     point: OperatingPoint
     kept: int
     """How many detections score above that point's threshold."""
 
     @classmethod
-    def of(cls, judgement: Judgement) -> Self:
-        return cls(judgement, Mistakes.of(judgement), *believed(judgement))
+    def of(cls, matches: Matches) -> Self:
+        return cls(matches, Mistakes.of(matches), *best_overall_point(matches))
 
     @cached_property
     def rboxes(self) -> tuple[Floats, Floats]:
         """The detections' by rank, and the objects', with the long side as the width."""
-        found, objects = (in_range(rectangles(boxes), "le90") for boxes in self.judgement.shapes)
-        return found[self.judgement.ranking], objects
+        found, objects = (in_range(rectangles(boxes), "le90") for boxes in self.matches.shapes)
+        return found[self.matches.ranking], objects
 
     def to_dict(self) -> dict[str, Any]:
-        judgement = self.judgement
+        matches = self.matches
         classes = zip(
-            judgement.sides.classes, judgement.by_class, judgement.objects.tolist(), strict=True
+            matches.inputs.classes, matches.by_class, matches.objects.tolist(), strict=True
         )
         points = {
-            name: best_f1(judgement.verdicts[0, own], judgement.scores[own], n)
+            name: best_f1(matches.verdicts[0, own], matches.scores[own], n)
             for name, own, n in classes
             if n
         }
@@ -61,11 +61,11 @@ class Details:
             for kind, name in enumerate(KINDS)
         }
         return {
-            **headline(judgement),
+            **headline(matches),
             "best_f1": self.point._asdict()
             | {"classes": {k: p._asdict() for k, p in points.items()}},
             "errors": errors,
-            "capped": int(judgement.capped.sum()),
+            "capped": int(matches.capped.sum()),
             **self._breakdowns(),
             "angle_error": self._angle_error(),
             "confusion": self._confusion(),
@@ -82,7 +82,7 @@ class Details:
             np.floor(np.degrees(b[:, 4]) / ANGLE_STEP + 0.5) % (180 // ANGLE_STEP)
             for b in self.rboxes
         )
-        if is_normalised := looks_normalised(self.judgement.sides.truth):
+        if is_normalised := looks_normalised(self.matches.inputs.truth):
             warn(
                 "these boxes are normalised, so they have no sizes, and their shapes and angles "
                 "hold only in square images. Pass --image-size or --images."
@@ -95,27 +95,27 @@ class Details:
 
     def _by(self, names: list[str], own: Any, objects: Any) -> dict[str, Any]:
         """A hit goes by its object's range, and a false alarm by its own."""
-        judgement, figures = self.judgement, {}
-        is_hit, ranges = judgement.verdicts[0] == Verdict.HIT, own.copy()
-        ranges[is_hit] = objects[judgement.matched[is_hit]]
+        matches, figures = self.matches, {}
+        is_hit, ranges = matches.verdicts[0] == Verdict.TRUE_POSITIVE, own.copy()
+        ranges[is_hit] = objects[matches.matched[is_hit]]
         for number, name in enumerate(names):
-            truths = judgement.count((objects == number) & ~judgement.ignored)
-            verdicts = np.where(ranges == number, judgement.verdicts[0], np.int8(Verdict.IGNORED))
+            truths = matches.count((objects == number) & ~matches.ignored)
+            verdicts = np.where(ranges == number, matches.verdicts[0], np.int8(Verdict.IGNORED))
             if total := int(truths.sum()):
                 ap = (
-                    float(np.nanmean(judgement.aps(verdicts, truths)))
-                    if judgement.sides.scored
+                    float(np.nanmean(matches.aps(verdicts, truths)))
+                    if matches.inputs.scored
                     else None
                 )
-                recall = int(np.sum(verdicts == Verdict.HIT)) / total
+                recall = int(np.sum(verdicts == Verdict.TRUE_POSITIVE)) / total
                 figures[name] = {"truths": total, "map": ap, "recall": recall}
         return figures
 
     def _angle_error(self) -> dict[str, Any] | None:
-        hits = np.flatnonzero(self.judgement.verdicts[0] == Verdict.HIT)
+        hits = np.flatnonzero(self.matches.verdicts[0] == Verdict.TRUE_POSITIVE)
         if not len(hits):
             return None
-        objects = self.rboxes[1][self.judgement.matched[hits]]
+        objects = self.rboxes[1][self.matches.matched[hits]]
         degrees = np.degrees(np.abs(turned_to(objects, self.rboxes[0][hits])[:, 4] - objects[:, 4]))
         is_square = objects[:, 2] <= NEARLY_SQUARE * objects[:, 3]
         degrees = np.where(is_square, np.minimum(degrees, 90 - degrees), degrees)
@@ -124,10 +124,10 @@ class Details:
 
     def _confusion(self) -> list[dict[str, Any]]:
         """The cells that are not 0, among the detections worth believing. None is background."""
-        judgement, kept = self.judgement, self.kept
-        verdicts, classes = judgement.verdicts[0, :kept], judgement.sides.truth.labels.codes
-        objects: Indices = np.where(verdicts == Verdict.HIT, judgement.matched[:kept], -1)
-        is_free = ~judgement.ignored
+        matches, kept = self.matches, self.kept
+        verdicts, classes = matches.verdicts[0, :kept], matches.inputs.truth.labels.codes
+        objects: Indices = np.where(verdicts == Verdict.TRUE_POSITIVE, matches.matched[:kept], -1)
+        is_free = ~matches.ignored
         is_free[objects[objects >= 0]] = False
         strays = self.mistakes.strays
         strays = select(strays, (strays.a < kept) & is_free[strays.b])
@@ -136,23 +136,23 @@ class Details:
 
         counts = verdicts != Verdict.IGNORED
         truths = np.append(classes, -1)[objects[counts]].tolist()
-        cells = Counter(zip(truths, judgement.labels[:kept][counts].tolist(), strict=True))
+        cells = Counter(zip(truths, matches.labels[:kept][counts].tolist(), strict=True))
         cells.update((code, -1) for code in classes[is_free].tolist())
-        names = [*judgement.sides.classes, None]
+        names = [*matches.inputs.classes, None]
         return [
             {"truth": names[truth], "detected": names[detected], "count": count}
             for (truth, detected), count in sorted(cells.items())
         ]
 
 
-def headline(judgement: Judgement) -> dict[str, float | None]:
+def headline(matches: Matches) -> dict[str, float | None]:
     """The figures that papers quote, under the judgement's other rules."""
     keys = "map50", "map75", "map50_95", "average_recall"
-    ten = rejudged(judgement, TEN_THRESHOLDS)
-    if not (ten.sides.scored and ten.objects.any() and ten.averaged.any()):
+    ten = rematched(matches, TEN_THRESHOLDS)
+    if not (ten.inputs.scored and ten.objects.any() and ten.averaged.any()):
         return dict.fromkeys(keys)
     maps = [np.nan_to_num(ten.aps(row, ten.objects))[ten.averaged].mean() for row in ten.verdicts]
-    hits = (ten.verdicts == Verdict.HIT).mean(axis=0)
+    hits = (ten.verdicts == Verdict.TRUE_POSITIVE).mean(axis=0)
     recalls = np.bincount(ten.labels, hits, len(ten.objects)) / np.maximum(ten.objects, 1)
     figures = (
         maps[0],

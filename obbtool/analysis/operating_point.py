@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from obbtool.boxes.kinds import Floats, Indices
-from obbtool.evaluation.verdicts import Judgement, Verdict, Verdicts
+from obbtool.arrays import Floats, Indices
+from obbtool.evaluation.verdicts import Matches, Verdict, Verdicts
 
 
 class OperatingPoint(NamedTuple):
@@ -27,7 +27,10 @@ class Cuts(NamedTuple):
     def of(cls, verdicts: Verdicts, scores: Floats) -> "Cuts":
         """Detections come by falling score."""
         counts = verdicts != Verdict.IGNORED
-        found, scores = np.append(0, np.cumsum(verdicts[counts] == Verdict.HIT)), scores[counts]
+        found, scores = (
+            np.append(0, np.cumsum(verdicts[counts] == Verdict.TRUE_POSITIVE)),
+            scores[counts],
+        )
         kept = np.flatnonzero(np.diff(scores, prepend=np.inf, append=-np.inf))
         return cls(kept, found[kept], scores)
 
@@ -50,24 +53,25 @@ def best_f1(verdicts: Verdicts, scores: Floats, truths: int) -> OperatingPoint:
     return OperatingPoint(cuts.threshold(best), hits / kept, hits / truths, float(f1[best]))
 
 
-def believed(judgement: Judgement) -> tuple[OperatingPoint, int]:
+def best_overall_point(matches: Matches) -> tuple[OperatingPoint, int]:
     """The best point for all classes together, and how many detections it keeps."""
-    point = best_f1(judgement.verdicts[0], judgement.scores, int(judgement.objects.sum()))
+    point = best_f1(matches.verdicts[0], matches.scores, int(matches.objects.sum()))
     least = -np.inf if point.score_threshold is None else point.score_threshold
-    return point, int(np.sum(judgement.scores > least))
+    return point, int(np.sum(matches.scores > least))
 
 
-def by_image(judgement: Judgement, kept: int) -> tuple[Indices, Indices, Indices]:
+def by_image(matches: Matches, kept: int) -> tuple[Indices, Indices, Indices]:
     """Each image's hits, false alarms and misses among the best `kept` detections."""
-    images, verdicts = judgement.sides.truth.images, judgement.verdicts[0, :kept]
+    images, verdicts = matches.inputs.truth.images, matches.verdicts[0, :kept]
 
     def counted(codes: Indices) -> Indices:
         return np.bincount(codes, minlength=len(images.table))
 
     hits, alarms = (
-        counted(judgement.images[:kept][verdicts == v]) for v in (Verdict.HIT, Verdict.FALSE_ALARM)
+        counted(matches.images[:kept][verdicts == v])
+        for v in (Verdict.TRUE_POSITIVE, Verdict.FALSE_POSITIVE)
     )
-    return hits, alarms, counted(images.codes[~judgement.ignored]) - hits
+    return hits, alarms, counted(images.codes[~matches.ignored]) - hits
 
 
 def _between(low: float, high: float, held_as: type) -> float:

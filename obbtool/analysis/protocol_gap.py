@@ -5,10 +5,10 @@ from typing import Any
 
 from obbtool.analysis.details import headline
 from obbtool.backends import Backend
-from obbtool.evaluation.inputs import Sides
+from obbtool.evaluation.inputs import Inputs
 from obbtool.evaluation.protocols import DOTA, PROTOCOLS, TEN_THRESHOLDS, ULTRALYTICS, Protocol
 from obbtool.evaluation.summary import summarise
-from obbtool.evaluation.verdicts import judge
+from obbtool.evaluation.verdicts import match_detections
 
 STEPS = {
     "rectangle fit": ("rectangles",),
@@ -21,7 +21,7 @@ STEPS = {
 FIGURES = ("map50", "map75", "map50_95")
 
 
-def survey(sides: Sides, base: Protocol, max_dets: int | None, backend: Backend) -> dict[str, Any]:
+def survey(sides: Inputs, base: Protocol, max_dets: int | None, backend: Backend) -> dict[str, Any]:
     """`base` says which classes and images count. All are run at the ten usual thresholds."""
 
     def usual(rules: Protocol) -> Protocol:
@@ -31,14 +31,14 @@ def survey(sides: Sides, base: Protocol, max_dets: int | None, backend: Backend)
 
     protocols = {}
     for name, rules in PROTOCOLS.items():
-        result = summarise(judgement := judge(sides, usual(rules), backend))
+        result = summarise(matches := match_detections(sides, usual(rules), backend))
         ratios = {key: getattr(result, key) for key in ("precision", "recall", "f1")}
-        protocols[name] = {"protocol": result.protocol.to_dict(), **headline(judgement), **ratios}
+        protocols[name] = {"protocol": result.protocol.to_dict(), **headline(matches), **ratios}
 
     gap, rules, before = [], usual(DOTA), protocols[DOTA.name]
     for step, changed in STEPS.items() if before["map50"] is not None else ():
         rules = replace(rules, **{name: getattr(ULTRALYTICS, name) for name in changed})
-        after: dict[str, Any] = headline(judge(sides, rules, backend))
+        after: dict[str, Any] = headline(match_detections(sides, rules, backend))
         gap.append({"rule": step} | {key: after[key] - before[key] for key in FIGURES})
         before = after
     return {"protocols": protocols, "gap": gap}

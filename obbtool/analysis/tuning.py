@@ -9,19 +9,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from obbtool.analysis.operating_point import Cuts, best_f1
+from obbtool.arrays import Flags, Floats, Indices
 from obbtool.backends import Backend
-from obbtool.boxes.kinds import Flags, Floats, Indices
 from obbtool.errors import ObbError, counted
-from obbtool.evaluation.inputs import Sides
+from obbtool.evaluation.inputs import Inputs
 from obbtool.evaluation.protocols import Protocol
 from obbtool.evaluation.summary import summarise
-from obbtool.evaluation.verdicts import Judgement, Verdict, Verdicts, judge
+from obbtool.evaluation.verdicts import Matches, Verdict, Verdicts, match_detections
 from obbtool.ops.suppression.nms import suppress
 from obbtool.ops.suppression.rules import scoring_above
 
 GOALS = ("map", "f1")
 SWEEP = (0.01, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
-FEWEST_OBJECTS = 20
+MIN_OBJECTS = 20
 """A class with fewer to choose on takes the overall setting, since its own would be noise."""
 SCHEMA_VERSION = 1
 
@@ -38,13 +38,13 @@ class _Part:
     A class is given by its code, and None stands for all classes together.
     """
 
-    runs: dict[float, Judgement]
+    runs: dict[float, Matches]
     images: Flags
 
     @cached_property
     def objects(self) -> Indices:
         run = next(iter(self.runs.values()))
-        return run.count(self.images[run.sides.truth.images.codes] & ~run.ignored)
+        return run.count(self.images[run.inputs.truth.images.codes] & ~run.ignored)
 
     @cached_property
     def classes(self) -> list[int]:
@@ -98,7 +98,7 @@ class _Part:
     def figures(self, overall: Setting, own: dict[int, Setting]) -> dict[str, float | None]:
         settings = [own.get(code, overall) for code in range(len(self.objects))]
         verdicts = np.concatenate([self.kept(*each)[0][0] for each in enumerate(settings)])
-        hits, given = np.sum(verdicts == Verdict.HIT), np.sum(verdicts != Verdict.IGNORED)
+        hits, given = np.sum(verdicts == Verdict.TRUE_POSITIVE), np.sum(verdicts != Verdict.IGNORED)
         return {
             "map": self.map(overall, own),
             "f1": float(2 * hits / (given + self.objects.sum() or 1)),
@@ -106,7 +106,7 @@ class _Part:
 
 
 def tune(
-    sides: Sides,
+    sides: Inputs,
     rules: Protocol,
     usual: float,
     *,
@@ -121,7 +121,7 @@ def tune(
     # Dropping low scores commutes with greedy NMS, so one run serves every score threshold.
     for iou in sorted({*SWEEP, usual}):
         kept = suppress(sides.detections, iou, backend=backend)
-        runs[iou] = judge(replace(sides, detections=kept), rules, backend)
+        runs[iou] = match_detections(replace(sides, detections=kept), rules, backend)
     choosing, held = _Part(runs, ~is_held), _Part(runs, is_held)
     if not choosing.classes:
         raise ObbError("the images to choose on have no objects that count. Try another --seed.")
@@ -134,7 +134,7 @@ def tune(
     own = {
         code: choosing.best_for(code, overall, best["f1"] if goal == "f1" else None)
         for code in choosing.classes
-        if by_class and choosing.objects[code] >= FEWEST_OBJECTS
+        if by_class and choosing.objects[code] >= MIN_OBJECTS
     }
 
     def outcome(part: _Part) -> dict[str, Any]:
@@ -159,7 +159,7 @@ def _worth(cuts: Cuts, f1: float) -> Floats:
     return 2 * cuts.hits - f1 * cuts.kept
 
 
-def _held_out(sides: Sides, share: float, seed: int) -> Flags:
+def _held_out(sides: Inputs, share: float, seed: int) -> Flags:
     """Images with objects are dealt first, so that both parts have some."""
     images, rng = sides.truth.images, np.random.default_rng(seed)
     has_objects = np.bincount(images.codes, minlength=len(images.table)) > 0

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from obbtool.arrays import Flags, Floats, Indices
 from obbtool.backends import Pairs
-from obbtool.boxes.kinds import Flags, Floats, Indices
-from obbtool.ops.ordering import first_of_each
+from obbtool.ops.ordering import first_k_by_code
 from obbtool.ops.thresholds import above, at_least
 
 IGNORED, BACKGROUND = -1, 0
@@ -41,7 +41,7 @@ class Assigner:
         _, is_best = best_overlaps(pairs.b, pairs.iou, objects)
         claims = np.flatnonzero(is_best & reaches(pairs.iou, self.min_pos_iou))
         if not self.assign_all:
-            claims = first_of_each(claims[np.argsort(pairs.a[claims])], pairs.b, 1)
+            claims = first_k_by_code(claims[np.argsort(pairs.a[claims])], pairs.b, 1)
         labels[pairs.a[claims]] = 0
         np.maximum.at(labels, pairs.a[claims], pairs.b[claims] + 1)  # The later object wins.
         return labels

@@ -10,8 +10,9 @@ from obbtool import progress
 from obbtool.anchors.assignment import IGNORED, Assigner, best_overlaps, reaches
 from obbtool.anchors.grid import Level
 from obbtool.anchors.nearby import Extents, Lattice, Near
+from obbtool.arrays import Flags, Floats, Indices
 from obbtool.backends import Backend, Pairs
-from obbtool.boxes.kinds import Flags, Floats, Indices, check_boxes
+from obbtool.boxes.kinds import check_boxes
 from obbtool.boxes.rectangles import envelopes
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, counted, warn

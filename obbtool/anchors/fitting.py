@@ -16,12 +16,12 @@ from obbtool import progress
 from obbtool.anchors.coverage import Scene
 from obbtool.anchors.nearby import Extents, Lattice
 from obbtool.anchors.pyramid import Pyramid
+from obbtool.arrays import Floats
 from obbtool.backends import Backend
-from obbtool.boxes.kinds import Floats
 from obbtool.boxes.rectangles import rectangles
 from obbtool.errors import ObbError
 
-MOST_OF_A_KIND = 9
+MAX_VALUES_PER_SETTING = 9
 SAMPLE = 1500
 _ROUNDS, _FIRST_FIELD, _FIRST_STEP = 10, 8, 0.4
 _SOFTNESS = 0.05
@@ -66,7 +66,7 @@ def fit(
 
 def _ways(budget: int, upright: bool) -> list[tuple[int, int, int]]:
     """The counts of scales, ratios and angles that leave no room for one more of any."""
-    counts = range(1, MOST_OF_A_KIND + 1)
+    counts = range(1, MAX_VALUES_PER_SETTING + 1)
     fitting = {
         way
         for way in product(counts, counts, [1] if upright else counts)

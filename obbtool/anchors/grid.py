@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from obbtool.arrays import Array, as_array, beside, cast, namespace, on_host, type_name
+from obbtool.arguments import as_positive
+from obbtool.arrays import Array, as_array, cast, namespace, to_device_of, to_numpy, type_name
 from obbtool.backends import Backend, backend_for
 from obbtool.errors import ObbError, counted, quoted, warn
 from obbtool.memory import fits_in_memory
 from obbtool.ops.precision import as_type
-from obbtool.ops.thresholds import as_positive
 
 _INT16 = np.iinfo(np.int16)
 _LONG_RUN = 128
@@ -67,7 +67,7 @@ def grid_level(
 ) -> Level:
     """The checked arguments of `grid_anchors`."""
     given = as_array(base, "base")
-    anchors = on_host(given)
+    anchors = to_numpy(given)
     if anchors.ndim == 1:
         anchors = anchors.reshape(-1, anchors.size or 4)
     if anchors.ndim != 2 or anchors.shape[1] not in (4, 5):
@@ -117,7 +117,7 @@ def lay_out(levels: Sequence[Level], backend: Backend, home: Array = None) -> Ar
             f"some anchors overflow {dtype}, which ends at {np.finfo(dtype).max:g}. "
             "Use a wider type or a smaller grid."
         )
-    return cast(beside(bits.view(getattr(namespace(bits), dtype)), home), first.dtype.name)
+    return cast(to_device_of(bits.view(getattr(namespace(bits), dtype)), home), first.dtype.name)
 
 
 @np.errstate(all="ignore")

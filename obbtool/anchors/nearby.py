@@ -8,13 +8,13 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from obbtool.anchors.grid import Level
-from obbtool.arrays import Array
+from obbtool.arrays import Array, Floats, Indices, Rows
 from obbtool.backends import Backend
-from obbtool.boxes.kinds import Floats, Indices, Locate, Rows, untangled
+from obbtool.boxes.kinds import untangled
 from obbtool.boxes.rectangles import areas, envelopes
-from obbtool.errors import ObbError
+from obbtool.errors import Locate, ObbError
 
-MOST_NEAR_ONE_OBJECT = 10_000_000
+MAX_ANCHORS_PER_OBJECT = 10_000_000
 _BATCH = 1 << 18
 _WORTH_A_LOOK = 0.3
 """A shape this much less suited in area than the best one is hardly ever an object's best."""
@@ -104,9 +104,9 @@ class Lattice:
         spans = (np.minimum(last, self.last_cells[shapes] + endless[rows]) - first + 1).clip(0)
 
         counts = spans.prod(axis=1)
-        if (totals := np.bincount(rows, counts)).max(initial=0) > MOST_NEAR_ONE_OBJECT:
+        if (totals := np.bincount(rows, counts)).max(initial=0) > MAX_ANCHORS_PER_OBJECT:
             raise ObbError(
-                f"{locate(int(totals.argmax()))}: more than {MOST_NEAR_ONE_OBJECT:,} anchors lie "
+                f"{locate(int(totals.argmax()))}: more than {MAX_ANCHORS_PER_OBJECT:,} anchors lie "
                 "on this object. Check that labels and strides are both in pixels."
             )
         starts = np.append(0, np.cumsum(counts.astype(np.int64)))

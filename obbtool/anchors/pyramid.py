@@ -9,15 +9,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from obbtool.anchors.grid import Level, lay_out, quantised
-from obbtool.arrays import Array, as_array, on_host
+from obbtool.arrays import Array, Floats, as_array, to_numpy
 from obbtool.backends import Backend, get_backend
-from obbtool.boxes.kinds import Floats
 from obbtool.boxes.rectangles import rectangles
 from obbtool.errors import ObbError, counted, one_of, quoted, warn
 from obbtool.ops.precision import PRECISIONS
 
 STYLES = ("mmdet", "detectron")
-MOST_TO_A_CELL = 10_000
+MAX_PER_CELL = 10_000
 Pair = tuple[float, float]
 
 
@@ -48,8 +47,8 @@ class Pyramid:
             raise ObbError("Detectron's anchors have a fixed centre, (stride - 1) / 2.")
         if self.centers and self.center_offset:
             raise ObbError("give --centers or --center-offset, not both.")
-        if self.per_cell > MOST_TO_A_CELL:
-            raise ObbError(f"{self.per_cell:,} anchors a cell are more than {MOST_TO_A_CELL:,}.")
+        if self.per_cell > MAX_PER_CELL:
+            raise ObbError(f"{self.per_cell:,} anchors a cell are more than {MAX_PER_CELL:,}.")
 
     @property
     def per_cell(self) -> int:
@@ -156,7 +155,7 @@ def in_type(base: Floats, dtype: str, quant_scale: float | None) -> NDArray[Any]
 
 
 def _numbers(values: Any, name: str, low: float = 0) -> tuple[float, ...]:
-    numbers = on_host(as_array(values, name)).ravel()
+    numbers = to_numpy(as_array(values, name)).ravel()
     if not (len(numbers) and ((low < numbers) & (numbers < math.inf)).all()):
         wanted = "finite numbers above 0" if low == 0 else "finite numbers"
         raise ObbError(f"{name} is {quoted(numbers.tolist())}, but must be {wanted}.")

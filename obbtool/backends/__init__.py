@@ -7,8 +7,7 @@ from functools import lru_cache
 from importlib import import_module
 from typing import NamedTuple, Protocol
 
-from obbtool.arrays import Array, detached, is_tensor, on_host
-from obbtool.boxes.kinds import Floats, Indices
+from obbtool.arrays import Array, Floats, Indices, detached, is_tensor, to_numpy
 from obbtool.errors import ObbError, listed, quoted
 
 AREA_MODES = ("iou", "iof", "ios")
@@ -114,9 +113,9 @@ def backend_for(choice: str | Backend | None, *arrays: Array) -> Backend:
     return get_backend(choice)
 
 
-def handed_to(backend: Backend, array: Array) -> Array:
+def for_backend(backend: Backend, array: Array) -> Array:
     """A tensor for a backend that takes them. For any other it is NumPy, sharing what it can."""
-    return detached(array) if backend.uses_tensors else on_host(array)
+    return detached(array) if backend.uses_tensors else to_numpy(array)
 
 
 def _default_threads() -> int:

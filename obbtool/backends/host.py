@@ -5,18 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from obbtool.arrays import Array, is_tensor, take, widened
+from obbtool.arrays import Array, Flags, Floats, Indices, is_tensor, take, to_compute_type
 from obbtool.backends import Pairs
 from obbtool.backends.cpu import _core
-from obbtool.boxes.kinds import (
-    MAX_MAGNITUDE,
-    Flags,
-    Floats,
-    Indices,
-    checked_boxes,
-    kind_of,
-    untangled,
-)
+from obbtool.boxes.kinds import MAX_MAGNITUDE, checked_boxes, kind_of, untangled
 
 UNDECIDED, FORMER_RIVAL = -1, -2
 RESAMPLES_AT_ONCE = _core.RESAMPLES_AT_ONCE
@@ -52,7 +44,7 @@ def _is_packed(boxes: Array) -> bool:
 
 def falling_order(values: Floats) -> Indices:
     """A stable `argsort(-values)`, several times as fast."""
-    values, keys = widened(values), np.empty(len(values), np.uint64)
+    values, keys = to_compute_type(values), np.empty(len(values), np.uint64)
     values = values if _is_packed(values) else values.copy()
     _core.write_keys(values, keys)
     keys.sort()

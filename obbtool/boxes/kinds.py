@@ -16,20 +16,26 @@ An rbox's width lies along (cos angle, sin angle), so with y downward it turns c
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from obbtool.arrays import Array, as_array, detached, doubled, namespace, on_host, take, widened
-from obbtool.errors import ObbError
-
-Floats = NDArray[np.floating[Any]]
-Indices = NDArray[np.int64]
-Flags = NDArray[np.bool_]
-Rows = Indices | Flags | slice
-Locate = Callable[[int], str]
-"""Says where a row came from, for the start of an error message."""
+from obbtool.arguments import one_each
+from obbtool.arrays import (
+    Array,
+    Floats,
+    Indices,
+    Rows,
+    as_array,
+    detached,
+    namespace,
+    take,
+    to_compute_type,
+    to_float64,
+    to_numpy,
+)
+from obbtool.errors import Locate, ObbError
 
 WIDTHS = {"hbox": 4, "rbox": 5, "quad": 8}
 KINDS = (*WIDTHS, "poly")
@@ -70,7 +76,7 @@ def kind_of(width: int) -> str | None:
 
 def as_floats(values: ArrayLike, name: str) -> Floats:
     """Real numbers as float32 if they came no wider, and as float64 otherwise."""
-    return on_host(widened(as_array(values, name)))
+    return to_numpy(to_compute_type(as_array(values, name)))
 
 
 def as_boxes(values: ArrayLike, name: str) -> Floats:
@@ -104,19 +110,10 @@ def checked_scores(scores: Array, count: int) -> Array:
     return scores
 
 
-def one_each(values: NDArray[Any], count: int, name: str) -> NDArray[Any]:
-    """Return the array if it has one value for each of `count` boxes."""
-    if values.shape != (count,):
-        raise ObbError(
-            f"{name}: shape {tuple(values.shape)} should be ({count},), one for each box."
-        )
-    return values
-
-
 def check_scores(scores: Floats, locate: Locate) -> None:
     """Refuse NaN and infinity."""
     if not (finite := namespace(scores).isfinite(scores)).all():
-        row = int(on_host(finite).argmin())
+        row = int(to_numpy(finite).argmin())
         raise ObbError(f"{locate(row)}: the score is {scores[row]}. Correct or remove this box.")
 
 
@@ -125,7 +122,7 @@ def check_boxes(boxes: Floats, locate: Locate, sides: bool = True) -> None:
     if not len(boxes):
         return
     if not (float(boxes.min()) >= -MAX_MAGNITUDE and float(boxes.max()) <= MAX_MAGNITUDE):
-        boxes = on_host(boxes)
+        boxes = to_numpy(boxes)
         row, column = np.argwhere(~(np.abs(boxes, dtype=np.float64) <= MAX_MAGNITUDE))[0]
         raise ObbError(
             f"{locate(row)}: the box holds {boxes[row, column]}, but its numbers must be finite "
@@ -135,7 +132,7 @@ def check_boxes(boxes: Floats, locate: Locate, sides: bool = True) -> None:
     if sides and kind in ("hbox", "rbox"):
         left, top = boxes.T[:2] if kind == "hbox" else (0, 0)
         if (negative := (boxes[:, 2] < left) | (boxes[:, 3] < top)).any():
-            row = int(on_host(negative).argmax())
+            row = int(to_numpy(negative).argmax())
             raise ObbError(
                 f"{locate(row)}: {kind} {boxes[row].tolist()} has a negative side. Check the "
                 f"order of its {LAYOUTS[kind]}, or remove this box."
@@ -202,7 +199,7 @@ def untangled(boxes: Array) -> Array:
 
 def _turns(quads: Array) -> Array:
     """Positive where the outline turns one way at a corner, and negative for the other."""
-    points = doubled(quads.T[[6, 7, 0, 1, 2, 3, 4, 5, 6, 7, 0, 1]])
+    points = to_float64(quads.T[[6, 7, 0, 1, 2, 3, 4, 5, 6, 7, 0, 1]])
     sides = points[2:] - points[:-2]
     dx, dy = sides[0::2], sides[1::2]
     return dx[:-1] * dy[1:] - dy[:-1] * dx[1:]

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from obbtool.boxes.kinds import Floats, centred, corners, kind_of, untangled
+from obbtool.arrays import Floats
+from obbtool.boxes.kinds import centred, corners, kind_of, untangled
 
 _TIE = 1e-9
 
@@ -33,8 +34,8 @@ def areas(boxes: Floats) -> Floats:
 def signed_areas(polygons: Floats) -> Floats:
     """Positive for corners that run clockwise on screen."""
     xs, ys = polygons[:, 2::2] - polygons[:, :1], polygons[:, 3::2] - polygons[:, 1:2]
-    doubled: Floats = (xs[:, :-1] * ys[:, 1:] - ys[:, :-1] * xs[:, 1:]).sum(axis=1)
-    return doubled / 2
+    to_float64: Floats = (xs[:, :-1] * ys[:, 1:] - ys[:, :-1] * xs[:, 1:]).sum(axis=1)
+    return to_float64 / 2
 
 
 def rectangles(boxes: Floats) -> Floats:

@@ -5,7 +5,7 @@ from threading import Thread
 from typing import Generic, TypeVar
 
 from obbtool.backends.host import reuse_freed_memory
-from obbtool.progress import Remarks
+from obbtool.progress import DeferredMessages
 
 T = TypeVar("T")
 
@@ -14,7 +14,7 @@ class Background(Generic[T]):
     """Starts at once. It cannot be stopped, so even a failing command waits for it to end."""
 
     def __init__(self, work: Callable[[], T]) -> None:
-        self._remarks = Remarks()
+        self._remarks = DeferredMessages()
         self._failure: BaseException | None = None
         self._thread = Thread(target=self._run, args=[work])
         self._thread.start()

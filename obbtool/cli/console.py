@@ -12,7 +12,7 @@ import click
 from obbtool import progress
 from obbtool.errors import ObbError, ObbWarning, printable
 
-_MOST_WARNINGS = 20
+_MAX_WARNINGS = 20
 _PATIENCE = 0.5
 """Seconds that a step may take before it gets a progress bar."""
 
@@ -51,9 +51,9 @@ def reporting(quiet: bool) -> Iterator[None]:
 def _remark(notes: list[str], caught: list[warnings.WarningMessage], quiet: bool) -> None:
     """A folder's files may each give a warning, so only the first and last few are shown."""
     cautions = list(dict.fromkeys(f"Warning: {warning.message}" for warning in caught))
-    if len(cautions) > _MOST_WARNINGS:
-        cautions[_MOST_WARNINGS // 2 : -_MOST_WARNINGS // 2] = [
-            f"... and {len(cautions) - _MOST_WARNINGS:,} more ..."
+    if len(cautions) > _MAX_WARNINGS:
+        cautions[_MAX_WARNINGS // 2 : -_MAX_WARNINGS // 2] = [
+            f"... and {len(cautions) - _MAX_WARNINGS:,} more ..."
         ]
     for remark in [] if quiet else [*notes, *cautions]:
         click.echo(printable(remark), err=True)

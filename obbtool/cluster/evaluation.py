@@ -12,22 +12,22 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from obbtool.arrays import Floats, Indices
 from obbtool.backends import get_backend
-from obbtool.boxes.kinds import Floats, Indices
 from obbtool.cluster.connection import connected
 from obbtool.cluster.tasks import Scheduler, Shard, check_whole_images
 from obbtool.detections import Detections, Origins
 from obbtool.errors import ObbError
-from obbtool.evaluation.inputs import Sides
+from obbtool.evaluation.inputs import Inputs
 from obbtool.evaluation.metrics import Evaluation
 from obbtool.evaluation.protocols import Protocol
 from obbtool.evaluation.summary import tally
-from obbtool.evaluation.verdicts import Judgement, Verdicts, judge
+from obbtool.evaluation.verdicts import Matches, Verdicts, match_detections
 from obbtool.formats.reading import read_sources
 from obbtool.joining.coordinates import CRS
 from obbtool.joining.tables import STANDS_FOR
 from obbtool.names import Names
-from obbtool.ops.ordering import by_falling, split_by_code
+from obbtool.ops.ordering import argsort_descending, split_by_code
 
 _SAMPLE = "image"
 """An extra column, under a key that no record can have there."""
@@ -37,7 +37,7 @@ SKIPPED = -1
 class _Plan(NamedTuple):
     """A shard's share of the ground truth, and the codes there of each of its samples."""
 
-    sides: Sides
+    inputs: Inputs
     images: Indices
     labels: Indices
 
@@ -49,15 +49,15 @@ class _Judged(NamedTuple):
     capped: int
 
     @classmethod
-    def of(cls, judgement: Judgement) -> "_Judged":
-        labels, capped = judgement.labels.astype(np.int32), int(judgement.capped.sum())
-        return cls(judgement.scores, labels, judgement.verdicts, capped)
+    def of(cls, matches: Matches) -> "_Judged":
+        labels, capped = matches.labels.astype(np.int32), int(matches.capped.sum())
+        return cls(matches.scores, labels, matches.verdicts, capped)
 
 
 def evaluate_shards(
     scheduler: Scheduler,
     shards: Sequence[Shard],
-    join: Callable[[Detections], Sides],
+    join: Callable[[Detections], Inputs],
     rules: Protocol,
 ) -> Evaluation:
     with connected(scheduler.address) as cluster:
@@ -65,17 +65,19 @@ def evaluate_shards(
         plans = _plans(sides, shards, codes)
         judged = cluster.map("Matching", partial(_judge, scheduler, rules), shards, plans)
 
-    nothing = judge(replace(sides, detections=sides.detections[:0]), rules, get_backend("cpu"))
+    nothing = match_detections(
+        replace(sides, detections=sides.detections[:0]), rules, get_backend("cpu")
+    )
     columns = zip(_Judged.of(nothing), *judged, strict=True)
     scores, labels, verdicts, capped = map(np.hstack, columns)
-    ranking = by_falling(scores)
+    ranking = argsort_descending(scores)
     by_class = split_by_code(labels[ranking], len(sides.classes))
     return tally(nothing, (verdicts[:, ranking[own]] for own in by_class), int(capped.sum()))
 
 
 def _joined(
-    parts: list[Detections], join: Callable[[Detections], Sides]
-) -> tuple[Sides, list[Indices]]:
+    parts: list[Detections], join: Callable[[Detections], Inputs]
+) -> tuple[Inputs, list[Indices]]:
     """Also, for each shard, a row of its samples' image codes and a row of their class codes."""
     samples = Detections.concatenate(parts)
     numbers: Any = np.arange(len(samples))
@@ -87,7 +89,7 @@ def _joined(
     return sides, np.split(codes, np.cumsum(list(map(len, parts)), dtype=int), axis=1)[:-1]
 
 
-def _plans(sides: Sides, shards: Sequence[Shard], codes: list[Indices]) -> Iterator[_Plan]:
+def _plans(sides: Inputs, shards: Sequence[Shard], codes: list[Indices]) -> Iterator[_Plan]:
     images, owned = sides.truth.images, [np.setdiff1d(own[0], SKIPPED) for own in codes]
     check_whole_images(shards, (Names(own, images.table).tolist() for own in owned))
     homes = np.full(len(images.table), len(shards))
@@ -114,7 +116,7 @@ def _samples(shard: Shard) -> Detections:
     return replace(samples, extras={**crs, STANDS_FOR: sizes.astype(object)})
 
 
-def _plan(sides: Sides, objects: Indices, images: Indices, codes: Indices) -> _Plan:
+def _plan(sides: Inputs, objects: Indices, images: Indices, codes: Indices) -> _Plan:
     """Images are numbered anew, so that a task is sent nothing of the other shards'."""
     truth, table = sides.truth[objects], tuple(images.tolist())
     share = Detections(
@@ -129,7 +131,7 @@ def _plan(sides: Sides, objects: Indices, images: Indices, codes: Indices) -> _P
 
 
 def _judge(scheduler: Scheduler, rules: Protocol, shard: Shard, plan: _Plan) -> _Judged:
-    detections, truth = read_sources([shard.path], shard.reading), plan.sides.truth
+    detections, truth = read_sources([shard.path], shard.reading), plan.inputs.truth
     firsts, own, _ = _groups(detections)
     if len(firsts) != len(plan.images):
         raise ObbError(f"{shard.path} changed while it was being scored. Run this again.")
@@ -138,5 +140,5 @@ def _judge(scheduler: Scheduler, rules: Protocol, shard: Shard, plan: _Plan) -> 
         images=Names(plan.images[own], truth.images.table),
         labels=Names(plan.labels[own], truth.labels.table),
     )
-    sides = replace(plan.sides, detections=named[named.images.codes != SKIPPED])
-    return _Judged.of(judge(sides, rules, scheduler.backend()))
+    sides = replace(plan.inputs, detections=named[named.images.codes != SKIPPED])
+    return _Judged.of(match_detections(sides, rules, scheduler.backend()))

@@ -59,7 +59,7 @@ def _run(
     scheduler: Scheduler, suppress: Suppress, write: Write, shard: Shard, target: str
 ) -> _Done:
     given = read_sources([shard.path], shard.reading)
-    with (remarks := progress.Remarks()).collecting():
+    with (remarks := progress.DeferredMessages()).collecting():
         kept = suppress(given, backend=scheduler.backend())
     # A class that this shard lacks may well be in another.
     doubts = _cautions_about(given.labels.table, suppress)
@@ -72,6 +72,6 @@ def _run(
 def _cautions_about(classes: Sequence[Name], suppress: Suppress) -> list[str]:
     """The warnings that these classes give by their names alone."""
     nothing = Detections.from_arrays([], scores=[])
-    with (remarks := progress.Remarks()).collecting():
+    with (remarks := progress.DeferredMessages()).collecting():
         suppress(replace(nothing, labels=nothing.labels.listing(classes)), backend="cpu")
     return remarks.cautions

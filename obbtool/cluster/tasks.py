@@ -97,7 +97,7 @@ class Cluster:
                     ) from None
                 future.release()
                 stage.done += 1
-        remarks = progress.Remarks()
+        remarks = progress.DeferredMessages()
         for _, own in outcomes:
             remarks.notes += own.notes
             remarks.cautions += own.cautions
@@ -112,6 +112,6 @@ class _Call:
     work: Callable[..., Any]
     arguments: tuple[Any, ...]
 
-    def __call__(self) -> tuple[Any, progress.Remarks]:
-        with (remarks := progress.Remarks()).collecting():
+    def __call__(self) -> tuple[Any, progress.DeferredMessages]:
+        with (remarks := progress.DeferredMessages()).collecting():
             return self.work(*self.arguments), remarks

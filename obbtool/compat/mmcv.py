@@ -4,7 +4,7 @@ They take tensors on any device, or NumPy arrays. As in mmcv, overlaps carry no 
 `obbtool.iou` has them. docs/backends.md lists where the answers differ because mmcv is wrong.
 """
 
-from obbtool.arrays import Array, as_array, beside, detached, namespace
+from obbtool.arrays import Array, as_array, detached, namespace, to_device_of
 from obbtool.errors import ObbError, one_of
 from obbtool.ops.overlap.iou import iou
 from obbtool.ops.suppression.nms import nms
@@ -67,7 +67,7 @@ def _rboxes(values: Array, name: str, clockwise: bool) -> Array:
 
 
 def _with_scores(dets: Array, scores: Array, kept: Array, width: int) -> Array:
-    boxes = beside(_rows(dets, "dets", width), kept)
+    boxes = to_device_of(_rows(dets, "dets", width), kept)
     return namespace(boxes).hstack(
-        [boxes[kept], beside(as_array(scores, "scores"), kept)[kept, None]]
+        [boxes[kept], to_device_of(as_array(scores, "scores"), kept)[kept, None]]
     )

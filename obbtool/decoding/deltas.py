@@ -6,14 +6,23 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from obbtool.arrays import Array, as_array, beside, cast, detached, namespace, type_name, widened
+from obbtool.arguments import as_number, as_positive
+from obbtool.arrays import (
+    Array,
+    as_array,
+    cast,
+    detached,
+    namespace,
+    to_compute_type,
+    to_device_of,
+    type_name,
+)
 from obbtool.boxes.kinds import centred, check_boxes
 from obbtool.errors import ObbError, counted, one_of
-from obbtool.ops.thresholds import as_number, as_positive
 
 ANGLE_RANGES = {"oc": None, "le90": -math.pi / 2, "le135": -math.pi / 4}
 """Where each half turn of angles begins. mmrotate never wraps `oc`."""
-_MOST_GROWTH = -math.log(0.016)
+_MAX_GROWTH = -math.log(0.016)
 
 
 @np.errstate(all="ignore")
@@ -40,8 +49,8 @@ def decode_deltas(
     array([[14.  , 10.  ,  8.  ,  4.  ,  0.25]])
     """
     start = ANGLE_RANGES[one_of("angle range", angle_range, ANGLE_RANGES)]
-    steps = widened(as_array(deltas, "deltas"))
-    priors = cast(beside(as_array(anchors, "anchors"), steps), type_name(steps))
+    steps = to_compute_type(as_array(deltas, "deltas"))
+    priors = cast(to_device_of(as_array(anchors, "anchors"), steps), type_name(steps))
     _check_shapes(tuple(priors.shape), tuple(steps.shape))
     check_boxes(detached(priors).reshape(-1, priors.shape[-1]), lambda row: f"anchors[{row}]")
     if not namespace(steps).isfinite(steps).all():
@@ -56,7 +65,7 @@ def decode_deltas(
     steps = steps + _each(target_means, 0, "target_means", steps)
 
     x, y, w, h, angle = centred(priors)
-    dx, dy, least = steps[..., 0] * w, steps[..., 1] * h, -_MOST_GROWTH
+    dx, dy, least = steps[..., 0] * w, steps[..., 1] * h, -_MAX_GROWTH
     if ctr_clamp is not None:
         most = as_positive(ctr_clamp, "ctr_clamp")
         dx, dy, least = xp.clip(dx, -most, most), xp.clip(dy, -most, most), -math.inf
@@ -64,8 +73,8 @@ def decode_deltas(
         cos, sin = xp.cos(angle), xp.sin(angle)
         dx, dy = dx * cos - dy * sin, dx * sin + dy * cos
     x, y = x + dx, y + dy
-    w = w * xp.exp(xp.clip(steps[..., 2], least, _MOST_GROWTH))
-    h = h * xp.exp(xp.clip(steps[..., 3], least, _MOST_GROWTH))
+    w = w * xp.exp(xp.clip(steps[..., 2], least, _MAX_GROWTH))
+    h = h * xp.exp(xp.clip(steps[..., 3], least, _MAX_GROWTH))
 
     if width == 4:
         sides = [x - w / 2, y - h / 2, x + w / 2, y + h / 2]
@@ -105,4 +114,4 @@ def _each(values: Sequence[float] | None, default: float, name: str, steps: Arra
     numbers = as_array([default] * width if values is None else values, name)
     if tuple(numbers.shape) != (width,):
         raise ObbError(f"{name} must be {width} numbers, one for each delta.")
-    return beside(cast(numbers, type_name(steps)), steps)
+    return to_device_of(cast(numbers, type_name(steps)), steps)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from obbtool.anchors.grid import Level
-from obbtool.boxes.kinds import Floats
+from obbtool.arrays import Floats
 from obbtool.decoding.selection import Head
 from obbtool.errors import ObbError, counted, listed, warn
 from obbtool.formats.shared.arrays import Arrays

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from obbtool import progress
 from obbtool.anchors.grid import Level, lay_out
-from obbtool.arrays import on_host, widened
+from obbtool.arrays import Floats, to_compute_type, to_numpy
 from obbtool.backends import Backend
-from obbtool.boxes.kinds import BoxColumn, Floats, check_boxes
+from obbtool.boxes.kinds import BoxColumn, check_boxes
 from obbtool.decoding import layouts as heads
 from obbtool.decoding.deltas import decode_deltas
 from obbtool.decoding.resizing import to_original
@@ -80,7 +80,9 @@ def _decode_batch(
 
     def convert(array: NDArray[Any]) -> Floats:
         with located(file.name):
-            converted: Floats = widened(as_type(array, how.precision) if how.precision else array)
+            converted: Floats = to_compute_type(
+                as_type(array, how.precision) if how.precision else array
+            )
         return converted
 
     held = _open(file, how.scores)
@@ -108,7 +110,7 @@ def _decode_batch(
     if has_deltas:
         with located(held.place):
             there = map(how.backend.place, (convert(anchors[found.places]), boxes))
-            boxes = on_host(decode_deltas(*there, **how.coder))
+            boxes = to_numpy(decode_deltas(*there, **how.coder))
     check_boxes(boxes, origins.locate)
     if (sizes := _original_sizes(held, how, before, count)) is not None:
         if how.image_size is None:

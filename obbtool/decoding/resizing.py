@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from obbtool.boxes.kinds import Floats, corners, kind_of
+from obbtool.arrays import Floats
+from obbtool.boxes.kinds import corners, kind_of
 
 RESIZES = ("letterbox", "top-left", "stretch")
 """Scaled to fit and padded on both sides; padded to the right and below; or scaled to fill."""

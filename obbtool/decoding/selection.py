@@ -7,11 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from obbtool import progress
-from obbtool.arrays import Array, namespace, on_host
+from obbtool.arrays import Array, Flags, Floats, Indices, namespace, to_numpy
 from obbtool.backends import Backend
-from obbtool.boxes.kinds import Flags, Floats, Indices
 from obbtool.errors import ObbError, counted, warn
-from obbtool.ops.ordering import by_falling, first_of_each
+from obbtool.ops.ordering import argsort_descending, first_k_by_code
 from obbtool.ops.suppression.rules import scoring_above
 
 
@@ -67,7 +66,7 @@ class Picking:
     def pick(self, head: Head, backend: Backend) -> Picked:
         """By image, then place, then class."""
         self._check(head.scores)
-        scores = on_host(ACTIVATIONS[self.activation](backend.place(head.scores)))
+        scores = to_numpy(ACTIVATIONS[self.activation](backend.place(head.scores)))
         wanted = scoring_above(scores, self.score_threshold)
         if self.background_label not in (None, -1):
             wanted[..., self.background_label] = False
@@ -82,10 +81,10 @@ class Picking:
 
     def _chosen(self, picked: Picked, levels: tuple[int, ...]) -> Flags:
         places = picked.images * sum(levels) + picked.places
-        best = first_of_each(by_falling(picked.scores), places, 1)
+        best = first_k_by_code(argsort_descending(picked.scores), places, 1)
         level = np.searchsorted(np.cumsum(levels), picked.places, side="right")
-        best = best[by_falling(picked.scores[best])]
-        best = first_of_each(best, picked.images * len(levels) + level, self.level_top_k)
+        best = best[argsort_descending(picked.scores[best])]
+        best = first_k_by_code(best, picked.images * len(levels) + level, self.level_top_k)
         if self.multi_label:
             return np.isin(places, places[best])
         return np.isin(np.arange(len(places)), best)

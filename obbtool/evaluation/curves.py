@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from obbtool.boxes.kinds import Flags, Floats, Indices
+from obbtool.arrays import Flags, Floats, Indices
 
 # The devkit's own steps: three lie a hair above 0.3, 0.6 and 0.7, and published figures depend on
 # that.

@@ -18,7 +18,7 @@ NO_DETECTIONS = (
 
 
 @dataclass(frozen=True)
-class Sides:
+class Inputs:
     """Both tables have the same names under the same codes."""
 
     truth: Detections

@@ -8,10 +8,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from obbtool.arrays import Flags, Indices
 from obbtool.backends import Pairs
 from obbtool.backends.host import take_free_pairs
-from obbtool.boxes.kinds import Flags, Indices
-from obbtool.ops.ordering import by_code, by_falling, first_of_each, run_starts
+from obbtool.ops.ordering import argsort_codes, argsort_descending, first_k_by_code, run_starts
 from obbtool.ops.overlap.pairs import select
 
 UNMATCHED = -1
@@ -31,20 +31,20 @@ def match_best_truth(pairs: Pairs, detections: int, ignored: Flags) -> Indices:
     best = best[run_starts(pairs.a[best])[:-1]]
     claimed = pairs.b[best]
     granted = ignored[claimed]
-    by_object = by_code(claimed)
+    by_object = argsort_codes(claimed)
     granted[by_object[run_starts(claimed[by_object])[:-1]]] = True
     return best[granted]
 
 
 def match_best_free(pairs: Pairs, detections: int, ignored: Flags) -> Indices:
     """Each detection takes the best object still free, and an ignored one as a last resort."""
-    order = first_of_each(by_falling(pairs.iou), 2 * pairs.a + ignored[pairs.b], -1)
+    order = first_k_by_code(argsort_descending(pairs.iou), 2 * pairs.a + ignored[pairs.b], -1)
     return _in_turn(pairs, order, detections, ignored)
 
 
 def match_first_free(pairs: Pairs, detections: int, ignored: Flags) -> Indices:
     """Each object, in the order read, takes the first detection that is still free."""
-    return _in_turn(pairs, by_code(pairs.b), detections, ignored)
+    return _in_turn(pairs, argsort_codes(pairs.b), detections, ignored)
 
 
 def _in_turn(pairs: Pairs, order: Indices, detections: int, ignored: Flags) -> Indices:

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
+from obbtool.arguments import as_limit, as_threshold
 from obbtool.errors import ObbError, one_of
 from obbtool.evaluation.curves import AVERAGES
-from obbtool.ops.thresholds import as_limit, as_threshold
 
 TEN_THRESHOLDS = tuple(percent / 100 for percent in range(50, 100, 5))
 MEANS = ("labelled", "listed")

@@ -8,10 +8,10 @@ import numpy as np
 from obbtool.backends import Backend, get_backend
 from obbtool.detections import Detections
 from obbtool.errors import counted, listed, warn
-from obbtool.evaluation.inputs import Sides
+from obbtool.evaluation.inputs import Inputs
 from obbtool.evaluation.metrics import ClassResult, Evaluation, mean
 from obbtool.evaluation.protocols import Protocol, chosen
-from obbtool.evaluation.verdicts import Judgement, Verdict, Verdicts, judge
+from obbtool.evaluation.verdicts import Matches, Verdict, Verdicts, match_detections
 from obbtool.formats.reading import Source
 from obbtool.formats.shared.classes import ClassList, class_names
 from obbtool.ops.overlap.pairs import pairs_within
@@ -45,46 +45,46 @@ def evaluate(
     """
     rules = chosen(protocol, iou, ap, max_dets, mean_over, unlabelled)
     engine, names = get_backend(backend), () if classes is None else class_names(classes)
-    sides = Sides.of(truth, detections, names, unlabelled, allow_empty, rules.expects_scores)
-    judgement = judge(sides, rules, engine)
+    sides = Inputs.of(truth, detections, names, unlabelled, allow_empty, rules.expects_scores)
+    matches = match_detections(sides, rules, engine)
     if not details:
-        return summarise(judgement)
+        return summarise(matches)
     from obbtool.analysis.details import Details
 
-    return replace(summarise(judgement), details=Details.of(judgement).to_dict())
+    return replace(summarise(matches), details=Details.of(matches).to_dict())
 
 
-def summarise(judgement: Judgement) -> Evaluation:
+def summarise(matches: Matches) -> Evaluation:
     """The counts and the AP of each class, and their means."""
-    _warn_if_classes_look_shifted(judgement)
-    by_class = (judgement.verdicts[:, own] for own in judgement.by_class)
-    return tally(judgement, by_class, int(judgement.capped.sum()))
+    _warn_if_classes_look_shifted(matches)
+    by_class = (matches.verdicts[:, own] for own in matches.by_class)
+    return tally(matches, by_class, int(matches.capped.sum()))
 
 
-def tally(judgement: Judgement, by_class: Iterable[Verdicts], capped: int) -> Evaluation:
+def tally(matches: Matches, by_class: Iterable[Verdicts], capped: int) -> Evaluation:
     """The same, of the judgement's objects and of verdicts that may have been reached elsewhere."""
-    sides, rules = judgement.sides, judgement.rules
-    if judgement.thin:
-        thin = counted(judgement.thin, "object")
+    sides, rules = matches.inputs, matches.rules
+    if matches.thin:
+        thin = counted(matches.thin, "object")
         warn(f"{rules.name} drops {thin} under {rules.least_side:g} pixels a side.")
     if capped:
         warn(
             f"{rules.name} scores only the best {rules.max_dets:,} of each image and class, which "
             f"drops {counted(capped, 'detection')}. --max-dets -1 lifts that."
         )
-    parts = zip(sides.classes, by_class, judgement.objects.tolist(), strict=True)
-    results = {name: _class_result(judgement, verdicts, count) for name, verdicts, count in parts}
+    parts = zip(sides.classes, by_class, matches.objects.tolist(), strict=True)
+    results = {name: _class_result(matches, verdicts, count) for name, verdicts, count in parts}
     return _summary(results, sides.listed, rules, sides.images, sides.scored)
 
 
-def _warn_if_classes_look_shifted(judgement: Judgement) -> None:
+def _warn_if_classes_look_shifted(matches: Matches) -> None:
     """Only a run that finds next to nothing pays for this look."""
-    truth, detections = judgement.sides.truth, judgement.sides.detections
-    found = int(judgement.is_found.sum())
+    truth, detections = matches.inputs.truth, matches.inputs.detections
+    found = int(matches.is_found.sum())
     if len(truth.labels.table) < 2 or 10 * found >= min(len(truth), len(detections)):
         return
     sides = detections.boxes, detections.images.codes, truth.boxes, truth.images.codes
-    pairs = pairs_within(*sides, "iou", 0.5, judgement.backend)
+    pairs = pairs_within(*sides, "iou", 0.5, matches.backend)
     agree = detections.labels.codes[pairs.a] == truth.labels.codes[pairs.b]
     if 10 * agree.sum() < len(agree) and 2 * len(agree) >= min(len(truth), len(detections)):
         warn(
@@ -93,15 +93,15 @@ def _warn_if_classes_look_shifted(judgement: Judgement) -> None:
         )
 
 
-def _class_result(judgement: Judgement, verdicts: Verdicts, truths: int) -> ClassResult:
-    rules, has_ap = judgement.rules, judgement.sides.scored and truths
-    found = np.count_nonzero(verdicts == Verdict.HIT, axis=1)
-    averages = (judgement.ap(row, truths) if has_ap else None for row in verdicts)
+def _class_result(matches: Matches, verdicts: Verdicts, truths: int) -> ClassResult:
+    rules, has_ap = matches.rules, matches.inputs.scored and truths
+    found = np.count_nonzero(verdicts == Verdict.TRUE_POSITIVE, axis=1)
+    averages = (matches.ap(row, truths) if has_ap else None for row in verdicts)
     return ClassResult(
         truths=truths,
         detections=verdicts.shape[1],
         tp=int(found[0]),
-        fp=int(np.count_nonzero(verdicts[0] == Verdict.FALSE_ALARM)),
+        fp=int(np.count_nonzero(verdicts[0] == Verdict.FALSE_POSITIVE)),
         ap_by_iou=dict(zip(rules.thresholds, averages, strict=True)),
         average_recall=float(found.mean() / truths) if truths else None,
     )

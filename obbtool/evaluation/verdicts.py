@@ -9,25 +9,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from obbtool import progress
+from obbtool.arrays import Flags, Floats, Indices
 from obbtool.backends import Backend, Pairs
-from obbtool.boxes.kinds import Flags, Floats, Indices, kind_of
+from obbtool.boxes.kinds import kind_of
 from obbtool.boxes.rectangles import rectangles
 from obbtool.errors import ObbError, counted
 from obbtool.evaluation.curves import AVERAGES, Curves
-from obbtool.evaluation.inputs import Sides
+from obbtool.evaluation.inputs import Inputs
 from obbtool.evaluation.matching import MATCHERS, UNMATCHED
 from obbtool.evaluation.protocols import Protocol
 from obbtool.joining.coordinates import looks_normalised
-from obbtool.ops.ordering import by_falling, first_of_each, split_by_code
+from obbtool.ops.ordering import argsort_descending, first_k_by_code, split_by_code
 from obbtool.ops.overlap import measures
-from obbtool.ops.overlap.best_pairs import at_least_the_best
-from obbtool.ops.overlap.pairs import in_order_of_a, joined, select, slabs_of_pairs
+from obbtool.ops.overlap.best_pairs import best_pairs
+from obbtool.ops.overlap.pairs import in_order_of_a, joined, pairs_in_chunks, select
 from obbtool.ops.thresholds import above, at_least
 
 
 class Verdict(IntEnum):
-    FALSE_ALARM = 0
-    HIT = 1
+    FALSE_POSITIVE = 0
+    TRUE_POSITIVE = 1
     IGNORED = 2
 
 
@@ -35,10 +36,10 @@ Verdicts = NDArray[np.int8]
 
 
 @dataclass(frozen=True)
-class Judgement:
+class Matches:
     """Detections are numbered by falling score here, and objects as they were read."""
 
-    sides: Sides
+    inputs: Inputs
     rules: Protocol
     backend: Backend
     shapes: tuple[Floats, Floats]
@@ -57,21 +58,21 @@ class Judgement:
 
     @cached_property
     def labels(self) -> Indices:
-        return self.sides.detections.labels.codes[self.ranking]
+        return self.inputs.detections.labels.codes[self.ranking]
 
     @cached_property
     def images(self) -> Indices:
-        return self.sides.detections.images.codes[self.ranking]
+        return self.inputs.detections.images.codes[self.ranking]
 
     @cached_property
     def scores(self) -> Floats:
         """All equal if there are none."""
-        given = self.sides.detections.scores
+        given = self.inputs.detections.scores
         return np.ones(len(self.ranking)) if given is None else given[self.ranking]
 
     @cached_property
     def by_class(self) -> list[Indices]:
-        return split_by_code(self.labels, len(self.sides.classes))
+        return split_by_code(self.labels, len(self.inputs.classes))
 
     @cached_property
     def objects(self) -> Indices:
@@ -82,22 +83,22 @@ class Judgement:
     def is_found(self) -> Flags:
         """For each object, at the first threshold."""
         found = np.zeros(len(self.ignored), bool)
-        found[self.matched[self.verdicts[0] == Verdict.HIT]] = True
+        found[self.matched[self.verdicts[0] == Verdict.TRUE_POSITIVE]] = True
         return found
 
     @cached_property
     def averaged(self) -> Flags:
         """Which classes the mean is over."""
         if self.rules.mean_over == "listed":
-            return np.isin(self.sides.classes, list(self.sides.listed))
+            return np.isin(self.inputs.classes, list(self.inputs.listed))
         return self.objects > 0
 
     def count(self, objects: Flags) -> Indices:
-        codes = self.sides.truth.labels.codes[objects]
-        return np.bincount(codes, minlength=len(self.sides.classes))
+        codes = self.inputs.truth.labels.codes[objects]
+        return np.bincount(codes, minlength=len(self.inputs.classes))
 
     def ap(self, verdicts: Verdicts, truths: int) -> float:
-        hits = verdicts[verdicts != Verdict.IGNORED] == Verdict.HIT
+        hits = verdicts[verdicts != Verdict.IGNORED] == Verdict.TRUE_POSITIVE
         return float(AVERAGES[self.rules.ap](Curves.of(hits, truths))[0])
 
     def aps(self, verdicts: Verdicts, truths: Indices, labels: Indices | None = None) -> Floats:
@@ -111,12 +112,14 @@ def cutoff_for(threshold: float, rules: Protocol, shapes: tuple[Floats, Floats])
     return (at_least if rules.equality_passes else above)(threshold, np.result_type(*shapes))
 
 
-def judge(sides: Sides, rules: Protocol, backend: Backend) -> Judgement:
+def match_detections(sides: Inputs, rules: Protocol, backend: Backend) -> Matches:
     """Overlaps are computed once, and serve every threshold."""
     truth, detections = sides.truth, sides.detections
     with progress.stage(f"Matching {counted(len(detections), 'detection')}"):
         count = len(detections)
-        ranking = by_falling(detections.required_scores()) if sides.scored else np.arange(count)
+        ranking = (
+            argsort_descending(detections.required_scores()) if sides.scored else np.arange(count)
+        )
         rank = np.empty_like(ranking)
         rank[ranking] = np.arange(count)
         groups = [side.labels.within(side.images.codes) for side in (detections, truth)]
@@ -127,12 +130,12 @@ def judge(sides: Sides, rules: Protocol, backend: Backend) -> Judgement:
         is_out = capped.copy()
 
         def pairs(objects: Flags, mode: str, cutoff: float, best: bool) -> Iterator[Pairs]:
-            rows, find = np.flatnonzero(objects), at_least_the_best if best else measures.pairs
+            rows, find = np.flatnonzero(objects), best_pairs if best else measures.pairs
             own = groups[0]
             if is_out.any():  # In a group without objects, they meet nothing.
                 own = np.where(is_out[rank], groups[1].max(initial=0) + 1, own)
             each = shapes[0], own, shapes[1][rows], groups[1][rows]
-            for found in slabs_of_pairs(*each, mode, cutoff, backend, find):
+            for found in pairs_in_chunks(*each, mode, cutoff, backend, find):
                 yield in_order_of_a(Pairs(rank[found.a], rows[found.b], found.iou))
 
         if rules.dont_care:
@@ -140,18 +143,18 @@ def judge(sides: Sides, rules: Protocol, backend: Backend) -> Judgement:
             is_out[joined(covered).a] = True
             is_gone = ignored
         cutoffs = [cutoff_for(threshold, rules, shapes) for threshold in rules.thresholds]
-        verdicts = np.full((len(cutoffs), count), Verdict.FALSE_ALARM, np.int8)
+        verdicts = np.full((len(cutoffs), count), Verdict.FALSE_POSITIVE, np.int8)
         matched = np.full(count, UNMATCHED)
         # A slab holds whole images and classes, so it is matched on its own.
         for found in pairs(~is_gone, rules.overlap, min(cutoffs), rules.matching == "best-truth"):
             for row, cutoff in enumerate(cutoffs):
                 passing = found if cutoff == min(cutoffs) else select(found, found.iou > cutoff)
                 a, b, _ = select(passing, MATCHERS[rules.matching](passing, count, ignored))
-                verdicts[row, a] = np.where(ignored[b], Verdict.IGNORED, Verdict.HIT)
+                verdicts[row, a] = np.where(ignored[b], Verdict.IGNORED, Verdict.TRUE_POSITIVE)
                 if row == 0:
                     matched[a] = b
         verdicts[:, is_out] = Verdict.IGNORED
-    return Judgement(
+    return Matches(
         sides,
         rules,
         backend,
@@ -165,15 +168,15 @@ def judge(sides: Sides, rules: Protocol, backend: Backend) -> Judgement:
     )
 
 
-def rejudged(judgement: Judgement, thresholds: tuple[float, ...]) -> Judgement:
-    if thresholds == judgement.rules.thresholds:
-        return judgement
-    return judge(
-        judgement.sides, replace(judgement.rules, thresholds=thresholds), judgement.backend
+def rematched(matches: Matches, thresholds: tuple[float, ...]) -> Matches:
+    if thresholds == matches.rules.thresholds:
+        return matches
+    return match_detections(
+        matches.inputs, replace(matches.rules, thresholds=thresholds), matches.backend
     )
 
 
-def _shapes(sides: Sides, rules: Protocol) -> tuple[Floats, Floats]:
+def _shapes(sides: Inputs, rules: Protocol) -> tuple[Floats, Floats]:
     shapes = sides.detections.boxes, sides.truth.boxes
     measures.check_mode(rules.overlap, *shapes)
     if rules.least_side and looks_normalised(sides.truth):
@@ -197,5 +200,5 @@ def _too_small(objects: Floats, rules: Protocol) -> Flags:
 def _beyond_the_cap(groups: Indices, ranking: Indices, rules: Protocol) -> Flags:
     beyond = np.full(len(ranking), rules.max_dets >= 0)
     if rules.max_dets >= 0:
-        beyond[first_of_each(np.arange(len(ranking)), groups[ranking], rules.max_dets)] = False
+        beyond[first_k_by_code(np.arange(len(ranking)), groups[ranking], rules.max_dets)] = False
     return beyond

@@ -8,11 +8,11 @@ import yaml
 from obbtool.errors import ObbError, counted
 from obbtool.files.source import InputFile
 
-MOST_BYTES, MOST_DEPTH = 1 << 20, 50
+MAX_BYTES, MAX_DEPTH = 1 << 20, 50
 
 
 def compose(file: InputFile) -> yaml.Node | None:
-    if len(file.data) > MOST_BYTES:
+    if len(file.data) > MAX_BYTES:
         raise ObbError(
             f"{file.name}: {counted(len(file.data), 'byte')} is too long for YAML: the limit is 1 "
             "MB."
@@ -22,9 +22,9 @@ def compose(file: InputFile) -> yaml.Node | None:
         for event in yaml.parse(text, yaml.SafeLoader):
             depth += isinstance(event, yaml.CollectionStartEvent)
             depth -= isinstance(event, yaml.CollectionEndEvent)
-            if depth > MOST_DEPTH:
+            if depth > MAX_DEPTH:
                 raise ObbError(
-                    f"{file.name}: the YAML is nested too deeply, past {MOST_DEPTH} levels."
+                    f"{file.name}: the YAML is nested too deeply, past {MAX_DEPTH} levels."
                 )
         node: yaml.Node | None = yaml.compose(text, yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:

@@ -13,7 +13,7 @@ from obbtool.files.folders import chosen_names
 from obbtool.files.source import InputFile
 from obbtool.memory import fits_in_memory
 
-MOST_EXPANSION, FREE_BYTES = 100, 10**8
+MAX_EXPANSION, FREE_BYTES = 100, 10**8
 """What is read may be this many times its packed size, or that many bytes. Labels pack 3 to 1."""
 
 
@@ -71,10 +71,10 @@ def members(file: InputFile, within: str, *choices: Collection[str]) -> list[Inp
             f"{file.name}/{folders[-1]}."
         )
     size = sum(entries[name].file_size for name in names)
-    if size > max(FREE_BYTES, MOST_EXPANSION * len(file.data)):
+    if size > max(FREE_BYTES, MAX_EXPANSION * len(file.data)):
         raise ObbError(
             f"{file.name}: it would expand to {size / 1e6:,.0f} MB, past the limit of "
-            f"{MOST_EXPANSION} times its size. If that is right, unpack it and name the folder."
+            f"{MAX_EXPANSION} times its size. If that is right, unpack it and name the folder."
         )
     return [Member(archive, entries[name], file.name) for name in names]
 

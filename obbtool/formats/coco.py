@@ -18,7 +18,7 @@ from obbtool.files.source import InputFile
 from obbtool.formats import json_array
 from obbtool.formats.base import Format, ReadOptions, batches
 from obbtool.formats.shared import records
-from obbtool.formats.shared.builder import Gathering, paired
+from obbtool.formats.shared.builder import TableBuilder, paired
 from obbtool.formats.shared.classes import numbered_classes
 from obbtool.names import Name
 from obbtool.ops.conversion import as_kind
@@ -67,7 +67,7 @@ def read(file: InputFile, options: ReadOptions, numbering: str = "coco") -> Iter
     given = document(file)
     is_list = isinstance(given, list)
     coco = typed({"annotations": given} if is_list else given, _Document, file.name)
-    shapes = Gathering(file, "record" if is_list else "annotation")
+    shapes = TableBuilder(file, "record" if is_list else "annotation")
     names = shapes.images(
         (image.file_name or image.filename or image.id, image.width, image.height, image.id)
         for image in coco.images
@@ -111,7 +111,7 @@ def read(file: InputFile, options: ReadOptions, numbering: str = "coco") -> Iter
     yield replace(table, labels=table.labels.listing(classes.values()), facts=facts)
 
 
-def _box(entry: _Annotation, shapes: Gathering, number: int) -> records.Record:
+def _box(entry: _Annotation, shapes: TableBuilder, number: int) -> records.Record:
     """The most exact of the ways in which an annotation gives its shape."""
     bbox, outlines = (
         entry.bbox or [],

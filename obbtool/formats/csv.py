@@ -15,11 +15,11 @@ from obbtool.errors import ObbError, counted, quoted
 from obbtool.files.source import InputFile
 from obbtool.formats.base import Format, ReadOptions
 from obbtool.formats.shared import records, text_lines
-from obbtool.formats.shared.builder import Gathering
+from obbtool.formats.shared.builder import TableBuilder
 from obbtool.formats.shared.fields import Fields, as_rows
 
 _DELIMITERS = ",;\t|"
-_MOST_TITLE_ROWS = 20
+_MAX_TITLE_ROWS = 20
 _FORMULA = re.compile(r"'*\s*[-=+@]|'*[\t\r]")
 """What a spreadsheet would run. An apostrophe goes before it, and comes off again in reading."""
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
@@ -46,7 +46,7 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
         raise ObbError(f"{file.name}, line {start}: two columns are named {quoted(twice[0])}.")
 
     last_line = text.rstrip(_DELIMITERS + " \r\n").count("\n") + 1
-    shapes, numbers = Gathering(file, "line"), _Numbers(file.name, delimiter)
+    shapes, numbers = TableBuilder(file, "line"), _Numbers(file.name, delimiter)
     for line, cells in _rows(text, delimiter, file.name):
         if line <= start or [_text(cell).strip() for cell in cells] == names:
             continue
@@ -83,7 +83,7 @@ def _header(text: str, place: str, options: ReadOptions) -> tuple[str, int, list
     """The delimiter, line and names of the first row that names a box."""
     for delimiter in _DELIMITERS:
         for line, cells in islice(
-            _rows(text[: 1 << 16], delimiter, place, is_whole=False), _MOST_TITLE_ROWS
+            _rows(text[: 1 << 16], delimiter, place, is_whole=False), _MAX_TITLE_ROWS
         ):
             names = [_text(cell).strip() for cell in cells]
             if Fields.among(names, options).boxes:
@@ -98,7 +98,7 @@ def _without_a_header(text: str, file: InputFile, options: ReadOptions) -> Itera
     if rows[1:] and rows[0][1] == list(map(str, range(len(rows[0][1])))):
         del rows[0]  # The header that pandas gives to a bare array.
     if not all(text_lines.is_number(cell.strip().replace(",", ".")) for cell in rows[0][1]):
-        line, names = max(rows[:_MOST_TITLE_ROWS], key=lambda row: len(row[1]))
+        line, names = max(rows[:_MAX_TITLE_ROWS], key=lambda row: len(row[1]))
         Fields({}, []).check(names, f"{file.name}, line {line}", options, needs_box=True)
     numbers = _Numbers(file.name, delimiter)
     values = [[numbers.plain(cell, line) for cell in cells] for line, cells in rows]

@@ -7,12 +7,12 @@ from obbtool.detections import Detections
 from obbtool.files.source import InputFile
 from obbtool.files.xml import Node, root
 from obbtool.formats.base import Format, ReadOptions
-from obbtool.formats.shared.builder import Gathering
+from obbtool.formats.shared.builder import TableBuilder
 from obbtool.names import Name
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    task, shapes = root(file), Gathering(file, "line")
+    task, shapes = root(file), TableBuilder(file, "line")
     pages = task.each("image")
     names = shapes.images((p.word("@name"), p.get("width"), p.get("height"), None) for p in pages)
     for page, image in zip(pages, names, strict=True):
@@ -24,7 +24,7 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     yield shapes.table()
 
 
-def _add(shapes: Gathering, node: Node, image: Name, label: Name) -> None:
+def _add(shapes: TableBuilder, node: Node, image: Name, label: Name) -> None:
     place = shapes.place(node.line)
     if node.tag == "polygon":
         points = [point.split(",") for point in node.get("points", "").split(";")]

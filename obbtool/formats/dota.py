@@ -108,7 +108,7 @@ def split(detections: Detections) -> dict[str, Detections]:
 
 def encode(detections: Detections) -> Iterator[bytes]:
     for part in batches(detections):
-        corners = text_lines.spelled(part.boxes)
+        corners = text_lines.format_rows(part.boxes)
         levels = [int(level or 0) for level in part.extras.get("difficult", part.difficult)]
         yield "".join(map("{} {} {}\n".format, corners, part.labels.tolist(), levels)).encode()
 

@@ -13,7 +13,7 @@ from obbtool.files.source import InputFile
 from obbtool.formats import json_array
 from obbtool.formats.base import Format, ReadOptions
 from obbtool.formats.shared import records
-from obbtool.formats.shared.builder import Gathering, paired
+from obbtool.formats.shared.builder import TableBuilder, paired
 from obbtool.formats.shared.fields import Fields, safe_keys
 from obbtool.joining.coordinates import CRS, only_crs
 
@@ -40,7 +40,7 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     given = document(file) if file.head else {"features": []}
     if isinstance(given, dict) and given.get("type") == "Feature":
         given = {"features": [given], "crs": given.get("crs")}
-    collection, shapes = typed(given, _Collection, file.name), Gathering(file, "feature")
+    collection, shapes = typed(given, _Collection, file.name), TableBuilder(file, "feature")
     names = dict.fromkeys(
         name for feature in collection.features for name in feature.properties or ()
     )
@@ -59,7 +59,7 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     yield shapes.table()
 
 
-def _ring(geometry: _Geometry | None, shapes: Gathering, number: int) -> Ring | None:
+def _ring(geometry: _Geometry | None, shapes: TableBuilder, number: int) -> Ring | None:
     if geometry is None or geometry.type not in ("Polygon", "MultiPolygon"):
         shapes.skip(geometry.type if geometry else "null")
         return None

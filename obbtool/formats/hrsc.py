@@ -6,13 +6,13 @@ from obbtool.detections import Detections
 from obbtool.files.source import InputFile
 from obbtool.files.xml import root
 from obbtool.formats.base import Format, ReadOptions
-from obbtool.formats.shared.builder import Gathering
+from obbtool.formats.shared.builder import TableBuilder
 
 _RBOX = ["mbox_cx", "mbox_cy", "mbox_w", "mbox_h", "mbox_ang"]
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    page, shapes = root(file), Gathering(file, "line")
+    page, shapes = root(file), TableBuilder(file, "line")
     stated, width, height = map(page.word, ("Img_FileName", "Img_SizeWidth", "Img_SizeHeight"))
     image = shapes.only_image(stated, width, height, options)
     for node in page.each("HRSC_Objects/HRSC_Object"):

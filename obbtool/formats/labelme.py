@@ -9,7 +9,7 @@ from obbtool.detections import Detections
 from obbtool.files.json import document, first_object, typed
 from obbtool.files.source import InputFile
 from obbtool.formats.base import Format, ReadOptions
-from obbtool.formats.shared.builder import Gathering
+from obbtool.formats.shared.builder import TableBuilder
 
 _OUTLINES = ("polygon", "rectangle", "rotation", "quadrilateral", "oriented_rectangle", None)
 
@@ -32,7 +32,7 @@ class _Page(Struct, rename="camel"):
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    page, shapes = typed(document(file), _Page, file.name), Gathering(file, "shape")
+    page, shapes = typed(document(file), _Page, file.name), TableBuilder(file, "shape")
     image = shapes.only_image(page.image_path, page.image_width, page.image_height, options)
     for number, shape in enumerate(page.shapes, 1):
         if shape.shape_type not in _OUTLINES:

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
-from obbtool.boxes.kinds import BoxColumn, Floats, as_floats, kind_of
+from obbtool.arrays import Floats
+from obbtool.boxes.kinds import BoxColumn, as_floats, kind_of
 from obbtool.detections import Detections, Origins
 from obbtool.errors import ObbError, listed, warn
 from obbtool.files.source import InputFile

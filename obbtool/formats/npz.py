@@ -10,8 +10,8 @@ from msgspec import UNSET
 from numpy.typing import NDArray
 
 from obbtool import progress
-from obbtool.arrays import widened
-from obbtool.boxes.kinds import BoxColumn, Floats, check_scores, kind_of
+from obbtool.arrays import Floats, to_compute_type
+from obbtool.boxes.kinds import BoxColumn, check_scores, kind_of
 from obbtool.detections import Detections, Origins
 from obbtool.errors import ObbError, counted, located, warn
 from obbtool.files.source import InputFile
@@ -31,9 +31,9 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
         held = arrays.read_archive(file)
     else:
         held = arrays.from_files(boxes=file, scores=InputFile(options.scores))
-    boxes = widened(held.numbers("boxes"))
+    boxes = to_compute_type(held.numbers("boxes"))
     has_scores = "scores" in held or boxes.ndim != 2
-    scores = widened(held.numbers("scores")) if has_scores else np.full(len(boxes), np.nan)
+    scores = to_compute_type(held.numbers("scores")) if has_scores else np.full(len(boxes), np.nan)
     if boxes.ndim and options.box not in (None, kind_of(boxes.shape[-1])):
         raise ObbError(
             f"{file.name}: these boxes have {boxes.shape[-1]} numbers, so they are not of the kind "
@@ -47,7 +47,7 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     held.warn_of_others(["boxes", "scores", "rois_num", "images"], _NAMES)
     if options.precision:  # Before the threshold, as for any other input.
         with located(held.place):
-            scores = widened(as_type(scores, options.precision))
+            scores = to_compute_type(as_type(scores, options.precision))
     rois_num = held.numbers("rois_num") if "rois_num" in held else None
     with located(held.place):
         batch = ScoredBoxes.of(boxes, scores, rois_num)

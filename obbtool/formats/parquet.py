@@ -11,7 +11,7 @@ from obbtool.detections import Detections
 from obbtool.errors import ObbError
 from obbtool.files.source import InputFile
 from obbtool.formats.base import Format, ReadOptions
-from obbtool.formats.shared.builder import Gathering
+from obbtool.formats.shared.builder import TableBuilder
 from obbtool.formats.shared.fields import Fields, as_rows
 
 _AS_JSON = {b"obbtool": b"json"}
@@ -28,7 +28,7 @@ def _arrow() -> tuple[Any, Any]:
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    (arrow, parquet), data, shapes = _arrow(), file.data, Gathering(file, "row")
+    (arrow, parquet), data, shapes = _arrow(), file.data, TableBuilder(file, "row")
     try:
         source = parquet.ParquetFile(arrow.BufferReader(data))
         schema = source.schema_arrow

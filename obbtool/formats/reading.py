@@ -11,26 +11,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from obbtool import progress
-from obbtool.boxes.kinds import (
-    ANGLE_ALIASES,
-    ANGLE_UNITS,
-    FULL_TURN,
-    WIDTHS,
-    Floats,
-    Indices,
-    Locate,
-    check_boxes,
-    kind_of,
-)
+from obbtool.arguments import as_positive
+from obbtool.arrays import Floats, Indices
+from obbtool.boxes.kinds import ANGLE_ALIASES, ANGLE_UNITS, FULL_TURN, WIDTHS, check_boxes, kind_of
 from obbtool.detections import Detections
-from obbtool.errors import ObbError, quoted, warn
+from obbtool.errors import Locate, ObbError, quoted, warn
 from obbtool.files.folders import folder_files
 from obbtool.files.source import InputFile
 from obbtool.formats import registry
 from obbtool.formats.base import Format, ReadOptions
 from obbtool.formats.shared.classes import ClassList, class_names, counted_from, name_classes
 from obbtool.ops.precision import in_precision
-from obbtool.ops.thresholds import as_positive
 
 Source = str | os.PathLike[str]
 _BLOCK_ROWS = 1 << 19

@@ -73,7 +73,7 @@ def encode(detections: Detections) -> Iterator[bytes]:
     for part in batches(detections):
         numbers = np.column_stack([part.required_scores(), part.boxes])
         yield "".join(
-            map("{} {}\n".format, part.images.tolist(), text_lines.spelled(numbers))
+            map("{} {}\n".format, part.images.tolist(), text_lines.format_rows(numbers))
         ).encode()
 
 

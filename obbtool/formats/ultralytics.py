@@ -9,7 +9,7 @@ from obbtool.detections import Detections
 from obbtool.files.json import document, first_object, typed
 from obbtool.files.source import InputFile
 from obbtool.formats.base import Format, ReadOptions
-from obbtool.formats.shared.builder import Gathering
+from obbtool.formats.shared.builder import TableBuilder
 from obbtool.joining.coordinates import bare_name
 
 
@@ -29,7 +29,7 @@ def recognises(file: InputFile) -> bool:
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    shapes = Gathering(file, "record")
+    shapes = TableBuilder(file, "record")
     for number, entry in enumerate(typed(document(file), list[_Prediction], file.name), 1):
         # A numeric id is the picture's name, not an id that any ground truth gave it.
         image = bare_name(entry.file_name) if entry.file_name else str(entry.image_id)

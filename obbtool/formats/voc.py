@@ -7,7 +7,7 @@ from obbtool.errors import ObbError
 from obbtool.files.source import InputFile
 from obbtool.files.xml import root
 from obbtool.formats.base import Format, ReadOptions
-from obbtool.formats.shared.builder import Gathering
+from obbtool.formats.shared.builder import TableBuilder
 
 _DIOR = ("left_top", "right_top", "right_bottom", "left_bottom")
 _BOXES = (
@@ -24,7 +24,7 @@ _BOXES = (
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    page, shapes = root(file), Gathering(file, "line")
+    page, shapes = root(file), TableBuilder(file, "line")
     stated, width, height = map(page.word, ("filename", "size/width", "size/height"))
     image = shapes.only_image(stated, width, height, options)
     for node in page.each("object"):

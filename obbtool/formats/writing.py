@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from obbtool.boxes.kinds import ANGLE_ALIASES, ANGLE_UNITS, FULL_TURN, Floats, Indices, kind_of
+from obbtool.arrays import Floats, Indices
+from obbtool.boxes.kinds import ANGLE_ALIASES, ANGLE_UNITS, FULL_TURN, kind_of
 from obbtool.detections import Detections, check_is_table
 from obbtool.errors import ObbError, counted, listed, one_of, quoted, warn
 from obbtool.files.sink import (

@@ -91,7 +91,7 @@ def split(detections: Detections) -> dict[str, Detections]:
 def encode(detections: Detections) -> Iterator[bytes]:
     for part in batches(detections):
         columns = [part.boxes] if part.scores is None else [part.boxes, part.required_scores()]
-        numbers = text_lines.spelled(np.column_stack(columns))
+        numbers = text_lines.format_rows(np.column_stack(columns))
         yield "".join(map("{} {}\n".format, part.labels.tolist(), numbers)).encode()
 
 

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from obbtool.boxes.kinds import BoxColumn, Floats, Indices, corners, kind_of
+from obbtool.arrays import Floats, Indices
+from obbtool.boxes.kinds import BoxColumn, corners, kind_of
 from obbtool.boxes.rectangles import areas, envelopes, rectangles
 from obbtool.detections import Detections
 from obbtool.errors import counted, warn

@@ -9,23 +9,22 @@ from itertools import pairwise
 import numpy as np
 
 from obbtool import progress
-from obbtool.arrays import Array, beside, is_tensor, namespace
+from obbtool.arrays import Array, Floats, Indices, is_tensor, namespace, to_device_of
 from obbtool.backends.host import falling_order
-from obbtool.boxes.kinds import Floats, Indices
 
-_SLAB_ROWS = 1 << 19
+_CHUNK_ROWS = 1 << 19
 
 
-def by_falling(values: Floats) -> Indices:
+def argsort_descending(values: Floats) -> Indices:
     """Positions from the highest value down, ties in input order.
 
-    >>> by_falling(np.array([0.2, 0.9, 0.2, 0.5])).tolist()
+    >>> argsort_descending(np.array([0.2, 0.9, 0.2, 0.5])).tolist()
     [1, 3, 0, 2]
     """
     return _stable_order(-values) if is_tensor(values) else falling_order(values)
 
 
-def by_code(codes: Indices) -> Indices:
+def argsort_codes(codes: Indices) -> Indices:
     """Positions from the lowest code up, ties in input order. Codes are not negative."""
     if is_tensor(codes):
         return _stable_order(codes)
@@ -42,7 +41,7 @@ def run_starts(codes: Indices) -> Indices:
     >>> run_starts(np.array([4, 4, 7])).tolist()
     [0, 2, 3]
     """
-    xp, outside = namespace(codes), beside(np.array([-1]), codes)
+    xp, outside = namespace(codes), to_device_of(np.array([-1]), codes)
     fenced = xp.hstack([outside, codes, outside - 1])
     starts: Indices = xp.where(fenced[1:] != fenced[:-1])[0]
     return starts
@@ -57,30 +56,30 @@ def places_in_runs(starts: Indices) -> Indices:
     return np.arange(starts[-1]) - np.repeat(starts[:-1], np.diff(starts))
 
 
-def first_of_each(rows: Indices, codes: Indices, most: int) -> Indices:
+def first_k_by_code(rows: Indices, codes: Indices, most: int) -> Indices:
     """The rows by their codes, ties in the order given, and no more than `most` to a code.
 
-    >>> first_of_each(np.array([3, 2, 1, 0]), np.array([7, 7, 4, 7]), most=2).tolist()
+    >>> first_k_by_code(np.array([3, 2, 1, 0]), np.array([7, 7, 4, 7]), most=2).tolist()
     [2, 3, 1]
     """
-    rows = rows[by_code(codes[rows])]
+    rows = rows[argsort_codes(codes[rows])]
     return rows if most < 0 else rows[places_in_runs(run_starts(codes[rows])) < most]
 
 
 def split_by_code(codes: Indices, count: int) -> list[Indices]:
     """The positions that hold each code below `count`."""
-    return np.split(by_code(codes), np.cumsum(np.bincount(codes, minlength=count)))[:-1]
+    return np.split(argsort_codes(codes), np.cumsum(np.bincount(codes, minlength=count)))[:-1]
 
 
-def slabs(starts: Indices) -> Iterator[slice]:
+def chunks_of_runs(starts: Indices) -> Iterator[slice]:
     """Slices of `starts` that hold whole runs, and together all of them.
 
     Work on one slab at a time needs little memory beside its input, and can show its progress.
     """
-    if starts[-1] <= _SLAB_ROWS:
+    if starts[-1] <= _CHUNK_ROWS:
         yield slice(None)
         return
-    cuts = np.searchsorted(starts, np.arange(0, starts[-1], _SLAB_ROWS))
+    cuts = np.searchsorted(starts, np.arange(0, starts[-1], _CHUNK_ROWS))
     for first, last in pairwise(sorted({*cuts.tolist(), len(starts) - 1})):
         yield slice(first, last + 1)
         progress.reached(int(starts[last]), int(starts[-1]))

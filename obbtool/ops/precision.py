@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from obbtool.arrays import widened
-from obbtool.boxes.kinds import Floats, Locate
+from obbtool.arrays import Floats, to_compute_type
 from obbtool.detections import Detections
-from obbtool.errors import ObbError
+from obbtool.errors import Locate, ObbError
 from obbtool.ops.rounding import nearest_bfloat16
 
 PRECISIONS = ("float16", "float32", "float64")
@@ -46,7 +45,7 @@ def in_precision(detections: Detections, precision: str) -> Detections:
     """Boxes and scores as that type holds them. float16 is then computed with as float32."""
 
     def convert(values: Floats) -> Floats:
-        converted: Floats = widened(narrowed(values, precision, detections.origins.locate))
+        converted: Floats = to_compute_type(narrowed(values, precision, detections.origins.locate))
         return converted
 
     geometry, scores = detections.geometry, detections.scores

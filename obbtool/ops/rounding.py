@@ -10,17 +10,17 @@ from numpy.typing import ArrayLike, NDArray
 from obbtool.arrays import (
     Array,
     as_array,
-    beside,
     cast,
     is_tensor,
     namespace,
-    on_host,
+    to_compute_type,
+    to_device_of,
+    to_numpy,
     type_name,
-    widened,
 )
 from obbtool.errors import ObbError, quoted
 
-MOST_DECIMALS = 308
+MAX_DECIMALS = 308
 """Ten to any higher power is infinite in float64."""
 
 
@@ -42,7 +42,7 @@ def round_decimals(x: ArrayLike, decimals: int = 0) -> Array:
     if "int" in type_name(array):
         return _round_integers(array, int(decimals))
     with np.errstate(all="ignore"):
-        return cast(_round_floats(widened(array), int(decimals)), array.dtype)
+        return cast(_round_floats(to_compute_type(array), int(decimals)), array.dtype)
 
 
 def round_to_write(values: NDArray[Any], decimals: int | None, as_text: bool) -> NDArray[Any]:
@@ -77,21 +77,21 @@ def nearest_bfloat16(values: NDArray[Any]) -> NDArray[np.float32]:
 def _round_floats(values: Array, decimals: int) -> Array:
     xp = namespace(values)
     # NumPy reaches a power by multiplying, which differs from 10.0**n in the last bit past 22.
-    power = math.prod([10.0] * min(abs(decimals), MOST_DECIMALS + 1), start=1.0)
+    power = math.prod([10.0] * min(abs(decimals), MAX_DECIMALS + 1), start=1.0)
     # An array, since torch would divide by a plain number by multiplying with its inverse.
-    unit = beside(np.array(power, type_name(values)), values)
+    unit = to_device_of(np.array(power, type_name(values)), values)
     return xp.round(values * unit) / unit if decimals >= 0 else xp.round(values / unit) * unit
 
 
 def _round_integers(values: Array, decimals: int) -> Array:
-    if decimals < -MOST_DECIMALS:
-        raise ObbError(f"decimals is {decimals}, but integers allow no less than -{MOST_DECIMALS}.")
+    if decimals < -MAX_DECIMALS:
+        raise ObbError(f"decimals is {decimals}, but integers allow no less than -{MAX_DECIMALS}.")
     if decimals >= 0 or not math.prod(values.shape):
         return values.clone() if is_tensor(values) else values.copy()
     dtype, unit = type_name(values), 10**-decimals
     limits, flat = np.iinfo(dtype), values.reshape(-1)
     fits_int64 = unit <= 10**18 and limits.max < 2**63
-    wide = cast(flat, "int64") if fits_int64 else on_host(flat).astype(object)
+    wide = cast(flat, "int64") if fits_int64 else to_numpy(flat).astype(object)
     units, twice_the_rest = wide // unit, wide % unit * 2
     units += (twice_the_rest > unit) | (twice_the_rest == unit) & (units % 2 == 1)
     for position in units.argmin(), units.argmax():
@@ -100,4 +100,4 @@ def _round_integers(values: Array, decimals: int) -> Array:
                 f"{int(wide[position])} rounds to {result}, which {dtype} cannot hold. Use a wider "
                 "type."
             )
-    return beside(cast(units * unit, dtype), values).reshape(values.shape)
+    return to_device_of(cast(units * unit, dtype), values).reshape(values.shape)

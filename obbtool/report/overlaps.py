@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from obbtool.arrays import Floats
 from obbtool.backends import Pairs
-from obbtool.boxes.kinds import Floats
 from obbtool.formats import json_array, jsonl
 from obbtool.formats.shared import arrays
 from obbtool.ops.overlap.pairs import select
@@ -16,7 +16,7 @@ from obbtool.report.tables import figure, table
 ABSENT = -1
 """The other side of an unmatched box."""
 _BATCH = 1 << 16
-_MOST_ROWS = 200
+_MAX_ROWS = 200
 
 
 def with_unmatched(matches: Pairs, a_count: int, b_count: int) -> Pairs:
@@ -43,7 +43,7 @@ def encode(result: Floats | Pairs, format: str, decimals: int | None) -> Iterato
 def as_table(overlaps: Floats, mode: str, screen_width: int, decimals: int | None) -> str:
     """As much of a matrix, or of aligned overlaps, as a screen can show."""
     matrix = overlaps[:, None] if overlaps.ndim == 1 else overlaps
-    corner = matrix[:_MOST_ROWS, : max(1, screen_width // (len(figure(1, decimals)) + 2) - 1)]
+    corner = matrix[:_MAX_ROWS, : max(1, screen_width // (len(figure(1, decimals)) + 2) - 1)]
     header = ["row", mode] if overlaps.ndim == 1 else ["A \\ B", *map(str, range(corner.shape[1]))]
     rows = [
         [str(number), *(figure(value, decimals) if value else "0" for value in row)]

@@ -9,12 +9,12 @@ from jinja2 import Environment, StrictUndefined
 
 from obbtool.errors import printable
 from obbtool.evaluation.curves import Curves
-from obbtool.evaluation.verdicts import Judgement, Verdict
+from obbtool.evaluation.verdicts import Matches, Verdict
 from obbtool.report import scenes, sections
 from obbtool.report.metrics import Report
 from obbtool.report.tables import figure
 
-MOST_CLASSES = 30
+MAX_CLASSES = 30
 """Curves and the confusion matrix are drawn for this many of the commonest."""
 
 
@@ -22,12 +22,10 @@ def render(report: Report) -> bytes:
     result, details, figures = report.result, report.details, report.result.details
     if details is None or figures is None:
         raise ValueError("the page is made only of a detailed report")
-    judgement = details.judgement
-    weights = (
-        judgement.objects + np.bincount(judgement.labels, minlength=len(judgement.objects)) / 1e9
-    )
+    matches = details.matches
+    weights = matches.objects + np.bincount(matches.labels, minlength=len(matches.objects)) / 1e9
     codes = sorted(
-        c for c in np.argsort(-weights, kind="stable")[:MOST_CLASSES].tolist() if weights[c]
+        c for c in np.argsort(-weights, kind="stable")[:MAX_CLASSES].tolist() if weights[c]
     )
     names = sections.FIGURES | {"average_recall": "average recall"}
     tiles = {name: figures[key] for key, name in names.items()} | {
@@ -60,8 +58,8 @@ def render(report: Report) -> bytes:
         believed=details.point.score_threshold,
         mistakes=mistakes,
         bars=[100 * max(cost, 0) / (costs[0] or 1) for cost in costs],
-        curves=[_curve(judgement, code, report) for code in codes if judgement.objects[code]],
-        confusion=_matrix(figures["confusion"], [judgement.sides.classes[code] for code in codes]),
+        curves=[_curve(matches, code, report) for code in codes if matches.objects[code]],
+        confusion=_matrix(figures["confusion"], [matches.inputs.classes[code] for code in codes]),
         left_out=np.count_nonzero(weights) - len(codes),
         classes=sections.by_class(result, report.decimals),
         breakdowns=[
@@ -72,16 +70,19 @@ def render(report: Report) -> bytes:
     ).encode()
 
 
-def _curve(judgement: Judgement, code: int, report: Report) -> dict[str, str]:
+def _curve(matches: Matches, code: int, report: Report) -> dict[str, str]:
     """The envelope of precision, in a square of 100 with y downward."""
-    verdicts, name = judgement.verdicts[0, judgement.by_class[code]], judgement.sides.classes[code]
-    hits, truths = verdicts[verdicts != Verdict.IGNORED] == Verdict.HIT, judgement.objects[code]
+    verdicts, name = matches.verdicts[0, matches.by_class[code]], matches.inputs.classes[code]
+    hits, truths = (
+        verdicts[verdicts != Verdict.IGNORED] == Verdict.TRUE_POSITIVE,
+        matches.objects[code],
+    )
     recalls = np.linspace(0, hits.sum() / truths, 101)
     heights = Curves.of(hits, truths).at(recalls)[0]
     line = " ".join(
         f"{100 * x:.1f},{100 - 100 * y:.1f}" for x, y in zip(recalls, heights, strict=True)
     )
-    ap = report.result.classes[name].ap_by_iou[judgement.rules.thresholds[0]]
+    ap = report.result.classes[name].ap_by_iou[matches.rules.thresholds[0]]
     return {
         "name": name,
         "line": line,

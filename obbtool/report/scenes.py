@@ -9,13 +9,14 @@ import numpy as np
 
 from obbtool.analysis.details import Details
 from obbtool.analysis.operating_point import by_image
-from obbtool.boxes.kinds import Floats, corners
+from obbtool.arrays import Floats
+from obbtool.boxes.kinds import corners
 from obbtool.boxes.rectangles import rectangles
 from obbtool.errors import quoted, warn
 from obbtool.evaluation.verdicts import Verdict
 from obbtool.joining.coordinates import looks_normalised
 
-SHOWN, MOST_OUTLINES, SIDE = 6, 2000, 1000
+SHOWN, MAX_OUTLINES, SIDE = 6, 2000, 1000
 """A scene is drawn SIDE units along its longer side."""
 _PICTURE_SIDE = 1600
 
@@ -30,22 +31,22 @@ class Scene(NamedTuple):
 
 def worst(details: Details, folder: str | None) -> list[Scene]:
     """By false alarms and misses together, among the detections worth believing."""
-    judgement, kept = details.judgement, details.kept
-    truth, verdicts = judgement.sides.truth, judgement.verdicts[0, :kept]
-    _, alarms, misses = by_image(judgement, kept)
-    is_missed = ~judgement.ignored
-    is_missed[judgement.matched[:kept][verdicts == Verdict.HIT]] = False
+    matches, kept = details.matches, details.kept
+    truth, verdicts = matches.inputs.truth, matches.verdicts[0, :kept]
+    _, alarms, misses = by_image(matches, kept)
+    is_missed = ~matches.ignored
+    is_missed[matches.matched[:kept][verdicts == Verdict.TRUE_POSITIVE]] = False
 
     scenes = []
     for code in np.argsort(-(alarms + misses), kind="stable")[
         : min(SHOWN, np.count_nonzero(alarms + misses))
     ]:
-        name, is_here = truth.images.table[code], judgement.images[:kept] == code
+        name, is_here = truth.images.table[code], matches.images[:kept] == code
         boxes = {
-            kind: judgement.shapes[0][judgement.ranking[:kept][is_here & (verdicts == verdict)]]
-            for kind, verdict in (("hit", Verdict.HIT), ("alarm", Verdict.FALSE_ALARM))
-        } | {"miss": judgement.shapes[1][is_missed & (truth.images.codes == code)]}
-        points = {kind: _points(own[:MOST_OUTLINES]) for kind, own in boxes.items()}
+            kind: matches.shapes[0][matches.ranking[:kept][is_here & (verdicts == verdict)]]
+            for kind, verdict in (("hit", Verdict.TRUE_POSITIVE), ("alarm", Verdict.FALSE_POSITIVE))
+        } | {"miss": matches.shapes[1][is_missed & (truth.images.codes == code)]}
+        points = {kind: _points(own[:MAX_OUTLINES]) for kind, own in boxes.items()}
         size = (
             (1.0, 1.0)
             if looks_normalised(truth) and name in truth.facts.sizes

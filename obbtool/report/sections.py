@@ -8,7 +8,7 @@ from obbtool.evaluation.metrics import Counts, Evaluation, mean
 from obbtool.evaluation.protocols import TEN_THRESHOLDS, Protocol
 from obbtool.report.tables import figure
 
-_MOST_THRESHOLD_COLUMNS = 3
+_MAX_THRESHOLD_COLUMNS = 3
 _AP_RULES = {
     "11point": "11-point AP",
     "area": "AP by area",
@@ -31,7 +31,7 @@ class Section(NamedTuple):
 def by_class(result: Evaluation, decimals: int | None) -> Section:
     shown = thresholds = result.protocol.thresholds
     several = len(thresholds) > 1
-    if len(shown) > _MOST_THRESHOLD_COLUMNS:
+    if len(shown) > _MAX_THRESHOLD_COLUMNS:
         shown = tuple(t for t in shown if t in (shown[0], 0.75))
 
     def row(name: str, counts: Counts, ap: Mapping[float, float | None]) -> list[str]:

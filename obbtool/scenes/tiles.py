@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from obbtool import progress
-from obbtool.boxes.kinds import Floats, Indices, check_boxes, kind_of
+from obbtool.arrays import Floats, Indices
+from obbtool.boxes.kinds import check_boxes, kind_of
 from obbtool.detections import Detections, as_tables
 from obbtool.errors import ObbError, counted, listed, one_of, quoted
 from obbtool.names import Name, Names

@@ -260,9 +260,9 @@ def test_strided_tensors_give_tensors_on_their_device(kind, rng, each_backend, d
     boxes, labels = boxes.astype(np.float32), rng.integers(0, 3, 65)
 
     def strided(array):
-        doubled = torch.tensor(np.repeat(array, 2, axis=-1), device=device)[..., ::2]
-        assert not doubled.is_contiguous()
-        return doubled
+        to_float64 = torch.tensor(np.repeat(array, 2, axis=-1), device=device)[..., ::2]
+        assert not to_float64.is_contiguous()
+        return to_float64
 
     calls = [
         lambda given, **on: obbtool.iou(given(boxes), given(boxes)[::2], **on),

@@ -16,7 +16,7 @@ SIZES = {
     "files.source._HEAD_BYTES": 300,
     "files.source._CHUNK_BYTES": 700,
     "formats.reading._BLOCK_ROWS": 20,
-    "ops.ordering._SLAB_ROWS": 37,
+    "ops.ordering._CHUNK_ROWS": 37,
     "ops.overlap.iou._BLOCK_PAIRS": 1,
 }
 

@@ -1,23 +1,23 @@
 import numpy as np
 import pytest
 
-from obbtool.ops.ordering import by_code, by_falling
+from obbtool.ops.ordering import argsort_codes, argsort_descending
 
 
 @pytest.mark.parametrize("count", [0, 1, 2, 1024, 5001])
 def test_orders_are_stable(count, rng):
     values = rng.integers(-5, 5, count) * rng.choice([1.0, -1.0], count)
-    assert np.array_equal(by_falling(values), np.argsort(-values, kind="stable"))
+    assert np.array_equal(argsort_descending(values), np.argsort(-values, kind="stable"))
     for scale in (1, 1 << 59):
         codes = rng.integers(0, 9, count) * scale
-        assert np.array_equal(by_code(codes), np.argsort(codes, kind="stable"))
+        assert np.array_equal(argsort_codes(codes), np.argsort(codes, kind="stable"))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_values_that_differ_in_their_last_bits_are_still_ordered(dtype, rng):
     values = rng.choice([-2.5, -0.0, 0.0, 0.5, 1e30], 3000).astype(dtype)
     values += np.spacing(values) * rng.integers(0, 4, 3000).astype(dtype)
-    np.testing.assert_array_equal(by_falling(values), np.argsort(-values, kind="stable"))
+    np.testing.assert_array_equal(argsort_descending(values), np.argsort(-values, kind="stable"))
 
 
 @pytest.mark.parametrize("dtype", ["<f2", "<f4", ">f4", ">f8", "<i4"])
@@ -25,4 +25,4 @@ def test_values_are_ordered_however_they_lie_in_memory(dtype, rng):
     values = rng.integers(-50, 50, 600).astype(dtype)
     values.flags.writeable = False
     for view in (values, values[::3], values[::-1]):
-        np.testing.assert_array_equal(by_falling(view), np.argsort(-view, kind="stable"))
+        np.testing.assert_array_equal(argsort_descending(view), np.argsort(-view, kind="stable"))

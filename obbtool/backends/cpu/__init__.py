@@ -4,9 +4,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from obbtool.arrays import Array, on_host
+from obbtool.arrays import Array, Floats, Indices, to_numpy
 from obbtool.backends import NO_LIMIT, Backend, Groups, Pairs
-from obbtool.boxes.kinds import Floats, Indices
 from obbtool.errors import ObbError, counted
 
 try:
@@ -38,7 +37,7 @@ class CpuBackend:
         self.description = f"{instruction_set}, {counted(threads, 'thread')}"
 
     def place(self, array: Array) -> Array:
-        return on_host(array)
+        return to_numpy(array)
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> Array:
         return np.empty(shape, dtype)

@@ -39,7 +39,7 @@ INTERPRETER = Blocks(rows=256, columns=256, pairs=1 << 16, bins=256, shrink=True
 WORTH_BINNING = 1 << 25
 """A smaller matrix is done whole in less time than binning takes to launch."""
 _SCATTERED, _SAMPLE = 0.03, 256
-_TURNS_AT_ONCE, _MOST_TURNS = 4, 32
+_TURNS_AT_ONCE, _MAX_TURNS = 4, 32
 
 
 class CudaBackend(PortableBackend):
@@ -98,7 +98,7 @@ class CudaBackend(PortableBackend):
         block = self._blocks.fit(self._blocks.pairs, max(count, pairs))
         states = self.device.full((count,), kernels.WAITING.value, "int32")
         states[leaders.rows], held_in = kernels.OPEN.value, torch.zeros_like(states)
-        for turn in range(1, _MOST_TURNS + 1):
+        for turn in range(1, _MAX_TURNS + 1):
             shared = states, held_in, turn
             self._launch(
                 kernels.press, cdiv(pairs, block), earlier, later, pairs, *shared, BLOCK=block
@@ -110,9 +110,9 @@ class CudaBackend(PortableBackend):
             return super().run_greedy(leaders, rivals, greedy)
 
         is_kept = states == kernels.KEPT.value
-        fates = torch.where(is_kept, self.device.arange(count), count)
-        fates.scatter_reduce_(0, later, torch.where(is_kept[earlier], earlier, count), "amin")
-        return torch.where(fates < count, fates, UNDECIDED)
+        suppressors = torch.where(is_kept, self.device.arange(count), count)
+        suppressors.scatter_reduce_(0, later, torch.where(is_kept[earlier], earlier, count), "amin")
+        return torch.where(suppressors < count, suppressors, UNDECIDED)
 
     def _launch(self, kernel: Any, programs: int, *arguments: Any, **constants: Any) -> None:
         handle, constants = self.device.handle, {"enable_fp_fusion": True} | constants

@@ -10,13 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from obbtool import progress
-from obbtool.arrays import Array, beside, cast, is_tensor, on_host, type_name
+from obbtool.arrays import Array, Floats, cast, is_tensor, to_device_of, to_numpy, type_name
 from obbtool.backends import NO_LIMIT, Groups, Pairs, get_backend
 from obbtool.backends.host import FORMER_RIVAL, UNDECIDED, Greedy
 from obbtool.backends.portable import bins, geometry
 from obbtool.backends.portable.device import Device
 from obbtool.backends.portable.shapes import DOUBTFUL, UPRIGHT, Shapes, prepare
-from obbtool.boxes.kinds import Floats
 
 _BAND = 1 << 26
 """Elements of a matrix that a device holds at once, when the whole is wanted on the host."""
@@ -52,7 +51,7 @@ class PortableBackend:
     @np.errstate(all="ignore")
     def overlaps(self, a: Array, b: Array, mode: str, aligned: bool) -> Array:
         if not (len(a) and len(b)):
-            return beside(np.zeros(len(a) if aligned else (len(a), len(b)), type_name(a)), a)
+            return to_device_of(np.zeros(len(a) if aligned else (len(a), len(b)), type_name(a)), a)
         columns = prepare(b, a, self.device)
         if aligned:
             rows, numbers = prepare(a, b, self.device), self.device.arange(len(a))
@@ -66,7 +65,7 @@ class PortableBackend:
         matrix = np.empty((len(a), len(b)), a.dtype)
         for start in range(0, len(a), step := max(_BAND // len(b), 1)):
             rows = prepare(a[start : start + step], b, self.device)
-            matrix[start : start + step] = on_host(self.run_matrix(rows, columns, mode))
+            matrix[start : start + step] = to_numpy(self.run_matrix(rows, columns, mode))
         return matrix
 
     @np.errstate(all="ignore")
@@ -88,11 +87,11 @@ class PortableBackend:
         One round is the rule. On a pile, whose pairs would not fit, it is tried with fewer rows.
         """
         if not len(groups.boxes):
-            return beside(np.empty(0, np.int64), groups.boxes)
+            return to_device_of(np.empty(0, np.int64), groups.boxes)
         xp, rest = self.device.xp, self._side(groups, groups.boxes)
-        fates, most = self.device.arange(len(rest.rows)), len(rest.rows)
+        suppressors, most = self.device.arange(len(rest.rows)), len(rest.rows)
         firsts = self.place(groups.starts)[rest.groups]
-        greedy = Greedy(len(fates), len(groups.starts) - 1, cutoffs)
+        greedy = Greedy(len(suppressors), len(groups.starts) - 1, cutoffs)
         while len(rest.rows):
             leads = (
                 self.device.arange(len(rest.rows)) - bins.runs(rest.groups, self.device)[0] < most
@@ -102,9 +101,9 @@ class PortableBackend:
                 most = max(most // 8, _PAIRS_A_BOX)
                 continue
             outcome = self.run_greedy(leaders, rivals, greedy)[rest.rows]
-            fates[rest.rows] = xp.where(outcome == FORMER_RIVAL, firsts[rest.rows], outcome)
+            suppressors[rest.rows] = xp.where(outcome == FORMER_RIVAL, firsts[rest.rows], outcome)
             rest, most = rest.only(outcome == UNDECIDED), most * 2
-        return beside(fates, groups.boxes)
+        return to_device_of(suppressors, groups.boxes)
 
     def run_listed(self, a: Shapes, b: Shapes, i: Array, j: Array, mode: str) -> Array:
         """The overlap of shape `i[k]` with shape `j[k]`, or DOUBTFUL."""
@@ -128,14 +127,14 @@ class PortableBackend:
         order = self.device.xp.argsort(rivals.a)
         ordered = Pairs(*(column[order] for column in rivals))
         found = _on_host(ordered, greedy.cutoffs.dtype, greedy.cutoffs[-1])
-        return self.place(greedy.advance(on_host(leaders.rows), on_host(leaders.groups), found))
+        return self.place(greedy.advance(to_numpy(leaders.rows), to_numpy(leaders.groups), found))
 
     def ask_host(self, a: Shapes, b: Shapes, i: Array, j: Array, mode: str) -> Floats:
         """Those pairs as the `cpu` backend measures them."""
         if not self._has_asked_host:
             self._has_asked_host = True
             progress.note("The pairs too thin, or too near a threshold, were checked on the host.")
-        sides = (on_host(s.boxes[beside(rows, s.boxes)]) for s, rows in ((a, i), (b, j)))
+        sides = (to_numpy(s.boxes[to_device_of(rows, s.boxes)]) for s, rows in ((a, i), (b, j)))
         values: Floats = self._host.overlaps(next(sides), next(sides), mode, aligned=True)
         return values
 
@@ -212,10 +211,12 @@ class PortableBackend:
 
 
 def _like(values: Array, boxes: Array) -> Array:
-    return cast(beside(values, boxes), type_name(boxes))
+    return cast(to_device_of(values, boxes), type_name(boxes))
 
 
 def _on_host(pairs: Pairs, dtype: np.dtype, cutoff: float) -> Pairs:
     """In the input's type, and still above the cutoff if the device had to narrow them."""
     least = np.nextafter(dtype.type(cutoff), dtype.type(2))
-    return Pairs(on_host(pairs.a), on_host(pairs.b), on_host(pairs.iou).astype(dtype).clip(least))
+    return Pairs(
+        to_numpy(pairs.a), to_numpy(pairs.b), to_numpy(pairs.iou).astype(dtype).clip(least)
+    )

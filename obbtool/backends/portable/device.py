@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from obbtool.arrays import Array, beside, cast, on_host, type_name
+from obbtool.arrays import Array, cast, to_device_of, to_numpy, type_name
 from obbtool.errors import ObbError
 
 MLU_ELEMENTS = 2**31
@@ -31,8 +31,8 @@ class Device:
             with np.errstate(over="ignore"):
                 array = cast(array, "float32")
         if self.handle is None:
-            return np.ascontiguousarray(on_host(array))
-        return beside(array, self.xp.empty(0, device=self.handle)).contiguous()
+            return np.ascontiguousarray(to_numpy(array))
+        return to_device_of(array, self.xp.empty(0, device=self.handle)).contiguous()
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> Array:
         self._check(shape)

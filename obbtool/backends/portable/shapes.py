@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from obbtool.arrays import Array, cast, is_tensor, namespace, on_host, type_name
+from obbtool.arrays import Array, cast, is_tensor, namespace, to_numpy, type_name
 from obbtool.backends.portable.device import Device
 from obbtool.boxes.kinds import centred, kind_of, outlines
 
@@ -71,7 +71,7 @@ def prepare(boxes: Array, other: Array, device: Device) -> Shapes:
     given = type_name(boxes)
     target = given if device.has_float64 else "float32"
     kinds = {kind_of(side.shape[1]) for side in (boxes, other)}
-    source = device.place(boxes) if device.has_float64 and is_tensor(boxes) else on_host(boxes)
+    source = device.place(boxes) if device.has_float64 and is_tensor(boxes) else to_numpy(boxes)
     xp, precision = namespace(source), PRECISIONS[target]
     if kinds == {"hbox"} and given == target:
         # In their own precision, as the intersection will be: a box within another then gives 1.

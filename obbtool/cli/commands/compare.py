@@ -8,7 +8,7 @@ from obbtool.analysis.comparison import compare
 from obbtool.cli.options import shared as options
 from obbtool.cli.options import types
 from obbtool.cli.options.scoring import Scoring, described
-from obbtool.evaluation.verdicts import judge
+from obbtool.evaluation.verdicts import match_detections
 from obbtool.files.sink import STDOUT, check_targets, write_file
 from obbtool.report import documents, experiments
 
@@ -58,7 +58,7 @@ def command(
     if output and Path(output).suffix.lower() != ".json":
         raise click.UsageError("the result's name must end with .json.")
     check_targets([output], [scoring.truth_path, *paths])
-    a, b = (judge(scoring.sides(path), scoring.rules, scoring.backend) for path in paths)
+    a, b = (match_detections(scoring.sides(path), scoring.rules, scoring.backend) for path in paths)
     found = compare(a, b, resamples, seed)
     document = documents.as_json(found, decimals, settings=["protocol"])
     if output:

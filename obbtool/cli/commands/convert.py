@@ -6,7 +6,8 @@ import click
 import numpy as np
 
 from obbtool import progress
-from obbtool.boxes.kinds import ANGLE_ALIASES, ANGLE_UNITS, Flags, kind_of
+from obbtool.arrays import Flags
+from obbtool.boxes.kinds import ANGLE_ALIASES, ANGLE_UNITS, kind_of
 from obbtool.cli.options import shared as options
 from obbtool.cli.options import types
 from obbtool.detections import Detections

@@ -11,7 +11,7 @@ from obbtool.cli.options import types
 from obbtool.cli.options.scoring import Scoring, described
 from obbtool.evaluation.metrics import Evaluation
 from obbtool.evaluation.summary import summarise
-from obbtool.evaluation.verdicts import Judgement, judge
+from obbtool.evaluation.verdicts import Matches, match_detections
 from obbtool.files.sink import STDOUT, check_targets, write_file
 from obbtool.formats import registry
 from obbtool.formats.writing import write
@@ -97,10 +97,10 @@ def command(
             )
         report = full = metrics.Report(_on_cluster(scheduler, detections_path, scoring), decimals)
     else:
-        judgement = judge(scoring.sides(detections_path), scoring.rules, scoring.backend)
-        report = full = _report(judgement, scoring, decimals)
+        matches = match_detections(scoring.sides(detections_path), scoring.rules, scoring.backend)
+        report = full = _report(matches, scoring, decimals)
         if wants_details or any(writer in metrics.WANT_DETAILS for writer in writers.values()):
-            full = _with_details(report, judgement)
+            full = _with_details(report, matches)
         report = full if wants_details else report
 
     # Files first: they must not depend on whether anyone reads standard output to its end.
@@ -111,7 +111,7 @@ def command(
         if verdicts:
             from obbtool.analysis.mistakes import Mistakes
 
-            mistakes = full.details.mistakes if full.details else Mistakes.of(judgement)
+            mistakes = full.details.mistakes if full.details else Mistakes.of(matches)
             write(mistakes.as_records(), verdicts)
         if verdicts != STDOUT:
             text = metrics.as_json(report) if as_json else f"{metrics.as_text(report)}\n".encode()
@@ -130,21 +130,21 @@ def _on_cluster(scheduler: "Scheduler", path: str, scoring: Scoring) -> Evaluati
     return evaluate_shards(scheduler, shards, scoring.sides, scoring.rules)
 
 
-def _report(judgement: Judgement, scoring: Scoring, decimals: int | None) -> metrics.Report:
+def _report(matches: Matches, scoring: Scoring, decimals: int | None) -> metrics.Report:
     pictures = scoring.reading.images or scoring.truth_reading.images
-    report = metrics.Report(summarise(judgement), decimals, pictures=pictures)
+    report = metrics.Report(summarise(matches), decimals, pictures=pictures)
     if not scoring.is_survey:
         return report
     from obbtool.analysis.protocol_gap import survey
 
-    found = survey(judgement.sides, scoring.rules, scoring.max_dets, scoring.backend)
+    found = survey(matches.inputs, scoring.rules, scoring.max_dets, scoring.backend)
     return replace(report, survey=found)
 
 
-def _with_details(report: metrics.Report, judgement: Judgement) -> metrics.Report:
+def _with_details(report: metrics.Report, matches: Matches) -> metrics.Report:
     from obbtool.analysis.details import Details
 
-    details = Details.of(judgement)
+    details = Details.of(matches)
     return replace(
         report, result=replace(report.result, details=details.to_dict()), details=details
     )

@@ -9,8 +9,8 @@ import click
 import numpy as np
 
 from obbtool import progress
+from obbtool.arrays import Floats
 from obbtool.backends import Backend, Pairs
-from obbtool.boxes.kinds import Floats
 from obbtool.cli.options import config, types
 from obbtool.cli.options import shared as options
 from obbtool.errors import ObbError, warn

@@ -7,7 +7,7 @@ import click
 import numpy as np
 
 from obbtool import progress
-from obbtool.analysis.tuning import FEWEST_OBJECTS, GOALS, tune
+from obbtool.analysis.tuning import GOALS, MIN_OBJECTS, tune
 from obbtool.cli.options import config, types
 from obbtool.cli.options import shared as options
 from obbtool.cli.options.config_file import encode_config
@@ -41,8 +41,7 @@ Example:
 )
 @click.option(
     "--by-class/--no-by-class",
-    help=f"Choose thresholds for each class that has {FEWEST_OBJECTS} objects or more to choose "
-    "on.",
+    help=f"Choose thresholds for each class that has {MIN_OBJECTS} objects or more to choose on.",
 )
 @click.option(
     "--holdout",

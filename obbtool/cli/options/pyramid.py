@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from obbtool.anchors.pyramid import MOST_TO_A_CELL, STYLES, Pyramid, octaves
+from obbtool.anchors.pyramid import MAX_PER_CELL, STYLES, Pyramid, octaves
 from obbtool.cli.options import config, types
 from obbtool.cli.options import shared as options
 from obbtool.errors import warn
@@ -27,7 +27,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "help": "In place of --scales: the first of scales that split a doubling evenly.",
     },
     "--scales-per-octave": {
-        "type": click.IntRange(1, MOST_TO_A_CELL),
+        "type": click.IntRange(1, MAX_PER_CELL),
         "metavar": "N",
         "help": "How many of those there are.",
     },

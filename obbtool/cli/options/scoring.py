@@ -16,7 +16,7 @@ from obbtool.cli.options import types
 from obbtool.detections import Detections
 from obbtool.errors import ObbError
 from obbtool.evaluation.curves import AVERAGES
-from obbtool.evaluation.inputs import NO_DETECTIONS, Sides
+from obbtool.evaluation.inputs import NO_DETECTIONS, Inputs
 from obbtool.evaluation.protocols import MEANS, PROTOCOLS, UNLABELLED, Protocol, chosen
 from obbtool.files.source import STDIN, InputFile
 from obbtool.formats.base import ReadOptions
@@ -46,12 +46,12 @@ class Scoring:
         """Class numbers are left for `sides`, since the ground truth may say what they are."""
         return read_sources(paths, replace(self.reading, classes=None, **changes))
 
-    def sides(self, path: str | Detections) -> Sides:
+    def sides(self, path: str | Detections) -> Inputs:
         truth, detections = self._both(path) if isinstance(path, str) else (self.truth, path)
         if isinstance(path, str) and not (len(detections) or self.allow_empty):
             raise ObbError(f"{InputFile(path).name}: {NO_DETECTIONS}")
         rules, classes = self.rules, self.reading.classes or ()
-        return Sides.of(
+        return Inputs.of(
             truth, detections, classes, rules.unlabelled, self.allow_empty, rules.expects_scores
         )
 

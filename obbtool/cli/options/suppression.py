@@ -20,7 +20,7 @@ from obbtool.formats.base import ReadOptions
 from obbtool.formats.reading import read_sources
 from obbtool.formats.shared.text_lines import index_or_name
 from obbtool.ops.overlap.measures import MODES
-from obbtool.ops.suppression.rules import METHODS, Rules
+from obbtool.ops.suppression.rules import METHODS, NmsRules
 
 if TYPE_CHECKING:
     from obbtool.cluster.tasks import Scheduler
@@ -96,9 +96,9 @@ def _take_job(values: dict[str, Any]) -> None:
     if scores is not None and len(paths) > 1:
         raise click.UsageError("--scores goes with one file of boxes. For several, use NPZ files.")
 
-    rules = {field.name: values.pop(field.name) for field in fields(Rules)}
+    rules = {field.name: values.pop(field.name) for field in fields(NmsRules)}
     with options.as_usage():
-        Rules(**rules)
+        NmsRules(**rules)
     rules |= {
         key: values.pop(key)
         for key in ("keep_top_k", "class_agnostic", "across_images", "pixel_inclusive")
@@ -177,14 +177,14 @@ def job(default_iou: float) -> options.Decorator:
         click.option(
             "--sigma",
             type=types.Positive(),
-            default=Rules.sigma,
+            default=NmsRules.sigma,
             show_default=True,
             help="soft-gaussian scales a score by exp(-overlap² / sigma).",
         ),
         click.option(
             "--eta",
             type=types.Number(0),
-            default=Rules.eta,
+            default=NmsRules.eta,
             help="After each kept box, scale a threshold that is above 0.5 by this.  [default: 1]",
         ),
         click.option(

@@ -7,12 +7,12 @@ from typing import Any
 import click
 
 from obbtool.cli.options.config import InputPath
-from obbtool.ops.rounding import MOST_DECIMALS
+from obbtool.ops.rounding import MAX_DECIMALS
 
 PATH = click.Path(allow_dash=True, readable=False)
 """For completion only: a missing file is bad input, which the library reports, not bad usage."""
 INPUT = InputPath(allow_dash=True, readable=False)
-DECIMALS = click.IntRange(-MOST_DECIMALS, MOST_DECIMALS)
+DECIMALS = click.IntRange(-MAX_DECIMALS, MAX_DECIMALS)
 LIMIT = click.IntRange(min=-1)
 LIMIT.name = "count, or -1"
 

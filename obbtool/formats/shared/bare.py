@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from obbtool.boxes.kinds import LAYOUTS, WIDTHS, BoxColumn, Floats, Indices, check_scores, kind_of
+from obbtool.arrays import Floats, Indices
+from obbtool.boxes.kinds import LAYOUTS, WIDTHS, BoxColumn, check_scores, kind_of
 from obbtool.detections import Detections, Origins
 from obbtool.errors import ObbError, counted
 from obbtool.formats.base import ReadOptions

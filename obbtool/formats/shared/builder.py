@@ -15,7 +15,7 @@ from obbtool.joining.coordinates import bare_name
 from obbtool.names import Name
 
 
-class Gathering:
+class TableBuilder:
     def __init__(self, file: InputFile, unit: str) -> None:
         """Places in the file are counted in `unit`s, such as lines."""
         self._file, self._place = file, f"{file.name}, {unit}"

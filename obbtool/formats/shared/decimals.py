@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from obbtool.boxes.kinds import FULL_TURN, Flags, Floats, Indices, kind_of
+from obbtool.arrays import Flags, Floats, Indices
+from obbtool.boxes.kinds import FULL_TURN, kind_of
 from obbtool.boxes.rectangles import envelopes
 from obbtool.detections import Detections
 from obbtool.errors import counted, warn

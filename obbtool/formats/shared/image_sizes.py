@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from obbtool import progress
-from obbtool.boxes.kinds import BoxColumn, Floats, corners, kind_of
+from obbtool.arrays import Floats
+from obbtool.boxes.kinds import BoxColumn, corners, kind_of
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, quoted
 from obbtool.formats.base import ReadOptions

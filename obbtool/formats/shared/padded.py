@@ -3,13 +3,13 @@
 import numpy as np
 
 from obbtool import progress
-from obbtool.boxes.kinds import Floats, Indices
+from obbtool.arrays import Floats, Indices
 from obbtool.detections import Detections
 from obbtool.errors import listed
 from obbtool.names import Names
 from obbtool.ops.suppression.multiclass import pad
 
-_MOST_INDEX = 1 << 24
+_MAX_INDEX = 1 << 24
 
 
 def as_padded(detections: Detections, length: int) -> Floats:
@@ -23,7 +23,7 @@ def as_padded(detections: Detections, length: int) -> Floats:
 
 def _numbered(names: Names, what: str) -> tuple[Indices, int]:
     """Each row's number, and how many there are. An index stands for itself, across any gaps."""
-    indices = [name for name in names.table if isinstance(name, int) and 0 <= name < _MOST_INDEX]
+    indices = [name for name in names.table if isinstance(name, int) and 0 <= name < _MAX_INDEX]
     if len(indices) == len(names.table):
         return np.array(indices, np.int64)[names.codes], max(indices, default=-1) + 1
     if names.table != (None,):

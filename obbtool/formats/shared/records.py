@@ -8,7 +8,8 @@ import msgspec
 import numpy as np
 from msgspec import UNSET
 
-from obbtool.boxes.kinds import KINDS, LAYOUTS, BoxColumn, Floats, check_scores, kind_of
+from obbtool.arrays import Floats
+from obbtool.boxes.kinds import KINDS, LAYOUTS, BoxColumn, check_scores, kind_of
 from obbtool.detections import Detections, Origins, Values, as_name
 from obbtool.errors import ObbError, counted, listed, quoted
 from obbtool.formats.base import ReadOptions, batches
@@ -16,7 +17,7 @@ from obbtool.formats.shared import bare
 from obbtool.names import Name, Names
 
 Record = dict[str, Any]
-MOST_DEPTH = 200
+MAX_DEPTH = 200
 OWN_KEYS = {"image", "label", "score", *KINDS}
 _DIFFICULTY = bool | Annotated[int, msgspec.Meta(ge=0, le=9)] | None
 
@@ -86,7 +87,7 @@ def _check_depth(column: Values, origins: Origins) -> None:
     if {list, dict}.isdisjoint(map(type, column)):
         return
     level = list(enumerate(column))
-    for _ in range(MOST_DEPTH):
+    for _ in range(MAX_DEPTH):
         nested = (
             (row, v.values() if isinstance(v, dict) else v)
             for row, v in level
@@ -95,7 +96,7 @@ def _check_depth(column: Values, origins: Origins) -> None:
         if not (level := [(row, item) for row, items in nested for item in items]):
             return
     raise ObbError(
-        f"{origins.locate(level[0][0])}: the JSON is nested too deeply, past {MOST_DEPTH} levels."
+        f"{origins.locate(level[0][0])}: the JSON is nested too deeply, past {MAX_DEPTH} levels."
     )
 
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
+from obbtool.arrays import Floats
 from obbtool.backends.host import scan_lines
-from obbtool.boxes.kinds import Floats, corners, kind_of
+from obbtool.boxes.kinds import corners, kind_of
 from obbtool.detections import Detections, Origins
 from obbtool.errors import ObbError, counted, quoted
 from obbtool.files.source import InputFile
@@ -88,7 +89,7 @@ def quads(detections: Detections, format: str) -> Floats:
     return result
 
 
-def spelled(numbers: Floats) -> list[str]:
+def format_rows(numbers: Floats) -> list[str]:
     """Each row as text, in the fewest digits that read back to the same numbers."""
     return msgspec.json.encode(numbers.tolist()).decode()[2:-2].replace(",", " ").split("] [")
 

@@ -2,15 +2,15 @@
 
 import numpy as np
 
+from obbtool.arrays import Indices
 from obbtool.backends import Backend, Groups, Pairs
-from obbtool.boxes.kinds import Indices
 from obbtool.ops.overlap import measures
 from obbtool.ops.overlap.pairs import joined, select
 
 _PAIRS_A_BOX, _SPARE_PAIRS = 4, 1 << 20
 
 
-def at_least_the_best(a: Groups, b: Groups, mode: str, cutoff: float, backend: Backend) -> Pairs:
+def best_pairs(a: Groups, b: Groups, mode: str, cutoff: float, backend: Backend) -> Pairs:
     """Pairs above the cutoff, among which is the best of each box of `a`, ties to the first `b`."""
     budget = _PAIRS_A_BOX * (len(a.boxes) + len(b.boxes)) + _SPARE_PAIRS
     if len((found := measures.pairs(a, b, mode, cutoff, backend, budget)).a) <= budget:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from obbtool.arrays import doubled
+from obbtool.arrays import to_float64
 from obbtool.boxes.kinds import outlines
 
 _EDGE_PAIRS = 1 << 22
@@ -33,7 +33,7 @@ class Overlap(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor, None, None]:
         a, b, values = ctx.saved_tensors
-        totals = torch.zeros_like(doubled(a)), torch.zeros_like(doubled(b))
+        totals = torch.zeros_like(to_float64(a)), torch.zeros_like(to_float64(b))
         epsilon = torch.finfo(a.dtype).eps
         rows = max(_EDGE_PAIRS // max(values[:1].numel(), 1), 1)
         for start in range(0, len(values), rows):
@@ -43,7 +43,7 @@ class Overlap(torch.autograd.Function):
                 places, i = tuple(part.T), part[:, 0] + start
                 j = part[:, 1] if values.ndim == 2 else i
                 slopes = _slopes(
-                    doubled(a[i]), doubled(b[j]), doubled(band[places]), ctx.mode, epsilon
+                    to_float64(a[i]), to_float64(b[j]), to_float64(band[places]), ctx.mode, epsilon
                 )
                 for total, own, slope in zip(totals, (i, j), slopes, strict=True):
                     total.index_add_(0, own, slope * weights[places][:, None])

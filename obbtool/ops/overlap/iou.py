@@ -5,15 +5,23 @@ from collections.abc import Iterator
 from numpy.typing import ArrayLike
 
 from obbtool import progress
-from obbtool.arrays import Array, as_array, beside, cast, first_tensor, namespace, widened
+from obbtool.arrays import (
+    Array,
+    Floats,
+    as_array,
+    cast,
+    first_tensor,
+    namespace,
+    to_compute_type,
+    to_device_of,
+)
 from obbtool.backends import Backend, backend_for
 from obbtool.backends.host import quickly_checked, quickly_untangled
-from obbtool.boxes.kinds import Floats
 from obbtool.errors import ObbError, counted
 from obbtool.memory import fits_in_memory
 from obbtool.ops.overlap import measures
 
-_BLOCK_PAIRS, _FEWEST_ROWS = 1 << 23, 16
+_BLOCK_PAIRS, _MIN_ROWS = 1 << 23, 16
 """B is prepared anew for each block, which these many rows repay."""
 
 
@@ -36,7 +44,10 @@ def iou(
     array([[0.5, 0. ]])
     """
     engine, home = backend_for(backend, a, b), first_tensor(a, b)
-    sides = (beside(widened(as_array(side, name)), home) for side, name in ((a, "a"), (b, "b")))
+    sides = (
+        to_device_of(to_compute_type(as_array(side, name)), home)
+        for side, name in ((a, "a"), (b, "b"))
+    )
     rows, columns = comparable(quickly_checked(next(sides), "a"), quickly_checked(next(sides), "b"))
     measures.check_mode(mode, rows, columns)
     if aligned:
@@ -64,7 +75,7 @@ def in_blocks(a: Floats, b: Floats, mode: str, backend: Backend) -> Iterator[Flo
     """The matrix of checked boxes, a few rows at a time, so that it need not fit in memory."""
     a, b = comparable(a, b)
     measures.check_mode(mode, a, b)
-    step = max(_BLOCK_PAIRS // (len(b) or 1), _FEWEST_ROWS)
+    step = max(_BLOCK_PAIRS // (len(b) or 1), _MIN_ROWS)
     for start in range(0, len(a), step):
         yield measures.overlaps(a[start : start + step], b, mode, False, backend)
         progress.reached(start + step, len(a))

@@ -1,8 +1,7 @@
 """Every measure of overlap: the shares of area that a backend computes, and ProbIoU above it."""
 
-from obbtool.arrays import Array, beside, needs_gradient
-from obbtool.backends import AREA_MODES, NO_LIMIT, Backend, Groups, Pairs, handed_to
-from obbtool.boxes.kinds import Floats
+from obbtool.arrays import Array, Floats, needs_gradient, to_device_of
+from obbtool.backends import AREA_MODES, NO_LIMIT, Backend, Groups, Pairs, for_backend
 from obbtool.errors import one_of
 
 MODES = (*AREA_MODES, "probiou")
@@ -24,8 +23,8 @@ def overlaps(a: Array, b: Array, mode: str, aligned: bool, backend: Backend) -> 
         return probiou.overlaps(a, b, aligned, backend)
 
     def measure(a: Array, b: Array) -> Array:
-        values = backend.overlaps(handed_to(backend, a), handed_to(backend, b), mode, aligned)
-        return beside(values, a)
+        values = backend.overlaps(for_backend(backend, a), for_backend(backend, b), mode, aligned)
+        return to_device_of(values, a)
 
     if not needs_gradient(a, b):
         return measure(a, b)

@@ -5,18 +5,25 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 from numpy.typing import ArrayLike
 
-from obbtool.arrays import beside, first_tensor
+from obbtool.arguments import as_threshold
+from obbtool.arrays import Floats, Indices, Rows, first_tensor, to_device_of
 from obbtool.backends import Backend, Groups, Pairs, backend_for
 from obbtool.backends.host import take_boxes, take_free_pairs
-from obbtool.boxes.kinds import Floats, Indices, Rows, as_boxes
+from obbtool.boxes.kinds import as_boxes
 from obbtool.detections import Detections
 from obbtool.errors import listed, warn
 from obbtool.joining.coordinates import images_as_in
 from obbtool.names import Names, respeller
-from obbtool.ops.ordering import by_code, by_falling, is_sorted, run_starts, slabs
+from obbtool.ops.ordering import (
+    argsort_codes,
+    argsort_descending,
+    chunks_of_runs,
+    is_sorted,
+    run_starts,
+)
 from obbtool.ops.overlap import measures
 from obbtool.ops.overlap.iou import comparable
-from obbtool.ops.thresholds import as_threshold, at_least
+from obbtool.ops.thresholds import at_least
 
 
 def iou_pairs(
@@ -57,7 +64,7 @@ def match(
     """
     rows, columns = _as_table(a, "a"), _as_table(b, "b")
     pairs = _pairs(rows, columns, ["image", "class"], mode, min_iou, backend_for(backend, a, b))
-    best_first = by_falling(pairs.iou)
+    best_first = argsort_descending(pairs.iou)
     taken = take_free_pairs(select(pairs, best_first), len(rows), len(columns))
     return _beside(select(pairs, np.sort(best_first[taken])), a, b)
 
@@ -72,10 +79,10 @@ def pairs_within(
     backend: Backend,
 ) -> Pairs:
     """The pairs with equal codes that overlap by more than the cutoff, by `a` and then `b`."""
-    return in_order_of_a(joined(slabs_of_pairs(a, a_codes, b, b_codes, mode, cutoff, backend)))
+    return in_order_of_a(joined(pairs_in_chunks(a, a_codes, b, b_codes, mode, cutoff, backend)))
 
 
-def slabs_of_pairs(
+def pairs_in_chunks(
     a: Floats,
     a_codes: Indices,
     b: Floats,
@@ -86,10 +93,10 @@ def slabs_of_pairs(
     find: Callable[[Groups, Groups, str, float, Backend], Pairs] = measures.pairs,
 ) -> Iterator[Pairs]:
     """The same in pieces, and by code before all else."""
-    a_order, b_order = by_code(a_codes), by_code(b_codes)
+    a_order, b_order = argsort_codes(a_codes), argsort_codes(b_codes)
     a_starts, b_starts = _common_starts(a_codes[a_order], b_codes[b_order])
-    for slab in slabs(a_starts + b_starts):
-        starts = a_starts[slab], b_starts[slab]
+    for chunk in chunks_of_runs(a_starts + b_starts):
+        starts = a_starts[chunk], b_starts[chunk]
         rows, columns = (
             order[s[0] : s[-1]] for order, s in zip((a_order, b_order), starts, strict=True)
         )
@@ -107,7 +114,7 @@ def joined(parts: Iterable[Pairs]) -> Pairs:
 
 def in_order_of_a(pairs: Pairs) -> Pairs:
     """Ties stay as they are."""
-    return pairs if is_sorted(pairs.a) else select(pairs, by_code(pairs.a))
+    return pairs if is_sorted(pairs.a) else select(pairs, argsort_codes(pairs.a))
 
 
 def select(pairs: Pairs, rows: Rows) -> Pairs:
@@ -116,7 +123,7 @@ def select(pairs: Pairs, rows: Rows) -> Pairs:
 
 
 def _beside(pairs: Pairs, *arguments: object) -> Pairs:
-    return Pairs(*(beside(column, first_tensor(*arguments)) for column in pairs))
+    return Pairs(*(to_device_of(column, first_tensor(*arguments)) for column in pairs))
 
 
 def _common_starts(*ascending: Indices) -> list[Indices]:

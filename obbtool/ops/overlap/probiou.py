@@ -10,19 +10,20 @@ import numpy as np
 
 from obbtool.arrays import (
     Array,
-    beside,
+    Floats,
     cast,
     detached,
-    doubled,
     empty,
     is_tensor,
     namespace,
     needs_gradient,
-    on_host,
+    to_device_of,
+    to_float64,
+    to_numpy,
     type_name,
 )
 from obbtool.backends import Backend, Groups, Pairs
-from obbtool.boxes.kinds import Floats, centred, kind_of
+from obbtool.boxes.kinds import centred, kind_of
 from obbtool.boxes.rectangles import rectangles
 from obbtool.errors import ObbError, warn
 
@@ -38,8 +39,10 @@ def gaussians(boxes: Array) -> Array:
     if kind_of(boxes.shape[1]) not in ("hbox", "rbox"):
         if needs_gradient(boxes):
             raise ObbError("ProbIoU has no gradient for quads or polygons. Give rboxes.")
-        boxes = beside(rectangles(on_host(boxes)).astype(type_name(doubled(boxes))), boxes)
-    x, y, width, height, angle = centred(doubled(boxes))
+        boxes = to_device_of(
+            rectangles(to_numpy(boxes)).astype(type_name(to_float64(boxes))), boxes
+        )
+    x, y, width, height, angle = centred(to_float64(boxes))
     unit = math.sqrt(12)
     return xp.stack([x, y, width / unit, height / unit, xp.cos(angle), xp.sin(angle)], -1)
 
@@ -49,8 +52,8 @@ def _placed(gaussians: Array, backend: Backend) -> Array:
     there = (
         backend.place(gaussians) if backend.uses_tensors or not is_tensor(gaussians) else gaussians
     )
-    residues = detached(gaussians[:, :2] - beside(there[:, :2], gaussians))
-    return namespace(there).hstack([there, beside(cast(residues, type_name(there)), there)])
+    residues = detached(gaussians[:, :2] - to_device_of(there[:, :2], gaussians))
+    return namespace(there).hstack([there, to_device_of(cast(residues, type_name(there)), there)])
 
 
 def similarity(a: Array, b: Array) -> Array:
@@ -75,7 +78,7 @@ def similarity(a: Array, b: Array) -> Array:
 
 def warn_unless_pixels(*sides: Floats) -> None:
     if all(
-        len(boxes) and np.abs(rectangles(on_host(boxes[:1000]))[:, :4]).max() <= 1
+        len(boxes) and np.abs(rectangles(to_numpy(boxes[:1000]))[:, :4]).max() <= 1
         for boxes in sides
     ):
         warn("ProbIoU needs pixels, but these boxes look normalised. Scale them up first.")
@@ -86,7 +89,7 @@ def overlaps(a: Array, b: Array, aligned: bool, backend: Backend) -> Array:
     """As a backend's `overlaps`."""
     rows, columns = _placed(gaussians(a), backend), _placed(gaussians(b), backend)
     if aligned:
-        return cast(beside(similarity(rows, columns), a), a.dtype)
+        return cast(to_device_of(similarity(rows, columns), a), a.dtype)
     step = _batch(rows) // (len(b) + 1) + 1
     if needs_gradient(a, b):
         from torch.utils.checkpoint import checkpoint  # Or each pair would hold some 20 numbers.
@@ -95,11 +98,11 @@ def overlaps(a: Array, b: Array, aligned: bool, backend: Backend) -> Array:
             checkpoint(similarity, p[:, None], columns, use_reentrant=False)
             for p in rows.split(step)
         ]
-        return cast(beside(namespace(rows).cat(bands), a), a.dtype)
+        return cast(to_device_of(namespace(rows).cat(bands), a), a.dtype)
     matrix = empty(a, (len(a), len(b)))
     for start in range(0, len(a), step):
         band = similarity(rows[start : start + step, None], columns)
-        matrix[start : start + step] = beside(band, a)
+        matrix[start : start + step] = to_device_of(band, a)
     return matrix
 
 
@@ -117,8 +120,8 @@ def pairs(a: Groups, b: Groups, cutoff: float, limit: int, backend: Backend) -> 
     values = np.empty(len(near.a), a.boxes.dtype)
     rows, columns = _placed(rows, backend), _placed(columns, backend)
     for start in range(0, len(values), step := _batch(rows)):
-        i, j = (beside(side[start : start + step], rows) for side in near[:2])
-        values[start : start + step] = on_host(similarity(rows[i], columns[j]))
+        i, j = (to_device_of(side[start : start + step], rows) for side in near[:2])
+        values[start : start + step] = to_numpy(similarity(rows[i], columns[j]))
     above = values > cutoff
     return Pairs(near.a[above], near.b[above], values[above])
 

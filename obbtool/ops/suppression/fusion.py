@@ -6,17 +6,18 @@ from dataclasses import replace
 import numpy as np
 
 from obbtool import progress
-from obbtool.boxes.kinds import BoxColumn, Floats, Indices, kind_of, untangled
+from obbtool.arrays import Floats, Indices
+from obbtool.boxes.kinds import BoxColumn, kind_of, untangled
 from obbtool.boxes.rectangles import signed_areas
 from obbtool.detections import Detections
 from obbtool.errors import ObbError
-from obbtool.ops.ordering import by_falling, first_of_each
-from obbtool.ops.suppression.rules import Outcome
+from obbtool.ops.ordering import argsort_descending, first_k_by_code
+from obbtool.ops.suppression.rules import NmsOutcome
 
 
 def fuse(
-    table: Detections, outcome: Outcome, groups: Indices, voters: Indices
-) -> tuple[Detections, Outcome]:
+    table: Detections, outcome: NmsOutcome, groups: Indices, voters: Indices
+) -> tuple[Detections, NmsOutcome]:
     """Each leader takes the box and the score of its whole cluster.
 
     Row k came from input `voters[k]`, and is of the image and class `groups[k]`.
@@ -33,7 +34,7 @@ def fuse(
     new_boxes, new_scores = boxes.copy(), scores.copy()
     new_boxes[kept] = fused_boxes(boxes[rows], boxes[leaders], scores[rows], clusters)
     new_scores[kept] = fused_scores(scores[rows], clusters, voters[rows], _models(groups, voters))
-    return replace(table, geometry=BoxColumn(new_boxes)), Outcome(rows, leaders, new_scores)
+    return replace(table, geometry=BoxColumn(new_boxes)), NmsOutcome(rows, leaders, new_scores)
 
 
 def _models(groups: Indices, voters: Indices) -> int:
@@ -80,7 +81,7 @@ def fused_boxes(boxes: Floats, leaders: Floats, weights: Floats, clusters: Indic
 def fused_scores(scores: Floats, clusters: Indices, voters: Indices, count: int) -> Floats:
     """The mean over `count` voters of each one's best score in a cluster, or 0 if it has none."""
     ballots = clusters * (voters.max(initial=0) + 1) + voters
-    best = first_of_each(by_falling(scores), ballots, 1)
+    best = first_k_by_code(argsort_descending(scores), ballots, 1)
     return np.asarray(np.bincount(clusters[best], scores[best]) / count, scores.dtype)
 
 

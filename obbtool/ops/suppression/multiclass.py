@@ -8,17 +8,27 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from obbtool.arrays import Array, as_array, beside, first_tensor, on_host, type_name, widened
+from obbtool.arguments import as_number, as_threshold
+from obbtool.arrays import (
+    Array,
+    Floats,
+    Indices,
+    as_array,
+    first_tensor,
+    to_compute_type,
+    to_device_of,
+    to_numpy,
+    type_name,
+)
 from obbtool.backends import Backend, backend_for
-from obbtool.boxes.kinds import Floats, Indices, check_boxes, kind_of
+from obbtool.boxes.kinds import check_boxes, kind_of
 from obbtool.errors import ObbError, quoted, warn
 from obbtool.memory import fits_in_memory
-from obbtool.ops.ordering import first_of_each, places_in_runs
-from obbtool.ops.suppression.rules import Rules, compete, scoring_above, with_last_pixels
-from obbtool.ops.thresholds import as_number, as_threshold
+from obbtool.ops.ordering import first_k_by_code, places_in_runs
+from obbtool.ops.suppression.rules import NmsRules, pixel_inclusive_boxes, run_nms, scoring_above
 
 _LAYOUTS = "boxes [B, M, size] with scores [B, C, M], or boxes [M, C, size] with scores [M, C]"
-_MOST_FLOAT16_LABELS = 2049
+_MAX_FLOAT16_LABELS = 2049
 
 
 class Kept(NamedTuple):
@@ -134,10 +144,12 @@ def multiclass_nms(
     ([[0.0, 0.9], [1.0, 0.5]], [[0], [1]], [2])
     """
     given = as_array(boxes, "boxes"), as_array(scores, "scores")
-    batch = ScoredBoxes.of(on_host(widened(given[0])), on_host(widened(given[1])), rois_num)
+    batch = ScoredBoxes.of(
+        to_numpy(to_compute_type(given[0])), to_numpy(to_compute_type(given[1])), rois_num
+    )
     flat = batch.flat_boxes
     check_boxes(flat, lambda row: f"boxes{list(divmod(int(row), batch.boxes.shape[1]))}")
-    rules = Rules(
+    rules = NmsRules(
         as_threshold(nms_threshold, "nms_threshold"),
         nms_top_k=_or_none(nms_top_k, "nms_top_k"),
         eta=as_number(nms_eta, "nms_eta"),
@@ -149,13 +161,13 @@ def multiclass_nms(
     )
 
     groups, shapes = images * batch.classes + labels, flat.take(index, axis=0)
-    shapes = shapes if normalized else with_last_pixels(shapes)
-    ranking = compete(shapes, values, groups, rules, backend_for(backend, *given)).ranking()
+    shapes = shapes if normalized else pixel_inclusive_boxes(shapes)
+    ranking = run_nms(shapes, values, groups, rules, backend_for(backend, *given)).ranking()
     most = int(batch.sizes.max(initial=0)) if padded and limit < 0 else limit
-    kept = first_of_each(ranking, images, most)
+    kept = first_k_by_code(ranking, images, most)
     if limit < 0 and len(kept) < len(ranking):
         warn(f"padded output holds {most:,} rows an image, and more survived. Give keep_top_k.")
-    kept = first_of_each(kept if batch.is_shared else np.sort(kept), groups, -1)
+    kept = first_k_by_code(kept if batch.is_shared else np.sort(kept), groups, -1)
 
     rows = np.empty((len(kept), 2 + flat.shape[1]), _result_type(given, batch))
     rows[:, 0], rows[:, 1], rows[:, 2:] = labels[kept], values[kept], flat[index[kept]]
@@ -165,7 +177,7 @@ def multiclass_nms(
         index[kept, None].astype(np.int32),
         counts,
     )
-    return Kept(*(beside(result, first_tensor(*given)) for result in results))
+    return Kept(*(to_device_of(result, first_tensor(*given)) for result in results))
 
 
 def pad(rows: Floats, counts: NDArray[Any], length: int) -> Floats:
@@ -187,7 +199,7 @@ def _or_none(value: object, name: str) -> int:
 
 
 def _roi_counts(rois_num: ArrayLike | None, total: int) -> Indices:
-    counts = on_host(as_array([total] if rois_num is None else rois_num, "rois_num")).ravel()
+    counts = to_numpy(as_array([total] if rois_num is None else rois_num, "rois_num")).ravel()
     if (counts < 0).any() or (counts != np.floor(counts)).any() or counts.sum() != total:
         raise ObbError(
             f"rois_num is {quoted(counts.tolist())}, but must be counts that add up to the "
@@ -198,6 +210,6 @@ def _roi_counts(rois_num: ArrayLike | None, total: int) -> Indices:
 
 def _result_type(given: tuple[Array, Array], batch: ScoredBoxes) -> Any:
     halves = all(type_name(array) == "float16" for array in given)
-    if halves and batch.classes <= _MOST_FLOAT16_LABELS:
+    if halves and batch.classes <= _MAX_FLOAT16_LABELS:
         return np.float16
     return np.result_type(batch.boxes, batch.scores)

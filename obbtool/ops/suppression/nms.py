@@ -7,17 +7,27 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from obbtool import progress
-from obbtool.arrays import Array, as_array, beside, first_tensor, is_tensor, namespace, widened
-from obbtool.backends import Backend, backend_for, get_backend, handed_to
+from obbtool.arguments import as_limit, one_each
+from obbtool.arrays import (
+    Array,
+    Flags,
+    Indices,
+    as_array,
+    first_tensor,
+    is_tensor,
+    namespace,
+    to_compute_type,
+    to_device_of,
+)
+from obbtool.backends import Backend, backend_for, for_backend, get_backend
 from obbtool.backends.host import quickly_checked
-from obbtool.boxes.kinds import Flags, Indices, checked_scores, one_each
+from obbtool.boxes.kinds import checked_scores
 from obbtool.detections import Detections, as_tables
 from obbtool.errors import ObbError, counted, listed, quoted, warn
 from obbtool.joining.coordinates import only_crs
 from obbtool.names import Names, respeller
-from obbtool.ops.ordering import first_of_each, split_by_code
-from obbtool.ops.suppression.rules import Rules, compete, compete_apart, with_last_pixels
-from obbtool.ops.thresholds import as_limit
+from obbtool.ops.ordering import first_k_by_code, split_by_code
+from obbtool.ops.suppression.rules import NmsRules, pixel_inclusive_boxes, run_nms, run_nms_by_part
 
 
 def nms(
@@ -39,12 +49,14 @@ def nms(
     engine, home = backend_for(backend, boxes, scores), first_tensor(boxes, scores)
 
     def given(values: ArrayLike, name: str) -> Array:
-        return handed_to(engine, beside(widened(as_array(values, name)), home))
+        return for_backend(engine, to_device_of(to_compute_type(as_array(values, name)), home))
 
     shapes = quickly_checked(given(boxes, "boxes"), "boxes")
     ranks = checked_scores(given(scores, "scores"), len(shapes))
     groups = None if labels is None else _label_codes(labels, shapes)
-    return beside(compete(shapes, ranks, groups, Rules(iou_threshold), engine).ranking(), home)
+    return to_device_of(
+        run_nms(shapes, ranks, groups, NmsRules(iou_threshold), engine).ranking(), home
+    )
 
 
 def suppress(
@@ -79,7 +91,7 @@ def suppress(
     >>> suppress(found, method="soft-linear").scores
     array([0.9, 0.7, 0.2])
     """
-    rules = Rules(iou_threshold, score_threshold, nms_top_k, eta, mode, method, sigma)
+    rules = NmsRules(iou_threshold, score_threshold, nms_top_k, eta, mode, method, sigma)
     as_limit(keep_top_k, "keep_top_k")
     inputs = as_tables(detections)
     table, voters = Detections.concatenate(inputs), _numbered(inputs)
@@ -98,28 +110,28 @@ def suppress(
         groups = fields if class_agnostic else labels.within(fields)
         shapes = table.geometry
         if pixel_inclusive:
-            shapes = shapes.transformed(lambda rows, boxes: with_last_pixels(boxes))
+            shapes = shapes.transformed(lambda rows, boxes: pixel_inclusive_boxes(boxes))
         contest = shapes.uniform(), table.required_scores(), groups
         if class_iou or class_score_threshold:
             if class_agnostic:
                 raise ObbError("thresholds by class cannot go with --class-agnostic.")
             own = _by_class(labels, rules, class_iou or {}, class_score_threshold or {})
-            outcome = compete_apart(*contest, own, engine)
+            outcome = run_nms_by_part(*contest, own, engine)
         else:
-            outcome = compete(*contest, rules, engine)
+            outcome = run_nms(*contest, rules, engine)
         if method == "fuse":
             from obbtool.ops.suppression.fusion import fuse
 
             table, outcome = fuse(table, outcome, labels.within(fields), voters)
-        kept = first_of_each(outcome.ranking(), images, keep_top_k)
+        kept = first_k_by_code(outcome.ranking(), images, keep_top_k)
         table = replace(table, scores=outcome.scores)
         del outcome, contest, groups  # The survivors may need as much memory again as the table.
         return table[kept]
 
 
 def _by_class(
-    labels: Names, rules: Rules, ious: Mapping[str, float], floors: Mapping[str, float]
-) -> Iterator[tuple[Indices, Rules]]:
+    labels: Names, rules: NmsRules, ious: Mapping[str, float], floors: Mapping[str, float]
+) -> Iterator[tuple[Indices, NmsRules]]:
     """The rows that go by each set of rules."""
     key = respeller(labels.table)
     own_iou, own_floor = (
@@ -152,7 +164,7 @@ def _label_codes(labels: ArrayLike, boxes: Array) -> Array:
     values: Array = labels if is_tensor(labels) else np.asarray(labels)
     one_each(values, len(boxes), "labels")
     try:
-        return beside(namespace(values).unique(values, return_inverse=True)[1], boxes)
+        return to_device_of(namespace(values).unique(values, return_inverse=True)[1], boxes)
     except TypeError:
         raise ObbError("labels: the values differ in type. Give all numbers or all text.") from None
 
@@ -169,7 +181,7 @@ def _is_background(labels: Names, name: str) -> Flags:
     return np.zeros(len(labels), bool)
 
 
-def _refuse_negative_scores(table: Detections, rules: Rules) -> None:
+def _refuse_negative_scores(table: Detections, rules: NmsRules) -> None:
     scores = table.required_scores()
     floor = -np.inf if rules.score_threshold is None else rules.score_threshold
     if (negative := (floor < scores) & (scores < 0)).any():

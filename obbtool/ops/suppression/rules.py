@@ -7,14 +7,25 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from obbtool.arrays import Array, beside, empty, namespace, on_host, type_name
+from obbtool.arguments import as_limit, as_number, as_positive, as_threshold
+from obbtool.arrays import (
+    Array,
+    Flags,
+    Floats,
+    Indices,
+    empty,
+    namespace,
+    to_device_of,
+    to_numpy,
+    type_name,
+)
 from obbtool.backends import Backend, Groups
 from obbtool.backends.host import quickly_untangled, take_boxes
-from obbtool.boxes.kinds import Flags, Floats, Indices, kind_of
+from obbtool.boxes.kinds import kind_of
 from obbtool.errors import ObbError, one_of
-from obbtool.ops.ordering import by_falling, first_of_each, run_starts, slabs
+from obbtool.ops.ordering import argsort_descending, chunks_of_runs, first_k_by_code, run_starts
 from obbtool.ops.overlap import measures
-from obbtool.ops.thresholds import above, as_limit, as_number, as_positive, as_threshold
+from obbtool.ops.thresholds import above
 
 METHODS = ("hard", "fast", "soft-linear", "soft-gaussian", "fuse")
 _SYMMETRIC_AREAS = ("iou", "ios")
@@ -23,7 +34,7 @@ _LOWEST_TO_ADAPT = 0.5
 
 
 @dataclass(frozen=True)
-class Rules:
+class NmsRules:
     """Who competes, and what losing means. The fields are the keywords of `obbtool.suppress`."""
 
     iou_threshold: float
@@ -58,7 +69,7 @@ class Rules:
         return np.asarray(thresholds[1 : steps + 1] + above(0, precision))
 
 
-class Outcome(NamedTuple):
+class NmsOutcome(NamedTuple):
     """Row `rows[k]` competed, and lost to row `leaders[k]` unless that is itself.
 
     Rows come by group, then from best to worst as they were scored at first.
@@ -79,18 +90,18 @@ class Outcome(NamedTuple):
         if self.best_first is not None:
             return self.best_first[is_kept[self.best_first]]
         kept: Indices = xp.where(is_kept)[0]
-        return kept[by_falling(self.scores[kept])]
+        return kept[argsort_descending(self.scores[kept])]
 
 
-def compete(
-    boxes: Floats, scores: Floats, groups: Indices | None, rules: Rules, backend: Backend
-) -> Outcome:
+def run_nms(
+    boxes: Floats, scores: Floats, groups: Indices | None, rules: NmsRules, backend: Backend
+) -> NmsOutcome:
     """Let the boxes of each group compete. None is one group.
 
     Under the rules that `obbtool.nms` can ask for, the arrays may be tensors.
     """
     measures.check_mode(rules.mode, boxes)
-    rows = by_falling(scores)
+    rows = argsort_descending(scores)
     if rules.score_threshold is not None:
         rows = rows[scoring_above(scores[rows], rules.score_threshold)]
     best_first = rows
@@ -98,39 +109,39 @@ def compete(
         rows = rows[: rules.nms_top_k] if rules.nms_top_k >= 0 else rows
         starts = np.array([0, len(rows)], np.int64)
     else:
-        rows = first_of_each(rows, groups, rules.nms_top_k)
+        rows = first_k_by_code(rows, groups, rules.nms_top_k)
         starts = run_starts(groups[rows])
     if not len(rows):
-        return Outcome(rows, rows, scores)
+        return NmsOutcome(rows, rows, scores)
 
     is_soft, leaders = rules.method.startswith("soft"), empty(rows, rows.shape)
-    scores, starts = scores.copy() if is_soft else scores, on_host(starts)
-    for slab in slabs(starts):
-        own = rows[(places := slice(*starts[slab][[0, -1]].tolist()))]
-        ranked = Groups(quickly_untangled(take_boxes(boxes, own)), starts[slab] - places.start)
+    scores, starts = scores.copy() if is_soft else scores, to_numpy(starts)
+    for chunk in chunks_of_runs(starts):
+        own = rows[(places := slice(*starts[chunk][[0, -1]].tolist()))]
+        ranked = Groups(quickly_untangled(take_boxes(boxes, own)), starts[chunk] - places.start)
         if is_soft:
-            scores[own], fates = _soften(ranked, scores[own], rules, backend)
+            scores[own], suppressors = _soften(ranked, scores[own], rules, backend)
         else:
-            fates = _suppressors(ranked, rules, backend)
-        leaders[places] = own[fates]
-    return Outcome(rows, leaders, scores, None if is_soft else best_first)
+            suppressors = _suppressors(ranked, rules, backend)
+        leaders[places] = own[suppressors]
+    return NmsOutcome(rows, leaders, scores, None if is_soft else best_first)
 
 
-def compete_apart(
+def run_nms_by_part(
     boxes: Floats,
     scores: Floats,
     groups: Indices,
-    parts: Iterable[tuple[Indices, Rules]],
+    parts: Iterable[tuple[Indices, NmsRules]],
     backend: Backend,
-) -> Outcome:
+) -> NmsOutcome:
     """The same where sets of rows, which share no group, each have their own rules."""
     rows, leaders, after = [], [], scores.copy()
     for own, rules in parts:
-        outcome = compete(boxes[own], scores[own], groups[own], rules, backend)
+        outcome = run_nms(boxes[own], scores[own], groups[own], rules, backend)
         rows.append(own[outcome.rows])
         leaders.append(own[outcome.leaders])
         after[own] = outcome.scores
-    return Outcome(np.concatenate(rows), np.concatenate(leaders), after)
+    return NmsOutcome(np.concatenate(rows), np.concatenate(leaders), after)
 
 
 def scoring_above(scores: Floats, threshold: float) -> Flags:
@@ -139,19 +150,19 @@ def scoring_above(scores: Floats, threshold: float) -> Flags:
         return scores > scores.dtype.type(threshold)
 
 
-def with_last_pixels(boxes: Floats) -> Floats:
+def pixel_inclusive_boxes(boxes: Floats) -> Floats:
     """Hboxes whose x2 and y2 name their last pixel, as the area that they cover."""
     if kind_of(boxes.shape[1]) != "hbox":
         return boxes
     return boxes + np.array([0, 0, 1, 1], boxes.dtype)
 
 
-def _suppressors(ranked: Groups, rules: Rules, backend: Backend) -> Array:
+def _suppressors(ranked: Groups, rules: NmsRules, backend: Backend) -> Array:
     cutoffs = rules.cutoffs(type_name(ranked.boxes), starts := ranked.starts)
     if cutoffs[-1] >= 1:
-        return beside(np.arange(len(ranked.boxes)), ranked.boxes)
+        return to_device_of(np.arange(len(ranked.boxes)), ranked.boxes)
     if cutoffs[0] < 0:  # Even disjoint boxes suppress, which no spatial index would notice.
-        return beside(np.repeat(starts[:-1], np.diff(starts)), ranked.boxes)
+        return to_device_of(np.repeat(starts[:-1], np.diff(starts)), ranked.boxes)
     if rules.method != "fast" and rules.mode in _SYMMETRIC_AREAS:
         return backend.suppress(ranked, rules.mode, cutoffs)
     from obbtool.ops.suppression import sweeps
@@ -163,7 +174,7 @@ def _suppressors(ranked: Groups, rules: Rules, backend: Backend) -> Array:
 
 
 def _soften(
-    ranked: Groups, scores: Floats, rules: Rules, backend: Backend
+    ranked: Groups, scores: Floats, rules: NmsRules, backend: Backend
 ) -> tuple[Floats, Indices]:
     from obbtool.ops.suppression import sweeps
 

@@ -10,10 +10,10 @@ from functools import cached_property
 
 import numpy as np
 
+from obbtool.arrays import Floats, Indices
 from obbtool.backends import Backend, Groups, Pairs
 from obbtool.backends.host import UNDECIDED, decay_scores
-from obbtool.boxes.kinds import Floats, Indices
-from obbtool.ops.ordering import by_falling, first_of_each, places_in_runs
+from obbtool.ops.ordering import argsort_descending, first_k_by_code, places_in_runs
 from obbtool.ops.overlap import measures
 from obbtool.ops.overlap.pairs import in_order_of_a
 
@@ -78,13 +78,15 @@ class Rivals:
 def first_rivals(rivals: Rivals) -> Indices:
     """Each row's first rival, suppressed or not, or its own number if none comes before it."""
     places = places_in_runs(rivals.ranked.starts)
-    fates, done, most = np.arange(len(places)), 0, len(places)
-    while len(open_rows := np.flatnonzero((places > done) & (fates == np.arange(len(fates))))):
+    suppressors, done, most = np.arange(len(places)), 0, len(places)
+    while len(
+        open_rows := np.flatnonzero((places > done) & (suppressors == np.arange(len(suppressors))))
+    ):
         rows, others = np.flatnonzero(places >= done), rivals.among(open_rows)
         found, most = rivals.of_the_first(rows, places[rows] - done, most, others, rivals.budget())
-        np.minimum.at(fates, open_rows[found.b], rows[found.a])
+        np.minimum.at(suppressors, open_rows[found.b], rows[found.a])
         done, most = done + most, most * 4
-    return fates
+    return suppressors
 
 
 def decay(
@@ -94,11 +96,11 @@ def decay(
 
     Gives the scores, and each row's fate: its own number, or the row that took it down to `floor`.
     """
-    scores, fates = scores.astype(np.float64), np.empty(len(scores), np.int64)
+    scores, suppressors = scores.astype(np.float64), np.empty(len(scores), np.int64)
     rows, most, budget = np.arange(len(scores)), len(scores), rivals.budget()
     while len(rows):
         others, places = rivals.among(rows), np.empty_like(rows)
-        ranking = first_of_each(by_falling(scores[rows]), rivals.groups[rows], -1)
+        ranking = first_k_by_code(argsort_descending(scores[rows]), rivals.groups[rows], -1)
         places[ranking] = places_in_runs(others.starts)
         found, most = rivals.of_the_first(rows, places, most, others, budget)
         found = in_order_of_a(found)
@@ -106,8 +108,8 @@ def decay(
         scores[rows], local = decay_scores(
             scores[rows], others.starts, factors, places < most, floor
         )
-        fates[rows] = rows[local]
+        suppressors[rows] = rows[local]
         # The budget grows, since boxes that sink without leaving need all their pairs in the end.
         budget += len(found.a)
         rows, most = rows[local == UNDECIDED], most * 8
-    return scores, fates
+    return scores, suppressors
