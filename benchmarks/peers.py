@@ -20,7 +20,7 @@ import workloads
 
 import obbtool
 from obbtool.arrays import Floats
-from obbtool.boxes.kinds import corners
+from obbtool.boxes.kinds import RBOX
 
 LEAST_ROUNDS, LEAST_SECONDS = 5, 3
 
@@ -167,7 +167,7 @@ def races(rng: np.random.Generator, folder: Path) -> Iterator[Race]:
     yield matrix_race("the same in float32", a.astype(np.float32), b.astype(np.float32))
     if find_spec("torchvision"):
         yield torchvision_race("the same in float32", a.astype(np.float32), b.astype(np.float32))
-    skewed = (corners(side[:200]) + rng.normal(0, 2, (200, 8)) for side in (a, b))
+    skewed = (RBOX.corners(side[:200]) + rng.normal(0, 2, (200, 8)) for side in (a, b))
     yield quad_race("200 x 200 overlapping quads", *skewed)
     apart = (workloads.scattered(rng, 5000, field=4000) for _ in range(2))
     yield matrix_race("5,000 x 5,000 scattered rboxes", *apart)

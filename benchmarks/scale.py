@@ -13,7 +13,7 @@ import numpy as np
 import workloads
 
 import obbtool
-from obbtool.boxes.kinds import corners
+from obbtool.boxes.kinds import RBOX
 from obbtool.detections import Detections
 from obbtool.formats import jsonl
 
@@ -89,7 +89,7 @@ def write_survey(rng: np.random.Generator, folder: Path) -> None:
             boxes, scores = workloads.raw_output(rng, step, field=1000)
             objects = np.arange(step) % (step // 10)
             part = Detections.from_arrays(
-                corners(boxes).round(1),
+                RBOX.corners(boxes).round(1),
                 scores=scores.round(4),
                 images=[f"P{image}" for image in (start // 10 + objects) // 100],
                 labels=[f"class{label}" for label in objects % 15],

@@ -8,7 +8,7 @@ import numpy as np
 
 import obbtool
 from obbtool.arrays import Floats, Indices
-from obbtool.boxes.kinds import corners
+from obbtool.boxes.kinds import RBOX
 
 IMAGES, CLASSES, OBJECTS, DETECTIONS = 458, 15, 29_000, 250_000
 """The size of DOTA's validation set, and of a detector's output on it."""
@@ -56,7 +56,7 @@ def write_data_set(rng: np.random.Generator, folder: Path, skew: float) -> None:
     def table(boxes: Floats) -> obbtool.Detections:
         own = target[: len(boxes)]
         return obbtool.Detections.from_arrays(
-            corners(boxes).round(2),
+            RBOX.corners(boxes).round(2),
             images=[f"P{image:04}" for image in images[own]],
             labels=[f"class{label}" for label in labels[own]],
         )

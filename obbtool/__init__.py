@@ -10,44 +10,64 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from obbtool.anchors.grid import grid_anchors as grid_anchors
     from obbtool.anchors.pyramid import pyramid_anchors as pyramid_anchors
+    from obbtool.api.anchors import anchor_coverage as anchor_coverage
+    from obbtool.api.anchors import fit_anchors as fit_anchors
+    from obbtool.api.checking import check as check
+    from obbtool.api.comparison import compare as compare
+    from obbtool.api.decoding import decode as decode
+    from obbtool.api.evaluation import Evaluation as Evaluation
+    from obbtool.api.evaluation import evaluate as evaluate
+    from obbtool.api.evaluator import Evaluator as Evaluator
+    from obbtool.api.files import read as read
+    from obbtool.api.files import write as write
+    from obbtool.api.geometry import area as area
+    from obbtool.api.geometry import convert as convert
+    from obbtool.api.geometry import transform as transform
+    from obbtool.api.overlap import iou as iou
+    from obbtool.api.overlap import iou_pairs as iou_pairs
+    from obbtool.api.overlap import match as match
+    from obbtool.api.suppression import merge as merge
+    from obbtool.api.suppression import suppress as suppress
+    from obbtool.api.tuning import tune as tune
     from obbtool.decoding.deltas import decode_deltas as decode_deltas
     from obbtool.detections import Detections as Detections
     from obbtool.errors import ObbError as ObbError
     from obbtool.errors import ObbWarning as ObbWarning
-    from obbtool.evaluation.metrics import Evaluation as Evaluation
-    from obbtool.evaluation.summary import evaluate as evaluate
-    from obbtool.formats.reading import read as read
-    from obbtool.formats.writing import write as write
-    from obbtool.ops.overlap.iou import iou as iou
-    from obbtool.ops.overlap.pairs import iou_pairs as iou_pairs
-    from obbtool.ops.overlap.pairs import match as match
     from obbtool.ops.rounding import round_decimals as round_decimals
     from obbtool.ops.suppression.multiclass import multiclass_nms as multiclass_nms
     from obbtool.ops.suppression.nms import nms as nms
-    from obbtool.ops.suppression.nms import suppress as suppress
-    from obbtool.scenes.tiles import merge as merge
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "Detections": "detections",
-    "Evaluation": "evaluation.metrics",
+    "Evaluation": "api.evaluation",
+    "Evaluator": "api.evaluator",
     "ObbError": "errors",
     "ObbWarning": "errors",
+    "anchor_coverage": "api.anchors",
+    "area": "api.geometry",
+    "check": "api.checking",
+    "compare": "api.comparison",
+    "convert": "api.geometry",
+    "decode": "api.decoding",
     "decode_deltas": "decoding.deltas",
-    "evaluate": "evaluation.summary",
+    "evaluate": "api.evaluation",
+    "fit_anchors": "api.anchors",
     "grid_anchors": "anchors.grid",
-    "iou": "ops.overlap.iou",
-    "iou_pairs": "ops.overlap.pairs",
-    "match": "ops.overlap.pairs",
-    "merge": "scenes.tiles",
+    "iou": "api.overlap",
+    "iou_pairs": "api.overlap",
+    "match": "api.overlap",
+    "merge": "api.suppression",
     "multiclass_nms": "ops.suppression.multiclass",
     "nms": "ops.suppression.nms",
     "pyramid_anchors": "anchors.pyramid",
-    "read": "formats.reading",
+    "read": "api.files",
     "round_decimals": "ops.rounding",
-    "suppress": "ops.suppression.nms",
-    "write": "formats.writing",
+    "suppress": "api.suppression",
+    "transform": "api.geometry",
+    "tune": "api.tuning",
+    "write": "api.files",
 }
 
 if not TYPE_CHECKING:

@@ -15,6 +15,8 @@ Floats = NDArray[np.floating[Any]]
 Indices = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 Rows = Indices | Flags | slice
+Values = NDArray[np.object_]
+"""A column of anything that JSON can hold, with UNSET where a box has no value."""
 
 
 def is_tensor(values: object) -> bool:
@@ -59,7 +61,7 @@ def as_array(values: ArrayLike, name: str) -> Array:
 
 
 def to_compute_type(array: Array) -> Array:
-    """The values as they are computed with: float32 if they came no wider, and else float64."""
+    """The values as float32 if they came no wider, and as float64 otherwise."""
     narrow = type_name(array) in ("float16", "bfloat16", "float32")
     return cast(array, "float32" if narrow else "float64")
 
@@ -76,9 +78,10 @@ def empty(other: Array, shape: tuple[int, ...]) -> Array:
 
 def to_numpy(array: Array) -> NDArray[Any]:
     """The values in NumPy, which has no bfloat16 and gets those as float32."""
-    if type_name(array) == "bfloat16":
-        array = to_compute_type(array)
-    return np.asarray(array.detach().cpu() if is_tensor(array) else array)
+    if not is_tensor(array):
+        return np.asarray(array)
+    tensor = to_compute_type(array) if type_name(array) == "bfloat16" else array
+    return np.asarray(tensor.detach().cpu())
 
 
 def to_float64(array: Array) -> Array:
@@ -106,5 +109,5 @@ def to_device_of(values: Array, other: Array) -> Array:
 
 
 def first_tensor(*values: object) -> Array:
-    """What a result is put `beside`: the first of a call's arguments that is a tensor, if any."""
+    """The first of a call's arguments that is a tensor, if any. The result goes on its device."""
     return next(filter(is_tensor, values), None)

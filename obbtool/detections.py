@@ -1,82 +1,71 @@
 """The one table that every stage passes on."""
 
-from collections.abc import Mapping, Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from types import MappingProxyType
+from typing import Any, NamedTuple, Self, TypeVar
 
+import msgspec
 import numpy as np
 from msgspec import UNSET
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from obbtool.arguments import one_each
-from obbtool.arrays import Flags, Floats, Indices, Rows
-from obbtool.boxes.kinds import BoxColumn, as_boxes, as_scores
-from obbtool.errors import ObbError, counted, listed, quoted
-from obbtool.names import Name, Names
+from obbtool.arrays import Flags, Floats, Rows, Values, to_numpy
+from obbtool.boxes.checking import as_boxes, as_floats, check_boxes, check_scores, in_argument
+from obbtool.boxes.column import BoxColumn
+from obbtool.boxes.kinds import KINDS, Boxes
+from obbtool.errors import ObbError, counted, listed, option, quoted
+from obbtool.image_names import ImageLookup, folder_of, folders_agree
+from obbtool.image_table import IMAGE_KEYS, NO_IMAGE_FACTS, ImageTable
+from obbtool.names import Name, Names, Origins, as_name_list, as_names
 
-Values = NDArray[np.object_]
-"""A column of anything that JSON can hold, with UNSET where a box has no value."""
-
-
-@dataclass(frozen=True, eq=False)
-class Origins:
-    """Where each box was read: a place such as "dets.jsonl, line", and its number there."""
-
-    places: Names
-    numbers: Indices
-
-    @classmethod
-    def within(cls, place: str, numbers: ArrayLike) -> Self:
-        numbers = np.asarray(numbers, np.int64)
-        return cls(Names.repeated(place, len(numbers)), numbers)
-
-    def __getitem__(self, rows: Rows) -> Self:
-        return type(self)(self.places[rows], self.numbers[rows])
-
-    def locate(self, row: int) -> str:
-        return f"{self.places.table[self.places.codes[row]]} {self.numbers[row]}"
+OWN_KEYS = frozenset(["image", "label", "score", *KINDS])
+"""The keys of a record that have columns of their own, as "difficult" has too."""
 
 
-@dataclass(frozen=True)
-class Facts:
-    """What a file says of its images and classes, beside its boxes. Records do not carry these."""
+class ClassTable(NamedTuple):
+    """What a file or the user says of the classes. Records do not carry it."""
 
-    sizes: dict[Name, tuple[float, float]] = field(default_factory=dict)
-    pictures: dict[Name, str] = field(default_factory=dict)
-    """The file name of an image's picture."""
-    aliases: dict[Name, Name] = field(default_factory=dict)
-    """From another name for an image, such as its COCO id, to its name here."""
-    class_ids: dict[int, str] = field(default_factory=dict)
+    ids: Mapping[int, str] = {}
     """A COCO file's categories."""
-    class_list: tuple[str, ...] = ()
+    listed: tuple[str, ...] = ()
     """The classes in the order that the user gave."""
     numbering: str | None = None
     """What numeric labels are: an "index" from 0, "coco" ids, or "unsettled" between 0 and 1."""
 
     @classmethod
-    def merged(cls, parts: Sequence[Self]) -> Self:
-        whole = cls(
-            class_list=next((part.class_list for part in parts if part.class_list), ()),
-            numbering=next((part.numbering for part in parts if part.numbering), None),
+    def merged(cls, tables: Sequence[ClassTable]) -> ClassTable:
+        return cls(
+            {number: name for table in tables for number, name in table.ids.items()},
+            next((table.listed for table in tables if table.listed), ()),
+            next((table.numbering for table in tables if table.numbering), None),
         )
-        for part in parts:
-            whole.sizes.update(part.sizes)
-            whole.pictures.update(part.pictures)
-            whole.class_ids.update(part.class_ids)
-            for alias, name in part.aliases.items():  # One that means two images means neither.
-                whole.aliases[alias] = name if whole.aliases.get(alias, name) == name else None
-        return replace(
-            whole, aliases={a: name for a, name in whole.aliases.items() if name is not None}
-        )
+
+
+_NO_CLASS_FACTS = ClassTable()
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Detections:
     """Boxes with their images, classes and scores, as columns. Ground truth is the same table.
 
-    Make one with `obbtool.read` or `Detections.from_arrays`; index it to select rows.
+    Make one with `obbtool.read` or `Detections.from_arrays`. Index it with a mask, a slice or
+    indices to select rows. That keeps every image, as a filter by class must; `on_images` drops
+    images. Wherever boxes are taken, a table stands for its own.
 
+    Attributes
+    ----------
+    scores : ndarray of shape [N], or None
+        None if no box has a score, and otherwise NaN for a box without one.
+    images, labels : sequence of str or int
+        A name for each row. They compare as arrays do, and have `tolist()`.
+
+    Examples
+    --------
     >>> found = Detections.from_arrays(
     ...     [[9, 9, 4, 2, 0.3], [30, 9, 4, 2, 0]], scores=[0.9, 0.2], labels=["ship", "buoy"]
     ... )
@@ -89,10 +78,10 @@ class Detections:
     labels: Names
     origins: Origins
     scores: Floats | None = None
-    """None if no box has a score; otherwise NaN for any box without one."""
-    extras: Mapping[str, Values] = field(default_factory=dict)
-    """All other keys of the records, `difficult` among them."""
-    facts: Facts = field(default_factory=Facts)
+    difficulty: Values | None = None  # As the file gave it: a boolean, or DOTA's level.
+    extra_columns: Mapping[str, Values] = field(default_factory=dict)
+    image_table: ImageTable = field(default_factory=lambda: NO_IMAGE_FACTS)
+    class_table: ClassTable = _NO_CLASS_FACTS
 
     @classmethod
     def from_arrays(
@@ -103,42 +92,85 @@ class Detections:
         labels: ArrayLike | None = None,
         images: ArrayLike | None = None,
         difficult: ArrayLike | None = None,
+        extras: Mapping[str, ArrayLike] | None = None,
     ) -> Self:
-        """Build from an array of boxes, and one value a box for each other column.
+        """Build a table from arrays, lists or tensors, which are checked and copied.
 
-        Labels and images are text or whole numbers; a single one serves all the boxes. The
-        arrays are copied.
+        Parameters
+        ----------
+        boxes : array_like of shape [N, 4], [N, 5], [N, 2K] or [N, K, 2]
+            Upright boxes, rotated boxes, or corners.
+        scores : array_like of shape [N], optional
+            Leave out for ground truth.
+        labels, images : str, int or array_like of shape [N], optional
+            Each box's class and image, or one for all the boxes.
+        difficult : array_like of bool, optional
+            Which objects are too hard to count.
+        extras : mapping of str to array_like, optional
+            More columns, of anything that JSON can hold.
+
+        Returns
+        -------
+        Detections
         """
-        checked = as_boxes(boxes, "boxes").copy()
-        count = len(checked)
-        extras = {}
+        given = as_boxes(boxes, "boxes")
+        given = given.with_numbers(to_numpy(given.numbers).copy())
+        check_boxes(given, in_argument("boxes"))
+        count, difficulty = len(given), None
+        if scores is not None:
+            scores = one_each(as_floats(scores, "scores"), count, "scores").copy()
+            check_scores(scores, in_argument("scores"))
         if difficult is not None:
-            flags = one_each(np.asarray(difficult), count, "difficult")
+            flags = one_each(to_numpy(difficult), count, "difficult")
             if flags.dtype.kind not in "biuf":
                 raise ObbError(f"difficult: expected booleans, but got type {flags.dtype}.")
-            extras["difficult"] = (flags != 0).astype(object)
-        return cls(
-            geometry=BoxColumn(checked),
-            images=_as_names(images, count, "images"),
-            labels=_as_names(labels, count, "labels"),
+            difficulty = (flags != 0).astype(object)
+        columns = {key: _as_extra(key, values, count) for key, values in (extras or {}).items()}
+        table = cls(
+            geometry=BoxColumn(given),
+            images=as_names(images, count, "images"),
+            labels=as_names(labels, count, "labels"),
             origins=Origins.within("row", np.arange(count)),
-            scores=None if scores is None else as_scores(scores, count).copy(),
-            extras=extras,
+            scores=scores,
+            difficulty=difficulty,
+            extra_columns=columns,
         )
+        return with_image_keys_absorbed(table)
 
     @classmethod
-    def concatenate(cls, parts: Sequence[Self]) -> Self:
-        """All the rows of several tables, in order."""
+    def concatenate(cls, parts: Sequence[Detections]) -> Detections:
+        """All the rows of several tables, in order.
+
+        Parameters
+        ----------
+        parts : sequence of Detections
+            An image's name means the same image in all of them.
+
+        Returns
+        -------
+        Detections
+        """
         if len(parts) <= 1:
             return parts[0] if parts else cls.from_arrays([])
+        if _differ_in_crs(parts):
+            parts = list(map(with_image_keys_as_columns, parts))
         filled = [part for part in parts if len(part)] or parts
-        scores = None
-        if any(part.scores is not None for part in filled):
-            scores = np.concatenate(
-                [np.full(len(p), np.nan) if p.scores is None else p.scores for p in filled]
+
+        def joined(columns: list[Any], absent: object, dtype: type) -> Any:
+            is_unused = all(column is None for column in columns)
+            return None if is_unused else filled_in(columns, absent, dtype)
+
+        def filled_in(columns: list[Any], absent: object, dtype: type) -> Any:
+            each = zip(filled, columns, strict=True)
+            return np.concatenate(
+                [np.full(len(part), absent, dtype) if own is None else own for part, own in each]
             )
-        keys = dict.fromkeys(key for part in parts for key in part.extras)
-        return cls(
+
+        extras = {
+            key: filled_in([part.extra_columns.get(key) for part in filled], UNSET, object)
+            for key in dict.fromkeys(key for part in parts for key in part.extra_columns)
+        }
+        return Detections(
             geometry=BoxColumn.concatenate([part.geometry for part in parts]),
             images=Names.concatenate([part.images for part in parts]),
             labels=Names.concatenate([part.labels for part in parts]),
@@ -146,9 +178,11 @@ class Detections:
                 Names.concatenate([part.origins.places for part in parts]),
                 np.concatenate([part.origins.numbers for part in parts]),
             ),
-            scores=scores,
-            extras={key: np.concatenate([part._extra(key) for part in parts]) for key in keys},
-            facts=Facts.merged([part.facts for part in parts]),
+            scores=joined([part.scores for part in filled], np.nan, float),
+            difficulty=joined([part.difficulty for part in filled], UNSET, object),
+            extra_columns=extras,
+            image_table=ImageTable.merged([part.image_table for part in parts]),
+            class_table=ClassTable.merged([part.class_table for part in parts]),
         )
 
     def __len__(self) -> int:
@@ -165,84 +199,162 @@ class Detections:
             labels=self.labels[picked],
             origins=self.origins[picked],
             scores=None if self.scores is None else self.scores[picked],
-            extras={key: column[picked] for key, column in self.extras.items()},
-            facts=self.facts,
+            difficulty=None if self.difficulty is None else self.difficulty[picked],
+            extra_columns={key: column[picked] for key, column in self.extra_columns.items()},
+            image_table=self.image_table,
+            class_table=self.class_table,
         )
 
     def __repr__(self) -> str:
-        images, classes = len(self.images.table), len(self.labels.table)
+        images, classes = len(self.images.table), len(self.labels.used())
         sizes = counted(len(self), "box"), counted(images, "image"), counted(classes, "class")
         return f"<Detections: {', '.join(sizes)}>"
 
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(self.boxes, dtype) if copy else np.asarray(self.boxes, dtype)
+
     @cached_property
     def boxes(self) -> Floats:
-        """One row a box, ready for `obbtool.iou`. If kinds are mixed, all come as polygons."""
-        boxes = self.geometry.uniform().view()
+        """One row a box, read-only. If kinds are mixed, all come as corners."""
+        boxes: Floats = self.shapes.for_backend().view()
         boxes.flags.writeable = False  # They were checked once, and are trusted from then on.
         return boxes
 
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        """Where boxes are wanted, a table stands for its own."""
-        return np.array(self.boxes, dtype) if copy else np.asarray(self.boxes, dtype)
+    @cached_property
+    def shapes(self) -> Boxes:
+        return self.geometry.uniform()
 
     @property
     def difficult(self) -> Flags:
         """Whether each box is flagged as too hard to count."""
-        flags = self.extras.get("difficult")
+        flags = self.difficulty
         return np.zeros(len(self), bool) if flags is None else flags.astype(bool)
 
+    @property
+    def extras(self) -> Mapping[str, NDArray[Any]]:
+        """The other keys of the records, each as a read-only array with a value for every box.
+
+        Where a box has no value, a column of floats holds NaN and any other holds None.
+        """
+        return MappingProxyType(self._extras)
+
+    def on_images(self, names: Iterable[str | int]) -> Self:
+        """The table without any other image, such as one split of a data set.
+
+        Parameters
+        ----------
+        names : iterable of str or int
+            The images to keep. A folder or an image file's extension in a name makes no
+            difference. A name that the table lacks selects nothing.
+
+        Returns
+        -------
+        Detections
+
+        Examples
+        --------
+        >>> table = Detections.from_arrays([[0, 0, 4, 2], [1, 1, 5, 3]], images=["P1", "P2"])
+        >>> table.on_images(["val/P2.png"]).images.tolist()
+        ['P2']
+        """
+        wanted = set()
+        for name in map(str, as_name_list(names, "names")):
+            known = self._image_lookup.find(name)
+            if known and (folders_agree(known, name) or not (folder_of(known) and folder_of(name))):
+                wanted.add(known)
+        kept = [name for name in self.images.table if name is not None and str(name) in wanted]
+        return only_on_images(self, kept)
+
     def required_scores(self) -> Floats:
-        """Every box's score, or an error that locates the first box without one."""
         scores = np.full(len(self), np.nan) if self.scores is None else self.scores
         if (missing := np.isnan(scores)).any():
-            row = int(missing.argmax())
-            others = [key for key in self.extras if key != "difficult"]
+            others = f" (its other keys are {listed(self.extra_columns)})"
             raise ObbError(
-                f"{self.origins.locate(row)}: this box has no score"
-                + (f" (its other keys are {listed(others)})" if others else "")
-                + '. Give each detection a "score", or name its column with --field score=NAME '
-                "or, in a bare array, --columns box,score; five numbers alone are an rbox. Label "
-                "files hold no scores."
+                f"{self.origins.locate(int(missing.argmax()))}: this box has no score"
+                f'{others if self.extra_columns else ""}. Give each detection a "score", or name '
+                f"its column with {option('fields', {'score': 'NAME'})} or, in a bare array, "
+                f"{option('columns', 'box,score')}; five numbers alone are an rbox. Label files "
+                "hold no scores."
             )
         return scores
 
-    def _extra(self, key: str) -> Values:
-        return self.extras[key] if key in self.extras else np.full(len(self), UNSET, object)
+    @cached_property
+    def _extras(self) -> dict[str, NDArray[Any]]:
+        return {key: _as_public(column) for key, column in self.extra_columns.items()}
+
+    @cached_property
+    def _image_lookup(self) -> ImageLookup:
+        return ImageLookup(self.images.table, self.image_table.aliases)
 
 
-def check_is_table(value: object) -> None:
-    """Refuse a path or an array where a table is needed."""
-    if not isinstance(value, Detections):
-        raise ObbError(
-            f"expected Detections, but got {type(value).__name__}. Make them with obbtool.read or "
-            "Detections.from_arrays."
-        )
+Table = TypeVar("Table", bound=Detections)
 
 
-def as_tables(value: Detections | Sequence[Detections]) -> list[Detections]:
-    """One table or several, as a list."""
-    tables: list[Any] = list(value) if isinstance(value, list | tuple) else [value]
-    for table in tables:
-        check_is_table(table)
-    return tables
+def only_on_images(table: Table, names: Sequence[Name]) -> Table:
+    """The table with these of its images alone, each named exactly as the table names it."""
+    places = {name: place for place, name in enumerate(names)}
+    codes = np.array([places.get(name, -1) for name in table.images.table], np.int64)
+    kept = table[np.flatnonzero((codes >= 0)[table.images.codes])]
+    return replace(
+        kept,
+        images=Names(codes[kept.images.codes], tuple(names)),
+        image_table=table.image_table.renamed({name: name for name in names}),
+    )
 
 
-def as_name(value: Any) -> Name:
-    """Text, a whole number (3.0 becomes 3) or None; raises TypeError for all else."""
-    if isinstance(value, np.generic):
-        value = value.item()
-    if isinstance(value, float) and value.is_integer():
-        return int(value)
-    if value is None or (isinstance(value, str | int) and not isinstance(value, bool)):
-        return value
-    raise TypeError(f"{quoted(value)} is neither text nor a whole number")
+def with_images_renamed(table: Detections, rename: Callable[[Name], Name]) -> Detections:
+    """Rename the images, and take along what is known of them."""
+    if (images := table.images.renamed(rename)) is table.images:
+        return table
+    known = table.image_table.renamed({name: rename(name) for name in table.images.table})
+    return replace(table, images=images, image_table=known)
 
 
-def _as_names(values: ArrayLike | None, count: int, name: str) -> Names:
+def with_image_keys_absorbed(table: Table, overrides_sizes: bool = False) -> Table:
+    """Move what each record says of its image into the table of images."""
+    known, rest = table.image_table.absorbing(table.images, table.extra_columns, overrides_sizes)
+    if known is table.image_table:
+        return table
+    return replace(table, image_table=known, extra_columns=rest)
+
+
+def with_image_keys_as_columns(table: Detections, keys: Collection[str] = IMAGE_KEYS) -> Detections:
+    """The opposite: repeat what is known of each image on its boxes, as records carry it."""
+    columns = dict(table.extra_columns)
+    for key, known in table.image_table.record_keys().items():
+        values = np.fromiter((known.get(name, UNSET) for name in table.images.table), object)
+        if key in keys and (values != UNSET).any():
+            columns.setdefault(key, values[table.images.codes])
+    return replace(table, extra_columns=columns, image_table=table.image_table.replacing(crs={}))
+
+
+def _differ_in_crs(parts: Sequence[Detections]) -> bool:
+    """Whether an image's boxes would be in two systems, which only a column can say."""
+    if not any(part.image_table.crs for part in parts):
+        return False
+    first: dict[Name, Any] = {}
+    each = ((name, part.image_table.crs.get(name)) for part in parts for name in part.images.used())
+    return any(first.setdefault(name, crs) != crs for name, crs in each)
+
+
+def _as_extra(key: str, values: Any, count: int) -> Values:
+    if not isinstance(key, str) or key in OWN_KEYS or key == "difficult":
+        raise ObbError(f"extras: {quoted(key)} cannot be an extra column. Choose another name.")
     try:
-        array = np.asarray(values, object)
-        if array.ndim == 0:
-            return Names.repeated(as_name(array.item()), count)
-        return Names.of(one_each(array, count, name).tolist()).renamed(as_name)
-    except TypeError as error:
-        raise ObbError(f"{name}: {error}.") from None
+        items = msgspec.to_builtins(values, enc_hook=lambda value: value.tolist(), str_keys=True)
+    except (AttributeError, TypeError):
+        raise ObbError(f"extras[{key!r}]: give values that JSON can hold.") from None
+    if not isinstance(items, list | tuple) or len(items) != count:
+        raise ObbError(f"extras[{key!r}]: give a list of {counted(count, 'value')}, one a box.")
+    return np.fromiter(items, object, count)
+
+
+def _as_public(column: Values) -> NDArray[Any]:
+    values = np.where(column == UNSET, np.array(None), column)
+    types = set(map(type, values))
+    if float in types and types <= {float, int, type(None)}:
+        values = values.astype(float)
+    elif types in ({bool}, {int}):
+        values = np.array(values.tolist())
+    values.flags.writeable = False
+    return values

@@ -13,14 +13,22 @@ T = TypeVar("T")
 Locate = Callable[[int], str]
 """Says where a row came from, for the start of an error message."""
 _collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
+on_command_line: ContextVar[bool] = ContextVar("on_command_line", default=False)
+"""Whether messages name flags. Otherwise they name Python's keywords."""
+_FLAG_NAMES = {"format": "from", "fields": "field", "iou_threshold": "iou"}
+"""The options whose flag is not named after their keyword."""
 
 
 class ObbError(ValueError):
-    """Bad input. The message gives the place, the cause and the remedy."""
+    """Bad input or a bad argument. The message gives the place, the cause and a remedy."""
+
+
+class OptionError(ObbError):
+    """A bad option, or options that do not go together. A command calls that bad usage."""
 
 
 class ObbWarning(UserWarning):
-    """A result stands, but may not be what was meant."""
+    """The result stands, but it may not be what was meant."""
 
 
 def warn(message: str) -> None:
@@ -51,6 +59,15 @@ def located(place: str) -> Iterator[None]:
         yield
     except ObbError as error:
         raise ObbError(f"{place}: {error}") from None
+
+
+@contextmanager
+def checking_options() -> Iterator[None]:
+    """Any error within is the fault of an option, and not of an input."""
+    try:
+        yield
+    except ObbError as error:
+        raise OptionError(str(error)) from None
 
 
 def one_of(what: str, value: T, choices: Collection[T]) -> T:
@@ -95,3 +112,45 @@ def counted(count: int, noun: str) -> str:
 def printable(text: str) -> str:
     """Text that a terminal will show and not obey."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def option(keyword: str, value: object = None) -> str:
+    """An option as the caller would write it: a keyword in Python, a flag on the command line.
+
+    >>> option("angle", "deg-cw"), option("allow_empty", True), option("classes")
+    ('angle="deg-cw"', 'allow_empty=True', '`classes`')
+    >>> with naming_flags():
+    ...     option("truth_fields", {"score": "conf"}), option("allow_empty", True)
+    ('--truth-field score=conf', '--allow-empty')
+    """
+    if not on_command_line.get():
+        return f"`{keyword}`" if value is None else f"{keyword}={value!r}".replace("'", '"')
+    flag = f"--{flag_name(keyword)}"
+    if isinstance(value, dict):
+        value = ",".join(f"{key}={name}" for key, name in value.items())
+    return flag if value is None or value is True else f"{flag} {value}"
+
+
+def flag_name(keyword: str) -> str:
+    """A keyword's flag without its dashes, which is also its key in a config."""
+    words = _FLAG_NAMES.get(keyword, keyword).split("_")
+    return "-".join(_FLAG_NAMES.get(word, word) for word in words)
+
+
+def argument(keyword: str) -> str:
+    """The name of an option whose value is at fault, to begin a sentence with."""
+    return option(keyword).strip("`")
+
+
+def worded(*, command_line: str, python: str) -> str:
+    """Part of a message that differs between the two by more than the spelling of an option."""
+    return command_line if on_command_line.get() else python
+
+
+@contextmanager
+def naming_flags(wanted: bool = True) -> Iterator[None]:
+    token = on_command_line.set(wanted)
+    try:
+        yield
+    finally:
+        on_command_line.reset(token)

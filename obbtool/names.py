@@ -1,8 +1,8 @@
-"""A column of image or class names, held as integer codes into a table."""
+"""Columns of image names, class names and places in files, held as codes into a table."""
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, compress, count
 from operator import is_
@@ -10,12 +10,17 @@ from typing import Any, Self, overload
 from unicodedata import normalize
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from obbtool.arrays import Flags, Indices, Rows
+from obbtool.arguments import one_each
+from obbtool.arrays import Flags, Indices, Rows, is_tensor, to_numpy
+from obbtool.errors import Locate, ObbError, quoted
 
 Name = str | int | None
 """None stands for a box that names no image, or no class."""
+NAMELESS = "object"
+"""The name of the one image or class, when no box gives any."""
+
 _AT_ONCE = 1 << 18
 """Python hears Ctrl-C only between calls."""
 
@@ -74,6 +79,9 @@ class Names:
         codes = self.codes[rows]
         return type(self)(codes, self.table) if codes.ndim else self.table[int(codes)]
 
+    def __iter__(self) -> Iterator[Name]:
+        return iter(self.tolist())
+
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.array(self.table, dtype or object)[self.codes]
 
@@ -111,7 +119,7 @@ class Names:
         """The same names with numbers spelt out, since 17 and "17" are one name."""
         if int not in map(type, self.table):
             return self
-        return self.renamed(lambda name: name if name is None else str(name))
+        return self.renamed(as_text)
 
     def listing(self, first: Iterable[Name]) -> Self:
         """The same rows, under a table that begins with these names."""
@@ -119,6 +127,10 @@ class Names:
             return self
         merged = self.of(first + self.table)
         return type(self)(merged.codes[len(first) :][self.codes], merged.table)
+
+
+def as_text(name: Name) -> str | None:
+    return None if name is None else str(name)
 
 
 def respeller(known: Iterable[Name]) -> Callable[[Name], Name]:
@@ -146,3 +158,62 @@ def respeller(known: Iterable[Name]) -> Callable[[Name], Name]:
     for name in known:
         spellings.setdefault(key(name), []).append(name)
     return respell
+
+
+def as_name(value: Any) -> Name:
+    """Text, a whole number (3.0 becomes 3) or None; raises TypeError for all else."""
+    if isinstance(value, np.generic) or (is_tensor(value) and not value.ndim):
+        value = value.item()
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    if value is None or (isinstance(value, str | int) and not isinstance(value, bool)):
+        return value
+    raise TypeError(f"{quoted(value)} is neither text nor a whole number")
+
+
+def as_names(values: ArrayLike | None, count: int, argument: str) -> Names:
+    """A caller's name for each of `count` boxes, or one name for them all."""
+    try:
+        array = np.asarray(to_numpy(values) if is_tensor(values) else values, object)
+        if array.ndim == 0:
+            return Names.repeated(as_name(array.item()), count)
+        return Names.of(one_each(array, count, argument).tolist()).renamed(as_name)
+    except TypeError as error:
+        raise ObbError(f"{argument}: {error}.") from None
+
+
+@dataclass(frozen=True, eq=False)
+class Origins:
+    """Where each box was read: a place such as "dets.jsonl, line", and its number there."""
+
+    places: Names
+    numbers: Indices
+
+    @classmethod
+    def within(cls, place: str, numbers: ArrayLike) -> Self:
+        numbers = np.asarray(numbers, np.int64)
+        return cls(Names.repeated(place, len(numbers)), numbers)
+
+    def __getitem__(self, rows: Rows) -> Self:
+        return type(self)(self.places[rows], self.numbers[rows])
+
+    def locator(self, rows: Indices) -> Locate:
+        """Locates the boxes of a part that holds these rows."""
+        return lambda row: self.locate(int(rows[row]))
+
+    def locate(self, row: int) -> str:
+        return f"{self.places.table[self.places.codes[row]]} {self.numbers[row]}"
+
+
+def as_name_list(values: Any, argument: str) -> list[Name]:
+    """A caller's names, from any iterable or from a lone name."""
+    is_lone = isinstance(values, str) or not isinstance(values, Iterable)
+    try:
+        return list(map(as_name, [values] if is_lone else values))
+    except TypeError as error:
+        raise ObbError(f"{argument}: {error}.") from None
+
+
+def index_or_name(label: str) -> str | int:
+    """Text cannot mark a class index as a number, so plain digits are taken for one."""
+    return int(label) if re.fullmatch(r"0|[1-9][0-9]{0,17}", label) else label

@@ -1,7 +1,7 @@
 """How long work tells whoever is listening. The command line listens; a library user need not."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -40,6 +40,8 @@ def _say_once(text: str) -> None:
 _NOBODY = Listener()
 listener: ContextVar[Listener] = ContextVar("listener", default=_NOBODY)
 _current: ContextVar[Stage | None] = ContextVar("stage", default=None)
+on_thread_start: ContextVar[Callable[[], None] | None] = ContextVar("on_thread_start", default=None)
+"""What a program that tunes its own process wants done in each thread that the library starts."""
 
 
 @contextmanager

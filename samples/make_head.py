@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 
 import obbtool
-from obbtool.boxes.rectangles import rectangles
 
 SAMPLES = Path(__file__).parent
 SIDE, STRIDES, RATIOS = 1024, [8, 16, 32, 64, 128], [1, 0.5, 2]
@@ -21,7 +20,7 @@ def main(folder: Path) -> None:
     anchors = obbtool.pyramid_anchors(SIDE, STRIDES, SCALES, RATIOS, rotations=[0])
     deltas = np.zeros((len(anchors), 5), np.float16)
     logits = np.full((len(anchors), len(classes)), -6, np.float16)
-    for box, label in zip(rectangles(truth.boxes), truth.labels.tolist(), strict=True):
+    for box, label in zip(truth.shapes.rectangles(), truth.labels.tolist(), strict=True):
         overlaps = obbtool.iou(box, anchors)[0]
         rows = np.argsort(-overlaps, kind="stable")[:BEST_ANCHORS]
         centres, sides = anchors[rows, :2], anchors[rows, 2:4]

@@ -42,9 +42,9 @@ def test_checked_boxes_cannot_change():
 @pytest.mark.parametrize(
     "call",
     [
-        lambda: obbtool.merge("tiles"),
+        lambda: obbtool.merge(17),
         lambda: obbtool.suppress(np.ones((1, 5))),
-        lambda: obbtool.write("out.json", table([])),
+        lambda: obbtool.write(np.ones((1, 5)), "out.json"),
         lambda: obbtool.evaluate(np.ones((1, 5)), np.ones((1, 5))),
     ],
 )

@@ -2,43 +2,75 @@
 
 import ast
 import doctest
+import inspect
 import json
 import re
 import runpy
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 import pytest
 
 import obbtool
+from obbtool.formats import registry
 
 import scenes
 
 RELEASED = Path(__file__).parent / "released"
-FLOORS = [
-    *(
-        "errors",
-        "progress",
-        "memory",
-        "arrays",
-        "arguments",
-        "boxes",
-        "names",
-        "detections",
-        "backends",
-    ),
-    *("joining ops scenes files formats anchors", "decoding", "evaluation analysis", "report"),
-    *("cluster", "cli", "compat", "__main__"),
-]
-LEVELS = {name: level for level, floor in enumerate(FLOORS) for name in floor.split()}
+FLOORS = """
+    __main__ cli compat api cluster report analysis evaluation decoding anchors scenes formats files
+    ops joining backends detections image_table image_names names boxes arguments arrays memory
+    progress errors
+""".split()  # noqa: SIM905
+"""From the top down. A module imports only from its own floor and those below."""
+
+
+def imports_of(path, modules):
+    """The package's modules that a file imports anywhere, even in a function or for types alone."""
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names if alias.name in modules)
+        elif isinstance(node, ast.ImportFrom) and node.module in modules:
+            for alias in node.names:
+                yield name if (name := f"{node.module}.{alias.name}") in modules else node.module
+
+
+def import_graph(package):
+    names = {
+        ".".join(p.relative_to(package.parent).with_suffix("").parts): p
+        for p in package.rglob("*.py")
+    }
+    modules = {name.removesuffix(".__init__"): path for name, path in names.items()}
+    del modules[package.name]  # It only lists the public names.
+    return {name: set(imports_of(path, modules)) - {name} for name, path in modules.items()}
 
 
 def test_imports_point_down():
-    package = scenes.ROOT / "obbtool"
-    for path in set(package.rglob("*.py")) - {package / "__init__.py"}:
-        own = LEVELS[path.relative_to(package).parts[0].removesuffix(".py")]
-        for node in ast.walk(ast.parse(path.read_bytes())):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("obbtool."):
-                assert LEVELS[node.module.split(".")[1]] <= own, (path, node.module)
+    for module, imported in import_graph(scenes.ROOT / "obbtool").items():
+        for other in imported:
+            assert FLOORS.index(other.split(".")[1]) >= FLOORS.index(module.split(".")[1]), (
+                module,
+                other,
+            )
+
+
+def test_no_modules_import_each_other():
+    assert list(TopologicalSorter(import_graph(scenes.ROOT / "obbtool")).static_order())
+
+
+def test_a_cycle_within_a_folder_would_be_caught(save):
+    save("pack/__init__.py", "")
+    save("pack/floor/__init__.py", "")
+    save("pack/floor/a.py", "from pack.floor import b")
+    save("pack/floor/b.py", "def late():\n    from pack.floor.a import name")
+    with pytest.raises(CycleError):
+        TopologicalSorter(import_graph(Path("pack"))).prepare()
+
+
+def test_formats_holds_only_formats():
+    modules = {entry.module.partition(":")[0] for entry in registry.FORMATS.values()}
+    others = {path.stem for path in (scenes.ROOT / "obbtool/formats").glob("*.py")} - modules
+    assert others == {"__init__", "base", "reading", "registry", "writing"}
 
 
 def test_the_samples_are_what_their_script_writes(tmp_path):
@@ -66,11 +98,17 @@ def test_the_manuals_python_runs(page, monkeypatch):
     assert not outcome.failed
 
 
-def test_every_public_name_loads_and_is_in_the_manual():
-    manual = (scenes.ROOT / "docs/python.md").read_text("utf-8")
-    for name in obbtool.__all__:
-        assert getattr(obbtool, name).__doc__
-        assert f"`{name}" in manual
+@pytest.mark.parametrize("name", obbtool.__all__)
+def test_a_public_name_is_in_the_reference_and_explains_every_parameter(name):
+    assert f"::: obbtool.{name}\n" in (scenes.ROOT / "docs/api.md").read_text("utf-8")
+    value = getattr(obbtool, name)
+    assert value.__doc__
+    if inspect.isfunction(value) or name == "Evaluator":
+        section = inspect.getdoc(value).split("Parameters\n----------\n")[1].split("\n\n")[0]
+        headings = (line.partition(" : ")[0] for line in section.splitlines() if line[0] != " ")
+        documented = [word.lstrip("*") for heading in headings for word in heading.split(", ")]
+        assert sorted(documented) == sorted(inspect.signature(value).parameters)
+        assert "numpy._typing" not in str(inspect.signature(value))
 
 
 def test_released_records_still_open_whole():

@@ -11,19 +11,25 @@ import numpy as np
 
 from obbtool.arrays import Flags, Floats, Indices
 from obbtool.backends import Backend
-from obbtool.boxes.kinds import FULL_TURN, kind_of, untangled
-from obbtool.boxes.rectangles import areas, envelopes, rectangles
+from obbtool.backends.host import quickly_untangled
+from obbtool.boxes.angles import FULL_TURN, in_range
+from obbtool.boxes.checking import have_negative_sides
+from obbtool.boxes.kinds import Boxes
 from obbtool.detections import Detections
 from obbtool.errors import quoted
-from obbtool.joining.coordinates import CRS, is_in_degrees, looks_normalised
-from obbtool.joining.tables import NAMELESS
-from obbtool.names import respeller
-from obbtool.ops.conversion import in_range
+from obbtool.joining.coordinates import (
+    coordinate_systems,
+    is_in_degrees,
+    is_surely_normalised,
+)
+from obbtool.names import NAMELESS, respeller
 from obbtool.ops.ordering import split_by_code
-from obbtool.ops.suppression.rules import NmsRules, run_nms
+from obbtool.ops.suppression.engine import run_nms
+from obbtool.ops.suppression.methods import HARD
+from obbtool.ops.suppression.rules import NmsRules
 
 SCHEMA_VERSION = 1
-KINDS = {
+FINDING_KINDS = {
     "self-crossing": ("error", "its outline crosses itself"),
     "zero-area": ("error", "it has no area"),
     "negative-side": ("error", "a side is negative"),
@@ -54,10 +60,10 @@ class Audit:
     classes: dict[str, dict[str, Any]]
 
     def count(self, severity: str) -> int:
-        return sum(KINDS[finding.kind][0] == severity for finding in self.findings)
+        return sum(FINDING_KINDS[finding.kind][0] == severity for finding in self.findings)
 
     def describe(self, finding: Finding) -> dict[str, Any]:
-        (severity, meaning), row = KINDS[finding.kind], finding.row
+        (severity, meaning), row = FINDING_KINDS[finding.kind], finding.row
         return {
             "kind": finding.kind,
             "severity": severity,
@@ -81,40 +87,36 @@ class Audit:
 
 def audit(given: Detections, backend: Backend) -> Audit:
     """`given` may hold what other commands refuse: negative sides, and angles in degrees."""
-    table = replace(given, geometry=given.geometry.transformed(lambda rows, b: _upright_sides(b)))
+
+    def mended(rows: Indices, boxes: Boxes) -> Boxes:
+        return boxes.with_numbers(boxes.kind.with_positive_sides(boxes.numbers))
+
+    table = replace(given, geometry=given.geometry.map(mended))
     findings = [
         *(Finding(kind, row) for kind, rows in _faulty(given, table) for row in rows.tolist()),
         *_repeats(table, backend),
         *_similar_classes(table),
     ]
-    findings.sort(key=lambda finding: (list(KINDS).index(finding.kind), finding.row))
+    findings.sort(key=lambda finding: (list(FINDING_KINDS).index(finding.kind), finding.row))
     return Audit(table, findings, _distributions(table))
 
 
-def _upright_sides(boxes: Floats) -> Floats:
-    kind = kind_of(boxes.shape[1])
-    if kind == "rbox":
-        return np.column_stack([boxes[:, :2], np.abs(boxes[:, 2:4]), boxes[:, 4]])
-    return envelopes(boxes) if kind == "hbox" else boxes
-
-
 def _faulty(given: Detections, table: Detections) -> Iterator[tuple[str, Indices]]:
-    is_mended = (given.geometry.numbers != table.geometry.numbers).any(axis=1)
-    yield "negative-side", np.flatnonzero(is_mended)
+    yield "negative-side", np.flatnonzero(given.geometry.measure(have_negative_sides))
     if table.scores is not None:
         yield "score-range", np.flatnonzero((table.scores < 0) | (table.scores > 1))
     limits = _image_sizes(table)
     for rows, boxes in table.geometry.by_kind():
-        outer = envelopes(boxes.astype(np.float64))
-        is_flat = areas(boxes) <= 1e-12 * ((outer[:, 2:] - outer[:, :2]) ** 2).sum(axis=1)
+        outer = boxes.astype(np.float64).bounding_boxes()
+        is_flat = boxes.area() <= 1e-12 * ((outer[:, 2:] - outer[:, :2]) ** 2).sum(axis=1)
         if limits is not None:
             slack = 1e-9 * np.abs(outer).max(axis=1, keepdims=True)
             is_outside = (outer[:, :2] < -slack) | (outer[:, 2:] > limits[rows] + slack)
             yield "outside-image", rows[is_outside.any(axis=1)]
-        if kind_of(boxes.shape[1]) == "rbox":
-            yield "degrees", rows[np.abs(boxes[:, 4]) > FULL_TURN]
-        elif kind_of(boxes.shape[1]) != "hbox":
-            crosses, bends_both_ways = _outline_faults(boxes)
+        if boxes.angles is not None:
+            yield "degrees", rows[np.abs(boxes.angles) > FULL_TURN]
+        if not boxes.kind.is_rectangle:
+            crosses, bends_both_ways = _outline_faults(boxes.corners())
             is_flat &= ~crosses
             yield "self-crossing", rows[crosses]
             yield "concave", rows[bends_both_ways & ~crosses & ~is_flat]
@@ -123,11 +125,11 @@ def _faulty(given: Detections, table: Detections) -> Iterator[tuple[str, Indices
 
 def _image_sizes(table: Detections) -> Floats | None:
     """Each box's, infinite where it is not known; None for map coordinates, which have no image."""
-    if CRS in table.extras or is_in_degrees(table):
+    if coordinate_systems(table) or is_in_degrees(table):
         return None
-    if looks_normalised(table) and (table.geometry.numbers[:, :4] % 1).any():
+    if is_surely_normalised(table):
         return np.ones((len(table), 2))
-    sizes = [table.facts.sizes.get(name, (math.inf, math.inf)) for name in table.images.table]
+    sizes = [table.image_table.sizes.get(name, (math.inf, math.inf)) for name in table.images.table]
     return np.array(sizes, np.float64).reshape(-1, 2)[table.images.codes]
 
 
@@ -160,7 +162,7 @@ def _repeats(table: Detections, backend: Backend) -> Iterator[Finding]:
         ("two-classes", images),
     ):
         ranked, leaders, *_ = run_nms(
-            table.boxes[rows], -rows.astype(float), groups[rows], NmsRules(SAME_BOX), backend
+            table.shapes[rows], -rows.astype(float), groups[rows], NmsRules(SAME_BOX, HARD), backend
         )
         lost = ranked != leaders
         for row, twin in zip(
@@ -188,9 +190,8 @@ def _similar_classes(table: Detections) -> Iterator[Finding]:
 
 
 def _distributions(table: Detections) -> dict[str, dict[str, Any]]:
-    sizes, rboxes = np.empty(len(table)), np.empty((len(table), 5))
-    for rows, boxes in table.geometry.by_kind():
-        sizes[rows], rboxes[rows] = np.sqrt(areas(boxes)), rectangles(untangled(boxes))
+    sizes = np.sqrt(table.geometry.measure(Boxes.area))
+    rboxes = table.geometry.measure(lambda boxes: quickly_untangled(boxes).rectangles())
     _, _, long, short, angles = in_range(rboxes, "le90").T
     # The first step is centred on level, so that upright boxes do not straddle two.
     steps = np.floor(np.degrees(angles) / ANGLE_STEP + 0.5).astype(np.int64) % (180 // ANGLE_STEP)

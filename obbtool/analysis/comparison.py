@@ -11,9 +11,10 @@ from obbtool.analysis.operating_point import best_overall_point, by_image
 from obbtool.arrays import Flags, Floats, Indices
 from obbtool.backends.host import RESAMPLES_AT_ONCE, Weights, precision_at_hits
 from obbtool.errors import ObbError
-from obbtool.evaluation.curves import AVERAGES, Curves
+from obbtool.evaluation.curves import Curves
+from obbtool.evaluation.state import Verdict
 from obbtool.evaluation.summary import summarise
-from obbtool.evaluation.verdicts import Matches, Verdict
+from obbtool.evaluation.verdicts import Matches
 from obbtool.names import Names
 from obbtool.ops.ordering import split_by_code
 
@@ -21,9 +22,9 @@ SCHEMA_VERSION = 1
 _MAX_CHANGED = 10
 
 
-def compare(a: Matches, b: Matches, resamples: int, seed: int) -> dict[str, Any]:
+def bootstrap(a: Matches, b: Matches, resamples: int, seed: int) -> dict[str, Any]:
     """Both were judged against one ground truth, by one protocol. Differences are B minus A."""
-    if not (a.averaged & (a.objects > 0)).any():
+    if not (a.averaged & (a.state.objects > 0)).any():
         raise ObbError("the ground truth has no objects that count, so nothing can be compared.")
     for matches in a, b:
         summarise(matches)  # For its warnings.
@@ -31,10 +32,16 @@ def compare(a: Matches, b: Matches, resamples: int, seed: int) -> dict[str, Any]
     tables = [Names(np.arange(len(t)), t) for t in (j.inputs.truth.images.table for j in (a, b))]
     images = Names.concatenate(tables)
     codes = np.split(images.codes, [len(tables[0])])
-    classes = [a.inputs.classes[code] for code in np.flatnonzero(a.averaged & (a.objects > 0))]
-    by_ap = a.rules.expects_scores and a.inputs.scored and b.inputs.scored
+    classes = [
+        a.inputs.classes[code] for code in np.flatnonzero(a.averaged & (a.state.objects > 0))
+    ]
+    by_ap = a.protocol.expects_scores and a.inputs.scored and b.inputs.scored
     # Without --classes, the two may list different classes. Both means are over all of them.
-    listed = len({*a.inputs.listed, *b.inputs.listed}) if a.rules.mean_over == "listed" else None
+    listed = (
+        len({*a.state.listed_or_all, *b.state.listed_or_all})
+        if a.protocol.mean_over == "listed"
+        else None
+    )
     before, after = (
         _Matches(j, own, classes, listed) if by_ap else _Counts(j, own, classes)
         for j, own in zip((a, b), codes, strict=True)
@@ -61,7 +68,7 @@ def compare(a: Matches, b: Matches, resamples: int, seed: int) -> dict[str, Any]
     )
     return {
         "schema_version": SCHEMA_VERSION,
-        "protocol": a.rules.to_dict(),
+        "protocol": a.protocol.to_dict(),
         "figure": "map" if by_ap else "f1",
         "resamples": resamples,
         "seed": seed,
@@ -86,12 +93,12 @@ class _Matches:
             images = codes[matches.images[rows[counts]]][: len(hits)]
             return images, hits, *np.unique(images[hits], return_counts=True)
 
-        self._average, self._listed, self._classes = AVERAGES[matches.rules.ap], listed, []
+        self._average, self._listed, self._classes = matches.protocol.average.of, listed, []
         truth, wanted = matches.inputs.truth, np.flatnonzero(~matches.ignored)
-        objects = split_by_code(truth.labels.codes[wanted], len(matches.objects))
+        objects = split_by_code(truth.labels.codes[wanted], len(matches.state.objects))
         places = {name: code for code, name in enumerate(matches.inputs.classes)}
         for code in map(places.__getitem__, classes):
-            rows, images = matches.by_class[code], truth.images.codes[wanted[objects[code]]]
+            rows, images = matches.state.by_class[code], truth.images.codes[wanted[objects[code]]]
             rankings = [ranking(rows, verdicts) for verdicts in matches.verdicts[:, rows]]
             self._classes.append((*np.unique(codes[images], return_counts=True), rankings))
 
@@ -116,9 +123,9 @@ class _Counts:
     def __init__(self, matches: Matches, codes: Indices, classes: list[str]) -> None:
         truth, verdicts = matches.inputs.truth, matches.verdicts[0]
         self._columns = [*map(matches.inputs.classes.index, classes), -1]
-        self._classes = len(matches.objects)
+        self._classes = len(matches.state.objects)
         self._hits, self._given = (
-            (codes[matches.images[rows]], matches.labels[rows])
+            (codes[matches.images[rows]], matches.state.labels[rows])
             for rows in (verdicts == Verdict.TRUE_POSITIVE, verdicts != Verdict.IGNORED)
         )
         wanted = ~matches.ignored
@@ -138,11 +145,11 @@ class _Counts:
 def _changed(
     pair: tuple[Matches, Matches], codes: list[Indices], images: Names
 ) -> list[dict[str, Any]]:
-    """By false alarms and misses together, each detector at the score of its own best F1."""
+    """By false positives plus false negatives, each detector at the score of its own best F1."""
     mistakes = np.zeros((2, len(images.table)), np.int64)
     for row, matches, own in zip(mistakes, pair, codes, strict=True):
-        _, alarms, misses = by_image(matches, best_overall_point(matches)[1])
-        row[own] = alarms + misses
+        _, false_positives, misses = by_image(matches, best_overall_point(matches)[1])
+        row[own] = false_positives + misses
     change = np.abs(mistakes[1] - mistakes[0])
     return [
         {"image": images.table[code], "a": int(mistakes[0, code]), "b": int(mistakes[1, code])}

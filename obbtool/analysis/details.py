@@ -8,18 +8,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from obbtool.analysis.mistakes import KINDS, Mistakes
+from obbtool.analysis.mistakes import MISTAKES, Mistakes
 from obbtool.analysis.operating_point import OperatingPoint, best_f1, best_overall_point
 from obbtool.arrays import Floats, Indices
 from obbtool.backends.host import take_free_pairs
-from obbtool.boxes.rectangles import rectangles
+from obbtool.boxes.angles import in_range, turned_to
 from obbtool.errors import warn
 from obbtool.evaluation.protocols import TEN_THRESHOLDS
-from obbtool.evaluation.verdicts import Matches, Verdict, rematched
+from obbtool.evaluation.state import Verdict
+from obbtool.evaluation.verdicts import Matches, rematched
+from obbtool.image_table import ask_for_sizes
 from obbtool.joining.coordinates import looks_normalised
-from obbtool.ops.conversion import in_range
 from obbtool.ops.overlap.pairs import select
-from obbtool.ops.suppression.fusion import turned_to
 
 SIZE_STEPS, ASPECT_STEPS, ANGLE_STEP = (16, 32, 96), (1.5, 3, 6), 30
 NEARLY_SQUARE = 1.1
@@ -37,28 +37,31 @@ class Details:
     """How many detections score above that point's threshold."""
 
     @classmethod
-    def of(cls, matches: Matches) -> Self:
-        return cls(matches, Mistakes.of(matches), *best_overall_point(matches))
+    def of(cls, mistakes: Mistakes) -> Self:
+        return cls(mistakes.matches, mistakes, *best_overall_point(mistakes.matches))
 
     @cached_property
     def rboxes(self) -> tuple[Floats, Floats]:
         """The detections' by rank, and the objects', with the long side as the width."""
-        found, objects = (in_range(rectangles(boxes), "le90") for boxes in self.matches.shapes)
+        found, objects = (in_range(boxes.rectangles(), "le90") for boxes in self.matches.shapes)
         return found[self.matches.ranking], objects
 
     def to_dict(self) -> dict[str, Any]:
         matches = self.matches
         classes = zip(
-            matches.inputs.classes, matches.by_class, matches.objects.tolist(), strict=True
+            matches.inputs.classes,
+            matches.state.by_class,
+            matches.state.objects.tolist(),
+            strict=True,
         )
         points = {
-            name: best_f1(matches.verdicts[0, own], matches.scores[own], n)
+            name: best_f1(matches.verdicts[0, own], matches.state.scores[own], n)
             for name, own, n in classes
             if n
         }
         errors = {
             name: {"count": self.mistakes.count(kind), "cost": self.mistakes.cost(kind)}
-            for kind, name in enumerate(KINDS)
+            for kind, name in enumerate(MISTAKES)
         }
         return {
             **headline(matches),
@@ -85,7 +88,7 @@ class Details:
         if is_normalised := looks_normalised(self.matches.inputs.truth):
             warn(
                 "these boxes are normalised, so they have no sizes, and their shapes and angles "
-                "hold only in square images. Pass --image-size or --images."
+                f"hold only in square images. {ask_for_sizes()}"
             )
         return {
             "by_size": {} if is_normalised else self._by(ranges(SIZE_STEPS, 0), *sizes),
@@ -94,7 +97,7 @@ class Details:
         }
 
     def _by(self, names: list[str], own: Any, objects: Any) -> dict[str, Any]:
-        """A hit goes by its object's range, and a false alarm by its own."""
+        """A true positive goes by its object's range, and a false positive by its own."""
         matches, figures = self.matches, {}
         is_hit, ranges = matches.verdicts[0] == Verdict.TRUE_POSITIVE, own.copy()
         ranges[is_hit] = objects[matches.matched[is_hit]]
@@ -123,7 +126,10 @@ class Details:
         return {"pairs": len(hits), "mean": float(degrees.mean()), "median": median, "p95": p95}
 
     def _confusion(self) -> list[dict[str, Any]]:
-        """The cells that are not 0, among the detections worth believing. None is background."""
+        """The cells that are not 0, among the detections kept at the best F1.
+
+        None is the background.
+        """
         matches, kept = self.matches, self.kept
         verdicts, classes = matches.verdicts[0, :kept], matches.inputs.truth.labels.codes
         objects: Indices = np.where(verdicts == Verdict.TRUE_POSITIVE, matches.matched[:kept], -1)
@@ -136,7 +142,7 @@ class Details:
 
         counts = verdicts != Verdict.IGNORED
         truths = np.append(classes, -1)[objects[counts]].tolist()
-        cells = Counter(zip(truths, matches.labels[:kept][counts].tolist(), strict=True))
+        cells = Counter(zip(truths, matches.state.labels[:kept][counts].tolist(), strict=True))
         cells.update((code, -1) for code in classes[is_free].tolist())
         names = [*matches.inputs.classes, None]
         return [
@@ -146,18 +152,22 @@ class Details:
 
 
 def headline(matches: Matches) -> dict[str, float | None]:
-    """The figures that papers quote, under the judgement's other rules."""
+    """The figures that papers quote, under the protocol's other rules."""
     keys = "map50", "map75", "map50_95", "average_recall"
     ten = rematched(matches, TEN_THRESHOLDS)
-    if not (ten.inputs.scored and ten.objects.any() and ten.averaged.any()):
+    if not (ten.inputs.scored and ten.state.objects.any() and ten.averaged.any()):
         return dict.fromkeys(keys)
-    maps = [np.nan_to_num(ten.aps(row, ten.objects))[ten.averaged].mean() for row in ten.verdicts]
+    maps = [
+        np.nan_to_num(ten.aps(row, ten.state.objects))[ten.averaged].mean() for row in ten.verdicts
+    ]
     hits = (ten.verdicts == Verdict.TRUE_POSITIVE).mean(axis=0)
-    recalls = np.bincount(ten.labels, hits, len(ten.objects)) / np.maximum(ten.objects, 1)
+    recalls = np.bincount(ten.state.labels, hits, len(ten.state.objects)) / np.maximum(
+        ten.state.objects, 1
+    )
     figures = (
         maps[0],
         maps[TEN_THRESHOLDS.index(0.75)],
         np.mean(maps),
-        recalls[ten.objects > 0].mean(),
+        recalls[ten.state.objects > 0].mean(),
     )
     return dict(zip(keys, map(float, figures), strict=True))

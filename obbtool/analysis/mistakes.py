@@ -1,37 +1,27 @@
-"""Why each false alarm is one, and how much mAP each kind of mistake costs.
+"""Why each false positive is one, and how much mAP each kind of mistake costs.
 
 As in TIDE (Bolya et al., 2020), a cost is what mending that kind alone would gain.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 from typing import Self
 
 import numpy as np
-from msgspec import UNSET
 
 from obbtool.arrays import Flags, Floats, Indices
 from obbtool.backends import Pairs
-from obbtool.boxes.rectangles import rectangles
-from obbtool.detections import Detections
+from obbtool.boxes.angles import in_range
+from obbtool.boxes.kinds import RBOX, Boxes
 from obbtool.evaluation.matching import UNMATCHED
-from obbtool.evaluation.verdicts import Matches, Verdict, cutoff_for
-from obbtool.ops.conversion import in_range
+from obbtool.evaluation.state import Verdict
+from obbtool.evaluation.verdicts import Matches
 from obbtool.ops.ordering import argsort_descending, first_k_by_code
-from obbtool.ops.overlap import measures
-from obbtool.ops.overlap.iou import comparable
-from obbtool.ops.overlap.pairs import pairs_within, select
+from obbtool.ops.overlap.dense import aligned_overlaps
+from obbtool.ops.overlap.pairs import CodedBoxes, pairs_within, select
 
-MEANINGS = {
-    "wrong-class": "it fits an object of another class",
-    "poor-location": "it overlaps an object of its class, but too little",
-    "wrong-angle": "it would match if turned to the object's angle",
-    "duplicate": "a better detection already has its object",
-    "background": "nothing is there",
-    "missed": "no detection comes near the object",
-}
-KINDS = tuple(MEANINGS)
-WRONG_CLASS, POOR_LOCATION, WRONG_ANGLE, DUPLICATE, BACKGROUND, MISSED = range(len(KINDS))
+MISTAKES = ("wrong-class", "poor-location", "wrong-angle", "duplicate", "background", "missed")
+WRONG_CLASS, POOR_LOCATION, WRONG_ANGLE, DUPLICATE, BACKGROUND, MISSED = range(len(MISTAKES))
 NO_MISTAKE = -1
 NEAR, TOUCHING = 0.1, 0.01
 """The overlaps from which a detection is taken to mean an object, and to be worth turning."""
@@ -45,27 +35,39 @@ class Mistakes:
     kinds: Indices
     """Each detection's, or NO_MISTAKE."""
     objects: Indices
-    """The object that each false alarm came nearest to finding, or UNMATCHED."""
+    """The object that each false positive came nearest to finding, or UNMATCHED."""
+    nearest: Indices
+    """The same, or an ignored object if no other explains the false positive."""
     strays: Pairs
-    """False alarms that fit an object of another class, best first."""
+    """False positives that fit an object of another class, best first."""
 
     @classmethod
     def of(cls, matches: Matches) -> Self:
-        rules, truth = matches.rules, matches.inputs.truth
-        alarms = np.flatnonzero(matches.verdicts[0] == Verdict.FALSE_POSITIVE)
-        boxes, objects = matches.shapes[0][matches.ranking[alarms]], matches.shapes[1]
-        cutoff = cutoff_for(rules.thresholds[0], rules, matches.shapes)
-        sides = boxes, matches.images[alarms], objects, truth.images.codes
-        near = pairs_within(*sides, rules.overlap, min(TOUCHING, cutoff), matches.backend)
+        rules, truth = matches.protocol, matches.inputs.truth
+        false_positives = np.flatnonzero(matches.verdicts[0] == Verdict.FALSE_POSITIVE)
+        boxes, objects = matches.shapes[0][matches.ranking[false_positives]], matches.shapes[1]
+        cutoffs = rules.cutoffs(matches.inputs.classes, np.result_type(boxes.dtype, objects.dtype))[
+            0
+        ]
+        a, b = (
+            CodedBoxes(boxes, matches.images[false_positives]),
+            CodedBoxes(objects, truth.images.codes),
+        )
+        least = min(TOUCHING, float(cutoffs.min()))
+        near = pairs_within(a, b, rules.similarity.measure, least, matches.backend)
         near = select(near, argsort_descending(near.iou))
-        pairs, counts = Pairs(alarms[near.a], near.b, near.iou), ~matches.ignored[near.b]
-        is_own = matches.labels[pairs.a] == truth.labels.codes[pairs.b]
+        pairs, counts = Pairs(false_positives[near.a], near.b, near.iou), ~matches.ignored[near.b]
+        is_own = matches.state.labels[pairs.a] == truth.labels.codes[pairs.b]
+        cutoff = cutoffs[truth.labels.codes[pairs.b]]
         passes, would_pass = near.iou > cutoff, np.zeros(len(is_own), bool)
         tried = np.flatnonzero(is_own & ~passes)
-        would_pass[tried] = _turned(boxes[near.a[tried]], objects[near.b[tried]], matches) > cutoff
+        would_pass[tried] = (
+            _turned(boxes[near.a[tried]], objects[near.b[tried]], matches) > cutoff[tried]
+        )
 
         kinds, aims = (np.full_like(matches.ranking, none) for none in (NO_MISTAKE, UNMATCHED))
-        kinds[alarms] = BACKGROUND
+        nearest = aims.copy()
+        kinds[false_positives] = BACKGROUND
         explanations = (
             (POOR_LOCATION, is_own & (near.iou >= NEAR)),
             (WRONG_ANGLE, would_pass),
@@ -75,9 +77,9 @@ class Mistakes:
         # The later is the better, and any that an ignored object gives is a last resort.
         for among, (kind, applies) in product((~counts, counts), explanations):
             best = first_k_by_code(np.flatnonzero(applies & among), pairs.a, 1)
-            kinds[pairs.a[best]] = kind
+            kinds[pairs.a[best]], nearest[pairs.a[best]] = kind, pairs.b[best]
             aims[pairs.a[best]] = np.where(counts[best], pairs.b[best], UNMATCHED)
-        return cls(matches, kinds, aims, select(pairs, passes & ~is_own & counts))
+        return cls(matches, kinds, aims, nearest, select(pairs, passes & ~is_own & counts))
 
     def claims(self, *kinds: int) -> Indices:
         """The best detection of these kinds for each object that was not found."""
@@ -99,8 +101,8 @@ class Mistakes:
             return None
         verdicts, labels, truths = (
             matches.verdicts[0].copy(),
-            matches.labels.copy(),
-            matches.objects,
+            matches.state.labels.astype(np.int64),
+            matches.state.objects,
         )
         before = matches.aps(verdicts, truths)
         if kind == MISSED:
@@ -113,34 +115,10 @@ class Mistakes:
         after = np.nan_to_num(matches.aps(verdicts, truths, labels), nan=1)  # Nothing left to find.
         return float(np.nan_to_num(after - before)[matches.averaged].mean())
 
-    def as_records(self) -> Detections:
-        """The detections in the order read, then the objects not found, each with its "verdict"."""
-        matches, truth = self.matches, self.matches.inputs.truth
-        words = np.where(matches.verdicts[0] == Verdict.TRUE_POSITIVE, "hit", "ignored").astype(
-            object
-        )
-        words[matches.capped] = "capped"
-        words[self.kinds >= 0] = np.array(KINDS, object)[self.kinds[self.kinds >= 0]]
-        verdicts, causes = np.empty_like(words), np.full(len(truth), UNSET, object)
-        verdicts[matches.ranking] = words
-        claims = self.claims(WRONG_CLASS, POOR_LOCATION, WRONG_ANGLE)
-        causes[self.objects[claims]] = words[claims]
-        missed = {"verdict": np.full(len(truth), "missed", object), "cause": causes}
-        detections = matches.inputs.detections
-        objects = replace(truth, scores=None, extras={**truth.extras, **missed})
-        return Detections.concatenate(
-            [
-                replace(detections, extras={**detections.extras, "verdict": verdicts}),
-                objects[~matches.is_found & ~matches.ignored],
-            ]
-        )
 
-
-def _turned(boxes: Floats, objects: Floats, matches: Matches) -> Floats:
+def _turned(boxes: Boxes, objects: Boxes, matches: Matches) -> Floats:
     """The overlaps once each box's long side lies along its object's."""
-    turned = in_range(rectangles(boxes), "le90")
-    turned[:, 4] = in_range(rectangles(objects), "le90")[:, 4]
-    overlaps: Floats = measures.overlaps(
-        *comparable(turned, objects), matches.rules.overlap, True, matches.backend
-    )
-    return overlaps
+    turned = in_range(boxes.rectangles(), "le90")
+    turned[:, 4] = in_range(objects.rectangles(), "le90")[:, 4]
+    measure = matches.protocol.similarity.measure
+    return np.asarray(aligned_overlaps(Boxes(turned, RBOX), objects, measure, matches.backend))

@@ -1,16 +1,17 @@
-"""The score from which to believe a detector, and how it fares there."""
+"""The score threshold that gives the best F1, and how a detector fares there."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from obbtool.arrays import Floats, Indices
-from obbtool.evaluation.verdicts import Matches, Verdict, Verdicts
+from obbtool.evaluation.state import Verdict, Verdicts
+from obbtool.evaluation.verdicts import Matches
 
 
 class OperatingPoint(NamedTuple):
     score_threshold: float | None
-    """Scores strictly above it are kept, as by `--score-threshold`. None keeps all."""
+    """Scores strictly above it are kept, as in NMS. None keeps all."""
     precision: float
     recall: float
     f1: float
@@ -55,23 +56,23 @@ def best_f1(verdicts: Verdicts, scores: Floats, truths: int) -> OperatingPoint:
 
 def best_overall_point(matches: Matches) -> tuple[OperatingPoint, int]:
     """The best point for all classes together, and how many detections it keeps."""
-    point = best_f1(matches.verdicts[0], matches.scores, int(matches.objects.sum()))
+    point = best_f1(matches.verdicts[0], matches.state.scores, int(matches.state.objects.sum()))
     least = -np.inf if point.score_threshold is None else point.score_threshold
-    return point, int(np.sum(matches.scores > least))
+    return point, int(np.sum(matches.state.scores > least))
 
 
 def by_image(matches: Matches, kept: int) -> tuple[Indices, Indices, Indices]:
-    """Each image's hits, false alarms and misses among the best `kept` detections."""
+    """Each image's TP, FP and FN among the `kept` highest-scoring detections."""
     images, verdicts = matches.inputs.truth.images, matches.verdicts[0, :kept]
 
     def counted(codes: Indices) -> Indices:
         return np.bincount(codes, minlength=len(images.table))
 
-    hits, alarms = (
+    hits, false_positives = (
         counted(matches.images[:kept][verdicts == v])
         for v in (Verdict.TRUE_POSITIVE, Verdict.FALSE_POSITIVE)
     )
-    return hits, alarms, counted(images.codes[~matches.ignored]) - hits
+    return hits, false_positives, counted(images.codes[~matches.ignored]) - hits
 
 
 def _between(low: float, high: float, held_as: type) -> float:

@@ -1,44 +1,48 @@
 """Every protocol on the same files, and where the gap between two of them comes from."""
 
-from dataclasses import replace
 from typing import Any
 
 from obbtool.analysis.details import headline
-from obbtool.backends import Backend
-from obbtool.evaluation.inputs import Inputs
 from obbtool.evaluation.protocols import DOTA, PROTOCOLS, TEN_THRESHOLDS, ULTRALYTICS, Protocol
 from obbtool.evaluation.summary import summarise
-from obbtool.evaluation.verdicts import match_detections
+from obbtool.evaluation.verdicts import Matches, match_detections
+from obbtool.ops.overlap.measures import IOU
 
-STEPS = {
-    "rectangle fit": ("rectangles",),
-    "overlap measure": ("overlap",),
-    "difficult objects": ("ignores_difficult",),
-    "matching": ("matching", "equality_passes"),
-    "AP sampling": ("ap",),
+STEPS: dict[str, dict[str, Any]] = {
+    "rectangle fit": {"similarity": ULTRALYTICS.similarity._replace(measure=IOU)},
+    "overlap measure": {"similarity": ULTRALYTICS.similarity},
+    "difficult objects": {"ignore": ULTRALYTICS.ignore},
+    "matching": {"matcher": ULTRALYTICS.matcher, "equality_passes": ULTRALYTICS.equality_passes},
+    "AP sampling": {"average": ULTRALYTICS.average},
 }
-"""The rules that turn `dota` into `ultralytics`. ProbIoU needs rectangles, so they come first."""
-FIGURES = ("map50", "map75", "map50_95")
+"""The changes that turn `dota` into `ultralytics`. ProbIoU needs rectangles, so they come first."""
+
+_FIGURES = ("map50", "map75", "map50_95")
 
 
-def survey(sides: Inputs, base: Protocol, max_dets: int | None, backend: Backend) -> dict[str, Any]:
-    """`base` says which classes and images count. All are run at the ten usual thresholds."""
+def protocol_gap(base: Matches, max_dets: int | None) -> tuple[dict[str, Any], list[Protocol]]:
+    """The keys that the metrics JSON gains, and the protocols as they were run.
 
-    def usual(rules: Protocol) -> Protocol:
-        cap = rules.max_dets if max_dets is None else max_dets
-        rules = replace(rules, mean_over=base.mean_over, unlabelled=base.unlabelled)
-        return replace(rules, thresholds=TEN_THRESHOLDS, max_dets=cap)
+    `base` says which classes and images count. All are run at the ten usual thresholds.
+    """
 
-    protocols = {}
-    for name, rules in PROTOCOLS.items():
-        result = summarise(matches := match_detections(sides, usual(rules), backend))
-        ratios = {key: getattr(result, key) for key in ("precision", "recall", "f1")}
-        protocols[name] = {"protocol": result.protocol.to_dict(), **headline(matches), **ratios}
+    def run(protocol: Protocol) -> Matches:
+        protocol = protocol.changed(
+            mean_over=base.protocol.mean_over, unlabelled=base.protocol.unlabelled
+        )
+        usual = protocol.at_thresholds(TEN_THRESHOLDS).with_max_dets(max_dets)
+        return match_detections(base.inputs, usual, base.backend)
 
-    gap, rules, before = [], usual(DOTA), protocols[DOTA.name]
-    for step, changed in STEPS.items() if before["map50"] is not None else ():
-        rules = replace(rules, **{name: getattr(ULTRALYTICS, name) for name in changed})
-        after: dict[str, Any] = headline(match_detections(sides, rules, backend))
-        gap.append({"rule": step} | {key: after[key] - before[key] for key in FIGURES})
+    figures, protocols = {}, []
+    for name, protocol in PROTOCOLS.items():
+        metrics = summarise(matches := run(protocol))
+        ratios = {key: getattr(metrics, key) for key in ("precision", "recall", "f1")}
+        figures[name] = {"protocol": metrics.protocol.to_dict(), **headline(matches), **ratios}
+        protocols.append(metrics.protocol)
+
+    gap, protocol, before = [], DOTA, figures[DOTA.name]
+    for step, changes in STEPS.items() if before["map50"] is not None else ():
+        after: dict[str, Any] = headline(run(protocol := protocol.changed(**changes)))
+        gap.append({"rule": step} | {key: after[key] - before[key] for key in _FIGURES})
         before = after
-    return {"protocols": protocols, "gap": gap}
+    return {"protocols": figures, "gap": gap}, protocols

@@ -11,13 +11,16 @@ import numpy as np
 from obbtool.analysis.operating_point import Cuts, best_f1
 from obbtool.arrays import Flags, Floats, Indices
 from obbtool.backends import Backend
-from obbtool.errors import ObbError, counted
+from obbtool.errors import ObbError, counted, option
 from obbtool.evaluation.inputs import Inputs
 from obbtool.evaluation.protocols import Protocol
+from obbtool.evaluation.state import Verdict, Verdicts
 from obbtool.evaluation.summary import summarise
-from obbtool.evaluation.verdicts import Matches, Verdict, Verdicts, match_detections
-from obbtool.ops.suppression.nms import suppress
-from obbtool.ops.suppression.rules import scoring_above
+from obbtool.evaluation.verdicts import Matches, match_detections
+from obbtool.ops.suppression.methods import HARD
+from obbtool.ops.suppression.rules import NmsRules
+from obbtool.ops.suppression.table import NmsOptions, suppress_tables
+from obbtool.ops.thresholds import scoring_above
 
 GOALS = ("map", "f1")
 SWEEP = (0.01, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
@@ -53,10 +56,10 @@ class _Part:
 
     def kept(self, code: int | None, setting: Setting) -> tuple[Verdicts, Floats]:
         run, least = self.runs[setting.iou], setting.score_threshold
-        rows = np.arange(len(run.ranking)) if code is None else run.by_class[code]
+        rows = np.arange(len(run.ranking)) if code is None else run.state.by_class[code]
         rows = rows[self.images[run.images[rows]]]
-        rows = rows if least is None else rows[scoring_above(run.scores[rows], least)]
-        return run.verdicts[:, rows], run.scores[rows]
+        rows = rows if least is None else rows[scoring_above(run.state.scores[rows], least)]
+        return run.verdicts[:, rows], run.state.scores[rows]
 
     def cuts(self, code: int, setting: Setting) -> Cuts:
         verdicts, scores = self.kept(code, setting)
@@ -64,12 +67,12 @@ class _Part:
 
     def ap(self, code: int, setting: Setting) -> float:
         run, truths = self.runs[setting.iou], int(self.objects[code])
-        return fmean(run.ap(row, truths) for row in self.kept(code, setting)[0])
+        return fmean(run.state.ap(row, truths) for row in self.kept(code, setting)[0])
 
     def map(self, overall: Setting, own: dict[int, Setting]) -> float | None:
         run, aps = self.runs[overall.iou], [self.ap(c, own.get(c, overall)) for c in self.classes]
-        shares = int(run.averaged.sum()) if run.rules.mean_over == "listed" else len(aps)
-        return fsum(aps) / shares if aps else None
+        count = int(run.averaged.sum()) if run.protocol.mean_over == "listed" else len(aps)
+        return fsum(aps) / count if aps else None
 
     def point(self, iou: float) -> dict[str, Any]:
         verdicts, scores = self.kept(None, Setting(iou))
@@ -105,9 +108,9 @@ class _Part:
         }
 
 
-def tune(
-    sides: Inputs,
-    rules: Protocol,
+def search_thresholds(
+    inputs: Inputs,
+    protocol: Protocol,
     usual: float,
     *,
     goal: str,
@@ -117,14 +120,18 @@ def tune(
     backend: Backend,
 ) -> dict[str, Any]:
     """`usual` is the NMS threshold to beat."""
-    is_held, runs = _held_out(sides, holdout, seed), {}
+    is_held, runs = _held_out(inputs, holdout, seed), {}
     # Dropping low scores commutes with greedy NMS, so one run serves every score threshold.
     for iou in sorted({*SWEEP, usual}):
-        kept = suppress(sides.detections, iou, backend=backend)
-        runs[iou] = match_detections(replace(sides, detections=kept), rules, backend)
+        kept = suppress_tables([inputs.detections], NmsOptions(NmsRules(iou, HARD)), backend)
+        runs[iou] = match_detections(
+            replace(inputs, detections=kept, detection_rows=None), protocol, backend
+        )
     choosing, held = _Part(runs, ~is_held), _Part(runs, is_held)
     if not choosing.classes:
-        raise ObbError("the images to choose on have no objects that count. Try another --seed.")
+        raise ObbError(
+            f"the images to choose on have no objects that count. Try another {option('seed')}."
+        )
 
     summarise(runs[usual])  # For its warnings.
 
@@ -141,10 +148,10 @@ def tune(
         before, after = part.figures(Setting(usual), {}), part.figures(overall, own)
         return {"images": int(part.images.sum()), "before": before, "after": after}
 
-    classes = {sides.classes[code]: setting._asdict() for code, setting in own.items()}
+    classes = {inputs.classes[code]: setting._asdict() for code, setting in own.items()}
     return {
         "schema_version": SCHEMA_VERSION,
-        "protocol": rules.to_dict(),
+        "protocol": protocol.to_dict(),
         "goal": goal,
         "curve": curve,
         "usual": Setting(usual)._asdict(),
@@ -159,14 +166,14 @@ def _worth(cuts: Cuts, f1: float) -> Floats:
     return 2 * cuts.hits - f1 * cuts.kept
 
 
-def _held_out(sides: Inputs, share: float, seed: int) -> Flags:
+def _held_out(inputs: Inputs, fraction: float, seed: int) -> Flags:
     """Images with objects are dealt first, so that both parts have some."""
-    images, rng = sides.truth.images, np.random.default_rng(seed)
+    images, rng = inputs.truth.images, np.random.default_rng(seed)
     has_objects = np.bincount(images.codes, minlength=len(images.table)) > 0
     if (count := int(has_objects.sum())) < 2:
         raise ObbError(
             f"tuning needs two images with objects or more, but there is {counted(count, 'image')}."
         )
-    is_held = rng.random(len(has_objects)) < share
-    is_held[has_objects] = rng.permutation(count) < min(max(round(share * count), 1), count - 1)
+    is_held = rng.random(len(has_objects)) < fraction
+    is_held[has_objects] = rng.permutation(count) < min(max(round(fraction * count), 1), count - 1)
     return is_held

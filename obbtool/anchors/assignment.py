@@ -10,6 +10,8 @@ from obbtool.ops.ordering import first_k_by_code
 from obbtool.ops.thresholds import above, at_least
 
 IGNORED, BACKGROUND = -1, 0
+IOU_RANGE = (0.01, 1)
+"""For the thresholds. Any lower, and nearly every anchor near an object would have to be tried."""
 
 
 @dataclass(frozen=True)

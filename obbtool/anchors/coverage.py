@@ -12,11 +12,11 @@ from obbtool.anchors.grid import Level
 from obbtool.anchors.nearby import Extents, Lattice, Near
 from obbtool.arrays import Flags, Floats, Indices
 from obbtool.backends import Backend, Pairs
-from obbtool.boxes.kinds import check_boxes
-from obbtool.boxes.rectangles import envelopes
+from obbtool.boxes.checking import check_boxes
+from obbtool.boxes.kinds import HBOX
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, counted, warn
-from obbtool.joining.tables import NAMELESS
+from obbtool.names import NAMELESS
 from obbtool.ops.ordering import split_by_code
 
 SCHEMA_VERSION = 1
@@ -40,7 +40,7 @@ class Scene:
         """`upright` replaces each object with its envelope."""
         if not len(truth):
             raise ObbError("the ground truth has no objects. Check its path.")
-        objects = Extents.of(truth.boxes)
+        objects = Extents.of(truth.shapes)
         if np.abs(objects.centres).max() <= 1:
             warn("these labels look normalised, but anchors are in pixels. Scale them up first.")
         farthest = np.zeros((len(truth.images.table), 2))
@@ -51,7 +51,7 @@ class Scene:
                 f"{image_size[1]:g}, so the anchors were continued over them."
             )
         endless = np.where(farthest > image_size, np.inf, 0)[truth.images.codes]
-        shapes = Extents.of(envelopes(truth.boxes)) if upright else objects
+        shapes = Extents.of(objects.boxes.converted(HBOX)) if upright else objects
         return cls(truth, shapes, endless, np.sqrt(objects.areas))
 
 
@@ -113,7 +113,7 @@ class Coverage:
     def to_dict(self) -> dict[str, Any]:
         return {
             "schema_version": SCHEMA_VERSION,
-            "assigner": vars(self.assigner),
+            "assigner": vars(self.assigner) | {"neg_iou": list(self.assigner.neg_iou)},
             "anchors_per_cell": self.per_cell,
             **self.figures(),
             "ignored_anchors": self.ignored,
@@ -127,7 +127,7 @@ class Coverage:
         return {name: self.figures(rows) for name, rows in parts if len(rows)}
 
 
-def measure(
+def measure_coverage(
     scene: Scene, levels: Sequence[Level], assigner: Assigner, backend: Backend
 ) -> Coverage:
     """Assign anchors to objects, as training would."""

@@ -18,7 +18,7 @@ from obbtool.anchors.nearby import Extents, Lattice
 from obbtool.anchors.pyramid import Pyramid
 from obbtool.arrays import Floats
 from obbtool.backends import Backend
-from obbtool.boxes.rectangles import rectangles
+from obbtool.boxes.kinds import RBOX, Boxes
 from obbtool.errors import ObbError
 
 MAX_VALUES_PER_SETTING = 9
@@ -43,7 +43,10 @@ def fit(
     if not len(solid):
         raise ObbError("no object in the ground truth has any area. Check its boxes.")
     rows = np.random.default_rng(0).permutation(solid)[:SAMPLE]
-    objects, endless = Extents.of(rectangles(scene.objects.boxes[rows])), scene.endless[rows]
+    objects, endless = (
+        Extents.of(Boxes(scene.objects.boxes[rows].rectangles(), RBOX)),
+        scene.endless[rows],
+    )
 
     def tried(design: Pyramid) -> _Trial:
         try:
@@ -90,12 +93,12 @@ def _guess(
     finest, coarsest = min(start.sizes), max(start.sizes)
     between_levels = (coarsest / finest) ** (1 / max(len(start.sizes) - 1, 1))
     span = max(between_levels, large / small / (coarsest / finest))
-    sides = objects.boxes[:, 2:4]
+    sides = objects.boxes.numbers[:, 2:4]
     if angles == 1:
         shapes, turns = objects.sizes[:, 1] / objects.sizes[:, 0], np.zeros(1)
     else:
         shapes = sides.min(axis=1) / sides.max(axis=1)
-        headings = objects.boxes[:, 4] + (sides[:, 0] < sides[:, 1]) * math.pi / 2
+        headings = objects.boxes.numbers[:, 4] + (sides[:, 0] < sides[:, 1]) * math.pi / 2
         phase = np.angle(np.exp(2j * angles * headings).sum()) / (2 * angles)
         turns = np.degrees(phase) + np.arange(angles) * 180 / angles
     return replace(

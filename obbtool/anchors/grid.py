@@ -1,5 +1,7 @@
 """Base anchors repeated over a grid, in the arithmetic of Arm Compute Library's reference."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -11,7 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 from obbtool.arguments import as_positive
 from obbtool.arrays import Array, as_array, cast, namespace, to_device_of, to_numpy, type_name
 from obbtool.backends import Backend, backend_for
-from obbtool.errors import ObbError, counted, quoted, warn
+from obbtool.boxes.kinds import HBOX, Boxes, BoxKind
+from obbtool.errors import ObbError, counted, option, quoted, warn
 from obbtool.memory import fits_in_memory
 from obbtool.ops.precision import as_type
 
@@ -35,8 +38,12 @@ class Level:
     def __len__(self) -> int:
         return len(self.base) * self.cells[0] * self.cells[1]
 
-    def real_base(self) -> NDArray[np.float64]:
-        return self.base.astype(np.float64) * (self.quant_scale or 1)
+    @property
+    def kind(self) -> BoxKind:
+        return Boxes.by_width(self.base).kind
+
+    def real_base(self) -> Boxes:
+        return Boxes(self.base.astype(np.float64) * (self.quant_scale or 1), self.kind)
 
 
 def grid_anchors(
@@ -48,12 +55,31 @@ def grid_anchors(
     quant_scale: float | None = None,
     backend: str | Backend | None = None,
 ) -> Array:
-    """Shift each base anchor to each cell of a feature map, whose stride is 1 / `spatial_scale`.
+    """Repeat one cell's anchors over a feature map, as Arm Compute Library's reference does.
 
-    Row `(y * feat_width + x) * A + a` is anchor a at cell x, y. The type is kept: float16, float32
-    and int16 with `quant_scale` (QSYMM16) equal Arm's reference bit for bit. Of an rbox only the
-    centre moves. A value that saturates or overflows gives a warning.
+    float16, float32 and QSYMM16 equal that reference bit for bit. A value that saturates or
+    overflows gives a warning.
 
+    Parameters
+    ----------
+    base : array_like or Tensor of shape [A, 4] or [A, 5]
+        The hboxes or rboxes of the first cell. Of an rbox only the centre moves.
+    feat_width, feat_height : int
+        The feature map's cells across and down.
+    spatial_scale : float
+        One over the stride.
+    quant_scale : float, optional
+        For an int16 base (QSYMM16): the pixels in one step.
+    backend : str, optional
+        Where to compute. By default a tensor's own GPU, else `$OBBTOOL_BACKEND`, else "cpu".
+
+    Returns
+    -------
+    ndarray or Tensor of shape [feat_height * feat_width * A, 4 or 5]
+        In the base's type. Row `(y * feat_width + x) * A + a` is anchor a at cell x, y.
+
+    Examples
+    --------
     >>> grid_anchors([[-8, -4, 8, 4]], feat_width=2, feat_height=1, spatial_scale=1 / 16)
     array([[-8., -4.,  8.,  4.],
            [ 8., -4., 24.,  4.]])
@@ -82,7 +108,9 @@ def grid_level(
             raise ObbError("quant_scale goes with hboxes as int16 steps of that size, not floats.")
         anchors = as_type(anchors, "int16")
     elif type_name(given) == "int16":
-        raise ObbError("an int16 base is QSYMM16, and needs --quant-scale, such as 0.125.")
+        raise ObbError(
+            f"an int16 base is QSYMM16, and needs {option('quant_scale')}, such as 0.125."
+        )
     else:
         anchors = anchors.astype(type_name(anchors) if anchors.dtype.kind == "f" else np.float64)
 
@@ -131,7 +159,7 @@ def quantised(values: NDArray[Any], scale: float) -> tuple[NDArray[np.int16], bo
 
 def _fill(bits: Array, level: Level, backend: Backend) -> bool:
     """A column's values depend on x or on y alone, so the grid is two small tables, merged."""
-    columns = ([0, 2], [1, 3]) if level.base.shape[1] == 4 else ([0], [1])
+    columns = ([0, 2], [1, 3]) if level.kind is HBOX else ([0], [1])
     (xs, x_spoilt), (ys, y_spoilt) = (_shifted(level, columns[axis], axis) for axis in (0, 1))
     run = min(len(xs), _LONG_RUN // level.base.size + 1)
     across = np.tile(level.base, (len(xs), 1, 1))

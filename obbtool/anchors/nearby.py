@@ -10,9 +10,11 @@ import numpy as np
 from obbtool.anchors.grid import Level
 from obbtool.arrays import Array, Floats, Indices, Rows
 from obbtool.backends import Backend
-from obbtool.boxes.kinds import untangled
-from obbtool.boxes.rectangles import areas, envelopes
+from obbtool.backends.host import quickly_untangled
+from obbtool.boxes.affine import Affine
+from obbtool.boxes.kinds import Boxes
 from obbtool.errors import Locate, ObbError
+from obbtool.ops.overlap.measures import IOU
 
 MAX_ANCHORS_PER_OBJECT = 10_000_000
 _BATCH = 1 << 18
@@ -24,17 +26,17 @@ _WORTH_A_LOOK = 0.3
 class Extents:
     """Boxes in float64, with what bounds their overlaps."""
 
-    boxes: Floats
+    boxes: Boxes
     centres: Floats
     sizes: Floats
     """Of the envelopes, as are the centres."""
     areas: Floats
 
     @classmethod
-    def of(cls, boxes: Floats) -> Self:
-        boxes = untangled(boxes).astype(np.float64)
-        low, high = np.hsplit(envelopes(boxes), 2)
-        return cls(boxes, (low + high) / 2, high - low, areas(boxes))
+    def of(cls, boxes: Boxes) -> Self:
+        boxes = quickly_untangled(boxes).astype(np.float64)
+        low, high = np.hsplit(boxes.bounding_boxes(), 2)
+        return cls(boxes, (low + high) / 2, high - low, boxes.area())
 
     def __getitem__(self, rows: Rows) -> Self:
         return type(self)(self.boxes[rows], self.centres[rows], self.sizes[rows], self.areas[rows])
@@ -61,7 +63,8 @@ class Lattice:
 
     @cached_property
     def shapes(self) -> Extents:
-        return Extents.of(np.concatenate([level.real_base() for level in self.levels]))
+        bases = np.concatenate([level.real_base().numbers for level in self.levels])
+        return Extents.of(Boxes(bases, self.levels[0].kind))
 
     @cached_property
     def level_of(self) -> Indices:
@@ -120,8 +123,6 @@ class Lattice:
             yield Near(rows[window[kept]], shapes[window[kept]], cells[kept], iou[kept])
 
     def _overlaps(self, objects: Extents, rows: Indices, shapes: Indices, cells: Floats) -> Array:
-        anchors, shifts = self.shapes.boxes.take(shapes, 0), cells * self.strides.take(shapes, 0)
-        anchors[:, :2] += shifts
-        if anchors.shape[1] == 4:
-            anchors[:, 2:] += shifts
-        return self.backend.overlaps(anchors, objects.boxes.take(rows, 0), "iou", aligned=True)
+        dx, dy = (cells * self.strides.take(shapes, 0)).T
+        anchors = self.shapes.boxes[shapes].transformed(Affine(dx=dx, dy=dy))
+        return IOU.overlaps(anchors, objects.boxes[rows], True, self.backend)

@@ -1,18 +1,29 @@
 """Anchors on the levels of a feature pyramid, as mmdet, mmrotate and Detectron make them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from obbtool.anchors.grid import Level, lay_out, quantised
+from obbtool.arguments import as_limit, as_positive
 from obbtool.arrays import Array, Floats, as_array, to_numpy
 from obbtool.backends import Backend, get_backend
-from obbtool.boxes.rectangles import rectangles
-from obbtool.errors import ObbError, counted, one_of, quoted, warn
+from obbtool.boxes.kinds import Boxes
+from obbtool.errors import (
+    ObbError,
+    argument,
+    checking_options,
+    counted,
+    one_of,
+    option,
+    quoted,
+    warn,
+    worded,
+)
 from obbtool.ops.precision import PRECISIONS
 
 STYLES = ("mmdet", "detectron")
@@ -40,13 +51,13 @@ class Pyramid:
         for name in "centers", "base_sizes":
             if (given := getattr(self, name)) is not None and len(given) != len(self.strides):
                 raise ObbError(
-                    f"--{name.replace('_', '-')} has {counted(len(given), 'value')}, but needs one "
+                    f"{argument(name)} has {counted(len(given), 'value')}, but needs one "
                     f"for each of {counted(len(self.strides), 'stride')}."
                 )
         if self.style == "detectron" and (self.center_offset or self.centers):
             raise ObbError("Detectron's anchors have a fixed centre, (stride - 1) / 2.")
         if self.centers and self.center_offset:
-            raise ObbError("give --centers or --center-offset, not both.")
+            raise ObbError(f"give {option('centers')} or {option('center_offset')}, not both.")
         if self.per_cell > MAX_PER_CELL:
             raise ObbError(f"{self.per_cell:,} anchors a cell are more than {MAX_PER_CELL:,}.")
 
@@ -90,9 +101,11 @@ class Pyramid:
 def pyramid_anchors(
     image_size: ArrayLike,
     strides: ArrayLike,
-    scales: ArrayLike,
+    scales: ArrayLike | None = None,
     ratios: ArrayLike = 1,
     *,
+    octave_base_scale: float | None = None,
+    scales_per_octave: int | None = None,
     rotations: ArrayLike | None = None,
     center_offset: float = 0.0,
     centers: ArrayLike | None = None,
@@ -102,29 +115,119 @@ def pyramid_anchors(
     dtype: str = "float32",
     backend: str | Backend | None = None,
 ) -> Array:
-    """The anchors of every level, as hboxes; or as rboxes, given `rotations` in clockwise degrees.
+    """The anchors of every level of a feature pyramid, as mmdet and mmrotate generate them.
 
-    The keywords are the options of `obbtool anchors`. `image_size` is (width, height), and a
-    stride may be a pair (x, y). A ratio is height over width.
+    Parameters
+    ----------
+    image_size : (width, height) or number
+        The size of the image that the network sees.
+    strides : list of number or of (x, y)
+        Each level's stride. A level has ceil(size / stride) cells each way.
+    scales : list of number
+        The sides of square anchors, in base sizes.
+    ratios : list of number, default 1
+        Heights over widths, at equal area.
+    octave_base_scale : number, optional
+        In place of `scales`: the first of scales that split a doubling evenly.
+    scales_per_octave : int, optional
+        How many of those there are.
+    rotations : list of number, optional
+        Clockwise degrees. With these the anchors are rboxes, and without them hboxes.
+    center_offset : number, default 0
+        Where in its cell an anchor sits: 0.5 is the middle.
+    centers : list of (x, y), optional
+        In place of `center_offset`: each level's first centre, in pixels.
+    base_sizes : list of number, optional
+        What the scales multiply on each level. The default is the strides.
+    scale_major : bool, default True
+        Whether scales are the inner loop and ratios the outer.
+    style : {"mmdet", "detectron"}
+        Detectron rounds sides to whole pixels, and centres on the cell.
+    dtype : {"float32", "float16", "float64"}
+        The type to compute in.
+    backend : str, optional
+        Where to compute: "cpu", "cuda", "mlu-stub" or "torch:DEVICE". The default is
+        `$OBBTOOL_BACKEND`, or "cpu".
 
+    Returns
+    -------
+    ndarray of shape [N, 4] or [N, 5]
+        By level, row and cell; within a cell by ratio, scale and rotation.
+
+    Examples
+    --------
     >>> pyramid_anchors((32, 16), strides=[16], scales=[2], ratios=[0.25], rotations=[0])
     array([[ 0.,  0., 64., 16.,  0.],
            [16.,  0., 64., 16.,  0.]], dtype=float32)
     """
-    design = Pyramid(
-        _pairs([image_size], "image_size")[0],
-        _pairs(strides, "strides"),
-        _numbers(scales, "scales"),
-        _numbers(ratios, "ratios"),
-        None if rotations is None else _numbers(rotations, "rotations", -math.inf),
-        _numbers(center_offset, "center_offset", -math.inf)[0],
-        None if centers is None else _pairs(centers, "centers", -math.inf),
-        None if base_sizes is None else _numbers(base_sizes, "base_sizes"),
-        scale_major,
-        style,
+    design = pyramid_of(
+        image_size=image_size,
+        strides=strides,
+        scales=scales,
+        ratios=ratios,
+        octave_base_scale=octave_base_scale,
+        scales_per_octave=scales_per_octave,
+        rotations=rotations,
+        center_offset=center_offset,
+        centers=centers,
+        base_sizes=base_sizes,
+        scale_major=scale_major,
+        style=style,
     )
     name = np.dtype(dtype).name if isinstance(dtype, type | np.dtype) else dtype
     return lay_out(design.levels(one_of("dtype", name, PRECISIONS)), get_backend(backend))
+
+
+class PyramidKeywords(TypedDict, total=False):
+    """The keywords of `pyramid_anchors` that describe the anchors. None leaves one unset."""
+
+    image_size: ArrayLike | None
+    strides: ArrayLike | None
+    scales: ArrayLike | None
+    ratios: ArrayLike | None
+    octave_base_scale: float | None
+    scales_per_octave: int | None
+    rotations: ArrayLike | None
+    center_offset: float | None
+    centers: ArrayLike | None
+    base_sizes: ArrayLike | None
+    scale_major: bool | None
+    style: str | None
+
+
+@checking_options()
+def pyramid_of(**keywords: Unpack[PyramidKeywords]) -> Pyramid:
+    given: dict[str, Any] = {key: value for key, value in keywords.items() if value is not None}
+    if octave := [given[key] for key in ("octave_base_scale", "scales_per_octave") if key in given]:
+        if len(octave) < 2 or "scales" in given:
+            raise ObbError(
+                f"give either {option('scales')}, or both {option('octave_base_scale')} and "
+                f"{option('scales_per_octave')}."
+            )
+        count = min(as_limit(octave[1], "scales_per_octave"), MAX_PER_CELL + 1)
+        given["scales"] = octaves(as_positive(octave[0], "octave_base_scale"), count)
+    if missing := [key for key in ("image_size", "strides", "scales") if key not in given]:
+        instead = worded(command_line=", or a config that has them", python="")
+        raise ObbError(f"a pyramid of anchors needs {' and '.join(map(option, missing))}{instead}.")
+
+    def optional(key: str, checked: Callable[[Any, str, float], Any], low: float) -> Any:
+        return checked(given[key], key, low) if key in given else None
+
+    turns = optional("rotations", _numbers, -math.inf)
+    if turns and all(abs(turn) < 6.3 for turn in turns) and any(turn % 1 for turn in turns):
+        warn(f"{argument('rotations')} are degrees, but these look like radians.")
+    return Pyramid(
+        image_size=_pairs([given["image_size"]], "image_size")[0],
+        strides=_pairs(given["strides"], "strides"),
+        scales=_numbers(given["scales"], "scales"),
+        ratios=_numbers(given.get("ratios", 1), "ratios"),
+        rotations=turns,
+        center_offset=_numbers(given.get("center_offset", 0), "center_offset", -math.inf)[0],
+        centers=optional("centers", _pairs, -math.inf),
+        base_sizes=optional("base_sizes", _numbers, 0),
+        scale_major=given.get("scale_major", True),
+        style=given.get("style", "mmdet"),
+    )
 
 
 def octaves(base_scale: float, per_octave: int) -> tuple[float, ...]:
@@ -138,7 +241,7 @@ def octaves(base_scale: float, per_octave: int) -> tuple[float, ...]:
 
 def rotated(boxes: Floats, degrees: Sequence[float]) -> Floats:
     """Each box as an rbox at each further turn, which is the inner loop."""
-    rboxes = np.repeat(rectangles(boxes), len(degrees), axis=0)
+    rboxes = np.repeat(Boxes.by_width(boxes).rectangles(), len(degrees), axis=0)
     rboxes[:, 4] += np.tile(np.radians(degrees), len(boxes))
     return rboxes
 
@@ -146,7 +249,7 @@ def rotated(boxes: Floats, degrees: Sequence[float]) -> Floats:
 def in_type(base: Floats, dtype: str, quant_scale: float | None) -> NDArray[Any]:
     """Base anchors, given in pixels, in the type that the grid is made in."""
     if quant_scale and base.shape[1] != 4:
-        raise ObbError("QSYMM16 holds hboxes alone. Leave out --rotations.")
+        raise ObbError(f"QSYMM16 holds hboxes alone. Leave out {option('rotations')}.")
     with np.errstate(over="ignore"):
         typed, saturated = quantised(base, quant_scale) if quant_scale else (base.astype(dtype), 0)
     if saturated or not np.isfinite(typed).all():

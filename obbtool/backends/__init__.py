@@ -10,8 +10,6 @@ from typing import NamedTuple, Protocol
 from obbtool.arrays import Array, Floats, Indices, detached, is_tensor, to_numpy
 from obbtool.errors import ObbError, listed, quoted
 
-AREA_MODES = ("iou", "iof", "ios")
-
 NO_LIMIT = 1 << 62
 
 _MODULES = {
@@ -53,6 +51,9 @@ class Groups(NamedTuple):
 
 class Backend(Protocol):
     """Boxes arrive checked, untangled and in one precision. Cutoffs are never negative.
+
+    There are three layouts of boxes here, told apart by width: 4 numbers are an upright box, 5 a
+    rotated one, and 8 or more a polygon's corners. Every kind of box reduces to one of them.
 
     Arrays are NumPy's. If a backend `uses_tensors`, `overlaps` and `suppress` take those too, and
     then give their result as one.

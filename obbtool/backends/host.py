@@ -5,10 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from obbtool.arrays import Array, Flags, Floats, Indices, is_tensor, take, to_compute_type
+from obbtool.arrays import Array, Flags, Floats, Indices, is_tensor, to_compute_type
 from obbtool.backends import Pairs
 from obbtool.backends.cpu import _core
-from obbtool.boxes.kinds import MAX_MAGNITUDE, checked_boxes, kind_of, untangled
+from obbtool.boxes.checking import MAX_MAGNITUDE, check_boxes, in_argument
+from obbtool.boxes.kinds import Boxes
+from obbtool.boxes.polygons import untangled
 
 UNDECIDED, FORMER_RIVAL = -1, -2
 RESAMPLES_AT_ONCE = _core.RESAMPLES_AT_ONCE
@@ -18,24 +20,26 @@ Weights = NDArray[np.int32]
 """[images, RESAMPLES_AT_ONCE]: how often each image was drawn."""
 
 
-def quickly_checked(boxes: Array, name: str) -> Array:
-    """`checked_boxes(boxes, name)`, unless one pass shows that nothing is wrong."""
-    is_plain = _is_packed(boxes) and boxes.ndim == 2 and kind_of(boxes.shape[1])
-    is_sound = is_plain and _core.are_sound(boxes, MAX_MAGNITUDE)
-    return boxes if is_sound else checked_boxes(boxes, name)
+def checked(boxes: Boxes, name: str) -> Boxes:
+    """The boxes of an argument, after `check_boxes` unless one compiled pass finds them sound."""
+    if not (_is_packed(boxes.numbers) and _core.are_sound(boxes.for_backend(), MAX_MAGNITUDE)):
+        check_boxes(boxes, in_argument(name))
+    return boxes
 
 
-def quickly_untangled(boxes: Array) -> Array:
-    """`untangled(boxes)`, unless one pass shows that no quad crosses itself."""
-    return boxes if _is_packed(boxes) and _core.diagonals_divide(boxes) else untangled(boxes)
+def quickly_untangled(boxes: Boxes) -> Boxes:
+    """The boxes `untangled`, unless one compiled pass shows that no quad crosses itself."""
+    if boxes.width != 8 or (_is_packed(boxes.numbers) and _core.diagonals_divide(boxes.numbers)):
+        return boxes
+    return boxes.with_numbers(untangled(boxes.numbers))
 
 
-def take_boxes(boxes: Array, rows: Array) -> Array:
+def take_boxes(boxes: Boxes, rows: Array) -> Boxes:
     """`boxes[rows]`. NumPy waits for memory at each row, where this fetches ahead."""
-    if not _is_packed(boxes):
-        return take(boxes, rows)
-    _core.gather_rows(boxes, rows, out := np.empty((len(rows), boxes.shape[1]), boxes.dtype))
-    return out
+    if not _is_packed(boxes.numbers):
+        return boxes[rows]
+    _core.gather_rows(boxes.numbers, rows, out := np.empty((len(rows), boxes.width), boxes.dtype))
+    return boxes.with_numbers(out)
 
 
 def _is_packed(boxes: Array) -> bool:

@@ -1,275 +1,307 @@
-"""Box kinds, their corners and the angle conventions. Each is defined here and nowhere else.
+"""The kinds of box, and `Boxes`, an array that knows its kind.
 
-    hbox   x1, y1, x2, y2
-    rbox   cx, cy, w, h, angle
-    quad   four x, y corners, in either winding
-    poly   five or more corners
-
-An rbox's width lies along (cos angle, sin angle), so with y downward it turns clockwise:
-
-    +------> x
-    |  `-.   ) angle, in radians
-    v     `-. width
-    y
+A kind's methods take [N, width] NumPy arrays or torch tensors. To add a kind, subclass `BoxKind`
+and list an instance in `KINDS`.
 """
 
-import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from obbtool.arguments import one_each
 from obbtool.arrays import (
     Array,
     Floats,
-    Indices,
     Rows,
-    as_array,
-    detached,
+    cast,
     namespace,
+    needs_gradient,
     take,
-    to_compute_type,
+    to_device_of,
     to_float64,
     to_numpy,
+    type_name,
 )
-from obbtool.errors import Locate, ObbError
+from obbtool.boxes.affine import Affine
+from obbtool.boxes.angles import in_range, turned_to
+from obbtool.boxes.polygons import (
+    min_area_rectangles,
+    padded,
+    renumbered_to,
+    signed_areas,
+    untangled,
+)
+from obbtool.errors import ObbError
 
-WIDTHS = {"hbox": 4, "rbox": 5, "quad": 8}
-KINDS = (*WIDTHS, "poly")
 MAX_CORNERS = 1024
-MAX_MAGNITUDE = 1e100
-LAYOUTS = {
-    "hbox": "4 numbers (x1, y1, x2, y2)",
-    "rbox": "5 numbers (cx, cy, w, h, angle)",
-    "quad": "8 numbers (x, y of four corners)",
-    "poly": f"an even 10 to {2 * MAX_CORNERS} numbers (x, y of each corner)",
-}
-
-ANGLE_UNITS = {"rad-cw": 1.0, "rad-ccw": -1.0, "deg-cw": math.pi / 180, "deg-ccw": -math.pi / 180}
-"""What one unit of each convention is in obbtool's own, clockwise radians."""
-ANGLE_ALIASES = {
-    "cvat": "deg-cw",
-    "detectron2": "deg-ccw",
-    "mmcv": "rad-cw",
-    "mmrotate": "rad-cw",
-    "opencv": "deg-cw",
-    "torchvision": "deg-ccw",
-    "ultralytics": "rad-cw",
-}
-FULL_TURN = 6.2832
-"""2π, rounded up as files print it."""
 
 
-def kind_of(width: int) -> str | None:
-    """The kind of box that has this many numbers, if any.
+class BoxKind:
+    """How a row of numbers describes a shape. Unless a subclass says otherwise, as corners."""
 
-    >>> [kind_of(width) for width in (4, 5, 6, 8, 12)]
-    ['hbox', 'rbox', None, 'quad', 'poly']
-    """
-    if width % 2 == 0 and 10 <= width <= 2 * MAX_CORNERS:
-        return "poly"
-    return {4: "hbox", 5: "rbox", 8: "quad"}.get(width)
+    name: str
+    """Also the key of such a box in a record."""
+    widths: Sequence[int]
+    """How many numbers a box may have."""
+    layout: str
+    """Those numbers in words, for messages."""
+    fields: tuple[str, ...] = ()
+    """Their columns in a table such as CSV. Without any, one column holds the whole list."""
+    angle_column: int | None = None
+    is_rectangle = False
 
+    def corners(self, numbers: Array) -> Array:
+        """Rows of x, y corners."""
+        return numbers
 
-def as_floats(values: ArrayLike, name: str) -> Floats:
-    """Real numbers as float32 if they came no wider, and as float64 otherwise."""
-    return to_numpy(to_compute_type(as_array(values, name)))
-
-
-def as_boxes(values: ArrayLike, name: str) -> Floats:
-    """A checked [N, width] array of boxes. A lone box becomes one row."""
-    boxes: Floats = checked_boxes(as_floats(values, name), name)
-    return boxes
-
-
-def checked_boxes(boxes: Array, name: str) -> Array:
-    """The same for floats that may be a tensor, and stay one."""
-    if boxes.ndim == 1:
-        boxes = boxes.reshape(min(len(boxes), 1), len(boxes) or WIDTHS["rbox"])
-    if boxes.ndim != 2 or not kind_of(boxes.shape[1]):
-        raise ObbError(
-            f"{name}: shape {tuple(boxes.shape)} is not a list of boxes. Give one row a box, of 4 "
-            f"numbers (hbox), 5 (rbox), 8 (quad) or an even 10 to {2 * MAX_CORNERS} (poly)."
-        )
-    check_boxes(detached(boxes), lambda row: f"{name}[{row}]")
-    return boxes
-
-
-def as_scores(values: ArrayLike, count: int) -> Floats:
-    """A checked score for each of `count` boxes."""
-    scores: Floats = checked_scores(as_floats(values, "scores"), count)
-    return scores
-
-
-def checked_scores(scores: Array, count: int) -> Array:
-    """The same for floats that may be a tensor, and stay one."""
-    check_scores(one_each(scores, count, "scores"), lambda row: f"scores[{row}]")
-    return scores
-
-
-def check_scores(scores: Floats, locate: Locate) -> None:
-    """Refuse NaN and infinity."""
-    if not (finite := namespace(scores).isfinite(scores)).all():
-        row = int(to_numpy(finite).argmin())
-        raise ObbError(f"{locate(row)}: the score is {scores[row]}. Correct or remove this box.")
-
-
-def check_boxes(boxes: Floats, locate: Locate, sides: bool = True) -> None:
-    """Refuse NaN, infinity and, unless told otherwise, negative sides."""
-    if not len(boxes):
-        return
-    if not (float(boxes.min()) >= -MAX_MAGNITUDE and float(boxes.max()) <= MAX_MAGNITUDE):
-        boxes = to_numpy(boxes)
-        row, column = np.argwhere(~(np.abs(boxes, dtype=np.float64) <= MAX_MAGNITUDE))[0]
-        raise ObbError(
-            f"{locate(row)}: the box holds {boxes[row, column]}, but its numbers must be finite "
-            f"(within ±{MAX_MAGNITUDE:g}). Correct or remove this box."
-        )
-    kind = kind_of(boxes.shape[1])
-    if sides and kind in ("hbox", "rbox"):
-        left, top = boxes.T[:2] if kind == "hbox" else (0, 0)
-        if (negative := (boxes[:, 2] < left) | (boxes[:, 3] < top)).any():
-            row = int(to_numpy(negative).argmax())
-            raise ObbError(
-                f"{locate(row)}: {kind} {boxes[row].tolist()} has a negative side. Check the "
-                f"order of its {LAYOUTS[kind]}, or remove this box."
-            )
-
-
-def corners(boxes: Floats) -> Floats:
-    """Boxes of any kind as rows of x, y corners.
-
-    >>> corners(np.array([[5.0, 5, 4, 2, 0]]))
-    array([[3., 4., 7., 4., 7., 6., 3., 6.]])
-    """
-    kind = kind_of(boxes.shape[1])
-    if kind == "hbox":
-        return boxes[:, [0, 1, 2, 1, 2, 3, 0, 3]]
-    if kind != "rbox":
-        return boxes
-    wide = boxes.astype(np.float64)
-    xs, ys = outlines(wide)
-    return np.stack([(wide[:, 0] + xs).T, (wide[:, 1] + ys).T], axis=-1).reshape(-1, 8)
-
-
-def centred(boxes: Array) -> tuple[Array, ...]:
-    """Hboxes or rboxes as the five columns of an rbox."""
-    columns = tuple(boxes[..., column] for column in range(boxes.shape[-1]))
-    if len(columns) == WIDTHS["rbox"]:
-        return columns
-    x1, y1, x2, y2 = columns
-    return (x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1, namespace(boxes).zeros_like(x1)
-
-
-def outlines(boxes: Array) -> tuple[Array, Array]:
-    """The x and the y of each corner, as [corners, N], from each box's own first two numbers."""
-    xp, kind = namespace(boxes), kind_of(boxes.shape[1])
-    if kind != "rbox":
-        points = boxes.T[[0, 1, 2, 1, 2, 3, 0, 3]] if kind == "hbox" else boxes.T
+    def outline(self, numbers: Array) -> tuple[Array, Array]:
+        """The corners' x and y as [corners, N], measured from each box's first two numbers."""
+        points = self.corners(numbers).T
         return points[0::2] - points[0], points[1::2] - points[1]
-    w, h, cos, sin = boxes[:, 2] / 2, boxes[:, 3] / 2, xp.cos(boxes[:, 4]), xp.sin(boxes[:, 4])
-    along, across = xp.stack([-w, w, w, -w]), xp.stack([-h, -h, h, h])
-    return along * cos - across * sin, along * sin + across * cos
+
+    def area(self, numbers: Array) -> Array:
+        return abs(signed_areas(untangled(numbers)))
+
+    def sides(self, numbers: Array) -> tuple[Array, ...]:
+        """The columns of lengths that the numbers state, which must not be negative."""
+        return ()
+
+    def with_positive_sides(self, numbers: Array) -> Array:
+        return numbers
+
+    def rectangle(self, numbers: Array) -> Array:
+        """The minimum-area rectangle round each box, as an rbox."""
+        if needs_gradient(numbers):
+            raise ObbError(
+                f"the minimum-area rectangle of a {self.name} has no gradient. Give rboxes, or "
+                "detach the tensor."
+            )
+        fitted = min_area_rectangles(to_numpy(numbers))
+        return to_device_of(fitted.astype(type_name(numbers), copy=False), numbers)
+
+    def enclosing(self, boxes: "Boxes") -> Array:
+        """The numbers of a box of this kind round each box of another kind."""
+        return boxes.corners()
+
+    def transformed(self, numbers: Array, affine: Affine) -> "Boxes":
+        """The boxes as this kind if that can hold the result, and as corners if not."""
+        return Boxes(affine.move(numbers), self)
+
+    def aligned_to(self, leaders: Floats, numbers: Floats) -> Floats:
+        """Of the ways to write each box, the nearest to its leader's, so both can be averaged."""
+        return renumbered_to(leaders, numbers)
+
+    def for_backend(self, numbers: Array) -> Array:
+        """The shape in one of the layouts that backends take: 4, 5, or 8 numbers and more."""
+        return numbers
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> str:
+        """Kinds are compared by identity, which has to survive pickling."""
+        return self.name.upper()
 
 
-def untangled(boxes: Array) -> Array:
-    """The same boxes, with two corners of each self-crossing quad swapped.
+class _HBox(BoxKind):
+    name, widths, layout = "hbox", (4,), "4 numbers (x1, y1, x2, y2)"
+    fields = ("xmin", "ymin", "xmax", "ymax")
+    is_rectangle = True
 
-    >>> untangled(np.array([[0.0, 0, 4, 0, 0, 2, 4, 2]]))
-    array([[0., 0., 4., 0., 4., 2., 0., 2.]])
+    def corners(self, numbers: Array) -> Array:
+        return numbers[:, [0, 1, 2, 1, 2, 3, 0, 3]]
+
+    def area(self, numbers: Array) -> Array:
+        width, height = self.sides(numbers)
+        return width * height
+
+    def sides(self, numbers: Array) -> tuple[Array, ...]:
+        return numbers[:, 2] - numbers[:, 0], numbers[:, 3] - numbers[:, 1]
+
+    def with_positive_sides(self, numbers: Array) -> Array:
+        xp, first, second = namespace(numbers), numbers[:, :2], numbers[:, 2:]
+        return xp.hstack([xp.minimum(first, second), xp.maximum(first, second)])
+
+    def rectangle(self, numbers: Array) -> Array:
+        xp, centres = namespace(numbers), (numbers[:, :2] + numbers[:, 2:]) / 2
+        return xp.column_stack([centres, *self.sides(numbers), xp.zeros_like(numbers[:, 0])])
+
+    def enclosing(self, boxes: "Boxes") -> Array:
+        xp, corners = namespace(boxes.numbers), boxes.corners()
+        xs, ys = corners[:, 0::2], corners[:, 1::2]
+        return xp.column_stack([xp.amin(xs, 1), xp.amin(ys, 1), xp.amax(xs, 1), xp.amax(ys, 1)])
+
+    def transformed(self, numbers: Array, affine: Affine) -> "Boxes":
+        if not affine.keeps_axes():
+            return QUAD.transformed(self.corners(numbers), affine)
+        return Boxes(self.with_positive_sides(affine.move(numbers)), self)
+
+    def aligned_to(self, leaders: Floats, numbers: Floats) -> Floats:
+        return numbers
+
+
+class _RBox(BoxKind):
+    name, widths, layout = "rbox", (5,), "5 numbers (cx, cy, w, h, angle)"
+    fields = ("cx", "cy", "w", "h", "angle")
+    angle_column, is_rectangle = 4, True
+
+    def corners(self, numbers: Array) -> Array:
+        wide = to_float64(numbers)
+        xs, ys = self.outline(wide)
+        points = [(wide[:, 0] + xs).T, (wide[:, 1] + ys).T]
+        return namespace(numbers).stack(points, -1).reshape(-1, 8)
+
+    def outline(self, numbers: Array) -> tuple[Array, Array]:
+        xp, w, h = namespace(numbers), numbers[:, 2] / 2, numbers[:, 3] / 2
+        cos, sin = xp.cos(numbers[:, 4]), xp.sin(numbers[:, 4])
+        along, across = xp.stack([-w, w, w, -w]), xp.stack([-h, -h, h, h])
+        return along * cos - across * sin, along * sin + across * cos
+
+    def area(self, numbers: Array) -> Array:
+        return numbers[:, 2] * numbers[:, 3]
+
+    def sides(self, numbers: Array) -> tuple[Array, ...]:
+        return numbers[:, 2], numbers[:, 3]
+
+    def with_positive_sides(self, numbers: Array) -> Array:
+        return namespace(numbers).hstack([numbers[:, :2], abs(numbers[:, 2:4]), numbers[:, 4:]])
+
+    def rectangle(self, numbers: Array) -> Array:
+        return numbers
+
+    def enclosing(self, boxes: "Boxes") -> Array:
+        rectangles = boxes.rectangles()
+        return rectangles if boxes.kind.is_rectangle else in_range(rectangles, "le90")
+
+    def transformed(self, numbers: Array, affine: Affine) -> "Boxes":
+        if not affine.keeps_angles():
+            return QUAD.transformed(self.corners(numbers), affine)
+        sides = map(affine.scale, self.sides(numbers))
+        columns = [affine.move(numbers[:, :2]), *sides, affine.turn(numbers[:, 4])]
+        return Boxes(namespace(numbers).column_stack(columns), self)
+
+    def aligned_to(self, leaders: Floats, numbers: Floats) -> Floats:
+        return turned_to(leaders, numbers)
+
+
+class _Quad(BoxKind):
+    name, widths, layout = "quad", (8,), "8 numbers (x, y of four corners)"
+    fields = ("x1", "y1", "x2", "y2", "x3", "y3", "x4", "y4")
+
+    def enclosing(self, boxes: "Boxes") -> Array:
+        corners = boxes.corners()
+        return padded(corners, 8) if corners.shape[1] <= 8 else RBOX.corners(RBOX.enclosing(boxes))
+
+
+class _Poly(BoxKind):
+    name, widths = "poly", range(6, 2 * MAX_CORNERS + 1, 2)
+    layout = f"an even 6 to {2 * MAX_CORNERS} numbers (x, y of each corner)"
+
+    def for_backend(self, numbers: Array) -> Array:
+        return padded(numbers, 8)
+
+
+HBOX, RBOX, QUAD, POLY = _HBox(), _RBox(), _Quad(), _Poly()
+KINDS: dict[str, BoxKind] = {kind.name: kind for kind in (HBOX, RBOX, QUAD, POLY)}
+_BY_WIDTH: dict[int, BoxKind] = {4: HBOX, 5: RBOX, 8: QUAD}
+
+
+def default_kind(width: int) -> BoxKind | None:
+    """The kind that this many numbers mean when nothing names one.
+
+    Six numbers mean none, since they are more often an rbox and its score than a triangle.
+
+    >>> [default_kind(width) for width in (4, 5, 6, 8, 12)]
+    [hbox, rbox, None, quad, poly]
     """
-    if kind_of(boxes.shape[1]) != "quad" or not len(boxes):
-        return boxes
-    xp, plain = namespace(boxes), detached(boxes)
-    step = 4096 if xp is np else len(boxes)  # On the host, pieces that stay in cache.
-    pieces = [plain[start : start + step] for start in range(0, len(boxes), step)]
-    turns = xp.hstack(list(map(_turns, pieces)))
-    # A bow tie turns each way twice, at neighbouring corners.
-    left, right = turns > 0, turns < 0
-    changes = left & right[[1, 2, 3, 0]] | right & left[[1, 2, 3, 0]]
-    first_crosses_third, second_crosses_fourth = changes[0] & changes[2], changes[1] & changes[3]
-    if not (first_crosses_third | second_crosses_fourth).any():
-        return boxes
-    mended = xp.where(first_crosses_third[:, None], boxes[:, [0, 1, 4, 5, 2, 3, 6, 7]], boxes)
-    return xp.where(second_crosses_fourth[:, None], boxes[:, [0, 1, 2, 3, 6, 7, 4, 5]], mended)
+    return _BY_WIDTH.get(width) or (POLY if width > 8 and width in POLY.widths else None)
 
 
-def _turns(quads: Array) -> Array:
-    """Positive where the outline turns one way at a corner, and negative for the other."""
-    points = to_float64(quads.T[[6, 7, 0, 1, 2, 3, 4, 5, 6, 7, 0, 1]])
-    sides = points[2:] - points[:-2]
-    dx, dy = sides[0::2], sides[1::2]
-    return dx[:-1] * dy[1:] - dy[:-1] * dx[1:]
+class Boxes:
+    """An [N, width] array or tensor of boxes, with their kind.
 
-
-@dataclass(frozen=True, eq=False)
-class BoxColumn:
-    """Boxes that may differ in kind, each kept as it was given.
-
-    Row i is `numbers[i, :widths[i]]`. `widths` is None when every row is used in full.
+    >>> boxes = Boxes(np.array([[5.0, 5, 4, 2, 0]]), RBOX)
+    >>> boxes.area(), boxes.corners()
+    (array([8.]), array([[3., 4., 7., 4., 7., 6., 3., 6.]]))
     """
 
-    numbers: Floats
-    widths: Indices | None = None
+    __slots__ = ("kind", "numbers")
+
+    def __init__(self, numbers: Array, kind: BoxKind) -> None:
+        self.numbers, self.kind = numbers, kind
 
     @classmethod
-    def concatenate(cls, columns: Sequence[Self]) -> Self:
-        columns = [column for column in columns if len(column)] or columns[:1]
-        widest = max(column.numbers.shape[1] for column in columns)
-        if all(c.widths is None and c.numbers.shape[1] == widest for c in columns):
-            return cls(np.concatenate([column.numbers for column in columns]))
-        numbers = [np.pad(c.numbers, [(0, 0), (0, widest - c.numbers.shape[1])]) for c in columns]
-        widths = [
-            np.full(len(c), c.numbers.shape[1]) if c.widths is None else c.widths for c in columns
-        ]
-        return cls(np.concatenate(numbers), np.concatenate(widths))
-
-    @classmethod
-    def of_kinds(cls, parts: Sequence[tuple[Indices, Floats]]) -> Self:
-        """The opposite of `by_kind`."""
-        whole = cls.concatenate([cls(boxes) for _, boxes in parts])
-        return (
-            whole[np.argsort(np.concatenate([rows for rows, _ in parts]))] if parts[1:] else whole
-        )
+    def by_width(cls, numbers: Array) -> "Boxes":
+        """Numbers that are known to be in a layout that backends take."""
+        return cls(numbers, _BY_WIDTH.get(numbers.shape[1], POLY))
 
     def __len__(self) -> int:
         return len(self.numbers)
 
-    def __getitem__(self, rows: Rows) -> Self:
+    def __getitem__(self, rows: Rows) -> "Boxes":
         are_indices = isinstance(rows, np.ndarray) and rows.dtype != bool
-        numbers = take(self.numbers, rows) if are_indices else self.numbers[rows]
-        return type(self)(numbers, None if self.widths is None else self.widths[rows])
+        return Boxes(take(self.numbers, rows) if are_indices else self.numbers[rows], self.kind)
 
-    def by_kind(self) -> Iterator[tuple[Indices, Floats]]:
-        """Each set of boxes that fits one array, after their row numbers."""
-        if self.widths is None or not len(self):
-            yield np.arange(len(self)), self.numbers
-            return
-        for width in np.flatnonzero(np.bincount(self.widths)):
-            rows = np.flatnonzero(self.widths == width)
-            yield rows, self.numbers[rows, :width]
+    @property
+    def width(self) -> int:
+        return int(self.numbers.shape[1])
 
-    def transformed(self, change: Callable[[Indices, Floats], Floats]) -> Self:
-        """Apply `change(rows, boxes)`, which keeps the kind, to each kind."""
-        if self.widths is None:
-            return type(self)(change(np.arange(len(self)), self.numbers))
-        numbers = np.zeros(self.numbers.shape)
-        for rows, boxes in self.by_kind():
-            numbers[rows, : boxes.shape[1]] = change(rows, boxes)
-        return type(self)(numbers, self.widths)
+    @property
+    def dtype(self) -> Any:
+        return self.numbers.dtype
 
-    def uniform(self) -> Floats:
-        """One array for all. Mixed kinds become polygons, whose last corner repeats to fill it."""
-        parts = list(self.by_kind())
-        if len(parts) == 1:
-            return parts[0][1]
-        outlines = [(rows, corners(untangled(boxes))) for rows, boxes in parts]
-        polygons = np.empty((len(self), max(outline.shape[1] for _, outline in outlines)))
-        for rows, outline in outlines:
-            width = outline.shape[1]
-            polygons[rows, :width] = outline
-            polygons[rows, width:] = np.tile(outline[:, -2:], (polygons.shape[1] - width) // 2)
-        return polygons
+    @property
+    def angles(self) -> Array | None:
+        column = self.kind.angle_column
+        return None if column is None else self.numbers[:, column]
+
+    def with_numbers(self, numbers: Array) -> "Boxes":
+        return Boxes(numbers, self.kind)
+
+    def with_angles(self, change: Callable[[Floats], Floats]) -> "Boxes":
+        """Change the angles, if this kind has any. `change` gets them in float64."""
+        if (column := self.kind.angle_column) is None:
+            return self
+        numbers = self.numbers.copy()
+        numbers[:, column] = change(numbers[:, column].astype(np.float64))
+        return Boxes(numbers, self.kind)
+
+    def lengths(self) -> Array:
+        """All the numbers but the angle."""
+        column = self.kind.angle_column
+        return self.numbers if column is None else np.delete(self.numbers, column, axis=1)
+
+    def astype(self, dtype: Any) -> "Boxes":
+        return Boxes(cast(self.numbers, dtype), self.kind)
+
+    def corners(self) -> Array:
+        return self.kind.corners(self.numbers)
+
+    def as_corners(self) -> "Boxes":
+        """The same shapes as quads, unless they are polygons already."""
+        return self if self.kind is POLY else Boxes(self.corners(), QUAD)
+
+    def area(self) -> Array:
+        """In float64."""
+        return self.kind.area(to_float64(self.numbers))
+
+    def bounding_boxes(self) -> Array:
+        return HBOX.enclosing(self)
+
+    def rectangles(self) -> Array:
+        """The minimum-area rectangles, as rboxes in float64."""
+        return self.kind.rectangle(to_float64(self.numbers))
+
+    def converted(self, kind: BoxKind, angle_range: str | None = None) -> "Boxes":
+        """A box of that kind round each one, in the same precision."""
+        numbers = self.numbers if kind is self.kind else cast(kind.enclosing(self), self.dtype)
+        return Boxes(
+            in_range(numbers, angle_range) if angle_range and kind is RBOX else numbers, kind
+        )
+
+    def transformed(self, affine: Affine) -> "Boxes":
+        """Computed and returned in float64."""
+        return self.kind.transformed(to_float64(self.numbers), affine)
+
+    def for_backend(self) -> Array:
+        return self.kind.for_backend(self.numbers)

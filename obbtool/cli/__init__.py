@@ -4,26 +4,21 @@ import gc
 import os
 import signal
 import sys
+from collections.abc import Callable
 from importlib import import_module
 
 import click
 
 from obbtool import __version__
 
-_MODULES = {
-    "iou": "iou",
-    "nms": "nms",
-    "merge": "merge",
-    "eval": "evaluate",
-    "compare": "compare",
-    "tune": "tune",
-    "convert": "convert",
-    "check": "check",
-    "anchors": "anchors",
-    "decode": "decode",
-    "round": "rounding",
-    "backends": "backends",
+_GROUPS = {
+    "Evaluate": {"eval": "evaluate", "compare": "compare", "tune": "tune"},
+    "Post-process detections": {"merge": "merge", "nms": "nms", "decode": "decode"},
+    "Prepare data": {"convert": "convert", "check": "check", "anchors": "anchors"},
+    "Utilities": {"iou": "iou", "round": "rounding", "backends": "backends"},
 }
+"""By purpose and commonest first: each command, and its module in `commands`."""
+_MODULES = {name: module for group in _GROUPS.values() for name, module in group.items()}
 
 
 class LazyGroup(click.Group):
@@ -35,8 +30,17 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULES:
             return None
-        command: click.Command = import_module(f"obbtool.cli.commands.{_MODULES[cmd_name]}").command
+        command: click.Command = import_module(f"obbtool.cli.commands.{_MODULES[cmd_name]}").main
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, _MODULES))
+        for title, names in _GROUPS.items():
+            commands = filter(None, (self.get_command(ctx, name) for name in names))
+            with formatter.section(title):
+                formatter.write_dl(
+                    [(f"{own.name:{width}}", own.get_short_help_str(80)) for own in commands]
+                )
 
 
 @click.group(
@@ -52,15 +56,24 @@ Completion, in bash (or zsh_source, fish_source):
 """,
 )
 @click.version_option(__version__, message="obbtool %(version)s")
-def cli() -> None:
+@click.pass_obj
+def cli(prepare: Callable[[], None] | None) -> None:
     """Exact IoU, anchors, decoding, NMS, tile merging and mAP for oriented boxes.
 
     An input is a file, a folder, a zip, or - for standard input. Data goes to standard output,
     and everything else to standard error.
     """
+    if prepare:
+        prepare()
+
+
+def _tune_allocator() -> None:
+    """Only once a command runs, since --version and completion need not import NumPy for it."""
     from obbtool.backends.host import reuse_freed_memory
+    from obbtool.progress import on_thread_start
 
     reuse_freed_memory()
+    on_thread_start.set(reuse_freed_memory)  # Each thread has a heap of its own.
 
 
 def main() -> None:
@@ -74,7 +87,7 @@ def main() -> None:
         if signal.getsignal(stop) != signal.SIG_IGN:
             signal.signal(stop, lambda number, _: sys.exit(128 + number))
     try:
-        cli(prog_name="obbtool")
+        cli(obj=_tune_allocator, prog_name="obbtool")
     finally:
         # Skips the last collection. Without that one, Triton would report its objects as leaks.
         if "triton" not in sys.modules:

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import click
 
 from obbtool import progress
-from obbtool.errors import ObbError, ObbWarning, printable
+from obbtool.errors import ObbError, ObbWarning, OptionError, naming_flags, printable
 
 _MAX_WARNINGS = 20
 _PATIENCE = 0.5
@@ -23,9 +23,11 @@ def reporting(quiet: bool) -> Iterator[None]:
     console = _Console(draws=not quiet and sys.stderr.isatty())
     token = progress.listener.set(console)
     try:
-        with warnings.catch_warnings(record=True) as caught:
+        with naming_flags(), warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", ObbWarning)
             yield
+    except OptionError as error:
+        raise click.UsageError(printable(str(error))) from None
     except ObbError as error:
         raise click.ClickException(printable(str(error))) from None
     except MemoryError:

@@ -11,7 +11,7 @@ from typing import Any
 
 from obbtool import progress
 from obbtool.cluster.tasks import Cluster
-from obbtool.errors import ObbError, quoted
+from obbtool.errors import ObbError, option, quoted
 
 LOCAL = "local"
 _CONNECT_SECONDS, _CLOSE_SECONDS = 10, 0.3
@@ -34,12 +34,10 @@ def connected(address: str) -> Iterator[Cluster]:
         from distributed.comm import CommClosedError
     except ModuleNotFoundError:
         raise ObbError(
-            "--scheduler needs Dask. Install it with `pip install '.[cluster]'` in obbtool's "
-            "source."
+            f"{option('scheduler')} needs Dask. Install it with `pip install '.[cluster]'` in "
+            "obbtool's source."
         ) from None
     with ExitStack() as stack:
-        logging.disable(logging.ERROR)  # Dask logs a traceback for each failure that it raises.
-        stack.callback(logging.disable, logging.NOTSET)
         scheduler = stack.enter_context(_embedded()) if address == LOCAL else address
         try:
             client = stack.enter_context(Client(scheduler, timeout=_CONNECT_SECONDS))

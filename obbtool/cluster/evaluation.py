@@ -1,4 +1,4 @@
-"""`eval` on shards: each task returns only scores, classes and verdicts.
+"""`eval` on shards: each task returns its images' evaluation state, and the client merges those.
 
 How names are joined depends on all the shards together. So each first sends one sample for every
 class in every image, and the client joins those as one machine would join the whole.
@@ -7,96 +7,99 @@ class in every image, and the client joins those as one machine would join the w
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from obbtool.arrays import Floats, Indices
+from obbtool.arrays import Indices
 from obbtool.backends import get_backend
 from obbtool.cluster.connection import connected
 from obbtool.cluster.tasks import Scheduler, Shard, check_whole_images
-from obbtool.detections import Detections, Origins
+from obbtool.detections import Detections
 from obbtool.errors import ObbError
 from obbtool.evaluation.inputs import Inputs
-from obbtool.evaluation.metrics import Evaluation
 from obbtool.evaluation.protocols import Protocol
-from obbtool.evaluation.summary import tally
-from obbtool.evaluation.verdicts import Matches, Verdicts, match_detections
+from obbtool.evaluation.state import EvaluationState
+from obbtool.evaluation.verdicts import match_detections
 from obbtool.formats.reading import read_sources
-from obbtool.joining.coordinates import CRS
-from obbtool.joining.tables import STANDS_FOR
-from obbtool.names import Names
-from obbtool.ops.ordering import argsort_descending, split_by_code
+from obbtool.image_table import NO_IMAGE_FACTS
+from obbtool.names import Names, Origins
+from obbtool.ops.ordering import split_by_code
 
-_SAMPLE = "image"
-"""An extra column, under a key that no record can have there."""
-SKIPPED = -1
+_SKIPPED = -1
+
+
+class _Sample(NamedTuple):
+    boxes: Detections
+    counts: Indices
+    """How many of the shard's detections each stands for."""
 
 
 class _Plan(NamedTuple):
-    """A shard's share of the ground truth, and the codes there of each of its samples."""
+    """A shard's part of the ground truth, and the codes there of each of its samples."""
 
     inputs: Inputs
     images: Indices
     labels: Indices
 
 
-class _Judged(NamedTuple):
-    scores: Floats
-    labels: NDArray[np.int32]
-    verdicts: Verdicts
-    capped: int
-
-    @classmethod
-    def of(cls, matches: Matches) -> "_Judged":
-        labels, capped = matches.labels.astype(np.int32), int(matches.capped.sum())
-        return cls(matches.scores, labels, matches.verdicts, capped)
-
-
 def evaluate_shards(
     scheduler: Scheduler,
     shards: Sequence[Shard],
-    join: Callable[[Detections], Inputs],
-    rules: Protocol,
-) -> Evaluation:
+    join: Callable[[Detections, Indices], Inputs],
+    protocol: Protocol,
+) -> EvaluationState:
+    """`join` puts sampled detections, and the count that each stands for, beside the truth."""
     with connected(scheduler.address) as cluster:
-        sides, codes = _joined(cluster.map("Reading", _samples, shards), join)
-        plans = _plans(sides, shards, codes)
-        judged = cluster.map("Matching", partial(_judge, scheduler, rules), shards, plans)
-
-    nothing = match_detections(
-        replace(sides, detections=sides.detections[:0]), rules, get_backend("cpu")
+        inputs, codes = _joined(cluster.map("Reading", _sample, shards), join)
+        *plans, unsearched = _plans(inputs, shards, codes)
+        states = cluster.map("Matching", partial(_match, scheduler, protocol), shards, plans)
+    missed = match_detections(
+        replace(unsearched.inputs, images=inputs.images), protocol, get_backend("cpu")
     )
-    columns = zip(_Judged.of(nothing), *judged, strict=True)
-    scores, labels, verdicts, capped = map(np.hstack, columns)
-    ranking = argsort_descending(scores)
-    by_class = split_by_code(labels[ranking], len(sides.classes))
-    return tally(nothing, (verdicts[:, ranking[own]] for own in by_class), int(capped.sum()))
+    return EvaluationState.merged([*states, missed.state])
 
 
 def _joined(
-    parts: list[Detections], join: Callable[[Detections], Inputs]
+    samples: list[_Sample], join: Callable[[Detections, Indices], Inputs]
 ) -> tuple[Inputs, list[Indices]]:
     """Also, for each shard, a row of its samples' image codes and a row of their class codes."""
-    samples = Detections.concatenate(parts)
-    numbers: Any = np.arange(len(samples))
-    sides = join(replace(samples, extras={**samples.extras, _SAMPLE: numbers}))
-    if sides.scored:
-        replace(sides.detections, extras={}).required_scores()
-    codes, kept = np.full((2, len(samples)), SKIPPED), sides.detections
-    codes[:, kept.extras[_SAMPLE].astype(int)] = kept.images.codes, kept.labels.codes
-    return sides, np.split(codes, np.cumsum(list(map(len, parts)), dtype=int), axis=1)[:-1]
+    boxes = Detections.concatenate([sample.boxes for sample in samples])
+    inputs = join(boxes, np.concatenate([np.empty(0, np.int64), *(own.counts for own in samples)]))
+    if inputs.scored:
+        inputs.detections.required_scores()
+    codes, kept = np.full((2, len(boxes)), _SKIPPED), inputs.detections
+    rows = slice(None) if inputs.detection_rows is None else inputs.detection_rows
+    codes[:, rows] = kept.images.codes, kept.labels.codes
+    ends = np.cumsum([len(sample.boxes) for sample in samples], dtype=int)
+    return inputs, np.split(codes, ends, axis=1)[:-1]
 
 
-def _plans(sides: Inputs, shards: Sequence[Shard], codes: list[Indices]) -> Iterator[_Plan]:
-    images, owned = sides.truth.images, [np.setdiff1d(own[0], SKIPPED) for own in codes]
+def _plans(inputs: Inputs, shards: Sequence[Shard], codes: list[Indices]) -> Iterator[_Plan]:
+    """One for each shard, and a last one for the images that no shard has."""
+    images, owned = inputs.truth.images, [np.setdiff1d(own[0], _SKIPPED) for own in codes]
     check_whole_images(shards, (Names(own, images.table).tolist() for own in owned))
     homes = np.full(len(images.table), len(shards))
     for number, own in enumerate(owned):
         homes[own] = number
     objects = split_by_code(homes[images.codes], len(shards) + 1)
-    return map(partial(_plan, sides), objects, owned, codes)
+    unowned, no_samples = np.flatnonzero(homes == len(shards)), np.empty((2, 0), np.int64)
+    return map(partial(_plan, inputs), objects, [*owned, unowned], [*codes, no_samples])
+
+
+def _plan(inputs: Inputs, objects: Indices, images: Indices, codes: Indices) -> _Plan:
+    """Images are numbered anew, so that a task is sent nothing of the other shards'."""
+    truth = inputs.truth[objects]
+    part = replace(
+        truth,
+        geometry=truth.geometry.compacted(),
+        images=Names(np.searchsorted(images, truth.images.codes), tuple(images.tolist())),
+        origins=Origins.within("object", objects),
+        image_table=NO_IMAGE_FACTS,
+    )
+    nothing = replace(part[:0], scores=np.empty(0))
+    own = np.where(codes[0] == _SKIPPED, _SKIPPED, np.searchsorted(images, codes[0]))
+    return _Plan(Inputs(part, nothing, inputs.listed, 0, inputs.scored), own, codes[1])
 
 
 def _groups(detections: Detections) -> tuple[Indices, Indices, Indices]:
@@ -108,29 +111,14 @@ def _groups(detections: Detections) -> tuple[Indices, Indices, Indices]:
     return firsts, own, sizes
 
 
-def _samples(shard: Shard) -> Detections:
+def _sample(shard: Shard) -> _Sample:
     detections = read_sources([shard.path], shard.reading)
-    firsts, _, sizes = _groups(detections)
-    samples = detections[firsts]
-    crs = {key: column for key, column in samples.extras.items() if key == CRS}
-    return replace(samples, extras={**crs, STANDS_FOR: sizes.astype(object)})
+    firsts, _, counts = _groups(detections)
+    boxes = detections[firsts]
+    return _Sample(replace(boxes, geometry=boxes.geometry.compacted()), counts)
 
 
-def _plan(sides: Inputs, objects: Indices, images: Indices, codes: Indices) -> _Plan:
-    """Images are numbered anew, so that a task is sent nothing of the other shards'."""
-    truth, table = sides.truth[objects], tuple(images.tolist())
-    share = Detections(
-        geometry=truth.geometry,
-        images=Names(np.searchsorted(images, truth.images.codes), table),
-        labels=truth.labels,
-        origins=Origins.within("object", objects),
-        extras={"difficult": truth.difficult.astype(object)},
-    )
-    own = np.where(codes[0] == SKIPPED, SKIPPED, np.searchsorted(images, codes[0]))
-    return _Plan(replace(sides, truth=share, detections=share[:0]), own, codes[1])
-
-
-def _judge(scheduler: Scheduler, rules: Protocol, shard: Shard, plan: _Plan) -> _Judged:
+def _match(scheduler: Scheduler, protocol: Protocol, shard: Shard, plan: _Plan) -> EvaluationState:
     detections, truth = read_sources([shard.path], shard.reading), plan.inputs.truth
     firsts, own, _ = _groups(detections)
     if len(firsts) != len(plan.images):
@@ -140,5 +128,5 @@ def _judge(scheduler: Scheduler, rules: Protocol, shard: Shard, plan: _Plan) -> 
         images=Names(plan.images[own], truth.images.table),
         labels=Names(plan.labels[own], truth.labels.table),
     )
-    sides = replace(plan.inputs, detections=named[named.images.codes != SKIPPED])
-    return _Judged.of(match_detections(sides, rules, scheduler.backend()))
+    inputs = replace(plan.inputs, detections=named[named.images.codes != _SKIPPED])
+    return match_detections(inputs, protocol, scheduler.backend()).state.compacted()

@@ -7,27 +7,36 @@ from pathlib import Path
 from typing import NamedTuple
 
 from obbtool import progress
+from obbtool.backends import get_backend
 from obbtool.cluster.connection import connected
 from obbtool.cluster.tasks import Scheduler, Shard, check_whole_images
-from obbtool.detections import Detections
-from obbtool.errors import ObbError, counted, warn
+from obbtool.detections import ClassTable, Detections
+from obbtool.errors import ObbError, counted, listed, option, warn
 from obbtool.files.sink import check_targets, staged_folder
+from obbtool.formats import registry
 from obbtool.formats.reading import read_sources
 from obbtool.names import Name
+from obbtool.ops.suppression.table import NmsOptions, suppress_tables
 
-Suppress = Callable[..., Detections]
-Write = Callable[[Detections, str], None]
+
+class Job(NamedTuple):
+    """What is done with each shard."""
+
+    place: Callable[[Detections], Detections] | None
+    """For tiles: moves the boxes into their whole images."""
+    options: NmsOptions
+    format: str
+    write: Callable[[Detections, str], None]
 
 
 def suppress_shards(
     scheduler: Scheduler,
     shards: Sequence[Shard],
-    suppress: Suppress,
-    write: Write,
+    job: Job,
     folder: str,
-    suffix: str,
 ) -> None:
     """The files appear in the folder, named after their shards, once all are complete."""
+    suffix = ".zip" if registry.named(job.format).split else registry.FORMATS[job.format].suffix
     names: dict[str, Shard] = {}
     for shard in shards:
         if (twin := names.setdefault(name := Path(shard.path).stem + suffix, shard)) is not shard:
@@ -36,11 +45,13 @@ def suppress_shards(
         check_targets([Path(folder, name) for name in names], [shard.path for shard in shards])
     with staged_folder(folder, names) as staging, connected(scheduler.address) as cluster:
         targets = [str(staging.resolve() / name) for name in names]
-        done = cluster.map(
-            "Suppressing in", partial(_run, scheduler, suppress, write), shards, targets
-        )
+        done = cluster.map("Suppressing in", partial(_run, scheduler, job), shards, targets)
         check_whole_images(shards, (own.images for own in done))
-    for caution in _cautions_about([name for own in done for name in own.classes], suppress):
+    for caution in _cautions_about(
+        [name for own in done for name in own.classes],
+        done[0].class_table if done else ClassTable(),
+        job.options,
+    ):
         warn(caution)
     kept, given = sum(own.kept for own in done), sum(own.given for own in done)
     progress.note(
@@ -53,25 +64,44 @@ class _Done(NamedTuple):
     given: int
     images: Sequence[Name]
     classes: Sequence[Name]
+    class_table: ClassTable
 
 
-def _run(
-    scheduler: Scheduler, suppress: Suppress, write: Write, shard: Shard, target: str
-) -> _Done:
+def _run(scheduler: Scheduler, job: Job, shard: Shard, target: str) -> _Done:
     given = read_sources([shard.path], shard.reading)
+    placed = job.place(given) if job.place else given
     with (remarks := progress.DeferredMessages()).collecting():
-        kept = suppress(given, backend=scheduler.backend())
+        kept = suppress_tables([placed], job.options, scheduler.backend())
     # A class that this shard lacks may well be in another.
-    doubts = _cautions_about(given.labels.table, suppress)
+    doubts = _cautions_about(given.labels.table, given.class_table, job.options)
     remarks.cautions = [caution for caution in remarks.cautions if caution not in doubts]
     remarks.pass_on()
-    write(kept, target)
-    return _Done(len(kept), len(given), kept.images.table if len(given) else (), given.labels.table)
+    if registry.named(job.format).numbers_classes:
+        _check_classes_are_listed(kept, job.format)
+    job.write(kept, target)
+    return _Done(
+        len(kept),
+        len(given),
+        kept.images.table if len(given) else (),
+        given.labels.table,
+        given.class_table,
+    )
 
 
-def _cautions_about(classes: Sequence[Name], suppress: Suppress) -> list[str]:
+def _cautions_about(classes: Sequence[Name], known: ClassTable, options: NmsOptions) -> list[str]:
     """The warnings that these classes give by their names alone."""
     nothing = Detections.from_arrays([], scores=[])
     with (remarks := progress.DeferredMessages()).collecting():
-        suppress(replace(nothing, labels=nothing.labels.listing(classes)), backend="cpu")
+        named = replace(nothing, labels=nothing.labels.listing(classes), class_table=known)
+        suppress_tables([named], options, get_backend("cpu"))
     return remarks.cautions
+
+
+def _check_classes_are_listed(shard: Detections, format: str) -> None:
+    known = shard.class_table.listed
+    if unlisted := [n for n in shard.labels.used() if isinstance(n, str) and n not in known]:
+        raise ObbError(
+            f"{format} holds classes as numbers, which would differ from shard to shard. Pass "
+            f"{option('classes')} with all the names, such as {listed(unlisted, 3)}, or write JSON "
+            "Lines."
+        )

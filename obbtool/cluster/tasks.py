@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from obbtool import progress
-from obbtool.backends import Backend
-from obbtool.errors import ObbError, counted, quoted
+from obbtool.backends import Backend, get_backend
+from obbtool.errors import ObbError, counted, naming_flags, on_command_line, option, quoted
 from obbtool.files.folders import folder_files
 from obbtool.files.sink import is_stream
 from obbtool.formats import registry
@@ -19,11 +19,15 @@ from obbtool.names import Name
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Scheduler:
+class Scheduler(NamedTuple):
     address: str
-    backend: Callable[[], Backend]
-    """Called on the workers, which may have a device that the client lacks."""
+    backend_name: str | None = None
+    threads: int = 1
+    """For each task. A worker runs a task on each core."""
+
+    def backend(self) -> Backend:
+        """Called on the workers, which may have a device that the client lacks."""
+        return get_backend(self.backend_name, self.threads)
 
 
 @dataclass(frozen=True)
@@ -66,8 +70,8 @@ def check_whole_images(shards: Sequence[Shard], images: Iterable[Iterable[Name]]
                 )
                 raise ObbError(
                     f"{what} in both {home.path} and {shard.path}, but a shard must hold whole "
-                    "images. Split the detections by image, zip the files that belong together, "
-                    "or leave out --scheduler."
+                    "images. Split the detections by image, zip the files that belong together, or "
+                    f"leave out {option('scheduler')}."
                 )
 
 
@@ -81,7 +85,10 @@ class Cluster:
         """`work(shard, ...)` for each, in order. Dask repeats a task whose worker is lost."""
         from distributed import KilledWorker, as_completed
 
-        calls = (_Call(work, arguments) for arguments in zip(shards, *more, strict=False))
+        calls = (
+            _Call(work, arguments, on_command_line.get())
+            for arguments in zip(shards, *more, strict=False)
+        )
         places = {self._client.submit(call, pure=False): n for n, call in enumerate(calls)}
         outcomes: list[Any] = [None] * len(shards)
         waiting = as_completed(places)
@@ -111,7 +118,8 @@ class _Call:
 
     work: Callable[..., Any]
     arguments: tuple[Any, ...]
+    names_flags: bool
 
     def __call__(self) -> tuple[Any, progress.DeferredMessages]:
-        with (remarks := progress.DeferredMessages()).collecting():
+        with naming_flags(self.names_flags), (remarks := progress.DeferredMessages()).collecting():
             return self.work(*self.arguments), remarks

@@ -4,9 +4,9 @@ They take tensors on any device, or NumPy arrays. As in mmcv, overlaps carry no 
 `obbtool.iou` has them. docs/backends.md lists where the answers differ because mmcv is wrong.
 """
 
+from obbtool.api.overlap import iou
 from obbtool.arrays import Array, as_array, detached, namespace, to_device_of
 from obbtool.errors import ObbError, one_of
-from obbtool.ops.overlap.iou import iou
 from obbtool.ops.suppression.nms import nms
 
 __all__ = ["box_iou_quadri", "box_iou_rotated", "nms_quadri", "nms_rotated"]
@@ -15,8 +15,25 @@ __all__ = ["box_iou_quadri", "box_iou_rotated", "nms_quadri", "nms_rotated"]
 def box_iou_rotated(
     bboxes1: Array, bboxes2: Array, mode: str = "iou", aligned: bool = False, clockwise: bool = True
 ) -> Array:
-    """The overlaps [N, M] of rows (cx, cy, w, h, radians), or [N] if aligned.
+    """The overlaps of rotated boxes.
 
+    Parameters
+    ----------
+    bboxes1, bboxes2 : Tensor or ndarray of shape [N, 5]
+        Rows of cx, cy, w, h and radians.
+    mode : {"iou", "iof"}
+        Divide the intersection by the union, or by the area of `bboxes1`.
+    aligned : bool, default False
+        Compare row i with row i alone.
+    clockwise : bool, default True
+        Whether positive angles turn clockwise, with y downward.
+
+    Returns
+    -------
+    Tensor or ndarray of shape [N, M], or [N] if aligned
+
+    Examples
+    --------
     >>> box_iou_rotated([[0, 0, 4, 2, 0]], [[1, 0, 2, 2, 0]])
     array([[0.5]])
     """
@@ -27,7 +44,21 @@ def box_iou_rotated(
 def box_iou_quadri(
     bboxes1: Array, bboxes2: Array, mode: str = "iou", aligned: bool = False
 ) -> Array:
-    """The overlaps [N, M] of rows (x1, y1, ..., x4, y4), or [N] if aligned."""
+    """The overlaps of quadrilaterals.
+
+    Parameters
+    ----------
+    bboxes1, bboxes2 : Tensor or ndarray of shape [N, 8]
+        Rows of x1, y1 to x4, y4.
+    mode : {"iou", "iof"}
+        Divide the intersection by the union, or by the area of `bboxes1`.
+    aligned : bool, default False
+        Compare row i with row i alone.
+
+    Returns
+    -------
+    Tensor or ndarray of shape [N, M], or [N] if aligned
+    """
     a, b = _boxes(bboxes1, "bboxes1", 8), _boxes(bboxes2, "bboxes2", 8)
     return iou(a, b, mode=one_of("mode", mode, ("iou", "iof")), aligned=aligned)
 
@@ -35,7 +66,28 @@ def box_iou_quadri(
 def nms_rotated(
     dets: Array, scores: Array, iou_threshold: float, labels: Array = None, clockwise: bool = True
 ) -> tuple[Array, Array]:
-    """The kept rows with their scores appended, [K, 6], and their indices, by falling score."""
+    """Non-maximum suppression of rotated boxes.
+
+    Parameters
+    ----------
+    dets : Tensor or ndarray of shape [N, 5]
+        Rows of cx, cy, w, h and radians.
+    scores : Tensor or ndarray of shape [N]
+        Each box's score.
+    iou_threshold : float
+        A box is dropped if a kept one overlaps it by strictly more than this.
+    labels : Tensor or ndarray of shape [N], optional
+        Each box's class. Only boxes of the same class then suppress each other.
+    clockwise : bool, default True
+        Whether positive angles turn clockwise, with y downward.
+
+    Returns
+    -------
+    dets : Tensor or ndarray of shape [K, 6]
+        The kept boxes with their scores appended, by descending score.
+    indices : Tensor or ndarray of shape [K]
+        Their rows in the input.
+    """
     kept = nms(_rboxes(dets, "dets", clockwise), scores, iou_threshold, labels=labels)
     return _with_scores(dets, scores, kept, 5), kept
 
@@ -43,7 +95,26 @@ def nms_rotated(
 def nms_quadri(
     dets: Array, scores: Array, iou_threshold: float, labels: Array = None
 ) -> tuple[Array, Array]:
-    """The kept rows with their scores appended, [K, 9], and their indices, by falling score."""
+    """Non-maximum suppression of quadrilaterals.
+
+    Parameters
+    ----------
+    dets : Tensor or ndarray of shape [N, 8]
+        Rows of x1, y1 to x4, y4.
+    scores : Tensor or ndarray of shape [N]
+        Each box's score.
+    iou_threshold : float
+        A box is dropped if a kept one overlaps it by strictly more than this.
+    labels : Tensor or ndarray of shape [N], optional
+        Each box's class. Only boxes of the same class then suppress each other.
+
+    Returns
+    -------
+    dets : Tensor or ndarray of shape [K, 9]
+        The kept boxes with their scores appended, by descending score.
+    indices : Tensor or ndarray of shape [K]
+        Their rows in the input.
+    """
     kept = nms(_boxes(dets, "dets", 8), scores, iou_threshold, labels=labels)
     return _with_scores(dets, scores, kept, 8), kept
 

@@ -1,26 +1,28 @@
 """From anchors and a head's deltas to boxes, as mmrotate's and mmdet's delta coders do it."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from obbtool.arguments import as_number, as_positive
+from obbtool.arguments import as_number, as_pair, as_positive
 from obbtool.arrays import (
     Array,
     as_array,
     cast,
-    detached,
     namespace,
     to_compute_type,
     to_device_of,
     type_name,
 )
-from obbtool.boxes.kinds import centred, check_boxes
+from obbtool.boxes.checking import check_boxes, in_argument
+from obbtool.boxes.kinds import Boxes
 from obbtool.errors import ObbError, counted, one_of
 
-ANGLE_RANGES = {"oc": None, "le90": -math.pi / 2, "le135": -math.pi / 4}
+CODER_RANGES = {"oc": None, "le90": -math.pi / 2, "le135": -math.pi / 4}
 """Where each half turn of angles begins. mmrotate never wraps `oc`."""
 _MAX_GROWTH = -math.log(0.016)
 
@@ -39,32 +41,55 @@ def decode_deltas(
     ctr_clamp: float | None = None,
     clip_to: Sequence[float] | float | None = None,
 ) -> Array:
-    """The box that each delta makes of its anchor. Deltas may have leading batch dimensions.
+    """Apply a head's regression deltas to anchors, as mmrotate 0.3's and mmdet's delta coders do.
 
-    Five deltas (dx, dy, dw, dh, da) give rboxes, and four give hboxes. Anchors are hboxes or
-    rboxes. The keywords are mmrotate's, except that `ctr_clamp` needs no switch beside it, and
-    `clip_to` is the image's (width, height).
+    Parameters
+    ----------
+    anchors : array_like or Tensor of shape [N, 4] or [N, 5]
+        Hboxes or rboxes.
+    deltas : array_like or Tensor of shape [..., N, 5] or [..., N, 4]
+        dx, dy, dw, dh and da give rboxes. Without da they give hboxes.
+    target_means, target_stds : list of float, optional
+        The deltas are multiplied by the second, and the first is added. The defaults are 0 and 1.
+    angle_range : {"oc", "le90", "le135"}
+        The range that angles are wrapped into. "oc" leaves them as they are.
+    norm_factor : float, optional
+        Multiply an angle's delta by this many π.
+    edge_swap : bool, default False
+        Make the longer side the width.
+    proj_xy : bool, default False
+        Take a centre's deltas along the anchor's own axes.
+    ctr_clamp : float, optional
+        Move no centre by more pixels than this.
+    clip_to : (width, height), optional
+        Keep hboxes, or the centres of rboxes, within an image of this size.
 
+    Returns
+    -------
+    ndarray or Tensor
+        A box for each delta, in the deltas' shape.
+
+    Examples
+    --------
     >>> decode_deltas([[10, 10, 8, 4, 0]], [[0.5, 0, 0, 0, 0.25]])
     array([[14.  , 10.  ,  8.  ,  4.  ,  0.25]])
     """
-    start = ANGLE_RANGES[one_of("angle range", angle_range, ANGLE_RANGES)]
+    start = CODER_RANGES[one_of("angle range", angle_range, CODER_RANGES)]
     steps = to_compute_type(as_array(deltas, "deltas"))
     priors = cast(to_device_of(as_array(anchors, "anchors"), steps), type_name(steps))
     _check_shapes(tuple(priors.shape), tuple(steps.shape))
-    check_boxes(detached(priors).reshape(-1, priors.shape[-1]), lambda row: f"anchors[{row}]")
+    flat = Boxes.by_width(priors.reshape(-1, priors.shape[-1]))
+    check_boxes(flat, in_argument("anchors"))
     if not namespace(steps).isfinite(steps).all():
         raise ObbError("deltas: some are NaN or infinite. Check the export.")
-    size = (
-        None
-        if clip_to is None
-        else [as_positive(v, "clip_to") for v in np.resize(clip_to, 2).tolist()]
-    )
+    size = None if clip_to is None else as_pair(clip_to, "clip_to")
     xp, width = namespace(steps), steps.shape[-1]
     steps = steps * _each(target_stds, 1, "target_stds", steps)
     steps = steps + _each(target_means, 0, "target_means", steps)
 
-    x, y, w, h, angle = centred(priors)
+    x, y, w, h, angle = (
+        own.reshape(priors.shape[:-1]) for own in flat.kind.rectangle(flat.numbers).T
+    )
     dx, dy, least = steps[..., 0] * w, steps[..., 1] * h, -_MAX_GROWTH
     if ctr_clamp is not None:
         most = as_positive(ctr_clamp, "ctr_clamp")

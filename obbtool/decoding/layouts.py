@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from obbtool.anchors.grid import Level
 from obbtool.arrays import Floats
 from obbtool.decoding.selection import Head
-from obbtool.errors import ObbError, counted, listed, warn
+from obbtool.errors import ObbError, counted, listed, option, warn
 from obbtool.formats.shared.arrays import Arrays
 
 LAYOUTS = ("deltas", "ultralytics")
@@ -42,7 +42,7 @@ def ultralytics_head(held: Arrays, convert: Convert, activated: bool) -> Head:
         raise ObbError(
             f"{held.place}: an array of shape {list(given.shape)} is not Ultralytics' [B, 4 + C + "
             "1, N] with C scores from 0 to 1. Swap the last two axes if N comes first, pass "
-            "--activation for logits, or pass --scores FILE if these are deltas."
+            f"{option('activation')} for logits, or pass {option('scores')} if these are deltas."
         )
     if output.size and 0 < output[:, :2].max() <= 2:
         warn(f"{held.place}: the boxes look normalised. Multiply them by the network's image size.")
@@ -121,7 +121,8 @@ def _by_anchor(
         )
         raise ObbError(
             f"{place}: the feature maps have {found} cells, but the anchors {wanted}. Check "
-            "--image-size (WxH) and --strides, and that channels come before height and width."
+            f"{option('image_size')} (WxH) and {option('strides')}, and that channels come before "
+            "height and width."
         )
     per_cell = max(anchors // max(sum(w * h for w, h in cells), 1), 1)
     for deltas, scores in maps:
@@ -129,8 +130,8 @@ def _by_anchor(
         if not fits or deltas.shape[2:] != scores.shape[2:]:
             raise ObbError(
                 f"{place}: {_shapes(deltas, scores)} are not [B, A * 5, H, W] and [B, A * C, H, W] "
-                f"for {counted(per_cell, 'anchor')} a cell. Check --scales, --ratios and "
-                "--rotations."
+                f"for {counted(per_cell, 'anchor')} a cell. Check {option('scales')}, "
+                f"{option('ratios')} and {option('rotations')}."
             )
 
     def flat(level: Floats) -> Floats:

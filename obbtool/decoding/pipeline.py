@@ -1,9 +1,9 @@
-"""From files of raw output to `Detections`: the whole of `obbtool decode`."""
+"""From batches of a network's raw output to `Detections`."""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,34 +12,45 @@ from obbtool import progress
 from obbtool.anchors.grid import Level, lay_out
 from obbtool.arrays import Floats, to_compute_type, to_numpy
 from obbtool.backends import Backend
-from obbtool.boxes.kinds import BoxColumn, check_boxes
+from obbtool.boxes.checking import check_boxes
+from obbtool.boxes.column import BoxColumn
+from obbtool.boxes.kinds import Boxes
 from obbtool.decoding import layouts as heads
+from obbtool.decoding.batches import Batch
 from obbtool.decoding.deltas import decode_deltas
 from obbtool.decoding.resizing import to_original
 from obbtool.decoding.selection import Head, Picking
-from obbtool.detections import Detections, Origins
-from obbtool.errors import ObbError, counted, listed, located, warn
-from obbtool.files.source import InputFile
-from obbtool.formats.npz import batch_names
+from obbtool.detections import Detections
+from obbtool.errors import ObbError, argument, counted, listed, located, option, warn
 from obbtool.formats.shared import arrays
-from obbtool.formats.shared.classes import name_classes
-from obbtool.names import Name, Names
+from obbtool.image_table import Size
+from obbtool.joining.classes import name_classes
+from obbtool.names import Name, Names, Origins
 from obbtool.ops.precision import as_type
 
-Size = tuple[int, int]
+
+class Coder(NamedTuple):
+    """The keywords of `decode_deltas`."""
+
+    target_means: Sequence[float] | None
+    target_stds: Sequence[float] | None
+    angle_range: str
+    norm_factor: float | None
+    edge_swap: bool
+    proj_xy: bool
+    ctr_clamp: float | None
+    clip_to: Size | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Decoding:
-    """The options of `obbtool decode`. None leaves the choice to the file, or to its layout."""
+    """The checked keywords of `obbtool.decode`. None leaves the choice to the head's layout."""
 
     layout: str | None
-    scores: str | None
     precision: str | None
     anchors: Floats | None
     levels: Sequence[Level] | None
-    coder: dict[str, Any]
-    """Keywords for `decode_deltas`."""
+    coder: Coder
     activation: str | None
     multi_label: bool | None
     score_threshold: float
@@ -53,39 +64,38 @@ class Decoding:
     backend: Backend
 
 
-def decode_files(files: Sequence[InputFile], how: Decoding, named_after: bool) -> Detections:
-    """The detections of each file's batch, in order."""
+def decode_batches(batches: Sequence[Batch], how: Decoding) -> Detections:
+    """The detections of each batch, in order."""
     parts, done = [], 0
     if how.anchors is None and how.levels:
         how = replace(how, anchors=lay_out(how.levels, how.backend))
-    with progress.stage(f"Decoding {counted(len(files), 'file')}", len(files)) as stage:
-        for file in files:
-            part, count = _decode_batch(file, how, named_after, done)
+    with progress.stage(f"Decoding {counted(len(batches), 'file')}", len(batches)) as stage:
+        for batch in batches:
+            part, count = _decode_batch(batch, how, done)
             parts.append(part)
-            file.release()
             done, stage.done = done + count, stage.done + 1
     _check_counts(how, done, is_all=True)
     names = Counter(name for part in parts for name in part.images.table)
     if how.image_names is None and (repeated := [name for name in names if names[name] > 1]):
-        warn(f"images from several files are named {listed(repeated)}. Pass --image-names.")
+        warn(
+            f"images from several files are named {listed(repeated)}. Pass {option('image_names')}."
+        )
     detections = Detections.concatenate(parts)
     progress.note(f"Decoded {counted(len(detections), 'detection')} in {counted(done, 'image')}.")
     return detections if how.classes is None else name_classes(detections, how.classes)
 
 
-def _decode_batch(
-    file: InputFile, how: Decoding, named_after: bool, before: int
-) -> tuple[Detections, int]:
+def _decode_batch(batch: Batch, how: Decoding, before: int) -> tuple[Detections, int]:
     """One file's detections, and how many images it has. `before` images came earlier."""
 
     def convert(array: NDArray[Any]) -> Floats:
-        with located(file.name):
+        with located(batch.name):
             converted: Floats = to_compute_type(
                 as_type(array, how.precision) if how.precision else array
             )
         return converted
 
-    held = _open(file, how.scores)
+    held = batch.load()
     has_deltas = (how.layout or heads.layout_of(held)) == "deltas"
     activation = how.activation or ("sigmoid" if has_deltas else "none")
     if has_deltas:
@@ -105,21 +115,24 @@ def _decode_batch(
     )
     with located(held.place):
         found = picking.pick(head, how.backend)
-    boxes = head.values[found.images, found.places]
-    origins = Origins.within(f"{file.name}, place", found.places)
+    values = head.values[found.images, found.places]
+    origins = Origins.within(f"{batch.name}, place", found.places)
     if has_deltas:
         with located(held.place):
-            there = map(how.backend.place, (convert(anchors[found.places]), boxes))
-            boxes = to_numpy(decode_deltas(*there, **how.coder))
+            there = map(how.backend.place, (convert(anchors[found.places]), values))
+            values = to_numpy(decode_deltas(*there, **how.coder._asdict()))
+    boxes = Boxes.by_width(values)
     check_boxes(boxes, origins.locate)
     if (sizes := _original_sizes(held, how, before, count)) is not None:
         if how.image_size is None:
-            raise ObbError("undoing a resize needs --image-size, the size that the network saw.")
+            raise ObbError(
+                f"undoing a resize needs {option('image_size')}, the size that the network saw."
+            )
         resize = how.resize or ("top-left" if has_deltas else "letterbox")
         boxes = to_original(boxes, sizes[found.images], how.image_size, resize)
 
     if how.image_names is None:
-        images = batch_names(held, count, file, named_after)
+        images = held.image_names(count, batch.stem)
     else:
         images = Names.of(how.image_names[before : before + count])
     detections = Detections(
@@ -132,18 +145,13 @@ def _decode_batch(
     return detections, count
 
 
-def _open(file: InputFile, scores: str | None) -> arrays.Arrays:
-    if scores is not None:
-        return arrays.from_files(deltas=file, scores=InputFile(scores))
-    return arrays.read_archive(file) if arrays.is_archive(file) else arrays.from_files(output=file)
-
-
 def _anchors(held: arrays.Arrays, how: Decoding) -> Floats:
     anchors = held.numbers("anchors") if how.anchors is None and "anchors" in held else how.anchors
     if anchors is None:
         raise ObbError(
-            f"{held.place}: deltas need anchors. Pass --config or --image-size, --strides, "
-            "--scales and --ratios; or --anchors FILE; or save them in the NPZ as 'anchors'."
+            f"{held.place}: deltas need anchors. Pass {option('image_size')}, {option('strides')}, "
+            f"{option('scales')} and {option('ratios')}; or {option('anchors')}; or save them in "
+            "the NPZ as 'anchors'."
         )
     if anchors.ndim == 3 and len(anchors) == 1:
         anchors = anchors[0]
@@ -161,14 +169,15 @@ def _on_levels(head: Head, anchors: Floats, how: Decoding) -> Head:
     if sum(levels) != sum(head.levels) or (by_level and levels != head.levels):
         raise ObbError(
             f"the head has {_tally(head.levels, 'delta')}, but there are "
-            f"{_tally(levels, 'anchor')}. Check the order of the levels, and --image-size, "
-            "--strides, --scales, --ratios and --rotations against the model."
+            f"{_tally(levels, 'anchor')}. Check the order of the levels, and "
+            f"{option('image_size')}, {option('strides')}, {option('scales')}, {option('ratios')} "
+            f"and {option('rotations')} against the model."
         )
     return head._replace(levels=max(levels, head.levels, key=len))
 
 
 def _tally(levels: tuple[int, ...], noun: str) -> str:
-    parts = f" ({' + '.join(f'{count:,}' for count in levels)})" * (len(levels) > 1)
+    parts = f" ({' + '.join(f'{count:,}' for count in levels)})" if len(levels) > 1 else ""
     return counted(sum(levels), noun) + parts
 
 
@@ -188,13 +197,13 @@ def _original_sizes(held: arrays.Arrays, how: Decoding, before: int, count: int)
 
 
 def _check_counts(how: Decoding, images: int, is_all: bool) -> None:
-    lists = {"--image-names": how.image_names, "--original-size": how.original_sizes}
+    lists = {"image_names": how.image_names, "original_size": how.original_sizes}
     if len(how.original_sizes or ()) == 1:
-        del lists["--original-size"]
-    for flag, values in lists.items():
+        del lists["original_size"]
+    for keyword, values in lists.items():
         if values is not None and (len(values) < images or (is_all and len(values) > images)):
             raise ObbError(
-                f"{flag} has {counted(len(values), 'value')}, but the input has "
+                f"{argument(keyword)} has {counted(len(values), 'value')}, but the input has "
                 f"{'' if is_all else 'at least '}{counted(images, 'image')}. Give one for each."
             )
 
@@ -204,7 +213,7 @@ def _check_classes(how: Decoding, columns: int, place: str) -> None:
     unlisted = how.background_label == columns - 1
     if how.classes is not None and len(how.classes) not in (columns, columns - unlisted):
         raise ObbError(
-            f"{place}: the head scores {counted(columns, 'class')}, but --classes lists "
+            f"{place}: the head scores {counted(columns, 'class')}, but {option('classes')} lists "
             f"{len(how.classes):,}. Give a name for each, and any background's index as "
-            "--background-label."
+            f"{option('background_label')}."
         )

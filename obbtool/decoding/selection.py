@@ -9,9 +9,9 @@ import numpy as np
 from obbtool import progress
 from obbtool.arrays import Array, Flags, Floats, Indices, namespace, to_numpy
 from obbtool.backends import Backend
-from obbtool.errors import ObbError, counted, warn
+from obbtool.errors import ObbError, counted, option, warn
 from obbtool.ops.ordering import argsort_descending, first_k_by_code
-from obbtool.ops.suppression.rules import scoring_above
+from obbtool.ops.thresholds import scoring_above
 
 
 def _sigmoid(logits: Array) -> Array:
@@ -75,7 +75,9 @@ class Picking:
         if self.multi_label and self.level_top_k < 0:
             return picked
         if self.level_top_k >= 0 and len(head.levels) == 1:
-            progress.announce("No levels are known, so --level-top-k applies to each whole image.")
+            progress.announce(
+                f"No levels are known, so {option('level_top_k')} applies to each whole image."
+            )
         chosen = self._chosen(picked, head.levels)
         return Picked(images[chosen], places[chosen], labels[chosen], picked.scores[chosen])
 
@@ -107,14 +109,18 @@ class Picking:
             )
         are_probabilities = low >= 0 and high <= 1
         if self.activation != "none" and are_probabilities:
-            warn("all scores lie in [0, 1]. If they are probabilities, pass --activation none.")
+            warn(
+                "all scores lie in [0, 1]. If they are probabilities, pass "
+                f"{option('activation', 'none')}."
+            )
         if self.activation == "none" and not are_probabilities:
             warn(
-                f"the scores run from {low:g} to {high:g}. If they are logits, pass --activation "
-                "sigmoid or softmax."
+                f"the scores run from {low:g} to {high:g}. If they are logits, pass "
+                f"{option('activation', 'sigmoid')} or softmax."
             )
         if self.activation == "softmax" and self.background_label is None:
             warn(
-                f"softmax heads usually have a background class. Name it with --background-label "
-                f"(mmdet's is the last, {classes - 1}), or pass -1 for none."
+                "softmax heads usually have a background class. Name it with "
+                f"{option('background_label')} (mmdet's is the last, {classes - 1}), or pass -1 "
+                "for none."
             )

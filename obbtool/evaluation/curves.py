@@ -1,8 +1,7 @@
 """Average precision: the ways in use of reducing a precision-recall curve to one number."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -14,9 +13,8 @@ _TENTHS = np.arange(0, 1.1, 0.1)
 _HUNDREDTHS = np.linspace(0, 1, 101)
 
 
-@dataclass(frozen=True)
-class Curves:
-    """A row for each curve, of its precision at each hit and then of zeros: one at least."""
+class Curves(NamedTuple):
+    """A row for each curve: its precision at each true positive, and then at least one zero."""
 
     precision: Floats
     truths: Indices
@@ -31,7 +29,7 @@ class Curves:
 
     @property
     def envelope(self) -> Floats:
-        """The best precision at each hit or beyond."""
+        """The best precision at each true positive or beyond."""
         # Numbers from 0 up are ordered as their bits are, and integers compare faster.
         bits = np.maximum.accumulate(self.precision.view(np.int64)[:, ::-1], axis=1)
         return bits[:, ::-1].view(np.float64)
@@ -66,10 +64,19 @@ def raw_ap(curves: Curves) -> Floats:
     return np.asarray(curves.precision.sum(axis=1) / curves.truths[:, 0])
 
 
-AVERAGES: dict[str, Callable[[Curves], Floats]] = {
-    "11point": eleven_point_ap,
-    "area": area_ap,
-    "101point": hundred_and_one_point_ap,
-    "trapezoid": trapezoid_ap,
-    "raw": raw_ap,
+class Average(NamedTuple):
+    name: str
+    description: str
+    of: Callable[[Curves], Floats]
+
+
+AVERAGES = {
+    average.name: average
+    for average in (
+        Average("11point", "11-point AP", eleven_point_ap),
+        Average("area", "AP by area", area_ap),
+        Average("101point", "101-point AP", hundred_and_one_point_ap),
+        Average("trapezoid", "AP by 101 trapezoids", trapezoid_ap),
+        Average("raw", "uninterpolated AP", raw_ap),
+    )
 }

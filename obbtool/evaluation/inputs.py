@@ -1,20 +1,14 @@
-"""Ground truth and detections, read, checked and joined: what every protocol starts from."""
+"""Ground truth and detections, checked and joined: what every protocol starts from."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from os import PathLike
 from typing import Self
 
-from obbtool.detections import Detections, check_is_table
-from obbtool.errors import ObbError, warn
-from obbtool.formats.reading import Source, read
-from obbtool.formats.shared.classes import name_classes, numbered_as_in
-from obbtool.joining.tables import join
-
-NO_DETECTIONS = (
-    "there are no detections, which is what a failed earlier stage sends. If the detector really "
-    "found nothing, pass --allow-empty."
-)
+from obbtool.arrays import Indices
+from obbtool.detections import Detections
+from obbtool.errors import ObbError, option, warn
+from obbtool.joining.classes import name_classes, numbered_as_in
+from obbtool.joining.tables import JoinRules, join
 
 
 @dataclass(frozen=True)
@@ -24,57 +18,65 @@ class Inputs:
     truth: Detections
     detections: Detections
     listed: Sequence[str]
-    """The classes that `--mean-over listed` averages."""
+    """The classes that the user gave, if any."""
     images: int
     """How many the ground truth lists. They have the first codes."""
     scored: bool
+    truth_rows: Indices | None = None
+    detection_rows: Indices | None = None
+    """Where the boxes were before joining, if that left any out."""
 
     @classmethod
     def of(
         cls,
-        truth: Detections | Source,
-        detections: Detections | Source,
-        classes: Sequence[str],
-        unlabelled: str,
-        allow_empty: bool,
-        expects_scores: bool = True,
+        truth: Detections,
+        detections: Detections,
+        rules: JoinRules,
+        counts: Indices | None = None,
     ) -> Self:
-        truth, detections = _table(truth), _table(detections)
-        truth = name_classes(truth, classes) if classes else truth
-        detections = numbered_as_in(truth, detections, classes)
-        _check(truth, detections, allow_empty, expects_scores)
-        images = len(truth.images.table)
+        truth = name_classes(truth, rules.classes) if rules.classes else truth
+        detections = numbered_as_in(truth, detections, rules.classes)
         scored = detections.scores is not None or not len(detections)
-        truth, detections = join(truth, detections, classes, unlabelled)
-        return cls(truth, detections, classes or list(map(str, truth.labels.table)), images, scored)
+        labelled, searched, images = join(truth, detections, rules, counts)
+        return cls(
+            labelled.table,
+            searched.table,
+            rules.classes,
+            images,
+            scored,
+            labelled.rows,
+            searched.rows,
+        )
 
     @property
     def classes(self) -> list[str]:
         return list(map(str, self.truth.labels.table))
 
 
-def _table(side: Detections | Source) -> Detections:
-    table = read(side) if isinstance(side, str | PathLike) else side
-    check_is_table(table)
-    return table
-
-
-def _check(
-    truth: Detections, detections: Detections, allow_empty: bool, expects_scores: bool
+def check_not_empty(
+    truth: Detections, detections: Detections, place: str = "", where: str = ""
 ) -> None:
-    if not len(detections) and not allow_empty:
-        raise ObbError(NO_DETECTIONS)
-    if not len(truth) and not allow_empty:
-        raise ObbError("the ground truth has no objects. Check its path, or pass --allow-empty.")
-    if len(detections) and detections.scores is None:
-        if truth.scores is not None and len(truth):
-            raise ObbError(
-                f"{detections.origins.locate(0)}: the detections have no scores, but the ground "
-                "truth has. Give the ground truth first, then the detections."
-            )
-        if not expects_scores:
-            return
+    remedy = f"pass {option('allow_empty', True)}"
+    if not len(detections):
+        raise ObbError(
+            f"{place}there are no detections{where}, which is what a failed earlier stage sends. "
+            f"If the detector really found nothing, {remedy}."
+        )
+    if not len(truth):
+        raise ObbError(f"the ground truth has no objects{where}. Check its path, or {remedy}.")
+
+
+def check_has_scores(truth: Detections, detections: Detections, expects_scores: bool) -> None:
+    if not len(detections) or detections.scores is not None:
+        return
+    place = detections.origins.locate(0)
+    if truth.scores is not None and len(truth):
+        raise ObbError(
+            f"{place}: the detections have no scores, but the ground truth has. Give the ground "
+            "truth first, then the detections."
+        )
+    if expects_scores:
         warn(
-            f"{detections.origins.locate(0)}: the detections have no scores, so there is no AP. "
-            "They were matched in input order."
+            f"{place}: the detections have no scores, so there is no AP. They were matched in "
+            "input order."
         )

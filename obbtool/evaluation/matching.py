@@ -5,6 +5,7 @@ the threshold, in order of `a` and then `b`. It knows nothing of boxes.
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,8 +17,13 @@ from obbtool.ops.overlap.pairs import select
 
 UNMATCHED = -1
 
-Matcher = Callable[[Pairs, int, Flags], Indices]
-"""From the pairs, the number of detections and which objects are ignored: the matches' places."""
+
+class Matcher(NamedTuple):
+    name: str
+    match: Callable[[Pairs, int, Flags], Indices]
+    """From the pairs, the number of detections and which objects are ignored: the pairs chosen."""
+    needs_only_best: bool = False
+    """Whether it looks at each detection's best pair alone, so that the rest need not be found."""
 
 
 def match_best_truth(pairs: Pairs, detections: int, ignored: Flags) -> Indices:
@@ -51,8 +57,6 @@ def _in_turn(pairs: Pairs, order: Indices, detections: int, ignored: Flags) -> I
     return order[take_free_pairs(select(pairs, order), detections, len(ignored))]
 
 
-MATCHERS: dict[str, Matcher] = {
-    "best-truth": match_best_truth,
-    "best-free": match_best_free,
-    "first-free": match_first_free,
-}
+BEST_TRUTH = Matcher("best-truth", match_best_truth, needs_only_best=True)
+BEST_FREE = Matcher("best-free", match_best_free)
+FIRST_FREE = Matcher("first-free", match_first_free)

@@ -60,16 +60,14 @@ class ClassResult(Counts):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Evaluation(Counts):
-    """What `obbtool.evaluate` returns. Its figures are named as in the metrics JSON."""
+class Metrics(Counts):
+    """The figures of all classes together, named as in the metrics JSON."""
 
     protocol: Protocol
     classes: Mapping[str, ClassResult]
     images: int
     means: Mapping[str, Mapping[float, float | None]]
     """The mAP at each threshold, under each rule for which classes count."""
-    details: dict[str, Any] | None = None
-    """As in the metrics JSON, if they were asked for."""
 
     @property
     def map_by_iou(self) -> Mapping[float, float | None]:
@@ -96,11 +94,7 @@ class Evaluation(Counts):
             **super().to_dict(),
             "images": self.images,
             "classes": {name: result.to_dict() for name, result in self.classes.items()},
-            **({"details": self.details} if self.details else {}),
         }
-
-    def __repr__(self) -> str:
-        return f"<Evaluation: {self.protocol.name}, map={self.map}>"
 
 
 def mean(values: Iterable[float | None]) -> float | None:

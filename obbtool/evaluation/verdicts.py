@@ -1,83 +1,56 @@
 """Each detection's verdict at each threshold. Every figure is derived from these."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from enum import IntEnum
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from obbtool import progress
 from obbtool.arrays import Flags, Floats, Indices
-from obbtool.backends import Backend, Pairs
-from obbtool.boxes.kinds import kind_of
-from obbtool.boxes.rectangles import rectangles
-from obbtool.errors import ObbError, counted
-from obbtool.evaluation.curves import AVERAGES, Curves
+from obbtool.backends import Backend, get_backend
+from obbtool.boxes.kinds import Boxes
+from obbtool.errors import counted
+from obbtool.evaluation.candidates import Candidates
 from obbtool.evaluation.inputs import Inputs
-from obbtool.evaluation.matching import MATCHERS, UNMATCHED
+from obbtool.evaluation.matching import UNMATCHED
 from obbtool.evaluation.protocols import Protocol
-from obbtool.joining.coordinates import looks_normalised
-from obbtool.ops.ordering import argsort_descending, first_k_by_code, split_by_code
-from obbtool.ops.overlap import measures
-from obbtool.ops.overlap.best_pairs import best_pairs
-from obbtool.ops.overlap.pairs import in_order_of_a, joined, pairs_in_chunks, select
-from obbtool.ops.thresholds import above, at_least
+from obbtool.evaluation.state import EvaluationState, Verdict, Verdicts
+from obbtool.ops.ordering import split_by_code
+from obbtool.ops.overlap.pairs import select
 
 
-class Verdict(IntEnum):
-    FALSE_POSITIVE = 0
-    TRUE_POSITIVE = 1
-    IGNORED = 2
-
-
-Verdicts = NDArray[np.int8]
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Matches:
-    """Detections are numbered by falling score here, and objects as they were read."""
+    """An evaluation's state, with the boxes behind it and the object that each detection took.
 
+    Detections are numbered by descending score here, and objects as they were read.
+    """
+
+    state: EvaluationState
     inputs: Inputs
-    rules: Protocol
     backend: Backend
-    shapes: tuple[Floats, Floats]
+    shapes: tuple[Boxes, Boxes]
     """The detections' boxes, in the order read, and the objects', as the protocol takes them."""
     ranking: Indices
     ignored: Flags
     """Which objects do not count."""
-    thin: int
-    """How many of those are too thin for the protocol."""
-    verdicts: Verdicts
-    """A row for each threshold."""
     matched: Indices
     """Each detection's object at the first threshold, or UNMATCHED."""
     capped: Flags
     """Which detections are ignored for lying beyond the protocol's cap."""
 
-    @cached_property
-    def labels(self) -> Indices:
-        return self.inputs.detections.labels.codes[self.ranking]
+    @property
+    def protocol(self) -> Protocol:
+        return self.state.protocol
+
+    @property
+    def verdicts(self) -> Verdicts:
+        return self.state.verdicts
 
     @cached_property
     def images(self) -> Indices:
         return self.inputs.detections.images.codes[self.ranking]
-
-    @cached_property
-    def scores(self) -> Floats:
-        """All equal if there are none."""
-        given = self.inputs.detections.scores
-        return np.ones(len(self.ranking)) if given is None else given[self.ranking]
-
-    @cached_property
-    def by_class(self) -> list[Indices]:
-        return split_by_code(self.labels, len(self.inputs.classes))
-
-    @cached_property
-    def objects(self) -> Indices:
-        """How many of each class are to be found."""
-        return self.count(~self.ignored)
 
     @cached_property
     def is_found(self) -> Flags:
@@ -89,116 +62,87 @@ class Matches:
     @cached_property
     def averaged(self) -> Flags:
         """Which classes the mean is over."""
-        if self.rules.mean_over == "listed":
-            return np.isin(self.inputs.classes, list(self.inputs.listed))
-        return self.objects > 0
+        if self.protocol.mean_over == "listed":
+            return np.isin(self.inputs.classes, list(self.state.listed_or_all))
+        return self.state.objects > 0
 
     def count(self, objects: Flags) -> Indices:
-        codes = self.inputs.truth.labels.codes[objects]
-        return np.bincount(codes, minlength=len(self.inputs.classes))
-
-    def ap(self, verdicts: Verdicts, truths: int) -> float:
-        hits = verdicts[verdicts != Verdict.IGNORED] == Verdict.TRUE_POSITIVE
-        return float(AVERAGES[self.rules.ap](Curves.of(hits, truths))[0])
+        """How many of these objects each class has."""
+        return _count_by_class(self.inputs, objects)
 
     def aps(self, verdicts: Verdicts, truths: Indices, labels: Indices | None = None) -> Floats:
         """Each class's AP under other verdicts, counts or labels. NaN where it has no objects."""
-        parts = self.by_class if labels is None else split_by_code(labels, len(truths))
+        parts = self.state.by_class if labels is None else split_by_code(labels, len(truths))
         each = zip(parts, truths.tolist(), strict=True)
-        return np.array([self.ap(verdicts[own], n) if n else np.nan for own, n in each], float)
-
-
-def cutoff_for(threshold: float, rules: Protocol, shapes: tuple[Floats, Floats]) -> float:
-    return (at_least if rules.equality_passes else above)(threshold, np.result_type(*shapes))
-
-
-def match_detections(sides: Inputs, rules: Protocol, backend: Backend) -> Matches:
-    """Overlaps are computed once, and serve every threshold."""
-    truth, detections = sides.truth, sides.detections
-    with progress.stage(f"Matching {counted(len(detections), 'detection')}"):
-        count = len(detections)
-        ranking = (
-            argsort_descending(detections.required_scores()) if sides.scored else np.arange(count)
+        return np.array(
+            [self.state.ap(verdicts[own], n) if n else np.nan for own, n in each], float
         )
-        rank = np.empty_like(ranking)
-        rank[ranking] = np.arange(count)
-        groups = [side.labels.within(side.images.codes) for side in (detections, truth)]
-        shapes = _shapes(sides, rules)
-        is_gone = is_thin = _too_small(shapes[1], rules)
-        ignored = truth.difficult & rules.ignores_difficult | is_gone
-        capped = _beyond_the_cap(groups[0], ranking, rules)
-        is_out = capped.copy()
 
-        def pairs(objects: Flags, mode: str, cutoff: float, best: bool) -> Iterator[Pairs]:
-            rows, find = np.flatnonzero(objects), best_pairs if best else measures.pairs
-            own = groups[0]
-            if is_out.any():  # In a group without objects, they meet nothing.
-                own = np.where(is_out[rank], groups[1].max(initial=0) + 1, own)
-            each = shapes[0], own, shapes[1][rows], groups[1][rows]
-            for found in pairs_in_chunks(*each, mode, cutoff, backend, find):
-                yield in_order_of_a(Pairs(rank[found.a], rows[found.b], found.iou))
+    def __getstate__(self) -> dict[str, Any]:
+        """A backend belongs to its process."""
+        return {key: value for key, value in vars(self).items() if key != "backend"}
 
-        if rules.dont_care:
-            covered = pairs(ignored, "iof", above(0.5, np.result_type(*shapes)), best=True)
-            is_out[joined(covered).a] = True
-            is_gone = ignored
-        cutoffs = [cutoff_for(threshold, rules, shapes) for threshold in rules.thresholds]
-        verdicts = np.full((len(cutoffs), count), Verdict.FALSE_POSITIVE, np.int8)
-        matched = np.full(count, UNMATCHED)
-        # A slab holds whole images and classes, so it is matched on its own.
-        for found in pairs(~is_gone, rules.overlap, min(cutoffs), rules.matching == "best-truth"):
-            for row, cutoff in enumerate(cutoffs):
-                passing = found if cutoff == min(cutoffs) else select(found, found.iou > cutoff)
-                a, b, _ = select(passing, MATCHERS[rules.matching](passing, count, ignored))
-                verdicts[row, a] = np.where(ignored[b], Verdict.IGNORED, Verdict.TRUE_POSITIVE)
-                if row == 0:
-                    matched[a] = b
-        verdicts[:, is_out] = Verdict.IGNORED
-    return Matches(
-        sides,
-        rules,
-        backend,
-        shapes,
-        ranking,
-        ignored,
-        int(is_thin.sum()),
-        verdicts,
-        matched,
-        capped,
+    def __setstate__(self, values: dict[str, Any]) -> None:
+        vars(self).update(values, backend=get_backend("cpu"))
+
+
+def match_detections(inputs: Inputs, protocol: Protocol, backend: Backend) -> Matches:
+    """Run the protocol's stages. Overlaps are computed once, and serve every threshold."""
+    with progress.stage(f"Matching {counted(len(inputs.detections), 'detection')}"):
+        protocol.similarity.measure.warn_if_unsuited(inputs.detections.shapes, inputs.truth.shapes)
+        candidates = Candidates(inputs, protocol.similarity, backend)
+        left_out = [rule.apply(candidates) for rule in protocol.ignore]
+        verdicts, matched = _verdicts(candidates, protocol)
+    ranking, ignored = candidates.ranking, candidates.ignored_objects
+    shapes, capped = (
+        (candidates.found.boxes, candidates.objects.boxes),
+        candidates.capped_detections,
     )
+    del candidates
+    state = EvaluationState(
+        protocol=protocol,
+        classes=inputs.classes,
+        listed=inputs.listed,
+        objects=_count_by_class(inputs, ~ignored),
+        labels=inputs.detections.labels.codes[ranking],
+        verdicts=verdicts,
+        given_scores=inputs.detections.required_scores() if inputs.scored else None,
+        ranking=ranking,
+        images=inputs.images,
+        left_out=left_out,
+    )
+    return Matches(state, inputs, backend, shapes, ranking, ignored, matched, capped)
 
 
 def rematched(matches: Matches, thresholds: tuple[float, ...]) -> Matches:
-    if thresholds == matches.rules.thresholds:
+    protocol = matches.protocol.at_thresholds(thresholds)
+    if protocol == matches.protocol:
         return matches
-    return match_detections(
-        matches.inputs, replace(matches.rules, thresholds=thresholds), matches.backend
-    )
+    return match_detections(matches.inputs, protocol, matches.backend)
 
 
-def _shapes(sides: Inputs, rules: Protocol) -> tuple[Floats, Floats]:
-    shapes = sides.detections.boxes, sides.truth.boxes
-    measures.check_mode(rules.overlap, *shapes)
-    if rules.least_side and looks_normalised(sides.truth):
-        raise ObbError(
-            f"{rules.name} measures objects in pixels, but these are normalised. Pass --image-size "
-            "WxH, or --images with the folder of pictures."
-        )
-    if rules.rectangles is None:
-        return shapes
-    fitted = [rectangles(b) if kind_of(b.shape[1]) in ("quad", "poly") else b for b in shapes]
-    return fitted[0].astype(rules.rectangles), fitted[1].astype(rules.rectangles)
+def _verdicts(candidates: Candidates, protocol: Protocol) -> tuple[Verdicts, Indices]:
+    inputs, matcher, ignored = candidates.inputs, protocol.matcher, candidates.ignored_objects
+    cutoffs, count = protocol.cutoffs(inputs.classes, candidates.precision), len(candidates.ranking)
+    verdicts = np.full((len(cutoffs), count), Verdict.FALSE_POSITIVE, np.int8)
+    matched, lowest = np.full(count, UNMATCHED), float(cutoffs.min())
+    measure, objects = protocol.similarity.measure, ~candidates.removed_objects
+    # A chunk holds whole images and classes, so it is matched on its own.
+    for found in candidates.pairs(objects, measure, lowest, matcher.needs_only_best):
+        classes = inputs.truth.labels.codes[found.b] if protocol.class_thresholds else 0
+        for row, own in enumerate(cutoffs):
+            passing = found if own.max() == lowest else select(found, found.iou > own[classes])
+            a, b, _ = select(passing, matcher.match(passing, count, ignored))
+            if row == 0:
+                matched[a] = b
+            if protocol.pair_filter:
+                detections = inputs.detections[candidates.ranking[a]]
+                stands = ignored[b] | protocol.pair_filter.accepts(detections, inputs.truth[b])
+                a, b = a[stands], b[stands]
+            verdicts[row, a] = np.where(ignored[b], Verdict.IGNORED, Verdict.TRUE_POSITIVE)
+    verdicts[:, candidates.ignored_detections] = Verdict.IGNORED
+    return verdicts, matched
 
 
-def _too_small(objects: Floats, rules: Protocol) -> Flags:
-    if not rules.least_side:
-        return np.zeros(len(objects), bool)
-    small: Flags = rectangles(objects)[:, 2:4].min(axis=1) < rules.least_side
-    return small
-
-
-def _beyond_the_cap(groups: Indices, ranking: Indices, rules: Protocol) -> Flags:
-    beyond = np.full(len(ranking), rules.max_dets >= 0)
-    if rules.max_dets >= 0:
-        beyond[first_k_by_code(np.arange(len(ranking)), groups[ranking], rules.max_dets)] = False
-    return beyond
+def _count_by_class(inputs: Inputs, objects: Flags) -> Indices:
+    return np.bincount(inputs.truth.labels.codes[objects], minlength=len(inputs.classes))

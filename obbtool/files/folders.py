@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from obbtool.errors import ObbError, listed, warn
+from obbtool.errors import ObbError, listed, option, warn
 from obbtool.files.source import InputFile
 
 _BYSTANDER = re.compile(
@@ -38,7 +38,10 @@ def chosen_names(names: list[str], choices: Sequence[Collection[str]], place: st
             )
             if is_few_lists and all(name.lower().endswith(".xml") for name in others):
                 chosen, others = others, chosen
-            warn(f"{place}: left out {listed(others, 3)}, which --from would pick instead.")
+            warn(
+                f"{place}: left out {listed(others, 3)}, which {option('format')} would pick "
+                "instead."
+            )
         return chosen
     if names:
         known = ", ".join(sorted({suffix for suffixes in choices for suffix in suffixes}))

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from obbtool import progress
 from obbtool.errors import ObbError, counted, listed, quoted, warn
+from obbtool.files.source import FilePath
 
 STDOUT = "-"
-Target = str | os.PathLike[str]
 
 
-def is_stream(target: Target) -> bool:
+def is_stream(target: FilePath) -> bool:
     """Standard output, a pipe or a device: something to write to, which cannot be replaced."""
     path = Path(target)
     if target == STDOUT or (path.parts[:2] in (("/", "dev"), ("/", "proc")) and path.is_symlink()):
@@ -22,18 +22,18 @@ def is_stream(target: Target) -> bool:
     return path.exists() and not path.is_file() and not path.is_dir()
 
 
-def is_folder(target: Target) -> bool:
+def is_folder(target: FilePath) -> bool:
     """An existing folder, or a name that ends in a slash."""
     return target != STDOUT and (Path(target).is_dir() or str(target).endswith(("/", os.sep)))
 
 
-def check_target(target: Target) -> None:
+def check_target(target: FilePath) -> None:
     """Refuse a path that is bound to fail, before any work is spent on it."""
     if target != STDOUT and not (parent := Path(target).parent).is_dir():
         raise ObbError(f"{target}: there is no folder {parent}. Create it, or choose another path.")
 
 
-def check_targets(targets: Iterable[Target | None], inputs: Iterable[Target]) -> None:
+def check_targets(targets: Iterable[FilePath | None], inputs: Iterable[FilePath]) -> None:
     """The same for reports, none of which may take the place of an input or of another."""
     taken = {Path(path).resolve() for path in inputs}
     for target in targets:
@@ -45,7 +45,7 @@ def check_targets(targets: Iterable[Target | None], inputs: Iterable[Target]) ->
         taken.add(path)
 
 
-def check_room(target: Target, size: int) -> None:
+def check_room(target: FilePath, size: int) -> None:
     """Refuse an output of known size that the disk cannot hold."""
     if not is_stream(target) and size > (free := shutil.disk_usage(Path(target).parent).free):
         raise ObbError(
@@ -54,7 +54,7 @@ def check_room(target: Target, size: int) -> None:
         )
 
 
-def write_file(target: Target, pieces: Iterable[bytes]) -> None:
+def write_file(target: FilePath, pieces: Iterable[bytes]) -> None:
     """Write a file. One that exists is replaced only when the new one is complete."""
     if target == STDOUT:
         sys.stdout.buffer.writelines(pieces)
@@ -72,7 +72,7 @@ def write_file(target: Target, pieces: Iterable[bytes]) -> None:
             _put_in_place([staging / path.name], path.parent)
 
 
-def write_folder(target: Target, files: Mapping[str, Iterable[bytes]]) -> None:
+def write_folder(target: FilePath, files: Mapping[str, Iterable[bytes]]) -> None:
     """Write files into a folder once all are complete. Other files in it stay as they are."""
     with staged_folder(target, files) as fresh:
         for name, pieces in files.items():
@@ -80,7 +80,7 @@ def write_folder(target: Target, files: Mapping[str, Iterable[bytes]]) -> None:
 
 
 @contextmanager
-def staged_folder(target: Target, names: Collection[str]) -> Iterator[Path]:
+def staged_folder(target: FilePath, names: Collection[str]) -> Iterator[Path]:
     """Where to write the files of those names, which then move into the target together."""
     folder = Path(target)
     check_names(names, folder)
@@ -136,7 +136,7 @@ def _put_in_place(staged: list[Path], folder: Path) -> None:
 
 
 @contextmanager
-def _staging(parent: Path, target: Target) -> Iterator[Path]:
+def _staging(parent: Path, target: FilePath) -> Iterator[Path]:
     """A hidden folder on the target's own file system, from which a rename is atomic."""
     from tempfile import TemporaryDirectory
 
@@ -148,7 +148,7 @@ def _staging(parent: Path, target: Target) -> Iterator[Path]:
 
 
 @contextmanager
-def _explained(target: Target) -> Iterator[None]:
+def _explained(target: FilePath) -> Iterator[None]:
     try:
         yield
     except BrokenPipeError:

@@ -15,11 +15,12 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from obbtool.detections import Origins
 from obbtool.errors import ObbError
+from obbtool.names import Origins
 from obbtool.progress import Stage
 
 STDIN = "-"
+FilePath = str | os.PathLike[str]
 _CHUNK_BYTES = 1 << 20
 _HEAD_BYTES = 1 << 16
 _UNDECODED = re.compile("[\ud800-\udfff]")
@@ -194,3 +195,11 @@ class InputFile:
         self.parsed = None
         for cached in ("start", "data", "head"):
             vars(self).pop(cached, None)
+
+
+def is_path(value: object) -> bool:
+    """Whether it is a path, or a list of them."""
+    paths = value if isinstance(value, list | tuple) and value else [value]
+    return isinstance(paths[0], str | os.PathLike) and all(
+        isinstance(p, str | os.PathLike) for p in paths
+    )

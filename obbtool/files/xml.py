@@ -5,8 +5,8 @@ from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 from obbtool.errors import ObbError, quoted
+from obbtool.files.numbers import is_number
 from obbtool.files.source import InputFile
-from obbtool.formats.shared.text_lines import is_number
 
 
 class Node(Element):

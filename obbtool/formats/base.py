@@ -4,21 +4,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from numbers import Integral
 
-from obbtool.boxes.kinds import ANGLE_ALIASES, ANGLE_UNITS, KINDS, BoxColumn
+from obbtool.boxes.angles import radians_per_unit
+from obbtool.boxes.column import BoxColumn
+from obbtool.boxes.kinds import KINDS, BoxKind
 from obbtool.detections import Detections
-from obbtool.errors import ObbError, listed, one_of
+from obbtool.errors import ObbError, argument, listed, one_of, option
 from obbtool.files.source import InputFile
 from obbtool.ops.precision import PRECISIONS
 
 COLUMNS = ("box", "score", "label", "image", "difficult", "_")
 """What a column of a bare array can be; "_" is skipped."""
-BOX_FIELDS = {
-    "hbox": ("xmin", "ymin", "xmax", "ymax"),
-    "rbox": ("cx", "cy", "w", "h", "angle"),
-    "quad": ("x1", "y1", "x2", "y2", "x3", "y3", "x4", "y4"),
-}
-"""The columns of a box in a table with named fields."""
-FIELDS = (*COLUMNS[1:-1], *KINDS, *(name for names in BOX_FIELDS.values() for name in names))
+FIELDS = (*COLUMNS[1:-1], *KINDS, *(name for kind in KINDS.values() for name in kind.fields))
 
 
 @dataclass(frozen=True)
@@ -46,14 +42,14 @@ class ReadOptions:
     """Where each box has a score for every class: the scores and the class not worth a row."""
     files_are_images: bool = False
     """Whether boxes that name no image take their file's name, as they always do in a folder."""
-    prefix: str = "--"
-    """How this input's flags begin, so that a message names the right one."""
+    prefix: str = ""
+    """How this input's options begin, such as "truth_", so that a message names the right one."""
 
     def __post_init__(self) -> None:
         if self.box is not None:
             one_of("kind of box", self.box, KINDS)
         if self.angle is not None:
-            one_of("angle convention", self.angle, [*ANGLE_UNITS, *ANGLE_ALIASES])
+            radians_per_unit(self.angle)
         if not isinstance(self.first_class_id, Integral | None):
             raise ObbError(f"first_class_id is {self.first_class_id!r}. Give a whole number.")
         for key, _ in self.fields or ():
@@ -64,9 +60,13 @@ class ReadOptions:
             named = [name for name in self.columns if one_of("column", name, COLUMNS) != "_"]
             if "box" not in named or len(set(named)) < len(named):
                 raise ObbError(
-                    f"{self.prefix}columns is {listed(self.columns, 10)}. Name 'box' once and "
-                    "each other column at most once, as in label,score,box."
+                    f"{argument(self.prefix + 'columns')} is {listed(self.columns, 10)}. Name "
+                    "'box' once and each other column at most once, as in label,score,box."
                 )
+
+    def spell(self, keyword: str, value: object = None) -> str:
+        """One of these options as the caller would write it."""
+        return option(self.prefix + keyword, value)
 
 
 @dataclass(frozen=True)
@@ -82,6 +82,14 @@ class Format:
     """Whether the format has one convention, so that `--angle` does not apply to it."""
     holds_angles: bool = False
     """Whether it is written with rboxes as five numbers alone, in any convention."""
+    holds_extras: bool = False
+    """Whether it has a place for any other key of a record."""
+    image_keys: tuple[str, ...] = ()
+    """The facts about an image that it repeats on each box, as such keys."""
+    numbers_classes: bool = False
+    """Whether it is written with class numbers in place of names."""
+    kind: BoxKind | None = None
+    """The kind that boxes are first converted to, if it holds no other."""
     shapes: Callable[[Detections], BoxColumn] = lambda detections: detections.geometry
     """The boxes in the numbers that are to be written, which is how `encode` gets them."""
     split: Callable[[Detections], dict[str, Detections]] | None = None

@@ -9,19 +9,18 @@ import msgspec
 from msgspec import Struct
 
 from obbtool import progress
-from obbtool.boxes.kinds import KINDS, corners
-from obbtool.boxes.rectangles import areas, envelopes
-from obbtool.detections import Detections
+from obbtool.boxes.kinds import HBOX, KINDS, RBOX, Boxes
+from obbtool.detections import ClassTable, Detections
 from obbtool.errors import ObbError, counted, quoted, warn
 from obbtool.files.json import document, first_object, typed
+from obbtool.files.json_lines import encode_items
 from obbtool.files.source import InputFile
-from obbtool.formats import json_array
 from obbtool.formats.base import Format, ReadOptions, batches
 from obbtool.formats.shared import records
 from obbtool.formats.shared.builder import TableBuilder, paired
 from obbtool.formats.shared.classes import numbered_classes
+from obbtool.image_table import IMAGE_KEYS, SIZE_KEY, as_size, ask_for_sizes
 from obbtool.names import Name
-from obbtool.ops.conversion import as_kind
 
 _STANDARD = {"id", "area", "iscrowd", "ignore", "category_name"}
 
@@ -81,9 +80,7 @@ def read(file: InputFile, options: ReadOptions, numbering: str = "coco") -> Iter
     classes = {
         str(c.id): c.id if str(c.name) == str(c.id) else str(c.name) for c in coco.categories
     }
-    shapes.facts.class_ids.update(
-        (int(id), name) for id, name in classes.items() if isinstance(name, str)
-    )
+    ids = {int(id): name for id, name in classes.items() if isinstance(name, str)}
 
     def looked_up(number: int, key: str, value: Name, known: dict[str, Any]) -> Name:
         if known and value is not None and str(value) not in known:
@@ -107,8 +104,8 @@ def read(file: InputFile, options: ReadOptions, numbering: str = "coco") -> Iter
         others = raw.keys() - _STANDARD - set(_Annotation.__struct_fields__)
         shapes.add(number, record, {key: value for key, value in raw.items() if key in others})
     table = shapes.table()
-    facts = replace(table.facts, numbering=None if classes else numbering)
-    yield replace(table, labels=table.labels.listing(classes.values()), facts=facts)
+    known = ClassTable(ids, numbering=None if classes else numbering)
+    yield replace(table, labels=table.labels.listing(classes.values()), class_table=known)
 
 
 def _box(entry: _Annotation, shapes: TableBuilder, number: int) -> records.Record:
@@ -139,19 +136,19 @@ def encode(detections: Detections, bbox5: bool = False) -> Iterator[bytes]:
     """Results if there are scores, and otherwise ground truth."""
     classes = numbered_classes(detections, first=1)
     if detections.scores is not None:
-        yield from json_array.encode_array(_annotations(detections, {}, classes, bbox5))
+        yield from encode_items(_annotations(detections, {}, classes, bbox5))
         return
-    facts, names = detections.facts, detections.images.table
+    facts, names = detections.image_table, detections.images.table
     ids = {name: other for other, name in facts.aliases.items() if isinstance(other, int)}
     if not ids.keys() >= set(names) or len({ids[name] for name in names}) < len(names):
         ids = {name: number for number, name in enumerate(names, 1)}
     images = [
-        {"id": ids[name], "file_name": facts.pictures.get(name, str(name or 0))}
+        {"id": ids[name], "file_name": facts.files.get(name, str(name or 0))}
         | dict(zip(("width", "height"), map(round, facts.sizes.get(name, ())), strict=False))
         for name in names
     ]
     if not all("width" in image for image in images):
-        progress.note("Some images have no width and height. --images or --image-size gives them.")
+        progress.note(f"Some images have no width and height. {ask_for_sizes()}")
     spellings = {
         id: "object" if name is None else str(name) for name, id in reversed(classes.items())
     }
@@ -159,7 +156,7 @@ def encode(detections: Detections, bbox5: bool = False) -> Iterator[bytes]:
     yield (
         msgspec.json.encode({"images": images, "categories": categories})[:-1] + b',"annotations":'
     )
-    yield from json_array.encode_array(_annotations(detections, ids, classes, bbox5))
+    yield from encode_items(_annotations(detections, ids, classes, bbox5))
     yield b"}\n"
 
 
@@ -180,6 +177,8 @@ def _annotations(
             }
             if images:
                 entry = {"id": done + row + 1, **entry, "iscrowd": 0}
+                if as_size(record.get(SIZE_KEY)) == part.image_table.sizes.get(image, ()):
+                    del record[SIZE_KEY]  # The list of images has it.
             elif isinstance(label, str):
                 entry["category_name"] = label  # A list of results has no other place for it.
             entry |= shapes[row]
@@ -188,33 +187,43 @@ def _annotations(
         yield entries
 
 
-def _shapes(boxes: Any, bbox5: bool) -> list[dict[str, Any]]:
-    columns = {"bbox": boxes}
+def _shapes(boxes: Boxes, bbox5: bool) -> list[dict[str, Any]]:
+    columns = {"bbox": boxes.numbers}
     if not bbox5:
-        columns["bbox"] = outer = envelopes(boxes)
+        columns["bbox"] = outer = boxes.bounding_boxes()
         outer[:, 2:] -= outer[:, :2]
-        if boxes.shape[1] > 4:
-            columns["segmentation"] = corners(boxes)[:, None]
-        if boxes.shape[1] == 5:
-            columns["obb"] = boxes
-    columns["area"] = areas(boxes)
+        if boxes.kind is not HBOX:
+            columns["segmentation"] = boxes.corners()[:, None]
+        if boxes.kind is RBOX:
+            columns["obb"] = boxes.numbers
+    columns["area"] = boxes.area()
     rows = zip(*(column.tolist() for column in columns.values()), strict=True)
     return [dict(zip(columns, row, strict=True)) for row in rows]
 
 
 def _warn_of_losses(detections: Detections) -> None:
-    if clashing := sorted(detections.extras.keys() & {*_STANDARD, *_Annotation.__struct_fields__}):
+    if clashing := sorted(
+        detections.extra_columns.keys() & {*_STANDARD, *_Annotation.__struct_fields__}
+    ):
         warn(
             f"COCO has its own use for {', '.join(map(quoted, clashing))}; write JSON Lines to "
             "keep all."
         )
 
 
-FORMAT = Format(recognises=recognises, read=read, encode=encode, warn_of_losses=_warn_of_losses)
+FORMAT = Format(
+    recognises=recognises,
+    read=read,
+    encode=encode,
+    holds_extras=True,
+    image_keys=IMAGE_KEYS,
+    numbers_classes=True,
+    warn_of_losses=_warn_of_losses,
+)
 MMROTATE = Format(recognises=recognises, read=partial(read, numbering="index"))
 BBOX5 = replace(
     FORMAT,
     encode=partial(encode, bbox5=True),
-    shapes=lambda detections: as_kind(detections, "rbox").geometry,
+    kind=RBOX,
     holds_angles=True,
 )

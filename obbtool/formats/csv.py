@@ -10,13 +10,16 @@ from typing import Any
 
 import msgspec
 
-from obbtool.detections import Detections, Origins
+from obbtool.detections import Detections
 from obbtool.errors import ObbError, counted, quoted
+from obbtool.files.numbers import is_number
 from obbtool.files.source import InputFile
 from obbtool.formats.base import Format, ReadOptions
-from obbtool.formats.shared import records, text_lines
+from obbtool.formats.shared import records
 from obbtool.formats.shared.builder import TableBuilder
 from obbtool.formats.shared.fields import Fields, as_rows
+from obbtool.image_table import IMAGE_KEYS
+from obbtool.names import Origins, index_or_name
 
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_ROWS = 20
@@ -97,7 +100,7 @@ def _without_a_header(text: str, file: InputFile, options: ReadOptions) -> Itera
         return
     if rows[1:] and rows[0][1] == list(map(str, range(len(rows[0][1])))):
         del rows[0]  # The header that pandas gives to a bare array.
-    if not all(text_lines.is_number(cell.strip().replace(",", ".")) for cell in rows[0][1]):
+    if not all(is_number(cell.strip().replace(",", ".")) for cell in rows[0][1]):
         line, names = max(rows[:_MAX_TITLE_ROWS], key=lambda row: len(row[1]))
         Fields({}, []).check(names, f"{file.name}, line {line}", options, needs_box=True)
     numbers = _Numbers(file.name, delimiter)
@@ -122,7 +125,7 @@ class _Numbers:
             self._first = (line, cell) if "." in text else self._first or (line, cell)
             self._is_sure |= not _GROUPED.fullmatch(text)
             text = text.replace(",", ".")
-        return float(text) if text_lines.is_number(text) else cell
+        return float(text) if is_number(text) else cell
 
     def check(self) -> None:
         if self._first and (self._has_points or not self._is_sure):
@@ -137,11 +140,9 @@ def _own_value(key: str, value: Any, line: int, numbers: _Numbers) -> Any:
     if key in ("image", "label"):
         name = _text(value).strip()
         # pandas writes a column of class numbers as floats, once any cell in it is empty.
-        return text_lines.index_or_name(
-            re.sub(r"^(\d+)\.0$", r"\1", name) if key == "label" else name
-        )
+        return index_or_name(re.sub(r"^(\d+)\.0$", r"\1", name) if key == "label" else name)
     if key == "difficult":
-        return _FLAGS.get(flag := value.strip().lower(), text_lines.index_or_name(flag))
+        return _FLAGS.get(flag := value.strip().lower(), index_or_name(flag))
     if key == "score":
         return numbers.plain(value, line)
     cells = value if isinstance(value, list) else re.findall(r"[^][\s,]+", value)
@@ -181,4 +182,11 @@ def encode(detections: Detections) -> Iterator[bytes]:
         yield encode_rows(map(row.get, names) for row in rows)
 
 
-FORMAT = Format(recognises=recognises, read=read, encode=encode, holds_angles=True)
+FORMAT = Format(
+    recognises=recognises,
+    read=read,
+    encode=encode,
+    holds_extras=True,
+    image_keys=IMAGE_KEYS,
+    holds_angles=True,
+)

@@ -8,14 +8,16 @@ import numpy as np
 from msgspec import UNSET
 
 from obbtool import progress
-from obbtool.boxes.kinds import BoxColumn
+from obbtool.boxes.column import BoxColumn
+from obbtool.boxes.kinds import QUAD, Boxes
 from obbtool.detections import Detections
-from obbtool.errors import ObbError, quoted, warn
+from obbtool.errors import ObbError, option, quoted, warn
+from obbtool.files.numbers import is_number
 from obbtool.files.source import InputFile
 from obbtool.formats.base import Format, ReadOptions, batches
 from obbtool.formats.shared import text_lines
 from obbtool.formats.shared.dropped import warn_of_lost_columns
-from obbtool.names import Name, Names
+from obbtool.names import Name, Names, index_or_name
 
 _LAYOUT = text_lines.Layout(
     "x1 y1 x2 y2 x3 y3 x4 y4 class [difficult]",
@@ -32,7 +34,7 @@ def recognises(file: InputFile) -> bool:
     fields = text_lines.first_fields(file)
     if not fields or _LAYOUT.is_header(" ".join(fields)):
         return bool(fields)
-    return text_lines.is_number(fields[0]) and not all(map(text_lines.is_number, fields))
+    return is_number(fields[0]) and not all(map(is_number, fields))
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
@@ -50,11 +52,11 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     if text_lines.unfinished_line(file) and len(quads) > 1:
         _check_last_line(tails, origins.locate(-1))
     yield Detections(
-        geometry=BoxColumn(quads),
+        geometry=BoxColumn(Boxes(quads, QUAD)),
         images=Names.repeated(file.stem, len(quads)),
         labels=Names.of(labels)[tails.codes],
         origins=origins,
-        extras={"difficult": np.array(levels, object)[tails.codes]} if any(levels) else {},
+        difficulty=np.array(levels, object)[tails.codes] if any(levels) else None,
     )
 
 
@@ -74,16 +76,16 @@ def _check_last_line(tails: Names, place: str) -> None:
 def _label_and_level(tail: str) -> tuple[Name, int] | None:
     """What follows the corners: a class, which may be several words or an index, and a flag."""
     words, level = tail.split(), 0.0
-    if len(words) > 1 and text_lines.is_number(words[-1]):
+    if len(words) > 1 and is_number(words[-1]):
         level = float(words.pop())
     label = " ".join(words)
     if level not in range(10) or not label.isprintable() or _CUT_BY_COMMA.search(label):
         return None
     if label.isdigit():
-        return text_lines.index_or_name(label), int(level)
+        return index_or_name(label), int(level)
     # A number is a stray column, such as a ninth coordinate or a score, unless as in "Boeing 737".
     for position, word in enumerate(words):
-        if text_lines.is_number(word) and not (position and word.isdigit() and len(word) > 1):
+        if is_number(word) and not (position and word.isdigit() and len(word) > 1):
             return None
     return (label, int(level)) if label else None
 
@@ -101,7 +103,8 @@ def split(detections: Detections) -> dict[str, Detections]:
     text_lines.refuse_names(detections, labels, unfit, "would not read back as a DOTA class")
     if int in map(type, labels.used()):
         progress.note(
-            "Labels with class numbers read back only with --from dota. --classes names them."
+            f"Labels with class numbers read back only with {option('format', 'dota')}. "
+            f"{option('classes')} names them."
         )
     return text_lines.one_file_each(detections, images, "{}.txt")
 
@@ -109,7 +112,8 @@ def split(detections: Detections) -> dict[str, Detections]:
 def encode(detections: Detections) -> Iterator[bytes]:
     for part in batches(detections):
         corners = text_lines.format_rows(part.boxes)
-        levels = [int(level or 0) for level in part.extras.get("difficult", part.difficult)]
+        given = part.difficult if part.difficulty is None else part.difficulty
+        levels = [int(level or 0) for level in given]
         yield "".join(map("{} {} {}\n".format, corners, part.labels.tolist(), levels)).encode()
 
 
@@ -117,7 +121,7 @@ FORMAT = Format(
     recognises=recognises,
     read=read,
     encode=encode,
-    shapes=lambda detections: BoxColumn(text_lines.quads(detections, "DOTA")),
+    shapes=lambda detections: text_lines.quads(detections, "DOTA"),
     split=split,
     warn_of_losses=lambda detections: warn_of_lost_columns(
         detections, "DOTA", ["image", "difficult"]

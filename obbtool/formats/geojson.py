@@ -6,16 +6,18 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from obbtool.boxes.kinds import KINDS, BoxColumn, corners
+from obbtool.boxes.column import BoxColumn
+from obbtool.boxes.kinds import KINDS
 from obbtool.detections import Detections
 from obbtool.files.json import document, first_object, typed
+from obbtool.files.json_lines import encode_items
 from obbtool.files.source import InputFile
-from obbtool.formats import json_array
 from obbtool.formats.base import Format, ReadOptions
 from obbtool.formats.shared import records
 from obbtool.formats.shared.builder import TableBuilder, paired
 from obbtool.formats.shared.fields import Fields, safe_keys
-from obbtool.joining.coordinates import CRS, only_crs
+from obbtool.image_table import CRS_KEY, IMAGE_KEYS, SIZE_KEY
+from obbtool.joining.coordinates import only_crs
 
 Ring = list[list[float]]
 
@@ -47,13 +49,13 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     fields = Fields(Fields.among(names, options).keys, boxes=[])
     if collection.features:
         fields.check(names, file.name, options, needs_box=False)
-    system = {CRS: _crs_name(collection.crs)} if collection.crs else {}
+    system = {CRS_KEY: _crs_name(collection.crs)} if collection.crs else {}
 
     for number, feature in enumerate(collection.features, 1):
         properties = ({} if feature.id is None else {"id": feature.id}) | (feature.properties or {})
         record, others = fields.split(properties)
         if feature.geometry is None and record.keys() == {"image"}:
-            shapes.add(number, record)
+            shapes.add(number, record, {key: others[key] for key in others.keys() & {SIZE_KEY}})
         elif ring := _ring(feature.geometry, shapes, number):
             shapes.add(number, record | system | shapes.outline(number, ring), others)
     yield shapes.table()
@@ -82,14 +84,12 @@ def _crs_name(crs: Any) -> Any:
 
 
 def _outlines(detections: Detections) -> BoxColumn:
-    geometry = detections.geometry
-    parts = [(rows, corners(boxes)) for rows, boxes in geometry.by_kind()]
-    return BoxColumn.of_kinds(parts)
+    return detections.geometry.map(lambda rows, boxes: boxes.as_corners())
 
 
 def encode(detections: Detections) -> Iterator[bytes]:
     def feature(record: records.Record) -> dict[str, Any]:
-        record.pop(CRS, None)
+        record.pop(CRS_KEY, None)
         ring = [point for kind in KINDS for point in paired(record.pop(kind, []))]
         geometry = {"type": "Polygon", "coordinates": [ring + ring[:1]]} if ring else None
         record = {keys.get(key, key): value for key, value in record.items()}
@@ -102,9 +102,7 @@ def encode(detections: Detections) -> Iterator[bytes]:
             {"type": "name", "properties": {"name": crs}} if isinstance(crs, str) else crs
         )
     yield msgspec.json.encode(heading)[:-1] + b',"features":'
-    yield from json_array.encode_array(
-        list(map(feature, b)) for b in records.to_records(detections)
-    )
+    yield from encode_items(list(map(feature, b)) for b in records.to_records(detections))
     yield b"}\n"
 
 
@@ -118,4 +116,6 @@ FORMAT = Format(
     read=read,
     encode=encode,
     shapes=_outlines,
+    holds_extras=True,
+    image_keys=IMAGE_KEYS,
 )

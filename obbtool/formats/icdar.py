@@ -7,22 +7,25 @@ from dataclasses import replace
 import numpy as np
 from msgspec import UNSET
 
-from obbtool.boxes.kinds import BoxColumn, check_scores
-from obbtool.detections import Detections, Origins
+from obbtool.boxes.checking import check_scores
+from obbtool.boxes.column import BoxColumn
+from obbtool.boxes.kinds import QUAD, Boxes
+from obbtool.detections import Detections
 from obbtool.errors import ObbError, quoted, warn
+from obbtool.files.numbers import is_number
 from obbtool.files.source import InputFile
 from obbtool.formats.base import Format, ReadOptions, batches
-from obbtool.formats.shared import text_lines
+from obbtool.formats.shared import records, text_lines
 from obbtool.formats.shared.dropped import warn_of_lost_columns
-from obbtool.joining.coordinates import bare_name, without_icdar_prefix
-from obbtool.names import Names
+from obbtool.image_names import bare_name, without_icdar_prefix
+from obbtool.names import Names, Origins
 
 DONT_CARE, LABEL = "###", "text"
 
 
 def recognises(file: InputFile) -> bool:
     fields = file.head.splitlines()[0].decode(errors="replace").split(",") if file.head else []
-    return len(fields) >= 8 and all(text_lines.is_number(field.strip()) for field in fields[:8])
+    return len(fields) >= 8 and all(is_number(field.strip()) for field in fields[:8])
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
@@ -30,7 +33,7 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     for lines, origins in file.batches():
         for row, line in enumerate(lines):
             fields = [field.strip() for field in line.split(",", 8)]
-            if len(fields) < 8 or not all(map(text_lines.is_number, fields[:8])):
+            if len(fields) < 8 or not all(map(is_number, fields[:8])):
                 raise ObbError(
                     f"{origins.locate(row)}: {quoted(line.strip())} should be eight numbers and "
                     "any text, with commas between. Correct it."
@@ -41,12 +44,12 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
 
     stem, origins = file.stem or "", Origins.within(f"{file.name}, line", numbers)
     table = Detections(
-        geometry=BoxColumn(np.array(quads, np.float64).reshape(-1, 8)),
+        geometry=BoxColumn(Boxes(np.array(quads, np.float64).reshape(-1, 8), QUAD)),
         images=Names.repeated(without_icdar_prefix(stem) or None, len(quads)),
         labels=Names.repeated(None, len(quads)),
         origins=origins,
     )
-    is_scored = [text_lines.is_number(tail.partition(",")[0].strip()) for tail in tails]
+    is_scored = [is_number(tail.partition(",")[0].strip()) for tail in tails]
     if stem.startswith("res_") and any(is_scored) and "" in tails:
         raise ObbError(f"{origins.locate(tails.index(''))}: this line has no score, but others do.")
     if not stem.startswith(("gt_", "res_")) and any(
@@ -63,14 +66,15 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     texts = np.array([tail or UNSET for tail in tails], object)
     extras = {"text": texts} if any(tails) else {}
     if DONT_CARE in tails:
-        extras["difficult"] = np.array([tail == DONT_CARE or UNSET for tail in tails], object)
-    yield replace(table, extras=extras)
+        flags = np.array([tail == DONT_CARE or UNSET for tail in tails], object)
+        table = replace(table, difficulty=flags)
+    yield replace(table, extra_columns=extras)
 
 
 def _begin_with_scores(tails: list[str], stem: str) -> bool:
     """A transcription may be a number too, so in a file of any other name they must be shares."""
     firsts = [tail.partition(",")[0].strip() for tail in tails]
-    if stem.startswith("gt_") or not (firsts and all(map(text_lines.is_number, firsts))):
+    if stem.startswith("gt_") or not (firsts and all(map(is_number, firsts))):
         return False
     return stem.startswith("res_") or all("." in text and 0 <= float(text) <= 1 for text in firsts)
 
@@ -78,7 +82,7 @@ def _begin_with_scores(tails: list[str], stem: str) -> bool:
 def split(detections: Detections) -> dict[str, Detections]:
     text_lines.require_names(detections, detections.images, "image", "ICDAR")
     is_truth = detections.scores is None and (
-        detections.extras or detections.labels.used() != [None]
+        records.other_columns(detections) or detections.labels.used() != [None]
     )
     names = text_lines.plain_names(detections, lambda name: without_icdar_prefix(bare_name(name)))
     return text_lines.one_file_each(detections, names, "gt_{}.txt" if is_truth else "res_{}.txt")
@@ -87,7 +91,7 @@ def split(detections: Detections) -> dict[str, Detections]:
 def encode(detections: Detections) -> Iterator[bytes]:
     for part in batches(detections):
         lines = []
-        texts = part.extras.get("text", [UNSET] * len(part))
+        texts = part.extra_columns.get("text", [UNSET] * len(part))
         scores = [None] * len(part) if part.scores is None else part.required_scores().tolist()
         for quad, score, text, hard in zip(
             part.boxes.tolist(), scores, texts, part.difficult, strict=True
@@ -113,7 +117,7 @@ FORMAT = Format(
     recognises=recognises,
     read=read,
     encode=encode,
-    shapes=lambda detections: BoxColumn(text_lines.quads(detections, "ICDAR")),
+    shapes=lambda detections: text_lines.quads(detections, "ICDAR"),
     split=split,
     warn_of_losses=warn_of_losses,
 )

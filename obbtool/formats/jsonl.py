@@ -1,21 +1,15 @@
 """JSON Lines, the native format: one record on each line."""
 
-import re
-from collections.abc import Iterable, Iterator
-from typing import Any
-
-import msgspec
+from collections.abc import Iterator
 
 from obbtool.boxes.kinds import KINDS
 from obbtool.detections import Detections
-from obbtool.errors import ObbError
-from obbtool.files import json_syntax
 from obbtool.files.json import first_object
-from obbtool.files.source import InputFile, Lines
+from obbtool.files.json_lines import decode_lines, encode_lines, has_several_lines, is_in_lines
+from obbtool.files.source import InputFile
 from obbtool.formats.base import Format, ReadOptions
 from obbtool.formats.shared import fast_jsonl, records
-
-_BEGINS_A_RECORD = re.compile(rb"\{[ \t]*\S|\[[ \t]*[-\d]")
+from obbtool.image_table import IMAGE_KEYS
 
 
 def recognises(file: InputFile) -> bool:
@@ -23,47 +17,24 @@ def recognises(file: InputFile) -> bool:
     if not is_in_lines(file):
         return False
     keys = first_object(file).keys() if file.head.startswith(b"{") else KINDS
-    return not set(keys).isdisjoint(KINDS) or set(keys) <= {"image"} or has_several_lines(file)
-
-
-def is_in_lines(file: InputFile) -> bool:
-    if not _BEGINS_A_RECORD.match(file.head):
-        return False
-    runs_on = re.match(rb"[^\r\n]*[,:\[{][ \t]*[\r\n]", file.head)
-    return file.suffix == ".jsonl" or not runs_on
-
-
-def has_several_lines(file: InputFile) -> bool:
-    """Whether a second value follows a first that is whole on its line."""
-    return is_in_lines(file) and bool(re.match(rb"[^\r\n]*[\]}]\s*[\r\n]\s*[\[{]", file.head))
-
-
-def decode(lines: Lines) -> list[Any]:
-    """The value on each line."""
-    values: list[Any] = []
-    try:
-        values.extend(map(msgspec.json.Decoder().decode, lines.text))
-    except json_syntax.FAULTS as error:
-        _, cause = json_syntax.explain(lines.text[len(values)], error)
-        raise ObbError(f"{lines.origins.locate(len(values))}: {cause}") from None
-    return values
+    return (
+        not set(keys).isdisjoint(KINDS)
+        or set(keys) <= records.DECLARING_KEYS
+        or has_several_lines(file)
+    )
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     first = None
     for chunk in file.chunks():
-        if not (opening := decode(chunk.lines(most=1))):
+        if not (opening := decode_lines(chunk.lines(most=1))):
             continue
         first = opening[0] if first is None else first
         if isinstance(first, dict) and (part := fast_jsonl.decode(chunk, opening[0])):
             yield part
         else:
             lines = chunk.lines()
-            yield records.from_json(decode(lines), first, lines.origins, options)
-
-
-def encode_lines(batches: Iterable[list[Any]]) -> Iterator[bytes]:
-    return map(msgspec.json.Encoder().encode_lines, batches)
+            yield records.from_json(decode_lines(lines), first, lines.origins, options)
 
 
 def encode(detections: Detections) -> Iterator[bytes]:
@@ -73,6 +44,8 @@ def encode(detections: Detections) -> Iterator[bytes]:
 FORMAT = Format(
     recognises=recognises,
     read=read,
+    holds_extras=True,
+    image_keys=IMAGE_KEYS,
     holds_angles=True,
     encode=encode,
 )

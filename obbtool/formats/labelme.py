@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from obbtool.boxes.kinds import KINDS
 from obbtool.detections import Detections
 from obbtool.files.json import document, first_object, typed
 from obbtool.files.source import InputFile
@@ -55,7 +56,7 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
 
 def recognises(file: InputFile) -> bool:
     keys = first_object(file).keys()
-    return "shapes" in keys and keys.isdisjoint(["hbox", "rbox", "quad", "poly"])
+    return "shapes" in keys and keys.isdisjoint(KINDS)
 
 
 FORMAT = Format(recognises=recognises, read=read)

@@ -11,19 +11,30 @@ from numpy.typing import NDArray
 
 from obbtool import progress
 from obbtool.arrays import Floats, to_compute_type
-from obbtool.boxes.kinds import BoxColumn, check_scores, kind_of
-from obbtool.detections import Detections, Origins
+from obbtool.boxes.checking import check_scores, flat_corners
+from obbtool.boxes.column import BoxColumn
+from obbtool.boxes.kinds import KINDS, POLY, RBOX, Boxes, BoxKind, default_kind
+from obbtool.detections import Detections
 from obbtool.errors import ObbError, counted, located, warn
 from obbtool.files.source import InputFile
 from obbtool.formats.base import Format, ReadOptions
 from obbtool.formats.shared import arrays, records
-from obbtool.formats.shared.text_lines import index_or_name
-from obbtool.names import Name, Names
+from obbtool.image_table import IMAGE_KEYS, ImageTable, as_size
+from obbtool.names import Name, Names, Origins, index_or_name
 from obbtool.ops.precision import as_type
 from obbtool.ops.suppression.multiclass import ScoredBoxes
 
 _NAMES = ("boxes", "scores", "labels", "images", "rois_num")
-_WRITTEN = ("boxes", "scores", "labels", "images", "widths", "empty_images", "extras")
+_WRITTEN = (
+    "boxes",
+    "scores",
+    "labels",
+    "images",
+    "widths",
+    "empty_images",
+    "empty_image_sizes",
+    "extras",
+)
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
@@ -31,17 +42,20 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
         held = arrays.read_archive(file)
     else:
         held = arrays.from_files(boxes=file, scores=InputFile(options.scores))
-    boxes = to_compute_type(held.numbers("boxes"))
+    given = to_compute_type(held.numbers("boxes"))
+    boxes, kind = flat_corners(given)
+    if options.box and boxes.ndim:
+        kind = KINDS[options.box]
     has_scores = "scores" in held or boxes.ndim != 2
     scores = to_compute_type(held.numbers("scores")) if has_scores else np.full(len(boxes), np.nan)
-    if boxes.ndim and options.box not in (None, kind_of(boxes.shape[-1])):
+    if kind and boxes.shape[-1] not in kind.widths:
         raise ObbError(
             f"{file.name}: these boxes have {boxes.shape[-1]} numbers, so they are not of the kind "
-            f"{options.box}. Leave out {options.prefix}box."
+            f"{options.box}. Leave out {options.spell('box')}."
         )
     if scores.ndim == 1 or (scores.ndim == 2 and "labels" in held):
         held.warn_of_others(_WRITTEN, _NAMES)
-        yield _with_the_rest(_one_score_each(boxes, scores, held, file, options), held)
+        yield _with_the_rest(_one_score_each(boxes, kind, scores, held, file, options), held)
         return
 
     held.warn_of_others(["boxes", "scores", "rois_num", "images"], _NAMES)
@@ -50,7 +64,7 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
             scores = to_compute_type(as_type(scores, options.precision))
     rois_num = held.numbers("rois_num") if "rois_num" in held else None
     with located(held.place):
-        batch = ScoredBoxes.of(boxes, scores, rois_num)
+        batch = ScoredBoxes.of(given, scores, rois_num)
         found = batch.candidates(options.score_floor, options.background)
     classes = counted(batch.classes, "class")
     if not batch.is_shared and rois_num is None:
@@ -58,29 +72,23 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     if options.background >= batch.classes:
         warn(f"{held.place}: of its {classes}, counted from 0, none is {options.background}.")
     yield Detections(
-        geometry=BoxColumn(batch.flat_boxes.take(found.index, axis=0)),
-        images=batch_names(held, len(batch.sizes), file, options.files_are_images)[found.images],
+        geometry=BoxColumn(batch.flat_boxes[found.index]),
+        images=held.image_names(len(batch.sizes), file.stem if options.files_are_images else None)[
+            found.images
+        ],
         labels=Names(found.labels, tuple(range(batch.classes))),
         origins=Origins.within(f"{file.name}, box", found.index + 1),
         scores=found.scores,
     )
 
 
-def batch_names(held: arrays.Arrays, count: int, file: InputFile, after_file: bool) -> Names:
-    """A name for each image of a batch: as the file lists them, or else by their places."""
-    stem = file.stem if after_file else None
-    names: list[Name]
-    if "images" in held:
-        names = held.names("images", count, "image of the batch")
-    elif count == 1:
-        names = [stem]
-    else:
-        names = [place if stem is None else f"{stem}-{place}" for place in range(count)]
-    return Names.of(names)
-
-
 def _one_score_each(
-    boxes: Floats, scores: Floats, held: arrays.Arrays, file: InputFile, options: ReadOptions
+    boxes: Floats,
+    kind: BoxKind | None,
+    scores: Floats,
+    held: arrays.Arrays,
+    file: InputFile,
+    options: ReadOptions,
 ) -> Detections:
     if boxes.shape[:-1] != scores.shape:
         raise ObbError(
@@ -99,14 +107,12 @@ def _one_score_each(
     if scores.ndim == 1:
         images = column("images")
     else:
-        names = batch_names(held, len(scores), file, options.files_are_images)
+        names = held.image_names(len(scores), file.stem if options.files_are_images else None)
         images = names[np.repeat(np.arange(len(scores)), scores.shape[1])]
-    if not kind_of(boxes.shape[-1]):
-        raise ObbError(f"{held.place}: no kind of box has {counted(boxes.shape[-1], 'number')}.")
     origins, flat = Origins.within(f"{file.name}, box", np.arange(scores.size) + 1), scores.ravel()
     check_scores(np.where(np.isnan(flat), 0, flat), origins.locate)
     return Detections(
-        geometry=BoxColumn(boxes.reshape(scores.size, boxes.shape[-1])),
+        geometry=_geometry(boxes.reshape(scores.size, boxes.shape[-1]), kind, held),
         images=images,
         labels=column("labels"),
         origins=origins,
@@ -114,17 +120,50 @@ def _one_score_each(
     )
 
 
+def _geometry(numbers: Floats, kind: BoxKind | None, held: arrays.Arrays) -> BoxColumn:
+    """With `widths`, each row is one box of that many numbers, and then zeros."""
+    if "widths" not in held:
+        if kind is None:
+            raise ObbError(
+                f"{held.place}: no kind of box has {counted(numbers.shape[1], 'number')}."
+            )
+        return BoxColumn(Boxes(numbers, kind))
+    widths, parts = held.numbers("widths"), []
+    fault = ObbError(f"{held.place}: 'widths' must give each box's count of numbers.")
+    if widths.shape != (len(numbers),) or widths.dtype.kind == "f":
+        raise fault
+    for width in np.unique(widths).tolist():
+        if width > numbers.shape[1] or width not in (own := default_kind(width) or POLY).widths:
+            raise fault
+        rows = np.flatnonzero(widths == width)
+        parts.append((rows, Boxes(numbers[rows, :width], own)))
+    return BoxColumn.of_parts(parts) if parts else BoxColumn(Boxes(np.empty((0, 5)), RBOX))
+
+
+def _boxes_and_widths(geometry: BoxColumn) -> dict[str, NDArray[Any]]:
+    parts = [boxes for _, boxes in geometry.by_kind()]
+    if len(parts) == 1 and default_kind(parts[0].width):
+        return {"boxes": parts[0].numbers}
+    widest = parts[-1].width
+    return {
+        "boxes": geometry.measure(
+            lambda own: np.pad(own.numbers, [(0, 0), (0, widest - own.width)])
+        ),
+        "widths": geometry.measure(lambda own: np.full(len(own), own.width)),
+    }
+
+
 def _with_the_rest(table: Detections, held: arrays.Arrays) -> Detections:
     """What `encode` adds to keep a table whole."""
-    if "widths" in held:
-        widths, widest = held.numbers("widths"), table.geometry.numbers.shape[1]
-        kinds = (width <= widest and kind_of(width) for width in np.unique(widths).tolist())
-        if widths.shape != (len(table),) or widths.dtype.kind == "f" or not all(kinds):
-            raise ObbError(f"{held.place}: 'widths' must give each box's count of numbers.")
-        table = replace(table, geometry=BoxColumn(table.geometry.numbers, widths.astype(np.int64)))
     if "empty_images" in held:
-        names = [*table.images.table, *held.names("empty_images", None, "")]
-        table = replace(table, images=table.images.listing(names))
+        empty = held.names("empty_images", None, "")
+        table = replace(table, images=table.images.listing([*table.images.table, *empty]))
+        if "empty_image_sizes" in held:
+            sizes = zip(
+                empty, np.atleast_2d(held.numbers("empty_image_sizes")).tolist(), strict=False
+            )
+            known = {name: size for name, given in sizes if (size := as_size(given))}
+            table = replace(table, image_table=ImageTable(sizes=known))
     if "extras" in held:
         try:
             others = msgspec.json.decode(
@@ -134,7 +173,7 @@ def _with_the_rest(table: Detections, held: arrays.Arrays) -> Detections:
             others = []
         if len(others) != len(table):
             raise ObbError(f"{held.place}: 'extras' must be JSON, with an object for each box.")
-        table = replace(table, extras=records.extras_of(others, table.origins))
+        table = records.with_other_keys(table, records.other_keys(others))
     return table
 
 
@@ -144,24 +183,27 @@ def encode(detections: Detections) -> Iterator[bytes]:
             return np.array(names, np.int64)
         return np.array(["" if name is None else str(name) for name in names], str)
 
-    geometry, images = detections.geometry, detections.images
-    held: dict[str, Any] = {
-        "boxes": geometry.numbers,
-        "widths": geometry.widths,
-        "scores": detections.scores,
-    }
-    for key, names in ("labels", detections.labels), ("images", images):
+    held: dict[str, Any] = {**_boxes_and_widths(detections.geometry), "scores": detections.scores}
+    for key, names in ("labels", detections.labels), ("images", detections.images):
         held[key] = named(names.table)[names.codes] if set(names.used()) - {None} else None
     if detections.scores is None and (empty := records.empty_images(detections)):
         held["empty_images"] = named(empty)
-    if detections.extras:
-        rows = zip(*detections.extras.values(), strict=True)
-        pairs = (zip(detections.extras, row, strict=True) for row in rows)
+        if sizes := detections.image_table.sizes:
+            held["empty_image_sizes"] = np.array([sizes.get(name, (0, 0)) for name in empty], float)
+    if columns := records.other_columns(detections):
+        rows = zip(*columns.values(), strict=True)
+        pairs = (zip(columns, row, strict=True) for row in rows)
         others = [{key: value for key, value in row if value is not UNSET} for row in pairs]
         held["extras"] = np.frombuffer(msgspec.json.encode(others), np.uint8)
     return arrays.encode_archive({key: array for key, array in held.items() if array is not None})
 
 
 FORMAT = Format(
-    recognises=arrays.is_archive, read=read, encode=encode, is_text=False, holds_angles=True
+    recognises=arrays.is_archive,
+    read=read,
+    encode=encode,
+    is_text=False,
+    holds_extras=True,
+    image_keys=IMAGE_KEYS,
+    holds_angles=True,
 )

@@ -13,6 +13,7 @@ from obbtool.files.source import InputFile
 from obbtool.formats.base import Format, ReadOptions
 from obbtool.formats.shared.builder import TableBuilder
 from obbtool.formats.shared.fields import Fields, as_rows
+from obbtool.image_table import IMAGE_KEYS
 
 _AS_JSON = {b"obbtool": b"json"}
 """Marks a column of JSON text, for values that share no one plain type."""
@@ -87,5 +88,10 @@ def _json(value: Any) -> str:
 
 
 FORMAT = Format(
-    recognises=lambda file: file.data.endswith(b"PAR1"), read=read, encode=encode, holds_angles=True
+    recognises=lambda file: file.data.endswith(b"PAR1"),
+    read=read,
+    encode=encode,
+    holds_extras=True,
+    image_keys=IMAGE_KEYS,
+    holds_angles=True,
 )

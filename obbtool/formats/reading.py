@@ -1,8 +1,7 @@
 """From paths to checked `Detections`."""
 
-import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,19 +10,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from obbtool import progress
-from obbtool.arguments import as_positive
-from obbtool.arrays import Floats, Indices
-from obbtool.boxes.kinds import ANGLE_ALIASES, ANGLE_UNITS, FULL_TURN, WIDTHS, check_boxes, kind_of
-from obbtool.detections import Detections
+from obbtool.arrays import Indices
+from obbtool.boxes.angles import FULL_TURN, radians_per_unit
+from obbtool.boxes.checking import check_boxes, check_finite, flat_corners
+from obbtool.boxes.kinds import HBOX, RBOX, Boxes
+from obbtool.detections import Detections, with_image_keys_absorbed, with_images_renamed
 from obbtool.errors import Locate, ObbError, quoted, warn
 from obbtool.files.folders import folder_files
-from obbtool.files.source import InputFile
+from obbtool.files.source import FilePath, InputFile
 from obbtool.formats import registry
 from obbtool.formats.base import Format, ReadOptions
-from obbtool.formats.shared.classes import ClassList, class_names, counted_from, name_classes
+from obbtool.formats.shared.image_sizes import with_sizes
+from obbtool.joining.classes import counted_from, name_classes
 from obbtool.ops.precision import in_precision
 
-Source = str | os.PathLike[str]
 _BLOCK_ROWS = 1 << 19
 _FOREIGN_KEYS = {
     "image": ("image", "image_id", "image_name", "img", "img_id", "file_name", "filename"),
@@ -31,48 +31,7 @@ _FOREIGN_KEYS = {
 }
 
 
-def read(
-    path: Source | Sequence[Source],
-    *,
-    format: str | None = None,
-    box: str | None = None,
-    columns: str | Sequence[str] | None = None,
-    angle: str | None = None,
-    classes: ClassList | None = None,
-    first_class_id: int | None = None,
-    fields: Mapping[str, str] | None = None,
-    image_size: tuple[float, float] | None = None,
-    images: Source | None = None,
-    precision: str | None = None,
-) -> Detections:
-    """Read a file, a folder, a zip, standard input ("-"), or a list of them as one table.
-
-    The keywords are the command line's options: `format` is `--from`, and `fields` is `--field`, as
-    in {"score": "conf"}. Angles come back as clockwise radians.
-    """
-    if image_size is not None:
-        width, height = (
-            as_positive(side, "image_size") for side in np.resize(image_size, 2).tolist()
-        )
-        image_size = width, height
-    if isinstance(columns, str):
-        columns = columns.split(",")
-    options = ReadOptions(
-        format=format,
-        box=box,
-        columns=None if columns is None else tuple(columns),
-        angle=angle,
-        classes=None if classes is None else class_names(classes),
-        first_class_id=first_class_id,
-        fields=None if fields is None else tuple(fields.items()),
-        image_size=image_size,
-        images=None if images is None else os.fspath(images),
-        precision=precision,
-    )
-    return read_sources([path] if isinstance(path, str | os.PathLike) else path, options)
-
-
-def read_sources(sources: Sequence[Source | InputFile], options: ReadOptions) -> Detections:
+def read_sources(sources: Sequence[FilePath | InputFile], options: ReadOptions) -> Detections:
     """Read and check all the sources, in order."""
     inputs = [_read_source(source, options) for source in sources]
     if sum(None in table.images.table for table in inputs) > 1:
@@ -85,6 +44,13 @@ def read_sources(sources: Sequence[Source | InputFile], options: ReadOptions) ->
     detections = Detections.concatenate(inputs)
     del inputs
     _warn_of_foreign_keys(detections)
+    overrides_sizes = bool(options.image_size or options.images)
+    return with_classes_and_precision(
+        with_image_keys_absorbed(detections, overrides_sizes), options
+    )
+
+
+def with_classes_and_precision(detections: Detections, options: ReadOptions) -> Detections:
     if options.precision is not None:
         detections = in_precision(detections, options.precision)
     if options.first_class_id is not None:
@@ -94,7 +60,7 @@ def read_sources(sources: Sequence[Source | InputFile], options: ReadOptions) ->
     return name_classes(detections, options.classes, respell=not options.is_lenient)
 
 
-def _read_source(source: Source | InputFile, options: ReadOptions) -> Detections:
+def _read_source(source: FilePath | InputFile, options: ReadOptions) -> Detections:
     given = source if isinstance(source, InputFile) else InputFile(source)
     files = [given]
     if given.is_collection():
@@ -104,19 +70,17 @@ def _read_source(source: Source | InputFile, options: ReadOptions) -> Detections
     format = registry.recognise(files, options)
     raw = _joined(_parts(files, format, options, given.name))
 
-    def checked(rows: Indices, boxes: Floats) -> Floats:
-        def locate(row: int) -> str:
-            return raw.origins.locate(rows[row])
-
-        check_boxes(boxes, locate, sides=not options.is_lenient)
+    def checked(rows: Indices, boxes: Boxes) -> Boxes:
+        locate = raw.origins.locator(rows)
+        if options.is_lenient:
+            check_finite(boxes.numbers, locate)
+        else:
+            check_boxes(boxes, locate)
         return boxes if format.fixes_angles else _in_radians(boxes, options, locate)
 
-    detections = replace(raw, geometry=raw.geometry.transformed(checked))
-    if options.image_size or options.images:
-        from obbtool.formats.shared.image_sizes import with_sizes
-
-        return with_sizes(detections, options)
-    return detections
+    return with_sizes(
+        replace(raw, geometry=raw.geometry.map(checked)), options, raw.image_table.sizes
+    )
 
 
 def _files_in(given: InputFile, options: ReadOptions) -> list[InputFile]:
@@ -140,27 +104,28 @@ def read_boxes(file: InputFile, angle: str | None) -> NDArray[Any]:
     if not arrays.holds_an_array(file):
         return read_sources([file], options).boxes
     boxes = arrays.read_array(file)
-    if boxes.shape[-1:] != (WIDTHS["rbox"],):
+    if flat_corners(boxes)[1] is not RBOX:
         return boxes
     rows = (boxes if boxes.dtype.kind == "f" else boxes.astype(np.float64)).reshape(
         -1, boxes.shape[-1]
     )
-    return _in_radians(rows, options, lambda row: f"{file.name}, row {row + 1}")
+    return np.asarray(
+        _in_radians(Boxes(rows, RBOX), options, lambda row: f"{file.name}, row {row + 1}").numbers
+    )
 
 
-def _in_radians(boxes: Floats, options: ReadOptions, locate: Locate) -> Floats:
-    if kind_of(boxes.shape[1]) != "rbox":
+def _in_radians(boxes: Boxes, options: ReadOptions, locate: Locate) -> Boxes:
+    if (angles := boxes.angles) is None:
         return boxes
     if options.angle:
-        unit = ANGLE_UNITS[ANGLE_ALIASES.get(options.angle, options.angle)]
+        unit = radians_per_unit(options.angle)
         # Adding zero turns the -0.0 of a reversed upright box back into 0.0.
-        angles = boxes[:, 4].astype(np.float64) * unit + 0.0
-        return np.column_stack([boxes[:, :4], angles.astype(boxes.dtype)])
-    if (large := np.abs(boxes[:, 4]) > FULL_TURN).any() and not options.is_lenient:
+        return boxes.with_angles(lambda given: given * unit + 0.0)
+    if (large := np.abs(angles) > FULL_TURN).any() and not options.is_lenient:
         row = int(large.argmax())
         raise ObbError(
-            f"{locate(row)}: angle {boxes[row, 4]:g} is too large for radians. If these are "
-            f"degrees, pass {options.prefix}angle deg-cw or {options.prefix}angle deg-ccw."
+            f"{locate(row)}: angle {angles[row]:g} is too large for radians. If these are degrees, "
+            f"pass {options.spell('angle', 'deg-cw')} or {options.spell('angle', 'deg-ccw')}."
         )
     return boxes
 
@@ -168,15 +133,17 @@ def _in_radians(boxes: Floats, options: ReadOptions, locate: Locate) -> Floats:
 def _warn_of_foreign_keys(detections: Detections) -> None:
     """Left unsaid, boxes of all images or all classes would compete, or lose their angles."""
     turns = [
-        key for key in detections.extras if re.match("angle|rotation|theta", key, re.IGNORECASE)
+        key
+        for key in detections.extra_columns
+        if re.match("angle|rotation|theta", key, re.IGNORECASE)
     ]
-    if turns and len(detections) and detections.geometry.numbers.shape[1] == WIDTHS["hbox"]:
+    if turns and len(detections) and detections.geometry.kinds() == {HBOX}:
         warn(
             f"{detections.origins.locate(0)}: these boxes are read as upright, and "
             f"{quoted(turns[0])} does not turn them. Give cx, cy, w, h and angle for that."
         )
     for own, names in ("image", detections.images), ("label", detections.labels):
-        foreign = [key for key in detections.extras if key.lower() in _FOREIGN_KEYS[own]]
+        foreign = [key for key in detections.extra_columns if key.lower() in _FOREIGN_KEYS[own]]
         if foreign and names.table == (None,):
             warn(
                 f'{detections.origins.locate(0)}: no record has "{own}", so all count as one. '
@@ -204,8 +171,7 @@ def _named_after(file: InputFile, parts: Iterator[Detections]) -> Iterator[Detec
     part = None
     for part in parts:
         if None in part.images.table:
-            images = part.images.renamed(lambda name: file.stem if name is None else name)
-            part = replace(part, images=images)
+            part = with_images_renamed(part, lambda name: file.stem if name is None else name)
         yield part
     if part is None:
         yield Detections.from_arrays([], images=file.stem)

@@ -5,9 +5,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
-from obbtool.errors import ObbError, listed, one_of, quoted
-from obbtool.files.sink import Target, is_folder, is_stream
-from obbtool.files.source import InputFile
+from obbtool.errors import ObbError, listed, one_of, option, quoted
+from obbtool.files.sink import is_folder, is_stream
+from obbtool.files.source import FilePath, InputFile
 from obbtool.formats.base import Format, ReadOptions
 
 
@@ -72,7 +72,7 @@ def recognise(files: Sequence[InputFile], options: ReadOptions) -> Format:
     if len(suffixes) > 1:
         raise ObbError(
             f"{Path(files[0].name).parent}: this folder mixes {listed(suffixes)} files. Say which "
-            f"to read with {options.prefix}from, or keep one kind in it."
+            f"to read with {options.spell('format')}, or keep one kind in it."
         )
     for file in files:
         for format in _candidates(file):
@@ -89,7 +89,7 @@ def recognise(files: Sequence[InputFile], options: ReadOptions) -> Format:
     line = lines.text[0].strip()
     raise ObbError(
         f"{lines.origins.locate(0)}: {quoted(line)} does not show the format. "
-        f"{_advice(line, options.prefix)}"
+        f"{_advice(line, options)}"
     )
 
 
@@ -102,26 +102,27 @@ def _candidates(file: InputFile) -> Iterator[Format]:
         yield named("csv")
 
 
-def _advice(line: str, prefix: str) -> str:
-    from obbtool.formats.shared.text_lines import is_number
+def _advice(line: str, options: ReadOptions) -> str:
+    from obbtool.files.numbers import is_number
 
     fields = line.split()
     if "," in line or ";" in line:
         return (
             "DOTA and YOLO text need spaces between fields, and points for decimals. For a table, "
-            f"pass {prefix}from csv."
+            f"pass {options.spell('format', 'csv')}."
         )
     if not all(map(is_number, fields)):
         return f"Remove any title or header line; the formats are {listed(FORMATS, 30)}."
     if len(fields) not in (9, 10, 11):
         return "Save bare rows of numbers as NPY or CSV. YOLO-OBB has a class and eight numbers."
     return (
-        f"Pass {prefix}from task1 for 'image score x1 y1 ... y4', {prefix}from dota for 'x1 y1 ... "
-        f"y4 class difficult', or {prefix}from yolo for 'class x1 y1 ... y4 score'."
+        f"Pass {options.spell('format', 'task1')} for 'image score x1 y1 ... y4', "
+        f"{options.spell('format', 'dota')} for 'x1 y1 ... y4 class difficult', or "
+        f"{options.spell('format', 'yolo')} for 'class x1 y1 ... y4 score'."
     )
 
 
-def implied_by(target: Target, scored: bool = True) -> str:
+def implied_by(target: FilePath, scored: bool = True) -> str:
     """The format that a path means. Text is Task1 for boxes with scores, and DOTA for others."""
     suffix = ".txt" if is_folder(target) else Path(target).suffix.lower()
     if suffix in (".txt", ".zip"):
@@ -131,6 +132,6 @@ def implied_by(target: Target, scored: bool = True) -> str:
     if is_stream(target):
         return "jsonl"
     raise ObbError(
-        f"{target}: the name does not show the format. End it with "
-        f"{', '.join(sorted(SUFFIXES))}, .zip or / for a folder, or pass --to."
+        f"{target}: the name does not show the format. End it with {', '.join(sorted(SUFFIXES))}, "
+        f".zip or / for a folder, or pass {option('to')}."
     )

@@ -4,15 +4,18 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from obbtool.boxes.kinds import BoxColumn, check_scores
+from obbtool.boxes.checking import check_scores
+from obbtool.boxes.column import BoxColumn
+from obbtool.boxes.kinds import QUAD, Boxes
 from obbtool.detections import Detections
 from obbtool.errors import quoted, warn
+from obbtool.files.numbers import is_number
 from obbtool.files.source import InputFile
 from obbtool.formats.base import Format, ReadOptions, batches
 from obbtool.formats.shared import text_lines
 from obbtool.formats.shared.dropped import warn_of_lost_columns
-from obbtool.joining.coordinates import bare_name
-from obbtool.names import Name, Names
+from obbtool.image_names import bare_name
+from obbtool.names import Name, Names, index_or_name
 
 _PREFIX = "Task1_"
 _LAYOUT = text_lines.Layout("image score x1 y1 x2 y2 x3 y3 x4 y4", numbers=9, word_first=True)
@@ -23,7 +26,7 @@ def _has_prefix(stem: str | None) -> bool:
 
 
 def _class_of(stem: str | None) -> Name:
-    return stem and text_lines.index_or_name(stem[len(_PREFIX) :] if _has_prefix(stem) else stem)
+    return stem and index_or_name(stem[len(_PREFIX) :] if _has_prefix(stem) else stem)
 
 
 def recognises(file: InputFile) -> bool:
@@ -33,7 +36,7 @@ def recognises(file: InputFile) -> bool:
     fields = text_lines.first_fields(file)
     if len(fields) < 2 or fields[0].endswith((":", ",")):  # Such as a label file's "gsd: 0.12".
         return False
-    return not text_lines.is_number(fields[0]) and text_lines.is_number(fields[1])
+    return not is_number(fields[0]) and is_number(fields[1])
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
@@ -44,7 +47,7 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     if len(set(decimals[:-1])) == 1 and decimals[-1] < decimals[0]:
         warn(f"{origins.locate(-1)}: the last number looks cut short. Is the file truncated?")
     yield Detections(
-        geometry=BoxColumn(numbers[:, 1:]),
+        geometry=BoxColumn(Boxes(numbers[:, 1:], QUAD)),
         images=images,
         labels=Names.repeated(_class_of(file.stem), len(numbers)),
         origins=origins,
@@ -81,7 +84,7 @@ FORMAT = Format(
     recognises=recognises,
     read=read,
     encode=encode,
-    shapes=lambda detections: BoxColumn(text_lines.quads(detections, "Task1")),
+    shapes=lambda detections: text_lines.quads(detections, "Task1"),
     split=split,
     warn_of_losses=lambda detections: warn_of_lost_columns(detections, "Task1", ["image", "score"]),
 )

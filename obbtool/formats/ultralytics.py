@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from msgspec import Struct
 
-from obbtool.detections import Detections
+from obbtool.detections import ClassTable, Detections
 from obbtool.files.json import document, first_object, typed
 from obbtool.files.source import InputFile
 from obbtool.formats.base import Format, ReadOptions
 from obbtool.formats.shared.builder import TableBuilder
-from obbtool.joining.coordinates import bare_name
+from obbtool.image_names import bare_name
 
 
 class _Prediction(Struct):
@@ -36,7 +36,7 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
         record = {"image": image, "label": entry.category_id, "score": entry.score}
         shapes.add(number, record | {"rbox": entry.rbox})
     table = shapes.table()
-    yield replace(table, facts=replace(table.facts, numbering="unsettled"))
+    yield replace(table, class_table=ClassTable(numbering="unsettled"))
 
 
 FORMAT = Format(recognises=recognises, read=read, fixes_angles=True)

@@ -7,59 +7,50 @@ from pathlib import Path
 
 import numpy as np
 
-from obbtool.arrays import Floats, Indices
-from obbtool.boxes.kinds import ANGLE_ALIASES, ANGLE_UNITS, FULL_TURN, kind_of
-from obbtool.detections import Detections, check_is_table
-from obbtool.errors import ObbError, counted, listed, one_of, quoted, warn
+from obbtool.arrays import Indices
+from obbtool.boxes.angles import FULL_TURN, radians_per_unit
+from obbtool.boxes.kinds import Boxes
+from obbtool.detections import Detections, with_image_keys_as_columns
+from obbtool.errors import ObbError, counted, listed, quoted, warn
 from obbtool.files.sink import (
-    Target,
     check_names,
-    check_target,
     is_folder,
     is_stream,
     write_file,
     write_folder,
 )
+from obbtool.files.source import FilePath
 from obbtool.formats import registry
-from obbtool.formats.shared.classes import warn_if_ids
 from obbtool.formats.shared.decimals import Decimals
+from obbtool.joining.classes import warn_if_ids
+from obbtool.ops.conversion import as_kind
 
 
-def write(
+def write_table(
     detections: Detections,
-    path: Target,
-    *,
-    format: str | None = None,
-    angle: str | None = None,
-    decimals: int | None = None,
-    score_decimals: int | None = None,
-    angle_decimals: int | None = None,
+    path: FilePath,
+    format: str | None,
+    angle: str | None,
+    decimals: Decimals,
 ) -> None:
-    """Write to a file, a folder, a zip or standard output ("-"), whole or not at all.
-
-    The format follows from the extension. A folder, a zip or a .txt file means Task1 results if
-    there are scores, and DOTA labels if not. `angle` is the convention to write rboxes in.
-    `decimals` rounds coordinates alone, half to even.
-    """
-    check_is_table(detections)
-    check_target(path)
+    """With no format, the path implies one. `angle` is the convention for rboxes."""
     name = format or registry.implied_by(path, scored=detections.scores is not None)
     chosen = registry.named(name)
     if name not in registry.WRITERS or (encode := chosen.encode) is None:
         raise ObbError(f"{name} is only read. Write one of {listed(registry.WRITERS, 20)}.")
-    if detections.facts.numbering == "unsettled":
+    if detections.class_table.numbering == "unsettled":
         warn_if_ids(detections)
 
-    ready = replace(detections, geometry=chosen.shapes(detections).transformed(_within_a_turn))
+    ready = as_kind(detections, chosen.kind) if chosen.kind else detections
+    ready = replace(ready, geometry=chosen.shapes(ready).map(_within_a_turn))
+    ready = with_image_keys_as_columns(ready, chosen.image_keys)
     unit = 1.0
     if angle and chosen.holds_angles:
-        unit = ANGLE_UNITS[ANGLE_ALIASES.get(angle) or one_of("convention", angle, ANGLE_UNITS)]
-        ready = replace(ready, geometry=ready.geometry.transformed(partial(_in_unit, unit)))
+        unit = radians_per_unit(angle)
+        ready = replace(ready, geometry=ready.geometry.map(partial(_in_unit, unit)))
     elif angle:
         warn(f"{name} has its own way to give an rbox, so the angles' convention does not apply.")
-    ready = Decimals(decimals, score_decimals, angle_decimals).apply(
-        ready, chosen.is_text, abs(unit) == 1
-    )
+    ready = decimals.apply(ready, chosen.is_text, abs(unit) == 1)
 
     suffix = Path(path).suffix.lower()
     if suffix == ".zip" and not is_folder(path):
@@ -77,13 +68,13 @@ def write(
     chosen.warn_of_losses(detections)
 
 
-def _only_file(files: dict[str, Detections], path: Target, format: str) -> Detections | None:
+def _only_file(files: dict[str, Detections], path: FilePath, format: str) -> Detections | None:
     """The boxes for a single file of a format that fills a folder."""
     filled = [name for name, part in files.items() if len(part)]
     if len(filled) > 1:
         raise ObbError(
             f"as {format} these boxes need {counted(len(filled), 'file')}. Name a folder for them, "
-            "as in -o results/."
+            "such as results/."
         )
     name = Path(path).name
     if filled and not is_stream(path) and filled[0] not in (name, f"Task1_{name}"):
@@ -94,17 +85,12 @@ def _only_file(files: dict[str, Detections], path: Target, format: str) -> Detec
     return files[filled[0]] if filled else None
 
 
-def _in_unit(unit: float, rows: Indices, boxes: Floats) -> Floats:
-    if kind_of(boxes.shape[1]) != "rbox":
-        return boxes
-    angles = boxes[:, 4].astype(np.float64) / unit + 0.0
-    return np.column_stack([boxes[:, :4], angles.astype(boxes.dtype)])
+def _in_unit(unit: float, rows: Indices, boxes: Boxes) -> Boxes:
+    return boxes.with_angles(lambda radians: radians / unit + 0.0)
 
 
-def _within_a_turn(rows: Indices, boxes: Floats) -> Floats:
+def _within_a_turn(rows: Indices, boxes: Boxes) -> Boxes:
     """A reader would take a larger angle for degrees, and refuse the file."""
-    if kind_of(boxes.shape[1]) != "rbox" or not (large := np.abs(boxes[:, 4]) > FULL_TURN).any():
+    if boxes.angles is None or not (large := np.abs(boxes.angles) > FULL_TURN).any():
         return boxes
-    wrapped = boxes.copy()
-    wrapped[large, 4] = np.fmod(boxes[large, 4], math.tau, dtype=np.float64)
-    return wrapped
+    return boxes.with_angles(lambda angles: np.where(large, np.fmod(angles, math.tau), angles))

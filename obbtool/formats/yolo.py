@@ -6,16 +6,22 @@ from dataclasses import replace
 import numpy as np
 
 from obbtool import progress
-from obbtool.boxes.kinds import BoxColumn, check_scores
-from obbtool.detections import Detections, Facts
+from obbtool.boxes.affine import Affine
+from obbtool.boxes.checking import check_scores
+from obbtool.boxes.column import BoxColumn
+from obbtool.boxes.kinds import QUAD, Boxes
+from obbtool.detections import ClassTable, Detections
 from obbtool.errors import ObbError, listed, quoted
+from obbtool.files.numbers import is_number
 from obbtool.files.source import InputFile
 from obbtool.formats.base import Format, ReadOptions, batches
 from obbtool.formats.shared import text_lines
-from obbtool.formats.shared.classes import numbered_classes, warn_if_ids
+from obbtool.formats.shared.classes import numbered_classes
 from obbtool.formats.shared.dropped import warn_of_lost_columns
 from obbtool.formats.shared.image_sizes import size_of_each
-from obbtool.joining.coordinates import bare_name, looks_normalised
+from obbtool.image_names import bare_name
+from obbtool.joining.classes import warn_if_ids
+from obbtool.joining.coordinates import looks_normalised
 from obbtool.names import Name, Names
 
 _PATTERNS = {
@@ -27,7 +33,7 @@ _PATTERNS = {
 
 def recognises(file: InputFile) -> bool:
     fields = text_lines.first_fields(file)
-    if len(fields) - 1 not in _PATTERNS or not all(map(text_lines.is_number, fields)):
+    if len(fields) - 1 not in _PATTERNS or not all(map(is_number, fields)):
         return False
     return float(fields[0]).is_integer() and all(abs(float(field)) <= 2 for field in fields[1:9])
 
@@ -37,7 +43,7 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     numbers, words, origins = text_lines.Layout(_PATTERNS[count], count, word_first=True).read(file)
 
     def index(word: Name) -> int:
-        if not (text_lines.is_number(str(word)) and float(str(word)).is_integer()):
+        if not (is_number(str(word)) and float(str(word)).is_integer()):
             place = origins.locate(words.first_row(word))
             raise ObbError(f"{place}: the class is {quoted(word)}, but must be an index.")
         return int(float(str(word)))
@@ -50,29 +56,30 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
                 f"{origins.locate(int(outside.argmax()))}: the score is {scores[outside][0]:g}. If "
                 "this is a track's id, save the predictions with their confidences."
             )
-    if (is_share := numbers[:, 9:] % 1 != 0).any():
+    if (is_fraction := numbers[:, 9:] % 1 != 0).any():
         raise ObbError(
-            f"{origins.locate(int(is_share.argmax()))}: the last number is no track's id. If these "
-            "are polygons of five corners, they are not read."
+            f"{origins.locate(int(is_fraction.argmax()))}: the last number is no track's id. If "
+            "these are polygons of five corners, they are not read."
         )
     tracks = list(map(int, numbers[:, 9:].ravel().tolist()))
     yield Detections(
-        geometry=BoxColumn(numbers[:, :8]),
+        geometry=BoxColumn(Boxes(numbers[:, :8], QUAD)),
         images=Names.repeated(file.stem, len(numbers)),
         labels=words.renamed(index),
         origins=origins,
         scores=scores,
-        extras={"track": np.array(tracks, object)} if tracks else {},
-        facts=Facts(numbering="index"),
+        extra_columns={"track": np.array(tracks, object)} if tracks else {},
+        class_table=ClassTable(numbering="index"),
     )
 
 
-def _shares(detections: Detections) -> BoxColumn:
+def _normalised(detections: Detections) -> BoxColumn:
     text_lines.require_names(detections, detections.images, "image", "YOLO")
     quads = text_lines.quads(detections, "YOLO")
     if not len(quads) or looks_normalised(detections):
-        return BoxColumn(quads)
-    return BoxColumn(quads / np.tile(size_of_each(detections, "YOLO's corners"), 4))
+        return quads
+    widths, heights = size_of_each(detections, "YOLO's corners").T
+    return quads.transformed(Affine(x_divisor=widths, y_divisor=heights))
 
 
 def split(detections: Detections) -> dict[str, Detections]:
@@ -99,7 +106,8 @@ FORMAT = Format(
     recognises=recognises,
     read=read,
     encode=encode,
-    shapes=_shares,
+    shapes=_normalised,
     split=split,
+    numbers_classes=True,
     warn_of_losses=lambda detections: warn_of_lost_columns(detections, "YOLO", ["image", "score"]),
 )

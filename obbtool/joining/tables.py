@@ -3,127 +3,218 @@
 A mismatch here would only show as a low score, so each is refused or reported.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from obbtool import progress
-from obbtool.detections import Detections, Origins
-from obbtool.errors import ObbError, counted, listed
-from obbtool.joining.coordinates import check_same_space, images_as_in
-from obbtool.names import Name, Names, respeller
+from obbtool.arrays import Indices
+from obbtool.detections import Detections, only_on_images, with_images_renamed
+from obbtool.errors import ObbError, argument, counted, listed, option, worded
+from obbtool.image_names import ImageLookup, is_tile
+from obbtool.joining.coordinates import check_same_crs, check_same_space
+from obbtool.joining.images import with_images_as_in
+from obbtool.names import NAMELESS, Name, Names, Origins, as_text, respeller
 
-NAMELESS = "object"
-"""The name of the one image or class, when neither side gives any."""
-STANDS_FOR = "score"
-"""Where rows are samples, the extra column that counts what each stands for. No record has it."""
+UNLABELLED = ("error", "skip", "background")
+_SIDES = "the ground truth", "the detections"
+
+
+class JoinRules(NamedTuple):
+    classes: Sequence[str] = ()
+    unlabelled: str = "error"
+    """What becomes of an image that the ground truth does not list."""
+    only_images: Sequence[Name] | None = None
+    is_batch: bool = False
+    """In a training batch, boxes that fit nothing show a bad model rather than a mix-up."""
+
+
+class Side(NamedTuple):
+    """A table after joining, and the rows that its boxes had before. None stands for all."""
+
+    table: Detections
+    rows: Indices | None = None
+
+    def only_on(self, images: Sequence[Name]) -> "Side":
+        wanted, names = set(images), self.table.images
+        kept = np.flatnonzero(np.array([n in wanted for n in names.table], bool)[names.codes])
+        rows = kept if self.rows is None else self.rows[kept]
+        return Side(only_on_images(self.table, images), rows)
+
+    def original_rows(self) -> Indices:
+        return np.arange(len(self.table)) if self.rows is None else self.rows
+
+
+class Joined(NamedTuple):
+    """Both tables have the same names, all text, under the same codes."""
+
+    truth: Side
+    detections: Side
+    labelled_images: int
+    """How many images the ground truth lists. They have the first codes."""
 
 
 def join(
-    truth: Detections, detections: Detections, classes: Sequence[str], unlabelled: str
-) -> tuple[Detections, Detections]:
-    """Both sides with equal tables of names, all text. The listed classes come first."""
-    check_same_space(truth, detections, ("the ground truth", "the detections"))
-    truth, detections = _join_images(truth, detections, unlabelled)
-    return _join_classes(truth, detections, classes)
+    truth: Detections, detections: Detections, rules: JoinRules, counts: Indices | None = None
+) -> Joined:
+    """If the detections are a sample, `counts` says how many each of them stands for."""
+    (check_same_crs if rules.is_batch else check_same_space)(truth, detections, _SIDES)
+    labelled, searched, images = _join_images(truth, detections, rules, counts)
+    truth, detections = _join_classes(labelled.table, searched.table, rules)
+    return Joined(Side(truth, labelled.rows), Side(detections, searched.rows), images)
 
 
 def _join_images(
-    truth: Detections, detections: Detections, unlabelled: str
-) -> tuple[Detections, Detections]:
-    labelled, searched = truth.images.as_text(), images_as_in(truth, detections)
-    possible = _named(labelled.table) or _named(searched.used()) or [NAMELESS]
-    labelled = _filled(labelled, possible, truth.origins, "image")
-    searched = _filled(searched, possible, detections.origins, "image")
-    used, known = searched.used(), len(labelled.table)
-    searched = searched.listing(labelled.table)
-    strangers = Names(searched.codes[searched.codes >= known], searched.table).used()
-    if strangers and known:
-        hint = _hint(str(strangers[0]), labelled.table)
-        if unlabelled == "error":
-            raise ObbError(
-                f"{detections.origins.locate(searched.first_row(strangers[0]))}: the ground truth "
-                f"does not list {counted(len(strangers), 'image')} with detections: "
-                f"{listed(strangers)}. Pass --unlabelled skip to leave them out, or --unlabelled "
-                f"background to count them as false alarms.{hint}"
-            )
-        if len(strangers) == len(used):
-            raise ObbError(
-                f"no image is on both sides: the ground truth has {listed(labelled.table, 3)} and "
-                f"the detections have {listed(used, 3)}. Make the names agree.{hint}"
-            )
+    truth: Detections, detections: Detections, rules: JoinRules, counts: Indices | None
+) -> Joined:
+    def note_dropped(before: Side, after: Side, where: str) -> None:
+        sizes = [
+            len(side.table) if counts is None else int(counts[side.original_rows()].sum())
+            for side in (before, after)
+        ]
+        if dropped := sizes[0] - sizes[1]:
+            progress.note(f"Skipped {counted(dropped, 'detection')} on {where}.")
 
-    if strangers and unlabelled == "skip":
-        kept = searched.codes < known
-        skipped = np.sum(~kept * detections.extras.get(STANDS_FOR, 1))
-        progress.note(
-            f"Skipped {counted(int(skipped), 'detection')} on "
-            f"{counted(len(strangers), 'unlabelled image')}."
-        )
-        detections, searched = detections[kept], Names(searched.codes[kept], searched.table)
+    truth = with_images_renamed(truth, as_text)
+    if rules.only_images is not None:
+        truth, chosen = _listed_images(truth, rules.only_images, rules.unlabelled)
+    detections = with_images_as_in(truth, detections)
+    possible = _named(truth.images.table) or _named(detections.images.used()) or [NAMELESS]
+    labelled, searched = (
+        Side(with_images_renamed(side, _filler(side.images, possible, side.origins, "image")))
+        for side in (truth, detections)
+    )
+    if rules.only_images is not None:
+        labelled, on_list = labelled.only_on(chosen), searched.only_on(chosen)
+        note_dropped(searched, on_list, "images that are not listed")
+        searched = on_list
+
+    known = labelled.table.images.table
+    strangers = _unlabelled_images(known, searched.table, rules)
+    if strangers and rules.unlabelled == "skip":
+        on_known = searched.only_on(known)
+        note_dropped(searched, on_known, counted(len(strangers), "unlabelled image"))
+        searched, strangers = on_known, []
+
     # Images are resampled and dealt out by this table, so it holds only those that count.
-    table = searched.table if strangers and unlabelled != "skip" else searched.table[:known]
+    table = (*known, *strangers)
+    sides = (
+        Side(replace(own, images=Names(own.images.listing(table).codes, table)), rows)
+        for own, rows in (labelled, searched)
+    )
+    return Joined(next(sides), next(sides), len(known) if truth.images.table else 0)
+
+
+def _listed_images(
+    truth: Detections, names: Sequence[Name], unlabelled: str
+) -> tuple[Detections, list[Name]]:
+    """The ground truth, with any listed image that it lacks added, and its names for the list."""
+    lookup = ImageLookup(truth.images.table, truth.image_table.aliases)
+    found = {str(name): lookup.find(str(name)) for name in names}
+    missing: list[Name] = [name for name, known in found.items() if known is None]
+    if missing and (unlabelled == "error" or len(missing) == len(found)):
+        remedy = _unlabelled_remedy() if len(missing) < len(found) else "Make the names agree."
+        raise ObbError(
+            f"the ground truth lacks {counted(len(missing), 'image')} that "
+            f"{argument('only_images')} lists: {listed(missing)}. It has "
+            f"{listed(truth.images.table, 3)}. {remedy}"
+        )
+    if missing and unlabelled == "skip":
+        progress.note(f"Skipped {counted(len(missing), 'listed image')} without ground truth.")
+        missing = []
+    wanted = set(found.values()) - {None}
+    chosen = [name for name in truth.images.table if name in wanted] + missing
+    return replace(truth, images=truth.images.listing([*truth.images.table, *missing])), chosen
+
+
+def _unlabelled_images(
+    known: Sequence[Name], detections: Detections, rules: JoinRules
+) -> list[Name]:
+    """The images with detections that the ground truth does not list, if the rules allow any."""
+    used, is_known = detections.images.used(), set(known).__contains__
+    strangers = [name for name in used if not is_known(name)]
+    if not (strangers and known):
+        return strangers
+    hint = _hint(strangers[0], known[0])
+    if rules.unlabelled == "error":
+        raise ObbError(
+            f"{detections.origins.locate(detections.images.first_row(strangers[0]))}: the ground "
+            f"truth does not list {counted(len(strangers), 'image')} with detections: "
+            f"{listed(strangers)}. {_unlabelled_remedy()}{hint}"
+        )
+    if len(strangers) == len(used) and not rules.is_batch:
+        raise ObbError(
+            f"no image is on both sides: the ground truth has {listed(known, 3)} and the "
+            f"detections have {listed(used, 3)}. Make the names agree.{hint}"
+        )
+    return strangers
+
+
+def _unlabelled_remedy() -> str:
     return (
-        replace(truth, images=Names(labelled.codes, table)),
-        replace(detections, images=Names(searched.codes, table)),
+        f"Pass {option('unlabelled', 'skip')} to leave them out, or "
+        f"{option('unlabelled', 'background')} to count their detections as false positives."
     )
 
 
+def _hint(stranger: Name, known: Name) -> str:
+    """The likely reason why the ground truth does not list an image."""
+    if is_tile(stranger) and not is_tile(known):
+        merge = worded(command_line="obbtool merge", python="obbtool.merge")
+        return f" These look like tiles: pass the detections through `{merge}` first."
+    if str(stranger).isdecimal():
+        return " If these are COCO ids, give the COCO file itself as the ground truth."
+    return ""
+
+
 def _join_classes(
-    truth: Detections, detections: Detections, classes: Sequence[str]
+    truth: Detections, detections: Detections, rules: JoinRules
 ) -> tuple[Detections, Detections]:
+    """The listed classes come first."""
     wanted, found = truth.labels.as_text(), detections.labels.as_text()
-    possible = _named(wanted.used()) or _named(found.used()) or [NAMELESS]
-    wanted = _filled(wanted, possible, truth.origins, "label")
-    found = _filled(found, possible, detections.origins, "label")
-    respell = respeller(classes or wanted.table)
+    possible = _named(wanted.used()) or _named(found.used()) or _named(wanted.table) or [NAMELESS]
+    wanted = wanted.renamed(_filler(wanted, possible, truth.origins, "label"))
+    found = found.renamed(_filler(found, possible, detections.origins, "label"))
+    respell = respeller(rules.classes or wanted.table)
     wanted, found = wanted.renamed(respell), found.renamed(respell)
-    if len(wanted) and len(found) and (_all_foreign(wanted, found) or _all_foreign(found, wanted)):
+    must_meet = len(wanted) and len(found) and not rules.is_batch
+    if must_meet and (_all_foreign(wanted, found) or _all_foreign(found, wanted)):
         raise ObbError(
             f"no class is on both sides: the ground truth has {listed(wanted.used(), 3)} and the "
             f"detections have {listed(found.used(), 3)}. Make the names agree, or turn indices "
-            "into names with --classes."
+            f"into names with {option('classes')}."
         )
-    table = [*classes, *sorted({*wanted.table, *found.table}, key=_natural_order)]
+    table = in_class_order({*wanted.table, *found.table}, rules.classes)
     return (
         replace(truth, labels=wanted.listing(table)),
         replace(detections, labels=found.listing(table)),
     )
 
 
+def in_class_order(names: Iterable[Name], listed_first: Sequence[str]) -> list[str]:
+    """The listed classes, then the other indices by value, then the other names by spelling."""
+    others = sorted(map(str, names), key=lambda n: (float(n) if n.isdecimal() else np.inf, n))
+    return list(dict.fromkeys([*listed_first, *others]))
+
+
 def _named(names: Iterable[Name]) -> list[Name]:
     return [name for name in names if name is not None]
 
 
-def _filled(names: Names, possible: Sequence[Name], origins: Origins, key: str) -> Names:
-    """A box without an image, or without a class, takes the only one there is."""
-    if None not in names.table:
-        return names
-    if len(possible) > 1 and None in names.used():
+def _filler(
+    names: Names, possible: Sequence[Name], origins: Origins, key: str
+) -> Callable[[Name], Name]:
+    """A renaming that gives a box without an image, or without a class, the only one there is."""
+    if len(possible) > 1 and None in names.table and None in names.used():
         raise ObbError(
             f"{origins.locate(names.first_row(None))}: this box has no {key}, and it could be any "
             f'of {listed(possible, 3)}. Give each box its "{key}", or name its field with '
-            f"--field or --truth-field {key}=NAME."
+            f"{option('fields', {key: 'NAME'})} or {option('truth_fields', {key: 'NAME'})}."
         )
-    return names.renamed(lambda name: possible[0] if name is None else name)
+    return lambda name: possible[0] if name is None else name
 
 
 def _all_foreign(names: Names, other: Names) -> bool:
     return set(other.table).isdisjoint(names.used())
-
-
-def _hint(stranger: str, labelled: Sequence[Name]) -> str:
-    """The likely reason why the ground truth does not list an image."""
-    from obbtool.scenes.tiles import parse_tile
-
-    if parse_tile(stranger) and not parse_tile(labelled[0]):
-        return " These look like tiles: pass the detections through `obbtool merge` first."
-    if stranger.isdecimal():
-        return " If these are COCO ids, give the COCO file itself as the ground truth."
-    return ""
-
-
-def _natural_order(name: Name) -> tuple[float, str]:
-    """Class indices by value, then names by spelling."""
-    return float(str(name)) if str(name).isdecimal() else np.inf, str(name)

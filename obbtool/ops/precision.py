@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from obbtool.arrays import Floats, to_compute_type
+from obbtool.arrays import Floats, Indices, to_compute_type
+from obbtool.boxes.kinds import Boxes
 from obbtool.detections import Detections
 from obbtool.errors import Locate, ObbError
 from obbtool.ops.rounding import nearest_bfloat16
@@ -44,13 +45,16 @@ def as_type(values: NDArray[Any], dtype: str) -> NDArray[Any]:
 def in_precision(detections: Detections, precision: str) -> Detections:
     """Boxes and scores as that type holds them. float16 is then computed with as float32."""
 
-    def convert(values: Floats) -> Floats:
-        converted: Floats = to_compute_type(narrowed(values, precision, detections.origins.locate))
+    def convert(values: Floats, locate: Locate) -> Floats:
+        converted: Floats = to_compute_type(narrowed(values, precision, locate))
         return converted
 
-    geometry, scores = detections.geometry, detections.scores
+    def convert_boxes(rows: Indices, boxes: Boxes) -> Boxes:
+        return boxes.with_numbers(convert(boxes.numbers, detections.origins.locator(rows)))
+
+    scores, locate = detections.scores, detections.origins.locate
     return replace(
         detections,
-        geometry=replace(geometry, numbers=convert(geometry.numbers)),
-        scores=None if scores is None else convert(scores),
+        geometry=detections.geometry.map(convert_boxes),
+        scores=None if scores is None else convert(scores, locate),
     )

@@ -1,5 +1,7 @@
 """Rounding to decimals, half to even."""
 
+from __future__ import annotations
+
 import math
 from numbers import Integral
 from typing import Any
@@ -25,12 +27,25 @@ MAX_DECIMALS = 308
 
 
 def round_decimals(x: ArrayLike, decimals: int = 0) -> Array:
-    """Round half to even, keeping the type. Negative decimals round to tens, hundreds and so on.
+    """Round half to even, keeping the type.
 
     float16, bfloat16 and float32 are scaled, rounded and scaled back in float32, as by
     `torch.round`: a step that overflows gives infinity, and 39 decimals or more either way give
     NaN. float64 follows `numpy.round`. Integers are exact, and one that overflows is an error.
 
+    Parameters
+    ----------
+    x : array_like or Tensor
+        Numbers, in any shape.
+    decimals : int, default 0
+        How many decimals to keep. Negative ones round to tens, hundreds and so on.
+
+    Returns
+    -------
+    ndarray or Tensor
+
+    Examples
+    --------
     >>> round_decimals([0.125, 0.375, 2.5], 2)
     array([0.12, 0.38, 2.5 ])
     >>> round_decimals([150, 250, 251], -2)

@@ -6,6 +6,8 @@ Each function gives a cutoff, which the overlap must be strictly above.
 import numpy as np
 from numpy.typing import DTypeLike
 
+from obbtool.arrays import Flags, Floats
+
 TIE = 1e-9
 """A float64 overlap this near a threshold equals it, so that exact halves fall the same way on
 every backend."""
@@ -21,3 +23,9 @@ def at_least(threshold: float, precision: DTypeLike) -> float:
     if np.dtype(precision) == np.float64:
         return threshold - TIE
     return float(np.nextafter(np.float32(threshold), np.float32(-np.inf)))
+
+
+def scoring_above(scores: Floats, threshold: float) -> Flags:
+    """Compared in the scores' own precision, so that float32's 0.3 is not above 0.3."""
+    with np.errstate(over="ignore"):
+        return scores > scores.dtype.type(threshold)

@@ -3,14 +3,14 @@
 from itertools import groupby
 from typing import Any
 
-from obbtool.analysis.audit import ANGLE_STEP, KINDS, Audit
-from obbtool.errors import counted, printable
-from obbtool.report.tables import figure, table
+from obbtool.analysis.audit import ANGLE_STEP, FINDING_KINDS, Audit
+from obbtool.errors import counted, worded
+from obbtool.report.model import Block, Section, figure
 
 _SHOWN = 5
 
 
-def as_table(audit: Audit, decimals: int | None) -> str:
+def audit_blocks(audit: Audit, decimals: int | None) -> list[Block]:
     def spread(points: dict[str, float] | None) -> str:
         values = [points[key] for key in ("p5", "median", "p95")] if points else []
         return (
@@ -28,23 +28,23 @@ def as_table(audit: Audit, decimals: int | None) -> str:
 
     angles = [f"{angle}°" for angle in range(0, 180, ANGLE_STEP)]
     header = ["class", "boxes", "images", "difficult", "size", "aspect", *angles]
-    lines = [
-        table(header, [row(name, figures) for name, figures in audit.classes.items()]),
-        "",
-        "Size (the root of the area) and aspect are at 5%, 50% and 95%. Angles are the long "
-        "side's.",
+    lines: list[Block] = [
+        Section("", header, [row(name, figures) for name, figures in audit.classes.items()]),
+        "Size (the square root of the area) and aspect ratio are the 5th, 50th and 95th "
+        "percentiles.",
+        "Angles are those of the long side.",
     ]
     for kind, group in groupby(audit.findings, lambda finding: finding.kind):
         findings = list(group)
-        lines += ["", f"{KINDS[kind][0]}: {kind} ({len(findings):,})"]
+        lines += ["", f"{FINDING_KINDS[kind][0]}: {kind} ({len(findings):,})"]
         entries = map(audit.describe, findings[:_SHOWN])
-        lines += [printable(f"  {entry['place']}: {entry['message']}") for entry in entries]
-        lines += [f"  and {len(findings) - _SHOWN:,} more; --json lists all"] * (
-            len(findings) > _SHOWN
-        )
+        lines += [f"  {entry['place']}: {entry['message']}" for entry in entries]
+        if len(findings) > _SHOWN:
+            everything = worded(command_line="--json", python="to_dict()")
+            lines.append(f"  and {len(findings) - _SHOWN:,} more; {everything} lists all")
     sizes = counted(len(audit.table), "box"), counted(len(audit.table.images.table), "image")
     found = (counted(audit.count(severity), severity) for severity in ("error", "warning"))
-    return "\n".join([*lines, "", f"{' in '.join(sizes)}: {', '.join(found)}."])
+    return [*lines, "", f"{' in '.join(sizes)}: {', '.join(found)}."]
 
 
 def _brief(value: float) -> str:

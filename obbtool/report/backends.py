@@ -6,7 +6,7 @@ from typing import Any
 from obbtool.errors import printable
 
 
-def as_table(found: Mapping[str, Mapping[str, Any]]) -> str:
+def backends_text(found: Mapping[str, Mapping[str, Any]]) -> str:
     """A line for each backend, with its verification or its remedy below."""
     width = max(map(len, ["backend", *found]))
     lines = [f"{'backend':{width}}  runs  on"]

@@ -5,8 +5,8 @@ from typing import Any
 
 from obbtool.anchors.coverage import Coverage
 from obbtool.anchors.pyramid import Pyramid
-from obbtool.errors import counted, printable
-from obbtool.report.tables import figure, table
+from obbtool.errors import counted
+from obbtool.report.model import Block, Section, figure
 
 _COLUMNS = {
     "recall": "recall",
@@ -18,7 +18,7 @@ _COLUMNS = {
 _WORST_SHOWN = 5
 
 
-def as_table(coverage: Coverage, decimals: int | None) -> str:
+def coverage_blocks(coverage: Coverage, decimals: int | None) -> list[Block]:
     """By class and by size, and then the objects that fare worst."""
 
     def rows(parts: dict[str, dict[str, Any]]) -> list[list[str]]:
@@ -28,23 +28,26 @@ def as_table(coverage: Coverage, decimals: int | None) -> str:
         ]
 
     header = ["class or size", "objects", *_COLUMNS.values()]
-    lines = [table(header, *map(rows, _sections(coverage))), "", _legend(coverage)]
+    classes, sizes, (total,) = map(rows, _sections(coverage))
+    blocks: list[Block] = [
+        Section("", header, classes, total, more_rows=sizes),
+        "Recall is the fraction of objects that some anchor reaches, with IoU >= "
+        f"{coverage.assigner.pos_iou:g}.",
+        "Positives are the anchors assigned to an object, on average; an unassigned object has "
+        "none.",
+    ]
     if worst := coverage.unreached(_WORST_SHOWN):
-        lines += [
-            "",
-            f"The worst of {counted(coverage.figures()['unreached'], 'unreached object')}:",
-        ]
-        lines += [
-            printable(
-                f"  {found['place']}: {found['label'] or 'object'}, {found['size']:.0f} px, best "
-                f"IoU {figure(found['best_iou'], decimals)}"
-            )
+        unreached = counted(coverage.figures()["unreached"], "unreached object")
+        blocks += ["", f"The worst of {unreached}:"]
+        blocks += [
+            f"  {found['place']}: {found['label'] or 'object'}, {found['size']:.0f} px, best "
+            f"IoU {figure(found['best_iou'], decimals)}"
             for found in worst
         ]
-    return "\n".join(lines)
+    return blocks
 
 
-def as_comparison(before: Coverage, after: Coverage, decimals: int | None) -> str:
+def fit_blocks(before: Coverage, after: Coverage, decimals: int | None) -> list[Block]:
     """The main figures of two designs, side by side."""
     keys = list(_COLUMNS)[:3]
 
@@ -59,11 +62,12 @@ def as_comparison(before: Coverage, after: Coverage, decimals: int | None) -> st
         ]
 
     header = ["class or size", "objects", *(h for key in keys for h in (_COLUMNS[key], "fitted"))]
-    costs = f"Anchors a cell: {before.per_cell} before, {after.per_cell} fitted."
-    return "\n".join([table(header, *map(rows, _sections(before), _sections(after))), "", costs])
+    costs = f"Anchors per cell: {before.per_cell} before, {after.per_cell} fitted."
+    classes, sizes, (total,) = map(rows, _sections(before), _sections(after))
+    return [Section("", header, classes, total, more_rows=sizes), costs]
 
 
-def headline(before: Coverage, after: Coverage) -> str:
+def fit_summary(before: Coverage, after: Coverage) -> str:
     old, new = before.figures(), after.figures()
     return (
         f"Fitted to {counted(new['objects'], 'object')}. Best possible recall "
@@ -72,7 +76,7 @@ def headline(before: Coverage, after: Coverage) -> str:
     )
 
 
-def settings(design: Pyramid) -> dict[str, Any]:
+def pyramid_settings(design: Pyramid) -> dict[str, Any]:
     """The design as the options that give it, without those left at their defaults."""
 
     def spelt(value: Any, is_pair: bool) -> Any:
@@ -99,11 +103,3 @@ def _cell(figures: dict[str, Any], key: str, decimals: int | None) -> str:
     if isinstance(figures[key], int):
         return f"{figures[key]:,}"
     return figure(figures[key], 1 if decimals is None and key.startswith("pos") else decimals)
-
-
-def _legend(coverage: Coverage) -> str:
-    return (
-        f"Recall is the share of objects that some anchor reaches, with IoU >= "
-        f"{coverage.assigner.pos_iou:g}.\nPositives are the anchors assigned to an object, on "
-        "average; an unassigned object has none."
-    )

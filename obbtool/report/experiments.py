@@ -1,17 +1,14 @@
-"""What `compare` and `tune` found, for the terminal."""
+"""What `compare` and `tune` found, as tables."""
 
 from typing import Any
 
 from obbtool.errors import counted
-from obbtool.evaluation.protocols import Protocol
-from obbtool.report.metrics import in_terminal
-from obbtool.report.sections import Section, rules_in_words, signed
-from obbtool.report.tables import figure
+from obbtool.report.model import Block, Section, figure, signed
 
 _FEW_IMAGES, _FEW_RESAMPLES, _BAR = 30, 40, 20
 
 
-def of_comparison(found: dict[str, Any], decimals: int | None) -> str:
+def comparison_blocks(found: dict[str, Any], decimals: int | None) -> list[Block]:
     def row(name: str, entry: dict[str, Any]) -> list[str]:
         interval = " to ".join(signed(end, decimals) for end in entry["interval"] or ()) or "-"
         sides = (figure(entry[key], decimals) for key in "ab")
@@ -24,7 +21,10 @@ def of_comparison(found: dict[str, Any], decimals: int | None) -> str:
     if changed := [
         [str(e["image"]), f"{e['a']:,}", f"{e['b']:,}"] for e in found["changed_images"]
     ]:
-        remark = "False alarms and misses together, each detector at the score of its best F1."
+        remark = (
+            "False positives and false negatives together, each detector at the score of its best "
+            "F1."
+        )
         sections.append(
             Section("The images that changed most", ["image", "A", "B"], changed, None, remark)
         )
@@ -33,20 +33,17 @@ def of_comparison(found: dict[str, Any], decimals: int | None) -> str:
         low = high = 0
     verdict = "B is better" if low > 0 else "B is worse" if high < 0 else "B cannot be told from A"
     basis = f"{counted(found['resamples'], 'resample')} of {counted(found['images'], 'image')}"
-    caution = " With so few images, the interval is likely too narrow." * (
-        found["images"] < _FEW_IMAGES
-    )
-    rules = rules_in_words(Protocol.from_dict(found["protocol"]))
-    return "\n".join([*map(in_terminal, sections), f"{verdict}, by {basis}.{caution}", rules])
+    caution = " With so few images, the interval is likely too narrow."
+    return [*sections, f"{verdict}, by {basis}.{caution if found['images'] < _FEW_IMAGES else ''}"]
 
 
-def of_tuning(found: dict[str, Any], decimals: int | None) -> str:
+def tuning_blocks(found: dict[str, Any], decimals: int | None) -> list[Block]:
     goal, chosen = found["goal"], found["chosen"]
     low, high = (pick(point[goal] for point in found["curve"]) for pick in (min, max))
 
     def row(point: dict[str, Any]) -> list[str]:
         length = 1 + round((_BAR - 1) * (point[goal] - low) / (high - low or 1))
-        mark = "*" * (point["iou"] == chosen["iou"])
+        mark = "*" if point["iou"] == chosen["iou"] else ""
         figures = (figure(point[key], decimals) for key in ("map", "f1"))
         return [f"{point['iou']:<5g}{mark:1} {'#' * length}", *figures, _least(point)]
 
@@ -71,8 +68,7 @@ def of_tuning(found: dict[str, Any], decimals: int | None) -> str:
     parts = [outcome("chosen on", found["choosing"]), outcome("held out", found["held_out"])]
     title = f"Beside the usual threshold of {found['usual']['iou']:g}"
     sections.append(Section(title, ["images", "mAP", "tuned", "F1", "tuned"], parts))
-    rules = rules_in_words(Protocol.from_dict(found["protocol"]))
-    return "\n".join([*map(in_terminal, sections), gain(found, decimals), rules])
+    return [*sections, gain(found, decimals)]
 
 
 def gain(found: dict[str, Any], decimals: int | None) -> str:
@@ -81,7 +77,7 @@ def gain(found: dict[str, Any], decimals: int | None) -> str:
     if before is None:
         return "The held-out images have no objects that count, so no gain can be shown."
     name = "mAP" if goal == "map" else "F1"
-    advice = " The usual settings did better there." * (after < before)
+    advice = " The usual settings did better there." if after < before else ""
     images = counted(held["images"], "held-out image")
     return f"On {images}, {name} changes by {signed(after - before, decimals)}.{advice}"
 

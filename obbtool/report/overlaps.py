@@ -6,12 +6,20 @@ from typing import Any
 import numpy as np
 
 from obbtool.arrays import Floats
-from obbtool.backends import Pairs
-from obbtool.formats import json_array, jsonl
+from obbtool.backends import Backend, Pairs
+from obbtool.boxes.kinds import Boxes
+from obbtool.errors import option
+from obbtool.files import npy
+from obbtool.files.json_lines import encode_items, encode_lines
+from obbtool.files.sink import check_room, write_file
+from obbtool.files.source import FilePath
 from obbtool.formats.shared import arrays
+from obbtool.ops.overlap.dense import matrix_in_blocks
+from obbtool.ops.overlap.measures import Measure
 from obbtool.ops.overlap.pairs import select
 from obbtool.ops.rounding import round_to_write
-from obbtool.report.tables import figure, table
+from obbtool.report.model import figure
+from obbtool.report.text import table
 
 ABSENT = -1
 """The other side of an unmatched box."""
@@ -37,10 +45,22 @@ def encode(result: Floats | Pairs, format: str, decimals: int | None) -> Iterato
     if not as_text:
         return arrays.encode_array(np.column_stack(result), format)
     batches = _pair_records(result)
-    return jsonl.encode_lines(batches) if format == "jsonl" else json_array.encode_array(batches)
+    return encode_lines(batches) if format == "jsonl" else encode_items(batches)
 
 
-def as_table(overlaps: Floats, mode: str, screen_width: int, decimals: int | None) -> str:
+def write_matrix(
+    path: FilePath, a: Boxes, b: Boxes, measure: Measure, backend: Backend, decimals: int | None
+) -> None:
+    """As NPY, a block at a time, so that the matrix need only fit on the disk."""
+    shape, dtype = (len(a), len(b)), np.result_type(a.dtype, b.dtype)
+    check_room(path, len(a) * len(b) * dtype.itemsize)
+    measure.warn_if_unsuited(a, b)
+    blocks = matrix_in_blocks(a, b, measure, backend)
+    rounded = (round_to_write(block, decimals, as_text=False) for block in blocks)
+    write_file(path, npy.encode_blocks(shape, dtype, rounded))
+
+
+def matrix_text(overlaps: Floats, mode: str, screen_width: int, decimals: int | None) -> str:
     """As much of a matrix, or of aligned overlaps, as a screen can show."""
     matrix = overlaps[:, None] if overlaps.ndim == 1 else overlaps
     corner = matrix[:_MAX_ROWS, : max(1, screen_width // (len(figure(1, decimals)) + 2) - 1)]
@@ -52,7 +72,9 @@ def as_table(overlaps: Floats, mode: str, screen_width: int, decimals: int | Non
     text = table(header, rows)
     if corner.size < matrix.size:
         sizes = ("{:,} x {:,}".format(*array.shape) for array in (corner, matrix))
-        text += f"\n\nThis is {' of '.join(sizes)}. For all, use -o FILE, a pipe or --pairs."
+        text += (
+            f"\n\nThis is {' of '.join(sizes)}. For all, use -o FILE, a pipe or {option('pairs')}."
+        )
     return text
 
 

@@ -7,31 +7,34 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, StrictUndefined
 
+from obbtool.analysis.details import Details
 from obbtool.errors import printable
 from obbtool.evaluation.curves import Curves
-from obbtool.evaluation.verdicts import Matches, Verdict
-from obbtool.report import scenes, sections
-from obbtool.report.metrics import Report
-from obbtool.report.tables import figure
+from obbtool.evaluation.state import Verdict
+from obbtool.evaluation.verdicts import Matches
+from obbtool.report import scenes
+from obbtool.report.details import HEADLINES, largest_loss, of_details, of_gap
+from obbtool.report.metrics import Report, by_class, headlines
+from obbtool.report.model import figure
 
 MAX_CLASSES = 30
 """Curves and the confusion matrix are drawn for this many of the commonest."""
 
 
-def render(report: Report) -> bytes:
-    result, details, figures = report.result, report.details, report.result.details
-    if details is None or figures is None:
-        raise ValueError("the page is made only of a detailed report")
-    matches = details.matches
-    weights = matches.objects + np.bincount(matches.labels, minlength=len(matches.objects)) / 1e9
+def as_page(report: Report, details: Details) -> bytes:
+    """The report holds the figures of these details."""
+    result, figures, matches = report.metrics, report.details or {}, details.matches
+    weights = (
+        matches.state.objects
+        + np.bincount(matches.state.labels, minlength=len(matches.state.objects)) / 1e9
+    )
     codes = sorted(
         c for c in np.argsort(-weights, kind="stable")[:MAX_CLASSES].tolist() if weights[c]
     )
-    names = sections.FIGURES | {"average_recall": "average recall"}
-    tiles = {name: figures[key] for key, name in names.items()} | {
+    tiles = {name: figures[key] for key, name in HEADLINES.items()} | {
         "best F1": figures["best_f1"]["f1"]
     }
-    mistakes, *breakdowns = sections.of_details(result, figures, report.decimals)
+    mistakes, *breakdowns = of_details(result, figures, report.decimals)
     costs = sorted((entry["cost"] or 0 for entry in figures["errors"].values()), reverse=True)
 
     environment = Environment(
@@ -45,44 +48,44 @@ def render(report: Report) -> bytes:
         resources.files(__package__).joinpath("page.html").read_text("utf-8")
     )
     return template.render(
-        headlines=sections.headlines(result, report.decimals),
+        headlines=headlines(result, report.decimals),
         tiles={
             name: figure(value, report.decimals)
             for name, value in tiles.items()
             if value is not None
         },
-        loss=sections.largest_loss(result, figures, report.decimals),
-        rules=report.rules(),
-        surveyed_rules=report.surveyed_rules(),
+        loss=largest_loss(result, figures, report.decimals),
+        rules=result.protocol.description(),
+        surveyed_rules=report.gap_rules,
         threshold=f"{result.protocol.thresholds[0]:g}",
         believed=details.point.score_threshold,
         mistakes=mistakes,
         bars=[100 * max(cost, 0) / (costs[0] or 1) for cost in costs],
-        curves=[_curve(matches, code, report) for code in codes if matches.objects[code]],
+        curves=[_curve(matches, code, report) for code in codes if matches.state.objects[code]],
         confusion=_matrix(figures["confusion"], [matches.inputs.classes[code] for code in codes]),
         left_out=np.count_nonzero(weights) - len(codes),
-        classes=sections.by_class(result, report.decimals),
+        classes=by_class(result, report.decimals),
         breakdowns=[
-            *(sections.of_survey(report.survey, report.decimals) if report.survey else []),
+            *(of_gap(report.gap, report.decimals) if report.gap else []),
             *breakdowns,
         ],
-        scenes=scenes.worst(details, report.pictures),
+        scenes=scenes.worst(details),
     ).encode()
 
 
 def _curve(matches: Matches, code: int, report: Report) -> dict[str, str]:
     """The envelope of precision, in a square of 100 with y downward."""
-    verdicts, name = matches.verdicts[0, matches.by_class[code]], matches.inputs.classes[code]
+    verdicts, name = matches.verdicts[0, matches.state.by_class[code]], matches.inputs.classes[code]
     hits, truths = (
         verdicts[verdicts != Verdict.IGNORED] == Verdict.TRUE_POSITIVE,
-        matches.objects[code],
+        matches.state.objects[code],
     )
     recalls = np.linspace(0, hits.sum() / truths, 101)
     heights = Curves.of(hits, truths).at(recalls)[0]
     line = " ".join(
         f"{100 * x:.1f},{100 - 100 * y:.1f}" for x, y in zip(recalls, heights, strict=True)
     )
-    ap = report.result.classes[name].ap_by_iou[matches.rules.thresholds[0]]
+    ap = report.metrics.classes[name].ap_by_iou[matches.protocol.thresholds[0]]
     return {
         "name": name,
         "line": line,
@@ -92,7 +95,7 @@ def _curve(matches: Matches, code: int, report: Report) -> dict[str, str]:
 
 
 def _matrix(cells: list[dict[str, Any]], names: list[str]) -> dict[str, Any]:
-    """A cell's shade is its share of its row."""
+    """A cell is shaded by its fraction of its row."""
     counts = Counter({(cell["truth"], cell["detected"]): cell["count"] for cell in cells})
     keys, totals = [*names, None], Counter[str | None]()
     for (truth, _), count in counts.items():

@@ -10,10 +10,9 @@ import numpy as np
 from obbtool.analysis.details import Details
 from obbtool.analysis.operating_point import by_image
 from obbtool.arrays import Floats
-from obbtool.boxes.kinds import corners
-from obbtool.boxes.rectangles import rectangles
-from obbtool.errors import quoted, warn
-from obbtool.evaluation.verdicts import Verdict
+from obbtool.boxes.kinds import RBOX, Boxes
+from obbtool.errors import quoted, warn, worded
+from obbtool.evaluation.state import Verdict
 from obbtool.joining.coordinates import looks_normalised
 
 SHOWN, MAX_OUTLINES, SIDE = 6, 2000, 1000
@@ -25,21 +24,21 @@ class Scene(NamedTuple):
     name: str
     size: tuple[float, float]
     outlines: dict[str, tuple[int, str]]
-    """For hits, false alarms and misses: how many, and an SVG path of the first."""
+    """For TP, FP and missed objects: how many, and an SVG path of the first."""
     picture: str | None
 
 
-def worst(details: Details, folder: str | None) -> list[Scene]:
-    """By false alarms and misses together, among the detections worth believing."""
+def worst(details: Details) -> list[Scene]:
+    """By false positives and false negatives together, at the score of the best F1."""
     matches, kept = details.matches, details.kept
     truth, verdicts = matches.inputs.truth, matches.verdicts[0, :kept]
-    _, alarms, misses = by_image(matches, kept)
+    _, false_positives, misses = by_image(matches, kept)
     is_missed = ~matches.ignored
     is_missed[matches.matched[:kept][verdicts == Verdict.TRUE_POSITIVE]] = False
 
-    scenes = []
-    for code in np.argsort(-(alarms + misses), kind="stable")[
-        : min(SHOWN, np.count_nonzero(alarms + misses))
+    scenes, folder = [], truth.image_table.folder
+    for code in np.argsort(-(false_positives + misses), kind="stable")[
+        : min(SHOWN, np.count_nonzero(false_positives + misses))
     ]:
         name, is_here = truth.images.table[code], matches.images[:kept] == code
         boxes = {
@@ -49,8 +48,8 @@ def worst(details: Details, folder: str | None) -> list[Scene]:
         points = {kind: _points(own[:MAX_OUTLINES]) for kind, own in boxes.items()}
         size = (
             (1.0, 1.0)
-            if looks_normalised(truth) and name in truth.facts.sizes
-            else truth.facts.sizes.get(name)
+            if looks_normalised(truth) and name in truth.image_table.sizes
+            else truth.image_table.sizes.get(name)
         )
         origin, extent = _frame(
             np.concatenate([own.reshape(-1, 2) for own in points.values()]), size
@@ -59,7 +58,7 @@ def worst(details: Details, folder: str | None) -> list[Scene]:
         outlines = {
             kind: (len(boxes[kind]), _path((own - origin) * scale)) for kind, own in points.items()
         }
-        file = truth.facts.pictures.get(name) if size else None
+        file = truth.image_table.files.get(name) if size else None
         if folder and not file:
             warn(f"{folder} has no picture of {quoted(name)}, so its boxes stand alone.")
         picture = _embedded(Path(folder) / file) if folder and file else None
@@ -69,10 +68,10 @@ def worst(details: Details, folder: str | None) -> list[Scene]:
     return scenes
 
 
-def _points(boxes: Floats) -> Floats:
+def _points(boxes: Boxes) -> Floats:
     """[boxes, corners, 2]. A polygon of many corners is drawn as its rectangle."""
-    outlines = corners(rectangles(boxes) if boxes.shape[1] > 16 else boxes)
-    return outlines.reshape(len(outlines), outlines.shape[1] // 2, 2).astype(np.float64)
+    outlines = RBOX.corners(boxes.rectangles()) if boxes.width > 16 else boxes.corners()
+    return np.asarray(outlines, np.float64).reshape(len(outlines), outlines.shape[1] // 2, 2)
 
 
 def _frame(points: Floats, size: tuple[float, float] | None) -> tuple[Floats, Floats]:
@@ -91,7 +90,6 @@ def _path(points: Floats) -> str:
 def _embedded(path: Path) -> str | None:
     from PIL import Image, ImageOps
 
-    limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, 10**9  # Aerial scenes pass the usual.
     try:
         with Image.open(path) as opened:
             is_deep = opened.mode[0] in "IF"
@@ -104,9 +102,11 @@ def _embedded(path: Path) -> str | None:
                 np.interp(values, np.quantile(values, [0.02, 0.98]), [0, 255])
             )
         picture.convert("RGB").save(data := io.BytesIO(), "JPEG", quality=75)
-    except (OSError, ValueError, Image.DecompressionBombError):
+    except Image.DecompressionBombError:
+        remedy = worded(command_line="", python=" Raise PIL.Image.MAX_IMAGE_PIXELS to draw it.")
+        warn(f"{path}: this picture has too many pixels, so its boxes stand alone.{remedy}")
+        return None
+    except (OSError, ValueError):
         warn(f"{path}: this picture cannot be drawn, so its boxes stand alone.")
         return None
-    finally:
-        Image.MAX_IMAGE_PIXELS = limit
     return f"data:image/jpeg;base64,{base64.b64encode(data.getvalue()).decode()}"

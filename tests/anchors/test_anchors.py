@@ -49,7 +49,7 @@ def test_a_grid_takes_any_values():
 @pytest.mark.parametrize(
     ("base", "options", "message"),
     [
-        (np.zeros((1, 4), np.int16), {}, "needs --quant-scale"),
+        (np.zeros((1, 4), np.int16), {}, "needs `quant_scale`"),
         (np.zeros((1, 4)), {"quant_scale": 0.125}, "not floats"),
         ([[0, 0, 0, 40_000]], {"quant_scale": 0.125}, "int16 can hold"),
         (np.zeros((1, 3)), {}, "shape"),

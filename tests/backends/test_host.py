@@ -1,16 +1,20 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
 from obbtool import ObbError
-from obbtool.backends.host import quickly_checked
-from obbtool.boxes.kinds import checked_boxes
+from obbtool.backends.host import checked
+from obbtool.boxes.checking import check_boxes, in_argument
+from obbtool.boxes.kinds import Boxes
 
 
 def verdict(check, boxes):
     try:
-        return check(boxes, "boxes").tolist()
+        check(Boxes.by_width(boxes))
     except ObbError as error:
         return str(error)
+    return "sound"
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -20,4 +24,6 @@ def test_the_quick_check_agrees_with_the_full_one(width, dtype):
         for value in (np.nan, np.inf, -np.inf, np.finfo(dtype).max, -1.0, -0.0, 2.0, 50.0):
             boxes = np.tile(np.arange(width, dtype=dtype), (3, 1))
             boxes[2, column] = value
-            assert verdict(quickly_checked, boxes) == verdict(checked_boxes, boxes)
+            assert verdict(partial(checked, name="boxes"), boxes) == verdict(
+                partial(check_boxes, locate=in_argument("boxes")), boxes
+            )

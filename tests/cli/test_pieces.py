@@ -17,7 +17,7 @@ SIZES = {
     "files.source._CHUNK_BYTES": 700,
     "formats.reading._BLOCK_ROWS": 20,
     "ops.ordering._CHUNK_ROWS": 37,
-    "ops.overlap.iou._BLOCK_PAIRS": 1,
+    "ops.overlap.dense._BLOCK_PAIRS": 1,
 }
 
 
@@ -74,7 +74,7 @@ def test_a_matrix_on_disk_need_not_fit_in_memory(rng, shrink, run, monkeypatch):
     np.save("a.npy", boxes := scenes.rboxes(rng, 50).astype(np.float32))
     matrix = obbtool.iou(boxes, boxes)
     shrink()
-    monkeypatch.setattr("obbtool.ops.overlap.iou.fits_in_memory", lambda size: False)
+    monkeypatch.setattr("obbtool.ops.overlap.dense.fits_in_memory", lambda size: False)
     run("iou", "a.npy", "a.npy", "-o", "m.npy")
     np.testing.assert_array_equal(np.load("m.npy"), matrix, strict=True)
 

@@ -6,7 +6,6 @@ import pytest
 
 import obbtool
 from obbtool.anchors.pyramid import octaves
-from obbtool.boxes.rectangles import rectangles
 
 import scenes
 
@@ -38,7 +37,7 @@ def test_known_boxes_come_back_from_their_deltas_with_map_1(rng, run):
     logits = np.full((len(images), len(anchors), len(classes)), -6, np.float32)
     for number, image in enumerate(images):
         own = truth[truth.images == image]
-        boxes = rectangles(own.boxes) * [0.5, 0.5, 0.5, 0.5, 1]
+        boxes = own.shapes.rectangles() * [0.5, 0.5, 0.5, 0.5, 1]
         free = np.arange(len(anchors))
         for _ in range(3):
             places, objects, _ = obbtool.match(anchors[free], boxes)

@@ -95,13 +95,13 @@ def test_which_classes_the_mean_covers():
     assert obbtool.evaluate(truth, found, mean_over="listed").map == 1 / 4
     listed = ["hit", "missed", "hard", "invented", "unseen"]
     assert obbtool.evaluate(truth, found, mean_over="listed", classes=listed).map == 1 / 5
-    with pytest.warns(obbtool.ObbWarning, match="not in --classes: 'invented', 'missed'"):
+    with pytest.warns(obbtool.ObbWarning, match="not in `classes`: 'invented', 'missed'"):
         assert obbtool.evaluate(truth, found, mean_over="listed", classes=["hit"]).map == 1
 
 
 def test_detections_on_unlabelled_images():
     truth, found = table([A], images="p"), ranked(A, A, images=["stray", "p"])
-    with pytest.raises(obbtool.ObbError, match=r"'stray'.*--unlabelled skip"):
+    with pytest.raises(obbtool.ObbError, match=r"'stray'.*unlabelled=.skip"):
         obbtool.evaluate(truth, found)
     assert obbtool.evaluate(truth, found, unlabelled="skip").map == 1
     assert obbtool.evaluate(truth, found, unlabelled="background").map == 0.5
@@ -135,15 +135,15 @@ def test_classes_that_the_ground_truth_tells_apart_stay_apart():
 @pytest.mark.parametrize(
     ("truth", "found", "options", "message"),
     [
-        (table([A], labels="ship"), ranked(A, labels=0), {}, "no class is on both.*--classes"),
+        (table([A], labels="ship"), ranked(A, labels=0), {}, "no class is on both.*`classes`"),
         (table([A], images="p"), ranked(A, images="q"), {"unlabelled": "skip"}, "no image is on"),
-        (table([A], images="p"), ranked(A, images="p__1__0___0"), {}, "obbtool merge"),
+        (table([A], images="p"), ranked(A, images="p__1__0___0"), {}, "obbtool.merge"),
         (table([A], labels="ship"), ranked(A, labels="x"), {"classes": ["ship"]}, "no class is on"),
         (table([A, B], labels=["a", "b"]), ranked(A), {}, "has no label"),
         (table([A, B], images=["p", "q"]), ranked(A), {}, "has no image"),
         (ranked(A), table([A]), {}, "ground truth first"),
-        (table([A]), table([]), {}, "--allow-empty"),
-        (table([]), ranked(A), {}, "--allow-empty"),
+        (table([A]), table([]), {}, "allow_empty=True"),
+        (table([]), ranked(A), {}, "allow_empty=True"),
         (table([A]), ranked(A), {"iou": 50}, "from 0 to 1"),
         (table([A]), ranked(A), {"iou": []}, "one or more"),
         (table([A]), ranked(A), {"ap": "voc"}, "'11point'"),

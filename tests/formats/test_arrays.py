@@ -50,13 +50,13 @@ def test_columns_are_box_then_score_then_class(row, options, box, score, label, 
 @pytest.mark.parametrize(
     ("row", "options", "message"),
     [
-        ([1, 2, 3, 4, 0.5, 1], {}, "six columns are ambiguous. Pass --box"),
+        ([1, 2, 3, 4, 0.5, 1], {}, "six columns are ambiguous. Pass box="),
         ([1, 2, 3], {}, "3 columns"),
-        ([1] * 12, {}, "--box poly"),
+        ([1] * 12, {}, 'box="poly"'),
         (QUAD, {"box": "hbox"}, "8 columns, but hbox"),
         (QUAD, {"columns": "score,box"}, "leave 7 for the box"),
-        ([1, 2, 3, 4, 0.5, 2, 0.9], {}, "label column holds 0.9.*--columns"),
-        ([1, 2, 3, 4, 45], {}, "--angle"),
+        ([1, 2, 3, 4, 0.5, 2, 0.9], {}, "label column holds 0.9.*columns="),
+        ([1, 2, 3, 4, 45], {}, "angle="),
         ([*QUAD, 0.9, 2], {"classes": ["a", "b"]}, "no class 2"),
     ],
 )
@@ -88,7 +88,7 @@ def test_writing_says_what_an_array_cannot_hold():
     with pytest.warns(obbtool.ObbWarning) as caught:
         obbtool.write(found, "out.npy")
     said = " ".join(str(warning.message) for warning in caught)
-    assert all(part in said for part in ("'image'", "'ship', 'buoy'", "--columns box,score,label"))
+    assert all(part in said for part in ("'image'", "'ship', 'buoy'", 'columns="box,score,label"'))
     assert np.load("out.npy").tolist() == [[0, 0, 1, 1, 0.5, 0], [0, 0, 1, 1, 0.25, 1]]
 
 
@@ -116,7 +116,7 @@ def test_a_file_cut_anywhere_is_refused(save):
 @pytest.mark.parametrize(
     ("array", "message"),
     [
-        (np.ones((2, 4, 2)), "Reshape"),
+        (np.ones((2, 4, 5)), "Reshape"),
         (np.array([["a"] * 4]), "plain numbers"),
         (np.zeros(3, [("x", float)]), "plain numbers"),
         (np.array([[0, 0, 1, 1], [0, 0, 1, np.nan]]), "row 2: .*nan"),

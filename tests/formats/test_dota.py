@@ -70,7 +70,7 @@ def test_empty_files_name_an_image_or_a_class(save):
 
 def test_a_line_of_numbers_alone_needs_its_format_named(save):
     line = f"000017 0.9 {CORNERS}\n"
-    with pytest.raises(obbtool.ObbError, match=r"ship.txt, line 1: .*--from task1"):
+    with pytest.raises(obbtool.ObbError, match=r"ship.txt, line 1: .*format=.task1"):
         obbtool.read(save("ship.txt", line))
     assert obbtool.read("ship.txt", format="task1").images.tolist() == ["000017"]
     assert obbtool.read(save("Task1_ship.txt", line)).images.tolist() == ["000017"]
@@ -188,7 +188,7 @@ def test_one_class_may_be_one_file_under_its_own_name():
         ("1,5;2;9;4;8;8;0;6;ship", "spaces between fields"),
         ("image score x1 y1", "header line"),
         ("1 2 3 4 0.5", "NPY"),
-        ("3" + " 50" * 8, "--from yolo"),
+        ("3" + " 50" * 8, 'format="yolo"'),
     ],
 )
 def test_other_text_is_refused_with_its_likely_cause(line, cause, save):

@@ -74,7 +74,7 @@ def test_an_empty_file_has_no_boxes(name, text, save):
         ('{"poly": [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11]}', "poly has 11 numbers"),
         ('{"rbox": [1, 2, -3, 4, 0]}', "negative side"),
         ('{"hbox": [5, 5, 2, 2]}', "negative side"),
-        ('{"rbox": [1, 2, 3, 4, 87.5]}', "87.5 is too large for radians.*--angle deg-cw"),
+        ('{"rbox": [1, 2, 3, 4, 87.5]}', "87.5 is too large for radians.*angle=.deg-cw"),
         ('{"rbox": [1, NaN, 3, 4, 0]}', "NaN"),
         ('{"rbox": [1, -Infinity, 3, 4, 0]}', "Infinity"),
         ('{"rbox": [1, 1e999, 3, 4, 0]}', "finite"),

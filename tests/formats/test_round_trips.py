@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 import obbtool
-from obbtool.boxes.kinds import corners
 from obbtool.formats import registry
 
 import scenes
@@ -51,7 +50,7 @@ def as_records(table):
 
 
 def outlines(table):
-    return [box for row in range(len(table)) for box in corners(table[row].boxes).tolist()]
+    return [box for row in range(len(table)) for box in table[row].shapes.corners().tolist()]
 
 
 def test_every_writer_is_tested():

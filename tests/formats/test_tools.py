@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import obbtool
-from obbtool.boxes.kinds import corners
 
 # 50 by 10 about (100, 60), turned clockwise so that its long side runs 4 right for every 3 down.
 ANGLE = math.atan2(3, 4)
@@ -145,7 +144,7 @@ RESAVED = {
 def test_the_corners_and_names_are_right(name, change, save):
     path, text, right = FILES[name]
     table = obbtool.read(save(path, RESAVED[change](text)), image_size=(200, 100))
-    assert corners(table.boxes) == pytest.approx(np.array([QUAD]))
+    assert table.shapes.corners() == pytest.approx(np.array([QUAD]))
     score = None if table.scores is None else table.scores[0]
     assert (table.images[0], table.labels[0], score, table.difficult[0]) == right
 
@@ -169,7 +168,7 @@ def test_a_format_with_one_convention_ignores_the_angle_option(name, save):
 def test_coco_takes_the_convention_it_is_told(save):
     save("a.json", coco(bbox=[*RBOX[:4], -math.degrees(ANGLE)]))
     assert obbtool.read("a.json", angle="detectron2").boxes[0] == pytest.approx(RBOX)
-    with pytest.raises(obbtool.ObbError, match=r"annotation 1: angle -36.*--angle"):
+    with pytest.raises(obbtool.ObbError, match=r"annotation 1: angle -36.*angle="):
         obbtool.read("a.json")
 
 

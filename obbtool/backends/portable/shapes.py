@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from obbtool.arrays import Array, cast, is_tensor, namespace, to_numpy, type_name
 from obbtool.backends.portable.device import Device
-from obbtool.boxes.kinds import centred, kind_of, outlines
+from obbtool.boxes.kinds import HBOX, RBOX, Boxes
 
 LEFT, TOP, RIGHT, BOTTOM, AREA, SPAN, X, Y, OUTLINE = range(9)
 """The rows of `Shapes.fields`.
@@ -70,18 +70,18 @@ def prepare(boxes: Array, other: Array, device: Device) -> Shapes:
     """Make the boxes ready to meet the other side's. The work is in float64, wherever that is."""
     given = type_name(boxes)
     target = given if device.has_float64 else "float32"
-    kinds = {kind_of(side.shape[1]) for side in (boxes, other)}
+    kinds = {Boxes.by_width(side).kind for side in (boxes, other)}
     source = device.place(boxes) if device.has_float64 and is_tensor(boxes) else to_numpy(boxes)
     xp, precision = namespace(source), PRECISIONS[target]
-    if kinds == {"hbox"} and given == target:
+    if kinds == {HBOX} and given == target:
         # In their own precision, as the intersection will be: a box within another then gives 1.
         width, height = source[:, 2] - source[:, 0], source[:, 3] - source[:, 1]
         form, envelope, solid = UPRIGHT, list(source.T), (width > 0) & (height > 0)
         area, span, rest = width * height, width + height, envelope[:2]
     else:
-        form = ROTATED if kinds in ({"hbox"}, {"rbox"}) else POLYGON
+        form = ROTATED if kinds in ({HBOX}, {RBOX}) else POLYGON
         describe = _rectangles if form == ROTATED else _polygons
-        envelope, area, span, solid, rest = describe(cast(source, "float64"))
+        envelope, area, span, solid, rest = describe(Boxes.by_width(cast(source, "float64")))
         envelope = _padded(envelope, precision)
 
     trusted = (span < precision.largest) & (area > precision.largest**-2)
@@ -99,9 +99,9 @@ Description = tuple[list[Array], Array, Array, Array, list[Array]]
 """The envelope, area and span; whether there may be area; and the fields from X on."""
 
 
-def _rectangles(boxes: Array) -> Description:
-    xp = namespace(boxes)
-    x, y, width, height, angle = centred(boxes)
+def _rectangles(boxes: Boxes) -> Description:
+    xp = namespace(boxes.numbers)
+    x, y, width, height, angle = boxes.rectangles().T
     w, h, cos, sin = width / 2, height / 2, xp.cos(angle), xp.sin(angle)
     across, down = w * abs(cos) + h * abs(sin), w * abs(sin) + h * abs(cos)
     envelope = [x - across, y - down, x + across, y + down]
@@ -114,12 +114,12 @@ def _rectangles(boxes: Array) -> Description:
     )
 
 
-def _polygons(boxes: Array) -> Description:
-    xp = namespace(boxes)
-    x, y, (xs, ys) = boxes[:, 0], boxes[:, 1], outlines(boxes)
+def _polygons(given: Boxes) -> Description:
+    xp, boxes = namespace(given.numbers), given.numbers
+    x, y, (xs, ys) = boxes[:, 0], boxes[:, 1], given.kind.outline(boxes)
     next_xs, next_ys = xp.roll(xs, -1, 0), xp.roll(ys, -1, 0)
     span = (abs(next_xs - xs) + abs(next_ys - ys)).sum(0) / 2
-    if kind_of(boxes.shape[1]) == "rbox":
+    if given.kind is RBOX:
         area, solid = boxes[:, 2] * boxes[:, 3], (boxes[:, 2] > 0) & (boxes[:, 3] > 0)
     else:
         area, solid = abs((xs * next_ys - ys * next_xs).sum(0)) / 2, span > 0

@@ -1,58 +1,39 @@
 """`obbtool backends`."""
 
-from typing import Any
+from typing import Annotated
 
 import click
 
-from obbtool import progress
-from obbtool.analysis.backends import verify
-from obbtool.backends import BACKENDS, Unavailable, get_backend
-from obbtool.cli.options import shared as options
+from obbtool.api.backends import TOLERANCES, probe
+from obbtool.backends import BACKENDS
+from obbtool.cli.command import GateFailed, command
+from obbtool.cli.options.bundles import Argument, Flag, switch
 from obbtool.files.sink import STDOUT, write_file
-from obbtool.ops.precision import PRECISIONS
-from obbtool.report import backends, documents
+from obbtool.report.backends import backends_text
+from obbtool.report.json import as_json
+
+_VERIFY = switch(
+    "Compare each one's answers with cpu's. Exits with 3 if any differs, or if one that was named "
+    "cannot run."
+)
+_PRECISION = Flag(
+    type=click.Choice(list(TOLERANCES)), help="Verify in this precision alone.  [default: both]"
+)
 
 
-@click.command(
-    "backends",
-    epilog="""\b
-Examples:
-  obbtool backends
-  obbtool backends cuda torch:cuda:1 --verify
-""",
-)
-@click.argument("names", metavar="[NAME]...", nargs=-1)
-@options.common
-@click.option(
-    "--verify/--no-verify",
-    "verifies",
-    help="Compare each one's answers with cpu's. Exits with 3 if any differs, or if one that was "
-    "named cannot run.",
-)
-@click.option(
-    "--precision",
-    type=click.Choice(PRECISIONS[1:]),
-    help="Verify in this precision alone.  [default: both]",
-)
-@click.option("--json/--no-json", "as_json", help="Print JSON, not a table.")
-def command(names: tuple[str, ...], verifies: bool, precision: str | None, as_json: bool) -> None:
-    """List the backends: whether each can run here, on what, and what to install if not."""
-    precisions = [precision] if precision else PRECISIONS[1:]
-    found: dict[str, dict[str, Any]] = {}
-    for name in names or BACKENDS:
-        with progress.stage(f"Trying {name}"):
-            try:
-                backend = get_backend(name)
-            except Unavailable as error:
-                found[name] = {"available": False, "cause": error.cause, "remedy": error.remedy}
-                continue
-            found[name] = {"available": True, "device": backend.description}
-            if verifies:
-                found[name] |= verify(backend, precisions)._asdict()
+@command("backends", examples=["obbtool backends", "obbtool backends cuda torch:cuda:1 --verify"])
+def main(
+    names: Annotated[tuple[str, ...], Argument("[NAME]...", -1, are_paths=False)],
+    verify: Annotated[bool, _VERIFY],
+    precision: Annotated[str | None, _PRECISION],
+    json: Annotated[bool, switch("Print JSON in place of a table.")],
+) -> None:
+    """List the backends, and whether each can run here.
 
-    text = (
-        documents.as_json(found, None, ()) if as_json else f"{backends.as_table(found)}\n".encode()
-    )
-    write_file(STDOUT, [text])
-    if verifies and not all(entry.get("agrees", not names) for entry in found.values()):
-        raise options.GateFailed
+    For one that cannot, it says what to install.
+    """
+    precisions = ([precision] if precision else list(TOLERANCES)) if verify else []
+    found = {name: probe(name, precisions) for name in names or BACKENDS}
+    write_file(STDOUT, [as_json(found, None, ()) if json else f"{backends_text(found)}\n".encode()])
+    if verify and not all(entry.get("agrees", not names) for entry in found.values()):
+        raise GateFailed

@@ -1,69 +1,50 @@
 """`obbtool compare`."""
 
-from pathlib import Path
+from typing import Annotated
 
 import click
 
-from obbtool.analysis.comparison import compare
-from obbtool.cli.options import shared as options
+from obbtool.api.comparison import MAX_RESAMPLES, Comparison, compare
+from obbtool.cli.command import command
 from obbtool.cli.options import types
-from obbtool.cli.options.scoring import Scoring, described
-from obbtool.evaluation.verdicts import match_detections
-from obbtool.files.sink import STDOUT, check_targets, write_file
-from obbtool.report import documents, experiments
+from obbtool.cli.options.bundles import Argument, Flag, Used
+from obbtool.cli.options.compute import Compute
+from obbtool.cli.options.reading import Reading, TruthReading
+from obbtool.cli.options.results import Printing, check_outputs, saved_to
+from obbtool.cli.options.scoring import FROM_EVAL, ScoringRules
 
-
-@click.command(
-    "compare",
-    epilog="""\b
-Example:
-  obbtool compare labelTxt/ baseline/ candidate/ -o comparison.json
-""",
-)
-@click.argument("truth_path", metavar="TRUTH", type=types.PATH)
-@click.argument("paths", metavar="A B", nargs=2, type=types.PATH)
-@options.common
-@click.option(
-    "--resamples",
-    type=click.IntRange(1, 10**6),
+_RESAMPLES = Flag(
+    type=click.IntRange(1, MAX_RESAMPLES),
     default=1000,
     show_default=True,
     metavar="N",
     help="How often the images are drawn anew.",
 )
-@click.option(
-    "--seed",
-    type=click.IntRange(min=0),
-    default=0,
-    metavar="N",
-    help="Seeds the draws.  [default: 0]",
-)
-@click.option("-o", "--output", type=types.PATH, help="Also write the result to a .json file.")
-@described()
-def command(
-    paths: tuple[str, str],
-    resamples: int,
-    seed: int,
-    output: str | None,
-    as_json: bool,
-    decimals: int | None,
-    scoring: Scoring,
+_SEED = Flag(type=types.COUNT, default=0, metavar="N", help="Seeds the draws.  [default: 0]")
+
+
+@command("compare", examples=["obbtool compare labelTxt/ baseline/ candidate/ -o comparison.json"])
+def main(
+    truth: Annotated[str, Argument("TRUTH")],
+    a: Annotated[str, Argument("A")],
+    b: Annotated[str, Argument("B")],
+    resamples: Annotated[int, _RESAMPLES],
+    seed: Annotated[int, _SEED],
+    rules: Annotated[ScoringRules, FROM_EVAL],
+    output: Annotated[str | None, saved_to("Also write the result to a .json file.")],
+    printing: Printing,
+    reading: Annotated[Reading, Used("Describing the detections", "eval")],
+    truth_reading: Annotated[TruthReading, FROM_EVAL],
+    compute: Annotated[Compute, FROM_EVAL],
 ) -> None:
     """Tell whether detector B is really better than A.
 
-    Gives the difference in mAP with a 95% interval, from drawing the images again and again with
-    replacement, the same for both. Under icdar15, or without scores, it compares F1.
+    Gives the difference in mAP with a 95% interval, by a paired bootstrap over the images. Under
+    icdar15, or without scores, it compares F1. A config's eval section applies here too.
     """
-    options.check_stdin_is_read_once([scoring.truth_path, *paths])
-    if output and Path(output).suffix.lower() != ".json":
-        raise click.UsageError("the result's name must end with .json.")
-    check_targets([output], [scoring.truth_path, *paths])
-    a, b = (match_detections(scoring.sides(path), scoring.rules, scoring.backend) for path in paths)
-    found = compare(a, b, resamples, seed)
-    document = documents.as_json(found, decimals, settings=["protocol"])
-    if output:
-        write_file(output, [document])
-    write_file(
-        STDOUT,
-        [document if as_json else f"{experiments.of_comparison(found, decimals)}\n".encode()],
+    check_outputs(Comparison, [output], [truth, a, b])
+    keywords = rules.keywords() | reading.keywords() | truth_reading.keywords()
+    result = compare(
+        truth, a, b, resamples=resamples, seed=seed, **keywords, backend=compute.here()
     )
+    printing.show(result, output)

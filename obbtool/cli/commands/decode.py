@@ -1,146 +1,192 @@
 """`obbtool decode`."""
 
-from dataclasses import fields
-from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import click
 
-from obbtool.cli.options import config, pyramid, types
-from obbtool.cli.options import shared as options
-from obbtool.decoding.deltas import ANGLE_RANGES
+from obbtool.api.decoding import decode
+from obbtool.cli.command import command
+from obbtool.cli.options import types
+from obbtool.cli.options.bundles import Argument, Bundle, Flag, Used, switch
+from obbtool.cli.options.compute import Compute
+from obbtool.cli.options.config import is_typed
+from obbtool.cli.options.output import Output
+from obbtool.cli.options.pyramid import Numbers, PyramidOptions, pyramid_flags
+from obbtool.cli.options.reading import ANGLE, CLASSES, PRECISION
+from obbtool.decoding.deltas import CODER_RANGES
 from obbtool.decoding.layouts import LAYOUTS
-from obbtool.decoding.pipeline import Decoding, decode_files
 from obbtool.decoding.resizing import RESIZES
 from obbtool.decoding.selection import ACTIVATIONS
-from obbtool.files.folders import folder_files
-from obbtool.files.source import InputFile
-from obbtool.formats.reading import read_boxes
-from obbtool.formats.shared.classes import class_names
-from obbtool.formats.shared.text_lines import index_or_name
-
-_DESIGN = [name for name in pyramid.NAMES if name != "image_size"]
-_CODER: dict[str, dict[str, Any]] = {
-    "--target-means": {
-        "type": types.CommaList(types.Number(-1e6, 1e6)),
-        "help": "Added to the deltas.  [default: 0 each]",
-    },
-    "--target-stds": {
-        "type": types.CommaList(types.Positive()),
-        "help": "What the deltas are first multiplied by.  [default: 1 each]",
-    },
-    "--angle-range": {
-        "type": click.Choice(list(ANGLE_RANGES)),
-        "default": "oc",
-        "help": "The range that angles are wrapped into; oc leaves them.  [default: oc]",
-    },
-    "--norm-factor": {"type": types.Positive(), "help": "Take an angle's delta in this many π."},
-    "--edge-swap/--no-edge-swap": {"help": "Make the longer side the width."},
-    "--proj-xy/--no-proj-xy": {"help": "Take a centre's deltas along the anchor's own axes."},
-    "--ctr-clamp": {"type": types.Positive(), "help": "Move no centre by more pixels than this."},
-}
+from obbtool.names import index_or_name
 
 
-@click.command(
+class HeadOptions(Bundle, frozen=True):
+    section = "The head"
+
+    layout: Annotated[
+        str | None,
+        Flag(
+            type=click.Choice(LAYOUTS),
+            help=(
+                "Deltas with scores, or Ultralytics' [B, 4 + C + 1, N].  [default: a lone array is "
+                "that]"
+            ),
+        ),
+    ]
+    scores: Annotated[
+        str | None, Flag(type=types.INPUT, metavar="FILE", help="Scores, if HEAD is deltas alone.")
+    ]
+    activation: Annotated[
+        str | None,
+        Flag(
+            type=click.Choice(list(ACTIVATIONS)),
+            help=(
+                "What turns the scores into probabilities.  [default: sigmoid; none for "
+                "ultralytics]"
+            ),
+        ),
+    ]
+    score_threshold: Annotated[
+        float,
+        Flag(
+            type=types.Number(), default=0.05, show_default=True, help="Keep the scores above this."
+        ),
+    ]
+    multi_label: Annotated[
+        bool | None,
+        switch(
+            "Keep every class of a box, not just its best.  [default: yes; no for ultralytics]",
+            default=None,
+        ),
+    ]
+    background_label: Annotated[
+        int | None, Flag(type=types.LIMIT, metavar="INDEX", help="Drop this column of scores.")
+    ]
+    level_top_k: Annotated[
+        int,
+        Flag(
+            type=types.LIMIT,
+            default=-1,
+            metavar="K",
+            help=(
+                "Keep the K best anchors of each level, as mmdet's nms_pre does.  [default: -1, "
+                "all]"
+            ),
+        ),
+    ]
+    classes: Annotated[str | list[str] | None, CLASSES]
+    precision: Annotated[str | None, PRECISION]
+
+
+class ImageOptions(Bundle, frozen=True):
+    section = "The images"
+
+    image_names: Annotated[
+        tuple[str, ...] | None,
+        Flag(
+            type=types.CommaList(click.STRING),
+            help=(
+                "A name for each image.  [default: the NPZ's 'images', the files' names, or "
+                "numbers]"
+            ),
+        ),
+    ]
+    original_size: Annotated[
+        tuple[tuple[int, int], ...] | None,
+        Flag(
+            type=types.CommaList(types.Pair(types.SIZE.side, needs_both=True)),
+            help=(
+                "Map boxes back to this WxH, or to one for each image.  [default: the NPZ's "
+                "'original_sizes']"
+            ),
+        ),
+    ]
+    resize: Annotated[
+        str | None,
+        Flag(
+            type=click.Choice(RESIZES),
+            help=(
+                "How images were made to fit: padded on both sides, padded right and below, or "
+                "stretched.  [default: top-left; letterbox for ultralytics]"
+            ),
+        ),
+    ]
+
+    def keywords(self) -> dict[str, Any]:
+        names = self.image_names and list(map(index_or_name, self.image_names))
+        return super().keywords() | {"image_names": names}
+
+
+class CoderOptions(Bundle, frozen=True):
+    section = "Decoding deltas"
+
+    anchors: Annotated[
+        str | None,
+        Flag(
+            alternative_to=pyramid_flags(but="image_size"),
+            type=types.INPUT,
+            metavar="FILE",
+            help="The anchors, in place of a pyramid.",
+        ),
+    ]
+    angle: Annotated[str | None, ANGLE]
+    target_means: Annotated[
+        Numbers,
+        Flag(
+            type=types.CommaList(types.Number(-1e6, 1e6)),
+            help="Added to the deltas.  [default: 0 each]",
+        ),
+    ]
+    target_stds: Annotated[
+        Numbers,
+        Flag(
+            type=types.CommaList(types.Positive()),
+            help="What the deltas are first multiplied by.  [default: 1 each]",
+        ),
+    ]
+    angle_range: Annotated[
+        str,
+        Flag(
+            type=click.Choice(list(CODER_RANGES)),
+            default="oc",
+            help="The range that angles are wrapped into; oc leaves them.  [default: oc]",
+        ),
+    ]
+    norm_factor: Annotated[
+        float | None, Flag(type=types.Positive(), help="Multiply an angle's delta by this many π.")
+    ]
+    edge_swap: Annotated[bool, switch("Make the longer side the width.")]
+    proj_xy: Annotated[bool, switch("Take a centre's deltas along the anchor's own axes.")]
+    ctr_clamp: Annotated[
+        float | None, Flag(type=types.Positive(), help="Move no centre by more pixels than this.")
+    ]
+    clip: Annotated[bool, switch("Keep rboxes' centres, or hboxes, within --image-size.")]
+
+
+@command(
     "decode",
-    epilog="""\b
-Examples:
-  obbtool decode --config configs/rotated-retinanet.yaml head.npz
-  obbtool decode output0.npy --image-size 1024x1024 --original-size 1920x1080 --image-names P1
-""",
+    examples=[
+        "obbtool decode --config configs/rotated-retinanet.yaml head.npz",
+        "obbtool decode output0.npy --image-size 1024x1024 --original-size 1920x1080",
+    ],
 )
-@click.argument("paths", metavar="HEAD...", nargs=-1, required=True, type=types.PATH)
-@options.common
-@click.option(
-    "--layout",
-    type=click.Choice(LAYOUTS),
-    help="Deltas with scores, or Ultralytics' [B, 4 + C + 1, N].  [default: a lone array is that]",
-)
-@click.option("--scores", type=types.INPUT, metavar="FILE", help="Scores, if HEAD is deltas alone.")
-@click.option(
-    "--activation",
-    type=click.Choice(list(ACTIVATIONS)),
-    help="What makes probabilities of the scores.  [default: sigmoid; none for ultralytics]",
-)
-@click.option(
-    "--score-threshold",
-    type=types.Number(),
-    default=0.05,
-    show_default=True,
-    help="Keep the scores above this.",
-)
-@click.option(
-    "--multi-label/--no-multi-label",
-    default=None,
-    help="Keep every class of a box, not just its best.  [default: yes; no for ultralytics]",
-)
-@click.option(
-    "--background-label", type=types.LIMIT, metavar="INDEX", help="Drop this column of scores."
-)
-@click.option(
-    "--level-top-k",
-    type=types.LIMIT,
-    default=-1,
-    metavar="K",
-    help="Keep the K best anchors of each level, as mmdet's nms_pre does.  [default: -1, all]",
-)
-@options.describing("classes")
-@click.option(
-    "--image-names",
-    type=types.CommaList(click.STRING),
-    help="A name for each image.  [default: the NPZ's 'images', or files' names, or places]",
-)
-@click.option(
-    "--original-size",
-    "original_sizes",
-    type=types.CommaList(types.Pair(types.SIZE.side, needs_both=True)),
-    help="Map boxes back to this WxH, or to one for each image.  [default: the NPZ's "
-    "'original_sizes']",
-)
-@click.option(
-    "--resize",
-    type=click.Choice(RESIZES),
-    help="How images were made to fit: padded on both sides, padded right and below, or "
-    "stretched.  [default: top-left; letterbox for ultralytics]",
-)
-@click.option("--anchors", type=types.INPUT, metavar="FILE", help="Anchors, in place of a pyramid.")
-@options.describing("angle")
-@pyramid.described(lender="anchors")
-@options.stack(*(click.option(flag, **how) for flag, how in _CODER.items()))
-@click.option("--clip/--no-clip", help="Keep rboxes' centres, or hboxes, within --image-size.")
-@options.output()
-@options.precision
-@options.backend
-def command(paths: tuple[str, ...], output: options.Output, **values: Any) -> None:
+def main(
+    paths: Annotated[tuple[str, ...], Argument("HEAD...", -1)],
+    head: HeadOptions,
+    images: ImageOptions,
+    output: Output,
+    pyramid: Annotated[PyramidOptions, Used(inherited_from="anchors")],
+    coder: CoderOptions,
+    compute: Compute,
+) -> None:
     """Turn a detector's raw output into detections, ready for nms.
 
     HEAD is an NPZ of 'deltas' and 'scores', or the one array that an Ultralytics OBB model
     exports; or a folder of either. A config's anchors section describes the anchors here too.
     """
-    options.check_stdin_is_read_once([*paths, values["scores"], values["anchors"]])
-    output.check_names_a_table()
-    if values["clip"] and not values["image_size"]:
-        raise click.UsageError("--clip needs --image-size.")
-    config.prefer_flags(values, ["anchors"], _DESIGN)
-    if values["anchors"] and any(map(config.is_flagged, _DESIGN)):
-        raise click.UsageError("give the anchors either as a file or as a pyramid.")
-    has_design = not values["anchors"] and any(values[name] is not None for name in _DESIGN)
-
-    given = list(map(InputFile, paths))
-    files = [file for each in given for file in _files_of(each)]
-    if values["scores"] and len(files) > 1:
-        raise click.UsageError("--scores goes with one file of deltas. For several, use NPZ files.")
-    coder = {name: values[name] for name in map(options.name_of, _CODER)}
-    values |= {
-        "levels": pyramid.design(values).levels("float64") if has_design else None,
-        "anchors": values["anchors"] and read_boxes(InputFile(values["anchors"]), values["angle"]),
-        "coder": coder | {"clip_to": values["image_size"] if values["clip"] else None},
-        "classes": values["classes"] and class_names(values["classes"]),
-        "image_names": values["image_names"] and list(map(index_or_name, values["image_names"])),
-    }
-    how = Decoding(**{field.name: values[field.name] for field in fields(Decoding)})
-    output.write(decode_files(files, how, named_after=files != given[:1]))
-
-
-def _files_of(given: InputFile) -> list[InputFile]:
-    return folder_files(Path(given.name), {".npz"}, {".npy"}) if given.is_folder() else [given]
+    output.table_format()
+    # A config may name a file of anchors here, beside the pyramid in its anchors section.
+    takes_file = coder.anchors and not is_typed("--anchors")
+    design = {"image_size": pyramid.image_size} if takes_file else pyramid.keywords()
+    keywords = head.keywords() | images.keywords() | design | coder.keywords()
+    output.write(decode(paths, **keywords, backend=compute.here()))

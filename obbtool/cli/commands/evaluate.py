@@ -1,161 +1,137 @@
 """`obbtool eval`."""
 
-from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import Annotated
 
 import click
 
 from obbtool import progress
-from obbtool.cli.options import shared as options
+from obbtool.api.evaluation import ALL_PROTOCOLS, Evaluation, evaluate, needs_one_machine
+from obbtool.api.files import write
+from obbtool.api.results import suffix_for
+from obbtool.cli.command import GateFailed, command
 from obbtool.cli.options import types
-from obbtool.cli.options.scoring import Scoring, described
-from obbtool.evaluation.metrics import Evaluation
-from obbtool.evaluation.summary import summarise
-from obbtool.evaluation.verdicts import Matches, match_detections
-from obbtool.files.sink import STDOUT, check_targets, write_file
+from obbtool.cli.options.bundles import Argument, Flag, Used, switch
+from obbtool.cli.options.compute import SCHEDULER, Compute
+from obbtool.cli.options.reading import Reading, TruthReading
+from obbtool.cli.options.results import Printing, check_outputs, saved_to
+from obbtool.cli.options.scoring import ScoringRules
+from obbtool.errors import ObbError, checking_options
+from obbtool.evaluation.protocols import PROTOCOLS
+from obbtool.files.sink import STDOUT, check_targets
 from obbtool.formats import registry
-from obbtool.formats.writing import write
-from obbtool.report import metrics
 
-if TYPE_CHECKING:
-    from obbtool.cluster.tasks import Scheduler
-
-
-@click.command(
-    "eval",
-    epilog="""\b
-Examples:
-  obbtool eval labelTxt/ results/ --details -o report.html
-  obbtool eval labelTxt/ results/ --protocol all
-  obbtool merge tiles/ | obbtool eval labelTxt/ - --iou 0.5,0.75 -o metrics.json --fail-under 0.7
-""",
+_PROTOCOL = {
+    "type": click.Choice([*PROTOCOLS, ALL_PROTOCOLS]),
+    "help": "Whose rules to follow; all shows each, and why they differ.",
+}
+_OUTPUTS = saved_to(
+    "Also write a report: .json, .csv, .md or .html. It may be repeated.", multiple=True
 )
-@click.argument("truth_path", metavar="TRUTH", type=types.PATH)
-@click.argument("detections_path", metavar="DETS", type=types.PATH)
-@options.common
-@click.option(
-    "--details/--no-details",
-    "wants_details",
-    help="Also show what each kind of mistake costs, the best F1, and AP by size, aspect and "
-    "angle.",
+_DETAILS = switch(
+    "Also show what each kind of mistake costs, the best F1, and AP by size, aspect and angle.",
+    section=Printing.section,
 )
-@click.option(
-    "-o",
-    "--output",
-    "outputs",
-    type=types.PATH,
-    multiple=True,
-    help="Also write a report: .json, .csv, .md or .html. It may be repeated.",
-)
-@click.option(
-    "--verdicts",
+_VERDICTS = Flag(
+    section=Printing.section,
     type=types.PATH,
     metavar="FILE",
     help="Write each detection and each missed object with its verdict; - for standard output.",
 )
-@click.option(
-    "--fail-under",
+_FAIL_UNDER = Flag(
+    section=Printing.section,
     type=types.Number(0, 1),
     metavar="MAP",
     help="Exit with 3 if the mAP is below this. Under icdar15 it is the F1.",
 )
-@options.scheduler
-@described(with_all=True)
-def command(
-    detections_path: str,
-    wants_details: bool,
-    outputs: tuple[str, ...],
-    verdicts: str | None,
-    fail_under: float | None,
-    scheduler: "Scheduler | None",
-    as_json: bool,
-    decimals: int | None,
-    scoring: Scoring,
+
+
+@command(
+    "eval",
+    examples=[
+        "obbtool eval labelTxt/ results/ --details -o report.html",
+        "obbtool eval labelTxt/ results/ --protocol all",
+        "obbtool merge tiles/ | obbtool eval labelTxt/ - --iou 0.5,0.75 --fail-under 0.7",
+    ],
+)
+def main(
+    truth: Annotated[str, Argument("TRUTH")],
+    detections: Annotated[str, Argument("DETS")],
+    rules: Annotated[ScoringRules, Used(changes={"protocol": _PROTOCOL})],
+    outputs: Annotated[tuple[str, ...], _OUTPUTS],
+    details: Annotated[bool, _DETAILS],
+    verdicts: Annotated[str | None, _VERDICTS],
+    fail_under: Annotated[float | None, _FAIL_UNDER],
+    printing: Printing,
+    reading: Annotated[Reading, Used("Describing the detections")],
+    truth_reading: TruthReading,
+    compute: Compute,
+    scheduler: Annotated[str | None, SCHEDULER],
 ) -> None:
     """Score detections against ground truth: AP by class, and mAP.
 
-    --angle, --classes, --image-size and --images describe both sides, and the other options that
-    describe input are for the detections.
+    --classes, --angle, --image-size and --images describe both sides.
     """
-    options.check_stdin_is_read_once([scoring.truth_path, detections_path])
-    as_json |= STDOUT in outputs
-    if verdicts == STDOUT and as_json:
-        raise click.UsageError("standard output can take the verdicts or the JSON, not both.")
-    with options.as_usage():
-        writers = {path: metrics.writer_for(path) for path in outputs if path != STDOUT}
-        if registry.implied_by(verdicts or STDOUT) in ("task1", "npy"):
-            raise click.UsageError(
-                f"{verdicts} could not hold the verdicts. Name a .jsonl or .csv file."
-            )
-    check_targets([*writers, verdicts], [scoring.truth_path, detections_path])
-
-    if scheduler:
-        if wants_details or verdicts or scoring.is_survey or metrics.as_html in writers.values():
-            raise click.UsageError(
-                "--details, --verdicts, --protocol all and HTML need every detection in one place, "
-                "so they cannot go with --scheduler."
-            )
-        report = full = metrics.Report(_on_cluster(scheduler, detections_path, scoring), decimals)
-    else:
-        matches = match_detections(scoring.sides(detections_path), scoring.rules, scoring.backend)
-        report = full = _report(matches, scoring, decimals)
-        if wants_details or any(writer in metrics.WANT_DETAILS for writer in writers.values()):
-            full = _with_details(report, matches)
-        report = full if wants_details else report
-
+    printing = Printing(printing.json or STDOUT in outputs, printing.decimals)
+    reports = [path for path in outputs if path != STDOUT]
+    check_outputs(Evaluation, reports, [truth, detections])
+    _prepare(reports, verdicts, [truth, detections], printing, bool(scheduler))
+    result = evaluate(
+        truth,
+        detections,
+        details=details,
+        **rules.keywords(),
+        **reading.keywords(),
+        **truth_reading.keywords(),
+        scheduler=compute.on_cluster(scheduler) if scheduler else None,
+        backend=None if scheduler else compute.here(),
+    )
     # Files first: they must not depend on whether anyone reads standard output to its end.
-    for path, writer in writers.items():
-        write_file(path, [writer(full if writer in metrics.WANT_DETAILS else report)])
-    passes = fail_under is None or _passes(report.result, fail_under)
+    for path in reports:
+        result.save(path, decimals=printing.decimals)
+    passes = fail_under is None or _passes(result, fail_under)
     try:
         if verdicts:
-            from obbtool.analysis.mistakes import Mistakes
-
-            mistakes = full.details.mistakes if full.details else Mistakes.of(matches)
-            write(mistakes.as_records(), verdicts)
+            write(result.verdicts, verdicts)
         if verdicts != STDOUT:
-            text = metrics.as_json(report) if as_json else f"{metrics.as_text(report)}\n".encode()
-            write_file(STDOUT, [text])
+            printing.show(result)
     except BrokenPipeError as error:  # A closed pipe must not open the gate.
-        raise error if passes else options.GateFailed() from None
+        raise error if passes else GateFailed() from None
     if not passes:
-        raise options.GateFailed
+        raise GateFailed
 
 
-def _on_cluster(scheduler: "Scheduler", path: str, scoring: Scoring) -> Evaluation:
-    from obbtool.cluster.evaluation import evaluate_shards
-    from obbtool.cluster.tasks import shards_of
-
-    shards = shards_of([path], replace(scoring.reading, classes=None))
-    return evaluate_shards(scheduler, shards, scoring.sides, scoring.rules)
-
-
-def _report(matches: Matches, scoring: Scoring, decimals: int | None) -> metrics.Report:
-    pictures = scoring.reading.images or scoring.truth_reading.images
-    report = metrics.Report(summarise(matches), decimals, pictures=pictures)
-    if not scoring.is_survey:
-        return report
-    from obbtool.analysis.protocol_gap import survey
-
-    found = survey(matches.inputs, scoring.rules, scoring.max_dets, scoring.backend)
-    return replace(report, survey=found)
+@checking_options()
+def _check_verdicts(path: str, printing: Printing) -> None:
+    if path == STDOUT and printing.json:
+        raise ObbError("standard output can take the verdicts or the JSON, not both.")
+    if not registry.named(registry.implied_by(path)).holds_extras:
+        raise ObbError(f"{path} could not hold the verdicts. Name a .jsonl or .csv file.")
 
 
-def _with_details(report: metrics.Report, matches: Matches) -> metrics.Report:
-    from obbtool.analysis.details import Details
+def _prepare(
+    reports: list[str],
+    verdicts: str | None,
+    inputs: list[str],
+    printing: Printing,
+    on_cluster: bool,
+) -> None:
+    """Refuse the outputs that could not be made, before the work."""
+    has_page = any(suffix_for(Evaluation, path) == ".html" for path in reports)
+    if on_cluster and (verdicts or has_page):
+        raise needs_one_machine("--verdicts" if verdicts else "an HTML report")
+    if verdicts:
+        _check_verdicts(verdicts, printing)
+        check_targets([verdicts], [*inputs, *reports])
+    if has_page:
+        from PIL import Image
 
-    details = Details.of(matches)
-    return replace(
-        report, result=replace(report.result, details=details.to_dict()), details=details
-    )
+        Image.MAX_IMAGE_PIXELS = 10**9  # Aerial scenes pass Pillow's usual limit.
 
 
 def _passes(result: Evaluation, least: float) -> bool:
     name, value = ("mAP", result.map) if result.protocol.expects_scores else ("F1", result.f1)
     if value is not None and value >= least - 1e-12:
         return True
-    progress.note(
-        f"Failed: the {name} is {'missing' if value is None else f'{value:.6g}'}, and must reach "
-        f"{least:g}."
-    )
+    shown = "missing" if value is None else f"{value:.6g}"
+    progress.note(f"Failed: the {name} is {shown}, and must reach {least:g}.")
     return False

@@ -3,140 +3,160 @@
 import shutil
 import sys
 from dataclasses import replace
-from typing import Any
+from typing import Annotated
 
 import click
 import numpy as np
 
 from obbtool import progress
+from obbtool.api.inputs import READ_KEYWORDS, described_apart
+from obbtool.api.overlap import iou, iou_pairs, match
 from obbtool.arrays import Floats
 from obbtool.backends import Backend, Pairs
-from obbtool.cli.options import config, types
-from obbtool.cli.options import shared as options
-from obbtool.errors import ObbError, warn
-from obbtool.files.sink import STDOUT, check_room, check_target, write_file
-from obbtool.formats import npy
-from obbtool.formats.base import ReadOptions
+from obbtool.cli.command import command
+from obbtool.cli.options import types
+from obbtool.cli.options.bundles import Argument, Bundle, Flag, Used, switch
+from obbtool.cli.options.compute import Compute
+from obbtool.cli.options.output import OUTPUT, decimals_flag
+from obbtool.cli.options.reading import Reading, TruthReading
+from obbtool.detections import Detections
+from obbtool.errors import ObbError, checking_options, warn
+from obbtool.files.sink import STDOUT, check_target, write_file
 from obbtool.formats.reading import read_sources
 from obbtool.formats.shared import arrays
-from obbtool.formats.shared.classes import numbered_as_in
 from obbtool.joining.coordinates import check_same_space
-from obbtool.ops.overlap.iou import in_blocks, iou
-from obbtool.ops.overlap.measures import MODES
-from obbtool.ops.overlap.pairs import iou_pairs, match
-from obbtool.ops.rounding import round_to_write
+from obbtool.ops.overlap.measures import MEASURES
 from obbtool.report import overlaps
 
+_FOR_BOTH = [key for key in READ_KEYWORDS if key not in ("fields", "first_class_id")]
 
-@click.command(
-    "iou",
-    epilog="""\b
-Examples:
-  obbtool iou a.json b.npy
-  obbtool iou labelTxt/ detections.jsonl --match --min-iou 0.5
-""",
-)
-@click.argument("a_path", metavar="A", type=types.PATH)
-@click.argument("b_path", metavar="B", type=types.PATH)
-@options.common
-@click.option(
-    "--mode",
-    type=click.Choice(MODES),
-    default=MODES[0],
-    show_default=True,
-    help="Divide the shared area by the union, by A's area, or by the smaller area. probiou "
-    "compares Gaussians, as Ultralytics does.",
-)
-@click.option("--aligned/--no-aligned", help="Compare each box of A with the same row of B.")
-@click.option("--pairs/--no-pairs", help="List only the boxes of the same image that overlap.")
-@click.option(
-    "--match/--no-match",
-    "one_to_one",
-    help="Pair boxes one to one within an image and class, best overlap first. A box without a "
-    "match has null for the other side.",
-)
-@click.option(
-    "--min-iou",
-    type=types.Number(0, 1),
-    help="With --pairs or --match, the least overlap that counts.",
-)
-@click.option(
+
+class Listing(Bundle, frozen=True):
+    section = "What to compute"
+
+    mode: Annotated[
+        str,
+        Flag(
+            type=click.Choice(list(MEASURES)),
+            default="iou",
+            show_default=True,
+            help=(
+                "Divide the intersection by the union, by A's area, or by the smaller area. "
+                "probiou compares Gaussians, as Ultralytics does."
+            ),
+        ),
+    ]
+    aligned: Annotated[
+        bool,
+        switch(
+            "Compare each box of A with the same row of B.",
+            alternative_to=["--pairs", "--match", "--min-iou"],
+        ),
+    ]
+    pairs: Annotated[
+        bool,
+        switch("List only the boxes of the same image that overlap.", alternative_to=["--match"]),
+    ]
+    match: Annotated[
+        bool,
+        switch(
+            "Pair boxes one to one within an image and class, best overlap first. A box without a "
+            "match has null for the other side."
+        ),
+    ]
+    min_iou: Annotated[
+        float | None,
+        Flag(
+            type=types.Number(0, 1), help="With --pairs or --match, the least overlap that counts."
+        ),
+    ]
+
+    def __post_init__(self) -> None:
+        if self.aligned + self.pairs + self.match > 1:
+            raise click.UsageError("choose one of --aligned, --pairs and --match.")
+        if self.min_iou is not None and not self.is_sparse:
+            raise click.UsageError("--min-iou needs --pairs or --match.")
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.pairs or self.match
+
+    def of(self, a: Detections, b: Detections, backend: Backend) -> Floats | Pairs:
+        with progress.stage(f"Comparing {len(a):,} boxes with {len(b):,}"):
+            if not self.is_sparse:
+                return np.asarray(iou(a, b, mode=self.mode, aligned=self.aligned, backend=backend))
+            find = match if self.match else iou_pairs
+            found = find(a, b, mode=self.mode, min_iou=self.min_iou or 0, backend=backend)
+            return overlaps.with_unmatched(found, len(a), len(b)) if self.match else found
+
+
+_OUTPUT = Flag(
     "-o",
     "--output",
+    section=OUTPUT,
     type=types.PATH,
     default=STDOUT,
     help="Write to a .json, .jsonl or .npy file.",
 )
-@click.option(
-    "--to",
+_TO = Flag(
+    section=OUTPUT,
     type=click.Choice(arrays.FORMATS),
     help="The output's format.  [default: from -o; else jsonl for pairs, and json for the rest]",
 )
-@options.decimals("the overlaps")
-@options.reading
-@options.truth_reading(
-    "A", inherits=["format", "box", "columns", "angle", "classes", "image_size", "images"]
+
+
+@command(
+    "iou",
+    examples=[
+        "obbtool iou a.json b.npy",
+        "obbtool iou labelTxt/ detections.jsonl --match --min-iou 0.5",
+    ],
 )
-@options.backend
-def command(
-    a_path: str,
-    b_path: str,
-    mode: str,
-    output: str,
-    to: str | None,
-    decimals: int | None,
-    reading: ReadOptions,
-    truth_reading: ReadOptions,
-    backend: Backend,
-    **listing: Any,
+def main(
+    a_path: Annotated[str, Argument("A")],
+    b_path: Annotated[str, Argument("B")],
+    listing: Listing,
+    output: Annotated[str, _OUTPUT],
+    to: Annotated[str | None, _TO],
+    decimals: Annotated[int | None, decimals_flag("the overlaps")],
+    reading: Reading,
+    a_reading: Annotated[TruthReading, Used("Describing A alone")],
+    compute: Compute,
 ) -> None:
     """Measure how much the boxes of A overlap those of B.
 
     Prints the matrix as a JSON list of rows, or as a table on a terminal. Boxes are numbered from
-    0 in the order read. The options that describe input apply to both sides, except that --field
-    and --first-class-id are for B.
+    0 in the order read. The options that describe the input apply to both sides, except that
+    --field and --first-class-id are for B.
     """
-    options.check_stdin_is_read_once([a_path, b_path])
-    config.prefer_flags(listing, ["aligned"], ["pairs"], ["one_to_one"])
-    config.prefer_flags(listing, ["aligned"], ["pairs", "one_to_one", "min_iou"])
-    aligned, pairs, one_to_one = (bool(listing[key]) for key in ("aligned", "pairs", "one_to_one"))
-    sparse, min_iou = pairs or one_to_one, listing["min_iou"]
-    if aligned + pairs + one_to_one > 1:
-        raise click.UsageError("choose one of --aligned, --pairs and --match.")
-    if min_iou is not None and not sparse:
-        raise click.UsageError("--min-iou needs --pairs or --match.")
-    with options.as_usage():
-        format = to or arrays.format_for(output, "jsonl" if sparse else "json")
+    with checking_options():
+        format = to or arrays.format_for(output, "jsonl" if listing.is_sparse else "json")
     check_target(output)
-
-    a = read_sources([a_path], truth_reading)
-    b = read_sources([b_path], replace(reading, classes=None) if one_to_one else reading)
-    if one_to_one:
-        b = numbered_as_in(a, b, reading.classes or ())
-    try:
-        check_same_space(a, b, ("A", "B"))
-    except ObbError as error:
-        if sparse:
-            raise
-        warn(str(error))  # A matrix is plain arithmetic, and a speck within a giant is no fault.
-    if format == "npy" and not (sparse or aligned):
-        shape, dtype = (len(a), len(b)), np.result_type(a.boxes, b.boxes)
-        check_room(output, len(a) * len(b) * dtype.itemsize)
-        blocks = in_blocks(a.boxes, b.boxes, mode, backend)
-        rounded = (round_to_write(block, decimals, as_text=False) for block in blocks)
-        write_file(output, npy.encode_blocks(shape, dtype, rounded))
+    backend, (a, b) = compute.here(), _read(a_path, b_path, reading, a_reading, listing)
+    if format == "npy" and not (listing.is_sparse or listing.aligned):
+        overlaps.write_matrix(output, a.shapes, b.shapes, MEASURES[listing.mode], backend, decimals)
         return
-    result: Floats | Pairs
-    with progress.stage(f"Comparing {len(a):,} boxes with {len(b):,}"):
-        if one_to_one:
-            matches = match(a, b, mode=mode, min_iou=min_iou or 0, backend=backend)
-            result = overlaps.with_unmatched(matches, len(a), len(b))
-        elif pairs:
-            result = iou_pairs(a, b, mode=mode, min_iou=min_iou or 0, backend=backend)
-        else:
-            result = iou(a.boxes, b.boxes, mode=mode, aligned=aligned, backend=backend)
-
+    result = listing.of(a, b, backend)
     if not isinstance(result, Pairs) and not to and output == STDOUT and sys.stdout.isatty():
-        click.echo(overlaps.as_table(result, mode, shutil.get_terminal_size().columns, decimals))
+        click.echo(
+            overlaps.matrix_text(result, listing.mode, shutil.get_terminal_size().columns, decimals)
+        )
     else:
         write_file(output, overlaps.encode(result, format, decimals))
+
+
+def _read(
+    a_path: str, b_path: str, reading: Reading, a_reading: Reading, listing: Listing
+) -> tuple[Detections, Detections]:
+    for_a, for_b = described_apart(reading.keywords() | a_reading.keywords(), _FOR_BOTH)
+    if listing.match and for_a.classes == for_b.classes:
+        for_b = replace(for_b, classes=None)  # A may say that B's numbers are category ids.
+    a, b = read_sources([a_path], for_a), read_sources([b_path], for_b)
+    if not listing.is_sparse:
+        try:
+            check_same_space(a, b, ("A", "B"))
+        except ObbError as error:
+            warn(
+                str(error)
+            )  # A matrix is plain arithmetic, and a speck within a giant is no fault.
+    return a, b

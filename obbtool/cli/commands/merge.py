@@ -1,35 +1,58 @@
 """`obbtool merge`."""
 
 from functools import partial
+from typing import Annotated
 
 import click
 
-from obbtool.cli.options import shared as options
-from obbtool.cli.options import suppression as suppressing
-from obbtool.scenes.tiles import SMALLEST_SIZE, TILE_FIELDS, merge
+from obbtool.api.suppression import MERGE_IOU, merge, nms_options
+from obbtool.cli.command import command
+from obbtool.cli.options.bundles import Argument, Flag
+from obbtool.cli.options.compute import SCHEDULER, Compute
+from obbtool.cli.options.suppression import Nms, NmsOutput, NmsReading, iou_flag, run_on_cluster
+from obbtool.scenes.tiles import SMALLEST_SIZE, TILE_FIELDS, untile
 
-
-@click.command(
-    "merge",
-    epilog="""\b
-Examples:
-  obbtool merge tiles/ | obbtool eval labelTxt/ -
-  obbtool merge tiles/ --iou 0.3 -o merged/
-""",
-)
-@suppressing.inputs
-@options.common
-@click.option(
-    "--tile-field",
+_TILE_FIELD = Flag(
+    section=Nms.section,
     type=click.Choice(TILE_FIELDS),
     help="What a name's second field is: a scale to undo (the DOTA devkit), or the tile's size "
     f"(mmrotate, Ultralytics).  [default: a whole number from {SMALLEST_SIZE} up is a size]",
 )
-@suppressing.job(default_iou=0.1)
-def command(tile_field: str | None, job: suppressing.Job) -> None:
+
+
+@command(
+    "merge",
+    examples=[
+        "obbtool merge tiles/ | obbtool eval labelTxt/ -",
+        "obbtool merge tiles/ --iou 0.3 -o merged/",
+    ],
+)
+def main(
+    paths: Annotated[tuple[str, ...], Argument("DETS...", -1)],
+    iou: Annotated[float, iou_flag(MERGE_IOU)],
+    tile_field: Annotated[str | None, _TILE_FIELD],
+    rules: Nms,
+    output: NmsOutput,
+    reading: NmsReading,
+    compute: Compute,
+    scheduler: Annotated[str | None, SCHEDULER],
+) -> None:
     """Join per-tile detections into whole images.
 
     A tile is named image__scale__x___y, as in P0003__1__824___0. Its boxes move into the image's
     coordinates, and NMS then drops the duplicates where tiles overlap.
     """
-    job.run(partial(merge, tile_field=tile_field), files_are_images=True)
+    if output.to == "yolo":
+        raise click.UsageError(
+            "YOLO needs the whole images' sizes, but the options here describe the tiles. Pipe "
+            "into `obbtool convert - --to yolo` with --images or --image-size."
+        )
+    if scheduler:
+        place, options = (
+            partial(untile, tile_field=tile_field),
+            nms_options(iou, **rules.keywords()),
+        )
+        run_on_cluster(compute.on_cluster(scheduler), paths, place, options, reading, output)
+        return
+    write, keywords = output.writer(rules), rules.keywords() | reading.keywords()
+    write(merge(paths, iou, tile_field=tile_field, **keywords, backend=compute.here()))

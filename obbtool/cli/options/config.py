@@ -1,7 +1,7 @@
 """`--config`: a file's values as the defaults of a command's options."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, cast
 import click
 from click.core import ParameterSource
 
+from obbtool.cli.options import types
+from obbtool.cli.options.bundles import Flag
 from obbtool.errors import ObbError, listed, printable, quoted
-from obbtool.files.sink import is_stream
 from obbtool.files.source import STDIN, InputFile
 
 if TYPE_CHECKING:
@@ -32,16 +33,11 @@ _OTHER_NAMES = {
 _REMARK = "obbtool.config.remark"
 
 
-class InputPath(click.Path):
-    """A file to read. In a config, it is relative to the config's own folder."""
+class Option(click.Option):
+    """An option that a config may set."""
 
-
-class Borrowed(click.Option):
-    """An option that a config may also set in the section of the command that lends it."""
-
-    def __init__(self, *names: Any, lender: str, **how: Any) -> None:
-        super().__init__(*names, **how)
-        self.lender = lender
+    lender: str | None = None
+    """Another command whose section may set it too."""
 
 
 def load(ctx: click.Context, param: click.Parameter, paths: tuple[str, ...]) -> None:
@@ -61,63 +57,52 @@ def load(ctx: click.Context, param: click.Parameter, paths: tuple[str, ...]) -> 
         raise _refusal(f"{path}: {quoted(name)} is not a command.", name, commands)
 
     options, own = _options(ctx.command), sections.get(str(ctx.command.name), {})
-    lenders = {option.lender for option in options.values() if isinstance(option, Borrowed)}
-    for name in sections.keys() & {ctx.command.name, *lenders}:
-        known = _options(cast(click.Command, group.get_command(ctx, name)))
-        for key in sections[name].keys() - known.keys():
-            fault = f"{sections[name][key].place}: {name} has no option {quoted(key)}."
-            raise _refusal(fault, key, known)
-    borrowed = {
-        key: entry
-        for key, option in options.items()
-        if isinstance(option, Borrowed) and (entry := sections.get(option.lender, {}).get(key))
+    lenders = {option.lender for option in options.values()}
+    known = {
+        name: _options(cast(click.Command, group.get_command(ctx, name)))
+        for name in sections.keys() & {ctx.command.name, *lenders}
     }
-    if not own and not borrowed:
+    for name, theirs in known.items():
+        for key in sections[name].keys() - theirs.keys():
+            fault = f"{sections[name][key].place}: {name} has no option {quoted(key)}."
+            raise _refusal(fault, key, theirs)
+
+    folder, values = Path(path).parent, {}
+    for key, option in options.items():
+        if key in own:
+            values[key] = _value(option, key, own[key], folder, ctx)
+        elif option.lender and (entry := sections.get(option.lender, {}).get(key)):
+            _value(known[option.lender][key], key, entry, folder, ctx)
+            with suppress(click.UsageError):  # It suits the lender alone, as eval's "all" does.
+                values[key] = _value(option, key, entry, folder, ctx)
+    if not values:
         ctx.meta[_REMARK] = f"{path} sets nothing for {ctx.command.name}."
     ctx.default_map = {
         str(options[key].name): value
-        for key, entry in (borrowed | own).items()
-        if (value := _value(options[key], key, entry, Path(path).parent, ctx)) is not None
-        and not os.environ.get(_ENVIRONMENT.get(key, ""))
+        for key, value in values.items()
+        if value is not None and not os.environ.get(_ENVIRONMENT.get(key, ""))
     }
 
 
-def check_can_be_written(path: str, sections: Collection[str]) -> None:
-    """Refuse a name that is no config's, and a config that would lose its other sections."""
-    from obbtool.cli.options.config_file import read_config
-
-    if not (is_stream(path) or Path(path).suffix.lower() in (".yaml", ".yml")):
-        raise click.UsageError("a config's name must end with .yaml.")
-    with suppress(ObbError):
-        held = read_config(InputFile(path)) if Path(path).is_file() else {}
-        if others := sorted(held.keys() - set(sections)):
-            fault = f"{path} would lose its {listed(others)} sections. Write to a new file."
-            raise click.UsageError(printable(fault))
+FLAG = Flag(
+    type=types.PATH,
+    metavar="FILE",
+    multiple=True,
+    is_eager=True,
+    expose_value=False,
+    callback=load,
+    help="Take options from a YAML file. Flags win, and each switch has a --no- form for that.",
+)
 
 
-def remark() -> str | None:
+def remark(ctx: click.Context) -> str | None:
     """What the user should know about the config in use."""
-    return click.get_current_context().meta.get(_REMARK)
+    return ctx.meta.get(_REMARK)
 
 
-def is_flagged(name: str) -> bool:
-    return click.get_current_context().get_parameter_source(name) == ParameterSource.COMMANDLINE
-
-
-def prefer_flags(values: dict[str, Any], *alternatives: Sequence[str]) -> None:
-    """If a flag has chosen one of these sets of options, forget the config's say on the others."""
-
-    def is_chosen(name: str) -> bool:
-        return is_flagged(name) and values[name] is not False
-
-    others = [names for names in alternatives if not any(map(is_chosen, names))]
-    if len(others) < len(alternatives):
-        values |= {name: None for names in others for name in names}
-
-
-def _options(command: click.Command) -> dict[str, click.Option]:
+def _options(command: click.Command) -> dict[str, Option]:
     """By the keys that a config may set."""
-    settable = (p for p in command.params if isinstance(p, click.Option) and p.expose_value)
+    settable = (p for p in command.params if isinstance(p, Option) and p.expose_value)
     return {flag[2:]: option for option in settable for flag in option.opts if flag[:2] == "--"}
 
 
@@ -127,7 +112,7 @@ def _value(
     """The entry as its flag would be typed. It is tried here, where its line is known."""
     try:
         value: Any = entry.text()
-        if isinstance(value, str) and isinstance(option.type, InputPath):
+        if isinstance(value, str) and isinstance(option.type, types.InputPath):
             value = str(folder / Path(value).expanduser())
         if isinstance(value, str) and option.multiple:
             value = [value]
@@ -149,7 +134,16 @@ def _refusal(fault: str, name: str, known: Collection[str]) -> click.UsageError:
     if typed.startswith("no-") and typed[3:] in known:
         remedy = f"Write '{typed[3:]}: false'."
     elif nearest := elsewhere or get_close_matches(typed, known, 1, cutoff=0.4):
-        remedy = f"Did you mean {listed(nearest)}{', its opposite' * (typed == 'normalized')}?"
+        remedy = (
+            f"Did you mean {listed(nearest)}{', its opposite' if typed == 'normalized' else ''}?"
+        )
     else:
         remedy = f"Choose from {listed(known, 50)}."
     return click.UsageError(printable(f"{fault} {remedy}"))
+
+
+def is_typed(flag: str) -> bool:
+    """Whether the running command got this flag on its command line, and not from a config."""
+    ctx = click.get_current_context()
+    name = str(_options(ctx.command)[flag.removeprefix("--")].name)
+    return ctx.get_parameter_source(name) == ParameterSource.COMMANDLINE

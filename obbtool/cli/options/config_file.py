@@ -3,9 +3,8 @@
 Values stay the text that was typed, and are read as the flag's would be.
 """
 
-from collections.abc import Mapping
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import yaml
 
@@ -71,22 +70,3 @@ def read_config(file: InputFile) -> dict[str, dict[str, Entry]]:
         return {name: entries(section.node) for name, section in sections.items()}
     except RecursionError:
         raise ObbError(f"{file.name}: the YAML is nested too deeply. Flatten it.") from None
-
-
-class _Unaliased(yaml.SafeDumper):
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-
-def encode_config(sections: Mapping[str, Mapping[str, Any]], comment: str) -> bytes:
-    heading = "".join(f"# {line}".rstrip() + "\n" for line in comment.splitlines())
-    return (
-        heading
-        + yaml.dump(
-            sections,
-            Dumper=_Unaliased,
-            default_flow_style=None,
-            sort_keys=False,
-            allow_unicode=True,
-        )
-    ).encode()

@@ -6,13 +6,18 @@ from typing import Any
 
 import click
 
-from obbtool.cli.options.config import InputPath
 from obbtool.ops.rounding import MAX_DECIMALS
+
+
+class InputPath(click.Path):
+    """A file to read. In a config, it is relative to the config's own folder."""
+
 
 PATH = click.Path(allow_dash=True, readable=False)
 """For completion only: a missing file is bad input, which the library reports, not bad usage."""
 INPUT = InputPath(allow_dash=True, readable=False)
 DECIMALS = click.IntRange(-MAX_DECIMALS, MAX_DECIMALS)
+COUNT = click.IntRange(min=0)
 LIMIT = click.IntRange(min=-1)
 LIMIT.name = "count, or -1"
 
@@ -96,7 +101,7 @@ class Assignment(click.types.StringParamType):
         return key.strip(), self.value.convert(text.strip(), param, ctx)
 
 
-class ClassList(InputPath):
+class ClassFile(InputPath):
     """The file of class names. A config may list the names themselves."""
 
     item = click.STRING

@@ -2,29 +2,28 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from obbtool.arrays import as_array
-from obbtool.detections import as_name
-from obbtool.errors import ObbError, counted, listed, warn
+from obbtool.errors import ObbError, counted, listed, option, warn
+from obbtool.files import npy
 from obbtool.files.json import document
-from obbtool.files.sink import Target, is_stream
-from obbtool.files.source import InputFile
-from obbtool.formats import json_array, jsonl, npy
-from obbtool.names import Name
+from obbtool.files.json_lines import decode_lines, encode_items, encode_lines, has_several_lines
+from obbtool.files.sink import is_stream
+from obbtool.files.source import FilePath, InputFile
+from obbtool.names import Name, Names, as_name
 
 FORMATS = ("json", "jsonl", "npy")
 _BATCH = 1 << 16
 
 
-@dataclass(frozen=True)
-class Arrays:
+class Arrays(Struct, frozen=True):
     """The arrays in a file, by name. Only those asked for are parsed."""
 
     place: str
@@ -59,6 +58,14 @@ class Arrays:
             return [as_name(v.decode() if isinstance(v, bytes) else v) for v in values]
         except (TypeError, UnicodeDecodeError) as error:
             raise ObbError(f"{self.place}, {name}: {error}.") from None
+
+    def image_names(self, count: int, stem: str | None) -> Names:
+        """A name for each image of a batch: as listed, or else by place, after any stem."""
+        if "images" in self:
+            return Names.of(self.names("images", count, "image of the batch"))
+        if count == 1:
+            return Names.of([stem])
+        return Names.of([place if stem is None else f"{stem}-{place}" for place in range(count)])
 
 
 def is_archive(file: InputFile) -> bool:
@@ -100,8 +107,8 @@ def read_array(file: InputFile) -> NDArray[Any]:
         return npy.parse_numbers(file)
     if not file.head.startswith(b"["):
         raise ObbError(f"{file.name}: this is not an array. Give NPY, NPZ or a JSON list.")
-    if file.suffix == ".jsonl" or (file.suffix != ".json" and jsonl.has_several_lines(file)):
-        values = [value for lines in file.batches() for value in jsonl.decode(lines)]
+    if file.suffix == ".jsonl" or (file.suffix != ".json" and has_several_lines(file)):
+        values = [value for lines in file.batches() for value in decode_lines(lines)]
     else:
         values = document(file)
     numbers: NDArray[Any] = as_array(values, file.name)
@@ -114,14 +121,14 @@ def from_files(**files: InputFile) -> Arrays:
     return Arrays(place, {name: partial(read_array, file) for name, file in files.items()})
 
 
-def format_for(target: Target, on_a_stream: str = "json") -> str:
+def format_for(target: FilePath, on_a_stream: str = "json") -> str:
     """The format that a path's extension asks for."""
     extension = Path(target).suffix.lower().removeprefix(".")
     if extension in FORMATS:
         return extension
     if is_stream(target):
         return on_a_stream
-    raise ObbError(f"{target}: end the name with .json, .jsonl or .npy, or pass --to.")
+    raise ObbError(f"{target}: end the name with .json, .jsonl or .npy, or pass {option('to')}.")
 
 
 def encode_array(array: NDArray[Any], format: str) -> Iterator[bytes]:
@@ -131,7 +138,7 @@ def encode_array(array: NDArray[Any], format: str) -> Iterator[bytes]:
     rows = np.atleast_1d(array)
     step = max(1, _BATCH // max(1, rows[:1].size))
     batches = (rows[start : start + step].tolist() for start in range(0, len(rows), step))
-    return jsonl.encode_lines(batches) if format == "jsonl" else json_array.encode_array(batches)
+    return encode_lines(batches) if format == "jsonl" else encode_items(batches)
 
 
 def encode_archive(arrays: Mapping[str, NDArray[Any]]) -> Iterator[bytes]:

@@ -1,16 +1,20 @@
 """Bare arrays, from NPY or JSON: a row of numbers for each box, and no names for the columns."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from obbtool.arrays import Floats, Indices
-from obbtool.boxes.kinds import LAYOUTS, WIDTHS, BoxColumn, check_scores, kind_of
-from obbtool.detections import Detections, Origins
+from obbtool.boxes.checking import check_scores
+from obbtool.boxes.column import BoxColumn
+from obbtool.boxes.kinds import HBOX, KINDS, POLY, QUAD, RBOX, Boxes, BoxKind, default_kind
+from obbtool.detections import Detections
 from obbtool.errors import ObbError, counted
 from obbtool.formats.base import ReadOptions
-from obbtool.names import Names
+from obbtool.names import Names, Origins
 
 _USUAL_ORDER = ("box", "score", "label")
-_USUAL_KIND = {4: "hbox", 5: "rbox", 7: "rbox", 8: "quad", 9: "quad", 10: "quad"}
+_USUAL_KIND = {4: HBOX, 5: RBOX, 7: RBOX, 8: QUAD, 9: QUAD, 10: QUAD}
 
 
 def from_rows(rows: Floats, origins: Origins, options: ReadOptions) -> Detections:
@@ -18,13 +22,12 @@ def from_rows(rows: Floats, origins: Origins, options: ReadOptions) -> Detection
     count, total = rows.shape
     names = options.columns or _usual_columns(total, origins.locate(0), options)
     width = total - (len(names) - 1)
-    kind = kind_of(width)
-    if kind is None or options.box not in (None, kind):
-        wanted = f"{options.box} has {LAYOUTS[options.box]}" if options.box else "no box has"
+    kind = KINDS[options.box] if options.box else default_kind(width)
+    if kind is None or width not in kind.widths:
+        wanted = f"{kind} has {kind.layout}" if kind else "no box has that many"
         raise ObbError(
             f"{origins.locate(0)}: {counted(total, 'column')} as {','.join(names)} leave "
-            f"{max(width, 0)} for the box, but {wanted}{'' if options.box else ' that many'}. "
-            f"Check {options.prefix}columns."
+            f"{max(width, 0)} for the box, but {wanted}. Check {options.spell('columns')}."
         )
     ends = np.cumsum([width if name == "box" else 1 for name in names])
     columns = dict(zip(names, np.split(rows, ends[:-1], axis=1), strict=True))
@@ -35,8 +38,8 @@ def from_rows(rows: Floats, origins: Origins, options: ReadOptions) -> Detection
             row = int(whole.argmin())
             raise ObbError(
                 f"{origins.locate(row)}: the {name} column holds {values[row]:g}, which is not a "
-                f"whole number. Give the order of the columns, as in {options.prefix}columns "
-                "label,score,box."
+                f"whole number. Give the order of the columns, as in "
+                f"{options.spell('columns', 'label,score,box')}."
             )
         return values.astype(np.int64)
 
@@ -48,41 +51,49 @@ def from_rows(rows: Floats, origins: Origins, options: ReadOptions) -> Detection
     scores = columns["score"][:, 0] if "score" in columns else None
     if scores is not None:
         check_scores(scores, origins.locate)
-    extras = {}
-    if "difficult" in columns:
-        extras["difficult"] = (whole_numbers("difficult") != 0).astype(object)
+    difficulty = (
+        (whole_numbers("difficult") != 0).astype(object) if "difficult" in columns else None
+    )
     return Detections(
-        geometry=BoxColumn(columns["box"]),
+        geometry=BoxColumn(Boxes(columns["box"], kind)),
         images=named("image"),
         labels=named("label"),
         origins=origins,
         scores=scores,
-        extras=extras,
+        difficulty=difficulty,
     )
 
 
-def usual_kind(total: int) -> str | None:
+def as_corners(options: ReadOptions, width: int) -> ReadOptions:
+    """The options for rows that were given as [K, 2], and so hold nothing but corners."""
+    return replace(
+        options, box=options.box or (QUAD if width == 8 else POLY).name, columns=("box",)
+    )
+
+
+def usual_kind(total: int) -> BoxKind | None:
     """The kind of box that this many columns are taken for, when nothing else is said."""
     return _USUAL_KIND.get(total)
 
 
 def _usual_columns(total: int, place: str, options: ReadOptions) -> tuple[str, ...]:
-    flag, kind = f"{options.prefix}box", options.box or usual_kind(total)
+    kind = KINDS[options.box] if options.box else usual_kind(total)
     if kind is None and total == 6:
         raise ObbError(
-            f"{place}: six columns are ambiguous. Pass {flag} rbox for 'cx cy w h angle score', or "
-            f"{flag} hbox for 'x1 y1 x2 y2 score class'."
+            f"{place}: six columns are ambiguous. Pass {options.spell('box', 'rbox')} for 'cx cy w "
+            f"h angle score', or {options.spell('box', 'hbox')} for 'x1 y1 x2 y2 score class'."
         )
     if kind is None:
         raise ObbError(
             f"{place}: a row has {counted(total, 'column')}, but should hold a box of 4, 5 or 8 "
-            f"numbers, then optionally score and class. For polygons pass {flag} poly; for "
-            f"another layout, {options.prefix}columns."
+            "numbers, then optionally score and class. For polygons pass "
+            f"{options.spell('box', 'poly')}; for another layout, {options.spell('columns')}."
         )
-    width = WIDTHS.get(kind, total - total % 2)
-    if kind_of(width) != kind or not 0 <= total - width < len(_USUAL_ORDER):
+    width = max((width for width in kind.widths if width <= total), default=0)
+    if not width or total - width >= len(_USUAL_ORDER):
         raise ObbError(
-            f"{place}: a row has {counted(total, 'column')}, but {kind} has {LAYOUTS[kind]}, then "
-            f"optionally score and class. Check {flag}, or give {options.prefix}columns."
+            f"{place}: a row has {counted(total, 'column')}, but {kind} has {kind.layout}, then "
+            f"optionally score and class. Check {options.spell('box')}, or give "
+            f"{options.spell('columns')}."
         )
     return _USUAL_ORDER[: total - width + 1]

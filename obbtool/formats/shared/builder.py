@@ -6,13 +6,14 @@ from dataclasses import replace
 from typing import Any
 
 from obbtool.boxes.kinds import MAX_CORNERS
-from obbtool.detections import Detections, Facts, Origins
+from obbtool.detections import OWN_KEYS, Detections
 from obbtool.errors import ObbError, counted, warn
 from obbtool.files.source import InputFile
 from obbtool.formats.base import ReadOptions
 from obbtool.formats.shared import records
-from obbtool.joining.coordinates import bare_name
-from obbtool.names import Name
+from obbtool.image_names import bare_name
+from obbtool.image_table import ImageTable, Size
+from obbtool.names import Name, Origins
 
 
 class TableBuilder:
@@ -23,7 +24,9 @@ class TableBuilder:
         self._numbers: list[int] = []
         self._skipped: Counter[str] = Counter()
         self._images: dict[Name, None] = {}
-        self.facts = Facts()
+        self._sizes: dict[Name, Size] = {}
+        self._files: dict[Name, str] = {}
+        self._aliases: dict[Name, Name] = {}
 
     def place(self, number: int) -> str:
         return f"{self._place} {number}"
@@ -31,8 +34,7 @@ class TableBuilder:
     def add(self, number: int, record: records.Record, others: Mapping[str, Any] = {}) -> None:
         """A record, and the tool's other keys, which pass through unless they would clash."""
         passing = {
-            f"source_{key}" if key in records.OWN_KEYS else key: value
-            for key, value in others.items()
+            f"source_{key}" if key in OWN_KEYS else key: value for key, value in others.items()
         }
         self._records.append(passing | record if passing else record)
         self._numbers.append(number)
@@ -48,7 +50,7 @@ class TableBuilder:
                 f"{self.place(number)}: this polygon has {counted(len(corners), 'corner')}, but "
                 f"needs from 3 to {MAX_CORNERS:,}, each with an x and a y."
             )
-        corners += corners[-1:] * (4 - len(corners))
+        corners += corners[-1:] * (4 - len(corners))  # So that formats of quads can hold it.
         return {
             "quad" if len(corners) == 4 else "poly": [n for point in corners for n in point[:2]]
         }
@@ -65,11 +67,11 @@ class TableBuilder:
         for name, (picture, width, height, other) in zip(names, given, strict=True):
             self._images[name] = None
             if picture != name:
-                self.facts.pictures[name] = str(picture)
+                self._files[name] = str(picture)
             if other is not None:
-                self.facts.aliases[other] = name
+                self._aliases[other] = name
             if size := _size(width, height):
-                self.facts.sizes[name] = size
+                self._sizes[name] = size
         return names
 
     def only_image(self, stated: str | None, width: Any, height: Any, options: ReadOptions) -> Name:
@@ -90,7 +92,9 @@ class TableBuilder:
             warn(f"{self._file.name}: skipped the shapes that are no boxes: {shapes}.")
         table = records.from_records(self._records, Origins.within(self._place, self._numbers))
         known = (name for name in self._images if name is not None)
-        return replace(table, images=table.images.listing(known), facts=self.facts)
+        stated = ImageTable(sizes=self._sizes, files=self._files, aliases=self._aliases)
+        image_table = ImageTable.merged([table.image_table, stated])
+        return replace(table, images=table.images.listing(known), image_table=image_table)
 
 
 def paired(numbers: Sequence[Any]) -> list[Sequence[Any]]:

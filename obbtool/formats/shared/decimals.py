@@ -1,20 +1,20 @@
 """Rounding a table on its way to a file. Coordinates, scores and angles each have their own say."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from obbtool.arrays import Flags, Floats, Indices
-from obbtool.boxes.kinds import FULL_TURN, kind_of
-from obbtool.boxes.rectangles import envelopes
+from obbtool.boxes.angles import FULL_TURN
+from obbtool.boxes.kinds import HBOX, Boxes
 from obbtool.detections import Detections
-from obbtool.errors import counted, warn
+from obbtool.errors import counted, option, warn
 from obbtool.ops.rounding import round_to_write
 
 
-@dataclass(frozen=True)
-class Decimals:
+class Decimals(NamedTuple):
     """How many decimals to keep. None keeps them all."""
 
     coordinates: int | None = None
@@ -28,20 +28,20 @@ class Decimals:
         if self.coordinates is None and self.angles is None:
             return detections
 
-        def rounded(rows: Indices, boxes: Floats) -> Floats:
-            if kind_of(boxes.shape[1]) == "rbox":
-                lengths = round_to_write(boxes[:, :4], self.coordinates, as_text)
-                result = np.column_stack([lengths, self._angles(boxes[:, 4], as_text, in_radians)])
-            else:
-                result = round_to_write(boxes, self.coordinates, as_text)
+        def rounded(rows: Indices, boxes: Boxes) -> Boxes:
+            numbers = round_to_write(boxes.lengths(), self.coordinates, as_text)
+            if (column := boxes.kind.angle_column) is not None:
+                angles = self._angles(boxes.numbers[:, column], as_text, in_radians)
+                numbers = np.column_stack([numbers[:, :column], angles, numbers[:, column:]])
+            result = boxes.with_numbers(numbers + 0)  # No -0.0.
             if len(lost := rows[_is_flat(result) & ~_is_flat(boxes)]):
                 warn(
-                    f"{detections.origins.locate(lost[0])}: --decimals {self.coordinates} leaves "
-                    f"{counted(len(lost), 'box')} without area, starting with this one."
+                    f"{detections.origins.locate(lost[0])}: {option('decimals', self.coordinates)} "
+                    f"leaves {counted(len(lost), 'box')} without area, starting with this one."
                 )
-            return np.asarray(result + 0)  # No -0.0.
+            return result
 
-        return replace(detections, geometry=detections.geometry.transformed(rounded))
+        return replace(detections, geometry=detections.geometry.map(rounded))
 
     def _angles(self, angles: Floats, as_text: bool, in_radians: bool) -> Floats:
         """One that would round to more than a turn, which readers refuse, loses the turn first."""
@@ -50,8 +50,6 @@ class Decimals:
         return round_to_write(within, self.angles, as_text)
 
 
-def _is_flat(boxes: Floats) -> Flags:
-    if kind_of(boxes.shape[1]) == "rbox":
-        return np.asarray((boxes[:, 2:4] == 0).any(axis=1))
-    outer = envelopes(boxes)
-    return np.asarray((outer[:, :2] == outer[:, 2:]).any(axis=1))
+def _is_flat(boxes: Boxes) -> Flags:
+    sides = boxes.kind.sides(boxes.numbers) or HBOX.sides(boxes.bounding_boxes())
+    return np.asarray((np.array(sides) == 0).any(axis=0))

@@ -4,13 +4,16 @@ from collections.abc import Collection
 
 from obbtool.detections import Detections
 from obbtool.errors import quoted, warn
+from obbtool.image_table import CRS_KEY
+from obbtool.joining.coordinates import coordinate_systems
 
 
 def warn_of_lost_columns(detections: Detections, format: str, holds: Collection[str]) -> None:
     """Name each key of the records that has values, and that the format has no place for."""
     present = {
-        **dict.fromkeys(detections.extras, True),
+        **dict.fromkeys(detections.extra_columns, True),
         "image": any(name is not None for name in detections.images.used()),
+        CRS_KEY: bool(coordinate_systems(detections)),
         "score": detections.scores is not None,
         "difficult": detections.difficult.any(),
     }

@@ -10,23 +10,28 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from obbtool.arrays import Floats, Values
 from obbtool.backends.host import scan_records
-from obbtool.boxes.kinds import KINDS, BoxColumn, kind_of
-from obbtool.detections import Detections, Origins
+from obbtool.boxes.column import BoxColumn
+from obbtool.boxes.kinds import KINDS, Boxes
+from obbtool.detections import Detections
 from obbtool.files import json_syntax
 from obbtool.files.source import Chunk
 from obbtool.formats.base import batches
 from obbtool.formats.shared import records
-from obbtool.names import Names
+from obbtool.image_table import SIZE_KEY, as_size, whole_if_possible
+from obbtool.names import Names, Origins
 
 
 def decode(chunk: Chunk, first: Any) -> Detections | None:
     """The chunk, if each of its lines is a sound record with the keys and the kind of `first`."""
     kinds = [kind for kind in KINDS if kind in first] if isinstance(first, dict) else []
     box = first[kinds[0]] if len(kinds) == 1 else None
-    if not isinstance(box, list) or kind_of(len(box)) != kinds[0]:
+    if not isinstance(box, list) or len(box) not in KINDS[kinds[0]].widths:
         return None
     widths = {"score": 1, kinds[0]: len(box)}
+    if as_size(first.get(SIZE_KEY)):
+        widths[SIZE_KEY] = 2
     layout = [(msgspec.json.encode(key).decode(), widths.get(key, 0)) for key in first]
     if not (scanned := dict(zip(first, scan_records(chunk.text, layout), strict=False))):
         return None
@@ -47,14 +52,23 @@ def decode(chunk: Chunk, first: Any) -> Detections | None:
     origins = Origins.within(chunk.place, np.arange(chunk.first, chunk.first + len(boxes)))
     images, labels = (Names.of(table)[codes] for table, codes in names)
     extras = {key: np.array(table, object)[codes] for key, (table, codes) in coded.items()}
-    return Detections(
-        geometry=BoxColumn(boxes),
+    if SIZE_KEY in widths:
+        extras[SIZE_KEY] = _sizes(scanned[SIZE_KEY][0].reshape(-1, 2))
+    table = Detections(
+        geometry=BoxColumn(Boxes(boxes, KINDS[kinds[0]])),
         images=images,
         labels=labels,
         origins=origins,
         scores=scanned["score"][0] if "score" in first else None,
-        extras=records.checked_extras(extras, origins),
     )
+    return records.with_other_keys(table, {key: extras[key] for key in first if key in extras})
+
+
+def _sizes(pairs: Floats) -> Values:
+    """A list for each row. Equal rows share one, so the column costs no more than any other."""
+    distinct, codes = np.unique(pairs.view(np.complex128).ravel(), return_inverse=True)
+    lists = ([whole_if_possible(z.real), whole_if_possible(z.imag)] for z in distinct.tolist())
+    return np.fromiter(lists, object, len(distinct))[codes]
 
 
 def to_records(detections: Detections) -> Iterator[list[Any]]:

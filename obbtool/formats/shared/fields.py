@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from obbtool.boxes.kinds import KINDS, kind_of
+from obbtool.boxes.kinds import HBOX, KINDS, QUAD
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, listed, quoted, warn
-from obbtool.formats.base import BOX_FIELDS, ReadOptions
+from obbtool.formats.base import ReadOptions
 from obbtool.formats.shared import records
 
 _USUAL_NAMES = {
@@ -23,9 +23,9 @@ _USUAL_NAMES = {
 }
 _KEYS = ("image", "label", "score", "difficult")
 _LAYOUTS = (
-    *((kind, (kind,)) for kind in KINDS[::-1]),
-    *((kind, BOX_FIELDS[kind]) for kind in ("quad", "rbox", "hbox")),
-    ("hbox", BOX_FIELDS["quad"][:4]),
+    *((name, (name,)) for name in reversed(KINDS)),
+    *((name, kind.fields) for name, kind in reversed(KINDS.items()) if kind.fields),
+    (HBOX.name, QUAD.fields[:4]),
 )
 """The ways to spell a box, from the most exact down."""
 
@@ -69,20 +69,20 @@ class Fields:
         for key, name in options.fields or ():
             if name and _plain(name) not in known:
                 raise ObbError(
-                    f"{place}: no field is named {quoted(name)}, as {options.prefix}field {key}= "
-                    f"says. There are {listed(names, 30)}."
+                    f"{place}: no field is named {quoted(name)}, as "
+                    f"{options.spell('fields', {key: name})} says. There are {listed(names, 30)}."
                 )
         angles = [parts[-1] for kind, parts in self.boxes if kind == "rbox"]
         if (degrees := [name for name in angles if "deg" in name.lower()]) and not options.angle:
             raise ObbError(
-                f"{place}: {quoted(degrees[0])} holds degrees. Pass {options.prefix}angle deg-cw "
-                f"or {options.prefix}angle deg-ccw."
+                f"{place}: {quoted(degrees[0])} holds degrees. Pass "
+                f"{options.spell('angle', 'deg-cw')} or {options.spell('angle', 'deg-ccw')}."
             )
         if needs_box and not self.boxes:
             raise ObbError(
                 f"{place}: no box is among {listed(names, 30)}. Give cx, cy, w, h, angle; or x1, "
                 "y1 to x4, y4; or xmin, ymin, xmax, ymax. Or name them, as in "
-                f"{options.prefix}field cx=x,cy=y."
+                f"{options.spell('fields', {'cx': 'x', 'cy': 'y'})}."
             )
 
     def split(self, row: dict[str, Any]) -> tuple[records.Record, dict[str, Any]]:
@@ -105,10 +105,10 @@ def safe_keys(detections: Detections) -> dict[str, str]:
     claimed = [*_KEYS, *(name for _, names in _LAYOUTS for name in names)]
     claimed += [name for key, has in has_own.items() if not has for name in _USUAL_NAMES[key]]
     taken, fields = set(map(_plain, claimed)), {}
-    for key in detections.extras:
+    for key in records.other_columns(detections):
         fields[key] = key
         if key != "difficult" and _plain(key) in taken:
-            while fields[key] in detections.extras:
+            while fields[key] in detections.extra_columns:
                 fields[key] = f"source_{fields[key]}"
             warn(
                 f"{quoted(key)} would be misread as a field, so it is written as "
@@ -119,8 +119,9 @@ def safe_keys(detections: Detections) -> dict[str, str]:
 
 def as_rows(detections: Detections) -> tuple[list[str], Iterator[list[dict[str, Any]]]]:
     """The names of a flat table's columns, and its rows in batches, without their empty values."""
-    kinds = {str(kind_of(boxes.shape[1])) for _, boxes in detections.geometry.by_kind()}
-    box_names = [name for kind in KINDS if kind in kinds for name in BOX_FIELDS.get(kind, [kind])]
+    kinds = [kind for kind in KINDS.values() if kind in detections.geometry.kinds()]
+    box_names = [name for kind in kinds for name in kind.fields or [kind.name]]
+    spread = {kind.name: kind.fields for kind in kinds if kind.fields}
     others = safe_keys(detections)
     given = {
         "image": set(detections.images.table) - {None},
@@ -131,8 +132,8 @@ def as_rows(detections: Detections) -> tuple[list[str], Iterator[list[dict[str, 
     def flat(record: records.Record) -> dict[str, Any]:
         row: dict[str, Any] = {}
         for key, value in record.items():
-            if key in BOX_FIELDS:
-                row.update(zip(BOX_FIELDS[key], value, strict=True))
+            if key in spread:
+                row.update(zip(spread[key], value, strict=True))
             elif value is not None:
                 row[others.get(key, key)] = value
         return row

@@ -6,6 +6,10 @@ from obbtool import progress
 from obbtool.arrays import Floats, Indices
 from obbtool.detections import Detections
 from obbtool.errors import listed
+from obbtool.files.sink import write_file
+from obbtool.files.source import FilePath
+from obbtool.formats.shared import arrays
+from obbtool.formats.shared.decimals import Decimals
 from obbtool.names import Names
 from obbtool.ops.suppression.multiclass import pad
 
@@ -29,3 +33,10 @@ def _numbered(names: Names, what: str) -> tuple[Indices, int]:
     if names.table != (None,):
         progress.note(f"{what} are numbered from 0: {listed(names.table, 100)}.")
     return names.codes, len(names.table)
+
+
+def write_padded(
+    path: FilePath, format: str, length: int, decimals: Decimals, detections: Detections
+) -> None:
+    rows = as_padded(decimals.apply(detections, as_text=format != "npy"), length)
+    write_file(path, arrays.encode_array(rows, format))

@@ -1,6 +1,8 @@
 """Decoded JSON records to `Detections` and back, a column at a time."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from itertools import chain
 from typing import Annotated, Any
 
@@ -8,23 +10,30 @@ import msgspec
 import numpy as np
 from msgspec import UNSET
 
-from obbtool.arrays import Floats
-from obbtool.boxes.kinds import KINDS, LAYOUTS, BoxColumn, check_scores, kind_of
-from obbtool.detections import Detections, Origins, Values, as_name
+from obbtool.arrays import Floats, Indices, Values
+from obbtool.boxes.checking import check_scores
+from obbtool.boxes.column import BoxColumn
+from obbtool.boxes.kinds import KINDS, RBOX, Boxes, BoxKind
+from obbtool.detections import OWN_KEYS, Detections
 from obbtool.errors import ObbError, counted, listed, quoted
 from obbtool.formats.base import ReadOptions, batches
 from obbtool.formats.shared import bare
-from obbtool.names import Name, Names
+from obbtool.image_table import IMAGE_KEYS, NO_IMAGE_FACTS, SIZE_KEY, ImageTable, as_size
+from obbtool.names import Name, Names, Origins, as_name
 
 Record = dict[str, Any]
 MAX_DEPTH = 200
-OWN_KEYS = {"image", "label", "score", *KINDS}
+DECLARING_KEYS = {"image", *IMAGE_KEYS}
+"""A record with no other keys declares an image that has no boxes."""
 _DIFFICULTY = bool | Annotated[int, msgspec.Meta(ge=0, le=9)] | None
 
 
 def from_json(values: list[Any], first: Any, origins: Origins, options: ReadOptions) -> Detections:
     """Interpret some records or bare rows. All must be like the first of their file."""
     if isinstance(first, list):
+        if first and isinstance(first[0], list):
+            values, first = _flat_corners(values), _flat_corners([first])[0]
+            options = bare.as_corners(options, len(first))
         rows = _typed(values, list[float], "a row", "a list of numbers, like the first", origins)
         for row, numbers in enumerate(rows):
             if len(numbers) != len(first):
@@ -44,42 +53,58 @@ def from_records(records: list[Record], origins: Origins) -> Detections:
     images = _names(records, "image", origins)
     boxes = {kind: [record.get(kind) for record in records] for kind in KINDS if kind in keys}
     given = sum(len(column) - column.count(None) for column in boxes.values())
+    known = NO_IMAGE_FACTS
     if len(boxes) != 1 or given != len(records):
         rows = np.flatnonzero([_has_box(r, row, origins) for row, r in enumerate(records)])
+        if SIZE_KEY in keys:
+            known = _declared_sizes(records, images, rows)
         records, images, origins = [records[row] for row in rows], images[rows], origins[rows]
         boxes = {kind: [record.get(kind) for record in records] for kind in boxes}
 
-    return Detections(
+    table = Detections(
         geometry=_geometry(boxes, origins),
         images=images,
         labels=_names(records, "label", origins),
         origins=origins,
         scores=_scores(records, origins),
-        extras=extras_of(records, origins, keys),
+        image_table=known,
     )
+    return with_other_keys(table, other_keys(records, keys))
 
 
-def extras_of(
-    records: list[Record], origins: Origins, keys: Iterable[str] = ()
-) -> dict[str, Values]:
+def _declared_sizes(records: list[Record], images: Names, with_boxes: Indices) -> ImageTable:
+    """The sizes on the records that only declare an image."""
+    rows = np.setdiff1d(np.arange(len(records)), with_boxes).tolist()
+    sizes = {images[row]: as_size(records[row].get(SIZE_KEY)) for row in rows}
+    return ImageTable(sizes={name: size for name, size in sizes.items() if size})
+
+
+def other_keys(records: list[Record], keys: Iterable[str] = ()) -> dict[str, Values]:
     """A column for each of the records' other keys. Give all the `keys` if they are at hand."""
-    extras = {
+    return {
         key: np.fromiter((record.get(key, UNSET) for record in records), object, len(records))
         for key in keys or dict.fromkeys(chain.from_iterable(records))
         if key not in OWN_KEYS
     }
-    return checked_extras(extras, origins)
 
 
-def checked_extras(extras: dict[str, Values], origins: Origins) -> dict[str, Values]:
+def with_other_keys(table: Detections, columns: Mapping[str, Values]) -> Detections:
+    """The table with these checked, and "difficult" among them in its own column."""
+    extras = dict(columns)
     for column in extras.values():
-        _check_depth(column, origins)
-    if "difficult" in extras:
-        stated = np.flatnonzero(extras["difficult"] != UNSET)
-        given, wanted = extras["difficult"][stated].tolist(), "true, false, 0, 1 or 2"
-        flags = _typed(given, _DIFFICULTY, '"difficult"', wanted, origins[stated])
-        extras["difficult"][stated] = np.array(flags, object)
-    return extras
+        _check_depth(column, table.origins)
+    if (difficulty := extras.pop("difficult", None)) is not None:
+        stated = np.flatnonzero(difficulty != UNSET)
+        given, wanted = difficulty[stated].tolist(), "true, false, 0, 1 or 2"
+        flags = _typed(given, _DIFFICULTY, '"difficult"', wanted, table.origins[stated])
+        difficulty[stated] = np.array(flags, object)
+    return replace(table, difficulty=difficulty, extra_columns=extras)
+
+
+def other_columns(table: Detections) -> dict[str, Values]:
+    """The opposite of `with_other_keys`."""
+    own = {} if table.difficulty is None else {"difficult": table.difficulty}
+    return {**own, **table.extra_columns}
 
 
 def _check_depth(column: Values, origins: Origins) -> None:
@@ -107,34 +132,53 @@ def _has_box(record: Record, row: int, origins: Origins) -> bool:
         raise ObbError(
             f"{origins.locate(row)}: this record has both {kinds[0]} and {kinds[1]}. Keep one."
         )
-    if not kinds and (record.keys() != {"image"} or record["image"] is None):
+    if not kinds and (not record.keys() <= DECLARING_KEYS or record.get("image") is None):
         raise ObbError(
             f"{origins.locate(row)}: this record has no box"
             + (f" (its keys are {listed(record)})" if record else "")
-            + '. Put the numbers under "hbox", "rbox", "quad" or "poly".'
+            + f". Put the numbers under one of {listed(KINDS, len(KINDS))}."
         )
     return bool(kinds)
 
 
-def _geometry(boxes: dict[str, list[Any]], origins: Origins) -> BoxColumn:
+def _geometry(columns: dict[str, list[Any]], origins: Origins) -> BoxColumn:
     """Merge the columns of each kind, in which every row has exactly one box."""
-    rows: list[list[float]] = []
-    for kind, column in boxes.items():
-        column = _typed(column, list[float] | None, kind, f"a list of {LAYOUTS[kind]}", origins)
-        widths = {len(box) for box in column if box is not None}
-        if wrong := {width for width in widths if kind_of(width) != kind}:
-            row = next(i for i, box in enumerate(column) if box is not None and len(box) in wrong)
+    parts = []
+    for key, column in columns.items():
+        kind = KINDS[key]
+        column = _numbers(column, kind, origins)
+        widths = np.array([-1 if box is None else len(box) for box in column], np.int64)
+        distinct = [width for width in set(widths.tolist()) if width >= 0]
+        if wrong := [width for width in distinct if width not in kind.widths]:
+            row = int(np.isin(widths, wrong).argmax())
             raise ObbError(
-                f"{origins.locate(row)}: {kind} has {counted(len(column[row]), 'number')}. Give "
-                f"it {LAYOUTS[kind]}, or use the key of another kind of box."
+                f"{origins.locate(row)}: {kind} has {counted(widths[row], 'number')}. Give it "
+                f"{kind.layout}, or use the key of another kind of box."
             )
-        rows = [old or new for old, new in zip(rows, column, strict=True)] if rows else column
-    lengths = list(map(len, rows))
-    widest = max(lengths, default=0)
-    if lengths.count(widest) == len(rows):
-        return BoxColumn(_stacked(rows) if rows else np.empty((0, 5)))
-    padded = [box + [0.0] * (widest - len(box)) for box in rows]
-    return BoxColumn(_stacked(padded), np.array(lengths, np.int64))
+        for width in distinct:
+            rows = np.flatnonzero(widths == width)
+            own = column if len(rows) == len(column) else [column[row] for row in rows.tolist()]
+            parts.append((rows, Boxes(_stacked(own), kind)))
+    return BoxColumn.of_parts(parts) if parts else BoxColumn(Boxes(np.empty((0, 5)), RBOX))
+
+
+def _numbers(column: list[Any], kind: BoxKind, origins: Origins) -> list[Any]:
+    with suppress(msgspec.ValidationError):
+        return msgspec.convert(column, list[list[float] | None], strict=False)
+    column = column if kind.is_rectangle else _flat_corners(column)
+    return _typed(column, list[float] | None, kind.name, f"a list of {kind.layout}", origins)
+
+
+def _flat_corners(boxes: list[Any]) -> list[Any]:
+    """Those given as [[x, y], ...] as flat lists. All else is left for the checks to refuse."""
+
+    def is_point(value: Any) -> bool:
+        return isinstance(value, list) and len(value) == 2
+
+    return [
+        list(chain.from_iterable(box)) if isinstance(box, list) and all(map(is_point, box)) else box
+        for box in boxes
+    ]
 
 
 def _scores(records: list[Record], origins: Origins) -> Floats | None:
@@ -188,7 +232,10 @@ def to_records(detections: Detections) -> Iterator[list[Record]]:
 def declarations(detections: Detections) -> Iterator[list[Record]]:
     """Ground truth also declares its images without boxes."""
     if detections.scores is None and (empty := empty_images(detections)):
-        yield [{"image": name} for name in empty]
+        sizes = detections.image_table.record_keys().get(SIZE_KEY, {})
+        yield [
+            {"image": name} | ({SIZE_KEY: sizes[name]} if name in sizes else {}) for name in empty
+        ]
 
 
 def empty_images(detections: Detections) -> list[Name]:
@@ -207,12 +254,12 @@ def columns_of(part: Detections) -> dict[str, list[Any]]:
         columns["score"] = part.scores.tolist()
         for row in np.flatnonzero(np.isnan(part.scores)).tolist():
             columns["score"][row] = UNSET
-    columns |= {key: column.tolist() for key, column in part.extras.items()}
-    if part.geometry.widths is None:
-        return columns | {str(kind_of(part.boxes.shape[1])): part.boxes.tolist()}
-    for rows, boxes in part.geometry.by_kind():
-        column = columns.setdefault(str(kind_of(boxes.shape[1])), [UNSET] * len(part))
-        for row, box in zip(rows.tolist(), boxes.tolist(), strict=True):
+    columns |= {key: column.tolist() for key, column in other_columns(part).items()}
+    if len(kinds := part.geometry.by_kind()) == 1:
+        return columns | {part.shapes.kind.name: part.shapes.numbers.tolist()}
+    for rows, boxes in kinds:
+        column = columns.setdefault(boxes.kind.name, [UNSET] * len(part))
+        for row, box in zip(rows.tolist(), boxes.numbers.tolist(), strict=True):
             column[row] = box
     return columns
 

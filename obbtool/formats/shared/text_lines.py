@@ -7,25 +7,16 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
-from obbtool.arrays import Floats
+from obbtool.arrays import Floats, Indices
 from obbtool.backends.host import scan_lines
-from obbtool.boxes.kinds import corners, kind_of
-from obbtool.detections import Detections, Origins
-from obbtool.errors import ObbError, counted, quoted
+from obbtool.boxes.column import BoxColumn
+from obbtool.boxes.kinds import QUAD, Boxes
+from obbtool.detections import Detections
+from obbtool.errors import ObbError, counted, quoted, worded
+from obbtool.files.numbers import is_number
 from obbtool.files.source import InputFile
-from obbtool.names import Name, Names
+from obbtool.names import Name, Names, Origins
 from obbtool.ops.ordering import split_by_code
-
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf|infinity)", re.I | re.ASCII)
-
-
-def is_number(field: str) -> bool:
-    return len(field) < 400 and bool(_NUMBER.fullmatch(field))
-
-
-def index_or_name(label: str) -> str | int:
-    """Text cannot mark a class index as a number, so plain digits are taken for one."""
-    return int(label) if re.fullmatch(r"0|[1-9][0-9]{0,17}", label) else label
 
 
 def unfinished_line(file: InputFile) -> list[str]:
@@ -75,18 +66,21 @@ class Layout:
         return f"there {'is' if len(fields) == 1 else 'are'} {counted(len(fields), 'field')}"
 
 
-def quads(detections: Detections, format: str) -> Floats:
-    """Each box as four corners."""
-    result = np.empty((len(detections), 8))
-    for rows, boxes in detections.geometry.by_kind():
-        if kind_of(boxes.shape[1]) == "poly" and len(rows):
-            raise ObbError(
-                f"{detections.origins.locate(rows[0])}: this polygon has {boxes.shape[1] // 2} "
-                f"corners, but {format} holds four. Use `convert --to-box quad`, or "
-                "write JSON Lines."
+def quads(detections: Detections, format: str) -> BoxColumn:
+    """Each box as four corners, in float64."""
+
+    def as_quads(rows: Indices, boxes: Boxes) -> Boxes:
+        if boxes.width > 8 and len(rows):
+            remedy = worded(
+                command_line="convert --to-box quad", python='obbtool.convert(..., "quad")'
             )
-        result[rows] = corners(boxes)[:, :8]
-    return result
+            raise ObbError(
+                f"{detections.origins.locate(rows[0])}: this polygon has {boxes.width // 2} "
+                f"corners, but {format} holds four. Use `{remedy}`, or write JSON Lines."
+            )
+        return boxes.astype(np.float64).converted(QUAD)
+
+    return detections.geometry.map(as_quads)
 
 
 def format_rows(numbers: Floats) -> list[str]:

@@ -3,25 +3,27 @@
 import numpy as np
 
 from obbtool.arrays import Indices
-from obbtool.backends import Backend, Groups, Pairs
-from obbtool.ops.overlap import measures
+from obbtool.backends import Backend, Pairs
+from obbtool.ops.overlap.measures import BoxGroups, Measure
 from obbtool.ops.overlap.pairs import joined, select
 
 _PAIRS_A_BOX, _SPARE_PAIRS = 4, 1 << 20
 
 
-def best_pairs(a: Groups, b: Groups, mode: str, cutoff: float, backend: Backend) -> Pairs:
+def best_pairs(
+    measure: Measure, a: BoxGroups, b: BoxGroups, cutoff: float, backend: Backend
+) -> Pairs:
     """Pairs above the cutoff, among which is the best of each box of `a`, ties to the first `b`."""
     budget = _PAIRS_A_BOX * (len(a.boxes) + len(b.boxes)) + _SPARE_PAIRS
-    if len((found := measures.pairs(a, b, mode, cutoff, backend, budget)).a) <= budget:
+    if len((found := measure.pairs(a, b, cutoff, backend, budget)).a) <= budget:
         return found
     firsts = _without_copies(b)
-    others = Groups(b.boxes[firsts], np.searchsorted(firsts, b.starts))
+    others = BoxGroups(b.boxes[firsts], np.searchsorted(firsts, b.starts))
     parts, start, step = [], 0, len(a.boxes)
     while start < len(a.boxes):
         boxes = a.boxes[start : start + step]
-        own = Groups(boxes, np.clip(a.starts - start, 0, len(boxes)))
-        if len((found := measures.pairs(own, others, mode, cutoff, backend, budget)).a) > budget:
+        own = BoxGroups(boxes, np.clip(a.starts - start, 0, len(boxes)))
+        if len((found := measure.pairs(own, others, cutoff, backend, budget)).a) > budget:
             step = max(len(boxes) // 4, 1)
             continue
         highest = np.zeros(len(boxes), found.iou.dtype)
@@ -35,6 +37,8 @@ def best_pairs(a: Groups, b: Groups, mode: str, cutoff: float, backend: Backend)
     return joined(parts)
 
 
-def _without_copies(groups: Groups) -> Indices:
+def _without_copies(groups: BoxGroups) -> Indices:
     codes = np.repeat(np.arange(len(groups.starts) - 1), np.diff(groups.starts))
-    return np.sort(np.unique(np.column_stack([codes, groups.boxes]), axis=0, return_index=True)[1])
+    return np.sort(
+        np.unique(np.column_stack([codes, groups.boxes.numbers]), axis=0, return_index=True)[1]
+    )

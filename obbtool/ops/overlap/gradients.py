@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from obbtool.arrays import to_float64
-from obbtool.boxes.kinds import outlines
+from obbtool.boxes.kinds import Boxes
 
 _EDGE_PAIRS = 1 << 22
 """How many are worked on at once, which bounds the memory of a backward pass."""
@@ -54,7 +54,7 @@ def _slopes(a: Tensor, b: Tensor, values: Tensor, mode: str, epsilon: float) -> 
     """The derivatives of each pair's overlap by the numbers of its two boxes."""
     with torch.enable_grad():
         a, b = a.requires_grad_(), b.requires_grad_()
-        own, other = torch.stack(outlines(a)), torch.stack(outlines(b))
+        own, other = (torch.stack(Boxes.by_width(side).kind.outline(side)) for side in (a, b))
         # At unit size and from the first box's own origin, whatever the scale and the offset.
         size = torch.maximum(own.abs().amax((0, 1)), other.abs().amax((0, 1))).detach()
         own, other, origin = own / size, other / size, a[:, :2].detach()

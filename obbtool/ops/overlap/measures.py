@@ -1,43 +1,108 @@
-"""Every measure of overlap: the shares of area that a backend computes, and ProbIoU above it."""
+"""The measures of overlap, as values: ratios of area, which a backend computes, and ProbIoU."""
 
-from obbtool.arrays import Array, Floats, needs_gradient, to_device_of
-from obbtool.backends import AREA_MODES, NO_LIMIT, Backend, Groups, Pairs, for_backend
+from typing import NamedTuple, Protocol
+
+from obbtool.arrays import Array, Indices, namespace, needs_gradient, to_device_of
+from obbtool.backends import NO_LIMIT, Backend, Groups, Pairs, for_backend
+from obbtool.backends.host import quickly_untangled
+from obbtool.boxes.kinds import Boxes
 from obbtool.errors import one_of
+from obbtool.ops.overlap import probiou
 
-MODES = (*AREA_MODES, "probiou")
+
+class BoxGroups(NamedTuple):
+    """Boxes sorted into groups: group g is `boxes[starts[g]:starts[g + 1]]`."""
+
+    boxes: Boxes
+    starts: Indices
+
+    def for_backend(self) -> Groups:
+        return Groups(self.boxes.for_backend(), self.starts)
 
 
-def check_mode(mode: str, *sides: Floats) -> None:
-    """Refuse an unknown measure, and warn of one that does not suit these boxes."""
-    if one_of("mode", mode, MODES) == "probiou":
-        from obbtool.ops.overlap import probiou
+class Measure(Protocol):
+    """Boxes arrive checked and `comparable`: both sides NumPy, or tensors on one device."""
 
+    name: str
+    title: str
+    """Its name in a sentence."""
+    is_symmetric: bool
+    is_built_in: bool
+    """Whether a backend's own `suppress` takes it as a mode."""
+
+    def warn_if_unsuited(self, *sides: Boxes) -> None: ...
+
+    def overlaps(self, a: Boxes, b: Boxes, aligned: bool, backend: Backend) -> Array:
+        """As a backend's `overlaps`. The result lies where the boxes do, and has gradients."""
+
+    def pairs(
+        self, a: BoxGroups, b: BoxGroups, cutoff: float, backend: Backend, limit: int = NO_LIMIT
+    ) -> Pairs:
+        """As a backend's `pairs`. Boxes that do not overlap are never among them."""
+
+
+class _AreaRatio:
+    def __init__(self, name: str, title: str, is_symmetric: bool) -> None:
+        self.name, self.title = name, title
+        self.is_symmetric = self.is_built_in = is_symmetric
+
+    def warn_if_unsuited(self, *sides: Boxes) -> None:
+        """A ratio of areas holds in any unit."""
+
+    def overlaps(self, a: Boxes, b: Boxes, aligned: bool, backend: Backend) -> Array:
+        def measure(a: Array, b: Array) -> Array:
+            there = for_backend(backend, a), for_backend(backend, b)
+            return to_device_of(backend.overlaps(*there, self.name, aligned), a)
+
+        sides = a.for_backend(), b.for_backend()
+        if not needs_gradient(*sides):
+            return measure(*sides)
+        from obbtool.ops.overlap.gradients import Overlap
+
+        return Overlap.apply(*sides, self.name, measure)  # type: ignore[no-untyped-call]
+
+    def pairs(
+        self, a: BoxGroups, b: BoxGroups, cutoff: float, backend: Backend, limit: int = NO_LIMIT
+    ) -> Pairs:
+        return backend.pairs(a.for_backend(), b.for_backend(), self.name, max(cutoff, 0), limit)
+
+    def __reduce__(self) -> str:
+        return self.name.upper()
+
+
+class _ProbIoU:
+    name, title, is_symmetric, is_built_in = "probiou", "ProbIoU", True, False
+
+    def warn_if_unsuited(self, *sides: Boxes) -> None:
         probiou.warn_unless_pixels(*sides)
 
-
-def overlaps(a: Array, b: Array, mode: str, aligned: bool, backend: Backend) -> Array:
-    """Both sides are NumPy, or both are tensors on one device. The result lies with them."""
-    if mode == "probiou":
-        from obbtool.ops.overlap import probiou
-
+    def overlaps(self, a: Boxes, b: Boxes, aligned: bool, backend: Backend) -> Array:
         return probiou.overlaps(a, b, aligned, backend)
 
-    def measure(a: Array, b: Array) -> Array:
-        values = backend.overlaps(for_backend(backend, a), for_backend(backend, b), mode, aligned)
-        return to_device_of(values, a)
+    def pairs(
+        self, a: BoxGroups, b: BoxGroups, cutoff: float, backend: Backend, limit: int = NO_LIMIT
+    ) -> Pairs:
+        return probiou.pairs(*a, *b, max(cutoff, 0), limit, backend)
 
-    if not needs_gradient(a, b):
-        return measure(a, b)
-    from obbtool.ops.overlap.gradients import Overlap
-
-    return Overlap.apply(a, b, mode, measure)  # type: ignore[no-untyped-call]
+    def __reduce__(self) -> str:
+        return self.name.upper()
 
 
-def pairs(
-    a: Groups, b: Groups, mode: str, cutoff: float, backend: Backend, limit: int = NO_LIMIT
-) -> Pairs:
-    if mode == "probiou":
-        from obbtool.ops.overlap import probiou
+IOU: Measure = _AreaRatio("iou", "IoU", is_symmetric=True)
+IOF: Measure = _AreaRatio("iof", "IoF", is_symmetric=False)
+IOS: Measure = _AreaRatio("ios", "IoS", is_symmetric=True)
+PROBIOU: Measure = _ProbIoU()
+MEASURES = {measure.name: measure for measure in (IOU, IOF, IOS, PROBIOU)}
 
-        return probiou.pairs(a, b, max(cutoff, 0), limit, backend)
-    return backend.pairs(a, b, mode, max(cutoff, 0), limit)
+
+def measure_named(mode: str) -> Measure:
+    return MEASURES[one_of("mode", mode, MEASURES)]
+
+
+def comparable(a: Boxes, b: Boxes) -> tuple[Boxes, Boxes]:
+    """Both sides untangled, and in the wider of their precisions."""
+    a, b = quickly_untangled(a), quickly_untangled(b)
+    if a.dtype == b.dtype:
+        return a, b
+    precision = namespace(a.numbers).promote_types(a.dtype, b.dtype)
+    return a.astype(precision), b.astype(precision)

@@ -11,6 +11,7 @@ import numpy as np
 from obbtool.arrays import (
     Array,
     Floats,
+    Indices,
     cast,
     detached,
     empty,
@@ -18,32 +19,23 @@ from obbtool.arrays import (
     namespace,
     needs_gradient,
     to_device_of,
-    to_float64,
     to_numpy,
     type_name,
 )
 from obbtool.backends import Backend, Groups, Pairs
-from obbtool.boxes.kinds import centred, kind_of
-from obbtool.boxes.rectangles import rectangles
-from obbtool.errors import ObbError, warn
+from obbtool.boxes.kinds import Boxes
+from obbtool.errors import warn
 
 EPSILON = 1e-7
 
 
-def gaussians(boxes: Array) -> Array:
+def gaussians(boxes: Boxes) -> Array:
     """Rows of x, y; the standard deviations along and across; and the axis's cosine and sine.
 
-    Quads and polygons count as their rectangles of least area.
+    Quads and polygons count as their minimum-area rectangles.
     """
-    xp = namespace(boxes)
-    if kind_of(boxes.shape[1]) not in ("hbox", "rbox"):
-        if needs_gradient(boxes):
-            raise ObbError("ProbIoU has no gradient for quads or polygons. Give rboxes.")
-        boxes = to_device_of(
-            rectangles(to_numpy(boxes)).astype(type_name(to_float64(boxes))), boxes
-        )
-    x, y, width, height, angle = centred(to_float64(boxes))
-    unit = math.sqrt(12)
+    xp, unit = namespace(boxes.numbers), math.sqrt(12)
+    x, y, width, height, angle = boxes.rectangles().T
     return xp.stack([x, y, width / unit, height / unit, xp.cos(angle), xp.sin(angle)], -1)
 
 
@@ -76,18 +68,21 @@ def similarity(a: Array, b: Array) -> Array:
     return xp.where((roots > 0) & (result > 0), result, 0)
 
 
-def warn_unless_pixels(*sides: Floats) -> None:
+def warn_unless_pixels(*sides: Boxes) -> None:
     if all(
-        len(boxes) and np.abs(rectangles(to_numpy(boxes[:1000]))[:, :4]).max() <= 1
+        len(boxes)
+        and np.abs(boxes.with_numbers(to_numpy(boxes.numbers[:1000])).rectangles()[:, :4]).max()
+        <= 1
         for boxes in sides
     ):
         warn("ProbIoU needs pixels, but these boxes look normalised. Scale them up first.")
 
 
 @np.errstate(all="ignore")
-def overlaps(a: Array, b: Array, aligned: bool, backend: Backend) -> Array:
+def overlaps(first: Boxes, second: Boxes, aligned: bool, backend: Backend) -> Array:
     """As a backend's `overlaps`."""
-    rows, columns = _placed(gaussians(a), backend), _placed(gaussians(b), backend)
+    a, b = first.numbers, second.numbers
+    rows, columns = _placed(gaussians(first), backend), _placed(gaussians(second), backend)
     if aligned:
         return cast(to_device_of(similarity(rows, columns), a), a.dtype)
     step = _batch(rows) // (len(b) + 1) + 1
@@ -107,17 +102,25 @@ def overlaps(a: Array, b: Array, aligned: bool, backend: Backend) -> Array:
 
 
 @np.errstate(all="ignore")
-def pairs(a: Groups, b: Groups, cutoff: float, limit: int, backend: Backend) -> Pairs:
+def pairs(
+    a: Boxes,
+    a_starts: Indices,
+    b: Boxes,
+    b_starts: Indices,
+    cutoff: float,
+    limit: int,
+    backend: Backend,
+) -> Pairs:
     """As a backend's `pairs`, which here finds the Gaussians that are within reach.
 
     It is those that count against the limit, and past it nothing more is made of them.
     """
-    rows, columns = gaussians(a.boxes), gaussians(b.boxes)
-    reaches = Groups(_reach(rows, cutoff), a.starts), Groups(_reach(columns, cutoff), b.starts)
+    rows, columns = gaussians(a), gaussians(b)
+    reaches = Groups(_reach(rows, cutoff), a_starts), Groups(_reach(columns, cutoff), b_starts)
     near = backend.pairs(*reaches, "ios", 0, limit)
     if len(near.a) > limit:
         return near
-    values = np.empty(len(near.a), a.boxes.dtype)
+    values = np.empty(len(near.a), a.dtype)
     rows, columns = _placed(rows, backend), _placed(columns, backend)
     for start in range(0, len(values), step := _batch(rows)):
         i, j = (to_device_of(side[start : start + step], rows) for side in near[:2])

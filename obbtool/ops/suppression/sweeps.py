@@ -5,47 +5,45 @@ near copies then falls to its first few, before the square of its size is ever h
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from obbtool.arrays import Floats, Indices
-from obbtool.backends import Backend, Groups, Pairs
+from obbtool.backends import Backend, Pairs
 from obbtool.backends.host import UNDECIDED, decay_scores
 from obbtool.ops.ordering import argsort_descending, first_k_by_code, places_in_runs
-from obbtool.ops.overlap import measures
+from obbtool.ops.overlap.measures import BoxGroups, Measure
 from obbtool.ops.overlap.pairs import in_order_of_a
 
 _PAIRS_A_BOX, _SPARE_PAIRS = 24, 1 << 18
 _SAMPLE_STEP = 32
 
 
-@dataclass(frozen=True)
 class Rivals:
     """Boxes in groups, best first. Two are rivals if they overlap by more than the cutoff."""
 
-    ranked: Groups
-    mode: str
-    cutoff: float
-    backend: Backend
+    def __init__(
+        self, ranked: BoxGroups, measure: Measure, cutoff: float, backend: Backend
+    ) -> None:
+        self.ranked, self.measure, self.cutoff, self.backend = ranked, measure, cutoff, backend
 
     @cached_property
     def groups(self) -> Indices:
         sizes = np.diff(self.ranked.starts)
         return np.repeat(np.arange(len(sizes)), sizes)
 
-    def among(self, rows: Indices) -> Groups:
+    def among(self, rows: Indices) -> BoxGroups:
         """The boxes of some rising rows."""
         boxes, starts = self.ranked
-        return Groups(boxes.take(rows, axis=0), np.searchsorted(rows, starts))
+        return BoxGroups(boxes[rows], np.searchsorted(rows, starts))
 
     def budget(self) -> int:
         """Pairs enough for most scenes, and for a leader to each group whatever it overlaps."""
         return _PAIRS_A_BOX * len(self.ranked.boxes) + _SPARE_PAIRS
 
     def of_the_first(
-        self, rows: Indices, places: Indices, most: int, others: Groups, budget: int
+        self, rows: Indices, places: Indices, most: int, others: BoxGroups, budget: int
     ) -> tuple[Pairs, int]:
         """The rivals among `others` of the rows whose places are below `most`, and that number.
 
@@ -58,9 +56,9 @@ class Rivals:
         while True:
             leaders = np.flatnonzero(places < most)
             # For iof, what counts is how much of the other box the leader covers.
-            way = -1 if self.mode == "iof" else 1
+            way = 1 if self.measure.is_symmetric else -1
             a, b = (self.among(rows[leaders]), others)[::way]
-            found = measures.pairs(a, b, self.mode, self.cutoff, self.backend, budget)
+            found = self.measure.pairs(a, b, self.cutoff, self.backend, budget)
             if len(found.a) <= budget:
                 own, other = found[:2][::way]
                 return Pairs(leaders[own], other, found.iou), most
@@ -71,7 +69,7 @@ class Rivals:
         """Judged by a sample, which is far cheaper than running out of budget."""
         sample = self.among(np.arange(0, len(self.ranked.boxes), _SAMPLE_STEP))
         most = len(sample.boxes) + budget // _SAMPLE_STEP**2  # Each also meets itself.
-        found = measures.pairs(sample, sample, self.mode, self.cutoff, self.backend, most)
+        found = self.measure.pairs(sample, sample, self.cutoff, self.backend, most)
         return len(found.a) > most
 
 

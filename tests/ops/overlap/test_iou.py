@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import obbtool
-from obbtool.boxes.kinds import untangled
+from obbtool.boxes.polygons import untangled
 
 import exact
 import scenes
@@ -220,7 +220,7 @@ def test_empty_input_gives_an_empty_result():
         ([[2, 0, 1, 1]], "negative side"),
         ([[0, 0, 1, 1, 0, 0.9]], r"shape \(1, 6\)"),
         (np.zeros((1, 2050)), "2048"),
-        (np.zeros((3, 4, 2)), "one row a box"),
+        (np.zeros((3, 2, 5)), "one row a box"),
         ([[0, 0, 1, 1], [0, 0, 1]], "differ in length"),
         ([["a"] * 4], "real numbers"),
         (None, "real numbers"),
@@ -253,7 +253,7 @@ def test_many_pairs_on_the_slow_path_equal_the_same_a_row_at_a_time(rng):
 
 def test_a_matrix_beyond_memory_points_to_pairs():
     boxes = np.ones((2_000_000, 5))
-    with pytest.raises(obbtool.ObbError, match=r"32,000.0 GB.*--pairs"):
+    with pytest.raises(obbtool.ObbError, match=r"32,000.0 GB.*iou_pairs"):
         obbtool.iou(boxes, boxes)
 
 

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import obbtool
-from obbtool.boxes.rectangles import areas, rectangles
+from obbtool.boxes.kinds import RBOX
+from obbtool.boxes.polygons import min_area_rectangles
 
 import scenes
 
@@ -47,16 +48,16 @@ def test_normalised_boxes_get_a_warning():
 @pytest.mark.parametrize("kind", ["quad", "dart", "star"])
 def test_a_fitted_rectangle_holds_its_polygon_and_none_is_smaller(kind, rng):
     polygons = scenes.boxes(rng, 300, kind).round()  # Whole numbers often lie on one line.
-    fitted, points = rectangles(polygons), polygons.view(complex)
+    fitted, points = min_area_rectangles(polygons), polygons.view(complex)
     lines = (points[:, :, None] - points[:, None]).reshape(len(points), -1)
     level = points[:, None] * np.exp(-1j * np.angle(lines))[..., None]
     least = (np.ptp(level.real, axis=2) * np.ptp(level.imag, axis=2)).min(axis=1)
-    assert areas(fitted) == pytest.approx(least)
+    assert RBOX.area(fitted) == pytest.approx(least)
     local = (points - (fitted[:, :1] + 1j * fitted[:, 1:2])) * np.exp(-1j * fitted[:, 4:])
     assert (np.abs([local.real, local.imag]) <= fitted.T[2:4, :, None] / 2 + 1e-9).all()
 
 
 def test_equal_rectangles_go_to_the_least_perimeter():
     right_triangle, line, point = [0, 0, 8, 0, 0, 6, 0, 6], [0, 0, 3, 4, 6, 8, 3, 4], [2] * 8
-    sides = np.sort(rectangles(np.array([right_triangle, line, point], float))[:, 2:4])
+    sides = np.sort(min_area_rectangles(np.array([right_triangle, line, point], float))[:, 2:4])
     assert sides == pytest.approx(np.array([[6, 8], [0, 10], [0, 0]]))

@@ -174,7 +174,7 @@ def test_zero_scores_fuse_to_their_leader():
         ({"method": "fuse"}, "row 1: the score is -2"),
         ({"method": "soft-linear"}, "logits"),
         ({"method": "soft"}, "unknown method"),
-        ({"method": "fast", "eta": 0.9}, "--eta works only"),
+        ({"method": "fast", "eta": 0.9}, "eta works only"),
         ({"sigma": 0}, "above 0"),
         ({"nms_top_k": -2}, "-1 for no limit"),
     ],

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
+import obbtool
 from obbtool.backends import cpu
 from obbtool.cli import cli
 
@@ -56,3 +57,12 @@ def data():
     if not os.environ.get("OBBTOOL_DATA"):
         pytest.skip("OBBTOOL_DATA does not name the folder of real data")
     return Path(os.environ["OBBTOOL_DATA"])
+
+
+@pytest.fixture(autouse=True)
+def _names_for_docstrings(request, doctest_namespace):
+    """The examples are written as after `from obbtool import *`."""
+    if isinstance(request.node, pytest.DoctestItem):
+        doctest_namespace.update(
+            {name: getattr(obbtool, name) for name in obbtool.__all__}, Path=Path
+        )

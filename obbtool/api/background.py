@@ -1,11 +1,11 @@
 """Short work on a second thread, which the user cannot tell from work done afterwards."""
 
 from collections.abc import Callable
+from contextvars import copy_context
 from threading import Thread
 from typing import Generic, TypeVar
 
-from obbtool.backends.host import reuse_freed_memory
-from obbtool.progress import DeferredMessages
+from obbtool.progress import DeferredMessages, on_thread_start
 
 T = TypeVar("T")
 
@@ -16,7 +16,7 @@ class Background(Generic[T]):
     def __init__(self, work: Callable[[], T]) -> None:
         self._remarks = DeferredMessages()
         self._failure: BaseException | None = None
-        self._thread = Thread(target=self._run, args=[work])
+        self._thread = Thread(target=copy_context().run, args=[self._run, work])
         self._thread.start()
 
     def result(self) -> T:
@@ -28,7 +28,8 @@ class Background(Generic[T]):
         return self._value
 
     def _run(self, work: Callable[[], T]) -> None:
-        reuse_freed_memory()  # Each thread has a heap of its own.
+        if prepare := on_thread_start.get():
+            prepare()
         try:
             with self._remarks.collecting():
                 self._value = work()

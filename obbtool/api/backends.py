@@ -1,17 +1,16 @@
-"""A quick comparison of a backend with `cpu`, on seeded boxes of every kind."""
+"""Which backends can run here, and whether each agrees with `cpu` on seeded boxes of every kind."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from obbtool import progress
 from obbtool.anchors.grid import grid_anchors
+from obbtool.api.overlap import iou, iou_pairs
 from obbtool.arrays import Floats, type_name
-from obbtool.backends import Backend
-from obbtool.boxes.kinds import corners
-from obbtool.boxes.rectangles import envelopes
-from obbtool.ops.overlap.iou import iou
-from obbtool.ops.overlap.pairs import iou_pairs
+from obbtool.backends import Backend, Unavailable, get_backend
+from obbtool.boxes.kinds import RBOX, Boxes
 from obbtool.ops.suppression.nms import nms
 
 TOLERANCES = {"float32": 1e-4, "float64": 1e-9}
@@ -22,6 +21,18 @@ class Verification(NamedTuple):
     errors: dict[str, float]
     """The largest difference in an overlap, by the precision of the input."""
     faults: list[str]
+
+
+def probe(name: str, precisions: Sequence[str]) -> dict[str, Any]:
+    """What `obbtool backends` says of one. It is verified in each of the precisions, if any."""
+    # The description already says where no device is used, so the backend's notice is dropped.
+    with progress.stage(f"Trying {name}"), progress.DeferredMessages().collecting():
+        try:
+            backend = get_backend(name)
+        except Unavailable as error:
+            return {"available": False, "cause": error.cause, "remedy": error.remedy}
+        verification = verify(backend, precisions)._asdict() if precisions else {}
+    return {"available": True, "device": backend.description, **verification}
 
 
 def verify(backend: Backend, precisions: Sequence[str]) -> Verification:
@@ -45,7 +56,8 @@ def verify(backend: Backend, precisions: Sequence[str]) -> Verification:
             errors[precision] = max(errors[precision], *worst.values())
             wrong = [name for name, error in worst.items() if not error <= tolerance]
             kept = (nms(boxes, scores, 0.5, backend=engine) for engine in (backend, "cpu"))
-            wrong += ["NMS"] * (not np.array_equal(*kept))
+            if not np.array_equal(*kept):
+                wrong.append("NMS")
             faults += [f"{precision} {kind} {name}" for name in wrong]
 
     base = np.array([[-22.5, -10, 25, 13.25]], np.float32)
@@ -53,7 +65,8 @@ def verify(backend: Backend, precisions: Sequence[str]) -> Verification:
         grid_anchors(base, feat_width=70, feat_height=3, spatial_scale=0.3, backend=engine)
         for engine in (backend, "cpu")
     )
-    faults += ["anchors"] * (not np.array_equal(*grids))
+    if not np.array_equal(*grids):
+        faults.append("anchors")
     return Verification(not faults, errors, faults)
 
 
@@ -62,8 +75,13 @@ def _scenes(precision: str) -> Iterator[tuple[str, Floats, Floats]]:
     rng = np.random.default_rng(0)
     objects = rng.uniform([5000, 9000, 20, 8, -3], [5200, 9200, 70, 30, 3], (23, 5))
     rboxes = np.repeat(objects, 3, axis=0) + rng.normal(size=(69, 5)) * [3, 3, 1, 1, 0.1]
-    quads = corners(rboxes) + rng.normal(size=(69, 8))
+    quads = RBOX.corners(rboxes) + rng.normal(size=(69, 8))
     dented = np.hstack([quads, rboxes[:, :2]])
-    kinds = {"hbox": envelopes(rboxes), "rbox": rboxes, "quad": quads, "poly": dented}
+    kinds = {
+        "hbox": Boxes(rboxes, RBOX).bounding_boxes(),
+        "rbox": rboxes,
+        "quad": quads,
+        "poly": dented,
+    }
     for kind, boxes in kinds.items():
         yield kind, boxes.astype(precision), rng.random(len(boxes))

@@ -1,31 +1,30 @@
-"""Plain tables for the terminal. Every cell is text, never markup."""
+"""Plain text for the terminal. A cell is never taken for markup."""
 
 from collections.abc import Iterable, Sequence
 
-import numpy as np
 from rich.cells import cell_len
 
 from obbtool.errors import printable
-from obbtool.ops.rounding import round_to_write
-
-Section = Iterable[Sequence[str]]
+from obbtool.report.model import Block
 
 
-def figure(value: float | None, decimals: int | None = None) -> str:
-    """A share or a mean, to four decimals unless others are asked for.
+def blocks_as_text(blocks: Iterable[Block]) -> str:
+    lines = []
+    for block in blocks:
+        if isinstance(block, str):
+            lines.append(printable(block))
+            continue
+        if block.title:
+            lines += [block.title, ""]
+        lines.append(
+            table(block.header, block.rows, block.more_rows, [block.total] if block.total else [])
+        )
+        lines += [block.remark, ""] if block.remark else [""]
+    return "\n".join(lines).rstrip("\n")
 
-    >>> figure(2 / 3), figure(0.125, 2), figure(None)
-    ('0.6667', '0.12', '-')
-    """
-    if value is None:
-        return "-"
-    if decimals is None:
-        return f"{value:.4f}"
-    return f"{round_to_write(np.array(float(value)), decimals, True):.{min(max(decimals, 0), 17)}f}"
 
-
-def table(header: Sequence[str], *sections: Section) -> str:
-    """The first column to the left and the rest to the right, with a rule above each section.
+def table(header: Sequence[str], *groups: Iterable[Sequence[str]]) -> str:
+    """The first column to the left and the rest to the right, with a rule above each group.
 
     Nothing is cut or wrapped to fit, so a pipe or a log gets the same figures as a terminal.
 
@@ -34,7 +33,7 @@ def table(header: Sequence[str], *sections: Section) -> str:
     -----------
     ship   0.90
     """
-    blocks = [[list(map(printable, row)) for row in rows] for rows in ([header], *sections)]
+    blocks = [[list(map(printable, row)) for row in rows] for rows in ([header], *groups)]
     columns = zip(*(row for block in blocks for row in block), strict=True)
     widths = [max(map(cell_len, column)) for column in columns]
 

@@ -1,0 +1,78 @@
+"""Every detection and every missed object as a record that says how it was judged."""
+
+from dataclasses import replace
+
+import numpy as np
+from msgspec import UNSET
+
+from obbtool.analysis.mistakes import (
+    MISTAKES,
+    NO_MISTAKE,
+    POOR_LOCATION,
+    WRONG_ANGLE,
+    WRONG_CLASS,
+    Mistakes,
+)
+from obbtool.arrays import Indices, Values
+from obbtool.detections import Detections
+from obbtool.evaluation.inputs import Inputs
+from obbtool.evaluation.matching import UNMATCHED
+from obbtool.evaluation.state import Verdict
+from obbtool.evaluation.verdicts import Matches
+from obbtool.ops.overlap.dense import aligned_overlaps
+
+
+def verdict_table(mistakes: Mistakes) -> Detections:
+    """The detections in the order read, then the objects that were not found."""
+    matches, inputs = mistakes.matches, mistakes.matches.inputs
+    is_true = matches.verdicts[0] == Verdict.TRUE_POSITIVE
+    words = np.where(is_true, "hit", "ignored").astype(object)
+    words[matches.capped] = "capped"
+    is_false = mistakes.kinds != NO_MISTAKE
+    words[is_false] = np.array(MISTAKES, object)[mistakes.kinds[is_false]]
+    objects = np.where(is_false, mistakes.nearest, matches.matched)
+    ious = _overlaps(matches, objects)
+
+    rank = np.argsort(matches.ranking)
+    judged = {"verdict": words[rank], "iou": ious[rank], **_identity(inputs, objects[rank])}
+
+    missed = np.flatnonzero(~matches.is_found & ~matches.ignored)
+    causes, nearest_ious = (
+        np.full(len(inputs.truth), UNSET, object),
+        np.full(len(inputs.truth), None),
+    )
+    claims = mistakes.claims(WRONG_CLASS, POOR_LOCATION, WRONG_ANGLE)
+    causes[objects[claims]], nearest_ious[objects[claims]] = words[claims], ious[claims]
+    explained = {
+        "verdict": np.full(len(missed), "missed", object),
+        "iou": nearest_ious[missed],
+        **_identity(inputs, missed),
+        "cause": causes[missed],
+    }
+    not_found = replace(inputs.truth[missed], scores=None)
+    return Detections.concatenate([_with(inputs.detections, judged), _with(not_found, explained)])
+
+
+def _overlaps(matches: Matches, objects: Indices) -> Values:
+    """Each detection's overlap with that object, or None."""
+    rows, values = np.flatnonzero(objects != UNMATCHED), np.full(len(objects), None)
+    sides = matches.shapes[0][matches.ranking[rows]], matches.shapes[1][objects[rows]]
+    values[rows] = aligned_overlaps(*sides, matches.protocol.similarity.measure, matches.backend)
+    return values
+
+
+def _identity(inputs: Inputs, objects: Indices) -> dict[str, Values]:
+    """Each object's row in the ground truth as it was given, and its class."""
+    rows = np.arange(len(inputs.truth)) if inputs.truth_rows is None else inputs.truth_rows
+    # UNMATCHED is -1, and so picks the None at the end.
+    columns = {"truth": rows.astype(object), "truth_label": np.asarray(inputs.truth.labels)}
+    return {key: np.append(column, np.array(None))[objects] for key, column in columns.items()}
+
+
+def _with(table: Detections, columns: dict[str, Values]) -> Detections:
+    """A column of the user's own that has one of these names is kept under another."""
+    own = {
+        f"source_{key}" if key in columns else key: column
+        for key, column in table.extra_columns.items()
+    }
+    return replace(table, extra_columns={**own, **columns})

@@ -1,0 +1,257 @@
+"""`evaluate`, and the result that it returns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from obbtool.api.inputs import TableLike
+from obbtool.api.results import Result
+from obbtool.api.scoring import Scoring
+from obbtool.backends import Backend
+from obbtool.detections import Detections
+from obbtool.errors import ObbError, OptionError, option
+from obbtool.evaluation.metrics import Metrics
+from obbtool.evaluation.protocols import DOTA, protocol_named
+from obbtool.evaluation.state import EvaluationState, PrecisionRecall
+from obbtool.evaluation.summary import metrics_of, summarise
+from obbtool.evaluation.verdicts import Matches
+from obbtool.files.source import FilePath
+from obbtool.formats.shared.classes import ClassList
+from obbtool.report.markdown import as_markdown
+from obbtool.report.metrics import Report
+from obbtool.report.model import Block
+
+if TYPE_CHECKING:
+    from obbtool.analysis.details import Details
+    from obbtool.analysis.mistakes import Mistakes
+    from obbtool.cluster.tasks import Scheduler
+
+ALL_PROTOCOLS = "all"
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Evaluation(Result, Metrics):
+    """The figures of one evaluation, with the verdicts and curves behind them.
+
+    `print` shows the table of `obbtool eval`. `save` writes .json, .csv, .md or .html.
+
+    Attributes
+    ----------
+    map : float or None
+        The mean AP over classes and thresholds. None without scores or without ground truth.
+    map_by_iou : dict of float to float
+        The same at each threshold.
+    average_recall : float or None
+        The mean recall over thresholds, and over the classes that have ground truth.
+    truths, detections, tp, fp : int
+        Counts at the first threshold. Ignored objects, and detections on them, are in no tp or fp.
+    precision, recall, f1 : float
+        From those counts, whatever the scores.
+    images : int
+        How many the ground truth lists.
+    classes : dict of str to object
+        For each class: `ap`, `ap_by_iou`, `average_recall`, and the same counts and ratios.
+    details : dict or None
+        As in the metrics JSON, if they were asked for.
+    """
+
+    details: dict[str, Any] | None = None
+    _state: EvaluationState = field(compare=False)
+    _matches: Matches | None = field(default=None, compare=False)
+    _gap: dict[str, Any] | None = None
+    _gap_rules: Sequence[str] = ()
+
+    _suffixes: ClassVar[tuple[str, ...]] = (".json", ".csv", ".md", ".html")
+    _settings: ClassVar[tuple[str, ...]] = ("protocol", "score_threshold")
+
+    @cached_property
+    def verdicts(self) -> Detections:
+        """Each detection in input order, then each missed object, at the first threshold.
+
+        Its `extras` are `verdict` ("hit", "ignored", "capped", "missed" or the kind of mistake),
+        `iou`, `truth` (the row of the object in the ground truth) and `truth_label`.
+        """
+        from obbtool.analysis.verdict_table import verdict_table
+
+        return verdict_table(self._mistakes)
+
+    @cached_property
+    def curves(self) -> Mapping[str, PrecisionRecall]:
+        """For each class, arrays `recall`, `precision` and `scores` at the first threshold."""
+        return {name: self._state.curve(code) for code, name in enumerate(self._state.classes)}
+
+    def to_dict(self) -> dict[str, Any]:
+        """The metrics JSON, as `obbtool eval --json` prints it."""
+        details = {"details": self.details} if self.details else {}
+        return Metrics.to_dict(self) | details | (self._gap or {})
+
+    def __repr__(self) -> str:
+        return f"<Evaluation: {self.protocol.name}, map={self.map}>"
+
+    @cached_property
+    def _mistakes(self) -> Mistakes:
+        from obbtool.analysis.mistakes import Mistakes
+
+        if self._matches is None:
+            raise ObbError(
+                "verdicts and HTML reports need the boxes, which an Evaluator or a cluster does "
+                "not keep. Call obbtool.evaluate on the whole tables for those."
+            )
+        return Mistakes.of(self._matches)
+
+    @cached_property
+    def _analysis(self) -> tuple[Details, dict[str, Any]]:
+        from obbtool.analysis.details import Details
+
+        details = Details.of(self._mistakes)
+        return details, details.to_dict()
+
+    def _report(self, decimals: int | None, details: dict[str, Any] | None) -> Report:
+        return Report(self, decimals, details, self._gap, self._gap_rules)
+
+    def _blocks(self, decimals: int | None) -> list[Block]:
+        return self._report(decimals, self.details).blocks()
+
+    def _encoded(self, suffix: str, decimals: int | None) -> bytes:
+        if suffix == ".csv":
+            from obbtool.report.csv import as_csv
+
+            return as_csv(self.to_dict(), self._report(decimals, None))
+        if suffix == ".md":
+            return as_markdown(self._report(decimals, self._analysis[1] if self._matches else None))
+        if suffix == ".html":
+            from obbtool.report.page import as_page
+
+            return as_page(self._report(decimals, self._analysis[1]), self._analysis[0])
+        return super()._encoded(suffix, decimals)
+
+
+def evaluation_of(state: EvaluationState) -> Evaluation:
+    """For a state whose boxes are elsewhere."""
+    return Evaluation(**vars(metrics_of(state)), _state=state)
+
+
+def evaluate(
+    truth: TableLike,
+    detections: TableLike,
+    *,
+    protocol: str = "dota",
+    iou: float | Iterable[float] | None = None,
+    ap: str | None = None,
+    max_dets: int | None = None,
+    mean_over: str = "labelled",
+    classes: ClassList | None = None,
+    unlabelled: str = "error",
+    only_images: FilePath | Iterable[str | int] | None = None,
+    allow_empty: bool = False,
+    details: bool = False,
+    scheduler: str | Scheduler | None = None,
+    backend: str | Backend | None = None,
+    **reading: Any,
+) -> Evaluation:
+    """Score detections against ground truth: AP by class, and mAP.
+
+    Parameters
+    ----------
+    truth, detections : Detections or path
+        Their image and class names are joined across the ways in which tools spell them.
+    protocol : {"dota", "mmrotate", "coco", "ultralytics", "icdar15", "all"}
+        Whose rules to follow. "all" is "dota", with every protocol's figures beside it.
+    iou : float or list of float, optional
+        The overlaps that make a match. The default is the protocol's.
+    ap : {"11point", "101point", "area", "trapezoid", "raw"}, optional
+        How a precision-recall curve is averaged. The default is the protocol's.
+    max_dets : int, optional
+        Score only this many detections of each image and class. -1 lifts the protocol's cap.
+    mean_over : {"labelled", "listed"}
+        Average the classes that have ground truth; or all that are listed, counting the others as
+        0 as the DOTA devkit does.
+    classes : path, list of str or dict of int to str, optional
+        The classes in order, which also names class indices on both sides.
+    unlabelled : {"error", "skip", "background"}
+        What to do with an image that the ground truth does not list.
+    only_images : path or list of str, optional
+        Score these images alone: a file with one name on each line, or the names.
+    allow_empty : bool, default False
+        Accept a side without boxes.
+    details : bool, default False
+        Also work out what each kind of mistake costs, the best F1, and AP by size and angle.
+    scheduler : str, optional
+        The address of a Dask scheduler, or "local". Each file of `detections` is then a shard.
+    backend : str, optional
+        Where to compute: "cpu", "cuda", "mlu-stub" or "torch:DEVICE". The default is
+        `$OBBTOOL_BACKEND`, or "cpu".
+    **reading
+        The keywords of `read`. `angle`, `image_size`, `images` and `precision` describe both
+        sides, and the others the detections. With the prefix `truth_`, each describes the ground
+        truth alone.
+
+    Returns
+    -------
+    Evaluation
+
+    Examples
+    --------
+    >>> truth = Detections.from_arrays([[0, 0, 4, 2], [9, 9, 12, 12]], labels="ship")
+    >>> found = Detections.from_arrays([[0, 0, 4, 2]], scores=[0.9], labels="ship")
+    >>> result = evaluate(truth, found, ap="area")
+    >>> result.map, result.classes["ship"].tp
+    (0.5, 1)
+    >>> result.verdicts.extras["verdict"].tolist()
+    ['hit', 'missed']
+    """
+    is_all = protocol == ALL_PROTOCOLS
+    if is_all and not (iou is None and ap is None):
+        raise OptionError(
+            f"{option('protocol', 'all')} uses each one's own AP rule at the ten usual thresholds."
+        )
+    protocol = DOTA.name if is_all else protocol
+    rules = protocol_named(protocol, iou, ap, max_dets, mean_over, unlabelled)
+    here = "cpu" if scheduler else backend  # Workers may have a device that this machine lacks.
+    scoring = Scoring(truth, rules, only_images, allow_empty, here, reading | {"classes": classes})
+    if scheduler:
+        if details or is_all:
+            raise needs_one_machine(
+                option("details", True) if details else option("protocol", "all")
+            )
+        return evaluation_of(_on_cluster(scheduler, detections, scoring, backend))
+
+    matches = scoring.matches(detections)
+    result = Evaluation(**vars(summarise(matches)), _state=matches.state, _matches=matches)
+    if is_all:
+        from obbtool.analysis.protocol_gap import protocol_gap
+
+        gap, protocols = protocol_gap(matches, max_dets)
+        result = replace(result, _gap=gap, _gap_rules=[own.description() for own in protocols])
+    if not details:
+        return result
+    detailed = replace(result, details=result._analysis[1])
+    vars(detailed).update(_mistakes=result._mistakes, _analysis=result._analysis)
+    return detailed
+
+
+def needs_one_machine(what: str) -> OptionError:
+    return OptionError(
+        f"{what} needs every detection in one place, so it cannot go with {option('scheduler')}."
+    )
+
+
+def _on_cluster(
+    scheduler: str | Scheduler,
+    detections: TableLike,
+    scoring: Scoring,
+    backend: str | Backend | None,
+) -> EvaluationState:
+    from obbtool.cluster.evaluation import evaluate_shards
+    from obbtool.cluster.tasks import Scheduler, shards_of
+
+    source = scoring.source(detections)
+    if not source.paths:
+        raise OptionError("a cluster reads shards from files. Give the detections as a path.")
+    if isinstance(scheduler, str):
+        scheduler = Scheduler(scheduler, backend if isinstance(backend, str) else None)
+    shards = shards_of(source.paths, source.options)
+    return evaluate_shards(scheduler, shards, scoring.joined, scoring.protocol)

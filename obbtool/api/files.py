@@ -1,0 +1,136 @@
+"""Reading and writing tables of boxes."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+
+from obbtool.api.inputs import Source, TableLike, as_table, read_options
+from obbtool.detections import Detections
+from obbtool.errors import ObbError
+from obbtool.files.sink import check_target
+from obbtool.files.source import FilePath
+from obbtool.formats.reading import read_sources
+from obbtool.formats.shared.classes import ClassList
+from obbtool.formats.shared.decimals import Decimals
+from obbtool.formats.writing import write_table
+
+
+def read(
+    path: FilePath | Sequence[FilePath],
+    *,
+    format: str | None = None,
+    box: str | None = None,
+    columns: str | Sequence[str] | None = None,
+    angle: str | None = None,
+    classes: ClassList | None = None,
+    first_class_id: int | None = None,
+    fields: Mapping[str, str] | None = None,
+    image_size: tuple[float, float] | None = None,
+    images: FilePath | None = None,
+    precision: str | None = None,
+) -> Detections:
+    """Read detections or ground truth in any supported format.
+
+    The format is recognised from the extension and the first record. The keywords say what a file
+    cannot say itself.
+
+    Parameters
+    ----------
+    path : path or list of paths
+        A file, a folder, a zip, or "-" for standard input. Several are read as one table.
+    format : str, optional
+        The format's name, such as "dota", "task1", "yolo" or "coco" (`--from`).
+    box : {"hbox", "rbox", "quad", "poly"}, optional
+        The kind of box in a bare array.
+    columns : str or list of str, optional
+        The order of a bare array's columns, such as "label,score,box".
+    angle : str, optional
+        The unit and direction of rbox angles: "rad-cw" (the default), "rad-ccw", "deg-cw",
+        "deg-ccw", or a tool's name such as "detectron2".
+    classes : path, list of str or dict of int to str, optional
+        The names of class indices: a file with one on each line, a data.yaml, or the names.
+    first_class_id : int, optional
+        The number of the first class in the input. The default is 0.
+    fields : dict of str to str, optional
+        Which field of a CSV, Parquet or GeoJSON file is what, such as {"score": "conf"}.
+    image_size : (width, height), optional
+        The size of every image. Normalised coordinates are scaled up to it.
+    images : path, optional
+        A folder of the image files, which gives each image's own size.
+    precision : {"float16", "float32", "float64"}, optional
+        Narrow the numbers first, to see what a device of that precision would.
+
+    Returns
+    -------
+    Detections
+        With angles in clockwise radians.
+
+    Examples
+    --------
+    >>> _ = Path("boxes.csv").write_text("cx,cy,w,h,angle,conf\\n9,9,4,2,90,0.8")
+    >>> read("boxes.csv", angle="deg-cw").boxes.round(3)
+    array([[9.   , 9.   , 4.   , 2.   , 1.571]])
+    """
+    options = read_options(
+        format=format,
+        box=box,
+        columns=columns,
+        angle=angle,
+        classes=classes,
+        first_class_id=first_class_id,
+        fields=fields,
+        image_size=image_size,
+        images=images,
+        precision=precision,
+    )
+    return read_sources([path] if isinstance(path, str | os.PathLike) else path, options)
+
+
+def write(
+    detections: TableLike,
+    path: FilePath,
+    *,
+    format: str | None = None,
+    angle: str | None = None,
+    decimals: int | None = None,
+    score_decimals: int | None = None,
+    angle_decimals: int | None = None,
+    classes: ClassList | None = None,
+    image_size: tuple[float, float] | None = None,
+    images: FilePath | None = None,
+) -> None:
+    """Write detections or ground truth in any supported format, whole or not at all.
+
+    Parameters
+    ----------
+    detections : Detections or path
+        What to write.
+    path : path
+        A file, a folder, a zip, or "-" for standard output. The extension gives the format. A
+        folder, a zip or a .txt file means Task1 results if there are scores, else DOTA labels.
+    format : str, optional
+        The format's name, such as "yolo" or "coco", in place of the extension's (`--to`).
+    angle : str, optional
+        The unit and direction to write rbox angles in, as for `read` (`--to-angle`).
+    decimals, score_decimals, angle_decimals : int, optional
+        Round coordinates, scores or angles to this many decimals, half to even.
+    classes : path, list of str or dict of int to str, optional
+        The classes in order, for formats that number them.
+    image_size : (width, height), optional
+        The size of every image, for formats that need one.
+    images : path, optional
+        A folder of the image files, which gives each image's own size.
+
+    Examples
+    --------
+    >>> write(Detections.from_arrays([[0, 0, 4, 2.125]], labels="ship"), "out.jsonl", decimals=1)
+    >>> print(Path("out.jsonl").read_text().strip())
+    {"label":"ship","hbox":[0.0,0.0,4.0,2.1]}
+    """
+    if isinstance(path, Detections):
+        raise ObbError("give the detections first, and then the path to write them to.")
+    check_target(path)
+    described = read_options(classes=classes, image_size=image_size, images=images)
+    table = Source(as_table(detections), described).read()
+    write_table(table, path, format, angle, Decimals(decimals, score_decimals, angle_decimals))

@@ -1,0 +1,137 @@
+"""An argument that is a table or a path to one. Every function that takes a table takes both."""
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeGuard
+
+from numpy.typing import ArrayLike
+
+from obbtool.arguments import as_pair, split_keywords
+from obbtool.detections import Detections
+from obbtool.errors import ObbError, checking_options
+from obbtool.files.source import FilePath, InputFile, is_path
+from obbtool.formats.base import ReadOptions
+from obbtool.formats.reading import read_sources, with_classes_and_precision
+from obbtool.formats.shared.classes import ClassList, class_names
+from obbtool.formats.shared.image_sizes import with_sizes
+
+_FOR_FILES_ALONE = ("format", "box", "columns", "angle", "fields")
+
+
+class Source:
+    """A table, or paths that have not been read yet, with the options that describe them."""
+
+    def __init__(
+        self, given: Detections | Sequence[FilePath | InputFile], options: ReadOptions
+    ) -> None:
+        self.given, self.options = given, options
+
+    @classmethod
+    def of(cls, value: "TableLike", options: ReadOptions | None = None) -> "Source":
+        if isinstance(value, Source):
+            return value
+        if isinstance(value, Detections):
+            return cls(value, options or ReadOptions())
+        if not is_path(value):
+            raise ObbError(
+                f"expected Detections or a path, but got {type(value).__name__}. Make a table with "
+                "Detections.from_arrays."
+            )
+        paths = [value] if isinstance(value, str | os.PathLike) else value
+        return cls(paths, options or ReadOptions())
+
+    @property
+    def paths(self) -> list[str]:
+        """Empty for a table."""
+        given = () if isinstance(self.given, Detections) else self.given
+        return [path.name if isinstance(path, InputFile) else os.fspath(path) for path in given]
+
+    def changed(self, **changes: Any) -> "Source":
+        """The same input under other `ReadOptions`."""
+        return Source(self.given, replace(self.options, **changes))
+
+    def read(self) -> Detections:
+        if not isinstance(self.given, Detections):
+            return read_sources(self.given, self.options)
+        for keyword in _FOR_FILES_ALONE:
+            if getattr(self.options, keyword) is not None:
+                raise ObbError(
+                    f"{self.options.spell(keyword)} describes a file, but this input is a table. "
+                    "Pass it to obbtool.read instead."
+                )
+        return with_classes_and_precision(with_sizes(self.given, self.options, {}), self.options)
+
+
+TableLike = Detections | FilePath | Sequence[FilePath] | Source
+
+
+def is_table_like(value: object) -> TypeGuard[TableLike]:
+    return isinstance(value, Detections | Source) or is_path(value)
+
+
+def as_table(value: TableLike) -> Detections:
+    """For a function that has no keywords for reading."""
+    try:
+        return Source.of(value).read()
+    except ObbError as error:
+        if is_path(value):
+            error.add_note(
+                "Options for reading are keywords of obbtool.read; pass its result here."
+            )
+        raise
+
+
+def described(reading: Mapping[str, Any]) -> ReadOptions:
+    """The options that a function's further keywords give, all of which must be `read`'s."""
+    return read_options(**split_keywords(reading, READ_KEYWORDS)[0])
+
+
+def described_apart(
+    reading: Mapping[str, Any], shared: Collection[str]
+) -> tuple[ReadOptions, ReadOptions]:
+    """The same for two inputs. The first has the `shared` keywords, and those that begin truth_."""
+    own, other = split_keywords(reading, [f"truth_{key}" for key in READ_KEYWORDS], READ_KEYWORDS)
+    first = {key: value for key, value in other.items() if key in shared}
+    first |= {key.removeprefix("truth_"): value for key, value in own.items() if value is not None}
+    return read_options("truth_", **first), read_options(**other)
+
+
+READ_KEYWORDS = (
+    *("format", "box", "columns", "angle", "classes", "first_class_id", "fields"),
+    *("image_size", "images", "precision"),
+)
+
+
+def read_options(
+    prefix: str = "",
+    *,
+    format: str | None = None,
+    box: str | None = None,
+    columns: str | Sequence[str] | None = None,
+    angle: str | None = None,
+    classes: ClassList | None = None,
+    first_class_id: int | None = None,
+    fields: Mapping[str, str] | None = None,
+    image_size: ArrayLike | None = None,
+    images: FilePath | None = None,
+    precision: str | None = None,
+) -> ReadOptions:
+    """The keywords of `read`, checked, as one value."""
+    if isinstance(columns, str):
+        columns = columns.split(",")
+    names = None if classes is None else class_names(classes)
+    with checking_options():
+        return ReadOptions(
+            format=format,
+            box=box,
+            columns=None if columns is None else tuple(columns),
+            angle=angle,
+            classes=names,
+            first_class_id=first_class_id,
+            fields=tuple(fields.items()) if fields else None,
+            image_size=None if image_size is None else as_pair(image_size, "image_size"),
+            images=None if images is None else os.fspath(images),
+            precision=precision,
+            prefix=prefix,
+        )

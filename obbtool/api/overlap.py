@@ -1,0 +1,171 @@
+"""IoU: as a matrix, as the pairs that overlap, and as one-to-one matches."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from obbtool.api.inputs import TableLike, as_table, is_table_like
+from obbtool.arguments import as_threshold
+from obbtool.arrays import Array, first_tensor, to_device_of
+from obbtool.backends import Backend, Pairs, backend_for
+from obbtool.backends.host import checked
+from obbtool.boxes.checking import as_boxes
+from obbtool.boxes.kinds import Boxes
+from obbtool.joining.groups import shared_groups
+from obbtool.ops.overlap.dense import aligned_overlaps, overlap_matrix
+from obbtool.ops.overlap.measures import measure_named
+from obbtool.ops.overlap.pairs import CodedBoxes, one_to_one, pairs_within
+from obbtool.ops.thresholds import at_least
+
+
+def iou(
+    a: ArrayLike | TableLike,
+    b: ArrayLike | TableLike,
+    *,
+    mode: str = "iou",
+    aligned: bool = False,
+    backend: str | Backend | None = None,
+) -> Array:
+    """The overlap of each box of `a` with each box of `b`.
+
+    Parameters
+    ----------
+    a, b : array_like, Tensor, Detections or path
+        Upright boxes [N, 4], rotated boxes [N, 5], or corners [N, 2K] or [N, K, 2].
+        The two sides may differ in kind.
+    mode : {"iou", "iof", "ios", "probiou"}
+        Divide the intersection by the union, by the area of `a`, or by the smaller area.
+        "probiou" is Ultralytics' measure, which compares Gaussians.
+    aligned : bool, default False
+        Compare row i of `a` with row i of `b` alone.
+    backend : str, optional
+        Where to compute. By default a tensor's own GPU, else `$OBBTOOL_BACKEND`, else "cpu".
+
+    Returns
+    -------
+    ndarray or Tensor of shape [N, M], or [N] if aligned
+        In float32 if both sides are. Tensors give a tensor on their device, with gradients.
+
+    Examples
+    --------
+    >>> iou([[1, 1, 2, 2, 0]], [[0, 0, 2, 1], [5, 5, 6, 6]])
+    array([[0.5, 0. ]])
+    """
+    engine, home, measure = backend_for(backend, a, b), first_tensor(a, b), measure_named(mode)
+    rows, columns = _boxes(a, "a", home), _boxes(b, "b", home)
+    measure.warn_if_unsuited(rows, columns)
+    return (aligned_overlaps if aligned else overlap_matrix)(rows, columns, measure, engine)
+
+
+def iou_pairs(
+    a: ArrayLike | TableLike,
+    b: ArrayLike | TableLike,
+    *,
+    mode: str = "iou",
+    min_iou: float = 0.0,
+    backend: str | Backend | None = None,
+) -> Pairs:
+    """The boxes that overlap, found without building a matrix.
+
+    If both sides are tables that name images, only boxes of the same image are compared.
+
+    Parameters
+    ----------
+    a, b : array_like, Tensor, Detections or path
+        Upright boxes [N, 4], rotated boxes [N, 5], or corners [N, 2K] or [N, K, 2].
+        The two sides may differ in kind.
+    mode : {"iou", "iof", "ios", "probiou"}
+        Divide the intersection by the union, by the area of `a`, or by the smaller area.
+        "probiou" is Ultralytics' measure, which compares Gaussians.
+    min_iou : float, default 0
+        The least overlap that counts.
+    backend : str, optional
+        Where to compute. By default a tensor's own GPU, else `$OBBTOOL_BACKEND`, else "cpu".
+
+    Returns
+    -------
+    Pairs
+        A named tuple of arrays: row `a[k]` overlaps row `b[k]` by `iou[k]`.
+        Sorted by `a`, then `b`.
+
+    Examples
+    --------
+    >>> iou_pairs([[0, 0, 2, 2], [9, 9, 10, 10]], [[5, 5, 6, 6], [0, 0, 2, 1]])
+    Pairs(a=array([0]), b=array([1]), iou=array([0.5]))
+    """
+    pairs = _pairs(*_coded(a, b, by_class=False), mode, min_iou, backend_for(backend, a, b))
+    return _on_device(pairs, first_tensor(a, b))
+
+
+def match(
+    a: ArrayLike | TableLike,
+    b: ArrayLike | TableLike,
+    *,
+    mode: str = "iou",
+    min_iou: float = 0.0,
+    backend: str | Backend | None = None,
+) -> Pairs:
+    """Pair boxes one to one, best overlap first. Ties go to the lower `a`, then the lower `b`.
+
+    If both sides are tables, boxes match only within one image and one class, as far as both name
+    them. Names and COCO ids are joined as `evaluate` joins them, with `a` as the ground truth.
+
+    Parameters
+    ----------
+    a, b : array_like, Tensor, Detections or path
+        Upright boxes [N, 4], rotated boxes [N, 5], or corners [N, 2K] or [N, K, 2].
+        The two sides may differ in kind.
+    mode : {"iou", "iof", "ios", "probiou"}
+        Divide the intersection by the union, by the area of `a`, or by the smaller area.
+        "probiou" is Ultralytics' measure, which compares Gaussians.
+    min_iou : float, default 0
+        The least overlap that counts.
+    backend : str, optional
+        Where to compute. By default a tensor's own GPU, else `$OBBTOOL_BACKEND`, else "cpu".
+
+    Returns
+    -------
+    Pairs
+        A named tuple of arrays: row `a[k]` overlaps row `b[k]` by `iou[k]`.
+        Sorted by `a`.
+
+    Examples
+    --------
+    >>> match([[0, 0, 4, 2], [0, 0, 4, 4]], [[0, 0, 4, 4]])
+    Pairs(a=array([1]), b=array([0]), iou=array([1.]))
+    """
+    rows, columns = _coded(a, b, by_class=True)
+    pairs = _pairs(rows, columns, mode, min_iou, backend_for(backend, a, b))
+    return _on_device(one_to_one(pairs, len(rows.boxes), len(columns.boxes)), first_tensor(a, b))
+
+
+def _boxes(value: Any, name: str, home: Array = None) -> Boxes:
+    """Checked, and on the device of `home` if that is a tensor. Otherwise in NumPy."""
+    boxes = as_table(value).shapes if is_table_like(value) else as_boxes(value, name)
+    return checked(boxes.with_numbers(to_device_of(boxes.numbers, home)), name)
+
+
+def _coded(a: Any, b: Any, by_class: bool) -> tuple[CodedBoxes, CodedBoxes]:
+    if is_table_like(a) and is_table_like(b):
+        first, second = as_table(a), as_table(b)
+        codes = shared_groups(first, second, by_class)
+        return CodedBoxes(first.shapes, codes[0]), CodedBoxes(second.shapes, codes[1])
+    sides = (
+        CodedBoxes(own, np.zeros(len(own), np.int64)) for own in (_boxes(a, "a"), _boxes(b, "b"))
+    )
+    return next(sides), next(sides)
+
+
+def _pairs(a: CodedBoxes, b: CodedBoxes, mode: str, min_iou: float, backend: Backend) -> Pairs:
+    measure, precision = measure_named(mode), np.result_type(a.boxes.dtype, b.boxes.dtype)
+    measure.warn_if_unsuited(a.boxes, b.boxes)
+    return pairs_within(
+        a, b, measure, at_least(as_threshold(min_iou, "min_iou"), precision), backend
+    )
+
+
+def _on_device(pairs: Pairs, home: Array) -> Pairs:
+    return Pairs(*(to_device_of(column, home) for column in pairs))

@@ -1,0 +1,102 @@
+"""What every result can do: be printed, shown in a notebook, turned into JSON and saved."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any, ClassVar
+
+from obbtool.errors import OptionError
+from obbtool.files.sink import check_target, is_stream, write_file
+from obbtool.files.source import FilePath
+from obbtool.report.json import as_json
+from obbtool.report.model import Block
+from obbtool.report.text import blocks_as_text
+
+
+class Result:
+    """The result of a workflow. `print` shows it as a table, and so does a notebook."""
+
+    _suffixes: ClassVar[tuple[str, ...]] = (".json",)
+    """The kinds of file that it is saved as."""
+    _settings: ClassVar[tuple[str, ...]] = ()
+    """The keys of its JSON that hold no figures, and so are never rounded."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result as plain values, equal to what its command prints with `--json`."""
+        raise NotImplementedError
+
+    def save(self, path: FilePath, *, decimals: int | None = None) -> None:
+        """Write the file that the command's `-o` writes, whole or not at all.
+
+        Parameters
+        ----------
+        path : path
+            Its extension chooses the kind of file.
+        decimals : int, optional
+            Round the figures to this many decimals.
+        """
+        suffix = suffix_for(type(self), path)
+        check_target(path)
+        write_file(path, [self._encoded(suffix, decimals)])
+
+    def __str__(self) -> str:
+        return blocks_as_text(self._blocks(None))
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        from obbtool.report.notebook import as_html
+
+        return as_html(self._blocks(None))
+
+    def _blocks(self, decimals: int | None) -> list[Block]:
+        raise NotImplementedError
+
+    def _encoded(self, suffix: str, decimals: int | None) -> bytes:
+        return as_json(self.to_dict(), decimals, self._settings)
+
+
+def suffix_for(kind: type[Result], path: FilePath) -> str:
+    """The kind of file that a path asks for. A command finds out before it does the work."""
+    suffix = kind._suffixes[0] if is_stream(path) else Path(path).suffix.lower()
+    if suffix not in kind._suffixes:
+        raise OptionError(f"{path}: the name must end with {' or '.join(kind._suffixes)}.")
+    return suffix
+
+
+def printed(result: Result, as_document: bool, decimals: int | None) -> bytes:
+    """What a command prints: the tables, or the JSON."""
+    if as_document:
+        return as_json(result.to_dict(), decimals, result._settings)
+    return f"{blocks_as_text(result._blocks(decimals))}\n".encode()
+
+
+class ConfigResult(Result):
+    """A result that chooses settings, and is saved as a config of them."""
+
+    _suffixes = (".yaml", ".yml")
+    _sections: ClassVar[tuple[str, ...]]
+    """The commands that it configures."""
+
+    def save(self, path: FilePath, *, decimals: int | None = None) -> None:
+        """Write the settings as a config, which the commands take with `--config`.
+
+        Parameters
+        ----------
+        path : path
+            A .yaml file. One that has sections for other commands is not replaced.
+        decimals : int, optional
+            Has no effect, since settings are never rounded.
+        """
+        check_can_hold(type(self), path)
+        super().save(path)
+
+
+def check_can_hold(kind: type[Result], path: FilePath) -> None:
+    """Refuse a path that a result of this kind could not be saved to."""
+    suffix_for(kind, path)
+    if issubclass(kind, ConfigResult):
+        from obbtool.report.config import check_no_section_is_lost
+
+        check_no_section_is_lost(path, kind._sections)

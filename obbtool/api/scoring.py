@@ -1,0 +1,103 @@
+"""What `evaluate`, `compare` and `tune` share: the protocol, and reading and joining both sides."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+from obbtool.api.background import Background
+from obbtool.api.inputs import Source, TableLike, described_apart
+from obbtool.arrays import Indices
+from obbtool.backends import Backend, get_backend
+from obbtool.detections import Detections
+from obbtool.errors import ObbError
+from obbtool.evaluation.inputs import Inputs, check_has_scores, check_not_empty
+from obbtool.evaluation.protocols import Protocol
+from obbtool.evaluation.verdicts import Matches, match_detections
+from obbtool.files.source import STDIN, FilePath, InputFile, is_path
+from obbtool.joining.tables import JoinRules
+from obbtool.names import Name, as_name_list
+
+_FOR_BOTH_SIDES = ("angle", "classes", "image_size", "images", "precision")
+_FEW_FILES, _QUICK_BYTES = 100, 1 << 26
+
+
+class Scoring:
+    """One ground truth, and the rules by which detections are held against it."""
+
+    def __init__(
+        self,
+        truth: TableLike,
+        protocol: Protocol,
+        only_images: FilePath | Iterable[Name] | None,
+        allow_empty: bool,
+        backend: str | Backend | None,
+        reading: Mapping[str, Any],
+    ) -> None:
+        shared = [key for key in _FOR_BOTH_SIDES if key != "angle" or is_path(truth)]
+        truth_options, self.options = described_apart(reading, shared)
+        self.protocol, self.backend, self._allow_empty = protocol, get_backend(backend), allow_empty
+        self._truth = Source.of(truth, truth_options)
+        names = None if only_images is None else image_list(only_images)
+        self._rules = JoinRules(self.options.classes or (), protocol.unlabelled, names)
+
+    @cached_property
+    def truth(self) -> Detections:
+        return self._truth.read()
+
+    def source(self, detections: TableLike) -> Source:
+        """Class numbers are left for `joined`, since the ground truth may say what they are."""
+        return Source.of(detections, replace(self.options, classes=None))
+
+    def read(self, detections: TableLike) -> Detections:
+        """Read the detections, and the ground truth too if this is the first time."""
+        source = self.source(detections)
+        # Many small label files keep Python busy, while a few large results need only the scanner.
+        overlaps = getattr(self.backend, "threads", 1) > 1 and _is_quickly_scanned(source.paths)
+        read = Background(source.read).result if overlaps else source.read
+        truth, table = self.truth, read()
+        if not self._allow_empty:
+            places = ", ".join(InputFile(path).name for path in source.paths)
+            check_not_empty(truth, table, f"{places}: " if places else "")
+        return table
+
+    def joined(self, detections: Detections, counts: Indices | None = None) -> Inputs:
+        if not self._allow_empty:
+            check_not_empty(self.truth, detections)
+        check_has_scores(self.truth, detections, self.protocol.expects_scores)
+        inputs = Inputs.of(self.truth, detections, self._rules, counts)
+        if self._rules.only_images is not None and not self._allow_empty:
+            check_not_empty(inputs.truth, inputs.detections, where=" on the listed images")
+        return inputs
+
+    def matches(self, detections: TableLike) -> Matches:
+        return match_detections(self.joined(self.read(detections)), self.protocol, self.backend)
+
+
+def image_list(given: FilePath | Iterable[Name]) -> list[Name]:
+    """Names, or the path of a file with one on each line."""
+    if isinstance(given, str | os.PathLike):
+        file = InputFile(given)
+        names: list[Name] = [line.strip() for lines in file.batches() for line in lines.text]
+        place = file.name
+    else:
+        names, place = as_name_list(given, "only_images"), "only_images"
+    if not names:
+        raise ObbError(f"{place}: no image is listed. Name at least one.")
+    return names
+
+
+def _is_quickly_scanned(paths: Sequence[str]) -> bool:
+    """Whether it is one folder of a few text files, as Task1 results are, and not huge."""
+    if len(paths) != 1 or paths[0] == STDIN:
+        return False
+    try:
+        with os.scandir(paths[0]) as listing:
+            files = list(islice(listing, _FEW_FILES))
+        size = sum(file.stat().st_size for file in files)
+    except OSError:
+        return False
+    is_text = all(file.name.endswith(".txt") for file in files)
+    return is_text and len(files) < _FEW_FILES and size < _QUICK_BYTES

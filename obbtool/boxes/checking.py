@@ -1,0 +1,125 @@
+"""From a caller's values to `Boxes`.
+
+Taking their shape costs nothing. Checking their numbers reads them all, and on a GPU waits for it,
+so the two are separate steps.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from obbtool.arrays import (
+    Array,
+    Flags,
+    Floats,
+    as_array,
+    detached,
+    namespace,
+    to_compute_type,
+    to_numpy,
+)
+from obbtool.boxes.kinds import MAX_CORNERS, POLY, RBOX, Boxes, BoxKind, default_kind
+from obbtool.errors import Locate, ObbError
+
+MAX_MAGNITUDE = 1e100
+
+
+def as_floats(values: ArrayLike, name: str) -> Floats:
+    """Real numbers in NumPy: float32 if they came no wider, and float64 otherwise."""
+    return to_numpy(to_compute_type(as_array(values, name)))
+
+
+def has_corner_axis(array: Array) -> bool:
+    """Whether the shape is [..., K, 2]. No kind of box has two numbers."""
+    return bool(array.ndim > 1 and array.shape[-1] == 2 and 2 * array.shape[-2] in POLY.widths)
+
+
+def flat_corners(array: Array) -> tuple[Array, BoxKind | None]:
+    """The array with one axis for a box's numbers, and the kind that its shape implies, if any."""
+    if not has_corner_axis(array):
+        return array, default_kind(array.shape[-1]) if array.ndim else None
+    width = 2 * array.shape[-2]
+    return array.reshape(*array.shape[:-2], width), default_kind(width) or POLY
+
+
+def as_batch(values: ArrayLike, name: str) -> tuple[Boxes, tuple[int, ...]]:
+    """Boxes with any leading dimensions as one list, and those dimensions. Nothing is checked."""
+    given = to_compute_type(as_array(values, name))
+    if given.ndim == 1 and not len(given):
+        return Boxes(given.reshape(0, 5), RBOX), (0,)
+    numbers, kind = flat_corners(given)
+    if kind is None:
+        raise _not_boxes(name, given.shape)
+    rows = numbers if numbers.ndim == 2 else numbers.reshape(-1, numbers.shape[-1])
+    return Boxes(rows, kind), tuple(numbers.shape[:-1])
+
+
+def as_boxes(values: ArrayLike, name: str) -> Boxes:
+    """A list of boxes, or a lone box as one row. A tensor stays one. Nothing is checked."""
+    boxes, leading = as_batch(values, name)
+    if len(leading) > 1:
+        raise _not_boxes(name, np.shape(values))
+    return boxes
+
+
+def _not_boxes(name: str, shape: Sequence[int]) -> ObbError:
+    return ObbError(
+        f"{name}: shape {tuple(shape)} is not a list of boxes. Give one row a box, of 4 numbers "
+        f"(hbox), 5 (rbox), 8 (quad) or an even 10 to {2 * MAX_CORNERS} (poly); or give corners as "
+        "[N, K, 2]."
+    )
+
+
+def in_argument(name: str) -> Locate:
+    return lambda row: f"{name}[{row}]"
+
+
+def check_finite(numbers: Array, locate: Locate) -> None:
+    """Refuse rows with NaN, infinity, or a number whose square could overflow."""
+    numbers = detached(numbers)
+    if (
+        len(numbers)
+        and not -MAX_MAGNITUDE <= float(numbers.min()) <= float(numbers.max()) <= MAX_MAGNITUDE
+    ):
+        numbers = to_numpy(numbers)
+        row, column = np.argwhere(~_are_finite(numbers))[0]
+        raise ObbError(
+            f"{locate(row)}: the box holds {numbers[row, column]}, but its numbers must be finite "
+            f"(within ±{MAX_MAGNITUDE:g}). Correct or remove this box."
+        )
+
+
+def check_boxes(boxes: Boxes, locate: Locate) -> None:
+    """Refuse numbers that are not finite, and negative sides."""
+    check_finite(boxes.numbers, locate)
+    if (negative := have_negative_sides(boxes)).any():
+        row = int(to_numpy(negative).argmax())
+        raise ObbError(
+            f"{locate(row)}: {boxes.kind} {boxes.numbers[row].tolist()} has a negative side. Check "
+            f"the order of its {boxes.kind.layout}, or remove this box."
+        )
+
+
+@np.errstate(all="ignore")
+def have_negative_sides(boxes: Boxes) -> Array:
+    negative = namespace(boxes.numbers).zeros_like(boxes.numbers[:, 0], dtype=bool)
+    for side in boxes.kind.sides(detached(boxes.numbers)):
+        negative |= side < 0
+    return negative
+
+
+def are_valid(boxes: Boxes) -> Flags:
+    """Which boxes `check_boxes` would pass."""
+    return np.asarray(_are_finite(boxes.numbers).all(axis=1) & ~have_negative_sides(boxes))
+
+
+def _are_finite(numbers: Floats) -> Flags:
+    return np.asarray(np.abs(numbers, dtype=np.float64) <= MAX_MAGNITUDE)
+
+
+def check_scores(scores: Array, locate: Locate) -> None:
+    """Refuse NaN and infinity."""
+    if not (finite := namespace(scores).isfinite(scores)).all():
+        row = int(to_numpy(finite).argmin())
+        raise ObbError(f"{locate(row)}: the score is {scores[row]}. Correct or remove this box.")

@@ -1,0 +1,108 @@
+"""A table's column of boxes, which may differ in kind and in their number of corners."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+
+import numpy as np
+
+from obbtool.arrays import Array, Indices, Rows
+from obbtool.boxes.affine import Affine
+from obbtool.boxes.kinds import Boxes, BoxKind
+from obbtool.boxes.polygons import padded, untangled
+
+
+class BoxColumn:
+    """Each box is kept as it was given, in one of several `parts`.
+
+    Row i is `parts[codes[i]][places[i]]`. With a single part there are no codes or places.
+    """
+
+    __slots__ = ("_index", "parts")
+
+    def __init__(self, *parts: Boxes, index: tuple[Indices, Indices] | None = None) -> None:
+        self.parts, self._index = parts, index
+
+    @classmethod
+    def of_parts(cls, parts: Sequence[tuple[Indices, Boxes]]) -> "BoxColumn":
+        """The opposite of `by_kind`. Parts of equal kind and width are joined."""
+        if len(parts) == 1:
+            return cls(parts[0][1])
+        alike = defaultdict(list)
+        for rows, boxes in [part for part in parts if len(part[1])] or parts[:1]:
+            alike[boxes.width, boxes.kind.name].append((rows, boxes))
+        codes, places = np.empty((2, sum(len(rows) for rows, _ in parts)), np.int64)
+        joined = []
+        for code, key in enumerate(sorted(alike)):
+            rows = np.concatenate([rows for rows, _ in alike[key]])
+            codes[rows], places[rows] = code, np.arange(len(rows))
+            joined.append(_joined([boxes for _, boxes in alike[key]]))
+        return cls(*joined, index=(codes, places)) if joined[1:] else cls(joined[0][places])
+
+    @classmethod
+    def concatenate(cls, columns: Sequence["BoxColumn"]) -> "BoxColumn":
+        columns = [column for column in columns if len(column)] or columns[:1]
+        if len({(part.kind, part.width) for column in columns for part in column.parts}) == 1:
+            return cls(_joined([column.uniform() for column in columns]))
+        starts = accumulate(map(len, columns), initial=0)
+        return cls.of_parts(
+            [
+                (rows + start, boxes)
+                for column, start in zip(columns, starts, strict=False)
+                for rows, boxes in column.by_kind()
+            ]
+        )
+
+    def __len__(self) -> int:
+        return len(self.parts[0] if self._index is None else self._index[0])
+
+    def __getitem__(self, rows: Rows) -> "BoxColumn":
+        if self._index is None:
+            return BoxColumn(self.parts[0][rows])
+        return BoxColumn(*self.parts, index=(self._index[0][rows], self._index[1][rows]))
+
+    def by_kind(self) -> list[tuple[Indices, Boxes]]:
+        """Each set of boxes that fits one array, narrowest first, beside their row numbers."""
+        if self._index is None:
+            return [(np.arange(len(self)), self.parts[0])]
+        codes, places = self._index
+        each = (np.flatnonzero(codes == code) for code in range(len(self.parts)))
+        parts = [(rows, part[places[rows]]) for rows, part in zip(each, self.parts, strict=True)]
+        return [part for part in parts if len(part[0])] or parts[:1]
+
+    def kinds(self) -> set[BoxKind]:
+        if self._index is None:
+            return {self.parts[0].kind}
+        return {boxes.kind for _, boxes in self.by_kind()}
+
+    def map(self, change: Callable[[Indices, Boxes], Boxes]) -> "BoxColumn":
+        """Apply `change(rows, boxes)` to each part. It may give boxes of another kind."""
+        return self.of_parts([(rows, change(rows, boxes)) for rows, boxes in self.by_kind()])
+
+    def compacted(self) -> "BoxColumn":
+        """The same rows, without the other boxes of the column that they were picked from."""
+        return self.of_parts(self.by_kind())
+
+    def measure(self, of: Callable[[Boxes], Array]) -> Array:
+        """An array with a row for each box, from a function of each part."""
+        parts = self.by_kind()
+        values = np.concatenate([of(boxes) for _, boxes in parts])
+        values[np.concatenate([rows for rows, _ in parts])] = values.copy()
+        return values
+
+    def transformed(self, affine: Affine) -> "BoxColumn":
+        return self.map(lambda rows, boxes: boxes.transformed(affine.take(rows)))
+
+    def uniform(self) -> Boxes:
+        """One array for all. Mixed kinds become polygons, whose last corner repeats to fill it."""
+        if self._index is None:
+            return self.parts[0]
+        if len(parts := self.by_kind()) == 1:
+            return parts[0][1]
+        width = max(8, *(boxes.width for _, boxes in parts))
+        corners = self.measure(lambda boxes: padded(untangled(boxes.corners()), width))
+        return Boxes.by_width(corners.astype(np.float64, copy=False))
+
+
+def _joined(parts: Sequence[Boxes]) -> Boxes:
+    return parts[0].with_numbers(np.concatenate([boxes.numbers for boxes in parts]))

@@ -1,0 +1,147 @@
+"""From an annotated function to a click command, with a config file and grouped help."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from inspect import get_annotations
+from typing import Any, get_args
+
+import click
+from click.core import ParameterSource
+
+from obbtool import progress
+from obbtool.cli.console import reporting
+from obbtool.cli.options import config, types
+from obbtool.cli.options.bundles import Argument, Bundle, Flag, Used, switch
+from obbtool.errors import flag_name
+from obbtool.files.source import STDIN
+
+_MAIN, _GENERAL = "Options", "General"
+
+
+class GateFailed(click.exceptions.Exit):
+    """The command did its work, and what it found is a failure."""
+
+    def __init__(self) -> None:
+        super().__init__(3)
+
+
+class _Option(config.Option):
+    def __init__(
+        self, name: str, keyword: str, flag: Flag, section: str, lender: str | None = None
+    ) -> None:
+        names, how = list(flag.names) or [f"--{flag_name(keyword)}"], dict(flag.how)
+        if how.pop("is_flag", False):
+            names[-1] += f"/--no-{names[-1][2:]}"
+        super().__init__([*names, name], **how)
+        self.flag, self.section, self.lender = flag, flag.section or section, lender
+        self.unset = how.get("default", () if self.multiple else None)
+
+    def get_help_record(self, ctx: click.Context) -> tuple[str, str] | None:
+        record = super().get_help_record(ctx)
+        if record and self.secondary_opts and self.unset is False:
+            return record[0].partition(" / ")[0], record[1]
+        return record
+
+    def is_overridden_by(self, other: "_Option") -> bool:
+        mine, theirs = set(self.opts), set(other.opts)
+        return bool(
+            mine & {*other.flag.overrides, *other.flag.alternative_to}
+            or theirs & set(self.flag.alternative_to)
+        )
+
+
+class _Command(click.Command):
+    def __init__(self, name: str, function: Callable[..., None], epilog: str) -> None:
+        super().__init__(name, help=function.__doc__, epilog=epilog)
+        self._function = function
+        self._bundles: dict[str, type[Bundle]] = {}
+        hints = get_annotations(function)
+        del hints["return"]
+        for parameter, hint in hints.items():
+            self.params += self._parameters(
+                parameter, *(get_args(hint) if hasattr(hint, "__metadata__") else [hint])
+            )
+        self.params += [
+            _Option("config", "config", config.FLAG, _GENERAL),
+            _Option(
+                "quiet", "quiet", switch("Print only data and errors.", "-q", "--quiet"), _GENERAL
+            ),
+        ]
+
+    def _parameters(self, name: str, kind: Any, how: Any = None) -> list[click.Parameter]:
+        if isinstance(how, Flag):
+            return [_Option(name, name, how, _MAIN)]
+        if isinstance(how, Argument):
+            kind = types.PATH if how.are_paths else click.STRING
+            return [
+                click.Argument(
+                    [name], how.are_paths, metavar=how.metavar, nargs=how.nargs, type=kind
+                )
+            ]
+        self._bundles[name], used = kind, how or Used()
+        return [
+            _Option(
+                f"{name}_{field}",
+                field,
+                flag.changed(**changes),
+                used.section or kind.section,
+                used.inherited_from,
+            )
+            for field, flag in kind.flags().items()
+            if (changes := used.changes.get(field, {})) is not None
+        ]
+
+    def invoke(self, ctx: click.Context) -> None:
+        values = self._values(ctx)
+        with reporting(values.pop("quiet")):
+            if remark := config.remark(ctx):
+                progress.note(remark)
+            self._check_stdin_is_read_once(values)
+            for name, kind in self._bundles.items():
+                values[name] = kind(
+                    *(values.pop(f"{name}_{field}", None) for field in kind.__struct_fields__)
+                )
+            self._function(**values)
+
+    def _values(self, ctx: click.Context) -> dict[str, Any]:
+        """By parameter, without what the config says of an option that a flag overrides."""
+        values, options = (
+            dict(ctx.params),
+            [p for p in self.params if isinstance(p, _Option) and p.expose_value],
+        )
+
+        def from_source(source: ParameterSource) -> list[_Option]:
+            return [own for own in options if ctx.get_parameter_source(str(own.name)) == source]
+
+        typed = [
+            own
+            for own in from_source(ParameterSource.COMMANDLINE)
+            if values[str(own.name)] is not False
+        ]
+        for configured in from_source(ParameterSource.DEFAULT_MAP):
+            if any(map(configured.is_overridden_by, typed)):
+                values[str(configured.name)] = configured.unset
+        return values
+
+    def _check_stdin_is_read_once(self, values: Mapping[str, Any]) -> None:
+        inputs = (p for p in self.params if isinstance(p, click.Argument) or p.type is types.INPUT)
+        given = [values[str(parameter.name)] for parameter in inputs]
+        if sum(own.count(STDIN) if isinstance(own, tuple) else own == STDIN for own in given) > 1:
+            raise click.UsageError(
+                "standard input can be read only once. Save one input to a file."
+            )
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections = defaultdict(list)
+        for parameter in self.get_params(ctx):
+            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
+                sections[getattr(parameter, "section", _GENERAL)].append(record)
+        for title, records in sections.items():
+            with formatter.section(title):
+                formatter.write_dl(records)
+
+
+def command(name: str, examples: Sequence[str]) -> Callable[[Callable[..., None]], click.Command]:
+    """Make a command of a function. Its options appear in --help in the order of its parameters."""
+    lines = ["\b", "Examples:" if examples[1:] else "Example:", *(f"  {line}" for line in examples)]
+    return lambda function: _Command(name, function, "\n".join(lines))

@@ -1,0 +1,124 @@
+"""The options that say what an input cannot say itself."""
+
+from itertools import chain
+from typing import Annotated, Any
+
+import click
+
+from obbtool.boxes.angles import ANGLE_ALIASES, ANGLE_UNITS
+from obbtool.boxes.kinds import KINDS
+from obbtool.cli.options import types
+from obbtool.cli.options.bundles import Bundle, Flag
+from obbtool.errors import flag_name
+from obbtool.formats import registry
+from obbtool.ops.precision import PRECISIONS
+
+ANGLES = click.Choice([*ANGLE_UNITS, *ANGLE_ALIASES])
+ANGLE = Flag(
+    type=ANGLES,
+    metavar="CONVENTION",
+    help=f"The unit and direction of rbox angles: {', '.join(ANGLE_UNITS)}, or a tool's name: "
+    f"{', '.join(ANGLE_ALIASES)}.  [default: rad-cw]",
+)
+CLASSES = Flag(
+    type=types.ClassFile(allow_dash=True, readable=False),
+    metavar="FILE",
+    help="Class names for indices from 0: one on each line, or a data.yaml.",
+)
+PRECISION = Flag(
+    type=click.Choice(PRECISIONS),
+    metavar="TYPE",
+    help=f"Narrow the input's numbers first, as a device would: {', '.join(PRECISIONS)}.",
+)
+
+
+class Reading(Bundle, frozen=True):
+    section = "Describing the input"
+
+    classes: Annotated[str | list[str] | None, CLASSES]
+    angle: Annotated[str | None, ANGLE]
+    image_size: Annotated[
+        tuple[int, int] | None,
+        Flag(type=types.SIZE, help="The size of every image, for normalised coordinates."),
+    ]
+    images: Annotated[
+        str | None,
+        Flag(
+            type=types.INPUT,
+            metavar="DIR",
+            help="A folder of the image files, which gives each image's own size.",
+        ),
+    ]
+    format: Annotated[
+        str | None,
+        Flag(
+            type=click.Choice(list(registry.FORMATS)),
+            metavar="FORMAT",
+            help=f"The format, where the file does not show it: {', '.join(registry.FORMATS)}.",
+        ),
+    ]
+    first_class_id: Annotated[
+        int | None,
+        Flag(type=types.COUNT, metavar="N", help="The number of the first class.  [default: 0]"),
+    ]
+    fields: Annotated[
+        tuple[tuple[tuple[str, str], ...], ...],
+        Flag(
+            type=types.CommaList(types.Assignment(click.STRING, "score=conf")),
+            multiple=True,
+            metavar="KEY=NAME",
+            help="Which field of CSV, Parquet or GeoJSON is what, as in score=conf,label=type.",
+        ),
+    ]
+    box: Annotated[
+        str | None,
+        Flag(
+            type=click.Choice(list(KINDS)),
+            metavar="KIND",
+            help=f"The kind of box in a bare array: {', '.join(KINDS)}.",
+        ),
+    ]
+    columns: Annotated[
+        tuple[str, ...] | None,
+        Flag(
+            type=types.CommaList(click.STRING),
+            help="The order of a bare array's columns.  [default: box,score,label]",
+        ),
+    ]
+    precision: Annotated[str | None, PRECISION]
+
+    def keywords(self) -> dict[str, Any]:
+        """Those that were given."""
+        given = super().keywords() | {"fields": dict(chain.from_iterable(self.fields)) or None}
+        return {keyword: value for keyword, value in given.items() if value is not None}
+
+
+class TruthReading(Reading, frozen=True):
+    """The same flags for the first of two inputs."""
+
+    section = "Describing the ground truth alone"
+
+    @classmethod
+    def flags(cls) -> dict[str, Flag]:
+        return {
+            field: flag.changed(f"--truth-{flag_name(field)}", help=f"As --{flag_name(field)}.")
+            for field, flag in super().flags().items()
+            if field != "precision"
+        }
+
+    def keywords(self) -> dict[str, Any]:
+        return {f"truth_{keyword}": value for keyword, value in super().keywords().items()}
+
+
+class LabelReading(Reading, frozen=True):
+    """For a command whose only input is ground truth, which either form of a flag describes."""
+
+    section = "Describing the ground truth"
+
+    @classmethod
+    def flags(cls) -> dict[str, Flag]:
+        return {
+            field: flag.changed(f"--{flag_name(field)}", f"--truth-{flag_name(field)}")
+            for field, flag in super().flags().items()
+            if field not in ("precision", "image_size")
+        }

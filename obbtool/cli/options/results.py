@@ -1,0 +1,48 @@
+"""The options that say how a result is printed, and where it is saved."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from obbtool import progress
+from obbtool.api.results import ConfigResult, Result, check_can_hold, printed
+from obbtool.cli.options import types
+from obbtool.cli.options.bundles import Bundle, Flag, switch
+from obbtool.files.sink import STDOUT, check_targets, write_file
+
+
+class Printing(Bundle, frozen=True):
+    section = "Output"
+
+    json: Annotated[bool, switch("Print JSON in place of tables.")]
+    decimals: Annotated[
+        int | None,
+        Flag(
+            type=types.DECIMALS, metavar="N", help="Round the figures to N decimals, half to even."
+        ),
+    ]
+
+    def show(self, result: Result, path: str | None = None) -> None:
+        """Save the result if there is a path, and print it."""
+        if path:
+            result.save(path, decimals=self.decimals)
+        write_file(STDOUT, [printed(result, self.json, self.decimals)])
+
+    def show_config(self, result: ConfigResult, path: str) -> None:
+        """Where the config goes to standard output, the tables go to standard error."""
+        if path != STDOUT or self.json:
+            self.show(result, None if path == STDOUT else path)
+            return
+        result.save(STDOUT)
+        for line in printed(result, False, self.decimals).decode().splitlines():
+            progress.note(line)
+
+
+def saved_to(help: str, **how: Any) -> Flag:
+    return Flag("-o", "--output", section=Printing.section, type=types.PATH, help=help, **how)
+
+
+def check_outputs(kind: type[Result], paths: Sequence[str | None], inputs: Sequence[str]) -> None:
+    """Refuse, before the work, a path that the result could not be saved to."""
+    check_targets(paths, inputs)
+    for path in filter(None, paths):
+        check_can_hold(kind, path)

@@ -1,0 +1,116 @@
+"""The rules for which objects and detections do not count."""
+
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+
+from obbtool.errors import ObbError, counted, option
+from obbtool.evaluation.candidates import Candidates
+from obbtool.image_table import ask_for_sizes
+from obbtool.joining.coordinates import looks_normalised
+from obbtool.ops.ordering import first_k_by_code
+from obbtool.ops.overlap.measures import IOF
+from obbtool.ops.overlap.pairs import joined
+from obbtool.ops.thresholds import above
+
+
+class IgnoreRule(Struct, frozen=True):
+    def apply(self, candidates: Candidates) -> int:
+        """Flag what this rule leaves out, and return how many the user should hear of."""
+        raise NotImplementedError
+
+    def settings(self) -> dict[str, Any]:
+        """The rule as keys of `protocol` in the metrics JSON."""
+        raise NotImplementedError
+
+    def description(self) -> str:
+        raise NotImplementedError
+
+    def warning(self, count: int) -> str:
+        """What the protocol does to that many, as the rest of a sentence that it begins."""
+        return f"leaves out {count:,}: {self.description()}."
+
+
+class Difficult(IgnoreRule, frozen=True):
+    """A difficult object need not be found, and finding it earns nothing."""
+
+    def apply(self, candidates: Candidates) -> int:
+        candidates.ignored_objects |= candidates.inputs.truth.difficult
+        return 0
+
+    def settings(self) -> dict[str, Any]:
+        return {"ignores_difficult": True}
+
+    def description(self) -> str:
+        return "difficult objects ignored"
+
+
+class DontCare(IgnoreRule, frozen=True):
+    """A difficult object is a region, and a detection that lies over half in one is discarded."""
+
+    def apply(self, candidates: Candidates) -> int:
+        regions, half = candidates.inputs.truth.difficult, above(0.5, candidates.precision)
+        covered = joined(candidates.pairs(regions, IOF, half, only_best=True))
+        candidates.ignored_detections[covered.a] = True
+        candidates.ignored_objects |= regions
+        candidates.removed_objects |= regions
+        return 0
+
+    def settings(self) -> dict[str, Any]:
+        return {"ignores_difficult": True, "dont_care": True}
+
+    def description(self) -> str:
+        return "difficult objects as don't-care regions"
+
+
+class ThinObjects(IgnoreRule, frozen=True):
+    """An object with a side under this many pixels is dropped, as if it had no label."""
+
+    pixels: float
+
+    def apply(self, candidates: Candidates) -> int:
+        if looks_normalised(candidates.inputs.truth):
+            raise ObbError(
+                "this protocol measures objects in pixels, but these are normalised. "
+                f"{ask_for_sizes()}"
+            )
+        is_thin = candidates.objects.boxes.rectangles()[:, 2:4].min(axis=1) < self.pixels
+        candidates.ignored_objects |= is_thin
+        candidates.removed_objects |= is_thin
+        return int(is_thin.sum())
+
+    def settings(self) -> dict[str, Any]:
+        return {"least_side": self.pixels}
+
+    def description(self) -> str:
+        return f"objects under {self.pixels:g} pixels dropped"
+
+    def warning(self, count: int) -> str:
+        return f"drops {counted(count, 'object')} under {self.pixels:g} pixels a side."
+
+
+class MaxDetections(IgnoreRule, frozen=True):
+    """Only the highest-scoring detections of each image and class count."""
+
+    count: int
+
+    def apply(self, candidates: Candidates) -> int:
+        groups = candidates.found.codes[candidates.ranking]
+        is_beyond = np.ones(len(groups), bool)
+        is_beyond[first_k_by_code(np.arange(len(groups)), groups, self.count)] = False
+        candidates.capped_detections |= is_beyond
+        candidates.ignored_detections |= is_beyond
+        return int(is_beyond.sum())
+
+    def settings(self) -> dict[str, Any]:
+        return {"max_dets": self.count}
+
+    def description(self) -> str:
+        return f"{self.count:,} detections per image and class"
+
+    def warning(self, count: int) -> str:
+        return (
+            f"scores only the best {self.count:,} of each image and class, which drops "
+            f"{counted(count, 'detection')}. {option('max_dets', -1)} lifts that."
+        )

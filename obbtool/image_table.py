@@ -1,0 +1,144 @@
+"""What is known of a table's images, beside their names."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+from msgspec import UNSET, Struct
+
+from obbtool.arrays import Values
+from obbtool.boxes.affine import Affine
+from obbtool.errors import option, worded
+from obbtool.names import Name, Names
+
+Size = tuple[float, float]
+"""Width and height."""
+
+SIZE_KEY, CRS_KEY = "image_size", "crs"
+"""The keys under which each record of an image repeats its size and its coordinate system."""
+IMAGE_KEYS = (CRS_KEY, SIZE_KEY)
+
+
+class Placement(NamedTuple):
+    """Where an image lies within a larger one."""
+
+    scene: Name
+    to_scene: Affine
+
+
+class ImageTable(Struct, frozen=True):
+    """Columns by image name. An image is absent from a column if that is not known of it."""
+
+    sizes: Mapping[Name, Size] = {}
+    crs: Mapping[Name, Any] = {}
+    """The coordinate system: its name, or whatever else GeoJSON gave."""
+    placements: Mapping[Name, Placement] = {}
+    files: Mapping[Name, str] = {}
+    """The name of the image's file."""
+    folder: str | None = None
+    """Where the user said that those files are."""
+    aliases: Mapping[Name, Name] = {}
+    """From another name for an image, such as its COCO id, to its name here."""
+
+    @classmethod
+    def merged(cls, tables: Sequence["ImageTable"]) -> "ImageTable":
+        tables = [table for table in tables if table is not NO_IMAGE_FACTS]
+        if len(tables) <= 1:
+            return tables[0] if tables else NO_IMAGE_FACTS
+        aliases: dict[Name, Name] = {}
+        for alias, name in chain.from_iterable(table.aliases.items() for table in tables):
+            # One that means two images means neither.
+            aliases[alias] = name if aliases.get(alias, name) == name else None
+        return cls(
+            sizes=_union(table.sizes for table in tables),
+            crs=_union(table.crs for table in tables),
+            placements=_union(table.placements for table in tables),
+            files=_union(table.files for table in tables),
+            folder=next((table.folder for table in tables if table.folder), None),
+            aliases={alias: name for alias, name in aliases.items() if name is not None},
+        )
+
+    def renamed(self, names: Mapping[Name, Name]) -> "ImageTable":
+        """The facts of these images alone, under their new names."""
+        if self is NO_IMAGE_FACTS:
+            return self
+
+        def moved(column: Mapping[Name, Any]) -> dict[Name, Any]:
+            return {new: column[old] for old, new in names.items() if old in column}
+
+        return ImageTable(
+            sizes=moved(self.sizes),
+            crs=moved(self.crs),
+            placements=moved(self.placements),
+            files=moved(self.files),
+            folder=self.folder,
+            aliases={alias: names[old] for alias, old in self.aliases.items() if old in names},
+        )
+
+    def replacing(self, **columns: Any) -> "ImageTable":
+        return msgspec.structs.replace(self, **columns)
+
+    def record_keys(self) -> dict[str, Mapping[Name, Any]]:
+        """What records carry of their images: for each key, each image's value."""
+        sizes = {name: list(map(whole_if_possible, size)) for name, size in self.sizes.items()}
+        columns: dict[str, Mapping[Name, Any]] = {CRS_KEY: self.crs, SIZE_KEY: sizes}
+        return {key: column for key, column in columns.items() if column}
+
+    def absorbing(
+        self, images: Names, columns: Mapping[str, Values], overrides_sizes: bool = False
+    ) -> tuple["ImageTable", dict[str, Values]]:
+        """The opposite of `record_keys`: this table with what the columns say, and their rest.
+
+        A key that is malformed, or that disagrees within an image or with this table, is the
+        user's own, and stays a column. With `overrides_sizes`, this table's sizes simply win.
+        """
+        table, rest = self, dict(columns)
+        crs = _by_image(images, rest.get(CRS_KEY))
+        if crs and all(value and self.crs.get(name, value) == value for name, value in crs.items()):
+            table = table.replacing(crs={**crs, **self.crs})
+            del rest[CRS_KEY]
+        if stated := _by_image(images, rest.get(SIZE_KEY)):
+            sizes = {name: as_size(value) for name, value in stated.items()}
+            agree = all(self.sizes.get(name, size) == size for name, size in sizes.items())
+            if all(sizes.values()) and (agree or overrides_sizes):
+                table = table.replacing(sizes={**sizes, **self.sizes})
+                del rest[SIZE_KEY]
+        return table, rest
+
+
+NO_IMAGE_FACTS = ImageTable()
+
+
+def as_size(value: Any) -> Size | None:
+    """A record's [width, height], or None if the value is anything else."""
+    is_pair = isinstance(value, list | tuple) and len(value) == 2
+    if is_pair and all(type(side) in (int, float) and 0 < side < 1e9 for side in value):
+        return value[0], value[1]
+    return None
+
+
+def ask_for_sizes() -> str:
+    """The remedy for an image whose size is not known."""
+    size = worded(command_line="--image-size WxH", python="image_size=(width, height)")
+    return f"Pass {size}, or {option('images')} with the folder of images."
+
+
+def _by_image(images: Names, column: Values | None) -> dict[Name, Any]:
+    """Each image's value. Empty unless all the boxes of an image have the same."""
+    if column is None:
+        return {}
+    values = np.full(len(images.table), UNSET, object)
+    values[images.codes] = column
+    if not (values[images.codes] == column).all():
+        return {}
+    return {name: v for name, v in zip(images.table, values, strict=True) if v is not UNSET}
+
+
+def _union(columns: Iterable[Mapping[Name, Any]]) -> dict[Name, Any]:
+    return {name: value for column in columns for name, value in column.items()}
+
+
+def whole_if_possible(side: float) -> float:
+    return int(side) if side == int(side) else side

@@ -1,0 +1,88 @@
+"""The methods of NMS. To add one, write how it decides and list it in `METHODS`."""
+
+import numpy as np
+
+from obbtool.arrays import Array, Floats, Indices, to_device_of, type_name
+from obbtool.backends import Backend
+from obbtool.ops.overlap.measures import BoxGroups
+from obbtool.ops.suppression import sweeps
+from obbtool.ops.suppression.fusion import fuse
+from obbtool.ops.suppression.rules import NmsMethod, NmsRules
+from obbtool.ops.thresholds import above
+
+
+def _greedy(
+    ranked: BoxGroups, scores: None, rules: NmsRules, backend: Backend
+) -> tuple[None, Array]:
+    cutoffs = rules.cutoffs(type_name(ranked.boxes.numbers), ranked.starts)
+    if (suppressors := _regardless_of_overlap(ranked, cutoffs)) is not None:
+        return None, suppressors
+    if rules.measure.is_built_in:
+        return None, backend.suppress(ranked.for_backend(), rules.measure.name, cutoffs)
+    rivals = sweeps.Rivals(ranked, rules.measure, float(cutoffs[0]), backend)
+    return None, sweeps.decay(rivals, np.ones(len(ranked.boxes)), np.zeros_like, floor=0)[1]
+
+
+def _fast(ranked: BoxGroups, scores: None, rules: NmsRules, backend: Backend) -> tuple[None, Array]:
+    cutoffs = rules.cutoffs(ranked.boxes.dtype, ranked.starts)
+    if (suppressors := _regardless_of_overlap(ranked, cutoffs)) is not None:
+        return None, suppressors
+    return None, sweeps.first_rivals(
+        sweeps.Rivals(ranked, rules.measure, float(cutoffs[0]), backend)
+    )
+
+
+def _soft_linear(
+    ranked: BoxGroups, scores: Floats, rules: NmsRules, backend: Backend
+) -> tuple[Floats, Indices]:
+    cutoff = above(rules.iou_threshold, ranked.boxes.dtype)
+    rivals = sweeps.Rivals(ranked, rules.measure, cutoff, backend)
+    return sweeps.decay(rivals, scores, lambda iou: 1 - iou, _floor(scores, rules))
+
+
+def _soft_gaussian(
+    ranked: BoxGroups, scores: Floats, rules: NmsRules, backend: Backend
+) -> tuple[Floats, Indices]:
+    rivals, floor = sweeps.Rivals(ranked, rules.measure, 0, backend), _floor(scores, rules)
+    return sweeps.decay(rivals, scores, lambda iou: np.exp(-(iou**2) / rules.sigma), floor)
+
+
+def _regardless_of_overlap(ranked: BoxGroups, cutoffs: Floats) -> Array | None:
+    """The suppressors under a threshold that no overlap passes, or that every overlap does."""
+    starts, numbers = ranked.starts, ranked.boxes.numbers
+    if cutoffs[-1] >= 1:
+        return to_device_of(np.arange(len(numbers)), numbers)
+    if cutoffs[0] < 0:  # Even disjoint boxes suppress, which no spatial index would notice.
+        return to_device_of(np.repeat(starts[:-1], np.diff(starts)), numbers)
+    return None
+
+
+def _floor(scores: Floats, rules: NmsRules) -> float:
+    """Decay is in float64, but a box is dropped by its score as the scores' own type rounds it."""
+    least = scores.dtype.type(min(max(rules.score_threshold or 0, 0), float(scores.max())))
+    return float(least) + 0.49 * float(np.spacing(least))
+
+
+HARD = NmsMethod("hard", "is dropped", _greedy, takes_eta=True)
+METHODS = {
+    method.name: method
+    for method in (
+        HARD,
+        NmsMethod("fast", "is dropped, and still suppresses others", _fast),
+        NmsMethod(
+            "soft-linear", "has its score scaled by 1 - IoU", _soft_linear, changes_scores=True
+        ),
+        NmsMethod(
+            "soft-gaussian",
+            "has its score scaled by exp(-IoU² / sigma)",
+            _soft_gaussian,
+            changes_scores=True,
+        ),
+        NmsMethod(
+            "fuse",
+            "is averaged into the kept box, with several inputs as an ensemble",
+            _greedy,
+            combine=fuse,
+        ),
+    )
+}
