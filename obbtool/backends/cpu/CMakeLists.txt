@@ -1,5 +1,34 @@
 cmake_minimum_required(VERSION 3.18...3.30)
-project(obbtool LANGUAGES CXX)
+
+string(CONCAT NO_COMPILER
+  "obbtool needs a C++17 compiler: install g++ (Debian, Ubuntu), gcc-c++ (Fedora), the Xcode "
+  "Command Line Tools (macOS) or Visual Studio's C++ Build Tools (Windows).")
+string(CONCAT NO_HEADERS
+  "obbtool needs Python's headers: install python3-dev (Debian, Ubuntu), python3-devel (Fedora) "
+  "or Python from python.org (macOS, Windows).")
+
+# Without Visual Studio, CMake falls back on NMake, and project() would fail for the lack of that.
+if(CMAKE_GENERATOR STREQUAL "NMake Makefiles")
+  find_program(CMAKE_MAKE_PROGRAM nmake)
+  if(NOT CMAKE_MAKE_PROGRAM)
+    message(FATAL_ERROR "${NO_COMPILER}")
+  endif()
+endif()
+
+project(obbtool LANGUAGES NONE)
+
+if(NOT CMAKE_CXX_COMPILER)
+  include(CheckLanguage)
+  check_language(CXX)
+  set(found_compiler "${CMAKE_CXX_COMPILER}")
+  # check_language keeps only the first word of CXX="ccache g++", so enable_language looks again.
+  unset(CMAKE_CXX_COMPILER)
+  unset(CMAKE_CXX_COMPILER CACHE)
+  if(NOT found_compiler)
+    message(FATAL_ERROR "${NO_COMPILER}")
+  endif()
+endif()
+enable_language(CXX)
 
 option(OBBTOOL_WERROR "Treat compiler warnings as errors" OFF)
 
@@ -8,7 +37,14 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+# FindPython reports errors of its own, even when QUIET, if the folder it is given has no headers.
+if(Python_INCLUDE_DIR AND NOT EXISTS "${Python_INCLUDE_DIR}/Python.h")
+  message(FATAL_ERROR "${NO_HEADERS}")
+endif()
+find_package(Python 3.11 QUIET COMPONENTS Interpreter Development.Module)
+if(NOT Python_FOUND)
+  message(FATAL_ERROR "${NO_HEADERS}")
+endif()
 find_package(nanobind CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
