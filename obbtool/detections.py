@@ -325,7 +325,7 @@ def with_image_keys_as_columns(table: Detections, keys: Collection[str] = IMAGE_
         values = np.fromiter((known.get(name, UNSET) for name in table.images.table), object)
         if key in keys and (values != UNSET).any():
             columns.setdefault(key, values[table.images.codes])
-    return replace(table, extra_columns=columns, image_table=table.image_table.replacing(crs={}))
+    return replace(table, extra_columns=columns, image_table=table.image_table.replace(crs={}))
 
 
 def _differ_in_crs(parts: Sequence[Detections]) -> bool:

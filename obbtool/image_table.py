@@ -2,16 +2,16 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
-import msgspec
 import numpy as np
-from msgspec import UNSET, Struct
+from msgspec import UNSET
 
 from obbtool.arrays import Values
 from obbtool.boxes.affine import Affine
 from obbtool.errors import option, worded
 from obbtool.names import Name, Names
+from obbtool.values import Value
 
 Size = tuple[float, float]
 """Width and height."""
@@ -21,14 +21,14 @@ SIZE_KEY, CRS_KEY = "image_size", "crs"
 IMAGE_KEYS = (CRS_KEY, SIZE_KEY)
 
 
-class Placement(NamedTuple):
+class Placement(Value, frozen=True, gc=False):
     """Where an image lies within a larger one."""
 
     scene: Name
     to_scene: Affine
 
 
-class ImageTable(Struct, frozen=True):
+class ImageTable(Value, frozen=True):
     """Columns by image name. An image is absent from a column if that is not known of it."""
 
     sizes: Mapping[Name, Size] = {}
@@ -77,9 +77,6 @@ class ImageTable(Struct, frozen=True):
             aliases={alias: names[old] for alias, old in self.aliases.items() if old in names},
         )
 
-    def replacing(self, **columns: Any) -> "ImageTable":
-        return msgspec.structs.replace(self, **columns)
-
     def record_keys(self) -> dict[str, Mapping[Name, Any]]:
         """What records carry of their images: for each key, each image's value."""
         sizes = {name: list(map(whole_if_possible, size)) for name, size in self.sizes.items()}
@@ -97,13 +94,13 @@ class ImageTable(Struct, frozen=True):
         table, rest = self, dict(columns)
         crs = _by_image(images, rest.get(CRS_KEY))
         if crs and all(value and self.crs.get(name, value) == value for name, value in crs.items()):
-            table = table.replacing(crs={**crs, **self.crs})
+            table = table.replace(crs={**crs, **self.crs})
             del rest[CRS_KEY]
         if stated := _by_image(images, rest.get(SIZE_KEY)):
             sizes = {name: as_size(value) for name, value in stated.items()}
             agree = all(self.sizes.get(name, size) == size for name, size in sizes.items())
             if all(sizes.values()) and (agree or overrides_sizes):
-                table = table.replacing(sizes={**sizes, **self.sizes})
+                table = table.replace(sizes={**sizes, **self.sizes})
                 del rest[SIZE_KEY]
         return table, rest
 

@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import chain, compress, count
 from operator import is_
 from typing import Any, Self, overload
@@ -15,6 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from obbtool.arguments import one_each
 from obbtool.arrays import Flags, Indices, Rows, is_tensor, to_numpy
 from obbtool.errors import Locate, ObbError, quoted
+from obbtool.values import Value
 
 Name = str | int | None
 """None stands for a box that names no image, or no class."""
@@ -25,8 +25,7 @@ _AT_ONCE = 1 << 18
 """Python hears Ctrl-C only between calls."""
 
 
-@dataclass(frozen=True, eq=False)
-class Names:
+class Names(Value, frozen=True, eq=False):
     """Row i is named `table[codes[i]]`. The table may list names that no row has.
 
     >>> names = Names.of(["ship", "plane", "ship"])
@@ -182,8 +181,7 @@ def as_names(values: ArrayLike | None, count: int, argument: str) -> Names:
         raise ObbError(f"{argument}: {error}.") from None
 
 
-@dataclass(frozen=True, eq=False)
-class Origins:
+class Origins(Value, frozen=True, eq=False):
     """Where each box was read: a place such as "dets.jsonl, line", and its number there."""
 
     places: Names

@@ -4,19 +4,16 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 from functools import cache
 
 from obbtool.errors import collected_warnings, warn
 
 
-@dataclass
 class Stage:
     """A step of the work. `total` is None where its length cannot be known."""
 
-    title: str
-    total: float | None = None
-    done: float = 0
+    def __init__(self, title: str, total: float | None = None) -> None:
+        self.title, self.total, self.done = title, total, 0.0
 
 
 class Listener:

@@ -20,7 +20,7 @@ RELEASED = Path(__file__).parent / "released"
 FLOORS = """
     __main__ cli compat api cluster report analysis evaluation decoding anchors scenes formats files
     ops joining backends detections image_table image_names names boxes arguments arrays memory
-    progress errors
+    values progress errors
 """.split()  # noqa: SIM905
 """From the top down. A module imports only from its own floor and those below."""
 

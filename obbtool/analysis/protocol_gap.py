@@ -27,7 +27,7 @@ def protocol_gap(base: Matches, max_dets: int | None) -> tuple[dict[str, Any], l
     """
 
     def run(protocol: Protocol) -> Matches:
-        protocol = protocol.changed(
+        protocol = protocol.replace(
             mean_over=base.protocol.mean_over, unlabelled=base.protocol.unlabelled
         )
         usual = protocol.at_thresholds(TEN_THRESHOLDS).with_max_dets(max_dets)
@@ -42,7 +42,7 @@ def protocol_gap(base: Matches, max_dets: int | None) -> tuple[dict[str, Any], l
 
     gap, protocol, before = [], DOTA, figures[DOTA.name]
     for step, changes in STEPS.items() if before["map50"] is not None else ():
-        after: dict[str, Any] = headline(run(protocol := protocol.changed(**changes)))
+        after: dict[str, Any] = headline(run(protocol := protocol.replace(**changes)))
         gap.append({"rule": step} | {key: after[key] - before[key] for key in _FIGURES})
         before = after
     return {"protocols": figures, "gap": gap}, protocols

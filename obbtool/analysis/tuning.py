@@ -1,6 +1,6 @@
 """The NMS and score thresholds that suit a detector: chosen on some images, tried on the rest."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from math import fsum
 from statistics import fmean
@@ -125,7 +125,7 @@ def search_thresholds(
     for iou in sorted({*SWEEP, usual}):
         kept = suppress_tables([inputs.detections], NmsOptions(NmsRules(iou, HARD)), backend)
         runs[iou] = match_detections(
-            replace(inputs, detections=kept, detection_rows=None), protocol, backend
+            inputs.replace(detections=kept, detection_rows=None), protocol, backend
         )
     choosing, held = _Part(runs, ~is_held), _Part(runs, is_held)
     if not choosing.classes:

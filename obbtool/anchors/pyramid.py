@@ -1,5 +1,7 @@
 """Anchors on the levels of a feature pyramid, as mmdet, mmrotate and Detectron make them."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

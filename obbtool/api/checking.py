@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 from obbtool import progress
@@ -60,7 +59,7 @@ def check(boxes: TableLike, *, backend: str | Backend | None = None, **reading: 
     ['zero-area', 'duplicate']
     """
     engine = get_backend(backend)
-    table = Source.of(boxes, replace(described(reading), is_lenient=True)).read()
+    table = Source.of(boxes, described(reading).replace(is_lenient=True)).read()
     if not (len(table) or table.images.table):
         raise ObbError("there is nothing to check, which is what a failed earlier stage sends.")
     with progress.stage(f"Checking {counted(len(table), 'box')}"):

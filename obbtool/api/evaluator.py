@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -108,7 +107,7 @@ class Evaluator:
         )
         inputs = Inputs.of(labelled, detections, self._rules)
         images = inputs.truth.images.table
-        inputs = replace(inputs, images=inputs.images or len(images))
+        inputs = inputs.replace(images=inputs.images or len(images))
         state = match_detections(inputs, self._protocol, get_backend(self._backend)).state
 
         self._numberings = numberings
@@ -155,8 +154,8 @@ class Evaluator:
             )
         state = EvaluationState.merged(self._parts or [self._no_batch()])
         if self._unlabelled_images:
-            state = replace(
-                state, protocol=state.protocol.changed(unlabelled=self._rules.unlabelled)
+            state = state.replace(
+                protocol=state.protocol.replace(unlabelled=self._rules.unlabelled)
             )
         return evaluation_of(state)
 

@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, TypeGuard
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from obbtool.arguments import as_pair, split_keywords
@@ -47,10 +47,6 @@ class Source:
         given = () if isinstance(self.given, Detections) else self.given
         return [path.name if isinstance(path, InputFile) else os.fspath(path) for path in given]
 
-    def changed(self, **changes: Any) -> "Source":
-        """The same input under other `ReadOptions`."""
-        return Source(self.given, replace(self.options, **changes))
-
     def read(self) -> Detections:
         if not isinstance(self.given, Detections):
             return read_sources(self.given, self.options)
@@ -67,7 +63,9 @@ TableLike = Detections | FilePath | Sequence[FilePath] | Source
 
 
 def is_table_like(value: object) -> TypeGuard[TableLike]:
-    return isinstance(value, Detections | Source) or is_path(value)
+    return not isinstance(value, np.ndarray) and (
+        isinstance(value, Detections | Source) or is_path(value)
+    )
 
 
 def as_table(value: TableLike) -> Detections:

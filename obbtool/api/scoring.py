@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -49,7 +48,7 @@ class Scoring:
 
     def source(self, detections: TableLike) -> Source:
         """Class numbers are left for `joined`, since the ground truth may say what they are."""
-        return Source.of(detections, replace(self.options, classes=None))
+        return Source.of(detections, self.options.replace(classes=None))
 
     def read(self, detections: TableLike) -> Detections:
         """Read the detections, and the ground truth too if this is the first time."""

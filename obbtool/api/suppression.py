@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from obbtool import progress
@@ -263,8 +262,7 @@ def reading_for(
     """Where each box has a score for every class, the reader skips what NMS would drop first."""
     own, others = split_keywords(reading, ["scores"], READ_KEYWORDS)
     plain, label = read_options(**others), options.background_label
-    return replace(
-        plain,
+    return plain.replace(
         scores=None if own.get("scores") is None else os.fspath(own["scores"]),
         score_floor=None if options.class_score_threshold else options.rules.score_threshold,
         background=label + (plain.first_class_id or 0)

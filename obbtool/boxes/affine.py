@@ -59,8 +59,8 @@ class Affine(NamedTuple):
         columns = []
         for first in range(0, points.shape[1], 2):
             x, y = points[:, first], points[:, first + 1]
-            columns.append((self.xx * x + self.xy * y + self.dx) / self.x_divisor)
-            columns.append((self.yx * x + self.yy * y + self.dy) / self.y_divisor)
+            columns.append(_coordinate(x, self.xx, y, self.xy, self.dx, self.x_divisor))
+            columns.append(_coordinate(y, self.yy, x, self.yx, self.dy, self.y_divisor))
         return namespace(points).stack(columns, 1)
 
     def keeps_axes(self) -> bool:
@@ -91,6 +91,19 @@ class Affine(NamedTuple):
     def _vanish(self, *terms: Term) -> bool:
         limit = _ROUNDING * sum(map(abs, self._linear()))
         return all(np.all(abs(term) <= limit) for term in terms)
+
+
+def _coordinate(
+    own: Array, scale: Term, other: Array, shear: Term, offset: Term, divisor: Term
+) -> Array:
+    """Steps that would change nothing are skipped, since most transforms only shift or scale."""
+
+    def is_just(term: Term, number: float) -> bool:
+        return isinstance(term, float) and term == number
+
+    value = own if is_just(scale, 1) else own * scale
+    value = value if is_just(shear, 0) else value + other * shear
+    return value + offset if is_just(divisor, 1) else (value + offset) / divisor
 
 
 def _plain(term: Term) -> Term:

@@ -23,6 +23,7 @@ from obbtool.boxes.kinds import MAX_CORNERS, POLY, RBOX, Boxes, BoxKind, default
 from obbtool.errors import Locate, ObbError
 
 MAX_MAGNITUDE = 1e100
+_COMPUTE_TYPES = (np.dtype(np.float64), np.dtype(np.float32))
 
 
 def as_floats(values: ArrayLike, name: str) -> Floats:
@@ -57,6 +58,14 @@ def as_batch(values: ArrayLike, name: str) -> tuple[Boxes, tuple[int, ...]]:
 
 def as_boxes(values: ArrayLike, name: str) -> Boxes:
     """A list of boxes, or a lone box as one row. A tensor stays one. Nothing is checked."""
+    # The usual argument needs nothing done to it, and these calls are made once an image.
+    if (
+        type(values) is np.ndarray
+        and values.ndim == 2
+        and values.dtype in _COMPUTE_TYPES
+        and (kind := default_kind(values.shape[1]))
+    ):
+        return Boxes(values, kind)
     boxes, leading = as_batch(values, name)
     if len(leading) > 1:
         raise _not_boxes(name, np.shape(values))

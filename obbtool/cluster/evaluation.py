@@ -55,7 +55,7 @@ def evaluate_shards(
         *plans, unsearched = _plans(inputs, shards, codes)
         states = cluster.map("Matching", partial(_match, scheduler, protocol), shards, plans)
     missed = match_detections(
-        replace(unsearched.inputs, images=inputs.images), protocol, get_backend("cpu")
+        unsearched.inputs.replace(images=inputs.images), protocol, get_backend("cpu")
     )
     return EvaluationState.merged([*states, missed.state])
 
@@ -128,5 +128,5 @@ def _match(scheduler: Scheduler, protocol: Protocol, shard: Shard, plan: _Plan) 
         images=Names(plan.images[own], truth.images.table),
         labels=Names(plan.labels[own], truth.labels.table),
     )
-    inputs = replace(plan.inputs, detections=named[named.images.codes != _SKIPPED])
+    inputs = plan.inputs.replace(detections=named[named.images.codes != _SKIPPED])
     return match_detections(inputs, protocol, scheduler.backend()).state.compacted()

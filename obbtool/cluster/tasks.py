@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -41,7 +41,7 @@ class Shard:
 def shards_of(paths: Sequence[str], reading: ReadOptions) -> list[Shard]:
     """A file or a zip is a shard, and a folder stands for its files."""
     if reading.images:
-        reading = replace(reading, images=os.path.abspath(reading.images))
+        reading = reading.replace(images=os.path.abspath(reading.images))
     shards = []
     for path in paths:
         if is_stream(path):
@@ -49,7 +49,7 @@ def shards_of(paths: Sequence[str], reading: ReadOptions) -> list[Shard]:
         if Path(path).is_dir():
             choices = registry.suffixes_in_folders(reading.format)
             files = folder_files(Path(path), *choices, choices[-1] | {".zip"})
-            in_folder = replace(reading, files_are_images=True)
+            in_folder = reading.replace(files_are_images=True)
             shards += [Shard(os.path.abspath(file.name), in_folder) for file in files]
         else:
             shards.append(Shard(os.path.abspath(path), reading))

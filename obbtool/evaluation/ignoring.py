@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from msgspec import Struct
 
 from obbtool.errors import ObbError, counted, option
 from obbtool.evaluation.candidates import Candidates
@@ -13,9 +12,10 @@ from obbtool.ops.ordering import first_k_by_code
 from obbtool.ops.overlap.measures import IOF
 from obbtool.ops.overlap.pairs import joined
 from obbtool.ops.thresholds import above
+from obbtool.values import Value
 
 
-class IgnoreRule(Struct, frozen=True):
+class IgnoreRule(Value, frozen=True):
     def apply(self, candidates: Candidates) -> int:
         """Flag what this rule leaves out, and return how many the user should hear of."""
         raise NotImplementedError

@@ -1,7 +1,6 @@
 """Ground truth and detections, checked and joined: what every protocol starts from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Self
 
 from obbtool.arrays import Indices
@@ -9,10 +8,10 @@ from obbtool.detections import Detections
 from obbtool.errors import ObbError, option, warn
 from obbtool.joining.classes import name_classes, numbered_as_in
 from obbtool.joining.tables import JoinRules, join
+from obbtool.values import Value
 
 
-@dataclass(frozen=True)
-class Inputs:
+class Inputs(Value, frozen=True):
     """Both tables have the same names under the same codes."""
 
     truth: Detections

@@ -3,9 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
-from msgspec import Struct
 from numpy.typing import DTypeLike
 
 from obbtool.arguments import as_limit, as_threshold
@@ -19,6 +17,7 @@ from obbtool.evaluation.matching import BEST_FREE, BEST_TRUTH, FIRST_FREE, Match
 from obbtool.joining.tables import UNLABELLED
 from obbtool.ops.overlap.measures import IOU, PROBIOU
 from obbtool.ops.thresholds import above, at_least
+from obbtool.values import Value
 
 TEN_THRESHOLDS = tuple(percent / 100 for percent in range(50, 100, 5))
 MEANS = ("labelled", "listed")
@@ -35,7 +34,7 @@ class PairFilter(NamedTuple):
     """From the matched detections and their objects, row by row."""
 
 
-class Protocol(Struct, frozen=True, kw_only=True):
+class Protocol(Value, frozen=True, kw_only=True):
     """Every rule that a figure depends on."""
 
     name: str
@@ -57,18 +56,15 @@ class Protocol(Struct, frozen=True, kw_only=True):
     def expects_scores(self) -> bool:
         return self.figure == "map"
 
-    def changed(self, **changes: Any) -> "Protocol":
-        return msgspec.structs.replace(self, **changes)
-
     def at_thresholds(self, thresholds: tuple[float, ...]) -> "Protocol":
-        return self.changed(thresholds=thresholds, class_thresholds={})
+        return self.replace(thresholds=thresholds, class_thresholds={})
 
     def with_max_dets(self, count: int | None) -> "Protocol":
         """None keeps the protocol's own cap, and -1 lifts it."""
         if count is None:
             return self
         others = [rule for rule in self.ignore if not isinstance(rule, MaxDetections)]
-        return self.changed(ignore=(*others, MaxDetections(count)) if count >= 0 else tuple(others))
+        return self.replace(ignore=(*others, MaxDetections(count)) if count >= 0 else tuple(others))
 
     def cutoffs(self, classes: Sequence[str], precision: DTypeLike) -> Floats:
         """[thresholds, classes]: what an overlap must be strictly above."""
@@ -188,7 +184,7 @@ def protocol_named(
 ) -> Protocol:
     """A protocol, with whichever of its rules the user has changed."""
     protocol = PROTOCOLS[one_of("protocol", name, PROTOCOLS)]
-    protocol = protocol.changed(
+    protocol = protocol.replace(
         average=AVERAGES[one_of("AP rule", ap, AVERAGES)] if ap else protocol.average,
         mean_over=one_of("mean", mean_over, MEANS),
         unlabelled=one_of("rule for unlabelled images", unlabelled, UNLABELLED),

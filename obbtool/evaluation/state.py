@@ -1,7 +1,6 @@
 """All that the figures need of an evaluation, without its boxes. Parts of a data set add up."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cache, cached_property
 from itertools import compress
@@ -17,6 +16,7 @@ from obbtool.evaluation.protocols import Protocol
 from obbtool.joining.tables import in_class_order
 from obbtool.names import Name, respeller
 from obbtool.ops.ordering import argsort_descending, split_by_code
+from obbtool.values import Value
 
 
 class Verdict(IntEnum):
@@ -44,8 +44,7 @@ class PrecisionRecall(NamedTuple):
     scores: Floats
 
 
-@dataclass(frozen=True, eq=False)
-class EvaluationState:
+class EvaluationState(Value, frozen=True, eq=False, dict=True):
     """Detections come by descending score, ties in input order."""
 
     protocol: Protocol
@@ -100,7 +99,7 @@ class EvaluationState:
         """The same in the least memory, to be kept or sent."""
         scores = self.scores.copy() if self.scored else None
         labels = self.labels.astype(np.int32)
-        return replace(self, labels=labels, given_scores=scores, ranking=slice(None))
+        return self.replace(labels=labels, given_scores=scores, ranking=slice(None))
 
     @property
     def scored(self) -> bool:

@@ -1,9 +1,9 @@
 """Each detection's verdict at each threshold. Every figure is derived from these."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from obbtool import progress
@@ -18,10 +18,10 @@ from obbtool.evaluation.protocols import Protocol
 from obbtool.evaluation.state import EvaluationState, Verdict, Verdicts
 from obbtool.ops.ordering import split_by_code
 from obbtool.ops.overlap.pairs import select
+from obbtool.values import Value
 
 
-@dataclass(frozen=True, eq=False)
-class Matches:
+class Matches(Value, frozen=True, eq=False, dict=True):
     """An evaluation's state, with the boxes behind it and the object that each detection took.
 
     Detections are numbered by descending score here, and objects as they were read.
@@ -78,12 +78,11 @@ class Matches:
             [self.state.ap(verdicts[own], n) if n else np.nan for own, n in each], float
         )
 
-    def __getstate__(self) -> dict[str, Any]:
-        """A backend belongs to its process."""
-        return {key: value for key, value in vars(self).items() if key != "backend"}
-
-    def __setstate__(self, values: dict[str, Any]) -> None:
-        vars(self).update(values, backend=get_backend("cpu"))
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A backend belongs to its process, so a copy computes on the CPU."""
+        fields = msgspec.structs.asdict(self)
+        del fields["backend"]
+        return _on_cpu, (fields,)
 
 
 def match_detections(inputs: Inputs, protocol: Protocol, backend: Backend) -> Matches:
@@ -146,3 +145,7 @@ def _verdicts(candidates: Candidates, protocol: Protocol) -> tuple[Verdicts, Ind
 
 def _count_by_class(inputs: Inputs, objects: Flags) -> Indices:
     return np.bincount(inputs.truth.labels.codes[objects], minlength=len(inputs.classes))
+
+
+def _on_cpu(fields: dict[str, Any]) -> Matches:
+    return Matches(**fields, backend=get_backend("cpu"))

@@ -1,7 +1,7 @@
 """Output that appears whole or not at all."""
 
 import os
-import shutil
+import stat
 import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -47,6 +47,8 @@ def check_targets(targets: Iterable[FilePath | None], inputs: Iterable[FilePath]
 
 def check_room(target: FilePath, size: int) -> None:
     """Refuse an output of known size that the disk cannot hold."""
+    import shutil
+
     if not is_stream(target) and size > (free := shutil.disk_usage(Path(target).parent).free):
         raise ObbError(
             f"{target} needs {size / 1e9:,.1f} GB, but its disk has {free / 1e9:,.1f} free. Use "
@@ -82,6 +84,8 @@ def write_folder(target: FilePath, files: Mapping[str, Iterable[bytes]]) -> None
 @contextmanager
 def staged_folder(target: FilePath, names: Collection[str]) -> Iterator[Path]:
     """Where to write the files of those names, which then move into the target together."""
+    import shutil
+
     folder = Path(target)
     check_names(names, folder)
     with _explained(target):
@@ -130,7 +134,7 @@ def _put_in_place(staged: list[Path], folder: Path) -> None:
         if (old := folder / path.name).is_dir():
             raise ObbError(f"{old} is a folder, but a file must go there. Move it away.")
         if old.exists():
-            shutil.copymode(old, path)
+            path.chmod(stat.S_IMODE(old.stat().st_mode))
     for path in staged:
         path.replace(folder / path.name)
 

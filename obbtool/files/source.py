@@ -3,11 +3,12 @@
 import io
 import os
 import re
+import stat
 import sys
 import weakref
 from codecs import BOM_UTF8
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -23,7 +24,6 @@ STDIN = "-"
 FilePath = str | os.PathLike[str]
 _CHUNK_BYTES = 1 << 20
 _HEAD_BYTES = 1 << 16
-_UNDECODED = re.compile("[\ud800-\udfff]")
 
 
 class Lines(NamedTuple):
@@ -69,7 +69,8 @@ class InputFile:
         """The name that the file gives to an image or a class. A pipe gives none."""
         if not (self.path and self._is_file):
             return None
-        if _UNDECODED.search(stem := self.path.stem):
+        stem = self.path.stem
+        if not stem.isascii() and re.search("[\ud800-\udfff]", stem):
             raise ObbError(f"{self.name}: the file's name is not UTF-8. Rename it.")
         return stem
 
@@ -141,8 +142,16 @@ class InputFile:
             raise ObbError(f"{self.name}: {error.strerror}. Check the path.") from None
 
     @cached_property
+    def _file_size(self) -> int | None:
+        """None unless it is a regular file."""
+        with suppress(OSError, ValueError):
+            if self.path and stat.S_ISREG((status := os.stat(self.name)).st_mode):
+                return status.st_size
+        return None
+
+    @property
     def _is_file(self) -> bool:
-        return self.path is not None and self.path.is_file()
+        return self._file_size is not None
 
     @cached_property
     def _pipe(self) -> BinaryIO:
@@ -188,7 +197,7 @@ class InputFile:
 
     def size(self) -> int:
         """0 for a pipe."""
-        return self.path.stat().st_size if self.path and self._is_file else 0
+        return self._file_size or 0
 
     def release(self) -> None:
         """Free the bytes, which a folder could not hold for all its files at once."""

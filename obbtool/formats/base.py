@@ -1,7 +1,6 @@
 """What a file format provides, and what a reader is told."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from numbers import Integral
 
 from obbtool.boxes.angles import radians_per_unit
@@ -11,14 +10,14 @@ from obbtool.detections import Detections
 from obbtool.errors import ObbError, argument, listed, one_of, option
 from obbtool.files.source import InputFile
 from obbtool.ops.precision import PRECISIONS
+from obbtool.values import Value
 
 COLUMNS = ("box", "score", "label", "image", "difficult", "_")
 """What a column of a bare array can be; "_" is skipped."""
 FIELDS = (*COLUMNS[1:-1], *KINDS, *(name for kind in KINDS.values() for name in kind.fields))
 
 
-@dataclass(frozen=True)
-class ReadOptions:
+class ReadOptions(Value, frozen=True):
     """What the user says about an input that it cannot say itself."""
 
     format: str | None = None
@@ -69,8 +68,7 @@ class ReadOptions:
         return option(self.prefix + keyword, value)
 
 
-@dataclass(frozen=True)
-class Format:
+class Format(Value, frozen=True):
     recognises: Callable[[InputFile], bool]
     """Whether the file's name and first record can only be this format."""
     read: Callable[[InputFile, ReadOptions], Iterator[Detections]]

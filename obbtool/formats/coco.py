@@ -221,8 +221,7 @@ FORMAT = Format(
     warn_of_losses=_warn_of_losses,
 )
 MMROTATE = Format(recognises=recognises, read=partial(read, numbering="index"))
-BBOX5 = replace(
-    FORMAT,
+BBOX5 = FORMAT.replace(
     encode=partial(encode, bbox5=True),
     kind=RBOX,
     holds_angles=True,

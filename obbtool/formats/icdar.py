@@ -15,7 +15,7 @@ from obbtool.errors import ObbError, quoted, warn
 from obbtool.files.numbers import is_number
 from obbtool.files.source import InputFile
 from obbtool.formats.base import Format, ReadOptions, batches
-from obbtool.formats.shared import records, text_lines
+from obbtool.formats.shared import text_lines
 from obbtool.formats.shared.dropped import warn_of_lost_columns
 from obbtool.image_names import bare_name, without_icdar_prefix
 from obbtool.names import Names, Origins
@@ -82,7 +82,9 @@ def _begin_with_scores(tails: list[str], stem: str) -> bool:
 def split(detections: Detections) -> dict[str, Detections]:
     text_lines.require_names(detections, detections.images, "image", "ICDAR")
     is_truth = detections.scores is None and (
-        records.other_columns(detections) or detections.labels.used() != [None]
+        detections.extra_columns
+        or detections.difficulty is not None
+        or detections.labels.used() != [None]
     )
     names = text_lines.plain_names(detections, lambda name: without_icdar_prefix(bare_name(name)))
     return text_lines.one_file_each(detections, names, "gt_{}.txt" if is_truth else "res_{}.txt")

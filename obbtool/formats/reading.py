@@ -64,7 +64,7 @@ def _read_source(source: FilePath | InputFile, options: ReadOptions) -> Detectio
     given = source if isinstance(source, InputFile) else InputFile(source)
     files = [given]
     if given.is_collection():
-        files, options = _files_in(given, options), replace(options, files_are_images=True)
+        files, options = _files_in(given, options), options.replace(files_are_images=True)
     if not files:
         return Detections.concatenate([])
     format = registry.recognise(files, options)

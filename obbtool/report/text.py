@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 
-from rich.cells import cell_len
-
 from obbtool.errors import printable
 from obbtool.report.model import Block
 
@@ -33,6 +31,8 @@ def table(header: Sequence[str], *groups: Iterable[Sequence[str]]) -> str:
     -----------
     ship   0.90
     """
+    from rich.cells import cell_len
+
     blocks = [[list(map(printable, row)) for row in rows] for rows in ([header], *groups)]
     columns = zip(*(row for block in blocks for row in block), strict=True)
     widths = [max(map(cell_len, column)) for column in columns]

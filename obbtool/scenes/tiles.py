@@ -23,7 +23,7 @@ def untile(detections: Detections, tile_field: str | None) -> Detections:
         one_of("tile field", tile_field, TILE_FIELDS)
     if not len(detections):
         return detections
-    known = detections.image_table.replacing(placements=_placements(detections, tile_field))
+    known = detections.image_table.replace(placements=_placements(detections, tile_field))
     return in_scenes(replace(detections, image_table=known))
 
 

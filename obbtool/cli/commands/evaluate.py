@@ -71,7 +71,7 @@ def main(
 
     --classes, --angle, --image-size and --images describe both sides.
     """
-    printing = Printing(printing.json or STDOUT in outputs, printing.decimals)
+    printing = printing.replace(json=printing.json or STDOUT in outputs)
     reports = [path for path in outputs if path != STDOUT]
     check_outputs(Evaluation, reports, [truth, detections])
     _prepare(reports, verdicts, [truth, detections], printing, bool(scheduler))

@@ -2,7 +2,6 @@
 
 import shutil
 import sys
-from dataclasses import replace
 from typing import Annotated
 
 import click
@@ -150,7 +149,7 @@ def _read(
 ) -> tuple[Detections, Detections]:
     for_a, for_b = described_apart(reading.keywords() | a_reading.keywords(), _FOR_BOTH)
     if listing.match and for_a.classes == for_b.classes:
-        for_b = replace(for_b, classes=None)  # A may say that B's numbers are category ids.
+        for_b = for_b.replace(classes=None)  # A may say that B's numbers are category ids.
     a, b = read_sources([a_path], for_a), read_sources([b_path], for_b)
     if not listing.is_sparse:
         try:

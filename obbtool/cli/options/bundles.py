@@ -9,7 +9,8 @@ from inspect import get_annotations
 from typing import Any, ClassVar, NamedTuple
 
 import msgspec
-from msgspec import Struct
+
+from obbtool.values import Value
 
 
 class Flag:
@@ -54,7 +55,7 @@ class Argument(NamedTuple):
     """Other words are optional."""
 
 
-class Bundle(Struct, frozen=True):
+class Bundle(Value, frozen=True):
     """Flags that belong together. Unless it says otherwise, each field is a library keyword."""
 
     section: ClassVar[str]

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import click
-import msgspec
 
 from obbtool.api.suppression import reading_for
 from obbtool.cli.options import types
@@ -185,6 +184,6 @@ def run_on_cluster(
             "--scheduler writes a file for each shard. Name a folder, as in -o kept/."
         )
     format = output.to or "jsonl"
-    job = Job(place, options, format, msgspec.structs.replace(output, to=format).write)
+    job = Job(place, options, format, output.replace(to=format).write)
     shards = shards_of(paths, reading_for(options, reading.keywords(), are_tiles=bool(place)))
     suppress_shards(scheduler, shards, job, output.path)

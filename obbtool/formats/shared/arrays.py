@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from msgspec import Struct
 from numpy.typing import NDArray
 
 from obbtool.arrays import as_array
@@ -18,12 +17,13 @@ from obbtool.files.json_lines import decode_lines, encode_items, encode_lines, h
 from obbtool.files.sink import is_stream
 from obbtool.files.source import FilePath, InputFile
 from obbtool.names import Name, Names, as_name
+from obbtool.values import Value
 
 FORMATS = ("json", "jsonl", "npy")
 _BATCH = 1 << 16
 
 
-class Arrays(Struct, frozen=True):
+class Arrays(Value, frozen=True):
     """The arrays in a file, by name. Only those asked for are parsed."""
 
     place: str

@@ -1,7 +1,5 @@
 """Bare arrays, from NPY or JSON: a row of numbers for each box, and no names for the columns."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from obbtool.arrays import Floats, Indices
@@ -66,9 +64,7 @@ def from_rows(rows: Floats, origins: Origins, options: ReadOptions) -> Detection
 
 def as_corners(options: ReadOptions, width: int) -> ReadOptions:
     """The options for rows that were given as [K, 2], and so hold nothing but corners."""
-    return replace(
-        options, box=options.box or (QUAD if width == 8 else POLY).name, columns=("box",)
-    )
+    return options.replace(box=options.box or (QUAD if width == 8 else POLY).name, columns=("box",))
 
 
 def usual_kind(total: int) -> BoxKind | None:

@@ -36,7 +36,7 @@ def with_sizes(
         for name in names:
             if path := found.get(image_key(name)):
                 sizes[name], files[name] = _size(path, options), path.name
-    known = known.replacing(sizes=sizes, files=files, folder=options.images or known.folder)
+    known = known.replace(sizes=sizes, files=files, folder=options.images or known.folder)
     sized = replace(detections, image_table=known)
     return _in_pixels(sized) if looks_normalised(sized) else sized
 

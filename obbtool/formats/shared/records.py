@@ -246,10 +246,13 @@ def empty_images(detections: Detections) -> list[Name]:
 def columns_of(part: Detections) -> dict[str, list[Any]]:
     """Each key's value in every record, or UNSET."""
 
-    def given(values: list[Any]) -> list[Any]:
-        return [UNSET if value is None else value for value in values] if None in values else values
+    def given(names: Names) -> list[Any]:
+        # Whichever is shorter shows whether any name is missing.
+        values = names.tolist()
+        has_gaps = None in min(names.table, values, key=len)
+        return [UNSET if value is None else value for value in values] if has_gaps else values
 
-    columns = {"image": given(part.images.tolist()), "label": given(part.labels.tolist())}
+    columns = {"image": given(part.images), "label": given(part.labels)}
     if part.scores is not None:
         columns["score"] = part.scores.tolist()
         for row in np.flatnonzero(np.isnan(part.scores)).tolist():

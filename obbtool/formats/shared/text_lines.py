@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import msgspec
 import numpy as np
@@ -17,6 +16,7 @@ from obbtool.files.numbers import is_number
 from obbtool.files.source import InputFile
 from obbtool.names import Name, Names, Origins
 from obbtool.ops.ordering import split_by_code
+from obbtool.values import Value
 
 
 def unfinished_line(file: InputFile) -> list[str]:
@@ -31,8 +31,7 @@ def first_fields(file: InputFile) -> list[str]:
     return file.head.splitlines()[0].decode(errors="replace").split() if file.head else []
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(Value, frozen=True):
     """A line is one word and then the numbers, or the numbers and then some words."""
 
     pattern: str
