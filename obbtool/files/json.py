@@ -33,13 +33,13 @@ def first_object(file: InputFile) -> dict[str, Any]:
         line = re.match(rb"(\{[^\r\n]*\})[ \t]*[\r\n]\s*\{", file.head)
         value = msgspec.json.decode(line[1]) if line else document(file)
     except (ObbError, UnicodeError, *json_syntax.FAULTS):
-        return {}  # Whoever reads the file will explain.
+        return {}  # The reader will report the error.
     first = value[0] if isinstance(value, list) and value else value
     return first if isinstance(first, dict) else {}
 
 
 def typed(value: Any, kind: type[T], place: str) -> T:
-    """The value as that type. A number in quotes counts as the number."""
+    """Convert a JSON value to a type. A quoted number is accepted as a number."""
     try:
         return msgspec.convert(value, kind, strict=False)
     except msgspec.ValidationError as error:

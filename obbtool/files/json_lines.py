@@ -1,4 +1,4 @@
-"""JSON Lines as values, and lists of values as JSON Lines or as one array."""
+"""Decode JSON Lines, and encode values as JSON Lines or as one array."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -21,7 +21,7 @@ def is_in_lines(file: InputFile) -> bool:
 
 
 def has_several_lines(file: InputFile) -> bool:
-    """Whether a second value follows a first that is whole on its line."""
+    """Whether the first line is a complete JSON value and another value follows it."""
     return is_in_lines(file) and bool(re.match(rb"[^\r\n]*[\]}]\s*[\r\n]\s*[\[{]", file.head))
 
 

@@ -1,4 +1,4 @@
-"""Why some text is not JSON."""
+"""Explain JSON syntax errors."""
 
 import re
 

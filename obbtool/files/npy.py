@@ -67,7 +67,7 @@ def encode_array(array: NDArray[Any]) -> Iterator[bytes]:
 def encode_blocks(
     shape: tuple[int, ...], dtype: np.dtype[Any], blocks: Iterable[NDArray[Any]]
 ) -> Iterator[bytes]:
-    """The same, of an array that comes a few rows at a time."""
+    """Yield an NPY file in pieces, for an array that arrives a few rows at a time."""
     layout = {"descr": npy_format.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
     npy_format.write_array_header_1_0(header := io.BytesIO(), layout)
     yield header.getvalue()

@@ -1,4 +1,4 @@
-"""Numbers as text files spell them."""
+"""Recognise numbers in text files."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Output that appears whole or not at all."""
+"""Atomic output: a file or folder appears complete, or not at all."""
 
 import os
 import stat
@@ -8,14 +8,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from obbtool import progress
-from obbtool.errors import ObbError, counted, listed, quoted, warn
+from obbtool.errors import ObbError, counted, listed, quoted, warn, worded
 from obbtool.files.source import FilePath
 
 STDOUT = "-"
 
 
 def is_stream(target: FilePath) -> bool:
-    """Standard output, a pipe or a device: something to write to, which cannot be replaced."""
+    """Whether the target is standard output, a pipe or a device, which cannot be replaced."""
     path = Path(target)
     if target == STDOUT or (path.parts[:2] in (("/", "dev"), ("/", "proc")) and path.is_symlink()):
         return True
@@ -34,7 +34,7 @@ def check_target(target: FilePath) -> None:
 
 
 def check_targets(targets: Iterable[FilePath | None], inputs: Iterable[FilePath]) -> None:
-    """The same for reports, none of which may take the place of an input or of another."""
+    """Check each output path, and refuse one that would overwrite an input or another output."""
     taken = {Path(path).resolve() for path in inputs}
     for target in targets:
         if target is None or is_stream(target):
@@ -50,9 +50,10 @@ def check_room(target: FilePath, size: int) -> None:
     import shutil
 
     if not is_stream(target) and size > (free := shutil.disk_usage(Path(target).parent).free):
+        remedy = worded(command_line="--pairs", python="obbtool.iou_pairs")
         raise ObbError(
             f"{target} needs {size / 1e9:,.1f} GB, but its disk has {free / 1e9:,.1f} free. Use "
-            "--pairs to get only the boxes that overlap."
+            f"{remedy} to get only the boxes that overlap."
         )
 
 
@@ -83,7 +84,7 @@ def write_folder(target: FilePath, files: Mapping[str, Iterable[bytes]]) -> None
 
 @contextmanager
 def staged_folder(target: FilePath, names: Collection[str]) -> Iterator[Path]:
-    """Where to write the files of those names, which then move into the target together."""
+    """Yield a staging folder for the named files, which then move into the target together."""
     import shutil
 
     folder = Path(target)
@@ -95,7 +96,7 @@ def staged_folder(target: FilePath, names: Collection[str]) -> Iterator[Path]:
             (fresh := staging / "files").mkdir()
             yield fresh
             if not folder.exists():
-                for leftover in fresh.glob(".*"):  # Of a writer that was killed.
+                for leftover in fresh.glob(".*"):  # Left by a writer that was killed.
                     shutil.rmtree(leftover)
                 fresh.rename(folder)
                 return
@@ -119,8 +120,8 @@ def check_names(names: Iterable[str], folder: Path) -> None:
             )
         if (twin := seen.setdefault(name.casefold(), name)) != name:
             raise ObbError(
-                f"{quoted(name)} and {quoted(twin)} would be one file on most desktops. Rename "
-                "one, or write JSON Lines."
+                f"{quoted(name)} and {quoted(twin)} would be one file on a case-insensitive file "
+                "system. Rename one, or write JSON Lines."
             )
 
 

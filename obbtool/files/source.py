@@ -27,7 +27,7 @@ _HEAD_BYTES = 1 << 16
 
 
 class Lines(NamedTuple):
-    """Lines that are not blank, and where each stands in its file."""
+    """Non-blank lines, and their line numbers in the file."""
 
     text: list[str]
     origins: Origins
@@ -60,13 +60,13 @@ class InputFile:
         self.suffix = self.path.suffix.lower() if self.path else ""
         self.stage = Stage(self.name)
         self._is_short = False
-        """Whether `start` turned out to be all."""
+        """Whether `start` holds the whole file."""
         self.parsed: Any = None
-        """A document or tree, kept from recognising the file for reading it."""
+        """The parsed JSON or XML, cached between format detection and reading."""
 
     @cached_property
     def stem(self) -> str | None:
-        """The name that the file gives to an image or a class. A pipe gives none."""
+        """The file's stem, used to name an image or a class. None for a pipe."""
         if not (self.path and self._is_file):
             return None
         stem = self.path.stem
@@ -102,7 +102,7 @@ class InputFile:
         return self._checked(self.data, 1)
 
     def chunks(self) -> Iterator[Chunk]:
-        """The text in pieces small enough to parse in cache. A pipe can be gone through once."""
+        """Yield the text in chunks small enough to parse in cache. A pipe can be read only once."""
         first = 1
         for piece in self._pieces():
             text = self._checked(piece, first)
@@ -118,7 +118,7 @@ class InputFile:
         return (lines for chunk in self.chunks() if (lines := chunk.lines()).text)
 
     def _pieces(self) -> Iterator[bytes]:
-        """Each ends where a line does."""
+        """Yield the bytes in pieces that end at line breaks."""
         held = self.start
         opened: AbstractContextManager[BinaryIO] = self._opened(len(held))
         if self._is_short or "data" in vars(self):
@@ -130,7 +130,7 @@ class InputFile:
 
     @contextmanager
     def _opened(self, offset: int) -> Iterator[BinaryIO]:
-        """A file is opened each time, since a folder has too many to keep open. A pipe goes on."""
+        """Reopen a file at `offset`, since a folder has too many to keep open. A pipe continues."""
         try:
             if self.path and self._is_file:
                 with self.path.open("rb") as stream:
@@ -143,7 +143,7 @@ class InputFile:
 
     @cached_property
     def _file_size(self) -> int | None:
-        """None unless it is a regular file."""
+        """The size in bytes, or None if this is not a regular file."""
         with suppress(OSError, ValueError):
             if self.path and stat.S_ISREG((status := os.stat(self.name)).st_mode):
                 return status.st_size
@@ -189,18 +189,18 @@ class InputFile:
         return next((p for p in parents if p.suffix.lower() == ".zip" and p.is_file()), None)
 
     def is_collection(self) -> bool:
-        """A folder, a zip archive or a folder in one. One that begins with an array is NPZ."""
+        """Whether this is a folder, a zip or a folder in a zip. A zip of arrays is NPZ instead."""
         if self.is_folder() or self.enclosing_zip() or self.suffix == ".zip":
             return True
         first_name = self.start[30 : 30 + int.from_bytes(self.start[26:28], "little")]
         return self.suffix != ".npz" and self.is_zipped() and not first_name.endswith(b".npy")
 
     def size(self) -> int:
-        """0 for a pipe."""
+        """The size in bytes, or 0 for a pipe."""
         return self._file_size or 0
 
     def release(self) -> None:
-        """Free the bytes, which a folder could not hold for all its files at once."""
+        """Free the cached bytes, since all of a folder's files may not fit in memory at once."""
         self.parsed = None
         for cached in ("start", "data", "head"):
             vars(self).pop(cached, None)

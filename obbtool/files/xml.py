@@ -28,7 +28,7 @@ class Node(Element):
         return [float(self.word(path) or "") for path in paths]
 
     def difficulty(self, path: str = "difficult") -> dict[str, Any]:
-        """As a record's key, if it is set."""
+        """The record's "difficult" entry, or an empty dict if the flag is not set."""
         flag = (self.word(path) or "0").lower()
         return (
             {} if flag in ("0", "false") else {"difficult": True if flag in ("1", "true") else flag}
@@ -36,7 +36,7 @@ class Node(Element):
 
 
 def root(file: InputFile) -> Node:
-    """Parsed once, for the recognisers and the reader."""
+    """The root element, parsed once for both format detection and reading."""
     if file.parsed is None:
         file.parsed = _parsed(file)
     return cast(Node, file.parsed)

@@ -1,6 +1,6 @@
 """YAML as nodes, whose values stay the text that was typed.
 
-YAML's own guesses would take 0x64 for a hundred and a class named "no" for False.
+YAML's implicit typing would read 0x64 as 100, and a class named "no" as False.
 """
 
 import yaml

@@ -1,4 +1,4 @@
-"""Zip archives, which stand for folders. Nothing is ever unpacked to disk."""
+"""Zip archives, read as folders. Nothing is ever unpacked to disk."""
 
 import io
 import zipfile
@@ -14,7 +14,7 @@ from obbtool.files.source import InputFile
 from obbtool.memory import fits_in_memory
 
 MAX_EXPANSION, FREE_BYTES = 100, 10**8
-"""What is read may be this many times its packed size, or that many bytes. Labels pack 3 to 1."""
+"""The zip-bomb limit: the larger of this ratio and this many bytes. Labels compress about 3:1."""
 
 
 class Member(InputFile):
@@ -47,7 +47,7 @@ def unpacked(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, place: str) -> by
     if entry.flag_bits & 1:
         raise ObbError(f"{place}: this is encrypted. Unpack it, and name the folder.")
     with _explained(place), archive.open(entry) as stream:
-        return stream.read(entry.file_size + 1)  # No more than it declares, whatever it holds.
+        return stream.read(entry.file_size + 1)  # Bounded by the declared size, whatever it holds.
 
 
 def members(file: InputFile, within: str, *choices: Collection[str]) -> list[InputFile]:
@@ -80,7 +80,7 @@ def members(file: InputFile, within: str, *choices: Collection[str]) -> list[Inp
 
 
 def encode(files: Mapping[str, Iterable[bytes]], packed: bool = True) -> Iterator[bytes]:
-    """A flat archive, with the same bytes for the same files."""
+    """Encode a flat archive. The same files always give the same bytes."""
     stream = io.BytesIO()
     with zipfile.ZipFile(stream, "w") as archive:
         for name, pieces in files.items():

@@ -1,1 +1,1 @@
-"""Files to `Detections` and back: one module a format, and one line each in `registry`."""
+"""Read and write `Detections`: one module per format, each with one line in `registry`."""

@@ -1,4 +1,4 @@
-"""What a file format provides, and what a reader is told."""
+"""The interface of a file format, and the options for reading one."""
 
 from collections.abc import Callable, Iterator
 from numbers import Integral
@@ -18,7 +18,7 @@ FIELDS = (*COLUMNS[1:-1], *KINDS, *(name for kind in KINDS.values() for name in 
 
 
 class ReadOptions(Value, frozen=True):
-    """What the user says about an input that it cannot say itself."""
+    """The user's options for reading an input: what the file cannot say itself."""
 
     format: str | None = None
     box: str | None = None
@@ -27,22 +27,22 @@ class ReadOptions(Value, frozen=True):
     classes: tuple[str, ...] | None = None
     first_class_id: int | None = None
     fields: tuple[tuple[str, str], ...] | None = None
-    """Pairs of what a field is, and its name. An empty name says that there is none."""
+    """Pairs of a field's role and its name in the file. An empty name means that it is absent."""
     image_size: tuple[float, float] | None = None
     images: str | None = None
-    """A folder of pictures."""
+    """A folder of image files."""
     precision: str | None = None
     is_lenient: bool = False
     """Whether to let through the faults that an audit reports."""
     scores: str | None = None
-    """The file of scores that goes with a file of boxes alone."""
+    """A separate file of scores, for an input that holds only boxes."""
     score_floor: float | None = None
     background: int = -1
-    """Where each box has a score for every class: the scores and the class not worth a row."""
+    """With a score per class: this class, and scores not above `score_floor`, are dropped."""
     files_are_images: bool = False
     """Whether boxes that name no image take their file's name, as they always do in a folder."""
     prefix: str = ""
-    """How this input's options begin, such as "truth_", so that a message names the right one."""
+    """The prefix of this input's options, such as "truth_", so that messages name the right one."""
 
     def __post_init__(self) -> None:
         if self.box is not None:
@@ -72,29 +72,29 @@ class Format(Value, frozen=True):
     recognises: Callable[[InputFile], bool]
     """Whether the file's name and first record can only be this format."""
     read: Callable[[InputFile, ReadOptions], Iterator[Detections]]
-    """The file in pieces, with the numbers as they stand in it."""
+    """Yields the file in chunks, with the numbers exactly as stored."""
     encode: Callable[[Detections], Iterator[bytes]] | None = None
-    """One file in pieces. None for a format that is only read."""
+    """Yields one file's bytes in chunks. None for a read-only format."""
     is_text: bool = True
     fixes_angles: bool = False
-    """Whether the format has one convention, so that `--angle` does not apply to it."""
+    """Whether the format fixes the angle convention, so that the `angle` option does not apply."""
     holds_angles: bool = False
-    """Whether it is written with rboxes as five numbers alone, in any convention."""
+    """Whether it writes an rbox as five plain numbers, so that any angle convention can be used."""
     holds_extras: bool = False
-    """Whether it has a place for any other key of a record."""
+    """Whether it can store a record's extra keys."""
     image_keys: tuple[str, ...] = ()
-    """The facts about an image that it repeats on each box, as such keys."""
+    """The per-image keys, such as the image size, that it repeats on each box."""
     numbers_classes: bool = False
     """Whether it is written with class numbers in place of names."""
     kind: BoxKind | None = None
     """The kind that boxes are first converted to, if it holds no other."""
     shapes: Callable[[Detections], BoxColumn] = lambda detections: detections.geometry
-    """The boxes in the numbers that are to be written, which is how `encode` gets them."""
+    """Converts the boxes to the coordinates that will be written, before `encode` gets them."""
     split: Callable[[Detections], dict[str, Detections]] | None = None
     """For a format that fills a folder: each file's name and boxes."""
     warn_of_losses: Callable[[Detections], None] = lambda detections: None
 
 
 def batches(detections: Detections, size: int = 8192) -> Iterator[Detections]:
-    """The table in pieces for a writer, none of them empty."""
+    """Split the table into non-empty batches for a writer."""
     return (detections[start : start + size] for start in range(0, len(detections), size))

@@ -76,7 +76,7 @@ def read(file: InputFile, options: ReadOptions, numbering: str = "coco") -> Iter
         raise ObbError(f"{file.name}: two images have the same id. Give each its own.")
     if len(set(names)) < len(names):
         raise ObbError(f"{file.name}: two images have the same file_name. Give each its own.")
-    # A category that is named after its own id was an index, and stays one.
+    # A category whose name is its own id is a class index, and is kept as an integer.
     classes = {
         str(c.id): c.id if str(c.name) == str(c.id) else str(c.name) for c in coco.categories
     }
@@ -109,7 +109,7 @@ def read(file: InputFile, options: ReadOptions, numbering: str = "coco") -> Iter
 
 
 def _box(entry: _Annotation, shapes: TableBuilder, number: int) -> records.Record:
-    """The most exact of the ways in which an annotation gives its shape."""
+    """An annotation's box, from the most exact of the representations that it has."""
     bbox, outlines = (
         entry.bbox or [],
         [] if entry.segmentation == [[]] else entry.segmentation or [],

@@ -24,7 +24,7 @@ from obbtool.names import Origins, index_or_name
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_ROWS = 20
 _FORMULA = re.compile(r"'*\s*[-=+@]|'*[\t\r]")
-"""What a spreadsheet would run. An apostrophe goes before it, and comes off again in reading."""
+"""Text that a spreadsheet would run as a formula. It is escaped with a leading apostrophe."""
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _SUMMARY = re.compile(r"(grand |sub)?total:?|sum|average", re.IGNORECASE)
 _FLAGS = {"true": True, "yes": True, "false": False, "no": False}
@@ -55,7 +55,7 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
             continue
         if _SUMMARY.fullmatch(cells[0].strip()) and start + 1 < line >= last_line:
             raise ObbError(
-                f"{shapes.place(line)}: this row of {quoted(cells[0])} is no box. Remove it."
+                f"{shapes.place(line)}: this row of {quoted(cells[0])} is not a box. Remove it."
             )
         if len(cells) == 1 < len(names) or any(cell.strip() for cell in cells[len(names) :]):
             raise ObbError(
@@ -73,7 +73,7 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
 
 
 def _rows(text: str, delimiter: str, place: str, is_whole: bool = True) -> Iterator[Row]:
-    """The rows that hold anything, each after the line on which it ends."""
+    """Yield each non-empty row, with the number of the line on which it ends."""
     stream = io.StringIO(text, newline="")
     reader = csv.reader(stream, delimiter=delimiter, skipinitialspace=True, strict=is_whole)
     try:
@@ -111,14 +111,14 @@ def _without_a_header(text: str, file: InputFile, options: ReadOptions) -> Itera
 
 
 class _Numbers:
-    """Takes a comma for a decimal point, and checks at the end that it can only have been one."""
+    """Parses decimal commas, and checks at the end that none could be a thousands separator."""
 
     def __init__(self, place: str, delimiter: str) -> None:
         self._place, self._is_sure, self._has_points = place, delimiter == ";", False
         self._first: tuple[int, str] | None = None
 
     def plain(self, cell: str, line: int) -> float | str:
-        """The number, or else the text, for the check of the record to refuse."""
+        """Parse a number. Other text is returned unchanged, for record validation to refuse."""
         text = cell.strip().replace("\N{MINUS SIGN}", "-")
         self._has_points |= "." in text
         if "," in text:
@@ -131,8 +131,8 @@ class _Numbers:
         if self._first and (self._has_points or not self._is_sure):
             raise ObbError(
                 f"{self._place}, line {self._first[0]}: the comma in {quoted(self._first[1])} "
-                "could mark decimals or thousands. Save the numbers without separators of "
-                "thousands."
+                "could mark decimals or thousands. Save the numbers without thousands "
+                "separators."
             )
 
 
@@ -154,7 +154,7 @@ def _text(cell: str) -> str:
 
 
 def _other_value(cell: str) -> Any:
-    """What JSON would spell just so, and otherwise text."""
+    """Parse a cell as JSON if it would be written back identically; otherwise keep it as text."""
     try:
         value = msgspec.json.decode(cell)
     except (msgspec.DecodeError, RecursionError):
@@ -169,7 +169,7 @@ def _cell(value: Any) -> str:
 
 
 def encode_rows(rows: Iterable[Iterable[Any]]) -> bytes:
-    """None is an empty cell."""
+    """Encode rows as CSV. None becomes an empty cell."""
     cells = (["" if value is None else _cell(value) for value in row] for row in rows)
     csv.writer(text := io.StringIO()).writerows(cells)
     return text.getvalue().encode()

@@ -61,7 +61,7 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
 
 
 def _check_last_line(tails: Names, place: str) -> None:
-    """A file cut within its last class still parses, but that line alone has no difficulty."""
+    """Detect truncation in the last class name: the line parses, but alone has no difficulty."""
     last, earlier = str(tails[-1]), [str(tail).split() for tail in tails[:-1].used()]
     if last[-1].isdigit() or not all(words[-1].isdigit() for words in earlier):
         return
@@ -74,7 +74,7 @@ def _check_last_line(tails: Names, place: str) -> None:
 
 @lru_cache(maxsize=1024)
 def _label_and_level(tail: str) -> tuple[Name, int] | None:
-    """What follows the corners: a class, which may be several words or an index, and a flag."""
+    """Parse what follows the corners: a class (words or an index), then any difficulty."""
     words, level = tail.split(), 0.0
     if len(words) > 1 and is_number(words[-1]):
         level = float(words.pop())

@@ -1,4 +1,4 @@
-"""GeoJSON. Its coordinate system rides on each record as "crs", and so survives a pipeline."""
+"""GeoJSON. The coordinate system is copied to each record as "crs", so it survives a pipeline."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -76,7 +76,7 @@ def _ring(geometry: _Geometry | None, shapes: TableBuilder, number: int) -> Ring
 
 
 def _crs_name(crs: Any) -> Any:
-    """A system given by name is that name. Any other stays as it is."""
+    """The name of a named CRS. Any other CRS object is returned unchanged."""
     match crs:
         case {"type": "name", "properties": {"name": str(name)}}:
             return name

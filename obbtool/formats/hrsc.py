@@ -1,4 +1,4 @@
-"""HRSC2016's XML. A class is its Class_ID, as text, since that is no index."""
+"""HRSC2016's XML. The class is the Class_ID, kept as text because it is not an index."""
 
 from collections.abc import Iterator
 

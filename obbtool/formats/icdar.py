@@ -72,7 +72,10 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
 
 
 def _begin_with_scores(tails: list[str], stem: str) -> bool:
-    """A transcription may be a number too, so in a file of any other name they must be shares."""
+    """Whether the text after each quad starts with a score.
+
+    A transcription may be a number too, so outside res_ files they must all be decimals in [0, 1].
+    """
     firsts = [tail.partition(",")[0].strip() for tail in tails]
     if stem.startswith("gt_") or not (firsts and all(map(is_number, firsts))):
         return False
@@ -102,14 +105,14 @@ def encode(detections: Detections) -> Iterator[bytes]:
             words = DONT_CARE if hard and score is None else words
             # The official scorer takes only whole numbers, without a point.
             fields = [repr(number).removesuffix(".0") for number in quad]
-            lines.append(
-                ",".join([*fields, *[repr(score)] * (score is not None), *[words] * bool(words)])
-            )
+            fields += [] if score is None else [repr(score)]
+            fields += [words] if words else []
+            lines.append(",".join(fields))
         yield "".join(line + "\n" for line in lines).encode()
 
 
 def warn_of_losses(detections: Detections) -> None:
-    holds = ["image", "score", "text", *["difficult"] * (detections.scores is None)]
+    holds = ["image", "score", "text", *(["difficult"] if detections.scores is None else [])]
     warn_of_lost_columns(detections, "ICDAR", holds)
     if set(detections.labels.used()) - {None, LABEL}:
         warn("ICDAR cannot hold 'label'; write JSON Lines to keep all.")

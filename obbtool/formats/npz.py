@@ -1,4 +1,4 @@
-"""Boxes, scores and names as separate arrays: in an NPZ file, or in two with `--scores`."""
+"""Boxes, scores and names as separate arrays: in one NPZ file, or boxes and scores in two files."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -55,7 +55,7 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
         )
     if scores.ndim == 1 or (scores.ndim == 2 and "labels" in held):
         held.warn_of_others(_WRITTEN, _NAMES)
-        yield _with_the_rest(_one_score_each(boxes, kind, scores, held, file, options), held)
+        yield _with_extras(_one_score_each(boxes, kind, scores, held, file, options), held)
         return
 
     held.warn_of_others(["boxes", "scores", "rois_num", "images"], _NAMES)
@@ -121,7 +121,7 @@ def _one_score_each(
 
 
 def _geometry(numbers: Floats, kind: BoxKind | None, held: arrays.Arrays) -> BoxColumn:
-    """With `widths`, each row is one box of that many numbers, and then zeros."""
+    """Build the boxes. With a `widths` array, row i has `widths[i]` numbers, then padding."""
     if "widths" not in held:
         if kind is None:
             raise ObbError(
@@ -153,8 +153,8 @@ def _boxes_and_widths(geometry: BoxColumn) -> dict[str, NDArray[Any]]:
     }
 
 
-def _with_the_rest(table: Detections, held: arrays.Arrays) -> Detections:
-    """What `encode` adds to keep a table whole."""
+def _with_extras(table: Detections, held: arrays.Arrays) -> Detections:
+    """Restore what `encode` stores beyond the boxes: images without boxes, and extra keys."""
     if "empty_images" in held:
         empty = held.names("empty_images", None, "")
         table = replace(table, images=table.images.listing([*table.images.table, *empty]))

@@ -36,7 +36,7 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
         fields = Fields.among(schema.names, options)
         fields.check(schema.names, file.name, options, needs_box=True)
         encoded = {field.name for field in schema if field.metadata == _AS_JSON}
-        # Python's own types cannot hold every time that Arrow's can.
+        # Timestamps become strings, since Python's datetime cannot hold all of Arrow's.
         plain = arrow.schema(
             f.with_type(arrow.string()) if arrow.types.is_timestamp(f.type) else f for f in schema
         )

@@ -97,7 +97,7 @@ def _files_in(given: InputFile, options: ReadOptions) -> list[InputFile]:
 
 
 def read_boxes(file: InputFile, angle: str | None) -> NDArray[Any]:
-    """Boxes alone, such as anchors: an array in its own type, or the boxes of records."""
+    """Read boxes without scores or names, such as anchors. An array keeps its dtype."""
     from obbtool.formats.shared import arrays
 
     options = ReadOptions(angle=angle)
@@ -131,7 +131,10 @@ def _in_radians(boxes: Boxes, options: ReadOptions, locate: Locate) -> Boxes:
 
 
 def _warn_of_foreign_keys(detections: Detections) -> None:
-    """Left unsaid, boxes of all images or all classes would compete, or lose their angles."""
+    """Warn about keys that look like an angle, an image or a class, but are not read as one.
+
+    Otherwise boxes would silently lose their angles, or be pooled across images or classes.
+    """
     turns = [
         key
         for key in detections.extra_columns
@@ -158,7 +161,7 @@ def _parts(
     with progress.stage(f"Reading {title}", sum(sizes) or None) as stage:
         for file, size in zip(files, sizes, strict=True):
             file.stage, end = stage, stage.done + size
-            # Plain lines are told apart for a whole folder, and other formats file by file.
+            # Line-based text formats are detected once per folder, and the others per file.
             own = format if format.split or len(files) == 1 else registry.recognise([file], options)
             parts = own.read(file, options)
             yield from _named_after(file, parts) if options.files_are_images else parts
@@ -178,7 +181,7 @@ def _named_after(file: InputFile, parts: Iterator[Detections]) -> Iterator[Detec
 
 
 def _joined(parts: Iterator[Detections]) -> Detections:
-    """Small parts are joined as they come. Freed all at once, their memory would stay taken."""
+    """Concatenate parts in blocks as they arrive. Freed all at once, their memory is retained."""
     blocks: list[Detections] = []
     waiting, rows = [], 0
     for part in parts:

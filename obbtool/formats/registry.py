@@ -1,4 +1,4 @@
-"""The formats, and which one a file or a path means. Each is imported only when it is asked."""
+"""The table of formats, and format detection. Each format's module is imported on first use."""
 
 from collections.abc import Iterator, Sequence
 from importlib import import_module
@@ -13,10 +13,10 @@ from obbtool.formats.base import Format, ReadOptions
 
 class Entry(NamedTuple):
     module: str
-    """It has `FORMAT`, or the attribute named after a colon."""
+    """The module that defines `FORMAT`, or "module:NAME" for another attribute."""
     suffix: str
     begins: tuple[bytes, ...] = ()
-    """How a file can begin. Formats of plain text can begin with anything."""
+    """The bytes that a file can start with. Empty for plain text, which can start with anything."""
     is_written: bool = True
 
 
@@ -43,7 +43,7 @@ FORMATS = {
     "yolo": Entry("yolo", ".txt"),
     "csv": Entry("csv", ".csv"),
 }
-"""In the order in which they are asked whether they recognise a file."""
+"""The formats, in the order in which detection tries them."""
 WRITERS = [name for name, entry in FORMATS.items() if entry.is_written]
 _BY_SUFFIX = {FORMATS[name].suffix: name for name in WRITERS} | {".json": "json", ".txt": "dota"}
 SUFFIXES = set(_BY_SUFFIX)
@@ -56,14 +56,14 @@ def named(name: str) -> Format:
 
 
 def suffixes_in_folders(name: str | None) -> list[set[str]]:
-    """A folder stands for its files of the first of these sets of which it has any."""
+    """Sets of suffixes in order of preference. A folder is read using the first that matches."""
     if name:
         return [{FORMATS[one_of("format", name, FORMATS)].suffix}]
     return [{".json", ".jsonl", ".npy", ".txt"}, {entry.suffix for entry in FORMATS.values()}]
 
 
 def recognise(files: Sequence[InputFile], options: ReadOptions) -> Format:
-    """The one format of a file, or of a folder's files: that of the first which shows it."""
+    """Detect the format of a file, or of a folder from its first recognisable file."""
     if options.scores is not None:
         return named("npz")
     if options.format:
@@ -123,7 +123,7 @@ def _advice(line: str, options: ReadOptions) -> str:
 
 
 def implied_by(target: FilePath, scored: bool = True) -> str:
-    """The format that a path means. Text is Task1 for boxes with scores, and DOTA for others."""
+    """The format that an output path implies. Text is Task1 with scores, and DOTA without."""
     suffix = ".txt" if is_folder(target) else Path(target).suffix.lower()
     if suffix in (".txt", ".zip"):
         return "task1" if scored else "dota"

@@ -42,7 +42,7 @@ def recognises(file: InputFile) -> bool:
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     numbers, images, origins = _LAYOUT.read(file)
     check_scores(numbers[:, 0], origins.locate)
-    # A file cut within its very last number still parses. Only its decimals give it away.
+    # A file truncated in its last number still parses. Only the missing decimals reveal it.
     decimals = [len(field.partition(".")[2]) for field in text_lines.unfinished_line(file)[2:]]
     if len(set(decimals[:-1])) == 1 and decimals[-1] < decimals[0]:
         warn(f"{origins.locate(-1)}: the last number looks cut short. Is the file truncated?")
@@ -61,12 +61,12 @@ def split(detections: Detections) -> dict[str, Detections]:
     text_lines.require_names(detections, images, "image", "Task1")
     unfit = [name for name in images.used() if str(name).split() != [str(name)]]
     text_lines.refuse_names(
-        detections, images, unfit, "is not one word, as Task1 needs an image's name"
+        detections, images, unfit, "is not one word, as Task1's image names must be"
     )
-    if pictures := [name for name in images.used() if bare_name(str(name)) != str(name)]:
+    if file_names := [name for name in images.used() if bare_name(str(name)) != str(name)]:
         warn(
             "the DOTA server wants images without folder or extension, unlike "
-            f"{quoted(pictures[0])}."
+            f"{quoted(file_names[0])}."
         )
     detections.required_scores()
     return text_lines.one_file_each(detections, labels, _PREFIX + "{}.txt")

@@ -31,7 +31,7 @@ def recognises(file: InputFile) -> bool:
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     shapes = TableBuilder(file, "record")
     for number, entry in enumerate(typed(document(file), list[_Prediction], file.name), 1):
-        # A numeric id is the picture's name, not an id that any ground truth gave it.
+        # A numeric id is the image file's name, not an id from the ground truth.
         image = bare_name(entry.file_name) if entry.file_name else str(entry.image_id)
         record = {"image": image, "label": entry.category_id, "score": entry.score}
         shapes.add(number, record | {"rbox": entry.rbox})

@@ -20,7 +20,7 @@ _BOXES = (
     ),
     ("hbox", [f"bndbox/{name}" for name in ("xmin", "ymin", "xmax", "ymax")]),
 )
-"""From the most exact down. The first number of each tells whether it is there."""
+"""The ways to store a box, most exact first. Each is detected by its first element."""
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:

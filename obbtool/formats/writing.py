@@ -33,7 +33,7 @@ def write_table(
     angle: str | None,
     decimals: Decimals,
 ) -> None:
-    """With no format, the path implies one. `angle` is the convention for rboxes."""
+    """Write a table. Without a format, the path implies one. `angle` is the rboxes' convention."""
     name = format or registry.implied_by(path, scored=detections.scores is not None)
     chosen = registry.named(name)
     if name not in registry.WRITERS or (encode := chosen.encode) is None:
@@ -90,7 +90,7 @@ def _in_unit(unit: float, rows: Indices, boxes: Boxes) -> Boxes:
 
 
 def _within_a_turn(rows: Indices, boxes: Boxes) -> Boxes:
-    """A reader would take a larger angle for degrees, and refuse the file."""
+    """Wrap angles beyond a full turn, which a reader would take for degrees and refuse."""
     if boxes.angles is None or not (large := np.abs(boxes.angles) > FULL_TURN).any():
         return boxes
     return boxes.with_angles(lambda angles: np.where(large, np.fmod(angles, math.tau), angles))

@@ -1,4 +1,4 @@
-"""YOLO-OBB: a file for each image, of class indices and corners as shares of the image's size."""
+"""YOLO-OBB: a file for each image, with class indices and corners in normalised coordinates."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -54,11 +54,11 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
         if (outside := (scores < 0) | (scores > 1)).any() and not options.is_lenient:
             raise ObbError(
                 f"{origins.locate(int(outside.argmax()))}: the score is {scores[outside][0]:g}. If "
-                "this is a track's id, save the predictions with their confidences."
+                "this is a track id, save the predictions with their confidences."
             )
     if (is_fraction := numbers[:, 9:] % 1 != 0).any():
         raise ObbError(
-            f"{origins.locate(int(is_fraction.argmax()))}: the last number is no track's id. If "
+            f"{origins.locate(int(is_fraction.argmax()))}: the last number is not a track id. If "
             "these are polygons of five corners, they are not read."
         )
     tracks = list(map(int, numbers[:, 9:].ravel().tolist()))

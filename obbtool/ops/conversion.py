@@ -17,7 +17,7 @@ _SAME_AREA = 1e-3
 def as_kind(
     detections: Detections, kind: BoxKind | None, angle_range: str | None = None
 ) -> Detections:
-    """A box of that kind round each one. With no kind, only the angles of rboxes change."""
+    """Convert each box to an enclosing box of `kind`. With no kind, only rbox angles change."""
     lost = np.zeros(len(detections))
 
     def convert(rows: Indices, boxes: Boxes) -> Boxes:
@@ -27,8 +27,8 @@ def as_kind(
         is_fitted = not boxes.kind.is_rectangle and new.kind is not HBOX and new.width < boxes.width
         if is_fitted and is_in_degrees(detections):
             warn(
-                "a rectangle fitted in longitude and latitude is no rectangle on the ground. "
-                "Reproject the boxes first, as to UTM."
+                "a rectangle fitted in longitude and latitude is not one on the ground. "
+                "Reproject the boxes first, for example to UTM."
             )
         areas = new.area()
         lost[rows] = np.where(areas, 1 - boxes.area() / np.maximum(areas, np.finfo(float).tiny), 0)
@@ -39,7 +39,7 @@ def as_kind(
         worst = int(lost.argmax())
         what = "an upright rectangle" if kind is HBOX else "a rectangle"
         warn(
-            f"the shape of {counted(count, 'box')} was lost, for not being {what}. The worst, at "
+            f"the shape of {counted(count, 'box')} was lost by fitting {what}. The worst, at "
             f"{detections.origins.locate(worst)}, fills {1 - lost[worst]:.0%} of its new {kind}."
         )
     return replace(detections, geometry=geometry)

@@ -134,7 +134,7 @@ def test_what_a_format_drops_is_said(save):
     ("format", "change", "message"),
     [
         ("dota", {"image": "../escaped"}, "cannot be a file"),
-        ("dota", {"image": "p1"}, "one file on most desktops"),
+        ("dota", {"image": "p1"}, "one file on a case-insensitive"),
         ("dota", {"image": None}, "has no image"),
         ("dota", {"label": "route 6"}, "would not read back"),
         ("dota", {"label": "a\nb"}, "would not read back"),

@@ -129,7 +129,7 @@ def test_nothing_reads_back_as_nothing(format):
         ("task1", "'difficult'"),
         ("yolo", "'difficult'"),
         ("icdar", "'label'"),
-        ("coco-bbox5", "not being a rectangle"),
+        ("coco-bbox5", "lost by fitting a rectangle"),
     ],
 )
 def test_what_a_format_cannot_hold_is_named(format, lost, run):

@@ -235,7 +235,7 @@ def test_in_a_folder_a_stale_name_does_not_merge_images(save):
             '{"hbox": [0, 0, 1, 1], "a": ' + "[" * 300 + "]" * 300 + "}",
             "past 200 levels",
         ),
-        ("P1.txt", f"2 {SHARES} 17", "track's id"),
+        ("P1.txt", f"2 {SHARES} 17", "track id"),
         ("P1.txt", f"2 {SHARES}\n2 {SHARES} 0.5", "line 2: there are 10 fields"),
         ("gt_1.txt", "1,2,3,4,5,6,7,8,a\n1,2,3", "line 2"),
     ],

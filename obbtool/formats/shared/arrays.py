@@ -42,7 +42,7 @@ class Arrays(Value, frozen=True):
         return numbers
 
     def warn_of_others(self, used: Collection[str], known: Collection[str]) -> None:
-        """A misspelt name would otherwise drop its array in silence."""
+        """Warn about unused arrays, so that a misspelt name does not drop one silently."""
         if others := [name for name in self.loaders if name not in used]:
             warn(f"{self.place}: {listed(others)} went unused. These are read: {listed(known, 9)}.")
 
@@ -60,7 +60,7 @@ class Arrays(Value, frozen=True):
             raise ObbError(f"{self.place}, {name}: {error}.") from None
 
     def image_names(self, count: int, stem: str | None) -> Names:
-        """A name for each image of a batch: as listed, or else by place, after any stem."""
+        """Name a batch's images from its `images` array, or else by any `stem` and position."""
         if "images" in self:
             return Names.of(self.names("images", count, "image of the batch"))
         if count == 1:

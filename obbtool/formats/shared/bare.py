@@ -68,7 +68,7 @@ def as_corners(options: ReadOptions, width: int) -> ReadOptions:
 
 
 def usual_kind(total: int) -> BoxKind | None:
-    """The kind of box that this many columns are taken for, when nothing else is said."""
+    """The default kind of box for rows with this many columns."""
     return _USUAL_KIND.get(total)
 
 

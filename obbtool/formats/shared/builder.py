@@ -1,4 +1,4 @@
-"""What the readers of other tools' annotations share: shapes, gathered one at a time as records."""
+"""Build a table one shape at a time, for the readers of other tools' annotations."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -32,7 +32,7 @@ class TableBuilder:
         return f"{self._place} {number}"
 
     def add(self, number: int, record: records.Record, others: Mapping[str, Any] = {}) -> None:
-        """A record, and the tool's other keys, which pass through unless they would clash."""
+        """Add a record and the tool's other keys. One that clashes gets the prefix `source_`."""
         passing = {
             f"source_{key}" if key in OWN_KEYS else key: value for key, value in others.items()
         }
@@ -43,7 +43,7 @@ class TableBuilder:
         self._skipped[shape] += 1
 
     def outline(self, number: int, points: Sequence[Sequence[Any]]) -> records.Record:
-        """The box through some points, which may close on the first and may have heights."""
+        """A quad or polygon from points. A repeated closing point and z coordinates are dropped."""
         corners = list(points[:-1] if len(points) > 3 and points[0] == points[-1] else points)
         if not 3 <= len(corners) <= MAX_CORNERS or min(map(len, corners)) < 2:
             raise ObbError(
@@ -56,18 +56,18 @@ class TableBuilder:
         }
 
     def images(self, listed: Iterable[tuple[Name, Any, Any, Any]]) -> list[Name]:
-        """Declare images as (picture's name, width, height, other name), and give their names.
+        """Declare images as (file name, width, height, alias), and return their names.
 
-        A name loses its folder and extension, unless two would then be one.
+        Folders and extensions are stripped, unless two names would then collide.
         """
         given = list(listed)
         bare = [bare_name(name) if isinstance(name, str) else name for name, *_ in given]
         are_apart = len(set(bare)) == len({name for name, *_ in given})
         names = bare if are_apart else [name for name, *_ in given]
-        for name, (picture, width, height, other) in zip(names, given, strict=True):
+        for name, (file_name, width, height, other) in zip(names, given, strict=True):
             self._images[name] = None
-            if picture != name:
-                self._files[name] = str(picture)
+            if file_name != name:
+                self._files[name] = str(file_name)
             if other is not None:
                 self._aliases[other] = name
             if size := _size(width, height):
@@ -75,7 +75,7 @@ class TableBuilder:
         return names
 
     def only_image(self, stated: str | None, width: Any, height: Any, options: ReadOptions) -> Name:
-        """Declare the image of a file that describes one.
+        """Declare the image of a single-image annotation file.
 
         In a folder the file's name decides, since the name within is often stale after a rename.
         """
@@ -89,7 +89,7 @@ class TableBuilder:
             shapes = ", ".join(
                 f"{count:,} of type {shape}" for shape, count in self._skipped.items()
             )
-            warn(f"{self._file.name}: skipped the shapes that are no boxes: {shapes}.")
+            warn(f"{self._file.name}: skipped the shapes that are not boxes: {shapes}.")
         table = records.from_records(self._records, Origins.within(self._place, self._numbers))
         known = (name for name in self._images if name is not None)
         stated = ImageTable(sizes=self._sizes, files=self._files, aliases=self._aliases)
@@ -98,12 +98,12 @@ class TableBuilder:
 
 
 def paired(numbers: Sequence[Any]) -> list[Sequence[Any]]:
-    """A flat list of coordinates as points. An odd one out stays short, and is refused later."""
+    """Split a flat list of coordinates into points. A leftover number is refused later."""
     return [numbers[start : start + 2] for start in range(0, len(numbers), 2)]
 
 
 def _size(width: Any, height: Any) -> tuple[float, float] | None:
-    """Tools write 0, or nothing, where they did not know it."""
+    """Parse an image size. None if it is missing or 0, as tools write for an unknown size."""
     try:
         size = float(width), float(height)
     except (TypeError, ValueError):

@@ -40,7 +40,7 @@ def class_names(classes: ClassList) -> tuple[str, ...]:
 
 
 def numbered_classes(detections: Detections, first: int) -> dict[Name, int]:
-    """A number for each class: its own, or its place in a known list, or else in order of name.
+    """Number the classes: by their own index, else by a known list, else alphabetically.
 
     COCO's ids are kept for a format that counts from 1.
     """
@@ -51,7 +51,7 @@ def numbered_classes(detections: Detections, first: int) -> dict[Name, int]:
     if classes.listed or first == 0:
         known = {name: number for number, name in enumerate(classes.listed or known, first)}
     respell = respeller(known)
-    # Also the classes that were filtered out, so that the others keep their numbers.
+    # Include classes that were filtered out, so that the others keep their numbers.
     names = [name for name in detections.labels.table if name is not None or name in used]
     others = sorted({respell(name) for name in names} - known.keys(), key=str)
     if others and classes.listed:

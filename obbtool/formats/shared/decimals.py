@@ -1,4 +1,4 @@
-"""Rounding a table on its way to a file. Coordinates, scores and angles each have their own say."""
+"""Round a table for output, with separate decimals for coordinates, scores and angles."""
 
 import math
 from dataclasses import replace
@@ -44,7 +44,7 @@ class Decimals(NamedTuple):
         return replace(detections, geometry=detections.geometry.map(rounded))
 
     def _angles(self, angles: Floats, as_text: bool, in_radians: bool) -> Floats:
-        """One that would round to more than a turn, which readers refuse, loses the turn first."""
+        """Round angles. One that would round past a full turn, which readers refuse, is wrapped."""
         beyond = np.abs(round_to_write(angles, self.angles, as_text)) > FULL_TURN
         within = np.where(beyond & in_radians, angles - np.sign(angles) * math.tau, angles)
         return round_to_write(within, self.angles, as_text)

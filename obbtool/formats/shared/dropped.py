@@ -1,4 +1,4 @@
-"""Saying what a format could not hold."""
+"""Warn about data that an output format cannot hold."""
 
 from collections.abc import Collection
 

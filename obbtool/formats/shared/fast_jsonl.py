@@ -1,6 +1,7 @@
 """JSON Lines whose records all have the same keys, decoded and encoded without a dict for each.
 
-That is nearly every file, and several times as fast. `records` reads the rest, and explains faults.
+This covers nearly every file, and is several times as fast. `records` reads the other files, and
+reports errors.
 """
 
 from collections.abc import Iterator
@@ -24,7 +25,7 @@ from obbtool.names import Names, Origins
 
 
 def decode(chunk: Chunk, first: Any) -> Detections | None:
-    """The chunk, if each of its lines is a sound record with the keys and the kind of `first`."""
+    """Decode a chunk. None unless each line is a valid record with `first`'s keys and kind."""
     kinds = [kind for kind in KINDS if kind in first] if isinstance(first, dict) else []
     box = first[kinds[0]] if len(kinds) == 1 else None
     if not isinstance(box, list) or len(box) not in KINDS[kinds[0]].widths:
@@ -82,7 +83,7 @@ def to_records(detections: Detections) -> Iterator[list[Any]]:
 
 @lru_cache(maxsize=64)
 def _struct(keys: tuple[str, ...]) -> Any:
-    """A type of record with these keys. None if msgspec cannot spell one of them."""
+    """A struct type with these keys, or None if msgspec does not accept one of them."""
     fields = {f"field{number}": key for number, key in enumerate(keys)}
     try:
         return msgspec.defstruct("Record", list(fields), rename=fields, gc=False)

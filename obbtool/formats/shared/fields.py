@@ -27,7 +27,7 @@ _LAYOUTS = (
     *((name, kind.fields) for name, kind in reversed(KINDS.items()) if kind.fields),
     (HBOX.name, QUAD.fields[:4]),
 )
-"""The ways to spell a box, from the most exact down."""
+"""The sets of fields that can hold a box, most exact first."""
 
 
 def _plain(name: str) -> str:
@@ -43,7 +43,7 @@ class Fields:
 
     @classmethod
     def among(cls, names: Collection[str], options: ReadOptions) -> Self:
-        """Letter case, spaces and punctuation make no difference. `--field` has the last word."""
+        """Find the fields, ignoring case, spaces and punctuation. The `fields` option overrides."""
         by_plain = {_plain(name): name for name in reversed(list(names))}
         told = dict(options.fields or ())
 
@@ -96,7 +96,7 @@ class Fields:
 
 
 def safe_keys(detections: Detections) -> dict[str, str]:
-    """A field for each other key. One that a reader would take for its own gets a prefix."""
+    """Name a field for each extra key, prefixed if a reader would take it for a standard one."""
     has_own = {
         "image": set(detections.images.used()) - {None},
         "label": set(detections.labels.used()) - {None},

@@ -1,4 +1,4 @@
-"""The sizes of images, from an option or from their files' headers, and scaling up to those."""
+"""Get image sizes from an option or from file headers, and scale normalised boxes to pixels."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -24,7 +24,8 @@ def with_sizes(
 ) -> Detections:
     """Learn the images' sizes from the options, and scale normalised boxes up to pixels.
 
-    The sizes that an annotation file `stated` outrank one size for all, but not the image files.
+    Sizes from the image files take priority, then those `stated` in the annotations, then the
+    `image_size` option.
     """
     if not (options.image_size or options.images):
         return detections

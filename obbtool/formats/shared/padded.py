@@ -17,7 +17,10 @@ _MAX_INDEX = 1 << 24
 
 
 def as_padded(detections: Detections, length: int) -> Floats:
-    """[images, length, 2 + size]: class, score and box, by class and then as given; then -1."""
+    """Rows of class, score and box as [images, length, 2 + size], by class, padded with -1.
+
+    Within a class, rows stay in input order.
+    """
     images, count = _numbered(detections.images, "Images")
     labels, _ = _numbered(detections.labels, "Classes")
     scores, boxes = detections.required_scores(), detections.boxes
@@ -26,7 +29,7 @@ def as_padded(detections: Detections, length: int) -> Floats:
 
 
 def _numbered(names: Names, what: str) -> tuple[Indices, int]:
-    """Each row's number, and how many there are. An index stands for itself, across any gaps."""
+    """Each row's number, and the total count. Integer names keep their values, gaps included."""
     indices = [name for name in names.table if isinstance(name, int) and 0 <= name < _MAX_INDEX]
     if len(indices) == len(names.table):
         return np.array(indices, np.int64)[names.codes], max(indices, default=-1) + 1

@@ -80,7 +80,7 @@ def _declared_sizes(records: list[Record], images: Names, with_boxes: Indices) -
 
 
 def other_keys(records: list[Record], keys: Iterable[str] = ()) -> dict[str, Values]:
-    """A column for each of the records' other keys. Give all the `keys` if they are at hand."""
+    """A column for each extra key. Pass all the records' `keys`, if known, to save a scan."""
     return {
         key: np.fromiter((record.get(key, UNSET) for record in records), object, len(records))
         for key in keys or dict.fromkeys(chain.from_iterable(records))
@@ -89,7 +89,7 @@ def other_keys(records: list[Record], keys: Iterable[str] = ()) -> dict[str, Val
 
 
 def with_other_keys(table: Detections, columns: Mapping[str, Values]) -> Detections:
-    """The table with these checked, and "difficult" among them in its own column."""
+    """Validate and attach extra columns. "difficult" goes to the table's own column."""
     extras = dict(columns)
     for column in extras.values():
         _check_depth(column, table.origins)
@@ -102,13 +102,13 @@ def with_other_keys(table: Detections, columns: Mapping[str, Values]) -> Detecti
 
 
 def other_columns(table: Detections) -> dict[str, Values]:
-    """The opposite of `with_other_keys`."""
+    """The table's extra columns, including "difficult": the inverse of `with_other_keys`."""
     own = {} if table.difficulty is None else {"difficult": table.difficulty}
     return {**own, **table.extra_columns}
 
 
 def _check_depth(column: Values, origins: Origins) -> None:
-    """Past the parser's own limit lies the writer's, which would only be met after all the work."""
+    """Refuse deep nesting now, since the writer's limit would only be hit after all the work."""
     if {list, dict}.isdisjoint(map(type, column)):
         return
     level = list(enumerate(column))
@@ -170,7 +170,7 @@ def _numbers(column: list[Any], kind: BoxKind, origins: Origins) -> list[Any]:
 
 
 def _flat_corners(boxes: list[Any]) -> list[Any]:
-    """Those given as [[x, y], ...] as flat lists. All else is left for the checks to refuse."""
+    """Flatten boxes given as [[x, y], ...]. Anything else is left for validation to refuse."""
 
     def is_point(value: Any) -> bool:
         return isinstance(value, list) and len(value) == 2
@@ -204,7 +204,7 @@ def _names(records: list[Record], key: str, origins: Origins) -> Names:
 
 
 def _typed(column: list[Any], kind: Any, what: str, wanted: str, origins: Origins) -> list[Any]:
-    """The column with each value as `kind`. A number in quotes counts as the number."""
+    """Convert each value of a column to `kind`. A quoted number is accepted as a number."""
     try:
         typed: list[Any] = msgspec.convert(column, list[kind], strict=False)
     except msgspec.ValidationError:
@@ -230,7 +230,7 @@ def to_records(detections: Detections) -> Iterator[list[Record]]:
 
 
 def declarations(detections: Detections) -> Iterator[list[Record]]:
-    """Ground truth also declares its images without boxes."""
+    """Yield records for the images without boxes, if the table is ground truth (has no scores)."""
     if detections.scores is None and (empty := empty_images(detections)):
         sizes = detections.image_table.record_keys().get(SIZE_KEY, {})
         yield [
@@ -247,7 +247,7 @@ def columns_of(part: Detections) -> dict[str, list[Any]]:
     """Each key's value in every record, or UNSET."""
 
     def given(names: Names) -> list[Any]:
-        # Whichever is shorter shows whether any name is missing.
+        # Either list shows whether a name is missing, so search the shorter.
         values = names.tolist()
         has_gaps = None in min(names.table, values, key=len)
         return [UNSET if value is None else value for value in values] if has_gaps else values

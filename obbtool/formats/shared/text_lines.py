@@ -1,4 +1,4 @@
-"""What the formats of plain lines share: fields with spaces between, and quads alone."""
+"""Helpers for the line-based text formats, which hold quads in space-separated fields."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -20,7 +20,7 @@ from obbtool.values import Value
 
 
 def unfinished_line(file: InputFile) -> list[str]:
-    """The fields of the last line, if nothing at all follows them."""
+    """The fields of the last line, if the file ends without a line break or a space."""
     if not file.data or file.data[-1:].isspace():
         return []
     return file.data[-4096:].splitlines()[-1].decode(errors="replace").split()
@@ -38,7 +38,7 @@ class Layout(Value, frozen=True):
     numbers: int
     word_first: bool
     headers: tuple[str, ...] = ()
-    """How the lines begin that hold no box, in lower case."""
+    """The prefixes of header lines, in lower case."""
 
     def is_header(self, line: str) -> bool:
         return line.lower().startswith(self.headers)
@@ -104,7 +104,7 @@ def refuse_names(detections: Detections, names: Names, unfit: Sequence[Name], wh
 
 
 def plain_names(detections: Detections, change: Callable[[str], str]) -> Names:
-    """The images as a format names its files. One that is a path is left for the sink to refuse."""
+    """Apply `change` to image names to get file names. Paths are left for the writer to refuse."""
 
     def plain(name: Name) -> Name:
         return change(name) if isinstance(name, str) and set(name).isdisjoint("/\\") else name
@@ -119,7 +119,7 @@ def plain_names(detections: Detections, change: Callable[[str], str]) -> Names:
 
 
 def one_file_each(detections: Detections, names: Names, pattern: str) -> dict[str, Detections]:
-    """The boxes under each name, by the file that the pattern makes of it."""
+    """Split the boxes by name, keyed by the file name that `pattern` gives."""
     files = names.renamed(lambda name: name if name is None else pattern.format(name))
     parts = split_by_code(files.codes, len(files.table))
     return {
