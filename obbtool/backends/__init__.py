@@ -18,13 +18,13 @@ _MODULES = {
     "mlu-stub": "mlu_stub",
     r"torch:(\w+(?::\d{1,4})?)": "torch_device",
 }
-"""By name. Each has `create(threads, device) -> Backend`, and is imported only when chosen."""
+"""The module for each name. It has `create(threads, device)`, and is imported only when chosen."""
 BACKENDS = ("cpu", "cuda", "mlu-stub", "torch:cpu", "torch:cuda", "torch:mps", "torch:mlu")
 """The usual names. torch has other devices too."""
 
 
 class Unavailable(ObbError):
-    """A backend that cannot run here. No other ever takes its place."""
+    """Raised for a backend that cannot run here. There is never a fallback to another."""
 
     def __init__(self, name: str, cause: str, remedy: str) -> None:
         super().__init__(name, cause, remedy)
@@ -50,39 +50,43 @@ class Groups(NamedTuple):
 
 
 class Backend(Protocol):
-    """Boxes arrive checked, untangled and in one precision. Cutoffs are never negative.
+    """The overlap primitives that every backend implements.
+
+    Boxes arrive validated, untangled (no quad crosses itself) and in one precision. Cutoffs are
+    never negative.
 
     There are three layouts of boxes here, told apart by width: 4 numbers are an upright box, 5 a
     rotated one, and 8 or more a polygon's corners. Every kind of box reduces to one of them.
 
-    Arrays are NumPy's. If a backend `uses_tensors`, `overlaps` and `suppress` take those too, and
-    then give their result as one.
+    Arrays are NumPy's. If a backend `uses_tensors`, `overlaps` and `suppress` also accept tensors,
+    and then return a tensor.
     """
 
     description: str
     uses_tensors: bool
 
     def place(self, array: Array) -> Array:
-        """The array where this backend computes, for code that serves NumPy and torch alike."""
+        """Move an array to this backend's device, for code that serves both NumPy and torch."""
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> Array:
-        """A new array there."""
+        """An uninitialised array on this backend's device."""
 
     def overlaps(self, a: Array, b: Array, mode: str, aligned: bool) -> Array:
-        """Every box of `a` against every box of `b`, or each against its counterpart."""
+        """The overlap matrix of `a` and `b` or, if `aligned`, the overlap of row i with row i."""
 
     def pairs(self, a: Groups, b: Groups, mode: str, cutoff: float, limit: int = NO_LIMIT) -> Pairs:
         """The pairs within equal groups that overlap by more than the cutoff, in any order.
 
-        If there are more than `limit`, it may give any of them, as long as it gives more than that.
+        If there are more than `limit`, it may stop early and return any subset larger than `limit`.
         """
 
     def suppress(self, groups: Groups, mode: str, cutoffs: Floats) -> Array:
-        """Greedy suppression within groups, earlier rows first.
+        """Greedy NMS within groups, earlier rows first. Returns each row's suppressor.
 
-        `cutoffs`, in the boxes' precision, are in force once a group has kept 1, 2, 3... rows.
-        They fall, and the last one stays. A kept row gets its own number. Any other gets the first
-        kept row that overlaps it by more than the cutoff; with several cutoffs, any kept row.
+        `cutoffs`, in the boxes' precision, apply once a group has kept 1, 2, 3... rows. They
+        decrease, and the last applies from then on. A kept row gets its own index. Any other gets
+        the first kept row that overlaps it by more than the cutoff; with several cutoffs, any kept
+        row.
         """
 
 
@@ -107,7 +111,7 @@ def _factory(name: str) -> tuple[Callable[..., Backend], tuple[str, ...]]:
 
 
 def backend_for(choice: str | Backend | None, *arrays: Array) -> Backend:
-    """As `get_backend`, but with no choice made, a tensor on an accelerator stays there."""
+    """As `get_backend`, but the default is the accelerator that an input tensor is on, if any."""
     for array in arrays if choice is None else ():
         if is_tensor(array) and (device := array.device).type != "cpu":
             return get_backend(str(device) if device.type == "cuda" else f"torch:{device}")
@@ -115,7 +119,7 @@ def backend_for(choice: str | Backend | None, *arrays: Array) -> Backend:
 
 
 def for_backend(backend: Backend, array: Array) -> Array:
-    """A tensor for a backend that takes them. For any other it is NumPy, sharing what it can."""
+    """The array for a backend: a detached tensor, or NumPy (without a copy if possible)."""
     return detached(array) if backend.uses_tensors else to_numpy(array)
 
 

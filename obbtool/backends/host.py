@@ -21,21 +21,21 @@ Weights = NDArray[np.int32]
 
 
 def checked(boxes: Boxes, name: str) -> Boxes:
-    """The boxes of an argument, after `check_boxes` unless one compiled pass finds them sound."""
+    """Validate an argument's boxes. `check_boxes` runs only if a fast compiled check fails."""
     if not (_is_packed(boxes.numbers) and _core.are_sound(boxes.for_backend(), MAX_MAGNITUDE)):
         check_boxes(boxes, in_argument(name))
     return boxes
 
 
 def quickly_untangled(boxes: Boxes) -> Boxes:
-    """The boxes `untangled`, unless one compiled pass shows that no quad crosses itself."""
+    """Reorder the corners of self-crossing quads, unless a fast compiled check finds none."""
     if boxes.width != 8 or (_is_packed(boxes.numbers) and _core.diagonals_divide(boxes.numbers)):
         return boxes
     return boxes.with_numbers(untangled(boxes.numbers))
 
 
 def take_boxes(boxes: Boxes, rows: Array) -> Boxes:
-    """`boxes[rows]`. NumPy waits for memory at each row, where this fetches ahead."""
+    """`boxes[rows]` with prefetching, where NumPy would stall on memory at each row."""
     if not _is_packed(boxes.numbers):
         return boxes[rows]
     _core.gather_rows(boxes.numbers, rows, out := np.empty((len(rows), boxes.width), boxes.dtype))
@@ -64,11 +64,11 @@ def take_free_pairs(pairs: Pairs, a_count: int, b_count: int) -> Indices:
 def decay_scores(
     scores: Floats, starts: Indices, factors: Pairs, known: Flags, floor: float
 ) -> tuple[Floats, Indices]:
-    """Keep each group's best row again and again, scaling the scores of its neighbours.
+    """Soft-NMS: repeatedly keep each group's best row, and scale its neighbours' scores.
 
-    `factors`, in order of `a`, hold the neighbours of the `known` rows; a group stops when its best
-    row is another. Gives the new scores and each row's fate: its own number if it is kept, the row
-    that scaled it to `floor` or less, or UNDECIDED.
+    `factors`, sorted by `a`, hold the neighbours of the `known` rows; a group stops when its best
+    row is not known. Returns the new scores and each row's outcome: its own index if it is kept,
+    the row that scaled it to `floor` or less, or UNDECIDED.
     """
     decayed = scores.astype(np.float64)
     neighbours = _by_row(factors, len(scores))
@@ -83,10 +83,11 @@ class Greedy:
         self._kept, self._closest = np.zeros(groups, np.int64), np.zeros(rows)
 
     def advance(self, rows: Indices, groups: Indices, rivals: Pairs) -> Indices:
-        """Give the rows their turns, where `rivals`, in order of `a`, are their later rivals.
+        """Decide the rows in order. `rivals`, sorted by `a`, are their overlaps with later rows.
 
-        Gives every row's fate in this round: its own number if it is kept, the row that beat it,
-        FORMER_RIVAL if the cutoff has fallen below an earlier overlap, or UNDECIDED.
+        Returns every row's outcome in this round: its own index if it is kept, the row that
+        suppressed it, FORMER_RIVAL if the cutoff has dropped below an earlier overlap, or
+        UNDECIDED.
         """
         neighbours, cutoffs = _by_row(rivals, len(self._closest)), self.cutoffs.astype(np.float64)
         return _core.take_turns(rows, groups, *neighbours, cutoffs, self._kept, self._closest)
@@ -98,7 +99,10 @@ def _by_row(pairs: Pairs, rows: int) -> tuple[Indices, Indices, Floats]:
 
 
 def precision_at_hits(images: Indices, is_hit: Flags, weights: Weights, width: int) -> Floats:
-    """[resamples, width], padded with zeros, of detections by falling score."""
+    """The precision at each true positive, as [resamples, width] padded with zeros.
+
+    The detections must be sorted by descending score.
+    """
     out = np.empty((RESAMPLES_AT_ONCE, width))
     _core.precision_at_hits(images, is_hit, weights, out)
     return out
@@ -125,9 +129,10 @@ def scan_lines(text: bytes, count: int, word_first: bool) -> Scan:
 
 
 def scan_records(text: bytes, layout: list[tuple[str, int]]) -> list[tuple[Floats, bytes, Indices]]:
-    """Parse JSON Lines that all have these keys, or give nothing if any line is otherwise.
+    """Parse JSON Lines whose records all have these keys. Returns [] if any line differs.
 
-    A key is in its quotes, beside how many numbers it holds: 0 for any value without parts. It gets
-    its numbers; or its distinct values, unchecked and with commas between, and each line's code.
+    `layout` pairs each quoted key with how many numbers it holds, or 0 for any scalar. The result
+    for a key is its numbers or, for a scalar, its distinct values (unchecked, comma-separated) and
+    each line's index into them.
     """
     return _core.scan_records(text, layout)

@@ -1,4 +1,4 @@
-"""A rehearsal for a Cambricon MLU: the code that `torch:mlu` runs, on NumPy, under its rules."""
+"""Simulate a Cambricon MLU: run the code of `torch:mlu` on NumPy, under an MLU's limits."""
 
 import array_api_compat.numpy as xp
 

@@ -27,9 +27,9 @@ def create(threads: int, device: str) -> Backend:
         torch.ones(1, device=handle).item()
     except (RuntimeError, AssertionError, ImportError):  # torch has no one error for this.
         remedy = f"Install {plugin} and its driver" if plugin else "Install a build that has it"
-        rehearse = ", or rehearse with mlu-stub" * (kind == "mlu")
+        alternative = ", or simulate it with mlu-stub" if kind == "mlu" else ""
         raise Unavailable(
-            name, f"torch {torch.__version__} cannot compute on {device!r}", remedy + rehearse
+            name, f"torch {torch.__version__} cannot compute on {device!r}", remedy + alternative
         ) from None
     return PortableBackend(on_torch(handle), f"{handle}, torch {torch.__version__}", threads)
 

@@ -43,7 +43,7 @@ class CpuBackend:
         return np.empty(shape, dtype)
 
     def overlaps(self, a: Floats, b: Floats, mode: str, aligned: bool) -> Floats:
-        # The kernels skip boxes that are apart, so fresh zero pages there are never written.
+        # The kernels skip disjoint boxes, so those parts of the zeroed memory are never touched.
         out = np.zeros(len(a) if aligned else (len(a), len(b)), a.dtype)
         fill = self._engine.aligned if aligned else self._engine.matrix
         fill(_packed(a), _packed(b), _core.Mode[mode], out)

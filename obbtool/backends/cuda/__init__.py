@@ -39,7 +39,7 @@ def create(threads: int, device: str | None = None) -> Backend:
     else:
         handle, title = torch.device("cuda", index), torch.cuda.get_device_name(index)
 
-    # Only now, since Triton decides whether a kernel is interpreted when it is defined.
+    # Imported late, since Triton decides whether to interpret a kernel when it is defined.
     from obbtool.backends.cuda.launch import GPU, INTERPRETER, CudaBackend
 
     description = f"{title}, Triton {triton.__version__}"

@@ -11,8 +11,11 @@ DOUBTFUL = tl.constexpr(shapes.DOUBTFUL)
 
 
 @triton.jit
-def envelopes_meet(a: tl.tensor, n: tl.tensor, b: tl.tensor, m: tl.tensor) -> tl.tensor:
-    """`a` points at shapes in rows of `n` fields, and `b` in rows of `m`. They broadcast."""
+def bounds_intersect(a: tl.tensor, n: tl.tensor, b: tl.tensor, m: tl.tensor) -> tl.tensor:
+    """Whether the bounding boxes intersect. `a` and `b` broadcast.
+
+    They point into field arrays whose rows are `n` and `m` long.
+    """
     across = (tl.load(a + LEFT * n) < tl.load(b + RIGHT * m)) & (
         tl.load(b + LEFT * m) < tl.load(a + RIGHT * n)
     )
@@ -36,7 +39,7 @@ def overlap(
     TOLERANCE: tl.constexpr,
     TINY: tl.constexpr,
 ) -> tl.tensor:
-    """DOUBTFUL where the precision cannot tell."""
+    """The overlap of each pair, or DOUBTFUL where this precision cannot measure it accurately."""
     dx, dy = tl.load(b + X * m) - tl.load(a + X * n), tl.load(b + Y * m) - tl.load(a + Y * n)
     span_a, span_b = tl.load(a + SPAN * n), tl.load(b + SPAN * m)
     if FORM == UPRIGHT:
@@ -64,12 +67,12 @@ def overlap(
     else:
         whole = smaller
     if FORM == UPRIGHT and shared.dtype == tl.float32:
-        share = tl.div_rn(shared, whole)  # Triton's plain float32 division is approximate.
+        ratio = tl.div_rn(shared, whole)  # Triton's plain float32 division is approximate.
     else:
-        share = shared / whole
-    value = tl.where(shared + error < whole, share, 1.0)
+        ratio = shared / whole
+    value = tl.where(shared + error < whole, ratio, 1.0)
     return tl.where(
-        envelopes_meet(a, n, b, m), tl.where(error < whole * TOLERANCE, value, DOUBTFUL), 0.0
+        bounds_intersect(a, n, b, m), tl.where(error < whole * TOLERANCE, value, DOUBTFUL), 0.0
     )
 
 
@@ -153,7 +156,7 @@ def _edge(
     CORNERS: tl.constexpr,
     TINY: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
-    """Where edge k starts once it is shifted, the x at which it ends, and its slope."""
+    """Edge k after shifting by (dx, dy): its start x and y, its end x, and its slope."""
     start, end = outline + 2 * k * n, outline + 2 * ((k + 1) % CORNERS) * n
     x, y, end_x = tl.load(start) + dx, tl.load(start + n) + dy, tl.load(end) + dx
     run, rise = end_x - x, tl.load(end + n) + dy - y

@@ -7,15 +7,15 @@ specialised, or Triton would compile again for sizes that differ only in their d
 import triton
 import triton.language as tl
 
-from obbtool.backends.cuda.geometry import DOUBTFUL, envelopes_meet, overlap
+from obbtool.backends.cuda.geometry import DOUBTFUL, bounds_intersect, overlap
 
 OPEN, KEPT, LOST, WAITING = map(tl.constexpr, range(4))
-"""A row in greedy suppression. One that is WAITING can lose, but not yet be kept."""
+"""The states of a row in greedy NMS. A WAITING row can be suppressed, but not yet kept."""
 
 
 @triton.jit
 def _lanes(block: tl.tensor, count: tl.tensor, BLOCK: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
-    """The items of a block, and which of them exist."""
+    """The item indices of a block, clamped to the last item, and a mask of those in range."""
     items = block.to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     return tl.minimum(items, count - 1), items < count
 
@@ -38,7 +38,7 @@ def matrix(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """A tile of all `n` shapes against all `m`."""
+    """Compute one tile of the `n` x `m` overlap matrix."""
     across = (m + COLUMNS - 1) // COLUMNS
     i, has_row = _lanes(tl.program_id(0) // across, n, ROWS)
     columns = tl.program_id(0) % across * COLUMNS + tl.arange(0, COLUMNS)
@@ -80,7 +80,7 @@ def listed(
     TINY: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """Shape `a_rows[k]` against shape `b_rows[k]`."""
+    """Compute the overlap of shape `a_rows[k]` with shape `b_rows[k]`."""
     k, exists = _lanes(tl.program_id(0), count, BLOCK)
     own, other = a + tl.load(a_rows + k), b + tl.load(b_rows + k)
     values = overlap(own, n, other, m, FORM, MODE, A_CORNERS, B_CORNERS, ROUNDING, TOLERANCE, TINY)
@@ -102,7 +102,7 @@ def meeting(
     BIN: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """Whether each member of bin `a_bins[k]` meets each member of bin `b_bins[k]`."""
+    """Test the bounding boxes in bin `a_bins[k]` against those in bin `b_bins[k]`, by group."""
     k, exists = _lanes(tl.program_id(0), count, BLOCK)
     down, across = tl.arange(0, BIN)[None, :, None], tl.arange(0, BIN)[None, None, :]
     i = tl.load(a_bins + k)[:, None, None] * BIN + down
@@ -110,7 +110,7 @@ def meeting(
     share_a_group = (tl.load(a_groups + i) <= tl.load(b_groups + m + j)) & (
         tl.load(b_groups + j) <= tl.load(a_groups + n + i)
     )
-    meet = envelopes_meet(a + i, n, b + j, m) & share_a_group
+    meet = bounds_intersect(a + i, n, b + j, m) & share_a_group
     tl.store(out + (k[:, None, None] * BIN + down) * BIN + across, meet, mask=exists[:, None, None])
 
 
@@ -124,9 +124,11 @@ def press(
     turn: tl.int32,
     BLOCK: tl.constexpr,
 ) -> None:
-    """Of two rivals, the later loses if the earlier is kept, and is held back while it is open.
+    """For each overlapping pair, suppress the later row if the earlier is kept.
 
-    A state read just before another lane changes it only holds a row back for one more turn.
+    While the earlier row is still open, the later is held back for this turn.
+
+    Reading a state just before another lane changes it only delays a row by one turn.
     """
     k, _ = _lanes(tl.program_id(0), count, BLOCK)
     state, rows = tl.load(states + tl.load(earlier + k)), tl.load(later + k)

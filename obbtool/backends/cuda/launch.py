@@ -1,4 +1,4 @@
-"""The portable backend's plan, with Triton kernels doing the work."""
+"""The portable backend's algorithms, with Triton kernels for the inner loops."""
 
 from contextlib import nullcontext
 from typing import Any, NamedTuple
@@ -13,12 +13,12 @@ from obbtool.backends.host import UNDECIDED, Greedy
 from obbtool.backends.portable import PortableBackend, Side
 from obbtool.backends.portable.bins import BIN, Tier
 from obbtool.backends.portable.device import Device
-from obbtool.backends.portable.geometry import envelopes_meet
+from obbtool.backends.portable.geometry import bounds_intersect
 from obbtool.backends.portable.shapes import AREA, DOUBTFUL, UPRIGHT, Shapes, rounding_factor
 
 
 class Blocks(NamedTuple):
-    """What one program takes on: a tile of a matrix, listed pairs, or pairs of bins."""
+    """The block sizes of one Triton program: for a matrix tile, listed pairs, and pairs of bins."""
 
     rows: int
     columns: int
@@ -34,10 +34,10 @@ class Blocks(NamedTuple):
 GPU = Blocks(rows=4, columns=256, pairs=256, bins=8, shrink=False)
 """Chosen by the compiler's counts of instructions and registers for sm_90, not by timing."""
 INTERPRETER = Blocks(rows=256, columns=256, pairs=1 << 16, bins=256, shrink=True)
-"""The interpreter pays dearly for each step of each program, and little for its width."""
+"""The interpreter's cost is per step of each program, and hardly depends on the block size."""
 
 WORTH_BINNING = 1 << 25
-"""A smaller matrix is done whole in less time than binning takes to launch."""
+"""A matrix with fewer elements is computed densely in less time than binning takes to launch."""
 _SCATTERED, _SAMPLE = 0.03, 256
 _TURNS_AT_ONCE, _MAX_TURNS = 4, 32
 
@@ -86,9 +86,9 @@ class CudaBackend(PortableBackend):
         return matrix
 
     def run_greedy(self, leaders: Side, rivals: Pairs, greedy: Greedy) -> Array:
-        """All rows at once, a link of each chain of rivals in a turn.
+        """Greedy NMS on all rows in parallel. Each turn resolves one link of every overlap chain.
 
-        A falling cutoff, or a long chain, is sequential by nature and left to the host.
+        A decreasing cutoff, or a long chain, is inherently sequential and is left to the host.
         """
         if len(greedy.cutoffs) > 1:
             return super().run_greedy(leaders, rivals, greedy)
@@ -122,7 +122,7 @@ class CudaBackend(PortableBackend):
 
 
 def question(a: Shapes, b: Shapes, mode: str) -> dict[str, Any]:
-    """What an overlap kernel is compiled for."""
+    """The compile-time constants of an overlap kernel."""
     return {
         "FORM": a.form,
         "MODE": mode,
@@ -138,4 +138,4 @@ def question(a: Shapes, b: Shapes, mode: str) -> dict[str, Any]:
 
 def _are_scattered(a: Shapes, b: Shapes) -> bool:
     own, other = (s.fields[:AREA, :: len(s) // _SAMPLE + 1] for s in (a, b))
-    return bool(envelopes_meet(own[:, :, None], other[:, None]).float().mean() < _SCATTERED)
+    return bool(bounds_intersect(own[:, :, None], other[:, None]).float().mean() < _SCATTERED)

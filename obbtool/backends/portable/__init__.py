@@ -1,7 +1,7 @@
 """The three primitives as array code, for any device that NumPy or torch can reach.
 
 A device only ever sees batches of pairs. The rare pair that its precision cannot decide, being too
-thin or too near a threshold, is measured again by the C++ core, so every backend answers alike.
+thin or too near a threshold, is recomputed by the C++ core, so all backends agree.
 """
 
 from collections.abc import Iterator
@@ -18,13 +18,13 @@ from obbtool.backends.portable.device import Device
 from obbtool.backends.portable.shapes import DOUBTFUL, UPRIGHT, Shapes, prepare
 
 _BAND = 1 << 26
-"""Elements of a matrix that a device holds at once, when the whole is wanted on the host."""
+"""How many matrix elements a device holds at once, when the result goes to the host."""
 _PAIRS_A_BOX, _SPARE_BATCHES = 64, 2
-"""The most pairs that suppression holds at once."""
+"""These set the limit on how many pairs NMS holds at once."""
 
 
 class Side(NamedTuple):
-    """Some rising rows of the shapes, and the group of each."""
+    """A subset of the shapes, as ascending row indices, and the group of each."""
 
     shapes: Shapes
     rows: Array
@@ -82,9 +82,10 @@ class PortableBackend:
 
     @np.errstate(all="ignore")
     def suppress(self, groups: Groups, mode: str, cutoffs: Floats) -> Array:
-        """In rounds, each of which decides the first rows of every group and all that they beat.
+        """Greedy NMS in rounds. Each decides every group's first rows, and all that they suppress.
 
-        One round is the rule. On a pile, whose pairs would not fit, it is tried with fewer rows.
+        One round is usually enough. If a dense cluster has too many pairs to hold, the round is
+        retried with fewer rows.
         """
         if not len(groups.boxes):
             return to_device_of(np.empty(0, np.int64), groups.boxes)
@@ -115,7 +116,7 @@ class PortableBackend:
         return bins.meeting(a, b, i, j)
 
     def run_matrix(self, a: Shapes, b: Shapes, mode: str) -> Array:
-        """Zeros, with the pairs whose envelopes meet scattered among them."""
+        """The overlap matrix, computed only for the pairs whose bounding boxes intersect."""
         matrix = self.device.full((len(a), len(b)), 0, type_name(a.fields))
         sides = (Side(s, rows := self.device.arange(len(s)), rows * 0) for s in (a, b))
         for i, j in self._candidates(*sides):
@@ -123,14 +124,14 @@ class PortableBackend:
         return matrix
 
     def run_greedy(self, leaders: Side, rivals: Pairs, greedy: Greedy) -> Array:
-        """Every row's fate in this round, as `Greedy.advance` gives it. The order is sequential."""
+        """Every row's outcome in this round, from the sequential `Greedy.advance` on the host."""
         order = self.device.xp.argsort(rivals.a)
         ordered = Pairs(*(column[order] for column in rivals))
         found = _on_host(ordered, greedy.cutoffs.dtype, greedy.cutoffs[-1])
         return self.place(greedy.advance(to_numpy(leaders.rows), to_numpy(leaders.groups), found))
 
     def ask_host(self, a: Shapes, b: Shapes, i: Array, j: Array, mode: str) -> Floats:
-        """Those pairs as the `cpu` backend measures them."""
+        """Recompute these pairs on the `cpu` backend."""
         if not self._has_asked_host:
             self._has_asked_host = True
             progress.note("The pairs too thin, or too near a threshold, were checked on the host.")
@@ -153,7 +154,7 @@ class PortableBackend:
         return bins.candidates(own, other, self.run_meeting, self.device)
 
     def _rivals(self, leaders: Side, rest: Side, mode: str, cutoff: float) -> Pairs | None:
-        """Each leader's pairs with later rows that are above the cutoff; None if too many meet."""
+        """Each leader's pairs with later rows above the cutoff; None if there are too many."""
         room = _PAIRS_A_BOX * len(rest.rows) + _SPARE_BATCHES * self.device.batch
         nothing = self.device.arange(0)
         pieces = [Pairs(nothing, nothing, rest.shapes.fields[0, :0])]
@@ -195,11 +196,12 @@ class PortableBackend:
     ) -> tuple[Array, Array]:
         """The pairs' overlaps, and whether each is above the cutoff.
 
-        `strict` doubts even a 0 beside a cutoff near 0, which most pairs that miss would then be.
+        With `strict`, an overlap of 0 is also rechecked when the cutoff is near 0. That is optional
+        because it then applies to most disjoint pairs.
         """
         values = self.run_listed(a, b, i, j, mode)
         is_above, is_doubtful = values > (cutoff or 0), values == DOUBTFUL
-        # Upright boxes come out bit for bit, and float64 has the rule for ties to lean on.
+        # Upright boxes are bit-exact, and float64 is covered by the tolerance for ties.
         if cutoff is not None and a.form != UPRIGHT and type_name(values) == "float32":
             is_doubtful |= (abs(values - cutoff) < a.precision.tolerance) & ((values > 0) | strict)
         (doubtful,) = self.device.xp.nonzero(is_doubtful)
@@ -215,8 +217,8 @@ def _like(values: Array, boxes: Array) -> Array:
 
 
 def _on_host(pairs: Pairs, dtype: np.dtype, cutoff: float) -> Pairs:
-    """In the input's type, and still above the cutoff if the device had to narrow them."""
-    least = np.nextafter(dtype.type(cutoff), dtype.type(2))
+    """Copy pairs to the host in the input's dtype, keeping narrowed overlaps above the cutoff."""
+    lowest = np.nextafter(dtype.type(cutoff), dtype.type(2))
     return Pairs(
-        to_numpy(pairs.a), to_numpy(pairs.b), to_numpy(pairs.iou).astype(dtype).clip(least)
+        to_numpy(pairs.a), to_numpy(pairs.b), to_numpy(pairs.iou).astype(dtype).clip(lowest)
     )

@@ -1,6 +1,7 @@
-"""Which shapes may overlap, found by sorting them into bins, and the bins into larger ones.
+"""Find candidate pairs with a bounding-box hierarchy: shapes in bins, and bins in larger bins.
 
-Bins hold equal numbers, not equal areas, so giants, outliers and piles need no special care.
+Bins hold equal counts, not equal areas, so huge boxes, outliers and dense clusters need no special
+handling.
 """
 
 import math
@@ -10,19 +11,19 @@ from typing import NamedTuple, Self
 
 from obbtool.arrays import Array
 from obbtool.backends.portable.device import Device
-from obbtool.backends.portable.geometry import envelopes_meet
+from obbtool.backends.portable.geometry import bounds_intersect
 from obbtool.backends.portable.shapes import AREA, RIGHT, Shapes, X, Y
 
 BIN = 16
 
 
 class Tier(NamedTuple):
-    """Shapes, or the bins of the tier below. Bin k is the columns from k * BIN on."""
+    """One level of the hierarchy: shapes, or the bins below. Bin k starts at column k * BIN."""
 
-    envelopes: Array
-    """[4, n]."""
+    bounds: Array
+    """[4, n]: the bounding boxes."""
     groups: Array
-    """[2, n]: the first and the last group within."""
+    """[2, n]: the first and the last group in each member."""
 
 
 Meeting = Callable[[Tier, Tier, Array, Array], Array]
@@ -36,20 +37,20 @@ class Bins:
 
     @classmethod
     def of(cls, shapes: Shapes, rows: Array, groups: Array, depth: int, device: Device) -> Self:
-        """Bin some rising rows, whose groups are given, in `depth` tiers."""
+        """Build `depth` tiers over the given rows, which ascend, and their groups."""
         xp = device.xp
         rows = rows[_spatial_order(shapes.fields[X][rows], shapes.fields[Y][rows], groups, device)]
         tier, tiers = Tier(shapes.fields[:AREA, rows], xp.stack([groups, groups])), []
         for _ in range(depth):
             tiers.append(tier := _filled(tier, device))
-            sides, (first, last) = xp.reshape(tier.envelopes, (4, -1, BIN)), tier.groups
+            sides, (first, last) = xp.reshape(tier.bounds, (4, -1, BIN)), tier.groups
             outer = xp.concat([xp.min(sides[:RIGHT], axis=2), xp.max(sides[RIGHT:], axis=2)])
             tier = Tier(outer, xp.stack([first[::BIN], last[BIN - 1 :: BIN]]))
         return cls(rows, tiers)
 
 
 def depth_for(*counts: int) -> int:
-    """How many tiers bring the most of these down to one bin.
+    """How many tiers it takes to reduce the largest of these counts to one bin.
 
     >>> depth_for(1), depth_for(16), depth_for(3, 17)
     (1, 1, 2)
@@ -58,7 +59,7 @@ def depth_for(*counts: int) -> int:
 
 
 def candidates(a: Bins, b: Bins, meeting: Meeting, device: Device) -> Iterator[tuple[Array, Array]]:
-    """The rows of equal groups whose envelopes meet, in pieces of no more than a batch."""
+    """Yield the same-group pairs whose bounding boxes intersect, at most a batch at a time."""
     root = device.arange(1)
     for i, j in _descend(a.tiers, b.tiers, root, root, meeting, device):
         yield a.rows[i], b.rows[j]
@@ -67,7 +68,7 @@ def candidates(a: Bins, b: Bins, meeting: Meeting, device: Device) -> Iterator[t
 def _descend(
     a: list[Tier], b: list[Tier], i: Array, j: Array, meeting: Meeting, device: Device
 ) -> Iterator[tuple[Array, Array]]:
-    """From pairs of bins in the last tiers, depth first, down to the columns of the first."""
+    """Descend depth first from pairs of bins in the top tier to pairs of shapes at the bottom."""
     for start in range(0, len(i), step := max(8 * device.batch // BIN**2, 1)):
         own, other = i[start : start + step], j[start : start + step]
         (found,) = device.xp.nonzero(meeting(a[-1], b[-1], own, other))
@@ -79,15 +80,15 @@ def _descend(
 
 
 def meeting(a: Tier, b: Tier, i: Array, j: Array) -> Array:
-    """Whether each member of bin `i[k]` meets each member of bin `j[k]`, as one flat array."""
+    """Test the bounding boxes in bin `i[k]` against those in bin `j[k]`, as one flat array."""
     own, own_groups = (part.reshape(len(part), -1, BIN, 1)[:, i] for part in a)
     other, groups = (part.reshape(len(part), -1, 1, BIN)[:, j] for part in b)
     share_a_group = (own_groups[0] <= groups[1]) & (groups[0] <= own_groups[1])
-    return (envelopes_meet(own, other) & share_a_group).reshape(-1)
+    return (bounds_intersect(own, other) & share_a_group).reshape(-1)
 
 
 def runs(groups: Array, device: Device) -> tuple[Array, Array]:
-    """For each of some rising group numbers: where its run of equals begins, and how long it is."""
+    """For each entry of the sorted `groups`: where its group starts, and the group's length."""
     xp = device.xp
     is_first = xp.concat([device.full((1,), True, "bool"), groups[1:] != groups[:-1]])
     (firsts,), run = xp.nonzero(is_first), xp.cumulative_sum(xp.astype(is_first, xp.int64)) - 1
@@ -96,7 +97,10 @@ def runs(groups: Array, device: Device) -> tuple[Array, Array]:
 
 
 def _spatial_order(x: Array, y: Array, groups: Array, device: Device) -> Array:
-    """Each group in upright strips, about as many as each has bins, and those from the top down."""
+    """Sort-tile order: each group in vertical strips, and each strip from the top down.
+
+    There are about as many strips as there are bins in a strip.
+    """
     xp = device.xp
     across = xp.argsort(x)
     across = across[xp.argsort(groups[across], stable=True)]
@@ -108,9 +112,9 @@ def _spatial_order(x: Array, y: Array, groups: Array, device: Device) -> Array:
 
 
 def _filled(tier: Tier, device: Device) -> Tier:
-    """Up to a whole number of bins, with members that meet nothing."""
+    """Pad to a whole number of bins, with members that intersect nothing."""
     count = tier.groups.shape[1]
     columns = device.arange(count + -count % BIN)
-    envelopes, groups = (part[:, columns.clip(0, count - 1)] for part in tier)
-    envelopes[:RIGHT, count:], envelopes[RIGHT:, count:] = math.inf, -math.inf
-    return Tier(device.place(envelopes), device.place(groups))
+    bounds, groups = (part[:, columns.clip(0, count - 1)] for part in tier)
+    bounds[:RIGHT, count:], bounds[RIGHT:, count:] = math.inf, -math.inf
+    return Tier(device.place(bounds), device.place(groups))

@@ -1,4 +1,4 @@
-"""Where portable code computes, and what that place can hold."""
+"""The device that the portable backend computes on, and its limits."""
 
 import math
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ class Device:
     """The pairs to work on at once: few enough for a host's cache, or enough to fill a GPU."""
 
     def place(self, array: Array) -> Array:
-        """The values here: contiguous, and narrowed if there is no float64."""
+        """Move an array to this device: contiguous, and as float32 if there is no float64."""
         self._check(array.shape)
         if not self.has_float64 and type_name(array) == "float64":
             with np.errstate(over="ignore"):
@@ -38,7 +38,7 @@ class Device:
         self._check(shape)
         try:
             return self.xp.empty(shape, dtype=getattr(self.xp, dtype), device=self.handle)
-        except RuntimeError as error:  # How torch says it, on every device.
+        except RuntimeError as error:  # How torch reports a failed allocation, on every device.
             raise MemoryError from error
 
     def full(self, shape: tuple[int, ...], value: float, dtype: str) -> Array:

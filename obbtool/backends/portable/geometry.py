@@ -23,9 +23,9 @@ from obbtool.backends.portable.shapes import (
 
 
 def overlaps(first: Shapes, second: Shapes, i: Array, j: Array, mode: str) -> Array:
-    """Shape `i[k]` of the first against shape `j[k]` of the second. See DOUBTFUL."""
+    """The overlap of `first[i[k]]` with `second[j[k]]`, or DOUBTFUL if precision is lacking."""
     a, b, xp = first.fields[:, i], second.fields[:, j], namespace(i)
-    meet = envelopes_meet(a, b)
+    meet = bounds_intersect(a, b)
     dx, dy = b[X] - a[X], b[Y] - a[Y]
     if first.residues is not None and second.residues is not None:
         residues = second.residues[:, j] - first.residues[:, i]
@@ -35,7 +35,8 @@ def overlaps(first: Shapes, second: Shapes, i: Array, j: Array, mode: str) -> Ar
         sides = xp.minimum(a[RIGHT:AREA], b[RIGHT:AREA]) - xp.maximum(a[:RIGHT], b[:RIGHT])
         measured = sides[0] * sides[1]
     elif first.form == ROTATED:
-        # The smaller box is the frame: a speck's own corners would be lost in a giant's axes.
+        # Work in the smaller box's frame: in a huge box's, a tiny box's corners would be rounded
+        # away.
         is_frame = a[SPAN] <= b[SPAN]
         sides = (
             xp.where(is_frame, a[OUTLINE:], b[OUTLINE:]),
@@ -45,7 +46,8 @@ def overlaps(first: Shapes, second: Shapes, i: Array, j: Array, mode: str) -> Ar
     else:
         measured = _polygons(a[OUTLINE:], b[OUTLINE:], dx, dy, tiny)
 
-    # What cannot be told from nothing, or from everything, is exactly that.
+    # If the intersection is within rounding error of 0, or of the smaller box's area, it is set to
+    # exactly that value.
     extent = xp.maximum(a[SPAN] + b[SPAN], abs(dx) + abs(dy))
     error = rounding_factor(first, second) * extent * xp.minimum(a[SPAN], b[SPAN])
     smaller = xp.minimum(a[AREA], b[AREA])
@@ -55,12 +57,12 @@ def overlaps(first: Shapes, second: Shapes, i: Array, j: Array, mode: str) -> Ar
     return xp.where(meet, xp.where(error < whole * first.precision.tolerance, value, DOUBTFUL), 0)
 
 
-def envelopes_meet(a: Array, b: Array) -> Array:
+def bounds_intersect(a: Array, b: Array) -> Array:
     return (a[LEFT] < b[RIGHT]) & (b[LEFT] < a[RIGHT]) & (a[TOP] < b[BOTTOM]) & (b[TOP] < a[BOTTOM])
 
 
 def _rectangles(frame: Array, other: Array, dx: Array, dy: Array, tiny: float) -> Array:
-    """In the frame's axes, the integral of clamp(x) d clamp(y) round the other."""
+    """The intersection: in `frame`'s axes, the integral of clamp(x) d clamp(y) round `other`."""
     xp = namespace(frame)
     (w, h, frame_cos, frame_sin), (other_w, other_h, other_cos, other_sin) = frame, other
     cos = frame_cos * other_cos + frame_sin * other_sin
@@ -90,7 +92,7 @@ def _rectangles(frame: Array, other: Array, dx: Array, dy: Array, tiny: float) -
 
 
 def _polygons(a: Array, b: Array, dx: Array, dy: Array, tiny: float) -> Array:
-    """Half the sum, over all pairs of edges, of the signed area between them."""
+    """The intersection area: half the sum, over all pairs of edges, of the signed area between."""
     xp = namespace(a)
 
     def edges(xs: Array, ys: Array) -> tuple[Array, ...]:

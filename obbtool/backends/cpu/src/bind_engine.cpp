@@ -64,7 +64,7 @@ class Engine {
   }
 
  private:
-  // Runs work(measure), in which each row of `a` meets up to `each` of `b`.
+  // Runs work(measure), in which each row of `a` is compared with up to `each` rows of `b`.
   template <class T, class Work>
   auto measuring(const Rows<T>& a, const Rows<T>& b, std::size_t each, Mode mode, double cutoff,
                  const Work& work) const {

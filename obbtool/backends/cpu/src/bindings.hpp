@@ -73,9 +73,9 @@ auto without_gil(const Work& work) {
   return work();
 }
 
-// Python hears of a signal only on its own thread. So work that could take long, being up to
-// `steps` of a few nanoseconds each, gets another thread while this one listens. So does
-// work that meets too many slow steps; it begins again, and must allow for that.
+// Python handles signals only on its main thread. So work that could take long (up to `steps` steps
+// of a few nanoseconds each) runs on another thread while this one checks for signals. Work that
+// hits too many slow steps is restarted that way too, so it must be safe to restart.
 template <class Work>
 auto interruptibly(double steps, const Work& work) {
   try {

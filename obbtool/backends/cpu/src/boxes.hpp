@@ -50,7 +50,8 @@ bool are_sound(Boxes<T> boxes, double limit) {
   return true;
 }
 
-// Whether each first diagonal parts the other two corners, as no bow tie's does.
+// Whether each quad's first diagonal separates its other two corners, which rules out
+// self-crossing.
 template <class T>
 bool diagonals_divide(Boxes<T> quads) {
   for (std::size_t row = 0; row < quads.count; ++row) {

@@ -35,7 +35,7 @@ inline const char* read_short_decimal(const char* at, const char* end, double& v
   return at;
 }
 
-// The same for any number. The text must be followed by a NUL, as Python's bytes are.
+// Reads any number, and returns its end. The text must be followed by a NUL, as Python's bytes are.
 inline const char* read_decimal(const char* at, const char* end, double& value) {
   if (const char* stop = read_short_decimal(at, end, value)) return stop;
 #ifdef __cpp_lib_to_chars

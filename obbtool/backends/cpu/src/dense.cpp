@@ -24,8 +24,8 @@ template <class T>
 void overlap_matrix(Boxes<T> a, Boxes<T> b, const Measure<T>& measure, std::size_t threads,
                     T* out) {
   if (!a.count || !b.count) return;
-  // The work must repay starting a thread. In a large matrix a piece spans whole huge pages, so
-  // that two threads do not both clear the same one.
+  // Use only as many threads as the work justifies. In a large matrix a piece spans whole huge
+  // pages, so that two threads do not both clear the same one.
   threads = std::min(threads, a.count * b.count / 8192 + 1);
   const std::size_t pairs =
       std::clamp<std::size_t>(a.count * b.count / threads / 16, 1024, 1 << 21);

@@ -1,4 +1,4 @@
-// An overlap for every pair asked about. `out` must come filled with zeros.
+// Overlap matrices and aligned overlaps. `out` must be filled with zeros beforehand.
 #pragma once
 
 #include "measure.hpp"

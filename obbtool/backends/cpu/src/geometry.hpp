@@ -1,4 +1,4 @@
-// Shared area as an integral round the boundary; no intersection polygon is ever built.
+// Intersection area as an integral round the boundary; no intersection polygon is ever built.
 //
 // V is a SIMD vector, a double or a DoubleDouble: nothing here branches on a value.
 // Linkage is internal for the reason given in lanes.hpp.
@@ -144,7 +144,7 @@ OBB_INLINE V polygon_intersection(A a, int a_corners, B b, int b_corners, V tiny
   return magnitude(sum) * 0.25f;
 }
 
-// Rounding moves an outline by a share of the pair's size, along the shorter perimeter at most.
+// Rounding moves an outline by a fraction of the pair's size, along at most the shorter perimeter.
 template <class V>
 OBB_INLINE V area_error(V span_a, V span_b, V rounding) {
   return rounding * (span_a + span_b) * least(span_a, span_b);
@@ -163,8 +163,8 @@ struct Ratio {
   V whole;  // The divisor. The value can be trusted if the error is small beside it.
 };
 
-// The overlap, from a shared area known to within `error`. What cannot be told from nothing, or
-// from everything, is exactly that: disjoint shapes give 0 and equal ones 1.
+// The overlap, from an intersection known to within `error`. An intersection within that error of
+// 0, or of the whole area, is set to exactly that value: disjoint shapes give 0 and equal ones 1.
 template <class V>
 OBB_INLINE Ratio<V> ratio(V measured, V error, V area_a, V area_b, Mode mode) {
   const V smaller = least(area_a, area_b);

@@ -62,7 +62,7 @@ struct Outline {
 
 struct Estimate {
   double value;
-  double doubt;  // The area's error as a share of the divisor.
+  double doubt;  // The area's error as a fraction of the divisor.
 };
 
 template <class N, class T>
@@ -76,7 +76,7 @@ Estimate estimate(Box<T> box_a, Box<T> box_b, Mode mode) {
   const N shared =
       polygon_intersection([&](int i) { return a.corners[i]; }, a.size(), shifted, b.size(),
                            N(kRoundoff<N> * kRoundoff<N>), [](bool truth) { return truth; });
-  // Specks can be further apart than they are large, and the gap is rounded too.
+  // Tiny boxes can be further apart than their size, and the gap is rounded too.
   const N extent = greatest(a.span, b.span) + magnitude(offset.x) + magnitude(offset.y);
   const N rounding = rounding_factor(kRoundoff<N>, a.size() + b.size());
   const N error = area_error(extent, least(a.span, b.span), rounding);

@@ -1,5 +1,5 @@
-// The slow path, for slivers, specks and extreme scales: one pair at a time, in as many digits as
-// it takes.
+// The slow path, for very thin or tiny boxes and extreme scales: one pair at a time, in as much
+// precision as it needs.
 #pragma once
 
 #include "boxes.hpp"

@@ -30,7 +30,7 @@ class Index {
 
   bool holds(std::size_t slot) const { return present_[0][slot / kBlock] >> slot % kBlock & 1; }
 
-  // Emptied branches go too, so a pile of suppressed boxes is never searched again.
+  // Empty branches are removed too, so a cluster of suppressed boxes is never searched again.
   void remove(std::size_t slot) {
     for (std::vector<Mask>& level : present_) {
       if (level[slot / kBlock] &= ~(Mask{1} << slot % kBlock)) return;
@@ -69,7 +69,7 @@ class Index {
     return masks;
   }
 
-  // A slot for each block, with the envelope of its envelopes.
+  // Builds the parent level: a slot for each block, with the bounding box of all its shapes.
   static Blocks<T> enclose(const Blocks<T>& below) {
     Blocks<T> above(below.count(), kBottom + 1);
     for (std::size_t i = 0; i < below.count(); ++i) {

@@ -10,7 +10,7 @@ class Interrupt {
  public:
   struct Raised {};
 
-  // It raises itself once `slow_steps` have been taken.
+  // The interrupt also triggers by itself once `slow_steps` slow steps have been taken.
   explicit Interrupt(double slow_steps = 1e18) : slow_steps_(std::int64_t(slow_steps)) {}
 
   void raise() { raised_ = true; }
@@ -20,7 +20,7 @@ class Interrupt {
     if (raised_.load(std::memory_order_relaxed)) throw Raised{};
   }
 
-  // Before steps that take a hundred times as long as most.
+  // Call before steps that take about a hundred times as long as most.
   void check_slow(int steps) const {
     check();
     if (slow_steps_.fetch_sub(steps, std::memory_order_relaxed) < steps) throw Raised{};

@@ -42,8 +42,8 @@ OBB_INLINE Lanes<T> intersection(const Question<T>& question, A a, B b) {
     // Origins are subtracted first, so UTM coordinates keep their precision in float32.
     const Point<V> offset{b[kOriginX] - a[kOriginX], b[kOriginY] - a[kOriginY]};
     if constexpr (form == Form::rotated) {
-      // The smaller box is the frame: a speck's own corners would be lost in a giant's axes.
-      // Both are symmetric about their centres, so the offset's sign does not matter.
+      // Work in the smaller box's frame: in a huge box's, a tiny box's corners would be rounded
+      // away. Both are symmetric about their centres, so the offset's sign does not matter.
       const auto choose = [](auto first, auto p, auto q) {
         const auto field = [&](int f) { return first ? p[f] : q[f]; };
         return Rectangle<V>{field(kHalfWidth), field(kHalfHeight), field(kCos), field(kSin)};
@@ -64,7 +64,7 @@ OBB_INLINE Lanes<T> intersection(const Question<T>& question, A a, B b) {
   }
 }
 
-// Whether the pair could pass the cutoff if it shared all that its envelopes do.
+// Whether the pair could pass the cutoff if its intersection were that of its bounding boxes.
 template <class T, class A, class B>
 OBB_INLINE auto may_pass(const Question<T>& question, A a, B b) {
   using V = Lanes<T>;
@@ -74,7 +74,7 @@ OBB_INLINE auto may_pass(const Question<T>& question, A a, B b) {
   return !(most * T(1.001) + 4 * error < whole * question.cutoff);
 }
 
-// In three short loops. One long one would leave the processor waiting on each result in turn.
+// Uses three short loops, since one long loop would stall on each result in turn.
 template <class T, Form form, template <class> class Side>
 Answer compare(const Question<T>& question, const T* a_first, const T* block, Mask wanted, T* out) {
   using V = Lanes<T>;

@@ -8,7 +8,7 @@ namespace obb {
 // What the shared area is divided by: the union, A's area, or the smaller area.
 enum class Mode { iou, iof, ios };
 
-// How both sides are stored. Two different kinds of box meet as polygons.
+// How both sides are stored. Two different kinds of box are compared as polygons.
 enum class Form { upright, rotated, polygon };
 
 // Shapes come in blocks: kBlock values of one field, then kBlock of the next. A pointer to a
@@ -18,7 +18,7 @@ using Mask = std::uint32_t;  // A bit for each shape of a block.
 constexpr Mask kWholeBlock = (Mask{1} << kBlock) - 1;
 
 enum Field {
-  // The envelope holds the whole shape. It is inside out if the shape has no area.
+  // The shape's bounding box. It is inverted (left > right) if the shape has no area.
   kLeft,
   kTop,
   kRight,
@@ -35,8 +35,8 @@ enum Field {
   kHalfHeight,
   kCos,
   kSin,
-  // Polygons. Taking shear * y from every x changes no area, and stands an edge upright, which
-  // then costs nothing.
+  // Polygons. Subtracting shear * y from every x preserves areas and makes one edge vertical, so
+  // that edge can be skipped.
   kShear = kHalfWidth,
   kOutline,  // x and y of each corner.
 };
@@ -55,7 +55,7 @@ struct Answer {
 };
 
 // Compares `a` with the `wanted` shapes of block `b`. Writes to out[0, kBlock), but leaves alone
-// any vector of shapes whose envelopes all miss.
+// any vector of shapes whose bounding boxes all miss that of `a`.
 template <class T>
 using Kernel = Answer (*)(const Question<T>&, const T* a, const T* b, Mask wanted, T* out);
 

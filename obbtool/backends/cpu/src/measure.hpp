@@ -55,7 +55,7 @@ class Measure {
     return settle(answer, [&](int) { return a.box(slot); }, b, block, out);
   }
 
-  // Likewise for the same block of both sides, lane by lane.
+  // Compares the same block of both sides lane by lane, with results as in one_to_block().
   Mask block_to_block(const Shapes<T>& a, const Shapes<T>& b, std::size_t block, T* out) const {
     const Kernel<T> kernel = kernels.block_to_block[static_cast<int>(form)];
     const Answer answer = kernel(question_, a.block(block), b.block(block), kWholeBlock, out);

@@ -1,4 +1,4 @@
-// Ways to wait less for memory.
+// Huge pages, heap tuning and prefetching, to reduce memory stalls.
 #pragma once
 
 #include <algorithm>

@@ -1,5 +1,5 @@
-// Greedy suppression within one group. Only kept boxes search, and each takes its victims out of
-// the index.
+// Greedy NMS within one group. Only kept boxes search the index, and each removes the boxes that it
+// suppresses.
 #pragma once
 
 #include <algorithm>
@@ -29,7 +29,7 @@ class Contest {
     for (std::uint32_t slot = 0; slot < boxes.count; ++slot) slots_[row_of(slot)] = slot;
   }
 
-  // Rows take their turns in rounds, which grow for as long as few rows lose within their round.
+  // Rows are decided in rounds, which grow as long as few rows are suppressed within their round.
   void run() {
     const std::size_t count = slots_.size(), most = count / 32 + 1;
     std::vector<Turn> round;
@@ -60,8 +60,9 @@ class Contest {
 
   std::size_t row_of(std::size_t slot) const { return undecided_.shapes().row(slot); }
 
-  // In the order of their turns, searches would jump all over memory, and could not share threads.
-  // One that runs into a pile is given up: by its turn, the pile is likely gone.
+  // Searches for a whole round in advance. In score order, searches would jump all over memory and
+  // could not run in parallel. A search that hits a dense cluster is abandoned, since the cluster
+  // has likely been suppressed by that row's turn.
   void search_ahead(std::vector<Turn>& round) {
     std::vector<std::uint64_t> by_slot(round.size());
     for (std::size_t i = 0; i < round.size(); ++i)
@@ -116,7 +117,7 @@ class Contest {
 
   Index<T> undecided_;
   std::vector<std::uint32_t> slots_;  // By row.
-  // A row that a kept one spares may still lose to it, if the cutoff falls before its turn.
+  // Each row's highest overlap with a kept row, which may still suppress it if the cutoff drops.
   std::vector<T> closest_;
   std::vector<std::vector<Rival>> found_;  // For each piece of a round.
   const Cutoffs<T> cutoffs_;

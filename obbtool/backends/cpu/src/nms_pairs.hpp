@@ -9,11 +9,11 @@
 
 namespace obb {
 
-// The fate of a row that was spared at first, and lost when the cutoff fell.
+// The outcome for a row that survived an overlap at first, and was suppressed when the cutoff fell.
 constexpr std::int64_t kFormerRival = -2;
 
-// Gives a row its turn. `kept` counts its group's kept rows, and `closest` holds each row's
-// highest overlap with any of them; both last from one round to the next.
+// Decides one row. `kept` counts its group's kept rows, and `closest` holds each row's highest
+// overlap with any of them; both persist from one round to the next.
 inline void take_turn(std::int64_t row, const Neighbours& rivals, Cutoffs<double> cutoffs,
                       std::int64_t& kept, double* closest, std::int64_t* fates) {
   if (fates[row] != kUndecided) return;

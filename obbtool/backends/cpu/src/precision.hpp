@@ -6,7 +6,7 @@
 namespace obb {
 
 // roundoff:  the relative error of one operation.
-// tolerance: the largest area error, as a share of the divisor, that keeps the promised accuracy.
+// tolerance: the largest area error, as a fraction of the divisor, within the promised accuracy.
 // largest:   lengths from 1 / largest to largest multiply without overflow or underflow.
 template <class T>
 struct Precision;

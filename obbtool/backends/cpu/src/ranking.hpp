@@ -1,5 +1,5 @@
-// The two ends of a stable argsort from the highest value down. Between them NumPy sorts plain
-// integers, with SIMD: each value's last bits make room for its position.
+// The steps before and after a stable descending argsort. Between them NumPy sorts plain integers
+// with SIMD: each value's lowest bits are replaced by its position.
 #pragma once
 
 #include <algorithm>
@@ -8,19 +8,19 @@
 
 namespace obb {
 
-// Set in every bit that a position below `count` may need.
+// A mask of the bits that a position below `count` may need.
 inline std::uint64_t position_bits(std::size_t count) {
   std::uint64_t mask = 0;
   while (mask < count) mask = mask << 1 | 1;
   return mask;
 }
 
-// Keys rise as values fall.
+// Writes integer keys whose ascending order is the values' descending order.
 template <class T>
 void write_keys(const T* values, std::size_t count, std::uint64_t* keys) {
   const std::uint64_t position = position_bits(count);
   for (std::size_t i = 0; i < count; ++i) {
-    const double value = values[i] + 0.0;  // Both zeros become one.
+    const double value = values[i] + 0.0;  // Turns -0.0 into 0.0.
     std::uint64_t bits;
     std::memcpy(&bits, &value, sizeof bits);
     const std::uint64_t key = bits >> 63 ? bits : bits ^ ~std::uint64_t{0} >> 1;
@@ -28,8 +28,8 @@ void write_keys(const T* values, std::size_t count, std::uint64_t* keys) {
   }
 }
 
-// Turns the sorted keys into positions, and puts right the few values that differ only in the bits
-// that they gave up. The keys have been through Python, so no position is trusted to be in range.
+// Turns the sorted keys into positions, and reorders the few values that differ only in the
+// replaced bits. The keys have been through Python, so no position is trusted to be in range.
 template <class T>
 void keep_positions(const T* values, std::size_t count, std::uint64_t* keys) {
   const std::uint64_t position = position_bits(count);

@@ -11,7 +11,7 @@ constexpr std::size_t kResamplesAtOnce = 32;
 constexpr std::size_t kUsualCopies = 4;  // Fewer than one image in 250 is drawn more often.
 
 // Detection d is on image images[d], which resample r drew weights[image][r] times. Row r of
-// `out`, `width` long, gets the precision at each of that resample's hits.
+// `out`, `width` long, gets the precision at each of that resample's true positives.
 inline void precision_at_hits(const std::int64_t* images, const bool* is_hit, std::size_t count,
                               const std::int32_t (*weights)[kResamplesAtOnce], std::size_t width,
                               double* out) {
@@ -27,7 +27,7 @@ inline void precision_at_hits(const std::int64_t* images, const bool* is_hit, st
       const std::size_t room = width - found[r];
       const std::size_t copies = std::min<std::size_t>(static_cast<std::uint32_t>(drawn[r]), room);
       double* next = out + r * width + found[r];
-      // Writing ahead spares a branch that no processor could predict.
+      // Writing extra entries avoids an unpredictable branch.
       if (copies <= kUsualCopies && kUsualCopies <= room) {
         std::fill_n(next, kUsualCopies, double(alarms[r]));
       } else {

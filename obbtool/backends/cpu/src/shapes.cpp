@@ -49,7 +49,7 @@ class ShapeWriter {
     const double pad_x = padded(box[0], reach_x), pad_y = padded(box[1], reach_y);
     set_envelope(box[0] - pad_x, box[1] - pad_y, box[0] + pad_x, box[1] + pad_y);
     set_point(kOriginX, box[0], box[1]);
-    // Padding lets envelopes meet across a gap, which is then part of the pair's size.
+    // Padded bounding boxes can intersect across a gap, which then counts in the pair's size.
     const double slack = 2 * ((pad_x - reach_x) + (pad_y - reach_y));
     if (form == Form::rotated) {
       set_size(width * height, width + height + slack);
@@ -87,7 +87,8 @@ class ShapeWriter {
     return beyond_rounding || has_area(box);
   }
 
-  // For an edge at the origin that is steep, so that coordinates hardly grow.
+  // Shears to make an edge at the origin vertical, if it is steep enough that coordinates hardly
+  // grow.
   void set_shear() {
     const T* corner = shape_ + kOutline * kBlock;
     const auto is_steep = [&] { return std::abs(corner[0]) < std::abs(corner[kBlock]); };

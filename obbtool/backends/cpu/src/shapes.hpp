@@ -1,4 +1,4 @@
-// Boxes made ready for the kernels: trigonometry, area and envelope are worked out once a box.
+// Boxes prepared for the kernels: trigonometry, area and bounding box are computed once per box.
 #pragma once
 
 #include <cstddef>
@@ -10,7 +10,7 @@
 
 namespace obb {
 
-// Memory in the layout of kernels.hpp. Slots past the last one in use meet nothing.
+// Memory in the layout of kernels.hpp. Slots past the last one in use intersect nothing.
 template <class T>
 class Blocks {
  public:

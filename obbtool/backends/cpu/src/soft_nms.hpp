@@ -20,9 +20,9 @@ struct Neighbours {
 
 constexpr std::int64_t kUndecided = -1;
 
-// Keeps a group's best row again and again, ties to the earlier, and scales its neighbours' scores
-// by their values, until the best is one whose neighbours are not `known`. A kept row's fate is its
-// own number. One scaled to `floor` or less is dropped, and its fate is the row that did it.
+// Repeatedly keeps a group's best row (ties go to the earlier) and scales its neighbours' scores by
+// their values, until the best row's neighbours are not `known`. A kept row's fate is its own
+// index. A row scaled to `floor` or less is dropped, and its fate is the row that scaled it.
 struct Decay {
   struct Entry {
     double score;
@@ -40,7 +40,7 @@ struct Decay {
   const Interrupt& interrupt;
   std::vector<Entry> queue = {};
 
-  // Clusters that no pair joins are settled apart, each with a queue that fits in cache.
+  // Connected components are processed separately, each with a queue that fits in cache.
   void run(std::int64_t begin, std::int64_t end) {
     const bool all_known = std::all_of(known + begin, known + end, [](bool is) { return is; });
     const auto next = all_known ? clusters(begin, end) : std::vector<std::uint32_t>();
@@ -99,7 +99,7 @@ struct Decay {
     queue.clear();
   }
 
-  // Tells how many rows this decides.
+  // Keeps a row, and returns how many rows that decides.
   std::size_t keep(std::int64_t row) {
     std::size_t decided = 1;
     fates[row] = row;

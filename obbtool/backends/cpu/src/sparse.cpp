@@ -16,8 +16,8 @@ namespace {
 constexpr std::size_t kRowsPerThread = 1024;  // Fewer would not repay starting one.
 constexpr std::size_t kCachedRows = 4096;
 
-// Calls work(group, threads) for each group. A group that holds much of the input gets a like
-// share of the threads for its own use.
+// Calls work(group, threads) for each group. A group that holds much of the input gets a
+// proportional number of the threads for its own use.
 template <class T, class Work>
 void for_each_group(Groups<T> groups, std::size_t threads, const Work& work) {
   const std::size_t rows = groups.boxes.count;

@@ -1,4 +1,4 @@
-// Work whose cost follows the overlaps: pairs and suppression, within groups of boxes.
+// Pair search and NMS within groups of boxes, at a cost proportional to the overlapping pairs.
 #pragma once
 
 #include <algorithm>
@@ -32,7 +32,7 @@ template <class T>
 Pairs<T> overlap_pairs(Groups<T> a, Groups<T> b, const Measure<T>& measure, std::size_t limit,
                        std::size_t threads);
 
-// The cutoff in force once a group has kept 1, 2, 3... rows. They fall, and the last one stays.
+// The cutoff once a group has kept 1, 2, 3... rows. They decrease; the last applies from then on.
 template <class T>
 struct Cutoffs {
   const T* values;

@@ -97,7 +97,7 @@ void follow_curve(Place* places, Place* spare, std::size_t count, std::uint32_t*
   for (std::size_t i = 0; i < count; ++i) order[i] = places[i].row;
 }
 
-// A giant among small boxes would draw every search into their block. So the keys become size
+// A huge box among small ones would draw every search into their block. So the keys become size
 // classes: 0 up to about 16 times the usual size, and one more for each further factor of 8.
 int classify_sizes(Place* places, std::size_t count) {
   std::array<int, 15> sample;
