@@ -11,23 +11,23 @@ from obbtool.ops.thresholds import above, at_least
 
 IGNORED, BACKGROUND = -1, 0
 IOU_RANGE = (0.01, 1)
-"""For the thresholds. Any lower, and nearly every anchor near an object would have to be tried."""
+"""The allowed IoU thresholds. Any lower, and nearly every nearby anchor would have to be tested."""
 
 
 @dataclass(frozen=True)
 class Assigner:
-    """An anchor goes by its best overlap, and each object may also claim its own best anchors."""
+    """Assigns anchors by their best IoU. Each object may also claim its own best anchors."""
 
     pos_iou: float = 0.5
     neg_iou: tuple[float, float] = (0.0, 0.4)
-    """From the first up to the second, an anchor is background."""
+    """An anchor whose best IoU is in [low, high) is background."""
     min_pos_iou: float = 0.0
     match_low_quality: bool = True
     assign_all: bool = True
     """Whether an object claims all the anchors that tie for its best, or only the first."""
 
     def assign(self, pairs: Pairs, anchors: int, objects: int) -> Indices:
-        """For each anchor: IGNORED, BACKGROUND, or 1 + its object. `a` are the anchors.
+        """Label each anchor IGNORED, BACKGROUND, or 1 + its object's index. `pairs.a` are anchors.
 
         An object that overlaps nothing claims nothing; in mmdet it would take every anchor.
         """

@@ -1,4 +1,4 @@
-"""How well a design of anchors suits labelled objects."""
+"""How well a set of anchors covers the ground-truth objects."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,13 +21,13 @@ from obbtool.ops.ordering import split_by_code
 
 SCHEMA_VERSION = 1
 SIZE_STEPS = (16, 32, 64, 128, 256)
-"""Where one range of sizes ends and the next begins. A size is the root of an area."""
+"""The edges of the size bins. An object's size is the square root of its area."""
 _SHAPES_AT_ONCE = 1 << 19
 
 
 @dataclass(frozen=True)
 class Scene:
-    """Labelled objects as anchors are measured against them."""
+    """Ground-truth objects, prepared for matching against anchors."""
 
     truth: Detections
     objects: Extents
@@ -37,7 +37,7 @@ class Scene:
 
     @classmethod
     def of(cls, truth: Detections, image_size: tuple[float, float], upright: bool) -> Self:
-        """`upright` replaces each object with its envelope."""
+        """`upright` replaces each object with its bounding box."""
         if not len(truth):
             raise ObbError("the ground truth has no objects. Check its path.")
         objects = Extents.of(truth.shapes)
@@ -48,7 +48,7 @@ class Scene:
         if larger := int((farthest > image_size).any(axis=1).sum()):
             progress.note(
                 f"In {counted(larger, 'image')}, objects lie beyond {image_size[0]:g}x"
-                f"{image_size[1]:g}, so the anchors were continued over them."
+                f"{image_size[1]:g}, so the anchor grid was extended to cover them."
             )
         endless = np.where(farthest > image_size, np.inf, 0)[truth.images.codes]
         shapes = Extents.of(objects.boxes.converted(HBOX)) if upright else objects
@@ -96,7 +96,7 @@ class Coverage:
         return self._by(steps, [*names, f"{SIZE_STEPS[-1]}+"])
 
     def unreached(self, most: int | None = None) -> list[dict[str, Any]]:
-        """The objects that no anchor reaches, worst first."""
+        """The objects whose best anchor is below the positive IoU threshold, worst first."""
         rows = np.flatnonzero(~self.reached)
         truth = self.scene.truth
         return [
@@ -152,7 +152,7 @@ def measure_coverage(
 
 
 def _deciding_pairs(scene: Scene, lattice: Lattice, threshold: float) -> Near:
-    """The pairs that reach the threshold, and each object's best. No other affects the outcome."""
+    """The only pairs that affect assignment: those at the threshold or above, and objects' best."""
     none = np.empty(0, np.int64)
     pieces, count = [Near(none, none, np.empty((0, 2)), np.empty(0))], len(scene.sizes)
     with progress.stage(f"Assigning anchors to {counted(count, 'object')}", count) as stage:

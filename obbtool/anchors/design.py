@@ -46,7 +46,10 @@ class Design(NamedTuple):
 def design_of(
     pyramid: PyramidKeywords, grid: GridKeywords, angle: str | None, is_measured: bool
 ) -> Design:
-    """A design that `is_measured` against labels is in float64, and RetinaNet's by default."""
+    """Build the anchors that the options describe.
+
+    With `is_measured` (against ground truth), the defaults are float64 and RetinaNet's anchors.
+    """
     dtype, quant_scale = _number_type(grid.get("dtype"), grid.get("quant_scale"))
     given: Any = {key: value for key, value in pyramid.items() if value is not None}
     base, cells, scale = grid.get("base"), grid.get("feat_size"), grid.get("spatial_scale")
@@ -74,7 +77,7 @@ def design_of(
 
 
 def given_boxes(value: Any, name: str, angle: str | None) -> tuple[str, NDArray[Any]]:
-    """Anchors from a file or an array, in their own type, after a name for them in messages."""
+    """Read anchors from a file or an array, in their dtype. Returns (name for errors, boxes)."""
     if isinstance(value, str | os.PathLike):
         file = InputFile(value)
         return file.name, read_boxes(file, angle)

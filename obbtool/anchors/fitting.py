@@ -1,7 +1,8 @@
-"""Scales, ratios and angles that suit labelled objects, for a given number of anchors a cell.
+"""Fit scales, ratios and angles to the ground truth, for a given number of anchors per cell.
 
-Each way to spend that number starts from the objects' own distribution. The ways then compete in
-rounds of a pattern search, and half drop out after each round.
+Each split of that number into scales x ratios x angles is initialised from the objects'
+distribution. The candidates are then refined by pattern search, and the worse half is dropped after
+each round.
 """
 
 import math
@@ -23,9 +24,9 @@ from obbtool.errors import ObbError
 
 MAX_VALUES_PER_SETTING = 9
 SAMPLE = 1500
-_ROUNDS, _FIRST_FIELD, _FIRST_STEP = 10, 8, 0.4
+_ROUNDS, _FIRST_SURVIVORS, _FIRST_STEP = 10, 8, 0.4
 _SOFTNESS = 0.05
-"""Recall is counted through a soft step this wide, which gives the search a slope to follow."""
+"""The width of the sigmoid that smooths recall, which gives the search a slope to follow."""
 
 
 @dataclass(frozen=True)
@@ -55,20 +56,22 @@ def fit(
             return _Trial(design, -math.inf)
         return _Trial(design, float(np.mean(best + 1 / (1 + np.exp((pos_iou - best) / _SOFTNESS)))))
 
-    designs = [_guess(start, objects, *counts, upright) for counts in _ways(per_cell, upright)]
+    designs = [
+        _guess(start, objects, *counts, upright) for counts in _maximal_splits(per_cell, upright)
+    ]
     if start.per_cell <= per_cell:
         designs.append(replace(start, rotations=None if upright else start.rotations or (0.0,)))
-    field = list(map(tried, designs))
+    trials = list(map(tried, designs))
     with progress.stage("Fitting anchors", _ROUNDS) as stage:
         for stage.done in range(_ROUNDS):
-            field.sort(key=lambda trial: -trial.merit)
-            survivors = field[: max(_FIRST_FIELD >> int(stage.done), 1)]
-            field = [_improved(trial, tried) for trial in survivors]
-    return _tidied(field[0].design)
+            trials.sort(key=lambda trial: -trial.merit)
+            survivors = trials[: max(_FIRST_SURVIVORS >> int(stage.done), 1)]
+            trials = [_improved(trial, tried) for trial in survivors]
+    return _tidied(trials[0].design)
 
 
-def _ways(budget: int, upright: bool) -> list[tuple[int, int, int]]:
-    """The counts of scales, ratios and angles that leave no room for one more of any."""
+def _maximal_splits(budget: int, upright: bool) -> list[tuple[int, int, int]]:
+    """The (scales, ratios, angles) counts within the budget that cannot be raised any further."""
     counts = range(1, MAX_VALUES_PER_SETTING + 1)
     fitting = {
         way
@@ -88,7 +91,7 @@ def _guess(
     def evenly(count: int) -> Floats:
         return (np.arange(count) + 0.5) / count
 
-    # The finest level starts at the small objects, and the scales bridge the way to the next.
+    # The finest level starts at the small objects' size, and the scales span the gap to the next.
     small, large = np.quantile(np.sqrt(objects.areas), [0.05, 0.95])
     finest, coarsest = min(start.sizes), max(start.sizes)
     between_levels = (coarsest / finest) ** (1 / max(len(start.sizes) - 1, 1))
@@ -128,7 +131,7 @@ def _improved(trial: _Trial, tried: Callable[[Pyramid], _Trial]) -> _Trial:
 
 
 def _tidied(design: Pyramid) -> Pyramid:
-    """In order, without repeats, and in as few digits as matter."""
+    """Sort and deduplicate the values, rounded to three significant digits or whole degrees."""
 
     def brief(values: tuple[float, ...]) -> tuple[float, ...]:
         return tuple(sorted({float(f"{value:.3g}") for value in values}))

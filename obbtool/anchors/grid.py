@@ -14,26 +14,26 @@ from obbtool.arguments import as_positive
 from obbtool.arrays import Array, as_array, cast, namespace, to_device_of, to_numpy, type_name
 from obbtool.backends import Backend, backend_for
 from obbtool.boxes.kinds import HBOX, Boxes, BoxKind
-from obbtool.errors import ObbError, counted, option, quoted, warn
+from obbtool.errors import ObbError, argument, counted, option, quoted, warn
 from obbtool.memory import fits_in_memory
 from obbtool.ops.precision import as_type
 
 _INT16 = np.iinfo(np.int16)
 _LONG_RUN = 128
-"""Numbers that NumPy must handle in one go to reach the speed of memory."""
+"""How many elements a NumPy inner loop needs in order to run at memory bandwidth."""
 
 
 @dataclass(frozen=True)
 class Level:
-    """One grid. Its anchors come row by row, then cell by cell, then in the order of `base`."""
+    """One anchor grid. Its anchors are ordered by row, then by cell, then as in `base`."""
 
     base: NDArray[Any]
     """The hboxes or rboxes of the first cell."""
     stride: tuple[float, float]
     cells: tuple[int, int]
-    """Across and down, as is the stride."""
+    """The number of cells in x and y. The stride is in the same order."""
     quant_scale: float | None = None
-    """What one step of an int16 base stands for."""
+    """The quantisation scale of an int16 base, in pixels per step."""
 
     def __len__(self) -> int:
         return len(self.base) * self.cells[0] * self.cells[1]
@@ -91,7 +91,7 @@ def grid_anchors(
 def grid_level(
     base: ArrayLike, cells: tuple[int, int], spatial_scale: float, quant_scale: float | None
 ) -> Level:
-    """The checked arguments of `grid_anchors`."""
+    """Validate the arguments of `grid_anchors`, and return them as a level."""
     given = as_array(base, "base")
     anchors = to_numpy(given)
     if anchors.ndim == 1:
@@ -105,7 +105,9 @@ def grid_level(
     if quant_scale is not None:
         quant_scale = as_positive(quant_scale, "quant_scale")
         if anchors.dtype.kind == "f" or anchors.shape[1] != 4:
-            raise ObbError("quant_scale goes with hboxes as int16 steps of that size, not floats.")
+            raise ObbError(
+                f"{argument('quant_scale')} needs a base of int16 hboxes, not floats or rboxes."
+            )
         anchors = as_type(anchors, "int16")
     elif type_name(given) == "int16":
         raise ObbError(
@@ -121,7 +123,7 @@ def grid_level(
 
 
 def lay_out(levels: Sequence[Level], backend: Backend, home: Array = None) -> Array:
-    """Every anchor of every level, made on the backend's device and then put beside `home`."""
+    """Generate all levels' anchors on the backend's device, then move them to that of `home`."""
     first = levels[0].base
     total = sum(map(Level.__len__, levels))
     if not fits_in_memory(size := total * first.shape[1] * first.itemsize):
@@ -131,16 +133,16 @@ def lay_out(levels: Sequence[Level], backend: Backend, home: Array = None) -> Ar
         )
     dtype = type_name(backend.place(first))  # A device may have no float64.
     bits = backend.empty((total, first.shape[1]), f"int{8 * np.dtype(dtype).itemsize}")
-    start, spoilt = 0, False
+    start, overflowed = 0, False
     for level in filter(len, levels):
         typed = replace(level, base=level.base.astype(dtype))
-        spoilt |= _fill(bits[start : (start := start + len(level))], typed, backend)
-    if spoilt and (scale := levels[0].quant_scale):
+        overflowed |= _fill(bits[start : (start := start + len(level))], typed, backend)
+    if overflowed and (scale := levels[0].quant_scale):
         warn(
             f"some anchors saturate: at a scale of {scale:g}, int16 ends at "
-            f"{_INT16.max * scale:.7g}. Use a larger quant_scale or a smaller grid."
+            f"{_INT16.max * scale:.7g}. Use a larger {argument('quant_scale')} or a smaller grid."
         )
-    elif spoilt:
+    elif overflowed:
         warn(
             f"some anchors overflow {dtype}, which ends at {np.finfo(dtype).max:g}. "
             "Use a wider type or a smaller grid."
@@ -150,7 +152,7 @@ def lay_out(levels: Sequence[Level], backend: Backend, home: Array = None) -> Ar
 
 @np.errstate(all="ignore")
 def quantised(values: NDArray[Any], scale: float) -> tuple[NDArray[np.int16], bool]:
-    """QSYMM16: steps of `scale`, halves away from zero. Also tells whether any saturated."""
+    """Quantise to QSYMM16, rounding halves away from zero. Also returns whether any saturated."""
     steps = (values.astype(np.float32) / np.float32(scale)).astype(np.float64)
     whole = np.nan_to_num(np.trunc(steps + np.copysign(0.5, steps)))
     held = whole.clip(_INT16.min, _INT16.max)
@@ -158,16 +160,21 @@ def quantised(values: NDArray[Any], scale: float) -> tuple[NDArray[np.int16], bo
 
 
 def _fill(bits: Array, level: Level, backend: Backend) -> bool:
-    """A column's values depend on x or on y alone, so the grid is two small tables, merged."""
+    """Write one level's anchors into `bits`, and return whether any overflowed or saturated.
+
+    Each column depends on x or on y alone, so the grid is built by combining two small tables.
+    """
     columns = ([0, 2], [1, 3]) if level.kind is HBOX else ([0], [1])
-    (xs, x_spoilt), (ys, y_spoilt) = (_shifted(level, columns[axis], axis) for axis in (0, 1))
+    (xs, x_overflowed), (ys, y_overflowed) = (
+        _shifted(level, columns[axis], axis) for axis in (0, 1)
+    )
     run = min(len(xs), _LONG_RUN // level.base.size + 1)
     across = np.tile(level.base, (len(xs), 1, 1))
     across[..., columns[0]], across[..., columns[1]] = xs, 0
     down = np.zeros((len(ys), run, *level.base.shape), level.base.dtype)
     down[..., columns[1]] = ys[:, None]
 
-    # Merged as bits, which is exact and needs no float16 arithmetic, a run of cells at a time.
+    # Combined by bitwise OR, a run of cells at a time: exact, and needs no float16 arithmetic.
     xp, integers = namespace(bits), type_name(bits)
     row = backend.place(across.view(integers).ravel())
     runs = backend.place(down.view(integers).reshape(len(ys), -1))
@@ -176,12 +183,12 @@ def _fill(bits: Array, level: Level, backend: Backend) -> bool:
     body = grid[:, :whole].reshape(len(ys), -1, length)
     xp.bitwise_or(row[:whole].reshape(-1, length), runs[:, None], out=body)
     xp.bitwise_or(row[whole:], runs[:, : len(row) - whole], out=grid[:, whole:])
-    return x_spoilt or y_spoilt
+    return x_overflowed or y_overflowed
 
 
 @np.errstate(all="ignore")
 def _shifted(level: Level, columns: list[int], axis: int) -> tuple[NDArray[Any], bool]:
-    """Those columns of the base at each step along an axis, and whether any was spoilt."""
+    """The base's columns shifted to each cell along an axis, and whether any value overflowed."""
     values = level.base[:, columns]
     if level.quant_scale:
         values = values.astype(np.float32) * np.float32(level.quant_scale)

@@ -1,4 +1,4 @@
-"""The anchors near each object, found by arithmetic on the grid. No grid is ever laid out."""
+"""Find the anchors near each object by index arithmetic, without generating the grid."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -18,18 +18,18 @@ from obbtool.ops.overlap.measures import IOU
 
 MAX_ANCHORS_PER_OBJECT = 10_000_000
 _BATCH = 1 << 18
-_WORTH_A_LOOK = 0.3
-"""A shape this much less suited in area than the best one is hardly ever an object's best."""
+_MIN_RELATIVE_FIT = 0.3
+"""Shapes whose area match is below this fraction of the best are skipped: they hardly ever win."""
 
 
 @dataclass(frozen=True)
 class Extents:
-    """Boxes in float64, with what bounds their overlaps."""
+    """Boxes in float64, with the bounding boxes and areas that limit their overlaps."""
 
     boxes: Boxes
     centres: Floats
     sizes: Floats
-    """Of the envelopes, as are the centres."""
+    """The widths and heights of the bounding boxes. `centres` are the bounding boxes' too."""
     areas: Floats
 
     @classmethod
@@ -79,10 +79,10 @@ class Lattice:
         return np.array([level.cells for level in self.levels], np.float64)[self.level_of] - 1
 
     def likely_best(self, objects: Extents, endless: Floats) -> Floats:
-        """Each object's best overlap among the likeliest anchors: at most its true best."""
+        """A lower bound on each object's best IoU, from testing only the likeliest anchors."""
         own, others = objects.areas[:, None], self.shapes.areas
         fit = np.minimum(own, others) / np.maximum(np.maximum(own, others), np.finfo(float).tiny)
-        rows, shapes = np.nonzero(fit > fit.max(axis=1, keepdims=True) * _WORTH_A_LOOK)
+        rows, shapes = np.nonzero(fit > fit.max(axis=1, keepdims=True) * _MIN_RELATIVE_FIT)
         cells = np.rint(
             (objects.centres[rows] - self.shapes.centres[shapes]) / self.strides[shapes]
         )
@@ -94,9 +94,9 @@ class Lattice:
     def near(
         self, objects: Extents, endless: Floats, floors: Floats, locate: Locate
     ) -> Iterator[Near]:
-        """Every anchor that overlaps an object by more than its floor, in pieces."""
+        """Yield, in chunks, every anchor whose IoU with an object is above that object's floor."""
         own, others = objects.areas[:, None], self.shapes.areas
-        # An IoU above the floor needs this much shared area, and so this much of the envelopes.
+        # An IoU above the floor needs this much intersection, so the bounding boxes need it too.
         needed = (own + others) * (floors / (1 + floors))[:, None]
         rows, shapes = np.nonzero(needed < np.minimum(own, others))
         sizes = objects.sizes[rows], self.shapes.sizes[shapes]

@@ -35,7 +35,7 @@ Pair = tuple[float, float]
 
 @dataclass(frozen=True)
 class Pyramid:
-    """A design of anchors. The fields are the keywords of `pyramid_anchors`."""
+    """The anchor settings of a feature pyramid. The fields are `pyramid_anchors`' keywords."""
 
     image_size: Pair
     strides: tuple[Pair, ...]
@@ -61,7 +61,7 @@ class Pyramid:
         if self.centers and self.center_offset:
             raise ObbError(f"give {option('centers')} or {option('center_offset')}, not both.")
         if self.per_cell > MAX_PER_CELL:
-            raise ObbError(f"{self.per_cell:,} anchors a cell are more than {MAX_PER_CELL:,}.")
+            raise ObbError(f"{self.per_cell:,} anchors per cell are more than {MAX_PER_CELL:,}.")
 
     @property
     def per_cell(self) -> int:
@@ -233,7 +233,7 @@ def pyramid_of(**keywords: Unpack[PyramidKeywords]) -> Pyramid:
 
 
 def octaves(base_scale: float, per_octave: int) -> tuple[float, ...]:
-    """Scales that split a doubling evenly.
+    """Scales spaced geometrically over one octave.
 
     >>> octaves(4, 2)
     (4.0, 5.656854249492381)
@@ -242,16 +242,16 @@ def octaves(base_scale: float, per_octave: int) -> tuple[float, ...]:
 
 
 def rotated(boxes: Floats, degrees: Sequence[float]) -> Floats:
-    """Each box as an rbox at each further turn, which is the inner loop."""
+    """Each box as an rbox at each rotation. Rotations are the inner loop."""
     rboxes = np.repeat(Boxes.by_width(boxes).rectangles(), len(degrees), axis=0)
     rboxes[:, 4] += np.tile(np.radians(degrees), len(boxes))
     return rboxes
 
 
 def in_type(base: Floats, dtype: str, quant_scale: float | None) -> NDArray[Any]:
-    """Base anchors, given in pixels, in the type that the grid is made in."""
+    """Convert base anchors from pixels to the grid's dtype, quantising them if needed."""
     if quant_scale and base.shape[1] != 4:
-        raise ObbError(f"QSYMM16 holds hboxes alone. Leave out {option('rotations')}.")
+        raise ObbError(f"QSYMM16 holds only hboxes. Leave out {option('rotations')}.")
     with np.errstate(over="ignore"):
         typed, saturated = quantised(base, quant_scale) if quant_scale else (base.astype(dtype), 0)
     if saturated or not np.isfinite(typed).all():

@@ -22,7 +22,7 @@ class Batch(NamedTuple):
     name: str
     load: Callable[[], arrays.Arrays]
     stem: str | None = None
-    """What its images are named after, if it does not name them."""
+    """The prefix for its images' names, if the batch does not name them."""
 
 
 def batches_of(head: Any, scores: Any) -> list[Batch]:

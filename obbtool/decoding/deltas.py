@@ -23,7 +23,7 @@ from obbtool.boxes.kinds import Boxes
 from obbtool.errors import ObbError, counted, one_of
 
 CODER_RANGES = {"oc": None, "le90": -math.pi / 2, "le135": -math.pi / 4}
-"""Where each half turn of angles begins. mmrotate never wraps `oc`."""
+"""The start of each convention's 180-degree angle range. mmrotate never wraps `oc`."""
 _MAX_GROWTH = -math.log(0.016)
 
 
@@ -90,16 +90,16 @@ def decode_deltas(
     x, y, w, h, angle = (
         own.reshape(priors.shape[:-1]) for own in flat.kind.rectangle(flat.numbers).T
     )
-    dx, dy, least = steps[..., 0] * w, steps[..., 1] * h, -_MAX_GROWTH
+    dx, dy, min_growth = steps[..., 0] * w, steps[..., 1] * h, -_MAX_GROWTH
     if ctr_clamp is not None:
         most = as_positive(ctr_clamp, "ctr_clamp")
-        dx, dy, least = xp.clip(dx, -most, most), xp.clip(dy, -most, most), -math.inf
+        dx, dy, min_growth = xp.clip(dx, -most, most), xp.clip(dy, -most, most), -math.inf
     if proj_xy:
         cos, sin = xp.cos(angle), xp.sin(angle)
         dx, dy = dx * cos - dy * sin, dx * sin + dy * cos
     x, y = x + dx, y + dy
-    w = w * xp.exp(xp.clip(steps[..., 2], least, _MAX_GROWTH))
-    h = h * xp.exp(xp.clip(steps[..., 3], least, _MAX_GROWTH))
+    w = w * xp.exp(xp.clip(steps[..., 2], min_growth, _MAX_GROWTH))
+    h = h * xp.exp(xp.clip(steps[..., 3], min_growth, _MAX_GROWTH))
 
     if width == 4:
         sides = [x - w / 2, y - h / 2, x + w / 2, y + h / 2]
@@ -134,7 +134,7 @@ def _check_shapes(anchors: tuple[int, ...], deltas: tuple[int, ...]) -> None:
 
 
 def _each(values: Sequence[float] | None, default: float, name: str, steps: Array) -> Array:
-    """A number for each column of the deltas."""
+    """One value per delta column, in the deltas' dtype and on their device."""
     width = steps.shape[-1]
     numbers = as_array([default] * width if values is None else values, name)
     if tuple(numbers.shape) != (width,):

@@ -1,4 +1,4 @@
-"""A detector's raw output as people save it: deltas with scores, or Ultralytics' one array."""
+"""The layouts of saved detector output: deltas with scores, or Ultralytics' single array."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -15,7 +15,7 @@ from obbtool.formats.shared.arrays import Arrays
 
 LAYOUTS = ("deltas", "ultralytics")
 EXTRAS = ("anchors", "images", "original_sizes")
-"""What an NPZ file may hold beside the head."""
+"""The arrays that an NPZ file may hold in addition to the head's output."""
 _DELTAS = re.compile(r"(?:deltas|bbox_preds?)[_.]?(\d{0,9})")
 _SCORES = re.compile(r"(?:scores|cls_scores?)[_.]?(\d{0,9})")
 
@@ -28,7 +28,7 @@ def layout_of(held: Arrays) -> str:
 
 
 def ultralytics_head(held: Arrays, convert: Convert, activated: bool) -> Head:
-    """From [B, 4 + C + 1, N]: cx, cy, w, h, a score for each class, and the angle."""
+    """Parse Ultralytics' [B, 4 + C + 1, N]: cx, cy, w, h, a score for each class, and the angle."""
     names = _unnamed(held)
     if len(names) != 1:
         raise ObbError(f"{held.place}: Ultralytics' output is one array, not {listed(names)}.")
@@ -51,9 +51,9 @@ def ultralytics_head(held: Arrays, convert: Convert, activated: bool) -> Head:
 
 
 def delta_head(held: Arrays, convert: Convert, anchors: int, grids: Sequence[Level]) -> Head:
-    """From deltas and scores, whole or for each level, flat or as the convolutions' own maps.
+    """Parse deltas and scores, given whole or per level, and flat or as feature maps.
 
-    There are this many anchors, on `grids` if those are known.
+    `anchors` is the total number of anchors, and `grids` are their levels, if known.
     """
     deltas, scores = _names(held)
     held.warn_of_others([*deltas, *scores, *EXTRAS], ["deltas", "scores", *EXTRAS])
@@ -71,7 +71,7 @@ def delta_head(held: Arrays, convert: Convert, anchors: int, grids: Sequence[Lev
 
 
 def _names(held: Arrays) -> tuple[list[str], list[str]]:
-    """The arrays of deltas and of scores, level by level."""
+    """The names of the delta arrays and of the score arrays, in level order."""
     deltas, scores = _levels(held, _DELTAS), _levels(held, _SCORES)
     if not deltas or len(deltas) != len(scores):
         raise ObbError(
@@ -113,7 +113,7 @@ def _flat(deltas: Floats, scores: Floats, place: str) -> tuple[Floats, Floats]:
 def _by_anchor(
     maps: list[tuple[Floats, Floats]], anchors: int, grids: Sequence[Level], place: str
 ) -> list[tuple[Floats, Floats]]:
-    """Feature maps, [B, A * size, H, W], in the order of their anchors."""
+    """Flatten feature maps of shape [B, A * size, H, W] into the order of their anchors."""
     cells = [(deltas.shape[3], deltas.shape[2]) for deltas, _ in maps]
     if grids and cells != [grid.cells for grid in grids]:
         found, wanted = (
@@ -130,7 +130,7 @@ def _by_anchor(
         if not fits or deltas.shape[2:] != scores.shape[2:]:
             raise ObbError(
                 f"{place}: {_shapes(deltas, scores)} are not [B, A * 5, H, W] and [B, A * C, H, W] "
-                f"for {counted(per_cell, 'anchor')} a cell. Check {option('scales')}, "
+                f"for {counted(per_cell, 'anchor')} per cell. Check {option('scales')}, "
                 f"{option('ratios')} and {option('rotations')}."
             )
 

@@ -86,7 +86,7 @@ def decode_batches(batches: Sequence[Batch], how: Decoding) -> Detections:
 
 
 def _decode_batch(batch: Batch, how: Decoding, before: int) -> tuple[Detections, int]:
-    """One file's detections, and how many images it has. `before` images came earlier."""
+    """Decode one batch, and count its images. `before` counts the images in earlier batches."""
 
     def convert(array: NDArray[Any]) -> Floats:
         with located(batch.name):
@@ -158,12 +158,12 @@ def _anchors(held: arrays.Arrays, how: Decoding) -> Floats:
     if anchors.ndim != 2:
         raise ObbError(f"anchors of shape {list(anchors.shape)} should be [N, 5] or [N, 4].")
     if anchors.dtype.name == "int16":
-        raise ObbError("int16 anchors are steps of QSYMM16. Give them in pixels, as floats.")
+        raise ObbError("int16 anchors are quantised (QSYMM16). Give them in pixels, as floats.")
     return anchors
 
 
 def _on_levels(head: Head, anchors: Floats, how: Decoding) -> Head:
-    """The head, if it fits the anchors, with whatever either knows of their levels."""
+    """Check the head against the anchors, and take the level sizes from whichever has them."""
     levels = tuple(map(len, how.levels)) if how.levels else (len(anchors),)
     by_level = min(len(levels), len(head.levels)) > 1
     if sum(levels) != sum(head.levels) or (by_level and levels != head.levels):
@@ -209,7 +209,7 @@ def _check_counts(how: Decoding, images: int, is_all: bool) -> None:
 
 
 def _check_classes(how: Decoding, columns: int, place: str) -> None:
-    """A background in the last column need not be listed."""
+    """Check the class list against the score columns. It may omit a background that is last."""
     unlisted = how.background_label == columns - 1
     if how.classes is not None and len(how.classes) not in (columns, columns - unlisted):
         raise ObbError(

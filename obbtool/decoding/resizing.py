@@ -1,4 +1,4 @@
-"""From the picture that a network saw back to the original image."""
+"""Map boxes from the network's resized input back to the original image."""
 
 import numpy as np
 
@@ -12,7 +12,7 @@ RESIZES = ("letterbox", "top-left", "stretch")
 
 
 def to_original(boxes: Boxes, originals: Floats, seen: Size, resize: str) -> Boxes:
-    """Hboxes or rboxes on a picture of size `seen`, each moved to an image of its `originals` row.
+    """Map hboxes or rboxes from a network input of size `seen` to their sizes in `originals`.
 
     Unequal stretching shears an rbox, so those then come back as quads.
 
@@ -22,8 +22,9 @@ def to_original(boxes: Boxes, originals: Floats, seen: Size, resize: str) -> Box
     """
     sizes = np.broadcast_to(seen, originals.shape).astype(np.float64)
     if resize != "stretch":
-        # Whole pixels, so the two gains differ a little. As in Ultralytics and mmrotate, an rbox's
-        # width then takes the one and its height the other, whatever its angle.
+        # Sizes are rounded to whole pixels, so the x and y gains differ slightly. As in Ultralytics
+        # and mmrotate, an rbox's width uses the x gain and its height the y gain, whatever its
+        # angle.
         fitted = originals * (sizes / originals).min(axis=1, keepdims=True)
         sizes = np.maximum(np.rint(fitted) if resize == "letterbox" else np.floor(fitted + 0.5), 1)
     gains, margins = sizes / originals, (seen - sizes) // 2 * (resize == "letterbox")

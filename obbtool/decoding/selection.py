@@ -1,4 +1,4 @@
-"""A detector's raw output for a batch, and the detections that it holds."""
+"""Select detections from a detector's raw output for a batch."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 
 
 class Head(NamedTuple):
-    """What a network says of N places in each of B images."""
+    """A network's predictions at N places (anchors or grid points) in each of B images."""
 
     values: Floats
     """[B, N, size]: boxes, or deltas from anchors."""
@@ -59,12 +59,12 @@ class Picking:
     activation: str
     score_threshold: float
     multi_label: bool
-    """Every class that scores enough, or only each place's best."""
+    """Whether to keep every class above the threshold, or only each place's best."""
     background_label: int | None = None
     level_top_k: int = -1
 
     def pick(self, head: Head, backend: Backend) -> Picked:
-        """By image, then place, then class."""
+        """Select the detections, ordered by image, then place, then class."""
         self._check(head.scores)
         scores = to_numpy(ACTIVATIONS[self.activation](backend.place(head.scores)))
         wanted = scoring_above(scores, self.score_threshold)

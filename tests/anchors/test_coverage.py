@@ -61,7 +61,7 @@ def test_classes_sizes_and_the_objects_that_are_missed(run, save):
     }
     shown = run("anchors", "--coverage", *options)
     assert r"truth.jsonl, line 2: car\x1b, 8 px, best IoU 0.0625" in shown.stdout
-    assert "continued" in shown.stderr
+    assert "grid was extended" in shown.stderr
 
 
 def test_a_base_grid_and_upright_objects(run, save):

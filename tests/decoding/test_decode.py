@@ -100,7 +100,7 @@ def test_every_way_to_save_a_head_gives_the_same(rng, run):
     swapped = run("decode", "maps.npz", *SMALL, "--image-size", "16x32", status=1)
     assert "have 4x2, 2x1 cells, but the anchors 2x4, 1x2" in swapped.stderr
     assert (
-        "3 anchors a cell"
+        "3 anchors per cell"
         in run("decode", "maps.npz", *SMALL, "--scales", "1,2,3", status=1).stderr
     )
     assert run("decode", "-", stdin=Path("all.npz").read_bytes()).stdout == right
