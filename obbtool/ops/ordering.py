@@ -1,4 +1,4 @@
-"""Stable orders and groups. NumPy's unstable sorts use SIMD, so ties are broken in the key.
+"""Stable sorting and grouping. NumPy's unstable sorts use SIMD, so ties are broken in the key.
 
 The first three serve tensors too, so that plain NMS need not leave its device.
 """
@@ -57,7 +57,7 @@ def places_in_runs(starts: Indices) -> Indices:
 
 
 def first_k_by_code(rows: Indices, codes: Indices, most: int) -> Indices:
-    """The rows by their codes, ties in the order given, and no more than `most` to a code.
+    """Sort rows stably by code, keeping the first `most` of each code, or all if it is negative.
 
     >>> first_k_by_code(np.array([3, 2, 1, 0]), np.array([7, 7, 4, 7]), most=2).tolist()
     [2, 3, 1]
@@ -72,9 +72,9 @@ def split_by_code(codes: Indices, count: int) -> list[Indices]:
 
 
 def chunks_of_runs(starts: Indices) -> Iterator[slice]:
-    """Slices of `starts` that hold whole runs, and together all of them.
+    """Split `starts` into slices that each hold whole runs, and together cover them all.
 
-    Work on one slab at a time needs little memory beside its input, and can show its progress.
+    Working on one chunk at a time needs little extra memory, and allows progress reports.
     """
     if starts[-1] <= _CHUNK_ROWS:
         yield slice(None)

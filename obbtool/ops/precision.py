@@ -1,4 +1,4 @@
-"""Narrowing input, to rehearse a device that has fewer bits."""
+"""Convert input to a narrower dtype, to simulate a lower-precision device."""
 
 from dataclasses import replace
 from typing import Any
@@ -17,7 +17,7 @@ TYPES = (*PRECISIONS, "bfloat16", "int32")
 
 
 def narrowed(values: NDArray[Any], precision: str, locate: Locate) -> NDArray[Any]:
-    """The values in a type of float. One that is too large for it is an error."""
+    """Cast to a float dtype. A value that overflows it is an error."""
     with np.errstate(over="ignore"):
         result = values.astype(precision, copy=False)
     if (overflowed := np.isinf(result) & np.isfinite(values)).any():
@@ -30,7 +30,7 @@ def narrowed(values: NDArray[Any], precision: str, locate: Locate) -> NDArray[An
 
 
 def as_type(values: NDArray[Any], dtype: str) -> NDArray[Any]:
-    """The values in a type that can hold them. bfloat16's are held in float32."""
+    """Cast to a dtype, refusing values that it cannot hold. bfloat16 is stored as float32."""
     if dtype.startswith("int"):
         limits = np.iinfo(dtype)
         fits = (limits.min <= values) & (values <= limits.max) & (values == np.floor(values))
@@ -43,7 +43,7 @@ def as_type(values: NDArray[Any], dtype: str) -> NDArray[Any]:
 
 
 def in_precision(detections: Detections, precision: str) -> Detections:
-    """Boxes and scores as that type holds them. float16 is then computed with as float32."""
+    """Round boxes and scores to a precision. float16 values are then stored as float32."""
 
     def convert(values: Floats, locate: Locate) -> Floats:
         converted: Floats = to_compute_type(narrowed(values, precision, locate))

@@ -61,13 +61,13 @@ def round_decimals(x: ArrayLike, decimals: int = 0) -> Array:
 
 
 def round_to_write(values: NDArray[Any], decimals: int | None, as_text: bool) -> NDArray[Any]:
-    """Round values for a file, unless that would spoil one. None leaves them as they are."""
+    """Round values for output, refusing to make one infinite or NaN. None means no rounding."""
     if decimals is None:
         return values
     rounded = np.asarray(round_decimals(values, decimals))
-    if (spoilt := np.isfinite(values) & ~np.isfinite(rounded)).any():
+    if (broken := np.isfinite(values) & ~np.isfinite(rounded)).any():
         raise ObbError(
-            f"rounding {values[spoilt][0]:g} to {decimals} decimals gives {rounded[spoilt][0]} in "
+            f"rounding {values[broken][0]:g} to {decimals} decimals gives {rounded[broken][0]} in "
             f"{values.dtype}. Ask for a number of decimals nearer to 0."
         )
     if as_text and rounded.dtype.kind == "f" and rounded.itemsize < 8:
@@ -93,7 +93,7 @@ def _round_floats(values: Array, decimals: int) -> Array:
     xp = namespace(values)
     # NumPy reaches a power by multiplying, which differs from 10.0**n in the last bit past 22.
     power = math.prod([10.0] * min(abs(decimals), MAX_DECIMALS + 1), start=1.0)
-    # An array, since torch would divide by a plain number by multiplying with its inverse.
+    # An array, since torch divides by a Python scalar by multiplying by its reciprocal.
     unit = to_device_of(np.array(power, type_name(values)), values)
     return xp.round(values * unit) / unit if decimals >= 0 else xp.round(values / unit) * unit
 

@@ -9,8 +9,7 @@ from numpy.typing import DTypeLike
 from obbtool.arrays import Flags, Floats
 
 TIE = 1e-9
-"""A float64 overlap this near a threshold equals it, so that exact halves fall the same way on
-every backend."""
+"""A float64 overlap this near a threshold counts as equal to it, so all backends agree on ties."""
 
 
 def above(threshold: float, precision: DTypeLike) -> float:
@@ -26,6 +25,6 @@ def at_least(threshold: float, precision: DTypeLike) -> float:
 
 
 def scoring_above(scores: Floats, threshold: float) -> Flags:
-    """Compared in the scores' own precision, so that float32's 0.3 is not above 0.3."""
+    """Scores above the threshold, compared in their own dtype: float32's 0.3 is not above 0.3."""
     with np.errstate(over="ignore"):
         return scores > scores.dtype.type(threshold)

@@ -1,4 +1,4 @@
-"""Each box's best partner, found without holding all the pairs between two piles."""
+"""Find each box's best overlap, without holding all the pairs between two dense clusters."""
 
 import numpy as np
 
@@ -13,7 +13,7 @@ _PAIRS_A_BOX, _SPARE_PAIRS = 4, 1 << 20
 def best_pairs(
     measure: Measure, a: BoxGroups, b: BoxGroups, cutoff: float, backend: Backend
 ) -> Pairs:
-    """Pairs above the cutoff, among which is the best of each box of `a`, ties to the first `b`."""
+    """Pairs above the cutoff that include each `a` box's best. Ties go to the first `b`."""
     budget = _PAIRS_A_BOX * (len(a.boxes) + len(b.boxes)) + _SPARE_PAIRS
     if len((found := measure.pairs(a, b, cutoff, backend, budget)).a) <= budget:
         return found

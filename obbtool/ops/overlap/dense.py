@@ -1,4 +1,4 @@
-"""The overlap of every box with every other, or with its counterpart. Boxes come checked."""
+"""Overlap matrices and aligned (row by row) overlaps, for boxes that are already validated."""
 
 from collections.abc import Iterator
 
@@ -11,7 +11,7 @@ from obbtool.memory import fits_in_memory
 from obbtool.ops.overlap.measures import Measure, comparable
 
 _BLOCK_PAIRS, _MIN_ROWS = 1 << 23, 16
-"""B is prepared anew for each block, which these many rows repay."""
+"""B is prepared again for each block, so a block needs this many rows to amortise that."""
 
 
 def aligned_overlaps(a: Boxes, b: Boxes, measure: Measure, backend: Backend) -> Array:

@@ -1,8 +1,8 @@
-"""Overlap as a loss. A backend gives the values, and their derivatives come from the boundary.
+"""Differentiable overlaps. A backend gives the values; the gradients come from the edges.
 
-Moving an edge changes the shared area by the part of that edge which lies inside the other shape.
-That has no division by an angle, so parallel edges need no care. An edge that lies along one of the
-other's counts by half, the mean of its two one-sided derivatives.
+Moving an edge changes the intersection in proportion to the part of that edge inside the other
+shape. This never divides by an angle, so parallel edges need no special case. An edge that lies
+along one of the other's counts by half, the mean of its two one-sided derivatives.
 """
 
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from obbtool.arrays import to_float64
 from obbtool.boxes.kinds import Boxes
 
 _EDGE_PAIRS = 1 << 22
-"""How many are worked on at once, which bounds the memory of a backward pass."""
+"""How many pairs of edges are processed at once, which bounds the memory of a backward pass."""
 
 
 class Overlap(torch.autograd.Function):
@@ -38,8 +38,8 @@ class Overlap(torch.autograd.Function):
         rows = max(_EDGE_PAIRS // max(values[:1].numel(), 1), 1)
         for start in range(0, len(values), rows):
             band, weights = values[start : start + rows], upstream[start : start + rows]
-            felt = torch.nonzero((band > 0) & (weights != 0))
-            for part in torch.split(felt, max(_EDGE_PAIRS // (a.shape[1] * b.shape[1]), 1)):
+            active = torch.nonzero((band > 0) & (weights != 0))
+            for part in torch.split(active, max(_EDGE_PAIRS // (a.shape[1] * b.shape[1]), 1)):
                 places, i = tuple(part.T), part[:, 0] + start
                 j = part[:, 1] if values.ndim == 2 else i
                 slopes = _slopes(
@@ -51,11 +51,11 @@ class Overlap(torch.autograd.Function):
 
 
 def _slopes(a: Tensor, b: Tensor, values: Tensor, mode: str, epsilon: float) -> tuple[Tensor, ...]:
-    """The derivatives of each pair's overlap by the numbers of its two boxes."""
+    """The gradients of each pair's overlap with respect to its two boxes."""
     with torch.enable_grad():
         a, b = a.requires_grad_(), b.requires_grad_()
         own, other = (torch.stack(Boxes.by_width(side).kind.outline(side)) for side in (a, b))
-        # At unit size and from the first box's own origin, whatever the scale and the offset.
+        # Normalise to unit size and the first box's origin, so scale and offset do not matter.
         size = torch.maximum(own.abs().amax((0, 1)), other.abs().amax((0, 1))).detach()
         own, other, origin = own / size, other / size, a[:, :2].detach()
         area_a, area_b = _signed_area(own), _signed_area(other)
@@ -63,7 +63,7 @@ def _slopes(a: Tensor, b: Tensor, values: Tensor, mode: str, epsilon: float) -> 
             own + (a[:, :2] - origin).T[:, None] / size,
             other + (b[:, :2] - origin).T[:, None] / size,
         )
-        # Edges this near each other are flush, as far as the numbers given can tell.
+        # Edges closer than this are collinear, to within the precision of the input.
         flush = 16 * (epsilon + torch.finfo(a.dtype).eps * origin.abs().amax(1) / size)
         shared = _swept(own, other.detach(), flush) + _swept(other, own.detach(), flush)
         shared = shared * (area_a.sign() * area_b.sign()).detach()
@@ -98,8 +98,8 @@ def _swept(points: Tensor, other: Tensor, flush: Tensor) -> Tensor:
     next_across, next_along = across.roll(-1, 1), along.roll(-1, 1)
     # Where the other's edges cross an edge's line, that line enters or leaves the other.
     entering = (across.sign() - next_across.sign()) / 2
-    share = torch.where(entering != 0, across / (across - next_across), 0)
-    crossing = (along + (next_along - along) * share).clamp(0, 1)
+    fraction = torch.where(entering != 0, across / (across - next_across), 0)
+    crossing = (along + (next_along - along) * fraction).clamp(0, 1)
     to_start, to_end = (1 - crossing) ** 2 / 2, (1 - crossing**2) / 2
     moved = points * (entering * to_start).sum(1) + points.roll(-1, 1) * (entering * to_end).sum(1)
     return _cross(moved, edges).sum(0)

@@ -21,7 +21,7 @@ class BoxGroups(NamedTuple):
 
 
 class Measure(Protocol):
-    """Boxes arrive checked and `comparable`: both sides NumPy, or tensors on one device."""
+    """An overlap measure. Boxes are validated and `comparable`: NumPy, or tensors on one device."""
 
     name: str
     title: str
@@ -47,7 +47,7 @@ class _AreaRatio:
         self.is_symmetric = self.is_built_in = is_symmetric
 
     def warn_if_unsuited(self, *sides: Boxes) -> None:
-        """A ratio of areas holds in any unit."""
+        """Never warns, since a ratio of areas does not depend on the unit."""
 
     def overlaps(self, a: Boxes, b: Boxes, aligned: bool, backend: Backend) -> Array:
         def measure(a: Array, b: Array) -> Array:

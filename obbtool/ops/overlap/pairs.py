@@ -56,7 +56,7 @@ def pairs_in_chunks(
 
 
 def one_to_one(pairs: Pairs, a_count: int, b_count: int) -> Pairs:
-    """Take the best pair whose boxes are both free, again and again. The order stays."""
+    """Match greedily by descending overlap, using each box once. Pairs keep their input order."""
     best_first = argsort_descending(pairs.iou)
     taken = take_free_pairs(select(pairs, best_first), a_count, b_count)
     return select(pairs, np.sort(best_first[taken]))
@@ -67,7 +67,7 @@ def joined(parts: Iterable[Pairs]) -> Pairs:
 
 
 def in_order_of_a(pairs: Pairs) -> Pairs:
-    """Ties stay as they are."""
+    """Sort the pairs stably by `a`."""
     return pairs if is_sorted(pairs.a) else select(pairs, argsort_codes(pairs.a))
 
 
@@ -77,7 +77,7 @@ def select(pairs: Pairs, rows: Rows) -> Pairs:
 
 
 def _common_starts(*ascending: Indices) -> list[Indices]:
-    """Where each code that any side has begins, on each side."""
+    """For each sorted side, the start of every code that occurs on any side."""
     codes = _distinct(np.sort(np.concatenate(list(map(_distinct, ascending)))))
     return [np.append(np.searchsorted(side, codes), len(side)) for side in ascending]
 

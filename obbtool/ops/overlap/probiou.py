@@ -1,7 +1,7 @@
 """ProbIoU: one minus the Hellinger distance between two boxes taken as Gaussians.
 
-Ultralytics' epsilon is kept wherever it has one, so that its figures are reproduced. It is an
-absolute number, which makes the measure mean something only in pixels.
+Ultralytics' epsilon is kept wherever it has one, so that its figures are reproduced. That epsilon
+is absolute, so the measure is only meaningful in pixel coordinates.
 """
 
 import math
@@ -40,7 +40,7 @@ def gaussians(boxes: Boxes) -> Array:
 
 
 def _placed(gaussians: Array, backend: Backend) -> Array:
-    """On the backend's device, followed by what any narrowing there took from x and y."""
+    """Move Gaussians to the backend's device, and append the rounding errors of x and y there."""
     there = (
         backend.place(gaussians) if backend.uses_tensors or not is_tensor(gaussians) else gaussians
     )
@@ -49,15 +49,16 @@ def _placed(gaussians: Array, backend: Backend) -> Array:
 
 
 def similarity(a: Array, b: Array) -> Array:
-    """The ProbIoU of placed Gaussians, which broadcast. A box without area is like nothing.
+    """The ProbIoU of Gaussians from `_placed`, which broadcast. A box without area gives 0.
 
-    Every sum is of squares. From the covariances' entries, float32 would lose a thin box entirely.
+    Every sum is a sum of squares. Computed from the covariance entries instead, a thin box would be
+    lost to cancellation in float32.
     """
     xp = namespace(a)
     dx, dy = ((a[..., k] - b[..., k]) + (a[..., 6 + k] - b[..., 6 + k]) for k in (0, 1))
     (p, q, a_cos, a_sin), (r, s, b_cos, b_sin) = ([g[..., k] for k in range(2, 6)] for g in (a, b))
     cos, sin = a_cos * b_cos + a_sin * b_sin, a_cos * b_sin - a_sin * b_cos
-    # The determinant of the summed covariances is `roots`, and more as far as the two differ.
+    # The determinant of the summed covariances is `roots + more`; `more` is 0 if they are equal.
     roots = 4 * (p * q) * (r * s)
     more = (p * q - r * s) ** 2 + ((p * s - r * q) * cos) ** 2 + ((p * r - q * s) * sin) ** 2
     gap = (q * (dx * a_cos + dy * a_sin)) ** 2 + (p * (dy * a_cos - dx * a_sin)) ** 2
@@ -87,7 +88,7 @@ def overlaps(first: Boxes, second: Boxes, aligned: bool, backend: Backend) -> Ar
         return cast(to_device_of(similarity(rows, columns), a), a.dtype)
     step = _batch(rows) // (len(b) + 1) + 1
     if needs_gradient(a, b):
-        from torch.utils.checkpoint import checkpoint  # Or each pair would hold some 20 numbers.
+        from torch.utils.checkpoint import checkpoint  # Saves about 20 numbers per pair.
 
         bands = [
             checkpoint(similarity, p[:, None], columns, use_reentrant=False)
@@ -111,9 +112,9 @@ def pairs(
     limit: int,
     backend: Backend,
 ) -> Pairs:
-    """As a backend's `pairs`, which here finds the Gaussians that are within reach.
+    """As a backend's `pairs`. The backend finds the candidates, whose ProbIoU is then computed.
 
-    It is those that count against the limit, and past it nothing more is made of them.
+    The limit applies to the candidates. If they exceed it, they are returned unfiltered.
     """
     rows, columns = gaussians(a), gaussians(b)
     reaches = Groups(_reach(rows, cutoff), a_starts), Groups(_reach(columns, cutoff), b_starts)
@@ -130,12 +131,12 @@ def pairs(
 
 
 def _batch(gaussians: Array) -> int:
-    """Pairs that stay in a host's cache, or enough to repay torch for each call."""
+    """Pairs per batch: few enough for the CPU cache, or enough to amortise a torch call."""
     return 1 << 20 if is_tensor(gaussians) else 1 << 14
 
 
 def _reach(gaussians: Floats, cutoff: float) -> Floats:
-    """Hboxes that meet for any two Gaussians whose ProbIoU is above the cutoff.
+    """Hboxes that intersect for any two Gaussians whose ProbIoU is above the cutoff.
 
     That bounds their Bhattacharyya distance, and so the Mahalanobis distance between the centres.
     Epsilon shrinks the latter by no more than `damping`, whatever the other Gaussian is.

@@ -1,4 +1,4 @@
-"""The one path from scored boxes to survivors, which every form of NMS takes."""
+"""The shared core of every form of NMS: scored boxes in, survivors out."""
 
 from collections.abc import Iterable
 
@@ -66,7 +66,7 @@ def run_nms_by_part(
 
 
 def pixel_inclusive_boxes(boxes: Boxes) -> Boxes:
-    """Hboxes whose x2 and y2 name their last pixel, as the area that they cover."""
+    """Add 1 to x2 and y2 of hboxes, where those name the last pixel. Others are unchanged."""
     if boxes.kind is not HBOX:
         return boxes
     return boxes.with_numbers(boxes.numbers + np.array([0, 0, 1, 1], boxes.dtype))

@@ -1,4 +1,4 @@
-"""One box from each cluster of boxes: their mean, weighted by score."""
+"""Weighted box fusion: replace each cluster of boxes with its score-weighted mean."""
 
 import numpy as np
 
@@ -22,12 +22,17 @@ def fuse(
     kept, clusters = np.flatnonzero(leads), (np.cumsum(leads) - 1)[leaders]
     numbers, new_scores = boxes.numbers.copy(), scores.copy()
     numbers[kept] = fused_boxes(boxes[rows], boxes[leaders], scores[rows], clusters)
-    new_scores[kept] = fused_scores(scores[rows], clusters, models[rows], _count(groups, models))
+    new_scores[kept] = fused_scores(
+        scores[rows], clusters, models[rows], _ensemble_size(groups, models)
+    )
     return boxes.with_numbers(numbers), NmsOutcome(rows, leaders, new_scores)
 
 
-def _count(groups: Indices, models: Indices) -> int:
-    """The most inputs that share an image and class. Files that split one model's output do not."""
+def _ensemble_size(groups: Indices, models: Indices) -> int:
+    """The ensemble size: the most inputs that share an image and class.
+
+    Files that split one model's output share none, and so count as one model.
+    """
     if not models.any():
         return 1
     _, codes = np.unique(groups, return_inverse=True)
@@ -41,8 +46,8 @@ def _count(groups: Indices, models: Indices) -> int:
 def fused_boxes(boxes: Boxes, leaders: Boxes, weights: Floats, clusters: Indices) -> Floats:
     """A box for each cluster, where `boxes[k]` is in `clusters[k]` under the box `leaders[k]`.
 
-    Each box is first written the way that lies nearest to its leader, so neither a wrapped angle
-    nor another order of corners can pull the mean away.
+    Each box is first rewritten in the equivalent form closest to its leader, so that neither a
+    wrapped angle nor another corner order can skew the mean.
 
     >>> boxes = Boxes.by_width(np.array([[0.0, 0, 8, 2, 1.5], [3, 0, 2, 8, 0.0]]))
     >>> clusters = np.array([0, 0])
@@ -55,14 +60,14 @@ def fused_boxes(boxes: Boxes, leaders: Boxes, weights: Floats, clusters: Indices
     fractions = weights / np.where(totals > 0, totals, 1)[clusters]
     fused = np.empty((len(totals), boxes.width))
     fused[clusters] = starts
-    # As steps from the leader, so that a box alone, or with exact copies, keeps its bits.
+    # Average the offsets from the leader, so a lone box, or exact copies, stay bit-identical.
     for column, steps in enumerate((members - starts).T):
         fused[:, column] += np.bincount(clusters, steps * fractions)
     return np.asarray(boxes.kind.with_positive_sides(fused), boxes.dtype)
 
 
 def fused_scores(scores: Floats, clusters: Indices, models: Indices, count: int) -> Floats:
-    """The mean over `count` voters of each one's best score in a cluster, or 0 if it has none."""
+    """Each cluster's mean, over `count` models, of each model's best score (0 if it has no box)."""
     ballots = clusters * (models.max(initial=0) + 1) + models
     best = first_k_by_code(argsort_descending(scores), ballots, 1)
     return np.asarray(np.bincount(clusters[best], scores[best]) / count, scores.dtype)

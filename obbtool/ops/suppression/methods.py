@@ -48,7 +48,7 @@ def _soft_gaussian(
 
 
 def _regardless_of_overlap(ranked: BoxGroups, cutoffs: Floats) -> Array | None:
-    """The suppressors under a threshold that no overlap passes, or that every overlap does."""
+    """The suppressors if no overlap passes the threshold, or every overlap does; otherwise None."""
     starts, numbers = ranked.starts, ranked.boxes.numbers
     if cutoffs[-1] >= 1:
         return to_device_of(np.arange(len(numbers)), numbers)
@@ -58,9 +58,12 @@ def _regardless_of_overlap(ranked: BoxGroups, cutoffs: Floats) -> Array | None:
 
 
 def _floor(scores: Floats, rules: NmsRules) -> float:
-    """Decay is in float64, but a box is dropped by its score as the scores' own type rounds it."""
-    least = scores.dtype.type(min(max(rules.score_threshold or 0, 0), float(scores.max())))
-    return float(least) + 0.49 * float(np.spacing(least))
+    """The score at which Soft-NMS drops a box.
+
+    Decay runs in float64, so this allows for rounding back to the scores' own dtype.
+    """
+    threshold = scores.dtype.type(min(max(rules.score_threshold or 0, 0), float(scores.max())))
+    return float(threshold) + 0.49 * float(np.spacing(threshold))
 
 
 HARD = NmsMethod("hard", "is dropped", _greedy, takes_eta=True)

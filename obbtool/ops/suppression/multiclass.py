@@ -44,11 +44,11 @@ class Kept(NamedTuple):
     index: Array
     """[K, 1]: where each box lies among all those given."""
     counts: Array
-    """How many each image has."""
+    """How many detections each image has."""
 
 
 class ClassScores(NamedTuple):
-    """Pairs of a box and a class. Within an image, they are in order of class and then of box."""
+    """Pairs of a box and a class. Within an image, they are sorted by class and then by box."""
 
     images: Indices
     labels: Indices
@@ -207,7 +207,7 @@ def multiclass_nms(
     most = int(batch.sizes.max(initial=0)) if padded and limit < 0 else limit
     kept = first_k_by_code(ranking, images, most)
     if limit < 0 and len(kept) < len(ranking):
-        warn(f"padded output holds {most:,} rows an image, and more survived. Give keep_top_k.")
+        warn(f"padded output holds {most:,} rows per image, but more survived. Give keep_top_k.")
     kept = first_k_by_code(kept if batch.is_shared else np.sort(kept), groups, -1)
 
     rows = np.empty((len(kept), 2 + flat.width), _result_type(given, batch))
@@ -222,7 +222,7 @@ def multiclass_nms(
 
 
 def pad(rows: Floats, counts: NDArray[Any], length: int) -> Floats:
-    """Rows that come image by image as [images, length, columns], filled with -1."""
+    """Reshape rows that are sorted by image to [images, length, columns], padded with -1."""
     shape = len(counts), length, rows.shape[1]
     if not fits_in_memory(math.prod(shape) * rows.itemsize):
         raise ObbError(f"padded output of shape {list(shape)} does not fit in memory.")
@@ -233,7 +233,7 @@ def pad(rows: Floats, counts: NDArray[Any], length: int) -> Floats:
 
 
 def _or_none(value: object, name: str) -> int:
-    """Paddle takes every negative number for "none"."""
+    """Validate an integer option. As in Paddle, any negative number means "none", here -1."""
     if not isinstance(value, Integral):
         raise ObbError(f"{name} is {quoted(value)}. Give a whole number, or -1 for none.")
     return max(int(value), -1)

@@ -1,4 +1,4 @@
-"""What a run of NMS is told, and what it gives."""
+"""The settings and the result of a run of NMS."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -17,13 +17,13 @@ _LOWEST_TO_ADAPT = 0.5
 
 
 class NmsMethod(NamedTuple):
-    """What becomes of a box that a better one overlaps. `methods.py` lists them."""
+    """How NMS treats a box that a higher-scoring one overlaps. `methods.py` lists the methods."""
 
     name: str
     summary: str
     """For `--help`."""
     decide: Callable[[BoxGroups, Any, "NmsRules", Backend], tuple[Any, Array]]
-    """From boxes in groups, best first: their scores, and the row that suppresses each.
+    """Takes grouped boxes by descending score. Returns their scores, and each row's suppressor.
 
     A kept row suppresses itself. The scores, in and out, are None unless `changes_scores`.
     """
@@ -36,7 +36,7 @@ class NmsMethod(NamedTuple):
 
 
 class NmsRules(NamedTuple):
-    """Which boxes compete, and by what rules. Whoever builds these has checked the values."""
+    """The thresholds and the method of NMS. The caller has validated the values."""
 
     iou_threshold: float
     method: NmsMethod
@@ -47,7 +47,7 @@ class NmsRules(NamedTuple):
     sigma: float = 0.5
 
     def cutoffs(self, precision: DTypeLike, starts: Indices) -> Floats:
-        """The cutoff after each kept box, in groups that start there. The last one stays."""
+        """The cutoff after each kept box, for groups at `starts`. The last applies from then on."""
         if self.eta >= 1 or self.iou_threshold <= _LOWEST_TO_ADAPT:
             return np.array([above(max(self.iou_threshold, -1), precision)], precision)
         factors = np.full(np.diff(starts).max() + 1, self.eta, precision)
@@ -58,9 +58,9 @@ class NmsRules(NamedTuple):
 
 
 class NmsOutcome(NamedTuple):
-    """Row `rows[k]` competed, and lost to row `leaders[k]` unless that is itself.
+    """Row `rows[k]` was suppressed by row `leaders[k]`, or kept if that is itself.
 
-    Rows come by group, then from best to worst as they were scored at first.
+    Rows are sorted by group, then by descending original score.
     """
 
     rows: Indices
@@ -68,10 +68,10 @@ class NmsOutcome(NamedTuple):
     scores: Floats
     """Every row's score afterwards."""
     best_first: Indices | None = None
-    """The rows by falling score, if no score has changed since they were sorted."""
+    """The rows by descending score, if no score has changed since they were sorted."""
 
     def ranking(self) -> Array:
-        """The rows that are left, by falling score and then in input order."""
+        """The rows that are left, by descending score and then in input order."""
         xp = namespace(self.rows)
         is_kept = xp.zeros_like(self.scores, dtype=bool)
         is_kept[self.rows] = self.leaders == self.rows

@@ -1,7 +1,8 @@
 """Suppression over sparse pairs, for the methods that a backend's own greedy one does not cover.
 
-Pairs are fetched in rounds, for as many of each group's best boxes as a budget allows. A pile of
-near copies then falls to its first few, before the square of its size is ever held.
+Pairs are fetched in rounds, for as many of each group's best boxes as a budget allows. A dense
+cluster of near-duplicates is then suppressed by its first few boxes, without ever holding its
+quadratic number of pairs.
 """
 
 from collections.abc import Callable
@@ -34,20 +35,20 @@ class Rivals:
         return np.repeat(np.arange(len(sizes)), sizes)
 
     def among(self, rows: Indices) -> BoxGroups:
-        """The boxes of some rising rows."""
+        """The boxes at these rows, which ascend, with their groups."""
         boxes, starts = self.ranked
         return BoxGroups(boxes[rows], np.searchsorted(rows, starts))
 
     def budget(self) -> int:
-        """Pairs enough for most scenes, and for a leader to each group whatever it overlaps."""
+        """The limit on pairs: enough for most scenes, and always for one leader per group."""
         return _PAIRS_A_BOX * len(self.ranked.boxes) + _SPARE_PAIRS
 
     def of_the_first(
         self, rows: Indices, places: Indices, most: int, others: BoxGroups, budget: int
     ) -> tuple[Pairs, int]:
-        """The rivals among `others` of the rows whose places are below `most`, and that number.
+        """The rivals in `others` of the rows ranked below `most` in their groups, and `most`.
 
-        It is lowered until the pairs fit the budget. `a` are positions in `rows`.
+        `most` is lowered until the pairs fit the budget. In the result, `a` indexes `rows`.
         """
         is_first_try = most >= len(self.ranked.boxes)
         if is_first_try and self._seem_too_many(budget):
@@ -62,11 +63,11 @@ class Rivals:
             if len(found.a) <= budget:
                 own, other = found[:2][::way]
                 return Pairs(leaders[own], other, found.iou), most
-            # Each failure costs a whole budget, and a pile would fail all the way down.
+            # Each failed try costs a whole budget, and a dense cluster would fail at every size.
             most = 1 if is_first_try else max(most // 8, 1)
 
     def _seem_too_many(self, budget: int) -> bool:
-        """Judged by a sample, which is far cheaper than running out of budget."""
+        """Estimate from a sample whether the pairs exceed the budget: far cheaper than trying."""
         sample = self.among(np.arange(0, len(self.ranked.boxes), _SAMPLE_STEP))
         most = len(sample.boxes) + budget // _SAMPLE_STEP**2  # Each also meets itself.
         found = self.measure.pairs(sample, sample, self.cutoff, self.backend, most)
@@ -90,9 +91,9 @@ def first_rivals(rivals: Rivals) -> Indices:
 def decay(
     rivals: Rivals, scores: Floats, factor: Callable[[Floats], Floats], floor: float
 ) -> tuple[Floats, Indices]:
-    """Keep the best row again and again, and scale each rival's score by `factor(overlap)`.
+    """Soft-NMS: repeatedly keep the best row, and scale its rivals' scores by `factor(overlap)`.
 
-    Gives the scores, and each row's fate: its own number, or the row that took it down to `floor`.
+    Returns the scores, and for each row its own index or the row that took it down to `floor`.
     """
     scores, suppressors = scores.astype(np.float64), np.empty(len(scores), np.int64)
     rows, most, budget = np.arange(len(scores)), len(scores), rivals.budget()
@@ -107,7 +108,7 @@ def decay(
             scores[rows], others.starts, factors, places < most, floor
         )
         suppressors[rows] = rows[local]
-        # The budget grows, since boxes that sink without leaving need all their pairs in the end.
+        # The budget grows, since boxes that decay without being dropped need all their pairs.
         budget += len(found.a)
         rows, most = rows[local == UNDECIDED], most * 8
     return scores, suppressors

@@ -79,7 +79,7 @@ def _run(
 def _by_class(
     labels: Names, rules: NmsRules, ious: Mapping[str, float], floors: Mapping[str, float]
 ) -> Iterator[tuple[Indices, NmsRules]]:
-    """The rows that go by each set of rules."""
+    """Split the rows by the NMS rules that apply to their classes."""
     key = respeller(labels.table)
     own_iou, own_floor = (
         {key(str(name)): v for name, v in given.items()} for given in (ious, floors)
@@ -107,13 +107,13 @@ def _numbered(inputs: Sequence[Detections]) -> Indices:
 
 
 def _is_background(table: Detections, label: Name) -> Flags:
-    """An index goes by the table's list of classes, if it was given one."""
+    """Which rows are of the background class. An index refers to the table's class list, if any."""
     by_index: dict[Name, str] = dict(enumerate(table.class_table.listed))
     labels, name = table.labels.as_text(), by_index.get(label, str(label))
     spelling = respeller(labels.table)(name)
     if spelling in labels.table:
         return np.asarray(labels.codes == labels.table.index(spelling))
-    # An index that no box has is no surprise among other indices.
+    # Do not warn about an unused index when all the classes are indices.
     known = [str(label) for label in labels.table if label is not None]
     if known and not all(map(str.isdecimal, [name, *known])):
         warn(f"no class is {quoted(name)}, the background label: there are {listed(known)}.")
@@ -127,7 +127,7 @@ def _refuse_negative_scores(table: Detections, rules: NmsRules) -> None:
         row = int(negative.argmax())
         raise ObbError(
             f"{table.origins.locate(row)}: the score is {scores[row]:g}, but {rules.method.name} "
-            "multiplies by scores and needs them from 0 up. Turn logits into probabilities."
+            "multiplies by scores and needs them non-negative. Turn logits into probabilities."
         )
 
 
