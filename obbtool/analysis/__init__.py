@@ -1,1 +1,1 @@
-"""What explains a result, or finds faults in the data behind it."""
+"""Error analysis of evaluation results, and audits of the data behind them."""

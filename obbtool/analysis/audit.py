@@ -1,4 +1,4 @@
-"""What is wrong or odd in labels or detections, and what they are like."""
+"""Find faults in labels or detections, and compute per-class statistics."""
 
 import math
 import re
@@ -16,7 +16,7 @@ from obbtool.boxes.angles import FULL_TURN, in_range
 from obbtool.boxes.checking import have_negative_sides
 from obbtool.boxes.kinds import Boxes
 from obbtool.detections import Detections
-from obbtool.errors import quoted
+from obbtool.errors import option, quoted
 from obbtool.joining.coordinates import (
     coordinate_systems,
     is_in_degrees,
@@ -33,7 +33,7 @@ FINDING_KINDS = {
     "self-crossing": ("error", "its outline crosses itself"),
     "zero-area": ("error", "it has no area"),
     "negative-side": ("error", "a side is negative"),
-    "degrees": ("error", "its angle is too large for radians; see --angle"),
+    "degrees": ("error", "its angle is too large for radians; see {angle}"),
     "score-range": ("error", "its score is not from 0 to 1"),
     "concave": ("warning", "it is concave"),
     "duplicate": ("warning", "it repeats an earlier box"),
@@ -41,7 +41,7 @@ FINDING_KINDS = {
     "outside-image": ("warning", "a corner lies outside the image"),
     "similar-classes": ("warning", "its class is named much like another"),
 }
-"""The severity and the meaning of each kind of finding."""
+"""The severity and message of each kind of finding. `{angle}` stands for that option."""
 SAME_BOX = 0.99
 ANGLE_STEP = 30
 _MAX_CLASSES_TO_COMPARE = 400
@@ -64,6 +64,7 @@ class Audit:
 
     def describe(self, finding: Finding) -> dict[str, Any]:
         (severity, meaning), row = FINDING_KINDS[finding.kind], finding.row
+        meaning = meaning.format(angle=option("angle"))
         return {
             "kind": finding.kind,
             "severity": severity,
@@ -86,15 +87,15 @@ class Audit:
 
 
 def audit(given: Detections, backend: Backend) -> Audit:
-    """`given` may hold what other commands refuse: negative sides, and angles in degrees."""
+    """Audit a table, which may hold what other commands refuse: negative sides, or degrees."""
 
-    def mended(rows: Indices, boxes: Boxes) -> Boxes:
+    def with_positive_sides(rows: Indices, boxes: Boxes) -> Boxes:
         return boxes.with_numbers(boxes.kind.with_positive_sides(boxes.numbers))
 
-    table = replace(given, geometry=given.geometry.map(mended))
+    table = replace(given, geometry=given.geometry.map(with_positive_sides))
     findings = [
         *(Finding(kind, row) for kind, rows in _faulty(given, table) for row in rows.tolist()),
-        *_repeats(table, backend),
+        *_duplicates(table, backend),
         *_similar_classes(table),
     ]
     findings.sort(key=lambda finding: (list(FINDING_KINDS).index(finding.kind), finding.row))
@@ -124,7 +125,7 @@ def _faulty(given: Detections, table: Detections) -> Iterator[tuple[str, Indices
 
 
 def _image_sizes(table: Detections) -> Floats | None:
-    """Each box's, infinite where it is not known; None for map coordinates, which have no image."""
+    """Each box's image size, infinite if unknown. None for map coordinates, which have no image."""
     if coordinate_systems(table) or is_in_degrees(table):
         return None
     if is_surely_normalised(table):
@@ -139,7 +140,7 @@ def _outline_faults(polygons: Floats) -> tuple[Flags, Flags]:
     edges = np.roll(points, -1, axis=1) - points
 
     def side(edge: Any, spoke: Any) -> Any:
-        """Which side of an edge a point is on; 0 where rounding could have chosen."""
+        """Which side of an edge a point is on; 0 if it is within rounding error of the edge."""
         turn = (edge.conj() * spoke).imag
         return np.sign(turn) * (np.abs(turn) > 1e-9 * np.abs(edge) * np.abs(spoke))
 
@@ -154,8 +155,8 @@ def _outline_faults(polygons: Floats) -> tuple[Flags, Flags]:
     return crosses, (turns > 0).any(axis=1) & (turns < 0).any(axis=1)
 
 
-def _repeats(table: Detections, backend: Backend) -> Iterator[Finding]:
-    """By suppression, which names each box's first twin and copes with piles."""
+def _duplicates(table: Detections, backend: Backend) -> Iterator[Finding]:
+    """Find duplicates with NMS, which names each box's first copy and scales to many copies."""
     images, rows = table.images.as_text().codes, np.arange(len(table))
     for kind, groups in (
         ("duplicate", table.labels.as_text().within(images)),
@@ -173,7 +174,10 @@ def _repeats(table: Detections, backend: Backend) -> Iterator[Finding]:
 
 
 def _similar_classes(table: Detections) -> Iterator[Finding]:
-    """The rarer of two names, at its first box. Names that differ only in digits are meant to."""
+    """Report the rarer of two similar class names, at its first box.
+
+    Names that differ only in their digits are taken to be distinct on purpose.
+    """
     labels, respell = table.labels, respeller([])
     counts = np.bincount(labels.codes, minlength=len(labels.table))
     used = [labels.table[code] for code in np.argsort(-counts, kind="stable") if counts[code]]
@@ -193,7 +197,7 @@ def _distributions(table: Detections) -> dict[str, dict[str, Any]]:
     sizes = np.sqrt(table.geometry.measure(Boxes.area))
     rboxes = table.geometry.measure(lambda boxes: quickly_untangled(boxes).rectangles())
     _, _, long, short, angles = in_range(rboxes, "le90").T
-    # The first step is centred on level, so that upright boxes do not straddle two.
+    # The first bin is centred on 0 degrees, so that upright boxes do not straddle two bins.
     steps = np.floor(np.degrees(angles) / ANGLE_STEP + 0.5).astype(np.int64) % (180 // ANGLE_STEP)
     labels, difficult = (
         table.labels.renamed(lambda n: NAMELESS if n is None else str(n)),

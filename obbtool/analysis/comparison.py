@@ -23,12 +23,12 @@ _MAX_CHANGED = 10
 
 
 def bootstrap(a: Matches, b: Matches, resamples: int, seed: int) -> dict[str, Any]:
-    """Both were judged against one ground truth, by one protocol. Differences are B minus A."""
+    """Compare two evaluations that share a ground truth and a protocol. Differences are B - A."""
     if not (a.averaged & (a.state.objects > 0)).any():
         raise ObbError("the ground truth has no objects that count, so nothing can be compared.")
     for matches in a, b:
         summarise(matches)  # For its warnings.
-    # The ground truth's images have equal codes. Unlabelled ones may not.
+    # Ground-truth images have the same codes in A and B. Unlabelled images may not.
     tables = [Names(np.arange(len(t)), t) for t in (j.inputs.truth.images.table for j in (a, b))]
     images = Names.concatenate(tables)
     codes = np.split(images.codes, [len(tables[0])])
@@ -36,7 +36,7 @@ def bootstrap(a: Matches, b: Matches, resamples: int, seed: int) -> dict[str, An
         a.inputs.classes[code] for code in np.flatnonzero(a.averaged & (a.state.objects > 0))
     ]
     by_ap = a.protocol.expects_scores and a.inputs.scored and b.inputs.scored
-    # Without --classes, the two may list different classes. Both means are over all of them.
+    # Without a class list, A and B may have different classes. Both means are over their union.
     listed = (
         len({*a.state.listed_or_all, *b.state.listed_or_all})
         if a.protocol.mean_over == "listed"
@@ -80,7 +80,7 @@ def bootstrap(a: Matches, b: Matches, resamples: int, seed: int) -> dict[str, An
 
 
 class _Matches:
-    """What a class's AP depends on, kept so that any weighting of the images can be scored."""
+    """Each class's ranked detections, kept so that AP can be computed for any resample."""
 
     def __init__(
         self, matches: Matches, codes: Indices, classes: list[str], listed: int | None
@@ -89,7 +89,7 @@ class _Matches:
             counts = verdicts != Verdict.IGNORED
             hits = np.trim_zeros(
                 verdicts[counts] == Verdict.TRUE_POSITIVE, "b"
-            )  # The rest affect no AP.
+            )  # False positives after the last true positive do not affect AP.
             images = codes[matches.images[rows[counts]]][: len(hits)]
             return images, hits, *np.unique(images[hits], return_counts=True)
 
@@ -113,12 +113,12 @@ class _Matches:
                 aps[:, column] += self._average(Curves(precision, truths.clip(1)[:, None]))
             aps[:, column] /= np.where(truths, len(rankings), np.nan)
         present = np.sum(~np.isnan(aps), axis=1)
-        shares = np.where(present, self._listed or present, np.nan)
-        return np.column_stack([aps, np.nansum(aps, axis=1) / shares])
+        divisors = np.where(present, self._listed or present, np.nan)
+        return np.column_stack([aps, np.nansum(aps, axis=1) / divisors])
 
 
 class _Counts:
-    """The same for F1, which scene text is scored by, and which needs no scores."""
+    """Per-image counts, for the F1 of any resample. Scene text uses F1, which needs no scores."""
 
     def __init__(self, matches: Matches, codes: Indices, classes: list[str]) -> None:
         truth, verdicts = matches.inputs.truth, matches.verdicts[0]
@@ -145,7 +145,7 @@ class _Counts:
 def _changed(
     pair: tuple[Matches, Matches], codes: list[Indices], images: Names
 ) -> list[dict[str, Any]]:
-    """By false positives plus false negatives, each detector at the score of its own best F1."""
+    """The images whose FP + FN count changed most, with each detector at its best-F1 threshold."""
     mistakes = np.zeros((2, len(images.table)), np.int64)
     for row, matches, own in zip(mistakes, pair, codes, strict=True):
         _, false_positives, misses = by_image(matches, best_overall_point(matches)[1])

@@ -1,4 +1,4 @@
-"""What lies behind an mAP: which objects are hard, what is confused with what, and what to fix."""
+"""Breakdowns of an mAP: by size, aspect ratio and angle, by kind of error, and by confusion."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -23,18 +23,18 @@ from obbtool.ops.overlap.pairs import select
 
 SIZE_STEPS, ASPECT_STEPS, ANGLE_STEP = (16, 32, 96), (1.5, 3, 6), 30
 NEARLY_SQUARE = 1.1
-"""Up to this aspect, an object looks the same after a quarter turn."""
+"""Up to this aspect ratio, an object looks the same after a quarter turn."""
 
 
 @dataclass(frozen=True)
 class Details:
-    """Unless a figure says otherwise, it is at the first threshold."""
+    """The detailed analysis of an evaluation, at its first IoU threshold unless stated."""
 
     matches: Matches
     mistakes: Mistakes
     point: OperatingPoint
     kept: int
-    """How many detections score above that point's threshold."""
+    """How many detections score above the threshold of `point`."""
 
     @classmethod
     def of(cls, mistakes: Mistakes) -> Self:
@@ -42,7 +42,7 @@ class Details:
 
     @cached_property
     def rboxes(self) -> tuple[Floats, Floats]:
-        """The detections' by rank, and the objects', with the long side as the width."""
+        """The detections (by rank) and the ground truth as rboxes, with the long side as width."""
         found, objects = (in_range(boxes.rectangles(), "le90") for boxes in self.matches.shapes)
         return found[self.matches.ranking], objects
 
@@ -87,8 +87,8 @@ class Details:
         )
         if is_normalised := looks_normalised(self.matches.inputs.truth):
             warn(
-                "these boxes are normalised, so they have no sizes, and their shapes and angles "
-                f"hold only in square images. {ask_for_sizes()}"
+                "these boxes are normalised, so their sizes are unknown, and their aspect ratios "
+                f"and angles are right only for square images. {ask_for_sizes()}"
             )
         return {
             "by_size": {} if is_normalised else self._by(ranges(SIZE_STEPS, 0), *sizes),
@@ -97,7 +97,7 @@ class Details:
         }
 
     def _by(self, names: list[str], own: Any, objects: Any) -> dict[str, Any]:
-        """A true positive goes by its object's range, and a false positive by its own."""
+        """Recall and mAP per bin. A true positive goes in its object's bin, an FP in its own."""
         matches, figures = self.matches, {}
         is_hit, ranges = matches.verdicts[0] == Verdict.TRUE_POSITIVE, own.copy()
         ranges[is_hit] = objects[matches.matched[is_hit]]
@@ -126,9 +126,9 @@ class Details:
         return {"pairs": len(hits), "mean": float(degrees.mean()), "median": median, "p95": p95}
 
     def _confusion(self) -> list[dict[str, Any]]:
-        """The cells that are not 0, among the detections kept at the best F1.
+        """The non-zero cells of the confusion matrix, at the best-F1 score threshold.
 
-        None is the background.
+        A class of None is the background.
         """
         matches, kept = self.matches, self.kept
         verdicts, classes = matches.verdicts[0, :kept], matches.inputs.truth.labels.codes
@@ -152,7 +152,7 @@ class Details:
 
 
 def headline(matches: Matches) -> dict[str, float | None]:
-    """The figures that papers quote, under the protocol's other rules."""
+    """mAP50, mAP75, mAP50:95 and average recall, under the protocol's other rules."""
     keys = "map50", "map75", "map50_95", "average_recall"
     ten = rematched(matches, TEN_THRESHOLDS)
     if not (ten.inputs.scored and ten.state.objects.any() and ten.averaged.any()):

@@ -1,6 +1,6 @@
-"""Why each false positive is one, and how much mAP each kind of mistake costs.
+"""Classify each false positive, and compute how much mAP each kind of mistake costs.
 
-As in TIDE (Bolya et al., 2020), a cost is what mending that kind alone would gain.
+As in TIDE (Bolya et al., 2020), a cost is the mAP gained by fixing that kind alone.
 """
 
 from dataclasses import dataclass
@@ -24,22 +24,22 @@ MISTAKES = ("wrong-class", "poor-location", "wrong-angle", "duplicate", "backgro
 WRONG_CLASS, POOR_LOCATION, WRONG_ANGLE, DUPLICATE, BACKGROUND, MISSED = range(len(MISTAKES))
 NO_MISTAKE = -1
 NEAR, TOUCHING = 0.1, 0.01
-"""The overlaps from which a detection is taken to mean an object, and to be worth turning."""
+"""The minimum IoU for a poor location, and the minimum at which a wrong angle is tested for."""
 
 
 @dataclass(frozen=True)
 class Mistakes:
-    """At the first threshold."""
+    """The mistakes of an evaluation, at its first IoU threshold."""
 
     matches: Matches
     kinds: Indices
-    """Each detection's, or NO_MISTAKE."""
+    """Each detection's kind of mistake, or NO_MISTAKE."""
     objects: Indices
-    """The object that each false positive came nearest to finding, or UNMATCHED."""
+    """The ground-truth object that each false positive came closest to matching, or UNMATCHED."""
     nearest: Indices
-    """The same, or an ignored object if no other explains the false positive."""
+    """As `objects`, but an ignored object is allowed if no other explains the false positive."""
     strays: Pairs
-    """False positives that fit an object of another class, best first."""
+    """False positives that match an object of another class, by descending IoU."""
 
     @classmethod
     def of(cls, matches: Matches) -> Self:
@@ -74,7 +74,7 @@ class Mistakes:
             (WRONG_CLASS, passes & ~is_own),
             (DUPLICATE, passes & is_own),
         )
-        # The later is the better, and any that an ignored object gives is a last resort.
+        # Later explanations override earlier ones. Those from ignored objects are a last resort.
         for among, (kind, applies) in product((~counts, counts), explanations):
             best = first_k_by_code(np.flatnonzero(applies & among), pairs.a, 1)
             kinds[pairs.a[best]], nearest[pairs.a[best]] = kind, pairs.b[best]
@@ -82,12 +82,12 @@ class Mistakes:
         return cls(matches, kinds, aims, nearest, select(pairs, passes & ~is_own & counts))
 
     def claims(self, *kinds: int) -> Indices:
-        """The best detection of these kinds for each object that was not found."""
+        """For each unmatched object, the highest-scoring false positive of these kinds on it."""
         rows = np.flatnonzero(np.isin(self.kinds, kinds) & (self.objects != UNMATCHED))
         return first_k_by_code(rows[~self.matches.is_found[self.objects[rows]]], self.objects, 1)
 
     def missed(self) -> Flags:
-        """The objects that no mended detection would find either."""
+        """The objects that would stay unmatched even if the false positives were fixed."""
         missed = ~self.matches.is_found & ~self.matches.ignored
         missed[self.objects[self.claims(WRONG_CLASS, POOR_LOCATION, WRONG_ANGLE)]] = False
         return missed
@@ -109,15 +109,15 @@ class Mistakes:
             truths = truths - matches.count(self.missed())
         else:
             verdicts[self.kinds == kind] = Verdict.IGNORED
-            mended = self.claims(kind)
-            verdicts[mended] = Verdict.TRUE_POSITIVE
-            labels[mended] = matches.inputs.truth.labels.codes[self.objects[mended]]
+            fixed = self.claims(kind)
+            verdicts[fixed] = Verdict.TRUE_POSITIVE
+            labels[fixed] = matches.inputs.truth.labels.codes[self.objects[fixed]]
         after = np.nan_to_num(matches.aps(verdicts, truths, labels), nan=1)  # Nothing left to find.
         return float(np.nan_to_num(after - before)[matches.averaged].mean())
 
 
 def _turned(boxes: Boxes, objects: Boxes, matches: Matches) -> Floats:
-    """The overlaps once each box's long side lies along its object's."""
+    """The overlaps after rotating each box so that its long side is parallel to its object's."""
     turned = in_range(boxes.rectangles(), "le90")
     turned[:, 4] = in_range(objects.rectangles(), "le90")[:, 4]
     measure = matches.protocol.similarity.measure

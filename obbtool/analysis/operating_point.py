@@ -1,4 +1,4 @@
-"""The score threshold that gives the best F1, and how a detector fares there."""
+"""The score threshold that gives the best F1, with the precision and recall there."""
 
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ class OperatingPoint(NamedTuple):
 
 
 class Cuts(NamedTuple):
-    """Every way to keep the best detections, from none to all. Equal scores stay together."""
+    """The counts at every distinct score threshold, from keeping no detections to keeping all."""
 
     kept: Indices
     hits: Indices
@@ -26,7 +26,7 @@ class Cuts(NamedTuple):
 
     @classmethod
     def of(cls, verdicts: Verdicts, scores: Floats) -> "Cuts":
-        """Detections come by falling score."""
+        """The detections must be sorted by descending score."""
         counts = verdicts != Verdict.IGNORED
         found, scores = (
             np.append(0, np.cumsum(verdicts[counts] == Verdict.TRUE_POSITIVE)),
@@ -55,10 +55,10 @@ def best_f1(verdicts: Verdicts, scores: Floats, truths: int) -> OperatingPoint:
 
 
 def best_overall_point(matches: Matches) -> tuple[OperatingPoint, int]:
-    """The best point for all classes together, and how many detections it keeps."""
+    """The best-F1 point over all classes together, and how many detections it keeps."""
     point = best_f1(matches.verdicts[0], matches.state.scores, int(matches.state.objects.sum()))
-    least = -np.inf if point.score_threshold is None else point.score_threshold
-    return point, int(np.sum(matches.state.scores > least))
+    threshold = -np.inf if point.score_threshold is None else point.score_threshold
+    return point, int(np.sum(matches.state.scores > threshold))
 
 
 def by_image(matches: Matches, kept: int) -> tuple[Indices, Indices, Indices]:
@@ -76,7 +76,7 @@ def by_image(matches: Matches, kept: int) -> tuple[Indices, Indices, Indices]:
 
 
 def _between(low: float, high: float, held_as: type) -> float:
-    """A number of few digits from `low` up to, but not at, `high`.
+    """A number with few digits in the range [low, high).
 
     >>> _between(0.3712, 0.3958, float)
     0.38

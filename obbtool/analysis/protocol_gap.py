@@ -1,4 +1,4 @@
-"""Every protocol on the same files, and where the gap between two of them comes from."""
+"""Evaluate under every protocol, and attribute the gap between two of them to their rules."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ _FIGURES = ("map50", "map75", "map50_95")
 
 
 def protocol_gap(base: Matches, max_dets: int | None) -> tuple[dict[str, Any], list[Protocol]]:
-    """The keys that the metrics JSON gains, and the protocols as they were run.
+    """Run every protocol. Returns the extra keys for the metrics JSON, and the protocols as run.
 
     `base` says which classes and images count. All are run at the ten usual thresholds.
     """

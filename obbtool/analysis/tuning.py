@@ -1,4 +1,4 @@
-"""The NMS and score thresholds that suit a detector: chosen on some images, tried on the rest."""
+"""Choose NMS and score thresholds on some images, and validate them on the held-out rest."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -25,7 +25,7 @@ from obbtool.ops.thresholds import scoring_above
 GOALS = ("map", "f1")
 SWEEP = (0.01, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 MIN_OBJECTS = 20
-"""A class with fewer to choose on takes the overall setting, since its own would be noise."""
+"""A class with fewer objects to tune on uses the overall setting, since its own would be noise."""
 SCHEMA_VERSION = 1
 
 
@@ -36,7 +36,7 @@ class Setting(NamedTuple):
 
 @dataclass(frozen=True)
 class _Part:
-    """Some of the images, with the verdicts that each NMS threshold leads to.
+    """A subset of the images, with the matches under each NMS threshold.
 
     A class is given by its code, and None stands for all classes together.
     """
@@ -51,14 +51,14 @@ class _Part:
 
     @cached_property
     def classes(self) -> list[int]:
-        """Those that the mAP is over."""
+        """The codes of the classes that the mAP averages over."""
         return np.flatnonzero(self.objects * next(iter(self.runs.values())).averaged).tolist()
 
     def kept(self, code: int | None, setting: Setting) -> tuple[Verdicts, Floats]:
-        run, least = self.runs[setting.iou], setting.score_threshold
+        run, threshold = self.runs[setting.iou], setting.score_threshold
         rows = np.arange(len(run.ranking)) if code is None else run.state.by_class[code]
         rows = rows[self.images[run.images[rows]]]
-        rows = rows if least is None else rows[scoring_above(run.state.scores[rows], least)]
+        rows = rows if threshold is None else rows[scoring_above(run.state.scores[rows], threshold)]
         return run.verdicts[:, rows], run.state.scores[rows]
 
     def cuts(self, code: int, setting: Setting) -> Cuts:
@@ -81,19 +81,22 @@ class _Part:
         return figures | {"score_threshold": best.score_threshold}
 
     def best_for(self, code: int, overall: Setting, f1: float | None) -> Setting:
-        """What raises the class's AP or, given the overall F1, that. Ties go to `overall`."""
+        """The setting that maximises the class's AP or, if `f1` is given, the overall F1.
+
+        Ties go to `overall`.
+        """
 
         def merit(setting: Setting) -> tuple[float, bool, float]:
             if f1 is None:
                 worth = self.ap(code, setting)
             else:
-                worth = _worth(self.cuts(code, setting), f1)[-1]
+                worth = _f1_gain(self.cuts(code, setting), f1)[-1]
             return round(worth, 9), setting == overall, -abs(setting.iou - overall.iou)
 
         def with_best_cut(iou: float) -> Setting:
             cuts = self.cuts(code, Setting(iou))
             return Setting(
-                iou, None if f1 is None else cuts.threshold(int(_worth(cuts, f1).argmax()))
+                iou, None if f1 is None else cuts.threshold(int(_f1_gain(cuts, f1).argmax()))
             )
 
         return max([overall, *map(with_best_cut, self.runs)], key=merit)
@@ -119,7 +122,7 @@ def search_thresholds(
     seed: int,
     backend: Backend,
 ) -> dict[str, Any]:
-    """`usual` is the NMS threshold to beat."""
+    """Sweep the NMS threshold and choose the best. `usual` is the baseline to compare with."""
     is_held, runs = _held_out(inputs, holdout, seed), {}
     # Dropping low scores commutes with greedy NMS, so one run serves every score threshold.
     for iou in sorted({*SWEEP, usual}):
@@ -161,13 +164,13 @@ def search_thresholds(
     }
 
 
-def _worth(cuts: Cuts, f1: float) -> Floats:
-    """The F1 of all classes together rises whenever this does, in any one of them."""
+def _f1_gain(cuts: Cuts, f1: float) -> Floats:
+    """A per-class objective for each cut: raising it in any class raises the overall F1."""
     return 2 * cuts.hits - f1 * cuts.kept
 
 
 def _held_out(inputs: Inputs, fraction: float, seed: int) -> Flags:
-    """Images with objects are dealt first, so that both parts have some."""
+    """Choose the held-out images. Those with objects are split first, so each part has some."""
     images, rng = inputs.truth.images, np.random.default_rng(seed)
     has_objects = np.bincount(images.codes, minlength=len(images.table)) > 0
     if (count := int(has_objects.sum())) < 2:

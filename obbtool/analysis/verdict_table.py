@@ -1,4 +1,4 @@
-"""Every detection and every missed object as a record that says how it was judged."""
+"""A table of every detection and every missed object, each with its verdict."""
 
 from dataclasses import replace
 
@@ -54,7 +54,7 @@ def verdict_table(mistakes: Mistakes) -> Detections:
 
 
 def _overlaps(matches: Matches, objects: Indices) -> Values:
-    """Each detection's overlap with that object, or None."""
+    """Each detection's overlap with its entry in `objects`, or None if that is UNMATCHED."""
     rows, values = np.flatnonzero(objects != UNMATCHED), np.full(len(objects), None)
     sides = matches.shapes[0][matches.ranking[rows]], matches.shapes[1][objects[rows]]
     values[rows] = aligned_overlaps(*sides, matches.protocol.similarity.measure, matches.backend)
@@ -70,7 +70,7 @@ def _identity(inputs: Inputs, objects: Indices) -> dict[str, Values]:
 
 
 def _with(table: Detections, columns: dict[str, Values]) -> Detections:
-    """A column of the user's own that has one of these names is kept under another."""
+    """Add columns to a table. An existing column with the same name is renamed `source_NAME`."""
     own = {
         f"source_{key}" if key in columns else key: column
         for key, column in table.extra_columns.items()

@@ -1,4 +1,4 @@
-"""Average precision: the ways in use of reducing a precision-recall curve to one number."""
+"""Average precision: the common ways to reduce a precision-recall curve to one number."""
 
 from collections.abc import Callable
 from typing import NamedTuple, Self
@@ -7,8 +7,8 @@ import numpy as np
 
 from obbtool.arrays import Flags, Floats, Indices
 
-# The devkit's own steps: three lie a hair above 0.3, 0.6 and 0.7, and published figures depend on
-# that.
+# The DOTA devkit's recall steps. Three are slightly above 0.3, 0.6 and 0.7, and published figures
+# depend on that.
 _TENTHS = np.arange(0, 1.1, 0.1)
 _HUNDREDTHS = np.linspace(0, 1, 101)
 
@@ -18,11 +18,11 @@ class Curves(NamedTuple):
 
     precision: Floats
     truths: Indices
-    """A column: how many objects each had to find."""
+    """[curves, 1]: the number of ground-truth objects for each curve."""
 
     @classmethod
     def of(cls, hits: Flags, truths: int) -> Self:
-        """One curve, from whether each detection, by falling score, found an object."""
+        """One curve, from whether each detection, by descending score, is a true positive."""
         given = np.flatnonzero(hits) + 1
         precision = np.append(np.arange(1, len(given) + 1) / given, 0)
         return cls(precision[None], np.array([[truths]]))
@@ -30,7 +30,7 @@ class Curves(NamedTuple):
     @property
     def envelope(self) -> Floats:
         """The best precision at each true positive or beyond."""
-        # Numbers from 0 up are ordered as their bits are, and integers compare faster.
+        # Non-negative floats sort as their bit patterns do, and integers compare faster.
         bits = np.maximum.accumulate(self.precision.view(np.int64)[:, ::-1], axis=1)
         return bits[:, ::-1].view(np.float64)
 
@@ -54,13 +54,13 @@ def area_ap(curves: Curves) -> Floats:
 
 
 def trapezoid_ap(curves: Curves) -> Floats:
-    """Ultralytics 8.4's. Where the envelope steps down, its interpolation takes the lower side."""
+    """Ultralytics 8.4's AP. Where the precision envelope steps down, it takes the lower value."""
     heights = curves.at(_HUNDREDTHS, np.greater)
     return np.asarray((heights[:, 1:] + heights[:, :-1]).mean(axis=1) / 2)
 
 
 def raw_ap(curves: Curves) -> Floats:
-    """The mean, over the objects, of the precision where each was found."""
+    """Uninterpolated AP: the mean, over the objects, of the precision where each was found."""
     return np.asarray(curves.precision.sum(axis=1) / curves.truths[:, 0])
 
 

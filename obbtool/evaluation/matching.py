@@ -1,7 +1,7 @@
-"""Which object, if any, each detection is taken to mean.
+"""Match detections to ground-truth objects.
 
-A matcher sees pairs of a detection (`a`, numbered by falling score) and an object (`b`) that pass
-the threshold, in order of `a` and then `b`. It knows nothing of boxes.
+A matcher sees the pairs of a detection (`a`, numbered by descending score) and an object (`b`) that
+pass the threshold, sorted by `a` and then `b`. It knows nothing of boxes.
 """
 
 from collections.abc import Callable
@@ -21,13 +21,13 @@ UNMATCHED = -1
 class Matcher(NamedTuple):
     name: str
     match: Callable[[Pairs, int, Flags], Indices]
-    """From the pairs, the number of detections and which objects are ignored: the pairs chosen."""
+    """Takes the pairs, the detection count and the ignored objects. Returns the chosen pairs."""
     needs_only_best: bool = False
     """Whether it looks at each detection's best pair alone, so that the rest need not be found."""
 
 
 def match_best_truth(pairs: Pairs, detections: int, ignored: Flags) -> Indices:
-    """Each detection looks only at the object that it overlaps most, taken or not.
+    """Each detection considers only the object that it overlaps most, even if already matched.
 
     The first to claim an object gets it; an ignored object takes any number of claims.
     """

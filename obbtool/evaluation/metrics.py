@@ -15,11 +15,11 @@ class Counts:
     """Counts at the first threshold, over all detections whatever their score."""
 
     truths: int
-    """The objects to be found; ignored ones are not among them."""
+    """The number of ground-truth objects, without the ignored ones."""
     detections: int
     tp: int
     fp: int
-    """With `tp`, less than `detections` by those that fell on ignored objects."""
+    """`tp + fp` is `detections` minus those that matched ignored objects."""
 
     @property
     def precision(self) -> float:

@@ -1,4 +1,4 @@
-"""From verdicts to figures, with a warning of anything that the figures leave out."""
+"""Compute metrics from matches, and warn about anything that the metrics leave out."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -15,7 +15,7 @@ from obbtool.ops.overlap.pairs import CodedBoxes, pairs_within
 
 
 def summarise(matches: Matches) -> Metrics:
-    """`metrics_of` its state, after a look for the mistakes that only the boxes can show."""
+    """Compute the metrics, after warning about input mistakes that only the boxes can reveal."""
     _warn_if_classes_look_shifted(matches)
     return metrics_of(matches.state)
 
@@ -32,7 +32,7 @@ def metrics_of(state: EvaluationState) -> Metrics:
 
 
 def _warn_if_classes_look_shifted(matches: Matches) -> None:
-    """Only a run that finds next to nothing pays for this look."""
+    """Warn if boxes match but classes do not. Checked only when almost nothing was matched."""
     truth, detections = matches.inputs.truth, matches.inputs.detections
     found = int(matches.is_found.sum())
     if len(truth.labels.table) < 2 or 10 * found >= min(len(truth), len(detections)):

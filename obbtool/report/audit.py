@@ -1,4 +1,4 @@
-"""An audit for a terminal: what each class is like, then the findings."""
+"""An audit as a report: per-class statistics, then the findings."""
 
 from itertools import groupby
 from typing import Any

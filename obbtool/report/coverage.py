@@ -77,7 +77,7 @@ def fit_summary(before: Coverage, after: Coverage) -> str:
 
 
 def pyramid_settings(design: Pyramid) -> dict[str, Any]:
-    """The design as the options that give it, without those left at their defaults."""
+    """The options that reproduce a design, without those left at their defaults."""
 
     def spelt(value: Any, is_pair: bool) -> Any:
         if is_pair:

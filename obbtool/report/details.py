@@ -20,7 +20,7 @@ HEADLINES = FIGURES | {"average_recall": "average recall"}
 
 
 def _first_map(result: Metrics) -> str:
-    """What the mAP at the first threshold is called, beside the headline's."""
+    """The name for the mAP at the first threshold: "mAP50" if there are others, else "mAP"."""
     first, *others = result.protocol.thresholds
     return f"mAP{100 * first:g}" if others else "mAP"
 
@@ -44,7 +44,7 @@ def largest_loss(result: Metrics, details: dict[str, Any], decimals: int | None)
     if details["capped"]:
         text += (
             f" The cap drops {counted(details['capped'], 'detection')}, whose objects count as "
-            f"missed; {option('max_dets')} -1 lifts it."
+            f"missed; {option('max_dets', -1)} lifts it."
         )
     return text
 
@@ -56,8 +56,8 @@ def of_details(result: Metrics, details: dict[str, Any], decimals: int | None) -
         ]
 
     def point(name: str, entry: dict[str, Any]) -> list[str]:
-        least = "any" if entry["score_threshold"] is None else str(entry["score_threshold"])
-        return [name, least, *shown(entry, "precision", "recall", "f1")]
+        threshold = "any" if entry["score_threshold"] is None else str(entry["score_threshold"])
+        return [name, threshold, *shown(entry, "precision", "recall", "f1")]
 
     def breakdown(key: str, title: str, unit: str) -> Section:
         rows = [
@@ -138,6 +138,6 @@ def of_gap(gap: dict[str, Any], decimals: int | None) -> list[Section]:
 
 
 def summary(result: Metrics, details: dict[str, Any], decimals: int | None) -> list[str]:
-    """The figures that papers quote, and the largest loss."""
+    """The standard mAP figures and average recall, and the largest source of error."""
     figures = (f"{name} {figure(details[key], decimals)}" for key, name in HEADLINES.items())
     return ["; ".join(figures), largest_loss(result, details, decimals)]

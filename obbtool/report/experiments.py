@@ -45,7 +45,7 @@ def tuning_blocks(found: dict[str, Any], decimals: int | None) -> list[Block]:
         length = 1 + round((_BAR - 1) * (point[goal] - low) / (high - low or 1))
         mark = "*" if point["iou"] == chosen["iou"] else ""
         figures = (figure(point[key], decimals) for key in ("map", "f1"))
-        return [f"{point['iou']:<5g}{mark:1} {'#' * length}", *figures, _least(point)]
+        return [f"{point['iou']:<5g}{mark:1} {'#' * length}", *figures, _score_threshold(point)]
 
     def outcome(name: str, part: dict[str, Any]) -> list[str]:
         figures = (
@@ -63,7 +63,9 @@ def tuning_blocks(found: dict[str, Any], decimals: int | None) -> list[Block]:
             curve,
         )
     ]
-    if rows := [[name, f"{own['iou']:g}", _least(own)] for name, own in chosen["classes"].items()]:
+    if rows := [
+        [name, f"{own['iou']:g}", _score_threshold(own)] for name, own in chosen["classes"].items()
+    ]:
         sections.append(Section("By class", ["class", "iou", "scores above"], rows))
     parts = [outcome("chosen on", found["choosing"]), outcome("held out", found["held_out"])]
     title = f"Beside the usual threshold of {found['usual']['iou']:g}"
@@ -82,5 +84,5 @@ def gain(found: dict[str, Any], decimals: int | None) -> str:
     return f"On {images}, {name} changes by {signed(after - before, decimals)}.{advice}"
 
 
-def _least(setting: dict[str, Any]) -> str:
+def _score_threshold(setting: dict[str, Any]) -> str:
     return "any" if setting["score_threshold"] is None else str(setting["score_threshold"])

@@ -10,13 +10,13 @@ from obbtool.ops.rounding import round_to_write
 
 
 def as_json(document: dict[str, Any], decimals: int | None, settings: Collection[str]) -> bytes:
-    """Indented, with its figures rounded."""
+    """Encode a result as indented JSON, with its figures rounded."""
     text = msgspec.json.encode(rounded(document, decimals, settings))
     return msgspec.json.format(text, indent=2) + b"\n"
 
 
 def rounded(value: Any, decimals: int | None, settings: Collection[str]) -> Any:
-    """What lies under one of the `settings` keys is no figure, and stays as it is."""
+    """Round every float, except under the `settings` keys, which are not measurements."""
     if decimals is None:
         return value
     if isinstance(value, dict):

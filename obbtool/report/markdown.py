@@ -36,7 +36,7 @@ def as_markdown(report: Report) -> bytes:
 
 
 def _literal(text: str) -> str:
-    """No markup, link or mention. A word joiner breaks those that escaping does not."""
+    """Escape markup, links and mentions. A word joiner breaks those that a backslash does not."""
     escaped = re.sub(r"[\\`*_\[\]|~$!]", r"\\\g<0>", printable(text.strip()))
     escaped = escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return re.sub(r"[@#]|:(?=\S\D)|\bwww(?=\.)", "\\g<0>&NoBreak;", escaped)

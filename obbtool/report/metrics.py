@@ -14,7 +14,7 @@ _MEANS = {"labelled": "classes with ground truth", "listed": "all listed classes
 
 
 class Report(NamedTuple):
-    """An evaluation, with as much as was asked for."""
+    """An evaluation's metrics, with the details and the protocol comparison if requested."""
 
     metrics: Metrics
     decimals: int | None = None

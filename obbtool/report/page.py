@@ -18,11 +18,11 @@ from obbtool.report.metrics import Report, by_class, headlines
 from obbtool.report.model import figure
 
 MAX_CLASSES = 30
-"""Curves and the confusion matrix are drawn for this many of the commonest."""
+"""Curves and the confusion matrix are drawn for this many of the most frequent classes."""
 
 
 def as_page(report: Report, details: Details) -> bytes:
-    """The report holds the figures of these details."""
+    """Render the HTML page. `report.details` must be the figures of `details`."""
     result, figures, matches = report.metrics, report.details or {}, details.matches
     weights = (
         matches.state.objects
@@ -74,7 +74,7 @@ def as_page(report: Report, details: Details) -> bytes:
 
 
 def _curve(matches: Matches, code: int, report: Report) -> dict[str, str]:
-    """The envelope of precision, in a square of 100 with y downward."""
+    """A class's precision envelope as SVG points, in a 100 x 100 square with y downward."""
     verdicts, name = matches.verdicts[0, matches.state.by_class[code]], matches.inputs.classes[code]
     hits, truths = (
         verdicts[verdicts != Verdict.IGNORED] == Verdict.TRUE_POSITIVE,
@@ -95,7 +95,7 @@ def _curve(matches: Matches, code: int, report: Report) -> dict[str, str]:
 
 
 def _matrix(cells: list[dict[str, Any]], names: list[str]) -> dict[str, Any]:
-    """A cell is shaded by its fraction of its row."""
+    """The confusion matrix. A cell is shaded by its fraction of its row's total."""
     counts = Counter({(cell["truth"], cell["detected"]): cell["count"] for cell in cells})
     keys, totals = [*names, None], Counter[str | None]()
     for (truth, _), count in counts.items():

@@ -1,4 +1,4 @@
-"""The images on which a detector did worst, as outlines to draw over their pictures."""
+"""The images on which a detector did worst, as outlines to draw over the image files."""
 
 import base64
 import io
@@ -24,12 +24,12 @@ class Scene(NamedTuple):
     name: str
     size: tuple[float, float]
     outlines: dict[str, tuple[int, str]]
-    """For TP, FP and missed objects: how many, and an SVG path of the first."""
+    """For TP, FP and missed objects: the count, and an SVG path of the first MAX_OUTLINES."""
     picture: str | None
 
 
 def worst(details: Details) -> list[Scene]:
-    """By false positives and false negatives together, at the score of the best F1."""
+    """The images with the most false positives plus false negatives, at the best-F1 threshold."""
     matches, kept = details.matches, details.kept
     truth, verdicts = matches.inputs.truth, matches.verdicts[0, :kept]
     _, false_positives, misses = by_image(matches, kept)
@@ -60,7 +60,7 @@ def worst(details: Details) -> list[Scene]:
         }
         file = truth.image_table.files.get(name) if size else None
         if folder and not file:
-            warn(f"{folder} has no picture of {quoted(name)}, so its boxes stand alone.")
+            warn(f"{folder} has no image file for {quoted(name)}, so only its boxes are drawn.")
         picture = _embedded(Path(folder) / file) if folder and file else None
         scenes.append(
             Scene(str(name), tuple((extent * scale).round(1).tolist()), outlines, picture)
@@ -69,7 +69,7 @@ def worst(details: Details) -> list[Scene]:
 
 
 def _points(boxes: Boxes) -> Floats:
-    """[boxes, corners, 2]. A polygon of many corners is drawn as its rectangle."""
+    """Corners as [boxes, corners, 2]. A polygon with many becomes its minimum-area rectangle."""
     outlines = RBOX.corners(boxes.rectangles()) if boxes.width > 16 else boxes.corners()
     return np.asarray(outlines, np.float64).reshape(len(outlines), outlines.shape[1] // 2, 2)
 
@@ -104,9 +104,9 @@ def _embedded(path: Path) -> str | None:
         picture.convert("RGB").save(data := io.BytesIO(), "JPEG", quality=75)
     except Image.DecompressionBombError:
         remedy = worded(command_line="", python=" Raise PIL.Image.MAX_IMAGE_PIXELS to draw it.")
-        warn(f"{path}: this picture has too many pixels, so its boxes stand alone.{remedy}")
+        warn(f"{path}: this image has too many pixels, so only its boxes are drawn.{remedy}")
         return None
     except (OSError, ValueError):
-        warn(f"{path}: this picture cannot be drawn, so its boxes stand alone.")
+        warn(f"{path}: this image cannot be read, so only its boxes are drawn.")
         return None
     return f"data:image/jpeg;base64,{base64.b64encode(data.getvalue()).decode()}"

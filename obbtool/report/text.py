@@ -22,7 +22,7 @@ def blocks_as_text(blocks: Iterable[Block]) -> str:
 
 
 def table(header: Sequence[str], *groups: Iterable[Sequence[str]]) -> str:
-    """The first column to the left and the rest to the right, with a rule above each group.
+    """Lay out a table: first column left-aligned, the rest right, and a rule above each group.
 
     Nothing is cut or wrapped to fit, so a pipe or a log gets the same figures as a terminal.
 

@@ -79,6 +79,6 @@ def test_a_picture_of_16_bits_is_stretched_and_a_missing_one_is_named(run, save)
     truth = save("t.jsonl", scenes.jsonl(*({"image": n, "hbox": [20, 5, 30, 15]} for n in "pq")))
     found = scenes.jsonl({"image": "p", "hbox": [0, 0, 9, 9], "score": 1})
     result = run("eval", truth, "-", "--images", "pictures", "-o", "r.html", stdin=found)
-    assert "no picture of 'q'" in result.stderr
+    assert "no image file for 'q'" in result.stderr
     embedded = re.search(r'base64,([^"]*)', Path("r.html").read_text())[1]
     assert 120 < np.mean(Image.open(io.BytesIO(base64.b64decode(embedded)))) < 135
