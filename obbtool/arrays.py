@@ -1,4 +1,7 @@
-"""NumPy arrays and torch tensors alike. Whoever passes a tensor has imported torch already."""
+"""Helpers for both NumPy arrays and torch tensors.
+
+They never import torch: a caller that passes a tensor has imported it already.
+"""
 
 import sys
 from functools import cache
@@ -29,7 +32,7 @@ def namespace(array: Array) -> Any:
 
 
 def type_name(array: Array) -> str:
-    """The type of the values, spelt alike for both.
+    """The dtype's name, spelt the same for NumPy and torch.
 
     >>> type_name(np.zeros(1, ">f4"))
     'float32'
@@ -37,20 +40,20 @@ def type_name(array: Array) -> str:
     return _name(array.dtype)
 
 
-@cache  # NumPy works a name out anew each time, which showed in the NMS of a tile.
+@cache  # NumPy recomputes a dtype's name each time, which was measurable in a small NMS call.
 def _name(dtype: object) -> str:
     return dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
 
 
 def cast(array: Array, dtype: Any) -> Array:
-    """The values in another type: one of the array's own library, or its name."""
+    """Cast to a dtype of the array's own library, or to one given by name."""
     if isinstance(dtype, str):
         dtype = getattr(namespace(array), dtype)
     return array.to(dtype) if is_tensor(array) else array.astype(dtype, copy=False)
 
 
 def as_array(values: ArrayLike, name: str) -> Array:
-    """Real numbers in their own type. A tensor stays where it is."""
+    """Convert to an array of real numbers, keeping the dtype. A tensor stays on its device."""
     try:
         array: Array = values if is_tensor(values) else np.asarray(values)
     except ValueError:
@@ -61,23 +64,23 @@ def as_array(values: ArrayLike, name: str) -> Array:
 
 
 def to_compute_type(array: Array) -> Array:
-    """The values as float32 if they came no wider, and as float64 otherwise."""
+    """Cast floats of up to 32 bits to float32, and everything else to float64."""
     narrow = type_name(array) in ("float16", "bfloat16", "float32")
     return cast(array, "float32" if narrow else "float64")
 
 
 def take(array: Array, rows: Array) -> Array:
-    """`array[rows]`, which NumPy does several times faster under this name."""
+    """`array[rows]`, using NumPy's `take`, which is several times faster than indexing."""
     return array[rows] if is_tensor(array) else array.take(rows, axis=0)
 
 
 def empty(other: Array, shape: tuple[int, ...]) -> Array:
-    """A new array of the other's type, where the other is."""
+    """An uninitialised array with the dtype, library and device of `other`."""
     return other.new_empty(shape) if is_tensor(other) else np.empty(shape, other.dtype)
 
 
 def to_numpy(array: Array) -> NDArray[Any]:
-    """The values in NumPy, which has no bfloat16 and gets those as float32."""
+    """Convert to NumPy. bfloat16, which NumPy lacks, becomes float32."""
     if not is_tensor(array):
         return np.asarray(array)
     tensor = to_compute_type(array) if type_name(array) == "bfloat16" else array

@@ -14,10 +14,10 @@ _LINUX_LIMITS = (
 
 
 def fits_in_memory(size: int) -> bool:
-    """Whether this many bytes are within the machine's memory, and its container's share.
+    """Whether this many bytes fit in the machine's memory, and within its container's limit.
 
-    Linux and macOS grant more than that, and kill the process once it is used. Windows, which has
-    no `sysconf`, refuses by itself.
+    Linux and macOS overcommit, and kill the process once the memory is used. Windows, which has no
+    `sysconf`, refuses the allocation itself.
     """
     if size <= _ALWAYS_FITS or not hasattr(os, "sysconf"):
         return True

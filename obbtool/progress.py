@@ -1,4 +1,4 @@
-"""How long work tells whoever is listening. The command line listens; a library user need not."""
+"""Progress reports and notes. The command line listens to them; a library user need not."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -17,7 +17,7 @@ class Stage:
 
 
 class Listener:
-    """Passes on nothing but announcements, until a subclass does."""
+    """Receives progress. This base class prints announcements and ignores everything else."""
 
     def began(self, stage: Stage) -> None: ...
 
@@ -38,12 +38,12 @@ _NOBODY = Listener()
 listener: ContextVar[Listener] = ContextVar("listener", default=_NOBODY)
 _current: ContextVar[Stage | None] = ContextVar("stage", default=None)
 on_thread_start: ContextVar[Callable[[], None] | None] = ContextVar("on_thread_start", default=None)
-"""What a program that tunes its own process wants done in each thread that the library starts."""
+"""A hook run in each thread that the library starts, for a program that tunes its own process."""
 
 
 @contextmanager
 def stage(title: str, total: float | None = None) -> Iterator[Stage]:
-    """Announce a step; the caller moves its `done` on."""
+    """Report a step of the work. The caller updates its `done`."""
     current, audience = Stage(title, total), listener.get()
     audience.began(current)
     token = _current.set(current)
@@ -55,7 +55,7 @@ def stage(title: str, total: float | None = None) -> Iterator[Stage]:
 
 
 def reached(done: float, total: float) -> None:
-    """Move on whichever step is under way, if its length was not known when it began."""
+    """Update the current step's progress, unless it began with a different total."""
     if (current := _current.get()) and current.total in (None, total):
         current.done, current.total = done, total
 
@@ -66,7 +66,7 @@ def note(text: str) -> None:
 
 
 def announce(text: str) -> None:
-    """Say what even a user of the library must know, once, on standard error."""
+    """Print, once and on standard error, what even a library user must know."""
     listener.get().announced(text)
 
 

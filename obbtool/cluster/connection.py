@@ -28,7 +28,7 @@ _EMBEDDED = {
 
 @contextmanager
 def connected(address: str) -> Iterator[Cluster]:
-    """To a scheduler, or to one of this process's own that has a worker for each core."""
+    """Connect to a scheduler or, for LOCAL, start one in this process with a worker per core."""
     try:
         from distributed import Client
         from distributed.comm import CommClosedError
@@ -62,13 +62,13 @@ def _embedded() -> Iterator[Any]:
     from distributed import LocalCluster, Nanny
 
     class ImpatientNanny(Nanny):  # type: ignore[misc]
-        """Dask would give a busy worker four seconds to finish what nobody wants any more."""
+        """Closes quickly. Dask would give a busy worker four seconds to finish cancelled work."""
 
         async def close(self, timeout: float = 0, **options: Any) -> Any:
             return await super().close(_CLOSE_SECONDS, **options)
 
     with ExitStack() as stack:
-        with _deaf_to_ctrl_c():
+        with _sigint_blocked():
             cluster = LocalCluster(n_workers=0, worker_class=ImpatientNanny, **_EMBEDDED)
             stack.enter_context(cluster)
         cluster.scale(CPU_COUNT)
@@ -76,12 +76,12 @@ def _embedded() -> Iterator[Any]:
 
 
 @contextmanager
-def _deaf_to_ctrl_c() -> Iterator[None]:
-    """Threads started meanwhile stay so, as do their processes. Each would print a traceback."""
+def _sigint_blocked() -> Iterator[None]:
+    """Block SIGINT. Threads and processes started meanwhile inherit that, so print no traceback."""
     if os.name != "posix":
         yield
         return
-    resource_tracker.ensure_running()  # Started later, it would lift the mask.
+    resource_tracker.ensure_running()  # If it started later, it would unblock SIGINT.
     before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
     try:
         yield

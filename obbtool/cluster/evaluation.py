@@ -1,7 +1,8 @@
 """`eval` on shards: each task returns its images' evaluation state, and the client merges those.
 
-How names are joined depends on all the shards together. So each first sends one sample for every
-class in every image, and the client joins those as one machine would join the whole.
+Matching image and class names to the ground truth's depends on all the shards together. So each
+shard first sends one sample detection per class and image, and the client joins those exactly as a
+single machine would join the full set.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -32,11 +33,11 @@ _SKIPPED = -1
 class _Sample(NamedTuple):
     boxes: Detections
     counts: Indices
-    """How many of the shard's detections each stands for."""
+    """How many of the shard's detections each sample represents."""
 
 
 class _Plan(NamedTuple):
-    """A shard's part of the ground truth, and the codes there of each of its samples."""
+    """A shard's part of the ground truth, and its samples' image and class codes in that part."""
 
     inputs: Inputs
     images: Indices
@@ -49,7 +50,10 @@ def evaluate_shards(
     join: Callable[[Detections, Indices], Inputs],
     protocol: Protocol,
 ) -> EvaluationState:
-    """`join` puts sampled detections, and the count that each stands for, beside the truth."""
+    """Evaluate shards on a cluster.
+
+    `join` joins the sample detections, given how many each represents, with the ground truth.
+    """
     with connected(scheduler.address) as cluster:
         inputs, codes = _joined(cluster.map("Reading", _sample, shards), join)
         *plans, unsearched = _plans(inputs, shards, codes)
@@ -63,7 +67,7 @@ def evaluate_shards(
 def _joined(
     samples: list[_Sample], join: Callable[[Detections, Indices], Inputs]
 ) -> tuple[Inputs, list[Indices]]:
-    """Also, for each shard, a row of its samples' image codes and a row of their class codes."""
+    """Join all the samples. Also returns each shard's sample codes as [2, n]: images, classes."""
     boxes = Detections.concatenate([sample.boxes for sample in samples])
     inputs = join(boxes, np.concatenate([np.empty(0, np.int64), *(own.counts for own in samples)]))
     if inputs.scored:
@@ -76,7 +80,7 @@ def _joined(
 
 
 def _plans(inputs: Inputs, shards: Sequence[Shard], codes: list[Indices]) -> Iterator[_Plan]:
-    """One for each shard, and a last one for the images that no shard has."""
+    """A plan for each shard, and a last one for the images that are in no shard."""
     images, owned = inputs.truth.images, [np.setdiff1d(own[0], _SKIPPED) for own in codes]
     check_whole_images(shards, (Names(own, images.table).tolist() for own in owned))
     homes = np.full(len(images.table), len(shards))
@@ -88,7 +92,7 @@ def _plans(inputs: Inputs, shards: Sequence[Shard], codes: list[Indices]) -> Ite
 
 
 def _plan(inputs: Inputs, objects: Indices, images: Indices, codes: Indices) -> _Plan:
-    """Images are numbered anew, so that a task is sent nothing of the other shards'."""
+    """One shard's plan. Images are renumbered, so a task is sent nothing about other shards."""
     truth = inputs.truth[objects]
     part = replace(
         truth,
@@ -103,7 +107,7 @@ def _plan(inputs: Inputs, objects: Indices, images: Indices, codes: Indices) -> 
 
 
 def _groups(detections: Detections) -> tuple[Indices, Indices, Indices]:
-    """The first row of each class in each image; which of those each row goes with; how many do."""
+    """Group by image and class. Returns each group's first row, each row's group, and the sizes."""
     groups = detections.labels.within(detections.images.codes)
     _, firsts, own, sizes = np.unique(
         groups, return_index=True, return_inverse=True, return_counts=True

@@ -35,7 +35,7 @@ def suppress_shards(
     job: Job,
     folder: str,
 ) -> None:
-    """The files appear in the folder, named after their shards, once all are complete."""
+    """Run NMS on each shard. The outputs, named after the shards, appear once all are done."""
     suffix = ".zip" if registry.named(job.format).split else registry.FORMATS[job.format].suffix
     names: dict[str, Shard] = {}
     for shard in shards:
@@ -89,7 +89,7 @@ def _run(scheduler: Scheduler, job: Job, shard: Shard, target: str) -> _Done:
 
 
 def _cautions_about(classes: Sequence[Name], known: ClassTable, options: NmsOptions) -> list[str]:
-    """The warnings that these classes give by their names alone."""
+    """The warnings that NMS gives for these class names alone, without any boxes."""
     nothing = Detections.from_arrays([], scores=[])
     with (remarks := progress.DeferredMessages()).collecting():
         named = replace(nothing, labels=nothing.labels.listing(classes), class_table=known)

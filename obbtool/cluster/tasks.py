@@ -23,7 +23,7 @@ class Scheduler(NamedTuple):
     address: str
     backend_name: str | None = None
     threads: int = 1
-    """For each task. A worker runs a task on each core."""
+    """Threads per task. A worker already runs one task on each core."""
 
     def backend(self) -> Backend:
         """Called on the workers, which may have a device that the client lacks."""
@@ -32,14 +32,14 @@ class Scheduler(NamedTuple):
 
 @dataclass(frozen=True)
 class Shard:
-    """What a worker needs in order to read it as one machine would."""
+    """A shard's path, and the options that make a worker read it as a single machine would."""
 
     path: str
     reading: ReadOptions
 
 
 def shards_of(paths: Sequence[str], reading: ReadOptions) -> list[Shard]:
-    """A file or a zip is a shard, and a folder stands for its files."""
+    """List the shards: each file or zip is one, and so is each file in a folder."""
     if reading.images:
         reading = reading.replace(images=os.path.abspath(reading.images))
     shards = []
@@ -82,7 +82,7 @@ class Cluster:
     def map(
         self, title: str, work: Callable[..., T], shards: Sequence[Shard], *more: Iterable[Any]
     ) -> list[T]:
-        """`work(shard, ...)` for each, in order. Dask repeats a task whose worker is lost."""
+        """Run `work(shard, ...)` for each shard; results are in order. Dask retries lost tasks."""
         from distributed import KilledWorker, as_completed
 
         calls = (
@@ -114,7 +114,7 @@ class Cluster:
 
 @dataclass(frozen=True)
 class _Call:
-    """Opaque, since Dask would look through plain arguments for tasks of its own."""
+    """A call wrapped in an object, since Dask would search plain arguments for nested tasks."""
 
     work: Callable[..., Any]
     arguments: tuple[Any, ...]
