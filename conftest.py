@@ -9,6 +9,16 @@ import obbtool
 from obbtool.backends import cpu
 from obbtool.cli import cli
 
+SLOW = (
+    *(
+        "tests/backends/",
+        "tests/cluster/",
+        "tests/report/test_page.py",
+        "tests/cli/test_process.py",
+    ),
+    *("tests/test_manual.py", "tests/test_real_data.py"),
+)
+
 
 @pytest.fixture(autouse=True)
 def _scratch_folder(tmp_path, monkeypatch):
@@ -66,3 +76,9 @@ def _names_for_docstrings(request, doctest_namespace):
         doctest_namespace.update(
             {name: getattr(obbtool, name) for name in obbtool.__all__}, Path=Path
         )
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.path.relative_to(config.rootpath).as_posix().startswith(SLOW):
+            item.add_marker(pytest.mark.slow)

@@ -6,9 +6,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, Self, TypeVar
 
-import msgspec
 import numpy as np
 from msgspec import UNSET
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -17,36 +16,13 @@ from obbtool.arguments import one_each
 from obbtool.arrays import Flags, Floats, Rows, Values, to_numpy
 from obbtool.boxes.checking import as_boxes, as_floats, check_boxes, check_scores, in_argument
 from obbtool.boxes.column import BoxColumn
-from obbtool.boxes.kinds import KINDS, Boxes
-from obbtool.errors import ObbError, counted, listed, option, quoted
-from obbtool.image_names import ImageLookup, folder_of, folders_agree
-from obbtool.image_table import IMAGE_KEYS, NO_IMAGE_FACTS, ImageTable
+from obbtool.boxes.kinds import Boxes
+from obbtool.class_table import NO_CLASS_FACTS, ClassTable
+from obbtool.errors import ObbError, counted, listed, option, warn
+from obbtool.extras import as_extra_column, as_public_column
+from obbtool.image_names import ImageLookup, image_key
+from obbtool.image_table import CRS_KEY, IMAGE_KEYS, NO_IMAGE_FACTS, SIZE_KEY, ImageTable, as_size
 from obbtool.names import Name, Names, Origins, as_name_list, as_names
-
-OWN_KEYS = frozenset(["image", "label", "score", *KINDS])
-"""The keys of a record that have columns of their own, as "difficult" has too."""
-
-
-class ClassTable(NamedTuple):
-    """What a file or the user says of the classes. Records do not carry it."""
-
-    ids: Mapping[int, str] = {}
-    """A COCO file's categories."""
-    listed: tuple[str, ...] = ()
-    """The classes in the order that the user gave."""
-    numbering: str | None = None
-    """What numeric labels are: an "index" from 0, "coco" ids, or "unsettled" between 0 and 1."""
-
-    @classmethod
-    def merged(cls, tables: Sequence[ClassTable]) -> ClassTable:
-        return cls(
-            {number: name for table in tables for number, name in table.ids.items()},
-            next((table.listed for table in tables if table.listed), ()),
-            next((table.numbering for table in tables if table.numbering), None),
-        )
-
-
-_NO_CLASS_FACTS = ClassTable()
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -81,7 +57,7 @@ class Detections:
     difficulty: Values | None = None  # As the file gave it: a boolean, or DOTA's level.
     extra_columns: Mapping[str, Values] = field(default_factory=dict)
     image_table: ImageTable = field(default_factory=lambda: NO_IMAGE_FACTS)
-    class_table: ClassTable = _NO_CLASS_FACTS
+    class_table: ClassTable = NO_CLASS_FACTS
 
     @classmethod
     def from_arrays(
@@ -125,7 +101,9 @@ class Detections:
             if flags.dtype.kind not in "biuf":
                 raise ObbError(f"difficult: expected booleans, but got type {flags.dtype}.")
             difficulty = (flags != 0).astype(object)
-        columns = {key: _as_extra(key, values, count) for key, values in (extras or {}).items()}
+        columns = {
+            key: as_extra_column(key, values, count) for key, values in (extras or {}).items()
+        }
         table = cls(
             geometry=BoxColumn(given),
             images=as_names(images, count, "images"),
@@ -152,8 +130,8 @@ class Detections:
         """
         if len(parts) <= 1:
             return parts[0] if parts else cls.from_arrays([])
-        if _differ_in_crs(parts):
-            parts = list(map(with_image_keys_as_columns, parts))
+        if keys := _disputed_image_keys(parts):
+            parts = [with_image_keys_as_columns(part, keys) for part in parts]
         filled = [part for part in parts if len(part)] or parts
 
         def joined(columns: list[Any], absent: object, dtype: type) -> Any:
@@ -234,6 +212,7 @@ class Detections:
     def extras(self) -> Mapping[str, NDArray[Any]]:
         """The other keys of the records, each as a read-only array with a value for every box.
 
+        Among them are `image_size` and `crs`, where those are known.
         Where a box has no value, a column of floats holds NaN and any other holds None.
         """
         return MappingProxyType(self._extras)
@@ -245,7 +224,8 @@ class Detections:
         ----------
         names : iterable of str or int
             The images to keep. A folder or an image file's extension in a name makes no
-            difference. A name that the table lacks selects nothing.
+            difference, and whole numbers may be COCO ids. A name that the table lacks selects
+            nothing.
 
         Returns
         -------
@@ -257,11 +237,13 @@ class Detections:
         >>> table.on_images(["val/P2.png"]).images.tolist()
         ['P2']
         """
-        wanted = set()
-        for name in map(str, as_name_list(names, "names")):
-            known = self._image_lookup.find(name)
-            if known and (folders_agree(known, name) or not (folder_of(known) and folder_of(name))):
-                wanted.add(known)
+        found = self.image_lookup.resolve(as_name_list(names, "names"), same_folder=True)
+        wanted, words = set(found.values()), [n for n in found if not str(image_key(n)).isdecimal()]
+        if words and set(map(type, self.images.table)) == {int}:
+            warn(
+                f"this table's images are numbers, so none is {listed(words, 3)}. If they are COCO "
+                "ids, pick them by id, or give `only_images` to obbtool.evaluate."
+            )
         kept = [name for name in self.images.table if name is not None and str(name) in wanted]
         return only_on_images(self, kept)
 
@@ -280,11 +262,15 @@ class Detections:
 
     @cached_property
     def _extras(self) -> dict[str, NDArray[Any]]:
-        return {key: _as_public(column) for key, column in self.extra_columns.items()}
+        columns = with_image_keys_as_columns(self).extra_columns
+        return {key: as_public_column(column) for key, column in columns.items()}
 
     @cached_property
-    def _image_lookup(self) -> ImageLookup:
-        return ImageLookup(self.images.table, self.image_table.aliases)
+    def image_lookup(self) -> ImageLookup:
+        whole, names = self.image_table.whole, self.images.table
+        return (
+            whole if whole and whole.covers(names) else ImageLookup(names, self.image_table.aliases)
+        )
 
 
 Table = TypeVar("Table", bound=Detections)
@@ -298,7 +284,9 @@ def only_on_images(table: Table, names: Sequence[Name]) -> Table:
     return replace(
         kept,
         images=Names(codes[kept.images.codes], tuple(names)),
-        image_table=table.image_table.renamed({name: name for name in names}),
+        image_table=table.image_table.renamed({name: name for name in names}).replace(
+            whole=table.image_lookup
+        ),
     )
 
 
@@ -310,9 +298,9 @@ def with_images_renamed(table: Detections, rename: Callable[[Name], Name]) -> De
     return replace(table, images=images, image_table=known)
 
 
-def with_image_keys_absorbed(table: Table, overrides_sizes: bool = False) -> Table:
+def with_image_keys_absorbed(table: Table) -> Table:
     """Move what each record says of its image into the table of images."""
-    known, rest = table.image_table.absorbing(table.images, table.extra_columns, overrides_sizes)
+    known, rest = table.image_table.absorbing(table.images, table.extra_columns)
     if known is table.image_table:
         return table
     return replace(table, image_table=known, extra_columns=rest)
@@ -325,36 +313,32 @@ def with_image_keys_as_columns(table: Detections, keys: Collection[str] = IMAGE_
         values = np.fromiter((known.get(name, UNSET) for name in table.images.table), object)
         if key in keys and (values != UNSET).any():
             columns.setdefault(key, values[table.images.codes])
-    return replace(table, extra_columns=columns, image_table=table.image_table.replace(crs={}))
+    rest = table.image_table.replace(crs={}) if CRS_KEY in keys else table.image_table
+    return replace(table, extra_columns=columns, image_table=rest)
 
 
-def _differ_in_crs(parts: Sequence[Detections]) -> bool:
-    """Whether an image's boxes would be in two systems, which only a column can say."""
-    if not any(part.image_table.crs for part in parts):
-        return False
-    first: dict[Name, Any] = {}
-    each = ((name, part.image_table.crs.get(name)) for part in parts for name in part.images.used())
-    return any(first.setdefault(name, crs) != crs for name, crs in each)
+def without_image_keys(table: Table, keys: Collection[str]) -> Table:
+    """For boxes that have moved: without even the sizes or systems that had to stay columns."""
+    is_fact: dict[str, Callable[[Any], object]] = {SIZE_KEY: as_size, CRS_KEY: bool}
+    stale = [key for key in keys if any(map(is_fact[key], table.extra_columns.get(key, ())))]
+    columns = {key: column for key, column in table.extra_columns.items() if key not in stale}
+    return replace(table, extra_columns=columns)
 
 
-def _as_extra(key: str, values: Any, count: int) -> Values:
-    if not isinstance(key, str) or key in OWN_KEYS or key == "difficult":
-        raise ObbError(f"extras: {quoted(key)} cannot be an extra column. Choose another name.")
-    try:
-        items = msgspec.to_builtins(values, enc_hook=lambda value: value.tolist(), str_keys=True)
-    except (AttributeError, TypeError):
-        raise ObbError(f"extras[{key!r}]: give values that JSON can hold.") from None
-    if not isinstance(items, list | tuple) or len(items) != count:
-        raise ObbError(f"extras[{key!r}]: give a list of {counted(count, 'value')}, one a box.")
-    return np.fromiter(items, object, count)
-
-
-def _as_public(column: Values) -> NDArray[Any]:
-    values = np.where(column == UNSET, np.array(None), column)
-    types = set(map(type, values))
-    if float in types and types <= {float, int, type(None)}:
-        values = values.astype(float)
-    elif types in ({bool}, {int}):
-        values = np.array(values.tolist())
-    values.flags.writeable = False
-    return values
+def _disputed_image_keys(parts: Sequence[Detections]) -> list[str]:
+    """The facts on which the parts disagree for some image, which only a column can then hold."""
+    known = [part.image_table for part in parts]
+    sizes = (pair for own in known for pair in own.sizes.items())
+    systems = (
+        (name, part.image_table.crs.get(name)) for part in parts for name in part.images.used()
+    )
+    claims: dict[str, Iterable[tuple[Name, Any]]] = {
+        SIZE_KEY: sizes,
+        CRS_KEY: systems if any(own.crs for own in known) else (),
+    }
+    first: dict[tuple[str, Name], Any] = {}
+    return [
+        key
+        for key, pairs in claims.items()
+        if any(first.setdefault((key, name), v) != v for name, v in pairs)
+    ]

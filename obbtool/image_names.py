@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cached_property
 from unicodedata import normalize
 
@@ -44,7 +44,11 @@ def image_key(name: Name) -> str | None:
     return None if name is None else without_icdar_prefix(bare_name(normalize("NFC", str(name))))
 
 
-def folders_agree(a: str, b: str) -> bool:
+def _folders_differ(a: str, b: str) -> bool:
+    return bool(folder_of(a) and folder_of(b)) and not _folders_agree(a, b)
+
+
+def _folders_agree(a: str, b: str) -> bool:
     shorter, longer = sorted((f"/{folder_of(a)}", f"/{folder_of(b)}"), key=len)
     return shorter != "/" and longer.endswith(shorter)
 
@@ -60,8 +64,27 @@ class ImageLookup:
         self._names = {str(name) for name in names if name is not None}
         self._aliases = aliases
 
-    def find(self, name: str) -> str | None:
-        """The known name, as text, or None. A name that could mean several is an error.
+    def covers(self, names: Iterable[Name]) -> bool:
+        return all(str(name) in self._names for name in names)
+
+    def resolve(self, names: Collection[Name], same_folder: bool = False) -> dict[Name, str | None]:
+        """The known name, as text, that each of these means; None where there is none.
+
+        Numbers that are all COCO ids are taken as those. With `same_folder`, two names that both
+        have a folder must agree on it, as they must when a list picks images.
+        """
+        if names and all(isinstance(name, int) and name in self._aliases for name in names):
+            return {name: str(self._aliases[name]) for name in names}
+        found = {name: None if name is None else self._find(str(name)) for name in names}
+        if same_folder:
+            return {
+                name: None if _folders_differ(str(name), known or "") else known
+                for name, known in found.items()
+            }
+        return found
+
+    def _find(self, name: str) -> str | None:
+        """A name that could mean several images is an error.
 
         It is tried as it is, then without folder, extension and prefix, then as an alias, and last
         without leading zeros.
@@ -71,7 +94,7 @@ class ImageLookup:
         tries = (index.get(key(name)) for key, index in self._indexes)
         found = next(filter(None, tries), set())
         if len(found) > 1:  # Then the folders must tell them apart.
-            found = {known for known in found if folders_agree(known, name)} or found
+            found = {known for known in found if _folders_agree(known, name)} or found
         if len(found) > 1:
             raise ObbError(
                 f"the image {quoted(name)} could be any of {listed(sorted(found))}. Use one of "

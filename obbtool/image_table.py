@@ -10,6 +10,7 @@ from msgspec import UNSET
 from obbtool.arrays import Values
 from obbtool.boxes.affine import Affine
 from obbtool.errors import option, worded
+from obbtool.image_names import ImageLookup
 from obbtool.names import Name, Names
 from obbtool.values import Value
 
@@ -41,6 +42,8 @@ class ImageTable(Value, frozen=True):
     """Where the user said that those files are."""
     aliases: Mapping[Name, Name] = {}
     """From another name for an image, such as its COCO id, to its name here."""
+    whole: ImageLookup | None = None
+    """If these images were picked from more: all of them, so that no name changes its meaning."""
 
     @classmethod
     def merged(cls, tables: Sequence["ImageTable"]) -> "ImageTable":
@@ -52,7 +55,7 @@ class ImageTable(Value, frozen=True):
             # One that means two images means neither.
             aliases[alias] = name if aliases.get(alias, name) == name else None
         return cls(
-            sizes=_union(table.sizes for table in tables),
+            sizes=_agreed(table.sizes for table in tables),
             crs=_union(table.crs for table in tables),
             placements=_union(table.placements for table in tables),
             files=_union(table.files for table in tables),
@@ -74,6 +77,7 @@ class ImageTable(Value, frozen=True):
             placements=moved(self.placements),
             files=moved(self.files),
             folder=self.folder,
+            whole=self.whole,
             aliases={alias: names[old] for alias, old in self.aliases.items() if old in names},
         )
 
@@ -84,23 +88,29 @@ class ImageTable(Value, frozen=True):
         return {key: column for key, column in columns.items() if column}
 
     def absorbing(
-        self, images: Names, columns: Mapping[str, Values], overrides_sizes: bool = False
+        self, images: Names, columns: Mapping[str, Values]
     ) -> tuple["ImageTable", dict[str, Values]]:
         """The opposite of `record_keys`: this table with what the columns say, and their rest.
 
-        A key that is malformed, or that disagrees within an image or with this table, is the
-        user's own, and stays a column. With `overrides_sizes`, this table's sizes simply win.
+        A key that is malformed, or that disagrees within an image or with this table, is the user's
+        own, and stays a column. One box's size serves its whole image, but not so its system.
         """
         table, rest = self, dict(columns)
-        crs = _by_image(images, rest.get(CRS_KEY))
-        if crs and all(value and self.crs.get(name, value) == value for name, value in crs.items()):
-            table = table.replace(crs={**crs, **self.crs})
-            del rest[CRS_KEY]
-        if stated := _by_image(images, rest.get(SIZE_KEY)):
-            sizes = {name: as_size(value) for name, value in stated.items()}
-            agree = all(self.sizes.get(name, size) == size for name, size in sizes.items())
-            if all(sizes.values()) and (agree or overrides_sizes):
-                table = table.replace(sizes={**sizes, **self.sizes})
+        if CRS_KEY in rest:
+            crs = _by_image(images, rest[CRS_KEY])
+            if crs and all(
+                value and self.crs.get(name, value) == value for name, value in crs.items()
+            ):
+                table = table.replace(crs={**self.crs, **crs})
+                del rest[CRS_KEY]
+        if SIZE_KEY in rest:
+            is_given = rest[SIZE_KEY] != UNSET
+            given = _by_image(images[is_given], rest[SIZE_KEY][is_given])
+            sizes = {name: as_size(value) for name, value in given.items()}
+            if sizes and all(
+                size and self.sizes.get(name, size) == size for name, size in sizes.items()
+            ):
+                table = table.replace(sizes={**self.sizes, **sizes})
                 del rest[SIZE_KEY]
         return table, rest
 
@@ -122,15 +132,21 @@ def ask_for_sizes() -> str:
     return f"Pass {size}, or {option('images')} with the folder of images."
 
 
-def _by_image(images: Names, column: Values | None) -> dict[Name, Any]:
+def _by_image(images: Names, column: Values) -> dict[Name, Any]:
     """Each image's value. Empty unless all the boxes of an image have the same."""
-    if column is None:
-        return {}
     values = np.full(len(images.table), UNSET, object)
     values[images.codes] = column
     if not (values[images.codes] == column).all():
         return {}
     return {name: v for name, v in zip(images.table, values, strict=True) if v is not UNSET}
+
+
+def _agreed(columns: Iterable[Mapping[Name, Size]]) -> dict[Name, Size]:
+    """An image that is given two sizes has none."""
+    sizes: dict[Name, Size | None] = {}
+    for name, size in chain.from_iterable(column.items() for column in columns):
+        sizes[name] = size if sizes.get(name, size) == size else None
+    return {name: size for name, size in sizes.items() if size}
 
 
 def _union(columns: Iterable[Mapping[Name, Any]]) -> dict[Name, Any]:

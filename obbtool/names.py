@@ -1,5 +1,6 @@
 """Columns of image names, class names and places in files, held as codes into a table."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -207,7 +208,8 @@ def as_name_list(values: Any, argument: str) -> list[Name]:
     """A caller's names, from any iterable or from a lone name."""
     is_lone = isinstance(values, str) or not isinstance(values, Iterable)
     try:
-        return list(map(as_name, [values] if is_lone else values))
+        given = [values] if is_lone else values
+        return [os.fspath(v) if isinstance(v, os.PathLike) else as_name(v) for v in given]
     except TypeError as error:
         raise ObbError(f"{argument}: {error}.") from None
 

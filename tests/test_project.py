@@ -6,6 +6,8 @@ import inspect
 import json
 import re
 import runpy
+import subprocess
+import sys
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
@@ -19,8 +21,8 @@ import scenes
 RELEASED = Path(__file__).parent / "released"
 FLOORS = """
     __main__ cli compat api cluster report analysis evaluation decoding anchors scenes formats files
-    ops joining backends detections image_table image_names names boxes arguments arrays memory
-    values progress errors
+    ops joining backends detections extras class_table image_table image_names names boxes
+    arguments arrays memory values progress errors
 """.split()  # noqa: SIM905
 """From the top down. A module imports only from its own floor and those below."""
 
@@ -171,3 +173,31 @@ def test_released_explanations_keep_their_keys_and_values(name, command, run):
     run("merge", scenes.SAMPLES / "tiles", "-o", "m.jsonl")
     result = run(*(word.format(scenes.SAMPLES, "m.jsonl") for word in command.split()), "--json")
     assert_holds(json.loads(result.stdout), json.loads((RELEASED / f"{name}.json").read_text()))
+
+
+HEAVY = [
+    "rich",
+    "torch",
+    "PIL",
+    "yaml",
+    "jinja2",
+    "zipfile",
+    "shutil",
+    "logging",
+    "obbtool.analysis",
+    "obbtool.cluster",
+]
+
+
+@pytest.mark.parametrize("command", ["merge {0}/tiles", "eval {0}/labelTxt {0}/labelTxt --json"])
+def test_a_plain_command_imports_nothing_that_it_does_not_use(command):
+    words = [word.format(scenes.SAMPLES) for word in command.split()]
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "obbtool", *words],
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    imported = set(re.findall(r"\| +([\w.]+)$", done.stderr, re.MULTILINE))
+    assert "obbtool.detections" in imported
+    assert imported.isdisjoint(HEAVY)

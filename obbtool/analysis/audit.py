@@ -16,7 +16,7 @@ from obbtool.boxes.angles import FULL_TURN, in_range
 from obbtool.boxes.checking import have_negative_sides
 from obbtool.boxes.kinds import Boxes
 from obbtool.detections import Detections
-from obbtool.errors import option, quoted
+from obbtool.errors import quoted
 from obbtool.joining.coordinates import (
     coordinate_systems,
     is_in_degrees,
@@ -33,7 +33,7 @@ FINDING_KINDS = {
     "self-crossing": ("error", "its outline crosses itself"),
     "zero-area": ("error", "it has no area"),
     "negative-side": ("error", "a side is negative"),
-    "degrees": ("error", "its angle is too large for radians; see {angle}"),
+    "degrees": ("error", "its angle is too large for radians, so it may be in degrees"),
     "score-range": ("error", "its score is not from 0 to 1"),
     "concave": ("warning", "it is concave"),
     "duplicate": ("warning", "it repeats an earlier box"),
@@ -41,7 +41,7 @@ FINDING_KINDS = {
     "outside-image": ("warning", "a corner lies outside the image"),
     "similar-classes": ("warning", "its class is named much like another"),
 }
-"""The severity and message of each kind of finding. `{angle}` stands for that option."""
+"""The severity and message of each kind of finding."""
 SAME_BOX = 0.99
 ANGLE_STEP = 30
 _MAX_CLASSES_TO_COMPARE = 400
@@ -64,7 +64,6 @@ class Audit:
 
     def describe(self, finding: Finding) -> dict[str, Any]:
         (severity, meaning), row = FINDING_KINDS[finding.kind], finding.row
-        meaning = meaning.format(angle=option("angle"))
         return {
             "kind": finding.kind,
             "severity": severity,

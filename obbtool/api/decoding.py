@@ -63,11 +63,11 @@ class Decoded(Result, Detections):
                 "-" if image is None else str(image),
                 str(label),
                 figure(score),
-                *(f"{n:.2f}" for n in box),
+                " ".join(f"{n:7.2f}" for n in box),
             ]
             for image, label, score, box in zip(*columns, strict=True)
         ]
-        header = ["image", "label", "score", *first.shapes.kind.fields]
+        header = ["image", "label", "score", first.shapes.kind.name]
         return [Section("", header, rows), f"{len(first):,} of {counted(len(self), 'detection')}"]
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 
-from obbtool.api.inputs import Source, TableLike, as_table, read_options
+from obbtool.api.inputs import Source, TableLike, keywords_belong_to_read, read_options
 from obbtool.detections import Detections
 from obbtool.errors import ObbError
 from obbtool.files.sink import check_target
@@ -132,5 +132,6 @@ def write(
         raise ObbError("give the detections first, and then the path to write them to.")
     check_target(path)
     described = read_options(classes=classes, image_size=image_size, images=images)
-    table = Source(as_table(detections), described).read()
+    with keywords_belong_to_read():
+        table = Source.of(detections, described).read()
     write_table(table, path, format, angle, Decimals(decimals, score_decimals, angle_decimals))

@@ -15,8 +15,9 @@ from obbtool.boxes.affine import Affine
 from obbtool.boxes.angles import ANGLE_RANGES
 from obbtool.boxes.checking import as_batch, check_finite, has_corner_axis, in_argument
 from obbtool.boxes.kinds import KINDS, RBOX, Boxes
+from obbtool.detections import without_image_keys
 from obbtool.errors import Locate, OptionError, one_of, option
-from obbtool.image_table import ImageTable
+from obbtool.image_table import IMAGE_KEYS
 from obbtool.ops.conversion import as_kind
 
 
@@ -120,10 +121,12 @@ def transform(boxes: ArrayLike | TableLike, matrix: ArrayLike) -> Any:
         return result
 
     if is_table_like(boxes):
-        table = as_table(boxes)
+        table = without_image_keys(as_table(boxes), IMAGE_KEYS)
         geometry = table.geometry.map(lambda rows, own: moved(own, table.origins.locator(rows)))
         return replace(
-            table, geometry=geometry, image_table=ImageTable(aliases=table.image_table.aliases)
+            table,
+            geometry=geometry,
+            image_table=table.image_table.replace(sizes={}, crs={}, files={}),
         )
     values: Any = boxes
     array = as_array(values, "boxes")

@@ -1,7 +1,9 @@
 """An argument that is a table or a path to one. Every function that takes a table takes both."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -70,13 +72,18 @@ def is_table_like(value: object) -> TypeGuard[TableLike]:
 
 def as_table(value: TableLike) -> Detections:
     """For a function that has no keywords for reading."""
-    try:
+    with keywords_belong_to_read():
         return Source.of(value).read()
+
+
+@contextmanager
+def keywords_belong_to_read() -> Iterator[None]:
+    """Where an error's remedy is one of `read`'s keywords, say so, since the caller has none."""
+    try:
+        yield
     except ObbError as error:
-        if is_path(value):
-            error.add_note(
-                "Options for reading are keywords of obbtool.read; pass its result here."
-            )
+        if re.search(rf"\b({'|'.join(READ_KEYWORDS)})[=`]", str(error)):
+            error.add_note("That is a keyword of obbtool.read. Call it, and pass its result here.")
         raise
 
 

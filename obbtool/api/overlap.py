@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from obbtool.api.inputs import TableLike, as_table, is_table_like
+from obbtool.api.inputs import TableLike, as_table, is_table_like, keywords_belong_to_read
 from obbtool.arguments import as_threshold
 from obbtool.arrays import Array, first_tensor, to_device_of
 from obbtool.backends import Backend, Pairs, backend_for
@@ -151,7 +151,8 @@ def _boxes(value: Any, name: str, home: Array = None) -> Boxes:
 def _coded(a: Any, b: Any, by_class: bool) -> tuple[CodedBoxes, CodedBoxes]:
     if is_table_like(a) and is_table_like(b):
         first, second = as_table(a), as_table(b)
-        codes = shared_groups(first, second, by_class)
+        with keywords_belong_to_read():
+            codes = shared_groups(first, second, by_class)
         return CodedBoxes(first.shapes, codes[0]), CodedBoxes(second.shapes, codes[1])
     sides = (
         CodedBoxes(own, np.zeros(len(own), np.int64)) for own in (_boxes(a, "a"), _boxes(b, "b"))

@@ -239,8 +239,6 @@ def nms_options(
             f"{argument('eta')} works only with {option('method', 'hard')}, and "
             f"{option('mode', 'iou')} or {option('mode', 'ios')}."
         )
-    if class_agnostic and (class_iou or class_score_threshold):
-        raise ObbError(f"thresholds by class cannot go with {option('class_agnostic', True)}.")
     return NmsOptions(
         rules,
         class_agnostic,

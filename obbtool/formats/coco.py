@@ -10,7 +10,8 @@ from msgspec import Struct
 
 from obbtool import progress
 from obbtool.boxes.kinds import HBOX, KINDS, RBOX, Boxes
-from obbtool.detections import ClassTable, Detections
+from obbtool.class_table import ClassTable
+from obbtool.detections import Detections
 from obbtool.errors import ObbError, counted, quoted, warn
 from obbtool.files.json import document, first_object, typed
 from obbtool.files.json_lines import encode_items

@@ -44,10 +44,7 @@ def read_sources(sources: Sequence[FilePath | InputFile], options: ReadOptions) 
     detections = Detections.concatenate(inputs)
     del inputs
     _warn_of_foreign_keys(detections)
-    overrides_sizes = bool(options.image_size or options.images)
-    return with_classes_and_precision(
-        with_image_keys_absorbed(detections, overrides_sizes), options
-    )
+    return with_classes_and_precision(detections, options)
 
 
 def with_classes_and_precision(detections: Detections, options: ReadOptions) -> Detections:
@@ -78,9 +75,8 @@ def _read_source(source: FilePath | InputFile, options: ReadOptions) -> Detectio
             check_boxes(boxes, locate)
         return boxes if format.fixes_angles else _in_radians(boxes, options, locate)
 
-    return with_sizes(
-        replace(raw, geometry=raw.geometry.map(checked)), options, raw.image_table.sizes
-    )
+    table = with_image_keys_absorbed(replace(raw, geometry=raw.geometry.map(checked)))
+    return with_sizes(table, options, stated=raw.image_table.sizes)
 
 
 def _files_in(given: InputFile, options: ReadOptions) -> list[InputFile]:

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from msgspec import Struct
 
-from obbtool.detections import ClassTable, Detections
+from obbtool.class_table import ClassTable
+from obbtool.detections import Detections
 from obbtool.files.json import document, first_object, typed
 from obbtool.files.source import InputFile
 from obbtool.formats.base import Format, ReadOptions

@@ -10,7 +10,8 @@ from obbtool.boxes.affine import Affine
 from obbtool.boxes.checking import check_scores
 from obbtool.boxes.column import BoxColumn
 from obbtool.boxes.kinds import QUAD, Boxes
-from obbtool.detections import ClassTable, Detections
+from obbtool.class_table import ClassTable
+from obbtool.detections import Detections
 from obbtool.errors import ObbError, listed, quoted
 from obbtool.files.numbers import is_number
 from obbtool.files.source import InputFile

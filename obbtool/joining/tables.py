@@ -13,7 +13,7 @@ from obbtool import progress
 from obbtool.arrays import Indices
 from obbtool.detections import Detections, only_on_images, with_images_renamed
 from obbtool.errors import ObbError, argument, counted, listed, option, worded
-from obbtool.image_names import ImageLookup, is_tile
+from obbtool.image_names import is_tile
 from obbtool.joining.coordinates import check_same_crs, check_same_space
 from obbtool.joining.images import with_images_as_in
 from obbtool.names import NAMELESS, Name, Names, Origins, as_text, respeller
@@ -93,6 +93,8 @@ def _join_images(
 
     known = labelled.table.images.table
     strangers = _unlabelled_images(known, searched.table, rules)
+    if rules.is_batch and rules.unlabelled == "background":
+        _refuse_images_of_other_batches(strangers, truth)
     if strangers and rules.unlabelled == "skip":
         on_known = searched.only_on(known)
         note_dropped(searched, on_known, counted(len(strangers), "unlabelled image"))
@@ -111,9 +113,10 @@ def _listed_images(
     truth: Detections, names: Sequence[Name], unlabelled: str
 ) -> tuple[Detections, list[Name]]:
     """The ground truth, with any listed image that it lacks added, and its names for the list."""
-    lookup = ImageLookup(truth.images.table, truth.image_table.aliases)
-    found = {str(name): lookup.find(str(name)) for name in names}
-    missing: list[Name] = [name for name, known in found.items() if known is None]
+    found, there = truth.image_lookup.resolve(names, same_folder=True), set(truth.images.table)
+    missing: list[Name] = [
+        known or str(name) for name, known in found.items() if known not in there
+    ]
     if missing and (unlabelled == "error" or len(missing) == len(found)):
         remedy = _unlabelled_remedy() if len(missing) < len(found) else "Make the names agree."
         raise ObbError(
@@ -150,6 +153,16 @@ def _unlabelled_images(
             f"detections have {listed(used, 3)}. Make the names agree.{hint}"
         )
     return strangers
+
+
+def _refuse_images_of_other_batches(strangers: Sequence[Name], truth: Detections) -> None:
+    """They do have ground truth, so their detections must not count as false positives."""
+    whole = truth.image_table.whole
+    if whole and (elsewhere := [name for name in strangers if whole.covers([name])]):
+        raise ObbError(
+            f"there are detections on {listed(elsewhere, 3)}, whose ground truth is not in this "
+            "batch. Pick the same images on both sides."
+        )
 
 
 def _unlabelled_remedy() -> str:

@@ -6,8 +6,13 @@ import numpy as np
 
 from obbtool.boxes.affine import Affine
 from obbtool.boxes.checking import check_finite
-from obbtool.detections import Detections, with_image_keys_absorbed, with_image_keys_as_columns
-from obbtool.image_table import ImageTable, Placement
+from obbtool.detections import (
+    Detections,
+    with_image_keys_absorbed,
+    with_image_keys_as_columns,
+    without_image_keys,
+)
+from obbtool.image_table import SIZE_KEY, ImageTable, Placement
 from obbtool.names import Names
 
 
@@ -24,7 +29,7 @@ def in_scenes(detections: Detections) -> Detections:
         check_finite(boxes.numbers, detections.origins.locator(rows))
     # What was known of a tile, such as its size, is not true of its scene.
     unplaced = with_image_keys_as_columns(
-        replace(detections, image_table=ImageTable(crs=known.crs))
+        replace(without_image_keys(detections, [SIZE_KEY]), image_table=ImageTable(crs=known.crs))
     )
     scenes = Names.of([own.scene for own in placements])[detections.images.codes]
     return with_image_keys_absorbed(replace(unplaced, geometry=geometry, images=scenes))

@@ -42,7 +42,7 @@ def main(
     Gives the difference in mAP with a 95% interval, by a paired bootstrap over the images. Under
     icdar15, or without scores, it compares F1. A config's eval section applies here too.
     """
-    check_outputs(Comparison, [output], [truth, a, b])
+    check_outputs(Comparison, [output], [truth, a, b, *rules.files])
     keywords = rules.keywords() | reading.keywords() | truth_reading.keywords()
     result = compare(
         truth, a, b, resamples=resamples, seed=seed, **keywords, backend=compute.here()

@@ -73,8 +73,9 @@ def main(
     """
     printing = printing.replace(json=printing.json or STDOUT in outputs)
     reports = [path for path in outputs if path != STDOUT]
-    check_outputs(Evaluation, reports, [truth, detections])
-    _prepare(reports, verdicts, [truth, detections], printing, bool(scheduler))
+    inputs = [truth, detections, *rules.files]
+    check_outputs(Evaluation, reports, inputs)
+    _prepare(reports, verdicts, inputs, printing, bool(scheduler))
     result = evaluate(
         truth,
         detections,

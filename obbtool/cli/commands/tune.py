@@ -74,6 +74,6 @@ def main(
     gain is measured on the rest. The result is a config for nms and merge. Without -o it goes to
     standard output, and the tables to standard error. A config's eval section applies here too.
     """
-    check_outputs(Tuning, [output], [truth, detections])
+    check_outputs(Tuning, [output], [truth, detections, *rules.files])
     keywords = search.keywords() | rules.keywords() | reading.keywords() | truth_reading.keywords()
     printing.show_config(tune(truth, detections, **keywords, backend=compute.here()), output)

@@ -80,3 +80,8 @@ class ScoringRules(Bundle, frozen=True):
         ),
     ]
     allow_empty: Annotated[bool, switch("Accept an input without boxes.")]
+
+    @property
+    def files(self) -> list[str]:
+        """The inputs among these, which no output may replace."""
+        return [self.only_images] if self.only_images else []

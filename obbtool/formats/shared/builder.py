@@ -6,8 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from obbtool.boxes.kinds import MAX_CORNERS
-from obbtool.detections import OWN_KEYS, Detections
+from obbtool.detections import Detections
 from obbtool.errors import ObbError, counted, warn
+from obbtool.extras import OWN_KEYS
 from obbtool.files.source import InputFile
 from obbtool.formats.base import ReadOptions
 from obbtool.formats.shared import records

@@ -11,7 +11,7 @@ from obbtool.arrays import Floats
 from obbtool.boxes.affine import Affine
 from obbtool.boxes.kinds import RBOX
 from obbtool.detections import Detections
-from obbtool.errors import ObbError, quoted
+from obbtool.errors import ObbError, counted, quoted, warn
 from obbtool.formats.base import ReadOptions
 from obbtool.image_names import PICTURE_SUFFIXES, image_key
 from obbtool.image_table import Size, ask_for_sizes
@@ -25,7 +25,7 @@ def with_sizes(
     """Learn the images' sizes from the options, and scale normalised boxes up to pixels.
 
     Sizes from the image files take priority, then those `stated` in the annotations, then the
-    `image_size` option.
+    `image_size` option, and last those that the table already had.
     """
     if not (options.image_size or options.images):
         return detections
@@ -37,6 +37,15 @@ def with_sizes(
         for name in names:
             if path := found.get(image_key(name)):
                 sizes[name], files[name] = _size(path, options), path.name
+    if changed := [
+        name for name, old in known.sizes.items() if name not in stated and sizes[name] != old
+    ]:
+        old, new = ("{:g}x{:g}".format(*own[changed[0]]) for own in (known.sizes, sizes))
+        keyword = "images" if changed[0] in files and options.images else "image_size"
+        warn(
+            f"{options.spell(keyword)} replaces the size that the input gives for "
+            f"{counted(len(changed), 'image')}, such as {old} with {new}."
+        )
     known = known.replace(sizes=sizes, files=files, folder=options.images or known.folder)
     sized = replace(detections, image_table=known)
     return _in_pixels(sized) if looks_normalised(sized) else sized

@@ -14,8 +14,9 @@ from obbtool.arrays import Floats, Indices, Values
 from obbtool.boxes.checking import check_scores
 from obbtool.boxes.column import BoxColumn
 from obbtool.boxes.kinds import KINDS, RBOX, Boxes, BoxKind
-from obbtool.detections import OWN_KEYS, Detections
+from obbtool.detections import Detections
 from obbtool.errors import ObbError, counted, listed, quoted
+from obbtool.extras import OWN_KEYS
 from obbtool.formats.base import ReadOptions, batches
 from obbtool.formats.shared import bare
 from obbtool.image_table import IMAGE_KEYS, NO_IMAGE_FACTS, SIZE_KEY, ImageTable, as_size
@@ -104,7 +105,8 @@ def with_other_keys(table: Detections, columns: Mapping[str, Values]) -> Detecti
 def other_columns(table: Detections) -> dict[str, Values]:
     """The table's extra columns, including "difficult": the inverse of `with_other_keys`."""
     own = {} if table.difficulty is None else {"difficult": table.difficulty}
-    return {**own, **table.extra_columns}
+    of_boxes = {key: column for key, column in table.extra_columns.items() if key not in IMAGE_KEYS}
+    return {**of_boxes, **own, **table.extra_columns}
 
 
 def _check_depth(column: Values, origins: Origins) -> None:

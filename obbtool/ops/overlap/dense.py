@@ -32,10 +32,11 @@ def overlap_matrix(a: Boxes, b: Boxes, measure: Measure, backend: Backend) -> Ar
             raise MemoryError
         return measure.overlaps(a, b, False, backend)
     except MemoryError:
-        remedy = worded(command_line="-o FILE.npy, or --pairs", python="obbtool.iou_pairs")
+        pairs = worded(command_line="--pairs", python="obbtool.iou_pairs")
+        instead = worded(command_line=", or write the matrix with -o FILE.npy", python="")
         raise ObbError(
             f"a {len(a):,} x {len(b):,} matrix needs {size / 1e9:,.1f} GB, which does not fit in "
-            f"memory. Use {remedy} to get only the boxes that overlap."
+            f"memory. Use {pairs} to get only the boxes that overlap{instead}."
         ) from None
 
 

@@ -14,7 +14,7 @@ from obbtool.arrays import (
 from obbtool.backends import Backend
 from obbtool.boxes.column import BoxColumn
 from obbtool.detections import Detections
-from obbtool.errors import ObbError, argument, counted, listed, quoted, warn
+from obbtool.errors import ObbError, argument, counted, listed, option, quoted, warn
 from obbtool.joining.coordinates import only_crs
 from obbtool.names import Name, Names, respeller
 from obbtool.ops.ordering import first_k_by_code, split_by_code
@@ -72,6 +72,8 @@ def _run(
         geometry = geometry.map(lambda rows, boxes: pixel_inclusive_boxes(boxes))
     if not (options.class_iou or options.class_score_threshold):
         return run_nms(geometry.uniform(), scores, groups, options.rules, backend)
+    if options.class_agnostic:
+        raise ObbError(f"thresholds by class cannot go with {option('class_agnostic', True)}.")
     parts = _by_class(labels, options.rules, options.class_iou, options.class_score_threshold)
     return run_nms_by_part(geometry.uniform(), scores, groups, parts, backend)
 

@@ -1,0 +1,155 @@
+"""What is known of an image travels on its boxes, and other keys stay the user's own."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import obbtool
+
+import scenes
+
+table = obbtool.Detections.from_arrays
+COCO = {
+    "images": [
+        {"id": 1, "file_name": "a.png", "width": 200, "height": 100},
+        {"id": 2, "file_name": "sea.png", "width": 30, "height": 40},
+    ],
+    "categories": [{"id": 1, "name": "ship"}],
+    "annotations": [{"image_id": 1, "category_id": 1, "bbox": [0, 0, 100, 25]}],
+}
+BOX = {"image": "a", "label": 0, "hbox": [0, 0, 100, 25]}
+
+
+def yolo_corner(run, *options, stdin=""):
+    run("convert", *options, "--to", "yolo", "-o", "yolo/", stdin=stdin)
+    return list(map(float, Path("yolo/a.txt").read_text().split()))[5:7]
+
+
+@pytest.mark.parametrize("format", ["jsonl", "json", "csv", "parquet", "npz", "geojson"])
+def test_sizes_survive_every_format_that_holds_other_keys(format, run, save):
+    run("convert", save("coco.json", json.dumps(COCO)), "-o", f"between.{format}")
+    assert yolo_corner(run, f"between.{format}") == [0.5, 0.25]
+    back = json.loads(run("convert", f"between.{format}", "--to", "coco").stdout)
+    assert [(image["width"], image["height"]) for image in back["images"]] == [(200, 100), (30, 40)]
+    assert "image_size" not in back["annotations"][0]
+
+
+def test_sizes_pass_through_nms_on_the_boxes_alone(run):
+    rows = [
+        BOX | {"score": 0.9, "image_size": [200, 100]},
+        BOX | {"image": "b", "score": 0.5, "image_size": [400.5, 50]},
+    ]
+    kept = run("nms", "-", stdin=scenes.jsonl(*rows))
+    assert scenes.records(kept) == rows
+    assert yolo_corner(run, "-", stdin=kept.stdout) == [0.5, 0.25]
+    assert yolo_corner(run, "-", "--image-size", "1000x50", stdin=kept.stdout) == [0.1, 0.5]
+
+
+@pytest.mark.parametrize(
+    "others",
+    [
+        [{"image_size": "large"}],
+        [{"image_size": [3, 200, 100]}],
+        [{"image_size": [200, 100]}, {"image_size": [20, 10]}],
+        [{"crs": "EPSG:32632"}, {"crs": "EPSG:4326"}],
+        [{"crs": None}],
+    ],
+)
+def test_a_key_that_is_no_fact_of_the_image_passes_through(others, run):
+    text = scenes.jsonl(*(BOX | own for own in others))
+    assert scenes.records(run("convert", "-", stdin=text)) == [BOX | own for own in others]
+    assert (
+        "need the size"
+        in run("convert", "-", "--to", "yolo", "-o", "y/", stdin=text, status=1).stderr
+    )
+
+
+def test_merged_tiles_keep_their_system_and_lose_their_size(run):
+    row = BOX | {"image": "a__1__100___0", "score": 1, "crs": "local", "image_size": [512, 512]}
+    (merged,) = scenes.records(run("merge", "-", stdin=scenes.jsonl(row)))
+    assert merged == BOX | {"score": 1, "crs": "local", "hbox": [100, 0, 200, 25]}
+
+
+def test_tables_in_two_systems_are_not_merged_into_one():
+    parts = [
+        table([[0, 0, 9, 9]], scores=[1], extras={"crs": [crs]}) for crs in ("EPSG:1", "EPSG:2")
+    ]
+    assert parts[0].extras["crs"].tolist() == ["EPSG:1"]
+    assert obbtool.Detections.concatenate(parts).extras["crs"].tolist() == ["EPSG:1", "EPSG:2"]
+    with pytest.raises(obbtool.ObbError, match="different systems"):
+        obbtool.suppress(parts, across_images=True)
+
+
+@pytest.mark.parametrize("format", ["jsonl", "csv", "parquet", "npz"])
+def test_extras_are_public_typed_and_written(format):
+    extras = {
+        "text": ["quay", None],
+        "track": torch.tensor([3, 4]),
+        "depth": [np.float32(0.5), None],
+        "xy": np.eye(2),
+    }
+    obbtool.write(table([[0, 0, 9, 9]] * 2, extras=extras, difficult=[1, 0]), f"a.{format}")
+    back = obbtool.read(f"a.{format}").extras
+    assert list(back) == list(extras)
+    assert (back["text"].tolist(), back["xy"].tolist()) == (["quay", None], [[1, 0], [0, 1]])
+    assert ((back["track"] > 3).tolist(), (back["depth"] > 0).tolist()) == (
+        [False, True],
+        [True, False],
+    )
+    with pytest.raises(ValueError, match="read-only"):
+        back["text"][0] = "pier"
+
+
+@pytest.mark.parametrize(
+    "extras",
+    [
+        {"score": [1]},
+        {"difficult": [1]},
+        {"text": "a"},
+        {"text": ["a", "b"]},
+        {"thing": [object()]},
+    ],
+)
+def test_bad_extras_are_refused(extras):
+    with pytest.raises(obbtool.ObbError, match="extras"):
+        table([[0, 0, 9, 9]], extras=extras)
+
+
+def test_one_records_size_serves_its_image_and_two_that_differ_do_not(run, save):
+    sized, other = (
+        save(f"{w}.jsonl", scenes.jsonl(BOX | {"image_size": [w, 100]})) for w in (200, 400)
+    )
+    bare = save("bare.jsonl", scenes.jsonl(BOX))
+    assert yolo_corner(run, bare, sized) == [0.5, 0.25]
+    assert yolo_corner(run, "-", stdin=scenes.jsonl(BOX, BOX | {"image_size": [200, 100]})) == [
+        0.5,
+        0.25,
+    ]
+    assert [row["image_size"][0] for row in scenes.records(run("convert", sized, other))] == [
+        200,
+        400,
+    ]
+    assert (
+        "need the size" in run("convert", sized, other, "--to", "yolo", "-o", "y/", status=1).stderr
+    )
+    assert "image_size" not in obbtool.transform([sized, other], np.eye(2, 3) * 2).extras
+
+
+def test_a_size_for_all_that_contradicts_a_known_one_is_named(run, save):
+    path = save("coco.json", json.dumps(COCO))
+    piped = run("convert", "-", "--image-size", 1000, stdin=run("convert", path).stdout)
+    assert "200x100" in piped.stderr
+    with pytest.warns(obbtool.ObbWarning, match="200x100"):
+        obbtool.write(obbtool.read(path), "a.jsonl", image_size=1000)
+    obbtool.write(path, "b.jsonl", image_size=1000)
+    assert Path("b.jsonl").read_text() == run("convert", path, "--image-size", 1000).stdout
+
+
+def test_huge_whole_numbers_keep_their_digits():
+    assert table([[0, 0, 9, 9]] * 2, extras={"id": [2**63 + 1, 1]}).extras["id"].tolist() == [
+        2**63 + 1,
+        1,
+    ]
