@@ -8,7 +8,7 @@ PROPERTY_TESTS := tests/backends/test_cpu.py tests/cli/test_pieces.py tests/eval
 	$(addprefix tests/formats/test_,dota.py json.py round_trips.py)
 INSTALL := $(BIN)/python -m pip install --quiet
 
-.PHONY: demo install install-cuda test gpu-check lint format strict-build sanitize fuzz check-install samples screenshot bench bench-scale clean
+.PHONY: demo install install-cuda test test-quick docs gpu-check lint format strict-build sanitize fuzz check-install samples screenshot bench bench-scale clean
 
 demo: install
 	$(BIN)/obbtool merge samples/tiles | $(BIN)/obbtool eval samples/labelTxt - -o metrics.json
@@ -25,6 +25,12 @@ gpu-check: $(if $(GPU_PYTHON),,.venv/.installed-gpu-check)
 
 test: .venv/.installed-dev
 	$(BIN)/python -m pytest
+
+test-quick: .venv/.installed-dev
+	$(BIN)/python -m pytest -m 'not slow'
+
+docs: .venv/.installed-dev
+	$(BIN)/mkdocs build --strict
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check

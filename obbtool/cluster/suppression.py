@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from obbtool import progress
 from obbtool.backends import get_backend
+from obbtool.class_table import ClassTable
 from obbtool.cluster.connection import connected
 from obbtool.cluster.tasks import Scheduler, Shard, check_whole_images
-from obbtool.detections import ClassTable, Detections
+from obbtool.detections import Detections
 from obbtool.errors import ObbError, counted, listed, option, warn
 from obbtool.files.sink import check_targets, staged_folder
 from obbtool.formats import registry
