@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
+import msgspec
 import numpy as np
 from msgspec import UNSET
 
@@ -119,11 +120,16 @@ NO_IMAGE_FACTS = ImageTable()
 
 
 def as_size(value: Any) -> Size | None:
-    """A record's [width, height], or None if the value is anything else."""
-    is_pair = isinstance(value, list | tuple) and len(value) == 2
-    if is_pair and all(type(side) in (int, float) and 0 < side < 1e9 for side in value):
-        return value[0], value[1]
-    return None
+    """A record's [width, height], or None if the value is anything else.
+
+    Numbers in quotes count, and so does the whole list as text, as pandas writes it in CSV.
+    """
+    try:
+        given = msgspec.json.decode(value) if isinstance(value, str) else value
+        size = msgspec.convert(given, Size, strict=False)
+    except (msgspec.MsgspecError, RecursionError):
+        return None
+    return size if all(0 < side < 1e9 for side in size) else None
 
 
 def ask_for_sizes() -> str:

@@ -153,3 +153,8 @@ def test_huge_whole_numbers_keep_their_digits():
         2**63 + 1,
         1,
     ]
+
+
+@pytest.mark.parametrize("size", [["200", "100"], [200.0, 1e2], "[200, 100]"])
+def test_a_size_is_read_however_its_numbers_are_spelt(size, run):
+    assert yolo_corner(run, "-", stdin=scenes.jsonl(BOX | {"image_size": size})) == [0.5, 0.25]

@@ -2,47 +2,31 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from itertools import compress
-from typing import Any, NamedTuple
-
-import numpy as np
-from numpy.typing import ArrayLike
+from typing import Any
 
 from obbtool.api.evaluation import Evaluation, evaluation_of
 from obbtool.api.inputs import TableLike, as_table, keywords_belong_to_read
-from obbtool.arguments import one_each
-from obbtool.arrays import to_numpy
 from obbtool.backends import Backend, get_backend
-from obbtool.boxes.checking import are_valid, as_boxes, as_floats
 from obbtool.detections import Detections
-from obbtool.errors import ObbError, counted, listed, option, warn
+from obbtool.errors import ObbError, counted
+from obbtool.evaluation.batches import (
+    ScoredBatch,
+    as_predictions,
+    mix_up_of,
+    states_of,
+    warn_of_batches,
+)
 from obbtool.evaluation.inputs import Inputs, check_has_scores
 from obbtool.evaluation.protocols import protocol_named
 from obbtool.evaluation.state import EvaluationState
 from obbtool.evaluation.verdicts import match_detections
 from obbtool.formats.shared.classes import ClassList, class_names
-from obbtool.joining.coordinates import check_same_space
 from obbtool.joining.tables import JoinRules
 from obbtool.names import NAMELESS, Name
 
 TableOrArrays = TableLike | Mapping[str, Any]
-
-
-class _Batch(NamedTuple):
-    """What is kept of one batch: its state, and what only all the batches together can judge."""
-
-    state: EvaluationState
-    images: Sequence[Name]
-    unlabelled_images: Sequence[Name]
-    invalid_boxes: int
-    unknown_ids: Sequence[Name]
-    has_classless_boxes: bool
-    names_no_class: bool
-    mix_up: str | None
-    """Why its two sides could never match, unless that is just the model."""
 
 
 class Evaluator:
@@ -100,7 +84,7 @@ class Evaluator:
 
     def reset(self) -> None:
         """Forget every batch, as between epochs."""
-        self._batches: list[_Batch] = []
+        self._batches: list[ScoredBatch] = []
 
     def update(self, truth: TableOrArrays, found: TableOrArrays) -> None:
         """Add one batch of whole images.
@@ -116,7 +100,7 @@ class Evaluator:
             Detections.from_arrays(**truth) if isinstance(truth, Mapping) else as_table(truth)
         )
         detections, invalid = (
-            _predictions(**found) if isinstance(found, Mapping) else (as_table(found), 0)
+            as_predictions(**found) if isinstance(found, Mapping) else (as_table(found), 0)
         )
         check_has_scores(labelled, detections, self._protocol.expects_scores)
         labelled = _named(labelled, self._names)
@@ -127,7 +111,7 @@ class Evaluator:
             inputs = inputs.replace(images=inputs.images or len(images))
             state = match_detections(inputs, self._protocol, get_backend(self._backend)).state
         labels = {*labelled.labels.used(), *detections.labels.used()}
-        batch = _Batch(
+        batch = ScoredBatch(
             state=state.compacted(),
             images=[name for name in images if name != NAMELESS],
             unlabelled_images=images[inputs.images :],
@@ -135,7 +119,7 @@ class Evaluator:
             unknown_ids=unknown_ids,
             has_classless_boxes=None in labels,
             names_no_class=labels == {None},
-            mix_up=_mix_up(labelled, detections),
+            mix_up=mix_up_of(labelled, detections),
         )
         self._batches.append(batch)
 
@@ -149,11 +133,7 @@ class Evaluator:
         """
         if not isinstance(other, Evaluator):
             raise ObbError(f"other is {type(other).__name__}, but must be an Evaluator.")
-        if (other._protocol, other._rules, other._names) != (
-            self._protocol,
-            self._rules,
-            self._names,
-        ):
+        if other._settings() != self._settings():
             raise ObbError("these evaluators differ in their settings. Make both with the same.")
         self._batches += other._batches
 
@@ -165,18 +145,21 @@ class Evaluator:
         Evaluation
             With `curves`, but without `verdicts` or details, which need the boxes.
         """
-        state = EvaluationState.merged(_states(self._batches) or [self._no_batch()])
+        state = EvaluationState.merged(states_of(self._batches) or [self._no_batch()])
         if any(batch.unlabelled_images for batch in self._batches):
             state = state.replace(
                 protocol=state.protocol.replace(unlabelled=self._rules.unlabelled)
             )
         result = evaluation_of(state)
-        _warn_of(self._batches, matched_nothing=not result.tp)
+        warn_of_batches(self._batches, matched_nothing=not result.tp)
         return result
 
     def __repr__(self) -> str:
         images = counted(sum(batch.state.images for batch in self._batches), "image")
         return f"<Evaluator: {self._protocol.name}, {images}>"
+
+    def _settings(self) -> tuple[object, ...]:
+        return self._protocol, self._rules, self._names
 
     def _with_class_names(
         self, found: Detections, truth: Detections
@@ -201,7 +184,7 @@ class Evaluator:
 def _names_by_number(classes: ClassList | None) -> dict[int, str]:
     """Unlike a file's indices, a model's numbers may have gaps, as COCO's ids do."""
     if isinstance(classes, Mapping):
-        return {number: str(classes[number]) for number in sorted(classes)}
+        return dict(sorted((int(number), str(name)) for number, name in classes.items()))
     return {} if classes is None else dict(enumerate(class_names(classes)))
 
 
@@ -210,82 +193,3 @@ def _named(table: Detections, names: Mapping[int, str]) -> Detections:
         return table
     labels = table.labels.renamed(lambda n: names.get(n, str(n)) if isinstance(n, int) else n)
     return replace(table, labels=labels)
-
-
-def _mix_up(truth: Detections, found: Detections) -> str | None:
-    try:
-        check_same_space(truth, found, ("the ground truth", "the detections"))
-    except ObbError as error:
-        return str(error).partition(". ")[0]
-    return None
-
-
-def _states(batches: Sequence[_Batch]) -> list[EvaluationState]:
-    """A box without a class takes the only one there is, in any batch."""
-    named = [batch.state for batch in batches if not batch.names_no_class]
-    with_objects = {name for state in named for name in compress(state.classes, state.objects)}
-    possible = with_objects or {
-        state.classes[code] for state in named for code in set(state.labels)
-    }
-    if len(possible) > 1 and any(batch.has_classless_boxes for batch in batches):
-        raise ObbError(
-            f"some boxes have no label, and could be any of {listed(sorted(possible), 3)}. Give "
-            "each its label."
-        )
-    return [
-        batch.state.replace(classes=[*possible] * len(batch.state.classes))
-        if batch.names_no_class and possible
-        else batch.state
-        for batch in batches
-    ]
-
-
-def _warn_of(batches: Sequence[_Batch], matched_nothing: bool) -> None:
-    times = Counter(name for batch in batches for name in batch.images)
-    if repeated := [name for name, count in times.items() if count > 1]:
-        warn(
-            f"{counted(len(repeated), 'image')} came in several batches, and counted anew each "
-            f"time: {listed(repeated, 3)}. Give each image once, under a name of its own."
-        )
-    if invalid := sum(batch.invalid_boxes for batch in batches):
-        warn(
-            f"{counted(invalid, 'detection')} had NaN, infinity or a negative side, and counted as "
-            "false positives."
-        )
-    if unknown := dict.fromkeys(number for batch in batches for number in batch.unknown_ids):
-        warn(
-            "class numbers were taken as the ground truth's category ids, which do not include "
-            f"{listed(unknown)}. If they are indices, name them with {option('classes')}."
-        )
-    if not matched_nothing:
-        return
-    if strangers := [name for batch in batches for name in batch.unlabelled_images]:
-        warn(
-            "nothing matched, and the ground truth lacks the detections' images "
-            f"{listed(strangers, 3)}. Check their names."
-        )
-    if mix_up := next(filter(None, (batch.mix_up for batch in batches)), None):
-        warn(f"nothing matched, and {mix_up}. Unless the model has collapsed, scale one side.")
-
-
-def _predictions(
-    boxes: ArrayLike, scores: ArrayLike | None = None, **columns: Any
-) -> tuple[Detections, int]:
-    """A table in which each invalid box has no area, and so matches nothing; and how many do."""
-    given = as_boxes(boxes, "boxes")
-    given = given.with_numbers(to_numpy(given.numbers))
-    is_valid = are_valid(given)
-    if scores is not None:
-        scores = one_each(as_floats(scores, "scores"), len(given), "scores")
-        is_valid &= np.isfinite(scores)
-        scores = np.where(np.isfinite(scores), scores, np.finfo(scores.dtype).min)
-    labels = columns.get("labels")
-    if (
-        labels is not None
-        and (values := to_numpy(labels)).dtype.kind == "f"
-        and values.shape == is_valid.shape
-    ):
-        is_valid &= np.isfinite(values)
-        columns["labels"] = np.where(np.isfinite(values), values, -1)
-    numbers = np.where(is_valid[:, None], given.for_backend(), 0)
-    return Detections.from_arrays(numbers, scores=scores, **columns), int(np.sum(~is_valid))
