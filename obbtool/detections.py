@@ -18,9 +18,9 @@ from obbtool.boxes.checking import as_boxes, as_floats, check_boxes, check_score
 from obbtool.boxes.column import BoxColumn
 from obbtool.boxes.kinds import Boxes
 from obbtool.class_table import NO_CLASS_FACTS, ClassTable
-from obbtool.errors import ObbError, counted, listed, option, warn
+from obbtool.errors import ObbError, counted, listed, option
 from obbtool.extras import as_extra_column, as_public_column
-from obbtool.image_names import ImageLookup, image_key
+from obbtool.image_names import ImageLookup, warn_of_impossible_names
 from obbtool.image_table import CRS_KEY, IMAGE_KEYS, NO_IMAGE_FACTS, SIZE_KEY, ImageTable, as_size
 from obbtool.names import Name, Names, Origins, as_name_list, as_names
 
@@ -75,7 +75,7 @@ class Detections:
         Parameters
         ----------
         boxes : array_like of shape [N, 4], [N, 5], [N, 2K] or [N, K, 2]
-            Upright boxes, rotated boxes, or corners.
+            Upright boxes, rotated boxes with angles in clockwise radians, or corners.
         scores : array_like of shape [N], optional
             Leave out for ground truth.
         labels, images : str, int or array_like of shape [N], optional
@@ -237,13 +237,10 @@ class Detections:
         >>> table.on_images(["val/P2.png"]).images.tolist()
         ['P2']
         """
-        found = self.image_lookup.resolve(as_name_list(names, "names"), same_folder=True)
-        wanted, words = set(found.values()), [n for n in found if not str(image_key(n)).isdecimal()]
-        if words and set(map(type, self.images.table)) == {int}:
-            warn(
-                f"this table's images are numbers, so none is {listed(words, 3)}. If they are COCO "
-                "ids, pick them by id, or give `only_images` to obbtool.evaluate."
-            )
+        given = [n.strip() if isinstance(n, str) else n for n in as_name_list(names, "names")]
+        found = self.image_lookup.resolve(given, same_folder=True)
+        warn_of_impossible_names([name for name in found if found[name] is None], self.images.table)
+        wanted = set(found.values())
         kept = [name for name in self.images.table if name is not None and str(name) in wanted]
         return only_on_images(self, kept)
 

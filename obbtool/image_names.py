@@ -2,11 +2,11 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from unicodedata import normalize
 
-from obbtool.errors import ObbError, listed, quoted
+from obbtool.errors import ObbError, listed, quoted, warn
 from obbtool.names import Name
 
 PICTURE_SUFFIXES = frozenset(
@@ -116,3 +116,19 @@ class ImageLookup:
 
 def _number_key(name: Name) -> str | None:
     return key.lstrip("0") if (key := image_key(name)) and key.isdecimal() else key
+
+
+def warn_of_impossible_names(missing: Sequence[Name], known: Sequence[Name]) -> None:
+    """A table may well lack an image, as detections do, but not for being of another sort."""
+    if not (missing and known):
+        return
+    name = str(missing[0])
+    if name.lower().endswith(".txt"):
+        remedy = "Give the names in that file, as in `on_images(open(path))`"
+    elif is_tile(known[0]) and not is_tile(name):
+        remedy = "Its images are tiles, so pass it through obbtool.merge first"
+    elif not str(image_key(name)).isdecimal() and all(isinstance(own, int) for own in known):
+        remedy = "Its images are numbers. If those are COCO ids, pick them by id"
+    else:
+        return
+    warn(f"this table has no image {quoted(name)}. {remedy}.")

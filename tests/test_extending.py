@@ -63,3 +63,5 @@ def test_the_protocol_has_thresholds_by_class_and_checks_the_text(monkeypatch):
     result.save("report.html")
     (evaluator := obbtool.Evaluator("signs")).update(truth, found)
     assert evaluator.compute().map == 0.5
+    evaluator.update(truth, {"boxes": []})
+    assert evaluator.compute().map == 0.25

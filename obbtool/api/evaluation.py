@@ -53,7 +53,8 @@ class Evaluation(Result, Metrics):
     images : int
         How many the ground truth lists.
     classes : dict of str to object
-        For each class: `ap`, `ap_by_iou`, `average_recall`, and the same counts and ratios.
+        By name, which is text even for a number: `ap`, `ap_by_iou`, `average_recall`, and the
+        same counts and ratios.
     details : dict or None
         As in the metrics JSON, if they were asked for.
     """
@@ -89,7 +90,8 @@ class Evaluation(Result, Metrics):
         return Metrics.to_dict(self) | details | (self._gap or {})
 
     def __repr__(self) -> str:
-        return f"<Evaluation: {self.protocol.name}, map={self.map}>"
+        f1 = "" if self.protocol.expects_scores else f", f1={self.f1}"
+        return f"<Evaluation: {self.protocol.name}, map={self.map}{f1}>"
 
     @cached_property
     def _mistakes(self) -> Mistakes:

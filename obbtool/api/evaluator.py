@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from obbtool.api.evaluation import Evaluation, evaluation_of
-from obbtool.api.inputs import TableLike, as_table, keywords_belong_to_read
+from obbtool.api.inputs import TableLike, as_table, is_table_like, keywords_belong_to_read
 from obbtool.backends import Backend, get_backend
 from obbtool.detections import Detections
-from obbtool.errors import ObbError, counted
+from obbtool.errors import ObbError, counted, listed
 from obbtool.evaluation.batches import (
     ScoredBatch,
     as_predictions,
@@ -23,10 +24,12 @@ from obbtool.evaluation.protocols import protocol_named
 from obbtool.evaluation.state import EvaluationState
 from obbtool.evaluation.verdicts import match_detections
 from obbtool.formats.shared.classes import ClassList, class_names
+from obbtool.joining.coordinates import doubt_about_degrees
 from obbtool.joining.tables import JoinRules
 from obbtool.names import NAMELESS, Name
 
 TableOrArrays = TableLike | Mapping[str, Any]
+_KEYS = tuple(inspect.signature(Detections.from_arrays).parameters)
 
 
 class Evaluator:
@@ -43,7 +46,8 @@ class Evaluator:
         As for `evaluate`.
     classes : path, list of str or dict of int to str, optional
         The names of class numbers, on both sides. Without it, the detections' numbers are the
-        category ids of a COCO ground truth. A number that has no name is a class of its own.
+        category ids of a COCO ground truth. A detection with any other number is a false
+        positive of a class of its own.
     unlabelled : {"error", "skip", "background"}, optional
         What to do with an image that a batch's ground truth does not list. By default it is taken
         to have no objects, so that its detections are false positives.
@@ -92,10 +96,13 @@ class Evaluator:
         Parameters
         ----------
         truth, found : Detections, path or dict
-            The ground truth and the detections. A dict holds the arguments of
+            The ground truth and the detections, with angles in clockwise radians.
+            A dict holds the arguments of
             `Detections.from_arrays`; in one for `found`, a box with NaN or a negative side is a
             false positive rather than an error. A batch that names no images is one image.
         """
+        _check_form(truth, "truth")
+        _check_form(found, "found")
         labelled = (
             Detections.from_arrays(**truth) if isinstance(truth, Mapping) else as_table(truth)
         )
@@ -103,6 +110,12 @@ class Evaluator:
             as_predictions(**found) if isinstance(found, Mapping) else (as_table(found), 0)
         )
         check_has_scores(labelled, detections, self._protocol.expects_scores)
+        numbers = (name for name in labelled.labels.used() if isinstance(name, int))
+        if self._names and (unnamed := [number for number in numbers if number not in self._names]):
+            raise ObbError(
+                f"the ground truth has the class {unnamed[0]}, but `classes` names "
+                f"{listed(self._names)}. Drop any padding, or give `classes` as a dict by number."
+            )
         labelled = _named(labelled, self._names)
         detections, unknown_ids = self._with_class_names(detections, labelled)
         with keywords_belong_to_read():
@@ -120,6 +133,10 @@ class Evaluator:
             has_classless_boxes=None in labels,
             names_no_class=labels == {None},
             mix_up=mix_up_of(labelled, detections),
+            doubts=[
+                doubt_about_degrees(labelled, "the ground truth"),
+                doubt_about_degrees(detections, "the detections"),
+            ],
         )
         self._batches.append(batch)
 
@@ -135,6 +152,8 @@ class Evaluator:
             raise ObbError(f"other is {type(other).__name__}, but must be an Evaluator.")
         if other._settings() != self._settings():
             raise ObbError("these evaluators differ in their settings. Make both with the same.")
+        if not set(map(id, self._batches)).isdisjoint(map(id, other._batches)):
+            raise ObbError("this evaluator already has the other's batches. Merge each one once.")
         self._batches += other._batches
 
     def compute(self) -> Evaluation:
@@ -151,7 +170,9 @@ class Evaluator:
                 protocol=state.protocol.replace(unlabelled=self._rules.unlabelled)
             )
         result = evaluation_of(state)
-        warn_of_batches(self._batches, matched_nothing=not result.tp)
+        warn_of_batches(
+            self._batches, matched_nothing=10 * result.tp < min(result.truths, result.detections)
+        )
         return result
 
     def __repr__(self) -> str:
@@ -163,22 +184,39 @@ class Evaluator:
 
     def _with_class_names(
         self, found: Detections, truth: Detections
-    ) -> tuple[Detections, list[Name]]:
-        """Also the numbers that were taken as category ids and are none.
+    ) -> tuple[Detections, list[Name] | None]:
+        """Also, if plain numbers were taken as category ids, those that are none.
 
         `evaluate` goes by what fits the whole file, which one batch does not show.
         """
         ids, numbering = truth.class_table.ids, found.class_table.numbering
         if numbering == "unsettled":
-            return found, []
+            return found, None
         if ids and (numbering == "coco" or not (numbering or self._names)):
-            numbers = (name for name in found.labels.used() if isinstance(name, int))
-            return _named(found, ids), [number for number in numbers if number not in ids]
-        return _named(found, self._names or dict(enumerate(ids[id] for id in sorted(ids)))), []
+            numbers = [name for name in found.labels.used() if isinstance(name, int)]
+            unknown: list[Name] = [number for number in numbers if number not in ids]
+            return _named(found, ids), unknown if numbers and not numbering else None
+        return _named(found, self._names or dict(enumerate(ids[id] for id in sorted(ids)))), None
 
     def _no_batch(self) -> EvaluationState:
         inputs = Inputs.of(Detections.from_arrays([]), Detections.from_arrays([]), self._rules)
         return match_detections(inputs, self._protocol, get_backend("cpu")).state
+
+
+def _check_form(side: object, name: str) -> None:
+    if not (
+        is_table_like(side)
+        or (isinstance(side, Mapping) and "boxes" in side and side.keys() <= set(_KEYS))
+    ):
+        given = (
+            f"has the keys [{listed(side, 9)}]"
+            if isinstance(side, Mapping)
+            else f"is a {type(side).__name__}"
+        )
+        raise ObbError(
+            f"{name} {given}. Give Detections, or one dict of 'boxes' and any of "
+            f"{listed(_KEYS[1:])}. For a list of images, call update for each."
+        )
 
 
 def _names_by_number(classes: ClassList | None) -> dict[int, str]:

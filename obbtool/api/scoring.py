@@ -11,11 +11,12 @@ from obbtool.api.inputs import Source, TableLike, described_apart
 from obbtool.arrays import Indices
 from obbtool.backends import Backend, get_backend
 from obbtool.detections import Detections
-from obbtool.errors import ObbError
+from obbtool.errors import ObbError, warn
 from obbtool.evaluation.inputs import Inputs, check_has_scores, check_not_empty
 from obbtool.evaluation.protocols import Protocol
 from obbtool.evaluation.verdicts import Matches, match_detections
 from obbtool.files.source import STDIN, FilePath, InputFile, is_path
+from obbtool.joining.coordinates import doubt_about_degrees
 from obbtool.joining.tables import JoinRules
 from obbtool.names import Name, as_name_list
 
@@ -57,6 +58,11 @@ class Scoring:
         overlaps = getattr(self.backend, "threads", 1) > 1 and _is_quickly_scanned(source.paths)
         read = Background(source.read).result if overlaps else source.read
         truth, table = self.truth, read()
+        sides = ((self._truth, truth, "the ground truth"), (source, table, "the detections"))
+        for given, own, side in sides:
+            # A file's angles were checked as it was read.
+            if not given.paths and (doubt := doubt_about_degrees(own, side)):
+                warn(doubt)
         if not self._allow_empty:
             places = ", ".join(InputFile(path).name for path in source.paths)
             check_not_empty(truth, table, f"{places}: " if places else "")

@@ -25,11 +25,13 @@ class ScoredBatch(NamedTuple):
     images: Sequence[Name]
     unlabelled_images: Sequence[Name]
     invalid_boxes: int
-    unknown_ids: Sequence[Name]
+    unknown_ids: Sequence[Name] | None
+    """None unless plain class numbers were taken as the ground truth's category ids."""
     has_classless_boxes: bool
     names_no_class: bool
     mix_up: str | None
     """Why its two sides could never match, unless that is just the model."""
+    doubts: Sequence[str | None]
 
 
 def as_predictions(
@@ -95,17 +97,29 @@ def warn_of_batches(batches: Sequence[ScoredBatch], matched_nothing: bool) -> No
             f"{counted(invalid, 'detection')} had NaN, infinity or a negative side, and counted as "
             "false positives."
         )
-    if unknown := dict.fromkeys(number for batch in batches for number in batch.unknown_ids):
+    if unknown := dict.fromkeys(number for batch in batches for number in batch.unknown_ids or ()):
         warn(
             "class numbers were taken as the ground truth's category ids, which do not include "
             f"{listed(unknown)}. If they are indices, name them with {option('classes')}."
         )
+    for doubt in dict.fromkeys(
+        filter(None, (doubt for batch in batches for doubt in batch.doubts))
+    ):
+        warn(doubt)
     if not matched_nothing:
         return
+    if not unknown and any(batch.unknown_ids is not None for batch in batches):
+        warn(
+            "hardly anything matched, with class numbers taken as the ground truth's category ids. "
+            f"If they are indices, name them with {option('classes')}."
+        )
     if strangers := [name for batch in batches for name in batch.unlabelled_images]:
         warn(
-            "nothing matched, and the ground truth lacks the detections' images "
+            "hardly anything matched, and the ground truth lacks the detections' images "
             f"{listed(strangers, 3)}. Check their names."
         )
     if mix_up := next(filter(None, (batch.mix_up for batch in batches)), None):
-        warn(f"nothing matched, and {mix_up}. Unless the model has collapsed, scale one side.")
+        warn(
+            f"hardly anything matched, and {mix_up}. Unless the model has collapsed, scale one "
+            "side."
+        )

@@ -134,7 +134,7 @@ def _verdicts(candidates: Candidates, protocol: Protocol) -> tuple[Verdicts, Ind
             a, b, _ = select(passing, matcher.match(passing, count, ignored))
             if row == 0:
                 matched[a] = b
-            if protocol.pair_filter:
+            if protocol.pair_filter and len(a):
                 detections = inputs.detections[candidates.ranking[a]]
                 stands = ignored[b] | protocol.pair_filter.accepts(detections, inputs.truth[b])
                 a, b = a[stands], b[stands]

@@ -54,7 +54,9 @@ def with_classes_and_precision(detections: Detections, options: ReadOptions) -> 
         detections = counted_from(detections, options.first_class_id)
     if options.classes is None:
         return detections
-    return name_classes(detections, options.classes, respell=not options.is_lenient)
+    return name_classes(
+        detections, options.classes, respell=not options.is_lenient, prefix=options.prefix
+    )
 
 
 def _read_source(source: FilePath | InputFile, options: ReadOptions) -> Detections:

@@ -12,7 +12,9 @@ from obbtool.errors import ObbError, counted, listed, option, warn
 from obbtool.names import Name, respeller
 
 
-def name_classes(detections: Detections, names: Sequence[str], respell: bool = True) -> Detections:
+def name_classes(
+    detections: Detections, names: Sequence[str], respell: bool = True, prefix: str = ""
+) -> Detections:
     """Give class indices, counted from 0, their names, and names the list's spelling.
 
     Every listed class then exists.
@@ -31,7 +33,7 @@ def name_classes(detections: Detections, names: Sequence[str], respell: bool = T
         raise ObbError(
             f"{detections.origins.locate(detections.labels.first_row(label))}: there is no class "
             f"{label} in a list of {counted(len(names), 'name')}, counted from 0. Check "
-            f"{option('classes')} and {option('first_class_id')}."
+            f"{option('classes')} and {option(prefix + 'first_class_id')}."
         )
 
     labels = detections.labels.renamed(rename).listing(names)

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from obbtool.boxes.angles import FULL_TURN
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, listed, quoted
 from obbtool.image_table import CRS_KEY, ask_for_sizes
@@ -95,3 +96,14 @@ def _crs_key(crs: Any) -> str:
     if found := re.search(r"EPSG\D.*?(\d+)$|CRS:?84$", text, re.IGNORECASE):
         return found[1] or "4326"
     return text
+
+
+def doubt_about_degrees(table: Detections, side: str) -> str | None:
+    """Arrays may hold any angle, but if many are beyond a full turn, they are likely degrees."""
+    angles = [boxes.angles for _, boxes in table.geometry.by_kind() if boxes.angles is not None]
+    if angles and len(table) and np.mean(np.abs(np.concatenate(angles)) > FULL_TURN) > 0.25:
+        return (
+            f"many angles of {side} are too large for radians, which is how they are taken. If "
+            "they are degrees, convert them with numpy.radians."
+        )
+    return None

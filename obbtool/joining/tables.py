@@ -80,7 +80,7 @@ def _join_images(
     truth = with_images_renamed(truth, as_text)
     if rules.only_images is not None:
         truth, chosen = _listed_images(truth, rules.only_images, rules.unlabelled)
-    detections = with_images_as_in(truth, detections)
+    detections = with_images_as_in(truth, detections, same_folder=rules.is_batch)
     possible = _named(truth.images.table) or _named(detections.images.used()) or [NAMELESS]
     labelled, searched = (
         Side(with_images_renamed(side, _filler(side.images, possible, side.origins, "image")))

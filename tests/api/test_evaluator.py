@@ -204,5 +204,56 @@ def test_a_box_without_a_class_takes_the_only_one_of_any_batch(side):
 )
 def test_a_mix_up_that_scores_zero_is_named(truth, message):
     (evaluator := obbtool.Evaluator()).update(truth, SHIP | {"scores": [0.9], "images": 0})
-    with pytest.warns(obbtool.ObbWarning, match=f"nothing matched.*{message}"):
+    with pytest.warns(obbtool.ObbWarning, match=f"hardly anything matched.*{message}"):
         assert evaluator.compute().map == 0
+
+
+@pytest.mark.parametrize(
+    ("truth", "found", "message"),
+    [
+        (SHIP | {"image_id": 3}, SHIP, "'image_id'.*'images'"),
+        (SHIP, {}, "one dict of 'boxes'"),
+        ([SHIP], [SHIP], "call update for each"),
+        (SHIP | {"labels": [-1]}, SHIP | {"scores": [1]}, "class -1.*padding"),
+    ],
+)
+def test_a_mistake_of_the_callers_is_refused_and_adds_nothing(truth, found, message):
+    evaluator = obbtool.Evaluator(classes=["ship"])
+    with pytest.raises(obbtool.ObbError, match=message):
+        evaluator.update(truth, found)
+    assert evaluator.compute().images == 0
+
+
+def test_an_evaluator_is_not_merged_twice():
+    first, second = obbtool.Evaluator(), obbtool.Evaluator()
+    second.update(SHIP, {"boxes": []})
+    first.merge(second)
+    with pytest.raises(obbtool.ObbError, match="once"):
+        first.merge(second)
+
+
+def test_indices_that_all_fit_the_category_ids_are_doubted(coco):
+    (evaluator := obbtool.Evaluator()).update(
+        coco[0].on_images([1]), SHIP | {"scores": [1], "labels": [1]}
+    )
+    with pytest.warns(obbtool.ObbWarning, match="hardly anything matched, with class numbers"):
+        evaluator.compute()
+
+
+def test_degrees_in_arrays_are_named():
+    found = {"boxes": [[50, 50, 40, 20, 30]], "labels": [0], "scores": [1]}
+    (evaluator := obbtool.Evaluator()).update(SHIP, found)
+    for call in evaluator.compute, lambda: obbtool.evaluate(table(**SHIP), table(**found)):
+        with pytest.warns(obbtool.ObbWarning, match="angles of the detections are too large"):
+            call()
+
+
+def test_a_frame_of_another_sequence_is_another_image():
+    truth = table(**SHIP, images="seq1/1.jpg")
+    found = table(
+        SHIP["boxes"] * 2, labels=0, scores=[0.9, 0.8], images=["seq2/1.jpg", "seq1/1.jpg"]
+    )
+    (evaluator := obbtool.Evaluator()).update(truth, found[:1])
+    assert (evaluator.compute().tp, evaluator.compute().fp) == (0, 1)
+    with pytest.raises(obbtool.ObbError, match="would both be the image"):
+        obbtool.evaluate(truth, found)

@@ -145,3 +145,23 @@ def test_a_report_does_not_replace_the_list(run, save):
     truth = scenes.SAMPLES / "labelTxt"
     run("eval", truth, truth, "--only-images", save("val.csv", "marina"), "-o", "val.csv", status=1)
     assert Path("val.csv").read_text() == "marina"
+
+
+def test_on_images_takes_an_open_list_and_warns_of_names_that_could_never_match(save):
+    truth, path = obbtool.read(scenes.SAMPLES / "labelTxt"), Path(save("val.txt", "marina\n"))
+    with path.open() as lines:
+        assert truth.on_images(lines).images.table == ("marina",)
+    with pytest.warns(obbtool.ObbWarning, match="names in that file"):
+        truth.on_images(path)
+    with pytest.warns(obbtool.ObbWarning, match="obbtool.merge"):
+        obbtool.read(scenes.SAMPLES / "tiles").on_images(["marina"])
+
+
+def test_a_class_beyond_the_list_names_the_option_for_its_own_side():
+    sides, options = (
+        (table([square(0)], labels=1), table([square(0)], labels=1, scores=[1])),
+        {"classes": ["x"], "first_class_id": 1},
+    )
+    with pytest.raises(obbtool.ObbError, match="truth_first_class_id"):
+        obbtool.evaluate(*sides, **options)
+    assert obbtool.evaluate(*sides, **options, truth_first_class_id=1).tp == 1

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from obbtool.detections import Detections
@@ -30,6 +30,10 @@ def class_names(classes: ClassList) -> tuple[str, ...]:
         if set(classes) != set(range(len(classes))):
             raise ObbError(f"{place}: a mapping's keys must count from 0, without gaps.")
         classes = [classes[index] for index in sorted(classes)]
+    if not isinstance(classes, Iterable):
+        raise ObbError(
+            f"classes is {quoted(classes)}. Give the names, or the path of a file of them."
+        )
     names = tuple(map(str, classes))
     if not names:
         raise ObbError(f"{place}: no class is listed. Put one name on each line.")
