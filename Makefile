@@ -27,7 +27,7 @@ test: .venv/.installed-dev
 	$(BIN)/python -m pytest
 
 test-quick: .venv/.installed-dev
-	$(BIN)/python -m pytest -m 'not slow'
+	$(BIN)/python -m pytest -m 'not slow' --numprocesses auto --maxprocesses 4
 
 docs: .venv/.installed-dev
 	$(BIN)/mkdocs build --strict

@@ -323,7 +323,7 @@ def without_image_keys(table: Table, keys: Collection[str]) -> Table:
 
 
 def _disputed_image_keys(parts: Sequence[Detections]) -> list[str]:
-    """The facts on which the parts disagree for some image, which only a column can then hold."""
+    """The facts that only a column can hold: the parts disagree on them, or one has it so."""
     known = [part.image_table for part in parts]
     sizes = (pair for own in known for pair in own.sizes.items())
     systems = (
@@ -337,5 +337,6 @@ def _disputed_image_keys(parts: Sequence[Detections]) -> list[str]:
     return [
         key
         for key, pairs in claims.items()
-        if any(first.setdefault((key, name), v) != v for name, v in pairs)
+        if any(key in part.extra_columns for part in parts)
+        or any(first.setdefault((key, name), value) != value for name, value in pairs)
     ]

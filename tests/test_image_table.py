@@ -158,3 +158,12 @@ def test_huge_whole_numbers_keep_their_digits():
 @pytest.mark.parametrize("size", [["200", "100"], [200.0, 1e2], "[200, 100]"])
 def test_a_size_is_read_however_its_numbers_are_spelt(size, run):
     assert yolo_corner(run, "-", stdin=scenes.jsonl(BOX | {"image_size": size})) == [0.5, 0.25]
+
+
+@pytest.mark.parametrize(
+    ("key", "values"), [("crs", list("abc")), ("image_size", [[n, n] for n in (1, 2, 3)])]
+)
+def test_a_fact_is_kept_beside_a_file_that_disagrees_with_itself(key, values, run, save):
+    rows = [BOX | {"image": image, key: value} for image, value in zip("abb", values, strict=True)]
+    paths = save("a.jsonl", scenes.jsonl(rows[0])), save("b.jsonl", scenes.jsonl(*rows[1:]))
+    assert scenes.records(run("convert", *paths)) == rows
