@@ -29,6 +29,7 @@ def read(
     image_size: tuple[float, float] | None = None,
     images: FilePath | None = None,
     precision: str | None = None,
+    undo: str | Sequence[str] | None = None,
 ) -> Detections:
     """Read detections or ground truth in any supported format.
 
@@ -60,6 +61,8 @@ def read(
         A folder of the image files, which gives each image's own size.
     precision : {"float16", "float32", "float64"}, optional
         Narrow the numbers first, to see what a device of that precision would.
+    undo : str or list of str, optional
+        Mistaken conventions to undo, as `evaluate` names them, such as "xy-swapped".
 
     Returns
     -------
@@ -83,6 +86,7 @@ def read(
         image_size=image_size,
         images=images,
         precision=precision,
+        undo=undo,
     )
     return read_sources([path] if isinstance(path, str | os.PathLike) else path, options)
 

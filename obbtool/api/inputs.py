@@ -104,7 +104,7 @@ def described_apart(
 
 READ_KEYWORDS = (
     *("format", "box", "columns", "angle", "classes", "first_class_id", "fields"),
-    *("image_size", "images", "precision"),
+    *("image_size", "images", "precision", "undo"),
 )
 
 
@@ -121,10 +121,13 @@ def read_options(
     image_size: ArrayLike | None = None,
     images: FilePath | None = None,
     precision: str | None = None,
+    undo: str | Sequence[str] | None = None,
 ) -> ReadOptions:
     """The keywords of `read`, checked, as one value."""
     if isinstance(columns, str):
         columns = columns.split(",")
+    if isinstance(undo, str):
+        undo = undo.split(",")
     names = None if classes is None else class_names(classes)
     with checking_options():
         return ReadOptions(
@@ -138,5 +141,6 @@ def read_options(
             image_size=None if image_size is None else as_pair(image_size, "image_size"),
             images=None if images is None else os.fspath(images),
             precision=precision,
+            undo=tuple(undo) if undo else None,
             prefix=prefix,
         )

@@ -63,6 +63,8 @@ class InputFile:
         """Whether `start` holds the whole file."""
         self.parsed: Any = None
         """The parsed JSON or XML, cached between format detection and reading."""
+        self.unread: list[Any] = []
+        """What the file's reader saw and did not use, for whoever accounts for the whole input."""
 
     @cached_property
     def stem(self) -> str | None:

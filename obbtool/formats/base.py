@@ -32,6 +32,8 @@ class ReadOptions(Value, frozen=True):
     images: str | None = None
     """A folder of image files."""
     precision: str | None = None
+    undo: tuple[str, ...] | None = None
+    """The mistaken conventions to undo, by name."""
     is_lenient: bool = False
     """Whether to let through the faults that an audit reports."""
     scores: str | None = None

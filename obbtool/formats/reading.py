@@ -1,6 +1,5 @@
 """From paths to checked `Detections`."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,22 +12,19 @@ from obbtool import progress
 from obbtool.arrays import Indices
 from obbtool.boxes.angles import FULL_TURN, radians_per_unit
 from obbtool.boxes.checking import check_boxes, check_finite, flat_corners
-from obbtool.boxes.kinds import HBOX, RBOX, Boxes
+from obbtool.boxes.kinds import RBOX, Boxes
 from obbtool.detections import Detections, with_image_keys_absorbed, with_images_renamed
-from obbtool.errors import Locate, ObbError, quoted, warn
+from obbtool.errors import Locate, ObbError, warn
 from obbtool.files.folders import folder_files
 from obbtool.files.source import FilePath, InputFile
 from obbtool.formats import registry
 from obbtool.formats.base import Format, ReadOptions
 from obbtool.formats.shared.image_sizes import with_sizes
+from obbtool.formats.shared.leftovers import Leftovers
 from obbtool.joining.classes import counted_from, name_classes
 from obbtool.ops.precision import in_precision
 
 _BLOCK_ROWS = 1 << 19
-_FOREIGN_KEYS = {
-    "image": ("image", "image_id", "image_name", "img", "img_id", "file_name", "filename"),
-    "label": ("label", "category", "category_id", "class", "class_id", "class_name", "cls"),
-}
 
 
 def read_sources(sources: Sequence[FilePath | InputFile], options: ReadOptions) -> Detections:
@@ -43,7 +39,6 @@ def read_sources(sources: Sequence[FilePath | InputFile], options: ReadOptions) 
         warn("these inputs each number their images from 0, and equal numbers count as one image.")
     detections = Detections.concatenate(inputs)
     del inputs
-    _warn_of_foreign_keys(detections)
     return with_classes_and_precision(detections, options)
 
 
@@ -67,7 +62,8 @@ def _read_source(source: FilePath | InputFile, options: ReadOptions) -> Detectio
     if not files:
         return Detections.concatenate([])
     format = registry.recognise(files, options)
-    raw = _joined(_parts(files, format, options, given.name))
+    leftovers = Leftovers(options)
+    raw = _joined(_parts(files, format, options, given.name, leftovers))
 
     def checked(rows: Indices, boxes: Boxes) -> Boxes:
         locate = raw.origins.locator(rows)
@@ -78,6 +74,7 @@ def _read_source(source: FilePath | InputFile, options: ReadOptions) -> Detectio
         return boxes if format.fixes_angles else _in_radians(boxes, options, locate)
 
     table = with_image_keys_absorbed(replace(raw, geometry=raw.geometry.map(checked)))
+    table = leftovers.settled(table)
     return with_sizes(table, options, stated=raw.image_table.sizes)
 
 
@@ -128,32 +125,8 @@ def _in_radians(boxes: Boxes, options: ReadOptions, locate: Locate) -> Boxes:
     return boxes
 
 
-def _warn_of_foreign_keys(detections: Detections) -> None:
-    """Warn about keys that look like an angle, an image or a class, but are not read as one.
-
-    Otherwise boxes would silently lose their angles, or be pooled across images or classes.
-    """
-    turns = [
-        key
-        for key in detections.extra_columns
-        if re.match("angle|rotation|theta", key, re.IGNORECASE)
-    ]
-    if turns and len(detections) and detections.geometry.kinds() == {HBOX}:
-        warn(
-            f"{detections.origins.locate(0)}: these boxes are read as upright, and "
-            f"{quoted(turns[0])} does not turn them. Give cx, cy, w, h and angle for that."
-        )
-    for own, names in ("image", detections.images), ("label", detections.labels):
-        foreign = [key for key in detections.extra_columns if key.lower() in _FOREIGN_KEYS[own]]
-        if foreign and names.table == (None,):
-            warn(
-                f'{detections.origins.locate(0)}: no record has "{own}", so all count as one. '
-                f'If {quoted(foreign[0])} means that, rename it to "{own}".'
-            )
-
-
 def _parts(
-    files: list[InputFile], format: Format, options: ReadOptions, title: str
+    files: list[InputFile], format: Format, options: ReadOptions, title: str, leftovers: Leftovers
 ) -> Iterator[Detections]:
     sizes = [file.size() for file in files]
     with progress.stage(f"Reading {title}", sum(sizes) or None) as stage:
@@ -161,7 +134,7 @@ def _parts(
             file.stage, end = stage, stage.done + size
             # Line-based text formats are detected once per folder, and the others per file.
             own = format if format.split or len(files) == 1 else registry.recognise([file], options)
-            parts = own.read(file, options)
+            parts = leftovers.gathered(file, own.read(file, options))
             yield from _named_after(file, parts) if options.files_are_images else parts
             file.release()
             stage.done = end

@@ -85,6 +85,14 @@ class Reading(Bundle, frozen=True):
             help="The order of a bare array's columns.  [default: box,score,label]",
         ),
     ]
+    undo: Annotated[
+        tuple[str, ...] | None,
+        Flag(
+            type=types.CommaList(click.STRING),
+            metavar="SLIP",
+            help="Undo a mistaken convention, as `obbtool eval` names it, such as xy-swapped.",
+        ),
+    ]
     precision: Annotated[str | None, PRECISION]
 
     def keywords(self) -> dict[str, Any]:
