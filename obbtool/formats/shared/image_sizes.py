@@ -1,7 +1,9 @@
 """Get image sizes from an option or from file headers, and scale normalised boxes to pixels."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +21,14 @@ from obbtool.joining.coordinates import looks_normalised
 from obbtool.names import Name
 
 
+def known_sizes(names: Iterable[Name], options: ReadOptions) -> dict[Name, Size]:
+    """The sizes that the options alone give. Cheap enough to call for each file of a folder."""
+    names = list(names)
+    for_all = dict.fromkeys(names, options.image_size) if options.image_size else {}
+    found = _pictures_of(names, options)
+    return for_all | {name: _size(path, options) for name, path in found.items()}
+
+
 def with_sizes(
     detections: Detections, options: ReadOptions, stated: Mapping[Name, Size]
 ) -> Detections:
@@ -32,11 +42,8 @@ def with_sizes(
     names, known = detections.images.table, detections.image_table
     for_all = dict.fromkeys(names, options.image_size) if options.image_size else {}
     sizes, files = {**known.sizes, **for_all, **stated}, dict(known.files)
-    if options.images:
-        found = _image_files(options.images, options.spell("images"))
-        for name in names:
-            if path := found.get(image_key(name)):
-                sizes[name], files[name] = _size(path, options), path.name
+    for name, path in _pictures_of(names, options).items():
+        sizes[name], files[name] = _size(path, options), path.name
     if changed := [
         name for name, old in known.sizes.items() if name not in stated and sizes[name] != old
     ]:
@@ -48,7 +55,7 @@ def with_sizes(
         )
     known = known.replace(sizes=sizes, files=files, folder=options.images or known.folder)
     sized = replace(detections, image_table=known)
-    return _in_pixels(sized) if looks_normalised(sized) else sized
+    return in_pixels(sized) if looks_normalised(sized) else sized
 
 
 def size_of_each(detections: Detections, purpose: str) -> Floats:
@@ -63,7 +70,8 @@ def size_of_each(detections: Detections, purpose: str) -> Floats:
     return np.array([sizes.get(name, (1, 1)) for name in images.table], np.float64)[images.codes]
 
 
-def _in_pixels(detections: Detections) -> Detections:
+def in_pixels(detections: Detections) -> Detections:
+    """Scale normalised boxes by the sizes of their images, which the table must know."""
     widths, heights = size_of_each(detections, "normalised coordinates").T
     geometry = detections.geometry.transformed(Affine(xx=widths, yy=heights))
     if RBOX in detections.geometry.kinds() - geometry.kinds():
@@ -71,14 +79,27 @@ def _in_pixels(detections: Detections) -> Detections:
     return replace(detections, geometry=geometry)
 
 
-def _image_files(folder: str, spelt: str) -> dict[str | None, Path]:
+def _pictures_of(names: Iterable[Name], options: ReadOptions) -> dict[Name, Path]:
+    if not (folder := options.images):
+        return {}
     try:
-        paths = sorted(Path(folder).iterdir())
+        status = os.stat(folder)
+        found = _listing(folder, (status.st_ino, status.st_mtime_ns))
     except OSError as error:
-        raise ObbError(f"{folder}: {error.strerror}. Check {spelt}.") from None
-    if not (found := {image_key(p.name): p for p in paths if p.suffix.lower() in PICTURE_SUFFIXES}):
-        raise ObbError(f"{folder}: no image file lies directly in this folder. Check {spelt}.")
-    return found
+        raise ObbError(f"{folder}: {error.strerror}. Check {options.spell('images')}.") from None
+    if not found:
+        raise ObbError(
+            f"{folder}: no image file lies directly in this folder. Check "
+            f"{options.spell('images')}."
+        )
+    return {name: Path(folder, own) for name in names if (own := found.get(image_key(name)))}
+
+
+@lru_cache(maxsize=2)
+def _listing(folder: str, version: object) -> dict[str | None, str]:
+    """A folder's image files by key. It is listed again only when its `version` changes."""
+    names = sorted(os.listdir(folder))
+    return {image_key(n): n for n in names if os.path.splitext(n)[1].lower() in PICTURE_SUFFIXES}
 
 
 def _size(path: Path, options: ReadOptions) -> tuple[float, float]:
