@@ -1,5 +1,7 @@
 """XML as a tree whose elements know their lines. No entity is ever expanded or fetched."""
 
+from codecs import BOM_UTF8
+from collections.abc import Iterable
 from typing import Any, NoReturn, cast
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
@@ -9,16 +11,43 @@ from obbtool.files.numbers import is_number
 from obbtool.files.source import InputFile
 
 
+MAX_DEPTH = 200
+
+
 class Node(Element):
+    """An element that remembers what has been asked of it, so that the rest can be examined."""
+
     line: int
+    is_read = False
+    read_attributes: tuple[str, ...] = ()
 
     def each(self, path: str) -> list["Node"]:
-        return cast(list[Node], self.findall(path))
+        """The elements on a path. Each is then to be accounted for apart from this one."""
+        nodes = cast(list[Node], self.findall(path))
+        for node in nodes:
+            node.is_read = True
+        return nodes
 
     def word(self, path: str) -> str | None:
         """The text of an element below, or the value of an attribute written as @name."""
-        text = self.get(path[1:]) if path.startswith("@") else self.findtext(path)
-        return (text or "").strip() or None
+        if path.startswith("@"):
+            self.read_attributes += (path[1:],)
+            return self.get(path[1:], "").strip() or None
+        if (node := cast(Node | None, self.find(path))) is None:
+            return None
+        node.is_read = True
+        return (node.text or "").strip() or None
+
+    def unread(self, depth: int = 0) -> dict[str, Any]:
+        """The attributes and elements that nobody has asked for, as JSON would hold them."""
+        children: dict[str, list[Any]] = {}
+        for child in cast(Iterable[Node], self):
+            if not child.is_read and depth < MAX_DEPTH:
+                fields, text = child.unread(depth + 1), (child.text or "").strip()
+                value = fields | {"value": text} if fields and text else fields or text
+                children.setdefault(child.tag, []).append(value)
+        attributes = {k: v for k, v in self.attrib.items() if k not in self.read_attributes}
+        return attributes | {tag: own if own[1:] else own[0] for tag, own in children.items()}
 
     def numbers(self, paths: list[str], place: str) -> list[float]:
         for path in paths:
@@ -43,7 +72,10 @@ def root(file: InputFile) -> Node:
 
 
 def _parsed(file: InputFile) -> Element:
-    builder, parser = TreeBuilder(Node), expat.ParserCreate("utf-8")
+    # Many files declare an encoding that they do not have, so it counts only if they are not UTF-8.
+    text = file.data.removeprefix(BOM_UTF8)
+    is_utf8 = text.decode(errors="replace").encode() == text
+    builder, parser = TreeBuilder(Node), expat.ParserCreate("utf-8" if is_utf8 else None)
 
     def start(tag: str, attributes: dict[str, str]) -> None:
         cast(Node, builder.start(tag, attributes)).line = parser.CurrentLineNumber + skipped
@@ -57,14 +89,20 @@ def _parsed(file: InputFile) -> Element:
     parser.StartElementHandler, parser.EndElementHandler = start, builder.end
     parser.CharacterDataHandler = builder.data
     parser.EntityDeclHandler = parser.SkippedEntityHandler = refuse
-    text = file.utf8()
     blank = text[: len(text) - len(text.lstrip())]  # A declaration must come first.
     skipped = blank.count(b"\n")
     try:
         parser.Parse(text[len(blank) :], True)
     except expat.ExpatError as error:
+        remedy = "check whether it is truncated" if is_utf8 else "save it as UTF-8"
         raise ObbError(
             f"{file.name}, line {error.lineno + skipped}: this is not valid XML "
-            f"({expat.ErrorString(error.code)}). Correct it, or check whether it is truncated."
+            f"({expat.ErrorString(error.code)}). Correct it, or {remedy}."
+        ) from None
+    except ObbError:
+        raise
+    except (LookupError, ValueError):
+        raise ObbError(
+            f"{file.name}, line 1: the XML parser does not have this encoding. Save it as UTF-8."
         ) from None
     return builder.close()

@@ -3,18 +3,20 @@
 from collections.abc import Callable, Iterator
 from numbers import Integral
 
-from obbtool.boxes.angles import radians_per_unit
+import numpy as np
+
+from obbtool.arrays import Floats
+from obbtool.boxes.angles import FULL_TURN, radians_per_unit
 from obbtool.boxes.column import BoxColumn
 from obbtool.boxes.kinds import KINDS, BoxKind
 from obbtool.detections import Detections
-from obbtool.errors import ObbError, argument, listed, one_of, option
+from obbtool.errors import Locate, ObbError, argument, listed, one_of, option
 from obbtool.files.source import InputFile
+from obbtool.formats.shared.columns import ROLES, SKIP, Columns
 from obbtool.ops.precision import PRECISIONS
 from obbtool.values import Value
 
-COLUMNS = ("box", "score", "label", "image", "difficult", "_")
-"""What a column of a bare array can be; "_" is skipped."""
-FIELDS = (*COLUMNS[1:-1], *KINDS, *(name for kind in KINDS.values() for name in kind.fields))
+FIELDS = (*ROLES, *KINDS, *(name for kind in KINDS.values() for name in kind.fields), SKIP)
 
 
 class ReadOptions(Value, frozen=True):
@@ -58,16 +60,24 @@ class ReadOptions(Value, frozen=True):
         if self.precision is not None:
             one_of("precision", self.precision, PRECISIONS)
         if self.columns is not None:
-            named = [name for name in self.columns if one_of("column", name, COLUMNS) != "_"]
-            if "box" not in named or len(set(named)) < len(named):
-                raise ObbError(
-                    f"{argument(self.prefix + 'columns')} is {listed(self.columns, 10)}. Name "
-                    "'box' once and each other column at most once, as in label,score,box."
-                )
+            Columns.parse(self.columns, argument(self.prefix + "columns"))
 
     def spell(self, keyword: str, value: object = None) -> str:
         """One of these options as the caller would write it."""
         return option(self.prefix + keyword, value)
+
+    def in_radians(self, angles: Floats, locate: Locate) -> Floats:
+        """Angles in the input's convention, as clockwise radians."""
+        if self.angle:
+            # Adding zero turns the -0.0 of a reversed upright box back into 0.0.
+            return angles * radians_per_unit(self.angle) + 0.0
+        if (large := np.abs(angles) > FULL_TURN).any() and not self.is_lenient:
+            row = int(large.argmax())
+            raise ObbError(
+                f"{locate(row)}: angle {angles[row]:g} is too large for radians. If these are "
+                f"degrees, pass {self.spell('angle', 'deg-cw')} or {self.spell('angle', 'deg-ccw')}."
+            )
+        return angles
 
 
 class Format(Value, frozen=True):

@@ -112,17 +112,10 @@ def read_boxes(file: InputFile, angle: str | None) -> NDArray[Any]:
 def _in_radians(boxes: Boxes, options: ReadOptions, locate: Locate) -> Boxes:
     if (angles := boxes.angles) is None:
         return boxes
-    if options.angle:
-        unit = radians_per_unit(options.angle)
-        # Adding zero turns the -0.0 of a reversed upright box back into 0.0.
-        return boxes.with_angles(lambda given: given * unit + 0.0)
-    if (large := np.abs(angles) > FULL_TURN).any() and not options.is_lenient:
-        row = int(large.argmax())
-        raise ObbError(
-            f"{locate(row)}: angle {angles[row]:g} is too large for radians. If these are degrees, "
-            f"pass {options.spell('angle', 'deg-cw')} or {options.spell('angle', 'deg-ccw')}."
-        )
-    return boxes
+    if not options.angle:
+        options.in_radians(angles, locate)
+        return boxes
+    return boxes.with_angles(lambda given: options.in_radians(given, locate))
 
 
 def _parts(
