@@ -187,9 +187,9 @@ def evaluate(
         Where to compute: "cpu", "cuda", "mlu-stub" or "torch:DEVICE". The default is
         `$OBBTOOL_BACKEND`, or "cpu".
     **reading
-        The keywords of `read`. `angle`, `image_size`, `images` and `precision` describe both
-        sides, and the others the detections. With the prefix `truth_`, each describes the ground
-        truth alone.
+        The keywords of `read`. `angle`, `image_size`, `images`, `precision`, `recursive` and
+        `split` (by default "val") describe both sides, and the others the detections. With the
+        prefix `truth_`, each describes the ground truth alone.
 
     Returns
     -------

@@ -30,6 +30,8 @@ def read(
     images: FilePath | None = None,
     precision: str | None = None,
     undo: str | Sequence[str] | None = None,
+    recursive: bool = False,
+    split: str | None = None,
 ) -> Detections:
     """Read detections or ground truth in any supported format.
 
@@ -39,7 +41,8 @@ def read(
     Parameters
     ----------
     path : path or list of paths
-        A file, a folder, a zip, or "-" for standard input. Several are read as one table.
+        A file, a folder, a zip, a data set's data.yaml or root, a run's folder, or "-" for standard
+        input. A file may be gzipped. Several paths are read as one table.
     format : str, optional
         The format's name, such as "dota", "task1", "yolo" or "coco" (`--from`).
     box : {"hbox", "rbox", "quad", "poly"}, optional
@@ -63,6 +66,10 @@ def read(
         Narrow the numbers first, to see what a device of that precision would.
     undo : str or list of str, optional
         Mistaken conventions to undo, as `evaluate` names them, such as "xy-swapped".
+    recursive : bool, default False
+        Read a folder's subfolders too.
+    split : str, optional
+        Which split of a data set to read, such as "val". The default is the only one on disk.
 
     Returns
     -------
@@ -87,6 +94,8 @@ def read(
         images=images,
         precision=precision,
         undo=undo,
+        recursive=recursive,
+        split=split,
     )
     return read_sources([path] if isinstance(path, str | os.PathLike) else path, options)
 

@@ -18,7 +18,7 @@ from obbtool.formats.reading import read_sources, with_classes_and_precision
 from obbtool.formats.shared.classes import ClassList, class_names
 from obbtool.formats.shared.image_sizes import with_sizes
 
-_FOR_FILES_ALONE = ("format", "box", "columns", "angle", "fields")
+_FOR_FILES_ALONE = ("format", "box", "columns", "angle", "fields", "split")
 
 
 class Source:
@@ -95,16 +95,22 @@ def described(reading: Mapping[str, Any]) -> ReadOptions:
 def described_apart(
     reading: Mapping[str, Any], shared: Collection[str]
 ) -> tuple[ReadOptions, ReadOptions]:
-    """The same for two inputs. The first has the `shared` keywords, and those that begin truth_."""
+    """The same for two inputs. The first has the `shared` keywords, and those that begin truth_.
+
+    A shared `split` is for the second input only if that is a data set too.
+    """
     own, other = split_keywords(reading, [f"truth_{key}" for key in READ_KEYWORDS], READ_KEYWORDS)
     first = {key: value for key, value in other.items() if key in shared}
     first |= {key.removeprefix("truth_"): value for key, value in own.items() if value is not None}
-    return read_options("truth_", **first), read_options(**other)
+    second = read_options(**other)
+    if "split" in shared and own.get("truth_split") is None:
+        second = second.replace(split=None, default_split=second.split)
+    return read_options("truth_", **first), second
 
 
 READ_KEYWORDS = (
     *("format", "box", "columns", "angle", "classes", "first_class_id", "fields"),
-    *("image_size", "images", "precision", "undo"),
+    *("image_size", "images", "precision", "undo", "recursive", "split"),
 )
 
 
@@ -122,6 +128,8 @@ def read_options(
     images: FilePath | None = None,
     precision: str | None = None,
     undo: str | Sequence[str] | None = None,
+    recursive: bool = False,
+    split: str | None = None,
 ) -> ReadOptions:
     """The keywords of `read`, checked, as one value."""
     if isinstance(columns, str):
@@ -142,5 +150,7 @@ def read_options(
             images=None if images is None else os.fspath(images),
             precision=precision,
             undo=tuple(undo) if undo else None,
+            recursive=bool(recursive),
+            split=split,
             prefix=prefix,
         )

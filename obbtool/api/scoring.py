@@ -1,6 +1,7 @@
 """What `evaluate`, `compare` and `tune` share: the protocol, and reading and joining both sides."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
@@ -20,7 +21,8 @@ from obbtool.joining.coordinates import doubt_about_degrees
 from obbtool.joining.tables import JoinRules
 from obbtool.names import Name, as_name_list
 
-_FOR_BOTH_SIDES = ("angle", "classes", "image_size", "images", "precision")
+_FOR_BOTH_SIDES = ("angle", "classes", "image_size", "images", "precision", "recursive", "split")
+_USUAL_SPLIT = "val"
 _FEW_FILES, _QUICK_BYTES = 100, 1 << 26
 
 
@@ -38,6 +40,9 @@ class Scoring:
     ) -> None:
         shared = [key for key in _FOR_BOTH_SIDES if key != "angle" or is_path(truth)]
         truth_options, self.options = described_apart(reading, shared)
+        split = truth_options.split or _USUAL_SPLIT
+        truth_options = truth_options.replace(default_split=split)
+        self.options = self.options.replace(default_split=split, are_shards=True)
         self.protocol, self.backend, self._allow_empty = protocol, get_backend(backend), allow_empty
         self._truth = Source.of(truth, truth_options)
         names = None if only_images is None else image_list(only_images)
@@ -49,7 +54,16 @@ class Scoring:
 
     def source(self, detections: TableLike) -> Source:
         """Class numbers are left for `joined`, since the ground truth may say what they are."""
-        return Source.of(detections, self.options.replace(classes=None))
+        source = Source.of(detections, self.options.replace(classes=None))
+        if twice := [path for path, count in Counter(source.paths).items() if count > 1]:
+            raise ObbError(
+                f"{twice[0]} is named twice, so its boxes would count twice. Name it once."
+            )
+        if _is_quickly_scanned(source.paths) or self.options.first_class_id is not None:
+            return source
+        # Of a run's two outputs, its labels are numbered and normalised as YOLO ground truth is.
+        is_yolo = self.truth.class_table.numbering == "index"
+        return Source(source.given, source.options.replace(prefers_labels=is_yolo))
 
     def read(self, detections: TableLike) -> Detections:
         """Read the detections, and the ground truth too if this is the first time."""

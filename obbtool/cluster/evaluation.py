@@ -5,7 +5,7 @@ shard first sends one sample detection per class and image, and the client joins
 single machine would join the full set.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -23,8 +23,9 @@ from obbtool.evaluation.protocols import Protocol
 from obbtool.evaluation.state import EvaluationState
 from obbtool.evaluation.verdicts import match_detections
 from obbtool.formats.reading import read_sources
-from obbtool.image_table import NO_IMAGE_FACTS
-from obbtool.names import Names, Origins
+from obbtool.formats.shared.image_sizes import in_pixels
+from obbtool.image_table import NO_IMAGE_FACTS, ImageTable, Size
+from obbtool.names import Name, Names, Origins
 from obbtool.ops.ordering import split_by_code
 
 _SKIPPED = -1
@@ -42,6 +43,8 @@ class _Plan(NamedTuple):
     inputs: Inputs
     images: Indices
     labels: Indices
+    sizes: Mapping[Name, Size]
+    """What to scale normalised detections by. Empty if they stay as they are."""
 
 
 def evaluate_shards(
@@ -103,7 +106,13 @@ def _plan(inputs: Inputs, objects: Indices, images: Indices, codes: Indices) -> 
     )
     nothing = replace(part[:0], scores=np.empty(0))
     own = np.where(codes[0] == _SKIPPED, _SKIPPED, np.searchsorted(images, codes[0]))
-    return _Plan(Inputs(part, nothing, inputs.listed, 0, inputs.scored), own, codes[1])
+    known, names = inputs.detections.image_table.sizes, truth.images.table
+    sizes = {
+        code: known[names[code]]
+        for code in images.tolist()
+        if inputs.was_scaled and names[code] in known
+    }
+    return _Plan(Inputs(part, nothing, inputs.listed, 0, inputs.scored), own, codes[1], sizes)
 
 
 def _groups(detections: Detections) -> tuple[Indices, Indices, Indices]:
@@ -132,5 +141,8 @@ def _match(scheduler: Scheduler, protocol: Protocol, shard: Shard, plan: _Plan) 
         images=Names(plan.images[own], truth.images.table),
         labels=Names(plan.labels[own], truth.labels.table),
     )
-    inputs = plan.inputs.replace(detections=named[named.images.codes != _SKIPPED])
+    kept = named[named.images.codes != _SKIPPED]
+    if plan.sizes:
+        kept = in_pixels(replace(kept, image_table=ImageTable(sizes=plan.sizes)))
+    inputs = plan.inputs.replace(detections=kept)
     return match_detections(inputs, protocol, scheduler.backend()).state.compacted()

@@ -14,6 +14,7 @@ from obbtool.cluster.tasks import Scheduler, Shard, check_whole_images
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, counted, listed, option, warn
 from obbtool.files.sink import check_targets, staged_folder
+from obbtool.files.source import stem_of
 from obbtool.formats import registry
 from obbtool.formats.reading import read_sources
 from obbtool.names import Name
@@ -40,7 +41,9 @@ def suppress_shards(
     suffix = ".zip" if registry.named(job.format).split else registry.FORMATS[job.format].suffix
     names: dict[str, Shard] = {}
     for shard in shards:
-        if (twin := names.setdefault(name := Path(shard.path).stem + suffix, shard)) is not shard:
+        if (
+            twin := names.setdefault(name := stem_of(Path(shard.path).name) + suffix, shard)
+        ) is not shard:
             raise ObbError(f"{twin.path} and {shard.path} would both become {name}. Rename one.")
     if Path(folder).is_dir():
         check_targets([Path(folder, name) for name in names], [shard.path for shard in shards])

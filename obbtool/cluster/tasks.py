@@ -10,10 +10,11 @@ from typing import Any, NamedTuple, TypeVar
 from obbtool import progress
 from obbtool.backends import Backend, get_backend
 from obbtool.errors import ObbError, counted, naming_flags, on_command_line, option, quoted
-from obbtool.files.folders import folder_files
+from obbtool.files.inputs import files_of
 from obbtool.files.sink import is_stream
-from obbtool.formats import registry
+from obbtool.files.source import InputFile
 from obbtool.formats.base import ReadOptions
+from obbtool.formats.reading import search_for
 from obbtool.names import Name
 
 T = TypeVar("T")
@@ -46,16 +47,23 @@ def shards_of(paths: Sequence[str], reading: ReadOptions) -> list[Shard]:
     for path in paths:
         if is_stream(path):
             raise ObbError("workers cannot read a pipe. Name shards that all of them can reach.")
-        if Path(path).is_dir():
-            choices = registry.suffixes_in_folders(reading.format)
-            files = folder_files(Path(path), *choices, choices[-1] | {".zip"})
-            in_folder = reading.replace(files_are_images=True)
-            shards += [Shard(os.path.abspath(file.name), in_folder) for file in files]
-        else:
-            shards.append(Shard(os.path.abspath(path), reading))
+        shards += _shards_in(path, reading)
     if twice := [path for path, n in Counter(shard.path for shard in shards).items() if n > 1]:
         raise ObbError(f"{twice[0]} is named twice. Name each shard once.")
     return shards
+
+
+def _shards_in(path: str, reading: ReadOptions) -> list[Shard]:
+    whole = [Shard(os.path.abspath(path), reading)]
+    if not Path(path).is_dir():
+        return whole
+    search = search_for(reading)
+    choices = [*search.choices, {*search.choices[-1], ".zip"}]
+    found = files_of(InputFile(path), search.replace(choices=choices))
+    if found.images or found.classes:  # A label file alone would lack what its data set knows.
+        return whole
+    in_folder = reading.replace(files_are_images=True, split=None)
+    return [Shard(os.path.abspath(file.name), in_folder) for file in found.files]
 
 
 def check_whole_images(shards: Sequence[Shard], images: Iterable[Iterable[Name]]) -> None:

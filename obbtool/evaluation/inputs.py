@@ -1,13 +1,17 @@
 """Ground truth and detections, checked and joined: what every protocol starts from."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Self
 
+from obbtool import progress
 from obbtool.arrays import Indices
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, option, warn
+from obbtool.formats.shared.image_sizes import in_pixels
 from obbtool.joining.classes import name_classes, numbered_as_in
-from obbtool.joining.tables import JoinRules, join
+from obbtool.joining.coordinates import check_same_space, is_surely_normalised, looks_normalised
+from obbtool.joining.tables import SIDES, JoinRules, join
 from obbtool.values import Value
 
 
@@ -24,6 +28,8 @@ class Inputs(Value, frozen=True):
     truth_rows: Indices | None = None
     detection_rows: Indices | None = None
     """Where the boxes were before joining, if that left any out."""
+    was_scaled: bool = False
+    """Whether the detections were normalised, and took their sizes from the ground truth."""
 
     @classmethod
     def of(
@@ -37,19 +43,39 @@ class Inputs(Value, frozen=True):
         detections = numbered_as_in(truth, detections, rules.classes)
         scored = detections.scores is not None or not len(detections)
         labelled, searched, images = join(truth, detections, rules, counts)
+        scaled = None if rules.is_batch else _scaled_by(labelled.table, searched.table, images)
+        if scaled is None and not rules.is_batch:
+            check_same_space(truth, detections, SIDES)
         return cls(
             labelled.table,
-            searched.table,
+            searched.table if scaled is None else scaled,
             rules.classes,
             images,
             scored,
             labelled.rows,
             searched.rows,
+            was_scaled=scaled is not None,
         )
 
     @property
     def classes(self) -> list[str]:
         return list(map(str, self.truth.labels.table))
+
+
+def _scaled_by(truth: Detections, detections: Detections, labelled: int) -> Detections | None:
+    """Normalised detections in pixels, if the ground truth is in pixels and knows its sizes."""
+    known = truth.image_table
+    if not known.sizes or known.crs or looks_normalised(truth):
+        return None
+    is_yolo = detections.class_table.numbering == "index"
+    if not (looks_normalised if is_yolo else is_surely_normalised)(detections):
+        return None
+    # On an image without ground truth, a detection is a false positive at any size.
+    strangers = dict.fromkeys(truth.images.table[labelled:], next(iter(known.sizes.values())))
+    own = detections.image_table
+    sizes = {**strangers, **own.sizes, **known.sizes}
+    progress.note("Normalised detections were scaled by the ground truth's image sizes.")
+    return in_pixels(replace(detections, image_table=own.replace(sizes=sizes)))
 
 
 def check_not_empty(
@@ -77,5 +103,5 @@ def check_has_scores(truth: Detections, detections: Detections, expects_scores: 
     if expects_scores:
         warn(
             f"{place}: the detections have no scores, so there is no AP. They were matched in "
-            "input order."
+            "input order. Ultralytics saves scores in its labels only with save_conf=True."
         )

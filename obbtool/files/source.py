@@ -12,7 +12,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -20,10 +20,14 @@ from obbtool.errors import ObbError
 from obbtool.names import Origins
 from obbtool.progress import Stage
 
+if TYPE_CHECKING:
+    from obbtool.files.gzipped import Inflated
+
 STDIN = "-"
 FilePath = str | os.PathLike[str]
 _CHUNK_BYTES = 1 << 20
 _HEAD_BYTES = 1 << 16
+_GZIP_SIGNATURE = b"\x1f\x8b"
 
 
 class Lines(NamedTuple):
@@ -48,7 +52,10 @@ class Chunk(NamedTuple):
 
 
 class InputFile:
-    """A file, a pipe or standard input, read as far as it is needed: whole, or in chunks."""
+    """A file, a pipe or standard input, read as far as it is needed: whole, or in chunks.
+
+    gzip data is unpacked as it is read, and its `stem` and `suffix` are those before the .gz.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         if not os.fspath(path):
@@ -57,10 +64,11 @@ class InputFile:
             )
         self.path = None if path == STDIN else path if isinstance(path, Path) else Path(path)
         self.name = str(self.path or "standard input")
-        self.suffix = self.path.suffix.lower() if self.path else ""
+        self.suffix = suffix_of(self.path.name) if self.path else ""
         self.stage = Stage(self.name)
         self._is_short = False
         """Whether `start` holds the whole file."""
+        self._is_gzipped = False
         self.parsed: Any = None
         """The parsed JSON or XML, cached between format detection and reading."""
         self.unread: list[Any] = []
@@ -71,7 +79,7 @@ class InputFile:
         """The file's stem, used to name an image or a class. None for a pipe."""
         if not (self.path and self._is_file):
             return None
-        stem = self.path.stem
+        stem = stem_of(self.path.name)
         if not stem.isascii() and re.search("[\ud800-\udfff]", stem):
             raise ObbError(f"{self.name}: the file's name is not UTF-8. Rename it.")
         return stem
@@ -79,12 +87,37 @@ class InputFile:
     @cached_property
     def start(self) -> bytes:
         """Enough of the first bytes to hold the `head`."""
+        start = self._first_bytes()
+        if start.startswith(_GZIP_SIGNATURE) and not self._is_gzipped:
+            self._switch_to_gzip(start)
+            start = self._first_bytes()
+        opening = start[:512]
+        if b"\0" in opening or not opening.isascii() or opening.startswith(b"("):
+            from obbtool.files.signatures import refuse_foreign
+
+            refuse_foreign(start, self.suffix, self.name)
+        return start
+
+    def _first_bytes(self) -> bytes:
         with self._opened(0) as stream:
             start = stream.read(wanted := 2 * _HEAD_BYTES)
             while len(start) == wanted and len(start.removeprefix(BOM_UTF8).lstrip()) < _HEAD_BYTES:
                 start, wanted = start + stream.read(wanted), 2 * wanted
         self._is_short = len(start) < wanted
         return start
+
+    def _switch_to_gzip(self, held: bytes) -> None:
+        if not self._is_file:
+            self._pipe = io.BufferedReader(self._inflated(self._pipe, held))
+        elif len(held) > _HEAD_BYTES:  # Anything smaller cannot reach the limit.
+            with self._opened(0) as stream:
+                self._inflated(stream).skim()
+        self._is_gzipped = True
+
+    def _inflated(self, packed: BinaryIO, held: bytes = b"") -> "Inflated":
+        from obbtool.files.gzipped import Inflated
+
+        return Inflated(packed, held, self.name, self._file_size or 0)
 
     @cached_property
     def data(self) -> bytes:
@@ -135,13 +168,20 @@ class InputFile:
         """Reopen a file at `offset`, since a folder has too many to keep open. A pipe continues."""
         try:
             if self.path and self._is_file:
-                with self.path.open("rb") as stream:
-                    stream.seek(offset)
-                    yield stream
+                with self._reopened(self.path) as stream:
+                    if self._is_gzipped:
+                        (unpacked := io.BufferedReader(self._inflated(stream))).read(offset)
+                        yield unpacked
+                    else:
+                        stream.seek(offset)
+                        yield stream
             else:
                 yield self._pipe
         except OSError as error:
             raise ObbError(f"{self.name}: {error.strerror}. Check the path.") from None
+
+    def _reopened(self, path: Path) -> BinaryIO:
+        return path.open("rb")
 
     @cached_property
     def _file_size(self) -> int | None:
@@ -158,6 +198,8 @@ class InputFile:
     @cached_property
     def _pipe(self) -> BinaryIO:
         if self.path is None:
+            if sys.stdin is None or sys.stdin.closed:
+                raise ObbError("standard input is closed. Pipe the boxes in, or name a file.")
             return sys.stdin.buffer
         stream = self.path.open("rb")
         weakref.finalize(self, stream.close)
@@ -198,14 +240,27 @@ class InputFile:
         return self.suffix != ".npz" and self.is_zipped() and not first_name.endswith(b".npy")
 
     def size(self) -> int:
-        """The size in bytes, or 0 for a pipe."""
-        return self._file_size or 0
+        """The size in bytes, or 0 if it is not known before reading, as for a pipe."""
+        return 0 if self.name.endswith(".gz") else self._file_size or 0
 
     def release(self) -> None:
         """Free the cached bytes, since all of a folder's files may not fit in memory at once."""
         self.parsed = None
         for cached in ("start", "data", "head"):
             vars(self).pop(cached, None)
+
+
+def without_gz(name: str) -> str:
+    return name[:-3] if name[-3:].lower() == ".gz" else name
+
+
+def suffix_of(name: str) -> str:
+    """A file name's extension in lower case, apart from any .gz."""
+    return os.path.splitext(without_gz(name))[1].lower()
+
+
+def stem_of(name: str) -> str:
+    return os.path.splitext(without_gz(name))[0]
 
 
 def is_path(value: object) -> bool:

@@ -50,3 +50,14 @@ def class_list(file: InputFile) -> list[str] | dict[int, str]:
     ):
         return {int(key.value[:18]): value.value for key, value in node.value}
     raise ObbError(f"{file.name}: it has no 'names'. List the classes under that key, in order.")
+
+
+def text_values(file: InputFile) -> dict[str, list[str]]:
+    """For each key at the top of a mapping: its value, or its list of them. Others are empty."""
+    node = compose(file)
+    values = {}
+    for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
+        items = value.value if isinstance(value, yaml.SequenceNode) else [value]
+        texts = [own.value for own in items if own.id == "scalar" and not own.tag.endswith(":null")]
+        values[str(key.value)] = [text for text in texts if text and "\0" not in text]
+    return values

@@ -1,38 +1,111 @@
 """Zip archives, read as folders. Nothing is ever unpacked to disk."""
 
 import io
+import os
 import zipfile
 import zlib
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
+from typing import IO, BinaryIO
 
-from obbtool.errors import ObbError, listed
-from obbtool.files.folders import chosen_names
+from obbtool.errors import ObbError
+from obbtool.files.gzipped import FREE_BYTES, MAX_EXPANSION, Inflated
 from obbtool.files.source import InputFile
+from obbtool.files.trees import Tree, is_hidden
 from obbtool.memory import fits_in_memory
 
-MAX_EXPANSION, FREE_BYTES = 100, 10**8
-"""The zip-bomb limit: the larger of this ratio and this many bytes. Labels compress about 3:1."""
+
+class ZipTree(Tree):
+    """An archive as a folder whose path is the archive's own."""
+
+    is_archive = True
+
+    def __init__(self, file: InputFile) -> None:
+        super().__init__()
+        self.root, self._size = Path(file.name), file.size()
+        if self._size and file.suffix == ".zip":  # A data set's pictures need not fit in memory.
+            with _explained(file.name):
+                self.archive = zipfile.ZipFile(file.name, metadata_encoding="utf-8")
+        else:
+            self.archive, self._size = opened(file), len(file.data)
+        if len(set(self.archive.namelist())) < len(self.archive.infolist()):
+            raise ObbError(f"{file.name}: it holds two files of one name. Write it again.")
+        self._files: dict[Path, zipfile.ZipInfo] = {}
+        self._folders: dict[Path, dict[str, bool]] = {self.root: {}}
+        for entry in self.archive.infolist():
+            inner = PurePosixPath(entry.filename.replace("\\", "/").lstrip("/"))
+            if inner.parts and not any(map(is_hidden, inner.parts)):
+                self._add(self.root / inner, entry)
+        self.free_bytes = FREE_BYTES // max(1, sum(p.suffix == ".gz" for p in self._files))
+        """Each gzipped member's part of what any archive may expand to."""
+
+    def _add(self, path: Path, entry: zipfile.ZipInfo) -> None:
+        if is_folder := entry.filename.endswith(("/", "\\")):
+            self._folders.setdefault(path, {})
+        else:
+            self._files[path] = entry
+        while path != self.root and path.name not in self._folders.setdefault(path.parent, {}):
+            self._folders[path.parent][path.name] = is_folder
+            path, is_folder = path.parent, True
+
+    def _listing(self, folder: Path) -> dict[str, bool]:
+        if folder not in self._folders:
+            inner = os.path.relpath(folder, self.root)
+            raise ObbError(f"{self.root}: it has no folder {inner}. Check the path.")
+        return self._folders[folder]
+
+    def is_folder(self, path: Path) -> bool:
+        return path in self._folders
+
+    def is_file(self, path: Path) -> bool:
+        return path in self._files
+
+    def joined(self, folder: Path, relative: str | Path) -> Path:
+        inner = os.path.normpath(Path(os.path.relpath(folder, self.root), relative))
+        return self.root / inner
+
+    def real(self, path: Path) -> Path:
+        return path
+
+    def file(self, path: Path) -> InputFile:
+        return _Member(self, self._files[path], path)
+
+    def files(self, paths: Sequence[Path]) -> list[InputFile]:
+        self.check_expansion(paths)
+        return super().files(paths)
+
+    def check_expansion(self, paths: Sequence[Path]) -> None:
+        size = sum(self._files[path].file_size for path in paths)
+        if size > max(FREE_BYTES, MAX_EXPANSION * self._size):
+            raise ObbError(
+                f"{self.root}: it would expand to {size / 1e6:,.0f} MB, past the limit of "
+                f"{MAX_EXPANSION} times its size. If that is right, unpack it and name the folder."
+            )
+
+    @contextmanager
+    def opened(self, path: Path) -> Iterator[IO[bytes]]:
+        with _opened_entry(self.archive, self._files[path], str(path)) as stream:
+            yield stream
 
 
-class Member(InputFile):
-    def __init__(self, archive: zipfile.ZipFile, entry: zipfile.ZipInfo, place: str) -> None:
-        super().__init__(f"{place}/{_path(entry)}")
-        self._archive, self._entry = archive, entry
+class _Member(InputFile):
+    def __init__(self, tree: ZipTree, entry: zipfile.ZipInfo, path: Path) -> None:
+        super().__init__(path)
+        self._tree, self._entry, self._file_size = tree, entry, entry.file_size
 
-    @cached_property
-    def stem(self) -> str:
-        return _path(self._entry).stem
-
-    @cached_property
-    def start(self) -> bytes:
+    def _first_bytes(self) -> bytes:
+        """All of them, so that the checksum is tested and the member is unpacked only once."""
         self._is_short = True
-        return unpacked(self._archive, self._entry, self.name)
+        with self._opened(0) as stream:
+            return stream.read()
 
-    def size(self) -> int:
-        return self._entry.file_size
+    def _reopened(self, path: Path) -> BinaryIO:
+        self._tree.check_expansion([path])
+        return io.BytesIO(unpacked(self._tree.archive, self._entry, self.name))
+
+    def _inflated(self, packed: BinaryIO, held: bytes = b"") -> Inflated:
+        return Inflated(packed, held, self.name, self._entry.compress_size, self._tree.free_bytes)
 
 
 def opened(file: InputFile) -> zipfile.ZipFile:
@@ -44,39 +117,18 @@ def opened(file: InputFile) -> zipfile.ZipFile:
 def unpacked(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, place: str) -> bytes:
     if not fits_in_memory(2 * entry.file_size):
         raise ObbError(f"{place}: its {entry.file_size / 1e9:,.1f} GB do not fit in memory.")
-    if entry.flag_bits & 1:
-        raise ObbError(f"{place}: this is encrypted. Unpack it, and name the folder.")
-    with _explained(place), archive.open(entry) as stream:
+    with _opened_entry(archive, entry, place) as stream:
         return stream.read(entry.file_size + 1)  # Bounded by the declared size, whatever it holds.
 
 
-def members(file: InputFile, within: str, *choices: Collection[str]) -> list[InputFile]:
-    """The files of one folder in an archive: the one named, or the only one that has any."""
-    archive = opened(file)
-    entries = {
-        str(path): entry
-        for entry in archive.infolist()
-        if entry.filename and not entry.is_dir() and (path := _path(entry)).is_relative_to(within)
-        if not any(part == "__MACOSX" or part.startswith(".") for part in path.parts)
-    }
-    if len(set(archive.namelist())) < len(archive.infolist()):
-        raise ObbError(f"{file.name}: it holds two files of one name. Write it again.")
-    if within and not entries:
-        raise ObbError(f"{file.name}: it has no folder {within}. Check the path.")
-    names = chosen_names(sorted(entries), choices, file.name)
-    folders = sorted({str(PurePosixPath(name).parent) for name in names})
-    if len(folders) > 1:
-        raise ObbError(
-            f"{file.name}: its files lie in several folders: {listed(folders)}. Name one, as in "
-            f"{file.name}/{folders[-1]}."
-        )
-    size = sum(entries[name].file_size for name in names)
-    if size > max(FREE_BYTES, MAX_EXPANSION * len(file.data)):
-        raise ObbError(
-            f"{file.name}: it would expand to {size / 1e6:,.0f} MB, past the limit of "
-            f"{MAX_EXPANSION} times its size. If that is right, unpack it and name the folder."
-        )
-    return [Member(archive, entries[name], file.name) for name in names]
+@contextmanager
+def _opened_entry(
+    archive: zipfile.ZipFile, entry: zipfile.ZipInfo, place: str
+) -> Iterator[IO[bytes]]:
+    if entry.flag_bits & 1:
+        raise ObbError(f"{place}: this is encrypted. Unpack it, and name the folder.")
+    with _explained(place), archive.open(entry) as stream:
+        yield stream
 
 
 def encode(files: Mapping[str, Iterable[bytes]], packed: bool = True) -> Iterator[bytes]:
@@ -91,14 +143,12 @@ def encode(files: Mapping[str, Iterable[bytes]], packed: bool = True) -> Iterato
     yield stream.getvalue()
 
 
-def _path(entry: zipfile.ZipInfo) -> PurePosixPath:
-    return PurePosixPath(entry.filename.replace("\\", "/").lstrip("/"))
-
-
 @contextmanager
 def _explained(place: str) -> Iterator[None]:
     try:
         yield
+    except ObbError:
+        raise
     except UnicodeDecodeError:
         raise ObbError(
             f"{place}: a name in it is not UTF-8. Unpack it, and name the folder."

@@ -36,6 +36,16 @@ class ReadOptions(Value, frozen=True):
     precision: str | None = None
     undo: tuple[str, ...] | None = None
     """The mistaken conventions to undo, by name."""
+    recursive: bool = False
+    """Whether a folder's subfolders are read too."""
+    split: str | None = None
+    """The split to read of a data set, which the input must then be."""
+    default_split: str | None = None
+    """The split to read if the input turns out to be a data set."""
+    prefers_labels: bool = False
+    """Whether a run's labels/, if they have scores, come before its predictions.json."""
+    are_shards: bool = False
+    """Whether several inputs are parts of one detector's output, which should not overlap."""
     is_lenient: bool = False
     """Whether to let through the faults that an audit reports."""
     scores: str | None = None
@@ -55,6 +65,8 @@ class ReadOptions(Value, frozen=True):
             radians_per_unit(self.angle)
         if not isinstance(self.first_class_id, Integral | None):
             raise ObbError(f"first_class_id is {self.first_class_id!r}. Give a whole number.")
+        if not isinstance(self.split, str | None):
+            raise ObbError(f'split is {self.split!r}. Give its name, such as "val".')
         for key, _ in self.fields or ():
             one_of("field", key, FIELDS)
         if self.precision is not None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,14 +13,17 @@ from obbtool.boxes.angles import FULL_TURN, radians_per_unit
 from obbtool.boxes.checking import check_boxes, check_finite, flat_corners
 from obbtool.boxes.kinds import RBOX, Boxes
 from obbtool.detections import Detections, with_image_keys_absorbed, with_images_renamed
-from obbtool.errors import Locate, ObbError, warn
-from obbtool.files.folders import folder_files
+from obbtool.errors import Locate, ObbError, quoted, warn
+from obbtool.files.inputs import files_of
+from obbtool.files.selection import Search, Selection
 from obbtool.files.source import FilePath, InputFile
 from obbtool.formats import registry
 from obbtool.formats.base import Format, ReadOptions
 from obbtool.formats.shared.image_sizes import with_sizes
 from obbtool.formats.shared.leftovers import Leftovers
+from obbtool.image_names import image_key
 from obbtool.joining.classes import counted_from, name_classes
+from obbtool.names import Name
 from obbtool.ops.precision import in_precision
 
 _BLOCK_ROWS = 1 << 19
@@ -37,6 +39,10 @@ def read_sources(sources: Sequence[FilePath | InputFile], options: ReadOptions) 
         )
     if sum(table.images.table[:2] == (0, 1) for table in inputs) > 1:
         warn("these inputs each number their images from 0, and equal numbers count as one image.")
+    if options.are_shards and inputs[1:]:
+        from obbtool.joining.shards import warn_of_overlap
+
+        warn_of_overlap(inputs)
     detections = Detections.concatenate(inputs)
     del inputs
     return with_classes_and_precision(detections, options)
@@ -56,14 +62,15 @@ def with_classes_and_precision(detections: Detections, options: ReadOptions) -> 
 
 def _read_source(source: FilePath | InputFile, options: ReadOptions) -> Detections:
     given = source if isinstance(source, InputFile) else InputFile(source)
-    files = [given]
-    if given.is_collection():
-        files, options = _files_in(given, options), options.replace(files_are_images=True)
+    selection = files_of(given, search_for(options))
+    if selection.is_collection:
+        options = options.replace(files_are_images=True)
+    files = selection.files
     if not files:
         return Detections.concatenate([])
     format = registry.recognise(files, options)
     leftovers = Leftovers(options)
-    raw = _joined(_parts(files, format, options, given.name, leftovers))
+    raw = _joined(_parts(selection, format, options, given.name, leftovers))
 
     def checked(rows: Indices, boxes: Boxes) -> Boxes:
         locate = raw.origins.locator(rows)
@@ -75,20 +82,23 @@ def _read_source(source: FilePath | InputFile, options: ReadOptions) -> Detectio
 
     table = with_image_keys_absorbed(replace(raw, geometry=raw.geometry.map(checked)))
     table = leftovers.settled(table)
+    if selection.images or selection.classes:
+        from obbtool.formats.shared.splits import with_data_set
+
+        table = with_data_set(table, selection, options)
     return with_sizes(table, options, stated=raw.image_table.sizes)
 
 
-def _files_in(given: InputFile, options: ReadOptions) -> list[InputFile]:
-    choices = registry.suffixes_in_folders(options.format)
-    if given.is_folder():
-        return folder_files(Path(given.name), *choices)
-    from obbtool.files import zips
-
-    if archive := given.enclosing_zip():
-        return zips.members(
-            InputFile(archive), Path(given.name).relative_to(archive).as_posix(), *choices
-        )
-    return zips.members(given, "", *choices)
+def search_for(options: ReadOptions) -> Search:
+    return Search(
+        registry.suffixes_in_folders(options.format),
+        known=registry.suffixes_in_folders(None)[-1],
+        recursive=options.recursive,
+        split=options.split,
+        default_split=options.default_split,
+        prefers_labels=options.prefers_labels,
+        prefix=options.prefix,
+    )
 
 
 def read_boxes(file: InputFile, angle: str | None) -> NDArray[Any]:
@@ -119,8 +129,9 @@ def _in_radians(boxes: Boxes, options: ReadOptions, locate: Locate) -> Boxes:
 
 
 def _parts(
-    files: list[InputFile], format: Format, options: ReadOptions, title: str, leftovers: Leftovers
+    selection: Selection, format: Format, options: ReadOptions, title: str, leftovers: Leftovers
 ) -> Iterator[Detections]:
+    files, nesting = selection.files, _Nesting(selection) if selection.subfolders else None
     sizes = [file.size() for file in files]
     with progress.stage(f"Reading {title}", sum(sizes) or None) as stage:
         for file, size in zip(files, sizes, strict=True):
@@ -128,7 +139,8 @@ def _parts(
             # Line-based text formats are detected once per folder, and the others per file.
             own = format if format.split or len(files) == 1 else registry.recognise([file], options)
             parts = leftovers.gathered(file, own.read(file, options))
-            yield from _named_after(file, parts) if options.files_are_images else parts
+            parts = _named_after(file, parts) if options.files_are_images else parts
+            yield from nesting.kept_apart(file, parts) if nesting else parts
             file.release()
             stage.done = end
 
@@ -142,6 +154,30 @@ def _named_after(file: InputFile, parts: Iterator[Detections]) -> Iterator[Detec
         yield part
     if part is None:
         yield Detections.from_arrays([], images=file.stem)
+
+
+class _Nesting:
+    """Keeps images of one name in two subfolders apart, or says that they count as one."""
+
+    def __init__(self, selection: Selection) -> None:
+        self._selection, self._has_warned = selection, False
+        self._homes: dict[Name, str] = {}
+
+    def kept_apart(self, file: InputFile, parts: Iterator[Detections]) -> Iterator[Detections]:
+        home, key = self._selection.subfolders[file.name], image_key(file.stem)
+        for part in parts:
+            if self._selection.names_repeat:
+                part = with_images_renamed(
+                    part, lambda name: f"{home}/{name}" if image_key(name) == key else name
+                )
+            for name in part.images.table:
+                if (first := self._homes.setdefault(name, home)) != home and not self._has_warned:
+                    self._has_warned = True
+                    warn(
+                        f"{file.name}: the subfolder {first} has the image {quoted(name)} too, and "
+                        "the two count as one. If they are two, read each subfolder by itself."
+                    )
+            yield part
 
 
 def _joined(parts: Iterator[Detections]) -> Detections:

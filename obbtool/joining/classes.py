@@ -65,7 +65,7 @@ def numbered_as_in(truth: Detections, detections: Detections, names: Sequence[st
     if numbering == "index":
         progress.note("Class numbers were taken as indices into the ground truth's categories.")
         names = [name for _, name in sorted(ids.items())]
-    if names:
+    if names := names or truth.class_table.listed:
         return name_classes(detections, names)
     indices = [name for name in truth.labels.used() if isinstance(name, int)]
     return settled(detections, None) if indices else detections

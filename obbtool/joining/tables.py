@@ -14,12 +14,12 @@ from obbtool.arrays import Indices
 from obbtool.detections import Detections, only_on_images, with_images_renamed
 from obbtool.errors import ObbError, argument, counted, listed, option, worded
 from obbtool.image_names import is_tile
-from obbtool.joining.coordinates import check_same_crs, check_same_space
+from obbtool.joining.coordinates import check_same_crs
 from obbtool.joining.images import with_images_as_in
 from obbtool.names import NAMELESS, Name, Names, Origins, as_text, respeller
 
 UNLABELLED = ("error", "skip", "background")
-_SIDES = "the ground truth", "the detections"
+SIDES = "the ground truth", "the detections"
 
 
 class JoinRules(NamedTuple):
@@ -60,7 +60,7 @@ def join(
     truth: Detections, detections: Detections, rules: JoinRules, counts: Indices | None = None
 ) -> Joined:
     """If the detections are a sample, `counts` says how many each of them stands for."""
-    (check_same_crs if rules.is_batch else check_same_space)(truth, detections, _SIDES)
+    check_same_crs(truth, detections, SIDES)
     labelled, searched, images = _join_images(truth, detections, rules, counts)
     truth, detections = _join_classes(labelled.table, searched.table, rules)
     return Joined(Side(truth, labelled.rows), Side(detections, searched.rows), images)

@@ -50,12 +50,13 @@ _FAIL_UNDER = Flag(
     examples=[
         "obbtool eval labelTxt/ results/ --details -o report.html",
         "obbtool eval labelTxt/ results/ --protocol all",
+        "obbtool eval data.yaml runs/obb/val --protocol ultralytics",
         "obbtool merge tiles/ | obbtool eval labelTxt/ - --iou 0.5,0.75 --fail-under 0.7",
     ],
 )
 def main(
     truth: Annotated[str, Argument("TRUTH")],
-    detections: Annotated[str, Argument("DETS")],
+    detections: Annotated[tuple[str, ...], Argument("DETS...", nargs=-1)],
     rules: Annotated[ScoringRules, Used(changes={"protocol": _PROTOCOL})],
     outputs: Annotated[tuple[str, ...], _OUTPUTS],
     details: Annotated[bool, _DETAILS],
@@ -69,11 +70,13 @@ def main(
 ) -> None:
     """Score detections against ground truth: AP by class, and mAP.
 
-    --classes, --angle, --image-size and --images describe both sides.
+    TRUTH may be a data set's data.yaml or root folder, and DETS a run's folder. Several DETS are
+    parts of one detector's output. --classes, --angle, --image-size, --images, --split and
+    --recursive describe both sides.
     """
     printing = printing.replace(json=printing.json or STDOUT in outputs)
     reports = [path for path in outputs if path != STDOUT]
-    inputs = [truth, detections, *rules.files]
+    inputs = [truth, *detections, *rules.files]
     check_outputs(Evaluation, reports, inputs)
     _prepare(reports, verdicts, inputs, printing, bool(scheduler))
     result = evaluate(

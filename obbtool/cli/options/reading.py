@@ -8,7 +8,7 @@ import click
 from obbtool.boxes.angles import ANGLE_ALIASES, ANGLE_UNITS
 from obbtool.boxes.kinds import KINDS
 from obbtool.cli.options import types
-from obbtool.cli.options.bundles import Bundle, Flag
+from obbtool.cli.options.bundles import Bundle, Flag, switch
 from obbtool.errors import flag_name
 from obbtool.formats import registry
 from obbtool.ops.precision import PRECISIONS
@@ -94,6 +94,14 @@ class Reading(Bundle, frozen=True):
         ),
     ]
     precision: Annotated[str | None, PRECISION]
+    split: Annotated[
+        str | None,
+        Flag(
+            metavar="NAME",
+            help="The split to read of a data set.  [default: val for scoring; else the only one]",
+        ),
+    ]
+    recursive: Annotated[bool | None, switch("Read a folder's subfolders too.", default=None)]
 
     def keywords(self) -> dict[str, Any]:
         """Those that were given."""

@@ -14,11 +14,11 @@ ClassList = str | os.PathLike[str] | Sequence[str] | Mapping[int, str]
 """The names in order or by index, or the path of a file with one on each line or of a data.yaml."""
 
 
-def class_names(classes: ClassList) -> tuple[str, ...]:
+def class_names(classes: ClassList | InputFile) -> tuple[str, ...]:
     """The names in order of index."""
     place = "classes"
-    if isinstance(classes, str | os.PathLike):
-        file = InputFile(Path(classes))
+    if isinstance(classes, str | os.PathLike | InputFile):
+        file = classes if isinstance(classes, InputFile) else InputFile(Path(classes))
         place = file.name
         if file.suffix in (".yaml", ".yml", ".json"):
             from obbtool.files.yaml import class_list

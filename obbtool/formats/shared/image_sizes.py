@@ -13,9 +13,10 @@ from obbtool.arrays import Floats
 from obbtool.boxes.affine import Affine
 from obbtool.boxes.kinds import RBOX
 from obbtool.detections import Detections
-from obbtool.errors import ObbError, counted, quoted, warn
+from obbtool.errors import ObbError, counted, listed, quoted, warn
+from obbtool.files.trees import Tree
 from obbtool.formats.base import ReadOptions
-from obbtool.image_names import PICTURE_SUFFIXES, image_key
+from obbtool.image_names import PICTURE_SUFFIXES, folder_of, image_key
 from obbtool.image_table import Size, ask_for_sizes
 from obbtool.joining.coordinates import looks_normalised
 from obbtool.names import Name
@@ -43,7 +44,7 @@ def with_sizes(
     for_all = dict.fromkeys(names, options.image_size) if options.image_size else {}
     sizes, files = {**known.sizes, **for_all, **stated}, dict(known.files)
     for name, path in _pictures_of(names, options).items():
-        sizes[name], files[name] = _size(path, options), path.name
+        sizes[name], files[name] = _size(path, options), path
     if changed := [
         name for name, old in known.sizes.items() if name not in stated and sizes[name] != old
     ]:
@@ -79,39 +80,55 @@ def in_pixels(detections: Detections) -> Detections:
     return replace(detections, geometry=geometry)
 
 
-def _pictures_of(names: Iterable[Name], options: ReadOptions) -> dict[Name, Path]:
-    if not (folder := options.images):
-        return {}
-    try:
-        status = os.stat(folder)
-        found = _listing(folder, (status.st_ino, status.st_mtime_ns))
-    except OSError as error:
-        raise ObbError(f"{folder}: {error.strerror}. Check {options.spell('images')}.") from None
-    if not found:
-        raise ObbError(
-            f"{folder}: no image file lies directly in this folder. Check "
-            f"{options.spell('images')}."
-        )
-    return {name: Path(folder, own) for name in names if (own := found.get(image_key(name)))}
+def _size(path: str, options: ReadOptions) -> Size:
+    return size_of_picture(Tree(), Path(str(options.images), path), options)
 
 
-@lru_cache(maxsize=2)
-def _listing(folder: str, version: object) -> dict[str | None, str]:
-    """A folder's image files by key. It is listed again only when its `version` changes."""
-    names = sorted(os.listdir(folder))
-    return {image_key(n): n for n in names if os.path.splitext(n)[1].lower() in PICTURE_SUFFIXES}
+def size_of_picture(tree: Tree, path: Path, options: ReadOptions) -> Size:
+    from obbtool.files.pictures import picture_size
 
-
-def _size(path: Path, options: ReadOptions) -> tuple[float, float]:
-    import imagesize
-
-    try:
-        with path.open("rb") as stream:
-            width, height = imagesize.get(stream)
-    except OSError as error:
-        raise ObbError(f"{path}: {error.strerror}. Check {options.spell('images')}.") from None
-    if min(width, height) <= 0:
+    with tree.opened(path) as stream:
+        size = picture_size(stream)
+    if size is None:
         raise ObbError(
             f"{path}: its size cannot be read. Replace it, or pass {options.spell('image_size')}."
         )
-    return width, height
+    return size
+
+
+def _pictures_of(names: Iterable[Name], options: ReadOptions) -> dict[Name, str]:
+    """Each image's file, as a path within the folder of images."""
+    if not options.images:
+        return {}
+    listing, pictures = _listing(options, id(options)), {}
+    for name in names:
+        found = listing.get(image_key(name), [])
+        if len({folder_of(path) for path in found}) > 1:
+            found = [path for path in found if (folder_of(path) or ".") == folder_of(str(name))]
+            if not found:
+                raise ObbError(
+                    f"{options.images}: the image {quoted(name)} could be any of "
+                    f"{listed(listing[image_key(name)])}. Name the folder that it is in."
+                )
+        if found:
+            pictures[name] = found[-1]
+    return pictures
+
+
+@lru_cache(maxsize=4)
+def _listing(options: ReadOptions, identity: int) -> dict[str | None, list[str]]:
+    """The image files by key. Each call of the library makes new options, and so lists afresh."""
+    tree, folder = Tree(), Path(str(options.images))
+    if not tree.is_folder(folder):
+        fault = "Not a directory" if folder.exists() else "No such file or directory"
+        raise ObbError(f"{folder}: {fault}. Check {options.spell('images')}.")
+    found: dict[str | None, list[str]] = {}
+    for path in tree.walk(folder) if options.recursive else tree.names(folder):
+        if os.path.splitext(path)[1].lower() in PICTURE_SUFFIXES:
+            found.setdefault(image_key(path), []).append(path)
+    if not found:
+        raise ObbError(
+            f"{folder}: no image file lies {'' if options.recursive else 'directly '}in this "
+            f"folder. Check {options.spell('images')}."
+        )
+    return found

@@ -1,0 +1,48 @@
+"""From a path to the files that it stands for."""
+
+from pathlib import Path
+
+from obbtool.errors import ObbError, option
+from obbtool.files.folders import YAML_SUFFIXES, select
+from obbtool.files.selection import Search, Selection
+from obbtool.files.source import InputFile
+from obbtool.files.trees import Tree
+
+
+def files_of(given: InputFile, search: Search) -> Selection:
+    """For a file, a folder, a zip or a path within one, a data set or a run."""
+    found = _files_of(given, search)
+    if search.split and not found.is_split:
+        raise ObbError(
+            f"{given.name}: this is not a data set with splits. Name its data.yaml or its root "
+            f"folder, or leave out {option(search.prefix + 'split')}."
+        )
+    return found
+
+
+def _files_of(given: InputFile, search: Search) -> Selection:
+    tree, path, is_yaml = Tree(), Path(given.name), given.suffix in YAML_SUFFIXES
+    if archive := given.enclosing_zip():
+        tree = _zip_tree(InputFile(archive))
+    elif not (is_yaml or given.is_collection()):
+        return Selection([given], is_collection=False)
+    elif not (is_yaml or given.is_folder()):
+        tree = _zip_tree(given)
+    if is_yaml and not tree.is_folder(path):
+        from obbtool.files.layouts import from_yaml
+
+        return from_yaml(tree, path, search)
+    if tree.is_archive and tree.is_file(path):
+        return Selection(tree.files([path]), is_collection=False)
+    if tree.subfolders(path) or any(name.endswith(YAML_SUFFIXES) for name in tree.entries(path)):
+        from obbtool.files.layouts import from_folder
+
+        if found := from_folder(tree, path, search):
+            return found
+    return select(tree, path, search)
+
+
+def _zip_tree(file: InputFile) -> Tree:
+    from obbtool.files.zips import ZipTree
+
+    return ZipTree(file)

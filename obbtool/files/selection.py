@@ -1,0 +1,56 @@
+"""What to take from a folder, and the files that were taken."""
+
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+
+from obbtool.files.source import InputFile
+from obbtool.files.trees import Tree
+from obbtool.image_names import image_key
+from obbtool.names import Name
+from obbtool.values import Value
+
+
+class Search(Value, frozen=True):
+    choices: Sequence[Collection[str]]
+    """Sets of suffixes. The first that matches any file is taken."""
+    known: Collection[str] = ()
+    """Every suffix that has a reader. Those outside the `choices` are skipped on purpose."""
+    recursive: bool | None = None
+    """None where there is no such option."""
+    split: str | None = None
+    default_split: str | None = None
+    prefers_labels: bool = False
+    prefix: str = ""
+    """The last five are as in `ReadOptions`."""
+
+    @property
+    def suffixes(self) -> set[str]:
+        return {suffix for choice in self.choices for suffix in choice}
+
+
+class Images(Value, frozen=True):
+    """What a data set knows of a split's images, beside their labels."""
+
+    tree: Tree
+    pictures: Mapping[str, Path | None]
+    """Every image by name, with or without labels, and its file if that is on disk."""
+    aliases: Mapping[Name, Name]
+
+
+class Selection(Value, frozen=True):
+    files: list[InputFile]
+    is_collection: bool = True
+    """If so, boxes that name no image take their file's name."""
+    is_split: bool = False
+    subfolders: Mapping[str, str] = {}
+    """Each file's subfolder, by the file's `name`, if they lie in several."""
+    names_repeat: bool = False
+    """If so, an image that is named after its file has the subfolder in its name."""
+    images: Images | None = None
+    classes: InputFile | None = None
+    """The data set's file of class names."""
+
+
+def do_repeat(paths: Collection[str]) -> bool:
+    """Whether two of these images would have one name without their folders."""
+    return len(set(map(image_key, paths))) < len(paths)

@@ -1,0 +1,52 @@
+"""Add what a data set knows to the table of its labels: images, their sizes, and class names."""
+
+import os
+from dataclasses import replace
+
+from obbtool.detections import Detections
+from obbtool.files.selection import Images, Selection
+from obbtool.formats.base import ReadOptions
+from obbtool.formats.shared.classes import class_names
+from obbtool.formats.shared.image_sizes import in_pixels, size_of_picture
+from obbtool.image_table import ImageTable, Size
+from obbtool.joining.classes import counted_from, name_classes
+from obbtool.joining.coordinates import looks_normalised
+from obbtool.names import Name
+
+
+def with_data_set(table: Detections, selection: Selection, options: ReadOptions) -> Detections:
+    """The user's own options come first: they replace the data set's sizes or classes."""
+    if selection.images:
+        table = _with_images(table, selection.images, options)
+    if selection.classes and options.classes is None:
+        if options.first_class_id is not None:
+            table = counted_from(table, options.first_class_id)
+        names = class_names(selection.classes)
+        table = name_classes(table, names, not options.is_lenient, options.prefix)
+    return table
+
+
+def _with_images(table: Detections, images: Images, options: ReadOptions) -> Detections:
+    pictures = {name: path for name, path in images.pictures.items() if path}
+    known = ImageTable(aliases=images.aliases)
+    if pictures and not options.images:
+        folders = {path.parent for path in pictures.values()}
+        top = os.path.commonpath(list(map(os.path.abspath, folders)))
+        below = {folder: os.path.relpath(folder, top) for folder in folders}
+        files: dict[Name, str] = {
+            name: os.path.normpath(f"{below[path.parent]}/{path.name}").replace(os.sep, "/")
+            for name, path in pictures.items()
+        }
+        known = known.replace(files=files, folder=None if images.tree.is_archive else top)
+        if not options.image_size:
+            sizes: dict[Name, Size] = {
+                n: size_of_picture(images.tree, p, options) for n, p in pictures.items()
+            }
+            known = known.replace(sizes=sizes)
+    table = replace(
+        table,
+        images=table.images.listing(images.pictures),
+        image_table=ImageTable.merged([table.image_table, known]),
+    )
+    has_sizes = known.sizes and all(name in known.sizes for name in table.images.used())
+    return in_pixels(table) if has_sizes and looks_normalised(table) else table

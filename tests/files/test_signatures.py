@@ -1,0 +1,74 @@
+import bz2
+import gzip
+import io
+import lzma
+import pickle
+import sqlite3
+import tarfile
+import zipfile
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+import obbtool
+
+
+def zipped(first):
+    with zipfile.ZipFile(stream := io.BytesIO(), "w") as archive:
+        archive.writestr(first, "x")
+        archive.writestr("P1.txt", "0 0 9 0 9 9 0 9 ship 0\n")
+    return stream.getvalue()
+
+
+def tarred():
+    with tarfile.open(fileobj=(stream := io.BytesIO()), mode="w") as archive:
+        archive.addfile(tarfile.TarInfo("labels/P1.txt"))
+    return stream.getvalue()
+
+
+def database(application=0):
+    with closing(sqlite3.connect("made.db")) as connection:
+        connection.executescript(f"pragma application_id = {application}; create table boxes (x);")
+    return Path("made.db").read_bytes()
+
+
+def picture(format):
+    Image.new("RGB", (4, 4)).save(stream := io.BytesIO(), format)
+    return stream.getvalue()
+
+
+FILES = [
+    *[("a.pkl", lambda n=n: pickle.dumps([1.5], n), "pickle.*from_arrays") for n in (0, 2, 5)],
+    ("a.pkl.gz", lambda: gzip.compress(pickle.dumps([1.5])), "pickle"),
+    ("a.pt", lambda: zipped("a/data.pkl"), "PyTorch pickle"),
+    ("a.gpkg", lambda: database(0x47504B47), "GeoPackage.*ogr2ogr"),
+    ("a.db", database, "SQLite"),
+    ("a.shp", lambda: (9994).to_bytes(4, "big") + bytes(96), "shapefile.*ogr2ogr"),
+    ("a.xlsx", lambda: zipped("[Content_Types].xml"), "Excel.*to_csv"),
+    ("a.xls", lambda: b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", "Excel"),
+    ("a.mat", lambda: b"MATLAB 5.0 MAT-file".ljust(124) + b"\0\1IM", "MATLAB.*loadmat"),
+    ("a.h5", lambda: b"\x89HDF\r\n\x1a\n", "HDF5.*h5py"),
+    ("a.tar", tarred, "tar -xf"),
+    ("a.tar.gz", lambda: gzip.compress(tarred()), "tar -xf"),
+    ("a.7z", lambda: b"7z\xbc\xaf\x27\x1c", "7z x"),
+    ("a.jsonl.xz", lambda: lzma.compress(b"{}"), "xz -dk"),
+    ("a.jsonl.bz2", lambda: bz2.compress(b"{}"), "bzip2 -dk"),
+    ("a.jsonl.zst", lambda: b"\x28\xb5\x2f\xfd\0", "zstd -d"),
+    *[(f"a.{f}", lambda f=f: picture(f), "a picture") for f in ("jpeg", "tiff", "webp", "bmp")],
+]
+
+
+@pytest.mark.parametrize(("name", "make", "message"), FILES, ids=[name for name, *_ in FILES])
+def test_a_file_that_is_not_read_is_named_for_what_it_is(name, make, message, save):
+    content = make()
+    for path in name, "renamed.txt":
+        with pytest.raises(obbtool.ObbError, match=message) as caught:
+            obbtool.read(save(path, content))
+        assert "UTF-8" not in str(caught.value)
+
+
+def test_text_and_zips_that_begin_alike_are_still_read(save):
+    assert len(obbtool.read(save("Task1_船.txt", "BM港 0.9 0 0 9 0 9 9 0 9\n"))) == 1
+    assert len(obbtool.read(save("a.zip", zipped("xl/notes.md")))) == 1
