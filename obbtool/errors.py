@@ -109,6 +109,15 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{ending}"
 
 
+def reason(error: OSError) -> str:
+    """Why a call failed. A timeout, for one, comes without the system's own words.
+
+    >>> reason(OSError(28, "No space left on device")), reason(TimeoutError())
+    ('No space left on device', 'TimeoutError')
+    """
+    return error.strerror or str(error) or type(error).__name__
+
+
 def printable(text: str) -> str:
     """Text that a terminal will show and not obey."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

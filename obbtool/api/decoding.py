@@ -105,10 +105,12 @@ def decode(
     Parameters
     ----------
     head : array_like, Tensor, dict of them, path, or list of paths
-        The [B, 4 + C + 1, N] array that an Ultralytics OBB model exports; or "deltas" [B, N, 5]
-        and "scores" [B, N, C], in a dict or an NPZ file. A folder stands for its files.
-    layout : {"deltas", "ultralytics"}, optional
-        By default a lone array is Ultralytics'.
+        The array that an Ultralytics OBB model exports: [B, 4 + C + 1, N], or end to end
+        [B, N, 7] ([B, N, 6] for upright boxes). Or "deltas" [B, N, 5] and "scores" [B, N, C], in
+        a dict or an NPZ file. A folder stands for its files.
+    layout : {"deltas", "ultralytics", "end-to-end"}, optional
+        By default a lone array is Ultralytics', and its values show which export it is. If they
+        fit both, "ultralytics" means the raw head.
     scores : array_like, Tensor or path, optional
         The scores, if `head` is the deltas alone.
     activation : {"sigmoid", "softmax", "none"}, optional
@@ -118,17 +120,17 @@ def decode(
     multi_label : bool, optional
         Keep every class of a box, and not just its best. The default is True for deltas alone.
     background_label : int, optional
-        Drop this column of scores.
+        Drop this class.
     level_top_k : int, default -1
         Keep this many anchors on each level, as mmdet's nms_pre does. -1 is no limit.
     classes : path, list of str or dict of int to str, optional
-        A name for each column of scores.
+        A name for each class.
     image_names : list of str or int, optional
         A name for each image. The default is the head's "images", the files' names, or numbers.
     image_size : (width, height), optional
         The size of the image that the network saw.
     original_size : (width, height) or a list of them, optional
-        Map the boxes back to this size, or to one for each image.
+        Map the boxes back to this size, or to one for each image. The result keeps the sizes.
     resize : {"letterbox", "top-left", "stretch"}, optional
         How the images were made to fit. The default is "top-left" for deltas, else "letterbox".
     anchors : array_like or path, optional

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any, ClassVar
 
 from obbtool.errors import OptionError
-from obbtool.files.sink import check_target, is_stream, write_file
+from obbtool.files.guard import allow_editing
+from obbtool.files.sink import check_target, format_suffix, is_stream, write_file
 from obbtool.files.source import FilePath
 from obbtool.report.json import as_json
 from obbtool.report.model import Block
@@ -31,7 +31,7 @@ class Result:
         Parameters
         ----------
         path : path
-            Its extension chooses the kind of file.
+            Its extension chooses the kind of file. A further .gz compresses it.
         decimals : int, optional
             Round the figures to this many decimals.
         """
@@ -59,7 +59,7 @@ class Result:
 
 def suffix_for(kind: type[Result], path: FilePath) -> str:
     """The kind of file that a path asks for. A command finds out before it does the work."""
-    suffix = kind._suffixes[0] if is_stream(path) else Path(path).suffix.lower()
+    suffix = kind._suffixes[0] if is_stream(path) else format_suffix(path)
     if suffix not in kind._suffixes:
         raise OptionError(f"{path}: the name must end with {' or '.join(kind._suffixes)}.")
     return suffix
@@ -99,4 +99,5 @@ def check_can_hold(kind: type[Result], path: FilePath) -> None:
     if issubclass(kind, ConfigResult):
         from obbtool.report.config import check_no_section_is_lost
 
+        allow_editing(path)  # A config may take the place of the one that it improves on.
         check_no_section_is_lost(path, kind._sections)

@@ -5,11 +5,13 @@ import os
 import signal
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from importlib import import_module
 
 import click
 
 from obbtool import __version__
+from obbtool.files.signals import STOPS
 
 _GROUPS = {
     "Evaluate": {"eval": "evaluate", "compare": "compare", "tune": "tune"},
@@ -76,6 +78,33 @@ def _tune_allocator() -> None:
     on_thread_start.set(reuse_freed_memory)  # Each thread has a heap of its own.
 
 
+def _stand_in_for_closed_streams() -> None:
+    """Otherwise the next file to be opened would get the stream's number, and its output.
+
+    Data must not vanish, so writing to standard output still fails. Remarks are dropped.
+    """
+    for name, number, mode in ("stdout", 1, os.O_RDONLY), ("stderr", 2, os.O_WRONLY):
+        if getattr(sys, name) is None:
+            _point_at_nothing(number, mode)
+            setattr(sys, name, os.fdopen(number, "w", errors="replace", closefd=False))
+
+
+def _drop_unwritable_output() -> None:
+    """Python would otherwise try to flush it again on exit, complain, and change the status."""
+    for stream in sys.stdout, sys.stderr:
+        try:
+            stream.flush()
+        except OSError:
+            _point_at_nothing(stream.fileno(), os.O_WRONLY)
+
+
+def _point_at_nothing(number: int, mode: int) -> None:
+    if (nothing := os.open(os.devnull, mode)) != number:
+        os.dup2(nothing, number)
+        os.close(nothing)
+    os.set_inheritable(number, True)
+
+
 def main() -> None:
     """Run as a process of its own, which may tune the interpreter."""
     # Nothing here multiplies matrices, and starting BLAS's threads is much of NumPy's import.
@@ -83,12 +112,18 @@ def main() -> None:
     # Records hold no cycles, so the collector would only walk them again and again.
     gc.disable()
     # Unwinding removes what has been written so far.
-    for stop in signal.SIGINT, signal.SIGTERM:
-        if signal.getsignal(stop) != signal.SIG_IGN:
+    for stop in STOPS:
+        if signal.getsignal(stop) in (signal.SIG_DFL, signal.default_int_handler):
             signal.signal(stop, lambda number, _: sys.exit(128 + number))
+    _stand_in_for_closed_streams()
     try:
         cli(obj=_tune_allocator, prog_name="obbtool")
+    except OSError as error:  # From click's own printing: the help, the version or a message.
+        with suppress(OSError):
+            click.echo(f"Error: standard output: {error.strerror}.", err=True)
+        sys.exit(1)
     finally:
+        _drop_unwritable_output()
         # Skips the last collection. Without that one, Triton would report its objects as leaks.
         if "triton" not in sys.modules:
             gc.freeze()

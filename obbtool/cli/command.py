@@ -13,6 +13,7 @@ from obbtool.cli.console import reporting
 from obbtool.cli.options import config, types
 from obbtool.cli.options.bundles import Argument, Bundle, Flag, Used, switch
 from obbtool.errors import flag_name
+from obbtool.files import guard
 from obbtool.files.source import STDIN
 
 _MAIN, _GENERAL = "Options", "General"
@@ -51,9 +52,11 @@ class _Option(config.Option):
 
 
 class _Command(click.Command):
-    def __init__(self, name: str, function: Callable[..., None], epilog: str) -> None:
+    def __init__(
+        self, name: str, function: Callable[..., None], epilog: str, edits_in_place: bool
+    ) -> None:
         super().__init__(name, help=function.__doc__, epilog=epilog)
-        self._function = function
+        self._function, self._edits_in_place = function, edits_in_place
         self._bundles: dict[str, type[Bundle]] = {}
         hints = get_annotations(function)
         del hints["return"]
@@ -91,12 +94,16 @@ class _Command(click.Command):
             if (changes := used.changes.get(field, {})) is not None
         ]
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.with_resource(guard.guarding())  # From here on, since the config is read first.
+        return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> None:
         values = self._values(ctx)
         with reporting(values.pop("quiet")):
             if remark := config.remark(ctx):
                 progress.note(remark)
-            self._check_stdin_is_read_once(values)
+            self._check_inputs(values)
             for name, kind in self._bundles.items():
                 values[name] = kind(
                     *(values.pop(f"{name}_{field}", None) for field in kind.__struct_fields__)
@@ -123,13 +130,23 @@ class _Command(click.Command):
                 values[str(configured.name)] = configured.unset
         return values
 
-    def _check_stdin_is_read_once(self, values: Mapping[str, Any]) -> None:
-        inputs = (p for p in self.params if isinstance(p, click.Argument) or p.type is types.INPUT)
-        given = [values[str(parameter.name)] for parameter in inputs]
-        if sum(own.count(STDIN) if isinstance(own, tuple) else own == STDIN for own in given) > 1:
+    def _check_inputs(self, values: Mapping[str, Any]) -> None:
+        """Refuse to read standard input twice, and keep the outputs from replacing an input."""
+        arguments: list[str] = []
+        others: list[str] = []
+        for parameter in self.params:
+            given = values.get(str(parameter.name))
+            paths = given if isinstance(given, tuple) else [given] if isinstance(given, str) else []
+            if isinstance(parameter, click.Argument):
+                arguments += paths
+            elif isinstance(parameter.type, types.InputPath):
+                others += paths
+        if [*arguments, *others].count(STDIN) > 1:
             raise click.UsageError(
                 "standard input can be read only once. Save one input to a file."
             )
+        guard.protect(*others)
+        (guard.allow_editing if self._edits_in_place else guard.protect)(*arguments)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections = defaultdict(list)
@@ -141,7 +158,12 @@ class _Command(click.Command):
                 formatter.write_dl(records)
 
 
-def command(name: str, examples: Sequence[str]) -> Callable[[Callable[..., None]], click.Command]:
-    """Make a command of a function. Its options appear in --help in the order of its parameters."""
+def command(
+    name: str, examples: Sequence[str], edits_in_place: bool = False
+) -> Callable[[Callable[..., None]], click.Command]:
+    """Make a command of a function. Its options appear in --help in the order of its parameters.
+
+    One that `edits_in_place` writes the kind of data that it reads, so may replace its arguments.
+    """
     lines = ["\b", "Examples:" if examples[1:] else "Example:", *(f"  {line}" for line in examples)]
-    return lambda function: _Command(name, function, "\n".join(lines))
+    return lambda function: _Command(name, function, "\n".join(lines), edits_in_place)

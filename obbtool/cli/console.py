@@ -1,16 +1,15 @@
 """Standard error: summaries, warnings, progress and the one message for a failure."""
 
-import os
 import sys
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import click
 
 from obbtool import progress
-from obbtool.errors import ObbError, ObbWarning, OptionError, naming_flags, printable
+from obbtool.errors import ObbError, ObbWarning, OptionError, naming_flags, printable, reason
 
 _MAX_WARNINGS = 20
 _PATIENCE = 0.5
@@ -33,14 +32,11 @@ def reporting(quiet: bool) -> Iterator[None]:
     except MemoryError:
         raise click.ClickException("out of memory. Split the input by image.") from None
     except BrokenPipeError:
-        _abandon_stdout()  # The reader has all that it wants, as after `| head`.
+        pass  # The reader has all that it wants, as after `| head`.
     except OSError as error:
-        _abandon_stdout()
-        place = error.filename or "standard output"
-        raise click.ClickException(printable(f"{place}: {error.strerror}.")) from None
-    except click.exceptions.Exit as stop:
-        if isinstance(stop.__context__, BrokenPipeError):
-            _abandon_stdout()
+        place = f"{error.filename}: " if error.filename else ""
+        raise click.ClickException(printable(f"{place}{reason(error)}.")) from None
+    except click.exceptions.Exit:
         _remark(console.notes, caught, quiet)
         raise
     else:
@@ -57,13 +53,9 @@ def _remark(notes: list[str], caught: list[warnings.WarningMessage], quiet: bool
         cautions[_MAX_WARNINGS // 2 : -_MAX_WARNINGS // 2] = [
             f"... and {len(cautions) - _MAX_WARNINGS:,} more ..."
         ]
-    for remark in [] if quiet else [*notes, *cautions]:
-        click.echo(printable(remark), err=True)
-
-
-def _abandon_stdout() -> None:
-    """Python would otherwise try to flush it again on exit, and complain."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    with suppress(OSError):  # The work is done, whether or not anyone listens.
+        for remark in [] if quiet else [*notes, *cautions]:
+            click.echo(printable(remark), err=True)
 
 
 class _Console(progress.Listener):

@@ -5,7 +5,7 @@ import os
 import signal
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing import resource_tracker
 from typing import Any
 
@@ -40,7 +40,8 @@ def connected(address: str) -> Iterator[Cluster]:
     with ExitStack() as stack:
         scheduler = stack.enter_context(_embedded()) if address == LOCAL else address
         try:
-            client = stack.enter_context(Client(scheduler, timeout=_CONNECT_SECONDS))
+            client = Client(scheduler, timeout=_CONNECT_SECONDS)
+            stack.callback(_close, client)
             with progress.stage("Waiting for a worker"):
                 client.wait_for_workers(1)
         except (OSError, ValueError):
@@ -50,7 +51,7 @@ def connected(address: str) -> Iterator[Cluster]:
             ) from None
         try:
             yield Cluster(client)
-        except (CancelledError, CommClosedError):
+        except (CancelledError, CommClosedError, ConnectionError, TimeoutError):
             raise ObbError(
                 f"the scheduler at {address} was lost. Start it, and run this again."
             ) from None
@@ -64,15 +65,23 @@ def _embedded() -> Iterator[Any]:
     class ImpatientNanny(Nanny):  # type: ignore[misc]
         """Closes quickly. Dask would give a busy worker four seconds to finish cancelled work."""
 
-        async def close(self, timeout: float = 0, **options: Any) -> Any:
-            return await super().close(_CLOSE_SECONDS, **options)
+        async def kill(self, timeout: float = 0, **options: Any) -> None:
+            # By the timeout it has been killed. A busy machine may take longer to clear it away.
+            with suppress(TimeoutError):
+                await super().kill(_CLOSE_SECONDS, **options)
 
     with ExitStack() as stack:
         with _sigint_blocked():
             cluster = LocalCluster(n_workers=0, worker_class=ImpatientNanny, **_EMBEDDED)
-            stack.enter_context(cluster)
+            stack.callback(_close, cluster)
         cluster.scale(CPU_COUNT)
         yield cluster
+
+
+def _close(client_or_cluster: Any) -> None:
+    """By now the work has its result or its own error, which a slow goodbye must not replace."""
+    with suppress(OSError):
+        client_or_cluster.close()
 
 
 @contextmanager

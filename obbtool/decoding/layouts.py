@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from obbtool.anchors.grid import Level
 from obbtool.arrays import Floats
 from obbtool.decoding.selection import Head
-from obbtool.errors import ObbError, counted, listed, option, warn
+from obbtool.errors import ObbError, counted, listed, option
 from obbtool.formats.shared.arrays import Arrays
 
-LAYOUTS = ("deltas", "ultralytics")
+LAYOUTS = ("deltas", "ultralytics", "end-to-end")
 EXTRAS = ("anchors", "images", "original_sizes")
 """The arrays that an NPZ file may hold in addition to the head's output."""
 _DELTAS = re.compile(r"(?:deltas|bbox_preds?)[_.]?(\d{0,9})")
@@ -27,27 +27,11 @@ def layout_of(held: Arrays) -> str:
     return "deltas" if not is_lone and _names(held) else "ultralytics"
 
 
-def ultralytics_head(held: Arrays, convert: Convert, activated: bool) -> Head:
-    """Parse Ultralytics' [B, 4 + C + 1, N]: cx, cy, w, h, a score for each class, and the angle."""
+def lone_array(held: Arrays) -> NDArray[Any]:
     names = _unnamed(held)
     if len(names) != 1:
         raise ObbError(f"{held.place}: Ultralytics' output is one array, not {listed(names)}.")
-    given = convert(held.numbers(names[0]))
-    output = given[None] if given.ndim == 2 else given
-    fits = output.ndim == 3 and output.shape[1] >= 6
-    fits = fits and not (output[:, 2:4] < 0).any()
-    if fits and activated and output.size:
-        fits = not (output[:, 4:-1].min() < 0 or output[:, 4:-1].max() > 1)
-    if not fits:
-        raise ObbError(
-            f"{held.place}: an array of shape {list(given.shape)} is not Ultralytics' [B, 4 + C + "
-            "1, N] with C scores from 0 to 1. Swap the last two axes if N comes first, pass "
-            f"{option('activation')} for logits, or pass {option('scores')} if these are deltas."
-        )
-    if output.size and 0 < output[:, :2].max() <= 2:
-        warn(f"{held.place}: the boxes look normalised. Multiply them by the network's image size.")
-    places = output.transpose(0, 2, 1)
-    return Head(places[..., [0, 1, 2, 3, -1]], places[..., 4:-1], (places.shape[1],))
+    return held.numbers(names[0])
 
 
 def delta_head(held: Arrays, convert: Convert, anchors: int, grids: Sequence[Level]) -> Head:

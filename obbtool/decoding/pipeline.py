@@ -20,10 +20,11 @@ from obbtool.decoding.batches import Batch
 from obbtool.decoding.deltas import decode_deltas
 from obbtool.decoding.resizing import to_original
 from obbtool.decoding.selection import Head, Picking
+from obbtool.decoding.ultralytics import ultralytics_head
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, argument, counted, listed, located, option, warn
 from obbtool.formats.shared import arrays
-from obbtool.image_table import Size
+from obbtool.image_table import NO_IMAGE_FACTS, ImageTable, Size
 from obbtool.joining.classes import name_classes
 from obbtool.names import Name, Names, Origins
 from obbtool.ops.precision import as_type
@@ -104,10 +105,12 @@ def _decode_batch(batch: Batch, how: Decoding, before: int) -> tuple[Detections,
         with located(held.place):
             head = _on_levels(head, anchors, how)
     else:
-        head = heads.ultralytics_head(held, convert, activated=activation == "none")
-    count, _, classes = head.scores.shape
+        output = convert(heads.lone_array(held))
+        head = ultralytics_head(output, held.place, how.layout, activated=activation == "none")
+    count = len(head.scores)
     _check_counts(how, before + count, is_all=False)
-    _check_classes(how, classes, held.place)
+    if head.class_count is not None:
+        _check_classes(how, head.class_count, held.place)
 
     multi_label = has_deltas if how.multi_label is None else how.multi_label
     picking = Picking(
@@ -135,14 +138,22 @@ def _decode_batch(batch: Batch, how: Decoding, before: int) -> tuple[Detections,
         images = held.image_names(count, batch.stem)
     else:
         images = Names.of(how.image_names[before : before + count])
+    classes = head.class_count or int(found.labels.max(initial=0)) + 1
     detections = Detections(
         geometry=BoxColumn(boxes),
         images=images[found.images],
         labels=Names(found.labels, tuple(range(classes))),
         origins=origins,
         scores=found.scores,
+        image_table=NO_IMAGE_FACTS if sizes is None else _sized(images, sizes),
     )
     return detections, count
+
+
+def _sized(images: Names, sizes: Floats) -> ImageTable:
+    """Merged from a table for each image, since a name may come twice, with two sizes."""
+    pairs = zip(images.tolist(), sizes.tolist(), strict=True)
+    return ImageTable.merged([ImageTable(sizes={name: (w, h)}) for name, (w, h) in pairs])
 
 
 def _anchors(held: arrays.Arrays, how: Decoding) -> Floats:

@@ -30,6 +30,8 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "softmax": _softmax,
     "none": lambda scores: scores,
 }
+PADDING = -1
+"""The class of a place that only fills the array up."""
 
 
 class Head(NamedTuple):
@@ -41,6 +43,13 @@ class Head(NamedTuple):
     """[B, N, C]."""
     levels: tuple[int, ...]
     """How many of the places lie on each level, as far as that is known."""
+    labels: Indices | None = None
+    """[B, N], if the network has chosen each place's class. The scores are then [B, N, 1]."""
+
+    @property
+    def class_count(self) -> int | None:
+        """None if the head shows only the classes that it found."""
+        return self.scores.shape[2] if self.labels is None else None
 
 
 class Picked(NamedTuple):
@@ -50,6 +59,9 @@ class Picked(NamedTuple):
     places: Indices
     labels: Indices
     scores: Floats
+
+    def only(self, kept: Flags) -> "Picked":
+        return Picked(self.images[kept], self.places[kept], self.labels[kept], self.scores[kept])
 
 
 @dataclass(frozen=True)
@@ -65,21 +77,20 @@ class Picking:
 
     def pick(self, head: Head, backend: Backend) -> Picked:
         """Select the detections, ordered by image, then place, then class."""
-        self._check(head.scores)
+        self._check(head)
         scores = to_numpy(ACTIVATIONS[self.activation](backend.place(head.scores)))
         wanted = scoring_above(scores, self.score_threshold)
-        if self.background_label not in (None, -1):
-            wanted[..., self.background_label] = False
-        images, places, labels = np.unravel_index(np.flatnonzero(wanted), wanted.shape)
-        picked = Picked(images, places, labels, scores[images, places, labels])
+        images, places, columns = np.unravel_index(np.flatnonzero(wanted), wanted.shape)
+        labels = columns if head.labels is None else head.labels[images, places]
+        picked = Picked(images, places, labels, scores[images, places, columns])
+        picked = picked.only((labels != PADDING) & (labels != self.background_label))
         if self.multi_label and self.level_top_k < 0:
             return picked
         if self.level_top_k >= 0 and len(head.levels) == 1:
             progress.announce(
                 f"No levels are known, so {option('level_top_k')} applies to each whole image."
             )
-        chosen = self._chosen(picked, head.levels)
-        return Picked(images[chosen], places[chosen], labels[chosen], picked.scores[chosen])
+        return picked.only(self._chosen(picked, head.levels))
 
     def _chosen(self, picked: Picked, levels: tuple[int, ...]) -> Flags:
         places = picked.images * sum(levels) + picked.places
@@ -91,9 +102,14 @@ class Picking:
             return np.isin(places, places[best])
         return np.isin(np.arange(len(places)), best)
 
-    def _check(self, scores: Floats) -> None:
-        classes = scores.shape[2]
-        if (self.background_label or 0) >= classes:
+    def _check(self, head: Head) -> None:
+        scores, classes = head.scores, head.scores.shape[2]
+        if head.labels is not None and self.activation != "none":
+            raise ObbError(
+                "an end-to-end export's scores are probabilities already. Pass "
+                f"{option('activation', 'none')}."
+            )
+        if head.labels is None and (self.background_label or 0) >= classes:
             raise ObbError(
                 f"the background label is {self.background_label}, but the scores have "
                 f"{counted(classes, 'class')}, counted from 0."

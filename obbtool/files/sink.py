@@ -1,25 +1,40 @@
-"""Atomic output: a file or folder appears complete, or not at all."""
+"""Where output goes: a stream, or a file or folder that appears complete or not at all."""
 
+import errno
 import os
-import stat
+import re
 import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from obbtool import progress
-from obbtool.errors import ObbError, counted, listed, quoted, warn, worded
+from obbtool.errors import ObbError, counted, listed, quoted, reason, warn, worded
+from obbtool.files.guard import check_no_input_is_lost, identity
 from obbtool.files.source import FilePath
 
 STDOUT = "-"
+_DESCRIPTOR = re.compile(r"(?:/dev|/proc/\d+(?:/task/\d+)?)/fd/(\d+)")
+_MAX_LINKS = 40
 
 
 def is_stream(target: FilePath) -> bool:
     """Whether the target is standard output, a pipe or a device, which cannot be replaced."""
-    path = Path(target)
-    if target == STDOUT or (path.parts[:2] in (("/", "dev"), ("/", "proc")) and path.is_symlink()):
+    if target == STDOUT or _descriptor(target) is not None:
         return True
-    return path.exists() and not path.is_file() and not path.is_dir()
+    return (path := Path(target)).exists() and not path.is_file() and not path.is_dir()
+
+
+def _descriptor(target: FilePath) -> int | None:
+    """The file descriptor that a path such as /dev/stdout stands for, through any links."""
+    path = Path(target)
+    with suppress(OSError):
+        for _ in range(_MAX_LINKS):
+            path = Path(os.path.realpath(path.parent), path.name)
+            if match := _DESCRIPTOR.fullmatch(str(path)):
+                return int(match[1])
+            path = path.parent / path.readlink()
+    return None
 
 
 def is_folder(target: FilePath) -> bool:
@@ -27,29 +42,59 @@ def is_folder(target: FilePath) -> bool:
     return target != STDOUT and (Path(target).is_dir() or str(target).endswith(("/", os.sep)))
 
 
+def is_compressed(target: FilePath) -> bool:
+    """Whether the target is a file that is written with gzip."""
+    return Path(target).suffix.lower() == ".gz" and not is_folder(target)
+
+
+def content_name(target: FilePath) -> Path:
+    """The target without its .gz, whose name then shows the format."""
+    return Path(target).with_suffix("") if is_compressed(target) else Path(target)
+
+
+def format_suffix(target: FilePath) -> str:
+    """The extension that shows the format.
+
+    >>> format_suffix("boxes.CSV"), format_suffix("boxes.jsonl.gz")
+    ('.csv', '.jsonl')
+    """
+    return content_name(target).suffix.lower()
+
+
 def check_target(target: FilePath) -> None:
     """Refuse a path that is bound to fail, before any work is spent on it."""
-    if target != STDOUT and not (parent := Path(target).parent).is_dir():
+    if target == STDOUT:
+        return
+    if not (parent := Path(target).parent).is_dir():
         raise ObbError(f"{target}: there is no folder {parent}. Create it, or choose another path.")
+    with _explained(target), suppress(FileNotFoundError):
+        Path(target).stat()  # Fails for a loop of links.
 
 
 def check_targets(targets: Iterable[FilePath | None], inputs: Iterable[FilePath]) -> None:
     """Check each output path, and refuse one that would overwrite an input or another output."""
-    taken = {Path(path).resolve() for path in inputs}
+
+    def file_at(path: FilePath) -> object:
+        return identity(path) or os.path.realpath(path)
+
+    taken = set(map(file_at, inputs))
     for target in targets:
         if target is None or is_stream(target):
             continue
         check_target(target)
-        if (path := Path(target).resolve()) in taken:
+        check_no_input_is_lost([target])
+        if (file := file_at(target)) in taken:
             raise ObbError(f"{target} is also an input, or another output. Choose another name.")
-        taken.add(path)
+        taken.add(file)
 
 
 def check_room(target: FilePath, size: int) -> None:
     """Refuse an output of known size that the disk cannot hold."""
     import shutil
 
-    if not is_stream(target) and size > (free := shutil.disk_usage(Path(target).parent).free):
+    if is_stream(target) or is_compressed(target):
+        return
+    if size > (free := shutil.disk_usage(Path(target).parent).free):
         remedy = worded(command_line="--pairs", python="obbtool.iou_pairs")
         raise ObbError(
             f"{target} needs {size / 1e9:,.1f} GB, but its disk has {free / 1e9:,.1f} free. Use "
@@ -58,49 +103,44 @@ def check_room(target: FilePath, size: int) -> None:
 
 
 def write_file(target: FilePath, pieces: Iterable[bytes]) -> None:
-    """Write a file. One that exists is replaced only when the new one is complete."""
-    if target == STDOUT:
-        sys.stdout.buffer.writelines(pieces)
-        sys.stdout.buffer.flush()
-        return
+    """Write a file, with gzip if it ends in .gz. An old one goes only once the new is complete."""
     if is_folder(target):
         raise ObbError(f"{target} is a folder, but this output is one file. Name a file.")
-    with _explained(target):
-        if is_stream(target):
-            _fill(Path(target), pieces, "ab")
-            return
-        path = Path(target).resolve()
-        with _staging(path.parent, target) as staging:
-            _fill(staging / path.name, pieces)
-            _put_in_place([staging / path.name], path.parent)
+    if is_compressed(target):
+        pieces = _gzipped(pieces)
+    if is_stream(target):
+        _write_stream(target, pieces)
+        return
+    from obbtool.files.staging import move_file, staging_in
+
+    check_no_input_is_lost([target])
+    path = Path(os.path.realpath(target))
+    with _writing(target), staging_in(path.parent) as staging:
+        _fill(staging / path.name, pieces)
+        move_file(staging / path.name, path)
 
 
 def write_folder(target: FilePath, files: Mapping[str, Iterable[bytes]]) -> None:
     """Write files into a folder once all are complete. Other files in it stay as they are."""
-    with staged_folder(target, files) as fresh:
+    with staged_folder(target, files) as staging:
         for name, pieces in files.items():
-            _fill(fresh / name, pieces)
+            _fill(staging / name, pieces)
 
 
 @contextmanager
 def staged_folder(target: FilePath, names: Collection[str]) -> Iterator[Path]:
     """Yield a staging folder for the named files, which then move into the target together."""
-    import shutil
+    from obbtool.files.staging import move_files, staging_in
 
-    folder = Path(target)
-    check_names(names, folder)
-    with _explained(target):
+    check_names(names, Path(target))
+    check_no_input_is_lost(Path(target, name) for name in names)
+    folder = Path(os.path.realpath(target))
+    with _writing(target):
         if folder.exists() and not folder.is_dir():
             raise ObbError(f"{target} is a file, but this output is a folder. Name a folder.")
-        with _staging(folder if folder.exists() else folder.parent, target) as staging:
-            (fresh := staging / "files").mkdir()
-            yield fresh
-            if not folder.exists():
-                for leftover in fresh.glob(".*"):  # Left by a writer that was killed.
-                    shutil.rmtree(leftover)
-                fresh.rename(folder)
-                return
-            _put_in_place([fresh / name for name in names], folder)
+        with staging_in(folder if folder.exists() else folder.parent) as staging:
+            yield staging
+            move_files(staging, names, folder)
         suffixes = {Path(name).suffix for name in names} or {".txt"}
         older = [p.name for p in folder.iterdir() if p.suffix in suffixes and p.name not in names]
     if older:
@@ -125,41 +165,58 @@ def check_names(names: Iterable[str], folder: Path) -> None:
             )
 
 
+def _gzipped(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """zlib's own gzip header has neither a time nor a name, so the bytes are reproducible."""
+    import zlib
+
+    compressor = zlib.compressobj(wbits=16 + zlib.MAX_WBITS)
+    yield from map(compressor.compress, pieces)
+    yield compressor.flush()
+
+
+def _write_stream(target: FilePath, pieces: Iterable[bytes]) -> None:
+    place = "standard output" if target == STDOUT else target
+    try:
+        if _is_closed(target):
+            raise OSError(errno.EBADF, "closed")
+        if target == STDOUT:
+            sys.stdout.buffer.writelines(pieces)
+            sys.stdout.buffer.flush()
+        else:
+            _fill(Path(target), pieces, "ab")
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        if error.errno == errno.EBADF:
+            raise ObbError(f"{place} is closed. Leave it open, or write to a file.") from None
+        raise ObbError(f"{place}: {reason(error)}.") from None
+
+
+def _is_closed(target: FilePath) -> bool:
+    """If a standard stream was closed at the start, its number now belongs to some other file."""
+    if target == STDOUT:
+        return sys.stdout is None
+    at_start = {1: sys.__stdout__, 2: sys.__stderr__}
+    return _descriptor(target) in [number for number, own in at_start.items() if own is None]
+
+
 def _fill(path: Path, pieces: Iterable[bytes], mode: str = "wb") -> None:
     with path.open(mode) as file:
         file.writelines(pieces)
 
 
-def _put_in_place(staged: list[Path], folder: Path) -> None:
-    for path in staged:
-        if (old := folder / path.name).is_dir():
-            raise ObbError(f"{old} is a folder, but a file must go there. Move it away.")
-        if old.exists():
-            path.chmod(stat.S_IMODE(old.stat().st_mode))
-    for path in staged:
-        path.replace(folder / path.name)
-
-
 @contextmanager
-def _staging(parent: Path, target: FilePath) -> Iterator[Path]:
-    """A hidden folder on the target's own file system, from which a rename is atomic."""
-    from tempfile import TemporaryDirectory
-
-    with (
-        progress.stage(f"Writing {target}"),
-        TemporaryDirectory(prefix=".obbtool-", dir=parent, ignore_cleanup_errors=True) as staging,
-    ):
-        yield Path(staging)
+def _writing(target: FilePath) -> Iterator[None]:
+    with _explained(target), progress.stage(f"Writing {target}"):
+        yield
 
 
 @contextmanager
 def _explained(target: FilePath) -> Iterator[None]:
     try:
         yield
-    except BrokenPipeError:
-        raise
     except OSError as error:
         raise ObbError(
-            f"{target}: cannot write: {error.strerror}. Check the path, its permissions and the "
+            f"{target}: cannot write: {reason(error)}. Check the path, its permissions and the "
             "free space."
         ) from None

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 import numpy as np
 
 from obbtool.errors import ObbError
+from obbtool.files.guard import note_input
 from obbtool.names import Origins
 from obbtool.progress import Stage
 
@@ -66,6 +67,7 @@ class InputFile:
         self.name = str(self.path or "standard input")
         self.suffix = suffix_of(self.path.name) if self.path else ""
         self.stage = Stage(self.name)
+        note_input(path)
         self._is_short = False
         """Whether `start` holds the whole file."""
         self._is_gzipped = False

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from obbtool.errors import ObbError, listed, one_of, option, quoted
-from obbtool.files.sink import is_folder, is_stream
+from obbtool.files.sink import format_suffix, is_folder, is_stream
 from obbtool.files.source import FilePath, InputFile
 from obbtool.formats.base import Format, ReadOptions
 
@@ -124,7 +124,7 @@ def _advice(line: str, options: ReadOptions) -> str:
 
 def implied_by(target: FilePath, scored: bool = True) -> str:
     """The format that an output path implies. Text is Task1 with scores, and DOTA without."""
-    suffix = ".txt" if is_folder(target) else Path(target).suffix.lower()
+    suffix = ".txt" if is_folder(target) else format_suffix(target)
     if suffix in (".txt", ".zip"):
         return "task1" if scored else "dota"
     if suffix in _BY_SUFFIX:

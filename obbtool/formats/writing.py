@@ -14,6 +14,9 @@ from obbtool.detections import Detections, with_image_keys_as_columns
 from obbtool.errors import ObbError, counted, listed, quoted, warn
 from obbtool.files.sink import (
     check_names,
+    content_name,
+    format_suffix,
+    is_compressed,
     is_folder,
     is_stream,
     write_file,
@@ -52,16 +55,17 @@ def write_table(
         warn(f"{name} has its own way to give an rbox, so the angles' convention does not apply.")
     ready = decimals.apply(ready, chosen.is_text, abs(unit) == 1)
 
-    suffix = Path(path).suffix.lower()
+    suffix = format_suffix(path)
+    is_one_file = is_stream(path) or is_compressed(path) or suffix in registry.SUFFIXES
     if suffix == ".zip" and not is_folder(path):
         from obbtool.files import zips
 
-        whole = {Path(path).stem + registry.FORMATS[name].suffix: ready}
+        whole = {content_name(path).stem + registry.FORMATS[name].suffix: ready}
         check_names(files := chosen.split(ready) if chosen.split else whole, Path(path))
         write_file(path, zips.encode({name: encode(part) for name, part in files.items()}))
     elif chosen.split is None:
         write_file(path, encode(ready))
-    elif is_folder(path) or not (is_stream(path) or suffix in registry.SUFFIXES):
+    elif is_folder(path) or not is_one_file:
         write_folder(path, {name: encode(part) for name, part in chosen.split(ready).items()})
     else:
         write_file(path, encode(_only_file(chosen.split(ready), path, name) or ready[:0]))
@@ -76,11 +80,11 @@ def _only_file(files: dict[str, Detections], path: FilePath, format: str) -> Det
             f"as {format} these boxes need {counted(len(filled), 'file')}. Name a folder for them, "
             "such as results/."
         )
-    name = Path(path).name
+    name = content_name(path).name
     if filled and not is_stream(path) and filled[0] not in (name, f"Task1_{name}"):
         warn(
             f"{path}: a {format} file's name is part of its data, so this would read back as "
-            f"{quoted(Path(path).stem)}. Its proper name is {quoted(filled[0])}."
+            f"{quoted(content_name(path).stem)}. Its proper name is {quoted(filled[0])}."
         )
     return files[filled[0]] if filled else None
 

@@ -7,6 +7,7 @@ import sys
 import threading
 from pathlib import Path
 
+import click
 import numpy as np
 import pytest
 
@@ -36,6 +37,63 @@ def test_a_full_disk_is_one_message():
         1,
         "Error: standard output: No space left on device.\n",
     )
+
+
+def run_without(descriptor, command):
+    return subprocess.run(
+        [*OBBTOOL, *command.split()],
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: os.close(descriptor),
+    )
+
+
+@pytest.fixture
+def box(save):
+    save("a.jsonl", text := '{"score":1.0,"hbox":[0.0,0.0,1.0,1.0]}\n')
+    return text
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX descriptors")
+@pytest.mark.parametrize(
+    "command",
+    ["nms a.jsonl", "nms a.jsonl -o /dev/stdout", "iou a.jsonl a.jsonl", "check a.jsonl", "--help"],
+)
+def test_output_that_has_nowhere_to_go_is_a_failure(command, box):
+    done = run_without(1, command)
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert done.stderr.startswith(("Error: standard output", "Error: /dev/stdout is closed"))
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX descriptors")
+def test_a_closed_stream_that_carries_no_data_does_no_harm(box):
+    assert run_without(1, "nms a.jsonl -o b.jsonl").returncode == 0
+    assert Path("b.jsonl").read_text() == box
+    for command, outcome in ("nms a.jsonl", (0, box)), ("nms absent.jsonl", (1, "")):
+        done = run_without(2, command)
+        assert (done.returncode, done.stdout) == outcome
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX descriptors")
+def test_a_link_to_standard_output_is_standard_output(box, save):
+    Path("link").symlink_to("/dev/stdout")
+    with Path(save("log", "before\n")).open("ab") as log:
+        subprocess.run([*OBBTOOL, "nms", "a.jsonl", "-o", "link"], stdout=log, check=True)
+    assert Path("log").read_text() == f"before\n{box}"
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX descriptors")
+def test_the_file_behind_standard_input_is_an_input(box):
+    with Path("a.jsonl").open() as given:
+        command = [*OBBTOOL, "decode", "head.npy", "--classes", "-", "-o", "a.jsonl"]
+        np.save("head.npy", np.float32([[[5, 5, 2, 2, 1, 0, 0]]]))
+        done = subprocess.run(command, stdin=given, capture_output=True, text=True)
+    assert ("is also an input" in done.stderr, Path("a.jsonl").read_text()) == (True, box)
+
+
+def test_a_system_error_without_a_place_does_not_blame_standard_output():
+    with pytest.raises(click.ClickException, match=r"^TimeoutError\.$"), console.reporting(True):
+        raise TimeoutError
 
 
 @pytest.mark.parametrize(
@@ -117,7 +175,7 @@ except KeyboardInterrupt:
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
-@pytest.mark.parametrize("stop", ["SIGINT", "SIGTERM", "a full disk"])
+@pytest.mark.parametrize("stop", ["SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "a full disk"])
 def test_a_stopped_matrix_leaves_the_old_file_and_nothing_else(stop, rng, save):
     import resource
 
@@ -127,7 +185,8 @@ def test_a_stopped_matrix_leaves_the_old_file_and_nothing_else(stop, rng, save):
 
     def limited():
         resource.setrlimit(resource.RLIMIT_FSIZE, (most, most))
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        for number in signal.SIGINT, signal.SIGHUP, signal.SIGQUIT:
+            signal.signal(number, signal.SIG_DFL)
 
     with subprocess.Popen(command, stderr=subprocess.PIPE, preexec_fn=limited) as process:
         while stop != "a full disk" and process.poll() is None:
@@ -135,5 +194,5 @@ def test_a_stopped_matrix_leaves_the_old_file_and_nothing_else(stop, rng, save):
                 process.send_signal(getattr(signal, stop))
                 break
         assert b"Traceback" not in process.stderr.read()
-        assert process.wait() == {"SIGINT": 130, "SIGTERM": 143}.get(stop, 1)
+        assert process.wait() == (1 if stop == "a full disk" else 128 + getattr(signal, stop))
     assert (sorted(os.listdir()), Path("out.npy").read_text()) == (["a.npy", "out.npy"], "old")

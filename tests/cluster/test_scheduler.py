@@ -152,6 +152,35 @@ def test_local_starts_a_cluster_of_its_own(shards, run):
     assert (done.stdout, done.stderr) == (run("eval", "truth.jsonl", shards).stdout, "")
 
 
+@pytest.mark.parametrize(
+    "fault",
+    [
+        "connection._CLOSE_SECONDS = 0",  # No worker is ever gone in time.
+        "distributed.Client.close = late(distributed.Client.close)",
+        "distributed.LocalCluster.close = late(distributed.LocalCluster.close)",
+    ],
+)
+def test_a_slow_shutdown_keeps_the_result(fault, shards, run):
+    program = f"""
+import distributed
+from obbtool.cli import main
+from obbtool.cluster import connection
+def late(close):
+    def timing_out(self, *arguments, **options):
+        was_running = "running" in str(self.status)
+        close(self, *arguments, **options)
+        if was_running:
+            raise TimeoutError
+    return timing_out
+{fault}
+main()
+"""
+    command = sys.executable, "-c", program, "nms", shards, "--scheduler", "local", "-qo", "kept/"
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert written("kept") == run("nms", *sorted(Path(shards).iterdir())).stdout
+
+
 def test_a_scheduler_that_does_not_answer_is_one_message(shards, run, monkeypatch):
     monkeypatch.setattr("obbtool.cluster.connection._CONNECT_SECONDS", 0.2)
     with socket.socket() as deaf:

@@ -141,7 +141,8 @@ def test_each_level_keeps_its_best_anchors(run):
 def test_resizing_is_undone(resize, size, right, run):
     np.save("out.npy", yolo([50, 50, 20, 10, 1, 0]))
     options = "--image-size", "100x100", "--original-size", size, "--resize", resize
-    assert scenes.records(run("decode", "out.npy", *options)) == [{"label": 0, "score": 1} | right]
+    known = {"label": 0, "score": 1, "image_size": list(map(int, size.split("x")))}
+    assert scenes.records(run("decode", "out.npy", *options)) == [known | right]
 
 
 def test_images_are_named_and_sized_across_files(run):

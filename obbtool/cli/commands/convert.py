@@ -72,6 +72,7 @@ class Selection(Bundle, frozen=True):
 
 @command(
     "convert",
+    edits_in_place=True,
     examples=[
         "obbtool convert labelTxt/ --to yolo --images images/ --classes data.yaml -o labels/",
         "obbtool convert labelTxt/ --to-box rbox --to-range le90 --to-angle deg-cw -o boxes.csv",

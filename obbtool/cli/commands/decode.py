@@ -28,8 +28,8 @@ class HeadOptions(Bundle, frozen=True):
         Flag(
             type=click.Choice(LAYOUTS),
             help=(
-                "Deltas with scores, or Ultralytics' [B, 4 + C + 1, N].  [default: a lone array is "
-                "that]"
+                "Deltas with scores, Ultralytics' [B, 4 + C + 1, N], or its end-to-end [B, N, 7].  "
+                "[default: by the arrays]"
             ),
         ),
     ]
@@ -60,7 +60,7 @@ class HeadOptions(Bundle, frozen=True):
         ),
     ]
     background_label: Annotated[
-        int | None, Flag(type=types.LIMIT, metavar="INDEX", help="Drop this column of scores.")
+        int | None, Flag(type=types.LIMIT, metavar="INDEX", help="Drop this class.")
     ]
     level_top_k: Annotated[
         int,
@@ -182,7 +182,8 @@ def main(
     """Turn a detector's raw output into detections, ready for nms.
 
     HEAD is an NPZ of 'deltas' and 'scores', or the one array that an Ultralytics OBB model
-    exports; or a folder of either. A config's anchors section describes the anchors here too.
+    exports, raw or end to end; or a folder of either. A config's anchors section describes the
+    anchors here too.
     """
     output.table_format()
     # A config may name a file of anchors here, beside the pyramid in its anchors section.

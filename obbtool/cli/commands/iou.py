@@ -20,7 +20,7 @@ from obbtool.cli.options.output import OUTPUT, decimals_flag
 from obbtool.cli.options.reading import Reading, TruthReading
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, checking_options, warn
-from obbtool.files.sink import STDOUT, check_target, write_file
+from obbtool.files.sink import STDOUT, check_targets, write_file
 from obbtool.formats.reading import read_sources
 from obbtool.formats.shared import arrays
 from obbtool.joining.coordinates import check_same_space
@@ -130,7 +130,7 @@ def main(
     """
     with checking_options():
         format = to or arrays.format_for(output, "jsonl" if listing.is_sparse else "json")
-    check_target(output)
+    check_targets([output], [a_path, b_path])
     backend, (a, b) = compute.here(), _read(a_path, b_path, reading, a_reading, listing)
     if format == "npy" and not (listing.is_sparse or listing.aligned):
         overlaps.write_matrix(output, a.shapes, b.shapes, MEASURES[listing.mode], backend, decimals)

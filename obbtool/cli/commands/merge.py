@@ -22,6 +22,7 @@ _TILE_FIELD = Flag(
 
 @command(
     "merge",
+    edits_in_place=True,
     examples=[
         "obbtool merge tiles/ | obbtool eval labelTxt/ -",
         "obbtool merge tiles/ --iou 0.3 -o merged/",

@@ -11,6 +11,7 @@ from obbtool.cli.options.suppression import Nms, NmsOutput, NmsReading, iou_flag
 
 @command(
     "nms",
+    edits_in_place=True,
     examples=[
         "obbtool nms detections.jsonl --iou 0.3 --score-threshold 0.05 -o kept.jsonl",
         "obbtool nms boxes.npy --scores scores.npy --score-threshold 0.05 --background-label 0",

@@ -1,6 +1,5 @@
 """`obbtool round`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import click
@@ -11,6 +10,7 @@ from obbtool.cli.command import command
 from obbtool.cli.options.bundles import Argument, Flag, Used
 from obbtool.cli.options.output import Output
 from obbtool.cli.options.reading import Reading
+from obbtool.files.sink import format_suffix
 from obbtool.files.source import InputFile
 from obbtool.formats.reading import read_sources
 from obbtool.formats.shared import arrays
@@ -36,6 +36,7 @@ _OUTPUT = Used(
 
 @command(
     "round",
+    edits_in_place=True,
     examples=[
         "obbtool round values.npy --decimals -2 -o hundreds.npy",
         "echo '[0.125, 2.675]' | obbtool round - --decimals 2 --dtype bfloat16",
@@ -58,7 +59,7 @@ def main(
     is_array = reading.keywords().keys() <= {"precision"} and arrays.holds_an_array(file)
     held = arrays.read_archive(file) if is_array and arrays.is_archive(file) else None
     has_boxes = held is not None and "boxes" in held
-    to_archive = not output.to and Path(output.path).suffix.lower() == ".npz"
+    to_archive = not output.to and format_suffix(output.path) == ".npz"
 
     if not is_array or (has_boxes and not to_archive):
         if dtype:

@@ -38,7 +38,10 @@ class Output(Bundle, frozen=True):
             "--output",
             type=types.PATH,
             default=STDOUT,
-            help="Write to a file, in the format of its extension; or to a folder/ or a .zip.",
+            help=(
+                "Write to a file, in the format of its extension, which .gz may follow; or to a "
+                "folder/ or a .zip."
+            ),
         ),
     ]
     to: Annotated[

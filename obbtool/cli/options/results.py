@@ -43,6 +43,6 @@ def saved_to(help: str, **how: Any) -> Flag:
 
 def check_outputs(kind: type[Result], paths: Sequence[str | None], inputs: Sequence[str]) -> None:
     """Refuse, before the work, a path that the result could not be saved to."""
-    check_targets(paths, inputs)
     for path in filter(None, paths):
         check_can_hold(kind, path)
+    check_targets(paths, inputs)

@@ -179,7 +179,11 @@ def run_on_cluster(
 
     if output.padded or reading.scores or options.across_images:
         raise click.UsageError("--scheduler cannot go with --across-images, --padded or --scores.")
-    if is_stream(output.path) or Path(output.path).suffix.lower() in (*registry.SUFFIXES, ".zip"):
+    if is_stream(output.path) or Path(output.path).suffix.lower() in (
+        *registry.SUFFIXES,
+        ".zip",
+        ".gz",
+    ):
         raise click.UsageError(
             "--scheduler writes a file for each shard. Name a folder, as in -o kept/."
         )

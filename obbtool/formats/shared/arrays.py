@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from obbtool.errors import ObbError, counted, listed, option, warn
 from obbtool.files import npy
 from obbtool.files.json import document
 from obbtool.files.json_lines import decode_lines, encode_items, encode_lines, has_several_lines
-from obbtool.files.sink import is_stream
+from obbtool.files.sink import format_suffix, is_stream
 from obbtool.files.source import FilePath, InputFile
 from obbtool.names import Name, Names, as_name
 from obbtool.values import Value
@@ -123,7 +122,7 @@ def from_files(**files: InputFile) -> Arrays:
 
 def format_for(target: FilePath, on_a_stream: str = "json") -> str:
     """The format that a path's extension asks for."""
-    extension = Path(target).suffix.lower().removeprefix(".")
+    extension = format_suffix(target).removeprefix(".")
     if extension in FORMATS:
         return extension
     if is_stream(target):
