@@ -13,7 +13,7 @@ from obbtool.backends.host import RESAMPLES_AT_ONCE, Weights, precision_at_hits
 from obbtool.errors import ObbError
 from obbtool.evaluation.curves import Curves
 from obbtool.evaluation.state import Verdict
-from obbtool.evaluation.summary import summarise
+from obbtool.evaluation.summary import metrics_of
 from obbtool.evaluation.verdicts import Matches
 from obbtool.names import Names
 from obbtool.ops.ordering import split_by_code
@@ -27,7 +27,7 @@ def bootstrap(a: Matches, b: Matches, resamples: int, seed: int) -> dict[str, An
     if not (a.averaged & (a.state.objects > 0)).any():
         raise ObbError("the ground truth has no objects that count, so nothing can be compared.")
     for matches in a, b:
-        summarise(matches)  # For its warnings.
+        metrics_of(matches.state)  # For its warnings.
     # Ground-truth images have the same codes in A and B. Unlabelled images may not.
     tables = [Names(np.arange(len(t)), t) for t in (j.inputs.truth.images.table for j in (a, b))]
     images = Names.concatenate(tables)

@@ -4,7 +4,7 @@ from typing import Any
 
 from obbtool.analysis.details import headline
 from obbtool.evaluation.protocols import DOTA, PROTOCOLS, TEN_THRESHOLDS, ULTRALYTICS, Protocol
-from obbtool.evaluation.summary import summarise
+from obbtool.evaluation.summary import metrics_of
 from obbtool.evaluation.verdicts import Matches, match_detections
 from obbtool.ops.overlap.measures import IOU
 
@@ -35,7 +35,7 @@ def protocol_gap(base: Matches, max_dets: int | None) -> tuple[dict[str, Any], l
 
     figures, protocols = {}, []
     for name, protocol in PROTOCOLS.items():
-        metrics = summarise(matches := run(protocol))
+        metrics = metrics_of((matches := run(protocol)).state)
         ratios = {key: getattr(metrics, key) for key in ("precision", "recall", "f1")}
         figures[name] = {"protocol": metrics.protocol.to_dict(), **headline(matches), **ratios}
         protocols.append(metrics.protocol)

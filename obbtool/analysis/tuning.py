@@ -15,7 +15,7 @@ from obbtool.errors import ObbError, counted, option
 from obbtool.evaluation.inputs import Inputs
 from obbtool.evaluation.protocols import Protocol
 from obbtool.evaluation.state import Verdict, Verdicts
-from obbtool.evaluation.summary import summarise
+from obbtool.evaluation.summary import metrics_of
 from obbtool.evaluation.verdicts import Matches, match_detections
 from obbtool.ops.suppression.methods import HARD
 from obbtool.ops.suppression.rules import NmsRules
@@ -136,7 +136,7 @@ def search_thresholds(
             f"the images to choose on have no objects that count. Try another {option('seed')}."
         )
 
-    summarise(runs[usual])  # For its warnings.
+    metrics_of(runs[usual].state)  # For its warnings.
 
     curve = list(map(choosing.point, runs))
     best = max(curve, key=lambda point: (round(point[goal], 9), -abs(point["iou"] - usual)))

@@ -7,6 +7,7 @@ from copy import deepcopy
 from typing import Any
 
 from obbtool.analysis.comparison import bootstrap
+from obbtool.api.diagnosis import diagnose
 from obbtool.api.inputs import TableLike
 from obbtool.api.results import Result
 from obbtool.api.scoring import Scoring
@@ -99,4 +100,7 @@ def compare(
     scoring = Scoring(
         truth, rules, only_images, allow_empty, backend, reading | {"classes": classes}
     )
-    return Comparison(bootstrap(scoring.matches(a), scoring.matches(b), resamples, seed), rules)
+    runs = scoring.matches(a), scoring.matches(b)
+    for name, run in zip("AB", runs, strict=True):
+        diagnose(scoring, run.inputs, run.state, name)
+    return Comparison(bootstrap(*runs, resamples, seed), rules)

@@ -7,16 +7,19 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from obbtool.api.diagnosis import diagnose
 from obbtool.api.inputs import TableLike
 from obbtool.api.results import Result
 from obbtool.api.scoring import Scoring
+from obbtool.arrays import Indices
 from obbtool.backends import Backend
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, OptionError, option
+from obbtool.evaluation.inputs import Inputs
 from obbtool.evaluation.metrics import Metrics
 from obbtool.evaluation.protocols import DOTA, protocol_named
 from obbtool.evaluation.state import EvaluationState, PrecisionRecall
-from obbtool.evaluation.summary import metrics_of, summarise
+from obbtool.evaluation.summary import metrics_of
 from obbtool.evaluation.verdicts import Matches
 from obbtool.files.source import FilePath
 from obbtool.formats.shared.classes import ClassList
@@ -55,6 +58,9 @@ class Evaluation(Result, Metrics):
     classes : dict of str to object
         By name, which is text even for a number: `ap`, `ap_by_iou`, `average_recall`, and the
         same counts and ratios.
+    suspicions : list of dict
+        The mistaken conventions that would explain a low score, likeliest first, each with its
+        `cause` and the `message` that was warned with. An `Evaluator` looks for none.
     details : dict or None
         As in the metrics JSON, if they were asked for.
     """
@@ -132,7 +138,7 @@ class Evaluation(Result, Metrics):
 
 
 def evaluation_of(state: EvaluationState) -> Evaluation:
-    """For a state whose boxes are elsewhere."""
+    """The figures alone, without the boxes."""
     return Evaluation(**vars(metrics_of(state)), _state=state)
 
 
@@ -219,10 +225,12 @@ def evaluate(
             raise needs_one_machine(
                 option("details", True) if details else option("protocol", "all")
             )
-        return evaluation_of(_on_cluster(scheduler, detections, scoring, backend))
+        state, samples = _on_cluster(scheduler, detections, scoring, backend)
+        return replace(evaluation_of(state), suspicions=diagnose(scoring, samples, state))
 
     matches = scoring.matches(detections)
-    result = Evaluation(**vars(summarise(matches)), _state=matches.state, _matches=matches)
+    suspicions = diagnose(scoring, matches.inputs, matches.state)
+    result = replace(evaluation_of(matches.state), suspicions=suspicions, _matches=matches)
     if is_all:
         from obbtool.analysis.protocol_gap import protocol_gap
 
@@ -246,14 +254,23 @@ def _on_cluster(
     detections: TableLike,
     scoring: Scoring,
     backend: str | Backend | None,
-) -> EvaluationState:
+) -> tuple[EvaluationState, Inputs]:
     from obbtool.cluster.evaluation import evaluate_shards
     from obbtool.cluster.tasks import Scheduler, shards_of
+    from obbtool.joining.slips import CLASS_SHIFT, Known, parsed, undone
 
     source = scoring.source(detections)
     if not source.paths:
         raise OptionError("a cluster reads shards from files. Give the detections as a path.")
     if isinstance(scheduler, str):
         scheduler = Scheduler(scheduler, backend if isinstance(backend, str) else None)
-    shards = shards_of(source.paths, source.options)
-    return evaluate_shards(scheduler, shards, scoring.joined, scoring.protocol)
+    # The order of classes can depend on those of all the shards, so the client shifts them.
+    steps = source.options.undo or ()
+    shifts = [step for step in steps if parsed(step)[0] is CLASS_SHIFT]
+    others = tuple(step for step in steps if step not in shifts)
+
+    def join(samples: Detections, counts: Indices) -> Inputs:
+        return scoring.joined(undone(samples, shifts, Known(truth=scoring.truth)), counts)
+
+    shards = shards_of(source.paths, source.options.replace(undo=others))
+    return evaluate_shards(scheduler, shards, join, scoring.protocol)

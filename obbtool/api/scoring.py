@@ -45,6 +45,7 @@ class Scoring:
         self.options = self.options.replace(default_split=split, are_shards=True)
         self.protocol, self.backend, self._allow_empty = protocol, get_backend(backend), allow_empty
         self._truth = Source.of(truth, truth_options)
+        self.truth_options = truth_options
         names = None if only_images is None else image_list(only_images)
         self._rules = JoinRules(self.options.classes or (), protocol.unlabelled, names)
 
@@ -54,7 +55,8 @@ class Scoring:
 
     def source(self, detections: TableLike) -> Source:
         """Class numbers are left for `joined`, since the ground truth may say what they are."""
-        source = Source.of(detections, self.options.replace(classes=None))
+        truth = self.truth[:0] if self.options.undo else None
+        source = Source.of(detections, self.options.replace(classes=None, truth=truth))
         if twice := [path for path, count in Counter(source.paths).items() if count > 1]:
             raise ObbError(
                 f"{twice[0]} is named twice, so its boxes would count twice. Name it once."

@@ -8,6 +8,7 @@ from copy import deepcopy
 from typing import Any
 
 from obbtool.analysis.tuning import GOALS, search_thresholds
+from obbtool.api.diagnosis import diagnose
 from obbtool.api.inputs import TableLike
 from obbtool.api.results import ConfigResult
 from obbtool.api.scoring import Scoring
@@ -125,6 +126,7 @@ def tune(
         names and all(map(is_tile, names)) and not any(map(is_tile, scoring.truth.images.table))
     )
     inputs = scoring.joined(untile(given, tile_field) if are_tiles else given)
+    diagnose(scoring, inputs)
     found = search_thresholds(
         inputs,
         rules,

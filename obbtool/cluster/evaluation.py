@@ -52,8 +52,8 @@ def evaluate_shards(
     shards: Sequence[Shard],
     join: Callable[[Detections, Indices], Inputs],
     protocol: Protocol,
-) -> EvaluationState:
-    """Evaluate shards on a cluster.
+) -> tuple[EvaluationState, Inputs]:
+    """Evaluate shards on a cluster. Also returns the ground truth with the sample detections.
 
     `join` joins the sample detections, given how many each represents, with the ground truth.
     """
@@ -64,7 +64,7 @@ def evaluate_shards(
     missed = match_detections(
         unsearched.inputs.replace(images=inputs.images), protocol, get_backend("cpu")
     )
-    return EvaluationState.merged([*states, missed.state])
+    return EvaluationState.merged([*states, missed.state]), inputs
 
 
 def _joined(

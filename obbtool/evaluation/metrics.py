@@ -1,13 +1,22 @@
 """The figures of one evaluation."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import fsum
-from typing import Any
+from typing import Any, TypedDict
 
 from obbtool.evaluation.protocols import Protocol
 
 SCHEMA_VERSION = 1
+LEAST_GAIN = 0.25
+"""By how much undoing a slip must raise the hits, for it to be suspected."""
+
+
+class Suspicion(TypedDict):
+    """A mistaken convention that would explain a low score."""
+
+    cause: str
+    message: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +77,8 @@ class Metrics(Counts):
     images: int
     means: Mapping[str, Mapping[float, float | None]]
     """The mAP at each threshold, under each rule for which classes count."""
+    suspicions: list[Suspicion] = field(default_factory=list)
+    """The likeliest first."""
 
     @property
     def map_by_iou(self) -> Mapping[float, float | None]:
@@ -93,6 +104,7 @@ class Metrics(Counts):
             "average_recall": self.average_recall,
             **super().to_dict(),
             "images": self.images,
+            "suspicions": [dict(suspicion) for suspicion in self.suspicions],
             "classes": {name: result.to_dict() for name, result in self.classes.items()},
         }
 

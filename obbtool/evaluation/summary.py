@@ -9,15 +9,6 @@ from obbtool.errors import counted, listed, option, warn
 from obbtool.evaluation.metrics import ClassResult, Metrics, mean
 from obbtool.evaluation.protocols import Protocol
 from obbtool.evaluation.state import EvaluationState, Verdict, Verdicts
-from obbtool.evaluation.verdicts import Matches
-from obbtool.ops.overlap.measures import IOU
-from obbtool.ops.overlap.pairs import CodedBoxes, pairs_within
-
-
-def summarise(matches: Matches) -> Metrics:
-    """Compute the metrics, after warning about input mistakes that only the boxes can reveal."""
-    _warn_if_classes_look_shifted(matches)
-    return metrics_of(matches.state)
 
 
 def metrics_of(state: EvaluationState) -> Metrics:
@@ -29,22 +20,6 @@ def metrics_of(state: EvaluationState) -> Metrics:
     parts = zip(state.classes, state.by_class, state.objects.tolist(), strict=True)
     results = {name: _class_result(state, state.verdicts[:, own], n) for name, own, n in parts}
     return _summary(results, state.listed_or_all, protocol, state.images, state.scored)
-
-
-def _warn_if_classes_look_shifted(matches: Matches) -> None:
-    """Warn if boxes match but classes do not. Checked only when almost nothing was matched."""
-    truth, detections = matches.inputs.truth, matches.inputs.detections
-    found = int(matches.is_found.sum())
-    if len(truth.labels.table) < 2 or 10 * found >= min(len(truth), len(detections)):
-        return
-    a, b = (CodedBoxes(side.shapes, side.images.codes) for side in (detections, truth))
-    pairs = pairs_within(a, b, IOU, 0.5, matches.backend)
-    agree = detections.labels.codes[pairs.a] == truth.labels.codes[pairs.b]
-    if 10 * agree.sum() < len(agree) and 2 * len(agree) >= min(len(truth), len(detections)):
-        warn(
-            "the boxes overlap well, but their classes hardly ever agree. Check how classes are "
-            f"numbered: {option('classes')}, {option('first_class_id')}."
-        )
 
 
 def _class_result(state: EvaluationState, verdicts: Verdicts, truths: int) -> ClassResult:

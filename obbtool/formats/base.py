@@ -46,6 +46,8 @@ class ReadOptions(Value, frozen=True):
     """Whether a run's labels/, if they have scores, come before its predictions.json."""
     are_shards: bool = False
     """Whether several inputs are parts of one detector's output, which should not overlap."""
+    truth: Detections | None = None
+    """Ground truth without its boxes, whose image sizes and order of classes `undo` may need."""
     is_lenient: bool = False
     """Whether to let through the faults that an audit reports."""
     scores: str | None = None
@@ -69,6 +71,10 @@ class ReadOptions(Value, frozen=True):
             raise ObbError(f'split is {self.split!r}. Give its name, such as "val".')
         for key, _ in self.fields or ():
             one_of("field", key, FIELDS)
+        for step in self.undo or ():
+            from obbtool.joining.slips import parsed
+
+            parsed(step)
         if self.precision is not None:
             one_of("precision", self.precision, PRECISIONS)
         if self.columns is not None:

@@ -49,10 +49,14 @@ def read_sources(sources: Sequence[FilePath | InputFile], options: ReadOptions) 
 
 
 def with_classes_and_precision(detections: Detections, options: ReadOptions) -> Detections:
-    if options.precision is not None:
-        detections = in_precision(detections, options.precision)
     if options.first_class_id is not None:
         detections = counted_from(detections, options.first_class_id)
+    if options.undo:
+        from obbtool.joining.slips import Known, undone
+
+        detections = undone(detections, options.undo, Known(options.classes or (), options.truth))
+    if options.precision is not None:
+        detections = in_precision(detections, options.precision)
     if options.classes is None:
         return detections
     return name_classes(

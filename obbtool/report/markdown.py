@@ -24,6 +24,7 @@ def as_markdown(report: Report) -> bytes:
     parts = [
         f"## {first}",
         *map(str.strip, others),
+        *(f"> **Warning:** {_literal(own['message'])}" for own in report.metrics.suspicions),
         report.metrics.protocol.description(),
         *report.summary(),
     ]

@@ -49,6 +49,7 @@ def as_page(report: Report, details: Details) -> bytes:
     )
     return template.render(
         headlines=headlines(result, report.decimals),
+        suspicions=result.suspicions,
         tiles={
             name: figure(value, report.decimals)
             for name, value in tiles.items()

@@ -1,0 +1,96 @@
+"""How images were resized: the value of `--undo scale=...`."""
+
+import math
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from obbtool.arrays import Floats
+from obbtool.boxes.affine import Affine
+from obbtool.detections import Detections
+from obbtool.errors import ObbError, quoted
+from obbtool.image_table import ask_for_sizes
+
+Placing = tuple[Floats, Floats]
+"""Factors and offsets, each with a row of x and y for each image."""
+
+
+def _stretch(sizes: Floats, target: Floats) -> Placing:
+    return target / sizes, np.zeros_like(sizes)
+
+
+def _fit(sizes: Floats, target: Floats) -> Placing:
+    return (target / sizes).min(axis=1, keepdims=True).repeat(2, axis=1), np.zeros_like(sizes)
+
+
+def _letterbox(sizes: Floats, target: Floats) -> Placing:
+    factors = _fit(sizes, target)[0]
+    return factors, (target - sizes * factors) / 2
+
+
+METHODS: dict[str, Callable[[Floats, Floats], Placing]] = {
+    "fit": _fit,
+    "letterbox": _letterbox,
+    "stretch": _stretch,
+}
+"""The ways to bring images of any size to one size."""
+
+
+class Resizing(NamedTuple):
+    """Without a method, `x` and `y` are factors. With one, they are the size that it led to.
+
+    >>> Resizing.parse("fit:640"), str(Resizing("", 0.5, 0.75))
+    (Resizing(method='fit', x=640.0, y=640.0), '0.5x0.75')
+    """
+
+    method: str
+    x: float
+    y: float
+
+    @classmethod
+    def parse(cls, text: str) -> "Resizing":
+        found = re.fullmatch(rf"(?:({'|'.join(METHODS)}):)?([^x]+)(?:x([^x]+))?", text)
+        if not found:
+            raise ValueError(text)
+        x, y = float(found[2]), float(found[3] or found[2])
+        if not all(1e-9 <= number <= 1e9 for number in (x, y)):
+            raise ValueError(text)
+        return cls(found[1] or "", x, y)
+
+    def __str__(self) -> str:
+        numbers = f"{self.x:.7g}" if math.isclose(self.x, self.y) else f"{self.x:.7g}x{self.y:.7g}"
+        return f"{self.method}:{numbers}" if self.method else numbers
+
+    def inverse(self, table: Detections, truth: Detections | None) -> Affine:
+        """What takes each of the table's boxes back to its image's own pixels."""
+        if not self.method:
+            return Affine(x_divisor=self.x, y_divisor=self.y)
+        target = np.array([self.x, self.y])
+        factors, offsets = METHODS[self.method](_sizes(table, truth, target), target)
+        return Affine(
+            dx=-offsets[:, 0], dy=-offsets[:, 1], x_divisor=factors[:, 0], y_divisor=factors[:, 1]
+        ).take(table.images.codes)
+
+
+def _sizes(table: Detections, truth: Detections | None, target: Floats) -> Floats:
+    """Each image's size before resizing. The ground truth knows that best."""
+    used = table.images.used()
+    sizes = {name: table.image_table.sizes.get(name) for name in used}
+    if truth is not None:
+        names, known = truth.images.table, truth.image_table.sizes
+        for name, own in truth.image_lookup.resolve(used, False).items():
+            if name is None and len(names) == 1:
+                sizes[name] = known.get(names[0]) or sizes[name]
+            elif own is not None:
+                sizes[name] = known.get(own) or sizes[name]
+            elif not sizes[name]:  # On an unlabelled image, a box meets nothing wherever it lies.
+                del sizes[name]
+    if unknown := [name for name, size in sizes.items() if not size]:
+        which = "" if unknown[0] is None else f" {quoted(unknown[0])}"
+        raise ObbError(
+            f"{table.origins.locate(table.images.first_row(unknown[0]))}: undoing this resizing "
+            f"needs the original size of the image{which}. {ask_for_sizes()}"
+        )
+    return np.array([sizes.get(name) or target for name in table.images.table], np.float64)
