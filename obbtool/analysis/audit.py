@@ -16,12 +16,9 @@ from obbtool.boxes.angles import FULL_TURN, in_range
 from obbtool.boxes.checking import have_negative_sides
 from obbtool.boxes.kinds import Boxes
 from obbtool.detections import Detections
-from obbtool.errors import quoted
-from obbtool.joining.coordinates import (
-    coordinate_systems,
-    is_in_degrees,
-    is_surely_normalised,
-)
+from obbtool.errors import quoted, warn
+from obbtool.joining.coordinates import check_one_space_per_image
+from obbtool.joining.spaces import Unit, is_normalised, spaces_in
 from obbtool.names import NAMELESS, respeller
 from obbtool.ops.ordering import split_by_code
 from obbtool.ops.suppression.engine import run_nms
@@ -92,6 +89,9 @@ def audit(given: Detections, backend: Backend) -> Audit:
         return boxes.with_numbers(boxes.kind.with_positive_sides(boxes.numbers))
 
     table = replace(given, geometry=given.geometry.map(with_positive_sides))
+    check_one_space_per_image(table)
+    if len({space.unit for space in spaces_in(table)}) > 1:
+        warn("the images' coordinates differ in unit, so the sizes of a class cannot be compared.")
     findings = [
         *(Finding(kind, row) for kind, rows in _faulty(given, table) for row in rows.tolist()),
         *_duplicates(table, backend),
@@ -125,9 +125,9 @@ def _faulty(given: Detections, table: Detections) -> Iterator[tuple[str, Indices
 
 def _image_sizes(table: Detections) -> Floats | None:
     """Each box's image size, infinite if unknown. None for map coordinates, which have no image."""
-    if coordinate_systems(table) or is_in_degrees(table):
+    if any(space.crs or space.unit is Unit.DEGREES for space in spaces_in(table)):
         return None
-    if is_surely_normalised(table):
+    if is_normalised(table):
         return np.ones((len(table), 2))
     sizes = [table.image_table.sizes.get(name, (math.inf, math.inf)) for name in table.images.table]
     return np.array(sizes, np.float64).reshape(-1, 2)[table.images.codes]

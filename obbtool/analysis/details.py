@@ -17,13 +17,13 @@ from obbtool.errors import warn
 from obbtool.evaluation.protocols import TEN_THRESHOLDS
 from obbtool.evaluation.state import Verdict
 from obbtool.evaluation.verdicts import Matches, rematched
-from obbtool.image_table import ask_for_sizes
-from obbtool.joining.coordinates import looks_normalised
+from obbtool.joining.pixel_rules import PixelRule
 from obbtool.ops.overlap.pairs import select
 
 SIZE_STEPS, ASPECT_STEPS, ANGLE_STEP = (16, 32, 96), (1.5, 3, 6), 30
 NEARLY_SQUARE = 1.1
 """Up to this aspect ratio, an object looks the same after a quarter turn."""
+_BY_SIZE = PixelRule("AP by size")
 
 
 @dataclass(frozen=True)
@@ -85,13 +85,14 @@ class Details:
             np.floor(np.degrees(b[:, 4]) / ANGLE_STEP + 0.5) % (180 // ANGLE_STEP)
             for b in self.rboxes
         )
-        if is_normalised := looks_normalised(self.matches.inputs.truth):
+        if fault := _BY_SIZE.fault(self.matches.inputs.truth):
             warn(
-                "these boxes are normalised, so their sizes are unknown, and their aspect ratios "
-                f"and angles are right only for square images. {ask_for_sizes()}"
+                "sizes are left out, and aspect ratios and angles are right only if x and y have "
+                f"the same scale: {fault}"
             )
+        _BY_SIZE.warn_of_map_units(self.matches.inputs.truth)
         return {
-            "by_size": {} if is_normalised else self._by(ranges(SIZE_STEPS, 0), *sizes),
+            "by_size": {} if fault else self._by(ranges(SIZE_STEPS, 0), *sizes),
             "by_aspect": self._by(ranges(ASPECT_STEPS, 1), *aspects),
             "by_orientation": self._by(list(map(str, range(0, 180, ANGLE_STEP))), *steps),
         }

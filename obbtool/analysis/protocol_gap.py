@@ -3,9 +3,10 @@
 from typing import Any
 
 from obbtool.analysis.details import headline
+from obbtool.errors import warn
 from obbtool.evaluation.protocols import DOTA, PROTOCOLS, TEN_THRESHOLDS, ULTRALYTICS, Protocol
 from obbtool.evaluation.summary import metrics_of
-from obbtool.evaluation.verdicts import Matches, match_detections
+from obbtool.evaluation.verdicts import Matches, match_detections, pixel_rules
 from obbtool.ops.overlap.measures import IOU
 
 STEPS: dict[str, dict[str, Any]] = {
@@ -24,6 +25,7 @@ def protocol_gap(base: Matches, max_dets: int | None) -> tuple[dict[str, Any], l
     """Run every protocol. Returns the extra keys for the metrics JSON, and the protocols as run.
 
     `base` says which classes and images count. All are run at the ten usual thresholds.
+    One that needs pixels is left out, with a warning, if the coordinates are something else.
     """
 
     def run(protocol: Protocol) -> Matches:
@@ -35,13 +37,18 @@ def protocol_gap(base: Matches, max_dets: int | None) -> tuple[dict[str, Any], l
 
     figures, protocols = {}, []
     for name, protocol in PROTOCOLS.items():
+        faults = (rule.fault(base.inputs.truth) for rule in pixel_rules(protocol))
+        if fault := next(filter(None, faults), None):
+            warn(f"the {name} protocol is left out, because {fault}")
+            continue
         metrics = metrics_of((matches := run(protocol)).state)
         ratios = {key: getattr(metrics, key) for key in ("precision", "recall", "f1")}
         figures[name] = {"protocol": metrics.protocol.to_dict(), **headline(matches), **ratios}
         protocols.append(metrics.protocol)
 
     gap, protocol, before = [], DOTA, figures[DOTA.name]
-    for step, changes in STEPS.items() if before["map50"] is not None else ():
+    has_gap = before["map50"] is not None and ULTRALYTICS.name in figures
+    for step, changes in STEPS.items() if has_gap else ():
         after: dict[str, Any] = headline(run(protocol := protocol.replace(**changes)))
         gap.append({"rule": step} | {key: after[key] - before[key] for key in _FIGURES})
         before = after

@@ -15,7 +15,8 @@ from obbtool.backends import Backend, Pairs
 from obbtool.boxes.checking import check_boxes
 from obbtool.boxes.kinds import HBOX
 from obbtool.detections import Detections
-from obbtool.errors import ObbError, counted, warn
+from obbtool.errors import ObbError, counted
+from obbtool.joining.pixel_rules import PixelRule
 from obbtool.names import NAMELESS
 from obbtool.ops.ordering import split_by_code
 
@@ -40,9 +41,8 @@ class Scene:
         """`upright` replaces each object with its bounding box."""
         if not len(truth):
             raise ObbError("the ground truth has no objects. Check its path.")
+        PixelRule("matching anchors", on_a_map="refuse").check(truth)
         objects = Extents.of(truth.shapes)
-        if np.abs(objects.centres).max() <= 1:
-            warn("these labels look normalised, but anchors are in pixels. Scale them up first.")
         farthest = np.zeros((len(truth.images.table), 2))
         np.maximum.at(farthest, truth.images.codes, objects.centres)
         if larger := int((farthest > image_size).any(axis=1).sum()):

@@ -18,6 +18,7 @@ from obbtool.api.results import ConfigResult, Result
 from obbtool.arguments import as_count, as_within, split_keywords
 from obbtool.backends import Backend, get_backend
 from obbtool.errors import OptionError, flag_name, option
+from obbtool.joining.spaces import is_normalised
 from obbtool.report.config import encode_config
 from obbtool.report.coverage import coverage_blocks, fit_blocks, fit_summary, pyramid_settings
 from obbtool.report.model import Block
@@ -114,7 +115,7 @@ def anchor_coverage(
     Parameters
     ----------
     truth : Detections or path
-        The labelled objects, in pixels.
+        The labelled objects, in pixels. Normalised ones are scaled by `images` or `image_size`.
     image_size, strides, scales, ratios, rotations
         As for `pyramid_anchors`. Without scales, RetinaNet's anchors fill in what is missing. The
         default size is 1024, and the anchors continue over any larger image.
@@ -182,7 +183,7 @@ def fit_anchors(
     Parameters
     ----------
     truth : Detections or path
-        The labelled objects, in pixels.
+        The labelled objects, as for `anchor_coverage`.
     per_cell : int, optional
         The most anchors that a cell may have. The default is as many as it has now.
     image_size, strides, scales, ratios, rotations
@@ -252,4 +253,7 @@ def _design_and_scene(
         keywords, PyramidKeywords.__annotations__, GridKeywords.__annotations__, for_reading
     )
     design = design_of(pyramid, grid, reading.get("angle"), is_measured=True)
-    return design, Scene.of(Source.of(truth, described(reading)).read(), design.image_size, upright)
+    labels = Source.of(truth, described(reading)).read()
+    if keywords["image_size"] is not None and is_normalised(labels):
+        labels = Source.of(labels, described({"image_size": keywords["image_size"]})).read()
+    return design, Scene.of(labels, design.image_size, upright)

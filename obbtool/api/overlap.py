@@ -14,9 +14,12 @@ from obbtool.backends import Backend, Pairs, backend_for
 from obbtool.backends.host import checked
 from obbtool.boxes.checking import as_boxes
 from obbtool.boxes.kinds import Boxes
+from obbtool.detections import Detections
+from obbtool.errors import ObbError, warn
+from obbtool.joining.coordinates import check_same_space, coordinate_systems
 from obbtool.joining.groups import shared_groups
 from obbtool.ops.overlap.dense import aligned_overlaps, overlap_matrix
-from obbtool.ops.overlap.measures import measure_named
+from obbtool.ops.overlap.measures import Measure, measure_named
 from obbtool.ops.overlap.pairs import CodedBoxes, one_to_one, pairs_within
 from obbtool.ops.thresholds import at_least
 
@@ -55,6 +58,8 @@ def iou(
     array([[0.5, 0. ]])
     """
     engine, home, measure = backend_for(backend, a, b), first_tensor(a, b), measure_named(mode)
+    a, b = _read(a), _read(b)
+    check_for_matrix(a, b, measure)
     rows, columns = _boxes(a, "a", home), _boxes(b, "b", home)
     measure.warn_if_unsuited(rows, columns)
     return (aligned_overlaps if aligned else overlap_matrix)(rows, columns, measure, engine)
@@ -96,7 +101,10 @@ def iou_pairs(
     >>> iou_pairs([[0, 0, 2, 2], [9, 9, 10, 10]], [[5, 5, 6, 6], [0, 0, 2, 1]])
     Pairs(a=array([0]), b=array([1]), iou=array([0.5]))
     """
-    pairs = _pairs(*_coded(a, b, by_class=False), mode, min_iou, backend_for(backend, a, b))
+    measure = measure_named(mode)
+    pairs = _pairs(
+        *_coded(a, b, measure, by_class=False), measure, min_iou, backend_for(backend, a, b)
+    )
     return _on_device(pairs, first_tensor(a, b))
 
 
@@ -137,31 +145,64 @@ def match(
     >>> match([[0, 0, 4, 2], [0, 0, 4, 4]], [[0, 0, 4, 4]])
     Pairs(a=array([1]), b=array([0]), iou=array([1.]))
     """
-    rows, columns = _coded(a, b, by_class=True)
-    pairs = _pairs(rows, columns, mode, min_iou, backend_for(backend, a, b))
+    measure = measure_named(mode)
+    rows, columns = _coded(a, b, measure, by_class=True)
+    pairs = _pairs(rows, columns, measure, min_iou, backend_for(backend, a, b))
     return _on_device(one_to_one(pairs, len(rows.boxes), len(columns.boxes)), first_tensor(a, b))
+
+
+def check_for_matrix(a: object, b: object, measure: Measure) -> None:
+    """Check the coordinates of whichever sides are tables."""
+    if isinstance(a, Detections) and isinstance(b, Detections):
+        try:
+            with keywords_belong_to_read():
+                check_same_space(a, b, ("A", "B"))
+        except ObbError as error:
+            if not (_is_bare(a) and _is_bare(b)):
+                raise
+            warn(str(error))  # Their matrix is plain arithmetic: a speck may lie within a giant.
+    _check_units(a, b, measure)
+
+
+def _is_bare(table: Detections) -> bool:
+    return table.images.table == table.labels.table == (None,) and not coordinate_systems(table)
+
+
+def _check_units(a: object, b: object, measure: Measure) -> None:
+    for rule in measure.pixel_rules:
+        for table in a, b:
+            if isinstance(table, Detections):
+                with keywords_belong_to_read():
+                    rule.check(table)
+
+
+def _read(value: Any) -> Any:
+    return as_table(value) if is_table_like(value) else value
 
 
 def _boxes(value: Any, name: str, home: Array = None) -> Boxes:
     """Checked, and on the device of `home` if that is a tensor. Otherwise in NumPy."""
-    boxes = as_table(value).shapes if is_table_like(value) else as_boxes(value, name)
+    boxes = value.shapes if isinstance(value, Detections) else as_boxes(value, name)
     return checked(boxes.with_numbers(to_device_of(boxes.numbers, home)), name)
 
 
-def _coded(a: Any, b: Any, by_class: bool) -> tuple[CodedBoxes, CodedBoxes]:
-    if is_table_like(a) and is_table_like(b):
-        first, second = as_table(a), as_table(b)
+def _coded(a: Any, b: Any, measure: Measure, by_class: bool) -> tuple[CodedBoxes, CodedBoxes]:
+    a, b = _read(a), _read(b)
+    _check_units(a, b, measure)
+    if isinstance(a, Detections) and isinstance(b, Detections):
         with keywords_belong_to_read():
-            codes = shared_groups(first, second, by_class)
-        return CodedBoxes(first.shapes, codes[0]), CodedBoxes(second.shapes, codes[1])
+            codes = shared_groups(a, b, by_class)
+        return CodedBoxes(a.shapes, codes[0]), CodedBoxes(b.shapes, codes[1])
     sides = (
         CodedBoxes(own, np.zeros(len(own), np.int64)) for own in (_boxes(a, "a"), _boxes(b, "b"))
     )
     return next(sides), next(sides)
 
 
-def _pairs(a: CodedBoxes, b: CodedBoxes, mode: str, min_iou: float, backend: Backend) -> Pairs:
-    measure, precision = measure_named(mode), np.result_type(a.boxes.dtype, b.boxes.dtype)
+def _pairs(
+    a: CodedBoxes, b: CodedBoxes, measure: Measure, min_iou: float, backend: Backend
+) -> Pairs:
+    precision = np.result_type(a.boxes.dtype, b.boxes.dtype)
     measure.warn_if_unsuited(a.boxes, b.boxes)
     return pairs_within(
         a, b, measure, at_least(as_threshold(min_iou, "min_iou"), precision), backend

@@ -33,6 +33,7 @@ from obbtool.ops.overlap.measures import measure_named
 from obbtool.ops.suppression.methods import METHODS
 from obbtool.ops.suppression.rules import NmsRules
 from obbtool.ops.suppression.table import NmsOptions, suppress_tables
+from obbtool.scenes.tile_names import tile_naming
 from obbtool.scenes.tiles import untile
 
 NMS_IOU, MERGE_IOU = 0.5, 0.1
@@ -137,6 +138,7 @@ def merge(
     iou_threshold: float = MERGE_IOU,
     *,
     tile_field: str | None = None,
+    tile_pattern: str | None = None,
     class_agnostic: bool = False,
     across_images: bool = False,
     score_threshold: float | None = None,
@@ -158,12 +160,17 @@ def merge(
     Parameters
     ----------
     detections : Detections, path, or a list of either
-        On tiles named `image__field__x___y`, such as "P0003__1__824___0".
+        On tiles named `image__field__x___y`, such as "P0003__1__824___0". Normalised boxes need
+        the tiles' sizes: from `images`, `image_size` or the records, or else from the names.
     iou_threshold : float, default 0.1
         A detection is suppressed by a kept one that overlaps it by strictly more than this.
     tile_field : {"scale", "size"}, optional
         Whether a name's second field is a scale to undo (the DOTA devkit) or just the tile's size
         (mmrotate, Ultralytics). By default a whole number of 32 or more is a size.
+    tile_pattern : str, optional
+        How the tiles are named otherwise, such as "{image}_*_{x}_{y}". `*` is one field to skip,
+        and `{x}` and `{y}` are the offset in pixels. `{scale}` is a scale to undo. `{size}`, `{w}`
+        and `{h}`, or the far corner `{x2}` and `{y2}`, give the tile's size.
     class_agnostic, across_images, pixel_inclusive : bool, default False
         As for `suppress`.
     score_threshold, class_iou, class_score_threshold, nms_top_k, keep_top_k, background_label
@@ -201,8 +208,9 @@ def merge(
         sigma=sigma,
     )
     engine, tiles = get_backend(backend), reading_for(options, reading, are_tiles=True)
+    naming = tile_naming(tile_field, tile_pattern)
     return _survivors(
-        [untile(own, tile_field) for own in _tables(detections, options, tiles)], options, engine
+        [untile(own, naming) for own in _tables(detections, options, tiles)], options, engine
     )
 
 

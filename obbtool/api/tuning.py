@@ -25,6 +25,7 @@ from obbtool.names import Name
 from obbtool.report.config import encode_config
 from obbtool.report.experiments import gain, tuning_blocks
 from obbtool.report.model import Block
+from obbtool.scenes.tile_names import tile_naming
 from obbtool.scenes.tiles import untile
 
 HOLDOUT_RANGE = (0.05, 0.95)
@@ -67,6 +68,7 @@ def tune(
     holdout: float = 0.5,
     seed: int = 0,
     tile_field: str | None = None,
+    tile_pattern: str | None = None,
     protocol: str = "dota",
     iou: float | Iterable[float] | None = None,
     ap: str | None = None,
@@ -97,6 +99,8 @@ def tune(
         Seeds that split.
     tile_field : {"scale", "size"}, optional
         As for `merge`.
+    tile_pattern : str, optional
+        As for `merge`.
     protocol, iou, ap, max_dets, mean_over, classes, unlabelled, only_images, allow_empty
         As for `evaluate`.
     backend, **reading
@@ -116,16 +120,17 @@ def tune(
     """
     one_of("goal", goal, GOALS)
     holdout, seed = as_within(holdout, "holdout", *HOLDOUT_RANGE), as_count(seed, "seed")
+    naming = tile_naming(tile_field, tile_pattern)
     rules = protocol_named(protocol, iou, ap, max_dets, mean_over, unlabelled)
     scoring = Scoring(
         truth, rules, only_images, allow_empty, backend, reading | {"classes": classes}
     )
     given = scoring.read(detections)
     names = given.images.used()
-    are_tiles = (
+    are_tiles = tile_pattern or (
         names and all(map(is_tile, names)) and not any(map(is_tile, scoring.truth.images.table))
     )
-    inputs = scoring.joined(untile(given, tile_field) if are_tiles else given)
+    inputs = scoring.joined(untile(given, naming) if are_tiles else given)
     diagnose(scoring, inputs)
     found = search_thresholds(
         inputs,
@@ -147,7 +152,8 @@ def tune(
     )
     keywords = _keywords(found["chosen"], spellings)
     config = _config(keywords, scoring.options if found["chosen"]["classes"] else ReadOptions())
-    sections = {"nms": config, "merge": config | ({"tile-field": tile_field} if tile_field else {})}
+    tiles = _config({"tile_field": tile_field, "tile_pattern": tile_pattern}, ReadOptions())
+    sections = {"nms": config, "merge": config | tiles}
     return Tuning(found | {"config": sections}, keywords, rules)
 
 

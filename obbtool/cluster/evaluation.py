@@ -21,7 +21,7 @@ from obbtool.errors import ObbError
 from obbtool.evaluation.inputs import Inputs
 from obbtool.evaluation.protocols import Protocol
 from obbtool.evaluation.state import EvaluationState
-from obbtool.evaluation.verdicts import match_detections
+from obbtool.evaluation.verdicts import check_units, match_detections
 from obbtool.formats.reading import read_sources
 from obbtool.formats.shared.image_sizes import in_pixels
 from obbtool.image_table import NO_IMAGE_FACTS, ImageTable, Size
@@ -59,6 +59,7 @@ def evaluate_shards(
     """
     with connected(scheduler.address) as cluster:
         inputs, codes = _joined(cluster.map("Reading", _sample, shards), join)
+        check_units(inputs, protocol)  # A plan no longer knows its coordinate system.
         *plans, unsearched = _plans(inputs, shards, codes)
         states = cluster.map("Matching", partial(_match, scheduler, protocol), shards, plans)
     missed = match_detections(

@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from obbtool.errors import ObbError, counted, option
+from obbtool.errors import counted, option
 from obbtool.evaluation.candidates import Candidates
-from obbtool.image_table import ask_for_sizes
-from obbtool.joining.coordinates import looks_normalised
+from obbtool.joining.pixel_rules import PixelRule
 from obbtool.ops.ordering import first_k_by_code
 from obbtool.ops.overlap.measures import IOF
 from obbtool.ops.overlap.pairs import joined
@@ -19,6 +18,10 @@ class IgnoreRule(Value, frozen=True):
     def apply(self, candidates: Candidates) -> int:
         """Flag what this rule leaves out, and return how many the user should hear of."""
         raise NotImplementedError
+
+    def pixel_rules(self) -> tuple[PixelRule, ...]:
+        """Any part of it that holds a length."""
+        return ()
 
     def settings(self) -> dict[str, Any]:
         """The rule as keys of `protocol` in the metrics JSON."""
@@ -70,15 +73,13 @@ class ThinObjects(IgnoreRule, frozen=True):
     pixels: float
 
     def apply(self, candidates: Candidates) -> int:
-        if looks_normalised(candidates.inputs.truth):
-            raise ObbError(
-                "this protocol measures objects in pixels, but these are normalised. "
-                f"{ask_for_sizes()}"
-            )
         is_thin = candidates.objects.boxes.rectangles()[:, 2:4].min(axis=1) < self.pixels
         candidates.ignored_objects |= is_thin
         candidates.removed_objects |= is_thin
         return int(is_thin.sum())
+
+    def pixel_rules(self) -> tuple[PixelRule, ...]:
+        return (PixelRule(f"dropping objects under {self.pixels:g} pixels a side"),)
 
     def settings(self) -> dict[str, Any]:
         return {"least_side": self.pixels}

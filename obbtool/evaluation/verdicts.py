@@ -16,6 +16,7 @@ from obbtool.evaluation.inputs import Inputs
 from obbtool.evaluation.matching import UNMATCHED
 from obbtool.evaluation.protocols import Protocol
 from obbtool.evaluation.state import EvaluationState, Verdict, Verdicts
+from obbtool.joining.pixel_rules import PixelRule
 from obbtool.ops.ordering import split_by_code
 from obbtool.ops.overlap.pairs import select
 from obbtool.values import Value
@@ -85,10 +86,23 @@ class Matches(Value, frozen=True, eq=False, dict=True):
         return _on_cpu, (fields,)
 
 
+def pixel_rules(protocol: Protocol) -> list[PixelRule]:
+    """The parts of a protocol that mean nothing in degrees or in normalised coordinates."""
+    of_ignoring = (own for rule in protocol.ignore for own in rule.pixel_rules())
+    return [*protocol.similarity.measure.pixel_rules, *of_ignoring]
+
+
+def check_units(inputs: Inputs, protocol: Protocol) -> None:
+    """The ground truth decides: the detections were joined to it, or are a bad model's."""
+    for rule in pixel_rules(protocol):
+        rule.check(inputs.truth)
+        rule.warn_of_map_units(inputs.truth)
+
+
 def match_detections(inputs: Inputs, protocol: Protocol, backend: Backend) -> Matches:
     """Run the protocol's stages. Overlaps are computed once, and serve every threshold."""
+    check_units(inputs, protocol)
     with progress.stage(f"Matching {counted(len(inputs.detections), 'detection')}"):
-        protocol.similarity.measure.warn_if_unsuited(inputs.detections.shapes, inputs.truth.shapes)
         candidates = Candidates(inputs, protocol.similarity, backend)
         left_out = [rule.apply(candidates) for rule in protocol.ignore]
         verdicts, matched = _verdicts(candidates, protocol)

@@ -11,6 +11,8 @@ from obbtool.formats.base import Format, ReadOptions
 from obbtool.formats.shared import fast_jsonl, records
 from obbtool.image_table import IMAGE_KEYS
 
+_GEOJSON_KEYS = {"features", "geometry", "coordinates"}
+
 
 def recognises(file: InputFile) -> bool:
     """Another tool's document may be one line too, so the first record must look like one."""
@@ -20,7 +22,7 @@ def recognises(file: InputFile) -> bool:
     return (
         not set(keys).isdisjoint(KINDS)
         or set(keys) <= records.DECLARING_KEYS
-        or has_several_lines(file)
+        or (has_several_lines(file) and not ("type" in keys and _GEOJSON_KEYS & set(keys)))
     )
 
 

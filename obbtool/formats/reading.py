@@ -23,6 +23,7 @@ from obbtool.formats.shared.image_sizes import with_sizes
 from obbtool.formats.shared.leftovers import Leftovers
 from obbtool.image_names import image_key
 from obbtool.joining.classes import counted_from, name_classes
+from obbtool.joining.coordinates import check_can_be_joined
 from obbtool.names import Name
 from obbtool.ops.precision import in_precision
 
@@ -43,6 +44,7 @@ def read_sources(sources: Sequence[FilePath | InputFile], options: ReadOptions) 
         from obbtool.joining.shards import warn_of_overlap
 
         warn_of_overlap(inputs)
+    check_can_be_joined(inputs)
     detections = Detections.concatenate(inputs)
     del inputs
     return with_classes_and_precision(detections, options)

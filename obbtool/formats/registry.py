@@ -23,7 +23,7 @@ class Entry(NamedTuple):
 _JSON, _XML = (b"[", b"{"), (b"<",)
 FORMATS = {
     "jsonl": Entry("jsonl", ".jsonl", _JSON),
-    "geojson": Entry("geojson", ".geojson", _JSON),
+    "geojson": Entry("geojson", ".geojson", (*_JSON, b"\x1e")),
     "labelme": Entry("labelme", ".json", _JSON, is_written=False),
     "ultralytics": Entry("ultralytics", ".json", _JSON, is_written=False),
     "coco": Entry("coco", ".json", _JSON),

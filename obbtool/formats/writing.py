@@ -25,7 +25,9 @@ from obbtool.files.sink import (
 from obbtool.files.source import FilePath
 from obbtool.formats import registry
 from obbtool.formats.shared.decimals import Decimals
+from obbtool.image_table import CRS_KEY
 from obbtool.joining.classes import warn_if_ids
+from obbtool.joining.coordinates import check_one_space_per_image
 from obbtool.ops.conversion import as_kind
 
 
@@ -43,6 +45,8 @@ def write_table(
         raise ObbError(f"{name} is only read. Write one of {listed(registry.WRITERS, 20)}.")
     if detections.class_table.numbering == "unsettled":
         warn_if_ids(detections)
+    if CRS_KEY in detections.extra_columns and not chosen.holds_extras:
+        check_one_space_per_image(detections)
 
     ready = as_kind(detections, chosen.kind) if chosen.kind else detections
     ready = replace(ready, geometry=chosen.shapes(ready).map(_within_a_turn))

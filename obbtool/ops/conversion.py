@@ -8,7 +8,7 @@ from obbtool.arrays import Indices
 from obbtool.boxes.kinds import HBOX, Boxes, BoxKind
 from obbtool.detections import Detections
 from obbtool.errors import counted, warn
-from obbtool.joining.coordinates import is_in_degrees
+from obbtool.joining.spaces import Unit, spaces_in
 
 _SAME_AREA = 1e-3
 """A rectangle whose corners were rounded for a file is still a rectangle."""
@@ -25,7 +25,7 @@ def as_kind(
             return boxes.converted(boxes.kind, angle_range)
         new = boxes.astype(np.float64).converted(kind or boxes.kind, angle_range)
         is_fitted = not boxes.kind.is_rectangle and new.kind is not HBOX and new.width < boxes.width
-        if is_fitted and is_in_degrees(detections):
+        if is_fitted and any(space.unit is Unit.DEGREES for space in spaces_in(detections)):
             warn(
                 "a rectangle fitted in longitude and latitude is not one on the ground. "
                 "Reproject the boxes first, for example to UTM."

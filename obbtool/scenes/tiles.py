@@ -1,71 +1,135 @@
-"""Tiles, whose names say where in an image they were cut: `image__field__x___y`."""
+"""Moving boxes from tiles into the images that those were cut from."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cache
 
 from obbtool import progress
 from obbtool.boxes.affine import Affine
 from obbtool.detections import Detections
-from obbtool.errors import ObbError, counted, listed, one_of, quoted, worded
-from obbtool.image_names import TILE_NAME
-from obbtool.image_table import Placement
+from obbtool.errors import ObbError, counted, listed, option, quoted, warn, worded
+from obbtool.formats.shared.image_sizes import in_pixels
+from obbtool.image_table import Placement, Size, whole_if_possible
+from obbtool.joining.coordinates import check_one_space_per_image
+from obbtool.joining.pixel_rules import PixelRule
+from obbtool.joining.spaces import is_normalised
 from obbtool.names import Name
 from obbtool.scenes.placement import in_scenes
+from obbtool.scenes.tile_names import EXAMPLE_PATTERN, Cut, TileNaming
 
-TILE_FIELDS = ("scale", "size")
-SMALLEST_SIZE = 32
-"""A whole second field from here up is a tile's size; nobody enlarges an image that much."""
+_OFFSETS = PixelRule("adding a tile's offset")
 
 
-def untile(detections: Detections, tile_field: str | None) -> Detections:
+def untile(detections: Detections, naming: TileNaming) -> Detections:
     """The same detections in their images' coordinates, as float64."""
-    if tile_field is not None:
-        one_of("tile field", tile_field, TILE_FIELDS)
     if not len(detections):
         return detections
-    known = detections.image_table.replace(placements=_placements(detections, tile_field))
+    placements, cuts = _placements(detections, naming)
+    check_one_space_per_image(detections)
+    _warn_of_unlikely_sizes(detections, cuts)
+    if is_normalised(detections):
+        detections = in_pixels(_with_sizes_from_names(detections, cuts))
+    else:
+        _OFFSETS.check(detections)
+        _OFFSETS.warn_of_map_units(detections)
+    known = detections.image_table.replace(placements=placements)
     return in_scenes(replace(detections, image_table=known))
 
 
-def _placements(detections: Detections, tile_field: str | None) -> dict[Name, Placement]:
-    fields: dict[str, set[float]] = {meaning: set() for meaning in TILE_FIELDS}
-
+def _placements(
+    detections: Detections, naming: TileNaming
+) -> tuple[dict[Name, Placement], dict[Name, Cut]]:
     @cache
-    def to_scene(field: str, x: str, y: str) -> Affine | None:
-        number = float(field)
-        is_size = number >= SMALLEST_SIZE and number.is_integer()
-        fields[meaning := tile_field or ("size" if is_size else "scale")].add(number)
-        scale = number if meaning == "scale" else 1
-        return (
-            Affine(dx=float(x), dy=float(y), x_divisor=scale, y_divisor=scale) if number else None
-        )
+    def placed(fields: tuple[str, ...]) -> tuple[Cut, Affine] | None:
+        if (cut := naming.cut(fields)) is None:
+            return None
+        scale = cut.scale or 1
+        return cut, Affine(dx=cut.x, dy=cut.y, x_divisor=scale, y_divisor=scale)
 
     placements: dict[Name, Placement] = {}
+    cuts: dict[Name, Cut] = {}
     used = set(detections.images.used())
     for name in detections.images.table:
-        parts = TILE_NAME.fullmatch(name) if isinstance(name, str) else None
-        if parts and (affine := to_scene(parts[2], parts[3], parts[4])):
-            placements[name] = Placement(parts[1], affine)
+        if (parts := naming.split(name)) and (own := placed(parts[1])):
+            placements[name], cuts[name] = Placement(parts[0], own[1]), own[0]
         elif name in used:  # An empty file beside the tiles has no box to place.
-            raise _not_a_tile(detections, name)
+            raise _not_a_tile(detections, name, naming)
 
-    scenes = {placement.scene for placement in placements.values()}
-    readings = [
-        f"a {meaning} ({listed(int(n) if n.is_integer() else n for n in sorted(numbers))})"
+    scenes, distinct = {placement.scene for placement in placements.values()}, set(cuts.values())
+    how = "" if naming.pattern else f", taking the second field of their names as {_read(distinct)}"
+    progress.note(f"Placed {counted(len(cuts), 'tile')} in {counted(len(scenes), 'image')}{how}.")
+    if naming.pattern:
+        _warn_of_indices(distinct)
+    return placements, cuts
+
+
+def _read(cuts: Collection[Cut]) -> str:
+    fields = {
+        "scale": {cut.scale for cut in cuts if cut.scale},
+        "size": {cut.size[0] for cut in cuts if cut.size},
+    }
+    return " or ".join(
+        f"a {meaning} ({listed(map(whole_if_possible, sorted(numbers)))})"
         for meaning, numbers in fields.items()
         if numbers
-    ]
-    progress.note(
-        f"Placed {counted(len(placements), 'tile')} in {counted(len(scenes), 'image')}, taking "
-        f"the second field of their names as {' or '.join(readings)}."
     )
-    return placements
 
 
-def _not_a_tile(detections: Detections, name: Name) -> ObbError:
+def _warn_of_indices(cuts: Collection[Cut]) -> None:
+    """Many tools number the rows and columns of tiles, which fits a pattern just as well."""
+    for offsets in {cut.x for cut in cuts}, {cut.y for cut in cuts}:
+        if 0 < max(offsets) < 16 or (max(offsets) < 256 and offsets & {n + 1 for n in offsets}):
+            warn(
+                f"{option('tile_pattern')} takes {{x}} and {{y}} as offsets in pixels, but these "
+                "look like the numbers of columns and rows. If so, rename the tiles by their offsets."
+            )
+            return
+
+
+def _with_sizes_from_names(detections: Detections, cuts: Mapping[Name, Cut]) -> Detections:
+    known = detections.image_table
+    unknown = (name for name in detections.images.used() if name not in known.sizes)
+    if named := {name: size for name in unknown if (size := cuts[name].size)}:
+        warn(
+            "these boxes are normalised, and their tiles' sizes were taken from the names. That is "
+            "wrong for a tile that is smaller, as Ultralytics leaves those of small images. Pass "
+            f"{option('images')} with the folder of tiles."
+        )
+    return replace(detections, image_table=known.replace(sizes={**known.sizes, **named}))
+
+
+def _warn_of_unlikely_sizes(detections: Detections, cuts: Mapping[Name, Cut]) -> None:
+    """Reading has already scaled any normalised boxes by the sizes that it was given."""
+    known = detections.image_table
+    pairs: set[tuple[Size, Size]] = {
+        (given, named)
+        for name, given in known.sizes.items()
+        if name in cuts and name not in known.files and (named := cuts[name].size)
+    }
+    is_one_for_several = len({given for given, _ in pairs}) == 1 < len(pairs)
+    for given, named in sorted(pairs):
+        if given != named and (is_one_for_several or given[0] > named[0] or given[1] > named[1]):
+            warn(
+                "a tile is given the size {:g}x{:g}, but its name says {:g}x{:g}. ".format(
+                    *given, *named
+                )
+                + f"For normalised boxes, pass {option('images')} with the folder of tiles instead."
+            )
+            return
+
+
+def _not_a_tile(detections: Detections, name: Name, naming: TileNaming) -> ObbError:
     fault = "this box names no image" if name is None else f"{quoted(name)} is not a tile"
     instead = worded(command_line="obbtool nms", python="obbtool.suppress")
+    example = worded(command_line=quoted(EXAMPLE_PATTERN), python=EXAMPLE_PATTERN)
+    names = (
+        f"Tiles are named {quoted(naming.pattern)} here, where * is one field and any scale or "
+        f"size is above 0. Check {option('tile_pattern')}"
+        if naming.pattern
+        else "Tiles are named image__scale__x___y, as in 'P0003__1__824___0'. Describe other "
+        f"names with a pattern, such as {option('tile_pattern', example)}"
+    )
     return ObbError(
-        f"{detections.origins.locate(detections.images.first_row(name))}: {fault}. Tiles are named "
-        f"image__scale__x___y, as in 'P0003__1__824___0'. For whole images, use `{instead}`."
+        f"{detections.origins.locate(detections.images.first_row(name))}: {fault}. {names}. For "
+        f"whole images, use `{instead}`."
     )

@@ -9,7 +9,7 @@ import numpy as np
 
 from obbtool import progress
 from obbtool.api.inputs import READ_KEYWORDS, described_apart
-from obbtool.api.overlap import iou, iou_pairs, match
+from obbtool.api.overlap import check_for_matrix, iou, iou_pairs, match
 from obbtool.arrays import Floats
 from obbtool.backends import Backend, Pairs
 from obbtool.cli.command import command
@@ -19,11 +19,10 @@ from obbtool.cli.options.compute import Compute
 from obbtool.cli.options.output import OUTPUT, decimals_flag
 from obbtool.cli.options.reading import Reading, TruthReading
 from obbtool.detections import Detections
-from obbtool.errors import ObbError, checking_options, warn
+from obbtool.errors import checking_options
 from obbtool.files.sink import STDOUT, check_targets, write_file
 from obbtool.formats.reading import read_sources
 from obbtool.formats.shared import arrays
-from obbtool.joining.coordinates import check_same_space
 from obbtool.ops.overlap.measures import MEASURES
 from obbtool.report import overlaps
 
@@ -133,6 +132,7 @@ def main(
     check_targets([output], [a_path, b_path])
     backend, (a, b) = compute.here(), _read(a_path, b_path, reading, a_reading, listing)
     if format == "npy" and not (listing.is_sparse or listing.aligned):
+        check_for_matrix(a, b, MEASURES[listing.mode])
         overlaps.write_matrix(output, a.shapes, b.shapes, MEASURES[listing.mode], backend, decimals)
         return
     result = listing.of(a, b, backend)
@@ -150,12 +150,4 @@ def _read(
     for_a, for_b = described_apart(reading.keywords() | a_reading.keywords(), _FOR_BOTH)
     if listing.match and for_a.classes == for_b.classes:
         for_b = for_b.replace(classes=None)  # A may say that B's numbers are category ids.
-    a, b = read_sources([a_path], for_a), read_sources([b_path], for_b)
-    if not listing.is_sparse:
-        try:
-            check_same_space(a, b, ("A", "B"))
-        except ObbError as error:
-            warn(
-                str(error)
-            )  # A matrix is plain arithmetic, and a speck within a giant is no fault.
-    return a, b
+    return read_sources([a_path], for_a), read_sources([b_path], for_b)

@@ -14,7 +14,7 @@ from obbtool.cli.options.reading import Reading, TruthReading
 from obbtool.cli.options.results import Printing, check_outputs, saved_to
 from obbtool.cli.options.scoring import FROM_EVAL, ScoringRules
 from obbtool.files.sink import STDOUT
-from obbtool.scenes.tiles import TILE_FIELDS
+from obbtool.scenes.tile_names import TILE_FIELDS
 
 
 class Search(Bundle, frozen=True):
@@ -48,6 +48,9 @@ class Search(Bundle, frozen=True):
         int, Flag(type=types.COUNT, default=0, metavar="N", help="Seeds that split.  [default: 0]")
     ]
     tile_field: Annotated[str | None, Flag(type=click.Choice(TILE_FIELDS), help="As for merge.")]
+    tile_pattern: Annotated[
+        str | None, Flag(alternative_to=["--tile-field"], metavar="PATTERN", help="As for merge.")
+    ]
 
 
 @command(

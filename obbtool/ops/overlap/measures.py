@@ -7,6 +7,7 @@ from obbtool.backends import NO_LIMIT, Backend, Groups, Pairs, for_backend
 from obbtool.backends.host import quickly_untangled
 from obbtool.boxes.kinds import Boxes
 from obbtool.errors import one_of
+from obbtool.joining.pixel_rules import PixelRule
 from obbtool.ops.overlap import probiou
 
 
@@ -29,8 +30,11 @@ class Measure(Protocol):
     is_symmetric: bool
     is_built_in: bool
     """Whether a backend's own `suppress` takes it as a mode."""
+    pixel_rules: tuple[PixelRule, ...]
+    """What a table's coordinates are checked against."""
 
-    def warn_if_unsuited(self, *sides: Boxes) -> None: ...
+    def warn_if_unsuited(self, *sides: Boxes) -> None:
+        """For arrays, which cannot say what their coordinates are."""
 
     def overlaps(self, a: Boxes, b: Boxes, aligned: bool, backend: Backend) -> Array:
         """As a backend's `overlaps`. The result lies where the boxes do, and has gradients."""
@@ -42,6 +46,8 @@ class Measure(Protocol):
 
 
 class _AreaRatio:
+    pixel_rules: tuple[PixelRule, ...] = ()
+
     def __init__(self, name: str, title: str, is_symmetric: bool) -> None:
         self.name, self.title = name, title
         self.is_symmetric = self.is_built_in = is_symmetric
@@ -72,6 +78,7 @@ class _AreaRatio:
 
 class _ProbIoU:
     name, title, is_symmetric, is_built_in = "probiou", "ProbIoU", True, False
+    pixel_rules: tuple[PixelRule, ...] = (PixelRule("ProbIoU", on_a_map="allow"),)
 
     def warn_if_unsuited(self, *sides: Boxes) -> None:
         probiou.warn_unless_pixels(*sides)

@@ -25,6 +25,7 @@ from obbtool.arrays import (
 from obbtool.backends import Backend, Groups, Pairs
 from obbtool.boxes.kinds import Boxes
 from obbtool.errors import warn
+from obbtool.joining.spaces import TOO_SMALL_FOR_PIXELS
 
 EPSILON = 1e-7
 
@@ -70,13 +71,16 @@ def similarity(a: Array, b: Array) -> Array:
 
 
 def warn_unless_pixels(*sides: Boxes) -> None:
-    if all(
-        len(boxes)
-        and np.abs(boxes.with_numbers(to_numpy(boxes.numbers[:1000])).rectangles()[:, :4]).max()
-        <= 1
-        for boxes in sides
-    ):
-        warn("ProbIoU needs pixels, but these boxes look normalised. Scale them up first.")
+    looks = []
+    for boxes in sides:
+        numbers = boxes.with_numbers(to_numpy(boxes.numbers[:1000])).rectangles()[:, :4]
+        if len(numbers) and np.abs(numbers).max() <= 1:
+            looks.append("normalised")
+        elif len(numbers) and 0 < numbers[:, 2:].max() < TOO_SMALL_FOR_PIXELS:
+            looks.append("like degrees of longitude and latitude")
+        else:
+            return
+    warn(f"ProbIoU needs pixels, but these boxes look {looks[0]}. Scale them up first.")
 
 
 @np.errstate(all="ignore")

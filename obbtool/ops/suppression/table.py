@@ -15,7 +15,12 @@ from obbtool.backends import Backend
 from obbtool.boxes.column import BoxColumn
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, argument, counted, listed, option, quoted, warn
-from obbtool.joining.coordinates import only_crs
+from obbtool.joining.coordinates import (
+    check_can_be_joined,
+    check_one_space,
+    check_one_space_per_image,
+)
+from obbtool.joining.pixel_rules import PixelRule
 from obbtool.names import Name, Names, respeller
 from obbtool.ops.ordering import first_k_by_code, split_by_code
 from obbtool.ops.suppression.engine import pixel_inclusive_boxes, run_nms, run_nms_by_part
@@ -39,10 +44,10 @@ def suppress_tables(
     inputs: Sequence[Detections], options: NmsOptions, backend: Backend
 ) -> Detections:
     """The survivors, by image as first seen and then by descending score."""
+    check_can_be_joined(inputs)
     table, models, rules = Detections.concatenate(inputs), _numbered(inputs), options.rules
     table = replace(table, scores=table.required_scores())
-    if options.across_images:
-        only_crs(table)
+    _check_coordinates(table, options)
     if options.background_label not in (None, -1):
         wanted = ~_is_background(table, options.background_label)
         table, models = table[wanted], models[wanted]
@@ -61,6 +66,14 @@ def suppress_tables(
         table = replace(table, scores=outcome.scores)
         del outcome  # The survivors may need as much memory again as the table.
         return table[kept]
+
+
+def _check_coordinates(table: Detections, options: NmsOptions) -> None:
+    (check_one_space if options.across_images else check_one_space_per_image)(table)
+    inclusive = [PixelRule(option("pixel_inclusive", True))] if options.pixel_inclusive else []
+    for rule in *options.rules.measure.pixel_rules, *inclusive:
+        rule.check(table)
+        rule.warn_of_map_units(table)
 
 
 def _run(

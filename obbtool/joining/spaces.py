@@ -1,0 +1,185 @@
+"""What a table's coordinates are: pixels, normalised, degrees or those of a map.
+
+Few files say, so the numbers decide. Where they leave any doubt, they are taken as pixels, which
+stands for every plain length, such as the metres of a bird's-eye view.
+"""
+
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from obbtool.arrays import Flags, Floats
+from obbtool.boxes.column import BoxColumn
+from obbtool.boxes.kinds import QUAD
+from obbtool.detections import Detections
+from obbtool.joining.crs import is_on_the_earth, may_be_geographic, systems_by_row
+
+TOO_SMALL_FOR_PIXELS = 0.01
+"""As degrees, this is a kilometre."""
+TOO_FAR_FOR_NORMALISED = 8
+_TOO_FAR_FOR_PIXELS = 500_000
+_SAMPLE = 256
+
+
+class Unit(Enum):
+    """Each value completes "the coordinates are"."""
+
+    PIXELS = "pixels"
+    NORMALISED = "normalised"
+    DEGREES = "degrees of longitude and latitude"
+    MAP = "those of a map"
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    """One or more boxes whose coordinates are of one kind, and the system that they name."""
+
+    table: Detections
+    crs: Any = None
+
+    @cached_property
+    def unit(self) -> Unit:
+        if self.crs is None:
+            return self._guessed_unit()
+        # Tools put their default system on any numbers, so a name alone does not make degrees.
+        is_likely = may_be_geographic(self.crs) or self._is_tiny
+        if is_likely and np.abs(self.extent).max() <= 360:
+            return Unit.DEGREES
+        return Unit.MAP if is_on_the_earth(self.crs) else Unit.PIXELS
+
+    @cached_property
+    def box_size(self) -> float:
+        """How wide or high a typical box is."""
+        return float(np.median(_sizes(_bounds(_sample(self.table)))))
+
+    @cached_property
+    def reach(self) -> float:
+        """A typical box's largest coordinate or side."""
+        return float(np.median(_reaches(_sample(self.table))))
+
+    @cached_property
+    def extent(self) -> Floats:
+        """[2, 2]: the least x and y of any box, and the greatest."""
+        bounds = _bounds(self.table.geometry)
+        return np.array([bounds[:, :2].min(axis=0), bounds[:, 2:].max(axis=0)])
+
+    @property
+    def is_on_a_map(self) -> bool:
+        return bool(self.crs) or self.unit in (Unit.DEGREES, Unit.MAP)
+
+    @property
+    def fits_the_globe(self) -> bool:
+        return bool((np.abs(self.extent) <= (180, 90)).all())
+
+    @property
+    def _is_tiny(self) -> bool:
+        return 0 < self.box_size < TOO_SMALL_FOR_PIXELS
+
+    def _guessed_unit(self) -> Unit:
+        left, top, right, bottom = self.table.geometry[:1].uniform().bounding_boxes()[0].tolist()
+        if max(right - left, bottom - top) >= 1 and 4 < max(right, bottom) < _TOO_FAR_FOR_PIXELS:
+            return Unit.PIXELS  # Most data is known by its first box.
+        if are_fractions(self.table) and not _could_be_a_few_pixels(self.table):
+            return Unit.NORMALISED
+        if self._is_tiny and self.fits_the_globe:
+            return Unit.DEGREES
+        return Unit.MAP if self.reach > _TOO_FAR_FOR_PIXELS else Unit.PIXELS
+
+
+def spaces_in(table: Detections) -> list[Space]:
+    """One for most tables, none without boxes, and several where inputs of two kinds were joined."""
+    if not len(table):
+        return []
+    systems, codes = systems_by_row(table)
+    spaces = []
+    for code, crs in enumerate(systems):
+        part = table if codes is None else table[codes == code]
+        if crs is None and (rows := _normalised_among_pixels(part)) is not None:
+            spaces += [Space(part[rows]), Space(part[~rows])]
+        else:
+            spaces.append(Space(part, crs))
+    return spaces
+
+
+def is_normalised(table: Detections) -> bool:
+    return any(space.unit is Unit.NORMALISED for space in spaces_in(table))
+
+
+def are_fractions(table: Detections) -> bool:
+    """Whether the numbers are fractions of an image's size. A corner may lie outside it."""
+    if not len(table) or _reaches(table.geometry[:1]).max() > 4:
+        return False
+    reaches = _reaches(table.geometry)
+    return bool(reaches.max() <= 4 and np.median(reaches) <= 1.5)
+
+
+def could_be_degrees(table: Detections) -> bool:
+    """For a format that is in degrees by definition, but that people fill with pixels too."""
+    if not len(table):
+        return False
+    space, bounds = Space(table), _bounds(table.geometry)
+    if not space.fits_the_globe or _lie_in_unit_square(bounds).mean() > 0.5:
+        return False
+    return bool(0 < _sizes(bounds).max() < 1 or space.unit is Unit.DEGREES)
+
+
+def _could_be_a_few_pixels(table: Detections) -> bool:
+    """Small whole numbers are, unless they are YOLO's corners of a box that fills its image."""
+    if _have_decimals(table.geometry).any():
+        return False
+    is_yolo = table.class_table.numbering == "index" and table.geometry.kinds() == {QUAD}
+    return not (is_yolo and _reaches(table.geometry).max() == 1)
+
+
+def _normalised_among_pixels(table: Detections) -> Flags | None:
+    """The normalised rows, if others are in pixels. A stray speck at the origin does not count."""
+    sample = _sample(table)
+    near = sum(
+        np.sum(np.abs(boxes.numbers[:, :2]).max(axis=1) <= 1) for _, boxes in sample.by_kind()
+    )
+    if not 0.02 * len(sample) <= near < len(sample):
+        return None
+    reaches = _reaches(table.geometry)
+    is_small = reaches <= 2
+    if is_small.all() or np.median(reaches[~is_small]) <= TOO_FAR_FOR_NORMALISED:
+        return None
+    small = table.geometry[np.flatnonzero(is_small)]
+    bounds = _bounds(small)
+    are_sure = _lie_in_unit_square(bounds) & _have_decimals(small) & (_sizes(bounds) > 0)
+    if are_sure.mean() <= 0.8:
+        return None
+    fill_their_own = any(
+        not np.isin(names.codes[is_small], names.codes[~is_small]).any()
+        for names in (table.origins.places, table.images)
+    )
+    return is_small if fill_their_own or len(small) >= 10 else None
+
+
+def _sample(table: Detections) -> BoxColumn:
+    return table.geometry[:: len(table) // _SAMPLE + 1]
+
+
+def _bounds(boxes: BoxColumn) -> Floats:
+    return np.asarray(boxes.measure(lambda own: own.astype(np.float64).bounding_boxes()))
+
+
+def _sizes(bounds: Floats) -> Floats:
+    return np.asarray((bounds[:, 2:] - bounds[:, :2]).max(axis=1))
+
+
+def _reaches(boxes: BoxColumn) -> Floats:
+    """Each box's largest coordinate or side."""
+    return np.asarray(boxes.measure(lambda own: np.abs(own.lengths()).max(axis=1)))
+
+
+def _have_decimals(boxes: BoxColumn) -> Flags:
+    return np.asarray(boxes.measure(lambda own: (own.lengths() % 1 != 0).any(axis=1)))
+
+
+def _lie_in_unit_square(bounds: Floats) -> Flags:
+    """By their centres, since a corner of a normalised box may lie outside its image."""
+    centres = (bounds[:, :2] + bounds[:, 2:]) / 2
+    return np.asarray(((centres >= 0) & (centres <= 1)).all(axis=1))
