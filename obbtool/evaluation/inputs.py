@@ -10,7 +10,8 @@ from obbtool.detections import Detections
 from obbtool.errors import ObbError, option, warn
 from obbtool.formats.shared.image_sizes import in_pixels
 from obbtool.joining.classes import name_classes, numbered_as_in
-from obbtool.joining.coordinates import check_same_space, is_surely_normalised, looks_normalised
+from obbtool.joining.coordinates import check_same_space, looks_normalised
+from obbtool.joining.spaces import is_normalised
 from obbtool.joining.tables import SIDES, JoinRules, join
 from obbtool.values import Value
 
@@ -68,7 +69,7 @@ def _scaled_by(truth: Detections, detections: Detections, labelled: int) -> Dete
     if not known.sizes or known.crs or looks_normalised(truth):
         return None
     is_yolo = detections.class_table.numbering == "index"
-    if not (looks_normalised if is_yolo else is_surely_normalised)(detections):
+    if not (looks_normalised if is_yolo else is_normalised)(detections):
         return None
     # On an image without ground truth, a detection is a false positive at any size.
     strangers = dict.fromkeys(truth.images.table[labelled:], next(iter(known.sizes.values())))

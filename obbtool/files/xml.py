@@ -10,7 +10,6 @@ from obbtool.errors import ObbError, quoted
 from obbtool.files.numbers import is_number
 from obbtool.files.source import InputFile
 
-
 MAX_DEPTH = 200
 
 

@@ -10,7 +10,7 @@ from obbtool.boxes.angles import FULL_TURN, radians_per_unit
 from obbtool.boxes.column import BoxColumn
 from obbtool.boxes.kinds import KINDS, BoxKind
 from obbtool.detections import Detections
-from obbtool.errors import Locate, ObbError, argument, listed, one_of, option
+from obbtool.errors import Locate, ObbError, argument, one_of, option
 from obbtool.files.source import InputFile
 from obbtool.formats.shared.columns import ROLES, SKIP, Columns
 from obbtool.ops.precision import PRECISIONS

@@ -9,11 +9,10 @@ from numpy.typing import NDArray
 
 from obbtool import progress
 from obbtool.arrays import Indices
-from obbtool.boxes.angles import FULL_TURN, radians_per_unit
 from obbtool.boxes.checking import check_boxes, check_finite, flat_corners
 from obbtool.boxes.kinds import RBOX, Boxes
 from obbtool.detections import Detections, with_image_keys_absorbed, with_images_renamed
-from obbtool.errors import Locate, ObbError, quoted, warn
+from obbtool.errors import Locate, quoted, warn
 from obbtool.files.inputs import files_of
 from obbtool.files.selection import Search, Selection
 from obbtool.files.source import FilePath, InputFile

@@ -121,7 +121,9 @@ def _coordinate_groups(keys: tuple[str, ...]) -> list[tuple[str, ...]]:
     for key in sorted(keys, key=lambda key: [int(n[:9]) for n in re.findall("[0-9]+", key)]):
         words = _words(key)
         if (found := _AXIS.search(words) or _SIDE.search(words)) and _meaning(key) != "other":
-            group = " ".join(_POSITION.sub("", words[: found.start()] + words[found.end() :]).split())
+            group = " ".join(
+                _POSITION.sub("", words[: found.start()] + words[found.end() :]).split()
+            )
             groups[group][found[found.lastindex or 0]].append(key)
     ordered = []
     for own in groups.values():

@@ -141,7 +141,9 @@ def _turned(boxes: Boxes, angles: Floats) -> Boxes:
     rectangles = boxes.rectangles()
     if boxes.kind.is_rectangle:
         return Boxes(rectangles, RBOX).with_angles(lambda own: own + angles)
-    points, centres = (own[:, 0::2] + 1j * own[:, 1::2] for own in (boxes.numbers, rectangles[:, :2]))
+    points, centres = (
+        own[:, 0::2] + 1j * own[:, 1::2] for own in (boxes.numbers, rectangles[:, :2])
+    )
     turned = centres + (points - centres) * np.exp(1j * angles[:, None])
     return boxes.with_numbers(turned.view(np.float64))
 
