@@ -61,10 +61,8 @@ def test_sizes_pass_through_nms_on_the_boxes_alone(run):
 def test_a_key_that_is_no_fact_of_the_image_passes_through(others, run):
     text = scenes.jsonl(*(BOX | own for own in others))
     assert scenes.records(run("convert", "-", stdin=text)) == [BOX | own for own in others]
-    assert (
-        "need the size"
-        in run("convert", "-", "--to", "yolo", "-o", "y/", stdin=text, status=1).stderr
-    )
+    refusal = run("convert", "-", "--to", "yolo", "-o", "y/", stdin=text, status=1).stderr
+    assert ("Reproject" if others[0].get("crs") else "need the size") in refusal
 
 
 def test_merged_tiles_keep_their_system_and_lose_their_size(run):
@@ -79,7 +77,7 @@ def test_tables_in_two_systems_are_not_merged_into_one():
     ]
     assert parts[0].extras["crs"].tolist() == ["EPSG:1"]
     assert obbtool.Detections.concatenate(parts).extras["crs"].tolist() == ["EPSG:1", "EPSG:2"]
-    with pytest.raises(obbtool.ObbError, match="different systems"):
+    with pytest.raises(obbtool.ObbError, match="different coordinate systems"):
         obbtool.suppress(parts, across_images=True)
 
 

@@ -20,12 +20,12 @@ from obbtool.decoding.layouts import LAYOUTS
 from obbtool.decoding.pipeline import Coder, Decoding, decode_batches
 from obbtool.decoding.resizing import RESIZES
 from obbtool.decoding.selection import ACTIVATIONS
-from obbtool.detections import Detections
+from obbtool.detections import Detections, with_image_keys_as_columns
 from obbtool.errors import OptionError, counted, one_of, option
 from obbtool.files.source import FilePath
 from obbtool.formats.shared import records
 from obbtool.formats.shared.classes import ClassList, class_names
-from obbtool.image_table import Size
+from obbtool.image_table import IMAGE_KEYS, Size
 from obbtool.names import as_name_list
 from obbtool.ops.precision import PRECISIONS
 from obbtool.report.model import Block, Section, figure
@@ -38,7 +38,8 @@ class Decoded(Result, Detections):
 
     def to_dict(self) -> dict[str, Any]:
         """The records that `obbtool decode` prints, as a list under "detections"."""
-        return {"detections": records.batch(self) if len(self) else []}
+        table = with_image_keys_as_columns(self, IMAGE_KEYS)
+        return {"detections": records.batch(table) if len(table) else []}
 
     def save(self, path: FilePath, *, decimals: int | None = None) -> None:
         """Write the detections as `write` does.

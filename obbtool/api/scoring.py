@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -51,7 +52,11 @@ class Scoring:
 
     @cached_property
     def truth(self) -> Detections:
-        return self._truth.read()
+        truth = self._truth.read()
+        if self.truth_options.classes and not self.options.classes:
+            # A list for the ground truth alone implies that the detections are numbered otherwise.
+            return replace(truth, class_table=truth.class_table._replace(listed=()))
+        return truth
 
     def source(self, detections: TableLike) -> Source:
         """Class numbers are left for `joined`, since the ground truth may say what they are."""

@@ -96,7 +96,11 @@ class _Command(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         ctx.with_resource(guard.guarding())  # From here on, since the config is read first.
-        return super().parse_args(ctx, args)
+        try:
+            return super().parse_args(ctx, args)
+        except BaseException:
+            ctx.close()  # Click closes only a context whose arguments were parsed.
+            raise
 
     def invoke(self, ctx: click.Context) -> None:
         values = self._values(ctx)

@@ -115,7 +115,7 @@ def _factors(
 
     # In units of each detection's sides, since a large box is placed less exactly.
     given, expected = centres / sides, origins / sides
-    support = (abs(given - candidates[:, :, None] * expected) < _NEAR).all(axis=1)
+    support = np.asarray((abs(given - candidates[:, :, None] * expected) < _NEAR).all(axis=1))
     agreeing = support[support.sum(axis=1).argmax()]
     for _ in range(3):
         if (count := np.count_nonzero(agreeing)) < 3:

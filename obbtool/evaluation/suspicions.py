@@ -186,7 +186,7 @@ def _displaced(sample: Sample) -> Sample:
 
 
 def _aligned(sample: Sample, scaled: Sample) -> Sample:
-    """All detections moved alike. Where objects lie close together, an offset passes for a scale."""
+    """All detections moved alike. Among objects close together, an offset passes for a scale."""
     rows, columns, _ = scaled.pairs()
     wanted, found = (poses.centres_of(side.shapes) for side in sample)
     return _with_moved_detections(

@@ -20,7 +20,7 @@ class Inflated(io.RawIOBase):
         self, packed: BinaryIO, held: bytes, place: str, size: int, free_bytes: int = FREE_BYTES
     ) -> None:
         self._packed, self._place, self._size, self._free_bytes = packed, place, size, free_bytes
-        self._taken, self._given = len(held), 0
+        self._taken, self._unused, self._given = len(held), len(held), 0
         self._pieces, self._piece = self._inflate(held), memoryview(b"")
 
     def readable(self) -> bool:
@@ -34,8 +34,8 @@ class Inflated(io.RawIOBase):
 
     def skim(self) -> None:
         """Discard the data while it expands like a bomb, to reach the limit without parsing."""
-        for piece in self._pieces:
-            if len(piece) < _STEP and self._given < MAX_EXPANSION * self._taken:
+        for _ in self._pieces:
+            if self._given < MAX_EXPANSION * (self._taken - self._unused):
                 return
 
     def _inflate(self, waiting: bytes) -> Iterator[bytes]:
@@ -51,6 +51,7 @@ class Inflated(io.RawIOBase):
                 if not (piece or waiting or member.eof):
                     raise self._damaged()
                 waiting = member.unused_data if member.eof else member.unconsumed_tail
+                self._unused = len(waiting)
                 if piece:
                     yield self._counted(piece)
 

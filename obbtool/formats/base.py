@@ -93,7 +93,8 @@ class ReadOptions(Value, frozen=True):
             row = int(large.argmax())
             raise ObbError(
                 f"{locate(row)}: angle {angles[row]:g} is too large for radians. If these are "
-                f"degrees, pass {self.spell('angle', 'deg-cw')} or {self.spell('angle', 'deg-ccw')}."
+                f"degrees, pass {self.spell('angle', 'deg-cw')} or "
+                f"{self.spell('angle', 'deg-ccw')}."
             )
         return angles
 

@@ -37,6 +37,7 @@ class _Image(Struct):
 class _Category(Struct):
     id: int
     name: str | int
+    supercategory: Any = None
 
 
 class _Document(Struct):
@@ -78,9 +79,7 @@ def read(file: InputFile, options: ReadOptions, numbering: str = "coco") -> Iter
     if len(set(names)) < len(names):
         raise ObbError(f"{file.name}: two images have the same file_name. Give each its own.")
     # A category whose name is its own id is a class index, and is kept as an integer.
-    classes = {
-        str(c.id): c.id if str(c.name) == str(c.id) else str(c.name) for c in coco.categories
-    }
+    classes = {str(c.id): c.id if str(c.name) == str(c.id) else str(c.name) for c in _classes(coco)}
     ids = {int(id): name for id, name in classes.items() if isinstance(name, str)}
 
     def looked_up(number: int, key: str, value: Name, known: dict[str, Any]) -> Name:
@@ -107,6 +106,18 @@ def read(file: InputFile, options: ReadOptions, numbering: str = "coco") -> Iter
     table = shapes.table()
     known = ClassTable(ids, numbering=None if classes else numbering)
     yield replace(table, labels=table.labels.listing(classes.values()), class_table=known)
+
+
+def _classes(coco: _Document) -> list[_Category]:
+    """Roboflow's first category is only a heading for the others, which its YOLO export lacks."""
+    if len(coco.categories) < 2:
+        return coco.categories
+    first, *others = coco.categories
+    is_heading = (first.id, first.supercategory) == (0, "none") and all(
+        own.supercategory == first.name for own in others
+    )
+    is_unused = is_heading and all(own.get("category_id") != 0 for own in coco.annotations)
+    return others if is_unused else coco.categories
 
 
 def _box(entry: _Annotation, shapes: TableBuilder, number: int) -> records.Record:

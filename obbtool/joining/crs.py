@@ -48,7 +48,7 @@ def crs_key(crs: Any) -> str:
 
 
 def may_be_geographic(crs: Any) -> bool:
-    """By its name alone. A few EPSG codes from 4000 to 4999 are projected, as their numbers show."""
+    """By its name alone. A few EPSG codes from 4000 to 4999 are projected, as the boxes show."""
     return bool(_GEOGRAPHIC.search(crs_key(crs)))
 
 
@@ -58,7 +58,7 @@ def is_on_the_earth(crs: Any) -> bool:
 
 
 def systems_by_row(table: Detections) -> tuple[list[Any], Indices | None]:
-    """The boxes' different systems, with None for none, and each row's index if there are several."""
+    """The boxes' different systems, with None for none, and each row's index among several."""
     known, column = table.image_table.crs, table.extra_columns.get(CRS_KEY)
     if column is None and not known:
         return [None], None

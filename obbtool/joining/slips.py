@@ -86,7 +86,7 @@ def _centred(boxes: Boxes, form: str) -> Boxes:
     _, widths, heights, angles = poses.Frame.of(boxes)
     if form == "long":
         widths, heights = np.maximum(widths, heights), np.minimum(widths, heights)
-    steps = (widths + 1j * heights) / (-2 if form == "reverse" else 2)
+    steps = np.asarray(widths + 1j * heights, complex) / (-2 if form == "reverse" else 2)
     return poses.moved(boxes, steps * np.exp(1j * angles) if form == "turned" else steps)
 
 

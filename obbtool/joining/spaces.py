@@ -90,7 +90,7 @@ class Space:
 
 
 def spaces_in(table: Detections) -> list[Space]:
-    """One for most tables, none without boxes, and several where inputs of two kinds were joined."""
+    """One for most tables, none without boxes, and several where unlike inputs were joined."""
     if not len(table):
         return []
     systems, codes = systems_by_row(table)
@@ -144,7 +144,9 @@ def _normalised_among_pixels(table: Detections) -> Flags | None:
         return None
     reaches = _reaches(table.geometry)
     is_small = reaches <= 2
-    if is_small.all() or np.median(reaches[~is_small]) <= TOO_FAR_FOR_NORMALISED:
+    if not 0 < is_small.sum() < len(table):
+        return None
+    if np.median(reaches[~is_small]) <= TOO_FAR_FOR_NORMALISED:
         return None
     small = table.geometry[np.flatnonzero(is_small)]
     bounds = _bounds(small)

@@ -20,7 +20,7 @@ _PLACEHOLDERS = {
     **dict.fromkeys(("{scale}", "{size}", "{w}", "{h}"), _NUMBER),
 }
 _REQUIRED = ("{image}", "{x}", "{y}")
-_WAYS_TO_GIVE_A_SIZE = (set(), {"{size}"}, {"{w}", "{h}"}, {"{x2}", "{y2}"})
+_WAYS_TO_GIVE_A_SIZE: tuple[set[str], ...] = (set(), {"{size}"}, {"{w}", "{h}"}, {"{x2}", "{y2}"})
 
 
 class Cut(NamedTuple):

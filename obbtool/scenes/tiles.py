@@ -81,7 +81,7 @@ def _warn_of_indices(cuts: Collection[Cut]) -> None:
         if 0 < max(offsets) < 16 or (max(offsets) < 256 and offsets & {n + 1 for n in offsets}):
             warn(
                 f"{option('tile_pattern')} takes {{x}} and {{y}} as offsets in pixels, but these "
-                "look like the numbers of columns and rows. If so, rename the tiles by their offsets."
+                "look like column and row numbers. If so, rename the tiles by their offsets."
             )
             return
 

@@ -165,7 +165,7 @@ def test_bad_input_is_one_message_and_old_output_stays(command, bad, save, run):
         (["nms", "a.json", "--iou", 50], 2, "not from -1 to 1"),
         (["nms", "a.json", "--iou", "nan"], 2, "not a number"),
         (["nms", "a.json", "-o", "out.xyz"], 2, "--to"),
-        (["nms", "a.json", "--columns", "score"], 2, "'box' once"),
+        (["nms", "a.json", "--columns", "score"], 2, "and one box"),
         (["nms", "-", "-"], 2, "only once"),
         (["eval", "a.json", "b.npy", "--iou", "0.5,x"], 2, "'x'"),
         (["eval", "a.json", "b.npy", "-o", "report.xyz"], 2, ".json"),

@@ -131,7 +131,9 @@ def test_two_systems_do_not_meet(run, save):
     ("crs", "warns"), [("EPSG:4326", True), (None, True), ("EPSG:32632", False)]
 )
 def test_a_rectangle_in_longitude_and_latitude_gets_a_warning(crs, warns, run):
-    remarks = run("convert", "-", "--to-box", "rbox", stdin=scene("a", crs, 9)).stderr
+    remarks = run(
+        "convert", "-", "--to-box", "rbox", stdin=scene("a", crs, 9 if warns else 5e5)
+    ).stderr
     assert ("longitude and latitude" in remarks) == warns
 
 
@@ -150,7 +152,7 @@ def test_an_unclosed_quote_does_not_swallow_rows(run):
 
 
 def test_an_angle_is_never_dropped_or_misread_in_silence(run):
-    assert "does not turn" in run("convert", "-", stdin="x1,y1,x2,y2,angle\n1,1,2,2,1").stderr
+    assert "read as upright" in run("convert", "-", stdin="x1,y1,x2,y2,angle\n1,1,2,2,1").stderr
     assert (
         "holds degrees"
         in run("convert", "-", stdin="cx,cy,w,h,Angle (deg)\n1,1,2,2,1", status=1).stderr

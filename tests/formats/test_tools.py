@@ -225,7 +225,7 @@ def test_in_a_folder_a_stale_name_does_not_merge_images(save):
         ("a.xml", voc(robndbox="", bndbox=tags(xmin=1)), "no whole robndbox"),
         ("a.xml", "<svg/>", "not roLabelImg's"),
         ("a.xml", '<!DOCTYPE a [<!ENTITY b "c">]><annotation>&b;</annotation>', "entities are not"),
-        ("a.xml", "<annotation>船</annotation>".encode("gbk"), "not UTF-8"),
+        ("a.xml", "<annotation>船</annotation>".encode("gbk"), "save it as UTF-8"),
         ("a.json", coco(bbox=RBOX).replace('"image_id": 7', '"image_id": 8'), "8 is not listed"),
         ("a.json", coco(bbox=[1, 2, 3]), "bbox has 3 numbers"),
         ("a.json", coco(segmentation=[QUAD * 300]), "1,200 corners"),

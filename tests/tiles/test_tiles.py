@@ -33,7 +33,7 @@ def test_an_rbox_is_scaled_but_not_turned():
 
 
 def test_a_far_offset_loses_nothing_of_float32():
-    box = np.float32([0.125, 0, 1, 1])
+    box = np.float32([0.125, 0, 9, 9])
     assert on_tile("P__1__90000000___0", box)[1][0] == 90000000.125
 
 

@@ -30,6 +30,7 @@ PRECISION = Flag(
     metavar="TYPE",
     help=f"Narrow the input's numbers first, as a device would: {', '.join(PRECISIONS)}.",
 )
+_CHOOSING = "Choosing the files"
 
 
 class Reading(Bundle, frozen=True):
@@ -67,7 +68,8 @@ class Reading(Bundle, frozen=True):
             type=types.CommaList(types.Assignment(click.STRING, "score=conf")),
             multiple=True,
             metavar="KEY=NAME",
-            help="Which field of CSV, Parquet or GeoJSON is what, as in score=conf,label=type.",
+            help="Which field of a table or a record is what, as in score=conf,label=type. A "
+            "dotted NAME is nested, as in angle=attributes.rotation, and _=NAME passes over one.",
         ),
     ]
     box: Annotated[
@@ -82,7 +84,8 @@ class Reading(Bundle, frozen=True):
         tuple[str, ...] | None,
         Flag(
             type=types.CommaList(click.STRING),
-            help="The order of a bare array's columns.  [default: box,score,label]",
+            help="The order of the columns of a bare array or of text rows. Single numbers may be "
+            "named, as in label,cx/W,cy/H,w/W,h/H,angle.  [default: box,score,label]",
         ),
     ]
     undo: Annotated[
@@ -97,11 +100,14 @@ class Reading(Bundle, frozen=True):
     split: Annotated[
         str | None,
         Flag(
+            section=_CHOOSING,
             metavar="NAME",
-            help="The split to read of a data set.  [default: val for scoring; else the only one]",
+            help="Which split of a data set to read.  [default: val to score; else the only one]",
         ),
     ]
-    recursive: Annotated[bool | None, switch("Read a folder's subfolders too.", default=None)]
+    recursive: Annotated[
+        bool | None, switch("Read a folder's subfolders too.", default=None, section=_CHOOSING)
+    ]
 
     def keywords(self) -> dict[str, Any]:
         """Those that were given."""

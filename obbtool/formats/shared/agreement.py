@@ -29,7 +29,7 @@ def first_conflict(taken: BoxColumn, clues: Sequence[Clue]) -> int | None:
     differs, says_more = np.zeros((2, len(clues)), bool)
     for width in np.unique(widths).tolist():
         rows = np.flatnonzero(widths == width)
-        numbers, boxes = np.array([clues[row].numbers for row in rows]), shapes[rows]
+        numbers, boxes = np.array([clues[row].numbers for row in rows.tolist()]), shapes[rows]
         with np.errstate(all="ignore"):
             counts = is_named[rows] | _could_be_its_shape(numbers, boxes)
             if width > 1:

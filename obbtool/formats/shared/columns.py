@@ -21,7 +21,7 @@ class Columns(NamedTuple):
     box: tuple[str, ...]
     """The names that hold the box, in order: "box" alone for all its numbers, or one for each."""
     sides: Mapping[str, int] = {}
-    """The normalised numbers, each with its side of the image: 0 for the width, 1 for the height."""
+    """The normalised numbers, each with its side of the image: 0 for width, 1 for height."""
 
     @classmethod
     def parse(cls, given: Sequence[str], argument: str) -> Self:

@@ -153,9 +153,10 @@ def _warn_of_foreign_keys(table: Detections, options: ReadOptions) -> None:
     for own, names in ("image", table.images), ("label", table.labels):
         foreign = [key for key in table.extra_columns if key.lower() in _FOREIGN_KEYS[own]]
         if foreign and names.table == (None,):
+            remedy = options.spell("fields", {own: foreign[0]})
             warn(
                 f'{table.origins.locate(0)}: no record has "{own}", so all count as one. If '
-                f"{quoted(foreign[0])} means that, pass {options.spell('fields', {own: foreign[0]})}."
+                f"{quoted(foreign[0])} means that, pass {remedy}."
             )
 
 
