@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from obbtool.api.inputs import Source, TableLike, keywords_belong_to_read, read_options
 from obbtool.detections import Detections
@@ -112,6 +113,7 @@ def write(
     classes: ClassList | None = None,
     image_size: tuple[float, float] | None = None,
     images: FilePath | None = None,
+    drop_scores: bool = False,
 ) -> None:
     """Write detections or ground truth in any supported format, whole or not at all.
 
@@ -134,6 +136,8 @@ def write(
         The size of every image, for formats that need one.
     images : path, optional
         A folder of the image files, which gives each image's own size.
+    drop_scores : bool, default False
+        Leave the scores out, and so write the boxes as ground truth.
 
     Examples
     --------
@@ -147,4 +151,5 @@ def write(
     described = read_options(classes=classes, image_size=image_size, images=images)
     with keywords_belong_to_read():
         table = Source.of(detections, described).read()
+    table = replace(table, scores=None) if drop_scores else table
     write_table(table, path, format, angle, Decimals(decimals, score_decimals, angle_decimals))

@@ -111,3 +111,19 @@ def test_yolo_asks_for_an_images_name_before_its_size(run):
     refusal = run("convert", "-", "--to", "yolo", stdin="[[10, 10, 20, 20]]", status=1).stderr
     assert "image" in refusal
     assert "size" not in refusal
+
+
+def test_labels_that_carry_scores_are_written_as_ground_truth(run, save):
+    """X-AnyLabeling keeps a model's score on a shape, and has none for a shape drawn by hand."""
+    shape = {"label": "ship", "shape_type": "rotation", "points": [[0, 0], [8, 0], [8, 4], [0, 4]]}
+    save("a.json", json.dumps({"shapes": [shape | {"score": 0.9}, shape | {"score": None}]}))
+    run("convert", "a.json", "--drop-scores", "-o", "command/")
+    obbtool.write("a.json", "library/", drop_scores=True)
+    for folder in "command", "library":
+        assert Path(folder, "a.txt").read_text() == "0.0 0.0 8.0 0.0 8.0 4.0 0.0 4.0 ship 0\n" * 2
+
+
+def test_scores_are_dropped_after_they_have_chosen_the_boxes(run):
+    rows = '{"hbox": [0, 0, 1, 1], "score": 0.2}\n{"hbox": [0, 0, 2, 2], "score": 0.8}'
+    done = run("convert", "-", "--score-threshold", 0.5, "--drop-scores", stdin=rows)
+    assert scenes.records(done) == [{"hbox": [0, 0, 2, 2]}]

@@ -1,5 +1,6 @@
 """`obbtool convert`."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import click
@@ -11,7 +12,7 @@ from obbtool.boxes.angles import ANGLE_RANGES
 from obbtool.boxes.kinds import KINDS, RBOX
 from obbtool.cli.command import command
 from obbtool.cli.options import types
-from obbtool.cli.options.bundles import Argument, Bundle, Flag
+from obbtool.cli.options.bundles import Argument, Bundle, Flag, switch
 from obbtool.cli.options.output import Output
 from obbtool.cli.options.reading import ANGLES, Reading
 from obbtool.detections import Detections
@@ -47,6 +48,9 @@ class Conversion(Bundle, frozen=True):
             metavar="CONVENTION",
             help="The unit and direction of rbox angles, as for --angle.  [default: rad-cw]",
         ),
+    ]
+    drop_scores: Annotated[
+        bool, switch("Leave the scores out, and so write the boxes as ground truth.")
     ]
 
 
@@ -92,6 +96,7 @@ def main(
     """
     format, given = output.table_format(), read(paths, **reading.keywords())
     table = selection.of(given)
+    table = replace(table, scores=None) if conversion.drop_scores else table
     table = convert(table, conversion.to_box) if conversion.to_box else table
     table = as_kind(table, format.kind, conversion.to_range)
     if (
