@@ -8,9 +8,9 @@ import numpy as np
 
 from obbtool.boxes.angles import FULL_TURN
 from obbtool.detections import Detections
-from obbtool.errors import ObbError, quoted
-from obbtool.image_table import CRS_KEY, ask_for_sizes
-from obbtool.joining.crs import crs_key, systems_by_row
+from obbtool.errors import ObbError
+from obbtool.image_table import ask_for_sizes
+from obbtool.joining.crs import crs_key, how_to_reproject, systems_by_row
 from obbtool.joining.spaces import TOO_FAR_FOR_NORMALISED, Space, Unit, are_fractions, spaces_in
 
 _Named = tuple[Space, str | None]
@@ -33,37 +33,31 @@ def check_same_space(a: Detections, b: Detections, names: tuple[str, str]) -> No
 
 
 def check_same_crs(a: Detections, b: Detections, names: tuple[str, str]) -> None:
-    """The same, but only where a system is named, since a bad model can give any numbers."""
-    if coordinate_systems(a) or coordinate_systems(b):
-        check_same_space(a, b, names)
+    """The same, but only for systems that are named, since a bad model can give any numbers."""
+    if coordinate_systems(a) and coordinate_systems(b):
+        _refuse_conflicts((own, name) for own, name in _of_sides(a, b, names) if own.crs)
 
 
 def check_one_space(table: Detections) -> None:
     """For boxes that may all meet each other."""
-    _refuse_conflicts([(space, None) for space in spaces_in(table)])
+    _refuse_conflicts((space, None) for space in spaces_in(table))
 
 
 def check_one_space_per_image(table: Detections) -> None:
     """For boxes that meet only within an image, so that each may have a system of its own."""
-    _refuse_conflicts([(space, None) for space in spaces_in(table) if space.crs is None])
-    if CRS_KEY in table.extra_columns and (systems := systems_by_row(table)[1]) is not None:
-        images = table.images.as_text()
-        any_system = np.zeros(len(images.table), np.int64)
-        any_system[images.codes] = systems
-        disputed = images.codes[systems != any_system[images.codes]]
-        check_one_space(table[np.isin(images.codes, disputed)])
+    if len(spaces := spaces_in(table)) > 1:
+        images = [set(space.table.images.as_text().used()) for space in spaces]
+        for a, b in combinations(range(len(spaces)), 2):
+            if not images[a].isdisjoint(images[b]):
+                _refuse_conflicts([(spaces[a], None), (spaces[b], None)])
 
 
 def check_can_be_joined(inputs: Sequence[Detections]) -> None:
     """Before tables become one, in which only a named system would still tell them apart."""
     if len(inputs) > 1:
         unnamed = (Space(own) for own in inputs if len(own) and not coordinate_systems(own))
-        largest_last = sorted(unnamed, key=lambda space: len(space.table))
-        _refuse_conflicts([(own, None) for own in {s.unit: s for s in largest_last}.values()])
-
-
-def how_to_reproject(crs: str) -> str:
-    return f'`geopandas.read_file("old.geojson").to_crs("{crs}").to_file("new.geojson")`'
+        largest = {own.unit: own for own in sorted(unnamed, key=lambda own: len(own.table))}
+        _refuse_conflicts((own, f"the boxes from {own.place}") for own in largest.values())
 
 
 def _of_sides(a: Detections, b: Detections, names: tuple[str, str]) -> list[_Named]:
@@ -73,37 +67,12 @@ def _of_sides(a: Detections, b: Detections, names: tuple[str, str]) -> list[_Nam
 
 def _refuse_conflicts(spaces: Iterable[_Named]) -> None:
     for (a, a_name), (b, b_name) in combinations(spaces, 2):
-        if remedy := _remedy(a, b, a_name is None or b_name is None):
-            one, other = (
-                name or f"the boxes from {own.table.origins.locate(0)}"
-                for own, name in ((a, a_name), (b, b_name))
-            )
+        if _conflict(a, b):
             raise ObbError(
-                f"the coordinates of {one} are {_described(a)}, but those of {other} are "
-                f"{_described(b)}. {remedy}"
+                f"the coordinates of {a_name or f'the boxes from {a.place}'} are {a.description}, "
+                f"but those of {b_name or f'the boxes from {b.place}'} are {b.description}. "
+                f"{_remedy(a, b, are_mixed=not (a_name and b_name))}"
             )
-
-
-def _remedy(a: Space, b: Space, on_one_side: bool) -> str | None:
-    """What to do about two spaces that cannot be combined. None if they can."""
-    if not _conflict(a, b):
-        return None
-    on_a_map = [own for own in (a, b) if own.is_on_a_map]
-    if len(on_a_map) == 2:
-        codes = [crs_key(own.crs) for own in (a, b) if own.crs and own.unit is Unit.MAP]
-        target = next((f"EPSG:{code}" for code in codes if code.isdecimal()), "EPSG:4326")
-        return (
-            "Boxes in different coordinate systems never meet. Reproject them into one, for "
-            f"example with {how_to_reproject(target)}."
-        )
-    if on_a_map:
-        scale = "Scale the normalised boxes to pixels, and move them"
-        return (
-            f"{scale if Unit.NORMALISED in (a.unit, b.unit) else 'Move the pixels'} into that "
-            "coordinate system with their image's geotransform: "
-            "`obbtool.transform(boxes, [[dx, 0, left], [0, -dy, top]])`."
-        )
-    return ask_for_sizes() + (" Each kind must be an input of its own." if on_one_side else "")
 
 
 def _conflict(a: Space, b: Space) -> bool:
@@ -118,8 +87,8 @@ def _conflict(a: Space, b: Space) -> bool:
             return other.reach > TOO_FAR_FOR_NORMALISED or _lie_apart(one, other, 1)
     for one, other in (a, b), (b, a):
         if one.unit is Unit.DEGREES and other.unit is not Unit.DEGREES:
-            is_alike = other.box_size < max(1, 10 * one.box_size)
-            return bool(other.crs or not is_alike or np.abs(other.extent).max() > 360)
+            is_alike = other.box_size < max(1, 10 * one.box_size) and other.reach <= 360
+            return not is_alike or _lie_apart(one, other, 1)
     # Records may well hold a map's coordinates without naming its system. Then they lie near it.
     return _lie_apart(a, b, max(10_000, 0.05 * max(a.reach, b.reach)))
 
@@ -131,11 +100,31 @@ def _lie_apart(a: Space, b: Space, distance: float) -> bool:
     return bool(np.max([a.extent[0] - b.extent[1], b.extent[0] - a.extent[1]]) > distance)
 
 
-def _described(space: Space) -> str:
-    if not space.crs:
-        return space.unit.value
-    unit = f" ({space.unit.value})" if space.unit is Unit.DEGREES else ""
-    return f"in {quoted(space.crs)}{unit}"
+def _remedy(a: Space, b: Space, are_mixed: bool) -> str:
+    if a.is_on_a_map and b.is_on_a_map:
+        return f"Boxes in different coordinate systems never meet. {_ask_to_reproject(a, b)}"
+    if not (a.is_on_a_map or b.is_on_a_map):
+        split = "Put the two kinds in files of their own, and name each file. " if are_mixed else ""
+        return split + ask_for_sizes()
+    size = ", image_size=(width, height)" if Unit.NORMALISED in (a.unit, b.unit) else ""
+    # In float32, a northing is rounded to half a metre.
+    return (
+        "Move the image's boxes into that coordinate system with its geotransform, in Python: "
+        f'`obbtool.transform(obbtool.read(path, precision="float64"{size}), '
+        "[[dx, 0, left], [0, -dy, top]])`."
+    )
+
+
+def _ask_to_reproject(a: Space, b: Space) -> str:
+    """Into a system in metres, if one is named. Boxes that name none cannot be reprojected."""
+    if any(not own.crs and own.unit is Unit.MAP for own in (a, b)):
+        return (
+            "Reproject the others into the system of the map that names none, for example with "
+            f"{how_to_reproject('EPSG:CODE')}."
+        )
+    codes = [crs_key(own.crs) for own in (a, b) if own.crs and own.unit is not Unit.DEGREES]
+    target = next((f"EPSG:{code}" for code in codes if code.isdecimal()), "EPSG:4326")
+    return f"Reproject them into one, for example with {how_to_reproject(target)}."
 
 
 def doubt_about_degrees(table: Detections, side: str) -> str | None:

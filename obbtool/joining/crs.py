@@ -23,7 +23,6 @@ _EPSG_CODE = re.compile(
 )
 _WGS84 = re.compile(r"CRS:?84$|^WGS ?84$", re.IGNORECASE)
 _GEOGRAPHIC = re.compile(r"^4\d\d\d$|CRS:?(27|83|84h)$|^GEOGC|proj=longlat", re.IGNORECASE)
-_ON_THE_EARTH = re.compile(r"\d{4}|PROJ|UTM|CRS", re.IGNORECASE)
 
 
 def crs_key(crs: Any) -> str:
@@ -52,9 +51,17 @@ def may_be_geographic(crs: Any) -> bool:
     return bool(_GEOGRAPHIC.search(crs_key(crs)))
 
 
-def is_on_the_earth(crs: Any) -> bool:
-    """False for a name of the user's own, such as "local" or "lidar"."""
-    return bool(_ON_THE_EARTH.search(crs_key(crs)))
+def utm_zone(longitude: float, latitude: float) -> str:
+    """The system in metres for a place.
+
+    >>> utm_zone(9.2, 48.8), utm_zone(-70.7, -33.4)
+    ('EPSG:32632', 'EPSG:32719')
+    """
+    return f"EPSG:{(32601 if latitude >= 0 else 32701) + int((longitude + 180) % 360 // 6)}"
+
+
+def how_to_reproject(crs: str) -> str:
+    return f'`geopandas.read_file("old.geojson").to_crs("{crs}").to_file("new.geojson")`'
 
 
 def systems_by_row(table: Detections) -> tuple[list[Any], Indices | None]:

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from obbtool.detections import Detections
-from obbtool.errors import ObbError, quoted, warn
+from obbtool.errors import ObbError
 from obbtool.image_table import ask_for_sizes
-from obbtool.joining.coordinates import how_to_reproject
+from obbtool.joining.crs import how_to_reproject, utm_zone
 from obbtool.joining.spaces import Space, Unit, spaces_in
 
 
@@ -14,18 +14,16 @@ class PixelRule(NamedTuple):
 
     subject: str
     """Begins "... needs pixels"."""
-    on_a_map: str = "warn"
-    """Whether to "allow" a map's metres in place of pixels, to "warn" of them, or to "refuse"."""
+    remedy_on_a_map: str | None = None
+    """For a rule that needs an image's own pixels. For the others, a map's metres serve too."""
 
     def fault(self, table: Detections) -> str | None:
         """Why the rule means nothing for these boxes, and what to do. None if it does apply."""
         for space in spaces_in(table):
-            is_refused = self.on_a_map == "refuse" and _is_on_a_named_map(space)
-            if is_refused or space.unit in (Unit.NORMALISED, Unit.DEGREES):
-                unit = f"in {quoted(space.crs)}" if is_refused else space.unit.value
+            if remedy := self._remedy(space):
                 return (
-                    f"{self.subject} needs pixels, but the coordinates at "
-                    f"{space.table.origins.locate(0)} are {unit}. {self._remedy(space)}"
+                    f"{self.subject} needs pixels, but the coordinates at {space.place} are "
+                    f"{space.description}. {remedy}"
                 )
         return None
 
@@ -34,27 +32,14 @@ class PixelRule(NamedTuple):
             raise ObbError(fault)
 
     def warn_of_map_units(self, table: Detections) -> None:
-        if self.on_a_map == "warn" and any(map(_is_on_a_named_map, spaces_in(table))):
-            warn(f"{self.subject} counts in pixels, so one unit of this map is taken as a pixel.")
+        pass
 
-    def _remedy(self, space: Space) -> str:
+    def _remedy(self, space: Space) -> str | None:
         if space.unit is Unit.NORMALISED:
             return ask_for_sizes()
-        if self.on_a_map == "refuse":
-            return (
-                "Move the boxes into their image with the inverse of its geotransform: "
-                "`obbtool.transform(boxes, [[1 / dx, 0, -left / dx], [0, -1 / dy, top / dy]])`."
+        if space.unit is Unit.DEGREES:
+            zone = utm_zone(*space.extent.mean(axis=0))
+            return self.remedy_on_a_map or (
+                f"Metres serve too: reproject the boxes, for example with {how_to_reproject(zone)}."
             )
-        return (
-            "Metres serve too: reproject the boxes, for example with "
-            f"{how_to_reproject(_utm_zone(space))}."
-        )
-
-
-def _is_on_a_named_map(space: Space) -> bool:
-    return bool(space.crs) and space.unit is Unit.MAP
-
-
-def _utm_zone(degrees: Space) -> str:
-    longitude, latitude = degrees.extent.mean(axis=0)
-    return f"EPSG:{(32601 if latitude >= 0 else 32701) + int((longitude + 180) % 360 // 6)}"
+        return self.remedy_on_a_map if space.crs and space.unit is Unit.MAP else None

@@ -15,18 +15,17 @@ from obbtool.arrays import Flags, Floats
 from obbtool.boxes.column import BoxColumn
 from obbtool.boxes.kinds import QUAD
 from obbtool.detections import Detections
-from obbtool.joining.crs import is_on_the_earth, may_be_geographic, systems_by_row
+from obbtool.errors import quoted
+from obbtool.joining.crs import may_be_geographic, systems_by_row
 
 TOO_SMALL_FOR_PIXELS = 0.01
 """As degrees, this is a kilometre."""
 TOO_FAR_FOR_NORMALISED = 8
-_TOO_FAR_FOR_PIXELS = 500_000
+_TOO_FAR_FOR_PIXELS = 200_000
 _SAMPLE = 256
 
 
 class Unit(Enum):
-    """Each value completes "the coordinates are"."""
-
     PIXELS = "pixels"
     NORMALISED = "normalised"
     DEGREES = "degrees of longitude and latitude"
@@ -43,12 +42,26 @@ class Space:
     @cached_property
     def unit(self) -> Unit:
         if self.crs is None:
-            return self._guessed_unit()
-        # Tools put their default system on any numbers, so a name alone does not make degrees.
-        is_likely = may_be_geographic(self.crs) or self._is_tiny
-        if is_likely and np.abs(self.extent).max() <= 360:
+            first = _bounds(self.table.geometry[:1])
+            if _sizes(first)[0] >= 1 and 4 < first.max() < _TOO_FAR_FOR_PIXELS:
+                return Unit.PIXELS  # Most data is known by its first box.
+            if are_fractions(self.table) and not self._could_be_a_few_pixels():
+                return Unit.NORMALISED
+        if self._is_in_degrees():
             return Unit.DEGREES
-        return Unit.MAP if is_on_the_earth(self.crs) else Unit.PIXELS
+        return Unit.MAP if self.reach > _TOO_FAR_FOR_PIXELS else Unit.PIXELS
+
+    @property
+    def description(self) -> str:
+        """Completes "the coordinates are"."""
+        if not self.crs:
+            return self.unit.value
+        unit = f" ({self.unit.value})" if self.unit is Unit.DEGREES else ""
+        return f"in {quoted(self.crs)}{unit}"
+
+    @property
+    def place(self) -> str:
+        return self.table.origins.locate(0)
 
     @cached_property
     def box_size(self) -> float:
@@ -74,19 +87,23 @@ class Space:
     def fits_the_globe(self) -> bool:
         return bool((np.abs(self.extent) <= (180, 90)).all())
 
-    @property
-    def _is_tiny(self) -> bool:
-        return 0 < self.box_size < TOO_SMALL_FOR_PIXELS
+    def _is_in_degrees(self) -> bool:
+        """Tools put their default system on any numbers, so a name alone does not make degrees."""
+        is_tiny = 0 < self.box_size < TOO_SMALL_FOR_PIXELS
+        if not self.crs:
+            return is_tiny and self.fits_the_globe
+        is_likely = is_tiny or may_be_geographic(self.crs)
+        return is_likely and bool(np.abs(self.extent).max() <= 360)
 
-    def _guessed_unit(self) -> Unit:
-        left, top, right, bottom = self.table.geometry[:1].uniform().bounding_boxes()[0].tolist()
-        if max(right - left, bottom - top) >= 1 and 4 < max(right, bottom) < _TOO_FAR_FOR_PIXELS:
-            return Unit.PIXELS  # Most data is known by its first box.
-        if are_fractions(self.table) and not _could_be_a_few_pixels(self.table):
-            return Unit.NORMALISED
-        if self._is_tiny and self.fits_the_globe:
-            return Unit.DEGREES
-        return Unit.MAP if self.reach > _TOO_FAR_FOR_PIXELS else Unit.PIXELS
+    def _could_be_a_few_pixels(self) -> bool:
+        """As the boxes of a test are: too large for a unit square, or in whole numbers."""
+        if self.box_size >= 1 and self.reach > 1.2:
+            return True
+        if _have_decimals(_sample(self.table)).any():
+            return False
+        # YOLO's corners of a box that fills its image are whole too.
+        boxes, numbering = self.table.geometry, self.table.class_table.numbering
+        return not (numbering == "index" and boxes.kinds() == {QUAD} and _reaches(boxes).max() == 1)
 
 
 def spaces_in(table: Detections) -> list[Space]:
@@ -105,7 +122,7 @@ def spaces_in(table: Detections) -> list[Space]:
 
 
 def is_normalised(table: Detections) -> bool:
-    return any(space.unit is Unit.NORMALISED for space in spaces_in(table))
+    return {space.unit for space in spaces_in(table)} == {Unit.NORMALISED}
 
 
 def are_fractions(table: Detections) -> bool:
@@ -126,16 +143,8 @@ def could_be_degrees(table: Detections) -> bool:
     return bool(0 < _sizes(bounds).max() < 1 or space.unit is Unit.DEGREES)
 
 
-def _could_be_a_few_pixels(table: Detections) -> bool:
-    """Small whole numbers are, unless they are YOLO's corners of a box that fills its image."""
-    if _have_decimals(table.geometry).any():
-        return False
-    is_yolo = table.class_table.numbering == "index" and table.geometry.kinds() == {QUAD}
-    return not (is_yolo and _reaches(table.geometry).max() == 1)
-
-
 def _normalised_among_pixels(table: Detections) -> Flags | None:
-    """The normalised rows, if others are in pixels. A stray speck at the origin does not count."""
+    """The normalised rows, if others are in pixels. Specks in an image's corner do not count."""
     sample = _sample(table)
     near = sum(
         np.sum(np.abs(boxes.numbers[:, :2]).max(axis=1) <= 1) for _, boxes in sample.by_kind()
@@ -143,21 +152,22 @@ def _normalised_among_pixels(table: Detections) -> Flags | None:
     if not 0.02 * len(sample) <= near < len(sample):
         return None
     reaches = _reaches(table.geometry)
-    is_small = reaches <= 2
-    if not 0 < is_small.sum() < len(table):
-        return None
-    if np.median(reaches[~is_small]) <= TOO_FAR_FOR_NORMALISED:
-        return None
+    is_small, large = reaches <= 2, np.sum(reaches > TOO_FAR_FOR_NORMALISED)
     small = table.geometry[np.flatnonzero(is_small)]
-    bounds = _bounds(small)
-    are_sure = _lie_in_unit_square(bounds) & _have_decimals(small) & (_sizes(bounds) > 0)
-    if are_sure.mean() <= 0.8:
+    between = len(table) - len(small) - large
+    if 10 * between >= min(len(small), large):  # Without a gap, these are boxes of every size.
         return None
+    bounds = _bounds(small)
+    are_fit = _lie_in_unit_square(bounds) & _have_decimals(small) & (_sizes(bounds) > 0)
+    if len(small) >= 10:
+        return is_small if are_fit.mean() > 0.8 else None
+    # A speck that was clipped to its image starts at 0, and lies among other boxes.
     fill_their_own = any(
         not np.isin(names.codes[is_small], names.codes[~is_small]).any()
         for names in (table.origins.places, table.images)
     )
-    return is_small if fill_their_own or len(small) >= 10 else None
+    are_inside = are_fit & ((bounds > 0) & (bounds <= 1)).all(axis=1)
+    return is_small if fill_their_own and are_inside.any() else None
 
 
 def _sample(table: Detections) -> BoxColumn:

@@ -10,14 +10,12 @@ from obbtool.detections import Detections
 from obbtool.errors import ObbError, counted, listed, option, quoted, warn, worded
 from obbtool.formats.shared.image_sizes import in_pixels
 from obbtool.image_table import Placement, Size, whole_if_possible
-from obbtool.joining.coordinates import check_one_space_per_image
+from obbtool.joining.coordinates import check_one_space
 from obbtool.joining.pixel_rules import PixelRule
 from obbtool.joining.spaces import is_normalised
 from obbtool.names import Name
 from obbtool.scenes.placement import in_scenes
 from obbtool.scenes.tile_names import EXAMPLE_PATTERN, Cut, TileNaming
-
-_OFFSETS = PixelRule("adding a tile's offset")
 
 
 def untile(detections: Detections, naming: TileNaming) -> Detections:
@@ -25,13 +23,14 @@ def untile(detections: Detections, naming: TileNaming) -> Detections:
     if not len(detections):
         return detections
     placements, cuts = _placements(detections, naming)
-    check_one_space_per_image(detections)
+    check_one_space(detections)
     _warn_of_unlikely_sizes(detections, cuts)
     if is_normalised(detections):
         detections = in_pixels(_with_sizes_from_names(detections, cuts))
     else:
-        _OFFSETS.check(detections)
-        _OFFSETS.warn_of_map_units(detections)
+        nms = worded(command_line="obbtool nms", python="obbtool.suppress")
+        instead = f"Boxes on a map are in place: use `{nms}` with {option('across_images', True)}."
+        PixelRule("adding a tile's offset", instead).check(detections)
     known = detections.image_table.replace(placements=placements)
     return in_scenes(replace(detections, image_table=known))
 

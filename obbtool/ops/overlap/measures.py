@@ -78,7 +78,7 @@ class _AreaRatio:
 
 class _ProbIoU:
     name, title, is_symmetric, is_built_in = "probiou", "ProbIoU", True, False
-    pixel_rules: tuple[PixelRule, ...] = (PixelRule("ProbIoU", on_a_map="allow"),)
+    pixel_rules: tuple[PixelRule, ...] = (PixelRule("ProbIoU"),)
 
     def warn_if_unsuited(self, *sides: Boxes) -> None:
         probiou.warn_unless_pixels(*sides)

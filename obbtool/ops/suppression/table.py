@@ -7,10 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from obbtool import progress
-from obbtool.arrays import (
-    Flags,
-    Indices,
-)
+from obbtool.arrays import Flags, Indices
 from obbtool.backends import Backend
 from obbtool.boxes.column import BoxColumn
 from obbtool.detections import Detections
@@ -73,7 +70,6 @@ def _check_coordinates(table: Detections, options: NmsOptions) -> None:
     inclusive = [PixelRule(option("pixel_inclusive", True))] if options.pixel_inclusive else []
     for rule in *options.rules.measure.pixel_rules, *inclusive:
         rule.check(table)
-        rule.warn_of_map_units(table)
 
 
 def _run(

@@ -1,0 +1,265 @@
+"""Coordinates that cannot be combined are refused, each remedy works, and sound data passes."""
+
+import json
+import re
+from itertools import permutations
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import obbtool
+
+import scenes
+
+UTM = "EPSG:32632"
+PIXELS = np.array([[100 + 50 * n, 100 + 20 * n, 130 + 50 * n, 110 + 20 * n] for n in range(6)])
+SIZE, GEOTRANSFORM = 1000, {"dx": 0.3, "dy": 0.3, "left": 500_000, "top": 5_300_000}
+METRES = np.tile([500_000, 5_300_000], 2) + PIXELS[:, [0, 3, 2, 1]] * np.tile([0.3, -0.3], 2)
+DEGREES = np.tile([9, 48], 2) + PIXELS * 1e-5
+table = obbtool.Detections.from_arrays
+
+
+def records(boxes, images="ab", **keys):
+    return scenes.jsonl(
+        *(
+            {"image": images[n % len(images)], "label": "s", "score": 0.9, "hbox": box} | keys
+            for n, box in enumerate(np.asarray(boxes).tolist())
+        )
+    )
+
+
+@pytest.fixture(autouse=True)
+def _one_scene_in_every_unit(save):
+    save("pixels.jsonl", records(PIXELS))
+    save("normalised.jsonl", records(PIXELS / SIZE))
+    save("utm.jsonl", records(METRES, crs=UTM))
+    save("next-zone.jsonl", records(METRES, crs="EPSG:32633"))
+    save("metres.jsonl", records(METRES))
+    save("wgs84.jsonl", records(DEGREES, crs="EPSG:4326"))
+    save("degrees.jsonl", records(DEGREES))
+
+
+def words(command, *names):
+    return command.format(*(f"{name}.jsonl" for name in names)).split()
+
+
+def mean_ap(run, *arguments):
+    return json.loads(run("eval", *arguments, "--json").stdout)["map"]
+
+
+COMBINING = [
+    "eval {0} {1}",
+    "compare {0} {0} {1}",
+    "tune {0} {1}",
+    "iou {0} {1}",
+    "iou {0} {1} -o matrix.npy",
+    "iou {0} {1} --pairs",
+    "iou {0} {1} --match",
+    "nms {0} {1}",
+    "nms {0} {1} --method fuse",
+    "check {0} {1}",
+]
+SAID = {
+    "pixels": "are pixels",
+    "normalised": "are normalised",
+    "utm": "are in 'EPSG:32632'",
+    "next-zone": "are in 'EPSG:32633'",
+    "metres": "are those of a map",
+    "wgs84": "are in 'EPSG:4326' (degrees",
+    "degrees": "are degrees",
+}
+ALIKE = {"utm", "metres"}, {"next-zone", "metres"}, {"wgs84", "degrees"}
+
+
+@pytest.mark.parametrize("command", COMBINING)
+def test_unlike_coordinates_are_refused_and_both_are_named(command, run):
+    for pair in permutations(SAID, 2):
+        if set(pair) not in ALIKE:
+            message = run(*words(command, *pair), status=1).stderr
+            assert all(SAID[name] in message for name in pair), message
+
+
+@pytest.mark.parametrize("pair", [*map(sorted, ALIKE), *((name, name) for name in SAID)])
+def test_records_need_not_name_the_system_that_they_share(pair, run):
+    for order in pair, pair[::-1]:
+        assert mean_ap(run, *words("{} {}", *order)) == 1
+        kept = run(*words("nms {} {}", *order))
+        assert (len(scenes.records(kept)), "Warning" in kept.stderr) == (len(PIXELS), False)
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "epsg:32632",
+        32632,
+        "urn:ogc:def:crs:EPSG::32632",
+        "urn:ogc:def:crs:EPSG:6.3:32632",
+        "http://www.opengis.net/def/crs/EPSG/0/32632",
+        {"type": "EPSG", "properties": {"code": 32632}},
+        'PROJCS["UTM 32N",GEOGCS["WGS 84",AUTHORITY["EPSG","4326"]],AUTHORITY["EPSG","32632"]]',
+        'PROJCRS["UTM 32N",BASEGEOGCRS["WGS 84",ID["EPSG",4326]],ID["EPSG",32632]]',
+    ],
+)
+def test_one_system_has_many_spellings(spelling, run, save):
+    save("spelt.jsonl", records(METRES, crs=spelling))
+    assert mean_ap(run, "utm.jsonl", "spelt.jsonl") == 1
+    run("eval", "next-zone.jsonl", "spelt.jsonl", status=1)
+
+
+@pytest.mark.parametrize(
+    ("first", "boxes", "keys"),
+    [("pixels", PIXELS / SIZE, {}), ("utm", METRES, {"crs": "EPSG:32633"})],
+)
+def test_images_that_never_meet_may_differ_in_unit(first, boxes, keys, run, save):
+    save("both.jsonl", Path(f"{first}.jsonl").read_text() + records(boxes, "cd", **keys))
+    assert len(scenes.records(run("nms", "both.jsonl"))) == 2 * len(PIXELS)
+    assert json.loads(run("check", "both.jsonl", "--json").stdout)["findings"] == []
+    assert "line 7" in run("nms", "both.jsonl", "--across-images", status=1).stderr
+
+
+@pytest.mark.parametrize("truth_keys", [{}, {"image_size": [SIZE, SIZE]}])
+def test_a_folder_that_is_normalised_in_part_is_refused(truth_keys, run, save):
+    save("truth.jsonl", records(PIXELS, "aaabbb", **truth_keys))
+    parts = save("mixed/a.jsonl", records(PIXELS[:3], "a")), "mixed/b.jsonl"
+    save(parts[1], records(PIXELS[3:] / SIZE, "b"))
+    message = run("eval", "truth.jsonl", "mixed", status=1).stderr
+    assert re.search(r"b.jsonl, line 1 are normalised.* name each file.*--image-size", message)
+    assert mean_ap(run, "truth.jsonl", *parts, "--image-size", SIZE) == 1
+
+
+IN_PIXELS = [
+    "eval {0} {0} --protocol ultralytics",
+    "eval {0} {0} --protocol mmrotate",
+    "compare {0} {0} {0} --protocol ultralytics",
+    "tune {0} {0} --protocol ultralytics",
+    "iou {0} {0} --mode probiou",
+    "iou {0} {0} --mode probiou -o matrix.npy",
+    "iou {0} {0} --mode probiou --match",
+    "nms {0} --mode probiou",
+    "nms {0} --pixel-inclusive",
+]
+ON_AN_IMAGE = ["anchors --coverage {0}", "anchors --fit {0}"]
+
+
+@pytest.mark.parametrize("command", IN_PIXELS + ON_AN_IMAGE)
+@pytest.mark.parametrize("name", ["normalised", "wgs84", "degrees"])
+def test_a_rule_in_pixels_is_refused_for_fractions_and_degrees(command, name, run):
+    message = run(*words(command, name), status=1).stderr
+    assert f"needs pixels, but the coordinates at {name}.jsonl, line 1 {SAID[name]}" in message
+
+
+@pytest.mark.parametrize("command", IN_PIXELS + ON_AN_IMAGE)
+def test_a_size_makes_normalised_boxes_fit_for_a_rule_in_pixels(command, run, save):
+    save("exact.jsonl", records(PIXELS / 1024))
+    scaled = run(*words(command, "exact"), "--image-size", 1024).stdout
+    save("exact.jsonl", records(PIXELS))
+    assert scaled == run(*words(command, "exact"), "--image-size", 1024).stdout
+
+
+@pytest.mark.parametrize("command", IN_PIXELS)
+def test_metres_serve_as_pixels(command, run):
+    assert "needs pixels" not in run(*words(command, "utm")).stderr
+
+
+def test_the_zone_that_is_proposed_holds_the_boxes(run):
+    message = run("nms", "degrees.jsonl", "--mode", "probiou", status=1).stderr
+    assert 'to_crs("EPSG:32632")' in message  # Zone 32 north is from 6 to 12 degrees east.
+
+
+@pytest.mark.parametrize(
+    ("pair", "target"),
+    [(("utm", "wgs84"), UTM), (("degrees", "utm"), UTM), (("metres", "wgs84"), "EPSG:CODE")],
+)
+def test_reprojection_is_proposed_into_metres(pair, target, run):
+    assert f'to_crs("{target}")' in run(*words("eval {} {}", *pair), status=1).stderr
+
+
+def follow(message, path):
+    """Run the Python in a message, and return the file of its result."""
+    names = {"obbtool": obbtool, "path": path, "width": SIZE, "height": SIZE} | GEOTRANSFORM
+    obbtool.write(eval(re.search("`(.*)`", message)[1], names), "moved.jsonl")
+    return "moved.jsonl"
+
+
+@pytest.mark.parametrize("scale", [1, SIZE])
+def test_the_geotransform_moves_even_float32_boxes_onto_the_map(scale, run):
+    found = table(np.float32(PIXELS / scale), scores=[1] * 6, images=[*"ababab"], labels="s")
+    obbtool.write(found, "found.npz")
+    moved = follow(run("eval", "utm.jsonl", "found.npz", status=1).stderr, "found.npz")
+    assert mean_ap(run, "utm.jsonl", moved, "--iou", 0.999) == 1
+
+
+def test_the_inverse_geotransform_brings_labels_to_their_anchors(run):
+    moved = follow(run("anchors", "--coverage", "utm.jsonl", status=1).stderr, "utm.jsonl")
+    assert obbtool.read(moved).boxes == pytest.approx(PIXELS)
+    run("anchors", "--coverage", moved)
+
+
+def test_every_protocol_is_run_but_those_in_pixels(run):
+    done = run("eval", "degrees.jsonl", "degrees.jsonl", "--protocol", "all", "--json")
+    assert set(json.loads(done.stdout)["protocols"]) == {"dota", "coco", "icdar15"}
+    assert "the ultralytics protocol is left out" in done.stderr
+
+
+@pytest.mark.parametrize(("boxes", "look"), [(PIXELS / SIZE, "normalised"), (DEGREES, "degrees")])
+def test_the_array_functions_only_warn(boxes, look):
+    with pytest.warns(obbtool.ObbWarning, match=f"ProbIoU needs pixels.*{look}"):
+        obbtool.iou(boxes, boxes, mode="probiou")
+    with pytest.warns(obbtool.ObbWarning, match=f"ProbIoU needs pixels.*{look}"):
+        obbtool.match(boxes, boxes, mode="probiou")
+
+
+def birds_eye(rng):
+    """Cars and pedestrians around the sensor, in metres."""
+    centres = np.vstack([[0.5, 0.5], rng.normal(0, 15, (199, 2))])
+    halves = np.vstack([[0.3, 0.3], rng.choice([[2.2, 0.9], [0.3, 0.3]], 199)])
+    return np.hstack([centres - halves, centres + halves])
+
+
+def of_every_size(rng):
+    return np.outer(10 ** rng.uniform(-3, 3, 200), [1, 1, 2, 2])
+
+
+SOUND = {
+    "birds-eye": birds_eye,
+    "pedestrians": lambda rng: birds_eye(rng)[:, [0, 1, 0, 1]] + [0, 0, 0.6, 0.6],
+    "every-size": of_every_size,
+    "whole": lambda rng: [[0, 0, 1, 1], [1, 0, 2, 1]],
+    "halves": lambda rng: [[0, 0, 1, 1], [0.5, 0.5, 1.5, 1.5]],
+    "speck": lambda rng: [[0, 0, 0.8, 0.6], [40, 40, 90, 70]],
+    "whole-slide": lambda rng: PIXELS + 90_000,
+    "collapsed": lambda rng: [[0, 0, 0, 0], [40, 40, 90, 70]],
+}
+
+
+@pytest.mark.parametrize("name", SOUND)
+def test_sound_data_is_not_refused(name, rng, run, save):
+    save("sound.jsonl", records(SOUND[name](rng)))
+    for command in "eval {0} {0}", "nms {0} --across-images", "nms {0} --pixel-inclusive":
+        assert "Warning" not in run(*words(command, "sound")).stderr
+    run(*words("iou {0} {0} --mode probiou", "sound"))
+
+
+def test_pixels_under_a_tools_default_system_are_still_pixels(run, save):
+    for boxes in PIXELS / 2, PIXELS * 10:
+        save("stamped.jsonl", records(boxes, crs="OGC:CRS84"))
+        assert mean_ap(run, "stamped.jsonl", save("plain.jsonl", records(boxes))) == 1
+
+
+@pytest.mark.filterwarnings("ignore:hardly anything matched", "ignore:6 detections had NaN")
+@pytest.mark.parametrize("truth", ["pixels", "utm"])
+@pytest.mark.parametrize("scale", [0, 1e-3, 1e9, np.nan])
+def test_a_bad_model_in_training_scores_0(truth, scale):
+    evaluator = obbtool.Evaluator("ultralytics")
+    found = {"boxes": PIXELS * scale, "scores": [1] * 6, "images": "a", "labels": "s"}
+    evaluator.update(f"{truth}.jsonl", found)
+    assert evaluator.compute().map == 0
+
+
+def test_a_mix_up_in_training_is_named_at_the_end():
+    (evaluator := obbtool.Evaluator()).update("utm.jsonl", "pixels.jsonl")
+    with pytest.warns(obbtool.ObbWarning, match="hardly anything matched.*EPSG:32632"):
+        evaluator.compute()
+    with pytest.raises(obbtool.ObbError, match="never meet"):
+        evaluator.update("utm.jsonl", "next-zone.jsonl")
