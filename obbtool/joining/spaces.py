@@ -152,7 +152,7 @@ def _normalised_among_pixels(table: Detections) -> Flags | None:
     if not 0.02 * len(sample) <= near < len(sample):
         return None
     reaches = _reaches(table.geometry)
-    is_small, large = reaches <= 2, np.sum(reaches > TOO_FAR_FOR_NORMALISED)
+    is_small, large = reaches <= 2, int(np.sum(reaches > TOO_FAR_FOR_NORMALISED))
     small = table.geometry[np.flatnonzero(is_small)]
     between = len(table) - len(small) - large
     if 10 * between >= min(len(small), large):  # Without a gap, these are boxes of every size.

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from obbtool.errors import ObbError, argument, checking_options, listed, one_of, option, quoted
-from obbtool.image_names import PICTURE_SUFFIXES, TILE_NAME
+from obbtool.image_names import TILE_NAME
 from obbtool.image_table import Size
 from obbtool.names import Name
 
@@ -14,6 +14,7 @@ SMALLEST_SIZE = 32
 EXAMPLE_PATTERN = "{image}_*_{x}_{y}"
 
 _NUMBER = r"\d{1,12}(?:\.\d{1,20})?"
+_EXTENSION = r"\.[A-Za-z]\w*"
 _PLACEHOLDERS = {
     "{image}": ".+",
     **dict.fromkeys(("{x}", "{y}", "{x2}", "{y2}"), f"-?{_NUMBER}"),
@@ -81,7 +82,7 @@ def tile_naming(tile_field: str | None, tile_pattern: str | None) -> TileNaming:
             f"{option('tile_field')} cannot go with {option('tile_pattern')}. Put "
             f"{{{tile_field}}} in the pattern instead."
         )
-    pieces = re.split(r"(\{[^{}]*\}|\*)", _without_extension(str(tile_pattern)))
+    pieces = re.split(r"(\{[^{}]*\}|\*)", re.sub(f"{_EXTENSION}$", "", str(tile_pattern)))
     literals, fields = pieces[0::2], pieces[1::2]
     if fault := _fault(literals, fields):
         raise ObbError(
@@ -90,11 +91,6 @@ def tile_naming(tile_field: str | None, tile_pattern: str | None) -> TileNaming:
         )
     keys = tuple(field[1:-1] for field in fields if field != "*")
     return TileNaming(_regex(literals, fields), keys, pattern=tile_pattern)
-
-
-def _without_extension(pattern: str) -> str:
-    stem, dot, extension = pattern.rpartition(".")
-    return stem if f"{dot}{extension.lower()}" in PICTURE_SUFFIXES else pattern
 
 
 def _fault(literals: list[str], fields: list[str]) -> str | None:
@@ -122,4 +118,4 @@ def _regex(literals: list[str], fields: list[str]) -> re.Pattern[str]:
         else:
             parts.append(f"({_PLACEHOLDERS[field]})")
         parts.append(re.escape(after))
-    return re.compile("".join(parts) + r"(?:\.[A-Za-z]\w*)?", re.ASCII)
+    return re.compile("".join(parts) + f"(?:{_EXTENSION})?", re.ASCII)

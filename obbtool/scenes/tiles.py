@@ -108,11 +108,10 @@ def _warn_of_unlikely_sizes(detections: Detections, cuts: Mapping[Name, Cut]) ->
     is_one_for_several = len({given for given, _ in pairs}) == 1 < len(pairs)
     for given, named in sorted(pairs):
         if given != named and (is_one_for_several or given[0] > named[0] or given[1] > named[1]):
+            one, other = ("{:g}x{:g}".format(*size) for size in (given, named))
             warn(
-                "a tile is given the size {:g}x{:g}, but its name says {:g}x{:g}. ".format(
-                    *given, *named
-                )
-                + f"For normalised boxes, pass {option('images')} with the folder of tiles instead."
+                f"a tile is given the size {one}, but its name says {other}. For normalised boxes, "
+                f"pass {option('images')} with the folder of tiles instead."
             )
             return
 
