@@ -60,8 +60,8 @@ def _shards_in(path: str, reading: ReadOptions) -> list[Shard]:
     search = search_for(reading)
     choices = [*search.choices, {*search.choices[-1], ".zip"}]
     found = files_of(InputFile(path), search.replace(choices=choices))
-    if found.images or found.classes:  # A label file alone would lack what its data set knows.
-        return whole
+    if found.images or found.classes or found.names_repeat:
+        return whole  # A file alone would lack its image's size or full name, or its classes.
     in_folder = reading.replace(files_are_images=True, split=None)
     return [Shard(os.path.abspath(file.name), in_folder) for file in found.files]
 

@@ -2,8 +2,11 @@
 
 from pathlib import Path
 
-from obbtool.errors import ObbError, option
-from obbtool.files.folders import YAML_SUFFIXES, select
+from obbtool.errors import ObbError
+from obbtool.files import layouts
+from obbtool.files.bystanders import YAML_SUFFIXES
+from obbtool.files.data_yaml import DataYaml
+from obbtool.files.folders import select
 from obbtool.files.selection import Search, Selection
 from obbtool.files.source import InputFile
 from obbtool.files.trees import Tree
@@ -15,7 +18,7 @@ def files_of(given: InputFile, search: Search) -> Selection:
     if search.split and not found.is_split:
         raise ObbError(
             f"{given.name}: this is not a data set with splits. Name its data.yaml or its root "
-            f"folder, or leave out {option(search.prefix + 'split')}."
+            "folder, or choose no split."
         )
     return found
 
@@ -29,17 +32,10 @@ def _files_of(given: InputFile, search: Search) -> Selection:
     elif not (is_yaml or given.is_folder()):
         tree = _zip_tree(given)
     if is_yaml and not tree.is_folder(path):
-        from obbtool.files.layouts import from_yaml
-
-        return from_yaml(tree, path, search)
+        return layouts.from_yaml(DataYaml.read(tree, path), search)
     if tree.is_archive and tree.is_file(path):
         return Selection(tree.files([path]), is_collection=False)
-    if tree.subfolders(path) or any(name.endswith(YAML_SUFFIXES) for name in tree.entries(path)):
-        from obbtool.files.layouts import from_folder
-
-        if found := from_folder(tree, path, search):
-            return found
-    return select(tree, path, search)
+    return layouts.from_folder(tree, path, search) or select(tree, path, search)
 
 
 def _zip_tree(file: InputFile) -> Tree:

@@ -1,164 +1,115 @@
 """Folders whose layout says which files to read: a data set, or a run of Ultralytics."""
 
 from collections.abc import Callable, Collection
-from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
 from obbtool import progress
 from obbtool.errors import ObbError, listed, option, quoted, warn
+from obbtool.files import runs
+from obbtool.files.bystanders import may_hold_boxes
+from obbtool.files.data_yaml import DataYaml
 from obbtool.files.datasets import (
     LABEL_FOLDERS,
     SPLITS,
-    DataYaml,
-    Sample,
     canonical,
     folder_samples,
     has_labels,
     selection_of,
     with_pictures_alone,
 )
-from obbtool.files.folders import (
-    YAML_SUFFIXES,
-    about_subfolders,
-    box_files,
-    may_hold_boxes,
-    select,
-)
+from obbtool.files.folders import about_subfolders, holds_boxes, select
 from obbtool.files.selection import Search, Selection
 from obbtool.files.source import suffix_of
 from obbtool.files.trees import Tree
 
-_PREDICTIONS = "predictions.json"
-_BESIDE_A_LAYOUT = (_PREDICTIONS, "results.csv", "notes.json")
-"""What Ultralytics and Label Studio put beside a folder of labels."""
 Part = TypeVar("Part")
 
 
-def from_yaml(tree: Tree, path: Path, search: Search) -> Selection:
-    described = DataYaml.read(tree, path)
+def from_yaml(described: DataYaml, search: Search) -> Selection:
+    tree, path = described.tree, described.path
     if not described.splits:
         raise ObbError(
             f"{path}: this YAML names no split, such as 'val: images/val'. Name the labels "
             f"instead; a list of classes goes with {option('classes')}."
         )
-
-    def find(split: str) -> list[Sample] | None:
-        return samples if has_labels(samples := described.samples(split)) else None
-
-    split, samples = _chosen_split(path, described.splits, find, search)
+    split, samples = _chosen_split(path, described.splits, described.samples, search)
+    found = selection_of(tree, with_pictures_alone(samples, path), f"the split {split}")
     classes = tree.file(path) if described.names_classes else None
-    return selection_of(tree, with_pictures_alone(samples, path), f"the split {split}", classes)
+    return found.replace(is_split=True, classes=classes)
 
 
 def from_folder(tree: Tree, folder: Path, search: Search) -> Selection | None:
     """None for a plain folder: one with boxes of its own, or with no layout that is known."""
-    own = box_files(tree, folder, search)
-    others = (name for name in own if name not in _BESIDE_A_LAYOUT)
-    if not search.split and any(may_hold_boxes(tree, folder / name) for name in others):
-        return None
-    is_run = _PREDICTIONS in own or _has_scores(tree, folder / "labels")
-    if not is_run and (path := _data_yaml(tree, folder)):
-        return from_yaml(tree, path, search)
-    if search.recursive and not (search.split or is_run):
-        return None
-    if found := _from_split_folders(tree, folder, search) or _from_labels(tree, folder, search):
-        return found
-    if tree.is_archive and not own and len(inner := tree.subfolders(folder)) == 1:
+    inner = tree.subfolders(folder)
+    if not search.split:
+        if _has_own_boxes(tree, folder, search, but=runs.PREDICTIONS):
+            return None
+        if runs.PREDICTIONS in tree.entries(folder) and search.takes(".json"):
+            if search.recursive and "labels" not in inner:
+                return None
+            # Beside images/, the labels are a data set's and no copy of the predictions.
+            _warn_of_the_rest(tree, folder, search, () if "images" in inner else runs.COPIES)
+            return runs.from_run(tree, folder, search)
+    is_run = "images" not in inner and runs.has_scores(tree, folder / "labels")
+    if not is_run and (described := DataYaml.found_in(tree, folder)):
+        return from_yaml(described, search)
+    if search.split or not search.recursive:
+        if splits := _split_folders(tree, folder, search):
+            return _from_splits(tree, folder, splits, search)
+        if not set(LABEL_FOLDERS).isdisjoint(inner):
+            return _from_part(tree, folder, folder, "the labels", search)
+    if tree.is_archive and len(inner) == 1:
         return from_folder(tree, folder / inner[0], search)
     return None
 
 
-def _data_yaml(tree: Tree, folder: Path) -> Path | None:
-    """The YAML that describes a data set, as a config or a run's args.yaml does not."""
-    paths = [folder / name for name in tree.names(folder) if suffix_of(name) in YAML_SUFFIXES]
-    if (usual := folder / "data.yaml") in paths and DataYaml.read(tree, usual).splits:
-        return usual
-    found = []
-    for path in paths:
-        with suppress(ObbError):
-            if (described := DataYaml.read(tree, path)).names_classes and described.splits:
-                found.append(path)
-    if found[1:]:
-        raise ObbError(
-            f"{folder}: it describes several data sets: {listed(path.name for path in found)}. "
-            f"Name one, as in {found[0]}."
-        )
-    return next(iter(found), None)
+def _has_own_boxes(tree: Tree, folder: Path, search: Search, but: str = "") -> bool:
+    names = (name for name in tree.names(folder) if name != but and search.takes(suffix_of(name)))
+    return any(may_hold_boxes(tree, folder / name) for name in names)
 
 
-def _from_split_folders(tree: Tree, folder: Path, search: Search) -> Selection | None:
-    """Without a YAML: val/, val/labels/ or labels/val/."""
-    names = {*SPLITS, search.split}
-    places = {
-        home / name: folder / "images" / name if home != folder else home / name
-        for home in (folder, *(folder / own for own in LABEL_FOLDERS))
-        if tree.is_folder(home)
-        for name in tree.subfolders(home)
-        if name in names
-    }
-
-    def part_in(place: Path) -> list[Sample] | Path | None:
-        """Images with their label files, or a folder that is read as any other."""
-        is_paired = place.parent != folder or set(LABEL_FOLDERS) & set(tree.subfolders(place))
-        samples = folder_samples(tree, places[place]) if is_paired and _takes_text(search) else []
-        if has_labels(samples):
-            return samples
-        return place if box_files(tree, place, search) else None
-
-    parts = {place: part for place in places if (part := part_in(place))}
-    if not parts:
-        return None
-    splits = {canonical(place.name): place for place in parts}
-    if len(splits) < len(parts):
-        raise ObbError(
-            f"{folder}: a split is in two of {listed(map(str, parts))}. Name the folder to read."
-        )
-    advice = f" Or name its folder, as in {max(parts)}."
-    split, part = _chosen_split(folder, splits, lambda own: parts[splits[own]], search, advice)
-    _warn_of_the_rest(tree, folder, search, {place.relative_to(folder).parts[0] for place in parts})
-    if isinstance(part, Path):
-        progress.note(f"Read the split {split} from {part}.")
-        return select(tree, part, search).replace(is_split=True)
-    return _with_class_list(tree, folder, part, f"the split {split}")
+def _split_folders(tree: Tree, folder: Path, search: Search) -> dict[str, Path]:
+    """Without a YAML, splits lie in val/ or in labels/val/."""
+    homes = [folder / name for name in LABEL_FOLDERS if tree.is_folder(folder / name)]
+    if not search.split and any(_has_own_boxes(tree, home, search) for home in homes):
+        return {}
+    names = {*SPLITS, canonical(search.split or "val")}
+    splits: dict[str, Path] = {}
+    for place in (home / name for home in (folder, *homes) for name in tree.subfolders(home)):
+        is_split = (split := canonical(place.name)) in names and holds_boxes(tree, place, search)
+        if is_split and splits.setdefault(split, place) != place:
+            raise ObbError(f"{splits[split]} and {place} are one split. Name the folder to read.")
+    return splits
 
 
-def _from_labels(tree: Tree, folder: Path, search: Search) -> Selection | None:
-    """A run's labels/ or predictions.json, or labels beside their images/."""
-    inner = tree.subfolders(folder)
-    has_pictures = "images" in inner and not set(LABEL_FOLDERS).isdisjoint(inner)
-    has_predictions = _PREDICTIONS in box_files(tree, folder, search)
-    is_paired = has_pictures and not has_predictions and _takes_text(search)
-    if is_paired and has_labels(samples := folder_samples(tree, folder)):
-        _warn_of_the_rest(tree, folder, search, [next(n for n in LABEL_FOLDERS if n in inner)])
-        return _with_class_list(tree, folder, samples, "the labels").replace(is_split=False)
-    if "labels" not in inner:
-        return None
-    labels = folder / "labels"
-    takes_labels = search.prefers_labels and _takes_text(search) and _has_scores(tree, labels)
-    _warn_of_the_rest(tree, folder, search, ["labels"])
-    if has_predictions and not takes_labels:
-        progress.note(f"Read {folder / _PREDICTIONS}, and not the folder of labels beside it.")
-        return Selection(tree.files([folder / _PREDICTIONS]))
-    progress.note(f"Read {labels}{f', and not {_PREDICTIONS}' if has_predictions else ''}.")
-    return select(tree, labels, search)
+def _from_splits(tree: Tree, root: Path, splits: dict[str, Path], search: Search) -> Selection:
+    if tree.is_archive and len(splits) == 1:  # Such as a submission, zipped with its folder test/.
+        search = search.replace(default_split=None)
+    advice = f" Or name its folder, as in {max(splits.values())}."
+    split, part = _chosen_split(root, splits, splits.get, search, advice)
+    used = {place.relative_to(root).parts[0] for place in splits.values()}
+    _warn_of_the_rest(tree, root, search, {*used, "images"})
+    return _from_part(tree, root, part, f"the split {split}", search).replace(is_split=True)
 
 
-def _with_class_list(tree: Tree, folder: Path, samples: list[Sample], what: str) -> Selection:
-    path = folder / "classes.txt"
-    return selection_of(tree, samples, what, tree.file(path) if tree.is_file(path) else None)
-
-
-def _takes_text(search: Search) -> bool:
-    return any(".txt" in suffixes for suffixes in search.choices)
-
-
-def _has_scores(tree: Tree, labels: Path) -> bool:
-    """Whether Ultralytics saved confidences. A class and its coordinates are an odd number."""
-    names = box_files(tree, labels, Search([{".txt"}])) if tree.is_folder(labels) else []
-    head = next(filter(None, (tree.file(labels / name).head for name in names)), b"")
-    fields = head.split(b"\n")[0].split()
-    return bool(fields) and len(fields) % 2 == 0 and b"." in fields[-1]
+def _from_part(tree: Tree, root: Path, part: Path, what: str, search: Search) -> Selection:
+    """`part` is a folder of labels, or holds one. Text labels are paired with their pictures."""
+    labels = next((part / name for name in LABEL_FOLDERS if tree.is_folder(part / name)), part)
+    images = part / "images" if root in (part, part.parent) else root / "images" / part.name
+    if labels != part:
+        if _has_own_boxes(tree, part, search):
+            labels = part
+        else:
+            _warn_of_the_rest(tree, part, search, [labels.name, "images"])
+    is_paired = labels != images.parent and tree.is_folder(images) and search.takes(".txt")
+    if is_paired and has_labels(samples := folder_samples(tree, images)):
+        found = selection_of(tree, samples, what)
+    else:
+        progress.note(f"Read {what} from {labels}.")
+        found = select(tree, labels, search)
+    path = root / "classes.txt"
+    return found.replace(classes=tree.file(path) if tree.is_file(path) else None)
 
 
 def _warn_of_the_rest(tree: Tree, folder: Path, search: Search, used: Collection[str]) -> None:
@@ -174,9 +125,9 @@ def _chosen_split(
     advice: str = "",
 ) -> tuple[str, Part]:
     """The split that was asked for, or else the only one on disk."""
-    wanted = search.split or search.default_split
-    if wanted and canonical(wanted) in splits and (part := find(canonical(wanted))):
-        return canonical(wanted), part
+    wanted = canonical(search.split or search.default_split or "")
+    if wanted in splits and (part := find(wanted)):
+        return wanted, part
     found = {name: part for name in splits if (part := find(name))}
     if not found:
         raise ObbError(

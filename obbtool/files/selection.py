@@ -14,7 +14,7 @@ class Search(Value, frozen=True):
     choices: Sequence[Collection[str]]
     """Sets of suffixes. The first that matches any file is taken."""
     known: Collection[str] = ()
-    """Every suffix that has a reader. Those outside the `choices` are skipped on purpose."""
+    """Every suffix that has a reader. Empty where no other file is of interest."""
     recursive: bool | None = None
     """None where there is no such option."""
     split: str | None = None
@@ -26,6 +26,13 @@ class Search(Value, frozen=True):
     @property
     def suffixes(self) -> set[str]:
         return {suffix for choice in self.choices for suffix in choice}
+
+    def takes(self, suffix: str) -> bool:
+        return any(suffix in choice for choice in self.choices)
+
+    def rules_out(self, suffix: str) -> bool:
+        """Whether such files are skipped on purpose, and so in silence."""
+        return not self.takes(suffix) and (not self.known or suffix in self.known)
 
 
 class Images(Value, frozen=True):

@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
@@ -36,12 +36,12 @@ class Tree:
     def subfolders(self, folder: Path) -> list[str]:
         return [name for name, is_folder in self.entries(folder).items() if is_folder]
 
-    def walk(self, folder: Path, seen: set[Path] | None = None) -> Iterator[str]:
+    def walk(self, folder: Path, seen: Collection[Path] = ()) -> Iterator[str]:
         """Yield the relative path of each file at any depth, outside the real paths `seen`.
 
         Links are followed last, and not to a folder that was listed or that lies above this one.
         """
-        seen = {*(seen or ()), *self.real(folder).parents}
+        seen = {*seen, *self.real(folder).parents}
         waiting = deque([""])
         while waiting:
             here = folder / (prefix := waiting.popleft())

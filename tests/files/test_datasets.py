@@ -15,6 +15,7 @@ BOX = "1 0.1 0.1 0.3 0.1 0.3 0.2 0.1 0.2"
 PIXELS = [80, 40, 240, 40, 240, 80, 80, 80]
 NAMES = "names:\n  0: plane\n  1: ship\n"
 PREDICTION = {"image_id": "a", "category_id": 2, "score": 0.7, "rbox": [160, 60, 160, 40, 0]}
+LOG = "epoch,time,train/box_loss,train/cls_loss\n1,5.2,3.1,4.4\n"
 pytestmark = pytest.mark.filterwarnings("error")
 
 
@@ -65,6 +66,8 @@ LAYOUTS = {
     "own name": ("path: set\nval: images/val", "images/val", "labels/val"),
     "moved": ("path: /no/such/set\nval: images/val", "images/val", "labels/val"),
     "absolute": ("val: /no/such/valid/images", "valid/images", "valid/labels"),
+    "downloaded": ("val: set/valid/images", "valid/images", "valid/labels"),
+    "capitals": ("Validation: val.txt", "images/all", "labels/all"),
     "windows": (r"val: C:\set\images\val", "images/val", "labels/val"),
     "text list": ("val: val.txt", "images/all", "labels/all"),
 }
@@ -168,18 +171,86 @@ def test_pictures_of_one_name_in_two_subfolders_stay_apart(split, put):
 
 
 def test_a_run_gives_the_output_that_has_scores_and_says_which(usual, put, run):
-    put({"run/predictions.json": json.dumps([PREDICTION]), "run/results.csv": "epoch\n1,2,3,4,5"})
+    elsewhere = PREDICTION | {"image_id": "b"}  # So that the counts show which was read.
+    put({"run/predictions.json": json.dumps([elsewhere] * 2), "run/results.csv": LOG})
     put({"run/args.yaml": "val: true\nsplit: val\n", "run/weights/best.pt": b"\x80\2"})
     assert "and not predictions.json" in run("eval", "set", "run").stderr
     assert counts("set", "run") == (1, 1, 1)
-    assert counts("set", "run", first_class_id=1) == (1, 1, 0)
-    assert obbtool.read("run").scores.tolist() == [0.7]
+    assert counts("set", "run", first_class_id=1) == (1, 0, 2)
+    assert obbtool.read("run").scores.tolist() == [0.7, 0.7]
 
     put({"run/labels/a.txt": BOX, "run/labels/b.txt": BOX})
     assert "predictions.json, and not" in run("eval", "set", "run").stderr
-    assert counts("set", "run") == (1, 1, 0)
+    assert counts("set", "run") == (1, 0, 2)
     os.remove("run/predictions.json")
     assert "save_conf=True" in run("eval", "set", "run").stderr
+
+
+def test_labels_that_an_earlier_run_left_are_named(usual, put):
+    put({"run/predictions.json": json.dumps([PREDICTION])})
+    with pytest.warns(obbtool.ObbWarning, match=r"hold 2 detections.*holds 1.*run.predictions"):
+        counts("set", "run")
+    assert counts("set", "run/predictions.json") == (1, 1, 0)
+
+
+@pytest.mark.parametrize(
+    "others",
+    [
+        {"results.csv": LOG, "args.yaml": "val: true", "weights/last.pt": b"PK\3\4\0"},
+        {f"predictions{kind}_txt/Task1_ship.txt": f"a {BOX}" for kind in ("", "_merged")},
+        {"data.yaml": f"path: ../set\nval: images/val\n{NAMES}"},
+    ],
+    ids=["training", "dota", "a copy of the yaml"],
+)
+def test_what_else_a_run_holds_is_passed_over_in_silence(others, usual, put):
+    for folder in "run", "json":
+        put({f"{folder}/{name}": content for name, content in others.items()})
+    put({"json/predictions.json": json.dumps([PREDICTION])})
+    assert counts("set", "json") == (1, 1, 0)
+    put({"run/predictions.json": json.dumps([PREDICTION] * 2)})
+    assert counts("set", "run") == (1, 1, 1)
+
+
+def test_predictions_within_a_data_set_never_pass_for_it_in_silence(usual, put):
+    put({"set/predictions.json": json.dumps([PREDICTION])})
+    with pytest.warns(obbtool.ObbWarning, match="left out the subfolder 'labels'"):
+        obbtool.read("set")
+
+
+def test_a_table_named_results_is_not_taken_for_a_log(usual, put):
+    put({"run/results.csv": "epoch,xmin,ymin,xmax,ymax\n1,0,0,9,9"})
+    with pytest.warns(obbtool.ObbWarning, match="subfolder 'labels'"):
+        assert obbtool.read("run").boxes.tolist() == [[0, 0, 9, 9]]
+
+
+@pytest.mark.parametrize("folder", ["test", "train/labelTxt"])
+def test_a_zip_of_one_folder_is_scored_whatever_its_name(folder, put):
+    put({f"truth/{folder}/a.txt": "0 0 9 0 9 9 0 9 ship 0"})
+    put({f"found/{folder}/Task1_ship.txt": "a 0.9 0 0 9 0 9 9 0 9"})
+    assert counts(*(shutil.make_archive(own, "zip", own) for own in ("truth", "found"))) == (
+        1,
+        1,
+        0,
+    )
+
+
+def test_recursive_does_not_pool_the_splits_of_a_data_set(usual):
+    shutil.make_archive("set", "zip", ".", "set")
+    for truth in "set", "set.zip":
+        assert counts(truth, "run", recursive=True) == (1, 1, 1)
+
+
+@pytest.mark.parametrize("entry", ["night/images/val", "unlabelled/images/val"])
+def test_another_folder_never_stands_in_for_a_relative_path(entry, usual, put):
+    put({"set/data.yaml": f"val: {entry}\n{NAMES}", "set/unlabelled/images/val/u.png": (9, 9)})
+    with pytest.raises(obbtool.ObbError, match="no label file was found"):
+        obbtool.read("set")
+
+
+def test_two_lost_folders_do_not_become_one(usual, put):
+    put({"set/data.yaml": f"val: [/day/images/val, /night/images/val]\n{NAMES}"})
+    with pytest.raises(obbtool.ObbError, match="/night/images/val adds no image"):
+        obbtool.read("set")
 
 
 def test_folders_without_a_yaml_are_a_data_set_too(split, put):
@@ -190,9 +261,11 @@ def test_folders_without_a_yaml_are_a_data_set_too(split, put):
         table = obbtool.read(path)
         assert (table.boxes.tolist(), table.images.table) == ([pytest.approx(PIXELS)], ("a", "b"))
     assert table.labels.tolist() == ["ship"]
-    put({"set/extra/c.txt": BOX})
-    with pytest.warns(obbtool.ObbWarning, match="subfolder 'extra'"):
-        obbtool.read("set")
+    for extra in "set/extra", "set/valid/extra":
+        put({f"{extra}/c.txt": BOX})
+        with pytest.warns(obbtool.ObbWarning, match="subfolder 'extra'"):
+            obbtool.read("set")
+        shutil.rmtree(extra)
 
 
 def test_a_folder_with_boxes_of_its_own_is_read_as_it_is(put):

@@ -42,12 +42,21 @@ def test_what_plainly_holds_no_boxes_is_skipped_in_silence(made):
     files = {"a.txt": LINE, "a.png": "", "labels.cache": b"\x93NUMPY", "LICENSE": "Version 2.0"}
     files |= {"_SUCCESS": "", "vis/a.jpg": "", "weights/best.pt": b"\x80\2", ".git/b.txt": LINE}
     files |= {"docs/README.txt": "Hello", "args.yaml": "val: true", "notes.text": "Day 1"}
+    files |= {"ImageSets/val.txt": "0001\n0002\n", "vis/a.tif.aux.xml": "<PAMDataset/>"}
     assert read_quietly(made(files)).images.table == ("a",)
 
 
 def test_a_folder_of_subfolders_alone_says_how_to_read_them(made):
     with pytest.raises(obbtool.ObbError, match=r"recursive=True.*day\d"):
         obbtool.read(made({"day1/a.txt": LINE, "day2/b.txt": LINE}))
+
+
+def test_boxes_beside_the_folder_that_a_zip_wraps_are_named(save):
+    save("d/boxes/a.txt", LINE)
+    save("d/more.csv", "xmin,ymin,xmax,ymax\n0,0,9,9")
+    with pytest.warns(obbtool.ObbWarning, match="left out 'more.csv'"):
+        assert len(obbtool.read(shutil.make_archive("d", "zip", "d"))) == 1
+    assert len(read_quietly("d.zip/more.csv")) == 1
 
 
 def test_recursive_reads_every_depth(made):

@@ -70,7 +70,7 @@ def test_pipes_are_read_and_written_in_place():
     [
         ({}, "absent.json", "absent.json: No such file"),
         ({}, "", "path is empty"),
-        ({"set/labelTxt/P1.txt": ""}, "set", "only 'labelTxt'"),
+        ({"set/boxes/P1.txt": ""}, "set", "only 'boxes'"),
         ({"set/a.txt": "", "set/b.json": ""}, "set", "mixes '.json', '.txt' files.*`format`"),
         ({"set.zip": b"PK\x03\x04\xff"}, "set.zip", "damaged or truncated"),
         ({"photo.png": b"\x89PNG\r\n"}, "photo.png", "is a picture"),
