@@ -101,6 +101,9 @@ def compare(
         truth, rules, only_images, allow_empty, backend, reading | {"classes": classes}
     )
     runs = scoring.matches(a), scoring.matches(b)
-    for name, run in zip("AB", runs, strict=True):
-        diagnose(scoring, run.inputs, run.state, name)
-    return Comparison(bootstrap(*runs, resamples, seed), rules)
+    suspicions = [
+        {"run": name.lower(), **suspicion}
+        for name, run in zip("AB", runs, strict=True)
+        for suspicion in diagnose(scoring, run.inputs, run.state, name)
+    ]
+    return Comparison(bootstrap(*runs, resamples, seed) | {"suspicions": suspicions}, rules)

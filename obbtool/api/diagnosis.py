@@ -21,10 +21,14 @@ def diagnose(
     """
     if not (len(inputs.truth) and len(inputs.detections)) or (state and _leaves_no_room(state)):
         return []
-    from obbtool.evaluation.suspicions import find_suspicions
+    from obbtool.evaluation.diagnosis.search import find_slips
 
-    undone = scoring.truth_options.undo or (), scoring.options.undo or ()
-    suspicions = find_suspicions(inputs, scoring.protocol, scoring.truth, undone, run)
+    if not (findings := find_slips(inputs, scoring.protocol.thresholds, scoring.truth)):
+        return []
+    from obbtool.evaluation.diagnosis.wording import Wording
+
+    wording = Wording(scoring.truth_options.undo or (), scoring.options.undo or (), run)
+    suspicions = wording.suspicions(findings)
     for suspicion in suspicions:
         warn(suspicion["message"])
     return suspicions

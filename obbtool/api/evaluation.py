@@ -60,7 +60,8 @@ class Evaluation(Result, Metrics):
         same counts and ratios.
     suspicions : list of dict
         The mistaken conventions that would explain a low score, likeliest first, each with its
-        `cause` and the `message` that was warned with. An `Evaluator` looks for none.
+        `cause`, the `hits_before` and `hits_after` undoing it on a sample, and the `message` that
+        was warned with. An `Evaluator` looks for none.
     details : dict or None
         As in the metrics JSON, if they were asked for.
     """
@@ -225,8 +226,8 @@ def evaluate(
             raise needs_one_machine(
                 option("details", True) if details else option("protocol", "all")
             )
-        state, samples = _on_cluster(scheduler, detections, scoring, backend)
-        return replace(evaluation_of(state), suspicions=diagnose(scoring, samples, state))
+        state, part = _on_cluster(scheduler, detections, scoring, backend)
+        return replace(evaluation_of(state), suspicions=diagnose(scoring, part, state))
 
     matches = scoring.matches(detections)
     suspicions = diagnose(scoring, matches.inputs, matches.state)

@@ -131,7 +131,7 @@ def tune(
         names and all(map(is_tile, names)) and not any(map(is_tile, scoring.truth.images.table))
     )
     inputs = scoring.joined(untile(given, naming) if are_tiles else given)
-    diagnose(scoring, inputs)
+    suspicions = diagnose(scoring, inputs)
     found = search_thresholds(
         inputs,
         rules,
@@ -154,7 +154,7 @@ def tune(
     config = _config(keywords, scoring.options if found["chosen"]["classes"] else ReadOptions())
     tiles = _config({"tile_field": tile_field, "tile_pattern": tile_pattern}, ReadOptions())
     sections = {"nms": config, "merge": config | tiles}
-    return Tuning(found | {"config": sections}, keywords, rules)
+    return Tuning(found | {"config": sections, "suspicions": suspicions}, keywords, rules)
 
 
 def _keywords(chosen: dict[str, Any], spellings: Mapping[Name, Name]) -> dict[str, Any]:

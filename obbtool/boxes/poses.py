@@ -3,18 +3,19 @@
 Points are complex numbers, x + iy, so that a clockwise turn on screen is a product.
 """
 
-from typing import NamedTuple
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from obbtool.arrays import Floats
 from obbtool.boxes.kinds import HBOX, QUAD, RBOX, Boxes
+from obbtool.values import Value
 
 Points = NDArray[np.complex128]
 
 
-class Frame(NamedTuple):
+class Frame(Value, frozen=True):
     """The rbox that each box was most likely made from.
 
     A quad's first side is its width. A polygon has the frame of its bounding box.
@@ -26,7 +27,7 @@ class Frame(NamedTuple):
     angles: Floats
 
     @classmethod
-    def of(cls, boxes: Boxes) -> "Frame":
+    def of(cls, boxes: Boxes) -> Self:
         if boxes.kind is QUAD:
             first, second, third, fourth = _points(boxes).T
             along, across = third - fourth + second - first, third - second + fourth - first
@@ -72,6 +73,13 @@ def mirrored(boxes: Boxes) -> Boxes:
         return boxes.with_angles(lambda own: 0.0 - own)
     centres = centres_of(boxes)[:, None]
     return _with_points(boxes, centres + np.conj(_points(boxes)[:, ::-1] - centres))
+
+
+def transposed(boxes: Boxes) -> Boxes:
+    """With x and y swapped."""
+    if boxes.kind is not RBOX:
+        return boxes.with_numbers(boxes.numbers[:, np.arange(boxes.width) ^ 1])
+    return mirrored(boxes.with_numbers(boxes.numbers[:, [1, 0, 3, 2, 4]]))
 
 
 def _points(boxes: Boxes) -> Points:

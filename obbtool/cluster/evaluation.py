@@ -12,12 +12,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from obbtool.arrays import Indices
+from obbtool.arrays import Flags, Indices
 from obbtool.backends import get_backend
 from obbtool.cluster.connection import connected
 from obbtool.cluster.tasks import Scheduler, Shard, check_whole_images
 from obbtool.detections import Detections
 from obbtool.errors import ObbError
+from obbtool.evaluation.diagnosis.sample import LARGE, chosen_images
 from obbtool.evaluation.inputs import Inputs
 from obbtool.evaluation.protocols import Protocol
 from obbtool.evaluation.state import EvaluationState
@@ -45,6 +46,8 @@ class _Plan(NamedTuple):
     labels: Indices
     sizes: Mapping[Name, Size]
     """What to scale normalised detections by. Empty if they stay as they are."""
+    diagnosed: Flags
+    """The images whose detections the client wants back."""
 
 
 def evaluate_shards(
@@ -53,7 +56,7 @@ def evaluate_shards(
     join: Callable[[Detections, Indices], Inputs],
     protocol: Protocol,
 ) -> tuple[EvaluationState, Inputs]:
-    """Evaluate shards on a cluster. Also returns the ground truth with the sample detections.
+    """Evaluate shards on a cluster. Also returns all that a diagnosis of it would look at.
 
     `join` joins the sample detections, given how many each represents, with the ground truth.
     """
@@ -61,11 +64,21 @@ def evaluate_shards(
         inputs, codes = _joined(cluster.map("Reading", _sample, shards), join)
         check_units(inputs, protocol)  # A plan no longer knows its coordinate system.
         *plans, unsearched = _plans(inputs, shards, codes)
-        states = cluster.map("Matching", partial(_match, scheduler, protocol), shards, plans)
+        results = cluster.map("Matching", partial(_match, scheduler, protocol), shards, plans)
     missed = match_detections(
         unsearched.inputs.replace(images=inputs.images), protocol, get_backend("cpu")
     )
-    return EvaluationState.merged([*states, missed.state]), inputs
+    states, parts = [state for state, _ in results], [part for _, part in results]
+    return EvaluationState.merged([*states, missed.state]), _with_detections(inputs, parts)
+
+
+def _with_detections(inputs: Inputs, parts: Sequence[Detections]) -> Inputs:
+    """The shards named each image by its code."""
+    if not parts:
+        return inputs
+    found, known = Detections.concatenate(parts), inputs.detections
+    images = Names(np.array(found.images.table, np.int64)[found.images.codes], known.images.table)
+    return inputs.replace(detections=replace(found, images=images, class_table=known.class_table))
 
 
 def _joined(
@@ -92,10 +105,14 @@ def _plans(inputs: Inputs, shards: Sequence[Shard], codes: list[Indices]) -> Ite
         homes[own] = number
     objects = split_by_code(homes[images.codes], len(shards) + 1)
     unowned, no_samples = np.flatnonzero(homes == len(shards)), np.empty((2, 0), np.int64)
-    return map(partial(_plan, inputs), objects, [*owned, unowned], [*codes, no_samples])
+    diagnosed = np.zeros(len(images.table), bool)
+    diagnosed[chosen_images(inputs, LARGE)[0]] = True
+    return map(partial(_plan, inputs, diagnosed), objects, [*owned, unowned], [*codes, no_samples])
 
 
-def _plan(inputs: Inputs, objects: Indices, images: Indices, codes: Indices) -> _Plan:
+def _plan(
+    inputs: Inputs, diagnosed: Flags, objects: Indices, images: Indices, codes: Indices
+) -> _Plan:
     """One shard's plan. Images are renumbered, so a task is sent nothing about other shards."""
     truth = inputs.truth[objects]
     part = replace(
@@ -113,7 +130,8 @@ def _plan(inputs: Inputs, objects: Indices, images: Indices, codes: Indices) -> 
         for code in images.tolist()
         if inputs.was_scaled and names[code] in known
     }
-    return _Plan(Inputs(part, nothing, inputs.listed, 0, inputs.scored), own, codes[1], sizes)
+    alone = Inputs(part, nothing, inputs.listed, 0, inputs.scored)
+    return _Plan(alone, own, codes[1], sizes, diagnosed[images])
 
 
 def _groups(detections: Detections) -> tuple[Indices, Indices, Indices]:
@@ -132,7 +150,9 @@ def _sample(shard: Shard) -> _Sample:
     return _Sample(replace(boxes, geometry=boxes.geometry.compacted()), counts)
 
 
-def _match(scheduler: Scheduler, protocol: Protocol, shard: Shard, plan: _Plan) -> EvaluationState:
+def _match(
+    scheduler: Scheduler, protocol: Protocol, shard: Shard, plan: _Plan
+) -> tuple[EvaluationState, Detections]:
     detections, truth = read_sources([shard.path], shard.reading), plan.inputs.truth
     firsts, own, _ = _groups(detections)
     if len(firsts) != len(plan.images):
@@ -146,4 +166,7 @@ def _match(scheduler: Scheduler, protocol: Protocol, shard: Shard, plan: _Plan) 
     if plan.sizes:
         kept = in_pixels(replace(kept, image_table=ImageTable(sizes=plan.sizes)))
     inputs = plan.inputs.replace(detections=kept)
-    return match_detections(inputs, protocol, scheduler.backend()).state.compacted()
+    state = match_detections(inputs, protocol, scheduler.backend()).state.compacted()
+    part = kept[plan.diagnosed[kept.images.codes]]
+    geometry = part.geometry.compacted()
+    return state, replace(part, geometry=geometry, extra_columns={}, image_table=NO_IMAGE_FACTS)

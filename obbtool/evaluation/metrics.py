@@ -16,6 +16,9 @@ class Suspicion(TypedDict):
     """A mistaken convention that would explain a low score."""
 
     cause: str
+    hits_before: int
+    hits_after: int
+    """On a sample, as it is and with the slip undone."""
     message: str
 
 

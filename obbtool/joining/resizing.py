@@ -3,7 +3,8 @@
 import math
 import re
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
@@ -11,7 +12,11 @@ from obbtool.arrays import Floats
 from obbtool.boxes.affine import Affine
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, quoted
+from obbtool.image_names import is_tile
 from obbtool.image_table import ask_for_sizes
+from obbtool.joining.coordinates import looks_normalised
+from obbtool.joining.spaces import is_normalised
+from obbtool.values import Value
 
 Placing = tuple[Floats, Floats]
 """Factors and offsets, each with a row of x and y for each image."""
@@ -38,7 +43,7 @@ METHODS: dict[str, Callable[[Floats, Floats], Placing]] = {
 """The ways to bring images of any size to one size."""
 
 
-class Resizing(NamedTuple):
+class Resizing(Value, frozen=True):
     """Without a method, `x` and `y` are factors. With one, they are the size that it led to.
 
     >>> Resizing.parse("fit:640"), str(Resizing("", 0.5, 0.75))
@@ -50,7 +55,7 @@ class Resizing(NamedTuple):
     y: float
 
     @classmethod
-    def parse(cls, text: str) -> "Resizing":
+    def parse(cls, text: str) -> Self:
         found = re.fullmatch(rf"(?:({'|'.join(METHODS)}):)?([^x]+)(?:x([^x]+))?", text)
         if not found:
             raise ValueError(text)
@@ -63,19 +68,29 @@ class Resizing(NamedTuple):
         numbers = f"{self.x:.7g}" if math.isclose(self.x, self.y) else f"{self.x:.7g}x{self.y:.7g}"
         return f"{self.method}:{numbers}" if self.method else numbers
 
-    def inverse(self, table: Detections, truth: Detections | None) -> Affine:
-        """What takes each of the table's boxes back to its image's own pixels."""
-        if not self.method:
+    def inverse(self, sizes: Floats | None) -> Affine:
+        """What takes each image back to its own pixels. Only a method needs their sizes."""
+        if sizes is None or not self.method:
             return Affine(x_divisor=self.x, y_divisor=self.y)
-        target = np.array([self.x, self.y])
-        factors, offsets = METHODS[self.method](_sizes(table, truth, target), target)
+        factors, offsets = METHODS[self.method](sizes, np.array([self.x, self.y]))
         return Affine(
             dx=-offsets[:, 0], dy=-offsets[:, 1], x_divisor=factors[:, 0], y_divisor=factors[:, 1]
-        ).take(table.images.codes)
+        )
 
 
-def _sizes(table: Detections, truth: Detections | None, target: Floats) -> Floats:
-    """Each image's size before resizing. The ground truth knows that best."""
+def in_pixels_of(truth: Detections, table: Detections) -> Detections:
+    """Scale normalised boxes ahead of joining: only in pixels does a turn keep a box's shape."""
+    is_yolo = table.class_table.numbering == "index"
+    if not truth.image_table.sizes or not (looks_normalised if is_yolo else is_normalised)(table):
+        return table
+    if truth.image_table.crs or any(map(is_tile, table.images.table)):
+        return table
+    widths, heights = original_sizes(table, truth)[table.images.codes].T
+    return replace(table, geometry=table.geometry.transformed(Affine(xx=widths, yy=heights)))
+
+
+def original_sizes(table: Detections, truth: Detections | None) -> Floats:
+    """The size of each of the table's images. The ground truth knows that best."""
     used = table.images.used()
     sizes = {name: table.image_table.sizes.get(name) for name in used}
     if truth is not None:
@@ -90,7 +105,8 @@ def _sizes(table: Detections, truth: Detections | None, target: Floats) -> Float
     if unknown := [name for name, size in sizes.items() if not size]:
         which = "" if unknown[0] is None else f" {quoted(unknown[0])}"
         raise ObbError(
-            f"{table.origins.locate(table.images.first_row(unknown[0]))}: undoing this resizing "
+            f"{table.origins.locate(table.images.first_row(unknown[0]))}: undoing this slip "
             f"needs the original size of the image{which}. {ask_for_sizes()}"
         )
-    return np.array([sizes.get(name) or target for name in table.images.table], np.float64)
+    any_size = next(iter(sizes.values()), (1, 1))
+    return np.array([sizes.get(name) or any_size for name in table.images.table], np.float64)

@@ -1,24 +1,25 @@
 """The usual mistakes of convention, and how to undo each. `--undo` and `eval` share this table."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from obbtool.boxes import poses
-from obbtool.boxes.affine import Affine
 from obbtool.boxes.kinds import Boxes
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, listed, one_of, option, quoted
 from obbtool.joining.classes import numbering_in, settled
-from obbtool.joining.resizing import Resizing
+from obbtool.joining.resizing import Resizing, in_pixels_of, original_sizes
 from obbtool.joining.tables import in_class_order
 from obbtool.names import Name, index_or_name, respeller
+from obbtool.values import Value
 
 
-class Known(NamedTuple):
+class Known(Value, frozen=True):
     """What undoing a slip may need, beside the table that has it."""
 
     classes: Sequence[str] = ()
@@ -26,16 +27,24 @@ class Known(NamedTuple):
     """The ground truth that the table will be scored against, for its images and classes."""
 
 
-class Slip(NamedTuple):
+class Form(Value, frozen=True):
+    """One way to make a slip that spoils each box by itself."""
+
+    fault: str
+    """What is then wrong with the boxes, to follow "they look as if"."""
+    undo: Callable[[Boxes], Boxes]
+
+
+class Slip(Value, frozen=True, eq=False):
+    """It has forms, by their parameter, of which "" is none; or it takes any parameter."""
+
     name: str
-    undo: Callable[[Detections, Any, Known], Detections]
-    """Takes the table, the parameter and what else is known."""
-    forms: dict[str, str]
-    """The usual parameters, of which "" is none, each with what is then wrong with the boxes."""
-    parse: Callable[[str], Any] | None = None
-    """For a parameter that need not be one of the usual. Raises ValueError."""
-    examples: tuple[str, ...] = ()
+    forms: Mapping[str, Form] = {}
     is_own_inverse: bool = False
+    parse: Callable[[str], Any] | None = None
+    """Raises ValueError."""
+    undo: Callable[[Detections, Any, Known], Detections] | None = None
+    examples: tuple[str, ...] = ()
 
 
 def parsed(step: str) -> tuple[Slip, Any]:
@@ -61,38 +70,51 @@ def spelt(slip: Slip, parameter: object) -> str:
 
 def undone(table: Detections, steps: Iterable[str], known: Known) -> Detections:
     """Undo the slips in order."""
+    if not len(table):
+        return table
+    if known.truth is not None:
+        table = in_pixels_of(known.truth, table)
     for slip, parameter in map(parsed, steps):
-        table = slip.undo(table, parameter, known) if len(table) else table
+        if slip.undo:
+            table = slip.undo(table, parameter, known)
+        else:
+            table = _changed(table, slip.forms[parameter].undo)
     return table
 
 
-def _each_box(change: Callable[[Boxes, str], Boxes]) -> Callable[..., Detections]:
-    def undo(table: Detections, form: str, known: Known) -> Detections:
-        return replace(table, geometry=table.geometry.map(lambda _, boxes: change(boxes, form)))
-
-    return undo
+def _changed(table: Detections, change: Callable[[Boxes], Boxes]) -> Detections:
+    return replace(table, geometry=table.geometry.map(lambda _, boxes: change(boxes)))
 
 
-def _in_other_unit(boxes: Boxes, unit: str) -> Boxes:
+def _from_degrees(boxes: Boxes) -> Boxes:
     angles = poses.Frame.of(boxes).angles
-    if unit == "degrees":
-        return poses.turned(boxes, np.radians(angles) - angles)
+    return poses.turned(boxes, np.radians(angles) - angles)
+
+
+def _from_radians(boxes: Boxes) -> Boxes:
     # Such angles are tiny, so any quarter turn comes from a converter that renumbered the corners.
-    tilts = (angles + math.pi / 4) % (math.pi / 2) - math.pi / 4
+    tilts = (poses.Frame.of(boxes).angles + math.pi / 4) % (math.pi / 2) - math.pi / 4
     return poses.turned(boxes, np.degrees(tilts) - tilts)
 
 
-def _centred(boxes: Boxes, form: str) -> Boxes:
-    _, widths, heights, angles = poses.Frame.of(boxes)
-    if form == "long":
-        widths, heights = np.maximum(widths, heights), np.minimum(widths, heights)
-    steps = np.asarray(widths + 1j * heights, complex) / (-2 if form == "reverse" else 2)
-    return poses.moved(boxes, steps * np.exp(1j * angles) if form == "turned" else steps)
+def _with_swapped_centres(boxes: Boxes) -> Boxes:
+    centres = poses.centres_of(boxes)
+    return poses.moved(boxes, 1j * centres.conj() - centres)
 
 
-def _transformed(table: Detections, affine: Affine) -> Detections:
+def _centred(boxes: Boxes, sign: int = 1, turned: bool = False, long: bool = False) -> Boxes:
+    frame = poses.Frame.of(boxes)
+    sides = frame.widths, frame.heights
+    widths, heights = (np.maximum(*sides), np.minimum(*sides)) if long else sides
+    steps = np.asarray(widths + 1j * heights, complex) * (sign / 2)
+    return poses.moved(boxes, steps * np.exp(1j * frame.angles) if turned else steps)
+
+
+def _unscaled(table: Detections, resizing: Resizing, known: Known) -> Detections:
+    inverse = resizing.inverse(original_sizes(table, known.truth) if resizing.method else None)
+    inverse = inverse.take(table.images.codes)
     geometry = table.geometry.map(
-        lambda rows, boxes: boxes.transformed(affine.take(rows)).astype(boxes.dtype)
+        lambda rows, boxes: boxes.transformed(inverse.take(rows)).astype(boxes.dtype)
     )
     return replace(table, geometry=geometry)
 
@@ -136,56 +158,53 @@ def _unshifted(table: Detections, places: int, known: Known) -> Detections:
 
 ANGLE_DIRECTION = Slip(
     "angle-direction",
-    _each_box(lambda boxes, _: poses.mirrored(boxes)),
-    {"": "their angles turn the other way"},
+    {"": Form("their angles turn the other way", poses.mirrored)},
     is_own_inverse=True,
 )
 ANGLE_UNIT = Slip(
     "angle-unit",
-    _each_box(_in_other_unit),
     {
-        "radians": "their angles were radians, taken for degrees",
-        "degrees": "their angles were degrees, taken for radians",
+        "radians": Form("their angles were radians, taken for degrees", _from_radians),
+        "degrees": Form("their angles were degrees, taken for radians", _from_degrees),
     },
 )
 QUARTER_TURN = Slip(
     "quarter-turn",
-    _each_box(lambda boxes, _: poses.quarter_turned(boxes)),
-    {"": "they are a quarter turn off, as when width and height are swapped"},
+    {"": Form("their widths and heights are swapped", poses.quarter_turned)},
     is_own_inverse=True,
 )
 XY_SWAPPED = Slip(
     "xy-swapped",
-    lambda table, *_: _transformed(table, Affine(xx=0.0, xy=1.0, yx=1.0, yy=0.0)),
-    {"": "their x and y are swapped"},
+    {
+        "": Form("their x and y are swapped", poses.transposed),
+        "centres": Form("the x and y of their centres are swapped", _with_swapped_centres),
+    },
     is_own_inverse=True,
 )
 CORNER_FOR_CENTRE = Slip(
     "corner-for-centre",
-    _each_box(_centred),
     {
-        "": "their top-left corners were taken for their centres",
-        "reverse": "their centres were taken for their top-left corners",
-        "turned": "the corners that they turn about were taken for their centres",
-        "long": "their top-left corners were taken for their centres, with the long side as width",
+        "": Form("their top-left corners were taken for their centres", _centred),
+        "reverse": Form(
+            "their centres were taken for their top-left corners", partial(_centred, sign=-1)
+        ),
+        "turned": Form(
+            "the corners that they turn about were taken for their centres",
+            partial(_centred, turned=True),
+        ),
+        "long": Form(
+            "their top-left corners were taken for their centres, with the long side as width",
+            partial(_centred, long=True),
+        ),
     },
 )
 SCALE = Slip(
     "scale",
-    lambda table, resizing, known: _transformed(table, resizing.inverse(table, known.truth)),
-    {},
-    Resizing.parse,
+    parse=Resizing.parse,
+    undo=_unscaled,
     examples=("0.625", "0.5x0.75", "fit:640", "letterbox:640", "stretch:640x480"),
 )
-CLASS_SHIFT = Slip(
-    "class-shift",
-    _unshifted,
-    {
-        "1": "each has the class after its own",
-        "-1": "each has the class before its own",
-    },
-    int,
-)
+CLASS_SHIFT = Slip("class-shift", parse=int, undo=_unshifted, examples=("1", "-1"))
 SLIPS = {
     slip.name: slip
     for slip in (

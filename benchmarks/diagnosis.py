@@ -1,0 +1,84 @@
+"""What share of an `eval` process's CPU time goes to looking for a mistaken convention."""
+
+import os
+import statistics
+import subprocess
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import workloads
+
+import obbtool
+from obbtool.boxes.column import BoxColumn
+from obbtool.boxes.kinds import QUAD, RBOX, Boxes
+
+RUNS = 3
+TIMED_EVAL = """
+import atexit, os, sys, time
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+import gc; gc.disable()
+from obbtool.api import evaluation
+from obbtool.cli import main
+
+def timed(*arguments, diagnose=evaluation.diagnose):
+    start = time.process_time()
+    suspicions = diagnose(*arguments)
+    spent = time.process_time() - start
+    atexit.register(lambda: print(spent, time.process_time(), len(suspicions)))
+    return suspicions
+
+evaluation.diagnose = timed
+main()
+"""
+"""The command as it always starts, with a clock around the diagnosis and its imports."""
+
+
+def variants(good: Path, folder: Path) -> Iterator[tuple[str, Path]]:
+    """A detector's results, the same with much noise, and the same with two slips."""
+    yield "good", good
+    found = obbtool.read(good)
+    rboxes = found.shapes.rectangles()
+    for name, boxes in {
+        "weak": workloads.disturbed(np.random.default_rng(1), rboxes, 0.2),
+        "mirrored": rboxes * [1, 1, 1, 1, -1],
+        "resized": rboxes * [0.625, 0.625, 0.625, 0.625, 1],
+    }.items():
+        geometry = BoxColumn(Boxes(RBOX.corners(boxes).round(2), QUAD))
+        obbtool.write(replace(found, geometry=geometry), folder / name, format="task1")
+        yield name, folder / name
+
+
+def measure(title: str, truth: Path, good: Path, folder: Path) -> None:
+    # An installed package has its bytecode, which the first run writes here.
+    cached = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": f"{folder}/cache"}
+    for name, found in variants(good, folder):
+        for protocol in "dota", "ultralytics":
+            words = "-c", TIMED_EVAL, "eval", str(truth), str(found), "--protocol", protocol
+            runs = [
+                subprocess.run(
+                    [sys.executable, *words], env=cached, capture_output=True, check=True
+                )
+                for _ in range(1 + RUNS)
+            ]
+            spent, total, named = np.array([run.stdout.split()[-3:] for run in runs[1:]], float).T
+            print(
+                f"| {title} | {name} | `{protocol}` | {named[0]:.0f} "
+                f"| {1e3 * statistics.median(total):.0f} ms "
+                f"| {1e3 * statistics.median(spent):.1f} ms "
+                f"| {statistics.median(spent / total):.1%} |"
+            )
+
+
+if __name__ == "__main__":
+    print(f"| scene | detector | protocol | suspicions | run | diagnosis | share |\n{'|---' * 7}|")
+    if data := os.environ.get("OBBTOOL_DATA"):
+        with TemporaryDirectory() as scratch:
+            dota = Path(data) / "dota-val11"
+            measure("11 DOTA images", dota / "labelTxt", dota / "bbav", Path(scratch))
+    with TemporaryDirectory() as scratch:
+        workloads.write_data_set(np.random.default_rng(1), folder := Path(scratch), skew=1)
+        measure("458 images", folder / "truth", folder / "found", folder)
