@@ -90,7 +90,6 @@ class Details:
                 "sizes are left out, and aspect ratios and angles are right only if x and y have "
                 f"the same scale: {fault}"
             )
-        _BY_SIZE.warn_of_map_units(self.matches.inputs.truth)
         return {
             "by_size": {} if fault else self._by(ranges(SIZE_STEPS, 0), *sizes),
             "by_aspect": self._by(ranges(ASPECT_STEPS, 1), *aspects),

@@ -96,7 +96,6 @@ def check_units(inputs: Inputs, protocol: Protocol) -> None:
     """The ground truth decides: the detections were joined to it, or are a bad model's."""
     for rule in pixel_rules(protocol):
         rule.check(inputs.truth)
-        rule.warn_of_map_units(inputs.truth)
 
 
 def match_detections(inputs: Inputs, protocol: Protocol, backend: Backend) -> Matches:

@@ -4,13 +4,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from obbtool.arrays import Floats
 from obbtool.boxes import poses
 from obbtool.errors import option
 from obbtool.evaluation.diagnosis.evidence import hits, is_convincing
 from obbtool.evaluation.diagnosis.sample import Sample
 from obbtool.evaluation.diagnosis.scale import refined
 from obbtool.evaluation.diagnosis.trials import Finding, Trial
-from obbtool.joining.slips import ANGLE_UNIT, CORNER_FOR_CENTRE, SCALE
+from obbtool.joining.slips import ANGLE_UNIT, CORNER_FOR_CENTRE, SCALE, XY_SWAPPED
 
 
 def box_findings(
@@ -45,20 +46,32 @@ def _has_another_explanation(sample: Sample, trial: Trial, tried: Sample, level:
     # Among objects that lie close together, a plain offset passes for a scale.
     if trial.slip is SCALE:
         return hits(_aligned(sample, tried).fits, level) >= hits(tried.fits, level)
-    # Among objects of one size the two are the same, so here the offset must do better.
-    if trial.slip is CORNER_FOR_CENTRE:
+    # Among objects of one size it is the same as a corner, so here the offset must do better.
+    if trial.slip in (CORNER_FOR_CENTRE, XY_SWAPPED):
         return bool(_aligned(sample, tried).fits.sum() > 1.1 * tried.fits.sum())
-    # Taking any angles for degrees all but removes them, which suits a side that has none.
-    if trial.slip is ANGLE_UNIT and trial.form == "degrees":
-        return bool(1.02 * _upright(sample, trial.in_truth).fits.sum() > tried.fits.sum())
-    return False
+    return trial.slip is ANGLE_UNIT and _other_angles_would_do(trial, tried)
+
+
+def _other_angles_would_do(trial: Trial, tried: Sample) -> bool:
+    """Another unit narrows or widens the spread of angles, which may suit even meaningless ones."""
+    boxes = trial.side_of(tried).boxes
+    angles = poses.Frame.of(boxes).angles
+
+    def fits_at(others: Floats | float) -> Floats:
+        return trial.with_boxes(tried, poses.turned(boxes, others - angles)).fits
+
+    if trial.form == "degrees" and 1.02 * fits_at(0.0).sum() > tried.fits.sum():
+        return True
+    # Beside another box's angle, mirrored, its own must win nearly always, or at three sigma.
+    gains = tried.fits - fits_at(-np.roll(angles, len(angles) // 2))
+    return bool(gains.sum() <= min(0.8 * abs(gains).sum(), 3 * np.sqrt(gains @ gains)))
 
 
 def _displaced(sample: Sample) -> Sample:
     """Each detection moved off its place, in any direction."""
     boxes = sample.found.boxes
     frame, directions = poses.Frame.of(boxes), np.exp(2.4j * np.arange(len(boxes)))
-    return sample.with_found(boxes=poses.moved(boxes, (frame.widths + frame.heights) * directions))
+    return sample.with_found(poses.moved(boxes, (frame.widths + frame.heights) * directions))
 
 
 def _aligned(sample: Sample, tried: Sample) -> Sample:
@@ -66,10 +79,4 @@ def _aligned(sample: Sample, tried: Sample) -> Sample:
     rows, columns = tried.matches
     wanted, found = poses.centres_of(sample.objects.boxes), poses.centres_of(sample.found.boxes)
     steps = np.full(len(found), (wanted[columns] - found[rows]).mean())
-    return sample.with_found(boxes=poses.moved(sample.found.boxes, steps))
-
-
-def _upright(sample: Sample, in_truth: bool) -> Sample:
-    boxes = (sample.objects if in_truth else sample.found).boxes
-    boxes = poses.turned(boxes, -poses.Frame.of(boxes).angles)
-    return sample.with_objects(boxes=boxes) if in_truth else sample.with_found(boxes=boxes)
+    return sample.with_found(poses.moved(sample.found.boxes, steps))

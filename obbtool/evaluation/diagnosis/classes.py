@@ -31,7 +31,7 @@ def class_findings(sample: Sample, inputs: Inputs, truth: Detections) -> list[Fi
     shifts = [
         Finding.of(trial, sample, after, HIT)
         for trial, own, other in _shifted(sample, inputs, truth)
-        if is_convincing(sample, after := sample.fits_under(own, other))
+        if is_convincing(sample, after := sample.fits_under(own, other), fitted=1)
         and hits(after) >= AS_GOOD * hits(best)
         and _agree(own[rows], other[columns])
     ]

@@ -70,11 +70,11 @@ class Sample(Value, frozen=True, eq=False, dict=True):
             [truth.image_table.sizes.get(truth.images.table[code]) for code in images.tolist()],
         )
 
-    def with_found(self, **changes: Boxes | Indices) -> Self:
-        return self.replace(found=self.found.replace(**changes))
+    def with_found(self, boxes: Boxes) -> Self:
+        return self.replace(found=self.found.replace(boxes=boxes))
 
-    def with_objects(self, **changes: Boxes | Indices) -> Self:
-        return self.replace(objects=self.objects.replace(**changes))
+    def with_objects(self, boxes: Boxes) -> Self:
+        return self.replace(objects=self.objects.replace(boxes=boxes))
 
     @property
     def possible_hits(self) -> int:

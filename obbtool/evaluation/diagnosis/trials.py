@@ -5,8 +5,9 @@ from typing import Any, Self
 import numpy as np
 
 from obbtool.arrays import Floats
+from obbtool.boxes.kinds import Boxes
 from obbtool.evaluation.diagnosis.evidence import hits
-from obbtool.evaluation.diagnosis.sample import Sample
+from obbtool.evaluation.diagnosis.sample import Sample, Side
 from obbtool.joining.slips import SCALE, SLIPS, Slip, spelt
 from obbtool.values import Value
 
@@ -23,13 +24,19 @@ class Trial(Value, frozen=True):
 
     def on(self, sample: Sample) -> Sample:
         """The sample as `--undo` would leave it, for a slip that moves boxes."""
-        side = sample.objects if self.in_truth else sample.found
+        side = self.side_of(sample)
         if self.slip is SCALE:
             inverse = self.form.inverse(np.array(sample.sizes) if self.form.method else None)
             boxes = side.boxes.transformed(inverse.take(side.images))
         else:
             boxes = self.slip.forms[self.form].undo(side.boxes)
-        return sample.with_objects(boxes=boxes) if self.in_truth else sample.with_found(boxes=boxes)
+        return self.with_boxes(sample, boxes)
+
+    def side_of(self, sample: Sample) -> Side:
+        return sample.objects if self.in_truth else sample.found
+
+    def with_boxes(self, sample: Sample, boxes: Boxes) -> Sample:
+        return sample.with_objects(boxes) if self.in_truth else sample.with_found(boxes)
 
 
 BOX_TRIALS = [
