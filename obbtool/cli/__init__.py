@@ -112,9 +112,10 @@ def main() -> None:
     # Records hold no cycles, so the collector would only walk them again and again.
     gc.disable()
     # Unwinding removes what has been written so far.
-    for stop in STOPS:
-        if signal.getsignal(stop) in (signal.SIG_DFL, signal.default_int_handler):
-            signal.signal(stop, lambda number, _: sys.exit(128 + number))
+    defaults = signal.SIG_DFL, signal.default_int_handler
+    stops = [stop for stop in STOPS if signal.getsignal(stop) in defaults]
+    for stop in stops:
+        signal.signal(stop, lambda number, _: sys.exit(128 + number))
     _stand_in_for_closed_streams()
     try:
         cli(obj=_tune_allocator, prog_name="obbtool")
@@ -123,6 +124,8 @@ def main() -> None:
             click.echo(f"Error: standard output: {error.strerror}.", err=True)
         sys.exit(1)
     finally:
+        for stop in stops:  # A hang-up comes twice, and an exit within the exit is a traceback.
+            signal.signal(stop, signal.SIG_DFL)
         _drop_unwritable_output()
         # Skips the last collection. Without that one, Triton would report its objects as leaks.
         if "triton" not in sys.modules:

@@ -91,6 +91,28 @@ def test_the_file_behind_standard_input_is_an_input(box):
     assert ("is also an input" in done.stderr, Path("a.jsonl").read_text()) == (True, box)
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+def test_a_signal_during_the_exit_is_no_traceback(box):
+    program = """
+import atexit, signal
+from obbtool.cli import main
+atexit.register(signal.raise_signal, signal.SIGTERM)
+main()
+"""
+    command = [sys.executable, "-c", program, "nms", "-q", "a.jsonl"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr) == (-signal.SIGTERM, box, "")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX descriptors")
+def test_a_closed_standard_input_is_one_message():
+    done = run_without(0, "nms -")
+    assert (done.returncode, done.stderr.partition(".")[0]) == (
+        1,
+        "Error: standard input is closed",
+    )
+
+
 def test_a_system_error_without_a_place_does_not_blame_standard_output():
     with pytest.raises(click.ClickException, match=r"^TimeoutError\.$"), console.reporting(True):
         raise TimeoutError
