@@ -11,7 +11,14 @@ from obbtool.detections import Detections
 from obbtool.errors import ObbError
 from obbtool.image_table import ask_for_sizes
 from obbtool.joining.crs import crs_key, how_to_reproject, systems_by_row
-from obbtool.joining.spaces import TOO_FAR_FOR_NORMALISED, Space, Unit, are_fractions, spaces_in
+from obbtool.joining.spaces import (
+    MAX_DEGREES,
+    TOO_FAR_FOR_NORMALISED,
+    Space,
+    Unit,
+    are_fractions,
+    spaces_in,
+)
 
 _Named = tuple[Space, str | None]
 """A space and what to call it. Without a name, it is called by the place of its first box."""
@@ -87,7 +94,7 @@ def _conflict(a: Space, b: Space) -> bool:
             return other.reach > TOO_FAR_FOR_NORMALISED or _lie_apart(one, other, 1)
     for one, other in (a, b), (b, a):
         if one.unit is Unit.DEGREES and other.unit is not Unit.DEGREES:
-            is_alike = other.box_size < max(1, 10 * one.box_size) and other.reach <= 360
+            is_alike = other.box_size < max(1, 10 * one.box_size) and other.reach <= MAX_DEGREES
             return not is_alike or _lie_apart(one, other, 1)
     # Records may well hold a map's coordinates without naming its system. Then they lie near it.
     return _lie_apart(a, b, max(10_000, 0.05 * max(a.reach, b.reach)))

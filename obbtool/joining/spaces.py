@@ -21,6 +21,7 @@ from obbtool.joining.crs import may_be_geographic, systems_by_row
 TOO_SMALL_FOR_PIXELS = 0.01
 """As degrees, this is a kilometre."""
 TOO_FAR_FOR_NORMALISED = 8
+MAX_DEGREES = 360
 _TOO_FAR_FOR_PIXELS = 200_000
 _SAMPLE = 256
 
@@ -42,9 +43,8 @@ class Space:
     @cached_property
     def unit(self) -> Unit:
         if self.crs is None:
-            first = _bounds(self.table.geometry[:1])
-            if _sizes(first)[0] >= 1 and 4 < first.max() < _TOO_FAR_FOR_PIXELS:
-                return Unit.PIXELS  # Most data is known by its first box.
+            if MAX_DEGREES < _reaches(_sample(self.table)).max() < _TOO_FAR_FOR_PIXELS:
+                return Unit.PIXELS  # The usual case, which each batch of a training loop pays for.
             if are_fractions(self.table) and not self._could_be_a_few_pixels():
                 return Unit.NORMALISED
         if self._is_in_degrees():
@@ -93,7 +93,7 @@ class Space:
         if not self.crs:
             return is_tiny and self.fits_the_globe
         is_likely = is_tiny or may_be_geographic(self.crs)
-        return is_likely and bool(np.abs(self.extent).max() <= 360)
+        return is_likely and bool(np.abs(self.extent).max() <= MAX_DEGREES)
 
     def _could_be_a_few_pixels(self) -> bool:
         """As the boxes of a test are: too large for a unit square, or in whole numbers."""
@@ -145,11 +145,8 @@ def could_be_degrees(table: Detections) -> bool:
 
 def _normalised_among_pixels(table: Detections) -> Flags | None:
     """The normalised rows, if others are in pixels. Specks in an image's corner do not count."""
-    sample = _sample(table)
-    near = sum(
-        np.sum(np.abs(boxes.numbers[:, :2]).max(axis=1) <= 1) for _, boxes in sample.by_kind()
-    )
-    if not 0.02 * len(sample) <= near < len(sample):
+    seen = _reaches(_sample(table))
+    if seen.min() > 2 or seen.max() <= TOO_FAR_FOR_NORMALISED or np.mean(seen <= 2) < 0.02:
         return None
     reaches = _reaches(table.geometry)
     is_small, large = reaches <= 2, int(np.sum(reaches > TOO_FAR_FOR_NORMALISED))
