@@ -62,7 +62,8 @@ class Scoring:
         """Class numbers are left for `joined`, since the ground truth may say what they are."""
         truth = self.truth[:0] if self.options.undo else None
         source = Source.of(detections, self.options.replace(classes=None, truth=truth))
-        if twice := [path for path, count in Counter(source.paths).items() if count > 1]:
+        counts = Counter(map(os.path.realpath, source.paths))
+        if twice := [path for path in source.paths if counts[os.path.realpath(path)] > 1]:
             raise ObbError(
                 f"{twice[0]} is named twice, so its boxes would count twice. Name it once."
             )

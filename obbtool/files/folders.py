@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from obbtool.errors import ObbError, listed, option, warn
 from obbtool.files.bystanders import may_hold_boxes, without_documents
@@ -10,6 +11,11 @@ from obbtool.files.selection import Search, Selection, do_repeat
 from obbtool.files.source import InputFile, stem_of, suffix_of, without_gz
 from obbtool.files.trees import Tree
 from obbtool.image_names import folder_of
+
+
+class _Skipped(NamedTuple):
+    what: str
+    remedy: str
 
 
 def folder_files(folder: Path, *choices: Collection[str]) -> list[InputFile]:
@@ -23,21 +29,19 @@ def select(tree: Tree, folder: Path, search: Search) -> Selection:
         folder = _unwrapped(tree, folder, search)
     names = sorted(tree.walk(folder)) if search.recursive else tree.names(folder)
     chosen, others = _by_preference(without_documents(tree, folder, names), search.choices)
-    cautions = [
-        _about_strangers(tree, folder, names, search),
-        _about_other_formats(others, search),
-        "" if search.recursive else about_subfolders(tree, folder, search),
+    skips = [
+        _skipped_extensions(tree, folder, names, search),
+        _skipped_formats(others, search),
+        None if search.recursive else _skipped_subfolders(tree, folder, search),
     ]
-    text = " Also ".join(filter(None, cautions))
     if not chosen and tree.entries(folder):
-        remedy = f"Also {text}" if text else "Name the folder that holds them."
+        remedy = " ".join(skip.remedy for skip in skips if skip)
         raise ObbError(
             f"{folder}: no file of boxes ({', '.join(sorted(search.suffixes))}) lies "
             f"{'' if search.recursive else 'directly '}in it, only "
-            f"{listed(tree.entries(folder), 3)}. {remedy}"
+            f"{listed(tree.entries(folder), 3)}. {remedy or 'Name the folder that holds them.'}"
         )
-    if text:
-        warn(f"{folder}: {text}")
+    _warn_of(folder, *skips)
     _refuse_twins(chosen, folder)
 
     files = tree.files([folder / name for name in chosen])
@@ -62,10 +66,8 @@ def _unwrapped(tree: Tree, archive: Path, search: Search) -> Path:
         )
     outside = (name for name in names if not (archive / name).is_relative_to(top))
     if left := _worth_naming(tree, archive, outside, search):
-        warn(
-            f"{archive}: read {top}, and left out {listed(left, 3)}. To read such a file, name it, "
-            f"as in {archive / left[0]}."
-        )
+        remedy = f"To read such a file, name it, as in {archive / left[0]}."
+        _warn_of(archive, _Skipped(f"{listed(left, 3)}, outside {top}", remedy))
     return top
 
 
@@ -109,17 +111,30 @@ def _worth_naming(tree: Tree, folder: Path, names: Iterable[str], search: Search
     return [name for name in names if may_hold_boxes(tree, folder / name)]
 
 
-def about_subfolders(tree: Tree, folder: Path, search: Search, used: Collection[str] = ()) -> str:
-    """What to say of the subfolders that are not `used` and may hold boxes, if there are any."""
+def warn_of_other_subfolders(
+    tree: Tree, folder: Path, search: Search, used: Collection[str]
+) -> None:
+    """For a layout that reads only the subfolders `used`, recursive or not."""
+    _warn_of(folder, _skipped_subfolders(tree, folder, search.replace(recursive=None), used))
+
+
+def _warn_of(folder: Path, *skips: _Skipped | None) -> None:
+    if sentences := [f"left out {skip.what}. {skip.remedy}" for skip in skips if skip]:
+        warn(f"{folder}: {' Also '.join(sentences)}")
+
+
+def _skipped_subfolders(
+    tree: Tree, folder: Path, search: Search, used: Collection[str] = ()
+) -> _Skipped | None:
+    """Those that are not `used` and may hold boxes."""
     names = [name for name in tree.subfolders(folder) if name not in used]
     # A link to a folder that is read anyway leaves nothing out.
     seen = {tree.real(folder / name) for name in ("", *used)} if names else set()
     if not (left := [name for name in names if holds_boxes(tree, folder / name, search, seen)]):
-        return ""
-    which = "subfolders" if left[1:] else "subfolder"
-    return (
-        f"left out the {which} {listed(left, 3)}, with files that may hold boxes. "
-        f"{_remedy_for_subfolders(search, folder / left[0])}"
+        return None
+    return _Skipped(
+        f"the subfolder{'s' if left[1:] else ''} {listed(left, 3)}, with files that may hold boxes",
+        _remedy_for_subfolders(search, folder / left[0]),
     )
 
 
@@ -127,24 +142,22 @@ def _remedy_for_subfolders(search: Search, example: Path) -> str:
     if search.recursive is None:
         return f"To read one, name it, as in {example}."
     everything = option(search.prefix + "recursive", True)
-    return f"Pass {everything} to read them all, or name one, as in {example}."
+    return f"Pass {everything} to read every subfolder, or name one, as in {example}."
 
 
-def _about_strangers(tree: Tree, folder: Path, names: list[str], search: Search) -> str:
+def _skipped_extensions(
+    tree: Tree, folder: Path, names: list[str], search: Search
+) -> _Skipped | None:
     taken = tuple(search.suffixes)
     rest = (name for name in names if not without_gz(name).lower().endswith(taken))
-    if not (strangers := _worth_naming(tree, folder, rest, search)):
-        return ""
-    return (
-        f"left out {listed(strangers, 3)}, whose extension is not read from a folder. If there are "
-        f"boxes in such a file, name it as an input, as in {folder / strangers[0]}."
+    if not (left := _worth_naming(tree, folder, rest, search)):
+        return None
+    return _Skipped(
+        f"{listed(left, 3)}, whose extension is not read from a folder",
+        f"If there are boxes in such a file, name it as an input, as in {folder / left[0]}.",
     )
 
 
-def _about_other_formats(names: list[str], search: Search) -> str:
-    if not names:
-        return ""
-    return (
-        f"left out {listed(names, 3)}, for being in another format. To read that instead, pass "
-        f"{option(search.prefix + 'format')}."
-    )
+def _skipped_formats(names: list[str], search: Search) -> _Skipped | None:
+    remedy = f"To read that instead, pass {option(search.prefix + 'format')}."
+    return _Skipped(f"{listed(names, 3)}, for being in another format", remedy) if names else None

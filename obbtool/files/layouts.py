@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from obbtool import progress
-from obbtool.errors import ObbError, listed, option, quoted, warn
+from obbtool.errors import ObbError, listed, option, quoted
 from obbtool.files import runs
 from obbtool.files.bystanders import may_hold_boxes
 from obbtool.files.data_yaml import DataYaml
@@ -18,7 +18,7 @@ from obbtool.files.datasets import (
     selection_of,
     with_pictures_alone,
 )
-from obbtool.files.folders import about_subfolders, holds_boxes, select
+from obbtool.files.folders import holds_boxes, select, warn_of_other_subfolders
 from obbtool.files.selection import Search, Selection
 from obbtool.files.source import suffix_of
 from obbtool.files.trees import Tree
@@ -45,12 +45,9 @@ def from_folder(tree: Tree, folder: Path, search: Search) -> Selection | None:
     if not search.split:
         if _has_own_boxes(tree, folder, search, but=runs.PREDICTIONS):
             return None
-        if runs.PREDICTIONS in tree.entries(folder) and search.takes(".json"):
-            if search.recursive and "labels" not in inner:
-                return None
-            # Beside images/, the labels are a data set's and no copy of the predictions.
-            _warn_of_the_rest(tree, folder, search, () if "images" in inner else runs.COPIES)
-            return runs.from_run(tree, folder, search)
+        if runs.has_predictions(tree, folder, search):
+            is_plain = search.recursive and "labels" not in inner
+            return None if is_plain else runs.from_run(tree, folder, search)
     is_run = "images" not in inner and runs.has_scores(tree, folder / "labels")
     if not is_run and (described := DataYaml.found_in(tree, folder)):
         return from_yaml(described, search)
@@ -89,7 +86,10 @@ def _from_splits(tree: Tree, root: Path, splits: dict[str, Path], search: Search
     advice = f" Or name its folder, as in {max(splits.values())}."
     split, part = _chosen_split(root, splits, splits.get, search, advice)
     used = {place.relative_to(root).parts[0] for place in splits.values()}
-    _warn_of_the_rest(tree, root, search, {*used, "images"})
+    warn_of_other_subfolders(tree, root, search, {*used, "images"})
+    if runs.has_predictions(tree, part, search):
+        progress.note(f"Read the split {split} from {part}.")
+        return runs.from_run(tree, part, search).replace(is_split=True)
     return _from_part(tree, root, part, f"the split {split}", search).replace(is_split=True)
 
 
@@ -101,7 +101,7 @@ def _from_part(tree: Tree, root: Path, part: Path, what: str, search: Search) ->
         if _has_own_boxes(tree, part, search):
             labels = part
         else:
-            _warn_of_the_rest(tree, part, search, [labels.name, "images"])
+            warn_of_other_subfolders(tree, part, search, [labels.name, "images"])
     is_paired = labels != images.parent and tree.is_folder(images) and search.takes(".txt")
     if is_paired and has_labels(samples := folder_samples(tree, images)):
         found = selection_of(tree, samples, what)
@@ -110,11 +110,6 @@ def _from_part(tree: Tree, root: Path, part: Path, what: str, search: Search) ->
         found = select(tree, labels, search)
     path = root / "classes.txt"
     return found.replace(classes=tree.file(path) if tree.is_file(path) else None)
-
-
-def _warn_of_the_rest(tree: Tree, folder: Path, search: Search, used: Collection[str]) -> None:
-    if text := about_subfolders(tree, folder, search.replace(recursive=None), used):
-        warn(f"{folder}: {text}")
 
 
 def _chosen_split(

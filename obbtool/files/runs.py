@@ -4,18 +4,25 @@ from pathlib import Path
 
 from obbtool import progress
 from obbtool.errors import warn
-from obbtool.files.folders import select
+from obbtool.files.folders import select, warn_of_other_subfolders
 from obbtool.files.selection import Search, Selection
 from obbtool.files.source import InputFile
 from obbtool.files.trees import Tree
 
 PREDICTIONS = "predictions.json"
-COPIES = ("labels", "predictions_txt", "predictions_merged_txt")
+_COPIES = ("labels", "predictions_txt", "predictions_merged_txt")
 """The subfolders that repeat predictions.json. The last two are written for DOTA alone."""
+
+
+def has_predictions(tree: Tree, folder: Path, search: Search) -> bool:
+    return PREDICTIONS in tree.entries(folder) and search.takes(".json")
 
 
 def from_run(tree: Tree, folder: Path, search: Search) -> Selection:
     """predictions.json, or the folder of labels if that is preferred and has scores."""
+    # Beside images/, the labels are a data set's and no copy of the predictions.
+    used = () if tree.is_folder(folder / "images") else _COPIES
+    warn_of_other_subfolders(tree, folder, search, used)
     predictions, labels = folder / PREDICTIONS, folder / "labels"
     if not (search.prefers_labels and search.takes(".txt") and has_scores(tree, labels)):
         if tree.is_folder(labels):

@@ -53,11 +53,12 @@ def class_list(file: InputFile) -> list[str] | dict[int, str]:
 
 
 def text_values(file: InputFile) -> dict[str, list[str]]:
-    """For each key at the top of a mapping: its value, or its list of them. Others are empty."""
+    """For each key at the top of a mapping: its text, or its list of texts. Others are empty."""
     node = compose(file)
     values = {}
     for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
         items = value.value if isinstance(value, yaml.SequenceNode) else [value]
-        texts = [own.value for own in items if own.id == "scalar" and not own.tag.endswith(":null")]
+        scalars = (own for own in items if own.id == "scalar")
+        texts = [own.value for own in scalars if not own.tag.endswith((":null", ":bool"))]
         values[str(key.value)] = [text for text in texts if text and "\0" not in text]
     return values

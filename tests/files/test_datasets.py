@@ -211,6 +211,15 @@ def test_what_else_a_run_holds_is_passed_over_in_silence(others, usual, put):
     assert counts("set", "run") == (1, 1, 1)
 
 
+def test_a_folder_of_runs_gives_the_one_named_after_the_split(usual, put):
+    put({"runs/val/predictions.json": json.dumps([PREDICTION]), "runs/train/results.csv": LOG})
+    put({"runs/val/labels/a.txt": f"{BOX} 0.7"})
+    assert counts("set", "runs") == (1, 1, 0)
+    shutil.copytree("runs/val", "runs/val2")
+    with pytest.warns(obbtool.ObbWarning, match="subfolder 'val2'"):
+        counts("set", "runs")
+
+
 def test_predictions_within_a_data_set_never_pass_for_it_in_silence(usual, put):
     put({"set/predictions.json": json.dumps([PREDICTION])})
     with pytest.warns(obbtool.ObbWarning, match="left out the subfolder 'labels'"):
@@ -312,6 +321,7 @@ def test_the_report_draws_on_the_data_sets_pictures(usual):
     ("text", "message"),
     [
         (NAMES, "names no split"),
+        ("mode: train\nval: true\nsplit: val", "names no split"),
         (f"val: nowhere\n{NAMES}", "no label file was found for 'val'"),
         ("val: images/val\nnames: [plane]", "no class 1 in a list of 1 name"),
         ("val: [", "not valid YAML"),

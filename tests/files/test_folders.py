@@ -131,4 +131,4 @@ def test_eval_takes_several_inputs_as_one_detector(save, run):
     assert "mAP 1.0000" in done.stdout
     assert "arning" not in done.stderr
     assert "obbtool compare" in run("eval", "truth.jsonl", a, save("c.jsonl", RECORD % "a")).stderr
-    assert "named twice" in run("eval", "truth.jsonl", a, b, a, status=1).stderr
+    assert "named twice" in run("eval", "truth.jsonl", a, b, f"./{a}", status=1).stderr
