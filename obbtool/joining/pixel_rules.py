@@ -31,9 +31,6 @@ class PixelRule(NamedTuple):
         if fault := self.fault(table):
             raise ObbError(fault)
 
-    def warn_of_map_units(self, table: Detections) -> None:
-        pass
-
     def _remedy(self, space: Space) -> str | None:
         if space.unit is Unit.NORMALISED:
             return ask_for_sizes()

@@ -210,6 +210,12 @@ def test_the_array_functions_only_warn(boxes, look):
         obbtool.match(boxes, boxes, mode="probiou")
 
 
+def test_the_matrix_of_bare_arrays_only_warns(run, save):
+    done = run("iou", save("a.json", "[[0, 0, 0.5, 0.5]]"), save("b.json", "[[0, 0, 10, 10]]"))
+    assert json.loads(done.stdout) == [[pytest.approx(0.25 / 100)]]
+    assert "A are normalised" in done.stderr
+
+
 def birds_eye(rng):
     """Cars and pedestrians around the sensor, in metres."""
     centres = np.vstack([[0.5, 0.5], rng.normal(0, 15, (199, 2))])
