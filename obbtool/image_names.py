@@ -36,7 +36,7 @@ def bare_name(name: str) -> str:
 
 
 def without_icdar_prefix(name: str) -> str:
-    return re.sub(r"^(gt|res)_(?=.)", "", name)
+    return re.sub(r"^(poly_gt|rect_gt|gt|res)_(?=.)", "", name)
 
 
 def image_key(name: Name) -> str | None:

@@ -1,6 +1,7 @@
 """A file as one JSON document, parsed once for both its recogniser and its reader."""
 
 import re
+from itertools import chain
 from typing import Any, TypeVar
 
 import msgspec
@@ -13,18 +14,23 @@ T = TypeVar("T")
 
 
 def document(file: InputFile) -> Any:
+    """Several values in a row, as `jq` prints them, count as one array."""
     if file.parsed is None:
         text = file.utf8()
         try:
-            file.parsed = msgspec.json.decode(text)
+            values = msgspec.json.Decoder().decode_lines(text) or [msgspec.json.decode(text)]
         except json_syntax.FAULTS as error:
             line, cause = json_syntax.explain(text.decode(), error)
-            if "trailing characters" in cause:
-                cause = (
-                    "a second JSON value begins. Put each record on one line, or all in one array."
-                )
             raise ObbError(f"{file.name}, line {line}: {cause}") from None
+        if values[1:] and all(map(_is_a_list_of_records, values)):
+            file.parsed = list(chain.from_iterable(values))
+        else:
+            file.parsed = values if values[1:] else values[0]
     return file.parsed
+
+
+def _is_a_list_of_records(value: Any) -> bool:
+    return isinstance(value, list) and (not value or isinstance(value[0], dict))
 
 
 def first_object(file: InputFile) -> dict[str, Any]:
@@ -44,3 +50,9 @@ def typed(value: Any, kind: type[T], place: str) -> T:
         return msgspec.convert(value, kind, strict=False)
     except msgspec.ValidationError as error:
         raise ObbError(f"{place}: {error}. Correct it.") from None
+
+
+def beyond(fields: dict[str, Any], kind: type[msgspec.Struct], *known: str) -> dict[str, Any]:
+    """The fields that a type has no place for, apart from some that are `known` to be no shape."""
+    taken = kind.__struct_encode_fields__
+    return {key: value for key, value in fields.items() if key not in taken and key not in known}

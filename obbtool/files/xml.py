@@ -55,6 +55,15 @@ class Node(Element):
                 raise ObbError(f"{place}: {path.lstrip('@')} is {fault}, but must be a number.")
         return [float(self.word(path) or "") for path in paths]
 
+    def coordinates(self) -> list[str]:
+        """Those of a point, which is written as "x,y" or has an x and a y."""
+        named = [self.word(axis) or self.word(f"@{axis}") for axis in "xy"]
+        return (
+            [own or "" for own in named]
+            if any(named)
+            else (self.text or "").replace(",", " ").split()
+        )
+
     def difficulty(self, path: str = "difficult") -> dict[str, Any]:
         """The record's "difficult" entry, or an empty dict if the flag is not set."""
         flag = (self.word(path) or "0").lower()

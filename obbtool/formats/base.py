@@ -1,5 +1,6 @@
 """The interface of a file format, and the options for reading one."""
 
+import math
 from collections.abc import Callable, Iterator
 from numbers import Integral
 
@@ -13,6 +14,7 @@ from obbtool.detections import Detections
 from obbtool.errors import Locate, ObbError, argument, one_of, option
 from obbtool.files.source import InputFile
 from obbtool.formats.shared.columns import ROLES, SKIP, Columns
+from obbtool.formats.shared.peers import Peers
 from obbtool.ops.precision import PRECISIONS
 from obbtool.values import Value
 
@@ -57,6 +59,8 @@ class ReadOptions(Value, frozen=True):
     """With a score per class: this class, and scores not above `score_floor`, are dropped."""
     files_are_images: bool = False
     """Whether boxes that name no image take their file's name, as they always do in a folder."""
+    peers: Peers = Peers()
+    """All the files of the folder that is being read."""
     prefix: str = ""
     """The prefix of this input's options, such as "truth_", so that messages name the right one."""
 
@@ -97,6 +101,11 @@ class ReadOptions(Value, frozen=True):
                 f"{self.spell('angle', 'deg-ccw')}."
             )
         return angles
+
+    def as_given(self, degrees: float) -> float:
+        """The angle that `in_radians` turns into these clockwise degrees, which a file states."""
+        degrees = math.fmod(degrees, 360) if math.isfinite(degrees) else degrees
+        return degrees * (math.pi / 180 / radians_per_unit(self.angle or "rad-cw"))
 
 
 class Format(Value, frozen=True):

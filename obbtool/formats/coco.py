@@ -13,17 +13,23 @@ from obbtool.boxes.kinds import HBOX, KINDS, RBOX, Boxes
 from obbtool.class_table import ClassTable
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, counted, quoted, warn
-from obbtool.files.json import document, first_object, typed
+from obbtool.files.json import beyond, document, first_object, typed
 from obbtool.files.json_lines import encode_items
 from obbtool.files.source import InputFile
 from obbtool.formats.base import Format, ReadOptions, batches
 from obbtool.formats.shared import records
 from obbtool.formats.shared.builder import TableBuilder, paired
 from obbtool.formats.shared.classes import numbered_classes
+from obbtool.formats.shared.clues import as_numbers
 from obbtool.image_table import IMAGE_KEYS, SIZE_KEY, as_size, ask_for_sizes
 from obbtool.names import Name
 
 _STANDARD = {"id", "area", "iscrowd", "ignore", "category_name"}
+_SHAPES = ("obb", "bbox", "poly", "segmentation")
+_ABOUT_THE_SET = ("info", "licenses")
+_XYXY, _XYWH, _XYWHA = 0, 1, 4
+_MODES = {"XYXY_ABS": _XYXY, "XYWH_ABS": _XYWH, "XYWHA_ABS": _XYWHA}
+"""detectron2's values of bbox_mode."""
 
 
 class _Image(Struct):
@@ -42,8 +48,12 @@ class _Category(Struct):
 
 class _Document(Struct):
     annotations: list[dict[str, Any]]
-    images: list[_Image] = []
+    images: list[_Image] | _Image = []
     categories: list[_Category] = []
+
+
+class _Page(Struct):
+    annotations: list[dict[str, Any]]
 
 
 class _Annotation(Struct):
@@ -52,7 +62,9 @@ class _Annotation(Struct):
     category_name: str | None = None
     score: Any = None
     bbox: list[float] | None = None
+    bbox_mode: int | str | None = None
     obb: list[float] | None = None
+    poly: list[float | list[float]] | None = None
     segmentation: list[float | list[float]] | dict[str, Any] | None = None
     iscrowd: bool | float | None = None
     ignore: bool | float | None = None
@@ -61,19 +73,22 @@ class _Annotation(Struct):
 def recognises(file: InputFile) -> bool:
     keys = first_object(file).keys()
     is_result = "image_id" in keys and not keys.isdisjoint(["bbox", "obb", "segmentation"])
-    return keys.isdisjoint(KINDS) and ("annotations" in keys or is_result)
+    is_own = keys.isdisjoint(KINDS) or ("poly" in keys and keys.isdisjoint(["image", "label"]))
+    return is_own and ("annotations" in keys or is_result)
 
 
 def read(file: InputFile, options: ReadOptions, numbering: str = "coco") -> Iterator[Detections]:
-    given = document(file)
-    is_list = isinstance(given, list)
-    coco = typed({"annotations": given} if is_list else given, _Document, file.name)
+    is_list = isinstance(given := document(file), list)
+    if is_list:
+        given = _as_document(given, file.name)
+    coco = typed(given, _Document, file.name)
     shapes = TableBuilder(file, "record" if is_list else "annotation")
+    pages = coco.images if isinstance(coco.images, list) else [coco.images]  # SODA-A has one.
     names = shapes.images(
         (image.file_name or image.filename or image.id, image.width, image.height, image.id)
-        for image in coco.images
+        for image in pages
     )
-    images = {str(image.id): name for image, name in zip(coco.images, names, strict=True)}
+    images = {str(image.id): name for image, name in zip(pages, names, strict=True)}
     if len(images) < len(names):
         raise ObbError(f"{file.name}: two images have the same id. Give each its own.")
     if len(set(names)) < len(names):
@@ -99,11 +114,12 @@ def read(file: InputFile, options: ReadOptions, numbering: str = "coco") -> Iter
                 if (entry.iscrowd or entry.ignore) and not raw.get("difficult")
                 else {}
             ),
-            **_box(entry, shapes, number),
         }
-        others = raw.keys() - _STANDARD - set(_Annotation.__struct_fields__)
-        shapes.add(number, record, {key: value for key, value in raw.items() if key in others})
-    table = shapes.table()
+        others = beyond(raw, _Annotation, *_STANDARD)
+        used, box = _box(entry, others, shapes, number, options)
+        unread = {key: raw[key] for key in _SHAPES if key != used and _is_one_shape(raw.get(key))}
+        shapes.add(number, record | box, others, unread=unread)
+    table = shapes.table(rest=beyond(given, _Document, *_ABOUT_THE_SET))
     known = ClassTable(ids, numbering=None if classes else numbering)
     yield replace(table, labels=table.labels.listing(classes.values()), class_table=known)
 
@@ -120,28 +136,81 @@ def _classes(coco: _Document) -> list[_Category]:
     return others if is_unused else coco.categories
 
 
-def _box(entry: _Annotation, shapes: TableBuilder, number: int) -> records.Record:
-    """An annotation's box, from the most exact of the representations that it has."""
-    bbox, outlines = (
-        entry.bbox or [],
-        [] if entry.segmentation == [[]] else entry.segmentation or [],
-    )
-    if entry.obb or len(bbox) == 5:
-        return {"rbox": entry.obb or bbox}
+def _as_document(items: list[Any], place: str) -> dict[str, Any]:
+    """From a list of results, or detectron2's list of images with their annotations."""
+    if not (items and isinstance(items[0], dict) and "annotations" in items[0]):
+        return {"annotations": items}
+    pages = typed(items, list[_Page], place)
+    return {
+        "images": [{"id": number} | beyond(item, _Page, "id") for number, item in enumerate(items)],
+        "annotations": [
+            own | {"image_id": number}
+            for number, page in enumerate(pages)
+            for own in page.annotations
+        ],
+    }
+
+
+def _box(
+    entry: _Annotation,
+    others: dict[str, Any],
+    shapes: TableBuilder,
+    number: int,
+    options: ReadOptions,
+) -> tuple[str, records.Record]:
+    """An annotation's most exact shape, and its key. A rotation that is used leaves `others`."""
+    bbox, place = entry.bbox or [], shapes.place(number)
+    mode = _MODES.get(str(entry.bbox_mode).removeprefix("BoxMode."), entry.bbox_mode)
+    if entry.obb:
+        return "obb", {"rbox": entry.obb}
+    if len(bbox) == 5:
+        angle = options.as_given(-bbox[4]) if mode == _XYWHA else bbox[4]
+        return "bbox", {"rbox": [*bbox[:4], angle]}
+    if corners := as_numbers(entry.poly):
+        return "poly", shapes.outline(number, paired(corners))
+    outlines = [] if entry.segmentation == [[]] else entry.segmentation or []
     if isinstance(outlines, list) and outlines:
         flat = outlines[0] if len(outlines) == 1 else outlines
         if isinstance(flat, list) and not any(isinstance(item, list) for item in flat):
-            return shapes.outline(number, paired(flat))
+            return "segmentation", shapes.outline(number, paired(flat))
     if len(bbox) == 8:
-        return {"quad": bbox}
+        return "bbox", {"quad": bbox}
     if len(bbox) != 4:
         raise ObbError(
-            f"{shapes.place(number)}: bbox has {counted(len(bbox), 'number')}. Give it x, y, w, h "
-            "or cx, cy, w, h, angle; or give one polygon as segmentation."
+            f"{place}: bbox has {counted(len(bbox), 'number')}. Give it x, y, w, h or cx, cy, w, "
+            "h, angle; or give one polygon as segmentation."
+        )
+    if mode not in (None, _XYXY, _XYWH):
+        raise ObbError(
+            f"{place}: bbox_mode is {quoted(entry.bbox_mode)}, but for four numbers must be "
+            f"{_XYXY} (x1, y1, x2, y2) or {_XYWH} (x, y, w, h). Correct it."
         )
     if outlines:
         shapes.skip("mask or polygon in several parts, whose bbox is read instead")
-    return {"hbox": [bbox[0], bbox[1], bbox[0] + bbox[2], bbox[1] + bbox[3]]}
+    x, y, width, height = (
+        [*bbox[:2], bbox[2] - bbox[0], bbox[3] - bbox[1]] if mode == _XYXY else bbox
+    )
+    if degrees := _take_rotation(others, place):
+        return "bbox", {
+            "rbox": [x + width / 2, y + height / 2, width, height, options.as_given(degrees)]
+        }
+    return "bbox", {"hbox": bbox if mode == _XYXY else [x, y, x + width, y + height]}
+
+
+def _is_one_shape(value: Any) -> bool:
+    """Not a mask, nor a polygon in several parts."""
+    return isinstance(value, list) and not (
+        value[1:] and isinstance(value[0], list) and value[0][2:]
+    )
+
+
+def _take_rotation(others: dict[str, Any], place: str) -> float:
+    """CVAT's clockwise degrees about the centre."""
+    attributes = others.get("attributes")
+    if not (isinstance(attributes, dict) and attributes.get("rotation")):
+        return 0
+    others["attributes"] = attributes = dict(attributes)
+    return typed(attributes.pop("rotation"), float, f"{place}, attributes.rotation")
 
 
 def encode(detections: Detections, bbox5: bool = False) -> Iterator[bytes]:
@@ -194,7 +263,9 @@ def _annotations(
             elif isinstance(label, str):
                 entry["category_name"] = label  # A list of results has no other place for it.
             entry |= shapes[row]
-            entries.append(entry | {k: v for k, v in record.items() if k not in (*KINDS, *entry)})
+            entries.append(
+                entry | {k: v for k, v in record.items() if k not in (*KINDS, *entry, "bbox_mode")}
+            )
         done += len(part)
         yield entries
 

@@ -1,46 +1,111 @@
 """CVAT's XML, for images or for video. A box is given upright, with clockwise degrees."""
 
-import math
+import re
+from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from obbtool.detections import Detections
+from obbtool.errors import ObbError
 from obbtool.files.source import InputFile
 from obbtool.files.xml import Node, root
 from obbtool.formats.base import Format, ReadOptions
 from obbtool.formats.shared.builder import TableBuilder
 from obbtool.names import Name
 
+MAX_FRAMES = 1_000_000
+_STEP = re.compile(r"step\s*=\s*([1-9][0-9]{0,8})")
+
+
+class _Page(NamedTuple):
+    """An image or a frame. In a project, its name is unique only within its subset."""
+
+    subset: str | None
+    name: str | None
+    width: str | None = None
+    height: str | None = None
+
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    task, shapes = root(file), TableBuilder(file, "line")
-    pages = task.each("image")
-    names = shapes.images((p.word("@name"), p.get("width"), p.get("height"), None) for p in pages)
-    for page, image in zip(pages, names, strict=True):
-        for node in page.each("*"):
-            _add(shapes, node, image, node.word("@label"))
-    for track in task.each("track"):
-        for node in (node for node in track.each("*") if node.get("outside") != "1"):
-            _add(shapes, node, f"frame_{node.word('@frame') or '':0>6}", track.word("@label"))
-    yield shapes.table()
+    export, shapes = root(file), TableBuilder(file, "line")
+    pages: list[_Page] = []
+    drawn: list[tuple[_Page, Node, Name]] = []
+    for image in export.each("image"):
+        pages.append(page := _Page(*map(image.word, ("@subset", "@name", "@width", "@height"))))
+        drawn += [(page, node, node.word("@label")) for node in image.each("*")]
+    for meta in export.each("meta"):
+        pages = pages or list(_frames(meta, shapes))
+    for track in export.each("track"):
+        for node in (node for node in track.each("*") if node.word("@outside") != "1"):
+            page = _Page(track.word("@subset"), _frame_name(node.word("@frame") or ""))
+            drawn.append((page, node, track.word("@label")))
+
+    names = _declared([*pages, *(page for page, _, _ in drawn)], shapes)
+    for page, node, label in drawn:
+        _add(shapes, node, names[page[:2]], label)
+    yield shapes.table(rest=export.unread())
+
+
+def _frame_name(number: object) -> str:
+    return f"frame_{number:0>6}"
+
+
+def _frames(meta: Node, shapes: TableBuilder) -> Iterator[_Page]:
+    """Every frame of a video, since one without boxes is still ground truth.
+
+    A project numbers its frames on from task to task, and afresh in each subset.
+    """
+    offsets: Counter[str | None] = Counter()
+    in_project, total = meta.each("project/tasks/task"), 0.0
+    for task in in_project or meta.each("task") + meta.each("job"):
+        if task.word("size") is None or task.word("start_frame") is None:
+            continue
+        place = shapes.place(task.line)
+        size, start = task.numbers(["size", "start_frame"], place)
+        if not (0 <= size <= (total := total + size) <= MAX_FRAMES and 0 <= start < 1e12):
+            raise ObbError(f"{place}: at most {MAX_FRAMES:,} frames are read. Export each job.")
+        step = int(found[1]) if (found := _STEP.search(task.word("frame_filter") or "")) else 1
+        subset = task.word("subset") if in_project else None
+        holder = task if task.find("original_size") is not None else meta
+        sides = holder.word("original_size/width"), holder.word("original_size/height")
+        first = offsets[subset] + int(start)
+        offsets[subset] = first + step * int(size)
+        yield from (
+            _Page(subset, _frame_name(n), *sides) for n in range(first, offsets[subset], step)
+        )
+
+
+def _declared(pages: list[_Page], shapes: TableBuilder) -> dict[tuple[str | None, ...], Name]:
+    """Each page's image, by subset and name. It has the subset as its folder if names repeat."""
+    distinct: dict[tuple[str | None, ...], _Page] = {}
+    for page in pages:
+        distinct.setdefault(page[:2], page)
+    in_subsets = [page.name for page in distinct.values() if page.subset]
+    repeats = len(set(in_subsets)) < len(in_subsets)
+    names = shapes.images(
+        (f"{subset}/{name}" if repeats else name, width, height, None)
+        for subset, name, width, height in distinct.values()
+    )
+    return dict(zip(distinct, names, strict=True))
 
 
 def _add(shapes: TableBuilder, node: Node, image: Name, label: Name) -> None:
     place = shapes.place(node.line)
     if node.tag == "polygon":
-        points = [point.split(",") for point in node.get("points", "").split(";")]
+        points = [point.split(",") for point in (node.word("@points") or "").split(";")]
         box = shapes.outline(node.line, [[number.strip() for number in p] for p in points])
     elif node.tag == "box":
-        x1, y1, x2, y2 = node.numbers(["@xtl", "@ytl", "@xbr", "@ybr"], place)
+        corners = node.numbers(["@xtl", "@ytl", "@xbr", "@ybr"], place)
         (degrees,) = node.numbers(["@rotation"], place) if node.word("@rotation") else [0]
-        rbox = [(x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1, math.radians(degrees)]
-        box = {"rbox": rbox} if degrees else {"hbox": [x1, y1, x2, y2]}
+        box = shapes.upright(corners, degrees)
     else:
         shapes.skip(node.tag)
         return
     others = {each.get("name", ""): each.text for each in node.each("attribute") if each.text}
     others.pop("difficult", None)
     record = {"image": image, "label": label, "score": others.pop("score", None)}
-    shapes.add(node.line, record | box | node.difficulty("attribute[@name='difficult']"), others)
+    record |= box | node.difficulty("attribute[@name='difficult']")
+    shapes.add(node.line, record, others, unread=node.unread())
 
 
 FORMAT = Format(

@@ -45,7 +45,8 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
             raise ObbError(
                 f"{origins.locate(tails.first_row(tail))}: {quoted(str(tail).strip())} after "
                 f"the first 8 numbers is not a class and a difficulty. The line should be "
-                f"'{_LAYOUT.pattern}'."
+                f"'{_LAYOUT.pattern}'. Check whether a line break is missing, or describe the "
+                f"line with {options.spell('columns')}."
             )
         labels.append(parsed[0])
         levels.append(_DIFFICULTY.get(parsed[1], parsed[1]))
@@ -83,6 +84,8 @@ def _label_and_level(tail: str) -> tuple[Name, int] | None:
         return None
     if label.isdigit():
         return index_or_name(label), int(level)
+    if sum(map(is_number, words)) > 2:
+        return None
     # A number is a stray column, such as a ninth coordinate or a score, unless as in "Boeing 737".
     for position, word in enumerate(words):
         if is_number(word) and not (position and word.isdigit() and len(word) > 1):

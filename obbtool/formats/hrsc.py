@@ -18,8 +18,8 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     for node in page.each("HRSC_Objects/HRSC_Object"):
         rbox = node.numbers(_RBOX, shapes.place(node.line))
         record = {"image": image, "label": node.word("Class_ID"), "rbox": rbox}
-        shapes.add(node.line, record | node.difficulty())
-    yield shapes.table()
+        shapes.add(node.line, record | node.difficulty(), unread=node.unread())
+    yield shapes.table(rest=page.unread())
 
 
 FORMAT = Format(

@@ -20,7 +20,7 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
         values = [values]
     if values:
         origins = Origins.within(f"{file.name}, record", np.arange(1, len(values) + 1))
-        yield records.from_json(values, values[0], origins, options)
+        yield records.from_json(values, values[0], origins, options, file.stem)
 
 
 FORMAT = Format(

@@ -32,11 +32,12 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
         if not (opening := decode_lines(chunk.lines(most=1))):
             continue
         first = opening[0] if first is None else first
-        if isinstance(first, dict) and (part := fast_jsonl.decode(chunk, opening[0])):
+        is_plain = isinstance(first, dict) and not options.fields
+        if is_plain and (part := fast_jsonl.decode(chunk, opening[0])):
             yield part
         else:
             lines = chunk.lines()
-            yield records.from_json(decode_lines(lines), first, lines.origins, options)
+            yield records.from_json(decode_lines(lines), first, lines.origins, options, file.stem)
 
 
 def encode(detections: Detections) -> Iterator[bytes]:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from obbtool.boxes.kinds import KINDS
 from obbtool.detections import Detections
-from obbtool.files.json import document, first_object, typed
+from obbtool.files.json import beyond, document, first_object, typed
 from obbtool.files.source import InputFile
 from obbtool.formats.base import Format, ReadOptions
 from obbtool.formats.shared.builder import TableBuilder
@@ -33,7 +33,8 @@ class _Page(Struct, rename="camel"):
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    page, shapes = typed(document(file), _Page, file.name), TableBuilder(file, "shape")
+    given, shapes = document(file), TableBuilder(file, "shape")
+    page = typed(given, _Page, file.name)
     image = shapes.only_image(page.image_path, page.image_width, page.image_height, options)
     for number, shape in enumerate(page.shapes, 1):
         if shape.shape_type not in _OUTLINES:
@@ -50,8 +51,10 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
             "group_id": shape.group_id,
         }
         record = {"image": image, "label": shape.label, "score": shape.score}
-        shapes.add(number, record | box, {k: v for k, v in others.items() if v is not None})
-    yield shapes.table()
+        passing = {key: value for key, value in others.items() if value is not None}
+        unread = beyond(given["shapes"][number - 1], _Shape, "mask")
+        shapes.add(number, record | box, passing, unread=unread)
+    yield shapes.table(rest=beyond(given, _Page, "imageData"))
 
 
 def recognises(file: InputFile) -> bool:

@@ -34,7 +34,9 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     if len(array):
         rows = np.atleast_2d(array)
         origins = Origins.within(f"{file.name}, row", np.arange(1, len(rows) + 1))
-        yield bare.from_rows(rows, origins, options)
+        yield bare.from_rows(
+            rows, origins, options, file.stem if options.files_are_images else None
+        )
 
 
 def _columns(detections: Detections) -> dict[str, Floats]:

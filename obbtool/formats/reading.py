@@ -20,6 +20,7 @@ from obbtool.formats import registry
 from obbtool.formats.base import Format, ReadOptions
 from obbtool.formats.shared.image_sizes import with_sizes
 from obbtool.formats.shared.leftovers import Leftovers
+from obbtool.formats.shared.peers import Peers
 from obbtool.image_names import image_key
 from obbtool.joining.classes import counted_from, name_classes
 from obbtool.joining.coordinates import check_can_be_joined
@@ -69,7 +70,7 @@ def _read_source(source: FilePath | InputFile, options: ReadOptions) -> Detectio
     given = source if isinstance(source, InputFile) else InputFile(source)
     selection = files_of(given, search_for(options))
     if selection.is_collection:
-        options = options.replace(files_are_images=True)
+        options = options.replace(files_are_images=True, peers=Peers(selection.files))
     files = selection.files
     if not files:
         return Detections.concatenate([])
@@ -142,7 +143,8 @@ def _parts(
         for file, size in zip(files, sizes, strict=True):
             file.stage, end = stage, stage.done + size
             # Line-based text formats are detected once per folder, and the others per file.
-            own = format if format.split or len(files) == 1 else registry.recognise([file], options)
+            is_alike = len(files) == 1 or file.suffix in (".txt", ".gt")
+            own = format if is_alike or format.split else registry.recognise([file], options)
             parts = leftovers.gathered(file, own.read(file, options))
             parts = _named_after(file, parts) if options.files_are_images else parts
             yield from nesting.kept_apart(file, parts) if nesting else parts

@@ -18,13 +18,17 @@ class Entry(NamedTuple):
     begins: tuple[bytes, ...] = ()
     """The bytes that a file can start with. Empty for plain text, which can start with anything."""
     is_written: bool = True
+    holds: bytes = b""
+    """Some bytes that plain text in this format has near its start."""
 
 
-_JSON, _XML = (b"[", b"{"), (b"<",)
+_JSON, _XML = (b"[", b"{"), (b"<", b"\xff\xfe<", b"\xfe\xff\0<")
 FORMATS = {
     "jsonl": Entry("jsonl", ".jsonl", _JSON),
     "geojson": Entry("geojson", ".geojson", (*_JSON, b"\x1e")),
     "labelme": Entry("labelme", ".json", _JSON, is_written=False),
+    "labelstudio": Entry("labelstudio", ".json", _JSON, is_written=False),
+    "mmocr": Entry("mmocr", ".json", _JSON, is_written=False),
     "ultralytics": Entry("ultralytics", ".json", _JSON, is_written=False),
     "coco": Entry("coco", ".json", _JSON),
     "coco-bbox5": Entry("coco:BBOX5", ".json", _JSON),
@@ -35,13 +39,19 @@ FORMATS = {
     "parquet": Entry("parquet", ".parquet", (b"PAR1",)),
     "cvat": Entry("cvat", ".xml", _XML, is_written=False),
     "hrsc": Entry("hrsc", ".xml", _XML, is_written=False),
+    "voc": Entry("voc", ".xml", _XML, is_written=False),
     "rolabelimg": Entry("voc", ".xml", _XML, is_written=False),
     "dior": Entry("voc", ".xml", _XML, is_written=False),
+    "msra": Entry("msra", ".gt", is_written=False),
+    "paddleocr": Entry("paddleocr", ".txt", is_written=False, holds=b"["),
+    "totaltext": Entry("totaltext", ".txt", is_written=False, holds=b"[["),
+    "task2": Entry("task1:TASK2", ".txt"),
     "task1": Entry("task1", ".txt"),
     "icdar": Entry("icdar", ".txt"),
     "dota": Entry("dota", ".txt"),
     "yolo": Entry("yolo", ".txt"),
     "csv": Entry("csv", ".csv"),
+    "rows": Entry("rows", ".txt", is_written=False),
 }
 """The formats, in the order in which detection tries them."""
 WRITERS = [name for name, entry in FORMATS.items() if entry.is_written]
@@ -75,14 +85,17 @@ def recognise(files: Sequence[InputFile], options: ReadOptions) -> Format:
             f"to read with {options.spell('format')}, or keep one kind in it."
         )
     for file in files:
-        for format in _candidates(file):
+        for format in _candidates(file, options):
             if format.recognises(file):
                 return format
     unclear = next((file for file in files if file.head), None)
     if unclear is None or suffixes[0] in SUFFIXES - {".txt"}:
         return named(_BY_SUFFIX.get(suffixes[0], "jsonl"))
     if unclear.head.startswith(_XML):
-        raise ObbError(f"{unclear.name}: this XML is not roLabelImg's, DIOR-R's, HRSC's or CVAT's.")
+        raise ObbError(
+            f"{unclear.name}: this XML is not roLabelImg's, VOC's, FAIR1M's, HRSC's or CVAT's. "
+            "Write its boxes as CSV or JSON Lines."
+        )
     lines = next(unclear.batches(), None)
     if lines is None:
         return named("dota")
@@ -93,32 +106,47 @@ def recognise(files: Sequence[InputFile], options: ReadOptions) -> Format:
     )
 
 
-def _candidates(file: InputFile) -> Iterator[Format]:
+def _candidates(file: InputFile, options: ReadOptions) -> Iterator[Format]:
     entries = FORMATS.items()
     yield from (named(name) for name, entry in entries if file.head.startswith(entry.begins))
-    if file.suffix not in (".csv", ".tsv", ".npy", ".npz", ".parquet"):
-        yield from (named(name) for name, entry in entries if entry.suffix == ".txt")
-    if file.suffix not in (".npy", ".npz", ".parquet"):
+    if file.suffix in (".npy", ".npz", ".parquet"):
+        return
+    if options.columns and not file.head.startswith(_XML):
         yield named("csv")
+        yield named("rows").replace(recognises=lambda file: bool(file.head))
+    elif file.suffix not in (".csv", ".tsv"):
+        texts = (name for name, entry in entries if entry.suffix in (".txt", file.suffix))
+        yield from (named(name) for name in texts if _may_be(name, file))
+    yield named("csv")
+
+
+def _may_be(name: str, file: InputFile) -> bool:
+    """Spares the import of a rare format, which would slow down the common ones."""
+    return not FORMATS[name].begins and FORMATS[name].holds in file.head[:1024]
 
 
 def _advice(line: str, options: ReadOptions) -> str:
     from obbtool.files.numbers import is_number
 
     fields = line.split()
+    columns = options.spell("columns", "cx,cy,w,h,angle,score,label")
     if "," in line or ";" in line:
         return (
-            "DOTA and YOLO text need spaces between fields, and points for decimals. For a table, "
-            f"pass {options.spell('format', 'csv')}."
+            "DOTA and YOLO text need spaces between fields, and points for decimals. For other "
+            f"rows, name the columns, as in {columns}."
         )
     if not all(map(is_number, fields)):
-        return f"Remove any title or header line; the formats are {listed(FORMATS, 30)}."
+        return (
+            f"Remove any title or header line, or name the columns, as in {columns}. The formats "
+            f"are {listed(FORMATS, 40)}."
+        )
     if len(fields) not in (9, 10, 11):
-        return "Save bare rows of numbers as NPY or CSV. YOLO-OBB has a class and eight numbers."
+        return f"Name its columns, as in {columns}."
     return (
         f"Pass {options.spell('format', 'task1')} for 'image score x1 y1 ... y4', "
         f"{options.spell('format', 'dota')} for 'x1 y1 ... y4 class difficult', or "
-        f"{options.spell('format', 'yolo')} for 'class x1 y1 ... y4 score'."
+        f"{options.spell('format', 'yolo')} for 'class x1 y1 ... y4 score'; or name the columns, "
+        f"as in {options.spell('columns', 'label,box,score')}."
     )
 
 

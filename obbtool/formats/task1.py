@@ -1,4 +1,4 @@
-"""DOTA Task1 results: a file for each class, named Task1_ship.txt or ship.txt."""
+"""DOTA results, with a file for each class: Task1_ship.txt has quads, and Task2_ship.txt hboxes."""
 
 from collections.abc import Iterator
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from obbtool.boxes.checking import check_scores
 from obbtool.boxes.column import BoxColumn
-from obbtool.boxes.kinds import QUAD, Boxes
+from obbtool.boxes.kinds import HBOX, QUAD, Boxes, BoxKind
 from obbtool.detections import Detections
 from obbtool.errors import quoted, warn
 from obbtool.files.numbers import is_number
@@ -16,63 +16,77 @@ from obbtool.formats.shared import text_lines
 from obbtool.formats.shared.dropped import warn_of_lost_columns
 from obbtool.image_names import bare_name
 from obbtool.names import Name, Names, index_or_name
-
-_PREFIX = "Task1_"
-_LAYOUT = text_lines.Layout("image score x1 y1 x2 y2 x3 y3 x4 y4", numbers=9, word_first=True)
+from obbtool.values import Value
 
 
-def _has_prefix(stem: str | None) -> bool:
-    return (stem or "").lower().startswith(_PREFIX.lower())
+class _Task(Value, frozen=True):
+    name: str
+    kind: BoxKind
 
+    def is_named(self, file: InputFile) -> bool:
+        return (file.stem or "").lower().startswith(
+            f"{self.name.lower()}_"
+        ) and file.suffix == ".txt"
 
-def _class_of(stem: str | None) -> Name:
-    return stem and index_or_name(stem[len(_PREFIX) :] if _has_prefix(stem) else stem)
-
-
-def recognises(file: InputFile) -> bool:
-    # With a numeric image name, a line could as well be a label or a YOLO prediction.
-    if _has_prefix(file.stem) and file.suffix == ".txt":
-        return True
-    fields = text_lines.first_fields(file)
-    if len(fields) < 2 or fields[0].endswith((":", ",")):  # Such as a label file's "gsd: 0.12".
-        return False
-    return not is_number(fields[0]) and is_number(fields[1])
-
-
-def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    numbers, images, origins = _LAYOUT.read(file)
-    check_scores(numbers[:, 0], origins.locate)
-    # A file truncated in its last number still parses. Only the missing decimals reveal it.
-    decimals = [len(field.partition(".")[2]) for field in text_lines.unfinished_line(file)[2:]]
-    if len(set(decimals[:-1])) == 1 and decimals[-1] < decimals[0]:
-        warn(f"{origins.locate(-1)}: the last number looks cut short. Is the file truncated?")
-    yield Detections(
-        geometry=BoxColumn(Boxes(numbers[:, 1:], QUAD)),
-        images=images,
-        labels=Names.repeated(_class_of(file.stem), len(numbers)),
-        origins=origins,
-        scores=numbers[:, 0],
-    )
-
-
-def split(detections: Detections) -> dict[str, Detections]:
-    images, labels = detections.images, detections.labels
-    text_lines.require_names(detections, labels, "label", "Task1")
-    text_lines.require_names(detections, images, "image", "Task1")
-    unfit = [name for name in images.used() if str(name).split() != [str(name)]]
-    text_lines.refuse_names(
-        detections, images, unfit, "is not one word, as Task1's image names must be"
-    )
-    if file_names := [name for name in images.used() if bare_name(str(name)) != str(name)]:
-        warn(
-            "the DOTA server wants images without folder or extension, unlike "
-            f"{quoted(file_names[0])}."
+    def read(self, file: InputFile, options: ReadOptions) -> Iterator[Detections]:
+        pattern = " ".join(["image score", *self.kind.fields])
+        layout = text_lines.Layout(pattern, 1 + len(self.kind.fields), word_first=True)
+        numbers, images, origins = layout.read(file)
+        check_scores(scores := numbers[:, 0], origins.locate)
+        # A file truncated in its last number still parses. Only the missing decimals reveal it.
+        fields = text_lines.unfinished_line(file)[2:]
+        decimals = [len(field.partition(".")[2]) for field in fields]
+        if len(set(decimals[:-1])) == 1 and decimals[-1] < decimals[0]:
+            warn(f"{origins.locate(-1)}: the last number looks cut short. Is the file truncated?")
+        if len(scores) and scores[0] > 1 and 0 <= numbers[:, -1].min() <= numbers[:, -1].max() <= 1:
+            warn(
+                f"{origins.locate(0)}: this is read as '{pattern}', so the score is {scores[0]:g}. "
+                f"If the score comes last, pass {options.spell('columns', 'label,box,score')} or "
+                f"{options.spell('columns', 'image,box,score')}."
+            )
+        yield Detections(
+            geometry=BoxColumn(Boxes(numbers[:, 1:], self.kind)),
+            images=images,
+            labels=Names.repeated(self._class_of(file.stem), len(numbers)),
+            origins=origins,
+            scores=scores,
         )
-    detections.required_scores()
-    return text_lines.one_file_each(detections, labels, _PREFIX + "{}.txt")
+
+    def _class_of(self, stem: str | None) -> Name:
+        prefix = f"{self.name.lower()}_"
+        return stem and index_or_name(
+            stem[len(prefix) :] if stem.lower().startswith(prefix) else stem
+        )
+
+    def split(self, detections: Detections) -> dict[str, Detections]:
+        images, labels = detections.images, detections.labels
+        text_lines.require_names(detections, labels, "label", self.name)
+        text_lines.require_names(detections, images, "image", self.name)
+        unfit = [name for name in images.used() if str(name).split() != [str(name)]]
+        text_lines.refuse_names(
+            detections, images, unfit, f"is not one word, as {self.name}'s image names must be"
+        )
+        if file_names := [name for name in images.used() if bare_name(str(name)) != str(name)]:
+            warn(
+                "the DOTA server wants images without folder or extension, unlike "
+                f"{quoted(file_names[0])}."
+            )
+        detections.required_scores()
+        # The server knows small-vehicle, which Ultralytics calls "small vehicle".
+        hyphenated = labels.renamed(lambda n: n.replace(" ", "-") if isinstance(n, str) else n)
+        return text_lines.one_file_each(detections, hyphenated, self.name + "_{}.txt")
+
+    def format(self) -> Format:
+        return Format(
+            recognises=self.is_named,
+            read=self.read,
+            encode=_encode,
+            split=self.split,
+            warn_of_losses=lambda table: warn_of_lost_columns(table, self.name, ["image", "score"]),
+        )
 
 
-def encode(detections: Detections) -> Iterator[bytes]:
+def _encode(detections: Detections) -> Iterator[bytes]:
     for part in batches(detections):
         numbers = np.column_stack([part.required_scores(), part.boxes])
         yield "".join(
@@ -80,11 +94,18 @@ def encode(detections: Detections) -> Iterator[bytes]:
         ).encode()
 
 
-FORMAT = Format(
-    recognises=recognises,
-    read=read,
-    encode=encode,
-    shapes=lambda detections: text_lines.quads(detections, "Task1"),
-    split=split,
-    warn_of_losses=lambda detections: warn_of_lost_columns(detections, "Task1", ["image", "score"]),
+def _is_task1(file: InputFile) -> bool:
+    # With a numeric image name, a line could as well be a label or a YOLO prediction.
+    if _TASK1.is_named(file):
+        return True
+    fields = text_lines.first_fields(file)
+    if len(fields) < 2 or fields[0].endswith((":", ",")):  # Such as a label file's "gsd: 0.12".
+        return False
+    return not is_number(fields[0]) and is_number(fields[1])
+
+
+_TASK1 = _Task("Task1", QUAD)
+FORMAT = _TASK1.format().replace(
+    recognises=_is_task1, shapes=lambda detections: text_lines.quads(detections, "Task1")
 )
+TASK2 = _Task("Task2", HBOX).format().replace(kind=HBOX)

@@ -1,43 +1,73 @@
-"""Pascal VOC's XML, as roLabelImg extends it with an angle, and DIOR-R with corners."""
+"""Pascal VOC's XML and its kin: roLabelImg, DIOR-R, SSDD, FAIR1M, and the exports of CVAT."""
 
 from collections.abc import Iterator
+from itertools import count, takewhile
 
 from obbtool.detections import Detections
-from obbtool.errors import ObbError
+from obbtool.errors import ObbError, listed
 from obbtool.files.source import InputFile
-from obbtool.files.xml import root
+from obbtool.files.xml import Node, root
 from obbtool.formats.base import Format, ReadOptions
-from obbtool.formats.shared.builder import TableBuilder
+from obbtool.formats.shared.builder import TableBuilder, paired
+from obbtool.formats.shared.records import Record
 
 _DIOR = ("left_top", "right_top", "right_bottom", "left_bottom")
-_BOXES = (
-    ("rbox", [f"robndbox/{name}" for name in ("cx", "cy", "w", "h", "angle")]),
-    ("quad", [f"robndbox/{axis}_{corner}" for corner in _DIOR for axis in "xy"]),
-    *(
-        ("quad", [f"{holder}/{axis}{corner}" for corner in corners for axis in "xy"])
-        for holder in ("polygon", "bndbox")
-        for corners in ("0123", "1234")
-    ),
-    ("hbox", [f"bndbox/{name}" for name in ("xmin", "ymin", "xmax", "ymax")]),
-)
-"""The ways to store a box, most exact first. Each is detected by its first element."""
+_ROTATED = {
+    "rbox": [f"robndbox/{name}" for name in ("cx", "cy", "w", "h", "angle")],
+    "quad": [f"robndbox/{axis}_{corner}" for corner in _DIOR for axis in "xy"],
+}
+_UPRIGHT = [f"bndbox/{name}" for name in ("xmin", "ymin", "xmax", "ymax")]
+_CVAT_DEGREES = "attributes/attribute[name='rotation']/value"
+_WITH_CORNERS = ("rotated_bndbox", "polygon", "bndbox")
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     page, shapes = root(file), TableBuilder(file, "line")
-    stated, width, height = map(page.word, ("filename", "size/width", "size/height"))
-    image = shapes.only_image(stated, width, height, options)
-    for node in page.each("object"):
-        place = shapes.place(node.line)
-        # A damaged rotated box must not fall back to an upright one beside it.
-        boxes = _BOXES[:2] if node.find("robndbox") is not None else _BOXES
-        found = [(kind, paths) for kind, paths in boxes if node.find(paths[0]) is not None]
-        if not found:
-            raise ObbError(f"{place}: this object has no whole robndbox or bndbox. Give it one.")
-        kind, paths = found[0]
-        record = {"image": image, "label": node.word("name"), kind: node.numbers(paths, place)}
-        shapes.add(node.line, record | node.difficulty())
-    yield shapes.table()
+    stated = page.word("filename") or page.word("source/filename")
+    image = shapes.only_image(stated, page.word("size/width"), page.word("size/height"), options)
+    for node in page.each("object") + page.each("objects/object"):
+        record = {
+            "image": image,
+            "label": node.word("name") or node.word("possibleresult/name"),
+            "score": node.word("possibleresult/probability"),
+            **_box(node, shapes),
+            **node.difficulty(),
+        }
+        shapes.add(node.line, record, unread=node.unread())
+    yield shapes.table(rest=page.unread())
+
+
+def _box(node: Node, shapes: TableBuilder) -> Record:
+    """The most exact shape. A damaged one must not fall back to an upright box beside it."""
+    place = shapes.place(node.line)
+    for kind, paths in _ROTATED.items():
+        if node.find(paths[0]) is not None:
+            return {kind: node.numbers(paths, place)}
+    if points := node.each("points/point"):
+        return shapes.outline(node.line, [point.coordinates() for point in points])
+    for holder in ("robndbox", *_WITH_CORNERS):
+        if paths := _corner_paths(node, holder):
+            numbers = node.numbers(paths, place)
+            is_quad = len(numbers) == 8
+            return {"quad": numbers} if is_quad else shapes.outline(node.line, paired(numbers))
+    if node.find("robndbox") is not None or node.find(_UPRIGHT[0]) is None:
+        raise ObbError(
+            f"{place}: this object has no whole robndbox, polygon or bndbox among "
+            f"{listed((child.tag for child in node), 12)}. Give it one."
+        )
+    (degrees,) = node.numbers([_CVAT_DEGREES], place) if node.word(_CVAT_DEGREES) else [0]
+    return shapes.upright(node.numbers(_UPRIGHT, place), degrees)
+
+
+def _corner_paths(node: Node, holder: str) -> list[str]:
+    """x1, y1, x2 and so on, or from x0. Only a polygon may have fewer than four corners."""
+    if (inner := node.find(holder)) is None:
+        return []
+    tags = {child.tag for child in inner}
+    corners = list(takewhile(lambda n: {f"x{n}", f"y{n}"} & tags, count(int("x0" not in tags))))
+    if corners and holder != "polygon":
+        corners += range(corners[-1] + 1, corners[0] + 4)
+    return [f"{holder}/{axis}{corner}" for corner in corners for axis in "xy"]
 
 
 FORMAT = Format(

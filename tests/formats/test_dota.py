@@ -187,7 +187,7 @@ def test_one_class_may_be_one_file_under_its_own_name():
     [
         ("1,5;2;9;4;8;8;0;6;ship", "spaces between fields"),
         ("image score x1 y1", "header line"),
-        ("1 2 3 4 0.5", "NPY"),
+        ("1 2 3 4 0.5", "columns="),
         ("3" + " 50" * 8, 'format="yolo"'),
     ],
 )

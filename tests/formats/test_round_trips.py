@@ -28,7 +28,7 @@ TARGETS = {
         name: f"out.{name}" for name in ("jsonl", "json", "csv", "parquet", "npz", "npy", "geojson")
     },
     **dict.fromkeys(["coco", "coco-bbox5"], "out.json"),
-    **dict.fromkeys(["dota", "task1", "yolo", "icdar"], "out/"),
+    **dict.fromkeys(["dota", "task1", "task2", "yolo", "icdar"], "out/"),
 }
 
 

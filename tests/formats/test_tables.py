@@ -66,7 +66,7 @@ def test_without_a_header_it_is_a_bare_array(save):
             "could mark decimals or thousands",
         ),
         (f"{HEADER}\nP1,a,0,5,1234,60,50,10,0", "line 2: there are 9 fields"),
-        (f"{HEADER}\nP1,a,0.5,1234,60,50", "line 2: rbox"),
+        (f"{HEADER}\nP1,a,0.5,1234,60,50", "line 2: there are 6 fields"),
         (f"{HEADER}\nP1,a,50%,1234,60,50,10,0", "'50%'"),
         (f"{HEADER}\nP1,,,1,1,1,1,0\nTotal,,,1,1,1,1,0", "row of 'Total' is not a box"),
         (f"{HEADER}\n```", "1 field, but the header"),

@@ -39,6 +39,12 @@ def labelme(*shapes):
     )
 
 
+def studio(kind, *results):
+    sized = [result | {"original_width": 200, "original_height": 100} for result in results]
+    data = {"image": "/data/local-files/?d=val%2FP1.png"}
+    return json.dumps([{"data": data, kind: [{"result": sized}]}])
+
+
 def feature(geometry, **properties):
     return {"type": "Feature", "properties": properties, "geometry": geometry}
 
@@ -49,13 +55,14 @@ DIOR = [
     for axis in "xy"
 ]
 RING = {"type": "Polygon", "coordinates": [[[*point, 0] for point in POINTS + POINTS[:1]]]}
+PERCENT = {"x": 41.5, "y": 41, "width": 25, "height": 10, "rotation": math.degrees(ANGLE)}
 UPRIGHT = 'xtl="75" ytl="55" xbr="125" ybr="65"'
 HARD_SHIP, RESULT = ("P1", "ship", None, True), ("P1", 2, 0.5, False)
 FILES = {
     "rolabelimg": ("P1.xml", voc(robndbox=tags(cx=100, cy=60, w=50, h=10, angle=ANGLE)), HARD_SHIP),
     "dior": (
         "P1.xml",
-        voc(robndbox=tags(**dict(zip(DIOR, QUAD, strict=True))), angle=99),
+        voc(robndbox=tags(**dict(zip(DIOR, QUAD, strict=True))), angle=36.87),
         HARD_SHIP,
     ),
     "hrsc": (
@@ -105,8 +112,72 @@ FILES = {
         HARD_SHIP,
     ),
     "coco bbox": ("a.json", coco(bbox=RBOX, segmentation=[]), HARD_SHIP),
-    "coco obb": ("a.json", coco(bbox=[0, 0, 1, 1], obb=RBOX), HARD_SHIP),
-    "coco polygon": ("a.json", coco(bbox=[0, 0, 1, 1], segmentation=[QUAD]), HARD_SHIP),
+    "coco obb": ("a.json", coco(bbox=[77, 41, 46, 38], obb=RBOX), HARD_SHIP),
+    "coco polygon": ("a.json", coco(bbox=[77, 41, 46, 38], segmentation=[QUAD]), HARD_SHIP),
+    "coco poly": ("a.json", coco(bbox=[77, 41, 46, 38], poly=QUAD), HARD_SHIP),
+    "coco from cvat": (
+        "a.json",
+        coco(bbox=[75, 55, 50, 10], attributes={"rotation": math.degrees(ANGLE)}),
+        HARD_SHIP,
+    ),
+    "detectron2": ("a.json", coco(bbox=[*RBOX[:4], -math.degrees(ANGLE)], bbox_mode=4), HARD_SHIP),
+    "detectron2's dicts": (
+        "a.json",
+        json.dumps([{"file_name": "P1.png", "annotations": [{"bbox": RBOX, "category_id": 2}]}]),
+        ("P1", 2, None, False),
+    ),
+    "fair1m": (
+        "P1.xml",
+        tags(
+            annotation=tags(
+                objects=tags(
+                    object=tags(
+                        possibleresult=tags(name="ship", probability=0.5),
+                        points="".join(tags(point=f"{x}, {y}") for x, y in POINTS + POINTS[:1]),
+                    )
+                )
+            )
+        ),
+        ("P1", "ship", 0.5, False),
+    ),
+    "label studio": (
+        "a.json",
+        studio(
+            "predictions",
+            {"id": "r", "type": "rectangle", "score": 0.5, "value": PERCENT},
+            {"id": "r", "type": "labels", "value": PERCENT | {"labels": ["ship"]}},
+        ),
+        ("P1", "ship", 0.5, False),
+    ),
+    "label studio polygon": (
+        "a.json",
+        studio(
+            "annotations",
+            {"value": {"points": [[x / 2, y] for x, y in POINTS], "polygonlabels": ["ship"]}},
+        ),
+        ("P1", "ship", None, False),
+    ),
+    "msra": ("P1.gt", f"0 1 75 55 50 10 {ANGLE}\n", ("P1", "text", None, True)),
+    "paddleocr": (
+        "Label.txt",
+        f'val/P1.jpg\t[{{"transcription": "###", "points": {POINTS}}}]\n',
+        ("P1", "text", None, True),
+    ),
+    "mmocr": (
+        "a.json",
+        json.dumps(
+            {
+                "metainfo": {"category": [{"id": 0, "name": "text"}]},
+                "data_list": [
+                    {
+                        "img_path": "P1.jpg",
+                        "instances": [{"polygon": QUAD, "bbox_label": 0, "ignore": True}],
+                    }
+                ],
+            }
+        ),
+        ("P1", "text", None, True),
+    ),
     "mmrotate": (
         "a.json",
         json.dumps([{"image_id": "P1", "bbox": RBOX, "score": "0.5", "category_id": 2}]),
@@ -160,7 +231,9 @@ def test_a_file_cut_anywhere_is_read_or_explained(name, save, recwarn):
         assert count in (0, 1)
 
 
-@pytest.mark.parametrize("name", ["rolabelimg", "hrsc", "cvat", "ultralytics"])
+@pytest.mark.parametrize(
+    "name", ["rolabelimg", "hrsc", "cvat", "ultralytics", "coco from cvat", "detectron2", "msra"]
+)
 def test_a_format_with_one_convention_ignores_the_angle_option(name, save):
     assert obbtool.read(save(*FILES[name][:2]), angle="deg-ccw").boxes[0, 4] == pytest.approx(ANGLE)
 
@@ -263,3 +336,51 @@ def test_a_list_of_images_does_not_hide_the_xml_beside_it(save):
 def test_records_that_share_keys_with_a_tool_are_still_records(others, save, run):
     record = {"image": "a", "label": "ship", "score": 0.5, "rbox": RBOX, **others}
     assert json.loads(run("convert", save("a.json", json.dumps([record]))).stdout) == record
+
+
+def test_a_rotation_that_was_used_is_not_used_again(save):
+    obbtool.write(
+        obbtool.convert(obbtool.read(save(*FILES["coco from cvat"][:2])), "hbox"),
+        "b.json",
+        format="coco",
+    )
+    assert obbtool.read("b.json").boxes[0] == pytest.approx([77, 41, 123, 79])
+
+
+def test_bbox_mode_may_say_corners(save):
+    assert obbtool.read(save("a.json", coco(bbox=[5, 2, 9, 8], bbox_mode=0))).boxes.tolist() == [
+        [5, 2, 9, 8]
+    ]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "iso-8859-1", "windows-1252"])
+def test_xml_in_the_encoding_that_it_declares(encoding, save):
+    text = f'<?xml version="1.0" encoding="{encoding}"?>' + FILES["dior"][1].replace(
+        "ship", "bâteau"
+    )
+    assert obbtool.read(save("a.xml", text.encode(encoding))).labels[0] == "bâteau"
+
+
+def test_the_empty_frames_of_a_video_are_images(save):
+    sides = tags(width=200, height=100)
+    task = tags(size=3, start_frame=2, frame_filter="step=2", original_size=sides)
+    track = f'<track label="ship"><box frame="4" {UPRIGHT}/></track>'
+    table = obbtool.read(save("a.xml", tags(annotations=tags(meta=tags(task=task)) + track)))
+    assert table.images.table == ("frame_000002", "frame_000004", "frame_000006")
+    assert table.image_table.sizes[table.images[0]] == (200, 100)
+
+
+def test_the_frames_of_a_project_are_numbered_within_each_subset(save):
+    tasks = "".join(tags(task=tags(size=1, start_frame=0, subset=own)) for own in "aab")
+    track = f'<track label="ship" subset="b"><box frame="0" {UPRIGHT}/></track>'
+    save("a.xml", tags(annotations=tags(meta=tags(project=tags(tasks=tasks))) + track))
+    table = obbtool.read("a.xml")
+    assert table.images.table == ("a/frame_000000", "a/frame_000001", "b/frame_000000")
+    assert table.images.tolist() == ["b/frame_000000"]
+
+
+def test_label_studio_gives_one_version_of_each_task(save):
+    (task,) = json.loads(FILES["label studio polygon"][1])
+    task["annotations"] += [*task["annotations"], {"was_cancelled": True}]
+    with pytest.warns(obbtool.ObbWarning, match="last of several versions"):
+        assert len(obbtool.read(save("a.json", json.dumps([task])))) == 1

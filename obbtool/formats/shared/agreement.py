@@ -13,7 +13,7 @@ from obbtool.boxes.kinds import HBOX, POLY, RBOX, Boxes
 from obbtool.formats.shared.clues import Clue
 from obbtool.ops.overlap.measures import IOU, comparable
 
-_CLOSE, _LOOSE = 0.8, 0.5
+_CLOSE, _LOOSE = 0.7, 0.5
 """The IoU of two spellings of one box, given rounding; and of two that were drawn separately."""
 _SLACK = math.radians(10)
 """How far a rectangle fitted to drawn corners may be from their stated angle."""
@@ -83,7 +83,7 @@ def _readings(numbers: Floats, boxes: Boxes) -> Iterator[tuple[Boxes, Boxes, flo
         for centre in start, start + size / 2:
             yield Boxes(np.hstack([centre - size / 2, centre + size / 2]), HBOX), outer, _LOOSE
             for angles in rectangles.numbers[:, 4], rectangles.numbers[:, 4] + math.pi / 2:
-                yield Boxes(np.column_stack([centre, size, angles]), RBOX), rectangles, _CLOSE
+                yield Boxes(np.column_stack([centre, size, angles]), RBOX), rectangles, _LOOSE
     elif width == 5:
         yield Boxes(numbers[:, :4], HBOX), outer, _CLOSE  # And then a score.
         for unit in ANGLE_UNITS.values():

@@ -1,4 +1,7 @@
-"""Bare arrays, from NPY or JSON: a row of numbers for each box, and no names for the columns."""
+"""Bare rows, from NPY, JSON or text: numbers for each box, and no names for the columns."""
+
+from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -7,31 +10,33 @@ from obbtool.boxes.checking import check_scores
 from obbtool.boxes.column import BoxColumn
 from obbtool.boxes.kinds import HBOX, KINDS, POLY, QUAD, RBOX, Boxes, BoxKind, default_kind
 from obbtool.detections import Detections
-from obbtool.errors import ObbError, counted
+from obbtool.errors import ObbError, counted, warn
 from obbtool.formats.base import ReadOptions
-from obbtool.names import Names, Origins
+from obbtool.formats.shared.columns import Columns
+from obbtool.formats.shared.image_sizes import known_sizes, size_of_each
+from obbtool.image_table import ImageTable
+from obbtool.names import Name, Names, Origins
 
 _USUAL_ORDER = ("box", "score", "label")
 _USUAL_KIND = {4: HBOX, 5: RBOX, 7: RBOX, 8: QUAD, 9: QUAD, 10: QUAD}
 
 
-def from_rows(rows: Floats, origins: Origins, options: ReadOptions) -> Detections:
-    """Interpret a two-dimensional array of at least one row."""
+def from_rows(
+    rows: Floats,
+    origins: Origins,
+    options: ReadOptions,
+    image: Name = None,
+    words: Mapping[str, Names] = {},
+) -> Detections:
+    """Interpret a two-dimensional array of at least one row.
+
+    `image` is that of rows which name none, and `words` are the columns that were read as text.
+    """
     count, total = rows.shape
-    names = options.columns or _usual_columns(total, origins.locate(0), options)
-    width = total - (len(names) - 1)
-    kind = KINDS[options.box] if options.box else default_kind(width)
-    if kind is None or width not in kind.widths:
-        wanted = f"{kind} has {kind.layout}" if kind else "no box has that many"
-        raise ObbError(
-            f"{origins.locate(0)}: {counted(total, 'column')} as {','.join(names)} leave "
-            f"{max(width, 0)} for the box, but {wanted}. Check {options.spell('columns')}."
-        )
-    ends = np.cumsum([width if name == "box" else 1 for name in names])
-    columns = dict(zip(names, np.split(rows, ends[:-1], axis=1), strict=True))
+    roles = roles_of(total, origins.locate(0), options)
 
     def whole_numbers(name: str) -> Indices:
-        values = columns[name][:, 0]
+        values = rows[:, roles.index(name)]
         if not (whole := (np.abs(values) <= 2.0**53) & (values == np.floor(values))).all():
             row = int(whole.argmin())
             raise ObbError(
@@ -41,25 +46,82 @@ def from_rows(rows: Floats, origins: Origins, options: ReadOptions) -> Detection
             )
         return values.astype(np.int64)
 
-    def named(name: str) -> Names:
-        if name in columns:
-            return Names.of(whole_numbers(name).tolist())
-        return Names.repeated(None, count)
+    def named(name: str, default: Name) -> Names:
+        if name not in roles:
+            return Names.repeated(default, count)
+        return words[name] if name in words else Names.of(whole_numbers(name).tolist())
 
-    scores = columns["score"][:, 0] if "score" in columns else None
+    scores = rows[:, roles.index("score")] if "score" in roles else None
     if scores is not None:
         check_scores(scores, origins.locate)
-    difficulty = (
-        (whole_numbers("difficult") != 0).astype(object) if "difficult" in columns else None
-    )
-    return Detections(
-        geometry=BoxColumn(Boxes(columns["box"], kind)),
-        images=named("image"),
-        labels=named("label"),
+    table = Detections(
+        geometry=BoxColumn(Boxes(rows[:, :4], HBOX)),
+        images=named("image", image),
+        labels=named("label", None),
         origins=origins,
         scores=scores,
-        difficulty=difficulty,
+        difficulty=(whole_numbers("difficult") != 0).astype(object)
+        if "difficult" in roles
+        else None,
     )
+    if not options.columns:
+        _warn_of_a_leading_column(rows, roles, origins, options)
+    return replace(table, geometry=BoxColumn(_boxes(rows, roles, table, options)))
+
+
+def _boxes(rows: Floats, roles: list[str], table: Detections, options: ReadOptions) -> Boxes:
+    if "box" in roles:
+        numbers = rows[:, roles.index("box") :][:, : roles.count("box")]
+        return Boxes(numbers, KINDS[options.box]) if options.box else Boxes.by_width(numbers)
+    columns, sizes = Columns.parse(options.columns or (), "columns"), None
+    if columns.sides:
+        known = ImageTable(sizes=known_sizes(table.images.table, options))
+        sizes = size_of_each(replace(table, image_table=known), "columns with /W or /H")
+    return columns.boxes({name: rows[:, roles.index(name)] for name in columns.box}, sizes)
+
+
+def roles_of(total: int, place: str, options: ReadOptions) -> list[str]:
+    """The name of each of a row's columns."""
+    names = Columns.parse(options.columns or _usual_columns(total, place, options), "columns").names
+    counts = f"{place}: {counted(total, 'column')} as {','.join(names)}"
+    if "box" not in names:
+        if len(names) != total:
+            raise ObbError(
+                f"{counts} need {total} names, not {len(names)}. Check {options.spell('columns')}, "
+                "and give _ for a column to skip."
+            )
+        return list(names)
+    width = total - (len(names) - 1)
+    kind = KINDS[options.box] if options.box else default_kind(width)
+    if kind is None or width not in kind.widths:
+        wanted = f"{kind} has {kind.layout}" if kind else "no box has that many"
+        raise ObbError(
+            f"{counts} leave {max(width, 0)} for the box, but {wanted}. Check "
+            f"{options.spell('columns')}."
+        )
+    return [name for name in names for _ in range(width if name == "box" else 1)]
+
+
+@np.errstate(all="ignore")
+def _warn_of_a_leading_column(
+    rows: Floats, roles: list[str], origins: Origins, options: ReadOptions
+) -> None:
+    """A class or an index before the box would move every number of it."""
+    rows = rows[:1000]
+    first, are_whole = rows[:, 0], rows == np.floor(rows)
+    if rows.shape[1] < 5 or not (are_whole[:, 0].all() and first.min() >= 0):
+        return
+    counts_rows = len(rows) > 2 and (first == np.arange(len(rows))).all()
+    stands_out = len(rows) > 2 and are_whole[:, 1:3].mean() < 0.2
+    scores = rows[:, roles.index("score")] if "score" in roles else np.zeros(1)
+    if counts_rows or stands_out or (first.max() < scores.min() and scores.min() > 1):
+        what, name = ("an index", "_") if counts_rows else ("a class", "label")
+        usual = ",".join(dict.fromkeys(roles))
+        warn(
+            f"{origins.locate(0)}: the first column is read as a coordinate, but looks like "
+            f"{what}. Name the columns, as in {options.spell('columns', f'{name},box')} or "
+            f"{options.spell('columns', usual)}."
+        )
 
 
 def as_corners(options: ReadOptions, width: int) -> ReadOptions:

@@ -1,17 +1,19 @@
 """Build a table one shape at a time, for the readers of other tools' annotations."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from obbtool.boxes.kinds import MAX_CORNERS
+from obbtool.boxes.kinds import KINDS, MAX_CORNERS
 from obbtool.detections import Detections
-from obbtool.errors import ObbError, counted, warn
+from obbtool.errors import ObbError, counted, quoted, warn
 from obbtool.extras import OWN_KEYS
 from obbtool.files.source import InputFile
 from obbtool.formats.base import ReadOptions
 from obbtool.formats.shared import records
+from obbtool.formats.shared.clues import objects_in
 from obbtool.image_names import bare_name
 from obbtool.image_table import ImageTable, Size
 from obbtool.names import Name, Origins
@@ -23,6 +25,7 @@ class TableBuilder:
         self._file, self._place = file, f"{file.name}, {unit}"
         self._records: list[records.Record] = []
         self._numbers: list[int] = []
+        self._boxes = 0
         self._skipped: Counter[str] = Counter()
         self._images: dict[Name, None] = {}
         self._sizes: dict[Name, Size] = {}
@@ -32,13 +35,26 @@ class TableBuilder:
     def place(self, number: int) -> str:
         return f"{self._place} {number}"
 
-    def add(self, number: int, record: records.Record, others: Mapping[str, Any] = {}) -> None:
-        """Add a record and the tool's other keys. One that clashes gets the prefix `source_`."""
+    def add(
+        self,
+        number: int,
+        record: records.Record,
+        others: Mapping[str, Any] = {},
+        *,
+        unread: Mapping[str, Any] = {},
+    ) -> None:
+        """Add a record, the tool's `others` keys to pass through, and what else the object has.
+
+        A key that clashes gets the prefix `source_`. The `unread` is only searched for geometry.
+        """
         passing = {
             f"source_{key}" if key in OWN_KEYS else key: value for key, value in others.items()
         }
         self._records.append(passing | record if passing else record)
         self._numbers.append(number)
+        if unread:
+            self._file.unread.append((self._boxes, unread))
+        self._boxes += not record.keys().isdisjoint(KINDS)
 
     def skip(self, shape: str) -> None:
         self._skipped[shape] += 1
@@ -55,6 +71,13 @@ class TableBuilder:
         return {
             "quad" if len(corners) == 4 else "poly": [n for point in corners for n in point[:2]]
         }
+
+    def upright(self, corners: Sequence[float], degrees: float) -> records.Record:
+        """An hbox, or the rbox that it becomes when it is turned clockwise about its centre."""
+        left, top, right, bottom = corners
+        centre = (left + right) / 2, (top + bottom) / 2
+        rbox = [*centre, right - left, bottom - top, math.radians(degrees)]
+        return {"rbox": rbox} if degrees else {"hbox": list(corners)}
 
     def images(self, listed: Iterable[tuple[Name, Any, Any, Any]]) -> list[Name]:
         """Declare images as (file name, width, height, alias), and return their names.
@@ -85,7 +108,16 @@ class TableBuilder:
             return self.images([(stem, width, height, bare_name(stated))])[0]
         return self.images([(stated or stem, width, height, stem)])[0]
 
-    def table(self) -> Detections:
+    def table(self, rest: Mapping[str, Any] = {}) -> Detections:
+        """`rest` is the part of the document that the reader does not know."""
+        if key := next(objects_in(rest, is_eager=not self._boxes), None):
+            fault = (
+                f"{self._file.name}: {quoted(key)} seems to hold boxes, in a layout that is not "
+                "read. Write them as CSV or JSON Lines."
+            )
+            if not self._boxes:
+                raise ObbError(fault)
+            warn(fault)
         if self._skipped:
             shapes = ", ".join(
                 f"{count:,} of type {shape}" for shape, count in self._skipped.items()

@@ -11,7 +11,7 @@ from obbtool.files.numbers import is_number
 
 _MAX_DEPTH = 8
 _ANGLE = re.compile(
-    r"\b(angle\w*|ang|rot|rotat\w+|theta|phi|yaw|heading|orientation|direction|tilt|skew|bearing"
+    r"\b(angle\w*|ang|rot|rotat(e|ion|ions)|theta|phi|yaw|heading|orientation|direction|tilt|skew|bearing"
     r"|azimuth|deg|degrees|rad|radians)\b"
 )
 _SHAPE = re.compile(
@@ -24,7 +24,9 @@ _OF_SOMETHING_ELSE = re.compile(
 )
 """The angle of the sun is no angle of the box, and an object's keypoints are not its corners."""
 _AXIS = re.compile(r"\bc?([xy])(?:min|max|[tb][lr]|c)?\b")
+_EDGE = re.compile(r"\b(left|right|top|bottom)$")
 _SIDE = re.compile(r"\b(?:(w|h)|(w)idth|(h)eight)\b")
+_AXIS_OF_EDGE = {"left": "x", "right": "x", "top": "y", "bottom": "y"}
 _POSITION = re.compile(
     r"\b(\d+|top|bottom|left|right|[tb][lr]|min|max|cent(er|re)|p|pt|point|corner)\b"
 )
@@ -53,6 +55,30 @@ def clues_in(fields: Mapping[str, Any], path: str = "", depth: int = 0) -> Itera
     for key, value in fields.items():
         if value and (meaning := _meaning(key)) != "other" and depth < _MAX_DEPTH:
             yield from _clues_of(f"{path}{key}", meaning, value, depth)
+
+
+def objects_in(document: Mapping[str, Any], is_eager: bool, path: str = "") -> Iterator[str]:
+    """Yield where a document has shapes. If `is_eager`, any four numbers together count as one.
+
+    >>> list(objects_in({"ships": [{"a": 1, "b": 2, "c": 3, "d": 4}]}, is_eager=True))
+    ['ships']
+    """
+    if not path:
+        clues = (clue for clue in clues_in(document) if len(clue.numbers) > 1)
+        yield from (clue.key for clue in clues if clue.is_named or is_eager)
+    if not is_eager or path.count(".") > _MAX_DEPTH:
+        return
+    for key, value in document.items():
+        item = value[0] if isinstance(value, list) and value else value
+        if isinstance(item, dict) and _meaning(key) != "other":
+            if sum(len(as_numbers(own) or ()) for own in item.values()) >= 4:
+                yield path + key
+            yield from objects_in(item, is_eager, f"{path}{key}.")
+
+
+def may_hide_an_angle(key: str, value: Any) -> bool:
+    """Whether a field like this one could be set in every row, yet turn only a few boxes."""
+    return isinstance(value, dict) or (isinstance(value, str) and _meaning(key) == "angle")
 
 
 def _clues_of(key: str, meaning: str | None, value: Any, depth: int) -> Iterator[Clue]:
@@ -120,11 +146,13 @@ def _coordinate_groups(keys: tuple[str, ...]) -> list[tuple[str, ...]]:
     groups: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for key in sorted(keys, key=lambda key: [int(n[:9]) for n in re.findall("[0-9]+", key)]):
         words = _words(key)
-        if (found := _AXIS.search(words) or _SIDE.search(words)) and _meaning(key) != "other":
+        found = _AXIS.search(words) or _SIDE.search(words) or _EDGE.search(words)
+        if found and _meaning(key) != "other":
             group = " ".join(
                 _POSITION.sub("", words[: found.start()] + words[found.end() :]).split()
             )
-            groups[group][found[found.lastindex or 0]].append(key)
+            axis = found[found.lastindex or 0]
+            groups[group][_AXIS_OF_EDGE.get(axis, axis)].append(key)
     ordered = []
     for own in groups.values():
         if own["x"] and len(own["x"]) == len(own["y"]):

@@ -46,10 +46,6 @@ class Columns(NamedTuple):
             )
         return cls(tuple(names), box, sides)
 
-    def widths(self, total: int) -> list[int]:
-        """How many of a row's cells each column takes."""
-        return [total - len(self.names) + 1 if name == "box" else 1 for name in self.names]
-
     def boxes(self, columns: Mapping[str, Floats], sizes: Floats | None) -> Boxes:
         """From columns of single numbers. Each is scaled alone, so a rectangle stays one."""
         numbers = np.column_stack([columns[name] for name in self.box])

@@ -1,15 +1,20 @@
-"""Tables with named fields (CSV, Parquet, GeoJSON): which field is what, and records as rows."""
+"""Tables with named fields (CSV, Parquet, other JSON): which field is what, and records as rows."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain, takewhile
 from typing import Any, Self
 
-from obbtool.boxes.kinds import HBOX, KINDS, QUAD
+from obbtool.boxes.kinds import HBOX, KINDS, MAX_CORNERS, POLY, QUAD, RBOX
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, listed, quoted, warn
+from obbtool.extras import OWN_KEYS
 from obbtool.formats.base import ReadOptions
 from obbtool.formats.shared import records
+from obbtool.formats.shared.clues import as_numbers
+from obbtool.formats.shared.columns import SKIP, corner_names
 
 _USUAL_NAMES = {
     "image": ("image_name", "image_id", "file_name", "filename", "file", "img", "img_id"),
@@ -24,10 +29,13 @@ _USUAL_NAMES = {
 _KEYS = ("image", "label", "score", "difficult")
 _LAYOUTS = (
     *((name, (name,)) for name in reversed(KINDS)),
-    *((name, kind.fields) for name, kind in reversed(KINDS.items()) if kind.fields),
-    (HBOX.name, QUAD.fields[:4]),
+    *((kind.name, kind.fields) for kind in (QUAD, RBOX)),
+    *((QUAD.name, ("xyxyxyxy",)), (RBOX.name, ("xywhr",))),
+    *((HBOX.name, fields) for fields in (HBOX.fields, QUAD.fields[:4], ("xyxy",))),
 )
 """The sets of fields that can hold a box, most exact first."""
+_NESTED = "box"
+"""Ultralytics' field of named coordinates."""
 
 
 def _plain(name: str) -> str:
@@ -54,20 +62,35 @@ class Fields:
             )
             return next((n for n in found if n and (key in told or n not in told.values())), None)
 
-        boxes = []
+        def corners_from(first: int) -> tuple[str, ...]:
+            found = tuple(takewhile(bool, map(find, corner_names(limit, first))))
+            return tuple(map(str, found[: len(found) // 2 * 2]))
+
+        limit = min(len(names) // 2, MAX_CORNERS + 1)
+        corners = corners_from(1)
+        if len(corners) not in (4, 8):
+            corners = corners_from(0) or corners
+        boxes = [(POLY.name, corners)] if len(corners) > 8 else []
         for kind, keys in _LAYOUTS:
-            if len(parts := tuple(filter(None, map(find, keys)))) == len(keys):
+            if keys[0] != "x1":
+                parts = tuple(filter(None, map(find, keys)))
+            else:  # An x3 without the rest shows a damaged quad.
+                parts = () if len(corners) == 4 and find("x3") else corners
+            if len(parts) == len(keys):
                 boxes.append((kind, parts))
-        if find("x3"):  # Then x1 to y2 are half of a quad.
-            boxes = [box for box in boxes if box[1][0] != find("x1") or box[0] == "quad"]
-        return cls({key: name for key in _KEYS if (name := find(key))}, boxes)
+        keys_found = {key: name for key in _KEYS if (name := find(key))}
+        if not boxes and (nested := find(_NESTED)):
+            boxes.append((_NESTED, (nested,)))
+            if "label" not in told and (name := find("name")):
+                keys_found["label"] = name
+        return cls(keys_found, boxes)
 
     def check(
         self, names: Collection[str], place: str, options: ReadOptions, needs_box: bool
     ) -> None:
         known = set(map(_plain, names))
         for key, name in options.fields or ():
-            if name and _plain(name) not in known:
+            if name and key != SKIP and known.isdisjoint(map(_plain, (name, name.split(".")[0]))):
                 raise ObbError(
                     f"{place}: no field is named {quoted(name)}, as "
                     f"{options.spell('fields', {key: name})} says. There are {listed(names, 30)}."
@@ -77,6 +100,12 @@ class Fields:
             raise ObbError(
                 f"{place}: {quoted(degrees[0])} holds degrees. Pass "
                 f"{options.spell('angle', 'deg-cw')} or {options.spell('angle', 'deg-ccw')}."
+            )
+        firsts = [_plain(parts[0]) for _, parts in self.boxes[:1]]
+        if firsts == ["x1"] and {"x0", "y0"} <= known and not options.fields:
+            warn(
+                f"{place}: the box begins at x1 and y1. If x0 and y0 are a corner, number the "
+                f"corners from 1; if not, pass {options.spell('fields', {SKIP: 'x0'})}."
             )
         if needs_box and not self.boxes:
             raise ObbError(
@@ -91,8 +120,44 @@ class Fields:
         present = [(kind, parts) for kind, parts in self.boxes if not row.keys().isdisjoint(parts)]
         for kind, parts in present[:1]:
             numbers = [row.pop(part, "") for part in parts]
+            if kind == _NESTED:
+                return record | _nested_box(numbers[0]), row
+            while kind == POLY.name and numbers[-2:] == ["", ""]:  # This one has fewer corners.
+                del numbers[-2:]
             record[kind] = numbers if len(parts) > 1 else numbers[0]
         return record, row
+
+
+def _nested_box(value: Any) -> dict[str, Any]:
+    """From {"x1": ..., "y1": ...}, which is Python's text in CSV. Empty if there is no box."""
+    if isinstance(value, str):
+        value = dict(re.findall(r"""['"](\w+)['"]: *([^\s,}]+)""", value))
+    if not isinstance(value, dict) or _NESTED in map(_plain, value):
+        return {}
+    return Fields({}, _fields_among(tuple(value)).boxes).split(dict(value))[0]
+
+
+@lru_cache(maxsize=16)
+def _fields_among(names: tuple[str, ...]) -> Fields:
+    return Fields.among(names, ReadOptions())
+
+
+def as_records(
+    rows: list[dict[str, Any]], options: ReadOptions, place: str
+) -> list[records.Record]:
+    """JSON objects whose keys are a table's fields, as records."""
+    names = list(dict.fromkeys(chain.from_iterable(rows)))
+    fields = Fields.among(names, options)
+    fields.check(names, place, options, needs_box=False)
+    found = []
+    for row in rows:
+        record, others = fields.split({k: v for k, v in row.items() if v not in (None, "")})
+        for kind in record.keys() & KINDS:
+            if isinstance(text := record[kind], str):  # supervision writes an array as it prints.
+                record[kind] = as_numbers(text) or text
+        passing = {f"source_{k}" if k in OWN_KEYS else k: v for k, v in others.items()}
+        found.append(row if record.keys().isdisjoint(KINDS) else passing | record)
+    return found
 
 
 def safe_keys(detections: Detections) -> dict[str, str]:
@@ -102,7 +167,7 @@ def safe_keys(detections: Detections) -> dict[str, str]:
         "label": set(detections.labels.used()) - {None},
         "score": detections.scores is not None,
     }
-    claimed = [*_KEYS, *(name for _, names in _LAYOUTS for name in names)]
+    claimed = [*_KEYS, "x0", "x5", *(name for _, names in _LAYOUTS for name in names)]
     claimed += [name for key, has in has_own.items() if not has for name in _USUAL_NAMES[key]]
     taken, fields = set(map(_plain, claimed)), {}
     for key in records.other_columns(detections):

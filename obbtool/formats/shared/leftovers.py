@@ -5,9 +5,10 @@ A reader leaves fields in two ways: as a table's extra columns, and in its file'
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import chain, islice
+from typing import Any
 
 import numpy as np
 from msgspec import UNSET
@@ -20,9 +21,10 @@ from obbtool.detections import Detections
 from obbtool.errors import ObbError, counted, quoted, warn
 from obbtool.files.source import InputFile
 from obbtool.formats.base import ReadOptions
-from obbtool.formats.shared.clues import Clue, clues_in
+from obbtool.formats.shared.clues import Clue, clues_in, may_hide_an_angle
 
-_SAMPLE = 1000
+_COMPARED, _SEARCHED = 500, 20_000
+"""How many rows show whether two shapes agree, and how many are searched for a turned box."""
 _FOREIGN_KEYS = {
     "image": ("image", "image_id", "image_name", "img", "img_id", "file_name", "filename"),
     "label": ("label", "category", "category_id", "class", "class_id", "class_name", "cls"),
@@ -34,14 +36,12 @@ class Leftovers:
 
     def __init__(self, options: ReadOptions) -> None:
         self._options, self._rows = options, 0
-        self._clues: dict[str, dict[int, Clue]] = defaultdict(dict)
-        """For each field that looks like geometry, its value beside each box that has one."""
+        self._unread: dict[int, Mapping[str, Any]] = {}
 
     def gathered(self, file: InputFile, parts: Iterator[Detections]) -> Iterator[Detections]:
         """Pass on a file's parts, and take note of what its reader left."""
         for part in parts:
-            for row, clue in file.unread:
-                self._clues[clue.key][self._rows + row] = clue
+            self._unread.update((self._rows + row, fields) for row, fields in file.unread)
             file.unread.clear()
             self._rows += len(part)
             yield part
@@ -51,33 +51,43 @@ class Leftovers:
         _warn_of_foreign_keys(table, self._options)
         _warn_of_numbers_in_text(table)
         told = {name: role for role, name in self._options.fields or ()}
-        for row, fields in _extras_to_examine(table, is_thorough=bool(told)):
+        found: dict[str, dict[int, Clue]] = defaultdict(dict)
+        for row, fields in self._to_examine(table, is_thorough=bool(told)):
             for clue in clues_in(fields):
-                self._clues[clue.key][row] = clue
-        for key in self._clues.keys() & told.keys():
-            table = _with_field_used(table, told[key], key, self._clues[key], self._options)
-        for key, clues in self._clues.items():
+                found[clue.key][row] = clue
+        for key in filter(found.__contains__, told):
+            table = _with_field_used(table, told[key], key, found[key], self._options)
+        for key, clues in found.items():
             if key not in told:
                 _warn_of_conflict(table, key, clues, self._options)
         return table
 
+    def _to_examine(
+        self, table: Detections, is_thorough: bool
+    ) -> Iterator[tuple[int, dict[str, Any]]]:
+        """Rows with their leftover fields: for each field, a sample of the rows that have it."""
+        having: dict[str, list[int]] = defaultdict(list)
+        for row, fields in self._unread.items():
+            for key in filter(fields.get, fields):
+                having[key].append(row)
+        fields_at = [
+            (key, np.array(rows), self._unread[rows[0]][key]) for key, rows in having.items()
+        ]
+        for key, column in table.extra_columns.items():
+            if len(given := np.flatnonzero((column != UNSET) & column.astype(bool))):
+                fields_at.append((key, given, column[given[0]]))
+        chosen: set[int] = set()
+        for key, given, first in fields_at:
+            size = _SEARCHED if may_hide_an_angle(key, first) else _COMPARED
+            chosen.update((given if is_thorough else _sample(given, size)).tolist())
+        columns = table.extra_columns.items()
+        for row in sorted(chosen):
+            extras = {key: column[row] for key, column in columns if column[row] is not UNSET}
+            yield row, extras | dict(self._unread.get(row, {}))
 
-def _extras_to_examine(
-    table: Detections, is_thorough: bool
-) -> Iterator[tuple[int, dict[str, object]]]:
-    """A sample of the rows that have a value in each column, or all where one may hide an angle."""
-    rows: set[int] = set()
-    for column in table.extra_columns.values():
-        given = np.flatnonzero((column != UNSET) & column.astype(bool))
-        is_nested = len(given) and isinstance(column[given[0]], dict)
-        rows.update((given if is_thorough or is_nested else _sample(given)).tolist())
-    columns = table.extra_columns.items()
-    for row in sorted(rows):
-        yield row, {key: column[row] for key, column in columns if column[row] is not UNSET}
 
-
-def _sample(rows: Indices) -> Indices:
-    return rows[:: 1 + len(rows) // _SAMPLE]
+def _sample(rows: Indices, size: int) -> Indices:
+    return rows[:: 1 + len(rows) // size]
 
 
 def _warn_of_conflict(
@@ -85,7 +95,7 @@ def _warn_of_conflict(
 ) -> None:
     from obbtool.formats.shared.agreement import first_conflict
 
-    rows = _sample(np.array(sorted(clues)))
+    rows = _sample(np.array(sorted(clues)), _COMPARED)
     if (found := first_conflict(table.geometry[rows], [clues[row] for row in rows])) is None:
         return
     row = int(rows[found])

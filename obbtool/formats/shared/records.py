@@ -19,6 +19,7 @@ from obbtool.errors import ObbError, counted, listed, quoted
 from obbtool.extras import OWN_KEYS
 from obbtool.formats.base import ReadOptions, batches
 from obbtool.formats.shared import bare
+from obbtool.formats.shared.columns import ROLES
 from obbtool.image_table import IMAGE_KEYS, NO_IMAGE_FACTS, SIZE_KEY, ImageTable, as_size
 from obbtool.names import Name, Names, Origins, as_name
 
@@ -29,8 +30,10 @@ DECLARING_KEYS = {"image", *IMAGE_KEYS}
 _DIFFICULTY = bool | Annotated[int, msgspec.Meta(ge=0, le=9)] | None
 
 
-def from_json(values: list[Any], first: Any, origins: Origins, options: ReadOptions) -> Detections:
-    """Interpret some records or bare rows. All must be like the first of their file."""
+def from_json(
+    values: list[Any], first: Any, origins: Origins, options: ReadOptions, stem: str | None
+) -> Detections:
+    """Interpret some records or bare rows. All must be like the first of the file `stem`."""
     if isinstance(first, list):
         if first and isinstance(first[0], list):
             values, first = _flat_corners(values), _flat_corners([first])[0]
@@ -42,9 +45,19 @@ def from_json(values: list[Any], first: Any, origins: Origins, options: ReadOpti
                     f"{origins.locate(row)}: this row has {counted(len(numbers), 'column')}, but "
                     f"the first has {len(first)}. Give every row the same columns."
                 )
-        return bare.from_rows(_stacked(rows), origins, options)
+        return bare.from_rows(
+            _stacked(rows), origins, options, stem if options.files_are_images else None
+        )
     if set(map(type, values)) != {dict}:
         _typed(values, dict, "a record", 'an object such as {"rbox": [...], "score": 0.9}', origins)
+    if first.keys().isdisjoint(KINDS) and not first.keys() <= DECLARING_KEYS:
+        from obbtool.formats.shared.fields import as_records
+
+        values = as_records(values, options, origins.locate(0))
+    else:
+        for role, name in options.fields or ():
+            for record in values if role in ROLES else ():
+                record.update({role: record.pop(name)} if name in record else {})
     return from_records(values, origins)
 
 

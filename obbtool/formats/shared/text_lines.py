@@ -1,6 +1,7 @@
-"""Helpers for the line-based text formats, which hold quads in space-separated fields."""
+"""Helpers for the line-based text formats, whose fields have spaces between them."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 import msgspec
@@ -11,7 +12,7 @@ from obbtool.backends.host import scan_lines
 from obbtool.boxes.column import BoxColumn
 from obbtool.boxes.kinds import QUAD, Boxes
 from obbtool.detections import Detections
-from obbtool.errors import ObbError, counted, quoted, worded
+from obbtool.errors import ObbError, counted, option, quoted, worded
 from obbtool.files.numbers import is_number
 from obbtool.files.source import InputFile
 from obbtool.names import Name, Names, Origins
@@ -50,19 +51,61 @@ class Layout(Value, frozen=True):
         for number, begin, end in scan.misfits:
             if not self.is_header(line := data[begin:end].decode()):
                 remedy = ", or check whether the file is truncated" if end == len(data) else ""
+                if not len(scan.lines):
+                    remedy = f", or describe it with {option('columns')}"
                 raise ObbError(
-                    f"{file.name}, line {number}: {self._fault(line)}, but the line should be "
-                    f"'{self.pattern}'. Correct it{remedy}."
+                    f"{file.name}, line {number}: {self.fault(line)}. Correct it{remedy}."
                 )
         texts = Names(scan.codes, tuple(text.decode() for text in scan.texts))
         return scan.numbers, texts, Origins.within(f"{file.name}, line", scan.lines)
 
-    def _fault(self, line: str) -> str:
+    def fault(self, line: str) -> str:
         fields, first = re.findall(r"[^ \t]+", line), int(self.word_first)
+        cause = f"there {'is' if len(fields) == 1 else 'are'} {counted(len(fields), 'field')}"
         for position, field in enumerate(fields[first : first + self.numbers], first + 1):
             if not is_number(field):
-                return f"field {position} is {quoted(field)}, not a number"
-        return f"there {'is' if len(fields) == 1 else 'are'} {counted(len(fields), 'field')}"
+                cause = f"field {position} is {quoted(field)}, not a number"
+                break
+        return f"{cause}, but the line should be '{self.pattern}'"
+
+
+def ragged_rows(
+    file: InputFile, pattern: str
+) -> tuple[list[tuple[Indices, Floats]], Names, Origins]:
+    """For lines of a word and four or more numbers: the rows of each width, and their numbers.
+
+    The first line's width comes first.
+    """
+    first = max(len(first_fields(file)) - 1, 4) if file.head else 8
+    data = file.utf8()
+    scans = [scan := scan_lines(data, first, True)]
+    # Each other width is scanned from its own lines alone, since polygons have hundreds of widths.
+    others: dict[int, dict[int, bytes]] = defaultdict(dict)
+    for number, begin, end in scan.misfits:
+        others[max(len(data[begin:end].split()) - 1, 4)][int(number)] = data[begin:end]
+    lines = [scan.lines]
+    for width, own in others.items():
+        scans.append(scan := scan_lines(b"\n".join(own.values()), width, True))
+        lines.append(np.array(list(own)))
+        for place, _, _ in scan.misfits:
+            layout, number = Layout(pattern, width, word_first=True), int(lines[-1][place - 1])
+            raise ObbError(
+                f"{file.name}, line {number}: {layout.fault(own[number].decode())}. Correct it."
+            )
+    words = [Names(own.codes, tuple(text.decode() for text in own.texts)) for own in scans]
+    if not others:
+        return (
+            [(np.arange(len(scan.lines)), scan.numbers)],
+            words[0],
+            Origins.within(f"{file.name}, line", scan.lines),
+        )
+    numbers = np.concatenate(lines)
+    order = np.argsort(numbers)
+    parts = [
+        (numbers[order].searchsorted(own), s.numbers) for own, s in zip(lines, scans, strict=True)
+    ]
+    origins = Origins.within(f"{file.name}, line", numbers[order])
+    return [part for part in parts if len(part[0])], Names.concatenate(words)[order], origins
 
 
 def quads(detections: Detections, format: str) -> BoxColumn:

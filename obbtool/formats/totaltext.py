@@ -1,0 +1,42 @@
+"""Total-Text's own poly_gt_IMAGE.txt, in which an entry may run over several lines."""
+
+import re
+from collections.abc import Iterator
+
+from obbtool.detections import Detections
+from obbtool.errors import ObbError
+from obbtool.files.source import InputFile
+from obbtool.formats.base import Format, ReadOptions
+from obbtool.formats.shared.builder import TableBuilder
+from obbtool.formats.shared.transcriptions import DONT_CARE, LABEL, transcribed
+from obbtool.image_names import without_icdar_prefix
+
+_ENTRY = re.compile(
+    r"""\s*x:\s*\[\[(?P<x>[^][]*)\]\],\s*y:\s*\[\[(?P<y>[^][]*)\]\],\s*ornt:\s*\[[^][]*\],
+    \s*transcriptions:\s*\[(?:u?(['"])(?P<text>[^\r\n]*)\3)?\]\s*""",
+    re.VERBOSE,
+)
+
+
+def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
+    text, shapes = file.utf8().decode().strip(), TableBuilder(file, "entry")
+    (image,) = shapes.images([(file.stem and without_icdar_prefix(file.stem), None, None, None)])
+    start, number = 0, 1
+    while start < len(text):
+        entry = _ENTRY.match(text, start)
+        if not entry or len(xs := entry["x"].split()) != len(ys := entry["y"].split()):
+            raise ObbError(
+                f'{shapes.place(number)}: this is not "x: [[...]], y: [[...]], ornt: [...], '
+                'transcriptions: [...]" with a y for each x. Correct it.'
+            )
+        words = DONT_CARE if entry["text"] == "#" else entry["text"]
+        if len(xs) < 3:
+            shapes.skip("line")
+        else:
+            box = shapes.outline(number, list(zip(xs, ys, strict=True)))
+            shapes.add(number, {"image": image, "label": LABEL} | transcribed(words) | box)
+        start, number = entry.end(), number + 1
+    yield shapes.table()
+
+
+FORMAT = Format(recognises=lambda file: bool(re.match(rb"x:\s*\[\[", file.head)), read=read)
