@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from obbtool.detections import Detections
-from obbtool.errors import ObbError
+from obbtool.errors import ObbError, worded
 from obbtool.image_table import ask_for_sizes
 from obbtool.joining.crs import how_to_reproject, utm_zone
 from obbtool.joining.spaces import Space, Unit, spaces_in
@@ -33,7 +33,8 @@ class PixelRule(NamedTuple):
 
     def _remedy(self, space: Space) -> str | None:
         if space.unit is Unit.NORMALISED:
-            return ask_for_sizes()
+            for_arrays = worded(command_line="", python=" Multiply arrays by their image's size.")
+            return ask_for_sizes() + for_arrays
         if space.unit is Unit.DEGREES:
             zone = utm_zone(*space.extent.mean(axis=0))
             return self.remedy_on_a_map or (

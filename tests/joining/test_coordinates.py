@@ -263,6 +263,12 @@ def test_a_bad_model_in_training_scores_0(truth, scale):
     assert evaluator.compute().map == 0
 
 
+def test_normalised_arrays_in_training_are_told_to_be_scaled():
+    truth = {"boxes": PIXELS / SIZE}
+    with pytest.raises(obbtool.ObbError, match=r"ProbIoU needs pixels.*Multiply arrays"):
+        obbtool.Evaluator("ultralytics").update(truth, truth | {"scores": [1] * 6})
+
+
 def test_a_mix_up_in_training_is_named_at_the_end():
     (evaluator := obbtool.Evaluator()).update("utm.jsonl", "pixels.jsonl")
     with pytest.warns(obbtool.ObbWarning, match="hardly anything matched.*EPSG:32632"):
