@@ -26,7 +26,7 @@ def read(
     angle: str | None = None,
     classes: ClassList | None = None,
     first_class_id: int | None = None,
-    fields: Mapping[str, str] | None = None,
+    fields: Mapping[str, str | Sequence[str]] | None = None,
     image_size: tuple[float, float] | None = None,
     images: FilePath | None = None,
     precision: str | None = None,
@@ -47,9 +47,11 @@ def read(
     format : str, optional
         The format's name, such as "dota", "task1", "yolo" or "coco" (`--from`).
     box : {"hbox", "rbox", "quad", "poly"}, optional
-        The kind of box in a bare array.
+        The kind of box in a bare array. "quad" or "poly" also settles whether ten numbers on a line
+        of ICDAR or YOLO text are four corners or five.
     columns : str or list of str, optional
-        The order of a bare array's columns, such as "label,score,box".
+        The order of the columns of a bare array or of text rows, such as "label,score,box". Single
+        numbers may be named, as in "label,cx/W,cy/H,w/W,h/H,angle".
     angle : str, optional
         The unit and direction of rbox angles: "rad-cw" (the default), "rad-ccw", "deg-cw",
         "deg-ccw", or a tool's name such as "detectron2".
@@ -57,8 +59,9 @@ def read(
         The names of class indices: a file with one on each line, a data.yaml, or the names.
     first_class_id : int, optional
         The number of the first class in the input. The default is 0.
-    fields : dict of str to str, optional
-        Which field of a CSV, Parquet or GeoJSON file is what, such as {"score": "conf"}.
+    fields : dict, optional
+        Which field of a table, a JSON record or an XML element is what, such as {"score": "conf"}.
+        A dotted name is nested. The key "_" takes a name, or a list of names, to pass over.
     image_size : (width, height), optional
         The size of every image. Normalised coordinates are scaled up to it.
     images : path, optional

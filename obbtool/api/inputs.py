@@ -11,13 +11,15 @@ from numpy.typing import ArrayLike
 
 from obbtool.arguments import as_pair, split_keywords
 from obbtool.detections import Detections
-from obbtool.errors import ObbError, checking_options
+from obbtool.errors import ObbError, checking_options, quoted
 from obbtool.files.source import FilePath, InputFile, is_path
 from obbtool.formats.base import ReadOptions
 from obbtool.formats.reading import read_sources, with_classes_and_precision
 from obbtool.formats.shared.classes import ClassList, class_names
+from obbtool.formats.shared.columns import SKIP
 from obbtool.formats.shared.image_sizes import with_sizes
 
+Fields = Mapping[str, str | Sequence[str]]
 _FOR_FILES_ALONE = ("format", "box", "columns", "angle", "fields", "split")
 
 
@@ -123,7 +125,7 @@ def read_options(
     angle: str | None = None,
     classes: ClassList | None = None,
     first_class_id: int | None = None,
-    fields: Mapping[str, str] | None = None,
+    fields: Fields | None = None,
     image_size: ArrayLike | None = None,
     images: FilePath | None = None,
     precision: str | None = None,
@@ -145,7 +147,7 @@ def read_options(
             angle=angle,
             classes=names,
             first_class_id=first_class_id,
-            fields=tuple(fields.items()) if fields else None,
+            fields=tuple(_pairs(fields)) if fields else None,
             image_size=None if image_size is None else as_pair(image_size, "image_size"),
             images=None if images is None else os.fspath(images),
             precision=precision,
@@ -154,3 +156,13 @@ def read_options(
             split=split,
             prefix=prefix,
         )
+
+
+def _pairs(fields: Fields) -> Iterator[tuple[str, str]]:
+    for key, names in fields.items():
+        if key == SKIP and not isinstance(names, str):
+            yield from ((key, name) for name in names)
+        elif isinstance(names, str):
+            yield key, names
+        else:
+            raise ObbError(f"fields: {quoted(key)} is {quoted(names)}. Give the name of one field.")

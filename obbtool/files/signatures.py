@@ -1,6 +1,7 @@
 """Kinds of file that are not read: how each begins, and how to get its boxes into one that is."""
 
 import re
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from typing import NamedTuple
 
 from obbtool.errors import ObbError
@@ -28,13 +29,23 @@ _PICTURES = (
 KINDS = (
     Foreign("a Python pickle", rb"\x80[\x02-\x05]|\([dl]p\d\n", _UNPICKLE),
     Foreign("a PyTorch pickle", _IN_A_ZIP + rb"[^/\0]*/data\.pkl", _UNPICKLE),
-    Foreign("a GeoPackage", rb"SQLite format 3\0.{52}GP", _TO_GEOJSON),
+    Foreign(
+        "a GeoPackage",
+        rb"SQLite format 3\0.{52}GP",
+        f"{_TO_GEOJSON}, and add the layer's name if it has several",
+    ),
     Foreign(
         "an SQLite database",
         rb"SQLite format 3\0",
         "Export a table with `ogr2ogr boxes.csv FILE TABLE`, or to boxes.geojson if it is spatial",
     ),
     Foreign("a shapefile", rb"\0\0\x27\x0a", _TO_GEOJSON),
+    Foreign("a FlatGeobuf file", rb"fgb.fgb", _TO_GEOJSON),
+    Foreign(
+        "an Arrow or Feather file",
+        rb"ARROW1\0\0",
+        'Convert it with pandas.read_feather(path).to_parquet("boxes.parquet")',
+    ),
     Foreign("an Excel workbook", _IN_A_ZIP + rb"(\[Content_Types]|_rels/|docProps/|xl/)", _TO_CSV),
     Foreign("an Excel 97 workbook or another Office file", rb"\xd0\xcf\x11\xe0", _TO_CSV),
     Foreign("a picture", _PICTURES, "Name its labels or its detections instead"),
@@ -55,3 +66,16 @@ def refuse_foreign(start: bytes, suffix: str, place: str) -> None:
     for kind in KINDS:
         if re.match(kind.signature, start, re.DOTALL):
             raise ObbError(f"{place}: this is {kind.what}, which is not read. {kind.remedy}.")
+
+
+def not_utf8(data: bytes, place: str) -> ObbError:
+    """The error for bytes that were to be read as text, and begin no file of these kinds."""
+    is_wide = re.match(rb"([^\0]\0){2}|(\0[^\0]){2}", data)
+    if is_wide or data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
+        return ObbError(f"{place}: this is not UTF-8 text, but perhaps UTF-16. Save it as UTF-8.")
+    if re.search(rb"[\0-\x08]", data[:512]):
+        return ObbError(
+            f"{place}: this is binary data of a kind that is not read. Export the boxes as CSV or "
+            "JSON from the program that wrote it."
+        )
+    return ObbError(f"{place}: this is not UTF-8 text. Save the file as UTF-8.")

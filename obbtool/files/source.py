@@ -18,6 +18,7 @@ import numpy as np
 
 from obbtool.errors import ObbError
 from obbtool.files.guard import note_input
+from obbtool.files.signatures import not_utf8, refuse_foreign
 from obbtool.names import Origins
 from obbtool.progress import Stage
 
@@ -95,8 +96,6 @@ class InputFile:
             start = self._first_bytes()
         opening = start[:512]
         if b"\0" in opening or not opening.isascii() or opening.startswith(b"("):
-            from obbtool.files.signatures import refuse_foreign
-
             refuse_foreign(start, self.suffix, self.name)
         return start
 
@@ -209,18 +208,13 @@ class InputFile:
 
     def _checked(self, text: bytes, first_line: int) -> bytes:
         if first_line == 1 and b"\0" in text[:4]:
-            raise ObbError(
-                f"{self.name}, line 1: this is not UTF-8 text, but perhaps UTF-16. Save it as "
-                "UTF-8."
-            )
+            raise not_utf8(text, f"{self.name}, line 1")
         try:
             if not text.isascii():
                 text.decode()
         except UnicodeDecodeError as error:
             line = len(text[: error.start + 1].splitlines()) + first_line - 1
-            raise ObbError(
-                f"{self.name}, line {line}: this is not UTF-8 text. Save the file as UTF-8."
-            ) from None
+            raise not_utf8(text, f"{self.name}, line {line}") from None
         return text.removeprefix(BOM_UTF8) if first_line == 1 else text
 
     def is_folder(self) -> bool:

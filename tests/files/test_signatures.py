@@ -6,6 +6,7 @@ import pickle
 import sqlite3
 import tarfile
 import zipfile
+import zlib
 from contextlib import closing
 from pathlib import Path
 
@@ -46,6 +47,9 @@ FILES = [
     ("a.gpkg", lambda: database(0x47504B47), "GeoPackage.*ogr2ogr"),
     ("a.db", database, "SQLite"),
     ("a.shp", lambda: (9994).to_bytes(4, "big") + bytes(96), "shapefile.*ogr2ogr"),
+    ("a.fgb", lambda: b"fgb\3fgb\1\x9c\4\0\0", "FlatGeobuf.*ogr2ogr"),
+    ("a.feather", lambda: b"ARROW1\0\0\xff\xff\xff\xff", "Feather.*to_parquet"),
+    ("a.joblib", lambda: zlib.compress(pickle.dumps(list(range(99)))), "binary data.*Export"),
     ("a.xlsx", lambda: zipped("[Content_Types].xml"), "Excel.*to_csv"),
     ("a.xls", lambda: b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", "Excel"),
     ("a.mat", lambda: b"MATLAB 5.0 MAT-file".ljust(124) + b"\0\1IM", "MATLAB.*loadmat"),
@@ -67,6 +71,12 @@ def test_a_file_that_is_not_read_is_named_for_what_it_is(name, make, message, sa
         with pytest.raises(obbtool.ObbError, match=message) as caught:
             obbtool.read(save(path, content))
         assert "UTF-8" not in str(caught.value)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32", "latin-1"])
+def test_text_in_another_encoding_is_told_to_become_utf8(encoding, save):
+    with pytest.raises(obbtool.ObbError, match=r"Save .* as UTF-8"):
+        obbtool.read(save("a.txt", "0 0 9 0 9 9 0 9 café 0\n".encode(encoding)))
 
 
 def test_text_and_zips_that_begin_alike_are_still_read(save):

@@ -11,6 +11,7 @@ from obbtool.cli.options import types
 from obbtool.cli.options.bundles import Bundle, Flag, switch
 from obbtool.errors import flag_name
 from obbtool.formats import registry
+from obbtool.formats.shared.columns import SKIP
 from obbtool.ops.precision import PRECISIONS
 
 ANGLES = click.Choice([*ANGLE_UNITS, *ANGLE_ALIASES])
@@ -77,7 +78,8 @@ class Reading(Bundle, frozen=True):
         Flag(
             type=click.Choice(list(KINDS)),
             metavar="KIND",
-            help=f"The kind of box in a bare array: {', '.join(KINDS)}.",
+            help=f"The kind of box in a bare array: {', '.join(KINDS)}. It also settles "
+            "whether ten numbers on a line of text are four corners or five.",
         ),
     ]
     columns: Annotated[
@@ -111,7 +113,11 @@ class Reading(Bundle, frozen=True):
 
     def keywords(self) -> dict[str, Any]:
         """Those that were given."""
-        given = super().keywords() | {"fields": dict(chain.from_iterable(self.fields)) or None}
+        pairs = list(chain.from_iterable(self.fields))
+        fields: dict[str, str | list[str]] = dict(pairs)
+        if SKIP in fields:
+            fields[SKIP] = [name for key, name in pairs if key == SKIP]
+        given = super().keywords() | {"fields": fields or None}
         return {keyword: value for keyword, value in given.items() if value is not None}
 
 
