@@ -71,6 +71,43 @@ def test_icdar15_equals_the_competitions_script(name, data, official):
     assert found | {"matched": result.tp} == pytest.approx(official[name]["icdar15"], abs=1e-9)
 
 
+@pytest.mark.parametrize(
+    ("truth", "found", "f1"),
+    [
+        ("text/ctw1500-gt.zip", "text/ctw1500-det.zip", 0.7815),
+        ("icdar2015/gt.zip", "text/icdar2015-pixellink.zip", 0.8227),
+    ],
+)
+def test_curved_and_straight_text_get_their_published_f1(truth, found, f1, data):
+    result = obbtool.evaluate(data / truth, data / found, protocol="icdar15")
+    assert result.f1 == pytest.approx(f1, abs=5e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "marker"),
+    [
+        ("icdar2013", "\n"),
+        ("msra-td500", "\n"),
+        ("paddleocr", '"points"'),
+        ("hrsc-xml", "<HRSC_Object>"),
+        ("dior-r-xml", "<object>"),
+        ("rolabelimg-xml", "<object>"),
+        ("labelme-xanylabeling-json", '"points"'),
+        ("yolo-obb-predictions-json", '"rbox"'),
+        ("coco-segmentation8", '"image_id"'),
+    ],
+)
+def test_every_object_of_real_files_is_read_without_a_warning(name, marker, data):
+    texts = [path.read_text("utf-8").strip() + "\n" for path in (data / "formats" / name).iterdir()]
+    assert len(obbtool.read(data / "formats" / name)) == sum(
+        t.count(marker) for t in texts if t[1:]
+    )
+
+
+def test_a_fair1m_submission(data):
+    assert len(obbtool.read(data / "formats/fair1m-xml/submission.zip")) == 390
+
+
 def test_coco_equals_cepdofs_scorer(data, official):
     names = "cepdof/video_0.json", "cepdof/video_0_results.json"
     sides = (obbtool.read(data / name, angle="deg-cw") for name in names)

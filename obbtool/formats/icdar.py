@@ -159,7 +159,7 @@ def encode(detections: Detections) -> Iterator[bytes]:
             fields = [_positional(number) for number in numbers if number is not None]
             if (text := record.get("text")) not in (None, ""):
                 fields += [record["script"]] if has_scripts else []
-                fields.append(_escaped(" ".join(str(text).splitlines())))
+                fields.append(_escaped(" ".join(str(text).splitlines()), "score" in record))
             lines.append(",".join(fields) + "\n")
         yield "".join(lines).encode()
 
@@ -169,9 +169,9 @@ def _positional(number: float) -> str:
     return np.format_float_positional(number + 0.0, trim="-")
 
 
-def _escaped(text: str) -> str:
+def _escaped(text: str, follows_a_score: bool) -> str:
     """In quotes, if it would otherwise read back as something else."""
-    has_numbers = "," in text and is_number(text.partition(",")[0].strip())
+    has_numbers = (follows_a_score or "," in text) and is_number(text.partition(",")[0].strip())
     is_special = re.fullmatch(r'".*"', text) or any(own.fullmatch(text) for own in _TAILS[:-1])
     if has_numbers or is_special or text != text.strip():
         return '"{}"'.format(re.sub(r'(["\\])', r"\\\1", text))

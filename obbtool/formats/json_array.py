@@ -9,7 +9,8 @@ from obbtool.files.json import document
 from obbtool.files.json_lines import encode_items
 from obbtool.files.source import InputFile
 from obbtool.formats.base import Format, ReadOptions
-from obbtool.formats.shared import fast_jsonl, records
+from obbtool.formats.shared import fast_jsonl
+from obbtool.formats.shared.json_values import from_json
 from obbtool.image_table import IMAGE_KEYS
 from obbtool.names import Origins
 
@@ -20,7 +21,7 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
         values = [values]
     if values:
         origins = Origins.within(f"{file.name}, record", np.arange(1, len(values) + 1))
-        yield records.from_json(values, values[0], origins, options, file.stem)
+        yield from_json(values, values[0], origins, options, file.stem)
 
 
 FORMAT = Format(

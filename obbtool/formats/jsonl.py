@@ -9,6 +9,7 @@ from obbtool.files.json_lines import decode_lines, encode_lines, has_several_lin
 from obbtool.files.source import InputFile
 from obbtool.formats.base import Format, ReadOptions
 from obbtool.formats.shared import fast_jsonl, records
+from obbtool.formats.shared.json_values import from_json
 from obbtool.image_table import IMAGE_KEYS
 
 _GEOJSON_KEYS = {"features", "geometry", "coordinates"}
@@ -37,7 +38,7 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
             yield part
         else:
             lines = chunk.lines()
-            yield records.from_json(decode_lines(lines), first, lines.origins, options, file.stem)
+            yield from_json(decode_lines(lines), first, lines.origins, options, file.stem)
 
 
 def encode(detections: Detections) -> Iterator[bytes]:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -101,8 +102,9 @@ def test_an_unknown_geometric_field_is_named(path, save, rng):
     assert len(obbtool.read(save(path, FORMATS[path]({}))))
     for _ in range(30):
         key, fields = unknown_field(rng)
-        with pytest.warns(obbtool.ObbWarning, match=key):
+        with warnings.catch_warnings(record=True, action="always") as caught:
             obbtool.read(save(path, FORMATS[path](fields)))
+        assert any(key in str(warning.message) for warning in caught), fields
 
 
 @pytest.mark.parametrize("path", FORMATS)

@@ -165,6 +165,6 @@ def test_what_is_written_reads_back(box, more, text, run):
     given = {"image": "a", "text": text} | more
     run("convert", "-", "--to", "icdar", "-o", "out/", stdin=scenes.jsonl(given | box))
     (back,) = scenes.records(done := run("convert", "out"))
-    assert back.items() >= given.items()
+    assert {key: back.get(key) for key in given} == given
     assert not re.search("read as corners", done.stderr)
     assert obbtool.iou(back[next(iter(box))], *box.values()) == 1

@@ -338,7 +338,7 @@ def test_records_that_share_keys_with_a_tool_are_still_records(others, save, run
     assert json.loads(run("convert", save("a.json", json.dumps([record]))).stdout) == record
 
 
-def test_a_rotation_that_was_used_is_not_used_again(save):
+def test_a_rotation_that_was_used_is_not_used_again(save, recwarn):
     obbtool.write(
         obbtool.convert(obbtool.read(save(*FILES["coco from cvat"][:2])), "hbox"),
         "b.json",

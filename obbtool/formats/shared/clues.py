@@ -3,9 +3,12 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
 from typing import Any, NamedTuple
+
+import msgspec
 
 from obbtool.files.numbers import is_number
 
@@ -78,7 +81,9 @@ def objects_in(document: Mapping[str, Any], is_eager: bool, path: str = "") -> I
 
 def may_hide_an_angle(key: str, value: Any) -> bool:
     """Whether a field like this one could be set in every row, yet turn only a few boxes."""
-    return isinstance(value, dict) or (isinstance(value, str) and _meaning(key) == "angle")
+    if isinstance(value, str):
+        return value.startswith("{") or _meaning(key) == "angle"
+    return isinstance(value, dict)
 
 
 def _clues_of(key: str, meaning: str | None, value: Any, depth: int) -> Iterator[Clue]:
@@ -88,6 +93,10 @@ def _clues_of(key: str, meaning: str | None, value: Any, depth: int) -> Iterator
         if len(numbers) >= 4 or (meaning == "angle" and len(numbers) == 1 and numbers[0]):
             yield Clue(key, numbers, meaning is not None)
         return
+    if isinstance(value, str) and value.startswith(("{", "[{")):  # JSON, or Python's text of it.
+        with suppress(msgspec.DecodeError, RecursionError, UnicodeError):
+            spelt = re.sub(r"\b(True|False|None)\b", "null", value.replace("'", '"'))
+            yield from _clues_of(key, meaning, msgspec.json.decode(spelt), depth)
     for item in value if isinstance(value, list) else [value]:
         if isinstance(item, dict):
             is_attribute = isinstance(item.get("name"), str) and "value" in item

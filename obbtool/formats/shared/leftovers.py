@@ -57,8 +57,10 @@ class Leftovers:
                 found[clue.key][row] = clue
         for key in filter(found.__contains__, told):
             table = _with_field_used(table, told[key], key, found[key], self._options)
+        has_chosen = not KINDS.keys().isdisjoint(told.values())
         for key, clues in found.items():
-            if key not in told:
+            is_upright_box = all(len(clue.numbers) == 4 for clue in clues.values())
+            if key not in told and not (has_chosen and is_upright_box):
                 _warn_of_conflict(table, key, clues, self._options)
         return table
 

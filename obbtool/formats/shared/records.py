@@ -17,9 +17,7 @@ from obbtool.boxes.kinds import KINDS, RBOX, Boxes, BoxKind
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, counted, listed, quoted
 from obbtool.extras import OWN_KEYS
-from obbtool.formats.base import ReadOptions, batches
-from obbtool.formats.shared import bare
-from obbtool.formats.shared.columns import ROLES
+from obbtool.formats.base import batches
 from obbtool.image_table import IMAGE_KEYS, NO_IMAGE_FACTS, SIZE_KEY, ImageTable, as_size
 from obbtool.names import Name, Names, Origins, as_name
 
@@ -28,37 +26,6 @@ MAX_DEPTH = 200
 DECLARING_KEYS = {"image", *IMAGE_KEYS}
 """A record with no other keys declares an image that has no boxes."""
 _DIFFICULTY = bool | Annotated[int, msgspec.Meta(ge=0, le=9)] | None
-
-
-def from_json(
-    values: list[Any], first: Any, origins: Origins, options: ReadOptions, stem: str | None
-) -> Detections:
-    """Interpret some records or bare rows. All must be like the first of the file `stem`."""
-    if isinstance(first, list):
-        if first and isinstance(first[0], list):
-            values, first = _flat_corners(values), _flat_corners([first])[0]
-            options = bare.as_corners(options, len(first))
-        rows = _typed(values, list[float], "a row", "a list of numbers, like the first", origins)
-        for row, numbers in enumerate(rows):
-            if len(numbers) != len(first):
-                raise ObbError(
-                    f"{origins.locate(row)}: this row has {counted(len(numbers), 'column')}, but "
-                    f"the first has {len(first)}. Give every row the same columns."
-                )
-        return bare.from_rows(
-            _stacked(rows), origins, options, stem if options.files_are_images else None
-        )
-    if set(map(type, values)) != {dict}:
-        _typed(values, dict, "a record", 'an object such as {"rbox": [...], "score": 0.9}', origins)
-    if first.keys().isdisjoint(KINDS) and not first.keys() <= DECLARING_KEYS:
-        from obbtool.formats.shared.fields import as_records
-
-        values = as_records(values, options, origins.locate(0))
-    else:
-        for role, name in options.fields or ():
-            for record in values if role in ROLES else ():
-                record.update({role: record.pop(name)} if name in record else {})
-    return from_records(values, origins)
 
 
 def from_records(records: list[Record], origins: Origins) -> Detections:
@@ -110,7 +77,7 @@ def with_other_keys(table: Detections, columns: Mapping[str, Values]) -> Detecti
     if (difficulty := extras.pop("difficult", None)) is not None:
         stated = np.flatnonzero(difficulty != UNSET)
         given, wanted = difficulty[stated].tolist(), "true, false, 0, 1 or 2"
-        flags = _typed(given, _DIFFICULTY, '"difficult"', wanted, table.origins[stated])
+        flags = typed_column(given, _DIFFICULTY, '"difficult"', wanted, table.origins[stated])
         difficulty[stated] = np.array(flags, object)
     return replace(table, difficulty=difficulty, extra_columns=extras)
 
@@ -173,18 +140,18 @@ def _geometry(columns: dict[str, list[Any]], origins: Origins) -> BoxColumn:
         for width in distinct:
             rows = np.flatnonzero(widths == width)
             own = column if len(rows) == len(column) else [column[row] for row in rows.tolist()]
-            parts.append((rows, Boxes(_stacked(own), kind)))
+            parts.append((rows, Boxes(stacked(own), kind)))
     return BoxColumn.of_parts(parts) if parts else BoxColumn(Boxes(np.empty((0, 5)), RBOX))
 
 
 def _numbers(column: list[Any], kind: BoxKind, origins: Origins) -> list[Any]:
     with suppress(msgspec.ValidationError):
         return msgspec.convert(column, list[list[float] | None], strict=False)
-    column = column if kind.is_rectangle else _flat_corners(column)
-    return _typed(column, list[float] | None, kind.name, f"a list of {kind.layout}", origins)
+    column = column if kind.is_rectangle else flat_corners(column)
+    return typed_column(column, list[float] | None, kind.name, f"a list of {kind.layout}", origins)
 
 
-def _flat_corners(boxes: list[Any]) -> list[Any]:
+def flat_corners(boxes: list[Any]) -> list[Any]:
     """Flatten boxes given as [[x, y], ...]. Anything else is left for validation to refuse."""
 
     def is_point(value: Any) -> bool:
@@ -201,7 +168,9 @@ def _scores(records: list[Record], origins: Origins) -> Floats | None:
     absent = column.count(None)
     if absent == len(column):
         return None
-    scores = np.array(_typed(column, float | None, '"score"', "a number", origins), np.float64)
+    scores = np.array(
+        typed_column(column, float | None, '"score"', "a number", origins), np.float64
+    )
     stated = [score is not None for score in column] if absent else True
     check_scores(np.where(stated, scores, 0), origins.locate)
     return scores
@@ -218,7 +187,9 @@ def _names(records: list[Record], key: str, origins: Origins) -> Names:
     return Names.of(column)
 
 
-def _typed(column: list[Any], kind: Any, what: str, wanted: str, origins: Origins) -> list[Any]:
+def typed_column(
+    column: list[Any], kind: Any, what: str, wanted: str, origins: Origins
+) -> list[Any]:
     """Convert each value of a column to `kind`. A quoted number is accepted as a number."""
     try:
         typed: list[Any] = msgspec.convert(column, list[kind], strict=False)
@@ -234,7 +205,7 @@ def _typed(column: list[Any], kind: Any, what: str, wanted: str, origins: Origin
     return typed
 
 
-def _stacked(rows: Sequence[list[float]]) -> Floats:
+def stacked(rows: Sequence[list[float]]) -> Floats:
     count, width = len(rows), len(rows[0])
     return np.fromiter(chain.from_iterable(rows), np.float64, count * width).reshape(count, width)
 
