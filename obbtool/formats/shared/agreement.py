@@ -7,7 +7,7 @@ import numpy as np
 
 from obbtool.arrays import Flags, Floats
 from obbtool.backends import get_backend
-from obbtool.boxes.angles import ANGLE_UNITS
+from obbtool.boxes.angles import ANGLE_UNITS, FULL_TURN
 from obbtool.boxes.column import BoxColumn
 from obbtool.boxes.kinds import HBOX, POLY, RBOX, Boxes
 from obbtool.formats.shared.clues import Clue
@@ -36,14 +36,23 @@ def first_conflict(taken: BoxColumn, clues: Sequence[Clue]) -> int | None:
                 differs[rows] = counts & _in_one_unit(numbers, boxes) & ~_agree(numbers, boxes)
             elif np.mean(misfits := _angles_differ(numbers[:, 0], boxes)) > 0.5:
                 differs[rows] = misfits
-            says_more[rows] = counts & is_hbox[rows] & _is_turned(numbers)
+            is_turned = counts & _is_turned(numbers, boxes)
+            says_more[rows] = is_turned & is_hbox[rows]
+            if width == 5 and np.abs(numbers[:, 4]).max() <= FULL_TURN:
+                # These radians would pass for a few degrees.
+                is_clear = np.abs(np.sin(2 * numbers[:, 4])) > 0.2
+                differs[rows] |= is_turned & is_clear & _is_upright(boxes, 1 - 1e-9)
     if says_more.any():
         return int(says_more.argmax())
     return int(differs.argmax()) if differs.mean() > _TOLERATED else None
 
 
-def _is_turned(numbers: Floats) -> Flags:
-    """Whether an angle, or a list of corners, is one that no hbox could hold."""
+def _is_turned(numbers: Floats, boxes: Boxes) -> Flags:
+    """Whether an angle, an rbox or a list of corners is one that no hbox could hold."""
+    if numbers.shape[1] == 5:
+        # Otherwise they are the box's own corners, and a score.
+        with_a_score = np.isclose(numbers[:, :4], boxes.bounding_boxes(), 0.01).all(axis=1)
+        return np.asarray(_is_turned(numbers[:, 4:], boxes) & ~with_a_score)
     if numbers.shape[1] == 1:
         turns = numbers / [180, math.pi]
         return np.asarray(~np.isclose(turns, np.rint(turns), 0, 1e-6).any(axis=1))
