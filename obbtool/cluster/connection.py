@@ -1,5 +1,6 @@
 """Reaching a scheduler, or starting one."""
 
+import asyncio
 import logging
 import os
 import signal
@@ -66,9 +67,12 @@ def _embedded() -> Iterator[Any]:
         """Closes quickly. Dask would give a busy worker four seconds to finish cancelled work."""
 
         async def kill(self, timeout: float = 0, **options: Any) -> None:
-            # By the timeout it has been killed. A busy machine may take longer to clear it away.
-            with suppress(TimeoutError):
+            worker = self.process
+            try:
                 await super().kill(_CLOSE_SECONDS, **options)
+            except TimeoutError:  # It has been killed, but a busy machine is slow to clear it away.
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(worker.stopped.wait(), _CONNECT_SECONDS)
 
     with ExitStack() as stack:
         with _sigint_blocked():

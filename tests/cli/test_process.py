@@ -83,10 +83,9 @@ def test_a_link_to_standard_output_is_standard_output(box, save):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX descriptors")
-def test_the_file_behind_standard_input_is_an_input(box):
+def test_the_file_behind_standard_input_is_an_input(box, save):
     with Path("a.jsonl").open() as given:
-        command = [*OBBTOOL, "decode", "head.npy", "--classes", "-", "-o", "a.jsonl"]
-        np.save("head.npy", np.float32([[[5, 5, 2, 2, 1, 0, 0]]]))
+        command = [*OBBTOOL, "iou", "-", save("b.jsonl", box), "--pairs", "-o", "a.jsonl"]
         done = subprocess.run(command, stdin=given, capture_output=True, text=True)
     assert ("is also an input" in done.stderr, Path("a.jsonl").read_text()) == (True, box)
 
