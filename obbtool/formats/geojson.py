@@ -79,9 +79,10 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
 
 
 def _values(file: InputFile) -> Iterator[tuple[Any, str]]:
-    """The file's one JSON value, or the one on each of its lines, with its place."""
+    """Each of the file's JSON values, with its place."""
     if not (file.head.startswith(_SEPARATOR) or has_several_lines(file)):
-        yield from [(document(file), file.name)] if file.head else []
+        values = document(file) if file.head else []
+        yield from ((own, file.name) for own in (values if isinstance(values, list) else [values]))
         return
     for lines in file.batches():
         for row, line in enumerate(lines.text):

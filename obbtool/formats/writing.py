@@ -11,7 +11,7 @@ from obbtool.arrays import Indices
 from obbtool.boxes.angles import FULL_TURN, radians_per_unit
 from obbtool.boxes.kinds import Boxes
 from obbtool.detections import Detections, with_image_keys_as_columns
-from obbtool.errors import ObbError, counted, listed, quoted, warn
+from obbtool.errors import ObbError, counted, listed, option, quoted, warn
 from obbtool.files.sink import (
     check_names,
     content_name,
@@ -30,6 +30,8 @@ from obbtool.joining.classes import warn_if_ids
 from obbtool.joining.coordinates import check_one_space_per_image
 from obbtool.ops.conversion import as_kind
 
+_SCORES_FOR_ALL_OR_NONE = ("npy", "yolo")
+
 
 def write_table(
     detections: Detections,
@@ -47,6 +49,8 @@ def write_table(
         warn_if_ids(detections)
     if CRS_KEY in detections.extra_columns and not chosen.holds_extras:
         check_one_space_per_image(detections)
+    if name in _SCORES_FOR_ALL_OR_NONE:
+        _refuse_partial_scores(detections, name)
 
     ready = as_kind(detections, chosen.kind) if chosen.kind else detections
     ready = replace(ready, geometry=chosen.shapes(ready).map(_within_a_turn))
@@ -74,6 +78,15 @@ def write_table(
     else:
         write_file(path, encode(_only_file(chosen.split(ready), path, name) or ready[:0]))
     chosen.warn_of_losses(detections)
+
+
+def _refuse_partial_scores(detections: Detections, format: str) -> None:
+    if detections.scores is not None and (missing := np.isnan(detections.scores)).any():
+        raise ObbError(
+            f"{detections.origins.locate(int(missing.argmax()))}: this box has no score, but "
+            f"{format} holds one for every box or for none. To write the boxes as ground truth, "
+            f"convert them with {option('drop_scores', True)}."
+        )
 
 
 def _only_file(files: dict[str, Detections], path: FilePath, format: str) -> Detections | None:

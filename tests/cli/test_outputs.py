@@ -177,3 +177,10 @@ def test_gz_is_one_file_with_a_format(run, save):
     assert "need 2 files" in failed.stderr
     failed = run("nms", "found", "--scheduler", "local", "-o", "a.jsonl.gz", status=2)
     assert "Name a folder" in failed.stderr
+
+
+@pytest.mark.parametrize("format", ["npy", "yolo"])
+def test_scores_on_only_some_boxes_can_be_dropped(format, run):
+    command = "convert", "d.jsonl", "t.json", "--image-size", 9, "--to", format, "-o", "out"
+    assert "convert them with --drop-scores" in run(*command, status=1).stderr
+    run(*command, "--drop-scores")

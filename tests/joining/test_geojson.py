@@ -149,8 +149,9 @@ def test_a_hole_is_filled_and_named(run):
         (scenes.jsonl(feature(BOX), feature(BOX)), 2),
         (f"\x1e{json.dumps(feature(BOX))}\n" * 2, 2),
         (f"{collection(BOX)}\n" * 2, 2),
+        (f"{json.dumps(feature(BOX), indent=2)}\n" * 2, 2),
     ],
-    ids=["geometry", "feature", "lines", "text-sequence", "collections"],
+    ids=["geometry", "feature", "lines", "text-sequence", "collections", "jq"],
 )
 def test_features_need_no_one_collection(text, count, run):
     read = scenes.records(run("convert", "-", stdin=text))
