@@ -18,6 +18,7 @@ nav:
   - Boxes and files:
       - Geometry: geometry.md
       - Formats: formats.md
+      - Folders, data sets and runs: datasets.md
       - Joining two files: joining.md
       - Rounding and precision: numbers.md
   - Scoring a detector:

@@ -121,12 +121,8 @@ def selection_of(tree: Tree, samples: list[Sample], what: str) -> Selection:
     pictures = {name: sample.picture for name, sample in zip(names, samples, strict=True)}
 
     first = labelled[0][0].parent
-    backgrounds = len(samples) - len(labelled)
     progress.note(
-        f"Read {what} from {first}{' and other folders' if subfolders else ''}: "
-        f"{counted(len(samples), 'image')}"
-        f"{f', {backgrounds:,} without a label file' if backgrounds else ''}"
-        f"{'' if any(pictures.values()) else ', whose pictures are not on disk'}."
+        f"Read {what} from {first}{' and other folders' if subfolders else ''}: {_census(samples)}."
     )
     return Selection(
         tree.files([label for label, _ in labelled]),
@@ -134,3 +130,12 @@ def selection_of(tree: Tree, samples: list[Sample], what: str) -> Selection:
         names_repeat=repeats,
         images=Images(tree, pictures, aliases),
     )
+
+
+def _census(samples: list[Sample]) -> str:
+    lacking = {
+        "a label file": sum(not sample.label for sample in samples),
+        "a picture": sum(not sample.picture for sample in samples),
+    }
+    parts = (f"{count:,} without {what}" for what, count in lacking.items() if count)
+    return ", ".join([counted(len(samples), "image"), *parts])

@@ -104,12 +104,10 @@ def _from_part(tree: Tree, root: Path, part: Path, what: str, search: Search) ->
             warn_of_other_subfolders(tree, part, search, [labels.name, "images"])
     is_paired = labels != images.parent and tree.is_folder(images) and search.takes(".txt")
     if is_paired and has_labels(samples := folder_samples(tree, images)):
-        found = selection_of(tree, samples, what)
-    else:
-        progress.note(f"Read {what} from {labels}.")
-        found = select(tree, labels, search)
-    path = root / "classes.txt"
-    return found.replace(classes=tree.file(path) if tree.is_file(path) else None)
+        classes = tree.file(path) if tree.is_file(path := root / "classes.txt") else None
+        return selection_of(tree, samples, what).replace(classes=classes)
+    progress.note(f"Read {what} from {labels}.")
+    return select(tree, labels, search)
 
 
 def _chosen_split(

@@ -78,7 +78,10 @@ class Tree:
         return plain if plain == path or self.real(plain) == self.real(path) else self.real(path)
 
     def real(self, path: Path) -> Path:
-        return Path(os.path.realpath(path))
+        try:
+            return Path(os.path.realpath(path))
+        except ValueError:  # A file gave a name that no path can have, such as one with a NUL.
+            return path
 
     def file(self, path: Path) -> InputFile:
         return InputFile(path)

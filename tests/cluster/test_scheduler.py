@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import obbtool
 
@@ -259,3 +260,27 @@ except KeyboardInterrupt:
     command = sys.executable, "-c", program
     done = subprocess.run(command, capture_output=True, start_new_session=True, timeout=120)
     assert (done.stdout, done.stderr) == (b"stopped\n", b"")
+
+
+@pytest.mark.parametrize(("label", "options"), [(1, []), (2, ["--undo", "class-shift=1"])])
+def test_a_data_set_and_its_run_score_as_on_one_machine(label, options, on_it, run, save):
+    """The run is normalised, so the workers need the sizes that only the ground truth knows."""
+    box = "0.1 0.1 0.3 0.1 0.3 0.2 0.1 0.2"
+    save("set/data.yaml", "val: images/val\nnames: [plane, ship, car]")
+    for name, size in ("a", (800, 400)), ("b", (400, 800)):
+        Image.new("L", size).save(save(f"set/images/val/{name}.png", ""))
+        save(f"set/labels/val/{name}.txt", f"1 {box}")
+        save(f"run/labels/{name}.txt", f"{label} {box} 0.9")
+    for where in (), on_it:
+        assert json.loads(run("eval", "set", "run", "--json", *options, *where).stdout)["map"] == 1
+
+
+def test_several_inputs_and_subfolders_are_shards(on_it, run, save):
+    row = "0 0 9 0 9 9 0 9"
+    for day in "day1", "day2":
+        save(f"truth/{day}/a.txt", f"{row} ship 0")
+        save(f"found/{day}/a.json", json.dumps([{"score": 0.9, "hbox": [0, 0, 9, 9]}]))
+        save(f"{day}.jsonl", scenes.jsonl({"image": f"{day}/a", "score": 1, "hbox": [0, 0, 9, 9]}))
+    for found in ["found"], ["day1.jsonl", "day2.jsonl"]:
+        done = run("eval", "truth", *found, "--recursive", "--json", *on_it)
+        assert json.loads(done.stdout)["map"] == 1

@@ -282,6 +282,19 @@ def test_a_folder_with_boxes_of_its_own_is_read_as_it_is(put):
     assert obbtool.read("d").labels.tolist() == [1]
 
 
+def test_a_split_can_be_read_from_a_root_with_files_of_its_own(usual, put):
+    put({"set/metrics.json": '{"map": 0.5}'})
+    assert counts("set", "run", split="val") == counts("set/data.yaml", "run") == (1, 1, 1)
+
+
+def test_labels_are_scaled_all_or_none(usual, put, run):
+    os.remove("set/data.yaml")
+    put({"set/labels/val/gone.txt": BOX})
+    done = run("convert", "set", "--split", "val")
+    assert "3 images, 1 without a label file, 1 without a picture" in done.stderr
+    assert obbtool.read("set", split="val").boxes[:, 0].tolist() == [0.1, 0.1]
+
+
 def coco(categories):
     sizes = {"a": (800, 400), "b": (400, 800)}
     images = [
@@ -324,12 +337,26 @@ def test_the_report_draws_on_the_data_sets_pictures(usual):
         ("mode: train\nval: true\nsplit: val", "names no split"),
         (f"val: nowhere\n{NAMES}", "no label file was found for 'val'"),
         ("val: images/val\nnames: [plane]", "no class 1 in a list of 1 name"),
+        ('val: "a\\ud800"', "no label file was found for 'val'"),
         ("val: [", "not valid YAML"),
     ],
 )
 def test_a_wrong_yaml_is_explained(text, message, usual, save):
     with pytest.raises(obbtool.ObbError, match=message):
         obbtool.read(save("set/other.yaml", text))
+
+
+@pytest.mark.parametrize("found", ["run", "run/predictions.json"])
+def test_a_real_run_scores_as_ultralytics_scored_it(found, put, save):
+    case = json.loads((Path(__file__).parent.parent / "cases/ultralytics_run.json").read_text())
+    put(case["files"])
+    for name, picture in case["pictures"].items():
+        exif = Image.Exif()
+        exif[274] = picture["orientation"]
+        Image.new("RGB", picture["size"]).save(save(name, ""), exif=exif.tobytes())
+    result = obbtool.evaluate("data.yaml", found, protocol="ultralytics")
+    assert result.images == len(case["pictures"])
+    assert (result.map_by_iou[0.5], result.map) == pytest.approx((case["map50"], case["map"]))
 
 
 def test_roboflows_real_export_is_read(data):
