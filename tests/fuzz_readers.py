@@ -1,8 +1,9 @@
 """Coverage-guided fuzzing of every reader: `make fuzz`. Anything but an ObbError is a finding.
 
-An input's first byte picks the format and the options, and the rest is the file.
+An input's first two bytes pick the format, the name and the options, and the rest is the file.
 """
 
+import json
 import os
 import sys
 import warnings
@@ -16,22 +17,29 @@ with atheris.instrument_imports(include=["obbtool"]):
     from obbtool.cli.options.config_file import read_config
     from obbtool.files.source import InputFile
     from obbtool.formats import registry
+    from obbtool.formats.shared import agreement, bare, fields  # noqa: F401
     from obbtool.formats.shared.classes import class_names
 
     # Parquet is pyarrow's to parse.
     FORMATS = [name for name in registry.FORMATS if name != "parquet" and registry.named(name)]
 
 SUFFIXES = [registry.FORMATS[name].suffix for name in FORMATS] + [".zip", ".yaml"]
-OPTIONS = {}, {"angle": "deg-cw", "image_size": (640, 480), "classes": ["a", "b"]}
+OPTIONS = (
+    {},
+    {"angle": "deg-cw", "image_size": (640, 480), "classes": ["a", "b"]},
+    {"box": "poly", "fields": {"angle": "attributes.rotation", "poly": "segmentation"}},
+    {"columns": "label,cx/W,cy/H,w,h,angle", "image_size": (640, 480)},
+)
+PREFIXES = "", "gt_", "res_", "Task2_"
 scratch = TemporaryDirectory()
 
 
 def read(data):
-    if not data:
+    if len(data) < 2:
         return
-    choice, is_told, options = data[0] % 64 % len(SUFFIXES), data[0] & 64, OPTIONS[data[0] >> 7]
-    path = Path(scratch.name, f"input{SUFFIXES[choice]}")
-    path.write_bytes(data[1:])
+    choice, is_told, options = data[0] % 64 % len(SUFFIXES), data[0] & 64, OPTIONS[data[1] % 4]
+    path = Path(scratch.name, f"{PREFIXES[data[1] >> 6]}input{SUFFIXES[choice]}")
+    path.write_bytes(data[2:])
     try:
         if path.suffix == ".yaml":
             class_names(path) if is_told else read_config(InputFile(path))
@@ -51,12 +59,18 @@ def seed(corpus, examples):
         suffix = "/" if registry.named(name).split else registry.FORMATS[name].suffix
         obbtool.write(table, f"{written}/{name}{suffix}", format=name)
     obbtool.write(table, written / "task1.zip")
+    for number, case in enumerate(json.loads((root / "tests/cases/files.json").read_bytes())):
+        for name, text in case["files"].items():
+            (written / f"{number}-{Path(name).name}").write_text(str(text), "utf-8")
+    (written / "total.txt").write_text(
+        "x: [[1 9 9]], y: [[2 2 8]], ornt: [], transcriptions: ['a']"
+    )
     corpus.mkdir(exist_ok=True)
     folders = written, root / "tests/released", root / "configs", *examples
     for number, path in enumerate(p for folder in folders for p in folder.rglob("*.*")):
         if path.suffix in SUFFIXES and path.is_file():
-            first = bytes([SUFFIXES.index(path.suffix)])
-            (corpus / f"seed{number}").write_bytes(first + path.read_bytes()[:4095])
+            first = bytes([SUFFIXES.index(path.suffix), 64 * ("gt_" in path.name)])
+            (corpus / f"seed{number}").write_bytes(first + path.read_bytes()[:4094])
 
 
 if __name__ == "__main__":

@@ -119,7 +119,7 @@ def read(file: InputFile, options: ReadOptions, numbering: str = "coco") -> Iter
         used, box = _box(entry, others, shapes, number, options)
         unread = {key: raw[key] for key in _SHAPES if key != used and _is_one_shape(raw.get(key))}
         shapes.add(number, record | box, others, unread=unread)
-    table = shapes.table(rest=beyond(given, _Document, *_ABOUT_THE_SET))
+    table = shapes.table(rest=_rest(given))
     known = ClassTable(ids, numbering=None if classes else numbering)
     yield replace(table, labels=table.labels.listing(classes.values()), class_table=known)
 
@@ -134,6 +134,15 @@ def _classes(coco: _Document) -> list[_Category]:
     )
     is_unused = is_heading and all(own.get("category_id") != 0 for own in coco.annotations)
     return others if is_unused else coco.categories
+
+
+def _rest(given: dict[str, Any]) -> dict[str, Any]:
+    """Without annotations, the objects may lie within the images."""
+    rest, images = beyond(given, _Document, *_ABOUT_THE_SET), given.get("images")
+    if not given["annotations"] and isinstance(images, list):
+        nested = ((key, own) for image in images for key, own in image.items() if own)
+        rest["images"] = {key: own for key, own in nested if isinstance(own, list | dict)}
+    return rest
 
 
 def _as_document(items: list[Any], place: str) -> dict[str, Any]:

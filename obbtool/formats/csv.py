@@ -62,7 +62,7 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
                 else f"Put quotes round any field that holds {quoted(delimiter)}"
             )
             raise ObbError(
-                f"{shapes.place(line)}: there are {counted(len(cells), 'field')}, but the header "
+                f"{shapes.place(line)}: this row has {counted(len(cells), 'field')}, but the header "
                 f"has {len(names)}. {remedy}."
             )
         row = {

@@ -15,7 +15,7 @@ from obbtool.boxes.polygons import signed_areas
 from obbtool.detections import Detections
 from obbtool.errors import ObbError
 from obbtool.files import json_syntax
-from obbtool.files.json import document, first_object, typed
+from obbtool.files.json import beyond, document, first_object, typed
 from obbtool.files.json_lines import encode_items, has_several_lines
 from obbtool.files.source import InputFile
 from obbtool.formats.base import Format, ReadOptions
@@ -75,7 +75,10 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
         elif ring := _ring(feature.geometry, shapes, number):
             system = {CRS_KEY: _crs_name(feature.crs)} if feature.crs else {}
             shapes.add(number, record | system | shapes.outline(number, ring), others)
-    yield _with_implied_crs(shapes.table())
+    is_empty = not features and isinstance(file.parsed, dict)
+    yield _with_implied_crs(
+        shapes.table(beyond(file.parsed, _Collection, "bbox") if is_empty else {})
+    )
 
 
 def _values(file: InputFile) -> Iterator[tuple[Any, str]]:

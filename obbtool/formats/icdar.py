@@ -15,7 +15,7 @@ from obbtool.boxes.column import BoxColumn
 from obbtool.boxes.kinds import Boxes
 from obbtool.boxes.polygons import padded, signed_areas
 from obbtool.detections import Detections
-from obbtool.errors import ObbError, warn
+from obbtool.errors import ObbError, quoted, warn
 from obbtool.files.numbers import is_number
 from obbtool.files.source import InputFile
 from obbtool.formats.base import Format, ReadOptions, batches
@@ -61,6 +61,12 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
         scores = [tail.partition(",")[0].strip() for tail in tails]
         tails = [tail.partition(",")[2].strip() for tail in tails]
 
+    if _begin_with_numbers(tails) and options.box is None:
+        warn(
+            f"{file.name}: every transcription begins with a number and a comma, as in "
+            f"{quoted(tails[0])}. If that is an angle or a class, pass {options.spell('columns')}."
+        )
+
     image = without_icdar_prefix(stem) or None
     label = LABEL if is_labelled or (any(tails) and not is_result and not any(scores)) else None
     for number, box, score, text in zip(numbers, corners, scores, _texts(tails), strict=True):
@@ -83,6 +89,13 @@ def _begin_with_scores(tails: list[str], is_result: bool, options: ReadOptions) 
     return is_result and not options.peers.any(_has_text_without_a_score)
 
 
+def _begin_with_numbers(tails: list[str]) -> bool:
+    firsts = [tail.partition(",")[0] for tail in tails if "," in tail]
+    if len(firsts) < len(tails) or all(map(_TAILS[1].fullmatch, tails)):
+        return False
+    return all(map(is_number, firsts)) and (len(firsts) > 2 or "." in firsts[0])
+
+
 def _has_text_without_a_score(lines: list[str]) -> bool:
     return any(line.numbers == 8 and line.ends_in_text for line in map(Line.of, lines))
 
@@ -91,8 +104,8 @@ def _texts(tails: list[str]) -> Iterator[Record]:
     layout = next(own for own in _TAILS if all(map(own.fullmatch, tails)))
     for found in filter(None, map(layout.fullmatch, tails)):
         fields, text = found.groupdict(), found["text"]
-        if quoted := re.fullmatch(r'"(.*)"', text):
-            text = re.sub(r'\\(["\\])', r"\1", quoted[1])
+        if wrapped := re.fullmatch(r'"(.*)"', text):
+            text = re.sub(r'\\(["\\])', r"\1", wrapped[1])
         script = {"script": fields["script"]} if "script" in fields else {}
         yield script | transcribed(text, fields.get("difficult") == "1")
 

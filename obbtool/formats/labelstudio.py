@@ -50,10 +50,10 @@ class _Task(Struct):
 class _Shape(Struct):
     original_width: float
     original_height: float
-    x: float | None = None
-    y: float | None = None
-    width: float | None = None
-    height: float | None = None
+    x: float = 0
+    y: float = 0
+    width: float = 0
+    height: float = 0
     rotation: float | None = None
     points: list[tuple[float, float]] | None = None
     rectanglelabels: list[str] = []
@@ -158,8 +158,8 @@ def _box(shape: _Shape, shapes: TableBuilder, number: int) -> Record:
     across, down = shape.original_width, shape.original_height
     if shape.points is not None:
         return shapes.outline(number, [(x * across / 100, y * down / 100) for x, y in shape.points])
-    x, width = ((own or 0) * across / 100 for own in (shape.x, shape.width))
-    y, height = ((own or 0) * down / 100 for own in (shape.y, shape.height))
+    x, width = (own * across / 100 for own in (shape.x, shape.width))
+    y, height = (own * down / 100 for own in (shape.y, shape.height))
     if not shape.rotation:
         return {"hbox": [x, y, x + width, y + height]}
     angle = math.radians(shape.rotation)

@@ -18,7 +18,8 @@ _ROTATED = {
 }
 _UPRIGHT = [f"bndbox/{name}" for name in ("xmin", "ymin", "xmax", "ymax")]
 _CVAT_DEGREES = "attributes/attribute[name='rotation']/value"
-_WITH_CORNERS = ("rotated_bndbox", "polygon", "bndbox")
+_POINTS = ("points/point", "polygon/point", "polygon/pt")
+_WITH_CORNERS = ("robndbox", "rotated_bndbox", "polygon", "bndbox")
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
@@ -43,9 +44,9 @@ def _box(node: Node, shapes: TableBuilder) -> Record:
     for kind, paths in _ROTATED.items():
         if node.find(paths[0]) is not None:
             return {kind: node.numbers(paths, place)}
-    if points := node.each("points/point"):
+    if points := next(filter(None, map(node.each, _POINTS)), None):
         return shapes.outline(node.line, [point.coordinates() for point in points])
-    for holder in ("robndbox", *_WITH_CORNERS):
+    for holder in _WITH_CORNERS:
         if paths := _corner_paths(node, holder):
             numbers = node.numbers(paths, place)
             is_quad = len(numbers) == 8

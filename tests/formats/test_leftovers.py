@@ -161,10 +161,12 @@ def test_two_shapes_that_disagree_are_named(angle, save):
         ("a.xml", xml({"annotations": {"ships": {"corner": TURNED}}})),
         ("a.json", json.dumps({"shapes": [], "ships": [{"points": TURNED}]})),
         ("a.json", json.dumps({"annotations": [], "ships": [SIDES]})),
+        ("a.json", json.dumps({"annotations": [], "images": [{"id": 1, "ships": [SIDES]}]})),
+        ("a.json", json.dumps({"type": "FeatureCollection", "features": [], "ships": [RING]})),
     ],
 )
 def test_objects_in_a_file_that_yields_none_are_an_error(path, text, save):
-    with pytest.raises(obbtool.ObbError, match=r"'ships.*seems to hold boxes"):
+    with pytest.raises(obbtool.ObbError, match=r"ships.*seems to hold boxes"):
         obbtool.read(save(path, text))
 
 
@@ -192,3 +194,15 @@ def test_a_foreign_key_of_records_can_be_taken(save):
         obbtool.read("a.jsonl")
     table = obbtool.read("a.jsonl", fields={"image": "file_name", "score": "conf"})
     assert (table.images[0], table.scores[0], dict(table.extras)) == ("a", 0.5, {})
+
+
+@pytest.mark.parametrize("cell", ["12,5", "12.5°", "12.5 deg"])
+def test_an_angle_as_people_type_it_is_named(cell, save):
+    with pytest.warns(obbtool.ObbWarning, match="'Angle' is 12.5"):
+        obbtool.read(save("a.csv", f"x1;y1;x2;y2;Angle\n1;1;9;9;{cell}"))
+
+
+def test_points_within_a_named_shape_count_wherever_they_lie(save):
+    save("a.xml", FORMATS["voc.xml"]({"outline": {"at": [[1, 1], [9, 1], [9, 9]]}}))
+    with pytest.warns(obbtool.ObbWarning, match="'outline.at' holds 6 numbers"):
+        obbtool.read("a.xml")

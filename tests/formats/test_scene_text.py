@@ -168,3 +168,9 @@ def test_what_is_written_reads_back(box, more, text, run):
     assert {key: back.get(key) for key in given} == given
     assert not re.search("read as corners", done.stderr)
     assert obbtool.iou(back[next(iter(box))], *box.values()) == 1
+
+
+def test_an_angle_before_each_transcription_gets_a_warning(save):
+    with pytest.warns(obbtool.ObbWarning, match="begins with a number"):
+        obbtool.read(save("gt_a.txt", "10,20,120,140,0.5,exit"))
+    assert obbtool.read("gt_a.txt", columns="cx,cy,w,h,angle,_").boxes[0, 4] == 0.5

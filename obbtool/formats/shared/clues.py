@@ -33,6 +33,7 @@ _AXIS_OF_EDGE = {"left": "x", "right": "x", "top": "y", "bottom": "y"}
 _POSITION = re.compile(
     r"\b(\d+|top|bottom|left|right|[tb][lr]|min|max|cent(er|re)|p|pt|point|corner)\b"
 )
+_TYPED_ANGLE = re.compile(r"\s*([-+]?\d+(?:[.,]\d+)?)\s*(?:°|deg\w*|rad\w*)?\s*")
 _BETWEEN_NUMBERS = re.compile(r"(?:[][(),;\s]|^(?:POLYGON|array|tensor)|dtype=[\w.]+)+")
 
 
@@ -46,8 +47,12 @@ class Clue(NamedTuple):
     """Whether the name says that it is geometry. Otherwise only the numbers suggest it."""
 
 
-def clues_in(fields: Mapping[str, Any], path: str = "", depth: int = 0) -> Iterator[Clue]:
+def clues_in(
+    fields: Mapping[str, Any], path: str = "", depth: int = 0, within: str | None = None
+) -> Iterator[Clue]:
     """Yield the geometry among some fields, at any depth. An angle of 0 is left out.
+
+    The fields lie `within` a field whose name has this meaning.
 
     >>> list(clues_in({"id": 7, "attributes": {"rotation": "30", "sun_angle": 12}}))
     [Clue(key='attributes.rotation', numbers=[30.0], is_named=True)]
@@ -56,7 +61,7 @@ def clues_in(fields: Mapping[str, Any], path: str = "", depth: int = 0) -> Itera
         if numbers := _coordinates(fields, keys):
             yield Clue(f"{path}{keys[0]}..{keys[-1]}", numbers, True)
     for key, value in fields.items():
-        if value and (meaning := _meaning(key)) != "other" and depth < _MAX_DEPTH:
+        if value and (meaning := _meaning(key) or within) != "other" and depth < _MAX_DEPTH:
             yield from _clues_of(f"{path}{key}", meaning, value, depth)
 
 
@@ -89,6 +94,8 @@ def may_hide_an_angle(key: str, value: Any) -> bool:
 def _clues_of(key: str, meaning: str | None, value: Any, depth: int) -> Iterator[Clue]:
     if meaning != "angle" and not isinstance(value, list | dict | str):
         return
+    if meaning == "angle" and isinstance(value, str) and (found := _TYPED_ANGLE.fullmatch(value)):
+        value = found[1].replace(",", ".")
     if numbers := as_numbers(value):
         if len(numbers) >= 4 or (meaning == "angle" and len(numbers) == 1 and numbers[0]):
             yield Clue(key, numbers, meaning is not None)
@@ -97,11 +104,12 @@ def _clues_of(key: str, meaning: str | None, value: Any, depth: int) -> Iterator
         with suppress(msgspec.DecodeError, RecursionError, UnicodeError):
             spelt = re.sub(r"\b(True|False|None)\b", "null", value.replace("'", '"'))
             yield from _clues_of(key, meaning, msgspec.json.decode(spelt), depth)
+    within = meaning if meaning == "shape" else None
     for item in value if isinstance(value, list) else [value]:
         if isinstance(item, dict):
             is_attribute = isinstance(item.get("name"), str) and "value" in item
             fields = {item["name"]: item["value"]} if is_attribute else item
-            yield from clues_in(fields, f"{key}.", depth + 1)
+            yield from clues_in(fields, f"{key}.", depth + 1, within)
 
 
 def as_numbers(value: Any, depth: int = 0) -> list[float] | None:

@@ -121,7 +121,8 @@ class Fields:
         for kind, parts in present[:1]:
             numbers = [row.pop(part, "") for part in parts]
             if kind == _NESTED:
-                return record | _nested_box(numbers[0]), row
+                box = _nested_box(numbers[0])
+                return record | box, row if box else row | {parts[0]: numbers[0]}
             while kind == POLY.name and numbers[-2:] == ["", ""]:  # This one has fewer corners.
                 del numbers[-2:]
             record[kind] = numbers if len(parts) > 1 else numbers[0]

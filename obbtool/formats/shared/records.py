@@ -15,7 +15,7 @@ from obbtool.boxes.checking import check_scores
 from obbtool.boxes.column import BoxColumn
 from obbtool.boxes.kinds import KINDS, RBOX, Boxes, BoxKind
 from obbtool.detections import Detections
-from obbtool.errors import ObbError, counted, listed, quoted
+from obbtool.errors import ObbError, counted, listed, option, quoted
 from obbtool.extras import OWN_KEYS
 from obbtool.formats.base import batches
 from obbtool.image_table import IMAGE_KEYS, NO_IMAGE_FACTS, SIZE_KEY, ImageTable, as_size
@@ -118,7 +118,8 @@ def _has_box(record: Record, row: int, origins: Origins) -> bool:
         raise ObbError(
             f"{origins.locate(row)}: this record has no box"
             + (f" (its keys are {listed(record)})" if record else "")
-            + f". Put the numbers under one of {listed(KINDS, len(KINDS))}."
+            + f". Put the numbers under one of {listed(KINDS, len(KINDS))}, or name their field "
+            f"with {option('fields', {'rbox': 'NAME'})}."
         )
     return bool(kinds)
 
