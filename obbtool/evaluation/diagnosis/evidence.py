@@ -29,6 +29,7 @@ def is_convincing(sample: Sample, after: Floats, level: float = HIT, fitted: int
     # By luck, an object is as likely to be lost as gained: this is McNemar's test, at four sigma.
     if (gained - lost) ** 2 >= 16 * (gained + lost):
         return True
-    # That takes 16 objects. Fewer will do if much of what was missed leaps to a close fit.
-    leaps = np.count_nonzero(now & ~was & (after > 0.7) & (after > before + 0.25)) - fitted
-    return bool(leaps - 2 * lost >= max(3, 2 + (sample.possible_hits - was.sum()) / 3))
+    # That takes 16 objects. Luck seldom makes one leap to a close fit, so seven of those will do,
+    # or as few as three if little else was missed.
+    leaps = np.count_nonzero(now & ~was & (after > 0.65) & (after > before + 0.2)) - fitted
+    return bool(leaps - 2 * lost >= np.clip(2 + (sample.possible_hits - was.sum()) / 3, 3, 7))
