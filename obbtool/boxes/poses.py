@@ -31,14 +31,15 @@ class Frame(Value, frozen=True):
         if boxes.kind is QUAD:
             first, second, third, fourth = _points(boxes).T
             along, across = third - fourth + second - first, third - second + fourth - first
-            return cls(centres_of(boxes), abs(along) / 2, abs(across) / 2, np.angle(along))
+            centres = (first + second + third + fourth) / 4
+            return cls(centres, abs(along) / 2, abs(across) / 2, np.angle(along))
         upright = boxes if boxes.kind.is_rectangle else Boxes(boxes.bounding_boxes(), HBOX)
         x, y, widths, heights, angles = upright.rectangles().T
         return cls(x + 1j * y, widths, heights, angles)
 
 
 def centres_of(boxes: Boxes) -> Points:
-    return _points(boxes) @ np.full(4, 0.25) if boxes.kind is QUAD else Frame.of(boxes).centres
+    return Frame.of(boxes).centres
 
 
 def moved(boxes: Boxes, steps: Points) -> Boxes:

@@ -43,7 +43,7 @@ def find_slips(inputs: Inputs, thresholds: Sequence[float], truth: Detections) -
         from obbtool.evaluation.diagnosis.boxes import box_findings
 
         findings += box_findings(sample, trials, levels)
-    if doubts_classes and not findings:
+    if doubts_classes:
         from obbtool.evaluation.diagnosis.classes import class_findings
 
         findings += class_findings(sample, inputs, truth)

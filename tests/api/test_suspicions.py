@@ -1,0 +1,106 @@
+"""Suspicions reach every output, from every way of scoring, and hold on real data."""
+
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from slipped import SLIPS, Scene, causes, remedies, scored
+
+import obbtool
+
+
+@pytest.fixture
+def scene(rng):
+    return Scene(rng)
+
+
+def records_of(table, name):
+    obbtool.write(table, name)
+    return name
+
+
+def test_the_command_gives_a_flag_that_works_and_every_report_says_so(scene, run):
+    files = (
+        records_of(scene.truth(), "truth.jsonl"),
+        records_of(scene.detections("scale=0.625"), "found.jsonl"),
+    )
+    result = run("eval", *files, "--json", "-o", "report.md", "-o", "report.html")
+    (suspicion,) = json.loads(result.stdout)["suspicions"]
+    assert f"Warning: {suspicion['message']}" in result.stderr
+    for report in "report.md", "report.html":
+        assert "--undo scale=0.625" in Path(report).read_text()
+    sound = scored(scene.truth(), scene.detections())
+    flags = re.findall(r"(--\S*undo) (\S+)", suspicion["message"])
+    assert len(flags) == 2
+    for flag in flags:
+        mended = json.loads(run("eval", *files, *flag, "--json").stdout)
+        assert (mended["map"], mended["suspicions"]) == (pytest.approx(sound.map), [])
+
+
+def test_compare_says_which_run_and_how_to_mend_that_alone(scene, run):
+    truth, a = records_of(scene.truth(), "truth.jsonl"), records_of(scene.detections(), "a.jsonl")
+    b = records_of(scene.detections("quarter-turn"), "b.jsonl")
+    result = run("compare", truth, a, b, "--json", "--resamples", 10)
+    (suspicion,) = json.loads(result.stdout)["suspicions"]
+    assert (suspicion["run"], suspicion["cause"]) == ("b", "quarter-turn")
+    assert "Put B through `obbtool convert` with --undo quarter-turn" in result.stderr
+    run("convert", b, "--undo", "quarter-turn", "-o", "mended.jsonl")
+    assert obbtool.compare(truth, a, "mended.jsonl", resamples=10).difference == 0
+
+
+def test_tune_names_a_slip(scene):
+    with pytest.warns(obbtool.ObbWarning, match="xy-swapped"):
+        tuning = obbtool.tune(scene.truth(), scene.detections("xy-swapped"))
+    assert tuning.to_dict()["suspicions"][0]["cause"] == "xy-swapped"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("slip", ["angle-direction", "scale=0.625", "class-shift=1"])
+def test_a_cluster_finds_what_one_machine_does(slip, scene):
+    distributed = pytest.importorskip("distributed")
+    is_shift = slip not in SLIPS
+    found = scene.detections(labels=scene.labels + 1) if is_shift else scene.detections(slip)
+    Path("shards").mkdir()
+    for image in set(scene.images):
+        obbtool.write(found[found.images == image], f"shards/{image}.jsonl")
+    where = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    with distributed.LocalCluster(n_workers=1, threads_per_worker=1, **where) as cluster:
+        result = scored(scene.truth(), "shards", scheduler=cluster.scheduler_address)
+        mended = scored(scene.truth(), "shards", scheduler=cluster.scheduler_address, undo=slip)
+    assert remedies(result)["undo"] == slip
+    assert result.suspicions == scored(scene.truth(), "shards").suspicions
+    assert mended.map == pytest.approx(scored(scene.truth(), scene.detections()).map)
+
+
+REAL = {
+    "bbav": ("dota-val11/labelTxt", "dota-val11/bbav", {}),
+    "dlpnet": ("dota-val11/labelTxt", "dota-val11/dlpnet-merged", {}),
+    "ssdd": ("ssdd/labelTxt", "ssdd/results", {}),
+    "east": ("icdar2015/gt.zip", "icdar2015/east-resnet50", {}),
+    "cepdof": ("cepdof/video_0.json", "cepdof/video_0_results.json", {"angle": "deg-cw"}),
+    "coco": ("coco/truth.json", "coco/results.json", {}),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*skipped the shapes")
+@pytest.mark.parametrize("name", REAL)
+def test_real_detectors_are_accused_only_of_the_slips_put_into_them(name, data):
+    *paths, reading = REAL[name]
+    truth, found = (obbtool.read(data / path, **reading) for path in paths)
+    for protocol in "dota", "coco":
+        assert scored(truth, found, protocol=protocol, unlabelled="skip").suspicions == []
+
+    def result(slip, **options):
+        boxes = np.column_stack(slip(*found.shapes.rectangles().T))
+        columns = {"scores": found.scores, "images": found.images, "labels": found.labels}
+        slipped = obbtool.Detections.from_arrays(boxes, **columns)
+        return scored(truth, slipped, unlabelled="skip", **options)
+
+    sound = result(lambda *box: box)
+    for step, slip in SLIPS.items():
+        if sound.tp > 1.3 * (spoilt := result(slip)).tp:
+            assert causes(spoilt)[0] == step.partition("=")[0]
+            assert result(slip, undo=remedies(spoilt)["undo"]).tp == sound.tp
