@@ -70,11 +70,10 @@ def spelt(slip: Slip, parameter: object) -> str:
 
 def undone(table: Detections, steps: Iterable[str], known: Known) -> Detections:
     """Undo the slips in order."""
-    if not len(table):
-        return table
-    if known.truth is not None:
+    slips = list(map(parsed, steps)) if len(table) else []
+    if known.truth is not None and any(slip is not CLASS_SHIFT for slip, _ in slips):
         table = in_pixels_of(known.truth, table)
-    for slip, parameter in map(parsed, steps):
+    for slip, parameter in slips:
         if slip.undo:
             table = slip.undo(table, parameter, known)
         else:

@@ -56,22 +56,38 @@ def test_tune_names_a_slip(scene):
     assert tuning.to_dict()["suspicions"][0]["cause"] == "xy-swapped"
 
 
+@pytest.fixture(scope="module")
+def scheduler():
+    distributed = pytest.importorskip("distributed")
+    where = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
+    with distributed.LocalCluster(n_workers=1, threads_per_worker=1, **where) as cluster:
+        yield cluster.scheduler_address
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("slip", ["angle-direction", "scale=0.625", "class-shift=1"])
-def test_a_cluster_finds_what_one_machine_does(slip, scene):
-    distributed = pytest.importorskip("distributed")
+def test_a_cluster_finds_what_one_machine_does(slip, scene, scheduler):
     is_shift = slip not in SLIPS
     found = scene.detections(labels=scene.labels + 1) if is_shift else scene.detections(slip)
     Path("shards").mkdir()
     for image in set(scene.images):
         obbtool.write(found[found.images == image], f"shards/{image}.jsonl")
-    where = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
-    with distributed.LocalCluster(n_workers=1, threads_per_worker=1, **where) as cluster:
-        result = scored(scene.truth(), "shards", scheduler=cluster.scheduler_address)
-        mended = scored(scene.truth(), "shards", scheduler=cluster.scheduler_address, undo=slip)
+    result = scored(scene.truth(), "shards", scheduler=scheduler)
+    mended = scored(scene.truth(), "shards", scheduler=scheduler, undo=slip)
     assert remedies(result)["undo"] == slip
     assert result.suspicions == scored(scene.truth(), "shards").suspicions
     assert mended.map == pytest.approx(scored(scene.truth(), scene.detections()).map)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("undo", [None, "class-shift=5", "quarter-turn,quarter-turn"])
+def test_a_cluster_scales_normalised_detections_once_whatever_is_undone(undo, scene, scheduler):
+    obbtool.write(scene.truth(), "truth.jsonl", image_size=(4000, 1600))
+    columns = {"scores": scene.scores, "images": scene.images[scene.seen]}
+    corners = scene.detections(kind="quad").boxes / ([4000, 1600] * 4)
+    found = obbtool.Detections.from_arrays(corners, labels=scene.labels[scene.seen], **columns)
+    result = scored("truth.jsonl", records_of(found, "found.jsonl"), scheduler=scheduler, undo=undo)
+    assert result.map == pytest.approx(scored(scene.truth(), scene.detections()).map)
 
 
 REAL = {
