@@ -54,5 +54,5 @@ def typed(value: Any, kind: type[T], place: str) -> T:
 
 def beyond(fields: dict[str, Any], kind: type[msgspec.Struct], *known: str) -> dict[str, Any]:
     """The fields that a type has no place for, apart from some that are `known` to be no shape."""
-    taken = kind.__struct_encode_fields__
-    return {key: value for key, value in fields.items() if key not in taken and key not in known}
+    others = fields.keys() - kind.__struct_encode_fields__ - set(known)
+    return {key: value for key, value in fields.items() if key in others} if others else {}

@@ -27,12 +27,19 @@ class Node(Element):
             node.is_read = True
         return nodes
 
+    def at(self, path: str) -> "Node | None":
+        """The first element on a path. A step at a time is several times as fast as `find`."""
+        node: Element | None = self
+        for step in path.split("/"):
+            node = None if node is None else node.find(step)
+        return cast(Node | None, node)
+
     def word(self, path: str) -> str | None:
         """The text of an element below, or the value of an attribute written as @name."""
         if path.startswith("@"):
             self.read_attributes += (path[1:],)
             return self.get(path[1:], "").strip() or None
-        if (node := cast(Node | None, self.find(path))) is None:
+        if (node := self.at(path)) is None:
             return None
         node.is_read = True
         return (node.text or "").strip() or None
@@ -49,11 +56,12 @@ class Node(Element):
         return attributes | {tag: own if own[1:] else own[0] for tag, own in children.items()}
 
     def numbers(self, paths: list[str], place: str) -> list[float]:
-        for path in paths:
-            if not is_number(self.word(path) or ""):
-                fault = "missing" if self.word(path) is None else quoted(self.word(path))
+        words = [self.word(path) or "" for path in paths]
+        for path, word in zip(paths, words, strict=True):
+            if not is_number(word):
+                fault = quoted(word) if word else "missing"
                 raise ObbError(f"{place}: {path.lstrip('@')} is {fault}, but must be a number.")
-        return [float(self.word(path) or "") for path in paths]
+        return list(map(float, words))
 
     def coordinates(self) -> list[str]:
         """Those of a point, which is written as "x,y" or has an x and a y."""

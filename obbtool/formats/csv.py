@@ -49,7 +49,7 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     last_line = text.rstrip(_DELIMITERS + " \r\n").count("\n") + 1
     shapes, numbers = TableBuilder(file, "line"), Numbers(file.name, delimiter)
     for line, cells in rows_of(text, delimiter, file.name):
-        if line <= start or _names(cells, delimiter) == names:
+        if line <= start or (cells[-1].strip() == names[-1] and _names(cells, delimiter) == names):
             continue
         if _SUMMARY.fullmatch(cells[0].strip()) and start + 1 < line >= last_line:
             raise ObbError(
@@ -62,8 +62,8 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
                 else f"Put quotes round any field that holds {quoted(delimiter)}"
             )
             raise ObbError(
-                f"{shapes.place(line)}: this row has {counted(len(cells), 'field')}, but the header "
-                f"has {len(names)}. {remedy}."
+                f"{shapes.place(line)}: this row has {counted(len(cells), 'field')}, but the "
+                f"header has {len(names)}. {remedy}."
             )
         row = {
             name: cell for name, cell in zip(names, cells, strict=False) if name and cell.strip()

@@ -132,8 +132,9 @@ def _advice(line: str, options: ReadOptions) -> str:
     columns = options.spell("columns", "cx,cy,w,h,angle,score,label")
     if "," in line or ";" in line:
         return (
-            "DOTA and YOLO text need spaces between fields, and points for decimals. For other "
-            f"rows, name the columns, as in {columns}."
+            "DOTA and YOLO text need spaces between fields, and points for decimals. Pass "
+            f"{options.spell('format', 'icdar')} for 'left,top,right,bottom,text', or name the "
+            f"columns, as in {columns}."
         )
     if not all(map(is_number, fields)):
         return (

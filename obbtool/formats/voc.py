@@ -42,16 +42,17 @@ def _box(node: Node, shapes: TableBuilder) -> Record:
     """The most exact shape. A damaged one must not fall back to an upright box beside it."""
     place = shapes.place(node.line)
     for kind, paths in _ROTATED.items():
-        if node.find(paths[0]) is not None:
+        if node.at(paths[0]) is not None:
             return {kind: node.numbers(paths, place)}
-    if points := next(filter(None, map(node.each, _POINTS)), None):
+    if path := next((own for own in _POINTS if node.at(own) is not None), None):
+        points = node.each(path)
         return shapes.outline(node.line, [point.coordinates() for point in points])
     for holder in _WITH_CORNERS:
         if paths := _corner_paths(node, holder):
             numbers = node.numbers(paths, place)
             is_quad = len(numbers) == 8
             return {"quad": numbers} if is_quad else shapes.outline(node.line, paired(numbers))
-    if node.find("robndbox") is not None or node.find(_UPRIGHT[0]) is None:
+    if node.at("robndbox") is not None or node.at(_UPRIGHT[0]) is None:
         raise ObbError(
             f"{place}: this object has no whole robndbox, polygon or bndbox among "
             f"{listed((child.tag for child in node), 12)}. Give it one."
@@ -62,7 +63,7 @@ def _box(node: Node, shapes: TableBuilder) -> Record:
 
 def _corner_paths(node: Node, holder: str) -> list[str]:
     """x1, y1, x2 and so on, or from x0. Only a polygon may have fewer than four corners."""
-    if (inner := node.find(holder)) is None:
+    if (inner := node.at(holder)) is None:
         return []
     tags = {child.tag for child in inner}
     corners = list(takewhile(lambda n: {f"x{n}", f"y{n}"} & tags, count(int("x0" not in tags))))

@@ -32,7 +32,7 @@ def read(save, run):
     return records
 
 
-@pytest.mark.parametrize("text", ["7", "0.5", "1,000", "1,000,000", "3,a", "a,1,2", "Infinity"])
+@pytest.mark.parametrize("text", ["7", "0.5", "1,000", "1,000,000", "a,1,2", "Infinity"])
 @pytest.mark.parametrize("box", [{"quad": QUAD}, {"poly": HEXAGON}, {"hbox": [1, 2, 30, 40]}])
 def test_in_ground_truth_the_last_field_is_text(text, box, read):
     assert read("gt_a.txt", line(*box.values(), text)) == [{"text": text} | box]
@@ -174,3 +174,8 @@ def test_an_angle_before_each_transcription_gets_a_warning(save):
     with pytest.warns(obbtool.ObbWarning, match="begins with a number"):
         obbtool.read(save("gt_a.txt", "10,20,120,140,0.5,exit"))
     assert obbtool.read("gt_a.txt", columns="cx,cy,w,h,angle,_").boxes[0, 4] == 0.5
+
+
+def test_a_polygon_that_lacks_a_number_gets_a_warning(save):
+    with pytest.warns(obbtool.ObbWarning, match="line 2: the count of numbers is odd"):
+        obbtool.read(save("gt_a.txt", line(HEXAGON, "a") + line(HEXAGON[1:], "###")))

@@ -13,10 +13,11 @@ import msgspec
 from obbtool.files.numbers import is_number
 
 _MAX_DEPTH = 8
-_ANGLE = re.compile(
-    r"\b(angle\w*|ang|rot|rotat(e|ion|ions)|theta|phi|yaw|heading|orientation|direction|tilt|skew|bearing"
-    r"|azimuth|deg|degrees|rad|radians)\b"
+_ANGLE_WORDS = (
+    r"angle\w*|ang|rot|rotat(e|ion|ions)|theta|phi|yaw|heading|orientation|direction|tilt|skew"
+    r"|bearing|azimuth|deg|degrees|rad|radians"
 )
+_ANGLE = re.compile(rf"\b({_ANGLE_WORDS})\b")
 _SHAPE = re.compile(
     r"(box(es)?|bbx|obb|rect\w*|corner\w*|point\w*|pts|poly\w*|quad\w*|vert(ex|ices)|coord\w*"
     r"|contour\w*|outline|segment\w*|geom\w*|shape|ring|wkt|xy\w*)\b"
@@ -84,11 +85,11 @@ def objects_in(document: Mapping[str, Any], is_eager: bool, path: str = "") -> I
             yield from objects_in(item, is_eager, f"{path}{key}.")
 
 
-def may_hide_an_angle(key: str, value: Any) -> bool:
-    """Whether a field like this one could be set in every row, yet turn only a few boxes."""
-    if isinstance(value, str):
-        return value.startswith("{") or _meaning(key) == "angle"
-    return isinstance(value, dict)
+def may_hide_an_angle(key: str, values: list[Any]) -> bool:
+    """A quick test of a field that could be set in every row, yet turn only a few boxes."""
+    if isinstance(values[0], str) and not values[0].startswith("{"):
+        return _meaning(key) == "angle"
+    return isinstance(values[0], dict | str) and bool(re.search(_ANGLE_WORDS, str(values).lower()))
 
 
 def _clues_of(key: str, meaning: str | None, value: Any, depth: int) -> Iterator[Clue]:

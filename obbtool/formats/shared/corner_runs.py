@@ -6,6 +6,7 @@ tell. The whole file decides, and where it leaves a doubt, the other files of it
 
 import math
 import re
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from obbtool.formats.base import ReadOptions
 
 _SPACED = re.compile(r'(-?\d+)\s+(-?\d+)\s+(-?\d+)\s+(-?\d+)\s+(".*")')
 """The training set of ICDAR 2013 has no commas."""
+_PLAIN = re.compile(r"(?: ?-?(?:0|[1-9][0-9]{0,19})(?:\.[0-9]{1,20})?,)++")
 _LEADING_ZERO = re.compile(r"\s*0\d")
 
 
@@ -28,8 +30,9 @@ class Line(NamedTuple):
     def of(cls, text: str) -> "Line":
         spaced = _SPACED.fullmatch(text := text.strip())
         fields = list(spaced.groups()) if spaced else text.removesuffix(",").split(",")
-        is_padded = any(map(_LEADING_ZERO.match, fields[:4]))
-        for count, field in enumerate(fields):
+        sure = min(plain[0].count(","), len(fields)) if (plain := _PLAIN.match(text)) else 0
+        is_padded = sure < 4 and any(map(_LEADING_ZERO.match, fields[:4]))
+        for count, field in enumerate(fields[sure:], sure):
             if not is_number(field.strip()) or (_LEADING_ZERO.match(field) and not is_padded):
                 return cls(text.split(",") if not spaced else fields, count)
         return cls(fields, len(fields))
@@ -65,6 +68,11 @@ def split_corners(
             )
     else:
         wanted, counts = "an even six or more", _polygon_counts(lines, runs)
+        if is_truth and (row := next(_rows_with_a_stray_number(lines), -1)) >= 0:
+            warn(
+                f"{file.name}, line {numbers[row]}: the count of numbers is odd, so the last is "
+                "read as text. If a coordinate is missing, add it; if not, put the text in quotes."
+            )
     if 0 in counts:
         text = ",".join(lines[counts.index(0)].fields)
         raise ObbError(
@@ -130,6 +138,12 @@ def _polygon_counts(lines: list[Line], runs: list[int]) -> list[int]:
         0 if run < 6 or (run % 2 and is_even and (is_bare or run == 7)) else run - run % 2
         for run in runs
     ]
+
+
+def _rows_with_a_stray_number(lines: list[Line]) -> Iterator[int]:
+    for row, line in enumerate(lines):
+        if line.numbers % 2 and line.ends_in_text and not is_number(line.fields[line.numbers]):
+            yield row
 
 
 def _is_ctw1500(numbers: list[float]) -> bool:

@@ -51,11 +51,12 @@ class Leftovers:
         _warn_of_foreign_keys(table, self._options)
         _warn_of_numbers_in_text(table)
         told = {name: role for role, name in self._options.fields or ()}
+        wanted = [name for name, role in told.items() if role == "angle" or role in KINDS]
         found: dict[str, dict[int, Clue]] = defaultdict(dict)
-        for row, fields in self._to_examine(table, is_thorough=bool(told)):
+        for row, fields in self._to_examine(table, is_thorough=bool(wanted)):
             for clue in clues_in(fields):
                 found[clue.key][row] = clue
-        for key in filter(found.__contains__, told):
+        for key in filter(found.__contains__, wanted):
             table = _with_field_used(table, told[key], key, found[key], self._options)
         has_chosen = not KINDS.keys().isdisjoint(told.values())
         for key, clues in found.items():
@@ -72,16 +73,18 @@ class Leftovers:
         for row, fields in self._unread.items():
             for key in filter(fields.get, fields):
                 having[key].append(row)
-        fields_at = [
-            (key, np.array(rows), self._unread[rows[0]][key]) for key, rows in having.items()
-        ]
+        searches = []
+        for key, own in having.items():
+            rows = _sample(np.array(own), _SEARCHED)
+            searches.append((key, rows, [self._unread[row][key] for row in rows.tolist()]))
         for key, column in table.extra_columns.items():
             if len(given := np.flatnonzero((column != UNSET) & column.astype(bool))):
-                fields_at.append((key, given, column[given[0]]))
-        chosen: set[int] = set()
-        for key, given, first in fields_at:
-            size = _SEARCHED if may_hide_an_angle(key, first) else _COMPARED
-            chosen.update((given if is_thorough else _sample(given, size)).tolist())
+                searches.append((key, rows := _sample(given, _SEARCHED), column[rows].tolist()))
+        chosen: set[int] = set(range(len(table)) if is_thorough else ())
+        for key, rows, values in searches:
+            chosen.update(
+                (rows if may_hide_an_angle(key, values) else _sample(rows, _COMPARED)).tolist()
+            )
         columns = table.extra_columns.items()
         for row in sorted(chosen):
             extras = {key: column[row] for key, column in columns if column[row] is not UNSET}
@@ -122,8 +125,6 @@ def _with_field_used(
     table: Detections, role: str, key: str, clues: dict[int, Clue], options: ReadOptions
 ) -> Detections:
     """Turn the boxes by a field, or replace them with it. A box without the field stays."""
-    if role != "angle" and role not in KINDS:
-        return table
     by_width = defaultdict(list)
     for row, clue in clues.items():
         by_width[len(clue.numbers)].append(row)
