@@ -46,6 +46,7 @@ class Columns(NamedTuple):
             )
         return cls(tuple(names), box, sides)
 
+    @np.errstate(all="ignore")  # What overflows is refused later, as any infinite box is.
     def boxes(self, columns: Mapping[str, Floats], sizes: Floats | None) -> Boxes:
         """From columns of single numbers. Each is scaled alone, so a rectangle stays one."""
         numbers = np.column_stack([columns[name] for name in self.box])

@@ -42,7 +42,7 @@ class Line(NamedTuple):
         return self.numbers < len(self.fields)
 
     def values(self, count: int) -> list[float]:
-        return list(map(float, self.fields[:count]))
+        return [float(field.strip()) for field in self.fields[:count]]
 
 
 def split_corners(
