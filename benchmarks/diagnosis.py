@@ -16,7 +16,7 @@ import obbtool
 from obbtool.boxes.column import BoxColumn
 from obbtool.boxes.kinds import QUAD, RBOX, Boxes
 
-RUNS = 5
+RUNS = 9
 TIMED_EVAL = """
 import atexit, os, sys, time
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
