@@ -18,7 +18,7 @@ from obbtool.boxes.checking import as_boxes, as_floats, check_boxes, check_score
 from obbtool.boxes.column import BoxColumn
 from obbtool.boxes.kinds import Boxes
 from obbtool.class_table import NO_CLASS_FACTS, ClassTable
-from obbtool.errors import ObbError, counted, listed, option
+from obbtool.errors import ObbError, counted, listed, option, quoted
 from obbtool.extras import as_extra_column, as_public_column
 from obbtool.image_names import ImageLookup, warn_of_impossible_names
 from obbtool.image_table import CRS_KEY, IMAGE_KEYS, NO_IMAGE_FACTS, SIZE_KEY, ImageTable, as_size
@@ -56,6 +56,8 @@ class Detections:
     scores: Floats | None = None
     difficulty: Values | None = None  # As the file gave it: a boolean, or DOTA's level.
     extra_columns: Mapping[str, Values] = field(default_factory=dict)
+    # What the file said of a box beyond its record, for its own format's scorer and writer.
+    stated: Mapping[str, NDArray[Any]] = field(default_factory=dict)
     image_table: ImageTable = field(default_factory=lambda: NO_IMAGE_FACTS)
     class_table: ClassTable = NO_CLASS_FACTS
 
@@ -69,6 +71,7 @@ class Detections:
         images: ArrayLike | None = None,
         difficult: ArrayLike | None = None,
         extras: Mapping[str, ArrayLike] | None = None,
+        box: str | None = None,
     ) -> Self:
         """Build a table from arrays, lists or tensors, which are checked and copied.
 
@@ -84,12 +87,14 @@ class Detections:
             Which objects are too hard to count.
         extras : mapping of str to array_like, optional
             More columns, of anything that JSON can hold.
+        box : str, optional
+            The kind of box, where the shape does not tell: "box3d" for [N, 7].
 
         Returns
         -------
         Detections
         """
-        given = as_boxes(boxes, "boxes")
+        given = as_boxes(boxes, "boxes", box)
         given = given.with_numbers(to_numpy(given.numbers).copy())
         check_boxes(given, in_argument("boxes"))
         count, difficulty = len(given), None
@@ -134,20 +139,23 @@ class Detections:
             parts = [with_image_keys_as_columns(part, keys) for part in parts]
         filled = [part for part in parts if len(part)] or parts
 
-        def joined(columns: list[Any], absent: object, dtype: type) -> Any:
-            is_unused = all(column is None for column in columns)
-            return None if is_unused else filled_in(columns, absent, dtype)
-
-        def filled_in(columns: list[Any], absent: object, dtype: type) -> Any:
-            each = zip(filled, columns, strict=True)
+        def joined(columns: list[Any]) -> Any:
+            """A part that lacks the column gets NaN for numbers, and UNSET for anything else."""
+            model = next((column for column in columns if column is not None), None)
+            if model is None:
+                return None
+            absent = np.array(UNSET if model.dtype == object else np.nan)
             return np.concatenate(
-                [np.full(len(part), absent, dtype) if own is None else own for part, own in each]
+                [
+                    np.full((len(part), *model.shape[1:]), absent) if own is None else own
+                    for part, own in zip(filled, columns, strict=True)
+                ]
             )
 
-        extras = {
-            key: filled_in([part.extra_columns.get(key) for part in filled], UNSET, object)
-            for key in dict.fromkeys(key for part in parts for key in part.extra_columns)
-        }
+        def by_key(each: list[Mapping[str, Any]]) -> dict[str, Any]:
+            keys = dict.fromkeys(key for columns in each for key in columns)
+            return {key: joined([own.get(key) for own in each]) for key in keys}
+
         return Detections(
             geometry=BoxColumn.concatenate([part.geometry for part in parts]),
             images=Names.concatenate([part.images for part in parts]),
@@ -156,9 +164,10 @@ class Detections:
                 Names.concatenate([part.origins.places for part in parts]),
                 np.concatenate([part.origins.numbers for part in parts]),
             ),
-            scores=joined([part.scores for part in filled], np.nan, float),
-            difficulty=joined([part.difficulty for part in filled], UNSET, object),
-            extra_columns=extras,
+            scores=joined([part.scores for part in filled]),
+            difficulty=joined([part.difficulty for part in filled]),
+            extra_columns=by_key([part.extra_columns for part in filled]),
+            stated=by_key([part.stated for part in filled]),
             image_table=ImageTable.merged([part.image_table for part in parts]),
             class_table=ClassTable.merged([part.class_table for part in parts]),
         )
@@ -179,6 +188,7 @@ class Detections:
             scores=None if self.scores is None else self.scores[picked],
             difficulty=None if self.difficulty is None else self.difficulty[picked],
             extra_columns={key: column[picked] for key, column in self.extra_columns.items()},
+            stated={key: column[picked] for key, column in self.stated.items()},
             image_table=self.image_table,
             class_table=self.class_table,
         )
@@ -194,7 +204,7 @@ class Detections:
     @cached_property
     def boxes(self) -> Floats:
         """One row a box, read-only. If kinds are mixed, all come as corners."""
-        boxes: Floats = self.shapes.for_backend().view()
+        boxes: Floats = self.shapes.as_array().view()
         boxes.flags.writeable = False  # They were checked once, and are trusted from then on.
         return boxes
 
@@ -271,6 +281,23 @@ class Detections:
 
 
 Table = TypeVar("Table", bound=Detections)
+
+
+def numbers_in(table: Detections, key: str, default: ArrayLike) -> Floats:
+    """An extra column as numbers, each value in the default's shape. That stands for any absent."""
+    fallback = np.asarray(default, np.float64)
+    numbers = np.broadcast_to(fallback, (len(table), *fallback.shape)).copy()
+    column = table.extra_columns.get(key, np.empty(0, object))
+    if not len(rows := np.flatnonzero((column != UNSET) & (column != np.array(None)))):
+        return numbers
+    try:
+        numbers[rows] = np.array(column[rows].tolist(), float).reshape(len(rows), *fallback.shape)
+    except (TypeError, ValueError, OverflowError):
+        raise ObbError(
+            f"{table.origins.locate(rows[0])}: from here on, each {quoted(key)} must be "
+            f"{counted(fallback.size, 'number')}. Correct those that are not."
+        ) from None
+    return numbers
 
 
 def only_on_images(table: Table, names: Sequence[Name]) -> Table:

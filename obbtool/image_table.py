@@ -43,6 +43,8 @@ class ImageTable(Value, frozen=True):
     """Where the user said that those files are."""
     aliases: Mapping[Name, Name] = {}
     """From another name for an image, such as its COCO id, to its name here."""
+    has_coco_ids: bool = False
+    """Whether that is what the aliases are, even those in text."""
     whole: ImageLookup | None = None
     """If these images were picked from more: all of them, so that no name changes its meaning."""
 
@@ -62,6 +64,7 @@ class ImageTable(Value, frozen=True):
             files=_union(table.files for table in tables),
             folder=next((table.folder for table in tables if table.folder), None),
             aliases={alias: name for alias, name in aliases.items() if name is not None},
+            has_coco_ids=any(table.has_coco_ids for table in tables),
         )
 
     def renamed(self, names: Mapping[Name, Name]) -> "ImageTable":
@@ -79,6 +82,7 @@ class ImageTable(Value, frozen=True):
             files=moved(self.files),
             folder=self.folder,
             whole=self.whole,
+            has_coco_ids=self.has_coco_ids,
             aliases={alias: names[old] for alias, old in self.aliases.items() if old in names},
         )
 

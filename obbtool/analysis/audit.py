@@ -109,7 +109,10 @@ def _faulty(given: Detections, table: Detections) -> Iterator[tuple[str, Indices
     for rows, boxes in table.geometry.by_kind():
         outer = boxes.astype(np.float64).bounding_boxes()
         is_flat = boxes.area() <= 1e-12 * ((outer[:, 2:] - outer[:, :2]) ** 2).sum(axis=1)
-        if limits is not None:
+        if boxes.kind.is_3d:
+            # KITTI's DontCare regions have no size in space.
+            is_flat = (is_flat | (boxes.kind.sides(boxes.numbers)[2] == 0)) & ~table.difficult[rows]
+        elif limits is not None:
             slack = 1e-9 * np.abs(outer).max(axis=1, keepdims=True)
             is_outside = (outer[:, :2] < -slack) | (outer[:, 2:] > limits[rows] + slack)
             yield "outside-image", rows[is_outside.any(axis=1)]

@@ -8,14 +8,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from obbtool.analysis.mistakes import MISTAKES, Mistakes
+from obbtool.analysis.mistakes import MISTAKES, WRONG_TEXT, Mistakes
 from obbtool.analysis.operating_point import OperatingPoint, best_f1, best_overall_point
 from obbtool.arrays import Floats, Indices
 from obbtool.backends.host import take_free_pairs
 from obbtool.boxes.angles import in_range, turned_to
 from obbtool.errors import warn
-from obbtool.evaluation.protocols import TEN_THRESHOLDS
-from obbtool.evaluation.state import Verdict
+from obbtool.evaluation.matching import Verdict
+from obbtool.evaluation.protocol import TEN_THRESHOLDS
 from obbtool.evaluation.verdicts import Matches, rematched
 from obbtool.joining.pixel_rules import PixelRule
 from obbtool.ops.overlap.pairs import select
@@ -62,6 +62,7 @@ class Details:
         errors = {
             name: {"count": self.mistakes.count(kind), "cost": self.mistakes.cost(kind)}
             for kind, name in enumerate(MISTAKES)
+            if kind != WRONG_TEXT or matches.protocol.pair_filter
         }
         return {
             **headline(matches),
@@ -85,7 +86,8 @@ class Details:
             np.floor(np.degrees(b[:, 4]) / ANGLE_STEP + 0.5) % (180 // ANGLE_STEP)
             for b in self.rboxes
         )
-        if fault := _BY_SIZE.fault(self.matches.inputs.truth):
+        truth = self.matches.inputs.truth
+        if (fault := _BY_SIZE.fault(truth)) and not truth.geometry.is_3d:
             warn(
                 "sizes are left out, and aspect ratios and angles are right only if x and y have "
                 f"the same scale: {fault}"
@@ -157,9 +159,9 @@ def headline(matches: Matches) -> dict[str, float | None]:
     ten = rematched(matches, TEN_THRESHOLDS)
     if not (ten.inputs.scored and ten.state.objects.any() and ten.averaged.any()):
         return dict.fromkeys(keys)
-    maps = [
-        np.nan_to_num(ten.aps(row, ten.state.objects))[ten.averaged].mean() for row in ten.verdicts
-    ]
+    each = zip(ten.state.by_class, ten.state.objects.tolist(), strict=True)
+    aps = [ten.state.aps(rows, n) if n else [0.0] * len(TEN_THRESHOLDS) for rows, n in each]
+    maps = np.array(aps)[ten.averaged].mean(axis=0)
     hits = (ten.verdicts == Verdict.TRUE_POSITIVE).mean(axis=0)
     recalls = np.bincount(ten.state.labels, hits, len(ten.state.objects)) / np.maximum(
         ten.state.objects, 1
@@ -168,6 +170,8 @@ def headline(matches: Matches) -> dict[str, float | None]:
         maps[0],
         maps[TEN_THRESHOLDS.index(0.75)],
         np.mean(maps),
-        recalls[ten.state.objects > 0].mean(),
+        recalls[
+            (ten.state.objects > 0) & (ten.averaged | ten.state.is_attempted(ten.state.tally))
+        ].mean(),
     )
     return dict(zip(keys, map(float, figures), strict=True))

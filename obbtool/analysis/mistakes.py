@@ -13,15 +13,19 @@ from obbtool.arrays import Flags, Floats, Indices
 from obbtool.backends import Pairs
 from obbtool.boxes.angles import in_range
 from obbtool.boxes.kinds import RBOX, Boxes
-from obbtool.evaluation.matching import UNMATCHED
-from obbtool.evaluation.state import Verdict
+from obbtool.evaluation.matching import UNMATCHED, Verdict
 from obbtool.evaluation.verdicts import Matches
 from obbtool.ops.ordering import argsort_descending, first_k_by_code
 from obbtool.ops.overlap.dense import aligned_overlaps
 from obbtool.ops.overlap.pairs import CodedBoxes, pairs_within, select
 
-MISTAKES = ("wrong-class", "poor-location", "wrong-angle", "duplicate", "background", "missed")
-WRONG_CLASS, POOR_LOCATION, WRONG_ANGLE, DUPLICATE, BACKGROUND, MISSED = range(len(MISTAKES))
+MISTAKES = (
+    *("wrong-class", "poor-location", "wrong-angle", "duplicate", "background", "missed"),
+    "wrong-text",
+)
+WRONG_CLASS, POOR_LOCATION, WRONG_ANGLE, DUPLICATE, BACKGROUND, MISSED, WRONG_TEXT = range(7)
+NEAR_MISSES = (WRONG_CLASS, POOR_LOCATION, WRONG_ANGLE, WRONG_TEXT)
+"""The false positives that explain why an object was not found."""
 NO_MISTAKE = -1
 NEAR, TOUCHING = 0.1, 0.01
 """The minimum IoU for a poor location, and the minimum at which a wrong angle is tested for."""
@@ -46,7 +50,7 @@ class Mistakes:
         rules, truth = matches.protocol, matches.inputs.truth
         false_positives = np.flatnonzero(matches.verdicts[0] == Verdict.FALSE_POSITIVE)
         boxes, objects = matches.shapes[0][matches.ranking[false_positives]], matches.shapes[1]
-        cutoffs = rules.cutoffs(matches.inputs.classes, np.result_type(boxes.dtype, objects.dtype))[
+        cutoffs = rules.cutoffs(matches.inputs.classes, rules.similarity.precision(boxes, objects))[
             0
         ]
         a, b = (
@@ -79,6 +83,9 @@ class Mistakes:
             best = first_k_by_code(np.flatnonzero(applies & among), pairs.a, 1)
             kinds[pairs.a[best]], nearest[pairs.a[best]] = kind, pairs.b[best]
             aims[pairs.a[best]] = np.where(counts[best], pairs.b[best], UNMATCHED)
+        misread = false_positives[matches.matched[false_positives] != UNMATCHED]
+        kinds[misread] = WRONG_TEXT
+        aims[misread] = nearest[misread] = matches.matched[misread]
         return cls(matches, kinds, aims, nearest, select(pairs, passes & ~is_own & counts))
 
     def claims(self, *kinds: int) -> Indices:
@@ -89,7 +96,7 @@ class Mistakes:
     def missed(self) -> Flags:
         """The objects that would stay unmatched even if the false positives were fixed."""
         missed = ~self.matches.is_found & ~self.matches.ignored
-        missed[self.objects[self.claims(WRONG_CLASS, POOR_LOCATION, WRONG_ANGLE)]] = False
+        missed[self.objects[self.claims(*NEAR_MISSES)]] = False
         return missed
 
     def count(self, kind: int) -> int:
@@ -120,5 +127,5 @@ def _turned(boxes: Boxes, objects: Boxes, matches: Matches) -> Floats:
     """The overlaps after rotating each box so that its long side is parallel to its object's."""
     turned = in_range(boxes.rectangles(), "le90")
     turned[:, 4] = in_range(objects.rectangles(), "le90")[:, 4]
-    measure = matches.protocol.similarity.measure
-    return np.asarray(aligned_overlaps(Boxes(turned, RBOX), objects, measure, matches.backend))
+    shapes, measure = boxes.with_flat(Boxes(turned, RBOX)), matches.protocol.similarity.measure
+    return np.asarray(aligned_overlaps(shapes, objects, measure, matches.backend))

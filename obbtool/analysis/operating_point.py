@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from obbtool.arrays import Floats, Indices
-from obbtool.evaluation.state import Verdict, Verdicts
+from obbtool.evaluation.matching import Verdict, Verdicts
 from obbtool.evaluation.verdicts import Matches
 
 

@@ -4,7 +4,8 @@ from typing import Any
 
 from obbtool.analysis.details import headline
 from obbtool.errors import warn
-from obbtool.evaluation.protocols import DOTA, PROTOCOLS, TEN_THRESHOLDS, ULTRALYTICS, Protocol
+from obbtool.evaluation.protocol import TEN_THRESHOLDS, Protocol
+from obbtool.evaluation.protocols import DOTA, GENERAL, ULTRALYTICS
 from obbtool.evaluation.summary import metrics_of
 from obbtool.evaluation.verdicts import Matches, match_detections, pixel_rules
 from obbtool.ops.overlap.measures import IOU
@@ -22,7 +23,7 @@ _FIGURES = ("map50", "map75", "map50_95")
 
 
 def protocol_gap(base: Matches, max_dets: int | None) -> tuple[dict[str, Any], list[Protocol]]:
-    """Run every protocol. Returns the extra keys for the metrics JSON, and the protocols as run.
+    """Run the general protocols. Returns more keys for the metrics JSON, and each as it ran.
 
     `base` says which classes and images count. All are run at the ten usual thresholds.
     One that needs pixels is left out, with a warning, if the coordinates are something else.
@@ -30,13 +31,13 @@ def protocol_gap(base: Matches, max_dets: int | None) -> tuple[dict[str, Any], l
 
     def run(protocol: Protocol) -> Matches:
         protocol = protocol.replace(
-            mean_over=base.protocol.mean_over, unlabelled=base.protocol.unlabelled
+            mean_over=base.protocol.mean_over, unlabelled=base.protocol.unlabelled, table=None
         )
         usual = protocol.at_thresholds(TEN_THRESHOLDS).with_max_dets(max_dets)
         return match_detections(base.inputs, usual, base.backend)
 
     figures, protocols = {}, []
-    for name, protocol in PROTOCOLS.items():
+    for name, protocol in ((own.name, own) for own in GENERAL):
         faults = (rule.fault(base.inputs.truth) for rule in pixel_rules(protocol))
         if fault := next(filter(None, faults), None):
             warn(f"the {name} protocol is left out, because {fault}")

@@ -13,8 +13,8 @@ from obbtool.arrays import Flags, Floats, Indices
 from obbtool.backends import Backend
 from obbtool.errors import ObbError, counted, option
 from obbtool.evaluation.inputs import Inputs
-from obbtool.evaluation.protocols import Protocol
-from obbtool.evaluation.state import Verdict, Verdicts
+from obbtool.evaluation.matching import Verdict, Verdicts
+from obbtool.evaluation.protocol import Protocol
 from obbtool.evaluation.summary import metrics_of
 from obbtool.evaluation.verdicts import Matches, match_detections
 from obbtool.ops.suppression.methods import HARD
@@ -54,11 +54,14 @@ class _Part:
         """The codes of the classes that the mAP averages over."""
         return np.flatnonzero(self.objects * next(iter(self.runs.values())).averaged).tolist()
 
-    def kept(self, code: int | None, setting: Setting) -> tuple[Verdicts, Floats]:
+    def rows(self, code: int | None, setting: Setting) -> Indices:
         run, threshold = self.runs[setting.iou], setting.score_threshold
         rows = np.arange(len(run.ranking)) if code is None else run.state.by_class[code]
         rows = rows[self.images[run.images[rows]]]
-        rows = rows if threshold is None else rows[scoring_above(run.state.scores[rows], threshold)]
+        return rows if threshold is None else rows[scoring_above(run.state.scores[rows], threshold)]
+
+    def kept(self, code: int | None, setting: Setting) -> tuple[Verdicts, Floats]:
+        run, rows = self.runs[setting.iou], self.rows(code, setting)
         return run.verdicts[:, rows], run.state.scores[rows]
 
     def cuts(self, code: int, setting: Setting) -> Cuts:
@@ -67,7 +70,7 @@ class _Part:
 
     def ap(self, code: int, setting: Setting) -> float:
         run, truths = self.runs[setting.iou], int(self.objects[code])
-        return fmean(run.state.ap(row, truths) for row in self.kept(code, setting)[0])
+        return fmean(run.state.aps(self.rows(code, setting), truths))
 
     def map(self, overall: Setting, own: dict[int, Setting]) -> float | None:
         run, aps = self.runs[overall.iou], [self.ap(c, own.get(c, overall)) for c in self.classes]

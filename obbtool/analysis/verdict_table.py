@@ -7,17 +7,14 @@ from msgspec import UNSET
 
 from obbtool.analysis.mistakes import (
     MISTAKES,
+    NEAR_MISSES,
     NO_MISTAKE,
-    POOR_LOCATION,
-    WRONG_ANGLE,
-    WRONG_CLASS,
     Mistakes,
 )
 from obbtool.arrays import Indices, Values
 from obbtool.detections import Detections
 from obbtool.evaluation.inputs import Inputs
-from obbtool.evaluation.matching import UNMATCHED
-from obbtool.evaluation.state import Verdict
+from obbtool.evaluation.matching import UNMATCHED, Verdict
 from obbtool.evaluation.verdicts import Matches
 from obbtool.ops.overlap.dense import aligned_overlaps
 
@@ -41,7 +38,7 @@ def verdict_table(mistakes: Mistakes) -> Detections:
         np.full(len(inputs.truth), UNSET, object),
         np.full(len(inputs.truth), None),
     )
-    claims = mistakes.claims(WRONG_CLASS, POOR_LOCATION, WRONG_ANGLE)
+    claims = mistakes.claims(*NEAR_MISSES)
     causes[objects[claims]], nearest_ious[objects[claims]] = words[claims], ious[claims]
     explained = {
         "verdict": np.full(len(missed), "missed", object),

@@ -34,6 +34,8 @@ class Level:
     """The number of cells in x and y. The stride is in the same order."""
     quant_scale: float | None = None
     """The quantisation scale of an int16 base, in pixels per step."""
+    angle_range: str | None = None
+    """If set, each anchor is rewritten for this range as mmrotate 1.x does, rounding and all."""
 
     def __len__(self) -> int:
         return len(self.base) * self.cells[0] * self.cells[1]
@@ -131,6 +133,9 @@ def lay_out(levels: Sequence[Level], backend: Backend, home: Array = None) -> Ar
             f"{counted(total, 'anchor')} need {size / 1e9:,.1f} GB, which does not fit in memory. "
             "Use a smaller grid."
         )
+    if angle_range := levels[0].angle_range:
+        hboxes = lay_out([_as_float32_hboxes(level) for level in levels], backend)
+        return to_device_of(_regularised(hboxes, angle_range).astype(first.dtype), home)
     dtype = type_name(backend.place(first))  # A device may have no float64.
     bits = backend.empty((total, first.shape[1]), f"int{8 * np.dtype(dtype).itemsize}")
     start, overflowed = 0, False
@@ -148,6 +153,22 @@ def lay_out(levels: Sequence[Level], backend: Backend, home: Array = None) -> Ar
             "Use a wider type or a smaller grid."
         )
     return cast(to_device_of(bits.view(getattr(namespace(bits), dtype)), home), first.dtype.name)
+
+
+def _as_float32_hboxes(level: Level) -> Level:
+    centres, sides, _ = np.hsplit(level.base.astype(np.float32), [2, 4])
+    return replace(
+        level, base=np.hstack([centres - sides / 2, centres + sides / 2]), angle_range=None
+    )
+
+
+def _regularised(hboxes: NDArray[Any], angle_range: str) -> NDArray[Any]:
+    """Rounding leaves some squares wider than high, and those alone are not turned."""
+    rboxes = HBOX.rectangle(hboxes)
+    turned = np.flatnonzero((rboxes[:, 2] <= rboxes[:, 3]) | (angle_range == "oc"))
+    rboxes[turned, 2:4] = rboxes[turned, 3:1:-1]
+    rboxes[turned, 4] = np.pi / 2 if angle_range == "le135" else -np.pi / 2
+    return np.asarray(rboxes)
 
 
 @np.errstate(all="ignore")

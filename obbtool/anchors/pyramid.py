@@ -28,7 +28,8 @@ from obbtool.errors import (
 )
 from obbtool.ops.precision import PRECISIONS
 
-STYLES = ("mmdet", "detectron")
+MMROTATE_1 = "mmrotate-1"
+STYLES = ("mmdet", "detectron", MMROTATE_1)
 MAX_PER_CELL = 10_000
 Pair = tuple[float, float]
 
@@ -58,6 +59,10 @@ class Pyramid:
                 )
         if self.style == "detectron" and (self.center_offset or self.centers):
             raise ObbError("Detectron's anchors have a fixed centre, (stride - 1) / 2.")
+        if self.style == MMROTATE_1 and self.rotations not in (None, (0,)):
+            raise ObbError(
+                f"mmrotate 1.x turns its anchors itself. Leave out {option('rotations')}."
+            )
         if self.centers and self.center_offset:
             raise ObbError(f"give {option('centers')} or {option('center_offset')}, not both.")
         if self.per_cell > MAX_PER_CELL:
@@ -72,17 +77,22 @@ class Pyramid:
         """The side of each level's square anchor at scale 1."""
         return self.base_sizes or tuple(map(min, self.strides))
 
-    def levels(self, dtype: str, quant_scale: float | None = None) -> list[Level]:
-        levels = []
+    def levels(
+        self, dtype: str, quant_scale: float | None = None, angle_range: str = "le90"
+    ) -> list[Level]:
+        """The range of angles matters only to the style of mmrotate 1.x."""
+        levels, own_range = [], angle_range if self.style == MMROTATE_1 else None
         for number, stride in enumerate(self.strides):
             base = in_type(self._base(number), dtype, quant_scale)
             across, down = (math.ceil(self.image_size[axis] / stride[axis]) for axis in (0, 1))
-            levels.append(Level(base, stride, (across, down), quant_scale))
+            levels.append(Level(base, stride, (across, down), quant_scale, own_range))
         return levels
 
     def _base(self, level: int) -> Floats:
         size = self.sizes[level]
         ratios, scales = np.meshgrid(self.ratios, self.scales, indexing="ij")
+        if self.style == MMROTATE_1:
+            ratios, scales = ratios.astype(np.float32), scales.astype(np.float32)
         if self.style == "detectron":
             centre = ((size - 1) / 2,) * 2
             widths = np.rint(np.sqrt(size**2 / ratios))
@@ -96,6 +106,8 @@ class Pyramid:
             centre = self.centers[level] if self.centers else (self.center_offset * size,) * 2
             sides = size * scales * np.stack([1 / np.sqrt(ratios), np.sqrt(ratios)])
         sides = (sides.transpose(1, 2, 0) if self.scale_major else sides.T).reshape(-1, 2)
+        if self.style == MMROTATE_1:
+            return np.column_stack([np.tile(centre, (len(sides), 1)), sides, np.zeros(len(sides))])
         hboxes = np.hstack([centre - sides / 2, centre + sides / 2])
         return hboxes if self.rotations is None else rotated(hboxes, self.rotations)
 
@@ -143,8 +155,9 @@ def pyramid_anchors(
         What the scales multiply on each level. The default is the strides.
     scale_major : bool, default True
         Whether scales are the inner loop and ratios the outer.
-    style : {"mmdet", "detectron"}
-        Detectron rounds sides to whole pixels, and centres on the cell.
+    style : {"mmdet", "detectron", "mmrotate-1"}
+        "mmdet" is also mmrotate 0.3's. Detectron rounds sides to whole pixels, and centres on the
+        cell. mmrotate 1.x gives rboxes, here in "le90", whose long side is the width.
     dtype : {"float32", "float16", "float64"}
         The type to compute in.
     backend : str, optional

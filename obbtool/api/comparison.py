@@ -13,7 +13,8 @@ from obbtool.api.results import Result
 from obbtool.api.scoring import Scoring
 from obbtool.arguments import as_count
 from obbtool.backends import Backend
-from obbtool.evaluation.protocols import Protocol, protocol_named
+from obbtool.evaluation.protocol import Protocol
+from obbtool.evaluation.protocols import protocol_named
 from obbtool.files.source import FilePath
 from obbtool.formats.shared.classes import ClassList
 from obbtool.report.experiments import comparison_blocks
@@ -58,6 +59,7 @@ def compare(
     iou: float | Iterable[float] | None = None,
     ap: str | None = None,
     max_dets: int | None = None,
+    mode: str = "iou",
     mean_over: str = "labelled",
     classes: ClassList | None = None,
     unlabelled: str = "error",
@@ -78,7 +80,7 @@ def compare(
         How often the images are drawn anew, with replacement.
     seed : int, default 0
         Seeds the draws.
-    protocol, iou, ap, max_dets, mean_over, classes, unlabelled, only_images, allow_empty
+    protocol, iou, ap, max_dets, mode, mean_over, classes, unlabelled, only_images, allow_empty
         As for `evaluate`.
     backend, **reading
         As for `evaluate`.
@@ -96,7 +98,9 @@ def compare(
     0.5
     """
     resamples, seed = as_count(resamples, "resamples", 1, MAX_RESAMPLES), as_count(seed, "seed")
-    rules = protocol_named(protocol, iou, ap, max_dets, mean_over, unlabelled)
+    rules = protocol_named(protocol, iou, ap, max_dets, mean_over, unlabelled, mode).replace(
+        table=None
+    )
     scoring = Scoring(
         truth, rules, only_images, allow_empty, backend, reading | {"classes": classes}
     )

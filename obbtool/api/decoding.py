@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from obbtool.anchors.design import given_boxes
-from obbtool.anchors.pyramid import PyramidKeywords, pyramid_of
+from obbtool.anchors.pyramid import MMROTATE_1, PyramidKeywords, pyramid_of
 from obbtool.api.files import write
 from obbtool.api.results import Result
 from obbtool.arguments import as_limit, as_number, as_pair, split_keywords
@@ -21,7 +21,7 @@ from obbtool.decoding.pipeline import Coder, Decoding, decode_batches
 from obbtool.decoding.resizing import RESIZES
 from obbtool.decoding.selection import ACTIVATIONS
 from obbtool.detections import Detections, with_image_keys_as_columns
-from obbtool.errors import OptionError, counted, one_of, option
+from obbtool.errors import OptionError, counted, one_of, option, warn
 from obbtool.files.source import FilePath
 from obbtool.formats.shared import records
 from obbtool.formats.shared.classes import ClassList, class_names
@@ -82,6 +82,7 @@ def decode(
     multi_label: bool | None = None,
     background_label: int | None = None,
     level_top_k: int = -1,
+    level_top_pairs: int = -1,
     classes: ClassList | None = None,
     image_names: Sequence[str | int] | None = None,
     image_size: ArrayLike | None = None,
@@ -123,7 +124,9 @@ def decode(
     background_label : int, optional
         Drop this class.
     level_top_k : int, default -1
-        Keep this many anchors on each level, as mmdet's nms_pre does. -1 is no limit.
+        Keep only this many of each level's best anchors: mmrotate 0.3's `nms_pre`. -1 is all.
+    level_top_pairs : int, default -1
+        Keep only this many of each level's best pairs of an anchor and a class: mmrotate 1.x's.
     classes : path, list of str or dict of int to str, optional
         A name for each class.
     image_names : list of str or int, optional
@@ -165,6 +168,8 @@ def decode(
     if clip and size is None:
         raise OptionError(f"{option('clip', True)} needs {option('image_size')}.")
     (design,) = split_keywords(pyramid, PyramidKeywords.__annotations__)
+    if design.get("style") == MMROTATE_1 and level_top_k != -1:
+        warn(f"mmrotate 1.x's nms_pre is {option('level_top_pairs')}, not {option('level_top_k')}.")
     has_pyramid = any(value is not None for value in design.values())
     if has_pyramid and anchors is not None:
         raise OptionError(f"give the anchors either with {option('anchors')} or as a pyramid.")
@@ -172,7 +177,9 @@ def decode(
         layout=layout and one_of("layout", layout, LAYOUTS),
         precision=precision and one_of("precision", precision, PRECISIONS),
         anchors=None if anchors is None else given_boxes(anchors, "anchors", angle)[1],
-        levels=pyramid_of(image_size=size, **design).levels("float64") if has_pyramid else None,
+        levels=pyramid_of(image_size=size, **design).levels("float64", None, angle_range)
+        if has_pyramid
+        else None,
         coder=Coder(
             target_means,
             target_stds,
@@ -190,6 +197,7 @@ def decode(
         if background_label is None
         else as_limit(background_label, "background_label"),
         level_top_k=as_limit(level_top_k, "level_top_k"),
+        level_top_pairs=as_limit(level_top_pairs, "level_top_pairs"),
         classes=None if classes is None else class_names(classes),
         image_names=None if image_names is None else as_name_list(image_names, "image_names"),
         image_size=size,

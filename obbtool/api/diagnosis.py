@@ -5,8 +5,9 @@ import numpy as np
 from obbtool.api.scoring import Scoring
 from obbtool.errors import warn
 from obbtool.evaluation.inputs import Inputs
+from obbtool.evaluation.matching import Verdict
 from obbtool.evaluation.metrics import LEAST_GAIN, Suspicion
-from obbtool.evaluation.state import EvaluationState, Verdict
+from obbtool.evaluation.state import EvaluationState
 
 
 def diagnose(

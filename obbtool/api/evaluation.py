@@ -58,6 +58,8 @@ class Evaluation(Result, Metrics):
     classes : dict of str to object
         By name, which is text even for a number: `ap`, `ap_by_iou`, `average_recall`, and the
         same counts and ratios.
+    tables : dict
+        Under "coco" or "kitti", that benchmark's own figures, as in the metrics JSON.
     suspicions : list of dict
         The mistaken conventions that would explain a low score, likeliest first, each with its
         `cause`, the `hits_before` and `hits_after` undoing it on a sample, and the `message` that
@@ -151,6 +153,7 @@ def evaluate(
     iou: float | Iterable[float] | None = None,
     ap: str | None = None,
     max_dets: int | None = None,
+    mode: str = "iou",
     mean_over: str = "labelled",
     classes: ClassList | None = None,
     unlabelled: str = "error",
@@ -167,14 +170,18 @@ def evaluate(
     ----------
     truth, detections : Detections or path
         Their image and class names are joined across the ways in which tools spell them.
-    protocol : {"dota", "mmrotate", "coco", "ultralytics", "icdar15", "all"}
-        Whose rules to follow. "all" is "dota", with every protocol's figures beside it.
+    protocol : str, default "dota"
+        Whose rules to follow: "dota", "mmrotate", "mmrotate-1", "coco", "ultralytics", "icdar15",
+        "tiou", "icdar15-e2e", "icdar15-spotting" or "kitti". "all" is "dota", with the figures of
+        the other general protocols beside it.
     iou : float or list of float, optional
         The overlaps that make a match. The default is the protocol's.
-    ap : {"11point", "101point", "area", "trapezoid", "raw"}, optional
+    ap : {"11point", "101point", "area", "trapezoid", "40point", "raw"}, optional
         How a precision-recall curve is averaged. The default is the protocol's.
     max_dets : int, optional
         Score only this many detections of each image and class. -1 lifts the protocol's cap.
+    mode : {"iou", "bev"}
+        Compare 3D boxes by volume, or by their footprints.
     mean_over : {"labelled", "listed"}
         Average the classes that have ground truth; or all that are listed, counting the others as
         0 as the DOTA devkit does.
@@ -213,12 +220,13 @@ def evaluate(
     ['hit', 'missed']
     """
     is_all = protocol == ALL_PROTOCOLS
-    if is_all and not (iou is None and ap is None):
+    if is_all and not (iou is None and ap is None and mode == "iou"):
         raise OptionError(
-            f"{option('protocol', 'all')} uses each one's own AP rule at the ten usual thresholds."
+            f"{option('protocol', 'all')} uses each one's own measure and AP rule, at the ten "
+            "usual thresholds."
         )
     protocol = DOTA.name if is_all else protocol
-    rules = protocol_named(protocol, iou, ap, max_dets, mean_over, unlabelled)
+    rules = protocol_named(protocol, iou, ap, max_dets, mean_over, unlabelled, mode)
     here = "cpu" if scheduler else backend  # Workers may have a device that this machine lacks.
     scoring = Scoring(truth, rules, only_images, allow_empty, here, reading | {"classes": classes})
     if scheduler:
@@ -271,7 +279,8 @@ def _on_cluster(
     others = tuple(step for step in steps if step not in shifts)
 
     def join(samples: Detections, counts: Indices) -> Inputs:
-        return scoring.joined(undone(samples, shifts, Known(truth=scoring.truth)), counts)
+        inputs = scoring.joined(undone(samples, shifts, Known(truth=scoring.truth)), counts)
+        return scoring.protocol.prepared(inputs)
 
     shards = shards_of(source.paths, source.options.replace(undo=others))
     return evaluate_shards(scheduler, shards, join, scoring.protocol)

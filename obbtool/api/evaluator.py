@@ -40,9 +40,9 @@ class Evaluator:
 
     Parameters
     ----------
-    protocol : {"dota", "mmrotate", "coco", "ultralytics", "icdar15"}
-        Whose rules to follow.
-    iou, ap, max_dets, mean_over, backend
+    protocol : str, default "dota"
+        Whose rules to follow: any of `evaluate`'s but "all".
+    iou, ap, max_dets, mode, mean_over, backend
         As for `evaluate`.
     classes : path, list of str or dict of int to str, optional
         The names of class numbers, on both sides. Without it, the detections' numbers are the
@@ -71,13 +71,14 @@ class Evaluator:
         iou: float | Iterable[float] | None = None,
         ap: str | None = None,
         max_dets: int | None = None,
+        mode: str = "iou",
         mean_over: str = "labelled",
         classes: ClassList | None = None,
         unlabelled: str | None = None,
         backend: str | Backend | None = None,
     ) -> None:
         self._protocol = protocol_named(
-            protocol, iou, ap, max_dets, mean_over, unlabelled or "error"
+            protocol, iou, ap, max_dets, mean_over, unlabelled or "error", mode
         )
         self._names = _names_by_number(classes)
         names = class_names(list(self._names.values())) if self._names else ()

@@ -6,9 +6,10 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from obbtool.api.inputs import Source, TableLike, keywords_belong_to_read, read_options
+from obbtool.api.inputs import Source, TableLike, as_table, keywords_belong_to_read, read_options
+from obbtool.boxes.kinds import HBOX
 from obbtool.detections import Detections
-from obbtool.errors import ObbError
+from obbtool.errors import ObbError, OptionError, argument
 from obbtool.files.sink import check_target
 from obbtool.files.source import FilePath
 from obbtool.formats.reading import read_sources
@@ -46,9 +47,10 @@ def read(
         input. A file may be gzipped. Several paths are read as one table.
     format : str, optional
         The format's name, such as "dota", "task1", "yolo" or "coco" (`--from`).
-    box : {"hbox", "rbox", "quad", "poly"}, optional
+    box : {"hbox", "rbox", "quad", "poly", "box3d"}, optional
         The kind of box in a bare array. "quad" or "poly" also settles whether ten numbers on a line
-        of ICDAR or YOLO text are four corners or five.
+        of ICDAR or YOLO text are four corners or five. "hbox" chooses the upright box of a COCO or
+        KITTI file.
     columns : str or list of str, optional
         The order of the columns of a bare array or of text rows, such as "label,score,box". Single
         numbers may be named, as in "label,cx/W,cy/H,w/W,h/H,angle".
@@ -117,6 +119,7 @@ def write(
     image_size: tuple[float, float] | None = None,
     images: FilePath | None = None,
     drop_scores: bool = False,
+    like: TableLike | None = None,
 ) -> None:
     """Write detections or ground truth in any supported format, whole or not at all.
 
@@ -141,6 +144,9 @@ def write(
         A folder of the image files, which gives each image's own size.
     drop_scores : bool, default False
         Leave the scores out, and so write the boxes as ground truth.
+    like : Detections or path, optional
+        COCO ground truth. The boxes are written as COCO with its image and category ids, so that
+        pycocotools can load the pair.
 
     Examples
     --------
@@ -155,4 +161,19 @@ def write(
     with keywords_belong_to_read():
         table = Source.of(detections, described).read()
     table = replace(table, scores=None) if drop_scores else table
+    if like is not None:
+        table, format = numbered_like(like, table), coco_flavour(format)
     write_table(table, path, format, angle, Decimals(decimals, score_decimals, angle_decimals))
+
+
+def coco_flavour(format: str | None) -> str:
+    """The format to write with another file's ids."""
+    if format not in (None, "coco", "coco-bbox5"):
+        raise OptionError(f"{argument('like')} gives COCO's ids, which {format} has no place for.")
+    return format or "coco"
+
+
+def numbered_like(truth: TableLike, table: Detections) -> Detections:
+    from obbtool.formats.shared.coco_documents import with_ids_of
+
+    return with_ids_of(as_table(truth, HBOX.name), table)

@@ -21,12 +21,14 @@ from obbtool.image_table import IMAGE_KEYS
 from obbtool.ops.conversion import as_kind
 
 
-def convert(boxes: ArrayLike | TableLike, to: str, *, angle_range: str | None = None) -> Any:
+def convert(
+    boxes: ArrayLike | TableLike, to: str, *, angle_range: str | None = None, box: str | None = None
+) -> Any:
     """Convert boxes to another kind.
 
     Where the new kind cannot hold a shape, the result encloses it: an hbox is the bounding box, and
     an rbox the minimum-area rectangle, as is the quad of a polygon with more corners. For a table,
-    a warning counts the boxes whose shape changed.
+    a warning counts the boxes whose shape changed. A 3D box becomes its footprint.
 
     Parameters
     ----------
@@ -36,6 +38,8 @@ def convert(boxes: ArrayLike | TableLike, to: str, *, angle_range: str | None = 
         The kind to convert to.
     angle_range : {"oc", "le90", "le135"}, optional
         The range of rbox angles. By default they stay as they are, and fitted ones are "le90".
+    box : str, optional
+        The kind of box, where the shape does not tell: "box3d" for [..., 7].
 
     Returns
     -------
@@ -55,20 +59,22 @@ def convert(boxes: ArrayLike | TableLike, to: str, *, angle_range: str | None = 
         if kind is not RBOX:
             raise OptionError(f"only rboxes have angles. Leave out {option('angle_range')}.")
     if is_table_like(boxes):
-        return as_kind(as_table(boxes), kind, angle_range)
-    given, leading = _checked_batch(boxes)
-    numbers = given.converted(kind, angle_range).for_backend()
+        return as_kind(as_table(boxes, box), kind, angle_range)
+    given, leading = _checked_batch(boxes, box)
+    numbers = given.converted(kind, angle_range).as_array()
     # A new array, even if nothing had to change.
     return (numbers + 0).reshape(*leading, numbers.shape[1])
 
 
-def area(boxes: ArrayLike | TableLike) -> Array:
-    """The area of each box.
+def area(boxes: ArrayLike | TableLike, *, box: str | None = None) -> Array:
+    """The area of each box, or of a 3D box's footprint.
 
     Parameters
     ----------
     boxes : array_like, Tensor, Detections or path
         Upright boxes [..., 4], rotated boxes [..., 5], or corners [..., 2K] or [..., K, 2].
+    box : str, optional
+        The kind of box, where the shape does not tell: "box3d" for [..., 7].
 
     Returns
     -------
@@ -81,16 +87,17 @@ def area(boxes: ArrayLike | TableLike) -> Array:
     (array([8.]), array([6.]))
     """
     if is_table_like(boxes):
-        return as_table(boxes).geometry.measure(lambda own: cast(own.area(), own.dtype))
-    given, leading = _checked_batch(boxes)
+        return as_table(boxes, box).geometry.measure(lambda own: cast(own.area(), own.dtype))
+    given, leading = _checked_batch(boxes, box)
     return cast(given.area(), given.dtype).reshape(leading)
 
 
-def transform(boxes: ArrayLike | TableLike, matrix: ArrayLike) -> Any:
+def transform(boxes: ArrayLike | TableLike, matrix: ArrayLike, *, box: str | None = None) -> Any:
     """Apply an affine transform, such as a flip, a resize, a rotation or a shift.
 
     The kind of box stays if the matrix lets it: an hbox's under a matrix that keeps the axes, and
-    an rbox's under one that keeps angles. Otherwise the result is the four corners.
+    an rbox's under one that keeps angles. Otherwise the result is the four corners. Of a 3D box,
+    only the footprint is transformed, and the matrix must keep angles.
 
     Parameters
     ----------
@@ -99,6 +106,8 @@ def transform(boxes: ArrayLike | TableLike, matrix: ArrayLike) -> Any:
         A table forgets its images' sizes and coordinate systems, which no longer hold.
     matrix : array_like of shape [2, 3]
         [[a, b, tx], [c, d, ty]] takes (x, y) to (a x + b y + tx, c x + d y + ty), as in OpenCV.
+    box : str, optional
+        The kind of box, where the shape does not tell: "box3d" for [..., 7].
 
     Returns
     -------
@@ -121,7 +130,7 @@ def transform(boxes: ArrayLike | TableLike, matrix: ArrayLike) -> Any:
         return result
 
     if is_table_like(boxes):
-        table = without_image_keys(as_table(boxes), IMAGE_KEYS)
+        table = without_image_keys(as_table(boxes, box), IMAGE_KEYS)
         geometry = table.geometry.map(lambda rows, own: moved(own, table.origins.locator(rows)))
         return replace(
             table,
@@ -130,11 +139,11 @@ def transform(boxes: ArrayLike | TableLike, matrix: ArrayLike) -> Any:
         )
     values: Any = boxes
     array = as_array(values, "boxes")
-    given, leading = _checked_batch(array)
+    given, leading = _checked_batch(array, box)
     numbers = moved(given, in_argument("the transformed boxes")).numbers
     return numbers.reshape(array.shape if has_corner_axis(array) else (*leading, numbers.shape[1]))
 
 
-def _checked_batch(values: Any) -> tuple[Boxes, tuple[int, ...]]:
-    boxes, leading = as_batch(values, "boxes")
+def _checked_batch(values: Any, box: str | None) -> tuple[Boxes, tuple[int, ...]]:
+    boxes, leading = as_batch(values, "boxes", box)
     return checked(boxes, "boxes"), leading

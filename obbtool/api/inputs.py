@@ -72,10 +72,10 @@ def is_table_like(value: object) -> TypeGuard[TableLike]:
     )
 
 
-def as_table(value: TableLike) -> Detections:
-    """For a function that has no keywords for reading."""
+def as_table(value: TableLike, box: str | None = None) -> Detections:
+    """For a function that has no keywords for reading, except perhaps a file's kind of box."""
     with keywords_belong_to_read():
-        return Source.of(value).read()
+        return Source.of(value, ReadOptions(box=box) if box and is_path(value) else None).read()
 
 
 @contextmanager

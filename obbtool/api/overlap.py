@@ -29,6 +29,7 @@ def iou(
     b: ArrayLike | TableLike,
     *,
     mode: str = "iou",
+    box: str | None = None,
     aligned: bool = False,
     backend: str | Backend | None = None,
 ) -> Array:
@@ -39,9 +40,12 @@ def iou(
     a, b : array_like, Tensor, Detections or path
         Upright boxes [N, 4], rotated boxes [N, 5], or corners [N, 2K] or [N, K, 2].
         The two sides may differ in kind.
-    mode : {"iou", "iof", "ios", "probiou"}
+    mode : {"iou", "iof", "ios", "probiou", "bev"}
         Divide the intersection by the union, by the area of `a`, or by the smaller area.
-        "probiou" is Ultralytics' measure, which compares Gaussians.
+        "probiou" is Ultralytics' measure, which compares Gaussians. 3D boxes are measured by
+        volume, or under "bev" by the IoU of their footprints.
+    box : str, optional
+        The kind of box on both sides, where the shape does not tell: "box3d" for [N, 7].
     aligned : bool, default False
         Compare row i of `a` with row i of `b` alone.
     backend : str, optional
@@ -58,9 +62,9 @@ def iou(
     array([[0.5, 0. ]])
     """
     engine, home, measure = backend_for(backend, a, b), first_tensor(a, b), measure_named(mode)
-    a, b = _read(a), _read(b)
+    a, b = _read(a, box), _read(b, box)
     check_for_matrix(a, b, measure)
-    rows, columns = _boxes(a, "a", home), _boxes(b, "b", home)
+    rows, columns = _boxes(a, "a", box, home), _boxes(b, "b", box, home)
     measure.warn_if_unsuited(rows, columns)
     return (aligned_overlaps if aligned else overlap_matrix)(rows, columns, measure, engine)
 
@@ -70,6 +74,7 @@ def iou_pairs(
     b: ArrayLike | TableLike,
     *,
     mode: str = "iou",
+    box: str | None = None,
     min_iou: float = 0.0,
     backend: str | Backend | None = None,
 ) -> Pairs:
@@ -82,9 +87,12 @@ def iou_pairs(
     a, b : array_like, Tensor, Detections or path
         Upright boxes [N, 4], rotated boxes [N, 5], or corners [N, 2K] or [N, K, 2].
         The two sides may differ in kind.
-    mode : {"iou", "iof", "ios", "probiou"}
+    mode : {"iou", "iof", "ios", "probiou", "bev"}
         Divide the intersection by the union, by the area of `a`, or by the smaller area.
-        "probiou" is Ultralytics' measure, which compares Gaussians.
+        "probiou" is Ultralytics' measure, which compares Gaussians. 3D boxes are measured by
+        volume, or under "bev" by the IoU of their footprints.
+    box : str, optional
+        The kind of box on both sides, where the shape does not tell: "box3d" for [N, 7].
     min_iou : float, default 0
         The least overlap that counts.
     backend : str, optional
@@ -103,7 +111,7 @@ def iou_pairs(
     """
     measure = measure_named(mode)
     pairs = _pairs(
-        *_coded(a, b, measure, by_class=False), measure, min_iou, backend_for(backend, a, b)
+        *_coded(a, b, box, measure, by_class=False), measure, min_iou, backend_for(backend, a, b)
     )
     return _on_device(pairs, first_tensor(a, b))
 
@@ -113,6 +121,7 @@ def match(
     b: ArrayLike | TableLike,
     *,
     mode: str = "iou",
+    box: str | None = None,
     min_iou: float = 0.0,
     backend: str | Backend | None = None,
 ) -> Pairs:
@@ -126,9 +135,12 @@ def match(
     a, b : array_like, Tensor, Detections or path
         Upright boxes [N, 4], rotated boxes [N, 5], or corners [N, 2K] or [N, K, 2].
         The two sides may differ in kind.
-    mode : {"iou", "iof", "ios", "probiou"}
+    mode : {"iou", "iof", "ios", "probiou", "bev"}
         Divide the intersection by the union, by the area of `a`, or by the smaller area.
-        "probiou" is Ultralytics' measure, which compares Gaussians.
+        "probiou" is Ultralytics' measure, which compares Gaussians. 3D boxes are measured by
+        volume, or under "bev" by the IoU of their footprints.
+    box : str, optional
+        The kind of box on both sides, where the shape does not tell: "box3d" for [N, 7].
     min_iou : float, default 0
         The least overlap that counts.
     backend : str, optional
@@ -146,7 +158,7 @@ def match(
     Pairs(a=array([1]), b=array([0]), iou=array([1.]))
     """
     measure = measure_named(mode)
-    rows, columns = _coded(a, b, measure, by_class=True)
+    rows, columns = _coded(a, b, box, measure, by_class=True)
     pairs = _pairs(rows, columns, measure, min_iou, backend_for(backend, a, b))
     return _on_device(one_to_one(pairs, len(rows.boxes), len(columns.boxes)), first_tensor(a, b))
 
@@ -176,25 +188,28 @@ def _check_units(a: object, b: object, measure: Measure) -> None:
                     rule.check(table)
 
 
-def _read(value: Any) -> Any:
-    return as_table(value) if is_table_like(value) else value
+def _read(value: Any, box: str | None) -> Any:
+    return as_table(value, box) if is_table_like(value) else value
 
 
-def _boxes(value: Any, name: str, home: Array = None) -> Boxes:
+def _boxes(value: Any, name: str, box: str | None, home: Array = None) -> Boxes:
     """Checked, and on the device of `home` if that is a tensor. Otherwise in NumPy."""
-    boxes = value.shapes if isinstance(value, Detections) else as_boxes(value, name)
+    boxes = value.shapes if isinstance(value, Detections) else as_boxes(value, name, box)
     return checked(boxes.with_numbers(to_device_of(boxes.numbers, home)), name)
 
 
-def _coded(a: Any, b: Any, measure: Measure, by_class: bool) -> tuple[CodedBoxes, CodedBoxes]:
-    a, b = _read(a), _read(b)
+def _coded(
+    a: Any, b: Any, box: str | None, measure: Measure, by_class: bool
+) -> tuple[CodedBoxes, CodedBoxes]:
+    a, b = _read(a, box), _read(b, box)
     _check_units(a, b, measure)
     if isinstance(a, Detections) and isinstance(b, Detections):
         with keywords_belong_to_read():
             codes = shared_groups(a, b, by_class)
         return CodedBoxes(a.shapes, codes[0]), CodedBoxes(b.shapes, codes[1])
     sides = (
-        CodedBoxes(own, np.zeros(len(own), np.int64)) for own in (_boxes(a, "a"), _boxes(b, "b"))
+        CodedBoxes(own, np.zeros(len(own), np.int64))
+        for own in (_boxes(a, "a", box), _boxes(b, "b", box))
     )
     return next(sides), next(sides)
 

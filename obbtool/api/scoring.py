@@ -13,9 +13,10 @@ from obbtool.api.inputs import Source, TableLike, described_apart
 from obbtool.arrays import Indices
 from obbtool.backends import Backend, get_backend
 from obbtool.detections import Detections
-from obbtool.errors import ObbError, warn
+from obbtool.errors import ObbError, option, warn
 from obbtool.evaluation.inputs import Inputs, check_has_scores, check_not_empty
-from obbtool.evaluation.protocols import Protocol
+from obbtool.evaluation.protocol import Protocol
+from obbtool.evaluation.scorers.coco import COCO, outlines_with_a_bbox
 from obbtool.evaluation.verdicts import Matches, match_detections
 from obbtool.files.source import STDIN, FilePath, InputFile, is_path
 from obbtool.joining.coordinates import doubt_about_degrees
@@ -48,7 +49,13 @@ class Scoring:
         self._truth = Source.of(truth, truth_options)
         self.truth_options = truth_options
         names = None if only_images is None else image_list(only_images)
-        self._rules = JoinRules(self.options.classes or (), protocol.unlabelled, names)
+        self._rules = JoinRules(
+            self.options.classes or (),
+            protocol.unlabelled,
+            names,
+            by_number=protocol.pairs_by_number,
+            only_searched=protocol.needs_result_files,
+        )
 
     @cached_property
     def truth(self) -> Detections:
@@ -97,6 +104,11 @@ class Scoring:
         inputs = Inputs.of(self.truth, detections, self._rules, counts)
         if self._rules.only_images is not None and not self._allow_empty:
             check_not_empty(inputs.truth, inputs.detections, where=" on the listed images")
+        if self.protocol.name != COCO.name and len(outlines_with_a_bbox(inputs)):
+            warn(
+                "these upright detections are scored against the ground truth's outlines. For its "
+                f"bboxes, pass {option('protocol', COCO.name)} or {option('truth_box', 'hbox')}."
+            )
         return inputs
 
     def matches(self, detections: TableLike) -> Matches:

@@ -86,7 +86,7 @@ def suppress(
         Drop this class.
     pixel_inclusive : bool, default False
         Take an hbox to be x2 - x1 + 1 wide.
-    mode : {"iou", "iof", "ios", "probiou"}
+    mode : {"iou", "iof", "ios", "probiou", "bev"}
         The measure of overlap. "iof" divides by the area of the lower-scoring box.
     method : {"hard", "fast", "soft-linear", "soft-gaussian", "fuse"}
         Whether a suppressed box is dropped, dropped while it still suppresses others, given a lower
@@ -242,7 +242,7 @@ def nms_options(
         as_not_negative(eta, "eta"),
         as_positive(sigma, "sigma"),
     )
-    if rules.eta < 1 and not (rules.method.takes_eta and rules.measure.is_built_in):
+    if rules.eta < 1 and not (rules.method.takes_eta and rules.measure.built_in_mode(False)):
         raise ObbError(
             f"{argument('eta')} works only with {option('method', 'hard')}, and "
             f"{option('mode', 'iou')} or {option('mode', 'ios')}."

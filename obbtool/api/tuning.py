@@ -15,8 +15,9 @@ from obbtool.api.scoring import Scoring
 from obbtool.api.suppression import MERGE_IOU, NMS_IOU
 from obbtool.arguments import as_count, as_within
 from obbtool.backends import Backend
-from obbtool.errors import flag_name, one_of
-from obbtool.evaluation.protocols import Protocol, protocol_named
+from obbtool.errors import OptionError, flag_name, one_of, option
+from obbtool.evaluation.protocol import Protocol
+from obbtool.evaluation.protocols import protocol_named
 from obbtool.files.source import FilePath
 from obbtool.formats.base import ReadOptions
 from obbtool.formats.shared.classes import ClassList
@@ -73,6 +74,7 @@ def tune(
     iou: float | Iterable[float] | None = None,
     ap: str | None = None,
     max_dets: int | None = None,
+    mode: str = "iou",
     mean_over: str = "labelled",
     classes: ClassList | None = None,
     unlabelled: str = "error",
@@ -101,7 +103,7 @@ def tune(
         As for `merge`.
     tile_pattern : str, optional
         As for `merge`.
-    protocol, iou, ap, max_dets, mean_over, classes, unlabelled, only_images, allow_empty
+    protocol, iou, ap, max_dets, mode, mean_over, classes, unlabelled, only_images, allow_empty
         As for `evaluate`.
     backend, **reading
         As for `evaluate`.
@@ -121,7 +123,14 @@ def tune(
     one_of("goal", goal, GOALS)
     holdout, seed = as_within(holdout, "holdout", *HOLDOUT_RANGE), as_count(seed, "seed")
     naming = tile_naming(tile_field, tile_pattern)
-    rules = protocol_named(protocol, iou, ap, max_dets, mean_over, unlabelled)
+    rules = protocol_named(protocol, iou, ap, max_dets, mean_over, unlabelled, mode).replace(
+        table=None
+    )
+    if rules.credit:
+        raise OptionError(
+            f"tuning counts each match whole, which {rules.name} does not. Tune with "
+            f"{option('protocol', 'icdar15')}, whose matches are the same."
+        )
     scoring = Scoring(
         truth, rules, only_images, allow_empty, backend, reading | {"classes": classes}
     )

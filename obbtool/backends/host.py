@@ -22,7 +22,8 @@ Weights = NDArray[np.int32]
 
 def checked(boxes: Boxes, name: str) -> Boxes:
     """Validate an argument's boxes. `check_boxes` runs only if a fast compiled check fails."""
-    if not (_is_packed(boxes.numbers) and _core.are_sound(boxes.for_backend(), MAX_MAGNITUDE)):
+    is_plain = _is_packed(boxes.numbers) and not boxes.kind.is_3d
+    if not (is_plain and _core.are_sound(boxes.for_backend(), MAX_MAGNITUDE)):
         check_boxes(boxes, in_argument(name))
     return boxes
 

@@ -19,8 +19,8 @@ from obbtool.arrays import (
     to_compute_type,
     to_numpy,
 )
-from obbtool.boxes.kinds import MAX_CORNERS, POLY, RBOX, Boxes, BoxKind, default_kind
-from obbtool.errors import Locate, ObbError
+from obbtool.boxes.kinds import KINDS, MAX_CORNERS, POLY, RBOX, Boxes, BoxKind, default_kind
+from obbtool.errors import Locate, ObbError, one_of
 
 MAX_MAGNITUDE = 1e100
 _COMPUTE_TYPES = (np.dtype(np.float64), np.dtype(np.float32))
@@ -44,29 +44,36 @@ def flat_corners(array: Array) -> tuple[Array, BoxKind | None]:
     return array.reshape(*array.shape[:-2], width), default_kind(width) or POLY
 
 
-def as_batch(values: ArrayLike, name: str) -> tuple[Boxes, tuple[int, ...]]:
-    """Boxes with any leading dimensions as one list, and those dimensions. Nothing is checked."""
+def as_batch(values: ArrayLike, name: str, box: str | None = None) -> tuple[Boxes, tuple[int, ...]]:
+    """Boxes with any leading dimensions as one list, and those dimensions. Nothing is checked.
+
+    `box` names their kind, which is otherwise told from their shape.
+    """
     given = to_compute_type(as_array(values, name))
+    named = None if box is None else KINDS[one_of("kind of box", box, KINDS)]
     if given.ndim == 1 and not len(given):
-        return Boxes(given.reshape(0, 5), RBOX), (0,)
+        return Boxes(given.reshape(0, (named or RBOX).widths[0]), named or RBOX), (0,)
     numbers, kind = flat_corners(given)
-    if kind is None:
+    if named and not (numbers.ndim and numbers.shape[-1] in named.widths):
+        raise ObbError(f"{name}: shape {tuple(given.shape)} does not suit {named}: {named.layout}.")
+    if (kind := named or kind) is None:
         raise _not_boxes(name, given.shape)
     rows = numbers if numbers.ndim == 2 else numbers.reshape(-1, numbers.shape[-1])
     return Boxes(rows, kind), tuple(numbers.shape[:-1])
 
 
-def as_boxes(values: ArrayLike, name: str) -> Boxes:
+def as_boxes(values: ArrayLike, name: str, box: str | None = None) -> Boxes:
     """A list of boxes, or a lone box as one row. A tensor stays one. Nothing is checked."""
     # The usual argument needs nothing done to it, and these calls are made once an image.
     if (
         type(values) is np.ndarray
+        and box is None
         and values.ndim == 2
         and values.dtype in _COMPUTE_TYPES
         and (kind := default_kind(values.shape[1]))
     ):
         return Boxes(values, kind)
-    boxes, leading = as_batch(values, name)
+    boxes, leading = as_batch(values, name, box)
     if len(leading) > 1:
         raise _not_boxes(name, np.shape(values))
     return boxes
@@ -77,6 +84,11 @@ def _not_boxes(name: str, shape: Sequence[int]) -> ObbError:
         f"{name}: shape {tuple(shape)} is not a list of boxes. Give one row a box, of 4 numbers "
         f"(hbox), 5 (rbox), 8 (quad) or an even 10 to {2 * MAX_CORNERS} (poly); or give corners as "
         "[N, K, 2]."
+        + (
+            ' Seven numbers are a 3D box only with box="box3d".'
+            if tuple(shape[-1:]) == (7,)
+            else ""
+        )
     )
 
 

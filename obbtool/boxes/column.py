@@ -8,8 +8,9 @@ import numpy as np
 
 from obbtool.arrays import Array, Indices, Rows
 from obbtool.boxes.affine import Affine
-from obbtool.boxes.kinds import Boxes, BoxKind
+from obbtool.boxes.kinds import Boxes, BoxKind, ask_for_footprints
 from obbtool.boxes.polygons import padded, untangled
+from obbtool.errors import ObbError
 
 
 class BoxColumn:
@@ -75,6 +76,10 @@ class BoxColumn:
             return {self.parts[0].kind}
         return {boxes.kind for _, boxes in self.by_kind()}
 
+    @property
+    def is_3d(self) -> bool:
+        return any(part.kind.is_3d for part in self.parts) and any(k.is_3d for k in self.kinds())
+
     def map(self, change: Callable[[Indices, Boxes], Boxes]) -> "BoxColumn":
         """Apply `change(rows, boxes)` to each part. It may give boxes of another kind."""
         return self.of_parts([(rows, change(rows, boxes)) for rows, boxes in self.by_kind()])
@@ -99,6 +104,8 @@ class BoxColumn:
             return self.parts[0]
         if len(parts := self.by_kind()) == 1:
             return parts[0][1]
+        if self.is_3d:
+            raise ObbError(f"3D boxes cannot be mixed with flat ones. {ask_for_footprints()}")
         width = max(8, *(boxes.width for _, boxes in parts))
         corners = self.measure(lambda boxes: padded(untangled(boxes.corners()), width))
         return Boxes.by_width(corners.astype(np.float64, copy=False))

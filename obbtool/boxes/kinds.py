@@ -31,7 +31,7 @@ from obbtool.boxes.polygons import (
     signed_areas,
     untangled,
 )
-from obbtool.errors import ObbError
+from obbtool.errors import ObbError, worded
 
 MAX_CORNERS = 1024
 
@@ -49,6 +49,8 @@ class BoxKind:
     """Their columns in a table such as CSV. Without any, one column holds the whole list."""
     angle_column: int | None = None
     is_rectangle = False
+    is_3d = False
+    """If so, its corners, area and rectangle are those of its footprint."""
 
     def corners(self, numbers: Array) -> Array:
         """Rows of x, y corners."""
@@ -201,15 +203,70 @@ class _Poly(BoxKind):
         return padded(numbers, 8)
 
 
-HBOX, RBOX, QUAD, POLY = _HBox(), _RBox(), _Quad(), _Poly()
-KINDS: dict[str, BoxKind] = {kind.name: kind for kind in (HBOX, RBOX, QUAD, POLY)}
+class _Box3d(BoxKind):
+    """An rbox on the ground, with a height. z is up, and is that of the centre."""
+
+    name, widths, layout = "box3d", (7,), "7 numbers (x, y, z, l, w, h, yaw)"
+    fields = ("x", "y", "z", "l", "w", "h", "yaw")
+    angle_column, is_rectangle, is_3d = 6, True, True
+
+    def corners(self, numbers: Array) -> Array:
+        return RBOX.corners(self.rectangle(numbers))
+
+    def area(self, numbers: Array) -> Array:
+        return numbers[:, 3] * numbers[:, 4]
+
+    def sides(self, numbers: Array) -> tuple[Array, ...]:
+        return numbers[:, 3], numbers[:, 4], numbers[:, 5]
+
+    def with_positive_sides(self, numbers: Array) -> Array:
+        return namespace(numbers).hstack([numbers[:, :3], abs(numbers[:, 3:6]), numbers[:, 6:]])
+
+    def rectangle(self, numbers: Array) -> Array:
+        return namespace(numbers).hstack([numbers[:, :2], numbers[:, 3:5], numbers[:, 6:]])
+
+    def with_footprint(self, numbers: Array, rboxes: Array) -> Array:
+        columns = rboxes[:, :2], numbers[:, 2:3], rboxes[:, 2:4], numbers[:, 5:6], rboxes[:, 4:]
+        return namespace(numbers).hstack(columns)
+
+    def enclosing(self, boxes: "Boxes") -> Array:
+        if len(boxes):
+            raise ObbError(f"a box3d needs a z and a height, which no {boxes.kind} has.")
+        return boxes.numbers.reshape(0, 7)
+
+    def transformed(self, numbers: Array, affine: Affine) -> "Boxes":
+        if not affine.keeps_angles():
+            raise ObbError(f"this would shear the footprints of 3D boxes. {ask_for_footprints()}")
+        moved = RBOX.transformed(self.rectangle(numbers), affine)
+        return Boxes(self.with_footprint(numbers, moved.numbers), self)
+
+    def aligned_to(self, leaders: Floats, numbers: Floats) -> Floats:
+        return np.asarray(
+            self.with_footprint(numbers, turned_to(*map(self.rectangle, (leaders, numbers))))
+        )
+
+    def for_backend(self, numbers: Array) -> Array:
+        return self.rectangle(numbers)
+
+
+def ask_for_footprints() -> str:
+    """The remedy wherever 3D boxes cannot be taken."""
+    how = worded(
+        command_line="obbtool convert --to-box rbox", python='obbtool.convert(..., "rbox")'
+    )
+    return f"`{how}` gives their footprints."
+
+
+HBOX, RBOX, QUAD, POLY, BOX3D = _HBox(), _RBox(), _Quad(), _Poly(), _Box3d()
+KINDS: dict[str, BoxKind] = {kind.name: kind for kind in (HBOX, RBOX, QUAD, POLY, BOX3D)}
 _BY_WIDTH: dict[int, BoxKind] = {4: HBOX, 5: RBOX, 8: QUAD}
 
 
 def default_kind(width: int) -> BoxKind | None:
     """The kind that this many numbers mean when nothing names one.
 
-    Six numbers mean none, since they are more often an rbox and its score than a triangle.
+    Six numbers mean none, since they are more often an rbox and its score than a triangle. Seven
+    are likewise more often an rbox, its score and its class than a box3d.
 
     >>> [default_kind(width) for width in (4, 5, 6, 8, 12)]
     [hbox, rbox, None, quad, poly]
@@ -281,6 +338,16 @@ class Boxes:
         """The same shapes as quads, unless they are polygons already."""
         return self if self.kind is POLY else Boxes(self.corners(), QUAD)
 
+    def flat(self) -> "Boxes":
+        """The footprints of 3D boxes. Any others stay as they are."""
+        return Boxes(self.for_backend(), RBOX) if self.kind.is_3d else self
+
+    def with_flat(self, shapes: "Boxes") -> "Boxes":
+        """These shapes in place of those of `flat`."""
+        if not self.kind.is_3d:
+            return shapes
+        return self.with_numbers(BOX3D.with_footprint(self.numbers, shapes.numbers))
+
     def area(self) -> Array:
         """In float64."""
         return self.kind.area(to_float64(self.numbers))
@@ -305,3 +372,7 @@ class Boxes:
 
     def for_backend(self) -> Array:
         return self.kind.for_backend(self.numbers)
+
+    def as_array(self) -> Array:
+        """The numbers for a caller: a triangle repeats a corner, since six mean no kind."""
+        return self.numbers if self.kind.is_3d else self.for_backend()

@@ -20,7 +20,7 @@ from obbtool.detections import Detections
 from obbtool.errors import ObbError
 from obbtool.evaluation.diagnosis.sample import LARGE, chosen_images
 from obbtool.evaluation.inputs import Inputs
-from obbtool.evaluation.protocols import Protocol
+from obbtool.evaluation.protocol import Protocol
 from obbtool.evaluation.state import EvaluationState
 from obbtool.evaluation.verdicts import check_units, match_detections
 from obbtool.formats.reading import read_sources
@@ -130,7 +130,8 @@ def _plan(
         for code in images.tolist()
         if inputs.was_scaled and names[code] in known
     }
-    alone = Inputs(part, nothing, inputs.listed, 0, inputs.scored)
+    order = None if inputs.image_order is None else inputs.image_order[images]
+    alone = Inputs(part, nothing, inputs.listed, 0, inputs.scored, image_order=order)
     return _Plan(alone, own, codes[1], sizes, diagnosed[images])
 
 
@@ -169,4 +170,6 @@ def _match(
     state = match_detections(inputs, protocol, scheduler.backend()).state.compacted()
     part = kept[plan.diagnosed[kept.images.codes]]
     geometry = part.geometry.compacted()
-    return state, replace(part, geometry=geometry, extra_columns={}, image_table=NO_IMAGE_FACTS)
+    return state, replace(
+        part, geometry=geometry, extra_columns={}, stated={}, image_table=NO_IMAGE_FACTS
+    )

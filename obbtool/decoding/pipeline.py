@@ -57,6 +57,7 @@ class Decoding:
     score_threshold: float
     background_label: int | None
     level_top_k: int
+    level_top_pairs: int
     classes: Sequence[str] | None
     image_names: Sequence[Name] | None
     image_size: Size | None
@@ -114,7 +115,12 @@ def _decode_batch(batch: Batch, how: Decoding, before: int) -> tuple[Detections,
 
     multi_label = has_deltas if how.multi_label is None else how.multi_label
     picking = Picking(
-        activation, how.score_threshold, multi_label, how.background_label, how.level_top_k
+        activation,
+        how.score_threshold,
+        multi_label,
+        how.background_label,
+        how.level_top_k,
+        how.level_top_pairs,
     )
     with located(held.place):
         found = picking.pick(head, how.backend)

@@ -60,8 +60,12 @@ class Picked(NamedTuple):
     labels: Indices
     scores: Floats
 
-    def only(self, kept: Flags) -> "Picked":
+    def only(self, kept: Flags | Indices) -> "Picked":
         return Picked(self.images[kept], self.places[kept], self.labels[kept], self.scores[kept])
+
+    def levels(self, sizes: tuple[int, ...]) -> Indices:
+        """A code for each image's each level, given how many places the levels have."""
+        return self.images * len(sizes) + np.searchsorted(np.cumsum(sizes), self.places, "right")
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,7 @@ class Picking:
     """Whether to keep every class above the threshold, or only each place's best."""
     background_label: int | None = None
     level_top_k: int = -1
+    level_top_pairs: int = -1
 
     def pick(self, head: Head, backend: Backend) -> Picked:
         """Select the detections, ordered by image, then place, then class."""
@@ -84,20 +89,23 @@ class Picking:
         labels = columns if head.labels is None else head.labels[images, places]
         picked = Picked(images, places, labels, scores[images, places, columns])
         picked = picked.only((labels != PADDING) & (labels != self.background_label))
-        if self.multi_label and self.level_top_k < 0:
-            return picked
-        if self.level_top_k >= 0 and len(head.levels) == 1:
+        limits = {"level_top_k": self.level_top_k, "level_top_pairs": self.level_top_pairs}
+        for keyword in (key for key in limits if limits[key] >= 0 and len(head.levels) == 1):
             progress.announce(
-                f"No levels are known, so {option('level_top_k')} applies to each whole image."
+                f"No levels are known, so {option(keyword)} applies to each whole image."
             )
-        return picked.only(self._chosen(picked, head.levels))
+        if self.level_top_k >= 0 or not self.multi_label:
+            picked = picked.only(self._of_best_places(picked, head.levels))
+        if self.level_top_pairs >= 0:
+            groups, ranking = picked.levels(head.levels), argsort_descending(picked.scores)
+            picked = picked.only(np.sort(first_k_by_code(ranking, groups, self.level_top_pairs)))
+        return picked
 
-    def _chosen(self, picked: Picked, levels: tuple[int, ...]) -> Flags:
+    def _of_best_places(self, picked: Picked, levels: tuple[int, ...]) -> Flags:
         places = picked.images * sum(levels) + picked.places
         best = first_k_by_code(argsort_descending(picked.scores), places, 1)
-        level = np.searchsorted(np.cumsum(levels), picked.places, side="right")
         best = best[argsort_descending(picked.scores[best])]
-        best = first_k_by_code(best, picked.images * len(levels) + level, self.level_top_k)
+        best = first_k_by_code(best, picked.levels(levels), self.level_top_k)
         if self.multi_label:
             return np.isin(places, places[best])
         return np.isin(np.arange(len(places)), best)

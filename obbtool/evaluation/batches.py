@@ -38,7 +38,7 @@ def as_predictions(
     boxes: ArrayLike, scores: ArrayLike | None = None, **columns: Any
 ) -> tuple[Detections, int]:
     """A table in which each invalid box has no area, and so matches nothing; and how many do."""
-    given = as_boxes(boxes, "boxes")
+    given = as_boxes(boxes, "boxes", columns.get("box"))
     given = given.with_numbers(to_numpy(given.numbers))
     is_valid = are_valid(given)
     if scores is not None:
@@ -53,7 +53,9 @@ def as_predictions(
     ):
         is_valid &= np.isfinite(values)
         columns["labels"] = np.where(np.isfinite(values), values, -1)
-    numbers = np.where(is_valid[:, None], given.for_backend(), 0)
+    numbers = np.where(
+        is_valid[:, None], given.numbers if columns.get("box") else given.as_array(), 0
+    )
     return Detections.from_arrays(numbers, scores=scores, **columns), int(np.sum(~is_valid))
 
 

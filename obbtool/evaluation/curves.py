@@ -1,9 +1,10 @@
 """Average precision: the common ways to reduce a precision-recall curve to one number."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from obbtool.arrays import Flags, Floats, Indices
 
@@ -11,6 +12,8 @@ from obbtool.arrays import Flags, Floats, Indices
 # depend on that.
 _TENTHS = np.arange(0, 1.1, 0.1)
 _HUNDREDTHS = np.linspace(0, 1, 101)
+_FORTIETHS = np.cumsum([0, *[1 / 40] * 40])  # Added up, as in the KITTI devkit.
+_TINY = 1e-300
 
 
 class Curves(NamedTuple):
@@ -26,6 +29,24 @@ class Curves(NamedTuple):
         given = np.flatnonzero(hits) + 1
         precision = np.append(np.arange(1, len(given) + 1) / given, 0)
         return cls(precision[None], np.array([[truths]]))
+
+    @classmethod
+    def sampled(
+        cls,
+        hits: NDArray[Any],
+        counts: NDArray[Any],
+        scores: Floats,
+        times: NDArray[Any],
+        truths: int,
+    ) -> Self:
+        """One curve, with a point `times` over at each detection's score, ties and all.
+
+        Each detection adds its `hits` to the numerator of precision, and its `counts` to the other.
+        """
+        rows = np.repeat(np.arange(len(scores)), times)
+        ends = (-scores).searchsorted(-scores[rows], "right") - 1
+        precision = np.cumsum(hits)[ends] / np.maximum(np.cumsum(counts)[ends], 1)
+        return cls(np.append(precision.clip(_TINY), 0)[None], np.array([[truths]]))
 
     @property
     def envelope(self) -> Floats:
@@ -64,6 +85,30 @@ def raw_ap(curves: Curves) -> Floats:
     return np.asarray(curves.precision.sum(axis=1) / curves.truths[:, 0])
 
 
+def kitti_slots(curves: Curves) -> Floats:
+    """KITTI's 41 precisions. Each step of recall takes the nearest point after the last one taken.
+
+    The final point is always taken, so with under 40 objects the later slots stay 0.
+    """
+    truths, slots = curves.truths, np.arange(len(_FORTIETHS))
+    last = np.count_nonzero(curves.precision, axis=1)[:, None] - 1
+    nearest = np.floor(_FORTIETHS * truths - 1.5).astype(np.int64)
+    for _ in range(2):  # The devkit's own comparison, since its rounding settles the ties.
+        nearest += (nearest + 2) / truths - _FORTIETHS < _FORTIETHS - (nearest + 1) / truths
+    points = slots + np.maximum.accumulate(nearest.clip(0) - slots, axis=1)
+    is_filled = np.hstack([np.full_like(last, -1), points[:, :-1]]) < last
+    taken = np.take_along_axis(curves.precision, np.minimum(points, last), axis=1) * is_filled
+    return Curves(taken, truths).envelope
+
+
+def forty_point_ap(curves: Curves) -> Floats:
+    return np.asarray(kitti_slots(curves)[:, 1:].mean(axis=1))
+
+
+def kitti_eleven_point_ap(curves: Curves) -> Floats:
+    return np.asarray(kitti_slots(curves)[:, ::4].mean(axis=1))
+
+
 class Average(NamedTuple):
     name: str
     description: str
@@ -77,6 +122,7 @@ AVERAGES = {
         Average("area", "AP by area", area_ap),
         Average("101point", "101-point AP", hundred_and_one_point_ap),
         Average("trapezoid", "AP by 101 trapezoids", trapezoid_ap),
+        Average("40point", "KITTI's 40-point AP", forty_point_ap),
         Average("raw", "uninterpolated AP", raw_ap),
     )
 }

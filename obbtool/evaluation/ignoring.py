@@ -7,11 +7,11 @@ import numpy as np
 from obbtool.errors import counted, option
 from obbtool.evaluation.candidates import Candidates
 from obbtool.joining.pixel_rules import PixelRule
-from obbtool.ops.ordering import first_k_by_code
-from obbtool.ops.overlap.measures import IOF
-from obbtool.ops.overlap.pairs import joined
-from obbtool.ops.thresholds import above
+from obbtool.ops.ordering import argsort_codes, places_in_runs, run_starts
 from obbtool.values import Value
+
+PLACES = "places"
+"""The column that says how many detections of the same image and class score higher."""
 
 
 class IgnoreRule(Value, frozen=True):
@@ -49,24 +49,6 @@ class Difficult(IgnoreRule, frozen=True):
         return "difficult objects ignored"
 
 
-class DontCare(IgnoreRule, frozen=True):
-    """A difficult object is a region, and a detection that lies over half in one is discarded."""
-
-    def apply(self, candidates: Candidates) -> int:
-        regions, half = candidates.inputs.truth.difficult, above(0.5, candidates.precision)
-        covered = joined(candidates.pairs(regions, IOF, half, only_best=True))
-        candidates.ignored_detections[covered.a] = True
-        candidates.ignored_objects |= regions
-        candidates.removed_objects |= regions
-        return 0
-
-    def settings(self) -> dict[str, Any]:
-        return {"ignores_difficult": True, "dont_care": True}
-
-    def description(self) -> str:
-        return "difficult objects as don't-care regions"
-
-
 class ThinObjects(IgnoreRule, frozen=True):
     """An object with a side under this many pixels is dropped, as if it had no label."""
 
@@ -92,14 +74,18 @@ class ThinObjects(IgnoreRule, frozen=True):
 
 
 class MaxDetections(IgnoreRule, frozen=True):
-    """Only the highest-scoring detections of each image and class count."""
+    """Only the highest-scoring detections of each image and class count. -1 is no limit."""
 
     count: int
 
     def apply(self, candidates: Candidates) -> int:
-        groups = candidates.found.codes[candidates.ranking]
-        is_beyond = np.ones(len(groups), bool)
-        is_beyond[first_k_by_code(np.arange(len(groups)), groups, self.count)] = False
+        groups, count = candidates.found.codes[candidates.ranking], len(candidates.ranking)
+        order, places = argsort_codes(groups), np.empty(count, np.int32)
+        places[order] = places_in_runs(run_starts(groups[order]))
+        candidates.columns[PLACES], is_beyond = (
+            places,
+            places >= (count if self.count < 0 else self.count),
+        )
         candidates.capped_detections |= is_beyond
         candidates.ignored_detections |= is_beyond
         return int(is_beyond.sum())
@@ -108,7 +94,7 @@ class MaxDetections(IgnoreRule, frozen=True):
         return {"max_dets": self.count}
 
     def description(self) -> str:
-        return f"{self.count:,} detections per image and class"
+        return f"{self.count:,} detections per image and class" if self.count >= 0 else ""
 
     def warning(self, count: int) -> str:
         return (

@@ -31,6 +31,8 @@ class Inputs(Value, frozen=True):
     """Where the boxes were before joining, if that left any out."""
     was_scaled: bool = False
     """Whether the detections were normalised, and took their sizes from the ground truth."""
+    image_order: Indices | None = None
+    """A number for each image, if tied scores go by that before the order of the input."""
 
     @classmethod
     def of(

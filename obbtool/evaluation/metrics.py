@@ -1,11 +1,12 @@
 """The figures of one evaluation."""
 
 from collections.abc import Iterable, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field
 from math import fsum
 from typing import Any, TypedDict
 
-from obbtool.evaluation.protocols import Protocol
+from obbtool.evaluation.protocol import Protocol
 
 SCHEMA_VERSION = 1
 LEAST_GAIN = 0.25
@@ -32,17 +33,21 @@ class Counts:
     tp: int
     fp: int
     """`tp + fp` is `detections` minus those that matched ignored objects."""
+    credits: tuple[float, float] | None = None
+    """What the true positives add to precision and to recall, if they do not count whole."""
 
     @property
     def precision(self) -> float:
-        return self.tp / (self.tp + self.fp or 1)
+        return (self.credits[0] if self.credits else self.tp) / (self.tp + self.fp or 1)
 
     @property
     def recall(self) -> float:
-        return self.tp / (self.truths or 1)
+        return (self.credits[1] if self.credits else self.tp) / (self.truths or 1)
 
     @property
     def f1(self) -> float:
+        if self.credits:
+            return 2 * self.precision * self.recall / (self.precision + self.recall or 1)
         return 2 * self.tp / (self.tp + self.fp + self.truths or 1)
 
     def to_dict(self) -> dict[str, Any]:
@@ -80,6 +85,8 @@ class Metrics(Counts):
     images: int
     means: Mapping[str, Mapping[float, float | None]]
     """The mAP at each threshold, under each rule for which classes count."""
+    tables: Mapping[str, dict[str, Any]] = field(default_factory=dict)
+    """The benchmark's own figures, under their key in the metrics JSON."""
     suspicions: list[Suspicion] = field(default_factory=list)
     """The likeliest first."""
 
@@ -107,6 +114,7 @@ class Metrics(Counts):
             "average_recall": self.average_recall,
             **super().to_dict(),
             "images": self.images,
+            **deepcopy(dict(self.tables)),
             "suspicions": [dict(suspicion) for suspicion in self.suspicions],
             "classes": {name: result.to_dict() for name, result in self.classes.items()},
         }

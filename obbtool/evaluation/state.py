@@ -1,7 +1,6 @@
 """All that the figures need of an evaluation, without its boxes. Parts of a data set add up."""
 
-from collections.abc import Sequence
-from enum import IntEnum
+from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
 from itertools import compress
 from typing import Any, NamedTuple, Self
@@ -9,23 +8,48 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from obbtool.arrays import Floats, Indices
+from obbtool.arrays import Flags, Floats, Indices
 from obbtool.errors import ObbError
 from obbtool.evaluation.curves import Curves
-from obbtool.evaluation.protocols import Protocol
+from obbtool.evaluation.matching import Verdict, Verdicts
+from obbtool.evaluation.protocol import Protocol
 from obbtool.joining.tables import in_class_order
 from obbtool.names import Name, respeller
 from obbtool.ops.ordering import argsort_descending, split_by_code
 from obbtool.values import Value
 
+CREDITS, IMAGE_ORDER, IS_ATTEMPT, IS_SAMPLED = "credits", "image order", "is attempt", "is sampled"
+"""Columns: what a detection adds to precision and recall; its image's place among tied scores;
+whether it has the box that is scored; and, at each threshold, whether the curve has a point at it.
+"""
 
-class Verdict(IntEnum):
-    FALSE_POSITIVE = 0
-    TRUE_POSITIVE = 1
-    IGNORED = 2
 
+class Tally(NamedTuple):
+    """What one run of the matcher gave. Each array's last axis is for classes or detections."""
 
-Verdicts = NDArray[np.int8]
+    objects: Indices
+    """How many of each class are to be found."""
+    verdicts: Verdicts
+    """A row for each threshold."""
+    columns: Mapping[str, NDArray[Any]]
+    """What else the protocol's stages have noted of each detection."""
+
+    @classmethod
+    def merged(
+        cls, parts: Sequence[Self], codes: Sequence[NDArray[np.int32]], classes: int
+    ) -> Self:
+        """`codes` are the new ones of each part's classes."""
+        objects = np.zeros(classes, np.int64)
+        for part, own in zip(parts, codes, strict=True):
+            np.add.at(objects, own, part.objects)
+        filled = [part for part in parts if part.verdicts.size] or parts
+        keys = [key for key in filled[0].columns if all(key in part.columns for part in filled)]
+        columns = {key: np.hstack([part.columns[key] for part in filled]) for key in keys}
+        return cls(objects, np.hstack([part.verdicts for part in filled]), columns)
+
+    def in_order(self, order: Indices | slice) -> Self:
+        columns = {key: column[..., order] for key, column in self.columns.items()}
+        return self._replace(verdicts=self.verdicts[:, order], columns=columns)
 
 
 class PrecisionRecall(NamedTuple):
@@ -51,11 +75,10 @@ class EvaluationState(Value, frozen=True, eq=False, dict=True):
     classes: Sequence[str]
     listed: Sequence[str]
     """The classes that the user gave, if any."""
-    objects: Indices
-    """How many of each class are to be found."""
     labels: NDArray[np.integer[Any]]
-    verdicts: Verdicts
-    """A row for each threshold."""
+    tally: Tally
+    parts: Mapping[str, Tally]
+    """For the subsets and variants in the protocol's table."""
     given_scores: Floats | None
     ranking: Indices | slice
     """The order of the given scores, which only curves and merging need to apply."""
@@ -71,24 +94,32 @@ class EvaluationState(Value, frozen=True, eq=False, dict=True):
         respell = cache(respeller(listed or dict.fromkeys(with_objects)))
         classes = in_class_order({respell(name) for part in parts for name in part.classes}, listed)
         places: dict[Name, int] = {name: code for code, name in enumerate(classes)}
-        objects, labels = np.zeros(len(classes), np.int64), []
-        for part in parts:
-            codes = np.array([places[respell(name)] for name in part.classes], np.int32)
-            np.add.at(objects, codes, part.objects)
-            labels.append(codes[part.labels])
+        codes = [np.array([places[respell(n)] for n in part.classes], np.int32) for part in parts]
+        tally = Tally.merged([part.tally for part in parts], codes, len(classes))
 
         filled = [part for part in parts if len(part.labels)] or parts
         if len({part.scored for part in filled}) > 1:
             raise ObbError("some detections have scores and others have none. Give each a score.")
         scores = np.concatenate([part.scores for part in filled])
-        order = argsort_descending(scores) if filled[0].scored else slice(None)
+        order: Indices | slice = slice(None)
+        if filled[0].scored and IMAGE_ORDER in tally.columns:
+            by_image = np.argsort(tally.columns[IMAGE_ORDER], kind="stable")
+            order = by_image[argsort_descending(scores[by_image])]
+        elif filled[0].scored:
+            order = argsort_descending(scores)
+        labels = [own[part.labels] for own, part in zip(codes, parts, strict=True)]
         return cls(
             protocol=protocol,
             classes=classes,
             listed=listed,
-            objects=objects,
             labels=np.concatenate(labels)[order],
-            verdicts=np.hstack([part.verdicts for part in parts])[:, order],
+            tally=tally.in_order(order),
+            parts={
+                name: Tally.merged(
+                    [own.parts[name] for own in parts], codes, len(classes)
+                ).in_order(order)
+                for name in parts[0].parts
+            },
             given_scores=scores[order] if filled[0].scored else None,
             ranking=slice(None),
             images=sum(part.images for part in parts),
@@ -100,6 +131,14 @@ class EvaluationState(Value, frozen=True, eq=False, dict=True):
         scores = self.scores.copy() if self.scored else None
         labels = self.labels.astype(np.int32)
         return self.replace(labels=labels, given_scores=scores, ranking=slice(None))
+
+    @property
+    def objects(self) -> Indices:
+        return self.tally.objects
+
+    @property
+    def verdicts(self) -> Verdicts:
+        return self.tally.verdicts
 
     @property
     def scored(self) -> bool:
@@ -118,9 +157,34 @@ class EvaluationState(Value, frozen=True, eq=False, dict=True):
     @property
     def listed_or_all(self) -> Sequence[str]:
         """The classes that a mean over "listed" takes."""
-        return self.listed or self.classes
+        return self.protocol.classes or self.listed or self.classes
+
+    def is_attempted(self, tally: Tally) -> Flags:
+        """For each class. Most protocols score one whether or not the detector gave any."""
+        if IS_ATTEMPT not in tally.columns:
+            return np.ones(len(self.classes), bool)
+        return np.bincount(self.labels[tally.columns[IS_ATTEMPT]], minlength=len(self.classes)) > 0
+
+    def aps(self, rows: Indices, truths: int, tally: Tally | None = None) -> list[float]:
+        """The AP of these detections, all of one class, at each threshold."""
+        _, verdicts, columns = tally or self.tally
+        if IS_SAMPLED not in columns:
+            return [self.ap(own, truths) for own in verdicts[:, rows]]
+        each = zip(verdicts[:, rows], columns[IS_SAMPLED][:, rows], strict=True)
+        curves = (
+            Curves.sampled(
+                own == Verdict.TRUE_POSITIVE,
+                own != Verdict.IGNORED,
+                self.scores[rows],
+                times,
+                truths,
+            )
+            for own, times in each
+        )
+        return [float(self.protocol.average.of(own)[0]) for own in curves]
 
     def ap(self, verdicts: Verdicts, truths: int) -> float:
+        """From one row of verdicts alone, such as those that a better detector would have."""
         is_true = verdicts[verdicts != Verdict.IGNORED] == Verdict.TRUE_POSITIVE
         return float(self.protocol.average.of(Curves.of(is_true, truths))[0])
 

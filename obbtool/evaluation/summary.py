@@ -4,11 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from obbtool.errors import counted, listed, option, warn
+from obbtool.evaluation.matching import Verdict
 from obbtool.evaluation.metrics import ClassResult, Metrics, mean
-from obbtool.evaluation.protocols import Protocol
-from obbtool.evaluation.state import EvaluationState, Verdict, Verdicts
+from obbtool.evaluation.protocol import Protocol
+from obbtool.evaluation.state import CREDITS, EvaluationState
 
 
 def metrics_of(state: EvaluationState) -> Metrics:
@@ -17,23 +19,47 @@ def metrics_of(state: EvaluationState) -> Metrics:
     for rule, count in zip(protocol.ignore, state.left_out, strict=True):
         if count:
             warn(f"{protocol.name} {rule.warning(count)}")
-    parts = zip(state.classes, state.by_class, state.objects.tolist(), strict=True)
-    results = {name: _class_result(state, state.verdicts[:, own], n) for name, own, n in parts}
-    return _summary(results, state.listed_or_all, protocol, state.images, state.scored)
+    is_attempted = state.is_attempted(state.tally) | (protocol.mean_over == "listed")
+    codes = {name: code for code, name in enumerate(state.classes)}
+    results = {
+        name: _class_result(state, codes[name], is_attempted[codes[name]])
+        for name in protocol.classes or state.classes
+    }
+    if absent := [n for n, own in results.items() if own.truths and not is_attempted[codes[n]]]:
+        warn(
+            f"the mean leaves out {listed(absent)}, since {protocol.name} scores only the classes "
+            f"that have detections. {option('mean_over', 'listed')} counts those as 0."
+        )
+    metrics = _summary(results, state.listed_or_all, protocol, state.images, state.scored)
+    table = protocol.table
+    return replace(metrics, tables={table.key: table.figures(state)}) if table else metrics
 
 
-def _class_result(state: EvaluationState, verdicts: Verdicts, truths: int) -> ClassResult:
-    protocol, has_ap = state.protocol, state.scored and truths
+def _class_result(state: EvaluationState, code: int, is_attempted: bool) -> ClassResult:
+    rows, truths, thresholds = (
+        state.by_class[code],
+        int(state.objects[code]),
+        state.protocol.thresholds,
+    )
+    verdicts, credits = state.verdicts[:, rows], state.tally.columns.get(CREDITS)
     found = np.count_nonzero(verdicts == Verdict.TRUE_POSITIVE, axis=1)
-    averages = (state.ap(row, truths) if has_ap else None for row in verdicts)
+    has_ap = state.scored and truths and is_attempted
     return ClassResult(
         truths=truths,
-        detections=verdicts.shape[1],
+        detections=len(rows),
         tp=int(found[0]),
         fp=int(np.count_nonzero(verdicts[0] == Verdict.FALSE_POSITIVE)),
-        ap_by_iou=dict(zip(protocol.thresholds, averages, strict=True)),
-        average_recall=float(found.mean() / truths) if truths else None,
+        credits=None if credits is None else _added(credits[:, rows].T),
+        ap_by_iou=dict(zip(thresholds, state.aps(rows, truths), strict=True))
+        if has_ap
+        else dict.fromkeys(thresholds),
+        average_recall=float(found.mean() / truths) if truths and is_attempted else None,
     )
+
+
+def _added(credits: ArrayLike) -> tuple[float, float]:
+    precision, recall = np.reshape(credits, (-1, 2)).sum(axis=0).tolist()
+    return precision, recall
 
 
 def _summary(
@@ -75,4 +101,7 @@ def _summary(
         detections=sum(result.detections for result in results.values()),
         tp=sum(result.tp for result in results.values()),
         fp=sum(result.fp for result in results.values()),
+        credits=_added([r.credits or (0, 0) for r in results.values()])
+        if protocol.credit
+        else None,
     )

@@ -13,12 +13,12 @@ from obbtool.boxes.kinds import Boxes
 from obbtool.errors import counted
 from obbtool.evaluation.candidates import Candidates
 from obbtool.evaluation.inputs import Inputs
-from obbtool.evaluation.matching import UNMATCHED
-from obbtool.evaluation.protocols import Protocol
-from obbtool.evaluation.state import EvaluationState, Verdict, Verdicts
+from obbtool.evaluation.judging import judged
+from obbtool.evaluation.matching import Judgement, Verdict, Verdicts
+from obbtool.evaluation.protocol import Protocol
+from obbtool.evaluation.state import CREDITS, IMAGE_ORDER, EvaluationState, Tally
 from obbtool.joining.pixel_rules import PixelRule
 from obbtool.ops.ordering import split_by_code
-from obbtool.ops.overlap.pairs import select
 from obbtool.values import Value
 
 
@@ -65,7 +65,7 @@ class Matches(Value, frozen=True, eq=False, dict=True):
         """Which classes the mean is over."""
         if self.protocol.mean_over == "listed":
             return np.isin(self.inputs.classes, list(self.state.listed_or_all))
-        return self.state.objects > 0
+        return (self.state.objects > 0) & self.state.is_attempted(self.state.tally)
 
     def count(self, objects: Flags) -> Indices:
         """How many of these objects each class has."""
@@ -101,59 +101,71 @@ def check_units(inputs: Inputs, protocol: Protocol) -> None:
 def match_detections(inputs: Inputs, protocol: Protocol, backend: Backend) -> Matches:
     """Run the protocol's stages. Overlaps are computed once, and serve every threshold."""
     check_units(inputs, protocol)
+    inputs, table = protocol.prepared(inputs), protocol.table
     with progress.stage(f"Matching {counted(len(inputs.detections), 'detection')}"):
-        candidates = Candidates(inputs, protocol.similarity, backend)
-        left_out = [rule.apply(candidates) for rule in protocol.ignore]
-        verdicts, matched = _verdicts(candidates, protocol)
+        candidates, left_out = _candidates(inputs, protocol, backend)
+        subsets = {name: candidates.copy() for name in table.subsets} if table else {}
+        for name, rule in table.subsets.items() if table else ():
+            rule.apply(subsets[name])
+        whole, *others = judged(candidates, list(subsets.values()), protocol)
+        tally = _tally(candidates, whole, protocol)
+        parts = {
+            name: _tally(subset, own, protocol)._replace(columns={})
+            for (name, subset), own in zip(subsets.items(), others, strict=True)
+        }
+        for name, variant in table.variants(protocol).items() if table and table.variants else ():
+            parts[name] = tally if variant == protocol else _tally_under(variant, inputs, backend)
     ranking, ignored = candidates.ranking, candidates.ignored_objects
     shapes, capped = (
         (candidates.found.boxes, candidates.objects.boxes),
         candidates.capped_detections,
     )
-    del candidates
+    del candidates, subsets
     state = EvaluationState(
         protocol=protocol,
         classes=inputs.classes,
         listed=inputs.listed,
-        objects=_count_by_class(inputs, ~ignored),
         labels=inputs.detections.labels.codes[ranking],
-        verdicts=verdicts,
+        tally=tally,
+        parts=parts,
         given_scores=inputs.detections.required_scores() if inputs.scored else None,
         ranking=ranking,
         images=inputs.images,
         left_out=left_out,
     )
-    return Matches(state, inputs, backend, shapes, ranking, ignored, matched, capped)
+    return Matches(state, inputs, backend, shapes, ranking, ignored, whole.matched, capped)
 
 
 def rematched(matches: Matches, thresholds: tuple[float, ...]) -> Matches:
     protocol = matches.protocol.at_thresholds(thresholds)
     if protocol == matches.protocol:
         return matches
-    return match_detections(matches.inputs, protocol, matches.backend)
+    return match_detections(matches.inputs, protocol.replace(table=None), matches.backend)
 
 
-def _verdicts(candidates: Candidates, protocol: Protocol) -> tuple[Verdicts, Indices]:
-    inputs, matcher, ignored = candidates.inputs, protocol.matcher, candidates.ignored_objects
-    cutoffs, count = protocol.cutoffs(inputs.classes, candidates.precision), len(candidates.ranking)
-    verdicts = np.full((len(cutoffs), count), Verdict.FALSE_POSITIVE, np.int8)
-    matched, lowest = np.full(count, UNMATCHED), float(cutoffs.min())
-    measure, objects = protocol.similarity.measure, ~candidates.removed_objects
-    # A chunk holds whole images and classes, so it is matched on its own.
-    for found in candidates.pairs(objects, measure, lowest, matcher.needs_only_best):
-        classes = inputs.truth.labels.codes[found.b] if protocol.class_thresholds else 0
-        for row, own in enumerate(cutoffs):
-            passing = found if own.max() == lowest else select(found, found.iou > own[classes])
-            a, b, _ = select(passing, matcher.match(passing, count, ignored))
-            if row == 0:
-                matched[a] = b
-            if protocol.pair_filter and len(a):
-                detections = inputs.detections[candidates.ranking[a]]
-                stands = ignored[b] | protocol.pair_filter.accepts(detections, inputs.truth[b])
-                a, b = a[stands], b[stands]
-            verdicts[row, a] = np.where(ignored[b], Verdict.IGNORED, Verdict.TRUE_POSITIVE)
-    verdicts[:, candidates.ignored_detections] = Verdict.IGNORED
-    return verdicts, matched
+def _candidates(
+    inputs: Inputs, protocol: Protocol, backend: Backend
+) -> tuple[Candidates, list[int]]:
+    candidates = Candidates(inputs, protocol.similarity, backend)
+    return candidates, [rule.apply(candidates) for rule in protocol.ignore]
+
+
+def _tally_under(protocol: Protocol, inputs: Inputs, backend: Backend) -> Tally:
+    candidates, _ = _candidates(inputs, protocol, backend)
+    return _tally(candidates, judged(candidates, [], protocol)[0], protocol)
+
+
+def _tally(candidates: Candidates, judgement: Judgement, protocol: Protocol) -> Tally:
+    inputs, columns = candidates.inputs, dict(candidates.columns)
+    if inputs.image_order is not None:
+        columns[IMAGE_ORDER] = inputs.image_order[
+            inputs.detections.images.codes[candidates.ranking]
+        ]
+    if protocol.credit:
+        hits = np.flatnonzero(judgement.verdicts[0] == Verdict.TRUE_POSITIVE)
+        columns[CREDITS] = np.zeros((2, len(candidates.ranking)))
+        columns[CREDITS][:, hits] = protocol.credit.of(candidates, hits, judgement.matched[hits])
+    return Tally(_count_by_class(inputs, ~candidates.ignored_objects), judgement.verdicts, columns)
 
 
 def _count_by_class(inputs: Inputs, objects: Flags) -> Indices:

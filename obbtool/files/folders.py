@@ -57,14 +57,15 @@ def _unwrapped(tree: Tree, archive: Path, search: Search) -> Path:
     """The folder that a zip's files are in, since most zips wrap one."""
     names = without_documents(tree, archive, list(tree.walk(archive)))
     chosen, _ = _by_preference(names, search.choices)
-    top, *others = sorted({archive / folder_of(name) for name in chosen}) or [archive]
+    top, *others = sorted(archive / home for home in set(map(folder_of, chosen))) or [archive]
     if not all(other.is_relative_to(top) for other in others):
         inner = (folder.relative_to(archive).as_posix() for folder in (top, *others))
         raise ObbError(
             f"{archive}: its files lie in several folders: {listed(inner)}. "
             f"{_remedy_for_subfolders(search, others[-1])}"
         )
-    outside = (name for name in names if not (archive / name).is_relative_to(top))
+    homes = {home for home in set(map(folder_of, names)) if (archive / home).is_relative_to(top)}
+    outside = (name for name in names if folder_of(name) not in homes)
     if left := _worth_naming(tree, archive, outside, search):
         remedy = f"To read such a file, name it, as in {archive / left[0]}."
         _warn_of(archive, _Skipped(f"{listed(left, 3)}, outside {top}", remedy))

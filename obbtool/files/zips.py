@@ -6,6 +6,7 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import IO, BinaryIO
 
@@ -31,23 +32,27 @@ class ZipTree(Tree):
             self.archive, self._size = opened(file), len(file.data)
         if len(set(self.archive.namelist())) < len(self.archive.infolist()):
             raise ObbError(f"{file.name}: it holds two files of one name. Write it again.")
-        self._files: dict[Path, zipfile.ZipInfo] = {}
+        # By text, since a zip has thousands of files and a Path for each is slow to make.
+        self._files: dict[str, zipfile.ZipInfo] = {}
         self._folders: dict[Path, dict[str, bool]] = {self.root: {}}
+        home = cache(self._added_folder)
         for entry in self.archive.infolist():
-            inner = PurePosixPath(entry.filename.replace("\\", "/").lstrip("/"))
-            if inner.parts and not any(map(is_hidden, inner.parts)):
-                self._add(self.root / inner, entry)
-        self.free_bytes = FREE_BYTES // max(1, sum(p.suffix == ".gz" for p in self._files))
+            inner, _, name = entry.filename.replace("\\", "/").rpartition("/")
+            if (folder := home(inner)) and name and not is_hidden(name):
+                self._files[f"{folder}{os.sep}{name}"] = entry
+                self._folders[folder].setdefault(name, False)
+        self.free_bytes = FREE_BYTES // max(1, sum(name.endswith(".gz") for name in self._files))
         """Each gzipped member's part of what any archive may expand to."""
 
-    def _add(self, path: Path, entry: zipfile.ZipInfo) -> None:
-        if is_folder := entry.filename.endswith(("/", "\\")):
-            self._folders.setdefault(path, {})
-        else:
-            self._files[path] = entry
-        while path != self.root and path.name not in self._folders.setdefault(path.parent, {}):
-            self._folders[path.parent][path.name] = is_folder
-            path, is_folder = path.parent, True
+    def _added_folder(self, inner: str) -> Path | None:
+        """None for one that is hidden."""
+        path, parts = self.root, PurePosixPath(inner.lstrip("/")).parts
+        if any(map(is_hidden, parts)):
+            return None
+        for name in parts:
+            self._folders[path].setdefault(name, True)
+            self._folders.setdefault(path := path / name, {})
+        return path
 
     def _listing(self, folder: Path) -> dict[str, bool]:
         if folder not in self._folders:
@@ -59,7 +64,7 @@ class ZipTree(Tree):
         return path in self._folders
 
     def is_file(self, path: Path) -> bool:
-        return path in self._files
+        return str(path) in self._files
 
     def joined(self, folder: Path, relative: str | Path) -> Path:
         inner = os.path.normpath(Path(os.path.relpath(folder, self.root), relative))
@@ -69,14 +74,13 @@ class ZipTree(Tree):
         return path
 
     def file(self, path: Path) -> InputFile:
-        return _Member(self, self._files[path], path)
+        return _Member(self, self._files[str(path)], path)
 
     def files(self, paths: Sequence[Path]) -> list[InputFile]:
-        self.check_expansion(paths)
+        self.check_expansion(sum(self._files[str(path)].file_size for path in paths))
         return super().files(paths)
 
-    def check_expansion(self, paths: Sequence[Path]) -> None:
-        size = sum(self._files[path].file_size for path in paths)
+    def check_expansion(self, size: int) -> None:
         if size > max(FREE_BYTES, MAX_EXPANSION * self._size):
             raise ObbError(
                 f"{self.root}: it would expand to {size / 1e6:,.0f} MB, past the limit of "
@@ -85,7 +89,7 @@ class ZipTree(Tree):
 
     @contextmanager
     def opened(self, path: Path) -> Iterator[IO[bytes]]:
-        with _opened_entry(self.archive, self._files[path], str(path)) as stream:
+        with _opened_entry(self.archive, self._files[str(path)], str(path)) as stream:
             yield stream
 
 
@@ -97,12 +101,17 @@ class _Member(InputFile):
     def _first_bytes(self) -> bytes:
         """All of them, so that the checksum is tested and the member is unpacked only once."""
         self._is_short = True
+        if not self._is_gzipped:
+            return self._unpacked()
         with self._opened(0) as stream:
             return stream.read()
 
     def _reopened(self, path: Path) -> BinaryIO:
-        self._tree.check_expansion([path])
-        return io.BytesIO(unpacked(self._tree.archive, self._entry, self.name))
+        return io.BytesIO(self._unpacked())
+
+    def _unpacked(self) -> bytes:
+        self._tree.check_expansion(self._entry.file_size)
+        return unpacked(self._tree.archive, self._entry, self.name)
 
     def _inflated(self, packed: BinaryIO, held: bytes = b"") -> Inflated:
         return Inflated(packed, held, self.name, self._entry.compress_size, self._tree.free_bytes)

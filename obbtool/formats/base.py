@@ -1,7 +1,7 @@
 """The interface of a file format, and the options for reading one."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from numbers import Integral
 
 import numpy as np
@@ -113,6 +113,8 @@ class Format(Value, frozen=True):
     """Whether the file's name and first record can only be this format."""
     read: Callable[[InputFile, ReadOptions], Iterator[Detections]]
     """Yields the file in chunks, with the numbers exactly as stored."""
+    read_together: Callable[[Sequence[InputFile], ReadOptions], Detections] | None = None
+    """Reads all the files of a folder at once, where they are too many to make a table of each."""
     encode: Callable[[Detections], Iterator[bytes]] | None = None
     """Yields one file's bytes in chunks. None for a read-only format."""
     is_text: bool = True
@@ -120,6 +122,7 @@ class Format(Value, frozen=True):
     """Whether the format fixes the angle convention, so that the `angle` option does not apply."""
     holds_angles: bool = False
     """Whether it writes an rbox as five plain numbers, so that any angle convention can be used."""
+    holds_3d: bool = False
     holds_extras: bool = False
     """Whether it can store a record's extra keys."""
     image_keys: tuple[str, ...] = ()

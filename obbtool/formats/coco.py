@@ -1,30 +1,29 @@
 """COCO: ground truth as one document, and results (mmrotate's among them) as a list."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import msgspec
+import numpy as np
 from msgspec import Struct
 
-from obbtool import progress
-from obbtool.boxes.kinds import HBOX, KINDS, RBOX, Boxes
+from obbtool.boxes.kinds import HBOX, KINDS, RBOX
 from obbtool.class_table import ClassTable
 from obbtool.detections import Detections
-from obbtool.errors import ObbError, counted, quoted, warn
+from obbtool.errors import ObbError, counted, quoted
 from obbtool.files.json import beyond, document, first_object, typed
-from obbtool.files.json_lines import encode_items
 from obbtool.files.source import InputFile
-from obbtool.formats.base import Format, ReadOptions, batches
-from obbtool.formats.shared import records
+from obbtool.formats.base import Format, ReadOptions
+from obbtool.formats.shared import coco_documents, records
+from obbtool.formats.shared.annotations import CROWD_KEY, IGNORE_KEY, Measures, with_annotations
 from obbtool.formats.shared.builder import TableBuilder, paired
-from obbtool.formats.shared.classes import numbered_classes
 from obbtool.formats.shared.clues import as_numbers
-from obbtool.image_table import IMAGE_KEYS, SIZE_KEY, as_size, ask_for_sizes
+from obbtool.image_table import IMAGE_KEYS
 from obbtool.names import Name
 
-_STANDARD = {"id", "area", "iscrowd", "ignore", "category_name"}
+_NO_BBOX = [math.nan] * 4
 _SHAPES = ("obb", "bbox", "poly", "segmentation")
 _ABOUT_THE_SET = ("info", "licenses")
 _XYXY, _XYWH, _XYWHA = 0, 1, 4
@@ -58,6 +57,8 @@ class _Page(Struct):
 
 class _Annotation(Struct):
     image_id: int | str
+    id: Any = None
+    area: Any = None
     category_id: int | str | None = None
     category_name: str | None = None
     score: Any = None
@@ -102,6 +103,7 @@ def read(file: InputFile, options: ReadOptions, numbering: str = "coco") -> Iter
             raise ObbError(f"{shapes.place(number)}: {key} {quoted(value)} is not listed. Add it.")
         return known.get(str(value), value)
 
+    own_ids, areas, bboxes = [], [], []
     for number, raw in enumerate(coco.annotations, 1):
         entry = typed(raw, _Annotation, shapes.place(number))
         record = {
@@ -109,19 +111,33 @@ def read(file: InputFile, options: ReadOptions, numbering: str = "coco") -> Iter
             "label": entry.category_name
             or looked_up(number, "category_id", entry.category_id, classes),
             "score": entry.score,
-            **(
-                {"difficult": True}
-                if (entry.iscrowd or entry.ignore) and not raw.get("difficult")
-                else {}
-            ),
         }
-        others = beyond(raw, _Annotation, *_STANDARD)
-        used, box = _box(entry, others, shapes, number, options)
+        if (
+            entry.iscrowd
+        ):  # Every protocol but COCO's passes over a crowd as over a difficult object.
+            record |= {CROWD_KEY: 1} | ({} if raw.get("difficult") else {"difficult": True})
+        elif entry.ignore and not raw.get("difficult"):
+            record |= {IGNORE_KEY: 1, "difficult": True}
+        others = beyond(raw, _Annotation)
+        degrees = _take_rotation(others, shapes.place(number)) if _is_upright(entry) else 0
+        used, box = _box(entry, degrees, shapes, number, options)
         unread = {key: raw[key] for key in _SHAPES if key != used and _is_one_shape(raw.get(key))}
-        shapes.add(number, record | box, others, unread=unread)
+        shapes.add(number, record | box, others, unread={} if options.box == HBOX.name else unread)
+        own_ids.append(entry.id)
+        areas.append(entry.area if type(entry.area) in (int, float) else math.nan)
+        bboxes.append(_NO_BBOX if degrees else _upright_bbox(entry) or _NO_BBOX)
     table = shapes.table(rest=_rest(given))
+    measures = Measures(np.array(areas, np.float64), np.array(bboxes, np.float64).reshape(-1, 4))
+    table = with_annotations(table, own_ids, measures)
+    if options.box == HBOX.name:
+        table = replace(table, geometry=table.geometry.map(lambda _, own: own.converted(HBOX)))
     known = ClassTable(ids, numbering=None if classes else numbering)
-    yield replace(table, labels=table.labels.listing(classes.values()), class_table=known)
+    yield replace(
+        table,
+        labels=table.labels.listing(classes.values()),
+        class_table=known,
+        image_table=table.image_table.replace(has_coco_ids=bool(images) and not is_list),
+    )
 
 
 def _classes(coco: _Document) -> list[_Category]:
@@ -161,49 +177,65 @@ def _as_document(items: list[Any], place: str) -> dict[str, Any]:
 
 
 def _box(
-    entry: _Annotation,
-    others: dict[str, Any],
-    shapes: TableBuilder,
-    number: int,
-    options: ReadOptions,
+    entry: _Annotation, degrees: float, shapes: TableBuilder, number: int, options: ReadOptions
 ) -> tuple[str, records.Record]:
-    """An annotation's most exact shape, and its key. A rotation that is used leaves `others`."""
-    bbox, place = entry.bbox or [], shapes.place(number)
-    mode = _MODES.get(str(entry.bbox_mode).removeprefix("BoxMode."), entry.bbox_mode)
-    if entry.obb:
-        return "obb", {"rbox": entry.obb}
-    if len(bbox) == 5:
-        angle = options.as_given(-bbox[4]) if mode == _XYWHA else bbox[4]
-        return "bbox", {"rbox": [*bbox[:4], angle]}
-    if corners := as_numbers(entry.poly):
-        return "poly", shapes.outline(number, paired(corners))
-    outlines = [] if entry.segmentation == [[]] else entry.segmentation or []
-    if isinstance(outlines, list) and outlines:
-        flat = outlines[0] if len(outlines) == 1 else outlines
-        if isinstance(flat, list) and not any(isinstance(item, list) for item in flat):
-            return "segmentation", shapes.outline(number, paired(flat))
-    if len(bbox) == 8:
-        return "bbox", {"quad": bbox}
+    """An annotation's most exact shape, unless its bbox is asked for; and that shape's key."""
+    bbox, mode, place = entry.bbox or [], _mode(entry), shapes.place(number)
+    if not (options.box == HBOX.name and len(bbox) == 4):
+        if entry.obb:
+            return "obb", {"rbox": entry.obb}
+        if len(bbox) == 5:
+            angle = options.as_given(-bbox[4]) if mode == _XYWHA else bbox[4]
+            return "bbox", {"rbox": [*bbox[:4], angle]}
+        if corners := as_numbers(entry.poly):
+            return "poly", shapes.outline(number, paired(corners))
+        if outline := _outline(entry):
+            return "segmentation", shapes.outline(number, paired(outline))
+        if len(bbox) == 8:
+            return "bbox", {"quad": bbox}
+        if entry.segmentation not in (None, [], [[]], {}):
+            shapes.skip("mask or polygon in several parts, whose bbox is read instead")
     if len(bbox) != 4:
         raise ObbError(
             f"{place}: bbox has {counted(len(bbox), 'number')}. Give it x, y, w, h or cx, cy, w, "
             "h, angle; or give one polygon as segmentation."
         )
-    if mode not in (None, _XYXY, _XYWH):
+    if (upright := _upright_bbox(entry)) is None:
         raise ObbError(
             f"{place}: bbox_mode is {quoted(entry.bbox_mode)}, but for four numbers must be "
             f"{_XYXY} (x1, y1, x2, y2) or {_XYWH} (x, y, w, h). Correct it."
         )
-    if outlines:
-        shapes.skip("mask or polygon in several parts, whose bbox is read instead")
-    x, y, width, height = (
-        [*bbox[:2], bbox[2] - bbox[0], bbox[3] - bbox[1]] if mode == _XYXY else bbox
-    )
-    if degrees := _take_rotation(others, place):
-        return "bbox", {
-            "rbox": [x + width / 2, y + height / 2, width, height, options.as_given(degrees)]
-        }
+    x, y, width, height = upright
+    if degrees:
+        centre = x + width / 2, y + height / 2
+        return "bbox", {"rbox": [*centre, width, height, options.as_given(degrees)]}
     return "bbox", {"hbox": bbox if mode == _XYXY else [x, y, x + width, y + height]}
+
+
+def _mode(entry: _Annotation) -> int | str | None:
+    given = entry.bbox_mode
+    return _MODES.get(given.removeprefix("BoxMode."), given) if isinstance(given, str) else given
+
+
+def _upright_bbox(entry: _Annotation) -> list[float] | None:
+    """x, y, w and h, if the bbox is four numbers in a known mode."""
+    bbox, mode = entry.bbox or [], _mode(entry)
+    if len(bbox) != 4 or mode not in (None, _XYXY, _XYWH):
+        return None
+    return [*bbox[:2], bbox[2] - bbox[0], bbox[3] - bbox[1]] if mode == _XYXY else bbox
+
+
+def _outline(entry: _Annotation) -> list[Any] | None:
+    """The segmentation, if it is one polygon."""
+    parts = entry.segmentation
+    flat = parts[0] if isinstance(parts, list) and len(parts) == 1 else parts
+    is_flat = isinstance(flat, list) and not any(isinstance(item, list) for item in flat)
+    return flat if isinstance(flat, list) and is_flat else None
+
+
+def _is_upright(entry: _Annotation) -> bool:
+    """Whether four numbers are all that it has for a shape."""
+    return len(entry.bbox or ()) == 4 and not (entry.obb or entry.poly or _outline(entry))
 
 
 def _is_one_shape(value: Any) -> bool:
@@ -222,99 +254,18 @@ def _take_rotation(others: dict[str, Any], place: str) -> float:
     return typed(attributes.pop("rotation"), float, f"{place}, attributes.rotation")
 
 
-def encode(detections: Detections, bbox5: bool = False) -> Iterator[bytes]:
-    """Results if there are scores, and otherwise ground truth."""
-    classes = numbered_classes(detections, first=1)
-    if detections.scores is not None:
-        yield from encode_items(_annotations(detections, {}, classes, bbox5))
-        return
-    facts, names = detections.image_table, detections.images.table
-    ids = {name: other for other, name in facts.aliases.items() if isinstance(other, int)}
-    if not ids.keys() >= set(names) or len({ids[name] for name in names}) < len(names):
-        ids = {name: number for number, name in enumerate(names, 1)}
-    images = [
-        {"id": ids[name], "file_name": facts.files.get(name, str(name or 0))}
-        | dict(zip(("width", "height"), map(round, facts.sizes.get(name, ())), strict=False))
-        for name in names
-    ]
-    if not all("width" in image for image in images):
-        progress.note(f"Some images have no width and height. {ask_for_sizes()}")
-    spellings = {
-        id: "object" if name is None else str(name) for name, id in reversed(classes.items())
-    }
-    categories = [{"id": id, "name": name} for id, name in sorted(spellings.items())]
-    yield (
-        msgspec.json.encode({"images": images, "categories": categories})[:-1] + b',"annotations":'
-    )
-    yield from encode_items(_annotations(detections, ids, classes, bbox5))
-    yield b"}\n"
-
-
-def _annotations(
-    detections: Detections, images: dict[Name, int], classes: dict[Name, int], bbox5: bool
-) -> Iterator[list[dict[str, Any]]]:
-    done = 0
-    for part in batches(detections):
-        shapes: dict[int, dict[str, Any]] = {}
-        for rows, boxes in part.geometry.by_kind():
-            shapes.update(zip(rows.tolist(), _shapes(boxes, bbox5), strict=True))
-        entries = []
-        for row, record in enumerate(records.batch(part)):
-            image, label = record.pop("image", None), record.pop("label", None)
-            entry: dict[str, Any] = {
-                "image_id": images.get(image, image or 0),
-                "category_id": classes[label],
-            }
-            if images:
-                entry = {"id": done + row + 1, **entry, "iscrowd": 0}
-                if as_size(record.get(SIZE_KEY)) == part.image_table.sizes.get(image, ()):
-                    del record[SIZE_KEY]  # The list of images has it.
-            elif isinstance(label, str):
-                entry["category_name"] = label  # A list of results has no other place for it.
-            entry |= shapes[row]
-            entries.append(
-                entry | {k: v for k, v in record.items() if k not in (*KINDS, *entry, "bbox_mode")}
-            )
-        done += len(part)
-        yield entries
-
-
-def _shapes(boxes: Boxes, bbox5: bool) -> list[dict[str, Any]]:
-    columns = {"bbox": boxes.numbers}
-    if not bbox5:
-        columns["bbox"] = outer = boxes.bounding_boxes()
-        outer[:, 2:] -= outer[:, :2]
-        if boxes.kind is not HBOX:
-            columns["segmentation"] = boxes.corners()[:, None]
-        if boxes.kind is RBOX:
-            columns["obb"] = boxes.numbers
-    columns["area"] = boxes.area()
-    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
-    return [dict(zip(columns, row, strict=True)) for row in rows]
-
-
-def _warn_of_losses(detections: Detections) -> None:
-    if clashing := sorted(
-        detections.extra_columns.keys() & {*_STANDARD, *_Annotation.__struct_fields__}
-    ):
-        warn(
-            f"COCO has its own use for {', '.join(map(quoted, clashing))}; write JSON Lines to "
-            "keep all."
-        )
-
-
 FORMAT = Format(
     recognises=recognises,
     read=read,
-    encode=encode,
+    encode=coco_documents.encode,
     holds_extras=True,
     image_keys=IMAGE_KEYS,
     numbers_classes=True,
-    warn_of_losses=_warn_of_losses,
+    warn_of_losses=coco_documents.warn_of_losses,
 )
 MMROTATE = Format(recognises=recognises, read=partial(read, numbering="index"))
 BBOX5 = FORMAT.replace(
-    encode=partial(encode, bbox5=True),
+    encode=partial(coco_documents.encode, bbox5=True),
     kind=RBOX,
     holds_angles=True,
 )

@@ -162,4 +162,5 @@ FORMAT = Format(
     holds_extras=True,
     image_keys=IMAGE_KEYS,
     holds_angles=True,
+    holds_3d=True,
 )

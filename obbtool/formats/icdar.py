@@ -12,7 +12,7 @@ from msgspec import UNSET
 
 from obbtool.arrays import Indices
 from obbtool.boxes.column import BoxColumn
-from obbtool.boxes.kinds import Boxes
+from obbtool.boxes.kinds import QUAD, Boxes
 from obbtool.boxes.polygons import padded, signed_areas
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, quoted, warn
@@ -48,9 +48,10 @@ def recognises(file: InputFile) -> bool:
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     stem, shapes = file.stem or "", TableBuilder(file, "line")
     is_result, is_labelled = stem.startswith(_RESULTS), stem.startswith(_TRUTH)
-    numbers, corners, tails = split_corners(
+    numbers, corners, given = split_corners(
         file, options, is_truth=is_labelled or (options.prefix == "truth_" and not is_result)
     )
+    tails = [tail.strip() for tail in given]
     if not (is_result or is_labelled):
         _warn_of_other_layouts(file, options, corners, tails)
     scores: list[str | None] = [None] * len(tails)
@@ -59,7 +60,8 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
             place = shapes.place(numbers[tails.index("")])
             raise ObbError(f"{place}: this line has no score, but others do.")
         scores = [tail.partition(",")[0].strip() for tail in tails]
-        tails = [tail.partition(",")[2].strip() for tail in tails]
+        given = [tail.partition(",")[2] for tail in given]
+        tails = [tail.strip() for tail in given]
 
     if _begin_with_numbers(tails) and options.box is None:
         warn(
@@ -76,7 +78,19 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
         shapes.add(number, record | text | shape)
     if image and not numbers:
         shapes.add(0, {"image": image})
-    yield shapes.table()
+    yield _with_untrimmed_text(shapes.table(), given)
+
+
+def _with_untrimmed_text(table: Detections, tails: list[str]) -> Detections:
+    """After four corners, the official script takes white space as part of the text."""
+    if table.geometry.kinds() != {QUAD} or all(tail == tail.strip() for tail in tails):
+        return table
+    texts = table.extra_columns.get("text", [UNSET] * len(tails))
+    untrimmed = (
+        tail if text != tail and text == tail.strip() else UNSET
+        for text, tail in zip(texts, tails, strict=True)
+    )
+    return replace(table, stated={"text": np.fromiter(untrimmed, object, len(tails))})
 
 
 def _begin_with_scores(tails: list[str], is_result: bool, options: ReadOptions) -> bool:

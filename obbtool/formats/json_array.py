@@ -30,5 +30,6 @@ FORMAT = Format(
     holds_extras=True,
     image_keys=IMAGE_KEYS,
     holds_angles=True,
+    holds_3d=True,
     encode=lambda detections: encode_items(fast_jsonl.to_records(detections)),
 )

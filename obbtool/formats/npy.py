@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from obbtool.arrays import Floats
 from obbtool.boxes.checking import as_floats, flat_corners, has_corner_axis
 from obbtool.boxes.column import BoxColumn
-from obbtool.boxes.kinds import Boxes, default_kind
+from obbtool.boxes.kinds import BOX3D, Boxes, default_kind
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, listed, option, warn, worded
 from obbtool.files import npy
@@ -57,6 +57,11 @@ def _class_numbers(labels: Names) -> NDArray[Any]:
     return np.array(labels.tolist()) if _is_numbered(labels) else labels.codes
 
 
+def _shapes(detections: Detections) -> BoxColumn:
+    geometry = detections.geometry
+    return geometry if geometry.is_3d else BoxColumn(Boxes.by_width(detections.boxes))
+
+
 def encode(detections: Detections) -> Iterator[bytes]:
     return npy.encode_array(np.column_stack(list(_columns(detections).values())))
 
@@ -71,14 +76,12 @@ def warn_of_losses(detections: Detections) -> None:
     if "label" in names and not _is_numbered(detections.labels):
         table = listed(detections.labels.table, 100)
         warn(f"NPY cannot hold class names, so they are numbered from 0: {table}.")
-    if bare.usual_kind(width + len(names) - 1) is not default_kind(width) or names == [
-        "box",
-        "label",
-    ]:
-        warn(
-            "NPY does not name its columns; read this file with "
-            f"{option('columns', ','.join(names))}."
-        )
+    is_usual = bare.usual_kind(width + len(names) - 1) is default_kind(width)
+    told = [option("box", BOX3D.name)] if detections.geometry.is_3d else []
+    if names == ["box", "label"] or not (is_usual or told):
+        told.append(option("columns", ",".join(names)))
+    if told:
+        warn(f"NPY does not name its columns; read this file with {' and '.join(told)}.")
 
 
 FORMAT = Format(
@@ -86,8 +89,9 @@ FORMAT = Format(
     read=read,
     numbers_classes=True,
     holds_angles=True,
+    holds_3d=True,
     encode=encode,
     is_text=False,
-    shapes=lambda detections: BoxColumn(Boxes.by_width(detections.boxes)),
+    shapes=_shapes,
     warn_of_losses=warn_of_losses,
 )

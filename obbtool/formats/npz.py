@@ -13,9 +13,9 @@ from obbtool import progress
 from obbtool.arrays import Floats, to_compute_type
 from obbtool.boxes.checking import check_scores, flat_corners
 from obbtool.boxes.column import BoxColumn
-from obbtool.boxes.kinds import KINDS, POLY, RBOX, Boxes, BoxKind, default_kind
+from obbtool.boxes.kinds import BOX3D, KINDS, POLY, RBOX, Boxes, BoxKind, default_kind
 from obbtool.detections import Detections
-from obbtool.errors import ObbError, counted, located, warn
+from obbtool.errors import ObbError, counted, located, option, warn
 from obbtool.files.source import InputFile
 from obbtool.formats.base import Format, ReadOptions
 from obbtool.formats.shared import arrays, records
@@ -30,6 +30,7 @@ _WRITTEN = (
     "scores",
     "labels",
     "images",
+    "kind",
     "widths",
     "empty_images",
     "empty_image_sizes",
@@ -46,6 +47,8 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     boxes, kind = flat_corners(given)
     if options.box and boxes.ndim:
         kind = KINDS[options.box]
+    elif boxes.shape[-1:] == BOX3D.widths and "kind" in held:
+        kind = BOX3D if held.names("kind", None, "") == [BOX3D.name] else None
     has_scores = "scores" in held or boxes.ndim != 2
     scores = to_compute_type(held.numbers("scores")) if has_scores else np.full(len(boxes), np.nan)
     if kind and boxes.shape[-1] not in kind.widths:
@@ -64,7 +67,7 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
             scores = to_compute_type(as_type(scores, options.precision))
     rois_num = held.numbers("rois_num") if "rois_num" in held else None
     with located(held.place):
-        batch = ScoredBoxes.of(given, scores, rois_num)
+        batch = ScoredBoxes.of(given, scores, rois_num, kind)
         found = batch.candidates(options.score_floor, options.background)
     classes = counted(batch.classes, "class")
     if not batch.is_shared and rois_num is None:
@@ -126,6 +129,11 @@ def _geometry(numbers: Floats, kind: BoxKind | None, held: arrays.Arrays) -> Box
         if kind is None:
             raise ObbError(
                 f"{held.place}: no kind of box has {counted(numbers.shape[1], 'number')}."
+                + (
+                    f" For 3D boxes, pass {option('box', 'box3d')}."
+                    if numbers.shape[1] == 7
+                    else ""
+                )
             )
         return BoxColumn(Boxes(numbers, kind))
     widths, parts = held.numbers("widths"), []
@@ -142,6 +150,8 @@ def _geometry(numbers: Floats, kind: BoxKind | None, held: arrays.Arrays) -> Box
 
 def _boxes_and_widths(geometry: BoxColumn) -> dict[str, NDArray[Any]]:
     parts = [boxes for _, boxes in geometry.by_kind()]
+    if geometry.is_3d:
+        return {"boxes": parts[0].numbers, "kind": np.array([BOX3D.name])}
     if len(parts) == 1 and default_kind(parts[0].width):
         return {"boxes": parts[0].numbers}
     widest = parts[-1].width
@@ -206,4 +216,5 @@ FORMAT = Format(
     holds_extras=True,
     image_keys=IMAGE_KEYS,
     holds_angles=True,
+    holds_3d=True,
 )

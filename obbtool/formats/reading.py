@@ -138,6 +138,10 @@ def _parts(
     selection: Selection, format: Format, options: ReadOptions, title: str, leftovers: Leftovers
 ) -> Iterator[Detections]:
     files, nesting = selection.files, _Nesting(selection) if selection.subfolders else None
+    if format.read_together and not nesting:
+        with progress.stage(f"Reading {title}"):
+            yield format.read_together(files, options)
+        return
     sizes = [file.size() for file in files]
     with progress.stage(f"Reading {title}", sum(sizes) or None) as stage:
         for file, size in zip(files, sizes, strict=True):

@@ -45,6 +45,7 @@ FORMATS = {
     "msra": Entry("msra", ".gt", is_written=False),
     "paddleocr": Entry("paddleocr", ".txt", is_written=False, holds=b"["),
     "totaltext": Entry("totaltext", ".txt", is_written=False, holds=b"[["),
+    "kitti": Entry("kitti", ".txt"),
     "task2": Entry("task1:TASK2", ".txt"),
     "task1": Entry("task1", ".txt"),
     "icdar": Entry("icdar", ".txt"),

@@ -9,7 +9,7 @@ import numpy as np
 
 from obbtool.arrays import Indices
 from obbtool.boxes.angles import FULL_TURN, radians_per_unit
-from obbtool.boxes.kinds import Boxes
+from obbtool.boxes.kinds import Boxes, ask_for_footprints
 from obbtool.detections import Detections, with_image_keys_as_columns
 from obbtool.errors import ObbError, counted, listed, option, quoted, warn
 from obbtool.files.sink import (
@@ -42,6 +42,8 @@ def write_table(
 ) -> None:
     """Write a table. Without a format, the path implies one. `angle` is the rboxes' convention."""
     name = format or registry.implied_by(path, scored=detections.scores is not None)
+    if not format and name in ("dota", "task1") and detections.geometry.is_3d:
+        name = "kitti"
     chosen = registry.named(name)
     if name not in registry.WRITERS or (encode := chosen.encode) is None:
         raise ObbError(f"{name} is only read. Write one of {listed(registry.WRITERS, 20)}.")
@@ -49,6 +51,10 @@ def write_table(
         warn_if_ids(detections)
     if CRS_KEY in detections.extra_columns and not chosen.holds_extras:
         check_one_space_per_image(detections)
+    if len(detections) and detections.geometry.is_3d:
+        detections.geometry.uniform()  # Refuses a mix.
+        if not chosen.holds_3d:
+            raise ObbError(f"{name} cannot hold 3D boxes. {ask_for_footprints()}")
     if name in _SCORES_FOR_ALL_OR_NONE:
         _refuse_partial_scores(detections, name)
 

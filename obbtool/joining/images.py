@@ -1,10 +1,12 @@
 """Naming one table's images as another does."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 
+from obbtool import progress
 from obbtool.detections import Detections, with_images_renamed
 from obbtool.errors import ObbError, quoted
-from obbtool.image_names import folder_of
+from obbtool.image_names import folder_of, image_key
 from obbtool.names import Name, as_text
 
 
@@ -27,6 +29,26 @@ def with_images_as_in(
         )
         _refuse_merging_folders(meant)
     return with_images_renamed(other, lambda name: meant.get(name) or as_text(name))
+
+
+def with_images_by_number(known: Detections, other: Detections) -> Detections:
+    """The same by the number in each name, if the two tables have no name in common."""
+    if not set(known.images.table).isdisjoint(other.images.table):
+        return other
+    targets, numbers = _by_number(known.images.table), _by_number(other.images.table)
+    if not (meant := {name: targets[n] for n, name in numbers.items() if n in targets}):
+        return other
+    name, target = next(iter(meant.items()))
+    progress.note(f"Images were paired by number, such as {quoted(name)} with {quoted(target)}.")
+    return with_images_renamed(other, lambda name: meant.get(name, name))
+
+
+def _by_number(names: Sequence[Name]) -> dict[str, Name]:
+    """Empty unless the names differ in their last number, and in nothing else."""
+    found = [re.fullmatch(r"(.*\D|)(\d+)(\D*)", image_key(name) or "") for name in names]
+    numbered = {own[2].lstrip("0"): name for own, name in zip(found, names, strict=True) if own}
+    patterns = {own.group(1, 3) for own in found if own}
+    return numbered if len(numbered) == len(names) and len(patterns) == 1 else {}
 
 
 def _refuse_merging_folders(meant: Mapping[Name, str | None]) -> None:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from obbtool.boxes.kinds import ask_for_footprints
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, worded
 from obbtool.image_table import ask_for_sizes
@@ -19,6 +20,11 @@ class PixelRule(NamedTuple):
 
     def fault(self, table: Detections) -> str | None:
         """Why the rule means nothing for these boxes, and what to do. None if it does apply."""
+        if len(table) and table.geometry.is_3d:
+            return (
+                f"{self.subject} is for images, and cannot take the 3D boxes at "
+                f"{table.origins.locate(0)}. {ask_for_footprints()}"
+            )
         for space in spaces_in(table):
             if remedy := self._remedy(space):
                 return (

@@ -82,7 +82,9 @@ def undone(table: Detections, steps: Iterable[str], known: Known) -> Detections:
 
 
 def _changed(table: Detections, change: Callable[[Boxes], Boxes]) -> Detections:
-    return replace(table, geometry=table.geometry.map(lambda _, boxes: change(boxes)))
+    return replace(
+        table, geometry=table.geometry.map(lambda _, own: own.with_flat(change(own.flat())))
+    )
 
 
 def _from_degrees(boxes: Boxes) -> Boxes:

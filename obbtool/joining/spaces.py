@@ -42,6 +42,8 @@ class Space:
 
     @cached_property
     def unit(self) -> Unit:
+        if self.table.geometry.is_3d:
+            return Unit.PIXELS
         if self.crs is None:
             if MAX_DEGREES < _reaches(_sample(self.table)).max() < _TOO_FAR_FOR_PIXELS:
                 return Unit.PIXELS  # The usual case, which each batch of a training loop pays for.
@@ -127,7 +129,7 @@ def is_normalised(table: Detections) -> bool:
 
 def are_fractions(table: Detections) -> bool:
     """Whether the numbers are fractions of an image's size. A corner may lie outside it."""
-    if not len(table) or _reaches(table.geometry[:1]).max() > 4:
+    if not len(table) or table.geometry.is_3d or _reaches(table.geometry[:1]).max() > 4:
         return False
     reaches = _reaches(table.geometry)
     return bool(reaches.max() <= 4 and np.median(reaches) <= 1.5)
@@ -145,6 +147,8 @@ def could_be_degrees(table: Detections) -> bool:
 
 def _normalised_among_pixels(table: Detections) -> Flags | None:
     """The normalised rows, if others are in pixels. Specks in an image's corner do not count."""
+    if table.geometry.is_3d:
+        return None
     seen = _reaches(_sample(table))
     if seen.min() > 2 or seen.max() <= TOO_FAR_FOR_NORMALISED or np.mean(seen <= 2) < 0.02:
         return None

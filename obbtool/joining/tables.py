@@ -12,10 +12,10 @@ import numpy as np
 from obbtool import progress
 from obbtool.arrays import Indices
 from obbtool.detections import Detections, only_on_images, with_images_renamed
-from obbtool.errors import ObbError, argument, counted, listed, option, worded
+from obbtool.errors import ObbError, argument, counted, listed, option, warn, worded
 from obbtool.image_names import is_tile
 from obbtool.joining.coordinates import check_same_crs
-from obbtool.joining.images import with_images_as_in
+from obbtool.joining.images import with_images_as_in, with_images_by_number
 from obbtool.names import NAMELESS, Name, Names, Origins, as_text, respeller
 
 UNLABELLED = ("error", "skip", "background")
@@ -29,6 +29,10 @@ class JoinRules(NamedTuple):
     only_images: Sequence[Name] | None = None
     is_batch: bool = False
     """In a training batch, boxes that fit nothing show a bad model rather than a mix-up."""
+    by_number: bool = False
+    """Whether images that no name joins are paired by the number in their names."""
+    only_searched: bool = False
+    """Whether to leave out the images that the detections do not list, unless a list is given."""
 
 
 class Side(NamedTuple):
@@ -81,6 +85,8 @@ def _join_images(
     if rules.only_images is not None:
         truth, chosen = _listed_images(truth, rules.only_images, rules.unlabelled)
     detections = with_images_as_in(truth, detections, same_folder=rules.is_batch)
+    if rules.by_number:
+        detections = with_images_by_number(truth, detections)
     possible = _named(truth.images.table) or _named(detections.images.used()) or [NAMELESS]
     labelled, searched = (
         Side(with_images_renamed(side, _filler(side.images, possible, side.origins, "image")))
@@ -90,6 +96,8 @@ def _join_images(
         labelled, on_list = labelled.only_on(chosen), searched.only_on(chosen)
         note_dropped(searched, on_list, "images that are not listed")
         searched = on_list
+    elif rules.only_searched:
+        labelled = _on_searched_images(labelled, searched.table)
 
     known = labelled.table.images.table
     strangers = _unlabelled_images(known, searched.table, rules)
@@ -107,6 +115,20 @@ def _join_images(
         for own, rows in (labelled, searched)
     )
     return Joined(next(sides), next(sides), len(known) if truth.images.table else 0)
+
+
+def _on_searched_images(labelled: Side, detections: Detections) -> Side:
+    known, searched = labelled.table.images.table, set(detections.images.table)
+    kept = [name for name in known if name in searched]
+    if len(kept) in (0, len(known)):
+        return labelled
+    warn(
+        f"only the {counted(len(kept), 'frame')} that the results list "
+        f"{'is' if len(kept) == 1 else 'are'} scored, which leaves out "
+        f"{counted(len(known) - len(kept), 'labelled frame')}. Give each frame a result file, even "
+        f"an empty one, or list the frames to score with {option('only_images')}."
+    )
+    return labelled.only_on(kept)
 
 
 def _listed_images(

@@ -3,6 +3,7 @@
 from typing import Any
 
 from obbtool.formats.csv import encode_rows
+from obbtool.report.benchmarks import benchmark_columns
 from obbtool.report.json import rounded
 from obbtool.report.metrics import Report
 
@@ -33,6 +34,7 @@ def as_csv(figures: dict[str, Any], report: Report) -> bytes:
             {"class": name, **{key: entry[key] for key in keys}}
             | {f"ap@{threshold}": ap for threshold, ap in entry["ap_by_iou"].items()}
             | {"rules": report.metrics.protocol.description()}
+            | benchmark_columns(document, None if entry is total else name)
             for name, entry in [*document["classes"].items(), ("(all)", total)]
         ]
     return encode_rows([list(rows[0]), *(list(row.values()) for row in rows)])

@@ -11,6 +11,7 @@ MEANINGS = {
     "wrong-class": "it fits an object of another class",
     "poor-location": "it overlaps an object of its class, but too little",
     "wrong-angle": "it would match if turned to the object's angle",
+    "wrong-text": "it matches an object, but misreads its text",
     "duplicate": "a better detection already has its object",
     "background": "nothing is there",
     "missed": "no detection comes near the object",

@@ -3,6 +3,7 @@
 import re
 
 from obbtool.errors import printable
+from obbtool.report.benchmarks import benchmark_tables
 from obbtool.report.metrics import Report, by_class, headlines
 from obbtool.report.model import Section
 
@@ -29,6 +30,8 @@ def as_markdown(report: Report) -> bytes:
         *report.summary(),
     ]
     parts.append(laid_out(by_class(report.metrics, report.decimals)))
+    for section in benchmark_tables(report.metrics, report.decimals):
+        parts += [f"### {section.title}", laid_out(section)]
     for section in report.further():
         parts.append(
             f"<details><summary>{section.title}</summary>\n\n{laid_out(section)}\n\n</details>"

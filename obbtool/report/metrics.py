@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from obbtool.errors import counted, option
 from obbtool.evaluation.metrics import Counts, Metrics, mean
 from obbtool.report import details
+from obbtool.report.benchmarks import benchmark_tables
 from obbtool.report.model import Block, Section, figure
 
 _MAX_THRESHOLD_COLUMNS = 3
@@ -29,6 +30,7 @@ class Report(NamedTuple):
             return [*self.further(), *self.gap_rules]
         return [
             by_class(self.metrics, self.decimals)._replace(title=""),
+            *benchmark_tables(self.metrics, self.decimals),
             *self.further(),
             *([*self.gap_rules, ""] if self.gap else []),
             *headlines(self.metrics, self.decimals),
@@ -37,7 +39,10 @@ class Report(NamedTuple):
         ]
 
     def summary(self) -> list[str]:
-        return details.summary(self.metrics, self.details, self.decimals) if self.details else []
+        if not self.details:
+            return []
+        lines = details.summary(self.metrics, self.details, self.decimals)
+        return [*lines, *filter(None, [self.metrics.protocol.caveat])]
 
     def further(self) -> list[Section]:
         sections = details.of_gap(self.gap, self.decimals) if self.gap else []
@@ -64,16 +69,23 @@ def by_class(result: Metrics, decimals: int | None) -> Section:
         ]
 
     header = ["class", "truths", "detections", "TP", "FP", "precision", "recall"]
-    header += [f"AP{100 * threshold:g}" for threshold in shown] + (["AP"] if several else [])
+    is_mixed = result.protocol.class_thresholds and not several
+    header += ["AP" if is_mixed else f"AP{100 * threshold:g}" for threshold in shown]
+    header += ["AP"] if several else []
     rows = [row(name, own, own.ap_by_iou) for name, own in result.classes.items()]
     total = row(f"all ({counted(result.images, 'image')})", result, result.map_by_iou)
     return Section("By class", header, rows, total)
 
 
 def headlines(result: Metrics, decimals: int | None) -> list[str]:
+    if result.map is None and result.protocol.classes:
+        return ["No mAP, which needs 3D detections and ground truth of one class"]
     if result.map is None:
         return [f"F1 {figure(result.f1, decimals)}; no mAP, which needs scores and ground truth"]
-    lines = [f"mAP {figure(result.map, decimals)} over {_MEANS[result.protocol.mean_over]}"]
+    over = _MEANS[result.protocol.mean_over]
+    if result.protocol.classes:
+        over = ", ".join(name for name, own in result.classes.items() if own.ap is not None)
+    lines = [f"mAP {figure(result.map, decimals)} over {over}"]
     if not result.protocol.expects_scores:
         lines[0] = f"F1 {figure(result.f1, decimals)}; {lines[0]}"
     for rule, by_iou in result.means.items():

@@ -10,9 +10,10 @@ from jinja2 import Environment, StrictUndefined
 from obbtool.analysis.details import Details
 from obbtool.errors import printable
 from obbtool.evaluation.curves import Curves
-from obbtool.evaluation.state import Verdict
+from obbtool.evaluation.matching import Verdict
 from obbtool.evaluation.verdicts import Matches
 from obbtool.report import scenes
+from obbtool.report.benchmarks import benchmark_tables
 from obbtool.report.details import HEADLINES, largest_loss, of_details, of_gap
 from obbtool.report.metrics import Report, by_class, headlines
 from obbtool.report.model import figure
@@ -58,8 +59,13 @@ def as_page(report: Report, details: Details) -> bytes:
         loss=largest_loss(result, figures, report.decimals),
         rules=result.protocol.description(),
         surveyed_rules=report.gap_rules,
-        threshold=f"{result.protocol.thresholds[0]:g}",
+        threshold=f"{result.protocol.thresholds[0]:g}"
+        + "".join(
+            f", or {own[0]:g} for {name}" for name, own in result.protocol.class_thresholds.items()
+        ),
         believed=details.point.score_threshold,
+        benchmarks=benchmark_tables(result, report.decimals),
+        caveat=result.protocol.caveat,
         mistakes=mistakes,
         bars=[100 * max(cost, 0) / (costs[0] or 1) for cost in costs],
         curves=[_curve(matches, code, report) for code in codes if matches.state.objects[code]],

@@ -12,7 +12,7 @@ from obbtool.analysis.operating_point import by_image
 from obbtool.arrays import Floats
 from obbtool.boxes.kinds import RBOX, Boxes
 from obbtool.errors import quoted, warn, worded
-from obbtool.evaluation.state import Verdict
+from obbtool.evaluation.matching import Verdict
 from obbtool.joining.coordinates import looks_normalised
 
 SHOWN, MAX_OUTLINES, SIDE = 6, 2000, 1000

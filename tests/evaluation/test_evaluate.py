@@ -147,7 +147,7 @@ def test_classes_that_the_ground_truth_tells_apart_stay_apart():
         (table([A]), ranked(A), {"iou": 50}, "from 0 to 1"),
         (table([A]), ranked(A), {"iou": []}, "one or more"),
         (table([A]), ranked(A), {"ap": "voc"}, "'11point'"),
-        (table([A]), ranked(A), {"protocol": "kitti"}, "'dota'"),
+        (table([A]), ranked(A), {"protocol": "waymo"}, "'dota'"),
     ],
 )
 def test_a_mismatch_is_an_error_and_not_a_score_of_zero(truth, found, options, message):

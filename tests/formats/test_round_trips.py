@@ -54,7 +54,7 @@ def outlines(table):
 
 
 def test_every_writer_is_tested():
-    assert set(TARGETS) == set(registry.WRITERS)
+    assert {*TARGETS, "kitti"} == set(registry.WRITERS)  # test_kitti.py has that one.
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -177,6 +177,7 @@ def test_no_cell_is_a_formula(run):
 
 def test_coco_keeps_its_own_ids_and_pictures(run, save):
     given = {
+        "info": {},
         "images": [{"id": 40, "file_name": "val/a.jpg", "width": 9, "height": 8}],
         "categories": [{"id": 0, "name": "z"}, {"id": 5, "name": "y"}],
         "annotations": [

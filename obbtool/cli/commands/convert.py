@@ -6,7 +6,7 @@ from typing import Annotated
 import click
 
 from obbtool import progress
-from obbtool.api.files import read
+from obbtool.api.files import coco_flavour, numbered_like, read
 from obbtool.api.geometry import convert
 from obbtool.boxes.angles import ANGLE_RANGES
 from obbtool.boxes.kinds import KINDS, RBOX
@@ -17,6 +17,7 @@ from obbtool.cli.options.output import Output
 from obbtool.cli.options.reading import ANGLES, Reading
 from obbtool.detections import Detections
 from obbtool.errors import counted, warn
+from obbtool.files.sink import check_targets
 from obbtool.joining.classes import are_of_classes
 from obbtool.ops.conversion import as_kind
 from obbtool.ops.thresholds import scoring_above
@@ -51,6 +52,14 @@ class Conversion(Bundle, frozen=True):
     ]
     drop_scores: Annotated[
         bool, switch("Leave the scores out, and so write the boxes as ground truth.")
+    ]
+    like: Annotated[
+        str | None,
+        Flag(
+            type=types.INPUT,
+            metavar="TRUTH",
+            help="Write COCO with this ground truth's image and category ids, for pycocotools.",
+        ),
     ]
 
 
@@ -94,17 +103,22 @@ def main(
 
     They stay in the order read. A warning says what the new form cannot hold.
     """
+    if conversion.like:
+        output = output.replace(to=coco_flavour(output.to))
+        check_targets([output.path], [conversion.like])
     format, given = output.table_format(), read(paths, **reading.keywords())
     table = selection.of(given)
     table = replace(table, scores=None) if conversion.drop_scores else table
     table = convert(table, conversion.to_box) if conversion.to_box else table
-    table = as_kind(table, format.kind, conversion.to_range)
+    table = as_kind(table, None if table.geometry.is_3d else format.kind, conversion.to_range)
     if (
         (conversion.to_range or conversion.to_angle)
         and len(table)
         and RBOX not in table.geometry.kinds()
+        and (conversion.to_range or not table.geometry.is_3d)
     ):
         warn("only rboxes have angles, and there are none. Pass --to-box rbox.")
+    table = numbered_like(conversion.like, table) if conversion.like else table
     output.write(table, angle=conversion.to_angle)
     of = f" of {len(given):,}" if len(table) < len(given) else ""
     progress.note(

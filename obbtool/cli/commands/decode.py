@@ -68,10 +68,16 @@ class HeadOptions(Bundle, frozen=True):
             type=types.LIMIT,
             default=-1,
             metavar="K",
-            help=(
-                "Keep the K best anchors of each level, as mmdet's nms_pre does.  [default: -1, "
-                "all]"
-            ),
+            help="Keep the K best anchors of each level: mmrotate 0.3's nms_pre.  [default: all]",
+        ),
+    ]
+    level_top_pairs: Annotated[
+        int,
+        Flag(
+            type=types.LIMIT,
+            default=-1,
+            metavar="K",
+            help="Keep each level's K best pairs of an anchor and a class: mmrotate 1.x's nms_pre.",
         ),
     ]
     classes: Annotated[str | list[str] | None, CLASSES]

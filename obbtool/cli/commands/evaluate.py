@@ -22,7 +22,8 @@ from obbtool.formats import registry
 
 _PROTOCOL = {
     "type": click.Choice([*PROTOCOLS, ALL_PROTOCOLS]),
-    "help": "Whose rules to follow; all shows each, and why they differ.",
+    "help": f"Whose rules to follow: {', '.join(PROTOCOLS)}; or all, for the first five and why "
+    "they differ.",
 }
 _OUTPUTS = saved_to(
     "Also write a report: .json, .csv, .md or .html. It may be repeated.", multiple=True
@@ -41,7 +42,7 @@ _FAIL_UNDER = Flag(
     section=Printing.section,
     type=types.Number(0, 1),
     metavar="MAP",
-    help="Exit with 3 if the mAP is below this. Under icdar15 it is the F1.",
+    help="Exit with 3 if the mAP is below this. For scene text it is the F1.",
 )
 
 

@@ -40,7 +40,8 @@ class Listing(Bundle, frozen=True):
             show_default=True,
             help=(
                 "Divide the intersection by the union, by A's area, or by the smaller area. "
-                "probiou compares Gaussians, as Ultralytics does."
+                "probiou compares Gaussians, as Ultralytics does. 3D boxes go by volume, or under "
+                "bev by the IoU of their footprints."
             ),
         ),
     ]

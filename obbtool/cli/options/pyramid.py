@@ -91,7 +91,8 @@ class PyramidOptions(Bundle, frozen=True):
         str | None,
         Flag(
             type=click.Choice(STYLES),
-            help="detectron rounds sides to pixels, and centres on the cell.  [default: mmdet]",
+            help="mmdet is also mmrotate 0.3's. detectron rounds sides to pixels, and centres on "
+            "the cell. mmrotate-1 turns anchors as mmrotate 1.x does.  [default: mmdet]",
         ),
     ]
 

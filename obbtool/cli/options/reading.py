@@ -79,7 +79,8 @@ class Reading(Bundle, frozen=True):
             type=click.Choice(list(KINDS)),
             metavar="KIND",
             help=f"The kind of box in a bare array: {', '.join(KINDS)}. It also settles "
-            "whether ten numbers on a line of text are four corners or five.",
+            "whether ten numbers on a line of text are four corners or five, and hbox chooses the "
+            "upright box of a COCO or KITTI file.",
         ),
     ]
     columns: Annotated[

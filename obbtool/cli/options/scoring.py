@@ -7,7 +7,7 @@ import click
 from obbtool.cli.options import types
 from obbtool.cli.options.bundles import Bundle, Flag, Used, switch
 from obbtool.evaluation.curves import AVERAGES
-from obbtool.evaluation.protocols import MEANS, PROTOCOLS
+from obbtool.evaluation.protocols import MEANS, MODES, PROTOCOLS
 from obbtool.joining.tables import UNLABELLED
 
 FROM_EVAL = Used(inherited_from="eval")
@@ -20,9 +20,10 @@ class ScoringRules(Bundle, frozen=True):
         str,
         Flag(
             type=click.Choice(list(PROTOCOLS)),
+            metavar="NAME",
             default="dota",
             show_default=True,
-            help="Whose rules to follow.",
+            help=f"Whose rules to follow: {', '.join(PROTOCOLS)}.",
         ),
     ]
     iou: Annotated[
@@ -65,6 +66,15 @@ class ScoringRules(Bundle, frozen=True):
                 "Score only the N best of each image and class.  [default: 100 for coco; else -1, "
                 "all]"
             ),
+        ),
+    ]
+    mode: Annotated[
+        str,
+        Flag(
+            type=click.Choice(MODES),
+            default=MODES[0],
+            show_default=True,
+            help="Compare 3D boxes by volume, or by their footprints in the bird's-eye view.",
         ),
     ]
     mean_over: Annotated[

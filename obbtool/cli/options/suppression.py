@@ -76,7 +76,7 @@ class Nms(Bundle, frozen=True):
             help=(
                 "Divide the intersection by the union, by the lower-scoring box's area, or by the "
                 "smaller area, which suits boxes cut at tile edges. probiou is Ultralytics' "
-                "measure."
+                "measure. 3D boxes go by volume, or under bev by the IoU of their footprints."
             ),
         ),
     ]

@@ -53,7 +53,7 @@ class Sample(Value, frozen=True, eq=False, dict=True):
         def side(table: Detections, rows: Indices, most: Indices) -> Side:
             rows = rows[_first_of_each(places[table.images.codes[rows]], most)]
             own, labels = places[table.images.codes[rows]], table.labels.codes[rows]
-            return Side(rows, table.geometry[rows].uniform(), own, labels)
+            return Side(rows, table.geometry[rows].uniform().flat(), own, labels)
 
         objects, found = (
             np.flatnonzero((places >= 0)[table.images.codes]) for table in (truth, detections)

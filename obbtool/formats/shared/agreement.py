@@ -23,7 +23,8 @@ _TOLERATED = 0.1
 
 def first_conflict(taken: BoxColumn, clues: Sequence[Clue]) -> int | None:
     """The first row whose clue says more than its box does, or, if many do, something else."""
-    shapes, widths = taken.uniform().astype(np.float64), np.array([len(c.numbers) for c in clues])
+    shapes = taken.map(lambda rows, boxes: boxes.flat()).uniform().astype(np.float64)
+    widths = np.array([len(clue.numbers) for clue in clues])
     is_hbox = taken.measure(lambda boxes: np.full(len(boxes), boxes.kind is HBOX))
     is_named = np.array([clue.is_named for clue in clues])
     differs, says_more = np.zeros((2, len(clues)), bool)

@@ -7,11 +7,11 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from obbtool.arrays import Floats
-from obbtool.boxes.kinds import HBOX, POLY, QUAD, RBOX, Boxes
+from obbtool.boxes.kinds import BOX3D, HBOX, POLY, QUAD, RBOX, Boxes
 from obbtool.errors import ObbError, listed, quoted
 
 ROLES, SKIP = ("image", "label", "score", "difficult"), "_"
-_NUMBER = re.compile(r"(c[xy]|[wh]|[xy](?:min|max|[0-9]{1,4}))(?:/([WH]))?|(angle)")
+_NUMBER = re.compile(r"(c[xy]|[wh]|[xy](?:min|max|[0-9]{1,4}))(?:/([WH]))?|(angle|yaw|[xyzl])")
 _UPRIGHT = (RBOX.fields[:4], ("xmin", "ymin", "w", "h"), HBOX.fields, QUAD.fields[:4])
 """The ways to give a rectangle, which an angle then turns about its centre."""
 
@@ -42,7 +42,8 @@ class Columns(NamedTuple):
             raise ObbError(
                 f"{argument} is {listed(given, 20)}. Name each column at most once, and one box: "
                 "box for all its numbers, as in label,score,box; cx,cy,w,h, xmin,ymin,w,h or "
-                "xmin,ymin,xmax,ymax, with any angle; or x1,y1 and so on for each corner."
+                "xmin,ymin,xmax,ymax, with any angle; x1,y1 and so on for each corner; or "
+                "x,y,z,l,w,h,yaw."
             )
         return cls(tuple(names), box, sides)
 
@@ -53,6 +54,8 @@ class Columns(NamedTuple):
         for name, side in self.sides.items():
             assert sizes is not None
             numbers[:, self.box.index(name)] *= sizes[:, side]
+        if self.box == BOX3D.fields:
+            return Boxes(numbers, BOX3D)
         if len(self.box) > 5:
             return Boxes(numbers, QUAD if len(self.box) == 8 else POLY)
         start, size, angles = np.split(numbers, [2, 4], axis=1)
@@ -70,7 +73,7 @@ def corner_names(count: int, first: int = 1) -> tuple[str, ...]:
 
 
 def _in_order(names: set[str]) -> tuple[str, ...] | None:
-    layouts = [("box",), *_UPRIGHT, *((*own, "angle") for own in _UPRIGHT)]
+    layouts = [("box",), BOX3D.fields, *_UPRIGHT, *((*own, "angle") for own in _UPRIGHT)]
     if len(names) in POLY.widths:
         layouts += [corner_names(len(names) // 2, first) for first in (0, 1)]
     return next((own for own in layouts if set(own) == names), None)

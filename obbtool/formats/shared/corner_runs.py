@@ -48,12 +48,14 @@ class Line(NamedTuple):
 def split_corners(
     file: InputFile, options: ReadOptions, is_truth: bool
 ) -> tuple[list[int], list[list[float]], list[str]]:
-    """Each line's number in the file, its coordinates, and the text that follows them."""
+    """Each line's number in the file, its coordinates, and the untrimmed text that follows."""
     numbers: list[int] = []
+    paddings: list[str] = []
     lines: list[Line] = []
     for batch in file.batches():
         numbers += batch.origins.numbers.tolist()
         lines += map(Line.of, batch.text)
+        paddings += (text[len(text.rstrip()) :].rstrip("\n") for text in batch.text)
     runs = _runs(lines, is_truth)
     if options.box == "hbox" or (runs and 2 * sum(run in (4, 5) for run in runs) > len(runs)):
         most = math.inf if options.box else 7
@@ -81,7 +83,8 @@ def split_corners(
         )
     corners = [line.values(count) for line, count in zip(lines, counts, strict=True)]
     tails = [
-        ",".join(line.fields[count:]).strip() for line, count in zip(lines, counts, strict=True)
+        ",".join(line.fields[count:]) + padding
+        for line, count, padding in zip(lines, counts, paddings, strict=True)
     ]
     if corners and all(map(_is_ctw1500, corners)):
         corners = [[own + box[n % 2] for n, own in enumerate(box[4:])] for box in corners]

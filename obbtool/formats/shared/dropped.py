@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from obbtool.detections import Detections
 from obbtool.errors import quoted, warn
+from obbtool.formats.shared.annotations import CROWD_KEY, IGNORE_KEY
 from obbtool.image_table import CRS_KEY
 from obbtool.joining.coordinates import coordinate_systems
 
@@ -11,7 +12,8 @@ from obbtool.joining.coordinates import coordinate_systems
 def warn_of_lost_columns(detections: Detections, format: str, holds: Collection[str]) -> None:
     """Name each key of the records that has values, and that the format has no place for."""
     present = {
-        **dict.fromkeys(detections.extra_columns, True),
+        # Where those two go, the boxes are still marked as difficult.
+        **{key: key not in (CROWD_KEY, IGNORE_KEY) for key in detections.extra_columns},
         "image": any(name is not None for name in detections.images.used()),
         CRS_KEY: bool(coordinate_systems(detections)),
         "score": detections.scores is not None,

@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import chain, takewhile
 from typing import Any, Self
 
-from obbtool.boxes.kinds import HBOX, KINDS, MAX_CORNERS, POLY, QUAD, RBOX
+from obbtool.boxes.kinds import BOX3D, HBOX, KINDS, MAX_CORNERS, POLY, QUAD, RBOX
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, listed, quoted, warn
 from obbtool.extras import OWN_KEYS
@@ -25,15 +25,21 @@ _USUAL_NAMES = {
     "w": ("width",),
     "h": ("height",),
     "angle": ("theta", "rotation", "angle_rad", "angle_deg"),
+    "x": ("cx", "x_center", "center_x"),
+    "y": ("cy", "y_center", "center_y"),
+    "z": ("cz", "z_center", "center_z"),
+    "l": ("length",),
+    "yaw": ("heading", "angle", "theta"),
 }
 _KEYS = ("image", "label", "score", "difficult")
 _LAYOUTS = (
-    *((name, (name,)) for name in reversed(KINDS)),
+    *((name, (name,)) for name in reversed(KINDS) if name != BOX3D.name),
     *((kind.name, kind.fields) for kind in (QUAD, RBOX)),
     *((QUAD.name, ("xyxyxyxy",)), (RBOX.name, ("xywhr",))),
     *((HBOX.name, fields) for fields in (HBOX.fields, QUAD.fields[:4], ("xyxy",))),
+    *((BOX3D.name, fields) for fields in ((BOX3D.name,), BOX3D.fields)),
 )
-"""The sets of fields that can hold a box, most exact first."""
+"""The sets of fields that can hold a box, most exact first. A 3D box yields to a flat one."""
 _NESTED = "box"
 """Ultralytics' field of named coordinates."""
 
@@ -78,6 +84,8 @@ class Fields:
                 parts = () if len(corners) == 4 and find("x3") else corners
             if len(parts) == len(keys):
                 boxes.append((kind, parts))
+        if options.box == BOX3D.name:
+            boxes = [own for own in boxes if own[0] == BOX3D.name]
         keys_found = {key: name for key in _KEYS if (name := find(key))}
         if not boxes and (nested := find(_NESTED)):
             boxes.append((_NESTED, (nested,)))
@@ -95,11 +103,17 @@ class Fields:
                     f"{place}: no field is named {quoted(name)}, as "
                     f"{options.spell('fields', {key: name})} says. There are {listed(names, 30)}."
                 )
-        angles = [parts[-1] for kind, parts in self.boxes if kind == "rbox"]
+        angles = [parts[-1] for kind, parts in self.boxes if kind in (RBOX.name, BOX3D.name)]
         if (degrees := [name for name in angles if "deg" in name.lower()]) and not options.angle:
             raise ObbError(
                 f"{place}: {quoted(degrees[0])} holds degrees. Pass "
                 f"{options.spell('angle', 'deg-cw')} or {options.spell('angle', 'deg-ccw')}."
+            )
+        kinds = [kind for kind, _ in self.boxes]
+        if BOX3D.name in kinds and kinds[0] != BOX3D.name and not options.box:
+            warn(
+                f"{place}: the fields hold a 3D box too, but the {kinds[0]} is read. Choose with "
+                f"{options.spell('box', BOX3D.name)} or {options.spell('box', kinds[0])}."
             )
         firsts = [_plain(parts[0]) for _, parts in self.boxes[:1]]
         if firsts == ["x1"] and {"x0", "y0"} <= known and not options.fields:

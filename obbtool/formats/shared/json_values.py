@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from obbtool.boxes.kinds import KINDS
+from obbtool.boxes.kinds import BOX3D, KINDS
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, counted
 from obbtool.formats.base import ReadOptions
@@ -20,7 +20,8 @@ def from_json(
     if set(map(type, values)) != {dict}:
         wanted = 'an object such as {"rbox": [...], "score": 0.9}'
         records.typed_column(values, dict, "a record", wanted, origins)
-    if first.keys().isdisjoint(KINDS) and not first.keys() <= records.DECLARING_KEYS:
+    is_a_choice = BOX3D.name in first and len(first.keys() & KINDS) > 1
+    if is_a_choice or (first.keys().isdisjoint(KINDS) and first.keys() - records.DECLARING_KEYS):
         from obbtool.formats.shared.fields import as_records
 
         values = as_records(values, options, origins.locate(0))

@@ -16,7 +16,7 @@ from msgspec import UNSET
 from obbtool.arrays import Floats, Indices
 from obbtool.boxes.checking import check_boxes
 from obbtool.boxes.column import BoxColumn
-from obbtool.boxes.kinds import HBOX, KINDS, POLY, QUAD, RBOX, Boxes
+from obbtool.boxes.kinds import BOX3D, HBOX, KINDS, POLY, QUAD, RBOX, Boxes
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, counted, quoted, warn
 from obbtool.files.source import InputFile
@@ -59,9 +59,12 @@ class Leftovers:
         for key in filter(found.__contains__, wanted):
             table = _with_field_used(table, told[key], key, found[key], self._options)
         has_chosen = not KINDS.keys().isdisjoint(told.values())
+        is_3d = table.geometry.is_3d
         for key, clues in found.items():
             is_upright_box = all(len(clue.numbers) == 4 for clue in clues.values())
-            if key not in told and not (has_chosen and is_upright_box):
+            # Beside a 3D box, an upright one is its box in some image. The opposite was a choice.
+            is_other_view = is_upright_box if is_3d else BOX3D.name in key
+            if key not in told and not (has_chosen and is_upright_box) and not is_other_view:
                 _warn_of_conflict(table, key, clues, self._options)
         return table
 
@@ -137,7 +140,7 @@ def _with_field_used(
                 f"{table.origins.locate(own[0])}: {quoted(key)} has {counted(width, 'number')}, "
                 f"which is no {role}. Check {options.spell('fields')}."
             )
-        if role in ("angle", RBOX.name):
+        if role in ("angle", RBOX.name, BOX3D.name):
             numbers[:, -1] = options.in_radians(numbers[:, -1], table.origins.locator(rows))
         if role == "angle":
             kinds = table.geometry[rows].by_kind()
@@ -153,7 +156,7 @@ def _turned(boxes: Boxes, angles: Floats) -> Boxes:
     """Each box turned about its centre."""
     rectangles = boxes.rectangles()
     if boxes.kind.is_rectangle:
-        return Boxes(rectangles, RBOX).with_angles(lambda own: own + angles)
+        return boxes.with_flat(Boxes(rectangles, RBOX).with_angles(lambda own: own + angles))
     points, centres = (
         own[:, 0::2] + 1j * own[:, 1::2] for own in (boxes.numbers, rectangles[:, :2])
     )

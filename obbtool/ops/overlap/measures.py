@@ -1,14 +1,15 @@
-"""The measures of overlap, as values: ratios of area, which a backend computes, and ProbIoU."""
+"""The measures of overlap, as values: ratios of area or volume, and ProbIoU."""
 
 from typing import NamedTuple, Protocol
 
 from obbtool.arrays import Array, Indices, namespace, needs_gradient, to_device_of
 from obbtool.backends import NO_LIMIT, Backend, Groups, Pairs, for_backend
 from obbtool.backends.host import quickly_untangled
-from obbtool.boxes.kinds import Boxes
-from obbtool.errors import one_of
+from obbtool.boxes.kinds import Boxes, ask_for_footprints
+from obbtool.errors import ObbError, one_of, option
 from obbtool.joining.pixel_rules import PixelRule
 from obbtool.ops.overlap import probiou
+from obbtool.ops.overlap.volumes import by_volume
 
 
 class BoxGroups(NamedTuple):
@@ -28,10 +29,11 @@ class Measure(Protocol):
     title: str
     """Its name in a sentence."""
     is_symmetric: bool
-    is_built_in: bool
-    """Whether a backend's own `suppress` takes it as a mode."""
     pixel_rules: tuple[PixelRule, ...]
     """What a table's coordinates are checked against."""
+
+    def built_in_mode(self, is_3d: bool) -> str | None:
+        """The mode under which a backend's own `suppress` measures so, if there is one."""
 
     def warn_if_unsuited(self, *sides: Boxes) -> None:
         """For arrays, which cannot say what their coordinates are."""
@@ -45,42 +47,69 @@ class Measure(Protocol):
         """As a backend's `pairs`. Boxes that do not overlap are never among them."""
 
 
-class _AreaRatio:
+class _Ratio:
+    """The intersection over a whole that `mode` names: by area, or for 3D boxes by volume."""
+
     pixel_rules: tuple[PixelRule, ...] = ()
 
-    def __init__(self, name: str, title: str, is_symmetric: bool) -> None:
-        self.name, self.title = name, title
-        self.is_symmetric = self.is_built_in = is_symmetric
+    def __init__(self, name: str, title: str, footprints_by: str | None = None) -> None:
+        self.name, self.title, self._mode = name, title, footprints_by or name
+        self.is_symmetric, self._is_flat = self._mode != "iof", bool(footprints_by)
+
+    def built_in_mode(self, is_3d: bool) -> str | None:
+        return self._mode if self.is_symmetric and (self._is_flat or not is_3d) else None
 
     def warn_if_unsuited(self, *sides: Boxes) -> None:
-        """Never warns, since a ratio of areas does not depend on the unit."""
+        """Never warns, since a ratio does not depend on the unit."""
 
     def overlaps(self, a: Boxes, b: Boxes, aligned: bool, backend: Backend) -> Array:
         def measure(a: Array, b: Array) -> Array:
             there = for_backend(backend, a), for_backend(backend, b)
-            return to_device_of(backend.overlaps(*there, self.name, aligned), a)
+            return to_device_of(backend.overlaps(*there, self._mode, aligned), a)
 
-        sides = a.for_backend(), b.for_backend()
-        if not needs_gradient(*sides):
-            return measure(*sides)
-        from obbtool.ops.overlap.gradients import Overlap
+        sides, is_3d = (a.for_backend(), b.for_backend()), self._is_by_volume(a, b)
+        if needs_gradient(*sides):
+            from obbtool.ops.overlap.gradients import Overlap
 
-        return Overlap.apply(*sides, self.name, measure)  # type: ignore[no-untyped-call]
+            flat = Overlap.apply(*sides, self._mode, measure)  # type: ignore[no-untyped-call]
+        else:
+            flat = measure(*sides)
+        return by_volume(flat, a, b, self._mode) if is_3d else flat
 
     def pairs(
         self, a: BoxGroups, b: BoxGroups, cutoff: float, backend: Backend, limit: int = NO_LIMIT
     ) -> Pairs:
-        return backend.pairs(a.for_backend(), b.for_backend(), self.name, max(cutoff, 0), limit)
+        is_3d, cutoff = self._is_by_volume(a.boxes, b.boxes), max(cutoff, 0)
+        found = backend.pairs(a.for_backend(), b.for_backend(), self._mode, cutoff, limit)
+        if not is_3d or len(found.a) > limit:  # If it stopped early, the count must show that.
+            return found
+        values = by_volume(found.iou, a.boxes[found.a], b.boxes[found.b], self._mode)
+        return Pairs(*(column[values > cutoff] for column in (found.a, found.b, values)))
+
+    def _is_by_volume(self, a: Boxes, b: Boxes) -> bool:
+        if self._is_flat or not (a.kind.is_3d or b.kind.is_3d):
+            return False
+        if a.kind is not b.kind and len(a) and len(b):
+            raise ObbError(
+                "3D boxes share no volume with flat ones. To compare their footprints, pass "
+                f"{option('mode', 'bev')}."
+            )
+        return a.kind is b.kind
 
     def __reduce__(self) -> str:
         return self.name.upper()
 
 
 class _ProbIoU:
-    name, title, is_symmetric, is_built_in = "probiou", "ProbIoU", True, False
+    name, title, is_symmetric = "probiou", "ProbIoU", True
     pixel_rules: tuple[PixelRule, ...] = (PixelRule("ProbIoU"),)
 
+    def built_in_mode(self, is_3d: bool) -> None:
+        return None
+
     def warn_if_unsuited(self, *sides: Boxes) -> None:
+        if any(side.kind.is_3d for side in sides):
+            raise ObbError(f"ProbIoU cannot take 3D boxes. {ask_for_footprints()}")
         probiou.warn_unless_pixels(*sides)
 
     def overlaps(self, a: Boxes, b: Boxes, aligned: bool, backend: Backend) -> Array:
@@ -95,11 +124,12 @@ class _ProbIoU:
         return self.name.upper()
 
 
-IOU: Measure = _AreaRatio("iou", "IoU", is_symmetric=True)
-IOF: Measure = _AreaRatio("iof", "IoF", is_symmetric=False)
-IOS: Measure = _AreaRatio("ios", "IoS", is_symmetric=True)
+IOU: Measure = _Ratio("iou", "IoU")
+IOF: Measure = _Ratio("iof", "IoF")
+IOS: Measure = _Ratio("ios", "IoS")
+BEV: Measure = _Ratio("bev", "bird's-eye IoU", footprints_by="iou")
 PROBIOU: Measure = _ProbIoU()
-MEASURES = {measure.name: measure for measure in (IOU, IOF, IOS, PROBIOU)}
+MEASURES = {measure.name: measure for measure in (IOU, IOF, IOS, PROBIOU, BEV)}
 
 
 def measure_named(mode: str) -> Measure:

@@ -4,6 +4,7 @@ import numpy as np
 
 from obbtool.arrays import Array, Floats, Indices, to_device_of, type_name
 from obbtool.backends import Backend
+from obbtool.errors import ObbError, argument, option
 from obbtool.ops.overlap.measures import BoxGroups
 from obbtool.ops.suppression import sweeps
 from obbtool.ops.suppression.fusion import fuse
@@ -17,8 +18,10 @@ def _greedy(
     cutoffs = rules.cutoffs(type_name(ranked.boxes.numbers), ranked.starts)
     if (suppressors := _regardless_of_overlap(ranked, cutoffs)) is not None:
         return None, suppressors
-    if rules.measure.is_built_in:
-        return None, backend.suppress(ranked.for_backend(), rules.measure.name, cutoffs)
+    if mode := rules.measure.built_in_mode(ranked.boxes.kind.is_3d):
+        return None, backend.suppress(ranked.for_backend(), mode, cutoffs)
+    if rules.eta < 1:
+        raise ObbError(f"for 3D boxes, {argument('eta')} works only with {option('mode', 'bev')}.")
     rivals = sweeps.Rivals(ranked, rules.measure, float(cutoffs[0]), backend)
     return None, sweeps.decay(rivals, np.ones(len(ranked.boxes)), np.zeros_like, floor=0)[1]
 

@@ -68,10 +68,13 @@ class ScoredBoxes(NamedTuple):
     kind: BoxKind
 
     @classmethod
-    def of(cls, boxes: Floats, scores: Floats, rois_num: ArrayLike | None) -> Self:
+    def of(
+        cls, boxes: Floats, scores: Floats, rois_num: ArrayLike | None, named: BoxKind | None = None
+    ) -> Self:
         """Check the shapes. One image whose classes share their boxes may come without B."""
         shapes = f"boxes of shape {list(boxes.shape)} and scores of shape {list(scores.shape)}"
         boxes, kind = flat_corners(boxes)
+        kind = kind or named
         if boxes.ndim == 2 and scores.ndim == 2:
             boxes, scores = boxes[None], scores[None]
         each_box = scores.shape[::2] if scores.ndim == 3 else scores.shape

@@ -14,11 +14,13 @@ from obbtool.arrays import (
     namespace,
     to_compute_type,
     to_device_of,
+    to_numpy,
 )
 from obbtool.backends import Backend, backend_for, for_backend
 from obbtool.backends.host import checked
 from obbtool.boxes.checking import as_boxes, check_scores, in_argument
 from obbtool.errors import ObbError
+from obbtool.ops.overlap.measures import measure_named
 from obbtool.ops.suppression.engine import run_nms
 from obbtool.ops.suppression.methods import HARD
 from obbtool.ops.suppression.rules import NmsRules
@@ -30,6 +32,8 @@ def nms(
     iou_threshold: float,
     *,
     labels: ArrayLike | None = None,
+    box: str | None = None,
+    mode: str = "iou",
     backend: str | Backend | None = None,
 ) -> Array:
     """Greedy non-maximum suppression: the indices of the boxes to keep.
@@ -44,6 +48,10 @@ def nms(
         A box is dropped if a kept box of higher score overlaps it by strictly more than this.
     labels : array_like or Tensor of shape [N], optional
         Each box's class. Only boxes of the same class then suppress each other.
+    box : str, optional
+        The kind of box, where the shape does not tell: "box3d" for [N, 7].
+    mode : {"iou", "iof", "ios", "probiou", "bev"}
+        The measure of overlap, as for `iou`.
     backend : str, optional
         Where to compute. By default a tensor's own GPU, else `$OBBTOOL_BACKEND`, else "cpu".
 
@@ -58,16 +66,18 @@ def nms(
     array([1, 2])
     """
     engine, home = backend_for(backend, boxes, scores), first_tensor(boxes, scores)
+    shapes, measure = as_boxes(boxes, "boxes", box), measure_named(mode)
 
     def placed(values: Array) -> Array:
+        if not measure.built_in_mode(shapes.kind.is_3d):  # The host then decides, from the pairs.
+            return to_numpy(values)
         return for_backend(engine, to_device_of(values, home))
 
-    shapes = as_boxes(boxes, "boxes")
     shapes = checked(shapes.with_numbers(placed(shapes.numbers)), "boxes")
     ranks = one_each(placed(to_compute_type(as_array(scores, "scores"))), len(shapes), "scores")
     check_scores(ranks, in_argument("scores"))
     groups = None if labels is None else _label_codes(labels, shapes.numbers)
-    rules = NmsRules(as_threshold(iou_threshold, "iou_threshold"), HARD)
+    rules = NmsRules(as_threshold(iou_threshold, "iou_threshold"), HARD, measure)
     return to_device_of(run_nms(shapes, ranks, groups, rules, engine).ranking(), home)
 
 

@@ -1,0 +1,164 @@
+"""What an evaluation protocol is: a value, made of the stages that one engine runs in turn."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from obbtool.arrays import Flags, Floats, Indices
+from obbtool.detections import Detections
+from obbtool.evaluation.candidates import Candidates, Similarity
+from obbtool.evaluation.curves import Average
+from obbtool.evaluation.ignoring import IgnoreRule, MaxDetections
+from obbtool.evaluation.inputs import Inputs
+from obbtool.evaluation.matching import Judge, Matcher
+from obbtool.ops.thresholds import above, at_least
+from obbtool.values import Value
+
+TEN_THRESHOLDS = tuple(percent / 100 for percent in range(50, 100, 5))
+
+
+class PairFilter(NamedTuple):
+    """A test that a match must also pass, such as having the right text.
+
+    A match that fails is a false positive, and still uses up its object.
+    """
+
+    description: str
+    accepts: Callable[[Detections, Detections], Flags]
+    """From the matched detections and their objects, row by row."""
+
+
+class Credit(NamedTuple):
+    """What each true positive adds to precision and to recall, if that is not 1."""
+
+    description: str
+    of: Callable[[Candidates, Indices, Indices], Floats]
+    """From the detections and their objects, a row for precision and a row for recall."""
+
+
+class Table(NamedTuple):
+    """A benchmark's own figures. Each subset and variant is scored as a part of the state."""
+
+    key: str
+    """In the metrics JSON."""
+    figures: Callable[[Any], dict[str, Any]]
+    """From the `EvaluationState`."""
+    subsets: Mapping[str, IgnoreRule] = {}
+    """The protocol with one more rule, which can share its overlaps and most of its matches."""
+    variants: "Callable[[Protocol], Mapping[str, Protocol]] | None" = None
+
+
+class Protocol(Value, frozen=True, kw_only=True):
+    """Every rule that a figure depends on."""
+
+    name: str
+    pairs_by_number: bool = False
+    """Whether images are paired by the number in their names, if nothing else joins them."""
+    needs_result_files: bool = False
+    """Whether an image that the detections do not list is left out, rather than all missed."""
+    classes: tuple[str, ...] = ()
+    """The only ones that it scores, if it has any. One without a detection is left out."""
+    prepare: Callable[[Inputs], Inputs] | None = None
+    """Checks the joined tables, and takes from them what the later stages need."""
+    ignore: tuple[IgnoreRule, ...] = ()
+    similarity: Similarity = Similarity()
+    thresholds: tuple[float, ...]
+    class_thresholds: Mapping[str, tuple[float, ...]] = {}
+    """Some classes' own thresholds, one in place of each of `thresholds`."""
+    equality_passes: bool
+    matcher: Matcher | Judge
+    pair_filter: PairFilter | None = None
+    credit: Credit | None = None
+    average: Average
+    averages: Mapping[str, Average] | None = None
+    """The only rules that can stand in for that, if not all can."""
+    table: Table | None = None
+    caveat: str = ""
+    """Where the details of a report cannot follow it exactly."""
+    figure: str = "map"
+    """The one to quote: "map", or "f1" where results seldom have scores, as in scene text."""
+    mean_over: str = "labelled"
+    unlabelled: str = "error"
+
+    @property
+    def expects_scores(self) -> bool:
+        return self.figure == "map"
+
+    def at_thresholds(self, thresholds: tuple[float, ...]) -> "Protocol":
+        return self.replace(thresholds=thresholds, class_thresholds={})
+
+    def prepared(self, inputs: Inputs) -> Inputs:
+        return self.prepare(inputs) if self.prepare else inputs
+
+    def with_max_dets(self, count: int | None) -> "Protocol":
+        """None keeps the protocol's own cap, and -1 lifts it."""
+        if count is None:
+            return self
+        others = [rule for rule in self.ignore if not isinstance(rule, MaxDetections)]
+        is_needed = count >= 0 or len(others) < len(self.ignore)  # AR1 and AR10 go by its places.
+        return self.replace(ignore=(*others, MaxDetections(count))) if is_needed else self
+
+    def cutoffs(self, classes: Sequence[str], precision: DTypeLike) -> Floats:
+        """[thresholds, classes]: what an overlap must be strictly above."""
+
+        def column(thresholds: tuple[float, ...]) -> list[float]:
+            return [(at_least if self.equality_passes else above)(t, precision) for t in thresholds]
+
+        cutoffs = np.tile(np.array(column(self.thresholds), precision)[:, None], len(classes) or 1)
+        for code, name in enumerate(classes):
+            if name in self.class_thresholds:
+                cutoffs[:, code] = column(self.class_thresholds[name])
+        return cutoffs
+
+    def to_dict(self) -> dict[str, Any]:
+        settings = {
+            "name": self.name,
+            "iou": list(self.thresholds),
+            "equality_passes": self.equality_passes,
+            "matching": self.matcher.name,
+            "ignores_difficult": False,
+            "ap": self.average.name,
+            "overlap": self.similarity.measure.name,
+            "rectangles": self.similarity.rectangles,
+            "dont_care": False,
+            "least_side": 0,
+            "max_dets": -1,
+            "mean_over": self.mean_over,
+            "unlabelled": self.unlabelled,
+        }
+        for rule in self.ignore:
+            settings |= rule.settings()
+        if self.class_thresholds:
+            settings["class_iou"] = {name: list(own) for name, own in self.class_thresholds.items()}
+        if self.pair_filter:
+            settings["pair_filter"] = self.pair_filter.description
+        if self.credit:
+            settings["credit"] = self.credit.description
+        return settings
+
+    def description(self) -> str:
+        """All the rules in one line, which every report carries."""
+
+        def spelt(thresholds: tuple[float, ...]) -> str:
+            if thresholds == TEN_THRESHOLDS:
+                return "0.5 to 0.95 in steps of 0.05"
+            return ", ".join(f"{threshold:g}" for threshold in thresholds)
+
+        passes = ">=" if self.equality_passes else ">"
+        parts = [f"{self.similarity.measure.title} {passes} {spelt(self.thresholds)}"]
+        parts += [f"{spelt(own)} for {name}" for name, own in self.class_thresholds.items()]
+        if self.similarity.rectangles:
+            parts.append("on minimum-area rectangles")
+        parts.append(f"{self.matcher.name} matching")
+        parts += [stage.description for stage in (self.pair_filter, self.credit) if stage]
+        parts.append(self.average.description)
+        if not self.to_dict()["ignores_difficult"]:
+            parts.append("difficult objects counted")
+        parts += filter(None, (rule.description() for rule in self.ignore))
+        if self.unlabelled != "error":
+            parts.append(
+                f"unlabelled images {'skipped' if self.unlabelled == 'skip' else 'as background'}"
+            )
+        return f"Protocol {self.name}: {'; '.join(parts)}"

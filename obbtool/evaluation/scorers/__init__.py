@@ -1,0 +1,1 @@
+"""The benchmarks whose protocols have stages of their own."""

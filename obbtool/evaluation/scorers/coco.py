@@ -1,0 +1,161 @@
+"""pycocotools' rules: crowds, ranges of size, the order of ties, and its twelve figures."""
+
+from dataclasses import replace
+from math import inf
+from typing import Any
+
+import numpy as np
+
+from obbtool.arrays import Flags, Floats, Indices
+from obbtool.boxes.column import BoxColumn
+from obbtool.boxes.kinds import HBOX, Boxes
+from obbtool.detections import Detections
+from obbtool.errors import counted
+from obbtool.evaluation.candidates import Candidates
+from obbtool.evaluation.curves import AVERAGES
+from obbtool.evaluation.ignoring import PLACES, IgnoreRule, MaxDetections
+from obbtool.evaluation.inputs import Inputs
+from obbtool.evaluation.matching import LAST_BEST_FREE, Verdict
+from obbtool.evaluation.protocol import TEN_THRESHOLDS, Protocol, Table
+from obbtool.evaluation.state import EvaluationState, Tally
+from obbtool.formats.shared.annotations import (
+    CROWD_KEY,
+    IGNORE_KEY,
+    flagged,
+    image_ids,
+    stated_measures,
+    with_measures,
+)
+from obbtool.joining.pixel_rules import PixelRule
+from obbtool.ops.overlap.measures import IOF
+from obbtool.ops.overlap.pairs import joined
+from obbtool.ops.thresholds import TIE
+
+NO_OBJECTS = -1.0
+"""pycocotools' figure for a range or a threshold that has nothing to average."""
+_CAPS = (1, 10, 100)
+_BY_SIZE = PixelRule("AP by size")
+
+
+def outlines_with_a_bbox(inputs: Inputs) -> Indices:
+    """If all the detections are upright: the objects that were read as some other shape."""
+    truth, detections = inputs.truth, inputs.detections
+    if not (truth.stated and len(detections) and detections.geometry.kinds() == {HBOX}):
+        return np.empty(0, np.int64)
+    is_outline = truth.geometry.measure(lambda own: np.full(len(own), own.kind is not HBOX))
+    return np.flatnonzero(is_outline & ~np.isnan(stated_measures(truth).bboxes[:, 0]))
+
+
+def _prepared(inputs: Inputs) -> Inputs:
+    if len(rows := outlines_with_a_bbox(inputs)):
+        inputs = inputs.replace(truth=_with_bboxes(inputs.truth, rows))
+    if inputs.image_order is not None:
+        return inputs
+    names = inputs.truth.images.table
+    if not (ids := list(image_ids(inputs.truth, names[: inputs.images]).values())):
+        return inputs
+    order = np.array(ids)
+    if order.dtype != np.int64:
+        order = np.unique(order.astype(str), return_inverse=True)[1]
+    # Images that the ground truth does not list come last.
+    return inputs.replace(image_order=np.pad(order, (0, len(names) - len(ids)), "maximum"))
+
+
+def _with_bboxes(truth: Detections, rows: Indices) -> Detections:
+    measures, others = stated_measures(truth), np.setdiff1d(np.arange(len(truth)), rows)
+    corners, sides = np.hsplit(measures.bboxes[rows], 2)
+    parts = [(others[own], boxes) for own, boxes in truth.geometry[others].by_kind()]
+    parts.append((rows, Boxes(np.hstack([corners, corners + sides.clip(0)]), HBOX)))
+    return with_measures(replace(truth, geometry=BoxColumn.of_parts(parts)), measures)
+
+
+class DifficultAndCrowds(IgnoreRule, frozen=True):
+    """A difficult object is ignored. Any number of detections may lie within a crowd."""
+
+    def apply(self, candidates: Candidates) -> int:
+        truth = candidates.inputs.truth
+        is_crowd = flagged(truth, CROWD_KEY)
+        is_disregarded = flagged(truth, IGNORE_KEY) & ~is_crowd
+        candidates.ignored_objects |= (truth.difficult & ~is_disregarded) | is_crowd
+        candidates.removed_objects |= is_crowd
+        if is_crowd.any():
+            candidates.set_regions(joined(candidates.pairs(is_crowd, IOF, 0, only_best=True)))
+        return int(is_disregarded.sum())
+
+    def settings(self) -> dict[str, Any]:
+        return {"ignores_difficult": True}
+
+    def description(self) -> str:
+        return "difficult objects and crowds ignored"
+
+    def warning(self, count: int) -> str:
+        return (
+            f"counts {counted(count, 'object')} marked `ignore`, as pycocotools does. To leave one "
+            "out, mark it `iscrowd` or `difficult`."
+        )
+
+
+class SizeRange(IgnoreRule, frozen=True):
+    """An object of another area is ignored, and so is such a detection if it matches nothing."""
+
+    least: float
+    most: float
+
+    def apply(self, candidates: Candidates) -> int:
+        truth = candidates.inputs.truth
+        stated = stated_measures(truth).areas
+        areas = np.where(np.isnan(stated), candidates.objects.boxes.area(), stated)
+        candidates.ignored_objects |= self._lacks(areas) | bool(_BY_SIZE.fault(truth))
+        candidates.excused_detections |= self._lacks(candidates.found.boxes.area())[
+            candidates.ranking
+        ]
+        return 0
+
+    def _lacks(self, areas: Floats) -> Flags:
+        """Both bounds are included, even where the sides were rounded on the way to corners."""
+        return (areas < self.least * (1 - TIE)) | (areas > self.most * (1 + TIE))
+
+
+SIZES = {"s": SizeRange(0, 32**2), "m": SizeRange(32**2, 96**2), "l": SizeRange(96**2, inf)}
+
+
+def _twelve_figures(state: EvaluationState) -> dict[str, Any]:
+    """All None without scores."""
+
+    def averaged(values: Floats) -> float | None:
+        return None if not state.scored else float(values.mean()) if values.size else NO_OBJECTS
+
+    def aps(tally: Tally) -> Floats:
+        counts = (tally.verdicts != Verdict.IGNORED).any(axis=0)
+        each = zip(state.by_class, tally.objects.tolist(), strict=True)
+        found = [state.aps(rows[counts[rows]], truths, tally) for rows, truths in each if truths]
+        return np.reshape(found, (-1, len(thresholds)))
+
+    def recalls(tally: Tally, cap: float = inf) -> Floats:
+        hits = np.count_nonzero(tally.verdicts == Verdict.TRUE_POSITIVE, axis=0)
+        hits = np.bincount(state.labels, hits * (places < cap), len(state.classes))
+        return (
+            np.asarray(hits / len(thresholds))[tally.objects > 0] / tally.objects[tally.objects > 0]
+        )
+
+    thresholds, places = np.array(state.protocol.thresholds), state.tally.columns[PLACES]
+    whole = aps(state.tally)
+    return {
+        "AP": averaged(whole),
+        **{f"AP{percent}": averaged(whole[:, thresholds == percent / 100]) for percent in (50, 75)},
+        **{f"AP{size}": averaged(aps(state.parts[size])) for size in SIZES},
+        **{f"AR{cap}": averaged(recalls(state.tally, cap)) for cap in _CAPS},
+        **{f"AR{size}": averaged(recalls(state.parts[size])) for size in SIZES},
+    }
+
+
+COCO = Protocol(
+    name="coco",
+    prepare=_prepared,
+    ignore=(DifficultAndCrowds(), MaxDetections(100)),
+    thresholds=TEN_THRESHOLDS,
+    equality_passes=True,
+    matcher=LAST_BEST_FREE,
+    average=AVERAGES["101point"],
+    table=Table("coco", _twelve_figures, subsets=SIZES),
+)

@@ -1,0 +1,7 @@
+"""KITTI's words and placeholders, which its files and its protocol share."""
+
+IMAGE_BOX = "image_box"
+"""The key of a 3D box's left, top, right and bottom in the camera's image."""
+DONT_CARE = "DontCare"
+NO_ANGLE, NO_PLACE, NO_SIZE = -10, -1000, -1
+"""What stands for a number that is not known."""

@@ -1,0 +1,40 @@
+"""The overlaps of 3D boxes, from those of their footprints. The same code serves tensors."""
+
+from typing import NamedTuple, Self
+
+from obbtool.arrays import Array, cast, namespace, to_float64, type_name
+from obbtool.boxes.kinds import Boxes
+
+
+class _Prisms(NamedTuple):
+    areas: Array
+    z: Array
+    heights: Array
+
+    @classmethod
+    def of(cls, boxes: Boxes, as_column: bool) -> Self:
+        numbers = to_float64(boxes.numbers)
+        columns = boxes.area(), numbers[:, 2], numbers[:, 5]
+        return cls(*(own[:, None] if as_column else own for own in columns))
+
+
+def by_volume(flat: Array, a: Boxes, b: Boxes, mode: str) -> Array:
+    """Turn a matrix or a list of the footprints' overlaps into that of the boxes, in the same mode.
+
+    It is never the higher of the two, so a search by footprint misses no pair.
+    """
+    xp, ratios = namespace(flat), to_float64(flat)
+    own, other = _Prisms.of(a, as_column=flat.ndim == 2), _Prisms.of(b, as_column=False)
+    # From the distance between the centres, so that equal boxes share exactly their height.
+    reach = (own.heights + other.heights) / 2 - abs(own.z - other.z)
+    height = xp.clip(xp.minimum(reach, xp.minimum(own.heights, other.heights)), 0, None)
+    volumes = own.areas * own.heights, other.areas * other.heights
+    if mode == "iou":
+        shared = ratios * (own.areas + other.areas) / (1 + ratios) * height
+        whole = volumes[0] + volumes[1] - shared
+    elif mode == "iof":
+        shared, whole = ratios * own.areas * height, volumes[0]
+    else:
+        shared, whole = ratios * xp.minimum(own.areas, other.areas) * height, xp.minimum(*volumes)
+    values = shared / xp.where(whole > 0, whole, 1)
+    return cast(xp.where(values > ratios, ratios, values), type_name(flat))
