@@ -23,6 +23,7 @@ nav:
       - Rounding and precision: numbers.md
   - Scoring a detector:
       - Evaluation: evaluation.md
+      - COCO, scene text and KITTI: benchmarks.md
       - Mistaken conventions: diagnosis.md
       - Reports: reports.md
       - Experiments: experiments.md

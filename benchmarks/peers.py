@@ -184,6 +184,8 @@ def races(rng: np.random.Generator, folder: Path) -> Iterator[Race]:
     if data := os.environ.get("OBBTOOL_DATA"):
         tiles = Path(data, "dota-val11/dlpnet-tiles")
         yield start_race("`obbtool merge` of DLPNet's 97,660 real boxes", "merge", tiles)
+        frames = (Path(data, "kitti", name) for name in ("label_2.zip", "pointgnn.zip"))
+        yield start_race("KITTI's table for 3,769 real frames", "eval", *frames, "--protocol=kitti")
 
 
 def timed(call: Callable[[], Any]) -> float:

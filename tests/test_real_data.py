@@ -122,3 +122,65 @@ def test_ultralytics_is_near_its_validator(name, within, data, official):
     labels = (data / name).with_name("labelTxt")
     result = obbtool.evaluate(labels, data / name, protocol="ultralytics")
     assert quoted(result) == pytest.approx(official[name]["ultralytics"], abs=within)
+
+
+@pytest.mark.filterwarnings("ignore:(the mean leaves out|.*skipped the shapes)")
+def test_cocos_twelve_figures_equal_pycocotools(data, official):
+    result = obbtool.evaluate(data / "coco/truth.json", data / "coco/results.json", protocol="coco")
+    assert result.tables["coco"] == pytest.approx(official["coco"], abs=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore:(the mean leaves out|mmrotate drops)")
+@pytest.mark.parametrize(("protocol", "version"), [("mmrotate", "0.3.4"), ("mmrotate-1", "1.x")])
+@pytest.mark.parametrize("name", ["dota-val11/bbav", "dota-val11/dlpnet-merged", "ssdd/results"])
+@pytest.mark.parametrize("threshold", [0.5, 0.75])
+def test_mmrotate_is_near_its_own_runs(protocol, version, name, threshold, data, official):
+    labels = (data / name).with_name("labelTxt")
+    result = obbtool.evaluate(
+        labels, data / name, protocol=protocol, iou=threshold, unlabelled="skip"
+    )
+    right = official["mmrotate"][version][name.removesuffix("/results")][str(threshold)]
+    # OpenCV picks among equally small rectangles by rounding, and SSDD's labels have many.
+    assert abs(result.tp - sum(own["tp"] for own in right["classes"].values())) <= 4
+    within = 1e-3 if "ssdd" not in name else 0.08 if (version, threshold) == ("1.x", 0.5) else 2e-3
+    assert result.map == pytest.approx(right["map"], abs=within)
+    assert result.truths == sum(own["truths"] for own in right["classes"].values())
+
+
+@pytest.mark.parametrize(
+    ("name", "truth", "found"),
+    [
+        ("ctw1500", "text/ctw1500-gt.zip", "text/ctw1500-det.zip"),
+        ("icdar2015-pixellink", "icdar2015/gt.zip", "text/icdar2015-pixellink.zip"),
+    ],
+)
+def test_tiou_equals_its_own_scripts(name, truth, found, data, official):
+    result = obbtool.evaluate(data / truth, data / found, protocol="tiou")
+    for key in "precision", "recall", "f1":
+        assert getattr(result, key) == pytest.approx(
+            official["text"][name][f"tiou_{key}"], abs=1e-9
+        )
+
+
+@pytest.mark.filterwarnings("ignore:.*counts white space")
+@pytest.mark.parametrize(("protocol", "key"), [("e2e", "plain"), ("spotting", "word_spotting")])
+def test_end_to_end_text_equals_the_official_script(protocol, key, data, official):
+    sides = data / "icdar2015/gt.zip", data / "text/icdar2015-e2e-synthetic.zip"
+    result = obbtool.evaluate(*sides, protocol=f"icdar15-{protocol}")
+    right = official["end_to_end"]["icdar2015-e2e-synthetic"][key]
+    assert {name: getattr(result, name) for name in right} == pytest.approx(right, abs=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore:(the mean leaves out|only the 600 frames|kitti scores only)")
+@pytest.mark.parametrize("name", ["pointgnn", "three-classes"])
+def test_kittis_table_equals_the_devkits(name, data, official):
+    result = obbtool.evaluate(
+        data / "kitti/label_2.zip", data / f"kitti/{name}.zip", protocol="kitti"
+    )
+    assert result.tables["kitti"] == {
+        label: {
+            metric: {points: pytest.approx(own, abs=1e-9) for points, own in aps.items()}
+            for metric, aps in metrics.items()
+        }
+        for label, metrics in official["kitti"][name].items()
+    }

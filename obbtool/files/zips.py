@@ -16,6 +16,8 @@ from obbtool.files.source import InputFile
 from obbtool.files.trees import Tree, is_hidden
 from obbtool.memory import fits_in_memory
 
+_HELD_BYTES = 1 << 25
+
 
 class ZipTree(Tree):
     """An archive as a folder whose path is the archive's own."""
@@ -25,7 +27,8 @@ class ZipTree(Tree):
     def __init__(self, file: InputFile) -> None:
         super().__init__()
         self.root, self._size = Path(file.name), file.size()
-        if self._size and file.suffix == ".zip":  # A data set's pictures need not fit in memory.
+        # A data set's pictures need not fit in memory. Small members are read faster from there.
+        if self._size > _HELD_BYTES and file.suffix == ".zip":
             with _explained(file.name):
                 self.archive = zipfile.ZipFile(file.name, metadata_encoding="utf-8")
         else:

@@ -284,3 +284,38 @@ def test_several_inputs_and_subfolders_are_shards(on_it, run, save):
     for found in ["found"], ["day1.jsonl", "day2.jsonl"]:
         done = run("eval", "truth", *found, "--recursive", "--json", *on_it)
         assert json.loads(done.stdout)["map"] == 1
+
+
+def test_cocos_figures_are_those_of_one_machine_whatever_the_order_of_ids(on_it, rng, run, save):
+    def entry(image, **more):
+        box = (rng.normal(size=4) * 6 + [50, 50, 32, 32]).tolist()
+        return {"image_id": image, "category_id": 1, "bbox": box, **more}
+
+    ids = [9, 2, 5]
+    outline = {"segmentation": [[50, 50, 82, 50, 82, 82]]}
+    truth = {
+        "images": [{"id": id, "file_name": f"{20 - id}.jpg"} for id in ids],
+        "categories": [{"id": 1, "name": "a"}],
+        "annotations": [entry(id, iscrowd=int(n == 0), **outline) for id in ids for n in range(9)],
+    }
+    for number, id in enumerate(ids):
+        save(f"found/{number}.json", json.dumps([entry(id, score=n % 2) for n in range(20)]))
+    command = "eval", save("t.json", json.dumps(truth)), "found", "--protocol", "coco", "--json"
+    assert run(*command, *on_it).stdout == run(*command).stdout
+
+
+def test_kittis_table_is_that_of_one_machine(on_it, rng, run, save):
+    def car(place, spread):
+        return (
+            f"car 0 0 1 {place}00 0 {place}99 50 1.5 2 4 {9 * place + spread * rng.normal()} 1 9 0"
+        )
+
+    for frame in range(9):
+        save(f"truth/{frame}.txt", "\n".join(car(place, 0) for place in range(1, 7)))
+        lines = (f"{car(1 + n % 6, 0.6)} {rng.integers(9)}" for n in range(frame * 2))
+        save(f"found/{frame}.txt", "\n".join(lines))
+    Path("found/8.txt").unlink()
+    command = "eval", "truth", "found", "--protocol", "kitti", "--json"
+    spread, alone = run(*command, *on_it), run(*command)
+    assert json.loads(alone.stdout)["map"] > 0.05
+    assert (spread.stdout, spread.stderr) == (alone.stdout, alone.stderr)

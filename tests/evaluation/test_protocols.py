@@ -150,3 +150,18 @@ def test_all_protocols_side_by_side_with_a_gap_that_adds_up(run):
     for key in "map50", "map75", "map50_95":
         gap = survey["protocols"]["ultralytics"][key] - survey["protocols"]["dota"][key]
         assert sum(step[key] for step in survey["gap"]) == pytest.approx(gap)
+
+
+def test_mmrotate_1_keeps_thin_objects():
+    objects = [[0, 0, 10, 10], [20, 0, 30, 1]]
+    assert hits("mmrotate-1", objects, objects) == (2, 2, 0)
+
+
+@pytest.mark.parametrize("protocol", ["mmrotate", "mmrotate-1"])
+@pytest.mark.parametrize("kind", ["hbox", "rbox", "quad"])
+def test_mmrotate_gives_the_same_hits_in_utm(protocol, kind, rng):
+    objects = scenes.rboxes(rng, 300, field=900) / [1, 1, 4, 4, 1] + [0, 0, 2.5, 2.5, 0]
+    guesses = objects + rng.normal(size=(300, 5)) * [0.8, 0.8, 0, 0, 0.1]
+    sides = [obbtool.convert(own, kind) for own in (objects, guesses)]
+    moved = (obbtool.transform(own, [[1, 0, 5e5], [0, 1, 9e6]]) for own in sides)
+    assert hits(protocol, *moved) == hits(protocol, *sides)

@@ -6,6 +6,8 @@ verdict is what it changes when the score threshold falls past it: always one mo
 one more false positive, or nothing.
 """
 
+from typing import NamedTuple, Self
+
 import numpy as np
 
 from obbtool.arrays import Flags, Floats, Indices
@@ -56,43 +58,71 @@ def _first_pass(pairs: Pairs, candidates: Candidates) -> Indices:
 def _second_pass(
     pairs: Pairs, worths: Floats, candidates: Candidates, verdicts: Verdicts, matched: Indices
 ) -> Floats:
-    """Each object takes the best overlap left, as a frame's detections are added one by one.
+    """Each object takes the best overlap left, as a frame's detections are added one at a time.
 
-    Updates the verdicts and objects of detections that took nothing so far. Returns what each
-    detection adds to the worth of the true positives.
+    `verdicts` and `matched` come as they would be without any match, and are updated. Returns what
+    each detection adds to the worth of the true positives.
     """
     count, counts = len(verdicts), ~candidates.ignored_objects
-    detections = np.unique(pairs.a)
-    codes = candidates.found.codes[candidates.ranking[detections]]
-    starts = run_starts(codes[order := argsort_codes(codes)])
-    detections, sizes = detections[order], np.diff(starts)
-    groups, turns = np.empty((2, count), np.int64)
-    groups[detections], turns[detections] = (
-        np.repeat(np.arange(len(sizes)), sizes),
-        places_in_runs(starts),
-    )
-
     preference = np.lexsort((candidates.ranking[pairs.a], -pairs.iou, pairs.b))
+    preference = preference[_could_be_chosen(select(pairs, preference), count)]
     pairs, worths = select(pairs, preference), (worths * counts[pairs.b])[preference]
-    would_be_false, is_taken = verdicts == Verdict.FALSE_POSITIVE, np.zeros(len(counts), bool)
-    gains, (spared, worth) = np.zeros(count), np.zeros((2, len(sizes)))
-    live = np.arange(len(worths))
-    for turn in range(sizes.max(initial=0)):
-        live = live[sizes[groups[pairs.a[live]]] > turn]
-        offered = live[turns[pairs.a[live]] <= turn]
-        taken = offered[take_free_pairs(select(pairs, offered), count, len(counts))]
-        a, b = pairs.a[taken], pairs.b[taken]
-        before = spared, worth
-        spared = np.bincount(groups[a], would_be_false[a], len(sizes)).astype(float)
-        worth = np.bincount(groups[a], worths[taken], len(sizes)).astype(float)
+    queues = _Queues.of(np.flatnonzero(np.bincount(pairs.a, minlength=count)), candidates)
+    groups, turns = queues.groups[pairs.a], queues.turns[pairs.a]
+    lengths, would_be_false = queues.lengths[groups], verdicts == Verdict.FALSE_POSITIVE
 
-        growing = np.flatnonzero(sizes > turn)
-        added = detections[starts[growing] + turn]
-        is_false = would_be_false[added] > (spared - before[0])[growing]
+    gains, is_taken = np.zeros(count), np.zeros(len(counts), bool)
+    live, before = np.arange(len(worths)), np.zeros((2, len(queues.lengths)))
+    for turn in range(lengths.max(initial=0)):
+        live = live[lengths[live] > turn]
+        offered = live[turns[live] <= turn]
+        taken = offered[take_free_pairs(select(pairs, offered), count, len(counts))]
+        weights = would_be_false[pairs.a[taken]], worths[taken]
+        now = np.array([np.bincount(groups[taken], own, before.shape[1]) for own in weights], float)
+        growing = np.flatnonzero(queues.lengths > turn)
+        (spared, gained), before = now[:, growing] - before[:, growing], now
+
+        added = queues.at(growing, turn)
+        is_false = would_be_false[added] > spared
         verdicts[added] = np.where(is_false, Verdict.FALSE_POSITIVE, Verdict.IGNORED)
-        gains[added], matched[added] = (worth - before[1])[growing], UNMATCHED
+        gains[added], matched[added] = gained, UNMATCHED
         # An object that is taken for the first time is owed to the added detection.
-        finders, fresh = detections[starts[groups[a[~is_taken[b]]]] + turn], b[~is_taken[b]]
-        verdicts[finders[counts[fresh]]] = Verdict.TRUE_POSITIVE
-        matched[finders], is_taken[fresh] = fresh, True
+        fresh = taken[~is_taken[pairs.b[taken]]]
+        finders, objects = queues.at(groups[fresh], turn), pairs.b[fresh]
+        verdicts[finders[counts[objects]]] = Verdict.TRUE_POSITIVE
+        matched[finders], is_taken[objects] = objects, True
     return gains
+
+
+def _could_be_chosen(pairs: Pairs, detections: int) -> Flags:
+    """An object without a rival never takes a detection that both fits worse and scores lower.
+
+    That spares most of the turns in results without NMS. Each object's best pair comes first.
+    """
+    has_rival = np.isin(pairs.b, pairs.b[np.bincount(pairs.a)[pairs.a] > 1])
+    ranks = pairs.a - pairs.b * detections
+    return np.asarray(has_rival | (ranks == np.minimum.accumulate(ranks)))
+
+
+class _Queues(NamedTuple):
+    """Some detections in a group for each frame and class, each group by descending score."""
+
+    members: Indices
+    starts: Indices
+    lengths: Indices
+    groups: Indices
+    turns: Indices
+    """For every detection among them: its group, and its place in that."""
+
+    @classmethod
+    def of(cls, detections: Indices, candidates: Candidates) -> Self:
+        codes = candidates.found.codes[candidates.ranking[detections]]
+        starts = run_starts(codes[order := argsort_codes(codes)])
+        members, lengths = detections[order], np.diff(starts)
+        groups, turns = np.empty((2, len(candidates.ranking)), np.int64)
+        groups[members] = np.repeat(np.arange(len(lengths)), lengths)
+        turns[members] = places_in_runs(starts)
+        return cls(members, starts, lengths, groups, turns)
+
+    def at(self, groups: Indices, turn: int) -> Indices:
+        return self.members[self.starts[groups] + turn]

@@ -1,0 +1,158 @@
+"""The kind box3d in arrays, files, commands and the ordinary protocols."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import obbtool
+
+import scenes
+
+BOX = [10.0, 20.0, 1.0, 4.0, 2.0, 1.5, 0.25]
+FOOTPRINT = [10, 20, 4, 2, 0.25]
+
+
+def table(*lifts, **columns):
+    boxes = [[*BOX[:2], BOX[2] + lift, *BOX[3:]] for lift in lifts]
+    return obbtool.Detections.from_arrays(boxes, box="box3d", labels="car", images="a", **columns)
+
+
+def test_seven_numbers_are_3d_only_by_name():
+    with pytest.raises(obbtool.ObbError, match='box="box3d"'):
+        obbtool.iou([BOX], [BOX])
+    with pytest.raises(obbtool.ObbError, match="does not suit box3d"):
+        obbtool.iou([FOOTPRINT], [FOOTPRINT], box="box3d")
+    with pytest.raises(obbtool.ObbError, match="negative side"):
+        obbtool.iou([BOX], [[*BOX[:5], -1, 0]], box="box3d")
+    assert obbtool.iou([], [BOX], box="box3d").shape == (0, 1)
+
+
+def test_touching_and_flat_boxes_share_nothing_and_float32_stays():
+    boxes = np.float32([BOX, [10, 20, 2.5, 4, 2, 1.5, 0.25], [10, 20, 1, 4, 2, 0, 0.25]])
+    found = obbtool.iou(boxes, boxes, box="box3d")
+    assert (found.dtype, found.tolist()) == (np.float32, [[1, 0, 0], [0, 1, 0], [0, 0, 0]])
+
+
+def test_conversion_area_and_transforms_go_by_the_footprint():
+    assert obbtool.convert([BOX], "rbox", box="box3d").tolist() == [FOOTPRINT]
+    assert (
+        obbtool.convert(table(0), "quad").boxes.tolist()
+        == obbtool.convert([FOOTPRINT], "quad").tolist()
+    )
+    assert obbtool.area([BOX], box="box3d").tolist() == [8]
+    moved = obbtool.transform([BOX], [[1, 0, 5], [0, -1, 0]], box="box3d")
+    assert moved.tolist() == [[15, -20, 1, 4, 2, 1.5, -0.25]]
+    with pytest.raises(obbtool.ObbError, match="shear"):
+        obbtool.transform(table(0), [[2, 0, 0], [0, 1, 0]])
+    with pytest.raises(obbtool.ObbError, match="needs a z"):
+        obbtool.convert([FOOTPRINT], "box3d")
+
+
+def test_3d_and_flat_boxes_meet_only_from_above():
+    with pytest.raises(obbtool.ObbError, match="bev"):
+        obbtool.iou(table(0), [FOOTPRINT])
+    assert obbtool.iou(table(9), [FOOTPRINT], mode="bev").tolist() == [[1]]
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.json", "a.csv", "a.parquet", "a.npz"])
+def test_files_hold_them(name):
+    obbtool.write(table(0, 3, scores=[0.5, 0.25]), name)
+    back = obbtool.read(name)
+    assert (back.boxes.tolist(), back.scores.tolist()) == (table(0, 3).boxes.tolist(), [0.5, 0.25])
+    assert obbtool.iou(name, name).tolist() == [[1, 0], [0, 1]]
+
+
+def test_bare_rows_need_the_name_of_the_kind(save):
+    with pytest.warns(obbtool.ObbWarning, match='box="box3d"'):
+        obbtool.write(obbtool.Detections.from_arrays([BOX], box="box3d", scores=[1]), "a.npy")
+    assert obbtool.read("a.npy", box="box3d").boxes.tolist() == [BOX]
+    save("a.txt", "car 10 20 1 2 4 1.5 90")
+    found = obbtool.read("a.txt", columns="label,x,y,z,w,l,h,yaw", angle="deg-cw")
+    assert found.boxes.tolist() == [[*BOX[:6], np.pi / 2]]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "flat"),
+    [
+        ("a.csv", "cx,cy,cz,length,width,height,angle\n10,20,1,4,2,1.5,0.25", "rbox"),
+        ("a.jsonl", json.dumps({"hbox": [0, 0, 9, 9], "box3d": BOX}), "hbox"),
+    ],
+)
+def test_beside_a_flat_box_the_choice_is_the_users(name, text, flat, save):
+    with pytest.warns(obbtool.ObbWarning, match="hold a 3D box too"):
+        assert obbtool.read(save(name, text)).boxes.shape[1] < 7
+    assert obbtool.read(name, box=flat).boxes.shape[1] < 7
+    assert obbtool.read(name, box="box3d").boxes.tolist() == [BOX]
+
+
+@pytest.mark.parametrize(
+    ("options", "scores"),
+    [
+        ({}, [0.9, 0.7]),
+        ({"mode": "bev"}, [0.9]),
+        ({"method": "fast"}, [0.9, 0.7]),
+        ({"method": "soft-linear"}, [0.9, 0.7, 0.8 * 2 / 7]),
+    ],
+)
+def test_every_method_of_nms_takes_them(options, scores):
+    kept = obbtool.suppress(table(0, 0.25, 5, scores=[0.9, 0.8, 0.7]), **options)
+    assert kept.scores.tolist() == pytest.approx(scores)
+
+
+def test_fusion_averages_heights_and_keeps_the_leaders_heading():
+    boxes = [BOX, [10, 20, 1.2, 2, 4, 1.7, 0.25 + np.pi / 2]]
+    found = obbtool.Detections.from_arrays(boxes, box="box3d", scores=[0.5, 0.5])
+    fused = obbtool.suppress(found, method="fuse").boxes
+    np.testing.assert_allclose(fused, [[10, 20, 1.1, 4, 2, 1.6, 0.25]])
+
+
+@pytest.mark.parametrize("protocol", ["dota", "mmrotate-1", "coco", "icdar15"])
+def test_the_ordinary_protocols_go_by_volume_or_from_above(protocol):
+    sides = table(0), table(1, scores=[1])
+    result = obbtool.evaluate(*sides, protocol=protocol, details=True)
+    assert result.verdicts.extras["verdict"].tolist() == ["poor-location", "missed"]
+    assert result.verdicts.extras["iou"][0] == pytest.approx(0.2)
+    assert obbtool.evaluate(*sides, protocol=protocol, mode="bev").tp == 1
+    result.save("report.html")
+    evaluator = obbtool.Evaluator(protocol)
+    evaluator.update(
+        {"boxes": [BOX], "box": "box3d"}, {"boxes": [BOX], "box": "box3d", "scores": [1]}
+    )
+    assert evaluator.compute().tp == 1
+
+
+def test_a_mirrored_yaw_is_named_and_undone(rng):
+    boxes = np.tile(BOX, (60, 1)) * [1, 1, 1, 2, 1, 1, 1]
+    boxes[:, 0], boxes[:, 6] = np.arange(60) * 20, rng.uniform(0.5, 1, 60)
+    truth = obbtool.Detections.from_arrays(boxes, box="box3d")
+    found = obbtool.Detections.from_arrays(
+        boxes * [*[1] * 6, -1], box="box3d", scores=rng.random(60)
+    )
+    with pytest.warns(obbtool.ObbWarning, match="angle-direction"):
+        assert obbtool.evaluate(truth, found).tp == 0
+    assert obbtool.evaluate(truth, found, undo="angle-direction").tp == 60
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *(f"convert a.jsonl --to {name} -o out" for name in ("dota", "yolo", "coco", "coco-bbox5")),
+        *(f"convert a.jsonl --to {name} -o out" for name in ("geojson", "icdar", "task1")),
+        *(
+            f"eval a.jsonl a.jsonl --protocol {name}"
+            for name in ("mmrotate", "ultralytics", "tiou")
+        ),
+        "anchors --coverage a.jsonl",
+        "nms a.jsonl --mode probiou",
+        "nms a.jsonl --eta 0.9 --iou 0.7",
+        "nms a.jsonl flat.jsonl",
+        "convert a.jsonl flat.jsonl",
+    ],
+)
+def test_whatever_cannot_take_them_says_so(command, run, save):
+    obbtool.write(table(0, 1, scores=[1, 0.5]), "a.jsonl")
+    save("flat.jsonl", scenes.jsonl({"image": "a", "rbox": FOOTPRINT, "score": 1}))
+    assert "3D boxes" in run(*command.split(), status=1).stderr
+    assert not Path("out").exists()
