@@ -55,7 +55,7 @@ def seed(corpus, examples):
     root, written = Path(__file__).parent.parent, Path(scratch.name, "written")
     written.mkdir()
     table = obbtool.read(root / "samples/tiles", image_size=(1024, 1024))[:3]
-    for name in set(FORMATS) & set(registry.WRITERS):
+    for name in set(FORMATS) & set(registry.WRITERS) - {"kitti"}:  # That takes 3D boxes alone.
         suffix = "/" if registry.named(name).split else registry.FORMATS[name].suffix
         obbtool.write(table, f"{written}/{name}{suffix}", format=name)
     obbtool.write(table, written / "task1.zip")
@@ -65,6 +65,7 @@ def seed(corpus, examples):
     (written / "total.txt").write_text(
         "x: [[1 9 9]], y: [[2 2 8]], ornt: [], transcriptions: ['a']"
     )
+    (written / "000001.txt").write_text("Car 0.1 0 -1.5 600 170 640 200 1.5 1.6 3.9 1 1.7 30 -1.5")
     corpus.mkdir(exist_ok=True)
     folders = written, root / "tests/released", root / "configs", *examples
     for number, path in enumerate(p for folder in folders for p in folder.rglob("*.*")):
