@@ -23,19 +23,22 @@ if TYPE_CHECKING:
     from obbtool.api.geometry import area as area
     from obbtool.api.geometry import convert as convert
     from obbtool.api.geometry import transform as transform
+    from obbtool.api.nms import multiclass_nms as multiclass_nms
+    from obbtool.api.nms import nms as nms
     from obbtool.api.overlap import iou as iou
     from obbtool.api.overlap import iou_pairs as iou_pairs
     from obbtool.api.overlap import match as match
     from obbtool.api.suppression import merge as merge
     from obbtool.api.suppression import suppress as suppress
+    from obbtool.api.training import assign as assign
+    from obbtool.api.training import loss as loss
+    from obbtool.api.training import points_in_boxes as points_in_boxes
     from obbtool.api.tuning import tune as tune
     from obbtool.decoding.deltas import decode_deltas as decode_deltas
     from obbtool.detections import Detections as Detections
     from obbtool.errors import ObbError as ObbError
     from obbtool.errors import ObbWarning as ObbWarning
     from obbtool.ops.rounding import round_decimals as round_decimals
-    from obbtool.ops.suppression.multiclass import multiclass_nms as multiclass_nms
-    from obbtool.ops.suppression.nms import nms as nms
 
 __version__ = "0.2.0"
 
@@ -47,6 +50,7 @@ _HOMES = {
     "ObbWarning": "errors",
     "anchor_coverage": "api.anchors",
     "area": "api.geometry",
+    "assign": "api.training",
     "check": "api.checking",
     "compare": "api.comparison",
     "convert": "api.geometry",
@@ -57,10 +61,12 @@ _HOMES = {
     "grid_anchors": "anchors.grid",
     "iou": "api.overlap",
     "iou_pairs": "api.overlap",
+    "loss": "api.training",
     "match": "api.overlap",
     "merge": "api.suppression",
-    "multiclass_nms": "ops.suppression.multiclass",
-    "nms": "ops.suppression.nms",
+    "multiclass_nms": "api.nms",
+    "nms": "api.nms",
+    "points_in_boxes": "api.training",
     "pyramid_anchors": "anchors.pyramid",
     "read": "api.files",
     "round_decimals": "ops.rounding",

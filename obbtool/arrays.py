@@ -4,6 +4,7 @@ They never import torch: a caller that passes a tensor has imported it already.
 """
 
 import sys
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -37,12 +38,12 @@ def type_name(array: Array) -> str:
     >>> type_name(np.zeros(1, ">f4"))
     'float32'
     """
-    return _name(array.dtype)
+    return str(array.dtype).removeprefix("torch.") if is_tensor(array) else _name(array.dtype)
 
 
 @cache  # NumPy recomputes a dtype's name each time, which was measurable in a small NMS call.
-def _name(dtype: object) -> str:
-    return dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
+def _name(dtype: np.dtype) -> str:
+    return dtype.name
 
 
 def cast(array: Array, dtype: Any) -> Array:
@@ -64,14 +65,19 @@ def as_array(values: ArrayLike, name: str) -> Array:
 
 
 def to_compute_type(array: Array) -> Array:
-    """Cast floats of up to 32 bits to float32, and everything else to float64."""
+    """Cast floats of up to 32 bits to float32, and everything else to the widest float."""
     narrow = type_name(array) in ("float16", "bfloat16", "float32")
-    return cast(array, "float32" if narrow else "float64")
+    return cast(array, "float32" if narrow or _lacks_float64(array) else "float64")
 
 
 def take(array: Array, rows: Array) -> Array:
     """`array[rows]`, using NumPy's `take`, which is several times faster than indexing."""
     return array[rows] if is_tensor(array) else array.take(rows, axis=0)
+
+
+def take_along(array: Array, rows: Array) -> Array:
+    """For each column, its values in the given rows."""
+    return array.gather(0, rows) if is_tensor(array) else np.take_along_axis(array, rows, 0)
 
 
 def empty(other: Array, shape: tuple[int, ...]) -> Array:
@@ -83,18 +89,37 @@ def to_numpy(array: Array) -> NDArray[Any]:
     """Convert to NumPy. bfloat16, which NumPy lacks, becomes float32."""
     if not is_tensor(array):
         return np.asarray(array)
+    if sys.modules["torch"].jit.is_tracing():
+        raise ObbError(
+            "torch.jit.trace would freeze this call's result into a constant. Make the call "
+            "outside the traced function."
+        )
     tensor = to_compute_type(array) if type_name(array) == "bfloat16" else array
     return np.asarray(tensor.detach().cpu())
 
 
 def to_float64(array: Array) -> Array:
     """The values as float64, unless they are on Apple's GPU, which refuses that."""
-    return array if is_tensor(array) and array.is_mps else cast(array, "float64")
+    return array if _lacks_float64(array) else cast(array, "float64")
+
+
+def _lacks_float64(array: Array) -> bool:
+    return is_tensor(array) and bool(array.is_mps)
 
 
 def needs_gradient(*arrays: Array) -> bool:
     wanted = any(is_tensor(array) and array.requires_grad for array in arrays)
     return wanted and bool(sys.modules["torch"].is_grad_enabled())
+
+
+def ignoring_float_errors(array: Array) -> AbstractContextManager[Any]:
+    """Silence NumPy's warnings of overflow and NaN. torch has none, and cannot compile this."""
+    return nullcontext() if is_tensor(array) else np.errstate(all="ignore")
+
+
+def is_compiling() -> bool:
+    """Whether `torch.compile` or `torch.export` is tracing, so that no value can be read."""
+    return "torch" in sys.modules and bool(sys.modules["torch"].compiler.is_compiling())
 
 
 def detached(array: Array) -> Array:
@@ -106,11 +131,15 @@ def to_device_of(values: Array, other: Array) -> Array:
     if not is_tensor(other):
         return to_numpy(values) if is_tensor(values) else values
     if not is_tensor(values):
-        native = values.dtype.newbyteorder("=")
+        is_too_wide = _lacks_float64(other) and values.dtype == np.float64
+        native = np.float32 if is_too_wide else values.dtype.newbyteorder("=")
         values = sys.modules["torch"].from_numpy(np.require(values, native, ["C", "A", "W"]))
     return values.to(other.device)
 
 
 def first_tensor(*values: object) -> Array:
     """The first of a call's arguments that is a tensor, if any. The result goes on its device."""
-    return next(filter(is_tensor, values), None)
+    for value in values:
+        if is_tensor(value):
+            return value
+    return None

@@ -121,6 +121,55 @@ class Detections:
         return with_image_keys_absorbed(table)
 
     @classmethod
+    def from_ultralytics(
+        cls, results: Any, images: Iterable[str | int] | None = None
+    ) -> Detections:
+        """Build a table from what an Ultralytics model's `predict` or `track` returns.
+
+        Parameters
+        ----------
+        results : Results, or an iterable of them
+            Oriented boxes become rboxes, and others hboxes. Track ids become the extra `track_id`.
+        images : iterable of str or int, optional
+            A name for each result. By default, that of its file without the extension.
+
+        Returns
+        -------
+        Detections
+        """
+        from obbtool.interchange import ultralytics_columns, ultralytics_images
+
+        # Only the columns are kept, since each result of a stream holds its whole picture.
+        paths, parts, classes = [], [], ()
+        for result in [results] if hasattr(results, "orig_shape") else results:
+            parts.append(ultralytics_columns(result))
+            paths.append(result.path)
+            classes = tuple(result.names[number] for number in sorted(result.names))
+        named = zip(ultralytics_images(paths, images), parts, strict=True)
+        table = cls.concatenate([cls.from_arrays(**own, images=name) for name, own in named])
+        return replace(table, class_table=ClassTable(listed=classes))
+
+    @classmethod
+    def from_supervision(cls, detections: Any, image: str | int | None = None) -> Self:
+        """Build a table from a `supervision.Detections`.
+
+        Parameters
+        ----------
+        detections : supervision.Detections
+            Oriented corners are taken if it has them, and class names before ids. The rest of its
+            `data` become extras, beside `class_id` and `track_id`.
+        image : str or int, optional
+            The name of their image.
+
+        Returns
+        -------
+        Detections
+        """
+        from obbtool.interchange import supervision_columns
+
+        return cls.from_arrays(**supervision_columns(detections), images=image)
+
+    @classmethod
     def concatenate(cls, parts: Sequence[Detections]) -> Detections:
         """All the rows of several tables, in order.
 
@@ -253,6 +302,30 @@ class Detections:
         wanted = set(found.values())
         kept = [name for name in self.images.table if name is not None and str(name) in wanted]
         return only_on_images(self, kept)
+
+    def to_supervision(self, classes: Sequence[str] | None = None) -> Any:
+        """One image's boxes as a `supervision.Detections`, with oriented corners in its `data`.
+
+        Parameters
+        ----------
+        classes : sequence of str, optional
+            The names in the order of their `class_id`. By default, those that the table was read
+            with, or its model's. Names that nothing numbers get no `class_id`.
+
+        Returns
+        -------
+        supervision.Detections
+        """
+        from obbtool.interchange import as_supervision
+
+        if len(images := self.images.used()) > 1:
+            raise ObbError(
+                f"supervision holds one image, but these boxes are on {listed(images, 3)}. Pick "
+                "one with on_images."
+            )
+        extras = {key: column for key, column in self.extras.items() if key not in IMAGE_KEYS}
+        order = self.class_table.listed if classes is None else classes
+        return as_supervision(self.shapes, self.scores, self.labels.tolist(), extras, order)
 
     def required_scores(self) -> Floats:
         scores = np.full(len(self), np.nan) if self.scores is None else self.scores

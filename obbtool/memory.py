@@ -1,9 +1,13 @@
-"""Whether a result will fit in memory."""
+"""Whether a result will fit in memory, and what is raised if not."""
 
 import os
 import re
+import sys
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
+
+from obbtool.errors import ObbError
 
 _ALWAYS_FITS = 1 << 26
 _LINUX_LIMITS = (
@@ -26,3 +30,16 @@ def fits_in_memory(size: int) -> bool:
         with suppress(OSError):
             limits += [int(count) * unit for count in re.findall(pattern, Path(path).read_text())]
     return size <= min(limits)
+
+
+def refusal_for(error: MemoryError) -> type[ObbError]:
+    """The error to raise in its place. If a GPU ran out, that is torch's own error too."""
+    torch = sys.modules.get("torch")
+    if torch and isinstance(error.__cause__, torch.OutOfMemoryError):
+        return _also(torch.OutOfMemoryError)
+    return ObbError
+
+
+@cache
+def _also(base: type) -> type[ObbError]:
+    return type(base.__name__, (ObbError, base), {"__module__": __name__})

@@ -15,6 +15,7 @@ from obbtool.boxes.affine import Affine
 from obbtool.boxes.kinds import Boxes
 from obbtool.errors import Locate, ObbError
 from obbtool.ops.overlap.measures import IOU
+from obbtool.ops.overlap.pairing import ALIGNED
 
 MAX_ANCHORS_PER_OBJECT = 10_000_000
 _BATCH = 1 << 18
@@ -125,4 +126,4 @@ class Lattice:
     def _overlaps(self, objects: Extents, rows: Indices, shapes: Indices, cells: Floats) -> Array:
         dx, dy = (cells * self.strides.take(shapes, 0)).T
         anchors = self.shapes.boxes[shapes].transformed(Affine(dx=dx, dy=dy))
-        return IOU.overlaps(anchors, objects.boxes[rows], True, self.backend)
+        return IOU.overlaps(anchors, objects.boxes[rows], ALIGNED, self.backend)

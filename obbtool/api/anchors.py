@@ -8,14 +8,14 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from obbtool import progress
-from obbtool.anchors.assignment import IOU_RANGE, Assigner
+from obbtool.anchors.assignment import Assigner
 from obbtool.anchors.coverage import Coverage, Scene, measure_coverage
 from obbtool.anchors.design import Design, GridKeywords, design_of
 from obbtool.anchors.fitting import fit
 from obbtool.anchors.pyramid import Pyramid, PyramidKeywords
 from obbtool.api.inputs import READ_KEYWORDS, Source, TableLike, described
 from obbtool.api.results import ConfigResult, Result
-from obbtool.arguments import as_count, as_within, split_keywords
+from obbtool.arguments import as_count, split_keywords
 from obbtool.backends import Backend, get_backend
 from obbtool.errors import OptionError, flag_name, option
 from obbtool.joining.spaces import is_normalised
@@ -148,7 +148,7 @@ def anchor_coverage(
     >>> anchor_coverage(truth, strides=[8], scales=[4]).recall
     0.5
     """
-    assigner = _assigner(pos_iou, neg_iou, min_pos_iou, match_low_quality, assign_all)
+    assigner = Assigner.of(pos_iou, neg_iou, min_pos_iou, match_low_quality, assign_all)
     more |= {
         "image_size": image_size,
         "strides": strides,
@@ -204,7 +204,7 @@ def fit_anchors(
     >>> fit.before.recall, fit.after.recall
     (0.0, 1.0)
     """
-    assigner = _assigner(pos_iou, neg_iou, min_pos_iou, match_low_quality, assign_all)
+    assigner = Assigner.of(pos_iou, neg_iou, min_pos_iou, match_low_quality, assign_all)
     more |= {
         "image_size": image_size,
         "strides": strides,
@@ -231,18 +231,6 @@ def fit_anchors(
         progress.note("Nothing better was found, so the anchors stay as they are.")
         fitted, after = start, before
     return AnchorFit(before, after, fitted, upright)
-
-
-def _assigner(
-    pos_iou: float, neg_iou: float, min_pos_iou: float, match_low_quality: bool, assign_all: bool
-) -> Assigner:
-    return Assigner(
-        as_within(pos_iou, "pos_iou", *IOU_RANGE),
-        (0, as_within(neg_iou, "neg_iou", *IOU_RANGE)),
-        as_within(min_pos_iou, "min_pos_iou", 0, 1),
-        match_low_quality,
-        assign_all,
-    )
 
 
 def _design_and_scene(

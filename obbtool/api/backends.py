@@ -7,11 +7,11 @@ import numpy as np
 
 from obbtool import progress
 from obbtool.anchors.grid import grid_anchors
+from obbtool.api.nms import nms
 from obbtool.api.overlap import iou, iou_pairs
 from obbtool.arrays import Floats, type_name
 from obbtool.backends import Backend, Unavailable, get_backend
 from obbtool.boxes.kinds import RBOX, Boxes
-from obbtool.ops.suppression.nms import nms
 
 TOLERANCES = {"float32": 1e-4, "float64": 1e-9}
 

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from obbtool.api.batches import batch_of, check_batches
 from obbtool.api.inputs import TableLike, as_table, is_table_like, keywords_belong_to_read
 from obbtool.arguments import as_threshold
-from obbtool.arrays import Array, first_tensor, to_device_of
+from obbtool.arrays import Array, first_tensor, is_compiling, to_device_of, to_numpy
 from obbtool.backends import Backend, Pairs, backend_for
 from obbtool.backends.host import checked
 from obbtool.boxes.checking import as_boxes
@@ -18,7 +19,7 @@ from obbtool.detections import Detections
 from obbtool.errors import ObbError, warn
 from obbtool.joining.coordinates import check_same_space, coordinate_systems
 from obbtool.joining.groups import shared_groups
-from obbtool.ops.overlap.dense import aligned_overlaps, overlap_matrix
+from obbtool.ops.overlap.dense import batch_overlaps
 from obbtool.ops.overlap.measures import Measure, measure_named
 from obbtool.ops.overlap.pairs import CodedBoxes, one_to_one, pairs_within
 from obbtool.ops.thresholds import at_least
@@ -31,6 +32,7 @@ def iou(
     mode: str = "iou",
     box: str | None = None,
     aligned: bool = False,
+    check: bool = True,
     backend: str | Backend | None = None,
 ) -> Array:
     """The overlap of each box of `a` with each box of `b`.
@@ -38,8 +40,9 @@ def iou(
     Parameters
     ----------
     a, b : array_like, Tensor, Detections or path
-        Upright boxes [N, 4], rotated boxes [N, 5], or corners [N, 2K] or [N, K, 2].
-        The two sides may differ in kind.
+        Upright boxes [..., N, 4], rotated boxes [..., N, 5], or corners [..., N, 2K] or
+        [..., N, K, 2]. The two sides may differ in kind. Leading dimensions are batches, and
+        broadcast.
     mode : {"iou", "iof", "ios", "probiou", "bev"}
         Divide the intersection by the union, by the area of `a`, or by the smaller area.
         "probiou" is Ultralytics' measure, which compares Gaussians. 3D boxes are measured by
@@ -48,12 +51,15 @@ def iou(
         The kind of box on both sides, where the shape does not tell: "box3d" for [N, 7].
     aligned : bool, default False
         Compare row i of `a` with row i of `b` alone.
+    check : bool, default True
+        Raise an error for a box with NaN, infinity or a negative side. If False, and always under
+        `torch.compile` and `torch.export`, its pairs are NaN instead, and a GPU is not waited for.
     backend : str, optional
         Where to compute. By default a tensor's own GPU, else `$OBBTOOL_BACKEND`, else "cpu".
 
     Returns
     -------
-    ndarray or Tensor of shape [N, M], or [N] if aligned
+    ndarray or Tensor of shape [..., N, M], or [..., N] if aligned
         In float32 if both sides are. Tensors give a tensor on their device, with gradients.
 
     Examples
@@ -61,12 +67,13 @@ def iou(
     >>> iou([[1, 1, 2, 2, 0]], [[0, 0, 2, 1], [5, 5, 6, 6]])
     array([[0.5, 0. ]])
     """
-    engine, home, measure = backend_for(backend, a, b), first_tensor(a, b), measure_named(mode)
+    home, measure = first_tensor(a, b), measure_named(mode)
     a, b = _read(a, box), _read(b, box)
     check_for_matrix(a, b, measure)
-    rows, columns = _boxes(a, "a", box, home), _boxes(b, "b", box, home)
-    measure.warn_if_unsuited(rows, columns)
-    return (aligned_overlaps if aligned else overlap_matrix)(rows, columns, measure, engine)
+    rows, columns = batch_of(a, "a", box, home), batch_of(b, "b", box, home)
+    if check := check and not is_compiling():
+        check_batches(rows, columns, ("a", "b"), measure, backend)
+    return batch_overlaps(rows, columns, measure, aligned, check, backend)
 
 
 def iou_pairs(
@@ -192,10 +199,10 @@ def _read(value: Any, box: str | None) -> Any:
     return as_table(value, box) if is_table_like(value) else value
 
 
-def _boxes(value: Any, name: str, box: str | None, home: Array = None) -> Boxes:
-    """Checked, and on the device of `home` if that is a tensor. Otherwise in NumPy."""
+def _boxes(value: Any, name: str, box: str | None) -> Boxes:
+    """Checked, and in NumPy."""
     boxes = value.shapes if isinstance(value, Detections) else as_boxes(value, name, box)
-    return checked(boxes.with_numbers(to_device_of(boxes.numbers, home)), name)
+    return checked(boxes.with_numbers(to_numpy(boxes.numbers)), name)
 
 
 def _coded(

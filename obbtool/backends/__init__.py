@@ -2,6 +2,7 @@
 
 import os
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import lru_cache
 from importlib import import_module
@@ -42,6 +43,17 @@ class Pairs(NamedTuple):
     iou: Floats
 
 
+class Slopes(NamedTuple):
+    """Aligned overlaps, and their derivatives by each side's numbers.
+
+    A side whose derivatives were not wanted has no columns.
+    """
+
+    values: Array
+    by_a: Array
+    by_b: Array
+
+
 class Groups(NamedTuple):
     """Boxes sorted into groups: group g is `boxes[starts[g]:starts[g + 1]]`."""
 
@@ -58,8 +70,8 @@ class Backend(Protocol):
     There are three layouts of boxes here, told apart by width: 4 numbers are an upright box, 5 a
     rotated one, and 8 or more a polygon's corners. Every kind of box reduces to one of them.
 
-    Arrays are NumPy's. If a backend `uses_tensors`, `overlaps` and `suppress` also accept tensors,
-    and then return a tensor.
+    Arrays are NumPy's. If a backend `uses_tensors`, all but `pairs` also accept tensors,
+    and then return tensors.
     """
 
     description: str
@@ -73,6 +85,9 @@ class Backend(Protocol):
 
     def overlaps(self, a: Array, b: Array, mode: str, aligned: bool) -> Array:
         """The overlap matrix of `a` and `b` or, if `aligned`, the overlap of row i with row i."""
+
+    def slopes(self, a: Array, b: Array, mode: str, wanted: tuple[bool, bool]) -> Slopes:
+        """Aligned `overlaps`, with their derivatives by each side that is wanted."""
 
     def pairs(self, a: Groups, b: Groups, mode: str, cutoff: float, limit: int = NO_LIMIT) -> Pairs:
         """The pairs within equal groups that overlap by more than the cutoff, in any order.
@@ -90,7 +105,33 @@ class Backend(Protocol):
         """
 
 
-def get_backend(choice: str | Backend | None = None, threads: int | None = None) -> Backend:
+class FusedBackend(ABC):
+    """A backend whose kernels do in a launch or two what is otherwise composed above it.
+
+    Its `overlaps` and `slopes` take unchecked boxes: they untangle quads, and give NaN for the
+    pairs of a bad box. Its matrices may be batches, [..., N, width] with [..., M, width].
+    """
+
+    @abstractmethod
+    def faults(self, first: Array, second: Array, second_holds: str = "boxes") -> Array:
+        """Integers on the device, all 0 if both arrays are sound. Nothing waits for them.
+
+        The first holds boxes. The second holds "boxes", "scores", or "scores or NaN".
+        """
+
+    @abstractmethod
+    def suppressed(self, boxes: Array, codes: Array, mode: str, cutoff: float) -> Array | None:
+        """Which rows greedy NMS drops, earlier rows first; None if they are too crowded to tell so.
+
+        Only rows with equal codes compete, or all rows if `codes` is None.
+        """
+
+
+Choice = str | Backend | None
+"""A backend, its name, or None for the default."""
+
+
+def get_backend(choice: Choice = None, threads: int | None = None) -> Backend:
     """The chosen backend. `OBBTOOL_BACKEND` and `OBBTOOL_THREADS` fill in what is not given."""
     if choice is not None and not isinstance(choice, str):
         if not hasattr(choice, "overlaps"):
@@ -110,11 +151,16 @@ def _factory(name: str) -> tuple[Callable[..., Backend], tuple[str, ...]]:
     raise ObbError(f"unknown backend {quoted(name)}. Choose from {choices}.")
 
 
-def backend_for(choice: str | Backend | None, *arrays: Array) -> Backend:
-    """As `get_backend`, but the default is the accelerator that an input tensor is on, if any."""
+def backend_for(choice: Choice, *arrays: Array) -> Backend:
+    """As `get_backend`, but the default is the accelerator that an input tensor is on, if any.
+
+    `OBBTOOL_BACKEND` cannot move such a tensor, but `torch:cuda` there serves it without Triton.
+    """
     for array in arrays if choice is None else ():
         if is_tensor(array) and (device := array.device).type != "cpu":
-            return get_backend(str(device) if device.type == "cuda" else f"torch:{device}")
+            avoids_triton = os.environ.get("OBBTOOL_BACKEND", "").startswith("torch:cuda")
+            uses_triton = device.type == "cuda" and not avoids_triton
+            return get_backend(str(device) if uses_triton else f"torch:{device}")
     return get_backend(choice)
 
 

@@ -1,5 +1,6 @@
 """Compiled sequential loops that run on the host, whichever backend is chosen."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,12 +21,17 @@ Weights = NDArray[np.int32]
 """[images, RESAMPLES_AT_ONCE]: how often each image was drawn."""
 
 
-def checked(boxes: Boxes, name: str) -> Boxes:
+def checked(boxes: Boxes, name: str, leading: Sequence[int] = ()) -> Boxes:
     """Validate an argument's boxes. `check_boxes` runs only if a fast compiled check fails."""
-    is_plain = _is_packed(boxes.numbers) and not boxes.kind.is_3d
-    if not (is_plain and _core.are_sound(boxes.for_backend(), MAX_MAGNITUDE)):
-        check_boxes(boxes, in_argument(name))
+    if not are_surely_valid(boxes):
+        check_boxes(boxes, in_argument(name, leading))
     return boxes
+
+
+def are_surely_valid(boxes: Boxes) -> bool:
+    """A fast check, which says no wherever it does not apply."""
+    is_plain = _is_packed(boxes.numbers) and not boxes.kind.is_3d
+    return is_plain and _core.are_sound(boxes.for_backend(), MAX_MAGNITUDE)
 
 
 def quickly_untangled(boxes: Boxes) -> Boxes:

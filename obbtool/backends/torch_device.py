@@ -1,6 +1,7 @@
 """`torch:DEVICE`: the portable code on any device that torch has."""
 
 from contextlib import suppress
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -23,8 +24,8 @@ def create(threads: int, device: str) -> Backend:
         with suppress(ModuleNotFoundError):
             import_module(plugin)  # It registers the device.
     try:
-        handle = torch.ones(1, device=device).device
-        torch.ones(1, device=handle).item()
+        handle = torch.empty(1, device=device).device
+        _try_out(torch, handle)
     except (RuntimeError, AssertionError, ImportError):  # torch has no one error for this.
         remedy = f"Install {plugin} and its driver" if plugin else "Install a build that has it"
         alternative = ", or simulate it with mlu-stub" if kind == "mlu" else ""
@@ -32,6 +33,11 @@ def create(threads: int, device: str) -> Backend:
             name, f"torch {torch.__version__} cannot compute on {device!r}", remedy + alternative
         ) from None
     return PortableBackend(on_torch(handle), f"{handle}, torch {torch.__version__}", threads)
+
+
+@cache  # It waits for the device, and a backend is made for every call.
+def _try_out(torch: Any, handle: Any) -> None:
+    torch.ones(1, device=handle).item()
 
 
 def import_torch(backend: str, extra: str) -> Any:

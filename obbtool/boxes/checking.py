@@ -5,16 +5,17 @@ so the two are separate steps.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from obbtool.arrays import (
     Array,
-    Flags,
     Floats,
     as_array,
     detached,
+    ignoring_float_errors,
     namespace,
     to_compute_type,
     to_numpy,
@@ -39,31 +40,34 @@ def has_corner_axis(array: Array) -> bool:
 def flat_corners(array: Array) -> tuple[Array, BoxKind | None]:
     """The array with one axis for a box's numbers, and the kind that its shape implies, if any."""
     if not has_corner_axis(array):
-        return array, default_kind(array.shape[-1]) if array.ndim else None
+        return array, default_kind(int(array.shape[-1])) if array.ndim else None
     width = 2 * array.shape[-2]
     return array.reshape(*array.shape[:-2], width), default_kind(width) or POLY
 
 
-def as_batch(values: ArrayLike, name: str, box: str | None = None) -> tuple[Boxes, tuple[int, ...]]:
-    """Boxes with any leading dimensions as one list, and those dimensions. Nothing is checked.
+class Batch(NamedTuple):
+    """Boxes with any leading dimensions as one list, and those dimensions."""
 
-    `box` names their kind, which is otherwise told from their shape.
-    """
-    given = to_compute_type(as_array(values, name))
-    named = None if box is None else KINDS[one_of("kind of box", box, KINDS)]
-    if given.ndim == 1 and not len(given):
-        return Boxes(given.reshape(0, (named or RBOX).widths[0]), named or RBOX), (0,)
-    numbers, kind = flat_corners(given)
-    if named and not (numbers.ndim and numbers.shape[-1] in named.widths):
-        raise ObbError(f"{name}: shape {tuple(given.shape)} does not suit {named}: {named.layout}.")
-    if (kind := named or kind) is None:
-        raise _not_boxes(name, given.shape)
-    rows = numbers if numbers.ndim == 2 else numbers.reshape(-1, numbers.shape[-1])
-    return Boxes(rows, kind), tuple(numbers.shape[:-1])
+    boxes: Boxes
+    leading: tuple[int, ...]
+
+    def stacked(self) -> Array:
+        """The numbers with their leading dimensions."""
+        numbers = self.boxes.numbers
+        return (
+            numbers if len(self.leading) == 1 else numbers.reshape(*self.leading, self.boxes.width)
+        )
+
+    def broadcast_to(self, leading: tuple[int, ...]) -> Boxes:
+        if leading == self.leading:
+            return self.boxes
+        width, xp = self.boxes.width, namespace(self.boxes.numbers)
+        numbers = xp.broadcast_to(self.stacked(), (*leading, width))
+        return self.boxes.with_numbers(numbers.reshape(-1, width))
 
 
-def as_boxes(values: ArrayLike, name: str, box: str | None = None) -> Boxes:
-    """A list of boxes, or a lone box as one row. A tensor stays one. Nothing is checked."""
+def as_batch(values: ArrayLike, name: str, box: str | None = None) -> Batch:
+    """`box` names the kind, which is otherwise told from the shape. Nothing is checked."""
     # The usual argument needs nothing done to it, and these calls are made once an image.
     if (
         type(values) is np.ndarray
@@ -72,7 +76,22 @@ def as_boxes(values: ArrayLike, name: str, box: str | None = None) -> Boxes:
         and values.dtype in _COMPUTE_TYPES
         and (kind := default_kind(values.shape[1]))
     ):
-        return Boxes(values, kind)
+        return Batch(Boxes(values, kind), values.shape[:1])
+    given = to_compute_type(as_array(values, name))
+    named = None if box is None else KINDS[one_of("kind of box", box, KINDS)]
+    if given.ndim == 1 and not len(given):
+        return Batch(Boxes(given.reshape(0, (named or RBOX).widths[0]), named or RBOX), (0,))
+    numbers, kind = flat_corners(given)
+    if named and not (numbers.ndim and numbers.shape[-1] in named.widths):
+        raise ObbError(f"{name}: shape {tuple(given.shape)} does not suit {named}: {named.layout}.")
+    if (kind := named or kind) is None:
+        raise _not_boxes(name, given.shape)
+    rows = numbers if numbers.ndim == 2 else numbers.reshape(-1, numbers.shape[-1])
+    return Batch(Boxes(rows, kind), tuple(numbers.shape[:-1]))
+
+
+def as_boxes(values: ArrayLike, name: str, box: str | None = None) -> Boxes:
+    """A list of boxes, or a lone box as one row. A tensor stays one. Nothing is checked."""
     boxes, leading = as_batch(values, name, box)
     if len(leading) > 1:
         raise _not_boxes(name, np.shape(values))
@@ -92,7 +111,10 @@ def _not_boxes(name: str, shape: Sequence[int]) -> ObbError:
     )
 
 
-def in_argument(name: str) -> Locate:
+def in_argument(name: str, leading: Sequence[int] = ()) -> Locate:
+    """With several `leading` dimensions, a row of the flattened array is named by all of them."""
+    if len(leading) > 1:
+        return lambda row: f"{name}{[int(k) for k in np.unravel_index(row, leading)]}"
     return lambda row: f"{name}[{row}]"
 
 
@@ -122,21 +144,21 @@ def check_boxes(boxes: Boxes, locate: Locate) -> None:
         )
 
 
-@np.errstate(all="ignore")
 def have_negative_sides(boxes: Boxes) -> Array:
     negative = namespace(boxes.numbers).zeros_like(boxes.numbers[:, 0], dtype=bool)
-    for side in boxes.kind.sides(detached(boxes.numbers)):
-        negative |= side < 0
+    with ignoring_float_errors(boxes.numbers):
+        for side in boxes.kind.sides(detached(boxes.numbers)):
+            negative = negative | (side < 0)
     return negative
 
 
-def are_valid(boxes: Boxes) -> Flags:
+def are_valid(boxes: Boxes) -> Array:
     """Which boxes `check_boxes` would pass."""
-    return np.asarray(_are_finite(boxes.numbers).all(axis=1) & ~have_negative_sides(boxes))
+    return _are_finite(detached(boxes.numbers)).all(1) & ~have_negative_sides(boxes)
 
 
-def _are_finite(numbers: Floats) -> Flags:
-    return np.asarray(np.abs(numbers, dtype=np.float64) <= MAX_MAGNITUDE)
+def _are_finite(numbers: Array) -> Array:
+    return abs(numbers) <= min(MAX_MAGNITUDE, float(namespace(numbers).finfo(numbers.dtype).max))
 
 
 def check_scores(scores: Array, locate: Locate) -> None:

@@ -111,7 +111,9 @@ class _HBox(BoxKind):
     is_rectangle = True
 
     def corners(self, numbers: Array) -> Array:
-        return numbers[:, [0, 1, 2, 1, 2, 3, 0, 3]]
+        # A list of columns would have to be uploaded to a GPU, which waits for it.
+        left, top, right, bottom = numbers.T
+        return namespace(numbers).stack([left, top, right, top, right, bottom, left, bottom], 1)
 
     def area(self, numbers: Array) -> Array:
         width, height = self.sides(numbers)

@@ -22,31 +22,40 @@ def padded(polygons: Array, width: int) -> Array:
     return namespace(polygons).hstack([polygons, *[polygons[:, -2:]] * missing])
 
 
-def untangled(boxes: Array) -> Array:
+def untangled(boxes: Array, values: Array = None) -> Array:
     """The same boxes, with two corners of each self-crossing quad swapped.
+
+    Given `values` of the same shape, it makes those swaps in them instead.
 
     >>> untangled(np.array([[0.0, 0, 4, 0, 0, 2, 4, 2]]))
     array([[0., 0., 4., 0., 4., 2., 0., 2.]])
     """
-    if boxes.shape[1] != 8 or not len(boxes):
-        return boxes
+    values = boxes if values is None else values
+    if boxes.shape[1] != 8:
+        return values
     xp, plain = namespace(boxes), detached(boxes)
-    step = 4096 if xp is np else len(boxes)  # On the host, pieces that stay in cache.
-    pieces = [plain[start : start + step] for start in range(0, len(boxes), step)]
+    # On the host, pieces that stay in cache.
+    pieces = np.split(plain, range(4096, len(plain), 4096)) if xp is np else [plain]
     turns = xp.hstack(list(map(_turns, pieces)))
     # A bow tie turns each way twice, at neighbouring corners.
     left, right = turns > 0, turns < 0
-    changes = left & right[[1, 2, 3, 0]] | right & left[[1, 2, 3, 0]]
+    changes = left & xp.roll(right, -1, 0) | right & xp.roll(left, -1, 0)
     first_crosses_third, second_crosses_fourth = changes[0] & changes[2], changes[1] & changes[3]
-    if not (first_crosses_third | second_crosses_fourth).any():
-        return boxes
-    mended = xp.where(first_crosses_third[:, None], boxes[:, [0, 1, 4, 5, 2, 3, 6, 7]], boxes)
-    return xp.where(second_crosses_fourth[:, None], boxes[:, [0, 1, 2, 3, 6, 7, 4, 5]], mended)
+    # A tensor is not asked, since a GPU would have to wait for the answer.
+    if xp is np and not (first_crosses_third | second_crosses_fourth).any():
+        return values
+    first, second, third, fourth = (values[:, k : k + 2] for k in range(0, 8, 2))
+    mended = xp.where(
+        first_crosses_third[:, None], xp.hstack([first, third, second, fourth]), values
+    )
+    return xp.where(
+        second_crosses_fourth[:, None], xp.hstack([first, second, fourth, third]), mended
+    )
 
 
 def _turns(quads: Array) -> Array:
     """Positive where the outline turns one way at a corner, and negative for the other."""
-    points = to_float64(quads.T[[6, 7, 0, 1, 2, 3, 4, 5, 6, 7, 0, 1]])
+    points = to_float64(namespace(quads).vstack([quads.T[6:], quads.T, quads.T[:2]]))
     sides = points[2:] - points[:-2]
     dx, dy = sides[0::2], sides[1::2]
     return dx[:-1] * dy[1:] - dy[:-1] * dx[1:]

@@ -22,7 +22,7 @@ from obbtool.formats.shared import arrays, records
 from obbtool.image_table import IMAGE_KEYS, ImageTable, as_size
 from obbtool.names import Name, Names, Origins, index_or_name
 from obbtool.ops.precision import as_type
-from obbtool.ops.suppression.multiclass import ScoredBoxes
+from obbtool.ops.suppression.scored_boxes import ScoredBoxes
 
 _NAMES = ("boxes", "scores", "labels", "images", "rois_num")
 _WRITTEN = (

@@ -1,7 +1,4 @@
-"""Stable sorting and grouping. NumPy's unstable sorts use SIMD, so ties are broken in the key.
-
-The first three serve tensors too, so that plain NMS need not leave its device.
-"""
+"""Stable sorting and grouping. NumPy's unstable sorts use SIMD, so ties are broken in the key."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -9,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from obbtool import progress
-from obbtool.arrays import Array, Floats, Indices, is_tensor, namespace, to_device_of
+from obbtool.arrays import Floats, Indices
 from obbtool.backends.host import falling_order
 
 _CHUNK_ROWS = 1 << 19
@@ -21,13 +18,11 @@ def argsort_descending(values: Floats) -> Indices:
     >>> argsort_descending(np.array([0.2, 0.9, 0.2, 0.5])).tolist()
     [1, 3, 0, 2]
     """
-    return _stable_order(-values) if is_tensor(values) else falling_order(values)
+    return falling_order(values)
 
 
 def argsort_codes(codes: Indices) -> Indices:
     """Positions from the lowest code up, ties in input order. Codes are not negative."""
-    if is_tensor(codes):
-        return _stable_order(codes)
     return np.arange(len(codes)) if is_sorted(codes) else _sort_by(codes, np.arange(len(codes)))
 
 
@@ -41,10 +36,8 @@ def run_starts(codes: Indices) -> Indices:
     >>> run_starts(np.array([4, 4, 7])).tolist()
     [0, 2, 3]
     """
-    xp, outside = namespace(codes), to_device_of(np.array([-1]), codes)
-    fenced = xp.hstack([outside, codes, outside - 1])
-    starts: Indices = xp.where(fenced[1:] != fenced[:-1])[0]
-    return starts
+    fenced = np.concatenate([[-1], codes, [-2]])
+    return np.flatnonzero(fenced[1:] != fenced[:-1])
 
 
 def places_in_runs(starts: Indices) -> Indices:
@@ -83,11 +76,6 @@ def chunks_of_runs(starts: Indices) -> Iterator[slice]:
     for first, last in pairwise(sorted({*cuts.tolist(), len(starts) - 1})):
         yield slice(first, last + 1)
         progress.reached(int(starts[last]), int(starts[-1]))
-
-
-def _stable_order(tensor: Array) -> Indices:
-    order: Indices = tensor.argsort(stable=True)
-    return order
 
 
 def _sort_by(codes: Indices, positions: Indices) -> Indices:

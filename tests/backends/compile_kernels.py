@@ -4,19 +4,23 @@ It is a program of its own because `triton.compile`, which this reaches, cannot 
 TRITON_INTERPRET is set.
 """
 
+import io
 import json
+import re
 import sys
 import warnings
+from contextlib import redirect_stdout
 
 import numpy as np
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from obbtool.backends import Pairs
-from obbtool.backends.cuda.launch import GPU, CudaBackend
-from obbtool.backends.host import Greedy
-from obbtool.backends.portable import Side, bins
+from obbtool.backends import Groups
+from obbtool.backends.cuda.backend import CudaBackend
+from obbtool.backends.cuda.kernels.common import Question
+from obbtool.backends.cuda.launch import GPU, Launcher
+from obbtool.backends.portable import bins
 from obbtool.backends.portable.shapes import prepare
 from obbtool.backends.torch_device import on_torch
 
@@ -34,6 +38,14 @@ class Absent:
         return GPUTarget("cuda", int(sys.argv[1]), 32)
 
 
+def usage(log):
+    """From the assembler's log."""
+    return {
+        "registers": int(re.search(r"Used (\d+) registers", log)[1]),
+        "spilled": sum(map(int, re.findall(r"(\d+) bytes spill", log))),
+    }
+
+
 class Compiling:
     """In place of a kernel: Triton binds and specialises the arguments, and stops before launch."""
 
@@ -42,36 +54,47 @@ class Compiling:
 
     def __getitem__(self, grid):
         def compile(*arguments, **constants):
-            compiled = self.kernel.warmup(*arguments, grid=grid, **constants)
-            record = {"kernel": self.kernel.__name__, "form": constants.get("FORM")}
+            with redirect_stdout(io.StringIO()) as log:
+                compiled = self.kernel.warmup(*arguments, grid=grid, **constants)
+            if not log.getvalue():  # It was compiled before.
+                return
+            asked = next((own for own in arguments if isinstance(own, Question)), None)
+            record = {"kernel": self.kernel.__name__, "question": asked and vars(asked)}
             record |= {"signature": compiled.src.signature, "ptx": compiled.asm["ptx"]}
-            print(json.dumps(record | {"cubin": len(compiled.asm["cubin"])}))
+            print(json.dumps(record | usage(log.getvalue())), flush=True)
 
         return compile
 
 
-class Compiler(CudaBackend):
-    def _launch(self, kernel, *arguments, **constants):
-        super()._launch(Compiling(kernel), *arguments, **constants)
+class Compiler(Launcher):
+    def __call__(self, kernel, *arguments, **constants):
+        super().__call__(Compiling(kernel), *arguments, **constants)
 
 
 def main():
     warnings.simplefilter("error")
+    triton.knobs.nvidia.dump_ptxas_log = triton.knobs.compilation.always_compile = True
     triton.runtime.driver.set_active(Absent())
-    backend = Compiler(on_torch(torch.device("cpu")), "", 1, GPU)
-    backend.ask_host = lambda a, b, i, j, mode: np.zeros(len(i), a.fields.numpy().dtype)
-    rows = torch.arange(2)
+    backend = CudaBackend(on_torch(torch.device("cpu")), "", 1, GPU)
+    backend.launch, rows = Compiler(backend.device, GPU), torch.arange(2)
     for dtype in torch.float32, torch.float64:
         for width, mode in (4, "iou"), (5, "ios"), (8, "iof"):
             boxes = torch.ones(2, width, dtype=dtype)
             shapes = prepare(boxes, boxes, backend.device)
             backend.run_listed(shapes, shapes, rows, rows, mode)
-            backend.run_matrix(shapes, shapes, mode)
+            backend.overlaps(boxes, boxes, mode, aligned=False)
+            backend.slopes(boxes, boxes, mode, (True, True))
+            backend.suppress(Groups(boxes, np.array([0, 2])), "iou", np.array([0.5]))
+        backend.faults(boxes, boxes)
         (tier,) = bins.Bins.of(shapes, rows, rows, 1, backend.device).tiers
         backend.run_meeting(tier, tier, rows, rows)
-    backend.run_greedy(
-        Side(shapes, rows[:0], rows[:0]), Pairs(rows, rows, rows), Greedy(2, 1, np.ones(1))
-    )
+
+    rboxes, polygons = torch.ones(3, 5), torch.ones(2, 28)
+    backend.overlaps(rboxes, polygons, "iou", aligned=False)  # Narrow, and of two kinds.
+    backend.overlaps(rboxes, rboxes, "iou", aligned=True)
+    backend.suppressed(rboxes, None, "iou", 0.5)
+    for holds in "scores", "scores or NaN":
+        backend.faults(rboxes, rboxes[:, 0], holds)
 
 
 if __name__ == "__main__":

@@ -63,7 +63,7 @@ def test_the_interpreter_is_announced_and_never_assumed(run, cuda, monkeypatch):
     ("name", "missing", "remedy"),
     [
         ("cuda", "torch", r"pip install '.\[cuda\]'"),
-        ("cuda", "triton", "or use torch:cuda"),
+        ("cuda", "triton", "OBBTOOL_BACKEND=torch:cuda"),
         ("torch:cpu", "torch", r"pip install '.\[torch\]'"),
         ("torch:mlu", "torch_mlu", "Install torch_mlu.*mlu-stub"),
         ("torch:meta", "nothing", "cannot compute on 'meta'"),

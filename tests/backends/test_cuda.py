@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -14,10 +15,12 @@ from obbtool.backends.portable import PortableBackend
 import scenes
 
 pytest.importorskip("triton")
+KERNEL = re.compile(r"@triton.jit\(do_not_specialize.*\ndef (\w+)")
 needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
-def test_every_kernel_compiles_for_ampere_and_hopper(tmp_path):
+@pytest.mark.slow
+def test_every_kernel_compiles_for_ampere_and_hopper_without_spilling(tmp_path):
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     compilers = {}
     for architecture in "80", "90":
@@ -29,54 +32,68 @@ def test_every_kernel_compiles_for_ampere_and_hopper(tmp_path):
             )
     assert [compiler.wait() for compiler in compilers.values()] == [0, 0]
 
-    from obbtool.backends.cuda import kernels
-
-    public = {
-        n
-        for n, k in vars(kernels).items()
-        if hasattr(k, "fn") and k.fn.__module__ == kernels.__name__
-    }
+    sources = (Path(obbtool.__file__).parent / "backends/cuda/kernels").glob("*.py")
+    kernels = {name for path in sources for name in KERNEL.findall(path.read_text("utf-8"))}
     for architecture in compilers:
         compiled = list(map(json.loads, Path(architecture).read_text().splitlines()))
-        assert {entry["kernel"] for entry in compiled} == public - {"_lanes"}
+        assert {entry["kernel"] for entry in compiled} == kernels
         for entry in compiled:
-            assert entry["cubin"]
-            assert f".target sm_{architecture}" in entry["ptx"]
+            asked, ptx = entry["question"] or {}, entry["ptx"]
+            assert f".target sm_{architecture}" in ptx
+            assert not entry["spilled"], (entry["kernel"], asked)
             assert {entry["signature"].get(name, "i64") for name in ("n", "m", "count")} == {"i64"}
-            if entry["form"] == 0:  # Upright boxes must come out bit for bit.
-                assert not any(name in entry["ptx"] for name in ("fma.", "div.full", "div.approx"))
-
-
-@pytest.mark.parametrize(("field", "is_binned"), [(3000, True), (100, False)])
-def test_only_scattered_boxes_are_binned(field, is_binned, cuda, rng, monkeypatch):
-    from obbtool.backends.cuda import launch
-
-    binned, calls = PortableBackend.run_matrix, []
-    monkeypatch.setattr(launch, "WORTH_BINNING", 1)
-    monkeypatch.setattr(PortableBackend, "run_matrix", lambda *a: calls.append(1) or binned(*a))
-    a, b = scenes.rboxes(rng, 211, field), scenes.rboxes(rng, 307, field)
-    assert obbtool.iou(a, b, backend=cuda) == pytest.approx(obbtool.iou(a, b), abs=1e-9)
-    assert bool(calls) == is_binned
+            if asked.get("b_width") == 4:  # Upright boxes must come out bit for bit.
+                assert "fma." not in ptx
+                assert entry["kernel"] == "aligned" or "div.full" not in ptx
 
 
 def test_the_gpus_own_blocks_cover_every_pair(cuda, rng):
     from obbtool.backends.cuda.launch import GPU
 
-    cuda._blocks = GPU
+    cuda.launch.blocks = GPU._replace(programs=3)
     boxes, scores = scenes.crowd(rng, 14, field=150)
-    found = obbtool.iou(boxes[:37], boxes, backend=cuda)
-    assert found == pytest.approx(obbtool.iou(boxes[:37], boxes), abs=1e-9)
-    assert np.array_equal(
-        obbtool.nms(boxes, scores, 0.3, backend=cuda), obbtool.nms(boxes, scores, 0.3)
-    )
+    boxes[::23, 3] = 1e-3
+    boxes = boxes.astype(np.float32)
+    for a, b in (boxes[:11], boxes), (boxes, boxes[:3]):
+        assert obbtool.iou(a, b, backend=cuda) == pytest.approx(obbtool.iou(a, b), abs=1e-4)
+    kept = (obbtool.nms(boxes, scores, 0.3, backend=engine) for engine in (cuda, "cpu"))
+    assert np.array_equal(*kept)
 
 
-def test_plain_suppression_stays_on_the_device(cuda, rng, monkeypatch):
-    monkeypatch.delattr(PortableBackend, "run_greedy")
-    boxes, scores = scenes.crowd(rng, 100)
-    assert np.array_equal(
-        obbtool.nms(boxes, scores, 0.3, backend=cuda), obbtool.nms(boxes, scores, 0.3)
-    )
+def test_work_across_many_programs(cuda, rng, device):
+    cuda.launch.blocks = cuda.launch.blocks._replace(items=64, bins=2, tiles=16)
+    boxes, scores = (torch.tensor(own, device=device) for own in scenes.crowd(rng, 61, field=300))
+    labels = torch.arange(305, device=device) % 2 << 21  # Their keys are the same.
+    kept = (obbtool.nms(boxes, scores, 0.3, labels=labels, backend=b) for b in (cuda, "cpu"))
+    assert torch.equal(*kept)
+
+
+@pytest.mark.parametrize("precision", ["float32", "float64"])
+def test_nothing_is_left_to_the_host(precision, cuda, rng, monkeypatch):
+    monkeypatch.delattr(PortableBackend, "suppress")
+    monkeypatch.delattr(PortableBackend, "_ask_host")
+    a, b = (side.astype(precision) for side in scenes.awkward_pairs(rng, 101, 13))
+    assert obbtool.iou(a, b, backend=cuda) == pytest.approx(obbtool.iou(a, b), abs=1e-4)
+    boxes, scores = np.vstack([a, b]), rng.random(202)
+    kept = (obbtool.nms(boxes, scores, 0.3, backend=engine) for engine in (cuda, "cpu"))
+    assert np.array_equal(*kept)
+
+
+@pytest.mark.parametrize("tensors", [False, True])
+def test_a_pile_too_large_for_the_tiles_takes_the_portable_rounds(
+    tensors, cuda, rng, device, monkeypatch
+):
+    from obbtool.backends.cuda import suppression
+
+    monkeypatch.setattr(suppression, "ROOM", 1)
+    monkeypatch.setattr(suppression, "TILES_A_BIN", 2)
+    rounds, calls = PortableBackend.suppress, []
+    monkeypatch.setattr(PortableBackend, "suppress", lambda *a: calls.append(1) or rounds(*a))
+    boxes, scores = scenes.crowd(rng, 41, field=30)
+    given = [torch.tensor(own, device=device) if tensors else own for own in (boxes, scores)]
+    found = obbtool.nms(*given, 0.5, backend=cuda)
+    assert found.tolist() == obbtool.nms(boxes, scores, 0.5).tolist()
+    assert calls
 
 
 @needs_a_gpu

@@ -13,17 +13,18 @@ import torch
 import obbtool
 from obbtool.backends import Groups, get_backend, portable
 
+import exact
 import scenes
 
 precisions = pytest.mark.parametrize("precision", ["float32", "float64"])
 forms = pytest.mark.parametrize("kind", ["hbox", "rbox", "dart"])
 
 
-def assert_close(found, right, backend):
+def assert_close(found, right, backend, is_zero=None):
     is_double = str(backend.place(right[:0]).dtype).endswith("float64")
     assert found.dtype == right.dtype
     np.testing.assert_allclose(found, right, rtol=0, atol=1e-9 if is_double else 1e-4)
-    assert not found[right == 0].any()
+    assert not found[right == 0 if is_zero is None else is_zero].any()
     assert found.max(initial=0) <= 1
 
 
@@ -67,8 +68,15 @@ def test_overlaps(first, second, mode, precision, rng, each_backend):
 def test_slivers_specks_and_flush_edges(as_quads, precision, orders, rng, each_backend):
     sides = scenes.awkward_pairs(rng, 4099, orders)
     a, b = ((scenes.quads(side) if as_quads else side).astype(precision) for side in sides)
-    assert_agrees(a, b, each_backend, aligned=True)
-    assert_agrees(b, a, each_backend, aligned=True, mode="iof")
+    for p, q, mode in (a, b, "iou"), (b, a, "iof"):
+        found, right = (
+            obbtool.iou(p, q, aligned=True, mode=mode, backend=own) for own in (each_backend, "cpu")
+        )
+        # cpu rounds the faintest overlaps to 0. Where a backend does not, there must truly be one.
+        is_zero = right == 0
+        for k in np.flatnonzero(is_zero & (found > 0)):
+            is_zero[k] = exact.overlaps(p[k].tolist(), q[k].tolist())[mode] == 0
+        assert_close(found, right, each_backend, is_zero)
 
 
 @forms
@@ -163,11 +171,11 @@ def test_piles_are_suppressed_in_bounded_rounds(eta, rng, each_backend, monkeypa
     boxes = scenes.rboxes(rng, 97, 300)[np.minimum(rng.integers(0, 300, 503), 96)]
     scores, held = rng.random((1, 503)), [0]
     if hasattr(each_backend, "device"):
-        greedy = each_backend.run_greedy
+        greedy = each_backend._greedy
         monkeypatch.setattr(portable, "_PAIRS_A_BOX", 16)
         monkeypatch.setattr(portable, "_SPARE_BATCHES", 0)
         monkeypatch.setattr(
-            each_backend, "run_greedy", lambda *a: held.append(len(a[1].a)) or greedy(*a)
+            each_backend, "_greedy", lambda *a: held.append(len(a[1].a)) or greedy(*a)
         )
     options = {"nms_threshold": 0.8, "nms_eta": eta}
     found, right = (

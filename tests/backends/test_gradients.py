@@ -3,7 +3,8 @@ import pytest
 import torch
 
 import obbtool
-from obbtool.ops.overlap import gradients
+from obbtool.backends import portable
+from obbtool.ops.tensors import overlap
 
 import scenes
 
@@ -89,7 +90,8 @@ def test_every_backend_gives_the_same_gradients_at_map_coordinates(rng, each_bac
     near = scenes.rboxes(rng, 7, 40), scenes.rboxes(rng, 5, 40)
     a, b = leaves(*near)
     right = torch.autograd.grad((obbtool.iou(a, b) ** 2).sum(), (a, b))
-    monkeypatch.setattr(gradients, "_EDGE_PAIRS", 10)
+    monkeypatch.setattr(portable, "_EDGE_PAIRS", 10)
+    monkeypatch.setattr(overlap, "_ELEMENTS", 10)
     a, b = leaves(*(side + [5e5, 4e6, 0, 0, 0] for side in near))
     found = torch.autograd.grad((obbtool.iou(a, b, backend=each_backend) ** 2).sum(), (a, b))
     torch.testing.assert_close(found, right, atol=1e-5, rtol=0)

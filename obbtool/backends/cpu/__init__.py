@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 from obbtool.arrays import Array, Floats, Indices, to_numpy
-from obbtool.backends import NO_LIMIT, Backend, Groups, Pairs
+from obbtool.backends import NO_LIMIT, Backend, Groups, Pairs, Slopes
 from obbtool.errors import ObbError, counted
 
 try:
@@ -48,6 +48,16 @@ class CpuBackend:
         fill = self._engine.aligned if aligned else self._engine.matrix
         fill(_packed(a), _packed(b), _core.Mode[mode], out)
         return out
+
+    def slopes(self, a: Floats, b: Floats, mode: str, wanted: tuple[bool, bool]) -> Slopes:
+        a, b = _packed(a), _packed(b)
+        values = self.overlaps(a, b, mode, aligned=True)
+        by_a, by_b = (
+            np.zeros((len(side), side.shape[1] if is_wanted else 0), side.dtype)
+            for side, is_wanted in zip((a, b), wanted, strict=True)
+        )
+        self._engine.slopes(a, b, values, _core.Mode[mode], by_a, by_b)
+        return Slopes(values, by_a, by_b)
 
     def pairs(self, a: Groups, b: Groups, mode: str, cutoff: float, limit: int = NO_LIMIT) -> Pairs:
         sides = _packed(a.boxes), a.starts, _packed(b.boxes), b.starts

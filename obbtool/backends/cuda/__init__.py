@@ -1,29 +1,55 @@
 """`cuda`: Triton kernels on an NVIDIA GPU, or in Triton's interpreter where that is asked for."""
 
+from functools import cache
 from importlib import import_module
+from typing import Any
 
 from obbtool import progress
 from obbtool.backends import Backend, Unavailable
 from obbtool.backends.torch_device import import_torch, on_torch
 
 _BATCH = 1 << 22
+_OLDEST_TRITON = (3, 6)
+_WITHOUT_TRITON = "To do without Triton, set OBBTOOL_BACKEND=torch:cuda, or choose that backend"
 
 
 def create(threads: int, device: str | None = None) -> Backend:
     name = "cuda" if device is None else f"cuda:{device}"
     torch = import_torch(name, extra="cuda")
-    try:
-        triton = import_module("triton")
-    except ModuleNotFoundError:
-        remedy = "Run `pip install '.[cuda]'` in obbtool's clone, or use torch:cuda"
-        raise Unavailable(name, "Triton is not installed", remedy) from None
-
+    triton = _import_triton(name)
     if interpreted := bool(triton.knobs.runtime.interpret):
         progress.announce(
             "cuda: TRITON_INTERPRET is set, so the kernels run slowly on the host. No GPU is used."
         )
         handle, title = torch.device("cpu"), "Triton's interpreter; no GPU is used"
-    elif not torch.cuda.is_available():
+    else:
+        handle = _gpu(name, torch, device)
+        title = _start(name, torch, triton, handle)
+
+    # Imported late, since Triton decides whether to interpret a kernel when it is defined.
+    from obbtool.backends.cuda.backend import CudaBackend
+    from obbtool.backends.cuda.launch import GPU, INTERPRETER
+
+    description = f"{title}, Triton {triton.__version__}"
+    blocks = INTERPRETER if interpreted else GPU
+    return CudaBackend(
+        on_torch(handle, None if interpreted else _BATCH), description, threads, blocks
+    )
+
+
+def _import_triton(name: str) -> Any:
+    remedy = f"Run `pip install '.[cuda]'` in obbtool's clone. {_WITHOUT_TRITON}"
+    try:
+        triton = import_module("triton")
+    except ImportError:
+        raise Unavailable(name, "Triton is not installed", remedy) from None
+    if tuple(map(int, triton.__version__.split(".")[:2])) < _OLDEST_TRITON:
+        raise Unavailable(name, f"Triton {triton.__version__} is too old", remedy)
+    return triton
+
+
+def _gpu(name: str, torch: Any, device: str | None) -> Any:
+    if not torch.cuda.is_available():
         if torch.version.cuda:
             cause, remedy = "torch finds no GPU", "Check the driver with nvidia-smi"
         else:
@@ -32,18 +58,20 @@ def create(threads: int, device: str | None = None) -> Backend:
                 "Install a CUDA build of torch",
             )
         raise Unavailable(name, cause, f"{remedy}, or use the cpu backend")
-    elif (index := int(device or torch.cuda.current_device())) >= torch.cuda.device_count():
-        raise Unavailable(
-            name, f"GPUs end at cuda:{torch.cuda.device_count() - 1}", "Name one of them"
-        )
-    else:
-        handle, title = torch.device("cuda", index), torch.cuda.get_device_name(index)
+    if (index := int(device or torch.cuda.current_device())) >= torch.cuda.device_count():
+        last = torch.cuda.device_count() - 1
+        raise Unavailable(name, f"GPUs end at cuda:{last}", "Name one of them")
+    return torch.device("cuda", index)
 
-    # Imported late, since Triton decides whether to interpret a kernel when it is defined.
-    from obbtool.backends.cuda.launch import GPU, INTERPRETER, CudaBackend
 
-    description = f"{title}, Triton {triton.__version__}"
-    blocks = INTERPRETER if interpreted else GPU
-    return CudaBackend(
-        on_torch(handle, None if interpreted else _BATCH), description, threads, blocks
-    )
+@cache
+def _start(name: str, torch: Any, triton: Any, handle: Any) -> str:
+    """Start Triton's driver, which compiles a little C. Returns the name of the GPU."""
+    try:
+        triton.runtime.driver.active.get_current_target()
+    except Exception as error:  # Triton passes on whatever its compiler or linker raised.
+        first_line = str(error).partition("\n")[0].rstrip(".")
+        cause = f"Triton cannot start ({first_line})"
+        remedy = f"It needs a C compiler and Python's headers. {_WITHOUT_TRITON}"
+        raise Unavailable(name, cause, remedy) from None
+    return str(torch.cuda.get_device_name(handle))

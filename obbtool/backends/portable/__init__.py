@@ -10,15 +10,18 @@ from typing import NamedTuple
 import numpy as np
 
 from obbtool import progress
-from obbtool.arrays import Array, Floats, cast, is_tensor, to_device_of, to_numpy, type_name
-from obbtool.backends import NO_LIMIT, Groups, Pairs, get_backend
+from obbtool.arrays import Array, Floats, cast, empty, is_tensor, to_device_of, to_numpy, type_name
+from obbtool.backends import NO_LIMIT, Groups, Pairs, Slopes, get_backend
 from obbtool.backends.host import FORMER_RIVAL, UNDECIDED, Greedy
 from obbtool.backends.portable import bins, geometry
 from obbtool.backends.portable.device import Device
 from obbtool.backends.portable.shapes import DOUBTFUL, UPRIGHT, Shapes, prepare
+from obbtool.backends.portable.slopes import slopes
 
 _BAND = 1 << 26
 """How many matrix elements a device holds at once, when the result goes to the host."""
+_EDGE_PAIRS = 1 << 22
+"""How many pairs of edges are processed at once, which bounds the memory of the derivatives."""
 _PAIRS_A_BOX, _SPARE_BATCHES = 64, 2
 """These set the limit on how many pairs NMS holds at once."""
 
@@ -61,12 +64,27 @@ class PortableBackend:
             values = [self._measured(rows, columns, i, i, mode)[0] for i in pieces]
             return _like(self.device.xp.concat(values), a)
         if is_tensor(a):
-            return _like(self.run_matrix(prepare(a, b, self.device), columns, mode), a)
+            return _like(self._matrix(prepare(a, b, self.device), columns, mode), a)
         matrix = np.empty((len(a), len(b)), a.dtype)
         for start in range(0, len(a), step := max(_BAND // len(b), 1)):
             rows = prepare(a[start : start + step], b, self.device)
-            matrix[start : start + step] = to_numpy(self.run_matrix(rows, columns, mode))
+            matrix[start : start + step] = to_numpy(self._matrix(rows, columns, mode))
         return matrix
+
+    @np.errstate(all="ignore")
+    def slopes(self, a: Array, b: Array, mode: str, wanted: tuple[bool, bool]) -> Slopes:
+        """The derivatives are computed where the boxes lie."""
+        values = self.overlaps(a, b, mode, aligned=True)
+        step = max(_EDGE_PAIRS // (a.shape[1] * b.shape[1]), 1)
+
+        def by_side(own: Array, other: Array, is_first: bool) -> Array:
+            result = empty(own, (len(own), own.shape[1] if wanted[not is_first] else 0))
+            for start in range(0, len(own) if result.shape[1] else 0, step):
+                rows = slice(start, start + step)
+                result[rows] = slopes(own[rows], other[rows], values[rows], mode, is_first)
+            return result
+
+        return Slopes(values, by_side(a, b, True), by_side(b, a, False))
 
     @np.errstate(all="ignore")
     def pairs(self, a: Groups, b: Groups, mode: str, cutoff: float, limit: int = NO_LIMIT) -> Pairs:
@@ -101,7 +119,7 @@ class PortableBackend:
             if (rivals := self._rivals(leaders, rest, mode, float(cutoffs[-1]))) is None:
                 most = max(most // 8, _PAIRS_A_BOX)
                 continue
-            outcome = self.run_greedy(leaders, rivals, greedy)[rest.rows]
+            outcome = self._greedy(leaders, rivals, greedy)[rest.rows]
             suppressors[rest.rows] = xp.where(outcome == FORMER_RIVAL, firsts[rest.rows], outcome)
             rest, most = rest.only(outcome == UNDECIDED), most * 2
         return to_device_of(suppressors, groups.boxes)
@@ -115,7 +133,7 @@ class PortableBackend:
     def run_meeting(self, a: bins.Tier, b: bins.Tier, i: Array, j: Array) -> Array:
         return bins.meeting(a, b, i, j)
 
-    def run_matrix(self, a: Shapes, b: Shapes, mode: str) -> Array:
+    def _matrix(self, a: Shapes, b: Shapes, mode: str) -> Array:
         """The overlap matrix, computed only for the pairs whose bounding boxes intersect."""
         matrix = self.device.full((len(a), len(b)), 0, type_name(a.fields))
         sides = (Side(s, rows := self.device.arange(len(s)), rows * 0) for s in (a, b))
@@ -123,21 +141,24 @@ class PortableBackend:
             matrix[i, j] = self._measured(a, b, i, j, mode)[0]
         return matrix
 
-    def run_greedy(self, leaders: Side, rivals: Pairs, greedy: Greedy) -> Array:
+    def _greedy(self, leaders: Side, rivals: Pairs, greedy: Greedy) -> Array:
         """Every row's outcome in this round, from the sequential `Greedy.advance` on the host."""
         order = self.device.xp.argsort(rivals.a)
         ordered = Pairs(*(column[order] for column in rivals))
         found = _on_host(ordered, greedy.cutoffs.dtype, greedy.cutoffs[-1])
         return self.place(greedy.advance(to_numpy(leaders.rows), to_numpy(leaders.groups), found))
 
-    def ask_host(self, a: Shapes, b: Shapes, i: Array, j: Array, mode: str) -> Floats:
-        """Recompute these pairs on the `cpu` backend."""
+    def _ask_host(
+        self, a: Shapes, b: Shapes, i: Array, j: Array, mode: str, in_float64: bool = False
+    ) -> Floats:
+        """Recompute these pairs on the `cpu` backend. The result is in the boxes' precision."""
         if not self._has_asked_host:
             self._has_asked_host = True
             progress.note("The pairs too thin, or too near a threshold, were checked on the host.")
-        sides = (to_numpy(s.boxes[to_device_of(rows, s.boxes)]) for s, rows in ((a, i), (b, j)))
+        own, other = (to_numpy(s.boxes[to_device_of(k, s.boxes)]) for s, k in ((a, i), (b, j)))
+        sides = (side.astype(np.float64) if in_float64 else side for side in (own, other))
         values: Floats = self._host.overlaps(next(sides), next(sides), mode, aligned=True)
-        return values
+        return values.astype(own.dtype)
 
     def _side(self, groups: Groups, other: Array) -> Side:
         starts = self.place(groups.starts)
@@ -196,8 +217,8 @@ class PortableBackend:
     ) -> tuple[Array, Array]:
         """The pairs' overlaps, and whether each is above the cutoff.
 
-        With `strict`, an overlap of 0 is also rechecked when the cutoff is near 0. That is optional
-        because it then applies to most disjoint pairs.
+        With `strict`, as for NMS, a doubtful pair is computed in float64 and then rounded, and an
+        overlap of 0 is also rechecked when the cutoff is near 0.
         """
         values = self.run_listed(a, b, i, j, mode)
         is_above, is_doubtful = values > (cutoff or 0), values == DOUBTFUL
@@ -206,7 +227,7 @@ class PortableBackend:
             is_doubtful |= (abs(values - cutoff) < a.precision.tolerance) & ((values > 0) | strict)
         (doubtful,) = self.device.xp.nonzero(is_doubtful)
         if len(doubtful):
-            settled = self.ask_host(a, b, i[doubtful], j[doubtful], mode)
+            settled = self._ask_host(a, b, i[doubtful], j[doubtful], mode, in_float64=strict)
             values[doubtful] = self.place(settled)
             is_above[doubtful] = self.place(settled > (cutoff or 0))
         return values, is_above

@@ -18,7 +18,7 @@ from obbtool.backends.portable.shapes import (
     Shapes,
     X,
     Y,
-    rounding_factor,
+    roundings,
 )
 
 
@@ -49,7 +49,8 @@ def overlaps(first: Shapes, second: Shapes, i: Array, j: Array, mode: str) -> Ar
     # If the intersection is within rounding error of 0, or of the smaller box's area, it is set to
     # exactly that value.
     extent = xp.maximum(a[SPAN] + b[SPAN], abs(dx) + abs(dy))
-    error = rounding_factor(first, second) * extent * xp.minimum(a[SPAN], b[SPAN])
+    rounding = first.precision.roundoff * roundings(first.form, first.corners + second.corners)
+    error = rounding * extent * xp.minimum(a[SPAN], b[SPAN])
     smaller = xp.minimum(a[AREA], b[AREA])
     shared = xp.where(measured > error, xp.where(measured + error < smaller, measured, smaller), 0)
     whole = a[AREA] + b[AREA] - shared if mode == "iou" else a[AREA] if mode == "iof" else smaller

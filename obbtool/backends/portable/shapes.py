@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from obbtool.arrays import Array, cast, is_tensor, namespace, to_numpy, type_name
 from obbtool.backends.portable.device import Device
-from obbtool.boxes.kinds import HBOX, RBOX, Boxes
+from obbtool.boxes.kinds import RBOX, Boxes
 
 LEFT, TOP, RIGHT, BOTTOM, AREA, SPAN, X, Y, OUTLINE = range(9)
 """The rows of `Shapes.fields`.
@@ -49,38 +49,45 @@ class Shapes:
 
     @property
     def corners(self) -> int:
-        return max(int(self.boxes.shape[1]) // 2, 4)
+        return corners_of(int(self.boxes.shape[1]))
 
     @property
     def precision(self) -> Precision:
         return PRECISIONS[type_name(self.fields)]
 
 
-def rounding_factor(a: Shapes, b: Shapes) -> float:
-    """Multiplied by a pair's extent and shorter span, this bounds the error of its intersection.
+def corners_of(width: int) -> int:
+    return max(width // 2, 4)
 
-    It is 1.5 times the C++ kernels' factor, for devices that divide less exactly.
+
+def form_of(a_width: int, b_width: int) -> int:
+    return {(4, 4): UPRIGHT, (5, 5): ROTATED}.get((a_width, b_width), POLYGON)
+
+
+def roundings(form: int, corners: int) -> float:
+    """Times the roundoff, a pair's extent and its shorter span, this bounds an area's error.
+
+    `corners` are those of both shapes. It is 1.5 times the C++ kernels' factor, for devices that
+    divide less exactly.
     """
-    if a.form == UPRIGHT:
-        return 0
-    return a.precision.roundoff * 6 * math.sqrt((a.corners + b.corners) / 8)
+    return 0.0 if form == UPRIGHT else 6 * math.sqrt(corners / 8)
 
 
 def prepare(boxes: Array, other: Array, device: Device) -> Shapes:
     """Prepare boxes for comparison with `other`, in float64: on the device if it has that."""
     given = type_name(boxes)
     target = given if device.has_float64 else "float32"
-    kinds = {Boxes.by_width(side).kind for side in (boxes, other)}
+    form = form_of(boxes.shape[1], other.shape[1])
     source = device.place(boxes) if device.has_float64 and is_tensor(boxes) else to_numpy(boxes)
     xp, precision = namespace(source), PRECISIONS[target]
-    if kinds == {HBOX} and given == target:
+    if form == UPRIGHT and given == target:
         # Use the input precision, as the intersection does, so a box inside another gives exactly
         # 1.
         width, height = source[:, 2] - source[:, 0], source[:, 3] - source[:, 1]
-        form, bounds, solid = UPRIGHT, list(source.T), (width > 0) & (height > 0)
+        bounds, solid = list(source.T), (width > 0) & (height > 0)
         area, span, rest = width * height, width + height, bounds[:2]
     else:
-        form = ROTATED if kinds in ({HBOX}, {RBOX}) else POLYGON
+        form = ROTATED if form == UPRIGHT else form
         describe = _rectangles if form == ROTATED else _polygons
         bounds, area, span, solid, rest = describe(Boxes.by_width(cast(source, "float64")))
         bounds = _padded(bounds, precision)

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from obbtool.arrays import Flags, Floats
-from obbtool.backends import get_backend
 from obbtool.boxes.angles import ANGLE_UNITS, FULL_TURN
 from obbtool.boxes.column import BoxColumn
 from obbtool.boxes.kinds import HBOX, POLY, RBOX, Boxes
 from obbtool.formats.shared.clues import Clue
-from obbtool.ops.overlap.measures import IOU, comparable
+from obbtool.ops.overlap.dense import aligned_overlaps
+from obbtool.ops.overlap.measures import IOU
 
 _CLOSE, _LOOSE = 0.7, 0.5
 """The IoU of two spellings of one box, given rounding; and of two that were drawn separately."""
@@ -79,7 +79,7 @@ def _agree(numbers: Floats, boxes: Boxes) -> Flags:
     agree = np.zeros(len(numbers), bool)
     for reading, taken, least in _readings(numbers, boxes):
         sound = reading.with_numbers(reading.kind.with_positive_sides(reading.numbers))
-        overlaps = IOU.overlaps(*comparable(sound, taken), True, get_backend("cpu"))
+        overlaps = aligned_overlaps(sound, taken, IOU, "cpu")
         agree |= (overlaps >= least) | ((sound.area() == 0) & (taken.area() == 0))
     return agree
 

@@ -1,49 +1,82 @@
-"""Overlap matrices and aligned (row by row) overlaps, for boxes that are already validated."""
+"""Overlap matrices and aligned (row by row) overlaps."""
 
+import math
 from collections.abc import Iterator
 
 from obbtool import progress
-from obbtool.arrays import Array, Floats
-from obbtool.backends import Backend
+from obbtool.arrays import Array, Floats, is_compiling, is_tensor
+from obbtool.backends import Backend, Choice
+from obbtool.boxes.checking import Batch
 from obbtool.boxes.kinds import Boxes
 from obbtool.errors import ObbError, counted, option, worded
-from obbtool.memory import fits_in_memory
-from obbtool.ops.overlap.measures import Measure, comparable
+from obbtool.memory import fits_in_memory, refusal_for
+from obbtool.ops.overlap.measures import PROBIOU, Measure, comparable
+from obbtool.ops.overlap.pairing import (
+    ALIGNED,
+    Pairing,
+    in_common_batch,
+    with_nan_for_bad_boxes,
+)
 
 _BLOCK_PAIRS, _MIN_ROWS = 1 << 23, 16
 """B is prepared again for each block, so a block needs this many rows to amortise that."""
 
 
-def aligned_overlaps(a: Boxes, b: Boxes, measure: Measure, backend: Backend) -> Array:
-    if len(a) != len(b):
-        raise ObbError(
-            f"aligned overlaps need as many boxes on each side, but A has "
-            f"{counted(len(a), 'box')} and B {len(b):,}. Leave out {option('aligned', True)} for "
-            "the matrix."
-        )
-    return measure.overlaps(*comparable(a, b), True, backend)
+def aligned_overlaps(a: Boxes, b: Boxes, measure: Measure, backend: Choice) -> Array:
+    """For valid boxes, as many on each side."""
+    return measure.overlaps(*comparable(a, b), ALIGNED, backend)
 
 
-def overlap_matrix(a: Boxes, b: Boxes, measure: Measure, backend: Backend) -> Array:
-    a, b = comparable(a, b)
-    size, is_on_host = len(a) * len(b) * a.dtype.itemsize, getattr(a.numbers, "is_cpu", True)
+def batch_overlaps(
+    a: Batch, b: Batch, measure: Measure, aligned: bool, are_checked: bool, backend: Choice
+) -> Array:
+    """[..., N, M], or [..., N] if aligned. Unless they `are_checked`, a bad box gives NaN."""
+    own, other, shape = in_common_batch(a, b)
+    if aligned:
+        if shape[-2] != shape[-1]:
+            raise ObbError(
+                f"aligned overlaps need as many boxes on each side, but A has "
+                f"{counted(shape[-2], 'box')} and B {shape[-1]:,}. Leave out "
+                f"{option('aligned', True)} for the matrix."
+            )
+        values = overlaps(own, other, measure, ALIGNED, are_checked, backend)
+        return values if len(shape) == 2 else values.reshape(shape[:-1])
+    if is_compiling():
+        return overlaps(own, other, measure, Pairing(shape), are_checked, backend)
+
+    size = math.prod(shape) * max(own.dtype.itemsize, other.dtype.itemsize)
     try:
-        if is_on_host and not fits_in_memory(size):
+        if getattr(own.numbers, "is_cpu", True) and not fits_in_memory(size):
             raise MemoryError
-        return measure.overlaps(a, b, False, backend)
-    except MemoryError:
+        return overlaps(own, other, measure, Pairing(shape), are_checked, backend)
+    except MemoryError as error:
         pairs = worded(command_line="--pairs", python="obbtool.iou_pairs")
         instead = worded(command_line=", or write the matrix with -o FILE.npy", python="")
-        raise ObbError(
-            f"a {len(a):,} x {len(b):,} matrix needs {size / 1e9:,.1f} GB, which does not fit in "
-            f"memory. Use {pairs} to get only the boxes that overlap{instead}."
+        raise refusal_for(error)(
+            f"a {' x '.join(f'{count:,}' for count in shape)} matrix needs {size / 1e9:,.1f} GB, "
+            f"which does not fit in memory. Use {pairs} to get only the boxes that overlap"
+            f"{instead}."
         ) from None
 
 
+def overlaps(
+    a: Boxes, b: Boxes, measure: Measure, pairing: Pairing, are_checked: bool, backend: Choice
+) -> Array:
+    def compute(own: Boxes, other: Boxes) -> Array:
+        return measure.overlaps(*comparable(own, other), pairing, backend)
+
+    # The operators on tensors deal with bad boxes themselves, but see only areas.
+    is_by_area = measure is not PROBIOU and not (a.kind.is_3d or b.kind.is_3d)
+    if are_checked or (is_tensor(a.numbers) and is_by_area):
+        return compute(a, b)
+    return with_nan_for_bad_boxes(compute, a, b, pairing)
+
+
 def matrix_in_blocks(a: Boxes, b: Boxes, measure: Measure, backend: Backend) -> Iterator[Floats]:
-    """The matrix a few rows at a time, so that it need not fit in memory."""
+    """The matrix of valid boxes a few rows at a time, so that it need not fit in memory."""
     a, b = comparable(a, b)
     step = max(_BLOCK_PAIRS // (len(b) or 1), _MIN_ROWS)
     for start in range(0, len(a), step):
-        yield measure.overlaps(a[start : start + step], b, False, backend)
+        rows = a[start : start + step]
+        yield measure.overlaps(rows, b, Pairing((len(rows), len(b))), backend)
         progress.reached(start + step, len(a))

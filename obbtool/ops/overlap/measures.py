@@ -2,13 +2,14 @@
 
 from typing import NamedTuple, Protocol
 
-from obbtool.arrays import Array, Indices, namespace, needs_gradient, to_device_of
-from obbtool.backends import NO_LIMIT, Backend, Groups, Pairs, for_backend
+from obbtool.arrays import Array, Indices, is_tensor, namespace
+from obbtool.backends import NO_LIMIT, Backend, Choice, Groups, Pairs, get_backend
 from obbtool.backends.host import quickly_untangled
 from obbtool.boxes.kinds import Boxes, ask_for_footprints
 from obbtool.errors import ObbError, one_of, option
 from obbtool.joining.pixel_rules import PixelRule
-from obbtool.ops.overlap import probiou
+from obbtool.ops.overlap import batches, probiou
+from obbtool.ops.overlap.pairing import ALIGNED, Pairing
 from obbtool.ops.overlap.volumes import by_volume
 
 
@@ -38,7 +39,7 @@ class Measure(Protocol):
     def warn_if_unsuited(self, *sides: Boxes) -> None:
         """For arrays, which cannot say what their coordinates are."""
 
-    def overlaps(self, a: Boxes, b: Boxes, aligned: bool, backend: Backend) -> Array:
+    def overlaps(self, a: Boxes, b: Boxes, pairing: Pairing, backend: Choice) -> Array:
         """As a backend's `overlaps`. The result lies where the boxes do, and has gradients."""
 
     def pairs(
@@ -62,19 +63,15 @@ class _Ratio:
     def warn_if_unsuited(self, *sides: Boxes) -> None:
         """Never warns, since a ratio does not depend on the unit."""
 
-    def overlaps(self, a: Boxes, b: Boxes, aligned: bool, backend: Backend) -> Array:
-        def measure(a: Array, b: Array) -> Array:
-            there = for_backend(backend, a), for_backend(backend, b)
-            return to_device_of(backend.overlaps(*there, self._mode, aligned), a)
-
+    def overlaps(self, a: Boxes, b: Boxes, pairing: Pairing, backend: Choice) -> Array:
         sides, is_3d = (a.for_backend(), b.for_backend()), self._is_by_volume(a, b)
-        if needs_gradient(*sides):
-            from obbtool.ops.overlap.gradients import Overlap
+        if is_tensor(a.numbers):
+            from obbtool.ops.tensors.overlap import overlaps
 
-            flat = Overlap.apply(*sides, self._mode, measure)  # type: ignore[no-untyped-call]
+            flat = overlaps(*sides, self._mode, pairing, backend)
         else:
-            flat = measure(*sides)
-        return by_volume(flat, a, b, self._mode) if is_3d else flat
+            flat = batches.overlaps(*sides, self._mode, pairing, get_backend(backend))
+        return by_volume(flat, a, b, self._mode, pairing) if is_3d else flat
 
     def pairs(
         self, a: BoxGroups, b: BoxGroups, cutoff: float, backend: Backend, limit: int = NO_LIMIT
@@ -83,7 +80,7 @@ class _Ratio:
         found = backend.pairs(a.for_backend(), b.for_backend(), self._mode, cutoff, limit)
         if not is_3d or len(found.a) > limit:  # If it stopped early, the count must show that.
             return found
-        values = by_volume(found.iou, a.boxes[found.a], b.boxes[found.b], self._mode)
+        values = by_volume(found.iou, a.boxes[found.a], b.boxes[found.b], self._mode, ALIGNED)
         return Pairs(*(column[values > cutoff] for column in (found.a, found.b, values)))
 
     def _is_by_volume(self, a: Boxes, b: Boxes) -> bool:
@@ -108,17 +105,21 @@ class _ProbIoU:
         return None
 
     def warn_if_unsuited(self, *sides: Boxes) -> None:
-        if any(side.kind.is_3d for side in sides):
-            raise ObbError(f"ProbIoU cannot take 3D boxes. {ask_for_footprints()}")
+        self._refuse_3d(*sides)
         probiou.warn_unless_pixels(*sides)
 
-    def overlaps(self, a: Boxes, b: Boxes, aligned: bool, backend: Backend) -> Array:
-        return probiou.overlaps(a, b, aligned, backend)
+    def overlaps(self, a: Boxes, b: Boxes, pairing: Pairing, backend: Choice) -> Array:
+        self._refuse_3d(a, b)
+        return probiou.overlaps(a, b, pairing, backend)
 
     def pairs(
         self, a: BoxGroups, b: BoxGroups, cutoff: float, backend: Backend, limit: int = NO_LIMIT
     ) -> Pairs:
         return probiou.pairs(*a, *b, max(cutoff, 0), limit, backend)
+
+    def _refuse_3d(self, *sides: Boxes) -> None:
+        if any(side.kind.is_3d for side in sides):
+            raise ObbError(f"ProbIoU cannot take 3D boxes. {ask_for_footprints()}")
 
     def __reduce__(self) -> str:
         return self.name.upper()
@@ -137,8 +138,9 @@ def measure_named(mode: str) -> Measure:
 
 
 def comparable(a: Boxes, b: Boxes) -> tuple[Boxes, Boxes]:
-    """Both sides untangled, and in the wider of their precisions."""
-    a, b = quickly_untangled(a), quickly_untangled(b)
+    """Both sides untangled, and in the wider of their precisions. Tensors are untangled later."""
+    if not is_tensor(a.numbers):
+        a, b = quickly_untangled(a), quickly_untangled(b)
     if a.dtype == b.dtype:
         return a, b
     precision = namespace(a.numbers).promote_types(a.dtype, b.dtype)

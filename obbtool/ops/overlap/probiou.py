@@ -15,6 +15,8 @@ from obbtool.arrays import (
     cast,
     detached,
     empty,
+    ignoring_float_errors,
+    is_compiling,
     is_tensor,
     namespace,
     needs_gradient,
@@ -22,10 +24,11 @@ from obbtool.arrays import (
     to_numpy,
     type_name,
 )
-from obbtool.backends import Backend, Groups, Pairs
+from obbtool.backends import Backend, Choice, Groups, Pairs, backend_for
 from obbtool.boxes.kinds import Boxes
 from obbtool.errors import warn
 from obbtool.joining.spaces import TOO_SMALL_FOR_PIXELS
+from obbtool.ops.overlap.pairing import Pairing
 
 EPSILON = 1e-7
 
@@ -40,11 +43,11 @@ def gaussians(boxes: Boxes) -> Array:
     return xp.stack([x, y, width / unit, height / unit, xp.cos(angle), xp.sin(angle)], -1)
 
 
-def _placed(gaussians: Array, backend: Backend) -> Array:
+def _placed(gaussians: Array, backend: Backend | None) -> Array:
     """Move Gaussians to the backend's device, and append the rounding errors of x and y there."""
-    there = (
-        backend.place(gaussians) if backend.uses_tensors or not is_tensor(gaussians) else gaussians
-    )
+    there = gaussians
+    if backend is not None and (backend.uses_tensors or not is_tensor(gaussians)):
+        there = backend.place(gaussians)
     residues = detached(gaussians[:, :2] - to_device_of(there[:, :2], gaussians))
     return namespace(there).hstack([there, to_device_of(cast(residues, type_name(there)), there)])
 
@@ -83,27 +86,34 @@ def warn_unless_pixels(*sides: Boxes) -> None:
     warn(f"ProbIoU needs pixels, but these boxes look {looks[0]}. Scale them up first.")
 
 
-@np.errstate(all="ignore")
-def overlaps(first: Boxes, second: Boxes, aligned: bool, backend: Backend) -> Array:
-    """As a backend's `overlaps`."""
-    a, b = first.numbers, second.numbers
-    rows, columns = _placed(gaussians(first), backend), _placed(gaussians(second), backend)
-    if aligned:
-        return cast(to_device_of(similarity(rows, columns), a), a.dtype)
-    step = _batch(rows) // (len(b) + 1) + 1
-    if needs_gradient(a, b):
-        from torch.utils.checkpoint import checkpoint  # Saves about 20 numbers per pair.
+def overlaps(first: Boxes, second: Boxes, pairing: Pairing, backend: Choice) -> Array:
+    """As a backend's `overlaps`. Under the compiler they are computed where the boxes lie."""
+    a, engine = first.numbers, None if is_compiling() else backend_for(backend, first.numbers)
+    with ignoring_float_errors(a):
+        rows, columns = pairing.facing(
+            *(_placed(gaussians(own), engine) for own in (first, second))
+        )
+        if pairing.matrices is None or engine is None:
+            return cast(to_device_of(similarity(rows, columns), a), a.dtype)
+        step = _batch(rows) // (len(second) + 1) + 1
+        starts = range(0, max(pairing.matrices[-2], 1), step)
+        bands = (rows[..., start : start + step, :, :] for start in starts)
+        if is_tensor(a):
+            values = [cast(_recomputed(band, columns), a.dtype) for band in bands]
+            return namespace(a).cat([to_device_of(own, a) for own in values], -2)
+        matrices = empty(a, pairing.matrices)
+        for start, band in zip(starts, bands, strict=True):
+            matrices[..., start : start + step, :] = to_numpy(similarity(band, columns))
+        return matrices
 
-        bands = [
-            checkpoint(similarity, p[:, None], columns, use_reentrant=False)
-            for p in rows.split(step)
-        ]
-        return cast(to_device_of(namespace(rows).cat(bands), a), a.dtype)
-    matrix = empty(a, (len(a), len(b)))
-    for start in range(0, len(a), step):
-        band = similarity(rows[start : start + step, None], columns)
-        matrix[start : start + step] = to_device_of(band, a)
-    return matrix
+
+def _recomputed(a: Array, b: Array) -> Array:
+    """`similarity`, without keeping about 20 numbers a pair for a backward pass."""
+    if not needs_gradient(a, b):
+        return similarity(a, b)
+    from torch.utils.checkpoint import checkpoint
+
+    return checkpoint(similarity, a, b, use_reentrant=False)
 
 
 @np.errstate(all="ignore")

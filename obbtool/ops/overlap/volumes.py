@@ -4,6 +4,7 @@ from typing import NamedTuple, Self
 
 from obbtool.arrays import Array, cast, namespace, to_float64, type_name
 from obbtool.boxes.kinds import Boxes
+from obbtool.ops.overlap.pairing import Pairing
 
 
 class _Prisms(NamedTuple):
@@ -12,19 +13,18 @@ class _Prisms(NamedTuple):
     heights: Array
 
     @classmethod
-    def of(cls, boxes: Boxes, as_column: bool) -> Self:
-        numbers = to_float64(boxes.numbers)
-        columns = boxes.area(), numbers[:, 2], numbers[:, 5]
-        return cls(*(own[:, None] if as_column else own for own in columns))
+    def of(cls, numbers: Array) -> Self:
+        wide = to_float64(numbers)
+        return cls(wide[..., 3] * wide[..., 4], wide[..., 2], wide[..., 5])
 
 
-def by_volume(flat: Array, a: Boxes, b: Boxes, mode: str) -> Array:
+def by_volume(flat: Array, a: Boxes, b: Boxes, mode: str, pairing: Pairing) -> Array:
     """Turn a matrix or a list of the footprints' overlaps into that of the boxes, in the same mode.
 
     It is never the higher of the two, so a search by footprint misses no pair.
     """
     xp, ratios = namespace(flat), to_float64(flat)
-    own, other = _Prisms.of(a, as_column=flat.ndim == 2), _Prisms.of(b, as_column=False)
+    own, other = (_Prisms.of(side) for side in pairing.facing(a.numbers, b.numbers))
     # From the distance between the centres, so that equal boxes share exactly their height.
     reach = (own.heights + other.heights) / 2 - abs(own.z - other.z)
     height = xp.clip(xp.minimum(reach, xp.minimum(own.heights, other.heights)), 0, None)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from obbtool.arrays import Floats, Indices, empty, to_numpy
+from obbtool.arrays import Floats, Indices, namespace
 from obbtool.backends import Backend
 from obbtool.backends.host import quickly_untangled, take_boxes
 from obbtool.boxes.kinds import HBOX, Boxes
@@ -17,10 +17,7 @@ from obbtool.ops.thresholds import scoring_above
 def run_nms(
     boxes: Boxes, scores: Floats, groups: Indices | None, rules: NmsRules, backend: Backend
 ) -> NmsOutcome:
-    """Run NMS within each group of checked boxes. `groups` of None is one group.
-
-    Under the rules that `obbtool.nms` can ask for, the arrays may be tensors.
-    """
+    """Run NMS within each group of checked boxes. `groups` of None is one group."""
     rules.measure.warn_if_unsuited(boxes)
     rows = argsort_descending(scores)
     if rules.score_threshold is not None:
@@ -35,8 +32,8 @@ def run_nms(
     if not len(rows):
         return NmsOutcome(rows, rows, scores)
 
-    changes_scores, leaders = rules.method.changes_scores, empty(rows, rows.shape)
-    scores, starts = scores.copy() if changes_scores else scores, to_numpy(starts)
+    changes_scores, leaders = rules.method.changes_scores, np.empty_like(rows)
+    scores = scores.copy() if changes_scores else scores
     for chunk in chunks_of_runs(starts):
         own = rows[(places := slice(*starts[chunk][[0, -1]].tolist()))]
         ranked = BoxGroups(quickly_untangled(take_boxes(boxes, own)), starts[chunk] - places.start)
@@ -69,4 +66,5 @@ def pixel_inclusive_boxes(boxes: Boxes) -> Boxes:
     """Add 1 to x2 and y2 of hboxes, where those name the last pixel. Others are unchanged."""
     if boxes.kind is not HBOX:
         return boxes
-    return boxes.with_numbers(boxes.numbers + np.array([0, 0, 1, 1], boxes.dtype))
+    numbers = boxes.numbers
+    return boxes.with_numbers(namespace(numbers).hstack([numbers[:, :2], numbers[:, 2:] + 1]))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from obbtool.arrays import Array, Floats, Indices, to_device_of, type_name
+from obbtool.arrays import Array, Floats, Indices, type_name
 from obbtool.backends import Backend
 from obbtool.errors import ObbError, argument, option
 from obbtool.ops.overlap.measures import BoxGroups
@@ -52,11 +52,10 @@ def _soft_gaussian(
 
 def _regardless_of_overlap(ranked: BoxGroups, cutoffs: Floats) -> Array | None:
     """The suppressors if no overlap passes the threshold, or every overlap does; otherwise None."""
-    starts, numbers = ranked.starts, ranked.boxes.numbers
     if cutoffs[-1] >= 1:
-        return to_device_of(np.arange(len(numbers)), numbers)
+        return np.arange(len(ranked.boxes))
     if cutoffs[0] < 0:  # Even disjoint boxes suppress, which no spatial index would notice.
-        return to_device_of(np.repeat(starts[:-1], np.diff(starts)), numbers)
+        return np.repeat(ranked.starts[:-1], np.diff(ranked.starts))
     return None
 
 

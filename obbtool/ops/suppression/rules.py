@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from obbtool.arrays import Array, Floats, Indices, namespace
+from obbtool.arrays import Array, Floats, Indices
 from obbtool.backends import Backend
 from obbtool.boxes.kinds import Boxes
 from obbtool.ops.ordering import argsort_descending
@@ -72,10 +72,9 @@ class NmsOutcome(NamedTuple):
 
     def ranking(self) -> Array:
         """The rows that are left, by descending score and then in input order."""
-        xp = namespace(self.rows)
-        is_kept = xp.zeros_like(self.scores, dtype=bool)
+        is_kept = np.zeros(len(self.scores), bool)
         is_kept[self.rows] = self.leaders == self.rows
         if self.best_first is not None:
             return self.best_first[is_kept[self.best_first]]
-        kept: Indices = xp.where(is_kept)[0]
+        kept = np.flatnonzero(is_kept)
         return kept[argsort_descending(self.scores[kept])]

@@ -220,7 +220,7 @@ def test_empty_input_gives_an_empty_result():
         ([[2, 0, 1, 1]], "negative side"),
         ([[0, 0, 1, 1, 0, 0.9]], r"shape \(1, 6\)"),
         (np.zeros((1, 2050)), "2048"),
-        (np.zeros((3, 2, 5)), "one row a box"),
+        (np.zeros((3, 2, 3)), "one row a box"),
         ([[0, 0, 1, 1], [0, 0, 1]], "differ in length"),
         ([["a"] * 4], "real numbers"),
         (None, "real numbers"),

@@ -1,7 +1,8 @@
-// Bindings for the three primitives.
+// Bindings for the three primitives, and for the derivatives of overlaps.
 #include "bindings.hpp"
 #include "dense.hpp"
 #include "dispatch.hpp"
+#include "slopes.hpp"
 #include "sparse.hpp"
 
 namespace obb {
@@ -39,6 +40,20 @@ class Engine {
     });
   }
 
+  // An output without columns is left out.
+  template <class T>
+  void slopes(Rows<T> a, Rows<T> b, Array<const T, 1> values, Mode mode, Array<T, 2> by_a,
+              Array<T, 2> by_b) const {
+    const auto output = [&](const Rows<T>& side, const Array<T, 2>& out) {
+      require(side.shape(0) == values.size() && out.shape(0) == values.size(), "shapes differ");
+      require(out.shape(1) == 0 || out.shape(1) == side.shape(1), "shapes differ");
+      return out.shape(1) ? out.data() : nullptr;
+    };
+    T *first = output(a, by_a), *second = output(b, by_b);
+    const Boxes<T> own = boxes_of(a), other = boxes_of(b);
+    without_gil([&] { overlap_slopes(own, other, values.data(), mode, threads_, first, second); });
+  }
+
   template <class T>
   nb::tuple pairs(Rows<T> a, Indices a_starts, Rows<T> b, Indices b_starts, Mode mode,
                   double cutoff, std::size_t limit) const {
@@ -59,7 +74,7 @@ class Engine {
     const Cutoffs<T> falling{cutoffs.data(), cutoffs.size()};
     const T last = falling.after(falling.count);
     measuring(boxes, boxes, out.size(), mode, last, [&](const Measure<T>& how) {
-      obb::suppress(groups_of(boxes, starts), how, falling, threads_, out.data());
+      obb::suppress(groups_of(boxes, starts), how.careful_near_cutoff(), falling, threads_, out.data());
     });
   }
 
@@ -86,6 +101,8 @@ void bind_precision(nb::class_<Engine>& engine) {
   const auto a = "a"_a.noconvert(), b = "b"_a.noconvert(), out = "out"_a.noconvert();
   engine.def("matrix", &Engine::matrix<T>, a, b, "mode"_a, out)
       .def("aligned", &Engine::aligned<T>, a, b, "mode"_a, out)
+      .def("slopes", &Engine::slopes<T>, a, b, "values"_a.noconvert(), "mode"_a,
+           "by_a"_a.noconvert(), "by_b"_a.noconvert())
       .def("pairs", &Engine::pairs<T>, a, "a_starts"_a, b, "b_starts"_a, "mode"_a, "cutoff"_a,
            "limit"_a)
       .def("suppress", &Engine::suppress<T>, "boxes"_a.noconvert(), "starts"_a, "mode"_a,

@@ -106,7 +106,8 @@ Answer compare(const Question<T>& question, const T* a_first, const T* block, Ma
     const auto [value, whole] =
         ratio(load(shared + lane), error, a[kArea], b[kArea], question.mode);
     store(out + lane, envelopes_meet(a, b) ? value : V{});
-    trusted |= bits(error < whole * Precision<T>::tolerance) << lane;
+    const auto is_clear = magnitude(value - question.cutoff) >= question.margin;
+    trusted |= bits((error < whole * Precision<T>::tolerance) & is_clear) << lane;
     above |= bits(value > question.cutoff) << lane;
   });
   return {near & trusted & above, near & ~trusted};

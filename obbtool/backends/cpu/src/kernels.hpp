@@ -46,6 +46,7 @@ struct Question {
   Mode mode;
   T cutoff;
   T rounding;  // See rounding_factor().
+  T margin;    // An overlap nearer than this to the cutoff is doubtful.
   int a_corners, b_corners;
 };
 

@@ -40,10 +40,20 @@ class Measure {
              : a.is_rbox() && b.is_rbox() ? Form::rotated
                                           : Form::polygon),
         interrupt(stop),
-        question_{mode, cutoff, 0, a.corners(), b.corners()} {
+        question_{mode, cutoff, 0, 0, a.corners(), b.corners()} {
     // Upright boxes have no cancellation, so no error to allow for.
     if (form == Form::upright) return;
     question_.rounding = T(rounding_factor(Precision<T>::roundoff, a.corners() + b.corners()));
+  }
+
+  // The same, but an overlap near the cutoff is computed in float64 and then rounded. Which side it
+  // falls on then depends on no backend's arithmetic. In float64 the cutoff itself allows for ties.
+  Measure careful_near_cutoff() const {
+    Measure careful = *this;
+    if (std::is_same_v<T, float> && form != Form::upright) {
+      careful.question_.margin = Precision<T>::tolerance;
+    }
+    return careful;
   }
 
   // Compares a's `slot` with the `wanted` shapes of b's `block`, and returns those above the

@@ -1,0 +1,32 @@
+"""Arguments that are batches of boxes, as arrays, tensors or tables."""
+
+from typing import Any
+
+from obbtool.api.inputs import as_table, is_table_like
+from obbtool.arrays import Array, is_tensor, to_device_of
+from obbtool.backends import Choice, get_backend
+from obbtool.boxes.checking import Batch, as_batch
+from obbtool.ops.checking import check_sides
+from obbtool.ops.overlap.measures import Measure
+
+
+def batch_of(value: Any, name: str, box: str | None, home: Array) -> Batch:
+    """On the device of `home` if that is a tensor, and otherwise in NumPy. Nothing is checked."""
+    if not is_tensor(value) and is_table_like(value):
+        boxes = as_table(value, box).shapes
+        leading: tuple[int, ...] = (len(boxes),)
+    else:
+        boxes, leading = as_batch(value, name, box)
+    return Batch(boxes.with_numbers(to_device_of(boxes.numbers, home)), leading)
+
+
+def check_batches(
+    a: Batch, b: Batch, names: tuple[str, str], measure: Measure, backend: Choice
+) -> None:
+    if is_tensor(a.boxes.numbers):
+        from obbtool.ops.tensors.checking import check_tensors
+
+        check_tensors(a, b, names, measure, backend)
+    else:
+        check_sides(a, b, names, get_backend(backend))
+        measure.warn_if_unsuited(a.boxes, b.boxes)

@@ -1,0 +1,58 @@
+"""The inner loops of the portable backend's search for pairs."""
+
+import triton
+import triton.language as tl
+
+from obbtool.backends.cuda.kernels.common import lanes
+from obbtool.backends.cuda.kernels.geometry import overlap
+from obbtool.backends.cuda.kernels.shapes import bounds_intersect, load, load_bounds, stored_corner
+
+
+@triton.jit(do_not_specialize=["n", "m", "count"])
+def listed(
+    a: tl.tensor,
+    n: tl.int64,
+    b: tl.tensor,
+    m: tl.int64,
+    a_rows: tl.tensor,
+    b_rows: tl.tensor,
+    count: tl.int64,
+    out: tl.tensor,
+    Q: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    """Compute the overlap of shape `a_rows[k]` with shape `b_rows[k]`."""
+    k, exists = lanes(tl.program_id(0), count, BLOCK)
+    first, second = a + tl.load(a_rows + k), b + tl.load(b_rows + k)
+    own, other = (
+        load(first, n, load_bounds(first, n), Q),
+        load(second, m, load_bounds(second, m), Q),
+    )
+    tl.store(out + k, overlap(own, other, stored_corner, Q), mask=exists)
+
+
+@triton.jit(do_not_specialize=["count"])
+def meeting(
+    a: tl.tensor,
+    a_groups: tl.tensor,
+    n: tl.int64,
+    b: tl.tensor,
+    b_groups: tl.tensor,
+    m: tl.int64,
+    a_bins: tl.tensor,
+    b_bins: tl.tensor,
+    count: tl.int64,
+    out: tl.tensor,
+    BIN: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    """Test the bounding boxes in bin `a_bins[k]` against those in bin `b_bins[k]`, by group."""
+    k, exists = lanes(tl.program_id(0), count, BLOCK)
+    down, across = tl.arange(0, BIN)[None, :, None], tl.arange(0, BIN)[None, None, :]
+    i = tl.load(a_bins + k)[:, None, None] * BIN + down
+    j = tl.load(b_bins + k)[:, None, None] * BIN + across
+    share_a_group = (tl.load(a_groups + i) <= tl.load(b_groups + m + j)) & (
+        tl.load(b_groups + j) <= tl.load(a_groups + n + i)
+    )
+    meet = bounds_intersect(load_bounds(a + i, n), load_bounds(b + j, m)) & share_a_group
+    tl.store(out + (k[:, None, None] * BIN + down) * BIN + across, meet, mask=exists[:, None, None])

@@ -1,0 +1,1 @@
+"""Regression losses between aligned boxes, for tensors and arrays."""

@@ -1,0 +1,46 @@
+"""How a function becomes one of torch's operators, whose arguments must be plain values."""
+
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakValueDictionary
+
+import torch
+from torch import Tensor
+
+from obbtool.backends import Backend, Choice, backend_for, get_backend
+
+_BACKEND_OBJECTS: WeakValueDictionary[str, Backend] = WeakValueDictionary()
+
+
+def operator(function: Callable[..., Any]) -> Any:
+    """Register the function, for every device, as `torch.ops.obbtool.NAME`.
+
+    `torch.library.custom_op` would do the same, but imports the compiler, which takes seconds.
+    """
+    name = function.__name__.lstrip("_")
+    schema = torch.library.infer_schema(function, mutates_args=())
+    torch.library.define(f"obbtool::{name}", schema, tags=(torch.Tag.pt2_compliant_tag,))
+    torch.library.impl(f"obbtool::{name}", "default", function)
+    return getattr(torch.ops.obbtool, name).default
+
+
+def name_of(choice: Choice) -> str | None:
+    """A backend as an operator's argument."""
+    if choice is None or isinstance(choice, str):
+        return choice
+    _BACKEND_OBJECTS[name := f"<backend {id(choice)}>"] = get_backend(choice)
+    return name
+
+
+def chosen(name: str | None) -> Choice:
+    """The opposite of `name_of`. An object lives only as long as something else holds it."""
+    return _BACKEND_OBJECTS.get(name or "", name)
+
+
+def backend_named(name: str | None, *tensors: Tensor) -> Backend:
+    return backend_for(chosen(name), *tensors)
+
+
+def batch_first(tensor: Tensor, dimension: int | None, size: int) -> Tensor:
+    """An argument of a `vmap` rule with the mapped dimension in front, even if it had none."""
+    return tensor.expand(size, *tensor.shape) if dimension is None else tensor.movedim(dimension, 0)

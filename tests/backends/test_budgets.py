@@ -1,0 +1,135 @@
+"""How many kernels a call launches, and how often it waits for the device. This needs no GPU.
+
+A sort or a `nonzero` counts as one launch, though it takes several.
+"""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import obbtool
+
+import scenes
+
+FREE = {"empty", "empty_like", "empty_strided", "new_empty", "_unsafe_view", "promote_types"}
+READS = {"item", "_local_scalar_dense", "is_nonzero", "equal"}
+SIZED_BY_DATA = {"nonzero", "masked_select", "_unique2", "unique_consecutive", "bincount"}
+
+
+class Counting(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.counts, self.is_paused = Counter(), False
+
+    def note(self, kind):
+        self.counts[kind] += not self.is_paused
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        name, kwargs = operator.overloadpacket.__name__, kwargs or {}
+        if operator.namespace == "obbtool":
+            with self:
+                return operator.redispatch(torch.DispatchKeySet(torch.DispatchKey.CPU), *args)
+        result = operator(*args, **kwargs)
+        has_mask = name.startswith("index") and any(
+            torch.is_tensor(own) and own.dtype == torch.bool
+            for own in (args[1] if isinstance(args[1], list) else ())
+        )
+        is_upload = name == "lift_fresh" and result.ndim
+        if name in READS or name in SIZED_BY_DATA or has_mask or is_upload:
+            self.note("waits")
+        # `to`, `reshape` and `contiguous` pass for views, but may copy.
+        is_view = operator.is_view and (
+            not torch.is_tensor(result)
+            or result.untyped_storage().data_ptr() == args[0].untyped_storage().data_ptr()
+        )
+        if not (is_view or name in FREE or name in READS):
+            self.note("launches")
+        return result
+
+
+@pytest.fixture
+def count(cuda, monkeypatch):
+    from obbtool.backends.cuda.launch import Launcher
+
+    mode, launch = Counting(), Launcher.__call__
+
+    def launched(*arguments, **constants):
+        mode.note("launches")
+        mode.is_paused = True  # The interpreter's own copies are not the product's.
+        launch(*arguments, **constants)
+        mode.is_paused = False
+
+    monkeypatch.setattr(Launcher, "__call__", launched)
+    for name in "cpu", "tolist":  # On the host, these reach no operator.
+        read = getattr(torch.Tensor, name)
+        monkeypatch.setattr(
+            torch.Tensor, name, lambda *a, read=read, **k: mode.note("waits") or read(*a, **k)
+        )
+
+    def count(call):
+        with mode:
+            call()
+        return mode.counts["launches"], mode.counts["waits"]
+
+    return count
+
+
+@pytest.fixture
+def boxes(rng, device):
+    def boxes(count, kind="rbox"):
+        made = scenes.boxes(rng, count, kind, 20 * count**0.5)
+        return torch.tensor(made, dtype=torch.float32, device=device)
+
+    return boxes
+
+
+@pytest.mark.parametrize("kind", ["hbox", "rbox", "quad"])
+@pytest.mark.parametrize(("check", "spent"), [(True, (4, 1)), (False, (3, 0))])
+def test_a_batch_of_matrices(check, spent, kind, boxes, count):
+    a, b = boxes(200, kind).unflatten(0, (2, 100)), boxes(100, kind).unflatten(0, (2, 50))
+    assert count(lambda: obbtool.iou(a, b, check=check, backend="cuda")) == spent
+
+
+@pytest.mark.parametrize("kind", ["rbox", "quad"])
+def test_aligned_overlaps_and_their_backward_pass(kind, boxes, count, device):
+    a, b = boxes(99, kind).requires_grad_(), boxes(99, kind)
+    ones, options = torch.ones(99, device=device), {"aligned": True, "check": False}
+    assert count(lambda: obbtool.iou(a, b, **options, backend="cuda").backward(ones)) == (2, 0)
+
+
+@pytest.mark.parametrize("kind", ["iou", "giou", "diou", "probiou", "gwd", "kld"])
+@pytest.mark.parametrize("shape", ["hbox", "rbox", "quad"])
+def test_a_loss_never_waits(kind, shape, boxes, count):
+    a, b = boxes(9, shape).requires_grad_(), boxes(9, shape)
+    assert count(lambda: obbtool.loss(a, b, kind=kind, backend="cuda").backward())[1] == 0
+
+
+def test_unchecked_assignment_never_waits(boxes, count):
+    anchors, truths = boxes(99), boxes(6).reshape(2, 3, 5)
+    assert count(lambda: obbtool.assign(anchors, truths, check=False, backend="cuda"))[1] == 0
+
+
+@pytest.mark.parametrize(("has_labels", "spent"), [(False, (11, 2)), (True, (12, 2))])
+def test_nms(has_labels, spent, boxes, count, device):
+    found, labels = boxes(500), torch.arange(500, device=device) % 5 if has_labels else None
+    scores = found[:, 2].contiguous()
+    assert count(lambda: obbtool.nms(found, scores, 0.5, labels=labels, backend="cuda")) == spent
+
+
+def test_nms_of_more_boxes_than_surely_fit_waits_once_more(boxes, count, monkeypatch):
+    from obbtool.backends.cuda import suppression
+
+    monkeypatch.setattr(suppression, "ROOM", 1)
+    found = boxes(2500)
+    scores = found[:, 2].contiguous()
+    assert count(lambda: obbtool.nms(found, scores, 0.5, backend="cuda")) == (11, 3)
+
+
+def test_multiclass_nms(boxes, count, rng, device):
+    found = boxes(400).reshape(4, 100, 5)
+    scores = torch.tensor(rng.random((4, 3, 100), np.float32) ** 9, device=device)
+    options = {"score_threshold": 0.05, "keep_top_k": 30, "backend": "cuda"}
+    assert count(lambda: obbtool.multiclass_nms(found, scores, **options)) == (30, 2)
