@@ -13,7 +13,7 @@ from obbtool.errors import ObbError, quoted
 
 def as_number(value: object, name: str) -> float:
     """Any real number but NaN."""
-    if not isinstance(value, Real) or math.isnan(value):
+    if not isinstance(value, Real) or value != value:  # torch cannot compile `isnan`.
         raise ObbError(f"{name} is {quoted(value)}, but must be a number.")
     return float(value)
 

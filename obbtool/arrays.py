@@ -50,7 +50,9 @@ def cast(array: Array, dtype: Any) -> Array:
     """Cast to a dtype of the array's own library, or to one given by name."""
     if isinstance(dtype, str):
         dtype = getattr(namespace(array), dtype)
-    return array.to(dtype) if is_tensor(array) else array.astype(dtype, copy=False)
+    if not is_tensor(array):
+        return array.astype(dtype, copy=False)
+    return array if array.dtype == dtype else array.to(dtype)
 
 
 def as_array(values: ArrayLike, name: str) -> Array:
@@ -89,13 +91,14 @@ def to_numpy(array: Array) -> NDArray[Any]:
     """Convert to NumPy. bfloat16, which NumPy lacks, becomes float32."""
     if not is_tensor(array):
         return np.asarray(array)
-    if sys.modules["torch"].jit.is_tracing():
+    if (torch := sys.modules["torch"]).jit.is_tracing():
         raise ObbError(
             "torch.jit.trace would freeze this call's result into a constant. Make the call "
             "outside the traced function."
         )
-    tensor = to_compute_type(array) if type_name(array) == "bfloat16" else array
-    return np.asarray(tensor.detach().cpu())
+    tensor = array.float() if array.dtype == torch.bfloat16 else array
+    values: NDArray[Any] = detached(tensor).cpu().numpy()
+    return values
 
 
 def to_float64(array: Array) -> Array:
@@ -134,7 +137,7 @@ def to_device_of(values: Array, other: Array) -> Array:
         is_too_wide = _lacks_float64(other) and values.dtype == np.float64
         native = np.float32 if is_too_wide else values.dtype.newbyteorder("=")
         values = sys.modules["torch"].from_numpy(np.require(values, native, ["C", "A", "W"]))
-    return values.to(other.device)
+    return values if values.device == other.device else values.to(other.device)
 
 
 def first_tensor(*values: object) -> Array:

@@ -140,14 +140,21 @@ class Detections:
         from obbtool.interchange import ultralytics_columns, ultralytics_images
 
         # Only the columns are kept, since each result of a stream holds its whole picture.
-        paths, parts, classes = [], [], ()
+        paths, sizes, parts, classes = [], [], [], ()
         for result in [results] if hasattr(results, "orig_shape") else results:
             parts.append(ultralytics_columns(result))
             paths.append(result.path)
+            sizes.append((result.orig_shape[1], result.orig_shape[0]))
             classes = tuple(result.names[number] for number in sorted(result.names))
-        named = zip(ultralytics_images(paths, images), parts, strict=True)
-        table = cls.concatenate([cls.from_arrays(**own, images=name) for name, own in named])
-        return replace(table, class_table=ClassTable(listed=classes))
+        names = ultralytics_images(paths, images)
+        tables = [
+            cls.from_arrays(**own, images=name) for name, own in zip(names, parts, strict=True)
+        ]
+        return replace(
+            cls.concatenate(tables),
+            image_table=ImageTable(sizes=dict(zip(names, sizes, strict=True))),
+            class_table=ClassTable(listed=classes),
+        )
 
     @classmethod
     def from_supervision(cls, detections: Any, image: str | int | None = None) -> Self:

@@ -10,7 +10,6 @@ from obbtool.arrays import Floats, to_numpy
 from obbtool.boxes.kinds import HBOX, QUAD, Boxes, ask_for_footprints
 from obbtool.errors import ObbError, counted, listed, quoted, warn
 from obbtool.image_names import bare_name
-from obbtool.image_table import SIZE_KEY
 from obbtool.names import Name, as_name_list
 
 TRACK_KEY, CLASS_ID_KEY = "track_id", "class_id"
@@ -39,15 +38,12 @@ def ultralytics_columns(result: Any) -> dict[str, Any]:
         raise ObbError("these results hold no boxes. Use a model of the task obb or detect.")
     if result.masks is not None or result.keypoints is not None:
         warn("the results' masks and keypoints were left out; only their boxes are read.")
-    rows, (height, width) = to_numpy(found.data), result.orig_shape
-    extras: dict[str, Any] = {SIZE_KEY: [[width, height]] * len(rows)}
-    if found.is_track:
-        extras[TRACK_KEY] = rows[:, -3].astype(int)
+    rows = to_numpy(found.data)
     return {
         "boxes": rows[:, : 4 if result.obb is None else 5],
         "scores": rows[:, -2],
         "labels": [result.names[int(number)] for number in rows[:, -1]],
-        "extras": extras,
+        "extras": {TRACK_KEY: rows[:, -3].astype(int)} if found.is_track else {},
     }
 
 

@@ -16,6 +16,7 @@ from obbtool.arrays import (
     as_array,
     detached,
     ignoring_float_errors,
+    is_tensor,
     namespace,
     to_compute_type,
     to_numpy,
@@ -69,14 +70,9 @@ class Batch(NamedTuple):
 def as_batch(values: ArrayLike, name: str, box: str | None = None) -> Batch:
     """`box` names the kind, which is otherwise told from the shape. Nothing is checked."""
     # The usual argument needs nothing done to it, and these calls are made once an image.
-    if (
-        type(values) is np.ndarray
-        and box is None
-        and values.ndim == 2
-        and values.dtype in _COMPUTE_TYPES
-        and (kind := default_kind(values.shape[1]))
-    ):
-        return Batch(Boxes(values, kind), values.shape[:1])
+    array: Array = values
+    if box is None and _is_plain(array) and (kind := default_kind(int(array.shape[1]))):
+        return Batch(Boxes(values, kind), (array.shape[0],))
     given = to_compute_type(as_array(values, name))
     named = None if box is None else KINDS[one_of("kind of box", box, KINDS)]
     if given.ndim == 1 and not len(given):
@@ -88,6 +84,12 @@ def as_batch(values: ArrayLike, name: str, box: str | None = None) -> Batch:
         raise _not_boxes(name, given.shape)
     rows = numbers if numbers.ndim == 2 else numbers.reshape(-1, numbers.shape[-1])
     return Batch(Boxes(rows, kind), tuple(numbers.shape[:-1]))
+
+
+def _is_plain(array: Array) -> bool:
+    if type(array) is np.ndarray:
+        return array.ndim == 2 and array.dtype in _COMPUTE_TYPES
+    return is_tensor(array) and array.ndim == 2 and array.dtype == namespace(array).float32
 
 
 def as_boxes(values: ArrayLike, name: str, box: str | None = None) -> Boxes:

@@ -5,7 +5,9 @@ import os
 import subprocess
 import sys
 import types
+from unittest.mock import Mock
 
+import array_api_compat.torch
 import numpy as np
 import pytest
 import torch
@@ -33,6 +35,7 @@ boxes = [[9, 9, 4, 2, 0.3]] * 2
 for mode in "iou", "probiou":
     obbtool.iou(boxes, boxes, mode=mode)
 mmcv.nms_rotated(boxes, [1, 2], 0.5)
+obbtool.loss(boxes, boxes, kind="giou"), obbtool.assign(boxes, boxes)
 obbtool.multiclass_nms(boxes, [[1, 2]])
 obbtool.pyramid_anchors(8, [8], [1])
 [cli.get_command(None, name) for name in cli.list_commands(None)]
@@ -186,3 +189,66 @@ def test_what_cannot_be_chunked_is_refused_by_name(monkeypatch):
     monkeypatch.setattr("obbtool.anchors.grid.fits_in_memory", lambda size: True)
     with pytest.raises(obbtool.ObbError, match=r"MLU's limit of 2\^31"):
         obbtool.pyramid_anchors(2**15, [1], [4], backend="mlu-stub")
+
+
+@pytest.mark.parametrize(
+    ("variable", "right"), [("", "cuda:1"), ("cpu", "cuda:1"), ("torch:cuda", "torch:cuda:1")]
+)
+def test_the_environment_can_spare_a_cuda_tensor_triton(variable, right, monkeypatch):
+    class OnGpu(torch.Tensor):
+        device = torch.device("cuda:1")
+
+    monkeypatch.setenv("OBBTOOL_BACKEND", variable)
+    monkeypatch.setattr(backends, "get_backend", str)
+    assert backends.backend_for(None, torch.ones(1).as_subclass(OnGpu)) == right
+
+
+@pytest.mark.parametrize(
+    ("version", "cause"), [("3.2.0", "3.2.0 is too old"), ("3.10.0", "Failed to find C compiler")]
+)
+def test_a_triton_that_cannot_run_names_the_way_out(version, cause, monkeypatch):
+    triton = Mock(__version__=version, **{"knobs.runtime.interpret": False})
+    triton.runtime.driver.active.get_current_target.side_effect = RuntimeError(f"{cause}.\nMore.")
+    monkeypatch.setitem(sys.modules, "triton", triton)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    with pytest.raises(obbtool.ObbError, match=f"{cause}.*OBBTOOL_BACKEND=torch:cuda"):
+        backends.get_backend("cuda:0")
+
+
+@pytest.mark.parametrize("name", ["cuda", "torch:cpu"])
+def test_running_out_of_gpu_memory_is_torchs_error_and_ours(name, cuda, monkeypatch):
+    boxes, allocate = torch.ones(30, 5), array_api_compat.torch.empty
+
+    def empty(shape, **options):
+        if shape == (30, 30):
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return allocate(shape, **options)
+
+    monkeypatch.setattr(array_api_compat.torch, "empty", empty)
+    for kind in torch.OutOfMemoryError, obbtool.ObbError:
+        with pytest.raises(kind, match="iou_pairs"):
+            obbtool.iou(boxes, boxes, backend=name)
+
+
+def test_integer_boxes_stay_narrow_on_apples_gpu():
+    class OnMps(torch.Tensor):
+        is_mps = True
+
+    boxes = torch.tensor([[0, 0, 4, 2]]).as_subclass(OnMps)
+    assert obbtool.area(boxes).dtype == torch.float32
+    assert obbtool.iou(boxes, [[0, 0, 2, 2.0]]).dtype == torch.float32
+
+
+def test_a_table_takes_columns_that_numpy_cannot_read_in_place():
+    class OnGpu(torch.Tensor):
+        def __array__(self, *arguments, **options):
+            raise TypeError("can't convert cuda:0 device type tensor to numpy")
+
+        def cpu(self):
+            return self.as_subclass(torch.Tensor)
+
+    column, boxes = (own.as_subclass(OnGpu) for own in (torch.tensor([1, 0]), torch.ones(2, 5)))
+    names = ["scores", "labels", "images", "difficult"]
+    table = obbtool.Detections.from_arrays(boxes, **dict.fromkeys(names, column))
+    assert [getattr(table, name).tolist() for name in names] == [[1, 0]] * 4

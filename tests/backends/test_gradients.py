@@ -4,6 +4,7 @@ import torch
 
 import obbtool
 from obbtool.backends import portable
+from obbtool.ops.overlap import probiou
 from obbtool.ops.tensors import overlap
 
 import scenes
@@ -110,10 +111,19 @@ def test_as_a_loss_it_brings_a_box_to_its_target(device):
     assert loss.item() < 0.02
 
 
-def test_a_second_derivative_is_refused_and_not_made_up():
+@pytest.mark.parametrize("aligned", [False, True])
+def test_a_second_derivative_is_refused_and_not_made_up(aligned):
     (box,) = leaves([[1, 0, 4, 2, 0.3]])
     (slope,) = torch.autograd.grad(
-        obbtool.iou(box, [[0, 0, 4, 2]]).sum() ** 2, box, create_graph=True
+        obbtool.iou(box, [[0, 0, 4, 2]], aligned=aligned).sum(), box, create_graph=True
     )
     with pytest.raises(RuntimeError, match="differentiate twice"):
         slope.sum().backward()
+
+
+def test_probiou_in_bands_has_the_same_gradients(rng, monkeypatch):
+    a, b = leaves(scenes.rboxes(rng, 10, 30).reshape(2, 5, 5), scenes.rboxes(rng, 4, 30))
+    right = torch.autograd.grad((obbtool.iou(a, b, mode="probiou") ** 2).sum(), (a, b))
+    monkeypatch.setattr(probiou, "_batch", lambda rows: 9)
+    found = torch.autograd.grad((obbtool.iou(a, b, mode="probiou") ** 2).sum(), (a, b))
+    torch.testing.assert_close(found, right)

@@ -97,3 +97,86 @@ def test_anticlockwise_rows_come_back_as_they_were_given():
 def test_the_wrong_kind_of_box_is_refused():
     with pytest.raises(obbtool.ObbError, match=r"should be \(N, 5\)"):
         mmcv.box_iou_rotated(np.ones((1, 4)), np.ones((1, 5)))
+
+
+def test_further_columns_are_ignored_and_come_back(rng, device):
+    boxes, scores = (torch.tensor(own, device=device) for own in scenes.crowd(rng, 5, field=50))
+    dets = torch.cat([boxes, scores[:, None]], 1)
+    for clockwise in True, False:
+        found, right = (
+            mmcv.box_iou_rotated(own, boxes, clockwise=clockwise) for own in (dets, boxes)
+        )
+        assert torch.equal(found, right)
+    rows, kept = mmcv.nms_rotated(dets, scores, 0.3)
+    assert torch.equal(kept, obbtool.nms(boxes, scores, 0.3))
+    assert torch.equal(rows, torch.cat([dets, scores[:, None]], 1)[kept])
+    square = [0, 0, 2, 0, 2, 2, 0, 2]
+    assert mmcv.box_iou_quadri([[*square, 0.9, 7]], [square]).tolist() == [[1]]
+
+
+def test_differentiable_and_3d_overlaps(device):
+    a = torch.tensor([[[0.0, 0, 0, 4, 2, 2, 0], [0, 0, 5, 4, 2, 2, 0]]], device=device)
+    b = a[:, :1].repeat(1, 2, 1) + torch.tensor([2, 0, 1, 0, 0, 0, 0], device=device)
+    flat = [0, 1, 3, 4, 6]
+    by_area = mmcv.diff_iou_rotated_2d(a.requires_grad_()[..., flat], b[..., flat])
+    by_volume = mmcv.diff_iou_rotated_3d(a, b)
+    assert by_area.tolist() == [pytest.approx([1 / 3, 1 / 3])]
+    assert by_volume.tolist() == [pytest.approx([1 / 7, 0])]
+    assert torch.autograd.grad(by_volume.sum(), a)[0][0, 0, 2] > 0
+    assert torch.autograd.grad(by_area.sum(), a)[0][0, 0, 0] > 0
+    assert mmcv.boxes_iou3d(a[0], b[0, :1]).ravel().tolist() == pytest.approx([1 / 7, 0])
+    assert mmcv.nms3d(a[0], torch.tensor([0.1, 0.2], device=device), 0.5).tolist() == [1]
+
+
+@pytest.mark.parametrize("given", [np.array, torch.tensor])
+@pytest.mark.parametrize(
+    ("config", "right"),
+    [
+        (None, [3, 0, 1, 2]),
+        ({"iou_threshold": 0.55}, [3, 0, 1, 2]),
+        ({"iou_threshold": 0.55, "offset": 1}, [3, 0, 2]),
+        ({"iou_threshold": 0.4, "split_thr": 1}, [3, 0, 2]),
+        ({"iou_threshold": 0.4, "class_agnostic": True}, [3, 0]),
+        ({"iou_threshold": 0.4, "score_threshold": 0.5}, [3, 0]),
+        ({"iou_threshold": 0.4, "max_num": 1}, [3]),
+    ],
+    ids=str,
+)
+def test_batched_nms(config, right, given):
+    boxes = given([[0.0, 0, 4, 2], [0, 0, 2, 2], [0, 0, 4, 2], [9, 9, 10, 10]])
+    dets, kept = mmcv.batched_nms(boxes, given([0.75, 0.625, 0.5, 1]), given([0, 0, 1, 0]), config)
+    assert kept.tolist() == right
+    assert dets[:, :4].tolist() == boxes[kept].tolist()
+    assert dets[:, 4].tolist() == [[0.75, 0.625, 0.5, 1][row] for row in right]
+
+
+@pytest.mark.parametrize(("operator", "kind"), [("nms_rotated", "rbox"), ("nms_quadri", "quad")])
+def test_batched_nms_of_oriented_boxes(operator, kind, rng):
+    (boxes, scores), labels = scenes.crowd(rng, 9, kind, field=60), rng.integers(0, 2, 45)
+    _, kept = mmcv.batched_nms(boxes, scores, labels, {"type": operator, "iou_threshold": 0.2})
+    assert kept.tolist() == obbtool.nms(boxes, scores, 0.2, labels=labels).tolist()
+    for config, message in [
+        ({"iou_threshold": 0.2}, "set the type"),
+        ({"type": operator, "iou_thr": 0.2}, "Give 'iou_threshold'"),
+        ({"type": "soft_nms", "iou_threshold": 0.2}, "type of NMS"),
+    ]:
+        with pytest.raises(obbtool.ObbError, match=message):
+            mmcv.batched_nms(boxes, scores, labels, config)
+
+
+def test_points_in_polygons(device):
+    points = torch.tensor([[1.0, 2], [3.5, 2], [9, 9]], device=device)
+    found = mmcv.points_in_polygons(
+        points, torch.tensor([[3.0, 2, 0, 0, 4, 2, 0, 4]], device=device)
+    )
+    assert (found.tolist(), found.dtype) == ([[0], [1], [0]], torch.float32)
+
+
+def test_min_area_polygons_run_in_mmcvs_order(rng, device):
+    rboxes = np.c_[scenes.rboxes(rng, 50)[:, :4], rng.uniform(0.01, 1.56, 50)]
+    corners = obbtool.convert(rboxes, "quad").reshape(-1, 4, 2)
+    inner = np.einsum("pk,nkd->npd", rng.dirichlet(np.ones(4), 5), corners)
+    points = np.concatenate([corners, inner], 1)[:, rng.permutation(9)].reshape(-1, 18)
+    found = mmcv.min_area_polygons(torch.tensor(points, device=device))
+    np.testing.assert_allclose(found.cpu(), corners[:, [1, 0, 3, 2]].reshape(-1, 8), atol=1e-9)
+    assert mmcv.min_area_polygons(torch.empty(0, 18)).shape == (0, 8)

@@ -98,7 +98,8 @@ def _of_polygons(polygons: Array) -> Gaussians:
     # Each edge makes a triangle with the middle, and counts by that triangle's signed area.
     areas = xs * next_ys - ys * next_xs
     total = areas.sum(0)
-    weights = areas / xp.where(total != 0, total, 1)
+    is_solid = abs(total) > (xs**2 + ys**2).sum(0) * 1e-12  # Less may be rounding error.
+    weights = xp.where(is_solid, areas / xp.where(is_solid, total, 1), 0)
     x, y = (weights * (xs + next_xs)).sum(0) / 3, (weights * (ys + next_ys)).sum(0) / 3
 
     def moment(p: Array, next_p: Array, q: Array, next_q: Array) -> Array:

@@ -93,10 +93,10 @@ def overlaps(first: Boxes, second: Boxes, pairing: Pairing, backend: Choice) -> 
         rows, columns = pairing.facing(
             *(_placed(gaussians(own), engine) for own in (first, second))
         )
-        if pairing.matrices is None or engine is None:
+        if engine is None or not pairing.matrices or math.prod(pairing.matrices) <= _batch(rows):
             return cast(to_device_of(similarity(rows, columns), a), a.dtype)
-        step = _batch(rows) // (len(second) + 1) + 1
-        starts = range(0, max(pairing.matrices[-2], 1), step)
+        step = _batch(rows) // len(second) + 1
+        starts = range(0, pairing.matrices[-2], step)
         bands = (rows[..., start : start + step, :, :] for start in starts)
         if is_tensor(a):
             values = [cast(_recomputed(band, columns), a.dtype) for band in bands]

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from obbtool.backends import Choice
-from obbtool.boxes.checking import Batch, as_batch
+from obbtool.boxes.checking import Batch
+from obbtool.boxes.kinds import KINDS, Boxes
 from obbtool.ops.checking import check_sides
 from obbtool.ops.overlap.measures import MEASURES, Measure
 from obbtool.ops.tensors.registration import backend_named, name_of, operator
@@ -30,9 +31,14 @@ def _check(
     mode: str,
     backend: str | None,
 ) -> None:
-    own, other = as_batch(a, a_name, a_kind), as_batch(b, b_name, b_kind)
+    own, other = _batch(a, a_kind), _batch(b, b_kind)
     check_sides(own, other, (a_name, b_name), backend_named(backend, a))
     MEASURES[mode].warn_if_unsuited(own.boxes, other.boxes)
+
+
+def _batch(stacked: Tensor, kind: str) -> Batch:
+    numbers = stacked.reshape(-1, stacked.shape[-1]) if stacked.ndim != 2 else stacked
+    return Batch(Boxes(numbers, KINDS[kind]), stacked.shape[:-1])
 
 
 @torch.library.register_fake(_check)

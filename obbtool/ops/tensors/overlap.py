@@ -67,7 +67,7 @@ def _aligned_backward(ctx: Any, upstream: Tensor | None, *of_slopes: Tensor | No
     if any(needed and not given for needed, given in zip(wanted, ctx.given, strict=True)):
         slopes = _aligned(a, b, *ctx.options, *wanted)[1:]
     gradients = [
-        upstream[:, None] * own if needed and upstream is not None else None
+        upstream.unsqueeze(1) * own if needed and upstream is not None else None
         for own, needed in zip(slopes, wanted, strict=True)
     ]
     return *gradients, None, None, None, None

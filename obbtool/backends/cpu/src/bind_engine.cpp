@@ -74,7 +74,8 @@ class Engine {
     const Cutoffs<T> falling{cutoffs.data(), cutoffs.size()};
     const T last = falling.after(falling.count);
     measuring(boxes, boxes, out.size(), mode, last, [&](const Measure<T>& how) {
-      obb::suppress(groups_of(boxes, starts), how.careful_near_cutoff(), falling, threads_, out.data());
+      obb::suppress(groups_of(boxes, starts), how.careful_near_cutoff(), falling, threads_,
+                    out.data());
     });
   }
 

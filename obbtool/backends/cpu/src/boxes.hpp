@@ -1,8 +1,10 @@
 // Boxes as the caller gives them: rows of numbers whose count tells the kind.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <limits>
 
 namespace obb {
 
@@ -36,18 +38,21 @@ struct Boxes {
   }
 };
 
-// Whether every number is within ±limit, and no side is negative.
+// Whether every number is within ±limit, and no side is negative. The loops have no early exit, so
+// that they are vectorised.
 template <class T>
 bool are_sound(Boxes<T> boxes, double limit) {
-  for (std::size_t row = 0; row < boxes.count; ++row) {
-    const Box<T> box = boxes[row];
-    for (int i = 0; i < box.width; ++i) {
-      if (!(std::abs(box[i]) <= limit)) return false;
-    }
-    if (box.is_hbox() && (box[2] < box[0] || box[3] < box[1])) return false;
-    if (box.is_rbox() && (box[2] < 0 || box[3] < 0)) return false;
+  const T most = T(std::min<double>(limit, std::numeric_limits<T>::max()));
+  const T *const begin = boxes.numbers, *const end = begin + boxes.count * boxes.width;
+  int faults = 0;
+  for (const T* number = begin; number != end; ++number) faults |= !(std::abs(*number) <= most);
+  if (boxes[0].is_hbox()) {
+    for (const T* box = begin; box != end; box += 4)
+      faults |= (box[2] < box[0]) | (box[3] < box[1]);
+  } else if (boxes[0].is_rbox()) {
+    for (const T* box = begin; box != end; box += 5) faults |= (box[2] < 0) | (box[3] < 0);
   }
-  return true;
+  return !faults;
 }
 
 // Whether each quad's first diagonal separates its other two corners, which rules out

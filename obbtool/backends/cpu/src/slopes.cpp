@@ -35,9 +35,9 @@ struct Outline {
     if (box.is_rbox()) axis = {std::cos(box[4]), std::sin(box[4])};
     size = 0;
     for (int i = 0; i < edges(); ++i) {
-      corners[i] = box.is_rbox()
-                       ? axis * (box[2] * kAlong[i]) + Vector{-axis.y, axis.x} * (box[3] * kAcross[i])
-                       : Vector{box.x(i) - box[0], box.y(i) - box[1]};
+      corners[i] = box.is_rbox() ? axis * (box[2] * kAlong[i]) +
+                                       Vector{-axis.y, axis.x} * (box[3] * kAcross[i])
+                                 : Vector{box.x(i) - box[0], box.y(i) - box[1]};
       size = std::max({size, std::abs(corners[i].x), std::abs(corners[i].y)});
     }
     corners.back() = corners.front();
@@ -80,23 +80,43 @@ Shares inside(Vector start, Vector edge, const Outline& other, double flush) {
   return shares;
 }
 
-struct Pair {
-  double scale, flush;
-  double by_shared;  // The overlap's derivative by the intersection.
+// The overlap's derivatives by the intersection and by each side's area.
+struct Weights {
+  double shared = 0, a = 0, b = 0;
 };
 
-// `offset` leads from the own origin to the other's, and `by_area` is the derivative by the own
-// area. `pulls` is working space.
+Weights weights_of(double value, double area_a, double area_b, Mode mode) {
+  // How much of each side's area is in the divisor.
+  double of_a = 1, of_b = mode == Mode::iou;
+  if (mode == Mode::ios) of_a = area_a == area_b ? 0.5 : area_a < area_b, of_b = 1 - of_a;
+  const double gain = mode == Mode::iou ? 1 + value : 1, sum = of_a * area_a + of_b * area_b;
+  if (!(sum > 0)) return {};
+  const double unit = gain / sum;
+  return {gain * unit, -value * of_a * unit, -value * of_b * unit};
+}
+
+struct Pair {
+  double scale;  // It brings the pair to unit size, where nothing overflows.
+  double flush;  // At that size, edges this near each other coincide in the input's precision.
+
+  template <class T>
+  Pair(Box<T> a, double size) : scale(1 / size) {
+    const double far = std::max(std::abs(a[0]), std::abs(a[1])) * scale;
+    flush = 16 * (std::numeric_limits<T>::epsilon() + std::numeric_limits<double>::epsilon() * far);
+  }
+};
+
+// `offset` leads from the own origin to the other's. `pulls` is working space.
 template <class T>
 void write_slopes(Box<T> box, const Outline& own, const Outline& other, Vector offset, Pair pair,
-                  double by_area, std::vector<Vector>& pulls, T* out) {
+                  double by_shared, double by_area, std::vector<Vector>& pulls, T* out) {
   const int count = own.edges();
   pulls.assign(count, {0, 0});
   for (int i = 0; i < count; ++i) {
     const Vector edge = own.corners[i + 1] - own.corners[i];
     const Shares shares = inside(own.corners[i] - offset, edge, other, pair.flush);
     const Vector outward = Vector{edge.y, -edge.x} * (own.winding * pair.scale);
-    const double weight = pair.by_shared * other.winding;
+    const double weight = by_shared * other.winding;
     Vector& end = pulls[i + 1 < count ? i + 1 : 0];
     pulls[i] = pulls[i] + outward * (weight * shares.start + by_area / 2);
     end = end + outward * (weight * shares.end + by_area / 2);
@@ -119,44 +139,89 @@ void write_slopes(Box<T> box, const Outline& own, const Outline& other, Vector o
   }
 }
 
+// Two rboxes, the usual case, take far less time in each other's axes. There a side is
+// clipped to a range along each axis.
+struct Frame {
+  Vector half, axis;
+};
+
+template <class T>
+void write_rbox_slopes(Frame own, Frame other, Vector offset, Pair pair, double by_shared,
+                       double by_area, T* out) {
+  const Vector centre{-dot(other.axis, offset), -cross(other.axis, offset)};
+  const double cos = dot(other.axis, own.axis), sin = cross(other.axis, own.axis);
+  const auto inverse = [](double value) { return 1 / (std::abs(value) < 1e-30 ? 1e-30 : value); };
+  const double by_cos = inverse(cos), by_sin = inverse(sin);
+
+  // The length of a side's part that is inside the other box grown by a margin, and its moment
+  // about the side's middle.
+  const auto clipped = [&](Vector middle, Vector rate, double half, double margin) {
+    const double x = (other.half.x + margin) * std::abs(rate.x), at_x = -middle.x * rate.x;
+    const double y = (other.half.y + margin) * std::abs(rate.y), at_y = -middle.y * rate.y;
+    const double low = std::max(std::max(at_x - x, at_y - y), -half);
+    const double high = std::max(std::min(std::min(at_x + x, at_y + y), half), low);
+    return Vector{1, (high + low) / 2} * (high - low);
+  };
+  // The mean for a slightly larger and a slightly smaller box counts a flush side by half.
+  const bool may_be_flush = std::min(std::abs(cos), std::abs(sin)) < 1e-3;
+  const auto inside = [&](Vector middle, Vector rate, double half) {
+    if (!may_be_flush) return clipped(middle, rate, half, 0);
+    return (clipped(middle, rate, half, pair.flush) + clipped(middle, rate, half, -pair.flush)) *
+           0.5;
+  };
+  const Vector u = Vector{cos, sin} * own.half.x, v = Vector{-sin, cos} * own.half.y;
+  const Vector right = inside(centre + u, {-by_sin, by_cos}, own.half.y);
+  const Vector left = inside(centre - u, {-by_sin, by_cos}, own.half.y);
+  const Vector bottom = inside(centre + v, {by_cos, by_sin}, own.half.x);
+  const Vector top = inside(centre - v, {by_cos, by_sin}, own.half.x);
+
+  const Vector pull =
+      own.axis * (right.x - left.x) + Vector{-own.axis.y, own.axis.x} * (bottom.x - top.x);
+  out[0] = T(by_shared * pull.x * pair.scale), out[1] = T(by_shared * pull.y * pair.scale);
+  out[2] = T((by_shared * (right.x + left.x) / 2 + by_area * 2 * own.half.y) * pair.scale);
+  out[3] = T((by_shared * (bottom.x + top.x) / 2 + by_area * 2 * own.half.x) * pair.scale);
+  out[4] = T(by_shared * ((left.y - right.y) + (bottom.y - top.y)));
+}
+
+template <class T>
+void rbox_slopes(Box<T> p, Box<T> q, double value, Mode mode, T* by_a, T* by_b) {
+  const Pair pair(p, std::max({p[2], p[3], q[2], q[3]}) / 2);
+  const auto frame = [&](Box<T> box) {
+    const T angle = box.numbers[4];
+    return Frame{Vector{box[2], box[3]} * (pair.scale / 2), {std::cos(angle), std::sin(angle)}};
+  };
+  const Frame first = frame(p), second = frame(q);
+  const Weights by =
+      weights_of(value, 4 * first.half.x * first.half.y, 4 * second.half.x * second.half.y, mode);
+  const Vector offset = Vector{q[0] - p[0], q[1] - p[1]} * pair.scale;
+  if (by_a) write_rbox_slopes(first, second, offset, pair, by.shared, by.a, by_a);
+  if (by_b) write_rbox_slopes(second, first, offset * -1, pair, by.shared, by.b, by_b);
+}
+
 }  // namespace
 
 template <class T>
 void overlap_slopes(Boxes<T> a, Boxes<T> b, const T* values, Mode mode, std::size_t threads,
                     T* by_a, T* by_b) {
-  parallel_for(a.count, 2048, threads, [&](std::size_t begin, std::size_t end) {
+  parallel_for(a.count, 1024, threads, [&](std::size_t begin, std::size_t end) {
     Outline first(a[0].corners()), second(b[0].corners());
     std::vector<Vector> pulls;
     for (std::size_t row = begin; row < end; ++row) {
-      const double value = values[row];
-      if (!(value > 0)) continue;
+      if (!(values[row] > 0)) continue;
       const Box<T> p = a[row], q = b[row];
+      T* const of_a = by_a ? by_a + row * a.width : nullptr;
+      T* const of_b = by_b ? by_b + row * b.width : nullptr;
+      if (p.is_rbox() && q.is_rbox()) {
+        rbox_slopes(p, q, values[row], mode, of_a, of_b);
+        continue;
+      }
       first.read(p), second.read(q);
-      // At unit size nothing overflows, and edges are flush to within the input's precision.
-      const double scale = 1 / std::max(first.size, second.size);
-      first.scale(scale), second.scale(scale);
-      const double far = std::max(std::abs(p[0]), std::abs(p[1])) * scale;
-      const double flush =
-          16 * (std::numeric_limits<T>::epsilon() + std::numeric_limits<double>::epsilon() * far);
-
-      // How much of each side's area is in the divisor.
-      double of_a = 1, of_b = mode == Mode::iou;
-      if (mode == Mode::ios) {
-        of_a = first.area == second.area ? 0.5 : first.area < second.area, of_b = 1 - of_a;
-      }
-      const double gain = mode == Mode::iou ? 1 + value : 1;
-      const double whole = (of_a * first.area + of_b * second.area) / gain;
-      if (!(whole > 0)) continue;
-      const Pair pair{scale, flush, gain / whole};
-      const Vector offset = Vector{q[0] - p[0], q[1] - p[1]} * scale;
-      if (by_a) {
-        write_slopes(p, first, second, offset, pair, -value * of_a / whole, pulls,
-                     by_a + row * a.width);
-      }
-      if (by_b) {
-        write_slopes(q, second, first, offset * -1, pair, -value * of_b / whole, pulls,
-                     by_b + row * b.width);
-      }
+      const Pair pair(p, std::max(first.size, second.size));
+      first.scale(pair.scale), second.scale(pair.scale);
+      const Weights by = weights_of(values[row], first.area, second.area, mode);
+      const Vector offset = Vector{q[0] - p[0], q[1] - p[1]} * pair.scale;
+      if (of_a) write_slopes(p, first, second, offset, pair, by.shared, by.a, pulls, of_a);
+      if (of_b) write_slopes(q, second, first, offset * -1, pair, by.shared, by.b, pulls, of_b);
     }
   });
 }

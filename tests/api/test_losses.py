@@ -1,0 +1,184 @@
+import numpy as np
+import pytest
+import shapely
+import torch
+
+import obbtool
+
+import scenes
+
+KINDS = ["iou", "giou", "diou", "probiou", "gwd", "kld"]
+each_loss = pytest.mark.parametrize("kind", KINDS)
+
+
+def losses(a, b, kind, **options):
+    return obbtool.loss(a, b, kind=kind, reduction="none", **options)
+
+
+def polygons(boxes):
+    return shapely.polygons(obbtool.convert(boxes, "poly").reshape(len(boxes), -1, 2))
+
+
+def prisms(rboxes, z, height):
+    return np.c_[rboxes[:, :2], z, rboxes[:, 2:4], height, rboxes[:, 4]]
+
+
+@scenes.each(scenes.cases("losses"))
+@pytest.mark.parametrize("kind", ["gwd", "kld", "probiou"])
+def test_gaussian_losses_equal_mmrotate_and_ultralytics(kind, case):
+    found = obbtool.loss([case["predicted"]], [case["target"]], kind=kind)
+    assert found == pytest.approx(case[kind], abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"), [("rbox", "rbox"), ("hbox", "hbox"), ("dart", "rbox"), ("star", "quad")]
+)
+def test_giou_and_diou_equal_shapely(first, second, rng):
+    a, b = scenes.boxes(rng, 200, first, 60), scenes.boxes(rng, 200, second, 60)
+    p, q = polygons(a), polygons(b)
+    both = shapely.union(p, q)
+    iou = shapely.area(shapely.intersection(p, q)) / shapely.area(both)
+    empty = 1 - shapely.area(both) / shapely.area(shapely.convex_hull(both))
+    assert losses(a, b, "giou") == pytest.approx(1 - iou + empty, abs=1e-9)
+    bounds, gap = shapely.bounds(both), shapely.distance(shapely.centroid(p), shapely.centroid(q))
+    diagonal = ((bounds[:, 2:] - bounds[:, :2]) ** 2).sum(1)
+    assert losses(a, b, "diou") == pytest.approx(1 - iou + gap**2 / diagonal, abs=1e-9)
+
+
+@pytest.mark.parametrize("angle", [0, 0.7])
+def test_the_hull_of_shared_and_collinear_corners(angle, rng):
+    corners, sides = rng.integers(0, 3, (2, 500, 2)), rng.integers(1, 3, (2, 500, 2))
+    a, b = np.concatenate([corners, corners + sides], 2).astype(float)
+    both = shapely.union(polygons(a), polygons(b))
+    right = (
+        2
+        - obbtool.iou(a, b, aligned=True)
+        - shapely.area(both) / shapely.area(shapely.convex_hull(both))
+    )
+    turn = [[np.cos(angle), -np.sin(angle), 9], [np.sin(angle), np.cos(angle), 5]]
+    a, b = (obbtool.transform(obbtool.convert(own, "rbox"), turn) for own in (a, b))
+    assert losses(a, b, "giou") == pytest.approx(right, abs=1e-9)
+
+
+@each_loss
+def test_a_rectangle_has_one_loss_however_it_is_written_and_wherever_it_lies(kind, rng):
+    a, b = scenes.rboxes(rng, 50, 60), scenes.rboxes(rng, 50, 60)
+    right = losses(a, b, kind)
+    swapped = a[:, [0, 1, 3, 2, 4]] + [0, 0, 0, 0, np.pi / 2]
+    tangled = scenes.quads(b)[:, [2, 3, 0, 1, 4, 5, 6, 7]]
+    assert losses(swapped, tangled, kind) == pytest.approx(right, abs=1e-9)
+    far = [5e5, 4e6, 0, 0, 0]
+    assert losses(scenes.quads(a + far), b + far, kind) == pytest.approx(right, abs=1e-7)
+
+
+@each_loss
+@pytest.mark.parametrize("shape", ["hbox", "rbox", "dart", "box3d"])
+def test_gradients_equal_finite_differences(shape, kind, rng):
+    if shape == "box3d":
+        sides = (prisms(scenes.rboxes(rng, 4, 30), *rng.uniform(5, 20, (2, 4))) for _ in "ab")
+    else:
+        sides = (scenes.boxes(rng, 4, shape, 30) for _ in "ab")
+    box = "box3d" if shape == "box3d" else None
+    leaves = [torch.tensor(own, requires_grad=True) for own in sides]
+    assert torch.autograd.gradcheck(lambda a, b: losses(a, b, kind, box=box), leaves)
+
+
+def test_3d_losses_by_their_definitions(rng):
+    a, b = (prisms(scenes.rboxes(rng, 20, 30), *rng.uniform(5, 20, (2, 20))) for _ in "ab")
+
+    def gaussian(box):
+        cos, sin = np.cos(box[6]), np.sin(box[6])
+        axes = np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]])
+        return axes @ np.diag(box[3:6] / 2) @ axes.T
+
+    for p, t in zip(a, b, strict=True):
+        (own, other), gap, det = map(gaussian, (p, t)), p[:3] - t[:3], np.linalg.det
+        big, inverse = other @ other, np.linalg.inv(own @ own)
+        twice = (
+            gap @ inverse @ gap + np.trace(inverse @ big) + 2 * np.log(det(own) / det(other)) - 3
+        )
+        mean = (own @ own + big) / 6
+        apart = gap @ np.linalg.inv(mean) @ gap / 8 + np.log(det(mean) * 27 / det(own @ other)) / 2
+        roots = np.sqrt(np.linalg.eigvalsh(own @ big @ own)).sum()
+        moved = np.sqrt(gap @ gap + np.trace(own @ own + big) - 2 * roots)
+        right = {
+            "kld": 1 - 1 / (1 + np.log1p(twice / 2)),
+            "probiou": np.sqrt(1 - np.exp(-apart)),
+            "gwd": np.log1p(moved / (2 * det(own @ other) ** (1 / 6))),
+        }
+        found = {kind: obbtool.loss(p, t, kind=kind, box="box3d") for kind in right}
+        assert found == pytest.approx(right, abs=1e-6)
+
+    low, high = [0, 0, 0, 4, 2, 2, 0], [0, 0, 6, 4, 2, 2, 0]
+    assert obbtool.loss(low, high, kind="giou", box="box3d") == pytest.approx(1.5)
+    assert obbtool.loss(low, high, kind="diou", box="box3d") == pytest.approx(1 + 36 / 84)
+
+
+@each_loss
+@pytest.mark.parametrize("as_quads", [False, True])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
+def test_equal_touching_and_flat_boxes_stay_finite_under_autocast(dtype, as_quads, kind):
+    a = [[3, 4, 8, 2, 0.3], [0, 0, 4, 2, 0], [0, 0, 4, 0, 1], [0, 0, 0, 0, 0], [5, 5, 3, 3, 0]]
+    b = [[3, 4, 8, 2, 0.3], [4, 0, 4, 2, 0], [0, 0, 4, 2, 1], [0, 0, 0, 0, 0], [5, 5, 0, 0, 0]]
+    sides = (scenes.quads(np.array(own)) if as_quads else own for own in (a, b))
+    a, b = (torch.tensor(own, dtype=dtype, requires_grad=True) for own in sides)
+    with torch.autocast("cpu"):
+        values = losses(a, b, kind)
+    values.sum().backward()
+    assert values.dtype == torch.float32
+    assert values[0] < 1e-3
+    assert torch.cat([values, a.grad.ravel(), b.grad.ravel()]).isfinite().all()
+
+
+@each_loss
+def test_a_bad_box_has_a_loss_of_nan_and_no_gradient(kind, rng):
+    a, b = scenes.rboxes(rng, 5, 20), scenes.rboxes(rng, 5, 20)
+    right = losses(a, b, kind)
+    a[1, 0], a[2, 2], b[3, 4], right[1:4] = np.nan, -1, np.inf, np.nan
+    np.testing.assert_allclose(losses(a, b, kind), right)
+    a, b = (torch.tensor(own, requires_grad=True) for own in (a, b))
+    values = losses(a, b, kind)
+    values.nanmean().backward()
+    np.testing.assert_allclose(values.detach(), right)
+    assert a.grad.isfinite().all()
+    assert not a.grad[1:4].any()
+    assert not b.grad[1:4].any()
+
+
+@each_loss
+def test_reductions_batches_and_no_boxes(kind, rng):
+    a, b = scenes.rboxes(rng, 6, 20).reshape(2, 3, 5), scenes.rboxes(rng, 3, 20)
+    each = np.array([losses(own, b, kind) for own in a])
+    assert losses(a, b, kind) == pytest.approx(each)
+    assert obbtool.loss(a, b, kind=kind) == pytest.approx(each.mean())
+    assert obbtool.loss(a, b, kind=kind, reduction="sum") == pytest.approx(each.sum())
+    none = torch.empty(0, 5, requires_grad=True)
+    (nothing := obbtool.loss(none, none.detach(), kind=kind)).backward()
+    assert (nothing.item(), none.grad.shape) == (0, (0, 5))
+
+
+@pytest.mark.parametrize("kind", ["iou", "giou", "diou", "gwd", "kld"])
+def test_all_but_plain_iou_bring_separate_boxes_together(kind):
+    target = torch.tensor([[0.0, 0, 30, 8, 0.6]])
+    box = torch.tensor([[60.0, 20, 30, 10, 0.4]], requires_grad=True)
+    optimiser = torch.optim.Rprop([box], lr=0.1, step_sizes=(1e-3, 1))
+    for _ in range(250):
+        optimiser.zero_grad()
+        obbtool.loss(box, target, kind=kind).backward()
+        optimiser.step()
+    assert (obbtool.iou(box, target).item() > 0.2) == (kind != "iou")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"kind": "kl"}, "kind of loss 'kl'"),
+        ({"reduction": "max"}, "reduction 'max'"),
+        ({"target": np.ones((3, 5))}, "2 boxes and target 3"),
+        ({"predicted": np.ones((4, 2, 5)), "target": np.ones((3, 2, 5))}, "do not broadcast"),
+        ({"target": np.ones((2, 7))}, "box3d"),
+    ],
+)
+def test_bad_arguments_are_refused(options, message):
+    with pytest.raises(obbtool.ObbError, match=message):
+        obbtool.loss(**{"predicted": np.ones((2, 5)), "target": np.ones((2, 5))} | options)
