@@ -33,6 +33,8 @@ nav:
       - NMS: nms.md
   - Python:
       - The library: python.md
+      - Training: training.md
+      - In place of mmcv: mmcv.md
       - API reference: api.md
   - Speed and scale:
       - Backends: backends.md

@@ -161,6 +161,37 @@ def start_race(workload: str, *command: object) -> Race:
     return Race(workload, f"`{floor}`", ours, partial(output, "-c", floor), lambda *_: "")
 
 
+def loss_race(workload: str, rng: np.random.Generator) -> Race:
+    """Against the Gaussian stand-in that is used for its speed."""
+    import torch
+
+    boxes = workloads.scattered(rng, 4096, field=1000)
+    target = torch.tensor(boxes).float()
+    predicted = torch.tensor(boxes + rng.normal(size=boxes.shape) * [2, 2, 1, 1, 0.1]).float()
+
+    def probiou() -> Any:
+        parts = []
+        for _, _, w, h, angle in predicted.T, target.T:
+            u, v, cos, sin = w**2 / 12, h**2 / 12, angle.cos(), angle.sin()
+            parts.append(
+                (u * cos**2 + v * sin**2, u * sin**2 + v * cos**2, (u - v) * cos * sin, u * v)
+            )
+        xx, yy, xy = (parts[0][k] + parts[1][k] for k in range(3))
+        (dx, dy), determinant = (predicted - target)[:, :2].T, xx * yy - xy**2
+        apart = (xx * dy**2 + yy * dx**2 - 2 * xy * dx * dy) / (4 * determinant)
+        unlike = (determinant / (4 * (parts[0][3] * parts[1][3]).sqrt())).log() / 2
+        return (1 - (-(apart + unlike).clamp(1e-7, 100)).exp() + 1e-7).sqrt().mean()
+
+    predicted.requires_grad_()
+    return Race(
+        workload,
+        "ProbIoU in torch",
+        lambda: torch.autograd.grad(obbtool.loss(predicted, target), predicted),
+        lambda: torch.autograd.grad(probiou(), predicted),
+        lambda *_: "",
+    )
+
+
 def races(rng: np.random.Generator, folder: Path) -> Iterator[Race]:
     a, b = (workloads.scattered(rng, 1000, field=30, least_side=30) for _ in range(2))
     yield matrix_race("1,000 x 1,000 overlapping rboxes, float64", a, b)
@@ -174,6 +205,8 @@ def races(rng: np.random.Generator, folder: Path) -> Iterator[Race]:
     yield nms_race("NMS of a 2,000-box tile", rng, 2000, field=1024)
     yield nms_race("NMS of a 100,000-box scene", rng, 100_000, field=10_000)
     yield from opencv_races(np.random.default_rng(2))
+    if find_spec("torch"):
+        yield loss_race("the IoU loss of 4,096 rboxes, and its gradient", np.random.default_rng(3))
     yield anchor_race("a pyramid of 994,356 anchors")
     for spread, skew in ("crowded into a few images", 1), ("spread evenly", 0):
         workloads.write_data_set(rng, folder, skew)

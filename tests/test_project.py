@@ -83,14 +83,26 @@ def test_the_samples_are_what_their_script_writes(tmp_path):
     assert files(tmp_path) == files(scenes.SAMPLES)
 
 
+@pytest.mark.slow
+def test_the_sample_detector_learns():
+    pytest.importorskip("torchmetrics")
+    command = [sys.executable, scenes.SAMPLES / "train.py"]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    first, _, middle, _, last = map(float, re.findall(r"mAP (\S+)", printed))
+    assert first < 0.05 < middle < last
+    assert last > 0.6
+
+
 def test_the_readme_shows_what_the_demo_prints(run):
     merged = run("merge", scenes.SAMPLES / "tiles").stdout
     table = run("eval", scenes.SAMPLES / "labelTxt", "-", stdin=merged).stdout
     assert table in (scenes.ROOT / "README.md").read_text("utf-8")
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/training.md"])
 def test_the_manuals_python_runs(page, monkeypatch):
+    if "training" in page:
+        pytest.importorskip("torchmetrics")
     monkeypatch.chdir(scenes.ROOT)
     code = "\n".join(re.findall(r"```pycon\n(.*?)```", Path(page).read_text("utf-8"), re.DOTALL))
     outcome = doctest.DocTestRunner().run(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from obbtool.arrays import Array, Flags, Floats, Indices, is_tensor, to_compute_type
+from obbtool.arrays import Array, Flags, Floats, Indices, is_compiling, is_tensor, to_compute_type
 from obbtool.backends import Pairs
 from obbtool.backends.cpu import _core
 from obbtool.boxes.checking import MAX_MAGNITUDE, check_boxes, in_argument
@@ -22,8 +22,11 @@ Weights = NDArray[np.int32]
 
 
 def checked(boxes: Boxes, name: str, leading: Sequence[int] = ()) -> Boxes:
-    """Validate an argument's boxes. `check_boxes` runs only if a fast compiled check fails."""
-    if not are_surely_valid(boxes):
+    """Validate an argument's boxes. `check_boxes` runs only if a fast compiled check fails.
+
+    Under torch's compiler there are no values to check.
+    """
+    if not (are_surely_valid(boxes) or is_compiling()):
         check_boxes(boxes, in_argument(name, leading))
     return boxes
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from obbtool.arguments import as_number, as_pair, as_positive
@@ -13,6 +12,8 @@ from obbtool.arrays import (
     Array,
     as_array,
     cast,
+    ignoring_float_errors,
+    is_compiling,
     namespace,
     to_compute_type,
     to_device_of,
@@ -27,7 +28,6 @@ CODER_RANGES = {"oc": None, "le90": -math.pi / 2, "le135": -math.pi / 4}
 _MAX_GROWTH = -math.log(0.016)
 
 
-@np.errstate(all="ignore")
 def decode_deltas(
     anchors: ArrayLike,
     deltas: ArrayLike,
@@ -40,6 +40,7 @@ def decode_deltas(
     proj_xy: bool = False,
     ctr_clamp: float | None = None,
     clip_to: Sequence[float] | float | None = None,
+    check: bool = True,
 ) -> Array:
     """Apply a head's regression deltas to anchors, as mmrotate 0.3's and mmdet's delta coders do.
 
@@ -63,6 +64,9 @@ def decode_deltas(
         Move no centre by more pixels than this.
     clip_to : (width, height), optional
         Keep hboxes, or the centres of rboxes, within an image of this size.
+    check : bool, default True
+        Raise an error for NaN, infinity or a bad anchor. If False, and always under
+        `torch.compile`, NaN is passed on, and a GPU is not waited for.
 
     Returns
     -------
@@ -79,45 +83,50 @@ def decode_deltas(
     priors = cast(to_device_of(as_array(anchors, "anchors"), steps), type_name(steps))
     _check_shapes(tuple(priors.shape), tuple(steps.shape))
     flat = Boxes.by_width(priors.reshape(-1, priors.shape[-1]))
-    check_boxes(flat, in_argument("anchors"))
-    if not namespace(steps).isfinite(steps).all():
-        raise ObbError("deltas: some are NaN or infinite. Check the export.")
+    if check and not is_compiling():
+        check_boxes(flat, in_argument("anchors"))
+        if not namespace(steps).isfinite(steps).all():
+            raise ObbError("deltas: some are NaN or infinite. Check the export.")
     size = None if clip_to is None else as_pair(clip_to, "clip_to")
     xp, width = namespace(steps), steps.shape[-1]
-    steps = steps * _each(target_stds, 1, "target_stds", steps)
-    steps = steps + _each(target_means, 0, "target_means", steps)
-
-    x, y, w, h, angle = (
-        own.reshape(priors.shape[:-1]) for own in flat.kind.rectangle(flat.numbers).T
+    stds, means = (
+        _each(target_stds, 1, "target_stds", width),
+        _each(target_means, 0, "target_means", width),
     )
-    dx, dy, min_growth = steps[..., 0] * w, steps[..., 1] * h, -_MAX_GROWTH
-    if ctr_clamp is not None:
-        most = as_positive(ctr_clamp, "ctr_clamp")
-        dx, dy, min_growth = xp.clip(dx, -most, most), xp.clip(dy, -most, most), -math.inf
-    if proj_xy:
-        cos, sin = xp.cos(angle), xp.sin(angle)
-        dx, dy = dx * cos - dy * sin, dx * sin + dy * cos
-    x, y = x + dx, y + dy
-    w = w * xp.exp(xp.clip(steps[..., 2], min_growth, _MAX_GROWTH))
-    h = h * xp.exp(xp.clip(steps[..., 3], min_growth, _MAX_GROWTH))
 
-    if width == 4:
-        sides = [x - w / 2, y - h / 2, x + w / 2, y + h / 2]
+    with ignoring_float_errors(steps):
+        step = [steps[..., k] * stds[k] + means[k] for k in range(width)]
+        x, y, w, h, angle = (
+            own.reshape(priors.shape[:-1]) for own in flat.kind.rectangle(flat.numbers).T
+        )
+        dx, dy, min_growth = step[0] * w, step[1] * h, -_MAX_GROWTH
+        if ctr_clamp is not None:
+            most = as_positive(ctr_clamp, "ctr_clamp")
+            dx, dy, min_growth = xp.clip(dx, -most, most), xp.clip(dy, -most, most), -math.inf
+        if proj_xy:
+            cos, sin = xp.cos(angle), xp.sin(angle)
+            dx, dy = dx * cos - dy * sin, dx * sin + dy * cos
+        x, y = x + dx, y + dy
+        w = w * xp.exp(xp.clip(step[2], min_growth, _MAX_GROWTH))
+        h = h * xp.exp(xp.clip(step[3], min_growth, _MAX_GROWTH))
+
+        if width == 4:
+            sides = [x - w / 2, y - h / 2, x + w / 2, y + h / 2]
+            if size:
+                sides = [xp.clip(side, 0, size[k % 2]) for k, side in enumerate(sides)]
+            return xp.stack(sides, -1)
+
+        def wrapped(angles: Array) -> Array:
+            return angles if start is None else (angles - start) % math.pi + start
+
+        unit = as_number(norm_factor, "norm_factor") * math.pi if norm_factor else 1
+        angle = wrapped(angle + step[4] * unit)
         if size:
-            sides = [xp.clip(side, 0, size[k % 2]) for k, side in enumerate(sides)]
-        return xp.stack(sides, -1)
-
-    def wrapped(angles: Array) -> Array:
-        return angles if start is None else (angles - start) % math.pi + start
-
-    unit = as_number(norm_factor, "norm_factor") * math.pi if norm_factor else 1
-    angle = wrapped(angle + steps[..., 4] * unit)
-    if size:
-        x, y = xp.clip(x, 0, size[0] - 1), xp.clip(y, 0, size[1] - 1)
-    if edge_swap:
-        angle = wrapped(xp.where(w > h, angle, angle + math.pi / 2))
-        w, h = xp.maximum(w, h), xp.minimum(w, h)
-    return xp.stack([x, y, w, h, angle], -1)
+            x, y = xp.clip(x, 0, size[0] - 1), xp.clip(y, 0, size[1] - 1)
+        if edge_swap:
+            angle = wrapped(xp.where(w > h, angle, angle + math.pi / 2))
+            w, h = xp.maximum(w, h), xp.minimum(w, h)
+        return xp.stack([x, y, w, h, angle], -1)
 
 
 def _check_shapes(anchors: tuple[int, ...], deltas: tuple[int, ...]) -> None:
@@ -133,10 +142,11 @@ def _check_shapes(anchors: tuple[int, ...], deltas: tuple[int, ...]) -> None:
         raise ObbError("four deltas make hboxes, but these anchors are rboxes. Give hboxes.")
 
 
-def _each(values: Sequence[float] | None, default: float, name: str, steps: Array) -> Array:
-    """One value per delta column, in the deltas' dtype and on their device."""
-    width = steps.shape[-1]
-    numbers = as_array([default] * width if values is None else values, name)
-    if tuple(numbers.shape) != (width,):
+def _each(values: Sequence[float] | None, default: float, name: str, width: int) -> list[float]:
+    """One plain number for each column of deltas, which a GPU takes without an upload."""
+    numbers = [default] * width if values is None else values
+    if not isinstance(numbers, (list, tuple)):
+        numbers = as_array(numbers, name).tolist()
+    if not isinstance(numbers, (list, tuple)) or len(numbers) != width:
         raise ObbError(f"{name} must be {width} numbers, one for each delta.")
-    return to_device_of(cast(numbers, type_name(steps)), steps)
+    return [as_number(number, name) for number in numbers]

@@ -54,20 +54,23 @@ class Counting(TorchDispatchMode):
 def count(cuda, monkeypatch):
     from obbtool.backends.cuda.launch import Launcher
 
-    mode, launch = Counting(), Launcher.__call__
+    mode = Counting()
 
-    def launched(*arguments, **constants):
-        mode.note("launches")
-        mode.is_paused = True  # The interpreter's own copies are not the product's.
-        launch(*arguments, **constants)
-        mode.is_paused = False
+    def count_as_one(owner, name, kind):
+        function = getattr(owner, name)
 
-    monkeypatch.setattr(Launcher, "__call__", launched)
+        def counted(*arguments, **options):
+            mode.note(kind)
+            was_paused, mode.is_paused = mode.is_paused, True
+            result = function(*arguments, **options)
+            mode.is_paused = was_paused
+            return result
+
+        monkeypatch.setattr(owner, name, counted)
+
+    count_as_one(Launcher, "__call__", "launches")
     for name in "cpu", "tolist":  # On the host, these reach no operator.
-        read = getattr(torch.Tensor, name)
-        monkeypatch.setattr(
-            torch.Tensor, name, lambda *a, read=read, **k: mode.note("waits") or read(*a, **k)
-        )
+        count_as_one(torch.Tensor, name, "waits")
 
     def count(call):
         with mode:

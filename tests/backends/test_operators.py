@@ -116,6 +116,31 @@ def test_vmap_equals_a_batch(name, boxes):
     assert_same(lambda a, b: mapped(a.transpose(0, 1), b), CALLS[name], boxes(3, 6), boxes(6))
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda a, b: obbtool.decode_deltas(a, b / 50, target_stds=[0.1] * 5, angle_range="le90"),
+        lambda a, b: obbtool.convert(a, "quad") + obbtool.area(b)[:, None],
+    ],
+    ids=["decoding", "geometry"],
+)
+def test_the_steps_before_a_loss_compile_too(call, boxes):
+    torch.compiler.reset()
+    assert_same(torch.compile(call, fullgraph=True, backend="aot_eager"), call, boxes(6), boxes(6))
+
+
+def test_unchecked_decoding_passes_nan_on(boxes):
+    deltas = torch.zeros_like(anchors := boxes(3))
+    deltas[1, 0] = torch.nan
+    decoded = obbtool.decode_deltas(anchors, deltas, check=False)
+    assert decoded.isnan().any(1).tolist() == [False, True, False]
+
+
+def test_a_forward_derivative_is_refused_and_not_made_up(boxes):
+    with pytest.raises(RuntimeError, match="forward-mode"):
+        torch.func.jvp(obbtool.loss, (boxes(3), boxes(3)), (boxes(3), boxes(3)))
+
+
 def test_a_checked_call_raises_under_vmap(boxes):
     a = boxes(3, 4)
     a[1, 2, 0] = torch.nan

@@ -106,15 +106,18 @@ class CudaBackend(PortableBackend, FusedBackend):
         if not out.numel():
             return out
         batches, blocks = math.prod(batch), launch.blocks
-        fields = launch.fields(a, asked.form), launch.fields(b, asked.form)
-        n, m = batches * rows, batches * columns
-        block = blocks.fit(blocks.items, max(n, m))
-        programs = cdiv(n, block) + cdiv(m, block)
-        launch(matrix.prepare, programs, a, n, fields[0], b, m, fields[1], asked, block)
-
         holds_a = columns < min(rows, _NARROW)
-        order = slice(None, None, 1 if holds_a else -1)
-        held, walked = (rows, columns)[order]
+        sides, (held, walked) = ((a, b), (rows, columns)) if holds_a else ((b, a), (columns, rows))
+        fields = [launch.fields(side, asked.form) for side in sides]
+        n, m = batches * held, batches * walked
+        block = blocks.fit(blocks.items, max(n, m))
+        launch(
+            matrix.prepare,
+            cdiv(n, block) + cdiv(m, block),
+            *(sides[0], n, fields[0], sides[1], m, fields[1]),
+            *(question(*sides, mode), len(fields[1]), block),
+        )
+
         lanes = blocks.fit(blocks.lanes * 4 // out.itemsize, held)  # float64 takes two registers.
         steps = blocks.fit(blocks.steps, walked)
         across = batches * cdiv(held, lanes)
@@ -124,12 +127,12 @@ class CudaBackend(PortableBackend, FusedBackend):
         launch(
             matrix.matrix,
             len(doubts),
-            *(*fields[order], out, doubts, batches, *layout),
+            *(*fields, out, doubts, batches, len(fields[1]), *layout),
             num_warps=1,
             maxnreg=_FEW_REGISTERS if asked.form != POLYGON and out.itemsize == 4 else 255,
             # Upright boxes equal Paddle's bit for bit, which a fused multiply-add would spoil.
             enable_fp_fusion=asked.form != UPRIGHT,
         )
-        arguments = *(a, b)[order], out, doubts, *layout
+        arguments = *sides, out, doubts, *layout
         launch(matrix.settle, len(doubts), *arguments, num_warps=max(lanes // _WARP, 1))
         return out

@@ -72,6 +72,11 @@ def decide(
         num_warps=1,
     )
     is_dropped = empty((count,), "bool")
-    arguments = slots, count, bins, tiles, counters, is_dropped, items, 4
-    launch(kernels.decide, cdiv(count, items), *arguments)
+    launch(
+        kernels.decide,
+        cdiv(count, items),
+        *(slots, count, bins, tiles, counters, is_dropped),
+        BLOCK=items,
+        TOGETHER=4,
+    )
     return Decided(is_dropped, rows, bins, tiles)

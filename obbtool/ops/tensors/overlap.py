@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 
 from obbtool.arrays import Array, needs_gradient, to_float64
 from obbtool.backends import Choice
@@ -18,6 +19,9 @@ Dimensions = tuple[int | None, ...]
 
 def overlaps(a: Tensor, b: Tensor, mode: str, pairing: Pairing, backend: Choice) -> Array:
     """Differentiable. The pairs of a bad box are NaN, and add nothing to any gradient."""
+    # torch would pass over the operator in silence, and call the derivative 0.
+    if unpack_dual(a).tangent is not None or unpack_dual(b).tangent is not None:
+        raise RuntimeError("obbtool has no forward-mode derivative of an overlap of areas.")
     if pairing.matrices is None:
         return _aligned(a, b, mode, name_of(backend), needs_gradient(a), needs_gradient(b))[0]
     return _matrices(*pairing.stacked(a, b), mode, name_of(backend))

@@ -26,36 +26,29 @@ from obbtool.backends.cuda.kernels.shapes import (
 
 @triton.jit(do_not_specialize=["n", "m"])
 def prepare(
-    a: tl.tensor,
+    held_boxes: tl.tensor,
     n: tl.int64,
-    a_fields: tl.tensor,
-    b: tl.tensor,
+    held_fields: tl.tensor,
+    walked_boxes: tl.tensor,
     m: tl.int64,
-    b_fields: tl.tensor,
+    walked_fields: tl.tensor,
     Q: tl.constexpr,
+    FIELDS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """The first programs take the `n` boxes of A, and the rest the `m` of B."""
-    SWAPPED: tl.constexpr = Q.swapped
-    program, of_a = tl.program_id(0), tl.cdiv(n, BLOCK)
-    if program < of_a:
-        _prepare_side(a, n, a_fields, program, Q, BLOCK)
+    """The first programs take the `n` held boxes, which are Q's side A, and the rest the others.
+
+    Each of those has its `FIELDS` together, so that a step needs only one address.
+    """
+    program, of_held = tl.program_id(0), tl.cdiv(n, BLOCK)
+    if program < of_held:
+        k, exists = lanes(program, n, BLOCK)
+        own = describe(read(held_boxes + k * Q.a_width, Q.a_width), Q.a_width, Q.a_corners, Q)
+        store(held_fields + k, n, own, exists, Q.a_width, Q.a_corners, Q)
     else:
-        _prepare_side(b, m, b_fields, program - of_a, SWAPPED, BLOCK)
-
-
-@triton.jit
-def _prepare_side(
-    boxes: tl.tensor,
-    count: tl.tensor,
-    fields: tl.tensor,
-    block: tl.tensor,
-    Q: tl.constexpr,
-    BLOCK: tl.constexpr,
-) -> None:
-    k, exists = lanes(block, count, BLOCK)
-    shape = describe(read(boxes + k * Q.a_width, Q.a_width), Q.a_width, Q.a_corners, Q)
-    store(fields + k, count, shape, exists, Q.a_width, Q.a_corners, Q)
+        k, exists = lanes(program - of_held, m, BLOCK)
+        other = describe(read(walked_boxes + k * Q.b_width, Q.b_width), Q.b_width, Q.b_corners, Q)
+        store(walked_fields + k * FIELDS, 1, other, exists, Q.b_width, Q.b_corners, Q)
 
 
 class Strip(NamedTuple):
@@ -114,6 +107,7 @@ def matrix(
     out: tl.tensor,
     doubts: tl.tensor,
     batches: tl.int64,
+    FIELDS: tl.constexpr,
     held: tl.int64,
     walked: tl.int64,
     length: tl.int64,
@@ -123,21 +117,17 @@ def matrix(
     STEPS: tl.constexpr,
 ) -> None:
     """Fill the matrices, and flag each strip that has a DOUBTFUL pair."""
-    strip, n, m = (
-        _strip(out, held, walked, length, HOLDS_A, LANES),
-        batches * held,
-        batches * walked,
-    )
+    strip, n = _strip(out, held, walked, length, HOLDS_A, LANES), batches * held
     own = load(held_fields + strip.held, n, load_bounds(held_fields + strip.held, n), Q)
     has_doubt = tl.zeros((STEPS, LANES), tl.int1)
     for step in range(0, strip.length, STEPS):
         steps = _steps(strip, step, STEPS)
-        fields = walked_fields + strip.first + steps
-        bounds = load_bounds(fields, m)
+        fields = walked_fields + strip.first * FIELDS + steps * FIELDS
+        bounds = load_bounds(fields, 1)
         # 0, or NaN for a bad box. An area that could overflow is stored as 0.
-        values = own.area * 0 + tl.load(fields + AREA * m) * 0
+        values = own.area * 0 + tl.load(fields + AREA) * 0
         if anywhere(bounds_intersect(own.bounds, bounds)):
-            other = load(fields, m, bounds, Q)
+            other = load(fields, 1, bounds, Q)
             if HOLDS_A:
                 values += overlap(own, other, stored_corner, Q)
             else:
