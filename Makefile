@@ -24,7 +24,7 @@ gpu-check: $(if $(GPU_PYTHON),,.venv/.installed-gpu-check)
 	TRITON_INTERPRET=0 $(or $(GPU_PYTHON),$(BIN)/python) benchmarks/gpu.py
 
 test: .venv/.installed-dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
 
 test-quick: .venv/.installed-dev
 	$(BIN)/python -m pytest -m 'not slow' --numprocesses auto --maxprocesses 4
@@ -72,9 +72,10 @@ fuzz: .venv/.installed-fuzz
 check-install: .venv/.installed-dev
 	bash .ci/check-install
 
-samples: install
+samples: .venv/.installed-geo
 	$(BIN)/python samples/make_samples.py samples
 	$(BIN)/python samples/make_head.py samples
+	$(BIN)/python samples/make_scenes.py samples
 
 screenshot: install
 	mkdir -p build

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from obbtool.api.overlap import iou as iou
     from obbtool.api.overlap import iou_pairs as iou_pairs
     from obbtool.api.overlap import match as match
+    from obbtool.api.splitting import split as split
     from obbtool.api.suppression import merge as merge
     from obbtool.api.suppression import suppress as suppress
     from obbtool.api.training import assign as assign
@@ -70,6 +71,7 @@ _HOMES = {
     "pyramid_anchors": "anchors.pyramid",
     "read": "api.files",
     "round_decimals": "ops.rounding",
+    "split": "api.splitting",
     "suppress": "api.suppression",
     "transform": "api.geometry",
     "tune": "api.tuning",

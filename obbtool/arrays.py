@@ -61,6 +61,8 @@ def as_array(values: ArrayLike, name: str) -> Array:
         array: Array = values if is_tensor(values) else np.asarray(values)
     except ValueError:
         raise ObbError(f"{name}: rows differ in length. Give each the same count.") from None
+    except (RuntimeError, TypeError):  # As from a list of tensors with gradients, or on a GPU.
+        raise ObbError(f"{name}: this is not an array. Join tensors with torch.stack.") from None
     if not type_name(array).startswith(("float", "bfloat", "int", "uint")):
         raise ObbError(f"{name}: expected real numbers, but got values of type {array.dtype}.")
     return array
@@ -75,6 +77,11 @@ def to_compute_type(array: Array) -> Array:
 def take(array: Array, rows: Array) -> Array:
     """`array[rows]`, using NumPy's `take`, which is several times faster than indexing."""
     return array[rows] if is_tensor(array) else array.take(rows, axis=0)
+
+
+def following(array: Array) -> Array:
+    """Each row's next, and the first for the last. torch's `roll` would read the size."""
+    return namespace(array).vstack([array[1:], array[:1]])
 
 
 def take_along(array: Array, rows: Array) -> Array:

@@ -21,7 +21,9 @@ with atheris.instrument_imports(include=["obbtool"]):
     from obbtool.formats.shared.classes import class_names
 
     # Parquet is pyarrow's to parse.
-    FORMATS = [name for name in registry.FORMATS if name != "parquet" and registry.named(name)]
+    # Other libraries parse these.
+    OTHERS = "parquet", "geoparquet", "gpkg", "shapefile", "flatgeobuf", "wkt"
+    FORMATS = [name for name in registry.FORMATS if name not in OTHERS and registry.named(name)]
 
 SUFFIXES = [registry.FORMATS[name].suffix for name in FORMATS] + [".zip", ".yaml"]
 OPTIONS = (

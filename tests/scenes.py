@@ -1,6 +1,7 @@
 """Seeded boxes and files for the tests."""
 
 import json
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -102,3 +103,22 @@ def awkward_pairs(rng, count, orders):
         np.column_stack([centre.real, centre.imag, length, length / aspect, angle]),
         np.column_stack([moved.real, moved.imag, width, height, angle + turn]),
     )
+
+
+def geotiff(path, pixels, transform=None, crs="EPSG:32632", **profile):
+    """`pixels` is an array [bands, height, width], or the width and height of a blank picture."""
+    import rasterio
+
+    if isinstance(pixels, tuple):
+        pixels = np.zeros((1, *pixels[::-1]), np.uint8)
+    if transform:
+        profile |= {"transform": rasterio.Affine(*transform), "crs": crs}
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    with (
+        warnings.catch_warnings(action="ignore"),
+        rasterio.open(
+            path, "w", "GTiff", *pixels.shape[::-1], dtype=pixels.dtype, **profile
+        ) as file,
+    ):
+        file.write(pixels)
+    return path

@@ -62,7 +62,7 @@ def test_a_key_that_is_no_fact_of_the_image_passes_through(others, run):
     text = scenes.jsonl(*(BOX | own for own in others))
     assert scenes.records(run("convert", "-", stdin=text)) == [BOX | own for own in others]
     refusal = run("convert", "-", "--to", "yolo", "-o", "y/", stdin=text, status=1).stderr
-    assert ("Reproject" if others[0].get("crs") else "need the size") in refusal
+    assert ("--to-crs" if others[0].get("crs") else "need the size") in refusal
 
 
 def test_merged_tiles_keep_their_system_and_lose_their_size(run):

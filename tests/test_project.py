@@ -12,6 +12,7 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 import obbtool
 from obbtool.formats import registry
@@ -21,7 +22,7 @@ import scenes
 RELEASED = Path(__file__).parent / "released"
 FLOORS = """
     __main__ cli compat api cluster report analysis evaluation decoding anchors scenes formats files
-    ops joining backends detections interchange extras class_table image_table image_names names
+    geo ops joining backends detections interchange extras class_table image_table image_names names
     boxes arguments arrays memory values progress errors
 """.split()  # noqa: SIM905
 """From the top down. A module imports only from its own floor and those below."""
@@ -81,6 +82,10 @@ def test_the_samples_are_what_their_script_writes(tmp_path):
 
     runpy.run_path(str(scenes.SAMPLES / "make_samples.py"))["main"](tmp_path)
     assert files(tmp_path) == files(scenes.SAMPLES)
+    runpy.run_path(str(scenes.SAMPLES / "make_scenes.py"))["main"](tmp_path)
+    for path in (scenes.SAMPLES / "scenes").iterdir():
+        with Image.open(path) as kept, Image.open(tmp_path / "scenes" / path.name) as drawn:
+            assert kept.tobytes() == drawn.tobytes()
 
 
 @pytest.mark.slow

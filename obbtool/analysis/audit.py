@@ -17,6 +17,7 @@ from obbtool.boxes.checking import have_negative_sides
 from obbtool.boxes.kinds import Boxes
 from obbtool.detections import Detections
 from obbtool.errors import quoted, warn
+from obbtool.geo.measuring import IN_AN_IMAGE, Units, in_true_shape
 from obbtool.joining.coordinates import check_one_space_per_image
 from obbtool.joining.spaces import Unit, is_normalised, spaces_in
 from obbtool.names import NAMELESS, respeller
@@ -55,6 +56,8 @@ class Audit:
     table: Detections
     findings: list[Finding]
     classes: dict[str, dict[str, Any]]
+    units: Units | None
+    """Stated only on a map."""
 
     def count(self, severity: str) -> int:
         return sum(FINDING_KINDS[finding.kind][0] == severity for finding in self.findings)
@@ -79,6 +82,7 @@ class Audit:
             "warnings": self.count("warning"),
             "findings": list(map(self.describe, self.findings)),
             "classes": self.classes,
+            **({"units": self.units._asdict()} if self.units else {}),
         }
 
 
@@ -98,7 +102,9 @@ def audit(given: Detections, backend: Backend) -> Audit:
         *_similar_classes(table),
     ]
     findings.sort(key=lambda finding: (list(FINDING_KINDS).index(finding.kind), finding.row))
-    return Audit(table, findings, _distributions(table))
+    shapes, units = in_true_shape(table)
+    classes = _distributions(replace(table, geometry=shapes))
+    return Audit(table, findings, classes, None if units is IN_AN_IMAGE else units)
 
 
 def _faulty(given: Detections, table: Detections) -> Iterator[tuple[str, Indices]]:

@@ -17,6 +17,9 @@ from obbtool.errors import warn
 from obbtool.evaluation.matching import Verdict
 from obbtool.evaluation.protocol import TEN_THRESHOLDS
 from obbtool.evaluation.verdicts import Matches, rematched
+from obbtool.geo.measuring import IN_AN_IMAGE, ON_THE_GROUND, Units, in_true_shape, long_side_first
+from obbtool.geo.placing import with_systems
+from obbtool.joining.coordinates import coordinate_systems
 from obbtool.joining.pixel_rules import PixelRule
 from obbtool.ops.overlap.pairs import select
 
@@ -41,10 +44,24 @@ class Details:
         return cls(mistakes.matches, mistakes, *best_overall_point(mistakes.matches))
 
     @cached_property
+    def _measured(self) -> tuple[Floats, Floats, Units]:
+        inputs = self.matches.inputs
+        truth, units = in_true_shape(inputs.truth)
+        if units is ON_THE_GROUND:
+            # The two sides share a map, even if only one of them names it.
+            crs = next(iter(coordinate_systems(inputs.truth)), None)
+            has_own = coordinate_systems(inputs.detections)
+            found = in_true_shape(
+                inputs.detections if has_own else with_systems(inputs.detections, crs)
+            )[0]
+            return long_side_first(found)[self.matches.ranking], long_side_first(truth), units
+        own, objects = (in_range(boxes.rectangles(), "le90") for boxes in self.matches.shapes)
+        return own[self.matches.ranking], objects, units
+
+    @property
     def rboxes(self) -> tuple[Floats, Floats]:
         """The detections (by rank) and the ground truth as rboxes, with the long side as width."""
-        found, objects = (in_range(boxes.rectangles(), "le90") for boxes in self.matches.shapes)
-        return found[self.matches.ranking], objects
+        return self._measured[:2]
 
     def to_dict(self) -> dict[str, Any]:
         matches = self.matches
@@ -87,12 +104,15 @@ class Details:
             for b in self.rboxes
         )
         truth = self.matches.inputs.truth
-        if (fault := _BY_SIZE.fault(truth)) and not truth.geometry.is_3d:
+        units = self._measured[2]
+        fault = None if units is ON_THE_GROUND else _BY_SIZE.fault(truth)
+        if fault and not truth.geometry.is_3d:
             warn(
                 "sizes are left out, and aspect ratios and angles are right only if x and y have "
                 f"the same scale: {fault}"
             )
         return {
+            **({} if units is IN_AN_IMAGE else {"units": units._asdict()}),
             "by_size": {} if fault else self._by(ranges(SIZE_STEPS, 0), *sizes),
             "by_aspect": self._by(ranges(ASPECT_STEPS, 1), *aspects),
             "by_orientation": self._by(list(map(str, range(0, 180, ANGLE_STEP))), *steps),

@@ -16,7 +16,7 @@ from obbtool.boxes.checking import check_boxes
 from obbtool.boxes.kinds import HBOX
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, counted
-from obbtool.joining.pixel_rules import PixelRule
+from obbtool.joining.pixel_rules import PixelRule, ask_for_pixels
 from obbtool.names import NAMELESS
 from obbtool.ops.ordering import split_by_code
 
@@ -24,11 +24,6 @@ SCHEMA_VERSION = 1
 SIZE_STEPS = (16, 32, 64, 128, 256)
 """The edges of the size bins. An object's size is the square root of its area."""
 _SHAPES_AT_ONCE = 1 << 19
-_MATCHING = PixelRule(
-    "matching anchors",
-    "Move the boxes into their image with the inverse of its geotransform, in Python: "
-    "`obbtool.transform(path, [[1 / dx, 0, -left / dx], [0, -1 / dy, top / dy]])`.",
-)
 
 
 @dataclass(frozen=True)
@@ -46,7 +41,7 @@ class Scene:
         """`upright` replaces each object with its bounding box."""
         if not len(truth):
             raise ObbError("the ground truth has no objects. Check its path.")
-        _MATCHING.check(truth)
+        PixelRule("matching anchors", ask_for_pixels()).check(truth)
         objects = Extents.of(truth.shapes)
         farthest = np.zeros((len(truth.images.table), 2))
         np.maximum.at(farthest, truth.images.codes, objects.centres)

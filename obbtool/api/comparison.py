@@ -64,6 +64,7 @@ def compare(
     classes: ClassList | None = None,
     unlabelled: str = "error",
     only_images: FilePath | Iterable[str | int] | None = None,
+    area: FilePath | None = None,
     allow_empty: bool = False,
     backend: str | Backend | None = None,
     **reading: Any,
@@ -82,7 +83,7 @@ def compare(
         Seeds the draws.
     protocol, iou, ap, max_dets, mode, mean_over, classes, unlabelled, only_images, allow_empty
         As for `evaluate`.
-    backend, **reading
+    area, backend, **reading
         As for `evaluate`.
 
     Returns
@@ -102,7 +103,7 @@ def compare(
         table=None
     )
     scoring = Scoring(
-        truth, rules, only_images, allow_empty, backend, reading | {"classes": classes}
+        truth, rules, only_images, allow_empty, backend, reading | {"classes": classes}, area
     )
     runs = scoring.matches(a), scoring.matches(b)
     suspicions = [

@@ -158,6 +158,8 @@ def evaluate(
     classes: ClassList | None = None,
     unlabelled: str = "error",
     only_images: FilePath | Iterable[str | int] | None = None,
+    area: FilePath | None = None,
+    across_images: bool = False,
     allow_empty: bool = False,
     details: bool = False,
     scheduler: str | Scheduler | None = None,
@@ -191,6 +193,11 @@ def evaluate(
         What to do with an image that the ground truth does not list.
     only_images : path or list of str, optional
         Score these images alone: a file with one name on each line, or the names.
+    area : path, optional
+        A file of polygons. Only the boxes whose centres lie inside them are scored, on both sides.
+        `area_layer` chooses among a GeoPackage's layers.
+    across_images : bool, default False
+        Take all the boxes to lie on one map, whichever scenes they name.
     allow_empty : bool, default False
         Accept a side without boxes.
     details : bool, default False
@@ -201,9 +208,9 @@ def evaluate(
         Where to compute: "cpu", "cuda", "mlu-stub" or "torch:DEVICE". The default is
         `$OBBTOOL_BACKEND`, or "cpu".
     **reading
-        The keywords of `read`. `angle`, `image_size`, `images`, `precision`, `recursive` and
-        `split` (by default "val") describe both sides, and the others the detections. With the
-        prefix `truth_`, each describes the ground truth alone.
+        The keywords of `read`. `angle`, `image_size`, `images`, `precision`, `crs`, `to_crs`,
+        `recursive` and `split` (by default "val") describe both sides, and the others the
+        detections. With the prefix `truth_`, each describes the ground truth alone.
 
     Returns
     -------
@@ -228,11 +235,24 @@ def evaluate(
     protocol = DOTA.name if is_all else protocol
     rules = protocol_named(protocol, iou, ap, max_dets, mean_over, unlabelled, mode)
     here = "cpu" if scheduler else backend  # Workers may have a device that this machine lacks.
-    scoring = Scoring(truth, rules, only_images, allow_empty, here, reading | {"classes": classes})
+    scoring = Scoring(
+        truth,
+        rules,
+        only_images,
+        allow_empty,
+        here,
+        reading | {"classes": classes},
+        area,
+        across_images,
+    )
     if scheduler:
         if details or is_all:
             raise needs_one_machine(
                 option("details", True) if details else option("protocol", "all")
+            )
+        if area is not None or across_images:
+            raise needs_one_machine(
+                option("across_images", True) if across_images else option("area")
             )
         state, part = _on_cluster(scheduler, detections, scoring, backend)
         return replace(evaluation_of(state), suspicions=diagnose(scoring, part, state))

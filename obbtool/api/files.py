@@ -34,6 +34,9 @@ def read(
     undo: str | Sequence[str] | None = None,
     recursive: bool = False,
     split: str | None = None,
+    layer: str | None = None,
+    crs: str | int | None = None,
+    to_crs: str | int | None = None,
 ) -> Detections:
     """Read detections or ground truth in any supported format.
 
@@ -76,6 +79,13 @@ def read(
         Read a folder's subfolders too.
     split : str, optional
         Which split of a data set to read, such as "val". The default is the only one on disk.
+    layer : str, optional
+        Which layer of a GeoPackage to read, if it has several.
+    crs : str or int, optional
+        The coordinate system of map coordinates, or of world files, that name none.
+    to_crs : str or int, optional
+        Move the boxes into this system, such as "EPSG:32632", or into their images' own pixels
+        with "pixel". Pixels are placed by the georeferenced pictures of `images`.
 
     Returns
     -------
@@ -102,6 +112,9 @@ def read(
         undo=undo,
         recursive=recursive,
         split=split,
+        layer=layer,
+        crs=crs,
+        to_crs=to_crs,
     )
     return read_sources([path] if isinstance(path, str | os.PathLike) else path, options)
 
@@ -120,6 +133,8 @@ def write(
     images: FilePath | None = None,
     drop_scores: bool = False,
     like: TableLike | None = None,
+    to_crs: str | int | None = None,
+    measure: bool = False,
 ) -> None:
     """Write detections or ground truth in any supported format, whole or not at all.
 
@@ -147,6 +162,11 @@ def write(
     like : Detections or path, optional
         COCO ground truth. The boxes are written as COCO with its image and category ids, so that
         pycocotools can load the pair.
+    to_crs : str or int, optional
+        Move the boxes into this coordinate system first, as for `read`.
+    measure : bool, default False
+        Add each box's `length`, `width`, `area` and `heading`: on a map, in metres and in degrees
+        clockwise from true north.
 
     Examples
     --------
@@ -157,10 +177,11 @@ def write(
     if isinstance(path, Detections):
         raise ObbError("give the detections first, and then the path to write them to.")
     check_target(path)
-    described = read_options(classes=classes, image_size=image_size, images=images)
+    described = read_options(classes=classes, image_size=image_size, images=images, to_crs=to_crs)
     with keywords_belong_to_read():
         table = Source.of(detections, described).read()
     table = replace(table, scores=None) if drop_scores else table
+    table = measured(table) if measure else table
     if like is not None:
         table, format = numbered_like(like, table), coco_flavour(format)
     write_table(table, path, format, angle, Decimals(decimals, score_decimals, angle_decimals))
@@ -177,3 +198,9 @@ def numbered_like(truth: TableLike, table: Detections) -> Detections:
     from obbtool.formats.shared.coco_documents import with_ids_of
 
     return with_ids_of(as_table(truth, HBOX.name), table)
+
+
+def measured(table: Detections) -> Detections:
+    from obbtool.geo.measuring import with_measures
+
+    return with_measures(table)

@@ -20,7 +20,7 @@ from obbtool.formats.shared.columns import SKIP
 from obbtool.formats.shared.image_sizes import with_sizes
 
 Fields = Mapping[str, str | Sequence[str]]
-_FOR_FILES_ALONE = ("format", "box", "columns", "angle", "fields", "split")
+_FOR_FILES_ALONE = ("format", "box", "columns", "angle", "fields", "split", "layer")
 
 
 class Source:
@@ -113,6 +113,7 @@ def described_apart(
 READ_KEYWORDS = (
     *("format", "box", "columns", "angle", "classes", "first_class_id", "fields"),
     *("image_size", "images", "precision", "undo", "recursive", "split"),
+    *("layer", "crs", "to_crs"),
 )
 
 
@@ -132,6 +133,9 @@ def read_options(
     undo: str | Sequence[str] | None = None,
     recursive: bool = False,
     split: str | None = None,
+    layer: str | None = None,
+    crs: object = None,
+    to_crs: object = None,
 ) -> ReadOptions:
     """The keywords of `read`, checked, as one value."""
     if isinstance(columns, str):
@@ -154,6 +158,9 @@ def read_options(
             undo=tuple(undo) if undo else None,
             recursive=bool(recursive),
             split=split,
+            layer=layer,
+            crs=None if crs is None else str(crs),
+            to_crs=None if to_crs is None else str(to_crs),
             prefix=prefix,
         )
 

@@ -13,7 +13,7 @@ from obbtool.api.inputs import Source, TableLike, described_apart
 from obbtool.arrays import Indices
 from obbtool.backends import Backend, get_backend
 from obbtool.detections import Detections
-from obbtool.errors import ObbError, option, warn
+from obbtool.errors import ObbError, OptionError, option, warn
 from obbtool.evaluation.inputs import Inputs, check_has_scores, check_not_empty
 from obbtool.evaluation.protocol import Protocol
 from obbtool.evaluation.scorers.coco import COCO, outlines_with_a_bbox
@@ -23,7 +23,17 @@ from obbtool.joining.coordinates import doubt_about_degrees
 from obbtool.joining.tables import JoinRules
 from obbtool.names import Name, as_name_list
 
-_FOR_BOTH_SIDES = ("angle", "classes", "image_size", "images", "precision", "recursive", "split")
+_FOR_BOTH_SIDES = (
+    "angle",
+    "classes",
+    "image_size",
+    "images",
+    "precision",
+    "recursive",
+    "split",
+    "crs",
+    "to_crs",
+)
 _USUAL_SPLIT = "val"
 _FEW_FILES, _QUICK_BYTES = 100, 1 << 26
 
@@ -39,7 +49,20 @@ class Scoring:
         allow_empty: bool,
         backend: str | Backend | None,
         reading: Mapping[str, Any],
+        area: FilePath | None = None,
+        across_images: bool = False,
     ) -> None:
+        reading = dict(reading)
+        layer = reading.pop("area_layer", None)
+        if area is not None:
+            from obbtool.formats.shared.areas import read_area
+
+            holds = read_area(area, layer).holds
+        if across_images and only_images is not None:
+            raise OptionError(
+                f"{option('across_images', True)} leaves no images to choose from. In place of "
+                f"{option('only_images')}, pass {option('area')}."
+            )
         shared = [key for key in _FOR_BOTH_SIDES if key != "angle" or is_path(truth)]
         truth_options, self.options = described_apart(reading, shared)
         split = truth_options.split or _USUAL_SPLIT
@@ -55,6 +78,8 @@ class Scoring:
             names,
             by_number=protocol.pairs_by_number,
             only_searched=protocol.needs_result_files,
+            in_area=None if area is None else holds,
+            across_images=across_images,
         )
 
     @cached_property
@@ -102,8 +127,9 @@ class Scoring:
             check_not_empty(self.truth, detections)
         check_has_scores(self.truth, detections, self.protocol.expects_scores)
         inputs = Inputs.of(self.truth, detections, self._rules, counts)
-        if self._rules.only_images is not None and not self._allow_empty:
-            check_not_empty(inputs.truth, inputs.detections, where=" on the listed images")
+        if (self._rules.only_images is not None or self._rules.in_area) and not self._allow_empty:
+            where = " in the area" if self._rules.in_area else " on the listed images"
+            check_not_empty(inputs.truth, inputs.detections, where=where)
         if self.protocol.name != COCO.name and len(outlines_with_a_bbox(inputs)):
             warn(
                 "these upright detections are scored against the ground truth's outlines. For its "

@@ -161,7 +161,8 @@ def merge(
     ----------
     detections : Detections, path, or a list of either
         On tiles named `image__field__x___y`, such as "P0003__1__824___0". Normalised boxes need
-        the tiles' sizes: from `images`, `image_size` or the records, or else from the names.
+        the tiles' sizes: from `images`, `image_size` or the records, or else from the names. With
+        `to_crs`, `images` is the folder of whole scenes.
     iou_threshold : float, default 0.1
         A detection is suppressed by a kept one that overlaps it by strictly more than this.
     tile_field : {"scale", "size"}, optional
@@ -210,7 +211,7 @@ def merge(
     engine, tiles = get_backend(backend), reading_for(options, reading, are_tiles=True)
     naming = tile_naming(tile_field, tile_pattern)
     return _survivors(
-        [untile(own, naming) for own in _tables(detections, options, tiles)], options, engine
+        [untile(own, naming, tiles) for own in _tables(detections, options, tiles)], options, engine
     )
 
 
@@ -275,6 +276,7 @@ def reading_for(
         if isinstance(label, int) and label >= 0
         else -1,
         files_are_images=are_tiles,
+        are_tiles=are_tiles,
     )
 
 

@@ -89,7 +89,7 @@ def loss(
         values = compute(*comparable(own, other), backend)
     if reduction == "none":
         return values.reshape(*batch, count) if batch else values
-    return values.sum() if reduction == "sum" or not values.shape[0] else values.mean()
+    return values.sum() if reduction == "sum" else values.sum() / max(values.shape[0], 1)
 
 
 def assign(

@@ -20,6 +20,7 @@ from obbtool.evaluation.protocol import Protocol
 from obbtool.evaluation.protocols import protocol_named
 from obbtool.files.source import FilePath
 from obbtool.formats.base import ReadOptions
+from obbtool.formats.reading import on_chosen_map
 from obbtool.formats.shared.classes import ClassList
 from obbtool.image_names import is_tile
 from obbtool.names import Name
@@ -79,6 +80,7 @@ def tune(
     classes: ClassList | None = None,
     unlabelled: str = "error",
     only_images: FilePath | Iterable[str | int] | None = None,
+    area: FilePath | None = None,
     allow_empty: bool = False,
     backend: str | Backend | None = None,
     **reading: Any,
@@ -105,7 +107,7 @@ def tune(
         As for `merge`.
     protocol, iou, ap, max_dets, mode, mean_over, classes, unlabelled, only_images, allow_empty
         As for `evaluate`.
-    backend, **reading
+    area, backend, **reading
         As for `evaluate`.
 
     Returns
@@ -132,14 +134,18 @@ def tune(
             f"{option('protocol', 'icdar15')}, whose matches are the same."
         )
     scoring = Scoring(
-        truth, rules, only_images, allow_empty, backend, reading | {"classes": classes}
+        truth, rules, only_images, allow_empty, backend, reading | {"classes": classes}, area
     )
+    scoring.options = scoring.options.replace(are_tiles=True)  # They may turn out to be.
     given = scoring.read(detections)
     names = given.images.used()
     are_tiles = tile_pattern or (
         names and all(map(is_tile, names)) and not any(map(is_tile, scoring.truth.images.table))
     )
-    inputs = scoring.joined(untile(given, naming) if are_tiles else given)
+    options = scoring.options
+    inputs = scoring.joined(
+        untile(given, naming, options) if are_tiles else on_chosen_map(given, options)
+    )
     suspicions = diagnose(scoring, inputs)
     found = search_thresholds(
         inputs,

@@ -121,7 +121,7 @@ class FusedBackend(ABC):
 
     @abstractmethod
     def suppressed(self, boxes: Array, codes: Array, mode: str, cutoff: float) -> Array | None:
-        """Which rows greedy NMS drops, earlier rows first; None if they are too crowded to tell so.
+        """Which rows greedy NMS drops, earlier rows first; None if `suppress` has to tell.
 
         Only rows with equal codes compete, or all rows if `codes` is None.
         """
@@ -139,7 +139,7 @@ def get_backend(choice: Choice = None, threads: int | None = None) -> Backend:
         return choice
     name = choice or os.environ.get("OBBTOOL_BACKEND") or "cpu"
     create, arguments = _factory(name)
-    return create(threads or _default_threads(), *arguments)
+    return create(threads or default_threads(), *arguments)
 
 
 @lru_cache(maxsize=16)
@@ -169,7 +169,7 @@ def for_backend(backend: Backend, array: Array) -> Array:
     return detached(array) if backend.uses_tensors else to_numpy(array)
 
 
-def _default_threads() -> int:
+def default_threads() -> int:
     if text := os.environ.get("OBBTOOL_THREADS"):
         if not (text.isdecimal() and int(text) > 0):
             raise ObbError(f"OBBTOOL_THREADS is {quoted(text)}. Set it to 1 or more, or unset it.")

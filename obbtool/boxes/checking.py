@@ -4,6 +4,7 @@ Taking their shape costs nothing. Checking their numbers reads them all, and on 
 so the two are separate steps.
 """
 
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -35,14 +36,14 @@ def as_floats(values: ArrayLike, name: str) -> Floats:
 
 def has_corner_axis(array: Array) -> bool:
     """Whether the shape is [..., K, 2]. No kind of box has two numbers."""
-    return bool(array.ndim > 1 and array.shape[-1] == 2 and 2 * array.shape[-2] in POLY.widths)
+    return bool(array.ndim > 1 and array.shape[-1] == 2 and 3 <= array.shape[-2] <= MAX_CORNERS)
 
 
 def flat_corners(array: Array) -> tuple[Array, BoxKind | None]:
     """The array with one axis for a box's numbers, and the kind that its shape implies, if any."""
     if not has_corner_axis(array):
         return array, default_kind(int(array.shape[-1])) if array.ndim else None
-    width = 2 * array.shape[-2]
+    width = 2 * operator.index(array.shape[-2])
     return array.reshape(*array.shape[:-2], width), default_kind(width) or POLY
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from obbtool.arrays import Array, Floats, detached, namespace, to_float64
+from obbtool.arrays import Array, Floats, detached, following, namespace, to_float64
 
 _TIE = 1e-9
 """Rectangles whose areas are this close, relatively, are equally small."""
@@ -39,7 +39,7 @@ def untangled(boxes: Array, values: Array = None) -> Array:
     turns = xp.hstack(list(map(_turns, pieces)))
     # A bow tie turns each way twice, at neighbouring corners.
     left, right = turns > 0, turns < 0
-    changes = left & xp.roll(right, -1, 0) | right & xp.roll(left, -1, 0)
+    changes = left & following(right) | right & following(left)
     first_crosses_third, second_crosses_fourth = changes[0] & changes[2], changes[1] & changes[3]
     # A tensor is not asked, since a GPU would have to wait for the answer.
     if xp is np and not (first_crosses_third | second_crosses_fourth).any():

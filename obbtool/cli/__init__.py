@@ -16,7 +16,12 @@ from obbtool.files.signals import STOPS
 _GROUPS = {
     "Evaluate": {"eval": "evaluate", "compare": "compare", "tune": "tune"},
     "Post-process detections": {"merge": "merge", "nms": "nms", "decode": "decode"},
-    "Prepare data": {"convert": "convert", "check": "check", "anchors": "anchors"},
+    "Prepare data": {
+        "convert": "convert",
+        "split": "split",
+        "check": "check",
+        "anchors": "anchors",
+    },
     "Utilities": {"iou": "iou", "round": "rounding", "backends": "backends"},
 }
 """By purpose and commonest first: each command, and its module in `commands`."""

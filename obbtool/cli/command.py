@@ -78,7 +78,11 @@ class _Command(click.Command):
             kind = types.PATH if how.are_paths else click.STRING
             return [
                 click.Argument(
-                    [name], how.are_paths, metavar=how.metavar, nargs=how.nargs, type=kind
+                    [name],
+                    how.are_paths and not how.is_optional,
+                    metavar=how.metavar,
+                    nargs=how.nargs,
+                    type=kind,
                 )
             ]
         self._bundles[name], used = kind, how or Used()

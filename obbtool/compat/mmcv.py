@@ -232,7 +232,7 @@ def diff_iou_rotated_2d(box1: Array, box2: Array) -> Array:
     -------
     Tensor of shape [B, N]
     """
-    return iou(box1, box2, box="rbox", aligned=True, check=False)
+    return iou(*_batches(box1, box2, 5), box="rbox", aligned=True, check=False)
 
 
 def diff_iou_rotated_3d(box3d1: Array, box3d2: Array) -> Array:
@@ -247,7 +247,7 @@ def diff_iou_rotated_3d(box3d1: Array, box3d2: Array) -> Array:
     -------
     Tensor of shape [B, N]
     """
-    return iou(box3d1, box3d2, box="box3d", aligned=True, check=False)
+    return iou(*_batches(box3d1, box3d2, 7), box="box3d", aligned=True, check=False)
 
 
 def boxes_iou3d(boxes_a: Array, boxes_b: Array) -> Array:
@@ -300,7 +300,10 @@ def points_in_polygons(points: Array, polygons: Array) -> Array:
     Tensor or ndarray of float32, of shape [N, M]
         1 or 0.
     """
-    return cast(points_in_boxes(points, _boxes(polygons, "polygons", 8), check=False), "float32")
+    return cast(
+        points_in_boxes(_boxes(points, "points", 2), _boxes(polygons, "polygons", 8), check=False),
+        "float32",
+    )
 
 
 def min_area_polygons(pointsets: Array) -> Array:
@@ -338,6 +341,10 @@ def _rows(values: Array, name: str, width: int) -> Array:
 
 def _boxes(values: Array, name: str, width: int) -> Array:
     return detached(_rows(values, name, width))[:, :width]
+
+
+def _batches(first: Array, second: Array, width: int) -> list[Array]:
+    return [as_array(own, "boxes")[..., :width] for own in (first, second)]
 
 
 def _rboxes(values: Array, name: str, clockwise: bool) -> Array:

@@ -40,7 +40,7 @@ class MeanAveragePrecision(Metric):
     box : str, optional
         The kind of box, where the shape does not tell: "box3d" for [N, 7].
     class_metrics : bool, default False
-        Also give `map_per_class`, for the class numbers in `classes`.
+        Also give `map_per_class`, for the class numbers in `classes`, or for names in their order.
     **keywords
         `iou`, `ap`, `max_dets`, `mode`, `mean_over` and `backend`, as for `Evaluator`; and those of
         `torchmetrics.Metric`.
@@ -69,6 +69,10 @@ class MeanAveragePrecision(Metric):
     def dtype(self) -> torch.dtype:
         """That of the state, which a rank without any batch must also send."""
         return torch.uint8
+
+    def set_dtype(self, dst_type: str | torch.dtype) -> Metric:
+        """Does nothing, since the state is bytes."""
+        return self
 
     def update(
         self, preds: Sequence[Mapping[str, Any]], target: Sequence[Mapping[str, Any]]
@@ -119,9 +123,11 @@ class MeanAveragePrecision(Metric):
             figures |= {key: coco[name] for key, name in _COCO_FIGURES.items()}
         tensors = {key: torch.tensor(_or_undefined(value)) for key, value in figures.items()}
         if self.class_metrics:
-            aps = sorted((int(name), _or_undefined(own.ap)) for name, own in result.classes.items())
-            tensors["classes"] = torch.tensor([number for number, _ in aps], dtype=torch.int32)
-            tensors["map_per_class"] = torch.tensor([ap for _, ap in aps])
+            tensors["map_per_class"] = torch.tensor(
+                [_or_undefined(c.ap) for c in result.classes.values()]
+            )
+            if all(name.lstrip("-").isdecimal() for name in result.classes):
+                tensors["classes"] = torch.tensor(list(map(int, result.classes)), dtype=torch.int32)
         return {key: tensor.to(self.device) for key, tensor in tensors.items()}
 
     def _evaluation(self) -> Evaluation:

@@ -12,11 +12,14 @@ YAML_SUFFIXES = (".yaml", ".yml")
 _SUFFIXES = PICTURE_SUFFIXES | {
     *(".dng", ".heic", ".heif", ".mpo", ".svg", ".avi", ".mkv", ".mov", ".mp4", ".webm"),
     *(".aux", ".ovr", ".prj", ".tfw", ".jgw", ".pgw", ".wld", ".cpg", ".dbf", ".shx"),
+    *(".qix", ".sbn", ".sbx", ".qpj", ".qmd", ".qml", ".gpkg-wal", ".gpkg-shm"),
     *(".cache", ".lock", ".log", ".tmp", ".crc", ".md5", ".sha256", ".pyc", ".dvc"),
     *(".md", ".rst", ".pdf", ".doc", ".docx", ".html", ".py", ".ipynb", ".sh", ".names"),
     *(*YAML_SUFFIXES, ".toml", ".ini", ".cfg", ".onnx", ".engine", ".safetensors", ".ckpt"),
 }
-_NAMES = r"(?i)thumbs\.db|.*\.aux\.xml|events\.out\..*|(best|last|epoch_?\d+|yolo[\w-]*)\.pth?"
+_NAMES = (
+    r"(?i)thumbs\.db|.*\.(aux|shp)\.xml|events\.out\..*|(best|last|epoch_?\d+|yolo[\w-]*)\.pth?"
+)
 _DOCUMENTS = frozenset(
     f"{stem}.txt" for stem in ("classes", "license", "readme", "readme.dataset", "readme.roboflow")
 )

@@ -23,6 +23,14 @@ def files_of(given: InputFile, search: Search) -> Selection:
     return found
 
 
+def split_names(given: InputFile, search: Search) -> list[str]:
+    """Those of a data set's splits that have labels on disk. None for any other input."""
+    tree, path = Tree(), Path(given.name)
+    if given.suffix in YAML_SUFFIXES and not given.is_folder():
+        return layouts.labelled_splits(DataYaml.read(tree, path))
+    return layouts.splits_in(tree, path, search) if given.is_folder() else []
+
+
 def _files_of(given: InputFile, search: Search) -> Selection:
     tree, path, is_yaml = Tree(), Path(given.name), given.suffix in YAML_SUFFIXES
     if archive := given.enclosing_zip():

@@ -61,6 +61,18 @@ def from_folder(tree: Tree, folder: Path, search: Search) -> Selection | None:
     return None
 
 
+def labelled_splits(described: DataYaml) -> list[str]:
+    return [name for name in described.splits if described.samples(name)]
+
+
+def splits_in(tree: Tree, folder: Path, search: Search) -> list[str]:
+    if _has_own_boxes(tree, folder, search):
+        return []
+    if described := DataYaml.found_in(tree, folder):
+        return labelled_splits(described)
+    return [] if search.recursive else list(_split_folders(tree, folder, search))
+
+
 def _has_own_boxes(tree: Tree, folder: Path, search: Search, but: str = "") -> bool:
     names = (name for name in tree.names(folder) if name != but and search.takes(suffix_of(name)))
     return any(may_hold_boxes(tree, folder / name) for name in names)

@@ -19,7 +19,6 @@ _EXPORT = (
     'labels=labels, images=images), "boxes.jsonl")'
 )
 _UNPICKLE = f"It could run code, so it is never loaded. Load it where it was made, and {_EXPORT}"
-_TO_GEOJSON = "Convert it with `ogr2ogr boxes.geojson FILE`"
 _TO_CSV = 'Convert it with pandas.read_excel(path).to_csv("boxes.csv", index=False)'
 _IN_A_ZIP = rb"PK\x03\x04.{26}"
 _PICTURES = (
@@ -30,17 +29,10 @@ KINDS = (
     Foreign("a Python pickle", rb"\x80[\x02-\x05]|\([dl]p\d\n", _UNPICKLE),
     Foreign("a PyTorch pickle", _IN_A_ZIP + rb"[^/\0]*/data\.pkl", _UNPICKLE),
     Foreign(
-        "a GeoPackage",
-        rb"SQLite format 3\0.{52}GP",
-        f"{_TO_GEOJSON}, and add the layer's name if it has several",
-    ),
-    Foreign(
         "an SQLite database",
-        rb"SQLite format 3\0",
+        rb"SQLite format 3\0(?!.{52}GP)",
         "Export a table with `ogr2ogr boxes.csv FILE TABLE`, or to boxes.geojson if it is spatial",
     ),
-    Foreign("a shapefile", rb"\0\0\x27\x0a", _TO_GEOJSON),
-    Foreign("a FlatGeobuf file", rb"fgb.fgb", _TO_GEOJSON),
     Foreign(
         "an Arrow or Feather file",
         rb"ARROW1\0\0",

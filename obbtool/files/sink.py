@@ -120,6 +120,50 @@ def write_file(target: FilePath, pieces: Iterable[bytes]) -> None:
         move_file(staging / path.name, path)
 
 
+def write_together(target: FilePath, data: bytes, sidecars: Mapping[str, bytes | None]) -> None:
+    """Write a file and its sidecars by suffix, all or none. None removes a stale one."""
+    from obbtool.files.staging import move_files, staging_in
+
+    path = Path(target)
+    files = {path.with_suffix(suffix): own for suffix, own in sidecars.items()} | {path: data}
+    check_no_input_is_lost(files)
+    with _writing(target), staging_in(path.parent) as staging:
+        for file, own in files.items():
+            if own is not None:
+                (staging / file.name).write_bytes(own)
+        move_files(staging, [file.name for file in staging.iterdir()], path.parent)
+        for file in (file for file, own in files.items() if own is None):
+            file.unlink(missing_ok=True)
+
+
+@contextmanager
+def new_folder(target: FilePath) -> Iterator[Path]:
+    """Yield a staging folder, whose tree then becomes the target, which must be new or empty."""
+    from obbtool.files import signals
+    from obbtool.files.staging import staging_in
+
+    folder = Path(os.path.realpath(target))
+    with _explained(target), staging_in(folder if folder.exists() else folder.parent) as staging:
+        yield staging
+        with signals.postponed():
+            if staging.parent != folder:
+                staging.rename(folder)
+                return
+            for entry in list(staging.iterdir()):
+                entry.rename(folder / entry.name)
+
+
+def check_is_new(target: FilePath) -> None:
+    """For `new_folder`."""
+    check_target(target)
+    folder = Path(target)
+    if target == STDOUT or (folder.exists() and (not folder.is_dir() or any(folder.iterdir()))):
+        raise ObbError(
+            f"{target} is not a new or empty folder, and old files would mix with the new. Remove "
+            "it, or choose another name."
+        )
+
+
 def write_folder(target: FilePath, files: Mapping[str, Iterable[bytes]]) -> None:
     """Write files into a folder once all are complete. Other files in it stay as they are."""
     with staged_folder(target, files) as staging:

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from numbers import Integral
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -38,6 +40,12 @@ class ReadOptions(Value, frozen=True):
     precision: str | None = None
     undo: tuple[str, ...] | None = None
     """The mistaken conventions to undo, by name."""
+    layer: str | None = None
+    crs: str | None = None
+    """The system of map coordinates, or of world files, that name none."""
+    to_crs: str | None = None
+    are_tiles: bool = False
+    """If so, `crs` and `to_crs` wait until the boxes are in their scenes."""
     recursive: bool = False
     """Whether a folder's subfolders are read too."""
     split: str | None = None
@@ -81,6 +89,11 @@ class ReadOptions(Value, frozen=True):
             parsed(step)
         if self.precision is not None:
             one_of("precision", self.precision, PRECISIONS)
+        if self.crs or self.to_crs:
+            from obbtool.geo.systems import PIXEL, system
+
+            for name in filter(None, (self.crs, self.to_crs != PIXEL and self.to_crs)):
+                system(name)
         if self.columns is not None:
             Columns.parse(self.columns, argument(self.prefix + "columns"))
 
@@ -117,6 +130,13 @@ class Format(Value, frozen=True):
     """Reads all the files of a folder at once, where they are too many to make a table of each."""
     encode: Callable[[Detections], Iterator[bytes]] | None = None
     """Yields one file's bytes in chunks. None for a read-only format."""
+    files: Callable[[Detections, Path], dict[str, bytes | None]] | None = None
+    """In place of `encode`, for a format that knows its own path, or has sidecars.
+
+    It gives each file by its suffix, the main one first. None stands for a stale one to remove.
+    """
+    features: Callable[[InputFile, ReadOptions], list[Any]] | None = None
+    """For a GIS format: the file's features, with whole geometries."""
     is_text: bool = True
     fixes_angles: bool = False
     """Whether the format fixes the angle convention, so that the `angle` option does not apply."""

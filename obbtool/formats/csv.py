@@ -69,8 +69,8 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
             name: cell for name, cell in zip(names, cells, strict=False) if name and cell.strip()
         }
         record, others = fields.split(row)
-        typed = {key: _own_value(key, value, line, numbers) for key, value in record.items()}
-        shapes.add(line, typed, {key: _other_value(cell) for key, cell in others.items()})
+        typed = {key: own_value(key, value, line, numbers) for key, value in record.items()}
+        shapes.add(line, typed, {key: other_value(cell) for key, cell in others.items()})
     numbers.check()
     yield shapes.table()
 
@@ -110,7 +110,7 @@ def _without_a_header(text: str, file: InputFile, options: ReadOptions) -> Itera
     )
 
 
-def _own_value(key: str, value: Any, line: int, numbers: Numbers) -> Any:
+def own_value(key: str, value: Any, line: int, numbers: Numbers) -> Any:
     if key in ("image", "label"):
         name = _text(value).strip()
         return as_name(name) if key == "label" or "e+0" in name else index_or_name(name)
@@ -126,7 +126,7 @@ def _text(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
-def _other_value(cell: str) -> Any:
+def other_value(cell: str) -> Any:
     """Parse a cell as JSON if it would be written back identically; otherwise keep it as text."""
     try:
         value = msgspec.json.decode(cell)

@@ -12,7 +12,7 @@ from obbtool.arrays import Indices
 from obbtool.boxes.checking import check_boxes, check_finite, flat_corners
 from obbtool.boxes.kinds import RBOX, Boxes
 from obbtool.detections import Detections, with_image_keys_absorbed, with_images_renamed
-from obbtool.errors import Locate, quoted, warn
+from obbtool.errors import Locate, ObbError, quoted, warn
 from obbtool.files.inputs import files_of
 from obbtool.files.selection import Search, Selection
 from obbtool.files.source import FilePath, InputFile
@@ -59,11 +59,20 @@ def with_classes_and_precision(detections: Detections, options: ReadOptions) -> 
         detections = undone(detections, options.undo, Known(options.classes or (), options.truth))
     if options.precision is not None:
         detections = in_precision(detections, options.precision)
+    detections = detections if options.are_tiles else on_chosen_map(detections, options)
     if options.classes is None:
         return detections
     return name_classes(
         detections, options.classes, respell=not options.is_lenient, prefix=options.prefix
     )
+
+
+def on_chosen_map(detections: Detections, options: ReadOptions) -> Detections:
+    if not (options.crs or options.to_crs):
+        return detections
+    from obbtool.formats.shared.maps import in_chosen_system
+
+    return in_chosen_system(detections, options)
 
 
 def _read_source(source: FilePath | InputFile, options: ReadOptions) -> Detections:
@@ -75,6 +84,10 @@ def _read_source(source: FilePath | InputFile, options: ReadOptions) -> Detectio
     if not files:
         return Detections.concatenate([])
     format = registry.recognise(files, options)
+    if options.layer is not None and format is not registry.named("gpkg"):
+        raise ObbError(
+            f"{given.name}: only a GeoPackage has layers. Leave out {options.spell('layer')}."
+        )
     leftovers = Leftovers(options)
     raw = _joined(_parts(selection, format, options, given.name, leftovers))
 

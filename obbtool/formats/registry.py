@@ -26,6 +26,11 @@ _JSON, _XML = (b"[", b"{"), (b"<", b"\xff\xfe<", b"\xfe\xff\0<")
 FORMATS = {
     "jsonl": Entry("jsonl", ".jsonl", _JSON),
     "geojson": Entry("geojson", ".geojson", (*_JSON, b"\x1e")),
+    "geojsonl": Entry("geojson:LINES", ".geojsonl", (b"\x1e",)),
+    "geojsons": Entry("geojson:SEQUENCE", ".geojsons", (b"\x1e",)),
+    "gpkg": Entry("ogr", ".gpkg", (b"SQLite format 3",)),
+    "shapefile": Entry("ogr:SHAPEFILE", ".shp", (b"\0\0\x27\x0a",)),
+    "flatgeobuf": Entry("ogr:FLATGEOBUF", ".fgb", (b"fgb",)),
     "labelme": Entry("labelme", ".json", _JSON, is_written=False),
     "labelstudio": Entry("labelstudio", ".json", _JSON, is_written=False),
     "mmocr": Entry("mmocr", ".json", _JSON, is_written=False),
@@ -36,6 +41,7 @@ FORMATS = {
     "json": Entry("json_array", ".json", _JSON),
     "npy": Entry("npy", ".npy", (b"\x93NUMPY",)),
     "npz": Entry("npz", ".npz", (b"PK",)),
+    "geoparquet": Entry("geoparquet", ".geoparquet", (b"PAR1",)),
     "parquet": Entry("parquet", ".parquet", (b"PAR1",)),
     "cvat": Entry("cvat", ".xml", _XML, is_written=False),
     "hrsc": Entry("hrsc", ".xml", _XML, is_written=False),
@@ -51,6 +57,7 @@ FORMATS = {
     "icdar": Entry("icdar", ".txt"),
     "dota": Entry("dota", ".txt"),
     "yolo": Entry("yolo", ".txt"),
+    "wkt": Entry("wkt", ".csv"),
     "csv": Entry("csv", ".csv"),
     "rows": Entry("rows", ".txt", is_written=False),
 }
@@ -110,8 +117,10 @@ def recognise(files: Sequence[InputFile], options: ReadOptions) -> Format:
 def _candidates(file: InputFile, options: ReadOptions) -> Iterator[Format]:
     entries = FORMATS.items()
     yield from (named(name) for name, entry in entries if file.head.startswith(entry.begins))
-    if file.suffix in (".npy", ".npz", ".parquet"):
+    if file.suffix in (".npy", ".npz", ".parquet", ".geoparquet", ".gpkg", ".shp", ".fgb"):
         return
+    if b"POLYGON" in file.head or b"Polygon (" in file.head:
+        yield named("wkt")
     if options.columns and not file.head.startswith(_XML):
         yield named("csv")
         yield named("rows").replace(recognises=lambda file: bool(file.head))

@@ -1,6 +1,7 @@
 """From `Detections` to a path."""
 
 import math
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -21,9 +22,11 @@ from obbtool.files.sink import (
     is_stream,
     write_file,
     write_folder,
+    write_together,
 )
 from obbtool.files.source import FilePath
 from obbtool.formats import registry
+from obbtool.formats.base import Format
 from obbtool.formats.shared.decimals import Decimals
 from obbtool.image_table import CRS_KEY
 from obbtool.joining.classes import warn_if_ids
@@ -45,7 +48,7 @@ def write_table(
     if not format and name in ("dota", "task1") and detections.geometry.is_3d:
         name = "kitti"
     chosen = registry.named(name)
-    if name not in registry.WRITERS or (encode := chosen.encode) is None:
+    if name not in registry.WRITERS:
         raise ObbError(f"{name} is only read. Write one of {listed(registry.WRITERS, 20)}.")
     if detections.class_table.numbering == "unsettled":
         warn_if_ids(detections)
@@ -69,6 +72,40 @@ def write_table(
         warn(f"{name} has its own way to give an rbox, so the angles' convention does not apply.")
     ready = decimals.apply(ready, chosen.is_text, abs(unit) == 1)
 
+    if chosen.files:
+        _write_with_sidecars(path, chosen.files(ready, content_name(path)), name)
+    elif chosen.encode:
+        _write_encoded(path, ready, chosen, chosen.encode, name)
+    chosen.warn_of_losses(detections)
+    is_loose = name.startswith("geojson")  # People keep pixels in it too.
+    if chosen.features and (detections.image_table.folder or not is_loose):
+        from obbtool.formats.shared.maps import warn_of_unplaced
+
+        warn_of_unplaced(detections, name, needs_a_system=not is_loose)
+
+
+def _write_with_sidecars(path: FilePath, parts: dict[str, bytes | None], format: str) -> None:
+    (_, main), *others = present = [(own, data) for own, data in parts.items() if data is not None]
+    name = content_name(path)
+    if format_suffix(path) == ".zip" and not is_folder(path):
+        from obbtool.files import zips
+
+        write_file(path, zips.encode({name.stem + own: [data] for own, data in present}))
+    elif len(parts) == 1 or is_folder(path) or is_stream(path) or is_compressed(path):
+        if len(others) > 1:
+            raise ObbError(f"a {format} is several files. Name its .shp, or a .zip.")
+        write_file(path, [main])
+    else:
+        write_together(path, main, {own: parts[own] for own in list(parts)[1:]})
+
+
+def _write_encoded(
+    path: FilePath,
+    ready: Detections,
+    chosen: Format,
+    encode: Callable[[Detections], Iterator[bytes]],
+    name: str,
+) -> None:
     suffix = format_suffix(path)
     is_one_file = is_stream(path) or is_compressed(path) or suffix in registry.SUFFIXES
     if suffix == ".zip" and not is_folder(path):
@@ -83,7 +120,6 @@ def write_table(
         write_folder(path, {name: encode(part) for name, part in chosen.split(ready).items()})
     else:
         write_file(path, encode(_only_file(chosen.split(ready), path, name) or ready[:0]))
-    chosen.warn_of_losses(detections)
 
 
 def _refuse_partial_scores(detections: Detections, format: str) -> None:

@@ -8,9 +8,9 @@ import numpy as np
 
 from obbtool.boxes.angles import FULL_TURN
 from obbtool.detections import Detections
-from obbtool.errors import ObbError
+from obbtool.errors import ObbError, option
 from obbtool.image_table import ask_for_sizes
-from obbtool.joining.crs import crs_key, how_to_reproject, systems_by_row
+from obbtool.joining.crs import crs_key, systems_by_row
 from obbtool.joining.spaces import (
     MAX_DEGREES,
     TOO_FAR_FOR_NORMALISED,
@@ -113,25 +113,22 @@ def _remedy(a: Space, b: Space, are_mixed: bool) -> str:
     if not (a.is_on_a_map or b.is_on_a_map):
         split = "Put the two kinds in files of their own, and name each file. " if are_mixed else ""
         return split + ask_for_sizes()
-    size = ", image_size=(width, height)" if Unit.NORMALISED in (a.unit, b.unit) else ""
-    # In float32, a northing is rounded to half a metre.
+    on_map = a if a.is_on_a_map else b
     return (
-        "Move the image's boxes into that coordinate system with its geotransform, in Python: "
-        f'`obbtool.transform(obbtool.read(path, precision="float64"{size}), '
-        "[[dx, 0, left], [0, -dy, top]])`."
+        f"{_ask_to_reproject(on_map)[:-1]}, and {option('images')} with the georeferenced scenes."
     )
 
 
-def _ask_to_reproject(a: Space, b: Space) -> str:
-    """Into a system in metres, if one is named. Boxes that name none cannot be reprojected."""
-    if any(not own.crs and own.unit is Unit.MAP for own in (a, b)):
-        return (
-            "Reproject the others into the system of the map that names none, for example with "
-            f"{how_to_reproject('EPSG:CODE')}."
-        )
-    codes = [crs_key(own.crs) for own in (a, b) if own.crs and own.unit is not Unit.DEGREES]
-    target = next((f"EPSG:{code}" for code in codes if code.isdecimal()), "EPSG:4326")
-    return f"Reproject them into one, for example with {how_to_reproject(target)}."
+def _ask_to_reproject(*spaces: Space) -> str:
+    """Into a system in metres, if one is named."""
+    codes = [crs_key(own.crs) for own in spaces if own.crs and own.unit is not Unit.DEGREES]
+    is_unknown = any(not own.crs and own.unit is Unit.MAP for own in spaces)
+    fallback = "EPSG:CODE" if is_unknown else "EPSG:4326"
+    target = option("to_crs", next((f"EPSG:{own}" for own in codes if own.isdecimal()), fallback))
+    if all(own.crs for own in spaces):
+        return f"Move them into one with {target}."
+    stated = option("crs", fallback)
+    return f"Name the system that is missing with {stated}, and move them into one with {target}."
 
 
 def doubt_about_degrees(table: Detections, side: str) -> str | None:

@@ -60,10 +60,6 @@ def utm_zone(longitude: float, latitude: float) -> str:
     return f"EPSG:{(32601 if latitude >= 0 else 32701) + int((longitude + 180) % 360 // 6)}"
 
 
-def how_to_reproject(crs: str) -> str:
-    return f'`geopandas.read_file("old.geojson").to_crs("{crs}").to_file("new.geojson")`'
-
-
 def systems_by_row(table: Detections) -> tuple[list[Any], Indices | None]:
     """The boxes' different systems, with None for none, and each row's index among several."""
     known, column = table.image_table.crs, table.extra_columns.get(CRS_KEY)

@@ -4,10 +4,14 @@ from typing import NamedTuple
 
 from obbtool.boxes.kinds import ask_for_footprints
 from obbtool.detections import Detections
-from obbtool.errors import ObbError, worded
+from obbtool.errors import ObbError, option, worded
 from obbtool.image_table import ask_for_sizes
-from obbtool.joining.crs import how_to_reproject, utm_zone
+from obbtool.joining.crs import utm_zone
 from obbtool.joining.spaces import Space, Unit, spaces_in
+
+
+def ask_for_pixels() -> str:
+    return f"Pass {option('to_crs', 'pixel')}, and {option('images')} with the scenes."
 
 
 class PixelRule(NamedTuple):
@@ -43,7 +47,8 @@ class PixelRule(NamedTuple):
             return ask_for_sizes() + for_arrays
         if space.unit is Unit.DEGREES:
             zone = utm_zone(*space.extent.mean(axis=0))
-            return self.remedy_on_a_map or (
-                f"Metres serve too: reproject the boxes, for example with {how_to_reproject(zone)}."
+            stated = "" if space.crs else f"{option('crs', 'EPSG:4326')} and "
+            return (
+                self.remedy_on_a_map or f"Metres serve too: pass {stated}{option('to_crs', zone)}."
             )
         return self.remedy_on_a_map if space.crs and space.unit is Unit.MAP else None

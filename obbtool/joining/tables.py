@@ -10,12 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from obbtool import progress
-from obbtool.arrays import Indices
+from obbtool.arrays import Flags, Indices
 from obbtool.detections import Detections, only_on_images, with_images_renamed
 from obbtool.errors import ObbError, argument, counted, listed, option, warn, worded
 from obbtool.image_names import is_tile
-from obbtool.joining.coordinates import check_same_crs
+from obbtool.image_table import ImageTable
+from obbtool.joining.coordinates import check_one_space, check_same_crs
 from obbtool.joining.images import with_images_as_in, with_images_by_number
+from obbtool.joining.spaces import spaces_in
 from obbtool.names import NAMELESS, Name, Names, Origins, as_text, respeller
 
 UNLABELLED = ("error", "skip", "background")
@@ -33,6 +35,10 @@ class JoinRules(NamedTuple):
     """Whether images that no name joins are paired by the number in their names."""
     only_searched: bool = False
     """Whether to leave out the images that the detections do not list, unless a list is given."""
+    in_area: Callable[[Detections], Flags] | None = None
+    """Which boxes lie in the part of the map that counts."""
+    across_images: bool = False
+    """Whether all the boxes lie on one map, whichever scenes they name."""
 
 
 class Side(NamedTuple):
@@ -65,9 +71,43 @@ def join(
 ) -> Joined:
     """If the detections are a sample, `counts` says how many each of them stands for."""
     check_same_crs(truth, detections, SIDES)
-    labelled, searched, images = _join_images(truth, detections, rules, counts)
+    sides = [
+        _counted(own, name, rules) for own, name in zip((truth, detections), SIDES, strict=True)
+    ]
+    labelled, searched, images = _join_images(sides[0].table, sides[1].table, rules, counts)
     truth, detections = _join_classes(labelled.table, searched.table, rules)
-    return Joined(Side(truth, labelled.rows), Side(detections, searched.rows), images)
+    rows = (
+        own.rows if side.rows is None else side.rows[own.original_rows()]
+        for side, own in zip(sides, (labelled, searched), strict=True)
+    )
+    return Joined(Side(truth, next(rows)), Side(detections, next(rows)), images)
+
+
+def _counted(table: Detections, name: str, rules: JoinRules) -> Side:
+    """The boxes within the area. Across images, their scenes become a column."""
+    rows = None
+    if rules.in_area:
+        rows = np.flatnonzero(rules.in_area(table))
+        progress.note(f"Of {name}, {len(rows):,} of {counted(len(table), 'box')} lie in the area.")
+        table = table[rows]
+    if rules.across_images:
+        spaces, scenes = spaces_in(table), table.images
+        if scenes.used()[1:] and not all(own.is_on_a_map for own in spaces):
+            raise ObbError(
+                f"{option('across_images', True)} needs a map, but the boxes of {name} are in each "
+                f"image's own pixels. Pass {option('to_crs')}, and {option('images')} "
+                "with the scenes."
+            )
+        check_one_space(table)
+        crs = next(filter(None, (own.crs for own in spaces)), None)
+        columns = {"scene": np.asarray(scenes)} if _named(scenes.used()) else {}
+        table = replace(
+            table,
+            images=Names.repeated(None, len(table)),
+            image_table=ImageTable(crs={None: crs} if crs else {}),
+            extra_columns={**columns, **table.extra_columns},
+        )
+    return Side(table, rows)
 
 
 def _join_images(
@@ -247,6 +287,7 @@ def _filler(
             f"{origins.locate(names.first_row(None))}: this box has no {key}, and it could be any "
             f'of {listed(possible, 3)}. Give each box its "{key}", or name its field with '
             f"{option('fields', {key: 'NAME'})} or {option('truth_fields', {key: 'NAME'})}."
+            + (f" For one map, pass {option('across_images', True)}." if key == "image" else "")
         )
     return lambda name: possible[0] if name is None else name
 

@@ -7,7 +7,7 @@ import numpy as np
 from obbtool.arrays import Indices
 from obbtool.boxes.kinds import HBOX, Boxes, BoxKind
 from obbtool.detections import Detections
-from obbtool.errors import counted, warn
+from obbtool.errors import counted, option, warn
 from obbtool.joining.spaces import Unit, spaces_in
 
 _SAME_AREA = 1e-3
@@ -28,7 +28,7 @@ def as_kind(
         if is_fitted and any(space.unit is Unit.DEGREES for space in spaces_in(detections)):
             warn(
                 "a rectangle fitted in longitude and latitude is not one on the ground. "
-                "Reproject the boxes first, for example to UTM."
+                f"Move the boxes into metres first, with {option('to_crs')}."
             )
         areas = new.area()
         lost[rows] = np.where(areas, 1 - boxes.area() / np.maximum(areas, np.finfo(float).tiny), 0)

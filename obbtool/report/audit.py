@@ -32,7 +32,9 @@ def audit_blocks(audit: Audit, decimals: int | None) -> list[Block]:
         Section("", header, [row(name, figures) for name, figures in audit.classes.items()]),
         "Size (the square root of the area) and aspect ratio are the 5th, 50th and 95th "
         "percentiles.",
-        "Angles are those of the long side.",
+        f"Sizes are in {audit.units.size}. Angles are those of the long side, {audit.units.angle}."
+        if audit.units
+        else "Angles are those of the long side.",
     ]
     for kind, group in groupby(audit.findings, lambda finding: finding.kind):
         findings = list(group)

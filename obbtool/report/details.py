@@ -69,6 +69,8 @@ def of_details(result: Metrics, details: dict[str, Any], decimals: int | None) -
 
     errors = sorted(details["errors"].items(), key=lambda item: -(item[1]["cost"] or 0))
     best, angles = details["best_f1"], details["angle_error"]
+    units = details.get("units")
+    reference = f"Angles are those of the long side, {units['angle']}." if units else ""
     sections = [
         Section(
             "What the mistakes cost",
@@ -85,9 +87,9 @@ def of_details(result: Metrics, details: dict[str, Any], decimals: int | None) -
             [point(*item) for item in best["classes"].items()],
             point("all", best),
         ),
-        breakdown("by_size", "size", " px"),
+        breakdown("by_size", "size", f" {units['size'] if units else 'px'}"),
         breakdown("by_aspect", "aspect", ""),
-        breakdown("by_orientation", "orientation", "°"),
+        breakdown("by_orientation", "orientation", "°")._replace(remark=reference),
     ]
     if angles:
         row = [

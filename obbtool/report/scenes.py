@@ -3,7 +3,7 @@
 import base64
 import io
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,13 @@ from obbtool.arrays import Floats
 from obbtool.boxes.kinds import RBOX, Boxes
 from obbtool.errors import quoted, warn, worded
 from obbtool.evaluation.matching import Verdict
+from obbtool.geo import rasters
+from obbtool.geo.libraries import is_installed
+from obbtool.geo.systems import moved
+from obbtool.image_table import ImageTable, Size
 from obbtool.joining.coordinates import looks_normalised
+from obbtool.joining.spaces import spaces_in
+from obbtool.names import Name
 
 SHOWN, MAX_OUTLINES, SIDE = 6, 2000, 1000
 """A scene is drawn SIDE units along its longer side."""
@@ -37,6 +43,7 @@ def worst(details: Details) -> list[Scene]:
     is_missed[matches.matched[:kept][verdicts == Verdict.TRUE_POSITIVE]] = False
 
     scenes, folder = [], truth.image_table.folder
+    is_a_map = any(space.is_on_a_map for space in spaces_in(truth))
     for code in np.argsort(-(false_positives + misses), kind="stable")[
         : min(SHOWN, np.count_nonzero(false_positives + misses))
     ]:
@@ -46,11 +53,11 @@ def worst(details: Details) -> list[Scene]:
             for kind, verdict in (("hit", Verdict.TRUE_POSITIVE), ("alarm", Verdict.FALSE_POSITIVE))
         } | {"miss": matches.shapes[1][is_missed & (truth.images.codes == code)]}
         points = {kind: _points(own[:MAX_OUTLINES]) for kind, own in boxes.items()}
-        size = (
-            (1.0, 1.0)
-            if looks_normalised(truth) and name in truth.image_table.sizes
-            else truth.image_table.sizes.get(name)
-        )
+        size = truth.image_table.sizes.get(name)
+        if is_a_map:
+            points, size = _on_the_picture(points, truth.image_table, name)
+        elif size and looks_normalised(truth):
+            size = 1.0, 1.0
         origin, extent = _frame(
             np.concatenate([own.reshape(-1, 2) for own in points.values()]), size
         )
@@ -66,6 +73,22 @@ def worst(details: Details) -> list[Scene]:
             Scene(str(name), tuple((extent * scale).round(1).tolist()), outlines, picture)
         )
     return scenes
+
+
+def _on_the_picture(
+    points: dict[str, Floats], known: ImageTable, name: Name
+) -> tuple[dict[str, Floats], Size | None]:
+    """A map's points in their picture's pixels, with its size; or else with north at the top."""
+    file, crs = known.files.get(name), known.crs.get(name)
+    if known.folder and file and (place := rasters.georeference(Path(known.folder, file))):
+        there = {
+            k: moved(own, crs, place.crs) if crs and place.crs else own for k, own in points.items()
+        }
+        move = place.to_pixels().move
+        return {
+            k: move(own.reshape(-1, 2)).reshape(own.shape) for k, own in there.items()
+        }, place.size
+    return {kind: own * (1, -1) for kind, own in points.items()}, None
 
 
 def _points(boxes: Boxes) -> Floats:
@@ -91,16 +114,15 @@ def _embedded(path: Path) -> str | None:
     from PIL import Image, ImageOps
 
     try:
-        with Image.open(path) as opened:
-            is_deep = opened.mode[0] in "IF"
-            picture = opened.convert("F") if is_deep else opened
-            picture.thumbnail((_PICTURE_SIDE, _PICTURE_SIDE))
-            picture = ImageOps.exif_transpose(picture)
-        if is_deep:  # Such as radar in 16 bits, which would be clipped to white.
-            values = np.nan_to_num(np.asarray(picture))
-            picture = Image.fromarray(
-                np.interp(values, np.quantile(values, [0.02, 0.98]), [0, 255])
-            )
+        if path.suffix.lower() in rasters.TIFF_SUFFIXES and is_installed("rasterio"):
+            picture = Image.fromarray(_in_bytes(rasters.thumbnail(path, _PICTURE_SIDE)).squeeze())
+        else:
+            with Image.open(path) as opened:
+                is_deep = opened.mode[0] in "IF"
+                picture = opened.convert("F") if is_deep else opened
+                picture.thumbnail((_PICTURE_SIDE, _PICTURE_SIDE))
+                picture = ImageOps.exif_transpose(picture)
+            picture = Image.fromarray(_in_bytes(np.asarray(picture))) if is_deep else picture
         picture.convert("RGB").save(data := io.BytesIO(), "JPEG", quality=75)
     except Image.DecompressionBombError:
         remedy = worded(command_line="", python=" Raise PIL.Image.MAX_IMAGE_PIXELS to draw it.")
@@ -110,3 +132,11 @@ def _embedded(path: Path) -> str | None:
         warn(f"{path}: this image cannot be read, so only its boxes are drawn.")
         return None
     return f"data:image/jpeg;base64,{base64.b64encode(data.getvalue()).decode()}"
+
+
+def _in_bytes(pixels: Any) -> Any:
+    """Deeper values, such as radar's 16 bits, are stretched, or they would be clipped to white."""
+    if pixels.dtype == np.uint8:
+        return pixels
+    values = np.nan_to_num(np.abs(pixels) if np.iscomplexobj(pixels) else pixels)
+    return np.interp(values, np.quantile(values, [0.02, 0.98]), [0, 255]).astype(np.uint8)

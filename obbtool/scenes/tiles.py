@@ -8,7 +8,8 @@ from obbtool import progress
 from obbtool.boxes.affine import Affine
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, counted, listed, option, quoted, warn, worded
-from obbtool.formats.shared.image_sizes import in_pixels
+from obbtool.formats.base import ReadOptions
+from obbtool.formats.shared.image_sizes import in_pixels, known_sizes
 from obbtool.image_table import Placement, Size, whole_if_possible
 from obbtool.joining.coordinates import check_one_space
 from obbtool.joining.pixel_rules import PixelRule
@@ -18,21 +19,26 @@ from obbtool.scenes.placement import in_scenes
 from obbtool.scenes.tile_names import EXAMPLE_PATTERN, Cut, TileNaming
 
 
-def untile(detections: Detections, naming: TileNaming) -> Detections:
-    """The same detections in their images' coordinates, as float64."""
+def untile(detections: Detections, naming: TileNaming, options: ReadOptions) -> Detections:
+    """The same detections in their images' coordinates, or on the options' map, as float64."""
     if not len(detections):
         return detections
     placements, cuts = _placements(detections, naming)
     check_one_space(detections)
     _warn_of_unlikely_sizes(detections, cuts)
     if is_normalised(detections):
-        detections = in_pixels(_with_sizes_from_names(detections, cuts))
+        detections = in_pixels(_with_sizes_from_names(detections, placements, cuts, options))
     else:
         nms = worded(command_line="obbtool nms", python="obbtool.suppress")
         instead = f"Boxes on a map are in place: use `{nms}` with {option('across_images', True)}."
         PixelRule("adding a tile's offset", instead).check(detections)
     known = detections.image_table.replace(placements=placements)
-    return in_scenes(replace(detections, image_table=known))
+    whole = in_scenes(replace(detections, image_table=known))
+    if not (options.images or options.crs or options.to_crs):
+        return whole
+    from obbtool.formats.shared.maps import in_chosen_system, with_pictures
+
+    return in_chosen_system(with_pictures(whole, options), options)
 
 
 def _placements(
@@ -85,14 +91,30 @@ def _warn_of_indices(cuts: Collection[Cut]) -> None:
             return
 
 
-def _with_sizes_from_names(detections: Detections, cuts: Mapping[Name, Cut]) -> Detections:
-    known = detections.image_table
-    unknown = (name for name in detections.images.used() if name not in known.sizes)
-    if named := {name: size for name in unknown if (size := cuts[name].size)}:
+def _with_sizes_from_names(
+    detections: Detections,
+    placements: Mapping[Name, Placement],
+    cuts: Mapping[Name, Cut],
+    options: ReadOptions,
+) -> Detections:
+    """Where the scene's picture is at hand, a tile ends with it."""
+    known, named, is_guessed = detections.image_table, {}, False
+    scenes = known_sizes({own.scene for own in placements.values()}, options)
+    for name in detections.images.used():
+        if name not in known.sizes and (size := (cut := cuts[name]).size):
+            is_guessed |= (scene := scenes.get(placements[name].scene)) is None or bool(cut.scale)
+            if scene and not cut.scale:
+                size = min(size[0], scene[0] - cut.x), min(size[1], scene[1] - cut.y)
+            if min(size) <= 0:
+                raise ObbError(
+                    f"the tile {quoted(name)} lies outside its scene. Check {option('images')}."
+                )
+            named[name] = size
+    if is_guessed:
         warn(
             "these boxes are normalised, and their tiles' sizes were taken from the names. That is "
             "wrong for a tile that is smaller, as Ultralytics leaves those of small images. Pass "
-            f"{option('images')} with the folder of tiles."
+            f"{option('images')} with the folder of tiles, or of their scenes."
         )
     return replace(detections, image_table=known.replace(sizes={**known.sizes, **named}))
 

@@ -182,3 +182,10 @@ def test_all_but_plain_iou_bring_separate_boxes_together(kind):
 def test_bad_arguments_are_refused(options, message):
     with pytest.raises(obbtool.ObbError, match=message):
         obbtool.loss(**{"predicted": np.ones((2, 5)), "target": np.ones((2, 5))} | options)
+
+
+@each_loss
+def test_a_box_equal_to_its_target_is_not_pushed(kind, rng):
+    boxes = torch.tensor(scenes.rboxes(rng, 50), dtype=torch.float32, requires_grad=True)
+    obbtool.loss(boxes, boxes.detach(), kind=kind, reduction="sum").backward()
+    assert boxes.grad.abs().max() < 1e-5

@@ -157,7 +157,7 @@ def test_multiclass_nms_of_tensors_refuses_and_warns_alike(each_backend, device)
 
 
 @pytest.mark.parametrize(
-    "labels", [[-7, 2**40, -7], [0.5, 1, 0.5], [True, False, True], list("aba")]
+    "labels", [[-7, 2**40, -7], [np.nan, 1, np.nan], [True, False, True], list("aba")]
 )
 def test_labels_of_any_type(labels, each_backend, device):
     boxes, scores = torch.ones(3, 5, device=device), torch.tensor([1.0, 2, 3], device=device)

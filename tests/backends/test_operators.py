@@ -205,3 +205,37 @@ def test_the_operators_keep_torchs_contract(boxes):
         checks = "test_schema", "test_autograd_registration", "test_faketensor"
         outcome = torch.library.opcheck(operator.default, arguments, test_utils=checks)
         assert set(outcome.values()) == {"SUCCESS"}
+
+
+def test_nms_survives_a_break_in_the_graph(boxes):
+    torch.compiler.reset()
+    found = boxes(20)
+    for call in (
+        (lambda own: obbtool.nms(own, own[:, 0], 0.3)),
+        (lambda own: multiclass(own, own[:, 0])),
+    ):
+        torch.testing.assert_close(torch.compile(call, backend="aot_eager")(found), call(found))
+
+
+@pytest.mark.parametrize(("loss", "kind"), [("iou", "rbox"), ("giou", "rbox"), ("kld", "quad")])
+def test_a_loss_of_selected_boxes_compiles(loss, kind, boxes):
+    def call(a, b):
+        chosen = torch.nonzero(b[:, 0] > 20)[:, 0]
+        return obbtool.loss(a[chosen], b[chosen], kind=loss)
+
+    torch.compiler.reset()
+    compiled = torch.compile(call, fullgraph=True, backend="aot_eager")
+    assert_same(compiled, call, boxes(9, kind=kind), boxes(9, kind=kind))
+
+
+def test_an_axis_of_corners_compiles_for_any_size(boxes):
+    torch.compiler.reset()
+    compiled = torch.compile(obbtool.iou, fullgraph=True, dynamic=True, backend="aot_eager")
+    assert_same(compiled, obbtool.iou, boxes(6, kind="quad").reshape(6, 4, 2), boxes(7))
+
+
+def test_gradients_of_transposed_boxes_have_the_promised_strides(boxes):
+    a, b = boxes(6).T.contiguous().T, boxes(4)
+    values = obbtool.iou(a, b)
+    found = torch.ops.obbtool.matrices_backward(a, b, values, values, "iou", None, True, True)
+    assert found[0].is_contiguous()

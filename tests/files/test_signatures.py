@@ -29,9 +29,9 @@ def tarred():
     return stream.getvalue()
 
 
-def database(application=0):
+def database():
     with closing(sqlite3.connect("made.db")) as connection:
-        connection.executescript(f"pragma application_id = {application}; create table boxes (x);")
+        connection.executescript("create table boxes (x);")
     return Path("made.db").read_bytes()
 
 
@@ -44,10 +44,7 @@ FILES = [
     *[("a.pkl", lambda n=n: pickle.dumps([1.5], n), "pickle.*from_arrays") for n in (0, 2, 5)],
     ("a.pkl.gz", lambda: gzip.compress(pickle.dumps([1.5])), "pickle"),
     ("a.pt", lambda: zipped("a/data.pkl"), "PyTorch pickle"),
-    ("a.gpkg", lambda: database(0x47504B47), "GeoPackage.*ogr2ogr"),
     ("a.db", database, "SQLite"),
-    ("a.shp", lambda: (9994).to_bytes(4, "big") + bytes(96), "shapefile.*ogr2ogr"),
-    ("a.fgb", lambda: b"fgb\3fgb\1\x9c\4\0\0", "FlatGeobuf.*ogr2ogr"),
     ("a.feather", lambda: b"ARROW1\0\0\xff\xff\xff\xff", "Feather.*to_parquet"),
     ("a.joblib", lambda: zlib.compress(pickle.dumps(list(range(99)))), "binary data.*Export"),
     ("a.xlsx", lambda: zipped("[Content_Types].xml"), "Excel.*to_csv"),

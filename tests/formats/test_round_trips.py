@@ -54,7 +54,9 @@ def outlines(table):
 
 
 def test_every_writer_is_tested():
-    assert {*TARGETS, "kitti"} == set(registry.WRITERS)  # test_kitti.py has that one.
+    gis = "gpkg", "shapefile", "flatgeobuf", "geoparquet", "wkt", "geojsonl", "geojsons"
+    # test_kitti_files.py and maps/test_gis_files.py have the others.
+    assert {*TARGETS, "kitti", *gis} == set(registry.WRITERS)
 
 
 @pytest.mark.parametrize("seed", range(6))

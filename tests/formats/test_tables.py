@@ -122,7 +122,7 @@ def test_two_systems_do_not_meet(run, save):
     run("eval", "a.geojson", "b.geojson", "--field", "score=p")
     for command in ["eval"], ["nms", "--across-images"], ["convert", "--to", "geojson"]:
         assert (
-            "Reproject"
+            "--to-crs"
             in run(*command, "a.geojson", "c.geojson", "--field", "score=p", status=1).stderr
         )
 

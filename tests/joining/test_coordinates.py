@@ -14,7 +14,7 @@ import scenes
 
 UTM = "EPSG:32632"
 PIXELS = np.array([[100 + 50 * n, 100 + 20 * n, 130 + 50 * n, 110 + 20 * n] for n in range(6)])
-SIZE, GEOTRANSFORM = 1000, {"dx": 0.3, "dy": 0.3, "left": 500_000, "top": 5_300_000}
+SIZE = 1000
 METRES = np.tile([500_000, 5_300_000], 2) + PIXELS[:, [0, 3, 2, 1]] * np.tile([0.3, -0.3], 2)
 DEGREES = np.tile([9, 48], 2) + PIXELS * 1e-5
 table = obbtool.Detections.from_arrays
@@ -164,7 +164,7 @@ def test_metres_serve_as_pixels(command, run):
 
 def test_the_zone_that_is_proposed_holds_the_boxes(run):
     message = run("nms", "degrees.jsonl", "--mode", "probiou", status=1).stderr
-    assert 'to_crs("EPSG:32632")' in message  # Zone 32 north is from 6 to 12 degrees east.
+    assert "--to-crs EPSG:32632" in message  # Zone 32 north is from 6 to 12 degrees east.
 
 
 @pytest.mark.parametrize(
@@ -172,28 +172,34 @@ def test_the_zone_that_is_proposed_holds_the_boxes(run):
     [(("utm", "wgs84"), UTM), (("degrees", "utm"), UTM), (("metres", "wgs84"), "EPSG:CODE")],
 )
 def test_reprojection_is_proposed_into_metres(pair, target, run):
-    assert f'to_crs("{target}")' in run(*words("eval {} {}", *pair), status=1).stderr
+    assert f"--to-crs {target}" in run(*words("eval {} {}", *pair), status=1).stderr
 
 
-def follow(message, path):
-    """Run the Python in a message, and return the file of its result."""
-    names = {"obbtool": obbtool, "path": path, "width": SIZE, "height": SIZE} | GEOTRANSFORM
-    obbtool.write(eval(re.search("`(.*)`", message)[1], names), "moved.jsonl")
-    return "moved.jsonl"
+def flags_in(message):
+    """The options that a message proposes, with the folder of two georeferenced scenes."""
+    for name in "ab":
+        scenes.geotiff(f"scenes/{name}.tif", (SIZE, SIZE), (0.3, 0, 500_000, 0, -0.3, 5_300_000))
+    pictures = ["--images", "scenes"] * ("--images" in message)
+    return " ".join(re.findall(r"--(?:to-)?crs [\w:]+", message)).split() + pictures
 
 
 @pytest.mark.parametrize("scale", [1, SIZE])
-def test_the_geotransform_moves_even_float32_boxes_onto_the_map(scale, run):
+def test_the_remedy_moves_even_float32_boxes_onto_the_map(scale, run):
     found = table(np.float32(PIXELS / scale), scores=[1] * 6, images=[*"ababab"], labels="s")
     obbtool.write(found, "found.npz")
-    moved = follow(run("eval", "utm.jsonl", "found.npz", status=1).stderr, "found.npz")
-    assert mean_ap(run, "utm.jsonl", moved, "--iou", 0.999) == 1
+    flags = flags_in(run("eval", "utm.jsonl", "found.npz", status=1).stderr)
+    assert mean_ap(run, "utm.jsonl", "found.npz", *flags, "--iou", 0.999) == 1
 
 
-def test_the_inverse_geotransform_brings_labels_to_their_anchors(run):
-    moved = follow(run("anchors", "--coverage", "utm.jsonl", status=1).stderr, "utm.jsonl")
-    assert obbtool.read(moved).boxes == pytest.approx(PIXELS)
-    run("anchors", "--coverage", moved)
+def test_the_remedy_brings_labels_to_their_anchors(run):
+    flags = flags_in(run("anchors", "--coverage", "utm.jsonl", status=1).stderr)
+    moved = run("anchors", "--coverage", "utm.jsonl", *flags).stdout
+    assert moved == run("anchors", "--coverage", "pixels.jsonl").stdout
+
+
+def test_the_remedy_makes_degrees_fit_for_a_rule_in_pixels(run):
+    command = "nms", "degrees.jsonl", "--mode", "probiou"
+    assert run(*command, *flags_in(run(*command, status=1).stderr)).stdout.count(UTM) == 6
 
 
 def test_every_protocol_is_run_but_those_in_pixels(run):

@@ -15,7 +15,7 @@ from obbtool.backends.cuda.launch import Blocks, Launcher, question
 from obbtool.backends.portable import PortableBackend
 from obbtool.backends.portable.bins import BIN, Tier
 from obbtool.backends.portable.device import Device
-from obbtool.backends.portable.shapes import POLYGON, UPRIGHT, Shapes
+from obbtool.backends.portable.shapes import NEAR_ZERO, POLYGON, UPRIGHT, Shapes, form_of
 
 _BAND = 1 << 26
 """How many matrix elements the device holds at once, when the result goes to the host."""
@@ -66,7 +66,7 @@ class CudaBackend(PortableBackend, FusedBackend):
         return None if found is None else to_device_of(found.is_dropped, boxes)
 
     def suppress(self, groups: Groups, mode: str, cutoffs: Floats) -> Array:
-        """A falling cutoff, or a pile too large for the tiles, takes the portable rounds."""
+        """A cutoff that falls or is near 0, or too large a pile, takes the portable rounds."""
         if len(cutoffs) == 1:
             codes = np.repeat(np.arange(len(groups.starts) - 1), np.diff(groups.starts))
             if found := self._decide(groups.boxes, codes, mode, float(cutoffs[0])):
@@ -95,7 +95,10 @@ class CudaBackend(PortableBackend, FusedBackend):
     def _decide(
         self, boxes: Array, codes: Array, mode: str, cutoff: float
     ) -> suppression.Decided | None:
-        if not len(boxes):
+        is_rounded = (
+            type_name(boxes) == "float32" and form_of(boxes.shape[1], boxes.shape[1]) != UPRIGHT
+        )
+        if not len(boxes) or (is_rounded and cutoff < np.float32(NEAR_ZERO)):
             return None
         codes = None if codes is None else self.place(codes)
         return suppression.decide(self.place(boxes), codes, mode, cutoff, self.launch)

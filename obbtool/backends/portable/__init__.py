@@ -15,7 +15,7 @@ from obbtool.backends import NO_LIMIT, Groups, Pairs, Slopes, get_backend
 from obbtool.backends.host import FORMER_RIVAL, UNDECIDED, Greedy
 from obbtool.backends.portable import bins, geometry
 from obbtool.backends.portable.device import Device
-from obbtool.backends.portable.shapes import DOUBTFUL, UPRIGHT, Shapes, prepare
+from obbtool.backends.portable.shapes import DOUBTFUL, NEAR_ZERO, UPRIGHT, Shapes, prepare
 from obbtool.backends.portable.slopes import slopes
 
 _BAND = 1 << 26
@@ -217,8 +217,8 @@ class PortableBackend:
     ) -> tuple[Array, Array]:
         """The pairs' overlaps, and whether each is above the cutoff.
 
-        With `strict`, as for NMS, a doubtful pair is computed in float64 and then rounded, and an
-        overlap of 0 is also rechecked when the cutoff is near 0.
+        With `strict`, as for NMS, a doubtful pair is computed in float64 and then rounded; or, if
+        the cutoff is near 0, an overlap of 0 is rechecked too.
         """
         values = self.run_listed(a, b, i, j, mode)
         is_above, is_doubtful = values > (cutoff or 0), values == DOUBTFUL
@@ -227,7 +227,8 @@ class PortableBackend:
             is_doubtful |= (abs(values - cutoff) < a.precision.tolerance) & ((values > 0) | strict)
         (doubtful,) = self.device.xp.nonzero(is_doubtful)
         if len(doubtful):
-            settled = self._ask_host(a, b, i[doubtful], j[doubtful], mode, in_float64=strict)
+            in_float64 = strict and (cutoff or 0) >= np.float32(NEAR_ZERO)
+            settled = self._ask_host(a, b, i[doubtful], j[doubtful], mode, bool(in_float64))
             values[doubtful] = self.place(settled)
             is_above[doubtful] = self.place(settled > (cutoff or 0))
         return values, is_above

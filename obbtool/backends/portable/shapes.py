@@ -20,6 +20,9 @@ UPRIGHT, ROTATED, POLYGON = range(3)
 DOUBTFUL = -1.0
 """What a kernel gives for a pair that its precision cannot measure to the promised accuracy."""
 
+NEAR_ZERO = 1e-4
+"""Below this cutoff, NMS in float32 goes by the core's overlaps, which are 0 for a touch."""
+
 
 class Precision(NamedTuple):
     roundoff: float

@@ -6,7 +6,7 @@ from typing import Annotated
 import click
 
 from obbtool import progress
-from obbtool.api.files import coco_flavour, numbered_like, read
+from obbtool.api.files import coco_flavour, measured, numbered_like, read
 from obbtool.api.geometry import convert
 from obbtool.boxes.angles import ANGLE_RANGES
 from obbtool.boxes.kinds import KINDS, RBOX
@@ -53,6 +53,9 @@ class Conversion(Bundle, frozen=True):
     drop_scores: Annotated[
         bool, switch("Leave the scores out, and so write the boxes as ground truth.")
     ]
+    measure: Annotated[
+        bool, switch("Add each box's length, width, area and heading. On a map they are in metres.")
+    ]
     like: Annotated[
         str | None,
         Flag(
@@ -90,6 +93,7 @@ class Selection(Bundle, frozen=True):
         "obbtool convert labelTxt/ --to yolo --images images/ --classes data.yaml -o labels/",
         "obbtool convert labelTxt/ --to-box rbox --to-range le90 --to-angle deg-cw -o boxes.csv",
         "obbtool convert detections.jsonl --score-threshold 0.05 -o submission.zip",
+        "obbtool convert results/ --images scenes/ --to-crs EPSG:32632 --measure -o ships.gpkg",
     ],
 )
 def main(
@@ -109,6 +113,7 @@ def main(
     format, given = output.table_format(), read(paths, **reading.keywords())
     table = selection.of(given)
     table = replace(table, scores=None) if conversion.drop_scores else table
+    table = measured(table) if conversion.measure else table
     table = convert(table, conversion.to_box) if conversion.to_box else table
     table = as_kind(table, None if table.geometry.is_3d else format.kind, conversion.to_range)
     if (

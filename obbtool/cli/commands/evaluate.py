@@ -32,6 +32,10 @@ _DETAILS = switch(
     "Also show what each kind of mistake costs, the best F1, and AP by size, aspect and angle.",
     section=Printing.section,
 )
+_ACROSS = switch(
+    "Take all the boxes to lie on one map, whichever scenes they name.",
+    section=ScoringRules.section,
+)
 _VERDICTS = Flag(
     section=Printing.section,
     type=types.PATH,
@@ -53,12 +57,14 @@ _FAIL_UNDER = Flag(
         "obbtool eval labelTxt/ results/ --protocol all",
         "obbtool eval data.yaml runs/obb/val --protocol ultralytics",
         "obbtool merge tiles/ | obbtool eval labelTxt/ - --iou 0.5,0.75 --fail-under 0.7",
+        "obbtool eval survey.shp ships.gpkg --area surveyed.gpkg --across-images",
     ],
 )
 def main(
     truth: Annotated[str, Argument("TRUTH")],
     detections: Annotated[tuple[str, ...], Argument("DETS...", nargs=-1)],
     rules: Annotated[ScoringRules, Used(changes={"protocol": _PROTOCOL})],
+    across_images: Annotated[bool, _ACROSS],
     outputs: Annotated[tuple[str, ...], _OUTPUTS],
     details: Annotated[bool, _DETAILS],
     verdicts: Annotated[str | None, _VERDICTS],
@@ -72,8 +78,8 @@ def main(
     """Score detections against ground truth: AP by class, and mAP.
 
     TRUTH may be a data set's data.yaml or root folder, and DETS a run's folder. Several DETS are
-    parts of one detector's output. --classes, --angle, --image-size, --images, --split and
-    --recursive describe both sides.
+    parts of one detector's output. --classes, --angle, --image-size, --images, --crs, --to-crs,
+    --split and --recursive describe both sides.
     """
     printing = printing.replace(json=printing.json or STDOUT in outputs)
     reports = [path for path in outputs if path != STDOUT]
@@ -84,6 +90,7 @@ def main(
         truth,
         detections,
         details=details,
+        across_images=across_images,
         **rules.keywords(),
         **reading.keywords(),
         **truth_reading.keywords(),

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import click
 
-from obbtool.api.suppression import MERGE_IOU, merge, nms_options
+from obbtool.api.suppression import MERGE_IOU, merge, nms_options, reading_for
 from obbtool.cli.command import command
 from obbtool.cli.options.bundles import Argument, Flag
 from obbtool.cli.options.compute import SCHEDULER, Compute
@@ -34,6 +34,7 @@ _TILE_PATTERN = Flag(
     examples=[
         "obbtool merge tiles/ | obbtool eval labelTxt/ -",
         "obbtool merge tiles/ --iou 0.3 -o merged/",
+        "obbtool merge runs/predict --images scenes/ --to-crs EPSG:32632 -o ships.gpkg",
     ],
 )
 def main(
@@ -58,8 +59,9 @@ def main(
             "into `obbtool convert - --to yolo` with --images or --image-size."
         )
     if scheduler:
-        place = partial(untile, naming=tile_naming(tile_field, tile_pattern))
         options = nms_options(iou, **rules.keywords())
+        tiles = reading_for(options, reading.keywords(), are_tiles=True)
+        place = partial(untile, naming=tile_naming(tile_field, tile_pattern), options=tiles)
         run_on_cluster(compute.on_cluster(scheduler), paths, place, options, reading, output)
         return
     write, keywords = output.writer(rules), rules.keywords() | reading.keywords()

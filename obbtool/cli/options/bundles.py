@@ -53,6 +53,7 @@ class Argument(NamedTuple):
     nargs: int = 1
     are_paths: bool = True
     """Other words are optional."""
+    is_optional: bool = False
 
 
 class Bundle(Value, frozen=True):

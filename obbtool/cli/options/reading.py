@@ -31,7 +31,7 @@ PRECISION = Flag(
     metavar="TYPE",
     help=f"Narrow the input's numbers first, as a device would: {', '.join(PRECISIONS)}.",
 )
-_CHOOSING = "Choosing the files"
+_CHOOSING, _MAPS = "Choosing the files", "Maps"
 
 
 class Reading(Bundle, frozen=True):
@@ -111,6 +111,26 @@ class Reading(Bundle, frozen=True):
     recursive: Annotated[
         bool | None, switch("Read a folder's subfolders too.", default=None, section=_CHOOSING)
     ]
+    layer: Annotated[
+        str | None, Flag(section=_CHOOSING, metavar="NAME", help="Which layer of a GeoPackage.")
+    ]
+    to_crs: Annotated[
+        str | None,
+        Flag(
+            section=_MAPS,
+            metavar="CRS",
+            help="Move the boxes into a coordinate system, such as EPSG:32632, or back with "
+            "'pixel'. Pixels are placed by the GeoTIFFs or world files of --images.",
+        ),
+    ]
+    crs: Annotated[
+        str | None,
+        Flag(
+            section=_MAPS,
+            metavar="CRS",
+            help="The system of map coordinates, or of world files, that name none.",
+        ),
+    ]
 
     def keywords(self) -> dict[str, Any]:
         """Those that were given."""
@@ -132,7 +152,7 @@ class TruthReading(Reading, frozen=True):
         return {
             field: flag.changed(f"--truth-{flag_name(field)}", help=f"As --{flag_name(field)}.")
             for field, flag in super().flags().items()
-            if field != "precision"
+            if field not in ("precision", "to_crs")
         }
 
     def keywords(self) -> dict[str, Any]:

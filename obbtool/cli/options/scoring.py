@@ -41,6 +41,15 @@ class ScoringRules(Bundle, frozen=True):
             help="Score only the images that this file lists, one on each line.",
         ),
     ]
+    area: Annotated[
+        str | None,
+        Flag(
+            type=types.INPUT,
+            metavar="FILE",
+            help="Score only the boxes whose centres lie inside this file's polygons.",
+        ),
+    ]
+    area_layer: Annotated[str | None, Flag(metavar="NAME", help="Which layer of that file.")]
     unlabelled: Annotated[
         str,
         Flag(
@@ -94,4 +103,4 @@ class ScoringRules(Bundle, frozen=True):
     @property
     def files(self) -> list[str]:
         """The inputs among these, which no output may replace."""
-        return [self.only_images] if self.only_images else []
+        return [path for path in (self.only_images, self.area) if path]

@@ -16,7 +16,7 @@ from obbtool.detections import Detections
 from obbtool.errors import ObbError, counted, listed, quoted, warn
 from obbtool.files.trees import Tree
 from obbtool.formats.base import ReadOptions
-from obbtool.image_names import PICTURE_SUFFIXES, folder_of, image_key
+from obbtool.image_names import PICTURE_SUFFIXES, bare_name, folder_of, image_key
 from obbtool.image_table import Size, ask_for_sizes
 from obbtool.joining.coordinates import looks_normalised
 from obbtool.names import Name
@@ -26,7 +26,7 @@ def known_sizes(names: Iterable[Name], options: ReadOptions) -> dict[Name, Size]
     """The sizes that the options alone give. Cheap enough to call for each file of a folder."""
     names = list(names)
     for_all = dict.fromkeys(names, options.image_size) if options.image_size else {}
-    found = _pictures_of(names, options)
+    found = pictures_of(names, options)
     return for_all | {name: _size(path, options) for name, path in found.items()}
 
 
@@ -43,7 +43,7 @@ def with_sizes(
     names, known = detections.images.table, detections.image_table
     for_all = dict.fromkeys(names, options.image_size) if options.image_size else {}
     sizes, files = {**known.sizes, **for_all, **stated}, dict(known.files)
-    for name, path in _pictures_of(names, options).items():
+    for name, path in pictures_of(names, options).items():
         sizes[name], files[name] = _size(path, options), path
     if changed := [
         name for name, old in known.sizes.items() if name not in stated and sizes[name] != old
@@ -96,7 +96,7 @@ def size_of_picture(tree: Tree, path: Path, options: ReadOptions) -> Size:
     return size
 
 
-def _pictures_of(names: Iterable[Name], options: ReadOptions) -> dict[Name, str]:
+def pictures_of(names: Iterable[Name], options: ReadOptions) -> dict[Name, str]:
     """Each image's file, as a path within the folder of images."""
     if not options.images:
         return {}
@@ -113,6 +113,19 @@ def _pictures_of(names: Iterable[Name], options: ReadOptions) -> dict[Name, str]
         if found:
             pictures[name] = found[-1]
     return pictures
+
+
+def all_pictures(options: ReadOptions) -> dict[Name, str]:
+    """Every file in the folder of images, by the name that it gives its image."""
+    found: dict[Name, str] = {}
+    for paths in _listing(options, id(options)).values():
+        for path in paths:
+            name = os.path.splitext(path)[0] if paths[1:] else bare_name(path)
+            if found.setdefault(name, path) != path:
+                raise ObbError(
+                    f"{options.images}: {found[name]} and {path} would be one image. Remove one."
+                )
+    return found
 
 
 @lru_cache(maxsize=4)

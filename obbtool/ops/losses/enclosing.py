@@ -2,7 +2,7 @@
 
 import math
 
-from obbtool.arrays import Array, detached, namespace, take_along, to_float64
+from obbtool.arrays import Array, detached, following, namespace, take_along, to_float64
 from obbtool.boxes.kinds import Boxes
 from obbtool.ops.losses import gaussians
 
@@ -14,7 +14,9 @@ def empty_share_of_hull(a: Boxes, b: Boxes, iou: Array) -> Array:
         sizes = [sizes[0] * a.numbers[:, 5], sizes[1] * b.numbers[:, 5]]
         hull = hull * _extent(_floors_and_roofs(a, b))
     union = (sizes[0] + sizes[1]) / (1 + to_float64(iou))
-    return namespace(iou).clip(_ratio(hull - union, hull), 0, None)
+    xp, share = namespace(iou), _ratio(hull - union, hull)
+    # Within rounding of 0 it is at its least, and no tie between corners may give it a slope.
+    return xp.where(share > 16 * xp.finfo(iou.dtype).eps, share, 0)
 
 
 def centre_distance(a: Boxes, b: Boxes, iou: Array) -> Array:
@@ -67,4 +69,4 @@ def _hull_area(xs: Array, ys: Array) -> Array:
     # The inner points come last, and each repeats the first, which closes the outline.
     order = xp.where(take_along(is_outer, order), order, order[:1])
     xs, ys = take_along(xs, order), take_along(ys, order)
-    return (xs * xp.roll(ys, -1, 0) - ys * xp.roll(xs, -1, 0)).sum(0) / 2
+    return (xs * following(ys) - ys * following(xs)).sum(0) / 2

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from obbtool.arrays import Array, namespace, to_float64
+from obbtool.arrays import Array, following, namespace, to_float64
 from obbtool.boxes.kinds import Boxes
 from obbtool.boxes.polygons import untangled
 from obbtool.ops.overlap.probiou import EPSILON
@@ -94,7 +94,7 @@ def _of_polygons(polygons: Array) -> Gaussians:
     xp, xs, ys = namespace(polygons), polygons[:, 0::2].T, polygons[:, 1::2].T
     middle_x, middle_y = xs.mean(0), ys.mean(0)
     xs, ys = xs - middle_x, ys - middle_y
-    next_xs, next_ys = xp.roll(xs, -1, 0), xp.roll(ys, -1, 0)
+    next_xs, next_ys = following(xs), following(ys)
     # Each edge makes a triangle with the middle, and counts by that triangle's signed area.
     areas = xs * next_ys - ys * next_xs
     total = areas.sum(0)

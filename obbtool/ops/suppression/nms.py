@@ -58,6 +58,8 @@ def label_codes(labels: Array) -> Array:
 
 
 def _numbered(labels: Array) -> Array:
+    if is_tensor(labels) and labels.is_floating_point():
+        labels = labels.nan_to_num(-np.inf)  # As in NumPy, all NaNs are one label.
     try:
         return namespace(labels).unique(labels, return_inverse=True)[1]
     except TypeError:

@@ -107,7 +107,7 @@ def _matrices_backward(
     """Only the pairs that overlap and have a weight are differentiated."""
     engine, (rows, columns) = backend_named(backend, a), values.shape[-2:]
     own, other, values, upstream = (part.flatten(0, -2) for part in (a, b, values, upstream))
-    totals = [torch.zeros_like(to_float64(side)) for side in (own, other)]
+    totals = [to_float64(side).new_zeros(side.shape) for side in (own, other)]
     for start in range(0, len(values), step := max(_ELEMENTS // max(columns, 1), 1)):
         weights = upstream[start : start + step]
         i, j = torch.nonzero((values[start : start + step] > 0) & (weights != 0), as_tuple=True)

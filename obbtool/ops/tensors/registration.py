@@ -1,5 +1,6 @@
 """How a function becomes one of torch's operators, whose arguments must be plain values."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 from weakref import WeakValueDictionary
@@ -19,8 +20,17 @@ def operator(function: Callable[..., Any]) -> Any:
     """
     name = function.__name__.lstrip("_")
     schema = torch.library.infer_schema(function, mutates_args=())
-    torch.library.define(f"obbtool::{name}", schema, tags=(torch.Tag.pt2_compliant_tag,))
-    torch.library.impl(f"obbtool::{name}", "default", function)
+    # Some backends wait for the device, which a CUDA graph cannot capture.
+    tags = torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe
+    torch.library.define(f"obbtool::{name}", schema, tags=tags)
+    # It imports the compiler only when it is called.
+    untraced = torch._disable_dynamo(function)  # type: ignore[attr-defined]
+
+    def body(*arguments: Any) -> Any:
+        """After a break in its graph, the compiler would trace this too."""
+        return (untraced if "torch._dynamo" in sys.modules else function)(*arguments)
+
+    torch.library.impl(f"obbtool::{name}", "default", body)
     return getattr(torch.ops.obbtool, name).default
 
 

@@ -48,9 +48,10 @@ class Measure {
 
   // The same, but an overlap near the cutoff is computed in float64 and then rounded. Which side it
   // falls on then depends on no backend's arithmetic. In float64 the cutoff itself allows for ties.
+  // Near 0 it is left alone, so that boxes which only touch in float32 go on to give exactly 0.
   Measure careful_near_cutoff() const {
     Measure careful = *this;
-    if (std::is_same_v<T, float> && form != Form::upright) {
+    if (std::is_same_v<T, float> && form != Form::upright && question_.cutoff >= T(1e-4)) {
       careful.question_.margin = Precision<T>::tolerance;
     }
     return careful;

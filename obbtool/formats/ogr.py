@@ -1,0 +1,176 @@
+"""GeoPackage, Shapefile and FlatGeobuf, through pyogrio. They need the `geo` extra."""
+
+import os
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+from obbtool.detections import Detections
+from obbtool.errors import ObbError, listed, quoted, warn
+from obbtool.files.guard import note_input
+from obbtool.files.source import InputFile
+from obbtool.formats.base import Format, ReadOptions
+from obbtool.formats.shared.arrow_tables import as_json, rows_in, table_of
+from obbtool.formats.shared.features import Feature
+from obbtool.formats.shared.layers import features_of, gis_format, layer_of
+from obbtool.geo.libraries import library
+from obbtool.geo.systems import name_of
+
+
+class _Driver(NamedTuple):
+    name: str
+    title: str
+    suffix: str
+    signature: bytes
+    """Only a file that begins so reaches GDAL, which would follow a VRT over the network."""
+    sidecars: tuple[str, ...] = ()
+
+
+_GEOPACKAGE = _Driver("GPKG", "a GeoPackage", ".gpkg", rb"SQLite format 3\0.{52}GP")
+_FLATGEOBUF = _Driver("FlatGeobuf", "a FlatGeobuf file", ".fgb", rb"fgb.fgb.{4}\0")
+_SHAPEFILE = _Driver(
+    "ESRI Shapefile",
+    "a shapefile",
+    ".shp",
+    rb"\0\0\x27\x0a",
+    (".shx", ".dbf", ".prj", ".cpg", ".qix", ".sbn", ".sbx", ".qpj"),
+)
+
+
+def _recognises(driver: _Driver, file: InputFile) -> bool:
+    return bool(re.match(driver.signature, file.start, re.DOTALL))
+
+
+@contextmanager
+def _gdal(driver: _Driver, place: object, fault: str) -> Iterator[Any]:
+    """pyogrio, with its errors and warnings as obbtool's."""
+    pyogrio = library("pyogrio", f"{place}: {driver.title}")
+    errors = pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError, OSError, UnicodeError
+    try:
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            yield pyogrio
+    except ObbError:
+        raise
+    except (*errors, ValueError, RuntimeError) as error:
+        raise ObbError(f"{place}: {fault.format(str(error).rstrip('.'))}") from None
+    for text in dict.fromkeys(str(own.message) for own in caught if own.category is RuntimeWarning):
+        warn(f"{place}: {text}")
+
+
+@contextmanager
+def _on_disk(driver: _Driver, file: InputFile) -> Iterator[str]:
+    """A path for GDAL. It reads a file in place where it can, with its sidecars and its journal."""
+    if archive := file.enclosing_zip():
+        if driver.sidecars:
+            member = Path(file.name).relative_to(archive).as_posix()
+            yield f"/vsizip/{{{archive.resolve()}}}/{member}"
+            return
+    elif file.path and file.path.is_file() and file.path.suffix.lower() == driver.suffix:
+        for suffix in driver.sidecars:
+            note_input(file.path.with_suffix(suffix))
+        yield os.path.abspath(file.path)
+        return
+    if driver.sidecars:
+        raise ObbError(
+            f"{file.name}: a shapefile is several files. Name its .shp, or a zip of all."
+        )
+    with TemporaryDirectory() as folder:
+        (copy := Path(folder, f"layer{driver.suffix}")).write_bytes(file.data)
+        yield str(copy)
+
+
+def _features(driver: _Driver, file: InputFile, options: ReadOptions) -> list[Feature]:
+    if not _recognises(driver, file):
+        raise ObbError(f"{file.name}: this is not {driver.title}. Check the file and its format.")
+    fault = f"this is {driver.title} that cannot be read ({{}}). Export it again."
+    with _gdal(driver, file.name, fault) as pyogrio, _on_disk(driver, file) as path:
+        arrow, shapely = (library(name, driver.title) for name in ("pyarrow", "shapely"))
+        layer = _chosen_layer(dict(pyogrio.list_layers(path).tolist()), file, options)
+        facts, table = pyogrio.read_arrow(path, layer=layer)
+        count = pyogrio.read_info(path, layer=layer)["features"]
+        shapes = facts["geometry_name"] or "wkb_geometry"
+        geometries = shapely.from_wkb(table[shapes].to_numpy(zero_copy_only=False), "fix")
+        table = table.drop_columns(shapes)
+        if driver.sidecars and not table.num_columns:
+            warn(f"{file.name}: it has no fields. If it should, put its .dbf file beside it.")
+        if not driver.sidecars and count > len(geometries):
+            raise OSError(f"it ends after {len(geometries):,} of {count:,} features")
+        rows = rows_in(arrow, table.schema, table.to_batches())
+        properties = list(rows) if table.num_columns else [{} for _ in geometries]
+    is_known = facts["crs"] and "Undefined" not in facts["crs"][:40]
+    return features_of(properties, geometries, name_of(facts["crs"]) if is_known else None)
+
+
+def _chosen_layer(layers: dict[str, str | None], file: InputFile, options: ReadOptions) -> str:
+    spatial = [name for name, geometry in layers.items() if geometry]
+    if options.layer in spatial or (options.layer is None and len(spatial) == 1):
+        return options.layer or spatial[0]
+    if not spatial:
+        raise ObbError(
+            f"{file.name}: it has no layer with geometries. Export the boxes as polygons."
+        )
+    fault = "" if options.layer is None else f"no layer {quoted(options.layer)}, only "
+    raise ObbError(
+        f"{file.name}: it has {fault}the layers {listed(spatial, 20)}. Choose one, as in "
+        f"{options.spell('layer', spatial[0])}."
+    )
+
+
+def _files(driver: _Driver, detections: Detections, target: Path) -> dict[str, bytes | None]:
+    fault = "cannot write: {}. Rename or drop the field, or write GeoJSON."
+    with _gdal(driver, target, fault) as pyogrio, TemporaryDirectory() as folder:
+        if driver is _GEOPACKAGE:
+            _refuse_to_lose_layers(pyogrio, target)
+        arrow, shapely = (library(name, driver.title) for name in ("pyarrow", "shapely"))
+        layer, path = layer_of(detections), Path(folder, f"layer{driver.suffix}")
+        shapes = layer.spare_name("geom")
+        table = table_of(arrow, layer.columns, lambda v: v if isinstance(v, str) else as_json(v))
+        columns = dict(zip(table.column_names, table.columns, strict=True))
+        columns[shapes] = arrow.array(shapely.to_wkb(layer.geometries), arrow.binary())
+        settings = {
+            _GEOPACKAGE: {"FID": layer.spare_name("fid"), "GEOMETRY_NAME": shapes},
+            _FLATGEOBUF: {"SPATIAL_INDEX": "NO"},  # An index would reorder the boxes.
+            _SHAPEFILE: {"ENCODING": "UTF-8"},
+        }
+        name = target.stem if re.match(r"(?!gpkg|sqlite_)\w", target.stem) else "boxes"
+        pyogrio.write_arrow(
+            arrow.table(columns),
+            str(path),
+            layer=name,
+            driver=driver.name,
+            geometry_name=shapes,
+            geometry_type="Polygon",
+            crs=layer.crs and layer.crs.to_wkt(),
+            layer_options=settings[driver],
+        )
+        written = {own.suffix: own.read_bytes() for own in Path(folder).iterdir()}
+    return {suffix: written.get(suffix) for suffix in (driver.suffix, *driver.sidecars)}
+
+
+def _refuse_to_lose_layers(pyogrio: Any, target: Path) -> None:
+    if not target.is_file():
+        return
+    with target.open("rb") as old:
+        is_a_package = re.match(_GEOPACKAGE.signature, old.read(72), re.DOTALL)
+    if is_a_package and (names := pyogrio.list_layers(os.path.abspath(target))[:, 0].tolist())[1:]:
+        raise ObbError(
+            f"{target} has the layers {listed(names)}, and writing would replace them all. Choose "
+            "another name."
+        )
+
+
+def _format(driver: _Driver) -> Format:
+    return gis_format(
+        partial(_features, driver),
+        recognises=partial(_recognises, driver),
+        files=partial(_files, driver),
+        is_text=False,
+    )
+
+
+FORMAT, SHAPEFILE, FLATGEOBUF = map(_format, (_GEOPACKAGE, _SHAPEFILE, _FLATGEOBUF))

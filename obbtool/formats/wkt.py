@@ -1,0 +1,91 @@
+"""CSV with a column of WKT, as QGIS, PostGIS and GeoPandas export it. It needs the `geo` extra."""
+
+import re
+from pathlib import Path
+
+from obbtool.detections import Detections
+from obbtool.errors import ObbError, counted, quoted
+from obbtool.files.source import InputFile
+from obbtool.formats import csv
+from obbtool.formats.base import ReadOptions
+from obbtool.formats.shared.cells import Numbers, rows_of
+from obbtool.formats.shared.features import Feature
+from obbtool.formats.shared.fields import Fields
+from obbtool.formats.shared.layers import features_of, gis_format, layer_of
+from obbtool.geo.libraries import library
+from obbtool.geo.systems import name_of, system_beside
+from obbtool.image_table import CRS_KEY
+
+_POLYGON = re.compile(r"(?:SRID=(\d+);)?((?:MULTI)?POLYGON\b.*)", re.IGNORECASE | re.DOTALL)
+"""PostGIS puts the system in front."""
+
+
+def _layout(file: InputFile) -> tuple[str, list[str], int] | None:
+    """The delimiter, the columns' names, and the first column in which a row has a polygon."""
+    text = file.head.decode(errors="replace")
+    for delimiter in "\t;|,":
+        rows = rows_of(text, delimiter, file.name, is_whole=False)
+        names = [name.strip() for name in next(rows, (0, []))[1]]
+        if len(names) == 1 and delimiter != ",":
+            continue
+        for _, cells in rows:
+            for place, cell in enumerate(cells[: len(names)]):
+                if "(" in cell and _POLYGON.match(cell.strip()):
+                    return delimiter, names, place
+    return None
+
+
+def recognises(file: InputFile) -> bool:
+    """Unless the file has columns of boxes too, which are then read as in any CSV."""
+    found = _layout(file)
+    return found is not None and not Fields.among(found[1], ReadOptions()).boxes
+
+
+def features(file: InputFile, options: ReadOptions) -> list[Feature]:
+    shapely = library("shapely", f"{file.name}: WKT")
+    if (found := _layout(file)) is None:
+        if len(file.head.splitlines()) <= 1 and b"POLYGON" not in file.head.upper():
+            return []
+        raise ObbError(f"{file.name}: no column holds WKT polygons under a header. Add one.")
+    delimiter, names, column = found
+    numbers, own = Numbers(file.name, delimiter), Fields.among(names, options).keys
+    roles, rows, geometries = {name: key for key, name in own.items()}, [], []
+    for line, cells in list(rows_of(file.utf8().decode(), delimiter, file.name))[1:]:
+        if len(cells) != len(names):
+            raise ObbError(
+                f"{file.name}, line {line}: this row has {counted(len(cells), 'field')}, but the "
+                f"header has {len(names)}. Put quotes round the WKT."
+            )
+        row = {
+            name: csv.own_value(roles[name], cell, line, numbers)
+            if name in roles
+            else csv.other_value(cell)
+            for place, (name, cell) in enumerate(zip(names, cells, strict=True))
+            if name and cell.strip() and place != column
+        }
+        text = cells[column].strip()
+        if (parts := _POLYGON.match(text)) and parts[1]:
+            text, row[CRS_KEY] = parts[2], f"EPSG:{parts[1]}"
+        geometries.append(shapely.from_wkt(text or None, "fix"))
+        if text and geometries[-1] is None:
+            raise ObbError(f"{file.name}, line {line}: {quoted(text)} is not WKT. Correct it.")
+        rows.append(row)
+    numbers.check()
+    has_own = any(CRS_KEY in row for row in rows)
+    return features_of(
+        rows, geometries, None if has_own or not file.path else system_beside(file.path)
+    )
+
+
+def files(detections: Detections, target: Path) -> dict[str, bytes | None]:
+    """GDAL looks for the system in a .prj file, while a pipe can only keep it in a column."""
+    shapely, layer = library("shapely", "WKT"), layer_of(detections)
+    columns = {layer.spare_name("WKT"): shapely.to_wkt(layer.geometries, rounding_precision=-1)}
+    columns |= layer.columns
+    if layer.crs:
+        columns[CRS_KEY] = [name_of(layer.crs.to_wkt())] * len(layer.geometries)
+    text = csv.encode_rows([list(columns), *zip(*columns.values(), strict=True)])
+    return {".csv": text, ".prj": layer.crs and layer.crs.to_wkt("WKT1_GDAL").encode()}
+
+
+FORMAT = gis_format(features, recognises=recognises, files=files)

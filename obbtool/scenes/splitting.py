@@ -1,0 +1,166 @@
+"""Splitting a data set into tiles: the plan for each part, and the folder that it becomes."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import compress
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from obbtool.detections import Detections
+from obbtool.errors import ObbError, counted, listed, quoted
+from obbtool.files.sink import check_names
+from obbtool.formats.shared.decimals import Decimals
+from obbtool.formats.writing import write_table
+from obbtool.image_names import PICTURE_SUFFIXES
+from obbtool.image_table import ask_for_sizes
+from obbtool.joining.pixel_rules import PixelRule, ask_for_pixels
+from obbtool.names import Name
+from obbtool.scenes import cutting
+from obbtool.scenes.cutting import Cut, Tile
+from obbtool.scenes.tile_pictures import Picture, Style, examined, write_tiles
+from obbtool.scenes.windows import Grid
+
+FORMATS = ("dota", "yolo")
+_DECIMALS = {"dota": Decimals(6), "yolo": Decimals(8)}
+
+
+class SplitRules(NamedTuple):
+    grid: Grid
+    min_visible: float
+    format: str
+    keep_empty: float
+    seed: int
+    style: Style
+
+
+@dataclass(frozen=True)
+class Part:
+    """One split of the data set, ready to write."""
+
+    labels: Detections
+    pictures: Sequence[Picture]
+    """For each image of the labels, or none at all."""
+    sizes: Sequence[tuple[int, int]]
+    tiles: Sequence[Tile]
+    kept: Cut
+
+    @classmethod
+    def plan(cls, labels: Detections, paths: Mapping[Name, Path], rules: SplitRules) -> Self:
+        PixelRule("splitting", ask_for_pixels()).check(labels)
+        names = labels.images.table
+        if None in names:
+            raise ObbError(f'{_place(labels, None)}this box names no image. Give each its "image".')
+        if paths and (missing := [name for name in names if name not in paths]):
+            raise ObbError(
+                f"{labels.image_table.folder}: there is no picture for "
+                f"{counted(len(missing), 'labelled image')}: {listed(missing)}. Add the pictures, "
+                "or remove those labels."
+            )
+        pictures = examined([paths[name] for name in names], rules.style) if paths else []
+        sizes = [own.size for own in pictures] or [_stated_size(labels, name) for name in names]
+        tiles = [
+            Tile(window.name_in(_stem(name)), code, window)
+            for code, (name, size) in enumerate(zip(names, sizes, strict=True))
+            for window in rules.grid.windows(*size)
+        ]
+        check_names((own.name for own in tiles), Path("the output"))
+        if len({own.name for own in tiles}) < len(tiles):
+            raise ObbError("two images would give their tiles the same names. Rename one of them.")
+        kept = cutting.cut(labels, tiles, rules.min_visible)
+
+        is_wanted = np.bincount(kept.tiles, minlength=len(tiles)) > 0
+        empty = np.random.default_rng(rules.seed).permutation(np.flatnonzero(~is_wanted))
+        is_wanted[empty[: round(rules.keep_empty * len(empty))]] = True
+        kept = kept._replace(tiles=(np.cumsum(is_wanted) - 1)[kept.tiles])
+        return cls(labels, pictures, sizes, list(compress(tiles, is_wanted)), kept)
+
+    def write_labels(self, folder: Path, rules: SplitRules) -> None:
+        table = cutting.in_tiles(self.labels, self.tiles, self.kept, rules.style.is_padded)
+        if rules.format == "yolo":
+            extents = cutting.extents_of(self.tiles)[self.kept.tiles]
+            table = cutting.trimmed(table, self.kept.is_whole, extents[:, 2:] - extents[:, :2])
+        else:
+            table = cutting.marked(table, self.kept.is_whole)
+        folder.mkdir(parents=True)
+        write_table(table, f"{folder}/", rules.format, None, _DECIMALS[rules.format])
+
+    def write_pictures(self, folder: Path, style: Style) -> None:
+        tasks: list[list[Any]] = [[] for _ in self.pictures]
+        for tile in self.tiles:
+            tasks[tile.scene].append((tile.window, folder / tile.name))
+        folder.mkdir(parents=True)
+        write_tiles(list(zip(self.pictures, tasks, strict=True)), style)
+
+    def figures(self) -> dict[str, int]:
+        """`longest` is the widest or tallest of the objects that are never whole, in pixels."""
+        bounds, count = cutting.bounds_of(self.labels.geometry), len(self.labels)
+        scenes = np.array([(0, 0, *size) for size in self.sizes], np.float64).reshape(-1, 4)
+        # One that leaves its scene is no fault of the tiles.
+        is_cut = cutting.are_within(bounds, scenes[self.labels.images.codes])
+        is_cut[self.kept.objects[self.kept.is_whole]] = False
+        return {
+            "images": len(self.sizes),
+            "tiles": len(self.tiles),
+            "empty_tiles": len(self.tiles) - len(np.unique(self.kept.tiles)),
+            "objects": count,
+            "never_whole": int(is_cut.sum()),
+            "never_kept": count - len(np.unique(self.kept.objects)),
+            "longest": math.ceil((bounds[is_cut, 2:] - bounds[is_cut, :2]).max(initial=0)),
+        }
+
+
+def with_numbered_classes(parts: Mapping[str, Part]) -> tuple[dict[str, Part], dict[int, str]]:
+    """The same numbers in every split, and their names."""
+    everything = Detections.concatenate([part.labels[:1] for part in parts.values()])
+    used = {name for part in parts.values() for name in part.labels.labels.used()}
+    known = everything.class_table
+    names = list(known.listed or (known.ids[id] for id in sorted(known.ids)))
+    if not names and all(isinstance(name, int) for name in used):
+        names = list(map(str, range(1 + max(map(int, used), default=0))))  # type: ignore[arg-type]
+    names += sorted({"object" if name is None else str(name) for name in used} - set(names))
+    numbers = {name: number for number, name in enumerate(names)}
+
+    def numbered(labels: Detections) -> Detections:
+        own = labels.labels.renamed(
+            lambda name: numbers.get("object" if name is None else str(name))
+        )
+        return replace(labels, labels=own, class_table=type(known)(numbering="index"))
+
+    renamed = {key: replace(part, labels=numbered(part.labels)) for key, part in parts.items()}
+    return renamed, dict(enumerate(names))
+
+
+def data_yaml(parts: Mapping[str, Part], names: Mapping[int, str]) -> bytes:
+    """Without a `path`, Ultralytics looks beside the file, so the folder can be moved."""
+    import yaml
+
+    folders = {name or "train": Path("images", name).as_posix() for name in parts}
+    first = next(iter(folders.values()))
+    settings: dict[str, Any] = {"train": first, "val": folders.get("train", first)} | folders
+    if (
+        bands := max((own.bands for part in parts.values() for own in part.pictures), default=3)
+    ) > 3:
+        settings["channels"] = bands
+    return yaml.safe_dump(settings | {"names": names}, sort_keys=False, allow_unicode=True).encode()
+
+
+def _stem(name: Name) -> str:
+    stem, dot, ending = (text := str(name).replace("/", "_")).rpartition(".")
+    return stem if f"{dot}{ending.lower()}" in PICTURE_SUFFIXES else text
+
+
+def _place(labels: Detections, name: Name) -> str:
+    is_used = name in labels.images.used()
+    return f"{labels.origins.locate(labels.images.first_row(name))}: " if is_used else ""
+
+
+def _stated_size(labels: Detections, name: Name) -> tuple[int, int]:
+    if (size := labels.image_table.sizes.get(name)) is None:
+        raise ObbError(
+            f"{_place(labels, name)}splitting needs the size of the image {quoted(name)}. "
+            f"{ask_for_sizes()}"
+        )
+    return math.ceil(size[0]), math.ceil(size[1])
