@@ -21,6 +21,9 @@ nav:
       - Folders, data sets and runs: datasets.md
       - Joining two files: joining.md
       - Rounding and precision: numbers.md
+  - Scenes and maps:
+      - Splitting scenes: splitting.md
+      - Maps: maps.md
   - Scoring a detector:
       - Evaluation: evaluation.md
       - COCO, scene text and KITTI: benchmarks.md

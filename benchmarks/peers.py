@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ import numpy as np
 import powerboxes
 import shapely
 import workloads
+from PIL import Image
 
 import obbtool
 from obbtool.arrays import Floats
@@ -192,6 +194,32 @@ def loss_race(workload: str, rng: np.random.Generator) -> Race:
     )
 
 
+def split_race(workload: str, rng: np.random.Generator, folder: Path, jpeg: int | None) -> Race:
+    """Against a plain loop that writes the same files, and no labels."""
+    (pictures := folder / "scenes").mkdir(exist_ok=True)
+    for name in "abcd":
+        ground = Image.fromarray(rng.integers(0, 240, (250, 250, 3), np.uint8)).resize((2672, 2672))
+        grain = rng.integers(0, 8, (2672, 2672, 3), np.uint8)
+        Image.fromarray(np.asarray(ground) + grain).save(pictures / f"{name}.png", compress_level=1)
+    boxes = workloads.scattered(rng, 2000, field=2600) + [30, 30, 0, 0, 0]
+    truth = obbtool.Detections.from_arrays(boxes, labels="ship", images=[*"abcd"] * 500)
+
+    def ours() -> None:
+        with TemporaryDirectory(dir=folder) as tiles:
+            obbtool.split(truth, Path(tiles, "new"), images=pictures, jpeg=jpeg)
+
+    def theirs() -> None:
+        ending, settings = ("jpg", {"quality": jpeg}) if jpeg else ("png", {"compress_level": 1})
+        with TemporaryDirectory(dir=folder) as tiles:
+            for path in pictures.iterdir():
+                with Image.open(path) as scene:
+                    for x, y in product((0, 824, 1648), repeat=2):
+                        tile = scene.crop((x, y, x + 1024, y + 1024))
+                        tile.save(f"{tiles}/{path.stem}_{x}_{y}.{ending}", None, **settings)
+
+    return Race(workload, "a Pillow loop", ours, theirs, lambda *_: "")
+
+
 def races(rng: np.random.Generator, folder: Path) -> Iterator[Race]:
     a, b = (workloads.scattered(rng, 1000, field=30, least_side=30) for _ in range(2))
     yield matrix_race("1,000 x 1,000 overlapping rboxes, float64", a, b)
@@ -208,6 +236,11 @@ def races(rng: np.random.Generator, folder: Path) -> Iterator[Race]:
     if find_spec("torch"):
         yield loss_race("the IoU loss of 4,096 rboxes, and its gradient", np.random.default_rng(3))
     yield anchor_race("a pyramid of 994,356 anchors")
+    for workload, jpeg in (
+        ("splitting 4 scenes into 36 PNG tiles", None),
+        ("the same into JPEG", 95),
+    ):
+        yield split_race(workload, np.random.default_rng(4), folder, jpeg)
     for spread, skew in ("crowded into a few images", 1), ("spread evenly", 0):
         workloads.write_data_set(rng, folder, skew)
         yield eval_race(f"mAP of 250,000 detections, {spread}", folder)

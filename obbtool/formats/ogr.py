@@ -91,19 +91,33 @@ def _features(driver: _Driver, file: InputFile, options: ReadOptions) -> list[Fe
     with _gdal(driver, file.name, fault) as pyogrio, _on_disk(driver, file) as path:
         arrow, shapely = (library(name, driver.title) for name in ("pyarrow", "shapely"))
         layer = _chosen_layer(dict(pyogrio.list_layers(path).tolist()), file, options)
-        facts, table = pyogrio.read_arrow(path, layer=layer)
+        facts, table = _read_arrow(pyogrio, path, layer)
         count = pyogrio.read_info(path, layer=layer)["features"]
         shapes = facts["geometry_name"] or "wkb_geometry"
         geometries = shapely.from_wkb(table[shapes].to_numpy(zero_copy_only=False), "fix")
         table = table.drop_columns(shapes)
         if driver.sidecars and not table.num_columns:
             warn(f"{file.name}: it has no fields. If it should, put its .dbf file beside it.")
+        # GDAL gives null for each shape past the end. The header counts the length in words.
+        if driver is _SHAPEFILE and len(file.data) < 2 * int.from_bytes(file.data[24:28]):
+            raise OSError("it is cut short")
         if not driver.sidecars and count > len(geometries):
             raise OSError(f"it ends after {len(geometries):,} of {count:,} features")
         rows = rows_in(arrow, table.schema, table.to_batches())
         properties = list(rows) if table.num_columns else [{} for _ in geometries]
     is_known = facts["crs"] and "Undefined" not in facts["crs"][:40]
     return features_of(properties, geometries, name_of(facts["crs"]) if is_known else None)
+
+
+def _read_arrow(pyogrio: Any, path: str, layer: str) -> Any:
+    """GDAL's fast way through FlatGeobuf corrupts the column if a feature has no geometry."""
+    key = "OGR_FLATGEOBUF_STREAM_BASE_IMPL"
+    before = pyogrio.get_gdal_config_option(key)
+    pyogrio.set_gdal_config_options({key: True})
+    try:
+        return pyogrio.read_arrow(path, layer=layer)
+    finally:
+        pyogrio.set_gdal_config_options({key: before})
 
 
 def _chosen_layer(layers: dict[str, str | None], file: InputFile, options: ReadOptions) -> str:

@@ -220,7 +220,9 @@ class _Raster:
         rasterio, (height, width) = library("rasterio", "a GeoTIFF"), pixels.shape[1:]
         place: dict[str, Any] = {}
         if not self._transform.is_identity:
-            place["transform"] = self._transform * rasterio.Affine.translation(window.x, window.y)
+            a, b, c, d, e, f = self._transform[:6]
+            left, top = c + a * window.x + b * window.y, f + d * window.x + e * window.y
+            place["transform"] = rasterio.Affine(a, b, left, d, e, top)
         elif self._gcps[0]:
             point = rasterio.control.GroundControlPoint
             moved = [

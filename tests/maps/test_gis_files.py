@@ -45,7 +45,7 @@ def test_what_geopandas_writes_is_read(name, frame):
 
 
 @pytest.mark.parametrize("name", [*LAYERS, *SEQUENCES, "a.csv"])
-@pytest.mark.parametrize("crs", [UTM, "EPSG:4326", "+proj=laea +lat_0=45 +lon_0=9 +datum=WGS84"])
+@pytest.mark.parametrize("crs", [UTM, "EPSG:4326", "+proj=tmerc +lat_0=45 +lon_0=9 +datum=WGS84"])
 def test_gdal_opens_what_is_written_with_its_system(name, crs, frame, run):
     frame["hull"] = ["a", "é", "x"]
     command = "convert", saved(frame, "in.gpkg"), "--to-crs", crs, "-o", name

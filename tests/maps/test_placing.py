@@ -25,7 +25,8 @@ def corners(found):
 
 
 def layer(path, shapes, crs=UTM, **columns):
-    geopandas.GeoDataFrame(columns, geometry=list(shapes), crs=UTM).to_crs(crs).to_file(path)
+    frame = geopandas.GeoDataFrame(geometry=list(shapes), crs=UTM).assign(**columns)
+    frame.to_crs(crs).to_file(path)
     return path
 
 
