@@ -29,7 +29,7 @@ COLOURS = {
 def drawn(labels: Path) -> np.ndarray:
     truth, picture = obbtool.read(labels), Image.new("RGB", (SIDE, SIDE), GROUND)
     for label, corners in zip(truth.labels.tolist(), truth.boxes.tolist(), strict=True):
-        ImageDraw.Draw(picture).polygon(corners, COLOURS[label])
+        ImageDraw.Draw(picture).polygon(corners, COLOURS[str(label)])
     return np.moveaxis(np.asarray(picture), -1, 0)
 
 

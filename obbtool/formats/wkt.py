@@ -48,6 +48,7 @@ def features(file: InputFile, options: ReadOptions) -> list[Feature]:
             return []
         raise ObbError(f"{file.name}: no column holds WKT polygons under a header. Add one.")
     delimiter, names, column = found
+    names = [CRS_KEY if name.lower() == CRS_KEY else name for name in names]
     numbers, own = Numbers(file.name, delimiter), Fields.among(names, options).keys
     roles, rows, geometries = {name: key for key, name in own.items()}, [], []
     for line, cells in list(rows_of(file.utf8().decode(), delimiter, file.name))[1:]:

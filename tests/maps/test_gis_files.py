@@ -76,6 +76,11 @@ def test_wkt_in_csv_is_read(separator, frame, save):
         assert_same(obbtool.read("b.csv", to_crs=UTM), frame)
 
 
+def test_a_column_names_the_system_in_any_case(frame):
+    frame.assign(CRS=UTM).to_csv("a.csv", index=False)
+    assert_same(obbtool.read("a.csv", to_crs=UTM), frame)
+
+
 def test_a_shapefile_is_read_from_a_zip_or_a_folder(frame):
     Path("survey").mkdir()
     saved(frame, "survey/a.shp")

@@ -47,7 +47,8 @@ def test_the_windows_are_those_of_mmrotate_and_ultralytics(case):
 
 def test_a_real_scene_keeps_what_mmrotate_keeps(data):
     labels = data / "dota-val11/labelTxt/P0706.txt"
-    obbtool.split(labels, "out", size=512, gap=128, image_size=(1111, 1182))
+    with pytest.warns(obbtool.ObbWarning, match="no tile keeps 1 object"):
+        obbtool.split(labels, "out", size=512, gap=128, image_size=(1111, 1182))
     for name, counts in CASES["P0706"].items():
         levels = [row[-1] for row in Path(f"out/labels/{name}.txt").read_text().splitlines()]
         assert {"kept": len(levels), "truncated": levels.count("2")} == counts
