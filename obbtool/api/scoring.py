@@ -128,6 +128,8 @@ class Scoring:
         check_has_scores(self.truth, detections, self.protocol.expects_scores)
         inputs = Inputs.of(self.truth, detections, self._rules, counts)
         if (self._rules.only_images is not None or self._rules.in_area) and not self._allow_empty:
+            if self._rules.in_area and not (len(inputs.truth) or len(inputs.detections)):
+                raise ObbError(f"no box of either side lies in the area. Check {option('area')}.")
             where = " in the area" if self._rules.in_area else " on the listed images"
             check_not_empty(inputs.truth, inputs.detections, where=where)
         if self.protocol.name != COCO.name and len(outlines_with_a_bbox(inputs)):

@@ -57,6 +57,8 @@ def _gdal(driver: _Driver, place: object, fault: str) -> Iterator[Any]:
     except ObbError:
         raise
     except (*errors, ValueError, RuntimeError) as error:
+        if "SHAPE_RESTORE_SHX" in str(error):
+            raise ObbError(f"{place}: its .shx file is missing. Put that beside it.") from None
         raise ObbError(f"{place}: {fault.format(str(error).rstrip('.'))}") from None
     for text in dict.fromkeys(str(own.message) for own in caught if own.category is RuntimeWarning):
         warn(f"{place}: {text}")
@@ -96,8 +98,6 @@ def _features(driver: _Driver, file: InputFile, options: ReadOptions) -> list[Fe
         shapes = facts["geometry_name"] or "wkb_geometry"
         geometries = shapely.from_wkb(table[shapes].to_numpy(zero_copy_only=False), "fix")
         table = table.drop_columns(shapes)
-        if driver.sidecars and not table.num_columns:
-            warn(f"{file.name}: it has no fields. If it should, put its .dbf file beside it.")
         # GDAL gives null for each shape past the end. The header counts the length in words.
         if driver is _SHAPEFILE and len(file.data) < 2 * int.from_bytes(file.data[24:28]):
             raise OSError("it is cut short")
@@ -105,6 +105,8 @@ def _features(driver: _Driver, file: InputFile, options: ReadOptions) -> list[Fe
             raise OSError(f"it ends after {len(geometries):,} of {count:,} features")
         rows = rows_in(arrow, table.schema, table.to_batches())
         properties = list(rows) if table.num_columns else [{} for _ in geometries]
+    if driver.sidecars and not table.num_columns:
+        warn(f"{file.name}: it has no fields. If it should, put its .dbf file beside it.")
     is_known = facts["crs"] and "Undefined" not in facts["crs"][:40]
     return features_of(properties, geometries, name_of(facts["crs"]) if is_known else None)
 

@@ -6,11 +6,11 @@ import numpy as np
 
 from obbtool.arrays import Flags
 from obbtool.detections import Detections
-from obbtool.errors import ObbError, option, quoted
+from obbtool.errors import ObbError, option
 from obbtool.geo.libraries import library
 from obbtool.geo.placing import by_system
-from obbtool.geo.systems import moved
-from obbtool.joining.spaces import Space
+from obbtool.geo.systems import moved, name_of
+from obbtool.joining.spaces import MAX_DEGREES, Space, Unit
 
 
 class Area(NamedTuple):
@@ -25,11 +25,18 @@ class Area(NamedTuple):
         bounds = table.geometry.measure(lambda own: own.astype(np.float64).bounding_boxes())
         centres, tree = (bounds[:, :2] + bounds[:, 2:]) / 2, shapely.STRtree(self.polygons)
         for crs, rows in by_system(table):
-            if self.crs and not crs and not Space(table[rows]).is_on_a_map:
+            space = Space(table[rows], crs)
+            if self.crs and not space.is_on_a_map:
                 raise ObbError(
-                    f"{self.name} is in {quoted(self.crs)}, but the boxes at "
-                    f"{table.origins.locate(rows[0])} are not on a map. Pass "
-                    f"{option('to_crs')}, and {option('images')} with the georeferenced scenes."
+                    f"{self.name} is on a map, but the boxes at {space.place} are in pixels. Pass "
+                    f"{option('to_crs', name_of(self.crs))}, and {option('images')} with the "
+                    "georeferenced scenes."
+                )
+            reach = np.abs(shapely.total_bounds(self.polygons)).max()
+            if not self.crs and space.unit is Unit.MAP and reach <= MAX_DEGREES:
+                raise ObbError(
+                    f"{self.name} names no coordinate system, and is not in that of the boxes at "
+                    f"{space.place}. Save it with its system, which a shapefile has in its .prj."
                 )
             points = moved(centres[rows], crs, self.crs) if crs and self.crs else centres[rows]
             inside[rows[tree.query(shapely.points(points), "intersects")[0]]] = True

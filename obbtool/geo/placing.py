@@ -24,7 +24,7 @@ from obbtool.geo.rasters import Georeference, georeference
 from obbtool.geo.systems import PIXEL, is_same, moved, name_of, reprojected, system
 from obbtool.image_table import CRS_KEY
 from obbtool.joining.crs import systems_by_row
-from obbtool.joining.spaces import Space
+from obbtool.joining.spaces import Space, Unit
 from obbtool.names import Name, Names
 from obbtool.ops.ordering import split_by_code
 
@@ -83,9 +83,10 @@ class Placer:
 
     def _moved(self, table: Detections, crs: Any) -> BoxColumn:
         if not crs and Space(table).is_on_a_map:
+            code = "EPSG:4326" if Space(table).unit is Unit.DEGREES else "EPSG:CODE"
             raise ObbError(
                 f"{table.origins.locate(0)}: these coordinates are {Space(table).description}, but "
-                f"name no system. Give it, as in {option(self.prefix + 'crs', 'EPSG:32632')}."
+                f"name no system. Give it, as in {option(self.prefix + 'crs', code)}."
             )
         if not crs and self.target == PIXEL:
             return table.geometry
@@ -129,22 +130,21 @@ class Placer:
         return place._replace(crs=likely)
 
     def _dealt_to_pictures(self, table: Detections) -> Detections:
-        """A map's box that names no image goes to every picture that it meets."""
+        """A map's box that names no image goes to every picture that holds its centre."""
         table = with_image_keys_as_columns(table, [CRS_KEY])
         is_free = np.array([name is None for name in table.images.table])[table.images.codes]
         free, parts, is_placed = table[is_free], [table[~is_free]], np.zeros(is_free.sum(), bool)
         if not all(crs for crs, _ in by_system(free)):
             return table
         bounds = free.geometry.measure(lambda own: own.astype(np.float64).bounding_boxes())
-        corners = bounds[:, [0, 1, 2, 1, 2, 3, 0, 3]].reshape(-1, 4, 2)
+        centres = (bounds[:, :2] + bounds[:, 2:]) / 2
         for crs, rows in by_system(free):
-            on_map = cache(lambda target, crs=crs, rows=rows: moved(corners[rows], crs, target))
+            on_map = cache(lambda target, crs=crs, rows=rows: moved(centres[rows], crs, target))
             for name in self.pictures:
                 place = self._georeference(name, free, crs)
                 with np.errstate(invalid="ignore"):
-                    pixels = place.to_pixels().move(on_map(place.crs).reshape(-1, 8))
-                low, high = (way(pixels.reshape(-1, 4, 2), axis=1) for way in (np.min, np.max))
-                own = rows[((high > 0) & (low < place.size)).all(axis=1)]
+                    pixels = place.to_pixels().move(on_map(place.crs))
+                own = rows[((pixels >= 0) & (pixels < place.size)).all(axis=1)]
                 parts.append(replace(free[own], images=Names.repeated(name, len(own))))
                 is_placed[own] = True
         if not is_placed.any():

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from obbtool.boxes.kinds import ask_for_footprints
 from obbtool.detections import Detections
-from obbtool.errors import ObbError, option, worded
+from obbtool.errors import ObbError, option, warn, worded
 from obbtool.image_table import ask_for_sizes
 from obbtool.joining.crs import utm_zone
 from obbtool.joining.spaces import Space, Unit, spaces_in
@@ -40,6 +40,11 @@ class PixelRule(NamedTuple):
     def check(self, table: Detections) -> None:
         if fault := self.fault(table):
             raise ObbError(fault)
+
+    def warn_of_metres(self, table: Detections) -> None:
+        """For a rule whose length is large enough to change a figure."""
+        if any(space.crs and space.unit is Unit.MAP for space in spaces_in(table)):
+            warn(f"on this map, {self.subject} counts a metre as a pixel. {ask_for_pixels()}")
 
     def _remedy(self, space: Space) -> str | None:
         if space.unit is Unit.NORMALISED:

@@ -283,11 +283,15 @@ def _filler(
 ) -> Callable[[Name], Name]:
     """A renaming that gives a box without an image, or without a class, the only one there is."""
     if len(possible) > 1 and None in names.table and None in names.used():
+        on_a_map = (
+            f" For a map, pass {option('to_crs', 'pixel')} and {option('images')}, or evaluate "
+            f"with {option('across_images', True)}."
+        )
         raise ObbError(
             f"{origins.locate(names.first_row(None))}: this box has no {key}, and it could be any "
             f'of {listed(possible, 3)}. Give each box its "{key}", or name its field with '
             f"{option('fields', {key: 'NAME'})} or {option('truth_fields', {key: 'NAME'})}."
-            + (f" For one map, pass {option('across_images', True)}." if key == "image" else "")
+            + (on_a_map if key == "image" else "")
         )
     return lambda name: possible[0] if name is None else name
 

@@ -1,6 +1,7 @@
 """Splitting a data set into tiles: the plan for each part, and the folder that it becomes."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
@@ -10,13 +11,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from obbtool.detections import Detections
-from obbtool.errors import ObbError, counted, listed, quoted
+from obbtool.errors import ObbError, counted, listed, option, quoted, warn
 from obbtool.files.sink import check_names
 from obbtool.formats.shared.decimals import Decimals
 from obbtool.formats.writing import write_table
-from obbtool.image_names import PICTURE_SUFFIXES
+from obbtool.image_names import bare_name, folder_of
 from obbtool.image_table import ask_for_sizes
-from obbtool.joining.pixel_rules import PixelRule, ask_for_pixels
+from obbtool.joining.pixel_rules import PixelRule
 from obbtool.names import Name
 from obbtool.scenes import cutting
 from obbtool.scenes.cutting import Cut, Tile
@@ -49,7 +50,7 @@ class Part:
 
     @classmethod
     def plan(cls, labels: Detections, paths: Mapping[Name, Path], rules: SplitRules) -> Self:
-        PixelRule("splitting", ask_for_pixels()).check(labels)
+        PixelRule("splitting", f"Pass {option('images')} with the scenes.").check(labels)
         names = labels.images.table
         if None in names:
             raise ObbError(f'{_place(labels, None)}this box names no image. Give each its "image".')
@@ -57,13 +58,13 @@ class Part:
             raise ObbError(
                 f"{labels.image_table.folder}: there is no picture for "
                 f"{counted(len(missing), 'labelled image')}: {listed(missing)}. Add the pictures, "
-                "or remove those labels."
+                f"pass {option('recursive', True)} for subfolders, or remove those labels."
             )
         pictures = examined([paths[name] for name in names], rules.style) if paths else []
         sizes = [own.size for own in pictures] or [_stated_size(labels, name) for name in names]
         tiles = [
-            Tile(window.name_in(_stem(name)), code, window)
-            for code, (name, size) in enumerate(zip(names, sizes, strict=True))
+            Tile(window.name_in(stem), code, window)
+            for code, (stem, size) in enumerate(zip(_stems(names), sizes, strict=True))
             for window in rules.grid.windows(*size)
         ]
         check_names((own.name for own in tiles), Path("the output"))
@@ -140,16 +141,30 @@ def data_yaml(parts: Mapping[str, Part], names: Mapping[int, str]) -> bytes:
     folders = {name or "train": Path("images", name).as_posix() for name in parts}
     first = next(iter(folders.values()))
     settings: dict[str, Any] = {"train": first, "val": folders.get("train", first)} | folders
-    if (
-        bands := max((own.bands for part in parts.values() for own in part.pictures), default=3)
-    ) > 3:
-        settings["channels"] = bands
+    bands = {max(own.bands, 3) for part in parts.values() for own in part.pictures} or {3}
+    if max(bands) > 3:
+        settings["channels"] = max(bands)
+    if len(bands) > 1:
+        warn("the pictures differ in their number of bands, which a model cannot. Make them agree.")
     return yaml.safe_dump(settings | {"names": names}, sort_keys=False, allow_unicode=True).encode()
 
 
-def _stem(name: Name) -> str:
-    stem, dot, ending = (text := str(name).replace("/", "_")).rpartition(".")
-    return stem if f"{dot}{ending.lower()}" in PICTURE_SUFFIXES else text
+def _stems(names: Sequence[Name]) -> list[str]:
+    """What the tiles are named after. A folder is part of that only where it has to be."""
+    stems = [bare_name(str(name)) for name in names]
+    shared = {stem for stem, count in Counter(stems).items() if count > 1}
+    flat = {
+        name: "_".join(filter(None, [*folder_of(str(name)).split("/"), stem]))
+        for name, stem in zip(names, stems, strict=True)
+        if stem in shared
+    }
+    if flat:
+        warn(
+            f"images in different folders share a name, so their tiles are named after "
+            f"{listed(flat.values(), 3)}, and `merge` will give those names. To keep the names, "
+            "split each folder on its own."
+        )
+    return [flat.get(name, stem) for name, stem in zip(names, stems, strict=True)]
 
 
 def _place(labels: Detections, name: Name) -> str:

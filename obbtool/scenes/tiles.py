@@ -26,6 +26,7 @@ def untile(detections: Detections, naming: TileNaming, options: ReadOptions) -> 
     placements, cuts = _placements(detections, naming)
     check_one_space(detections)
     _warn_of_unlikely_sizes(detections, cuts)
+    _warn_of_small_scenes(detections, placements, cuts, options)
     if is_normalised(detections):
         detections = in_pixels(_with_sizes_from_names(detections, placements, cuts, options))
     else:
@@ -110,6 +111,11 @@ def _with_sizes_from_names(
                     f"the tile {quoted(name)} lies outside its scene. Check {option('images')}."
                 )
             named[name] = size
+    if short := sum(size != cuts[name].size for name, size in named.items()):
+        progress.note(
+            f"Took {counted(short, 'tile')} to end with a small scene. For padded tiles, "
+            f"pass {option('image_size')}."
+        )
     if is_guessed:
         warn(
             "these boxes are normalised, and their tiles' sizes were taken from the names. That is "
@@ -134,6 +140,25 @@ def _warn_of_unlikely_sizes(detections: Detections, cuts: Mapping[Name, Cut]) ->
             warn(
                 f"a tile is given the size {one}, but its name says {other}. For normalised boxes, "
                 f"pass {option('images')} with the folder of tiles instead."
+            )
+            return
+
+
+def _warn_of_small_scenes(
+    detections: Detections,
+    placements: Mapping[Name, Placement],
+    cuts: Mapping[Name, Cut],
+    options: ReadOptions,
+) -> None:
+    if not (options.image_size and options.images) or detections.image_table.files:
+        return
+    scenes = known_sizes({own.scene for own in placements.values()}, options)
+    for name, cut in cuts.items():
+        (width, height), scene = options.image_size, scenes[placements[name].scene]
+        if cut.size and (cut.x + width > scene[0] or cut.y + height > scene[1]):
+            warn(
+                f"at that size the tile {quoted(name)} reaches past its scene. Unless the tiles "
+                f"were padded, leave out {option('image_size')}."
             )
             return
 

@@ -136,3 +136,9 @@ def test_pixel_boxes_among_the_properties_are_read_by_name(save, run):
     save("a.geojson", json.dumps({"type": "FeatureCollection", "crs": crs, "features": [feature]}))
     done = run("convert", "a.geojson", "--field", "hbox=bounds_imcoords,label=type_id")
     assert scenes.records(done) == [{"image": "5.tif", "label": 73, "hbox": [27, 11, 46, 34]}]
+
+
+@pytest.mark.parametrize(("suffix", "status"), [(".dbf", 0), (".shx", 1)])
+def test_a_missing_part_of_a_shapefile_is_named(suffix, status, frame, run):
+    Path(saved(frame, "a.shp")).with_suffix(suffix).unlink()
+    assert f"its {suffix} file" in run("convert", "a.shp", status=status).stderr

@@ -159,3 +159,32 @@ def test_without_the_extra_one_sentence_says_what_to_install(options, run, monke
     box = scenes.jsonl({"hbox": [500_000, 5e6, 500_009, 5_000_009], "crs": UTM})
     done = run("convert", "-", *options.split(), stdin=box, status=1 + ("crs" in options))
     assert "pip install '.[geo]'" in done.stderr
+
+
+def test_a_layer_is_dealt_to_the_pictures_that_hold_the_centres():
+    for name, west in ("a", 500_000), ("b", 500_100):
+        scenes.geotiff(f"in/{name}.tif", (100, 100), (1, 0, west, 0, -1, 5e6 + 50))
+    dealt = obbtool.read(layer("t.gpkg", map(square, (91, 98))), images="in", to_crs="pixel")
+    assert dealt.images.tolist() == ["a", "b"]
+
+
+def test_metres_do_not_become_yolo_fractions(run):
+    pictures = "--images", scenes.SAMPLES / "scenes"
+    run("convert", scenes.SAMPLES / "labelTxt", *pictures, "--to-crs", UTM, "-o", "a.gpkg")
+    command = "convert", "a.gpkg", *pictures, "--to", "yolo", "-o", "out/"
+    assert "--to-crs pixel" in run(*command, status=1).stderr
+    run(*command, "--to-crs", "pixel")
+    assert np.loadtxt("out/marina.txt")[:, 1:].max() < 1
+
+
+@pytest.mark.parametrize("protocol", ["mmrotate", "coco"])
+def test_a_protocol_that_counts_metres_as_pixels_says_so(protocol, run):
+    truth, found = layer("t.gpkg", [square(0)]), layer("d.gpkg", [square(0)], score=1)
+    assert "a metre as a pixel" in run("eval", truth, found, "--protocol", protocol).stderr
+
+
+def test_an_area_in_degrees_without_its_system_is_refused(run):
+    layer("area.shp", [square(0, 99)], "EPSG:4326")
+    Path("area.prj").unlink()
+    truth, found = layer("t.gpkg", [square(0)]), layer("d.gpkg", [square(0)], score=1)
+    assert ".prj" in run("eval", truth, found, "--area", "area.shp", status=1).stderr

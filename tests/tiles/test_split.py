@@ -248,3 +248,32 @@ def test_what_cannot_be_done_is_refused(options, message, save, run):
     status = 2 if "--gap" in options else 1
     assert message in run("split", "labels", *options.split(), status=status).stderr
     assert stems(".") == ["labels"]
+
+
+@pytest.mark.parametrize("is_padded", [False, True])
+def test_normalised_results_go_onto_the_map_through_their_scenes(is_padded, save, run):
+    scenes.geotiff("in/a.tif", (300, 50), (1, 0, 500_000, 0, -1, 5e6))
+    obbtool.split(save("a.txt", LABEL), "out", images="in", to="yolo", pad=is_padded, **SMALL)
+    for path in Path("out/labels").iterdir():
+        save(f"run/{path.name}", path.read_text().replace("\n", " 0.9\n"))
+    command = "merge", "run", "--images", "in", "--to-crs", "EPSG:32632"
+    bare, sized = run(*command), run(*command, "--image-size", 128)
+    assert "For padded tiles, pass --image-size" in bare.stderr
+    assert "Unless the tiles were padded" in sized.stderr
+    (found,) = scenes.records(sized if is_padded else bare)
+    assert found["quad"][:2] == pytest.approx([500_010, 5e6 - 10], abs=1e-4)
+
+
+def test_a_map_that_names_no_system_is_not_cut_as_pixels(save, run):
+    scenes.geotiff("in/a.tif", (300, 50), (1, 0, 500_000, 0, -1, 5e6))
+    save("a.jsonl", scenes.jsonl({"label": "s", "hbox": [500_010, 5e6 - 30, 500_040, 5e6 - 9]}))
+    command = "split", "a.jsonl", "--images", "in", "--json", "-o", "out"
+    assert "--crs" in run(*command, status=1).stderr
+    assert json.loads(run(*command, "--crs", "EPSG:32632").stdout)["never_kept"] == 0
+
+
+def test_a_folder_is_in_a_name_only_where_it_has_to_be():
+    truth = table([[1, 1, 9, 9]] * 3, labels="s", images=["x/a.png", "y/a.png", "y/b.png"])
+    with pytest.warns(obbtool.ObbWarning, match="'x_a', 'y_a'"):
+        obbtool.split(truth, "out", image_size=(99, 99))
+    assert [stem.split("__")[0] for stem in stems("out/labels")] == ["b", "x_a", "y_a"]

@@ -103,6 +103,7 @@ class SizeRange(IgnoreRule, frozen=True):
 
     def apply(self, candidates: Candidates) -> int:
         truth = candidates.inputs.truth
+        _BY_SIZE.warn_of_metres(truth)
         stated = stated_measures(truth).areas
         areas = np.where(np.isnan(stated), candidates.objects.boxes.area(), stated)
         candidates.ignored_objects |= self._lacks(areas) | bool(_BY_SIZE.fault(truth))

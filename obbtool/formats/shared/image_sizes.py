@@ -56,6 +56,8 @@ def with_sizes(
         )
     known = known.replace(sizes=sizes, files=files, folder=options.images or known.folder)
     sized = replace(detections, image_table=known)
+    if options.are_tiles and not (files or for_all) and not sizes.keys() >= set(names):
+        return sized  # The pictures are the scenes, which `untile` cuts the sizes from.
     return in_pixels(sized) if looks_normalised(sized) else sized
 
 
