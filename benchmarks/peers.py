@@ -270,7 +270,7 @@ def main() -> None:
                 rounds.append((timed(race.ours), timed(race.theirs)))
             ours, theirs = np.min(rounds, axis=0) * 1e3
             print(
-                f"| {race.workload} | {ours:.3g} ms | {race.peer}, {theirs:,.1f} ms "
+                f"| {race.workload} | {float(f'{ours:.3g}'):,g} ms | {race.peer}, {theirs:,.1f} ms "
                 f"| {theirs / ours:.{1 + (theirs < ours)}f}x | {difference} |"
             )
 

@@ -45,7 +45,8 @@ class Picture(Protocol):
     size: tuple[int, int]
     bands: int
 
-    def jobs(self, tasks: Sequence[Task]) -> Iterator[Job]: ...
+    def jobs(self, tasks: Sequence[Task], most: int) -> Iterator[Job]:
+        """Each writes about `most` tiles, or fewer."""
 
 
 def examined(paths: Sequence[Path], style: Style) -> list[Picture]:
@@ -59,8 +60,11 @@ def examined(paths: Sequence[Path], style: Style) -> list[Picture]:
 
 
 def write_tiles(work: Sequence[tuple[Picture, Sequence[Task]]], style: Style) -> None:
-    jobs = [job for picture, tasks in work for job in picture.jobs(tasks)]
-    with _quietly(), progress.stage("Cutting", sum(len(tasks) for _, tasks in work)) as stage:
+    total = sum(len(tasks) for _, tasks in work)
+    # Threads that share a picture wait while it is decoded, so a small one stays with one thread.
+    most = min(total // style.threads + 1, _TILES_A_JOB)
+    jobs = [job for picture, tasks in work for job in picture.jobs(tasks, most)]
+    with _quietly(), progress.stage("Cutting", total) as stage:
         for count in _in_parallel(jobs, style):
             stage.done += count
 
@@ -116,9 +120,9 @@ class _Plain:
         with path.open("rb") as file:
             self.size = picture_size(file) or picture.size
 
-    def jobs(self, tasks: Sequence[Task]) -> Iterator[Job]:
-        self._waiting, step = len(tasks), min(len(tasks) // self._style.threads + 1, _TILES_A_JOB)
-        return (partial(self._write, tasks[k : k + step]) for k in range(0, len(tasks), step))
+    def jobs(self, tasks: Sequence[Task], most: int) -> Iterator[Job]:
+        self._waiting = len(tasks)
+        return (partial(self._write, tasks[k : k + most]) for k in range(0, len(tasks), most))
 
     def _write(self, tasks: Sequence[Task]) -> int:
         with self._lock:
@@ -187,13 +191,13 @@ class _Raster:
             last = tuple((length - 1, length) for length in raster.shape)
             self._pixel_bytes = raster.read(window=last).nbytes  # A file that is cut short fails.
 
-    def jobs(self, tasks: Sequence[Task]) -> Iterator[Job]:
+    def jobs(self, tasks: Sequence[Task], most: int) -> Iterator[Job]:
         def row_of(task: Task) -> tuple[int, int]:
             return task[0].y, task[0].size
 
         for (_, size), group in groupby(sorted(tasks, key=row_of), row_of):
             room = _WINDOW_BYTES // self._style.threads // (size * size * self._pixel_bytes)
-            span = min(max(room, 1), _TILES_A_JOB) * size
+            span = min(max(room, 1), most) * size
             for _, near in groupby(group, lambda task, span=span: task[0].x // span):  # type: ignore[misc]
                 yield partial(self._write, list(near))
 
