@@ -53,11 +53,11 @@ class Scoring:
         across_images: bool = False,
     ) -> None:
         reading = dict(reading)
-        layer = reading.pop("area_layer", None)
+        layer, in_area = reading.pop("area_layer", None), None
         if area is not None:
             from obbtool.formats.shared.areas import read_area
 
-            holds = read_area(area, layer).holds
+            in_area = read_area(area, layer).holds
         if across_images and only_images is not None:
             raise OptionError(
                 f"{option('across_images', True)} leaves no images to choose from. In place of "
@@ -78,7 +78,7 @@ class Scoring:
             names,
             by_number=protocol.pairs_by_number,
             only_searched=protocol.needs_result_files,
-            in_area=None if area is None else holds,
+            in_area=in_area,
             across_images=across_images,
         )
 

@@ -32,7 +32,7 @@ from obbtool.formats.reading import search_for
 from obbtool.formats.shared.image_sizes import all_pictures, pictures_of
 from obbtool.formats.shared.maps import pictures_in
 from obbtool.geo.systems import PIXEL
-from obbtool.joining.spaces import spaces_in
+from obbtool.joining.spaces import is_on_a_map
 from obbtool.names import Name, Names
 from obbtool.report.model import Block, Section
 from obbtool.scenes.splitting import FORMATS, Part, SplitRules, data_yaml, with_numbered_classes
@@ -217,7 +217,7 @@ def _read(source: Source | None, options: ReadOptions) -> tuple[Detections, dict
         nothing = Detections.from_arrays([])
         return replace(nothing, images=Names(nothing.images.codes, tuple(paths))), paths
     labels, options = source.read(), source.options
-    if options.images and any(space.is_on_a_map for space in spaces_in(labels)):
+    if options.images and is_on_a_map(labels):
         pixels = ReadOptions(
             images=options.images, recursive=options.recursive, crs=options.crs, to_crs=PIXEL
         )

@@ -6,7 +6,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from obbtool.arrays import Array, Indices, Rows
+from obbtool.arrays import Array, Floats, Indices, Rows
 from obbtool.boxes.affine import Affine
 from obbtool.boxes.kinds import Boxes, BoxKind, ask_for_footprints
 from obbtool.boxes.polygons import padded, untangled
@@ -94,6 +94,10 @@ class BoxColumn:
         values = np.concatenate([of(boxes) for _, boxes in parts])
         values[np.concatenate([rows for rows, _ in parts])] = values.copy()
         return values
+
+    def bounds(self) -> Floats:
+        """Each box's bounding box, in float64."""
+        return np.asarray(self.measure(lambda own: own.astype(np.float64).bounding_boxes()))
 
     def transformed(self, affine: Affine) -> "BoxColumn":
         return self.map(lambda rows, boxes: boxes.transformed(affine.take(rows)))

@@ -94,15 +94,16 @@ def _features(driver: _Driver, file: InputFile, options: ReadOptions) -> list[Fe
         arrow, shapely = (library(name, driver.title) for name in ("pyarrow", "shapely"))
         layer = _chosen_layer(dict(pyogrio.list_layers(path).tolist()), file, options)
         facts, table = _read_arrow(pyogrio, path, layer)
-        count = pyogrio.read_info(path, layer=layer)["features"]
         shapes = facts["geometry_name"] or "wkb_geometry"
         geometries = shapely.from_wkb(table[shapes].to_numpy(zero_copy_only=False), "fix")
         table = table.drop_columns(shapes)
         # GDAL gives null for each shape past the end. The header counts the length in words.
         if driver is _SHAPEFILE and len(file.data) < 2 * int.from_bytes(file.data[24:28]):
             raise OSError("it is cut short")
-        if not driver.sidecars and count > len(geometries):
-            raise OSError(f"it ends after {len(geometries):,} of {count:,} features")
+        if driver is not _SHAPEFILE:
+            count = pyogrio.read_info(path, layer=layer)["features"]
+            if count > len(geometries):
+                raise OSError(f"it ends after {len(geometries):,} of {count:,} features")
         rows = rows_in(arrow, table.schema, table.to_batches())
         properties = list(rows) if table.num_columns else [{} for _ in geometries]
     if driver.sidecars and not table.num_columns:

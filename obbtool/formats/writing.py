@@ -30,8 +30,7 @@ from obbtool.formats.base import Format
 from obbtool.formats.shared.decimals import Decimals
 from obbtool.image_table import CRS_KEY
 from obbtool.joining.classes import warn_if_ids
-from obbtool.joining.coordinates import check_one_space_per_image, coordinate_systems
-from obbtool.joining.pixel_rules import PixelRule, ask_for_pixels
+from obbtool.joining.coordinates import check_one_space_per_image
 from obbtool.ops.conversion import as_kind
 
 _SCORES_FOR_ALL_OR_NONE = ("npy", "yolo")
@@ -59,8 +58,6 @@ def write_table(
         detections.geometry.uniform()  # Refuses a mix.
         if not chosen.holds_3d:
             raise ObbError(f"{name} cannot hold 3D boxes. {ask_for_footprints()}")
-    if name == "yolo" and coordinate_systems(detections):
-        PixelRule("YOLO", ask_for_pixels()).check(detections)
     if name in _SCORES_FOR_ALL_OR_NONE:
         _refuse_partial_scores(detections, name)
 

@@ -24,7 +24,8 @@ from obbtool.formats.shared.dropped import warn_of_lost_columns
 from obbtool.formats.shared.image_sizes import size_of_each
 from obbtool.image_names import bare_name
 from obbtool.joining.classes import warn_if_ids
-from obbtool.joining.coordinates import looks_normalised
+from obbtool.joining.coordinates import coordinate_systems, looks_normalised
+from obbtool.joining.pixel_rules import PixelRule, ask_for_pixels
 from obbtool.names import Name, Names, Origins
 
 _PATTERNS = {
@@ -171,6 +172,8 @@ def _shapes(numbers: Floats, file: InputFile) -> list[tuple[Indices, Boxes]]:
 
 def _normalised(detections: Detections) -> BoxColumn:
     text_lines.require_names(detections, detections.images, "image", "YOLO")
+    if coordinate_systems(detections):
+        PixelRule("YOLO", ask_for_pixels()).check(detections)
     quads = text_lines.quads(detections, "YOLO")
     if not len(quads) or looks_normalised(detections):
         return quads

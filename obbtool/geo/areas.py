@@ -22,7 +22,7 @@ class Area(NamedTuple):
     def holds(self, table: Detections) -> Flags:
         """Whether the centre of each box's bounds is inside, or on an edge."""
         shapely, inside = library("shapely", "an area"), np.zeros(len(table), bool)
-        bounds = table.geometry.measure(lambda own: own.astype(np.float64).bounding_boxes())
+        bounds = table.geometry.bounds()
         centres, tree = (bounds[:, :2] + bounds[:, 2:]) / 2, shapely.STRtree(self.polygons)
         for crs, rows in by_system(table):
             space = Space(table[rows], crs)

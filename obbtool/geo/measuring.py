@@ -16,7 +16,7 @@ from obbtool.geo.placing import by_system
 from obbtool.geo.systems import moved, system
 from obbtool.joining.crs import CRS84
 from obbtool.joining.pixel_rules import PixelRule
-from obbtool.joining.spaces import Space, Unit, spaces_in
+from obbtool.joining.spaces import Space, Unit, is_on_a_map
 
 
 class Units(NamedTuple):
@@ -32,7 +32,7 @@ ON_A_PLAIN_MAP = Units("map units", "from the x axis towards the y axis")
 
 def in_true_shape(table: Detections) -> tuple[BoxColumn, Units]:
     """The boxes for measuring. On a known map each has axes of its own: metres north, then east."""
-    if not any(space.is_on_a_map for space in spaces_in(table)):
+    if not is_on_a_map(table):
         return table.geometry, IN_AN_IMAGE
     parts = []
     try:

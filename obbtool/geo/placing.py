@@ -136,7 +136,7 @@ class Placer:
         free, parts, is_placed = table[is_free], [table[~is_free]], np.zeros(is_free.sum(), bool)
         if not all(crs for crs, _ in by_system(free)):
             return table
-        bounds = free.geometry.measure(lambda own: own.astype(np.float64).bounding_boxes())
+        bounds = free.geometry.bounds()
         centres = (bounds[:, :2] + bounds[:, 2:]) / 2
         for crs, rows in by_system(free):
             on_map = cache(lambda target, crs=crs, rows=rows: moved(centres[rows], crs, target))

@@ -6,6 +6,7 @@ from obbtool.boxes.kinds import ask_for_footprints
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, option, warn, worded
 from obbtool.image_table import ask_for_sizes
+from obbtool.joining.coordinates import coordinate_systems
 from obbtool.joining.crs import utm_zone
 from obbtool.joining.spaces import Space, Unit, spaces_in
 
@@ -43,7 +44,8 @@ class PixelRule(NamedTuple):
 
     def warn_of_metres(self, table: Detections) -> None:
         """For a rule whose length is large enough to change a figure."""
-        if any(space.crs and space.unit is Unit.MAP for space in spaces_in(table)):
+        spaces = spaces_in(table) if coordinate_systems(table) else ()
+        if any(space.crs and space.unit is Unit.MAP for space in spaces):
             warn(f"on this map, {self.subject} counts a metre as a pixel. {ask_for_pixels()}")
 
     def _remedy(self, space: Space) -> str | None:

@@ -68,7 +68,7 @@ class Space:
     @cached_property
     def box_size(self) -> float:
         """How wide or high a typical box is."""
-        return float(np.median(_sizes(_bounds(_sample(self.table)))))
+        return float(np.median(_sizes(_sample(self.table).bounds())))
 
     @cached_property
     def reach(self) -> float:
@@ -78,7 +78,7 @@ class Space:
     @cached_property
     def extent(self) -> Floats:
         """[2, 2]: the least x and y of any box, and the greatest."""
-        bounds = _bounds(self.table.geometry)
+        bounds = self.table.geometry.bounds()
         return np.array([bounds[:, :2].min(axis=0), bounds[:, 2:].max(axis=0)])
 
     @property
@@ -123,6 +123,11 @@ def spaces_in(table: Detections) -> list[Space]:
     return spaces
 
 
+def is_on_a_map(table: Detections) -> bool:
+    """Whether any of the boxes are."""
+    return any(space.is_on_a_map for space in spaces_in(table))
+
+
 def is_normalised(table: Detections) -> bool:
     return {space.unit for space in spaces_in(table)} == {Unit.NORMALISED}
 
@@ -139,7 +144,7 @@ def could_be_degrees(table: Detections) -> bool:
     """For a format that is in degrees by definition, but that people fill with pixels too."""
     if not len(table):
         return False
-    space, bounds = Space(table), _bounds(table.geometry)
+    space, bounds = Space(table), table.geometry.bounds()
     if not space.fits_the_globe or _lie_in_unit_square(bounds).mean() > 0.5:
         return False
     return bool(0 < _sizes(bounds).max() < 1 or space.unit is Unit.DEGREES)
@@ -158,7 +163,7 @@ def _normalised_among_pixels(table: Detections) -> Flags | None:
     between = len(table) - len(small) - large
     if 10 * between >= min(len(small), large):  # Without a gap, these are boxes of every size.
         return None
-    bounds = _bounds(small)
+    bounds = small.bounds()
     are_fit = _lie_in_unit_square(bounds) & _have_decimals(small) & (_sizes(bounds) > 0)
     if len(small) >= 10:
         return is_small if are_fit.mean() > 0.8 else None
@@ -173,10 +178,6 @@ def _normalised_among_pixels(table: Detections) -> Flags | None:
 
 def _sample(table: Detections) -> BoxColumn:
     return table.geometry[:: len(table) // _SAMPLE + 1]
-
-
-def _bounds(boxes: BoxColumn) -> Floats:
-    return np.asarray(boxes.measure(lambda own: own.astype(np.float64).bounding_boxes()))
 
 
 def _sizes(bounds: Floats) -> Floats:

@@ -18,7 +18,7 @@ from obbtool.geo.libraries import is_installed
 from obbtool.geo.systems import moved
 from obbtool.image_table import ImageTable, Size
 from obbtool.joining.coordinates import looks_normalised
-from obbtool.joining.spaces import spaces_in
+from obbtool.joining.spaces import is_on_a_map
 from obbtool.names import Name
 
 SHOWN, MAX_OUTLINES, SIDE = 6, 2000, 1000
@@ -43,7 +43,7 @@ def worst(details: Details) -> list[Scene]:
     is_missed[matches.matched[:kept][verdicts == Verdict.TRUE_POSITIVE]] = False
 
     scenes, folder = [], truth.image_table.folder
-    is_a_map = any(space.is_on_a_map for space in spaces_in(truth))
+    is_a_map = is_on_a_map(truth)
     for code in np.argsort(-(false_positives + misses), kind="stable")[
         : min(SHOWN, np.count_nonzero(false_positives + misses))
     ]:

@@ -46,10 +46,6 @@ def extents_of(tiles: Sequence[Tile]) -> Floats:
     return np.hstack([windows[:, 1:3], windows[:, 1:3] + windows[:, 3:]])
 
 
-def bounds_of(shapes: BoxColumn) -> Floats:
-    return np.asarray(shapes.measure(lambda own: own.astype(np.float64).bounding_boxes()))
-
-
 def cut(labels: Detections, tiles: Sequence[Tile], min_visible: float) -> Cut:
     extents, scenes = extents_of(tiles), np.array([own.scene for own in tiles], np.int64)
     objects, places, _ = pairs_within(
@@ -59,7 +55,7 @@ def cut(labels: Detections, tiles: Sequence[Tile], min_visible: float) -> Cut:
         at_least(min_visible, np.float64),
         get_backend("cpu"),
     )
-    return Cut(objects, places, are_within(bounds_of(labels.geometry)[objects], extents[places]))
+    return Cut(objects, places, are_within(labels.geometry.bounds()[objects], extents[places]))
 
 
 def are_within(bounds: Floats, extents: Floats) -> Flags:

@@ -97,7 +97,7 @@ class Part:
 
     def figures(self) -> dict[str, int]:
         """`longest` is the widest or tallest of the objects that are never whole, in pixels."""
-        bounds, count = cutting.bounds_of(self.labels.geometry), len(self.labels)
+        bounds, count = self.labels.geometry.bounds(), len(self.labels)
         scenes = np.array([(0, 0, *size) for size in self.sizes], np.float64).reshape(-1, 4)
         # One that leaves its scene is no fault of the tiles.
         is_cut = cutting.are_within(bounds, scenes[self.labels.images.codes])

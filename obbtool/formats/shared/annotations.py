@@ -29,7 +29,7 @@ def with_annotations(table: Detections, ids: list[Any], measures: Measures) -> D
 
 def with_measures(table: Detections, measures: Measures) -> Detections:
     """The shapes' bounds are kept too, since the measures hold only until a box is moved."""
-    rows = np.column_stack([*measures, _bounds(table)])
+    rows = np.column_stack([*measures, table.geometry.bounds()])
     return replace(table, stated={**table.stated, _MEASURES: rows})
 
 
@@ -48,7 +48,7 @@ def stated_measures(table: Detections) -> Measures:
     )
     if len(known := np.flatnonzero(~np.isnan(rows[:, -1]))):
         # Rounding to float32, or to an hbox, is no move.
-        stays = np.isclose(rows[known, 5:], _bounds(table[known]), 1e-6, 0).all(axis=1)
+        stays = np.isclose(rows[known, 5:], table[known].geometry.bounds(), 1e-6, 0).all(axis=1)
         rows[known[~stays]] = np.nan
     if "area" in table.extra_columns and (own := table.extras["area"]).dtype.kind in "fi":
         rows[:, 0] = own
@@ -67,7 +67,3 @@ def image_ids(table: Detections, names: Sequence[Name] | None = None) -> dict[Na
     is_coco = table.image_table.has_coco_ids
     ids = {name: id for id, name in aliases.items() if is_coco or isinstance(id, int)}
     return {name: ids[name] for name in names} if ids.keys() >= set(names) else {}
-
-
-def _bounds(table: Detections) -> Floats:
-    return np.asarray(table.geometry.measure(lambda own: own.astype(np.float64).bounding_boxes()))

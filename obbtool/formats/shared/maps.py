@@ -11,7 +11,7 @@ from obbtool.geo import rasters
 from obbtool.geo.libraries import is_installed
 from obbtool.geo.placing import Placer, with_stated_system
 from obbtool.geo.systems import PIXEL
-from obbtool.joining.spaces import spaces_in
+from obbtool.joining.spaces import is_on_a_map, spaces_in
 from obbtool.names import Name
 
 
@@ -61,7 +61,7 @@ def warn_of_unplaced(table: Detections, format: str, needs_a_system: bool) -> No
             and rasters.georeference(picture) is not None
         )
     )
-    if any(space.is_on_a_map for space in spaces_in(table)):
+    if is_on_a_map(table):
         if needs_a_system:
             warn(f"this {format} names no coordinate system. Give it with {option('crs')}.")
     elif is_placed or needs_a_system:
