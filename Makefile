@@ -6,6 +6,7 @@ PROPERTY_TESTS := tests/backends/test_cpu.py tests/cli/test_pieces.py tests/eval
 	tests/analysis tests/joining tests/anchors/test_coverage.py tests/ops/overlap \
 	tests/ops/suppression tests/ops/test_ordering.py \
 	$(addprefix tests/formats/test_,dota.py json.py round_trips.py)
+export DENO_NO_UPDATE_CHECK := 1
 INSTALL := $(BIN)/python -m pip install --quiet
 
 .PHONY: demo install install-cuda test test-quick docs gpu-check lint format strict-build sanitize fuzz check-install samples screenshot bench bench-scale clean
@@ -36,12 +37,15 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/clang-format --dry-run --Werror $(CPP)
+	$(BIN)/deno lint
+	$(BIN)/deno fmt --check
 	$(BIN)/mypy
 
 format: .venv/.installed-dev
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
 	$(BIN)/clang-format -i $(CPP)
+	$(BIN)/deno fmt
 
 strict-build: | $(BIN)/python
 	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir build/strict \

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from obbtool.api.checking import check as check
     from obbtool.api.comparison import compare as compare
     from obbtool.api.decoding import decode as decode
+    from obbtool.api.difference import diff as diff
+    from obbtool.api.drawing import draw as draw
     from obbtool.api.evaluation import Evaluation as Evaluation
     from obbtool.api.evaluation import evaluate as evaluate
     from obbtool.api.evaluator import Evaluator as Evaluator
@@ -57,6 +59,8 @@ _HOMES = {
     "convert": "api.geometry",
     "decode": "api.decoding",
     "decode_deltas": "decoding.deltas",
+    "diff": "api.difference",
+    "draw": "api.drawing",
     "evaluate": "api.evaluation",
     "fit_anchors": "api.anchors",
     "grid_anchors": "anchors.grid",

@@ -36,6 +36,10 @@ class ImageTable(Value, frozen=True):
     sizes: Mapping[Name, Size] = {}
     crs: Mapping[Name, Any] = {}
     """The coordinate system: its name, or whatever else GeoJSON gave."""
+    labelled_sizes: Mapping[Name, Size] = {}
+    """The size that the boxes were made for, where the image's file has another."""
+    fields: Mapping[Name, Mapping[str, Any]] = {}
+    """Whatever else the labels say of it, such as its weather."""
     placements: Mapping[Name, Placement] = {}
     files: Mapping[Name, str] = {}
     """The name of the image's file."""
@@ -60,6 +64,8 @@ class ImageTable(Value, frozen=True):
         return cls(
             sizes=_agreed(table.sizes for table in tables),
             crs=_union(table.crs for table in tables),
+            labelled_sizes=_union(table.labelled_sizes for table in tables),
+            fields=_union(table.fields for table in tables),
             placements=_union(table.placements for table in tables),
             files=_union(table.files for table in tables),
             folder=next((table.folder for table in tables if table.folder), None),
@@ -78,6 +84,8 @@ class ImageTable(Value, frozen=True):
         return ImageTable(
             sizes=moved(self.sizes),
             crs=moved(self.crs),
+            labelled_sizes=moved(self.labelled_sizes),
+            fields=moved(self.fields),
             placements=moved(self.placements),
             files=moved(self.files),
             folder=self.folder,

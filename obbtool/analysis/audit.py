@@ -5,10 +5,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from obbtool.analysis.label_errors import MEANINGS, Disagreements
 from obbtool.arrays import Flags, Floats, Indices
 from obbtool.backends import Backend
 from obbtool.backends.host import quickly_untangled
@@ -38,6 +40,7 @@ FINDING_KINDS = {
     "two-classes": ("warning", "an earlier box of another class is the same"),
     "outside-image": ("warning", "a corner lies outside the image"),
     "similar-classes": ("warning", "its class is named much like another"),
+    **{kind: ("warning", meaning) for kind, meaning in MEANINGS.items()},
 }
 """The severity and message of each kind of finding."""
 SAME_BOX = 0.99
@@ -58,9 +61,20 @@ class Audit:
     classes: dict[str, dict[str, Any]]
     units: Units | None
     """Stated only on a map."""
+    disagreements: Disagreements | None = None
+
+    @cached_property
+    def entries(self) -> list[dict[str, Any]]:
+        """The faults by kind, and then the likely label errors, likeliest first."""
+        own = self.disagreements
+        return [
+            *map(self.describe, self.findings),
+            *(map(own.describe, own.suspects) if own else ()),
+        ]
 
     def count(self, severity: str) -> int:
-        return sum(FINDING_KINDS[finding.kind][0] == severity for finding in self.findings)
+        found = [*self.findings, *(self.disagreements.suspects if self.disagreements else ())]
+        return sum(FINDING_KINDS[own.kind][0] == severity for own in found)
 
     def describe(self, finding: Finding) -> dict[str, Any]:
         (severity, meaning), row = FINDING_KINDS[finding.kind], finding.row
@@ -80,7 +94,7 @@ class Audit:
             "images": len(self.table.images.table),
             "errors": self.count("error"),
             "warnings": self.count("warning"),
-            "findings": list(map(self.describe, self.findings)),
+            "findings": [dict(entry) for entry in self.entries],
             "classes": self.classes,
             **({"units": self.units._asdict()} if self.units else {}),
         }
@@ -88,11 +102,7 @@ class Audit:
 
 def audit(given: Detections, backend: Backend) -> Audit:
     """Audit a table, which may hold what other commands refuse: negative sides, or degrees."""
-
-    def with_positive_sides(rows: Indices, boxes: Boxes) -> Boxes:
-        return boxes.with_numbers(boxes.kind.with_positive_sides(boxes.numbers))
-
-    table = replace(given, geometry=given.geometry.map(with_positive_sides))
+    table = with_positive_sides(given)
     check_one_space_per_image(table)
     if len({space.unit for space in spaces_in(table)}) > 1:
         warn("the images' coordinates differ in unit, so the sizes of a class cannot be compared.")
@@ -105,6 +115,13 @@ def audit(given: Detections, backend: Backend) -> Audit:
     shapes, units = in_true_shape(table)
     classes = _distributions(replace(table, geometry=shapes))
     return Audit(table, findings, classes, None if units is IN_AN_IMAGE else units)
+
+
+def with_positive_sides(table: Detections) -> Detections:
+    def mended(rows: Indices, boxes: Boxes) -> Boxes:
+        return boxes.with_numbers(boxes.kind.with_positive_sides(boxes.numbers))
+
+    return replace(table, geometry=table.geometry.map(mended))
 
 
 def _faulty(given: Detections, table: Detections) -> Iterator[tuple[str, Indices]]:

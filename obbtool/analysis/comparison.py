@@ -1,7 +1,9 @@
-"""Whether one detector is really better than another: a paired bootstrap over images."""
+"""Whether detectors are really better than the first of them: a paired bootstrap over images."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 from operator import methodcaller
 from typing import Any
 
@@ -22,71 +24,108 @@ from obbtool.ops.ordering import split_by_code
 
 SCHEMA_VERSION = 1
 _MAX_CHANGED = 10
+_WEIGHTS_AT_ONCE, _POINTS_IN_CACHE = 1 << 21, 1 << 16
 
 
-def bootstrap(a: Matches, b: Matches, resamples: int, seed: int) -> dict[str, Any]:
-    """Compare two evaluations that share a ground truth and a protocol. Differences are B - A."""
-    counted_classes = (
-        run.inputs.classes[code]
-        for run in (a, b)
-        for code in np.flatnonzero(run.averaged & (run.state.objects > 0))
-    )
-    if not (classes := list(dict.fromkeys(counted_classes))):
-        raise ObbError("the ground truth has no objects that count, so nothing can be compared.")
-    frames = [set(run.inputs.truth.images.table[: run.inputs.images]) for run in (a, b)]
-    if a.protocol.needs_result_files and (odd := sorted(map(str, frames[0] ^ frames[1]))):
-        raise ObbError(
-            f"only one of A and B has results for {listed(odd)}. List the frames to compare on "
-            f"with {option('only_images')}."
-        )
-    for matches in a, b:
-        metrics_of(matches.state)  # For its warnings.
-    # Ground-truth images have the same codes in A and B. Unlabelled images may not.
-    tables = [Names(np.arange(len(t)), t) for t in (j.inputs.truth.images.table for j in (a, b))]
+def bootstrap(
+    runs: Sequence[Matches], names: Sequence[str], resamples: int, seed: int
+) -> dict[str, Any]:
+    """Compare evaluations that share a ground truth and a protocol, each with the first."""
+    protocol, classes = runs[0].protocol, _counted_classes(runs)
+    _check_same_frames(runs, names)
+    maps = [metrics_of(run.state).map for run in runs]
+    # Ground-truth images have the same codes in every run. Unlabelled images may not.
+    tables = [Names(np.arange(len(t)), t) for t in (run.inputs.truth.images.table for run in runs)]
     images = Names.concatenate(tables)
-    codes = np.split(images.codes, [len(tables[0])])
-    by_ap = a.protocol.expects_scores and a.inputs.scored and b.inputs.scored
-    # Without a class list, A and B may have different classes. Both means are over their union.
-    divisor = (
-        len({*a.state.listed_or_all, *b.state.listed_or_all})
-        if a.protocol.mean_over == "listed"
-        else None
-    )
-    before, after = (
-        _Matches(j, own, classes, divisor) if by_ap else _Counts(j, own, classes)
-        for j, own in zip((a, b), codes, strict=True)
-    )
+    codes = np.split(images.codes, np.cumsum(list(map(len, tables)))[:-1])
+    by_ap = protocol.expects_scores and all(run.inputs.scored for run in runs)
+    # Without a class list, the runs may have different classes. Each mean is over their union.
+    every = {name for run in runs for name in run.state.listed_or_all}
+    divisor = len(every) if protocol.mean_over == "listed" else None
+    sides = [
+        _Matches(run, own, classes, divisor) if by_ap else _Counts(run, own, classes)
+        for run, own in zip(runs, codes, strict=True)
+    ]
 
-    rng, count, pieces = np.random.default_rng(seed), len(images.table), []
-    pool = ThreadPoolExecutor(getattr(a.backend, "threads", 1))
-    with pool, progress.stage("Resampling images", resamples) as stage:
-        for stage.done in range(0, resamples, RESAMPLES_AT_ONCE):
-            draws = rng.multinomial(count, np.full(count, 1 / count), RESAMPLES_AT_ONCE)
-            weights = np.ascontiguousarray(draws.T, np.int32)
-            old, new = pool.map(methodcaller("figures", weights), (before, after))
-            pieces.append(new - old)
-    gains = np.concatenate(pieces)[:resamples]
-    once = np.ones((count, RESAMPLES_AT_ONCE), np.int32)
+    count, threads = len(images.table), getattr(runs[0].backend, "threads", 1)
+    samples = _resampled(sides, count, resamples, seed, threads)
+    figures = [side.figures(np.ones((1, count, RESAMPLES_AT_ONCE), np.int32))[0] for side in sides]
 
-    def entry(first: float, second: float, samples: Floats) -> dict[str, Any]:
-        drawn = samples[~np.isnan(samples)]
-        interval = np.quantile(drawn, [0.025, 0.975]).tolist() if len(drawn) else None
-        return {"a": first, "b": second, "difference": second - first, "interval": interval}
+    def entries(run: int) -> list[dict[str, Any]]:
+        """One for each class, and then one for all."""
+        intervals = _intervals(samples[run] - samples[0]) if run else [None] * len(figures[0])
+        each = zip(figures[0].tolist(), figures[run].tolist(), intervals, strict=True)
+        return [{"a": a, "b": b, "difference": b - a, "interval": ends} for a, b, ends in each]
 
-    *own, overall = map(
-        entry, *(side.figures(once)[0].tolist() for side in (before, after)), gains.T
+    def as_run(entry: dict[str, Any], key: str) -> dict[str, Any]:
+        return {key: entry["b"], "difference": entry["difference"], "interval": entry["interval"]}
+
+    found, (of_all, of_class) = (
+        list(map(entries, range(len(runs)))),
+        ("map", "ap") if by_ap else ("f1", "f1"),
     )
     return {
         "schema_version": SCHEMA_VERSION,
-        "protocol": a.protocol.to_dict(),
-        "figure": "map" if by_ap else "f1",
+        "protocol": protocol.to_dict(),
+        "figure": of_all,
         "resamples": resamples,
         "seed": seed,
         "images": count,
-        **overall,
-        "classes": dict(zip(classes, own, strict=True)),
-        "changed_images": _changed((a, b), codes, images),
+        **found[1][-1],
+        "classes": dict(zip(classes, found[1], strict=False)),
+        "changed_images": _changed(runs[:2], codes[:2], images),
+        "runs": [
+            {"name": name, "map": own_map}
+            | as_run(own[-1], of_all)
+            | {"classes": {c: as_run(e, of_class) for c, e in zip(classes, own, strict=False)}}
+            for name, own_map, own in zip(names, maps, found, strict=True)
+        ],
     }
+
+
+def _counted_classes(runs: Sequence[Matches]) -> list[str]:
+    names = (
+        run.state.classes[code]
+        for run in runs
+        for code in np.flatnonzero(run.averaged & (run.state.objects > 0)).tolist()
+    )
+    if not (classes := list(dict.fromkeys(names))):
+        raise ObbError("the ground truth has no objects that count, so nothing can be compared.")
+    return classes
+
+
+def _check_same_frames(runs: Sequence[Matches], names: Sequence[str]) -> None:
+    first, *others = (set(run.inputs.truth.images.table[: run.inputs.images]) for run in runs)
+    for name, frames in zip(names[1:], others, strict=True):
+        if runs[0].protocol.needs_result_files and (odd := sorted(map(str, first ^ frames))):
+            raise ObbError(
+                f"only one of {names[0]} and {name} has results for {listed(odd)}. List the frames "
+                f"to compare on with {option('only_images')}."
+            )
+
+
+def _resampled(
+    sides: "Sequence[_Matches | _Counts]", images: int, resamples: int, seed: int, threads: int
+) -> Floats:
+    """[runs, resamples, classes + 1]. Every run is scored on the same draws."""
+    rng, chances, pieces = np.random.default_rng(seed), np.full(images, 1 / images), []
+    step = max(_WEIGHTS_AT_ONCE // images // RESAMPLES_AT_ONCE, 1) * RESAMPLES_AT_ONCE
+    with (
+        ThreadPoolExecutor(threads) as pool,
+        progress.stage("Resampling images", resamples) as stage,
+    ):
+        for stage.done in range(0, resamples, step):
+            blocks = math.ceil(min(step, resamples - stage.done) / RESAMPLES_AT_ONCE)
+            draws = rng.multinomial(images, chances, (blocks, RESAMPLES_AT_ONCE))
+            weights = np.ascontiguousarray(draws.swapaxes(1, 2), np.int32)
+            pieces.append(np.stack(list(pool.map(methodcaller("figures", weights), sides))))
+    return np.concatenate(pieces, axis=1)[:, :resamples]
+
+
+def _intervals(gains: Floats) -> list[Any]:
+    """The middle 95% of each column, without the draws in which its class had no object."""
+    drawn = (column[~np.isnan(column)] for column in gains.T)
+    return [np.quantile(own, [0.025, 0.975]).tolist() if len(own) else None for own in drawn]
 
 
 class _Matches:
@@ -113,14 +152,17 @@ class _Matches:
 
     def figures(self, weights: Weights) -> Floats:
         """For each resample, each class's AP and then the mAP. NaN where there is no object."""
-        aps = np.zeros((RESAMPLES_AT_ONCE, len(self._classes)))
+        aps: Floats = np.zeros((len(weights), RESAMPLES_AT_ONCE, len(self._classes)))
         for column, (with_objects, objects, rankings) in enumerate(self._classes):
-            truths = objects @ weights[with_objects]
-            for precisions in rankings:
-                aps[:, column] += self._average(
-                    Curves(precisions(weights), truths.clip(1)[:, None])
-                )
-            aps[:, column] /= np.where(truths, len(rankings), np.nan)
+            truths = objects @ weights[:, with_objects]
+            # A rare class takes many blocks at once, or Python's calls would be all the work.
+            step = _POINTS_IN_CACHE // (RESAMPLES_AT_ONCE * (truths.max() + 100)) + 1
+            for start, precisions in product(range(0, len(weights), step), rankings):
+                some = slice(start, start + step)
+                curves = Curves(precisions(weights[some]), truths[some].clip(1).reshape(-1, 1))
+                aps[some, :, column] += self._average(curves).reshape(-1, RESAMPLES_AT_ONCE)
+            aps[..., column] /= np.where(truths, len(rankings), np.nan)
+        aps = aps.reshape(-1, len(self._classes))
         present = np.sum(~np.isnan(aps), axis=1)
         divisors = np.where(present, self._listed or present, np.nan)
         return np.column_stack([aps, np.nansum(aps, axis=1) / divisors])
@@ -137,7 +179,7 @@ def _curves_at_hits(images: Indices, verdicts: Verdicts) -> Precisions:
     images = images[counts][: len(is_hit)]
     with_hits, hits = np.unique(images[is_hit], return_counts=True)
     return lambda weights: precision_at_hits(
-        images, is_hit, weights, (hits @ weights[with_hits]).max() + 1
+        images, is_hit, weights, (hits @ weights[:, with_hits]).max() + 1
     )
 
 
@@ -147,7 +189,7 @@ def _sampled_curves(
     is_hit, counts = verdicts == Verdict.TRUE_POSITIVE, verdicts != Verdict.IGNORED
 
     def precisions(weights: Weights) -> Floats:
-        drawn = weights.T[:, images]
+        drawn = _by_resample(weights)[:, images]
         padded = np.zeros((len(drawn), (drawn @ is_sampled).max() + 1))
         for row, own in zip(padded, drawn, strict=True):
             curve = Curves.sampled(
@@ -157,6 +199,10 @@ def _sampled_curves(
         return padded
 
     return precisions
+
+
+def _by_resample(weights: Weights) -> Weights:
+    return weights.swapaxes(1, 2).reshape(-1, weights.shape[1])
 
 
 class _Counts:
@@ -178,7 +224,10 @@ class _Counts:
     def figures(self, weights: Weights) -> Floats:
         def drawn(images: Indices, labels: Indices, worths: Floats | int = 1) -> Floats:
             counts = np.array(
-                [np.bincount(labels, own[images] * worths, self._classes) for own in weights.T]
+                [
+                    np.bincount(labels, own[images] * worths, self._classes)
+                    for own in _by_resample(weights)
+                ]
             )
             return np.column_stack([counts, counts.sum(axis=1)])[:, self._columns]
 
@@ -190,9 +239,7 @@ class _Counts:
         return np.asarray(2 * precision * recall / (precision + recall).clip(1e-300))
 
 
-def _changed(
-    pair: tuple[Matches, Matches], codes: list[Indices], images: Names
-) -> list[dict[str, Any]]:
+def _changed(pair: Sequence[Matches], codes: list[Indices], images: Names) -> list[dict[str, Any]]:
     """The images whose FP + FN count changed most, with each detector at its best-F1 threshold."""
     mistakes = np.zeros((2, len(images.table)), np.int64)
     for row, matches, own in zip(mistakes, pair, codes, strict=True):

@@ -1,20 +1,28 @@
 """Breakdowns of an mAP: by size, aspect ratio and angle, by kind of error, and by confusion."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from obbtool.analysis.mistakes import MISTAKES, WRONG_TEXT, Mistakes
-from obbtool.analysis.operating_point import OperatingPoint, best_f1, best_overall_point
-from obbtool.arrays import Floats, Indices
+from obbtool.analysis.calibration import calibration
+from obbtool.analysis.mistakes import MISTAKES, Mistakes
+from obbtool.analysis.operating_point import (
+    OperatingPoint,
+    at_precision,
+    at_recall,
+    best_f1,
+    best_overall_point,
+)
+from obbtool.arrays import Flags, Floats, Indices
 from obbtool.backends.host import take_free_pairs
 from obbtool.boxes.angles import in_range, turned_to
 from obbtool.errors import warn
-from obbtool.evaluation.matching import Verdict
+from obbtool.evaluation.matching import Verdict, Verdicts
 from obbtool.evaluation.protocol import TEN_THRESHOLDS
 from obbtool.evaluation.verdicts import Matches, rematched
 from obbtool.geo.measuring import IN_AN_IMAGE, ON_THE_GROUND, Units, in_true_shape, long_side_first
@@ -27,6 +35,31 @@ SIZE_STEPS, ASPECT_STEPS, ANGLE_STEP = (16, 32, 96), (1.5, 3, 6), 30
 NEARLY_SQUARE = 1.1
 """Up to this aspect ratio, an object looks the same after a quarter turn."""
 _BY_SIZE = PixelRule("AP by size")
+USUAL_GOAL = 0.9
+
+
+class Goals(NamedTuple):
+    """The precision, and the recall, to find a score threshold for."""
+
+    precision: float = USUAL_GOAL
+    recall: float = USUAL_GOAL
+
+
+class Ranges(NamedTuple):
+    """The range that each box lies in. A true positive takes that of its object."""
+
+    names: list[str]
+    detections: Indices
+    objects: Indices
+
+
+class Confusion(NamedTuple):
+    """The pairs behind the confusion matrix, among the detections that the best F1 keeps."""
+
+    objects: Indices
+    """The object of any class that each kept detection fits, or -1."""
+    is_unmatched: Flags
+    """The objects that count, and that none of them fits."""
 
 
 @dataclass(frozen=True)
@@ -63,39 +96,54 @@ class Details:
         """The detections (by rank) and the ground truth as rboxes, with the long side as width."""
         return self._measured[:2]
 
-    def to_dict(self) -> dict[str, Any]:
-        matches = self.matches
-        classes = zip(
-            matches.inputs.classes,
-            matches.state.by_class,
-            matches.state.objects.tolist(),
-            strict=True,
-        )
-        points = {
-            name: best_f1(matches.verdicts[0, own], matches.state.scores[own], n)
-            for name, own, n in classes
-            if n
-        }
+    def to_dict(self, goals: Goals) -> dict[str, Any]:
+        matches, mistakes, units = self.matches, self.mistakes, self._measured[2]
         errors = {
-            name: {"count": self.mistakes.count(kind), "cost": self.mistakes.cost(kind)}
-            for kind, name in enumerate(MISTAKES)
-            if kind != WRONG_TEXT or matches.protocol.pair_filter
+            MISTAKES[kind]: {"count": mistakes.count(kind), "cost": mistakes.cost(kind)}
+            for kind in mistakes.possible
         }
         return {
             **headline(matches),
-            "best_f1": self.point._asdict()
-            | {"classes": {k: p._asdict() for k, p in points.items()}},
+            "best_f1": self._points(best_f1),
+            "at_precision": {"wanted": goals.precision}
+            | self._points(partial(at_precision, goals.precision)),
+            "at_recall": {"wanted": goals.recall} | self._points(partial(at_recall, goals.recall)),
+            "calibration": calibration(matches.state),
             "errors": errors,
+            "cost_in": "map" if matches.inputs.scored else "f1",
             "capped": int(matches.capped.sum()),
-            **self._breakdowns(),
+            **({} if units is IN_AN_IMAGE else {"units": units._asdict()}),
+            "by_size": {},
+            **{f"by_{key}": self._by(ranges) for key, ranges in self.ranges.items()},
             "angle_error": self._angle_error(),
-            "confusion": self._confusion(),
+            "confusion": self._cells(),
         }
 
+    def _points(
+        self, choose: Callable[[Verdicts, Floats, int], OperatingPoint | None]
+    ) -> dict[str, Any]:
+        """An operating point for all the classes together, and one for each."""
+        state = self.matches.state
+
+        def point(rows: Indices | slice, truths: int) -> dict[str, Any]:
+            chosen = choose(state.verdicts[0, rows], state.scores[rows], truths)
+            return chosen._asdict() if chosen else dict.fromkeys(OperatingPoint._fields)
+
+        each = zip(state.classes, state.by_class, state.objects.tolist(), strict=True)
+        classes = {name: point(rows, truths) for name, rows, truths in each if truths}
+        return point(slice(None), int(state.objects.sum())) | {"classes": classes}
+
+    @cached_property
     @np.errstate(all="ignore")
-    def _breakdowns(self) -> dict[str, Any]:
-        def ranges(steps: tuple[float, ...], first: int) -> list[str]:
+    def ranges(self) -> dict[str, Ranges]:
+        is_hit = self.matches.verdicts[0] == Verdict.TRUE_POSITIVE
+
+        def spans(steps: tuple[float, ...], first: int) -> list[str]:
             return [*(f"{a:g}-{b:g}" for a, b in pairwise((first, *steps))), f"{steps[-1]:g}+"]
+
+        def binned(names: list[str], own: Any, objects: Any) -> Ranges:
+            own[is_hit] = objects[self.matches.matched[is_hit]]
+            return Ranges(names, own.astype(np.int64), objects.astype(np.int64))
 
         sizes = (np.digitize(np.sqrt(b[:, 2] * b[:, 3]), SIZE_STEPS) for b in self.rboxes)
         aspects = (np.digitize(b[:, 2] / b[:, 3], ASPECT_STEPS) for b in self.rboxes)
@@ -112,28 +160,27 @@ class Details:
                 f"the same scale: {fault}"
             )
         return {
-            **({} if units is IN_AN_IMAGE else {"units": units._asdict()}),
-            "by_size": {} if fault else self._by(ranges(SIZE_STEPS, 0), *sizes),
-            "by_aspect": self._by(ranges(ASPECT_STEPS, 1), *aspects),
-            "by_orientation": self._by(list(map(str, range(0, 180, ANGLE_STEP))), *steps),
+            **({} if fault else {"size": binned(spans(SIZE_STEPS, 0), *sizes)}),
+            "aspect": binned(spans(ASPECT_STEPS, 1), *aspects),
+            "orientation": binned(list(map(str, range(0, 180, ANGLE_STEP))), *steps),
         }
 
-    def _by(self, names: list[str], own: Any, objects: Any) -> dict[str, Any]:
-        """Recall and mAP per bin. A true positive goes in its object's bin, an FP in its own."""
+    def _by(self, ranges: Ranges) -> dict[str, Any]:
+        """Recall and mAP in each range, with how many classes and objects that mean rests on."""
         matches, figures = self.matches, {}
-        is_hit, ranges = matches.verdicts[0] == Verdict.TRUE_POSITIVE, own.copy()
-        ranges[is_hit] = objects[matches.matched[is_hit]]
-        for number, name in enumerate(names):
-            truths = matches.count((objects == number) & ~matches.ignored)
-            verdicts = np.where(ranges == number, matches.verdicts[0], np.int8(Verdict.IGNORED))
-            if total := int(truths.sum()):
-                ap = (
-                    float(np.nanmean(matches.aps(verdicts, truths)))
-                    if matches.inputs.scored
-                    else None
-                )
-                recall = int(np.sum(verdicts == Verdict.TRUE_POSITIVE)) / total
-                figures[name] = {"truths": total, "map": ap, "recall": recall}
+        for number, name in enumerate(ranges.names):
+            truths = matches.count((ranges.objects == number) & ~matches.ignored)
+            if not (total := int(truths.sum())):
+                continue
+            is_within, scored = ranges.detections == number, matches.inputs.scored
+            verdicts = np.where(is_within, matches.verdicts[0], np.int8(Verdict.IGNORED))
+            figures[name] = {
+                "truths": total,
+                "map": float(np.nanmean(matches.aps(verdicts, truths))) if scored else None,
+                "recall": int(np.sum(verdicts == Verdict.TRUE_POSITIVE)) / total,
+                "classes": int(np.count_nonzero(truths)),
+                "fewest": int(truths[truths > 0].min()),
+            }
         return figures
 
     def _angle_error(self) -> dict[str, Any] | None:
@@ -147,13 +194,10 @@ class Details:
         median, p95 = np.quantile(degrees, [0.5, 0.95]).tolist()
         return {"pairs": len(hits), "mean": float(degrees.mean()), "median": median, "p95": p95}
 
-    def _confusion(self) -> list[dict[str, Any]]:
-        """The non-zero cells of the confusion matrix, at the best-F1 score threshold.
-
-        A class of None is the background.
-        """
+    @cached_property
+    def confusion(self) -> Confusion:
         matches, kept = self.matches, self.kept
-        verdicts, classes = matches.verdicts[0, :kept], matches.inputs.truth.labels.codes
+        verdicts = matches.verdicts[0, :kept]
         objects: Indices = np.where(verdicts == Verdict.TRUE_POSITIVE, matches.matched[:kept], -1)
         is_free = ~matches.ignored
         is_free[objects[objects >= 0]] = False
@@ -161,8 +205,13 @@ class Details:
         strays = select(strays, (strays.a < kept) & is_free[strays.b])
         strays = select(strays, take_free_pairs(strays, kept, len(is_free)))
         objects[strays.a], is_free[strays.b] = strays.b, False
+        return Confusion(objects, is_free)
 
-        counts = verdicts != Verdict.IGNORED
+    def _cells(self) -> list[dict[str, Any]]:
+        """The confusion matrix's cells that are not zero. A class of None stands for no match."""
+        matches, kept, (objects, is_free) = self.matches, self.kept, self.confusion
+        classes = matches.inputs.truth.labels.codes
+        counts = matches.verdicts[0, :kept] != Verdict.IGNORED
         truths = np.append(classes, -1)[objects[counts]].tolist()
         cells = Counter(zip(truths, matches.state.labels[:kept][counts].tolist(), strict=True))
         cells.update((code, -1) for code in classes[is_free].tolist())

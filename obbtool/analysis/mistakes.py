@@ -1,29 +1,35 @@
-"""Classify each false positive, and compute how much mAP each kind of mistake costs.
+"""Classify each false positive, and compute what each kind of mistake costs.
 
-As in TIDE (Bolya et al., 2020), a cost is the mAP gained by fixing that kind alone.
+As in TIDE (Bolya et al., 2020), a cost is the mAP gained by fixing that kind alone. Without scores
+it is the F1 gained.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from typing import Self
 
 import numpy as np
 
-from obbtool.arrays import Flags, Floats, Indices
+from obbtool.arrays import Floats, Indices
 from obbtool.backends import Pairs
 from obbtool.boxes.angles import in_range
 from obbtool.boxes.kinds import RBOX, Boxes
-from obbtool.evaluation.matching import UNMATCHED, Verdict
-from obbtool.evaluation.verdicts import Matches
+from obbtool.evaluation.matching import UNMATCHED, Verdict, Verdicts
+from obbtool.evaluation.metrics import Counts
+from obbtool.evaluation.state import CREDITS
+from obbtool.evaluation.verdicts import Matches, match_detections
 from obbtool.ops.ordering import argsort_descending, first_k_by_code
 from obbtool.ops.overlap.dense import aligned_overlaps
 from obbtool.ops.overlap.pairs import CodedBoxes, pairs_within, select
 
 MISTAKES = (
     *("wrong-class", "poor-location", "wrong-angle", "duplicate", "background", "missed"),
-    "wrong-text",
+    *("wrong-text", "capped"),
 )
-WRONG_CLASS, POOR_LOCATION, WRONG_ANGLE, DUPLICATE, BACKGROUND, MISSED, WRONG_TEXT = range(7)
+WRONG_CLASS, POOR_LOCATION, WRONG_ANGLE, DUPLICATE, BACKGROUND, MISSED, WRONG_TEXT, CAPPED = range(
+    8
+)
 NEAR_MISSES = (WRONG_CLASS, POOR_LOCATION, WRONG_ANGLE, WRONG_TEXT)
 """The false positives that explain why an object was not found."""
 NO_MISTAKE = -1
@@ -93,34 +99,87 @@ class Mistakes:
         rows = np.flatnonzero(np.isin(self.kinds, kinds) & (self.objects != UNMATCHED))
         return first_k_by_code(rows[~self.matches.is_found[self.objects[rows]]], self.objects, 1)
 
-    def missed(self) -> Flags:
-        """The objects that would stay unmatched even if the false positives were fixed."""
-        missed = ~self.matches.is_found & ~self.matches.ignored
-        missed[self.objects[self.claims(*NEAR_MISSES)]] = False
-        return missed
+    @property
+    def possible(self) -> list[int]:
+        """The kinds that this evaluation can have."""
+        rare = {WRONG_TEXT: self.matches.protocol.pair_filter, CAPPED: self.matches.capped.any()}
+        return [kind for kind in range(len(MISTAKES)) if rare.get(kind, True)]
+
+    @cached_property
+    def partners(self) -> Indices:
+        """The object that each detection matched or came nearest to, or UNMATCHED."""
+        return np.where(self.kinds == NO_MISTAKE, self.matches.matched, self.nearest)
+
+    @cached_property
+    def overlaps(self) -> Floats:
+        """Each detection's overlap with its partner, or 0."""
+        matches, rows = self.matches, np.flatnonzero(self.partners != UNMATCHED)
+        sides = matches.shapes[0][matches.ranking[rows]], matches.shapes[1][self.partners[rows]]
+        values, measure = np.zeros(len(self.partners)), matches.protocol.similarity.measure
+        values[rows] = aligned_overlaps(*sides, measure, matches.backend)
+        return values
+
+    @cached_property
+    def causes(self) -> Indices:
+        """Why each object was not found, or NO_MISTAKE. MISSED means that nothing came near."""
+        is_lost = ~self.matches.is_found & ~self.matches.ignored
+        causes, claims = np.where(is_lost, MISSED, NO_MISTAKE), self.claims(*NEAR_MISSES)
+        causes[self.objects[claims]] = self.kinds[claims]
+        causes[is_lost & self._uncapped.is_found] = CAPPED
+        return causes
+
+    @cached_property
+    def _uncapped(self) -> Matches:
+        matches = self.matches
+        if not matches.capped.any():
+            return matches
+        rules = matches.protocol.with_max_dets(-1).replace(table=None)
+        return match_detections(matches.inputs, rules, matches.backend)
 
     def count(self, kind: int) -> int:
-        return int(np.sum(self.missed() if kind == MISSED else self.kinds == kind))
+        """Of objects for MISSED and CAPPED, and otherwise of detections."""
+        return int(np.sum((self.causes if kind in (MISSED, CAPPED) else self.kinds) == kind))
 
     def cost(self, kind: int) -> float | None:
         matches = self.matches
-        if not (matches.inputs.scored and matches.averaged.any()):
+        if not matches.averaged.any():
             return None
         verdicts, labels, truths = (
             matches.verdicts[0].copy(),
             matches.state.labels.astype(np.int64),
             matches.state.objects,
         )
-        before = matches.aps(verdicts, truths)
         if kind == MISSED:
-            truths = truths - matches.count(self.missed())
+            truths = truths - matches.count(self.causes == MISSED)
+        elif kind == CAPPED:
+            verdicts = self._uncapped.verdicts[0]
         else:
             verdicts[self.kinds == kind] = Verdict.IGNORED
             fixed = self.claims(kind)
             verdicts[fixed] = Verdict.TRUE_POSITIVE
             labels[fixed] = matches.inputs.truth.labels.codes[self.objects[fixed]]
+        if not matches.inputs.scored:
+            return self._f1(verdicts, truths) - self._f1(matches.verdicts[0], matches.state.objects)
         after = np.nan_to_num(matches.aps(verdicts, truths, labels), nan=1)  # Nothing left to find.
-        return float(np.nan_to_num(after - before)[matches.averaged].mean())
+        return float(np.nan_to_num(after - self._aps)[matches.averaged].mean())
+
+    @cached_property
+    def _aps(self) -> Floats:
+        return self.matches.aps(self.matches.verdicts[0], self.matches.state.objects)
+
+    def _f1(self, verdicts: Verdicts, truths: Indices) -> float:
+        """Where a true positive earns only part of a credit, a fixed one earns it all."""
+        tp, fp = (
+            int(np.sum(verdicts == own)) for own in (Verdict.TRUE_POSITIVE, Verdict.FALSE_POSITIVE)
+        )
+        if not truths.any() and not fp:
+            return 1.0
+        credits = self.matches.state.tally.columns.get(CREDITS)
+        if credits is not None:
+            fixed = tp - np.sum(self.matches.verdicts[0] == Verdict.TRUE_POSITIVE)
+            credits = credits.sum(axis=1) + fixed
+        earned = None if credits is None else (float(credits[0]), float(credits[1]))
+        return Counts(truths=int(truths.sum()), detections=tp + fp, tp=tp, fp=fp, credits=earned).f1
 
 
 def _turned(boxes: Boxes, objects: Boxes, matches: Matches) -> Floats:

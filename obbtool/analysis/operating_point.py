@@ -1,4 +1,4 @@
-"""The score threshold that gives the best F1, with the precision and recall there."""
+"""The score threshold that gives the best F1, or that reaches a wanted precision or recall."""
 
 from typing import NamedTuple
 
@@ -43,15 +43,36 @@ class Cuts(NamedTuple):
             return dropped
         return _between(dropped, float(self.scores[kept - 1]), self.scores.dtype.type)
 
+    def point(self, cut: int, truths: int) -> OperatingPoint:
+        """The cut must keep a true positive."""
+        hits, kept = int(self.hits[cut]), int(self.kept[cut])
+        f1 = 2 * hits / (kept + truths)
+        return OperatingPoint(self.threshold(cut), hits / kept, hits / truths, f1)
+
 
 def best_f1(verdicts: Verdicts, scores: Floats, truths: int) -> OperatingPoint:
     cuts = Cuts.of(verdicts, scores)
     if not cuts.hits.any():
         return OperatingPoint(None, 0.0, 0.0, 0.0)
-    f1 = 2 * cuts.hits / (cuts.kept + truths)
-    best = int(f1.argmax())
-    hits, kept = int(cuts.hits[best]), int(cuts.kept[best])
-    return OperatingPoint(cuts.threshold(best), hits / kept, hits / truths, float(f1[best]))
+    return cuts.point(int((cuts.hits / (cuts.kept + truths)).argmax()), truths)
+
+
+def at_precision(
+    wanted: float, verdicts: Verdicts, scores: Floats, truths: int
+) -> OperatingPoint | None:
+    """The most recall with at least this precision. None if no threshold reaches it."""
+    cuts = Cuts.of(verdicts, scores)
+    hits = np.where(cuts.hits / cuts.kept.clip(1) >= wanted, cuts.hits, 0)
+    return cuts.point(int(hits.argmax()), truths) if hits.any() else None
+
+
+def at_recall(
+    wanted: float, verdicts: Verdicts, scores: Floats, truths: int
+) -> OperatingPoint | None:
+    """The most precision with at least this recall. None if no threshold reaches it."""
+    cuts = Cuts.of(verdicts, scores)
+    precisions = np.where(cuts.hits / max(truths, 1) >= wanted, cuts.hits / cuts.kept.clip(1), 0)
+    return cuts.point(int(precisions.argmax()), truths) if precisions.any() else None
 
 
 def best_overall_point(matches: Matches) -> tuple[OperatingPoint, int]:

@@ -6,6 +6,7 @@ import numpy as np
 from msgspec import UNSET
 
 from obbtool.analysis.mistakes import (
+    CAPPED,
     MISTAKES,
     NEAR_MISSES,
     NO_MISTAKE,
@@ -15,8 +16,6 @@ from obbtool.arrays import Indices, Values
 from obbtool.detections import Detections
 from obbtool.evaluation.inputs import Inputs
 from obbtool.evaluation.matching import UNMATCHED, Verdict
-from obbtool.evaluation.verdicts import Matches
-from obbtool.ops.overlap.dense import aligned_overlaps
 
 
 def verdict_table(mistakes: Mistakes) -> Detections:
@@ -27,8 +26,8 @@ def verdict_table(mistakes: Mistakes) -> Detections:
     words[matches.capped] = "capped"
     is_false = mistakes.kinds != NO_MISTAKE
     words[is_false] = np.array(MISTAKES, object)[mistakes.kinds[is_false]]
-    objects = np.where(is_false, mistakes.nearest, matches.matched)
-    ious = _overlaps(matches, objects)
+    objects = mistakes.partners
+    ious = np.where(objects == UNMATCHED, np.array(None), mistakes.overlaps)
 
     rank = np.argsort(matches.ranking)
     judged = {"verdict": words[rank], "iou": ious[rank], **_identity(inputs, objects[rank])}
@@ -40,6 +39,8 @@ def verdict_table(mistakes: Mistakes) -> Detections:
     )
     claims = mistakes.claims(*NEAR_MISSES)
     causes[objects[claims]], nearest_ious[objects[claims]] = words[claims], ious[claims]
+    is_capped = mistakes.causes == CAPPED
+    causes[is_capped], nearest_ious[is_capped] = MISTAKES[CAPPED], None
     explained = {
         "verdict": np.full(len(missed), "missed", object),
         "iou": nearest_ious[missed],
@@ -48,14 +49,6 @@ def verdict_table(mistakes: Mistakes) -> Detections:
     }
     not_found = replace(inputs.truth[missed], scores=None)
     return Detections.concatenate([_with(inputs.detections, judged), _with(not_found, explained)])
-
-
-def _overlaps(matches: Matches, objects: Indices) -> Values:
-    """Each detection's overlap with its entry in `objects`, or None if that is UNMATCHED."""
-    rows, values = np.flatnonzero(objects != UNMATCHED), np.full(len(objects), None)
-    sides = matches.shapes[0][matches.ranking[rows]], matches.shapes[1][objects[rows]]
-    values[rows] = aligned_overlaps(*sides, matches.protocol.similarity.measure, matches.backend)
-    return values
 
 
 def _identity(inputs: Inputs, objects: Indices) -> dict[str, Values]:

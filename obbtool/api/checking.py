@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from obbtool import progress
-from obbtool.analysis.audit import Audit, audit
-from obbtool.api.inputs import Source, TableLike, described
+from obbtool.analysis.audit import Audit, audit, with_positive_sides
+from obbtool.analysis.label_errors import Disagreements, suspects
+from obbtool.api.inputs import Source, TableLike, described_apart
 from obbtool.api.results import Result
+from obbtool.arguments import as_number
 from obbtool.backends import Backend, get_backend
-from obbtool.errors import ObbError, counted
+from obbtool.detections import Detections
+from obbtool.errors import ObbError, OptionError, counted, option, warn
+from obbtool.evaluation.inputs import Inputs
+from obbtool.joining.tables import JoinRules
 from obbtool.report.audit import audit_blocks
 from obbtool.report.model import Block
+
+CONFIDENT = 0.5
+_FOR_BOTH = ("angle", "classes", "image_size", "images", "precision", "recursive", "crs", "to_crs")
 
 
 class CheckResult(Result):
@@ -27,6 +36,16 @@ class CheckResult(Result):
         self._audit = found
         self.errors, self.warnings = found.count("error"), found.count("warning")
 
+    @property
+    def suspects(self) -> Detections:
+        """The detections behind the likely label errors, likeliest first.
+
+        Their `extras` are `verdict` (the kind of finding), `truth_label` and `description`.
+        """
+        if self._audit.disagreements is None:
+            raise needs_detections("suspects")
+        return self._audit.disagreements.table()
+
     def to_dict(self) -> dict[str, Any]:
         """Every finding and each class's figures, as `obbtool check --json` prints them."""
         return self._audit.to_dict()
@@ -35,18 +54,35 @@ class CheckResult(Result):
         return audit_blocks(self._audit, decimals)
 
 
-def check(boxes: TableLike, *, backend: str | Backend | None = None, **reading: Any) -> CheckResult:
+def needs_detections(keyword: str) -> OptionError:
+    return OptionError(f"{option(keyword)} needs detections. Pass {option('against')} with them.")
+
+
+def check(
+    boxes: TableLike,
+    *,
+    against: TableLike | None = None,
+    score_threshold: float | None = None,
+    backend: str | Backend | None = None,
+    **reading: Any,
+) -> CheckResult:
     """Look for faults in labels or detections, such as self-crossing or duplicated boxes.
 
     Parameters
     ----------
     boxes : Detections or path
         A path may hold what `read` refuses: negative sides, and angles too large for radians.
+    against : Detections or path, optional
+        A detector's results. Where it is confident and disagrees, a label is likely to be missing,
+        wrong or loose.
+    score_threshold : float, default 0.5
+        The detections above this are confident.
     backend : str, optional
         Where to compute: "cpu", "cuda", "mlu-stub" or "torch:DEVICE". The default is
         `$OBBTOOL_BACKEND`, or "cpu".
     **reading
         The keywords of `read`. With `image_size` or `images`, boxes outside their image are found.
+        With the prefix `against_`, each describes the detections alone.
 
     Returns
     -------
@@ -58,9 +94,38 @@ def check(boxes: TableLike, *, backend: str | Backend | None = None, **reading: 
     >>> [finding["kind"] for finding in result.to_dict()["findings"]]
     ['zero-area', 'duplicate']
     """
-    engine = get_backend(backend)
-    table = Source.of(boxes, described(reading).replace(is_lenient=True)).read()
+    if against is None and score_threshold is not None:
+        raise needs_detections("score_threshold")
+    floor = CONFIDENT if score_threshold is None else as_number(score_threshold, "score_threshold")
+    engine, (theirs, own) = get_backend(backend), described_apart(reading, _FOR_BOTH, "against_")
+    table = Source.of(boxes, own.replace(is_lenient=True)).read()
     if not (len(table) or table.images.table):
         raise ObbError("there is nothing to check, which is what a failed earlier stage sends.")
     with progress.stage(f"Checking {counted(len(table), 'box')}"):
-        return CheckResult(audit(table, engine))
+        found = audit(table, engine)
+    if against is None:
+        return CheckResult(found)
+
+    detections = Source.of(against, theirs.replace(classes=None)).read()
+    rules = JoinRules(theirs.classes or (), unlabelled="skip")
+    labels, confident = _joined(with_positive_sides(table), detections, rules, floor)
+    disagreements = Disagreements(labels, confident, suspects(labels, confident, engine))
+    return CheckResult(replace(found, disagreements=disagreements))
+
+
+def _joined(
+    labels: Detections, detections: Detections, rules: JoinRules, floor: float
+) -> tuple[Detections, Detections]:
+    """The labels, and the confident detections on their images."""
+    if not len(detections):
+        raise ObbError(
+            f"{option('against')} has no detections, which is what a failed earlier stage sends."
+        )
+    inputs = Inputs.of(labels, detections, rules)
+    confident = inputs.detections[inputs.detections.required_scores() > floor]
+    if not len(confident):
+        warn(
+            f"no detection scores above {floor:g}, so no label was doubted. Lower "
+            f"{option('score_threshold')}."
+        )
+    return inputs.truth, confident

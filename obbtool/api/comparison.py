@@ -1,30 +1,42 @@
-"""`compare`: whether one detector is really better than another."""
+"""`compare`: whether detectors are really better than the first of them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
-from typing import Any
+from pathlib import Path
+from string import ascii_uppercase
+from typing import TYPE_CHECKING, Any
 
 from obbtool.analysis.comparison import bootstrap
 from obbtool.api.diagnosis import diagnose
-from obbtool.api.inputs import TableLike
-from obbtool.api.results import Result
+from obbtool.api.inputs import Source, TableLike, title_of
+from obbtool.api.results import Explorable
 from obbtool.api.scoring import Scoring
 from obbtool.arguments import as_count
 from obbtool.backends import Backend
-from obbtool.evaluation.protocol import Protocol
+from obbtool.errors import OptionError, argument, counted
 from obbtool.evaluation.protocols import protocol_named
-from obbtool.files.source import FilePath
+from obbtool.evaluation.verdicts import Matches
+from obbtool.files.source import STDIN, FilePath, stem_of
 from obbtool.formats.shared.classes import ClassList
+from obbtool.report import runs
 from obbtool.report.experiments import comparison_blocks
+from obbtool.report.json import rounded
 from obbtool.report.model import Block
 
-MAX_RESAMPLES = 10**6
+if TYPE_CHECKING:
+    from obbtool.report.page.document import Page
+
+MAX_RESAMPLES, MAX_RUNS = 10**6, 100
 
 
-class Comparison(Result):
-    """What `compare` found. `save` writes .json.
+class Comparison(Explorable):
+    """What `compare` found.
+
+    `save` writes .json; the table of runs by classes as .md, .csv or .tex; or as .html, a page that
+    shows what one run found and another lost. `show` displays that page in a notebook.
 
     Attributes
     ----------
@@ -32,27 +44,48 @@ class Comparison(Result):
         B's mAP minus A's; or their F1, under icdar15 or without scores.
     interval : list of float, or None
         The two ends of its 95% interval.
+    runs : list of dict
+        For each run in order: its `name`, `map` and `classes`, and its `difference` from the first
+        with that one's `interval`.
     """
 
+    _suffixes = (".json", ".md", ".csv", ".tex", ".html")
     _settings = ("protocol",)
 
-    def __init__(self, document: dict[str, Any], protocol: Protocol) -> None:
-        self._document, self._protocol = document, protocol
+    def __init__(
+        self, document: dict[str, Any], matches: Sequence[Matches], sources: Mapping[str, str]
+    ) -> None:
+        self._document, self._matches, self._sources = document, matches, sources
+        self._rules = matches[0].protocol.description()
         self.difference, self.interval = document["difference"], document["interval"]
+        self.runs = deepcopy(document["runs"])
 
     def to_dict(self) -> dict[str, Any]:
-        """Both figures and their difference, by class too, as `obbtool compare --json` prints."""
+        """Each run's figures and differences, by class too, as `obbtool compare --json` prints."""
         return deepcopy(self._document)
 
     def _blocks(self, decimals: int | None) -> list[Block]:
-        return [*comparison_blocks(self._document, decimals), self._protocol.description()]
+        return [*comparison_blocks(self._document, decimals), self._rules]
+
+    def _encoded(self, suffix: str, decimals: int | None) -> bytes:
+        if suffix == ".csv":
+            return runs.as_csv(rounded(self._document, decimals, ()), self._rules)
+        if layout := {".md": runs.as_markdown, ".tex": runs.as_latex}.get(suffix):
+            return layout(self._document, self._rules, decimals)
+        return super()._encoded(suffix, decimals)
+
+    def _page(self, decimals: int | None) -> Page:
+        from obbtool.report.page.comparison import comparison_page
+
+        return comparison_page(self._document, self._matches, self._sources, decimals)
 
 
 def compare(
     truth: TableLike,
     a: TableLike,
     b: TableLike,
-    *,
+    *others: TableLike,
+    names: Sequence[str] | None = None,
     resamples: int = 1000,
     seed: int = 0,
     protocol: str = "dota",
@@ -69,14 +102,16 @@ def compare(
     backend: str | Backend | None = None,
     **reading: Any,
 ) -> Comparison:
-    """Tell whether detector B is really better than A, by a paired bootstrap over images.
+    """Tell whether detector B, and any others, are really better than A, by a paired bootstrap.
 
     Parameters
     ----------
     truth : Detections or path
         The ground truth.
-    a, b : Detections or path
-        The two detectors' results.
+    a, b, *others : Detections or path
+        The detectors' results.
+    names : list of str, optional
+        What to call them. By default the names of their files, or else A, B, C and so on.
     resamples : int, default 1000
         How often the images are drawn anew, with replacement.
     seed : int, default 0
@@ -105,10 +140,46 @@ def compare(
     scoring = Scoring(
         truth, rules, only_images, allow_empty, backend, reading | {"classes": classes}, area
     )
-    runs = scoring.matches(a), scoring.matches(b)
+    given = (a, b, *others)
+    names = _names_of(given) if names is None else list(map(str, names))
+    if len(given) > MAX_RUNS or len(set(names)) != len(names) or len(names) != len(given):
+        raise OptionError(
+            f"there are {counted(len(given), 'run')}. Give at most {MAX_RUNS}, and with "
+            f"{argument('names')} a different name for each."
+        )
+    matches = list(map(scoring.matches, given))
     suspicions = [
-        {"run": name.lower(), **suspicion}
-        for name, run in zip("AB", runs, strict=True)
-        for suspicion in diagnose(scoring, run.inputs, run.state, name)
+        {"run": _letter(number).lower(), **suspicion}
+        for number, run in enumerate(matches)
+        for suspicion in diagnose(scoring, run.inputs, run.state, _letter(number))
     ]
-    return Comparison(bootstrap(*runs, resamples, seed) | {"suspicions": suspicions}, rules)
+    sources = {
+        "Ground truth": title_of(truth),
+        **dict(zip(names, map(title_of, given), strict=True)),
+    }
+    found = bootstrap(matches, names, resamples, seed) | {"suspicions": suspicions}
+    return Comparison(found, matches, sources)
+
+
+def _letter(number: int) -> str:
+    """As a spreadsheet names its columns."""
+    return ("" if number < 26 else _letter(number // 26 - 1)) + ascii_uppercase[number % 26]
+
+
+def _names_of(given: Sequence[TableLike]) -> list[str]:
+    """The stems of their paths; or if two are the same, the parts in which the paths differ.
+
+    >>> _names_of(["runs/v8/val/labels", "runs/v11/val/labels"]), _names_of(["old.jsonl", "-"])
+    (['v8', 'v11'], ['old', 'B'])
+    """
+    paths = [next(iter(Source.of(own).paths), STDIN) for own in given]
+    parts = {path: Path(os.path.abspath(path)).parts for path in paths if path != STDIN}
+    common = set.intersection(*map(set, parts.values())) if parts else set()
+    for spelt in (
+        {path: own[-1] if os.path.isdir(path) else stem_of(own[-1]) for path, own in parts.items()},
+        {path: "/".join(part for part in own if part not in common) for path, own in parts.items()},
+    ):
+        names = [spelt.get(path) or _letter(number) for number, path in enumerate(paths)]
+        if len(set(names)) == len(names):
+            return names
+    return list(map(_letter, range(len(given))))

@@ -8,9 +8,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from obbtool.api.diagnosis import diagnose
-from obbtool.api.inputs import TableLike
-from obbtool.api.results import Result
+from obbtool.api.inputs import TableLike, title_of
+from obbtool.api.results import FIGURES, Explorable
 from obbtool.api.scoring import Scoring
+from obbtool.arguments import as_within
 from obbtool.arrays import Indices
 from obbtool.backends import Backend
 from obbtool.detections import Detections
@@ -30,16 +31,20 @@ from obbtool.report.model import Block
 if TYPE_CHECKING:
     from obbtool.analysis.details import Details
     from obbtool.analysis.mistakes import Mistakes
+    from obbtool.analysis.slices import Slicing
     from obbtool.cluster.tasks import Scheduler
+    from obbtool.report.page.document import Page
 
 ALL_PROTOCOLS = "all"
+_OF_THE_WHOLE = ("schema_version", "protocol", "suspicions")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Evaluation(Result, Metrics):
+class Evaluation(Explorable, Metrics):
     """The figures of one evaluation, with the verdicts and curves behind them.
 
-    `print` shows the table of `obbtool eval`. `save` writes .json, .csv, .md or .html.
+    `print` shows the table of `obbtool eval`. `save` writes .json, .csv, .md or .html, or the
+    precision-recall curves as .pdf, .svg or .png. `show` displays the HTML page in a notebook.
 
     Attributes
     ----------
@@ -66,16 +71,22 @@ class Evaluation(Result, Metrics):
         was warned with. An `Evaluator` looks for none.
     details : dict or None
         As in the metrics JSON, if they were asked for.
+    slices : dict of str to object
+        By the value of `by`: `map`, `classes`, and the same counts and ratios, on those images.
     """
 
     details: dict[str, Any] | None = None
+    slices: Mapping[str, Metrics] = field(default_factory=dict)
+    _slicing: Slicing | None = field(default=None, compare=False)
+    _goals: Mapping[str, float] = field(default_factory=dict)
+    _sources: Mapping[str, str] = field(default_factory=dict, compare=False)
     _state: EvaluationState = field(compare=False)
     _matches: Matches | None = field(default=None, compare=False)
     _gap: dict[str, Any] | None = None
     _gap_rules: Sequence[str] = ()
 
-    _suffixes: ClassVar[tuple[str, ...]] = (".json", ".csv", ".md", ".html")
-    _settings: ClassVar[tuple[str, ...]] = ("protocol", "score_threshold")
+    _suffixes: ClassVar[tuple[str, ...]] = (".json", ".csv", ".md", ".html", *FIGURES)
+    _settings: ClassVar[tuple[str, ...]] = ("protocol", "score_threshold", "wanted")
 
     @cached_property
     def verdicts(self) -> Detections:
@@ -96,7 +107,12 @@ class Evaluation(Result, Metrics):
     def to_dict(self) -> dict[str, Any]:
         """The metrics JSON, as `obbtool eval --json` prints it."""
         details = {"details": self.details} if self.details else {}
-        return Metrics.to_dict(self) | details | (self._gap or {})
+        slices = {
+            name: {key: own for key, own in metrics.to_dict().items() if key not in _OF_THE_WHOLE}
+            for name, metrics in self.slices.items()
+        }
+        sliced = {"sliced_by": self._slicing.key, "slices": slices} if self._slicing else {}
+        return Metrics.to_dict(self) | sliced | details | (self._gap or {})
 
     def __repr__(self) -> str:
         f1 = "" if self.protocol.expects_scores else f", f1={self.f1}"
@@ -115,13 +131,14 @@ class Evaluation(Result, Metrics):
 
     @cached_property
     def _analysis(self) -> tuple[Details, dict[str, Any]]:
-        from obbtool.analysis.details import Details
+        from obbtool.analysis.details import Details, Goals
 
         details = Details.of(self._mistakes)
-        return details, details.to_dict()
+        return details, details.to_dict(Goals(**self._goals))
 
     def _report(self, decimals: int | None, details: dict[str, Any] | None) -> Report:
-        return Report(self, decimals, details, self._gap, self._gap_rules)
+        key = self._slicing.key if self._slicing else ""
+        return Report(self, decimals, details, self._gap, self._gap_rules, key, self.slices)
 
     def _blocks(self, decimals: int | None) -> list[Block]:
         return self._report(decimals, self.details).blocks()
@@ -133,11 +150,19 @@ class Evaluation(Result, Metrics):
             return as_csv(self.to_dict(), self._report(decimals, None))
         if suffix == ".md":
             return as_markdown(self._report(decimals, self._analysis[1] if self._matches else None))
-        if suffix == ".html":
-            from obbtool.report.page import as_page
+        if suffix in FIGURES:
+            from obbtool.report.figure import as_figure
 
-            return as_page(self._report(decimals, self._analysis[1]), self._analysis[0])
+            return as_figure(self, self.curves, suffix, decimals)
         return super()._encoded(suffix, decimals)
+
+    def _page(self, decimals: int | None) -> Page:
+        from obbtool.report.page.evaluation import evaluation_page
+
+        details, figures = self._analysis
+        return evaluation_page(
+            self._report(decimals, figures), details, self._slicing, self._sources
+        )
 
 
 def evaluation_of(state: EvaluationState) -> Evaluation:
@@ -162,6 +187,9 @@ def evaluate(
     across_images: bool = False,
     allow_empty: bool = False,
     details: bool = False,
+    at_precision: float | None = None,
+    at_recall: float | None = None,
+    by: FilePath | Mapping[Any, Any] | None = None,
     scheduler: str | Scheduler | None = None,
     backend: str | Backend | None = None,
     **reading: Any,
@@ -201,7 +229,13 @@ def evaluate(
     allow_empty : bool, default False
         Accept a side without boxes.
     details : bool, default False
-        Also work out what each kind of mistake costs, the best F1, and AP by size and angle.
+        Also work out what each kind of mistake costs, the best F1, calibration, and AP by size and
+        angle.
+    at_precision, at_recall : float, default 0.9
+        The details give the score thresholds that reach these. Either one asks for the details.
+    by : str or mapping, optional
+        Also score each slice of the images: by a field of the ground truth, by a column of a CSV
+        file of images as in "images.csv:weather", or by a mapping from images to values.
     scheduler : str, optional
         The address of a Dask scheduler, or "local". Each file of `detections` is then a shard.
     backend : str, optional
@@ -226,7 +260,9 @@ def evaluate(
     >>> result.verdicts.extras["verdict"].tolist()
     ['hit', 'missed']
     """
-    is_all = protocol == ALL_PROTOCOLS
+    wanted = {"precision": at_precision, "recall": at_recall}
+    goals = {k: as_within(own, f"at_{k}", 0, 1) for k, own in wanted.items() if own is not None}
+    is_all, details = protocol == ALL_PROTOCOLS, details or bool(goals)
     if is_all and not (iou is None and ap is None and mode == "iou"):
         raise OptionError(
             f"{option('protocol', 'all')} uses each one's own measure and AP rule, at the ten "
@@ -246,20 +282,32 @@ def evaluate(
         across_images,
     )
     if scheduler:
-        if details or is_all:
-            raise needs_one_machine(
-                option("details", True) if details else option("protocol", "all")
-            )
-        if area is not None or across_images:
-            raise needs_one_machine(
-                option("across_images", True) if across_images else option("area")
-            )
+        local = {
+            option("details", True): details,
+            option("protocol", "all"): is_all,
+            option("across_images", True): across_images,
+            option("area"): area is not None,
+            option("by"): by is not None,
+        }
+        if needy := [name for name, is_given in local.items() if is_given]:
+            raise needs_one_machine(needy[0])
         state, part = _on_cluster(scheduler, detections, scoring, backend)
         return replace(evaluation_of(state), suspicions=diagnose(scoring, part, state))
 
     matches = scoring.matches(detections)
     suspicions = diagnose(scoring, matches.inputs, matches.state)
-    result = replace(evaluation_of(matches.state), suspicions=suspicions, _matches=matches)
+    result = replace(
+        evaluation_of(matches.state),
+        suspicions=suspicions,
+        _matches=matches,
+        _goals=goals,
+        _sources={"Ground truth": title_of(truth), "Detections": title_of(detections)},
+    )
+    if by is not None:
+        from obbtool.analysis.slices import Slicing
+
+        slicing = Slicing.of(by, matches.inputs.truth)
+        result = replace(result, slices=slicing.metrics(matches), _slicing=slicing)
     if is_all:
         from obbtool.analysis.protocol_gap import protocol_gap
 

@@ -72,6 +72,13 @@ def is_table_like(value: object) -> TypeGuard[TableLike]:
     )
 
 
+def title_of(value: TableLike) -> str:
+    """What a report calls an input: its paths as they were given."""
+    paths = [InputFile(path).name for path in Source.of(value).paths]
+    more = f" and {len(paths) - 3:,} more" if len(paths) > 3 else ""
+    return ", ".join(paths[:3]) + more or "a table"
+
+
 def as_table(value: TableLike, box: str | None = None) -> Detections:
     """For a function that has no keywords for reading, except perhaps a file's kind of box."""
     with keywords_belong_to_read():
@@ -95,19 +102,19 @@ def described(reading: Mapping[str, Any]) -> ReadOptions:
 
 
 def described_apart(
-    reading: Mapping[str, Any], shared: Collection[str]
+    reading: Mapping[str, Any], shared: Collection[str], prefix: str = "truth_"
 ) -> tuple[ReadOptions, ReadOptions]:
-    """The same for two inputs. The first has the `shared` keywords, and those that begin truth_.
+    """The same for two inputs. The first has the `shared` keywords, and those with the prefix.
 
     A shared `split` is for the second input only if that is a data set too.
     """
-    own, other = split_keywords(reading, [f"truth_{key}" for key in READ_KEYWORDS], READ_KEYWORDS)
+    own, other = split_keywords(reading, [prefix + key for key in READ_KEYWORDS], READ_KEYWORDS)
     first = {key: value for key, value in other.items() if key in shared}
-    first |= {key.removeprefix("truth_"): value for key, value in own.items() if value is not None}
+    first |= {key.removeprefix(prefix): value for key, value in own.items() if value is not None}
     second = read_options(**other)
-    if "split" in shared and own.get("truth_split") is None:
+    if "split" in shared and own.get(f"{prefix}split") is None:
         second = second.replace(split=None, default_split=second.split)
-    return read_options("truth_", **first), second
+    return read_options(prefix, **first), second
 
 
 READ_KEYWORDS = (

@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar
+import sys
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from obbtool.errors import OptionError
 from obbtool.files.guard import allow_editing
-from obbtool.files.sink import check_target, format_suffix, is_stream, write_file
+from obbtool.files.sink import check_target, format_suffix, is_folder, is_stream, write_file
 from obbtool.files.source import FilePath
 from obbtool.report.json import as_json
 from obbtool.report.model import Block
 from obbtool.report.text import blocks_as_text
+
+if TYPE_CHECKING:
+    from obbtool.report.notebook import Frame
+    from obbtool.report.page.document import Page
+
+FOLDER = "/"
+"""Stands for the extension of a path that names a folder."""
+FIGURES = (".pdf", ".svg", ".png")
 
 
 class Result:
@@ -57,11 +66,67 @@ class Result:
         return as_json(self.to_dict(), decimals, self._settings)
 
 
+class Explorable(Result):
+    """A result with an HTML page, on which every figure leads to the boxes behind it."""
+
+    def save(self, path: FilePath, *, decimals: int | None = None) -> None:
+        """Write the file that the command's `-o` writes, whole or not at all.
+
+        Parameters
+        ----------
+        path : path
+            Its extension chooses the kind of file. A further .gz compresses it. A folder, such as
+            "report/", gets the HTML page with every picture beside it.
+        decimals : int, optional
+            Round the figures to this many decimals.
+        """
+        if suffix_for(type(self), path) != FOLDER:
+            super().save(path, decimals=decimals)
+            return
+        check_target(path)
+        self._page(decimals).write_folder(path)
+
+    def show(self, *, height: int = 800) -> Frame | None:
+        """Display the HTML page in a notebook.
+
+        Parameters
+        ----------
+        height : int, default 800
+            That of its frame, in pixels.
+
+        Returns
+        -------
+        None, or outside IPython an object with `_repr_html_`, which marimo and others display.
+        """
+        from obbtool.report.notebook import Frame
+
+        frame = Frame(self._page(None).as_text(), int(height))
+        if "IPython" not in sys.modules or not sys.modules["IPython"].get_ipython():
+            return frame
+        sys.modules["IPython.display"].display(frame)
+        return None
+
+    def _encoded(self, suffix: str, decimals: int | None) -> bytes:
+        if suffix == ".html":
+            return self._page(decimals).as_text().encode()
+        return super()._encoded(suffix, decimals)
+
+    def _page(self, decimals: int | None) -> Page:
+        raise NotImplementedError
+
+
 def suffix_for(kind: type[Result], path: FilePath) -> str:
     """The kind of file that a path asks for. A command finds out before it does the work."""
+    if issubclass(kind, Explorable) and is_folder(path):
+        return FOLDER
     suffix = kind._suffixes[0] if is_stream(path) else format_suffix(path)
     if suffix not in kind._suffixes:
-        raise OptionError(f"{path}: the name must end with {' or '.join(kind._suffixes)}.")
+        *others, last = [
+            *kind._suffixes,
+            *(["/ for a folder"] if issubclass(kind, Explorable) else []),
+        ]
+        endings = f"{', '.join(others)} or {last}" if others else last
+        raise OptionError(f"{path}: the name must end with {endings}.")
     return suffix
 
 
@@ -95,7 +160,10 @@ class ConfigResult(Result):
 
 def check_can_hold(kind: type[Result], path: FilePath) -> None:
     """Refuse a path that a result of this kind could not be saved to."""
-    suffix_for(kind, path)
+    if suffix_for(kind, path) in FIGURES:
+        from obbtool.report.figure import check_can_plot
+
+        check_can_plot()
     if issubclass(kind, ConfigResult):
         from obbtool.report.config import check_no_section_is_lost
 

@@ -18,7 +18,7 @@ RESAMPLES_AT_ONCE = _core.RESAMPLES_AT_ONCE
 reuse_freed_memory = _core.reuse_freed_memory
 
 Weights = NDArray[np.int32]
-"""[images, RESAMPLES_AT_ONCE]: how often each image was drawn."""
+"""[blocks, images, RESAMPLES_AT_ONCE]: how often each image was drawn."""
 
 
 def checked(boxes: Boxes, name: str, leading: Sequence[int] = ()) -> Boxes:
@@ -113,9 +113,10 @@ def precision_at_hits(images: Indices, is_hit: Flags, weights: Weights, width: i
 
     The detections must be sorted by descending score.
     """
-    out = np.empty((RESAMPLES_AT_ONCE, width))
-    _core.precision_at_hits(images, is_hit, weights, out)
-    return out
+    out = np.empty((len(weights), RESAMPLES_AT_ONCE, width))
+    for block, own in zip(weights, out, strict=True):
+        _core.precision_at_hits(images, is_hit, block, own)
+    return out.reshape(-1, width)
 
 
 class Scan(NamedTuple):

@@ -14,7 +14,7 @@ from obbtool import __version__
 from obbtool.files.signals import STOPS
 
 _GROUPS = {
-    "Evaluate": {"eval": "evaluate", "compare": "compare", "tune": "tune"},
+    "Evaluate": {"eval": "evaluate", "compare": "compare", "diff": "diff", "tune": "tune"},
     "Post-process detections": {"merge": "merge", "nms": "nms", "decode": "decode"},
     "Prepare data": {
         "convert": "convert",
@@ -22,7 +22,7 @@ _GROUPS = {
         "check": "check",
         "anchors": "anchors",
     },
-    "Utilities": {"iou": "iou", "round": "rounding", "backends": "backends"},
+    "Utilities": {"draw": "draw", "iou": "iou", "round": "rounding", "backends": "backends"},
 }
 """By purpose and commonest first: each command, and its module in `commands`."""
 _MODULES = {name: module for group in _GROUPS.values() for name, module in group.items()}

@@ -1,7 +1,8 @@
 """From an annotated function to a click command, with a config file and grouped help."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from inspect import get_annotations
 from typing import Any, get_args
 
@@ -19,11 +20,23 @@ from obbtool.files.source import STDIN
 _MAIN, _GENERAL = "Options", "General"
 
 
-class GateFailed(click.exceptions.Exit):
-    """The command did its work, and what it found is a failure."""
+@contextmanager
+def gate(passes: bool) -> Iterator[None]:
+    """Print within this, and then exit with 3 unless what the command found passes."""
+    try:
+        yield
+    except BrokenPipeError:  # A closed pipe must not open the gate.
+        if passes:
+            raise
+    if not passes:
+        raise click.exceptions.Exit(3)
 
-    def __init__(self) -> None:
-        super().__init__(3)
+
+def allow_large_pictures() -> None:
+    """Aerial scenes pass Pillow's own limit, which only a process of our own may raise."""
+    from PIL import Image
+
+    Image.MAX_IMAGE_PIXELS = 10**9 // 2  # Pillow warns at this, and refuses twice as many.
 
 
 class _Option(config.Option):

@@ -1,14 +1,42 @@
-"""The size of a picture as it is shown, from its header. EXIF may give it a quarter turn."""
+"""Opening a picture, and its size as it is shown, from its header. EXIF may give it a turn."""
 
 import os
 import re
 import struct
 import warnings
-from contextlib import suppress
-from typing import IO
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, TYPE_CHECKING
+
+from obbtool.errors import ObbError, worded
+
+if TYPE_CHECKING:
+    from PIL.Image import Image as Picture
 
 _ORIENTATION, _QUARTER_TURNS = 274, (5, 6, 7, 8)
 _TAIL_BYTES = 1 << 17
+
+
+@contextmanager
+def opened_picture(path: Path) -> "Iterator[Picture]":
+    """Pillow decodes on first use, so its errors within the block are explained too."""
+    from PIL import Image
+
+    try:
+        with Image.open(path) as picture:
+            yield picture
+    except Image.DecompressionBombError:
+        otherwise = worded(command_line="", python=" Or raise PIL.Image.MAX_IMAGE_PIXELS.")
+        raise ObbError(
+            f"{path}: this picture is too large to decode whole. Make it a TIFF, which is read in "
+            f"windows, as with `gdal_translate -co TILED=YES`.{otherwise}"
+        ) from None
+    except ObbError:
+        raise
+    except (OSError, SyntaxError, ValueError) as error:
+        cause = str(error).partition(" '")[0]
+        raise ObbError(f"{path}: this picture cannot be read ({cause}). Replace it.") from None
 
 
 def picture_size(stream: IO[bytes]) -> tuple[int, int] | None:

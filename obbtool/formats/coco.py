@@ -136,8 +136,16 @@ def read(file: InputFile, options: ReadOptions, numbering: str = "coco") -> Iter
         table,
         labels=table.labels.listing(classes.values()),
         class_table=known,
-        image_table=table.image_table.replace(has_coco_ids=bool(images) and not is_list),
+        image_table=table.image_table.replace(
+            has_coco_ids=bool(images) and not is_list,
+            fields=dict(zip(names, _pages(given), strict=True)),
+        ),
     )
+
+
+def _pages(given: dict[str, Any]) -> list[dict[str, Any]]:
+    images = given.get("images", [])
+    return images if isinstance(images, list) else [images]
 
 
 def _classes(coco: _Document) -> list[_Category]:

@@ -17,6 +17,7 @@ from obbtool.files.source import InputFile
 from obbtool.formats.base import Format, ReadOptions, batches
 from obbtool.formats.shared import text_lines
 from obbtool.formats.shared.dropped import warn_of_lost_columns
+from obbtool.image_table import NO_IMAGE_FACTS, ImageTable
 from obbtool.names import Name, Names, index_or_name
 
 _LAYOUT = text_lines.Layout(
@@ -25,6 +26,7 @@ _LAYOUT = text_lines.Layout(
     word_first=False,
     headers=("imagesource:", "gsd:", "acquisition dates:"),
 )
+_HEADER = re.compile(r"^(imagesource|gsd):(.*?)\r?$", re.MULTILINE)
 _CUT_BY_COMMA = re.compile(r" \d[,;]")
 _DIFFICULTY = {0: UNSET, 1: True}
 """Other levels stay numbers: 2 marks an object that a tile's edge has cut."""
@@ -58,7 +60,13 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
         labels=Names.of(labels)[tails.codes],
         origins=origins,
         difficulty=np.array(levels, object)[tails.codes] if any(levels) else None,
+        image_table=_header(file),
     )
+
+
+def _header(file: InputFile) -> ImageTable:
+    lines = _HEADER.findall(file.head[:256].decode(errors="replace"))
+    return ImageTable(fields={file.stem: dict(lines)}) if lines else NO_IMAGE_FACTS
 
 
 def _check_last_line(tails: Names, place: str) -> None:

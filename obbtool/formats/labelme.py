@@ -1,16 +1,22 @@
 """LabelMe and X-AnyLabeling: a JSON file for each image. Rotated shapes give their corners."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
-from obbtool.boxes.kinds import KINDS
+from obbtool.boxes.kinds import HBOX, KINDS
 from obbtool.detections import Detections
+from obbtool.errors import option, warn
 from obbtool.files.json import beyond, document, first_object, typed
 from obbtool.files.source import InputFile
 from obbtool.formats.base import Format, ReadOptions
-from obbtool.formats.shared.builder import TableBuilder
+from obbtool.formats.shared import records, text_lines
+from obbtool.formats.shared.builder import TableBuilder, paired
+from obbtool.formats.shared.dropped import warn_of_lost_columns
+from obbtool.names import Names
 
 _OUTLINES = ("polygon", "rectangle", "rotation", "quadrilateral", "oriented_rectangle", None)
 
@@ -62,4 +68,61 @@ def recognises(file: InputFile) -> bool:
     return "shapes" in keys and keys.isdisjoint(KINDS)
 
 
-FORMAT = Format(recognises=recognises, read=read)
+def split(detections: Detections) -> dict[str, Detections]:
+    text_lines.require_names(detections, detections.images, "image", "LabelMe")
+    text_lines.require_names(detections, detections.labels, "label", "LabelMe")
+    if not detections.image_table.files.keys() >= set(detections.images.table):
+        warn(
+            "LabelMe's files name their pictures, which are taken to be .png. If they are not, "
+            f"pass {option('images')} with their folder."
+        )
+    files = text_lines.one_file_each(detections, detections.images, "{}.json")
+    # Even a file without boxes must know its image.
+    names = {f"{name}.json": name for name in detections.images.table}
+    return {
+        file: replace(own, images=Names.repeated(names[file], len(own)))
+        for file, own in files.items()
+    }
+
+
+def encode(detections: Detections) -> Iterator[bytes]:
+    name, known = next(iter(detections.images.table), None), detections.image_table
+    width, height = map(round, known.sizes[name]) if name in known.sizes else (None, None)
+    page: dict[str, Any] = {
+        "version": "5.0.1",
+        "flags": {},
+        "shapes": list(map(_shape, records.batch(detections))),
+        "imagePath": known.files.get(name, f"{name}.png"),
+        "imageData": None,
+        "imageHeight": height,
+        "imageWidth": width,
+    }
+    yield msgspec.json.format(msgspec.json.encode(page), indent=2) + b"\n"
+
+
+def _shape(record: records.Record) -> dict[str, Any]:
+    kind = next(key for key in KINDS if key in record)
+    return {
+        "label": str(record["label"]),
+        "points": paired(record[kind]),
+        "shape_type": "rectangle" if kind == HBOX.name else "polygon",
+        "group_id": record.get("group_id"),
+        "description": record.get("description", ""),
+        "flags": {},
+        **({"score": record["score"]} if "score" in record else {}),
+        **({"difficult": True} if record.get("difficult") else {}),
+    }
+
+
+FORMAT = Format(
+    recognises=recognises,
+    read=read,
+    encode=encode,
+    shapes=lambda table: table.geometry.map(
+        lambda _, own: own if own.kind is HBOX else own.as_corners()
+    ),
+    split=split,
+    warn_of_losses=lambda table: warn_of_lost_columns(
+        table, "LabelMe", ["image", "score", "difficult", "description", "group_id"]
+    ),
+)

@@ -31,7 +31,7 @@ FORMATS = {
     "gpkg": Entry("ogr", ".gpkg", (b"SQLite format 3",)),
     "shapefile": Entry("ogr:SHAPEFILE", ".shp", (b"\0\0\x27\x0a",)),
     "flatgeobuf": Entry("ogr:FLATGEOBUF", ".fgb", (b"fgb",)),
-    "labelme": Entry("labelme", ".json", _JSON, is_written=False),
+    "labelme": Entry("labelme", ".json", _JSON),
     "labelstudio": Entry("labelstudio", ".json", _JSON, is_written=False),
     "mmocr": Entry("mmocr", ".json", _JSON, is_written=False),
     "ultralytics": Entry("ultralytics", ".json", _JSON, is_written=False),

@@ -1,5 +1,6 @@
 """Pictures through rasterio: where they lie on a map, and their pixels a window at a time."""
 
+import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -78,13 +79,18 @@ def georeference(path: Path) -> Georeference | None:
         return Georeference(Affine(*raster.transform[:6]), crs, (raster.width, raster.height))
 
 
-def thumbnail(path: Path, side: int) -> Any:
-    """[height, width, 1 or 3], within this many pixels a side."""
-    with without_remarks(), opened(path, for_pixels=True) as raster:
-        scale = min(side / max(raster.shape), 1)
-        shape = [max(round(length * scale), 1) for length in raster.shape]
-        bands = [1, 2, 3] if raster.count >= 3 else [1]
-        pixels = np.moveaxis(raster.read(bands, out_shape=(len(bands), *shape)), 0, -1)
+def pixels(
+    path: Path, side: float = math.inf, window: tuple[int, int, int, int] | None = None
+) -> Any:
+    """[height, width, 1 or 3] of a window or of all, reduced to within this many pixels a side."""
+    with opened(path, for_pixels=True) as raster:
+        left, top, right, bottom = window or (0, 0, raster.width, raster.height)
+        lengths = bottom - top, right - left
+        shape = [max(round(own * min(side / max(lengths), 1)), 1) for own in lengths]
+        bands, ranges = [1, 2, 3] if raster.count >= 3 else [1], ((top, bottom), (left, right))
+        values = np.moveaxis(
+            raster.read(bands, out_shape=(len(bands), *shape), window=ranges), 0, -1
+        )
         if raster.colorinterp[0].name != "palette":
-            return pixels
-        return np.array([own[:3] for own in raster.colormap(1).values()], np.uint8)[pixels[..., 0]]
+            return values
+        return np.array([own[:3] for own in raster.colormap(1).values()], np.uint8)[values[..., 0]]

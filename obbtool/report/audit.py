@@ -1,6 +1,5 @@
 """An audit as a report: per-class statistics, then the findings."""
 
-from itertools import groupby
 from typing import Any
 
 from obbtool.analysis.audit import ANGLE_STEP, FINDING_KINDS, Audit
@@ -36,11 +35,10 @@ def audit_blocks(audit: Audit, decimals: int | None) -> list[Block]:
         if audit.units
         else "Angles are those of the long side.",
     ]
-    for kind, group in groupby(audit.findings, lambda finding: finding.kind):
-        findings = list(group)
-        lines += ["", f"{FINDING_KINDS[kind][0]}: {kind} ({len(findings):,})"]
-        entries = map(audit.describe, findings[:_SHOWN])
-        lines += [f"  {entry['place']}: {entry['message']}" for entry in entries]
+    for kind, (severity, _) in FINDING_KINDS.items():
+        if findings := [entry for entry in audit.entries if entry["kind"] == kind]:
+            lines += ["", f"{severity}: {kind} ({len(findings):,})"]
+            lines += [f"  {entry['place']}: {entry['message']}" for entry in findings[:_SHOWN]]
         if len(findings) > _SHOWN:
             everything = worded(command_line="--json", python="to_dict()")
             lines.append(f"  and {len(findings) - _SHOWN:,} more; {everything} lists all")

@@ -3,12 +3,16 @@
 from typing import Any
 
 from obbtool.errors import counted
+from obbtool.report import runs
 from obbtool.report.model import Block, Section, figure, signed
 
-_FEW_IMAGES, _FEW_RESAMPLES, _BAR = 30, 40, 20
+_BAR = 20
 
 
 def comparison_blocks(found: dict[str, Any], decimals: int | None) -> list[Block]:
+    if len(found["runs"]) > 2:
+        return [runs.classes_by_runs(found, decimals), *runs.verdicts(found)]
+
     def row(name: str, entry: dict[str, Any]) -> list[str]:
         interval = " to ".join(signed(end, decimals) for end in entry["interval"] or ()) or "-"
         sides = (figure(entry[key], decimals) for key in "ab")
@@ -28,13 +32,8 @@ def comparison_blocks(found: dict[str, Any], decimals: int | None) -> list[Block
         sections.append(
             Section("The images that changed most", ["image", "A", "B"], changed, None, remark)
         )
-    low, high = found["interval"] or (0, 0)
-    if found["images"] < 2 or found["resamples"] < _FEW_RESAMPLES:
-        low = high = 0
-    verdict = "B is better" if low > 0 else "B is worse" if high < 0 else "B cannot be told from A"
-    basis = f"{counted(found['resamples'], 'resample')} of {counted(found['images'], 'image')}"
-    caution = " With so few images, the interval is likely too narrow."
-    return [*sections, f"{verdict}, by {basis}.{caution if found['images'] < _FEW_IMAGES else ''}"]
+    verdict = runs.verdict(found, found, "B", "A")
+    return [*sections, f"{verdict}, by {runs.basis(found)}.{runs.caution(found)}"]
 
 
 def tuning_blocks(found: dict[str, Any], decimals: int | None) -> list[Block]:

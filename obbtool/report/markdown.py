@@ -1,26 +1,14 @@
-"""An evaluation as Markdown."""
+"""Tables, and a whole evaluation, as Markdown."""
 
 import re
 
 from obbtool.errors import printable
-from obbtool.report.benchmarks import benchmark_tables
 from obbtool.report.metrics import Report, by_class, headlines
-from obbtool.report.model import Section
+from obbtool.report.model import Best, Section
 
 
 def as_markdown(report: Report) -> bytes:
     """For a pull request: the headline and the classes, with the rest folded away."""
-
-    def laid_out(section: Section) -> str:
-        def line(cells: list[str]) -> str:
-            return f"| {' | '.join(map(_literal, cells))} |"
-
-        rows = [*section.rows, *([section.total] if section.total else [])]
-        rule = "|---|" + "--:|" * (len(section.header) - 1)
-        return "\n".join(
-            [line(section.header), rule, *map(line, rows), "", section.remark]
-        ).rstrip()
-
     first, *others = headlines(report.metrics, report.decimals)
     parts = [
         f"## {first}",
@@ -29,14 +17,24 @@ def as_markdown(report: Report) -> bytes:
         report.metrics.protocol.description(),
         *report.summary(),
     ]
-    parts.append(laid_out(by_class(report.metrics, report.decimals)))
-    for section in benchmark_tables(report.metrics, report.decimals):
-        parts += [f"### {section.title}", laid_out(section)]
+    parts.append(as_table(by_class(report.metrics, report.decimals)))
+    for section in report.tables():
+        parts += [f"### {_literal(section.title)}", as_table(section)]
     for section in report.further():
         parts.append(
-            f"<details><summary>{section.title}</summary>\n\n{laid_out(section)}\n\n</details>"
+            f"<details><summary>{_literal(section.title)}</summary>\n\n{as_table(section)}\n\n</details>"
         )
     return "\n\n".join([*parts, *report.gap_rules]).encode() + b"\n"
+
+
+def as_table(section: Section) -> str:
+    def line(cells: list[str]) -> str:
+        texts = (f"**{_literal(c)}**" if isinstance(c, Best) else _literal(c) for c in cells)
+        return f"| {' | '.join(texts)} |"
+
+    rows = [*section.rows, *([section.total] if section.total else [])]
+    rule = "|---|" + "--:|" * (len(section.header) - 1)
+    return "\n".join([line(section.header), rule, *map(line, rows), "", section.remark]).rstrip()
 
 
 def _literal(text: str) -> str:

@@ -1,11 +1,32 @@
 """What a report says, before the terminal, Markdown or HTML lays it out. Every cell is text."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from obbtool.ops.rounding import round_to_write
+
+View = Mapping[str, str]
+"""Which boxes the explorer lists, as in its URL's fragment.
+
+One without `show` keeps the verdicts and the score threshold that the reader has chosen.
+"""
+
+
+class Link(str):
+    """A cell that the page turns into a way to the boxes behind it. Elsewhere it is plain text."""
+
+    view: View
+
+    def __new__(cls, text: str, view: View) -> Self:
+        link = super().__new__(cls, text)
+        link.view = view
+        return link
+
+
+class Best(str):
+    """A figure that no other run's beats."""
 
 
 class Section(NamedTuple):

@@ -27,3 +27,19 @@ def _table(section: Section) -> str:
 
 def _tag(name: str, text: str) -> str:
     return f"<{name}>{escape(printable(text))}</{name}>"
+
+
+class Frame:
+    """A whole page, kept apart from the notebook's own styles and scripts."""
+
+    def __init__(self, page: str, height: int) -> None:
+        self._page, self._height = page, height
+
+    def _repr_html_(self) -> str:
+        return (
+            f'<iframe title="obbtool report" sandbox="allow-scripts" srcdoc="{escape(self._page)}" '
+            f'style="width: 100%; height: {self._height}px; border: 0"></iframe>'
+        )
+
+    def __repr__(self) -> str:
+        return '<A report. Outside a notebook, call save("report.html") and open that file.>'

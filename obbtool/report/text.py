@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from obbtool.errors import printable
-from obbtool.report.model import Block
+from obbtool.report.model import Best, Block
 
 
 def blocks_as_text(blocks: Iterable[Block]) -> str:
@@ -33,7 +33,7 @@ def table(header: Sequence[str], *groups: Iterable[Sequence[str]]) -> str:
     """
     from rich.cells import cell_len
 
-    blocks = [[list(map(printable, row)) for row in rows] for rows in ([header], *groups)]
+    blocks = [[list(map(_shown, row)) for row in rows] for rows in ([header], *groups)]
     columns = zip(*(row for block in blocks for row in block), strict=True)
     widths = [max(map(cell_len, column)) for column in columns]
 
@@ -44,3 +44,7 @@ def table(header: Sequence[str], *groups: Iterable[Sequence[str]]) -> str:
 
     rule = "-" * (sum(widths) + 2 * (len(widths) - 1))
     return f"\n{rule}\n".join("\n".join(map(line, block)) for block in blocks if block)
+
+
+def _shown(cell: str) -> str:
+    return f"*{cell}" if isinstance(cell, Best) else printable(cell)

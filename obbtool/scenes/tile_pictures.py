@@ -1,27 +1,24 @@
 """Cutting pictures into tiles on all cores: by Pillow if that loses nothing, else by GDAL."""
 
 import threading
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import groupby
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from obbtool import progress
-from obbtool.errors import ObbError, option, worded
-from obbtool.files.pictures import picture_size
+from obbtool.errors import ObbError, option
+from obbtool.files.pictures import opened_picture, picture_size
 from obbtool.geo import rasters
 from obbtool.geo.libraries import library
 from obbtool.geo.systems import system_beside
+from obbtool.scenes.picture_pool import in_parallel
 from obbtool.scenes.windows import Window
 
-T = TypeVar("T")
 Task = tuple[Window, Path]
 """A window, and the path of its tile without the extension."""
 Job = Callable[[], int]
@@ -51,9 +48,12 @@ class Picture(Protocol):
 
 def examined(paths: Sequence[Path], style: Style) -> list[Picture]:
     """Refuse any that is corrupt or too large, as far as a quick look can tell."""
-    with _quietly(), progress.stage("Checking the pictures", len(paths)) as stage:
-        pictures = []
-        for picture in _in_parallel([partial(_examined, own, style) for own in paths], style):
+    calls, pictures = (partial(_examined, own, style) for own in paths), []
+    with (
+        progress.stage("Checking the pictures", len(paths)) as stage,
+        in_parallel(calls, style.threads) as results,
+    ):
+        for picture in results:
             pictures.append(picture)
             stage.done += 1
     return pictures
@@ -64,25 +64,9 @@ def write_tiles(work: Sequence[tuple[Picture, Sequence[Task]]], style: Style) ->
     # Threads that share a picture wait while it is decoded, so a small one stays with one thread.
     most = min(total // style.threads + 1, _TILES_A_JOB)
     jobs = [job for picture, tasks in work for job in picture.jobs(tasks, most)]
-    with _quietly(), progress.stage("Cutting", total) as stage:
-        for count in _in_parallel(jobs, style):
+    with progress.stage("Cutting", total) as stage, in_parallel(jobs, style.threads) as counts:
+        for count in counts:
             stage.done += count
-
-
-def _in_parallel(calls: Iterable[Callable[[], T]], style: Style) -> Iterator[T]:
-    """After an error or a signal, the calls that have begun end before anything is cleared away."""
-    pool = ThreadPoolExecutor(style.threads)
-    try:
-        yield from pool.map(lambda call: call(), calls)
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    with rasters.without_remarks():
-        warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-        yield
 
 
 def _examined(path: Path, style: Style) -> Picture:
@@ -109,7 +93,7 @@ class _Plain:
         self._path, self._style, self._lock = path, style, threading.Lock()
         self._decoded: Image.Image | None = None
         self._waiting = 0
-        with self._opened() as picture:
+        with opened_picture(self._path) as picture:
             self.bands = min(len(picture.getbands()), 3)  # Readers drop a plain picture's alpha.
             if style.jpeg and picture.mode.startswith(("I", "F")):
                 raise _not_for_jpeg(path)
@@ -135,30 +119,11 @@ class _Plain:
         return len(tasks)
 
     def _decode(self) -> Image.Image:
-        with self._opened() as picture:
+        with opened_picture(self._path) as picture:
             picture.load()
             ImageOps.exif_transpose(picture, in_place=True)
         fits = picture.mode in _JPEG_MODES if self._style.jpeg else picture.mode != "CMYK"
         return picture if fits else picture.convert("RGB")
-
-    @contextmanager
-    def _opened(self) -> Iterator[Image.Image]:
-        try:
-            with Image.open(self._path) as picture:
-                yield picture
-        except Image.DecompressionBombError:
-            otherwise = worded(command_line="", python=" Or raise PIL.Image.MAX_IMAGE_PIXELS.")
-            raise ObbError(
-                f"{self._path}: this picture is too large to decode whole. Make it a TIFF, which "
-                f"is read in windows, as with `gdal_translate -co TILED=YES`.{otherwise}"
-            ) from None
-        except ObbError:
-            raise
-        except (OSError, SyntaxError, ValueError) as error:
-            cause = str(error).partition(" '")[0]
-            raise ObbError(
-                f"{self._path}: this picture cannot be read ({cause}). Replace it."
-            ) from None
 
 
 def _save(tile: Image.Image, path: Path, style: Style) -> None:

@@ -6,7 +6,7 @@ import click
 
 from obbtool.api.backends import TOLERANCES, probe
 from obbtool.backends import BACKENDS
-from obbtool.cli.command import GateFailed, command
+from obbtool.cli.command import command, gate
 from obbtool.cli.options.bundles import Argument, Flag, switch
 from obbtool.files.sink import STDOUT, write_file
 from obbtool.report.backends import backends_text
@@ -34,6 +34,6 @@ def main(
     """
     precisions = ([precision] if precision else list(TOLERANCES)) if verify else []
     found = {name: probe(name, precisions) for name in names or BACKENDS}
-    write_file(STDOUT, [as_json(found, None, ()) if json else f"{backends_text(found)}\n".encode()])
-    if verify and not all(entry.get("agrees", not names) for entry in found.values()):
-        raise GateFailed
+    text = as_json(found, None, ()) if json else f"{backends_text(found)}\n".encode()
+    with gate(not verify or all(entry.get("agrees", not names) for entry in found.values())):
+        write_file(STDOUT, [text])

@@ -5,7 +5,7 @@ from typing import Annotated
 import click
 
 from obbtool.api.comparison import MAX_RESAMPLES, Comparison, compare
-from obbtool.cli.command import command
+from obbtool.cli.command import allow_large_pictures, command
 from obbtool.cli.options import types
 from obbtool.cli.options.bundles import Argument, Flag, Used
 from obbtool.cli.options.compute import Compute
@@ -21,30 +21,54 @@ _RESAMPLES = Flag(
     help="How often the images are drawn anew.",
 )
 _SEED = Flag(type=types.COUNT, default=0, metavar="N", help="Seeds the draws.  [default: 0]")
+_NAMES = Flag(
+    type=types.CommaList(click.STRING), help="What to call the runs.  [default: after their paths]"
+)
+_OUTPUTS = saved_to(
+    "Also write .json; the table of runs as .md, .csv or .tex; or a page of what each run found "
+    "and lost, as .html or a folder/. It may be repeated.",
+    multiple=True,
+)
 
 
-@command("compare", examples=["obbtool compare labelTxt/ baseline/ candidate/ -o comparison.json"])
+@command(
+    "compare",
+    examples=[
+        "obbtool compare labelTxt/ baseline/ candidate/ -o comparison.html",
+        "obbtool compare labelTxt/ runs/*/val --names R-50,R-101,Ours -o table.tex",
+    ],
+)
 def main(
     truth: Annotated[str, Argument("TRUTH")],
     a: Annotated[str, Argument("A")],
-    b: Annotated[str, Argument("B")],
+    others: Annotated[tuple[str, ...], Argument("B [C]...", -1)],
+    names: Annotated[tuple[str, ...] | None, _NAMES],
     resamples: Annotated[int, _RESAMPLES],
     seed: Annotated[int, _SEED],
     rules: Annotated[ScoringRules, FROM_EVAL],
-    output: Annotated[str | None, saved_to("Also write the result to a .json file.")],
+    outputs: Annotated[tuple[str, ...], _OUTPUTS],
     printing: Printing,
     reading: Annotated[Reading, Used("Describing the detections", "eval")],
     truth_reading: Annotated[TruthReading, FROM_EVAL],
     compute: Annotated[Compute, FROM_EVAL],
 ) -> None:
-    """Tell whether detector B is really better than A.
+    """Tell whether detector B, and any others, are really better than A.
 
-    Gives the difference in mAP with a 95% interval, by a paired bootstrap over the images. Under
+    Gives each difference in mAP with a 95% interval, by a paired bootstrap over the images. Under
     icdar15, or without scores, it compares F1. A config's eval section applies here too.
     """
-    check_outputs(Comparison, [output], [truth, a, b, *rules.files])
+    check_outputs(Comparison, outputs, [truth, a, *others, *rules.files])
+    if reading.images or truth_reading.images:
+        allow_large_pictures()
     keywords = rules.keywords() | reading.keywords() | truth_reading.keywords()
     result = compare(
-        truth, a, b, resamples=resamples, seed=seed, **keywords, backend=compute.here()
+        truth,
+        a,
+        *others,
+        names=names,
+        resamples=resamples,
+        seed=seed,
+        **keywords,
+        backend=compute.here(),
     )
-    printing.show(result, output)
+    printing.show(result, *outputs)

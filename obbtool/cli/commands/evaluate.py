@@ -7,8 +7,8 @@ import click
 from obbtool import progress
 from obbtool.api.evaluation import ALL_PROTOCOLS, Evaluation, evaluate, needs_one_machine
 from obbtool.api.files import write
-from obbtool.api.results import suffix_for
-from obbtool.cli.command import GateFailed, command
+from obbtool.api.results import FOLDER, suffix_for
+from obbtool.cli.command import allow_large_pictures, command, gate
 from obbtool.cli.options import types
 from obbtool.cli.options.bundles import Argument, Flag, Used, switch
 from obbtool.cli.options.compute import SCHEDULER, Compute
@@ -26,11 +26,28 @@ _PROTOCOL = {
     "they differ.",
 }
 _OUTPUTS = saved_to(
-    "Also write a report: .json, .csv, .md or .html. It may be repeated.", multiple=True
+    "Also write a report: .json, .csv, .md, .html, or a folder/ for the page with all its "
+    "pictures; or the curves as .pdf, .svg or .png. It may be repeated.",
+    multiple=True,
 )
 _DETAILS = switch(
-    "Also show what each kind of mistake costs, the best F1, and AP by size, aspect and angle.",
+    "Also show what each kind of mistake costs, the best F1, calibration, and AP by size, aspect "
+    "and angle.",
     section=Printing.section,
+)
+_AT_PRECISION, _AT_RECALL = (
+    Flag(
+        section=Printing.section,
+        type=types.Number(0, 1),
+        help=f"Show the details, with the score that reaches this {goal}.  [default: 0.9]",
+    )
+    for goal in ("precision", "recall")
+)
+_BY = Flag(
+    section=Printing.section,
+    metavar="KEY",
+    help="Also score each slice of the images: by a field of the ground truth, or by a column of a "
+    "CSV file of images, as in images.csv:weather.",
 )
 _ACROSS = switch(
     "Take all the boxes to lie on one map, whichever scenes they name.",
@@ -54,6 +71,7 @@ _FAIL_UNDER = Flag(
     "eval",
     examples=[
         "obbtool eval labelTxt/ results/ --details -o report.html",
+        "obbtool eval labelTxt/ results/ --by images.csv:weather -o curves.pdf",
         "obbtool eval labelTxt/ results/ --protocol all",
         "obbtool eval data.yaml runs/obb/val --protocol ultralytics",
         "obbtool merge tiles/ | obbtool eval labelTxt/ - --iou 0.5,0.75 --fail-under 0.7",
@@ -67,6 +85,9 @@ def main(
     across_images: Annotated[bool, _ACROSS],
     outputs: Annotated[tuple[str, ...], _OUTPUTS],
     details: Annotated[bool, _DETAILS],
+    at_precision: Annotated[float | None, _AT_PRECISION],
+    at_recall: Annotated[float | None, _AT_RECALL],
+    by: Annotated[str | None, _BY],
     verdicts: Annotated[str | None, _VERDICTS],
     fail_under: Annotated[float | None, _FAIL_UNDER],
     printing: Printing,
@@ -90,6 +111,9 @@ def main(
         truth,
         detections,
         details=details,
+        at_precision=at_precision,
+        at_recall=at_recall,
+        by=by,
         across_images=across_images,
         **rules.keywords(),
         **reading.keywords(),
@@ -100,16 +124,11 @@ def main(
     # Files first: they must not depend on whether anyone reads standard output to its end.
     for path in reports:
         result.save(path, decimals=printing.decimals)
-    passes = fail_under is None or _passes(result, fail_under)
-    try:
+    with gate(fail_under is None or _passes(result, fail_under)):
         if verdicts:
             write(result.verdicts, verdicts)
         if verdicts != STDOUT:
             printing.show(result)
-    except BrokenPipeError as error:  # A closed pipe must not open the gate.
-        raise error if passes else GateFailed() from None
-    if not passes:
-        raise GateFailed
 
 
 @checking_options()
@@ -128,16 +147,14 @@ def _prepare(
     on_cluster: bool,
 ) -> None:
     """Refuse the outputs that could not be made, before the work."""
-    has_page = any(suffix_for(Evaluation, path) == ".html" for path in reports)
+    has_page = any(suffix_for(Evaluation, path) in (".html", FOLDER) for path in reports)
     if on_cluster and (verdicts or has_page):
         raise needs_one_machine("--verdicts" if verdicts else "an HTML report")
     if verdicts:
         _check_verdicts(verdicts, printing)
         check_targets([verdicts], [*inputs, *reports])
     if has_page:
-        from PIL import Image
-
-        Image.MAX_IMAGE_PIXELS = 10**9  # Aerial scenes pass Pillow's usual limit.
+        allow_large_pictures()
 
 
 def _passes(result: Evaluation, least: float) -> bool:

@@ -3,10 +3,9 @@
 from typing import Annotated
 
 import click
-from PIL import Image
 
 from obbtool.api.splitting import split
-from obbtool.cli.command import command
+from obbtool.cli.command import allow_large_pictures, command
 from obbtool.cli.options import types
 from obbtool.cli.options.bundles import Argument, Bundle, Flag, Used, switch
 from obbtool.cli.options.reading import Reading
@@ -114,5 +113,5 @@ def main(
     The windows and names are mmrotate's and Ultralytics', and `obbtool merge` undoes them. Without
     LABELS only pictures are cut, and without --images only labels.
     """
-    Image.MAX_IMAGE_PIXELS = 10**9 // 2  # Pillow refuses twice this. Aerial scenes pass its own.
+    allow_large_pictures()
     printing.show(split(paths or None, output, to=to, **tiling.keywords(), **reading.keywords()))

@@ -1,7 +1,7 @@
 """The options that say what an input cannot say itself."""
 
 from itertools import chain
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import click
 
@@ -142,21 +142,35 @@ class Reading(Bundle, frozen=True):
         return {keyword: value for keyword, value in given.items() if value is not None}
 
 
-class TruthReading(Reading, frozen=True):
-    """The same flags for the first of two inputs."""
+class _OneSide(Reading, frozen=True):
+    """The same flags for one of two inputs alone."""
 
-    section = "Describing the ground truth alone"
+    prefix: ClassVar[str]
 
     @classmethod
     def flags(cls) -> dict[str, Flag]:
         return {
-            field: flag.changed(f"--truth-{flag_name(field)}", help=f"As --{flag_name(field)}.")
+            field: flag.changed(
+                f"--{cls.prefix}-{flag_name(field)}", help=f"As --{flag_name(field)}."
+            )
             for field, flag in super().flags().items()
             if field not in ("precision", "to_crs")
         }
 
     def keywords(self) -> dict[str, Any]:
-        return {f"truth_{keyword}": value for keyword, value in super().keywords().items()}
+        return {f"{self.prefix}_{key}": value for key, value in super().keywords().items()}
+
+
+class TruthReading(_OneSide, frozen=True):
+    section, prefix = "Describing the ground truth alone", "truth"
+
+
+class AgainstReading(_OneSide, frozen=True):
+    section, prefix = "Describing the detections of --against", "against"
+
+
+class BReading(_OneSide, frozen=True):
+    section, prefix = "Describing B alone", "b"
 
 
 class LabelReading(Reading, frozen=True):

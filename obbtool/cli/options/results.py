@@ -21,9 +21,9 @@ class Printing(Bundle, frozen=True):
         ),
     ]
 
-    def show(self, result: Result, path: str | None = None) -> None:
-        """Save the result if there is a path, and print it."""
-        if path:
+    def show(self, result: Result, *paths: str | None) -> None:
+        """Save the result to any paths, and print it."""
+        for path in filter(None, paths):
             result.save(path, decimals=self.decimals)
         write_file(STDOUT, [printed(result, self.json, self.decimals)])
 

@@ -58,7 +58,13 @@ def with_sizes(
     sized = replace(detections, image_table=known)
     if options.are_tiles and not (files or for_all) and not sizes.keys() >= set(names):
         return sized  # The pictures are the scenes, which `untile` cuts the sizes from.
-    return in_pixels(sized) if looks_normalised(sized) else sized
+    if looks_normalised(sized):
+        return in_pixels(sized)
+    given = {**for_all, **detections.image_table.sizes}
+    others = {name: size for name, size in given.items() if size != sizes[name] and name in files}
+    return replace(
+        sized, image_table=known.replace(labelled_sizes={**known.labelled_sizes, **others})
+    )
 
 
 def size_of_each(detections: Detections, purpose: str) -> Floats:

@@ -1,0 +1,1 @@
+"""Boxes on their pictures, for `draw` and for the HTML pages."""

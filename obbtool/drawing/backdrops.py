@@ -1,0 +1,117 @@
+"""Which picture lies behind each image's boxes, and where in it they are."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from obbtool.arrays import Floats, Indices
+from obbtool.detections import Detections
+from obbtool.drawing.outlines import Outlines
+from obbtool.errors import counted, listed, option, quoted, warn
+from obbtool.formats.shared.maps import pictures_in
+from obbtool.geo import rasters
+from obbtool.geo.systems import moved
+from obbtool.image_table import ImageTable, Size
+from obbtool.joining.coordinates import looks_normalised
+from obbtool.joining.spaces import Unit, spaces_in
+from obbtool.names import Name, Names
+from obbtool.ops.ordering import split_by_code
+
+_ENOUGH_BOXES, _ENOUGH_IMAGES, _A_CORNER = 40, 3, 0.7
+
+
+class Backdrop(NamedTuple):
+    name: Name
+    rows: Indices
+    """The boxes on it."""
+    size: Size | None
+    path: Path | None
+
+
+def on_backdrops(
+    outlines: Outlines, images: Names, table: Detections
+) -> tuple[Outlines, list[Backdrop]]:
+    """The outlines in their pictures' pixels, or else with y downward; and each image's backdrop.
+
+    `table` says what the coordinates are, and where the pictures are. Its rows are the first.
+    """
+    known, pictures, spaces = table.image_table, pictures_in(table), spaces_in(table)
+    is_a_map = any(space.is_on_a_map for space in spaces)
+    in_degrees = any(space.unit is Unit.DEGREES for space in spaces)
+    is_3d, is_normalised = table.geometry.is_3d, looks_normalised(table)
+    points, backdrops = outlines.points.copy(), []
+    for name, rows in zip(
+        images.table, split_by_code(images.codes, len(images.table)), strict=True
+    ):
+        at, size, path = outlines.positions(rows), known.sizes.get(name), pictures.get(name)
+        if is_a_map and path and (place := rasters.georeference(path)):
+            crs = known.crs.get(name)
+            there = moved(points[at], crs, place.crs) if crs and place.crs else points[at]
+            points[at], size = place.to_pixels().move(there), place.size
+        elif is_a_map or is_3d:
+            points[at], size, path = _seen_from_above(points[at], in_degrees), None, None
+        elif size and is_normalised:
+            points[at] *= size
+        elif size and _is_resized(known, name):
+            points[at] *= np.divide(size, known.labelled_sizes[name])
+        backdrops.append(Backdrop(name, rows, size, path))
+
+    placed = Outlines(np.nan_to_num(points).clip(-1e100, 1e100), outlines.starts)
+    if known.folder and not is_3d:
+        _warn_of_missing(backdrops, known.folder, is_a_map)
+        _warn_of_other_sizes(known)
+        if not is_a_map:
+            _warn_of_misfits(placed.bounds()[: len(table)], backdrops)
+    return placed, backdrops
+
+
+def _seen_from_above(points: Floats, in_degrees: bool) -> Floats:
+    """With north at the top, and a degree of longitude at its true length."""
+    across = np.cos(np.radians(points[:, 1].mean())) if in_degrees and len(points) else 1.0
+    return np.asarray(points * (across, -1))
+
+
+def _is_resized(known: ImageTable, name: Name) -> bool:
+    """Labels that only swap the width and the height say nothing of the boxes' scale."""
+    return known.labelled_sizes.get(name) not in (None, known.sizes[name][::-1])
+
+
+def _warn_of_missing(backdrops: list[Backdrop], folder: str, is_a_map: bool) -> None:
+    if names := [own.name for own in backdrops if len(own.rows) and not own.path]:
+        what = "georeferenced picture" if is_a_map else "image file"
+        warn(f"{folder} has no {what} for {listed(names, 3)}.")
+
+
+def _warn_of_other_sizes(known: ImageTable) -> None:
+    for is_resized, outcome in (
+        (True, "The boxes are scaled to fit."),
+        (False, "If the boxes lie wrongly, the pictures were turned after they were labelled."),
+    ):
+        if names := [n for n in known.labelled_sizes if _is_resized(known, n) == is_resized]:
+            own, stated = (
+                "{:g}x{:g}".format(*s[names[0]]) for s in (known.sizes, known.labelled_sizes)
+            )
+            warn(
+                f"the labels state another size for {counted(len(names), 'picture')}: "
+                f"{quoted(names[0])} is {own}, not {stated}. {outcome}"
+            )
+
+
+def _warn_of_misfits(bounds: Floats, backdrops: list[Backdrop]) -> None:
+    """Most labels state no size, so only where the boxes lie can show that a picture is resized."""
+    centres = {
+        own.name: (bounds[rows, :2] + bounds[rows, 2:]) / 2 / own.size
+        for own in backdrops
+        if own.path and own.size and len(rows := own.rows[own.rows < len(bounds)])
+    }
+    remedy = (
+        f"If the pictures were resized, give the originals, or pass {option('image_size')} with "
+        "the size that the boxes were made for."
+    )
+    if names := [name for name, own in centres.items() if (own > 1).any(axis=1).mean() > 0.2]:
+        warn(f"many boxes lie beyond the pictures of {listed(names, 3)}. {remedy}")
+    elif len(centres) >= _ENOUGH_IMAGES:
+        every = np.concatenate(list(centres.values()))
+        if len(every) >= _ENOUGH_BOXES and every.max() < _A_CORNER:
+            warn(f"every box lies in the top left {every.max():.0%} of its picture. {remedy}")

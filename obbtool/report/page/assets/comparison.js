@@ -1,0 +1,104 @@
+// The page of several runs: what the second of two found and the first did not, and the opposite.
+
+import { columns, data, groupedRows, nameOf } from "./data.js";
+import { element, find, fraction } from "./dom.js";
+import { explore } from "./explorer.js";
+import { STYLES } from "./outlines.js";
+import { view, visit, watch } from "./view.js";
+
+const OUTCOMES = Object.fromEntries(
+  [
+    ["gained", "gained by B", STYLES.gained],
+    ["lost", "lost by B", STYLES.missed],
+    ["both", "found by both", STYLES.object],
+    ["neither", "found by neither", { ...STYLES.ignored, isFilled: true }],
+    ["ignored-object", "ignored object", STYLES.ignored],
+    ["hit-first", "A's true positive", STYLES.other],
+    ["hit-second", "B's true positive", STYLES.hit],
+    ["false-first", "A's false positive", STYLES.otherFalse],
+    ["false-second", "B's false positive", STYLES.false],
+  ].map(([key, name, style]) => [key, { key, name, style }]),
+);
+const SIDES = ["first", "second"];
+const detectionsOn = groupedRows(columns.partner, data.objects);
+
+function chosenRuns(chosen) {
+  return SIDES.map((side, usual) =>
+    data.runs.includes(chosen[side]) ? data.runs.indexOf(chosen[side]) : usual
+  );
+}
+
+function outcomes(chosen) {
+  const [runs, { run, hit, ignored }] = [chosenRuns(chosen), columns];
+  return (row) => {
+    if (row >= data.objects) {
+      const side = SIDES[runs.lastIndexOf(run[row])];
+      return side && OUTCOMES[`${hit[row] ? "hit" : "false"}-${side}`];
+    }
+    if (ignored[row]) return OUTCOMES["ignored-object"];
+    const [first, second] = runs.map((own) =>
+      detectionsOn[row].some((other) => hit[other] && run[other] === own)
+    );
+    return OUTCOMES[first ? second ? "both" : "lost" : second ? "gained" : "neither"];
+  };
+}
+
+/** For an object, each run's true positive on it, or else its best detection nearby. */
+function partnersOf(row, chosen) {
+  if (row >= data.objects) return columns.partner[row] < 0 ? [] : [columns.partner[row]];
+  return chosenRuns(chosen).flatMap((run) => {
+    const own = detectionsOn[row].filter((other) => columns.run[other] === run);
+    return own.find((other) => columns.hit[other]) ?? own.slice(0, 1);
+  });
+}
+
+function hasScore(row) {
+  return !Number.isNaN(columns.score[row]);
+}
+
+function describeOutcome(row, chosen) {
+  const detection = (own) => {
+    const score = hasScore(own) ? `, score ${+columns.score[own].toPrecision(6)}` : "";
+    const object = columns.partner[own];
+    const overlap = object < 0
+      ? ""
+      : `, ${data.measure} ${fraction(columns.overlap[own] / 1e4)} with the object ${
+        nameOf("class", object)
+      }`;
+    return `${outcomes(chosen)(own).name} (${data.runs[columns.run[own]]}): ${
+      nameOf("class", own)
+    }${score}${overlap}.`;
+  };
+  if (row >= data.objects) return detection(row);
+  return [
+    `${nameOf("class", row)}: ${outcomes(chosen)(row).name}.`,
+    ...partnersOf(row, chosen).map(detection),
+  ].join(" ");
+}
+
+function runChooser(side, place) {
+  const select = element("select", { name: side }, ...data.runs.map((name) => new Option(name)));
+  select.addEventListener("change", () => {
+    visit({ ...view, page: null, images: null, [side]: data.runs[select.selectedIndex] });
+  });
+  watch([side], () => select.selectedIndex = chosenRuns(view)[place]);
+  return element("label", {}, place ? "B is " : "A is ", select);
+}
+
+for (const parent of ["#controls", "#scene-controls"]) {
+  find(parent).append(element("div", { class: "runs" }, ...SIDES.map(runChooser)));
+}
+explore({
+  usual: { show: "changed" },
+  keys: SIDES,
+  verdicts: outcomes,
+  legend: Object.values(OUTCOMES),
+  hidden: ["hit-first", "hit-second"],
+  groups: [
+    { key: "changed", name: "gained or lost", verdicts: [OUTCOMES.gained, OUTCOMES.lost] },
+    ...Object.values(OUTCOMES).map((own) => ({ ...own, verdicts: [own] })),
+  ],
+  partners: partnersOf,
+  describe: describeOutcome,
+  hasScore,
+});

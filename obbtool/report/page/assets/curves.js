@@ -1,0 +1,152 @@
+// Each class's precision against recall.
+
+import { columns, data, groupedRows } from "./data.js";
+import { button, counted, element, find, fraction, shape, whole } from "./dom.js";
+import { leadTo, revealExplorer } from "./explorer.js";
+import { evaluation, isTruePositive, thresholdOf } from "./verdicts.js";
+import { view, watch } from "./view.js";
+
+const PLOT = { left: 44, top: 8, width: 264, height: 190 };
+const CURVES_AT_ONCE = 18;
+const plotX = (recall) => PLOT.left + PLOT.width * recall;
+const plotY = (precision) => PLOT.top + PLOT.height * (1 - precision);
+
+export function addCurves() {
+  const rowsByClass = groupedRows(columns.class, data.facets.class.length);
+  const [grid, markers] = [element("div", { class: "curves" }), []];
+  const more = button("", extend);
+  const mark = () => markers.forEach((move) => move(thresholdOf(view)));
+
+  function extend() {
+    for (const curve of data.curves.slice(markers.length, markers.length + CURVES_AT_ONCE)) {
+      markers.push(
+        addCurve(grid, curve, data.scored ? pointsOf(curve, rowsByClass[curve.class]) : []),
+      );
+    }
+    more.textContent = `Show more of the ${
+      whole(data.curves.length - markers.length)
+    } stronger classes`;
+    more.hidden = markers.length === data.curves.length;
+    mark();
+  }
+
+  const key = data.scored
+    ? "The dot is the class's best F1, and the ring is the chosen score. The shaded area is under the interpolated precision. Click on a curve to choose its score there."
+    : "These detections have no scores, so each class is one point.";
+  find("#curves").append(element("p", { class: "remark" }, key), grid, more);
+  find("#curves").hidden = !data.curves.length;
+  extend();
+  watch(["score"], mark);
+}
+
+/** A point for each distinct score, with the threshold that keeps it and all that are higher. */
+function pointsOf({ objects }, rows) {
+  const counting = rows.filter((row) => isTruePositive(row) !== undefined);
+  const points = [];
+  let hits = 0;
+  counting.forEach((row, rank) => {
+    hits += isTruePositive(row) ? 1 : 0;
+    const [score, next] = [columns.score[row], columns.score[counting[rank + 1]]];
+    if (score !== next) {
+      points.push({ recall: hits / objects, precision: hits / (rank + 1), score, next });
+    }
+  });
+  return points;
+}
+
+/** Returns a function that moves the ring to a score threshold. */
+function addCurve(parent, curve, points) {
+  const name = data.facets.class[curve.class];
+  const [best, chosen, pointed] = [["best", 4.5], ["chosen", 7], ["pointed", 3]].map(([kind, r]) =>
+    shape("circle", { class: kind, r })
+  );
+  const plot = shape("svg", {
+    viewBox: "0 0 320 236",
+    role: "img",
+    "aria-label": `${name}: precision against recall`,
+  });
+  plot.append(...axes(), ...lines(points), best, chosen, pointed);
+  const readout = element("output", { class: "remark" });
+  const ratios = ({ precision, recall }) =>
+    `precision ${fraction(precision)}, recall ${fraction(recall)}`;
+
+  function point(at) {
+    placeDot(pointed, at);
+    const usual = data.scored
+      ? `Best F1 ${fraction(curve.best.f1)}, above ${curve.best.score_threshold ?? "any score"}: `
+      : "";
+    readout.textContent = at
+      ? `Score ${+at.score.toPrecision(4)}: ${ratios(at)}`
+      : usual + ratios(curve.best);
+  }
+
+  function nearest(event) {
+    const { x, y } = new DOMPoint(event.clientX, event.clientY).matrixTransform(
+      plot.getScreenCTM().inverse(),
+    );
+    const distance = (own) => Math.hypot(plotX(own.recall) - x, plotY(own.precision) - y);
+    return points.reduce((a, b) => distance(b) < distance(a) ? b : a, points[0]);
+  }
+
+  plot.addEventListener("pointermove", (event) => point(nearest(event)));
+  plot.addEventListener("pointerleave", () => point(undefined));
+  plot.addEventListener("click", (event) => {
+    const at = nearest(event);
+    point(at);
+    if (!at || event.pointerType === "touch") return; // A finger can only point by tapping.
+    revealExplorer({ show: view.show ?? null, class: name, score: at.next ?? "any" });
+  });
+  placeDot(best, curve.best);
+  point(undefined);
+
+  const link = element("a", {}, name);
+  leadTo(link, { class: name }, evaluation);
+  const figure = element("b", {}, ` ${data.scored ? "AP" : "F1"} ${curve.figure} `);
+  const support = element("span", { class: "remark" }, counted(curve.objects, "object"));
+  parent.append(
+    element("figure", {}, element("figcaption", {}, link, figure, support), plot, readout),
+  );
+  return (threshold) => placeDot(chosen, points.findLast((own) => own.score > threshold));
+}
+
+function placeDot(dot, at) {
+  dot.setAttribute("visibility", at ? "visible" : "hidden");
+  dot.setAttribute("cx", plotX(at?.recall ?? 0));
+  dot.setAttribute("cy", plotY(at?.precision ?? 0));
+}
+
+function axes() {
+  const ticks = [0, 0.25, 0.5, 0.75, 1];
+  const grid = ticks.map((t) =>
+    `M${plotX(t)} ${plotY(0)}V${plotY(1)}M${plotX(0)} ${plotY(t)}H${plotX(1)}`
+  );
+  return [
+    shape("path", { class: "grid", d: grid.join("") }),
+    ...ticks.map((t) => shape("text", { x: plotX(t), y: plotY(0) + 15 }, `${t}`)),
+    ...ticks.map((t) => shape("text", { x: plotX(0) - 16, y: plotY(t) + 4 }, `${t}`)),
+    shape("text", { x: plotX(0.5), y: plotY(0) + 32 }, "recall"),
+    shape("text", { transform: `translate(10 ${plotY(0.5)}) rotate(-90)` }, "precision"),
+  ];
+}
+
+function lines(points) {
+  if (!points.length) return [];
+  const thinned = (pairs) =>
+    pairs.map(([x, y]) => `${x.toFixed(0)},${y.toFixed(0)}`).filter((own, k, all) =>
+      own !== all[k - 1]
+    ).join(" ");
+  const envelope = [[plotX(points.at(-1).recall), plotY(0)]];
+  for (let k = points.length - 1, highest = 0; k >= 0; k--) {
+    highest = Math.max(highest, points[k].precision);
+    envelope.push(
+      ...[points[k].recall, points[k - 1]?.recall ?? 0].map((own) => [plotX(own), plotY(highest)]),
+    );
+  }
+  return [
+    shape("polygon", { class: "area", points: thinned([...envelope, [plotX(0), plotY(0)]]) }),
+    shape("polyline", {
+      class: "curve",
+      points: thinned(points.map((own) => [plotX(own.recall), plotY(own.precision)])),
+    }),
+  ];
+}

@@ -1,0 +1,51 @@
+// The page's boxes as columns, which cases.py packed. The first `data.objects` rows are the truth.
+
+import { find } from "./dom.js";
+
+export const data = JSON.parse(find("#data").textContent);
+export const columns = Object.fromEntries(
+  await Promise.all(
+    Object.entries(data.columns).map(async ([key, own]) => [key, await unpacked(own)]),
+  ),
+);
+export const rowCount = columns.image.length;
+export const rowsByImage = groupedRows(columns.image, data.images.length);
+
+async function unpacked({ type, deflated }) {
+  const text = atob(deflated);
+  const packed = new Uint8Array(text.length);
+  for (let at = 0; at < text.length; at++) packed[at] = text.charCodeAt(at);
+  const stream = new Blob([packed]).stream().pipeThrough(new DecompressionStream("deflate"));
+  const planes = new Uint8Array(await new Response(stream).arrayBuffer());
+
+  const Values = type === "float64" ? Float64Array : Int32Array;
+  const width = Values.BYTES_PER_ELEMENT;
+  const bytes = new Uint8Array(planes.length);
+  for (let plane = 0, from = 0; plane < width; plane++) {
+    for (let to = plane; to < bytes.length; to += width) bytes[to] = planes[from++];
+  }
+  return new Values(bytes.buffer);
+}
+
+/** The rows that have each code, in order. */
+export function groupedRows(codes, count) {
+  const groups = Array.from({ length: count }, () => []);
+  codes.forEach((code, row) => groups[code]?.push(row));
+  return groups;
+}
+
+export function nameOf(facet, row) {
+  return data.facets[facet][columns[facet][row]];
+}
+
+/** A test of rows against the facets that the view sets. A value that does not exist fits no row. */
+export function withinFacets(view, keys = Object.keys(data.facets)) {
+  const wanted = keys.filter((key) => key in data.facets && key in view);
+  const each = wanted.map((key) => columns[key]);
+  const codes = wanted.map((key) => data.facets[key].indexOf(view[key]));
+  if (codes.includes(-1)) return () => false;
+  return (row) => {
+    for (let k = 0; k < each.length; k++) if (each[k][row] !== codes[k]) return false;
+    return true;
+  };
+}

@@ -1,0 +1,12 @@
+// The page of one evaluation.
+
+import { addCurves } from "./curves.js";
+import { find } from "./dom.js";
+import { explore } from "./explorer.js";
+import { addSlider } from "./slider.js";
+import { evaluation } from "./verdicts.js";
+
+addSlider(find("#controls"), false);
+addSlider(find("#scene-controls"), true);
+addCurves();
+explore(evaluation);

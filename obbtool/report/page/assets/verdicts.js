@@ -1,0 +1,104 @@
+// What became of each box of an evaluation, among the detections above the view's score.
+
+import { columns, data, nameOf, rowCount } from "./data.js";
+import { fraction } from "./dom.js";
+import { STYLES } from "./outlines.js";
+
+const VERDICTS = Object.fromEntries(
+  [
+    ["hit", "true positive", STYLES.hit],
+    ["wrong-class", "wrong class", STYLES.false],
+    ["poor-location", "poor location", STYLES.false],
+    ["wrong-angle", "wrong angle", STYLES.false],
+    ["wrong-text", "wrong text", STYLES.false],
+    ["duplicate", "duplicate", STYLES.false],
+    ["background", "background", STYLES.false],
+    ["missed", "missed", STYLES.missed, "no detection comes near it"],
+    ["near-miss", "nearly found", STYLES.missed, "its detection is a false positive"],
+    ["low-score", "scored too low", STYLES.missed, "its detection is not above the threshold"],
+    ["cut-off", "lost to the cap", STYLES.missed, "its detection lies beyond the protocol's cap"],
+    ["found", "found object", STYLES.object],
+    ["ignored-object", "ignored object", STYLES.ignored, "the protocol does not count it"],
+    ["ignored", "ignored detection", STYLES.ignored, "the protocol does not count it"],
+    ["capped", "beyond the cap", STYLES.ignored, "the protocol does not count it"],
+  ].map(([key, name, style, reason]) => [key, { key, name, style, reason }]),
+);
+const OVER_ALL_SCORES = data.verdicts.map((key) => VERDICTS[key]);
+const ofStyle = (style) => Object.values(VERDICTS).filter((own) => own.style === style);
+const [FALSE_POSITIVES, NOT_FOUND] = [ofStyle(STYLES.false), ofStyle(STYLES.missed)];
+const DETECTIONS = [VERDICTS.hit, ...FALSE_POSITIVES, VERDICTS.ignored, VERDICTS.capped];
+
+export function thresholdOf(view) {
+  const threshold = parseFloat(view.score);
+  if (!data.scored || Number.isNaN(threshold)) return -Infinity;
+  return data.hasFloat32Scores ? Math.fround(threshold) : threshold;
+}
+
+/** Better detections choose their objects first, so dropping the worse changes no other verdict. */
+function verdictsAt(view) {
+  const [threshold, { verdict, score, partner }] = [thresholdOf(view), columns];
+  return (row) => {
+    const own = OVER_ALL_SCORES[verdict[row]];
+    if (row >= data.objects) return score[row] > threshold ? own : undefined;
+    return own === VERDICTS.found && !(score[partner[row]] > threshold)
+      ? VERDICTS["low-score"]
+      : own;
+  };
+}
+
+/** The true positives, false positives and objects not found, among the rows that pass a test. */
+export function tally(view, isWithin) {
+  const [verdictOf, counts] = [verdictsAt(view), { tp: 0, fp: 0, fn: 0 }];
+  for (let row = 0; row < rowCount; row++) {
+    const style = verdictOf(row)?.style;
+    if (!style || !isWithin(row)) continue;
+    if (style === STYLES.hit) counts.tp++;
+    else if (style === STYLES.false) counts.fp++;
+    else if (style === STYLES.missed) counts.fn++;
+  }
+  return counts;
+}
+
+/** Whether a detection is a true positive; undefined for an object, or if it does not count. */
+export function isTruePositive(row) {
+  const { style } = OVER_ALL_SCORES[columns.verdict[row]];
+  return style === STYLES.hit || style === STYLES.false ? style === STYLES.hit : undefined;
+}
+
+function summaryOf(row) {
+  const score = row >= data.objects && data.scored
+    ? `, score ${+columns.score[row].toPrecision(6)}`
+    : "";
+  return `${nameOf("class", row)}${score}`;
+}
+
+function describeVerdict(row, view) {
+  const [verdict, partner] = [verdictsAt(view)(row), columns.partner[row]];
+  const text = `${summaryOf(row)}: ${verdict.name}${verdict.reason ? ` (${verdict.reason})` : ""}.`;
+  if (partner < 0) return text;
+  const overlap = `${data.measure} ${fraction(columns.overlap[Math.max(row, partner)] / 1e4)}`;
+  return `${text} ${overlap} with ${partner < data.objects ? "the object" : "the detection"} ${
+    summaryOf(partner)
+  }.`;
+}
+
+export const evaluation = {
+  usual: { show: "mistake", score: data.bestScore ?? "any" },
+  keys: ["score"],
+  verdicts: verdictsAt,
+  legend: Object.values(VERDICTS),
+  hidden: ["found"],
+  groups: [
+    { key: "mistake", name: "all mistakes", verdicts: [...FALSE_POSITIVES, ...NOT_FOUND] },
+    { key: "false-positive", name: "false positives", verdicts: FALSE_POSITIVES },
+    { key: "not-found", name: "objects not found", verdicts: NOT_FOUND },
+    { key: "object", name: "objects that count", verdicts: [VERDICTS.found, ...NOT_FOUND] },
+    { key: "counted", name: "detections that count", verdicts: [VERDICTS.hit, ...FALSE_POSITIVES] },
+    { key: "detection", name: "all detections", verdicts: DETECTIONS },
+    { key: "any", name: "everything", verdicts: Object.values(VERDICTS) },
+    ...Object.values(VERDICTS).map((own) => ({ ...own, verdicts: [own] })),
+  ],
+  partners: (row) => columns.partner[row] < 0 ? [] : [columns.partner[row]],
+  describe: describeVerdict,
+  hasScore: () => data.scored,
+};
