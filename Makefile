@@ -81,11 +81,8 @@ samples: .venv/.installed-geo
 	$(BIN)/python samples/make_head.py samples
 	$(BIN)/python samples/make_scenes.py samples
 
-screenshot: install
-	mkdir -p build
-	$(BIN)/obbtool merge samples/tiles | $(BIN)/obbtool eval samples/labelTxt - -o build/report.html
-	chromium --headless $$([ "$$(id -u)" = 0 ] && echo --no-sandbox) --disable-background-networking \
-		--hide-scrollbars --window-size=1040,900 --screenshot=docs/report.png build/report.html
+screenshot: .venv/.installed-dev
+	$(BIN)/python samples/make_screenshot.py
 
 bench: .venv/.installed-bench
 	$(BIN)/python benchmarks/peers.py

@@ -30,6 +30,7 @@ nav:
       - Mistaken conventions: diagnosis.md
       - Reports: reports.md
       - Experiments: experiments.md
+      - Drawing: drawing.md
   - From network to detections:
       - Anchors: anchors.md
       - Decoding: decoding.md

@@ -16,8 +16,6 @@ from obbtool.backends import Pairs
 from obbtool.boxes.angles import in_range
 from obbtool.boxes.kinds import RBOX, Boxes
 from obbtool.evaluation.matching import UNMATCHED, Verdict, Verdicts
-from obbtool.evaluation.metrics import Counts
-from obbtool.evaluation.state import CREDITS
 from obbtool.evaluation.verdicts import Matches, match_detections
 from obbtool.ops.ordering import argsort_descending, first_k_by_code
 from obbtool.ops.overlap.dense import aligned_overlaps
@@ -159,7 +157,7 @@ class Mistakes:
             verdicts[fixed] = Verdict.TRUE_POSITIVE
             labels[fixed] = matches.inputs.truth.labels.codes[self.objects[fixed]]
         if not matches.inputs.scored:
-            return self._f1(verdicts, truths) - self._f1(matches.verdicts[0], matches.state.objects)
+            return _f1(verdicts, truths) - _f1(matches.verdicts[0], matches.state.objects)
         after = np.nan_to_num(matches.aps(verdicts, truths, labels), nan=1)  # Nothing left to find.
         return float(np.nan_to_num(after - self._aps)[matches.averaged].mean())
 
@@ -167,19 +165,11 @@ class Mistakes:
     def _aps(self) -> Floats:
         return self.matches.aps(self.matches.verdicts[0], self.matches.state.objects)
 
-    def _f1(self, verdicts: Verdicts, truths: Indices) -> float:
-        """Where a true positive earns only part of a credit, a fixed one earns it all."""
-        tp, fp = (
-            int(np.sum(verdicts == own)) for own in (Verdict.TRUE_POSITIVE, Verdict.FALSE_POSITIVE)
-        )
-        if not truths.any() and not fp:
-            return 1.0
-        credits = self.matches.state.tally.columns.get(CREDITS)
-        if credits is not None:
-            fixed = tp - np.sum(self.matches.verdicts[0] == Verdict.TRUE_POSITIVE)
-            credits = credits.sum(axis=1) + fixed
-        earned = None if credits is None else (float(credits[0]), float(credits[1]))
-        return Counts(truths=int(truths.sum()), detections=tp + fp, tp=tp, fp=fp, credits=earned).f1
+
+def _f1(verdicts: Verdicts, truths: Indices) -> float:
+    """1 if there is nothing to find, and nothing was."""
+    total = np.sum(verdicts != Verdict.IGNORED) + truths.sum()
+    return float(2 * np.sum(verdicts == Verdict.TRUE_POSITIVE) / total) if total else 1.0
 
 
 def _turned(boxes: Boxes, objects: Boxes, matches: Matches) -> Floats:

@@ -19,6 +19,7 @@ from obbtool.backends import Backend
 from obbtool.errors import OptionError, argument, counted
 from obbtool.evaluation.protocols import protocol_named
 from obbtool.evaluation.verdicts import Matches
+from obbtool.files.sink import is_stream
 from obbtool.files.source import STDIN, FilePath, stem_of
 from obbtool.formats.shared.classes import ClassList
 from obbtool.report import runs
@@ -173,7 +174,7 @@ def _names_of(given: Sequence[TableLike]) -> list[str]:
     (['v8', 'v11'], ['old', 'B'])
     """
     paths = [next(iter(Source.of(own).paths), STDIN) for own in given]
-    parts = {path: Path(os.path.abspath(path)).parts for path in paths if path != STDIN}
+    parts = {path: Path(os.path.abspath(path)).parts for path in paths if not is_stream(path)}
     common = set.intersection(*map(set, parts.values())) if parts else set()
     for spelt in (
         {path: own[-1] if os.path.isdir(path) else stem_of(own[-1]) for path, own in parts.items()},

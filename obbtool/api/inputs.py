@@ -76,7 +76,7 @@ def title_of(value: TableLike) -> str:
     """What a report calls an input: its paths as they were given."""
     paths = [InputFile(path).name for path in Source.of(value).paths]
     more = f" and {len(paths) - 3:,} more" if len(paths) > 3 else ""
-    return ", ".join(paths[:3]) + more or "a table"
+    return ", ".join(paths[:3]) + more or "in memory"
 
 
 def as_table(value: TableLike, box: str | None = None) -> Detections:

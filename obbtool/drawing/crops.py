@@ -14,21 +14,23 @@ _REACH = 3
 """How far bicubic sampling looks beyond a point."""
 
 
-def frames(boxes: Boxes) -> Boxes:
-    """Four corners for each box, of which the first edge becomes the top of its crop.
+def frames(boxes: Boxes, is_y_up: bool) -> Boxes:
+    """Four corners for each box, of which the first becomes the top left of its crop.
 
-    That is an rbox's width, a quad's own first edge, and the long side of a polygon's rectangle.
+    The top is an rbox's width, a quad's own first edge, or the long side of a polygon's rectangle.
     """
     wide = boxes.astype(np.float64)
-    is_polygon = not boxes.kind.is_rectangle and boxes.width != 8
-    return Boxes((wide.converted(RBOX) if is_polygon else wide).corners(), QUAD)
+    if not boxes.kind.is_rectangle and boxes.width == 8:
+        return wide
+    corners = (wide if boxes.kind.is_rectangle else wide.converted(RBOX)).corners()
+    return Boxes(corners[:, [6, 7, 4, 5, 2, 3, 0, 1]] if is_y_up else corners, QUAD)
 
 
 def cropped(pixels: Pixels, size: Size, frame: Floats, margin: int) -> Image.Image | None:
     """What lies beyond the picture is black. None for a box outside it, or one too large."""
     corners = untangled(frame.reshape(1, 8))
     # Read anticlockwise, the corners would mirror the crop.
-    a, b, c, d = corners.reshape(4, 2)[[1, 0, 3, 2] if signed_areas(corners)[0] < 0 else slice(4)]
+    a, b, c, d = corners.reshape(4, 2)[[0, 3, 2, 1] if signed_areas(corners)[0] < 0 else slice(4)]
     sides = np.linalg.norm([[b - a, c - d], [d - a, c - b]], axis=2).mean(axis=1).round().clip(1)
     is_outside = (frame.min(axis=0) >= size).any() or (frame.max(axis=0) <= 0).any()
     if is_outside or (sides + 2 * margin).prod() > MAX_CROP_PIXELS:

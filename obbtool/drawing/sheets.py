@@ -22,6 +22,7 @@ from obbtool.errors import ObbError, counted, listed, warn
 from obbtool.formats import jsonl
 from obbtool.image_names import bare_name, folder_of
 from obbtool.image_table import Size
+from obbtool.joining.spaces import is_on_a_map
 from obbtool.names import NAMELESS, Name
 from obbtool.ops.ordering import argsort_descending
 from obbtool.scenes.picture_pool import in_parallel
@@ -64,7 +65,8 @@ def write_paintings(
 
 def write_crops(table: Detections, folder: Path, margin: int, threads: int) -> tuple[int, int]:
     """Returns how many pictures were cut, and into how many crops."""
-    upright = table.geometry.map(lambda _, boxes: frames(boxes))
+    is_y_up = is_on_a_map(table)
+    upright = table.geometry.map(lambda _, boxes: frames(boxes, is_y_up))
     outlines, backdrops = _with_pictures(Outlines.of([upright]), table)
     backdrops = [own for own in backdrops if len(own.rows)]
     classes, files = file_stems(table.labels.table), np.full(len(table), None)

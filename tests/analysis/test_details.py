@@ -82,7 +82,7 @@ def test_the_confusion_matrix_has_a_background():
 def test_objects_are_grouped_by_size_aspect_and_orientation():
     small, long = ("a", [0, 0, 10, 9, 0]), ("a", [500, 0, 40, 400, np.radians(-30)])
     found = details([long], [small, long])
-    lost, won = {"truths": 1, "map": 0, "recall": 0}, {"truths": 1, "map": 1, "recall": 1}
+    lost, won = ({"truths": 1, "map": n, "recall": n, "classes": 1, "fewest": 1} for n in (0, 1))
     assert found["by_size"] == {"0-16": lost, "96+": won}
     assert found["by_aspect"] == {"1-1.5": lost, "6+": won}
     assert found["by_orientation"] == {"0": lost, "60": won}
@@ -106,3 +106,57 @@ def test_a_near_miss_of_a_difficult_object_is_no_background():
     found = table([[20, 0, 40, 10, 0], CAR], scores=[0.9, 0.8])
     errors = obbtool.evaluate(truth, found, details=True).details["errors"]
     assert errors["poor-location"] == {"count": 1, "cost": pytest.approx(0.5)}
+
+
+def in_a_row(hits, scores, objects):
+    boxes = np.array([[20.0 * k, 0, 20 * k + 9, 9] for k in range(objects)])
+    return table(boxes), table(
+        boxes[: len(hits)] + 50 * ~np.array(hits, bool)[:, None] * [0, 1, 0, 1], scores=scores
+    )
+
+
+def test_calibration_weighs_each_bin_by_its_detections():
+    sides = in_a_row([1, 1, 0, 0], [0.95, 0.85, 0.85, 0.1], 4)
+    found = obbtool.evaluate(*sides, details=True).details["calibration"]
+    assert found["ece"] == pytest.approx((0.05 + 2 * 0.35 + 0.1) / 4)
+    assert found["bins"]["0.8-0.9"] == {"detections": 2, "score": 0.85, "precision": 0.5}
+    assert obbtool.evaluate(*in_a_row([1], [7.0], 1), details=True).details["calibration"] is None
+
+
+def test_the_score_for_a_wanted_precision_or_recall_reaches_it():
+    truth, found = in_a_row([1, 0, 1, 1, 0, 0, 1], [0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3], 8)
+    figures = obbtool.evaluate(truth, found, at_precision=0.75, at_recall=0.25).details
+    for key in "at_precision", "at_recall":
+        cut = obbtool.evaluate(truth, found[found.scores > figures[key]["score_threshold"]])
+        assert (
+            (cut.precision, cut.recall)
+            == (figures[key]["precision"], figures[key]["recall"])
+            == (0.75, 0.375)
+        )
+    beyond = obbtool.evaluate(truth, found, at_recall=0.6)
+    assert beyond.details["at_recall"]["recall"] is None
+    assert "never" in str(beyond)
+
+
+def test_without_scores_mistakes_cost_f1():
+    found = side([("ship", [20, 0, 40, 10, 0]), TRUTH[1]])
+    result = obbtool.evaluate(side(TRUTH), found, protocol="icdar15", details=True)
+    costs = {kind: own["cost"] for kind, own in result.details["errors"].items() if own["count"]}
+    assert costs == pytest.approx({"poor-location": 4 / 5 - 2 / 5, "missed": 2 / 4 - 2 / 5})
+    assert "The largest loss is poor location" in str(result)
+
+
+def test_objects_lost_to_the_cap_are_not_the_detectors_misses():
+    with pytest.warns(obbtool.ObbWarning, match="drops 2 detections"):
+        result = obbtool.evaluate(
+            *in_a_row([1, 1, 1], [0.9, 0.8, 0.7], 4), max_dets=1, ap="area", details=True
+        )
+    errors = result.details["errors"]
+    assert (errors["capped"], errors["missed"]["count"]) == ({"count": 2, "cost": 0.5}, 1)
+    assert result.verdicts.extras["cause"].tolist()[3:] == ["capped", "capped", None]
+    assert "The largest loss is missed" in str(result)
+
+
+def test_a_range_says_how_few_objects_its_mean_rests_on():
+    (entry,) = details(TRUTH)["by_size"].values()
+    assert (entry["truths"], entry["classes"], entry["fewest"]) == (3, 2, 1)

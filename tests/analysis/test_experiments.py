@@ -67,7 +67,7 @@ def test_a_better_detector_is_told_from_the_same_one(sides, run):
 def test_skipped_images_are_not_resampled(sides, run):
     stranger = table([[0, 0, 5, 5, 0]], images="elsewhere", labels="a", scores=[1])
     obbtool.write(obbtool.Detections.concatenate([stranger, sides["b"]]), "more.jsonl")
-    assert compared(run, "--unlabelled", "skip", b="more.jsonl") == compared(
+    assert compared(run, "--unlabelled", "skip", "--names", "a,b", b="more.jsonl") == compared(
         run, "--unlabelled", "skip"
     )
     assert compared(run, "--unlabelled", "background", b="more.jsonl")["images"] == IMAGES + 1

@@ -37,9 +37,15 @@ WORKFLOWS = {
     "compare": (
         "compare {0} a.jsonl b.jsonl --resamples 64 --seed 3 --iou 0.6",
         lambda: obbtool.compare(
-            TRUTH, "a.jsonl", obbtool.read("b.jsonl"), resamples=64, seed=3, iou=0.6
+            TRUTH,
+            "a.jsonl",
+            obbtool.read("b.jsonl"),
+            names=["a", "b"],
+            resamples=64,
+            seed=3,
+            iou=0.6,
         ),
-        [".json"],
+        [".json", ".md", ".csv", ".tex"],
     ),
     "tune": (
         "tune {0} {1} --goal f1 --by-class",

@@ -116,7 +116,7 @@ def test_bad_configs(text, status, message, run, save):
 @pytest.mark.parametrize("name", COMMANDS)
 def test_every_command_has_the_shared_options_and_a_negation_for_each_switch(name):
     options = [param for param in COMMANDS[name].params if isinstance(param, click.Option)]
-    shared = {"--config", "--precision", *["--decimals"] * (name != "backends")}
+    shared = {"--config", "--precision", *["--decimals"] * (name not in ("backends", "draw"))}
     assert shared <= {flag for o in options for flag in o.opts}
     assert all(option.secondary_opts for option in options if option.is_flag)
 

@@ -1,4 +1,3 @@
-import base64
 import io
 import struct
 import zlib
@@ -7,8 +6,8 @@ import pytest
 from PIL import Image, ImageOps, features
 
 import obbtool
+from obbtool.drawing.pixels import Pixels
 from obbtool.files.pictures import picture_size
-from obbtool.report.scenes import _embedded
 
 
 def turned(format, orientation, mode="RGB", endian=None):
@@ -44,5 +43,4 @@ def test_labels_and_the_report_turn_a_picture_alike(format, mode, save, tmp_path
     path = save(f"images/a.{format}", turned(format, 6, mode))
     table = obbtool.read(save("a.txt", "0 0 0 .5 0 .5 .5 0 .5\n"), images="images")
     assert table.boxes[0, 4:6].tolist() == [20, 40]
-    drawn = base64.b64decode(_embedded(tmp_path / path).partition(",")[2])
-    assert Image.open(io.BytesIO(drawn)).size == (40, 80)
+    assert Pixels(tmp_path / path).reduced(100).size == (40, 80)

@@ -28,7 +28,7 @@ TARGETS = {
         name: f"out.{name}" for name in ("jsonl", "json", "csv", "parquet", "npz", "npy", "geojson")
     },
     **dict.fromkeys(["coco", "coco-bbox5"], "out.json"),
-    **dict.fromkeys(["dota", "task1", "task2", "yolo", "icdar"], "out/"),
+    **dict.fromkeys(["dota", "task1", "task2", "yolo", "icdar", "labelme"], "out/"),
 }
 
 
@@ -203,3 +203,15 @@ def test_parquet_without_its_extra_gives_the_remedy(run, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     assert ".[parquet]" in run("convert", "-", "-o", "a.parquet", status=1).stderr
     assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_labelme_keeps_shapes_classes_scores_and_empty_images(seed, recwarn):
+    def rows(own):
+        columns = own.images.as_text(), own.labels, own.difficult, outlines(own)
+        return sorted(zip(*columns, own.scores if seed % 2 else own.labels, strict=True))
+
+    table = seeded(seed, ["hbox", "rbox", "quad", "star"], scored=seed % 2)
+    obbtool.write(table, "out/", format="labelme")
+    assert rows(back := obbtool.read("out")) == rows(table)
+    assert back.image_table.sizes == dict.fromkeys(map(str, table.images.table), (1000, 800))

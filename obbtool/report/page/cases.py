@@ -74,7 +74,9 @@ class Cases:
 
 def _frame(backdrop: Backdrop, bounds: Floats, step: float) -> Sequence[float]:
     """The left, top, width and height of an image: its own if known, else round its boxes."""
-    if backdrop.size or not len(own := bounds[backdrop.rows]):
+    own = bounds[backdrop.rows]
+    own = own[(own[:, 2:] > own[:, :2]).any(axis=1)]  # KITTI puts its regions far off, as points.
+    if backdrop.size or not len(own):
         return 0, 0, *(backdrop.size or [STEPS_A_BOX * step] * 2)
     low, high = own[:, :2].min(axis=0), own[:, 2:].max(axis=0)
     margin = 0.03 * (high - low).max() + step

@@ -7,7 +7,7 @@ import { pictureOf } from "./pictures.js";
 import { adjust, view, visit, watch } from "./view.js";
 
 const CROP_SIZE = [140, 140];
-const THUMBNAIL_SIZE = [320, 240];
+const THUMBNAIL_WIDTH = 600; // Two share it.
 
 export class Gallery {
   /** Every image, those with the most selected boxes first. */
@@ -33,7 +33,8 @@ export class Gallery {
       listImages(
         listed,
         counted(listed.length, "image"),
-        (image) => this.#thumbnail(image, counts[image]),
+        (image) =>
+          this.#thumbnail(image, counts[image], THUMBNAIL_WIDTH / Math.min(listed.length, 2)),
       );
     });
     watch([...keys, "page"], () => {
@@ -54,15 +55,16 @@ export class Gallery {
     return rows;
   }
 
-  #thumbnail(image, count) {
+  #thumbnail(image, count, width) {
     const [verdictOf, name] = [this.#model.verdicts(view), data.facets.image[image]];
     const rows = rowsByImage[image].filter((row) =>
       verdictOf(row) && !this.#model.hidden.includes(verdictOf(row).key)
     );
-    const camera = cameraOnImage(image, ...THUMBNAIL_SIZE);
+    const size = [width, 0.75 * width];
+    const camera = cameraOnImage(image, ...size);
     const paint = (painter) => painter.boxes(rows, (row) => verdictOf(row).style, 1);
     const lines = [name, `${counted(count, "box", "boxes")} listed`];
-    return card(image, THUMBNAIL_SIZE, camera, paint, lines, { scene: name });
+    return card(image, size, camera, paint, lines, { scene: name });
   }
 
   #crop(row) {

@@ -68,7 +68,10 @@ export class Scene {
       [this.#image, this.#picture, this.#camera] = [image, undefined, undefined];
       if (image < 0) return this.#dialog.close();
       find("#scene-name").textContent = view.scene;
-      if (!this.#dialog.open) this.#dialog.showModal();
+      if (!this.#dialog.open) {
+        this.#dialog.showModal();
+        this.#canvas.focus();
+      }
       pictureOf(image).then((picture) => {
         if (image !== this.#image) return;
         this.#picture = picture;
