@@ -9,7 +9,7 @@ from pathlib import Path
 
 from obbtool.errors import ObbError
 
-_ALWAYS_FITS = 1 << 26
+ALWAYS_FITS = 1 << 26
 _LINUX_LIMITS = (
     ("/proc/meminfo", r"MemAvailable:\s*(\d+) kB", 1024),
     ("/sys/fs/cgroup/memory.max", r"(\d+)", 1),
@@ -23,7 +23,7 @@ def fits_in_memory(size: int) -> bool:
     Linux and macOS overcommit, and kill the process once the memory is used. Windows, which has no
     `sysconf`, refuses the allocation itself.
     """
-    if size <= _ALWAYS_FITS or not hasattr(os, "sysconf"):
+    if size <= ALWAYS_FITS or not hasattr(os, "sysconf"):
         return True
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     for path, pattern, unit in _LINUX_LIMITS:

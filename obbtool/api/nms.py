@@ -10,6 +10,7 @@ from obbtool.arguments import as_not_negative, as_number, as_threshold
 from obbtool.arrays import Array, as_array, first_tensor
 from obbtool.backends import Backend, get_backend
 from obbtool.errors import ObbError, quoted
+from obbtool.ops import short_way
 from obbtool.ops.suppression.multiclass import keep_by_class
 from obbtool.ops.suppression.nms import keep
 from obbtool.ops.suppression.scored_boxes import Kept, MulticlassRules
@@ -54,6 +55,11 @@ def nms(
     >>> nms([[0, 0, 4, 2, 0.3], [0.2, 0, 4, 2, 0.3], [9, 9, 4, 2, 0]], [0.5, 0.9, 0.7], 0.5)
     array([1, 2])
     """
+    kept = (
+        short_way.keep(boxes, scores, labels, iou_threshold, mode, backend) if box is None else None
+    )
+    if kept is not None:
+        return kept
     threshold = as_threshold(iou_threshold, "iou_threshold")
     if first_tensor(boxes, scores) is None:
         return keep(boxes, scores, labels, threshold, box, mode, get_backend(backend))

@@ -19,6 +19,7 @@ from obbtool.detections import Detections
 from obbtool.errors import ObbError, warn
 from obbtool.joining.coordinates import check_same_space, coordinate_systems
 from obbtool.joining.groups import shared_groups
+from obbtool.ops import short_way
 from obbtool.ops.overlap.dense import batch_overlaps
 from obbtool.ops.overlap.measures import Measure, measure_named
 from obbtool.ops.overlap.pairs import CodedBoxes, one_to_one, pairs_within
@@ -67,6 +68,8 @@ def iou(
     >>> iou([[1, 1, 2, 2, 0]], [[0, 0, 2, 1], [5, 5, 6, 6]])
     array([[0.5, 0. ]])
     """
+    if box is None and (values := short_way.overlaps(a, b, mode, aligned, backend)) is not None:
+        return values
     home, measure = first_tensor(a, b), measure_named(mode)
     a, b = _read(a, box), _read(b, box)
     check_for_matrix(a, b, measure)

@@ -8,6 +8,8 @@ from functools import lru_cache
 from importlib import import_module
 from typing import NamedTuple, Protocol
 
+import numpy as np
+
 from obbtool.arrays import Array, Floats, Indices, detached, is_tensor, to_numpy
 from obbtool.errors import ObbError, listed, quoted
 
@@ -59,6 +61,19 @@ class Groups(NamedTuple):
 
     boxes: Floats
     starts: Indices
+
+
+class Decay(NamedTuple):
+    """How Soft-NMS scales the score of a box that a kept one overlaps by more than the cutoff."""
+
+    cutoff: float
+    sigma: float
+    """0 for linear decay."""
+    floor: float
+    """A box that falls to this is dropped."""
+
+    def factor(self, overlaps: Floats) -> Floats:
+        return np.exp(-(overlaps**2) / self.sigma) if self.sigma else 1 - overlaps
 
 
 class Backend(Protocol):
@@ -125,6 +140,16 @@ class FusedBackend(ABC):
 
         Only rows with equal codes compete, or all rows if `codes` is None.
         """
+
+
+class SoftBackend(ABC):
+    """A backend that runs Soft-NMS as it searches. Composed above it, that must hold every pair."""
+
+    @abstractmethod
+    def suppress_softly(
+        self, groups: Groups, scores: Floats, mode: str, decay: Decay
+    ) -> tuple[Floats, Indices]:
+        """The scores in float64; and each row's own index, or the row that took it to the floor."""
 
 
 Choice = str | Backend | None

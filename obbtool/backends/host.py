@@ -8,12 +8,14 @@ from numpy.typing import NDArray
 
 from obbtool.arrays import Array, Flags, Floats, Indices, is_compiling, is_tensor, to_compute_type
 from obbtool.backends import Pairs
-from obbtool.backends.cpu import _core
+from obbtool.backends.cpu import _core, packed
 from obbtool.boxes.checking import MAX_MAGNITUDE, check_boxes, in_argument
+from obbtool.boxes.column import RaggedBoxes
 from obbtool.boxes.kinds import Boxes
 from obbtool.boxes.polygons import untangled
 
 UNDECIDED, FORMER_RIVAL = -1, -2
+_FEW_VALUES = 200
 RESAMPLES_AT_ONCE = _core.RESAMPLES_AT_ONCE
 reuse_freed_memory = _core.reuse_freed_memory
 
@@ -26,40 +28,44 @@ def checked(boxes: Boxes, name: str, leading: Sequence[int] = ()) -> Boxes:
 
     Under torch's compiler there are no values to check.
     """
-    if not (are_surely_valid(boxes) or is_compiling()):
+    is_of_a_table = isinstance(boxes, RaggedBoxes)  # Those were checked as they were read.
+    if not (is_of_a_table or are_surely_valid(boxes) or is_compiling()):
         check_boxes(boxes, in_argument(name, leading))
     return boxes
 
 
 def are_surely_valid(boxes: Boxes) -> bool:
     """A fast check, which says no wherever it does not apply."""
-    is_plain = _is_packed(boxes.numbers) and not boxes.kind.is_3d
+    is_plain = _is_packed(boxes) and not boxes.kind.is_3d
     return is_plain and _core.are_sound(boxes.for_backend(), MAX_MAGNITUDE)
 
 
 def quickly_untangled(boxes: Boxes) -> Boxes:
     """Reorder the corners of self-crossing quads, unless a fast compiled check finds none."""
-    if boxes.width != 8 or (_is_packed(boxes.numbers) and _core.diagonals_divide(boxes.numbers)):
+    if boxes.width != 8 or (_is_packed(boxes) and _core.diagonals_divide(boxes.numbers)):
         return boxes
     return boxes.with_numbers(untangled(boxes.numbers))
 
 
 def take_boxes(boxes: Boxes, rows: Array) -> Boxes:
     """`boxes[rows]` with prefetching, where NumPy would stall on memory at each row."""
-    if not _is_packed(boxes.numbers):
+    if not _is_packed(boxes):
         return boxes[rows]
     _core.gather_rows(boxes.numbers, rows, out := np.empty((len(rows), boxes.width), boxes.dtype))
     return boxes.with_numbers(out)
 
 
-def _is_packed(boxes: Array) -> bool:
-    return not is_tensor(boxes) and boxes.flags.c_contiguous and boxes.flags.aligned
+def _is_packed(boxes: Boxes) -> bool:
+    if isinstance(boxes, RaggedBoxes) or is_tensor(boxes.numbers):
+        return False
+    return bool(boxes.numbers.flags.c_contiguous and boxes.numbers.flags.aligned)
 
 
 def falling_order(values: Floats) -> Indices:
     """A stable `argsort(-values)`, several times as fast."""
-    values, keys = to_compute_type(values), np.empty(len(values), np.uint64)
-    values = values if _is_packed(values) else values.copy()
+    if len(values) <= _FEW_VALUES and values.dtype.kind == "f":
+        return (-values).argsort(kind="stable")
+    values, keys = packed(to_compute_type(values)), np.empty(len(values), np.uint64)
     _core.write_keys(values, keys)
     keys.sort()
     _core.keep_positions(values, keys)

@@ -3,14 +3,17 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
 from obbtool.arrays import Array, Floats, Indices, Rows
 from obbtool.boxes.affine import Affine
-from obbtool.boxes.kinds import Boxes, BoxKind, ask_for_footprints
+from obbtool.boxes.kinds import POLY, Boxes, BoxKind, ask_for_footprints
 from obbtool.boxes.polygons import padded, untangled
 from obbtool.errors import ObbError
+
+_MOST_PADDING = 2
 
 
 class BoxColumn:
@@ -103,16 +106,77 @@ class BoxColumn:
         return self.map(lambda rows, boxes: boxes.transformed(affine.take(rows)))
 
     def uniform(self) -> Boxes:
-        """One array for all. Mixed kinds become polygons, whose last corner repeats to fill it."""
+        """One `Boxes` for all. Mixed kinds become polygons, whose last corner repeats as needed."""
         if self._index is None:
             return self.parts[0]
         if len(parts := self.by_kind()) == 1:
             return parts[0][1]
         if self.is_3d:
             raise ObbError(f"3D boxes cannot be mixed with flat ones. {ask_for_footprints()}")
-        width = max(8, *(boxes.width for _, boxes in parts))
-        corners = self.measure(lambda boxes: padded(untangled(boxes.corners()), width))
-        return Boxes.by_width(corners.astype(np.float64, copy=False))
+        widest = max(8, *(boxes.width for _, boxes in parts))
+        own = sum(len(boxes) * max(boxes.width, 8) for _, boxes in parts)
+        if widest * len(self) <= _MOST_PADDING * own:
+            return Boxes.by_width(self.measure(lambda boxes: _as_polygons(boxes, widest)))
+        # A few widths, each twice the last, keep the calls to a backend few too.
+        return RaggedBoxes(
+            self.map(
+                lambda _, boxes: Boxes(
+                    _as_polygons(boxes, 1 << (max(boxes.width, 8) - 1).bit_length()), POLY
+                )
+            )
+        )
+
+
+class RaggedBoxes(Boxes):
+    """Polygons that differ so much in their corners that one array would be mostly padding.
+
+    Overlaps and NMS take them part by part. Whatever asks for `numbers` gets that one array.
+    """
+
+    __slots__ = ("column",)
+
+    def __init__(self, column: BoxColumn) -> None:
+        self.column, self.kind = column, POLY
+
+    @property
+    def numbers(self) -> Floats:  # type: ignore[override]
+        width = self.width
+        return np.asarray(self.column.measure(lambda boxes: padded(boxes.numbers, width)))
+
+    @property
+    def width(self) -> int:
+        return max(part.width for part in self.column.parts)
+
+    @property
+    def dtype(self) -> Any:
+        return np.dtype(np.float64)
+
+    def __len__(self) -> int:
+        return len(self.column)
+
+    def __getitem__(self, rows: Rows) -> Boxes:
+        return RaggedBoxes(self.column[rows])
+
+    def astype(self, dtype: Any) -> Boxes:
+        return self if np.dtype(dtype) == self.dtype else super().astype(dtype)
+
+    def area(self) -> Array:
+        return self.column.measure(Boxes.area)
+
+    def bounding_boxes(self) -> Array:
+        return self.column.bounds()
+
+    def rectangles(self) -> Array:
+        return self.column.measure(Boxes.rectangles)
+
+
+def parts_of(boxes: Boxes) -> list[tuple[Indices, Boxes]]:
+    """As `BoxColumn.by_kind`, for boxes that may be ragged."""
+    return (boxes.column if isinstance(boxes, RaggedBoxes) else BoxColumn(boxes)).by_kind()
+
+
+def _as_polygons(boxes: Boxes, width: int) -> Floats:
+    return np.asarray(padded(untangled(boxes.corners()), width), np.float64)
 
 
 def _joined(parts: Sequence[Boxes]) -> Boxes:

@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 from obbtool.arrays import Array, Floats, Indices, to_numpy
-from obbtool.backends import NO_LIMIT, Backend, Groups, Pairs, Slopes
+from obbtool.backends import NO_LIMIT, Backend, Decay, Groups, Pairs, Slopes, SoftBackend
 from obbtool.errors import ObbError, counted
 
 try:
@@ -16,10 +16,13 @@ except ModuleNotFoundError as error:
         "another folder, or install with `pip install -e .`."
     ) from error
 
-__all__ = ["_core", "create", "instruction_sets"]
+__all__ = ["MODES", "CpuBackend", "_core", "create", "instruction_sets", "packed"]
 
 instruction_sets = _core.instruction_sets
 MAX_THREADS = 1024
+MODES = dict(_core.Mode.__members__)
+_REUSED_BYTES = 32 << 20
+"""The C library serves up to this much from memory that it would have to clear first."""
 
 
 @lru_cache(maxsize=8)
@@ -28,11 +31,11 @@ def create(threads: int, instruction_set: str | None = None) -> Backend:
     return CpuBackend(instruction_set or instruction_sets()[-1], min(threads, MAX_THREADS))
 
 
-class CpuBackend:
+class CpuBackend(SoftBackend):
     uses_tensors = False
 
     def __init__(self, instruction_set: str, threads: int) -> None:
-        self._engine = _core.Engine(instruction_set, threads)
+        self.engine = _core.Engine(instruction_set, threads)
         self.threads = threads
         self.description = f"{instruction_set}, {counted(threads, 'thread')}"
 
@@ -43,31 +46,46 @@ class CpuBackend:
         return np.empty(shape, dtype)
 
     def overlaps(self, a: Floats, b: Floats, mode: str, aligned: bool) -> Floats:
-        # The kernels skip disjoint boxes, so those parts of the zeroed memory are never touched.
-        out = np.zeros(len(a) if aligned else (len(a), len(b)), a.dtype)
-        fill = self._engine.aligned if aligned else self._engine.matrix
-        fill(_packed(a), _packed(b), _core.Mode[mode], out)
+        a, b = packed(a), packed(b)
+        if aligned:
+            self.engine.aligned(a, b, MODES[mode], out := np.empty(len(a), a.dtype))
+            return out
+        # Fresh pages come zeroed, and those where no boxes meet are then never touched.
+        is_fresh = len(a) * len(b) * a.itemsize > _REUSED_BYTES
+        out = (np.zeros if is_fresh else np.empty)((len(a), len(b)), a.dtype)
+        self.engine.matrix(a, b, MODES[mode], is_fresh, out)
         return out
 
     def slopes(self, a: Floats, b: Floats, mode: str, wanted: tuple[bool, bool]) -> Slopes:
-        a, b = _packed(a), _packed(b)
+        a, b = packed(a), packed(b)
         values = self.overlaps(a, b, mode, aligned=True)
         by_a, by_b = (
             np.zeros((len(side), side.shape[1] if is_wanted else 0), side.dtype)
             for side, is_wanted in zip((a, b), wanted, strict=True)
         )
-        self._engine.slopes(a, b, values, _core.Mode[mode], by_a, by_b)
+        self.engine.slopes(a, b, values, MODES[mode], by_a, by_b)
         return Slopes(values, by_a, by_b)
 
     def pairs(self, a: Groups, b: Groups, mode: str, cutoff: float, limit: int = NO_LIMIT) -> Pairs:
-        sides = _packed(a.boxes), a.starts, _packed(b.boxes), b.starts
-        return Pairs(*self._engine.pairs(*sides, _core.Mode[mode], cutoff, limit))
+        sides = packed(a.boxes), a.starts, packed(b.boxes), b.starts
+        return Pairs(*self.engine.pairs(*sides, MODES[mode], cutoff, limit))
 
     def suppress(self, groups: Groups, mode: str, cutoffs: Floats) -> Indices:
         out = np.empty(len(groups.boxes), np.int64)
-        self._engine.suppress(_packed(groups.boxes), groups.starts, _core.Mode[mode], cutoffs, out)
+        self.engine.suppress(packed(groups.boxes), groups.starts, MODES[mode], cutoffs, out)
         return out
 
+    def suppress_softly(
+        self, groups: Groups, scores: Floats, mode: str, decay: Decay
+    ) -> tuple[Floats, Indices]:
+        decayed, out = np.empty(len(scores)), np.empty(len(scores), np.int64)
+        given = np.ascontiguousarray(scores, np.float64)
+        self.engine.suppress_softly(
+            packed(groups.boxes), groups.starts, MODES[mode], *decay, given, decayed, out
+        )
+        return decayed, out
 
-def _packed(boxes: Floats) -> Floats:
-    return boxes if boxes.flags.c_contiguous and boxes.flags.aligned else boxes.copy()
+
+def packed(boxes: Floats) -> Floats:
+    flags = boxes.flags
+    return boxes if flags.c_contiguous and flags.aligned else boxes.copy()

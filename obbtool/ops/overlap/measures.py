@@ -1,6 +1,9 @@
 """The measures of overlap, as values: ratios of area or volume, and ProbIoU."""
 
+from functools import partial
 from typing import NamedTuple, Protocol
+
+import numpy as np
 
 from obbtool.arrays import Array, Indices, is_tensor, namespace
 from obbtool.backends import NO_LIMIT, Backend, Choice, Groups, Pairs, get_backend
@@ -8,7 +11,7 @@ from obbtool.backends.host import quickly_untangled
 from obbtool.boxes.kinds import Boxes, ask_for_footprints
 from obbtool.errors import ObbError, one_of, option
 from obbtool.joining.pixel_rules import PixelRule
-from obbtool.ops.overlap import batches, probiou
+from obbtool.ops.overlap import batches, probiou, ragged
 from obbtool.ops.overlap.pairing import ALIGNED, Pairing
 from obbtool.ops.overlap.volumes import by_volume
 
@@ -64,6 +67,8 @@ class _Ratio:
         """Never warns, since a ratio does not depend on the unit."""
 
     def overlaps(self, a: Boxes, b: Boxes, pairing: Pairing, backend: Choice) -> Array:
+        if ragged.is_ragged(a, b):
+            return ragged.overlaps(a, b, pairing, partial(self.overlaps, backend=backend))
         sides, is_3d = (a.for_backend(), b.for_backend()), self._is_by_volume(a, b)
         if is_tensor(a.numbers):
             from obbtool.ops.tensors.overlap import overlaps
@@ -77,6 +82,9 @@ class _Ratio:
         self, a: BoxGroups, b: BoxGroups, cutoff: float, backend: Backend, limit: int = NO_LIMIT
     ) -> Pairs:
         is_3d, cutoff = self._is_by_volume(a.boxes, b.boxes), max(cutoff, 0)
+        if ragged.is_ragged(a.boxes, b.boxes):
+            find = partial(backend.pairs, mode=self._mode, cutoff=cutoff, limit=limit)
+            return ragged.pairs(*a, *b, limit, find)
         found = backend.pairs(a.for_backend(), b.for_backend(), self._mode, cutoff, limit)
         if not is_3d or len(found.a) > limit:  # If it stopped early, the count must show that.
             return found
@@ -139,6 +147,8 @@ def measure_named(mode: str) -> Measure:
 
 def comparable(a: Boxes, b: Boxes) -> tuple[Boxes, Boxes]:
     """Both sides untangled, and in the wider of their precisions. Tensors are untangled later."""
+    if ragged.is_ragged(a, b):
+        return quickly_untangled(a).astype(np.float64), quickly_untangled(b).astype(np.float64)
     if not is_tensor(a.numbers):
         a, b = quickly_untangled(a), quickly_untangled(b)
     if a.dtype == b.dtype:

@@ -38,8 +38,8 @@ def gaussians(boxes: Boxes) -> Array:
 
     Quads and polygons count as their minimum-area rectangles.
     """
-    xp, unit = namespace(boxes.numbers), math.sqrt(12)
     x, y, width, height, angle = boxes.rectangles().T
+    xp, unit = namespace(x), math.sqrt(12)
     return xp.stack([x, y, width / unit, height / unit, xp.cos(angle), xp.sin(angle)], -1)
 
 
@@ -76,7 +76,7 @@ def similarity(a: Array, b: Array) -> Array:
 def warn_unless_pixels(*sides: Boxes) -> None:
     looks = []
     for boxes in sides:
-        numbers = boxes.with_numbers(to_numpy(boxes.numbers[:1000])).rectangles()[:, :4]
+        numbers = boxes.with_numbers(to_numpy(boxes[:100].numbers)).rectangles()[:, :4]
         if len(numbers) and np.abs(numbers).max() <= 1:
             looks.append("normalised")
         elif len(numbers) and 0 < numbers[:, 2:].max() < TOO_SMALL_FOR_PIXELS:
@@ -150,18 +150,15 @@ def _batch(gaussians: Array) -> int:
 
 
 def _reach(gaussians: Floats, cutoff: float) -> Floats:
-    """Hboxes that intersect for any two Gaussians whose ProbIoU is above the cutoff.
+    """Rboxes that intersect for any two Gaussians whose ProbIoU is above the cutoff.
 
     That bounds their Bhattacharyya distance, and so the Mahalanobis distance between the centres.
     Epsilon shrinks the latter by no more than `damping`, whatever the other Gaussian is.
     """
-    centres, squares, roots = (
-        gaussians[:, :2],
-        gaussians[:, 2:] ** 2,
-        gaussians[:, 2:3] * gaussians[:, 3:4],
-    )
-    variances = squares[:, :1] * squares[:, [2, 3]] + squares[:, 1:2] * squares[:, [3, 2]]
+    deviations, roots = gaussians[:, 2:4], gaussians[:, 2:3] * gaussians[:, 3:4]
     farthest = -math.log(1 + EPSILON - (1 - min(cutoff, 1)) ** 2) + 1e-3
     damping = np.maximum(roots**2 / (roots**2 + EPSILON), 1e-30)
-    reach = np.sqrt(variances * 4 * (farthest - np.log(damping) / 2) / damping) * (roots > 0)
-    return np.hstack([centres - reach, centres + reach])
+    reach = deviations * np.sqrt(4 * (farthest - np.log(damping) / 2) / damping) * (roots > 0)
+    return np.column_stack(
+        [gaussians[:, :2], 2 * reach, np.arctan2(gaussians[:, 5], gaussians[:, 4])]
+    )

@@ -3,7 +3,8 @@
 import numpy as np
 
 from obbtool.arrays import Array, Floats, Indices, type_name
-from obbtool.backends import Backend
+from obbtool.backends import Backend, Decay, SoftBackend
+from obbtool.boxes.column import RaggedBoxes
 from obbtool.errors import ObbError, argument, option
 from obbtool.ops.overlap.measures import BoxGroups
 from obbtool.ops.suppression import sweeps
@@ -15,10 +16,10 @@ from obbtool.ops.thresholds import above
 def _greedy(
     ranked: BoxGroups, scores: None, rules: NmsRules, backend: Backend
 ) -> tuple[None, Array]:
-    cutoffs = rules.cutoffs(type_name(ranked.boxes.numbers), ranked.starts)
+    cutoffs = rules.cutoffs(type_name(ranked.boxes[:0].numbers), ranked.starts)
     if (suppressors := _regardless_of_overlap(ranked, cutoffs)) is not None:
         return None, suppressors
-    if mode := rules.measure.built_in_mode(ranked.boxes.kind.is_3d):
+    if mode := _built_in_mode(ranked, rules):
         return None, backend.suppress(ranked.for_backend(), mode, cutoffs)
     if rules.eta < 1:
         raise ObbError(f"for 3D boxes, {argument('eta')} works only with {option('mode', 'bev')}.")
@@ -39,15 +40,29 @@ def _soft_linear(
     ranked: BoxGroups, scores: Floats, rules: NmsRules, backend: Backend
 ) -> tuple[Floats, Indices]:
     cutoff = above(rules.iou_threshold, ranked.boxes.dtype)
-    rivals = sweeps.Rivals(ranked, rules.measure, cutoff, backend)
-    return sweeps.decay(rivals, scores, lambda iou: 1 - iou, _floor(scores, rules))
+    return _decayed(ranked, scores, Decay(cutoff, 0, _floor(scores, rules)), rules, backend)
 
 
 def _soft_gaussian(
     ranked: BoxGroups, scores: Floats, rules: NmsRules, backend: Backend
 ) -> tuple[Floats, Indices]:
-    rivals, floor = sweeps.Rivals(ranked, rules.measure, 0, backend), _floor(scores, rules)
-    return sweeps.decay(rivals, scores, lambda iou: np.exp(-(iou**2) / rules.sigma), floor)
+    return _decayed(ranked, scores, Decay(0, rules.sigma, _floor(scores, rules)), rules, backend)
+
+
+def _decayed(
+    ranked: BoxGroups, scores: Floats, decay: Decay, rules: NmsRules, backend: Backend
+) -> tuple[Floats, Indices]:
+    if isinstance(backend, SoftBackend) and (mode := _built_in_mode(ranked, rules)):
+        decay = decay._replace(cutoff=max(decay.cutoff, 0))
+        return backend.suppress_softly(ranked.for_backend(), scores, mode, decay)
+    rivals = sweeps.Rivals(ranked, rules.measure, decay.cutoff, backend)
+    return sweeps.decay(rivals, scores, decay.factor, decay.floor)
+
+
+def _built_in_mode(ranked: BoxGroups, rules: NmsRules) -> str | None:
+    """A backend takes one array, so ragged polygons go by their pairs wherever they can."""
+    is_ragged = isinstance(ranked.boxes, RaggedBoxes) and rules.eta >= 1
+    return None if is_ragged else rules.measure.built_in_mode(ranked.boxes.kind.is_3d)
 
 
 def _regardless_of_overlap(ranked: BoxGroups, cutoffs: Floats) -> Array | None:

@@ -2,6 +2,7 @@
 #include "bindings.hpp"
 #include "dense.hpp"
 #include "dispatch.hpp"
+#include "short_way.hpp"
 #include "slopes.hpp"
 #include "sparse.hpp"
 
@@ -25,10 +26,10 @@ class Engine {
   }
 
   template <class T>
-  void matrix(Rows<T> a, Rows<T> b, Mode mode, Array<T, 2> out) const {
+  void matrix(Rows<T> a, Rows<T> b, Mode mode, bool is_zeroed, Array<T, 2> out) const {
     require(out.shape(0) == a.shape(0) && out.shape(1) == b.shape(0), "shapes differ");
     measuring(a, b, b.shape(0), mode, 0, [&](const Measure<T>& how) {
-      overlap_matrix(boxes_of(a), boxes_of(b), how, threads_, out.data());
+      overlap_matrix(boxes_of(a), boxes_of(b), how, threads_, is_zeroed, out.data());
     });
   }
 
@@ -79,6 +80,42 @@ class Engine {
     });
   }
 
+  template <class T>
+  void suppress_softly(Rows<T> boxes, Indices starts, Mode mode, double cutoff, double sigma,
+                       double floor, Array<const double, 1> scores, Array<double, 1> decayed,
+                       Array<std::int64_t, 1> out) const {
+    require(
+        out.size() == boxes.shape(0) && scores.size() == out.size() && decayed.size() == out.size(),
+        "shapes differ");
+    measuring(boxes, boxes, out.size(), mode, cutoff, [&](const Measure<T>& how) {
+      obb::suppress_softly(groups_of(boxes, starts), how, {sigma, floor}, scores.data(), threads_,
+                           decayed.data(), out.data());
+    });
+  }
+
+  template <class T>
+  bool are_ready(Rows<T> a, Rows<T> b, double limit) const {
+    return obb::are_ready(boxes_of(a), limit, threads_) &&
+           obb::are_ready(boxes_of(b), limit, threads_);
+  }
+
+  // Writes the kept rows over the first of the ranking, and returns their number; or -1 unless the
+  // boxes are ready.
+  template <class T>
+  std::int64_t keep(Rows<T> boxes, Array<std::int64_t, 1> ranking, std::optional<Indices> labels,
+                    Mode mode, double cutoff, double limit) const {
+    const std::size_t count = boxes.shape(0);
+    require(ranking.size() == count && (!labels || labels->size() == count), "shapes differ");
+    require_below(Indices(ranking), count);
+    if (!obb::are_ready(boxes_of(boxes), limit, threads_)) return -1;
+    const auto kept = measuring(boxes, boxes, count, mode, cutoff, [&](const Measure<T>& how) {
+      return kept_rows(boxes_of(boxes), ranking.data(), labels ? labels->data() : nullptr,
+                       how.careful_near_cutoff(), T(cutoff), threads_);
+    });
+    std::copy(kept.begin(), kept.end(), ranking.data());
+    return kept.size();
+  }
+
  private:
   // Runs work(measure), in which each row of `a` is compared with up to `each` rows of `b`.
   template <class T, class Work>
@@ -100,7 +137,12 @@ class Engine {
 template <class T>
 void bind_precision(nb::class_<Engine>& engine) {
   const auto a = "a"_a.noconvert(), b = "b"_a.noconvert(), out = "out"_a.noconvert();
-  engine.def("matrix", &Engine::matrix<T>, a, b, "mode"_a, out)
+  engine.def("matrix", &Engine::matrix<T>, a, b, "mode"_a, "is_zeroed"_a, out)
+      .def("are_ready", &Engine::are_ready<T>, a, b, "limit"_a)
+      .def("keep", &Engine::keep<T>, "boxes"_a.noconvert(), "ranking"_a.noconvert(),
+           "labels"_a.none(), "mode"_a, "cutoff"_a, "limit"_a)
+      .def("suppress_softly", &Engine::suppress_softly<T>, "boxes"_a.noconvert(), "starts"_a,
+           "mode"_a, "cutoff"_a, "sigma"_a, "floor"_a, "scores"_a, "decayed"_a.noconvert(), out)
       .def("aligned", &Engine::aligned<T>, a, b, "mode"_a, out)
       .def("slopes", &Engine::slopes<T>, a, b, "values"_a.noconvert(), "mode"_a,
            "by_a"_a.noconvert(), "by_b"_a.noconvert())
@@ -120,9 +162,11 @@ void bind_engine(nb::module_& module) {
 
   nb::class_<Engine> engine(module, "Engine");
   engine.def(nb::init<const std::string&, std::size_t>(), "instruction_set"_a, "threads"_a);
-  bind_precision<float>(engine);
   bind_precision<double>(engine);
+  bind_precision<float>(engine);
 
+  module.def("has_settings",
+             [] { return std::getenv("OBBTOOL_BACKEND") || std::getenv("OBBTOOL_THREADS"); });
   module.def("instruction_sets", [] {
     std::vector<std::string> names;
     for (const InstructionSet* set : usable_instruction_sets()) names.push_back(set->name);

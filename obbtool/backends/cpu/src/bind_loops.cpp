@@ -12,12 +12,6 @@ namespace {
 
 using Doubles = Array<const double, 1>;
 
-void require_below(const Indices& values, std::size_t limit) {
-  require(std::all_of(values.data(), values.data() + values.size(),
-                      [&](std::int64_t value) { return std::size_t(value) < limit; }),
-          "an index is out of range");
-}
-
 Neighbours neighbours_of(const Indices& first, const Indices& target, const Doubles& value,
                          std::size_t rows) {
   require(first.size() == rows + 1 && value.size() == target.size(), "shapes differ");
@@ -34,7 +28,7 @@ auto decay_groups(Indices starts, Indices first, Indices target, Doubles factor,
   const double steps = 100.0 * double(scores.size() + target.size());
   return to_numpy(interruptibly(steps, [&](const Interrupt& interrupt) {
     std::vector<std::int64_t> fates(scores.size(), kUndecided);
-    Decay decay{neighbours, known.data(), floor, scores.data(), fates.data(), interrupt};
+    DecayOverPairs decay{neighbours, known.data(), floor, scores.data(), fates.data(), interrupt};
     for (std::size_t g = 0; g + 1 < starts.size(); ++g) decay.run(starts(g), starts(g + 1));
     return fates;
   }));
@@ -99,8 +93,8 @@ void bind_precision(nb::module_& module) {
 }  // namespace
 
 void bind_loops(nb::module_& module) {
-  bind_precision<float>(module);
   bind_precision<double>(module);
+  bind_precision<float>(module);
   module.def("reuse_freed_memory", &reuse_freed_memory);
 
   module.def("take_free_pairs", [](Indices a, Indices b, std::size_t a_count, std::size_t b_count) {

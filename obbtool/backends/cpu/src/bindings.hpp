@@ -4,12 +4,14 @@
 
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
 #include <chrono>
+#include <cstdlib>
 #include <future>
 #include <limits>
 #include <memory>
@@ -44,6 +46,12 @@ Boxes<T> boxes_of(const Rows<T>& rows) {
   require(width == 4 || width == 5 || (width >= 8 && width % 2 == 0), "not a kind of box");
   require(rows.shape(0) <= std::numeric_limits<std::uint32_t>::max(), "too many boxes");
   return {rows.data(), rows.shape(0), static_cast<int>(width)};
+}
+
+inline void require_below(const Indices& values, std::size_t limit) {
+  require(std::all_of(values.data(), values.data() + values.size(),
+                      [&](std::int64_t value) { return std::size_t(value) < limit; }),
+          "an index is out of range");
 }
 
 inline void require_starts(const Indices& starts, std::size_t total) {

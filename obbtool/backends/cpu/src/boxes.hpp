@@ -6,6 +6,8 @@
 #include <cstddef>
 #include <limits>
 
+#include "kernels.hpp"
+
 namespace obb {
 
 template <class T>
@@ -22,9 +24,6 @@ struct Box {
   double x(int i) const { return numbers[is_hbox() ? (i == 1 || i == 2 ? 2 : 0) : 2 * i]; }
   double y(int i) const { return numbers[is_hbox() ? (i < 2 ? 1 : 3) : 2 * i + 1]; }
 };
-
-// Corner i of an rbox lies kAlong[i] widths and kAcross[i] heights from its centre.
-constexpr double kAlong[] = {-0.5, 0.5, 0.5, -0.5}, kAcross[] = {-0.5, -0.5, 0.5, 0.5};
 
 template <class T>
 struct Boxes {

@@ -1,6 +1,7 @@
 // The SIMD kernels' contract: how shapes lie in memory, and what a kernel answers.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 namespace obb {
@@ -41,6 +42,15 @@ enum Field {
   kOutline,  // x and y of each corner.
 };
 
+static constexpr int field_count(Form form, int corners) {
+  return form == Form::upright   ? kSpan + 1
+         : form == Form::rotated ? kSin + 1
+                                 : kOutline + 2 * corners;
+}
+
+// Corner i of an rbox lies kAlong[i] widths and kAcross[i] heights from its centre.
+constexpr double kAlong[] = {-0.5, 0.5, 0.5, -0.5}, kAcross[] = {-0.5, -0.5, 0.5, 0.5};
+
 template <class T>
 struct Question {
   Mode mode;
@@ -60,8 +70,23 @@ struct Answer {
 template <class T>
 using Kernel = Answer (*)(const Question<T>&, const T* a, const T* b, Mask wanted, T* out);
 
+// Compares the shape `a` with `count` blocks, at most kStretch, each `stride` after the last. It
+// writes `out` as a Kernel does, and adds each block's doubtful shapes to its mask. It has no
+// cutoff.
+constexpr int kStretch = 16;
+template <class T>
+using RowKernel = Mask (*)(const Question<T>&, const T* a, const T* blocks, std::size_t stride,
+                           int count, T* out, Mask* doubtful);
+
+// A block of rboxes: cx, cy, w, h and angle.
+using RboxBlock = double[5][kBlock];
+
 template <class T>
 struct Kernels {
+  void (*prepare_rboxes)(const RboxBlock&, Form, T* block);
+  // By Mode. False if a shape is out of range, so that another kernel must redo the row.
+  bool (*fill_upright_row[3])(const T* a, const T* blocks, std::size_t count, T* out);
+  RowKernel<T> one_to_row[3];   // By Form. Returns whether any shape is doubtful.
   Kernel<T> one_to_block[3];    // By Form; `a` is a shape.
   Kernel<T> block_to_block[3];  // By Form; `a` is a block, compared lane by lane.
   Mask (*meeting)(const T* shape, const T* envelopes);

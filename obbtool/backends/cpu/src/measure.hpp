@@ -1,8 +1,10 @@
 // Overlaps to the promised accuracy: a SIMD kernel first, then the slow path where it has doubts.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <type_traits>
+#include <utility>
 
 #include "high_precision.hpp"
 #include "interrupt.hpp"
@@ -32,13 +34,14 @@ bool all_lanes(Mask mask, const Visit& visit) {
 }
 
 template <class T>
-class Measure {
+class Measure : public Layout<T> {
  public:
+  using Layout<T>::kernels, Layout<T>::form;
+
   Measure(const InstructionSet& set, Box<T> a, Box<T> b, Mode mode, T cutoff, const Interrupt& stop)
-      : kernels(kernels_of(set)),
-        form(a.is_hbox() && b.is_hbox()   ? Form::upright
-             : a.is_rbox() && b.is_rbox() ? Form::rotated
-                                          : Form::polygon),
+      : Layout<T>{kernels_of(set), a.is_hbox() && b.is_hbox()   ? Form::upright
+                                   : a.is_rbox() && b.is_rbox() ? Form::rotated
+                                                                : Form::polygon},
         interrupt(stop),
         question_{mode, cutoff, 0, 0, a.corners(), b.corners()} {
     // Upright boxes have no cancellation, so no error to allow for.
@@ -66,6 +69,29 @@ class Measure {
     return settle(answer, [&](int) { return a.box(slot); }, b, block, out);
   }
 
+  // A row of a matrix: a's `slot` with the first `count` blocks of b, which must be whole.
+  void one_to_row(const Shapes<T>& a, std::size_t slot, const Shapes<T>& b, std::size_t count,
+                  bool is_zeroed, T* out) const {
+    interrupt.check();
+    if (form == Form::upright && !is_zeroed) {
+      const auto fill = kernels.fill_upright_row[static_cast<int>(question_.mode)];
+      if (fill(a.slot(slot), b.block(0), count, out)) return;
+    }
+    if (!is_zeroed) std::fill_n(out, count * kBlock, T{0});
+    const RowKernel<T> kernel = kernels.one_to_row[static_cast<int>(form)];
+    Mask doubtful[kStretch] = {};
+    for (std::size_t done = 0; done < count; done += kStretch, out += kStretch * kBlock) {
+      interrupt.check();
+      const int some = int(std::min<std::size_t>(count - done, kStretch));
+      if (!kernel(question_, a.slot(slot), b.block(done), b.stride(), some, out, doubtful))
+        continue;
+      for (int k = 0; k < some; ++k) {
+        const Answer answer{0, std::exchange(doubtful[k], 0)};
+        settle(answer, [&](int) { return a.box(slot); }, b, done + k, out + k * kBlock);
+      }
+    }
+  }
+
   // Compares the same block of both sides lane by lane, with results as in one_to_block().
   Mask block_to_block(const Shapes<T>& a, const Shapes<T>& b, std::size_t block, T* out) const {
     const Kernel<T> kernel = kernels.block_to_block[static_cast<int>(form)];
@@ -73,8 +99,6 @@ class Measure {
     return settle(answer, [&](int lane) { return a.box(block * kBlock + lane); }, b, block, out);
   }
 
-  const Kernels<T>& kernels;
-  const Form form;
   const Interrupt& interrupt;
 
  private:

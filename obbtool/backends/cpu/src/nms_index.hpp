@@ -32,8 +32,12 @@ class Contest {
   // Rows are decided in rounds, which grow as long as few rows are suppressed within their round.
   void run() {
     const std::size_t count = slots_.size(), most = count / 32 + 1;
+    if (most < kFewestAhead) {
+      for (const std::uint32_t slot : slots_) take({slot});
+      return;
+    }
     std::vector<Turn> round;
-    for (std::size_t row = 0, size = std::min(most, kFewestAhead / 2); row < count;) {
+    for (std::size_t row = 0, size = kFewestAhead / 2; row < count;) {
       for (round.clear(); row < count && round.size() < size; ++row) {
         if (undecided_.holds(slots_[row])) round.push_back({slots_[row]});
       }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <limits>
 
 #include "high_precision.hpp"
@@ -21,10 +22,7 @@ class ShapeWriter {
   explicit ShapeWriter(T* shape) : shape_(shape) {}
 
   void write(Box<T> box, Form form) {
-    const bool solid = box.is_rbox()           ? write_rbox(box, form)
-                       : form == Form::upright ? write_hbox(box)
-                                               : write_polygon(box);
-    if (!solid) clear_envelope();
+    if (!(form == Form::upright ? write_hbox(box) : write_polygon(box))) clear_envelope();
   }
 
   void clear_envelope() { set_envelope(kInfinity, kInfinity, -kInfinity, -kInfinity); }
@@ -36,33 +34,6 @@ class ShapeWriter {
     const T width = box.numbers[2] - box.numbers[0], height = box.numbers[3] - box.numbers[1];
     set_envelope(box[0], box[1], box[2], box[3]);
     set_size(width * height, width + height);
-    return width > 0 && height > 0;
-  }
-
-  bool write_rbox(Box<T> box, Form form) {
-    const double width = box[2], height = box[3], cos = std::cos(box[4]), sin = std::sin(box[4]);
-    const double reach_x = (width * std::abs(cos) + height * std::abs(sin)) / 2;
-    const double reach_y = (width * std::abs(sin) + height * std::abs(cos)) / 2;
-    const auto padded = [](double centre, double reach) {
-      return reach + (std::abs(centre) + reach) * (4 * Precision<T>::roundoff);
-    };
-    const double pad_x = padded(box[0], reach_x), pad_y = padded(box[1], reach_y);
-    set_envelope(box[0] - pad_x, box[1] - pad_y, box[0] + pad_x, box[1] + pad_y);
-    set_point(kOriginX, box[0], box[1]);
-    // Padded bounding boxes can intersect across a gap, which then counts in the pair's size.
-    const double slack = 2 * ((pad_x - reach_x) + (pad_y - reach_y));
-    if (form == Form::rotated) {
-      set_size(width * height, width + height + slack);
-      set_point(kHalfWidth, width / 2, height / 2);
-      set_point(kCos, cos, sin);
-    } else {
-      set_size(width * height, 2 * (reach_x + reach_y) + slack);
-      shape_[kShear * kBlock] = 0;
-      for (int i = 0; i < 4; ++i) {
-        const double along = width * kAlong[i], across = height * kAcross[i];
-        set_point(kOutline + 2 * i, along * cos - across * sin, along * sin + across * cos);
-      }
-    }
     return width > 0 && height > 0;
   }
 
@@ -115,12 +86,6 @@ class ShapeWriter {
   T* shape_;
 };
 
-int field_count(Form form, int corners) {
-  return form == Form::upright   ? kSpan + 1
-         : form == Form::rotated ? kSin + 1
-                                 : kOutline + 2 * corners;
-}
-
 }  // namespace
 
 template <class T>
@@ -133,13 +98,27 @@ Blocks<T>::Blocks(std::size_t slots, int fields)
 }
 
 template <class T>
-Shapes<T>::Shapes(Boxes<T> boxes, Form form, std::size_t threads, const std::uint32_t* order,
+Shapes<T>::Shapes(Boxes<T> boxes, Layout<T> layout, std::size_t threads, const std::uint32_t* order,
                   std::size_t count)
-    : Blocks<T>(count, field_count(form, boxes[0].corners())), boxes_(boxes), order_(order) {
-  parallel_for(count, 4096, threads, [&](std::size_t begin, std::size_t end) {
-    for (std::size_t i = begin; i < end; ++i) {
-      if (order && i + kBlock < end) prefetch(box(i + kBlock).numbers, boxes.width);
-      ShapeWriter<T>(this->slot(i)).write(box(i), form);
+    : Blocks<T>(count, field_count(layout.form, boxes[0].corners())), boxes_(boxes), order_(order) {
+  parallel_for(count, 8192, threads, [&](std::size_t begin, std::size_t end) {
+    for (std::size_t first = begin; first < end; first += kBlock) {
+      const std::size_t last = std::min(first + kBlock, end);
+      for (std::size_t i = last; order && i < std::min(last + kBlock, end); ++i) {
+        prefetch(box(i).numbers, boxes.width);
+      }
+      if (!boxes[0].is_rbox()) {
+        for (std::size_t i = first; i < last; ++i)
+          ShapeWriter<T>(this->slot(i)).write(box(i), layout.form);
+        continue;
+      }
+      RboxBlock given;
+      if (last - first < kBlock) std::memset(given, 0, sizeof given);
+      for (std::size_t i = first; i < last; ++i) {
+        const Box<T> own = box(i);
+        for (int k = 0; k < 5; ++k) given[k][i - first] = own[k];
+      }
+      layout.kernels.prepare_rboxes(given, layout.form, this->slot(first));
     }
   });
 }

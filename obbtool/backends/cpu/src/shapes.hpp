@@ -17,6 +17,7 @@ class Blocks {
   Blocks(std::size_t slots, int fields);
 
   std::size_t count() const { return count_; }
+  std::size_t stride() const { return fields_ * kBlock; }
   T* block(std::size_t i) const { return columns_[i * fields_].lanes; }
   T* slot(std::size_t i) const { return block(i / kBlock) + i % kBlock; }
 
@@ -30,14 +31,21 @@ class Blocks {
   std::unique_ptr<Column[]> columns_;
 };
 
+// The form that shapes are to have, and the kernels that prepare them.
+template <class T>
+struct Layout {
+  const Kernels<T>& kernels;
+  Form form;
+};
+
 template <class T>
 class Shapes : public Blocks<T> {
  public:
   // Slot i, below `count`, holds box order[i]. Both arrays must outlive this.
-  Shapes(Boxes<T> boxes, Form form, std::size_t threads, const std::uint32_t* order,
+  Shapes(Boxes<T> boxes, Layout<T> layout, std::size_t threads, const std::uint32_t* order,
          std::size_t count);
-  Shapes(Boxes<T> boxes, Form form, std::size_t threads)
-      : Shapes(boxes, form, threads, nullptr, boxes.count) {}
+  Shapes(Boxes<T> boxes, Layout<T> layout, std::size_t threads)
+      : Shapes(boxes, layout, threads, nullptr, boxes.count) {}
 
   std::size_t row(std::size_t slot) const { return order_ ? order_[slot] : slot; }
   Box<T> box(std::size_t slot) const { return boxes_[row(slot)]; }

@@ -23,7 +23,7 @@ constexpr std::int64_t kUndecided = -1;
 // Repeatedly keeps a group's best row (ties go to the earlier) and scales its neighbours' scores by
 // their values, until the best row's neighbours are not `known`. A kept row's fate is its own
 // index. A row scaled to `floor` or less is dropped, and its fate is the row that scaled it.
-struct Decay {
+struct DecayOverPairs {
   struct Entry {
     double score;
     std::int64_t row;

@@ -8,6 +8,7 @@
 #include "index.hpp"
 #include "memory.hpp"
 #include "nms_index.hpp"
+#include "soft_nms_index.hpp"
 #include "threads.hpp"
 
 namespace obb {
@@ -69,8 +70,8 @@ Pairs<T> overlap_pairs(Groups<T> a, Groups<T> b, const Measure<T>& measure, std:
     parallel_for(a[g].count, kRowsPerThread, share, [&](std::size_t begin, std::size_t end) {
       if (total > limit) return;
       const Shapes<T> probes = order.empty()
-                                   ? Shapes<T>(a[g].slice(begin, end), measure.form, 1)
-                                   : Shapes<T>(a[g], measure.form, 1, &order[begin], end - begin);
+                                   ? Shapes<T>(a[g].slice(begin, end), measure, 1)
+                                   : Shapes<T>(a[g], measure, 1, &order[begin], end - begin);
       const std::size_t first_a = a.starts[g] + (order.empty() ? begin : 0), first_b = b.starts[g];
       std::vector<Pair<T>> found;
       for (std::size_t probe = 0; probe < end - begin && total + found.size() <= limit; ++probe) {
@@ -103,9 +104,24 @@ void suppress(Groups<T> groups, const Measure<T>& measure, Cutoffs<T> cutoffs, s
   });
 }
 
-#define OBB_INSTANTIATE(T)                                                              \
-  template Pairs<T> overlap_pairs(Groups<T>, Groups<T>, const Measure<T>&, std::size_t, \
-                                  std::size_t);                                         \
+template <class T>
+void suppress_softly(Groups<T> groups, const Measure<T>& measure, Decay decay, const double* scores,
+                     std::size_t threads, double* decayed, std::int64_t* suppressor) {
+  std::iota(suppressor, suppressor + groups.boxes.count, std::int64_t{0});
+  std::copy_n(scores, groups.boxes.count, decayed);
+  for_each_group(groups, threads, [&](std::size_t g, std::size_t share) {
+    const std::int64_t first = groups.starts[g];
+    if (groups[g].count == 1) return;
+    SoftContest<T>(groups[g], measure, scores + first, share)
+        .run(decay, first, decayed + first, suppressor + first);
+  });
+}
+
+#define OBB_INSTANTIATE(T)                                                                       \
+  template void suppress_softly(Groups<T>, const Measure<T>&, Decay, const double*, std::size_t, \
+                                double*, std::int64_t*);                                         \
+  template Pairs<T> overlap_pairs(Groups<T>, Groups<T>, const Measure<T>&, std::size_t,          \
+                                  std::size_t);                                                  \
   template void suppress(Groups<T>, const Measure<T>&, Cutoffs<T>, std::size_t, std::int64_t*);
 OBB_INSTANTIATE(float)
 OBB_INSTANTIATE(double)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <memory>
 
@@ -47,5 +48,20 @@ struct Cutoffs {
 template <class T>
 void suppress(Groups<T> groups, const Measure<T>& measure, Cutoffs<T> cutoffs, std::size_t threads,
               std::int64_t* suppressor);
+
+// How Soft-NMS scales the score of a box that a kept one overlaps by more than the cutoff.
+struct Decay {
+  double sigma;  // 0 for linear decay.
+  double floor;  // A box that falls to this is dropped.
+
+  double factor(double overlap) const {
+    return sigma > 0 ? std::exp(-(overlap * overlap) / sigma) : 1 - overlap;
+  }
+};
+
+// Repeatedly keeps each group's best row, the earlier of equals. `decayed` gets the final scores.
+template <class T>
+void suppress_softly(Groups<T> groups, const Measure<T>& measure, Decay decay, const double* scores,
+                     std::size_t threads, double* decayed, std::int64_t* suppressor);
 
 }  // namespace obb

@@ -14,6 +14,7 @@ namespace obb {
 // Calls work(begin, end) on each piece of [0, count), `grain` long, from up to `threads` threads.
 template <class Work>
 void parallel_for(std::size_t count, std::size_t grain, std::size_t threads, const Work& work) {
+  if (count <= grain) return count ? work(0, count) : void();
   std::atomic<std::size_t> next{0};
   std::atomic<bool> failed{false};
   std::exception_ptr failure;

@@ -1,0 +1,59 @@
+// The steps of a whole call to `iou` or `nms` that Python otherwise takes, at several microseconds
+// each.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cmath>
+#include <cstdint>
+#include <vector>
+
+#include "boxes.hpp"
+#include "memory.hpp"
+#include "sparse.hpp"
+#include "threads.hpp"
+
+namespace obb {
+
+// Whether the boxes are valid, and no quad needs untangling.
+template <class T>
+bool are_ready(Boxes<T> boxes, double limit, std::size_t threads) {
+  std::atomic<bool> all{true};
+  parallel_for(boxes.count, 1 << 16, threads, [&](std::size_t begin, std::size_t end) {
+    const Boxes<T> some = boxes.slice(begin, end);
+    if (!are_sound(some, limit) || (some.width == 8 && !diagonals_divide(some))) all = false;
+  });
+  return all;
+}
+
+// The rows that greedy NMS keeps, in the order of `ranking`. Only equal labels compete, if there
+// are any.
+template <class T>
+std::vector<std::int64_t> kept_rows(Boxes<T> boxes, const std::int64_t* ranking,
+                                    const std::int64_t* labels, const Measure<T>& measure, T cutoff,
+                                    std::size_t threads) {
+  const std::size_t count = boxes.count;
+  std::vector<std::int64_t> rows(ranking, ranking + count), starts{0};
+  if (labels) {
+    std::stable_sort(rows.begin(), rows.end(),
+                     [&](auto a, auto b) { return labels[a] < labels[b]; });
+    for (std::size_t i = 1; i < count; ++i) {
+      if (labels[rows[i]] != labels[rows[i - 1]]) starts.push_back(i);
+    }
+  }
+  starts.push_back(count);
+  const auto ranked = allocate<T>(count * boxes.width);
+  gather(boxes.numbers, boxes.width, rows.data(), count, ranked.get());
+  const auto suppressor = allocate<std::int64_t>(count);
+  const Groups<T> groups{{ranked.get(), count, boxes.width}, starts.data(), starts.size() - 1};
+  suppress(groups, measure, {&cutoff, 1}, threads, suppressor.get());
+
+  std::vector<char> is_kept(count);
+  for (std::size_t i = 0; i < count; ++i) is_kept[rows[i]] = suppressor[i] == std::int64_t(i);
+  std::size_t kept = 0;
+  for (std::size_t i = 0; i < count; ++i) rows[kept] = ranking[i], kept += is_kept[ranking[i]];
+  rows.resize(kept);
+  return rows;
+}
+
+}  // namespace obb

@@ -1,0 +1,87 @@
+"""`iou` and `nms` of plain NumPy arrays on the CPU, in a few calls to the core.
+
+People call these once an image, where the general way's Python would cost ten times the work. Each
+function returns None for whatever is unusual or wrong, and the general way then deals with it.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from obbtool.arrays import Floats, Indices
+from obbtool.backends import Choice, cpu, get_backend
+from obbtool.backends.host import falling_order
+from obbtool.boxes.checking import MAX_MAGNITUDE
+from obbtool.boxes.kinds import POLY
+from obbtool.memory import ALWAYS_FITS
+from obbtool.ops.thresholds import TIE
+
+_FLOAT64, _FLOAT32 = np.dtype(np.float64), np.dtype(np.float32)
+_WIDTHS = frozenset([4, 5, *POLY.widths[1:]])
+_ONE_THREAD = cpu.create(1)
+_FEW_PAIRS, _FEW_BOXES, _MANY_BOXES = 4096, 1024, 1 << 19
+"""Few never get a second thread. Many are worth the general way's progress reports."""
+
+
+def overlaps(a: Any, b: Any, mode: str, aligned: bool, choice: Choice) -> Floats | None:
+    if not (
+        _is_plain(a)
+        and _is_plain(b)
+        and a.dtype is b.dtype
+        and type(mode) is str
+        and mode in cpu.MODES
+    ):
+        return None
+    pairs = len(a) if aligned else len(a) * len(b)
+    if len(a) != len(b) if aligned else 8 * pairs > ALWAYS_FITS:
+        return None
+    backend, a, b = _on_cpu(choice, pairs <= _FEW_PAIRS), cpu.packed(a), cpu.packed(b)
+    if backend is None or not backend.engine.are_ready(a, b, MAX_MAGNITUDE):
+        return None
+    return backend.overlaps(a, b, mode, aligned)
+
+
+def keep(
+    boxes: Any, scores: Any, labels: Any, threshold: Any, mode: str, choice: Choice
+) -> Indices | None:
+    is_usual = isinstance(threshold, float) and 0 <= threshold < 1 - TIE and mode in ("iou", "ios")
+    if not (
+        is_usual
+        and _is_plain(boxes)
+        and 0 < len(boxes) < _MANY_BOXES
+        and _is_column(scores, boxes, "f")
+    ):
+        return None
+    if labels is not None and not _is_column(labels, boxes, "i"):
+        return None
+    if (backend := _on_cpu(choice, len(boxes) <= _FEW_BOXES)) is None:
+        return None
+    ranking = falling_order(scores)
+    # NaN and infinity are sorted to the ends.
+    if not (math.isfinite(scores[ranking[0]]) and math.isfinite(scores[ranking[-1]])):
+        return None
+    cutoff = threshold + TIE if boxes.dtype is _FLOAT64 else threshold
+    kept = backend.engine.keep(
+        cpu.packed(boxes), ranking, labels, cpu.MODES[mode], cutoff, MAX_MAGNITUDE
+    )
+    return None if kept < 0 else ranking[:kept].copy()
+
+
+def _is_plain(boxes: Any) -> bool:
+    if type(boxes) is not np.ndarray or boxes.ndim != 2:
+        return False
+    return (boxes.dtype is _FLOAT64 or boxes.dtype is _FLOAT32) and boxes.shape[1] in _WIDTHS
+
+
+def _is_column(values: Any, boxes: Floats, kind: str) -> bool:
+    if type(values) is not np.ndarray or values.shape != boxes.shape[:1]:
+        return False
+    return values.dtype.kind == kind and values.dtype.isnative and values.itemsize <= 8
+
+
+def _on_cpu(choice: Choice, is_small: bool) -> cpu.CpuBackend | None:
+    """Reading `os.environ` and counting the cores would take as long as a small call."""
+    is_default = choice is None and is_small and not cpu._core.has_settings()
+    backend = _ONE_THREAD if is_default else get_backend(choice)
+    return backend if type(backend) is cpu.CpuBackend else None
