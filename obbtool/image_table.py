@@ -94,6 +94,16 @@ class ImageTable(Value, frozen=True):
             aliases={alias: names[old] for alias, old in self.aliases.items() if old in names},
         )
 
+    def to_picture(self, name: Name) -> Size:
+        """What to multiply x and y by, if the image's file was resized after it was labelled.
+
+        Labels that only swap the width and the height say nothing of the boxes' scale.
+        """
+        labelled, own = self.labelled_sizes.get(name), self.sizes.get(name)
+        if not (labelled and own) or labelled == own[::-1]:
+            return 1, 1
+        return own[0] / labelled[0], own[1] / labelled[1]
+
     def record_keys(self) -> dict[str, Mapping[Name, Any]]:
         """What records carry of their images: for each key, each image's value."""
         sizes = {name: list(map(whole_if_possible, size)) for name, size in self.sizes.items()}

@@ -5,8 +5,9 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from msgspec import UNSET
 
-from obbtool.arrays import Flags, Floats, Indices
+from obbtool.arrays import Flags, Floats, Indices, Values
 from obbtool.backends import Backend, Pairs
 from obbtool.detections import Detections
 from obbtool.joining.classes import numbered_as_in
@@ -87,7 +88,10 @@ class Difference:
         )
         # Scores of 0.91 and 0.9 differ by a little more than 0.01, and by more still in float32.
         has_drifted = drift > self.limits.score_tolerance * (1 + 1e-5)
-        changed = len(only_a) + len(only_b) + int(np.sum(has_other_class | has_drifted))
+        has_other_text = _texts(a, pairs.a) != _texts(b, pairs.b)
+        changed = (
+            len(only_a) + len(only_b) + int(np.sum(has_other_class | has_drifted | has_other_text))
+        )
         total = len(only_a) + len(only_b) + len(drift)
 
         def worst(kind: str, applies: Flags, badness: Floats) -> list[dict[str, Any]]:
@@ -108,6 +112,7 @@ class Difference:
             "only_b": len(only_b),
             "class_changes": int(has_other_class.sum()),
             "score_changes": int(has_drifted.sum()),
+            "text_changes": int(has_other_text.sum()),
             "changed": changed / (total or 1),
             "score_drift": _spread(drift[np.isfinite(drift)]),
             "iou": _spread(pairs.iou),
@@ -115,6 +120,7 @@ class Difference:
                 *(self._case("only-a", row, None) for row in only_a[:WORST]),
                 *(self._case("only-b", None, row) for row in only_b[:WORST]),
                 *worst("class-change", has_other_class, np.nan_to_num(_scores(a)[pairs.a])),
+                *worst("text-change", has_other_text, np.nan_to_num(_scores(a)[pairs.a])),
                 *worst("score-change", has_drifted, drift),
                 *worst("moved", pairs.iou < 1 - 1e-6, -pairs.iou),
             ],
@@ -132,7 +138,7 @@ class Difference:
                 "image": side.images[int(row)],
                 "label": side.labels[int(row)],
                 "score": None if np.isnan(score) else score,
-            }
+            } | ({"text": text} if (text := _texts(side, np.array([row]))[0]) else {})
 
         return {"kind": kind, "a": box(self.a, a), "b": box(self.b, b), "iou": iou}
 
@@ -161,6 +167,14 @@ def _scores(side: Detections) -> Floats:
         if side.scores is None
         else side.scores.astype(np.float64, copy=False)
     )
+
+
+def _texts(side: Detections, rows: Indices) -> Values:
+    """The transcriptions, which are empty where there is none."""
+    if "text" not in side.extra_columns:
+        return np.full(len(rows), "", object)
+    given = side.extra_columns["text"][rows]
+    return np.array(["" if own is UNSET or own is None else str(own) for own in given], object)
 
 
 def _drift(a: Detections, b: Detections, pairs: Pairs) -> Floats:

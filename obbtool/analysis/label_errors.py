@@ -9,7 +9,6 @@ from obbtool.arrays import Flags, Floats, Indices
 from obbtool.backends import Backend, Pairs
 from obbtool.detections import Detections, only_on_images
 from obbtool.errors import quoted
-from obbtool.image_table import ImageTable
 from obbtool.ops.ordering import argsort_descending, first_k_by_code
 from obbtool.ops.overlap.dense import aligned_overlaps
 from obbtool.ops.overlap.measures import IOF, IOU
@@ -74,7 +73,9 @@ class Disagreements(NamedTuple):
             "description": [f"{own['kind']}: {own['place']}" for own in entries],
         }
         extras = {key: np.array(values, object) for key, values in columns.items()}
-        known = ImageTable.merged([table.image_table, self.labels.image_table])
+        known = self.labels.image_table.replace(
+            crs=table.image_table.crs or self.labels.image_table.crs
+        )
         table = replace(table, extra_columns={**table.extra_columns, **extras}, image_table=known)
         return only_on_images(table, table.images.used())
 

@@ -73,7 +73,7 @@ def diff(
         Count only what scores above this. A box on one side alone must clear it by the tolerance,
         since the other side may have dropped it.
     max_changed : float, default 0
-        The fraction of the boxes that may be unpaired, or differ in class or score.
+        The fraction of the boxes that may be unpaired, or differ in class, score or text.
     allow_empty : bool, default False
         Accept two sides without boxes.
     backend : str, optional

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from obbtool.errors import OptionError
@@ -123,10 +124,15 @@ def suffix_for(kind: type[Result], path: FilePath) -> str:
     if suffix not in kind._suffixes:
         *others, last = [
             *kind._suffixes,
-            *(["/ for a folder"] if issubclass(kind, Explorable) else []),
+            *(["/ for a new folder"] if issubclass(kind, Explorable) else []),
         ]
         endings = f"{', '.join(others)} or {last}" if others else last
-        raise OptionError(f"{path}: the name must end with {endings}.")
+        hint = (
+            " A Path drops that slash, so give a str."
+            if isinstance(path, PurePath) and issubclass(kind, Explorable)
+            else ""
+        )
+        raise OptionError(f"{path}: the name must end with {endings}.{hint}")
     return suffix
 
 

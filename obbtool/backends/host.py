@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from obbtool.arrays import Array, Flags, Floats, Indices, is_compiling, is_tensor, to_compute_type
-from obbtool.backends import Pairs
+from obbtool.backends import Pairs, default_threads
 from obbtool.backends.cpu import _core, packed
 from obbtool.boxes.checking import MAX_MAGNITUDE, check_boxes, in_argument
 from obbtool.boxes.column import RaggedBoxes
@@ -17,6 +17,7 @@ from obbtool.boxes.polygons import untangled
 UNDECIDED, FORMER_RIVAL = -1, -2
 _FEW_VALUES = 200
 RESAMPLES_AT_ONCE = _core.RESAMPLES_AT_ONCE
+Holds = _core.Holds
 reuse_freed_memory = _core.reuse_freed_memory
 
 Weights = NDArray[np.int32]
@@ -145,11 +146,21 @@ def scan_lines(text: bytes, count: int, word_first: bool) -> Scan:
     return Scan(numbers.reshape(-1, count), lines, codes, texts, misfits.reshape(-1, 3))
 
 
-def scan_records(text: bytes, layout: list[tuple[str, int]]) -> list[tuple[Floats, bytes, Indices]]:
-    """Parse JSON Lines whose records all have these keys. Returns [] if any line differs.
+class Template(NamedTuple):
+    """The text of a record, with holes for its values."""
 
-    `layout` pairs each quoted key with how many numbers it holds, or 0 for any scalar. The result
-    for a key is its numbers or, for a scalar, its distinct values (unchecked, comma-separated) and
-    each line's index into them.
+    holes: list[tuple[bytes, Holds, int]]
+    """The text before each, what it holds, and which column it fills."""
+    closing: bytes
+    separator: bytes
+    delimiter: str = ","
+
+
+def scan_records(
+    text: bytes, begin: int, end: int, template: Template
+) -> list[tuple[Floats, list[bytes], Indices]]:
+    """Parse a span of records that all follow the template. Returns [] if any differs.
+
+    A column is its numbers; or else its distinct texts, unchecked, and each record's index there.
     """
-    return _core.scan_records(text, layout)
+    return _core.scan_records(text, begin, end, *template, default_threads())

@@ -93,6 +93,8 @@ class BoxColumn:
 
     def measure(self, of: Callable[[Boxes], Array]) -> Array:
         """An array with a row for each box, from a function of each part."""
+        if self._index is None:
+            return of(self.parts[0])
         parts = self.by_kind()
         values = np.concatenate([of(boxes) for _, boxes in parts])
         values[np.concatenate([rows for rows, _ in parts])] = values.copy()
@@ -139,7 +141,7 @@ class RaggedBoxes(Boxes):
         self.column, self.kind = column, POLY
 
     @property
-    def numbers(self) -> Floats:  # type: ignore[override]
+    def numbers(self) -> Floats:
         width = self.width
         return np.asarray(self.column.measure(lambda boxes: padded(boxes.numbers, width)))
 

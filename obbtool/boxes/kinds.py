@@ -131,6 +131,8 @@ class _HBox(BoxKind):
         return xp.column_stack([centres, *self.sides(numbers), xp.zeros_like(numbers[:, 0])])
 
     def enclosing(self, boxes: "Boxes") -> Array:
+        if boxes.kind is self:
+            return self.with_positive_sides(boxes.numbers)
         xp, corners = namespace(boxes.numbers), boxes.corners()
         xs, ys = corners[:, 0::2], corners[:, 1::2]
         return xp.column_stack([xp.amin(xs, 1), xp.amin(ys, 1), xp.amax(xs, 1), xp.amax(ys, 1)])

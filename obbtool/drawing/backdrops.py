@@ -8,14 +8,15 @@ import numpy as np
 from obbtool.arrays import Floats, Indices
 from obbtool.detections import Detections
 from obbtool.drawing.outlines import Outlines
-from obbtool.errors import counted, listed, option, quoted, warn
+from obbtool.errors import listed, option, warn
+from obbtool.formats.shared.image_sizes import warn_of_other_sizes
 from obbtool.formats.shared.maps import pictures_in
 from obbtool.geo import rasters
 from obbtool.geo.systems import moved
-from obbtool.image_table import ImageTable, Size
+from obbtool.image_table import Size
 from obbtool.joining.coordinates import looks_normalised
 from obbtool.joining.spaces import Unit, spaces_in
-from obbtool.names import Name, Names
+from obbtool.names import NAMELESS, Name, Names
 from obbtool.ops.ordering import split_by_code
 
 _ENOUGH_BOXES, _ENOUGH_IMAGES, _A_CORNER = 40, 3, 0.7
@@ -53,14 +54,14 @@ def on_backdrops(
             points[at], size, path = _seen_from_above(points[at], in_degrees), None, None
         elif size and is_normalised:
             points[at] *= size
-        elif size and _is_resized(known, name):
-            points[at] *= np.divide(size, known.labelled_sizes[name])
+        else:
+            points[at] *= known.to_picture(name)
         backdrops.append(Backdrop(name, rows, size, path))
 
     placed = Outlines(np.nan_to_num(points).clip(-1e100, 1e100), outlines.starts)
     if known.folder and not is_3d:
         _warn_of_missing(backdrops, known.folder, is_a_map)
-        _warn_of_other_sizes(known)
+        warn_of_other_sizes(known)
         if not is_a_map:
             _warn_of_misfits(placed.bounds()[: len(table)], backdrops)
     return placed, backdrops
@@ -72,30 +73,13 @@ def _seen_from_above(points: Floats, in_degrees: bool) -> Floats:
     return np.asarray(points * (across, -1))
 
 
-def _is_resized(known: ImageTable, name: Name) -> bool:
-    """Labels that only swap the width and the height say nothing of the boxes' scale."""
-    return known.labelled_sizes.get(name) not in (None, known.sizes[name][::-1])
-
-
 def _warn_of_missing(backdrops: list[Backdrop], folder: str, is_a_map: bool) -> None:
-    if names := [own.name for own in backdrops if len(own.rows) and not own.path]:
+    names = [own.name for own in backdrops if len(own.rows) and not own.path]
+    if names == [NAMELESS]:
+        warn("these boxes are on no one image, so they are drawn without the pictures.")
+    elif names:
         what = "georeferenced picture" if is_a_map else "image file"
         warn(f"{folder} has no {what} for {listed(names, 3)}.")
-
-
-def _warn_of_other_sizes(known: ImageTable) -> None:
-    for is_resized, outcome in (
-        (True, "The boxes are scaled to fit."),
-        (False, "If the boxes lie wrongly, the pictures were turned after they were labelled."),
-    ):
-        if names := [n for n in known.labelled_sizes if _is_resized(known, n) == is_resized]:
-            own, stated = (
-                "{:g}x{:g}".format(*s[names[0]]) for s in (known.sizes, known.labelled_sizes)
-            )
-            warn(
-                f"the labels state another size for {counted(len(names), 'picture')}: "
-                f"{quoted(names[0])} is {own}, not {stated}. {outcome}"
-            )
 
 
 def _warn_of_misfits(bounds: Floats, backdrops: list[Backdrop]) -> None:

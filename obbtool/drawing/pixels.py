@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
-from obbtool.files.pictures import opened_picture
+from obbtool.files.pictures import opened_picture, tiff_orientation
 from obbtool.geo import rasters
 from obbtool.geo.libraries import is_installed
 
@@ -17,11 +17,12 @@ _SAMPLE_SIDE = 1024
 
 
 class Pixels:
-    """A TIFF is read in windows, if rasterio is there. Any other picture is decoded whole."""
+    """rasterio, if it is there, reads a TIFF in windows, but cannot turn it. Pillow decodes all."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._is_raster = path.suffix.lower() in rasters.TIFF_SUFFIXES and is_installed("rasterio")
+        is_tiff = path.suffix.lower() in rasters.TIFF_SUFFIXES
+        self._is_raster = is_tiff and is_installed("rasterio") and tiff_orientation(path) <= 1
 
     def reduced(self, side: int) -> Image.Image:
         """The whole picture, within this many pixels a side."""

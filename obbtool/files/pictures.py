@@ -1,5 +1,6 @@
 """Opening a picture, and its size as it is shown, from its header. EXIF may give it a turn."""
 
+import mmap
 import os
 import re
 import struct
@@ -53,7 +54,8 @@ def picture_size(stream: IO[bytes]) -> tuple[int, int] | None:
         exif = _png_exif(stream)
     elif start[8:16] == b"WEBPVP8X" and start[20] & 0x08:  # The flag for an EXIF chunk.
         exif = _webp_exif(stream)
-    return (height, width) if exif and _is_turned(exif) else (width, height)
+    is_turned = _orientation(exif.removeprefix(b"Exif\0\0")) in _QUARTER_TURNS
+    return (height, width) if is_turned else (width, height)
 
 
 def _png_exif(stream: IO[bytes]) -> bytes:
@@ -81,19 +83,30 @@ def _webp_exif(stream: IO[bytes]) -> bytes:
     return b""
 
 
-def _is_turned(exif: bytes) -> bool:
+def tiff_orientation(path: Path) -> int:
+    """EXIF's number for how the picture is to be turned and mirrored. 1 is not at all."""
+    with (
+        suppress(OSError, ValueError),
+        path.open("rb") as file,
+        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as tiff,
+    ):
+        return _orientation(tiff) if tiff[:4] in (b"II*\0", b"MM\0*") else 1
+    return 1
+
+
+def _orientation(tiff: bytes | mmap.mmap) -> int:
     """Read the first directory of tags. A damaged one turns nothing, as in Pillow and OpenCV."""
-    tiff = exif.removeprefix(b"Exif\0\0")
-    order = "<" if tiff.startswith(b"II") else ">"
+    order = "<" if tiff[:2] == b"II" else ">"
     with suppress(struct.error):
         (offset,) = struct.unpack_from(f"{order}I", tiff, 4)
         (count,) = struct.unpack_from(f"{order}H", tiff, offset)
         for entry in range(offset + 2, offset + 2 + 12 * count, 12):
             tag, kind = struct.unpack_from(f"{order}HH", tiff, entry)
             if tag == _ORIENTATION:
-                number = "I" if kind == 4 else "H"
-                return struct.unpack_from(order + number, tiff, entry + 8)[0] in _QUARTER_TURNS
-    return False
+                return int(
+                    struct.unpack_from(order + ("I" if kind == 4 else "H"), tiff, entry + 8)[0]
+                )
+    return 1
 
 
 def _size_by_pillow(stream: IO[bytes]) -> tuple[int, int] | None:

@@ -47,6 +47,12 @@ class Chunk(NamedTuple):
     first: int
     length: int
 
+    def without_lines(self, count: int) -> "Chunk":
+        """What follows its first few lines."""
+        skipped = re.match(rb"(?:[^\r\n]*(?:\r\n?|\n|\Z)){%d}" % count, self.text)
+        rest = self.text[skipped.end() :] if skipped else b""
+        return Chunk(rest, self.place, self.first + count, self.length - count)
+
     def lines(self, most: int | None = None) -> Lines:
         numbered = enumerate(io.TextIOWrapper(io.BytesIO(self.text), "utf-8"), self.first)
         kept = dict(islice(((n, line) for n, line in numbered if not line.isspace()), most))
@@ -74,6 +80,8 @@ class InputFile:
         self._is_gzipped = False
         self.parsed: Any = None
         """The parsed JSON or XML, cached between format detection and reading."""
+        self.members: dict[str, bytes] | None = None
+        """The same for the unparsed members of a JSON object."""
         self.unread: list[Any] = []
         """What the file's reader saw and did not use, for whoever accounts for the whole input."""
 
@@ -132,6 +140,16 @@ class InputFile:
     def head(self) -> bytes:
         """The first bytes that are not blank, to recognise the format by."""
         return self.start.removeprefix(BOM_UTF8).lstrip()[:_HEAD_BYTES]
+
+    def seekable(self) -> AbstractContextManager[BinaryIO]:
+        """A plain file is not read into memory for this."""
+        is_plain = self.start and self._is_file and not (self._is_gzipped or self._is_short)
+        return self._opened(0) if is_plain and type(self) is InputFile else io.BytesIO(self.data)
+
+    def tail(self, size: int) -> bytes:
+        with self.seekable() as stream:
+            stream.seek(max(stream.seek(0, os.SEEK_END) - size, 0))
+            return stream.read()
 
     def utf8(self) -> bytes:
         """The bytes, checked to be text and without a byte order mark."""
@@ -241,7 +259,7 @@ class InputFile:
 
     def release(self) -> None:
         """Free the cached bytes, since all of a folder's files may not fit in memory at once."""
-        self.parsed = None
+        self.parsed = self.members = None
         for cached in ("start", "data", "head"):
             vars(self).pop(cached, None)
 

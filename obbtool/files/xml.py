@@ -121,4 +121,6 @@ def _parsed(file: InputFile) -> Element:
         raise ObbError(
             f"{file.name}, line 1: the XML parser does not have this encoding. Save it as UTF-8."
         ) from None
+    finally:  # These close a cycle, which would keep the tree while the collector is off.
+        parser.StartElementHandler = parser.EntityDeclHandler = parser.SkippedEntityHandler = None
     return builder.close()

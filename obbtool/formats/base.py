@@ -127,7 +127,9 @@ class Format(Value, frozen=True):
     read: Callable[[InputFile, ReadOptions], Iterator[Detections]]
     """Yields the file in chunks, with the numbers exactly as stored."""
     read_together: Callable[[Sequence[InputFile], ReadOptions], Detections] | None = None
-    """Reads all the files of a folder at once, where they are too many to make a table of each."""
+    """Reads all the files of a folder at once, where they decide together what they hold."""
+    read_several: Callable[[Sequence[InputFile], ReadOptions], Detections | None] | None = None
+    """Reads many small files as one, which is faster. If it gives None, `read` takes each."""
     encode: Callable[[Detections], Iterator[bytes]] | None = None
     """Yields one file's bytes in chunks. None for a read-only format."""
     files: Callable[[Detections, Path], dict[str, bytes | None]] | None = None

@@ -1,11 +1,12 @@
 """COCO: ground truth as one document, and results (mmrotate's among them) as a list."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import msgspec
 import numpy as np
 from msgspec import Struct
 
@@ -13,10 +14,12 @@ from obbtool.boxes.kinds import HBOX, KINDS, RBOX
 from obbtool.class_table import ClassTable
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, counted, quoted
-from obbtool.files.json import beyond, document, first_object, typed
+from obbtool.files import json_syntax
+from obbtool.files.json import beyond, document, first_object, members, typed
 from obbtool.files.source import InputFile
+from obbtool.files.uniform import Coded, Objects
 from obbtool.formats.base import Format, ReadOptions
-from obbtool.formats.shared import coco_documents, records
+from obbtool.formats.shared import coco_columns, coco_documents, records
 from obbtool.formats.shared.annotations import CROWD_KEY, IGNORE_KEY, Measures, with_annotations
 from obbtool.formats.shared.builder import TableBuilder, paired
 from obbtool.formats.shared.clues import as_numbers
@@ -24,6 +27,7 @@ from obbtool.image_table import IMAGE_KEYS
 from obbtool.names import Name
 
 _NO_BBOX = [math.nan] * 4
+_MASK = "mask or polygon in several parts, whose bbox is read instead"
 _SHAPES = ("obb", "bbox", "poly", "segmentation")
 _ABOUT_THE_SET = ("info", "licenses")
 _XYXY, _XYWH, _XYWHA = 0, 1, 4
@@ -79,8 +83,33 @@ def recognises(file: InputFile) -> bool:
 
 
 def read(file: InputFile, options: ReadOptions, numbering: str = "coco") -> Iterator[Detections]:
-    is_list = isinstance(given := document(file), list)
-    if is_list:
+    given, found = (None, None) if options.fields else _scanned(file)
+    table = found and _read(given, found, file, options, numbering)
+    table = table or _read(document(file), None, file, options, numbering)
+    assert table is not None
+    yield table
+
+
+def _scanned(file: InputFile) -> tuple[Any, Objects | None]:
+    """The document with only its first annotation, and all of them by columns."""
+    if file.head.startswith(b"["):
+        found = coco_columns.scanned(file.utf8())
+        return found and [found.first], None if found and "annotations" in found.first else found
+    texts = members(file)
+    if not (found := coco_columns.scanned(texts.get("annotations", b""))):
+        return None, None
+    try:
+        rest = {key: msgspec.json.decode(own) for key, own in texts.items() if key != "annotations"}
+    except json_syntax.FAULTS:
+        return None, None
+    return rest | {"annotations": [found.first]}, found
+
+
+def _read(
+    given: Any, found: Objects | None, file: InputFile, options: ReadOptions, numbering: str
+) -> Detections | None:
+    """None if the columns that were `found` turn out to need reading row by row."""
+    if is_list := isinstance(given, list):
         given = _as_document(given, file.name)
     coco = typed(given, _Document, file.name)
     shapes = TableBuilder(file, "record" if is_list else "annotation")
@@ -94,17 +123,57 @@ def read(file: InputFile, options: ReadOptions, numbering: str = "coco") -> Iter
         raise ObbError(f"{file.name}: two images have the same id. Give each its own.")
     if len(set(names)) < len(names):
         raise ObbError(f"{file.name}: two images have the same file_name. Give each its own.")
+    column = found and found.columns.get("category_id")
+    used = (
+        column.values
+        if isinstance(column, Coded)
+        else (own.get("category_id") for own in coco.annotations)
+    )
     # A category whose name is its own id is a class index, and is kept as an integer.
-    classes = {str(c.id): c.id if str(c.name) == str(c.id) else str(c.name) for c in _classes(coco)}
+    classes = {
+        str(c.id): c.id if str(c.name) == str(c.id) else str(c.name) for c in _classes(coco, used)
+    }
     ids = {int(id): name for id, name in classes.items() if isinstance(name, str)}
 
+    if found is None:
+        table = _by_rows(coco.annotations, images, classes, shapes, _rest(given), options)
+    elif own := coco_columns.read_columns(
+        found, images, classes, shapes.origins(found.rows), options.box == HBOX.name
+    ):
+        shapes.skip(_MASK, own.masks)
+        file.unread += own.unread
+        table = shapes.table(_rest(given), own.table)
+    else:
+        return None
+    if options.box == HBOX.name:
+        table = replace(table, geometry=table.geometry.map(lambda _, own: own.converted(HBOX)))
+    known = ClassTable(ids, numbering=None if classes else numbering)
+    return replace(
+        table,
+        labels=table.labels.listing(classes.values()),
+        class_table=known,
+        image_table=table.image_table.replace(
+            has_coco_ids=bool(images) and not is_list,
+            fields=dict(zip(names, _pages(given), strict=True)),
+        ),
+    )
+
+
+def _by_rows(
+    annotations: list[dict[str, Any]],
+    images: dict[str, Any],
+    classes: dict[str, Any],
+    shapes: TableBuilder,
+    rest: dict[str, Any],
+    options: ReadOptions,
+) -> Detections:
     def looked_up(number: int, key: str, value: Name, known: dict[str, Any]) -> Name:
         if known and value is not None and str(value) not in known:
             raise ObbError(f"{shapes.place(number)}: {key} {quoted(value)} is not listed. Add it.")
         return known.get(str(value), value)
 
     own_ids, areas, bboxes = [], [], []
-    for number, raw in enumerate(coco.annotations, 1):
+    for number, raw in enumerate(annotations, 1):
         entry = typed(raw, _Annotation, shapes.place(number))
         record = {
             "image": looked_up(number, "image_id", entry.image_id, images),
@@ -126,21 +195,9 @@ def read(file: InputFile, options: ReadOptions, numbering: str = "coco") -> Iter
         own_ids.append(entry.id)
         areas.append(entry.area if type(entry.area) in (int, float) else math.nan)
         bboxes.append(_NO_BBOX if degrees else _upright_bbox(entry) or _NO_BBOX)
-    table = shapes.table(rest=_rest(given))
+    table = shapes.table(rest)
     measures = Measures(np.array(areas, np.float64), np.array(bboxes, np.float64).reshape(-1, 4))
-    table = with_annotations(table, own_ids, measures)
-    if options.box == HBOX.name:
-        table = replace(table, geometry=table.geometry.map(lambda _, own: own.converted(HBOX)))
-    known = ClassTable(ids, numbering=None if classes else numbering)
-    yield replace(
-        table,
-        labels=table.labels.listing(classes.values()),
-        class_table=known,
-        image_table=table.image_table.replace(
-            has_coco_ids=bool(images) and not is_list,
-            fields=dict(zip(names, _pages(given), strict=True)),
-        ),
-    )
+    return with_annotations(table, np.fromiter(own_ids, object, len(own_ids)), measures)
 
 
 def _pages(given: dict[str, Any]) -> list[dict[str, Any]]:
@@ -148,7 +205,7 @@ def _pages(given: dict[str, Any]) -> list[dict[str, Any]]:
     return images if isinstance(images, list) else [images]
 
 
-def _classes(coco: _Document) -> list[_Category]:
+def _classes(coco: _Document, used: Iterable[Any]) -> list[_Category]:
     """Roboflow's first category is only a heading for the others, which its YOLO export lacks."""
     if len(coco.categories) < 2:
         return coco.categories
@@ -156,8 +213,7 @@ def _classes(coco: _Document) -> list[_Category]:
     is_heading = (first.id, first.supercategory) == (0, "none") and all(
         own.supercategory == first.name for own in others
     )
-    is_unused = is_heading and all(own.get("category_id") != 0 for own in coco.annotations)
-    return others if is_unused else coco.categories
+    return others if is_heading and 0 not in used else coco.categories
 
 
 def _rest(given: dict[str, Any]) -> dict[str, Any]:
@@ -202,7 +258,7 @@ def _box(
         if len(bbox) == 8:
             return "bbox", {"quad": bbox}
         if entry.segmentation not in (None, [], [[]], {}):
-            shapes.skip("mask or polygon in several parts, whose bbox is read instead")
+            shapes.skip(_MASK)
     if len(bbox) != 4:
         raise ObbError(
             f"{place}: bbox has {counted(len(bbox), 'number')}. Give it x, y, w, h or cx, cy, w, "

@@ -5,28 +5,36 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 import msgspec
+import numpy as np
+from msgspec import UNSET
 
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, counted, quoted
 from obbtool.files.numbers import is_number
-from obbtool.files.source import InputFile
+from obbtool.files.source import Chunk, InputFile
+from obbtool.files.uniform import Coded, Column, cells_in_lines
 from obbtool.formats.base import Format, ReadOptions
 from obbtool.formats.shared.builder import TableBuilder
 from obbtool.formats.shared.cells import Numbers, as_name, rows_of
-from obbtool.formats.shared.fields import Fields, as_rows
+from obbtool.formats.shared.fields import Fields
+from obbtool.formats.shared.flat_tables import as_columns
 from obbtool.image_table import IMAGE_KEYS
-from obbtool.names import index_or_name
+from obbtool.names import Origins, index_or_name
 
 _DELIMITERS = ",;\t| "
 _MAX_TITLE_ROWS = 20
 _FORMULA = re.compile(r"'*\s*[-=+@]|'*[\t\r]")
 """Text that a spreadsheet would run as a formula. It is escaped with a leading apostrophe."""
+_NEEDS_QUOTES = re.compile(r'[,"\r\n]')
 _SUMMARY = re.compile(r"(grand |sub)?total:?|sum|average", re.IGNORECASE)
 _FLAGS = {"true": True, "yes": True, "false": False, "no": False}
+Header = tuple[str, int, list[str]]
+"""The delimiter, line and names of the first row that names a box."""
 
 
 def recognises(file: InputFile) -> bool:
@@ -35,9 +43,12 @@ def recognises(file: InputFile) -> bool:
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    text = file.utf8().decode()
-    if (found := _header(text, file.name, options)) is None:
-        yield from _without_a_header(text, file, options)
+    chunks = file.chunks()
+    chunk = next(chunks, None) or Chunk(b"", file.name, 1, 0)
+    if (
+        found := _header(chunk.text[: 1 << 18].decode(errors="ignore"), file.name, options)
+    ) is None:
+        yield from _without_a_header(_joined(chunk, chunks), file, options)
         return
     delimiter, start, names = found
     fields = Fields.among(names, options)
@@ -45,11 +56,63 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     if twice := [name for name, count in Counter(names).items() if name and count > 1]:
         raise ObbError(f"{file.name}, line {start}: two columns are named {quoted(twice[0])}.")
 
+    numbers, rest = Numbers(file.name, delimiter), chunk.without_lines(start)
+    while fields.numeric and delimiter != " " and rest.text:
+        if (part := _by_columns(rest, found, fields, numbers)) is None:
+            break
+        yield part
+        if (following := next(chunks, None)) is None:
+            return
+        rest = following
+    yield _by_rows(_joined(rest, chunks), rest.first, found, fields, numbers, file)
+
+
+def _joined(first: Chunk, others: Iterable[Chunk]) -> str:
+    return b"".join(chunk.text for chunk in chain([first], others)).decode()
+
+
+def _by_columns(
+    chunk: Chunk, header: Header, fields: Fields, numbers: Numbers
+) -> Detections | None:
+    """None unless each line is a whole box in plain numbers."""
+    delimiter, _, names = header
+    if not (
+        cells := cells_in_lines(chunk.text, delimiter, [name in fields.numeric for name in names])
+    ):
+        return None
+    if isinstance(cells[0], Coded) and any(
+        _SUMMARY.fullmatch(own.strip()) for own in cells[0].values
+    ):
+        return None
+    keys = {name: key for key, name in fields.keys.items()}
+
+    def value(name: str, cell: str) -> Any:
+        if not cell.strip():
+            return UNSET
+        return own_value(keys[name], cell, 0, numbers) if name in keys else other_value(cell)
+
+    columns = {
+        name: column.mapped(partial(value, name)) if isinstance(column, Coded) else column
+        for name, column in zip(names, cells, strict=True)
+        if name
+    }
+    table = fields.table(
+        columns, Origins.within(chunk.place, chunk.first + np.arange(chunk.length))
+    )
+    if table and not numbers.has_points:
+        numbers.has_points = any(np.mod(columns[name], 1).any() for name in fields.numeric)
+    return table
+
+
+def _by_rows(
+    text: str, first: int, header: Header, fields: Fields, numbers: Numbers, file: InputFile
+) -> Detections:
+    """The rest of the file, from the line numbered `first`."""
+    (delimiter, start, names), shapes = header, TableBuilder(file, "line")
     least = max(place for place, name in enumerate(names, 1) if name)
-    last_line = text.rstrip(_DELIMITERS + " \r\n").count("\n") + 1
-    shapes, numbers = TableBuilder(file, "line"), Numbers(file.name, delimiter)
-    for line, cells in rows_of(text, delimiter, file.name):
-        if line <= start or (cells[-1].strip() == names[-1] and _names(cells, delimiter) == names):
+    last_line = text.rstrip(_DELIMITERS + " \r\n").count("\n") + first
+    for line, cells in rows_of(text, delimiter, file.name, first=first):
+        if cells[-1].strip() == names[-1] and _names(cells, delimiter) == names:
             continue
         if _SUMMARY.fullmatch(cells[0].strip()) and start + 1 < line >= last_line:
             raise ObbError(
@@ -72,11 +135,10 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
         typed = {key: own_value(key, value, line, numbers) for key, value in record.items()}
         shapes.add(line, typed, {key: other_value(cell) for key, cell in others.items()})
     numbers.check()
-    yield shapes.table()
+    return shapes.table()
 
 
-def _header(text: str, place: str, options: ReadOptions) -> tuple[str, int, list[str]] | None:
-    """The delimiter, line and names of the first row that names a box."""
+def _header(text: str, place: str, options: ReadOptions) -> Header | None:
     for delimiter in _DELIMITERS:
         rows = rows_of(text[: 1 << 16], delimiter, place, is_whole=False)
         for line, cells in islice(rows, _MAX_TITLE_ROWS):
@@ -149,10 +211,26 @@ def encode_rows(rows: Iterable[Iterable[Any]]) -> bytes:
 
 
 def encode(detections: Detections) -> Iterator[bytes]:
-    names, batches = as_rows(detections)
+    names, batches = as_columns(detections)
     yield encode_rows([names])
-    for rows in batches:
-        yield encode_rows(map(row.get, names) for row in rows)
+    for columns in batches():
+        cells = [_cells(columns[name]) for name in names]
+        yield ("\r\n".join(map(",".join, zip(*cells, strict=True))) + "\r\n").encode()
+
+
+def _cells(column: Column) -> list[str]:
+    """As `encode_rows` writes them."""
+    if not isinstance(column, Coded):
+        return (
+            msgspec.json.encode(column[:, 0].tolist()).decode()[1:-1].replace("null", "").split(",")
+        )
+    texts = column.mapped(lambda value: "" if value is None else _quoted(_cell(value)))
+    cells: list[str] = texts.as_array().tolist()
+    return cells
+
+
+def _quoted(text: str) -> str:
+    return '"{}"'.format(text.replace('"', '""')) if _NEEDS_QUOTES.search(text) else text
 
 
 FORMAT = Format(

@@ -1,7 +1,7 @@
 """DOTA labels: a file for each image, which may begin with `imagesource:` and `gsd:` lines."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -61,6 +61,31 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
         origins=origins,
         difficulty=np.array(levels, object)[tails.codes] if any(levels) else None,
         image_table=_header(file),
+    )
+
+
+def read_several(files: Sequence[InputFile], options: ReadOptions) -> Detections | None:
+    """Where no line is at fault, and no file looks truncated."""
+    quads, tails, images, origins, misfits = text_lines.scan_several(files, 8, word_first=False)
+    parsed = [own for tail in tails.table if (own := _label_and_level(str(tail)))]
+    ends = (file.data[-1:] for file in files)
+    is_whole = all(not end or end.isspace() or end.isdigit() for end in ends)
+    if not (
+        is_whole
+        and len(parsed) == len(tails.table)
+        and all(_LAYOUT.is_header(own[2]) for own in misfits)
+    ):
+        return None
+    levels = [_DIFFICULTY.get(level, level) for _, level in parsed]
+    return Detections(
+        geometry=BoxColumn(Boxes(quads, QUAD)),
+        images=images,
+        labels=Names.of([label for label, _ in parsed])[tails.codes],
+        origins=origins,
+        difficulty=np.array(levels, object)[tails.codes] if any(levels) else None,
+        image_table=ImageTable.merged(
+            [_header(files[own]) for own in dict.fromkeys(own[0] for own in misfits)]
+        ),
     )
 
 
@@ -131,6 +156,7 @@ def encode(detections: Detections) -> Iterator[bytes]:
 FORMAT = Format(
     recognises=recognises,
     read=read,
+    read_several=read_several,
     encode=encode,
     shapes=lambda detections: text_lines.quads(detections, "DOTA"),
     split=split,

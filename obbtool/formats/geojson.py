@@ -3,31 +3,35 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import msgspec
 import numpy as np
-from msgspec import Struct
+from msgspec import UNSET, Struct
 
+from obbtool.boxes.column import BoxColumn
 from obbtool.boxes.kinds import KINDS
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, option, quoted
 from obbtool.files import json_syntax
-from obbtool.files.json import beyond, document, first_object, typed
+from obbtool.files.json import beyond, document, first_item, first_object, members, typed
 from obbtool.files.json_lines import encode_items, has_several_lines
 from obbtool.files.source import InputFile
+from obbtool.files.uniform import Coded, Objects, objects_in_array
 from obbtool.formats.base import Format, ReadOptions
-from obbtool.formats.shared import records
-from obbtool.formats.shared.builder import paired
+from obbtool.formats.shared import columnar, records
+from obbtool.formats.shared.builder import TableBuilder, paired
 from obbtool.formats.shared.features import (
     SHAPES,
     Feature,
     anticlockwise,
     built,
+    crs_name,
     names_a_box,
     outlines,
 )
-from obbtool.formats.shared.fields import safe_keys
+from obbtool.formats.shared.fields import Fields, safe_keys
 from obbtool.image_table import CRS_KEY, IMAGE_KEYS
 from obbtool.joining.coordinates import check_one_space, coordinate_systems
 from obbtool.joining.crs import CRS84, crs_key
@@ -36,6 +40,8 @@ from obbtool.joining.spaces import could_be_degrees
 _WRAPPERS = ("FeatureCollection", "Feature")
 _MEMBERS = {"type", "geometry", "properties", "id", "bbox", "crs", "geometry_name"}
 """A feature's other members are passed on as if they were properties."""
+_RINGS = "geometry/coordinates"
+_USUAL_COLUMNS = ("type", "id", "bbox", "geometry/type", _RINGS)
 _SEPARATOR = b"\x1e"
 """Begins each value of a GeoJSON text sequence (RFC 8142)."""
 
@@ -46,11 +52,73 @@ class _Collection(Struct):
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    features = list(_features(file))
-    shapes = built(features, file, options)
-    is_empty = not features and isinstance(file.parsed, dict)
-    table = shapes.table(beyond(file.parsed, _Collection, "bbox") if is_empty else {})
+    if names_a_box(options) or (table := _by_columns(file, options)) is None:
+        features = list(_features(file))
+        shapes = built(features, file, options)
+        is_empty = not features and isinstance(file.parsed, dict)
+        table = shapes.table(beyond(file.parsed, _Collection, "bbox") if is_empty else {})
     yield table if names_a_box(options) or options.crs else _with_implied_crs(table)
+
+
+def _by_columns(file: InputFile, options: ReadOptions) -> Detections | None:
+    """A collection of plain polygons whose features all have the same members. Otherwise None."""
+    texts = members(file)
+    text, entered = texts.get("features", b""), ("geometry", "properties")
+    if texts.get("type") != b'"FeatureCollection"' or not (span := first_item(text)):
+        return None
+    try:
+        names = typed(msgspec.json.decode(text[slice(*span)]), Feature, file.name).properties or {}
+        crs = msgspec.json.decode(texts.get("crs", b"null"))
+    except (ObbError, *json_syntax.FAULTS):
+        return None
+    fields = Fields(Fields.among(names, options).keys, boxes=[])
+    numbers = [f"properties/{fields.keys['score']}"] if "score" in fields.keys else []
+    found = objects_in_array(text, [*numbers, _RINGS], entered) or objects_in_array(
+        text, numbers, entered
+    )
+    if (
+        not found
+        or (geometry := _outlines_in(found)) is None
+        or any(isinstance(names[name], list) for name in fields.keys.values())
+    ):
+        return None
+    rest = {
+        key.partition("/")[2]: own
+        for key, own in found.columns.items()
+        if key.startswith("properties/")
+    }
+    if isinstance(ids := found.columns.get("id"), Coded):
+        rest = {"id": ids.mapped(lambda own: UNSET if own is None else own), **rest}
+    own = {key: rest.pop(name) for key, name in fields.keys.items() if name in rest}
+    rest |= {"difficult": own["difficult"]} if "difficult" in own else {}
+    rest |= {CRS_KEY: Coded([crs_name(crs)], np.zeros(found.rows, np.int64))} if crs else {}
+    if table := columnar.from_columns(
+        geometry, own, rest, TableBuilder(file, "feature").origins(found.rows)
+    ):
+        fields.check(names, file.name, options, needs_box=False)
+    return table
+
+
+def _outlines_in(found: Objects) -> BoxColumn | None:
+    kinds, rings, rows = (
+        found.columns.get("geometry/type"),
+        found.columns.get(_RINGS),
+        np.arange(found.rows),
+    )
+    is_usual = all(key in _USUAL_COLUMNS or key.startswith("properties/") for key in found.columns)
+    if not (is_usual and isinstance(kinds, Coded) and kinds.values == ["Polygon"]) or rings is None:
+        return None
+    given = rings.values if isinstance(rings, Coded) else [found.first["geometry"]["coordinates"]]
+    try:
+        polygons = msgspec.convert(given, list[tuple[list[tuple[float, float]]]])
+    except msgspec.ValidationError:
+        return None
+    if isinstance(rings, Coded):
+        flat = [list(chain.from_iterable(ring)) for (ring,) in polygons]
+        parts = columnar.ragged_outlines(rows, list(map(flat.__getitem__, rings.codes.tolist())))
+    else:
+        parts = columnar.outlines(rows, rings)
+    return None if parts is None else BoxColumn.of_parts(parts)
 
 
 def _values(file: InputFile) -> Iterator[tuple[Any, str]]:

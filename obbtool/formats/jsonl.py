@@ -7,8 +7,9 @@ from obbtool.detections import Detections
 from obbtool.files.json import first_object
 from obbtool.files.json_lines import decode_lines, encode_lines, has_several_lines, is_in_lines
 from obbtool.files.source import InputFile
+from obbtool.files.uniform import objects_in_lines
 from obbtool.formats.base import Format, ReadOptions
-from obbtool.formats.shared import fast_jsonl, records
+from obbtool.formats.shared import records, uniform_records
 from obbtool.formats.shared.json_values import from_json
 from obbtool.image_table import IMAGE_KEYS
 
@@ -34,7 +35,12 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
             continue
         first = opening[0] if first is None else first
         is_plain = isinstance(first, dict) and not options.fields
-        if is_plain and (part := fast_jsonl.decode(chunk, opening[0])):
+        found = (
+            objects_in_lines(chunk.text, chunk.length, uniform_records.NUMBERS)
+            if is_plain
+            else None
+        )
+        if part := uniform_records.decode(found, chunk.place, chunk.first):
             yield part
         else:
             lines = chunk.lines()
@@ -42,7 +48,7 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
 
 
 def encode(detections: Detections) -> Iterator[bytes]:
-    return encode_lines(fast_jsonl.to_records(detections))
+    return encode_lines(uniform_records.to_records(detections))
 
 
 FORMAT = Format(

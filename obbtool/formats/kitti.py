@@ -10,7 +10,6 @@ import numpy as np
 from msgspec import UNSET
 
 from obbtool.arrays import Flags, Floats, Indices
-from obbtool.backends.host import scan_lines
 from obbtool.boxes.checking import check_finite
 from obbtool.boxes.column import BoxColumn
 from obbtool.boxes.kinds import BOX3D, HBOX, Boxes
@@ -56,7 +55,7 @@ def read_frames(files: Sequence[InputFile], options: ReadOptions) -> Detections:
         columns[IMAGE_BOX] = np.fromiter(numbers[:, 3:7].tolist(), object, len(numbers))
     return Detections(
         geometry=BoxColumn(boxes),
-        images=Names.of([file.stem for file in files])[frames],
+        images=frames,
         labels=labels,
         origins=origins,
         scores=numbers[:, -1].copy() if scored else None,
@@ -72,25 +71,14 @@ def _are_regions(labels: Names) -> Flags:
     ]
 
 
-def _scanned(files: Sequence[InputFile]) -> tuple[Floats, Names, Indices, Origins]:
-    """Each line's numbers, type, file and place. All the files are scanned as one text."""
-    texts, first = [], None
-    for file in files:
-        texts.append(file.utf8().splitlines())
-        first = first or text_lines.first_fields(file)
-        file.release()
-    layout = _RESULT if len(first or ()) > _RESULT.numbers else _LABEL
-    scan = scan_lines(b"\n".join(b"\n".join(lines) for lines in texts), layout.numbers, True)
-    starts = np.cumsum([0, *(len(lines) or 1 for lines in texts)])
-    for number, _, _ in scan.misfits:
-        frame = int(starts.searchsorted(number)) - 1
-        line = number - starts[frame]
-        fault = layout.fault(texts[frame][line - 1].decode())
-        raise ObbError(f"{files[frame].name}, line {line}: {fault}. Correct it.")
-    frames = starts.searchsorted(scan.lines) - 1
-    places = Names(frames, tuple(f"{file.name}, line" for file in files))
-    labels = Names.of([index_or_name(text.decode()) for text in scan.texts])[scan.codes]
-    return scan.numbers, labels, frames, Origins(places, scan.lines - starts[frames])
+def _scanned(files: Sequence[InputFile]) -> tuple[Floats, Names, Names, Origins]:
+    """Each line's numbers, type, frame and place."""
+    first = next(filter(None, map(text_lines.first_fields, files)), ())
+    layout = _RESULT if len(first) > _RESULT.numbers else _LABEL
+    numbers, types, frames, origins, misfits = text_lines.scan_several(files, layout.numbers, True)
+    for frame, number, line in misfits:
+        raise ObbError(f"{files[frame].name}, line {number}: {layout.fault(line)}. Correct it.")
+    return numbers, types.renamed(lambda name: index_or_name(str(name))), frames, origins
 
 
 def _in_space(given: Floats, is_region: Flags) -> Floats:

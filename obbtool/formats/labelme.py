@@ -5,20 +5,28 @@ from dataclasses import replace
 from typing import Any
 
 import msgspec
+import numpy as np
 from msgspec import Struct
 
+from obbtool.boxes.affine import Affine
+from obbtool.boxes.column import BoxColumn
 from obbtool.boxes.kinds import HBOX, KINDS
 from obbtool.detections import Detections
-from obbtool.errors import option, warn
+from obbtool.errors import ObbError, option, warn
 from obbtool.files.json import beyond, document, first_object, typed
 from obbtool.files.source import InputFile
 from obbtool.formats.base import Format, ReadOptions
 from obbtool.formats.shared import records, text_lines
 from obbtool.formats.shared.builder import TableBuilder, paired
 from obbtool.formats.shared.dropped import warn_of_lost_columns
+from obbtool.formats.shared.image_sizes import warn_of_other_sizes
+from obbtool.image_table import ask_for_sizes
+from obbtool.joining.spaces import is_normalised, is_on_a_map
 from obbtool.names import Names
 
 _OUTLINES = ("polygon", "rectangle", "rotation", "quadrilateral", "oriented_rectangle", None)
+_RESERVED = {"points", "shape_type", "flags", "mask"}
+"""LabelMe keeps a shape's other keys as they are."""
 
 
 class _Shape(Struct):
@@ -68,6 +76,24 @@ def recognises(file: InputFile) -> bool:
     return "shapes" in keys and keys.isdisjoint(KINDS)
 
 
+def _in_pictures(detections: Detections) -> BoxColumn:
+    """As corners or upright boxes, in the pixels of the picture that LabelMe will show."""
+    if is_on_a_map(detections):
+        raise ObbError(
+            f"LabelMe needs pixels, but these boxes are on a map. Pass {option('to_crs', 'pixel')} "
+            f"and {option('images')}."
+        )
+    if is_normalised(detections):
+        raise ObbError(f"LabelMe needs pixels, but these boxes are normalised. {ask_for_sizes()}")
+    known, images = detections.image_table, detections.images
+    shapes = detections.geometry.map(lambda _, own: own if own.kind is HBOX else own.as_corners())
+    if not known.labelled_sizes:
+        return shapes
+    warn_of_other_sizes(known)
+    across, down = np.array([known.to_picture(name) for name in images.table])[images.codes].T
+    return shapes.transformed(Affine(xx=across, yy=down))
+
+
 def split(detections: Detections) -> dict[str, Detections]:
     text_lines.require_names(detections, detections.images, "image", "LabelMe")
     text_lines.require_names(detections, detections.labels, "label", "LabelMe")
@@ -106,23 +132,27 @@ def _shape(record: records.Record) -> dict[str, Any]:
         "label": str(record["label"]),
         "points": paired(record[kind]),
         "shape_type": "rectangle" if kind == HBOX.name else "polygon",
-        "group_id": record.get("group_id"),
-        "description": record.get("description", ""),
+        "group_id": None,
+        "description": "",
         "flags": {},
-        **({"score": record["score"]} if "score" in record else {}),
-        **({"difficult": True} if record.get("difficult") else {}),
+        **{
+            key: value
+            for key, value in record.items()
+            if key not in (*_RESERVED, "image", "label", kind)
+        },
     }
+
+
+def _warn_of_losses(detections: Detections) -> None:
+    kept = detections.extra_columns.keys() - _RESERVED
+    warn_of_lost_columns(detections, "LabelMe", ["image", "score", "difficult", *kept])
 
 
 FORMAT = Format(
     recognises=recognises,
     read=read,
     encode=encode,
-    shapes=lambda table: table.geometry.map(
-        lambda _, own: own if own.kind is HBOX else own.as_corners()
-    ),
+    shapes=_in_pictures,
     split=split,
-    warn_of_losses=lambda table: warn_of_lost_columns(
-        table, "LabelMe", ["image", "score", "difficult", "description", "group_id"]
-    ),
+    warn_of_losses=_warn_of_losses,
 )

@@ -1,19 +1,26 @@
 """Parquet, with the columns of CSV. It needs the `parquet` extra."""
 
+import io
 from collections.abc import Iterator
 from importlib import import_module
 from typing import Any
 
 import msgspec
+import numpy as np
 
+from obbtool.arrays import Indices
 from obbtool.detections import Detections
 from obbtool.errors import ObbError
 from obbtool.files.source import InputFile
 from obbtool.formats.base import Format, ReadOptions
-from obbtool.formats.shared.arrow_tables import rows_in, table_of
+from obbtool.formats.shared.arrow_tables import columns_in, rows_in, schema_of, table_in
 from obbtool.formats.shared.builder import TableBuilder
-from obbtool.formats.shared.fields import Fields, as_rows
+from obbtool.formats.shared.fields import Fields
+from obbtool.formats.shared.flat_tables import as_columns
 from obbtool.image_table import IMAGE_KEYS
+from obbtool.names import Origins
+
+_BATCH_ROWS = 1 << 17
 
 
 def _arrow() -> tuple[Any, Any]:
@@ -26,35 +33,66 @@ def _arrow() -> tuple[Any, Any]:
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    (arrow, parquet), data, shapes = _arrow(), file.data, TableBuilder(file, "row")
+    (arrow, parquet), done = _arrow(), 0
     try:
-        source = parquet.ParquetFile(arrow.BufferReader(data))
-        schema = source.schema_arrow
-        fields = Fields.among(schema.names, options)
-        fields.check(schema.names, file.name, options, needs_box=True)
-        for number, row in enumerate(rows_in(arrow, schema, source.iter_batches(8192)), 1):
-            shapes.add(number, *fields.split(row))
+        with file.seekable() as stream:
+            schema = parquet.ParquetFile(stream).schema_arrow
+            fields = Fields.among(schema.names, options)
+            fields.check(schema.names, file.name, options, needs_box=True)
+            texts = [
+                own.name
+                for own in schema
+                if own.name in fields.keys.values() and arrow.types.is_string(own.type)
+            ]
+            source = parquet.ParquetFile(
+                stream, read_dictionary=texts, pre_buffer=False, buffer_size=1 << 20
+            )
+            for batch in source.iter_batches(_BATCH_ROWS):
+                numbers = np.arange(done + 1, (done := done + len(batch)) + 1)
+                yield _decoded(arrow, batch, fields, numbers, file)
     except (arrow.ArrowException, OSError, UnicodeError, msgspec.DecodeError):
         raise ObbError(
             f"{file.name}: this is not Parquet, or it is damaged or truncated. Write it again."
         ) from None
-    yield shapes.table()
+
+
+def _decoded(
+    arrow: Any, batch: Any, fields: Fields, numbers: Indices, file: InputFile
+) -> Detections:
+    columns = columns_in(arrow, batch, fields.numeric) if fields.numeric else None
+    if table := columns and fields.table(columns, Origins.within(f"{file.name}, row", numbers)):
+        return table
+    shapes = TableBuilder(file, "row")
+    for number, row in zip(numbers.tolist(), rows_in(arrow, batch.schema, [batch]), strict=True):
+        shapes.add(number, *fields.split(row))
+    return shapes.table()
 
 
 def encode(detections: Detections) -> Iterator[bytes]:
-    (arrow, parquet), (names, batches) = _arrow(), as_rows(detections)
-    columns: dict[str, list[Any]] = {name: [] for name in names}
-    for rows in batches:
-        for name, column in columns.items():
-            column += [row.get(name) for row in rows]
+    """A row group at a time, so that the file is never all in memory."""
+    (arrow, parquet), (names, batches) = _arrow(), as_columns(detections)
+    schema = schema_of(arrow, names, batches())
+    spool = _Spool()
+    coded = [own.name for own in schema if not arrow.types.is_floating(own.type)]
+    with parquet.ParquetWriter(spool, schema, use_dictionary=coded) as writer:
+        for columns in batches():
+            writer.write_table(table_in(arrow, schema, columns))
+            yield spool.taken()
+    yield spool.taken()
 
-    stream = arrow.BufferOutputStream()
-    parquet.write_table(table_of(arrow, columns), stream)
-    yield stream.getvalue().to_pybytes()
+
+class _Spool(io.BytesIO):
+    """A stream whose bytes are passed on as they come. Arrow keeps its own count of them."""
+
+    def taken(self) -> bytes:
+        data = self.getvalue()
+        self.seek(0)
+        self.truncate()
+        return data
 
 
 FORMAT = Format(
-    recognises=lambda file: file.data.endswith(b"PAR1"),
+    recognises=lambda file: file.tail(4) == b"PAR1",
     read=read,
     encode=encode,
     holds_extras=True,

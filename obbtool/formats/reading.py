@@ -28,6 +28,7 @@ from obbtool.names import Name
 from obbtool.ops.precision import in_precision
 
 _BLOCK_ROWS = 1 << 19
+_BATCH_BYTES, _BATCH_FILES = 1 << 20, 1000
 
 
 def read_sources(sources: Sequence[FilePath | InputFile], options: ReadOptions) -> Detections:
@@ -155,18 +156,43 @@ def _parts(
         with progress.stage(f"Reading {title}"):
             yield format.read_together(files, options)
         return
-    sizes = [file.size() for file in files]
-    with progress.stage(f"Reading {title}", sum(sizes) or None) as stage:
-        for file, size in zip(files, sizes, strict=True):
-            file.stage, end = stage, stage.done + size
-            # Line-based text formats are detected once per folder, and the others per file.
-            is_alike = len(files) == 1 or file.suffix in (".txt", ".gt")
-            own = format if is_alike or format.split else registry.recognise([file], options)
-            parts = leftovers.gathered(file, own.read(file, options))
-            parts = _named_after(file, parts) if options.files_are_images else parts
-            yield from nesting.kept_apart(file, parts) if nesting else parts
-            file.release()
+
+    def of_file(file: InputFile) -> Iterator[Detections]:
+        # Line-based text formats are detected once per folder, and the others per file.
+        is_alike = len(files) == 1 or file.suffix in (".txt", ".gt")
+        own = (
+            format
+            if is_alike or (format.split and file.suffix != ".json")
+            else registry.recognise([file], options)
+        )
+        parts = leftovers.gathered(file, own.read(file, options))
+        parts = _named_after(file, parts) if options.files_are_images else parts
+        return nesting.kept_apart(file, parts) if nesting else parts
+
+    read_several = None if nesting or len(files) == 1 else format.read_several
+    with progress.stage(f"Reading {title}", sum(file.size() for file in files) or None) as stage:
+        for batch, size in _in_batches(files):
+            end, whole = stage.done + size, read_several(batch, options) if read_several else None
+            if whole is not None:
+                yield from leftovers.gathered(batch[0], iter([whole]))
+            for file in batch:
+                file.stage = stage
+                if whole is None:
+                    yield from of_file(file)
+                file.release()
             stage.done = end
+
+
+def _in_batches(files: Sequence[InputFile]) -> Iterator[tuple[list[InputFile], int]]:
+    """A few files at a time, with their size. One of unknown size counts as small."""
+    batch, size = [], 0
+    for file in files:
+        batch.append(file)
+        if (size := size + file.size()) > _BATCH_BYTES or len(batch) == _BATCH_FILES:
+            yield batch, size
+            batch, size = [], 0
+    if batch:
+        yield batch, size
 
 
 def _named_after(file: InputFile, parts: Iterator[Detections]) -> Iterator[Detections]:

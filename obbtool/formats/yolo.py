@@ -1,6 +1,6 @@
 """YOLO: a file for each image, with class indices and normalised boxes, quads or polygons."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -26,7 +26,7 @@ from obbtool.image_names import bare_name
 from obbtool.joining.classes import warn_if_ids
 from obbtool.joining.coordinates import coordinate_systems, looks_normalised
 from obbtool.joining.pixel_rules import PixelRule, ask_for_pixels
-from obbtool.names import Name, Names, Origins
+from obbtool.names import Name, Names, Origins, index_or_name
 
 _PATTERNS = {
     4: "class cx cy w h",
@@ -85,6 +85,31 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
         origins=origins,
         scores=scores,
         extra_columns={"track": np.array(tracks, object)} if tracks else {},
+        class_table=ClassTable(numbering="index"),
+    )
+
+
+def read_several(files: Sequence[InputFile], options: ReadOptions) -> Detections | None:
+    """Where every line is a class index and the same kind of box, with or without a score."""
+    width = len(next(filter(None, map(text_lines.first_fields, files)), ())) - 1
+    if width not in (4, 5, 8, 9):
+        return None
+    numbers, words, images, origins, misfits = text_lines.scan_several(files, width, True)
+    scores = numbers[:, -1].copy() if width % 2 else None
+    labels = words.renamed(lambda word: index_or_name(str(word)))
+    if (
+        misfits
+        or str in map(type, labels.table)
+        or (scores is not None and not ((scores >= 0) & (scores <= 1)).all())
+    ):
+        return None
+    ((_, boxes),) = _shapes(np.ascontiguousarray(numbers[:, : width - width % 2]), files[0])
+    return Detections(
+        geometry=BoxColumn(boxes),
+        images=images,
+        labels=labels,
+        origins=origins,
+        scores=scores,
         class_table=ClassTable(numbering="index"),
     )
 
@@ -217,6 +242,7 @@ def encode(detections: Detections) -> Iterator[bytes]:
 FORMAT = Format(
     recognises=recognises,
     read=read,
+    read_several=read_several,
     encode=encode,
     shapes=_normalised,
     split=split,

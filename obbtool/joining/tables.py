@@ -104,7 +104,7 @@ def _counted(table: Detections, name: str, rules: JoinRules) -> Side:
         table = replace(
             table,
             images=Names.repeated(None, len(table)),
-            image_table=ImageTable(crs={None: crs} if crs else {}),
+            image_table=ImageTable(crs={None: crs} if crs else {}, folder=table.image_table.folder),
             extra_columns={**columns, **table.extra_columns},
         )
     return Side(table, rows)

@@ -11,7 +11,9 @@ def difference_blocks(found: dict[str, Any], decimals: int | None) -> list[Block
         if own is None:
             return "-"
         score = None if own["score"] is None else figure(own["score"], decimals)
-        return " ".join(str(word) for word in (own["label"], score) if word is not None)
+        return " ".join(
+            str(word) for word in (own["label"], own.get("text"), score) if word is not None
+        )
 
     limits = found["tolerances"]
     counts = {
@@ -20,6 +22,7 @@ def difference_blocks(found: dict[str, Any], decimals: int | None) -> list[Block
         f"matched, at IoU >= {limits['min_iou']:g}": "matched",
         "  with another class": "class_changes",
         f"  with a score off by over {limits['score_tolerance']:g}": "score_changes",
+        **({"  with another text": "text_changes"} if found["text_changes"] else {}),
         "only in A": "only_a",
         "only in B": "only_b",
     }

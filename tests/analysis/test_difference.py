@@ -94,3 +94,13 @@ def test_a_closed_pipe_does_not_open_the_gate():
     )
     os.close(writer)
     assert done.returncode == 3
+
+
+def test_a_misread_word_is_a_change():
+    a, b = (table(BOXES[:2], extras={"text": ["OPEN", word]}) for word in ("EXIT", "3X1T"))
+    found = obbtool.diff(a, b).to_dict()
+    assert (found["agrees"], found["text_changes"], found["worst"][0]["b"]["text"]) == (
+        False,
+        1,
+        "3X1T",
+    )

@@ -88,3 +88,19 @@ def test_the_suspects_open_in_labelme(run):
 def test_a_flag_that_would_do_nothing_is_refused(flags, run):
     obbtool.write(side([("ship", SHIP)]), "labels.jsonl")
     run("check", "labels.jsonl", *flags.split(), status=2)
+
+
+def test_labelme_gets_the_pictures_own_pixels_or_nothing(run, save):
+    Image.new("RGB", (60, 40)).save("a.png")
+    box = {"image": "a", "label": "ship", "image_size": [120, 80]}
+    save("labels.jsonl", json.dumps(box | {"hbox": SHIP}))
+    save("found.jsonl", json.dumps(box | {"hbox": ELSEWHERE, "score": 1}))
+    flags = "--against found.jsonl --images . --suspects review/ --to labelme"
+    assert "scaled to fit" in run("check", "labels.jsonl", *flags.split()).stderr
+    assert json.loads(Path("review/a.json").read_text())["shapes"][0]["points"] == [
+        [35, 5],
+        [45, 15],
+    ]
+    on_a_map = json.dumps(box | {"hbox": [9, 47, 9.001, 47.001], "crs": "EPSG:4326"})
+    refusal = run("convert", "-", "--to", "labelme", "-o", "map/", stdin=on_a_map, status=1)
+    assert "--to-crs pixel" in refusal.stderr

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import obbtool
-from obbtool.formats.shared import fast_jsonl
+from obbtool.formats.shared import uniform_records
 
 import scenes
 
@@ -105,7 +105,7 @@ def test_the_scanner_reads_and_refuses_what_the_json_parser_does(key, run, monke
         return json.loads(Path("b.json").read_bytes())
 
     scanned = list(map(outcome, values.split()))
-    monkeypatch.setattr(fast_jsonl, "decode", lambda *_: None)
+    monkeypatch.setattr(uniform_records, "decode", lambda *_: None)
     assert scanned == list(map(outcome, values.split()))
 
 

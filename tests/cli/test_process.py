@@ -171,7 +171,7 @@ stars = (np.random.default_rng(0).uniform(1, 2, (2000, 1024)) * turns).view(floa
 many = np.tile(stars, (5, 1))
 signal.signal(signal.SIGALRM, signal.default_int_handler)
 # The alarm is set as the boxes are handed to the kernel.
-cpu._packed = lambda boxes: signal.setitimer(signal.ITIMER_REAL, 0.3) and np.array(boxes)
+cpu.packed = lambda boxes: signal.setitimer(signal.ITIMER_REAL, 0.3) and np.array(boxes)
 {call}
 """
     done = subprocess.run(
@@ -188,7 +188,7 @@ slivers, out = np.tile([0, 0, 1e9, 1, 0.7], (2400, 1)), np.zeros((2400, 2400))
 signal.signal(signal.SIGALRM, signal.default_int_handler)
 try:
     signal.setitimer(signal.ITIMER_REAL, 0.05)
-    cpu._core.Engine("baseline", 1).matrix(slivers, slivers, cpu._core.Mode.iou, out)
+    cpu._core.Engine("baseline", 1).matrix(slivers, slivers, cpu._core.Mode.iou, True, out)
 except KeyboardInterrupt:
     print("finished" if out.all() else "stopped")
 """

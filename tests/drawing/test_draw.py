@@ -52,9 +52,12 @@ def test_a_crop_is_the_pictures_own_pixels_turned_upright(box, turns, margin, pi
     assert np.abs(crop_of(table([box]), margin=margin).astype(int) - expected).max() <= 1
 
 
-def test_a_crop_follows_the_pictures_exif(pixels):
-    (exif := Image.Exif())[274] = 6
-    Image.fromarray(np.rot90(pixels)).save("pictures/a.png", exif=exif)
+@pytest.mark.parametrize("suffix", ["png", "tif"])
+@pytest.mark.parametrize(("orientation", "turns"), [(6, 1), (3, 2)])
+def test_a_crop_follows_the_pictures_exif(suffix, orientation, turns, pixels):
+    (exif := Image.Exif())[274] = orientation
+    Path("pictures/a.png").unlink()
+    Image.fromarray(np.rot90(pixels, turns)).save(f"pictures/a.{suffix}", exif=exif)
     assert (crop_of(table([BOX])) == pixels[20:50, 40:100]).all()
 
 

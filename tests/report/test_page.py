@@ -247,6 +247,8 @@ def test_boxes_lie_on_their_picture_and_each_verdict_can_be_hidden(yard, opened)
     page.locator("#scene [type=range]").fill("500")
     assert colour_at(page, *on_screen(page, 50, 40))[0] > 40
     assert "scored too low 1" in page.inner_text("#legend")
+    page.keyboard.press("]")
+    assert page.inner_text("#scene-name") == "empty"
 
 
 def test_mouse_and_keys_pan_and_zoom(yard, opened):

@@ -13,6 +13,11 @@ class Mode(Enum):
     iof = 1
     ios = 2
 
+class Holds(Enum):
+    number = 0
+    json = 1
+    cell = 2
+
 class Engine:
     def __init__(self, instruction_set: str, threads: int) -> None: ...
     def matrix(self, a: Floats, b: Floats, mode: Mode, is_zeroed: bool, out: Floats) -> None: ...
@@ -89,5 +94,12 @@ def scan_lines(
     text: bytes, count: int, word_first: bool
 ) -> tuple[Floats, Indices, Indices, list[bytes], Indices]: ...
 def scan_records(
-    text: bytes, layout: list[tuple[str, int]]
-) -> list[tuple[Floats, bytes, Indices]]: ...
+    text: bytes,
+    begin: int,
+    end: int,
+    holes: list[tuple[bytes, Holds, int]],
+    closing: bytes,
+    separator: bytes,
+    delimiter: str,
+    threads: int,
+) -> list[tuple[Floats, list[bytes], Indices]]: ...

@@ -72,7 +72,8 @@ def main(
 ) -> None:
     """Tell whether two sets of detections agree, without ground truth.
 
-    Exits with 3 if boxes are on one side only, or differ in class or score, past the tolerances.
+    Exits with 3 if boxes are on one side only, or differ in class, score or text, past the
+    tolerances.
     """
     check_outputs(Diff, [output], [a, b])
     keywords = tolerances.keywords() | reading.keywords() | b_reading.keywords()

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec import UNSET
 
-from obbtool.arrays import Flags, Floats
+from obbtool.arrays import Flags, Floats, Values
 from obbtool.detections import Detections
 from obbtool.names import Name
 
@@ -23,8 +23,8 @@ class Measures(NamedTuple):
     """x, y, w, h."""
 
 
-def with_annotations(table: Detections, ids: list[Any], measures: Measures) -> Detections:
-    return with_measures(replace(table, stated={_ID: np.fromiter(ids, object, len(ids))}), measures)
+def with_annotations(table: Detections, ids: Values, measures: Measures) -> Detections:
+    return with_measures(replace(table, stated={_ID: ids}), measures)
 
 
 def with_measures(table: Detections, measures: Measures) -> Detections:

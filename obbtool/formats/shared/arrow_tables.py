@@ -1,10 +1,14 @@
 """Rows as Arrow tables and back, for Parquet and the GIS formats."""
 
-import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
+import numpy as np
+from msgspec import UNSET
+
+from obbtool.arrays import Indices
+from obbtool.files.uniform import Coded, Column
 
 _AS_JSON = {b"obbtool": b"json"}
 """Marks a column of JSON text, for values that share no one plain type."""
@@ -12,18 +16,47 @@ _AS_JSON = {b"obbtool": b"json"}
 
 def rows_in(arrow: Any, schema: Any, batches: Iterable[Any]) -> Iterator[dict[str, Any]]:
     """Each row as plain values, without its empty ones."""
-    encoded = {field.name for field in schema if field.metadata == _AS_JSON}
-    # Timestamps become strings, since Python's datetime cannot hold all of Arrow's.
-    plain = arrow.schema(
-        f.with_type(arrow.string()) if arrow.types.is_timestamp(f.type) else f for f in schema
-    )
     for batch in batches:
-        for row in arrow.Table.from_batches([batch]).cast(plain).to_pylist():
+        columns = [_plain_values(arrow, *own) for own in zip(schema, batch.columns, strict=True)]
+        for row in zip(*columns, strict=True) if columns else [()] * len(batch):
             yield {
-                name: msgspec.json.decode(value) if name in encoded else value
-                for name, value in msgspec.to_builtins(row, enc_hook=str).items()
-                if not (value is None or (isinstance(value, float) and math.isnan(value)))
+                name: own for name, own in zip(schema.names, row, strict=True) if own is not UNSET
             }
+
+
+def columns_in(arrow: Any, batch: Any, numeric: Collection[str]) -> dict[str, Column] | None:
+    """The same by columns, with UNSET for what is empty. None if a `numeric` one is not all numbers."""
+    columns: dict[str, Column] = {}
+    for field, array in zip(batch.schema, batch.columns, strict=True):
+        if field.name in numeric:
+            is_number = arrow.types.is_floating(field.type) or arrow.types.is_integer(field.type)
+            if not is_number or array.null_count or np.isnan(numbers := array.to_numpy()).any():
+                return None
+            columns[field.name] = numbers.astype(np.float64, copy=False)[:, None]
+            continue
+        distinct, codes = _distinct(arrow, array)
+        columns[field.name] = Coded(_plain_values(arrow, field, distinct), codes)
+    return columns if len(columns) == batch.num_columns else None
+
+
+def _distinct(arrow: Any, array: Any) -> tuple[Any, Indices]:
+    """The values in the order first seen, and each row's place among them."""
+    if arrow.types.is_dictionary(array.type):
+        used, codes = _distinct(arrow, array.indices)
+        return array.dictionary.take(used), codes
+    try:
+        coded = array.dictionary_encode(null_encoding="encode")
+    except arrow.ArrowNotImplementedError:
+        return array, np.arange(len(array))
+    return coded.dictionary, coded.indices.to_numpy().astype(np.int64)
+
+
+def _plain_values(arrow: Any, field: Any, array: Any) -> list[Any]:
+    # Timestamps become strings, since Python's datetime cannot hold all of Arrow's.
+    array = array.cast(arrow.string()) if arrow.types.is_timestamp(array.type) else array
+    values = msgspec.to_builtins(array.to_pylist(), enc_hook=str)
+    decode = msgspec.json.decode if field.metadata == _AS_JSON else lambda value: value
+    return [UNSET if value is None or value != value else decode(value) for value in values]
 
 
 def as_json(value: Any) -> str:
@@ -43,6 +76,30 @@ def table_of(
         is_json = not is_plain and as_text is as_json
         fields.append(arrow.field(name, arrays[-1].type, metadata=_AS_JSON if is_json else None))
     return arrow.table(arrays, arrow.schema(fields))
+
+
+def schema_of(arrow: Any, names: Sequence[str], batches: Iterable[Mapping[str, Column]]) -> Any:
+    """The types that `table_of` would choose for all the batches together."""
+    examples: dict[str, dict[object, Any]] = {name: {} for name in names}
+    for columns in batches:
+        for name, column in columns.items():
+            values = column.values if isinstance(column, Coded) else [0.0]
+            examples[name] |= {
+                (type(own), type(own) is int and abs(own) >= 2**63): own for own in values
+            }
+    tables = (table_of(arrow, {name: list(own.values())}) for name, own in examples.items())
+    return arrow.schema(table.schema.field(0) for table in tables)
+
+
+def table_in(arrow: Any, schema: Any, columns: Mapping[str, Column]) -> Any:
+    def array(field: Any, column: Column) -> Any:
+        if not isinstance(column, Coded):
+            return arrow.array(column[:, 0], from_pandas=True)  # NaN becomes null.
+        if field.metadata == _AS_JSON:
+            column = column.mapped(lambda own: own if own is None else as_json(own))
+        return arrow.array(column.values, field.type).take(column.codes)
+
+    return arrow.table([array(field, columns[field.name]) for field in schema], schema)
 
 
 def _is_plain(column: list[Any]) -> bool:

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from obbtool.boxes.kinds import KINDS, MAX_CORNERS
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, counted, quoted, warn
@@ -56,8 +58,12 @@ class TableBuilder:
             self._file.unread.append((self._boxes, unread))
         self._boxes += not record.keys().isdisjoint(KINDS)
 
-    def skip(self, shape: str) -> None:
-        self._skipped[shape] += 1
+    def origins(self, count: int) -> Origins:
+        return Origins.within(self._place, np.arange(1, count + 1))
+
+    def skip(self, shape: str, count: int = 1) -> None:
+        if count:
+            self._skipped[shape] += count
 
     def outline(self, number: int, points: Sequence[Sequence[Any]]) -> records.Record:
         """A quad or polygon from points. A repeated closing point and z coordinates are dropped."""
@@ -108,8 +114,12 @@ class TableBuilder:
             return self.images([(stem, width, height, bare_name(stated))])[0]
         return self.images([(stated or stem, width, height, stem)])[0]
 
-    def table(self, rest: Mapping[str, Any] = {}) -> Detections:
-        """`rest` is the part of the document that the reader does not know."""
+    def table(self, rest: Mapping[str, Any] = {}, whole: Detections | None = None) -> Detections:
+        """`rest` is the part of the document that the reader does not know.
+
+        `whole` stands for the records, if they were read by columns instead.
+        """
+        self._boxes += len(whole or ())
         if key := next(objects_in(rest, is_eager=not self._boxes), None):
             fault = (
                 f"{self._file.name}: {quoted(key)} seems to hold boxes, in a layout that is not "
@@ -123,7 +133,9 @@ class TableBuilder:
                 f"{count:,} of type {shape}" for shape, count in self._skipped.items()
             )
             warn(f"{self._file.name}: skipped the shapes that are not boxes: {shapes}.")
-        table = records.from_records(self._records, Origins.within(self._place, self._numbers))
+        table = whole or records.from_records(
+            self._records, Origins.within(self._place, self._numbers)
+        )
         known = (name for name in self._images if name is not None)
         stated = ImageTable(sizes=self._sizes, files=self._files, aliases=self._aliases)
         image_table = ImageTable.merged([table.image_table, stated])

@@ -27,16 +27,21 @@ def _csv() -> Any:
     return module
 
 
-def rows_of(text: str, delimiter: str, place: str, is_whole: bool = True) -> Iterator[Row]:
+def rows_of(
+    text: str, delimiter: str, place: str, is_whole: bool = True, first: int = 1
+) -> Iterator[Row]:
     """Yield each row that is not empty. A space as the delimiter stands for any blanks."""
     lines: Iterator[str] = io.StringIO(text, newline="")
     if delimiter == " ":
         lines = (line.replace("\t", " ").strip() for line in lines)
     reader = _csv().reader(lines, delimiter=delimiter, skipinitialspace=True, strict=is_whole)
     try:
-        yield from ((reader.line_num, cells) for cells in reader if any(map(str.strip, cells)))
+        yield from (
+            (reader.line_num + first - 1, cells) for cells in reader if any(map(str.strip, cells))
+        )
     except _csv().Error as error:
-        raise ObbError(f"{place}, line {reader.line_num}: {error}. Check the quotes.") from None
+        line = reader.line_num + first - 1
+        raise ObbError(f"{place}, line {line}: {error}. Check the quotes.") from None
 
 
 def as_name(cell: str) -> str | int:
@@ -50,13 +55,13 @@ class Numbers:
     """Parses decimal commas, and checks at the end that none could be a thousands separator."""
 
     def __init__(self, place: str, delimiter: str) -> None:
-        self._place, self._is_sure, self._has_points = place, delimiter == ";", False
+        self._place, self._is_sure, self.has_points = place, delimiter == ";", False
         self._first: tuple[int, str] | None = None
 
     def plain(self, cell: str, line: int) -> float | str:
         """Parse a number. Other text is returned unchanged, for record validation to refuse."""
         text = cell.strip().replace("\N{MINUS SIGN}", "-")
-        self._has_points |= "." in text
+        self.has_points |= "." in text
         if "," in text:
             self._first = (line, cell) if "." in text else self._first or (line, cell)
             self._is_sure |= not _GROUPED.fullmatch(text)
@@ -64,7 +69,7 @@ class Numbers:
         return float(text) if is_number(text) else cell
 
     def check(self) -> None:
-        if self._first and (self._has_points or not self._is_sure):
+        if self._first and (self.has_points or not self._is_sure):
             raise ObbError(
                 f"{self._place}, line {self._first[0]}: the comma in {quoted(self._first[1])} "
                 "could mark decimals or thousands. Save the numbers without thousands "

@@ -66,7 +66,7 @@ def built(features: Sequence[Feature], file: InputFile, options: ReadOptions) ->
             if feature.bbox or any(value is not None for value in rest):
                 shapes.skip("null")
         elif ring := _ring(feature.geometry, shapes, number):
-            system = {CRS_KEY: _crs_name(feature.crs)} if feature.crs else {}
+            system = {CRS_KEY: crs_name(feature.crs)} if feature.crs else {}
             shapes.add(number, record | system | shapes.outline(number, ring), others)
     return shapes
 
@@ -101,7 +101,7 @@ def _ring(geometry: Geometry | None, shapes: TableBuilder, number: int) -> Ring 
     return ring
 
 
-def _crs_name(crs: Any) -> Any:
+def crs_name(crs: Any) -> Any:
     """The name of a named CRS. Any other CRS object is returned unchanged."""
     match crs:
         case {"type": "name", "properties": {"name": str(name)}}:

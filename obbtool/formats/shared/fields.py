@@ -1,20 +1,26 @@
 """Tables with named fields (CSV, Parquet, other JSON): which field is what, and records as rows."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain, takewhile
 from typing import Any, Self
 
-from obbtool.boxes.kinds import BOX3D, HBOX, KINDS, MAX_CORNERS, POLY, QUAD, RBOX
+import numpy as np
+
+from obbtool.boxes.column import BoxColumn
+from obbtool.boxes.kinds import BOX3D, HBOX, KINDS, MAX_CORNERS, POLY, QUAD, RBOX, Boxes
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, listed, quoted, warn
 from obbtool.extras import OWN_KEYS
+from obbtool.files.uniform import Column
 from obbtool.formats.base import ReadOptions
 from obbtool.formats.shared import records
 from obbtool.formats.shared.clues import as_numbers
+from obbtool.formats.shared.columnar import from_columns
 from obbtool.formats.shared.columns import SKIP, corner_names
+from obbtool.names import Origins
 
 _USUAL_NAMES = {
     "image": ("image_name", "image_id", "file_name", "filename", "file", "img", "img_id"),
@@ -142,6 +148,28 @@ class Fields:
             record[kind] = numbers if len(parts) > 1 else numbers[0]
         return record, row
 
+    @property
+    def numeric(self) -> tuple[str, ...]:
+        """The fields of the score and of the box. Empty unless there is one box, a number a field."""
+        if len(self.boxes) != 1 or len(parts := self.boxes[0][1]) not in getattr(
+            KINDS.get(self.boxes[0][0]), "widths", ()
+        ):
+            return ()
+        names = [*parts, *self.keys.values()]
+        return (
+            (*parts, *filter(None, [self.keys.get("score")]))
+            if len(set(names)) == len(names)
+            else ()
+        )
+
+    def table(self, columns: Mapping[str, Column], origins: Origins) -> Detections | None:
+        """As `split` gives for each row. The `numeric` fields must be numbers."""
+        (kind, parts), rest = self.boxes[0], dict(columns)
+        boxes = Boxes(np.hstack([rest.pop(name) for name in parts]), KINDS[kind])
+        own = {key: rest.pop(name) for key, name in self.keys.items()}
+        rest |= {"difficult": own["difficult"]} if "difficult" in own else {}
+        return from_columns(BoxColumn(boxes), own, rest, origins)
+
 
 def _nested_box(value: Any) -> dict[str, Any]:
     """From {"x1": ..., "y1": ...}, which is Python's text in CSV. Empty if there is no box."""
@@ -195,28 +223,3 @@ def safe_keys(detections: Detections) -> dict[str, str]:
                 f"{quoted(fields[key])}."
             )
     return fields
-
-
-def as_rows(detections: Detections) -> tuple[list[str], Iterator[list[dict[str, Any]]]]:
-    """The names of a flat table's columns, and its rows in batches, without their empty values."""
-    kinds = [kind for kind in KINDS.values() if kind in detections.geometry.kinds()]
-    box_names = [name for kind in kinds for name in kind.fields or [kind.name]]
-    spread = {kind.name: kind.fields for kind in kinds if kind.fields}
-    others = safe_keys(detections)
-    given = {
-        "image": set(detections.images.table) - {None},
-        "label": set(detections.labels.used()) - {None},
-        "score": detections.scores is not None,
-    }
-
-    def flat(record: records.Record) -> dict[str, Any]:
-        row: dict[str, Any] = {}
-        for key, value in record.items():
-            if key in spread:
-                row.update(zip(spread[key], value, strict=True))
-            elif value is not None:
-                row[others.get(key, key)] = value
-        return row
-
-    names = [*(key for key, is_given in given.items() if is_given), *box_names, *others.values()]
-    return names, (list(map(flat, batch)) for batch in records.to_records(detections))

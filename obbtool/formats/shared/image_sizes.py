@@ -17,7 +17,7 @@ from obbtool.errors import ObbError, counted, listed, quoted, warn
 from obbtool.files.trees import Tree
 from obbtool.formats.base import ReadOptions
 from obbtool.image_names import PICTURE_SUFFIXES, bare_name, folder_of, image_key
-from obbtool.image_table import Size, ask_for_sizes
+from obbtool.image_table import ImageTable, Size, ask_for_sizes
 from obbtool.joining.coordinates import looks_normalised
 from obbtool.names import Name
 
@@ -65,6 +65,23 @@ def with_sizes(
     return replace(
         sized, image_table=known.replace(labelled_sizes={**known.labelled_sizes, **others})
     )
+
+
+def warn_of_other_sizes(known: ImageTable) -> None:
+    for is_resized, outcome in (
+        (True, "The boxes are scaled to fit."),
+        (False, "If the boxes lie wrongly, the pictures were turned after they were labelled."),
+    ):
+        if names := [
+            n for n in known.labelled_sizes if (known.to_picture(n) != (1, 1)) == is_resized
+        ]:
+            own, stated = (
+                "{:g}x{:g}".format(*s[names[0]]) for s in (known.sizes, known.labelled_sizes)
+            )
+            warn(
+                f"the labels state another size for {counted(len(names), 'picture')}: "
+                f"{quoted(names[0])} is {own}, not {stated}. {outcome}"
+            )
 
 
 def size_of_each(detections: Detections, purpose: str) -> Floats:

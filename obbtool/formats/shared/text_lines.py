@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -67,6 +68,40 @@ class Layout(Value, frozen=True):
                 cause = f"field {position} is {quoted(field)}, not a number"
                 break
         return f"{cause}, but the line should be '{self.pattern}'"
+
+
+class Several(NamedTuple):
+    """The lines of several files, each of which is an image."""
+
+    numbers: Floats
+    texts: Names
+    images: Names
+    origins: Origins
+    misfits: list[tuple[int, int, str]]
+    """The file, number and text of each line that has another layout."""
+
+
+def scan_several(files: Sequence[InputFile], count: int, word_first: bool) -> Several:
+    """Scan the files as one text, since a table for each small one would cost more than its lines."""
+    texts = [file.utf8().replace(b"\r\n", b"\n").replace(b"\r", b"\n") for file in files]
+    starts = np.cumsum([0, *(own.count(b"\n") + 1 for own in texts)])
+    scan = scan_lines(text := b"\n".join(texts), count, word_first)
+    owners, strays = (starts.searchsorted(own) - 1 for own in (scan.lines, scan.misfits[:, 0]))
+    return Several(
+        scan.numbers,
+        Names(scan.codes, tuple(own.decode() for own in scan.texts)),
+        Names.of([file.stem for file in files])[owners],
+        Origins(
+            Names(owners, tuple(f"{file.name}, line" for file in files)),
+            scan.lines - starts[owners],
+        ),
+        [
+            (owner, number - int(starts[owner]), text[begin:end].decode())
+            for owner, (number, begin, end) in zip(
+                strays.tolist(), scan.misfits.tolist(), strict=True
+            )
+        ],
+    )
 
 
 def ragged_rows(

@@ -25,7 +25,16 @@ from obbtool.report.page.document import Page
 
 MATRIX_CLASSES = 30
 """The confusion matrix has this many of the weakest classes, which still fit a printed page."""
-VERDICTS = (*MISTAKES, "hit", "ignored", "found", "near-miss", "cut-off", "ignored-object")
+VERDICTS = (
+    *MISTAKES,
+    "hit",
+    "ignored",
+    "unscored",
+    "found",
+    "near-miss",
+    "cut-off",
+    "ignored-object",
+)
 """Over all scores. `assets/verdicts.js` says what each means."""
 
 
@@ -68,6 +77,7 @@ def evaluation_page(
         "objects": len(details.matches.ignored),
         "verdicts": VERDICTS,
         "scored": is_scored,
+        "isWeighted": bool(protocol.credit),
         "hasFloat32Scores": details.matches.state.scores.dtype == np.float32,
         "bestScore": figures["best_f1"]["score_threshold"],
         "measure": protocol.similarity.measure.title,
@@ -159,6 +169,8 @@ def _verdicts(details: Details) -> Indices:
         [mistakes.kinds, code("capped"), code("ignored")],
         code("hit"),
     )
+    if scored := matches.protocol.classes:
+        detections[~np.isin(matches.state.classes, scored)[matches.state.labels]] = code("unscored")
     return np.concatenate([objects, detections])
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import obbtool
 from obbtool.backends import cpu
-from obbtool.ops.suppression import sweeps
+from obbtool.ops.suppression import methods, sweeps
 
 import scenes
 
@@ -64,6 +64,7 @@ def test_a_pile_never_costs_its_square(options, ahead, rng, monkeypatch):
         return found
 
     monkeypatch.setattr(cpu.CpuBackend, "pairs", counting)
+    monkeypatch.setattr(methods, "SoftBackend", ())  # As on any other backend.
     boxes, scores = (
         np.tile([9.0, 9, 8, 4, 1], (ahead + 20_000, 1)),
         rng.uniform(0.3, 0.9, ahead + 20_000),

@@ -6,35 +6,54 @@
 namespace obb {
 namespace {
 
-nb::list read_records(nb::bytes text, const std::vector<std::pair<std::string, int>>& layout) {
-  std::vector<RecordField> fields;
-  for (const auto& [key, width] : layout) fields.push_back({key, width});
+nb::list as_bytes(const std::vector<std::string_view>& texts) {
+  nb::list all;
+  for (const std::string_view text : texts) all.append(nb::bytes(text.data(), text.size()));
+  return all;
+}
+
+std::string_view view_of(const nb::bytes& text) { return {text.c_str(), text.size()}; }
+
+nb::list read_records(nb::bytes text, std::size_t begin, std::size_t end,
+                      const std::vector<std::tuple<nb::bytes, Holds, std::size_t>>& holes,
+                      nb::bytes closing, nb::bytes separator, char delimiter, std::size_t threads) {
+  require(begin <= end && end <= text.size() && !holes.empty() && separator.size(),
+          "not a span, or not a template");
+  Template layout{{}, std::string(view_of(closing)), std::string(view_of(separator)), delimiter};
+  for (const auto& [before, holds, column] : holes) {
+    require(column <= std::get<2>(holes.back()), "the last hole must fill the last column");
+    layout.holes.push_back({std::string(view_of(before)), holds, column});
+  }
+  const std::string_view span = view_of(text).substr(begin, end - begin);
+  auto found = interruptibly(double(span.size()), [&](const Interrupt& interrupt) {
+    return scan_records(span, layout, threads, interrupt);
+  });
   nb::list columns;
-  if (!scan_records({text.c_str(), text.size()}, fields)) return columns;
-  for (RecordField& field : fields) {
-    columns.append(nb::make_tuple(to_numpy(std::move(field.numbers)),
-                                  nb::bytes(field.values.data(), field.values.size()),
-                                  to_numpy(std::move(field.codes))));
+  if (!found) return columns;
+  for (ScannedColumn& column : *found) {
+    columns.append(nb::make_tuple(to_numpy(std::move(column.numbers)), as_bytes(column.texts),
+                                  to_numpy(std::move(column.codes))));
   }
   return columns;
 }
 
 nb::tuple read_lines(nb::bytes text, int count, bool word_first) {
-  const std::string_view all(text.c_str(), text.size());
+  const std::string_view all = view_of(text);
   Scan scan = interruptibly(double(all.size()), [&](const Interrupt& interrupt) {
     return scan_lines(all, count, word_first, interrupt);
   });
-  nb::list texts;
-  for (const std::string_view piece : scan.texts) {
-    texts.append(nb::bytes(piece.data(), piece.size()));
-  }
   return nb::make_tuple(to_numpy(std::move(scan.numbers)), to_numpy(std::move(scan.lines)),
-                        to_numpy(std::move(scan.codes)), texts, to_numpy(std::move(scan.misfits)));
+                        to_numpy(std::move(scan.codes)), as_bytes(scan.texts),
+                        to_numpy(std::move(scan.misfits)));
 }
 
 }  // namespace
 
 void bind_text(nb::module_& module) {
+  nb::enum_<Holds>(module, "Holds")
+      .value("number", Holds::number)
+      .value("json", Holds::json)
+      .value("cell", Holds::cell);
   module.def("scan_records", &read_records);
   module.def("scan_lines", &read_lines);
 }

@@ -5,9 +5,9 @@
 #include "scan.hpp"
 
 #include <algorithm>
-#include <unordered_map>
 
 #include "memory.hpp"
+#include "text_codes.hpp"
 
 namespace obb {
 namespace {
@@ -70,7 +70,7 @@ std::size_t count_lines(std::string_view text) {
 
 Scan scan_lines(std::string_view text, int count, bool word_first, const Interrupt& interrupt) {
   Scan scan;
-  std::unordered_map<std::string_view, std::int64_t> codes;
+  TextCodes codes(scan.texts);
   std::vector<double> numbers(count);
   const std::size_t shortest_line = 2 * (count + 1);
   const std::size_t expected = std::min(count_lines(text), text.size() / shortest_line + 1);
@@ -93,9 +93,7 @@ Scan scan_lines(std::string_view text, int count, bool word_first, const Interru
                           {line, begin - text.data(), cursor.at() - text.data()});
       continue;
     }
-    const auto [entry, is_new] = codes.try_emplace(word_first ? word : rest, scan.texts.size());
-    if (is_new) scan.texts.push_back(entry->first);
-    scan.codes.push_back(entry->second);
+    scan.codes.push_back(codes.of(word_first ? word : rest));
     scan.lines.push_back(line);
     scan.numbers.insert(scan.numbers.end(), numbers.begin(), numbers.end());
   }

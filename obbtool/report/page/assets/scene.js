@@ -38,7 +38,8 @@ export class Scene {
       hover: (place) => this.#describe(this.#boxAt(place) ?? this.#chosen),
     });
     this.#dialog.addEventListener("keydown", (event) => {
-      const isTyping = event.target.matches("select, input:not([type=checkbox])");
+      const isTyping = event.target.matches("select, [type=number]") ||
+        (event.key in ARROWS && event.target.matches("[type=range]"));
       if (isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
       if (this.#press(event.key)) event.preventDefault();
     });

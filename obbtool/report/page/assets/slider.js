@@ -39,6 +39,7 @@ export function addSlider(parent, isInScene) {
       entry("precision", fraction(tp / (tp + fp))),
       entry("recall", fraction(tp / (tp + fn))),
       entry("F1", fraction(2 * tp / (2 * tp + fp + fn))),
+      data.isWeighted ? "(unweighted)" : "",
     );
   });
 }

@@ -20,6 +20,7 @@ const VERDICTS = Object.fromEntries(
     ["found", "found object", STYLES.object],
     ["ignored-object", "ignored object", STYLES.ignored, "the protocol does not count it"],
     ["ignored", "ignored detection", STYLES.ignored, "the protocol does not count it"],
+    ["unscored", "class not scored", STYLES.ignored, "the protocol does not count it"],
     ["capped", "beyond the cap", STYLES.ignored, "the protocol does not count it"],
   ].map(([key, name, style, reason]) => [key, { key, name, style, reason }]),
 );
@@ -76,10 +77,12 @@ function describeVerdict(row, view) {
   const [verdict, partner] = [verdictsAt(view)(row), columns.partner[row]];
   const text = `${summaryOf(row)}: ${verdict.name}${verdict.reason ? ` (${verdict.reason})` : ""}.`;
   if (partner < 0) return text;
+  const isIgnored = OVER_ALL_SCORES[columns.verdict[partner]].style === STYLES.ignored;
+  const kind = `the ${isIgnored ? "ignored " : ""}${
+    partner < data.objects ? "object" : "detection"
+  }`;
   const overlap = `${data.measure} ${fraction(columns.overlap[Math.max(row, partner)] / 1e4)}`;
-  return `${text} ${overlap} with ${partner < data.objects ? "the object" : "the detection"} ${
-    summaryOf(partner)
-  }.`;
+  return `${text} ${overlap} with ${kind} ${summaryOf(partner)}.`;
 }
 
 export const evaluation = {
