@@ -1,7 +1,7 @@
 """Progress reports and notes. The command line listens to them; a library user need not."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
@@ -37,8 +37,6 @@ def _say_once(text: str) -> None:
 _NOBODY = Listener()
 listener: ContextVar[Listener] = ContextVar("listener", default=_NOBODY)
 _current: ContextVar[Stage | None] = ContextVar("stage", default=None)
-on_thread_start: ContextVar[Callable[[], None] | None] = ContextVar("on_thread_start", default=None)
-"""A hook run in each thread that the library starts, for a program that tunes its own process."""
 
 
 @contextmanager

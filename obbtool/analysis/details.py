@@ -22,6 +22,7 @@ from obbtool.arrays import Flags, Floats, Indices
 from obbtool.backends.host import take_free_pairs
 from obbtool.boxes.angles import in_range, turned_to
 from obbtool.errors import warn
+from obbtool.evaluation.curves import hits_by_class
 from obbtool.evaluation.matching import Verdict, Verdicts
 from obbtool.evaluation.protocol import TEN_THRESHOLDS
 from obbtool.evaluation.verdicts import Matches, rematched
@@ -228,13 +229,9 @@ def headline(matches: Matches) -> dict[str, float | None]:
     ten = rematched(matches, TEN_THRESHOLDS)
     if not (ten.inputs.scored and ten.state.objects.any() and ten.averaged.any()):
         return dict.fromkeys(keys)
-    each = zip(ten.state.by_class, ten.state.objects.tolist(), strict=True)
-    aps = [ten.state.aps(rows, n) if n else [0.0] * len(TEN_THRESHOLDS) for rows, n in each]
-    maps = np.array(aps)[ten.averaged].mean(axis=0)
-    hits = (ten.verdicts == Verdict.TRUE_POSITIVE).mean(axis=0)
-    recalls = np.bincount(ten.state.labels, hits, len(ten.state.objects)) / np.maximum(
-        ten.state.objects, 1
-    )
+    maps = np.nan_to_num(ten.state.aps.T)[ten.averaged].mean(axis=0)
+    hits = hits_by_class(ten.verdicts, ten.state.labels, len(ten.state.objects))
+    recalls = hits.mean(axis=0) / np.maximum(ten.state.objects, 1)
     figures = (
         maps[0],
         maps[TEN_THRESHOLDS.index(0.75)],

@@ -70,7 +70,7 @@ class _Part:
 
     def ap(self, code: int, setting: Setting) -> float:
         run, truths = self.runs[setting.iou], int(self.objects[code])
-        return fmean(run.state.aps(self.rows(code, setting), truths))
+        return fmean(run.state.aps_among(self.rows(code, setting), truths))
 
     def map(self, overall: Setting, own: dict[int, Setting]) -> float | None:
         run, aps = self.runs[overall.iou], [self.ap(c, own.get(c, overall)) for c in self.classes]

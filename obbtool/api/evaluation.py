@@ -24,7 +24,6 @@ from obbtool.evaluation.summary import metrics_of
 from obbtool.evaluation.verdicts import Matches
 from obbtool.files.source import FilePath
 from obbtool.formats.shared.classes import ClassList
-from obbtool.report.markdown import as_markdown
 from obbtool.report.metrics import Report
 from obbtool.report.model import Block
 
@@ -149,6 +148,8 @@ class Evaluation(Explorable, Metrics):
 
             return as_csv(self.to_dict(), self._report(decimals, None))
         if suffix == ".md":
+            from obbtool.report.markdown import as_markdown
+
             return as_markdown(self._report(decimals, self._analysis[1] if self._matches else None))
         if suffix in FIGURES:
             from obbtool.report.figure import as_figure

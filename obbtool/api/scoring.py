@@ -2,13 +2,11 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
-from itertools import islice
 from typing import Any
 
-from obbtool.api.background import Background
 from obbtool.api.inputs import Source, TableLike, described_apart
 from obbtool.arrays import Indices
 from obbtool.backends import Backend, get_backend
@@ -18,7 +16,7 @@ from obbtool.evaluation.inputs import Inputs, check_has_scores, check_not_empty
 from obbtool.evaluation.protocol import Protocol
 from obbtool.evaluation.scorers.coco import COCO, outlines_with_a_bbox
 from obbtool.evaluation.verdicts import Matches, match_detections
-from obbtool.files.source import STDIN, FilePath, InputFile, is_path
+from obbtool.files.source import FilePath, InputFile, is_path
 from obbtool.joining.coordinates import doubt_about_degrees
 from obbtool.joining.tables import JoinRules
 from obbtool.names import Name, as_name_list
@@ -35,7 +33,6 @@ _FOR_BOTH_SIDES = (
     "to_crs",
 )
 _USUAL_SPLIT = "val"
-_FEW_FILES, _QUICK_BYTES = 100, 1 << 26
 
 
 class Scoring:
@@ -99,7 +96,7 @@ class Scoring:
             raise ObbError(
                 f"{twice[0]} is named twice, so its boxes would count twice. Name it once."
             )
-        if _is_quickly_scanned(source.paths) or self.options.first_class_id is not None:
+        if self.options.first_class_id is not None:
             return source
         # Of a run's two outputs, its labels are numbered and normalised as YOLO ground truth is.
         is_yolo = self.truth.class_table.numbering == "index"
@@ -108,10 +105,7 @@ class Scoring:
     def read(self, detections: TableLike) -> Detections:
         """Read the detections, and the ground truth too if this is the first time."""
         source = self.source(detections)
-        # Many small label files keep Python busy, while a few large results need only the scanner.
-        overlaps = getattr(self.backend, "threads", 1) > 1 and _is_quickly_scanned(source.paths)
-        read = Background(source.read).result if overlaps else source.read
-        truth, table = self.truth, read()
+        truth, table = self.truth, source.read()
         sides = ((self._truth, truth, "the ground truth"), (source, table, "the detections"))
         for given, own, side in sides:
             # A file's angles were checked as it was read.
@@ -154,17 +148,3 @@ def image_list(given: FilePath | Iterable[Name]) -> list[Name]:
     if not names:
         raise ObbError(f"{place}: no image is listed. Name at least one.")
     return names
-
-
-def _is_quickly_scanned(paths: Sequence[str]) -> bool:
-    """Whether it is one folder of a few text files, as Task1 results are, and not huge."""
-    if len(paths) != 1 or paths[0] == STDIN:
-        return False
-    try:
-        with os.scandir(paths[0]) as listing:
-            files = list(islice(listing, _FEW_FILES))
-        size = sum(file.stat().st_size for file in files)
-    except OSError:
-        return False
-    is_text = all(file.name.endswith(".txt") for file in files)
-    return is_text and len(files) < _FEW_FILES and size < _QUICK_BYTES

@@ -24,7 +24,7 @@ from obbtool.errors import (
     option,
     warn,
 )
-from obbtool.files.inputs import split_names
+from obbtool.files.collections import split_names
 from obbtool.files.sink import check_is_new, new_folder
 from obbtool.files.source import FilePath, InputFile
 from obbtool.formats.base import ReadOptions

@@ -33,8 +33,6 @@ from obbtool.ops.overlap.measures import measure_named
 from obbtool.ops.suppression.methods import METHODS
 from obbtool.ops.suppression.rules import NmsRules
 from obbtool.ops.suppression.table import NmsOptions, suppress_tables
-from obbtool.scenes.tile_names import tile_naming
-from obbtool.scenes.tiles import untile
 
 NMS_IOU, MERGE_IOU = 0.5, 0.1
 """The default thresholds. The second is that of the DOTA devkit's multi-process script."""
@@ -208,6 +206,9 @@ def merge(
         method=method,
         sigma=sigma,
     )
+    from obbtool.scenes.tile_names import tile_naming
+    from obbtool.scenes.tiles import untile
+
     engine, tiles = get_backend(backend), reading_for(options, reading, are_tiles=True)
     naming = tile_naming(tile_field, tile_pattern)
     return _survivors(

@@ -4,6 +4,7 @@ import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import lru_cache
 from importlib import import_module
 from typing import NamedTuple, Protocol
@@ -14,6 +15,8 @@ from obbtool.arrays import Array, Floats, Indices, detached, is_tensor, to_numpy
 from obbtool.errors import ObbError, listed, quoted
 
 NO_LIMIT = 1 << 62
+chosen_threads: ContextVar[int | None] = ContextVar("chosen_threads", default=None)
+"""A command's own number, for the work that is given no backend, such as parsing."""
 
 _MODULES = {
     "cpu": "cpu",
@@ -195,6 +198,8 @@ def for_backend(backend: Backend, array: Array) -> Array:
 
 
 def default_threads() -> int:
+    if threads := chosen_threads.get():
+        return threads
     if text := os.environ.get("OBBTOOL_THREADS"):
         if not (text.isdecimal() and int(text) > 0):
             raise ObbError(f"OBBTOOL_THREADS is {quoted(text)}. Set it to 1 or more, or unset it.")

@@ -8,14 +8,14 @@ from numpy.typing import NDArray
 
 from obbtool.arrays import Array, Flags, Floats, Indices, is_compiling, is_tensor, to_compute_type
 from obbtool.backends import Pairs, default_threads
-from obbtool.backends.cpu import _core, packed
+from obbtool.backends.cpu import MAX_THREADS, _core, packed
 from obbtool.boxes.checking import MAX_MAGNITUDE, check_boxes, in_argument
 from obbtool.boxes.column import RaggedBoxes
 from obbtool.boxes.kinds import Boxes
 from obbtool.boxes.polygons import untangled
 
 UNDECIDED, FORMER_RIVAL = -1, -2
-_FEW_VALUES = 200
+_FEW_VALUES, _SHORT_TEXT = 200, 1 << 18
 RESAMPLES_AT_ONCE = _core.RESAMPLES_AT_ONCE
 Holds = _core.Holds
 reuse_freed_memory = _core.reuse_freed_memory
@@ -73,6 +73,12 @@ def falling_order(values: Floats) -> Indices:
     return keys.view(np.int64)
 
 
+def counting_order(codes: Indices, limit: int) -> Indices:
+    """A stable argsort of codes from 0 to below the limit."""
+    _core.order_codes(codes, limit, order := np.empty(len(codes), np.int64))
+    return order
+
+
 def take_free_pairs(pairs: Pairs, a_count: int, b_count: int) -> Indices:
     """Take each pair in turn whose two boxes are both still free; return their positions."""
     return _core.take_free_pairs(pairs.a, pairs.b, a_count, b_count)
@@ -115,6 +121,19 @@ def _by_row(pairs: Pairs, rows: int) -> tuple[Indices, Indices, Floats]:
     return first, pairs.b, pairs.iou.astype(np.float64, copy=False)
 
 
+def precisions_by_class(
+    verdicts: NDArray[np.int8], labels: Indices, starts: Indices, size: int
+) -> Floats:
+    """Zeros, with each class's precision at its true positives from `starts[threshold, class]` on.
+
+    The detections must be sorted by descending score.
+    """
+    _core.write_precisions(
+        verdicts, labels, starts, min(default_threads(), len(starts)), out := np.zeros(size)
+    )
+    return out
+
+
 def precision_at_hits(images: Indices, is_hit: Flags, weights: Weights, width: int) -> Floats:
     """The precision at each true positive, as [resamples, width] padded with zeros.
 
@@ -142,7 +161,9 @@ def scan_lines(text: bytes, count: int, word_first: bool) -> Scan:
 
     `numpy.loadtxt` can do this too, but was half of all the time that an evaluation took.
     """
-    numbers, lines, codes, texts, misfits = _core.scan_lines(text, count, word_first)
+    numbers, lines, codes, texts, misfits = _core.scan_lines(
+        text, count, word_first, _threads_for(text)
+    )
     return Scan(numbers.reshape(-1, count), lines, codes, texts, misfits.reshape(-1, 3))
 
 
@@ -163,4 +184,8 @@ def scan_records(
 
     A column is its numbers; or else its distinct texts, unchecked, and each record's index there.
     """
-    return _core.scan_records(text, begin, end, *template, default_threads())
+    return _core.scan_records(text, begin, end, *template, _threads_for(text))
+
+
+def _threads_for(text: bytes) -> int:
+    return min(default_threads(), MAX_THREADS) if len(text) > _SHORT_TEXT else 1

@@ -5,6 +5,7 @@ and list an instance in `KINDS`.
 """
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -131,10 +132,12 @@ class _HBox(BoxKind):
         return xp.column_stack([centres, *self.sides(numbers), xp.zeros_like(numbers[:, 0])])
 
     def enclosing(self, boxes: "Boxes") -> Array:
-        if boxes.kind is self:
-            return self.with_positive_sides(boxes.numbers)
         xp, corners = namespace(boxes.numbers), boxes.corners()
         xs, ys = corners[:, 0::2], corners[:, 1::2]
+        if xp is np and xs.shape[1] == 4:  # NumPy is ten times as slow along a short axis.
+            return np.column_stack(
+                [reduce(pick, own.T) for pick in (np.minimum, np.maximum) for own in (xs, ys)]
+            )
         return xp.column_stack([xp.amin(xs, 1), xp.amin(ys, 1), xp.amax(xs, 1), xp.amax(ys, 1)])
 
     def transformed(self, numbers: Array, affine: Affine) -> "Boxes":

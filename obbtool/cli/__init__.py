@@ -77,10 +77,8 @@ def cli(prepare: Callable[[], None] | None) -> None:
 def _tune_allocator() -> None:
     """Only once a command runs, since --version and completion need not import NumPy for it."""
     from obbtool.backends.host import reuse_freed_memory
-    from obbtool.progress import on_thread_start
 
     reuse_freed_memory()
-    on_thread_start.set(reuse_freed_memory)  # Each thread has a heap of its own.
 
 
 def _stand_in_for_closed_streams() -> None:

@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from obbtool.arrays import Flags, Floats, Indices
+from obbtool.backends.host import precisions_by_class
+from obbtool.evaluation.matching import Verdict, Verdicts
 
 # The DOTA devkit's recall steps. Three are slightly above 0.3, 0.6 and 0.7, and published figures
 # depend on that.
@@ -14,6 +16,7 @@ _TENTHS = np.arange(0, 1.1, 0.1)
 _HUNDREDTHS = np.linspace(0, 1, 101)
 _FORTIETHS = np.cumsum([0, *[1 / 40] * 40])  # Added up, as in the KITTI devkit.
 _TINY = 1e-300
+Labels = NDArray[np.integer[Any]]
 
 
 class Curves(NamedTuple):
@@ -113,6 +116,37 @@ class Average(NamedTuple):
     name: str
     description: str
     of: Callable[[Curves], Floats]
+
+
+def hits_by_class(verdicts: Verdicts, labels: Labels, classes: int) -> Indices:
+    """[thresholds, classes]: the number of true positives."""
+    each = (labels[np.flatnonzero(row == Verdict.TRUE_POSITIVE.value)] for row in verdicts)
+    return np.array([np.bincount(own, minlength=classes) for own in each])
+
+
+def aps_by_class(average: Average, verdicts: Verdicts, labels: Labels, truths: Indices) -> Floats:
+    """[thresholds, classes], from detections by descending score. NaN for a class without objects.
+
+    Curves of about one length are averaged together, so that many classes cost few calls.
+    """
+    widths = 1 << np.frexp(hits_by_class(verdicts, labels, len(truths)).max(axis=0))[1].astype(
+        np.int64
+    )
+    order, thresholds = np.argsort(widths, kind="stable"), len(verdicts)
+    ends, firsts = np.cumsum(thresholds * widths[order]), np.empty_like(widths)
+    firsts[order] = ends - thresholds * widths[order]
+    starts = firsts + np.arange(thresholds)[:, None] * widths
+    precisions = precisions_by_class(
+        verdicts, labels.astype(np.int64, copy=False), starts, thresholds * int(widths.sum())
+    )
+
+    aps = np.empty((thresholds, len(truths)))
+    for width in set(widths.tolist()):
+        codes = np.flatnonzero(widths == width)
+        block = precisions[firsts[codes[0]] :][: len(codes) * thresholds * width].reshape(-1, width)
+        curves = Curves(block, np.repeat(truths[codes].clip(1), thresholds)[:, None])
+        aps[:, codes] = average.of(curves).reshape(-1, thresholds).T
+    return np.where(truths > 0, aps, np.nan)
 
 
 AVERAGES = {

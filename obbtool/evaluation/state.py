@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from obbtool.arrays import Flags, Floats, Indices
 from obbtool.errors import ObbError
-from obbtool.evaluation.curves import Curves
+from obbtool.evaluation.curves import Curves, aps_by_class
 from obbtool.evaluation.matching import Verdict, Verdicts
 from obbtool.evaluation.protocol import Protocol
 from obbtool.joining.tables import in_class_order
@@ -165,28 +165,36 @@ class EvaluationState(Value, frozen=True, eq=False, dict=True):
             return np.ones(len(self.classes), bool)
         return np.bincount(self.labels[tally.columns[IS_ATTEMPT]], minlength=len(self.classes)) > 0
 
-    def aps(self, rows: Indices, truths: int, tally: Tally | None = None) -> list[float]:
+    @cached_property
+    def aps(self) -> Floats:
+        """[thresholds, classes]. NaN for a class without objects."""
+        return self.aps_of(self.tally)
+
+    def aps_of(self, tally: Tally) -> Floats:
+        if IS_SAMPLED not in tally.columns:
+            return aps_by_class(self.protocol.average, tally.verdicts, self.labels, tally.objects)
+        each = zip(self.by_class, tally.objects.tolist(), strict=True)
+        nothing = [np.nan] * len(tally.verdicts)
+        return np.array([self.aps_among(own, n, tally) if n else nothing for own, n in each]).T
+
+    def aps_among(self, rows: Indices, truths: int, tally: Tally | None = None) -> list[float]:
         """The AP of these detections, all of one class, at each threshold."""
         _, verdicts, columns = tally or self.tally
-        if IS_SAMPLED not in columns:
-            return [self.ap(own, truths) for own in verdicts[:, rows]]
-        each = zip(verdicts[:, rows], columns[IS_SAMPLED][:, rows], strict=True)
-        curves = (
-            Curves.sampled(
-                own == Verdict.TRUE_POSITIVE,
-                own != Verdict.IGNORED,
-                self.scores[rows],
-                times,
-                truths,
-            )
-            for own, times in each
+        is_hit, counts = (
+            verdicts[:, rows] == Verdict.TRUE_POSITIVE,
+            verdicts[:, rows] != Verdict.IGNORED,
         )
+        if IS_SAMPLED in columns:
+            each = zip(is_hit, counts, columns[IS_SAMPLED][:, rows], strict=True)
+            curves = [
+                Curves.sampled(own, some, self.scores[rows], times, truths)
+                for own, some, times in each
+            ]
+        else:
+            curves = [
+                Curves.of(own[some], truths) for own, some in zip(is_hit, counts, strict=True)
+            ]
         return [float(self.protocol.average.of(own)[0]) for own in curves]
-
-    def ap(self, verdicts: Verdicts, truths: int) -> float:
-        """From one row of verdicts alone, such as those that a better detector would have."""
-        is_true = verdicts[verdicts != Verdict.IGNORED] == Verdict.TRUE_POSITIVE
-        return float(self.protocol.average.of(Curves.of(is_true, truths))[0])
 
     def curve(self, code: int) -> PrecisionRecall:
         rows = self.by_class[code]

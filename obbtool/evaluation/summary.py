@@ -6,7 +6,9 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
+from obbtool.arrays import Flags
 from obbtool.errors import counted, listed, option, warn
+from obbtool.evaluation.curves import hits_by_class
 from obbtool.evaluation.matching import Verdict
 from obbtool.evaluation.metrics import ClassResult, Metrics, mean
 from obbtool.evaluation.protocol import Protocol
@@ -21,10 +23,8 @@ def metrics_of(state: EvaluationState) -> Metrics:
             warn(f"{protocol.name} {rule.warning(count)}")
     is_attempted = state.is_attempted(state.tally) | (protocol.mean_over == "listed")
     codes = {name: code for code, name in enumerate(state.classes)}
-    results = {
-        name: _class_result(state, codes[name], is_attempted[codes[name]])
-        for name in protocol.classes or state.classes
-    }
+    each = _class_results(state, is_attempted)
+    results = {name: each[codes[name]] for name in protocol.classes or state.classes}
     if absent := [n for n, own in results.items() if own.truths and not is_attempted[codes[n]]]:
         warn(
             f"the mean leaves out {listed(absent)}, since {protocol.name} scores only the classes "
@@ -35,26 +35,29 @@ def metrics_of(state: EvaluationState) -> Metrics:
     return replace(metrics, tables={table.key: table.figures(state)}) if table else metrics
 
 
-def _class_result(state: EvaluationState, code: int, is_attempted: bool) -> ClassResult:
-    rows, truths, thresholds = (
-        state.by_class[code],
-        int(state.objects[code]),
-        state.protocol.thresholds,
+def _class_results(state: EvaluationState, is_attempted: Flags) -> list[ClassResult]:
+    labels, thresholds, count = state.labels, state.protocol.thresholds, len(state.classes)
+    hits, credits = hits_by_class(state.verdicts, labels, count), state.tally.columns.get(CREDITS)
+    given = (
+        np.bincount(3 * labels + state.verdicts[0], minlength=3 * count).reshape(count, 3).tolist()
     )
-    verdicts, credits = state.verdicts[:, rows], state.tally.columns.get(CREDITS)
-    found = np.count_nonzero(verdicts == Verdict.TRUE_POSITIVE, axis=1)
-    has_ap = state.scored and truths and is_attempted
-    return ClassResult(
-        truths=truths,
-        detections=len(rows),
-        tp=int(found[0]),
-        fp=int(np.count_nonzero(verdicts[0] == Verdict.FALSE_POSITIVE)),
-        credits=None if credits is None else _added(credits[:, rows].T),
-        ap_by_iou=dict(zip(thresholds, state.aps(rows, truths), strict=True))
-        if has_ap
-        else dict.fromkeys(thresholds),
-        average_recall=float(found.mean() / truths) if truths and is_attempted else None,
-    )
+    mean_hits, aps = hits.mean(axis=0).tolist(), state.aps.T.tolist() if state.scored else None
+
+    def result(code: int, truths: int) -> ClassResult:
+        counts = truths and is_attempted[code]
+        return ClassResult(
+            truths=truths,
+            detections=sum(given[code]),
+            tp=given[code][Verdict.TRUE_POSITIVE],
+            fp=given[code][Verdict.FALSE_POSITIVE],
+            credits=None if credits is None else _added(credits[:, state.by_class[code]].T),
+            ap_by_iou=dict(zip(thresholds, aps[code], strict=True))
+            if aps and counts
+            else dict.fromkeys(thresholds),
+            average_recall=mean_hits[code] / truths if counts else None,
+        )
+
+    return [result(*own) for own in enumerate(state.objects.tolist())]
 
 
 def _added(credits: ArrayLike) -> tuple[float, float]:

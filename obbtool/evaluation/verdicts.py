@@ -12,13 +12,13 @@ from obbtool.backends import Backend, get_backend
 from obbtool.boxes.kinds import Boxes
 from obbtool.errors import counted
 from obbtool.evaluation.candidates import Candidates
+from obbtool.evaluation.curves import aps_by_class
 from obbtool.evaluation.inputs import Inputs
 from obbtool.evaluation.judging import judged
 from obbtool.evaluation.matching import Judgement, Verdict, Verdicts
 from obbtool.evaluation.protocol import Protocol
 from obbtool.evaluation.state import CREDITS, IMAGE_ORDER, EvaluationState, Tally
 from obbtool.joining.pixel_rules import PixelRule
-from obbtool.ops.ordering import split_by_code
 from obbtool.values import Value
 
 
@@ -73,11 +73,8 @@ class Matches(Value, frozen=True, eq=False, dict=True):
 
     def aps(self, verdicts: Verdicts, truths: Indices, labels: Indices | None = None) -> Floats:
         """Each class's AP under other verdicts, counts or labels. NaN where it has no objects."""
-        parts = self.state.by_class if labels is None else split_by_code(labels, len(truths))
-        each = zip(parts, truths.tolist(), strict=True)
-        return np.array(
-            [self.state.ap(verdicts[own], n) if n else np.nan for own, n in each], float
-        )
+        own = self.state.labels if labels is None else labels
+        return np.asarray(aps_by_class(self.protocol.average, verdicts[None], own, truths)[0])
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A backend belongs to its process, so a copy computes on the CPU."""

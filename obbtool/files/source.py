@@ -108,6 +108,17 @@ class InputFile:
         return start
 
     def _first_bytes(self) -> bytes:
+        if 0 < (self._file_size or 0) < _HEAD_BYTES and not self._is_gzipped:
+            # A folder has thousands like this, for which a stream would be half of all the time.
+            with suppress(OSError):
+                descriptor = os.open(self.name, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+                try:
+                    start = os.read(descriptor, _HEAD_BYTES)
+                finally:
+                    os.close(descriptor)
+                if len(start) == self._file_size:
+                    self._is_short = True
+                    return start
         with self._opened(0) as stream:
             start = stream.read(wanted := 2 * _HEAD_BYTES)
             while len(start) == wanted and len(start.removeprefix(BOM_UTF8).lstrip()) < _HEAD_BYTES:
@@ -160,10 +171,14 @@ class InputFile:
         first = 1
         for piece in self._pieces():
             text = self._checked(piece, first)
-            breaks = int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
+            codes = np.frombuffer(text, np.uint8)
+            breaks = int(np.count_nonzero(codes == ord("\n")))
             count = breaks + (not text.endswith((b"\n", b"\r")))
-            if b"\r" in text:
-                count += text.count(b"\r") - text.count(b"\r\n")
+            if b"\r" in text:  # One that no line feed follows ends a line too.
+                returns = np.flatnonzero(codes[:-1] == ord("\r"))
+                count += int(np.count_nonzero(codes[returns + 1] != ord("\n"))) + text.endswith(
+                    b"\r"
+                )
             yield Chunk(text, f"{self.name}, line", first, count)
             first += count
             self.stage.done += len(piece)

@@ -28,7 +28,7 @@ from obbtool.names import Name
 from obbtool.ops.precision import in_precision
 
 _BLOCK_ROWS = 1 << 19
-_BATCH_BYTES, _BATCH_FILES = 1 << 20, 1000
+_BATCH_BYTES, _BATCH_FILES = 1 << 22, 1000
 
 
 def read_sources(sources: Sequence[FilePath | InputFile], options: ReadOptions) -> Detections:

@@ -142,7 +142,7 @@ def are_fractions(table: Detections) -> bool:
 
 def could_be_degrees(table: Detections) -> bool:
     """For a format that is in degrees by definition, but that people fill with pixels too."""
-    if not len(table):
+    if not len(table) or (np.abs(_sample(table).bounds()) > 180).any():
         return False
     space, bounds = Space(table), table.geometry.bounds()
     if not space.fits_the_globe or _lie_in_unit_square(bounds).mean() > 0.5:
@@ -181,7 +181,7 @@ def _sample(table: Detections) -> BoxColumn:
 
 
 def _sizes(bounds: Floats) -> Floats:
-    return np.asarray((bounds[:, 2:] - bounds[:, :2]).max(axis=1))
+    return np.maximum(bounds[:, 2] - bounds[:, 0], bounds[:, 3] - bounds[:, 1])
 
 
 def _reaches(boxes: BoxColumn) -> Floats:

@@ -7,9 +7,9 @@ import numpy as np
 
 from obbtool import progress
 from obbtool.arrays import Floats, Indices
-from obbtool.backends.host import falling_order
+from obbtool.backends.host import counting_order, falling_order
 
-_CHUNK_ROWS = 1 << 19
+_CHUNK_ROWS, _COUNTERS_IN_CACHE = 1 << 19, 1 << 19
 
 
 def argsort_descending(values: Floats) -> Indices:
@@ -23,7 +23,15 @@ def argsort_descending(values: Floats) -> Indices:
 
 def argsort_codes(codes: Indices) -> Indices:
     """Positions from the lowest code up, ties in input order. Codes are not negative."""
-    return np.arange(len(codes)) if is_sorted(codes) else _sort_by(codes, np.arange(len(codes)))
+    if is_sorted(codes):
+        return np.arange(len(codes))
+    if (limit := int(codes.max()) + 1) <= min(2 * len(codes), _COUNTERS_IN_CACHE):
+        return counting_order(codes, limit)
+    if limit.bit_length() + (bits := len(codes).bit_length()) > 63:
+        return np.argsort(codes, kind="stable")
+    keys = codes.astype(np.int64, copy=False) << bits | np.arange(len(codes))
+    keys.sort()
+    return np.bitwise_and(keys, (1 << bits) - 1, out=keys)
 
 
 def is_sorted(codes: Indices) -> bool:
@@ -76,10 +84,3 @@ def chunks_of_runs(starts: Indices) -> Iterator[slice]:
     for first, last in pairwise(sorted({*cuts.tolist(), len(starts) - 1})):
         yield slice(first, last + 1)
         progress.reached(int(starts[last]), int(starts[-1]))
-
-
-def _sort_by(codes: Indices, positions: Indices) -> Indices:
-    bits = len(positions).bit_length()
-    if int(codes.max(initial=0)).bit_length() + bits > 63:
-        return positions[np.lexsort((positions, codes))]
-    return np.sort(codes.astype(np.int64, copy=False) << bits | positions) & (1 << bits) - 1

@@ -31,14 +31,12 @@ def table(header: Sequence[str], *groups: Iterable[Sequence[str]]) -> str:
     -----------
     ship   0.90
     """
-    from rich.cells import cell_len
-
     blocks = [[list(map(_shown, row)) for row in rows] for rows in ([header], *groups)]
     columns = zip(*(row for block in blocks for row in block), strict=True)
-    widths = [max(map(cell_len, column)) for column in columns]
+    widths = [max(map(_width, column)) for column in columns]
 
     def line(row: Sequence[str]) -> str:
-        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
+        gaps = [" " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]
         rest = (gap + cell for gap, cell in zip(gaps[1:], row[1:], strict=True))
         return "  ".join([row[0] + gaps[0], *rest]).rstrip()
 
@@ -48,3 +46,12 @@ def table(header: Sequence[str], *groups: Iterable[Sequence[str]]) -> str:
 
 def _shown(cell: str) -> str:
     return f"*{cell}" if isinstance(cell, Best) else printable(cell)
+
+
+def _width(cell: str) -> int:
+    """In a terminal, where a Chinese character takes two columns."""
+    if cell.isascii():
+        return len(cell)
+    from rich.cells import cell_len
+
+    return cell_len(cell)

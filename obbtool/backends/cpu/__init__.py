@@ -16,7 +16,7 @@ except ModuleNotFoundError as error:
         "another folder, or install with `pip install -e .`."
     ) from error
 
-__all__ = ["MODES", "CpuBackend", "_core", "create", "instruction_sets", "packed"]
+__all__ = ["MAX_THREADS", "MODES", "CpuBackend", "_core", "create", "instruction_sets", "packed"]
 
 instruction_sets = _core.instruction_sets
 MAX_THREADS = 1024

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import click
 
-from obbtool.backends import BACKENDS, Backend, get_backend
+from obbtool.backends import BACKENDS, Backend, chosen_threads, get_backend
 from obbtool.cli.options.bundles import Bundle, Flag
 
 if TYPE_CHECKING:
@@ -35,7 +35,9 @@ class Compute(Bundle, frozen=True):
     ]
 
     def here(self) -> Backend:
-        backend = get_backend(self.backend, self.threads)
+        token = chosen_threads.set(self.threads)
+        click.get_current_context().call_on_close(partial(chosen_threads.reset, token))
+        backend = get_backend(self.backend)
         if backend.uses_tensors:
             gc.enable()  # `main` turned it off, but torch and Triton do make cycles.
         return backend

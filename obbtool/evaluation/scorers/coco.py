@@ -12,7 +12,7 @@ from obbtool.boxes.kinds import HBOX, Boxes
 from obbtool.detections import Detections
 from obbtool.errors import counted
 from obbtool.evaluation.candidates import Candidates
-from obbtool.evaluation.curves import AVERAGES
+from obbtool.evaluation.curves import AVERAGES, hits_by_class
 from obbtool.evaluation.ignoring import PLACES, IgnoreRule, MaxDetections
 from obbtool.evaluation.inputs import Inputs
 from obbtool.evaluation.matching import LAST_BEST_FREE, Verdict
@@ -127,17 +127,14 @@ def _twelve_figures(state: EvaluationState) -> dict[str, Any]:
         return None if not state.scored else float(values.mean()) if values.size else NO_OBJECTS
 
     def aps(tally: Tally) -> Floats:
-        counts = (tally.verdicts != Verdict.IGNORED).any(axis=0)
-        each = zip(state.by_class, tally.objects.tolist(), strict=True)
-        found = [state.aps(rows[counts[rows]], truths, tally) for rows, truths in each if truths]
-        return np.reshape(found, (-1, len(thresholds)))
+        every = state.aps if tally is state.tally else state.aps_of(tally)
+        return every.T[tally.objects > 0]
 
     def recalls(tally: Tally, cap: float = inf) -> Floats:
-        hits = np.count_nonzero(tally.verdicts == Verdict.TRUE_POSITIVE, axis=0)
-        hits = np.bincount(state.labels, hits * (places < cap), len(state.classes))
-        return (
-            np.asarray(hits / len(thresholds))[tally.objects > 0] / tally.objects[tally.objects > 0]
-        )
+        rows = np.flatnonzero((tally.verdicts == Verdict.TRUE_POSITIVE.value).any(axis=0))
+        rows, has_objects = rows[places[rows] < cap], tally.objects > 0
+        hits = hits_by_class(tally.verdicts[:, rows], state.labels[rows], len(state.classes))
+        return np.asarray(hits.mean(axis=0)[has_objects] / tally.objects[has_objects])
 
     thresholds, places = np.array(state.protocol.thresholds), state.tally.columns[PLACES]
     whole = aps(state.tally)

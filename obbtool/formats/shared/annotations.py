@@ -8,11 +8,12 @@ import numpy as np
 from msgspec import UNSET
 
 from obbtool.arrays import Flags, Floats, Values
+from obbtool.boxes.kinds import HBOX
 from obbtool.detections import Detections
 from obbtool.names import Name
 
 CROWD_KEY, IGNORE_KEY = "iscrowd", "ignore"
-_ID, _MEASURES = "annotation id", "annotation measures"
+_ID, _AREA, _BBOX, _BOUNDS = (f"annotation {key}" for key in ("id", "area", "bbox", "bounds"))
 
 
 class Measures(NamedTuple):
@@ -29,8 +30,10 @@ def with_annotations(table: Detections, ids: Values, measures: Measures) -> Dete
 
 def with_measures(table: Detections, measures: Measures) -> Detections:
     """The shapes' bounds are kept too, since the measures hold only until a box is moved."""
-    rows = np.column_stack([*measures, table.geometry.bounds()])
-    return replace(table, stated={**table.stated, _MEASURES: rows})
+    boxes = table.geometry
+    bounds = boxes.uniform().numbers if boxes.kinds() == {HBOX} else boxes.bounds()
+    stated = {_AREA: measures.areas, _BBOX: measures.bboxes, _BOUNDS: bounds}
+    return replace(table, stated={**table.stated, **stated})
 
 
 def annotation_ids(table: Detections) -> list[Any] | None:
@@ -41,18 +44,14 @@ def annotation_ids(table: Detections) -> list[Any] | None:
 
 def stated_measures(table: Detections) -> Measures:
     """An extra column of numbers named `area` counts as stated too."""
-    rows = (
-        table.stated[_MEASURES].copy()
-        if _MEASURES in table.stated
-        else np.full((len(table), 9), np.nan)
-    )
-    if len(known := np.flatnonzero(~np.isnan(rows[:, -1]))):
+    areas, bboxes = np.full(len(table), np.nan), np.full((len(table), 4), np.nan)
+    if _BOUNDS in table.stated:
         # Rounding to float32, or to an hbox, is no move.
-        stays = np.isclose(rows[known, 5:], table[known].geometry.bounds(), 1e-6, 0).all(axis=1)
-        rows[known[~stays]] = np.nan
+        stays = np.isclose(table.stated[_BOUNDS], table.geometry.bounds(), 1e-6, 0).all(axis=1)
+        areas[stays], bboxes[stays] = table.stated[_AREA][stays], table.stated[_BBOX][stays]
     if "area" in table.extra_columns and (own := table.extras["area"]).dtype.kind in "fi":
-        rows[:, 0] = own
-    return Measures(rows[:, 0], rows[:, 1:5])
+        areas[:] = own
+    return Measures(areas, bboxes)
 
 
 def flagged(table: Detections, key: str) -> Flags:

@@ -25,7 +25,7 @@ def rows_in(arrow: Any, schema: Any, batches: Iterable[Any]) -> Iterator[dict[st
 
 
 def columns_in(arrow: Any, batch: Any, numeric: Collection[str]) -> dict[str, Column] | None:
-    """The same by columns, with UNSET for what is empty. None if a `numeric` one is not all numbers."""
+    """The same by columns, with UNSET for what is empty. None unless the `numeric` are numbers."""
     columns: dict[str, Column] = {}
     for field, array in zip(batch.schema, batch.columns, strict=True):
         if field.name in numeric:

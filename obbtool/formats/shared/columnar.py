@@ -74,7 +74,7 @@ def is_flat(value: object) -> bool:
 
 
 def outlines(rows: Indices, rings: Floats) -> list[tuple[Indices, Boxes]] | None:
-    """As `TableBuilder.outline`, for rings of equally many x and y. None if that would refuse them."""
+    """As `TableBuilder.outline`, for rings of one length. None if that would refuse them."""
     if rings.shape[1] % 2 or not 6 <= rings.shape[1] <= 2 * MAX_CORNERS:
         return None
     is_closed = (rings[:, 0] == rings[:, -2]) & (rings[:, 1] == rings[:, -1]) & (rings.shape[1] > 6)

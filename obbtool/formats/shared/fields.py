@@ -150,7 +150,7 @@ class Fields:
 
     @property
     def numeric(self) -> tuple[str, ...]:
-        """The fields of the score and of the box. Empty unless there is one box, a number a field."""
+        """The box's fields and the score's. Empty unless there is one box, a number a field."""
         if len(self.boxes) != 1 or len(parts := self.boxes[0][1]) not in getattr(
             KINDS.get(self.boxes[0][0]), "widths", ()
         ):

@@ -3,12 +3,14 @@
 A reader leaves fields in two ways: as a table's extra columns, and in its file's `unread`.
 """
 
+from __future__ import annotations
+
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import chain, islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from msgspec import UNSET
@@ -21,7 +23,9 @@ from obbtool.detections import Detections
 from obbtool.errors import ObbError, counted, quoted, warn
 from obbtool.files.source import InputFile
 from obbtool.formats.base import ReadOptions
-from obbtool.formats.shared.clues import Clue, clues_in, may_hide_an_angle
+
+if TYPE_CHECKING:
+    from obbtool.formats.shared.clues import Clue
 
 _COMPARED, _SEARCHED = 500, 20_000
 """How many rows show whether two shapes agree, and how many are searched for a turned box."""
@@ -50,6 +54,10 @@ class Leftovers:
         """The whole input's table, once every leftover has been used or named."""
         _warn_of_foreign_keys(table, self._options)
         _warn_of_numbers_in_text(table)
+        if not (self._unread or table.extra_columns):
+            return table
+        from obbtool.formats.shared.clues import clues_in
+
         told = {name: role for role, name in self._options.fields or ()}
         wanted = [name for name, role in told.items() if role == "angle" or role in KINDS]
         found: dict[str, dict[int, Clue]] = defaultdict(dict)
@@ -72,6 +80,8 @@ class Leftovers:
         self, table: Detections, is_thorough: bool
     ) -> Iterator[tuple[int, dict[str, Any]]]:
         """Rows with their leftover fields: for each field, a sample of the rows that have it."""
+        from obbtool.formats.shared.clues import may_hide_an_angle
+
         having: dict[str, list[int]] = defaultdict(list)
         for row, fields in self._unread.items():
             for key in filter(fields.get, fields):

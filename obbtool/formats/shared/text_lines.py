@@ -57,7 +57,7 @@ class Layout(Value, frozen=True):
                 raise ObbError(
                     f"{file.name}, line {number}: {self.fault(line)}. Correct it{remedy}."
                 )
-        texts = Names(scan.codes, tuple(text.decode() for text in scan.texts))
+        texts = Names(scan.codes, tuple(map(bytes.decode, scan.texts)))
         return scan.numbers, texts, Origins.within(f"{file.name}, line", scan.lines)
 
     def fault(self, line: str) -> str:
@@ -82,14 +82,18 @@ class Several(NamedTuple):
 
 
 def scan_several(files: Sequence[InputFile], count: int, word_first: bool) -> Several:
-    """Scan the files as one text, since a table for each small one would cost more than its lines."""
-    texts = [file.utf8().replace(b"\r\n", b"\n").replace(b"\r", b"\n") for file in files]
-    starts = np.cumsum([0, *(own.count(b"\n") + 1 for own in texts)])
+    """Scan the files as one text, since a table for each would cost more than its lines."""
+    texts = [file.utf8() for file in files]
+    texts = [
+        own.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in own else own for own in texts
+    ]
     scan = scan_lines(text := b"\n".join(texts), count, word_first)
+    breaks = np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n"))
+    starts = breaks.searchsorted(np.cumsum([0, *(len(own) + 1 for own in texts[:-1])]))
     owners, strays = (starts.searchsorted(own) - 1 for own in (scan.lines, scan.misfits[:, 0]))
     return Several(
         scan.numbers,
-        Names(scan.codes, tuple(own.decode() for own in scan.texts)),
+        Names(scan.codes, tuple(map(bytes.decode, scan.texts))),
         Names.of([file.stem for file in files])[owners],
         Origins(
             Names(owners, tuple(f"{file.name}, line" for file in files)),

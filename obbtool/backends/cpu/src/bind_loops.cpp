@@ -1,11 +1,13 @@
 // Bindings for the loops that run on the host, whichever backend is chosen.
 #include "bindings.hpp"
+#include "curves.hpp"
 #include "match.hpp"
 #include "memory.hpp"
 #include "nms_pairs.hpp"
 #include "ranking.hpp"
 #include "resample.hpp"
 #include "soft_nms.hpp"
+#include "threads.hpp"
 
 namespace obb {
 namespace {
@@ -62,6 +64,21 @@ void resample(Indices images, Array<const bool, 1> is_hit, Rows<std::int32_t> we
   });
 }
 
+// A row of verdicts, and of starts, for each threshold.
+void write_precisions(Rows<std::int8_t> verdicts, Indices labels, Rows<std::int64_t> starts,
+                      std::size_t threads, Array<double, 1> out) {
+  const std::size_t count = labels.size(), classes = starts.shape(1);
+  require(verdicts.shape(1) == count && starts.shape(0) == verdicts.shape(0), "shapes differ");
+  require_below(labels, classes);
+  without_gil([&] {
+    parallel_for(
+        verdicts.shape(0), 1, count > 1 << 16 ? threads : 1, [&](std::size_t row, std::size_t) {
+          precisions_by_class(verdicts.data() + row * count, labels.data(), count,
+                              starts.data() + row * classes, classes, out.data(), out.size());
+        });
+  });
+}
+
 template <class T>
 void gather_rows(Rows<T> rows, Indices places, Array<T, 2> out) {
   require(out.shape(0) == places.size() && out.shape(1) == rows.shape(1), "shapes differ");
@@ -97,6 +114,14 @@ void bind_loops(nb::module_& module) {
   bind_precision<float>(module);
   module.def("reuse_freed_memory", &reuse_freed_memory);
 
+  module.def(
+      "order_codes",
+      [](Indices codes, std::size_t limit, Array<std::int64_t, 1> order) {
+        require(order.size() == codes.size(), "shapes differ");
+        require_below(codes, limit);
+        order_codes(codes.data(), codes.size(), limit, order.data());
+      },
+      "codes"_a, "limit"_a, "order"_a.noconvert());
   module.def("take_free_pairs", [](Indices a, Indices b, std::size_t a_count, std::size_t b_count) {
     require(a.size() == b.size(), "shapes differ");
     return to_numpy(without_gil(
@@ -108,6 +133,8 @@ void bind_loops(nb::module_& module) {
   module.def("take_turns", &take_turns, "rows"_a, "groups"_a, "first"_a, "target"_a, "overlap"_a,
              "cutoffs"_a, "kept"_a.noconvert(), "closest"_a.noconvert());
 
+  module.def("write_precisions", &write_precisions, "verdicts"_a, "labels"_a, "starts"_a,
+             "threads"_a, "out"_a.noconvert());
   module.attr("RESAMPLES_AT_ONCE") = kResamplesAtOnce;
   module.def("precision_at_hits", &resample, "images"_a, "is_hit"_a, "weights"_a,
              "out"_a.noconvert());

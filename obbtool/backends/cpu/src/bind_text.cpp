@@ -37,10 +37,10 @@ nb::list read_records(nb::bytes text, std::size_t begin, std::size_t end,
   return columns;
 }
 
-nb::tuple read_lines(nb::bytes text, int count, bool word_first) {
+nb::tuple read_lines(nb::bytes text, int count, bool word_first, std::size_t threads) {
   const std::string_view all = view_of(text);
   Scan scan = interruptibly(double(all.size()), [&](const Interrupt& interrupt) {
-    return scan_lines(all, count, word_first, interrupt);
+    return scan_lines(all, count, word_first, threads, interrupt);
   });
   return nb::make_tuple(to_numpy(std::move(scan.numbers)), to_numpy(std::move(scan.lines)),
                         to_numpy(std::move(scan.codes)), as_bytes(scan.texts),

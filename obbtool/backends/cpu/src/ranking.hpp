@@ -1,10 +1,12 @@
-// The steps before and after a stable descending argsort. Between them NumPy sorts plain integers
-// with SIMD: each value's lowest bits are replaced by its position.
+// Stable argsorts. For scores, these are the steps before and after the sort itself. Between them
+// NumPy sorts plain integers with SIMD: each value's lowest bits are replaced by its position.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <numeric>
+#include <vector>
 
 namespace obb {
 
@@ -40,6 +42,15 @@ void keep_positions(const T* values, std::size_t count, std::uint64_t* keys) {
     }
     if (!std::is_sorted(run, end, higher)) std::stable_sort(run, end, higher);
   }
+}
+
+// A stable argsort of codes below `limit`, by counting.
+inline void order_codes(const std::int64_t* codes, std::size_t count, std::size_t limit,
+                        std::int64_t* order) {
+  std::vector<std::size_t> next(limit + 1);
+  for (std::size_t i = 0; i < count; ++i) ++next[codes[i] + 1];
+  std::partial_sum(next.begin(), next.end(), next.begin());
+  for (std::size_t i = 0; i < count; ++i) order[next[codes[i]]++] = i;
 }
 
 }  // namespace obb

@@ -9,14 +9,13 @@
 #include <utility>
 
 #include "memory.hpp"
-#include "text_codes.hpp"
+#include "scanning.hpp"
 #include "threads.hpp"
 
 namespace obb {
 namespace {
 
 using Columns = std::vector<ScannedColumn>;
-constexpr std::size_t kBytesPerThread = 1 << 18;
 
 // Each step tells whether what it wants comes next.
 class Reader {
@@ -81,15 +80,6 @@ class Reader {
   const char* end_;
 };
 
-// Makes room for the rest, on the guess that it is like the records so far.
-void reserve(Columns& columns, double growth) {
-  const auto grow = [&](auto& values) {
-    values.reserve(std::size_t(double(values.size()) * growth));
-    prefer_huge_pages(values.data(), values.capacity());
-  };
-  for (ScannedColumn& column : columns) grow(column.numbers), grow(column.codes);
-}
-
 // `whole` is the size of all the text whose records these columns are to hold.
 bool scan_piece(std::string_view text, std::size_t whole, const Template& layout, Columns& columns,
                 const Interrupt& interrupt) {
@@ -111,37 +101,23 @@ bool scan_piece(std::string_view text, std::size_t whole, const Template& layout
     if (!reader.take(layout.closing)) return false;
     if (reader.finished()) return true;
     if (!reader.take(layout.separator)) return false;
-    if (count == 256) reserve(columns, 1.1 * double(whole) / double(text.size() - reader.left()));
+    if (count != 256) continue;
+    const double growth = 1.1 * double(whole) / double(text.size() - reader.left());
+    const auto grow = [&](auto& values) {
+      reserve(values, std::size_t(double(values.size()) * growth));
+    };
+    for (ScannedColumn& column : columns) grow(column.numbers), grow(column.codes);
   }
-}
-
-// Cuts wherever the text looks like a boundary. If that was none, a piece will not fit the
-// template.
-std::vector<std::string_view> pieces_of(std::string_view text, const Template& layout,
-                                        std::size_t count) {
-  const std::string boundary = layout.closing + layout.separator + layout.holes[0].before;
-  std::vector<std::string_view> pieces;
-  for (std::size_t at; count > 1 && (at = text.find(boundary, text.size() / count)) != text.npos;
-       --count) {
-    pieces.push_back(text.substr(0, at += layout.closing.size()));
-    text.remove_prefix(at + layout.separator.size());
-  }
-  pieces.push_back(text);
-  return pieces;
-}
-
-void append(const ScannedColumn& more, ScannedColumn& column, TextCodes& codes) {
-  column.numbers.insert(column.numbers.end(), more.numbers.begin(), more.numbers.end());
-  std::vector<std::int64_t> renumbered;
-  for (const std::string_view text : more.texts) renumbered.push_back(codes.of(text));
-  for (const std::int64_t code : more.codes) column.codes.push_back(renumbered[code]);
 }
 
 }  // namespace
 
 std::optional<Columns> scan_records(std::string_view text, const Template& layout,
                                     std::size_t threads, const Interrupt& interrupt) {
-  const auto pieces = pieces_of(text, layout, std::min(threads, text.size() / kBytesPerThread));
+  // If a cut only looked like a boundary, the piece before it will not fit the template.
+  const std::string boundary = layout.closing + layout.separator + layout.holes[0].before;
+  const auto pieces =
+      pieces_of(text, boundary, layout.closing.size(), layout.separator.size(), threads);
   std::vector<Columns> parts(pieces.size(), Columns(layout.holes.back().column + 1));
   std::atomic<bool> fits{true};
   parallel_for(pieces.size(), 1, threads, [&](std::size_t k, std::size_t) {
@@ -149,14 +125,17 @@ std::optional<Columns> scan_records(std::string_view text, const Template& layou
       fits = false;
   });
   if (!fits) return std::nullopt;
-  for (std::size_t c = 0; parts.size() > 1 && c < parts[0].size(); ++c) {
-    ScannedColumn& column = parts[0][c];
-    const auto known = std::exchange(column.texts, {});
-    TextCodes codes(column.texts);
-    for (const std::string_view own : known) codes.of(own);
-    for (std::size_t k = 1; k < parts.size(); ++k) append(parts[k][c], column, codes);
+  Columns all;
+  for (std::size_t c = 0; c < parts[0].size(); ++c) {
+    Columns own;
+    for (Columns& part : parts) own.push_back(std::move(part[c]));
+    for (std::size_t k = 1; k < own.size(); ++k) {
+      own[0].numbers.insert(own[0].numbers.end(), own[k].numbers.begin(), own[k].numbers.end());
+    }
+    join_texts(own);
+    all.push_back(std::move(own[0]));
   }
-  return std::move(parts[0]);
+  return all;
 }
 
 }  // namespace obb

@@ -7,7 +7,8 @@
 #include <algorithm>
 
 #include "memory.hpp"
-#include "text_codes.hpp"
+#include "scanning.hpp"
+#include "threads.hpp"
 
 namespace obb {
 namespace {
@@ -59,27 +60,14 @@ class Cursor {
   const char* end_;
 };
 
-// Only a guess at the room needed. `find` is memchr, which is faster than counting.
-std::size_t count_lines(std::string_view text) {
-  std::size_t lines = 1;
-  for (std::size_t at = 0; (at = text.find('\n', at)) != text.npos; ++at) ++lines;
-  return lines;
-}
-
-}  // namespace
-
-Scan scan_lines(std::string_view text, int count, bool word_first, const Interrupt& interrupt) {
-  Scan scan;
+// Returns the number of lines. `whole` is the size of all the text whose lines `scan` is to hold.
+std::int64_t scan_piece(std::string_view text, std::size_t whole, int count, bool word_first,
+                        Scan& scan, const Interrupt& interrupt) {
   TextCodes codes(scan.texts);
   std::vector<double> numbers(count);
-  const std::size_t shortest_line = 2 * (count + 1);
-  const std::size_t expected = std::min(count_lines(text), text.size() / shortest_line + 1);
-  scan.lines.reserve(expected);
-  scan.codes.reserve(expected);
-  scan.numbers.reserve(expected * count);
-  prefer_huge_pages(scan.numbers.data(), expected * count);
   Cursor cursor(text);
-  for (std::int64_t line = 1; !cursor.finished(); ++line, cursor.next_line()) {
+  std::int64_t line = 1;
+  for (; !cursor.finished(); ++line, cursor.next_line()) {
     interrupt.check();
     if (!cursor.more()) continue;
     const char* begin = cursor.at();
@@ -96,8 +84,39 @@ Scan scan_lines(std::string_view text, int count, bool word_first, const Interru
     scan.codes.push_back(codes.of(word_first ? word : rest));
     scan.lines.push_back(line);
     scan.numbers.insert(scan.numbers.end(), numbers.begin(), numbers.end());
+    if (scan.lines.size() == 256) {
+      const auto expected =
+          std::size_t(256 * 1.1 * double(whole) / double(cursor.at() - text.data()));
+      reserve(scan.lines, expected), reserve(scan.codes, expected),
+          reserve(scan.numbers, expected * count);
+    }
   }
-  return scan;
+  return line - 1;
+}
+
+}  // namespace
+
+Scan scan_lines(std::string_view text, int count, bool word_first, std::size_t threads,
+                const Interrupt& interrupt) {
+  const auto pieces = pieces_of(text, "\n", 1, 0, threads);
+  std::vector<Scan> parts(pieces.size());
+  std::vector<std::int64_t> lengths(pieces.size());
+  parallel_for(pieces.size(), 1, threads, [&](std::size_t k, std::size_t) {
+    lengths[k] = scan_piece(pieces[k], (k ? pieces[k] : text).size(), count, word_first, parts[k],
+                            interrupt);
+  });
+  Scan& all = parts[0];
+  std::int64_t lines = 0;
+  for (std::size_t k = 1; k < parts.size(); ++k) {
+    lines += lengths[k - 1];
+    all.numbers.insert(all.numbers.end(), parts[k].numbers.begin(), parts[k].numbers.end());
+    for (const std::int64_t line : parts[k].lines) all.lines.push_back(lines + line);
+    for (std::size_t i = 0; i < parts[k].misfits.size(); ++i) {
+      all.misfits.push_back(parts[k].misfits[i] + (i % 3 ? pieces[k].data() - text.data() : lines));
+    }
+  }
+  join_texts(parts);
+  return std::move(all);
 }
 
 }  // namespace obb

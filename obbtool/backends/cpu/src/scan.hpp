@@ -21,6 +21,7 @@ struct Scan {
 
 // A line is one word and then `count` numbers or, without `word_first`, the numbers and then any
 // text. It ends with LF, CRLF or CR.
-Scan scan_lines(std::string_view text, int count, bool word_first, const Interrupt& interrupt);
+Scan scan_lines(std::string_view text, int count, bool word_first, std::size_t threads,
+                const Interrupt& interrupt);
 
 }  // namespace obb
