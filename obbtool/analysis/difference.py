@@ -9,6 +9,7 @@ from msgspec import UNSET
 
 from obbtool.arrays import Flags, Floats, Indices, Values
 from obbtool.backends import Backend, Pairs
+from obbtool.boxes.column import BoxColumn
 from obbtool.detections import Detections
 from obbtool.joining.classes import numbered_as_in
 from obbtool.joining.groups import shared_groups
@@ -145,18 +146,19 @@ class Difference:
 
 def _copies(a: Detections, b: Detections, groups: list[Indices]) -> Pairs:
     """Pair equal boxes in order of score. Those without area overlap nothing, not even a copy."""
-    sides = [
-        own.shapes if a.shapes.kind is b.shapes.kind else own.shapes.as_corners() for own in (a, b)
-    ]
-    if sides[0].width != sides[1].width:
-        return Pairs(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
-    rows = np.column_stack([np.concatenate(groups), np.concatenate([own.numbers for own in sides])])
-    as_bytes = np.ascontiguousarray(rows + 0.0).view(f"V{8 * rows.shape[1]}")[:, 0]
-    shapes, keys = np.unique(as_bytes, return_inverse=True)[1], []
+    both, codes = BoxColumn.concatenate([a.geometry, b.geometry]), np.concatenate(groups)
+    if len(both.kinds()) > 1 and not both.is_3d:
+        both = both.map(lambda _, own: own.as_corners())
+    shapes, keys = np.empty(len(both), np.int64), []
+    for rows, boxes in both.by_kind():
+        numbers = np.ascontiguousarray(np.column_stack([codes[rows], boxes.numbers]) + 0.0)
+        as_bytes = numbers.view(f"V{8 * numbers.shape[1]}")[:, 0]
+        _, firsts, copies = np.unique(as_bytes, return_index=True, return_inverse=True)
+        shapes[rows] = rows[firsts[copies]]
     for own, side in zip(np.split(shapes, [len(a)]), (a, b), strict=True):
         order, turn = np.lexsort((-_scores(side), own)), np.empty(len(side), np.int64)
         turn[order] = places_in_runs(run_starts(own[order]))
-        keys.append(turn * len(rows) + own)
+        keys.append(turn * len(both) + own)
     _, in_a, in_b = np.intersect1d(keys[0], keys[1], assume_unique=True, return_indices=True)
     return Pairs(in_a, in_b, np.ones(len(in_a)))
 

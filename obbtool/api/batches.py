@@ -17,13 +17,15 @@ def batch_of(value: Any, name: str, box: str | None, home: Array) -> Batch:
         leading: tuple[int, ...] = (len(boxes),)
     else:
         boxes, leading = as_batch(value, name, box)
-    return Batch(boxes.with_numbers(to_device_of(boxes.numbers, home)), leading)
+    if home is not None:
+        boxes = boxes.with_numbers(to_device_of(boxes.numbers, home))
+    return Batch(boxes, leading)
 
 
 def check_batches(
     a: Batch, b: Batch, names: tuple[str, str], measure: Measure, backend: Choice
 ) -> None:
-    if is_tensor(a.boxes.numbers):
+    if a.boxes.is_tensor:
         from obbtool.ops.tensors.checking import check_tensors
 
         check_tensors(a, b, names, measure, backend)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from obbtool.arrays import Array, Flags, Floats, Indices, is_compiling, is_tensor, to_compute_type
+from obbtool.arrays import Array, Flags, Floats, Indices, is_compiling, to_compute_type
 from obbtool.backends import Pairs, default_threads
 from obbtool.backends.cpu import MAX_THREADS, _core, packed
 from obbtool.boxes.checking import MAX_MAGNITUDE, check_boxes, in_argument
@@ -57,7 +57,7 @@ def take_boxes(boxes: Boxes, rows: Array) -> Boxes:
 
 
 def _is_packed(boxes: Boxes) -> bool:
-    if isinstance(boxes, RaggedBoxes) or is_tensor(boxes.numbers):
+    if isinstance(boxes, RaggedBoxes) or boxes.is_tensor:
         return False
     return bool(boxes.numbers.flags.c_contiguous and boxes.numbers.flags.aligned)
 

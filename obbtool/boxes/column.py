@@ -28,6 +28,11 @@ class BoxColumn:
         self.parts, self._index = parts, index
 
     @classmethod
+    def of(cls, boxes: Boxes) -> "BoxColumn":
+        """The opposite of `uniform`."""
+        return boxes.column if isinstance(boxes, RaggedBoxes) else cls(boxes)
+
+    @classmethod
     def of_parts(cls, parts: Sequence[tuple[Indices, Boxes]]) -> "BoxColumn":
         """The opposite of `by_kind`. Parts of equal kind and width are joined."""
         if len(parts) == 1:
@@ -153,6 +158,10 @@ class RaggedBoxes(Boxes):
     def dtype(self) -> Any:
         return np.dtype(np.float64)
 
+    @property
+    def is_tensor(self) -> bool:
+        return False
+
     def __len__(self) -> int:
         return len(self.column)
 
@@ -170,11 +179,6 @@ class RaggedBoxes(Boxes):
 
     def rectangles(self) -> Array:
         return self.column.measure(Boxes.rectangles)
-
-
-def parts_of(boxes: Boxes) -> list[tuple[Indices, Boxes]]:
-    """As `BoxColumn.by_kind`, for boxes that may be ragged."""
-    return (boxes.column if isinstance(boxes, RaggedBoxes) else BoxColumn(boxes)).by_kind()
 
 
 def _as_polygons(boxes: Boxes, width: int) -> Floats:

@@ -15,6 +15,7 @@ from obbtool.arrays import (
     Floats,
     Rows,
     cast,
+    is_tensor,
     namespace,
     needs_gradient,
     take,
@@ -313,6 +314,10 @@ class Boxes:
     @property
     def dtype(self) -> Any:
         return self.numbers.dtype
+
+    @property
+    def is_tensor(self) -> bool:
+        return is_tensor(self.numbers)
 
     @property
     def angles(self) -> Array | None:

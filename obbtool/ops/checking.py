@@ -8,7 +8,8 @@ from obbtool.boxes.kinds import Boxes
 
 
 def check_sides(a: Batch, b: Batch, names: tuple[str, str], backend: Backend) -> None:
-    if b.boxes.kind.is_3d or not _pass_at_once(a.boxes, b.boxes.for_backend(), "boxes", backend):
+    is_for_a_kernel = b.boxes.is_tensor and not b.boxes.kind.is_3d
+    if not (is_for_a_kernel and _pass_at_once(a.boxes, b.boxes.for_backend(), "boxes", backend)):
         for side, name in zip((a, b), names, strict=True):
             checked(_without_a_copy(side.boxes), name, side.leading)
 
@@ -28,5 +29,5 @@ def _pass_at_once(boxes: Boxes, second: Array, holds: str, backend: Backend) -> 
 
 def _without_a_copy(boxes: Boxes) -> Boxes:
     """In NumPy if they are on the host, where the check is compiled."""
-    is_on_host = is_tensor(boxes.numbers) and boxes.numbers.is_cpu
+    is_on_host = boxes.is_tensor and boxes.numbers.is_cpu
     return boxes.with_numbers(to_numpy(boxes.numbers)) if is_on_host else boxes

@@ -31,7 +31,8 @@ def argsort_codes(codes: Indices) -> Indices:
         return np.argsort(codes, kind="stable")
     keys = codes.astype(np.int64, copy=False) << bits | np.arange(len(codes))
     keys.sort()
-    return np.bitwise_and(keys, (1 << bits) - 1, out=keys)
+    keys &= (1 << bits) - 1
+    return keys
 
 
 def is_sorted(codes: Indices) -> bool:

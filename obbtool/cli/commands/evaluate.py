@@ -6,7 +6,6 @@ import click
 
 from obbtool import progress
 from obbtool.api.evaluation import ALL_PROTOCOLS, Evaluation, evaluate, needs_one_machine
-from obbtool.api.files import write
 from obbtool.api.results import FOLDER, suffix_for
 from obbtool.cli.command import allow_large_pictures, command, gate
 from obbtool.cli.options import types
@@ -126,6 +125,8 @@ def main(
         result.save(path, decimals=printing.decimals)
     with gate(fail_under is None or _passes(result, fail_under)):
         if verdicts:
+            from obbtool.api.files import write
+
             write(result.verdicts, verdicts)
         if verdicts != STDOUT:
             printing.show(result)

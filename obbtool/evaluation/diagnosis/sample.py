@@ -138,8 +138,8 @@ def _nearest(table: Detections, rows: Indices, places: Indices, shares: Floats) 
     """
     if shares.min(initial=1) >= 1:
         return rows
-    images, numbers = places[table.images.codes[rows]], table.shapes.numbers
-    order = argsort_descending(-np.maximum(numbers[rows, 0], numbers[rows, 1]))
+    reaches = table.geometry.measure(lambda own: np.maximum(own.numbers[:, 0], own.numbers[:, 1]))
+    images, order = places[table.images.codes[rows]], argsort_descending(-reaches[rows])
     most = shares * np.bincount(images, minlength=len(shares))
     return rows[order[_first_of_each(images[order], most)]]
 

@@ -10,6 +10,7 @@ from msgspec import UNSET
 
 from obbtool.arrays import Flags, Floats, Indices
 from obbtool.backends import Pairs
+from obbtool.boxes.column import BoxColumn
 from obbtool.boxes.kinds import Boxes, ask_for_footprints
 from obbtool.boxes.polygons import untangled
 from obbtool.detections import Detections
@@ -149,11 +150,12 @@ def _on_others(found: Boxes, wanted: Boxes, objects: Boxes, others: Pairs) -> Fl
         return shares
     shapely, starts = _shapely(), run_starts(others.a)
 
+    def outlines(boxes: Boxes) -> Any:
+        return shapely.polygons(untangled(boxes.corners()).reshape(len(boxes), -1, 2))
+
     def polygons(boxes: Boxes) -> Any:
-        corners = untangled(boxes.corners()).reshape(len(boxes), -1, 2)
-        return shapely.make_valid(
-            shapely.polygons(corners), method="structure", keep_collapsed=False
-        )
+        drawn = BoxColumn.of(boxes).measure(outlines)
+        return shapely.make_valid(drawn, method="structure", keep_collapsed=False)
 
     rows, turns = others.a[starts[:-1]], places_in_runs(starts)
     whole, cutters = polygons(found[rows]), polygons(objects[others.b])

@@ -15,7 +15,6 @@ from obbtool.extras import OWN_KEYS
 from obbtool.files.source import InputFile
 from obbtool.formats.base import ReadOptions
 from obbtool.formats.shared import records
-from obbtool.formats.shared.clues import objects_in
 from obbtool.image_names import bare_name
 from obbtool.image_table import ImageTable, Size
 from obbtool.names import Name, Origins
@@ -120,7 +119,7 @@ class TableBuilder:
         `whole` stands for the records, if they were read by columns instead.
         """
         self._boxes += len(whole or ())
-        if key := next(objects_in(rest, is_eager=not self._boxes), None):
+        if key := _first_with_shapes(rest, is_eager=not self._boxes):
             fault = (
                 f"{self._file.name}: {quoted(key)} seems to hold boxes, in a layout that is not "
                 "read. Write them as CSV or JSON Lines."
@@ -140,6 +139,12 @@ class TableBuilder:
         stated = ImageTable(sizes=self._sizes, files=self._files, aliases=self._aliases)
         image_table = ImageTable.merged([table.image_table, stated])
         return replace(table, images=table.images.listing(known), image_table=image_table)
+
+
+def _first_with_shapes(rest: Mapping[str, Any], is_eager: bool) -> str | None:
+    from obbtool.formats.shared.clues import objects_in
+
+    return next(objects_in(rest, is_eager), None)
 
 
 def paired(numbers: Sequence[Any]) -> list[Sequence[Any]]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from obbtool import progress
-from obbtool.arrays import Array, Floats, is_compiling, is_tensor
+from obbtool.arrays import Array, Floats, is_compiling
 from obbtool.backends import Backend, Choice
 from obbtool.boxes.checking import Batch
 from obbtool.boxes.kinds import Boxes
@@ -46,7 +46,7 @@ def batch_overlaps(
 
     size = math.prod(shape) * max(own.dtype.itemsize, other.dtype.itemsize)
     try:
-        if getattr(own.numbers, "is_cpu", True) and not fits_in_memory(size):
+        if (not own.is_tensor or own.numbers.is_cpu) and not fits_in_memory(size):
             raise MemoryError
         return overlaps(own, other, measure, Pairing(shape), are_checked, backend)
     except MemoryError as error:
@@ -67,7 +67,7 @@ def overlaps(
 
     # The operators on tensors deal with bad boxes themselves, but see only areas.
     is_by_area = measure is not PROBIOU and not (a.kind.is_3d or b.kind.is_3d)
-    if are_checked or (is_tensor(a.numbers) and is_by_area):
+    if are_checked or (a.is_tensor and is_by_area):
         return compute(a, b)
     return with_nan_for_bad_boxes(compute, a, b, pairing)
 

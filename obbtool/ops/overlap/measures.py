@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from obbtool.arrays import Array, Indices, is_tensor, namespace
+from obbtool.arrays import Array, Indices, namespace
 from obbtool.backends import NO_LIMIT, Backend, Choice, Groups, Pairs, get_backend
 from obbtool.backends.host import quickly_untangled
 from obbtool.boxes.kinds import Boxes, ask_for_footprints
@@ -70,7 +70,7 @@ class _Ratio:
         if ragged.is_ragged(a, b):
             return ragged.overlaps(a, b, pairing, partial(self.overlaps, backend=backend))
         sides, is_3d = (a.for_backend(), b.for_backend()), self._is_by_volume(a, b)
-        if is_tensor(a.numbers):
+        if a.is_tensor:
             from obbtool.ops.tensors.overlap import overlaps
 
             flat = overlaps(*sides, self._mode, pairing, backend)
@@ -147,11 +147,9 @@ def measure_named(mode: str) -> Measure:
 
 def comparable(a: Boxes, b: Boxes) -> tuple[Boxes, Boxes]:
     """Both sides untangled, and in the wider of their precisions. Tensors are untangled later."""
-    if ragged.is_ragged(a, b):
-        return quickly_untangled(a).astype(np.float64), quickly_untangled(b).astype(np.float64)
-    if not is_tensor(a.numbers):
+    if not a.is_tensor:
         a, b = quickly_untangled(a), quickly_untangled(b)
     if a.dtype == b.dtype:
         return a, b
-    precision = namespace(a.numbers).promote_types(a.dtype, b.dtype)
+    precision = (namespace(a.numbers) if a.is_tensor else np).promote_types(a.dtype, b.dtype)
     return a.astype(precision), b.astype(precision)

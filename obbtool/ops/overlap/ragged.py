@@ -7,7 +7,7 @@ import numpy as np
 
 from obbtool.arrays import Floats, Indices
 from obbtool.backends import Groups, Pairs
-from obbtool.boxes.column import RaggedBoxes, parts_of
+from obbtool.boxes.column import BoxColumn, RaggedBoxes
 from obbtool.boxes.kinds import Boxes
 from obbtool.ops.overlap.pairing import ALIGNED, Pairing
 
@@ -21,12 +21,12 @@ def overlaps(
 ) -> Floats:
     """Row by row, or as one matrix."""
     values = np.empty(pairing.matrices or len(a))
-    for rows, own in parts_of(a):
+    for rows, own in BoxColumn.of(a).by_kind():
         if pairing.matrices is None:
-            for some, other in parts_of(b[rows]):
+            for some, other in BoxColumn.of(b[rows]).by_kind():
                 values[rows[some]] = compute(own[some], other, ALIGNED)
             continue
-        for columns, other in parts_of(b):
+        for columns, other in BoxColumn.of(b).by_kind():
             values[np.ix_(rows, columns)] = compute(own, other, Pairing((len(own), len(other))))
     return values
 
@@ -41,7 +41,9 @@ def pairs(
 ) -> Pairs:
     """As a backend's `pairs`."""
     found: list[Pairs] = []
-    for (rows, own), (columns, other) in product(parts_of(a), parts_of(b)):
+    for (rows, own), (columns, other) in product(
+        BoxColumn.of(a).by_kind(), BoxColumn.of(b).by_kind()
+    ):
         part = find(
             Groups(own.for_backend(), np.searchsorted(rows, a_starts)),
             Groups(other.for_backend(), np.searchsorted(columns, b_starts)),

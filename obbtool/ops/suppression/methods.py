@@ -6,7 +6,7 @@ from obbtool.arrays import Array, Floats, Indices, type_name
 from obbtool.backends import Backend, Decay, SoftBackend
 from obbtool.boxes.column import RaggedBoxes
 from obbtool.errors import ObbError, argument, option
-from obbtool.ops.overlap.measures import BoxGroups
+from obbtool.ops.overlap.measures import IOF, BoxGroups
 from obbtool.ops.suppression import sweeps
 from obbtool.ops.suppression.fusion import fuse
 from obbtool.ops.suppression.rules import NmsMethod, NmsRules
@@ -16,7 +16,10 @@ from obbtool.ops.thresholds import above
 def _greedy(
     ranked: BoxGroups, scores: None, rules: NmsRules, backend: Backend
 ) -> tuple[None, Array]:
-    cutoffs = rules.cutoffs(type_name(ranked.boxes[:0].numbers), ranked.starts)
+    boxes = ranked.boxes
+    cutoffs = rules.cutoffs(
+        type_name(boxes.numbers) if boxes.is_tensor else boxes.dtype, ranked.starts
+    )
     if (suppressors := _regardless_of_overlap(ranked, cutoffs)) is not None:
         return None, suppressors
     if mode := _built_in_mode(ranked, rules):
@@ -52,11 +55,20 @@ def _soft_gaussian(
 def _decayed(
     ranked: BoxGroups, scores: Floats, decay: Decay, rules: NmsRules, backend: Backend
 ) -> tuple[Floats, Indices]:
-    if isinstance(backend, SoftBackend) and (mode := _built_in_mode(ranked, rules)):
+    mode = (
+        IOF.name
+        if rules.measure is IOF and _is_one_flat_array(ranked)
+        else _built_in_mode(ranked, rules)
+    )
+    if isinstance(backend, SoftBackend) and mode:
         decay = decay._replace(cutoff=max(decay.cutoff, 0))
         return backend.suppress_softly(ranked.for_backend(), scores, mode, decay)
     rivals = sweeps.Rivals(ranked, rules.measure, decay.cutoff, backend)
     return sweeps.decay(rivals, scores, decay.factor, decay.floor)
+
+
+def _is_one_flat_array(ranked: BoxGroups) -> bool:
+    return not (ranked.boxes.kind.is_3d or isinstance(ranked.boxes, RaggedBoxes))
 
 
 def _built_in_mode(ranked: BoxGroups, rules: NmsRules) -> str | None:

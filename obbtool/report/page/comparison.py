@@ -27,7 +27,7 @@ class _Run:
         ranks = np.flatnonzero(matches.verdicts[0, :kept] != Verdict.IGNORED)
         self.name, self.threshold = name, point.score_threshold
         self.table = matches.inputs.detections[matches.ranking[ranks]]
-        self.shapes = BoxColumn(matches.shapes[0][matches.ranking[ranks]])
+        self.shapes = BoxColumn.of(matches.shapes[0][matches.ranking[ranks]])
         self.scores = (
             matches.state.scores[ranks] if matches.inputs.scored else np.full(len(ranks), np.nan)
         )
@@ -101,7 +101,7 @@ def _cases(first: Matches, runs: Sequence[_Run]) -> Cases:
     is_disputed = np.any([run.finds != runs[0].finds for run in runs], axis=0)
     disputes = np.bincount(truth.images.codes[is_disputed], minlength=len(images.table))
     cases = Cases(
-        truth, [BoxColumn(first.shapes[1]), *(run.shapes for run in runs)], images, disputes
+        truth, [BoxColumn.of(first.shapes[1]), *(run.shapes for run in runs)], images, disputes
     )
     labels = Names.concatenate([table.labels for table in tables])
     cases.add_facet("class", labels.table, labels.codes)

@@ -133,7 +133,7 @@ def _cases(details: Details, slicing: Slicing | None) -> Cases:
     matches, mistakes = details.matches, details.mistakes
     truth, state = matches.inputs.truth, matches.state
     images = Names(np.concatenate([truth.images.codes, matches.images]), truth.images.table)
-    shapes = BoxColumn(matches.shapes[1]), BoxColumn(matches.shapes[0][matches.ranking])
+    shapes = BoxColumn.of(matches.shapes[1]), BoxColumn.of(matches.shapes[0][matches.ranking])
     cases = Cases(truth, shapes, images, np.add(*by_image(matches, details.kept)[1:]))
 
     count, claims = len(truth), mistakes.claims(*NEAR_MISSES)

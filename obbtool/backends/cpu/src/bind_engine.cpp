@@ -87,6 +87,8 @@ class Engine {
     require(
         out.size() == boxes.shape(0) && scores.size() == out.size() && decayed.size() == out.size(),
         "shapes differ");
+    // For iof, what counts is how much of the other box the kept one covers.
+    mode = mode == Mode::iof ? Mode::of_b : mode;
     measuring(boxes, boxes, out.size(), mode, cutoff, [&](const Measure<T>& how) {
       obb::suppress_softly(groups_of(boxes, starts), how, {sigma, floor}, scores.data(), threads_,
                            decayed.data(), out.data());

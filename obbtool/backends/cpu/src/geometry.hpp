@@ -152,9 +152,10 @@ OBB_INLINE V area_error(V span_a, V span_b, V rounding) {
 
 template <class V>
 OBB_INLINE V divisor(V shared, V area_a, V area_b, Mode mode) {
-  return mode == Mode::iou   ? area_a + area_b - shared
-         : mode == Mode::iof ? area_a
-                             : least(area_a, area_b);
+  return mode == Mode::iou    ? area_a + area_b - shared
+         : mode == Mode::iof  ? area_a
+         : mode == Mode::of_b ? area_b
+                              : least(area_a, area_b);
 }
 
 template <class V>

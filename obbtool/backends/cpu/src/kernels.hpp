@@ -6,8 +6,9 @@
 
 namespace obb {
 
-// What the shared area is divided by: the union, A's area, or the smaller area.
-enum class Mode { iou, iof, ios };
+// What the shared area is divided by: the union, A's area, the smaller area, or B's area. Only
+// Soft-NMS asks for the last.
+enum class Mode { iou, iof, ios, of_b };
 
 // How both sides are stored. Two different kinds of box are compared as polygons.
 enum class Form { upright, rotated, polygon };

@@ -12,6 +12,7 @@
 namespace obb {
 namespace {
 
+constexpr double kPi = 3.141592653589793;
 constexpr int kCurveBits = 6, kCurveSide = 1 << kCurveBits;
 
 // How far along a Hilbert curve each cell of a square grid lies.
@@ -97,6 +98,48 @@ void follow_curve(Place* places, Place* spare, std::size_t count, std::uint32_t*
   for (std::size_t i = 0; i < count; ++i) order[i] = places[i].row;
 }
 
+struct Elongation {
+  double angle;     // Of the long side, from 0 to π.
+  double thinness;  // The short side over the long.
+};
+
+template <class T>
+Elongation elongation(Box<T> box) {
+  double length = std::max(box[2], box[3]), area = box[2] * box[3], angle = 0;
+  if (box.is_rbox()) {
+    angle = box[4] + (box[2] < box[3] ? kPi / 2 : 0);
+  } else {
+    double dx = 0, dy = area = 0;
+    for (int i = 0, before = box.corners() - 1; i < box.corners(); before = i++) {
+      const double x = box.x(i) - box.x(before), y = box.y(i) - box.y(before);
+      area += (x * (box.y(i) - box[1]) - y * (box.x(i) - box[0])) / 2;
+      if (x * x + y * y > dx * dx + dy * dy) dx = x, dy = y;
+    }
+    length = std::hypot(dx, dy), angle = std::atan2(dy, dx);
+  }
+  const double thinness = std::abs(area) / (length * length);
+  if (!std::isfinite(angle + thinness)) return {0, 1};
+  return {angle - kPi * std::floor(angle / kPi), thinness};
+}
+
+// Thin boxes side by side, such as lines of text, are neighbours wherever along themselves their
+// middles lie. So if most boxes are thin and parallel, distances in that direction are shrunk.
+template <class T>
+void squeeze_along_lines(Boxes<T> boxes, Place* places) {
+  std::array<Elongation, 9> sample;
+  for (std::size_t i = 0; i < sample.size(); ++i)
+    sample[i] = elongation(boxes[i * boxes.count / sample.size()]);
+  std::sort(sample.begin(), sample.end(), [](auto a, auto b) { return a.angle < b.angle; });
+  double squeeze = sample[7].angle - sample[1].angle;
+  for (std::size_t i = 3; i < 6; ++i) squeeze = std::max(squeeze, sample[i].thinness);
+  if (!(squeeze < 1.0 / 16)) return;
+  const double cos = std::cos(sample[4].angle), sin = std::sin(sample[4].angle);
+  for (Place* place = places; place < places + boxes.count; ++place) {
+    const double along = place->x * cos + place->y * sin;
+    place->y = place->y * cos - place->x * sin, place->x = along * squeeze;
+  }
+}
+
 // A huge box among small ones would draw every search into their block. So the keys become size
 // classes: 0 up to about 16 times the usual size, and one more for each further factor of 8.
 int classify_sizes(Place* places, std::size_t count) {
@@ -125,6 +168,7 @@ std::vector<std::uint32_t> spatial_order(Boxes<T> boxes) {
   const auto memory = allocate<Place>(2 * count);
   Place *places = memory.get(), *spare = places + count;
   for (std::size_t row = 0; row < count; ++row) places[row] = locate(boxes[row], row);
+  squeeze_along_lines(boxes, places);
   if (const int classes = classify_sizes(places, count); classes > 1) {
     distribute(places, spare, count, classes, order.data());
   } else {
