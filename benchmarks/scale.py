@@ -18,6 +18,7 @@ from obbtool.detections import Detections
 from obbtool.formats import jsonl
 
 SMALL, MANY = 100_000, 10_000_000
+FORMATS = {"JSON Lines": "jsonl", "CSV": "csv", "Parquet": "parquet"}
 
 
 def spread(rng: np.random.Generator, count: int) -> Detections:
@@ -37,6 +38,20 @@ def giants_and_outliers(rng: np.random.Generator, count: int) -> Detections:
     return Detections.from_arrays(boxes, scores=scores)
 
 
+def diagonal_lines(rng: np.random.Generator, count: int) -> Detections:
+    """Text on a page that is turned by 45 degrees, so that all the upright bounds meet."""
+    across = np.arange(count) % (count // 10) * 12.0 + rng.normal(0, 0.3, count)
+    boxes = np.column_stack([across, -across, np.tile([2.0 * count, 10, np.pi / 4], (count, 1))])
+    return Detections.from_arrays(boxes, scores=rng.random(count))
+
+
+def one_large_polygon(rng: np.random.Generator, count: int) -> Detections:
+    turns = np.linspace(0, 2 * np.pi, 1000, endpoint=False)
+    outline = 100 + 50 * np.column_stack([np.cos(turns), np.sin(turns)])
+    polygon = Detections.from_arrays([outline], scores=[0.9])
+    return Detections.concatenate([polygon, spread(rng, count)])
+
+
 def an_image_a_box(rng: np.random.Generator, count: int) -> Detections:
     found = spread(rng, count)
     names = [f"P{image}" for image in range(count)]
@@ -50,11 +65,19 @@ def thousands_of_classes(rng: np.random.Generator, count: int) -> Detections:
 
 def objects_of(found: Detections) -> Detections:
     """One for every ten detections, on all their images. A pile is one object."""
-    is_pile = (found.boxes[0] == found.boxes[1]).all()
+    is_pile = np.array_equal(found[:1].boxes, found[1:2].boxes)
     return replace(found[: 1 if is_pile else len(found) // 10], scores=None)
 
 
-SCENES = spread, pile, giants_and_outliers, an_image_a_box, thousands_of_classes
+SCENES = (
+    spread,
+    pile,
+    giants_and_outliers,
+    diagonal_lines,
+    one_large_polygon,
+    an_image_a_box,
+    thousands_of_classes,
+)
 JOBS: dict[str, Callable[[Detections, Detections], object]] = {
     "nms": lambda found, _: obbtool.suppress(found),
     "soft NMS": lambda found, _: obbtool.suppress(found, method="soft-linear"),
@@ -98,22 +121,30 @@ def write_survey(rng: np.random.Generator, folder: Path) -> None:
                 file.writelines(jsonl.encode(table))
 
 
+def measured(command: str, folder: str) -> str:
+    """The time and the peak memory of one process."""
+    words, start = [sys.executable, "-m", "obbtool", *command.split()], time.perf_counter()
+    process = subprocess.Popen([*words, "-q"], cwd=folder, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"{command} failed")
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+    return f"{time.perf_counter() - start:.0f} s, {peak:.2f} GB"
+
+
 def memory(rng: np.random.Generator) -> None:
-    print(f"| {MANY:,} quads as JSON Lines | time | peak memory |\n|---|---|---|")
+    print(f"| {MANY:,} quads | {' | '.join(FORMATS)} |\n{'|---' * 4}|")
     with TemporaryDirectory() as folder:
         write_survey(rng, Path(folder))
-        for command in (
-            "nms found.jsonl -o kept.jsonl",
-            "nms found.jsonl --iou 1 -o kept.jsonl",
-            "eval truth.jsonl found.jsonl",
+        for suffix in list(FORMATS.values())[1:]:
+            measured(f"convert found.jsonl -o found.{suffix}", folder)
+        for title, command in (
+            ("`nms`, into the same format", "nms found.{0} -o kept.{0}"),
+            ("the same, keeping every box", "nms found.{0} --iou 1 -o kept.{0}"),
+            ("`eval`", "eval truth.jsonl found.{0}"),
         ):
-            words, start = [sys.executable, "-m", "obbtool", *command.split()], time.perf_counter()
-            process = subprocess.Popen([*words, "-q"], cwd=folder, stdout=subprocess.DEVNULL)
-            _, status, usage = os.wait4(process.pid, 0)
-            if status:
-                raise SystemExit(f"{command} failed")
-            peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
-            print(f"| `{command}` | {time.perf_counter() - start:.0f} s | {peak:.2f} GB |")
+            cells = (measured(command.format(suffix), folder) for suffix in FORMATS.values())
+            print(f"| {title} | {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":

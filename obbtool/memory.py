@@ -7,18 +7,19 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from obbtool.errors import ObbError
+from obbtool.errors import ObbError, option
 
 ALWAYS_FITS = 1 << 26
 _LINUX_LIMITS = (
     ("/proc/meminfo", r"MemAvailable:\s*(\d+) kB", 1024),
     ("/sys/fs/cgroup/memory.max", r"(\d+)", 1),
     ("/sys/fs/cgroup/memory/memory.limit_in_bytes", r"(\d+)", 1),
+    ("/proc/self/limits", r"Max address space +(\d+)", 1),
 )
 
 
 def fits_in_memory(size: int) -> bool:
-    """Whether this many bytes fit in the machine's memory, and within its container's limit.
+    """Whether this many bytes fit in the machine's memory, and within the limits set on it.
 
     Linux and macOS overcommit, and kill the process once the memory is used. Windows, which has no
     `sysconf`, refuses the allocation itself.
@@ -30,6 +31,22 @@ def fits_in_memory(size: int) -> bool:
         with suppress(OSError):
             limits += [int(count) * unit for count in re.findall(pattern, Path(path).read_text())]
     return size <= min(limits)
+
+
+def check_input_fits(name: str, size: int, held: int = 0) -> None:
+    """Refuse an input that takes `size` bytes to read, of which `held` are already in use."""
+    if not fits_in_memory(size - held):
+        raise ObbError(
+            f"{name}: reading this takes {size / 1e9:,.1f} GB of memory or more, which is not "
+            f"free. {ask_for_shards()}"
+        )
+
+
+def ask_for_shards() -> str:
+    return (
+        "Split it by image into several files. nms, merge and eval take their folder a file at a "
+        f"time with {option('scheduler', 'local')}."
+    )
 
 
 def refusal_for(error: MemoryError) -> type[ObbError]:

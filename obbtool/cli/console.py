@@ -10,6 +10,7 @@ import click
 
 from obbtool import progress
 from obbtool.errors import ObbError, ObbWarning, OptionError, naming_flags, printable, reason
+from obbtool.memory import ask_for_shards
 
 _MAX_WARNINGS = 20
 _PATIENCE = 0.5
@@ -30,7 +31,10 @@ def reporting(quiet: bool) -> Iterator[None]:
     except ObbError as error:
         raise click.ClickException(printable(str(error))) from None
     except MemoryError:
-        raise click.ClickException("out of memory. Split the input by image.") from None
+        with naming_flags():
+            raise click.ClickException(
+                f"the input does not fit in memory. {ask_for_shards()}"
+            ) from None
     except BrokenPipeError:
         pass  # The reader has all that it wants, as after `| head`.
     except OSError as error:

@@ -19,6 +19,7 @@ import numpy as np
 from obbtool.errors import ObbError
 from obbtool.files.guard import note_input
 from obbtool.files.signatures import not_utf8, refuse_foreign
+from obbtool.memory import check_input_fits
 from obbtool.names import Origins
 from obbtool.progress import Stage
 
@@ -144,6 +145,7 @@ class InputFile:
         start = self.start
         if self._is_short:
             return start
+        check_input_fits(self.name, 2 * self.size())  # With what it is parsed into.
         with self._opened(0) as stream:
             return stream.read() if self._is_file else start + stream.read()
 

@@ -50,6 +50,7 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
             for batch in source.iter_batches(_BATCH_ROWS):
                 numbers = np.arange(done + 1, (done := done + len(batch)) + 1)
                 yield _decoded(arrow, batch, fields, numbers, file)
+                file.stage.done += file.size() * len(batch) / source.metadata.num_rows
     except (arrow.ArrowException, OSError, UnicodeError, msgspec.DecodeError):
         raise ObbError(
             f"{file.name}: this is not Parquet, or it is damaged or truncated. Write it again."

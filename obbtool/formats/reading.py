@@ -24,11 +24,14 @@ from obbtool.formats.shared.peers import Peers
 from obbtool.image_names import image_key
 from obbtool.joining.classes import counted_from, name_classes
 from obbtool.joining.coordinates import check_can_be_joined
+from obbtool.memory import ALWAYS_FITS, check_input_fits
 from obbtool.names import Name
 from obbtool.ops.precision import in_precision
 
 _BLOCK_ROWS = 1 << 19
 _BATCH_BYTES, _BATCH_FILES = 1 << 22, 1000
+_ROW_BYTES = 32
+"""The least that a row takes beside its box: its image, class and place."""
 
 
 def read_sources(sources: Sequence[FilePath | InputFile], options: ReadOptions) -> Detections:
@@ -170,7 +173,8 @@ def _parts(
         return nesting.kept_apart(file, parts) if nesting else parts
 
     read_several = None if nesting or len(files) == 1 else format.read_several
-    with progress.stage(f"Reading {title}", sum(file.size() for file in files) or None) as stage:
+
+    def of_all(stage: progress.Stage) -> Iterator[Detections]:
         for batch, size in _in_batches(files):
             end, whole = stage.done + size, read_several(batch, options) if read_several else None
             if whole is not None:
@@ -181,6 +185,25 @@ def _parts(
                     yield from of_file(file)
                 file.release()
             stage.done = end
+
+    with progress.stage(f"Reading {title}", sum(file.size() for file in files) or None) as stage:
+        yield from _within_memory(of_all(stage), stage, title)
+
+
+def _within_memory(
+    parts: Iterator[Detections], stage: progress.Stage, name: str
+) -> Iterator[Detections]:
+    """Refuse an input as soon as its first parts show that the whole will not fit.
+
+    Joining the parts takes their size again. Of a pipe, only what has come is known.
+    """
+    held = checked = 0
+    for part in parts:
+        if held > checked + ALWAYS_FITS:
+            share = min(stage.done / stage.total, 1) if stage.total and stage.done else 1
+            check_input_fits(name, int(2 * held / share), checked := held)
+        held += len(part) * _ROW_BYTES + sum(own.numbers.nbytes for own in part.geometry.parts)
+        yield part
 
 
 def _in_batches(files: Sequence[InputFile]) -> Iterator[tuple[list[InputFile], int]]:
