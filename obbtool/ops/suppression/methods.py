@@ -12,6 +12,8 @@ from obbtool.ops.suppression.fusion import fuse
 from obbtool.ops.suppression.rules import NmsMethod, NmsRules
 from obbtool.ops.thresholds import above
 
+_BOXES_IN_CACHE = 50_000
+
 
 def _greedy(
     ranked: BoxGroups, scores: None, rules: NmsRules, backend: Backend
@@ -55,26 +57,26 @@ def _soft_gaussian(
 def _decayed(
     ranked: BoxGroups, scores: Floats, decay: Decay, rules: NmsRules, backend: Backend
 ) -> tuple[Floats, Indices]:
-    mode = (
-        IOF.name
-        if rules.measure is IOF and _is_one_flat_array(ranked)
-        else _built_in_mode(ranked, rules)
-    )
-    if isinstance(backend, SoftBackend) and mode:
+    rivals = sweeps.Rivals(ranked, rules.measure, decay.cutoff, backend)
+    mode = _built_in_mode(ranked, rules)
+    if rules.measure is IOF and not (ranked.boxes.kind.is_3d or _goes_by_pairs(ranked, rules)):
+        mode = IOF.name
+    # A search for each box in its turn holds no pairs, but jumps about the memory of a vast scene.
+    is_vast = np.diff(ranked.starts).max() > _BOXES_IN_CACHE
+    if mode and isinstance(backend, SoftBackend) and (not is_vast or rivals.seem_too_many()):
         decay = decay._replace(cutoff=max(decay.cutoff, 0))
         return backend.suppress_softly(ranked.for_backend(), scores, mode, decay)
-    rivals = sweeps.Rivals(ranked, rules.measure, decay.cutoff, backend)
     return sweeps.decay(rivals, scores, decay.factor, decay.floor)
 
 
-def _is_one_flat_array(ranked: BoxGroups) -> bool:
-    return not (ranked.boxes.kind.is_3d or isinstance(ranked.boxes, RaggedBoxes))
+def _goes_by_pairs(ranked: BoxGroups, rules: NmsRules) -> bool:
+    """A backend takes one array, so ragged polygons go by their pairs wherever they can."""
+    return isinstance(ranked.boxes, RaggedBoxes) and rules.eta >= 1
 
 
 def _built_in_mode(ranked: BoxGroups, rules: NmsRules) -> str | None:
-    """A backend takes one array, so ragged polygons go by their pairs wherever they can."""
-    is_ragged = isinstance(ranked.boxes, RaggedBoxes) and rules.eta >= 1
-    return None if is_ragged else rules.measure.built_in_mode(ranked.boxes.kind.is_3d)
+    is_3d = ranked.boxes.kind.is_3d
+    return None if _goes_by_pairs(ranked, rules) else rules.measure.built_in_mode(is_3d)
 
 
 def _regardless_of_overlap(ranked: BoxGroups, cutoffs: Floats) -> Array | None:

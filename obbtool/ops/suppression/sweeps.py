@@ -51,7 +51,7 @@ class Rivals:
         `most` is lowered until the pairs fit the budget. In the result, `a` indexes `rows`.
         """
         is_first_try = most >= len(self.ranked.boxes)
-        if is_first_try and self._seem_too_many(budget):
+        if is_first_try and self.seem_too_many():
             most = 1
         most = min(most, int(places.max(initial=0)) + 1)
         while True:
@@ -66,10 +66,10 @@ class Rivals:
             # Each failed try costs a whole budget, and a dense cluster would fail at every size.
             most = 1 if is_first_try else max(most // 8, 1)
 
-    def _seem_too_many(self, budget: int) -> bool:
+    def seem_too_many(self) -> bool:
         """Estimate from a sample whether the pairs exceed the budget: far cheaper than trying."""
         sample = self.among(np.arange(0, len(self.ranked.boxes), _SAMPLE_STEP))
-        most = len(sample.boxes) + budget // _SAMPLE_STEP**2  # Each also meets itself.
+        most = len(sample.boxes) + self.budget() // _SAMPLE_STEP**2  # Each also meets itself.
         found = self.measure.pairs(sample, sample, self.cutoff, self.backend, most)
         return len(found.a) > most
 
