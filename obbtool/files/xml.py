@@ -1,7 +1,7 @@
 """XML as a tree whose elements know their lines. No entity is ever expanded or fetched."""
 
 from codecs import BOM_UTF8
-from collections.abc import Iterable
+from itertools import filterfalse
 from typing import Any, NoReturn, cast
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
@@ -13,64 +13,76 @@ from obbtool.files.source import InputFile
 MAX_DEPTH = 200
 
 
-class Node(Element):
+class Node:
     """An element that remembers what has been asked of it, so that the rest can be examined."""
 
-    line: int
-    is_read = False
-    read_attributes: tuple[str, ...] = ()
+    __slots__ = ("_element", "_lines", "_read")
+
+    def __init__(self, element: Element, lines: dict[Element, int], read: set[object]) -> None:
+        """A document's nodes share the last two. An attribute is read as (element, name)."""
+        self._element, self._lines, self._read = element, lines, read
+
+    @property
+    def tag(self) -> str:
+        return self._element.tag
+
+    @property
+    def text(self) -> str:
+        return self._element.text or ""
+
+    @property
+    def line(self) -> int:
+        return self._lines[self._element]
 
     def each(self, path: str) -> list["Node"]:
         """The elements on a path. Each is then to be accounted for apart from this one."""
-        nodes = cast(list[Node], self.findall(path))
-        for node in nodes:
-            node.is_read = True
-        return nodes
+        self._read.update(elements := self._element.findall(path))
+        return [Node(element, self._lines, self._read) for element in elements]
 
-    def at(self, path: str) -> "Node | None":
-        """The first element on a path. A step at a time is several times as fast as `find`."""
-        node: Element | None = self
+    def has(self, path: str) -> bool:
+        return self._at(path) is not None
+
+    def tags_in(self, path: str = ".") -> list[str]:
+        """Those of the children of the first element on a path, if there is one."""
+        return [] if (element := self._at(path)) is None else [child.tag for child in element]
+
+    def _at(self, path: str) -> Element | None:
+        """A step at a time is several times as fast as one `find`."""
+        element = self._element
         for step in path.split("/"):
-            node = None if node is None else node.find(step)
-        return cast(Node | None, node)
+            if (child := element.find(step)) is None:
+                return None
+            element = child
+        return element
+
+    def attribute(self, name: str) -> str:
+        self._read.add((self._element, name))
+        return self._element.get(name, "")
 
     def word(self, path: str) -> str | None:
         """The text of an element below, or the value of an attribute written as @name."""
-        if path.startswith("@"):
-            self.read_attributes += (path[1:],)
-            return self.get(path[1:], "").strip() or None
-        if (node := self.at(path)) is None:
+        if path[0] == "@":
+            return self.attribute(path[1:]).strip() or None
+        if (element := self._at(path)) is None:
             return None
-        node.is_read = True
-        return (node.text or "").strip() or None
+        self._read.add(element)
+        return (element.text or "").strip() or None
 
-    def unread(self, depth: int = 0) -> dict[str, Any]:
+    def unread(self) -> dict[str, Any]:
         """The attributes and elements that nobody has asked for, as JSON would hold them."""
-        children: dict[str, list[Any]] = {}
-        for child in cast(Iterable[Node], self):
-            if not child.is_read and depth < MAX_DEPTH:
-                fields, text = child.unread(depth + 1), (child.text or "").strip()
-                value = fields | {"value": text} if fields and text else fields or text
-                children.setdefault(child.tag, []).append(value)
-        attributes = {k: v for k, v in self.attrib.items() if k not in self.read_attributes}
-        return attributes | {tag: own if own[1:] else own[0] for tag, own in children.items()}
+        return _unread(self._element, self._read, 0)
 
     def numbers(self, paths: list[str], place: str) -> list[float]:
         words = [self.word(path) or "" for path in paths]
-        for path, word in zip(paths, words, strict=True):
-            if not is_number(word):
-                fault = quoted(word) if word else "missing"
-                raise ObbError(f"{place}: {path.lstrip('@')} is {fault}, but must be a number.")
+        for word in filterfalse(is_number, words):
+            path, fault = paths[words.index(word)], quoted(word) if word else "missing"
+            raise ObbError(f"{place}: {path.lstrip('@')} is {fault}, but must be a number.")
         return list(map(float, words))
 
     def coordinates(self) -> list[str]:
         """Those of a point, which is written as "x,y" or has an x and a y."""
         named = [self.word(axis) or self.word(f"@{axis}") for axis in "xy"]
-        return (
-            [own or "" for own in named]
-            if any(named)
-            else (self.text or "").replace(",", " ").split()
-        )
+        return [own or "" for own in named] if any(named) else self.text.replace(",", " ").split()
 
     def difficulty(self, path: str = "difficult") -> dict[str, Any]:
         """The record's "difficult" entry, or an empty dict if the flag is not set."""
@@ -80,6 +92,17 @@ class Node(Element):
         )
 
 
+def _unread(element: Element, read: set[object], depth: int) -> dict[str, Any]:
+    children: dict[str, list[Any]] = {}
+    for child in filterfalse(read.__contains__, element if depth < MAX_DEPTH else ()):
+        fields = _unread(child, read, depth + 1) if len(child) or child.keys() else None
+        text = (child.text or "").strip()
+        value = fields | {"value": text} if fields and text else fields or text
+        children.setdefault(child.tag, []).append(value)
+    rest = {name: value for name, value in element.items() if (element, name) not in read}
+    return rest | {tag: own if own[1:] else own[0] for tag, own in children.items()}
+
+
 def root(file: InputFile) -> Node:
     """The root element, parsed once for both format detection and reading."""
     if file.parsed is None:
@@ -87,14 +110,15 @@ def root(file: InputFile) -> Node:
     return cast(Node, file.parsed)
 
 
-def _parsed(file: InputFile) -> Element:
+def _parsed(file: InputFile) -> Node:
     # Many files declare an encoding that they do not have, so it counts only if they are not UTF-8.
     text = file.data.removeprefix(BOM_UTF8)
     is_utf8 = text.decode(errors="replace").encode() == text
-    builder, parser = TreeBuilder(Node), expat.ParserCreate("utf-8" if is_utf8 else None)
+    builder, parser = TreeBuilder(), expat.ParserCreate("utf-8" if is_utf8 else None)
+    lines: dict[Element, int] = {}
 
     def start(tag: str, attributes: dict[str, str]) -> None:
-        cast(Node, builder.start(tag, attributes)).line = parser.CurrentLineNumber + skipped
+        lines[builder.start(tag, attributes)] = parser.CurrentLineNumber + skipped
 
     def refuse(*_: object) -> NoReturn:
         raise ObbError(
@@ -103,7 +127,7 @@ def _parsed(file: InputFile) -> Element:
         )
 
     parser.StartElementHandler, parser.EndElementHandler = start, builder.end
-    parser.CharacterDataHandler = builder.data
+    parser.CharacterDataHandler, parser.buffer_text = builder.data, True
     parser.EntityDeclHandler = parser.SkippedEntityHandler = refuse
     blank = text[: len(text) - len(text.lstrip())]  # A declaration must come first.
     skipped = blank.count(b"\n")
@@ -123,4 +147,4 @@ def _parsed(file: InputFile) -> Element:
         ) from None
     finally:  # These close a cycle, which would keep the tree while the collector is off.
         parser.StartElementHandler = parser.EntityDeclHandler = parser.SkippedEntityHandler = None
-    return builder.close()
+    return Node(builder.close(), lines, set())

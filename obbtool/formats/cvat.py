@@ -66,7 +66,7 @@ def _frames(meta: Node, shapes: TableBuilder) -> Iterator[_Page]:
             raise ObbError(f"{place}: at most {MAX_FRAMES:,} frames are read. Export each job.")
         step = int(found[1]) if (found := _STEP.search(task.word("frame_filter") or "")) else 1
         subset = task.word("subset") if in_project else None
-        holder = task if task.find("original_size") is not None else meta
+        holder = task if task.has("original_size") else meta
         sides = holder.word("original_size/width"), holder.word("original_size/height")
         first = offsets[subset] + int(start)
         offsets[subset] = first + step * int(size)
@@ -101,7 +101,7 @@ def _add(shapes: TableBuilder, node: Node, image: Name, label: Name) -> None:
     else:
         shapes.skip(node.tag)
         return
-    others = {each.get("name", ""): each.text for each in node.each("attribute") if each.text}
+    others = {each.attribute("name"): each.text for each in node.each("attribute") if each.text}
     others.pop("difficult", None)
     record = {"image": image, "label": label, "score": others.pop("score", None)}
     record |= box | node.difficulty("attribute[@name='difficult']")

@@ -42,9 +42,9 @@ def _box(node: Node, shapes: TableBuilder) -> Record:
     """The most exact shape. A damaged one must not fall back to an upright box beside it."""
     place = shapes.place(node.line)
     for kind, paths in _ROTATED.items():
-        if node.at(paths[0]) is not None:
+        if node.has(paths[0]):
             return {kind: node.numbers(paths, place)}
-    if path := next((own for own in _POINTS if node.at(own) is not None), None):
+    if path := next(filter(node.has, _POINTS), None):
         points = node.each(path)
         return shapes.outline(node.line, [point.coordinates() for point in points])
     for holder in _WITH_CORNERS:
@@ -52,10 +52,10 @@ def _box(node: Node, shapes: TableBuilder) -> Record:
             numbers = node.numbers(paths, place)
             is_quad = len(numbers) == 8
             return {"quad": numbers} if is_quad else shapes.outline(node.line, paired(numbers))
-    if node.at("robndbox") is not None or node.at(_UPRIGHT[0]) is None:
+    if node.has("robndbox") or not node.has(_UPRIGHT[0]):
         raise ObbError(
             f"{place}: this object has no whole robndbox, polygon or bndbox among "
-            f"{listed((child.tag for child in node), 12)}. Give it one."
+            f"{listed(node.tags_in(), 12)}. Give it one."
         )
     (degrees,) = node.numbers([_CVAT_DEGREES], place) if node.word(_CVAT_DEGREES) else [0]
     return shapes.upright(node.numbers(_UPRIGHT, place), degrees)
@@ -63,9 +63,8 @@ def _box(node: Node, shapes: TableBuilder) -> Record:
 
 def _corner_paths(node: Node, holder: str) -> list[str]:
     """x1, y1, x2 and so on, or from x0. Only a polygon may have fewer than four corners."""
-    if (inner := node.at(holder)) is None:
+    if not (tags := set(node.tags_in(holder))):
         return []
-    tags = {child.tag for child in inner}
     corners = list(takewhile(lambda n: {f"x{n}", f"y{n}"} & tags, count(int("x0" not in tags))))
     if corners and holder != "polygon":
         corners += range(corners[-1] + 1, corners[0] + 4)

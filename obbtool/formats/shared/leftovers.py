@@ -27,7 +27,7 @@ from obbtool.formats.base import ReadOptions
 if TYPE_CHECKING:
     from obbtool.formats.shared.clues import Clue
 
-_COMPARED, _SEARCHED = 500, 20_000
+COMPARED, _SEARCHED = 500, 20_000
 """How many rows show whether two shapes agree, and how many are searched for a turned box."""
 _FOREIGN_KEYS = {
     "image": ("image", "image_id", "image_name", "img", "img_id", "file_name", "filename"),
@@ -96,7 +96,7 @@ class Leftovers:
         chosen: set[int] = set(range(len(table)) if is_thorough else ())
         for key, rows, values in searches:
             chosen.update(
-                (rows if may_hide_an_angle(key, values) else _sample(rows, _COMPARED)).tolist()
+                (rows if may_hide_an_angle(key, values) else _sample(rows, COMPARED)).tolist()
             )
         columns = table.extra_columns.items()
         for row in sorted(chosen):
@@ -113,7 +113,7 @@ def _warn_of_conflict(
 ) -> None:
     from obbtool.formats.shared.agreement import first_conflict
 
-    rows = _sample(np.array(sorted(clues)), _COMPARED)
+    rows = _sample(np.array(sorted(clues)), COMPARED)
     if (found := first_conflict(table.geometry[rows], [clues[row] for row in rows])) is None:
         return
     row = int(rows[found])
