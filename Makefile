@@ -4,8 +4,8 @@ CORE := obbtool/backends/cpu
 CPP := $(wildcard $(CORE)/src/*)
 PROPERTY_TESTS := tests/backends/test_cpu.py tests/cli/test_pieces.py tests/evaluation \
 	tests/analysis tests/joining tests/anchors/test_coverage.py tests/ops/overlap \
-	tests/ops/suppression tests/ops/test_ordering.py \
-	$(addprefix tests/formats/test_,dota.py json.py round_trips.py)
+	tests/ops/suppression $(addprefix tests/ops/test_,ordering.py short_way.py awkward_scenes.py) \
+	$(addprefix tests/formats/test_,by_columns.py dota.py json.py round_trips.py)
 export DENO_NO_UPDATE_CHECK := 1
 INSTALL := $(BIN)/python -m pip install --quiet
 

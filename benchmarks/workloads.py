@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -69,3 +70,35 @@ def write_data_set(rng: np.random.Generator, folder: Path, skew: float) -> None:
         for image, label, box, score in zip(*rows, strict=True)
     ]
     (folder / "found.json").write_text(json.dumps(results))
+
+
+def write_coco(rng: np.random.Generator, folder: Path) -> tuple[Path, Path]:
+    """Labels and results of the size of COCO's validation set, with 100 detections an image."""
+    images, classes, count, found = 5000, 80, 36_000, 500_000
+    objects, target = scattered(rng, count, field=500), rng.integers(count, size=found)
+    on, labels = rng.integers(images, size=count), rng.zipf(1.5, count) % classes
+    guesses = np.where(rng.random(found) < 0.4, labels[target], rng.integers(classes, size=found))
+
+    def entries(boxes: Floats, on: Indices, labels: Indices) -> list[dict[str, Any]]:
+        rows = zip(on.tolist(), labels.tolist(), boxes[:, :4].round(2).tolist(), strict=True)
+        return [{"image_id": i + 1, "category_id": c + 1, "bbox": box} for i, c, box in rows]
+
+    annotations = [
+        own | {"id": id, "area": own["bbox"][2] * own["bbox"][3], "iscrowd": 0}
+        for id, own in enumerate(entries(objects, on, labels), 1)
+    ]
+    truth = {
+        "images": [
+            {"id": id, "file_name": f"{id:012}.jpg", "width": 640, "height": 640}
+            for id in range(1, images + 1)
+        ],
+        "categories": [{"id": id, "name": f"class{id}"} for id in range(1, classes + 1)],
+        "annotations": annotations,
+    }
+    results = entries(disturbed(rng, objects[target], 0.25), on[target], guesses)
+    for result, score in zip(results, rng.random(found).round(5).tolist(), strict=True):
+        result["score"] = score
+    paths = folder / "instances.json", folder / "results.json"
+    for path, content in zip(paths, (truth, results), strict=True):
+        path.write_text(json.dumps(content))
+    return paths

@@ -101,3 +101,11 @@ def test_searching_ahead_gives_the_suppressors_of_a_plain_loop(eta, pile, rng, b
     found = backend.suppress(Groups(boxes, np.array([0, len(boxes)])), "iou", cutoffs)
     np.testing.assert_array_equal(found == np.arange(len(boxes)), is_kept)
     assert eta < 1 or (found == right).all()
+
+
+@pytest.mark.parametrize("largest", [1e-8, 7, 1e6, 1e14])
+def test_the_cores_own_sine_and_cosine_turn_a_box_as_numpys_do(largest, rng, backend):
+    angles = np.append(rng.uniform(-largest, largest, 3000), np.arange(-8, 9) * np.pi / 4)
+    boxes = np.column_stack([np.tile([0, 0, 40, 10], (len(angles), 1)), angles])
+    overlaps = obbtool.iou(boxes, scenes.quads(boxes), aligned=True, backend=backend)
+    assert np.abs(overlaps - 1).max() < 1e-14

@@ -1,0 +1,125 @@
+"""Jobs on files: reading, splitting, and whole commands."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from functools import partial
+from itertools import product
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import workloads
+from PIL import Image
+from race import Race, unrelated
+
+import obbtool
+from obbtool.boxes.kinds import RBOX
+
+
+def output(*arguments: object) -> bytes:
+    return subprocess.check_output([sys.executable, *map(str, arguments)])
+
+
+def eval_race(workload: str, folder: Path) -> Race:
+    ours = "-m", "obbtool", "eval", folder / "truth", folder / "found", "--ap", "101point", "--json"
+    theirs = Path(__file__).with_name("hotcoco_map.py"), folder, workloads.CLASSES
+    return Race(
+        workload,
+        "hotcoco",
+        lambda: json.loads(output(*ours))["map"],
+        lambda: json.loads(output(*theirs)),
+    )
+
+
+def start_race(workload: str, *command: object) -> Race:
+    """Against the floor: starting Python and importing NumPy."""
+    ours, floor = partial(output, "-m", "obbtool", *command, "-q"), "import numpy"
+    return Race(workload, f"`{floor}`", ours, partial(output, "-c", floor), unrelated)
+
+
+def split_race(workload: str, rng: np.random.Generator, folder: Path, jpeg: int | None) -> Race:
+    """Against a plain loop that writes the same files, and no labels."""
+    (pictures := folder / "scenes").mkdir(exist_ok=True)
+    for name in "abcd":
+        ground = Image.fromarray(rng.integers(0, 240, (250, 250, 3), np.uint8)).resize((2672, 2672))
+        grain = rng.integers(0, 8, (2672, 2672, 3), np.uint8)
+        Image.fromarray(np.asarray(ground) + grain).save(pictures / f"{name}.png", compress_level=1)
+    boxes = workloads.scattered(rng, 2000, field=2600) + [30, 30, 0, 0, 0]
+    truth = obbtool.Detections.from_arrays(boxes, labels="ship", images=[*"abcd"] * 500)
+
+    def ours() -> None:
+        with TemporaryDirectory(dir=folder) as tiles:
+            obbtool.split(truth, Path(tiles, "new"), images=pictures, jpeg=jpeg)
+
+    def theirs() -> None:
+        ending, settings = ("jpg", {"quality": jpeg}) if jpeg else ("png", {"compress_level": 1})
+        with TemporaryDirectory(dir=folder) as tiles:
+            for path in pictures.iterdir():
+                with Image.open(path) as scene:
+                    for x, y in product((0, 824, 1648), repeat=2):
+                        tile = scene.crop((x, y, x + 1024, y + 1024))
+                        tile.save(f"{tiles}/{path.stem}_{x}_{y}.{ending}", None, **settings)
+
+    return Race(workload, "a Pillow loop", ours, theirs, unrelated)
+
+
+def coco_race(workload: str, rng: np.random.Generator, folder: Path) -> Race:
+    files = workloads.write_coco(rng, folder)
+    ours = "-m", "obbtool", "eval", *files, "--protocol", "coco", "--json", "-q"
+    script = (
+        "import sys, hotcoco; truth = hotcoco.COCO(sys.argv[1]); "
+        "run = hotcoco.COCOeval(truth, truth.load_res(sys.argv[2]), 'bbox'); "
+        "run.run(); print(run.stats[0])"
+    )
+    return Race(
+        workload,
+        "hotcoco",
+        lambda: json.loads(output(*ours))["map"],
+        lambda: float(output("-c", script, *files).split()[-1]),
+    )
+
+
+def reading_races(rng: np.random.Generator, folder: Path) -> Iterator[Race]:
+    """Against the same boxes in the native format."""
+    rows = np.arange(100_000)
+    table = obbtool.Detections.from_arrays(
+        RBOX.corners(workloads.scattered(rng, len(rows), field=800) + [100, 100, 0, 0, 0]).round(2),
+        scores=rng.random(len(rows)).round(4),
+        images=[f"P{image}" for image in rows // 100],
+        labels=rows % 15,
+    )
+    obbtool.write(table, plain := folder / "plain.jsonl")
+    for title, name, *options in (
+        ("CSV", "a.csv"),
+        ("Parquet", "a.parquet"),
+        ("COCO", "a.json", "--to", "coco"),
+        ("GeoJSON", "a.geojson"),
+        ("1,000 YOLO files", "yolo", "--to", "yolo", "--image-size", "1024x1024"),
+    ):
+        output("-m", "obbtool", "convert", plain, "-o", folder / name, *options, "-q")
+        ours, theirs = (partial(obbtool.read, path) for path in (folder / name, plain))
+        yield Race(f"reading 100,000 quads from {title}", "our JSON Lines", ours, theirs, unrelated)
+
+
+def races(rng: np.random.Generator, folder: Path) -> Iterator[Race]:
+    yield from reading_races(np.random.default_rng(8), folder)
+    for workload, jpeg in (
+        ("splitting 4 scenes into 36 PNG tiles", None),
+        ("the same into JPEG", 95),
+    ):
+        yield split_race(workload, np.random.default_rng(4), folder, jpeg)
+    for spread, skew in ("crowded into a few images", 1), ("spread evenly", 0):
+        workloads.write_data_set(rng, folder, skew)
+        yield eval_race(f"mAP of 250,000 detections, {spread}", folder)
+    yield coco_race("COCO's mAP of 500,000 upright detections", np.random.default_rng(9), folder)
+    boxes, scores = workloads.raw_output(rng, 2000, field=1024)
+    obbtool.write(obbtool.Detections.from_arrays(boxes, scores=scores), folder / "tile.jsonl")
+    yield start_race("`obbtool nms` on one tile", "nms", folder / "tile.jsonl")
+    if data := os.environ.get("OBBTOOL_DATA"):
+        tiles = Path(data, "dota-val11/dlpnet-tiles")
+        yield start_race("`obbtool merge` of DLPNet's 97,660 real boxes", "merge", tiles)
+        frames = (Path(data, "kitti", name) for name in ("label_2.zip", "pointgnn.zip"))
+        yield start_race("KITTI's table for 3,769 real frames", "eval", *frames, "--protocol=kitti")

@@ -1,0 +1,19 @@
+import numpy as np
+import pytest
+
+from obbtool.evaluation.curves import AVERAGES, Curves, aps_by_class
+from obbtool.evaluation.matching import Verdict
+
+
+@pytest.mark.parametrize("average", AVERAGES.values(), ids=AVERAGES)
+def test_classes_averaged_together_get_what_each_gets_alone(average, rng):
+    labels = np.minimum(rng.zipf(1.3, 3000), 60) - 1
+    kinds = [Verdict.TRUE_POSITIVE, Verdict.FALSE_POSITIVE, Verdict.IGNORED]
+    verdicts = rng.choice(kinds, (3, len(labels))).astype(np.int8)
+    truths = np.append(np.bincount(labels, minlength=60), [5, 0])
+    aps = aps_by_class(average, verdicts, labels, truths)
+    for (threshold, code), ap in np.ndenumerate(aps):
+        own = verdicts[threshold, labels == code]
+        hits = own[own != Verdict.IGNORED] == Verdict.TRUE_POSITIVE
+        right = average.of(Curves.of(hits, truths[code]))[0] if truths[code] else np.nan
+        assert ap == pytest.approx(right, abs=1e-14, nan_ok=True)

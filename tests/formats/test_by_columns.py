@@ -1,0 +1,119 @@
+"""Rows that look alike are read by columns. That must give what reading row by row gives."""
+
+import json
+import re
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import obbtool
+from obbtool.formats import registry
+from obbtool.formats.shared import builder, records
+
+import scenes
+
+TARGETS = {
+    **{name: f"out.{name}" for name in ("jsonl", "json", "csv", "parquet", "geojson")},
+    **dict.fromkeys(["coco", "ultralytics"], "out.json"),
+    **dict.fromkeys(["dota", "yolo"], "out"),
+}
+TEXTS = [name for name in TARGETS if name != "parquet"]
+ODD_WORDS = ["", "-", "1e2", "1e999", "-0", "01", "1.", "NaN", "null", "true", '"7"', "[]", "1,1"]
+ODD_MARKS = ["", " ", "\n", "\r", "\t", '"', "\\", ",", "},{", "]", "é"]
+
+
+def write(format, rng, count):
+    corners = scenes.quads(boxes := scenes.rboxes(rng, count) + [50, 50, 0, 0, 0]).round(2)
+    scores, labels = rng.random(count).round(3), rng.integers(3, size=count)
+    images = [f"P{row * 4 // count}" for row in range(count)]
+    if format == "ultralytics":
+        keys = "image_id", "category_id", "score", "rbox", "poly"
+        rows = zip(images, *(own.tolist() for own in (labels, scores, boxes, corners)), strict=True)
+        Path(TARGETS[format]).write_text(
+            json.dumps([dict(zip(keys, r, strict=True)) for r in rows])
+        )
+        return TARGETS[format]
+    extras = {"image_size": [[200, 200]] * count, "note": rng.choice(['a "b"', "c},{"], count)}
+    table = obbtool.Detections.from_arrays(
+        corners,
+        scores=None if format == "dota" else scores,
+        labels=np.array(["ship", "plane", "tank"])[labels] if format == "dota" else labels,
+        images=images,
+        extras=extras,
+    )
+    with warnings.catch_warnings(action="ignore"):
+        obbtool.write(table, TARGETS[format], format=format)
+    return TARGETS[format]
+
+
+def outcome(path):
+    """All that a user could learn from reading it."""
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        try:
+            table = obbtool.read(path)
+        except obbtool.ObbError as error:
+            return str(error)
+    return (
+        repr(list(records.to_records(table))).replace("-0.0", "0.0"),
+        list(map(table.origins.locate, range(len(table)))),
+        repr({key: column.tolist() for key, column in table.stated.items()}),
+        [str(warning.message) for warning in caught],
+    )
+
+
+@pytest.fixture
+def by_rows(monkeypatch):
+    named = registry.named
+
+    def read(path):
+        with monkeypatch.context() as patch:
+            patch.setattr("obbtool.files.uniform.scan_records", lambda *_: [])
+            patch.setattr("obbtool.formats.parquet.columns_in", lambda *_: None)
+            patch.setattr(registry, "named", lambda name: named(name).replace(read_several=None))
+            return outcome(path)
+
+    return read
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("format", TARGETS)
+def test_a_uniform_file_gives_the_same(format, threads, rng, by_rows, monkeypatch):
+    monkeypatch.setenv("OBBTOOL_THREADS", str(threads))
+    right = by_rows(path := write(format, rng, 12_000))
+    assert len(right[1]) == 12_000
+    monkeypatch.delattr(builder.TableBuilder, "add")
+    assert outcome(path) == right
+
+
+@pytest.mark.parametrize("format", TEXTS)
+def test_an_odd_row_gives_the_same_table_or_error(format, rng, by_rows):
+    path = Path(write(format, rng, 12))
+    file = max(path.glob("P*")) if path.is_dir() else path
+    text, outcomes = file.read_bytes().decode(), set()
+    words, marks = (list(re.finditer(own, text)) for own in (r'[-\d.]+|"[^"]*"', r"\W"))
+    for _ in range(150):
+        spans, choices = [(words, ODD_WORDS), (marks, ODD_MARKS)][rng.integers(2)]
+        start, end = spans[rng.integers(len(spans))].span()
+        file.write_bytes((changed := text[:start] + rng.choice(choices) + text[end:]).encode())
+        right = by_rows(path)
+        assert outcome(path) == right, changed
+        outcomes.add(type(right))
+    assert outcomes == {str, tuple}
+
+
+@pytest.mark.parametrize("name", ["Task1_a.txt", "a.csv", "a.jsonl"])
+def test_decimals_are_rounded_as_python_rounds_them(name, rng, save):
+    def digits(most):
+        return "".join(map(str, rng.integers(10, size=rng.integers(1, most))))
+
+    scores = [f"{int(digits(12))}.{digits(12)}" for _ in range(3000)]
+    scores += ["9007199254740993", "0.1e-5", "-0.5", "12345678", "0.30000000000000004", "5e-324"]
+    header, row = {
+        "Task1_a.txt": ("", "P1 {} 0 0 9 0 9 9 0 9\n"),
+        "a.csv": ("score,xmin,ymin,xmax,ymax\n", "{},0,0,9,9\n"),
+        "a.jsonl": ("", '{{"score":{},"hbox":[0,0,9,9]}}\n'),
+    }[name]
+    table = obbtool.read(save(name, header + "".join(map(row.format, scores))))
+    assert np.array_equal(table.scores, list(map(float, scores)))
