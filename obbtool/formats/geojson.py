@@ -174,7 +174,7 @@ def _stated_crs(detections: Detections) -> Any:
 def _as_features(detections: Detections) -> Iterator[list[dict[str, Any]]]:
     def feature(record: records.Record) -> dict[str, Any]:
         record.pop(CRS_KEY, None)
-        ring = [point for kind in KINDS for point in paired(record.pop(kind, []))]
+        ring = [point for kind in KINDS if kind in record for point in paired(record.pop(kind))]
         geometry = {"type": "Polygon", "coordinates": [ring + ring[:1]]} if ring else None
         record = {keys.get(key, key): value for key, value in record.items()}
         return {"type": "Feature", "properties": record, "geometry": geometry}

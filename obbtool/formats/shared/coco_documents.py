@@ -110,14 +110,16 @@ def _annotations(
                 record.pop("difficult", None)  # Either says so already.
             if detections.scores is None:
                 entry = {"id": next(ids), **entry, CROWD_KEY: int(bool(record.get(CROWD_KEY)))}
-                if as_size(record.get(SIZE_KEY)) == part.image_table.sizes.get(image, ()):
+                size, known = record.get(SIZE_KEY), part.image_table.sizes.get(image)
+                if known and (size == list(known) or as_size(size) == known):
                     del record[SIZE_KEY]  # The list of images has it.
             elif isinstance(label, str):
                 entry["category_name"] = label  # A list of results has no other place for it.
             entry |= shape
-            entries.append(
-                entry | {k: v for k, v in record.items() if k not in (*KINDS, *entry, "bbox_mode")}
-            )
+            for key in record:
+                if key not in KINDS and key != "bbox_mode":
+                    entry.setdefault(key, record[key])
+            entries.append(entry)
         yield entries
 
 
