@@ -124,14 +124,13 @@ class BoxColumn:
         own = sum(len(boxes) * max(boxes.width, 8) for _, boxes in parts)
         if widest * len(self) <= _MOST_PADDING * own:
             return Boxes.by_width(self.measure(lambda boxes: _as_polygons(boxes, widest)))
-        # A few widths, each twice the last, keep the calls to a backend few too.
-        return RaggedBoxes(
-            self.map(
-                lambda _, boxes: Boxes(
-                    _as_polygons(boxes, 1 << (max(boxes.width, 8) - 1).bit_length()), POLY
-                )
-            )
-        )
+
+        def widened(rows: Indices, boxes: Boxes) -> Boxes:
+            """A few widths, each twice the last, keep the calls to a backend few too."""
+            width = min(1 << (max(boxes.width, 8) - 1).bit_length(), widest)
+            return Boxes(_as_polygons(boxes, width), POLY)
+
+        return RaggedBoxes(self.map(widened))
 
 
 class RaggedBoxes(Boxes):

@@ -100,8 +100,14 @@ def _by_columns(
         columns, Origins.within(chunk.place, chunk.first + np.arange(chunk.length))
     )
     if table and not numbers.has_points:
-        numbers.has_points = any(np.mod(columns[name], 1).any() for name in fields.numeric)
+        numbers.has_points = chunk.text.count(b".") > sum(map(_points_in_text, cells))
     return table
+
+
+def _points_in_text(column: Column) -> int:
+    if not isinstance(column, Coded):
+        return 0
+    return int(np.bincount(column.codes) @ [cell.count(".") for cell in column.values])
 
 
 def _by_rows(

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TypeGuard
 
+import numpy as np
 from msgspec import Struct
 
 from obbtool.class_table import ClassTable
@@ -14,7 +15,7 @@ from obbtool.files.uniform import Coded, Column, objects_in_array
 from obbtool.formats.base import Format, ReadOptions
 from obbtool.formats.shared import uniform_records
 from obbtool.formats.shared.builder import TableBuilder
-from obbtool.formats.shared.leftovers import COMPARED
+from obbtool.formats.shared.leftovers import compared
 from obbtool.image_names import bare_name
 
 _NEEDED = {"image_id", "category_id", "score", "rbox"}
@@ -56,7 +57,7 @@ def _by_columns(file: InputFile) -> Detections | None:
     own = {"image": images, "label": labels, "score": columns["score"], "rbox": columns["rbox"]}
     table = uniform_records.decode(found._replace(columns=own), f"{file.name}, record", 1)
     if table and corners is not None:
-        rows = range(0, found.rows, 1 + found.rows // COMPARED)
+        rows = compared(np.arange(found.rows))
         file.unread += [(row, {"poly": corners[row].tolist()}) for row in rows]
     return table
 

@@ -117,3 +117,31 @@ def test_decimals_are_rounded_as_python_rounds_them(name, rng, save):
     }[name]
     table = obbtool.read(save(name, header + "".join(map(row.format, scores))))
     assert np.array_equal(table.scores, list(map(float, scores)))
+
+
+@pytest.mark.parametrize(("cell", "is_ambiguous"), [("10.0", True), ("1e-3", False)])
+def test_a_late_comma_is_judged_by_the_points_before_it(cell, is_ambiguous, save, by_rows):
+    rows = f"a.png;{cell};9;4;2;0\n" * 10 + "a.png;9;9;4;2;0\n" * 90_000 + "a.png;1,500;9;4;2;0\n"
+    right = by_rows(path := save("a.csv", f"image;cx;cy;w;h;angle\n{rows}"))
+    assert ("decimals or thousands" in right) == is_ambiguous
+    assert outcome(path) == right
+
+
+SQUARE, MASK = [[10, 0, 14, 0, 14, 4, 10, 4]], {"counts": "01", "size": [9, 9]}
+
+
+@pytest.mark.parametrize(
+    ("segmentations", "others"),
+    [
+        ([[], [[0, 2], [2, 0], [4, 2], [2, 4]]], {}),
+        ([MASK, SQUARE] * 400, {}),
+        ([MASK] * 7 + [SQUARE] + [MASK] * 2000, {}),
+        ([False, False], {"obb": [2, 2, 4, 4, 0]}),
+    ],
+)
+def test_cocos_second_shapes_get_the_same_remarks(segmentations, others, save, by_rows):
+    entry = {"image_id": 1, "category_id": 1, "score": 1, "bbox": [0, 0, 4, 4], **others}
+    path = save("a.json", json.dumps([entry | {"segmentation": own} for own in segmentations]))
+    right = by_rows(path)
+    assert re.search("segmentation|holds 4 numbers", repr(right))
+    assert outcome(path) == right

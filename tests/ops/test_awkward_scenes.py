@@ -65,6 +65,7 @@ def truth_of(found):
 
 
 JOBS = {
+    "array": lambda found: found[:].boxes,
     "matrix": lambda found: obbtool.iou(found[-40:], found, mode="iof"),
     "aligned": lambda found: obbtool.iou(found, found[::-1], aligned=True),
     "pairs": lambda found: np.column_stack(obbtool.iou_pairs(found, found[::2])),
@@ -85,10 +86,10 @@ def test_polygons_of_mixed_sizes_give_what_padded_ones_give(job, rng, monkeypatc
     assert isinstance(found.geometry.uniform(), column.RaggedBoxes)
     ragged = JOBS[job](found)
     monkeypatch.setattr(column, "_MOST_PADDING", np.inf)
-    np.testing.assert_allclose(ragged, JOBS[job](found), rtol=0, atol=1e-12)
+    np.testing.assert_allclose(ragged, JOBS[job](found[:]), rtol=0, atol=1e-12)
 
 
-@pytest.mark.parametrize("job", JOBS)
+@pytest.mark.parametrize("job", list(JOBS)[1:])
 def test_a_large_polygon_costs_only_its_own_size(job, rng):
     found = with_outlines(rng, 2000, [1000], field=5000)
     tracemalloc.start()

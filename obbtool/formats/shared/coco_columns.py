@@ -1,19 +1,19 @@
 """COCO's annotations by columns, where they all have the same keys, and none that is rare."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 from msgspec import UNSET
 
-from obbtool.arrays import Floats
+from obbtool.arrays import Floats, Indices
 from obbtool.boxes.column import BoxColumn
 from obbtool.boxes.kinds import HBOX, RBOX, Boxes
 from obbtool.detections import Detections
 from obbtool.files.uniform import Coded, Column, Objects, objects_in_array
 from obbtool.formats.shared.annotations import CROWD_KEY, Measures, with_annotations
 from obbtool.formats.shared.columnar import from_columns, is_flat, outlines, ragged_outlines
+from obbtool.formats.shared.leftovers import compared
 from obbtool.names import Origins
 
 _NUMBERS = ("score", "area", "bbox", "obb")
@@ -28,15 +28,15 @@ _OWN = {
     CROWD_KEY,
     "ignore",
 }
-_CHECKED = 500
-"""About how many annotations show whether their other shapes agree with the one that is read."""
+Unread = list[tuple[int, dict[str, Any]]]
+"""Some rows, with their shapes that were not read."""
 
 
 class Annotations(NamedTuple):
     table: Detections
     masks: int
     """How many have a segmentation that is no one polygon."""
-    unread: list[tuple[int, dict[str, Any]]]
+    unread: Unread
 
 
 def scanned(text: bytes) -> Objects | None:
@@ -84,8 +84,7 @@ def read_columns(
         if bboxes is not None and bboxes.shape[1] == 4
         else np.broadcast_to(np.nan, (found.rows, 4)),
     )
-    rows = np.arange(0, found.rows, 1 + found.rows // _CHECKED).tolist()
-    unread = [] if wants_bboxes else [(row, left) for row in rows if (left := shapes.others(row))]
+    unread = [] if wants_bboxes else shapes.unread
     return Annotations(with_annotations(table, ids.as_array(), measures), shapes.masks, unread)
 
 
@@ -117,8 +116,7 @@ def _numbers(found: Objects, key: str) -> Floats | None:
 
 class _Shapes(NamedTuple):
     geometry: BoxColumn
-    others: Callable[[int], dict[str, Any]]
-    """The shapes of a row that were not read."""
+    unread: Unread
     masks: int = 0
 
 
@@ -133,10 +131,10 @@ def _shapes(found: Objects, wants_bboxes: bool) -> _Shapes | None:
     ):
         return None
 
-    def beside(**shapes: Floats | None) -> Callable[[int], dict[str, Any]]:
-        return lambda row: {
-            key: own[row].tolist() for key, own in shapes.items() if own is not None
-        }
+    def beside(having: Indices, **shapes: Floats | None) -> Unread:
+        given = {key: own for key, own in shapes.items() if own is not None}
+        sample = compared(having) if given else []
+        return [(row, {key: own[row].tolist() for key, own in given.items()}) for row in sample]
 
     if (
         bboxes is not None
@@ -146,17 +144,23 @@ def _shapes(found: Objects, wants_bboxes: bool) -> _Shapes | None:
         return (
             None
             if ragged and _checked(ragged) is None
-            else _Shapes(BoxColumn(_upright(bboxes)), beside())
+            else _Shapes(BoxColumn(_upright(bboxes)), [])
         )
     if (rboxes := bboxes if obbs is None and width == 5 else obbs) is not None:
-        others = beside(bbox=None if rboxes is bboxes else bboxes, segmentation=rings)
-        is_plain = rboxes.shape[1] == 5 and not (ragged and any(ragged.values))
+        others = beside(rows, bbox=None if rboxes is bboxes else bboxes, segmentation=rings)
+        is_plain = rboxes.shape[1] == 5 and not (
+            ragged and any(own not in (None, [], {}) for own in ragged.values)
+        )
         return _Shapes(BoxColumn(Boxes(rboxes, RBOX)), others) if is_plain else None
     if rings is not None:
         parts = outlines(rows, rings)
-        return None if parts is None else _Shapes(BoxColumn.of_parts(parts), beside(bbox=bboxes))
+        return (
+            None if parts is None else _Shapes(BoxColumn.of_parts(parts), beside(rows, bbox=bboxes))
+        )
     if not ragged or bboxes is None or width != 4 or (polygons := _checked(ragged)) is None:
         return None
+    if any(isinstance(own, list) and own[1:] and len(own[0]) <= 2 for own in polygons):
+        return None  # These are points, and not polygons.
     has_one = np.array(
         [isinstance(own, list) and len(own) == 1 and bool(own[0]) for own in polygons]
     )[ragged.codes]
@@ -172,7 +176,7 @@ def _shapes(found: Objects, wants_bboxes: bool) -> _Shapes | None:
     parts.append((rows[~has_one], _upright(bboxes[~has_one])))
     return _Shapes(
         BoxColumn.of_parts(parts),
-        lambda row: beside(bbox=bboxes)(row) if has_one[row] else {},
+        beside(rows[has_one], bbox=bboxes),
         int(is_mask.sum()),
     )
 

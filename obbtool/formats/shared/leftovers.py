@@ -27,7 +27,7 @@ from obbtool.formats.base import ReadOptions
 if TYPE_CHECKING:
     from obbtool.formats.shared.clues import Clue
 
-COMPARED, _SEARCHED = 500, 20_000
+_COMPARED, _SEARCHED = 500, 20_000
 """How many rows show whether two shapes agree, and how many are searched for a turned box."""
 _FOREIGN_KEYS = {
     "image": ("image", "image_id", "image_name", "img", "img_id", "file_name", "filename"),
@@ -96,12 +96,17 @@ class Leftovers:
         chosen: set[int] = set(range(len(table)) if is_thorough else ())
         for key, rows, values in searches:
             chosen.update(
-                (rows if may_hide_an_angle(key, values) else _sample(rows, COMPARED)).tolist()
+                (rows if may_hide_an_angle(key, values) else _sample(rows, _COMPARED)).tolist()
             )
         columns = table.extra_columns.items()
         for row in sorted(chosen):
             extras = {key: column[row] for key, column in columns if column[row] is not UNSET}
             yield row, extras | dict(self._unread.get(row, {}))
+
+
+def compared(rows: Indices) -> list[int]:
+    """Of the rows that have a second shape, the only ones that a reader need hand over."""
+    return list(_sample(_sample(rows, _SEARCHED), _COMPARED).tolist())
 
 
 def _sample(rows: Indices, size: int) -> Indices:
@@ -113,7 +118,7 @@ def _warn_of_conflict(
 ) -> None:
     from obbtool.formats.shared.agreement import first_conflict
 
-    rows = _sample(np.array(sorted(clues)), COMPARED)
+    rows = _sample(np.array(sorted(clues)), _COMPARED)
     if (found := first_conflict(table.geometry[rows], [clues[row] for row in rows])) is None:
         return
     row = int(rows[found])
