@@ -19,6 +19,7 @@ _FEW_VALUES, _SHORT_TEXT = 200, 1 << 18
 RESAMPLES_AT_ONCE = _core.RESAMPLES_AT_ONCE
 Holds = _core.Holds
 reuse_freed_memory = _core.reuse_freed_memory
+release_freed_memory = _core.release_freed_memory
 
 Weights = NDArray[np.int32]
 """[blocks, images, RESAMPLES_AT_ONCE]: how often each image was drawn."""

@@ -9,6 +9,7 @@ import numpy as np
 from obbtool import progress
 from obbtool.arrays import Flags, Indices
 from obbtool.backends import Backend
+from obbtool.backends.host import release_freed_memory
 from obbtool.boxes.column import BoxColumn
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, argument, counted, listed, option, quoted, warn
@@ -22,6 +23,8 @@ from obbtool.names import Name, Names, respeller
 from obbtool.ops.ordering import first_k_by_code, split_by_code
 from obbtool.ops.suppression.engine import pixel_inclusive_boxes, run_nms, run_nms_by_part
 from obbtool.ops.suppression.rules import NmsOutcome, NmsRules
+
+_MANY_ROWS = 1 << 21
 
 
 class NmsOptions(NamedTuple):
@@ -62,6 +65,8 @@ def suppress_tables(
         kept = first_k_by_code(outcome.ranking(), images, options.keep_top_k)
         table = replace(table, scores=outcome.scores)
         del outcome  # The survivors may need as much memory again as the table.
+        if len(kept) > _MANY_ROWS:
+            release_freed_memory()
         return table[kept]
 
 

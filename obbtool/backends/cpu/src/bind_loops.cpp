@@ -113,6 +113,7 @@ void bind_loops(nb::module_& module) {
   bind_precision<double>(module);
   bind_precision<float>(module);
   module.def("reuse_freed_memory", &reuse_freed_memory);
+  module.def("release_freed_memory", &release_freed_memory);
 
   module.def(
       "order_codes",

@@ -48,6 +48,13 @@ inline void reuse_freed_memory() {
 #endif
 }
 
+// glibc keeps a freed block for as long as anything above it in the heap is in use.
+inline void release_freed_memory() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
+
 // Starts loading a short array that will be needed soon.
 template <class Item>
 void prefetch([[maybe_unused]] const Item* items, [[maybe_unused]] std::size_t count) {
