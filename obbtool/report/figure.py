@@ -51,13 +51,15 @@ def as_figure(
     with style.context(["default", _STYLE]):
         axes = Figure(figsize=(3.6, 3.6)).add_subplot()
         for name in weakest_first[MAX_NAMED:]:
-            axes.plot(*_points(curves[name]), color="0.8", linewidth=0.5)
+            axes.plot(*envelope_steps(curves[name]), color="0.8", linewidth=0.5)
         named, lines = weakest_first[:MAX_NAMED][::-1], []
         looks = cycle(product(zip(("-", "--", ":"), "os^", strict=True), _COLOURS))
         for name, ((dashes, mark), colour) in zip(named, looks, strict=False):
             own = result.classes[name]
             if has_ap:
-                lines += axes.plot(*_points(curves[name]), dashes, color=colour, linewidth=1.3)
+                lines += axes.plot(
+                    *envelope_steps(curves[name]), dashes, color=colour, linewidth=1.3
+                )
             else:
                 lines += axes.plot(own.recall, own.precision, mark, color=colour, clip_on=False)
         labels = [
@@ -82,7 +84,7 @@ def as_figure(
     return data.getvalue()
 
 
-def _points(curve: PrecisionRecall) -> tuple[Any, Any]:
+def envelope_steps(curve: PrecisionRecall) -> tuple[Any, Any]:
     """The envelope of precision, as steps from no recall down to no precision."""
     recalls, firsts = np.unique(curve.recall, return_index=True)
     heights = np.maximum.accumulate(curve.precision[::-1])[::-1][firsts]

@@ -101,12 +101,16 @@ def test_it_leads_with_the_figures_and_fits_the_screen(width, sample, opened):
     assert page.evaluate("document.documentElement.scrollWidth") <= width
 
 
-def test_the_tables_read_without_javascript(sample, opened):
+def test_the_tables_and_curves_read_without_javascript(sample, opened):
     page = opened(java_script_enabled=False)
     assert "0.9192" in page.inner_text("h1")
     assert re.search(r"all \(4 images\)\s+238\s+291\s+228\s+59", page.inner_text("main"))
     assert page.locator(".matrix").is_visible()
     assert not page.locator("#explorer").is_visible()
+    name = page.inner_text("#curves figcaption").split()[0]
+    assert name == min(sample.classes, key=lambda own: sample.classes[own].ap)
+    end = page.get_attribute("#curves polyline", "points").split()[-1]
+    assert end == f"{200 * sample.classes[name].recall:.0f},200"
 
 
 def test_it_follows_the_dark_theme(sample, opened):

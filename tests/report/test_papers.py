@@ -78,7 +78,7 @@ def test_a_figures_curve_encloses_the_ap_by_area():
         scenes.SAMPLES / "labelTxt", obbtool.merge(scenes.SAMPLES / "tiles"), ap="area"
     )
     for name, own in result.classes.items():
-        recalls, precisions = figure._points(result.curves[name])
+        recalls, precisions = figure.envelope_steps(result.curves[name])
         assert np.diff(recalls) @ precisions[1:] == pytest.approx(own.ap)
 
 

@@ -18,6 +18,7 @@ from obbtool.evaluation.metrics import Metrics
 from obbtool.names import Names
 from obbtool.report import details as explained
 from obbtool.report.details import NO_OBJECT, NOT_FOUND
+from obbtool.report.figure import envelope_steps
 from obbtool.report.metrics import Report, by_class, headlines
 from obbtool.report.model import figure
 from obbtool.report.page.cases import Cases
@@ -25,6 +26,7 @@ from obbtool.report.page.document import Page
 
 MATRIX_CLASSES = 30
 """The confusion matrix has this many of the weakest classes, which still fit a printed page."""
+_SKETCHES = 18
 VERDICTS = (
     *MISTAKES,
     "hit",
@@ -64,6 +66,7 @@ def evaluation_page(
         "mistakes": mistakes,
         "bars": [100 * max(cost, 0) / (costs[0] or 1) for cost in costs],
         "tables": [by_class(result, decimals), *report.tables()],
+        "sketches": [_sketch(curve, details) for curve in curves[:_SKETCHES]],
         "among": explained.among(figures),
         "matrix": _matrix(figures, details, [curve["class"] for curve in curves]),
         "confusions": explained.confusions(figures),
@@ -99,6 +102,20 @@ def _curves(
             point = {"precision": own.precision, "recall": own.recall}
             curves.append((value or 0, curve | {"best": best if is_scored else point}))
     return [curve for _, curve in sorted(curves, key=lambda pair: pair[0])]
+
+
+def _sketch(curve: dict[str, Any], details: Details) -> dict[str, Any]:
+    """A curve in a square of 200, for where no script runs. Without scores it is only its point."""
+    state, is_scored = details.matches.state, details.matches.inputs.scored
+    recalls, precisions = envelope_steps(state.curve(curve["class"])) if is_scored else ([], [])
+    points = (
+        f"{200 * x:.0f},{200 - 200 * y:.0f}" for x, y in zip(recalls, precisions, strict=True)
+    )
+    return curve | {
+        "name": state.classes[curve["class"]],
+        "measure": "AP" if is_scored else "F1",
+        "points": " ".join(dict.fromkeys(points)),
+    }
 
 
 def _matrix(figures: dict[str, Any], details: Details, weakest_first: list[int]) -> dict[str, Any]:

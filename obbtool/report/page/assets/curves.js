@@ -33,8 +33,7 @@ export function addCurves() {
   const key = data.scored
     ? "The dot is the class's best F1, and the ring is the chosen score. The shaded area is under the interpolated precision. Click on a curve to choose its score there."
     : "These detections have no scores, so each class is one point.";
-  find("#curves").append(element("p", { class: "remark" }, key), grid, more);
-  find("#curves").hidden = !data.curves.length;
+  find("#curves .curves").replaceWith(element("p", { class: "remark" }, key), grid, more);
   extend();
   watch(["score"], mark);
 }
