@@ -16,6 +16,11 @@ OWN_KEYS = frozenset(["image", "label", "score", *KINDS])
 """The keys of a record that have columns of their own, as "difficult" has too."""
 
 
+def passing_key(key: str) -> str:
+    """The name under which another tool's key is passed through."""
+    return f"source_{key}" if key in OWN_KEYS else key
+
+
 def as_extra_column(key: str, values: Any, count: int) -> Values:
     """A value for each of `count` boxes, as plain Python values."""
     if not isinstance(key, str) or key in OWN_KEYS or key == "difficult":

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import UNSET
 
 from obbtool import progress
+from obbtool.arrays import Floats
 from obbtool.boxes.column import BoxColumn
 from obbtool.boxes.kinds import QUAD, Boxes
 from obbtool.detections import Detections
@@ -18,7 +19,7 @@ from obbtool.formats.base import Format, ReadOptions, batches
 from obbtool.formats.shared import text_lines
 from obbtool.formats.shared.dropped import warn_of_lost_columns
 from obbtool.image_table import NO_IMAGE_FACTS, ImageTable
-from obbtool.names import Name, Names, index_or_name
+from obbtool.names import Name, Names, Origins, index_or_name
 
 _LAYOUT = text_lines.Layout(
     "x1 y1 x2 y2 x3 y3 x4 y4 class [difficult]",
@@ -41,41 +42,38 @@ def recognises(file: InputFile) -> bool:
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     quads, tails, origins = _LAYOUT.read(file)
-    labels, levels = [], []
     for tail in tails.table:
-        if (parsed := _label_and_level(str(tail))) is None:
+        if _label_and_level(str(tail)) is None:
             raise ObbError(
                 f"{origins.locate(tails.first_row(tail))}: {quoted(str(tail).strip())} after "
                 f"the first 8 numbers is not a class and a difficulty. The line should be "
                 f"'{_LAYOUT.pattern}'. Check whether a line break is missing, or describe the "
                 f"line with {options.spell('columns')}."
             )
-        labels.append(parsed[0])
-        levels.append(_DIFFICULTY.get(parsed[1], parsed[1]))
     if text_lines.unfinished_line(file) and len(quads) > 1:
         _check_last_line(tails, origins.locate(-1))
-    yield Detections(
-        geometry=BoxColumn(Boxes(quads, QUAD)),
-        images=Names.repeated(file.stem, len(quads)),
-        labels=Names.of(labels)[tails.codes],
-        origins=origins,
-        difficulty=np.array(levels, object)[tails.codes] if any(levels) else None,
-        image_table=_header(file),
-    )
+    yield _table(quads, tails, Names.repeated(file.stem, len(quads)), origins, _header(file))
 
 
 def read_several(files: Sequence[InputFile], options: ReadOptions) -> Detections | None:
     """Where no line is at fault, and no file looks truncated."""
     quads, tails, images, origins, misfits = text_lines.scan_several(files, 8, word_first=False)
-    parsed = [own for tail in tails.table if (own := _label_and_level(str(tail)))]
     ends = (file.data[-1:] for file in files)
-    is_whole = all(not end or end.isspace() or end.isdigit() for end in ends)
     if not (
-        is_whole
-        and len(parsed) == len(tails.table)
+        all(not end or end.isspace() or end.isdigit() for end in ends)
+        and all(_label_and_level(str(tail)) for tail in tails.table)
         and all(_LAYOUT.is_header(own[2]) for own in misfits)
     ):
         return None
+    headers = [_header(files[own]) for own in dict.fromkeys(own[0] for own in misfits)]
+    return _table(quads, tails, images, origins, ImageTable.merged(headers))
+
+
+def _table(
+    quads: Floats, tails: Names, images: Names, origins: Origins, headers: ImageTable
+) -> Detections:
+    """Each tail must have been found to hold a class and a difficulty."""
+    parsed = [own for tail in tails.table if (own := _label_and_level(str(tail)))]
     levels = [_DIFFICULTY.get(level, level) for _, level in parsed]
     return Detections(
         geometry=BoxColumn(Boxes(quads, QUAD)),
@@ -83,9 +81,7 @@ def read_several(files: Sequence[InputFile], options: ReadOptions) -> Detections
         labels=Names.of([label for label, _ in parsed])[tails.codes],
         origins=origins,
         difficulty=np.array(levels, object)[tails.codes] if any(levels) else None,
-        image_table=ImageTable.merged(
-            [_header(files[own]) for own in dict.fromkeys(own[0] for own in misfits)]
-        ),
+        image_table=headers,
     )
 
 

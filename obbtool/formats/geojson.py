@@ -90,7 +90,6 @@ def _by_columns(file: InputFile, options: ReadOptions) -> Detections | None:
     if isinstance(ids := found.columns.get("id"), Coded):
         rest = {"id": ids.mapped(lambda own: UNSET if own is None else own), **rest}
     own = {key: rest.pop(name) for key, name in fields.keys.items() if name in rest}
-    rest |= {"difficult": own["difficult"]} if "difficult" in own else {}
     rest |= {CRS_KEY: Coded([crs_name(crs)], np.zeros(found.rows, np.int64))} if crs else {}
     if table := columnar.from_columns(
         geometry, own, rest, TableBuilder(file, "feature").origins(found.rows)

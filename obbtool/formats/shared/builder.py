@@ -11,7 +11,7 @@ import numpy as np
 from obbtool.boxes.kinds import KINDS, MAX_CORNERS
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, counted, quoted, warn
-from obbtool.extras import OWN_KEYS
+from obbtool.extras import passing_key
 from obbtool.files.source import InputFile
 from obbtool.formats.base import ReadOptions
 from obbtool.formats.shared import records
@@ -48,9 +48,7 @@ class TableBuilder:
 
         A key that clashes gets the prefix `source_`. The `unread` is only searched for geometry.
         """
-        passing = {
-            f"source_{key}" if key in OWN_KEYS else key: value for key, value in others.items()
-        }
+        passing = {passing_key(key): value for key, value in others.items()}
         self._records.append(passing | record if passing else record)
         self._numbers.append(number)
         if unread:

@@ -10,7 +10,7 @@ from obbtool.boxes.column import BoxColumn
 from obbtool.boxes.kinds import MAX_CORNERS, POLY, QUAD, Boxes
 from obbtool.boxes.polygons import padded
 from obbtool.detections import Detections
-from obbtool.extras import OWN_KEYS
+from obbtool.extras import passing_key
 from obbtool.files.uniform import Coded, Column
 from obbtool.formats.shared import records
 from obbtool.names import Names, Origins
@@ -22,7 +22,7 @@ def from_columns(
 ) -> Detections | None:
     """As `TableBuilder` would make it; or None if anything is unusual, so that it must.
 
-    `own` may have "image", "label" and "score". UNSET is a value that a row lacks.
+    `own` may have "image", "label", "score" and "difficult". UNSET is a value that a row lacks.
     """
     images, labels = (_names(own.get(key), len(geometry)) for key in ("image", "label"))
     scores = own.get("score")
@@ -30,6 +30,8 @@ def from_columns(
         scores is not None and (scores.shape[1] != 1 or not np.isfinite(scores).all())
     ):
         return None
+    if "difficult" in own:
+        others = {**others, "difficult": own["difficult"]}
     coded = {key: column for key, column in others.items() if isinstance(column, Coded)}
     if images is None or labels is None or len(coded) < len(others):
         return None
@@ -42,8 +44,7 @@ def from_columns(
     )
     firsts = {key: row for key, column in coded.items() if (row := _first_row(column)) is not None}
     columns = {
-        f"source_{key}" if key in OWN_KEYS else key: coded[key].as_array()
-        for key in sorted(firsts, key=firsts.__getitem__)
+        passing_key(key): coded[key].as_array() for key in sorted(firsts, key=firsts.__getitem__)
     }
     return records.with_other_keys(table, columns)
 

@@ -13,7 +13,7 @@ from obbtool.boxes.column import BoxColumn
 from obbtool.boxes.kinds import BOX3D, HBOX, KINDS, MAX_CORNERS, POLY, QUAD, RBOX, Boxes
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, listed, quoted, warn
-from obbtool.extras import OWN_KEYS
+from obbtool.extras import passing_key
 from obbtool.files.uniform import Column
 from obbtool.formats.base import ReadOptions
 from obbtool.formats.shared import records
@@ -167,7 +167,6 @@ class Fields:
         (kind, parts), rest = self.boxes[0], dict(columns)
         boxes = Boxes(np.hstack([rest.pop(name) for name in parts]), KINDS[kind])
         own = {key: rest.pop(name) for key, name in self.keys.items()}
-        rest |= {"difficult": own["difficult"]} if "difficult" in own else {}
         return from_columns(BoxColumn(boxes), own, rest, origins)
 
 
@@ -198,7 +197,7 @@ def as_records(
         for kind in record.keys() & KINDS:
             if isinstance(text := record[kind], str):  # supervision writes an array as it prints.
                 record[kind] = as_numbers(text) or text
-        passing = {f"source_{k}" if k in OWN_KEYS else k: v for k, v in others.items()}
+        passing = {passing_key(k): v for k, v in others.items()}
         found.append(row if record.keys().isdisjoint(KINDS) else passing | record)
     return found
 
