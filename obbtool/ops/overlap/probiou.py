@@ -76,7 +76,9 @@ def similarity(a: Array, b: Array) -> Array:
 def warn_unless_pixels(*sides: Boxes) -> None:
     looks = []
     for boxes in sides:
-        numbers = boxes.with_numbers(to_numpy(boxes[:100].numbers)).rectangles()[:, :4]
+        some = boxes[:1000]
+        some = some.with_numbers(to_numpy(some.numbers)) if some.is_tensor else some
+        numbers = some.rectangles()[:, :4]
         if len(numbers) and np.abs(numbers).max() <= 1:
             looks.append("normalised")
         elif len(numbers) and 0 < numbers[:, 2:].max() < TOO_SMALL_FOR_PIXELS:

@@ -61,3 +61,9 @@ def test_equal_rectangles_go_to_the_least_perimeter():
     right_triangle, line, point = [0, 0, 8, 0, 0, 6, 0, 6], [0, 0, 3, 4, 6, 8, 3, 4], [2] * 8
     sides = np.sort(min_area_rectangles(np.array([right_triangle, line, point], float))[:, 2:4])
     assert sides == pytest.approx(np.array([[6, 8], [0, 10], [0, 0]]))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_few_hundred_specks_do_not_make_pixels_look_normalised():
+    boxes = np.array([[0.5, 0.5, 0.2, 0.1, 0]] * 300 + [[50, 50, 20, 10, 0]])
+    assert obbtool.iou(boxes, boxes, mode="probiou")[-1, -1] > 0.99
