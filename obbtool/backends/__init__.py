@@ -75,9 +75,6 @@ class Decay(NamedTuple):
     floor: float
     """A box that falls to this is dropped."""
 
-    def factor(self, overlaps: Floats) -> Floats:
-        return np.exp(-(overlaps**2) / self.sigma) if self.sigma else 1 - overlaps
-
 
 class Backend(Protocol):
     """The overlap primitives that every backend implements.

@@ -18,6 +18,8 @@ UNDECIDED, FORMER_RIVAL = -1, -2
 _FEW_VALUES, _SHORT_TEXT = 200, 1 << 18
 RESAMPLES_AT_ONCE = _core.RESAMPLES_AT_ONCE
 Holds = _core.Holds
+decay_factors = _core.decay_factors
+"""Soft-NMS's factor for each overlap. NumPy's `exp` can differ from the core's in the last bit."""
 reuse_freed_memory = _core.reuse_freed_memory
 release_freed_memory = _core.release_freed_memory
 

@@ -1,9 +1,12 @@
 """The methods of NMS. To add one, write how it decides and list it in `METHODS`."""
 
+from functools import partial
+
 import numpy as np
 
 from obbtool.arrays import Array, Floats, Indices, type_name
 from obbtool.backends import Backend, Decay, SoftBackend
+from obbtool.backends.host import decay_factors
 from obbtool.boxes.column import RaggedBoxes
 from obbtool.errors import ObbError, argument, option
 from obbtool.ops.overlap.measures import IOF, BoxGroups
@@ -66,7 +69,7 @@ def _decayed(
     if mode and isinstance(backend, SoftBackend) and (not is_vast or rivals.seem_too_many()):
         decay = decay._replace(cutoff=max(decay.cutoff, 0))
         return backend.suppress_softly(ranked.for_backend(), scores, mode, decay)
-    return sweeps.decay(rivals, scores, decay.factor, decay.floor)
+    return sweeps.decay(rivals, scores, partial(decay_factors, sigma=decay.sigma), decay.floor)
 
 
 def _goes_by_pairs(ranked: BoxGroups, rules: NmsRules) -> bool:

@@ -7,6 +7,7 @@
 #include "ranking.hpp"
 #include "resample.hpp"
 #include "soft_nms.hpp"
+#include "sparse.hpp"
 #include "threads.hpp"
 
 namespace obb {
@@ -34,6 +35,13 @@ auto decay_groups(Indices starts, Indices first, Indices target, Doubles factor,
     for (std::size_t g = 0; g + 1 < starts.size(); ++g) decay.run(starts(g), starts(g + 1));
     return fates;
   }));
+}
+
+auto decay_factors(Doubles overlaps, double sigma) {
+  std::vector<double> factors(overlaps.size());
+  const Decay decay{sigma, 0};
+  for (std::size_t k = 0; k < factors.size(); ++k) factors[k] = decay.factor(overlaps(k));
+  return to_numpy(std::move(factors));
 }
 
 auto take_turns(Indices rows, Indices groups, Indices first, Indices target, Doubles overlap,
@@ -129,6 +137,7 @@ void bind_loops(nb::module_& module) {
         [&] { return take_free_pairs(a.data(), b.data(), a.size(), a_count, b_count); }));
   });
 
+  module.def("decay_factors", &decay_factors, "overlaps"_a, "sigma"_a);
   module.def("decay_scores", &decay_groups, "starts"_a, "first"_a, "target"_a, "factor"_a,
              "known"_a, "floor"_a, "scores"_a.noconvert());
   module.def("take_turns", &take_turns, "rows"_a, "groups"_a, "first"_a, "target"_a, "overlap"_a,
