@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     from obbtool.errors import ObbWarning as ObbWarning
     from obbtool.ops.rounding import round_decimals as round_decimals
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _HOMES = {
     "Detections": "detections",

@@ -17,12 +17,13 @@ from obbtool.arrays import Flags, Floats, Rows, Values, to_numpy
 from obbtool.boxes.checking import as_boxes, as_floats, check_boxes, check_scores, in_argument
 from obbtool.boxes.column import BoxColumn
 from obbtool.boxes.kinds import Boxes
-from obbtool.class_table import NO_CLASS_FACTS, ClassTable
+from obbtool.class_table import NO_CLASS_FACTS, ClassTable, numbering_named
 from obbtool.errors import ObbError, counted, listed, option, quoted
-from obbtool.extras import as_extra_column, as_public_column
+from obbtool.extras import as_extra_column, as_objects, as_public_column
 from obbtool.image_names import ImageLookup, warn_of_impossible_names
 from obbtool.image_table import CRS_KEY, IMAGE_KEYS, NO_IMAGE_FACTS, SIZE_KEY, ImageTable, as_size
 from obbtool.names import Name, Names, Origins, as_name_list, as_names
+from obbtool.units import Unit, common_unit, unit_named, unit_of_pixels
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -39,6 +40,9 @@ class Detections:
         None if no box has a score, and otherwise NaN for a box without one.
     images, labels : sequence of str or int
         A name for each row. They compare as arrays do, and have `tolist()`.
+    unit : str
+        What the coordinates count: "pixels", "normalised", "metres", "degrees", or "map" if every
+        box names its coordinate system. Any other value means that it is still in doubt.
 
     Examples
     --------
@@ -60,6 +64,9 @@ class Detections:
     stated: Mapping[str, NDArray[Any]] = field(default_factory=dict)
     image_table: ImageTable = field(default_factory=lambda: NO_IMAGE_FACTS)
     class_table: ClassTable = NO_CLASS_FACTS
+    unit: Unit = Unit.PIXELS
+    # For "image", "label", "score" or "angle": the input's fields that left it in doubt.
+    undecided: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     @classmethod
     def from_arrays(
@@ -72,6 +79,8 @@ class Detections:
         difficult: ArrayLike | None = None,
         extras: Mapping[str, ArrayLike] | None = None,
         box: str | None = None,
+        unit: str | None = None,
+        class_numbers: str | None = None,
     ) -> Self:
         """Build a table from arrays, lists or tensors, which are checked and copied.
 
@@ -89,6 +98,10 @@ class Detections:
             More columns, of anything that JSON can hold.
         box : str, optional
             The kind of box, where the shape does not tell: "box3d" for [N, 7].
+        unit : {"pixels", "normalised", "metres"}, optional
+            What the coordinates count. Arrays are never taken as normalised without this.
+        class_numbers : {"index", "id"}, optional
+            Whether numeric labels are positions in a list of classes, or COCO's category ids.
 
         Returns
         -------
@@ -118,7 +131,14 @@ class Detections:
             difficulty=difficulty,
             extra_columns=columns,
         )
-        return with_image_keys_absorbed(table)
+        table = with_image_keys_absorbed(table)
+        if class_numbers is not None:
+            known = ClassTable(numbering=numbering_named(class_numbers), is_declared=True)
+            table = replace(table, class_table=known)
+        if unit is not None:
+            return replace(table, unit=unit_named(unit))
+        proved = unit_of_pixels(table.geometry, [table.images], doubt=Unit.AS_GIVEN)
+        return table if proved is table.unit else replace(table, unit=proved)
 
     @classmethod
     def from_ultralytics(
@@ -148,7 +168,8 @@ class Detections:
             classes = tuple(result.names[number] for number in sorted(result.names))
         names = ultralytics_images(paths, images)
         tables = [
-            cls.from_arrays(**own, images=name) for name, own in zip(names, parts, strict=True)
+            cls.from_arrays(**own, images=name, unit="pixels")
+            for name, own in zip(names, parts, strict=True)
         ]
         return replace(
             cls.concatenate(tables),
@@ -200,6 +221,9 @@ class Detections:
             model = next((column for column in columns if column is not None), None)
             if model is None:
                 return None
+            if any(own is not None and own.shape[1:] != model.shape[1:] for own in columns):
+                columns = [own if own is None else as_objects(own) for own in columns]
+                model = np.empty(0, object)
             absent = np.array(UNSET if model.dtype == object else np.nan)
             return np.concatenate(
                 [
@@ -216,16 +240,20 @@ class Detections:
             geometry=BoxColumn.concatenate([part.geometry for part in parts]),
             images=Names.concatenate([part.images for part in parts]),
             labels=Names.concatenate([part.labels for part in parts]),
-            origins=Origins(
-                Names.concatenate([part.origins.places for part in parts]),
-                np.concatenate([part.origins.numbers for part in parts]),
-            ),
+            origins=Origins.concatenate([part.origins for part in parts]),
             scores=joined([part.scores for part in filled]),
             difficulty=joined([part.difficulty for part in filled]),
             extra_columns=by_key([part.extra_columns for part in filled]),
             stated=by_key([part.stated for part in filled]),
             image_table=ImageTable.merged([part.image_table for part in parts]),
-            class_table=ClassTable.merged([part.class_table for part in parts]),
+            class_table=ClassTable.merged(list(map(_class_facts, parts))),
+            unit=common_unit(part.unit for part in filled),
+            undecided={
+                role: tuple(
+                    dict.fromkeys(n for part in parts for n in part.undecided.get(role, ()))
+                )
+                for role in dict.fromkeys(role for part in parts for role in part.undecided)
+            },
         )
 
     def __len__(self) -> int:
@@ -247,6 +275,8 @@ class Detections:
             stated={key: column[picked] for key, column in self.stated.items()},
             image_table=self.image_table,
             class_table=self.class_table,
+            unit=self.unit,
+            undecided=self.undecided,
         )
 
     def __repr__(self) -> str:
@@ -413,9 +443,9 @@ def with_image_keys_absorbed(table: Table) -> Table:
 def with_image_keys_as_columns(table: Detections, keys: Collection[str] = IMAGE_KEYS) -> Detections:
     """The opposite: repeat what is known of each image on its boxes, as records carry it."""
     columns = dict(table.extra_columns)
-    for key, known in table.image_table.record_keys().items():
+    for key, known in table.image_table.record_keys(keys).items():
         values = np.fromiter((known.get(name, UNSET) for name in table.images.table), object)
-        if key in keys and (values != UNSET).any():
+        if (values != UNSET).any():
             columns.setdefault(key, values[table.images.codes])
     rest = table.image_table.replace(crs={}) if CRS_KEY in keys else table.image_table
     return replace(table, extra_columns=columns, image_table=rest)
@@ -427,6 +457,16 @@ def without_image_keys(table: Table, keys: Collection[str]) -> Table:
     stale = [key for key in keys if any(map(is_fact[key], table.extra_columns.get(key, ())))]
     columns = {key: column for key, column in table.extra_columns.items() if key not in stale}
     return replace(table, extra_columns=columns)
+
+
+def _class_facts(table: Detections) -> ClassTable:
+    """What a table knows of its classes. Its numbering holds only while it has class numbers."""
+    known = table.class_table
+    if known.numbering and not (
+        known.is_listed_by_data_set or int in map(type, table.labels.table)
+    ):
+        return known._replace(numbering=None)
+    return known
 
 
 def _disputed_image_keys(parts: Sequence[Detections]) -> list[str]:

@@ -137,7 +137,14 @@ def option(keyword: str, value: object = None) -> str:
     flag = f"--{flag_name(keyword)}"
     if isinstance(value, dict):
         value = ",".join(f"{key}={name}" for key, name in value.items())
-    return flag if value is None or value is True else f"{flag} {value}"
+    return flag if value is None or value is True else f"{flag} {_as_typed(str(value))}"
+
+
+def _as_typed(word: str) -> str:
+    """In quotes, if a shell would not pass it on as it is."""
+    import shlex
+
+    return shlex.quote(word)
 
 
 def flag_name(keyword: str) -> str:

@@ -34,6 +34,11 @@ def as_extra_column(key: str, values: Any, count: int) -> Values:
     return np.fromiter(items, object, count)
 
 
+def as_objects(column: NDArray[Any]) -> Values:
+    """A column of any shape, as one Python value for each row."""
+    return np.fromiter(column.tolist(), object, len(column))
+
+
 def as_public_column(column: Values) -> NDArray[Any]:
     """In the narrowest type that holds it, with NaN or None where a box has no value."""
     values = np.where(column == UNSET, np.array(None), column)

@@ -35,6 +35,11 @@ def bare_name(name: str) -> str:
     return stem if stem and f"{dot}{extension.lower()}" in PICTURE_SUFFIXES else name
 
 
+def is_a_picture(path: str) -> bool:
+    """Whether the name ends in an image file's extension."""
+    return f".{path.rpartition('.')[2].lower()}" in PICTURE_SUFFIXES and "." in path
+
+
 def without_icdar_prefix(name: str) -> str:
     return re.sub(r"^(poly_gt|rect_gt|gt|res)_(?=.)", "", name)
 

@@ -1,6 +1,6 @@
 """What is known of a table's images, beside their names."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -11,7 +11,7 @@ from msgspec import UNSET
 from obbtool.arrays import Values
 from obbtool.boxes.affine import Affine
 from obbtool.errors import option, worded
-from obbtool.image_names import ImageLookup
+from obbtool.image_names import ImageLookup, image_key
 from obbtool.names import Name, Names
 from obbtool.values import Value
 
@@ -21,6 +21,8 @@ Size = tuple[float, float]
 SIZE_KEY, CRS_KEY = "image_size", "crs"
 """The keys under which each record of an image repeats its size and its coordinate system."""
 IMAGE_KEYS = (CRS_KEY, SIZE_KEY)
+_COCO_ID_KEY, _FILE_KEY, _ALIAS_KEY = NAME_KEYS = "coco_image_id", "coco_file_name", "image_alias"
+"""The keys under which records of ground truth repeat their image's other names."""
 
 
 class Placement(Value, frozen=True, gc=False):
@@ -49,6 +51,10 @@ class ImageTable(Value, frozen=True):
     """From another name for an image, such as its COCO id, to its name here."""
     has_coco_ids: bool = False
     """Whether that is what the aliases are, even those in text."""
+    lists_empty_images: bool = False
+    """For detections: whether an image without any counts as searched, as a KITTI frame does."""
+    document: Mapping[str, Any] = {}
+    """What a COCO file holds beside its images and annotations, for its own writer."""
     whole: ImageLookup | None = None
     """If these images were picked from more: all of them, so that no name changes its meaning."""
 
@@ -71,6 +77,8 @@ class ImageTable(Value, frozen=True):
             folder=next((table.folder for table in tables if table.folder), None),
             aliases={alias: name for alias, name in aliases.items() if name is not None},
             has_coco_ids=any(table.has_coco_ids for table in tables),
+            lists_empty_images=any(table.lists_empty_images for table in tables),
+            document=next((table.document for table in tables if table.document), {}),
         )
 
     def renamed(self, names: Mapping[Name, Name]) -> "ImageTable":
@@ -91,6 +99,8 @@ class ImageTable(Value, frozen=True):
             folder=self.folder,
             whole=self.whole,
             has_coco_ids=self.has_coco_ids,
+            lists_empty_images=self.lists_empty_images,
+            document=self.document,
             aliases={alias: names[old] for alias, old in self.aliases.items() if old in names},
         )
 
@@ -104,11 +114,20 @@ class ImageTable(Value, frozen=True):
             return 1, 1
         return own[0] / labelled[0], own[1] / labelled[1]
 
-    def record_keys(self) -> dict[str, Mapping[Name, Any]]:
-        """What records carry of their images: for each key, each image's value."""
+    def record_keys(self, keys: Collection[str]) -> dict[str, Mapping[Name, Any]]:
+        """What records carry of their images: for each of these keys, each image's value."""
         sizes = {name: list(map(whole_if_possible, size)) for name, size in self.sizes.items()}
         columns: dict[str, Mapping[Name, Any]] = {CRS_KEY: self.crs, SIZE_KEY: sizes}
-        return {key: column for key, column in columns.items() if column}
+        if self.has_coco_ids and _COCO_ID_KEY in keys:
+            columns[_COCO_ID_KEY] = {name: id for id, name in self.aliases.items()}
+            columns[_FILE_KEY] = self.files
+        elif _ALIAS_KEY in keys:
+            columns[_ALIAS_KEY] = {
+                name: alias
+                for alias, name in self.aliases.items()
+                if image_key(alias) != image_key(name)
+            }
+        return {key: column for key, column in columns.items() if column and key in keys}
 
     def absorbing(
         self, images: Names, columns: Mapping[str, Values]
@@ -135,6 +154,19 @@ class ImageTable(Value, frozen=True):
             ):
                 table = table.replace(sizes={**self.sizes, **sizes})
                 del rest[SIZE_KEY]
+        for key in filter(rest.__contains__, NAME_KEYS):
+            is_given = rest[key] != UNSET
+            given = _by_image(images[is_given], rest[key][is_given])
+            if given and set(map(type, given.values())) <= {int, str}:
+                if key == _FILE_KEY:
+                    files = {name: str(file) for name, file in given.items()}
+                    table = table.replace(files={**table.files, **files})
+                else:
+                    table = table.replace(
+                        aliases={**table.aliases, **{alias: name for name, alias in given.items()}},
+                        has_coco_ids=table.has_coco_ids or key == _COCO_ID_KEY,
+                    )
+                del rest[key]
         return table, rest
 
 

@@ -193,6 +193,15 @@ class Origins(Value, frozen=True, eq=False):
         numbers = np.asarray(numbers, np.int64)
         return cls(Names.repeated(place, len(numbers)), numbers)
 
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        numbers = np.concatenate([part.numbers for part in parts])
+        return cls(Names.concatenate([part.places for part in parts]), numbers)
+
+    @classmethod
+    def counting(cls, place: str, count: int, first: int = 1) -> Self:
+        return cls.within(place, np.arange(first, first + count))
+
     def __getitem__(self, rows: Rows) -> Self:
         return type(self)(self.places[rows], self.numbers[rows])
 
@@ -216,4 +225,4 @@ def as_name_list(values: Any, argument: str) -> list[Name]:
 
 def index_or_name(label: str) -> str | int:
     """Text cannot mark a class index as a number, so plain digits are taken for one."""
-    return int(label) if re.fullmatch(r"0|[1-9][0-9]{0,17}", label) else label
+    return int(label) if label.isdigit() and re.fullmatch("0|[1-9][0-9]{0,17}", label) else label

@@ -31,7 +31,7 @@ def yolo_corner(run, *options, stdin=""):
 @pytest.mark.parametrize("format", ["jsonl", "json", "csv", "parquet", "npz", "geojson"])
 def test_sizes_survive_every_format_that_holds_other_keys(format, run, save):
     run("convert", save("coco.json", json.dumps(COCO)), "-o", f"between.{format}")
-    assert yolo_corner(run, f"between.{format}") == [0.5, 0.25]
+    assert yolo_corner(run, f"between.{format}", "--classes", "ship") == [0.5, 0.25]
     back = json.loads(run("convert", f"between.{format}", "--to", "coco").stdout)
     assert [(image["width"], image["height"]) for image in back["images"]] == [(200, 100), (30, 40)]
     assert "image_size" not in back["annotations"][0]
@@ -65,10 +65,10 @@ def test_a_key_that_is_no_fact_of_the_image_passes_through(others, run):
     assert ("--to-crs" if others[0].get("crs") else "need the size") in refusal
 
 
-def test_merged_tiles_keep_their_system_and_lose_their_size(run):
-    row = BOX | {"image": "a__1__100___0", "score": 1, "crs": "local", "image_size": [512, 512]}
+def test_merged_tiles_lose_their_size(run):
+    row = BOX | {"image": "a__1__100___0", "score": 1, "image_size": [512, 512]}
     (merged,) = scenes.records(run("merge", "-", stdin=scenes.jsonl(row)))
-    assert merged == BOX | {"score": 1, "crs": "local", "hbox": [100, 0, 200, 25]}
+    assert merged == BOX | {"score": 1, "hbox": [100, 0, 200, 25]}
 
 
 def test_tables_in_two_systems_are_not_merged_into_one():

@@ -23,7 +23,7 @@ RELEASED = Path(__file__).parent / "released"
 FLOORS = """
     __main__ cli compat api cluster report drawing analysis evaluation decoding anchors scenes
     formats files geo ops joining backends detections interchange extras class_table image_table
-    image_names names boxes arguments arrays memory values progress errors
+    image_names units names boxes arguments arrays memory values progress errors
 """.split()  # noqa: SIM905
 """From the top down. A module imports only from its own floor and those below."""
 

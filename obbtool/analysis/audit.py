@@ -11,22 +11,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from obbtool.analysis.label_errors import MEANINGS, Disagreements
-from obbtool.arrays import Flags, Floats, Indices
+from obbtool.arrays import Floats, Indices
 from obbtool.backends import Backend
 from obbtool.backends.host import quickly_untangled
 from obbtool.boxes.angles import FULL_TURN, in_range
 from obbtool.boxes.checking import have_negative_sides
+from obbtool.boxes.crossings import outline_faults
 from obbtool.boxes.kinds import Boxes
 from obbtool.detections import Detections
 from obbtool.errors import quoted, warn
 from obbtool.geo.measuring import IN_AN_IMAGE, Units, in_true_shape
-from obbtool.joining.coordinates import check_one_space_per_image
-from obbtool.joining.spaces import Unit, is_normalised, spaces_in
+from obbtool.joining.coordinates import check_antimeridian, check_one_space_per_image
+from obbtool.joining.spaces import spaces_in
+from obbtool.joining.undecided import check_groups_decided
 from obbtool.names import NAMELESS, respeller
 from obbtool.ops.ordering import split_by_code
 from obbtool.ops.suppression.engine import run_nms
 from obbtool.ops.suppression.methods import HARD
 from obbtool.ops.suppression.rules import NmsRules
+from obbtool.units import Unit
 
 SCHEMA_VERSION = 1
 FINDING_KINDS = {
@@ -104,6 +107,8 @@ def audit(given: Detections, backend: Backend) -> Audit:
     """Audit a table, which may hold what other commands refuse: negative sides, or degrees."""
     table = with_positive_sides(given)
     check_one_space_per_image(table)
+    check_antimeridian(table)
+    check_groups_decided(table, ["image"])
     if len({space.unit for space in spaces_in(table)}) > 1:
         warn("the images' coordinates differ in unit, so the sizes of a class cannot be compared.")
     findings = [
@@ -142,7 +147,7 @@ def _faulty(given: Detections, table: Detections) -> Iterator[tuple[str, Indices
         if boxes.angles is not None:
             yield "degrees", rows[np.abs(boxes.angles) > FULL_TURN]
         if not boxes.kind.is_rectangle:
-            crosses, bends_both_ways = _outline_faults(boxes.corners())
+            crosses, bends_both_ways = outline_faults(boxes.corners())
             is_flat &= ~crosses
             yield "self-crossing", rows[crosses]
             yield "concave", rows[bends_both_ways & ~crosses & ~is_flat]
@@ -153,31 +158,10 @@ def _image_sizes(table: Detections) -> Floats | None:
     """Each box's image size, infinite if unknown. None for map coordinates, which have no image."""
     if any(space.crs or space.unit is Unit.DEGREES for space in spaces_in(table)):
         return None
-    if is_normalised(table):
+    if {space.unit for space in spaces_in(table)} == {Unit.NORMALISED}:
         return np.ones((len(table), 2))
     sizes = [table.image_table.sizes.get(name, (math.inf, math.inf)) for name in table.images.table]
     return np.array(sizes, np.float64).reshape(-1, 2)[table.images.codes]
-
-
-def _outline_faults(polygons: Floats) -> tuple[Flags, Flags]:
-    """Whether two edges cross, and whether the outline turns both left and right."""
-    points = np.ascontiguousarray(polygons, np.float64).view(np.complex128)
-    edges = np.roll(points, -1, axis=1) - points
-
-    def side(edge: Any, spoke: Any) -> Any:
-        """Which side of an edge a point is on; 0 if it is within rounding error of the edge."""
-        turn = (edge.conj() * spoke).imag
-        return np.sign(turn) * (np.abs(turn) > 1e-9 * np.abs(edge) * np.abs(spoke))
-
-    crosses = np.zeros(len(points), bool)
-    for gap in range(2, points.shape[1] // 2 + 1):
-        apart, others = np.roll(points, -gap, axis=1) - points, np.roll(edges, -gap, axis=1)
-        straddles = side(edges, apart) * side(edges, apart + others) < 0
-        crosses |= (straddles & (side(others, -apart) * side(others, edges - apart) < 0)).any(
-            axis=1
-        )
-    turns = side(edges, np.roll(edges, -1, axis=1))
-    return crosses, (turns > 0).any(axis=1) & (turns < 0).any(axis=1)
 
 
 def _duplicates(table: Detections, backend: Backend) -> Iterator[Finding]:

@@ -11,7 +11,7 @@ from obbtool.arrays import Flags, Floats, Indices, Values
 from obbtool.backends import Backend, Pairs
 from obbtool.boxes.column import BoxColumn
 from obbtool.detections import Detections
-from obbtool.joining.classes import numbered_as_in
+from obbtool.joining.classes import name_classes
 from obbtool.joining.groups import shared_groups
 from obbtool.names import Names, respeller
 from obbtool.ops.ordering import argsort_descending, places_in_runs, run_starts
@@ -43,7 +43,7 @@ class Difference:
     @classmethod
     def of(cls, a: Detections, b: Detections, limits: Tolerances, backend: Backend) -> Self:
         images = shared_groups(a, b, by_class=False)
-        own, other = a.labels.as_text(), numbered_as_in(a, b, a.class_table.listed).labels.as_text()
+        own, other = a.labels.as_text(), name_classes(b, (), a).labels.as_text()
         names = Names.concatenate([own, other.renamed(respeller(own.table))])
         within_classes = np.split(names.within(np.concatenate(images)), [len(a)])
 

@@ -18,7 +18,6 @@ from obbtool.api.results import ConfigResult, Result
 from obbtool.arguments import as_count, split_keywords
 from obbtool.backends import Backend, get_backend
 from obbtool.errors import OptionError, flag_name, option
-from obbtool.joining.spaces import is_normalised
 from obbtool.report.config import encode_config
 from obbtool.report.coverage import coverage_blocks, fit_blocks, fit_summary, pyramid_settings
 from obbtool.report.model import Block
@@ -241,7 +240,7 @@ def _design_and_scene(
         keywords, PyramidKeywords.__annotations__, GridKeywords.__annotations__, for_reading
     )
     design = design_of(pyramid, grid, reading.get("angle"), is_measured=True)
-    labels = Source.of(truth, described(reading)).read()
-    if keywords["image_size"] is not None and is_normalised(labels):
+    labels = Source.of(truth, described(reading).replace(is_truth=True)).read()
+    if keywords["image_size"] is not None and labels.unit.is_normalised:
         labels = Source.of(labels, described({"image_size": keywords["image_size"]})).read()
     return design, Scene.of(labels, design.image_size, upright)

@@ -107,7 +107,7 @@ def check(
         return CheckResult(found)
 
     detections = Source.of(against, theirs.replace(classes=None)).read()
-    rules = JoinRules(theirs.classes or (), unlabelled="skip")
+    rules = JoinRules(theirs.classes or (), unlabelled="skip", truth_prefix="")
     labels, confident = _joined(with_positive_sides(table), detections, rules, floor)
     disagreements = Disagreements(labels, confident, suspects(labels, confident, engine))
     return CheckResult(replace(found, disagreements=disagreements))

@@ -23,12 +23,15 @@ from obbtool.decoding.selection import ACTIVATIONS
 from obbtool.detections import Detections, with_image_keys_as_columns
 from obbtool.errors import OptionError, counted, one_of, option, warn
 from obbtool.files.source import FilePath
-from obbtool.formats.shared import records
+from obbtool.formats import registry
+from obbtool.formats.shared import to_records
 from obbtool.formats.shared.classes import ClassList, class_names
+from obbtool.formats.shared.facts import with_facts_written
 from obbtool.image_table import IMAGE_KEYS, Size
 from obbtool.names import as_name_list
 from obbtool.ops.precision import PRECISIONS
 from obbtool.report.model import Block, Section, figure
+from obbtool.units import Unit
 
 _SHOWN = 10
 
@@ -39,7 +42,8 @@ class Decoded(Result, Detections):
     def to_dict(self) -> dict[str, Any]:
         """The records that `obbtool decode` prints, as a list under "detections"."""
         table = with_image_keys_as_columns(self, IMAGE_KEYS)
-        return {"detections": records.batch(table) if len(table) else []}
+        table = with_facts_written(table, registry.named("jsonl"), None)
+        return {"detections": to_records.batch(table) if len(table) else []}
 
     def save(self, path: FilePath, *, decimals: int | None = None) -> None:
         """Write the detections as `write` does.
@@ -99,6 +103,7 @@ def decode(
     ctr_clamp: float | None = None,
     clip: bool = False,
     precision: str | None = None,
+    unit: str | None = None,
     backend: str | Backend | None = None,
     **pyramid: Any,
 ) -> Decoded:
@@ -147,6 +152,8 @@ def decode(
         Keep hboxes, or the centres of rboxes, within `image_size`.
     precision : {"float16", "float32", "float64"}, optional
         Narrow the numbers first, to see what a device of that precision would.
+    unit : {"pixels", "normalised"}, optional
+        What an Ultralytics head's boxes count. Normalised ones are scaled by `image_size`.
     backend : str, optional
         Where to compute: "cpu", "cuda", "mlu-stub" or "torch:DEVICE". The default is
         `$OBBTOOL_BACKEND`, or "cpu".
@@ -167,6 +174,8 @@ def decode(
     size = None if image_size is None else as_pair(image_size, "image_size")
     if clip and size is None:
         raise OptionError(f"{option('clip', True)} needs {option('image_size')}.")
+    if unit == Unit.NORMALISED and size is None:
+        raise OptionError(f"{option('unit', unit)} needs {option('image_size')}, the network's.")
     (design,) = split_keywords(pyramid, PyramidKeywords.__annotations__)
     if design.get("style") == MMROTATE_1 and level_top_k != -1:
         warn(f"mmrotate 1.x's nms_pre is {option('level_top_pairs')}, not {option('level_top_k')}.")
@@ -176,6 +185,7 @@ def decode(
     how = Decoding(
         layout=layout and one_of("layout", layout, LAYOUTS),
         precision=precision and one_of("precision", precision, PRECISIONS),
+        unit=unit and one_of("unit", unit, (Unit.PIXELS.value, Unit.NORMALISED.value)),
         anchors=None if anchors is None else given_boxes(anchors, "anchors", angle)[1],
         levels=pyramid_of(image_size=size, **design).levels("float64", None, angle_range)
         if has_pyramid

@@ -10,11 +10,14 @@ from typing import Any
 from obbtool.api.evaluation import Evaluation, evaluation_of
 from obbtool.api.inputs import TableLike, as_table, is_table_like, keywords_belong_to_read
 from obbtool.backends import Backend, get_backend
+from obbtool.class_table import NO_CLASS_FACTS, numbering_named
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, counted, listed
 from obbtool.evaluation.batches import (
+    OpenBatch,
     ScoredBatch,
     as_predictions,
+    decided,
     mix_up_of,
     states_of,
     warn_of_batches,
@@ -24,9 +27,10 @@ from obbtool.evaluation.protocols import protocol_named
 from obbtool.evaluation.state import EvaluationState
 from obbtool.evaluation.verdicts import match_detections
 from obbtool.formats.shared.classes import ClassList, class_names
+from obbtool.joining.classes import by_index, class_numbers, readings_of, with_declared_numbering
 from obbtool.joining.coordinates import doubt_about_degrees
 from obbtool.joining.tables import JoinRules
-from obbtool.names import NAMELESS, Name
+from obbtool.names import NAMELESS
 
 TableOrArrays = TableLike | Mapping[str, Any]
 _KEYS = tuple(inspect.signature(Detections.from_arrays).parameters)
@@ -45,9 +49,11 @@ class Evaluator:
     iou, ap, max_dets, mode, mean_over, backend
         As for `evaluate`.
     classes : path, list of str or dict of int to str, optional
-        The names of class numbers, on both sides. Without it, the detections' numbers are the
-        category ids of a COCO ground truth. A detection with any other number is a false
+        The names of class numbers, on both sides. A detection with any other number is a false
         positive of a class of its own.
+    class_numbers : {"index", "id"}, optional
+        Whether the detections' numbers are positions among a COCO ground truth's categories, or
+        their ids. Without it, the numbers of all the batches must fit only one of the two.
     unlabelled : {"error", "skip", "background"}, optional
         What to do with an image that a batch's ground truth does not list. By default it is taken
         to have no objects, so that its detections are false positives.
@@ -74,6 +80,7 @@ class Evaluator:
         mode: str = "iou",
         mean_over: str = "labelled",
         classes: ClassList | None = None,
+        class_numbers: str | None = None,
         unlabelled: str | None = None,
         backend: str | Backend | None = None,
     ) -> None:
@@ -81,6 +88,7 @@ class Evaluator:
             protocol, iou, ap, max_dets, mean_over, unlabelled or "error", mode
         )
         self._names = _names_by_number(classes)
+        self._numbering = None if class_numbers is None else numbering_named(class_numbers)
         names = class_names(list(self._names.values())) if self._names else ()
         self._rules = JoinRules(names, unlabelled or "background", is_batch=True)
         self._backend = backend
@@ -89,7 +97,7 @@ class Evaluator:
 
     def reset(self) -> None:
         """Forget every batch, as between epochs."""
-        self._batches: list[ScoredBatch] = []
+        self._batches: list[OpenBatch] = []
 
     def update(self, truth: TableOrArrays, found: TableOrArrays) -> None:
         """Add one batch of whole images.
@@ -111,35 +119,54 @@ class Evaluator:
             as_predictions(**found) if isinstance(found, Mapping) else (as_table(found), 0)
         )
         check_has_scores(labelled, detections, self._protocol.expects_scores)
-        numbers = (name for name in labelled.labels.used() if isinstance(name, int))
-        if self._names and (unnamed := [number for number in numbers if number not in self._names]):
+        if self._names and (
+            unnamed := [n for n in class_numbers(labelled) if n not in self._names]
+        ):
             raise ObbError(
                 f"the ground truth has the class {unnamed[0]}, but `classes` names "
                 f"{listed(self._names)}. Drop any padding, or give `classes` as a dict by number."
             )
-        labelled = _named(labelled, self._names)
-        detections, unknown_ids = self._with_class_names(detections, labelled)
+        if self._names:
+            labelled = by_index(self._names).applied_to(labelled)
+        if self._numbering:
+            detections = with_declared_numbering(detections, self._numbering)
+        # One batch may not show what its numbers are, so it is scored in each way that they fit.
+        readings = readings_of(detections.class_table, labelled, self._names)
+        numbers = [number for number in class_numbers(detections) if number >= 0]
+        possible = readings[:1]
+        if numbers and readings and not readings[0].is_stated:
+            possible = [reading for reading in readings if reading.fits(numbers)] or possible
+        scored: dict[object, ScoredBatch] = {
+            reading.option: self._scored(labelled, reading.applied_to(detections), invalid)
+            for reading in possible
+        }
+        if not readings:
+            scored[None] = self._scored(labelled, detections, invalid)
+        place = detections.origins.locate(0) if numbers else ""
+        self._batches.append(OpenBatch(scored, readings if numbers else (), numbers, place))
+
+    def _scored(self, truth: Detections, detections: Detections, invalid: int) -> ScoredBatch:
+        """The detections' classes have been named, so that joining leaves them as they are."""
+        detections = replace(detections, class_table=NO_CLASS_FACTS)
         with keywords_belong_to_read():
-            inputs = Inputs.of(labelled, detections, self._rules)
+            inputs = Inputs.of(truth, detections, self._rules)
             images = inputs.truth.images.table
             inputs = inputs.replace(images=inputs.images or len(images))
             state = match_detections(inputs, self._protocol, get_backend(self._backend)).state
-        labels = {*labelled.labels.used(), *detections.labels.used()}
-        batch = ScoredBatch(
+        labels = {*truth.labels.used(), *detections.labels.used()}
+        return ScoredBatch(
             state=state.compacted(),
             images=[name for name in images if name != NAMELESS],
             unlabelled_images=images[inputs.images :],
             invalid_boxes=invalid,
-            unknown_ids=unknown_ids,
             has_classless_boxes=None in labels,
             names_no_class=labels == {None},
-            mix_up=mix_up_of(labelled, detections),
+            mix_up=None if inputs.was_scaled else mix_up_of(truth, detections),
             doubts=[
-                doubt_about_degrees(labelled, "the ground truth"),
+                doubt_about_degrees(truth, "the ground truth"),
                 doubt_about_degrees(detections, "the detections"),
             ],
         )
-        self._batches.append(batch)
 
     def merge(self, other: Evaluator) -> None:
         """Add the batches of another evaluator, such as another process's.
@@ -165,39 +192,24 @@ class Evaluator:
         Evaluation
             With `curves`, but without `verdicts` or details, which need the boxes.
         """
-        state = EvaluationState.merged(states_of(self._batches) or [self._no_batch()])
-        if any(batch.unlabelled_images for batch in self._batches):
+        batches = decided(self._batches)
+        state = EvaluationState.merged(states_of(batches) or [self._no_batch()])
+        if any(batch.unlabelled_images for batch in batches):
             state = state.replace(
                 protocol=state.protocol.replace(unlabelled=self._rules.unlabelled)
             )
         result = evaluation_of(state)
         warn_of_batches(
-            self._batches, matched_nothing=10 * result.tp < min(result.truths, result.detections)
+            batches, matched_nothing=10 * result.tp < min(result.truths, result.detections)
         )
         return result
 
     def __repr__(self) -> str:
-        images = counted(sum(batch.state.images for batch in self._batches), "image")
+        images = counted(sum(batch.images for batch in self._batches), "image")
         return f"<Evaluator: {self._protocol.name}, {images}>"
 
     def _settings(self) -> tuple[object, ...]:
-        return self._protocol, self._rules, self._names
-
-    def _with_class_names(
-        self, found: Detections, truth: Detections
-    ) -> tuple[Detections, list[Name] | None]:
-        """Also, if plain numbers were taken as category ids, those that are none.
-
-        `evaluate` goes by what fits the whole file, which one batch does not show.
-        """
-        ids, numbering = truth.class_table.ids, found.class_table.numbering
-        if numbering == "unsettled":
-            return found, None
-        if ids and (numbering == "coco" or not (numbering or self._names)):
-            numbers = [name for name in found.labels.used() if isinstance(name, int)]
-            unknown: list[Name] = [number for number in numbers if number not in ids]
-            return _named(found, ids), unknown if numbers and not numbering else None
-        return _named(found, self._names or dict(enumerate(ids[id] for id in sorted(ids)))), None
+        return self._protocol, self._rules, self._names, self._numbering
 
     def _no_batch(self) -> EvaluationState:
         inputs = Inputs.of(Detections.from_arrays([]), Detections.from_arrays([]), self._rules)
@@ -225,10 +237,3 @@ def _names_by_number(classes: ClassList | None) -> dict[int, str]:
     if isinstance(classes, Mapping):
         return dict(sorted((int(number), str(name)) for number, name in classes.items()))
     return {} if classes is None else dict(enumerate(class_names(classes)))
-
-
-def _named(table: Detections, names: Mapping[int, str]) -> Detections:
-    if not names:
-        return table
-    labels = table.labels.renamed(lambda n: names.get(n, str(n)) if isinstance(n, int) else n)
-    return replace(table, labels=labels)

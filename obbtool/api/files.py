@@ -32,11 +32,13 @@ def read(
     images: FilePath | None = None,
     precision: str | None = None,
     undo: str | Sequence[str] | None = None,
-    recursive: bool = False,
+    recursive: bool | None = None,
     split: str | None = None,
     layer: str | None = None,
     crs: str | int | None = None,
     to_crs: str | int | None = None,
+    unit: str | None = None,
+    class_numbers: str | None = None,
 ) -> Detections:
     """Read detections or ground truth in any supported format.
 
@@ -61,9 +63,10 @@ def read(
         The unit and direction of rbox angles: "rad-cw" (the default), "rad-ccw", "deg-cw",
         "deg-ccw", or a tool's name such as "detectron2".
     classes : path, list of str or dict of int to str, optional
-        The names of class indices: a file with one on each line, a data.yaml, or the names.
+        The names of class indices: a file with one on each line, a data.yaml, or the names,
+        which may be one text such as "car,ship".
     first_class_id : int, optional
-        The number of the first class in the input. The default is 0.
+        The number of the first class in the input, whose class numbers are then indices.
     fields : dict, optional
         Which field of a table, a JSON record or an XML element is what, such as {"score": "conf"}.
         A dotted name is nested. The key "_" takes a name, or a list of names, to pass over.
@@ -75,8 +78,8 @@ def read(
         Narrow the numbers first, to see what a device of that precision would.
     undo : str or list of str, optional
         Mistaken conventions to undo, as `evaluate` names them, such as "xy-swapped".
-    recursive : bool, default False
-        Read a folder's subfolders too.
+    recursive : bool, optional
+        Read a folder's subfolders too, or leave them out. By default, one with boxes is an error.
     split : str, optional
         Which split of a data set to read, such as "val". The default is the only one on disk.
     layer : str, optional
@@ -86,6 +89,10 @@ def read(
     to_crs : str or int, optional
         Move the boxes into this system, such as "EPSG:32632", or into their images' own pixels
         with "pixel". Pixels are placed by the georeferenced pictures of `images`.
+    unit : {"pixels", "normalised", "metres"}, optional
+        What the coordinates count, whatever the format or the numbers suggest.
+    class_numbers : {"index", "id"}, optional
+        Whether class numbers are positions in a list of classes, or COCO's category ids.
 
     Returns
     -------
@@ -115,6 +122,8 @@ def read(
         layer=layer,
         crs=crs,
         to_crs=to_crs,
+        unit=unit,
+        class_numbers=class_numbers,
     )
     return read_sources([path] if isinstance(path, str | os.PathLike) else path, options)
 
@@ -135,6 +144,7 @@ def write(
     like: TableLike | None = None,
     to_crs: str | int | None = None,
     measure: bool = False,
+    existing: str | None = None,
 ) -> None:
     """Write detections or ground truth in any supported format, whole or not at all.
 
@@ -167,6 +177,9 @@ def write(
     measure : bool, default False
         Add each box's `length`, `width`, `area` and `heading`: on a map, in metres and in degrees
         clockwise from true north.
+    existing : {"add", "replace"}, optional
+        Keep or remove a folder's older files, which would be read along with the new ones. Without
+        this, they are an error for detections.
 
     Examples
     --------
@@ -184,7 +197,8 @@ def write(
     table = measured(table) if measure else table
     if like is not None:
         table, format = numbered_like(like, table), coco_flavour(format)
-    write_table(table, path, format, angle, Decimals(decimals, score_decimals, angle_decimals))
+    rounding = Decimals(decimals, score_decimals, angle_decimals)
+    write_table(table, path, format, angle, rounding, existing)
 
 
 def coco_flavour(format: str | None) -> str:

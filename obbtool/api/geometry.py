@@ -19,6 +19,7 @@ from obbtool.detections import without_image_keys
 from obbtool.errors import Locate, OptionError, one_of, option
 from obbtool.image_table import IMAGE_KEYS
 from obbtool.ops.conversion import as_kind
+from obbtool.units import Unit, unit_of_pixels
 
 
 def convert(
@@ -103,7 +104,7 @@ def transform(boxes: ArrayLike | TableLike, matrix: ArrayLike, *, box: str | Non
     ----------
     boxes : array_like, Tensor, Detections or path
         Upright boxes [..., 4], rotated boxes [..., 5], or corners [..., 2K] or [..., K, 2].
-        A table forgets its images' sizes and coordinate systems, which no longer hold.
+        A table forgets its unit, and its images' sizes and systems, which no longer hold.
     matrix : array_like of shape [2, 3]
         [[a, b, tx], [c, d, ty]] takes (x, y) to (a x + b y + tx, c x + d y + ty), as in OpenCV.
     box : str, optional
@@ -135,6 +136,7 @@ def transform(boxes: ArrayLike | TableLike, matrix: ArrayLike, *, box: str | Non
         return replace(
             table,
             geometry=geometry,
+            unit=unit_of_pixels(geometry, [table.images], Unit.AS_GIVEN),
             image_table=table.image_table.replace(sizes={}, crs={}, files={}),
         )
     values: Any = boxes

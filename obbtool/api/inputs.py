@@ -14,10 +14,12 @@ from obbtool.detections import Detections
 from obbtool.errors import ObbError, checking_options, quoted
 from obbtool.files.source import FilePath, InputFile, is_path
 from obbtool.formats.base import ReadOptions
-from obbtool.formats.reading import read_sources, with_classes_and_precision
+from obbtool.formats.reading import read_sources, with_classes_and_precision, with_declared_classes
 from obbtool.formats.shared.classes import ClassList, class_names
 from obbtool.formats.shared.columns import SKIP
 from obbtool.formats.shared.image_sizes import with_sizes
+from obbtool.formats.shared.units import with_declared_unit, with_default_unit
+from obbtool.units import Unit
 
 Fields = Mapping[str, str | Sequence[str]]
 _FOR_FILES_ALONE = ("format", "box", "columns", "angle", "fields", "split", "layer")
@@ -60,7 +62,11 @@ class Source:
                     f"{self.options.spell(keyword)} describes a file, but this input is a table. "
                     "Pass it to obbtool.read instead."
                 )
-        return with_classes_and_precision(with_sizes(self.given, self.options, {}), self.options)
+        table = with_declared_classes(self.given, self.options)
+        if self.options.unit:
+            table = with_declared_unit(table, Unit(self.options.unit))
+        table = with_default_unit(table, self.options)
+        return with_classes_and_precision(with_sizes(table, self.options, {}), self.options)
 
 
 TableLike = Detections | FilePath | Sequence[FilePath] | Source
@@ -114,13 +120,13 @@ def described_apart(
     second = read_options(**other)
     if "split" in shared and own.get(f"{prefix}split") is None:
         second = second.replace(split=None, default_split=second.split)
-    return read_options(prefix, **first), second
+    return read_options(prefix, **first).replace(default_unit=second.unit), second
 
 
 READ_KEYWORDS = (
     *("format", "box", "columns", "angle", "classes", "first_class_id", "fields"),
     *("image_size", "images", "precision", "undo", "recursive", "split"),
-    *("layer", "crs", "to_crs"),
+    *("layer", "crs", "to_crs", "unit", "class_numbers"),
 )
 
 
@@ -138,11 +144,13 @@ def read_options(
     images: FilePath | None = None,
     precision: str | None = None,
     undo: str | Sequence[str] | None = None,
-    recursive: bool = False,
+    recursive: bool | None = None,
     split: str | None = None,
     layer: str | None = None,
     crs: object = None,
     to_crs: object = None,
+    unit: str | None = None,
+    class_numbers: str | None = None,
 ) -> ReadOptions:
     """The keywords of `read`, checked, as one value."""
     if isinstance(columns, str):
@@ -163,7 +171,9 @@ def read_options(
             images=None if images is None else os.fspath(images),
             precision=precision,
             undo=tuple(undo) if undo else None,
-            recursive=bool(recursive),
+            recursive=None if recursive is None else bool(recursive),
+            unit=unit,
+            class_numbers=class_numbers,
             split=split,
             layer=layer,
             crs=None if crs is None else str(crs),

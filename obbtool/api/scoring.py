@@ -10,11 +10,12 @@ from typing import Any
 from obbtool.api.inputs import Source, TableLike, described_apart
 from obbtool.arrays import Indices
 from obbtool.backends import Backend, get_backend
+from obbtool.class_table import Numbering
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, OptionError, option, warn
 from obbtool.evaluation.inputs import Inputs, check_has_scores, check_not_empty
 from obbtool.evaluation.protocol import Protocol
-from obbtool.evaluation.scorers.coco import COCO, outlines_with_a_bbox
+from obbtool.evaluation.scorers.coco import COCO, outlines_to_replace
 from obbtool.evaluation.verdicts import Matches, match_detections
 from obbtool.files.source import FilePath, InputFile, is_path
 from obbtool.joining.coordinates import doubt_about_degrees
@@ -63,7 +64,7 @@ class Scoring:
         shared = [key for key in _FOR_BOTH_SIDES if key != "angle" or is_path(truth)]
         truth_options, self.options = described_apart(reading, shared)
         split = truth_options.split or _USUAL_SPLIT
-        truth_options = truth_options.replace(default_split=split)
+        truth_options = truth_options.replace(default_split=split, is_truth=True)
         self.options = self.options.replace(default_split=split, are_shards=True)
         self.protocol, self.backend, self._allow_empty = protocol, get_backend(backend), allow_empty
         self._truth = Source.of(truth, truth_options)
@@ -99,7 +100,7 @@ class Scoring:
         if self.options.first_class_id is not None:
             return source
         # Of a run's two outputs, its labels are numbered and normalised as YOLO ground truth is.
-        is_yolo = self.truth.class_table.numbering == "index"
+        is_yolo = self.truth.class_table.numbering is Numbering.INDEX
         return Source(source.given, source.options.replace(prefers_labels=is_yolo))
 
     def read(self, detections: TableLike) -> Detections:
@@ -126,7 +127,7 @@ class Scoring:
                 raise ObbError(f"no box of either side lies in the area. Check {option('area')}.")
             where = " in the area" if self._rules.in_area else " on the listed images"
             check_not_empty(inputs.truth, inputs.detections, where=where)
-        if self.protocol.name != COCO.name and len(outlines_with_a_bbox(inputs)):
+        if self.protocol.name != COCO.name and len(outlines_to_replace(inputs)):
             warn(
                 "these upright detections are scored against the ground truth's outlines. For its "
                 f"bboxes, pass {option('protocol', COCO.name)} or {option('truth_box', 'hbox')}."

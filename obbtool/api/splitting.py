@@ -161,7 +161,7 @@ def split(
                 default_threads(),
             ),
         )
-    options = described(reading | {"images": images})
+    options = described(reading | {"images": images}).replace(is_truth=True)
     if labels is None and (images is None or keep_empty < 1):
         need = (
             "labels, pictures or both" if images is None else f"labels for {option('keep_empty')}"

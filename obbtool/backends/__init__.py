@@ -9,8 +9,6 @@ from functools import lru_cache
 from importlib import import_module
 from typing import NamedTuple, Protocol
 
-import numpy as np
-
 from obbtool.arrays import Array, Floats, Indices, detached, is_tensor, to_numpy
 from obbtool.errors import ObbError, listed, quoted
 

@@ -26,8 +26,10 @@ from obbtool.evaluation.verdicts import check_units, match_detections
 from obbtool.formats.reading import read_sources
 from obbtool.formats.shared.image_sizes import in_pixels
 from obbtool.image_table import NO_IMAGE_FACTS, ImageTable, Size
+from obbtool.joining.spaces import spaces_in
 from obbtool.names import Name, Names, Origins
 from obbtool.ops.ordering import split_by_code
+from obbtool.units import Unit
 
 _SKIPPED = -1
 
@@ -121,6 +123,7 @@ def _plan(
         images=Names(np.searchsorted(images, truth.images.codes), tuple(images.tolist())),
         origins=Origins.within("object", objects),
         image_table=NO_IMAGE_FACTS,
+        unit=next((own.unit for own in spaces_in(truth)), Unit.PIXELS),
     )
     nothing = replace(part[:0], scores=np.empty(0))
     own = np.where(codes[0] == _SKIPPED, _SKIPPED, np.searchsorted(images, codes[0]))
@@ -166,7 +169,7 @@ def _match(
     kept = named[named.images.codes != _SKIPPED]
     if plan.sizes:
         kept = in_pixels(replace(kept, image_table=ImageTable(sizes=plan.sizes)))
-    inputs = plan.inputs.replace(detections=kept)
+    inputs = plan.inputs.replace(detections=replace(kept, unit=truth.unit))
     state = match_detections(inputs, protocol, scheduler.backend()).state.compacted()
     part = kept[plan.diagnosed[kept.images.codes]]
     geometry = part.geometry.compacted()

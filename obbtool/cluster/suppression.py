@@ -36,6 +36,7 @@ def suppress_shards(
     shards: Sequence[Shard],
     job: Job,
     folder: str,
+    existing: str | None,
 ) -> None:
     """Run NMS on each shard. The outputs, named after the shards, appear once all are done."""
     suffix = ".zip" if registry.named(job.format).split else registry.FORMATS[job.format].suffix
@@ -47,7 +48,10 @@ def suppress_shards(
             raise ObbError(f"{twin.path} and {shard.path} would both become {name}. Rename one.")
     if Path(folder).is_dir():
         check_targets([Path(folder, name) for name in names], [shard.path for shard in shards])
-    with staged_folder(folder, names) as staging, connected(scheduler.address) as cluster:
+    with (
+        staged_folder(folder, names, existing, is_a_run=True) as staging,
+        connected(scheduler.address) as cluster,
+    ):
         targets = [str(staging.resolve() / name) for name in names]
         done = cluster.map("Suppressing in", partial(_run, scheduler, job), shards, targets)
         check_whole_images(shards, (own.images for own in done))

@@ -15,6 +15,7 @@ from obbtool.backends import Backend
 from obbtool.boxes.checking import check_boxes
 from obbtool.boxes.column import BoxColumn
 from obbtool.boxes.kinds import Boxes
+from obbtool.class_table import ClassTable, Numbering
 from obbtool.decoding import layouts as heads
 from obbtool.decoding.batches import Batch
 from obbtool.decoding.deltas import decode_deltas
@@ -22,12 +23,13 @@ from obbtool.decoding.resizing import to_original
 from obbtool.decoding.selection import Head, Picking
 from obbtool.decoding.ultralytics import ultralytics_head
 from obbtool.detections import Detections
-from obbtool.errors import ObbError, argument, counted, listed, located, option, warn
+from obbtool.errors import ObbError, argument, counted, listed, located, option
 from obbtool.formats.shared import arrays
 from obbtool.image_table import NO_IMAGE_FACTS, ImageTable, Size
 from obbtool.joining.classes import name_classes
 from obbtool.names import Name, Names, Origins
 from obbtool.ops.precision import as_type
+from obbtool.units import Unit
 
 
 class Coder(NamedTuple):
@@ -49,6 +51,7 @@ class Decoding:
 
     layout: str | None
     precision: str | None
+    unit: str | None
     anchors: Floats | None
     levels: Sequence[Level] | None
     coder: Coder
@@ -79,7 +82,7 @@ def decode_batches(batches: Sequence[Batch], how: Decoding) -> Detections:
     _check_counts(how, done, is_all=True)
     names = Counter(name for part in parts for name in part.images.table)
     if how.image_names is None and (repeated := [name for name in names if names[name] > 1]):
-        warn(
+        raise ObbError(
             f"images from several files are named {listed(repeated)}. Pass {option('image_names')}."
         )
     detections = Detections.concatenate(parts)
@@ -107,7 +110,7 @@ def _decode_batch(batch: Batch, how: Decoding, before: int) -> tuple[Detections,
             head = _on_levels(head, anchors, how)
     else:
         output = convert(heads.lone_array(held))
-        head = ultralytics_head(output, held.place, how.layout, activated=activation == "none")
+        head = ultralytics_head(output, held.place, how.layout, activation == "none", how.unit)
     count = len(head.scores)
     _check_counts(how, before + count, is_all=False)
     if head.class_count is not None:
@@ -121,6 +124,7 @@ def _decode_batch(batch: Batch, how: Decoding, before: int) -> tuple[Detections,
         how.background_label,
         how.level_top_k,
         how.level_top_pairs,
+        is_activation_given=how.activation is not None,
     )
     with located(held.place):
         found = picking.pick(head, how.backend)
@@ -130,6 +134,11 @@ def _decode_batch(batch: Batch, how: Decoding, before: int) -> tuple[Detections,
         with located(held.place):
             there = map(how.backend.place, (convert(anchors[found.places]), values))
             values = to_numpy(decode_deltas(*there, **how.coder._asdict()))
+    if how.unit == Unit.NORMALISED and how.image_size:
+        if has_deltas:
+            raise ObbError(f"deltas have no unit. Leave out {option('unit')}.")
+        # Each number is normalised alone, so a rectangle stays one.
+        values = values * np.array([*how.image_size * 2, 1], values.dtype)[: values.shape[1]]
     boxes = Boxes.by_width(values)
     check_boxes(boxes, origins.locate)
     if (sizes := _original_sizes(held, how, before, count)) is not None:
@@ -151,6 +160,7 @@ def _decode_batch(batch: Batch, how: Decoding, before: int) -> tuple[Detections,
         labels=Names(found.labels, tuple(range(classes))),
         origins=origins,
         scores=found.scores,
+        class_table=ClassTable(numbering=Numbering.INDEX),
         image_table=NO_IMAGE_FACTS if sizes is None else _sized(images, sizes),
     )
     return detections, count

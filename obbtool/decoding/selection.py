@@ -79,6 +79,8 @@ class Picking:
     background_label: int | None = None
     level_top_k: int = -1
     level_top_pairs: int = -1
+    is_activation_given: bool = True
+    """If so it is obeyed. Scores that contradict a default one are an error."""
 
     def pick(self, head: Head, backend: Backend) -> Picked:
         """Select the detections, ordered by image, then place, then class."""
@@ -132,18 +134,24 @@ class Picking:
                 "may have overflowed float16."
             )
         are_probabilities = low >= 0 and high <= 1
+        doubt = None
         if self.activation != "none" and are_probabilities:
-            warn(
+            doubt = (
                 "all scores lie in [0, 1]. If they are probabilities, pass "
-                f"{option('activation', 'none')}."
+                f"{option('activation', 'none')}. If they are logits, pass "
+                f"{option('activation', self.activation)}."
             )
         if self.activation == "none" and not are_probabilities:
-            warn(
+            doubt = (
                 f"the scores run from {low:g} to {high:g}. If they are logits, pass "
                 f"{option('activation', 'sigmoid')} or softmax."
             )
+        if doubt and not self.is_activation_given:
+            raise ObbError(doubt)
+        if doubt:
+            warn(doubt)
         if self.activation == "softmax" and self.background_label is None:
-            warn(
+            raise ObbError(
                 "softmax heads usually have a background class. Name it with "
                 f"{option('background_label')} (mmdet's is the last, {classes - 1}), or pass -1 "
                 "for none."

@@ -10,7 +10,7 @@ import numpy as np
 from obbtool.arrays import Floats
 from obbtool.boxes.angles import FULL_TURN
 from obbtool.decoding.selection import PADDING, Head
-from obbtool.errors import ObbError, option, warn
+from obbtool.errors import ObbError, option
 
 _BOX_COLUMNS = {7: [0, 1, 2, 3, 6], 6: [0, 1, 2, 3]}
 """By the width of an end-to-end row."""
@@ -19,7 +19,9 @@ _MAX_CLASSES = 1 << 16
 _ROWS = "end-to-end [B, N, 7] of cx, cy, w, h, a score from 0 to 1, a class index and an angle"
 
 
-def ultralytics_head(given: Floats, place: str, layout: str | None, activated: bool) -> Head:
+def ultralytics_head(
+    given: Floats, place: str, layout: str | None, activated: bool, unit: str | None
+) -> Head:
     """Parse either export. `activated` says that a raw head's scores are probabilities."""
     output = given[None] if given.ndim == 2 else given
     what = f"{place}: an array of shape {list(given.shape)}"
@@ -34,9 +36,9 @@ def ultralytics_head(given: Floats, place: str, layout: str | None, activated: b
             )
         are_rows = False
     if are_rows:
-        head = _of_rows(output, what)
+        head = _of_rows(output, what, unit)
     elif is_raw:
-        head = _of_raw(output, place)
+        head = _of_raw(output, place, is_declared=layout is not None)
     elif layout == "end-to-end":
         raise ObbError(
             f"{what} is not Ultralytics' {_ROWS}. For a raw head, leave out {option('layout')}."
@@ -47,8 +49,11 @@ def ultralytics_head(given: Floats, place: str, layout: str | None, activated: b
             f"{_ROWS}. Swap the last two axes if a raw head's N comes first, pass "
             f"{option('activation')} for logits, or pass {option('scores')} if these are deltas."
         )
-    if _look_normalised(head.values):
-        warn(f"{place}: the boxes look normalised. Multiply them by the network's image size.")
+    if unit is None and _look_normalised(head.values):
+        raise ObbError(
+            f"{place}: the boxes look normalised. If they are, pass {option('unit', 'normalised')} "
+            f"and {option('image_size')}, the network's. If not, pass {option('unit', 'pixels')}."
+        )
     return head
 
 
@@ -72,29 +77,31 @@ def _fits_rows(output: Floats) -> bool:
     return bool((are_indices & (scores >= 0) & (scores <= 1)).all())
 
 
-def _of_raw(output: Floats, place: str) -> Head:
+def _of_raw(output: Floats, place: str, is_declared: bool) -> Head:
     angles = output[:, -1]
     are_fractions = angles.size > 100 and angles.min() >= 0 and angles.max() <= 1
     # A class's scores are near 0 at most places, but seldom exactly 0.
-    if are_fractions and 0 < np.median(angles) < 0.01:
-        warn(
+    if are_fractions and 0 < np.median(angles) < 0.01 and not is_declared:
+        raise ObbError(
             f"{place}: the angles look like scores. If this is an upright model's [B, 4 + C, "
-            "N], its last class is lost. Append a row of zeros as the angles."
+            f"N], append a row of zeros as the angles. If not, pass "
+            f"{option('layout', 'ultralytics')}."
         )
     places = output.transpose(0, 2, 1)
     return Head(places[..., [0, 1, 2, 3, -1]], places[..., 4:-1], (places.shape[1],))
 
 
-def _of_rows(output: Floats, what: str) -> Head:
+def _of_rows(output: Floats, what: str, unit: str | None) -> Head:
     boxes, scores = output[..., _BOX_COLUMNS[output.shape[2]]], output[..., _SCORE]
-    if boxes.shape[2] == 4 and _look_normalised(boxes):
+    if boxes.shape[2] == 4 and unit is None and _look_normalised(boxes):
         raise ObbError(
             f"{what} has normalised upright boxes, which may be corners or, from RT-DETR, cx, cy, "
-            "w and h. Give them as x1, y1, x2, y2 in pixels."
+            f"w and h. Give them as x1, y1, x2, y2, and pass {option('unit', 'normalised')} and "
+            f"{option('image_size')}."
         )
     angles = np.abs(boxes[scores > 0, 4:])
     if angles.size and np.median(angles) > FULL_TURN:  # YOLO26 does not bound the odd one.
-        warn(f"{what} has most angles beyond a full turn. If they are degrees, make them radians.")
+        raise ObbError(f"{what} has most angles beyond a full turn. Make them radians.")
     # Beside rows of zeros, ONNX exports pad with rejected boxes whose score is set to 0.
     labels = np.where(scores > 0, output[..., _CLASS].astype(np.int64), PADDING)
     return Head(boxes, scores[..., None], (output.shape[1],), labels)

@@ -14,10 +14,10 @@ from obbtool.formats.shared.maps import pictures_in
 from obbtool.geo import rasters
 from obbtool.geo.systems import moved
 from obbtool.image_table import Size
-from obbtool.joining.coordinates import looks_normalised
-from obbtool.joining.spaces import Unit, spaces_in
+from obbtool.joining.spaces import spaces_in
 from obbtool.names import NAMELESS, Name, Names
 from obbtool.ops.ordering import split_by_code
+from obbtool.units import Unit
 
 _ENOUGH_BOXES, _ENOUGH_IMAGES, _A_CORNER = 40, 3, 0.7
 
@@ -40,7 +40,7 @@ def on_backdrops(
     known, pictures, spaces = table.image_table, pictures_in(table), spaces_in(table)
     is_a_map = any(space.is_on_a_map for space in spaces)
     in_degrees = any(space.unit is Unit.DEGREES for space in spaces)
-    is_3d, is_normalised = table.geometry.is_3d, looks_normalised(table)
+    is_3d, is_normalised = table.geometry.is_3d, table.unit.is_normalised
     points, backdrops = outlines.points.copy(), []
     for name, rows in zip(
         images.table, split_by_code(images.codes, len(images.table)), strict=True

@@ -1,7 +1,7 @@
 """The batches of a training loop, where odd input is more likely a bad model than a mistake."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -12,8 +12,9 @@ from obbtool.arguments import one_each
 from obbtool.arrays import to_numpy
 from obbtool.boxes.checking import are_valid, as_boxes, as_floats
 from obbtool.detections import Detections
-from obbtool.errors import ObbError, counted, listed, option, warn
+from obbtool.errors import ObbError, counted, listed, warn
 from obbtool.evaluation.state import EvaluationState
+from obbtool.joining.classes import Reading, proved_reading
 from obbtool.joining.coordinates import check_same_space
 from obbtool.names import Name
 
@@ -25,13 +26,41 @@ class ScoredBatch(NamedTuple):
     images: Sequence[Name]
     unlabelled_images: Sequence[Name]
     invalid_boxes: int
-    unknown_ids: Sequence[Name] | None
-    """None unless plain class numbers were taken as the ground truth's category ids."""
     has_classless_boxes: bool
     names_no_class: bool
     mix_up: str | None
     """Why its two sides could never match, unless that is just the model."""
     doubts: Sequence[str | None]
+
+
+class OpenBatch(NamedTuple):
+    """A batch as it scores under each reading of its class numbers that may still be right."""
+
+    scored: Mapping[object, ScoredBatch]
+    """By the reading's option."""
+    readings: Sequence[Reading]
+    numbers: Sequence[int]
+    place: str
+
+    @property
+    def images(self) -> int:
+        return next(iter(self.scored.values())).state.images
+
+
+def decided(batches: Sequence[OpenBatch]) -> list[ScoredBatch]:
+    """Each batch under the reading that the class numbers of all of them prove."""
+    numbers = {number for batch in batches for number in batch.numbers}
+    proofs: list[tuple[Sequence[Reading], object]] = []
+    chosen = []
+    for batch in batches:
+        key = next(iter(batch.scored))
+        if batch.readings:
+            if not proofs or proofs[-1][0] != batch.readings:
+                proved = proved_reading(batch.readings, numbers, batch.place)
+                proofs.append((batch.readings, proved.option))
+            key = proofs[-1][1]
+        chosen.append(batch.scored[key])
+    return chosen
 
 
 def as_predictions(
@@ -99,22 +128,12 @@ def warn_of_batches(batches: Sequence[ScoredBatch], matched_nothing: bool) -> No
             f"{counted(invalid, 'detection')} had NaN, infinity or a negative side, and counted as "
             "false positives."
         )
-    if unknown := dict.fromkeys(number for batch in batches for number in batch.unknown_ids or ()):
-        warn(
-            "class numbers were taken as the ground truth's category ids, which do not include "
-            f"{listed(unknown)}. If they are indices, name them with {option('classes')}."
-        )
     for doubt in dict.fromkeys(
         filter(None, (doubt for batch in batches for doubt in batch.doubts))
     ):
         warn(doubt)
     if not matched_nothing:
         return
-    if not unknown and any(batch.unknown_ids is not None for batch in batches):
-        warn(
-            "hardly anything matched, with class numbers taken as the ground truth's category ids. "
-            f"If they are indices, name them with {option('classes')}."
-        )
     if strangers := [name for batch in batches for name in batch.unlabelled_images]:
         warn(
             "hardly anything matched, and the ground truth lacks the detections' images "

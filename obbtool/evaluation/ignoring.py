@@ -55,6 +55,8 @@ class ThinObjects(IgnoreRule, frozen=True):
     pixels: float
 
     def apply(self, candidates: Candidates) -> int:
+        if self.pixel_rules()[0].is_skipped_on(candidates.inputs.truth):
+            return 0
         is_thin = candidates.objects.boxes.rectangles()[:, 2:4].min(axis=1) < self.pixels
         candidates.ignored_objects |= is_thin
         candidates.removed_objects |= is_thin

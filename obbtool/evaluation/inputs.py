@@ -8,11 +8,14 @@ from obbtool import progress
 from obbtool.arrays import Indices
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, option, warn
+from obbtool.formats.shared.annotations import declares_degrees
 from obbtool.formats.shared.image_sizes import in_pixels
-from obbtool.joining.classes import name_classes, numbered_as_in
-from obbtool.joining.coordinates import check_same_space, looks_normalised
-from obbtool.joining.spaces import is_normalised
+from obbtool.joining.classes import name_classes
+from obbtool.joining.coordinates import check_same_space
+from obbtool.joining.spaces import spaces_in
 from obbtool.joining.tables import SIDES, JoinRules, join
+from obbtool.joining.undecided import check_decided, check_sides_decided
+from obbtool.units import Unit
 from obbtool.values import Value
 
 
@@ -42,16 +45,27 @@ class Inputs(Value, frozen=True):
         rules: JoinRules,
         counts: Indices | None = None,
     ) -> Self:
-        truth = name_classes(truth, rules.classes) if rules.classes else truth
-        detections = numbered_as_in(truth, detections, rules.classes)
+        roles = ["label"] if rules.across_images else ["image", "label"]
+        check_sides_decided(truth, detections, roles, rules.truth_prefix)
+        _check_angles_decided(truth, detections)
+        truth = (
+            name_classes(truth, rules.classes, prefix=rules.truth_prefix)
+            if rules.classes
+            else truth
+        )
+        detections = name_classes(detections, rules.classes, truth)
         scored = detections.scores is not None or not len(detections)
         labelled, searched, images = join(truth, detections, rules, counts)
-        scaled = None if rules.is_batch else _scaled_by(labelled.table, searched.table, images)
+        scaled = _scaled_by(labelled.table, searched.table, images)
         if scaled is None and not rules.is_batch:
             check_same_space(truth, detections, SIDES)
+        found = searched.table if scaled is None else scaled
+        # The two sides now have one unit. Plain lengths are metres if either side says so.
+        are_metres = (truth.unit, found.unit) == (Unit.PIXELS, Unit.METRES) and not rules.is_batch
+        unit = truth.unit if len(truth) and not are_metres else found.unit
         return cls(
-            labelled.table,
-            searched.table if scaled is None else scaled,
+            replace(labelled.table, unit=unit),
+            replace(found, unit=unit),
             rules.classes,
             images,
             scored,
@@ -65,13 +79,23 @@ class Inputs(Value, frozen=True):
         return list(map(str, self.truth.labels.table))
 
 
+def _check_angles_decided(truth: Detections, detections: Detections) -> None:
+    """detectron2's results state no convention, although their ground truth does."""
+    if "angle" in detections.undecided and len(detections) and declares_degrees(truth).any():
+        raise ObbError(
+            f"{detections.origins.locate(0)}: these results state no convention for their angles, "
+            f"but the ground truth's are detectron2's degrees. If theirs are too, pass "
+            f"{option('angle', 'detectron2')}. If they are radians, pass "
+            f"{option('angle', 'rad-cw')}."
+        )
+
+
 def _scaled_by(truth: Detections, detections: Detections, labelled: int) -> Detections | None:
     """Normalised detections in pixels, if the ground truth is in pixels and knows its sizes."""
     known = truth.image_table
-    if not known.sizes or known.crs or looks_normalised(truth):
+    if not (known.sizes and detections.unit.is_normalised and len(detections)):
         return None
-    is_yolo = detections.class_table.numbering == "index"
-    if not (looks_normalised if is_yolo else is_normalised)(detections):
+    if known.crs or any(space.unit is Unit.NORMALISED for space in spaces_in(truth)):
         return None
     # On an image without ground truth, a detection is a false positive at any size.
     strangers = dict.fromkeys(truth.images.table[labelled:], next(iter(known.sizes.values())))
@@ -97,6 +121,7 @@ def check_not_empty(
 def check_has_scores(truth: Detections, detections: Detections, expects_scores: bool) -> None:
     if not len(detections) or detections.scores is not None:
         return
+    check_decided(detections, ["score"])
     place = detections.origins.locate(0)
     if truth.scores is not None and len(truth):
         raise ObbError(

@@ -93,8 +93,6 @@ def check_units(inputs: Inputs, protocol: Protocol) -> None:
     """The ground truth decides: the detections were joined to it, or are a bad model's."""
     for rule in pixel_rules(protocol):
         rule.check(inputs.truth)
-        if rule not in protocol.similarity.measure.pixel_rules:
-            rule.warn_of_metres(inputs.truth)
 
 
 def match_detections(inputs: Inputs, protocol: Protocol, backend: Backend) -> Matches:

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from obbtool.errors import ObbError
-from obbtool.files.source import suffix_of, without_gz
+from obbtool.files.source import InputFile, suffix_of, without_gz
 from obbtool.files.trees import Tree
 from obbtool.image_names import PICTURE_SUFFIXES
 
@@ -30,6 +30,8 @@ _TOOLS_OWN = {
 """How Ultralytics' log of a training begins, and the notes in Label Studio's export."""
 _SUSPECTS = _DOCUMENTS | _TOOLS_OWN.keys()
 _NUMBERS = rb"[-+]?\.?\d[\d.eE+-]*(?:[ \t,;]+[-+]?\.?\d[\d.eE+-]*){3}"
+_HEADER_OR_LIST = rb"(?i)imagesource:|gsd:|acquisition dates:|[^\n]*\[|[^\n]*\b(cx|x1|x_?min)\b"
+"""How files without a box may begin: DOTA's, PaddleOCR's, or a table's."""
 
 
 def without_documents(tree: Tree, folder: Path, names: list[str]) -> list[str]:
@@ -60,6 +62,17 @@ def may_hold_boxes(tree: Tree, path: Path) -> bool:
     if (head := _head(tree, path)) is None:
         return True
     return b"\0" in head or head.startswith((b"{", b"[", b"<")) or bool(re.search(_NUMBERS, head))
+
+
+def is_prose(file: InputFile) -> bool:
+    """Whether a text file is a note or a list of names, and not even a faulty file of boxes."""
+    if file.suffix != ".txt" or re.search(_NUMBERS, file.start):
+        return False
+    if not file.head or re.match(_HEADER_OR_LIST, file.head):
+        return False
+    words = re.split(rb"[\s,;]+", file.head.strip())
+    numbers = sum(bool(re.fullmatch(rb"[-+.]*\d[-+.\deE]*", word)) for word in words)
+    return 2 * numbers < len(words) and not re.match(r"(?i)task[12]_", file.stem or "")
 
 
 def _head(tree: Tree, path: Path) -> bytes | None:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from obbtool.errors import ObbError, listed, option, warn
+from obbtool.errors import ObbError, flag_name, listed, option, warn, worded
 from obbtool.files.bystanders import may_hold_boxes, without_documents
 from obbtool.files.selection import Search, Selection, do_repeat
 from obbtool.files.source import InputFile, stem_of, suffix_of, without_gz
@@ -24,33 +24,34 @@ def folder_files(folder: Path, *choices: Collection[str]) -> list[InputFile]:
 
 
 def select(tree: Tree, folder: Path, search: Search) -> Selection:
-    """The files to read in a plain folder. One warning names whatever else may hold boxes."""
+    """The files to read in a plain folder. Whatever else may hold boxes is named."""
     if tree.is_archive and not search.recursive:
         folder = _unwrapped(tree, folder, search)
     names = sorted(tree.walk(folder)) if search.recursive else tree.names(folder)
     chosen, others = _by_preference(without_documents(tree, folder, names), search.choices)
-    skips = [
-        _skipped_extensions(tree, folder, names, search),
-        _skipped_formats(others, search),
-        None if search.recursive else _skipped_subfolders(tree, folder, search),
-    ]
+    skips = [_skipped_extensions(tree, folder, names, search), _skipped_formats(others, search)]
+    is_asked = search.recursive is None or not (chosen or search.recursive)
+    inner = _skipped_subfolders(tree, folder, search) if is_asked else None
     if not chosen and tree.entries(folder):
-        remedy = " ".join(skip.remedy for skip in skips if skip)
+        remedy = " ".join(skip.remedy for skip in (*skips, inner) if skip)
         raise ObbError(
             f"{folder}: no file of boxes ({', '.join(sorted(search.suffixes))}) lies "
             f"{'' if search.recursive else 'directly '}in it, only "
             f"{listed(tree.entries(folder), 3)}. {remedy or 'Name the folder that holds them.'}"
         )
+    if inner:
+        raise ObbError(f"{folder}: it also has {inner.what}. {inner.remedy}{_leave_out(search)}")
     _warn_of(folder, *skips)
     _refuse_twins(chosen, folder)
 
     files = tree.files([folder / name for name in chosen])
+    left_out = [tree.file(folder / name) for name in others]
     homes = [folder_of(name) or "." for name in chosen]
     if len(set(homes)) < 2:
-        return Selection(files)
+        return Selection(files, left_out=left_out)
     subfolders = {file.name: home for file, home in zip(files, homes, strict=True)}
     repeats = do_repeat(list(map(stem_of, chosen)))
-    return Selection(files, subfolders=subfolders, names_repeat=repeats)
+    return Selection(files, subfolders=subfolders, names_repeat=repeats, left_out=left_out)
 
 
 def _unwrapped(tree: Tree, archive: Path, search: Search) -> Path:
@@ -116,7 +117,9 @@ def warn_of_other_subfolders(
     tree: Tree, folder: Path, search: Search, used: Collection[str]
 ) -> None:
     """For a layout that reads only the subfolders `used`, recursive or not."""
-    _warn_of(folder, _skipped_subfolders(tree, folder, search.replace(recursive=None), used))
+    _warn_of(
+        folder, _skipped_subfolders(tree, folder, search.replace(offers_recursive=False), used)
+    )
 
 
 def _warn_of(folder: Path, *skips: _Skipped | None) -> None:
@@ -140,10 +143,16 @@ def _skipped_subfolders(
 
 
 def _remedy_for_subfolders(search: Search, example: Path) -> str:
-    if search.recursive is None:
+    if not search.offers_recursive:
         return f"To read one, name it, as in {example}."
     everything = option(search.prefix + "recursive", True)
     return f"Pass {everything} to read every subfolder, or name one, as in {example}."
+
+
+def _leave_out(search: Search) -> str:
+    keyword = search.prefix + "recursive"
+    flag = worded(command_line=f"--no-{flag_name(keyword)}", python=option(keyword, False))
+    return f" To read only the folder's own files, pass {flag}." if search.offers_recursive else ""
 
 
 def _skipped_extensions(

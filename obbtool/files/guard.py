@@ -22,6 +22,8 @@ class _Inputs(NamedTuple):
     """Known only as the command runs: the files of a folder, or those that a data set lists."""
     editable: list[_Path]
     """Files and folders that the command may rewrite although it has read them."""
+    formats: dict[_Path, object]
+    """For each file of boxes, the format that can write all it held, or None."""
 
 
 _inputs: ContextVar[_Inputs | None] = ContextVar("inputs", default=None)
@@ -30,7 +32,17 @@ _inputs: ContextVar[_Inputs | None] = ContextVar("inputs", default=None)
 @contextmanager
 def guarding() -> Iterator[None]:
     """Guard each file that is read meanwhile. Outside this, a caller may replace what it likes."""
-    token = _inputs.set(_Inputs([], [], []))
+    token = _inputs.set(_Inputs([], [], [], {}))
+    try:
+        yield
+    finally:
+        _inputs.reset(token)
+
+
+@contextmanager
+def unguarded() -> Iterator[None]:
+    """For a look at files that are no inputs."""
+    token = _inputs.set(None)
     try:
         yield
     finally:
@@ -40,6 +52,21 @@ def guarding() -> Iterator[None]:
 def note_input(path: _Path) -> None:
     if inputs := _inputs.get():
         inputs.read.append(path)
+
+
+def note_format(path: _Path, format: object) -> None:
+    if inputs := _inputs.get():
+        inputs.formats[path] = format
+
+
+def replaced_inputs(targets: Iterable[_Path]) -> dict[_Path, object]:
+    """The targets that were read as boxes, each with what `note_format` said of it."""
+    inputs = _inputs.get()
+    existing = {own: target for target in targets if (own := identity(target))} if inputs else {}
+    if not (inputs and existing):
+        return {}
+    read = ((identity(path), format) for path, format in inputs.formats.items())
+    return {existing[own]: format for own, format in read if own is not None and own in existing}
 
 
 def protect(*paths: _Path) -> None:

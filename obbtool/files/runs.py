@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from obbtool import progress
-from obbtool.errors import warn
+from obbtool.errors import ObbError
 from obbtool.files.folders import select, warn_of_other_subfolders
 from obbtool.files.selection import Search, Selection
 from obbtool.files.source import InputFile
@@ -32,10 +32,10 @@ def from_run(tree: Tree, folder: Path, search: Search) -> Selection:
     found = select(tree, labels, search)
     rows, records = sum(map(_count_rows, found.files)), _count_records(tree.file(predictions))
     if rows != records:
-        warn(
+        raise ObbError(
             f"{folder}: its labels hold {rows:,} detections, but {PREDICTIONS} holds {records:,}. "
             "Older versions of Ultralytics add to the labels of an earlier run. To score the last "
-            f"run alone, name {predictions}."
+            f"run alone, name {predictions}. To score the labels as they are, name {labels}."
         )
     return found
 

@@ -16,12 +16,14 @@ class Search(Value, frozen=True):
     known: Collection[str] = ()
     """Every suffix that has a reader. Empty where no other file is of interest."""
     recursive: bool | None = None
-    """None where there is no such option."""
+    """False leaves subfolders out on purpose. With None, one that may hold boxes is an error."""
     split: str | None = None
     default_split: str | None = None
     prefers_labels: bool = False
     prefix: str = ""
     """The last five are as in `ReadOptions`."""
+    offers_recursive: bool = False
+    """Whether the caller has that option."""
 
     @property
     def suffixes(self) -> set[str]:
@@ -53,6 +55,8 @@ class Selection(Value, frozen=True):
     """Each file's subfolder, by the file's `name`, if they lie in several."""
     names_repeat: bool = False
     """If so, an image that is named after its file has the subfolder in its name."""
+    left_out: Sequence[InputFile] = ()
+    """The folder's files of another extension that has a reader."""
     images: Images | None = None
     classes: InputFile | None = None
     """The data set's file of class names."""

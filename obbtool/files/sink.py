@@ -4,16 +4,18 @@ import errno
 import os
 import re
 import sys
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from obbtool import progress
-from obbtool.errors import ObbError, counted, listed, quoted, reason, warn, worded
+from obbtool.errors import ObbError, quoted, reason, warn, worded
 from obbtool.files.guard import check_no_input_is_lost, identity
-from obbtool.files.source import FilePath
+from obbtool.files.source import FilePath, InputFile
 
 STDOUT = "-"
+EXISTING = ("add", "replace")
+"""What may become of a folder's older files: they stay beside the new ones, or they are removed."""
 _DESCRIPTOR = re.compile(r"(?:/dev|/proc/\d+(?:/task/\d+)?)/fd/(\d+)")
 _MAX_LINKS = 40
 
@@ -65,6 +67,10 @@ def check_target(target: FilePath) -> None:
     """Refuse a path that is bound to fail, before any work is spent on it."""
     if target == STDOUT:
         return
+    if not os.fspath(target):
+        raise ObbError(
+            "the output's path is empty. Name a file, a folder, or - for standard output."
+        )
     if not (parent := Path(target).parent).is_dir():
         raise ObbError(f"{target}: there is no folder {parent}. Create it, or choose another path.")
     with _explained(target), suppress(FileNotFoundError):
@@ -164,34 +170,50 @@ def check_is_new(target: FilePath) -> None:
         )
 
 
-def write_folder(target: FilePath, files: Mapping[str, Iterable[bytes]]) -> None:
-    """Write files into a folder once all are complete. Other files in it stay as they are."""
-    with staged_folder(target, files) as staging:
+def write_folder(
+    target: FilePath,
+    files: Mapping[str, Iterable[bytes]],
+    existing: str | None = None,
+    is_a_run: bool = False,
+    is_alike: Callable[[InputFile], bool] = lambda file: True,
+) -> None:
+    """Write files into a folder once all are complete."""
+    with staged_folder(target, files, existing, is_a_run, is_alike) as staging:
         for name, pieces in files.items():
             _fill(staging / name, pieces)
 
 
 @contextmanager
-def staged_folder(target: FilePath, names: Collection[str]) -> Iterator[Path]:
-    """Yield a staging folder for the named files, which then move into the target together."""
+def staged_folder(
+    target: FilePath,
+    names: Collection[str],
+    existing: str | None = None,
+    is_a_run: bool = False,
+    is_alike: Callable[[InputFile], bool] = lambda file: True,
+) -> Iterator[Path]:
+    """Yield a staging folder for the named files, which then move into the target together.
+
+    The other arguments are those of `older_files.settled`.
+    """
     from obbtool.files.staging import move_files, staging_in
 
+    check_target(target)
     check_names(names, Path(target))
     check_no_input_is_lost(Path(target, name) for name in names)
     folder = Path(os.path.realpath(target))
     with _writing(target):
         if folder.exists() and not folder.is_dir():
             raise ObbError(f"{target} is a file, but this output is a folder. Name a folder.")
+        stale, caution = list[str](), None
+        if folder.exists():
+            from obbtool.files.older_files import settled
+
+            stale, caution = settled(target, names, existing, is_a_run, is_alike)
         with staging_in(folder if folder.exists() else folder.parent) as staging:
             yield staging
-            move_files(staging, names, folder)
-        suffixes = {Path(name).suffix for name in names} or {".txt"}
-        older = [p.name for p in folder.iterdir() if p.suffix in suffixes and p.name not in names]
-    if older:
-        warn(
-            f"{target} also holds {counted(len(older), 'older file')}, which will be read along "
-            f"with the new ones: {listed(sorted(older))}."
-        )
+            move_files(staging, [*names, *stale], folder)
+    if caution:
+        warn(caution)
 
 
 def check_names(names: Iterable[str], folder: Path) -> None:

@@ -9,7 +9,7 @@ import weakref
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
@@ -73,7 +73,7 @@ class InputFile:
             )
         self.path = None if path == STDIN else path if isinstance(path, Path) else Path(path)
         self.name = str(self.path or "standard input")
-        self.suffix = suffix_of(self.path.name) if self.path else ""
+        self._stem, self.suffix = _stem_and_suffix(self.path.name) if self.path else ("", "")
         self.stage = Stage(self.name)
         note_input(path)
         self._is_short = False
@@ -83,18 +83,24 @@ class InputFile:
         """The parsed JSON or XML, cached between format detection and reading."""
         self.members: dict[str, bytes] | None = None
         """The same for the unparsed members of a JSON object."""
-        self.unread: list[Any] = []
-        """What the file's reader saw and did not use, for whoever accounts for the whole input."""
+        self.is_read_whole = True
+        """A reader clears this if its table lacks something that the file holds."""
+        self.subfolder = ""
+        """Such as "day1/", to put before an image's name where those repeat between subfolders."""
 
     @cached_property
     def stem(self) -> str | None:
         """The file's stem, used to name an image or a class. None for a pipe."""
         if not (self.path and self._is_file):
             return None
-        stem = stem_of(self.path.name)
-        if not stem.isascii() and re.search("[\ud800-\udfff]", stem):
+        if not self._stem.isascii() and re.search("[\ud800-\udfff]", self._stem):
             raise ObbError(f"{self.name}: the file's name is not UTF-8. Rename it.")
-        return stem
+        return self._stem
+
+    @property
+    def image(self) -> str | None:
+        """The name of the image, in a format with a file for each."""
+        return self.stem and self.subfolder + self.stem
 
     @cached_property
     def start(self) -> bytes:
@@ -156,8 +162,13 @@ class InputFile:
 
     def seekable(self) -> AbstractContextManager[BinaryIO]:
         """A plain file is not read into memory for this."""
-        is_plain = self.start and self._is_file and not (self._is_gzipped or self._is_short)
-        return self._opened(0) if is_plain and type(self) is InputFile else io.BytesIO(self.data)
+        return self._opened(0) if self._is_plain else io.BytesIO(self.data)
+
+    @property
+    def _is_plain(self) -> bool:
+        """Whether its bytes lie on disk as they are, and are too many for `start`."""
+        is_stored = self.start and self._is_file and type(self) is InputFile
+        return bool(is_stored) and not (self._is_gzipped or self._is_short)
 
     def tail(self, size: int) -> bytes:
         with self.seekable() as stream:
@@ -194,6 +205,10 @@ class InputFile:
         opened: AbstractContextManager[BinaryIO] = self._opened(len(held))
         if self._is_short or "data" in vars(self):
             held, opened = b"", nullcontext(io.BytesIO(self.data))
+        elif self._is_plain:
+            with self._opened(0) as stream:
+                yield from iter(partial(_whole_lines, stream), b"")
+            return
         with opened as stream:
             while piece := held + stream.read(_CHUNK_BYTES) + stream.readline():
                 yield piece
@@ -281,17 +296,30 @@ class InputFile:
             vars(self).pop(cached, None)
 
 
+def _whole_lines(file: BinaryIO) -> bytes:
+    """The next chunk. Its end is found first, since appending the last line would copy it all."""
+    start = file.tell()
+    size = file.seek(start + _CHUNK_BYTES) + len(file.readline()) - start
+    file.seek(start)
+    return file.read(size)
+
+
 def without_gz(name: str) -> str:
     return name[:-3] if name[-3:].lower() == ".gz" else name
 
 
 def suffix_of(name: str) -> str:
     """A file name's extension in lower case, apart from any .gz."""
-    return os.path.splitext(without_gz(name))[1].lower()
+    return _stem_and_suffix(name)[1]
 
 
 def stem_of(name: str) -> str:
-    return os.path.splitext(without_gz(name))[0]
+    return _stem_and_suffix(name)[0]
+
+
+def _stem_and_suffix(name: str) -> tuple[str, str]:
+    stem, suffix = os.path.splitext(without_gz(name))
+    return stem, suffix.lower()
 
 
 def is_path(value: object) -> bool:

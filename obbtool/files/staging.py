@@ -33,7 +33,10 @@ def move_file(staged: Path, target: Path) -> None:
 
 
 def move_files(staging: Path, names: Collection[str], folder: Path) -> None:
-    """Move the named files into a folder, or the whole staging folder if there is none yet."""
+    """Move the named files into a folder, or the whole staging folder if there is none yet.
+
+    A name that the staging folder lacks is removed from the folder.
+    """
     if not folder.exists():
         for leftover in staging.glob(".*"):  # Left by a worker that was killed.
             shutil.rmtree(leftover)
@@ -55,7 +58,8 @@ def move_files(staging: Path, names: Collection[str], folder: Path) -> None:
 
 
 def _replace_all(staging: Path, names: Collection[str], folder: Path) -> None:
-    for name in names:
+    new = {name for name in names if (staging / name).exists()}
+    for name in new:
         _keep_mode(folder / name, staging / name)
     (backup := _hidden_in(folder)).mkdir()
     begun = []
@@ -63,7 +67,10 @@ def _replace_all(staging: Path, names: Collection[str], folder: Path) -> None:
         for name in names:
             begun.append(name)
             _back_up(folder / name, backup / name)
-            (staging / name).replace(folder / name)
+            if name in new:
+                (staging / name).replace(folder / name)
+            else:
+                (folder / name).unlink(missing_ok=True)
     except BaseException:
         _roll_back(begun, staging, backup, folder)
         _remove(backup)

@@ -1,46 +1,31 @@
 """Records that all look alike, read into columns without a Python object for each.
 
-The first record is the template of the rest. Whatever differs gives None, and its format then reads
-it row by row, which also finds the place of an error.
+The first record is the template of the rest. Whatever differs gives None, and a general parser then
+makes the same columns, or finds the place of the error.
 """
 
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
-from obbtool.arrays import Floats, Indices, Values
 from obbtool.backends.host import Holds, Template, scan_records
 from obbtool.files import json_syntax
-from obbtool.files.json import MEMBERS, first_item
+from obbtool.files.columns import Coded, Column, Columns, columns_of
+from obbtool.files.json import MEMBERS, document, first_item, typed
+from obbtool.files.source import InputFile
 
 _KEY = re.compile(rb'\s*[{,]\s*"(?:[^"\\]|\\.)*"\s*:\s*')
 _NUMBER = re.compile(rb"-?\d[\d.eE+-]*")
 _ONLY_NUMBERS = re.compile(rb"[][,\s]*(?:-?\d[\d.eE+-]*+[][,\s]*+)+")
 
 
-class Coded(NamedTuple):
-    """Row i has `values[codes[i]]`. The values come in the order first seen."""
-
-    values: list[Any]
-    codes: Indices
-
-    def mapped(self, change: Callable[[Any], Any]) -> "Coded":
-        return Coded(list(map(change, self.values)), self.codes)
-
-    def as_array(self) -> Values:
-        return np.fromiter(self.values, object, len(self.values))[self.codes]
-
-
-Column = Floats | Coded
-"""Numbers are [rows, as many as each has]."""
-
-
 class Objects(NamedTuple):
     first: dict[str, Any]
-    columns: dict[str, Column]
+    columns: Columns
     """By key. A member of an object that was entered is under "key/member"."""
     rows: int
 
@@ -79,6 +64,14 @@ def objects_in_array(
     )
 
 
+def array_columns(file: InputFile, numbers: Collection[str]) -> tuple[Columns, int]:
+    """The columns of a file that is a JSON array of objects, and how many rows they have."""
+    if found := objects_in_array(file.utf8(), numbers):
+        return found.columns, found.rows
+    rows = typed(document(file), list[dict[str, Any]], file.name)
+    return columns_of(rows), len(rows)
+
+
 def _objects(
     text: bytes,
     begin: int,
@@ -90,11 +83,14 @@ def _objects(
 ) -> Objects | None:
     holes: list[tuple[bytes, Holds, int]] = []
     keys: dict[str, int] = {}
+    shapes: dict[str, tuple[int, ...]] = {}
     done = 0
     try:
         for key, start, stop in _members(record, 0, "", entered):
             column = keys.setdefault(key, len(keys))
-            is_numeric = key in numbers and _ONLY_NUMBERS.fullmatch(record, start, stop)
+            if key in numbers and (shape := _shape(record[start:stop])) is not None:
+                shapes[key] = shape
+            is_numeric = key in shapes
             spans = (
                 [own.span() for own in _NUMBER.finditer(record, start, stop)]
                 if is_numeric
@@ -112,12 +108,20 @@ def _objects(
             return None
         rows = len(scanned[0][2]) or len(scanned[0][0]) // sum(hole[2] == 0 for hole in holes)
         columns = {
-            key: Coded(_decoded(texts), codes) if texts else values.reshape(rows, -1)
+            key: Coded(_decoded(texts), codes) if texts else values.reshape(rows, *shapes[key])
             for key, (values, texts, codes) in zip(keys, scanned, strict=True)
         }
         return Objects(msgspec.json.decode(record), columns, rows)
     except (*json_syntax.FAULTS, ValueError):
         return None
+
+
+def _shape(text: bytes) -> tuple[int, ...] | None:
+    """That of a number, or of nested lists of numbers that make an array."""
+    with suppress(ValueError, OverflowError):
+        if _ONLY_NUMBERS.fullmatch(text):
+            return np.array(msgspec.json.decode(text), float).shape
+    return None
 
 
 def _members(
@@ -160,7 +164,7 @@ def cells_in_lines(text: bytes, delimiter: str, are_numbers: Sequence[bool]) -> 
     ):
         if None in (cells := list(map(_unquoted, texts))):
             return None
-        columns.append(Coded(cells, codes) if texts else numbers[:, None])
+        columns.append(Coded(cells, codes) if texts else numbers)
     return columns or None
 
 

@@ -1,6 +1,7 @@
 """XML as a tree whose elements know their lines. No entity is ever expanded or fetched."""
 
 from codecs import BOM_UTF8
+from functools import lru_cache
 from itertools import filterfalse
 from typing import Any, NoReturn, cast
 from xml.etree.ElementTree import Element, TreeBuilder
@@ -42,6 +43,9 @@ class Node:
     def has(self, path: str) -> bool:
         return self._at(path) is not None
 
+    def has_anywhere(self, tag: str) -> bool:
+        return next(self._element.iter(tag), None) is not None
+
     def tags_in(self, path: str = ".") -> list[str]:
         """Those of the children of the first element on a path, if there is one."""
         return [] if (element := self._at(path)) is None else [child.tag for child in element]
@@ -63,7 +67,7 @@ class Node:
         """The text of an element below, or the value of an attribute written as @name."""
         if path[0] == "@":
             return self.attribute(path[1:]).strip() or None
-        if (element := self._at(path)) is None:
+        if (element := self._at(path) if "/" in path else self._element.find(path)) is None:
             return None
         self._read.add(element)
         return (element.text or "").strip() or None
@@ -73,7 +77,11 @@ class Node:
         return _unread(self._element, self._read, 0)
 
     def numbers(self, paths: list[str], place: str) -> list[float]:
-        words = [self.word(path) or "" for path in paths]
+        holder, names = _within_one_element(*paths)
+        element = self._at(holder) if holder else None
+        given = paths if element is None else names
+        node = self if element is None else Node(element, self._lines, self._read)
+        words = [word or "" for word in map(node.word, given)]
         for word in filterfalse(is_number, words):
             path, fault = paths[words.index(word)], quoted(word) if word else "missing"
             raise ObbError(f"{place}: {path.lstrip('@')} is {fault}, but must be a number.")
@@ -92,15 +100,29 @@ class Node:
         )
 
 
+@lru_cache(maxsize=64)
+def _within_one_element(*paths: str) -> tuple[str, list[str]]:
+    """The path that all of these begin with, if any, and their last steps."""
+    holders, _, names = zip(*(path.rpartition("/") for path in paths), strict=True)
+    return holders[0] if len(set(holders)) == 1 else "", list(names)
+
+
 def _unread(element: Element, read: set[object], depth: int) -> dict[str, Any]:
+    if read.issuperset(element) and not element.keys():
+        return {}
     children: dict[str, list[Any]] = {}
     for child in filterfalse(read.__contains__, element if depth < MAX_DEPTH else ()):
         fields = _unread(child, read, depth + 1) if len(child) or child.keys() else None
         text = (child.text or "").strip()
         value = fields | {"value": text} if fields and text else fields or text
         children.setdefault(child.tag, []).append(value)
-    rest = {name: value for name, value in element.items() if (element, name) not in read}
-    return rest | {tag: own if own[1:] else own[0] for tag, own in children.items()}
+    rest: dict[str, Any] = {}
+    for name, value in element.items():
+        if (element, name) not in read:
+            rest[name] = value
+    for tag, own in children.items():
+        rest[tag] = own if own[1:] else own[0]
+    return rest
 
 
 def root(file: InputFile) -> Node:

@@ -1,10 +1,9 @@
 """The interface of a file format, and the options for reading one."""
 
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,12 +11,16 @@ from obbtool.arrays import Floats
 from obbtool.boxes.angles import FULL_TURN, radians_per_unit
 from obbtool.boxes.column import BoxColumn
 from obbtool.boxes.kinds import KINDS, BoxKind
+from obbtool.class_table import Numbering, numbering_named
 from obbtool.detections import Detections
 from obbtool.errors import Locate, ObbError, argument, one_of, option
 from obbtool.files.source import InputFile
 from obbtool.formats.shared.columns import ROLES, SKIP, Columns
-from obbtool.formats.shared.peers import Peers
+from obbtool.formats.shared.fact_keys import FACT_KEYS, TEXT_KEY
+from obbtool.image_table import IMAGE_KEYS, NAME_KEYS, Size
+from obbtool.names import Name
 from obbtool.ops.precision import PRECISIONS
+from obbtool.units import unit_named
 from obbtool.values import Value
 
 FIELDS = (*ROLES, *KINDS, *(name for kind in KINDS.values() for name in kind.fields), SKIP)
@@ -32,6 +35,8 @@ class ReadOptions(Value, frozen=True):
     angle: str | None = None
     classes: tuple[str, ...] | None = None
     first_class_id: int | None = None
+    class_numbers: str | None = None
+    unit: str | None = None
     fields: tuple[tuple[str, str], ...] | None = None
     """Pairs of a field's role and its name in the file. An empty name means that it is absent."""
     image_size: tuple[float, float] | None = None
@@ -46,8 +51,8 @@ class ReadOptions(Value, frozen=True):
     to_crs: str | None = None
     are_tiles: bool = False
     """If so, `crs` and `to_crs` wait until the boxes are in their scenes."""
-    recursive: bool = False
-    """Whether a folder's subfolders are read too."""
+    recursive: bool | None = None
+    """Whether a folder's subfolders are read too. Unless it is said, boxes there are an error."""
     split: str | None = None
     """The split to read of a data set, which the input must then be."""
     default_split: str | None = None
@@ -67,8 +72,14 @@ class ReadOptions(Value, frozen=True):
     """With a score per class: this class, and scores not above `score_floor`, are dropped."""
     files_are_images: bool = False
     """Whether boxes that name no image take their file's name, as they always do in a folder."""
-    peers: Peers = Peers()
-    """All the files of the folder that is being read."""
+    has_other_inputs: bool = False
+    """If so, a batch's images take its file's name too, since another counts them from 0 also."""
+    default_unit: str | None = None
+    """The other input's declared unit, which serves if this one's is in doubt."""
+    is_truth: bool = False
+    """Whether the input is known to be ground truth."""
+    data_set_sizes: Callable[[], Mapping[Name, Size]] = dict
+    """The sizes of a data set's pictures, for columns that are scaled as they are read."""
     prefix: str = ""
     """The prefix of this input's options, such as "truth_", so that messages name the right one."""
 
@@ -79,6 +90,15 @@ class ReadOptions(Value, frozen=True):
             radians_per_unit(self.angle)
         if not isinstance(self.first_class_id, Integral | None):
             raise ObbError(f"first_class_id is {self.first_class_id!r}. Give a whole number.")
+        if self.unit is not None:
+            unit_named(self.unit)
+        if self.class_numbers is not None:
+            is_id = numbering_named(self.class_numbers) is Numbering.ID
+            if is_id and self.first_class_id is not None:
+                raise ObbError(
+                    f"{self.spell('first_class_id')} is for indices, so it cannot go with "
+                    f"{self.spell('class_numbers', 'id')}."
+                )
         if not isinstance(self.split, str | None):
             raise ObbError(f'split is {self.split!r}. Give its name, such as "val".')
         for key, _ in self.fields or ():
@@ -96,6 +116,20 @@ class ReadOptions(Value, frozen=True):
                 system(name)
         if self.columns is not None:
             Columns.parse(self.columns, argument(self.prefix + "columns"))
+
+    @property
+    def told_fields(self) -> dict[str, str]:
+        """The field that the user named for each role."""
+        return {role: name for role, name in self.fields or () if role != SKIP}
+
+    @property
+    def ignored_fields(self) -> set[str]:
+        told = self.told_fields.values()
+        return {name for role, name in self.fields or () if role == SKIP and name not in told}
+
+    def ignoring(self, names: Iterable[str]) -> Self:
+        pairs = tuple((SKIP, name) for name in dict.fromkeys(names))
+        return self.replace(fields=(*(self.fields or ()), *pairs)) if pairs else self
 
     def spell(self, keyword: str, value: object = None) -> str:
         """One of these options as the caller would write it."""
@@ -115,21 +149,18 @@ class ReadOptions(Value, frozen=True):
             )
         return angles
 
-    def as_given(self, degrees: float) -> float:
-        """The angle that `in_radians` turns into these clockwise degrees, which a file states."""
-        degrees = math.fmod(degrees, 360) if math.isfinite(degrees) else degrees
-        return degrees * (math.pi / 180 / radians_per_unit(self.angle or "rad-cw"))
+
+Batches = Iterable[Sequence[InputFile]]
+"""An input's files, a few at a time. Each batch is released when the next is asked for."""
 
 
 class Format(Value, frozen=True):
     recognises: Callable[[InputFile], bool]
     """Whether the file's name and first record can only be this format."""
-    read: Callable[[InputFile, ReadOptions], Iterator[Detections]]
+    read: Callable[[InputFile, ReadOptions], Iterator[Detections]] | None = None
     """Yields the file in chunks, with the numbers exactly as stored."""
-    read_together: Callable[[Sequence[InputFile], ReadOptions], Detections] | None = None
-    """Reads all the files of a folder at once, where they decide together what they hold."""
-    read_several: Callable[[Sequence[InputFile], ReadOptions], Detections | None] | None = None
-    """Reads many small files as one, which is faster. If it gives None, `read` takes each."""
+    read_together: Callable[[Batches, ReadOptions], Iterator[Detections]] | None = None
+    """In place of `read`, for a format of many small files. One file is a batch of one."""
     encode: Callable[[Detections], Iterator[bytes]] | None = None
     """Yields one file's bytes in chunks. None for a read-only format."""
     files: Callable[[Detections, Path], dict[str, bytes | None]] | None = None
@@ -149,6 +180,22 @@ class Format(Value, frozen=True):
     """Whether it can store a record's extra keys."""
     image_keys: tuple[str, ...] = ()
     """The per-image keys, such as the image size, that it repeats on each box."""
+    fact_keys: Collection[str] = ()
+    """The keys in which it carries what is known of a table."""
+    holds_records: bool = False
+    """Whether its rows are obbtool's records, whose other keys are the user's own."""
+    open_roles: Collection[str] = ()
+    """The roles that a reader of it would look for among unused columns."""
+    holds_pixels: bool = True
+    """Whether its coordinates are pixels by definition."""
+    implies_degrees: Callable[[Detections], bool] | None = None
+    """Whether it would take these boxes for longitude and latitude, if they name no system."""
+    numbering: Numbering | None = None
+    """What its class numbers count by definition."""
+    can_rewrite: bool = False
+    """Whether a file that was read whole loses nothing when it is written again."""
+    header: Callable[[Detections, str], bytes] = lambda detections, name: b""
+    """What goes before the boxes of the file of that name, if it replaces the one that was read."""
     numbers_classes: bool = False
     """Whether it is written with class numbers in place of names."""
     kind: BoxKind | None = None
@@ -158,6 +205,23 @@ class Format(Value, frozen=True):
     split: Callable[[Detections], dict[str, Detections]] | None = None
     """For a format that fills a folder: each file's name and boxes."""
     warn_of_losses: Callable[[Detections], None] = lambda detections: None
+
+    @property
+    def family(self) -> object:
+        """What the formats have in common that can stand in for each other, as COCO's flavours."""
+        return "records" if self.holds_records else self.recognises
+
+
+def record_format(**fields: Any) -> Format:
+    """A format that holds all that a record does."""
+    usual: dict[str, Any] = {
+        **dict.fromkeys(["holds_extras", "holds_angles", "holds_3d", "can_rewrite"], True),
+        "holds_pixels": False,
+        "image_keys": IMAGE_KEYS + NAME_KEYS,
+        "open_roles": ("image", "label", "score"),
+        "fact_keys": set(FACT_KEYS) - {TEXT_KEY},
+    }
+    return Format(**(usual | fields))
 
 
 def batches(detections: Detections, size: int = 8192) -> Iterator[Detections]:

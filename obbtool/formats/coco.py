@@ -1,6 +1,5 @@
 """COCO: ground truth as one document, and results (mmrotate's among them) as a list."""
 
-import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -8,31 +7,37 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from msgspec import Struct
+from msgspec import UNSET, Struct
 
+from obbtool.arrays import Flags
 from obbtool.boxes.kinds import HBOX, KINDS, RBOX
-from obbtool.class_table import ClassTable
+from obbtool.class_table import ClassTable, Numbering
 from obbtool.detections import Detections
-from obbtool.errors import ObbError, counted, quoted
+from obbtool.errors import ObbError, quoted
+from obbtool.extras import passing_key
 from obbtool.files import json_syntax
+from obbtool.files.columns import Coded, Columns, as_coded, columns_of, is_given
 from obbtool.files.json import beyond, document, first_object, members, typed
 from obbtool.files.source import InputFile
-from obbtool.files.uniform import Coded, Objects
+from obbtool.files.uniform import Objects, objects_in_array
 from obbtool.formats.base import Format, ReadOptions
-from obbtool.formats.shared import coco_columns, coco_documents, records
-from obbtool.formats.shared.annotations import CROWD_KEY, IGNORE_KEY, Measures, with_annotations
-from obbtool.formats.shared.builder import TableBuilder, paired
-from obbtool.formats.shared.clues import as_numbers
+from obbtool.formats.shared import coco_documents, fact_keys, records
+from obbtool.formats.shared.annotations import (
+    CROWD_KEY,
+    IGNORE_KEY,
+    Measures,
+    has_fixed_angles,
+    with_annotations,
+)
+from obbtool.formats.shared.builder import TableBuilder
+from obbtool.formats.shared.coco_shapes import take_shapes
+from obbtool.formats.shared.field_names import Fields
+from obbtool.formats.shared.leftovers import with_unread
 from obbtool.image_table import IMAGE_KEYS
-from obbtool.names import Name
+from obbtool.names import Name, Origins
 
-_NO_BBOX = [math.nan] * 4
-_MASK = "mask or polygon in several parts, whose bbox is read instead"
-_SHAPES = ("obb", "bbox", "poly", "segmentation")
+_NUMBERS = ("score", "area", "bbox", "obb")
 _ABOUT_THE_SET = ("info", "licenses")
-_XYXY, _XYWH, _XYWHA = 0, 1, 4
-_MODES = {"XYXY_ABS": _XYXY, "XYWH_ABS": _XYWH, "XYWHA_ABS": _XYWHA}
-"""detectron2's values of bbox_mode."""
 
 
 class _Image(Struct):
@@ -59,22 +64,6 @@ class _Page(Struct):
     annotations: list[dict[str, Any]]
 
 
-class _Annotation(Struct):
-    image_id: int | str
-    id: Any = None
-    area: Any = None
-    category_id: int | str | None = None
-    category_name: str | None = None
-    score: Any = None
-    bbox: list[float] | None = None
-    bbox_mode: int | str | None = None
-    obb: list[float] | None = None
-    poly: list[float | list[float]] | None = None
-    segmentation: list[float | list[float]] | dict[str, Any] | None = None
-    iscrowd: bool | float | None = None
-    ignore: bool | float | None = None
-
-
 def recognises(file: InputFile) -> bool:
     keys = first_object(file).keys()
     is_result = "image_id" in keys and not keys.isdisjoint(["bbox", "obb", "segmentation"])
@@ -82,37 +71,18 @@ def recognises(file: InputFile) -> bool:
     return is_own and ("annotations" in keys or is_result)
 
 
-def read(file: InputFile, options: ReadOptions, numbering: str = "coco") -> Iterator[Detections]:
-    given, found = (None, None) if options.fields else _scanned(file)
-    table = found and _read(given, found, file, options, numbering)
-    table = table or _read(document(file), None, file, options, numbering)
-    assert table is not None
-    yield table
-
-
-def _scanned(file: InputFile) -> tuple[Any, Objects | None]:
-    """The document with only its first annotation, and all of them by columns."""
-    if file.head.startswith(b"["):
-        found = coco_columns.scanned(file.utf8())
-        return found and [found.first], None if found and "annotations" in found.first else found
-    texts = members(file)
-    if not (found := coco_columns.scanned(texts.get("annotations", b""))):
-        return None, None
-    try:
-        rest = {key: msgspec.json.decode(own) for key, own in texts.items() if key != "annotations"}
-    except json_syntax.FAULTS:
-        return None, None
-    return rest | {"annotations": [found.first]}, found
-
-
-def _read(
-    given: Any, found: Objects | None, file: InputFile, options: ReadOptions, numbering: str
-) -> Detections | None:
-    """None if the columns that were `found` turn out to need reading row by row."""
+def read(
+    file: InputFile, options: ReadOptions, numbering: Numbering = Numbering.ID
+) -> Iterator[Detections]:
+    given, found = _scanned(file)
+    given = given or document(file)
     if is_list := isinstance(given, list):
-        given = _as_document(given, file.name)
+        given = _as_document(given, file)
     coco = typed(given, _Document, file.name)
-    shapes = TableBuilder(file, "record" if is_list else "annotation")
+    columns = found.columns if found else columns_of(coco.annotations)
+    shapes = TableBuilder(file, "record" if is_list else "annotation", options)
+    origins = shapes.origins(found.rows if found else len(coco.annotations))
+
     pages = coco.images if isinstance(coco.images, list) else [coco.images]  # SODA-A has one.
     names = shapes.images(
         (image.file_name or image.filename or image.id, image.width, image.height, image.id)
@@ -123,81 +93,131 @@ def _read(
         raise ObbError(f"{file.name}: two images have the same id. Give each its own.")
     if len(set(names)) < len(names):
         raise ObbError(f"{file.name}: two images have the same file_name. Give each its own.")
-    column = found and found.columns.get("category_id")
-    used = (
-        column.values
-        if isinstance(column, Coded)
-        else (own.get("category_id") for own in coco.annotations)
-    )
+    used = as_coded(columns["category_id"]).values if "category_id" in columns else ()
     # A category whose name is its own id is a class index, and is kept as an integer.
-    classes = {
+    classes: dict[str, Name] = {
         str(c.id): c.id if str(c.name) == str(c.id) else str(c.name) for c in _classes(coco, used)
     }
     ids = {int(id): name for id, name in classes.items() if isinstance(name, str)}
 
-    if found is None:
-        table = _by_rows(coco.annotations, images, classes, shapes, _rest(given), options)
-    elif own := coco_columns.read_columns(
-        found, images, classes, shapes.origins(found.rows), options.box == HBOX.name
-    ):
-        shapes.skip(_MASK, own.masks)
-        file.unread += own.unread
-        table = shapes.table(_rest(given), own.table)
-    else:
-        return None
+    table = shapes.table(_rest(given), _annotations(columns, origins, images, classes, shapes))
     if options.box == HBOX.name:
         table = replace(table, geometry=table.geometry.map(lambda _, own: own.converted(HBOX)))
-    known = ClassTable(ids, numbering=None if classes else numbering)
-    return replace(
+    # The writer has no place for these.
+    is_a_scored_document = table.scores is not None and not is_list
+    if is_a_scored_document or options.box or has_fixed_angles(table) is not None:
+        file.is_read_whole = False
+    is_like_mmrotate = "angle" in table.undecided and str in map(type, table.images.table)
+    if classes or fact_keys.NUMBERING_KEY in table.extra_columns:
+        known = ClassTable(ids)
+    elif is_like_mmrotate and numbering is Numbering.ID:  # Its results look the same as others'.
+        known = ClassTable(numbering=Numbering.ID_OR_INDEX)
+    else:
+        known = ClassTable(numbering=numbering)
+    are_results = is_list and not images and numbering is Numbering.ID and not is_like_mmrotate
+    yield replace(
         table,
         labels=table.labels.listing(classes.values()),
         class_table=known,
+        undecided=table.undecided if are_results else {},
         image_table=table.image_table.replace(
             has_coco_ids=bool(images) and not is_list,
             fields=dict(zip(names, _pages(given), strict=True)),
+            document={k: own for k, own in given.items() if k not in ("images", "annotations")},
         ),
     )
 
 
-def _by_rows(
-    annotations: list[dict[str, Any]],
-    images: dict[str, Any],
-    classes: dict[str, Any],
-    shapes: TableBuilder,
-    rest: dict[str, Any],
-    options: ReadOptions,
-) -> Detections:
-    def looked_up(number: int, key: str, value: Name, known: dict[str, Any]) -> Name:
-        if known and value is not None and str(value) not in known:
-            raise ObbError(f"{shapes.place(number)}: {key} {quoted(value)} is not listed. Add it.")
-        return known.get(str(value), value)
+def _scanned(file: InputFile) -> tuple[Any, Objects | None]:
+    """The document with only its first annotation, and all as columns, if they are alike."""
 
-    own_ids, areas, bboxes = [], [], []
-    for number, raw in enumerate(annotations, 1):
-        entry = typed(raw, _Annotation, shapes.place(number))
-        record = {
-            "image": looked_up(number, "image_id", entry.image_id, images),
-            "label": entry.category_name
-            or looked_up(number, "category_id", entry.category_id, classes),
-            "score": entry.score,
-        }
-        if (
-            entry.iscrowd
-        ):  # Every protocol but COCO's passes over a crowd as over a difficult object.
-            record |= {CROWD_KEY: 1} | ({} if raw.get("difficult") else {"difficult": True})
-        elif entry.ignore and not raw.get("difficult"):
-            record |= {IGNORE_KEY: 1, "difficult": True}
-        others = beyond(raw, _Annotation)
-        degrees = _take_rotation(others, shapes.place(number)) if _is_upright(entry) else 0
-        used, box = _box(entry, degrees, shapes, number, options)
-        unread = {key: raw[key] for key in _SHAPES if key != used and _is_one_shape(raw.get(key))}
-        shapes.add(number, record | box, others, unread={} if options.box == HBOX.name else unread)
-        own_ids.append(entry.id)
-        areas.append(entry.area if type(entry.area) in (int, float) else math.nan)
-        bboxes.append(_NO_BBOX if degrees else _upright_bbox(entry) or _NO_BBOX)
-    table = shapes.table(rest)
-    measures = Measures(np.array(areas, np.float64), np.array(bboxes, np.float64).reshape(-1, 4))
-    return with_annotations(table, np.fromiter(own_ids, object, len(own_ids)), measures)
+    def scan(text: bytes) -> Objects | None:
+        return objects_in_array(text, (*_NUMBERS, "segmentation")) or objects_in_array(
+            text, _NUMBERS
+        )
+
+    if file.head.startswith(b"["):
+        found = scan(file.utf8())
+        return (
+            ([found.first], found) if found and "annotations" not in found.first else (None, None)
+        )
+    texts = members(file)
+    if not (found := scan(texts.get("annotations", b""))):
+        return None, None
+    try:
+        rest = {key: msgspec.json.decode(own) for key, own in texts.items() if key != "annotations"}
+    except json_syntax.FAULTS:
+        return None, None
+    return rest | {"annotations": [found.first]}, found
+
+
+def _annotations(
+    columns: Columns,
+    origins: Origins,
+    images: dict[str, Name],
+    classes: dict[str, Name],
+    builder: TableBuilder,
+) -> Detections:
+    """The one interpreter of annotations. `images` and `classes` give the names of ids."""
+    rest, count, options = dict(columns), len(origins.numbers), builder.options
+
+    def take(key: str, kind: Any, wanted: str) -> Coded:
+        column = rest.pop(key, Coded.repeated(UNSET, count))
+        return records.typed_column(column, kind, key, wanted, origins)
+
+    def named(key: str, kind: Any, known: dict[str, Name]) -> Coded:
+        ids = take(key, kind, "text or a whole number")
+        for code, id in enumerate(ids.values if known else ()):
+            if id is not None and str(id) not in known:
+                place = origins.locate(ids.first_row(code))
+                raise ObbError(f"{place}: {key} {quoted(id)} is not listed. Add it.")
+        return ids.mapped(lambda id: known.get(str(id), id)) if known else ids
+
+    shapes = take_shapes(rest, origins, builder)
+    own: Columns = {"image": named("image_id", int | str, images)}
+    labels = take("category_name", str | None, "text").mapped(lambda name: name or None)
+    if not (has_name := is_given(labels)).all():
+        by_id = named("category_id", int | str | None, classes)
+        values = np.where(has_name, labels.as_array(), by_id.as_array()) if has_name.any() else None
+        labels = by_id if values is None else Coded.each(values.tolist())
+    rest.pop("category_id", None)
+    own["label"] = labels
+    for role, (name, *_) in Fields.among(columns, options).roles.items():
+        is_lacking = role == "score" or (role == "label" and not is_given(labels).any())
+        if name in rest and role != "difficult" and (is_lacking or role in options.told_fields):
+            own[role] = rest.pop(name)
+
+    ids, areas = as_coded(rest.pop("id", Coded.repeated(UNSET, count))), rest.pop("area", None)
+    if isinstance(areas, Coded) or (areas is not None and areas.ndim > 1):
+        numbers = as_coded(areas).mapped(lambda own: own if type(own) in (int, float) else None)
+        areas = records.single_numbers(numbers, "area", origins)[0]
+    is_crowd, is_ignored = (
+        take(key, bool | float | None, "0 or 1").where(bool) for key in (CROWD_KEY, IGNORE_KEY)
+    )
+    rest = {passing_key(key): column for key, column in rest.items()}
+    rest |= _flags(
+        is_crowd, is_ignored, as_coded(rest.get("difficult", Coded.repeated(UNSET, count)))
+    )
+
+    table = with_unread(records.table_of(shapes.parts, rest | own, origins), shapes.unread)
+    measures = Measures(np.broadcast_to(np.nan, count) if areas is None else areas, shapes.bboxes)
+    table = with_annotations(table, ids.as_array(), measures, shapes.modes)
+    has_loose_angles = shapes.has_loose_angles and not options.angle
+    return replace(table, undecided={"angle": ("bbox",)}) if has_loose_angles else table
+
+
+def _flags(is_crowd: Flags, is_ignored: Flags, difficulty: Coded) -> Columns:
+    """Every protocol but COCO's passes over a crowd, or an ignored object, as a difficult one."""
+    if not (is_crowd.any() or is_ignored.any()):
+        return {}
+    levels, is_easy = difficulty.as_array(), ~difficulty.where(bool)
+    levels[(is_crowd | is_ignored) & is_easy] = True
+    flags = {CROWD_KEY: is_crowd, IGNORE_KEY: is_ignored & is_easy & ~is_crowd}
+    columns: Columns = {
+        key: Coded.each([1 if flag else UNSET for flag in own.tolist()])
+        for key, own in flags.items()
+    }
+    return columns | {"difficult": Coded.each(levels.tolist())}
 
 
 def _pages(given: dict[str, Any]) -> list[dict[str, Any]]:
@@ -225,11 +245,11 @@ def _rest(given: dict[str, Any]) -> dict[str, Any]:
     return rest
 
 
-def _as_document(items: list[Any], place: str) -> dict[str, Any]:
+def _as_document(items: list[Any], file: InputFile) -> dict[str, Any]:
     """From a list of results, or detectron2's list of images with their annotations."""
     if not (items and isinstance(items[0], dict) and "annotations" in items[0]):
         return {"annotations": items}
-    pages = typed(items, list[_Page], place)
+    pages, file.is_read_whole = typed(items, list[_Page], file.name), False
     return {
         "images": [{"id": number} | beyond(item, _Page, "id") for number, item in enumerate(items)],
         "annotations": [
@@ -240,94 +260,19 @@ def _as_document(items: list[Any], place: str) -> dict[str, Any]:
     }
 
 
-def _box(
-    entry: _Annotation, degrees: float, shapes: TableBuilder, number: int, options: ReadOptions
-) -> tuple[str, records.Record]:
-    """An annotation's most exact shape, unless its bbox is asked for; and that shape's key."""
-    bbox, mode, place = entry.bbox or [], _mode(entry), shapes.place(number)
-    if not (options.box == HBOX.name and len(bbox) == 4):
-        if entry.obb:
-            return "obb", {"rbox": entry.obb}
-        if len(bbox) == 5:
-            angle = options.as_given(-bbox[4]) if mode == _XYWHA else bbox[4]
-            return "bbox", {"rbox": [*bbox[:4], angle]}
-        if corners := as_numbers(entry.poly):
-            return "poly", shapes.outline(number, paired(corners))
-        if outline := _outline(entry):
-            return "segmentation", shapes.outline(number, paired(outline))
-        if len(bbox) == 8:
-            return "bbox", {"quad": bbox}
-        if entry.segmentation not in (None, [], [[]], {}):
-            shapes.skip(_MASK)
-    if len(bbox) != 4:
-        raise ObbError(
-            f"{place}: bbox has {counted(len(bbox), 'number')}. Give it x, y, w, h or cx, cy, w, "
-            "h, angle; or give one polygon as segmentation."
-        )
-    if (upright := _upright_bbox(entry)) is None:
-        raise ObbError(
-            f"{place}: bbox_mode is {quoted(entry.bbox_mode)}, but for four numbers must be "
-            f"{_XYXY} (x1, y1, x2, y2) or {_XYWH} (x, y, w, h). Correct it."
-        )
-    x, y, width, height = upright
-    if degrees:
-        centre = x + width / 2, y + height / 2
-        return "bbox", {"rbox": [*centre, width, height, options.as_given(degrees)]}
-    return "bbox", {"hbox": bbox if mode == _XYXY else [x, y, x + width, y + height]}
-
-
-def _mode(entry: _Annotation) -> int | str | None:
-    given = entry.bbox_mode
-    return _MODES.get(given.removeprefix("BoxMode."), given) if isinstance(given, str) else given
-
-
-def _upright_bbox(entry: _Annotation) -> list[float] | None:
-    """x, y, w and h, if the bbox is four numbers in a known mode."""
-    bbox, mode = entry.bbox or [], _mode(entry)
-    if len(bbox) != 4 or mode not in (None, _XYXY, _XYWH):
-        return None
-    return [*bbox[:2], bbox[2] - bbox[0], bbox[3] - bbox[1]] if mode == _XYXY else bbox
-
-
-def _outline(entry: _Annotation) -> list[Any] | None:
-    """The segmentation, if it is one polygon."""
-    parts = entry.segmentation
-    flat = parts[0] if isinstance(parts, list) and len(parts) == 1 else parts
-    is_flat = isinstance(flat, list) and not any(isinstance(item, list) for item in flat)
-    return flat if isinstance(flat, list) and is_flat else None
-
-
-def _is_upright(entry: _Annotation) -> bool:
-    """Whether four numbers are all that it has for a shape."""
-    return len(entry.bbox or ()) == 4 and not (entry.obb or entry.poly or _outline(entry))
-
-
-def _is_one_shape(value: Any) -> bool:
-    """Not a mask, nor a polygon in several parts."""
-    return isinstance(value, list) and not (
-        value[1:] and isinstance(value[0], list) and value[0][2:]
-    )
-
-
-def _take_rotation(others: dict[str, Any], place: str) -> float:
-    """CVAT's clockwise degrees about the centre."""
-    attributes = others.get("attributes")
-    if not (isinstance(attributes, dict) and attributes.get("rotation")):
-        return 0
-    others["attributes"] = attributes = dict(attributes)
-    return typed(attributes.pop("rotation"), float, f"{place}, attributes.rotation")
-
-
 FORMAT = Format(
     recognises=recognises,
     read=read,
     encode=coco_documents.encode,
     holds_extras=True,
     image_keys=IMAGE_KEYS,
+    fact_keys=(fact_keys.UNIT_KEY, fact_keys.NUMBERING_KEY, fact_keys.IGNORED_KEY),
+    numbering=Numbering.ID,
     numbers_classes=True,
+    can_rewrite=True,
     warn_of_losses=coco_documents.warn_of_losses,
 )
-MMROTATE = Format(recognises=recognises, read=partial(read, numbering="index"))
+MMROTATE = Format(recognises=recognises, read=partial(read, numbering=Numbering.INDEX))
 BBOX5 = FORMAT.replace(
     encode=partial(coco_documents.encode, bbox5=True),
     kind=RBOX,

@@ -27,7 +27,7 @@ class _Page(NamedTuple):
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    export, shapes = root(file), TableBuilder(file, "line")
+    export, shapes = root(file), TableBuilder(file, "line", options)
     pages: list[_Page] = []
     drawn: list[tuple[_Page, Node, Name]] = []
     for image in export.each("image"):

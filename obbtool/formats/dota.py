@@ -1,21 +1,22 @@
 """DOTA labels: a file for each image, which may begin with `imagesource:` and `gsd:` lines."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator
 from functools import lru_cache
 
 import numpy as np
 from msgspec import UNSET
 
 from obbtool import progress
-from obbtool.arrays import Floats
+from obbtool.arrays import Indices
 from obbtool.boxes.column import BoxColumn
 from obbtool.boxes.kinds import QUAD, Boxes
 from obbtool.detections import Detections
-from obbtool.errors import ObbError, option, quoted, warn
+from obbtool.errors import ObbError, option, quoted
 from obbtool.files.numbers import is_number
 from obbtool.files.source import InputFile
-from obbtool.formats.base import Format, ReadOptions, batches
+from obbtool.formats.base import Batches, Format, ReadOptions, batches
 from obbtool.formats.shared import text_lines
 from obbtool.formats.shared.dropped import warn_of_lost_columns
 from obbtool.image_table import NO_IMAGE_FACTS, ImageTable
@@ -27,79 +28,63 @@ _LAYOUT = text_lines.Layout(
     word_first=False,
     headers=("imagesource:", "gsd:", "acquisition dates:"),
 )
-_HEADER = re.compile(r"^(imagesource|gsd):(.*?)\r?$", re.MULTILINE)
 _CUT_BY_COMMA = re.compile(r" \d[,;]")
 _DIFFICULTY = {0: UNSET, 1: True}
 """Other levels stay numbers: 2 marks an object that a tile's edge has cut."""
 
 
 def recognises(file: InputFile) -> bool:
-    fields = text_lines.first_fields(file)
-    if not fields or _LAYOUT.is_header(" ".join(fields)):
-        return bool(fields)
-    return is_number(fields[0]) and not all(map(is_number, fields))
-
-
-def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    quads, tails, origins = _LAYOUT.read(file)
-    for tail in tails.table:
-        if _label_and_level(str(tail)) is None:
-            raise ObbError(
-                f"{origins.locate(tails.first_row(tail))}: {quoted(str(tail).strip())} after "
-                f"the first 8 numbers is not a class and a difficulty. The line should be "
-                f"'{_LAYOUT.pattern}'. Check whether a line break is missing, or describe the "
-                f"line with {options.spell('columns')}."
-            )
-    if text_lines.unfinished_line(file) and len(quads) > 1:
-        _check_last_line(tails, origins.locate(-1))
-    yield _table(quads, tails, Names.repeated(file.stem, len(quads)), origins, _header(file))
-
-
-def read_several(files: Sequence[InputFile], options: ReadOptions) -> Detections | None:
-    """Where no line is at fault, and no file looks truncated."""
-    quads, tails, images, origins, misfits = text_lines.scan_several(files, 8, word_first=False)
-    ends = (file.data[-1:] for file in files)
-    if not (
-        all(not end or end.isspace() or end.isdigit() for end in ends)
-        and all(_label_and_level(str(tail)) for tail in tails.table)
-        and all(_LAYOUT.is_header(own[2]) for own in misfits)
-    ):
-        return None
-    headers = [_header(files[own]) for own in dict.fromkeys(own[0] for own in misfits)]
-    return _table(quads, tails, images, origins, ImageTable.merged(headers))
-
-
-def _table(
-    quads: Floats, tails: Names, images: Names, origins: Origins, headers: ImageTable
-) -> Detections:
-    """Each tail must have been found to hold a class and a difficulty."""
-    parsed = [own for tail in tails.table if (own := _label_and_level(str(tail)))]
-    levels = [_DIFFICULTY.get(level, level) for _, level in parsed]
-    return Detections(
-        geometry=BoxColumn(Boxes(quads, QUAD)),
-        images=images,
-        labels=Names.of([label for label, _ in parsed])[tails.codes],
-        origins=origins,
-        difficulty=np.array(levels, object)[tails.codes] if any(levels) else None,
-        image_table=headers,
+    lines = text_lines.first_lines(file)
+    if lines and all(map(is_number, lines[0])):  # That is YOLO's, or needs its format named.
+        return False
+    return any(
+        _LAYOUT.is_header(" ".join(fields))
+        or (all(map(is_number, fields[:8])) and not all(map(is_number, fields[8:])))
+        for fields in lines
     )
 
 
-def _header(file: InputFile) -> ImageTable:
-    lines = _HEADER.findall(file.head[:256].decode(errors="replace"))
-    return ImageTable(fields={file.stem: dict(lines)}) if lines else NO_IMAGE_FACTS
+def read(batches: Batches, options: ReadOptions) -> Iterator[Detections]:
+    for files in batches:
+        found = text_lines.scan_several(files, _LAYOUT.numbers, word_first=False)
+        tails, origins = found.texts, found.origins
+        headers: dict[Name, dict[str, str]] = defaultdict(dict)
+        for owner, number, line in found.misfits:
+            if not _LAYOUT.is_header(line):
+                raise _LAYOUT.misfit(files[owner], number, line, is_alone=not len(tails))
+            key, _, value = line.partition(":")
+            headers[files[owner].image][key] = value
+        parsed = []
+        for tail in tails.table:
+            if (own := _label_and_level(str(tail))) is None:
+                raise ObbError(
+                    f"{origins.locate(tails.first_row(tail))}: {quoted(str(tail).strip())} after "
+                    f"the first 8 numbers is not a class and a difficulty. The line should be "
+                    f"'{_LAYOUT.pattern}'. Check whether a line break is missing, or describe the "
+                    f"line with {options.spell('columns')}."
+                )
+            parsed.append(own)
+        for number, file in enumerate(files):
+            if (end := file.data[-1:]) and not (end.isspace() or end.isdigit()):
+                _check_last_line(tails, origins, np.flatnonzero(found.files == number))
+        levels = [_DIFFICULTY.get(level, level) for _, level in parsed]
+        yield Detections(
+            geometry=BoxColumn(Boxes(found.numbers, QUAD)),
+            images=found.images,
+            labels=Names.of([label for label, _ in parsed])[tails.codes],
+            origins=origins,
+            difficulty=np.array(levels, object)[tails.codes] if any(levels) else None,
+            image_table=ImageTable(fields=dict(headers)) if headers else NO_IMAGE_FACTS,
+        )
 
 
-def _check_last_line(tails: Names, place: str) -> None:
-    """Detect truncation in the last class name: the line parses, but alone has no difficulty."""
-    last, earlier = str(tails[-1]), [str(tail).split() for tail in tails[:-1].used()]
-    if last[-1].isdigit() or not all(words[-1].isdigit() for words in earlier):
-        return
-    doubt = f"{place}: the file ends at {quoted(last)}, with no difficulty or line break."
-    classes = {" ".join(words[:-1]) for words in earlier}
-    if last not in classes and any(name.startswith(last) for name in classes):
-        raise ObbError(f"{doubt} If it is truncated, write it again; if not, end the line.")
-    warn(f"{doubt} Is it truncated?")
+def _check_last_line(tails: Names, origins: Origins, rows: Indices) -> None:
+    """Detect truncation in a file's last line: it parses, but it alone has no difficulty."""
+    if len(rows) > 1 and all(str(tail).split()[-1].isdigit() for tail in tails[rows[:-1]].used()):
+        raise ObbError(
+            f"{origins.locate(rows[-1])}: the file ends at {quoted(tails[int(rows[-1])])}, with no "
+            "difficulty or line break. If it is truncated, write it again; if not, end the line."
+        )
 
 
 @lru_cache(maxsize=1024)
@@ -149,10 +134,17 @@ def encode(detections: Detections) -> Iterator[bytes]:
         yield "".join(map("{} {} {}\n".format, corners, part.labels.tolist(), levels)).encode()
 
 
+def _header(detections: Detections, name: str) -> bytes:
+    """Only a file that replaces its own input keeps these lines, which some trainers refuse."""
+    fields = detections.image_table.fields.get(name.removesuffix(".txt"), {})
+    return "".join(f"{key}:{value}\n" for key, value in fields.items()).encode()
+
+
 FORMAT = Format(
     recognises=recognises,
-    read=read,
-    read_several=read_several,
+    read_together=read,
+    can_rewrite=True,
+    header=_header,
     encode=encode,
     shapes=lambda detections: text_lines.quads(detections, "DOTA"),
     split=split,

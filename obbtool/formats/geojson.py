@@ -3,45 +3,46 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 from typing import Any
 
 import msgspec
 import numpy as np
 from msgspec import UNSET, Struct
 
-from obbtool.boxes.column import BoxColumn
 from obbtool.boxes.kinds import KINDS
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, option, quoted
 from obbtool.files import json_syntax
+from obbtool.files.columns import Coded, as_coded
 from obbtool.files.json import beyond, document, first_item, first_object, members, typed
 from obbtool.files.json_lines import encode_items, has_several_lines
 from obbtool.files.source import InputFile
-from obbtool.files.uniform import Coded, Objects, objects_in_array
-from obbtool.formats.base import Format, ReadOptions
-from obbtool.formats.shared import columnar, records
-from obbtool.formats.shared.builder import TableBuilder, paired
+from obbtool.files.uniform import objects_in_array
+from obbtool.formats.base import ReadOptions
+from obbtool.formats.shared import records, to_records
+from obbtool.formats.shared.builder import paired
+from obbtool.formats.shared.fact_keys import UNIT_KEY, stated_values
 from obbtool.formats.shared.features import (
     SHAPES,
     Feature,
+    FeatureColumns,
+    Geometry,
     anticlockwise,
-    built,
-    crs_name,
+    gis_format,
     names_a_box,
-    outlines,
+    table_of,
 )
-from obbtool.formats.shared.fields import Fields, safe_keys
-from obbtool.image_table import CRS_KEY, IMAGE_KEYS
+from obbtool.formats.shared.field_names import Fields
+from obbtool.image_table import CRS_KEY
 from obbtool.joining.coordinates import check_one_space, coordinate_systems
 from obbtool.joining.crs import CRS84, crs_key
-from obbtool.joining.spaces import could_be_degrees
+from obbtool.units import TOO_SMALL_FOR_PIXELS, Unit, fit_the_globe, proved_unit, sizes_in_degrees
 
 _WRAPPERS = ("FeatureCollection", "Feature")
 _MEMBERS = {"type", "geometry", "properties", "id", "bbox", "crs", "geometry_name"}
 """A feature's other members are passed on as if they were properties."""
-_RINGS = "geometry/coordinates"
-_USUAL_COLUMNS = ("type", "id", "bbox", "geometry/type", _RINGS)
+_TYPE, _RINGS = "geometry/type", "geometry/coordinates"
+_USUAL_COLUMNS = ("type", "id", "bbox", _TYPE, _RINGS)
 _SEPARATOR = b"\x1e"
 """Begins each value of a GeoJSON text sequence (RFC 8142)."""
 
@@ -52,16 +53,24 @@ class _Collection(Struct):
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    if names_a_box(options) or (table := _by_columns(file, options)) is None:
-        features = list(_features(file))
-        shapes = built(features, file, options)
-        is_empty = not features and isinstance(file.parsed, dict)
-        table = shapes.table(beyond(file.parsed, _Collection, "bbox") if is_empty else {})
-    yield table if names_a_box(options) or options.crs else _with_implied_crs(table)
+    found, rest = _scanned(file, options), {}
+    if found is None:
+        found = FeatureColumns.of(features := list(_features(file)))
+        if not features and isinstance(file.parsed, dict):
+            rest = beyond(file.parsed, _Collection, "bbox")
+    table = table_of(found, file, options, rest)
+    is_declared = names_a_box(options) or options.crs or options.unit
+    is_stated = CRS_KEY in table.extra_columns or stated_values(
+        table.extra_columns.get(UNIT_KEY), Unit
+    )
+    if not (is_declared or is_stated) and _could_be_degrees(table):
+        systems = np.full(len(table), CRS84, object)
+        table = replace(table, extra_columns={**table.extra_columns, CRS_KEY: systems})
+    yield table
 
 
-def _by_columns(file: InputFile, options: ReadOptions) -> Detections | None:
-    """A collection of plain polygons whose features all have the same members. Otherwise None."""
+def _scanned(file: InputFile, options: ReadOptions) -> FeatureColumns | None:
+    """A collection whose features all have the same members, and no unusual one. Otherwise None."""
     texts = members(file)
     text, entered = texts.get("features", b""), ("geometry", "properties")
     if texts.get("type") != b'"FeatureCollection"' or not (span := first_item(text)):
@@ -71,53 +80,35 @@ def _by_columns(file: InputFile, options: ReadOptions) -> Detections | None:
         crs = msgspec.json.decode(texts.get("crs", b"null"))
     except (ObbError, *json_syntax.FAULTS):
         return None
-    fields = Fields(Fields.among(names, options).keys, boxes=[])
-    numbers = [f"properties/{fields.keys['score']}"] if "score" in fields.keys else []
+    numbers = [
+        f"properties/{name}" for name in Fields.among(names, options).roles.get("score", ())[:1]
+    ]
     found = objects_in_array(text, [*numbers, _RINGS], entered) or objects_in_array(
         text, numbers, entered
     )
-    if (
-        not found
-        or (geometry := _outlines_in(found)) is None
-        or any(isinstance(names[name], list) for name in fields.keys.values())
-    ):
+    if not found or _RINGS not in (columns := found.columns) or _TYPE not in columns:
         return None
-    rest = {
-        key.partition("/")[2]: own
-        for key, own in found.columns.items()
-        if key.startswith("properties/")
+    properties = {
+        key.partition("/")[2]: own for key, own in columns.items() if key.startswith("properties/")
     }
-    if isinstance(ids := found.columns.get("id"), Coded):
-        rest = {"id": ids.mapped(lambda own: UNSET if own is None else own), **rest}
-    own = {key: rest.pop(name) for key, name in fields.keys.items() if name in rest}
-    rest |= {CRS_KEY: Coded([crs_name(crs)], np.zeros(found.rows, np.int64))} if crs else {}
-    if table := columnar.from_columns(
-        geometry, own, rest, TableBuilder(file, "feature").origins(found.rows)
+    kinds, rings = as_coded(columns[_TYPE]), columns[_RINGS]
+    is_usual = all(key in _USUAL_COLUMNS or key.startswith("properties/") for key in columns)
+    if not is_usual or set(map(type, kinds.values)) != {str}:
+        return None
+    if "id" in columns:
+        ids = as_coded(columns["id"]).mapped(lambda own: UNSET if own is None else own)
+        properties = {"id": ids, **properties}
+    systems = Coded.repeated(crs, found.rows)
+    are_polygons = kinds.values == ["Polygon"]
+    if (
+        are_polygons
+        and not isinstance(rings, Coded)
+        and rings.shape[1::2] in ((1, 2), (1, 3))
+        and rings.ndim == 4
     ):
-        fields.check(names, file.name, options, needs_box=False)
-    return table
-
-
-def _outlines_in(found: Objects) -> BoxColumn | None:
-    kinds, rings, rows = (
-        found.columns.get("geometry/type"),
-        found.columns.get(_RINGS),
-        np.arange(found.rows),
-    )
-    is_usual = all(key in _USUAL_COLUMNS or key.startswith("properties/") for key in found.columns)
-    if not (is_usual and isinstance(kinds, Coded) and kinds.values == ["Polygon"]) or rings is None:
-        return None
-    given = rings.values if isinstance(rings, Coded) else [found.first["geometry"]["coordinates"]]
-    try:
-        polygons = msgspec.convert(given, list[tuple[list[tuple[float, float]]]])
-    except msgspec.ValidationError:
-        return None
-    if isinstance(rings, Coded):
-        flat = [list(chain.from_iterable(ring)) for (ring,) in polygons]
-        parts = columnar.ragged_outlines(rows, list(map(flat.__getitem__, rings.codes.tolist())))
-    else:
-        parts = columnar.outlines(rows, rings)
-    return None if parts is None else BoxColumn.of_parts(parts)
+        return FeatureColumns(rings[:, 0], properties, systems)
+    geometries = list(map(Geometry, kinds.as_array(), as_coded(rings).as_array()))
+    return FeatureColumns(geometries, properties, systems)
 
 
 def _values(file: InputFile) -> Iterator[tuple[Any, str]]:
@@ -152,12 +143,19 @@ def _features(file: InputFile) -> Iterator[Feature]:
             yield feature
 
 
-def _with_implied_crs(table: Detections) -> Detections:
-    """GeoJSON that names no system is in degrees, unless its numbers show something else."""
-    if CRS_KEY in table.extra_columns or not could_be_degrees(table):
-        return table
-    systems = np.full(len(table), CRS84, object)
-    return replace(table, extra_columns={**table.extra_columns, CRS_KEY: systems})
+def _could_be_degrees(table: Detections) -> bool:
+    """GeoJSON that names no system is in degrees by definition, but people fill it with pixels too.
+
+    So every box must fit the globe, and the boxes must be too small for pixels.
+    """
+    if not len(table) or not fit_the_globe(table.geometry[:1].bounds()):
+        return False
+    if not fit_the_globe(bounds := table.geometry.bounds()):
+        return False
+    centres, sizes = (bounds[:, :2] + bounds[:, 2:]) / 2, sizes_in_degrees(bounds)
+    if ((centres >= 0) & (centres <= 1)).all() and proved_unit(table.geometry).is_in_doubt:
+        return False
+    return bool(0 < sizes.max() < 1 or ((sizes > 0) & (sizes < TOO_SMALL_FOR_PIXELS)).any())
 
 
 def _stated_crs(detections: Detections) -> Any:
@@ -165,7 +163,7 @@ def _stated_crs(detections: Detections) -> Any:
     if not (systems := coordinate_systems(detections)):
         return None
     check_one_space(detections)
-    if (crs := systems[0]) == CRS84 and could_be_degrees(detections):
+    if (crs := systems[0]) == CRS84 and _could_be_degrees(detections):
         return None
     return {"type": "name", "properties": {"name": crs}} if isinstance(crs, str) else crs
 
@@ -175,13 +173,11 @@ def _as_features(detections: Detections) -> Iterator[list[dict[str, Any]]]:
         record.pop(CRS_KEY, None)
         ring = [point for kind in KINDS if kind in record for point in paired(record.pop(kind))]
         geometry = {"type": "Polygon", "coordinates": [ring + ring[:1]]} if ring else None
-        record = {keys.get(key, key): value for key, value in record.items()}
         return {"type": "Feature", "properties": record, "geometry": geometry}
 
-    keys = safe_keys(detections)
     # Here and not in `outlines`, since rounding can turn a sliver over.
     detections = replace(detections, geometry=detections.geometry.map(anticlockwise))
-    return (list(map(feature, batch)) for batch in records.to_records(detections))
+    return (list(map(feature, batch)) for batch in to_records.as_dicts(detections))
 
 
 def encode(detections: Detections) -> Iterator[bytes]:
@@ -212,14 +208,12 @@ def recognises(file: InputFile) -> bool:
     return (is_shape or first.get("type") in _WRAPPERS) and first.keys().isdisjoint(KINDS)
 
 
-FORMAT = Format(
+FORMAT = gis_format(
     recognises=recognises,
     read=read,
     encode=encode,
     features=lambda file, options: list(_features(file)),
-    shapes=outlines,
-    holds_extras=True,
-    image_keys=IMAGE_KEYS,
+    implies_degrees=_could_be_degrees,
 )
 LINES = FORMAT.replace(encode=partial(_encode_sequence, b""))
 SEQUENCE = FORMAT.replace(encode=partial(_encode_sequence, _SEPARATOR))

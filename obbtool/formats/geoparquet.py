@@ -10,9 +10,9 @@ from obbtool.detections import Detections
 from obbtool.errors import ObbError
 from obbtool.files.source import InputFile
 from obbtool.formats.base import ReadOptions
-from obbtool.formats.shared.arrow_tables import rows_in, table_of
+from obbtool.formats.shared.arrow_tables import columns_in, table_of
 from obbtool.formats.shared.features import Feature
-from obbtool.formats.shared.layers import features_of, gis_format, layer_of
+from obbtool.formats.shared.layers import features_of, layer_format, layer_of
 from obbtool.geo.libraries import is_installed, library
 from obbtool.geo.systems import name_of
 from obbtool.joining.crs import CRS84
@@ -55,7 +55,7 @@ def features(file: InputFile, options: ReadOptions) -> list[Feature]:
         geometries = shapely.from_wkb(blobs, "fix")
         bounds = {path[0] for own in column.covering.values() for path in own.values()}
         table = table.drop_columns([facts.primary_column, *bounds])
-        rows = list(rows_in(arrow, table.schema, table.to_batches())) if table.num_columns else None
+        properties = columns_in(arrow, table)
     except (
         arrow.ArrowException,
         OSError,
@@ -68,7 +68,7 @@ def features(file: InputFile, options: ReadOptions) -> list[Feature]:
             f"{file.name}: this is not GeoParquet, or it is damaged or truncated. Write it again."
         ) from None
     crs = column.crs and name_of(column.crs)
-    return features_of(rows or [{} for _ in geometries], geometries, crs)
+    return features_of(properties, geometries, crs)
 
 
 def encode(detections: Detections) -> Iterator[bytes]:
@@ -84,4 +84,4 @@ def encode(detections: Detections) -> Iterator[bytes]:
     yield stream.getvalue().to_pybytes()
 
 
-FORMAT = gis_format(features, recognises=recognises, encode=encode, is_text=False)
+FORMAT = layer_format(features, recognises=recognises, encode=encode, is_text=False)

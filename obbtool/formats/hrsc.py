@@ -12,9 +12,9 @@ _RBOX = ["mbox_cx", "mbox_cy", "mbox_w", "mbox_h", "mbox_ang"]
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    page, shapes = root(file), TableBuilder(file, "line")
+    page, shapes = root(file), TableBuilder(file, "line", options)
     stated, width, height = map(page.word, ("Img_FileName", "Img_SizeWidth", "Img_SizeHeight"))
-    image = shapes.only_image(stated, width, height, options)
+    image = shapes.only_image(stated, width, height)
     for node in page.each("HRSC_Objects/HRSC_Object"):
         rbox = node.numbers(_RBOX, shapes.place(node.line))
         record = {"image": image, "label": node.word("Class_ID"), "rbox": rbox}

@@ -4,6 +4,7 @@ It serves ICDAR 2013 and 2015, MLT, RCTW, CTW1500 and Total-Text.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -12,20 +13,22 @@ from msgspec import UNSET
 
 from obbtool.arrays import Indices
 from obbtool.boxes.column import BoxColumn
-from obbtool.boxes.kinds import QUAD, Boxes
+from obbtool.boxes.crossings import are_no_outlines
+from obbtool.boxes.kinds import POLY, Boxes
 from obbtool.boxes.polygons import padded, signed_areas
 from obbtool.detections import Detections
-from obbtool.errors import ObbError, quoted, warn
+from obbtool.errors import Locate, ObbError, quoted, warn
+from obbtool.files.columns import Coded, Columns, columns_of
 from obbtool.files.numbers import is_number
 from obbtool.files.source import InputFile
-from obbtool.formats.base import Format, ReadOptions, batches
-from obbtool.formats.shared import records, text_lines
-from obbtool.formats.shared.builder import TableBuilder, paired
-from obbtool.formats.shared.corner_runs import Line, split_corners
+from obbtool.formats.base import Batches, Format, ReadOptions, batches
+from obbtool.formats.shared import records, text_lines, to_records
+from obbtool.formats.shared.corner_runs import Line, corner_counts, without_ctw1500_offsets
 from obbtool.formats.shared.dropped import warn_of_lost_columns
 from obbtool.formats.shared.records import Record
-from obbtool.formats.shared.transcriptions import DONT_CARE, LABEL, transcribed
+from obbtool.formats.shared.transcriptions import DONT_CARE, LABEL, UNTRIMMED_KEY, transcribed
 from obbtool.image_names import bare_name, without_icdar_prefix
+from obbtool.names import Names, Origins
 
 _TRUTH, _RESULTS = ("gt_", "poly_gt_", "rect_gt_"), "res_"
 _SCRIPTS = "Arabic|Bangla|Chinese|Hindi|Japanese|Korean|Latin|Mixed|None|Symbols"
@@ -35,7 +38,8 @@ _TAILS = (
     re.compile(r"####(?P<text>.*)"),  # CTW1500, as ABCNet has it
     re.compile(r"(?P<text>.*)"),
 )
-"""What follows the corners and any score. The first that fits all of a file's lines applies."""
+"""What follows the corners and any score. The first that fits all of an input's lines applies."""
+_RUN_OF_NUMBERS = re.compile(r"\d(?:[,;\s]+-?\d[\d.]*){6}")
 
 
 def recognises(file: InputFile) -> bool:
@@ -45,96 +49,175 @@ def recognises(file: InputFile) -> bool:
     return line.numbers >= (4 if is_named or ends_in_text else 8)
 
 
-def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    stem, shapes = file.stem or "", TableBuilder(file, "line")
-    is_result, is_labelled = stem.startswith(_RESULTS), stem.startswith(_TRUTH)
-    numbers, corners, given = split_corners(
-        file, options, is_truth=is_labelled or (options.prefix == "truth_" and not is_result)
-    )
-    tails = [tail.strip() for tail in given]
-    if not (is_result or is_labelled):
-        _warn_of_other_layouts(file, options, corners, tails)
-    scores: list[str | None] = [None] * len(tails)
-    if not is_labelled and _begin_with_scores(tails, is_result, options):
-        if "" in tails:
-            place = shapes.place(numbers[tails.index("")])
-            raise ObbError(f"{place}: this line has no score, but others do.")
-        scores = [tail.partition(",")[0].strip() for tail in tails]
-        given = [tail.partition(",")[2] for tail in given]
-        tails = [tail.strip() for tail in given]
+def read(batches: Batches, options: ReadOptions) -> Iterator[Detections]:
+    """Files named as ground truth, those named as results, and the others each decide together."""
+    groups: dict[str, _Group] = defaultdict(_Group)
+    for files in batches:
+        for file in files:
+            stem = file.stem or ""
+            prefix = next((own for own in (*_TRUTH, _RESULTS) if stem.startswith(own)), "")
+            groups[prefix].add(file)
+    for prefix, group in groups.items():
+        yield _table(group, prefix, options)
 
-    if _begin_with_numbers(tails) and options.box is None:
-        warn(
-            f"{file.name}: every transcription begins with a number and a comma, as in "
-            f"{quoted(tails[0])}. If that is an angle or a class, pass {options.spell('columns')}."
+
+class _Group:
+    """The lines of several files."""
+
+    def __init__(self) -> None:
+        self.texts: list[str] = []
+        self.images: list[Names] = []
+        self.origins: list[Origins] = [Origins.within("", [])]
+
+    def add(self, file: InputFile) -> None:
+        before = len(self.texts)
+        for batch in file.batches():
+            self.texts += batch.text
+            self.origins.append(batch.origins)
+        image = file.stem and file.subfolder + without_icdar_prefix(file.stem)
+        self.images.append(Names.repeated(image, len(self.texts) - before))
+
+
+def _table(group: _Group, prefix: str, options: ReadOptions) -> Detections:
+    origins, lines = Origins.concatenate(group.origins), list(map(Line.of, group.texts))
+    is_result, is_labelled, locate = prefix == _RESULTS, prefix in _TRUTH, origins.locate
+    is_truth = is_labelled or (options.is_truth and not is_result)
+    must_prove = bool(lines) and not (prefix or options.format or options.box)
+    is_bare = not any(line.ends_in_text for line in lines)
+    if must_prove and is_bare:
+        _check_bare_counts(lines, locate, options)
+    counts = corner_counts(lines, locate, options, is_truth, has_polygons=prefix == "poly_gt_")
+    corners = [without_ctw1500_offsets(own.values(n)) for own, n in zip(lines, counts, strict=True)]
+    given = [
+        ",".join(line.fields[count:]) + text[len(text.rstrip()) :].rstrip("\n")
+        for line, count, text in zip(lines, counts, group.texts, strict=True)
+    ]
+    lists = records.number_lists(Coded.each(corners), "a shape", "numbers", origins)
+    parts = records.outlines([own for own in lists if own[1].shape[1] not in (4, 8)], origins)
+    parts += [(rows, Boxes.by_width(own)) for rows, own in lists if own.shape[1] in (4, 8)]
+    if must_prove:
+        _check_is_text(BoxColumn.of_parts(parts), given, is_bare, locate, options)
+
+    columns: Columns = {}
+    if not is_labelled and _begin_with_scores(given, is_result, locate, options):
+        columns["score"] = np.array([float(tail.partition(",")[0]) for tail in given])
+        given = [tail.partition(",")[2] for tail in given]
+    tails = [tail.strip() for tail in given]
+    _check_transcriptions(tails, locate, options)
+    if is_labelled or (any(tails) and not is_result and "score" not in columns):
+        columns["label"] = Coded.repeated(LABEL, len(lines))
+    texts = list(_texts(tails, locate, options))
+    # After four corners, the official script takes white space as part of the text.
+    for record, tail, count in zip(texts, given, counts, strict=True):
+        if count == 8 and tail != record.get("text") == tail.strip():
+            record[UNTRIMMED_KEY] = tail
+    table = records.table_of(parts, columns | columns_of(texts), origins)
+    return replace(table, images=Names.concatenate(group.images))
+
+
+def _no_format_fits(place: str, cause: str, options: ReadOptions) -> ObbError:
+    return ObbError(
+        f"{place}: no format fits these rows, which are not scene text because {cause}. Name the "
+        f"columns, as in {options.spell('columns', 'image,_,box,score,label')}, "
+        f"with _ for one to skip. If they are scene text, pass {options.spell('format', 'icdar')}."
+    )
+
+
+def _check_bare_counts(lines: list[Line], locate: Locate, options: ReadOptions) -> None:
+    """Numbers alone are scene text only as an even count, or as eight and a score."""
+    for row, line in enumerate(lines):
+        if line.numbers % 2 and not (line.numbers == 9 and 0 <= float(line.fields[8]) <= 1):
+            cause = f"{line.numbers} numbers are neither whole corners, nor four and a score"
+            raise _no_format_fits(locate(row), cause, options)
+    if {line.numbers for line in lines} == {10}:  # Before it is asked whether they are pentagons.
+        pentagons = Boxes(np.array([line.values(10) for line in lines]), POLY)
+        _check_is_text(BoxColumn(pentagons), [""], True, locate, options)
+
+
+def _check_is_text(
+    shapes: BoxColumn, tails: list[str], is_bare: bool, locate: Locate, options: ReadOptions
+) -> None:
+    """Without a name or an option, the rows themselves must show that they are scene text."""
+    if (is_bare or POLY in shapes.kinds()) and are_no_outlines(shapes):
+        raise _no_format_fits(locate(0), "many of their outlines would cross themselves", options)
+    ends = shapes.measure(lambda boxes: boxes.numbers[:, -2:])
+    are_flags = (ends <= 2).all() or ((ends[:, 0] > 0) & (ends[:, 0] < 1)).all()
+    if is_bare and are_flags and shapes.bounds().max() > 16:
+        raise _no_format_fits(locate(0), "each outline would end at the image's edge", options)
+    if all(re.fullmatch(r"[^,]*[^\d,.][^,]*,\s*[012]\s*", tail[:99]) for tail in tails):
+        raise ObbError(
+            f"{locate(0)}: this may be DOTA's class and difficulty, with commas. If so, pass "
+            f"{options.spell('columns', 'box,label,difficult')}. If it is a transcription, pass "
+            f"{options.spell('format', 'icdar')}."
         )
 
-    image = without_icdar_prefix(stem) or None
-    label = LABEL if is_labelled or (any(tails) and not is_result and not any(scores)) else None
-    for number, box, score, text in zip(numbers, corners, scores, _texts(tails), strict=True):
-        kind = {4: "hbox", 8: "quad"}.get(len(box))
-        shape = {kind: box} if kind else shapes.outline(number, paired(box))
-        record = {"image": image, "label": label, "score": score and float(score)}
-        shapes.add(number, record | text | shape)
-    if image and not numbers:
-        shapes.add(0, {"image": image})
-    yield _with_untrimmed_text(shapes.table(), given)
 
-
-def _with_untrimmed_text(table: Detections, tails: list[str]) -> Detections:
-    """After four corners, the official script takes white space as part of the text."""
-    if table.geometry.kinds() != {QUAD} or all(tail == tail.strip() for tail in tails):
-        return table
-    texts = table.extra_columns.get("text", [UNSET] * len(tails))
-    untrimmed = (
-        tail if text != tail and text == tail.strip() else UNSET
-        for text, tail in zip(texts, tails, strict=True)
-    )
-    return replace(table, stated={"text": np.fromiter(untrimmed, object, len(tails))})
-
-
-def _begin_with_scores(tails: list[str], is_result: bool, options: ReadOptions) -> bool:
-    """A transcription may be a number too, so outside res_ files scores are decimals in [0, 1]."""
-    firsts = [tail.partition(",")[0].strip() for tail in tails if tail]
-    if not (firsts and all(map(is_number, firsts))):
+def _begin_with_scores(
+    tails: list[str], is_result: bool, locate: Locate, options: ReadOptions
+) -> bool:
+    """A transcription may be a number too, so a score must have a decimal point."""
+    told = options.told_fields
+    firsts = [tail.partition(",")[0].strip() for tail in tails]
+    if told.get("score") == "" or not any(firsts):
         return False
-    if any("." in text for text in firsts) and all(0 <= float(text) <= 1 for text in firsts):
+    are_numbers = list(map(is_number, firsts))
+    fit = [
+        own and (is_result or 0 <= float(t) <= 1)
+        for own, t in zip(are_numbers, firsts, strict=True)
+    ]
+    pointed = sum(own and ("." in t or "e-" in t) for own, t in zip(fit, firsts, strict=True))
+    if all(are_numbers) and ("score" in told or (all(fit) and pointed)):
         return True
-    return is_result and not options.peers.any(_has_text_without_a_score)
+    if "" in firsts and all(own or not t for own, t in zip(fit, firsts, strict=True)) and pointed:
+        raise ObbError(f"{locate(firsts.index(''))}: this line has no score, but others do.")
+    if "score" in told or 2 * pointed >= len(tails) or (is_result and all(are_numbers)):
+        row = fit.index(False) if False in fit else 0
+        raise ObbError(
+            f"{locate(row)}: {quoted(firsts[row])} may be a score or the start of the text. If "
+            f"every line has a score, pass {options.spell('fields', {'score': 'score'})}. If none "
+            f"has, pass {options.spell('fields', {'score': ''})}."
+        )
+    return False
 
 
-def _begin_with_numbers(tails: list[str]) -> bool:
+def _check_transcriptions(tails: list[str], locate: Locate, options: ReadOptions) -> None:
+    """Refuse text that is more likely a column of its own, or the next line's corners."""
+    for row, tail in enumerate(tails):
+        if len(tail) > 12 and not tail.endswith('"') and _RUN_OF_NUMBERS.search(tail):
+            raise ObbError(
+                f"{locate(row)}: the text {quoted(tail)} holds a run of numbers. If a line break "
+                "is missing, add it. If that is the text, put it in double quotes."
+            )
     firsts = [tail.partition(",")[0] for tail in tails if "," in tail]
-    if len(firsts) < len(tails) or all(map(_TAILS[1].fullmatch, tails)):
-        return False
-    return all(map(is_number, firsts)) and (len(firsts) > 2 or "." in firsts[0])
+    if options.box or len(firsts) < max(len(tails), 1) or all(map(_TAILS[1].fullmatch, tails)):
+        return
+    if all(map(is_number, firsts)) and (len(firsts) > 2 or "." in firsts[0]):
+        raise ObbError(
+            f"{locate(0)}: every transcription begins with a number and a comma, as in "
+            f"{quoted(tails[0])}. If that is an angle or a class, pass {options.spell('columns')}. "
+            f"If it is text, pass {options.spell('box', 'quad')}."
+        )
 
 
-def _has_text_without_a_score(lines: list[str]) -> bool:
-    return any(line.numbers == 8 and line.ends_in_text for line in map(Line.of, lines))
-
-
-def _texts(tails: list[str]) -> Iterator[Record]:
-    layout = next(own for own in _TAILS if all(map(own.fullmatch, tails)))
-    for found in filter(None, map(layout.fullmatch, tails)):
+def _texts(tails: list[str], locate: Locate, options: ReadOptions) -> Iterator[Record]:
+    """Yield the keys that each line's tail gives, in the one layout that they all have."""
+    for layout in _TAILS:
+        matches = list(map(layout.fullmatch, tails))
+        if all(matches):
+            break
+        if 2 * matches.count(None) <= len(tails) and not options.box:
+            row = matches.index(None)
+            raise ObbError(
+                f"{locate(row)}: {quoted(tails[row])} lacks what most lines have before their "
+                f"text, as in {quoted(next(filter(None, matches))[0])}. Add that. If it is part "
+                f"of their text, pass {options.spell('box', 'quad')}."
+            )
+    for found in filter(None, matches):
         fields, text = found.groupdict(), found["text"]
         if wrapped := re.fullmatch(r'"(.*)"', text):
             text = re.sub(r'\\(["\\])', r"\1", wrapped[1])
         script = {"script": fields["script"]} if "script" in fields else {}
         yield script | transcribed(text, fields.get("difficult") == "1")
-
-
-def _warn_of_other_layouts(
-    file: InputFile, options: ReadOptions, corners: list[list[float]], tails: list[str]
-) -> None:
-    """Only the file's name tells these from other rows of numbers with commas between them."""
-    if any(re.fullmatch(r"[^,]*[^\d,.][^,]*,\s*[012]", tail[:99]) for tail in tails):
-        warn(f"{file.name} is read as ICDAR text. If it is DOTA's, put spaces between its fields.")
-    elif corners and all(max(box[-2:]) <= 2 < 16 < max(box) for box in corners):
-        warn(
-            f"{file.name} is read as corners, but each box would end at the origin. If those are "
-            f"flags, as in VisDrone's or MOT's rows, pass {options.spell('columns')}."
-        )
 
 
 def _outlines(detections: Detections) -> BoxColumn:
@@ -181,12 +264,15 @@ def encode(detections: Detections) -> Iterator[bytes]:
     has_scripts = all(script in _SCRIPTS.split("|") for script in scripts)
     for part in batches(detections):
         lines = []
-        for record in records.batch(part):
+        for record in to_records.batch(part):
             numbers = [*(record.get("quad") or record["poly"]), record.get("score")]
             fields = [_positional(number) for number in numbers if number is not None]
             if (text := record.get("text")) not in (None, ""):
                 fields += [record["script"]] if has_scripts else []
-                fields.append(_escaped(" ".join(str(text).splitlines()), "score" in record))
+                written = _escaped(" ".join(str(text).splitlines()), "score" in record)
+                untrimmed = record.get(UNTRIMMED_KEY)
+                is_current = isinstance(untrimmed, str) and untrimmed.strip(" \t") == written
+                fields.append(str(untrimmed) if is_current else written)
             lines.append(",".join(fields) + "\n")
         yield "".join(lines).encode()
 
@@ -199,6 +285,7 @@ def _positional(number: float) -> str:
 def _escaped(text: str, follows_a_score: bool) -> str:
     """In quotes, if it would otherwise read back as something else."""
     has_numbers = (follows_a_score or "," in text) and is_number(text.partition(",")[0].strip())
+    has_numbers = has_numbers or bool(_RUN_OF_NUMBERS.search(text))
     is_special = re.fullmatch(r'".*"', text) or any(own.fullmatch(text) for own in _TAILS[:-1])
     if has_numbers or is_special or text != text.strip():
         return '"{}"'.format(re.sub(r'(["\\])', r"\\\1", text))
@@ -207,14 +294,16 @@ def _escaped(text: str, follows_a_score: bool) -> str:
 
 def warn_of_losses(detections: Detections) -> None:
     flags = ["difficult"] if detections.scores is None else []
-    warn_of_lost_columns(detections, "ICDAR", ["image", "score", "text", "script", *flags])
+    warn_of_lost_columns(
+        detections, "ICDAR", ["image", "score", "text", UNTRIMMED_KEY, "script", *flags]
+    )
     if set(detections.labels.used()) - {None, LABEL}:
         warn("ICDAR cannot hold 'label'; write JSON Lines to keep all.")
 
 
 FORMAT = Format(
     recognises=recognises,
-    read=read,
+    read_together=read,
     encode=encode,
     shapes=_outlines,
     split=split,

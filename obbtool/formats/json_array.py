@@ -2,39 +2,36 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from obbtool.detections import Detections
-from obbtool.files.json import document
+from obbtool.files.json import document, first_object
 from obbtool.files.json_lines import encode_items
 from obbtool.files.source import InputFile
 from obbtool.files.uniform import objects_in_array
-from obbtool.formats.base import Format, ReadOptions
-from obbtool.formats.shared import uniform_records
-from obbtool.formats.shared.json_values import from_json
-from obbtool.image_table import IMAGE_KEYS
+from obbtool.formats.base import ReadOptions, record_format
+from obbtool.formats.shared import to_records
+from obbtool.formats.shared.json_values import from_json, from_objects, numeric_fields
 from obbtool.names import Origins
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    found = None if options.fields else objects_in_array(file.utf8(), uniform_records.NUMBERS)
-    if table := uniform_records.decode(found, f"{file.name}, record", 1):
-        yield table
+    place = f"{file.name}, record"
+    name = file.image if options.files_are_images or options.has_other_inputs else None
+    if found := objects_in_array(file.utf8(), numeric_fields(first_object(file), options)):
+        yield from_objects(found.columns, Origins.counting(place, found.rows), options, name)
         return
     values = document(file) if file.head else []
+    are_rows = isinstance(values, list) and not any(isinstance(own, dict) for own in values[:1])
+    is_one_image = options.files_are_images if are_rows else isinstance(values, dict)
+    image = file.image if is_one_image else None if are_rows else name
     if not isinstance(values, list) or (values and isinstance(values[0], int | float)):
         values = [values]
     if values:
-        origins = Origins.within(f"{file.name}, record", np.arange(1, len(values) + 1))
-        yield from_json(values, values[0], origins, options, file.stem)
+        yield from_json(values, values[0], Origins.counting(place, len(values)), options, image)
 
 
-FORMAT = Format(
+FORMAT = record_format(
     recognises=lambda file: file.head.startswith((b"[", b"{")),
     read=read,
-    holds_extras=True,
-    image_keys=IMAGE_KEYS,
-    holds_angles=True,
-    holds_3d=True,
-    encode=lambda detections: encode_items(uniform_records.to_records(detections)),
+    encode=lambda detections: encode_items(to_records.as_structs(detections)),
+    holds_records=True,
 )

@@ -8,10 +8,10 @@ from obbtool.files.json import first_object
 from obbtool.files.json_lines import decode_lines, encode_lines, has_several_lines, is_in_lines
 from obbtool.files.source import InputFile
 from obbtool.files.uniform import objects_in_lines
-from obbtool.formats.base import Format, ReadOptions
-from obbtool.formats.shared import records, uniform_records
-from obbtool.formats.shared.json_values import from_json
-from obbtool.image_table import IMAGE_KEYS
+from obbtool.formats.base import ReadOptions, record_format
+from obbtool.formats.shared import records, to_records
+from obbtool.formats.shared.json_values import from_json, from_objects, numeric_fields
+from obbtool.names import Origins
 
 _GEOJSON_KEYS = {"features", "geometry", "coordinates"}
 
@@ -29,34 +29,27 @@ def recognises(file: InputFile) -> bool:
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    first = None
+    first, image = None, file.image if options.files_are_images else None
+    name = file.image if options.has_other_inputs else image
     for chunk in file.chunks():
         if not (opening := decode_lines(chunk.lines(most=1))):
             continue
         first = opening[0] if first is None else first
-        is_plain = isinstance(first, dict) and not options.fields
-        found = (
-            objects_in_lines(chunk.text, chunk.length, uniform_records.NUMBERS)
-            if is_plain
-            else None
-        )
-        if part := uniform_records.decode(found, chunk.place, chunk.first):
-            yield part
+        found = None
+        if isinstance(first, dict):
+            numbers = numeric_fields(opening[0], options)
+            found = objects_in_lines(chunk.text, chunk.length, numbers)
+        if found:
+            origins = Origins.counting(chunk.place, found.rows, chunk.first)
+            yield from_objects(found.columns, origins, options, name)
         else:
             lines = chunk.lines()
-            yield from_json(decode_lines(lines), first, lines.origins, options, file.stem)
+            own = image if isinstance(first, list) else name
+            yield from_json(decode_lines(lines), first, lines.origins, options, own)
 
 
 def encode(detections: Detections) -> Iterator[bytes]:
-    return encode_lines(uniform_records.to_records(detections))
+    return encode_lines(to_records.as_structs(detections))
 
 
-FORMAT = Format(
-    recognises=recognises,
-    read=read,
-    holds_extras=True,
-    image_keys=IMAGE_KEYS,
-    holds_angles=True,
-    holds_3d=True,
-    encode=encode,
-)
+FORMAT = record_format(recognises=recognises, read=read, encode=encode, holds_records=True)

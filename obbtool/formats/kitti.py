@@ -4,7 +4,7 @@ The camera's x points right, its y down and its z ahead, and an object's y is th
 A box3d has the same x, the camera's z as its y, and its z upward.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 from msgspec import UNSET
@@ -17,10 +17,11 @@ from obbtool.detections import Detections, numbers_in
 from obbtool.errors import ObbError, warn, worded
 from obbtool.files.numbers import is_number
 from obbtool.files.source import InputFile
-from obbtool.formats.base import Format, ReadOptions, batches
+from obbtool.formats.base import Batches, Format, ReadOptions, batches
 from obbtool.formats.shared import text_lines
 from obbtool.formats.shared.camera import DONT_CARE, IMAGE_BOX, NO_ANGLE, NO_PLACE, NO_SIZE
 from obbtool.formats.shared.dropped import warn_of_lost_columns
+from obbtool.image_table import ImageTable
 from obbtool.names import Names, Origins, index_or_name
 
 _PATTERN = "type truncation occlusion alpha left top right bottom h w l x y z ry"
@@ -35,8 +36,8 @@ def recognises(file: InputFile) -> bool:
     return all(map(is_number, fields)) and float(fields[1]).is_integer()
 
 
-def read_frames(files: Sequence[InputFile], options: ReadOptions) -> Detections:
-    numbers, labels, frames, origins = _scanned(files)
+def read(batches: Batches, options: ReadOptions) -> Iterator[Detections]:
+    numbers, labels, frames, origins, files = _scanned(batches)
     check_finite(numbers, origins.locate)
     is_region = _are_regions(labels)
     extras = {"truncation": numbers[:, 0], "occlusion": numbers[:, 1], "alpha": numbers[:, 2]}
@@ -47,13 +48,22 @@ def read_frames(files: Sequence[InputFile], options: ReadOptions) -> Detections:
         columns["occlusion"] = levels.clip(-1e9, 1e9).astype(np.int64).astype(object)
 
     # Many tools use this layout for upright boxes alone, and leave every size at -1 or 0.
-    is_flat = not is_region.all() and (numbers[~is_region, 7:10] <= 0).all()
+    is_sizeless = (numbers[:, 7:10] <= 0).all(axis=1) & ~is_region
+    is_flat = is_sizeless.any() and (is_sizeless | is_region).all()
+    if not (is_flat or options.box) and 2 * is_sizeless.sum() >= max((~is_region).sum(), 1):
+        raise ObbError(
+            f"{origins.locate(int(is_sizeless.argmax()))}: this object has no size in space, but "
+            f"others have. Pass {options.spell('box', HBOX.name)} for the boxes in the image, or "
+            f"{options.spell('box', BOX3D.name)}."
+        )
     if options.box == HBOX.name or (is_flat and options.box != BOX3D.name):
         boxes = Boxes(numbers[:, 3:7].copy(), HBOX)
+        for file in files:
+            file.is_read_whole = bool(is_flat)
     else:
         boxes = Boxes(_in_space(numbers[:, 7:14], is_region), BOX3D)
         columns[IMAGE_BOX] = np.fromiter(numbers[:, 3:7].tolist(), object, len(numbers))
-    return Detections(
+    yield Detections(
         geometry=BoxColumn(boxes),
         images=frames,
         labels=labels,
@@ -61,6 +71,7 @@ def read_frames(files: Sequence[InputFile], options: ReadOptions) -> Detections:
         scores=numbers[:, -1].copy() if scored else None,
         difficulty=np.array([UNSET, True])[is_region.astype(int)] if is_region.any() else None,
         extra_columns=columns,
+        image_table=ImageTable(lists_empty_images=True),
     )
 
 
@@ -71,14 +82,27 @@ def _are_regions(labels: Names) -> Flags:
     ]
 
 
-def _scanned(files: Sequence[InputFile]) -> tuple[Floats, Names, Names, Origins]:
-    """Each line's numbers, type, frame and place."""
-    first = next(filter(None, map(text_lines.first_fields, files)), ())
-    layout = _RESULT if len(first) > _RESULT.numbers else _LABEL
-    numbers, types, frames, origins, misfits = text_lines.scan_several(files, layout.numbers, True)
-    for frame, number, line in misfits:
-        raise ObbError(f"{files[frame].name}, line {number}: {layout.fault(line)}. Correct it.")
-    return numbers, types.renamed(lambda name: index_or_name(str(name))), frames, origins
+def _scanned(batches: Batches) -> tuple[Floats, Names, Names, Origins, list[InputFile]]:
+    """Each line's numbers, type, frame and place; and the files."""
+    scans, every, layout = [], list[InputFile](), None
+    for files in batches:
+        if layout is None and (
+            first := next(filter(None, map(text_lines.first_fields, files)), ())
+        ):
+            layout = _RESULT if len(first) > _RESULT.numbers else _LABEL
+        scans.append(found := text_lines.scan_several(files, (layout or _LABEL).numbers, True))
+        every += files
+        for frame, number, line in found.misfits:
+            raise (layout or _LABEL).misfit(files[frame], number, line, is_alone=False)
+    width = (layout or _LABEL).numbers
+    types = Names.concatenate([found.texts for found in scans])
+    return (
+        np.concatenate([found.numbers.reshape(-1, width) for found in scans]),
+        types.renamed(lambda name: index_or_name(str(name))),
+        Names.concatenate([found.images for found in scans]),
+        Origins.concatenate([found.origins for found in scans]),
+        every,
+    )
 
 
 def _in_space(given: Floats, is_region: Flags) -> Floats:
@@ -157,8 +181,8 @@ def warn_of_losses(detections: Detections) -> None:
 
 FORMAT = Format(
     recognises=recognises,
-    read=lambda file, options: iter([read_frames([file], options)]),
-    read_together=read_frames,
+    read_together=read,
+    can_rewrite=True,
     encode=encode,
     fixes_angles=True,
     holds_3d=True,

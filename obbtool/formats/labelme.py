@@ -16,12 +16,12 @@ from obbtool.errors import ObbError, option, warn
 from obbtool.files.json import beyond, document, first_object, typed
 from obbtool.files.source import InputFile
 from obbtool.formats.base import Format, ReadOptions
-from obbtool.formats.shared import records, text_lines
+from obbtool.formats.shared import records, text_lines, to_records
 from obbtool.formats.shared.builder import TableBuilder, paired
 from obbtool.formats.shared.dropped import warn_of_lost_columns
 from obbtool.formats.shared.image_sizes import warn_of_other_sizes
-from obbtool.image_table import ask_for_sizes
-from obbtool.joining.spaces import is_normalised, is_on_a_map
+from obbtool.joining.pixel_rules import PixelRule
+from obbtool.joining.spaces import is_on_a_map
 from obbtool.names import Names
 
 _OUTLINES = ("polygon", "rectangle", "rotation", "quadrilateral", "oriented_rectangle", None)
@@ -47,9 +47,9 @@ class _Page(Struct, rename="camel"):
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    given, shapes = document(file), TableBuilder(file, "shape")
+    given, shapes = document(file), TableBuilder(file, "shape", options)
     page = typed(given, _Page, file.name)
-    image = shapes.only_image(page.image_path, page.image_width, page.image_height, options)
+    image = shapes.only_image(page.image_path, page.image_width, page.image_height)
     for number, shape in enumerate(page.shapes, 1):
         if shape.shape_type not in _OUTLINES:
             shapes.skip(str(shape.shape_type))
@@ -83,8 +83,7 @@ def _in_pictures(detections: Detections) -> BoxColumn:
             f"LabelMe needs pixels, but these boxes are on a map. Pass {option('to_crs', 'pixel')} "
             f"and {option('images')}."
         )
-    if is_normalised(detections):
-        raise ObbError(f"LabelMe needs pixels, but these boxes are normalised. {ask_for_sizes()}")
+    PixelRule("LabelMe").check(detections)
     known, images = detections.image_table, detections.images
     shapes = detections.geometry.map(lambda _, own: own if own.kind is HBOX else own.as_corners())
     if not known.labelled_sizes:
@@ -117,7 +116,7 @@ def encode(detections: Detections) -> Iterator[bytes]:
     page: dict[str, Any] = {
         "version": "5.0.1",
         "flags": {},
-        "shapes": list(map(_shape, records.batch(detections))),
+        "shapes": list(map(_shape, to_records.batch(detections))),
         "imagePath": known.files.get(name, f"{name}.png"),
         "imageData": None,
         "imageHeight": height,

@@ -6,7 +6,7 @@ which it turns by clockwise degrees, in pixels.
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 from urllib.parse import unquote
 
@@ -14,21 +14,26 @@ from msgspec import Struct
 
 from obbtool.boxes.kinds import KINDS
 from obbtool.detections import Detections
-from obbtool.errors import ObbError, counted, warn
+from obbtool.errors import ObbError, counted, listed, warn
 from obbtool.files.json import beyond, document, first_object, typed
 from obbtool.files.source import InputFile
 from obbtool.formats.base import Format, ReadOptions
 from obbtool.formats.shared.builder import TableBuilder
 from obbtool.formats.shared.records import Record
-from obbtool.image_names import bare_name
+from obbtool.image_names import bare_name, is_a_picture
 
 Region = dict[str, Any]
+_TRANSCRIPTIONS = ("transcription", "text")
+"""JSON-MIN lists the texts under their control's name, in the order of the regions."""
+_UNPAIRED = object()
 
 
 class _Result(Struct):
     value: dict[str, Any] = {}
     id: str | int | None = None
     type: str = ""
+    to_name: str | None = None
+    item_index: int | None = None
     original_width: float | None = None
     original_height: float | None = None
     score: float | None = None
@@ -72,17 +77,27 @@ def recognises(file: InputFile) -> bool:
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    given, shapes = document(file), TableBuilder(file, "task")
+    given, shapes = document(file), TableBuilder(file, "task", options)
     tasks = typed(given if isinstance(given, list) else [given], list[dict[str, Any]], file.name)
     if all("data" in task for task in tasks):
         pages = _pages(typed(tasks, list[_Task], file.name), file.name)
     else:
         pages = [(task, _flat_regions(task)) for task in tasks]
-    images = shapes.images(
-        _image(data, regions, shapes.place(number))
-        for number, (data, regions) in enumerate(pages, 1)
-    )
-    for number, (image, (_, regions)) in enumerate(zip(images, pages, strict=True), 1):
+    every = [region for _, regions in pages for region in regions]
+    if any(region.get("text") is _UNPAIRED for region in every):
+        warn(
+            f"{file.name}: left out the transcriptions, which do not pair with the regions, one "
+            "each. To keep them, export the project as JSON, and not as JSON-MIN."
+        )
+        for region in every:
+            region.pop("text", None)
+    tags = {str(region.get("to_name")) for region in every}
+    found: list[tuple[int, str, list[Region]]] = []
+    for number, (data, regions) in enumerate(pages, 1):
+        pictures = _pictures(data, tags, place := shapes.place(number), options)
+        found += [(number, *own) for own in _by_image(pictures, regions, place, options)]
+    images = shapes.images(_declaration(path, regions) for _, path, regions in found)
+    for image, (number, _, regions) in zip(images, found, strict=True):
         for region in regions:
             if not ("points" in region or {"x", "y", "width", "height"} <= region.keys()):
                 shapes.skip(region.get("type") or "unknown")
@@ -92,7 +107,7 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
             record = {"image": image, "label": next(iter(labels), None), "score": shape.score}
             text = shape.text if isinstance(shape.text, str) else " ".join(shape.text)
             record |= ({"text": text} if text else {}) | _box(shape, shapes, number)
-            shapes.add(number, record, unread=beyond(region, _Shape))
+            shapes.add(number, record, unread=beyond(region, _Shape, "to_name", "item_index"))
     yield shapes.table()
 
 
@@ -120,6 +135,8 @@ def _regions(annotation: _Annotation, is_predicted: bool) -> list[Region]:
                 result.value,
                 original_width=result.original_width,
                 original_height=result.original_height,
+                to_name=result.to_name,
+                item_index=result.item_index,
             )
         if is_predicted and regions:
             region = regions.get(result.id) or next(reversed(regions.values()))
@@ -139,19 +156,68 @@ def _flat_regions(task: dict[str, Any]) -> list[Region]:
             regions.setdefault(f"{shape}{number}" if is_twin else shape, {"type": key}).update(
                 region
             )
+    if regions and (texts := next(filter(None, map(task.get, _TRANSCRIPTIONS)), None)):
+        texts = texts if isinstance(texts, list) else [texts]
+        for region, text in zip(regions.values(), texts, strict=False):
+            region["text"] = text if len(texts) == len(regions) else _UNPAIRED
     return list(regions.values())
 
 
-def _image(data: dict[str, Any], regions: list[Region], place: str) -> tuple[str, Any, Any, str]:
-    """Its path, its size, and the name that it had before uploading gave it a prefix."""
-    texts = [own for own in (data.get("image"), *data.values()) if isinstance(own, str)]
-    paths = [unquote(text.partition("?d=")[2] or text.partition("?")[0]) for text in texts]
-    if not paths:
-        raise ObbError(f"{place}: this task names no image. Export a project of images.")
-    path = next((own for own in paths if bare_name(own) != own.rpartition("/")[2]), paths[0])
+def _pictures(
+    data: dict[str, Any], tags: set[str], place: str, options: ReadOptions
+) -> dict[str, list[str]]:
+    """The paths in those of a task's fields that are labelled. `tags` are what regions are on."""
+    fields = {}
+    for key, value in ({"image": None} | data).items():
+        given = value if isinstance(value, list) else [value]
+        if paths := [_path(own) for own in given if isinstance(own, str)]:
+            fields[key] = paths
+    if (told := options.told_fields.get("image")) in fields:
+        return {told: fields[told]}
+    if told or not fields:
+        raise ObbError(f"{place}: this task names no image. Its fields are {listed(data)}.")
+    pictures = {key: own for key, own in fields.items() if is_a_picture(own[0])}
+    first = next(iter(pictures or fields))
+    # One picture may be there twice, as a URL and as a name.
+    if len({_name_before_upload(path) for own in pictures.values() for path in own}) <= 1:
+        return {first: fields[first][:1]}
+    if tags and tags <= pictures.keys():  # The others are masks or thumbnails.
+        return {key: own for key, own in pictures.items() if key in tags}
+    return {first: fields[first]} if len(tags) <= 1 and first == "image" else pictures
+
+
+def _by_image(
+    pictures: dict[str, list[str]], regions: list[Region], place: str, options: ReadOptions
+) -> Iterable[tuple[str, list[Region]]]:
+    """A task may show several images. A region names its own by the tag, or by an index."""
+    found: dict[str, list[Region]] = {path: [] for own in pictures.values() for path in own}
+    for region in regions:
+        paths = list(found) if len(pictures) == 1 else pictures.get(str(region.get("to_name")), [])
+        index = 0 if len(paths) == 1 else region.get("item_index")
+        if not isinstance(index, int) or not 0 <= index < len(paths):
+            raise ObbError(
+                f"{place}: this task has the images {listed(pictures)}, and a region does not say "
+                "which it is on. If all regions are on one, name it, as in "
+                f"{options.spell('fields', {'image': next(iter(pictures))})}. Otherwise export the "
+                "project as JSON, with each Image tag named as its field of data."
+            )
+        found[paths[index]].append(region)
+    return found.items()
+
+
+def _path(url: str) -> str:
+    return unquote(url.partition("?d=")[2] or url.partition("?")[0])
+
+
+def _declaration(path: str, regions: list[Region]) -> tuple[str, Any, Any, str]:
+    """An image's path, its size, and the name that it had before uploading gave it a prefix."""
     sized = next(iter(regions), {})
-    alias = re.sub(r"^[0-9a-f]{8}-", "", bare_name(path))
-    return path, sized.get("original_width"), sized.get("original_height"), alias
+    width, height = sized.get("original_width"), sized.get("original_height")
+    return path, width, height, _name_before_upload(path)
+
+
+def _name_before_upload(path: str) -> str:
+    return re.sub(r"^[0-9a-f]{8}-", "", bare_name(path))
 
 
 def _box(shape: _Shape, shapes: TableBuilder, number: int) -> Record:

@@ -44,7 +44,7 @@ class _Instance(Struct):
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    given, shapes = document(file), TableBuilder(file, "image")
+    given, shapes = document(file), TableBuilder(file, "image", options)
     whole = typed(given, _Document, file.name)
     classes = {own.id: own.name for own in (whole.metainfo or _Meta()).category}
     images = shapes.images((p.img_path, p.width, p.height, None) for p in whole.data_list)
@@ -59,6 +59,8 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
             else:
                 raise ObbError(f"{shapes.place(number)}: an instance has no polygon. Give it one.")
             label = None if (index := entry.bbox_label) is None else classes.get(index, index)
+            if len(classes) == 1:  # Real files have a bbox_label that their one category lacks.
+                (label,) = classes.values()
             record = {"image": image, "label": label}
             record |= transcribed(entry.text, entry.ignore or entry.ignore_flag)
             shapes.add(number, record | box, unread=unread)

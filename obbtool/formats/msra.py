@@ -29,7 +29,7 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     rboxes[:, :2] += rboxes[:, 2:4] / 2
     yield Detections(
         geometry=BoxColumn(Boxes(rboxes, RBOX)),
-        images=Names.repeated(file.stem, len(flags)),
+        images=Names.repeated(file.image, len(flags)),
         labels=Names.repeated(LABEL, len(flags)),
         origins=origins,
         difficulty=np.array([UNSET, True], object)[flags.astype(int)] if flags.any() else None,

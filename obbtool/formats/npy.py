@@ -34,9 +34,8 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     if len(array):
         rows = np.atleast_2d(array)
         origins = Origins.within(f"{file.name}, row", np.arange(1, len(rows) + 1))
-        yield bare.from_rows(
-            rows, origins, options, file.stem if options.files_are_images else None
-        )
+        image = file.image if options.files_are_images else None
+        yield bare.from_rows(rows, origins, options, image)
 
 
 def _columns(detections: Detections) -> dict[str, Floats]:
@@ -90,6 +89,8 @@ FORMAT = Format(
     numbers_classes=True,
     holds_angles=True,
     holds_3d=True,
+    holds_pixels=False,
+    can_rewrite=True,
     encode=encode,
     is_text=False,
     shapes=_shapes,

@@ -1,6 +1,7 @@
 """Boxes, scores and names as separate arrays: in one NPZ file, or boxes and scores in two files."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -14,15 +15,22 @@ from obbtool.arrays import Floats, to_compute_type
 from obbtool.boxes.checking import check_scores, flat_corners
 from obbtool.boxes.column import BoxColumn
 from obbtool.boxes.kinds import BOX3D, KINDS, POLY, RBOX, Boxes, BoxKind, default_kind
+from obbtool.class_table import ClassTable, Numbering
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, counted, located, option, warn
+from obbtool.files.columns import as_values, columns_of
 from obbtool.files.source import InputFile
-from obbtool.formats.base import Format, ReadOptions
-from obbtool.formats.shared import arrays, records
-from obbtool.image_table import IMAGE_KEYS, ImageTable, as_size
+from obbtool.formats.base import ReadOptions, record_format
+from obbtool.formats.shared import arrays, records, to_records
+from obbtool.formats.shared.fact_keys import FACT_KEYS
+from obbtool.formats.shared.field_names import Fields
+from obbtool.formats.shared.leftovers import with_unread
+from obbtool.formats.shared.undecided import with_undecided_roles
+from obbtool.image_table import NAME_KEYS, ImageTable, as_size
 from obbtool.names import Name, Names, Origins, index_or_name
 from obbtool.ops.precision import as_type
 from obbtool.ops.suppression.scored_boxes import ScoredBoxes
+from obbtool.units import Unit
 
 _NAMES = ("boxes", "scores", "labels", "images", "rois_num")
 _WRITTEN = (
@@ -34,6 +42,7 @@ _WRITTEN = (
     "widths",
     "empty_images",
     "empty_image_sizes",
+    "empty_image_keys",
     "extras",
 )
 
@@ -43,6 +52,7 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
         held = arrays.read_archive(file)
     else:
         held = arrays.from_files(boxes=file, scores=InputFile(options.scores))
+    held = _with_usual_names(held, options)
     given = to_compute_type(held.numbers("boxes"))
     boxes, kind = flat_corners(given)
     if options.box and boxes.ndim:
@@ -57,9 +67,12 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
             f"{options.box}. Leave out {options.spell('box')}."
         )
     if scores.ndim == 1 or (scores.ndim == 2 and "labels" in held):
-        held.warn_of_others(_WRITTEN, _NAMES)
-        yield _with_extras(_one_score_each(boxes, kind, scores, held, file, options), held)
+        table = _with_extras(_one_score_each(boxes, kind, scores, held, file, options), held)
+        yield _with_other_arrays(table, held, file, options)
         return
+    file.is_read_whole = False
+    if boxes.ndim == scores.ndim:
+        scores = _by_class(scores, boxes.shape[-2], held.place)
 
     held.warn_of_others(["boxes", "scores", "rois_num", "images"], _NAMES)
     if options.precision:  # Before the threshold, as for any other input.
@@ -76,13 +89,61 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
         warn(f"{held.place}: of its {classes}, counted from 0, none is {options.background}.")
     yield Detections(
         geometry=BoxColumn(batch.flat_boxes[found.index]),
-        images=held.image_names(len(batch.sizes), file.stem if options.files_are_images else None)[
-            found.images
-        ],
+        images=_image_names(held, len(batch.sizes), file, options)[found.images],
         labels=Names(found.labels, tuple(range(batch.classes))),
         origins=Origins.within(f"{file.name}, box", found.index + 1),
         scores=found.scores,
+        class_table=ClassTable(numbering=Numbering.INDEX),
+        unit=Unit.UNSTATED,
     )
+
+
+def _image_names(held: arrays.Arrays, count: int, file: InputFile, options: ReadOptions) -> Names:
+    needs_a_stem = options.files_are_images or (options.has_other_inputs and count > 1)
+    return held.image_names(count, file.stem if needs_a_stem else None)
+
+
+def _with_usual_names(held: arrays.Arrays, options: ReadOptions) -> arrays.Arrays:
+    """Arrays are found by the same names as a table's columns."""
+    roles = Fields.among(held.loaders, options).roles
+    names = {f"{role}s": roles[role][0] for role in ("image", "label", "score") if role in roles}
+    names |= {"boxes": "bboxes"} if "bboxes" in held else {}
+    renamed = {own: key for key, own in names.items() if key not in held}
+    return held.replace(loaders={renamed.get(key, key): own for key, own in held.loaders.items()})
+
+
+def _by_class(scores: Floats, boxes: int, place: str) -> Floats:
+    """[C, M] for M shared boxes, from [M, C] too. A square is Paddle's [C, M] only as a batch."""
+    if scores.shape == (boxes, boxes) and boxes > 1:
+        raise ObbError(
+            f"{place}: with {boxes:,} boxes, scores of shape {list(scores.shape)} may have a row "
+            "for each box or for each class. Save them as a batch of one: boxes [1, M, size] and "
+            "scores [1, C, M]."
+        )
+    is_by_box = scores.shape[-2] == boxes != scores.shape[-1]
+    return scores.swapaxes(-1, -2) if is_by_box else scores
+
+
+def _with_other_arrays(
+    table: Detections, held: arrays.Arrays, file: InputFile, options: ReadOptions
+) -> Detections:
+    """An array that is not read may still hold the boxes' angles, corners, images or classes."""
+    others = [name for name in held.loaders if name not in _WRITTEN]
+    file.is_read_whole = not others
+    used = {*_WRITTEN, *options.ignored_fields, *options.told_fields.values()}
+    held.warn_of_others(used, _NAMES)
+    unread: dict[str, Floats] = {}
+    columns: dict[str, NDArray[Any]] = {}
+    for name in others:
+        with suppress(ObbError):
+            if (array := held.loaders[name]()).shape[:1] == (len(table),) and array.size:
+                unread |= {name: array.astype(np.float64)} if array.dtype.kind in "fiu" else {}
+                columns |= {name: array.astype(object)} if array.ndim == 1 else {}
+    undecided = with_undecided_roles(
+        replace(table, extra_columns=columns), options, False
+    ).undecided
+    table = replace(table, undecided=undecided)
+    return with_unread(table, unread)
 
 
 def _one_score_each(
@@ -110,7 +171,7 @@ def _one_score_each(
     if scores.ndim == 1:
         images = column("images")
     else:
-        names = held.image_names(len(scores), file.stem if options.files_are_images else None)
+        names = _image_names(held, len(scores), file, options)
         images = names[np.repeat(np.arange(len(scores)), scores.shape[1])]
     origins, flat = Origins.within(f"{file.name}, box", np.arange(scores.size) + 1), scores.ravel()
     check_scores(np.where(np.isnan(flat), 0, flat), origins.locate)
@@ -120,6 +181,7 @@ def _one_score_each(
         labels=column("labels"),
         origins=origins,
         scores=flat if "scores" in held else None,
+        unit=Unit.UNSTATED,
     )
 
 
@@ -174,17 +236,25 @@ def _with_extras(table: Detections, held: arrays.Arrays) -> Detections:
             )
             known = {name: size for name, given in sizes if (size := as_size(given))}
             table = replace(table, image_table=ImageTable(sizes=known))
+        facts = table.image_table.replace(lists_empty_images=True)
+        if "empty_image_keys" in held:
+            keys = _objects_in(held, "empty_image_keys", len(empty), "empty image")
+            facts = facts.absorbing(Names.of(empty), keys)[0]
+        table = replace(table, image_table=facts)
     if "extras" in held:
-        try:
-            others = msgspec.json.decode(
-                held.numbers("extras").tobytes(), type=list[dict[str, Any]]
-            )
-        except (msgspec.DecodeError, RecursionError, UnicodeError):
-            others = []
-        if len(others) != len(table):
-            raise ObbError(f"{held.place}: 'extras' must be JSON, with an object for each box.")
-        table = records.with_other_keys(table, records.other_keys(others))
+        table = records.with_other_keys(table, _objects_in(held, "extras", len(table), "box"))
     return table
+
+
+def _objects_in(held: arrays.Arrays, name: str, count: int, each: str) -> dict[str, Any]:
+    """An array of bytes that holds a JSON list of objects, as columns."""
+    try:
+        rows = msgspec.json.decode(held.numbers(name).tobytes(), type=list[dict[str, Any]])
+    except (msgspec.DecodeError, RecursionError, UnicodeError):
+        rows = []
+    if len(rows) != count:
+        raise ObbError(f"{held.place}: {name!r} must be JSON, with an object for each {each}.")
+    return {key: as_values(column) for key, column in columns_of(rows).items()}
 
 
 def encode(detections: Detections) -> Iterator[bytes]:
@@ -196,11 +266,14 @@ def encode(detections: Detections) -> Iterator[bytes]:
     held: dict[str, Any] = {**_boxes_and_widths(detections.geometry), "scores": detections.scores}
     for key, names in ("labels", detections.labels), ("images", detections.images):
         held[key] = named(names.table)[names.codes] if set(names.used()) - {None} else None
-    if detections.scores is None and (empty := records.empty_images(detections)):
+    if empty := to_records.images_to_declare(detections):
         held["empty_images"] = named(empty)
         if sizes := detections.image_table.sizes:
             held["empty_image_sizes"] = np.array([sizes.get(name, (0, 0)) for name in empty], float)
-    if columns := records.other_columns(detections):
+        (declared,) = to_records.declarations(detections, NAME_KEYS)
+        if any(keys := [{k: own[k] for k in NAME_KEYS if k in own} for own in declared]):
+            held["empty_image_keys"] = np.frombuffer(msgspec.json.encode(keys), np.uint8)
+    if columns := to_records.other_columns(detections):
         rows = zip(*columns.values(), strict=True)
         pairs = (zip(columns, row, strict=True) for row in rows)
         others = [{key: value for key, value in row if value is not UNSET} for row in pairs]
@@ -208,13 +281,11 @@ def encode(detections: Detections) -> Iterator[bytes]:
     return arrays.encode_archive({key: array for key, array in held.items() if array is not None})
 
 
-FORMAT = Format(
+FORMAT = record_format(
     recognises=arrays.is_archive,
     read=read,
     encode=encode,
     is_text=False,
-    holds_extras=True,
-    image_keys=IMAGE_KEYS,
-    holds_angles=True,
-    holds_3d=True,
+    fact_keys=FACT_KEYS,
+    open_roles=(),
 )

@@ -1,9 +1,11 @@
 """GeoPackage, Shapefile and FlatGeobuf, through pyogrio. They need the `geo` extra."""
 
+import io
 import os
 import re
+import shutil
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -15,9 +17,10 @@ from obbtool.errors import ObbError, listed, quoted, warn
 from obbtool.files.guard import note_input
 from obbtool.files.source import InputFile
 from obbtool.formats.base import Format, ReadOptions
-from obbtool.formats.shared.arrow_tables import as_json, rows_in, table_of
+from obbtool.formats.shared.arrow_tables import as_json, columns_in, table_of
+from obbtool.formats.shared.fact_keys import OF_THE_TABLE
 from obbtool.formats.shared.features import Feature
-from obbtool.formats.shared.layers import features_of, gis_format, layer_of
+from obbtool.formats.shared.layers import features_of, layer_format, layer_of
 from obbtool.geo.libraries import library
 from obbtool.geo.systems import name_of
 
@@ -75,7 +78,8 @@ def _on_disk(driver: _Driver, file: InputFile) -> Iterator[str]:
     elif file.path and file.path.is_file() and file.path.suffix.lower() == driver.suffix:
         for suffix in driver.sidecars:
             note_input(file.path.with_suffix(suffix))
-        yield os.path.abspath(file.path)
+        with _plain_path(file.path) as path:
+            yield path
         return
     if driver.sidecars:
         raise ObbError(
@@ -84,6 +88,20 @@ def _on_disk(driver: _Driver, file: InputFile) -> Iterator[str]:
     with TemporaryDirectory() as folder:
         (copy := Path(folder, f"layer{driver.suffix}")).write_bytes(file.data)
         yield str(copy)
+
+
+@contextmanager
+def _plain_path(path: Path) -> Iterator[str]:
+    """pyogrio parses a path as a URL, in which ! and ; have a meaning. Such a file is copied."""
+    whole = os.path.abspath(path)
+    if library("pyogrio.util", "a GIS file").vsi_path(whole) == whole:
+        yield whole
+        return
+    with TemporaryDirectory() as folder:
+        for own in path.parent.iterdir():
+            if own.stem == path.stem and own.is_file():
+                shutil.copyfile(own, Path(folder, f"layer{own.suffix}"))
+        yield os.path.join(folder, f"layer{path.suffix}")
 
 
 def _features(driver: _Driver, file: InputFile, options: ReadOptions) -> list[Feature]:
@@ -104,8 +122,7 @@ def _features(driver: _Driver, file: InputFile, options: ReadOptions) -> list[Fe
             count = pyogrio.read_info(path, layer=layer)["features"]
             if count > len(geometries):
                 raise OSError(f"it ends after {len(geometries):,} of {count:,} features")
-        rows = rows_in(arrow, table.schema, table.to_batches())
-        properties = list(rows) if table.num_columns else [{} for _ in geometries]
+        properties = columns_in(arrow, table)
     if driver.sidecars and not table.num_columns:
         warn(f"{file.name}: it has no fields. If it should, put its .dbf file beside it.")
     is_known = facts["crs"] and "Undefined" not in facts["crs"][:40]
@@ -139,14 +156,17 @@ def _chosen_layer(layers: dict[str, str | None], file: InputFile, options: ReadO
 
 
 def _files(driver: _Driver, detections: Detections, target: Path) -> dict[str, bytes | None]:
-    fault = "cannot write: {}. Rename or drop the field, or write GeoJSON."
+    fault = "cannot write: {}. Check the free space; if a field is at fault, write GeoJSON."
     with _gdal(driver, target, fault) as pyogrio, TemporaryDirectory() as folder:
         if driver is _GEOPACKAGE:
             _refuse_to_lose_layers(pyogrio, target)
         arrow, shapely = (library(name, driver.title) for name in ("pyarrow", "shapely"))
         layer, path = layer_of(detections), Path(folder, f"layer{driver.suffix}")
         shapes = layer.spare_name("geom")
-        table = table_of(arrow, layer.columns, lambda v: v if isinstance(v, str) else as_json(v))
+        # GDAL would cut these names itself, with a warning.
+        short = {key: key[:10] for key in OF_THE_TABLE if driver is _SHAPEFILE}
+        fields = {short.get(key, key): column for key, column in layer.columns.items()}
+        table = table_of(arrow, fields, lambda v: v if isinstance(v, str) else as_json(v))
         columns = dict(zip(table.column_names, table.columns, strict=True))
         columns[shapes] = arrow.array(shapely.to_wkb(layer.geometries), arrow.binary())
         settings = {
@@ -155,9 +175,11 @@ def _files(driver: _Driver, detections: Detections, target: Path) -> dict[str, b
             _SHAPEFILE: {"ENCODING": "UTF-8"},
         }
         name = target.stem if re.match(r"(?!gpkg|sqlite_)\w", target.stem) else "boxes"
+        # GDAL does not report a failure of its last write, so it writes into memory where it can.
+        memory = io.BytesIO()
         pyogrio.write_arrow(
             arrow.table(columns),
-            str(path),
+            str(path) if driver.sidecars else memory,
             layer=name,
             driver=driver.name,
             geometry_name=shapes,
@@ -165,8 +187,32 @@ def _files(driver: _Driver, detections: Detections, target: Path) -> dict[str, b
             crs=layer.crs and layer.crs.to_wkt(),
             layer_options=settings[driver],
         )
+        if not driver.sidecars:
+            return {driver.suffix: memory.getvalue()}
         written = {own.suffix: own.read_bytes() for own in Path(folder).iterdir()}
+    if not _is_a_whole_shapefile(written, len(layer.geometries), has_a_system=bool(layer.crs)):
+        raise ObbError(
+            f"{target}: cannot write: the temporary files in {Path(folder).parent} were cut short. "
+            "Free some space there, or set TMPDIR to another folder."
+        )
     return {suffix: written.get(suffix) for suffix in (driver.suffix, *driver.sidecars)}
+
+
+def _is_a_whole_shapefile(files: Mapping[str, bytes], count: int, has_a_system: bool) -> bool:
+    """Whether each part is as long as its header and its index say."""
+    shapes, index, fields = (files.get(suffix, b"") for suffix in (".shp", ".shx", ".dbf"))
+    # Offsets and lengths are in words of two bytes, and each shape has a header of four words.
+    end = int.from_bytes(index[-8:-4]) + int.from_bytes(index[-4:]) + 4 if count else 50
+    header, record = (int.from_bytes(fields[at : at + 2], "little") for at in (8, 10))
+    return (
+        len(index) == 100 + 8 * count
+        and len(shapes) == 2 * end == 2 * int.from_bytes(shapes[24:28])
+        and int.from_bytes(fields[4:8], "little") == count
+        and header > 32
+        and len(fields) >= header + count * record
+        and files.get(".cpg") == b"UTF-8"
+        and files.get(".prj", b"").count(b"[") == files.get(".prj", b"").count(b"]") >= has_a_system
+    )
 
 
 def _refuse_to_lose_layers(pyogrio: Any, target: Path) -> None:
@@ -174,7 +220,11 @@ def _refuse_to_lose_layers(pyogrio: Any, target: Path) -> None:
         return
     with target.open("rb") as old:
         is_a_package = re.match(_GEOPACKAGE.signature, old.read(72), re.DOTALL)
-    if is_a_package and (names := pyogrio.list_layers(os.path.abspath(target))[:, 0].tolist())[1:]:
+    if not is_a_package:
+        return
+    with _plain_path(target) as path:
+        names = pyogrio.list_layers(path)[:, 0].tolist()
+    if names[1:]:
         raise ObbError(
             f"{target} has the layers {listed(names)}, and writing would replace them all. Choose "
             "another name."
@@ -182,7 +232,7 @@ def _refuse_to_lose_layers(pyogrio: Any, target: Path) -> None:
 
 
 def _format(driver: _Driver) -> Format:
-    return gis_format(
+    return layer_format(
         partial(_features, driver),
         recognises=partial(_recognises, driver),
         files=partial(_files, driver),

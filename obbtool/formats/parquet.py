@@ -6,18 +6,15 @@ from importlib import import_module
 from typing import Any
 
 import msgspec
-import numpy as np
 
-from obbtool.arrays import Indices
 from obbtool.detections import Detections
 from obbtool.errors import ObbError
 from obbtool.files.source import InputFile
-from obbtool.formats.base import Format, ReadOptions
-from obbtool.formats.shared.arrow_tables import columns_in, rows_in, schema_of, table_in
-from obbtool.formats.shared.builder import TableBuilder
-from obbtool.formats.shared.fields import Fields
+from obbtool.formats.base import ReadOptions, record_format
+from obbtool.formats.shared.arrow_tables import columns_in, schema_of, table_in
+from obbtool.formats.shared.field_names import Fields
+from obbtool.formats.shared.fields import table_of
 from obbtool.formats.shared.flat_tables import as_columns
-from obbtool.image_table import IMAGE_KEYS
 from obbtool.names import Origins
 
 _BATCH_ROWS = 1 << 17
@@ -37,36 +34,25 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     try:
         with file.seekable() as stream:
             schema = parquet.ParquetFile(stream).schema_arrow
-            fields = Fields.among(schema.names, options)
+            fields = Fields.among(schema.names, options).of_a_header()
             fields.check(schema.names, file.name, options, needs_box=True)
             texts = [
                 own.name
                 for own in schema
-                if own.name in fields.keys.values() and arrow.types.is_string(own.type)
+                if [own.name] in fields.roles.values() and arrow.types.is_string(own.type)
             ]
             source = parquet.ParquetFile(
                 stream, read_dictionary=texts, pre_buffer=False, buffer_size=1 << 20
             )
             for batch in source.iter_batches(_BATCH_ROWS):
-                numbers = np.arange(done + 1, (done := done + len(batch)) + 1)
-                yield _decoded(arrow, batch, fields, numbers, file)
+                origins = Origins.counting(f"{file.name}, row", len(batch), done + 1)
+                yield table_of(fields, columns_in(arrow, batch, fields.numeric), origins, options)
+                done += len(batch)
                 file.stage.done += file.size() * len(batch) / source.metadata.num_rows
     except (arrow.ArrowException, OSError, UnicodeError, msgspec.DecodeError):
         raise ObbError(
             f"{file.name}: this is not Parquet, or it is damaged or truncated. Write it again."
         ) from None
-
-
-def _decoded(
-    arrow: Any, batch: Any, fields: Fields, numbers: Indices, file: InputFile
-) -> Detections:
-    columns = columns_in(arrow, batch, fields.numeric) if fields.numeric else None
-    if table := columns and fields.table(columns, Origins.within(f"{file.name}, row", numbers)):
-        return table
-    shapes = TableBuilder(file, "row")
-    for number, row in zip(numbers.tolist(), rows_in(arrow, batch.schema, [batch]), strict=True):
-        shapes.add(number, *fields.split(row))
-    return shapes.table()
 
 
 def encode(detections: Detections) -> Iterator[bytes]:
@@ -92,12 +78,4 @@ class _Spool(io.BytesIO):
         return data
 
 
-FORMAT = Format(
-    recognises=lambda file: file.tail(4) == b"PAR1",
-    read=read,
-    encode=encode,
-    holds_extras=True,
-    image_keys=IMAGE_KEYS,
-    holds_angles=True,
-    holds_3d=True,
-)
+FORMAT = record_format(recognises=lambda file: file.tail(4) == b"PAR1", read=read, encode=encode)

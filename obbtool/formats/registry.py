@@ -1,6 +1,7 @@
 """The table of formats, and format detection. Each format's module is imported on first use."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
@@ -19,11 +20,13 @@ class Entry(NamedTuple):
     """The bytes that a file can start with. Empty for plain text, which can start with anything."""
     is_written: bool = True
     holds: bytes = b""
-    """Some bytes that plain text in this format has near its start."""
+    """Some bytes that a file in this format has near its start."""
 
 
 _JSON, _XML = (b"[", b"{"), (b"<", b"\xff\xfe<", b"\xfe\xff\0<")
 FORMATS = {
+    "paddleocr3": Entry("paddleocr:RESULTS", ".json", _JSON, is_written=False, holds=b'_polys"'),
+    "mmdet3d": Entry("mmdet3d", ".json", _JSON, is_written=False, holds=b'_3d"'),
     "jsonl": Entry("jsonl", ".jsonl", _JSON),
     "geojson": Entry("geojson", ".geojson", (*_JSON, b"\x1e")),
     "geojsonl": Entry("geojson:LINES", ".geojsonl", (b"\x1e",)),
@@ -109,14 +112,26 @@ def recognise(files: Sequence[InputFile], options: ReadOptions) -> Format:
         return named("dota")
     line = lines.text[0].strip()
     raise ObbError(
-        f"{lines.origins.locate(0)}: {quoted(line)} does not show the format. "
-        f"{_advice(line, options)}"
+        f"{lines.origins.locate(0)}: no format fits {quoted(line)}. {_advice(line, options)}"
     )
+
+
+def proved_name(file: InputFile) -> str | None:
+    """The format that a file's content shows, whatever its extension suggests."""
+    from obbtool.formats.csv import has_a_header
+
+    if file.suffix == ".csv":
+        return "csv" if has_a_header(file) else None
+    names = (name for name, entry in FORMATS.items() if entry.suffix == file.suffix != ".txt")
+    with suppress(ObbError):
+        return next((name for name in names if named(name).recognises(file)), None)
+    return None
 
 
 def _candidates(file: InputFile, options: ReadOptions) -> Iterator[Format]:
     entries = FORMATS.items()
-    yield from (named(name) for name, entry in entries if file.head.startswith(entry.begins))
+    starts = (name for name, entry in entries if file.head.startswith(entry.begins))
+    yield from (named(name) for name in starts if FORMATS[name].holds in file.head)
     if file.suffix in (".npy", ".npz", ".parquet", ".geoparquet", ".gpkg", ".shp", ".fgb"):
         return
     if b"POLYGON" in file.head or b"Polygon (" in file.head:

@@ -22,7 +22,7 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     start = "\n".join(line for line in text[:4096].splitlines() if not line.startswith("#"))
     delimiter = next((mark for mark in ";|," if mark in start), " ")
     rows = list(rows_of(text, delimiter, file.name))
-    yield from_cells(rows, delimiter, file, options, image=file.stem)
+    yield from_cells(rows, delimiter, file, options, image=file.image)
 
 
 def from_cells(
@@ -31,6 +31,8 @@ def from_cells(
     """`image` is that of the rows, unless they name their own."""
     if not (rows := _without_headings(rows)):
         return Detections.from_arrays([], images=image)
+    while all(cells[1:] and not cells[-1].strip() for _, cells in rows):  # A spreadsheet's commas.
+        rows = [(line, cells[:-1]) for line, cells in rows]
     origins = Origins.within(f"{file.name}, line", [line for line, _ in rows])
     total = len(rows[0][1])
     for row, (_, cells) in enumerate(rows):

@@ -1,5 +1,6 @@
 """DOTA results, with a file for each class: Task1_ship.txt has quads, and Task2_ship.txt hboxes."""
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,14 +9,14 @@ from obbtool.boxes.checking import check_scores
 from obbtool.boxes.column import BoxColumn
 from obbtool.boxes.kinds import HBOX, QUAD, Boxes, BoxKind
 from obbtool.detections import Detections
-from obbtool.errors import quoted, warn
+from obbtool.errors import ObbError, quoted, warn
 from obbtool.files.numbers import is_number
 from obbtool.files.source import InputFile
 from obbtool.formats.base import Format, ReadOptions, batches
 from obbtool.formats.shared import text_lines
 from obbtool.formats.shared.dropped import warn_of_lost_columns
 from obbtool.image_names import bare_name
-from obbtool.names import Name, Names, index_or_name
+from obbtool.names import Name, Names, Origins, index_or_name
 from obbtool.values import Value
 
 
@@ -33,16 +34,18 @@ class _Task(Value, frozen=True):
         layout = text_lines.Layout(pattern, 1 + len(self.kind.fields), word_first=True)
         numbers, images, origins = layout.read(file)
         check_scores(scores := numbers[:, 0], origins.locate)
-        # A file truncated in its last number still parses. Only the missing decimals reveal it.
-        fields = text_lines.unfinished_line(file)[2:]
-        decimals = [len(field.partition(".")[2]) for field in fields]
-        if len(set(decimals[:-1])) == 1 and decimals[-1] < decimals[0]:
-            warn(f"{origins.locate(-1)}: the last number looks cut short. Is the file truncated?")
-        if len(scores) and scores[0] > 1 and 0 <= numbers[:, -1].min() <= numbers[:, -1].max() <= 1:
-            warn(
-                f"{origins.locate(0)}: this is read as '{pattern}', so the score is {scores[0]:g}. "
-                f"If the score comes last, pass {options.spell('columns', 'label,box,score')} or "
-                f"{options.spell('columns', 'image,box,score')}."
+        _check_last_number(file, origins)
+        are_swapped = (
+            len(scores)
+            and scores.min() > 1
+            and 0 <= numbers[:, -1].min() <= numbers[:, -1].max() <= 1
+        )
+        if are_swapped and not options.format:
+            raise ObbError(
+                f"{origins.locate(0)}: read as '{pattern}', the score would be {scores[0]:g}. If "
+                f"the score comes last, pass {options.spell('columns', 'label,box,score')} or "
+                f"{options.spell('columns', 'image,box,score')}. If not, pass "
+                f"{options.spell('format', self.name.lower())}."
             )
         yield Detections(
             geometry=BoxColumn(Boxes(numbers[:, 1:], self.kind)),
@@ -82,7 +85,23 @@ class _Task(Value, frozen=True):
             read=self.read,
             encode=_encode,
             split=self.split,
+            can_rewrite=True,
             warn_of_losses=lambda table: warn_of_lost_columns(table, self.name, ["image", "score"]),
+        )
+
+
+def _check_last_number(file: InputFile, origins: Origins) -> None:
+    """A file cut within its last number still parses. Only missing decimals can reveal it."""
+    *others, last = [field.partition(".")[2] for field in text_lines.unfinished_line(file)[2:]] or [
+        ""
+    ]
+    if len(widths := set(map(len, others))) != 1 or len(last) >= min(widths):
+        return
+    # A zero at the end of a number shows that each is written with so many decimals.
+    if re.search(rb"\.\d{%d}0\s" % (min(widths) - 1), file.data[-4096:]):
+        raise ObbError(
+            f"{origins.locate(-1)}: the last number is cut short, and no line break follows. If "
+            "the file is truncated, write it again; if not, end the line."
         )
 
 
@@ -98,10 +117,10 @@ def _is_task1(file: InputFile) -> bool:
     # With a numeric image name, a line could as well be a label or a YOLO prediction.
     if _TASK1.is_named(file):
         return True
-    fields = text_lines.first_fields(file)
-    if len(fields) < 2 or fields[0].endswith((":", ",")):  # Such as a label file's "gsd: 0.12".
-        return False
-    return not is_number(fields[0]) and is_number(fields[1])
+    return any(
+        len(fields) == 10 and not is_number(fields[0]) and all(map(is_number, fields[1:]))
+        for fields in text_lines.first_lines(file)
+    )
 
 
 _TASK1 = _Task("Task1", QUAD)

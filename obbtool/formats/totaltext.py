@@ -19,7 +19,7 @@ _ENTRY = re.compile(
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    text, shapes = file.utf8().decode().strip(), TableBuilder(file, "entry")
+    text, shapes = file.utf8().decode().strip(), TableBuilder(file, "entry", options)
     (image,) = shapes.images([(file.stem and without_icdar_prefix(file.stem), None, None, None)])
     start, number = 0, 1
     while start < len(text):
@@ -30,11 +30,8 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
                 'transcriptions: [...]" with a y for each x. Correct it.'
             )
         words = DONT_CARE if entry["text"] == "#" else entry["text"]
-        if len(xs) < 3:
-            shapes.skip("line")
-        else:
-            box = shapes.outline(number, list(zip(xs, ys, strict=True)))
-            shapes.add(number, {"image": image, "label": LABEL} | transcribed(words) | box)
+        box = shapes.outline(number, list(zip(xs, ys, strict=True)))
+        shapes.add(number, {"image": image, "label": LABEL} | transcribed(words) | box)
         start, number = entry.end(), number + 1
     yield shapes.table()
 

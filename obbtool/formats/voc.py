@@ -19,18 +19,20 @@ _ROTATED = {
 _UPRIGHT = [f"bndbox/{name}" for name in ("xmin", "ymin", "xmax", "ymax")]
 _CVAT_DEGREES = "attributes/attribute[name='rotation']/value"
 _POINTS = ("points/point", "polygon/point", "polygon/pt")
+_SCORES = ("possibleresult/probability", "score", "confidence", "conf", "probability", "prob")
 _WITH_CORNERS = ("robndbox", "rotated_bndbox", "polygon", "bndbox")
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    page, shapes = root(file), TableBuilder(file, "line")
+    page, shapes = root(file), TableBuilder(file, "line", options)
     stated = page.word("filename") or page.word("source/filename")
-    image = shapes.only_image(stated, page.word("size/width"), page.word("size/height"), options)
+    image = shapes.only_image(stated, page.word("size/width"), page.word("size/height"))
+    scores = [path for path in _SCORES if page.has_anywhere(path.rpartition("/")[2])]
     for node in page.each("object") + page.each("objects/object"):
         record = {
             "image": image,
             "label": node.word("name") or node.word("possibleresult/name"),
-            "score": node.word("possibleresult/probability"),
+            "score": next(filter(None, map(node.word, scores)), None),
             **_box(node, shapes),
             **node.difficulty(),
         }

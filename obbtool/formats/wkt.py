@@ -5,16 +5,18 @@ from pathlib import Path
 
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, counted, quoted
+from obbtool.files.columns import Coded, Columns
 from obbtool.files.source import InputFile
 from obbtool.formats import csv
 from obbtool.formats.base import ReadOptions
 from obbtool.formats.shared.cells import Numbers, rows_of
 from obbtool.formats.shared.features import Feature
-from obbtool.formats.shared.fields import Fields
-from obbtool.formats.shared.layers import features_of, gis_format, layer_of
+from obbtool.formats.shared.field_names import Fields
+from obbtool.formats.shared.layers import features_of, layer_format, layer_of
 from obbtool.geo.libraries import library
 from obbtool.geo.systems import name_of, system_beside
 from obbtool.image_table import CRS_KEY
+from obbtool.names import Origins
 
 _POLYGON = re.compile(r"(?:SRID=(\d+);)?((?:MULTI)?POLYGON\b.*)", re.IGNORECASE | re.DOTALL)
 """PostGIS puts the system in front."""
@@ -38,7 +40,7 @@ def _layout(file: InputFile) -> tuple[str, list[str], int] | None:
 def recognises(file: InputFile) -> bool:
     """Unless the file has columns of boxes too, which are then read as in any CSV."""
     found = _layout(file)
-    return found is not None and not Fields.among(found[1], ReadOptions()).boxes
+    return found is not None and not Fields.among(found[1], ReadOptions()).layouts
 
 
 def features(file: InputFile, options: ReadOptions) -> list[Feature]:
@@ -49,32 +51,36 @@ def features(file: InputFile, options: ReadOptions) -> list[Feature]:
         raise ObbError(f"{file.name}: no column holds WKT polygons under a header. Add one.")
     delimiter, names, column = found
     names = [CRS_KEY if name.lower() == CRS_KEY else name for name in names]
-    numbers, own = Numbers(file.name, delimiter), Fields.among(names, options).keys
-    roles, rows, geometries = {name: key for key, name in own.items()}, [], []
-    for line, cells in list(rows_of(file.utf8().decode(), delimiter, file.name))[1:]:
+    rows = list(rows_of(file.utf8().decode(), delimiter, file.name))[1:]
+    geometries, systems = [], []
+    for line, cells in rows:
         if len(cells) != len(names):
             raise ObbError(
                 f"{file.name}, line {line}: this row has {counted(len(cells), 'field')}, but the "
                 f"header has {len(names)}. Put quotes round the WKT."
             )
-        row = {
-            name: csv.own_value(roles[name], cell, line, numbers)
-            if name in roles
-            else csv.other_value(cell)
-            for place, (name, cell) in enumerate(zip(names, cells, strict=True))
-            if name and cell.strip() and place != column
-        }
-        text = cells[column].strip()
+        text, system = (
+            cells[column].strip(),
+            cells[names.index(CRS_KEY)] if CRS_KEY in names else "",
+        )
         if (parts := _POLYGON.match(text)) and parts[1]:
-            text, row[CRS_KEY] = parts[2], f"EPSG:{parts[1]}"
+            text, system = parts[2], f"EPSG:{parts[1]}"
         geometries.append(shapely.from_wkt(text or None, "fix"))
+        systems.append(system)
         if text and geometries[-1] is None:
             raise ObbError(f"{file.name}, line {line}: {quoted(text)} is not WKT. Correct it.")
-        rows.append(row)
+    texts: Columns = {
+        name: Coded.each([cells[place] for _, cells in rows])
+        for place, name in enumerate(names)
+        if name and place != column
+    }
+    fields = Fields(Fields.among(texts, options).roles, layouts=[])
+    numbers, origins = Numbers(file.name, delimiter), Origins.within("", [line for line, _ in rows])
+    properties = csv.typed_cells(texts | {CRS_KEY: Coded.each(systems)}, fields, origins, numbers)
     numbers.check()
-    has_own = any(CRS_KEY in row for row in rows)
+    has_own = any(map(str.strip, systems))
     return features_of(
-        rows, geometries, None if has_own or not file.path else system_beside(file.path)
+        properties, geometries, None if has_own or not file.path else system_beside(file.path)
     )
 
 
@@ -89,4 +95,4 @@ def files(detections: Detections, target: Path) -> dict[str, bytes | None]:
     return {".csv": text, ".prj": layer.crs and layer.crs.to_wkt("WKT1_GDAL").encode()}
 
 
-FORMAT = gis_format(features, recognises=recognises, files=files)
+FORMAT = layer_format(features, recognises=recognises, files=files)

@@ -1,9 +1,11 @@
 """From `Detections` to a path."""
 
 import math
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +13,21 @@ import numpy as np
 from obbtool.arrays import Indices
 from obbtool.boxes.angles import FULL_TURN, radians_per_unit
 from obbtool.boxes.kinds import Boxes, ask_for_footprints
+from obbtool.class_table import Numbering
 from obbtool.detections import Detections, with_image_keys_as_columns
-from obbtool.errors import ObbError, counted, listed, option, quoted, warn
+from obbtool.errors import (
+    ObbError,
+    collected_warnings,
+    counted,
+    listed,
+    one_of,
+    option,
+    quoted,
+    warn,
+)
+from obbtool.files.guard import replaced_inputs
 from obbtool.files.sink import (
+    EXISTING,
     check_names,
     content_name,
     format_suffix,
@@ -28,9 +42,14 @@ from obbtool.files.source import FilePath
 from obbtool.formats import registry
 from obbtool.formats.base import Format
 from obbtool.formats.shared.decimals import Decimals
-from obbtool.image_table import CRS_KEY
-from obbtool.joining.classes import warn_if_ids
+from obbtool.formats.shared.fact_keys import NUMBERING_KEY, UNDECIDED_KEY
+from obbtool.formats.shared.facts import with_facts_written
+from obbtool.formats.shared.image_sizes import in_pixels
+from obbtool.image_table import CRS_KEY, NAME_KEYS
+from obbtool.joining.classes import as_indices
 from obbtool.joining.coordinates import check_one_space_per_image
+from obbtool.joining.pixel_rules import PixelRule
+from obbtool.joining.undecided import check_decided
 from obbtool.ops.conversion import as_kind
 
 _SCORES_FOR_ALL_OR_NONE = ("npy", "yolo")
@@ -42,6 +61,7 @@ def write_table(
     format: str | None,
     angle: str | None,
     decimals: Decimals,
+    existing: str | None = None,
 ) -> None:
     """Write a table. Without a format, the path implies one. `angle` is the rboxes' convention."""
     name = format or registry.implied_by(path, scored=detections.scores is not None)
@@ -50,8 +70,9 @@ def write_table(
     chosen = registry.named(name)
     if name not in registry.WRITERS:
         raise ObbError(f"{name} is only read. Write one of {listed(registry.WRITERS, 20)}.")
-    if detections.class_table.numbering == "unsettled":
-        warn_if_ids(detections)
+    if existing is not None:
+        one_of("choice for existing files", existing, EXISTING)
+    detections = _settled_for(chosen, name, detections)
     if CRS_KEY in detections.extra_columns and not chosen.holds_extras:
         check_one_space_per_image(detections)
     if len(detections) and detections.geometry.is_3d:
@@ -63,7 +84,8 @@ def write_table(
 
     ready = as_kind(detections, chosen.kind) if chosen.kind else detections
     ready = replace(ready, geometry=chosen.shapes(ready).map(_within_a_turn))
-    ready = with_image_keys_as_columns(ready, chosen.image_keys)
+    keys = chosen.image_keys if ready.scores is None else set(chosen.image_keys) - set(NAME_KEYS)
+    ready = with_image_keys_as_columns(ready, keys)
     unit = 1.0
     if angle and chosen.holds_angles:
         unit = radians_per_unit(angle)
@@ -72,16 +94,60 @@ def write_table(
         warn(f"{name} has its own way to give an rbox, so the angles' convention does not apply.")
     ready = decimals.apply(ready, chosen.is_text, abs(unit) == 1)
 
+    if chosen.fact_keys:
+        ready = with_facts_written(ready, chosen, angle if chosen.holds_angles else None)
     if chosen.files:
+        _check_replaced_inputs([] if is_stream(path) else [path], chosen, name, detections)
         _write_with_sidecars(path, chosen.files(ready, content_name(path)), name)
     elif chosen.encode:
-        _write_encoded(path, ready, chosen, chosen.encode, name)
+        _write_encoded(path, ready, chosen, name, existing)
     chosen.warn_of_losses(detections)
     is_loose = name.startswith("geojson")  # People keep pixels in it too.
     if chosen.features and (detections.image_table.folder or not is_loose):
         from obbtool.formats.shared.maps import warn_of_unplaced
 
         warn_of_unplaced(detections, name, needs_a_system=not is_loose)
+
+
+def _settled_for(format: Format, name: str, table: Detections) -> Detections:
+    """Decide whatever is still open and this format cannot leave so, or stop."""
+    if UNDECIDED_KEY not in format.fact_keys:
+        check_decided(table, ["image", "label", "score"])
+    if (
+        table.class_table.numbering is Numbering.FROM_0_OR_1
+        and NUMBERING_KEY not in format.fact_keys
+    ):
+        table = as_indices(table)
+    if not (format.holds_pixels and table.unit.is_normalised):
+        return table
+    if table.image_table.sizes:
+        return in_pixels(table)
+    PixelRule(name).check(table)
+    return table
+
+
+def _check_replaced_inputs(
+    targets: Iterable[FilePath], format: Format, name: str, table: Detections
+) -> Collection[FilePath]:
+    """An input may be replaced only by a file that keeps what it held. Returns those that are."""
+    replaced = replaced_inputs(targets)
+    losses: list[str] = []
+    if replaced:
+        with collected_warnings(losses):
+            format.warn_of_losses(table)
+    for target, family in replaced.items():
+        if family is None or losses:
+            raise ObbError(
+                f"{target} is also an input, and holds more than would be written again. Choose "
+                "another name."
+            )
+        if family != format.family:
+            own = next(own for own in registry.WRITERS if registry.named(own).family == family)
+            raise ObbError(
+                f"{target} is also an input, and would turn from {own} into {name}. Pass "
+                f"{option('to', own)} to keep its format, or choose another name."
+            )
+    return replaced.keys()
 
 
 def _write_with_sidecars(path: FilePath, parts: dict[str, bytes | None], format: str) -> None:
@@ -100,26 +166,45 @@ def _write_with_sidecars(path: FilePath, parts: dict[str, bytes | None], format:
 
 
 def _write_encoded(
-    path: FilePath,
-    ready: Detections,
-    chosen: Format,
-    encode: Callable[[Detections], Iterator[bytes]],
-    name: str,
+    path: FilePath, ready: Detections, chosen: Format, name: str, existing: str | None
 ) -> None:
+    encode = chosen.encode
+    assert encode
+
+    def pieces(
+        part: Detections, target: FilePath, replaced: Collection[FilePath]
+    ) -> Iterator[bytes]:
+        header = chosen.header(part, content_name(target).name) if target in replaced else b""
+        return chain([header], encode(part))
+
     suffix = format_suffix(path)
     is_one_file = is_stream(path) or is_compressed(path) or suffix in registry.SUFFIXES
-    if suffix == ".zip" and not is_folder(path):
+    is_a_zip = suffix == ".zip" and not is_folder(path)
+    if chosen.split and not is_a_zip and (is_folder(path) or not is_one_file):
+        parts = chosen.split(ready)
+        check_names(parts, Path(path))
+        targets = {file: os.path.join(path, file) for file in parts}
+        replaced = _check_replaced_inputs(targets.values(), chosen, name, ready)
+        files = {file: pieces(part, targets[file], replaced) for file, part in parts.items()}
+        write_folder(path, files, existing, ready.scores is not None, chosen.recognises)
+        return
+    if existing == "add" and Path(path).is_file():
+        raise ObbError(
+            f"{path} is one file, and only a folder can be added to. Name it as an input too."
+        )
+    replaced = _check_replaced_inputs([] if is_stream(path) else [path], chosen, name, ready)
+    if is_a_zip:
         from obbtool.files import zips
 
         whole = {content_name(path).stem + registry.FORMATS[name].suffix: ready}
-        check_names(files := chosen.split(ready) if chosen.split else whole, Path(path))
-        write_file(path, zips.encode({name: encode(part) for name, part in files.items()}))
+        check_names(parts := chosen.split(ready) if chosen.split else whole, Path(path))
+        write_file(path, zips.encode({name: encode(part) for name, part in parts.items()}))
     elif chosen.split is None:
         write_file(path, encode(ready))
-    elif is_folder(path) or not is_one_file:
-        write_folder(path, {name: encode(part) for name, part in chosen.split(ready).items()})
     else:
-        write_file(path, encode(_only_file(chosen.split(ready), path, name) or ready[:0]))
+        write_file(
+            path, pieces(_only_file(chosen.split(ready), path, name) or ready[:0], path, replaced)
+        )
 
 
 def _refuse_partial_scores(detections: Detections, format: str) -> None:

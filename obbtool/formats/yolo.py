@@ -1,32 +1,35 @@
 """YOLO: a file for each image, with class indices and normalised boxes, quads or polygons."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from obbtool import progress
 from obbtool.arrays import Flags, Floats, Indices
 from obbtool.boxes.affine import Affine
 from obbtool.boxes.checking import check_scores
 from obbtool.boxes.column import BoxColumn
+from obbtool.boxes.crossings import are_no_outlines
 from obbtool.boxes.kinds import HBOX, MAX_CORNERS, QUAD, Boxes
 from obbtool.boxes.polygons import padded
-from obbtool.class_table import ClassTable
+from obbtool.class_table import ClassTable, Numbering
 from obbtool.detections import Detections
-from obbtool.errors import ObbError, counted, listed, quoted, warn
+from obbtool.errors import Locate, ObbError, counted, quoted, warn
 from obbtool.files.numbers import is_number
 from obbtool.files.source import InputFile
-from obbtool.formats.base import Format, ReadOptions, batches
+from obbtool.formats.base import Batches, Format, ReadOptions, batches
 from obbtool.formats.shared import text_lines
-from obbtool.formats.shared.classes import numbered_classes
+from obbtool.formats.shared.classes import class_indices
 from obbtool.formats.shared.dropped import warn_of_lost_columns
 from obbtool.formats.shared.image_sizes import size_of_each
+from obbtool.formats.shared.records import NumberLists
 from obbtool.image_names import bare_name
-from obbtool.joining.classes import warn_if_ids
-from obbtool.joining.coordinates import coordinate_systems, looks_normalised
+from obbtool.joining.classes import as_indices
+from obbtool.joining.coordinates import coordinate_systems
 from obbtool.joining.pixel_rules import PixelRule, ask_for_pixels
-from obbtool.names import Name, Names, Origins, index_or_name
+from obbtool.names import Name, Names, Origins
+from obbtool.units import Unit
 
 _PATTERNS = {
     4: "class cx cy w h",
@@ -38,8 +41,6 @@ _PATTERNS = {
 }
 """By the count of numbers after the class. Any other count is a polygon's, if odd with a score."""
 _POLYGON = "class x1 y1 x2 y2 ..."
-_Rows = list[tuple[Indices, Floats]]
-"""The rows of each width, and their numbers."""
 
 
 def recognises(file: InputFile) -> bool:
@@ -50,8 +51,52 @@ def recognises(file: InputFile) -> bool:
     return float(fields[0]).is_integer() and all(abs(float(field)) <= 2 for field in box)
 
 
-def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    parts, words, origins = text_lines.ragged_rows(file, _POLYGON)
+def read(batches: Batches, options: ReadOptions) -> Iterator[Detections]:
+    """The input's lines are interpreted together, since they decide together what they hold."""
+    parts, labels, images, origins, files = _scanned(batches)
+    if _have_keypoints(parts, origins, options):
+        warn(f"{origins.locate(0)}: skipped the keypoints that follow each box.")
+        parts = [(rows, numbers[:, :4]) for rows, numbers in parts]
+    is_tracked = _are_tracked(parts, origins, options)
+    _check_widths(parts, is_tracked, origins, options)
+    scores, tracks, shapes = np.full(len(labels), np.nan), np.zeros(len(labels)), []
+    for rows, numbers in parts:
+        size = numbers.shape[1] - (2 if is_tracked else numbers.shape[1] % 2)
+        if size < numbers.shape[1]:
+            check_scores(numbers[:, size], origins.locator(rows))
+            _check_scores(numbers[:, size], size, origins.locator(rows), options)
+            scores[rows], tracks[rows] = numbers[:, size], numbers[:, -1]
+        shapes += [(rows[some], boxes) for some, boxes in _shapes(numbers[:, :size])]
+    for file in files:  # Only quads are written.
+        file.is_read_whole = all(boxes.kind is QUAD for _, boxes in shapes)
+    geometry = BoxColumn.of_parts(shapes) if shapes else BoxColumn(Boxes(np.empty((0, 8)), QUAD))
+    if not (options.format or options.box or options.is_lenient):
+        _check_are_quads(geometry, origins, options)
+    yield Detections(
+        geometry=geometry,
+        images=images,
+        labels=labels,
+        origins=origins,
+        scores=None if np.isnan(scores).all() else scores,
+        extra_columns={"track": tracks.astype(np.int64).astype(object)} if is_tracked else {},
+        class_table=ClassTable(numbering=Numbering.INDEX),
+        unit=Unit.NORMALISED,
+    )
+
+
+def _scanned(batches: Batches) -> tuple[NumberLists, Names, Names, Origins, list[InputFile]]:
+    """The numbers by width; each line's class, image and place; and the files."""
+    by_width: dict[int, NumberLists] = defaultdict(list)
+    scans, every, done = [], list[InputFile](), 0
+    for files in batches:
+        parts, found = text_lines.scan_ragged(files, _POLYGON)
+        for rows, numbers in parts:
+            by_width[numbers.shape[1]].append((rows + done, numbers))
+        scans.append(found)
+        every += files
+        done += len(found.texts)
+    words = Names.concatenate([found.texts for found in scans])
+    origins = Origins.concatenate([found.origins for found in scans])
 
     def index(word: Name) -> int:
         if not (is_number(str(word)) and float(str(word)).is_integer()):
@@ -59,137 +104,131 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
             raise ObbError(f"{place}: the class is {quoted(word)}, but must be an index.")
         return int(float(str(word)))
 
-    after = _numbers_after_the_box(parts, origins, options) if len(words) else 0
-    last = np.empty((len(words), after))
-    for rows, numbers in parts:
-        last[rows] = numbers[:, numbers.shape[1] - after :]
-    scores = last[:, 0] if after else None
-    if scores is not None:
-        check_scores(scores, origins.locate)
-        if (outside := (scores < 0) | (scores > 1)).any() and not options.is_lenient:
-            raise ObbError(
-                f"{origins.locate(int(outside.argmax()))}: the score is {scores[outside][0]:g}. If "
-                "this is a track id, save the predictions with their confidences. If it is an "
-                f"angle, pass {options.spell('columns', 'label,cx/W,cy/H,w/W,h/H,angle')}."
-            )
-    tracks = list(map(int, last[:, 1:].ravel().tolist()))
-    shapes = [
-        (rows[some], boxes)
-        for rows, numbers in parts
-        for some, boxes in _shapes(numbers[:, : numbers.shape[1] - after], file)
+    parts = [
+        own[0]
+        if len(own) == 1
+        else (np.concatenate([r for r, _ in own]), np.concatenate([n for _, n in own]))
+        for own in by_width.values()
     ]
-    yield Detections(
-        geometry=BoxColumn.of_parts(shapes),
-        images=Names.repeated(file.stem, len(words)),
-        labels=words.renamed(index),
-        origins=origins,
-        scores=scores,
-        extra_columns={"track": np.array(tracks, object)} if tracks else {},
-        class_table=ClassTable(numbering="index"),
-    )
+    images = Names.concatenate([found.images for found in scans])
+    return parts, words.renamed(index), images, origins, every
 
 
-def read_several(files: Sequence[InputFile], options: ReadOptions) -> Detections | None:
-    """Where every line is a class index and the same kind of box, with or without a score."""
-    width = len(next(filter(None, map(text_lines.first_fields, files)), ())) - 1
-    if width not in (4, 5, 8, 9):
-        return None
-    numbers, words, images, origins, misfits = text_lines.scan_several(files, width, True)
-    scores = numbers[:, -1].copy() if width % 2 else None
-    labels = words.renamed(lambda word: index_or_name(str(word)))
-    if (
-        misfits
-        or str in map(type, labels.table)
-        or (scores is not None and not ((scores >= 0) & (scores <= 1)).all())
-    ):
-        return None
-    ((_, boxes),) = _shapes(np.ascontiguousarray(numbers[:, : width - width % 2]), files[0])
-    return Detections(
-        geometry=BoxColumn(boxes),
-        images=images,
-        labels=labels,
-        origins=origins,
-        scores=scores,
-        class_table=ClassTable(numbering="index"),
-    )
+def _check_are_quads(geometry: BoxColumn, origins: Origins, options: ReadOptions) -> None:
+    if geometry.kinds() == {QUAD} and len(geometry) > 4 and are_no_outlines(geometry):
+        as_pose = options.spell("columns", "label,cx/W,cy/H,w/W,h/H,_,_,_,_")
+        raise ObbError(
+            f"{origins.locate(0)}: read as quads, many of these rows cross themselves. For a box "
+            f"and two keypoints, pass {as_pose}. "
+            f"If they are quads, pass {options.spell('box', 'quad')}."
+        )
 
 
-def _numbers_after_the_box(parts: _Rows, origins: Origins, options: ReadOptions) -> int:
-    """0; 1 for a score; or 2 for a score and a track id. The whole file decides."""
-    widths = [int(numbers.shape[1]) for _, numbers in parts]
-    if widths in ([4], [5], [8], [9]):
-        return widths[0] % 2
-    if len(parts) == 1 and _has_keypoints(parts[0][1]):
-        return 0
-    has_polygons = options.box == "poly" or (
-        not options.box and (_are_polygons(widths) or options.peers.any(_show_polygons))
-    )
-    after = 2 if _are_tracked(parts, has_polygons, origins, options) else widths[0] % 2
-    for (rows, _), width in zip(parts, widths, strict=True):
-        size = width - after
-        is_short = size < 8 and not has_polygons and (size == 6 or len(parts) > 1)
-        if size % 2 or not 4 <= size <= 2 * MAX_CORNERS or is_short:
-            usual = _PATTERNS.get(widths[0], _POLYGON)
-            like = "a class and a box" if width == widths[0] else f"'{usual}'"
-            raise ObbError(
-                f"{origins.locate(rows[0])}: there are {counted(width + 1, 'field')}, but the line "
-                f"should be {like}. Correct it; or pass {options.spell('box', 'poly')} for "
-                f"polygons, or {options.spell('columns')} for another layout."
-            )
-    return after
+def _check_scores(scores: Floats, size: int, locate: Locate, options: ReadOptions) -> None:
+    """`size` is the count of the box's own numbers."""
+    as_angle = options.spell("columns", "label,cx/W,cy/H,w/W,h/H,angle")
+    if options.is_truth and size == 4:
+        raise ObbError(
+            f"{locate(0)}: ground truth has no scores, but a sixth number follows the class and "
+            f"the box. If it is an angle, pass {as_angle}. To ignore it, pass "
+            f"{options.spell('columns', 'label,cx/W,cy/H,w/W,h/H,_')}."
+        )
+    if (outside := (scores < 0) | (scores > 1)).any() and not options.is_lenient:
+        raise ObbError(
+            f"{locate(int(outside.argmax()))}: the score is {scores[outside][0]:g}. If this is a "
+            f"track id, save the predictions with their confidences. If it is an angle, pass "
+            f"{as_angle}."
+        )
 
 
-def _are_tracked(parts: _Rows, has_polygons: bool, origins: Origins, options: ReadOptions) -> bool:
+def _check_widths(
+    parts: NumberLists, is_tracked: bool, origins: Origins, options: ReadOptions
+) -> None:
+    """Refuse a line that is unlike the first of its file, unless the input holds polygons."""
+    if len(parts) == 1 and parts[0][1].shape[1] - 2 * is_tracked in (4, 5, 8, 9):
+        return
+    widths, files = np.empty(len(origins.numbers), np.int64), origins.places.codes
+    for rows, numbers in parts:
+        widths[rows] = numbers.shape[1]
+    sizes = widths - (2 if is_tracked else widths % 2)
+    distinct = {int(sizes[rows[0]]) for rows, _ in parts}
+    has_polygons = options.box == "poly" or (not options.box and _are_polygons(distinct))
+    usual = widths[np.searchsorted(files, files)] if parts[1:] else widths
+    is_wrong = (sizes < 4) | (sizes > 2 * MAX_CORNERS) | (widths % 2 != usual % 2)
+    if not has_polygons:
+        is_wrong |= (sizes == 6) | ((widths != usual) & (np.minimum(widths, usual) < 8))
+    if is_wrong.any():
+        row = int(is_wrong.argmax())
+        like = f"'{_PATTERNS.get(usual[row], _POLYGON)}'"
+        raise ObbError(
+            f"{origins.locate(row)}: there are {counted(widths[row] + 1, 'field')}, but the line "
+            f"should be {'a class and a box' if widths[row] == usual[row] else like}. Correct it; "
+            f"or pass {options.spell('box', 'poly')} for polygons, or {options.spell('columns')} "
+            "for another layout."
+        )
+
+
+def _are_tracked(parts: NumberLists, origins: Origins, options: ReadOptions) -> bool:
     """Whether the last two numbers are a score and a track id, and not one more corner."""
-    first = parts[0][1]
-    scores, ids = np.concatenate([numbers[:, -2:] for _, numbers in parts]).T
-    if (
-        first.shape[1] % 2
-        or not ((ids == np.floor(ids)) & (abs(ids) < 2**53) & (scores <= 1)).all()
-    ):
-        return False
-    if ids.max() > 1:
-        return True
-    if has_polygons or parts[1:] or first.shape[1] != 10 or _are_closed(first).all():
-        return False
+    could_be, must_be = np.zeros((2, len(origins.numbers)), bool)
+    for rows, numbers in parts:
+        if numbers.shape[1] % 2 == 0 and numbers.shape[1] not in (4, 8):
+            scores, ids = numbers[:, -2:].T
+            is_an_id = (ids == np.floor(ids)) & (abs(ids) < 2**53)
+            could_be[rows] = is_an_id & (scores <= 1) & ~_are_closed(numbers)
+            must_be[rows] = could_be[rows] & (ids > 1)
+        elif numbers.shape[1] == 8:  # A triangle, a score and an id.
+            could_be[rows] = (numbers[:, -1] == np.floor(numbers[:, -1])) & bool(parts[1:])
+    if must_be.any() and not could_be.all():
+        raise ObbError(
+            f"{origins.locate(int(could_be.argmin()))}: this line has no track id, but "
+            f"{origins.locate(int(must_be.argmax()))} ends in one. Correct it, or read the two "
+            "apart."
+        )
+    if must_be.any() or not (parts and could_be.all()) or options.box == "poly":
+        return bool(must_be.any())
     if not options.box:
-        warn(
-            f"{origins.locate(0)}: the last two numbers are read as a score and a track id. If "
-            f"they are a fifth corner, pass {options.spell('box', 'poly')}; if not, "
-            f"{options.spell('box', 'quad')}."
+        raise ObbError(
+            f"{origins.locate(0)}: the last two numbers may be a score and a track id, or one more "
+            f"corner. For a corner, pass {options.spell('box', 'poly')}. For a track, pass "
+            f"{options.spell('box', 'hbox' if parts[0][1].shape[1] == 6 else 'quad')}."
         )
     return True
 
 
-def _are_polygons(widths: Collection[int]) -> bool:
-    return max(widths, default=0) > 10 or {8, 10} <= set(widths) or {4, 10} <= set(widths)
-
-
-def _show_polygons(lines: list[str]) -> bool:
-    return _are_polygons({len(line.split()) - 1 for line in lines})
+def _are_polygons(sizes: Collection[int]) -> bool:
+    return max(sizes, default=0) > 10 or (10 in sizes and len(sizes) > 1)
 
 
 def _are_closed(corners: Floats) -> Flags:
     return np.asarray((corners[:, :2] == corners[:, -2:]).all(axis=1))
 
 
-def _has_keypoints(numbers: Floats) -> bool:
+def _have_keypoints(parts: NumberLists, origins: Origins, options: ReadOptions) -> bool:
     """Pose labels follow the box with an x, a y and a visibility of 0, 1 or 2 for each point."""
-    flags = numbers[:, 6::3]
-    is_whole = numbers.shape[1] % 3 == 1 and flags.shape[1] > 1
-    return bool(is_whole and np.isin(flags, (0, 1, 2)).all() and (flags[:, 0] == 2).any())
+    fits, shows = np.zeros((2, len(origins.numbers)), bool)
+    for rows, numbers in parts:
+        if numbers.shape[1] % 3 == 1 and (flags := numbers[:, 6::3]).shape[1] > 1:
+            fits[rows] = np.isin(flags, (0, 1, 2)).all(axis=1)
+            shows[rows] = fits[rows] & (
+                flags[:, : -1 if numbers.shape[1] == 10 else None] == 2
+            ).any(axis=1)
+    if shows.any() and not fits.all():
+        raise ObbError(
+            f"{origins.locate(int(fits.argmin()))}: this line has no keypoints, but "
+            f"{origins.locate(int(shows.argmax()))} has. Correct it, or describe the lines with "
+            f"{options.spell('columns')}."
+        )
+    return bool(shows.any())
 
 
-def _shapes(numbers: Floats, file: InputFile) -> list[tuple[Indices, Boxes]]:
+def _shapes(numbers: Floats) -> list[tuple[Indices, Boxes]]:
     rows = np.arange(len(numbers))
-    if numbers.shape[1] > 8 and _has_keypoints(numbers):
-        warn(f"{file.name}: skipped the keypoints that follow each box.")
-        numbers = numbers[:, :4]
     if numbers.shape[1] == 4:
         centres, halves = numbers[:, :2], numbers[:, 2:] / 2
         return [(rows, Boxes(np.hstack([centres - halves, centres + halves]), HBOX))]
     if numbers.shape[1] <= 8:
-        return [(rows, Boxes(padded(numbers, 8), QUAD))]
+        return [(rows, Boxes(np.ascontiguousarray(padded(numbers, 8)), QUAD))]
     is_closed = _are_closed(numbers)
     rings = (is_closed, numbers[is_closed, :-2]), (~is_closed, numbers[~is_closed])
     return [(rows[some], Boxes.by_width(corners)) for some, corners in rings if len(corners)]
@@ -200,8 +239,10 @@ def _normalised(detections: Detections) -> BoxColumn:
     if coordinate_systems(detections):
         PixelRule("YOLO", ask_for_pixels()).check(detections)
     quads = text_lines.quads(detections, "YOLO")
-    if not len(quads) or looks_normalised(detections):
+    if not len(quads) or detections.unit.is_normalised:
         return quads
+    if detections.unit.is_in_doubt:
+        PixelRule("writing YOLO").check(detections)
     widths, heights = size_of_each(detections, "YOLO's corners").T
     return quads.transformed(Affine(x_divisor=widths, y_divisor=heights))
 
@@ -219,11 +260,9 @@ def _warn_of_centres_outside(normalised: Detections) -> None:
 
 
 def split(detections: Detections) -> dict[str, Detections]:
-    warn_if_ids(detections)
+    detections = as_indices(detections)
+    indices = class_indices(detections, "YOLO")
     _warn_of_centres_outside(detections)
-    indices = numbered_classes(detections, first=0)
-    if any(isinstance(name, str) for name in indices):
-        progress.note(f"Classes are numbered from 0: {listed(indices, 100)}.")
     numbered = replace(
         detections, labels=detections.labels.renamed(lambda name: indices.get(name, 0))
     )
@@ -241,8 +280,9 @@ def encode(detections: Detections) -> Iterator[bytes]:
 
 FORMAT = Format(
     recognises=recognises,
-    read=read,
-    read_several=read_several,
+    read_together=read,
+    can_rewrite=True,
+    holds_pixels=False,
     encode=encode,
     shapes=_normalised,
     split=split,

@@ -10,7 +10,8 @@ from obbtool.errors import ObbError, option
 from obbtool.geo.libraries import library
 from obbtool.geo.placing import by_system
 from obbtool.geo.systems import moved, name_of
-from obbtool.joining.spaces import MAX_DEGREES, Space, Unit
+from obbtool.joining.spaces import MAX_DEGREES, Space
+from obbtool.units import Unit
 
 
 class Area(NamedTuple):
@@ -33,7 +34,7 @@ class Area(NamedTuple):
                     "georeferenced scenes."
                 )
             reach = np.abs(shapely.total_bounds(self.polygons)).max()
-            if not self.crs and space.unit is Unit.MAP and reach <= MAX_DEGREES:
+            if not self.crs and space.unit is Unit.METRES and reach <= MAX_DEGREES:
                 raise ObbError(
                     f"{self.name} names no coordinate system, and is not in that of the boxes at "
                     f"{space.place}. Save it with its system, which a shapefile has in its .prj."

@@ -16,7 +16,8 @@ from obbtool.geo.placing import by_system
 from obbtool.geo.systems import moved, system
 from obbtool.joining.crs import CRS84
 from obbtool.joining.pixel_rules import PixelRule
-from obbtool.joining.spaces import Space, Unit, is_on_a_map
+from obbtool.joining.spaces import Space, is_on_a_map
+from obbtool.units import Unit
 
 
 class Units(NamedTuple):
@@ -30,8 +31,11 @@ ON_THE_GROUND = Units("m", "clockwise from true north")
 ON_A_PLAIN_MAP = Units("map units", "from the x axis towards the y axis")
 
 
-def in_true_shape(table: Detections) -> tuple[BoxColumn, Units]:
-    """The boxes for measuring. On a known map each has axes of its own: metres north, then east."""
+def in_true_shape(table: Detections, is_strict: bool = False) -> tuple[BoxColumn, Units]:
+    """The boxes for measuring. On a known map each has axes of its own: metres north, then east.
+
+    Unless it `is_strict`, a map that cannot be read gives its own units, with a warning.
+    """
     if not is_on_a_map(table):
         return table.geometry, IN_AN_IMAGE
     parts = []
@@ -42,6 +46,8 @@ def in_true_shape(table: Detections) -> tuple[BoxColumn, Units]:
             each = table.geometry[rows].by_kind()
             parts += [(rows[some], _on_the_ground(boxes, known)) for some, boxes in each]
     except ObbError as error:
+        if is_strict:
+            raise
         warn(f"sizes are in the map's own units, and not in metres: {error}")
         return table.geometry, ON_A_PLAIN_MAP
     return BoxColumn.of_parts(parts), ON_THE_GROUND
@@ -49,9 +55,7 @@ def in_true_shape(table: Detections) -> tuple[BoxColumn, Units]:
 
 def _known_system(space: Space) -> Any:
     """Tools put their default system on any numbers, so the boxes have to fit it."""
-    if space.table.geometry.is_3d or not (
-        crs := space.crs or (space.unit is Unit.DEGREES and CRS84)
-    ):
+    if space.table.geometry.is_3d or not (crs := space.crs):
         return None
     fits = space.unit is Unit.DEGREES if system(crs).is_geographic else system(crs).is_projected
     return crs if fits else None
@@ -76,7 +80,7 @@ def long_side_first(shapes: BoxColumn) -> Floats:
 
 def with_measures(table: Detections) -> Detections:
     """Add `length`, `width`, `area` and `heading`: the long side's, clockwise from north or up."""
-    shapes, units = in_true_shape(table)
+    shapes, units = in_true_shape(table, is_strict=True)
     if units is not ON_THE_GROUND and not table.geometry.is_3d:
         PixelRule("measuring").check(table)
     _, _, length, width, angles = long_side_first(shapes).T

@@ -19,14 +19,16 @@ from obbtool.detections import (
     with_image_keys_absorbed,
     with_image_keys_as_columns,
 )
-from obbtool.errors import ObbError, counted, option, quoted, warn
+from obbtool.errors import ObbError, counted, option, quoted
 from obbtool.geo.rasters import Georeference, georeference
 from obbtool.geo.systems import PIXEL, is_same, moved, name_of, reprojected, system
 from obbtool.image_table import CRS_KEY
 from obbtool.joining.crs import systems_by_row
-from obbtool.joining.spaces import Space, Unit
+from obbtool.joining.pixel_rules import PixelRule
+from obbtool.joining.spaces import Space
 from obbtool.names import Name, Names
 from obbtool.ops.ordering import split_by_code
+from obbtool.units import Unit
 
 
 def by_system(table: Detections) -> Iterator[tuple[Any, Indices]]:
@@ -44,7 +46,8 @@ def with_systems(table: Detections, systems: Any) -> Detections:
     known = table.image_table.replace(
         crs=dict.fromkeys(table.images.table if systems else (), systems)
     )
-    return with_image_keys_absorbed(replace(table, extra_columns=columns, image_table=known))
+    placed = with_image_keys_absorbed(replace(table, extra_columns=columns, image_table=known))
+    return placed if None in systems_by_row(placed)[0] else replace(placed, unit=Unit.MAP)
 
 
 def with_stated_system(table: Detections, crs: str, has_pictures: bool) -> Detections:
@@ -79,7 +82,8 @@ class Placer:
         ]
         geometry = BoxColumn.of_parts(parts) if parts else table.geometry
         crs = None if self.target == PIXEL else name_of(self.target)
-        return with_systems(replace(table, geometry=geometry), crs)
+        unit = Unit.PIXELS if table.unit is Unit.MAP else table.unit
+        return with_systems(replace(table, geometry=geometry, unit=unit), crs)
 
     def _moved(self, table: Detections, crs: Any) -> BoxColumn:
         if not crs and Space(table).is_on_a_map:
@@ -93,6 +97,8 @@ class Placer:
         if crs and self.target != PIXEL:
             return _in_system(table, crs, self.target)
 
+        if not crs and table.unit.is_in_doubt:
+            PixelRule("placing boxes on a map").check(table)
         parts = []
         each = split_by_code(table.images.codes, len(table.images.table))
         for name, rows in zip(table.images.table, each, strict=True):
@@ -108,7 +114,7 @@ class Placer:
         return BoxColumn.of_parts(parts)
 
     def _georeference(self, name: Name, boxes: Detections, likely: Any) -> Georeference:
-        """With a system: the `likely` one, if none is given and its numbers fit."""
+        """With its system. `likely` is one to propose, if none is given and its numbers fit."""
         if name not in self.pictures:
             fault = "this box names no image" if name is None else f"{quoted(name)} has no picture"
             raise ObbError(
@@ -122,12 +128,12 @@ class Placer:
             )
         if place.crs or self.stated:
             return place._replace(crs=place.crs or self.stated)
-        remedy = f"Put a .prj file beside it, or pass {option(self.prefix + 'crs', 'EPSG:CODE')}."
         is_in_degrees = max(abs(place.to_map.dx), abs(place.to_map.dy)) <= 360
-        if is_in_degrees != system(likely).is_geographic:
-            raise ObbError(f"{path}: its world file names no coordinate system. {remedy}")
-        warn(f"world files name no system, so they are taken to be in {quoted(likely)}. {remedy}")
-        return place._replace(crs=likely)
+        example = name_of(likely) if is_in_degrees == system(likely).is_geographic else "EPSG:CODE"
+        raise ObbError(
+            f"{path}: its world file names no coordinate system. Put a .prj file beside it, or "
+            f"give the system, as in {option(self.prefix + 'crs', example)}."
+        )
 
     def _dealt_to_pictures(self, table: Detections) -> Detections:
         """A map's box that names no image goes to every picture that holds its centre."""

@@ -8,17 +8,11 @@ import numpy as np
 
 from obbtool.boxes.angles import FULL_TURN
 from obbtool.detections import Detections
-from obbtool.errors import ObbError, option
+from obbtool.errors import ObbError, option, worded
 from obbtool.image_table import ask_for_sizes
 from obbtool.joining.crs import crs_key, systems_by_row
-from obbtool.joining.spaces import (
-    MAX_DEGREES,
-    TOO_FAR_FOR_NORMALISED,
-    Space,
-    Unit,
-    are_fractions,
-    spaces_in,
-)
+from obbtool.joining.spaces import MAX_DEGREES, Space, spaces_in
+from obbtool.units import TOO_FAR_FOR_NORMALISED, Unit
 
 _Named = tuple[Space, str | None]
 """A space and what to call it. Without a name, it is called by the place of its first box."""
@@ -29,20 +23,33 @@ def coordinate_systems(detections: Detections) -> list[Any]:
     return list(filter(None, systems_by_row(detections)[0])) if len(detections) else []
 
 
-def looks_normalised(detections: Detections) -> bool:
-    """Whether the coordinates may be fractions of an image's size, if only of 0 and 1."""
-    return are_fractions(detections) and not coordinate_systems(detections)
+def ask_to_scale(unit: Unit) -> str:
+    """The remedy for boxes that are, or look, normalised where pixels are needed."""
+    pixels = f" If they are pixels, pass {option('unit', 'pixels')}."
+    if unit.is_normalised:
+        return ask_for_sizes() + (pixels if unit.is_in_doubt else "")
+    declare = f"If they are normalised, say so with {option('unit', 'normalised')}."
+    arrays = worded(command_line="", python=" Multiply arrays by their image's size if you can.")
+    return f"{declare} {ask_for_sizes()}{pixels}{arrays if unit is Unit.AS_GIVEN else ''}"
 
 
 def check_same_space(a: Detections, b: Detections, names: tuple[str, str]) -> None:
     """For two tables that are to be compared."""
-    _refuse_conflicts(_of_sides(a, b, names))
+    _refuse_conflicts(spaces := _of_sides(a, b, names))
+    for space, _ in spaces:
+        space.check_antimeridian()
 
 
 def check_same_crs(a: Detections, b: Detections, names: tuple[str, str]) -> None:
     """The same, but only for systems that are named, since a bad model can give any numbers."""
     if coordinate_systems(a) and coordinate_systems(b):
         _refuse_conflicts((own, name) for own, name in _of_sides(a, b, names) if own.crs)
+
+
+def check_antimeridian(table: Detections) -> None:
+    """For boxes that are to be compared with each other, or to be given another shape."""
+    for space in spaces_in(table):
+        space.check_antimeridian()
 
 
 def check_one_space(table: Detections) -> None:
@@ -62,7 +69,7 @@ def check_one_space_per_image(table: Detections) -> None:
 def check_can_be_joined(inputs: Sequence[Detections]) -> None:
     """Before tables become one, in which only a named system would still tell them apart."""
     if len(inputs) > 1:
-        unnamed = (Space(own) for own in inputs if len(own) and not coordinate_systems(own))
+        unnamed = (space for table in inputs for space in spaces_in(table) if not space.crs)
         largest = {own.unit: own for own in sorted(unnamed, key=lambda own: len(own.table))}
         _refuse_conflicts((own, f"the boxes from {own.place}") for own in largest.values())
 
@@ -91,13 +98,17 @@ def _conflict(a: Space, b: Space) -> bool:
         return False
     for one, other in (a, b), (b, a):
         if one.unit is Unit.NORMALISED:
-            return other.reach > TOO_FAR_FOR_NORMALISED or _lie_apart(one, other, 1)
+            is_certain = not (one.table.unit.is_in_doubt or other.table.unit.is_in_doubt)
+            is_far = other.max_coordinate > TOO_FAR_FOR_NORMALISED
+            return is_certain or is_far or _lie_apart(one, other, 1)
     for one, other in (a, b), (b, a):
         if one.unit is Unit.DEGREES and other.unit is not Unit.DEGREES:
-            is_alike = other.box_size < max(1, 10 * one.box_size) and other.reach <= MAX_DEGREES
+            is_alike = (
+                other.box_size < max(1, 10 * one.box_size) and other.max_coordinate <= MAX_DEGREES
+            )
             return not is_alike or _lie_apart(one, other, 1)
     # Records may well hold a map's coordinates without naming its system. Then they lie near it.
-    return _lie_apart(a, b, max(10_000, 0.05 * max(a.reach, b.reach)))
+    return _lie_apart(a, b, max(10_000, 0.05 * max(a.max_coordinate, b.max_coordinate)))
 
 
 def _lie_apart(a: Space, b: Space, distance: float) -> bool:
@@ -111,8 +122,11 @@ def _remedy(a: Space, b: Space, are_mixed: bool) -> str:
     if a.is_on_a_map and b.is_on_a_map:
         return f"Boxes in different coordinate systems never meet. {_ask_to_reproject(a, b)}"
     if not (a.is_on_a_map or b.is_on_a_map):
-        split = "Put the two kinds in files of their own, and name each file. " if are_mixed else ""
-        return split + ask_for_sizes()
+        split = "Put the two kinds in files of their own, and name each file. "
+        unit = (a if a.unit is Unit.NORMALISED else b).table.unit
+        if are_mixed:
+            return f"{split}{ask_for_sizes()} If all are pixels, pass {option('unit', 'pixels')}."
+        return ask_to_scale(unit)
     on_map = a if a.is_on_a_map else b
     return (
         f"{_ask_to_reproject(on_map)[:-1]}, and {option('images')} with the georeferenced scenes."
@@ -122,7 +136,7 @@ def _remedy(a: Space, b: Space, are_mixed: bool) -> str:
 def _ask_to_reproject(*spaces: Space) -> str:
     """Into a system in metres, if one is named."""
     codes = [crs_key(own.crs) for own in spaces if own.crs and own.unit is not Unit.DEGREES]
-    is_unknown = any(not own.crs and own.unit is Unit.MAP for own in spaces)
+    is_unknown = any(not own.crs and own.unit is Unit.METRES for own in spaces)
     fallback = "EPSG:CODE" if is_unknown else "EPSG:4326"
     target = option("to_crs", next((f"EPSG:{own}" for own in codes if own.isdecimal()), fallback))
     if all(own.crs for own in spaces):

@@ -5,9 +5,10 @@ import numpy as np
 from obbtool.arrays import Indices
 from obbtool.detections import Detections
 from obbtool.errors import listed, warn
-from obbtool.joining.classes import numbered_as_in
+from obbtool.joining.classes import name_classes
 from obbtool.joining.coordinates import check_same_space
 from obbtool.joining.images import with_images_as_in
+from obbtool.joining.undecided import check_sides_decided
 from obbtool.names import Names, respeller
 
 
@@ -17,9 +18,10 @@ def shared_groups(a: Detections, b: Detections, by_class: bool) -> list[Indices]
     If a table names no images, or no classes, then those keep no boxes apart.
     """
     check_same_space(a, b, ("A", "B"))
+    check_sides_decided(a, b, ["image", "label"] if by_class else ["image"])
     columns = {"image": (a.images, with_images_as_in(a, b).images)}
     if by_class:
-        columns["class"] = a.labels, numbered_as_in(a, b, a.class_table.listed).labels
+        columns["class"] = a.labels, name_classes(b, (), a).labels
     codes = np.zeros(len(a) + len(b), np.int64)
     for what, names in columns.items():
         if (both := _common_names(*names, what)) is not None:

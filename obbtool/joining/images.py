@@ -3,11 +3,15 @@
 import re
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from obbtool import progress
 from obbtool.detections import Detections, with_images_renamed
-from obbtool.errors import ObbError, quoted
-from obbtool.image_names import folder_of, image_key
+from obbtool.errors import ObbError, option, quoted
+from obbtool.image_names import ImageLookup, folder_of, image_key, is_a_picture
 from obbtool.names import Name, as_text
+
+FILE_NAME_KEY = "file_name"
 
 
 def with_images_as_in(
@@ -21,6 +25,8 @@ def with_images_as_in(
     # An image without boxes has no say in whether the others' numbers are ids.
     unused = [name for name in other.images.table if name not in used]
     found = lookup.resolve(unused, same_folder) | lookup.resolve(used, same_folder)
+    if FILE_NAME_KEY in other.extra_columns:
+        _check_file_names(lookup, other, found)
     meant = {name: own for name, own in found.items() if own not in (None, str(name))}
     if meant:
         exact = {name: own for name, own in found.items() if own == name and folder_of(str(name))}
@@ -29,6 +35,26 @@ def with_images_as_in(
         )
         _refuse_merging_folders(meant)
     return with_images_renamed(other, lambda name: meant.get(name) or as_text(name))
+
+
+def _check_file_names(
+    lookup: ImageLookup, table: Detections, found: Mapping[Name, str | None]
+) -> None:
+    """Results may give an image's file beside its id, and Ultralytics makes up its own ids."""
+    files = table.extra_columns[FILE_NAME_KEY]
+    rows = np.unique(table.images.codes, return_index=True)[1].tolist()
+    named = {
+        row: files[row] for row in rows if isinstance(files[row], str) and is_a_picture(files[row])
+    }
+    by_file = lookup.resolve(list(named.values()))
+    for row, file in named.items():
+        if (by_id := found[table.images[row]]) and by_file[file] and by_id != by_file[file]:
+            raise ObbError(
+                f"{table.origins.locate(row)}: the image {quoted(table.images[row])} is "
+                f"{quoted(by_id)} on the other side, but its {FILE_NAME_KEY} is {quoted(file)}. To "
+                f"go by the file, pass {option('fields', {'image': FILE_NAME_KEY})}. To go by the "
+                f"id, pass {option('fields', {'_': FILE_NAME_KEY})}."
+            )
 
 
 def with_images_by_number(known: Detections, other: Detections) -> Detections:

@@ -1,14 +1,13 @@
-"""Refusing a rule that counts in pixels, where the coordinates are something else."""
+"""Rules that count in pixels: refused, or skipped, where the coordinates are something else."""
 
 from typing import NamedTuple
 
 from obbtool.boxes.kinds import ask_for_footprints
 from obbtool.detections import Detections
-from obbtool.errors import ObbError, option, warn, worded
-from obbtool.image_table import ask_for_sizes
-from obbtool.joining.coordinates import coordinate_systems
-from obbtool.joining.crs import utm_zone
-from obbtool.joining.spaces import Space, Unit, spaces_in
+from obbtool.errors import ObbError, option, warn
+from obbtool.joining.coordinates import ask_to_scale
+from obbtool.joining.spaces import Space, spaces_in
+from obbtool.units import Unit
 
 
 def ask_for_pixels() -> str:
@@ -21,7 +20,7 @@ class PixelRule(NamedTuple):
     subject: str
     """Begins "... needs pixels"."""
     remedy_on_a_map: str | None = None
-    """For a rule that needs an image's own pixels. For the others, a map's metres serve too."""
+    """For a rule that needs an image's own pixels. The others pass on a map in metres."""
 
     def fault(self, table: Detections) -> str | None:
         """Why the rule means nothing for these boxes, and what to do. None if it does apply."""
@@ -42,20 +41,15 @@ class PixelRule(NamedTuple):
         if fault := self.fault(table):
             raise ObbError(fault)
 
-    def warn_of_metres(self, table: Detections) -> None:
-        """For a rule whose length is large enough to change a figure."""
-        spaces = spaces_in(table) if coordinate_systems(table) else ()
-        if any(space.crs and space.unit is Unit.MAP for space in spaces):
-            warn(f"on this map, {self.subject} counts a metre as a pixel. {ask_for_pixels()}")
+    def is_skipped_on(self, table: Detections) -> bool:
+        """Whether the boxes are in metres, where a length in pixels means nothing. Says so too."""
+        if is_skipped := any(space.unit is Unit.METRES for space in spaces_in(table)):
+            warn(f"{self.subject} is skipped, because these boxes are in metres and not in pixels.")
+        return is_skipped
 
     def _remedy(self, space: Space) -> str | None:
         if space.unit is Unit.NORMALISED:
-            for_arrays = worded(command_line="", python=" Multiply arrays by their image's size.")
-            return ask_for_sizes() + for_arrays
+            return ask_to_scale(space.table.unit)
         if space.unit is Unit.DEGREES:
-            zone = utm_zone(*space.extent.mean(axis=0))
-            stated = "" if space.crs else f"{option('crs', 'EPSG:4326')} and "
-            return (
-                self.remedy_on_a_map or f"Metres serve too: pass {stated}{option('to_crs', zone)}."
-            )
-        return self.remedy_on_a_map if space.crs and space.unit is Unit.MAP else None
+            return self.remedy_on_a_map or f"Metres serve too: pass {space.ask_for_metres()}."
+        return self.remedy_on_a_map if space.crs and space.unit is Unit.METRES else None

@@ -14,8 +14,7 @@ from obbtool.detections import Detections
 from obbtool.errors import ObbError, quoted
 from obbtool.image_names import is_tile
 from obbtool.image_table import ask_for_sizes
-from obbtool.joining.coordinates import looks_normalised
-from obbtool.joining.spaces import is_normalised
+from obbtool.units import Unit
 from obbtool.values import Value
 
 Placing = tuple[Floats, Floats]
@@ -80,13 +79,13 @@ class Resizing(Value, frozen=True):
 
 def in_pixels_of(truth: Detections, table: Detections) -> Detections:
     """Scale normalised boxes ahead of joining: only in pixels does a turn keep a box's shape."""
-    is_yolo = table.class_table.numbering == "index"
-    if not truth.image_table.sizes or not (looks_normalised if is_yolo else is_normalised)(table):
+    if not (truth.image_table.sizes and table.unit.is_normalised):
         return table
     if truth.image_table.crs or any(map(is_tile, table.images.table)):
         return table
     widths, heights = original_sizes(table, truth)[table.images.codes].T
-    return replace(table, geometry=table.geometry.transformed(Affine(xx=widths, yy=heights)))
+    geometry = table.geometry.transformed(Affine(xx=widths, yy=heights))
+    return replace(table, geometry=geometry, unit=Unit.PIXELS)
 
 
 def original_sizes(table: Detections, truth: Detections | None) -> Floats:

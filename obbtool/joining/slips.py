@@ -12,7 +12,7 @@ from obbtool.boxes import poses
 from obbtool.boxes.kinds import Boxes
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, listed, one_of, option, quoted
-from obbtool.joining.classes import numbering_in, settled
+from obbtool.joining.classes import class_numbers, proved_reading, readings_of
 from obbtool.joining.resizing import Resizing, in_pixels_of, original_sizes
 from obbtool.joining.tables import in_class_order
 from obbtool.names import Name, index_or_name, respeller
@@ -124,18 +124,17 @@ def _unshifted(table: Detections, places: int, known: Known) -> Detections:
     """Move each class back along the order of classes. What leaves one end enters at the other."""
     truth = known.truth
     classes = (table if truth is None else truth).class_table
-    order = known.classes or classes.listed or [classes.ids[id] for id in sorted(classes.ids)]
-    table = settled(table, len(order)) if order else table
+    order = known.classes or classes.in_order
+    readings = readings_of(table.class_table, truth, dict(enumerate(known.classes)))
+    if readings and readings[0].option[1] != "index" and (numbers := class_numbers(table)):
+        table = proved_reading(readings, numbers, table.origins.locate(0)).applied_to(table)
     labels = table.labels
-    if truth is not None and numbering_in(truth, table, classes.listed) == "ids":
-        labels = labels.renamed(lambda n: classes.ids.get(n, n) if isinstance(n, int) else n)
-
     count = len(order)
     if truth is not None and not order:
         given = [index_or_name(str(name)) for name in truth.labels.table if name is not None]
-        numbers = [name for name in given if isinstance(name, int)]
-        count = max(numbers) + 1 if 0 in numbers else 0
-        if not numbers:
+        indices = [name for name in given if isinstance(name, int)]
+        count = max(indices) + 1 if 0 in indices else 0
+        if not indices:
             names = map(respeller(given), (*given, *labels.table))
             order = in_class_order({name for name in names if name is not None}, ())
     positions: dict[Name, int] = {name: position for position, name in enumerate(order)}

@@ -39,6 +39,8 @@ class JoinRules(NamedTuple):
     """Which boxes lie in the part of the map that counts."""
     across_images: bool = False
     """Whether all the boxes lie on one map, whichever scenes they name."""
+    truth_prefix: str = "truth_"
+    """That of the options which describe the ground truth."""
 
 
 class Side(NamedTuple):

@@ -8,7 +8,9 @@ from obbtool.arrays import Indices
 from obbtool.boxes.kinds import HBOX, Boxes, BoxKind
 from obbtool.detections import Detections
 from obbtool.errors import counted, option, warn
-from obbtool.joining.spaces import Unit, spaces_in
+from obbtool.joining.coordinates import check_antimeridian
+from obbtool.joining.spaces import spaces_in
+from obbtool.units import Unit
 
 _SAME_AREA = 1e-3
 """A rectangle whose corners were rounded for a file is still a rectangle."""
@@ -19,6 +21,8 @@ def as_kind(
 ) -> Detections:
     """Convert each box to an enclosing box of `kind`. With no kind, only rbox angles change."""
     lost = np.zeros(len(detections))
+    if kind and kind.is_rectangle and detections.geometry.kinds() != {kind}:
+        check_antimeridian(detections)
 
     def convert(rows: Indices, boxes: Boxes) -> Boxes:
         if kind in (None, boxes.kind):

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from obbtool.class_table import ClassTable, Numbering
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, counted, listed, option, quoted, warn
 from obbtool.files.sink import check_names
@@ -18,6 +19,7 @@ from obbtool.formats.writing import write_table
 from obbtool.image_names import bare_name, folder_of
 from obbtool.image_table import ask_for_sizes
 from obbtool.joining.pixel_rules import PixelRule
+from obbtool.joining.undecided import check_decided
 from obbtool.names import Name
 from obbtool.scenes import cutting
 from obbtool.scenes.cutting import Cut, Tile
@@ -51,6 +53,7 @@ class Part:
     @classmethod
     def plan(cls, labels: Detections, paths: Mapping[Name, Path], rules: SplitRules) -> Self:
         PixelRule("splitting", f"Pass {option('images')} with the scenes.").check(labels)
+        check_decided(labels, ["image", "label"])
         names = labels.images.table
         if None in names:
             raise ObbError(f'{_place(labels, None)}this box names no image. Give each its "image".')
@@ -118,7 +121,7 @@ def with_numbered_classes(parts: Mapping[str, Part]) -> tuple[dict[str, Part], d
     everything = Detections.concatenate([part.labels[:1] for part in parts.values()])
     used = {name for part in parts.values() for name in part.labels.labels.used()}
     known = everything.class_table
-    names = list(known.listed or (known.ids[id] for id in sorted(known.ids)))
+    names = list(known.in_order)
     if not names and all(isinstance(name, int) for name in used):
         names = list(map(str, range(1 + max(map(int, used), default=0))))  # type: ignore[arg-type]
     names += sorted({"object" if name is None else str(name) for name in used} - set(names))
@@ -128,7 +131,7 @@ def with_numbered_classes(parts: Mapping[str, Part]) -> tuple[dict[str, Part], d
         own = labels.labels.renamed(
             lambda name: numbers.get("object" if name is None else str(name))
         )
-        return replace(labels, labels=own, class_table=type(known)(numbering="index"))
+        return replace(labels, labels=own, class_table=ClassTable(numbering=Numbering.INDEX))
 
     renamed = {key: replace(part, labels=numbered(part.labels)) for key, part in parts.items()}
     return renamed, dict(enumerate(names))

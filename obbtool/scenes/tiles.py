@@ -13,7 +13,6 @@ from obbtool.formats.shared.image_sizes import in_pixels, known_sizes
 from obbtool.image_table import Placement, Size, whole_if_possible
 from obbtool.joining.coordinates import check_one_space
 from obbtool.joining.pixel_rules import PixelRule
-from obbtool.joining.spaces import is_normalised
 from obbtool.names import Name
 from obbtool.scenes.placement import in_scenes
 from obbtool.scenes.tile_names import EXAMPLE_PATTERN, Cut, TileNaming
@@ -27,8 +26,11 @@ def untile(detections: Detections, naming: TileNaming, options: ReadOptions) -> 
     check_one_space(detections)
     _warn_of_unlikely_sizes(detections, cuts)
     _warn_of_small_scenes(detections, placements, cuts, options)
-    if is_normalised(detections):
-        detections = in_pixels(_with_sizes_from_names(detections, placements, cuts, options))
+    if detections.unit.is_normalised:
+        are_exact = bool(naming.pattern) and "{size}" not in str(naming.pattern)
+        detections = in_pixels(
+            _with_sizes_from_names(detections, placements, cuts, options, are_exact)
+        )
     else:
         nms = worded(command_line="obbtool nms", python="obbtool.suppress")
         instead = f"Boxes on a map are in place: use `{nms}` with {option('across_images', True)}."
@@ -97,13 +99,32 @@ def _with_sizes_from_names(
     placements: Mapping[Name, Placement],
     cuts: Mapping[Name, Cut],
     options: ReadOptions,
+    are_exact: bool,
 ) -> Detections:
-    """Where the scene's picture is at hand, a tile ends with it."""
-    known, named, is_guessed = detections.image_table, {}, False
+    """Where the scene's picture is at hand, a tile ends with it.
+
+    Names `are_exact` if they give each tile's own extent, and not the size that was asked for.
+    """
+    known, named = detections.image_table, {}
+    # A scene with tiles that begin beyond 0 on both axes is larger than a tile.
+    across, down = (
+        {(placements[name].scene, cut.scale) for name, cut in cuts.items() if getattr(cut, axis)}
+        for axis in "xy"
+    )
+    are_whole = across & down
     scenes = known_sizes({own.scene for own in placements.values()}, options)
     for name in detections.images.used():
         if name not in known.sizes and (size := (cut := cuts[name]).size):
-            is_guessed |= (scene := scenes.get(placements[name].scene)) is None or bool(cut.scale)
+            scene = scenes.get(placements[name].scene)
+            is_sure = are_exact or (placements[name].scene, cut.scale) in are_whole
+            if not is_sure and (not scene or cut.scale):
+                raise ObbError(
+                    f"{detections.origins.locate(detections.images.first_row(name))}: these boxes "
+                    f"are normalised, and the tile {quoted(name)} may be smaller than its name "
+                    f"says, as Ultralytics leaves those of small images. Pass {option('images')} "
+                    f"with the folder of tiles or of their scenes, or "
+                    f"{option('image_size')} if every tile has that size."
+                )
             if scene and not cut.scale:
                 size = min(size[0], scene[0] - cut.x), min(size[1], scene[1] - cut.y)
             if min(size) <= 0:
@@ -115,12 +136,6 @@ def _with_sizes_from_names(
         progress.note(
             f"Took {counted(short, 'tile')} to end with a small scene. For padded tiles, "
             f"pass {option('image_size')}."
-        )
-    if is_guessed:
-        warn(
-            "these boxes are normalised, and their tiles' sizes were taken from the names. That is "
-            "wrong for a tile that is smaller, as Ultralytics leaves those of small images. Pass "
-            f"{option('images')} with the folder of tiles, or of their scenes."
         )
     return replace(detections, image_table=known.replace(sizes={**known.sizes, **named}))
 
@@ -166,13 +181,12 @@ def _warn_of_small_scenes(
 def _not_a_tile(detections: Detections, name: Name, naming: TileNaming) -> ObbError:
     fault = "this box names no image" if name is None else f"{quoted(name)} is not a tile"
     instead = worded(command_line="obbtool nms", python="obbtool.suppress")
-    example = worded(command_line=quoted(EXAMPLE_PATTERN), python=EXAMPLE_PATTERN)
     names = (
         f"Tiles are named {quoted(naming.pattern)} here, where * is one field and any scale or "
         f"size is above 0. Check {option('tile_pattern')}"
         if naming.pattern
         else "Tiles are named image__scale__x___y, as in 'P0003__1__824___0'. Describe other "
-        f"names with a pattern, such as {option('tile_pattern', example)}"
+        f"names with a pattern, such as {option('tile_pattern', EXAMPLE_PATTERN)}"
     )
     return ObbError(
         f"{detections.origins.locate(detections.images.first_row(name))}: {fault}. {names}. For "

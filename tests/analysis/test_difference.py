@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -80,6 +81,8 @@ def test_lost_scores_other_images_and_an_empty_side_all_differ():
 def test_b_may_be_in_another_convention_and_kind(run):
     obbtool.write(obbtool.convert(side(), "quad"), "a.jsonl")
     obbtool.write(side(), "b.csv", angle="deg-ccw")
+    run("diff", "a.jsonl", "b.csv")
+    Path("b.csv").write_text(Path("b.csv").read_text().replace("angle_convention", "note"))
     assert "--b-angle" in run("diff", "a.jsonl", "b.csv", status=1).stderr
     run("diff", "a.jsonl", "b.csv", "--b-angle", "deg-ccw")
 

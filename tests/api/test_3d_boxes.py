@@ -81,8 +81,8 @@ def test_bare_rows_need_the_name_of_the_kind(save):
     ],
 )
 def test_beside_a_flat_box_the_choice_is_the_users(name, text, flat, save):
-    with pytest.warns(obbtool.ObbWarning, match="hold a 3D box too"):
-        assert obbtool.read(save(name, text)).boxes.shape[1] < 7
+    with pytest.raises(obbtool.ObbError, match="hold both a 3D box"):
+        obbtool.read(save(name, text))
     assert obbtool.read(name, box=flat).boxes.shape[1] < 7
     assert obbtool.read(name, box="box3d").boxes.tolist() == [BOX]
 

@@ -175,13 +175,15 @@ def test_an_id_means_the_same_image_in_a_part_as_in_the_whole(coco):
     ("classes", "car"), [(None, 5), (["ship", "car"], 1), ({7: "car", 3: "ship"}, 7)]
 )
 def test_class_numbers_mean_the_same_in_every_batch(coco, classes, car):
-    evaluator, truth = obbtool.Evaluator(classes=classes), coco[0].on_images([1])
+    evaluator, truth = (
+        obbtool.Evaluator(classes=classes, class_numbers=None if classes else "id"),
+        coco[0].on_images([1]),
+    )
     for label in car, 0, 12, -1, np.nan:
         evaluator.update(truth, SHIP | {"scores": [0.9], "labels": [label]})
-    with pytest.warns(obbtool.ObbWarning) as caught:
+    with pytest.warns(obbtool.ObbWarning):
         result = evaluator.compute()
     assert (result.tp, result.fp) == (1, 4)
-    assert any("If they are indices" in str(own.message) for own in caught) == (classes is None)
 
 
 @pytest.mark.parametrize("side", [0, 1])
@@ -232,12 +234,17 @@ def test_an_evaluator_is_not_merged_twice():
         first.merge(second)
 
 
-def test_indices_that_all_fit_the_category_ids_are_doubted(coco):
-    (evaluator := obbtool.Evaluator()).update(
-        coco[0].on_images([1]), SHIP | {"scores": [1], "labels": [1]}
-    )
-    with pytest.warns(obbtool.ObbWarning, match="hardly anything matched, with class numbers"):
+@pytest.mark.parametrize("proof", [0, 5])
+def test_a_later_batch_proves_what_the_numbers_of_an_earlier_one_were(coco, proof):
+    evaluator, truth = obbtool.Evaluator(), coco[0].on_images([1])
+    evaluator.update(truth, SHIP | {"scores": [1], "labels": [1]})
+    with pytest.raises(obbtool.ObbError, match=r'two ways.*class_numbers="id"'):
         evaluator.compute()
+    evaluator.update(truth, SHIP | {"scores": [1], "labels": [proof]})
+    with pytest.warns(obbtool.ObbWarning):
+        result = evaluator.compute()
+    # As an index, 1 is the car; as an id, 5 is.
+    assert (result.classes["car"].tp, result.fp) == (1, 1)
 
 
 def test_degrees_in_arrays_are_named():

@@ -85,7 +85,8 @@ def test_a_cluster_scales_normalised_detections_once_whatever_is_undone(undo, sc
     obbtool.write(scene.truth(), "truth.jsonl", image_size=(4000, 1600))
     columns = {"scores": scene.scores, "images": scene.images[scene.seen]}
     corners = scene.detections(kind="quad").boxes / ([4000, 1600] * 4)
-    found = obbtool.Detections.from_arrays(corners, labels=scene.labels[scene.seen], **columns)
+    columns |= {"labels": scene.labels[scene.seen], "unit": "normalised"}
+    found = obbtool.Detections.from_arrays(corners, **columns)
     result = scored("truth.jsonl", records_of(found, "found.jsonl"), scheduler=scheduler, undo=undo)
     assert result.map == pytest.approx(scored(scene.truth(), scene.detections()).map)
 

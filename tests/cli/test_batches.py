@@ -51,23 +51,27 @@ def test_one_score_for_each_box(run):
     ]
 
 
-def test_a_folder_keeps_its_batches_apart_and_prefers_other_formats(run, save):
+def test_a_folder_keeps_its_batches_apart_and_refuses_a_second_format(run, save):
     Path("in").mkdir()
     for name, batch in ("a", 1), ("b", 2):
         np.savez(f"in/{name}.npz", boxes=[[[0, 0, 4, 2]]] * batch, scores=[[[1]]] * batch)
     assert obbtool.read("in").images.tolist() == ["a", "b-0", "b-1"]
     save("in/c.jsonl", scenes.jsonl({"hbox": [0, 0, 1, 1]}))
-    with pytest.warns(obbtool.ObbWarning, match="left out 'a.npz'"):
-        assert obbtool.read("in").images.tolist() == ["c"]
+    assert "--from npz" in run("convert", "in", status=1).stderr
+    assert len(obbtool.read("in", format="npz")) == 3
+    assert obbtool.read("in", format="jsonl").images.tolist() == ["c"]
 
 
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
-        ({"bboxes": [1], "scores": [1]}, "no array named 'boxes', only 'bboxes', 'scores'"),
+        ({"rects": [1], "scores": [1]}, "no array named 'boxes', only 'rects', 'scores'"),
         ({"boxes": [{}], "scores": [1]}, "pickled"),
         ({"boxes": ["a"], "scores": [1]}, "expected real numbers"),
-        ({"boxes": np.ones((3, 4)), "scores": np.ones((3, 2))}, "Swap the last two axes"),
+        (
+            {"boxes": np.ones((3, 4)), "scores": np.ones((3, 3))},
+            "a row for each box or for each class",
+        ),
         ({"boxes": np.ones((3, 4)), "scores": np.ones((2, 3)), "images": [1, 2]}, "has 2 values"),
         ({"boxes": [[[0, 0, 4, 2, 45]]], "scores": [[[1]]]}, "a.npz, box 1: angle 45"),
     ],
@@ -148,12 +152,14 @@ def test_a_batch_with_a_label_for_each_box(run):
     )
     kept = scenes.records(run("nms", "a.npz"))
     assert [(row["image"], row["label"], row["score"]) for row in kept] == [(0, 0, 3), (1, 0, 6)]
-    assert "equal numbers count as one" in run("nms", "a.npz", "a.npz").stderr
+    Path("b.npz").write_bytes(Path("a.npz").read_bytes())
+    both = scenes.records(run("nms", "a.npz", "b.npz"))
+    assert [row["image"] for row in both] == ["a-0", "a-1", "b-0", "b-1"]
 
 
 def test_a_misspelt_array_is_named(run):
-    np.savez("a.npz", boxes=[[0, 0, 4, 2]], scores=[1], classes=[3])
-    assert "'classes' went unused" in run("nms", "a.npz").stderr
+    np.savez("a.npz", boxes=[[0, 0, 4, 2]], scores=[1], kinds=[3])
+    assert "'kinds' went unused" in run("nms", "a.npz").stderr
 
 
 def test_scores_are_narrowed_before_their_threshold(run):

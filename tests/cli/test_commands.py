@@ -73,7 +73,17 @@ def test_nms_takes_its_options_and_several_inputs(save, run):
     save("first.jsonl", scenes.jsonl(rows[2]))
 
     def kept(*flags):
-        return records(run("nms", "first.jsonl", "-", *flags, stdin=scenes.jsonl(*rows[:2])))
+        return records(
+            run(
+                "nms",
+                "first.jsonl",
+                "-",
+                "--field",
+                "image=",
+                *flags,
+                stdin=scenes.jsonl(*rows[:2]),
+            )
+        )
 
     assert kept() == kept("--threads", 3, "--backend", "cpu") == rows[:2]
     assert kept("--iou", 0.9) == rows
@@ -148,7 +158,7 @@ def test_empty_input_gives_empty_output(sides, run):
 
 
 @pytest.mark.parametrize("command", [["nms"], ["merge"], ["eval", "truth.jsonl"]])
-@pytest.mark.parametrize("bad", [{"rbox": [1, 2]}, {**BOX, "conf": 0.5}])
+@pytest.mark.parametrize("bad", [{"rbox": [1, 2]}, {**BOX, "certainty": 0.5}])
 def test_bad_input_is_one_message_and_old_output_stays(command, bad, save, run):
     where = {"image": "P__1__0___0"}
     save("truth.jsonl", scenes.jsonl(where | BOX))

@@ -92,8 +92,8 @@ def test_classes_take_the_lists_spelling_in_every_format(respelled, run):
     assert np.load("found.npy")[:, -1].tolist() == [2, 1, 2]
     run("convert", *respelled, "-o", "task1/")
     assert len(list(Path("task1").iterdir())) == 3
-    yolo = run("convert", *respelled, "--to", "yolo", "--image-size", "99x99", "-o", "yolo/")
-    assert "from 0: 'plane', 'ship', 'small vehicle'." in yolo.stderr
+    run("convert", *respelled, "--to", "yolo", "--image-size", "99x99", "-o", "yolo/")
+    assert obbtool.read("yolo").labels.tolist() == [2, 1, 2]
     assert len(scenes.records(run("nms", *respelled))) == 2
 
 
@@ -103,8 +103,10 @@ def test_check_sees_classes_as_they_are_spelt(respelled, run):
 
 def test_a_class_that_the_list_lacks_is_named(respelled, run, save):
     save("classes.txt", "plane\nship\n")
-    yolo = run("convert", *respelled, "--to", "yolo", "--image-size", "99x99", "-o", "yolo/")
-    assert "the list of classes lacks 'small-vehicle'," in yolo.stderr
+    yolo = run(
+        "convert", *respelled, "--to", "yolo", "--image-size", "99x99", "-o", "yolo/", status=1
+    )
+    assert "no list gives one for 'small-vehicle'" in yolo.stderr
 
 
 def test_yolo_asks_for_an_images_name_before_its_size(run):

@@ -79,6 +79,8 @@ def test_merge_says_how_to_get_yolo_labels(run):
         "yolo",
         "--image-size",
         1848,
+        "--classes",
+        "harbor,large-vehicle,plane,ship,small-vehicle,storage-tank",
         "-o",
         "y/",
         stdin=run("merge", tiles).stdout,

@@ -183,4 +183,4 @@ def test_gz_is_one_file_with_a_format(run, save):
 def test_scores_on_only_some_boxes_can_be_dropped(format, run):
     command = "convert", "d.jsonl", "t.json", "--image-size", 9, "--to", format, "-o", "out"
     assert "convert them with --drop-scores" in run(*command, status=1).stderr
-    run(*command, "--drop-scores")
+    run(*command, "--drop-scores", "--classes", "ship")

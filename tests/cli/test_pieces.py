@@ -8,14 +8,13 @@ import numpy as np
 import pytest
 
 import obbtool
-from obbtool.formats.shared import uniform_records
 
 import scenes
 
 SIZES = {
     "files.source._HEAD_BYTES": 300,
     "files.source._CHUNK_BYTES": 700,
-    "formats.reading._BLOCK_ROWS": 20,
+    "formats.selections._BLOCK_ROWS": 20,
     "ops.ordering._CHUNK_ROWS": 37,
     "ops.overlap.dense._BLOCK_PAIRS": 1,
 }
@@ -105,7 +104,7 @@ def test_the_scanner_reads_and_refuses_what_the_json_parser_does(key, run, monke
         return json.loads(Path("b.json").read_bytes())
 
     scanned = list(map(outcome, values.split()))
-    monkeypatch.setattr(uniform_records, "decode", lambda *_: None)
+    monkeypatch.setattr("obbtool.files.uniform.scan_records", lambda *_: [])
     assert scanned == list(map(outcome, values.split()))
 
 
@@ -113,7 +112,7 @@ def test_the_scanner_reads_and_refuses_what_the_json_parser_does(key, run, monke
     ("label", "result", "status", "said"),
     [
         ("ship 0\n", "+0.9 0 0 4 0 4 2 0 2\n", 0, []),
-        ("ship 0\n0 0 1 0 1 1 0 1 dam", "0.9 0.0 0.0 4.0 0.0 4.0 2.0 0.0 2", 0, ["P1.", "Task1"]),
+        ("ship 0\n0 0 1 0 1 1 0 1 dam", "0.9 0 0 4 0 4 2 0 2\n", 1, ["P1."]),
         ("ship 0\n", "0.9 0 0 4\n", 1, ["Task1"]),
         ("ship 0\n1 2\n", "0.9 0 0 4\n", 1, ["P1."]),
     ],

@@ -141,7 +141,12 @@ def test_each_level_keeps_its_best_anchors(run):
 def test_resizing_is_undone(resize, size, right, run):
     np.save("out.npy", yolo([50, 50, 20, 10, 1, 0]))
     options = "--image-size", "100x100", "--original-size", size, "--resize", resize
-    known = {"label": 0, "score": 1, "image_size": list(map(int, size.split("x")))}
+    known = {
+        "label": 0,
+        "score": 1,
+        "class_numbers": "index",
+        "image_size": list(map(int, size.split("x"))),
+    }
     assert scenes.records(run("decode", "out.npy", *options)) == [known | right]
 
 
@@ -212,7 +217,10 @@ def test_heads_that_do_not_fit(arrays, options, message, run):
 
 def test_probabilities_are_not_squashed_again_in_silence(run):
     np.savez("head.npz", deltas=np.zeros((20, 5)), scores=np.linspace(0, 1, 20))
-    assert "--activation none" in run("decode", "head.npz", *SMALL).stderr
+    assert "--activation none" in run("decode", "head.npz", *SMALL, status=1).stderr
+    for activation, best in ("none", 1), ("sigmoid", 1 / (1 + np.exp(-1))):
+        found = scenes.records(run("decode", "head.npz", *SMALL, "--activation", activation))
+        assert max(row["score"] for row in found) == pytest.approx(best)
 
 
 def test_an_image_without_detections_keeps_its_place_in_padded_output(run):
@@ -244,9 +252,13 @@ def test_likely_slips_are_named(run):
     for folder in "ab":
         Path(folder).mkdir()
         np.save(f"{folder}/out.npy", yolo([0.5, 0.5, 0.2, 0.1, 1, 0]))
-    remarks = run("decode", "a/out.npy", "b/out.npy").stderr
-    assert "several files are named 'out'" in remarks
-    assert "look normalised" in remarks
+    assert "--unit normalised" in run("decode", "a/out.npy", status=1).stderr
+    unit = "--unit", "normalised", "--image-size", "200x100"
+    (found,) = scenes.records(run("decode", "a/out.npy", *unit))
+    assert found["rbox"] == pytest.approx([100, 50, 40, 10, 0])
+    both = "decode", "a/out.npy", "b/out.npy", *unit
+    assert "several files are named 'out'" in run(*both, status=1).stderr
+    run(*both, "--image-names", "a,b")
     np.savez("head.npz", deltas=np.zeros((20, 5)), scores=np.full(20, 9), image_names=["P1"])
     assert "'image_names' went unused" in run("decode", "head.npz", *SMALL).stderr
     assert "as in 1024x768" in run("decode", "a", "--original-size", "1920,1080", status=2).stderr

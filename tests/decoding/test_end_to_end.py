@@ -77,8 +77,8 @@ def test_rows_of_another_kind_are_refused(row, options, cause):
 
 @pytest.mark.parametrize(
     ("row", "doubt"),
-    [([300, 200, 120, 40, 0.9, 1, 30], "degrees"), ([0.5, 0.5, 0.2, 0.1, 0.9, 2, 1], "normalised")],
+    [([300, 200, 120, 40, 0.9, 1, 30], "radians"), ([0.5, 0.5, 0.2, 0.1, 0.9, 2, 1], "normalised")],
 )
-def test_numbers_in_another_unit_are_warned_of(row, doubt):
-    with pytest.warns(obbtool.ObbWarning, match=doubt):
+def test_numbers_in_another_unit_are_refused(row, doubt):
+    with pytest.raises(obbtool.ObbError, match=doubt):
         obbtool.decode(padded([row]))

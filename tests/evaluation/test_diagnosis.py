@@ -155,7 +155,8 @@ def test_normalised_detections_are_turned_back_in_pixels(scene):
     truth = sized(scene, np.tile([4000, 1600], (600, 1)))
     corners = scene.detections("quarter-turn", "quad").boxes.reshape(-1, 4, 2)
     found = from_corners(scene, corners / [4000, 1600])
-    mended = scored(truth, found, undo=remedies(scored(truth, found))["undo"])
+    undo = remedies(scored(truth, found, unit="normalised"))["undo"]
+    mended = scored(truth, found, undo=undo, unit="normalised")
     assert mended.map == pytest.approx(scored(scene.truth(), scene.detections()).map)
 
 

@@ -159,6 +159,7 @@ def test_mmrotate_1_keeps_thin_objects():
 
 @pytest.mark.parametrize("protocol", ["mmrotate", "mmrotate-1"])
 @pytest.mark.parametrize("kind", ["hbox", "rbox", "quad"])
+@pytest.mark.filterwarnings("ignore:dropping objects under 2 pixels a side is skipped")
 def test_mmrotate_gives_the_same_hits_in_utm(protocol, kind, rng):
     objects = scenes.rboxes(rng, 300, field=900) / [1, 1, 4, 4, 1] + [0, 0, 2.5, 2.5, 0]
     guesses = objects + rng.normal(size=(300, 5)) * [0.8, 0.8, 0, 0, 0.1]

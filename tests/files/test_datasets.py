@@ -188,7 +188,7 @@ def test_a_run_gives_the_output_that_has_scores_and_says_which(usual, put, run):
 
 def test_labels_that_an_earlier_run_left_are_named(usual, put):
     put({"run/predictions.json": json.dumps([PREDICTION])})
-    with pytest.warns(obbtool.ObbWarning, match=r"hold 2 detections.*holds 1.*run.predictions"):
+    with pytest.raises(obbtool.ObbError, match=r"hold 2 detections.*holds 1.*run.predictions"):
         counts("set", "run")
     assert counts("set", "run/predictions.json") == (1, 1, 0)
 
@@ -228,8 +228,9 @@ def test_predictions_within_a_data_set_never_pass_for_it_in_silence(usual, put):
 
 def test_a_table_named_results_is_not_taken_for_a_log(usual, put):
     put({"run/results.csv": "epoch,xmin,ymin,xmax,ymax\n1,0,0,9,9"})
-    with pytest.warns(obbtool.ObbWarning, match="subfolder 'labels'"):
-        assert obbtool.read("run").boxes.tolist() == [[0, 0, 9, 9]]
+    with pytest.raises(obbtool.ObbError, match="subfolder 'labels'"):
+        obbtool.read("run")
+    assert obbtool.read("run", recursive=False).boxes.tolist() == [[0, 0, 9, 9]]
 
 
 @pytest.mark.parametrize("folder", ["test", "train/labelTxt"])

@@ -31,11 +31,14 @@ def read_quietly(path, **options):
         return obbtool.read(path, **options)
 
 
-def test_skipped_subfolders_and_unknown_files_share_one_warning(made):
-    files = {"a.txt": LINE, "day2/deep/b.txt": LINE, "c.dat": LINE, "e.pkl": b"\x80\4]."}
-    with pytest.warns(obbtool.ObbWarning, match=r"c.dat.*e.pkl.*day2.*recursive=True") as said:
-        assert obbtool.read(made(files)).images.tolist() == ["a"]
-    assert len(said) == 1
+def test_a_subfolder_of_boxes_is_refused_and_unknown_files_share_one_warning(made):
+    path = made({"a.txt": LINE, "day2/deep/b.txt": LINE, "c.dat": LINE, "e.pkl": b"\x80\4]."})
+    with pytest.raises(obbtool.ObbError, match=r"day2.*recursive=True.*recursive=False"):
+        obbtool.read(path)
+    for recursive, images in (False, ["a"]), (True, ["a", "b"]):
+        with pytest.warns(obbtool.ObbWarning, match=r"c.dat.*e.pkl") as said:
+            assert obbtool.read(path, recursive=recursive).images.tolist() == images
+        assert len(said) == 1
 
 
 def test_what_plainly_holds_no_boxes_is_skipped_in_silence(made):
@@ -87,8 +90,10 @@ def test_shards_of_one_name_keep_the_images_that_they_name(made):
 
 def test_an_image_that_two_subfolders_name_is_not_pooled_in_silence(made):
     path = made({"1/x.jsonl": RECORD % "a", "2/y.jsonl": RECORD % "a"})
-    with pytest.warns(obbtool.ObbWarning, match="has the image 'a' too"):
+    with pytest.raises(obbtool.ObbError, match="has the image 'a' too"):
         obbtool.read(path, recursive=True)
+    inner = "d.zip/d" if path == "d.zip" else path
+    assert len(obbtool.read([f"{inner}/1", f"{inner}/2"])) == 2
 
 
 @posix_only
@@ -108,8 +113,8 @@ def test_links_never_loop_or_repeat_a_folder(save):
 @pytest.mark.parametrize("format", ["dota", "yolo"])
 @pytest.mark.parametrize("name", ["license", "classes", "README", "readme.roboflow"])
 def test_an_image_named_like_a_document_reads_back(name, format):
-    table = obbtool.Detections.from_arrays([[0, 0, 0.5, 0.5]] * 2, images=[name, "z"], labels=0)
-    obbtool.write(table, "out/", format=format)
+    table = obbtool.Detections.from_arrays([[0, 0, 5, 5]] * 2, images=[name, "z"], labels="ship")
+    obbtool.write(table, "out/", format=format, image_size=(9, 9), classes=["ship"])
     assert obbtool.read("out").images.tolist() == [name, "z"]
 
 

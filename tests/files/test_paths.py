@@ -33,14 +33,14 @@ def test_a_failed_write_changes_nothing(save):
 
 def test_other_files_in_a_folder_stay_and_are_mentioned(save):
     for name in ("a.txt", "stale.txt", "picture.png"):
-        save(f"out/{name}", "old")
+        save(f"out/{name}", "1 2 3 4")
     with pytest.warns(obbtool.ObbWarning, match=r"1 older file.*'stale.txt'"):
         write_folder("out", {"a.txt": [b"new"]})
     assert tree() == {
         "out": False,
         "out/a.txt": "new",
-        "out/stale.txt": "old",
-        "out/picture.png": "old",
+        "out/stale.txt": "1 2 3 4",
+        "out/picture.png": "1 2 3 4",
     }
 
 

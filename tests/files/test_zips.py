@@ -29,7 +29,7 @@ def test_a_zip_reads_as_the_folder_that_it_was_made_from(save, run):
 
 
 def test_one_folder_of_several_must_be_named():
-    zipped({"train/a.txt": LINE, "val/a.txt": LINE * 2, "val/b.txt": "\n\nx"})
+    zipped({"train/a.txt": LINE, "val/a.txt": LINE * 2, "val/b.txt": "\n\n1 2"})
     with pytest.raises(obbtool.ObbError, match=r"splits 'train', 'val'.*set.zip/val"):
         obbtool.read("set.zip")
     assert len(obbtool.read("set.zip/train")) == 1

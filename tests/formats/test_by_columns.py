@@ -1,4 +1,4 @@
-"""Rows that look alike are read by columns. That must give what reading row by row gives."""
+"""The scanner of rows that look alike must give the columns that the general parser gives."""
 
 import json
 import re
@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import obbtool
-from obbtool.formats import registry
-from obbtool.formats.shared import builder, records
+from obbtool.files import uniform
+from obbtool.formats.shared import to_records
 
 import scenes
 
@@ -56,7 +56,7 @@ def outcome(path):
         except obbtool.ObbError as error:
             return str(error)
     return (
-        repr(list(records.to_records(table))).replace("-0.0", "0.0"),
+        repr(list(to_records.as_dicts(table))).replace("-0.0", "0.0"),
         list(map(table.origins.locate, range(len(table)))),
         repr({key: column.tolist() for key, column in table.stated.items()}),
         [str(warning.message) for warning in caught],
@@ -65,13 +65,11 @@ def outcome(path):
 
 @pytest.fixture
 def by_rows(monkeypatch):
-    named = registry.named
-
     def read(path):
         with monkeypatch.context() as patch:
             patch.setattr("obbtool.files.uniform.scan_records", lambda *_: [])
-            patch.setattr("obbtool.formats.parquet.columns_in", lambda *_: None)
-            patch.setattr(registry, "named", lambda name: named(name).replace(read_several=None))
+            patch.setattr("obbtool.formats.shared.field_names.Fields.numeric", ())
+            patch.setattr("obbtool.formats.selections._BATCH_FILES", 1)
             return outcome(path)
 
     return read
@@ -83,8 +81,10 @@ def test_a_uniform_file_gives_the_same(format, threads, rng, by_rows, monkeypatc
     monkeypatch.setenv("OBBTOOL_THREADS", str(threads))
     right = by_rows(path := write(format, rng, 12_000))
     assert len(right[1]) == 12_000
-    monkeypatch.delattr(builder.TableBuilder, "add")
+    scan, scans = uniform.scan_records, []
+    monkeypatch.setattr(uniform, "scan_records", lambda *a: scans.append(scan(*a)) or scans[-1])
     assert outcome(path) == right
+    assert any(scans) == (format not in ("parquet", "dota", "yolo"))
 
 
 @pytest.mark.parametrize("format", TEXTS)
@@ -139,9 +139,9 @@ SQUARE, MASK = [[10, 0, 14, 0, 14, 4, 10, 4]], {"counts": "01", "size": [9, 9]}
         ([False, False], {"obb": [2, 2, 4, 4, 0]}),
     ],
 )
-def test_cocos_second_shapes_get_the_same_remarks(segmentations, others, save, by_rows):
+def test_cocos_second_shapes_are_read_alike(segmentations, others, save, by_rows):
     entry = {"image_id": 1, "category_id": 1, "score": 1, "bbox": [0, 0, 4, 4], **others}
     path = save("a.json", json.dumps([entry | {"segmentation": own} for own in segmentations]))
     right = by_rows(path)
-    assert re.search("segmentation|holds 4 numbers", repr(right))
+    assert re.search("segmentation|quad", repr(right))
     assert outcome(path) == right

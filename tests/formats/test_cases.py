@@ -1,4 +1,7 @@
-"""Each layout in cases/files.json gives its right result, or a message that names the cause."""
+"""Each file in the cases gives its right result, or an error that names the cause.
+
+Where a case has a remedy, that must then give the right result.
+"""
 
 import gzip
 import json
@@ -12,12 +15,28 @@ from click.testing import CliRunner
 import obbtool
 from obbtool.cli import cli
 
-CASES = json.loads((Path(__file__).parent.parent / "cases/files.json").read_text("utf-8"))
+CASES = [
+    case
+    for name in ("files", "meaning")
+    for case in json.loads((Path(__file__).parent.parent / f"cases/{name}.json").read_text("utf-8"))
+]
 
 
 def shape(record):
     (box,) = (record[kind] for kind in ("hbox", "rbox", "quad", "poly") if kind in record)
     return box + box[-2:] if len(box) == 6 else box
+
+
+def outcome(pipeline):
+    """That of its last command, or of the first that fails."""
+    piped = ""
+    for command in pipeline.split("|"):
+        words = command.strip().removeprefix("obbtool ").split()
+        done = CliRunner().invoke(cli, words, piped, catch_exceptions=False)
+        if done.exit_code:
+            break
+        piped = done.stdout
+    return done
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
@@ -28,17 +47,20 @@ def test_a_file_is_read_right_or_the_cause_is_named(case, save):
         else:
             data = content.encode("latin-1" if name.endswith(".pkl") else "utf-8")
             save(name, gzip.compress(data) if name.endswith(".gz") else data)
-    done = CliRunner().invoke(cli, case["args"].split(), catch_exceptions=False)
+    done = outcome(command := case.get("shell") or case["args"])
 
-    if cause := case.get("or_warn_naming") or (done.exit_code and case.get("or_stop_naming")):
-        assert re.search(cause, done.stderr, re.IGNORECASE)
-        return
+    if done.exit_code and "or_stop_naming" in case:
+        assert re.search(case["or_stop_naming"], done.stderr, re.IGNORECASE)
+        if "remedy" not in case:
+            return
+        done = outcome(f"{command} {case['remedy']}")
     assert done.exit_code == 0, done.stderr
     if "metrics" in case:
         found = json.loads(done.stdout)
         assert {key: found[key] for key in case["metrics"]} == pytest.approx(case["metrics"])
         return
-    assert "Warning" not in done.stderr or case["name"] == "normalised-tiles"
+    has_a_stray_item = case["name"] in ("task1-beside-notes", "cvat-two-point-polygon")
+    assert ("Warning" in done.stderr) == has_a_stray_item
     for found, right in zip(
         map(json.loads, done.stdout.splitlines()), case["records"], strict=True
     ):
@@ -46,4 +68,4 @@ def test_a_file_is_read_right_or_the_cause_is_named(case, save):
         assert found.get("score") == pytest.approx(right.get("score"), abs=1e-6)
         assert found.get("difficult") == right.get("difficult")
         named = [key for key in ("image", "label", "text") if key in right]
-        assert [found[key] for key in named] == [right[key] for key in named]
+        assert [str(found[key]) for key in named] == [str(right[key]) for key in named]

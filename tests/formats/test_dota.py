@@ -162,10 +162,11 @@ def test_a_file_cut_within_its_last_field_is_noticed(save):
     before = f"{CORNERS} large-vehicle 0\n{CORNERS} "
     with pytest.raises(obbtool.ObbError, match=r"line 2: .*'large-veh'.*truncated"):
         obbtool.read(save("P1.txt", before + "large-veh"))
-    with pytest.warns(obbtool.ObbWarning, match=r"line 2: .*truncated"):
+    with pytest.raises(obbtool.ObbError, match=r"line 2: .*truncated"):
         obbtool.read(save("P1.txt", before + "shi"))
-    with pytest.warns(obbtool.ObbWarning, match=r"line 1: .*truncated"):
-        obbtool.read(save("ship.txt", "P1 0.9" + " 144.1" * 7 + " 14"))
+    with pytest.raises(obbtool.ObbError, match=r"line 1: .*truncated"):
+        obbtool.read(save("ship.txt", "P1 0.9" + " 144.0" * 7 + " 14"))
+    assert len(obbtool.read(save("ship.txt", "P1 0.9" + " 144.25" * 7 + " 14.5"))) == 1
 
 
 def test_class_indices_survive_task1():

@@ -42,7 +42,10 @@ def test_kinds_and_keys_may_change_deep_in_a_large_file(save):
 def test_ground_truth_keeps_its_images_without_boxes(save):
     truth = [{"image": "a", "hbox": [0, 0, 1, 1]}, {"image": "b"}]
     assert rewritten(save("truth.jsonl", scenes.jsonl(*truth))) == truth
-    assert rewritten(save("found.jsonl", scenes.jsonl(GOOD, {"image": "b"}))) == [GOOD]
+    assert rewritten(save("found.jsonl", scenes.jsonl(GOOD, {"image": "b"}))) == [
+        GOOD,
+        {"image": "b"},
+    ]
 
 
 @pytest.mark.parametrize("name", ["in.json", "in.jsonl", "in.txt", "in"])
@@ -144,8 +147,9 @@ def test_each_file_of_a_folder_may_be_laid_out_its_own_way(save):
     assert rewritten("all") == [GOOD] * 3
 
 
-def test_boxes_that_would_fall_into_one_image_unawares_get_a_warning(save):
-    with pytest.warns(obbtool.ObbWarning, match="'image_id'"):
-        obbtool.read(save("a.json", '{"image_id": 4, "hbox": [0, 0, 1, 1]}'))
-    with pytest.warns(obbtool.ObbWarning, match="count as one"):
-        obbtool.read([save(name, "[[0, 0, 1, 1]]") for name in ("P1.json", "P2.json")])
+def test_boxes_never_fall_into_one_image_unawares(save):
+    assert obbtool.read(save("a.json", '{"image_id": 4, "hbox": [0, 0, 1, 1]}')).images[0] == 4
+    paths = [save(name, '[{"hbox": [0, 0, 9, 9], "score": 1}]') for name in ("P1.json", "P2.json")]
+    with pytest.raises(obbtool.ObbError, match="several inputs name no image"):
+        obbtool.suppress(paths)
+    assert len(obbtool.suppress(paths, fields={"image": ""})) == 1

@@ -1,8 +1,7 @@
-"""Whatever looks like geometry is used, or named."""
+"""Whatever looks like geometry is used, or stops the command."""
 
 import json
 import math
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -102,9 +101,8 @@ def test_an_unknown_geometric_field_is_named(path, save, rng):
     assert len(obbtool.read(save(path, FORMATS[path]({}))))
     for _ in range(30):
         key, fields = unknown_field(rng)
-        with warnings.catch_warnings(record=True, action="always") as caught:
+        with pytest.raises(obbtool.ObbError, match=key):
             obbtool.read(save(path, FORMATS[path](fields)))
-        assert any(key in str(warning.message) for warning in caught), fields
 
 
 @pytest.mark.parametrize("path", FORMATS)
@@ -138,7 +136,7 @@ def test_several_fields_can_be_passed_over(save, run):
 
 def test_one_turned_box_among_many_is_found(save):
     rows = [{"hbox": UPRIGHT, "attributes": {"rotation": 30 * (n == 4321)}} for n in range(9000)]
-    with pytest.warns(obbtool.ObbWarning, match="line 4322: 'attributes.rotation' is 30"):
+    with pytest.raises(obbtool.ObbError, match=r"line 4322: 'attributes.rotation' is 30"):
         obbtool.read(save("a.jsonl", scenes.jsonl(*rows)))
 
 
@@ -148,7 +146,7 @@ def test_two_shapes_that_disagree_are_named(angle, save):
         "a.json",
         FORMATS["results.json"]({"bbox": [100, 60, 50, 10, angle], "segmentation": [QUAD]}),
     )
-    with pytest.warns(obbtool.ObbWarning, match="'segmentation' holds 8 numbers, unlike the rbox"):
+    with pytest.raises(obbtool.ObbError, match="'segmentation' holds 8 numbers, unlike the rbox"):
         obbtool.read("a.json")
     assert obbtool.read("a.json", fields={"poly": "segmentation"}).boxes.tolist() == [QUAD]
 
@@ -170,10 +168,11 @@ def test_objects_in_a_file_that_yields_none_are_an_error(path, text, save):
         obbtool.read(save(path, text))
 
 
-def test_objects_beside_those_that_are_read_get_a_warning(save):
+def test_objects_beside_those_that_are_read_are_refused(save):
     save("a.xml", xml({"annotation": {"object": {"bndbox": SIDES}, "ship": {"bndbox": SIDES}}}))
-    with pytest.warns(obbtool.ObbWarning, match="'ship.bndbox"):
-        assert len(obbtool.read("a.xml")) == 1
+    with pytest.raises(obbtool.ObbError, match=r"'ship.bndbox"):
+        obbtool.read("a.xml")
+    assert len(obbtool.read("a.xml", fields={"_": "ship"})) == 1
 
 
 def test_an_image_without_objects_is_just_that(save):
@@ -184,25 +183,26 @@ def test_an_image_without_objects_is_just_that(save):
 
 def test_an_unused_array_is_named():
     np.savez("a.npz", boxes=[UPRIGHT], angles=[ANGLE])
-    with pytest.warns(obbtool.ObbWarning, match="'angles' went unused"):
+    said = pytest.warns(obbtool.ObbWarning, match="'angles' went unused")
+    with said, pytest.raises(obbtool.ObbError, match=r"'angles' is 0.64"):
         obbtool.read("a.npz")
+    assert obbtool.iou(obbtool.read("a.npz", fields={"angle": "angles"}), QUAD) == pytest.approx(1)
 
 
-def test_a_foreign_key_of_records_can_be_taken(save):
-    save("a.jsonl", scenes.jsonl({"hbox": UPRIGHT, "file_name": "a", "conf": 0.5}))
-    with pytest.warns(obbtool.ObbWarning, match='fields={"image": "file_name"}'):
-        obbtool.read("a.jsonl")
-    table = obbtool.read("a.jsonl", fields={"image": "file_name", "score": "conf"})
+def test_records_take_the_usual_names_of_tables(save):
+    table = obbtool.read(
+        save("a.jsonl", scenes.jsonl({"hbox": UPRIGHT, "file_name": "a", "conf": 0.5}))
+    )
     assert (table.images[0], table.scores[0], dict(table.extras)) == ("a", 0.5, {})
 
 
 @pytest.mark.parametrize("cell", ["12,5", "12.5°", "12.5 deg"])
 def test_an_angle_as_people_type_it_is_named(cell, save):
-    with pytest.warns(obbtool.ObbWarning, match="'Angle' is 12.5"):
+    with pytest.raises(obbtool.ObbError, match=r"'Angle' is 12.5"):
         obbtool.read(save("a.csv", f"x1;y1;x2;y2;Angle\n1;1;9;9;{cell}"))
 
 
 def test_points_within_a_named_shape_count_wherever_they_lie(save):
     save("a.xml", FORMATS["voc.xml"]({"outline": {"at": [[1, 1], [9, 1], [9, 9]]}}))
-    with pytest.warns(obbtool.ObbWarning, match="'outline.at' holds 6 numbers"):
+    with pytest.raises(obbtool.ObbError, match=r"'outline.at' holds 6 numbers"):
         obbtool.read("a.xml")

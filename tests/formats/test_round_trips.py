@@ -76,7 +76,11 @@ def test_formats_that_keep_the_shape_and_every_key(format, seed, recwarn):
 
     def others(table):
         return [
-            {k: v for k, v in r.items() if k not in ("hbox", "rbox", "quad", "poly")}
+            {
+                k: v
+                for k, v in r.items()
+                if k not in ("hbox", "rbox", "quad", "poly") and not k.startswith("coco_")
+            }
             for r in as_records(table)
         ]
 
@@ -144,14 +148,19 @@ def test_what_a_format_cannot_hold_is_named(format, lost, run):
             "quad": [0, 0, 9, 0, 9, 9, 0, 5],
         }
     )
-    assert lost in run("convert", "-", "--to", format, "--image-size", 20, stdin=line).stderr
+    assert (
+        lost
+        in run(
+            "convert", "-", "--to", format, "--image-size", 20, "--classes", "b", stdin=line
+        ).stderr
+    )
 
 
 @pytest.mark.parametrize("format", ["dota", "yolo", "icdar"])
 @pytest.mark.parametrize("target", ["out/", "out.zip"])
 @pytest.mark.parametrize("image", ["../up", "/etc/up", "..\\up", "C:up"])
 def test_a_name_never_becomes_a_path(format, target, image, run):
-    line = scenes.jsonl({"image": image, "label": "b", "hbox": [0, 0, 9, 9]})
+    line = scenes.jsonl({"image": image, "label": 0, "hbox": [0, 0, 9, 9]})
     result = run(
         "convert", "-", "--to", format, "--image-size", 20, "-o", target, stdin=line, status=1
     )

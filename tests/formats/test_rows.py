@@ -34,15 +34,18 @@ def text(*rows, between=" "):
 )
 def test_yolo_is_decided_by_the_file(rows, right, save, run):
     done = run("convert", save("a.txt", text(*([3, *row] for row in rows))))
-    assert scenes.records(done)[0] == {"image": "a", "label": 3} | right
+    assert (
+        scenes.records(done)[0]
+        == {"image": "a", "label": 3, "unit": "normalised", "class_numbers": "index"} | right
+    )
     assert len(scenes.records(done)) == len(rows)
     assert "Warning" not in done.stderr
 
 
-def test_eleven_fields_stay_a_track_with_a_warning_unless_polygons_show(save):
+def test_eleven_fields_are_asked_about_unless_polygons_show(save):
     save("labels/a.txt", text([0, *QUAD, 0.1, 1]))
-    with pytest.warns(obbtool.ObbWarning, match="fifth corner"):
-        assert obbtool.read("labels").scores.tolist() == [0.1]
+    with pytest.raises(obbtool.ObbError, match="one more corner"):
+        obbtool.read("labels")
     assert obbtool.read("labels", box="quad").scores.tolist() == [0.1]
     assert obbtool.read("labels", box="poly").boxes.shape == (1, 10)
     save("labels/b.txt", text([0, *HEXAGON]))
@@ -130,15 +133,15 @@ def test_the_index_of_pandas_is_no_coordinate(header, save):
 
 
 @pytest.mark.parametrize(("first", "what"), [([0, 1, 2], "an index"), ([3, 0, 3], "a class")])
-def test_a_leading_column_without_a_name_gets_a_warning(first, what, save):
+def test_a_leading_column_without_a_name_is_refused(first, what, save):
     save("a.csv", text(*([n, 0.1, 0.2, 0.3, 0.4] for n in first), between=","))
-    with pytest.warns(obbtool.ObbWarning, match=what):
+    with pytest.raises(obbtool.ObbError, match=what):
         obbtool.read("a.csv")
     assert obbtool.read("a.csv", columns="_,box").boxes.shape == (3, 4)
 
 
 def test_a_class_before_the_corners_is_no_image(save):
-    with pytest.warns(obbtool.ObbWarning, match="score comes last"):
+    with pytest.raises(obbtool.ObbError, match="score comes last"):
         obbtool.read(save("a.txt", "car 10 10 40 10 40 30 10 30 0.9"))
     assert obbtool.read("a.txt", columns="label,box,score").scores.tolist() == [0.9]
 

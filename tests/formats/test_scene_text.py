@@ -39,12 +39,15 @@ def test_in_ground_truth_the_last_field_is_text(text, box, read):
 
 
 def test_where_any_line_ends_in_text_all_do(read):
-    found = read("a.txt", line(HEXAGON, "exit"), line(HEXAGON, 5, 50), line(QUAD, 0.5))
+    lines = line(HEXAGON, "exit"), line(HEXAGON, 5, 50), line(QUAD, 0.5)
+    found = read("a.txt", *lines, options=["--box", "poly"])
+    with pytest.raises(obbtool.ObbError, match=r'line 2: .*box="poly"'):
+        obbtool.read("a.txt")
     assert [record["text"] for record in found] == ["exit", "5,50", "0.5"]
 
 
 def test_results_have_corners_and_then_any_score(read):
-    assert read("a.txt", line(HEXAGON, 1), line(QUAD, 0.5)) == [
+    assert read("res_a.txt", line(HEXAGON, 1), line(QUAD, 0.5)) == [
         {"score": 1, "poly": HEXAGON},
         {"score": 0.5, "quad": QUAD},
     ]
@@ -52,17 +55,17 @@ def test_results_have_corners_and_then_any_score(read):
     assert read("res_a.txt", line(QUAD + QUAD[:2])) == [{"quad": QUAD}]
 
 
-def test_ten_numbers_stay_a_quad_with_a_warning_whose_remedies_work(save, read):
-    with pytest.warns(obbtool.ObbWarning, match='line 1: .*box="poly".*box="quad"'):
-        assert obbtool.read(save("gt_a.txt", line(PENTAGON, "a"))).boxes.tolist() == [QUAD]
+def test_ten_numbers_are_asked_about_and_the_remedies_work(save, read):
+    with pytest.raises(obbtool.ObbError, match=r'line 1: .*box="poly".*box="quad"'):
+        obbtool.read(save("gt_a.txt", line(PENTAGON, "a")))
     assert read("gt_a.txt", line(PENTAGON, "a"), options=["--box", "poly"])[0]["poly"] == PENTAGON
     assert read("gt_a.txt", line(PENTAGON, "a"), options=["--box", "quad"])[0]["text"] == "90,115,a"
 
 
 def test_numbers_far_from_a_quad_are_not_taken_for_corners(save):
-    with pytest.warns(obbtool.ObbWarning, match="not read as corners"):
-        table = obbtool.read(save("gt_a.txt", line([n + 900 for n in QUAD], 1, 2, 3, 4, 5)))
-    assert table.extras["text"].tolist() == ["1,2,3,4,5"]
+    with pytest.raises(obbtool.ObbError, match="may be more corners"):
+        obbtool.read(save("gt_a.txt", line([n + 900 for n in QUAD], 1, 2, 3, 4, 5)))
+    assert obbtool.read("gt_a.txt", box="quad").extras["text"].tolist() == ["1,2,3,4,5"]
 
 
 def test_other_lines_or_files_can_show_polygons(save, read):
@@ -74,7 +77,10 @@ def test_other_lines_or_files_can_show_polygons(save, read):
 
 def test_a_number_is_a_transcription_if_the_other_results_have_those(save):
     save("found/res_a.txt", line(QUAD, 24))
-    assert obbtool.read("found").scores.tolist() == [24]
+    with pytest.raises(obbtool.ObbError, match="may be a score or the start of the text"):
+        obbtool.read("found")
+    assert obbtool.read("found", fields={"score": "score"}).scores.tolist() == [24]
+    assert obbtool.read("found", fields={"score": ""}).extras["text"].tolist() == ["24"]
     save("found/res_b.txt", line(QUAD, "exit"))
     assert obbtool.read("found").extras["text"].tolist() == ["24", "exit"]
 
@@ -96,8 +102,8 @@ def test_a_line_with_a_number_too_few_is_refused(name, lines, save):
         obbtool.read(save(name, "".join(lines)))
 
 
-def test_two_lines_that_were_joined_get_a_warning(save):
-    with pytest.warns(obbtool.ObbWarning, match="line break"):
+def test_two_lines_that_were_joined_are_refused(save):
+    with pytest.raises(obbtool.ObbError, match="line break"):
         obbtool.read(save("gt_a.txt", line(QUAD, "a").strip() + line(QUAD, "b")))
 
 
@@ -105,7 +111,7 @@ def test_two_lines_that_were_joined_get_a_warning(save):
     ("tails", "right"),
     [
         (["Latin,a,b", "None,###"], {"script": "Latin", "text": "a,b"}),
-        (["Latin,a", "Greek,b"], {"text": "Latin,a"}),
+        (["Latin,a", "Greek,b", "c"], {"text": "Latin,a"}),
         (["Latin"], {"text": "Latin"}),
         (['1,"a"', '0,"b"'], {"text": "a", "difficult": True}),
         (["#######", "####b"], {"text": "###", "difficult": True}),
@@ -145,7 +151,7 @@ def test_paddleocr_with_results_and_an_empty_image(save):
 
 
 def test_rows_of_another_data_set_are_not_taken_for_quads_in_silence(save):
-    with pytest.warns(obbtool.ObbWarning, match="VisDrone.*columns"):
+    with pytest.raises(obbtool.ObbError, match=r"no format fits.*columns"):
         obbtool.read(save("a.txt", "684,8,273,116,1,4,0,1\n"))
     table = obbtool.read("a.txt", columns="xmin,ymin,w,h,_,label,_,_")
     assert (table.labels[0], table.boxes.tolist()) == (4, [[684, 8, 957, 124]])
@@ -170,12 +176,12 @@ def test_what_is_written_reads_back(box, more, text, run):
     assert obbtool.iou(back[next(iter(box))], *box.values()) == 1
 
 
-def test_an_angle_before_each_transcription_gets_a_warning(save):
-    with pytest.warns(obbtool.ObbWarning, match="begins with a number"):
+def test_an_angle_before_each_transcription_is_refused(save):
+    with pytest.raises(obbtool.ObbError, match="begins with a number"):
         obbtool.read(save("gt_a.txt", "10,20,120,140,0.5,exit"))
     assert obbtool.read("gt_a.txt", columns="cx,cy,w,h,angle,_").boxes[0, 4] == 0.5
 
 
-def test_a_polygon_that_lacks_a_number_gets_a_warning(save):
-    with pytest.warns(obbtool.ObbWarning, match="line 2: the count of numbers is odd"):
+def test_a_polygon_that_lacks_a_number_is_refused(save):
+    with pytest.raises(obbtool.ObbError, match=r"line 2: .*do not make whole corners"):
         obbtool.read(save("gt_a.txt", line(HEXAGON, "a") + line(HEXAGON[1:], "###")))

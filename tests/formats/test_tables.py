@@ -44,7 +44,7 @@ def test_fields_can_be_named(run, save):
     save("a.csv", "x,y,w,h,a,p,class\n1,2,3,4,0,0.5,b")
     options = "--field", "cx=x,cy=y,angle=a", "--field", "score=p", "--field", "label="
     (row,) = scenes.records(run("convert", "a.csv", *options))
-    assert row == {"score": 0.5, "class": "b", "rbox": [1, 2, 3, 4, 0]}
+    assert row == {"score": 0.5, "class": "b", "ignored_fields": ["class"], "rbox": [1, 2, 3, 4, 0]}
     assert "--field cx=x" in run("convert", "a.csv", status=1).stderr
     assert (
         "no field is named 'q'"
@@ -152,7 +152,9 @@ def test_an_unclosed_quote_does_not_swallow_rows(run):
 
 
 def test_an_angle_is_never_dropped_or_misread_in_silence(run):
-    assert "read as upright" in run("convert", "-", stdin="x1,y1,x2,y2,angle\n1,1,2,2,1").stderr
+    assert (
+        "axis-aligned" in run("convert", "-", stdin="x1,y1,x2,y2,angle\n1,1,2,2,1", status=1).stderr
+    )
     assert (
         "holds degrees"
         in run("convert", "-", stdin="cx,cy,w,h,Angle (deg)\n1,1,2,2,1", status=1).stderr
@@ -164,6 +166,15 @@ def test_other_keys_are_not_captured_on_the_way_back(format, run):
     line = scenes.jsonl(
         {"conf": "high", "file": "a.tif", "w": 1, "source_w": 2, "quad": [0, 0, 9, 0, 9, 9, 0, 9]}
     )
-    assert "'source_conf'" in run("convert", "-", "-o", f"a.{format}", stdin=line).stderr
+    assert (
+        "'source_conf'"
+        in run("convert", "-", "-o", f"a.{format}", "--field", "image=", stdin=line).stderr
+    )
     (row,) = scenes.records(run("convert", f"a.{format}"))
-    assert list(row) == ["source_conf", "source_file", "source_source_w", "source_w", "quad"]
+    assert [key for key in row if key != "ignored_fields"] == [
+        "source_conf",
+        "source_file",
+        "source_source_w",
+        "source_w",
+        "quad",
+    ]

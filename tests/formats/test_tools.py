@@ -384,3 +384,21 @@ def test_label_studio_gives_one_version_of_each_task(save):
     task["annotations"] += [*task["annotations"], {"was_cancelled": True}]
     with pytest.warns(obbtool.ObbWarning, match="last of several versions"):
         assert len(obbtool.read(save("a.json", json.dumps([task])))) == 1
+
+
+@pytest.mark.parametrize("tag", ["image", "img"])
+def test_label_studio_passes_over_a_picture_that_is_never_labelled(tag, save):
+    (task,) = json.loads(FILES["label studio polygon"][1])
+    task["data"] = {"mask": "a_mask.png", "image": "a.png"}
+    task["annotations"][0]["result"][0]["to_name"] = tag
+    assert obbtool.read(save("a.json", json.dumps([task]))).images.table == ("a",)
+    assert obbtool.read("a.json", fields={"image": "mask"}).images.table == ("a_mask",)
+
+
+def test_label_studios_transcriptions_are_left_out_unless_all_pair(save):
+    size = {"original_width": 100, "original_height": 100}
+    regions = [{"x": x, "y": 0, "width": 9, "height": 9} | size for x in (0, 20)]
+    save("a.json", json.dumps([{"ocr": "a.png", "bbox": regions, "transcription": "one"}]))
+    with pytest.warns(obbtool.ObbWarning, match="left out the transcriptions"):
+        table = obbtool.read("a.json")
+    assert (len(table), "text" in table.extras) == (2, False)

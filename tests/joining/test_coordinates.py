@@ -65,7 +65,7 @@ SAID = {
     "normalised": "are normalised",
     "utm": "are in 'EPSG:32632'",
     "next-zone": "are in 'EPSG:32633'",
-    "metres": "are those of a map",
+    "metres": "are metres",
     "wgs84": "are in 'EPSG:4326' (degrees",
     "degrees": "are degrees",
 }
@@ -185,7 +185,13 @@ def flags_in(message):
 
 @pytest.mark.parametrize("scale", [1, SIZE])
 def test_the_remedy_moves_even_float32_boxes_onto_the_map(scale, run):
-    found = table(np.float32(PIXELS / scale), scores=[1] * 6, images=[*"ababab"], labels="s")
+    found = table(
+        np.float32(PIXELS / scale),
+        scores=[1] * 6,
+        images=[*"ababab"],
+        labels="s",
+        unit="pixels" if scale == 1 else "normalised",
+    )
     obbtool.write(found, "found.npz")
     flags = flags_in(run("eval", "utm.jsonl", "found.npz", status=1).stderr)
     assert mean_ap(run, "utm.jsonl", "found.npz", *flags, "--iou", 0.999) == 1

@@ -99,7 +99,7 @@ def test_ultralytics_numbers_are_settled_or_asked_about(run, save):
     sides = "truth.jsonl", "predictions.json", "--classes"
     save("predictions.json", results("pp", [2, 3], "rbox"))
     assert score(run, *sides, "three.txt") == 1
-    assert "--first-class-id" in run("convert", "predictions.json").stderr
+    assert "--first-class-id" in run("convert", "predictions.json", "-o", "out/", status=1).stderr
     save("predictions.json", results("pp", [0, 1], "rbox"))
     assert score(run, *sides, save("two.txt", "b\nc")) == 1
     save("predictions.json", results("pp", [1, 2], "rbox"))
@@ -143,15 +143,15 @@ def test_mmrotates_indices_can_be_told_from_cocos_ids(run, save):
         "found.json",
         json.dumps([{"image_id": "P.v2", "category_id": 1, "score": 1, "bbox": RBOXES[1]}]),
     )
-    assert "classes hardly ever agree" in run("eval", "truth.json", "found.json").stderr
+    assert "--class-numbers index" in run("eval", "truth.json", "found.json", status=1).stderr
     assert score(run, "truth.json", "found.json", "--from", "mmrotate") == 0.5
     assert (
-        "may count from 1"
-        in run("convert", "found.json", "--to", "yolo", "--image-size", 200).stderr
+        "--first-class-id 1"
+        in run("convert", "found.json", "--to", "yolo", "--image-size", 200, status=1).stderr
     )
 
 
 def test_a_filter_does_not_renumber_the_classes_that_stay(run, save):
     save("a.jsonl", scenes.jsonl(*({"image": "p", "label": name, "hbox": A} for name in "ab")))
-    options = "--drop-classes", "a", "--to", "yolo", "--image-size", 200
+    options = "--drop-classes", "a", "--to", "yolo", "--image-size", 200, "--classes", "a,b"
     assert run("convert", "a.jsonl", *options).stdout.startswith("1 ")

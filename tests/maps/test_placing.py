@@ -171,16 +171,26 @@ def test_a_layer_is_dealt_to_the_pictures_that_hold_the_centres():
 def test_metres_do_not_become_yolo_fractions(run):
     pictures = "--images", scenes.SAMPLES / "scenes"
     run("convert", scenes.SAMPLES / "labelTxt", *pictures, "--to-crs", UTM, "-o", "a.gpkg")
-    command = "convert", "a.gpkg", *pictures, "--to", "yolo", "-o", "out/"
+    command = (
+        "convert",
+        "a.gpkg",
+        *pictures,
+        "--to",
+        "yolo",
+        "-o",
+        "out/",
+        "--classes",
+        "harbor,large-vehicle,plane,ship,small-vehicle,storage-tank",
+    )
     assert "--to-crs pixel" in run(*command, status=1).stderr
     run(*command, "--to-crs", "pixel")
     assert np.loadtxt("out/marina.txt")[:, 1:].max() < 1
 
 
 @pytest.mark.parametrize("protocol", ["mmrotate", "coco"])
-def test_a_protocol_that_counts_metres_as_pixels_says_so(protocol, run):
+def test_a_rule_in_pixels_is_skipped_on_a_map(protocol, run):
     truth, found = layer("t.gpkg", [square(0)]), layer("d.gpkg", [square(0)], score=1)
-    assert "a metre as a pixel" in run("eval", truth, found, "--protocol", protocol).stderr
+    assert "is skipped" in run("eval", truth, found, "--protocol", protocol).stderr
 
 
 def test_an_area_in_degrees_without_its_system_is_refused(run):

@@ -123,17 +123,22 @@ def corners(merged):
 @pytest.mark.parametrize(
     ("name", "pattern", "box"),
     [
-        ("P__1000__800___0", None, [1050, 250, 1300, 750]),
+        ("P__1000__800___100", None, [1050, 350, 1300, 850]),
         ("P_800_0_1200_200", "{image}_{x}_{y}_{x2}_{y2}", [900, 50, 1000, 150]),
         ("P_800_0_400x200", "{image}_{x}_{y}_{w}x{h}", [900, 50, 1000, 150]),
-        ("P_2_800_0_400", "{image}_{scale}_{x}_{y}_{size}", [450, 50, 500, 150]),
+        ("P_2_800_100_400", "{image}_{scale}_{x}_{y}_{size}", [450, 100, 500, 200]),
     ],
 )
 def test_a_normalised_tile_takes_its_size_from_its_name_at_last(name, pattern, box, run, save):
     save(f"tiles/{name}.txt", PREDICTION)
     merged = run("merge", "tiles", *(["--tile-pattern", pattern] if pattern else []))
     assert corners(merged) == box
-    assert "sizes were taken from the names" in merged.stderr
+
+
+def test_a_tile_that_a_small_scene_may_have_cut_short_needs_its_size(run, save):
+    save("tiles/P__1000__800___0.txt", PREDICTION)
+    assert "--image-size" in run("merge", "tiles", status=1).stderr
+    assert corners(run("merge", "tiles", "--image-size", 1000)) == [1050, 250, 1300, 750]
 
 
 @pytest.mark.parametrize("field", ["1", "1000"])

@@ -116,6 +116,7 @@ _PER_CELL = Flag(
 )
 _OUTPUT = Used(
     changes={
+        "existing": None,
         "path": {
             "help": "Write anchors to .jsonl, .json or .npy; coverage to .json; a fit to .yaml."
         },

@@ -82,6 +82,13 @@ class HeadOptions(Bundle, frozen=True):
     ]
     classes: Annotated[str | list[str] | None, CLASSES]
     precision: Annotated[str | None, PRECISION]
+    unit: Annotated[
+        str | None,
+        Flag(
+            type=click.Choice(["pixels", "normalised"]),
+            help="What an Ultralytics head's boxes count. Normalised ones need --image-size.",
+        ),
+    ]
 
 
 class ImageOptions(Bundle, frozen=True):

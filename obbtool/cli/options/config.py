@@ -13,6 +13,7 @@ from obbtool.cli.options import types
 from obbtool.cli.options.bundles import Flag
 from obbtool.errors import ObbError, listed, printable, quoted
 from obbtool.files.source import STDIN, InputFile
+from obbtool.formats.shared.classes import is_a_list_of_names
 
 if TYPE_CHECKING:
     from obbtool.cli.options.config_file import Entry
@@ -113,7 +114,9 @@ def _value(
     try:
         value: Any = entry.text()
         if isinstance(value, str) and isinstance(option.type, types.InputPath):
-            value = str(folder / Path(value).expanduser())
+            path = folder / Path(value).expanduser()
+            are_names = isinstance(option.type, types.ClassFile) and is_a_list_of_names(value)
+            value = value if are_names and not path.exists() else str(path)
         if isinstance(value, str) and option.multiple:
             value = [value]
         if isinstance(value, list) and not (option.multiple or hasattr(option.type, "item")):

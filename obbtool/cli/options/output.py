@@ -8,7 +8,7 @@ from obbtool.cli.options import types
 from obbtool.cli.options.bundles import Bundle, Flag
 from obbtool.detections import Detections
 from obbtool.errors import checking_options, one_of
-from obbtool.files.sink import STDOUT, check_target
+from obbtool.files.sink import EXISTING, STDOUT, check_target
 from obbtool.formats import registry
 from obbtool.formats.base import Format
 from obbtool.formats.shared.decimals import Decimals
@@ -54,6 +54,13 @@ class Output(Bundle, frozen=True):
             ),
         ),
     ]
+    existing: Annotated[
+        str | None,
+        Flag(
+            type=click.Choice(EXISTING),
+            help="Keep or remove a folder's older files, which would be read with the new ones.",
+        ),
+    ]
     decimals: Annotated[int | None, decimals_flag("coordinates")]
     score_decimals: Annotated[int | None, decimals_flag("scores")]
     angle_decimals: Annotated[int | None, decimals_flag("angles")]
@@ -81,4 +88,4 @@ class Output(Bundle, frozen=True):
     def write(
         self, detections: Detections, path: str | None = None, angle: str | None = None
     ) -> None:
-        write_table(detections, path or self.path, self.to, angle, self.rounding)
+        write_table(detections, path or self.path, self.to, angle, self.rounding, self.existing)

@@ -7,12 +7,14 @@ import click
 
 from obbtool.boxes.angles import ANGLE_ALIASES, ANGLE_UNITS
 from obbtool.boxes.kinds import KINDS
+from obbtool.class_table import DECLARABLE_NUMBERINGS
 from obbtool.cli.options import types
 from obbtool.cli.options.bundles import Bundle, Flag, switch
 from obbtool.errors import flag_name
 from obbtool.formats import registry
 from obbtool.formats.shared.columns import SKIP
 from obbtool.ops.precision import PRECISIONS
+from obbtool.units import DECLARABLE_UNITS
 
 ANGLES = click.Choice([*ANGLE_UNITS, *ANGLE_ALIASES])
 ANGLE = Flag(
@@ -23,15 +25,21 @@ ANGLE = Flag(
 )
 CLASSES = Flag(
     type=types.ClassFile(allow_dash=True, readable=False),
-    metavar="FILE",
-    help="Class names for indices from 0: one on each line, or a data.yaml.",
+    metavar="NAMES|FILE",
+    help="Class names for indices from 0, as in car,ship; or a file with one on each line, or a "
+    "data.yaml.",
+)
+UNIT = Flag(
+    type=click.Choice(DECLARABLE_UNITS),
+    metavar="UNIT",
+    help=f"What the coordinates count: {', '.join(DECLARABLE_UNITS)}.",
 )
 PRECISION = Flag(
     type=click.Choice(PRECISIONS),
     metavar="TYPE",
     help=f"Narrow the input's numbers first, as a device would: {', '.join(PRECISIONS)}.",
 )
-_CHOOSING, _MAPS = "Choosing the files", "Maps"
+_CHOOSING, _MAPS, _NUMBERS = "Choosing the files", "Maps", "Class numbers"
 
 
 class Reading(Bundle, frozen=True):
@@ -61,8 +69,22 @@ class Reading(Bundle, frozen=True):
     ]
     first_class_id: Annotated[
         int | None,
-        Flag(type=types.COUNT, metavar="N", help="The number of the first class.  [default: 0]"),
+        Flag(
+            section=_NUMBERS,
+            type=types.COUNT,
+            metavar="N",
+            help="The number of the first class, for indices.",
+        ),
     ]
+    class_numbers: Annotated[
+        str | None,
+        Flag(
+            section=_NUMBERS,
+            type=click.Choice(DECLARABLE_NUMBERINGS),
+            help="Whether class numbers are positions in a list, or COCO's category ids.",
+        ),
+    ]
+    unit: Annotated[str | None, UNIT]
     fields: Annotated[
         tuple[tuple[tuple[str, str], ...], ...],
         Flag(

@@ -190,4 +190,4 @@ def run_on_cluster(
     format = output.to or "jsonl"
     job = Job(place, options, format, output.replace(to=format).write)
     shards = shards_of(paths, reading_for(options, reading.keywords(), are_tiles=bool(place)))
-    suppress_shards(scheduler, shards, job, output.path)
+    suppress_shards(scheduler, shards, job, output.path, output.existing)

@@ -102,7 +102,7 @@ class Assignment(click.types.StringParamType):
 
 
 class ClassFile(InputPath):
-    """The file of class names. A config may list the names themselves."""
+    """The file of class names, or the names themselves."""
 
     item = click.STRING
 

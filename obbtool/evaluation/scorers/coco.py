@@ -1,15 +1,12 @@
 """pycocotools' rules: crowds, ranges of size, the order of ties, and its twelve figures."""
 
-from dataclasses import replace
 from math import inf
 from typing import Any
 
 import numpy as np
 
 from obbtool.arrays import Flags, Floats, Indices
-from obbtool.boxes.column import BoxColumn
-from obbtool.boxes.kinds import HBOX, Boxes
-from obbtool.detections import Detections
+from obbtool.boxes.kinds import HBOX
 from obbtool.errors import counted
 from obbtool.evaluation.candidates import Candidates
 from obbtool.evaluation.curves import AVERAGES, hits_by_class
@@ -23,8 +20,9 @@ from obbtool.formats.shared.annotations import (
     IGNORE_KEY,
     flagged,
     image_ids,
+    outlines_with_a_bbox,
     stated_measures,
-    with_measures,
+    with_bboxes,
 )
 from obbtool.joining.pixel_rules import PixelRule
 from obbtool.ops.overlap.measures import IOF
@@ -37,18 +35,15 @@ _CAPS = (1, 10, 100)
 _BY_SIZE = PixelRule("AP by size")
 
 
-def outlines_with_a_bbox(inputs: Inputs) -> Indices:
+def outlines_to_replace(inputs: Inputs) -> Indices:
     """If all the detections are upright: the objects that were read as some other shape."""
-    truth, detections = inputs.truth, inputs.detections
-    if not (truth.stated and len(detections) and detections.geometry.kinds() == {HBOX}):
-        return np.empty(0, np.int64)
-    is_outline = truth.geometry.measure(lambda own: np.full(len(own), own.kind is not HBOX))
-    return np.flatnonzero(is_outline & ~np.isnan(stated_measures(truth).bboxes[:, 0]))
+    are_upright = len(inputs.detections) and inputs.detections.geometry.kinds() == {HBOX}
+    return outlines_with_a_bbox(inputs.truth) if are_upright else np.empty(0, np.int64)
 
 
 def _prepared(inputs: Inputs) -> Inputs:
-    if len(rows := outlines_with_a_bbox(inputs)):
-        inputs = inputs.replace(truth=_with_bboxes(inputs.truth, rows))
+    if len(rows := outlines_to_replace(inputs)):
+        inputs = inputs.replace(truth=with_bboxes(inputs.truth, rows))
     if inputs.image_order is not None:
         return inputs
     names = inputs.truth.images.table
@@ -59,14 +54,6 @@ def _prepared(inputs: Inputs) -> Inputs:
         order = np.unique(order.astype(str), return_inverse=True)[1]
     # Images that the ground truth does not list come last.
     return inputs.replace(image_order=np.pad(order, (0, len(names) - len(ids)), "maximum"))
-
-
-def _with_bboxes(truth: Detections, rows: Indices) -> Detections:
-    measures, others = stated_measures(truth), np.setdiff1d(np.arange(len(truth)), rows)
-    corners, sides = np.hsplit(measures.bboxes[rows], 2)
-    parts = [(others[own], boxes) for own, boxes in truth.geometry[others].by_kind()]
-    parts.append((rows, Boxes(np.hstack([corners, corners + sides.clip(0)]), HBOX)))
-    return with_measures(replace(truth, geometry=BoxColumn.of_parts(parts)), measures)
 
 
 class DifficultAndCrowds(IgnoreRule, frozen=True):
@@ -103,10 +90,10 @@ class SizeRange(IgnoreRule, frozen=True):
 
     def apply(self, candidates: Candidates) -> int:
         truth = candidates.inputs.truth
-        _BY_SIZE.warn_of_metres(truth)
+        is_skipped = bool(_BY_SIZE.fault(truth)) or _BY_SIZE.is_skipped_on(truth)
         stated = stated_measures(truth).areas
         areas = np.where(np.isnan(stated), candidates.objects.boxes.area(), stated)
-        candidates.ignored_objects |= self._lacks(areas) | bool(_BY_SIZE.fault(truth))
+        candidates.ignored_objects |= self._lacks(areas) | is_skipped
         candidates.excused_detections |= self._lacks(candidates.found.boxes.area())[
             candidates.ranking
         ]

@@ -21,6 +21,7 @@ from obbtool.evaluation.ignoring import IgnoreRule
 from obbtool.evaluation.inputs import Inputs
 from obbtool.evaluation.matching import FIRST_FREE, UNMATCHED
 from obbtool.evaluation.protocol import Credit, PairFilter, Protocol
+from obbtool.formats.shared.transcriptions import UNTRIMMED_KEY
 from obbtool.ops.ordering import places_in_runs, run_starts
 from obbtool.ops.overlap.dense import aligned_overlaps
 from obbtool.ops.overlap.measures import IOF, IOU
@@ -104,9 +105,14 @@ def _agree(detections: Detections, objects: Detections, rights: Callable[[str], 
 
 def _texts(table: Detections) -> Iterator[str]:
     none = [UNSET] * len(table)
-    each = zip(table.extra_columns.get("text", none), table.stated.get("text", none), strict=True)
+    each = zip(
+        table.extra_columns.get("text", none),
+        table.extra_columns.get(UNTRIMMED_KEY, none),
+        strict=True,
+    )
     for text, untrimmed in each:
-        yield "" if text in (UNSET, None) else str(text if untrimmed is UNSET else untrimmed)
+        is_current = isinstance(untrimmed, str) and untrimmed.strip() == text
+        yield "" if text in (UNSET, None) else str(untrimmed if is_current else text)
 
 
 def _with_text(inputs: Inputs) -> Inputs:

@@ -7,13 +7,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec import UNSET
 
-from obbtool.arrays import Flags, Floats, Values
-from obbtool.boxes.kinds import HBOX
+from obbtool.arrays import Flags, Floats, Indices, Values
+from obbtool.boxes.column import BoxColumn
+from obbtool.boxes.kinds import HBOX, Boxes
 from obbtool.detections import Detections
 from obbtool.names import Name
 
 CROWD_KEY, IGNORE_KEY = "iscrowd", "ignore"
-_ID, _AREA, _BBOX, _BOUNDS = (f"annotation {key}" for key in ("id", "area", "bbox", "bounds"))
+_ID, _AREA, _BBOX, _BOUNDS, _MODE = (
+    f"annotation {key}" for key in ("id", "area", "bbox", "bounds", "mode")
+)
+ROTATED_MODE = 4
+"""detectron2's bbox_mode for a five-number bbox in anticlockwise degrees."""
 
 
 class Measures(NamedTuple):
@@ -24,8 +29,55 @@ class Measures(NamedTuple):
     """x, y, w, h."""
 
 
-def with_annotations(table: Detections, ids: Values, measures: Measures) -> Detections:
-    return with_measures(replace(table, stated={_ID: ids}), measures)
+def with_annotations(
+    table: Detections, ids: Values, measures: Measures, modes: Floats | None = None
+) -> Detections:
+    """`modes` has a number for each box whose angle the file has fixed, and NaN for the others."""
+    stated = {**table.stated, _ID: ids} | ({} if modes is None else {_MODE: modes})
+    return with_measures(replace(table, stated=stated), measures)
+
+
+def has_annotations(table: Detections) -> bool:
+    return _ID in table.stated
+
+
+def stated_ids(table: Detections) -> Values:
+    return table.stated[_ID]
+
+
+def has_fixed_angles(table: Detections) -> Flags | None:
+    """Which boxes are in clockwise radians already, whatever the `angle` option says."""
+    return ~np.isnan(table.stated[_MODE]) if _MODE in table.stated else None
+
+
+def declares_degrees(table: Detections) -> Flags:
+    """Which boxes came with detectron2's mode, which its results then have too, unstated."""
+    return np.asarray(table.stated.get(_MODE, np.zeros(len(table))) == ROTATED_MODE)
+
+
+def as_xywh(bounds: Floats) -> Floats:
+    """COCO's bbox. Where x + w gave the far side, that is the w, without the sum's rounding."""
+    start, end = bounds[:, :2], bounds[:, 2:]
+    with np.errstate(over="ignore", invalid="ignore"):
+        short = (end - start).round(9)
+    return np.hstack([start, np.where(start + short == end, short, end - start)])
+
+
+def with_bboxes(table: Detections, rows: Indices) -> Detections:
+    """The table with the stated bbox of these rows in place of their shape."""
+    measures, others = stated_measures(table), np.setdiff1d(np.arange(len(table)), rows)
+    corners, sides = np.hsplit(measures.bboxes[rows], 2)
+    parts = [(others[own], boxes) for own, boxes in table.geometry[others].by_kind()]
+    parts.append((rows, Boxes(np.hstack([corners, corners + sides.clip(0)]), HBOX)))
+    return with_measures(replace(table, geometry=BoxColumn.of_parts(parts)), measures)
+
+
+def outlines_with_a_bbox(table: Detections) -> Indices:
+    """The rows that state a bbox, but were read as some other shape."""
+    if _BBOX not in table.stated or table.geometry.kinds() == {HBOX}:
+        return np.empty(0, np.int64)
+    is_outline = table.geometry.measure(lambda own: np.full(len(own), own.kind is not HBOX))
+    return np.flatnonzero(is_outline & ~np.isnan(stated_measures(table).bboxes[:, 0]))
 
 
 def with_measures(table: Detections, measures: Measures) -> Detections:

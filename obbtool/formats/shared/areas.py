@@ -24,7 +24,7 @@ def read_area(path: FilePath, layer: str | None) -> Area:
         features = [own for file in files for own in format.features(file, options)]
         texts = [msgspec.json.encode(own.geometry) for own in features if own.geometry]
         shapes, systems = shapely.from_geojson(texts, "ignore"), [own.crs for own in features]
-        is_geojson = not any(systems) and format.read is registry.named("geojson").read
+        is_geojson = not any(systems) and format.recognises is registry.named("geojson").recognises
         if is_geojson and (abs(shapely.get_coordinates(shapes)) <= (180, 90)).all():
             systems = [CRS84]
     else:

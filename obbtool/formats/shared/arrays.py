@@ -13,7 +13,7 @@ from obbtool.errors import ObbError, counted, listed, option, warn
 from obbtool.files import npy
 from obbtool.files.json import document
 from obbtool.files.json_lines import decode_lines, encode_items, encode_lines, has_several_lines
-from obbtool.files.sink import format_suffix, is_stream
+from obbtool.files.sink import check_target, format_suffix, is_stream
 from obbtool.files.source import FilePath, InputFile
 from obbtool.names import Name, Names, as_name
 from obbtool.values import Value
@@ -127,6 +127,7 @@ def format_for(target: FilePath, on_a_stream: str = "json") -> str:
         return extension
     if is_stream(target):
         return on_a_stream
+    check_target(target)
     raise ObbError(f"{target}: end the name with .json, .jsonl or .npy, or pass {option('to')}.")
 
 

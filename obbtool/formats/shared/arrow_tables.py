@@ -1,6 +1,6 @@
 """Rows as Arrow tables and back, for Parquet and the GIS formats."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -8,35 +8,29 @@ import numpy as np
 from msgspec import UNSET
 
 from obbtool.arrays import Indices
-from obbtool.files.uniform import Coded, Column
+from obbtool.files.columns import Coded, Column, Columns
 
 _AS_JSON = {b"obbtool": b"json"}
 """Marks a column of JSON text, for values that share no one plain type."""
 
 
-def rows_in(arrow: Any, schema: Any, batches: Iterable[Any]) -> Iterator[dict[str, Any]]:
-    """Each row as plain values, without its empty ones."""
-    for batch in batches:
-        columns = [_plain_values(arrow, *own) for own in zip(schema, batch.columns, strict=True)]
-        for row in zip(*columns, strict=True) if columns else [()] * len(batch):
-            yield {
-                name: own for name, own in zip(schema.names, row, strict=True) if own is not UNSET
-            }
+def columns_in(arrow: Any, table: Any, numeric: Collection[str] = ()) -> Columns:
+    """A table or a batch as columns, with UNSET for what is empty.
 
-
-def columns_in(arrow: Any, batch: Any, numeric: Collection[str]) -> dict[str, Column] | None:
-    """The same by columns, with UNSET for what is empty. None unless the `numeric` are numbers."""
-    columns: dict[str, Column] = {}
-    for field, array in zip(batch.schema, batch.columns, strict=True):
-        if field.name in numeric:
-            is_number = arrow.types.is_floating(field.type) or arrow.types.is_integer(field.type)
-            if not is_number or array.null_count or np.isnan(numbers := array.to_numpy()).any():
-                return None
-            columns[field.name] = numbers.astype(np.float64, copy=False)[:, None]
-            continue
+    The `numeric` fields come as arrays, if they hold a number in every row.
+    """
+    columns: Columns = {}
+    for field, given in zip(table.schema, table.columns, strict=True):
+        array = given.combine_chunks() if isinstance(given, arrow.ChunkedArray) else given
+        is_number = arrow.types.is_floating(field.type) or arrow.types.is_integer(field.type)
+        if field.name in numeric and is_number and not array.null_count:
+            numbers = array.to_numpy().astype(np.float64, copy=False)
+            if not np.isnan(numbers).any():
+                columns[field.name] = numbers
+                continue
         distinct, codes = _distinct(arrow, array)
         columns[field.name] = Coded(_plain_values(arrow, field, distinct), codes)
-    return columns if len(columns) == batch.num_columns else None
+    return columns
 
 
 def _distinct(arrow: Any, array: Any) -> tuple[Any, Indices]:
@@ -94,7 +88,7 @@ def schema_of(arrow: Any, names: Sequence[str], batches: Iterable[Mapping[str, C
 def table_in(arrow: Any, schema: Any, columns: Mapping[str, Column]) -> Any:
     def array(field: Any, column: Column) -> Any:
         if not isinstance(column, Coded):
-            return arrow.array(column[:, 0], from_pandas=True)  # NaN becomes null.
+            return arrow.array(column, from_pandas=True)  # NaN becomes null.
         if field.metadata == _AS_JSON:
             column = column.mapped(lambda own: own if own is None else as_json(own))
         return arrow.array(column.values, field.type).take(column.codes)

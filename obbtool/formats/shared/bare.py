@@ -8,14 +8,16 @@ import numpy as np
 from obbtool.arrays import Floats, Indices
 from obbtool.boxes.checking import check_scores
 from obbtool.boxes.column import BoxColumn
+from obbtool.boxes.crossings import are_no_outlines
 from obbtool.boxes.kinds import HBOX, KINDS, POLY, QUAD, RBOX, Boxes, BoxKind, default_kind
 from obbtool.detections import Detections
-from obbtool.errors import ObbError, counted, warn
+from obbtool.errors import ObbError, counted
 from obbtool.formats.base import ReadOptions
 from obbtool.formats.shared.columns import Columns
 from obbtool.formats.shared.image_sizes import known_sizes, size_of_each
 from obbtool.image_table import ImageTable
 from obbtool.names import Name, Names, Origins
+from obbtool.units import Unit
 
 _USUAL_ORDER = ("box", "score", "label")
 _USUAL_KIND = {4: HBOX, 5: RBOX, 7: RBOX, 8: QUAD, 9: QUAD, 10: QUAD}
@@ -65,19 +67,34 @@ def from_rows(
         else None,
     )
     if not options.columns:
-        _warn_of_a_leading_column(rows, roles, origins, options)
-    return replace(table, geometry=BoxColumn(_boxes(rows, roles, table, options)))
+        _refuse_a_leading_column(rows, roles, origins, options)
+    boxes, unit = _boxes(rows, roles, table, options)
+    if not (options.columns or options.box or options.is_lenient):
+        _refuse_other_layouts(boxes, total, origins, options)
+    return replace(table, geometry=BoxColumn(boxes), unit=unit)
 
 
-def _boxes(rows: Floats, roles: list[str], table: Detections, options: ReadOptions) -> Boxes:
+def _boxes(
+    rows: Floats, roles: list[str], table: Detections, options: ReadOptions
+) -> tuple[Boxes, Unit]:
     if "box" in roles:
         numbers = rows[:, roles.index("box") :][:, : roles.count("box")]
-        return Boxes(numbers, KINDS[options.box]) if options.box else Boxes.by_width(numbers)
+        boxes = Boxes(numbers, KINDS[options.box]) if options.box else Boxes.by_width(numbers)
+        return boxes, Unit.UNSTATED
     columns, sizes = Columns.parse(options.columns or (), "columns"), None
     if columns.sides:
-        known = ImageTable(sizes=known_sizes(table.images.table, options))
-        sizes = size_of_each(replace(table, image_table=known), "columns with /W or /H")
-    return columns.boxes({name: rows[:, roles.index(name)] for name in columns.box}, sizes)
+        known = {**options.data_set_sizes(), **known_sizes(table.images.table, options)}
+        if not known and columns.is_normalised:
+            columns = columns._replace(sides={})
+            return columns.boxes(_by_name(rows, roles, columns), None), Unit.NORMALISED
+        sized = replace(table, image_table=ImageTable(sizes=known))
+        sizes = size_of_each(sized, "columns with /W or /H")
+    unit = Unit.PIXELS if columns.sides else Unit.UNSTATED
+    return columns.boxes(_by_name(rows, roles, columns), sizes), unit
+
+
+def _by_name(rows: Floats, roles: list[str], columns: Columns) -> dict[str, Floats]:
+    return {name: rows[:, roles.index(name)] for name in columns.box}
 
 
 def roles_of(total: int, place: str, options: ReadOptions) -> list[str]:
@@ -103,11 +120,10 @@ def roles_of(total: int, place: str, options: ReadOptions) -> list[str]:
 
 
 @np.errstate(all="ignore")
-def _warn_of_a_leading_column(
+def _refuse_a_leading_column(
     rows: Floats, roles: list[str], origins: Origins, options: ReadOptions
 ) -> None:
     """A class or an index before the box would move every number of it."""
-    rows = rows[:1000]
     first, are_whole = rows[:, 0], rows == np.floor(rows)
     if rows.shape[1] < 5 or not (are_whole[:, 0].all() and first.min() >= 0):
         return
@@ -117,11 +133,30 @@ def _warn_of_a_leading_column(
     if counts_rows or stands_out or (first.max() < scores.min() and scores.min() > 1):
         what, name = ("an index", "_") if counts_rows else ("a class", "label")
         usual = ",".join(dict.fromkeys(roles))
-        warn(
-            f"{origins.locate(0)}: the first column is read as a coordinate, but looks like "
+        raise ObbError(
+            f"{origins.locate(0)}: the first column would be read as a coordinate, but looks like "
             f"{what}. Name the columns, as in {options.spell('columns', f'{name},box')} or "
             f"{options.spell('columns', usual)}."
         )
+
+
+def _refuse_other_layouts(boxes: Boxes, total: int, origins: Origins, options: ReadOptions) -> None:
+    """Stop where the usual reading of this many columns gives boxes that no detector would."""
+    place, numbers = origins.locate(0), boxes.numbers
+    if boxes.kind is QUAD and are_no_outlines(BoxColumn(boxes)):
+        as_3d = f"For 3D boxes, pass {options.spell('box', 'box3d')}. " if total < 10 else ""
+        raise ObbError(
+            f"{place}: read as quads, many of these rows cross themselves. {as_3d}For another "
+            f"layout, pass {options.spell('columns')}. If they are quads, pass "
+            f"{options.spell('box', 'quad')}."
+        )
+    if total == 5 and len(numbers) >= 10 and numbers[:, 4].any() and np.ptp(numbers[:, 0]):
+        are_scores = (numbers[:, 4] >= 0) & (numbers[:, 4] <= 1)
+        if (are_scores & (numbers[:, 2:4] > numbers[:, :2]).all(axis=1)).all():
+            raise ObbError(
+                f"{place}: every row fits both 'cx cy w h angle' and 'x1 y1 x2 y2 score'. Pass "
+                f"{options.spell('box', 'rbox')} or {options.spell('box', 'hbox')}."
+            )
 
 
 def as_corners(options: ReadOptions, width: int) -> ReadOptions:

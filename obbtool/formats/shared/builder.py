@@ -2,31 +2,34 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from obbtool.boxes.kinds import KINDS, MAX_CORNERS
 from obbtool.detections import Detections
-from obbtool.errors import ObbError, counted, quoted, warn
+from obbtool.errors import ObbError, quoted, warn
 from obbtool.extras import passing_key
+from obbtool.files.columns import as_values, columns_of
 from obbtool.files.source import InputFile
 from obbtool.formats.base import ReadOptions
 from obbtool.formats.shared import records
+from obbtool.formats.shared.leftovers import with_unread
 from obbtool.image_names import bare_name
 from obbtool.image_table import ImageTable, Size
 from obbtool.names import Name, Origins
 
+_NO_AREA = "no area"
+"""Marks a record that `add` is to skip."""
+
 
 class TableBuilder:
-    def __init__(self, file: InputFile, unit: str) -> None:
+    def __init__(self, file: InputFile, unit: str, options: ReadOptions) -> None:
         """Places in the file are counted in `unit`s, such as lines."""
-        self._file, self._place = file, f"{file.name}, {unit}"
+        self.file, self.options, self._place = file, options, f"{file.name}, {unit}"
+        self._unread: list[Mapping[str, Any]] = []
         self._records: list[records.Record] = []
         self._numbers: list[int] = []
-        self._boxes = 0
         self._skipped: Counter[str] = Counter()
         self._images: dict[Name, None] = {}
         self._sizes: dict[Name, Size] = {}
@@ -48,28 +51,37 @@ class TableBuilder:
 
         A key that clashes gets the prefix `source_`. The `unread` is only searched for geometry.
         """
-        passing = {passing_key(key): value for key, value in others.items()}
-        self._records.append(passing | record if passing else record)
+        if _NO_AREA in record:
+            self.skip("polygon of fewer than three points")
+            return
+        if others:
+            record = {passing_key(key): value for key, value in others.items()} | record
+        self._records.append(record)
         self._numbers.append(number)
-        if unread:
-            self._file.unread.append((self._boxes, unread))
-        self._boxes += not record.keys().isdisjoint(KINDS)
+        if not record.keys().isdisjoint(KINDS):
+            self._unread.append(unread)
+
+    def check_parallel(self, **lists: Sized) -> None:
+        """For a document with an item for each box in each of several lists."""
+        if len(set(map(len, lists.values()))) > 1:
+            lengths = ", ".join(f"{key} has {len(own):,}" for key, own in lists.items())
+            raise ObbError(f"{self.file.name}: each box needs an item in each list, but {lengths}.")
 
     def origins(self, count: int) -> Origins:
-        return Origins.within(self._place, np.arange(1, count + 1))
+        return Origins.counting(self._place, count)
 
     def skip(self, shape: str, count: int = 1) -> None:
         if count:
             self._skipped[shape] += count
+            self.file.is_read_whole = False
 
     def outline(self, number: int, points: Sequence[Sequence[Any]]) -> records.Record:
         """A quad or polygon from points. A repeated closing point and z coordinates are dropped."""
         corners = list(points[:-1] if len(points) > 3 and points[0] == points[-1] else points)
-        if not 3 <= len(corners) <= MAX_CORNERS or min(map(len, corners)) < 2:
-            raise ObbError(
-                f"{self.place(number)}: this polygon has {counted(len(corners), 'corner')}, but "
-                f"needs from 3 to {MAX_CORNERS:,}, each with an x and a y."
-            )
+        if len(corners) < 3 and all(len(point) != 1 for point in corners):
+            return {_NO_AREA: True}
+        if len(corners) > MAX_CORNERS or min(map(len, corners)) < 2:
+            raise records.not_a_polygon(self.place(number), len(corners))
         corners += corners[-1:] * (4 - len(corners))  # So that formats of quads can hold it.
         return {
             "quad" if len(corners) == 4 else "poly": [n for point in corners for n in point[:2]]
@@ -101,48 +113,50 @@ class TableBuilder:
                 self._sizes[name] = size
         return names
 
-    def only_image(self, stated: str | None, width: Any, height: Any, options: ReadOptions) -> Name:
+    def only_image(self, stated: str | None, width: Any, height: Any) -> Name:
         """Declare the image of a single-image annotation file.
 
         In a folder the file's name decides, since the name within is often stale after a rename.
         """
-        stem, stated = self._file.stem, (stated or "").strip() or None
-        if stated and stem and options.files_are_images and bare_name(stated) != stem:
+        stem, stated = self.file.stem, (stated or "").strip() or None
+        if stated and stem and self.options.files_are_images and bare_name(stated) != stem:
             return self.images([(stem, width, height, bare_name(stated))])[0]
         return self.images([(stated or stem, width, height, stem)])[0]
 
     def table(self, rest: Mapping[str, Any] = {}, whole: Detections | None = None) -> Detections:
         """`rest` is the part of the document that the reader does not know.
 
-        `whole` stands for the records, if they were read by columns instead.
+        `whole` stands for the records, for a reader that has its own columns.
         """
-        self._boxes += len(whole or ())
-        if key := _first_with_shapes(rest, is_eager=not self._boxes):
-            fault = (
-                f"{self._file.name}: {quoted(key)} seems to hold boxes, in a layout that is not "
-                "read. Write them as CSV or JSON Lines."
-            )
-            if not self._boxes:
-                raise ObbError(fault)
-            warn(fault)
+        table = whole
+        if table is None:
+            table = records.from_records(self._records, Origins.within(self._place, self._numbers))
+            unread = columns_of(self._unread).items() if any(self._unread) else ()
+            table = with_unread(table, {key: as_values(column) for key, column in unread})
+        self._refuse_other_shapes(rest, has_boxes=bool(len(table)))
         if self._skipped:
             shapes = ", ".join(
                 f"{count:,} of type {shape}" for shape, count in self._skipped.items()
             )
-            warn(f"{self._file.name}: skipped the shapes that are not boxes: {shapes}.")
-        table = whole or records.from_records(
-            self._records, Origins.within(self._place, self._numbers)
-        )
+            warn(f"{self.file.name}: skipped the shapes that are not boxes: {shapes}.")
         known = (name for name in self._images if name is not None)
         stated = ImageTable(sizes=self._sizes, files=self._files, aliases=self._aliases)
         image_table = ImageTable.merged([table.image_table, stated])
         return replace(table, images=table.images.listing(known), image_table=image_table)
 
+    def _refuse_other_shapes(self, rest: Mapping[str, Any], has_boxes: bool) -> None:
+        if not rest:
+            return
+        from obbtool.formats.shared.clues import objects_in
 
-def _first_with_shapes(rest: Mapping[str, Any], is_eager: bool) -> str | None:
-    from obbtool.formats.shared.clues import objects_in
-
-    return next(objects_in(rest, is_eager), None)
+        ignored = self.options.ignored_fields
+        for key in objects_in(rest, is_eager=not has_boxes):
+            if ignored.isdisjoint([key, key.partition(".")[0]]):
+                raise ObbError(
+                    f"{self.file.name}: {quoted(key)} seems to hold boxes, in a layout that is not "
+                    "read. Write them as CSV or JSON Lines, or ignore them with "
+                    f"{self.options.spell('fields', {'_': key.partition('.')[0]})}."
+                )
 
 
 def paired(numbers: Sequence[Any]) -> list[Sequence[Any]]:

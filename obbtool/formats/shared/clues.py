@@ -9,7 +9,11 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
+from msgspec import UNSET
+from numpy.typing import NDArray
 
+from obbtool.arrays import Floats, Indices, Values
 from obbtool.files.numbers import is_number
 
 _MAX_DEPTH = 8
@@ -35,6 +39,7 @@ _POSITION = re.compile(
     r"\b(\d+|top|bottom|left|right|[tb][lr]|min|max|cent(er|re)|p|pt|point|corner)\b"
 )
 _TYPED_ANGLE = re.compile(r"\s*([-+]?\d+(?:[.,]\d+)?)\s*(?:°|deg\w*|rad\w*)?\s*")
+_FOUR_NUMBERS = re.compile(r"(?<![\d.])(?:\d[\d.]*+[^\d\n]++){3}\d")
 _BETWEEN_NUMBERS = re.compile(r"(?:[][(),;\s]|^(?:POLYGON|array|tensor)|dtype=[\w.]+)+")
 
 
@@ -46,6 +51,15 @@ class Clue(NamedTuple):
     numbers: list[float]
     is_named: bool
     """Whether the name says that it is geometry. Otherwise only the numbers suggest it."""
+
+
+class ClueColumn(NamedTuple):
+    """A field's clues that have one count of numbers, beside their rows."""
+
+    key: str
+    rows: Indices
+    numbers: Floats
+    is_named: bool
 
 
 def clues_in(
@@ -85,11 +99,48 @@ def objects_in(document: Mapping[str, Any], is_eager: bool, path: str = "") -> I
             yield from objects_in(item, is_eager, f"{path}{key}.")
 
 
-def may_hide_an_angle(key: str, values: list[Any]) -> bool:
-    """A quick test of a field that could be set in every row, yet turn only a few boxes."""
-    if isinstance(values[0], str) and not values[0].startswith("{"):
-        return _meaning(key) == "angle"
-    return isinstance(values[0], dict | str) and bool(re.search(_ANGLE_WORDS, str(values).lower()))
+def clues_in_columns(fields: Mapping[str, NDArray[Any]]) -> list[ClueColumn]:
+    """The geometry in every row of some columns, by field and by its count of numbers."""
+    groups = {key for keys in _coordinate_groups(tuple(fields)) for key in keys}
+    found, searched = [], {}
+    for key, column in fields.items():
+        meaning = _meaning(key)
+        if key in groups:
+            searched[key] = column
+        elif meaning == "other":
+            continue
+        elif column.dtype != object:
+            numbers = column.reshape(len(column), -1)
+            if numbers.shape[1] >= 4 or meaning == "angle":
+                found.append(ClueColumn(key, np.arange(len(column)), numbers, bool(meaning)))
+        elif meaning == "angle" or _may_hold_geometry(column):
+            searched[key] = column
+
+    # A scanner gives equal values as one object, which then need be searched only once.
+    known: dict[tuple[int, ...], list[Clue]] = {}
+    by_field: dict[tuple[str, int, bool], dict[int, list[float]]] = defaultdict(dict)
+    for row, values in enumerate(zip(*searched.values(), strict=True)):
+        if (clues := known.get(identity := tuple(map(id, values)))) is None:
+            given = {k: own for k, own in zip(searched, values, strict=True) if own is not UNSET}
+            clues = known[identity] = list(clues_in(given))
+        for key, run, is_named in clues:
+            by_field[key, len(run), is_named][row] = run
+    return found + [
+        ClueColumn(key, np.array(list(rows)), np.array(list(rows.values())), is_named)
+        for (key, _, is_named), rows in by_field.items()
+    ]
+
+
+def _may_hold_geometry(column: Values) -> bool:
+    """A quick test of a field whose name is no angle's."""
+    if (types := set(map(type, column))).isdisjoint([str, list, dict]):
+        return False
+    are_texts = types.isdisjoint([list, dict])
+    values = set(column) if are_texts else dict(zip(map(id, column), column, strict=True)).values()
+    text = "\n".join(repr(value) for value in values)
+    return bool(
+        _FOUR_NUMBERS.search(text) or ("{" in text and re.search(_ANGLE_WORDS, text.lower()))
+    )
 
 
 def _clues_of(key: str, meaning: str | None, value: Any, depth: int) -> Iterator[Clue]:

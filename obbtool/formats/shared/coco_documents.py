@@ -14,17 +14,18 @@ from obbtool.detections import Detections, with_images_renamed
 from obbtool.errors import ObbError, argument, counted, listed, quoted, warn
 from obbtool.files.json_lines import encode_items
 from obbtool.formats.base import batches
-from obbtool.formats.shared import records
+from obbtool.formats.shared import to_records
 from obbtool.formats.shared.annotations import (
     CROWD_KEY,
     IGNORE_KEY,
     annotation_ids,
+    as_xywh,
     image_ids,
     stated_measures,
 )
-from obbtool.formats.shared.classes import numbered_classes
+from obbtool.formats.shared.classes import category_ids
 from obbtool.image_table import SIZE_KEY, as_size, ask_for_sizes
-from obbtool.joining.classes import numbered_as_in
+from obbtool.joining.classes import name_classes
 from obbtool.joining.images import with_images_as_in
 from obbtool.names import Name, respeller
 
@@ -43,7 +44,7 @@ def with_ids_of(truth: Detections, table: Detections) -> Detections:
             "Convert it to COCO first, and name that file."
         )
     categories |= {name: str(name) for name in truth.labels.table if isinstance(name, int)}
-    table = numbered_as_in(truth, with_images_as_in(truth, table), table.class_table.listed)
+    table = name_classes(with_images_as_in(truth, table), table.class_table.listed, truth)
     images = {str(name): id for name, id in ids.items()}
     respell, classes = respeller(categories.values()), set(categories.values())
     labels = table.labels.as_text().renamed(respell)
@@ -69,7 +70,7 @@ def with_ids_of(truth: Detections, table: Detections) -> Detections:
 
 def encode(detections: Detections, bbox5: bool = False) -> Iterator[bytes]:
     """Results if there are scores, and otherwise ground truth."""
-    classes, ids = numbered_classes(detections, first=1), image_ids(detections)
+    classes, ids = category_ids(detections), image_ids(detections)
     if detections.scores is not None:
         known = ids if detections.image_table.has_coco_ids else {}
         yield from encode_items(_annotations(detections, known, classes, bbox5))
@@ -77,7 +78,8 @@ def encode(detections: Detections, bbox5: bool = False) -> Iterator[bytes]:
     facts, names = detections.image_table, detections.images.table
     ids = ids or {name: number for number, name in enumerate(names, 1)}
     images = [
-        {"id": ids[name], "file_name": facts.files.get(name, str(name or 0))}
+        dict(facts.fields.get(name, {}) if facts.has_coco_ids else {})
+        | {"id": ids[name], "file_name": facts.files.get(name, str(name or 0))}
         | dict(zip(("width", "height"), map(round, facts.sizes.get(name, ())), strict=False))
         for name in names
     ]
@@ -86,9 +88,14 @@ def encode(detections: Detections, bbox5: bool = False) -> Iterator[bytes]:
     spellings = {
         id: "object" if name is None else str(name) for name, id in reversed(classes.items())
     }
-    categories = [{"id": id, "name": name} for id, name in sorted(spellings.items())]
+    # The file's own categories keep their other fields, unless they were numbered anew.
+    given = {int(own["id"]): own for own in facts.document.get("categories", ())}
+    if any(id in given and str(given[id]["name"]) != name for id, name in spellings.items()):
+        given = {}
+    added = [{"id": id, "name": name} for id, name in sorted(spellings.items()) if id not in given]
+    categories = [*given.values(), *added]
     # Some versions of pycocotools fail on a document without `info`.
-    heading = {"info": {}, "images": images, "categories": categories}
+    heading = {"info": {}, **facts.document, "images": images, "categories": categories}
     yield msgspec.json.encode(heading)[:-1] + b',"annotations":'
     yield from encode_items(_annotations(detections, ids, classes, bbox5))
     yield b"}\n"
@@ -100,7 +107,7 @@ def _annotations(
     ids = iter(annotation_ids(detections) or range(1, len(detections) + 1))
     for part in batches(detections):
         entries = []
-        for record, shape in zip(records.batch(part), _shapes_of(part, bbox5), strict=True):
+        for record, shape in zip(to_records.batch(part), _shapes_of(part, bbox5), strict=True):
             image, label = record.pop("image", None), record.pop("label", None)
             entry: dict[str, Any] = {
                 "image_id": images.get(image, image or 0),
@@ -139,9 +146,7 @@ def _shapes_of(table: Detections, bbox5: bool) -> list[dict[str, Any]]:
 
 
 def _outlines(boxes: Boxes) -> dict[str, Any]:
-    outer = boxes.bounding_boxes()
-    outer[:, 2:] -= outer[:, :2]
-    columns = {"bbox": outer}
+    columns = {"bbox": as_xywh(boxes.bounding_boxes())}
     if boxes.kind is not HBOX:
         columns["segmentation"] = boxes.corners()[:, None]
     return columns | {"obb": boxes.numbers} if boxes.kind is RBOX else columns

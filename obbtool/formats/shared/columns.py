@@ -47,6 +47,12 @@ class Columns(NamedTuple):
             )
         return cls(tuple(names), box, sides)
 
+    @property
+    def is_normalised(self) -> bool:
+        """Whether every number is normalised along its own axis, so that scaling can wait."""
+        axes = {name: int(name[0] in "yh" or name == "cy") for name in self.box}
+        return self.sides == axes
+
     @np.errstate(all="ignore")  # What overflows is refused later, as any infinite box is.
     def boxes(self, columns: Mapping[str, Floats], sizes: Floats | None) -> Boxes:
         """From columns of single numbers. Each is scaled alone, so a rectangle stays one."""

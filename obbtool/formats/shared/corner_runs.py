@@ -1,18 +1,17 @@
 """Where the corners end, in lines of numbers and text with commas between.
 
 Text may hold numbers and commas, and a shape may have any number of corners, so one line cannot
-tell. The whole file decides, and where it leaves a doubt, the other files of its folder.
+tell. All the lines of an input must show it, or the command stops.
 """
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from obbtool.errors import ObbError, quoted, warn
+from obbtool.errors import Locate, ObbError, quoted
 from obbtool.files.numbers import is_number
-from obbtool.files.source import InputFile
 from obbtool.formats.base import ReadOptions
 
 _SPACED = re.compile(r'(-?\d+)\s+(-?\d+)\s+(-?\d+)\s+(-?\d+)\s+(".*")')
@@ -45,78 +44,47 @@ class Line(NamedTuple):
         return [float(field.strip()) for field in self.fields[:count]]
 
 
-def split_corners(
-    file: InputFile, options: ReadOptions, is_truth: bool
-) -> tuple[list[int], list[list[float]], list[str]]:
-    """Each line's number in the file, its coordinates, and the untrimmed text that follows."""
-    numbers: list[int] = []
-    paddings: list[str] = []
-    lines: list[Line] = []
-    for batch in file.batches():
-        numbers += batch.origins.numbers.tolist()
-        lines += map(Line.of, batch.text)
-        paddings += (text[len(text.rstrip()) :].rstrip("\n") for text in batch.text)
-    runs = _runs(lines, is_truth)
-    if options.box == "hbox" or (runs and 2 * sum(run in (4, 5) for run in runs) > len(runs)):
+def corner_counts(
+    lines: Sequence[Line], locate: Locate, options: ReadOptions, is_truth: bool, has_polygons: bool
+) -> list[int]:
+    """How many of each line's numbers are coordinates. `has_polygons` is what a name has shown."""
+    has_text = any(line.ends_in_text or (is_truth and line.numbers % 2) for line in lines)
+    # Where there is text, each line's last field is text, even if it is a number.
+    runs = [
+        line.numbers - (has_text and not line.ends_in_text and line.numbers not in (4, 8))
+        for line in lines
+    ]
+    # Lines of both kinds are an error either way, so the majority only picks the line to blame.
+    if options.box == "hbox" or 2 * sum(run in (4, 5) for run in runs) > len(runs):
         most = math.inf if options.box else 7
         wanted, counts = "four", [4 if 4 <= run <= most else 0 for run in runs]
-    elif set(runs) <= {8, 9} or not _has_polygons(lines, runs, file, options):
+    elif options.box == "poly" or (
+        not options.box and (has_polygons or _show_polygons(lines, runs, has_text))
+    ):
+        wanted, counts = "an even six or more", _polygon_counts(lines, runs)
+        if not options.box:
+            _refuse_stray_numbers(lines, has_text, is_truth, locate, options)
+    else:
         wanted, counts = "eight", [8 if run >= 8 else 0 for run in runs]
         if not options.box and (row := next((n for n, run in enumerate(runs) if run > 9), -1)) >= 0:
-            warn(
-                f"{file.name}, line {numbers[row]}: the numbers after the first eight are not read "
-                f"as corners. If they are, pass {options.spell('box', 'poly')}; if not, "
-                f"{options.spell('box', 'quad')}."
-            )
-    else:
-        wanted, counts = "an even six or more", _polygon_counts(lines, runs)
-        if is_truth and (row := next(_rows_with_a_stray_number(lines), -1)) >= 0:
-            warn(
-                f"{file.name}, line {numbers[row]}: the count of numbers is odd, so the last is "
-                "read as text. If a coordinate is missing, add it; if not, put the text in quotes."
+            raise ObbError(
+                f"{locate(row)}: the numbers after the first eight may be more corners. If they "
+                f"are, pass {options.spell('box', 'poly')}. If they are a score or text, pass "
+                f"{options.spell('box', 'quad')}. For another layout, pass "
+                f"{options.spell('columns')}."
             )
     if 0 in counts:
         text = ",".join(lines[counts.index(0)].fields)
         raise ObbError(
-            f"{file.name}, line {numbers[counts.index(0)]}: {quoted(text)} should be {wanted} "
-            "numbers and any text, with commas between. Correct it."
+            f"{locate(counts.index(0))}: {quoted(text)} should be {wanted} numbers and any text, "
+            "with commas between. Correct it."
         )
-    corners = [line.values(count) for line, count in zip(lines, counts, strict=True)]
-    tails = [
-        ",".join(line.fields[count:]) + padding
-        for line, count, padding in zip(lines, counts, paddings, strict=True)
-    ]
-    if corners and all(map(_is_ctw1500, corners)):
-        corners = [[own + box[n % 2] for n, own in enumerate(box[4:])] for box in corners]
-    return numbers, corners, tails
+    return counts
 
 
-def _runs(lines: list[Line], is_truth: bool) -> list[int]:
-    """How many numbers begin each line. In a file with text, the last field is text."""
-    has_text = any(line.ends_in_text or (is_truth and line.numbers % 2) for line in lines)
-    return [
-        line.numbers - (has_text and not line.ends_in_text and line.numbers not in (4, 8))
-        for line in lines
-    ]
-
-
-def _has_polygons(
-    lines: list[Line], runs: list[int], file: InputFile, options: ReadOptions
-) -> bool:
-    if options.box:
-        return options.box == "poly"
-    is_named = (file.stem or "").startswith("poly_gt_")
-    return is_named or _show_polygons(lines, runs) or options.peers.any(_text_shows_polygons)
-
-
-def _text_shows_polygons(text: list[str]) -> bool:
-    lines = list(map(Line.of, text))
-    return _show_polygons(lines, _runs(lines, is_truth=False))
-
-
-def _show_polygons(lines: list[Line], runs: list[int]) -> bool:
+def _show_polygons(lines: Sequence[Line], runs: list[int], has_text: bool) -> bool:
     """Whether some line is no quad with a score or some text."""
-    if not any(line.ends_in_text for line in lines) and set(runs) in ({8, 10}, {9, 11}):
+    if not has_text and set(runs) in ({8, 10}, {9, 11}):
         return True
     return any(
         (run == 6 and line.ends_in_text)
@@ -133,27 +101,43 @@ def _runs_on(numbers: list[float]) -> bool:
     return step <= 4 * sum(sides) or len(numbers) >= 16
 
 
-def _polygon_counts(lines: list[Line], runs: list[int]) -> list[int]:
+def _polygon_counts(lines: Sequence[Line], runs: list[int]) -> list[int]:
     """0 for a line that lacks a number, or that was joined to the next."""
     is_bare = not any(line.ends_in_text for line in lines)
-    is_even = 2 * sum(run % 2 for run in runs) <= len(runs)
+    has_even = any(run % 2 == 0 for run in runs)
     return [
-        0 if run < 6 or (run % 2 and is_even and (is_bare or run == 7)) else run - run % 2
+        0 if run < 6 or (run % 2 and has_even and (is_bare or run == 7)) else run - run % 2
         for run in runs
     ]
 
 
-def _rows_with_a_stray_number(lines: list[Line]) -> Iterator[int]:
-    for row, line in enumerate(lines):
-        if line.numbers % 2 and line.ends_in_text and not is_number(line.fields[line.numbers]):
-            yield row
+def _refuse_stray_numbers(
+    lines: Sequence[Line], has_text: bool, is_truth: bool, locate: Locate, options: ReadOptions
+) -> None:
+    """Among polygons with text, a number may be a coordinate or the start of the text."""
+    for row, line in enumerate(lines if has_text else ()):
+        if line.ends_in_text:
+            is_stray = is_truth and line.numbers % 2 and not is_number(line.fields[line.numbers])
+        else:
+            is_stray = line.numbers > 8 and not line.numbers % 2
+        if is_stray:
+            raise ObbError(
+                f"{locate(row)}: this line's numbers do not make whole corners and then text. If "
+                "a coordinate or the text is missing, add it. If the text begins with a number, "
+                f"pass {options.spell('box', 'poly')}."
+            )
 
 
-def _is_ctw1500(numbers: list[float]) -> bool:
-    """Its first release gives a bounding box, and then 14 corners as offsets from that."""
+def without_ctw1500_offsets(numbers: list[float]) -> list[float]:
+    """Its first release gives a bounding box, and then 14 corners as offsets from that.
+
+    No outline of 16 corners can fit that, since its corners would then lie near the origin.
+    """
     if len(numbers) != 32:
-        return False
+        return numbers
     left, top, right, bottom, *offsets = numbers
     xs, ys = offsets[0::2], offsets[1::2]
     gaps = min(xs), min(ys), max(xs) - (right - left), max(ys) - (bottom - top)
-    return max(map(abs, gaps)) <= 2
+    if max(map(abs, gaps)) > 2:
+        return numbers
+    return [offset + numbers[place % 2] for place, offset in enumerate(offsets)]

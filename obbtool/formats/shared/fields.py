@@ -1,224 +1,300 @@
-"""Tables with named fields (CSV, Parquet, other JSON): which field is what, and records as rows."""
+"""Columns with names as `Detections`: the one interpreter of records, CSV and Parquet."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
-from itertools import chain, takewhile
-from typing import Any, Self
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from msgspec import UNSET
 
-from obbtool.boxes.column import BoxColumn
-from obbtool.boxes.kinds import BOX3D, HBOX, KINDS, MAX_CORNERS, POLY, QUAD, RBOX, Boxes
+from obbtool.arrays import Flags
+from obbtool.boxes.kinds import BOX3D, KINDS, RBOX, Boxes, default_kind
+from obbtool.class_table import ClassTable, Numbering
 from obbtool.detections import Detections
-from obbtool.errors import ObbError, listed, quoted, warn
+from obbtool.errors import ObbError, counted, listed, quoted
 from obbtool.extras import passing_key
-from obbtool.files.uniform import Column
+from obbtool.files.columns import (
+    Coded,
+    Column,
+    Columns,
+    as_coded,
+    columns_of,
+    is_given,
+    nested_columns,
+    without_rows,
+)
+from obbtool.files.numbers import is_number
 from obbtool.formats.base import ReadOptions
 from obbtool.formats.shared import records
-from obbtool.formats.shared.clues import as_numbers
-from obbtool.formats.shared.columnar import from_columns
-from obbtool.formats.shared.columns import SKIP, corner_names
-from obbtool.names import Origins
+from obbtool.formats.shared.columns import ROLES
+from obbtool.formats.shared.field_names import BY_WIDTH, NESTED, Fields, Layout, plain
+from obbtool.formats.shared.parallel_lists import one_row_a_box
+from obbtool.formats.shared.records import BoxParts
+from obbtool.formats.shared.undecided import with_undecided_roles
+from obbtool.names import Name, Origins
+from obbtool.units import Unit
 
-_USUAL_NAMES = {
-    "image": ("image_name", "image_id", "file_name", "filename", "file", "img", "img_id"),
-    "label": ("class", "class_name", "category", "category_name", "cls", "class_id", "category_id"),
-    "score": ("confidence", "conf", "probability", "prob"),
-    "cx": ("x_center", "center_x", "xc", "x_centre"),
-    "cy": ("y_center", "center_y", "yc", "y_centre"),
-    "w": ("width",),
-    "h": ("height",),
-    "angle": ("theta", "rotation", "angle_rad", "angle_deg"),
-    "x": ("cx", "x_center", "center_x"),
-    "y": ("cy", "y_center", "center_y"),
-    "z": ("cz", "z_center", "center_z"),
-    "l": ("length",),
-    "yaw": ("heading", "angle", "theta"),
-}
-_KEYS = ("image", "label", "score", "difficult")
-_LAYOUTS = (
-    *((name, (name,)) for name in reversed(KINDS) if name != BOX3D.name),
-    *((kind.name, kind.fields) for kind in (QUAD, RBOX)),
-    *((QUAD.name, ("xyxyxyxy",)), (RBOX.name, ("xywhr",))),
-    *((HBOX.name, fields) for fields in (HBOX.fields, QUAD.fields[:4], ("xyxy",))),
-    *((BOX3D.name, fields) for fields in ((BOX3D.name,), BOX3D.fields)),
-)
-"""The sets of fields that can hold a box, most exact first. A 3D box yields to a flat one."""
-_NESTED = "box"
-"""Ultralytics' field of named coordinates."""
+_MMDETECTION = {"bboxes", "labels", "scores"}
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"[\s_.()-]+", "", name).casefold()
+def table_of(
+    fields: Fields, columns: Columns, origins: Origins, options: ReadOptions, file: Name = None
+) -> Detections:
+    """`file` is the name for a record that holds an image's boxes, and does not name the image."""
+    if (flat := _flattened(fields, columns, options)).keys() != columns.keys():
+        fields, columns = Fields.among(flat, options), flat
+    if fields.layouts:
+        fields.check_roles(columns, origins.locate, options)
+    is_mmdetection = columns.keys() - {"masks"} == _MMDETECTION
+    fields, rest, origins, image_fields = one_row_a_box(fields, columns, origins, file)
+    parts = _take_boxes(fields, rest, origins, options)
+    are_records = all(layout.fields == (layout.kind,) for layout in fields.layouts[:1])
+    own = take_roles(_fitting_roles(fields, rest, options) if are_records else fields, rest)
+    rest = {passing_key(name): column for name, column in rest.items()}
+    _check_rows_without_a_box(parts, own | rest, origins, options)
+    table = replace(records.table_of(parts, rest | own, origins), unit=Unit.UNSTATED)
+    _refuse_image_sides(fields, table, options)
+    if is_mmdetection:
+        table = replace(table, class_table=ClassTable(numbering=Numbering.INDEX))
+    table = with_undecided_roles(table, options, are_records)
+    if image_fields and "image" not in options.told_fields:
+        return replace(table, undecided={**table.undecided, "image": image_fields})
+    return table
 
 
-@dataclass(frozen=True)
-class Fields:
-    keys: Mapping[str, str]
-    """The field that holds each of a record's own keys."""
-    boxes: Sequence[tuple[str, tuple[str, ...]]]
-    """Each kind of box that there are fields for, with those fields."""
+def _flattened(fields: Fields, columns: Columns, options: ReadOptions) -> Columns:
+    """Where the user names a nested field, its parent's fields become columns with dotted names.
 
-    @classmethod
-    def among(cls, names: Collection[str], options: ReadOptions) -> Self:
-        """Find the fields, ignoring case, spaces and punctuation. The `fields` option overrides."""
-        by_plain = {_plain(name): name for name in reversed(list(names))}
-        told = dict(options.fields or ())
+    An angle or a second shape beside a box is left where it is, for the search of leftovers.
+    """
+    for role, name in options.told_fields.items():
+        while name not in columns and (role in ROLES or not fields.layouts):
+            if (
+                parent := next((own for own in columns if name.startswith(f"{own}.")), None)
+            ) is None:
+                break
+            if not (inner := nested_columns(as_coded(columns[parent]).as_array(), parent)):
+                break
+            columns = {key: own for key, own in columns.items() if key != parent} | inner
+    return columns
 
-        def find(key: str) -> str | None:
-            tries = [told[key]] if key in told else [key, *_USUAL_NAMES.get(key, ())]
-            found = (
-                name if name in names else by_plain.get(_plain(name)) for name in tries if name
-            )
-            return next((n for n in found if n and (key in told or n not in told.values())), None)
 
-        def corners_from(first: int) -> tuple[str, ...]:
-            found = tuple(takewhile(bool, map(find, corner_names(limit, first))))
-            return tuple(map(str, found[: len(found) // 2 * 2]))
+def _fitting_roles(fields: Fields, columns: Columns, options: ReadOptions) -> Fields:
+    """A record's key with a usual name is the user's own if none of its values suits the role."""
 
-        limit = min(len(names) // 2, MAX_CORNERS + 1)
-        corners = corners_from(1)
-        if len(corners) not in (4, 8):
-            corners = corners_from(0) or corners
-        boxes = [(POLY.name, corners)] if len(corners) > 8 else []
-        for kind, keys in _LAYOUTS:
-            if keys[0] != "x1":
-                parts = tuple(filter(None, map(find, keys)))
-            else:  # An x3 without the rest shows a damaged quad.
-                parts = () if len(corners) == 4 and find("x3") else corners
-            if len(parts) == len(keys):
-                boxes.append((kind, parts))
-        if options.box == BOX3D.name:
-            boxes = [own for own in boxes if own[0] == BOX3D.name]
-        keys_found = {key: name for key in _KEYS if (name := find(key))}
-        if not boxes and (nested := find(_NESTED)):
-            boxes.append((_NESTED, (nested,)))
-            if "label" not in told and (name := find("name")):
-                keys_found["label"] = name
-        return cls(keys_found, boxes)
-
-    def check(
-        self, names: Collection[str], place: str, options: ReadOptions, needs_box: bool
-    ) -> None:
-        known = set(map(_plain, names))
-        for key, name in options.fields or ():
-            if name and key != SKIP and known.isdisjoint(map(_plain, (name, name.split(".")[0]))):
-                raise ObbError(
-                    f"{place}: no field is named {quoted(name)}, as "
-                    f"{options.spell('fields', {key: name})} says. There are {listed(names, 30)}."
-                )
-        angles = [parts[-1] for kind, parts in self.boxes if kind in (RBOX.name, BOX3D.name)]
-        if (degrees := [name for name in angles if "deg" in name.lower()]) and not options.angle:
-            raise ObbError(
-                f"{place}: {quoted(degrees[0])} holds degrees. Pass "
-                f"{options.spell('angle', 'deg-cw')} or {options.spell('angle', 'deg-ccw')}."
-            )
-        kinds = [kind for kind, _ in self.boxes]
-        if BOX3D.name in kinds and kinds[0] != BOX3D.name and not options.box:
-            warn(
-                f"{place}: the fields hold a 3D box too, but the {kinds[0]} is read. Choose with "
-                f"{options.spell('box', BOX3D.name)} or {options.spell('box', kinds[0])}."
-            )
-        firsts = [_plain(parts[0]) for _, parts in self.boxes[:1]]
-        if firsts == ["x1"] and {"x0", "y0"} <= known and not options.fields:
-            warn(
-                f"{place}: the box begins at x1 and y1. If x0 and y0 are a corner, number the "
-                f"corners from 1; if not, pass {options.spell('fields', {SKIP: 'x0'})}."
-            )
-        if needs_box and not self.boxes:
-            raise ObbError(
-                f"{place}: no box is among {listed(names, 30)}. Give cx, cy, w, h, angle; or x1, "
-                "y1 to x4, y4; or xmin, ymin, xmax, ymax. Or name them, as in "
-                f"{options.spell('fields', {'cx': 'x', 'cy': 'y'})}."
-            )
-
-    def split(self, row: dict[str, Any]) -> tuple[records.Record, dict[str, Any]]:
-        """A row's record, and what remains of the row. Empty values are left out of the row."""
-        record = {key: row.pop(name) for key, name in self.keys.items() if name in row}
-        present = [(kind, parts) for kind, parts in self.boxes if not row.keys().isdisjoint(parts)]
-        for kind, parts in present[:1]:
-            numbers = [row.pop(part, "") for part in parts]
-            if kind == _NESTED:
-                box = _nested_box(numbers[0])
-                return record | box, row if box else row | {parts[0]: numbers[0]}
-            while kind == POLY.name and numbers[-2:] == ["", ""]:  # This one has fewer corners.
-                del numbers[-2:]
-            record[kind] = numbers if len(parts) > 1 else numbers[0]
-        return record, row
-
-    @property
-    def numeric(self) -> tuple[str, ...]:
-        """The box's fields and the score's. Empty unless there is one box, a number a field."""
-        if len(self.boxes) != 1 or len(parts := self.boxes[0][1]) not in getattr(
-            KINDS.get(self.boxes[0][0]), "widths", ()
+    def fits(role: str, name: str) -> bool:
+        if name in (role, *options.told_fields.values()) or not isinstance(
+            columns.get(name), Coded
         ):
-            return ()
-        names = [*parts, *self.keys.values()]
-        return (
-            (*parts, *filter(None, [self.keys.get("score")]))
-            if len(set(names)) == len(names)
-            else ()
+            return True
+        values = as_coded(columns[name]).values
+        if role != "score":
+            return any(type(v) in (str, int) or (type(v) is float and v % 1 == 0) for v in values)
+        return any(type(value) in (int, float) or is_number(str(value)) for value in values)
+
+    roles = {role: [n for n in names if fits(role, n)] for role, names in fields.roles.items()}
+    return fields._replace(roles={role: names for role, names in roles.items() if names})
+
+
+def take_roles(fields: Fields, rest: Columns) -> Columns:
+    """Remove each role's column. Where a row lacks the preferred field, the next one serves."""
+    own: Columns = {}
+    for role, (first, *others) in fields.roles.items():
+        if first not in rest:  # One field was named for two roles.
+            continue
+        own[role] = rest.pop(first)
+        for name in filter(rest.__contains__, others):
+            column, other = as_coded(own[role]), as_coded(rest[name])
+            if (is_lacking := column.where(lambda value: value is UNSET)).any():
+                values = np.where(is_lacking, other.as_array(), column.as_array())
+                own[role], rest[name] = Coded.each(values.tolist()), without_rows(other, is_lacking)
+    return own
+
+
+def _take_boxes(fields: Fields, rest: Columns, origins: Origins, options: ReadOptions) -> BoxParts:
+    """Remove each row's most exact box from the columns. Any other is passed through."""
+    parts: BoxParts = []
+    earlier: list[tuple[Layout, Flags]] = []
+    given = dict(rest)
+    for layout in fields.layouts:
+        columns = [given[name] for name in layout.fields]
+        has_values = [_has_a_value(column) for column in columns]
+        is_used = np.logical_or.reduce(has_values)
+        for other, is_taken in earlier:
+            if (has_both := np.logical_and.reduce(has_values) & is_taken).any():
+                _check_second_box(other, layout, origins.locate(int(has_both.argmax())), options)
+            is_used &= ~is_taken
+        if earlier and not is_used.any():
+            continue
+        earlier.append((layout, is_used))
+        is_everywhere = is_used.all()
+        own = columns if is_everywhere else [without_rows(column, ~is_used) for column in columns]
+        parts += _boxes(layout, own, is_used, origins, fields, options)
+        for name in filter(rest.__contains__, layout.fields):
+            if is_everywhere or not _has_a_value(left := without_rows(rest[name], is_used)).any():
+                del rest[name]
+            else:
+                rest[name] = left
+    return parts
+
+
+def _has_a_value(column: Column) -> Flags:
+    if not isinstance(column, Coded) or str not in column.types():
+        return is_given(column)
+    return column.where(lambda value: not (value is UNSET or value is None or value == ""))
+
+
+def _check_second_box(first: Layout, second: Layout, place: str, options: ReadOptions) -> None:
+    if options.box or not set(first.fields).isdisjoint(options.told_fields.values()):
+        return
+    if second.kind == BOX3D.name:
+        raise ObbError(
+            f"{place}: the fields hold both a 3D box and {first.kind}. Choose with "
+            f"{options.spell('box', BOX3D.name)} or {options.spell('box', first.kind)}."
+        )
+    if first.fields == (first.kind,) and second.fields == (second.kind,):
+        raise ObbError(f"{place}: this record has both {second.kind} and {first.kind}. Keep one.")
+
+
+def _boxes(
+    layout: Layout,
+    columns: Sequence[Column],
+    is_used: Flags,
+    origins: Origins,
+    fields: Fields,
+    options: ReadOptions,
+) -> BoxParts:
+    if not is_used.any():
+        return []
+    if layout.kind == NESTED:
+        return _nested_boxes(as_coded(columns[0]), origins, options)
+    if layout.kind == BY_WIDTH:
+        return _boxes_by_width(layout.fields[0], columns[0], origins, fields, options)
+    kind, angle = KINDS[layout.kind], layout.fields[-1]
+    if kind.angle_column and "deg" in angle.lower() and not options.angle:
+        raise ObbError(
+            f"{origins.locate(int(is_used.argmax()))}: {quoted(angle)} holds degrees. Pass "
+            f"{options.spell('angle', 'deg-cw')} or {options.spell('angle', 'deg-ccw')}."
+        )
+    if len(columns) == 1:
+        is_a_record = layout.fields == (layout.kind,)
+        return records.boxes_in(columns[0] if is_a_record else _as_lists(columns[0]), kind, origins)
+
+    numbers, are_given = zip(
+        *(
+            records.single_numbers(c, quoted(n), origins)
+            for c, n in zip(columns, layout.fields, strict=True)
+        ),
+        strict=True,
+    )
+    boxes = np.column_stack(numbers)
+    if all(own.all() for own in are_given):
+        return [(np.arange(len(boxes)), Boxes(boxes, kind))]
+    rows = np.flatnonzero(is_used)
+    # A polygon may have fewer corners than there are fields.
+    given = np.column_stack(are_given)[rows]
+    widths = np.where(given.all(axis=1), len(columns), given.argmin(axis=1))
+    if (is_broken := (widths != given.sum(axis=1)) | ~np.isin(widths, kind.widths)).any():
+        row = int(is_broken.argmax())
+        raise ObbError(
+            f"{origins.locate(rows[row])}: {quoted(layout.fields[widths[row]])} is missing, but "
+            f"{kind} needs {kind.layout}. Add it, or remove this row."
+        )
+    return [
+        (rows[widths == width], Boxes(boxes[rows[widths == width], :width], kind))
+        for width in np.unique(widths).tolist()
+    ]
+
+
+def _as_lists(column: Column) -> Column:
+    """Other tools spell a list in many ways. supervision writes an array as it prints."""
+    if not isinstance(column, Coded):
+        return column
+    from obbtool.formats.shared.clues import as_numbers
+
+    def as_list(value: Any) -> Any:
+        is_flat = isinstance(value, list) and not (value and isinstance(value[0], list | dict))
+        return value if is_flat else as_numbers(value) or value
+
+    return column.mapped(as_list)
+
+
+def _nested_boxes(column: Coded, origins: Origins, options: ReadOptions) -> BoxParts:
+    """From {"x1": ..., "y1": ...}, which is Python's text in CSV."""
+
+    def as_object(value: Any) -> dict[str, Any]:
+        if isinstance(value, str):
+            return dict(re.findall(r"""['"](\w+)['"]: *([^\s,}]+)""", value))
+        return value if isinstance(value, dict) else {}
+
+    inner = columns_of(column.mapped(as_object).as_array().tolist())
+    layouts = Fields.among(inner, ReadOptions()).layouts
+    fields = Fields({}, [layout for layout in layouts if layout.kind in KINDS])
+    return _take_boxes(fields, inner, origins, options)
+
+
+def _boxes_by_width(
+    name: str, column: Column, origins: Origins, fields: Fields, options: ReadOptions
+) -> BoxParts:
+    """Four numbers are x1, y1, x2 and y2, as in mmdetection and torchvision."""
+    if options.box:
+        return records.boxes_in(column, KINDS[options.box], origins)
+    parts = []
+    for rows, numbers in records.number_lists(
+        column, quoted(name), "a list of numbers", origins, True
+    ):
+        kind = default_kind(width := numbers.shape[1])
+        if kind is None or (kind is RBOX and "score" not in fields.roles):
+            choices = [own for own in KINDS.values() if width in own.widths]
+            remedies = [
+                f"If it is {own}, pass {options.spell('box', own.name)}." for own in choices
+            ]
+            raise ObbError(
+                f"{origins.locate(rows[0])}: a box in {quoted(name)} has "
+                f"{counted(width, 'number')}, which may include a score. "
+                + " ".join([*remedies, "Otherwise give the scores a field of their own."])
+            )
+        parts.append((rows, Boxes(numbers, kind)))
+    return parts
+
+
+def _check_rows_without_a_box(
+    parts: BoxParts, columns: Columns, origins: Origins, options: ReadOptions
+) -> None:
+    """Such a row must name an image, and say nothing of a box."""
+    if (has_box := records.rows_with_a_box(parts, len(origins.numbers))).all():
+        return
+    given = {key: is_given(column) for key, column in columns.items()}
+    is_wrong = ~given.get("image", has_box)
+    for key in given.keys() - records.DECLARING_KEYS:
+        is_wrong |= given[key]
+    if (is_wrong := is_wrong & ~has_box).any():
+        row = int(is_wrong.argmax())
+        keys = [key for key in given if given[key][row]]
+        raise ObbError(
+            f"{origins.locate(row)}: this record has no box"
+            + (f" (its keys are {listed(keys)})" if keys else "")
+            + f". Put the numbers under one of {listed(KINDS, len(KINDS))}, or name their field "
+            f"with {options.spell('fields', {'rbox': 'NAME'})}."
         )
 
-    def table(self, columns: Mapping[str, Column], origins: Origins) -> Detections | None:
-        """As `split` gives for each row. The `numeric` fields must be numbers."""
-        (kind, parts), rest = self.boxes[0], dict(columns)
-        boxes = Boxes(np.hstack([rest.pop(name) for name in parts]), KINDS[kind])
-        own = {key: rest.pop(name) for key, name in self.keys.items()}
-        return from_columns(BoxColumn(boxes), own, rest, origins)
 
-
-def _nested_box(value: Any) -> dict[str, Any]:
-    """From {"x1": ..., "y1": ...}, which is Python's text in CSV. Empty if there is no box."""
-    if isinstance(value, str):
-        value = dict(re.findall(r"""['"](\w+)['"]: *([^\s,}]+)""", value))
-    if not isinstance(value, dict) or _NESTED in map(_plain, value):
-        return {}
-    return Fields({}, _fields_among(tuple(value)).boxes).split(dict(value))[0]
-
-
-@lru_cache(maxsize=16)
-def _fields_among(names: tuple[str, ...]) -> Fields:
-    return Fields.among(names, ReadOptions())
-
-
-def as_records(
-    rows: list[dict[str, Any]], options: ReadOptions, place: str
-) -> list[records.Record]:
-    """JSON objects whose keys are a table's fields, as records."""
-    names = list(dict.fromkeys(chain.from_iterable(rows)))
-    fields = Fields.among(names, options)
-    fields.check(names, place, options, needs_box=False)
-    found = []
-    for row in rows:
-        record, others = fields.split({k: v for k, v in row.items() if v not in (None, "")})
-        for kind in record.keys() & KINDS:
-            if isinstance(text := record[kind], str):  # supervision writes an array as it prints.
-                record[kind] = as_numbers(text) or text
-        passing = {passing_key(k): v for k, v in others.items()}
-        found.append(row if record.keys().isdisjoint(KINDS) else passing | record)
-    return found
-
-
-def safe_keys(detections: Detections) -> dict[str, str]:
-    """Name a field for each extra key, prefixed if a reader would take it for a standard one."""
-    has_own = {
-        "image": set(detections.images.used()) - {None},
-        "label": set(detections.labels.used()) - {None},
-        "score": detections.scores is not None,
-    }
-    claimed = [*_KEYS, "x0", "x5", *(name for _, names in _LAYOUTS for name in names)]
-    claimed += [name for key, has in has_own.items() if not has for name in _USUAL_NAMES[key]]
-    taken, fields = set(map(_plain, claimed)), {}
-    for key in records.other_columns(detections):
-        fields[key] = key
-        if key != "difficult" and _plain(key) in taken:
-            while fields[key] in detections.extra_columns:
-                fields[key] = f"source_{fields[key]}"
-            warn(
-                f"{quoted(key)} would be misread as a field, so it is written as "
-                f"{quoted(fields[key])}."
-            )
-    return fields
+def _refuse_image_sides(fields: Fields, table: Detections, options: ReadOptions) -> None:
+    """`width` and `height` may be the image's, while other columns hold the box's."""
+    sides = fields.layouts[0].fields[2:4] if fields.layouts else ()
+    if list(map(plain, sides)) != ["width", "height"] or "w" in options.told_fields:
+        return
+    others = [key for key, own in table.extra_columns.items() if type(own[0]) in (int, float)]
+    if len(others) < 2 or table.geometry.kinds() != {RBOX}:
+        return
+    centres, sizes = table.boxes[:, :2], table.boxes[:, 2:4]
+    by_image = np.zeros((len(table.images.table), 2))
+    by_image[table.images.codes] = sizes
+    if ((centres <= sizes) & (sizes % 1 == 0) & (by_image[table.images.codes] == sizes)).all():
+        theirs, ours = ({"w": names[0], "h": names[1]} for names in (others, sides))
+        raise ObbError(
+            f"{table.origins.locate(0)}: {listed(sides)} may be the size of the image, and not of "
+            f"the box. If so, name the box's sides among {listed(others)}, as in "
+            f"{options.spell('fields', theirs)}. If not, pass {options.spell('fields', ours)}."
+        )

@@ -12,11 +12,9 @@ from obbtool.arrays import Floats
 from obbtool.boxes.column import BoxColumn
 from obbtool.boxes.kinds import KINDS
 from obbtool.detections import Detections
-from obbtool.files.uniform import Coded, Column
+from obbtool.files.columns import Coded, Column
 from obbtool.formats.base import batches
-from obbtool.formats.shared import records
-from obbtool.formats.shared.fields import safe_keys
-from obbtool.image_table import SIZE_KEY
+from obbtool.formats.shared import records, to_records
 from obbtool.names import Names
 
 
@@ -28,7 +26,6 @@ def as_columns(
     An empty cell is None, or among numbers NaN. The rows that only declare an image come last.
     """
     kinds = [kind for kind in KINDS.values() if kind in detections.geometry.kinds()]
-    others = safe_keys(detections)
     given = {
         "image": set(detections.images.table) - {None},
         "label": set(detections.labels.used()) - {None},
@@ -38,18 +35,17 @@ def as_columns(
     def of_boxes(part: Detections) -> dict[str, Column]:
         columns: dict[str, Column] = {"image": _coded(part.images), "label": _coded(part.labels)}
         if part.scores is not None:
-            columns["score"] = part.scores.astype(np.float64)[:, None]
+            columns["score"] = part.scores.astype(np.float64)
         columns |= _box_columns(part.geometry)
-        extras = records.other_columns(part).items()
+        extras = to_records.other_columns(part).items()
         return columns | {
-            others[key]: _each(np.where(own == UNSET, np.array(None), own).tolist())
+            key: Coded.each(np.where(own == UNSET, np.array(None), own).tolist())
             for key, own in extras
         }
 
     def of_images(declared: list[records.Record]) -> dict[str, Column]:
         return {
-            others.get(key, key): _each([own.get(key) for own in declared])
-            for key in ("image", SIZE_KEY)
+            key: Coded.each([own.get(key) for own in declared]) for key in records.DECLARING_KEYS
         }
 
     def filled(columns: dict[str, Column]) -> dict[str, Column]:
@@ -57,10 +53,15 @@ def as_columns(
         return {name: columns.get(name, nothing) for name in names}
 
     names = [key for key, is_given in given.items() if is_given]
-    names += [*(name for kind in kinds for name in kind.fields or [kind.name]), *others.values()]
+    names += [*(name for kind in kinds for name in kind.fields or [kind.name])]
+    names += to_records.other_columns(detections)
+    declared = (
+        key for batch in to_records.declarations(detections) for own in batch for key in own
+    )
+    names = list(dict.fromkeys([*names, *declared]))
 
     def in_batches() -> Iterator[dict[str, Column]]:
-        boxes, images = batches(detections, 1 << 17), records.declarations(detections)
+        boxes, images = batches(detections, 1 << 17), to_records.declarations(detections)
         return map(filled, chain(map(of_boxes, boxes), map(of_images, images)))
 
     return names, in_batches
@@ -68,21 +69,17 @@ def as_columns(
 
 def _box_columns(geometry: BoxColumn) -> dict[str, Column]:
     """A number a column; except that a polygon's are one list."""
-    numbers: dict[str, Floats] = defaultdict(lambda: np.full((len(geometry), 1), np.nan))
+    numbers: dict[str, Floats] = defaultdict(lambda: np.full(len(geometry), np.nan))
     lists: dict[str, list[Any]] = defaultdict(lambda: [None] * len(geometry))
     for rows, boxes in geometry.by_kind():
         for name, values in zip(boxes.kind.fields, boxes.numbers.T, strict=False):
-            numbers[name][rows, 0] = values
+            numbers[name][rows] = values
         if not boxes.kind.fields:
             for row, own in zip(rows.tolist(), boxes.numbers.tolist(), strict=True):
                 lists[boxes.kind.name][row] = own
-    return {**numbers, **{name: _each(own) for name, own in lists.items()}}
+    return {**numbers, **{name: Coded.each(own) for name, own in lists.items()}}
 
 
 def _coded(names: Names) -> Coded:
     used, codes = np.unique(names.codes, return_inverse=True)
     return Coded([names.table[code] for code in used.tolist()], codes)
-
-
-def _each(values: list[Any]) -> Coded:
-    return Coded(values, np.arange(len(values)))

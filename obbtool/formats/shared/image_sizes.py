@@ -18,8 +18,9 @@ from obbtool.files.trees import Tree
 from obbtool.formats.base import ReadOptions
 from obbtool.image_names import PICTURE_SUFFIXES, bare_name, folder_of, image_key
 from obbtool.image_table import ImageTable, Size, ask_for_sizes
-from obbtool.joining.coordinates import looks_normalised
+from obbtool.joining.crs import systems_by_row
 from obbtool.names import Name
+from obbtool.units import Unit, small_boxes
 
 
 def known_sizes(names: Iterable[Name], options: ReadOptions) -> dict[Name, Size]:
@@ -58,13 +59,26 @@ def with_sizes(
     sized = replace(detections, image_table=known)
     if options.are_tiles and not (files or for_all) and not sizes.keys() >= set(names):
         return sized  # The pictures are the scenes, which `untile` cuts the sizes from.
-    if looks_normalised(sized):
+    check_unit_is_known(sized, options)
+    if sized.unit.is_normalised:
         return in_pixels(sized)
     given = {**for_all, **detections.image_table.sizes}
     others = {name: size for name, size in given.items() if size != sizes[name] and name in files}
     return replace(
         sized, image_table=known.replace(labelled_sizes={**known.labelled_sizes, **others})
     )
+
+
+def check_unit_is_known(table: Detections, options: ReadOptions) -> None:
+    """Once a size is given, it matters whether the boxes within about 0 to 1 are normalised."""
+    if table.unit is Unit.UNKNOWN:
+        row = int(next(iter(small_boxes(table.geometry)), 0))
+        raise ObbError(
+            f"{table.origins.locate(row)}: this box lies within about 0 to 1, but the input does "
+            f"not show that it is normalised. If all its boxes are, pass "
+            f"{options.spell('unit', 'normalised')}. If they are pixels, pass "
+            f"{options.spell('unit', 'pixels')}."
+        )
 
 
 def warn_of_other_sizes(known: ImageTable) -> None:
@@ -99,10 +113,14 @@ def size_of_each(detections: Detections, purpose: str) -> Floats:
 def in_pixels(detections: Detections) -> Detections:
     """Scale normalised boxes by the sizes of their images, which the table must know."""
     widths, heights = size_of_each(detections, "normalised coordinates").T
+    systems, codes = systems_by_row(detections)
+    if codes is not None:  # Boxes on a map may be among them.
+        is_mapped = codes != systems.index(None)
+        widths[is_mapped] = heights[is_mapped] = 1
     geometry = detections.geometry.transformed(Affine(xx=widths, yy=heights))
     if RBOX in detections.geometry.kinds() - geometry.kinds():
         progress.note("Normalised rboxes were stretched to their images, and so became quads.")
-    return replace(detections, geometry=geometry)
+    return replace(detections, geometry=geometry, unit=Unit.PIXELS)
 
 
 def _size(path: str, options: ReadOptions) -> Size:

@@ -1,51 +1,62 @@
-"""What the values of a JSON file are: records, another tool's table, or bare rows."""
+"""What the values of a JSON file are: objects with named fields, or bare rows."""
 
 from typing import Any
 
-from obbtool.boxes.kinds import BOX3D, KINDS
+import numpy as np
+
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, counted
+from obbtool.files.columns import Coded, Columns, columns_of
 from obbtool.formats.base import ReadOptions
-from obbtool.formats.shared import records
-from obbtool.formats.shared.columns import ROLES
-from obbtool.names import Origins
+from obbtool.formats.shared import fields, records
+from obbtool.formats.shared.fact_keys import IGNORED_KEY
+from obbtool.formats.shared.field_names import Fields
+from obbtool.names import Name, Origins
+
+
+def numeric_fields(first: Any, options: ReadOptions) -> tuple[str, ...]:
+    """The fields to scan as numbers, if all objects are like the first."""
+    is_plain = isinstance(first, dict) and IGNORED_KEY not in first
+    return Fields.among(first, options).numeric if is_plain else ()
+
+
+def from_objects(
+    columns: Columns, origins: Origins, options: ReadOptions, image: Name = None
+) -> Detections:
+    """Records, or another tool's objects. `image` is for those with an image's boxes."""
+    if isinstance(ignored := columns.get(IGNORED_KEY), Coded):
+        lists = (own for own in ignored.values if isinstance(own, list))
+        options = options.ignoring(n for names in lists for n in names if isinstance(n, str))
+    return fields.table_of(Fields.among(columns, options), columns, origins, options, image)
 
 
 def from_json(
-    values: list[Any], first: Any, origins: Origins, options: ReadOptions, stem: str | None
+    values: list[Any], first: Any, origins: Origins, options: ReadOptions, image: Name = None
 ) -> Detections:
-    """All the values must be like the `first` of their file, which is named `stem`."""
+    """All the values must be like the `first` of their file. `image` is that of all its boxes."""
     if isinstance(first, list):
-        return _from_rows(values, first, origins, options, stem)
+        return _from_rows(values, first, origins, options, image)
     if set(map(type, values)) != {dict}:
         wanted = 'an object such as {"rbox": [...], "score": 0.9}'
-        records.typed_column(values, dict, "a record", wanted, origins)
-    is_a_choice = BOX3D.name in first and len(first.keys() & KINDS) > 1
-    if is_a_choice or (first.keys().isdisjoint(KINDS) and first.keys() - records.DECLARING_KEYS):
-        from obbtool.formats.shared.fields import as_records
-
-        values = as_records(values, options, origins.locate(0))
-    elif roles := {name: role for role, name in options.fields or () if role in ROLES}:
-        for record in values:
-            record.update({roles[name]: record.pop(name) for name in roles if name in record})
-    return records.from_records(values, origins)
+        records.typed_column(Coded.each(values), dict, "a record", wanted, origins)
+    return from_objects(columns_of(values), origins, options, image)
 
 
 def _from_rows(
-    values: list[Any], first: list[Any], origins: Origins, options: ReadOptions, stem: str | None
+    values: list[Any], first: list[Any], origins: Origins, options: ReadOptions, image: Name
 ) -> Detections:
     from obbtool.formats.shared import bare
 
+    column = Coded.each(values)
     if first and isinstance(first[0], list):
-        values, first = records.flat_corners(values), records.flat_corners([first])[0]
+        column, first = column.mapped(records.flat_corners), records.flat_corners(first)
         options = bare.as_corners(options, len(first))
     wanted = "a list of numbers, like the first"
-    rows = records.typed_column(values, list[float], "a row", wanted, origins)
-    for row, numbers in enumerate(rows):
-        if len(numbers) != len(first):
-            raise ObbError(
-                f"{origins.locate(row)}: this row has {counted(len(numbers), 'column')}, but the "
-                f"first has {len(first)}. Give every row the same columns."
-            )
-    image = stem if options.files_are_images else None
+    rows = records.typed_column(column, list[float], "a row", wanted, origins).values
+    if (is_other := np.array([len(numbers) != len(first) for numbers in rows])).any():
+        row = int(is_other.argmax())
+        raise ObbError(
+            f"{origins.locate(row)}: this row has {counted(len(rows[row]), 'column')}, but the "
+            f"first has {len(first)}. Give every row the same columns."
+        )
     return bare.from_rows(records.stacked(rows), origins, options, image)

@@ -1,21 +1,29 @@
 """A GIS layer as columns beside Shapely's geometries, for the formats that a library writes."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
+from msgspec import UNSET
 
 from obbtool.boxes.kinds import KINDS
 from obbtool.detections import Detections
+from obbtool.files.columns import Columns, as_coded
 from obbtool.files.source import InputFile
 from obbtool.formats.base import Format, ReadOptions
-from obbtool.formats.shared import records
-from obbtool.formats.shared.features import Feature, Geometry, anticlockwise, built, outlines
-from obbtool.formats.shared.fields import safe_keys
+from obbtool.formats.shared import to_records
+from obbtool.formats.shared.features import (
+    Feature,
+    FeatureColumns,
+    Geometry,
+    anticlockwise,
+    gis_format,
+    table_of,
+)
 from obbtool.geo.libraries import library
 from obbtool.geo.systems import system
-from obbtool.image_table import CRS_KEY, IMAGE_KEYS
+from obbtool.image_table import CRS_KEY
 from obbtool.joining.coordinates import check_one_space, coordinate_systems
 
 
@@ -34,42 +42,40 @@ class Layer(NamedTuple):
 
 
 def layer_of(detections: Detections) -> Layer:
-    shapely, keys = library("shapely", "a GIS file"), safe_keys(detections)
+    shapely = library("shapely", "a GIS file")
     if systems := coordinate_systems(detections):
         check_one_space(detections)
-    rows = [row for batch in records.to_records(detections) for row in batch]
+    rows = [row for batch in to_records.as_dicts(detections) for row in batch]
     geometries = np.full(len(rows), None)
     for places, boxes in detections.geometry.map(anticlockwise).by_kind():
         corners = boxes.numbers.astype(np.float64).reshape(len(boxes), boxes.width // 2, 2)
         geometries[places] = shapely.polygons(corners)
     names = dict.fromkeys(key for row in rows for key, own in row.items() if own is not None)
     columns = {
-        keys.get(key, key): [row.get(key) for row in rows]
-        for key in names
-        if key not in KINDS and key != CRS_KEY
+        key: [row.get(key) for row in rows] for key in names if key not in KINDS and key != CRS_KEY
     }
     return Layer(columns, geometries, system(systems[0]) if systems else None)
 
 
-def features_of(rows: Iterable[dict[str, Any]], geometries: Any, crs: Any) -> list[Feature]:
+def features_of(properties: Columns, geometries: Any, crs: Any) -> list[Feature]:
     """A row's own `crs` stands where the layer has none."""
     texts = library("shapely", "a GIS file").to_geojson(geometries)
     decode = msgspec.json.Decoder(Geometry).decode
+    rows: list[dict[str, Any]] = [{} for _ in texts]
+    for name, column in properties.items():
+        for row, value in zip(rows, as_coded(column).as_array().tolist(), strict=True):
+            if value is not UNSET:
+                row[name] = value
     return [
         Feature(text and decode(text), row, crs=crs or row.pop(CRS_KEY, None))
         for row, text in zip(rows, texts, strict=True)
     ]
 
 
-def gis_format(features: Callable[[InputFile, ReadOptions], list[Feature]], **more: Any) -> Format:
+def layer_format(
+    features: Callable[[InputFile, ReadOptions], list[Feature]], **more: Any
+) -> Format:
     def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-        yield built(features(file, options), file, options).table()
+        yield table_of(FeatureColumns.of(features(file, options)), file, options)
 
-    return Format(
-        read=read,
-        features=features,
-        shapes=outlines,
-        holds_extras=True,
-        image_keys=IMAGE_KEYS,
-        **more,
-    )
+    return gis_format(read=read, features=features, **more)

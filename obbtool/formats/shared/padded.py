@@ -5,8 +5,9 @@ import numpy as np
 from obbtool import progress
 from obbtool.arrays import Floats, Indices
 from obbtool.detections import Detections
-from obbtool.errors import listed
-from obbtool.files.sink import write_file
+from obbtool.errors import ObbError, listed
+from obbtool.files.guard import replaced_inputs
+from obbtool.files.sink import is_stream, write_file
 from obbtool.files.source import FilePath
 from obbtool.formats.shared import arrays
 from obbtool.formats.shared.decimals import Decimals
@@ -41,5 +42,7 @@ def _numbered(names: Names, what: str) -> tuple[Indices, int]:
 def write_padded(
     path: FilePath, format: str, length: int, decimals: Decimals, detections: Detections
 ) -> None:
+    if not is_stream(path) and replaced_inputs([path]):
+        raise ObbError(f"{path} is also an input, and would be lost. Choose another name.")
     rows = as_padded(decimals.apply(detections, as_text=format != "npy"), length)
     write_file(path, arrays.encode_array(rows, format))

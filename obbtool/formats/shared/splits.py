@@ -2,16 +2,29 @@
 
 import os
 from dataclasses import replace
+from functools import cache
 
 from obbtool.detections import Detections
 from obbtool.files.selection import Images, Selection
 from obbtool.formats.base import ReadOptions
 from obbtool.formats.shared.classes import class_names
-from obbtool.formats.shared.image_sizes import in_pixels, size_of_picture
+from obbtool.formats.shared.image_sizes import check_unit_is_known, in_pixels, size_of_picture
 from obbtool.image_table import ImageTable, Size
-from obbtool.joining.classes import counted_from, name_classes
-from obbtool.joining.coordinates import looks_normalised
+from obbtool.joining.classes import name_classes
 from obbtool.names import Name
+
+
+def for_data_set(images: Images, options: ReadOptions) -> ReadOptions:
+    """The options for reading a data set's labels, which are ground truth."""
+
+    @cache
+    def sizes() -> dict[Name, Size]:
+        pictures = images.pictures.items()
+        return {
+            name: size_of_picture(images.tree, path, options) for name, path in pictures if path
+        }
+
+    return options.replace(is_truth=True, data_set_sizes=sizes)
 
 
 def with_data_set(table: Detections, selection: Selection, options: ReadOptions) -> Detections:
@@ -19,10 +32,9 @@ def with_data_set(table: Detections, selection: Selection, options: ReadOptions)
     if selection.images:
         table = _with_images(table, selection.images, options)
     if selection.classes and options.classes is None:
-        if options.first_class_id is not None:
-            table = counted_from(table, options.first_class_id)
         names = class_names(selection.classes)
-        table = name_classes(table, names, not options.is_lenient, options.prefix)
+        table = name_classes(table, names, respell=not options.is_lenient, prefix=options.prefix)
+        table = replace(table, class_table=table.class_table._replace(is_listed_by_data_set=True))
     return table
 
 
@@ -39,14 +51,13 @@ def _with_images(table: Detections, images: Images, options: ReadOptions) -> Det
         }
         known = known.replace(files=files, folder=None if images.tree.is_archive else top)
         if not options.image_size:
-            sizes: dict[Name, Size] = {
-                n: size_of_picture(images.tree, p, options) for n, p in pictures.items()
-            }
-            known = known.replace(sizes=sizes)
+            known = known.replace(sizes=options.data_set_sizes())
     table = replace(
         table,
         images=table.images.listing(images.pictures),
         image_table=ImageTable.merged([table.image_table, known]),
     )
     has_sizes = known.sizes and all(name in known.sizes for name in table.images.used())
-    return in_pixels(table) if has_sizes and looks_normalised(table) else table
+    if has_sizes:
+        check_unit_is_known(table, options)
+    return in_pixels(table) if has_sizes and table.unit.is_normalised else table

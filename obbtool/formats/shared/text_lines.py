@@ -16,6 +16,7 @@ from obbtool.detections import Detections
 from obbtool.errors import ObbError, counted, option, quoted, worded
 from obbtool.files.numbers import is_number
 from obbtool.files.source import InputFile
+from obbtool.formats.shared.records import NumberLists
 from obbtool.names import Name, Names, Origins
 from obbtool.ops.ordering import split_by_code
 from obbtool.values import Value
@@ -26,6 +27,11 @@ def unfinished_line(file: InputFile) -> list[str]:
     if not file.data or file.data[-1:].isspace():
         return []
     return file.data[-4096:].splitlines()[-1].decode(errors="replace").split()
+
+
+def first_lines(file: InputFile) -> list[list[str]]:
+    """The fields of the first few lines. Any may show the format, since the first may be faulty."""
+    return [line.split() for line in file.head[:2048].decode(errors="replace").splitlines()[:10]]
 
 
 def first_fields(file: InputFile) -> list[str]:
@@ -51,14 +57,17 @@ class Layout(Value, frozen=True):
         scan = scan_lines(data, self.numbers, self.word_first)
         for number, begin, end in scan.misfits:
             if not self.is_header(line := data[begin:end].decode()):
-                remedy = ", or check whether the file is truncated" if end == len(data) else ""
-                if not len(scan.lines):
-                    remedy = f", or describe it with {option('columns')}"
-                raise ObbError(
-                    f"{file.name}, line {number}: {self.fault(line)}. Correct it{remedy}."
-                )
+                raise self.misfit(file, int(number), line, is_alone=not len(scan.lines))
         texts = Names(scan.codes, tuple(map(bytes.decode, scan.texts)))
         return scan.numbers, texts, Origins.within(f"{file.name}, line", scan.lines)
+
+    def misfit(self, file: InputFile, number: int, line: str, is_alone: bool) -> ObbError:
+        """The error for a line in another layout. `is_alone` says that no line has this one."""
+        is_last = file.data.endswith(line.encode())
+        remedy = ", or check whether the file is truncated" if is_last else ""
+        if is_alone:
+            remedy = f", or describe it with {option('columns')}"
+        return ObbError(f"{file.name}, line {number}: {self.fault(line)}. Correct it{remedy}.")
 
     def fault(self, line: str) -> str:
         fields, first = re.findall(r"[^ \t]+", line), int(self.word_first)
@@ -80,6 +89,11 @@ class Several(NamedTuple):
     misfits: list[tuple[int, int, str]]
     """The file, number and text of each line that has another layout."""
 
+    @property
+    def files(self) -> Indices:
+        """Which of the files each line is in."""
+        return self.origins.places.codes
+
 
 def scan_several(files: Sequence[InputFile], count: int, word_first: bool) -> Several:
     """Scan the files as one text, since a table for each would cost more than its lines."""
@@ -90,11 +104,13 @@ def scan_several(files: Sequence[InputFile], count: int, word_first: bool) -> Se
     scan = scan_lines(text := b"\n".join(texts), count, word_first)
     breaks = np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n"))
     starts = breaks.searchsorted(np.cumsum([0, *(len(own) + 1 for own in texts[:-1])]))
-    owners, strays = (starts.searchsorted(own) - 1 for own in (scan.lines, scan.misfits[:, 0]))
+    counts = np.diff(scan.lines.searchsorted(starts, "right"), append=len(scan.lines))
+    owners = np.repeat(np.arange(len(files)), counts)
+    strays = starts.searchsorted(scan.misfits[:, 0]) - 1
     return Several(
         scan.numbers,
         Names(scan.codes, tuple(map(bytes.decode, scan.texts))),
-        Names.of([file.stem for file in files])[owners],
+        Names.of([file.image for file in files])[owners],
         Origins(
             Names(owners, tuple(f"{file.name}, line" for file in files)),
             scan.lines - starts[owners],
@@ -108,43 +124,35 @@ def scan_several(files: Sequence[InputFile], count: int, word_first: bool) -> Se
     )
 
 
-def ragged_rows(
-    file: InputFile, pattern: str
-) -> tuple[list[tuple[Indices, Floats]], Names, Origins]:
-    """For lines of a word and four or more numbers: the rows of each width, and their numbers.
-
-    The first line's width comes first.
-    """
-    first = max(len(first_fields(file)) - 1, 4) if file.head else 8
-    data = file.utf8()
-    scans = [scan := scan_lines(data, first, True)]
+def scan_ragged(files: Sequence[InputFile], pattern: str) -> tuple[NumberLists, Several]:
+    """For lines of a word and four or more numbers: the numbers by width, and all the lines."""
+    first = next(filter(None, map(first_fields, files)), ())
+    found = scan_several(files, max(len(first) - 1, 4), word_first=True)
+    parts = [(np.arange(len(found.numbers)), found.numbers)]
+    if not found.misfits:
+        return parts if len(found.numbers) else [], found
     # Each other width is scanned from its own lines alone, since polygons have hundreds of widths.
-    others: dict[int, dict[int, bytes]] = defaultdict(dict)
-    for number, begin, end in scan.misfits:
-        others[max(len(data[begin:end].split()) - 1, 4)][int(number)] = data[begin:end]
-    lines = [scan.lines]
-    for width, own in others.items():
-        scans.append(scan := scan_lines(b"\n".join(own.values()), width, True))
-        lines.append(np.array(list(own)))
+    by_width = defaultdict(list)
+    for misfit in found.misfits:
+        by_width[max(len(misfit[2].split()) - 1, 4)].append(misfit)
+    words, owners, lines = [found.texts], [found.files], [found.origins.numbers]
+    for width, own in by_width.items():
+        scan = scan_lines("\n".join(text for *_, text in own).encode(), width, True)
         for place, _, _ in scan.misfits:
-            layout, number = Layout(pattern, width, word_first=True), int(lines[-1][place - 1])
-            raise ObbError(
-                f"{file.name}, line {number}: {layout.fault(own[number].decode())}. Correct it."
-            )
-    words = [Names(own.codes, tuple(text.decode() for text in own.texts)) for own in scans]
-    if not others:
-        return (
-            [(np.arange(len(scan.lines)), scan.numbers)],
-            words[0],
-            Origins.within(f"{file.name}, line", scan.lines),
-        )
-    numbers = np.concatenate(lines)
-    order = np.argsort(numbers)
-    parts = [
-        (numbers[order].searchsorted(own), s.numbers) for own, s in zip(lines, scans, strict=True)
-    ]
-    origins = Origins.within(f"{file.name}, line", numbers[order])
-    return [part for part in parts if len(part[0])], Names.concatenate(words)[order], origins
+            file, number, text = own[place - 1]
+            raise Layout(pattern, width, word_first=True).misfit(files[file], number, text, False)
+        parts.append((sum(map(len, lines)) + np.arange(len(own)), scan.numbers))
+        words.append(Names(scan.codes, tuple(map(bytes.decode, scan.texts))))
+        owners.append(np.array([file for file, *_ in own]))
+        lines.append(np.array([number for _, number, _ in own]))
+    order = np.lexsort((numbers := np.concatenate(lines), places := np.concatenate(owners)))
+    rows, places = np.argsort(order), places[order]
+    whole = found._replace(
+        texts=Names.concatenate(words)[order],
+        images=Names.of([file.image for file in files])[places],
+        origins=Origins(Names(places, found.origins.places.table), numbers[order]),
+    )
+    return [(rows[own], values) for own, values in parts if len(own)], whole
 
 
 def quads(detections: Detections, format: str) -> BoxColumn:

@@ -3,6 +3,8 @@
 from obbtool.formats.shared.records import Record
 
 DONT_CARE, LABEL = "###", "text"
+UNTRIMMED_KEY = "untrimmed_text"
+"""The text with the white space round it, which the official end-to-end script counts."""
 
 
 def transcribed(text: str | None, is_difficult: bool = False) -> Record:

@@ -27,8 +27,8 @@ from obbtool.arrays import (
 from obbtool.backends import Backend, Choice, Groups, Pairs, backend_for
 from obbtool.boxes.kinds import Boxes
 from obbtool.errors import warn
-from obbtool.joining.spaces import TOO_SMALL_FOR_PIXELS
 from obbtool.ops.overlap.pairing import Pairing
+from obbtool.units import TOO_SMALL_FOR_PIXELS
 
 EPSILON = 1e-7
 

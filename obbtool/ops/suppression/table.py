@@ -14,11 +14,13 @@ from obbtool.boxes.column import BoxColumn
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, argument, counted, listed, option, quoted, warn
 from obbtool.joining.coordinates import (
+    check_antimeridian,
     check_can_be_joined,
     check_one_space,
     check_one_space_per_image,
 )
 from obbtool.joining.pixel_rules import PixelRule
+from obbtool.joining.undecided import check_groups_decided
 from obbtool.names import Name, Names, respeller
 from obbtool.ops.ordering import first_k_by_code, split_by_code
 from obbtool.ops.suppression.engine import pixel_inclusive_boxes, run_nms, run_nms_by_part
@@ -72,6 +74,9 @@ def suppress_tables(
 
 def _check_coordinates(table: Detections, options: NmsOptions) -> None:
     (check_one_space if options.across_images else check_one_space_per_image)(table)
+    check_antimeridian(table)
+    roles = {"image": not options.across_images, "label": not options.class_agnostic}
+    check_groups_decided(table, [role for role, matters in roles.items() if matters])
     inclusive = [PixelRule(option("pixel_inclusive", True))] if options.pixel_inclusive else []
     for rule in *options.rules.measure.pixel_rules, *inclusive:
         rule.check(table)
@@ -82,7 +87,9 @@ def _run(
 ) -> NmsOutcome:
     groups = scenes if options.class_agnostic else labels.within(scenes)
     geometry, scores = table.geometry, table.required_scores()
-    if options.pixel_inclusive:
+    if options.pixel_inclusive and not PixelRule(option("pixel_inclusive", True)).is_skipped_on(
+        table
+    ):
         geometry = geometry.map(lambda rows, boxes: pixel_inclusive_boxes(boxes))
     if not (options.class_iou or options.class_score_threshold):
         return run_nms(geometry.uniform(), scores, groups, options.rules, backend)
