@@ -5,7 +5,7 @@ CPP := $(wildcard $(CORE)/src/*)
 PROPERTY_TESTS := tests/backends/test_cpu.py tests/cli/test_pieces.py tests/evaluation \
 	tests/analysis tests/joining tests/anchors/test_coverage.py tests/ops/overlap \
 	tests/ops/suppression $(addprefix tests/ops/test_,ordering.py short_way.py awkward_scenes.py) \
-	$(addprefix tests/formats/test_,by_columns.py dota.py json.py round_trips.py)
+	$(addprefix tests/formats/test_,by_columns.py dota.py json.py meaning.py round_trips.py)
 export DENO_NO_UPDATE_CHECK := 1
 INSTALL := $(BIN)/python -m pip install --quiet
 
@@ -58,7 +58,7 @@ instrumented = $(INSTALL) --no-deps --upgrade --target build/$(1) . \
 	--config-settings 'cmake.define.CMAKE_CXX_FLAGS=-fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS $(2)'
 SITE = $(shell $(BIN)/python -c 'import site; print(site.getsitepackages()[0])')
 python_with = ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONMALLOC=malloc \
-	PYTHONPATH=$(CURDIR)/build/$(1):$(SITE) $(BIN)/python -SP
+	PYTHONPATH=$(CURDIR)/build/$(1):$(CURDIR)/tests:$(SITE) $(BIN)/python -SP
 
 sanitize: SANITIZERS = -fsanitize=address,undefined,float-cast-overflow
 sanitize: .venv/.installed-dev
@@ -67,7 +67,7 @@ sanitize: .venv/.installed-dev
 		$(call python_with,sanitize) -m pytest --capture=sys $(PROPERTY_TESTS)
 
 fuzz: SANITIZERS = -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize=vptr,function
-fuzz: .venv/.installed-fuzz
+fuzz: .venv/.installed-dev .venv/.installed-fuzz
 	CXX=clang++ $(call instrumented,fuzz,$(SANITIZERS))
 	LD_PRELOAD="$(SITE)/asan_with_fuzzer.so $$(clang++ -print-file-name=libstdc++.so)" \
 		$(call python_with,fuzz) tests/fuzz_readers.py build/corpus -artifact_prefix=build/ \

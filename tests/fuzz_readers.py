@@ -3,7 +3,6 @@
 An input's first two bytes pick the format, the name and the options, and the rest is the file.
 """
 
-import json
 import os
 import sys
 import warnings
@@ -20,7 +19,9 @@ with atheris.instrument_imports(include=["obbtool"]):
     from obbtool.formats.shared import agreement, bare, fields  # noqa: F401
     from obbtool.formats.shared.classes import class_names
 
-    # Parquet is pyarrow's to parse.
+    import scenes
+    import specimens
+
     # Other libraries parse these.
     OTHERS = "parquet", "geoparquet", "gpkg", "shapefile", "flatgeobuf", "wkt"
     FORMATS = [name for name in registry.FORMATS if name not in OTHERS and registry.named(name)]
@@ -56,12 +57,16 @@ def seed(corpus, examples):
     """From the released files, the configs, what each writer gives, and any folders of examples."""
     root, written = Path(__file__).parent.parent, Path(scratch.name, "written")
     written.mkdir()
-    table = obbtool.read(root / "samples/tiles", image_size=(1024, 1024))[:3]
+    table = obbtool.read(
+        root / "samples/tiles", image_size=(1024, 1024), classes=root / "configs/dota-v1.0.txt"
+    )[:3]
     for name in set(FORMATS) & set(registry.WRITERS) - {"kitti"}:  # That takes 3D boxes alone.
         suffix = "/" if registry.named(name).split else registry.FORMATS[name].suffix
         obbtool.write(table, f"{written}/{name}{suffix}", format=name)
     obbtool.write(table, written / "task1.zip")
-    for number, case in enumerate(json.loads((root / "tests/cases/files.json").read_bytes())):
+    for name in FORMATS:
+        specimens.save(name, specimens.things(0, 2), written / f"{name}-specimen")
+    for number, case in enumerate(scenes.cases("files") + scenes.cases("meaning")):
         for name, text in case["files"].items():
             (written / f"{number}-{Path(name).name}").write_text(str(text), "utf-8")
     (written / "total.txt").write_text(
