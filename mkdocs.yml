@@ -18,6 +18,7 @@ nav:
   - Boxes and files:
       - Geometry: geometry.md
       - Formats: formats.md
+      - What a file means: meaning.md
       - Folders, data sets and runs: datasets.md
       - Joining two files: joining.md
       - Rounding and precision: numbers.md
