@@ -99,6 +99,8 @@ def unit_of_pixels(geometry: BoxColumn, groups: Iterable[Names], doubt: Unit) ->
 
 def small_boxes(geometry: BoxColumn) -> Indices:
     """The rows that have an area, and lie within about 0 to 1."""
+    if all(own.numbers[:, 0].min() >= MAX_NORMALISED for own in geometry.parts if len(own)):
+        return np.empty(0, np.int64)
     rows = np.flatnonzero(geometry.measure(lambda boxes: abs(boxes.numbers[:, 0]) < MAX_NORMALISED))
     if not len(rows):
         return rows

@@ -1,9 +1,12 @@
-"""The base of the package's immutable values."""
+"""The base of the package's immutable values, and attributes that are computed once."""
 
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, Generic, Self, TypeVar, cast
 
 import msgspec
 from msgspec import Struct
+
+T = TypeVar("T")
 
 
 class Value(Struct, frozen=True):
@@ -11,3 +14,16 @@ class Value(Struct, frozen=True):
 
     def replace(self, **changes: Any) -> Self:
         return msgspec.structs.replace(self, **changes)
+
+
+class cached(Generic[T]):
+    """As `functools.cached_property`, without the lock that makes Python 3.11's slow."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, instance: object, owner: type | None = None) -> T:
+        if instance is None:
+            return cast(T, self)
+        value = vars(instance)[self._compute.__name__] = self._compute(instance)
+        return value

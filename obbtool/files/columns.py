@@ -34,7 +34,9 @@ class Coded(NamedTuple):
 
     def where(self, test: Callable[[Any], object]) -> Flags:
         """Which rows have a value that passes."""
-        return np.fromiter(map(test, self.values), bool, len(self.values))[self.codes]
+        flags = np.fromiter(map(test, self.values), bool, len(self.values))
+        is_mixed = flags.any() and not flags.all()
+        return flags[self.codes] if is_mixed else np.full(len(self.codes), flags.any())
 
     def types(self) -> set[type]:
         """Several times as quick as any test of each value."""

@@ -9,7 +9,7 @@ import weakref
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from functools import cached_property, partial
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
@@ -22,6 +22,7 @@ from obbtool.files.signatures import not_utf8, refuse_foreign
 from obbtool.memory import check_input_fits
 from obbtool.names import Origins
 from obbtool.progress import Stage
+from obbtool.values import cached
 
 if TYPE_CHECKING:
     from obbtool.files.gzipped import Inflated
@@ -88,7 +89,7 @@ class InputFile:
         self.subfolder = ""
         """Such as "day1/", to put before an image's name where those repeat between subfolders."""
 
-    @cached_property
+    @cached
     def stem(self) -> str | None:
         """The file's stem, used to name an image or a class. None for a pipe."""
         if not (self.path and self._is_file):
@@ -102,7 +103,7 @@ class InputFile:
         """The name of the image, in a format with a file for each."""
         return self.stem and self.subfolder + self.stem
 
-    @cached_property
+    @cached
     def start(self) -> bytes:
         """Enough of the first bytes to hold the `head`."""
         start = self._first_bytes()
@@ -146,7 +147,7 @@ class InputFile:
 
         return Inflated(packed, held, self.name, self._file_size or 0)
 
-    @cached_property
+    @cached
     def data(self) -> bytes:
         start = self.start
         if self._is_short:
@@ -155,7 +156,7 @@ class InputFile:
         with self._opened(0) as stream:
             return stream.read() if self._is_file else start + stream.read()
 
-    @cached_property
+    @cached
     def head(self) -> bytes:
         """The first bytes that are not blank, to recognise the format by."""
         return self.start.removeprefix(BOM_UTF8).lstrip()[:_HEAD_BYTES]
@@ -185,13 +186,12 @@ class InputFile:
         for piece in self._pieces():
             text = self._checked(piece, first)
             codes = np.frombuffer(text, np.uint8)
-            breaks = int(np.count_nonzero(codes == ord("\n")))
-            count = breaks + (not text.endswith((b"\n", b"\r")))
-            if b"\r" in text:  # One that no line feed follows ends a line too.
-                returns = np.flatnonzero(codes[:-1] == ord("\r"))
-                count += int(np.count_nonzero(codes[returns + 1] != ord("\n"))) + text.endswith(
-                    b"\r"
-                )
+            is_an_end = codes == ord("\n")
+            if b"\r" in text:  # A line feed that follows one ends no second line.
+                is_a_return = codes == ord("\r")
+                np.greater(is_an_end[1:], is_a_return[:-1], out=is_an_end[1:])
+                is_an_end |= is_a_return
+            count = int(np.count_nonzero(is_an_end)) + (not text.endswith((b"\n", b"\r")))
             yield Chunk(text, f"{self.name}, line", first, count)
             first += count
             self.stage.done += len(piece)
@@ -234,7 +234,7 @@ class InputFile:
     def _reopened(self, path: Path) -> BinaryIO:
         return path.open("rb")
 
-    @cached_property
+    @cached
     def _file_size(self) -> int | None:
         """The size in bytes, or None if this is not a regular file."""
         with suppress(OSError, ValueError):
@@ -246,7 +246,7 @@ class InputFile:
     def _is_file(self) -> bool:
         return self._file_size is not None
 
-    @cached_property
+    @cached
     def _pipe(self) -> BinaryIO:
         if self.path is None:
             if sys.stdin is None or sys.stdin.closed:
@@ -292,8 +292,8 @@ class InputFile:
     def release(self) -> None:
         """Free the cached bytes, since all of a folder's files may not fit in memory at once."""
         self.parsed = self.members = None
-        for cached in ("start", "data", "head"):
-            vars(self).pop(cached, None)
+        for name in ("start", "data", "head"):
+            vars(self).pop(name, None)
 
 
 def _whole_lines(file: BinaryIO) -> bytes:

@@ -34,7 +34,8 @@ def _libraries(*names: str) -> list[Any]:
 
 
 def recognises(file: InputFile) -> bool:
-    if is_installed("pyarrow") and b"primary_column" in file.tail(1 << 22):
+    footer = int.from_bytes(file.tail(8)[:4], "little")
+    if is_installed("pyarrow") and b"primary_column" in file.tail(min(footer + 8, 1 << 22)):
         arrow, parquet = _libraries()
         with suppress(arrow.ArrowException, OSError):
             return b"geo" in (parquet.read_metadata(arrow.BufferReader(file.data)).metadata or {})

@@ -20,11 +20,11 @@ from obbtool.files.selection import Search, Selection
 from obbtool.files.source import STDIN, FilePath, InputFile
 from obbtool.formats import registry
 from obbtool.formats.base import Format, ReadOptions
-from obbtool.formats.selections import raw_table
 from obbtool.formats.shared.annotations import has_fixed_angles, outlines_with_a_bbox, with_bboxes
 from obbtool.formats.shared.camera import IMAGE_BOX
 from obbtool.formats.shared.image_sizes import with_sizes
 from obbtool.formats.shared.leftovers import with_leftovers_used
+from obbtool.formats.shared.selections import raw_table
 from obbtool.formats.shared.units import with_unit
 from obbtool.joining.classes import name_classes, with_declared_numbering
 from obbtool.joining.coordinates import check_can_be_joined

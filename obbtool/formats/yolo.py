@@ -65,10 +65,13 @@ def read(batches: Batches, options: ReadOptions) -> Iterator[Detections]:
         if size < numbers.shape[1]:
             check_scores(numbers[:, size], origins.locator(rows))
             _check_scores(numbers[:, size], size, origins.locator(rows), options)
-            scores[rows], tracks[rows] = numbers[:, size], numbers[:, -1]
+            scores[rows] = numbers[:, size]
+        if is_tracked:
+            tracks[rows] = numbers[:, -1]
         shapes += [(rows[some], boxes) for some, boxes in _shapes(numbers[:, :size])]
-    for file in files:  # Only quads are written.
-        file.is_read_whole = all(boxes.kind is QUAD for _, boxes in shapes)
+    if any(boxes.kind is not QUAD for _, boxes in shapes):  # Only quads are written.
+        for file in files:
+            file.is_read_whole = False
     geometry = BoxColumn.of_parts(shapes) if shapes else BoxColumn(Boxes(np.empty((0, 8)), QUAD))
     if not (options.format or options.box or options.is_lenient):
         _check_are_quads(geometry, origins, options)

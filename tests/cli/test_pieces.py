@@ -14,7 +14,7 @@ import scenes
 SIZES = {
     "files.source._HEAD_BYTES": 300,
     "files.source._CHUNK_BYTES": 700,
-    "formats.selections._BLOCK_ROWS": 20,
+    "formats.shared.selections._BLOCK_ROWS": 20,
     "ops.ordering._CHUNK_ROWS": 37,
     "ops.overlap.dense._BLOCK_PAIRS": 1,
 }

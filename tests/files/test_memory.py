@@ -8,7 +8,7 @@ import pytest
 
 import obbtool
 from obbtool import memory
-from obbtool.formats import reading
+from obbtool.formats.shared import selections
 
 import scenes
 
@@ -22,7 +22,7 @@ def little_memory(monkeypatch):
         monkeypatch.setattr(
             memory, "fits_in_memory", lambda size: asked.append(size) or size < free
         )
-        monkeypatch.setattr(reading, "ALWAYS_FITS", 50_000)
+        monkeypatch.setattr(selections, "ALWAYS_FITS", 50_000)
         monkeypatch.setattr("obbtool.files.source._HEAD_BYTES", 3000)
         monkeypatch.setattr("obbtool.files.source._CHUNK_BYTES", 10_000)
         monkeypatch.setattr("obbtool.formats.parquet._BATCH_ROWS", 200)

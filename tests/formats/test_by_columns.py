@@ -69,7 +69,7 @@ def by_rows(monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr("obbtool.files.uniform.scan_records", lambda *_: [])
             patch.setattr("obbtool.formats.shared.field_names.Fields.numeric", ())
-            patch.setattr("obbtool.formats.selections._BATCH_FILES", 1)
+            patch.setattr("obbtool.formats.shared.selections._BATCH_FILES", 1)
             return outcome(path)
 
     return read

@@ -1,7 +1,6 @@
 """Class lists as files give them, and class numbers for the formats that hold no names."""
 
 import os
-import shlex
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -90,7 +89,7 @@ def class_indices(detections: Detections, format: str) -> dict[Name, int]:
             raise ObbError(f"{place}: this box has no class, which {format} needs. Give it one.")
         names = [*order, *sorted(str(name) for name in unknown if name is not None)]
         example = worded(
-            command_line=option("classes", shlex.quote(",".join(names[:100]))),
+            command_line=option("classes", ",".join(names[:100])),
             python=f"classes={names[:100]!r}",
         )
         raise ObbError(

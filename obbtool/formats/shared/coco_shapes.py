@@ -130,11 +130,14 @@ def _modes(column: Column, origins: Origins) -> Coded:
 
 
 def _upright_bboxes(found: NumberLists, modes: Coded, count: int) -> Floats:
+    has_other_modes = set(modes.values) - {None, _XYWH}
+    if found and found[0][1].shape == (count, 4) and not has_other_modes:
+        return found[0][1]
     bboxes = np.full((count, 4), np.nan)
     for rows, numbers in found:
         if numbers.shape[1] == 4:
-            bboxes[slice(None) if len(rows) == count else rows] = numbers
-    if set(modes.values) - {None, _XYWH}:
+            bboxes[rows] = numbers
+    if has_other_modes:
         is_xyxy = modes.where(lambda mode: mode == _XYXY)
         bboxes[is_xyxy, 2:] -= bboxes[is_xyxy, :2]
         bboxes[modes.where(lambda mode: mode not in (None, _XYXY, _XYWH))] = np.nan

@@ -24,7 +24,6 @@ from obbtool.formats.shared import fact_keys as keys
 from obbtool.formats.shared.fact_keys import stated_values
 from obbtool.formats.shared.field_names import USUAL_NAMES, plain, with_safe_keys
 from obbtool.formats.shared.leftovers import conflicting_fields
-from obbtool.formats.shared.undecided import candidates
 from obbtool.joining.classes import class_numbers
 from obbtool.joining.coordinates import coordinate_systems
 from obbtool.names import as_text, index_or_name, respeller
@@ -164,17 +163,17 @@ def _unit_to_state(table: Detections, format: Format) -> Unit | None:
 
 def _misleading_fields(table: Detections, format: Format) -> list[str]:
     """The extra columns that the next reader would take for a role or for geometry."""
+    if not table.extra_columns:
+        return []
+    from obbtool.formats.shared.undecided import candidates
+
     names = conflicting_fields(table)
-    lacking = (
-        {
-            "image": None in table.images.used(),
-            "label": None in table.labels.used(),
-            "score": table.scores is None or bool(np.isnan(table.scores).any()),
-        }
-        if table.extra_columns
-        else {}
-    )
-    for role in format.open_roles if lacking else ():
+    lacking = {
+        "image": None in table.images.used(),
+        "label": None in table.labels.used(),
+        "score": table.scores is None or bool(np.isnan(table.scores).any()),
+    }
+    for role in format.open_roles:
         found = candidates(table, role, needs_a_hint=format.holds_records)
         names += [name for name in found if name not in table.undecided.get(role, ())]
         if format.holds_records and lacking[role]:

@@ -31,7 +31,6 @@ from obbtool.formats.shared.columns import ROLES
 from obbtool.formats.shared.field_names import BY_WIDTH, NESTED, Fields, Layout, plain
 from obbtool.formats.shared.parallel_lists import one_row_a_box
 from obbtool.formats.shared.records import BoxParts
-from obbtool.formats.shared.undecided import with_undecided_roles
 from obbtool.names import Name, Origins
 from obbtool.units import Unit
 
@@ -57,7 +56,10 @@ def table_of(
     _refuse_image_sides(fields, table, options)
     if is_mmdetection:
         table = replace(table, class_table=ClassTable(numbering=Numbering.INDEX))
-    table = with_undecided_roles(table, options, are_records)
+    if table.extra_columns:
+        from obbtool.formats.shared.undecided import with_undecided_roles
+
+        table = with_undecided_roles(table, options, are_records)
     if image_fields and "image" not in options.told_fields:
         return replace(table, undecided={**table.undecided, "image": image_fields})
     return table
