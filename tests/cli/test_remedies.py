@@ -259,3 +259,11 @@ def test_a_list_cannot_name_category_ids_but_their_ground_truth_can(id, flags, r
 
 def test_a_gap_in_a_list_of_classes_is_refused(run):
     assert "without a name" in run("convert", "-", "--classes", "a,,b", status=1).stderr
+
+
+def test_fields_may_describe_a_table_beside_records(run, save):
+    save("a.csv", "image,p,at\na,0.5,0 0 4 2\n")
+    save("b.jsonl", scenes.jsonl({"image": "b", "score": 1} | BOX))
+    done = run("convert", "a.csv", "b.jsonl", "--field", "score=p,hbox=at")
+    assert [record["score"] for record in scenes.records(done)] == [0.5, 1]
+    assert "no field 'p', so their own 'score' is read" in done.stderr

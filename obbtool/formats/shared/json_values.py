@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from obbtool.boxes.kinds import KINDS
 from obbtool.detections import Detections
-from obbtool.errors import ObbError, counted
+from obbtool.errors import ObbError, counted, quoted, warn
 from obbtool.files.columns import Coded, Columns, columns_of
 from obbtool.formats.base import ReadOptions
 from obbtool.formats.shared import fields, records
 from obbtool.formats.shared.fact_keys import IGNORED_KEY
-from obbtool.formats.shared.field_names import Fields
+from obbtool.formats.shared.field_names import Fields, plain
 from obbtool.names import Name, Origins
 
 
@@ -27,7 +28,25 @@ def from_objects(
     if isinstance(ignored := columns.get(IGNORED_KEY), Coded):
         lists = (own for own in ignored.values if isinstance(own, list))
         options = options.ignoring(n for names in lists for n in names if isinstance(n, str))
+    options = _for_these_records(columns, options)
     return fields.table_of(Fields.among(columns, options), columns, origins, options, image)
+
+
+def _for_these_records(columns: Columns, options: ReadOptions) -> ReadOptions:
+    """One option may describe a table and records together, and only the table has its field."""
+    known = {plain(name) for name in columns}
+    absent = {
+        key: name
+        for key, name in options.told_fields.items()
+        if name and key in columns and known.isdisjoint(map(plain, (name, name.split(".")[0])))
+    }
+    if not absent or columns.keys().isdisjoint(KINDS):
+        return options
+    for key, name in absent.items():
+        warn(f"these records have no field {quoted(name)}, so their own {quoted(key)} is read.")
+    return options.replace(
+        fields=tuple(own for own in options.fields or () if own[0] not in absent)
+    )
 
 
 def from_json(
