@@ -15,6 +15,7 @@ from obbtool.detections import Detections
 from obbtool.files.columns import Coded, Column
 from obbtool.formats.base import batches
 from obbtool.formats.shared import records, to_records
+from obbtool.formats.shared.fact_keys import OF_THE_TABLE, OF_THE_TRUTH
 from obbtool.names import Names
 
 
@@ -54,7 +55,10 @@ def as_columns(
 
     names = [key for key, is_given in given.items() if is_given]
     names += [*(name for kind in kinds for name in kind.fields or [kind.name])]
-    names += to_records.other_columns(detections)
+    # What is known of the table comes last, so that it moves no other column.
+    names += sorted(
+        to_records.other_columns(detections), key=(*OF_THE_TABLE, *OF_THE_TRUTH).__contains__
+    )
     declared = (
         key for batch in to_records.declarations(detections) for own in batch for key in own
     )
