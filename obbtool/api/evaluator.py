@@ -17,7 +17,7 @@ from obbtool.evaluation.batches import (
     OpenBatch,
     ScoredBatch,
     as_predictions,
-    decided,
+    choose_readings,
     mix_up_of,
     states_of,
     warn_of_batches,
@@ -192,7 +192,7 @@ class Evaluator:
         Evaluation
             With `curves`, but without `verdicts` or details, which need the boxes.
         """
-        batches = decided(self._batches)
+        batches = choose_readings(self._batches)
         state = EvaluationState.merged(states_of(batches) or [self._no_batch()])
         if any(batch.unlabelled_images for batch in batches):
             state = state.replace(

@@ -48,6 +48,12 @@ class BoxColumn:
             joined.append(_joined([boxes for _, boxes in alike[key]]))
         return cls(*joined, index=(codes, places)) if joined[1:] else cls(joined[0][places])
 
+    def replace_rows(self, rows: Indices, new: "BoxColumn") -> "BoxColumn":
+        """A column that has the `new` boxes in these rows."""
+        others = np.setdiff1d(np.arange(len(self)), rows)
+        parts = [(others[places], boxes) for places, boxes in self[others].by_kind()]
+        return self.of_parts(parts + [(rows[places], boxes) for places, boxes in new.by_kind()])
+
     @classmethod
     def concatenate(cls, columns: Sequence["BoxColumn"]) -> "BoxColumn":
         columns = [column for column in columns if len(column)] or columns[:1]

@@ -47,7 +47,7 @@ class OpenBatch(NamedTuple):
         return next(iter(self.scored.values())).state.images
 
 
-def decided(batches: Sequence[OpenBatch]) -> list[ScoredBatch]:
+def choose_readings(batches: Sequence[OpenBatch]) -> list[ScoredBatch]:
     """Each batch under the reading that the class numbers of all of them prove."""
     numbers = {number for batch in batches for number in batch.numbers}
     proofs: list[tuple[Sequence[Reading], object]] = []

@@ -85,6 +85,13 @@ def is_given(column: Column) -> Flags:
     return column.where(lambda value: value is not None and value is not UNSET)
 
 
+def choose(condition: Flags, first: Coded, second: Coded) -> Coded:
+    """The first column's value where the condition holds, and the second's elsewhere."""
+    if condition.all() or not condition.any():
+        return first if condition.all() else second
+    return Coded.each(np.where(condition, first.as_array(), second.as_array()).tolist())
+
+
 def take_rows(column: Column, rows: Indices) -> Column:
     """The column of these rows, which ascend."""
     return (

@@ -11,7 +11,7 @@ from obbtool.files.source import FilePath, InputFile, suffix_of
 from obbtool.files.trees import Tree
 
 
-def settled(
+def check_older_files(
     folder: FilePath,
     names: Collection[str],
     existing: str | None,

@@ -193,7 +193,7 @@ def staged_folder(
 ) -> Iterator[Path]:
     """Yield a staging folder for the named files, which then move into the target together.
 
-    The other arguments are those of `older_files.settled`.
+    The other arguments are those of `check_older_files`.
     """
     from obbtool.files.staging import move_files, staging_in
 
@@ -206,9 +206,9 @@ def staged_folder(
             raise ObbError(f"{target} is a file, but this output is a folder. Name a folder.")
         stale, caution = list[str](), None
         if folder.exists():
-            from obbtool.files.older_files import settled
+            from obbtool.files.older_files import check_older_files
 
-            stale, caution = settled(target, names, existing, is_a_run, is_alike)
+            stale, caution = check_older_files(target, names, existing, is_a_run, is_alike)
         with staging_in(folder if folder.exists() else folder.parent) as staging:
             yield staging
             move_files(staging, [*names, *stale], folder)

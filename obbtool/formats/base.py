@@ -127,6 +127,10 @@ class ReadOptions(Value, frozen=True):
         told = self.told_fields.values()
         return {name for role, name in self.fields or () if role == SKIP and name not in told}
 
+    def ignores(self, name: str) -> bool:
+        """Whether the user passes over this field, or over the one that it is nested in."""
+        return not self.ignored_fields.isdisjoint([name, name.partition(".")[0]])
+
     def ignoring(self, names: Iterable[str]) -> Self:
         pairs = tuple((SKIP, name) for name in dict.fromkeys(names))
         return self.replace(fields=(*(self.fields or ()), *pairs)) if pairs else self

@@ -16,7 +16,7 @@ from obbtool.detections import Detections
 from obbtool.errors import ObbError, quoted
 from obbtool.extras import passing_key
 from obbtool.files import json_syntax
-from obbtool.files.columns import Coded, Columns, as_coded, columns_of, is_given
+from obbtool.files.columns import Coded, Columns, as_coded, choose, columns_of, is_given
 from obbtool.files.json import beyond, document, first_object, members, typed
 from obbtool.files.source import InputFile
 from obbtool.files.uniform import Objects, objects_in_array
@@ -177,9 +177,7 @@ def _annotations(
     own: Columns = {"image": named("image_id", int | str, images)}
     labels = take("category_name", str | None, "text").mapped(lambda name: name or None)
     if not (has_name := is_given(labels)).all():
-        by_id = named("category_id", int | str | None, classes)
-        values = np.where(has_name, labels.as_array(), by_id.as_array()) if has_name.any() else None
-        labels = by_id if values is None else Coded.each(values.tolist())
+        labels = choose(has_name, labels, named("category_id", int | str | None, classes))
     rest.pop("category_id", None)
     own["label"] = labels
     for role, (name, *_) in Fields.among(columns, options).roles.items():

@@ -9,7 +9,7 @@ from msgspec import UNSET
 from obbtool.boxes.kinds import RBOX
 from obbtool.class_table import ClassTable, Numbering
 from obbtool.detections import Detections
-from obbtool.files.columns import Coded, Column, as_values, is_given
+from obbtool.files.columns import Coded, Column, as_values, choose, is_given
 from obbtool.files.json import document, first_object
 from obbtool.files.source import InputFile
 from obbtool.files.uniform import array_columns
@@ -45,13 +45,9 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     ids = take("image_id", int | str, "text or a whole number")
     files = take("file_name", str | None, "text")
     # A numeric id is the image file's name, not an id from the ground truth.
-    images, names = ids.mapped(str), files.mapped(lambda name: bare_name(name) if name else None)
-    if (has_name := is_given(names)).all():
-        images = names
-    elif has_name.any():
-        images = Coded.each(np.where(has_name, names.as_array(), images.as_array()).tolist())
+    names = files.mapped(lambda name: bare_name(name) if name else None)
     own = {
-        "image": images,
+        "image": choose(is_given(names), names, ids.mapped(str)),
         "label": take("category_id", int, "a whole number"),
         "score": take_numbers("score", float, "a number"),
     }

@@ -72,7 +72,7 @@ def write_table(
         raise ObbError(f"{name} is only read. Write one of {listed(registry.WRITERS, 20)}.")
     if existing is not None:
         one_of("choice for existing files", existing, EXISTING)
-    detections = _settled_for(chosen, name, detections)
+    detections = _resolve_doubts(chosen, name, detections)
     if CRS_KEY in detections.extra_columns and not chosen.holds_extras:
         check_one_space_per_image(detections)
     if len(detections) and detections.geometry.is_3d:
@@ -109,7 +109,7 @@ def write_table(
         warn_of_unplaced(detections, name, needs_a_system=not is_loose)
 
 
-def _settled_for(format: Format, name: str, table: Detections) -> Detections:
+def _resolve_doubts(format: Format, name: str, table: Detections) -> Detections:
     """Decide whatever is still open and this format cannot leave so, or stop."""
     if UNDECIDED_KEY not in format.fact_keys:
         check_decided(table, ["image", "label", "score"])

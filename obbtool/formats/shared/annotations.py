@@ -65,11 +65,12 @@ def as_xywh(bounds: Floats) -> Floats:
 
 def with_bboxes(table: Detections, rows: Indices) -> Detections:
     """The table with the stated bbox of these rows in place of their shape."""
-    measures, others = stated_measures(table), np.setdiff1d(np.arange(len(table)), rows)
+    measures = stated_measures(table)
     corners, sides = np.hsplit(measures.bboxes[rows], 2)
-    parts = [(others[own], boxes) for own, boxes in table.geometry[others].by_kind()]
-    parts.append((rows, Boxes(np.hstack([corners, corners + sides.clip(0)]), HBOX)))
-    return with_measures(replace(table, geometry=BoxColumn.of_parts(parts)), measures)
+    hboxes = BoxColumn(Boxes(np.hstack([corners, corners + sides.clip(0)]), HBOX))
+    return with_measures(
+        replace(table, geometry=table.geometry.replace_rows(rows, hboxes)), measures
+    )
 
 
 def outlines_with_a_bbox(table: Detections) -> Indices:

@@ -149,9 +149,8 @@ class TableBuilder:
             return
         from obbtool.formats.shared.clues import objects_in
 
-        ignored = self.options.ignored_fields
         for key in objects_in(rest, is_eager=not has_boxes):
-            if ignored.isdisjoint([key, key.partition(".")[0]]):
+            if not self.options.ignores(key):
                 raise ObbError(
                     f"{self.file.name}: {quoted(key)} seems to hold boxes, in a layout that is not "
                     "read. Write them as CSV or JSON Lines, or ignore them with "

@@ -61,8 +61,8 @@ def with_facts_read(table: Detections, options: ReadOptions) -> tuple[Detections
     for stated in table.undecided, *take(keys.UNDECIDED_KEY, dict[str, tuple[str, ...]]):
         for role, names in stated.items():
             left = tuple(name for name in names if name not in options.ignored_fields)
-            is_settled = options.angle if role == "angle" else role in options.told_fields
-            if not is_settled and (left or not names):
+            is_declared = options.angle if role == "angle" else role in options.told_fields
+            if not is_declared and (left or not names):
                 undecided[role] = left
     texts = {role for roles in take(keys.TEXT_KEY, list[str]) for role in roles}
     known = [ClassTable(numbering=own) for own in take(keys.NUMBERING_KEY, Numbering)]

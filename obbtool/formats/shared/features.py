@@ -14,7 +14,7 @@ from obbtool.boxes.polygons import signed_areas
 from obbtool.detections import Detections
 from obbtool.errors import ObbError
 from obbtool.extras import passing_key
-from obbtool.files.columns import Coded, Columns, as_coded, columns_of, is_given, take_rows
+from obbtool.files.columns import Coded, Columns, as_coded, choose, columns_of, is_given, take_rows
 from obbtool.files.json import typed
 from obbtool.files.source import InputFile
 from obbtool.formats.base import Format, ReadOptions
@@ -132,8 +132,7 @@ def table_of(
 def _with_systems(columns: Columns, systems: Coded) -> Columns:
     """A property named crs stands where a feature has no system."""
     if CRS_KEY in columns and UNSET in systems.values:
-        given, own = systems.as_array(), as_coded(columns[CRS_KEY]).as_array()
-        systems = Coded.each(np.where(given == UNSET, own, given).tolist())
+        systems = choose(is_given(systems), systems, as_coded(columns[CRS_KEY]))
     return columns | {CRS_KEY: systems}
 
 

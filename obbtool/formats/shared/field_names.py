@@ -142,12 +142,10 @@ class Fields(NamedTuple):
     def check(
         self, names: Collection[str], place: str, options: ReadOptions, needs_box: bool
     ) -> None:
-        known = set(map(plain, names))
-        for key, name in options.told_fields.items():
-            if name and known.isdisjoint(map(plain, (name, name.split(".")[0]))):
-                raise _no_such_field(key, names, place, options)
+        for key in absent_fields(names, options):
+            raise _no_such_field(key, names, place, options)
         firsts = [plain(layout.fields[0]) for layout in self.layouts[:1]]
-        if firsts == ["x1"] and {"x0", "y0"} <= known and not options.fields:
+        if firsts == ["x1"] and {"x0", "y0"} <= set(map(plain, names)) and not options.fields:
             raise ObbError(
                 f"{place}: the box would begin at x1 and y1. If x0 and y0 are a corner, number the "
                 f"corners from 1. If they are not, pass {options.spell('fields', {SKIP: 'x0'})}."
@@ -158,6 +156,15 @@ class Fields(NamedTuple):
                 "y1 to x4, y4; or xmin, ymin, xmax, ymax. Or name them, as in "
                 f"{options.spell('fields', {'cx': 'x', 'cy': 'y'})}."
             )
+
+
+def absent_fields(names: Collection[str], options: ReadOptions) -> dict[str, str]:
+    """The entries of the `fields` option that name none of these, nor a field nested in one."""
+    return {
+        key: name
+        for key, name in options.told_fields.items()
+        if name and {plain(name), plain(name.split(".")[0])}.isdisjoint(map(plain, names))
+    }
 
 
 def _no_such_field(key: str, names: Collection[str], place: str, options: ReadOptions) -> ObbError:

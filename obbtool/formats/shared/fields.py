@@ -19,6 +19,7 @@ from obbtool.files.columns import (
     Column,
     Columns,
     as_coded,
+    choose,
     columns_of,
     is_given,
     nested_columns,
@@ -109,8 +110,8 @@ def take_roles(fields: Fields, rest: Columns) -> Columns:
         for name in filter(rest.__contains__, others):
             column, other = as_coded(own[role]), as_coded(rest[name])
             if (is_lacking := column.where(lambda value: value is UNSET)).any():
-                values = np.where(is_lacking, other.as_array(), column.as_array())
-                own[role], rest[name] = Coded.each(values.tolist()), without_rows(other, is_lacking)
+                own[role] = choose(is_lacking, other, column)
+                rest[name] = without_rows(other, is_lacking)
     return own
 
 

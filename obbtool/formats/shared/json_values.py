@@ -11,7 +11,7 @@ from obbtool.files.columns import Coded, Columns, columns_of
 from obbtool.formats.base import ReadOptions
 from obbtool.formats.shared import fields, records
 from obbtool.formats.shared.fact_keys import IGNORED_KEY
-from obbtool.formats.shared.field_names import Fields, plain
+from obbtool.formats.shared.field_names import Fields, absent_fields
 from obbtool.names import Name, Origins
 
 
@@ -34,18 +34,13 @@ def from_objects(
 
 def _for_these_records(columns: Columns, options: ReadOptions) -> ReadOptions:
     """One option may describe a table and records together, and only the table has its field."""
-    known = {plain(name) for name in columns}
-    absent = {
-        key: name
-        for key, name in options.told_fields.items()
-        if name and key in columns and known.isdisjoint(map(plain, (name, name.split(".")[0])))
-    }
+    absent = {key: name for key, name in absent_fields(columns, options).items() if key in columns}
     if not absent or columns.keys().isdisjoint(KINDS):
         return options
     for key, name in absent.items():
         warn(f"these records have no field {quoted(name)}, so their own {quoted(key)} is read.")
     return options.replace(
-        fields=tuple(own for own in options.fields or () if own[0] not in absent)
+        fields=tuple(pair for pair in options.fields or () if pair[0] not in absent)
     )
 
 

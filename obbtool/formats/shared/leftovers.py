@@ -130,16 +130,13 @@ def _with_field_used(
         )
     if role in ("angle", RBOX.name, BOX3D.name):
         numbers[:, -1] = options.in_radians(numbers[:, -1], table.origins.locator(rows))
-    others = np.setdiff1d(np.arange(len(table)), rows)
-    parts = [(others[own], boxes) for own, boxes in table.geometry[others].by_kind()]
     if role == "angle":
-        kinds = table.geometry[rows].by_kind()
-        parts += [(rows[own], _turned(boxes, numbers[own, 0])) for own, boxes in kinds]
+        new = table.geometry[rows].map(lambda places, boxes: _turned(boxes, numbers[places, 0]))
     else:
-        parts.append((rows, Boxes(numbers, QUAD if width == 8 else KINDS[role])))
-        check_boxes(parts[-1][1], table.origins.locator(rows))
+        new = BoxColumn(boxes := Boxes(numbers, QUAD if width == 8 else KINDS[role]))
+        check_boxes(boxes, table.origins.locator(rows))
     extras = {key: column for key, column in table.extra_columns.items() if key != clues.key}
-    return replace(table, geometry=BoxColumn.of_parts(parts), extra_columns=extras)
+    return replace(table, geometry=table.geometry.replace_rows(rows, new), extra_columns=extras)
 
 
 def _turned(boxes: Boxes, angles: Floats) -> Boxes:

@@ -52,8 +52,7 @@ def with_undecided_roles(
         # A record's other keys are the user's own, and in a folder each file is an image.
         needs_a_hint = are_records or (role == "image" and options.files_are_images)
         found = candidates(table, role, needs_a_hint)
-        ignored = options.ignored_fields
-        if names := tuple(n for n in found if ignored.isdisjoint([n, n.partition(".")[0]])):
+        if names := tuple(name for name in found if not options.ignores(name)):
             undecided[role] = names
     return replace(table, undecided=undecided) if undecided else table
 

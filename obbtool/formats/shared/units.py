@@ -6,7 +6,6 @@ import numpy as np
 from msgspec import UNSET
 
 from obbtool.arrays import Indices
-from obbtool.boxes.column import BoxColumn
 from obbtool.detections import Detections
 from obbtool.errors import ObbError
 from obbtool.formats.base import ReadOptions
@@ -89,7 +88,4 @@ def _scaled_in_part(table: Detections, rows: Indices, options: ReadOptions) -> D
     sized = replace(
         table[rows], image_table=ImageTable(sizes=known_sizes(table.images.table, options))
     )
-    others = np.setdiff1d(np.arange(len(table)), rows)
-    parts = [(rows[own], boxes) for own, boxes in in_pixels(sized).geometry.by_kind()]
-    parts += [(others[own], boxes) for own, boxes in table.geometry[others].by_kind()]
-    return replace(table, geometry=BoxColumn.of_parts(parts))
+    return replace(table, geometry=table.geometry.replace_rows(rows, in_pixels(sized).geometry))
