@@ -9,6 +9,7 @@ from obbtool.arrays import Indices
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, option, warn
 from obbtool.formats.shared.annotations import declares_degrees
+from obbtool.formats.shared.camera import FRAME_KEY, IMAGE_BOX
 from obbtool.formats.shared.image_sizes import in_pixels
 from obbtool.joining.classes import name_classes
 from obbtool.joining.coordinates import check_same_space
@@ -48,6 +49,7 @@ class Inputs(Value, frozen=True):
         roles = ["label"] if rules.across_images else ["image", "label"]
         check_sides_decided(truth, detections, roles, rules.truth_prefix)
         _check_angles_decided(truth, detections)
+        _check_same_frame(truth, detections)
         truth = (
             name_classes(truth, rules.classes, prefix=rules.truth_prefix)
             if rules.classes
@@ -87,6 +89,17 @@ def _check_angles_decided(truth: Detections, detections: Detections) -> None:
             f"but the ground truth's are detectron2's degrees. If theirs are too, pass "
             f"{option('angle', 'detectron2')}. If they are radians, pass "
             f"{option('angle', 'rad-cw')}."
+        )
+
+
+def _check_same_frame(truth: Detections, detections: Detections) -> None:
+    """KITTI's labels are in the camera's frame, and no calibration is read."""
+    is_camera_truth = IMAGE_BOX in truth.extra_columns and FRAME_KEY not in truth.extra_columns
+    if is_camera_truth and FRAME_KEY in detections.extra_columns and len(detections):
+        raise ObbError(
+            f"{detections.origins.locate(0)}: these boxes are not in the camera's frame, as their "
+            f"{FRAME_KEY} says, but KITTI's labels are. Score the results that the detector "
+            "writes in KITTI's format, which it has moved by each frame's calibration."
         )
 
 

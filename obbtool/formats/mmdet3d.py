@@ -17,6 +17,7 @@ from obbtool.files.json import document, first_object, typed
 from obbtool.files.source import InputFile
 from obbtool.formats.base import Format, ReadOptions
 from obbtool.formats.shared.builder import TableBuilder
+from obbtool.formats.shared.camera import FRAME_KEY
 
 
 class _Frame(Struct):
@@ -45,6 +46,7 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
         else:
             box3d = [x, y, z + third / 2, length, second, third, yaw]
         record = {"image": image, "label": label, "score": score, "box3d": box3d}
+        record |= {} if frame.box_type_3d == "Camera" else {FRAME_KEY: frame.box_type_3d}
         shapes.add(number, record, {"velocity": velocity} if velocity else {})
     table = shapes.table()
     yield replace(

@@ -267,3 +267,9 @@ def test_fields_may_describe_a_table_beside_records(run, save):
     done = run("convert", "a.csv", "b.jsonl", "--field", "score=p,hbox=at")
     assert [record["score"] for record in scenes.records(done)] == [0.5, 1]
     assert "no field 'p', so their own 'score' is read" in done.stderr
+
+
+def test_a_misspelt_field_never_falls_back_on_the_records_key(run):
+    line = scenes.jsonl(BOX | {"image": "a", "pic": "b"})
+    error = run("convert", "-", "--field", "image=pci", stdin=line, status=1).stderr
+    assert "no field is named 'pci'" in error

@@ -95,3 +95,15 @@ def test_records_without_a_name_are_never_pooled_or_taken_for_ids(save):
     assert obbtool.read("d/b.jsonl").images.tolist() == ["record 1", "record 2"]
     for source in "d", ["d/a.jsonl", "d/b.jsonl"]:
         assert obbtool.read(source).images.tolist() == ["a", "b record 1", "b record 2"]
+
+
+def test_boxes_in_a_lidars_frame_are_not_scored_against_kittis_labels(run, save):
+    save("labels/000008.txt", "Car 0 0 0 10 10 90 90 2 1.5 4 1 2 3 0.5\n")
+    lists = {"labels_3d": [0], "scores_3d": [0.5], "bboxes_3d": [[1, 2, 3, 4, 2, 1.5, 0.5]]}
+    for frame in "LiDAR", "Camera":
+        save(f"{frame}/000008.json", json.dumps(lists | {"box_type_3d": frame}))
+    assert obbtool.evaluate("labels", "Camera", classes=["Car"]).map == pytest.approx(1)
+    run("convert", "LiDAR", "-o", "piped.csv")
+    for results in "LiDAR", "piped.csv":
+        with pytest.raises(obbtool.ObbError, match="not in the camera's frame"):
+            obbtool.evaluate("labels", results, classes=["Car"])

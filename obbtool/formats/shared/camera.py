@@ -5,3 +5,7 @@ IMAGE_BOX = "image_box"
 DONT_CARE = "DontCare"
 NO_ANGLE, NO_PLACE, NO_SIZE = -10, -1000, -1
 """What stands for a number that is not known."""
+
+
+FRAME_KEY = "box_type_3d"
+"""The key under which a 3D box says that it is not in the camera's frame."""

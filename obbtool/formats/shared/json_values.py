@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from obbtool.boxes.kinds import KINDS
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, counted, quoted, warn
+from obbtool.extras import OWN_KEYS
 from obbtool.files.columns import Coded, Columns, columns_of
 from obbtool.formats.base import ReadOptions
 from obbtool.formats.shared import fields, records
-from obbtool.formats.shared.fact_keys import IGNORED_KEY
+from obbtool.formats.shared.fact_keys import FACT_KEYS, IGNORED_KEY
 from obbtool.formats.shared.field_names import Fields, absent_fields
 from obbtool.names import Name, Origins
 
@@ -33,9 +33,12 @@ def from_objects(
 
 
 def _for_these_records(columns: Columns, options: ReadOptions) -> ReadOptions:
-    """One option may describe a table and records together, and only the table has its field."""
+    """One option may describe a table and records together, and only the table has its field.
+
+    If the records have any key of the user's, the name may be that one misspelt, and is refused.
+    """
     absent = {key: name for key, name in absent_fields(columns, options).items() if key in columns}
-    if not absent or columns.keys().isdisjoint(KINDS):
+    if not absent or not columns.keys() <= {*OWN_KEYS, *FACT_KEYS, "difficult"}:
         return options
     for key, name in absent.items():
         warn(f"these records have no field {quoted(name)}, so their own {quoted(key)} is read.")
