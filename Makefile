@@ -9,7 +9,7 @@ PROPERTY_TESTS := tests/backends/test_cpu.py tests/cli/test_pieces.py tests/eval
 export DENO_NO_UPDATE_CHECK := 1
 INSTALL := $(BIN)/python -m pip install --quiet
 
-.PHONY: demo install install-cuda test test-quick docs gpu-check lint format strict-build sanitize fuzz check-install samples screenshot bench bench-scale clean
+.PHONY: demo install install-cuda test test-quick docs gpu-check gpu-verify gpu-test gpu-bench gpu-wheels lint format strict-build sanitize fuzz check-install samples screenshot bench bench-scale clean
 
 demo: install
 	$(BIN)/obbtool merge samples/tiles | $(BIN)/obbtool eval samples/labelTxt - -o metrics.json
@@ -18,11 +18,31 @@ install: .venv/.installed
 
 install-cuda: .venv/.installed-cuda
 
-# GPU_PYTHON may name an environment that already has obbtool, torch, Triton and pytest.
-gpu-check: $(if $(GPU_PYTHON),,.venv/.installed-gpu-check)
-	TRITON_INTERPRET=0 $(or $(GPU_PYTHON),$(BIN)/python) -m obbtool backends cuda --verify
-	TRITON_INTERPRET=0 $(or $(GPU_PYTHON),$(BIN)/python) -m pytest tests/backends -k 'not compiles'
-	TRITON_INTERPRET=0 $(or $(GPU_PYTHON),$(BIN)/python) benchmarks/gpu.py
+# GPU_PYTHON may name an environment that already has obbtool, torch, Triton, pytest and xdist.
+ON_GPU = TRITON_INTERPRET=0 $(or $(GPU_PYTHON),$(BIN)/python)
+gpu-verify gpu-test gpu-bench: $(if $(GPU_PYTHON),,.venv/.installed-gpu-check)
+
+# One after another, so that nothing else runs during the timings.
+gpu-check:
+	$(MAKE) gpu-verify
+	$(MAKE) gpu-test
+	$(MAKE) gpu-bench
+
+gpu-verify:
+	$(ON_GPU) -m obbtool backends cuda --verify
+
+gpu-test:
+	OMP_NUM_THREADS=1 $(ON_GPU) -m pytest tests/backends -k 'not compiles' --numprocesses auto --maxprocesses 16
+
+gpu-bench:
+	$(ON_GPU) benchmarks/gpu.py
+
+# All that a machine without network needs beside torch, Triton, CMake and a C++ compiler.
+gpu-wheels: | $(BIN)/python
+	$(BIN)/python -m pip download --quiet --only-binary :all: --dest wheelhouse \
+		$(if $(GPU_PYTHON_VERSION),--python-version $(GPU_PYTHON_VERSION)) pytest pytest-xdist \
+		$$($(BIN)/python -c 'import tomllib; file = tomllib.load(open("pyproject.toml", "rb")); \
+			print(*file["build-system"]["requires"], *file["project"]["dependencies"])')
 
 test: .venv/.installed-dev
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4

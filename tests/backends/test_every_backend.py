@@ -20,10 +20,11 @@ precisions = pytest.mark.parametrize("precision", ["float32", "float64"])
 forms = pytest.mark.parametrize("kind", ["hbox", "rbox", "dart"])
 
 
-def assert_close(found, right, backend, is_zero=None):
+def assert_close(found, right, backend, is_zero=None, margin=0):
     is_double = str(backend.place(right[:0]).dtype).endswith("float64")
     assert found.dtype == right.dtype
-    np.testing.assert_allclose(found, right, rtol=0, atol=1e-9 if is_double else 1e-4)
+    assert found.shape == right.shape
+    np.testing.assert_array_less(abs(found - right) - margin, 1e-9 if is_double else 1e-4)
     assert not found[right == 0 if is_zero is None else is_zero].any()
     assert found.max(initial=0) <= 1
 
@@ -68,6 +69,9 @@ def test_overlaps(first, second, mode, precision, rng, each_backend):
 def test_slivers_specks_and_flush_edges(as_quads, precision, orders, rng, each_backend):
     sides = scenes.awkward_pairs(rng, 4099, orders)
     a, b = ((scenes.quads(side) if as_quads else side).astype(precision) for side in sides)
+    # A GPU's sine can differ from the host's in the last bit, which moves the ends of a thin rbox.
+    aspect_ratios = [side[:, 2:4].max(1) / side[:, 2:4].min(1) for side in sides]
+    margin = 0 if as_quads else 2e-16 * np.maximum(*aspect_ratios)
     for p, q, mode in (a, b, "iou"), (b, a, "iof"):
         found, right = (
             obbtool.iou(p, q, aligned=True, mode=mode, backend=own) for own in (each_backend, "cpu")
@@ -76,7 +80,7 @@ def test_slivers_specks_and_flush_edges(as_quads, precision, orders, rng, each_b
         is_zero = right == 0
         for k in np.flatnonzero(is_zero & (found > 0)):
             is_zero[k] = exact.overlaps(p[k].tolist(), q[k].tolist())[mode] == 0
-        assert_close(found, right, each_backend, is_zero)
+        assert_close(found, right, each_backend, is_zero, margin)
 
 
 @forms
