@@ -32,7 +32,8 @@ gpu-verify:
 	$(ON_GPU) -m obbtool backends cuda --verify
 
 gpu-test:
-	OMP_NUM_THREADS=1 $(ON_GPU) -m pytest tests/backends -k 'not compiles' --numprocesses auto --maxprocesses 16
+	OMP_NUM_THREADS=1 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(ON_GPU) -m pytest tests/backends \
+		-k 'not compiles' -p xdist --numprocesses auto --maxprocesses 16 --dist worksteal
 
 gpu-bench:
 	$(ON_GPU) benchmarks/gpu.py

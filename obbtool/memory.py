@@ -49,12 +49,17 @@ def ask_for_shards() -> str:
     )
 
 
-def refusal_for(error: MemoryError) -> type[ObbError]:
-    """The error to raise in its place. If a GPU ran out, that is torch's own error too."""
+def memory_errors() -> tuple[type[Exception], ...]:
+    """What running out of memory raises: on the host and, once torch is imported, on a GPU."""
     torch = sys.modules.get("torch")
-    if torch and isinstance(error.__cause__, torch.OutOfMemoryError):
-        return _also(torch.OutOfMemoryError)
-    return ObbError
+    return (MemoryError, torch.OutOfMemoryError) if torch else (MemoryError,)
+
+
+def refusal_for(error: Exception) -> type[ObbError]:
+    """The error to raise in place of one of those. For a GPU, it is torch's own error too."""
+    if isinstance(error, MemoryError):
+        return ObbError
+    return _also(sys.modules["torch"].OutOfMemoryError)
 
 
 @cache

@@ -10,7 +10,7 @@ from obbtool.anchors.grid import grid_anchors
 from obbtool.api.nms import nms
 from obbtool.api.overlap import iou, iou_pairs
 from obbtool.arrays import Floats, type_name
-from obbtool.backends import Backend, Unavailable, get_backend
+from obbtool.backends import Backend, FusedBackend, Unavailable, get_backend
 from obbtool.boxes.kinds import RBOX, Boxes
 
 TOLERANCES = {"float32": 1e-4, "float64": 1e-9}
@@ -36,6 +36,8 @@ def probe(name: str, precisions: Sequence[str]) -> dict[str, Any]:
 
 
 def verify(backend: Backend, precisions: Sequence[str]) -> Verification:
+    if isinstance(backend, FusedBackend):
+        backend.min_nms_boxes = 0  # The scenes are small, but must reach the kernels.
     errors, faults = dict.fromkeys(precisions, 0.0), []
     for precision in precisions:
         tolerance = TOLERANCES[type_name(backend.place(np.zeros(1, precision)))]

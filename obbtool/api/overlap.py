@@ -71,6 +71,11 @@ def iou(
     if box is None and (values := short_way.overlaps(a, b, mode, aligned, backend)) is not None:
         return values
     home, measure = first_tensor(a, b), measure_named(mode)
+    if home is not None and box is None and not aligned and not is_compiling():
+        from obbtool.ops.tensors.short_way import matrix
+
+        if (tensor := matrix(a, b, mode, check, backend)) is not None:
+            return tensor
     a, b = _read(a, box), _read(b, box)
     check_for_matrix(a, b, measure)
     rows, columns = batch_of(a, "a", box, home), batch_of(b, "b", box, home)

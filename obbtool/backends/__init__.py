@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from functools import lru_cache
 from importlib import import_module
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from obbtool.arrays import Array, Floats, Indices, detached, is_tensor, to_numpy
 from obbtool.errors import ObbError, listed, quoted
@@ -25,6 +25,7 @@ _MODULES = {
 """The module for each name. It has `create(threads, device)`, and is imported only when chosen."""
 BACKENDS = ("cpu", "cuda", "mlu-stub", "torch:cpu", "torch:cuda", "torch:mps", "torch:mlu")
 """The usual names. torch has other devices too."""
+_OLDEST_GPU = (7, 0)
 
 
 class Unavailable(ObbError):
@@ -125,9 +126,16 @@ class FusedBackend(ABC):
     pairs of a bad box. Its matrices may be batches, [..., N, width] with [..., M, width].
     """
 
+    min_nms_boxes: int
+    """NMS of fewer boxes than this is left to the host, which is faster."""
+
+    @abstractmethod
+    def matrix(self, a: Array, b: Array, mode: str, check: bool) -> Array | None:
+        """The matrices of two tensors. With `check`, None if a box may be bad, after one wait."""
+
     @abstractmethod
     def faults(self, first: Array, second: Array, second_holds: str = "boxes") -> Array:
-        """Integers on the device, all 0 if both arrays are sound. Nothing waits for them.
+        """Flags on the device, all false if both arrays are sound. Nothing waits for them.
 
         The first holds boxes. The second holds "boxes", "scores", or "scores or NaN".
         """
@@ -178,13 +186,33 @@ def backend_for(choice: Choice, *arrays: Array) -> Backend:
     """As `get_backend`, but the default is the accelerator that an input tensor is on, if any.
 
     `OBBTOOL_BACKEND` cannot move such a tensor, but `torch:cuda` there serves it without Triton.
+    So does a GPU that the kernels do not support.
     """
     for array in arrays if choice is None else ():
         if is_tensor(array) and (device := array.device).type != "cpu":
             avoids_triton = os.environ.get("OBBTOOL_BACKEND", "").startswith("torch:cuda")
-            uses_triton = device.type == "cuda" and not avoids_triton
+            uses_triton = device.type == "cuda" and not (avoids_triton or unsupported_gpu(device))
             return get_backend(str(device) if uses_triton else f"torch:{device}")
     return get_backend(choice)
+
+
+@lru_cache(maxsize=16)
+def unsupported_gpu(device: Any) -> str | None:
+    """Why the `cuda` backend's kernels cannot run on a device of torch's type "cuda", if so."""
+    torch = import_module("torch")
+    if torch.version.hip:
+        return "its kernels are for NVIDIA's GPUs, but this torch is built for ROCm"
+    if (capability := torch.cuda.get_device_capability(device)) < _OLDEST_GPU:
+        return "its kernels need compute capability {}.{}, but this GPU has {}.{}".format(
+            *_OLDEST_GPU, *capability
+        )
+    return None
+
+
+def for_nms_of(count: int, backend: Backend) -> Backend:
+    """The backend itself, or `cpu` if NMS of this many boxes is faster there."""
+    is_small = isinstance(backend, FusedBackend) and count < backend.min_nms_boxes
+    return get_backend("cpu") if is_small else backend
 
 
 def for_backend(backend: Backend, array: Array) -> Array:

@@ -268,6 +268,8 @@ def ask_for_footprints() -> str:
 HBOX, RBOX, QUAD, POLY, BOX3D = _HBox(), _RBox(), _Quad(), _Poly(), _Box3d()
 KINDS: dict[str, BoxKind] = {kind.name: kind for kind in (HBOX, RBOX, QUAD, POLY, BOX3D)}
 _BY_WIDTH: dict[int, BoxKind] = {4: HBOX, 5: RBOX, 8: QUAD}
+FLAT_WIDTHS = frozenset([*_BY_WIDTH, *POLY.widths[1:]])
+"""The widths that have a `default_kind`. Backends take such boxes as they are."""
 
 
 def default_kind(width: int) -> BoxKind | None:

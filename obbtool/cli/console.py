@@ -10,7 +10,7 @@ import click
 
 from obbtool import progress
 from obbtool.errors import ObbError, ObbWarning, OptionError, naming_flags, printable, reason
-from obbtool.memory import ask_for_shards
+from obbtool.memory import ask_for_shards, memory_errors
 
 _MAX_WARNINGS = 20
 _PATIENCE = 0.5
@@ -30,10 +30,11 @@ def reporting(quiet: bool) -> Iterator[None]:
         raise click.UsageError(printable(str(error))) from None
     except ObbError as error:
         raise click.ClickException(printable(str(error))) from None
-    except MemoryError:
+    except memory_errors() as error:
+        memory = "memory" if isinstance(error, MemoryError) else "the GPU's free memory"
         with naming_flags():
             raise click.ClickException(
-                f"the input does not fit in memory. {ask_for_shards()}"
+                f"the input does not fit in {memory}. {ask_for_shards()}"
             ) from None
     except BrokenPipeError:
         pass  # The reader has all that it wants, as after `| head`.
@@ -65,6 +66,7 @@ def _remark(notes: list[str], caught: list[warnings.WarningMessage], quiet: bool
 class _Console(progress.Listener):
     def __init__(self, draws: bool) -> None:
         self.notes: list[str] = []
+        self._announced: set[str] = set()
         self._draws = draws
         self._bar: _Bar | None = None
 
@@ -82,8 +84,18 @@ class _Console(progress.Listener):
             self.notes.append(text)
 
     def announced(self, text: str) -> None:
-        if text not in self.notes:
+        """A terminal shows it at once, since it may explain a delay."""
+        if text in self._announced:
+            return
+        self._announced.add(text)
+        if not self._draws:
             self.notes.append(text)
+            return
+        interrupted = self._bar
+        self.clear()
+        click.echo(printable(text), err=True)
+        if interrupted:
+            self.began(interrupted.stage)
 
     def clear(self) -> None:
         if self._bar:

@@ -13,12 +13,11 @@ from obbtool.arrays import Floats, Indices
 from obbtool.backends import Choice, cpu, get_backend
 from obbtool.backends.host import falling_order
 from obbtool.boxes.checking import MAX_MAGNITUDE
-from obbtool.boxes.kinds import POLY
+from obbtool.boxes.kinds import FLAT_WIDTHS
 from obbtool.memory import ALWAYS_FITS
 from obbtool.ops.thresholds import TIE
 
 _FLOAT64, _FLOAT32 = np.dtype(np.float64), np.dtype(np.float32)
-_WIDTHS = frozenset([4, 5, *POLY.widths[1:]])
 _ONE_THREAD = cpu.create(1)
 _FEW_PAIRS, _FEW_BOXES, _MANY_BOXES = 4096, 1024, 1 << 19
 """Few never get a second thread. Many are worth the general way's progress reports."""
@@ -71,7 +70,7 @@ def keep(
 def _is_plain(boxes: Any) -> bool:
     if type(boxes) is not np.ndarray or boxes.ndim != 2:
         return False
-    return (boxes.dtype is _FLOAT64 or boxes.dtype is _FLOAT32) and boxes.shape[1] in _WIDTHS
+    return (boxes.dtype is _FLOAT64 or boxes.dtype is _FLOAT32) and boxes.shape[1] in FLAT_WIDTHS
 
 
 def _is_column(values: Any, boxes: Floats, kind: str) -> bool:

@@ -19,7 +19,7 @@ from triton.backends.compiler import GPUTarget
 from obbtool.backends import Groups
 from obbtool.backends.cuda.backend import CudaBackend
 from obbtool.backends.cuda.kernels.common import Question
-from obbtool.backends.cuda.launch import GPU, Launcher
+from obbtool.backends.cuda.launch import _OPTIONS, Launcher
 from obbtool.backends.portable import bins
 from obbtool.backends.portable.shapes import prepare
 from obbtool.backends.torch_device import on_torch
@@ -46,37 +46,25 @@ def usage(log):
     }
 
 
-class Compiling:
-    """In place of a kernel: Triton binds and specialises the arguments, and stops before launch."""
+class Compiler(Launcher):
+    """Triton binds and specialises the arguments, and stops before the launch."""
 
-    def __init__(self, kernel):
-        self.kernel = kernel
-
-    def __getitem__(self, grid):
-        def compile(*arguments, **constants):
-            with redirect_stdout(io.StringIO()) as log:
-                compiled = self.kernel.warmup(*arguments, grid=grid, **constants)
-            if not log.getvalue():  # It was compiled before.
-                return
-            asked = next((own for own in arguments if isinstance(own, Question)), None)
-            record = {"kernel": self.kernel.__name__, "question": asked and vars(asked)}
+    def __call__(self, kernel, programs, *arguments, **options):
+        with redirect_stdout(io.StringIO()) as log:
+            compiled = kernel.warmup(*arguments, grid=(programs,), **_OPTIONS | options)
+        if log.getvalue():  # Otherwise it was compiled before.
+            asked = next((each for each in arguments if isinstance(each, Question)), None)
+            record = {"kernel": kernel.__name__, "question": asked and asked._asdict()}
             record |= {"signature": compiled.src.signature, "ptx": compiled.asm["ptx"]}
             print(json.dumps(record | usage(log.getvalue())), flush=True)
-
-        return compile
-
-
-class Compiler(Launcher):
-    def __call__(self, kernel, *arguments, **constants):
-        super().__call__(Compiling(kernel), *arguments, **constants)
 
 
 def main():
     warnings.simplefilter("error")
     triton.knobs.nvidia.dump_ptxas_log = triton.knobs.compilation.always_compile = True
     triton.runtime.driver.set_active(Absent())
-    backend = CudaBackend(on_torch(torch.device("cpu")), "", 1, GPU)
-    backend.launch, rows = Compiler(backend.device, GPU), torch.arange(2)
+    backend = CudaBackend(on_torch(torch.device("cpu")), "", 1, Compiler())
+    backend.min_nms_boxes, rows = 0, torch.arange(2)
     for dtype in torch.float32, torch.float64:
         for width, mode in (4, "iou"), (5, "ios"), (8, "iof"):
             boxes = torch.ones(2, width, dtype=dtype)

@@ -1,4 +1,5 @@
 import os
+from importlib.util import find_spec
 
 import pytest
 import torch
@@ -10,6 +11,12 @@ from obbtool.backends.portable.device import Device
 HAS_GPU = torch.cuda.is_available()
 if not HAS_GPU:
     os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it when a kernel is defined.
+
+
+@pytest.fixture(autouse=True)
+def _small_nms_reaches_the_kernels(monkeypatch):
+    if HAS_GPU and find_spec("triton"):
+        monkeypatch.setattr("obbtool.backends.cuda.backend.MIN_NMS_BOXES", 0)
 
 
 def without_float64():

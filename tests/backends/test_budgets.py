@@ -52,8 +52,6 @@ class Counting(TorchDispatchMode):
 
 @pytest.fixture
 def count(cuda, monkeypatch):
-    from obbtool.backends.cuda.launch import Launcher
-
     mode = Counting()
 
     def count_as_one(owner, name, kind):
@@ -68,7 +66,7 @@ def count(cuda, monkeypatch):
 
         monkeypatch.setattr(owner, name, counted)
 
-    count_as_one(Launcher, "__call__", "launches")
+    count_as_one(type(cuda.launch), "__call__", "launches")
     for name in "cpu", "tolist":  # On the host, these reach no operator.
         count_as_one(torch.Tensor, name, "waits")
 
@@ -115,7 +113,7 @@ def test_unchecked_assignment_never_waits(boxes, count):
     assert count(lambda: obbtool.assign(anchors, truths, check=False, backend="cuda"))[1] == 0
 
 
-@pytest.mark.parametrize(("has_labels", "spent"), [(False, (11, 2)), (True, (12, 2))])
+@pytest.mark.parametrize(("has_labels", "spent"), [(False, (12, 2)), (True, (13, 2))])
 def test_nms(has_labels, spent, boxes, count, device):
     found, labels = boxes(500), torch.arange(500, device=device) % 5 if has_labels else None
     scores = found[:, 2].contiguous()
@@ -128,11 +126,12 @@ def test_nms_of_more_boxes_than_surely_fit_waits_once_more(boxes, count, monkeyp
     monkeypatch.setattr(suppression, "ROOM", 1)
     found = boxes(2500)
     scores = found[:, 2].contiguous()
-    assert count(lambda: obbtool.nms(found, scores, 0.5, backend="cuda")) == (11, 3)
+    assert count(lambda: obbtool.nms(found, scores, 0.5, backend="cuda")) == (12, 3)
 
 
 def test_multiclass_nms(boxes, count, rng, device):
     found = boxes(400).reshape(4, 100, 5)
     scores = torch.tensor(rng.random((4, 3, 100), np.float32) ** 9, device=device)
     options = {"score_threshold": 0.05, "keep_top_k": 30, "backend": "cuda"}
-    assert count(lambda: obbtool.multiclass_nms(found, scores, **options)) == (30, 2)
+    copies = device.type == "cuda"  # That of the check's result to the host.
+    assert count(lambda: obbtool.multiclass_nms(found, scores, **options)) == (29 + copies, 2)

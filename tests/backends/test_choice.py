@@ -95,6 +95,7 @@ def test_torch_mlu_is_imported_if_it_is_there(save, monkeypatch, tmp_path):
 def test_a_tensor_chooses_its_own_device(device, chosen, monkeypatch):
     monkeypatch.setattr(backends, "is_tensor", lambda array: hasattr(array, "device"))
     monkeypatch.setattr(backends, "get_backend", lambda choice: choice)
+    monkeypatch.setattr(backends, "unsupported_gpu", lambda device: None)
     tensor = types.SimpleNamespace(device=torch.device(device))
     assert backends.backend_for(None, [], tensor) == chosen
     assert backends.backend_for("mlu-stub", tensor) == "mlu-stub"
@@ -200,6 +201,7 @@ def test_the_environment_can_spare_a_cuda_tensor_triton(variable, right, monkeyp
 
     monkeypatch.setenv("OBBTOOL_BACKEND", variable)
     monkeypatch.setattr(backends, "get_backend", str)
+    monkeypatch.setattr(backends, "unsupported_gpu", lambda device: None)
     assert backends.backend_for(None, torch.ones(1).as_subclass(OnGpu)) == right
 
 
@@ -212,23 +214,82 @@ def test_a_triton_that_cannot_run_names_the_way_out(version, cause, monkeypatch)
     monkeypatch.setitem(sys.modules, "triton", triton)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr("obbtool.backends.cuda.unsupported_gpu", lambda device: None)
     with pytest.raises(obbtool.ObbError, match=f"{cause}.*OBBTOOL_BACKEND=torch:cuda"):
         backends.get_backend("cuda:0")
 
 
+@pytest.mark.parametrize(
+    ("hip", "capability", "cause"),
+    [("6.4", (9, 4), "built for ROCm"), (None, (6, 1), "need compute capability 7.0.* has 6.1")],
+)
+def test_a_gpu_that_the_kernels_do_not_support_is_served_by_torch(
+    hip, capability, cause, cuda, monkeypatch, request
+):
+    class OnGpu(torch.Tensor):
+        device = torch.device("cuda:0")
+
+    backends.unsupported_gpu.cache_clear()
+    request.addfinalizer(backends.unsupported_gpu.cache_clear)
+    monkeypatch.setenv("TRITON_INTERPRET", "0")
+    monkeypatch.setattr(torch.version, "hip", hip)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+    with pytest.raises(backends.Unavailable, match=f"{cause}. Use the torch:cuda:0 backend"):
+        backends.get_backend("cuda:0")
+    monkeypatch.setattr(backends, "get_backend", str)
+    assert backends.backend_for(None, torch.ones(1).as_subclass(OnGpu)) == "torch:cuda:0"
+
+
+@pytest.fixture
+def fail_to_allocate(monkeypatch):
+    """Make every new tensor of two dimensions fail with this error."""
+
+    def fail_with(error):
+        def failing(function):
+            def allocate(*arguments, **options):
+                if isinstance(shape := arguments[-1], tuple) and len(shape) == 2:
+                    raise error
+                return function(*arguments, **options)
+
+            return allocate
+
+        for owner, name in (array_api_compat.torch, "empty"), (torch.Tensor, "new_empty"):
+            monkeypatch.setattr(owner, name, failing(getattr(owner, name)))
+
+    return fail_with
+
+
 @pytest.mark.parametrize("name", ["cuda", "torch:cpu"])
-def test_running_out_of_gpu_memory_is_torchs_error_and_ours(name, cuda, monkeypatch):
-    boxes, allocate = torch.ones(30, 5), array_api_compat.torch.empty
-
-    def empty(shape, **options):
-        if shape == (30, 30):
-            raise torch.OutOfMemoryError("CUDA out of memory")
-        return allocate(shape, **options)
-
-    monkeypatch.setattr(array_api_compat.torch, "empty", empty)
+def test_a_matrix_too_large_for_a_gpu_is_torchs_error_and_ours(name, cuda, fail_to_allocate):
+    fail_to_allocate(torch.OutOfMemoryError("CUDA out of memory"))
+    boxes = torch.ones(10_000, 5)
     for kind in torch.OutOfMemoryError, obbtool.ObbError:
-        with pytest.raises(kind, match="iou_pairs"):
+        with pytest.raises(kind, match=r"needs 0\.4 GB.*iou_pairs"):
             obbtool.iou(boxes, boxes, backend=name)
+
+
+@pytest.mark.parametrize(
+    "error", [torch.OutOfMemoryError("CUDA out of memory"), RuntimeError("illegal memory access")]
+)
+def test_any_other_failure_of_a_gpu_is_torchs_own_error(error, cuda, fail_to_allocate):
+    fail_to_allocate(error)
+    boxes = torch.ones(30, 5)
+    for call in (
+        lambda: obbtool.iou(boxes, boxes, backend="cuda"),
+        lambda: obbtool.iou(boxes, boxes, backend="torch:cpu"),
+        lambda: obbtool.nms(boxes, boxes[:, 0], 0.5, backend="cuda"),
+    ):
+        with pytest.raises(RuntimeError) as raised:
+            call()
+        assert raised.value is error
+
+
+def test_a_command_says_that_the_gpu_is_full(run, cuda, fail_to_allocate):
+    fail_to_allocate(torch.OutOfMemoryError("CUDA out of memory"))
+    result = run("nms", "-", "--backend", "cuda", stdin=LINE, status=1)
+    assert "does not fit in the GPU's free memory" in result.stderr
 
 
 def test_integer_boxes_stay_narrow_on_apples_gpu():

@@ -15,7 +15,7 @@ from obbtool.backends.portable import PortableBackend
 import scenes
 
 pytest.importorskip("triton")
-KERNEL = re.compile(r"@triton.jit\(do_not_specialize.*\ndef (\w+)")
+KERNEL = re.compile(r"@kernel\ndef (\w+)")
 needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
@@ -42,15 +42,15 @@ def test_every_kernel_compiles_for_ampere_and_hopper_without_spilling(tmp_path):
             assert f".target sm_{architecture}" in ptx
             assert not entry["spilled"], (entry["kernel"], asked)
             assert {entry["signature"].get(name, "i64") for name in ("n", "m", "count")} == {"i64"}
-            if asked.get("b_width") == 4:  # Upright boxes must come out bit for bit.
+            if asked.get("b_kind") == 4:  # Upright boxes must come out bit for bit.
                 assert "fma." not in ptx
                 assert entry["kernel"] == "aligned" or "div.full" not in ptx
 
 
 def test_the_gpus_own_blocks_cover_every_pair(cuda, rng):
-    from obbtool.backends.cuda.launch import GPU
+    from obbtool.backends.cuda.launch import Launcher
 
-    cuda.launch.blocks = GPU._replace(programs=3)
+    cuda.launch.blocks = Launcher.blocks._replace(programs=3)
     boxes, scores = scenes.crowd(rng, 14, field=150)
     boxes[::23, 3] = 1e-3
     boxes = boxes.astype(np.float32)

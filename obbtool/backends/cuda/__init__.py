@@ -5,7 +5,7 @@ from importlib import import_module
 from typing import Any
 
 from obbtool import progress
-from obbtool.backends import Backend, Unavailable
+from obbtool.backends import Backend, Unavailable, unsupported_gpu
 from obbtool.backends.torch_device import import_torch, on_torch
 
 _BATCH = 1 << 22
@@ -28,13 +28,12 @@ def create(threads: int, device: str | None = None) -> Backend:
 
     # Imported late, since Triton decides whether to interpret a kernel when it is defined.
     from obbtool.backends.cuda.backend import CudaBackend
-    from obbtool.backends.cuda.launch import GPU, INTERPRETER
+    from obbtool.backends.cuda.launch import Interpreter, Launcher
 
     description = f"{title}, Triton {triton.__version__}"
-    blocks = INTERPRETER if interpreted else GPU
-    return CudaBackend(
-        on_torch(handle, None if interpreted else _BATCH), description, threads, blocks
-    )
+    if interpreted:
+        return CudaBackend(on_torch(handle), description, threads, Interpreter())
+    return CudaBackend(on_torch(handle, _BATCH), description, threads, Launcher(handle.index))
 
 
 def _import_triton(name: str) -> Any:
@@ -61,7 +60,9 @@ def _gpu(name: str, torch: Any, device: str | None) -> Any:
     if (index := int(device or torch.cuda.current_device())) >= torch.cuda.device_count():
         last = torch.cuda.device_count() - 1
         raise Unavailable(name, f"GPUs end at cuda:{last}", "Name one of them")
-    return torch.device("cuda", index)
+    if obstacle := unsupported_gpu(handle := torch.device("cuda", index)):
+        raise Unavailable(name, obstacle, f"Use the torch:cuda:{index} backend")
+    return handle
 
 
 @cache

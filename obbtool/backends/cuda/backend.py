@@ -3,62 +3,76 @@
 import math
 
 import numpy as np
-from triton import cdiv
+import torch
 
-from obbtool.arrays import Array, Floats, is_tensor, to_device_of, type_name
+from obbtool.arrays import Array, Floats, is_tensor, to_device_of, to_numpy, type_name
 from obbtool.backends import FusedBackend, Groups, Slopes
-from obbtool.backends.cuda import suppression
-from obbtool.backends.cuda.kernels import matrix, pairs
+from obbtool.backends.cuda import matrix, suppression
+from obbtool.backends.cuda.kernels import pairs
 from obbtool.backends.cuda.kernels.aligned import aligned
 from obbtool.backends.cuda.kernels.checking import faults
-from obbtool.backends.cuda.launch import Blocks, Launcher, question
+from obbtool.backends.cuda.kernels.common import kind_of, question
+from obbtool.backends.cuda.launch import Interpreter, Launcher, cdiv
 from obbtool.backends.portable import PortableBackend
 from obbtool.backends.portable.bins import BIN, Tier
 from obbtool.backends.portable.device import Device
-from obbtool.backends.portable.shapes import NEAR_ZERO, POLYGON, UPRIGHT, Shapes, form_of
+from obbtool.backends.portable.shapes import NEAR_ZERO, UPRIGHT, Shapes, form_of
 
+MIN_NMS_BOXES = 4096
+"""NMS of fewer boxes is faster on the host, copies included. `make gpu-bench` measures this."""
 _BAND = 1 << 26
 """How many matrix elements the device holds at once, when the result goes to the host."""
-_FEW_REGISTERS = 96
-"""Enough for a float32 matrix of rectangles. The fewer it takes, the more programs run at once."""
-_NARROW, _SHORTEST_STRIP, _WARP = 32, 8, 32
 
 
 class CudaBackend(PortableBackend, FusedBackend):
-    def __init__(self, device: Device, description: str, threads: int, blocks: Blocks) -> None:
+    def __init__(self, device: Device, description: str, threads: int, launch: Launcher) -> None:
         super().__init__(device, description, threads)
-        self.launch = Launcher(device, blocks)
+        self.launch = launch
+        # The interpreter is there to try the kernels.
+        self.min_nms_boxes = 0 if isinstance(launch, Interpreter) else MIN_NMS_BOXES
 
     def overlaps(self, a: Array, b: Array, mode: str, aligned: bool) -> Array:
         if aligned:
             return self.slopes(a, b, mode, (False, False)).values
         if is_tensor(a):
-            return to_device_of(self._matrices(self.place(a), self.place(b), mode), a)
+            return self.matrix(a, b, mode, check=False)
         result, columns = np.empty((*a.shape[:-1], b.shape[-2]), a.dtype), self.place(b)
         for start in range(0, a.shape[-2], step := _BAND // (math.prod(b.shape[:-1]) + 1) + 1):
-            band = self._matrices(self.place(a[..., start : start + step, :]), columns, mode)
-            result[..., start : start + step, :] = to_device_of(band, a)
+            rows = self.place(a[..., start : start + step, :])
+            band, _ = matrix.compute(rows, columns, mode, self.launch, waits=True)
+            result[..., start : start + step, :] = to_numpy(band)
         return result
 
+    def matrix(self, a: Array, b: Array, mode: str, check: bool) -> Array | None:
+        found, is_valid = matrix.compute(self.place(a), self.place(b), mode, self.launch, check)
+        return None if check and not is_valid else to_device_of(found, a)
+
     def slopes(self, a: Array, b: Array, mode: str, wanted: tuple[bool, bool]) -> Slopes:
-        own, other, count, blocks = self.place(a), self.place(b), len(a), self.launch.blocks
+        sides, widths, count = (self.place(a), self.place(b)), (a.shape[1], b.shape[1]), len(a)
         found = Slopes(
-            own.new_empty(count),
-            own.new_empty(count, a.shape[1] if wanted[0] else 0),
-            own.new_empty(count, b.shape[1] if wanted[1] else 0),
+            sides[0].new_empty(count),
+            sides[0].new_empty(count, widths[0] if wanted[0] else 0),
+            sides[0].new_empty(count, widths[1] if wanted[1] else 0),
         )
         outputs = found.values, *(slopes if slopes.shape[1] else None for slopes in found[1:])
-        asked, block = question(a, b, mode), blocks.fit(blocks.items, count)
-        self.launch(aligned, cdiv(count, block), own, other, count, *outputs, asked, block)
+        block = self.launch.fit(self.launch.blocks.items, count)
+        asked = question(*widths, mode, type_name(a))
+        self.launch(aligned, cdiv(count, block), *sides, *widths, count, *outputs, asked, block)
         return Slopes(*(to_device_of(part, a) for part in found))
 
     def faults(self, first: Array, second: Array, second_holds: str = "boxes") -> Array:
         widths = first.shape[-1], second.shape[-1] if second_holds == "boxes" else 1
-        own, other, blocks = self.place(first), self.place(second), self.launch.blocks
-        n, m = own.numel() // widths[0], other.numel() // widths[1]
-        block = blocks.fit(8 * blocks.items, max(n, m))
-        out = self.empty((cdiv(n, block) + cdiv(m, block),), "int64")
-        self.launch(faults, len(out), own, n, other, m, out, *widths, second_holds, block)
+        sides = self.place(first), self.place(second)
+        n, m = sides[0].numel() // widths[0], sides[1].numel() // widths[1]
+        block = self.launch.fit(8 * self.launch.blocks.items, max(n, m))
+        programs = cdiv(n, block) + cdiv(m, block)
+        out = sides[0].new_empty(programs, dtype=torch.bool)
+        self.launch(
+            faults,
+            programs,
+            *(sides[0], n, widths[0], sides[1], m, widths[1], out),
+            *(*map(kind_of, widths), second_holds, block),
+        )
         return to_device_of(out, first)
 
     def suppressed(self, boxes: Array, codes: Array, mode: str, cutoff: float) -> Array | None:
@@ -67,6 +81,9 @@ class CudaBackend(PortableBackend, FusedBackend):
 
     def suppress(self, groups: Groups, mode: str, cutoffs: Floats) -> Array:
         """A cutoff that falls or is near 0, or too large a pile, takes the portable rounds."""
+        if len(groups.boxes) < self.min_nms_boxes:
+            on_host = Groups(to_numpy(groups.boxes), groups.starts)
+            return to_device_of(self._host.suppress(on_host, mode, cutoffs), groups.boxes)
         if len(cutoffs) == 1:
             codes = np.repeat(np.arange(len(groups.starts) - 1), np.diff(groups.starts))
             if found := self._decide(groups.boxes, codes, mode, float(cutoffs[0])):
@@ -74,20 +91,20 @@ class CudaBackend(PortableBackend, FusedBackend):
         return super().suppress(groups, mode, cutoffs)
 
     def run_listed(self, a: Shapes, b: Shapes, i: Array, j: Array, mode: str) -> Array:
-        values, blocks = a.fields.new_empty(len(i)), self.launch.blocks
-        block = blocks.fit(blocks.items, len(i))
+        values, widths = a.fields.new_empty(len(i)), (a.boxes.shape[1], b.boxes.shape[1])
+        block = self.launch.fit(self.launch.blocks.items, len(i))
         self.launch(
             pairs.listed,
             cdiv(len(i), block),
-            *(a.fields, len(a), b.fields, len(b), i, j, len(i), values),
-            *(question(a.boxes, b.boxes, mode), block),
+            *(a.fields, len(a), widths[0], b.fields, len(b), widths[1], i, j, len(i), values),
+            *(question(*widths, mode, type_name(values)), block),
             enable_fp_fusion=a.form != UPRIGHT,
         )
         return values
 
     def run_meeting(self, a: Tier, b: Tier, i: Array, j: Array) -> Array:
-        meet, blocks = self.empty((len(i) * BIN**2,), "bool"), self.launch.blocks
-        block = blocks.fit(blocks.bins, len(i))
+        meet = self.empty((len(i) * BIN**2,), "bool")
+        block = self.launch.fit(self.launch.blocks.bins, len(i))
         arguments = *a, a.groups.shape[1], *b, b.groups.shape[1], i, j, len(i), meet
         self.launch(pairs.meeting, cdiv(len(i), block), *arguments, BIN, block)
         return meet
@@ -102,40 +119,3 @@ class CudaBackend(PortableBackend, FusedBackend):
             return None
         codes = None if codes is None else self.place(codes)
         return suppression.decide(self.place(boxes), codes, mode, cutoff, self.launch)
-
-    def _matrices(self, a: Array, b: Array, mode: str) -> Array:
-        (*batch, rows, _), columns, launch = a.shape, b.shape[-2], self.launch
-        out, asked = self.empty((*batch, rows, columns), type_name(a)), question(a, b, mode)
-        if not out.numel():
-            return out
-        batches, blocks = math.prod(batch), launch.blocks
-        holds_a = columns < min(rows, _NARROW)
-        sides, (held, walked) = ((a, b), (rows, columns)) if holds_a else ((b, a), (columns, rows))
-        fields = [launch.fields(side, asked.form) for side in sides]
-        n, m = batches * held, batches * walked
-        block = blocks.fit(blocks.items, max(n, m))
-        launch(
-            matrix.prepare,
-            cdiv(n, block) + cdiv(m, block),
-            *(sides[0], n, fields[0], sides[1], m, fields[1]),
-            *(question(*sides, mode), len(fields[1]), block),
-        )
-
-        lanes = blocks.fit(blocks.lanes * 4 // out.itemsize, held)  # float64 takes two registers.
-        steps = blocks.fit(blocks.steps, walked)
-        across = batches * cdiv(held, lanes)
-        length = min(max(across * walked // blocks.programs, _SHORTEST_STRIP), blocks.longest_strip)
-        doubts = self.empty((across * cdiv(walked, length),), "bool")
-        layout = held, walked, length, asked, holds_a, lanes, steps
-        launch(
-            matrix.matrix,
-            len(doubts),
-            *(*fields, out, doubts, batches, len(fields[1]), *layout),
-            num_warps=1,
-            maxnreg=_FEW_REGISTERS if asked.form != POLYGON and out.itemsize == 4 else 255,
-            # Upright boxes equal Paddle's bit for bit, which a fused multiply-add would spoil.
-            enable_fp_fusion=asked.form != UPRIGHT,
-        )
-        arguments = *sides, out, doubts, *layout
-        launch(matrix.settle, len(doubts), *arguments, num_warps=max(lanes // _WARP, 1))
-        return out

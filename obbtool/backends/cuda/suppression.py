@@ -3,80 +3,91 @@
 import struct
 from typing import NamedTuple
 
-from triton import cdiv
+import torch
+from torch import Tensor
 
-from obbtool.arrays import Array, type_name
+from obbtool.arrays import type_name
 from obbtool.backends.cuda.kernels import suppression as kernels
+from obbtool.backends.cuda.kernels.common import question
 from obbtool.backends.cuda.kernels.suppression import Bins, Tiles
-from obbtool.backends.cuda.launch import Launcher, question
+from obbtool.backends.cuda.launch import Launcher, cdiv, empty_fields
 
 BIN = kernels.BIN.value
 ROOM, TILES_A_BIN = 1 << 21, 64
-"""NMS holds this many tiles, which take 285 MB, or so many for each bin if that is more."""
+"""NMS holds this many tiles, which take 294 MB, or so many for each bin if that is more."""
 
 
 class Decided(NamedTuple):
-    is_dropped: Array
-    rows: Array
+    is_dropped: Tensor
+    rows: Tensor
     """The row in each slot of the bins."""
     bins: Bins
     tiles: Tiles
 
-    def suppressors(self, launch: Launcher) -> Array:
-        count, out = len(self.rows), self.rows.new_empty(len(self.rows))
-        block = launch.blocks.fit(launch.blocks.bins * 8, count)
-        arguments = self.rows, count, self.bins, self.tiles, out
-        launch(kernels.name_suppressors, cdiv(count, block), *arguments, BLOCK=block)
+    def suppressors(self, launch: Launcher) -> Tensor:
+        count, out = len(self.rows), torch.empty_like(self.rows)
+        block = launch.fit(launch.blocks.bins * 8, count)
+        arguments = self.rows, count, self.bins, self.tiles, out, block
+        launch(kernels.name_suppressors, cdiv(count, block), *arguments)
         return out
 
 
 def decide(
-    boxes: Array, codes: Array, mode: str, cutoff: float, launch: Launcher
+    boxes: Tensor, codes: Tensor | None, mode: str, cutoff: float, launch: Launcher
 ) -> Decided | None:
     """None if there is no room for the tiles. Only where that could happen does the host wait."""
-    empty, blocks, asked = launch.device.empty, launch.blocks, question(boxes, boxes, mode)
-    count, bin_count = len(boxes), cdiv(len(boxes), BIN)
-    items, some_bins = blocks.fit(blocks.items, count), blocks.fit(blocks.bins, bin_count)
 
-    keys = empty((count,), "int64")
-    launch(kernels.place, cdiv(count, items), boxes, codes, count, keys, asked.a_width, items)
+    def empty(dtype: torch.dtype, *shape: int) -> Tensor:
+        return boxes.new_empty(shape, dtype=dtype)
+
+    (count, width), blocks = boxes.shape, launch.blocks
+    asked, bin_count = question(width, width, mode, type_name(boxes)), cdiv(count, BIN)
+    items, some_bins = launch.fit(blocks.items, count), launch.fit(blocks.bins, bin_count)
+
+    keys = empty(torch.int64, count)
+    launch(kernels.place, cdiv(count, items), boxes, width, codes, count, keys, asked.a_kind, items)
     keys, rows = keys.sort()
-    fields, slots = launch.fields(boxes, asked.form), empty((count,), "int64")
+    fields, slots = empty_fields(boxes, asked.form), empty(torch.int64, count)
     bins = Bins(
-        empty((4, bin_count), type_name(boxes)),
-        empty((2, bin_count), "int32"),
-        *(empty((bin_count,), dtype) for dtype in ("int64", "int32", "int64")),
+        bounds=empty(boxes.dtype, 4, bin_count),
+        groups=empty(torch.int32, 2, bin_count),
+        first_tile=empty(torch.int64, bin_count),
+        tile_count=empty(torch.int32, bin_count),
+        decisions=empty(torch.int64, bin_count),
     )
-    counters, programs = empty((2,), "int64"), cdiv(bin_count, some_bins)
-    arguments = boxes, keys, rows, count, fields, slots, bins, counters
+    counters, programs = empty(torch.int64, 2), cdiv(bin_count, some_bins)
+    arguments = boxes, width, keys, rows, count, fields, slots, bins, counters
     launch(kernels.fill_bins, programs, *arguments, asked, some_bins)
 
     room = min(bin_count**2, max(ROOM, TILES_A_BIN * bin_count))
-    own, other = empty((room,), "int32"), empty((room,), "int32")
-    others = blocks.fit(256, bin_count)
-    launch(
-        kernels.find_tiles, programs, bins, bin_count, own, other, room, counters, some_bins, others
-    )
+    tile_bins = empty(torch.int32, room), empty(torch.int32, room)
+    sizes = some_bins, launch.fit(256, bin_count)
+    launch(kernels.find_tiles, programs, bins, bin_count, *tile_bins, room, counters, *sizes)
     most = room if room == bin_count**2 else counters.tolist()[kernels.TILES.value]
     if most > room:
         return None
 
-    tiles, together = Tiles(own, other, empty((most, BIN), "int32")), blocks.fit(blocks.tiles, most)
-    # Triton would round a float argument to float32.
+    tiles = Tiles(*tile_bins, empty(torch.int32, most, BIN), empty(torch.int32, most))
     (cutoff_bits,) = struct.unpack("q", struct.pack("d", cutoff))
-    launch(
-        kernels.find_rivals,
+    programs, sizes = (
         min(blocks.programs, most),
-        *(boxes, codes, rows, fields, count, tiles, counters, cutoff_bits),
-        *(asked, together, min(blocks.steps, BIN)),
-        num_warps=1,
+        (launch.fit(blocks.tiles, most), min(blocks.steps, BIN)),
     )
-    is_dropped = empty((count,), "bool")
+    shared = width, rows, count, tiles, counters, cutoff_bits, asked, *sizes
+    launch(kernels.find_conflicts, programs, fields, codes, *shared, num_warps=1)
+    launch(kernels.settle_conflicts, programs, boxes, *shared, num_warps=1)
+
+    is_dropped = empty(torch.bool, count)
     launch(
         kernels.decide,
         cdiv(count, items),
-        *(slots, count, bins, tiles, counters, is_dropped),
-        BLOCK=items,
-        TOGETHER=4,
+        slots,
+        count,
+        bins,
+        tiles,
+        counters,
+        is_dropped,
+        items,
+        4,
     )
     return Decided(is_dropped, rows, bins, tiles)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from obbtool.arrays import Array, cast, to_device_of, to_numpy, type_name
+from obbtool.arrays import Array, cast, is_tensor, to_device_of, to_numpy, type_name
 from obbtool.errors import ObbError
 
 MLU_ELEMENTS = 2**31
@@ -32,14 +32,13 @@ class Device:
                 array = cast(array, "float32")
         if self.handle is None:
             return np.ascontiguousarray(to_numpy(array))
-        return to_device_of(array, self.xp.empty(0, device=self.handle)).contiguous()
+        if not (is_tensor(array) and array.device == self.handle):
+            array = to_device_of(array, self.xp.empty(0, device=self.handle))
+        return array.contiguous()
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> Array:
         self._check(shape)
-        try:
-            return self.xp.empty(shape, dtype=getattr(self.xp, dtype), device=self.handle)
-        except RuntimeError as error:  # How torch reports a failed allocation, on every device.
-            raise MemoryError from error
+        return self.xp.empty(shape, dtype=getattr(self.xp, dtype), device=self.handle)
 
     def full(self, shape: tuple[int, ...], value: float, dtype: str) -> Array:
         array = self.empty(shape, dtype)

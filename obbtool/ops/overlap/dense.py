@@ -9,7 +9,7 @@ from obbtool.backends import Backend, Choice
 from obbtool.boxes.checking import Batch
 from obbtool.boxes.kinds import Boxes
 from obbtool.errors import ObbError, counted, option, worded
-from obbtool.memory import fits_in_memory, refusal_for
+from obbtool.memory import ALWAYS_FITS, fits_in_memory, memory_errors, refusal_for
 from obbtool.ops.overlap.measures import PROBIOU, Measure, comparable
 from obbtool.ops.overlap.pairing import (
     ALIGNED,
@@ -49,7 +49,9 @@ def batch_overlaps(
         if (not own.is_tensor or own.numbers.is_cpu) and not fits_in_memory(size):
             raise MemoryError
         return overlaps(own, other, measure, Pairing(shape), are_checked, backend)
-    except MemoryError as error:
+    except memory_errors() as error:
+        if size <= ALWAYS_FITS:
+            raise  # Something else has filled the memory.
         pairs = worded(command_line="--pairs", python="obbtool.iou_pairs")
         instead = worded(command_line=", or write the matrix with -o FILE.npy", python="")
         raise refusal_for(error)(

@@ -118,9 +118,9 @@ def _places_once_checked(wanted: Array, batch: ScoredBoxes, backend: Backend) ->
     """`wanted.nonzero()`. A fused backend checks the batch within the wait for their number."""
     if isinstance(backend, FusedBackend):
         faults = backend.faults(batch.flat_boxes.for_backend(), batch.scores, "scores or NaN")
-        *faults, count = namespace(wanted).cat([faults, wanted.sum()[None]]).tolist()
-        if not any(faults):
-            return wanted.nonzero_static(size=count)
+        faults, places = faults.to("cpu", non_blocking=True), wanted.nonzero()
+        if wanted.numel() and not faults.numpy().any():  # An empty `nonzero` need not wait.
+            return places
     batch.check_boxes()
     batch.check_scores()
     return wanted.nonzero()

@@ -7,9 +7,10 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from obbtool.arrays import Array, as_array, first_tensor, is_tensor, to_device_of
-from obbtool.backends import Choice
+from obbtool.arrays import Array, as_array, first_tensor, is_tensor, to_device_of, to_numpy
+from obbtool.backends import Choice, for_nms_of
 from obbtool.boxes.checking import flat_corners
+from obbtool.ops import short_way
 from obbtool.ops.suppression.multiclass import keep_by_class
 from obbtool.ops.suppression.nms import keep, label_codes
 from obbtool.ops.suppression.scored_boxes import Kept, MulticlassRules, result_type
@@ -58,8 +59,15 @@ def _nms(
     mode: str,
     backend: str | None,
 ) -> Tensor:
-    kept: Tensor = keep(boxes, scores, labels, threshold, box, mode, backend_named(backend, boxes))
-    return kept
+    engine, kept = for_nms_of(scores.numel(), backend_named(backend, boxes)), None
+    arrays: list[Array] = [boxes, scores, labels]
+    if not engine.uses_tensors:
+        arrays = [None if tensor is None else to_numpy(tensor) for tensor in arrays]
+    if box is None:
+        kept = short_way.keep(arrays[0], arrays[1], arrays[2], threshold, mode, engine)
+    if kept is None:
+        kept = keep(arrays[0], arrays[1], arrays[2], threshold, box, mode, engine)
+    return to_device_of(kept, boxes)
 
 
 @torch.library.register_fake(_nms)
@@ -84,7 +92,8 @@ def _multiclass_nms(
 ) -> tuple[Tensor, Tensor, Tensor]:
     limits = score_threshold, nms_top_k, keep_top_k, nms_threshold
     rules = MulticlassRules(*limits, normalized, nms_eta, background_label, padded)
-    kept = keep_by_class(boxes, scores, rois_num, rules, backend_named(backend, boxes))
+    engine = for_nms_of(scores.numel(), backend_named(backend, boxes))
+    kept = keep_by_class(boxes, scores, rois_num, rules, engine)
     return kept.rows, kept.index, kept.counts
 
 

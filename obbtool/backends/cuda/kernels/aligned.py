@@ -19,7 +19,7 @@ from obbtool.backends.cuda.kernels.boxes import (
     size_of,
 )
 from obbtool.backends.cuda.kernels.careful import careful_overlap
-from obbtool.backends.cuda.kernels.common import HBOX, RBOX, lanes
+from obbtool.backends.cuda.kernels.common import HBOX, POLY, QUAD, RBOX, kernel, lanes, wrap
 
 
 class Pair(NamedTuple):
@@ -32,10 +32,12 @@ class Pair(NamedTuple):
     exists: tl.tensor
 
 
-@triton.jit(do_not_specialize=["count"])
+@kernel
 def aligned(
-    a: tl.tensor,
-    b: tl.tensor,
+    a_boxes: tl.tensor,
+    b_boxes: tl.tensor,
+    a_width: tl.int32,
+    b_width: tl.int32,
     count: tl.int64,
     out: tl.tensor,
     by_a: tl.tensor,
@@ -44,18 +46,17 @@ def aligned(
     BLOCK: tl.constexpr,
 ) -> None:
     """`by_a` and `by_b` are None if they are not wanted."""
-    SWAPPED: tl.constexpr = Q.swapped
     k, exists = lanes(tl.program_id(0), count, BLOCK)
-    own, other = read(a + k * Q.a_width, Q.a_width), read(b + k * Q.b_width, Q.b_width)
-    values = careful_overlap(own, other, exists, Q, SNAPS=True)
+    a, b = read(a_boxes, k, a_width, Q.a_kind), read(b_boxes, k, b_width, Q.b_kind)
+    values = careful_overlap(a, b, exists, Q, SNAPS=True)
     tl.store(out + k, values, mask=exists)
 
     if by_a is not None or by_b is not None:
-        value, size = values.to(tl.float64), size_of(own, Q.a_width, Q.a_corners)
-        scale = 1 / tl.maximum(size, size_of(other, Q.b_width, Q.b_corners))
-        area_a = _signed_area(own, scale, Q.a_width, Q.a_corners)
-        area_b = _signed_area(other, scale, Q.b_width, Q.b_corners)
-        distance = tl.maximum(tl.abs(own.x), tl.abs(own.y)) * scale
+        value, size = values.to(tl.float64), size_of(a, Q.a_kind)
+        scale = 1 / tl.maximum(size, size_of(b, Q.b_kind))
+        area_a = _signed_area(a, scale, Q.a_kind)
+        area_b = _signed_area(b, scale, Q.b_kind)
+        distance = tl.maximum(tl.abs(a.x), tl.abs(a.y)) * scale
         flush = 32 * (distance * 2.0**-53 + Q.roundoff)
         # How much of each side's area is in the divisor.
         if Q.mode == "iou":
@@ -73,20 +74,18 @@ def aligned(
         )
         if by_a is not None:
             by_area = -value * of_a * unit * sign(area_a)
-            _store_slopes(by_a + k * Q.a_width, own, other, by_shared, by_area, pair, Q)
+            _store_slopes(by_a + k * a.width, a, b, by_shared, by_area, pair, Q.a_kind, Q.b_kind)
         if by_b is not None:
             by_area = -value * of_b * unit * sign(area_b)
-            _store_slopes(by_b + k * Q.b_width, other, own, by_shared, by_area, pair, SWAPPED)
+            _store_slopes(by_b + k * b.width, b, a, by_shared, by_area, pair, Q.b_kind, Q.a_kind)
 
 
 @triton.jit
-def _signed_area(
-    box: Box, scale: tl.tensor, WIDTH: tl.constexpr, CORNERS: tl.constexpr
-) -> tl.tensor:
+def _signed_area(box: Box, scale: tl.tensor, KIND: tl.constexpr) -> tl.tensor:
     twice = tl.zeros_like(scale)
-    for k in range(CORNERS):
-        x, y = corner(box, k, WIDTH)
-        end_x, end_y = corner(box, (k + 1) % CORNERS, WIDTH)
+    for k in range(box.corners):
+        x, y = corner(box, k, KIND)
+        end_x, end_y = corner(box, wrap(k + 1, box.corners), KIND)
         twice += (x * scale) * (end_y * scale) - (y * scale) * (end_x * scale)
     return twice * 0.5
 
@@ -94,45 +93,46 @@ def _signed_area(
 @triton.jit
 def _store_slopes(
     out: tl.tensor,
-    own: Box,
+    box: Box,
     other: Box,
     by_shared: tl.tensor,
     by_area: tl.tensor,
     pair: Pair,
-    Q: tl.constexpr,
+    KIND: tl.constexpr,
+    OTHER_KIND: tl.constexpr,
 ) -> None:
-    """`own` is Q's side A. Its last edge is taken first too, since that pulls on corner 0."""
+    """The derivatives by `box`. Its last edge is taken first too, since that pulls on corner 0."""
     scale, flush, is_live, exists = pair.scale, pair.flush, pair.is_live, pair.exists
     zero = tl.zeros_like(scale)
     carried_x, carried_y, s0, s1, s2, s3, s4 = zero, zero, zero, zero, zero, zero, zero
-    for step in range(Q.a_corners + 1):
-        k = (step + Q.a_corners - 1) % Q.a_corners
-        x, y = corner(own, k, Q.a_width)
-        end_x, end_y = corner(own, step % Q.a_corners, Q.a_width)
+    for step in range(box.corners + 1):
+        k = wrap(step + box.corners - 1, box.corners)
+        x, y = corner(box, k, KIND)
+        end_x, end_y = corner(box, wrap(step, box.corners), KIND)
         run, rise = (end_x - x) * scale, (end_y - y) * scale
-        start_x, start_y = (own.x - other.x) + x, (own.y - other.y) + y
-        to_start, to_end = _inside(start_x, start_y, run, rise, other, scale, flush, Q)
+        start_x, start_y = (box.x - other.x) + x, (box.y - other.y) + y
+        to_start, to_end = _inside(start_x, start_y, run, rise, other, scale, flush, OTHER_KIND)
         to_start, to_end = by_shared * to_start + by_area / 2, by_shared * to_end + by_area / 2
         counts = is_live & (step > 0)
         pull_x = tl.where(counts, carried_x + rise * to_start, 0.0)
         pull_y = tl.where(counts, carried_y - run * to_start, 0.0)
         carried_x, carried_y = rise * to_end, -run * to_end
         along, across = signs_of(k)
-        if Q.a_width == RBOX:
+        if KIND == RBOX:
             s0, s1 = s0 + pull_x, s1 + pull_y
-            s2 += (own.cos * pull_x + own.sin * pull_y) * along / 2
-            s3 += (own.cos * pull_y - own.sin * pull_x) * across / 2
+            s2 += (box.cos * pull_x + box.sin * pull_y) * along / 2
+            s3 += (box.cos * pull_y - box.sin * pull_x) * across / 2
             s4 += x * pull_y - y * pull_x
-        elif Q.a_width == HBOX:
+        elif KIND == HBOX:
             s0, s2 = s0 + pull_x * (1 - along) / 2, s2 + pull_x * (1 + along) / 2
             s1, s3 = s1 + pull_y * (1 - across) / 2, s3 + pull_y * (1 + across) / 2
         else:
-            of_x, of_y = columns_of(own, k, Q.a_width)
+            of_x, of_y = columns_of(box, k, KIND)
             tl.store(out + of_x, pull_x.to(out.dtype.element_ty), mask=exists & (step > 0))
             tl.store(out + of_y, pull_y.to(out.dtype.element_ty), mask=exists & (step > 0))
-    if Q.a_width <= RBOX:
+    if KIND != QUAD and KIND != POLY:
         sums = s0, s1, s2, s3, s4
-        for column in tl.static_range(tl.constexpr(Q.a_width)):
+        for column in tl.static_range(KIND):
             slope = tl.where(is_live, sums[column], 0.0)
             tl.store(out + column, slope.to(out.dtype.element_ty), mask=exists)
 
@@ -146,13 +146,13 @@ def _inside(
     other: Box,
     scale: tl.tensor,
     flush: tl.tensor,
-    Q: tl.constexpr,
+    KIND: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:
-    """The part of an edge from (x, y) that is inside Q's side B, shared between its two ends."""
+    """The part of an edge from (x, y) that is inside `other`, shared between its two ends."""
     square, zero = run * run + rise * rise, tl.zeros_like(scale)
     to_start, to_end, last_across, last_along = zero, zero, zero, zero
-    for step in range(Q.b_corners + 1):
-        corner_x, corner_y = corner(other, step % Q.b_corners, Q.b_width)
+    for step in range(other.corners + 1):
+        corner_x, corner_y = corner(other, wrap(step, other.corners), KIND)
         dx, dy = (corner_x - x) * scale, (corner_y - y) * scale
         across, along = run * dy - rise * dx, run * dx + rise * dy
         across = tl.where(across * across > flush * flush * square, across, 0.0)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from obbtool.backends.cuda.kernels.common import HBOX, QUAD, RBOX
+from obbtool.backends.cuda.kernels.common import HBOX, QUAD, RBOX, corners_of, width_of
 from obbtool.boxes import checking
 
 MAX_MAGNITUDE = tl.constexpr(checking.MAX_MAGNITUDE)
@@ -16,6 +16,9 @@ class Box(NamedTuple):
 
     numbers: tl.tensor
     """Where its row begins."""
+    width: tl.tensor
+    corners: tl.tensor
+    """How many numbers and corners it has. These are the same in all lanes."""
     x: tl.tensor
     y: tl.tensor
     """Its first two numbers, from which its corners are measured."""
@@ -34,19 +37,20 @@ def number(numbers: tl.tensor, k: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def read(numbers: tl.tensor, WIDTH: tl.constexpr) -> Box:
+def read(boxes: tl.tensor, rows: tl.tensor, width: tl.tensor, KIND: tl.constexpr) -> Box:
+    numbers = boxes + rows * width_of(width, KIND)
     x, y = number(numbers, 0), number(numbers, 1)
     zero, swap = tl.zeros_like(x), tl.zeros(x.shape, tl.int32)
     w, h, cos, sin = zero, zero, zero, zero
-    if WIDTH == RBOX:
+    if KIND == RBOX:
         w, h, angle = number(numbers, 2) * 0.5, number(numbers, 3) * 0.5, number(numbers, 4)
         cos, sin = tl.cos(angle), tl.sin(angle)
-    if WIDTH == QUAD:
+    if KIND == QUAD:
         # A bow tie turns each way twice, at neighbouring corners.
         t0, t1, t2, t3 = _turn(numbers, 0), _turn(numbers, 1), _turn(numbers, 2), _turn(numbers, 3)
         swap = tl.where((t0 * t1 < 0) & (t2 * t3 < 0), 1, swap)
         swap = tl.where((t1 * t2 < 0) & (t3 * t0 < 0), 2, swap)
-    return Box(numbers, x, y, w, h, cos, sin, swap)
+    return Box(numbers, width_of(width, KIND), corners_of(width, KIND), x, y, w, h, cos, sin, swap)
 
 
 @triton.jit
@@ -64,25 +68,25 @@ def sign(values: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def is_bad(numbers: tl.tensor, WIDTH: tl.constexpr) -> tl.tensor:
+def is_bad(numbers: tl.tensor, width: tl.tensor, KIND: tl.constexpr) -> tl.tensor:
     """As `checking.are_valid`."""
     is_good = tl.abs(number(numbers, 0)) <= MAX_MAGNITUDE
-    for k in range(1, WIDTH):
+    for k in range(1, width):
         is_good &= tl.abs(number(numbers, k)) <= MAX_MAGNITUDE
-    if WIDTH == HBOX:
+    if KIND == HBOX:
         is_good &= tl.load(numbers) <= tl.load(numbers + 2)
         is_good &= tl.load(numbers + 1) <= tl.load(numbers + 3)
-    if WIDTH == RBOX:
+    if KIND == RBOX:
         is_good &= (tl.load(numbers + 2) >= 0) & (tl.load(numbers + 3) >= 0)
     return ~is_good
 
 
 @triton.jit
-def columns_of(box: Box, k: tl.tensor, WIDTH: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+def columns_of(box: Box, k: tl.tensor, KIND: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
     """Which of its numbers are the x and the y of corner k, for any kind but an rbox."""
-    if WIDTH == HBOX:
+    if KIND == HBOX:
         x, y = (k + 1) & 2, (k & 2) + 1
-    elif WIDTH == QUAD:
+    elif KIND == QUAD:
         is_swapped = (box.swap > 0) & ((k == box.swap) | (k == box.swap + 1))
         x = 2 * tl.where(is_swapped, 2 * box.swap + 1 - k, k)
         y = x + 1
@@ -98,22 +102,22 @@ def signs_of(k: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
 
 
 @triton.jit
-def corner(box: Box, k: tl.tensor, WIDTH: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
-    if WIDTH == RBOX:
+def corner(box: Box, k: tl.tensor, KIND: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+    if KIND == RBOX:
         along, across = signs_of(k)
         u, v = box.w * along, box.h * across
         x, y = u * box.cos - v * box.sin, u * box.sin + v * box.cos
     else:
-        of_x, of_y = columns_of(box, k, WIDTH)
+        of_x, of_y = columns_of(box, k, KIND)
         x, y = number(box.numbers, of_x) - box.x, number(box.numbers, of_y) - box.y
     return x, y
 
 
 @triton.jit
-def size_of(box: Box, WIDTH: tl.constexpr, CORNERS: tl.constexpr) -> tl.tensor:
+def size_of(box: Box, KIND: tl.constexpr) -> tl.tensor:
     """The largest coordinate of any corner."""
     size = tl.zeros_like(box.x)
-    for k in range(CORNERS):
-        x, y = corner(box, k, WIDTH)
+    for k in range(box.corners):
+        x, y = corner(box, k, KIND)
         size = tl.maximum(size, tl.maximum(tl.abs(x), tl.abs(y)))
     return size

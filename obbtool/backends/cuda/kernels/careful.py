@@ -14,10 +14,10 @@ from obbtool.backends.cuda.kernels.boxes import (
     signs_of,
     size_of,
 )
-from obbtool.backends.cuda.kernels.common import DOUBTFUL, RBOX, anywhere, nan_like
+from obbtool.backends.cuda.kernels.common import DOUBTFUL, RBOX, anywhere, nan_like, wrap
 from obbtool.backends.cuda.kernels.double_double import Wide
 from obbtool.backends.cuda.kernels.geometry import intersection, ratio
-from obbtool.backends.cuda.kernels.shapes import describe
+from obbtool.backends.cuda.kernels.shapes import bounds_intersect, describe
 
 ROUNDOFF = tl.constexpr(2.0**-104)
 
@@ -40,32 +40,32 @@ def careful_overlap(
     With `SNAPS`, boxes that touch to within that precision give 0, as they do in a matrix.
     """
     CAREFUL: tl.constexpr = Q.careful
-    own = describe(a, Q.a_width, Q.a_corners, CAREFUL)
-    other = describe(b, Q.b_width, Q.b_corners, CAREFUL)
-    measured = intersection(own, other, corner, CAREFUL)
-    values = ratio(measured, own, other, CAREFUL)
+    shape_a, shape_b = describe(a, Q.a_kind, CAREFUL), describe(b, Q.b_kind, CAREFUL)
+    measured = intersection(shape_a, shape_b, corner, CAREFUL)
+    values = ratio(measured, shape_a, shape_b, CAREFUL)
     if SNAPS:
-        snapped = ratio(measured, own, other, Q)
+        snapped = ratio(measured, shape_a, shape_b, Q)
         values = tl.where(snapped == DOUBTFUL, values, snapped)
+    values = tl.where(bounds_intersect(shape_a.bounds, shape_b.bounds), values, 0.0)
     is_doubtful = (values == DOUBTFUL) & wanted
     if anywhere(is_doubtful):
         values = tl.where(is_doubtful, _wide_overlap(a, b, Q).to(values.dtype), values)
-    is_bad = (own.area != own.area) | (other.area != other.area)
+    is_bad = (shape_a.area != shape_a.area) | (shape_b.area != shape_b.area)
     return tl.where(is_bad, nan_like(values), values).to(a.numbers.dtype.element_ty)
 
 
 @triton.jit
 def _wide_overlap(a: Box, b: Box, Q: tl.constexpr) -> tl.tensor:
-    size = tl.maximum(size_of(a, Q.a_width, Q.a_corners), size_of(b, Q.b_width, Q.b_corners))
+    size = tl.maximum(size_of(a, Q.a_kind), size_of(b, Q.b_kind))
     # A power of two that brings the pair to about unit size, where no product underflows.
     scale = ((0x7FE - (size.to(tl.int64, bitcast=True) >> 52)) << 52).to(tl.float64, bitcast=True)
     dx, dy = dd.scaled(dd.exact_sum(b.x, -a.x), scale), dd.scaled(dd.exact_sum(b.y, -a.y), scale)
-    measured, own, other = _integrate(a, b, dx, dy, scale, Q)
-    area_a, span_a = tl.abs(own.area.high) * 0.5, own.span * 0.5
-    area_b, span_b = tl.abs(other.area.high) * 0.5, other.span * 0.5
+    measured, walk_a, walk_b = _integrate(a, b, dx, dy, scale, Q)
+    area_a, span_a = tl.abs(walk_a.area.high) * 0.5, walk_a.span * 0.5
+    area_b, span_b = tl.abs(walk_b.area.high) * 0.5, walk_b.span * 0.5
 
     extent = span_a + span_b + tl.abs(dx.high) + tl.abs(dy.high)
-    error = extent * ((Q.a_corners + Q.b_corners) * ROUNDOFF) * tl.minimum(span_a, span_b)
+    error = extent * ((a.corners + b.corners) * ROUNDOFF) * tl.minimum(span_a, span_b)
     # The areas no longer cancel, so from here on float64 will do.
     smaller = tl.minimum(area_a, area_b)
     shared = tl.where(measured + error < smaller, measured, smaller)
@@ -80,14 +80,14 @@ def _wide_overlap(a: Box, b: Box, Q: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def _corner(box: Box, k: tl.tensor, scale: tl.tensor, WIDTH: tl.constexpr) -> tuple[Wide, Wide]:
-    if WIDTH == RBOX:
+def _corner(box: Box, k: tl.tensor, scale: tl.tensor, KIND: tl.constexpr) -> tuple[Wide, Wide]:
+    if KIND == RBOX:
         along, across = signs_of(k)
         u, v = box.w * scale * along, box.h * scale * across
         x = dd.subtract(dd.exact_product(u, box.cos), dd.exact_product(v, box.sin))
         y = dd.add(dd.exact_product(u, box.sin), dd.exact_product(v, box.cos))
     else:
-        of_x, of_y = columns_of(box, k, WIDTH)
+        of_x, of_y = columns_of(box, k, KIND)
         x = dd.scaled(dd.exact_sum(number(box.numbers, of_x), -box.x), scale)
         y = dd.scaled(dd.exact_sum(number(box.numbers, of_y), -box.y), scale)
     return x, y
@@ -105,14 +105,13 @@ def _advance(
     box: Box,
     step: tl.tensor,
     scale: tl.tensor,
-    WIDTH: tl.constexpr,
-    CORNERS: tl.constexpr,
+    KIND: tl.constexpr,
 ) -> tuple[Walk, Wide, Wide]:
     """The walk one corner on; and the x at which that edge starts, and its slope.
 
     Step 0 only reaches the first corner, by an edge of no length.
     """
-    x, y = _corner(box, step % CORNERS, scale, WIDTH)
+    x, y = _corner(box, wrap(step, box.corners), scale, KIND)
     start_x, start_y = dd.where(step > 0, walk.x, x), dd.where(step > 0, walk.y, y)
     run, rise = dd.subtract(x, start_x), dd.subtract(y, start_y)
     is_sloped = tl.abs(run.high) > tl.abs(rise.high) * ROUNDOFF * ROUNDOFF
@@ -129,23 +128,23 @@ def _integrate(
 
     One pair of loops does it all, since Triton's time to compile grows with the square of the code.
     """
-    total, own, other = dd.of(tl.zeros_like(scale)), _start(scale), _start(scale)
-    for k in range(Q.b_corners + 1):
-        other, b_start, b_slope = _advance(other, b, k, scale, Q.b_width, Q.b_corners)
-        bx, by, b_start = dd.add(other.x, dx), dd.add(other.y, dy), dd.add(b_start, dx)
-        own = _start(scale)
-        for i in range(Q.a_corners + 1):
-            own, a_start, a_slope = _advance(own, a, i, scale, Q.a_width, Q.a_corners)
-            left = dd.greatest(dd.least(own.x, a_start), dd.least(bx, b_start))
-            right = dd.least(dd.greatest(own.x, a_start), dd.greatest(bx, b_start))
+    total, walk_a, walk_b = dd.of(tl.zeros_like(scale)), _start(scale), _start(scale)
+    for k in range(b.corners + 1):
+        walk_b, b_start, b_slope = _advance(walk_b, b, k, scale, Q.b_kind)
+        bx, by, b_start = dd.add(walk_b.x, dx), dd.add(walk_b.y, dy), dd.add(b_start, dx)
+        walk_a = _start(scale)
+        for i in range(a.corners + 1):
+            walk_a, a_start, a_slope = _advance(walk_a, a, i, scale, Q.a_kind)
+            left = dd.greatest(dd.least(walk_a.x, a_start), dd.least(bx, b_start))
+            right = dd.least(dd.greatest(walk_a.x, a_start), dd.greatest(bx, b_start))
             width = dd.subtract(right, left)
-            on_a = dd.add(own.y, dd.multiply(dd.subtract(left, own.x), a_slope))
+            on_a = dd.add(walk_a.y, dd.multiply(dd.subtract(left, walk_a.x), a_slope))
             on_b = dd.add(by, dd.multiply(dd.subtract(left, bx), b_slope))
             swing = dd.scaled(dd.multiply(dd.subtract(a_slope, b_slope), width), 0.5)
             middle = dd.magnitude(dd.add(dd.subtract(on_a, on_b), swing))
             reach = dd.greatest(middle, dd.magnitude(swing))
             twice = dd.multiply(width, dd.add(reach, dd.multiply(middle, dd.divide(middle, reach))))
-            are_opposed = dd.less(own.x, a_start) != dd.less(bx, b_start)
+            are_opposed = dd.less(walk_a.x, a_start) != dd.less(bx, b_start)
             after = dd.add(total, dd.scaled(twice, tl.where(are_opposed, -1, 1)))
             total = dd.where((width.high > 0) & (reach.high > 0), after, total)
-    return tl.abs(total.high) * 0.25, own, other
+    return tl.abs(total.high) * 0.25, walk_a, walk_b

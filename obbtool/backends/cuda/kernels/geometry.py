@@ -5,8 +5,8 @@ from typing import Any
 import triton
 import triton.language as tl
 
-from obbtool.backends.cuda.kernels.common import DOUBTFUL, ROTATED, UPRIGHT
-from obbtool.backends.cuda.kernels.shapes import Shape, bounds_intersect
+from obbtool.backends.cuda.kernels.common import DOUBTFUL, POLY, ROTATED, UPRIGHT, wrap
+from obbtool.backends.cuda.kernels.shapes import Shape
 
 Outline = Any
 """That of a `Shape`. Annotations quote this name, since Triton would look it up as a value."""
@@ -16,7 +16,8 @@ Outline = Any
 def overlap(a: Shape, b: Shape, CORNER: tl.constexpr, Q: tl.constexpr) -> tl.tensor:
     """The overlap of each pair, or DOUBTFUL where this precision cannot measure it accurately.
 
-    `a` and `b` broadcast. `CORNER` is the function that gives the corners of their outlines.
+    It holds only where their bounds intersect. `a` and `b` broadcast. `CORNER` is the function that
+    gives the corners of their outlines.
     """
     return ratio(intersection(a, b, CORNER, Q), a, b, Q)
 
@@ -31,7 +32,7 @@ def intersection(a: Shape, b: Shape, CORNER: tl.constexpr, Q: tl.constexpr) -> t
     elif Q.form == ROTATED:
         measured = _rectangles(a.outline, b.outline, a.span <= b.span, dx, dy, Q)
     else:
-        measured = _polygons(a.outline, b.outline, dx, dy, CORNER, Q)
+        measured = _polygons(a, b, dx, dy, CORNER, Q)
     return measured
 
 
@@ -40,6 +41,8 @@ def ratio(measured: tl.tensor, a: Shape, b: Shape, Q: tl.constexpr) -> tl.tensor
     """An intersection within Q's rounding error of 0, or of the smaller area, is set to that."""
     extent = tl.maximum(a.span + b.span, tl.abs(b.x - a.x) + tl.abs(b.y - a.y))
     error = extent * (Q.roundings * Q.roundoff) * tl.minimum(a.span, b.span)
+    if Q.a_kind == POLY or Q.b_kind == POLY:
+        error *= tl.sqrt((a.corners + b.corners) * 0.125)  # As `portable.shapes.roundings` does.
     smaller = tl.minimum(a.area, b.area)
     shared = tl.where(measured + error < smaller, measured, smaller)
     shared = tl.where(measured > error, shared, 0.0)
@@ -54,8 +57,7 @@ def ratio(measured: tl.tensor, a: Shape, b: Shape, Q: tl.constexpr) -> tl.tensor
     else:
         value = shared / whole
     value = tl.where(shared + error < whole, value, 1.0)
-    value = tl.where(error < whole * Q.tolerance, value, DOUBTFUL)
-    return tl.where(bounds_intersect(a.bounds, b.bounds), value, 0.0)
+    return tl.where(error < whole * Q.tolerance, value, DOUBTFUL)
 
 
 @triton.jit
@@ -111,18 +113,17 @@ def _along(
 
 @triton.jit
 def _edge(
-    outline: "Outline",
+    shape: Shape,
     k: tl.tensor,
     dx: tl.tensor,
     dy: tl.tensor,
     CORNER: tl.constexpr,
-    WIDTH: tl.constexpr,
-    CORNERS: tl.constexpr,
+    KIND: tl.constexpr,
     Q: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
     """Edge k after shifting by (dx, dy): its start x and y, its end x, and its slope."""
-    x, y = CORNER(outline, k, WIDTH)
-    end_x, end_y = CORNER(outline, (k + 1) % CORNERS, WIDTH)
+    x, y = CORNER(shape.outline, k, KIND)
+    end_x, end_y = CORNER(shape.outline, wrap(k + 1, shape.corners), KIND)
     x, y, end_x = x + dx, y + dy, end_x + dx
     run, rise = end_x - x, end_y + dy - y
     is_sloped = tl.abs(run) > tl.abs(rise) * (Q.roundoff * Q.roundoff)
@@ -131,15 +132,15 @@ def _edge(
 
 @triton.jit
 def _polygons(
-    a: "Outline", b: "Outline", dx: tl.tensor, dy: tl.tensor, CORNER: tl.constexpr, Q: tl.constexpr
+    a: Shape, b: Shape, dx: tl.tensor, dy: tl.tensor, CORNER: tl.constexpr, Q: tl.constexpr
 ) -> tl.tensor:
     total = tl.full(dx.shape, 0, dx.dtype)
-    for k in range(Q.b_corners):
-        bx, by, b_end, b_slope = _edge(b, k, dx, dy, CORNER, Q.b_width, Q.b_corners, Q)
+    for k in range(b.corners):
+        bx, by, b_end, b_slope = _edge(b, k, dx, dy, CORNER, Q.b_kind, Q)
         b_left, b_right = tl.minimum(bx, b_end), tl.maximum(bx, b_end)
         part = tl.full(dx.shape, 0, dx.dtype)
-        for i in range(Q.a_corners):
-            ax, ay, a_end, a_slope = _edge(a, i, 0.0, 0.0, CORNER, Q.a_width, Q.a_corners, Q)
+        for i in range(a.corners):
+            ax, ay, a_end, a_slope = _edge(a, i, 0.0, 0.0, CORNER, Q.a_kind, Q)
             left = tl.maximum(tl.minimum(ax, a_end), b_left)
             width = tl.minimum(tl.maximum(ax, a_end), b_right) - left
             first_gap = (ay - by) + ((left - ax) * a_slope - (left - bx) * b_slope)

@@ -1,7 +1,7 @@
-"""Overlap matrices, in three launches and without a wait.
+"""Overlap matrices: one kernel prepares the boxes, one fills the matrix, and one is the slow path.
 
-A program holds a few boxes of one side in its lanes, and walks along a strip of the other side,
-skipping the boxes that meet none. The lanes lie along the columns, unless the matrix is too narrow.
+A program holds a few boxes of one side in its lanes, and walks along a strip of the other side. The
+lanes lie along the columns, unless the matrix is too narrow.
 """
 
 from typing import NamedTuple
@@ -11,11 +11,10 @@ import triton.language as tl
 
 from obbtool.backends.cuda.kernels.boxes import read
 from obbtool.backends.cuda.kernels.careful import careful_overlap
-from obbtool.backends.cuda.kernels.common import DOUBTFUL, anywhere, lanes
+from obbtool.backends.cuda.kernels.common import DOUBTFUL, anywhere, corners_of, kernel, lanes
 from obbtool.backends.cuda.kernels.geometry import overlap
 from obbtool.backends.cuda.kernels.shapes import (
-    AREA,
-    bounds_intersect,
+    Bounds,
     describe,
     load,
     load_bounds,
@@ -23,32 +22,40 @@ from obbtool.backends.cuda.kernels.shapes import (
     stored_corner,
 )
 
+BAD, DOUBTS = tl.constexpr(0), tl.constexpr(1)
+"""The two counters: of the strips that have a bad box, and of those that have a DOUBTFUL pair."""
 
-@triton.jit(do_not_specialize=["n", "m"])
+
+@kernel
 def prepare(
     held_boxes: tl.tensor,
     n: tl.int64,
+    held_width: tl.int32,
     held_fields: tl.tensor,
     walked_boxes: tl.tensor,
     m: tl.int64,
+    walked_width: tl.int32,
     walked_fields: tl.tensor,
+    field_count: tl.int32,
+    counters: tl.tensor,
     Q: tl.constexpr,
-    FIELDS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     """The first programs take the `n` held boxes, which are Q's side A, and the rest the others.
 
-    Each of those has its `FIELDS` together, so that a step needs only one address.
+    Each walked box has its fields together, so that a step needs only one address.
     """
-    program, of_held = tl.program_id(0), tl.cdiv(n, BLOCK)
-    if program < of_held:
+    program, held_programs = tl.program_id(0), tl.cdiv(n, BLOCK)
+    if program < held_programs:
         k, exists = lanes(program, n, BLOCK)
-        own = describe(read(held_boxes + k * Q.a_width, Q.a_width), Q.a_width, Q.a_corners, Q)
-        store(held_fields + k, n, own, exists, Q.a_width, Q.a_corners, Q)
+        held = describe(read(held_boxes, k, held_width, Q.a_kind), Q.a_kind, Q)
+        store(held_fields + k, n, held, exists, Q.a_kind, Q)
     else:
-        k, exists = lanes(program - of_held, m, BLOCK)
-        other = describe(read(walked_boxes + k * Q.b_width, Q.b_width), Q.b_width, Q.b_corners, Q)
-        store(walked_fields + k * FIELDS, 1, other, exists, Q.b_width, Q.b_corners, Q)
+        k, exists = lanes(program - held_programs, m, BLOCK)
+        walked = describe(read(walked_boxes, k, walked_width, Q.b_kind), Q.b_kind, Q)
+        store(walked_fields + k * field_count, 1, walked, exists, Q.b_kind, Q)
+    if program == 0:
+        tl.store(counters + tl.arange(0, 2), 0)
 
 
 class Strip(NamedTuple):
@@ -76,13 +83,13 @@ def _strip(
     """`held` and `walked` count each side's boxes in one matrix."""
     program, across, along = tl.program_id(0), tl.cdiv(held, LANES), tl.cdiv(walked, length)
     batch, first = program // across // along, program // across % along * length
-    own, exists = lanes(program % across, held, LANES)
+    k, exists = lanes(program % across, held, LANES)
     if HOLDS_A:
-        place, stride = own * walked + first, 1
+        place, stride = k * walked + first, 1
     else:
-        place, stride = first * held + own, held
+        place, stride = first * held + k, held
     return Strip(
-        (batch * held + own)[None, :],
+        (batch * held + k)[None, :],
         exists[None, :],
         batch * walked + first,
         tl.minimum(length, walked - first).to(tl.int32),
@@ -92,22 +99,29 @@ def _strip(
 
 
 @triton.jit
-def _steps(strip: Strip, step: tl.tensor, STEPS: tl.constexpr) -> tl.tensor:
-    """Steps past the end repeat the last, and store the same value again."""
-    steps = step + tl.arange(0, STEPS)[:, None]
-    if STEPS > 1:
-        steps = tl.minimum(steps, strip.length - 1)
-    return steps
+def _are_apart(a: Bounds, b: Bounds) -> tl.tensor:
+    """False for a bad box, whose bounds are NaN."""
+    return (a.left >= b.right) | (b.left >= a.right) | (a.top >= b.bottom) | (b.top >= a.bottom)
 
 
-@triton.jit(do_not_specialize=["batches", "held", "walked", "length"])
+@triton.jit
+def _lowest_bit(masks: tl.tensor) -> tl.tensor:
+    """The position of each mask's lowest bit, read from a float's exponent; 0 if it has none."""
+    exponents = (masks & -masks).to(tl.float32).to(tl.int32, bitcast=True) >> 23 & 0xFF
+    return tl.maximum(exponents - 127, 0)
+
+
+@kernel
 def matrix(
     held_fields: tl.tensor,
     walked_fields: tl.tensor,
+    field_count: tl.int32,
+    batches: tl.int64,
+    counters: tl.tensor,
+    a_width: tl.int32,
+    b_width: tl.int32,
     out: tl.tensor,
     doubts: tl.tensor,
-    batches: tl.int64,
-    FIELDS: tl.constexpr,
     held: tl.int64,
     walked: tl.int64,
     length: tl.int64,
@@ -115,32 +129,60 @@ def matrix(
     HOLDS_A: tl.constexpr,
     LANES: tl.constexpr,
     STEPS: tl.constexpr,
+    AHEAD: tl.constexpr,
 ) -> None:
-    """Fill the matrices, and flag each strip that has a DOUBTFUL pair."""
+    """Fill the matrices, and flag each strip that has a DOUBTFUL pair.
+
+    Each lane looks AHEAD for the boxes that its own may overlap, and then visits only those. That
+    loop of loads has no branch, so their latencies overlap.
+    """
     strip, n = _strip(out, held, walked, length, HOLDS_A, LANES), batches * held
-    own = load(held_fields + strip.held, n, load_bounds(held_fields + strip.held, n), Q)
-    has_doubt = tl.zeros((STEPS, LANES), tl.int1)
-    for step in range(0, strip.length, STEPS):
-        steps = _steps(strip, step, STEPS)
-        fields = walked_fields + strip.first * FIELDS + steps * FIELDS
-        bounds = load_bounds(fields, 1)
-        # 0, or NaN for a bad box. An area that could overflow is stored as 0.
-        values = own.area * 0 + tl.load(fields + AREA) * 0
-        if anywhere(bounds_intersect(own.bounds, bounds)):
-            other = load(fields, 1, bounds, Q)
+    a_corners, b_corners = corners_of(a_width, Q.a_kind), corners_of(b_width, Q.b_kind)
+    box = load(held_fields + strip.held, n, a_corners if HOLDS_A else b_corners, Q)
+    walked_fields += strip.first * field_count
+    has_doubt, has_bad = tl.zeros((STEPS, LANES), tl.int1), tl.zeros((STEPS, LANES), tl.int1)
+    for start in range(0, strip.length, AHEAD * STEPS):
+        first, pending = start + tl.arange(0, STEPS)[:, None], tl.zeros((STEPS, LANES), tl.int32)
+        for bit in range(AHEAD):
+            steps = first + bit * STEPS
+            fields = walked_fields + tl.minimum(steps, strip.length - 1) * field_count
+            is_near = ~_are_apart(box.bounds, load_bounds(fields, 1)) & (steps < strip.length)
+            pending |= is_near.to(tl.int32) << bit
+        for bit in range(AHEAD):
+            steps = first + bit * STEPS
+            is_zero = strip.exists & (steps < strip.length) & ((pending >> bit) & 1 == 0)
+            tl.store(strip.out + steps * strip.stride, 0.0, mask=is_zero)
+
+        while anywhere(pending != 0):
+            visited = tl.minimum(first + _lowest_bit(pending) * STEPS, strip.length - 1)
+            other = load(
+                walked_fields + visited * field_count, 1, b_corners if HOLDS_A else a_corners, Q
+            )
             if HOLDS_A:
-                values += overlap(own, other, stored_corner, Q)
+                values = overlap(box, other, stored_corner, Q)
             else:
-                values += overlap(other, own, stored_corner, Q)
-            has_doubt |= values == DOUBTFUL
-        tl.store(strip.out + steps * strip.stride, values, mask=strip.exists)
+                values = overlap(other, box, stored_corner, Q)
+            # This adds NaN for a bad box. An area that could overflow is stored as 0.
+            values += (box.area + other.area) * 0
+            is_wanted = strip.exists & (pending != 0)
+            tl.store(strip.out + visited * strip.stride, values, mask=is_wanted)
+            has_doubt |= is_wanted & (values == DOUBTFUL)
+            has_bad |= values != values
+            pending &= pending - 1
+
     tl.store(doubts + tl.program_id(0), anywhere(has_doubt))
+    if anywhere(has_doubt):
+        tl.atomic_add(counters + DOUBTS, 1, sem="relaxed")
+    if anywhere(has_bad):
+        tl.atomic_add(counters + BAD, 1, sem="relaxed")
 
 
-@triton.jit(do_not_specialize=["held", "walked", "length"])
+@kernel
 def settle(
-    held_boxes: tl.tensor,
-    walked_boxes: tl.tensor,
+    a: tl.tensor,
+    b: tl.tensor,
+    a_width: tl.int32,
+    b_width: tl.int32,
     out: tl.tensor,
     doubts: tl.tensor,
     held: tl.int64,
@@ -154,16 +196,19 @@ def settle(
     """Redo the DOUBTFUL pairs. It is apart from `matrix`, which would pay for its registers."""
     if tl.load(doubts + tl.program_id(0)):
         strip = _strip(out, held, walked, length, HOLDS_A, LANES)
-        for step in range(0, strip.length, STEPS):
-            steps = _steps(strip, step, STEPS)
+        if HOLDS_A:
+            box = read(a, strip.held, a_width, Q.a_kind)
+        else:
+            box = read(b, strip.held, b_width, Q.b_kind)
+        for start in range(0, strip.length, STEPS):
+            steps = tl.minimum(start + tl.arange(0, STEPS)[:, None], strip.length - 1)
             places = strip.out + steps * strip.stride
             is_doubtful = tl.load(places, mask=strip.exists, other=0.0) == DOUBTFUL
             if anywhere(is_doubtful):
                 if HOLDS_A:
-                    a = held_boxes + strip.held * Q.a_width
-                    b = walked_boxes + (strip.first + steps) * Q.b_width
+                    other = read(b, strip.first + steps, b_width, Q.b_kind)
+                    values = careful_overlap(box, other, is_doubtful, Q)
                 else:
-                    a = walked_boxes + (strip.first + steps) * Q.a_width
-                    b = held_boxes + strip.held * Q.b_width
-                values = careful_overlap(read(a, Q.a_width), read(b, Q.b_width), is_doubtful, Q)
+                    other = read(a, strip.first + steps, a_width, Q.a_kind)
+                    values = careful_overlap(other, box, is_doubtful, Q)
                 tl.store(places, values, mask=is_doubtful)

@@ -1,19 +1,20 @@
 """The inner loops of the portable backend's search for pairs."""
 
-import triton
 import triton.language as tl
 
-from obbtool.backends.cuda.kernels.common import lanes
+from obbtool.backends.cuda.kernels.common import corners_of, kernel, lanes
 from obbtool.backends.cuda.kernels.geometry import overlap
 from obbtool.backends.cuda.kernels.shapes import bounds_intersect, load, load_bounds, stored_corner
 
 
-@triton.jit(do_not_specialize=["n", "m", "count"])
+@kernel
 def listed(
     a: tl.tensor,
     n: tl.int64,
+    a_width: tl.int32,
     b: tl.tensor,
     m: tl.int64,
+    b_width: tl.int32,
     a_rows: tl.tensor,
     b_rows: tl.tensor,
     count: tl.int64,
@@ -23,15 +24,14 @@ def listed(
 ) -> None:
     """Compute the overlap of shape `a_rows[k]` with shape `b_rows[k]`."""
     k, exists = lanes(tl.program_id(0), count, BLOCK)
-    first, second = a + tl.load(a_rows + k), b + tl.load(b_rows + k)
-    own, other = (
-        load(first, n, load_bounds(first, n), Q),
-        load(second, m, load_bounds(second, m), Q),
-    )
-    tl.store(out + k, overlap(own, other, stored_corner, Q), mask=exists)
+    first = load(a + tl.load(a_rows + k), n, corners_of(a_width, Q.a_kind), Q)
+    second = load(b + tl.load(b_rows + k), m, corners_of(b_width, Q.b_kind), Q)
+    values = overlap(first, second, stored_corner, Q)
+    values = tl.where(bounds_intersect(first.bounds, second.bounds), values, 0.0)
+    tl.store(out + k, values, mask=exists)
 
 
-@triton.jit(do_not_specialize=["count"])
+@kernel
 def meeting(
     a: tl.tensor,
     a_groups: tl.tensor,

@@ -22,10 +22,11 @@ class Bounds(NamedTuple):
 class Shape(NamedTuple):
     bounds: Bounds
     area: tl.tensor
-    """NaN for a bad box, whose bounds meet nothing."""
+    """NaN for a bad box, as are its bounds."""
     span: tl.tensor
     x: tl.tensor
     y: tl.tensor
+    corners: tl.tensor
     outline: Any
     """A `Box`, or what was stored of one: it has `w`, `h`, `cos` and `sin`, or gives corners."""
 
@@ -48,7 +49,7 @@ def bounds_intersect(a: Bounds, b: Bounds) -> tl.tensor:
 
 
 @triton.jit
-def describe(box: Box, WIDTH: tl.constexpr, CORNERS: tl.constexpr, Q: tl.constexpr) -> Shape:
+def describe(box: Box, KIND: tl.constexpr, Q: tl.constexpr) -> Shape:
     """In float64, with bounds that hold in Q's precision. Upright boxes are in that precision."""
     if Q.form == UPRIGHT:
         x, y = tl.load(box.numbers), tl.load(box.numbers + 1)
@@ -62,34 +63,35 @@ def describe(box: Box, WIDTH: tl.constexpr, CORNERS: tl.constexpr, Q: tl.constex
             bottom = box.w * tl.abs(box.sin) + box.h * tl.abs(box.cos)
             left, top, span = -right, -bottom, 2 * (box.w + box.h)
         else:
-            left, top, right, bottom, area, span = _walk(box, WIDTH, CORNERS)
+            left, top, right, bottom, area, span = _walk(box, KIND)
             area, is_solid = tl.where(area > span * span * 1e-12, area, 0.0), span > 0
-        if WIDTH == RBOX:
+        if KIND == RBOX:
             area, is_solid = 4 * box.w * box.h, (box.w > 0) & (box.h > 0)
         left, right = _padded(x + left, x + right, Q)
         top, bottom = _padded(y + top, y + bottom, Q)
 
     is_trusted = (span < Q.largest) & (area > 1 / (Q.largest * Q.largest))
-    is_wrong, far = is_bad(box.numbers, WIDTH), tl.full(x.shape, float("inf"), x.dtype)
+    is_wrong, far = is_bad(box.numbers, box.width, KIND), tl.full(x.shape, float("inf"), x.dtype)
     is_solid &= ~is_wrong
+    nowhere = tl.where(is_wrong, nan_like(far), far)
     bounds = Bounds(
-        tl.where(is_solid, left, far),
-        tl.where(is_solid, top, far),
-        tl.where(is_solid, right, -far),
-        tl.where(is_solid, bottom, -far),
+        tl.where(is_solid, left, nowhere),
+        tl.where(is_solid, top, nowhere),
+        tl.where(is_solid, right, -nowhere),
+        tl.where(is_solid, bottom, -nowhere),
     )
     area = tl.where(is_wrong, nan_like(area), tl.where(is_trusted, area, 0.0))
-    return Shape(bounds, area, tl.where(is_trusted, span, far), x, y, box)
+    return Shape(bounds, area, tl.where(is_trusted, span, far), x, y, box.corners, box)
 
 
 @triton.jit
-def _walk(box: Box, WIDTH: tl.constexpr, CORNERS: tl.constexpr) -> tuple[tl.tensor, ...]:
+def _walk(box: Box, KIND: tl.constexpr) -> tuple[tl.tensor, ...]:
     """The bounds, the area and the span."""
-    last_x, last_y = corner(box, CORNERS - 1, WIDTH)
+    last_x, last_y = corner(box, box.corners - 1, KIND)
     left, top, right, bottom = last_x, last_y, last_x, last_y
     area, span = tl.zeros_like(last_x), tl.zeros_like(last_x)
-    for k in range(CORNERS):
-        x, y = corner(box, k, WIDTH)
+    for k in range(box.corners):
+        x, y = corner(box, k, KIND)
         left, right = tl.minimum(left, x), tl.maximum(right, x)
         top, bottom = tl.minimum(top, y), tl.maximum(bottom, y)
         area += last_x * y - last_y * x
@@ -112,8 +114,7 @@ def store(
     count: tl.tensor,
     shape: Shape,
     exists: tl.tensor,
-    WIDTH: tl.constexpr,
-    CORNERS: tl.constexpr,
+    KIND: tl.constexpr,
     Q: tl.constexpr,
 ) -> None:
     """`fields` points into an array with a row of `count` numbers for each field."""
@@ -126,8 +127,8 @@ def store(
         _store_two(outline, count, box.w, box.h, exists)
         _store_two(outline + 2 * count, count, box.cos, box.sin, exists)
     elif Q.form != UPRIGHT:
-        for k in range(CORNERS):
-            x, y = corner(box, k, WIDTH)
+        for k in range(box.corners):
+            x, y = corner(box, k, KIND)
             _store_two(outline + 2 * k * count, count, x, y, exists)
 
 
@@ -150,13 +151,13 @@ def load_bounds(fields: tl.tensor, count: tl.tensor) -> Bounds:
 
 
 @triton.jit
-def load(fields: tl.tensor, count: tl.tensor, bounds: Bounds, Q: tl.constexpr) -> Shape:
-    """The rest of a shape whose bounds are loaded. A polygon's corners stay in memory."""
+def load(fields: tl.tensor, count: tl.tensor, corners: tl.tensor, Q: tl.constexpr) -> Shape:
+    """A polygon's corners stay in memory. The compiler drops the loads that are not used."""
     first = fields + OUTLINE * count
     outline = _rectangle(first, count) if Q.form == ROTATED else StoredPolygon(first, count)
     area, span = tl.load(fields + AREA * count), tl.load(fields + SPAN * count)
     x, y = tl.load(fields + X * count), tl.load(fields + Y * count)
-    return Shape(bounds, area, span, x, y, outline)
+    return Shape(load_bounds(fields, count), area, span, x, y, corners, outline)
 
 
 @triton.jit
@@ -167,7 +168,7 @@ def _rectangle(first: tl.tensor, count: tl.tensor) -> StoredRectangle:
 
 @triton.jit
 def stored_corner(
-    polygon: StoredPolygon, k: tl.tensor, WIDTH: tl.constexpr
+    polygon: StoredPolygon, k: tl.tensor, KIND: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor]:
     x = polygon.first + 2 * k * polygon.count
     return tl.load(x), tl.load(x + polygon.count)
