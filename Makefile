@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 CORE := obbtool/backends/cpu
 CPP := $(wildcard $(CORE)/src/*)
+EMULATOR := tests/emulator/libcuda.cpp tests/emulator/thread.h
 PROPERTY_TESTS := tests/backends/test_cpu.py tests/cli/test_pieces.py tests/evaluation \
 	tests/analysis tests/joining tests/anchors/test_coverage.py tests/ops/overlap \
 	tests/ops/suppression $(addprefix tests/ops/test_,ordering.py short_way.py awkward_scenes.py) \
@@ -9,7 +10,7 @@ PROPERTY_TESTS := tests/backends/test_cpu.py tests/cli/test_pieces.py tests/eval
 export DENO_NO_UPDATE_CHECK := 1
 INSTALL := $(BIN)/python -m pip install --quiet
 
-.PHONY: demo install install-cuda test test-quick docs gpu-check gpu-verify gpu-test gpu-bench gpu-wheels lint format strict-build sanitize fuzz check-install samples screenshot bench bench-scale clean
+.PHONY: demo install install-cuda test test-quick docs gpu-check gpu-verify gpu-test gpu-bench gpu-emulate gpu-wheels lint format strict-build sanitize fuzz check-install samples screenshot bench bench-scale clean
 
 demo: install
 	$(BIN)/obbtool merge samples/tiles | $(BIN)/obbtool eval samples/labelTxt - -o metrics.json
@@ -20,6 +21,8 @@ install-cuda: .venv/.installed-cuda
 
 # GPU_PYTHON may name an environment that already has obbtool, torch, Triton, pytest and xdist.
 ON_GPU = TRITON_INTERPRET=0 $(or $(GPU_PYTHON),$(BIN)/python)
+GPU_PYTEST = OMP_NUM_THREADS=1 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(ON_GPU) -m pytest \
+	-p xdist --numprocesses auto --maxprocesses 16 --dist worksteal
 gpu-verify gpu-test gpu-bench: $(if $(GPU_PYTHON),,.venv/.installed-gpu-check)
 
 # One after another, so that nothing else runs during the timings.
@@ -32,11 +35,14 @@ gpu-verify:
 	$(ON_GPU) -m obbtool backends cuda --verify
 
 gpu-test:
-	OMP_NUM_THREADS=1 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(ON_GPU) -m pytest tests/backends \
-		-k 'not compiles' -p xdist --numprocesses auto --maxprocesses 16 --dist worksteal
+	$(GPU_PYTEST) tests/backends -k 'not compiles'
 
 gpu-bench:
 	$(ON_GPU) benchmarks/gpu.py
+
+# The compiled kernels, without a GPU. ONLY=rbox picks tests by name.
+gpu-emulate: $(if $(GPU_PYTHON),,.venv/.installed-dev)
+	$(GPU_PYTEST) tests/emulator -k '$(ONLY)'
 
 # All that a machine without network needs beside torch, Triton, CMake and a C++ compiler.
 gpu-wheels: | $(BIN)/python
@@ -57,7 +63,7 @@ docs: .venv/.installed-dev
 lint: .venv/.installed-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/clang-format --dry-run --Werror $(CPP)
+	$(BIN)/clang-format --dry-run --Werror $(CPP) $(EMULATOR)
 	$(BIN)/deno lint
 	$(BIN)/deno fmt --check
 	$(BIN)/mypy
@@ -65,7 +71,7 @@ lint: .venv/.installed-dev
 format: .venv/.installed-dev
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
-	$(BIN)/clang-format -i $(CPP)
+	$(BIN)/clang-format -i $(CPP) $(EMULATOR)
 	$(BIN)/deno fmt
 
 strict-build: | $(BIN)/python

@@ -1,14 +1,24 @@
-"""Time the cuda backend in float32, beside its targets for an H100, and check each answer."""
+"""Time the cuda backend beside its targets for an H100 and beside its peers, and check each answer.
 
+A time is the median wall time of a call, from Python until the GPU has finished.
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
 from collections.abc import Callable, Iterator
+from copy import copy
+from functools import partial
 from importlib.util import find_spec
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 import workloads
 from torch import Tensor
-from triton.testing import do_bench
 
 import obbtool
 from obbtool.backends import get_backend
@@ -16,107 +26,186 @@ from obbtool.backends.portable import geometry
 from obbtool.backends.portable.shapes import prepare
 from obbtool.backends.torch_device import on_torch
 
-DEVICE, SIDE, PEERS_SIDE, CHECKED_ROWS = "cuda", 20_000, 4000, 200
-SCENES = (2000, 1024, "0.3 ms"), (100_000, 10_000, "3 ms")
+SIDE, PEERS_SIDE, CHECKED_ROWS, SECONDS = 20_000, 4000, 200, 0.5
+FIRST_CALLS = {
+    "`iou`": "obbtool.iou(boxes, boxes)",
+    "`iou` with `check=False`": "obbtool.iou(boxes, boxes, check=False)",
+    "`loss`": "obbtool.loss(boxes.requires_grad_(), boxes.detach())",
+    "`nms` of 2,000": "obbtool.nms(boxes[:2000], boxes[:2000, 0], 0.5)",
+    "`nms` of 10,000": "obbtool.nms(boxes, boxes[:, 0], 0.5)",
+}
+FIRST_CALL = """
+import time, torch, obbtool
+boxes = torch.rand(10_000, 5, device="cuda") * torch.tensor([999, 999, 9, 9, 3]).cuda() + 20
+torch.cuda.synchronize()
+start = time.perf_counter()
+{}.sum().item()
+print(time.perf_counter() - start)
+"""
+Call = Callable[[], Any]
+Rows = Iterator[tuple[str, ...]]
 
 
-class Row(NamedTuple):
-    workload: str
-    milliseconds: float
-    result: str
-    target: str
-    difference: str
-
-
-def milliseconds(call: Callable[[], Any]) -> float:
-    return float(do_bench(call, warmup=100, rep=1000, return_mode="median"))
+def milliseconds(call: Call) -> float:
+    call()
+    torch.cuda.synchronize()
+    times: list[float] = []
+    while sum(times) < SECONDS:
+        start = time.perf_counter()
+        call()
+        torch.cuda.synchronize()
+        times.append(time.perf_counter() - start)
+    return 1000 * statistics.median(times)
 
 
 def on_gpu(array: Any) -> Tensor:
-    return torch.tensor(array, dtype=torch.float32, device=DEVICE)
+    return torch.tensor(array, dtype=torch.float32, device="cuda")
 
 
-def error(a: Tensor, b: Tensor, found: Tensor, is_ours: bool = True) -> str:
-    right = obbtool.iou(a[-CHECKED_ROWS:], b, backend="cpu")
-    worst = (found[-CHECKED_ROWS:] - right).abs().max().item()
-    if is_ours and not worst <= 1e-4:
-        raise SystemExit(f"a matrix differs from cpu's by {worst:g}")
-    return f"{worst:.0e}"
+def overlapping(rng: np.random.Generator, count: int) -> list[Tensor]:
+    return [on_gpu(workloads.scattered(rng, count, field=30, least_side=30)) for _ in range(2)]
 
 
-def rows(rng: np.random.Generator) -> Iterator[Row]:
-    a, b = (on_gpu(workloads.scattered(rng, SIDE, field=30, least_side=30)) for _ in range(2))
-    time = milliseconds(lambda: obbtool.iou(a, b))
-    rate = f"{SIDE**2 / time / 1e6:.1f} billion pairs/s"
-    yield Row("20,000 x 20,000 overlapping", time, rate, "100", error(a, b, obbtool.iou(a, b)))
-    dense = a[:PEERS_SIDE], b[:PEERS_SIDE]
-
-    a, b = (on_gpu(workloads.scattered(rng, SIDE, field=8000)) for _ in range(2))
-    time = milliseconds(lambda: obbtool.iou(a, b))
-    ratio = f"{time / milliseconds(lambda: a.new_zeros(SIDE, SIDE)):.1f}x the time of zeros"
-    yield Row("20,000 x 20,000 scattered", time, ratio, "2x", error(a, b, obbtool.iou(a, b)))
-
-    yield loss_row(*dense)
-    for count, field, target in SCENES:
-        boxes, scores = map(on_gpu, workloads.raw_output(rng, count, field=field))
-        yield nms_row(boxes, scores, target)
-    ours = milliseconds(lambda: obbtool.iou(*dense))
-    for peer, call in peers(*dense):
-        difference, time = error(*dense, call(), is_ours=False), milliseconds(call)
-        ratio = f"{time / ours:.1f}x cuda's time"
-        yield Row(f"{peer}, 4,000 x 4,000 overlapping", time, ratio, "", difference)
+def hboxes(rboxes: Tensor) -> Tensor:
+    return torch.hstack([rboxes[:, :2], rboxes[:, :2] + rboxes[:, 2:4]])
 
 
-def loss_row(a: Tensor, b: Tensor) -> Row:
+def time_matrix(a: Tensor, b: Tensor, mode: str = "iou") -> float:
+    right = obbtool.iou(a[-CHECKED_ROWS:], b, mode=mode, backend="cpu")
+    error = (obbtool.iou(a, b, mode=mode)[-CHECKED_ROWS:] - right).abs().max().item()
+    if not error <= (1e-4 if a.dtype is torch.float32 else 1e-9):
+        raise SystemExit(f"a matrix differs from cpu's by {error:g}")
+    return milliseconds(lambda: obbtool.iou(a, b, mode=mode))
+
+
+def time_nms(boxes: Tensor, scores: Tensor, backend: Any = None) -> float:
+    call = partial(obbtool.nms, boxes, scores, 0.5)
+    if not torch.equal(call(backend=backend), call(backend="cpu")):
+        raise SystemExit("NMS keeps other boxes than cpu does")
+    return milliseconds(lambda: call(backend=backend))
+
+
+def time_loss(predicted: Tensor, targets: Tensor) -> float:
     def gradient(backend: str | None = None) -> Tensor:
-        loss = obbtool.loss(predicted, b, reduction="sum", backend=backend)
+        loss = obbtool.loss(predicted, targets, reduction="sum", backend=backend)
         return torch.autograd.grad(loss, predicted)[0]
 
-    predicted = a.clone().requires_grad_()
-    if not (worst := (gradient() - gradient("cpu")).abs().max().item()) <= 1e-3:
-        raise SystemExit(f"a gradient differs from cpu's by {worst:g}")
-    return Row(
-        "the IoU loss of 4,000, and its gradient", milliseconds(gradient), "", "", f"{worst:.0e}"
+    predicted = predicted.clone().requires_grad_()
+    if not (error := (gradient() - gradient("cpu")).abs().max().item()) <= 1e-3:
+        raise SystemExit(f"a gradient differs from cpu's by {error:g}")
+    return milliseconds(gradient)
+
+
+def main_rows(rng: np.random.Generator) -> Rows:
+    def row(workload: str, taken: float, result: str = "", target: str = "") -> tuple[str, ...]:
+        return workload, f"{taken:.2f} ms", result, target
+
+    def dense_row(workload: str, a: Tensor, b: Tensor, mode: str = "iou") -> tuple[str, ...]:
+        taken = time_matrix(a, b, mode)
+        return row(workload, taken, f"{len(a) * len(b) / taken / 1e6:.0f} billion pairs/s")
+
+    a, b = overlapping(rng, SIDE)
+    yield *dense_row("20,000 x 20,000 overlapping", a, b)[:3], "100 billion"
+    yield dense_row("the same in float64", a.double(), b.double())
+    yield dense_row("the same as quads", *(obbtool.convert(side, "quad") for side in (a, b)))
+    tiny, large = (side * on_gpu([1, 1, scale, scale, 1]) for side, scale in ((a, 0.05), (b, 10)))
+    yield dense_row("`iof` of the same, 200 times smaller, in the others", tiny, large, "iof")
+
+    rows, columns = (on_gpu(workloads.scattered(rng, SIDE, field=8000)) for _ in range(2))
+    taken, zeros = time_matrix(rows, columns), milliseconds(lambda: a.new_zeros(SIDE, SIDE))
+    yield row("20,000 x 20,000 scattered", taken, f"{taken / zeros:.1f}x the time of zeros", "2x")
+    rows, columns = (
+        on_gpu(workloads.scattered(rng, count, field=1024)) for count in (200, 200_000)
     )
+    yield row("200 x 200,000 in one image", time_matrix(rows, columns))
+    yield row("100 x 100 overlapping", time_matrix(a[:100], b[:100]))
+    yield row("the IoU loss of 4,000, and its gradient", time_loss(a[:4000], b[:4000]))
+    for count, field, target in (
+        (2000, 1024, "0.3 ms"),
+        (100_000, 10_000, "3 ms"),
+        (10**6, 30_000, ""),
+    ):
+        taken = time_nms(*map(on_gpu, workloads.raw_output(rng, count, field)))
+        yield row(f"NMS of {count:,}", taken, target=target)
 
 
-def nms_row(boxes: Tensor, scores: Tensor, target: str) -> Row:
-    kept, right = (obbtool.nms(boxes, scores, 0.5, backend=own) for own in (None, "cpu"))
-    if not torch.equal(kept, right):
-        raise SystemExit("NMS keeps other boxes than cpu does")
-    time = milliseconds(lambda: obbtool.nms(boxes, scores, 0.5))
-    return Row(f"NMS of {len(boxes):,}", time, f"{len(kept):,} kept", target, "0 boxes")
+def crossover_rows(rng: np.random.Generator) -> Rows:
+    """NMS by the kernels and by way of the host, whatever `MIN_NMS_BOXES` says."""
+    kernels: Any = get_backend("cuda")
+    host = copy(kernels)
+    kernels.min_nms_boxes, host.min_nms_boxes = 0, sys.maxsize
+    for count in 500, 2000, 4000, 6000, 8000, 16_000:
+        given = [*map(on_gpu, workloads.raw_output(rng, count, field=1024))]
+        times = (time_nms(given[0], given[1], backend) for backend in (kernels, host))
+        yield f"{count:,}", *(f"{taken:.2f} ms" for taken in times)
 
 
-def peers(a: Tensor, b: Tensor) -> Iterator[tuple[str, Callable[[], Tensor]]]:
-    yield "`torch:cuda`", lambda: obbtool.iou(a, b, backend=f"torch:{DEVICE}")
+def peer_rows(rng: np.random.Generator) -> Rows:
+    for workload, peer, theirs, ours in peers(rng):
+        times = milliseconds(theirs), milliseconds(ours)
+        yield workload, peer, *(f"{taken:.2f} ms" for taken in times), f"{times[0] / times[1]:.1f}x"
+
+
+def peers(rng: np.random.Generator) -> Iterator[tuple[str, str, Call, Call]]:
+    a, b = overlapping(rng, PEERS_SIDE)
+    workload, ours = "4,000 x 4,000 overlapping rboxes", partial(obbtool.iou, a, b)
+    yield workload, "`torch:cuda`", partial(ours, backend="torch:cuda"), ours
 
     @torch.compile(fullgraph=True)
-    def compiled(own: Any, other: Any) -> Tensor:
+    def compiled(rows: Any, columns: Any) -> Tensor:
         """Its geometry over every pair, which is what the compiler can make of it at best."""
         pairs = torch.arange(len(a) * len(b), device=a.device)
-        values: Tensor = geometry.overlaps(own, other, pairs // len(b), pairs % len(b), "iou")
+        values: Tensor = geometry.overlaps(rows, columns, pairs // len(b), pairs % len(b), "iou")
         return values.reshape(len(a), len(b))
 
     shapes = [prepare(side, a, on_torch(a.device)) for side in (a, b)]
-    yield "`torch:cuda`, prepared and compiled", lambda: compiled(*shapes)
+    yield workload, "its geometry alone, by `torch.compile`", partial(compiled, *shapes), ours
+    if not find_spec("torchvision"):
+        return
+    from torchvision import ops
 
-    if find_spec("torchvision"):
-        from torchvision.ops import box_iou
+    in_degrees = [side * on_gpu([1, 1, 1, 1, -180 / np.pi]) for side in (a, b)]
+    rotated = partial(ops.box_iou, *in_degrees, fmt="cxcywhr")
+    try:
+        rotated()
+    except (TypeError, ValueError, RuntimeError):
+        pass  # It is too old to have rotated boxes.
+    else:
+        yield workload, "torchvision", rotated, ours
 
-        sides = [side * side.new_tensor([1, 1, 1, 1, -180 / np.pi]) for side in (a, b)]
-        try:
-            box_iou(*sides, fmt="cxcywhr")
-        except (TypeError, ValueError, RuntimeError):
-            return  # It is too old to have rotated boxes.
-        yield "torchvision", lambda: box_iou(*sides, fmt="cxcywhr")
+    sides = hboxes(a), hboxes(b)
+    calls = partial(ops.box_iou, *sides), partial(obbtool.iou, *sides)
+    yield "4,000 x 4,000 overlapping hboxes", "torchvision", *calls
+    for count, field in (2000, 1024), (100_000, 10_000):
+        rboxes, scores = map(on_gpu, workloads.raw_output(rng, count, field))
+        given = hboxes(rboxes), scores, 0.5
+        calls = partial(ops.nms, *given), partial(obbtool.nms, *given)
+        yield f"NMS of {count:,} hboxes", "torchvision", *calls
+
+
+def first_call_rows() -> Rows:
+    """Each call in a new process: first with an empty disk cache, and then with what it left."""
+    for name, call in FIRST_CALLS.items():
+        command = [sys.executable, "-c", FIRST_CALL.format(call)]
+        with tempfile.TemporaryDirectory() as cache:
+            environment = os.environ | {"TRITON_CACHE_DIR": cache}
+            run = partial(subprocess.run, command, env=environment, capture_output=True, check=True)
+            yield name, *(f"{float(run().stdout):.1f} s" for _ in range(2))
+
+
+def print_table(header: list[str], rows: Rows) -> None:
+    print()
+    for cells in [header, ["---"] * len(header), *rows]:
+        print("|", " | ".join(cells), "|", flush=True)
 
 
 def main() -> None:
-    print(f"{get_backend('cuda').description}, torch {torch.__version__}\n")
-    print("| rboxes | time | result | target | differs from cpu by |\n|---|---|---|---|---|")
-    for workload, time, *rest in rows(np.random.default_rng(1)):
-        print("|", " | ".join([workload, f"{time:.2f} ms", *rest]), "|")
+    rng = np.random.default_rng(1)
+    print(f"{get_backend('cuda').description}, torch {torch.__version__}")
+    print_table(["rboxes in float32", "time", "result", "target"], main_rows(rng))
+    print_table(["NMS of", "by the kernels", "by the host"], crossover_rows(rng))
+    print_table(["workload", "peer", "its time", "`cuda`", "ratio"], peer_rows(rng))
+    print_table(["the first call of", "ever", "in a later process"], first_call_rows())
 
 
 if __name__ == "__main__":

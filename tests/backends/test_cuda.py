@@ -3,11 +3,15 @@ import os
 import re
 import subprocess
 import sys
+import warnings
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import obbtool
 from obbtool.backends.portable import PortableBackend
@@ -47,25 +51,68 @@ def test_every_kernel_compiles_for_ampere_and_hopper_without_spilling(tmp_path):
                 assert entry["kernel"] == "aligned" or "div.full" not in ptx
 
 
-def test_the_gpus_own_blocks_cover_every_pair(cuda, rng):
-    from obbtool.backends.cuda.launch import Launcher
-
-    cuda.launch.blocks = Launcher.blocks._replace(programs=3)
-    boxes, scores = scenes.crowd(rng, 14, field=150)
-    boxes[::23, 3] = 1e-3
-    boxes = boxes.astype(np.float32)
-    for a, b in (boxes[:11], boxes), (boxes, boxes[:3]):
-        assert obbtool.iou(a, b, backend=cuda) == pytest.approx(obbtool.iou(a, b), abs=1e-4)
-    kept = (obbtool.nms(boxes, scores, 0.3, backend=engine) for engine in (cuda, "cpu"))
-    assert np.array_equal(*kept)
-
-
-def test_work_across_many_programs(cuda, rng, device):
-    cuda.launch.blocks = cuda.launch.blocks._replace(items=64, bins=2, tiles=16)
-    boxes, scores = (torch.tensor(own, device=device) for own in scenes.crowd(rng, 61, field=300))
-    labels = torch.arange(305, device=device) % 2 << 21  # Their keys are the same.
+def test_groups_whose_keys_are_the_same_do_not_compete(cuda, rng, device):
+    boxes, scores = (torch.tensor(array, device=device) for array in scenes.crowd(rng, 61))
+    labels = torch.arange(305, device=device) % 2 << 21
     kept = (obbtool.nms(boxes, scores, 0.3, labels=labels, backend=b) for b in (cuda, "cpu"))
     assert torch.equal(*kept)
+
+
+@pytest.mark.parametrize(("count", "is_launched"), [(64, False), (65, True)])
+def test_nms_of_few_boxes_is_left_to_the_host(count, is_launched, cuda, rng, device):
+    cuda.min_nms_boxes, cuda.launch = 65, Mock(wraps=cuda.launch, blocks=cuda.launch.blocks)
+    boxes, scores = (torch.tensor(array[:count], device=device) for array in scenes.crowd(rng, 13))
+    labels, table = torch.arange(count) % 2, obbtool.Detections.from_arrays(boxes, scores=scores)
+    for call in (
+        lambda **on: obbtool.nms(boxes, scores, 0.3, labels=labels, **on),
+        lambda **on: obbtool.nms(boxes.half(), scores.bfloat16(), 0.3, **on),
+        lambda **on: obbtool.multiclass_nms(boxes, scores[None], **on).rows,
+        lambda **on: obbtool.suppress(table, **on).boxes,
+    ):
+        cuda.launch.reset_mock()
+        assert call(backend=cuda).tolist() == call(backend="cpu").tolist()
+        assert cuda.launch.called == is_launched
+
+
+def test_verification_reaches_the_kernels_of_nms(cuda, monkeypatch):
+    from obbtool.api.backends import verify
+    from obbtool.backends.cuda.suppression import Decided
+
+    cuda.min_nms_boxes = 4096
+    monkeypatch.setattr(Decided, "suppressors", lambda found, launch: found.rows.sort().values)
+    assert "float32 rbox NMS" in verify(cuda, ["float32"]).faults
+
+
+def test_a_matrix_is_an_operator_wherever_torch_has_to_see_it(cuda, rng, device):
+    def iou(a, b):
+        return obbtool.iou(a, b, check=False, backend="cuda")
+
+    a, b, c = torch.tensor(scenes.rboxes(rng, 9), device=device).unflatten(0, (3, 3))
+    right = obbtool.iou(c, b, backend="cpu")
+    with warnings.catch_warnings(action="ignore"):
+        traced = (
+            make_fx(iou)(a, b),
+            make_fx(iou, pre_dispatch=True)(a, b),
+            torch.jit.trace(iou, (a, b)),
+        )
+    for function in traced:
+        torch.testing.assert_close(function(c, b), right)
+    torch.testing.assert_close(torch.vmap(iou, (0, None))(c[None], b)[0], right)
+    assert iou(a.clone().requires_grad_(), b).requires_grad
+    assert iou(a.to("meta"), b.to("meta")).shape == (3, 3)
+    with warnings.catch_warnings(action="ignore"), forward_ad.dual_level():
+        dual = forward_ad.make_dual(a, c)
+        with pytest.raises(RuntimeError, match="forward-mode"):
+            iou(dual, b)
+
+
+@pytest.mark.parametrize("others", [0, 3])
+def test_a_matrix_refuses_a_bad_box_that_is_near_no_other(others, cuda, rng, device):
+    good = torch.tensor(scenes.rboxes(rng, others), device=device)
+    bad = torch.tensor([[0, 0, 0, 0, 0], [9e9, 0, 1, -1, 0]], device=device).double()
+    for a, b, name in (good, bad, "b"), (bad, good, "a"):
+        with pytest.raises(obbtool.ObbError, match=rf"{name}\[1\].*negative side"):
+            obbtool.iou(a, b, backend=cuda)
 
 
 @pytest.mark.parametrize("precision", ["float32", "float64"])
@@ -112,3 +159,35 @@ def test_a_pile_needs_no_matrix():
     torch.cuda.reset_peak_memory_stats()
     assert obbtool.nms(pile, pile[:, 0], 0.5).tolist() == [0]
     assert torch.cuda.max_memory_allocated() < 4e9
+
+
+@needs_a_gpu
+def test_kernels_run_on_the_current_stream(rng):
+    boxes, scores = (torch.tensor(array).float().cuda() for array in scenes.crowd(rng, 101))
+
+    def results(boxes):
+        return obbtool.iou(boxes, boxes, check=False), obbtool.nms(boxes, scores, 0.5)
+
+    right, late = results(boxes), torch.zeros_like(boxes)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(10**8)  # A kernel on another stream would meanwhile read zeros.
+        torch.testing.assert_close(results(late.copy_(boxes)), right, rtol=0, atol=0)
+
+
+@needs_a_gpu
+def test_an_unchecked_matrix_can_be_captured_in_a_graph(rng):
+    first, second = (torch.tensor(side).float().cuda() for side in scenes.awkward_pairs(rng, 99, 4))
+    right = obbtool.iou(second, second, check=False)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        found = obbtool.iou(first, first, check=False)
+    first.copy_(second)
+    graph.replay()
+    assert torch.equal(found, right)
+
+
+@needs_a_gpu
+def test_a_matrix_larger_than_the_gpu_is_refused():
+    boxes = torch.ones(10**6, 5, device="cuda")
+    with pytest.raises(torch.OutOfMemoryError, match=r"needs 4,000\.0 GB.*iou_pairs"):
+        obbtool.iou(boxes, boxes)

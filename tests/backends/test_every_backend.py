@@ -25,7 +25,7 @@ def assert_close(found, right, backend, is_zero=None, margin=0):
     assert found.dtype == right.dtype
     assert found.shape == right.shape
     np.testing.assert_array_less(abs(found - right) - margin, 1e-9 if is_double else 1e-4)
-    assert not found[right == 0 if is_zero is None else is_zero].any()
+    assert (found <= margin)[right == 0 if is_zero is None else is_zero].all()
     assert found.max(initial=0) <= 1
 
 
@@ -71,7 +71,8 @@ def test_slivers_specks_and_flush_edges(as_quads, precision, orders, rng, each_b
     a, b = ((scenes.quads(side) if as_quads else side).astype(precision) for side in sides)
     # A GPU's sine can differ from the host's in the last bit, which moves the ends of a thin rbox.
     aspect_ratios = [side[:, 2:4].max(1) / side[:, 2:4].min(1) for side in sides]
-    margin = 0 if as_quads else 2e-16 * np.maximum(*aspect_ratios)
+    is_on_gpu = getattr(each_backend.place(a), "is_cuda", False)
+    margin = 2e-16 * np.maximum(*aspect_ratios) if is_on_gpu and not as_quads else 0
     for p, q, mode in (a, b, "iou"), (b, a, "iof"):
         found, right = (
             obbtool.iou(p, q, aligned=True, mode=mode, backend=own) for own in (each_backend, "cpu")

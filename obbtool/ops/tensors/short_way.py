@@ -20,7 +20,8 @@ def matrix(a: Any, b: Any, mode: str, check: bool, choice: Choice) -> Tensor | N
     if not (_is_plain(a) and _is_plain(b) and type(mode) is str and mode in cpu.MODES):
         return None
     are_alike = a.dtype is b.dtype and a.device == b.device and a.shape[:-2] == b.shape[:-2]
-    if not are_alike or _needs_the_dispatcher(a, b):
+    may_be_fused = a.is_cuda or (a.is_cpu and choice is not None)
+    if not (are_alike and may_be_fused) or _needs_the_dispatcher(a, b):
         return None
     backend, values = backend_for(choice, a), None
     if isinstance(backend, FusedBackend):

@@ -142,17 +142,22 @@ def matrix(
     walked_fields += strip.first * field_count
     has_doubt, has_bad = tl.zeros((STEPS, LANES), tl.int1), tl.zeros((STEPS, LANES), tl.int1)
     for start in range(0, strip.length, AHEAD * STEPS):
-        first, pending = start + tl.arange(0, STEPS)[:, None], tl.zeros((STEPS, LANES), tl.int32)
-        for bit in range(AHEAD):
-            steps = first + bit * STEPS
-            fields = walked_fields + tl.minimum(steps, strip.length - 1) * field_count
-            is_near = ~_are_apart(box.bounds, load_bounds(fields, 1)) & (steps < strip.length)
-            pending |= is_near.to(tl.int32) << bit
-        for bit in range(AHEAD):
-            steps = first + bit * STEPS
-            is_zero = strip.exists & (steps < strip.length) & ((pending >> bit) & 1 == 0)
-            tl.store(strip.out + steps * strip.stride, 0.0, mask=is_zero)
+        first = start + tl.arange(0, STEPS)[:, None]
+        # Bit k of these masks stands for the box at `first + k * STEPS`.
+        near = tl.zeros((STEPS, LANES), tl.int32)
+        for k in range(AHEAD):
+            ahead = tl.minimum(first + (AHEAD - 1 - k) * STEPS, strip.length - 1)
+            bounds = load_bounds(walked_fields + ahead * field_count, 1)
+            near = 2 * near + tl.where(_are_apart(box.bounds, bounds), 0, 1)
+        remaining = tl.minimum((strip.length - first + STEPS - 1) // STEPS, AHEAD)
+        wanted = tl.where(strip.exists, (1 << remaining.to(tl.int64)) - 1, 0).to(tl.int32)
+        zeros, pending = wanted & ~near, wanted & near
 
+        if anywhere(zeros != 0):
+            places = strip.out + first * strip.stride
+            for k in range(AHEAD):
+                tl.store(places, 0.0, mask=zeros & (1 << k) != 0)
+                places += STEPS * strip.stride
         while anywhere(pending != 0):
             visited = tl.minimum(first + _lowest_bit(pending) * STEPS, strip.length - 1)
             other = load(
@@ -164,9 +169,8 @@ def matrix(
                 values = overlap(other, box, stored_corner, Q)
             # This adds NaN for a bad box. An area that could overflow is stored as 0.
             values += (box.area + other.area) * 0
-            is_wanted = strip.exists & (pending != 0)
-            tl.store(strip.out + visited * strip.stride, values, mask=is_wanted)
-            has_doubt |= is_wanted & (values == DOUBTFUL)
+            tl.store(strip.out + visited * strip.stride, values, mask=pending != 0)
+            has_doubt |= (pending != 0) & (values == DOUBTFUL)
             has_bad |= values != values
             pending &= pending - 1
 
@@ -196,19 +200,12 @@ def settle(
     """Redo the DOUBTFUL pairs. It is apart from `matrix`, which would pay for its registers."""
     if tl.load(doubts + tl.program_id(0)):
         strip = _strip(out, held, walked, length, HOLDS_A, LANES)
-        if HOLDS_A:
-            box = read(a, strip.held, a_width, Q.a_kind)
-        else:
-            box = read(b, strip.held, b_width, Q.b_kind)
         for start in range(0, strip.length, STEPS):
             steps = tl.minimum(start + tl.arange(0, STEPS)[:, None], strip.length - 1)
             places = strip.out + steps * strip.stride
             is_doubtful = tl.load(places, mask=strip.exists, other=0.0) == DOUBTFUL
             if anywhere(is_doubtful):
-                if HOLDS_A:
-                    other = read(b, strip.first + steps, b_width, Q.b_kind)
-                    values = careful_overlap(box, other, is_doubtful, Q)
-                else:
-                    other = read(a, strip.first + steps, a_width, Q.a_kind)
-                    values = careful_overlap(other, box, is_doubtful, Q)
+                box_a = read(a, strip.held if HOLDS_A else strip.first + steps, a_width, Q.a_kind)
+                box_b = read(b, strip.first + steps if HOLDS_A else strip.held, b_width, Q.b_kind)
+                values = careful_overlap(box_a, box_b, is_doubtful, Q)
                 tl.store(places, values, mask=is_doubtful)

@@ -1,0 +1,56 @@
+"""`make gpu-emulate` runs these apart from the other tests, which set TRITON_INTERPRET."""
+
+import os
+
+import pytest
+import torch
+import triton
+
+from obbtool.backends.cuda import launch
+from obbtool.backends.cuda.backend import CudaBackend
+from obbtool.backends.torch_device import on_torch
+
+from emulator.driver import Emulator, Schedule
+
+
+@pytest.fixture(scope="session")
+def _emulator():
+    return Emulator(architecture=int(os.environ.get("GPU_ARCHITECTURE", "90")))
+
+
+@pytest.fixture
+def emulator(_emulator, monkeypatch):
+    """New tensors are filled with rubbish, so that reading what nothing wrote gives an error."""
+    allocate = torch.Tensor.new_empty
+
+    def poisoned(*arguments, **options):
+        tensor = allocate(*arguments, **options)
+        tensor.untyped_storage().fill_(0xA5)
+        return tensor
+
+    monkeypatch.setattr(torch.Tensor, "new_empty", poisoned)
+    _emulator.schedule = Schedule()
+    return _emulator
+
+
+@pytest.fixture
+def cuda(emulator):
+    backend = CudaBackend(on_torch(torch.device("cpu")), "an emulator", 1, emulator)
+    backend.min_nms_boxes = 0
+    return backend
+
+
+@pytest.fixture
+def forget(emulator):
+    """Drop every kernel from memory, as a new process would start. That is done now, and after."""
+
+    def forget():
+        for kernel in emulator.loaded:
+            kernel.src.fn.device_caches.clear()
+        emulator.loaded.clear()
+        launch._compiled.clear()
+
+    forget()
+    with triton.knobs.cache.scope(), triton.knobs.runtime.scope():
+        yield forget
+    forget()

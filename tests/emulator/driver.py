@@ -1,0 +1,107 @@
+"""Run the `cuda` backend's compiled kernels on CPU tensors.
+
+Triton compiles, specialises and launches them as it does on a GPU. Only the CUDA driver is ours.
+This cannot show what the assembler does, the bits of approximate division, streams, or time.
+"""
+
+import ctypes
+import hashlib
+import os
+import subprocess
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+import triton
+from torch.utils._pytree import tree_leaves
+from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia import driver
+from triton.compiler import CompiledKernel
+
+from obbtool.backends.cuda.launch import Launcher
+
+from emulator.translate import translate
+
+HERE = Path(__file__).parent
+BUILD = HERE.parent.parent / "build/emulator"
+SHUFFLED, FIRST, LAST = range(3)
+IDLE_FUNCTIONS = """
+    cuCtxGetDevice cuCtxGetLimit cuCtxSetCurrent cuCtxSetLimit cuDevicePrimaryCtxRetain cuInit
+    cuFuncSetAttribute cuFuncSetCacheConfig cuModuleUnload cuStreamIsCapturing
+"""
+"""Triton links to these, and they need do nothing."""
+
+
+class Schedule(NamedTuple):
+    """How the blocks of a launch take turns."""
+
+    resident: int = 3
+    """How many may have started and not finished."""
+    start_order: int = SHUFFLED
+    favoured: int = SHUFFLED
+    """Which resident block gets nine turns in ten, unless it is SHUFFLED."""
+    stale_percent: int = 50
+    """How often a volatile load sees a former value."""
+    seed: int = 0
+
+
+def build(name, source, *flags):
+    """A shared library from C, which is kept for as long as no source changes."""
+    texts = [source, *(path.read_text() for path in (HERE / "thread.h", HERE / "libcuda.cpp"))]
+    path = BUILD / hashlib.sha256(repr([texts, flags]).encode()).hexdigest()[:16] / name
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        unfinished = path.with_suffix(f".{os.getpid()}")
+        command = ["g++", "-shared", "-fPIC", "-I", HERE, *flags, "-xc", "-", "-o", unfinished]
+        subprocess.run(command, input=source, text=True, check=True)
+        unfinished.replace(path)
+    return path
+
+
+class Emulator(Launcher):
+    """Only one can exist in a process, since it becomes Triton's driver."""
+
+    def __init__(self, architecture):
+        super().__init__()
+        self.schedule, self.edit_ptx, self.loaded = Schedule(), lambda ptx: ptx, []
+        idle = "".join(f"int {name}() {{ return 0; }}\n" for name in IDLE_FUNCTIONS.split())
+        flags = "-O2", "-Wl,-soname,libcuda.so.1", "-I", driver.include_dirs[0]
+        path = build("libcuda.so.1", idle, *flags, HERE / "libcuda.cpp")
+        self.library = ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
+        triton.knobs.nvidia.libcuda_path = str(path.parent)
+        triton.knobs.cache.dir = str(BUILD / "triton")
+        triton.runtime.driver.set_active(_Driver(architecture))
+
+        load = CompiledKernel._init_handles
+
+        def translate_and_load(kernel):
+            if kernel.module is None:
+                source = translate(self.edit_ptx(kernel.asm["ptx"]))
+                built = build("kernel.so", source, "-O0", "-w", "-fwrapv", "-ffp-contract=off")
+                self.library.set_next_library(bytes(built))
+                self.loaded.append(kernel)
+            load(kernel)
+
+        CompiledKernel._init_handles = translate_and_load
+
+    def __call__(self, kernel, programs, *arguments, **options):
+        tensors = filter(torch.is_tensor, tree_leaves(arguments))
+        ends = [tensor.data_ptr() + offset for tensor in tensors for offset in (0, tensor.nbytes)]
+        self.library.set_buffers((ctypes.c_uint64 * len(ends))(*ends), len(ends))
+        self.library.set_schedule((ctypes.c_int * len(self.schedule))(*self.schedule))
+        super().__call__(kernel, programs, *arguments, **options)
+
+
+class _Driver(driver.CudaDriver):
+    def __init__(self, architecture):
+        self.utils, self.launcher_cls = driver.CudaUtils(), driver.CudaLauncher
+        self.target = GPUTarget("cuda", architecture, 32)
+
+    def get_current_device(self):
+        return 0
+
+    def get_current_stream(self, device):
+        return 0
+
+    def get_current_target(self):
+        return self.target
