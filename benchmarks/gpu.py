@@ -10,9 +10,11 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from functools import partial
 from importlib.util import find_spec
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -21,7 +23,7 @@ import workloads
 from torch import Tensor
 
 import obbtool
-from obbtool.backends import get_backend
+from obbtool.backends import default_threads, get_backend
 from obbtool.backends.portable import geometry
 from obbtool.backends.portable.shapes import prepare
 from obbtool.backends.torch_device import on_torch
@@ -78,11 +80,21 @@ def time_matrix(a: Tensor, b: Tensor, mode: str = "iou") -> float:
     return milliseconds(lambda: obbtool.iou(a, b, mode=mode))
 
 
-def time_nms(boxes: Tensor, scores: Tensor, backend: Any = None) -> float:
-    call = partial(obbtool.nms, boxes, scores, 0.5)
-    if not torch.equal(call(backend=backend), call(backend="cpu")):
+def detections(rng: np.random.Generator, count: int, field: float) -> list[list[Tensor]]:
+    """Several sets of boxes and scores, since a processor learns the branches of a single one."""
+    return [[*map(on_gpu, workloads.raw_output(rng, count, field))] for _ in range(8)]
+
+
+def in_turn(nms: Callable[..., Tensor], sets: list[list[Tensor]]) -> Call:
+    turns = cycle(sets)
+    return lambda: nms(*next(turns), 0.5)
+
+
+def time_nms(sets: list[list[Tensor]], backend: Any = None) -> float:
+    kept, right = (obbtool.nms(sets[0][0], sets[0][1], 0.5, backend=b) for b in (backend, "cpu"))
+    if not torch.equal(kept, right):
         raise SystemExit("NMS keeps other boxes than cpu does")
-    return milliseconds(lambda: call(backend=backend))
+    return milliseconds(in_turn(partial(obbtool.nms, backend=backend), sets))
 
 
 def time_loss(predicted: Tensor, targets: Tensor) -> float:
@@ -125,18 +137,18 @@ def main_rows(rng: np.random.Generator) -> Rows:
         (100_000, 10_000, "3 ms"),
         (10**6, 30_000, ""),
     ):
-        taken = time_nms(*map(on_gpu, workloads.raw_output(rng, count, field)))
+        taken = time_nms(detections(rng, count, field))
         yield row(f"NMS of {count:,}", taken, target=target)
 
 
 def crossover_rows(rng: np.random.Generator) -> Rows:
-    """NMS by the kernels and by way of the host, whatever `MIN_NMS_BOXES` says."""
+    """NMS by the kernels and by way of the host, whatever `min_nms_boxes` says."""
     kernels: Any = get_backend("cuda")
     host = copy(kernels)
     kernels.min_nms_boxes, host.min_nms_boxes = 0, sys.maxsize
-    for count in 500, 2000, 4000, 6000, 8000, 16_000:
-        given = [*map(on_gpu, workloads.raw_output(rng, count, field=1024))]
-        times = (time_nms(given[0], given[1], backend) for backend in (kernels, host))
+    for count in 500, 2000, 3000, 4000, 8000:
+        sets = detections(rng, count, field=1024)
+        times = (time_nms(sets, backend) for backend in (kernels, host))
         yield f"{count:,}", *(f"{taken:.2f} ms" for taken in times)
 
 
@@ -177,20 +189,18 @@ def peers(rng: np.random.Generator) -> Iterator[tuple[str, str, Call, Call]]:
     calls = partial(ops.box_iou, *sides), partial(obbtool.iou, *sides)
     yield "4,000 x 4,000 overlapping hboxes", "torchvision", *calls
     for count, field in (2000, 1024), (100_000, 10_000):
-        rboxes, scores = map(on_gpu, workloads.raw_output(rng, count, field))
-        given = hboxes(rboxes), scores, 0.5
-        calls = partial(ops.nms, *given), partial(obbtool.nms, *given)
-        yield f"NMS of {count:,} hboxes", "torchvision", *calls
+        sets = [[hboxes(rboxes), scores] for rboxes, scores in detections(rng, count, field)]
+        workload = f"NMS of {count:,} hboxes"
+        yield workload, "torchvision", in_turn(ops.nms, sets), in_turn(obbtool.nms, sets)
 
 
-def first_call_rows() -> Rows:
-    """Each call in a new process: first with an empty disk cache, and then with what it left."""
-    for name, call in FIRST_CALLS.items():
-        command = [sys.executable, "-c", FIRST_CALL.format(call)]
-        with tempfile.TemporaryDirectory() as cache:
-            environment = os.environ | {"TRITON_CACHE_DIR": cache}
-            run = partial(subprocess.run, command, env=environment, capture_output=True, check=True)
-            yield name, *(f"{float(run().stdout):.1f} s" for _ in range(2))
+def first_call_row(name: str) -> tuple[str, ...]:
+    """A call in a new process: first with an empty disk cache, and then with what it left."""
+    command = [sys.executable, "-c", FIRST_CALL.format(FIRST_CALLS[name])]
+    with tempfile.TemporaryDirectory() as cache:
+        environment = os.environ | {"TRITON_CACHE_DIR": cache}
+        run = partial(subprocess.run, command, env=environment, capture_output=True, check=True)
+        return name, *(f"{float(run().stdout):.1f} s" for _ in range(2))
 
 
 def print_table(header: list[str], rows: Rows) -> None:
@@ -205,7 +215,9 @@ def main() -> None:
     print_table(["rboxes in float32", "time", "result", "target"], main_rows(rng))
     print_table(["NMS of", "by the kernels", "by the host"], crossover_rows(rng))
     print_table(["workload", "peer", "its time", "`cuda`", "ratio"], peer_rows(rng))
-    print_table(["the first call of", "ever", "in a later process"], first_call_rows())
+    with ThreadPoolExecutor(max(default_threads() // 2, 1)) as pool:
+        rows = pool.map(first_call_row, FIRST_CALLS)
+        print_table(["the first call of", "ever", "in a later process"], rows)
 
 
 if __name__ == "__main__":

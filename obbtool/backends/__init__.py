@@ -25,7 +25,6 @@ _MODULES = {
 """The module for each name. It has `create(threads, device)`, and is imported only when chosen."""
 BACKENDS = ("cpu", "cuda", "mlu-stub", "torch:cpu", "torch:cuda", "torch:mps", "torch:mlu")
 """The usual names. torch has other devices too."""
-_OLDEST_GPU = (7, 0)
 
 
 class Unavailable(ObbError):
@@ -190,10 +189,15 @@ def backend_for(choice: Choice, *arrays: Array) -> Backend:
     """
     for array in arrays if choice is None else ():
         if is_tensor(array) and (device := array.device).type != "cpu":
-            avoids_triton = os.environ.get("OBBTOOL_BACKEND", "").startswith("torch:cuda")
-            uses_triton = device.type == "cuda" and not (avoids_triton or unsupported_gpu(device))
-            return get_backend(str(device) if uses_triton else f"torch:{device}")
+            return _backend_on(device, os.environ.get("OBBTOOL_BACKEND", ""), default_threads())
     return get_backend(choice)
+
+
+@lru_cache(maxsize=16)  # Making a backend takes as long as launching a kernel.
+def _backend_on(device: Any, setting: str, threads: int) -> Backend:
+    may_use_triton = device.type == "cuda" and not setting.startswith("torch:cuda")
+    uses_triton = may_use_triton and not unsupported_gpu(device)
+    return get_backend(str(device) if uses_triton else f"torch:{device}", threads)
 
 
 @lru_cache(maxsize=16)
@@ -202,10 +206,9 @@ def unsupported_gpu(device: Any) -> str | None:
     torch = import_module("torch")
     if torch.version.hip:
         return "its kernels are for NVIDIA's GPUs, but this torch is built for ROCm"
-    if (capability := torch.cuda.get_device_capability(device)) < _OLDEST_GPU:
-        return "its kernels need compute capability {}.{}, but this GPU has {}.{}".format(
-            *_OLDEST_GPU, *capability
-        )
+    major, minor = torch.cuda.get_device_capability(device)
+    if major < 7:
+        return f"its kernels need compute capability 7.0, but this GPU has {major}.{minor}"
     return None
 
 

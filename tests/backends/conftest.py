@@ -16,7 +16,7 @@ if not HAS_GPU:
 @pytest.fixture(autouse=True)
 def _small_nms_reaches_the_kernels(monkeypatch):
     if HAS_GPU and find_spec("triton"):
-        monkeypatch.setattr("obbtool.backends.cuda.backend.MIN_NMS_BOXES", 0)
+        monkeypatch.setattr("obbtool.backends.cuda.backend.CudaBackend.min_nms_boxes", 0)
 
 
 def without_float64():

@@ -97,7 +97,7 @@ def test_a_batch_of_matrices(check, spent, kind, boxes, count):
 @pytest.mark.parametrize(("check", "spent"), [(True, (2, 1)), (False, (3, 0))])
 def test_a_matrix_by_the_short_way(check, spent, boxes, count, monkeypatch):
     # Counting needs a dispatch mode, which the short way would avoid.
-    monkeypatch.setattr("obbtool.ops.tensors.short_way._needs_the_dispatcher", lambda a, b: False)
+    monkeypatch.setattr("obbtool.ops.tensors.short_way.needs_the_dispatcher", lambda a, b: False)
     a, b = boxes(200), boxes(100)
     assert count(lambda: obbtool.iou(a, b, check=check, backend="cuda")) == spent
 

@@ -25,6 +25,15 @@ without_a_gpu = pytest.mark.skipif(
 )
 
 
+@pytest.fixture
+def choice_by_name(monkeypatch):
+    """`backend_for` returns the name that it chose, and remembers nothing from another test."""
+    for name in "_backend_on", "unsupported_gpu":
+        monkeypatch.setattr(backends, name, getattr(backends, name).__wrapped__)
+    monkeypatch.setattr(backends, "get_backend", lambda choice, threads=None: choice)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (7, 0))
+
+
 @pytest.mark.parametrize(("name", "announcements"), [("cpu", 0), ("mlu-stub", 1)])
 def test_torch_is_never_imported_and_the_stub_speaks_once(name, announcements):
     program = """
@@ -92,10 +101,8 @@ def test_torch_mlu_is_imported_if_it_is_there(save, monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     ("device", "chosen"), [("cpu", None), ("cuda:1", "cuda:1"), ("mps:0", "torch:mps:0")]
 )
-def test_a_tensor_chooses_its_own_device(device, chosen, monkeypatch):
+def test_a_tensor_chooses_its_own_device(device, chosen, choice_by_name, monkeypatch):
     monkeypatch.setattr(backends, "is_tensor", lambda array: hasattr(array, "device"))
-    monkeypatch.setattr(backends, "get_backend", lambda choice: choice)
-    monkeypatch.setattr(backends, "unsupported_gpu", lambda device: None)
     tensor = types.SimpleNamespace(device=torch.device(device))
     assert backends.backend_for(None, [], tensor) == chosen
     assert backends.backend_for("mlu-stub", tensor) == "mlu-stub"
@@ -195,13 +202,13 @@ def test_what_cannot_be_chunked_is_refused_by_name(monkeypatch):
 @pytest.mark.parametrize(
     ("variable", "right"), [("", "cuda:1"), ("cpu", "cuda:1"), ("torch:cuda", "torch:cuda:1")]
 )
-def test_the_environment_can_spare_a_cuda_tensor_triton(variable, right, monkeypatch):
+def test_the_environment_can_spare_a_cuda_tensor_triton(
+    variable, right, choice_by_name, monkeypatch
+):
     class OnGpu(torch.Tensor):
         device = torch.device("cuda:1")
 
     monkeypatch.setenv("OBBTOOL_BACKEND", variable)
-    monkeypatch.setattr(backends, "get_backend", str)
-    monkeypatch.setattr(backends, "unsupported_gpu", lambda device: None)
     assert backends.backend_for(None, torch.ones(1).as_subclass(OnGpu)) == right
 
 
@@ -224,21 +231,19 @@ def test_a_triton_that_cannot_run_names_the_way_out(version, cause, monkeypatch)
     [("6.4", (9, 4), "built for ROCm"), (None, (6, 1), "need compute capability 7.0.* has 6.1")],
 )
 def test_a_gpu_that_the_kernels_do_not_support_is_served_by_torch(
-    hip, capability, cause, cuda, monkeypatch, request
+    hip, capability, cause, cuda, choice_by_name, monkeypatch
 ):
     class OnGpu(torch.Tensor):
         device = torch.device("cuda:0")
 
-    backends.unsupported_gpu.cache_clear()
-    request.addfinalizer(backends.unsupported_gpu.cache_clear)
+    monkeypatch.setattr("obbtool.backends.cuda.unsupported_gpu", backends.unsupported_gpu)
     monkeypatch.setenv("TRITON_INTERPRET", "0")
     monkeypatch.setattr(torch.version, "hip", hip)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
     with pytest.raises(backends.Unavailable, match=f"{cause}. Use the torch:cuda:0 backend"):
-        backends.get_backend("cuda:0")
-    monkeypatch.setattr(backends, "get_backend", str)
+        obbtool.backends.cuda.create(threads=1, device="0")
     assert backends.backend_for(None, torch.ones(1).as_subclass(OnGpu)) == "torch:cuda:0"
 
 

@@ -8,6 +8,7 @@ import ctypes
 import hashlib
 import os
 import subprocess
+import sysconfig
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ from emulator.translate import translate
 
 HERE = Path(__file__).parent
 BUILD = HERE.parent.parent / "build/emulator"
+LIBRARY = "libemulator.so"
 SHUFFLED, FIRST, LAST = range(3)
 IDLE_FUNCTIONS = """
     cuCtxGetDevice cuCtxGetLimit cuCtxSetCurrent cuCtxSetLimit cuDevicePrimaryCtxRetain cuInit
@@ -58,6 +60,13 @@ def build(name, source, *flags):
     return path
 
 
+def build_for_triton(name, source_path, folder, library_dirs, include_dirs, libraries):
+    """Triton's launcher, made to open our library even where torch has loaded the real driver."""
+    source = Path(source_path).read_text().replace("libcuda.so.1", LIBRARY)
+    includes = [f"-I{path}" for path in (*include_dirs, sysconfig.get_path("include"))]
+    return build(f"{name}.so", source, *includes)
+
+
 class Emulator(Launcher):
     """Only one can exist in a process, since it becomes Triton's driver."""
 
@@ -65,10 +74,11 @@ class Emulator(Launcher):
         super().__init__()
         self.schedule, self.edit_ptx, self.loaded = Schedule(), lambda ptx: ptx, []
         idle = "".join(f"int {name}() {{ return 0; }}\n" for name in IDLE_FUNCTIONS.split())
-        flags = "-O2", "-Wl,-soname,libcuda.so.1", "-I", driver.include_dirs[0]
-        path = build("libcuda.so.1", idle, *flags, HERE / "libcuda.cpp")
+        flags = "-O2", f"-Wl,-soname,{LIBRARY}", "-I", driver.include_dirs[0]
+        path = build(LIBRARY, idle, *flags, HERE / "libcuda.cpp")
         self.library = ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
         triton.knobs.nvidia.libcuda_path = str(path.parent)
+        triton.knobs.build.impl = build_for_triton
         triton.knobs.cache.dir = str(BUILD / "triton")
         triton.runtime.driver.set_active(_Driver(architecture))
 

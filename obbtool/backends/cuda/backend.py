@@ -18,18 +18,19 @@ from obbtool.backends.portable.bins import BIN, Tier
 from obbtool.backends.portable.device import Device
 from obbtool.backends.portable.shapes import NEAR_ZERO, UPRIGHT, Shapes, form_of
 
-MIN_NMS_BOXES = 4096
-"""NMS of fewer boxes is faster on the host, copies included. `make gpu-bench` measures this."""
 _BAND = 1 << 26
 """How many matrix elements the device holds at once, when the result goes to the host."""
 
 
 class CudaBackend(PortableBackend, FusedBackend):
+    min_nms_boxes = 3000
+    """`make gpu-bench` measures where the kernels overtake the host, copies included."""
+
     def __init__(self, device: Device, description: str, threads: int, launch: Launcher) -> None:
         super().__init__(device, description, threads)
         self.launch = launch
-        # The interpreter is there to try the kernels.
-        self.min_nms_boxes = 0 if isinstance(launch, Interpreter) else MIN_NMS_BOXES
+        if isinstance(launch, Interpreter):  # It is there to try the kernels.
+            self.min_nms_boxes = 0
 
     def overlaps(self, a: Array, b: Array, mode: str, aligned: bool) -> Array:
         if aligned:

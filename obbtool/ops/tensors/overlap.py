@@ -10,7 +10,14 @@ from obbtool.arrays import Array, needs_gradient, to_float64
 from obbtool.backends import Choice
 from obbtool.ops.overlap.batches import unchecked_overlaps, unchecked_slopes
 from obbtool.ops.overlap.pairing import ALIGNED, Pairing
-from obbtool.ops.tensors.registration import backend_named, batch_first, chosen, name_of, operator
+from obbtool.ops.tensors.registration import (
+    backend_named,
+    batch_first,
+    call,
+    chosen,
+    name_of,
+    operator,
+)
 
 _ELEMENTS = 1 << 22
 """How much of a matrix its backward pass works on at once, which bounds its memory."""
@@ -23,8 +30,8 @@ def overlaps(a: Tensor, b: Tensor, mode: str, pairing: Pairing, backend: Choice)
     if unpack_dual(a).tangent is not None or unpack_dual(b).tangent is not None:
         raise RuntimeError("obbtool has no forward-mode derivative of an overlap of areas.")
     if pairing.matrices is None:
-        return _aligned(a, b, mode, name_of(backend), needs_gradient(a), needs_gradient(b))[0]
-    return _matrices(*pairing.stacked(a, b), mode, name_of(backend))
+        return call(_aligned, a, b, mode, name_of(backend), needs_gradient(a), needs_gradient(b))[0]
+    return call(_matrices, *pairing.stacked(a, b), mode, name_of(backend))
 
 
 def _no_second_derivative(*arguments: object) -> None:

@@ -7,10 +7,13 @@ from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
+from obbtool.arrays import needs_gradient
 from obbtool.backends import Backend, Choice, backend_for, get_backend
 
 _BACKEND_OBJECTS: WeakValueDictionary[str, Backend] = WeakValueDictionary()
+_BODIES: dict[Any, Callable[..., Any]] = {}
 
 
 def operator(function: Callable[..., Any]) -> Any:
@@ -31,7 +34,29 @@ def operator(function: Callable[..., Any]) -> Any:
         return (untraced if "torch._dynamo" in sys.modules else function)(*arguments)
 
     torch.library.impl(f"obbtool::{name}", "default", body)
-    return getattr(torch.ops.obbtool, name).default
+    _BODIES[registered := getattr(torch.ops.obbtool, name).default] = body
+    return registered
+
+
+def call(registered: Any, *arguments: Any) -> Any:
+    """Call an operator, but skip torch's dispatcher if it has nothing to do, since it is slow."""
+    if needs_the_dispatcher(*[each for each in arguments if isinstance(each, Tensor)]):
+        return registered(*arguments)
+    return _BODIES[registered](*arguments)
+
+
+def needs_the_dispatcher(*tensors: Tensor) -> bool:
+    """Whether autograd, a tracer, a transform, a mode or a subclass has to see an operator."""
+    return (
+        torch.compiler.is_compiling()
+        or torch.overrides.has_torch_function(tensors)
+        or any(type(tensor) is not Tensor or tensor.is_meta for tensor in tensors)
+        or needs_gradient(*tensors)
+        or forward_ad._current_level >= 0
+        or torch.jit.is_tracing()  # type: ignore[attr-defined]
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack() > 0
+    )
 
 
 def name_of(choice: Choice) -> str | None:

@@ -14,7 +14,7 @@ from obbtool.ops import short_way
 from obbtool.ops.suppression.multiclass import keep_by_class
 from obbtool.ops.suppression.nms import keep, label_codes
 from obbtool.ops.suppression.scored_boxes import Kept, MulticlassRules, result_type
-from obbtool.ops.tensors.registration import backend_named, name_of, operator
+from obbtool.ops.tensors.registration import backend_named, call, name_of, operator
 
 
 def nms(
@@ -32,7 +32,7 @@ def nms(
         labels = labels.detach() if is_tensor(labels) else label_codes(np.asarray(labels))
         labels = to_device_of(labels, home)
     sides = _tensor(boxes, "boxes", home), _tensor(scores, "scores", home)
-    return _nms(*sides, labels, threshold, box, mode, name_of(backend))
+    return call(_nms, *sides, labels, threshold, box, mode, name_of(backend))
 
 
 def multiclass_nms(
@@ -42,7 +42,7 @@ def multiclass_nms(
     home = first_tensor(boxes, scores)
     sides = _tensor(boxes, "boxes", home), _tensor(scores, "scores", home)
     counts = None if rois_num is None else torch.as_tensor(as_array(rois_num, "rois_num"))
-    return Kept(*_multiclass_nms(*sides, counts, *rules, name_of(backend)))
+    return Kept(*call(_multiclass_nms, *sides, counts, *rules, name_of(backend)))
 
 
 def _tensor(values: ArrayLike, name: str, home: Tensor) -> Array:
