@@ -118,7 +118,7 @@ def test_a_matrix_refuses_a_bad_box_that_is_near_no_other(others, cuda, rng, dev
 @pytest.mark.parametrize("precision", ["float32", "float64"])
 def test_nothing_is_left_to_the_host(precision, cuda, rng, monkeypatch):
     monkeypatch.delattr(PortableBackend, "suppress")
-    monkeypatch.delattr(PortableBackend, "_ask_host")
+    monkeypatch.delattr(cuda, "_host")
     a, b = (side.astype(precision) for side in scenes.awkward_pairs(rng, 101, 13))
     assert obbtool.iou(a, b, backend=cuda) == pytest.approx(obbtool.iou(a, b), abs=1e-4)
     boxes, scores = np.vstack([a, b]), rng.random(202)
@@ -127,20 +127,19 @@ def test_nothing_is_left_to_the_host(precision, cuda, rng, monkeypatch):
 
 
 @pytest.mark.parametrize("tensors", [False, True])
-def test_a_pile_too_large_for_the_tiles_takes_the_portable_rounds(
+def test_a_pile_too_large_for_the_tiles_is_left_to_the_host(
     tensors, cuda, rng, device, monkeypatch
 ):
     from obbtool.backends.cuda import suppression
 
     monkeypatch.setattr(suppression, "ROOM", 1)
     monkeypatch.setattr(suppression, "TILES_A_BIN", 2)
-    rounds, calls = PortableBackend.suppress, []
-    monkeypatch.setattr(PortableBackend, "suppress", lambda *a: calls.append(1) or rounds(*a))
+    cuda._host = Mock(wraps=cuda._host)
     boxes, scores = scenes.crowd(rng, 41, field=30)
     given = [torch.tensor(own, device=device) if tensors else own for own in (boxes, scores)]
     found = obbtool.nms(*given, 0.5, backend=cuda)
     assert found.tolist() == obbtool.nms(boxes, scores, 0.5).tolist()
-    assert calls
+    assert cuda._host.suppress.called
 
 
 @needs_a_gpu
