@@ -1,6 +1,7 @@
 """Which backends can run here, and whether each agrees with `cpu` on seeded boxes of every kind."""
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,6 +38,7 @@ def probe(name: str, precisions: Sequence[str]) -> dict[str, Any]:
 
 def verify(backend: Backend, precisions: Sequence[str]) -> Verification:
     if isinstance(backend, FusedBackend):
+        backend = copy(backend)
         backend.min_nms_boxes = 0  # The scenes are small, but must reach the kernels.
     errors, faults = dict.fromkeys(precisions, 0.0), []
     for precision in precisions:

@@ -126,7 +126,10 @@ class FusedBackend(ABC):
     """
 
     min_nms_boxes: int
-    """NMS of fewer boxes than this is left to the host, which is faster."""
+    """NMS of fewer boxes than this is left to the host, which is faster.
+
+    In multiclass NMS, a box counts once for each class.
+    """
 
     @abstractmethod
     def matrix(self, a: Array, b: Array, mode: str, check: bool) -> Array | None:

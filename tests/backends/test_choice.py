@@ -283,12 +283,22 @@ def test_any_other_failure_of_a_gpu_is_torchs_own_error(error, cuda, fail_to_all
     boxes = torch.ones(30, 5)
     for call in (
         lambda: obbtool.iou(boxes, boxes, backend="cuda"),
-        lambda: obbtool.iou(boxes, boxes, backend="torch:cpu"),
         lambda: obbtool.nms(boxes, boxes[:, 0], 0.5, backend="cuda"),
     ):
         with pytest.raises(RuntimeError) as raised:
             call()
         assert raised.value is error
+
+
+def test_a_matrix_too_large_for_the_host_is_refused_though_a_gpu_computes_it(cuda):
+    boxes = torch.ones(10**6, 5)
+    with pytest.raises(obbtool.ObbError, match="iou_pairs"):
+        obbtool.iou(boxes, boxes, backend="cuda")
+
+
+def test_torchs_failure_to_allocate_on_the_host_is_a_memory_error():
+    with pytest.raises(MemoryError):
+        backends.get_backend("torch:cpu").empty((2**30, 2**30), "float32")
 
 
 def test_a_command_says_that_the_gpu_is_full(run, cuda, fail_to_allocate):

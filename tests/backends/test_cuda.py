@@ -45,7 +45,9 @@ def test_every_kernel_compiles_for_ampere_and_hopper_without_spilling(tmp_path):
             asked, ptx = entry["question"] or {}, entry["ptx"]
             assert f".target sm_{architecture}" in ptx
             assert not entry["spilled"], (entry["kernel"], asked)
-            assert {entry["signature"].get(name, "i64") for name in ("n", "m", "count")} == {"i64"}
+            # Without an annotation, an integer's type would depend on its value.
+            narrow = [name for name, kind in entry["signature"].items() if kind == "i32"]
+            assert all(name.endswith(("width", "field_count")) for name in narrow)
             if asked.get("b_kind") == 4:  # Upright boxes must come out bit for bit.
                 assert "fma." not in ptx
                 assert entry["kernel"] == "aligned" or "div.full" not in ptx

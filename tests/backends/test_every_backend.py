@@ -97,6 +97,11 @@ def test_any_scale_and_offset(kind, precision, rng, each_backend):
     assert_agrees(side(), side(), each_backend)
 
 
+def test_any_angle(each_backend):
+    boxes = np.float32([[0, 0, 40, 10, 1.1 * 2.0**power] for power in range(0, 126, 3)])
+    assert_agrees(boxes, boxes, each_backend)
+
+
 def test_pairs_that_broke_other_tools(each_backend):
     by_kinds = {}
     for case in scenes.cases("iou"):

@@ -239,3 +239,12 @@ def test_gradients_of_transposed_boxes_have_the_promised_strides(boxes):
     values = obbtool.iou(a, b)
     found = torch.ops.obbtool.matrices_backward(a, b, values, values, "iou", None, True, True)
     assert found[0].is_contiguous()
+
+
+def test_tensors_that_numpy_cannot_read_in_place(device):
+    boxes = torch.tensor([[0.0, 0, 4, 2, 0], [0, 0, 4, 2, 0], [8, 8, 4, 2, 0]], device=device)
+    scores = torch.tensor([1.0, 2, 4], device=device)
+    negated_lazily = torch.complex(boxes, -boxes).conj().imag
+    assert torch.equal(obbtool.iou(negated_lazily, boxes), obbtool.iou(boxes, boxes))
+    for given in negated_lazily, boxes.to(torch.float8_e4m3fn):
+        assert obbtool.nms(given, scores, 0.5).tolist() == [2, 1]

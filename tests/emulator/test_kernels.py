@@ -63,6 +63,13 @@ def test_a_batch_of_narrow_matrices_with_bad_boxes(kind, cuda, rng):
         obbtool.iou(a, b, backend=cuda)
 
 
+def test_rboxes_at_huge_angles(cuda):
+    """From 2^31 on, the sine is a call to a function, with its own tables and local memory."""
+    boxes = np.float32([[0, 0, 40, 10, 1.1 * 2.0**power] for power in range(28, 126, 3)])
+    found, right = both(obbtool.iou, cuda, boxes, boxes)
+    assert found == pytest.approx(right, abs=1e-4)
+
+
 def test_long_strips_of_rboxes(cuda, rng, monkeypatch):
     monkeypatch.setattr(cuda.launch, "blocks", cuda.launch.blocks._replace(programs=1))
     a, b = (scenes.rboxes(rng, n, 400).astype(np.float32) for n in (173, 67))

@@ -228,11 +228,16 @@ class Translator:
         )
         self.stops += 1
         jump = f"back = &&after{self.stops}; goto {function}; after{self.stops}:"
-        copy_back = f"{self.register(*listed(result))} = {self.register(returned, function)};"
+        (name,), copy_back = listed(result), ""
+        for field in "", "+8":  # The result may be a struct of two numbers.
+            copy_back += (
+                f"{self.register(name + field)} = {self.register(returned + field, function)};"
+            )
         return copies + jump + copy_back
 
     def parameter(self, instruction):
-        first, second = (re.search(r"[-%\w]+", operand)[0] for operand in instruction.operands)
+        first, second = (each.strip("[]").removesuffix("+0") for each in instruction.operands)
+        assert all(re.fullmatch(r"[-%\w]+(\+8)?", each) for each in (first, second))
         type = instruction.type.replace("f", "u")
         if instruction.name == "ld" and second in self.kernel_parameters:
             position = self.kernel_parameters.index(second)

@@ -10,8 +10,8 @@ from obbtool.arrays import Array, is_tensor
 from obbtool.backends.portable.shapes import OUTLINE, POLYGON, ROTATED, corners_of
 
 _OPTIONS = {"enable_fp_fusion": False, "maxnreg": 255}
-"""Double-double arithmetic forbids fused multiply-adds. Without leave to use every register, the
-assembler may spill a little to save some."""
+"""Double-double arithmetic forbids fused multiply-adds. Without `maxnreg`, the assembler may
+spill values to memory to save registers."""
 _compiled: dict[tuple[Any, ...], Any] = {}
 """Triton's compiled kernels, by all that can make one differ from another."""
 

@@ -59,7 +59,7 @@ def compute(a: Tensor, b: Tensor, mode: str, launch: Launcher, waits: bool) -> t
         # Upright boxes equal Paddle's bit for bit, which a fused multiply-add would spoil.
         enable_fp_fusion=asked.form != UPRIGHT,
     )
-    bad, doubts = counters.tolist() if waits else (True, True)
-    if doubts:
+    may_be_bad, may_have_doubts = counters.tolist() if waits else (True, True)
+    if may_have_doubts:
         launch(kernels.settle, strips, a, b, *arguments, num_warps=max(lanes // _WARP, 1))
-    return out, not bad
+    return out, not may_be_bad

@@ -38,7 +38,13 @@ class Device:
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> Array:
         self._check(shape)
-        return self.xp.empty(shape, dtype=getattr(self.xp, dtype), device=self.handle)
+        try:
+            return self.xp.empty(shape, dtype=getattr(self.xp, dtype), device=self.handle)
+        except RuntimeError as error:
+            # Only these devices report a failed allocation without a class of its own.
+            if self.handle.type in ("cpu", "mps") and type(error) is RuntimeError:
+                raise MemoryError from error
+            raise
 
     def full(self, shape: tuple[int, ...], value: float, dtype: str) -> Array:
         array = self.empty(shape, dtype)

@@ -10,14 +10,14 @@ from obbtool.boxes.checking import Batch
 from obbtool.boxes.kinds import KINDS, Boxes
 from obbtool.ops.checking import check_sides
 from obbtool.ops.overlap.measures import MEASURES, Measure
-from obbtool.ops.tensors.registration import backend_named, call, name_of, operator
+from obbtool.ops.tensors.registration import backend_named, name_of, operator
 
 
 def check_tensors(
     a: Batch, b: Batch, names: tuple[str, str], measure: Measure, backend: Choice
 ) -> None:
     sides, kinds = (a.stacked().detach(), b.stacked().detach()), (a.boxes.kind, b.boxes.kind)
-    call(_check, *sides, *names, kinds[0].name, kinds[1].name, measure.name, name_of(backend))
+    _check(*sides, *names, kinds[0].name, kinds[1].name, measure.name, name_of(backend))
 
 
 @operator

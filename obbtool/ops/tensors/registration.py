@@ -50,13 +50,18 @@ def needs_the_dispatcher(*tensors: Tensor) -> bool:
     return (
         torch.compiler.is_compiling()
         or torch.overrides.has_torch_function(tensors)
-        or any(type(tensor) is not Tensor or tensor.is_meta for tensor in tensors)
+        or not all(map(_holds_its_values, tensors))
         or needs_gradient(*tensors)
         or forward_ad._current_level >= 0
         or torch.jit.is_tracing()  # type: ignore[attr-defined]
         or torch._C._are_functorch_transforms_active()
         or torch._C._len_torch_dispatch_stack() > 0
     )
+
+
+def _holds_its_values(tensor: Tensor) -> bool:
+    is_lazy = tensor.is_meta or tensor.is_neg() or tensor._is_zerotensor()
+    return type(tensor) is Tensor and not is_lazy
 
 
 def name_of(choice: Choice) -> str | None:

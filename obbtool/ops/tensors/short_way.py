@@ -12,6 +12,7 @@ from torch import Tensor
 
 from obbtool.backends import Choice, FusedBackend, backend_for, cpu
 from obbtool.boxes.kinds import FLAT_WIDTHS
+from obbtool.memory import ALWAYS_FITS
 from obbtool.ops.tensors.registration import needs_the_dispatcher
 
 
@@ -21,6 +22,8 @@ def matrix(a: Any, b: Any, mode: str, check: bool, choice: Choice) -> Tensor | N
     are_alike = a.dtype is b.dtype and a.device == b.device and a.shape[:-2] == b.shape[:-2]
     if not are_alike or (choice is None and not a.is_cuda) or needs_the_dispatcher(a, b):
         return None
+    if not a.is_cuda and a.shape[:-1].numel() * b.shape[-2] * a.itemsize > ALWAYS_FITS:
+        return None  # The general way checks that the host has room for it.
     backend, values = backend_for(choice, a), None
     if isinstance(backend, FusedBackend):
         with suppress(torch.OutOfMemoryError):

@@ -7,7 +7,15 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from obbtool.arrays import Array, as_array, first_tensor, is_tensor, to_device_of, to_numpy
+from obbtool.arrays import (
+    Array,
+    as_array,
+    first_tensor,
+    is_tensor,
+    to_compute_type,
+    to_device_of,
+    to_numpy,
+)
 from obbtool.backends import Choice, for_nms_of
 from obbtool.boxes.checking import flat_corners
 from obbtool.ops import short_way
@@ -62,7 +70,8 @@ def _nms(
     engine, kept = for_nms_of(scores.numel(), backend_named(backend, boxes)), None
     arrays: list[Array] = [boxes, scores, labels]
     if not engine.uses_tensors:
-        arrays = [None if tensor is None else to_numpy(tensor) for tensor in arrays]
+        arrays = [to_numpy(to_compute_type(tensor)) for tensor in (boxes, scores)]
+        arrays.append(None if labels is None else to_numpy(labels))
     if box is None:
         kept = short_way.keep(arrays[0], arrays[1], arrays[2], threshold, mode, engine)
     if kept is None:

@@ -19,10 +19,11 @@ _COMPILING = "cuda: compiling kernels on first use takes a few seconds. Later ru
 
 
 def kernel(function: Callable[..., None]) -> Any:
-    """`triton.jit` for a function that the host launches. Its constants must come last.
+    """`triton.jit` for a function that the host launches.
 
     Triton would otherwise compile it again for counts that differ in their divisors, and for
-    tensors that differ in their alignment, as slices do.
+    tensors that differ in their alignment, as slices do. `Launcher` needs the constants to come
+    last, and each integer to be annotated with its type.
     """
 
     def announce_and_name(specialisation: object) -> str:
