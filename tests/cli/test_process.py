@@ -217,3 +217,12 @@ def test_a_stopped_matrix_leaves_the_old_file_and_nothing_else(stop, rng, save):
         assert b"Traceback" not in process.stderr.read()
         assert process.wait() == (1 if stop == "a full disk" else 128 + getattr(signal, stop))
     assert (sorted(os.listdir()), Path("out.npy").read_text()) == (["a.npy", "out.npy"], "old")
+
+
+def test_a_terminal_shows_an_announcement_at_once_and_once_only(capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    with console.reporting(quiet=False), progress.stage("Working"):
+        for _ in range(2):
+            progress.announce("compiling")
+        assert capsys.readouterr().err.count("compiling") == 1
+    assert "compiling" not in capsys.readouterr().err

@@ -212,10 +212,10 @@ def find_conflicts(
     cutoff, corners = _cutoff(cutoff_bits, fields), corners_of(width, Q.a_kind)
     for block in range(tl.program_id(0), tl.cdiv(total, TOGETHER), tl.num_programs(0)):
         tile = lanes(tl.cast(block, tl.int64), total, TOGETHER)[0][:, None, None]
-        j = tl.load(tiles.earlier_bin + tile).to(tl.int64) * BIN + bit
+        j = _first_slot(tiles.earlier_bin + tile) + bit
         exists, j = j < count, tl.minimum(j, count - 1)
         earlier, a = tl.load(rows + j), load(fields + j, count, corners, Q)
-        first = tl.load(tiles.later_bin + tile).to(tl.int64) * BIN
+        first = _first_slot(tiles.later_bin + tile)
         doubts = tl.zeros((TOGETHER, STEPS, 1), tl.int32)
         for step in range(0, BIN, STEPS):
             steps = step + tl.arange(0, STEPS)[None, :, None]
@@ -252,7 +252,7 @@ def settle_conflicts(
 ) -> None:
     """Measure the conflicts of each doubtful row again by the slow path, and drop the false ones.
 
-    Within `find_conflicts` this would triple the time to compile, and take its registers.
+    Within `find_conflicts` this would double the time to compile, and take its registers.
     """
     total, bit = tl.load(counters + TILES), tl.arange(0, BIN)[None, None, :]
     for block in range(tl.program_id(0), tl.cdiv(total, TOGETHER), tl.num_programs(0)):
@@ -265,18 +265,19 @@ def settle_conflicts(
                 if anywhere(is_doubtful):
                     masks = tiles.conflicts + tile * BIN + steps
                     is_conflict = is_doubtful & ((tl.load(masks) >> bit) & 1 != 0)
-                    i = tl.minimum(
-                        tl.load(tiles.later_bin + tile).to(tl.int64) * BIN + steps, count - 1
-                    )
-                    j = tl.minimum(
-                        tl.load(tiles.earlier_bin + tile).to(tl.int64) * BIN + bit, count - 1
-                    )
+                    i = tl.minimum(_first_slot(tiles.later_bin + tile) + steps, count - 1)
+                    j = tl.minimum(_first_slot(tiles.earlier_bin + tile) + bit, count - 1)
                     earlier = read(boxes, tl.load(rows + j), width, Q.a_kind)
                     later = read(boxes, tl.load(rows + i), width, Q.a_kind)
                     values = careful_overlap(earlier, later, is_conflict, Q)
                     is_conflict &= values > _cutoff(cutoff_bits, boxes)
                     tl.debug_barrier()  # All lanes must read the mask before one replaces it.
                     tl.store(masks, _pack(is_conflict), mask=is_doubtful)
+
+
+@triton.jit
+def _first_slot(bins: tl.tensor) -> tl.tensor:
+    return tl.load(bins).to(tl.int64) * BIN
 
 
 @triton.jit
