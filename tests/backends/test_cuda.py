@@ -14,7 +14,6 @@ from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import obbtool
-from obbtool.backends.portable import PortableBackend
 
 import scenes
 
@@ -119,7 +118,6 @@ def test_a_matrix_refuses_a_bad_box_that_is_near_no_other(others, cuda, rng, dev
 
 @pytest.mark.parametrize("precision", ["float32", "float64"])
 def test_nothing_is_left_to_the_host(precision, cuda, rng, monkeypatch):
-    monkeypatch.delattr(PortableBackend, "suppress")
     monkeypatch.delattr(cuda, "_host")
     a, b = (side.astype(precision) for side in scenes.awkward_pairs(rng, 101, 13))
     assert obbtool.iou(a, b, backend=cuda) == pytest.approx(obbtool.iou(a, b), abs=1e-4)

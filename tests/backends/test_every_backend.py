@@ -69,11 +69,16 @@ def test_overlaps(first, second, mode, precision, rng, each_backend):
 def test_slivers_specks_and_flush_edges(as_quads, precision, orders, rng, each_backend):
     sides = scenes.awkward_pairs(rng, 4099, orders)
     a, b = ((scenes.quads(side) if as_quads else side).astype(precision) for side in sides)
-    # A GPU's sine can differ from the host's in the last bit, which moves the ends of a thin rbox.
-    aspect_ratios = [side[:, 2:4].max(1) / side[:, 2:4].min(1) for side in sides]
-    is_on_gpu = getattr(each_backend.place(a), "is_cuda", False)
-    margin = 2e-16 * np.maximum(*aspect_ratios) if is_on_gpu and not as_quads else 0
+    # A GPU's sine can differ from the host's in the last bit, which moves an rbox's edges by that
+    # fraction of its length. Under `iof`, it counts against the smaller box's width.
+    lengths = np.stack([side[:, 2:4] for side in sides])
+    ratios = {
+        "iou": (lengths.max(2) / lengths.min(2)).max(0),
+        "iof": lengths.max((0, 2)) / lengths.min((0, 2)),
+    }
+    has_other_sine = getattr(each_backend.place(a), "is_cuda", False) and not as_quads
     for p, q, mode in (a, b, "iou"), (b, a, "iof"):
+        margin = 2e-16 * ratios[mode] if has_other_sine else 0
         found, right = (
             obbtool.iou(p, q, aligned=True, mode=mode, backend=own) for own in (each_backend, "cpu")
         )

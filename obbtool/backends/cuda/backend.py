@@ -77,20 +77,17 @@ class CudaBackend(PortableBackend, FusedBackend):
         return to_device_of(out, first)
 
     def suppressed(self, boxes: Array, codes: Array, mode: str, cutoff: float) -> Array | None:
-        found = self._decide(boxes, codes, mode, cutoff) if _suits_tiles(boxes, cutoff) else None
+        found = self._decide(boxes, codes, mode, cutoff)
         return None if found is None else to_device_of(found.is_dropped, boxes)
 
     def suppress(self, groups: Groups, mode: str, cutoffs: Floats) -> Array:
-        """The host is faster for few boxes, and for a pile that is too large for the tiles."""
-        boxes, cutoff = groups.boxes, float(cutoffs[0])
-        if len(boxes) >= self.min_nms_boxes:
-            if len(cutoffs) > 1 or not _suits_tiles(boxes, cutoff):
-                return super().suppress(groups, mode, cutoffs)
+        """What the kernels do not take goes to the host, which is faster than portable rounds."""
+        if len(groups.boxes) >= self.min_nms_boxes and len(cutoffs) == 1:
             codes = np.repeat(np.arange(len(groups.starts) - 1), np.diff(groups.starts))
-            if found := self._decide(boxes, codes, mode, cutoff):
-                return to_device_of(found.suppressors(self.launch), boxes)
-        on_host = Groups(to_numpy(boxes), groups.starts)
-        return to_device_of(self._host.suppress(on_host, mode, cutoffs), boxes)
+            if found := self._decide(groups.boxes, codes, mode, float(cutoffs[0])):
+                return to_device_of(found.suppressors(self.launch), groups.boxes)
+        on_host = Groups(to_numpy(groups.boxes), groups.starts)
+        return to_device_of(self._host.suppress(on_host, mode, cutoffs), groups.boxes)
 
     def run_listed(self, a: Shapes, b: Shapes, i: Array, j: Array, mode: str) -> Array:
         values, widths = a.fields.new_empty(len(i)), (a.boxes.shape[1], b.boxes.shape[1])
@@ -114,12 +111,10 @@ class CudaBackend(PortableBackend, FusedBackend):
     def _decide(
         self, boxes: Array, codes: Array, mode: str, cutoff: float
     ) -> suppression.Decided | None:
+        """None for a pile that is too large, and where float32 cannot tell the cutoff from 0."""
+        width = boxes.shape[1]
+        is_rounded = type_name(boxes) == "float32" and form_of(width, width) != UPRIGHT
+        if not len(boxes) or (is_rounded and cutoff < np.float32(NEAR_ZERO)):
+            return None
         codes = None if codes is None else self.place(codes)
         return suppression.decide(self.place(boxes), codes, mode, cutoff, self.launch)
-
-
-def _suits_tiles(boxes: Array, cutoff: float) -> bool:
-    """Near a cutoff of 0, float32 needs the core's overlaps, which the portable rounds ask for."""
-    width = boxes.shape[1]
-    is_rounded = type_name(boxes) == "float32" and form_of(width, width) != UPRIGHT
-    return len(boxes) > 0 and not (is_rounded and cutoff < np.float32(NEAR_ZERO))
