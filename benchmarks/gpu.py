@@ -121,7 +121,7 @@ def main_rows(rng: np.random.Generator) -> Rows:
     yield dense_row("the same in float64", a.double(), b.double())
     yield dense_row("the same as quads", *(obbtool.convert(side, "quad") for side in (a, b)))
     tiny, large = (side * on_gpu([1, 1, scale, scale, 1]) for side, scale in ((a, 0.05), (b, 10)))
-    yield dense_row("`iof` of the same, 200 times smaller, in the others", tiny, large, "iof")
+    yield dense_row("the same as `iof` of tiny boxes in large ones", tiny, large, "iof")
 
     rows, columns = (on_gpu(workloads.scattered(rng, SIDE, field=8000)) for _ in range(2))
     taken, zeros = time_matrix(rows, columns), milliseconds(lambda: a.new_zeros(SIDE, SIDE))
