@@ -125,6 +125,8 @@ class FusedBackend(ABC):
     pairs of a bad box. Its matrices may be batches, [..., N, width] with [..., M, width].
     """
 
+    host: Backend
+    """The `cpu` backend, which takes the NMS that the kernels do not."""
     min_nms_boxes: int
     """NMS of fewer boxes than this is left to the host, which is faster.
 
@@ -144,7 +146,7 @@ class FusedBackend(ABC):
 
     @abstractmethod
     def suppressed(self, boxes: Array, codes: Array, mode: str, cutoff: float) -> Array | None:
-        """Which rows greedy NMS drops, earlier rows first; None if `suppress` has to tell.
+        """Which rows greedy NMS drops, earlier rows first; None if the host has to tell.
 
         Only rows with equal codes compete, or all rows if `codes` is None.
         """
@@ -216,9 +218,10 @@ def unsupported_gpu(device: Any) -> str | None:
 
 
 def for_nms_of(count: int, backend: Backend) -> Backend:
-    """The backend itself, or `cpu` if NMS of this many boxes is faster there."""
-    is_small = isinstance(backend, FusedBackend) and count < backend.min_nms_boxes
-    return get_backend("cpu") if is_small else backend
+    """The backend itself, or its host if NMS of this many boxes is faster there."""
+    if isinstance(backend, FusedBackend) and count < backend.min_nms_boxes:
+        return backend.host
+    return backend
 
 
 def for_backend(backend: Backend, array: Array) -> Array:

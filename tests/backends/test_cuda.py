@@ -118,7 +118,7 @@ def test_a_matrix_refuses_a_bad_box_that_is_near_no_other(others, cuda, rng, dev
 
 @pytest.mark.parametrize("precision", ["float32", "float64"])
 def test_nothing_is_left_to_the_host(precision, cuda, rng, monkeypatch):
-    monkeypatch.delattr(cuda, "_host")
+    monkeypatch.delattr(cuda, "host")
     a, b = (side.astype(precision) for side in scenes.awkward_pairs(rng, 101, 13))
     assert obbtool.iou(a, b, backend=cuda) == pytest.approx(obbtool.iou(a, b), abs=1e-4)
     boxes, scores = np.vstack([a, b]), rng.random(202)
@@ -134,12 +134,14 @@ def test_a_pile_too_large_for_the_tiles_is_left_to_the_host(
 
     monkeypatch.setattr(suppression, "ROOM", 1)
     monkeypatch.setattr(suppression, "TILES_A_BIN", 2)
-    cuda._host = Mock(wraps=cuda._host)
+    cuda.host = Mock(wraps=cuda.host, uses_tensors=False)
+    monkeypatch.setattr(suppression, "decide", Mock(wraps=suppression.decide))
     boxes, scores = scenes.crowd(rng, 41, field=30)
     given = [torch.tensor(own, device=device) if tensors else own for own in (boxes, scores)]
     found = obbtool.nms(*given, 0.5, backend=cuda)
     assert found.tolist() == obbtool.nms(boxes, scores, 0.5).tolist()
-    assert cuda._host.suppress.called
+    assert cuda.host.suppress.called
+    assert suppression.decide.call_count == 1
 
 
 @needs_a_gpu

@@ -87,7 +87,7 @@ class CudaBackend(PortableBackend, FusedBackend):
             if found := self._decide(groups.boxes, codes, mode, float(cutoffs[0])):
                 return to_device_of(found.suppressors(self.launch), groups.boxes)
         on_host = Groups(to_numpy(groups.boxes), groups.starts)
-        return to_device_of(self._host.suppress(on_host, mode, cutoffs), groups.boxes)
+        return to_device_of(self.host.suppress(on_host, mode, cutoffs), groups.boxes)
 
     def run_listed(self, a: Shapes, b: Shapes, i: Array, j: Array, mode: str) -> Array:
         values, widths = a.fields.new_empty(len(i)), (a.boxes.shape[1], b.boxes.shape[1])

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from triton import next_power_of_2
 
 from obbtool.arrays import Array, is_tensor
 from obbtool.backends.portable.shapes import OUTLINE, POLYGON, ROTATED, corners_of
@@ -82,7 +83,7 @@ class Interpreter(Launcher):
                 kernel[(programs,)](*_unaliased(arguments))
 
     def fit(self, block: int, count: int) -> int:
-        return min(block, 1 << (max(count, 1) - 1).bit_length())
+        return min(block, next_power_of_2(max(count, 1)))
 
 
 def cdiv(count: int, block: int) -> int:

@@ -15,6 +15,8 @@ from obbtool.backends.cuda.launch import Launcher, cdiv, empty_fields
 BIN = kernels.BIN.value
 ROOM, TILES_A_BIN = 1 << 21, 64
 """NMS holds this many tiles, which take 294 MB, or so many for each bin if that is more."""
+_TILES_AT_ONCE = 4
+"""How many of its tiles a row reads in one step of `kernels.decide`."""
 
 
 class Decided(NamedTuple):
@@ -56,8 +58,8 @@ def decide(
         decisions=empty(torch.int64, bin_count),
     )
     counters, programs = empty(torch.int64, 2), cdiv(bin_count, some_bins)
-    arguments = boxes, width, keys, rows, count, fields, slots, bins, counters
-    launch(kernels.fill_bins, programs, *arguments, asked, some_bins)
+    to_fill = boxes, width, keys, rows, count, fields, slots, bins, counters
+    launch(kernels.fill_bins, programs, *to_fill, asked, some_bins)
 
     room = min(bin_count**2, max(ROOM, TILES_A_BIN * bin_count))
     tile_bins = empty(torch.int32, room), empty(torch.int32, room)
@@ -69,25 +71,13 @@ def decide(
 
     tiles = Tiles(*tile_bins, empty(torch.int32, most, BIN), empty(torch.int32, most))
     (cutoff_bits,) = struct.unpack("q", struct.pack("d", cutoff))
-    programs, sizes = (
-        min(blocks.programs, most),
-        (launch.fit(blocks.tiles, most), min(blocks.steps, BIN)),
-    )
+    programs = min(blocks.programs, most)
+    sizes = launch.fit(blocks.tiles, most), min(blocks.steps, BIN)
     shared = width, rows, count, tiles, counters, cutoff_bits, asked, *sizes
     launch(kernels.find_conflicts, programs, fields, codes, *shared, num_warps=1)
     launch(kernels.settle_conflicts, programs, boxes, *shared, num_warps=1)
 
     is_dropped = empty(torch.bool, count)
-    launch(
-        kernels.decide,
-        cdiv(count, items),
-        slots,
-        count,
-        bins,
-        tiles,
-        counters,
-        is_dropped,
-        items,
-        4,
-    )
+    arguments = slots, count, bins, tiles, counters, is_dropped
+    launch(kernels.decide, cdiv(count, items), *arguments, items, _TILES_AT_ONCE)
     return Decided(is_dropped, rows, bins, tiles)

@@ -43,7 +43,7 @@ class PortableBackend:
     def __init__(self, device: Device, description: str, threads: int) -> None:
         self.device, self.description = device, description
         self.uses_tensors = device.handle is not None
-        self._host, self._has_asked_host = get_backend("cpu", threads), False
+        self.host, self._has_asked_host = get_backend("cpu", threads), False
 
     def place(self, array: Array) -> Array:
         return self.device.place(array)
@@ -157,7 +157,7 @@ class PortableBackend:
             progress.note("The pairs too thin, or too near a threshold, were checked on the host.")
         own, other = (to_numpy(s.boxes[to_device_of(k, s.boxes)]) for s, k in ((a, i), (b, j)))
         sides = (side.astype(np.float64) if in_float64 else side for side in (own, other))
-        values: Floats = self._host.overlaps(next(sides), next(sides), mode, aligned=True)
+        values: Floats = self.host.overlaps(next(sides), next(sides), mode, aligned=True)
         return values.astype(own.dtype)
 
     def _side(self, groups: Groups, other: Array) -> Side:

@@ -7,7 +7,7 @@ tensors, and the host waits only to learn a size. Rows are dropped by sorting th
 import numpy as np
 
 from obbtool.arrays import Array, cast, is_tensor, namespace, to_device_of, to_numpy, type_name
-from obbtool.backends import Backend, FusedBackend, Groups
+from obbtool.backends import Backend, FusedBackend, Groups, for_backend
 from obbtool.backends.host import quickly_untangled
 from obbtool.boxes.kinds import Boxes
 from obbtool.ops.suppression.engine import pixel_inclusive_boxes
@@ -76,13 +76,15 @@ def _suppressed(boxes: Boxes, codes: Array, rules: NmsRules, backend: Backend) -
         found = backend.suppressed(shapes, codes, mode, float(cutoffs[0]))
         if found is not None:
             return found
+        backend = backend.host
     rows = order = torch.arange(len(shapes), device=shapes.device)
     starts = np.array([0, len(shapes)])
     if codes is not None:
         codes, order = codes.sort(stable=True)
         starts = np.append(0, np.cumsum(to_numpy(codes.unique_consecutive(return_counts=True)[1])))
-    groups = Groups(quickly_untangled(Boxes.by_width(shapes[order])).numbers, starts)
-    is_lost = backend.suppress(groups, mode, cutoffs) != rows
+    grouped = quickly_untangled(Boxes.by_width(for_backend(backend, shapes[order])))
+    suppressors = backend.suppress(Groups(grouped.numbers, starts), mode, cutoffs)
+    is_lost = to_device_of(suppressors, rows) != rows
     return torch.empty_like(is_lost).index_put_((order,), is_lost)
 
 

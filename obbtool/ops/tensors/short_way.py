@@ -17,7 +17,7 @@ from obbtool.ops.tensors.registration import needs_the_dispatcher
 
 
 def matrix(a: Any, b: Any, mode: str, check: bool, choice: Choice) -> Tensor | None:
-    if not (_is_plain(a) and _is_plain(b) and type(mode) is str and mode in cpu.MODES):
+    if not (_is_plain(a) and _is_plain(b) and mode in cpu.MODES):
         return None
     are_alike = a.dtype is b.dtype and a.device == b.device and a.shape[:-2] == b.shape[:-2]
     if not are_alike or (choice is None and not a.is_cuda) or needs_the_dispatcher(a, b):

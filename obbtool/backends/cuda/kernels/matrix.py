@@ -149,7 +149,7 @@ def matrix(
             ahead = tl.minimum(first + (AHEAD - 1 - k) * STEPS, strip.length - 1)
             bounds = load_bounds(walked_fields + ahead * field_count, 1)
             near = 2 * near + tl.where(_are_apart(box.bounds, bounds), 0, 1)
-        remaining = tl.minimum((strip.length - first + STEPS - 1) // STEPS, AHEAD)
+        remaining = tl.minimum(tl.cdiv(strip.length - first, STEPS), AHEAD)
         wanted = tl.where(strip.exists, (1 << remaining.to(tl.int64)) - 1, 0).to(tl.int32)
         zeros, pending = wanted & ~near, wanted & near
 
