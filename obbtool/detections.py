@@ -126,7 +126,7 @@ class Detections:
             geometry=BoxColumn(given),
             images=as_names(images, count, "images"),
             labels=as_names(labels, count, "labels"),
-            origins=Origins.within("row", np.arange(count)),
+            origins=Origins.counting("row", count, first=0),
             scores=scores,
             difficulty=difficulty,
             extra_columns=columns,

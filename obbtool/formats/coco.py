@@ -160,10 +160,7 @@ def _annotations(
 ) -> Detections:
     """The one interpreter of annotations. `images` and `classes` give the names of ids."""
     rest, count, options = dict(columns), len(origins.numbers), builder.options
-
-    def take(key: str, kind: Any, wanted: str) -> Coded:
-        column = rest.pop(key, Coded.repeated(UNSET, count))
-        return records.typed_column(column, kind, key, wanted, origins)
+    take = partial(records.take_typed, rest, origins)
 
     def named(key: str, kind: Any, known: dict[str, Name]) -> Coded:
         ids = take(key, kind, "text or a whole number")

@@ -15,6 +15,7 @@ from obbtool.boxes.column import BoxColumn
 from obbtool.boxes.kinds import BOX3D, HBOX, Boxes
 from obbtool.detections import Detections, numbers_in
 from obbtool.errors import ObbError, warn, worded
+from obbtool.extras import as_objects
 from obbtool.files.numbers import is_number
 from obbtool.files.source import InputFile
 from obbtool.formats.base import Batches, Format, ReadOptions, batches
@@ -62,7 +63,7 @@ def read(batches: Batches, options: ReadOptions) -> Iterator[Detections]:
             file.is_read_whole = bool(is_flat)
     else:
         boxes = Boxes(_in_space(numbers[:, 7:14], is_region), BOX3D)
-        columns[IMAGE_BOX] = np.fromiter(numbers[:, 3:7].tolist(), object, len(numbers))
+        columns[IMAGE_BOX] = as_objects(numbers[:, 3:7])
     yield Detections(
         geometry=BoxColumn(boxes),
         images=frames,

@@ -33,7 +33,7 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
         )
     if len(array):
         rows = np.atleast_2d(array)
-        origins = Origins.within(f"{file.name}, row", np.arange(1, len(rows) + 1))
+        origins = Origins.counting(f"{file.name}, row", len(rows))
         image = file.image if options.files_are_images else None
         yield bare.from_rows(rows, origins, options, image)
 

@@ -173,7 +173,7 @@ def _one_score_each(
     else:
         names = _image_names(held, len(scores), file, options)
         images = names[np.repeat(np.arange(len(scores)), scores.shape[1])]
-    origins, flat = Origins.within(f"{file.name}, box", np.arange(scores.size) + 1), scores.ravel()
+    origins, flat = Origins.counting(f"{file.name}, box", scores.size), scores.ravel()
     check_scores(np.where(np.isnan(flat), 0, flat), origins.locate)
     return Detections(
         geometry=_geometry(boxes.reshape(scores.size, boxes.shape[-1]), kind, held),

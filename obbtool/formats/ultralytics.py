@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
-from msgspec import UNSET
 
 from obbtool.boxes.kinds import RBOX
 from obbtool.class_table import ClassTable, Numbering
 from obbtool.detections import Detections
-from obbtool.files.columns import Coded, Column, as_values, choose, is_given
+from obbtool.files.columns import Column, as_values, choose, is_given
 from obbtool.files.json import document, first_object
 from obbtool.files.source import InputFile
 from obbtool.files.uniform import array_columns
@@ -33,10 +33,7 @@ def recognises(file: InputFile) -> bool:
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     columns, count = array_columns(file, ("score", "rbox", "poly"))
     origins = Origins.counting(f"{file.name}, record", count)
-
-    def take(key: str, kind: object, wanted: str) -> Coded:
-        column = columns.pop(key, Coded.repeated(UNSET, count))
-        return records.typed_column(column, kind, key, wanted, origins)
+    take = partial(records.take_typed, columns, origins)
 
     def take_numbers(key: str, kind: object, wanted: str) -> Column:
         is_scanned = isinstance(columns.get(key), np.ndarray)

@@ -18,7 +18,7 @@ from obbtool.boxes.polygons import padded
 from obbtool.detections import Detections
 from obbtool.errors import ObbError, counted, quoted
 from obbtool.extras import OWN_KEYS
-from obbtool.files.columns import Coded, Column, as_coded, columns_of, is_given
+from obbtool.files.columns import Coded, Column, Columns, as_coded, columns_of, is_given
 from obbtool.image_table import IMAGE_KEYS, NAME_KEYS, NO_IMAGE_FACTS, SIZE_KEY
 from obbtool.names import Names, Origins, as_name
 from obbtool.ops.ordering import split_by_code
@@ -238,6 +238,12 @@ def typed_column(column: Column, kind: Any, what: str, wanted: str, origins: Ori
     value = "missing" if given.values[code] is UNSET else quoted(given.values[code])
     place = origins.locate(given.first_row(code))
     raise ObbError(f"{place}: {what} is {value}, but must be {wanted}.")
+
+
+def take_typed(columns: Columns, origins: Origins, key: str, kind: Any, wanted: str) -> Coded:
+    """Remove a column, which may be absent, and convert it as `typed_column` does."""
+    column = columns.pop(key, Coded.repeated(UNSET, len(origins.numbers)))
+    return typed_column(column, kind, key, wanted, origins)
 
 
 def _converted(values: list[Any], kind: Any) -> list[Any] | None:

@@ -77,9 +77,14 @@ def _check_coordinates(table: Detections, options: NmsOptions) -> None:
     check_antimeridian(table)
     roles = {"image": not options.across_images, "label": not options.class_agnostic}
     check_groups_decided(table, [role for role, matters in roles.items() if matters])
-    inclusive = [PixelRule(option("pixel_inclusive", True))] if options.pixel_inclusive else []
+    inclusive = [_pixel_inclusive_rule()] if options.pixel_inclusive else []
     for rule in *options.rules.measure.pixel_rules, *inclusive:
         rule.check(table)
+
+
+def _pixel_inclusive_rule() -> PixelRule:
+    """Made on each use, since the option is spelt as a flag or as a keyword."""
+    return PixelRule(option("pixel_inclusive", True))
 
 
 def _run(
@@ -87,9 +92,7 @@ def _run(
 ) -> NmsOutcome:
     groups = scenes if options.class_agnostic else labels.within(scenes)
     geometry, scores = table.geometry, table.required_scores()
-    if options.pixel_inclusive and not PixelRule(option("pixel_inclusive", True)).is_skipped_on(
-        table
-    ):
+    if options.pixel_inclusive and not _pixel_inclusive_rule().is_skipped_on(table):
         geometry = geometry.map(lambda rows, boxes: pixel_inclusive_boxes(boxes))
     if not (options.class_iou or options.class_score_threshold):
         return run_nms(geometry.uniform(), scores, groups, options.rules, backend)
