@@ -8,38 +8,42 @@ theme:
 
 nav:
   - Home: index.md
-  - Getting started:
-      - Install: install.md
-      - Tutorial: tutorial.md
-      - Recipes: recipes.md
+  - Install: install.md
+  - Guides:
+      - Ultralytics: ultralytics.md
+      - DOTA and mmrotate: dota.md
+      - Scene text: text.md
+      - Lidar: lidar.md
+      - Maps: maps.md
   - Command line:
       - Commands: commands.md
+      - Flags: flags.md
       - Configs: configs.md
-  - Boxes and files:
-      - Geometry: geometry.md
+  - Files:
       - Formats: formats.md
-      - What a file means: meaning.md
       - Folders, data sets and runs: datasets.md
-      - Joining two files: joining.md
-      - Rounding and precision: numbers.md
-  - Scenes and maps:
-      - Splitting scenes: splitting.md
-      - Maps: maps.md
-  - Scoring a detector:
-      - Evaluation: evaluation.md
-      - COCO, scene text and KITTI: benchmarks.md
-      - Mistaken conventions: diagnosis.md
-      - Reports: reports.md
-      - Experiments: experiments.md
-      - Drawing: drawing.md
-  - From network to detections:
+      - GIS files: gis.md
+      - Ambiguous input: meaning.md
+      - Joining two inputs: joining.md
+      - Checking labels: checking.md
+  - Boxes:
+      - Geometry: geometry.md
+      - Tiles: tiles.md
       - Anchors: anchors.md
       - Decoding: decoding.md
       - NMS: nms.md
+      - Rounding and precision: numbers.md
+  - Scoring:
+      - Evaluation: evaluation.md
+      - COCO, scene text and KITTI rules: benchmarks.md
+      - Convention errors: diagnosis.md
+      - Reports: reports.md
+      - Experiments: experiments.md
+      - Drawing: drawing.md
   - Python:
       - The library: python.md
       - Training: training.md
-      - In place of mmcv: mmcv.md
+      - Replacing mmcv: mmcv.md
       - API reference: api.md
   - Speed and scale:
       - Backends: backends.md
@@ -55,6 +59,12 @@ validation:
   absolute_links: warn
   unrecognized_links: warn
   anchors: warn
+
+hooks:
+  - docs/flags_hook.py
+exclude_docs: |
+  *.py
+  __pycache__/
 
 plugins:
   - search
