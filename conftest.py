@@ -12,8 +12,8 @@ from obbtool.cli import cli
 SLOW = (
     *(
         "tests/backends/",
-        "tests/cluster/",
-        "tests/report/test_page.py",
+        "tests/workflows/test_cluster.py",
+        "tests/evaluation/explorer/",
         "tests/cli/test_process.py",
     ),
     *("tests/test_manual.py", "tests/test_real_data.py"),

@@ -12,8 +12,8 @@ import workloads
 from race import Race, boxes_apart, largest_difference, unrelated
 
 import obbtool
-from obbtool.arrays import Floats
-from obbtool.boxes.kinds import RBOX
+from obbtool.core.arrays import Floats
+from obbtool.core.boxes import RBOX
 
 
 def in_degrees(boxes: Floats) -> Floats:

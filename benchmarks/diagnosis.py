@@ -13,8 +13,8 @@ import numpy as np
 import workloads
 
 import obbtool
-from obbtool.boxes.column import BoxColumn
-from obbtool.boxes.kinds import QUAD, RBOX, Boxes
+from obbtool.core.box_column import BoxColumn
+from obbtool.core.boxes import QUAD, RBOX, Boxes
 
 RUNS = 9
 TIMED_EVAL = """

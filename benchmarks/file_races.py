@@ -16,7 +16,7 @@ from PIL import Image
 from race import Race, unrelated
 
 import obbtool
-from obbtool.boxes.kinds import RBOX
+from obbtool.core.boxes import RBOX
 
 
 def output(*arguments: object) -> bytes:

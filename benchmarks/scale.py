@@ -13,9 +13,9 @@ import numpy as np
 import workloads
 
 import obbtool
-from obbtool.boxes.kinds import RBOX
-from obbtool.detections import Detections
-from obbtool.formats import jsonl
+from obbtool.core.boxes import RBOX
+from obbtool.core.detections import Detections
+from obbtool.io.formats import jsonl
 
 SMALL, MANY = 100_000, 10_000_000
 FORMATS = {"JSON Lines": "jsonl", "CSV": "csv", "Parquet": "parquet"}

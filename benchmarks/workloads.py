@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 import obbtool
-from obbtool.arrays import Floats, Indices
-from obbtool.boxes.kinds import RBOX
+from obbtool.core.arrays import Floats, Indices
+from obbtool.core.boxes import RBOX
 
 IMAGES, CLASSES, OBJECTS, DETECTIONS = 458, 15, 29_000, 250_000
 """The size of DOTA's validation set, and of a detector's output on it."""

@@ -8,78 +8,78 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from obbtool.anchors.grid import grid_anchors as grid_anchors
-    from obbtool.anchors.pyramid import pyramid_anchors as pyramid_anchors
-    from obbtool.api.anchors import anchor_coverage as anchor_coverage
-    from obbtool.api.anchors import fit_anchors as fit_anchors
-    from obbtool.api.checking import check as check
-    from obbtool.api.comparison import compare as compare
-    from obbtool.api.decoding import decode as decode
-    from obbtool.api.difference import diff as diff
-    from obbtool.api.drawing import draw as draw
-    from obbtool.api.evaluation import Evaluation as Evaluation
-    from obbtool.api.evaluation import evaluate as evaluate
-    from obbtool.api.evaluator import Evaluator as Evaluator
-    from obbtool.api.files import read as read
-    from obbtool.api.files import write as write
-    from obbtool.api.geometry import area as area
-    from obbtool.api.geometry import convert as convert
-    from obbtool.api.geometry import transform as transform
-    from obbtool.api.nms import multiclass_nms as multiclass_nms
-    from obbtool.api.nms import nms as nms
-    from obbtool.api.overlap import iou as iou
-    from obbtool.api.overlap import iou_pairs as iou_pairs
-    from obbtool.api.overlap import match as match
-    from obbtool.api.splitting import split as split
-    from obbtool.api.suppression import merge as merge
-    from obbtool.api.suppression import suppress as suppress
-    from obbtool.api.training import assign as assign
-    from obbtool.api.training import loss as loss
-    from obbtool.api.training import points_in_boxes as points_in_boxes
-    from obbtool.api.tuning import tune as tune
-    from obbtool.decoding.deltas import decode_deltas as decode_deltas
-    from obbtool.detections import Detections as Detections
-    from obbtool.errors import ObbError as ObbError
-    from obbtool.errors import ObbWarning as ObbWarning
+    from obbtool.core.detections import Detections as Detections
+    from obbtool.core.errors import ObbError as ObbError
+    from obbtool.core.errors import ObbWarning as ObbWarning
+    from obbtool.evaluation.evaluator import Evaluator as Evaluator
+    from obbtool.evaluation.result import Evaluation as Evaluation
+    from obbtool.evaluation.result import evaluate as evaluate
+    from obbtool.io.api_files import read as read
+    from obbtool.io.api_files import write as write
+    from obbtool.ops.anchor_grid import grid_anchors as grid_anchors
+    from obbtool.ops.anchor_pyramid import pyramid_anchors as pyramid_anchors
+    from obbtool.ops.deltas import decode_deltas as decode_deltas
+    from obbtool.ops.geometry import area as area
+    from obbtool.ops.geometry import convert as convert
+    from obbtool.ops.geometry import transform as transform
+    from obbtool.ops.iou import iou as iou
+    from obbtool.ops.iou import iou_pairs as iou_pairs
+    from obbtool.ops.iou import match as match
+    from obbtool.ops.loss import assign as assign
+    from obbtool.ops.loss import loss as loss
+    from obbtool.ops.loss import points_in_boxes as points_in_boxes
+    from obbtool.ops.nms.functions import multiclass_nms as multiclass_nms
+    from obbtool.ops.nms.functions import nms as nms
     from obbtool.ops.rounding import round_decimals as round_decimals
+    from obbtool.workflows.anchors import anchor_coverage as anchor_coverage
+    from obbtool.workflows.anchors import fit_anchors as fit_anchors
+    from obbtool.workflows.checking import check as check
+    from obbtool.workflows.compare import compare as compare
+    from obbtool.workflows.decode import decode as decode
+    from obbtool.workflows.difference import diff as diff
+    from obbtool.workflows.drawing import draw as draw
+    from obbtool.workflows.split import split as split
+    from obbtool.workflows.suppress import merge as merge
+    from obbtool.workflows.suppress import suppress as suppress
+    from obbtool.workflows.tune import tune as tune
 
 __version__ = "0.3.0"
 
 _HOMES = {
-    "Detections": "detections",
-    "Evaluation": "api.evaluation",
-    "Evaluator": "api.evaluator",
-    "ObbError": "errors",
-    "ObbWarning": "errors",
-    "anchor_coverage": "api.anchors",
-    "area": "api.geometry",
-    "assign": "api.training",
-    "check": "api.checking",
-    "compare": "api.comparison",
-    "convert": "api.geometry",
-    "decode": "api.decoding",
-    "decode_deltas": "decoding.deltas",
-    "diff": "api.difference",
-    "draw": "api.drawing",
-    "evaluate": "api.evaluation",
-    "fit_anchors": "api.anchors",
-    "grid_anchors": "anchors.grid",
-    "iou": "api.overlap",
-    "iou_pairs": "api.overlap",
-    "loss": "api.training",
-    "match": "api.overlap",
-    "merge": "api.suppression",
-    "multiclass_nms": "api.nms",
-    "nms": "api.nms",
-    "points_in_boxes": "api.training",
-    "pyramid_anchors": "anchors.pyramid",
-    "read": "api.files",
+    "Detections": "core.detections",
+    "Evaluation": "evaluation.result",
+    "Evaluator": "evaluation.evaluator",
+    "ObbError": "core.errors",
+    "ObbWarning": "core.errors",
+    "anchor_coverage": "workflows.anchors",
+    "area": "ops.geometry",
+    "assign": "ops.loss",
+    "check": "workflows.checking",
+    "compare": "workflows.compare",
+    "convert": "ops.geometry",
+    "decode": "workflows.decode",
+    "decode_deltas": "ops.deltas",
+    "diff": "workflows.difference",
+    "draw": "workflows.drawing",
+    "evaluate": "evaluation.result",
+    "fit_anchors": "workflows.anchors",
+    "grid_anchors": "ops.anchor_grid",
+    "iou": "ops.iou",
+    "iou_pairs": "ops.iou",
+    "loss": "ops.loss",
+    "match": "ops.iou",
+    "merge": "workflows.suppress",
+    "multiclass_nms": "ops.nms.functions",
+    "nms": "ops.nms.functions",
+    "points_in_boxes": "ops.loss",
+    "pyramid_anchors": "ops.anchor_pyramid",
+    "read": "io.api_files",
     "round_decimals": "ops.rounding",
-    "split": "api.splitting",
-    "suppress": "api.suppression",
-    "transform": "api.geometry",
-    "tune": "api.tuning",
-    "write": "api.files",
+    "split": "workflows.split",
+    "suppress": "workflows.suppress",
+    "transform": "ops.geometry",
+    "tune": "workflows.tune",
+    "write": "io.api_files",
 }
 
 if not TYPE_CHECKING:

@@ -14,10 +14,12 @@ import atheris
 with atheris.instrument_imports(include=["obbtool"]):
     import obbtool
     from obbtool.cli.options.config_file import read_config
-    from obbtool.files.source import InputFile
-    from obbtool.formats import registry
-    from obbtool.formats.shared import agreement, bare, fields  # noqa: F401
-    from obbtool.formats.shared.classes import class_names
+    from obbtool.io.classes import class_names
+    from obbtool.io.files.source import InputFile
+    from obbtool.io.formats import registry
+    from obbtool.io.tables import (
+        fields,  # noqa: F401
+    )
 
     import scenes
     import specimens

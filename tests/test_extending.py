@@ -8,7 +8,7 @@ import pytest
 
 import obbtool
 from obbtool.evaluation.protocols import PROTOCOLS
-from obbtool.formats import registry
+from obbtool.io.formats import registry
 
 import scenes
 
@@ -17,7 +17,7 @@ FORMAT_CODE, PROTOCOL_CODE = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 
 
 def test_the_format_is_recognised_in_a_folder(monkeypatch, save):
-    module = ModuleType("obbtool.formats.signs")
+    module = ModuleType("obbtool.io.formats.signs")
     exec(FORMAT_CODE, vars(module))
     monkeypatch.setitem(sys.modules, module.__name__, module)
     (line,) = re.findall(r'`"signs": (.*?)`', PAGE)

@@ -15,7 +15,7 @@ import pytest
 from PIL import Image
 
 import obbtool
-from obbtool.formats import registry
+from obbtool.io.formats import registry
 
 import scenes
 
@@ -72,7 +72,7 @@ def test_a_cycle_within_a_folder_would_be_caught(save):
 
 def test_formats_holds_only_formats():
     modules = {entry.module.partition(":")[0] for entry in registry.FORMATS.values()}
-    others = {path.stem for path in (scenes.ROOT / "obbtool/formats").glob("*.py")} - modules
+    others = {path.stem for path in (scenes.ROOT / "obbtool/io/formats").glob("*.py")} - modules
     assert others == {"__init__", "base", "reading", "registry", "writing"}
 
 
@@ -201,8 +201,8 @@ HEAVY = [
     "zipfile",
     "shutil",
     "logging",
-    "obbtool.analysis",
-    "obbtool.cluster",
+    "obbtool.evaluation.details",
+    "obbtool.workflows.cluster",
 ]
 
 
@@ -216,5 +216,5 @@ def test_a_plain_command_imports_nothing_that_it_does_not_use(command):
         check=True,
     )
     imported = set(re.findall(r"\| +([\w.]+)$", done.stderr, re.MULTILINE))
-    assert "obbtool.detections" in imported
+    assert "obbtool.core.detections" in imported
     assert imported.isdisjoint(HEAVY)

@@ -9,8 +9,8 @@ from functools import lru_cache
 from importlib import import_module
 from typing import Any, NamedTuple, Protocol
 
-from obbtool.arrays import Array, Floats, Indices, detached, is_tensor, to_numpy
-from obbtool.errors import ObbError, listed, quoted
+from obbtool.core.arrays import Array, Floats, Indices, detached, is_tensor, to_numpy
+from obbtool.core.errors import ObbError, listed, quoted
 
 NO_LIMIT = 1 << 62
 chosen_threads: ContextVar[int | None] = ContextVar("chosen_threads", default=None)

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from obbtool.arrays import Array, Flags, Floats, Indices, is_compiling, to_compute_type
 from obbtool.backends import Pairs, default_threads
 from obbtool.backends.cpu import MAX_THREADS, _core, packed
-from obbtool.boxes.checking import MAX_MAGNITUDE, check_boxes, in_argument
-from obbtool.boxes.column import RaggedBoxes
-from obbtool.boxes.kinds import Boxes
-from obbtool.boxes.polygons import untangled
+from obbtool.core.arrays import Array, Flags, Floats, Indices, is_compiling, to_compute_type
+from obbtool.core.box_column import RaggedBoxes
+from obbtool.core.boxes import Boxes
+from obbtool.core.checking import MAX_MAGNITUDE, check_boxes, in_argument
+from obbtool.core.polygons import untangled
 
 UNDECIDED, FORMER_RIVAL = -1, -2
 _FEW_VALUES, _SHORT_TEXT = 200, 1 << 18

@@ -2,10 +2,10 @@
 
 import array_api_compat.numpy as xp
 
-from obbtool import progress
 from obbtool.backends import Backend
 from obbtool.backends.portable import PortableBackend
 from obbtool.backends.portable.device import Device
+from obbtool.core import progress
 
 
 def create(threads: int) -> Backend:

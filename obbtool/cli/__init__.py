@@ -11,7 +11,7 @@ from importlib import import_module
 import click
 
 from obbtool import __version__
-from obbtool.files.signals import STOPS
+from obbtool.io.files.signals import STOPS
 
 _GROUPS = {
     "Evaluate": {"eval": "evaluate", "compare": "compare", "diff": "diff", "tune": "tune"},

@@ -9,13 +9,13 @@ from typing import Any, get_args
 import click
 from click.core import ParameterSource
 
-from obbtool import progress
 from obbtool.cli.console import reporting
 from obbtool.cli.options import config, types
 from obbtool.cli.options.bundles import Argument, Bundle, Flag, Used, switch
-from obbtool.errors import flag_name
-from obbtool.files import guard
-from obbtool.files.source import STDIN
+from obbtool.core import progress
+from obbtool.core.errors import flag_name
+from obbtool.io.files import guard
+from obbtool.io.files.source import STDIN
 
 _MAIN, _GENERAL = "Options", "General"
 

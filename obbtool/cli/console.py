@@ -8,9 +8,9 @@ from contextlib import contextmanager, suppress
 
 import click
 
-from obbtool import progress
-from obbtool.errors import ObbError, ObbWarning, OptionError, naming_flags, printable, reason
-from obbtool.memory import ask_for_shards, memory_errors
+from obbtool.core import progress
+from obbtool.core.errors import ObbError, ObbWarning, OptionError, naming_flags, printable, reason
+from obbtool.core.memory import ask_for_shards, memory_errors
 
 _MAX_WARNINGS = 20
 _PATIENCE = 0.5

@@ -10,10 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from obbtool.api.nms import nms
-from obbtool.api.overlap import iou
-from obbtool.api.training import points_in_boxes
-from obbtool.arrays import (
+from obbtool.core.arrays import (
     Array,
     as_array,
     cast,
@@ -25,10 +22,13 @@ from obbtool.arrays import (
     to_device_of,
     to_numpy,
 )
-from obbtool.boxes.checking import check_finite, in_argument
-from obbtool.boxes.kinds import RBOX
-from obbtool.boxes.polygons import min_area_rectangles
-from obbtool.errors import ObbError, listed, one_of
+from obbtool.core.boxes import RBOX
+from obbtool.core.checking import check_finite, in_argument
+from obbtool.core.errors import ObbError, listed, one_of
+from obbtool.core.polygons import min_area_rectangles
+from obbtool.ops.iou import iou
+from obbtool.ops.loss import points_in_boxes
+from obbtool.ops.nms.functions import nms
 from obbtool.ops.ordering import argsort_descending
 
 __all__ = [

@@ -10,9 +10,9 @@ from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
-from obbtool.api.evaluation import Evaluation
-from obbtool.api.evaluator import Evaluator
-from obbtool.errors import ObbError, counted
+from obbtool.core.errors import ObbError, counted
+from obbtool.evaluation.evaluator import Evaluator
+from obbtool.evaluation.result import Evaluation
 
 __all__ = ["MeanAveragePrecision"]
 

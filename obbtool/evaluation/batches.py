@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from obbtool.arguments import one_each
-from obbtool.arrays import to_numpy
-from obbtool.boxes.checking import are_valid, as_boxes, as_floats
-from obbtool.detections import Detections
-from obbtool.errors import ObbError, counted, listed, warn
+from obbtool.core.arguments import one_each
+from obbtool.core.arrays import to_numpy
+from obbtool.core.checking import are_valid, as_boxes, as_floats
+from obbtool.core.class_numbers import Reading, proved_reading
+from obbtool.core.coordinates import check_same_space
+from obbtool.core.detections import Detections
+from obbtool.core.errors import ObbError, counted, listed, warn
+from obbtool.core.names import Name
 from obbtool.evaluation.state import EvaluationState
-from obbtool.joining.classes import Reading, proved_reading
-from obbtool.joining.coordinates import check_same_space
-from obbtool.names import Name
 
 
 class ScoredBatch(NamedTuple):

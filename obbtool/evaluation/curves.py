@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from obbtool.arrays import Flags, Floats, Indices
 from obbtool.backends.host import precisions_by_class
+from obbtool.core.arrays import Flags, Floats, Indices
 from obbtool.evaluation.matching import Verdict, Verdicts
 
 # The DOTA devkit's recall steps. Three are slightly above 0.3, 0.6 and 0.7, and published figures

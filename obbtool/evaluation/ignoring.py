@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from obbtool.errors import counted, option
+from obbtool.core.errors import counted, option
+from obbtool.core.pixel_rules import PixelRule
+from obbtool.core.values import Value
 from obbtool.evaluation.candidates import Candidates
-from obbtool.joining.pixel_rules import PixelRule
 from obbtool.ops.ordering import argsort_codes, places_in_runs, run_starts
-from obbtool.values import Value
 
 PLACES = "places"
 """The column that says how many detections of the same image and class score higher."""

@@ -4,20 +4,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Self
 
-from obbtool import progress
-from obbtool.arrays import Indices
-from obbtool.detections import Detections
-from obbtool.errors import ObbError, option, warn
-from obbtool.formats.shared.annotations import declares_degrees
-from obbtool.formats.shared.camera import FRAME_KEY, IMAGE_BOX
-from obbtool.formats.shared.image_sizes import in_pixels
-from obbtool.joining.classes import name_classes
-from obbtool.joining.coordinates import check_same_space
-from obbtool.joining.spaces import spaces_in
-from obbtool.joining.tables import SIDES, JoinRules, join
-from obbtool.joining.undecided import check_decided, check_sides_decided
-from obbtool.units import Unit
-from obbtool.values import Value
+from obbtool.core import progress
+from obbtool.core.arrays import Indices
+from obbtool.core.class_numbers import name_classes
+from obbtool.core.coordinates import check_same_space
+from obbtool.core.detections import Detections
+from obbtool.core.errors import ObbError, option, warn
+from obbtool.core.spaces import spaces_in
+from obbtool.core.undecided import check_decided, check_sides_decided
+from obbtool.core.units import Unit
+from obbtool.core.values import Value
+from obbtool.evaluation.joining import SIDES, JoinRules, join
+from obbtool.io.images.sizes import in_pixels
+from obbtool.io.tables.camera import FRAME_KEY, IMAGE_BOX
+from obbtool.io.tables.keys import declares_degrees
 
 
 class Inputs(Value, frozen=True):

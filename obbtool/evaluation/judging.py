@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from obbtool.arrays import Flags, Floats
 from obbtool.backends import Pairs
+from obbtool.core.arrays import Flags, Floats
 from obbtool.evaluation.candidates import Candidates
 from obbtool.evaluation.matching import Judge, Judgement, Matcher, Verdict
 from obbtool.evaluation.protocol import PairFilter, Protocol
-from obbtool.ops.overlap.pairs import joined, select
+from obbtool.ops.pairs import joined, select
 
 
 def judged(

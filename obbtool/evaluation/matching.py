@@ -11,12 +11,12 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from obbtool.arrays import Flags, Floats, Indices
 from obbtool.backends import Pairs
 from obbtool.backends.host import take_free_pairs
+from obbtool.core.arrays import Flags, Floats, Indices
 from obbtool.evaluation.candidates import Candidates
 from obbtool.ops.ordering import argsort_codes, argsort_descending, first_k_by_code, run_starts
-from obbtool.ops.overlap.pairs import select
+from obbtool.ops.pairs import select
 
 UNMATCHED = -1
 

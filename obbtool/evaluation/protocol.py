@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from obbtool.arrays import Flags, Floats, Indices
-from obbtool.detections import Detections
+from obbtool.core.arrays import Flags, Floats, Indices
+from obbtool.core.detections import Detections
+from obbtool.core.values import Value
 from obbtool.evaluation.candidates import Candidates, Similarity
 from obbtool.evaluation.curves import Average
 from obbtool.evaluation.ignoring import IgnoreRule, MaxDetections
 from obbtool.evaluation.inputs import Inputs
 from obbtool.evaluation.matching import Judge, Matcher
 from obbtool.ops.thresholds import above, at_least
-from obbtool.values import Value
 
 TEN_THRESHOLDS = tuple(percent / 100 for percent in range(50, 100, 5))
 

@@ -2,18 +2,18 @@
 
 from collections.abc import Iterable
 
-from obbtool.arguments import as_limit, as_threshold
-from obbtool.errors import ObbError, one_of
+from obbtool.core.arguments import as_limit, as_threshold
+from obbtool.core.errors import ObbError, one_of
 from obbtool.evaluation.candidates import Similarity
 from obbtool.evaluation.curves import AVERAGES
 from obbtool.evaluation.ignoring import Difficult, ThinObjects
+from obbtool.evaluation.joining import UNLABELLED
 from obbtool.evaluation.matching import BEST_FREE, BEST_TRUTH
 from obbtool.evaluation.protocol import TEN_THRESHOLDS, Protocol
 from obbtool.evaluation.scorers.coco import COCO
 from obbtool.evaluation.scorers.kitti import KITTI
 from obbtool.evaluation.scorers.text import END_TO_END, ICDAR15, SPOTTING, TIOU
-from obbtool.joining.tables import UNLABELLED
-from obbtool.ops.overlap.measures import BEV, IOU, PROBIOU
+from obbtool.ops.measures import BEV, IOU, PROBIOU
 
 MEANS = ("labelled", "listed")
 MODES = (IOU.name, BEV.name)

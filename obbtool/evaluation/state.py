@@ -8,15 +8,15 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from obbtool.arrays import Flags, Floats, Indices
-from obbtool.errors import ObbError
+from obbtool.core.arrays import Flags, Floats, Indices
+from obbtool.core.errors import ObbError
+from obbtool.core.names import Name, respeller
+from obbtool.core.values import Value
 from obbtool.evaluation.curves import Curves, aps_by_class
+from obbtool.evaluation.joining import in_class_order
 from obbtool.evaluation.matching import Verdict, Verdicts
 from obbtool.evaluation.protocol import Protocol
-from obbtool.joining.tables import in_class_order
-from obbtool.names import Name, respeller
 from obbtool.ops.ordering import argsort_descending, split_by_code
-from obbtool.values import Value
 
 CREDITS, IMAGE_ORDER, IS_ATTEMPT, IS_SAMPLED = "credits", "image order", "is attempt", "is sampled"
 """Columns: what a detection adds to precision and recall; its image's place among tied scores;

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from obbtool.arrays import Flags
-from obbtool.errors import counted, listed, option, warn
+from obbtool.core.arrays import Flags
+from obbtool.core.errors import counted, listed, option, warn
 from obbtool.evaluation.curves import hits_by_class
 from obbtool.evaluation.matching import Verdict
 from obbtool.evaluation.metrics import ClassResult, Metrics, mean

@@ -6,11 +6,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from obbtool import progress
-from obbtool.arrays import Flags, Floats, Indices
 from obbtool.backends import Backend, get_backend
-from obbtool.boxes.kinds import Boxes
-from obbtool.errors import counted
+from obbtool.core import progress
+from obbtool.core.arrays import Flags, Floats, Indices
+from obbtool.core.boxes import Boxes
+from obbtool.core.errors import counted
+from obbtool.core.pixel_rules import PixelRule
+from obbtool.core.values import Value
 from obbtool.evaluation.candidates import Candidates
 from obbtool.evaluation.curves import aps_by_class
 from obbtool.evaluation.inputs import Inputs
@@ -18,8 +20,6 @@ from obbtool.evaluation.judging import judged
 from obbtool.evaluation.matching import Judgement, Verdict, Verdicts
 from obbtool.evaluation.protocol import Protocol
 from obbtool.evaluation.state import CREDITS, IMAGE_ORDER, EvaluationState, Tally
-from obbtool.joining.pixel_rules import PixelRule
-from obbtool.values import Value
 
 
 class Matches(Value, frozen=True, eq=False, dict=True):

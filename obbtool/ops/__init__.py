@@ -1,1 +1,1 @@
-"""Operations on boxes, written once above the backends."""
+"""Arrays in, arrays out: overlaps, NMS, losses, assignment, anchors, deltas and rounding."""

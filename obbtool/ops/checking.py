@@ -1,10 +1,10 @@
 """Checking a call's boxes, apart from computing with them, so that a call can leave it out."""
 
-from obbtool.arrays import Array, is_tensor, to_numpy
 from obbtool.backends import Backend, FusedBackend
 from obbtool.backends.host import checked
-from obbtool.boxes.checking import Batch, check_scores, in_argument
-from obbtool.boxes.kinds import Boxes
+from obbtool.core.arrays import Array, is_tensor, to_numpy
+from obbtool.core.boxes import Boxes
+from obbtool.core.checking import Batch, check_scores, in_argument
 
 
 def check_sides(a: Batch, b: Batch, names: tuple[str, str], backend: Backend) -> None:

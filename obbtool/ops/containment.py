@@ -1,8 +1,8 @@
 """Which points lie inside which boxes."""
 
-from obbtool.arrays import Array, is_compiling, is_tensor, namespace, to_float64
-from obbtool.boxes.kinds import HBOX, Boxes
-from obbtool.boxes.polygons import untangled
+from obbtool.core.arrays import Array, is_compiling, is_tensor, namespace, to_float64
+from obbtool.core.boxes import HBOX, Boxes
+from obbtool.core.polygons import untangled
 
 
 def points_inside(points: Array, boxes: Boxes, leading: tuple[int, ...]) -> Array:

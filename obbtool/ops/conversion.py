@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from obbtool.arrays import Indices
-from obbtool.boxes.kinds import HBOX, Boxes, BoxKind
-from obbtool.detections import Detections
-from obbtool.errors import counted, option, warn
-from obbtool.joining.coordinates import check_antimeridian
-from obbtool.joining.spaces import spaces_in
-from obbtool.units import Unit
+from obbtool.core.arrays import Indices
+from obbtool.core.boxes import HBOX, Boxes, BoxKind
+from obbtool.core.coordinates import check_antimeridian
+from obbtool.core.detections import Detections
+from obbtool.core.errors import counted, option, warn
+from obbtool.core.spaces import spaces_in
+from obbtool.core.units import Unit
 
 _SAME_AREA = 1e-3
 """A rectangle whose corners were rounded for a file is still a rectangle."""

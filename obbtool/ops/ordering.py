@@ -5,9 +5,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from obbtool import progress
-from obbtool.arrays import Floats, Indices
 from obbtool.backends.host import counting_order, falling_order
+from obbtool.core import progress
+from obbtool.core.arrays import Floats, Indices
 
 _CHUNK_ROWS, _COUNTERS_IN_CACHE = 1 << 19, 1 << 19
 

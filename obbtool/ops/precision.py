@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from obbtool.arrays import Floats, Indices, to_compute_type
-from obbtool.boxes.kinds import Boxes
-from obbtool.detections import Detections
-from obbtool.errors import Locate, ObbError
+from obbtool.core.arrays import Floats, Indices, to_compute_type
+from obbtool.core.boxes import Boxes
+from obbtool.core.detections import Detections
+from obbtool.core.errors import Locate, ObbError
 from obbtool.ops.rounding import nearest_bfloat16
 
 PRECISIONS = ("float16", "float32", "float64")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from obbtool.arrays import (
+from obbtool.core.arrays import (
     Array,
     as_array,
     cast,
@@ -20,7 +20,7 @@ from obbtool.arrays import (
     to_numpy,
     type_name,
 )
-from obbtool.errors import ObbError, quoted
+from obbtool.core.errors import ObbError, quoted
 
 MAX_DECIMALS = 308
 """Ten to any higher power is infinite in float64."""

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from obbtool.arrays import Floats, Indices
 from obbtool.backends import Choice, cpu, get_backend
 from obbtool.backends.host import falling_order
-from obbtool.boxes.checking import MAX_MAGNITUDE
-from obbtool.boxes.kinds import FLAT_WIDTHS
-from obbtool.memory import ALWAYS_FITS
+from obbtool.core.arrays import Floats, Indices
+from obbtool.core.boxes import FLAT_WIDTHS
+from obbtool.core.checking import MAX_MAGNITUDE
+from obbtool.core.memory import ALWAYS_FITS
 from obbtool.ops.thresholds import TIE
 
 _FLOAT64, _FLOAT32 = np.dtype(np.float64), np.dtype(np.float32)

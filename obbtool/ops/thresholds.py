@@ -6,7 +6,7 @@ Each function gives a cutoff, which the overlap must be strictly above.
 import numpy as np
 from numpy.typing import DTypeLike
 
-from obbtool.arrays import Flags, Floats
+from obbtool.core.arrays import Flags, Floats
 
 TIE = 1e-9
 """A float64 overlap this near a threshold counts as equal to it, so all backends agree on ties."""

@@ -194,7 +194,7 @@ def test_the_stub_computes_on_contiguous_float32_in_pieces(rng, monkeypatch):
 
 
 def test_what_cannot_be_chunked_is_refused_by_name(monkeypatch):
-    monkeypatch.setattr("obbtool.anchors.grid.fits_in_memory", lambda size: True)
+    monkeypatch.setattr("obbtool.ops.anchor_grid.fits_in_memory", lambda size: True)
     with pytest.raises(obbtool.ObbError, match=r"MLU's limit of 2\^31"):
         obbtool.pyramid_anchors(2**15, [1], [4], backend="mlu-stub")
 

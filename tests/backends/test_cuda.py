@@ -76,8 +76,8 @@ def test_nms_of_few_boxes_is_left_to_the_host(count, is_launched, cuda, rng, dev
 
 
 def test_verification_reaches_the_kernels_of_nms(cuda, monkeypatch):
-    from obbtool.api.backends import verify
     from obbtool.backends.cuda.suppression import Decided
+    from obbtool.workflows.backends import verify
 
     cuda.min_nms_boxes = 4096
     monkeypatch.setattr(Decided, "suppressors", lambda found, launch: found.rows.sort().values)

@@ -4,7 +4,7 @@ import torch
 
 import obbtool
 from obbtool.backends import portable
-from obbtool.ops.overlap import probiou
+from obbtool.ops import gaussians
 from obbtool.ops.tensors import overlap
 
 import scenes
@@ -124,6 +124,6 @@ def test_a_second_derivative_is_refused_and_not_made_up(aligned):
 def test_probiou_in_bands_has_the_same_gradients(rng, monkeypatch):
     a, b = leaves(scenes.rboxes(rng, 10, 30).reshape(2, 5, 5), scenes.rboxes(rng, 4, 30))
     right = torch.autograd.grad((obbtool.iou(a, b, mode="probiou") ** 2).sum(), (a, b))
-    monkeypatch.setattr(probiou, "_batch", lambda rows: 9)
+    monkeypatch.setattr(gaussians, "_batch", lambda rows: 9)
     found = torch.autograd.grad((obbtool.iou(a, b, mode="probiou") ** 2).sum(), (a, b))
     torch.testing.assert_close(found, right)

@@ -5,8 +5,8 @@ import pytest
 
 from obbtool import ObbError
 from obbtool.backends.host import checked
-from obbtool.boxes.checking import check_boxes, in_argument
-from obbtool.boxes.kinds import Boxes
+from obbtool.core.boxes import Boxes
+from obbtool.core.checking import check_boxes, in_argument
 
 
 def verdict(check, boxes):

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from obbtool.report import overlaps
+from obbtool.io.results import overlaps
 
 import scenes
 

@@ -8,9 +8,9 @@ import torch
 import triton
 
 import obbtool
-from obbtool import progress
 from obbtool.backends.cuda.kernels.common import question
 from obbtool.backends.portable import shapes
+from obbtool.core import progress
 
 import scenes
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import obbtool
-from obbtool.boxes import column
-from obbtool.ops.suppression import methods
+from obbtool.core import box_column
+from obbtool.ops.nms import methods
 
 import scenes
 
@@ -83,9 +83,9 @@ JOBS = {
 @pytest.mark.parametrize("job", JOBS)
 def test_polygons_of_mixed_sizes_give_what_padded_ones_give(job, rng, monkeypatch):
     found = with_outlines(rng, 40, [5, 14, 100])
-    assert isinstance(found.geometry.uniform(), column.RaggedBoxes)
+    assert isinstance(found.geometry.uniform(), box_column.RaggedBoxes)
     ragged = JOBS[job](found)
-    monkeypatch.setattr(column, "_MOST_PADDING", np.inf)
+    monkeypatch.setattr(box_column, "_MOST_PADDING", np.inf)
     np.testing.assert_allclose(ragged, JOBS[job](found[:]), rtol=0, atol=1e-12)
 
 

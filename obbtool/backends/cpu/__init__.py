@@ -4,9 +4,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from obbtool.arrays import Array, Floats, Indices, to_numpy
 from obbtool.backends import NO_LIMIT, Backend, Decay, Groups, Pairs, Slopes, SoftBackend
-from obbtool.errors import ObbError, counted
+from obbtool.core.arrays import Array, Floats, Indices, to_numpy
+from obbtool.core.errors import ObbError, counted
 
 try:
     import obbtool.backends.cpu._core as _core

@@ -4,9 +4,9 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
-from obbtool import progress
 from obbtool.backends import Backend, Unavailable, unsupported_gpu
 from obbtool.backends.torch_device import import_torch, on_torch
+from obbtool.core import progress
 
 _BATCH = 1 << 22
 _OLDEST_TRITON = (3, 6)

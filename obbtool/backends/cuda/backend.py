@@ -5,7 +5,6 @@ import math
 import numpy as np
 import torch
 
-from obbtool.arrays import Array, Floats, is_tensor, to_device_of, to_numpy, type_name
 from obbtool.backends import FusedBackend, Groups, Slopes
 from obbtool.backends.cuda import matrix, suppression
 from obbtool.backends.cuda.kernels import pairs
@@ -17,6 +16,7 @@ from obbtool.backends.portable import PortableBackend
 from obbtool.backends.portable.bins import BIN, Tier
 from obbtool.backends.portable.device import Device
 from obbtool.backends.portable.shapes import NEAR_ZERO, UPRIGHT, Shapes, form_of
+from obbtool.core.arrays import Array, Floats, is_tensor, to_device_of, to_numpy, type_name
 
 _BAND = 1 << 26
 """How many matrix elements the device holds at once, when the result goes to the host."""

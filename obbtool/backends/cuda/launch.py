@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from triton import next_power_of_2
 
-from obbtool.arrays import Array, is_tensor
 from obbtool.backends.portable.shapes import OUTLINE, POLYGON, ROTATED, corners_of
+from obbtool.core.arrays import Array, is_tensor
 
 _OPTIONS = {"enable_fp_fusion": False, "maxnreg": 255}
 """Double-double arithmetic forbids fused multiply-adds. Without `maxnreg`, the assembler may

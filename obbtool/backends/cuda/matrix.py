@@ -5,11 +5,11 @@ import math
 import torch
 from torch import Tensor
 
-from obbtool.arrays import type_name
 from obbtool.backends.cuda.kernels import matrix as kernels
 from obbtool.backends.cuda.kernels.common import question
 from obbtool.backends.cuda.launch import Launcher, cdiv, empty_fields
 from obbtool.backends.portable.shapes import POLYGON, UPRIGHT
+from obbtool.core.arrays import type_name
 
 _FEW_REGISTERS = 96
 """Enough for a float32 matrix of rectangles. The fewer it takes, the more programs run at once."""

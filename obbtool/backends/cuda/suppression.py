@@ -6,11 +6,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from obbtool.arrays import type_name
 from obbtool.backends.cuda.kernels import suppression as kernels
 from obbtool.backends.cuda.kernels.common import question
 from obbtool.backends.cuda.kernels.suppression import Bins, Tiles
 from obbtool.backends.cuda.launch import Launcher, cdiv, empty_fields
+from obbtool.core.arrays import type_name
 
 BIN = kernels.BIN.value
 ROOM, TILES_A_BIN = 1 << 21, 64

@@ -9,14 +9,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from obbtool import progress
-from obbtool.arrays import Array, Floats, cast, empty, is_tensor, to_device_of, to_numpy, type_name
 from obbtool.backends import NO_LIMIT, Groups, Pairs, Slopes, get_backend
 from obbtool.backends.host import FORMER_RIVAL, UNDECIDED, Greedy
 from obbtool.backends.portable import bins, geometry
 from obbtool.backends.portable.device import Device
 from obbtool.backends.portable.shapes import DOUBTFUL, NEAR_ZERO, UPRIGHT, Shapes, prepare
 from obbtool.backends.portable.slopes import slopes
+from obbtool.core import progress
+from obbtool.core.arrays import (
+    Array,
+    Floats,
+    cast,
+    empty,
+    is_tensor,
+    to_device_of,
+    to_numpy,
+    type_name,
+)
 
 _BAND = 1 << 26
 """How many matrix elements a device holds at once, when the result goes to the host."""

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from obbtool.arrays import Array
 from obbtool.backends.portable.device import Device
 from obbtool.backends.portable.geometry import bounds_intersect
 from obbtool.backends.portable.shapes import AREA, RIGHT, Shapes, X, Y
+from obbtool.core.arrays import Array
 
 BIN = 16
 

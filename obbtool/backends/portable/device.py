@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from obbtool.arrays import Array, cast, is_tensor, to_device_of, to_numpy, type_name
-from obbtool.errors import ObbError
+from obbtool.core.arrays import Array, cast, is_tensor, to_device_of, to_numpy, type_name
+from obbtool.core.errors import ObbError
 
 MLU_ELEMENTS = 2**31
 """Cambricon's operators refuse a tensor of this many elements."""

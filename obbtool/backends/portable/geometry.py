@@ -3,7 +3,6 @@
 It uses only operations that torch_mlu has, and no type wider than that of its input.
 """
 
-from obbtool.arrays import Array, namespace
 from obbtool.backends.portable.shapes import (
     AREA,
     BOTTOM,
@@ -20,6 +19,7 @@ from obbtool.backends.portable.shapes import (
     Y,
     roundings,
 )
+from obbtool.core.arrays import Array, namespace
 
 
 def overlaps(first: Shapes, second: Shapes, i: Array, j: Array, mode: str) -> Array:

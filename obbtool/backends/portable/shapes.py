@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from obbtool.arrays import Array, cast, is_tensor, namespace, to_numpy, type_name
 from obbtool.backends.portable.device import Device
-from obbtool.boxes.kinds import RBOX, Boxes
+from obbtool.core.arrays import Array, cast, is_tensor, namespace, to_numpy, type_name
+from obbtool.core.boxes import RBOX, Boxes
 
 LEFT, TOP, RIGHT, BOTTOM, AREA, SPAN, X, Y, OUTLINE = range(9)
 """The rows of `Shapes.fields`.

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from obbtool.arrays import Array, cast, namespace, to_float64
-from obbtool.boxes.kinds import HBOX, RBOX, Boxes
+from obbtool.core.arrays import Array, cast, namespace, to_float64
+from obbtool.core.boxes import HBOX, RBOX, Boxes
 
 
 class _Outline(NamedTuple):

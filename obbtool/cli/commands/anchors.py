@@ -5,18 +5,6 @@ from typing import Annotated, Any
 import click
 import numpy as np
 
-from obbtool import progress
-from obbtool.anchors.design import Design, design_of
-from obbtool.anchors.grid import lay_out
-from obbtool.api.anchors import (
-    MAX_FITTED_PER_CELL,
-    AnchorCoverage,
-    AnchorFit,
-    anchor_coverage,
-    fit_anchors,
-)
-from obbtool.boxes.column import BoxColumn
-from obbtool.boxes.kinds import Boxes
 from obbtool.cli.command import command
 from obbtool.cli.options import types
 from obbtool.cli.options.assignment import Assignment
@@ -27,11 +15,23 @@ from obbtool.cli.options.output import OUTPUT, Output
 from obbtool.cli.options.pyramid import PyramidOptions, pyramid_flags
 from obbtool.cli.options.reading import LabelReading
 from obbtool.cli.options.results import Printing, check_outputs
-from obbtool.detections import Detections
-from obbtool.errors import counted, warn
-from obbtool.files.sink import STDOUT
-from obbtool.names import Names, Origins
+from obbtool.core import progress
+from obbtool.core.box_column import BoxColumn
+from obbtool.core.boxes import Boxes
+from obbtool.core.detections import Detections
+from obbtool.core.errors import counted, warn
+from obbtool.core.names import Names, Origins
+from obbtool.io.files.sink import STDOUT
+from obbtool.ops.anchor_grid import lay_out
+from obbtool.ops.design import Design, design_of
 from obbtool.ops.precision import PRECISIONS
+from obbtool.workflows.anchors import (
+    MAX_FITTED_PER_CELL,
+    AnchorCoverage,
+    AnchorFit,
+    anchor_coverage,
+    fit_anchors,
+)
 
 _AGAINST_LABELS = "Measuring against ground truth"
 _NO_PYRAMID = pyramid_flags(but="rotations")

@@ -4,17 +4,17 @@ from typing import Annotated
 
 import click
 
-from obbtool.api.checking import CONFIDENT, CheckResult, check, needs_detections
-from obbtool.api.files import write
 from obbtool.cli.command import command, gate
 from obbtool.cli.options import types
 from obbtool.cli.options.bundles import Argument, Bundle, Flag
 from obbtool.cli.options.compute import Compute
 from obbtool.cli.options.reading import AgainstReading, Reading
 from obbtool.cli.options.results import Printing, check_outputs, saved_to
-from obbtool.errors import checking_options
-from obbtool.files.sink import STDOUT, check_targets
-from obbtool.formats import registry
+from obbtool.core.errors import checking_options
+from obbtool.io.api_files import write
+from obbtool.io.files.sink import STDOUT, check_targets
+from obbtool.io.formats import registry
+from obbtool.workflows.checking import CONFIDENT, CheckResult, check, needs_detections
 
 
 class LabelErrors(Bundle, frozen=True):

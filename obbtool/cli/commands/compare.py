@@ -4,7 +4,6 @@ from typing import Annotated
 
 import click
 
-from obbtool.api.comparison import MAX_RESAMPLES, Comparison, compare
 from obbtool.cli.command import allow_large_pictures, command
 from obbtool.cli.options import types
 from obbtool.cli.options.bundles import Argument, Flag, Used
@@ -12,6 +11,7 @@ from obbtool.cli.options.compute import Compute
 from obbtool.cli.options.reading import Reading, TruthReading
 from obbtool.cli.options.results import Printing, check_outputs, saved_to
 from obbtool.cli.options.scoring import FROM_EVAL, ScoringRules
+from obbtool.workflows.compare import MAX_RESAMPLES, Comparison, compare
 
 _RESAMPLES = Flag(
     type=click.IntRange(1, MAX_RESAMPLES),

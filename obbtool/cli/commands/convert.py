@@ -5,21 +5,21 @@ from typing import Annotated
 
 import click
 
-from obbtool import progress
-from obbtool.api.files import coco_flavour, measured, numbered_like, read
-from obbtool.api.geometry import convert
-from obbtool.boxes.angles import ANGLE_RANGES
-from obbtool.boxes.kinds import KINDS, RBOX
 from obbtool.cli.command import command
 from obbtool.cli.options import types
 from obbtool.cli.options.bundles import Argument, Bundle, Flag, switch
 from obbtool.cli.options.output import Output
 from obbtool.cli.options.reading import ANGLES, Reading
-from obbtool.detections import Detections
-from obbtool.errors import counted, warn
-from obbtool.files.sink import check_targets
-from obbtool.joining.classes import are_of_classes
+from obbtool.core import progress
+from obbtool.core.angles import ANGLE_RANGES
+from obbtool.core.boxes import KINDS, RBOX
+from obbtool.core.class_numbers import are_of_classes
+from obbtool.core.detections import Detections
+from obbtool.core.errors import counted, warn
+from obbtool.io.api_files import coco_flavour, measured, numbered_like, read
+from obbtool.io.files.sink import check_targets
 from obbtool.ops.conversion import as_kind
+from obbtool.ops.geometry import convert
 from obbtool.ops.thresholds import scoring_above
 
 _NAMES = types.CommaList(click.STRING)

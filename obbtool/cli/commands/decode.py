@@ -4,7 +4,6 @@ from typing import Annotated, Any
 
 import click
 
-from obbtool.api.decoding import decode
 from obbtool.cli.command import command
 from obbtool.cli.options import types
 from obbtool.cli.options.bundles import Argument, Bundle, Flag, Used, switch
@@ -13,11 +12,12 @@ from obbtool.cli.options.config import is_typed
 from obbtool.cli.options.output import Output
 from obbtool.cli.options.pyramid import Numbers, PyramidOptions, pyramid_flags
 from obbtool.cli.options.reading import ANGLE, CLASSES, PRECISION
-from obbtool.decoding.deltas import CODER_RANGES
-from obbtool.decoding.layouts import LAYOUTS
-from obbtool.decoding.resizing import RESIZES
-from obbtool.decoding.selection import ACTIVATIONS
-from obbtool.names import index_or_name
+from obbtool.core.names import index_or_name
+from obbtool.ops.deltas import CODER_RANGES
+from obbtool.workflows.decode import decode
+from obbtool.workflows.decode.layouts import LAYOUTS
+from obbtool.workflows.decode.resizing import RESIZES
+from obbtool.workflows.decode.selection import ACTIVATIONS
 
 
 class HeadOptions(Bundle, frozen=True):

@@ -4,9 +4,6 @@ from typing import Annotated
 
 import click
 
-from obbtool import progress
-from obbtool.api.evaluation import ALL_PROTOCOLS, Evaluation, evaluate, needs_one_machine
-from obbtool.api.results import FOLDER, suffix_for
 from obbtool.cli.command import allow_large_pictures, command, gate
 from obbtool.cli.options import types
 from obbtool.cli.options.bundles import Argument, Flag, Used, switch
@@ -14,10 +11,13 @@ from obbtool.cli.options.compute import SCHEDULER, Compute
 from obbtool.cli.options.reading import Reading, TruthReading
 from obbtool.cli.options.results import Printing, check_outputs, saved_to
 from obbtool.cli.options.scoring import ScoringRules
-from obbtool.errors import ObbError, checking_options
+from obbtool.core import progress
+from obbtool.core.errors import ObbError, checking_options
 from obbtool.evaluation.protocols import PROTOCOLS
-from obbtool.files.sink import STDOUT, check_targets
-from obbtool.formats import registry
+from obbtool.evaluation.result import ALL_PROTOCOLS, Evaluation, evaluate, needs_one_machine
+from obbtool.io.files.sink import STDOUT, check_targets
+from obbtool.io.formats import registry
+from obbtool.io.results.result import FOLDER, suffix_for
 
 _PROTOCOL = {
     "type": click.Choice([*PROTOCOLS, ALL_PROTOCOLS]),
@@ -125,7 +125,7 @@ def main(
         result.save(path, decimals=printing.decimals)
     with gate(fail_under is None or _passes(result, fail_under)):
         if verdicts:
-            from obbtool.api.files import write
+            from obbtool.io.api_files import write
 
             write(result.verdicts, verdicts)
         if verdicts != STDOUT:

@@ -7,10 +7,6 @@ from typing import Annotated
 import click
 import numpy as np
 
-from obbtool import progress
-from obbtool.api.inputs import READ_KEYWORDS, described_apart
-from obbtool.api.overlap import check_for_matrix, iou, iou_pairs, match
-from obbtool.arrays import Floats
 from obbtool.backends import Backend, Pairs
 from obbtool.cli.command import command
 from obbtool.cli.options import types
@@ -18,13 +14,17 @@ from obbtool.cli.options.bundles import Argument, Bundle, Flag, Used, switch
 from obbtool.cli.options.compute import Compute
 from obbtool.cli.options.output import OUTPUT, decimals_flag
 from obbtool.cli.options.reading import Reading, TruthReading
-from obbtool.detections import Detections
-from obbtool.errors import checking_options
-from obbtool.files.sink import STDOUT, check_targets, write_file
-from obbtool.formats.reading import read_sources
-from obbtool.formats.shared import arrays
-from obbtool.ops.overlap.measures import MEASURES
-from obbtool.report import overlaps
+from obbtool.core import progress
+from obbtool.core.arrays import Floats
+from obbtool.core.detections import Detections
+from obbtool.core.errors import checking_options
+from obbtool.io import arrays
+from obbtool.io.files.sink import STDOUT, check_targets, write_file
+from obbtool.io.options import READ_KEYWORDS, described_apart
+from obbtool.io.reading import read_sources
+from obbtool.io.results import overlaps
+from obbtool.ops.iou import check_for_matrix, iou, iou_pairs, match
+from obbtool.ops.measures import MEASURES
 
 _FOR_BOTH = [key for key in READ_KEYWORDS if key not in ("fields", "first_class_id")]
 

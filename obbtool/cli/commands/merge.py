@@ -5,13 +5,13 @@ from typing import Annotated
 
 import click
 
-from obbtool.api.suppression import MERGE_IOU, merge, nms_options, reading_for
 from obbtool.cli.command import command
 from obbtool.cli.options.bundles import Argument, Flag
 from obbtool.cli.options.compute import SCHEDULER, Compute
 from obbtool.cli.options.suppression import Nms, NmsOutput, NmsReading, iou_flag, run_on_cluster
-from obbtool.scenes.tile_names import SMALLEST_SIZE, TILE_FIELDS, tile_naming
-from obbtool.scenes.tiles import untile
+from obbtool.workflows.merge import untile
+from obbtool.workflows.suppress import MERGE_IOU, merge, nms_options, reading_for
+from obbtool.workflows.tile_names import SMALLEST_SIZE, TILE_FIELDS, tile_naming
 
 _TILE_FIELD = Flag(
     section=Nms.section,

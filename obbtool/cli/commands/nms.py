@@ -2,11 +2,11 @@
 
 from typing import Annotated
 
-from obbtool.api.suppression import NMS_IOU, nms_options, suppress
 from obbtool.cli.command import command
 from obbtool.cli.options.bundles import Argument
 from obbtool.cli.options.compute import SCHEDULER, Compute
 from obbtool.cli.options.suppression import Nms, NmsOutput, NmsReading, iou_flag, run_on_cluster
+from obbtool.workflows.suppress import NMS_IOU, nms_options, suppress
 
 
 @command(

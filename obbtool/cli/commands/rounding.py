@@ -4,16 +4,16 @@ from typing import Annotated
 
 import click
 
-from obbtool.api.inputs import described
-from obbtool.api.rounding import round_archive, round_array
 from obbtool.cli.command import command
 from obbtool.cli.options.bundles import Argument, Flag, Used
 from obbtool.cli.options.output import Output
 from obbtool.cli.options.reading import Reading
-from obbtool.files.sink import format_suffix
-from obbtool.files.source import InputFile
-from obbtool.formats.reading import read_sources
-from obbtool.formats.shared import arrays
+from obbtool.io import arrays
+from obbtool.io.files.sink import format_suffix
+from obbtool.io.files.source import InputFile
+from obbtool.io.options import described
+from obbtool.io.reading import read_sources
+from obbtool.io.rounding import round_archive, round_array
 from obbtool.ops.precision import TYPES
 
 _DTYPE = Flag(

@@ -4,13 +4,13 @@ from typing import Annotated
 
 import click
 
-from obbtool.api.splitting import split
 from obbtool.cli.command import allow_large_pictures, command
 from obbtool.cli.options import types
 from obbtool.cli.options.bundles import Argument, Bundle, Flag, Used, switch
 from obbtool.cli.options.reading import Reading
 from obbtool.cli.options.results import Printing
-from obbtool.scenes.splitting import FORMATS
+from obbtool.workflows.split import split
+from obbtool.workflows.split.splitting import FORMATS
 
 _OUTPUT = Flag(
     "-o",

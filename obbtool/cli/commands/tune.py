@@ -4,8 +4,6 @@ from typing import Annotated
 
 import click
 
-from obbtool.analysis.tuning import GOALS, MIN_OBJECTS
-from obbtool.api.tuning import HOLDOUT_RANGE, Tuning, tune
 from obbtool.cli.command import command
 from obbtool.cli.options import types
 from obbtool.cli.options.bundles import Argument, Bundle, Flag, Used, switch
@@ -13,8 +11,10 @@ from obbtool.cli.options.compute import Compute
 from obbtool.cli.options.reading import Reading, TruthReading
 from obbtool.cli.options.results import Printing, check_outputs, saved_to
 from obbtool.cli.options.scoring import FROM_EVAL, ScoringRules
-from obbtool.files.sink import STDOUT
-from obbtool.scenes.tile_names import TILE_FIELDS
+from obbtool.io.files.sink import STDOUT
+from obbtool.workflows.tile_names import TILE_FIELDS
+from obbtool.workflows.tune import HOLDOUT_RANGE, Tuning, tune
+from obbtool.workflows.tuning import GOALS, MIN_OBJECTS
 
 
 class Search(Bundle, frozen=True):

@@ -2,9 +2,9 @@
 
 from typing import Annotated
 
-from obbtool.anchors.assignment import IOU_RANGE
 from obbtool.cli.options import types
 from obbtool.cli.options.bundles import Bundle, Flag, switch
+from obbtool.ops.assignment import IOU_RANGE
 
 _THRESHOLD = types.Number(*IOU_RANGE)
 

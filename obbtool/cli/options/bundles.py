@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import msgspec
 
-from obbtool.values import Value
+from obbtool.core.values import Value
 
 
 class Flag:

@@ -11,7 +11,7 @@ from obbtool.backends import BACKENDS, Backend, chosen_threads, get_backend
 from obbtool.cli.options.bundles import Bundle, Flag
 
 if TYPE_CHECKING:
-    from obbtool.cluster.tasks import Scheduler
+    from obbtool.workflows.cluster.tasks import Scheduler
 
 
 class Compute(Bundle, frozen=True):
@@ -45,7 +45,7 @@ class Compute(Bundle, frozen=True):
     def on_cluster(self, address: str) -> "Scheduler":
         import logging
 
-        from obbtool.cluster.tasks import Scheduler
+        from obbtool.workflows.cluster.tasks import Scheduler
 
         gc.enable()  # So does Dask.
         logging.disable(logging.ERROR)  # Dask logs a traceback for each failure that it raises.

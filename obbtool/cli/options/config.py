@@ -11,9 +11,9 @@ from click.core import ParameterSource
 
 from obbtool.cli.options import types
 from obbtool.cli.options.bundles import Flag
-from obbtool.errors import ObbError, listed, printable, quoted
-from obbtool.files.source import STDIN, InputFile
-from obbtool.formats.shared.classes import is_a_list_of_names
+from obbtool.core.errors import ObbError, listed, printable, quoted
+from obbtool.io.classes import is_a_list_of_names
+from obbtool.io.files.source import STDIN, InputFile
 
 if TYPE_CHECKING:
     from obbtool.cli.options.config_file import Entry

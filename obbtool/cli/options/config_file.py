@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import yaml
 
-from obbtool.errors import ObbError, quoted
-from obbtool.files.source import InputFile
-from obbtool.files.yaml import compose
+from obbtool.core.errors import ObbError, quoted
+from obbtool.io.files.source import InputFile
+from obbtool.io.files.yaml import compose
 
 _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
 

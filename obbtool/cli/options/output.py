@@ -6,13 +6,13 @@ import click
 
 from obbtool.cli.options import types
 from obbtool.cli.options.bundles import Bundle, Flag
-from obbtool.detections import Detections
-from obbtool.errors import checking_options, one_of
-from obbtool.files.sink import EXISTING, STDOUT, check_target
-from obbtool.formats import registry
-from obbtool.formats.base import Format
-from obbtool.formats.shared.decimals import Decimals
-from obbtool.formats.writing import write_table
+from obbtool.core.detections import Detections
+from obbtool.core.errors import checking_options, one_of
+from obbtool.io.decimals import Decimals
+from obbtool.io.files.sink import EXISTING, STDOUT, check_target
+from obbtool.io.formats import registry
+from obbtool.io.formats.base import Format
+from obbtool.io.writing import write_table
 
 OUTPUT = "Output"
 
@@ -79,7 +79,7 @@ class Output(Bundle, frozen=True):
 
     @checking_options()
     def array_format(self) -> str:
-        from obbtool.formats.shared import arrays
+        from obbtool.io import arrays
 
         return one_of(
             "format for an array", self.to or arrays.format_for(self.path), arrays.FORMATS

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import click
 
-from obbtool.anchors.pyramid import MAX_PER_CELL, STYLES
 from obbtool.cli.options import types
 from obbtool.cli.options.bundles import Bundle, Flag, switch
-from obbtool.errors import flag_name
+from obbtool.core.errors import flag_name
+from obbtool.ops.anchor_pyramid import MAX_PER_CELL, STYLES
 
 _FINITE = types.Number(-sys.float_info.max, sys.float_info.max)
 _SIDES = types.CommaList(types.Positive())

@@ -5,16 +5,16 @@ from typing import Annotated, Any, ClassVar
 
 import click
 
-from obbtool.boxes.angles import ANGLE_ALIASES, ANGLE_UNITS
-from obbtool.boxes.kinds import KINDS
-from obbtool.class_table import DECLARABLE_NUMBERINGS
 from obbtool.cli.options import types
 from obbtool.cli.options.bundles import Bundle, Flag, switch
-from obbtool.errors import flag_name
-from obbtool.formats import registry
-from obbtool.formats.shared.columns import SKIP
+from obbtool.core.angles import ANGLE_ALIASES, ANGLE_UNITS
+from obbtool.core.boxes import KINDS
+from obbtool.core.class_table import DECLARABLE_NUMBERINGS
+from obbtool.core.errors import flag_name
+from obbtool.core.units import DECLARABLE_UNITS
+from obbtool.io.columns import SKIP
+from obbtool.io.formats import registry
 from obbtool.ops.precision import PRECISIONS
-from obbtool.units import DECLARABLE_UNITS
 
 ANGLES = click.Choice([*ANGLE_UNITS, *ANGLE_ALIASES])
 ANGLE = Flag(

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Annotated, Any
 
-from obbtool import progress
-from obbtool.api.results import ConfigResult, Result, check_can_hold, printed
 from obbtool.cli.options import types
 from obbtool.cli.options.bundles import Bundle, Flag, switch
-from obbtool.files.sink import STDOUT, check_targets, write_file
+from obbtool.core import progress
+from obbtool.io.files.sink import STDOUT, check_targets, write_file
+from obbtool.io.results.result import ConfigResult, Result, check_can_hold, printed
 
 
 class Printing(Bundle, frozen=True):

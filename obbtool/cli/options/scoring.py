@@ -7,8 +7,8 @@ import click
 from obbtool.cli.options import types
 from obbtool.cli.options.bundles import Bundle, Flag, Used, switch
 from obbtool.evaluation.curves import AVERAGES
+from obbtool.evaluation.joining import UNLABELLED
 from obbtool.evaluation.protocols import MEANS, MODES, PROTOCOLS
-from obbtool.joining.tables import UNLABELLED
 
 FROM_EVAL = Used(inherited_from="eval")
 

@@ -7,21 +7,21 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import click
 
-from obbtool.api.suppression import reading_for
 from obbtool.cli.options import types
 from obbtool.cli.options.bundles import Bundle, Flag, switch
 from obbtool.cli.options.output import Output
 from obbtool.cli.options.reading import Reading
-from obbtool.detections import Detections
-from obbtool.files.sink import is_stream
-from obbtool.formats import registry
-from obbtool.names import index_or_name
-from obbtool.ops.overlap.measures import MEASURES
-from obbtool.ops.suppression.methods import METHODS
-from obbtool.ops.suppression.table import NmsOptions
+from obbtool.core.detections import Detections
+from obbtool.core.names import index_or_name
+from obbtool.io.files.sink import is_stream
+from obbtool.io.formats import registry
+from obbtool.ops.measures import MEASURES
+from obbtool.ops.nms.methods import METHODS
+from obbtool.workflows.suppress import reading_for
+from obbtool.workflows.table import NmsOptions
 
 if TYPE_CHECKING:
-    from obbtool.cluster.tasks import Scheduler
+    from obbtool.workflows.cluster.tasks import Scheduler
 
 _SELECTING = "Selecting detections"
 
@@ -159,7 +159,7 @@ class NmsOutput(Output, frozen=True):
             raise click.UsageError(
                 "--padded needs --keep-top-k, the number of rows for each image."
             )
-        from obbtool.formats.shared.padded import write_padded
+        from obbtool.workflows.padded import write_padded
 
         return partial(
             write_padded, self.path, self.array_format(), rules.keep_top_k, self.rounding
@@ -174,8 +174,8 @@ def run_on_cluster(
     reading: NmsReading,
     output: NmsOutput,
 ) -> None:
-    from obbtool.cluster.suppression import Job, suppress_shards
-    from obbtool.cluster.tasks import shards_of
+    from obbtool.workflows.cluster.suppress import Job, suppress_shards
+    from obbtool.workflows.cluster.tasks import shards_of
 
     if output.padded or reading.scores or options.across_images:
         raise click.UsageError("--scheduler cannot go with --across-images, --padded or --scores.")

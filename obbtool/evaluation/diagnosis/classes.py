@@ -5,14 +5,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from obbtool.arrays import Indices
-from obbtool.detections import Detections
-from obbtool.errors import ObbError, option, quoted, warn
+from obbtool.core.arrays import Indices
+from obbtool.core.detections import Detections
+from obbtool.core.errors import ObbError, option, quoted, warn
 from obbtool.evaluation.diagnosis.evidence import AS_GOOD, hits, is_convincing
 from obbtool.evaluation.diagnosis.sample import HIT, Sample
 from obbtool.evaluation.diagnosis.trials import Finding, Trial
 from obbtool.evaluation.inputs import Inputs
-from obbtool.joining.slips import CLASS_SHIFT, Known, undone
+from obbtool.io.undo import CLASS_SHIFT, Known, undone
 
 _FEW_PAIRS = 10
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from obbtool.arrays import Floats
+from obbtool.core.arrays import Floats
 from obbtool.evaluation.diagnosis.sample import HIT, Sample
 from obbtool.evaluation.metrics import LEAST_GAIN
 

@@ -5,16 +5,16 @@ from typing import Self
 
 import numpy as np
 
-from obbtool.arrays import Floats, Indices
 from obbtool.backends import Pairs, get_backend
-from obbtool.boxes.kinds import Boxes
-from obbtool.detections import Detections
+from obbtool.core.arrays import Floats, Indices
+from obbtool.core.boxes import Boxes
+from obbtool.core.detections import Detections
+from obbtool.core.images import Size
+from obbtool.core.values import Value
 from obbtool.evaluation.inputs import Inputs
-from obbtool.image_table import Size
+from obbtool.ops.measures import IOU, BoxGroups, comparable
 from obbtool.ops.ordering import argsort_codes, argsort_descending, places_in_runs, run_starts
-from obbtool.ops.overlap.measures import IOU, BoxGroups, comparable
-from obbtool.ops.overlap.pairs import select
-from obbtool.values import Value
+from obbtool.ops.pairs import select
 
 SMALL, LARGE = 128, 512
 """The objects in the sample that every slip is tried on, and in the one that judges the few."""

@@ -9,12 +9,12 @@ from typing import Self
 
 import numpy as np
 
-from obbtool.arrays import Floats, Indices
-from obbtool.boxes.kinds import Boxes
+from obbtool.core.arrays import Floats, Indices
+from obbtool.core.boxes import Boxes
+from obbtool.core.values import Value
 from obbtool.evaluation.diagnosis.sample import Sample
-from obbtool.joining.resizing import METHODS, Resizing
+from obbtool.io.resizing import METHODS, Resizing
 from obbtool.ops.ordering import argsort_codes, places_in_runs, run_starts
-from obbtool.values import Value
 
 _MOST_PAIRS = 4096
 _SIDE_RATIO = 1.5

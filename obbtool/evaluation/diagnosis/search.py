@@ -5,13 +5,13 @@ The modules that judge and word a finding are imported only then, to keep the us
 
 from collections.abc import Sequence
 
-from obbtool.detections import Detections
+from obbtool.core.detections import Detections
 from obbtool.evaluation.diagnosis.evidence import shows_promise
 from obbtool.evaluation.diagnosis.sample import HIT, LARGE, SMALL, Sample
 from obbtool.evaluation.diagnosis.scale import likely_resizings
 from obbtool.evaluation.diagnosis.trials import BOX_TRIALS, Finding, Trial
 from obbtool.evaluation.inputs import Inputs
-from obbtool.joining.slips import SCALE
+from obbtool.io.undo import SCALE
 
 _FEW_DETECTIONS = 48
 _TIGHTEST_HIT = 0.75
@@ -40,7 +40,7 @@ def find_slips(inputs: Inputs, thresholds: Sequence[float], truth: Detections) -
 
     findings: list[Finding] = []
     if trials:
-        from obbtool.evaluation.diagnosis.boxes import box_findings
+        from obbtool.evaluation.diagnosis.findings import box_findings
 
         findings += box_findings(sample, trials, levels)
     if doubts_classes:

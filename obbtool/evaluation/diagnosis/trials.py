@@ -4,12 +4,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from obbtool.arrays import Floats
-from obbtool.boxes.kinds import Boxes
+from obbtool.core.arrays import Floats
+from obbtool.core.boxes import Boxes
+from obbtool.core.values import Value
 from obbtool.evaluation.diagnosis.evidence import hits
 from obbtool.evaluation.diagnosis.sample import Sample, Side
-from obbtool.joining.slips import SCALE, SLIPS, Slip, spelt
-from obbtool.values import Value
+from obbtool.io.undo import SCALE, SLIPS, Slip, spelt
 
 
 class Trial(Value, frozen=True):

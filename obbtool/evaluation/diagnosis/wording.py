@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from obbtool.errors import counted, option, worded
+from obbtool.core.errors import counted, option, worded
+from obbtool.core.values import Value
 from obbtool.evaluation.diagnosis.evidence import AS_GOOD
 from obbtool.evaluation.diagnosis.trials import Finding, Trial
 from obbtool.evaluation.metrics import Suspicion
-from obbtool.joining.resizing import Resizing
-from obbtool.joining.slips import CLASS_SHIFT, SCALE
-from obbtool.values import Value
+from obbtool.io.resizing import Resizing
+from obbtool.io.undo import CLASS_SHIFT, SCALE
 
 _RESIZED = {"fit": "resized to fit", "letterbox": "letterboxed to", "stretch": "stretched to"}
 _SHIFTED = {

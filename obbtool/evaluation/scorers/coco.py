@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from obbtool.arrays import Flags, Floats, Indices
-from obbtool.boxes.kinds import HBOX
-from obbtool.errors import counted
+from obbtool.core.arrays import Flags, Floats, Indices
+from obbtool.core.boxes import HBOX
+from obbtool.core.errors import counted
+from obbtool.core.pixel_rules import PixelRule
 from obbtool.evaluation.candidates import Candidates
 from obbtool.evaluation.curves import AVERAGES, hits_by_class
 from obbtool.evaluation.ignoring import PLACES, IgnoreRule, MaxDetections
@@ -15,7 +16,7 @@ from obbtool.evaluation.inputs import Inputs
 from obbtool.evaluation.matching import LAST_BEST_FREE, Verdict
 from obbtool.evaluation.protocol import TEN_THRESHOLDS, Protocol, Table
 from obbtool.evaluation.state import EvaluationState, Tally
-from obbtool.formats.shared.annotations import (
+from obbtool.io.tables.keys import (
     CROWD_KEY,
     IGNORE_KEY,
     flagged,
@@ -24,9 +25,8 @@ from obbtool.formats.shared.annotations import (
     stated_measures,
     with_bboxes,
 )
-from obbtool.joining.pixel_rules import PixelRule
-from obbtool.ops.overlap.measures import IOF
-from obbtool.ops.overlap.pairs import joined
+from obbtool.ops.measures import IOF
+from obbtool.ops.pairs import joined
 from obbtool.ops.thresholds import TIE
 
 NO_OBJECTS = -1.0

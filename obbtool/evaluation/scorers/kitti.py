@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from obbtool.arrays import Floats
-from obbtool.boxes.checking import check_finite
-from obbtool.boxes.kinds import BOX3D, HBOX, Boxes
-from obbtool.detections import Detections, numbers_in
-from obbtool.errors import ObbError, counted, listed, option
+from obbtool.core.arrays import Floats
+from obbtool.core.boxes import BOX3D, HBOX, Boxes
+from obbtool.core.checking import check_finite
+from obbtool.core.detections import Detections, numbers_in
+from obbtool.core.errors import ObbError, counted, listed, option
+from obbtool.core.names import respeller
 from obbtool.evaluation.candidates import Candidates, Similarity
 from obbtool.evaluation.curves import AVERAGES, Average, Curves, kitti_eleven_point_ap
 from obbtool.evaluation.ignoring import IgnoreRule
@@ -19,9 +20,8 @@ from obbtool.evaluation.matching import Judge, Judgement, Verdict
 from obbtool.evaluation.protocol import Protocol, Table
 from obbtool.evaluation.scorers.two_passes import judge_twice
 from obbtool.evaluation.state import IS_ATTEMPT, IS_SAMPLED, EvaluationState, Tally
-from obbtool.formats.shared.camera import DONT_CARE, IMAGE_BOX, NO_ANGLE, NO_PLACE
-from obbtool.names import respeller
-from obbtool.ops.overlap.measures import BEV, IOF, IOU
+from obbtool.io.tables.camera import DONT_CARE, IMAGE_BOX, NO_ANGLE, NO_PLACE
+from obbtool.ops.measures import BEV, IOF, IOU
 
 CLASSES = ("Car", "Pedestrian", "Cyclist")
 _LOOKALIKES = {"Van": "Car", "Person_sitting": "Pedestrian"}

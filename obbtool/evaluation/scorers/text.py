@@ -8,24 +8,24 @@ from typing import Any
 import numpy as np
 from msgspec import UNSET
 
-from obbtool.arrays import Flags, Floats, Indices
 from obbtool.backends import Pairs
-from obbtool.boxes.column import BoxColumn
-from obbtool.boxes.kinds import Boxes, ask_for_footprints
-from obbtool.boxes.polygons import untangled
-from obbtool.detections import Detections
-from obbtool.errors import ObbError, option, quoted, warn
+from obbtool.core.arrays import Flags, Floats, Indices
+from obbtool.core.box_column import BoxColumn
+from obbtool.core.boxes import Boxes, ask_for_footprints
+from obbtool.core.detections import Detections
+from obbtool.core.errors import ObbError, option, quoted, warn
+from obbtool.core.polygons import untangled
 from obbtool.evaluation.candidates import Candidates
 from obbtool.evaluation.curves import AVERAGES
 from obbtool.evaluation.ignoring import IgnoreRule
 from obbtool.evaluation.inputs import Inputs
 from obbtool.evaluation.matching import FIRST_FREE, UNMATCHED
 from obbtool.evaluation.protocol import Credit, PairFilter, Protocol
-from obbtool.formats.shared.transcriptions import UNTRIMMED_KEY
+from obbtool.io.tables.transcriptions import UNTRIMMED_KEY
+from obbtool.ops.dense import aligned_overlaps
+from obbtool.ops.measures import IOF, IOU
 from obbtool.ops.ordering import places_in_runs, run_starts
-from obbtool.ops.overlap.dense import aligned_overlaps
-from obbtool.ops.overlap.measures import IOF, IOU
-from obbtool.ops.overlap.pairs import joined, select
+from obbtool.ops.pairs import joined, select
 from obbtool.ops.thresholds import TIE, above
 
 _SPECIALS = "!?.:,*\"()·[]/'"

@@ -10,13 +10,13 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from obbtool.arrays import Flags, Floats, Indices
 from obbtool.backends import Pairs
 from obbtool.backends.host import take_free_pairs
+from obbtool.core.arrays import Flags, Floats, Indices
 from obbtool.evaluation.candidates import Candidates
 from obbtool.evaluation.matching import UNMATCHED, Judgement, Verdict, Verdicts
 from obbtool.ops.ordering import argsort_codes, places_in_runs, run_starts
-from obbtool.ops.overlap.pairs import select
+from obbtool.ops.pairs import select
 
 
 def judge_twice(

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from obbtool.backends import Choice
-from obbtool.boxes.checking import Batch
-from obbtool.boxes.kinds import KINDS, Boxes
+from obbtool.core.boxes import KINDS, Boxes
+from obbtool.core.checking import Batch
 from obbtool.ops.checking import check_sides
-from obbtool.ops.overlap.measures import MEASURES, Measure
+from obbtool.ops.measures import MEASURES, Measure
 from obbtool.ops.tensors.registration import backend_named, name_of, operator
 
 

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
-from obbtool.arrays import Array, needs_gradient, to_float64
 from obbtool.backends import Choice
-from obbtool.ops.overlap.batches import unchecked_overlaps, unchecked_slopes
-from obbtool.ops.overlap.pairing import ALIGNED, Pairing
+from obbtool.core.arrays import Array, needs_gradient, to_float64
+from obbtool.ops.pairing import ALIGNED, Pairing
+from obbtool.ops.primitives import unchecked_overlaps, unchecked_slopes
 from obbtool.ops.tensors.registration import (
     backend_named,
     batch_first,

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from obbtool.arrays import needs_gradient
 from obbtool.backends import Backend, Choice, backend_for, get_backend
+from obbtool.core.arrays import needs_gradient
 
 _BACKEND_OBJECTS: WeakValueDictionary[str, Backend] = WeakValueDictionary()
 _BODIES: dict[Any, Callable[..., Any]] = {}

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from obbtool.backends import Choice, FusedBackend, backend_for, cpu
-from obbtool.boxes.kinds import FLAT_WIDTHS
-from obbtool.memory import ALWAYS_FITS
+from obbtool.core.boxes import FLAT_WIDTHS
+from obbtool.core.memory import ALWAYS_FITS
 from obbtool.ops.tensors.registration import needs_the_dispatcher
 
 

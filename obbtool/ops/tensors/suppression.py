@@ -7,7 +7,8 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from obbtool.arrays import (
+from obbtool.backends import Choice, for_nms_of
+from obbtool.core.arrays import (
     Array,
     as_array,
     first_tensor,
@@ -16,12 +17,11 @@ from obbtool.arrays import (
     to_device_of,
     to_numpy,
 )
-from obbtool.backends import Choice, for_nms_of
-from obbtool.boxes.checking import flat_corners
+from obbtool.core.checking import flat_corners
 from obbtool.ops import short_way
-from obbtool.ops.suppression.multiclass import keep_by_class
-from obbtool.ops.suppression.nms import keep, label_codes
-from obbtool.ops.suppression.scored_boxes import Kept, MulticlassRules, result_type
+from obbtool.ops.nms.arrays import keep_by_class
+from obbtool.ops.nms.nms import keep, label_codes
+from obbtool.ops.nms.scored_boxes import Kept, MulticlassRules, result_type
 from obbtool.ops.tensors.registration import backend_named, call, name_of, operator
 
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import triton
 import triton.language as tl
 
-from obbtool import progress
 from obbtool.backends.portable import shapes
+from obbtool.core import progress
 
 UPRIGHT, ROTATED = tl.constexpr(shapes.UPRIGHT), tl.constexpr(shapes.ROTATED)
 DOUBTFUL = tl.constexpr(shapes.DOUBTFUL)

@@ -1,1 +1,0 @@
-"""Error analysis of evaluation results, and audits of the data behind them."""

@@ -1,1 +1,0 @@
-"""Anchor grids and pyramids, and how well they cover labelled objects."""

@@ -1,1 +1,0 @@
-"""The public functions that take tables or paths, and the results that they return."""

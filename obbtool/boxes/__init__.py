@@ -1,1 +1,0 @@
-"""Boxes as arrays: their kinds, angles, rectangles and affine transforms."""

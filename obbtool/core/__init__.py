@@ -1,0 +1,1 @@
+"""Boxes, the `Detections` table and what it knows about them, and errors."""

@@ -1,0 +1,155 @@
+"""Helpers for both NumPy arrays and torch tensors.
+
+They never import torch: a caller that passes a tensor has imported it already.
+"""
+
+import sys
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from obbtool.core.errors import ObbError
+
+Array = Any
+"""A NumPy array or a torch tensor."""
+Floats = NDArray[np.floating[Any]]
+Indices = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+Rows = Indices | Flags | slice
+Values = NDArray[np.object_]
+"""A column of anything that JSON can hold, with UNSET where a box has no value."""
+
+
+def is_tensor(values: object) -> bool:
+    return "torch" in sys.modules and isinstance(values, sys.modules["torch"].Tensor)
+
+
+def namespace(array: Array) -> Any:
+    """The module whose functions take this array."""
+    return sys.modules["torch"] if is_tensor(array) else np
+
+
+def type_name(array: Array) -> str:
+    """The dtype's name, spelt the same for NumPy and torch.
+
+    >>> type_name(np.zeros(1, ">f4"))
+    'float32'
+    """
+    return str(array.dtype).removeprefix("torch.") if is_tensor(array) else _name(array.dtype)
+
+
+@cache  # NumPy recomputes a dtype's name each time, which was measurable in a small NMS call.
+def _name(dtype: np.dtype) -> str:
+    return dtype.name
+
+
+def cast(array: Array, dtype: Any) -> Array:
+    """Cast to a dtype of the array's own library, or to one given by name."""
+    if isinstance(dtype, str):
+        dtype = getattr(namespace(array), dtype)
+    if not is_tensor(array):
+        return array.astype(dtype, copy=False)
+    return array if array.dtype == dtype else array.to(dtype)
+
+
+def as_array(values: ArrayLike, name: str) -> Array:
+    """Convert to an array of real numbers, keeping the dtype. A tensor stays on its device."""
+    try:
+        array: Array = values if is_tensor(values) else np.asarray(values)
+    except ValueError:
+        raise ObbError(f"{name}: rows differ in length. Give each the same count.") from None
+    except (RuntimeError, TypeError):  # As from a list of tensors with gradients, or on a GPU.
+        raise ObbError(f"{name}: this is not an array. Join tensors with torch.stack.") from None
+    if not type_name(array).startswith(("float", "bfloat", "int", "uint")):
+        raise ObbError(f"{name}: expected real numbers, but got values of type {array.dtype}.")
+    return array
+
+
+def to_compute_type(array: Array) -> Array:
+    """Cast floats of up to 32 bits to float32, and everything else to the widest float."""
+    narrow = type_name(array) in ("float16", "bfloat16", "float32")
+    return cast(array, "float32" if narrow or _lacks_float64(array) else "float64")
+
+
+def take(array: Array, rows: Array) -> Array:
+    """`array[rows]`, using NumPy's `take`, which is several times faster than indexing."""
+    return array[rows] if is_tensor(array) else array.take(rows, axis=0)
+
+
+def following(array: Array) -> Array:
+    """Each row's next, and the first for the last. torch's `roll` would read the size."""
+    return namespace(array).vstack([array[1:], array[:1]])
+
+
+def take_along(array: Array, rows: Array) -> Array:
+    """For each column, its values in the given rows."""
+    return array.gather(0, rows) if is_tensor(array) else np.take_along_axis(array, rows, 0)
+
+
+def empty(other: Array, shape: tuple[int, ...]) -> Array:
+    """An uninitialised array with the dtype, library and device of `other`."""
+    return other.new_empty(shape) if is_tensor(other) else np.empty(shape, other.dtype)
+
+
+def to_numpy(array: Array) -> NDArray[Any]:
+    """Convert to NumPy. bfloat16, which NumPy lacks, becomes float32."""
+    if not is_tensor(array):
+        return np.asarray(array)
+    if (torch := sys.modules["torch"]).jit.is_tracing():
+        raise ObbError(
+            "torch.jit.trace would freeze this call's result into a constant. Make the call "
+            "outside the traced function."
+        )
+    tensor = array.float() if array.dtype == torch.bfloat16 else array
+    values: NDArray[Any] = detached(tensor).cpu().numpy()
+    return values
+
+
+def to_float64(array: Array) -> Array:
+    """The values as float64, unless they are on Apple's GPU, which refuses that."""
+    return array if _lacks_float64(array) else cast(array, "float64")
+
+
+def _lacks_float64(array: Array) -> bool:
+    return is_tensor(array) and bool(array.is_mps)
+
+
+def needs_gradient(*arrays: Array) -> bool:
+    wanted = any(is_tensor(array) and array.requires_grad for array in arrays)
+    return wanted and bool(sys.modules["torch"].is_grad_enabled())
+
+
+def ignoring_float_errors(array: Array) -> AbstractContextManager[Any]:
+    """Silence NumPy's warnings of overflow and NaN. torch has none, and cannot compile this."""
+    return nullcontext() if is_tensor(array) else np.errstate(all="ignore")
+
+
+def is_compiling() -> bool:
+    """Whether `torch.compile` or `torch.export` is tracing, so that no value can be read."""
+    return "torch" in sys.modules and bool(sys.modules["torch"].compiler.is_compiling())
+
+
+def detached(array: Array) -> Array:
+    return array.detach() if is_tensor(array) else array
+
+
+def to_device_of(values: Array, other: Array) -> Array:
+    """The values in the other's library and on its device, without a copy if they are there."""
+    if not is_tensor(other):
+        return to_numpy(values) if is_tensor(values) else values
+    if not is_tensor(values):
+        is_too_wide = _lacks_float64(other) and values.dtype == np.float64
+        native = np.float32 if is_too_wide else values.dtype.newbyteorder("=")
+        values = sys.modules["torch"].from_numpy(np.require(values, native, ["C", "A", "W"]))
+    return values if values.device == other.device else values.to(other.device)
+
+
+def first_tensor(*values: object) -> Array:
+    """The first of a call's arguments that is a tensor, if any. The result goes on its device."""
+    for value in values:
+        if is_tensor(value):
+            return value
+    return None

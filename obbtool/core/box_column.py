@@ -1,0 +1,194 @@
+"""A table's column of boxes, which may differ in kind and in their number of corners."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from obbtool.core.affine import Affine
+from obbtool.core.arrays import Array, Floats, Indices, Rows
+from obbtool.core.boxes import POLY, Boxes, BoxKind, ask_for_footprints
+from obbtool.core.errors import ObbError
+from obbtool.core.polygons import padded, untangled
+
+_MOST_PADDING = 2
+
+
+class BoxColumn:
+    """Each box is kept as it was given, in one of several `parts`.
+
+    Row i is `parts[codes[i]][places[i]]`. With a single part there are no codes or places.
+    """
+
+    __slots__ = ("_index", "parts")
+
+    def __init__(self, *parts: Boxes, index: tuple[Indices, Indices] | None = None) -> None:
+        self.parts, self._index = parts, index
+
+    @classmethod
+    def of(cls, boxes: Boxes) -> "BoxColumn":
+        """The opposite of `uniform`."""
+        return boxes.column if isinstance(boxes, RaggedBoxes) else cls(boxes)
+
+    @classmethod
+    def of_parts(cls, parts: Sequence[tuple[Indices, Boxes]]) -> "BoxColumn":
+        """The opposite of `by_kind`. Parts of equal kind and width are joined."""
+        if len(parts) == 1:
+            return cls(parts[0][1])
+        alike = defaultdict(list)
+        for rows, boxes in [part for part in parts if len(part[1])] or parts[:1]:
+            alike[boxes.width, boxes.kind.name].append((rows, boxes))
+        codes, places = np.empty((2, sum(len(rows) for rows, _ in parts)), np.int64)
+        joined = []
+        for code, key in enumerate(sorted(alike)):
+            rows = np.concatenate([rows for rows, _ in alike[key]])
+            codes[rows], places[rows] = code, np.arange(len(rows))
+            joined.append(_joined([boxes for _, boxes in alike[key]]))
+        return cls(*joined, index=(codes, places)) if joined[1:] else cls(joined[0][places])
+
+    def replace_rows(self, rows: Indices, new: "BoxColumn") -> "BoxColumn":
+        """A column that has the `new` boxes in these rows."""
+        others = np.setdiff1d(np.arange(len(self)), rows)
+        parts = [(others[places], boxes) for places, boxes in self[others].by_kind()]
+        return self.of_parts(parts + [(rows[places], boxes) for places, boxes in new.by_kind()])
+
+    @classmethod
+    def concatenate(cls, columns: Sequence["BoxColumn"]) -> "BoxColumn":
+        columns = [column for column in columns if len(column)] or columns[:1]
+        if len({(part.kind, part.width) for column in columns for part in column.parts}) == 1:
+            return cls(_joined([column.uniform() for column in columns]))
+        starts = accumulate(map(len, columns), initial=0)
+        return cls.of_parts(
+            [
+                (rows + start, boxes)
+                for column, start in zip(columns, starts, strict=False)
+                for rows, boxes in column.by_kind()
+            ]
+        )
+
+    def __len__(self) -> int:
+        return len(self.parts[0] if self._index is None else self._index[0])
+
+    def __getitem__(self, rows: Rows) -> "BoxColumn":
+        if self._index is None:
+            return BoxColumn(self.parts[0][rows])
+        return BoxColumn(*self.parts, index=(self._index[0][rows], self._index[1][rows]))
+
+    def by_kind(self) -> list[tuple[Indices, Boxes]]:
+        """Each set of boxes that fits one array, narrowest first, beside their row numbers."""
+        if self._index is None:
+            return [(np.arange(len(self)), self.parts[0])]
+        codes, places = self._index
+        each = (np.flatnonzero(codes == code) for code in range(len(self.parts)))
+        parts = [(rows, part[places[rows]]) for rows, part in zip(each, self.parts, strict=True)]
+        return [part for part in parts if len(part[0])] or parts[:1]
+
+    def kinds(self) -> set[BoxKind]:
+        if self._index is None:
+            return {self.parts[0].kind}
+        return {boxes.kind for _, boxes in self.by_kind()}
+
+    @property
+    def is_3d(self) -> bool:
+        return any(part.kind.is_3d for part in self.parts) and any(k.is_3d for k in self.kinds())
+
+    def map(self, change: Callable[[Indices, Boxes], Boxes]) -> "BoxColumn":
+        """Apply `change(rows, boxes)` to each part. It may give boxes of another kind."""
+        return self.of_parts([(rows, change(rows, boxes)) for rows, boxes in self.by_kind()])
+
+    def compacted(self) -> "BoxColumn":
+        """The same rows, without the other boxes of the column that they were picked from."""
+        return self.of_parts(self.by_kind())
+
+    def measure(self, of: Callable[[Boxes], Array]) -> Array:
+        """An array with a row for each box, from a function of each part."""
+        if self._index is None:
+            return of(self.parts[0])
+        parts = self.by_kind()
+        values = np.concatenate([of(boxes) for _, boxes in parts])
+        values[np.concatenate([rows for rows, _ in parts])] = values.copy()
+        return values
+
+    def bounds(self) -> Floats:
+        """Each box's bounding box, in float64."""
+        return np.asarray(self.measure(lambda own: own.astype(np.float64).bounding_boxes()))
+
+    def transformed(self, affine: Affine) -> "BoxColumn":
+        return self.map(lambda rows, boxes: boxes.transformed(affine.take(rows)))
+
+    def uniform(self) -> Boxes:
+        """One `Boxes` for all. Mixed kinds become polygons, whose last corner repeats as needed."""
+        if self._index is None:
+            return self.parts[0]
+        if len(parts := self.by_kind()) == 1:
+            return parts[0][1]
+        if self.is_3d:
+            raise ObbError(f"3D boxes cannot be mixed with flat ones. {ask_for_footprints()}")
+        widest = max(8, *(boxes.width for _, boxes in parts))
+        own = sum(len(boxes) * max(boxes.width, 8) for _, boxes in parts)
+        if widest * len(self) <= _MOST_PADDING * own:
+            return Boxes.by_width(self.measure(lambda boxes: _as_polygons(boxes, widest)))
+
+        def widened(rows: Indices, boxes: Boxes) -> Boxes:
+            """A few widths, each twice the last, keep the calls to a backend few too."""
+            width = min(1 << (max(boxes.width, 8) - 1).bit_length(), widest)
+            return Boxes(_as_polygons(boxes, width), POLY)
+
+        return RaggedBoxes(self.map(widened))
+
+
+class RaggedBoxes(Boxes):
+    """Polygons that differ so much in their corners that one array would be mostly padding.
+
+    Overlaps and NMS take them part by part. Whatever asks for `numbers` gets that one array.
+    """
+
+    __slots__ = ("column",)
+
+    def __init__(self, column: BoxColumn) -> None:
+        self.column, self.kind = column, POLY
+
+    @property
+    def numbers(self) -> Floats:
+        width = self.width
+        return np.asarray(self.column.measure(lambda boxes: padded(boxes.numbers, width)))
+
+    @property
+    def width(self) -> int:
+        return max(part.width for part in self.column.parts)
+
+    @property
+    def dtype(self) -> Any:
+        return np.dtype(np.float64)
+
+    @property
+    def is_tensor(self) -> bool:
+        return False
+
+    def __len__(self) -> int:
+        return len(self.column)
+
+    def __getitem__(self, rows: Rows) -> Boxes:
+        return RaggedBoxes(self.column[rows])
+
+    def astype(self, dtype: Any) -> Boxes:
+        return self if np.dtype(dtype) == self.dtype else super().astype(dtype)
+
+    def area(self) -> Array:
+        return self.column.measure(Boxes.area)
+
+    def bounding_boxes(self) -> Array:
+        return self.column.bounds()
+
+    def rectangles(self) -> Array:
+        return self.column.measure(Boxes.rectangles)
+
+
+def _as_polygons(boxes: Boxes, width: int) -> Floats:
+    return np.asarray(padded(untangled(boxes.corners()), width), np.float64)
+
+
+def _joined(parts: Sequence[Boxes]) -> Boxes:
+    return parts[0].with_numbers(np.concatenate([boxes.numbers for boxes in parts]))

@@ -1,0 +1,105 @@
+"""Other libraries' objects as the columns of `Detections.from_arrays`, and back."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from obbtool.core.arrays import Floats, to_numpy
+from obbtool.core.boxes import HBOX, QUAD, Boxes, ask_for_footprints
+from obbtool.core.errors import ObbError, counted, listed, quoted, warn
+from obbtool.core.image_names import bare_name
+from obbtool.core.names import Name, as_name_list
+
+TRACK_KEY, CLASS_ID_KEY = "track_id", "class_id"
+_CORNERS, _CLASS_NAME = "xyxyxyxy", "class_name"
+"""Keys of supervision's `data`."""
+
+
+def ultralytics_images(paths: Sequence[Any], names: Iterable[str | int] | None) -> list[Name]:
+    images = (
+        [bare_name(str(path)) for path in paths] if names is None else as_name_list(names, "images")
+    )
+    if len(images) != len(paths):
+        raise ObbError(f"images: give {counted(len(paths), 'name')}, one for each result.")
+    if repeated := [name for name, count in Counter(images).items() if count > 1]:
+        raise ObbError(
+            f"several results are named {quoted(repeated[0])}, as a video's frames are. Give each "
+            "its own name, as with images=range(len(results))."
+        )
+    return list(images)
+
+
+def ultralytics_columns(result: Any) -> dict[str, Any]:
+    """Rows of its `data` are the box, any track's id, the score and the class."""
+    found = result.boxes if result.obb is None else result.obb
+    if found is None:
+        raise ObbError("these results hold no boxes. Use a model of the task obb or detect.")
+    if result.masks is not None or result.keypoints is not None:
+        warn("the results' masks and keypoints were left out; only their boxes are read.")
+    rows = to_numpy(found.data)
+    return {
+        "boxes": rows[:, : 4 if result.obb is None else 5],
+        "scores": rows[:, -2],
+        "labels": [result.names[int(number)] for number in rows[:, -1]],
+        "extras": {TRACK_KEY: rows[:, -3].astype(int)} if found.is_track else {},
+    }
+
+
+def supervision_columns(detections: Any) -> dict[str, Any]:
+    if detections.mask is not None:
+        warn("the detections' masks were left out; only their boxes are read.")
+    extras = dict(detections.data)
+    boxes, names = extras.pop(_CORNERS, detections.xyxy), extras.pop(_CLASS_NAME, None)
+    if names is not None and detections.class_id is not None:
+        extras[CLASS_ID_KEY] = detections.class_id
+    if detections.tracker_id is not None:
+        extras[TRACK_KEY] = detections.tracker_id
+    return {
+        "boxes": boxes,
+        "scores": detections.confidence,
+        "labels": detections.class_id if names is None else names,
+        "extras": extras,
+    }
+
+
+def as_supervision(
+    boxes: Boxes,
+    scores: Floats | None,
+    labels: list[Name],
+    extras: Mapping[str, Any],
+    classes: Sequence[str],
+) -> Any:
+    """Names are numbered by `classes`, unless that is empty."""
+    try:
+        import supervision
+    except ModuleNotFoundError:
+        raise ObbError("supervision is not installed. Run `pip install supervision`.") from None
+    if boxes.kind.is_3d:
+        raise ObbError(f"supervision has no 3D boxes. {ask_for_footprints()}")
+    data = {key: np.array(column) for key, column in extras.items()}
+    class_ids, track_ids = data.pop(CLASS_ID_KEY, None), data.pop(TRACK_KEY, None)
+    if boxes.kind is not HBOX:
+        if boxes.width > 8:
+            warn("supervision has no polygons, so each became its minimum-area rectangle.")
+        data[_CORNERS] = np.array(boxes.converted(QUAD).numbers).reshape(-1, 4, 2)
+    if all(isinstance(label, int) for label in labels):
+        class_ids = np.array(labels, int)
+    elif any(label is not None for label in labels):
+        data[_CLASS_NAME] = np.array([str(label) for label in labels])
+        class_ids = _numbered(data[_CLASS_NAME].tolist(), classes) if classes else class_ids
+    return supervision.Detections(
+        xyxy=boxes.converted(HBOX).numbers.copy(),
+        confidence=None if scores is None else scores.copy(),
+        class_id=class_ids,
+        tracker_id=track_ids,
+        data=data,
+    )
+
+
+def _numbered(names: list[str], classes: Sequence[str]) -> Any:
+    numbers = {name: number for number, name in enumerate(classes)}
+    if unknown := sorted(set(names) - numbers.keys()):
+        raise ObbError(f"classes lacks {listed(unknown)}. List every class of the table.")
+    return np.array([numbers[name] for name in names])

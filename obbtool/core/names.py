@@ -1,0 +1,228 @@
+"""Columns of image names, class names and places in files, held as codes into a table."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, compress, count
+from operator import is_
+from typing import Any, Self, overload
+from unicodedata import normalize
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from obbtool.core.arguments import one_each
+from obbtool.core.arrays import Flags, Indices, Rows, is_tensor, to_numpy
+from obbtool.core.errors import Locate, ObbError, quoted
+from obbtool.core.values import Value
+
+Name = str | int | None
+"""None stands for a box that names no image, or no class."""
+NAMELESS = "object"
+"""The name of the one image or class, when no box gives any."""
+
+_AT_ONCE = 1 << 18
+"""Python hears Ctrl-C only between calls."""
+
+
+class Names(Value, frozen=True, eq=False):
+    """Row i is named `table[codes[i]]`. The table may list names that no row has.
+
+    >>> names = Names.of(["ship", "plane", "ship"])
+    >>> names.table, names.codes.tolist()
+    (('ship', 'plane'), [0, 1, 0])
+    >>> names == "ship"
+    array([ True, False,  True])
+    """
+
+    codes: Indices
+    table: tuple[Name, ...]
+
+    @classmethod
+    def of(cls, values: Sequence[Name]) -> Self:
+        """Code the values, listing them in the order first seen."""
+        index: dict[Name, int] = defaultdict(count().__next__)
+        codes, coded = np.empty(len(values), np.int64), map(index.__getitem__, values)
+        for start in range(0, len(codes), _AT_ONCE):
+            piece = codes[start : start + _AT_ONCE]
+            piece[:] = np.fromiter(coded, np.int64, len(piece))
+        return cls(codes, tuple(index))
+
+    @classmethod
+    def repeated(cls, name: Name, count: int) -> Self:
+        """One name for all rows. A real name is listed even if there are none."""
+        return cls(np.zeros(count, np.int64), (name,) if count or name is not None else ())
+
+    @classmethod
+    def concatenate(cls, columns: Sequence[Self]) -> Self:
+        if all(column.table == columns[0].table for column in columns):
+            if len(columns[0].table) == 1:  # Fresh zeros take no memory.
+                return cls(np.zeros(sum(map(len, columns)), np.int64), columns[0].table)
+            return cls(np.concatenate([column.codes for column in columns]), columns[0].table)
+        merged = cls.of(list(chain.from_iterable(column.table for column in columns)))
+        codes, row, offset = np.empty(sum(map(len, columns)), np.int64), 0, 0
+        for column in columns:
+            own, end = column.codes if len(column.table) != 1 else 0, row + len(column.codes)
+            codes[row:end] = merged.codes[offset:][own]
+            row, offset = end, offset + len(column.table)
+        return cls(codes, merged.table)
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    @overload
+    def __getitem__(self, rows: int) -> Name: ...
+    @overload
+    def __getitem__(self, rows: Rows) -> Self: ...
+    def __getitem__(self, rows: Rows | int) -> Self | Name:
+        codes = self.codes[rows]
+        return type(self)(codes, self.table) if codes.ndim else self.table[int(codes)]
+
+    def __iter__(self) -> Iterator[Name]:
+        return iter(self.tolist())
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(self.table, dtype or object)[self.codes]
+
+    def __eq__(self, other: object) -> Flags:  # type: ignore[override]
+        """Row by row, as arrays compare."""
+        return np.asarray(np.asarray(self) == np.asarray(other, object))
+
+    def __ne__(self, other: object) -> Flags:  # type: ignore[override]
+        return ~(self == other)
+
+    def tolist(self) -> list[Name]:
+        """Each row's name."""
+        return list(map(self.table.__getitem__, self.codes.tolist()))
+
+    def used(self) -> list[Name]:
+        """The names that some row has."""
+        return list(compress(self.table, np.bincount(self.codes).tolist()))
+
+    def first_row(self, name: Name) -> int:
+        """The first row with this name, which must be in use."""
+        return int(np.argmax(self.codes == self.table.index(name)))
+
+    def renamed(self, rename: Callable[[Name], Name]) -> Self:
+        """Change each name. Names that become equal are merged."""
+        if all(map(is_, table := tuple(map(rename, self.table)), self.table)):
+            return self
+        merged = self.of(table)
+        return type(self)(merged.codes[self.codes], merged.table)
+
+    def within(self, groups: Indices) -> Indices:
+        """Split groups by name: rows get equal codes where both group and name are equal."""
+        return groups * len(self.table) + self.codes
+
+    def as_text(self) -> Self:
+        """The same names with numbers spelt out, since 17 and "17" are one name."""
+        if int not in map(type, self.table):
+            return self
+        return self.renamed(as_text)
+
+    def listing(self, first: Iterable[Name]) -> Self:
+        """The same rows, under a table that begins with these names."""
+        if (first := tuple(first)) == self.table[: len(first)]:
+            return self
+        merged = self.of(first + self.table)
+        return type(self)(merged.codes[len(first) :][self.codes], merged.table)
+
+
+def as_text(name: Name) -> str | None:
+    return None if name is None else str(name)
+
+
+def respeller(known: Iterable[Name]) -> Callable[[Name], Name]:
+    """A renaming that gives each class one spelling: the known one, else the first that it meets.
+
+    Letter case and the choice of space, hyphen or underscore make no difference, unless the known
+    names themselves differ in that way.
+
+    >>> list(map(respeller(["small-vehicle", "a", "A"]), ["Small Vehicle", "A"]))
+    ['small-vehicle', 'A']
+    """
+    spellings: dict[Name, list[Name]] = {}
+
+    def key(name: Name) -> Name:
+        return (
+            re.sub(r"[\s_-]+", " ", normalize("NFC", name)).casefold()
+            if isinstance(name, str)
+            else name
+        )
+
+    def respell(name: Name) -> Name:
+        candidates = spellings.setdefault(key(name), [name])
+        return candidates[0] if len(candidates) == 1 else name
+
+    for name in known:
+        spellings.setdefault(key(name), []).append(name)
+    return respell
+
+
+def as_name(value: Any) -> Name:
+    """Text, a whole number (3.0 becomes 3) or None; raises TypeError for all else."""
+    if isinstance(value, np.generic) or (is_tensor(value) and not value.ndim):
+        value = value.item()
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    if value is None or (isinstance(value, str | int) and not isinstance(value, bool)):
+        return value
+    raise TypeError(f"{quoted(value)} is neither text nor a whole number")
+
+
+def as_names(values: ArrayLike | None, count: int, argument: str) -> Names:
+    """A caller's name for each of `count` boxes, or one name for them all."""
+    try:
+        array = np.asarray(to_numpy(values) if is_tensor(values) else values, object)
+        if array.ndim == 0:
+            return Names.repeated(as_name(array.item()), count)
+        return Names.of(one_each(array, count, argument).tolist()).renamed(as_name)
+    except TypeError as error:
+        raise ObbError(f"{argument}: {error}.") from None
+
+
+class Origins(Value, frozen=True, eq=False):
+    """Where each box was read: a place such as "dets.jsonl, line", and its number there."""
+
+    places: Names
+    numbers: Indices
+
+    @classmethod
+    def within(cls, place: str, numbers: ArrayLike) -> Self:
+        numbers = np.asarray(numbers, np.int64)
+        return cls(Names.repeated(place, len(numbers)), numbers)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        numbers = np.concatenate([part.numbers for part in parts])
+        return cls(Names.concatenate([part.places for part in parts]), numbers)
+
+    @classmethod
+    def counting(cls, place: str, count: int, first: int = 1) -> Self:
+        return cls.within(place, np.arange(first, first + count))
+
+    def __getitem__(self, rows: Rows) -> Self:
+        return type(self)(self.places[rows], self.numbers[rows])
+
+    def locator(self, rows: Indices) -> Locate:
+        """Locates the boxes of a part that holds these rows."""
+        return lambda row: self.locate(int(rows[row]))
+
+    def locate(self, row: int) -> str:
+        return f"{self.places.table[self.places.codes[row]]} {self.numbers[row]}"
+
+
+def as_name_list(values: Any, argument: str) -> list[Name]:
+    """A caller's names, from any iterable or from a lone name."""
+    is_lone = isinstance(values, str) or not isinstance(values, Iterable)
+    try:
+        given = [values] if is_lone else values
+        return [os.fspath(v) if isinstance(v, os.PathLike) else as_name(v) for v in given]
+    except TypeError as error:
+        raise ObbError(f"{argument}: {error}.") from None
+
+
+def index_or_name(label: str) -> str | int:
+    """Text cannot mark a class index as a number, so plain digits are taken for one."""
+    return int(label) if label.isdigit() and re.fullmatch("0|[1-9][0-9]{0,17}", label) else label

@@ -1,0 +1,152 @@
+"""What a table's coordinates count, and what the boxes prove about it where nothing is declared."""
+
+from collections.abc import Iterable
+from enum import StrEnum
+
+import numpy as np
+
+from obbtool.core.arrays import Flags, Floats, Indices
+from obbtool.core.box_column import BoxColumn
+from obbtool.core.boxes import Boxes
+from obbtool.core.errors import ObbError, one_of, option
+from obbtool.core.names import Names
+
+MAX_NORMALISED = 1.5
+"""A corner of a normalised box may lie a little outside its image."""
+TOO_FAR_FOR_NORMALISED = 8
+TOO_SMALL_FOR_PIXELS = 0.01
+"""As degrees, this is a kilometre."""
+_TOO_FAR_FOR_PIXELS = 200_000
+
+
+class Unit(StrEnum):
+    """The unit of the boxes that name no coordinate system."""
+
+    PIXELS = "pixels"
+    NORMALISED = "normalised"
+    METRES = "metres"
+    DEGREES = "degrees"
+    MAP = "map"
+    """Every box names its coordinate system, which has the unit."""
+    UNSTATED = "unstated"
+    """A file's boxes all lie within about 0 to 1. They are normalised if a size is given."""
+    UNKNOWN = "unknown"
+    """Some of a file's boxes may be normalised, and nothing proves it. A size is refused."""
+    AS_GIVEN = "as given"
+    """A caller's arrays that may be normalised, but were not declared so. They are never scaled."""
+
+    @property
+    def is_normalised(self) -> bool:
+        """Whether an image's size scales such boxes to pixels."""
+        return self in (Unit.NORMALISED, Unit.UNSTATED)
+
+    @property
+    def is_in_doubt(self) -> bool:
+        return self in (Unit.UNSTATED, Unit.UNKNOWN, Unit.AS_GIVEN)
+
+
+DECLARABLE_UNITS = (Unit.PIXELS.value, Unit.NORMALISED.value, Unit.METRES.value)
+
+
+def unit_named(name: str) -> Unit:
+    return Unit(one_of("unit", name, DECLARABLE_UNITS))
+
+
+def common_unit(units: Iterable[Unit]) -> Unit:
+    """The unit of several tables once they are one."""
+    distinct = set(units)
+    if len(distinct - {Unit.MAP}) <= 1:
+        return next(iter(distinct - {Unit.MAP} or distinct), Unit.PIXELS)
+    distinct.discard(Unit.MAP)
+    if distinct == {Unit.NORMALISED, Unit.UNSTATED}:
+        return Unit.NORMALISED
+    if Unit.NORMALISED in distinct:
+        raise ObbError(
+            "normalised boxes cannot be in one table with boxes in another unit. Read them with "
+            f"{option('image_size')} or {option('images')}, which scales them to pixels."
+        )
+    if not distinct.isdisjoint([Unit.UNSTATED, Unit.UNKNOWN]):
+        return Unit.UNKNOWN
+    return next(unit for unit in (Unit.AS_GIVEN, Unit.DEGREES, Unit.METRES) if unit in distinct)
+
+
+def proved_unit(geometry: BoxColumn) -> Unit:
+    """The unit of boxes in a format that can hold any. Boxes without area prove nothing."""
+    if geometry.is_3d:
+        return Unit.METRES
+    if len(small := small_boxes(geometry)):
+        others = geometry[np.setdiff1d(np.arange(len(geometry)), small, assume_unique=True)]
+        return Unit.UNKNOWN if others.measure(Boxes.area).any() else Unit.UNSTATED
+    if not len(geometry):
+        return Unit.PIXELS
+    first = geometry[:1].bounds()
+    if np.abs(first).max() > _TOO_FAR_FOR_PIXELS:
+        is_far = np.abs(geometry.bounds()).max(axis=1) > _TOO_FAR_FOR_PIXELS
+        return Unit.METRES if is_far.all() else Unit.PIXELS
+    if box_sizes(first)[0] < 1 and fit_the_globe(bounds := geometry.bounds()):
+        sizes = sizes_in_degrees(bounds)
+        if sizes.max() < 1 and ((sizes > 0) & (sizes < TOO_SMALL_FOR_PIXELS)).any():
+            return Unit.DEGREES
+    return Unit.PIXELS
+
+
+def unit_of_pixels(geometry: BoxColumn, groups: Iterable[Names], doubt: Unit) -> Unit:
+    """The unit of boxes that are pixels by default, or `doubt` if they look normalised."""
+    if not (unit := proved_unit(geometry)).is_in_doubt:
+        return unit
+    return Unit.PIXELS if suspected_normalised(geometry, groups) is None else doubt
+
+
+def small_boxes(geometry: BoxColumn) -> Indices:
+    """The rows that have an area, and lie within about 0 to 1."""
+    if all(own.numbers[:, 0].min() >= MAX_NORMALISED for own in geometry.parts if len(own)):
+        return np.empty(0, np.int64)
+    rows = np.flatnonzero(geometry.measure(lambda boxes: abs(boxes.numbers[:, 0]) < MAX_NORMALISED))
+    if not len(rows):
+        return rows
+    near = geometry[rows]
+    return np.asarray(
+        rows[(max_coordinates(near) < MAX_NORMALISED) & (near.measure(Boxes.area) > 0)]
+    )
+
+
+def suspected_normalised(geometry: BoxColumn, groups: Iterable[Names]) -> Flags | None:
+    """The rows that would be absurd as pixels, if any. This may stop a command, and no more.
+
+    A speck in an image's corner is no such row: it lies among other boxes of its `groups`, which
+    are its file and its image. Nor is one of boxes of every size.
+    """
+    small = small_boxes(geometry)
+    bounds = geometry[small].bounds()
+    if not (bounds[:, 2:] - bounds[:, :2] < 1).any():
+        return None
+    extents = max_coordinates(geometry)
+    is_small, large = extents < MAX_NORMALISED, int(np.sum(extents > TOO_FAR_FOR_NORMALISED))
+    if not large:
+        return np.ones(len(geometry), bool) if 2 * is_small.sum() >= len(geometry) else None
+    between = len(geometry) - int(is_small.sum()) - large
+    inside = int(((bounds > 0) & (bounds <= 1)).all(axis=1).sum())
+    if not inside or 10 * between >= min(len(small), large):
+        return None
+    are_apart = (not np.isin(names.codes[small], names.codes[~is_small]).any() for names in groups)
+    return is_small if inside >= 10 or any(are_apart) else None
+
+
+def max_coordinates(geometry: BoxColumn) -> Floats:
+    """Each box's largest coordinate or side."""
+    return np.asarray(geometry.measure(lambda boxes: np.abs(boxes.lengths()).max(axis=1)))
+
+
+def box_sizes(bounds: Floats) -> Floats:
+    """The longer side of each bounding box."""
+    return np.maximum(bounds[:, 2] - bounds[:, 0], bounds[:, 3] - bounds[:, 1])
+
+
+def sizes_in_degrees(bounds: Floats) -> Floats:
+    """The longer side of each bounding box, the short way round the globe."""
+    widths = bounds[:, 2] - bounds[:, 0]
+    return np.maximum(np.minimum(widths, 360 - widths), bounds[:, 3] - bounds[:, 1])
+
+
+def fit_the_globe(bounds: Floats) -> bool:
+    return bool((np.abs(bounds) <= (180, 90, 180, 90)).all())

@@ -1,1 +1,0 @@
-"""From a network's raw output to detections."""

@@ -1,1 +1,0 @@
-"""Boxes on their pictures, for `draw` and for the HTML pages."""

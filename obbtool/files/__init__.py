@@ -1,1 +1,0 @@
-"""Bytes and syntax: files, folders, zips, JSON, XML and YAML."""

@@ -1,1 +1,0 @@
-"""Read and write `Detections`: one module per format, each with one line in `registry`."""

@@ -1,1 +1,0 @@
-"""Maps, over the libraries of the extra `geo`, which are imported on first use."""

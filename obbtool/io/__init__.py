@@ -1,0 +1,1 @@
+"""From paths to tables and back: files, formats, images, maps and results."""

@@ -1,0 +1,148 @@
+"""Arrays of any shape, which need not be boxes: NPY, NPZ or nested JSON lists."""
+
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from obbtool.core.arrays import as_array
+from obbtool.core.errors import ObbError, counted, listed, option, warn
+from obbtool.core.names import Name, Names, as_name
+from obbtool.core.values import Value
+from obbtool.io import npy
+from obbtool.io.files.json import document
+from obbtool.io.files.json_lines import decode_lines, encode_items, encode_lines, has_several_lines
+from obbtool.io.files.sink import check_target, format_suffix, is_stream
+from obbtool.io.files.source import FilePath, InputFile
+
+FORMATS = ("json", "jsonl", "npy")
+_BATCH = 1 << 16
+
+
+class Arrays(Value, frozen=True):
+    """The arrays in a file, by name. Only those asked for are parsed."""
+
+    place: str
+    loaders: Mapping[str, Callable[[], NDArray[Any]]]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.loaders
+
+    def numbers(self, name: str) -> NDArray[Any]:
+        if name not in self:
+            raise ObbError(
+                f"{self.place}: there is no array named {name!r}, only {listed(self.loaders, 10)}. "
+                f"Save it as numpy.savez(path, {name}=...)."
+            )
+        numbers: NDArray[Any] = as_array(self.loaders[name](), f"{self.place}, {name}")
+        return numbers
+
+    def warn_of_others(self, used: Collection[str], known: Collection[str]) -> None:
+        """Warn about unused arrays, so that a misspelt name does not drop one silently."""
+        if others := [name for name in self.loaders if name not in used]:
+            warn(f"{self.place}: {listed(others)} went unused. These are read: {listed(known, 9)}.")
+
+    def names(self, name: str, count: int | None, each: str) -> list[Name]:
+        """An array of text or whole numbers, one for `each` of something."""
+        values = self.loaders[name]().ravel().tolist()
+        if count is not None and len(values) != count:
+            raise ObbError(
+                f"{self.place}: {name!r} has {counted(len(values), 'value')}, but needs one for "
+                f"each {each}, which makes {count:,}."
+            )
+        try:
+            return [as_name(v.decode() if isinstance(v, bytes) else v) for v in values]
+        except (TypeError, UnicodeDecodeError) as error:
+            raise ObbError(f"{self.place}, {name}: {error}.") from None
+
+    def image_names(self, count: int, stem: str | None) -> Names:
+        """Name a batch's images from its `images` array, or else by any `stem` and position."""
+        if "images" in self:
+            return Names.of(self.names("images", count, "image of the batch"))
+        if count == 1:
+            return Names.of([stem])
+        return Names.of([place if stem is None else f"{stem}-{place}" for place in range(count)])
+
+
+def is_archive(file: InputFile) -> bool:
+    return file.suffix == ".npz" or (file.is_zipped() and not file.is_collection())
+
+
+def holds_an_array(file: InputFile) -> bool:
+    """Whether the input is bare numbers, and not records or a folder."""
+    if file.is_collection():
+        return False
+    is_list = re.match(rb"\[\s*[^\s{]", file.head)
+    return npy.recognises(file) or is_archive(file) or bool(is_list)
+
+
+def read_archive(file: InputFile) -> Arrays:
+    """The arrays of an NPZ file."""
+    from obbtool.io.files import zips
+
+    def load(member: Any) -> NDArray[Any]:
+        place = f"{file.name}, {member.filename.removesuffix('.npy')}"
+        return npy.parse(zips.unpacked(archive, member, place), place)
+
+    archive = zips.opened(file)
+    members = (member for member in archive.infolist() if member.filename.endswith(".npy"))
+    return Arrays(file.name, {member.filename[:-4]: partial(load, member) for member in members})
+
+
+def read_array(file: InputFile) -> NDArray[Any]:
+    """The one array of numbers in a file, in its own type. Text gives float64 or int64."""
+    if is_archive(file):
+        arrays = read_archive(file)
+        if len(arrays.loaders) != 1:
+            raise ObbError(
+                f"{file.name}: one array is needed, but it holds {len(arrays.loaders)}: "
+                f"{listed(arrays.loaders)}. Save that one with numpy.save."
+            )
+        return arrays.numbers(*arrays.loaders)
+    if npy.recognises(file):
+        return npy.parse_numbers(file)
+    if not file.head.startswith(b"["):
+        raise ObbError(f"{file.name}: this is not an array. Give NPY, NPZ or a JSON list.")
+    if file.suffix == ".jsonl" or (file.suffix != ".json" and has_several_lines(file)):
+        values = [value for lines in file.batches() for value in decode_lines(lines)]
+    else:
+        values = document(file)
+    numbers: NDArray[Any] = as_array(values, file.name)
+    return numbers
+
+
+def from_files(**files: InputFile) -> Arrays:
+    """Files of one array each, as if they were one NPZ file."""
+    place = " and ".join(file.name for file in files.values())
+    return Arrays(place, {name: partial(read_array, file) for name, file in files.items()})
+
+
+def format_for(target: FilePath, on_a_stream: str = "json") -> str:
+    """The format that a path's extension asks for."""
+    extension = format_suffix(target).removeprefix(".")
+    if extension in FORMATS:
+        return extension
+    if is_stream(target):
+        return on_a_stream
+    check_target(target)
+    raise ObbError(f"{target}: end the name with .json, .jsonl or .npy, or pass {option('to')}.")
+
+
+def encode_array(array: NDArray[Any], format: str) -> Iterator[bytes]:
+    """As NPY, or as text with a line for each row."""
+    if format == "npy":
+        return npy.encode_array(array)
+    rows = np.atleast_1d(array)
+    step = max(1, _BATCH // max(1, rows[:1].size))
+    batches = (rows[start : start + step].tolist() for start in range(0, len(rows), step))
+    return encode_lines(batches) if format == "jsonl" else encode_items(batches)
+
+
+def encode_archive(arrays: Mapping[str, NDArray[Any]]) -> Iterator[bytes]:
+    from obbtool.io.files import zips
+
+    files = {f"{name}.npy": npy.encode_array(array) for name, array in arrays.items()}
+    return zips.encode(files, packed=False)

@@ -1,0 +1,100 @@
+"""Class lists as files give them, and class numbers for the formats that hold no names."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from obbtool.core.detections import Detections
+from obbtool.core.errors import ObbError, listed, option, quoted, warn, worded
+from obbtool.core.names import Name, respeller
+from obbtool.io.files.source import STDIN, InputFile
+
+ClassList = str | os.PathLike[str] | Sequence[str] | Mapping[int, str]
+"""The names in order, by index or as "a,b,c"; or the path of a text file of them or a data.yaml."""
+
+
+def is_a_list_of_names(text: str) -> bool:
+    """Whether text such as "car,ship" is the names themselves, and no path of a file."""
+    is_like_a_path = "," not in text and not set(text).isdisjoint("./\\")
+    return text != STDIN and not (is_like_a_path or os.path.lexists(text))
+
+
+def class_names(classes: ClassList | InputFile) -> tuple[str, ...]:
+    """The names in order of index."""
+    place = "classes"
+    if isinstance(classes, str) and is_a_list_of_names(classes):
+        given, classes = classes, [name.strip() for name in classes.rstrip(", ").split(",")]
+        if "" in classes:
+            raise ObbError(f"{quoted(given)} leaves a class without a name. Name every class.")
+    if isinstance(classes, str | os.PathLike | InputFile):
+        file = classes if isinstance(classes, InputFile) else InputFile(Path(classes))
+        place = file.name
+        if file.suffix in (".yaml", ".yml", ".json"):
+            from obbtool.io.files.yaml import class_list
+
+            classes = class_list(file)
+        else:
+            classes = [line.strip() for lines in file.batches() for line in lines.text]
+    if isinstance(classes, Mapping):
+        if set(classes) != set(range(len(classes))):
+            raise ObbError(f"{place}: a mapping's keys must count from 0, without gaps.")
+        classes = [classes[index] for index in sorted(classes)]
+    if not isinstance(classes, Iterable):
+        raise ObbError(
+            f"classes is {quoted(classes)}. Give the names, or the path of a file of them."
+        )
+    names = tuple(map(str, classes))
+    if not names:
+        raise ObbError(f"{place}: no class is listed. Put one name on each line.")
+    name, count = Counter(names).most_common(1)[0]
+    if count > 1:
+        raise ObbError(f"{place}: {quoted(name)} is listed {count} times. List each class once.")
+    return names
+
+
+def category_ids(detections: Detections) -> dict[Name, int]:
+    """COCO's id for each class: its own number, else by a known list, else in order of name."""
+    classes, used = detections.class_table, detections.labels.used()
+    if used and all(isinstance(name, int) for name in used):
+        return {name: name for name in sorted(used, key=str) if isinstance(name, int)}
+    known: dict[Name, int] = {name: id for id, name in sorted(classes.ids.items())}
+    if classes.listed:
+        known = {name: number for number, name in enumerate(classes.listed, 1)}
+    respell = respeller(known)
+    # Include classes that were filtered out, so that the others keep their numbers.
+    names = [name for name in detections.labels.table if name is not None or name in used]
+    others = sorted({respell(name) for name in names} - known.keys(), key=str)
+    if others and classes.listed:
+        warn(f"the list of classes lacks {listed(others, 100)}, so ids past its end are used.")
+    elif len(others) > 1 or (others and known):
+        warn(
+            f"{listed(others, 100)} got their ids in order of name, and the file names them. "
+            f"{option('classes')} fixes the order."
+        )
+    known |= {name: id for id, name in enumerate(others, max(known.values(), default=0) + 1)}
+    return known | {name: known[respell(name)] for name in used}
+
+
+def class_indices(detections: Detections, format: str) -> dict[Name, int]:
+    """Each class's index, for a format that holds no names. Only a list can give a name one."""
+    order, used = detections.class_table.in_order, detections.labels.used()
+    indices: dict[Name, int] = {name: index for index, name in enumerate(order)}
+    if used == [None] and not order[1:]:
+        return {None: 0}
+    respell = respeller(order)
+    if unknown := [n for n in used if not isinstance(n, int) and respell(n) not in indices]:
+        place = detections.origins.locate(detections.labels.first_row(unknown[0]))
+        if unknown[0] is None:
+            raise ObbError(f"{place}: this box has no class, which {format} needs. Give it one.")
+        names = [*order, *sorted(str(name) for name in unknown if name is not None)]
+        example = worded(
+            command_line=option("classes", ",".join(names[:100])),
+            python=f"classes={names[:100]!r}",
+        )
+        raise ObbError(
+            f"{place}: {format} holds a number for each class, and no list gives one for "
+            f"{listed(unknown)}. Pass all the data set's classes in order, as in {example}, so "
+            "that every split numbers them alike."
+        )
+    return {name: name if isinstance(name, int) else indices[respell(name)] for name in used}

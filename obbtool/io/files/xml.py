@@ -1,0 +1,172 @@
+"""XML as a tree whose elements know their lines. No entity is ever expanded or fetched."""
+
+from codecs import BOM_UTF8
+from functools import lru_cache
+from itertools import filterfalse
+from typing import Any, NoReturn, cast
+from xml.etree.ElementTree import Element, TreeBuilder
+from xml.parsers import expat
+
+from obbtool.core.errors import ObbError, quoted
+from obbtool.io.files.numbers import is_number
+from obbtool.io.files.source import InputFile
+
+MAX_DEPTH = 200
+
+
+class Node:
+    """An element that remembers what has been asked of it, so that the rest can be examined."""
+
+    __slots__ = ("_element", "_lines", "_read")
+
+    def __init__(self, element: Element, lines: dict[Element, int], read: set[object]) -> None:
+        """A document's nodes share the last two. An attribute is read as (element, name)."""
+        self._element, self._lines, self._read = element, lines, read
+
+    @property
+    def tag(self) -> str:
+        return self._element.tag
+
+    @property
+    def text(self) -> str:
+        return self._element.text or ""
+
+    @property
+    def line(self) -> int:
+        return self._lines[self._element]
+
+    def each(self, path: str) -> list["Node"]:
+        """The elements on a path. Each is then to be accounted for apart from this one."""
+        self._read.update(elements := self._element.findall(path))
+        return [Node(element, self._lines, self._read) for element in elements]
+
+    def has(self, path: str) -> bool:
+        return self._at(path) is not None
+
+    def has_anywhere(self, tag: str) -> bool:
+        return next(self._element.iter(tag), None) is not None
+
+    def tags_in(self, path: str = ".") -> list[str]:
+        """Those of the children of the first element on a path, if there is one."""
+        return [] if (element := self._at(path)) is None else [child.tag for child in element]
+
+    def _at(self, path: str) -> Element | None:
+        """A step at a time is several times as fast as one `find`."""
+        element = self._element
+        for step in path.split("/"):
+            if (child := element.find(step)) is None:
+                return None
+            element = child
+        return element
+
+    def attribute(self, name: str) -> str:
+        self._read.add((self._element, name))
+        return self._element.get(name, "")
+
+    def word(self, path: str) -> str | None:
+        """The text of an element below, or the value of an attribute written as @name."""
+        if path[0] == "@":
+            return self.attribute(path[1:]).strip() or None
+        if (element := self._at(path) if "/" in path else self._element.find(path)) is None:
+            return None
+        self._read.add(element)
+        return (element.text or "").strip() or None
+
+    def unread(self) -> dict[str, Any]:
+        """The attributes and elements that nobody has asked for, as JSON would hold them."""
+        return _unread(self._element, self._read, 0)
+
+    def numbers(self, paths: list[str], place: str) -> list[float]:
+        holder, names = _within_one_element(*paths)
+        element = self._at(holder) if holder else None
+        given = paths if element is None else names
+        node = self if element is None else Node(element, self._lines, self._read)
+        words = [word or "" for word in map(node.word, given)]
+        for word in filterfalse(is_number, words):
+            path, fault = paths[words.index(word)], quoted(word) if word else "missing"
+            raise ObbError(f"{place}: {path.lstrip('@')} is {fault}, but must be a number.")
+        return list(map(float, words))
+
+    def coordinates(self) -> list[str]:
+        """Those of a point, which is written as "x,y" or has an x and a y."""
+        named = [self.word(axis) or self.word(f"@{axis}") for axis in "xy"]
+        return [own or "" for own in named] if any(named) else self.text.replace(",", " ").split()
+
+    def difficulty(self, path: str = "difficult") -> dict[str, Any]:
+        """The record's "difficult" entry, or an empty dict if the flag is not set."""
+        flag = (self.word(path) or "0").lower()
+        return (
+            {} if flag in ("0", "false") else {"difficult": True if flag in ("1", "true") else flag}
+        )
+
+
+@lru_cache(maxsize=64)
+def _within_one_element(*paths: str) -> tuple[str, list[str]]:
+    """The path that all of these begin with, if any, and their last steps."""
+    holders, _, names = zip(*(path.rpartition("/") for path in paths), strict=True)
+    return holders[0] if len(set(holders)) == 1 else "", list(names)
+
+
+def _unread(element: Element, read: set[object], depth: int) -> dict[str, Any]:
+    if read.issuperset(element) and not element.keys():
+        return {}
+    children: dict[str, list[Any]] = {}
+    for child in filterfalse(read.__contains__, element if depth < MAX_DEPTH else ()):
+        fields = _unread(child, read, depth + 1) if len(child) or child.keys() else None
+        text = (child.text or "").strip()
+        value = fields | {"value": text} if fields and text else fields or text
+        children.setdefault(child.tag, []).append(value)
+    rest: dict[str, Any] = {}
+    for name, value in element.items():
+        if (element, name) not in read:
+            rest[name] = value
+    for tag, own in children.items():
+        rest[tag] = own if own[1:] else own[0]
+    return rest
+
+
+def root(file: InputFile) -> Node:
+    """The root element, parsed once for both format detection and reading."""
+    if file.parsed is None:
+        file.parsed = _parsed(file)
+    return cast(Node, file.parsed)
+
+
+def _parsed(file: InputFile) -> Node:
+    # Many files declare an encoding that they do not have, so it counts only if they are not UTF-8.
+    text = file.data.removeprefix(BOM_UTF8)
+    is_utf8 = text.decode(errors="replace").encode() == text
+    builder, parser = TreeBuilder(), expat.ParserCreate("utf-8" if is_utf8 else None)
+    lines: dict[Element, int] = {}
+
+    def start(tag: str, attributes: dict[str, str]) -> None:
+        lines[builder.start(tag, attributes)] = parser.CurrentLineNumber + skipped
+
+    def refuse(*_: object) -> NoReturn:
+        raise ObbError(
+            f"{file.name}, line {parser.CurrentLineNumber}: XML entities are not expanded. Write "
+            "their text out."
+        )
+
+    parser.StartElementHandler, parser.EndElementHandler = start, builder.end
+    parser.CharacterDataHandler, parser.buffer_text = builder.data, True
+    parser.EntityDeclHandler = parser.SkippedEntityHandler = refuse
+    blank = text[: len(text) - len(text.lstrip())]  # A declaration must come first.
+    skipped = blank.count(b"\n")
+    try:
+        parser.Parse(text[len(blank) :], True)
+    except expat.ExpatError as error:
+        remedy = "check whether it is truncated" if is_utf8 else "save it as UTF-8"
+        raise ObbError(
+            f"{file.name}, line {error.lineno + skipped}: this is not valid XML "
+            f"({expat.ErrorString(error.code)}). Correct it, or {remedy}."
+        ) from None
+    except ObbError:
+        raise
+    except (LookupError, ValueError):
+        raise ObbError(
+            f"{file.name}, line 1: the XML parser does not have this encoding. Save it as UTF-8."
+        ) from None
+    finally:  # These close a cycle, which would keep the tree while the collector is off.
+        parser.StartElementHandler = parser.EntityDeclHandler = parser.SkippedEntityHandler = None
+    return Node(builder.close(), lines, set())

@@ -1,0 +1,64 @@
+"""YAML as nodes, whose values stay the text that was typed.
+
+YAML's implicit typing would read 0x64 as 100, and a class named "no" as False.
+"""
+
+import yaml
+
+from obbtool.core.errors import ObbError, counted
+from obbtool.io.files.source import InputFile
+
+MAX_BYTES, MAX_DEPTH = 1 << 20, 50
+
+
+def compose(file: InputFile) -> yaml.Node | None:
+    if len(file.data) > MAX_BYTES:
+        raise ObbError(
+            f"{file.name}: {counted(len(file.data), 'byte')} is too long for YAML: the limit is 1 "
+            "MB."
+        )
+    text, depth = file.utf8().decode(), 0
+    try:
+        for event in yaml.parse(text, yaml.SafeLoader):
+            depth += isinstance(event, yaml.CollectionStartEvent)
+            depth -= isinstance(event, yaml.CollectionEndEvent)
+            if depth > MAX_DEPTH:
+                raise ObbError(
+                    f"{file.name}: the YAML is nested too deeply, past {MAX_DEPTH} levels."
+                )
+        node: yaml.Node | None = yaml.compose(text, yaml.SafeLoader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        remedy = "Indent with spaces, not tabs" if r"'\t'" in str(error.problem) else "Correct it"
+        raise ObbError(
+            f"{file.name}, line {line}: this is not valid YAML ({error.problem}). {remedy}."
+        ) from None
+    except yaml.YAMLError:
+        raise ObbError(f"{file.name}: this is not text. Save it as UTF-8.") from None
+    return node
+
+
+def class_list(file: InputFile) -> list[str] | dict[int, str]:
+    """The names in Ultralytics' data.yaml, or in a bare list or mapping."""
+    node = compose(file)
+    if isinstance(node, yaml.MappingNode):
+        node = next((value for key, value in node.value if key.value == "names"), node)
+    if isinstance(node, yaml.SequenceNode) and all(item.id == "scalar" for item in node.value):
+        return [item.value for item in node.value]
+    if isinstance(node, yaml.MappingNode) and all(
+        key.id == value.id == "scalar" and key.value.isdecimal() for key, value in node.value
+    ):
+        return {int(key.value[:18]): value.value for key, value in node.value}
+    raise ObbError(f"{file.name}: it has no 'names'. List the classes under that key, in order.")
+
+
+def text_values(file: InputFile) -> dict[str, list[str]]:
+    """For each key at the top of a mapping: its text, or its list of texts. Others are empty."""
+    node = compose(file)
+    values = {}
+    for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
+        items = value.value if isinstance(value, yaml.SequenceNode) else [value]
+        scalars = (own for own in items if own.id == "scalar")
+        texts = [own.value for own in scalars if not own.tag.endswith((":null", ":bool"))]
+        values[str(key.value)] = [text for text in texts if text and "\0" not in text]
+    return values

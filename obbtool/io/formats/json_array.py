@@ -1,0 +1,37 @@
+"""One JSON document: an array of records or of bare rows, or a lone record or row."""
+
+from collections.abc import Iterator
+
+from obbtool.core.detections import Detections
+from obbtool.core.names import Origins
+from obbtool.io.files.json import document, first_object
+from obbtool.io.files.json_lines import encode_items
+from obbtool.io.files.source import InputFile
+from obbtool.io.files.uniform import objects_in_array
+from obbtool.io.formats.base import ReadOptions, record_format
+from obbtool.io.formats.json_values import from_json, from_objects, numeric_fields
+from obbtool.io.tables import export
+
+
+def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
+    place = f"{file.name}, record"
+    name = file.image if options.files_are_images or options.has_other_inputs else None
+    if found := objects_in_array(file.utf8(), numeric_fields(first_object(file), options)):
+        yield from_objects(found.columns, Origins.counting(place, found.rows), options, name)
+        return
+    values = document(file) if file.head else []
+    are_rows = isinstance(values, list) and not any(isinstance(own, dict) for own in values[:1])
+    is_one_image = options.files_are_images if are_rows else isinstance(values, dict)
+    image = file.image if is_one_image else None if are_rows else name
+    if not isinstance(values, list) or (values and isinstance(values[0], int | float)):
+        values = [values]
+    if values:
+        yield from_json(values, values[0], Origins.counting(place, len(values)), options, image)
+
+
+FORMAT = record_format(
+    recognises=lambda file: file.head.startswith((b"[", b"{")),
+    read=read,
+    encode=lambda detections: encode_items(export.as_structs(detections)),
+    holds_records=True,
+)

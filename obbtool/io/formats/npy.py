@@ -1,0 +1,98 @@
+"""NumPy's .npy: a bare array."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from obbtool.core.arrays import Floats
+from obbtool.core.box_column import BoxColumn
+from obbtool.core.boxes import BOX3D, Boxes, default_kind
+from obbtool.core.checking import as_floats, flat_corners, has_corner_axis
+from obbtool.core.detections import Detections
+from obbtool.core.errors import ObbError, listed, option, warn, worded
+from obbtool.core.names import Names, Origins
+from obbtool.io import npy
+from obbtool.io.files.source import InputFile
+from obbtool.io.formats.base import Format, ReadOptions
+from obbtool.io.tables import bare
+from obbtool.io.tables.dropped import warn_of_lost_columns
+
+
+def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
+    array = as_floats(npy.parse_numbers(file), file.name)
+    if array.ndim == 3 and has_corner_axis(array):
+        array = flat_corners(array)[0]
+        options = bare.as_corners(options, array.shape[1])
+    if array.ndim not in (1, 2):
+        batch = worded(command_line="nms --scores FILE", python="obbtool.multiclass_nms")
+        raise ObbError(
+            f"{file.name}: the array has shape {array.shape}. Reshape it to one row a box. A batch "
+            f"of boxes needs `{batch}`, and a detector's raw output `decode`."
+        )
+    if len(array):
+        rows = np.atleast_2d(array)
+        origins = Origins.counting(f"{file.name}, row", len(rows))
+        image = file.image if options.files_are_images else None
+        yield bare.from_rows(rows, origins, options, image)
+
+
+def _columns(detections: Detections) -> dict[str, Floats]:
+    columns = {"box": detections.boxes}
+    if detections.scores is not None:
+        columns["score"] = detections.required_scores()
+    if any(name is not None for name in detections.labels.used()):
+        columns["label"] = _class_numbers(detections.labels).astype(detections.boxes.dtype)
+    return columns
+
+
+def _is_numbered(labels: Names) -> bool:
+    """Whether each class is an index, and small enough for float32."""
+    return all(isinstance(name, int) and abs(name) <= 1 << 24 for name in labels.used())
+
+
+def _class_numbers(labels: Names) -> NDArray[Any]:
+    return np.array(labels.tolist()) if _is_numbered(labels) else labels.codes
+
+
+def _shapes(detections: Detections) -> BoxColumn:
+    geometry = detections.geometry
+    return geometry if geometry.is_3d else BoxColumn(Boxes.by_width(detections.boxes))
+
+
+def encode(detections: Detections) -> Iterator[bytes]:
+    return npy.encode_array(np.column_stack(list(_columns(detections).values())))
+
+
+def warn_of_losses(detections: Detections) -> None:
+    if not len(detections):
+        return
+    warn_of_lost_columns(detections, "NPY", holds=["score"])
+    names, width = list(_columns(detections)), detections.boxes.shape[1]
+    if len(detections.geometry.by_kind()) > 1:
+        warn("NPY holds one kind of box, so all were written as corners.")
+    if "label" in names and not _is_numbered(detections.labels):
+        table = listed(detections.labels.table, 100)
+        warn(f"NPY cannot hold class names, so they are numbered from 0: {table}.")
+    is_usual = bare.usual_kind(width + len(names) - 1) is default_kind(width)
+    told = [option("box", BOX3D.name)] if detections.geometry.is_3d else []
+    if names == ["box", "label"] or not (is_usual or told):
+        told.append(option("columns", ",".join(names)))
+    if told:
+        warn(f"NPY does not name its columns; read this file with {' and '.join(told)}.")
+
+
+FORMAT = Format(
+    recognises=npy.recognises,
+    read=read,
+    numbers_classes=True,
+    holds_angles=True,
+    holds_3d=True,
+    holds_pixels=False,
+    can_rewrite=True,
+    encode=encode,
+    is_text=False,
+    shapes=_shapes,
+    warn_of_losses=warn_of_losses,
+)

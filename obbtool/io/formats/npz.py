@@ -1,0 +1,292 @@
+"""Boxes, scores and names as separate arrays: in one NPZ file, or boxes and scores in two files."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec import UNSET
+from numpy.typing import NDArray
+
+from obbtool.core import progress
+from obbtool.core.arrays import Floats, to_compute_type
+from obbtool.core.box_column import BoxColumn
+from obbtool.core.boxes import BOX3D, KINDS, POLY, RBOX, Boxes, BoxKind, default_kind
+from obbtool.core.checking import check_scores, flat_corners
+from obbtool.core.class_table import ClassTable, Numbering
+from obbtool.core.detections import Detections
+from obbtool.core.errors import ObbError, counted, located, option, warn
+from obbtool.core.images import NAME_KEYS, ImageTable, as_size
+from obbtool.core.names import Name, Names, Origins, index_or_name
+from obbtool.core.units import Unit
+from obbtool.io import arrays
+from obbtool.io.files.columns import as_values, columns_of
+from obbtool.io.files.source import InputFile
+from obbtool.io.formats.base import ReadOptions, record_format
+from obbtool.io.tables import export, records
+from obbtool.io.tables.fact_keys import FACT_KEYS
+from obbtool.io.tables.field_names import Fields
+from obbtool.io.tables.leftovers import with_unread
+from obbtool.io.tables.undecided import with_undecided_roles
+from obbtool.ops.nms.scored_boxes import ScoredBoxes
+from obbtool.ops.precision import as_type
+
+_NAMES = ("boxes", "scores", "labels", "images", "rois_num")
+_WRITTEN = (
+    "boxes",
+    "scores",
+    "labels",
+    "images",
+    "kind",
+    "widths",
+    "empty_images",
+    "empty_image_sizes",
+    "empty_image_keys",
+    "extras",
+)
+
+
+def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
+    if options.scores is None:
+        held = arrays.read_archive(file)
+    else:
+        held = arrays.from_files(boxes=file, scores=InputFile(options.scores))
+    held = _with_usual_names(held, options)
+    given = to_compute_type(held.numbers("boxes"))
+    boxes, kind = flat_corners(given)
+    if options.box and boxes.ndim:
+        kind = KINDS[options.box]
+    elif boxes.shape[-1:] == BOX3D.widths and "kind" in held:
+        kind = BOX3D if held.names("kind", None, "") == [BOX3D.name] else None
+    has_scores = "scores" in held or boxes.ndim != 2
+    scores = to_compute_type(held.numbers("scores")) if has_scores else np.full(len(boxes), np.nan)
+    if kind and boxes.shape[-1] not in kind.widths:
+        raise ObbError(
+            f"{file.name}: these boxes have {boxes.shape[-1]} numbers, so they are not of the kind "
+            f"{options.box}. Leave out {options.spell('box')}."
+        )
+    if scores.ndim == 1 or (scores.ndim == 2 and "labels" in held):
+        table = _with_extras(_one_score_each(boxes, kind, scores, held, file, options), held)
+        yield _with_other_arrays(table, held, file, options)
+        return
+    file.is_read_whole = False
+    if boxes.ndim == scores.ndim:
+        scores = _by_class(scores, boxes.shape[-2], held.place)
+
+    held.warn_of_others(["boxes", "scores", "rois_num", "images"], _NAMES)
+    if options.precision:  # Before the threshold, as for any other input.
+        with located(held.place):
+            scores = to_compute_type(as_type(scores, options.precision))
+    rois_num = held.numbers("rois_num") if "rois_num" in held else None
+    with located(held.place):
+        batch = ScoredBoxes.of(given, scores, rois_num, kind)
+        found = batch.candidates(options.score_floor, options.background)
+    classes = counted(batch.classes, "class")
+    if not batch.is_shared and rois_num is None:
+        progress.note(f"{held.place}: taken as one image, with a box for each of {classes}.")
+    if options.background >= batch.classes:
+        warn(f"{held.place}: of its {classes}, counted from 0, none is {options.background}.")
+    yield Detections(
+        geometry=BoxColumn(batch.flat_boxes[found.index]),
+        images=_image_names(held, len(batch.sizes), file, options)[found.images],
+        labels=Names(found.labels, tuple(range(batch.classes))),
+        origins=Origins.within(f"{file.name}, box", found.index + 1),
+        scores=found.scores,
+        class_table=ClassTable(numbering=Numbering.INDEX),
+        unit=Unit.UNSTATED,
+    )
+
+
+def _image_names(held: arrays.Arrays, count: int, file: InputFile, options: ReadOptions) -> Names:
+    needs_a_stem = options.files_are_images or (options.has_other_inputs and count > 1)
+    return held.image_names(count, file.stem if needs_a_stem else None)
+
+
+def _with_usual_names(held: arrays.Arrays, options: ReadOptions) -> arrays.Arrays:
+    """Arrays are found by the same names as a table's columns."""
+    roles = Fields.among(held.loaders, options).roles
+    names = {f"{role}s": roles[role][0] for role in ("image", "label", "score") if role in roles}
+    names |= {"boxes": "bboxes"} if "bboxes" in held else {}
+    renamed = {own: key for key, own in names.items() if key not in held}
+    return held.replace(loaders={renamed.get(key, key): own for key, own in held.loaders.items()})
+
+
+def _by_class(scores: Floats, boxes: int, place: str) -> Floats:
+    """[C, M] for M shared boxes, from [M, C] too. A square is Paddle's [C, M] only as a batch."""
+    if scores.shape == (boxes, boxes) and boxes > 1:
+        raise ObbError(
+            f"{place}: with {boxes:,} boxes, scores of shape {list(scores.shape)} may have a row "
+            "for each box or for each class. Save them as a batch of one: boxes [1, M, size] and "
+            "scores [1, C, M]."
+        )
+    is_by_box = scores.shape[-2] == boxes != scores.shape[-1]
+    return scores.swapaxes(-1, -2) if is_by_box else scores
+
+
+def _with_other_arrays(
+    table: Detections, held: arrays.Arrays, file: InputFile, options: ReadOptions
+) -> Detections:
+    """An array that is not read may still hold the boxes' angles, corners, images or classes."""
+    others = [name for name in held.loaders if name not in _WRITTEN]
+    file.is_read_whole = not others
+    used = {*_WRITTEN, *options.ignored_fields, *options.told_fields.values()}
+    held.warn_of_others(used, _NAMES)
+    unread: dict[str, Floats] = {}
+    columns: dict[str, NDArray[Any]] = {}
+    for name in others:
+        with suppress(ObbError):
+            if (array := held.loaders[name]()).shape[:1] == (len(table),) and array.size:
+                unread |= {name: array.astype(np.float64)} if array.dtype.kind in "fiu" else {}
+                columns |= {name: array.astype(object)} if array.ndim == 1 else {}
+    undecided = with_undecided_roles(
+        replace(table, extra_columns=columns), options, False
+    ).undecided
+    table = replace(table, undecided=undecided)
+    return with_unread(table, unread)
+
+
+def _one_score_each(
+    boxes: Floats,
+    kind: BoxKind | None,
+    scores: Floats,
+    held: arrays.Arrays,
+    file: InputFile,
+    options: ReadOptions,
+) -> Detections:
+    if boxes.shape[:-1] != scores.shape:
+        raise ObbError(
+            f"{held.place}: boxes of shape {list(boxes.shape)} need a score each, but the scores "
+            f"have shape {list(scores.shape)}."
+        )
+
+    def column(name: str) -> Names:
+        if name not in held:
+            return Names.repeated(None, scores.size)
+        names = Names.of(held.names(name, scores.size, "box"))
+        return names.renamed(
+            lambda n: index_or_name(n) if n and isinstance(n, str) else None if n == "" else n
+        )
+
+    if scores.ndim == 1:
+        images = column("images")
+    else:
+        names = _image_names(held, len(scores), file, options)
+        images = names[np.repeat(np.arange(len(scores)), scores.shape[1])]
+    origins, flat = Origins.counting(f"{file.name}, box", scores.size), scores.ravel()
+    check_scores(np.where(np.isnan(flat), 0, flat), origins.locate)
+    return Detections(
+        geometry=_geometry(boxes.reshape(scores.size, boxes.shape[-1]), kind, held),
+        images=images,
+        labels=column("labels"),
+        origins=origins,
+        scores=flat if "scores" in held else None,
+        unit=Unit.UNSTATED,
+    )
+
+
+def _geometry(numbers: Floats, kind: BoxKind | None, held: arrays.Arrays) -> BoxColumn:
+    """Build the boxes. With a `widths` array, row i has `widths[i]` numbers, then padding."""
+    if "widths" not in held:
+        if kind is None:
+            raise ObbError(
+                f"{held.place}: no kind of box has {counted(numbers.shape[1], 'number')}."
+                + (
+                    f" For 3D boxes, pass {option('box', 'box3d')}."
+                    if numbers.shape[1] == 7
+                    else ""
+                )
+            )
+        return BoxColumn(Boxes(numbers, kind))
+    widths, parts = held.numbers("widths"), []
+    fault = ObbError(f"{held.place}: 'widths' must give each box's count of numbers.")
+    if widths.shape != (len(numbers),) or widths.dtype.kind == "f":
+        raise fault
+    for width in np.unique(widths).tolist():
+        if width > numbers.shape[1] or width not in (own := default_kind(width) or POLY).widths:
+            raise fault
+        rows = np.flatnonzero(widths == width)
+        parts.append((rows, Boxes(numbers[rows, :width], own)))
+    return BoxColumn.of_parts(parts) if parts else BoxColumn(Boxes(np.empty((0, 5)), RBOX))
+
+
+def _boxes_and_widths(geometry: BoxColumn) -> dict[str, NDArray[Any]]:
+    parts = [boxes for _, boxes in geometry.by_kind()]
+    if geometry.is_3d:
+        return {"boxes": parts[0].numbers, "kind": np.array([BOX3D.name])}
+    if len(parts) == 1 and default_kind(parts[0].width):
+        return {"boxes": parts[0].numbers}
+    widest = parts[-1].width
+    return {
+        "boxes": geometry.measure(
+            lambda own: np.pad(own.numbers, [(0, 0), (0, widest - own.width)])
+        ),
+        "widths": geometry.measure(lambda own: np.full(len(own), own.width)),
+    }
+
+
+def _with_extras(table: Detections, held: arrays.Arrays) -> Detections:
+    """Restore what `encode` stores beyond the boxes: images without boxes, and extra keys."""
+    if "empty_images" in held:
+        empty = held.names("empty_images", None, "")
+        table = replace(table, images=table.images.listing([*table.images.table, *empty]))
+        if "empty_image_sizes" in held:
+            sizes = zip(
+                empty, np.atleast_2d(held.numbers("empty_image_sizes")).tolist(), strict=False
+            )
+            known = {name: size for name, given in sizes if (size := as_size(given))}
+            table = replace(table, image_table=ImageTable(sizes=known))
+        facts = table.image_table.replace(lists_empty_images=True)
+        if "empty_image_keys" in held:
+            keys = _objects_in(held, "empty_image_keys", len(empty), "empty image")
+            facts = facts.absorbing(Names.of(empty), keys)[0]
+        table = replace(table, image_table=facts)
+    if "extras" in held:
+        table = records.with_other_keys(table, _objects_in(held, "extras", len(table), "box"))
+    return table
+
+
+def _objects_in(held: arrays.Arrays, name: str, count: int, each: str) -> dict[str, Any]:
+    """An array of bytes that holds a JSON list of objects, as columns."""
+    try:
+        rows = msgspec.json.decode(held.numbers(name).tobytes(), type=list[dict[str, Any]])
+    except (msgspec.DecodeError, RecursionError, UnicodeError):
+        rows = []
+    if len(rows) != count:
+        raise ObbError(f"{held.place}: {name!r} must be JSON, with an object for each {each}.")
+    return {key: as_values(column) for key, column in columns_of(rows).items()}
+
+
+def encode(detections: Detections) -> Iterator[bytes]:
+    def named(names: Sequence[Name]) -> NDArray[Any]:
+        if all(isinstance(name, int) and abs(name) < 2**63 for name in names):
+            return np.array(names, np.int64)
+        return np.array(["" if name is None else str(name) for name in names], str)
+
+    held: dict[str, Any] = {**_boxes_and_widths(detections.geometry), "scores": detections.scores}
+    for key, names in ("labels", detections.labels), ("images", detections.images):
+        held[key] = named(names.table)[names.codes] if set(names.used()) - {None} else None
+    if empty := export.images_to_declare(detections):
+        held["empty_images"] = named(empty)
+        if sizes := detections.image_table.sizes:
+            held["empty_image_sizes"] = np.array([sizes.get(name, (0, 0)) for name in empty], float)
+        (declared,) = export.declarations(detections, NAME_KEYS)
+        if any(keys := [{k: own[k] for k in NAME_KEYS if k in own} for own in declared]):
+            held["empty_image_keys"] = np.frombuffer(msgspec.json.encode(keys), np.uint8)
+    if columns := export.other_columns(detections):
+        rows = zip(*columns.values(), strict=True)
+        pairs = (zip(columns, row, strict=True) for row in rows)
+        others = [{key: value for key, value in row if value is not UNSET} for row in pairs]
+        held["extras"] = np.frombuffer(msgspec.json.encode(others), np.uint8)
+    return arrays.encode_archive({key: array for key, array in held.items() if array is not None})
+
+
+FORMAT = record_format(
+    recognises=arrays.is_archive,
+    read=read,
+    encode=encode,
+    is_text=False,
+    fact_keys=FACT_KEYS,
+    open_roles=(),
+)

@@ -1,0 +1,191 @@
+"""The table of formats, and format detection. Each format's module is imported on first use."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+from typing import NamedTuple
+
+from obbtool.core.errors import ObbError, listed, one_of, option, quoted
+from obbtool.io.files.sink import format_suffix, is_folder, is_stream
+from obbtool.io.files.source import FilePath, InputFile
+from obbtool.io.formats.base import Format, ReadOptions
+
+
+class Entry(NamedTuple):
+    module: str
+    """The module that defines `FORMAT`, or "module:NAME" for another attribute."""
+    suffix: str
+    begins: tuple[bytes, ...] = ()
+    """The bytes that a file can start with. Empty for plain text, which can start with anything."""
+    is_written: bool = True
+    holds: bytes = b""
+    """Some bytes that a file in this format has near its start."""
+
+
+_JSON, _XML = (b"[", b"{"), (b"<", b"\xff\xfe<", b"\xfe\xff\0<")
+FORMATS = {
+    "paddleocr3": Entry("paddleocr:RESULTS", ".json", _JSON, is_written=False, holds=b'_polys"'),
+    "mmdet3d": Entry("mmdet3d", ".json", _JSON, is_written=False, holds=b'_3d"'),
+    "jsonl": Entry("jsonl", ".jsonl", _JSON),
+    "geojson": Entry("geojson", ".geojson", (*_JSON, b"\x1e")),
+    "geojsonl": Entry("geojson:LINES", ".geojsonl", (b"\x1e",)),
+    "geojsons": Entry("geojson:SEQUENCE", ".geojsons", (b"\x1e",)),
+    "gpkg": Entry("ogr", ".gpkg", (b"SQLite format 3",)),
+    "shapefile": Entry("ogr:SHAPEFILE", ".shp", (b"\0\0\x27\x0a",)),
+    "flatgeobuf": Entry("ogr:FLATGEOBUF", ".fgb", (b"fgb",)),
+    "labelme": Entry("labelme", ".json", _JSON),
+    "labelstudio": Entry("labelstudio", ".json", _JSON, is_written=False),
+    "mmocr": Entry("mmocr", ".json", _JSON, is_written=False),
+    "ultralytics": Entry("ultralytics", ".json", _JSON, is_written=False),
+    "coco": Entry("coco", ".json", _JSON),
+    "coco-bbox5": Entry("coco:BBOX5", ".json", _JSON),
+    "mmrotate": Entry("coco:MMROTATE", ".json", _JSON, is_written=False),
+    "json": Entry("json_array", ".json", _JSON),
+    "npy": Entry("npy", ".npy", (b"\x93NUMPY",)),
+    "npz": Entry("npz", ".npz", (b"PK",)),
+    "geoparquet": Entry("geoparquet", ".geoparquet", (b"PAR1",)),
+    "parquet": Entry("parquet", ".parquet", (b"PAR1",)),
+    "cvat": Entry("cvat", ".xml", _XML, is_written=False),
+    "hrsc": Entry("hrsc", ".xml", _XML, is_written=False),
+    "voc": Entry("voc", ".xml", _XML, is_written=False),
+    "rolabelimg": Entry("voc", ".xml", _XML, is_written=False),
+    "dior": Entry("voc", ".xml", _XML, is_written=False),
+    "msra": Entry("msra", ".gt", is_written=False),
+    "paddleocr": Entry("paddleocr", ".txt", is_written=False, holds=b"["),
+    "totaltext": Entry("totaltext", ".txt", is_written=False, holds=b"[["),
+    "kitti": Entry("kitti", ".txt"),
+    "task2": Entry("task1:TASK2", ".txt"),
+    "task1": Entry("task1", ".txt"),
+    "icdar": Entry("icdar", ".txt"),
+    "dota": Entry("dota", ".txt"),
+    "yolo": Entry("yolo", ".txt"),
+    "wkt": Entry("wkt", ".csv"),
+    "csv": Entry("csv", ".csv"),
+    "rows": Entry("rows", ".txt", is_written=False),
+}
+"""The formats, in the order in which detection tries them."""
+WRITERS = [name for name, entry in FORMATS.items() if entry.is_written]
+_BY_SUFFIX = {FORMATS[name].suffix: name for name in WRITERS} | {".json": "json", ".txt": "dota"}
+SUFFIXES = set(_BY_SUFFIX)
+
+
+def named(name: str) -> Format:
+    module, _, attribute = FORMATS[one_of("format", name, FORMATS)].module.partition(":")
+    format: Format = getattr(import_module(f"obbtool.io.formats.{module}"), attribute or "FORMAT")
+    return format
+
+
+def suffixes_in_folders(name: str | None) -> list[set[str]]:
+    """Sets of suffixes in order of preference. A folder is read using the first that matches."""
+    if name:
+        return [{FORMATS[one_of("format", name, FORMATS)].suffix}]
+    return [{".json", ".jsonl", ".npy", ".txt"}, {entry.suffix for entry in FORMATS.values()}]
+
+
+def recognise(files: Sequence[InputFile], options: ReadOptions) -> Format:
+    """Detect the format of a file, or of a folder from its first recognisable file."""
+    if options.scores is not None:
+        return named("npz")
+    if options.format:
+        return named(options.format)
+    suffixes = sorted({file.suffix for file in files})
+    if len(suffixes) > 1:
+        raise ObbError(
+            f"{Path(files[0].name).parent}: this folder mixes {listed(suffixes)} files. Say which "
+            f"to read with {options.spell('format')}, or keep one kind in it."
+        )
+    for file in files:
+        for format in _candidates(file, options):
+            if format.recognises(file):
+                return format
+    unclear = next((file for file in files if file.head), None)
+    if unclear is None or suffixes[0] in SUFFIXES - {".txt"}:
+        return named(_BY_SUFFIX.get(suffixes[0], "jsonl"))
+    if unclear.head.startswith(_XML):
+        raise ObbError(
+            f"{unclear.name}: this XML is not roLabelImg's, VOC's, FAIR1M's, HRSC's or CVAT's. "
+            "Write its boxes as CSV or JSON Lines."
+        )
+    lines = next(unclear.batches(), None)
+    if lines is None:
+        return named("dota")
+    line = lines.text[0].strip()
+    raise ObbError(
+        f"{lines.origins.locate(0)}: no format fits {quoted(line)}. {_advice(line, options)}"
+    )
+
+
+def proved_name(file: InputFile) -> str | None:
+    """The format that a file's content shows, whatever its extension suggests."""
+    from obbtool.io.formats.csv import has_a_header
+
+    if file.suffix == ".csv":
+        return "csv" if has_a_header(file) else None
+    names = (name for name, entry in FORMATS.items() if entry.suffix == file.suffix != ".txt")
+    with suppress(ObbError):
+        return next((name for name in names if named(name).recognises(file)), None)
+    return None
+
+
+def _candidates(file: InputFile, options: ReadOptions) -> Iterator[Format]:
+    entries = FORMATS.items()
+    starts = (name for name, entry in entries if file.head.startswith(entry.begins))
+    yield from (named(name) for name in starts if FORMATS[name].holds in file.head)
+    if file.suffix in (".npy", ".npz", ".parquet", ".geoparquet", ".gpkg", ".shp", ".fgb"):
+        return
+    if b"POLYGON" in file.head or b"Polygon (" in file.head:
+        yield named("wkt")
+    if options.columns and not file.head.startswith(_XML):
+        yield named("csv")
+        yield named("rows").replace(recognises=lambda file: bool(file.head))
+    elif file.suffix not in (".csv", ".tsv"):
+        texts = (name for name, entry in entries if entry.suffix in (".txt", file.suffix))
+        yield from (named(name) for name in texts if _may_be(name, file))
+    yield named("csv")
+
+
+def _may_be(name: str, file: InputFile) -> bool:
+    """Spares the import of a rare format, which would slow down the common ones."""
+    return not FORMATS[name].begins and FORMATS[name].holds in file.head[:1024]
+
+
+def _advice(line: str, options: ReadOptions) -> str:
+    from obbtool.io.files.numbers import is_number
+
+    fields = line.split()
+    columns = options.spell("columns", "cx,cy,w,h,angle,score,label")
+    if "," in line or ";" in line:
+        return (
+            "DOTA and YOLO text need spaces between fields, and points for decimals. Pass "
+            f"{options.spell('format', 'icdar')} for 'left,top,right,bottom,text', or name the "
+            f"columns, as in {columns}."
+        )
+    if not all(map(is_number, fields)):
+        return (
+            f"Remove any title or header line, or name the columns, as in {columns}. The formats "
+            f"are {listed(FORMATS, 40)}."
+        )
+    if len(fields) not in (9, 10, 11):
+        return f"Name its columns, as in {columns}."
+    return (
+        f"Pass {options.spell('format', 'task1')} for 'image score x1 y1 ... y4', "
+        f"{options.spell('format', 'dota')} for 'x1 y1 ... y4 class difficult', or "
+        f"{options.spell('format', 'yolo')} for 'class x1 y1 ... y4 score'; or name the columns, "
+        f"as in {options.spell('columns', 'label,box,score')}."
+    )
+
+
+def implied_by(target: FilePath, scored: bool = True) -> str:
+    """The format that an output path implies. Text is Task1 with scores, and DOTA without."""
+    suffix = ".txt" if is_folder(target) else format_suffix(target)
+    if suffix in (".txt", ".zip"):
+        return "task1" if scored else "dota"
+    if suffix in _BY_SUFFIX:
+        return _BY_SUFFIX[suffix]
+    if is_stream(target):
+        return "jsonl"
+    raise ObbError(
+        f"{target}: the name does not show the format. End it with {', '.join(sorted(SUFFIXES))}, "
+        f".zip or / for a folder, or pass {option('to')}."
+    )

@@ -1,0 +1,78 @@
+"""Text rows whose columns have no names, in any order that the `columns` option gives."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from obbtool.core.detections import Detections
+from obbtool.core.errors import ObbError, counted, quoted
+from obbtool.core.names import Name, Names, Origins, index_or_name
+from obbtool.io.columns import SKIP
+from obbtool.io.files.numbers import is_number
+from obbtool.io.files.source import InputFile
+from obbtool.io.formats.base import Format, ReadOptions
+from obbtool.io.tables import bare
+from obbtool.io.tables.cells import Numbers, Row, as_name, rows_of
+
+_FLAGS = {"true": "1", "false": "0"}
+
+
+def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
+    text = file.utf8().decode()
+    start = "\n".join(line for line in text[:4096].splitlines() if not line.startswith("#"))
+    delimiter = next((mark for mark in ";|," if mark in start), " ")
+    rows = list(rows_of(text, delimiter, file.name))
+    yield from_cells(rows, delimiter, file, options, image=file.image)
+
+
+def from_cells(
+    rows: list[Row], delimiter: str, file: InputFile, options: ReadOptions, image: Name = None
+) -> Detections:
+    """`image` is that of the rows, unless they name their own."""
+    if not (rows := _without_headings(rows)):
+        return Detections.from_arrays([], images=image)
+    while all(cells[1:] and not cells[-1].strip() for _, cells in rows):  # A spreadsheet's commas.
+        rows = [(line, cells[:-1]) for line, cells in rows]
+    origins = Origins.within(f"{file.name}, line", [line for line, _ in rows])
+    total = len(rows[0][1])
+    for row, (_, cells) in enumerate(rows):
+        if len(cells) != total:
+            raise ObbError(
+                f"{origins.locate(row)}: this row has {counted(len(cells), 'column')}, but the "
+                f"first has {total}. Give every row the same columns."
+            )
+
+    roles = bare.roles_of(total, origins.locate(0), options)
+    numbers, values, words = Numbers(file.name, delimiter), np.zeros((len(rows), total)), {}
+    for column, role in enumerate(roles):
+        if role in ("image", "label") and options.columns:
+            named = as_name if role == "label" or "e+0" in rows[0][1][column] else index_or_name
+            words[role] = Names.of([named(cells[column].strip()) for _, cells in rows])
+        elif role != SKIP:
+            given = ((line, cells[column]) for line, cells in rows)
+            own = [numbers.plain(_FLAGS.get(cell.lower(), cell), line) for line, cell in given]
+            if (row := next((n for n, v in enumerate(own) if isinstance(v, str)), -1)) >= 0:
+                raise ObbError(
+                    f"{origins.locate(row)}: column {column + 1} is {quoted(own[row])}, but the "
+                    f"{role} must be a number. Correct it, or check {options.spell('columns')}."
+                )
+            values[:, column] = own
+    numbers.check()
+    return bare.from_rows(values, origins, options, image, words)
+
+
+def _without_headings(rows: list[Row]) -> list[Row]:
+    """Without comments, a header of any names, or the header and index that pandas writes."""
+    rows = [row for row in rows if not row[1][0].startswith("#")]
+    if not rows[1:]:
+        return rows
+    first = rows[0][1]
+    if first[0] == "" and first[1:] == list(map(str, range(len(first) - 1))):
+        return [(line, cells[1:]) for line, cells in rows[1:]]
+    is_header = all(
+        any(map(str.isalpha, cell)) and not is_number(cell.strip()) for cell in first if cell
+    )
+    return rows[1:] if is_header or first == list(map(str, range(len(first)))) else rows
+
+
+FORMAT = Format(recognises=lambda file: False, read=read)

@@ -1,0 +1,1 @@
+"""Image files: their sizes and their pixels."""

@@ -1,0 +1,190 @@
+"""Get image sizes from an option or from file headers, and scale normalised boxes to pixels."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from obbtool.core import progress
+from obbtool.core.affine import Affine
+from obbtool.core.arrays import Floats
+from obbtool.core.boxes import RBOX
+from obbtool.core.crs import systems_by_row
+from obbtool.core.detections import Detections
+from obbtool.core.errors import ObbError, counted, listed, quoted, warn
+from obbtool.core.image_names import PICTURE_SUFFIXES, bare_name, folder_of, image_key
+from obbtool.core.images import ImageTable, Size, ask_for_sizes
+from obbtool.core.names import Name
+from obbtool.core.units import Unit, small_boxes
+from obbtool.io.files.trees import Tree
+from obbtool.io.formats.base import ReadOptions
+
+
+def known_sizes(names: Iterable[Name], options: ReadOptions) -> dict[Name, Size]:
+    """The sizes that the options alone give. Cheap enough to call for each file of a folder."""
+    names = list(names)
+    for_all = dict.fromkeys(names, options.image_size) if options.image_size else {}
+    found = pictures_of(names, options)
+    return for_all | {name: _size(path, options) for name, path in found.items()}
+
+
+def with_sizes(
+    detections: Detections, options: ReadOptions, stated: Mapping[Name, Size]
+) -> Detections:
+    """Learn the images' sizes from the options, and scale normalised boxes up to pixels.
+
+    Sizes from the image files take priority, then those `stated` in the annotations, then the
+    `image_size` option, and last those that the table already had.
+    """
+    if not (options.image_size or options.images):
+        return detections
+    names, known = detections.images.table, detections.image_table
+    for_all = dict.fromkeys(names, options.image_size) if options.image_size else {}
+    sizes, files = {**known.sizes, **for_all, **stated}, dict(known.files)
+    for name, path in pictures_of(names, options).items():
+        sizes[name], files[name] = _size(path, options), path
+    if changed := [
+        name for name, old in known.sizes.items() if name not in stated and sizes[name] != old
+    ]:
+        old, new = ("{:g}x{:g}".format(*own[changed[0]]) for own in (known.sizes, sizes))
+        keyword = "images" if changed[0] in files and options.images else "image_size"
+        warn(
+            f"{options.spell(keyword)} replaces the size that the input gives for "
+            f"{counted(len(changed), 'image')}, such as {old} with {new}."
+        )
+    known = known.replace(sizes=sizes, files=files, folder=options.images or known.folder)
+    sized = replace(detections, image_table=known)
+    if options.are_tiles and not (files or for_all) and not sizes.keys() >= set(names):
+        return sized  # The pictures are the scenes, which `untile` cuts the sizes from.
+    check_unit_is_known(sized, options)
+    if sized.unit.is_normalised:
+        return in_pixels(sized)
+    given = {**for_all, **detections.image_table.sizes}
+    others = {name: size for name, size in given.items() if size != sizes[name] and name in files}
+    return replace(
+        sized, image_table=known.replace(labelled_sizes={**known.labelled_sizes, **others})
+    )
+
+
+def check_unit_is_known(table: Detections, options: ReadOptions) -> None:
+    """Once a size is given, it matters whether the boxes within about 0 to 1 are normalised."""
+    if table.unit is Unit.UNKNOWN:
+        row = int(next(iter(small_boxes(table.geometry)), 0))
+        raise ObbError(
+            f"{table.origins.locate(row)}: this box lies within about 0 to 1, but the input does "
+            f"not show that it is normalised. If all its boxes are, pass "
+            f"{options.spell('unit', 'normalised')}. If they are pixels, pass "
+            f"{options.spell('unit', 'pixels')}."
+        )
+
+
+def warn_of_other_sizes(known: ImageTable) -> None:
+    for is_resized, outcome in (
+        (True, "The boxes are scaled to fit."),
+        (False, "If the boxes lie wrongly, the pictures were turned after they were labelled."),
+    ):
+        if names := [
+            n for n in known.labelled_sizes if (known.to_picture(n) != (1, 1)) == is_resized
+        ]:
+            own, stated = (
+                "{:g}x{:g}".format(*s[names[0]]) for s in (known.sizes, known.labelled_sizes)
+            )
+            warn(
+                f"the labels state another size for {counted(len(names), 'picture')}: "
+                f"{quoted(names[0])} is {own}, not {stated}. {outcome}"
+            )
+
+
+def size_of_each(detections: Detections, purpose: str) -> Floats:
+    """[N, 2]: the width and height of each box's image."""
+    images, sizes = detections.images, detections.image_table.sizes
+    if unknown := [name for name in images.used() if name not in sizes]:
+        which = "" if unknown[0] is None else f" {quoted(unknown[0])}"
+        raise ObbError(
+            f"{detections.origins.locate(images.first_row(unknown[0]))}: {purpose} need the size "
+            f"of the image{which}. {ask_for_sizes()}"
+        )
+    return np.array([sizes.get(name, (1, 1)) for name in images.table], np.float64)[images.codes]
+
+
+def in_pixels(detections: Detections) -> Detections:
+    """Scale normalised boxes by the sizes of their images, which the table must know."""
+    widths, heights = size_of_each(detections, "normalised coordinates").T
+    systems, codes = systems_by_row(detections)
+    if codes is not None:  # Boxes on a map may be among them.
+        is_mapped = codes != systems.index(None)
+        widths[is_mapped] = heights[is_mapped] = 1
+    geometry = detections.geometry.transformed(Affine(xx=widths, yy=heights))
+    if RBOX in detections.geometry.kinds() - geometry.kinds():
+        progress.note("Normalised rboxes were stretched to their images, and so became quads.")
+    return replace(detections, geometry=geometry, unit=Unit.PIXELS)
+
+
+def _size(path: str, options: ReadOptions) -> Size:
+    return size_of_picture(Tree(), Path(str(options.images), path), options)
+
+
+def size_of_picture(tree: Tree, path: Path, options: ReadOptions) -> Size:
+    from obbtool.io.images.files import picture_size
+
+    with tree.opened(path) as stream:
+        size = picture_size(stream)
+    if size is None:
+        raise ObbError(
+            f"{path}: its size cannot be read. Replace it, or pass {options.spell('image_size')}."
+        )
+    return size
+
+
+def pictures_of(names: Iterable[Name], options: ReadOptions) -> dict[Name, str]:
+    """Each image's file, as a path within the folder of images."""
+    if not options.images:
+        return {}
+    listing, pictures = _listing(options, id(options)), {}
+    for name in names:
+        found = listing.get(image_key(name), [])
+        if len({folder_of(path) for path in found}) > 1:
+            found = [path for path in found if (folder_of(path) or ".") == folder_of(str(name))]
+            if not found:
+                raise ObbError(
+                    f"{options.images}: the image {quoted(name)} could be any of "
+                    f"{listed(listing[image_key(name)])}. Name the folder that it is in."
+                )
+        if found:
+            pictures[name] = found[-1]
+    return pictures
+
+
+def all_pictures(options: ReadOptions) -> dict[Name, str]:
+    """Every file in the folder of images, by the name that it gives its image."""
+    found: dict[Name, str] = {}
+    for paths in _listing(options, id(options)).values():
+        for path in paths:
+            name = os.path.splitext(path)[0] if paths[1:] else bare_name(path)
+            if found.setdefault(name, path) != path:
+                raise ObbError(
+                    f"{options.images}: {found[name]} and {path} would be one image. Remove one."
+                )
+    return found
+
+
+@lru_cache(maxsize=4)
+def _listing(options: ReadOptions, identity: int) -> dict[str | None, list[str]]:
+    """The image files by key. Each call of the library makes new options, and so lists afresh."""
+    tree, folder = Tree(), Path(str(options.images))
+    if not tree.is_folder(folder):
+        fault = "Not a directory" if folder.exists() else "No such file or directory"
+        raise ObbError(f"{folder}: {fault}. Check {options.spell('images')}.")
+    found: dict[str | None, list[str]] = {}
+    for path in tree.walk(folder) if options.recursive else tree.names(folder):
+        if os.path.splitext(path)[1].lower() in PICTURE_SUFFIXES:
+            found.setdefault(image_key(path), []).append(path)
+    if not found:
+        raise ObbError(
+            f"{folder}: no image file lies {'' if options.recursive else 'directly '}in this "
+            f"folder. Check {options.spell('images')}."
+        )
+    return found

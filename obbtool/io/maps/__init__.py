@@ -1,0 +1,1 @@
+"""Coordinate systems and georeferenced images. These modules need the `geo` extra."""

@@ -1,1 +1,0 @@
-"""When two tables mean the same image, the same class or the same coordinates."""

@@ -1,1 +1,0 @@
-"""Regression losses between aligned boxes, for tensors and arrays."""

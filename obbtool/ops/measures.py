@@ -1,0 +1,155 @@
+"""The measures of overlap, as values: ratios of area or volume, and ProbIoU."""
+
+from functools import partial
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from obbtool.backends import NO_LIMIT, Backend, Choice, Groups, Pairs, get_backend
+from obbtool.backends.host import quickly_untangled
+from obbtool.core.arrays import Array, Indices, namespace
+from obbtool.core.boxes import Boxes, ask_for_footprints
+from obbtool.core.errors import ObbError, one_of, option
+from obbtool.core.pixel_rules import PixelRule
+from obbtool.ops import gaussians, primitives, ragged
+from obbtool.ops.pairing import ALIGNED, Pairing
+from obbtool.ops.volumes import by_volume
+
+
+class BoxGroups(NamedTuple):
+    """Boxes sorted into groups: group g is `boxes[starts[g]:starts[g + 1]]`."""
+
+    boxes: Boxes
+    starts: Indices
+
+    def for_backend(self) -> Groups:
+        return Groups(self.boxes.for_backend(), self.starts)
+
+
+class Measure(Protocol):
+    """An overlap measure. Boxes are validated and `comparable`: NumPy, or tensors on one device."""
+
+    name: str
+    title: str
+    """Its name in a sentence."""
+    is_symmetric: bool
+    pixel_rules: tuple[PixelRule, ...]
+    """What a table's coordinates are checked against."""
+
+    def built_in_mode(self, is_3d: bool) -> str | None:
+        """The mode under which a backend's own `suppress` measures so, if there is one."""
+
+    def warn_if_unsuited(self, *sides: Boxes) -> None:
+        """For arrays, which cannot say what their coordinates are."""
+
+    def overlaps(self, a: Boxes, b: Boxes, pairing: Pairing, backend: Choice) -> Array:
+        """As a backend's `overlaps`. The result lies where the boxes do, and has gradients."""
+
+    def pairs(
+        self, a: BoxGroups, b: BoxGroups, cutoff: float, backend: Backend, limit: int = NO_LIMIT
+    ) -> Pairs:
+        """As a backend's `pairs`. Boxes that do not overlap are never among them."""
+
+
+class _Ratio:
+    """The intersection over a whole that `mode` names: by area, or for 3D boxes by volume."""
+
+    pixel_rules: tuple[PixelRule, ...] = ()
+
+    def __init__(self, name: str, title: str, footprints_by: str | None = None) -> None:
+        self.name, self.title, self._mode = name, title, footprints_by or name
+        self.is_symmetric, self._is_flat = self._mode != "iof", bool(footprints_by)
+
+    def built_in_mode(self, is_3d: bool) -> str | None:
+        return self._mode if self.is_symmetric and (self._is_flat or not is_3d) else None
+
+    def warn_if_unsuited(self, *sides: Boxes) -> None:
+        """Never warns, since a ratio does not depend on the unit."""
+
+    def overlaps(self, a: Boxes, b: Boxes, pairing: Pairing, backend: Choice) -> Array:
+        if ragged.is_ragged(a, b):
+            return ragged.overlaps(a, b, pairing, partial(self.overlaps, backend=backend))
+        sides, is_3d = (a.for_backend(), b.for_backend()), self._is_by_volume(a, b)
+        if a.is_tensor:
+            from obbtool.ops.tensors.overlap import overlaps
+
+            flat = overlaps(*sides, self._mode, pairing, backend)
+        else:
+            flat = primitives.overlaps(*sides, self._mode, pairing, get_backend(backend))
+        return by_volume(flat, a, b, self._mode, pairing) if is_3d else flat
+
+    def pairs(
+        self, a: BoxGroups, b: BoxGroups, cutoff: float, backend: Backend, limit: int = NO_LIMIT
+    ) -> Pairs:
+        is_3d, cutoff = self._is_by_volume(a.boxes, b.boxes), max(cutoff, 0)
+        if ragged.is_ragged(a.boxes, b.boxes):
+            find = partial(backend.pairs, mode=self._mode, cutoff=cutoff, limit=limit)
+            return ragged.pairs(*a, *b, limit, find)
+        found = backend.pairs(a.for_backend(), b.for_backend(), self._mode, cutoff, limit)
+        if not is_3d or len(found.a) > limit:  # If it stopped early, the count must show that.
+            return found
+        values = by_volume(found.iou, a.boxes[found.a], b.boxes[found.b], self._mode, ALIGNED)
+        return Pairs(*(column[values > cutoff] for column in (found.a, found.b, values)))
+
+    def _is_by_volume(self, a: Boxes, b: Boxes) -> bool:
+        if self._is_flat or not (a.kind.is_3d or b.kind.is_3d):
+            return False
+        if a.kind is not b.kind and len(a) and len(b):
+            raise ObbError(
+                "3D boxes share no volume with flat ones. To compare their footprints, pass "
+                f"{option('mode', 'bev')}."
+            )
+        return a.kind is b.kind
+
+    def __reduce__(self) -> str:
+        return self.name.upper()
+
+
+class _ProbIoU:
+    name, title, is_symmetric = "probiou", "ProbIoU", True
+    pixel_rules: tuple[PixelRule, ...] = (PixelRule("ProbIoU"),)
+
+    def built_in_mode(self, is_3d: bool) -> None:
+        return None
+
+    def warn_if_unsuited(self, *sides: Boxes) -> None:
+        self._refuse_3d(*sides)
+        gaussians.warn_unless_pixels(*sides)
+
+    def overlaps(self, a: Boxes, b: Boxes, pairing: Pairing, backend: Choice) -> Array:
+        self._refuse_3d(a, b)
+        return gaussians.overlaps(a, b, pairing, backend)
+
+    def pairs(
+        self, a: BoxGroups, b: BoxGroups, cutoff: float, backend: Backend, limit: int = NO_LIMIT
+    ) -> Pairs:
+        return gaussians.pairs(*a, *b, max(cutoff, 0), limit, backend)
+
+    def _refuse_3d(self, *sides: Boxes) -> None:
+        if any(side.kind.is_3d for side in sides):
+            raise ObbError(f"ProbIoU cannot take 3D boxes. {ask_for_footprints()}")
+
+    def __reduce__(self) -> str:
+        return self.name.upper()
+
+
+IOU: Measure = _Ratio("iou", "IoU")
+IOF: Measure = _Ratio("iof", "IoF")
+IOS: Measure = _Ratio("ios", "IoS")
+BEV: Measure = _Ratio("bev", "bird's-eye IoU", footprints_by="iou")
+PROBIOU: Measure = _ProbIoU()
+MEASURES = {measure.name: measure for measure in (IOU, IOF, IOS, PROBIOU, BEV)}
+
+
+def measure_named(mode: str) -> Measure:
+    return MEASURES[one_of("mode", mode, MEASURES)]
+
+
+def comparable(a: Boxes, b: Boxes) -> tuple[Boxes, Boxes]:
+    """Both sides untangled, and in the wider of their precisions. Tensors are untangled later."""
+    if not a.is_tensor:
+        a, b = quickly_untangled(a), quickly_untangled(b)
+    if a.dtype == b.dtype:
+        return a, b
+    precision = (namespace(a.numbers) if a.is_tensor else np).promote_types(a.dtype, b.dtype)
+    return a.astype(precision), b.astype(precision)

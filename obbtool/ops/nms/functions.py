@@ -1,0 +1,155 @@
+"""NMS of arrays and tensors: plain, and over a score for every class."""
+
+from __future__ import annotations
+
+from numbers import Integral
+
+from numpy.typing import ArrayLike
+
+from obbtool.backends import Backend, get_backend
+from obbtool.core.arguments import as_not_negative, as_number, as_threshold
+from obbtool.core.arrays import Array, as_array, first_tensor
+from obbtool.core.errors import ObbError, quoted
+from obbtool.ops import short_way
+from obbtool.ops.nms.arrays import keep_by_class
+from obbtool.ops.nms.nms import keep
+from obbtool.ops.nms.scored_boxes import Kept, MulticlassRules
+
+
+def nms(
+    boxes: ArrayLike,
+    scores: ArrayLike,
+    iou_threshold: float,
+    *,
+    labels: ArrayLike | None = None,
+    box: str | None = None,
+    mode: str = "iou",
+    backend: str | Backend | None = None,
+) -> Array:
+    """Greedy non-maximum suppression: the indices of the boxes to keep.
+
+    Parameters
+    ----------
+    boxes : array_like or Tensor of shape [N, 4], [N, 5], [N, 2K] or [N, K, 2]
+        Upright boxes, rotated boxes, or corners.
+    scores : array_like or Tensor of shape [N]
+        Each box's score.
+    iou_threshold : float
+        A box is dropped if a kept box of higher score overlaps it by strictly more than this.
+    labels : array_like or Tensor of shape [N], optional
+        Each box's class. Only boxes of the same class then suppress each other.
+    box : str, optional
+        The kind of box, where the shape does not tell: "box3d" for [N, 7].
+    mode : {"iou", "iof", "ios", "probiou", "bev"}
+        The measure of overlap, as for `iou`.
+    backend : str, optional
+        Where to compute. By default a tensor's own GPU, else `$OBBTOOL_BACKEND`, else "cpu".
+
+    Returns
+    -------
+    ndarray or Tensor of int64
+        The indices by descending score, ties in input order. Tensors give a tensor on their device.
+
+    Examples
+    --------
+    >>> nms([[0, 0, 4, 2, 0.3], [0.2, 0, 4, 2, 0.3], [9, 9, 4, 2, 0]], [0.5, 0.9, 0.7], 0.5)
+    array([1, 2])
+    """
+    kept = (
+        short_way.keep(boxes, scores, labels, iou_threshold, mode, backend) if box is None else None
+    )
+    if kept is not None:
+        return kept
+    threshold = as_threshold(iou_threshold, "iou_threshold")
+    if first_tensor(boxes, scores) is None:
+        return keep(boxes, scores, labels, threshold, box, mode, get_backend(backend))
+    from obbtool.ops.tensors import suppression
+
+    return suppression.nms(boxes, scores, labels, threshold, box, mode, backend)
+
+
+def multiclass_nms(
+    boxes: ArrayLike,
+    scores: ArrayLike,
+    *,
+    score_threshold: float = 0.0,
+    nms_top_k: int = -1,
+    keep_top_k: int = -1,
+    nms_threshold: float = 0.3,
+    normalized: bool = True,
+    nms_eta: float = 1.0,
+    background_label: int = -1,
+    rois_num: ArrayLike | None = None,
+    padded: bool = False,
+    backend: str | Backend | None = None,
+) -> Kept:
+    """NMS for each class of each image, with the parameters and results of Paddle's operator.
+
+    Parameters
+    ----------
+    boxes : array_like or Tensor of shape [B, M, size] or [M, C, size]
+        Shared by all classes, or one for each class. The last axis is 4, 5 or 2K numbers, or the
+        last two are corners [K, 2].
+    scores : array_like or Tensor of shape [B, C, M] or [M, C]
+        Each box's score for each class. NaN leaves one out.
+    score_threshold : float, default 0
+        Keep the scores strictly above this.
+    nms_top_k : int, default -1
+        Let only this many of each image and class compete. -1 is no limit.
+    keep_top_k : int, default -1
+        Keep only this many in each image. -1 is no limit.
+    nms_threshold : float, default 0.3
+        A box is dropped if a kept one overlaps it by strictly more than this.
+    normalized : bool, default True
+        If False, an hbox is x2 - x1 + 1 wide.
+    nms_eta : float, default 1
+        After each kept box, multiply a threshold that is above 0.5 by this.
+    background_label : int, default -1
+        Drop this class. -1 is none.
+    rois_num : array_like of int, optional
+        With scores [M, C]: how many of the M rows each image has.
+    padded : bool, default False
+        Give the rows as [B, keep_top_k, 2 + size], filled with -1. A `keep_top_k` of -1 then
+        means M.
+    backend : str, optional
+        Where to compute. By default a tensor's own GPU, else `$OBBTOOL_BACKEND`, else "cpu".
+
+    Returns
+    -------
+    rows : ndarray or Tensor of shape [K, 2 + size]
+        The class, score and box of each kept detection, by image and then by class.
+    index : ndarray or Tensor of shape [K, 1]
+        Where each of those boxes lies among all that were given.
+    counts : ndarray or Tensor of shape [B]
+        How many each image has. The three come as a named tuple.
+
+    Examples
+    --------
+    >>> boxes = [[[0, 0, 10, 10], [1, 0, 11, 10]]]
+    >>> rows, index, counts = multiclass_nms(boxes, [[[0.9, 0.8], [0.0, 0.5]]])
+    >>> rows[:, :2].tolist(), index.tolist(), counts.tolist()
+    ([[0.0, 0.9], [1.0, 0.5]], [[0], [1]], [2])
+    """
+    given = as_array(boxes, "boxes"), as_array(scores, "scores")
+    rules = MulticlassRules(
+        score_threshold=as_number(score_threshold, "score_threshold"),
+        nms_top_k=_or_none(nms_top_k, "nms_top_k"),
+        keep_top_k=_or_none(keep_top_k, "keep_top_k"),
+        nms_threshold=as_threshold(nms_threshold, "nms_threshold"),
+        normalized=bool(normalized),
+        nms_eta=as_not_negative(nms_eta, "nms_eta"),
+        background_label=_or_none(background_label, "background_label"),
+        padded=bool(padded),
+    )
+    if first_tensor(*given) is None:
+        return keep_by_class(*given, rois_num, rules, get_backend(backend))
+    from obbtool.ops.tensors import suppression
+
+    return suppression.multiclass_nms(*given, rois_num, rules, backend)
+
+
+def _or_none(value: object, name: str) -> int:
+    """Validate an integer option. As in Paddle, any negative number means "none", here -1."""
+    if not isinstance(value, Integral):
+        raise ObbError(f"{name} is {quoted(value)}. Give a whole number, or -1 for none.")
+    return max(int(value), -1)

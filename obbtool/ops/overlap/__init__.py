@@ -1,1 +1,0 @@
-"""IoU and the other measures of overlap: arrays in, arrays out."""

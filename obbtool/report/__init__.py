@@ -1,1 +1,0 @@
-"""Results as tables for people and as files for programs."""

@@ -1,1 +1,0 @@
-"""Tiles, and the whole images that they were cut from."""

@@ -1,0 +1,1 @@
+"""Running `eval`, `nms` and `merge` on a Dask cluster."""

@@ -1,0 +1,46 @@
+import io
+import struct
+import zlib
+
+import pytest
+from PIL import Image, ImageOps, features
+
+import obbtool
+from obbtool.io.images.files import picture_size
+from obbtool.io.images.pixels import Pixels
+
+
+def turned(format, orientation, mode="RGB", endian=None):
+    exif = Image.Exif()
+    exif[271], exif[274], exif.endian = "A camera", orientation, endian
+    Image.new(mode, (80, 40)).save(stream := io.BytesIO(), format, exif=exif.tobytes())
+    return stream.getvalue()
+
+
+@pytest.mark.parametrize("endian", "<>")
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("format", ["jpeg", "png", "webp", "tiff", "avif"])
+def test_a_size_is_that_of_the_picture_as_shown(format, orientation, endian):
+    if format == "avif" and "avif" not in features.get_supported_modules():
+        pytest.skip("this Pillow has no AVIF")
+    data = turned(format, orientation, endian=endian)
+    shown = ImageOps.exif_transpose(Image.open(io.BytesIO(data))).size
+    assert picture_size(io.BytesIO(data)) == shown == ((40, 80) if orientation > 4 else (80, 40))
+
+
+def test_a_png_may_have_its_exif_after_the_pixels():
+    Image.new("RGB", (80, 40)).save(stream := io.BytesIO(), "png")
+    plain, exif = stream.getvalue(), Image.Exif()
+    exif[274] = 6
+    body = b"eXIf" + exif.tobytes()[6:]
+    chunk = struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+    assert picture_size(io.BytesIO(plain[:-12] + chunk + plain[-12:])) == (40, 80)
+    assert picture_size(io.BytesIO(plain[:-12] + chunk[:20])) == (80, 40)
+
+
+@pytest.mark.parametrize(("format", "mode"), [("png", "RGB"), ("png", "I;16"), ("webp", "RGB")])
+def test_labels_and_the_report_turn_a_picture_alike(format, mode, save, tmp_path):
+    path = save(f"images/a.{format}", turned(format, 6, mode))
+    table = obbtool.read(save("a.txt", "0 0 0 .5 0 .5 .5 0 .5\n"), images="images")
+    assert table.boxes[0, 4:6].tolist() == [20, 40]
+    assert Pixels(tmp_path / path).reduced(100).size == (40, 80)

@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+
+import obbtool
+from obbtool.core.boxes import RBOX
+from obbtool.core.polygons import min_area_rectangles
+
+import scenes
+
+
+def test_equals_ultralytics():
+    case = scenes.cases("ultralytics")["probiou"]
+    right = np.clip(case["output"], 0, 1)
+    assert obbtool.iou(case["a"], case["b"], mode="probiou") == pytest.approx(right, abs=1e-9)
+    aligned = obbtool.iou(case["a"][:9], case["b"], mode="probiou", aligned=True)
+    assert aligned == pytest.approx(right.diagonal(), abs=1e-9)
+
+
+@pytest.mark.parametrize("min_iou", [0, 1e-3, 0.2, 0.7])
+@pytest.mark.parametrize("scale", [1, 1e-2, 1e4])
+def test_pairs_reach_as_far_as_the_matrix(min_iou, scale, rng):
+    a, b = (scenes.rboxes(rng, 200, field=400) * ([scale] * 4 + [1]) for _ in range(2))
+    a[:50, 3] /= 100
+    matrix = obbtool.iou(a, b, mode="probiou")
+    pairs = obbtool.iou_pairs(a, b, mode="probiou", min_iou=min_iou)
+    assert np.array_equal(np.column_stack(pairs[:2]), np.argwhere(matrix > min_iou))
+    assert len(pairs.a)
+
+
+def test_every_kind_of_the_same_rectangle_agrees(rng):
+    a, b = scenes.rboxes(rng, 20), scenes.rboxes(rng, 20) * [1, 1, 1, 1, 0]
+    other_kinds = scenes.quads(a), scenes.shaped(rng, b, "hbox")
+    assert obbtool.iou(*other_kinds, mode="probiou") == pytest.approx(
+        obbtool.iou(a, b, mode="probiou")
+    )
+
+
+def test_no_area_is_like_nothing():
+    boxes = [[5, 5, 0, 0, 0], [500, 5, 9, 0, 1]]
+    assert not obbtool.iou(boxes, boxes, mode="probiou").any()
+
+
+def test_normalised_boxes_get_a_warning():
+    with pytest.warns(obbtool.ObbWarning, match="needs pixels"):
+        obbtool.iou([[0.5, 0.5, 0.1, 0.1, 2]], [[0.5, 0.5, 0.1, 0.2, 2]], mode="probiou")
+
+
+@pytest.mark.parametrize("kind", ["quad", "dart", "star"])
+def test_a_fitted_rectangle_holds_its_polygon_and_none_is_smaller(kind, rng):
+    polygons = scenes.boxes(rng, 300, kind).round()  # Whole numbers often lie on one line.
+    fitted, points = min_area_rectangles(polygons), polygons.view(complex)
+    lines = (points[:, :, None] - points[:, None]).reshape(len(points), -1)
+    level = points[:, None] * np.exp(-1j * np.angle(lines))[..., None]
+    least = (np.ptp(level.real, axis=2) * np.ptp(level.imag, axis=2)).min(axis=1)
+    assert RBOX.area(fitted) == pytest.approx(least)
+    local = (points - (fitted[:, :1] + 1j * fitted[:, 1:2])) * np.exp(-1j * fitted[:, 4:])
+    assert (np.abs([local.real, local.imag]) <= fitted.T[2:4, :, None] / 2 + 1e-9).all()
+
+
+def test_equal_rectangles_go_to_the_least_perimeter():
+    right_triangle, line, point = [0, 0, 8, 0, 0, 6, 0, 6], [0, 0, 3, 4, 6, 8, 3, 4], [2] * 8
+    sides = np.sort(min_area_rectangles(np.array([right_triangle, line, point], float))[:, 2:4])
+    assert sides == pytest.approx(np.array([[6, 8], [0, 10], [0, 0]]))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_few_hundred_specks_do_not_make_pixels_look_normalised():
+    boxes = np.array([[0.5, 0.5, 0.2, 0.1, 0]] * 300 + [[50, 50, 20, 10, 0]])
+    assert obbtool.iou(boxes, boxes, mode="probiou")[-1, -1] > 0.99
