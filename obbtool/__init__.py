@@ -13,11 +13,12 @@ if TYPE_CHECKING:
     from obbtool.core.errors import ObbWarning as ObbWarning
     from obbtool.evaluation.evaluator import Evaluator as Evaluator
     from obbtool.evaluation.result import Evaluation as Evaluation
-    from obbtool.evaluation.result import evaluate as evaluate
-    from obbtool.io.api_files import read as read
-    from obbtool.io.api_files import write as write
+    from obbtool.io.reading import read as read
+    from obbtool.io.writing import write as write
     from obbtool.ops.anchor_grid import grid_anchors as grid_anchors
     from obbtool.ops.anchor_pyramid import pyramid_anchors as pyramid_anchors
+    from obbtool.ops.assignment import assign as assign
+    from obbtool.ops.assignment import points_in_boxes as points_in_boxes
     from obbtool.ops.deltas import decode_deltas as decode_deltas
     from obbtool.ops.geometry import area as area
     from obbtool.ops.geometry import convert as convert
@@ -25,21 +26,20 @@ if TYPE_CHECKING:
     from obbtool.ops.iou import iou as iou
     from obbtool.ops.iou import iou_pairs as iou_pairs
     from obbtool.ops.iou import match as match
-    from obbtool.ops.loss import assign as assign
     from obbtool.ops.loss import loss as loss
-    from obbtool.ops.loss import points_in_boxes as points_in_boxes
     from obbtool.ops.nms.functions import multiclass_nms as multiclass_nms
     from obbtool.ops.nms.functions import nms as nms
     from obbtool.ops.rounding import round_decimals as round_decimals
     from obbtool.workflows.anchors import anchor_coverage as anchor_coverage
     from obbtool.workflows.anchors import fit_anchors as fit_anchors
-    from obbtool.workflows.checking import check as check
+    from obbtool.workflows.check import check as check
     from obbtool.workflows.compare import compare as compare
     from obbtool.workflows.decode import decode as decode
-    from obbtool.workflows.difference import diff as diff
-    from obbtool.workflows.drawing import draw as draw
+    from obbtool.workflows.diff import diff as diff
+    from obbtool.workflows.draw import draw as draw
+    from obbtool.workflows.evaluate import evaluate as evaluate
+    from obbtool.workflows.merge import merge as merge
     from obbtool.workflows.split import split as split
-    from obbtool.workflows.suppress import merge as merge
     from obbtool.workflows.suppress import suppress as suppress
     from obbtool.workflows.tune import tune as tune
 
@@ -53,33 +53,33 @@ _HOMES = {
     "ObbWarning": "core.errors",
     "anchor_coverage": "workflows.anchors",
     "area": "ops.geometry",
-    "assign": "ops.loss",
-    "check": "workflows.checking",
+    "assign": "ops.assignment",
+    "check": "workflows.check",
     "compare": "workflows.compare",
     "convert": "ops.geometry",
     "decode": "workflows.decode",
     "decode_deltas": "ops.deltas",
-    "diff": "workflows.difference",
-    "draw": "workflows.drawing",
-    "evaluate": "evaluation.result",
+    "diff": "workflows.diff",
+    "draw": "workflows.draw",
+    "evaluate": "workflows.evaluate",
     "fit_anchors": "workflows.anchors",
     "grid_anchors": "ops.anchor_grid",
     "iou": "ops.iou",
     "iou_pairs": "ops.iou",
     "loss": "ops.loss",
     "match": "ops.iou",
-    "merge": "workflows.suppress",
+    "merge": "workflows.merge",
     "multiclass_nms": "ops.nms.functions",
     "nms": "ops.nms.functions",
-    "points_in_boxes": "ops.loss",
+    "points_in_boxes": "ops.assignment",
     "pyramid_anchors": "ops.anchor_pyramid",
-    "read": "io.api_files",
+    "read": "io.reading",
     "round_decimals": "ops.rounding",
     "split": "workflows.split",
     "suppress": "workflows.suppress",
     "transform": "ops.geometry",
     "tune": "workflows.tune",
-    "write": "io.api_files",
+    "write": "io.writing",
 }
 
 if not TYPE_CHECKING:

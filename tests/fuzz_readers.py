@@ -17,9 +17,6 @@ with atheris.instrument_imports(include=["obbtool"]):
     from obbtool.io.classes import class_names
     from obbtool.io.files.source import InputFile
     from obbtool.io.formats import registry
-    from obbtool.io.tables import (
-        fields,  # noqa: F401
-    )
 
     import scenes
     import specimens

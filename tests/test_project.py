@@ -20,12 +20,8 @@ from obbtool.io.formats import registry
 import scenes
 
 RELEASED = Path(__file__).parent / "released"
-FLOORS = """
-    __main__ cli compat api cluster report drawing analysis evaluation decoding anchors scenes
-    formats files geo ops joining backends detections interchange extras class_table image_table
-    image_names units names boxes arguments arrays memory values progress errors
-""".split()  # noqa: SIM905
-"""From the top down. A module imports only from its own floor and those below."""
+PACKAGES = ["core", "backends", "ops", "io", "evaluation", "workflows", "compat", "cli", "__main__"]
+"""A module imports only from its own package, and from those before it."""
 
 
 def imports_of(path, modules):
@@ -49,12 +45,11 @@ def import_graph(package):
 
 
 def test_imports_point_down():
-    for module, imported in import_graph(scenes.ROOT / "obbtool").items():
-        for other in imported:
-            assert FLOORS.index(other.split(".")[1]) >= FLOORS.index(module.split(".")[1]), (
-                module,
-                other,
-            )
+    def level(module):
+        return PACKAGES.index(module.split(".")[1])
+
+    graph = import_graph(scenes.ROOT / "obbtool")
+    assert [(a, b) for a, imported in graph.items() for b in imported if level(b) > level(a)] == []
 
 
 def test_no_modules_import_each_other():
@@ -73,7 +68,7 @@ def test_a_cycle_within_a_folder_would_be_caught(save):
 def test_formats_holds_only_formats():
     modules = {entry.module.partition(":")[0] for entry in registry.FORMATS.values()}
     others = {path.stem for path in (scenes.ROOT / "obbtool/io/formats").glob("*.py")} - modules
-    assert others == {"__init__", "base", "reading", "registry", "writing"}
+    assert others == {"__init__", "base", "registry"}
 
 
 def test_the_samples_are_what_their_script_writes(tmp_path):

@@ -10,8 +10,7 @@ from obbtool.backends import Pairs, default_threads
 from obbtool.backends.cpu import MAX_THREADS, _core, packed
 from obbtool.core.arrays import Array, Flags, Floats, Indices, is_compiling, to_compute_type
 from obbtool.core.box_column import RaggedBoxes
-from obbtool.core.boxes import Boxes
-from obbtool.core.checking import MAX_MAGNITUDE, check_boxes, in_argument
+from obbtool.core.boxes import MAX_MAGNITUDE, Boxes, check_boxes, in_argument
 from obbtool.core.polygons import untangled
 
 UNDECIDED, FORMER_RIVAL = -1, -2

@@ -22,12 +22,11 @@ from obbtool.core.arrays import (
     to_device_of,
     to_numpy,
 )
-from obbtool.core.boxes import RBOX
-from obbtool.core.checking import check_finite, in_argument
+from obbtool.core.boxes import RBOX, check_finite, in_argument
 from obbtool.core.errors import ObbError, listed, one_of
 from obbtool.core.polygons import min_area_rectangles
+from obbtool.ops.assignment import points_in_boxes
 from obbtool.ops.iou import iou
-from obbtool.ops.loss import points_in_boxes
 from obbtool.ops.nms.functions import nms
 from obbtool.ops.ordering import argsort_descending
 

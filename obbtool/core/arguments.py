@@ -1,41 +1,45 @@
 """Checks of plain arguments. Each returns the value, or raises an error that names it."""
 
 import math
+import os
 from collections.abc import Collection, Mapping
 from numbers import Integral, Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from obbtool.core.errors import ObbError, quoted
+from obbtool.core.errors import ObbError, OptionError, argument, quoted
+
+if TYPE_CHECKING:
+    pass
 
 
 def as_number(value: object, name: str) -> float:
     """Any real number but NaN."""
     if not isinstance(value, Real) or value != value:  # torch cannot compile `isnan`.
-        raise ObbError(f"{name} is {quoted(value)}, but must be a number.")
+        raise OptionError(f"{argument(name)} is {quoted(value)}, but must be a number.")
     return float(value)
 
 
 def as_threshold(value: object, name: str) -> float:
     """A threshold for overlaps. One above 1 is most likely a percentage."""
     if (threshold := as_number(value, name)) > 1:
-        raise ObbError(f"{name} is {threshold:g}, but overlaps run from 0 to 1.")
+        raise OptionError(f"{argument(name)} is {threshold:g}, but overlaps run from 0 to 1.")
     return threshold
 
 
 def as_positive(value: object, name: str) -> float:
     """A finite number above 0."""
     if not 0 < (number := as_number(value, name)) < math.inf:
-        raise ObbError(f"{name} is {number:g}, but must be finite and above 0.")
+        raise OptionError(f"{argument(name)} is {number:g}, but must be finite and above 0.")
     return number
 
 
 def as_limit(value: object, name: str) -> int:
     """A count, or -1 for no limit."""
     if not isinstance(value, Integral) or value < -1:
-        raise ObbError(f"{name} is {quoted(value)}. Give a count, or -1 for no limit.")
+        raise OptionError(f"{argument(name)} is {quoted(value)}. Give a count, or -1 for no limit.")
     return int(value)
 
 
@@ -50,14 +54,16 @@ def one_each(values: NDArray[Any], count: int, name: str) -> NDArray[Any]:
 
 def as_not_negative(value: object, name: str) -> float:
     if (number := as_number(value, name)) < 0:
-        raise ObbError(f"{name} is {number:g}, but must not be negative.")
+        raise OptionError(f"{argument(name)} is {number:g}, but must not be negative.")
     return number
 
 
 def as_pair(value: Any, name: str) -> tuple[float, float]:
     """A width and a height above 0, or one number for both."""
     if np.size(value) not in (1, 2):
-        raise ObbError(f"{name} is {quoted(value)}. Give (width, height), or one number for both.")
+        raise OptionError(
+            f"{argument(name)} is {quoted(value)}. Give (width, height), or one number for both."
+        )
     width, height = (as_positive(side, name) for side in np.resize(value, 2).tolist())
     return width, height
 
@@ -73,11 +79,24 @@ def split_keywords(given: Mapping[str, Any], *groups: Collection[str]) -> list[A
 def as_count(value: object, name: str, least: int = 0, most: float = math.inf) -> int:
     if not isinstance(value, Integral) or not least <= int(value) <= most:
         span = f"from {least} up" if most == math.inf else f"from {least} to {most:,}"
-        raise ObbError(f"{name} is {quoted(value)}, but must be a whole number {span}.")
+        raise OptionError(
+            f"{argument(name)} is {quoted(value)}, but must be a whole number {span}."
+        )
     return int(value)
 
 
 def as_within(value: object, name: str, low: float, high: float) -> float:
     if not low <= (number := as_number(value, name)) <= high:
-        raise ObbError(f"{name} is {number:g}, but must be from {low:g} to {high:g}.")
+        raise OptionError(f"{argument(name)} is {number:g}, but must be from {low:g} to {high:g}.")
     return number
+
+
+FilePath = str | os.PathLike[str]
+
+
+def is_path(value: object) -> bool:
+    """Whether it is a path, or a list of them."""
+    paths = value if isinstance(value, list | tuple) and value else [value]
+    return isinstance(paths[0], str | os.PathLike) and all(
+        isinstance(p, str | os.PathLike) for p in paths
+    )

@@ -1,6 +1,6 @@
 """What class numbers stand for: indices into a list, or the category ids of a COCO file."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -200,3 +200,9 @@ def are_of_classes(detections: Detections, names: Sequence[str]) -> Flags:
     if len(detections) and (unknown := [name for name in names if key(name) not in known]):
         warn(f"no class is {listed(unknown)}: there are {listed(labels.table, 30)}.")
     return np.array([name in chosen for name in known], bool)[labels.codes]
+
+
+def in_class_order(names: Iterable[Name], listed_first: Sequence[str]) -> list[str]:
+    """The listed classes, then the other indices by value, then the other names by spelling."""
+    others = sorted(map(str, names), key=lambda n: (float(n) if n.isdecimal() else np.inf, n))
+    return list(dict.fromkeys([*listed_first, *others]))

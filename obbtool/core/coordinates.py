@@ -1,18 +1,223 @@
 """Refusing to combine boxes whose coordinates differ in kind, and so could never meet."""
 
+import re
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
+from msgspec import UNSET
 
 from obbtool.core.angles import FULL_TURN
-from obbtool.core.crs import crs_key, systems_by_row
+from obbtool.core.arrays import Floats, Indices
+from obbtool.core.box_column import BoxColumn
+from obbtool.core.boxes import ask_for_footprints
 from obbtool.core.detections import Detections
-from obbtool.core.errors import ObbError, option, worded
-from obbtool.core.images import ask_for_sizes
-from obbtool.core.spaces import MAX_DEGREES, Space, spaces_in
-from obbtool.core.units import TOO_FAR_FOR_NORMALISED, Unit
+from obbtool.core.errors import ObbError, option, quoted, warn, worded
+from obbtool.core.images import CRS_KEY, ask_for_sizes
+from obbtool.core.units import (
+    TOO_FAR_FOR_NORMALISED,
+    TOO_SMALL_FOR_PIXELS,
+    Unit,
+    box_sizes,
+    max_coordinates,
+    suspected_normalised,
+)
+
+# JOINED from core.crs: The names of coordinate systems, which tools spell in many ways, and each
+# box's system.
+
+
+CRS84 = "OGC:CRS84"
+"""Longitude and latitude: the system of GeoJSON that names none."""
+
+_EPSG_CODE = re.compile(
+    r"""^(\d+)$
+    | EPSG(?:[:/][\d.]*)?[:/ ]\ ?(\d+)$  # Also as a URN or a URL, which may hold a version.
+    | "EPSG",\ ?"?(\d+)"?\]\]$           # WKT ends with the code of the whole.
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+_WGS84 = re.compile(r"CRS:?84$|^WGS ?84$", re.IGNORECASE)
+_GEOGRAPHIC = re.compile(r"^4\d\d\d$|CRS:?(27|83|84h)$|^GEOGC|proj=longlat", re.IGNORECASE)
+
+
+def crs_key(crs: Any) -> str:
+    """One spelling for each system: its EPSG code, if it shows one.
+
+    CRS84 is EPSG:4326, since GeoJSON puts the longitude first under either name.
+
+    >>> crs_key("urn:ogc:def:crs:EPSG::32632"), crs_key("OGC:CRS84"), crs_key("local")
+    ('32632', '4326', 'local')
+    """
+    match crs:
+        case (
+            {"type": "name", "properties": {"name": name}}
+            | {"type": "EPSG", "properties": {"code": name}}
+            | {"id": {"authority": "EPSG", "code": name}}
+        ):
+            return crs_key(name)
+    text = crs.strip() if isinstance(crs, str) else msgspec.json.encode(crs).decode()
+    if found := _EPSG_CODE.search(text):
+        return found[found.lastindex or 0]
+    return "4326" if _WGS84.search(text) else text
+
+
+def may_be_geographic(crs: Any) -> bool:
+    """By its name alone. A few EPSG codes from 4000 to 4999 are projected, as the boxes show."""
+    return bool(_GEOGRAPHIC.search(crs_key(crs)))
+
+
+def utm_zone(longitude: float, latitude: float) -> str:
+    """The system in metres for a place.
+
+    >>> utm_zone(9.2, 48.8), utm_zone(-70.7, -33.4)
+    ('EPSG:32632', 'EPSG:32719')
+    """
+    return f"EPSG:{(32601 if latitude >= 0 else 32701) + int((longitude + 180) % 360 // 6)}"
+
+
+def systems_by_row(table: Detections) -> tuple[list[Any], Indices | None]:
+    """The boxes' different systems, with None for none, and each row's index among several."""
+    known, column = table.image_table.crs, table.extra_columns.get(CRS_KEY)
+    if column is None and not known:
+        return [None], None
+    # Records that disagree within an image keep the key as a column.
+    given = list(map(known.get, table.images.table)) if column is None else column.tolist()
+    spellings = list(map(repr, given))
+    systems: dict[str | None, Any] = {}
+    codes: dict[str, int] = {}
+    for spelling, crs in dict(zip(spellings, given, strict=True)).items():
+        key = crs_key(crs) if crs and crs is not UNSET else None
+        systems.setdefault(key, crs if key else None)
+        codes[spelling] = list(systems).index(key)
+    rows = np.fromiter(map(codes.__getitem__, spellings), np.int64, len(spellings))
+    if len(systems) > 1:
+        used, rows = np.unique(
+            rows[table.images.codes] if column is None else rows, return_inverse=True
+        )
+        systems = dict(list(systems.items())[code] for code in used)
+    return list(systems.values()) or [None], rows if len(systems) > 1 else None
+
+
+# JOINED from core.spaces: A table's boxes, grouped by what their coordinates are: by system, and
+# else by its unit.
+
+
+MAX_DEGREES = 360
+_SAMPLE = 256
+_DESCRIPTIONS = {Unit.DEGREES: "degrees of longitude and latitude", Unit.METRES: "metres"}
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    """One or more boxes whose coordinates are of one kind, and the system that they name."""
+
+    table: Detections
+    crs: Any = None
+    looks_normalised: bool = False
+    """For a table whose unit is in doubt: whether these boxes would be absurd as pixels."""
+
+    @cached_property
+    def unit(self) -> Unit:
+        """Pixels, normalised, metres or degrees. Feet, or any other map's unit, count as metres."""
+        if self.crs:
+            is_geographic = may_be_geographic(self.crs)
+            if is_geographic or 0 < self.box_size < TOO_SMALL_FOR_PIXELS:
+                if np.abs(self.extent).max() <= MAX_DEGREES:
+                    return Unit.DEGREES
+                if is_geographic:  # Tools put their default system on any numbers.
+                    return Unit.PIXELS
+            return Unit.METRES
+        if self.table.unit.is_in_doubt:
+            return Unit.NORMALISED if self.looks_normalised else Unit.PIXELS
+        return self.table.unit
+
+    @property
+    def description(self) -> str:
+        """Completes "the coordinates are"."""
+        unit = _DESCRIPTIONS.get(self.unit, self.unit.value)
+        if not self.crs:
+            return unit
+        return f"in {quoted(self.crs)}" + (f" ({unit})" if self.unit is Unit.DEGREES else "")
+
+    @property
+    def place(self) -> str:
+        return self.table.origins.locate(0)
+
+    @cached_property
+    def box_size(self) -> float:
+        """How wide or high a typical box is."""
+        return float(np.median(box_sizes(self._sample.bounds())))
+
+    @cached_property
+    def max_coordinate(self) -> float:
+        """A typical box's largest coordinate or side."""
+        return float(np.median(max_coordinates(self._sample)))
+
+    @cached_property
+    def extent(self) -> Floats:
+        """[2, 2]: the least x and y of any box, and the greatest."""
+        bounds = self.table.geometry.bounds()
+        return np.array([bounds[:, :2].min(axis=0), bounds[:, 2:].max(axis=0)])
+
+    @property
+    def is_on_a_map(self) -> bool:
+        is_a_length = self.unit in (Unit.DEGREES, Unit.METRES) and not self.table.geometry.is_3d
+        return bool(self.crs) or is_a_length
+
+    def ask_for_metres(self, row: int = 0) -> str:
+        """The options that move boxes in degrees into the UTM zone of one of them."""
+        stated = "" if self.crs else f"{option('crs', 'EPSG:4326')} and "
+        corner = self.table.geometry[row : row + 1].bounds()[0, :2]
+        return stated + option("to_crs", utm_zone(*corner))
+
+    def check_antimeridian(self) -> None:
+        """In longitude and latitude, a box across it would reach the long way round the globe."""
+        if self.unit is not Unit.DEGREES:
+            return
+        bounds = self.table.geometry.bounds()
+        if (crosses := (bounds[:, 0] < -90) & (bounds[:, 2] > 90)).any():
+            row = int(crosses.argmax())
+            raise ObbError(
+                f"{self.table.origins.locate(row)}: this box crosses the antimeridian, where "
+                f"longitudes jump from 180 to -180. Pass {self.ask_for_metres(row)}."
+            )
+
+    @property
+    def _sample(self) -> BoxColumn:
+        return self.table.geometry[:: len(self.table) // _SAMPLE + 1]
+
+
+def spaces_in(table: Detections) -> list[Space]:
+    """One for most tables, none without boxes, and several where unlike inputs were joined."""
+    if not len(table):
+        return []
+    systems, codes = systems_by_row(table)
+    spaces = []
+    for code, crs in enumerate(systems):
+        part, rows = table if codes is None else table[codes == code], None
+        if crs is None and table.unit.is_in_doubt:
+            rows = suspected_normalised(part.geometry, [part.origins.places, part.images])
+        if rows is None:
+            spaces.append(Space(part, crs))
+        else:
+            spaces.append(Space(part[rows], looks_normalised=True))
+            spaces += [] if rows.all() else [Space(part[~rows])]
+    return spaces
+
+
+def is_on_a_map(table: Detections) -> bool:
+    """Whether any of the boxes are."""
+    return any(space.is_on_a_map for space in spaces_in(table))
+
+
+# JOINED from core.coordinates: Refusing to combine boxes whose coordinates differ in kind, and so
+# could never meet.
+
 
 _Named = tuple[Space, str | None]
 """A space and what to call it. Without a name, it is called by the place of its first box."""
@@ -154,3 +359,52 @@ def doubt_about_degrees(table: Detections, side: str) -> str | None:
             "they are degrees, convert them with numpy.radians."
         )
     return None
+
+
+# JOINED from core.pixel_rules: Rules that count in pixels: refused, or skipped, where the
+# coordinates are something else.
+
+
+def ask_for_pixels() -> str:
+    return f"Pass {option('to_crs', 'pixel')}, and {option('images')} with the scenes."
+
+
+class PixelRule(NamedTuple):
+    """Something that has a length in pixels built in."""
+
+    subject: str
+    """Begins "... needs pixels"."""
+    remedy_on_a_map: str | None = None
+    """For a rule that needs an image's own pixels. The others pass on a map in metres."""
+
+    def fault(self, table: Detections) -> str | None:
+        """Why the rule means nothing for these boxes, and what to do. None if it does apply."""
+        if len(table) and table.geometry.is_3d:
+            return (
+                f"{self.subject} is for images, and cannot take the 3D boxes at "
+                f"{table.origins.locate(0)}. {ask_for_footprints()}"
+            )
+        for space in spaces_in(table):
+            if remedy := self._remedy(space):
+                return (
+                    f"{self.subject} needs pixels, but the coordinates at {space.place} are "
+                    f"{space.description}. {remedy}"
+                )
+        return None
+
+    def check(self, table: Detections) -> None:
+        if fault := self.fault(table):
+            raise ObbError(fault)
+
+    def is_skipped_on(self, table: Detections) -> bool:
+        """Whether the boxes are in metres, where a length in pixels means nothing. Says so too."""
+        if is_skipped := any(space.unit is Unit.METRES for space in spaces_in(table)):
+            warn(f"{self.subject} is skipped, because these boxes are in metres and not in pixels.")
+        return is_skipped
+
+    def _remedy(self, space: Space) -> str | None:
+        if space.unit is Unit.NORMALISED:
+            return ask_to_scale(space.table.unit)
+        if space.unit is Unit.DEGREES:
+            return self.remedy_on_a_map or f"Metres serve too: pass {space.ask_for_metres()}."
+        return self.remedy_on_a_map if space.crs and space.unit is Unit.METRES else None

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any, Self, TypeVar
 
+import msgspec
 import numpy as np
 from msgspec import UNSET
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -15,15 +17,75 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from obbtool.core.arguments import one_each
 from obbtool.core.arrays import Flags, Floats, Rows, Values, to_numpy
 from obbtool.core.box_column import BoxColumn
-from obbtool.core.boxes import Boxes
-from obbtool.core.checking import as_boxes, as_floats, check_boxes, check_scores, in_argument
+from obbtool.core.boxes import (
+    KINDS,
+    Boxes,
+    as_boxes,
+    as_floats,
+    check_boxes,
+    check_scores,
+    in_argument,
+)
 from obbtool.core.class_table import NO_CLASS_FACTS, ClassTable, numbering_named
 from obbtool.core.errors import ObbError, counted, listed, option, quoted
-from obbtool.core.extras import as_extra_column, as_objects, as_public_column
-from obbtool.core.image_names import ImageLookup, warn_of_impossible_names
-from obbtool.core.images import CRS_KEY, IMAGE_KEYS, NO_IMAGE_FACTS, SIZE_KEY, ImageTable, as_size
+from obbtool.core.images import (
+    CRS_KEY,
+    IMAGE_KEYS,
+    NO_IMAGE_FACTS,
+    SIZE_KEY,
+    ImageLookup,
+    ImageTable,
+    as_size,
+    warn_of_impossible_names,
+)
 from obbtool.core.names import Name, Names, Origins, as_name_list, as_names
 from obbtool.core.units import Unit, common_unit, unit_named, unit_of_pixels
+
+# JOINED from core.extras: Columns of a table's other keys, as callers give them and as callers see
+# them.
+
+
+OWN_KEYS = frozenset(["image", "label", "score", *KINDS])
+"""The keys of a record that have columns of their own, as "difficult" has too."""
+
+
+def passing_key(key: str) -> str:
+    """The name under which another tool's key is passed through."""
+    return f"source_{key}" if key in OWN_KEYS else key
+
+
+def as_extra_column(key: str, values: Any, count: int) -> Values:
+    """A value for each of `count` boxes, as plain Python values."""
+    if not isinstance(key, str) or key in OWN_KEYS or key == "difficult":
+        raise ObbError(f"extras: {quoted(key)} cannot be an extra column. Choose another name.")
+    try:
+        items = msgspec.to_builtins(values, enc_hook=lambda value: value.tolist(), str_keys=True)
+    except (AttributeError, TypeError):
+        raise ObbError(f"extras[{key!r}]: give values that JSON can hold.") from None
+    if not isinstance(items, list | tuple) or len(items) != count:
+        raise ObbError(f"extras[{key!r}]: give a list of {counted(count, 'value')}, one a box.")
+    return np.fromiter(items, object, count)
+
+
+def as_objects(column: NDArray[Any]) -> Values:
+    """A column of any shape, as one Python value for each row."""
+    return np.fromiter(column.tolist(), object, len(column))
+
+
+def as_public_column(column: Values) -> NDArray[Any]:
+    """In the narrowest type that holds it, with NaN or None where a box has no value."""
+    values = np.where(column == UNSET, np.array(None), column)
+    types = set(map(type, values))
+    if float in types and types <= {float, int, type(None)}:
+        values = values.astype(float)
+    elif types in ({bool}, {int}):
+        with suppress(OverflowError):
+            values = values.astype(types.pop())
+    values.flags.writeable = False
+    return values
+
+
+# JOINED from core.detections: The one table that every stage passes on.
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -73,7 +73,7 @@ def checking_options() -> Iterator[None]:
 def one_of(what: str, value: T, choices: Collection[T]) -> T:
     """Return the value if it is among the choices."""
     if value not in tuple(choices):
-        raise ObbError(f"unknown {what} {quoted(value)}. Choose from {listed(choices, 40)}.")
+        raise OptionError(f"unknown {what} {quoted(value)}. Choose from {listed(choices, 40)}.")
     return value
 
 

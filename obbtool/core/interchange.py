@@ -9,7 +9,7 @@ import numpy as np
 from obbtool.core.arrays import Floats, to_numpy
 from obbtool.core.boxes import HBOX, QUAD, Boxes, ask_for_footprints
 from obbtool.core.errors import ObbError, counted, listed, quoted, warn
-from obbtool.core.image_names import bare_name
+from obbtool.core.images import bare_name
 from obbtool.core.names import Name, as_name_list
 
 TRACK_KEY, CLASS_ID_KEY = "track_id", "class_id"

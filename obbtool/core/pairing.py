@@ -6,10 +6,17 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from obbtool.core import progress
+from obbtool.core.arrays import Indices
+from obbtool.core.class_numbers import name_classes
+from obbtool.core.coordinates import check_same_space
 from obbtool.core.detections import Detections, with_images_renamed
-from obbtool.core.errors import ObbError, option, quoted
-from obbtool.core.image_names import ImageLookup, folder_of, image_key, is_a_picture
-from obbtool.core.names import Name, as_text
+from obbtool.core.errors import ObbError, listed, option, quoted, warn
+from obbtool.core.images import ImageLookup, folder_of, image_key, is_a_picture
+from obbtool.core.names import Name, Names, as_text, respeller
+from obbtool.core.undecided import check_sides_decided
+
+# JOINED from core.pairing: Naming one table's images as another does.
+
 
 FILE_NAME_KEY = "file_name"
 
@@ -85,3 +92,40 @@ def _refuse_merging_folders(meant: Mapping[Name, str | None]) -> None:
                 f"{quoted(rival)} and {quoted(name)} would both be the image {quoted(target)}. "
                 "Give each image its own name."
             )
+
+
+# JOINED from core.groups: Which boxes of two tables are to be compared, where neither need be
+# ground truth.
+
+
+def shared_groups(a: Detections, b: Detections, by_class: bool) -> list[Indices]:
+    """A code for each box of either table: equal within an image and, if asked, a class.
+
+    If a table names no images, or no classes, then those keep no boxes apart.
+    """
+    check_same_space(a, b, ("A", "B"))
+    check_sides_decided(a, b, ["image", "label"] if by_class else ["image"])
+    columns = {"image": (a.images, with_images_as_in(a, b).images)}
+    if by_class:
+        columns["class"] = a.labels, name_classes(b, (), a).labels
+    codes = np.zeros(len(a) + len(b), np.int64)
+    for what, names in columns.items():
+        if (both := _common_names(*names, what)) is not None:
+            codes = both.within(codes)
+    return np.split(codes, [len(a)])
+
+
+def _common_names(a: Names, b: Names, what: str) -> Names | None:
+    """Both columns end to end under one table, or None if a side names nothing."""
+    a, b = a.as_text(), b.as_text()
+    if what == "class":
+        b = b.renamed(respeller(a.table))
+    a_used, b_used = a.used(), b.used()
+    if a_used in ([], [None]) or b_used in ([], [None]):
+        return None
+    if set(a_used).isdisjoint(b_used):
+        warn(
+            f"no {what} is on both sides, so nothing is compared: A has {listed(a_used, 3)} and "
+            f"B has {listed(b_used, 3)}."
+        )
+    return Names.concatenate([a, b])

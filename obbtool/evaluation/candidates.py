@@ -13,10 +13,9 @@ from obbtool.core.arrays import Flags, Indices
 from obbtool.core.boxes import RBOX, Boxes
 from obbtool.core.detections import Detections
 from obbtool.evaluation.inputs import Inputs
-from obbtool.ops.best_pairs import best_pairs
 from obbtool.ops.measures import IOU, Measure
 from obbtool.ops.ordering import argsort_codes, argsort_descending, first_k_by_code
-from obbtool.ops.pairs import CodedBoxes, in_order_of_a, joined, pairs_in_chunks, select
+from obbtool.ops.pairs import CodedBoxes, best_pairs, in_order_of_a, joined, pairs_in_chunks, select
 
 
 class Similarity(NamedTuple):

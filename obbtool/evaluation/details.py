@@ -12,10 +12,8 @@ import numpy as np
 from obbtool.backends.host import take_free_pairs
 from obbtool.core.angles import in_range, turned_to
 from obbtool.core.arrays import Flags, Floats, Indices
-from obbtool.core.coordinates import coordinate_systems
+from obbtool.core.coordinates import PixelRule, coordinate_systems
 from obbtool.core.errors import warn
-from obbtool.core.pixel_rules import PixelRule
-from obbtool.evaluation.calibration import calibration
 from obbtool.evaluation.curves import hits_by_class
 from obbtool.evaluation.matching import Verdict, Verdicts
 from obbtool.evaluation.mistakes import MISTAKES, Mistakes
@@ -27,6 +25,7 @@ from obbtool.evaluation.operating_point import (
     best_overall_point,
 )
 from obbtool.evaluation.protocol import TEN_THRESHOLDS
+from obbtool.evaluation.state import EvaluationState
 from obbtool.evaluation.verdicts import Matches, rematched
 from obbtool.io.maps.measuring import (
     IN_AN_IMAGE,
@@ -37,6 +36,46 @@ from obbtool.io.maps.measuring import (
 )
 from obbtool.io.maps.placing import with_systems
 from obbtool.ops.pairs import select
+
+# JOINED from evaluation.calibration: Whether a score is a probability: of the detections that
+# score 0.8, are 80% true positives?
+
+
+BINS = 10
+NAMES = [f"{step / BINS:g}-{(step + 1) / BINS:g}" for step in range(BINS)]
+
+
+def score_bins(scores: Floats) -> Indices:
+    """Each bin includes its upper end, as in Guo et al. (2017).
+
+    >>> score_bins(np.array([0, 0.1, 0.3, 0.31, 1], np.float32)).tolist()
+    [0, 0, 2, 3, 9]
+    """
+    return np.searchsorted((np.arange(1, BINS) / BINS).astype(scores.dtype), scores)
+
+
+def calibration(state: EvaluationState) -> dict[str, Any] | None:
+    """The expected calibration error, and its bins. None unless there are scores from 0 to 1."""
+    counts = state.verdicts[0] != Verdict.IGNORED
+    scores, is_hit = state.scores[counts], state.verdicts[0, counts] == Verdict.TRUE_POSITIVE
+    if not (state.scored and len(scores) and 0 <= scores.min() <= scores.max() <= 1):
+        return None
+    bins = score_bins(scores)
+    sizes, claimed, hits = (np.bincount(bins, own, BINS) for own in (None, scores, is_hit))
+    each = zip(NAMES, sizes.tolist(), claimed.tolist(), hits.tolist(), strict=True)
+    return {
+        "ece": float(np.abs(claimed - hits).sum() / len(scores)),
+        "bins": {
+            name: {"detections": size, "score": total / size, "precision": found / size}
+            for name, size, total, found in each
+            if size
+        },
+    }
+
+
+# JOINED from evaluation.details: Breakdowns of an mAP: by size, aspect ratio and angle, by kind of
+# error, and by confusion.
+
 
 SIZE_STEPS, ASPECT_STEPS, ANGLE_STEP = (16, 32, 96), (1.5, 3, 6), 30
 NEARLY_SQUARE = 1.1

@@ -2,13 +2,12 @@
 
 import io
 from collections.abc import Mapping
-from importlib.util import find_spec
 from itertools import cycle, product
 from typing import Any
 
 import numpy as np
 
-from obbtool.core.errors import ObbError, printable
+from obbtool.core.errors import printable
 from obbtool.evaluation.metrics import Metrics
 from obbtool.evaluation.state import PrecisionRecall
 from obbtool.io.results.model import figure
@@ -26,18 +25,10 @@ _STYLE = {
 _UNDATED = {".pdf": {"CreationDate": None}, ".svg": {"Date": None}}
 
 
-def check_can_plot() -> None:
-    if not find_spec("matplotlib"):
-        raise ObbError(
-            "a figure needs matplotlib: run `pip install '.[plots]'` in obbtool's clone."
-        )
-
-
 def as_figure(
     result: Metrics, curves: Mapping[str, PrecisionRecall], suffix: str, decimals: int | None
 ) -> bytes:
     """A curve for each class at the first threshold, or one point if there are no scores."""
-    check_can_plot()
     from matplotlib import style
     from matplotlib.figure import Figure
 

@@ -7,17 +7,15 @@ from typing import Self
 from obbtool.core import progress
 from obbtool.core.arrays import Indices
 from obbtool.core.class_numbers import name_classes
-from obbtool.core.coordinates import check_same_space
+from obbtool.core.coordinates import check_same_space, spaces_in
 from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, option, warn
-from obbtool.core.spaces import spaces_in
 from obbtool.core.undecided import check_decided, check_sides_decided
 from obbtool.core.units import Unit
 from obbtool.core.values import Value
 from obbtool.evaluation.joining import SIDES, JoinRules, join
 from obbtool.io.images.sizes import in_pixels
-from obbtool.io.tables.camera import FRAME_KEY, IMAGE_BOX
-from obbtool.io.tables.keys import declares_degrees
+from obbtool.io.tables.keys import FRAME_KEY, IMAGE_BOX, declares_degrees
 
 
 class Inputs(Value, frozen=True):

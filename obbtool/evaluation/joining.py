@@ -11,14 +11,13 @@ import numpy as np
 
 from obbtool.core import progress
 from obbtool.core.arrays import Flags, Indices
-from obbtool.core.coordinates import check_one_space, check_same_crs
+from obbtool.core.class_numbers import in_class_order
+from obbtool.core.coordinates import check_one_space, check_same_crs, spaces_in
 from obbtool.core.detections import Detections, only_on_images, with_images_renamed
 from obbtool.core.errors import ObbError, argument, counted, listed, option, warn, worded
-from obbtool.core.image_names import is_tile
-from obbtool.core.images import ImageTable
+from obbtool.core.images import ImageTable, is_tile
 from obbtool.core.names import NAMELESS, Name, Names, Origins, as_text, respeller
 from obbtool.core.pairing import with_images_as_in, with_images_by_number
-from obbtool.core.spaces import spaces_in
 
 UNLABELLED = ("error", "skip", "background")
 SIDES = "the ground truth", "the detections"
@@ -268,12 +267,6 @@ def _join_classes(
         replace(truth, labels=wanted.listing(table)),
         replace(detections, labels=found.listing(table)),
     )
-
-
-def in_class_order(names: Iterable[Name], listed_first: Sequence[str]) -> list[str]:
-    """The listed classes, then the other indices by value, then the other names by spelling."""
-    others = sorted(map(str, names), key=lambda n: (float(n) if n.isdecimal() else np.inf, n))
-    return list(dict.fromkeys([*listed_first, *others]))
 
 
 def _named(names: Iterable[Name]) -> list[Name]:

@@ -4,22 +4,33 @@ As in TIDE (Bolya et al., 2020), a cost is the mAP gained by fixing that kind al
 it is the F1 gained.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from typing import Self
 
 import numpy as np
+from msgspec import UNSET
 
 from obbtool.backends import Pairs
 from obbtool.core.angles import in_range
-from obbtool.core.arrays import Floats, Indices
+from obbtool.core.arrays import Floats, Indices, Values
 from obbtool.core.boxes import RBOX, Boxes
+from obbtool.core.detections import Detections
+from obbtool.evaluation.inputs import Inputs
 from obbtool.evaluation.matching import UNMATCHED, Verdict, Verdicts
 from obbtool.evaluation.verdicts import Matches, match_detections
-from obbtool.ops.dense import aligned_overlaps
+from obbtool.ops.iou import aligned_overlaps
 from obbtool.ops.ordering import argsort_descending, first_k_by_code
 from obbtool.ops.pairs import CodedBoxes, pairs_within, select
+
+# JOINED from evaluation.mistakes: Classify each false positive, and compute what each kind of
+# mistake costs.
+#
+# As in TIDE (Bolya et al., 2020), a cost is the mAP gained by fixing that kind alone. Without
+# scores
+# it is the F1 gained.
+
 
 MISTAKES = (
     *("wrong-class", "poor-location", "wrong-angle", "duplicate", "background", "missed"),
@@ -178,3 +189,57 @@ def _turned(boxes: Boxes, objects: Boxes, matches: Matches) -> Floats:
     turned[:, 4] = in_range(objects.rectangles(), "le90")[:, 4]
     shapes, measure = boxes.with_flat(Boxes(turned, RBOX)), matches.protocol.similarity.measure
     return np.asarray(aligned_overlaps(shapes, objects, measure, matches.backend))
+
+
+# JOINED from evaluation.verdict_table: A table of every detection and every missed object, each
+# with its verdict.
+
+
+def verdict_table(mistakes: Mistakes) -> Detections:
+    """The detections in the order read, then the objects that were not found."""
+    matches, inputs = mistakes.matches, mistakes.matches.inputs
+    is_true = matches.verdicts[0] == Verdict.TRUE_POSITIVE
+    words = np.where(is_true, "hit", "ignored").astype(object)
+    words[matches.capped] = "capped"
+    is_false = mistakes.kinds != NO_MISTAKE
+    words[is_false] = np.array(MISTAKES, object)[mistakes.kinds[is_false]]
+    objects = mistakes.partners
+    ious = np.where(objects == UNMATCHED, np.array(None), mistakes.overlaps)
+
+    rank = np.argsort(matches.ranking)
+    judged = {"verdict": words[rank], "iou": ious[rank], **_identity(inputs, objects[rank])}
+
+    missed = np.flatnonzero(~matches.is_found & ~matches.ignored)
+    causes, nearest_ious = (
+        np.full(len(inputs.truth), UNSET, object),
+        np.full(len(inputs.truth), None),
+    )
+    claims = mistakes.claims(*NEAR_MISSES)
+    causes[objects[claims]], nearest_ious[objects[claims]] = words[claims], ious[claims]
+    is_capped = mistakes.causes == CAPPED
+    causes[is_capped], nearest_ious[is_capped] = MISTAKES[CAPPED], None
+    explained = {
+        "verdict": np.full(len(missed), "missed", object),
+        "iou": nearest_ious[missed],
+        **_identity(inputs, missed),
+        "cause": causes[missed],
+    }
+    not_found = replace(inputs.truth[missed], scores=None)
+    return Detections.concatenate([_with(inputs.detections, judged), _with(not_found, explained)])
+
+
+def _identity(inputs: Inputs, objects: Indices) -> dict[str, Values]:
+    """Each object's row in the ground truth as it was given, and its class."""
+    rows = np.arange(len(inputs.truth)) if inputs.truth_rows is None else inputs.truth_rows
+    # UNMATCHED is -1, and so picks the None at the end.
+    columns = {"truth": rows.astype(object), "truth_label": np.asarray(inputs.truth.labels)}
+    return {key: np.append(column, np.array(None))[objects] for key, column in columns.items()}
+
+
+def _with(table: Detections, columns: dict[str, Values]) -> Detections:
+    """Add columns to a table. An existing column with the same name is renamed `source_NAME`."""
+    own = {
+        f"source_{key}" if key in columns else key: column
+        for key, column in table.extra_columns.items()
+    }
+    return replace(table, extra_columns={**own, **columns})

@@ -4,9 +4,9 @@ from typing import Any
 
 from obbtool.core.errors import warn
 from obbtool.evaluation.details import headline
+from obbtool.evaluation.metrics import metrics_of
 from obbtool.evaluation.protocol import TEN_THRESHOLDS, Protocol
 from obbtool.evaluation.protocols import DOTA, GENERAL, ULTRALYTICS
-from obbtool.evaluation.summary import metrics_of
 from obbtool.evaluation.verdicts import Matches, match_detections, pixel_rules
 from obbtool.ops.measures import IOU
 

@@ -6,10 +6,9 @@ from obbtool.core.arguments import as_limit, as_threshold
 from obbtool.core.errors import ObbError, one_of
 from obbtool.evaluation.candidates import Similarity
 from obbtool.evaluation.curves import AVERAGES
-from obbtool.evaluation.ignoring import Difficult, ThinObjects
 from obbtool.evaluation.joining import UNLABELLED
 from obbtool.evaluation.matching import BEST_FREE, BEST_TRUTH
-from obbtool.evaluation.protocol import TEN_THRESHOLDS, Protocol
+from obbtool.evaluation.protocol import TEN_THRESHOLDS, Difficult, Protocol, ThinObjects
 from obbtool.evaluation.scorers.coco import COCO
 from obbtool.evaluation.scorers.kitti import KITTI
 from obbtool.evaluation.scorers.text import END_TO_END, ICDAR15, SPOTTING, TIOU

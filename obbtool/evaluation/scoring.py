@@ -7,7 +7,10 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from obbtool.backends import Backend, get_backend
+from obbtool.core.arguments import FilePath, is_path
 from obbtool.core.arrays import Indices
 from obbtool.core.class_table import Numbering
 from obbtool.core.coordinates import doubt_about_degrees
@@ -16,11 +19,20 @@ from obbtool.core.errors import ObbError, OptionError, option, warn
 from obbtool.core.names import Name, as_name_list
 from obbtool.evaluation.inputs import Inputs, check_has_scores, check_not_empty
 from obbtool.evaluation.joining import JoinRules
+from obbtool.evaluation.matching import Verdict
+from obbtool.evaluation.metrics import LEAST_GAIN, Suspicion
 from obbtool.evaluation.protocol import Protocol
 from obbtool.evaluation.scorers.coco import COCO, outlines_to_replace
+from obbtool.evaluation.state import EvaluationState
 from obbtool.evaluation.verdicts import Matches, match_detections
-from obbtool.io.files.source import FilePath, InputFile, is_path
-from obbtool.io.options import Source, TableLike, described_apart
+from obbtool.io.files.source import InputFile
+from obbtool.io.options import described_apart
+from obbtool.io.reading import Source
+from obbtool.ops.tables import TableLike
+
+# JOINED from evaluation.scoring: What `evaluate`, `compare` and `tune` share: the protocol, and
+# reading and joining both sides.
+
 
 _FOR_BOTH_SIDES = (
     "angle",
@@ -53,7 +65,7 @@ class Scoring:
         reading = dict(reading)
         layer, in_area = reading.pop("area_layer", None), None
         if area is not None:
-            from obbtool.io.maps.shared_areas import read_area
+            from obbtool.io.maps.areas import read_area
 
             in_area = read_area(area, layer).holds
         if across_images and only_images is not None:
@@ -149,3 +161,38 @@ def image_list(given: FilePath | Iterable[Name]) -> list[Name]:
     if not names:
         raise ObbError(f"{place}: no image is listed. Name at least one.")
     return names
+
+
+# JOINED from evaluation.api_diagnosis: The warning of a mistaken convention, which `evaluate`,
+# `compare` and `tune` share.
+
+
+def diagnose(
+    scoring: Scoring,
+    inputs: Inputs,
+    state: EvaluationState | None = None,
+    run: str | None = None,
+) -> list[Suspicion]:
+    """Warn of each suspicion, and return them.
+
+    A `state` can show that there is no need to look. `run` names one of several detectors.
+    """
+    if not (len(inputs.truth) and len(inputs.detections)) or (state and _leaves_no_room(state)):
+        return []
+    from obbtool.evaluation.diagnosis.search import find_slips
+
+    if not (findings := find_slips(inputs, scoring.protocol.thresholds, scoring.truth)):
+        return []
+    from obbtool.evaluation.diagnosis.wording import Wording
+
+    wording = Wording(scoring.truth_options.undo or (), scoring.options.undo or (), run)
+    suspicions = wording.suspicions(findings)
+    for suspicion in suspicions:
+        warn(suspicion["message"])
+    return suspicions
+
+
+def _leaves_no_room(state: EvaluationState) -> bool:
+    """Whether too few objects or detections are left over for the hits to rise by enough."""
+    hits = min(np.count_nonzero(row == Verdict.TRUE_POSITIVE) for row in state.verdicts)
+    return bool((1 + LEAST_GAIN) * hits > min(state.objects.sum(), len(state.labels)))

@@ -1,6 +1,7 @@
 """The figures of groups of images, such as by weather or sensor, from one run of the matcher."""
 
 import os
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import msgspec
 import numpy as np
 from msgspec import UNSET
 
+from obbtool.core.arguments import FilePath
 from obbtool.core.arrays import Indices
 from obbtool.core.detections import Detections, with_image_keys_as_columns
 from obbtool.core.errors import (
@@ -20,15 +22,66 @@ from obbtool.core.errors import (
     quoted,
     warn,
 )
-from obbtool.core.names import Name, Names
-from obbtool.evaluation.image_fields import column_in_file
-from obbtool.evaluation.metrics import Metrics
+from obbtool.core.names import Name, Names, index_or_name
+from obbtool.evaluation.metrics import Metrics, metrics_of
 from obbtool.evaluation.state import IS_SAMPLED, EvaluationState
-from obbtool.evaluation.summary import metrics_of
 from obbtool.evaluation.verdicts import Matches, match_detections
-from obbtool.io.files.numbers import is_number
-from obbtool.io.files.source import FilePath
+from obbtool.io.files.columns import is_number
+from obbtool.io.files.source import InputFile
+from obbtool.io.tables.cells import rows_of
 from obbtool.ops.ordering import split_by_code
+
+# JOINED from evaluation.image_fields: A CSV file with a row for each image, which says such things
+# as its weather or its sensor.
+
+
+_COLUMN = re.compile(r"(.+\.[ct]sv(?:\.gz)?)(?::(.+))?", re.IGNORECASE)
+_IMAGE_COLUMNS = ("image", "file_name", "filename", "file", "image_id", "id", "name")
+_DELIMITERS = ",;\t|"
+
+
+def column_in_file(text: str) -> tuple[str, dict[Name, str]] | None:
+    """The column that "images.csv:weather" means: its name, and each image's cell.
+
+    A file of two columns needs no colon. None if the text names no CSV file.
+    """
+    if not (match := _COLUMN.fullmatch(text)):
+        return None
+    file = InputFile(match[1])
+    content = file.utf8().decode()
+    delimiter = max(_DELIMITERS, key=content.lstrip().partition("\n")[0].count)
+    rows = rows_of(content, delimiter, file.name)
+    header = [cell.strip() for cell in next(rows, (0, []))[1]]
+    names = [cell.casefold() for cell in header]
+    if (image := next((names.index(n) for n in _IMAGE_COLUMNS if n in names), None)) is None:
+        raise ObbError(
+            f"{file.name}: the first row ({listed(header)}) has no column named 'image'. Begin the "
+            "file with a header such as image,weather."
+        )
+    others = [place for place, name in enumerate(names) if name and place != image]
+    chosen = [place for place in others if not match[2] or names[place] == match[2].casefold()]
+    if len(chosen) != 1:
+        raise ObbError(
+            f"{file.name}: name one of its columns ({listed(header[place] for place in others)}), "
+            f"as in {file.name}:{header[others[0]] if others else 'weather'}."
+        )
+
+    values: dict[Name, str] = {}
+    for line, cells in rows:
+        if any(map(str.strip, cells[len(header) :])):
+            raise ObbError(
+                f"{file.name}, line {line}: this row has more fields than the header. Put quotes "
+                f"round any field that holds {quoted(delimiter)}."
+            )
+        name, value = ([*cells, *[""] * len(header)][place].strip() for place in (image, chosen[0]))
+        if values.setdefault(index_or_name(name), value) != value:
+            raise ObbError(f"{file.name}, line {line}: {quoted(name)} has two values. Keep one.")
+    return header[chosen[0]], values
+
+
+# JOINED from evaluation.slices: The figures of groups of images, such as by weather or sensor,
+# from one run of the matcher.
+
 
 NO_VALUE, MAX_SLICES = "(none)", 1000
 

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from obbtool.core.arrays import Flags, Floats, Indices
+from obbtool.core.class_numbers import in_class_order
 from obbtool.core.errors import ObbError
 from obbtool.core.names import Name, respeller
 from obbtool.core.values import Value
 from obbtool.evaluation.curves import Curves, aps_by_class
-from obbtool.evaluation.joining import in_class_order
 from obbtool.evaluation.matching import Verdict, Verdicts
 from obbtool.evaluation.protocol import Protocol
 from obbtool.ops.ordering import argsort_descending, split_by_code

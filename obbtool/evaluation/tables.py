@@ -1,13 +1,73 @@
 """An evaluation as tables and lines of text, which each kind of report lays out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from obbtool.core.errors import counted, option
 from obbtool.evaluation import detail_tables
-from obbtool.evaluation.benchmarks import benchmark_tables
 from obbtool.evaluation.metrics import Counts, Metrics, mean
+from obbtool.evaluation.scorers.coco import NO_OBJECTS
+from obbtool.evaluation.scorers.kitti import DIFFICULTIES
+from obbtool.io.formats.csv import encode_rows
+from obbtool.io.results.markdown import _literal, as_table
 from obbtool.io.results.model import Block, Link, Section, View, figure
+from obbtool.io.results.result import rounded
+
+# JOINED from evaluation.benchmarks: The benchmarks' own figures, laid out as papers print them.
+
+
+_KITTI_METRICS = {"bbox": "2D", "aos": "orientation", "bev": "BEV", "3d": "3D"}
+
+
+def _coco(table: dict[str, Any], decimals: int | None) -> Section:
+    cells = [figure(None if own == NO_OBJECTS else own, decimals) for own in table.values()]
+    names, half = list(table), len(table) // 2
+    rows = [[names[row], cells[row], names[row + half], cells[row + half]] for row in range(half)]
+    remark = "Small is up to 32 x 32 pixels, and large from 96 x 96."
+    return Section("COCO's figures", ["precision", "", "recall", ""], rows, remark=remark)
+
+
+def _kitti(table: dict[str, Any], decimals: int | None) -> Section:
+    places = 2 if decimals is None else max(decimals - 2, 0)
+    rows = [
+        [
+            f"{name} {_KITTI_METRICS[metric]}",
+            *(figure(100 * ap, places) for own in aps.values() for ap in own),
+        ]
+        for name, metrics in table.items()
+        for metric, aps in metrics.items()
+    ]
+    first, *others = (level.name for level in DIFFICULTIES)
+    header = ["class", f"AP40 {first}", *others, f"AP11 {first}", *others]
+    return Section("KITTI's table, in percent", header, rows)
+
+
+_LAYOUTS: dict[str, Callable[[dict[str, Any], int | None], Section]] = {
+    "coco": _coco,
+    "kitti": _kitti,
+}
+
+
+def benchmark_tables(result: Metrics, decimals: int | None) -> list[Section]:
+    sections = (_LAYOUTS[key](table, decimals) for key, table in result.tables.items())
+    return [section for section in sections if section.rows]
+
+
+def benchmark_columns(document: dict[str, Any], name: str | None) -> dict[str, Any]:
+    """The same figures as more columns of a class's row in CSV. None is the row of all classes."""
+    columns = {key: None if name else own for key, own in document.get("coco", {}).items()}
+    for owner, metrics in document.get("kitti", {}).items():
+        for metric, aps in metrics.items():
+            for points, own in aps.items():
+                for level, ap in zip(DIFFICULTIES, own, strict=True):
+                    key = f"{metric}_ap{points}_{level.name}"
+                    columns[key] = ap if owner == name else columns.get(key)
+    return columns
+
+
+# JOINED from evaluation.tables: An evaluation as tables and lines of text, which each kind of
+# report lays out.
+
 
 _MAX_THRESHOLD_COLUMNS = 3
 
@@ -125,3 +185,59 @@ def headlines(result: Metrics, decimals: int | None) -> list[str]:
                 f"    {figure(other, decimals)} over {_MEANS[rule]} ({option('mean_over', rule)})"
             )
     return lines
+
+
+def as_markdown(report: Report) -> bytes:
+    """For a pull request: the headline and the classes, with the rest folded away."""
+    first, *others = headlines(report.metrics, report.decimals)
+    parts = [
+        f"## {first}",
+        *map(str.strip, others),
+        *(f"> **Warning:** {_literal(own['message'])}" for own in report.metrics.suspicions),
+        report.metrics.protocol.description(),
+        *report.summary(),
+    ]
+    parts.append(as_table(by_class(report.metrics, report.decimals)))
+    for section in report.tables():
+        parts += [f"### {_literal(section.title)}", as_table(section)]
+    for section in report.further():
+        parts.append(
+            f"<details><summary>{_literal(section.title)}</summary>\n\n{as_table(section)}\n\n</details>"
+        )
+    return "\n\n".join([*parts, *report.gap_rules]).encode() + b"\n"
+
+
+# JOINED from evaluation.csv: An evaluation as CSV.
+
+
+_KEYS = ("truths", "detections", "tp", "fp", "precision", "recall", "f1", "average_recall", "ap")
+
+
+def as_csv(figures: dict[str, Any], report: Report) -> bytes:
+    """A row for each class and one for all, again for each slice; or one for each protocol."""
+    document = rounded(figures, report.decimals, ["protocol"])
+    if report.gap:
+        entries = document["protocols"].items()
+        rows = [
+            entry | {"protocol": name, "rules": rules}
+            for (name, entry), rules in zip(entries, report.gap_rules, strict=True)
+        ]
+    else:
+        rows = _by_class(document, report)
+    if report.slices and not report.gap:
+        blank = dict.fromkeys(rows[0])
+        rows = [{"slice": "(all)"} | row for row in rows]
+        for name, own in document["slices"].items():
+            rows += [{"slice": name} | blank | row for row in _by_class(own, report)]
+    return encode_rows([list(rows[0]), *(list(row.values()) for row in rows)])
+
+
+def _by_class(document: dict[str, Any], report: Report) -> list[dict[str, Any]]:
+    total = document | {"ap": document["map"], "ap_by_iou": document["map_by_iou"]}
+    return [
+        {"class": name, **{key: entry[key] for key in _KEYS}}
+        | {f"ap@{threshold}": ap for threshold, ap in entry["ap_by_iou"].items()}
+        | {"rules": report.metrics.protocol.description()}
+        | benchmark_columns(document, None if entry is total else name)
+        for name, entry in [*document["classes"].items(), ("(all)", total)]
+    ]

@@ -1,22 +1,101 @@
 """Arrays of any shape, which need not be boxes: NPY, NPZ or nested JSON lists."""
 
+import io
+import math
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
+from obbtool.core.arguments import FilePath
 from obbtool.core.arrays import as_array
 from obbtool.core.errors import ObbError, counted, listed, option, warn
 from obbtool.core.names import Name, Names, as_name
 from obbtool.core.values import Value
-from obbtool.io import npy
-from obbtool.io.files.json import document
-from obbtool.io.files.json_lines import decode_lines, encode_items, encode_lines, has_several_lines
+from obbtool.io.files.json import (
+    decode_lines,
+    document,
+    encode_items,
+    encode_lines,
+    has_several_lines,
+)
 from obbtool.io.files.sink import check_target, format_suffix, is_stream
-from obbtool.io.files.source import FilePath, InputFile
+from obbtool.io.files.source import InputFile
+
+# JOINED from io.npy: NumPy's .npy files as arrays, and back.
+
+
+_HEADER_READERS = {
+    (1, 0): npy_format.read_array_header_1_0,
+    (2, 0): npy_format.read_array_header_2_0,
+}
+
+
+def recognises(file: InputFile) -> bool:
+    return file.suffix == ".npy" or file.start.startswith(npy_format.MAGIC_PREFIX)
+
+
+def parse_numbers(file: InputFile) -> NDArray[Any]:
+    array = parse(file.data, file.name)
+    if array.dtype.kind not in "fiu":
+        raise ObbError(
+            f"{file.name}: the array's type is {array.dtype}. Save plain numbers instead."
+        )
+    return array
+
+
+def parse(data: bytes, place: str) -> NDArray[Any]:
+    """Unlike `numpy.load`, this checks the header against the file before it allocates."""
+    stream = io.BytesIO(data)
+    try:
+        shape, fortran_order, dtype = _HEADER_READERS[npy_format.read_magic(stream)](stream)
+    except Exception:  # NumPy's header parser lets tokenizer and syntax errors through.
+        raise ObbError(
+            f"{place}: this is not an NPY file, or its header is damaged or truncated. Write "
+            "it again with numpy.save; pickles are never loaded."
+        ) from None
+    if dtype.hasobject:
+        raise ObbError(
+            f"{place}: the array holds pickled objects, which could run code and are never "
+            "loaded. Save a numeric array: numpy.save(path, numpy.asarray(boxes, float))."
+        )
+    if dtype.kind not in "fiubSU" or not dtype.itemsize:
+        raise ObbError(f"{place}: the array's type is {dtype}. Save plain numbers instead.")
+    count, present = math.prod(shape), len(data) - stream.tell()
+    if min(shape, default=0) < 0 or count * dtype.itemsize != present:
+        fault = "is truncated" if count * dtype.itemsize > present else "holds more than one array"
+        raise ObbError(
+            f"{place}: the file {fault}: shape {shape} needs {count * dtype.itemsize:,} bytes, "
+            f"and there are {present:,}. Write it again."
+        )
+    flat = np.frombuffer(data, dtype, count, stream.tell())
+    return flat.reshape(shape, order="F" if fortran_order else "C").copy()
+
+
+def encode_array_npy(array: NDArray[Any]) -> Iterator[bytes]:
+    """An NPY file in pieces, so that a large matrix is never copied whole."""
+    return encode_blocks(array.shape, array.dtype, [array])
+
+
+def encode_blocks(
+    shape: tuple[int, ...], dtype: np.dtype[Any], blocks: Iterable[NDArray[Any]]
+) -> Iterator[bytes]:
+    """Yield an NPY file in pieces, for an array that arrives a few rows at a time."""
+    layout = {"descr": npy_format.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
+    npy_format.write_array_header_1_0(header := io.BytesIO(), layout)
+    yield header.getvalue()
+    for flat in map(np.ravel, blocks):
+        for start in range(0, flat.size, step := 1 << 20):
+            yield flat[start : start + step].tobytes()
+
+
+# JOINED from io.arrays: Arrays of any shape, which need not be boxes: NPY, NPZ or nested JSON
+# lists.
+
 
 FORMATS = ("json", "jsonl", "npy")
 _BATCH = 1 << 16
@@ -76,7 +155,7 @@ def holds_an_array(file: InputFile) -> bool:
     if file.is_collection():
         return False
     is_list = re.match(rb"\[\s*[^\s{]", file.head)
-    return npy.recognises(file) or is_archive(file) or bool(is_list)
+    return recognises(file) or is_archive(file) or bool(is_list)
 
 
 def read_archive(file: InputFile) -> Arrays:
@@ -85,7 +164,7 @@ def read_archive(file: InputFile) -> Arrays:
 
     def load(member: Any) -> NDArray[Any]:
         place = f"{file.name}, {member.filename.removesuffix('.npy')}"
-        return npy.parse(zips.unpacked(archive, member, place), place)
+        return parse(zips.unpacked(archive, member, place), place)
 
     archive = zips.opened(file)
     members = (member for member in archive.infolist() if member.filename.endswith(".npy"))
@@ -102,8 +181,8 @@ def read_array(file: InputFile) -> NDArray[Any]:
                 f"{listed(arrays.loaders)}. Save that one with numpy.save."
             )
         return arrays.numbers(*arrays.loaders)
-    if npy.recognises(file):
-        return npy.parse_numbers(file)
+    if recognises(file):
+        return parse_numbers(file)
     if not file.head.startswith(b"["):
         raise ObbError(f"{file.name}: this is not an array. Give NPY, NPZ or a JSON list.")
     if file.suffix == ".jsonl" or (file.suffix != ".json" and has_several_lines(file)):
@@ -134,7 +213,7 @@ def format_for(target: FilePath, on_a_stream: str = "json") -> str:
 def encode_array(array: NDArray[Any], format: str) -> Iterator[bytes]:
     """As NPY, or as text with a line for each row."""
     if format == "npy":
-        return npy.encode_array(array)
+        return encode_array_npy(array)
     rows = np.atleast_1d(array)
     step = max(1, _BATCH // max(1, rows[:1].size))
     batches = (rows[start : start + step].tolist() for start in range(0, len(rows), step))
@@ -144,5 +223,5 @@ def encode_array(array: NDArray[Any], format: str) -> Iterator[bytes]:
 def encode_archive(arrays: Mapping[str, NDArray[Any]]) -> Iterator[bytes]:
     from obbtool.io.files import zips
 
-    files = {f"{name}.npy": npy.encode_array(array) for name, array in arrays.items()}
+    files = {f"{name}.npy": encode_array_npy(array) for name, array in arrays.items()}
     return zips.encode(files, packed=False)

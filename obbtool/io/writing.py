@@ -1,5 +1,7 @@
 """From `Detections` to a path."""
 
+from __future__ import annotations
+
 import math
 import os
 from collections.abc import Collection, Iterable, Iterator
@@ -7,18 +9,22 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from obbtool.core.angles import FULL_TURN, radians_per_unit
-from obbtool.core.arrays import Indices
-from obbtool.core.boxes import Boxes, ask_for_footprints
+from obbtool.core.arguments import FilePath
+from obbtool.core.arrays import Flags, Floats, Indices
+from obbtool.core.boxes import HBOX, Boxes, ask_for_footprints
 from obbtool.core.class_numbers import as_indices
 from obbtool.core.class_table import Numbering
-from obbtool.core.coordinates import check_one_space_per_image
+from obbtool.core.coordinates import PixelRule, check_one_space_per_image
 from obbtool.core.detections import Detections, with_image_keys_as_columns
 from obbtool.core.errors import (
     ObbError,
+    OptionError,
+    argument,
     collected_warnings,
     counted,
     listed,
@@ -28,13 +34,13 @@ from obbtool.core.errors import (
     warn,
 )
 from obbtool.core.images import CRS_KEY, NAME_KEYS
-from obbtool.core.pixel_rules import PixelRule
 from obbtool.core.undecided import check_decided
-from obbtool.io.decimals import Decimals
+from obbtool.io.classes import ClassList
 from obbtool.io.files.guard import replaced_inputs
 from obbtool.io.files.sink import (
     EXISTING,
     check_names,
+    check_target,
     content_name,
     format_suffix,
     is_compressed,
@@ -44,13 +50,64 @@ from obbtool.io.files.sink import (
     write_folder,
     write_together,
 )
-from obbtool.io.files.source import FilePath
 from obbtool.io.formats import registry
 from obbtool.io.formats.base import Format
 from obbtool.io.images.sizes import in_pixels
-from obbtool.io.tables.fact_keys import NUMBERING_KEY, UNDECIDED_KEY
+from obbtool.io.options import read_options
+from obbtool.io.reading import Source
 from obbtool.io.tables.facts import with_facts_written
-from obbtool.ops.conversion import as_kind
+from obbtool.io.tables.keys import NUMBERING_KEY, UNDECIDED_KEY
+from obbtool.ops.geometry import as_kind
+from obbtool.ops.rounding import round_to_write
+from obbtool.ops.tables import TableLike, as_table, keywords_belong_to_read
+
+# JOINED from io.decimals: Round a table for output, with separate decimals for coordinates, scores
+# and angles.
+
+
+class Decimals(NamedTuple):
+    """How many decimals to keep. None keeps them all."""
+
+    coordinates: int | None = None
+    scores: int | None = None
+    angles: int | None = None
+
+    def apply(self, detections: Detections, as_text: bool, in_radians: bool = True) -> Detections:
+        if self.scores is not None and detections.scores is not None:
+            scores = round_to_write(detections.scores, self.scores, as_text)
+            detections = replace(detections, scores=scores)
+        if self.coordinates is None and self.angles is None:
+            return detections
+
+        def rounded(rows: Indices, boxes: Boxes) -> Boxes:
+            numbers = round_to_write(boxes.lengths(), self.coordinates, as_text)
+            if (column := boxes.kind.angle_column) is not None:
+                angles = self._angles(boxes.numbers[:, column], as_text, in_radians)
+                numbers = np.column_stack([numbers[:, :column], angles, numbers[:, column:]])
+            result = boxes.with_numbers(numbers + 0)  # No -0.0.
+            if len(lost := rows[_is_flat(result) & ~_is_flat(boxes)]):
+                warn(
+                    f"{detections.origins.locate(lost[0])}: {option('decimals', self.coordinates)} "
+                    f"leaves {counted(len(lost), 'box')} without area, starting with this one."
+                )
+            return result
+
+        return replace(detections, geometry=detections.geometry.map(rounded))
+
+    def _angles(self, angles: Floats, as_text: bool, in_radians: bool) -> Floats:
+        """Round angles. One that would round past a full turn, which readers refuse, is wrapped."""
+        beyond = np.abs(round_to_write(angles, self.angles, as_text)) > FULL_TURN
+        within = np.where(beyond & in_radians, angles - np.sign(angles) * math.tau, angles)
+        return round_to_write(within, self.angles, as_text)
+
+
+def _is_flat(boxes: Boxes) -> Flags:
+    sides = boxes.kind.sides(boxes.numbers) or HBOX.sides(boxes.bounding_boxes())
+    return np.asarray((np.array(sides) == 0).any(axis=0))
+
+
+# JOINED from io.writing: From `Detections` to a path.
+
 
 _SCORES_FOR_ALL_OR_NONE = ("npy", "yolo")
 
@@ -104,7 +161,7 @@ def write_table(
     chosen.warn_of_losses(detections)
     is_loose = name.startswith("geojson")  # People keep pixels in it too.
     if chosen.features and (detections.image_table.folder or not is_loose):
-        from obbtool.io.maps.maps import warn_of_unplaced
+        from obbtool.io.maps.placing import warn_of_unplaced
 
         warn_of_unplaced(detections, name, needs_a_system=not is_loose)
 
@@ -242,3 +299,98 @@ def _within_a_turn(rows: Indices, boxes: Boxes) -> Boxes:
     if boxes.angles is None or not (large := np.abs(boxes.angles) > FULL_TURN).any():
         return boxes
     return boxes.with_angles(lambda angles: np.where(large, np.fmod(angles, math.tau), angles))
+
+
+# JOINED from io.api_files: Reading and writing tables of boxes.
+
+
+def write(
+    detections: TableLike,
+    path: FilePath,
+    *,
+    format: str | None = None,
+    angle: str | None = None,
+    decimals: int | None = None,
+    score_decimals: int | None = None,
+    angle_decimals: int | None = None,
+    classes: ClassList | None = None,
+    image_size: tuple[float, float] | None = None,
+    images: FilePath | None = None,
+    drop_scores: bool = False,
+    like: TableLike | None = None,
+    to_crs: str | int | None = None,
+    measure: bool = False,
+    existing: str | None = None,
+) -> None:
+    """Write detections or ground truth in any supported format, whole or not at all.
+
+    Parameters
+    ----------
+    detections : Detections or path
+        What to write.
+    path : path
+        A file, a folder, a zip, or "-" for standard output. The extension gives the format. A
+        folder, a zip or a .txt file means Task1 results if there are scores, else DOTA labels.
+    format : str, optional
+        The format's name, such as "yolo" or "coco", in place of the extension's (`--to`).
+    angle : str, optional
+        The unit and direction to write rbox angles in, as for `read` (`--to-angle`).
+    decimals, score_decimals, angle_decimals : int, optional
+        Round coordinates, scores or angles to this many decimals, half to even.
+    classes : path, list of str or dict of int to str, optional
+        The classes in order, for formats that number them.
+    image_size : (width, height), optional
+        The size of every image, for formats that need one.
+    images : path, optional
+        A folder of the image files, which gives each image's own size.
+    drop_scores : bool, default False
+        Leave the scores out, and so write the boxes as ground truth.
+    like : Detections or path, optional
+        COCO ground truth. The boxes are written as COCO with its image and category ids, so that
+        pycocotools can load the pair.
+    to_crs : str or int, optional
+        Move the boxes into this coordinate system first, as for `read`.
+    measure : bool, default False
+        Add each box's `length`, `width`, `area` and `heading`: on a map, in metres and in degrees
+        clockwise from true north.
+    existing : {"add", "replace"}, optional
+        Keep or remove a folder's older files, which would be read along with the new ones. Without
+        this, they are an error for detections.
+
+    Examples
+    --------
+    >>> write(Detections.from_arrays([[0, 0, 4, 2.125]], labels="ship"), "out.jsonl", decimals=1)
+    >>> print(Path("out.jsonl").read_text().strip())
+    {"label":"ship","hbox":[0.0,0.0,4.0,2.1]}
+    """
+    if isinstance(path, Detections):
+        raise ObbError("give the detections first, and then the path to write them to.")
+    check_target(path)
+    described = read_options(classes=classes, image_size=image_size, images=images, to_crs=to_crs)
+    with keywords_belong_to_read():
+        table = Source.of(detections, described).read()
+    table = replace(table, scores=None) if drop_scores else table
+    table = measured(table) if measure else table
+    if like is not None:
+        table, format = numbered_like(like, table), coco_flavour(format)
+    rounding = Decimals(decimals, score_decimals, angle_decimals)
+    write_table(table, path, format, angle, rounding, existing)
+
+
+def coco_flavour(format: str | None) -> str:
+    """The format to write with another file's ids."""
+    if format not in (None, "coco", "coco-bbox5"):
+        raise OptionError(f"{argument('like')} gives COCO's ids, which {format} has no place for.")
+    return format or "coco"
+
+
+def numbered_like(truth: TableLike, table: Detections) -> Detections:
+    from obbtool.io.formats.coco import with_ids_of
+
+    return with_ids_of(as_table(truth, HBOX.name), table)
+
+
+def measured(table: Detections) -> Detections:
+    from obbtool.io.maps.measuring import with_measures
+
+    return with_measures(table)

@@ -16,7 +16,7 @@ from obbtool.core.arrays import Array, as_array, cast, namespace, to_device_of, 
 from obbtool.core.boxes import HBOX, Boxes, BoxKind
 from obbtool.core.errors import ObbError, argument, counted, option, quoted, warn
 from obbtool.core.memory import fits_in_memory
-from obbtool.ops.precision import as_type
+from obbtool.ops.rounding import as_type
 
 _INT16 = np.iinfo(np.int16)
 _LONG_RUN = 128

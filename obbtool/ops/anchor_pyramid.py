@@ -26,7 +26,7 @@ from obbtool.core.errors import (
     worded,
 )
 from obbtool.ops.anchor_grid import Level, lay_out, quantised
-from obbtool.ops.precision import PRECISIONS
+from obbtool.ops.rounding import PRECISIONS
 
 MMROTATE_1 = "mmrotate-1"
 STYLES = ("mmdet", "detectron", MMROTATE_1)

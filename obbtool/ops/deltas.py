@@ -19,8 +19,7 @@ from obbtool.core.arrays import (
     to_device_of,
     type_name,
 )
-from obbtool.core.boxes import Boxes
-from obbtool.core.checking import check_boxes, in_argument
+from obbtool.core.boxes import Boxes, check_boxes, in_argument
 from obbtool.core.errors import ObbError, counted, one_of
 
 CODER_RANGES = {"oc": None, "le90": -math.pi / 2, "le135": -math.pi / 4}

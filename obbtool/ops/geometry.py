@@ -11,15 +11,67 @@ from numpy.typing import ArrayLike
 from obbtool.backends.host import checked
 from obbtool.core.affine import Affine
 from obbtool.core.angles import ANGLE_RANGES
-from obbtool.core.arrays import Array, as_array, cast
-from obbtool.core.boxes import KINDS, RBOX, Boxes
-from obbtool.core.checking import as_batch, check_finite, has_corner_axis, in_argument
-from obbtool.core.detections import without_image_keys
-from obbtool.core.errors import Locate, OptionError, one_of, option
+from obbtool.core.arrays import Array, Indices, as_array, cast
+from obbtool.core.boxes import (
+    HBOX,
+    KINDS,
+    RBOX,
+    Boxes,
+    BoxKind,
+    as_batch,
+    check_finite,
+    has_corner_axis,
+    in_argument,
+)
+from obbtool.core.coordinates import check_antimeridian, spaces_in
+from obbtool.core.detections import Detections, without_image_keys
+from obbtool.core.errors import Locate, OptionError, counted, one_of, option, warn
 from obbtool.core.images import IMAGE_KEYS
 from obbtool.core.units import Unit, unit_of_pixels
-from obbtool.io.options import TableLike, as_table, is_table_like
-from obbtool.ops.conversion import as_kind
+from obbtool.ops.tables import TableLike, as_table, is_table_like
+
+# JOINED from ops.conversion: Changing the kind of a table's boxes, with a warning where that
+# changes their shape.
+
+
+_SAME_AREA = 1e-3
+"""A rectangle whose corners were rounded for a file is still a rectangle."""
+
+
+def as_kind(
+    detections: Detections, kind: BoxKind | None, angle_range: str | None = None
+) -> Detections:
+    """Convert each box to an enclosing box of `kind`. With no kind, only rbox angles change."""
+    lost = np.zeros(len(detections))
+    if kind and kind.is_rectangle and detections.geometry.kinds() != {kind}:
+        check_antimeridian(detections)
+
+    def convert(rows: Indices, boxes: Boxes) -> Boxes:
+        if kind in (None, boxes.kind):
+            return boxes.converted(boxes.kind, angle_range)
+        new = boxes.astype(np.float64).converted(kind or boxes.kind, angle_range)
+        is_fitted = not boxes.kind.is_rectangle and new.kind is not HBOX and new.width < boxes.width
+        if is_fitted and any(space.unit is Unit.DEGREES for space in spaces_in(detections)):
+            warn(
+                "a rectangle fitted in longitude and latitude is not one on the ground. "
+                f"Move the boxes into metres first, with {option('to_crs')}."
+            )
+        areas = new.area()
+        lost[rows] = np.where(areas, 1 - boxes.area() / np.maximum(areas, np.finfo(float).tiny), 0)
+        return new.astype(boxes.dtype)
+
+    geometry = detections.geometry.map(convert)
+    if count := int(np.sum(lost > _SAME_AREA)):
+        worst = int(lost.argmax())
+        what = "an upright rectangle" if kind is HBOX else "a rectangle"
+        warn(
+            f"the shape of {counted(count, 'box')} was lost by fitting {what}. The worst, at "
+            f"{detections.origins.locate(worst)}, fills {1 - lost[worst]:.0%} of its new {kind}."
+        )
+    return replace(detections, geometry=geometry)
+
+
+# JOINED from ops.geometry: Changing boxes from one kind to another, measuring them and moving them.
 
 
 def convert(

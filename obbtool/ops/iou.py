@@ -2,28 +2,141 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from obbtool.backends import Backend, Pairs, backend_for
+from obbtool.backends import Backend, Choice, Pairs, backend_for, get_backend
 from obbtool.backends.host import checked
+from obbtool.core import progress
 from obbtool.core.arguments import as_threshold
-from obbtool.core.arrays import Array, first_tensor, is_compiling, to_device_of, to_numpy
-from obbtool.core.boxes import Boxes
-from obbtool.core.checking import as_boxes
+from obbtool.core.arrays import (
+    Array,
+    Floats,
+    first_tensor,
+    is_compiling,
+    is_tensor,
+    to_device_of,
+    to_numpy,
+)
+from obbtool.core.boxes import Batch, Boxes, as_batch, as_boxes
 from obbtool.core.coordinates import check_same_space, coordinate_systems
 from obbtool.core.detections import Detections
-from obbtool.core.errors import ObbError, warn
-from obbtool.core.groups import shared_groups
-from obbtool.io.options import TableLike, as_table, is_table_like, keywords_belong_to_read
+from obbtool.core.errors import ObbError, counted, option, warn, worded
+from obbtool.core.memory import ALWAYS_FITS, fits_in_memory, memory_errors, refusal_for
+from obbtool.core.pairing import shared_groups
 from obbtool.ops import short_way
-from obbtool.ops.batches import batch_of, check_batches
-from obbtool.ops.dense import batch_overlaps
-from obbtool.ops.measures import Measure, measure_named
+from obbtool.ops.checking import (
+    ALIGNED,
+    Pairing,
+    check_sides,
+    in_common_batch,
+    with_nan_for_bad_boxes,
+)
+from obbtool.ops.measures import PROBIOU, Measure, at_least, comparable, measure_named
 from obbtool.ops.pairs import CodedBoxes, one_to_one, pairs_within
-from obbtool.ops.thresholds import at_least
+from obbtool.ops.tables import TableLike, as_table, is_table_like, keywords_belong_to_read
+
+# JOINED from ops.batches: Arguments that are batches of boxes, as arrays, tensors or tables.
+
+
+def batch_of(value: Any, name: str, box: str | None, home: Array) -> Batch:
+    """On the device of `home` if that is a tensor, and otherwise in NumPy. Nothing is checked."""
+    if not is_tensor(value) and is_table_like(value):
+        boxes = as_table(value, box).shapes
+        leading: tuple[int, ...] = (len(boxes),)
+    else:
+        boxes, leading = as_batch(value, name, box)
+    if home is not None:
+        boxes = boxes.with_numbers(to_device_of(boxes.numbers, home))
+    return Batch(boxes, leading)
+
+
+def check_batches(
+    a: Batch, b: Batch, names: tuple[str, str], measure: Measure, backend: Choice
+) -> None:
+    if a.boxes.is_tensor:
+        from obbtool.ops.tensors.checking import check_tensors
+
+        check_tensors(a, b, names, measure, backend)
+    else:
+        check_sides(a, b, names, get_backend(backend))
+        measure.warn_if_unsuited(a.boxes, b.boxes)
+
+
+# JOINED from ops.dense: Overlap matrices and aligned (row by row) overlaps.
+
+
+_BLOCK_PAIRS, _MIN_ROWS = 1 << 23, 16
+"""B is prepared again for each block, so a block needs this many rows to amortise that."""
+
+
+def aligned_overlaps(a: Boxes, b: Boxes, measure: Measure, backend: Choice) -> Array:
+    """For valid boxes, as many on each side."""
+    return measure.overlaps(*comparable(a, b), ALIGNED, backend)
+
+
+def batch_overlaps(
+    a: Batch, b: Batch, measure: Measure, aligned: bool, are_checked: bool, backend: Choice
+) -> Array:
+    """[..., N, M], or [..., N] if aligned. Unless they `are_checked`, a bad box gives NaN."""
+    own, other, shape = in_common_batch(a, b)
+    if aligned:
+        if shape[-2] != shape[-1]:
+            raise ObbError(
+                f"aligned overlaps need as many boxes on each side, but A has "
+                f"{counted(shape[-2], 'box')} and B {shape[-1]:,}. Leave out "
+                f"{option('aligned', True)} for the matrix."
+            )
+        values = overlaps(own, other, measure, ALIGNED, are_checked, backend)
+        return values if len(shape) == 2 else values.reshape(shape[:-1])
+    if is_compiling():
+        return overlaps(own, other, measure, Pairing(shape), are_checked, backend)
+
+    size = math.prod(shape) * max(own.dtype.itemsize, other.dtype.itemsize)
+    try:
+        if (not own.is_tensor or own.numbers.is_cpu) and not fits_in_memory(size):
+            raise MemoryError
+        return overlaps(own, other, measure, Pairing(shape), are_checked, backend)
+    except memory_errors() as error:
+        if size <= ALWAYS_FITS:
+            raise  # Something else has filled the memory.
+        pairs = worded(command_line="--pairs", python="obbtool.iou_pairs")
+        instead = worded(command_line=", or write the matrix with -o FILE.npy", python="")
+        raise refusal_for(error)(
+            f"a {' x '.join(f'{count:,}' for count in shape)} matrix needs {size / 1e9:,.1f} GB, "
+            f"which does not fit in memory. Use {pairs} to get only the boxes that overlap"
+            f"{instead}."
+        ) from None
+
+
+def overlaps(
+    a: Boxes, b: Boxes, measure: Measure, pairing: Pairing, are_checked: bool, backend: Choice
+) -> Array:
+    def compute(own: Boxes, other: Boxes) -> Array:
+        return measure.overlaps(*comparable(own, other), pairing, backend)
+
+    # The operators on tensors deal with bad boxes themselves, but see only areas.
+    is_by_area = measure is not PROBIOU and not (a.kind.is_3d or b.kind.is_3d)
+    if are_checked or (a.is_tensor and is_by_area):
+        return compute(a, b)
+    return with_nan_for_bad_boxes(compute, a, b, pairing)
+
+
+def matrix_in_blocks(a: Boxes, b: Boxes, measure: Measure, backend: Backend) -> Iterator[Floats]:
+    """The matrix of valid boxes a few rows at a time, so that it need not fit in memory."""
+    a, b = comparable(a, b)
+    step = max(_BLOCK_PAIRS // (len(b) or 1), _MIN_ROWS)
+    for start in range(0, len(a), step):
+        rows = a[start : start + step]
+        yield measure.overlaps(rows, b, Pairing((len(rows), len(b))), backend)
+        progress.reached(start + step, len(a))
+
+
+# JOINED from ops.iou: IoU: as a matrix, as the pairs that overlap, and as one-to-one matches.
 
 
 def iou(

@@ -3,34 +3,147 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 from numpy.typing import ArrayLike
 
-from obbtool.backends import Backend
+from obbtool.backends import Backend, Choice
 from obbtool.core.arrays import (
     Array,
-    as_array,
+    cast,
     detached,
     first_tensor,
+    following,
     ignoring_float_errors,
-    is_compiling,
     namespace,
-    to_compute_type,
-    to_device_of,
+    take_along,
+    to_float64,
 )
-from obbtool.core.checking import Batch
+from obbtool.core.boxes import Boxes
 from obbtool.core.errors import ObbError, counted, one_of
-from obbtool.io.options import TableLike
-from obbtool.ops.assignment import Assigner
-from obbtool.ops.batches import batch_of, check_batches
-from obbtool.ops.containment import points_inside
-from obbtool.ops.dense import batch_overlaps
-from obbtool.ops.kinds import LOSSES
-from obbtool.ops.measures import IOU, comparable, measure_named
-from obbtool.ops.pairing import broadcast, in_common_batch, with_bad_boxes_emptied
+from obbtool.ops import gaussians
+from obbtool.ops.checking import ALIGNED, in_common_batch, with_nan_for_bad_boxes
+from obbtool.ops.iou import batch_of, overlaps
+from obbtool.ops.measures import IOU, comparable
 
-_OVERLAPS_AT_ONCE = 1 << 24
-"""Past this many, `assign` takes a batch an image at a time, which bounds its memory."""
+# JOINED from ops.enclosing: What GIoU and DIoU add to the IoU loss, from a shape that encloses
+# both boxes.
+
+
+def empty_share_of_hull(a: Boxes, b: Boxes, iou: Array) -> Array:
+    """The share of the convex hull that neither box covers. In 3D, of the prism over that hull."""
+    hull, sizes = _hull_area(*_corners(a, b)), [a.area(), b.area()]
+    if a.kind.is_3d:
+        sizes = [sizes[0] * a.numbers[:, 5], sizes[1] * b.numbers[:, 5]]
+        hull = hull * _extent(_floors_and_roofs(a, b))
+    union = (sizes[0] + sizes[1]) / (1 + to_float64(iou))
+    xp, share = namespace(iou), _ratio(hull - union, hull)
+    # Within rounding of 0 it is at its least, and no tie between corners may give it a slope.
+    return xp.where(share > 16 * xp.finfo(iou.dtype).eps, share, 0)
+
+
+def centre_distance(a: Boxes, b: Boxes, iou: Array) -> Array:
+    """The squared distance between the centroids, over the bounding box's squared diagonal."""
+    own, other, (xs, ys) = gaussians.of(a), gaussians.of(b), _corners(a, b)
+    distance = (own.x - other.x) ** 2 + (own.y - other.y) ** 2
+    diagonal = _extent(xs) ** 2 + _extent(ys) ** 2
+    if a.kind.is_3d:
+        distance = distance + (own.z - other.z) ** 2
+        diagonal = diagonal + _extent(_floors_and_roofs(a, b)) ** 2
+    return _ratio(distance, diagonal)
+
+
+def _corners(a: Boxes, b: Boxes) -> tuple[Array, Array]:
+    """Both boxes' x and y as [corners, pairs], measured from A's first two numbers."""
+    a, b = a.flat(), b.flat()
+    own, other = to_float64(a.numbers), to_float64(b.numbers)
+    (xs, ys), (other_xs, other_ys) = a.kind.outline(own), b.kind.outline(other)
+    xp, offset = namespace(own), other[:, :2] - own[:, :2]
+    return xp.vstack([xs, other_xs + offset[:, 0]]), xp.vstack([ys, other_ys + offset[:, 1]])
+
+
+def _floors_and_roofs(a: Boxes, b: Boxes) -> Array:
+    sides = to_float64(a.numbers), to_float64(b.numbers)
+    levels = [own[:, 2] + half * own[:, 5] for own in sides for half in (-0.5, 0.5)]
+    return namespace(a.numbers).stack(levels)
+
+
+def _extent(values: Array) -> Array:
+    xp = namespace(values)
+    return xp.amax(values, 0) - xp.amin(values, 0)
+
+
+def _ratio(part: Array, whole: Array) -> Array:
+    return part / namespace(whole).where(whole > 0, whole, 1)
+
+
+def _hull_area(xs: Array, ys: Array) -> Array:
+    """Without a loop or a branch: drop the inner points, and join the rest in order of bearing."""
+    xp = namespace(xs)
+    xs, ys = xs - detached(xs).mean(0), ys - detached(ys).mean(0)
+    x, y = detached(xs), detached(ys)
+    # From a point on the hull, all the others lie within half a turn. Each is measured from the
+    # direction of the middle, which is among them, as a repeated point is taken to be.
+    dx, dy = x[:, None] - x, y[:, None] - y
+    bearings = xp.where((dx == 0) & (dy == 0), 0, xp.arctan2(y * dx - x * dy, -x * dx - y * dy))
+    is_outer = _extent(bearings) <= math.pi + 16 * xp.finfo(x.dtype).eps
+    is_outer = is_outer & ((x != 0) | (y != 0))
+    order = xp.argsort(xp.where(is_outer, xp.arctan2(y, x), math.inf), 0)
+    # The inner points come last, and each repeats the first, which closes the outline.
+    order = xp.where(take_along(is_outer, order), order, order[:1])
+    xs, ys = take_along(xs, order), take_along(ys, order)
+    return (xs * following(ys) - ys * following(xs)).sum(0) / 2
+
+
+# JOINED from ops.kinds: The kinds of loss. To add one, write it and list it in `LOSSES`.
+
+
+Loss = Callable[[Boxes, Boxes, Choice], Array]
+"""Takes unchecked boxes of one precision, and gives NaN for the pair of a bad one."""
+
+
+def _iou(predicted: Boxes, target: Boxes, backend: Choice) -> Array:
+    return 1 - overlaps(predicted, target, IOU, ALIGNED, False, backend)
+
+
+def _penalised(
+    penalty: Callable[[Boxes, Boxes, Array], Array],
+    predicted: Boxes,
+    target: Boxes,
+    backend: Choice,
+) -> Array:
+    def compute(own: Boxes, other: Boxes) -> Array:
+        iou = overlaps(own, other, IOU, ALIGNED, True, backend)
+        return 1 - iou + cast(penalty(own, other, iou), iou.dtype)
+
+    return with_nan_for_bad_boxes(compute, predicted, target, ALIGNED)
+
+
+def _gaussian(
+    distance: Callable[[gaussians.Gaussians, gaussians.Gaussians], Array],
+    predicted: Boxes,
+    target: Boxes,
+    backend: Choice,
+) -> Array:
+    def compute(own: Boxes, other: Boxes) -> Array:
+        return cast(distance(gaussians.of(own), gaussians.of(other)), own.dtype)
+
+    return with_nan_for_bad_boxes(compute, predicted, target, ALIGNED)
+
+
+LOSSES: dict[str, Loss] = {
+    "iou": _iou,
+    "giou": partial(_penalised, empty_share_of_hull),
+    "diou": partial(_penalised, centre_distance),
+    "probiou": partial(_gaussian, gaussians.hellinger),
+    "gwd": partial(_gaussian, gaussians.wasserstein),
+    "kld": partial(_gaussian, gaussians.kullback_leibler),
+}
+
+
+# JOINED from ops.loss: What a training loop needs beside overlaps: losses, and targets for anchors
+# and points.
 
 
 def loss(
@@ -90,126 +203,3 @@ def loss(
     if reduction == "none":
         return values.reshape(*batch, count) if batch else values
     return values.sum() if reduction == "sum" else values.sum() / max(values.shape[0], 1)
-
-
-def assign(
-    anchors: ArrayLike,
-    truths: ArrayLike | TableLike,
-    *,
-    pos_iou: float = 0.5,
-    neg_iou: float = 0.4,
-    min_pos_iou: float = 0.0,
-    match_low_quality: bool = True,
-    assign_all: bool = True,
-    mode: str = "iou",
-    box: str | None = None,
-    check: bool = True,
-    backend: str | Backend | None = None,
-) -> Array:
-    """Choose the object that each anchor is trained to find, as mmdet's `MaxIoUAssigner` does.
-
-    Parameters
-    ----------
-    anchors : Tensor or array_like of shape [..., A, size]
-        Anchors or proposals, of any kind.
-    truths : Tensor, array_like, Detections or path, of shape [..., G, size]
-        Each image's objects. Pad a batch with boxes of zeros, which are never assigned. Leading
-        dimensions broadcast, so one set of anchors serves a whole batch.
-    pos_iou : float, default 0.5
-        From this IoU up, an anchor goes to the object that it overlaps most.
-    neg_iou : float, default 0.4
-        Below this an anchor is background, and between the two it is ignored.
-    min_pos_iou : float, default 0
-        The least IoU at which an object may claim its best anchors.
-    match_low_quality : bool, default True
-        Let each object claim its best anchors, even below `pos_iou`.
-    assign_all : bool, default True
-        Claim all the anchors that tie for best, and not just the first.
-    mode, box, backend
-        As for `iou`. Under "iof", the intersection is divided by the object's area.
-    check : bool, default True
-        Raise an error for a bad box. Otherwise it overlaps nothing, and a GPU is not waited for.
-
-    Returns
-    -------
-    Tensor or ndarray of int64, of shape [..., A]
-        For each anchor: -1 if it is ignored, 0 if it is background, or 1 + its object's index.
-
-    Examples
-    --------
-    >>> anchors = [[0, 0, 4, 4], [0, 0, 4, 9], [9, 0, 13, 4], [20, 0, 24, 4]]
-    >>> assign(anchors, [[[0, 0, 4, 4], [10, 0, 11, 4]], [[20, 0, 24, 5], [0, 0, 0, 0]]])
-    array([[ 1, -1,  2,  0],
-           [ 0,  0,  0,  1]])
-    """
-    assigner = Assigner.of(pos_iou, neg_iou, min_pos_iou, match_low_quality, assign_all)
-    home, measure = first_tensor(anchors, truths), measure_named(mode)
-    objects = _detached(batch_of(truths, "truths", box, home))
-    places = _detached(batch_of(anchors, "anchors", box, home))
-    if check := check and not is_compiling():
-        check_batches(objects, places, ("truths", "anchors"), measure, backend)
-
-    def labels(rows: Batch, columns: Batch) -> Array:
-        overlaps = batch_overlaps(rows, columns, measure, False, check, backend)
-        return assigner.assign_by_matrix(overlaps)
-
-    if is_compiling():
-        return labels(objects, places)
-    own, other, (*batch, rows, columns) = in_common_batch(objects, places)
-    if math.prod(batch) * rows * columns <= _OVERLAPS_AT_ONCE:
-        return labels(Batch(own, (*batch, rows)), Batch(other, (*batch, columns)))
-    each = [
-        labels(
-            Batch(own[k * rows : (k + 1) * rows], (rows,)),
-            Batch(other[k * columns : (k + 1) * columns], (columns,)),
-        )
-        for k in range(math.prod(batch))
-    ]
-    return namespace(own.numbers).stack(each).reshape(*batch, columns)
-
-
-def points_in_boxes(
-    points: ArrayLike, boxes: ArrayLike | TableLike, *, box: str | None = None, check: bool = True
-) -> Array:
-    """Whether each point lies inside each box. A point on an edge does not, nor does NaN.
-
-    Parameters
-    ----------
-    points : Tensor or array_like of shape [..., P, 2]
-        Each point's x and y. For 3D boxes, [..., P, 3] has its z too.
-    boxes : Tensor, array_like, Detections or path, of shape [..., N, size]
-        Boxes of any kind. Leading dimensions are batches, and broadcast.
-    box : str, optional
-        The kind of box, where the shape does not tell: "box3d" for [..., N, 7].
-    check : bool, default True
-        Raise an error for a bad box. Otherwise it holds no point, and a GPU is not waited for.
-
-    Returns
-    -------
-    Tensor or ndarray of bool, of shape [..., P, N]
-
-    Examples
-    --------
-    >>> points_in_boxes([[1, 1], [3, 1]], [[0, 0, 2, 2], [0, 0, 4, 2]]).tolist()
-    [[True, True], [False, True]]
-    """
-    home = first_tensor(points, boxes)
-    given = _detached(batch_of(boxes, "boxes", box, home))
-    if check and not is_compiling():
-        check_batches(given, Batch(given.boxes[:0], (0,)), ("boxes", ""), IOU, None)
-    shapes, leading = with_bad_boxes_emptied(given.boxes)[0], given.leading or (1,)
-    places = detached(to_device_of(to_compute_type(as_array(points, "points")), home))
-    if places.ndim == 1:
-        places = places[None] if places.shape[0] else places.reshape(0, 2)
-    if not places.ndim or places.shape[-1] not in ((2, 3) if shapes.kind.is_3d else (2,)):
-        raise ObbError(
-            f"points: shape {tuple(places.shape)} should be [..., P, 2], or for 3D boxes "
-            "[..., P, 3]."
-        )
-    broadcast(tuple(places.shape[:-2]), leading[:-1])
-    with ignoring_float_errors(home):
-        return points_inside(places, shapes if places.shape[-1] == 3 else shapes.flat(), leading)
-
-
-def _detached(batch: Batch) -> Batch:
-    return Batch(batch.boxes.with_numbers(detached(batch.boxes.numbers)), batch.leading)

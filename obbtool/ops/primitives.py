@@ -10,7 +10,7 @@ from obbtool.backends.host import are_surely_valid, quickly_untangled
 from obbtool.core.arrays import Array, empty, namespace, to_device_of
 from obbtool.core.boxes import Boxes
 from obbtool.core.polygons import untangled
-from obbtool.ops.pairing import Pairing, with_bad_boxes_emptied, with_nan_for_bad_boxes
+from obbtool.ops.checking import Pairing, with_bad_boxes_emptied, with_nan_for_bad_boxes
 
 _SMALL_MATRIX = 128
 """A batch of matrices with fewer elements is computed as one list of pairs, and not one by one."""

@@ -12,10 +12,9 @@ import numpy as np
 from obbtool.backends import Choice, cpu, get_backend
 from obbtool.backends.host import falling_order
 from obbtool.core.arrays import Floats, Indices
-from obbtool.core.boxes import FLAT_WIDTHS
-from obbtool.core.checking import MAX_MAGNITUDE
+from obbtool.core.boxes import FLAT_WIDTHS, MAX_MAGNITUDE
 from obbtool.core.memory import ALWAYS_FITS
-from obbtool.ops.thresholds import TIE
+from obbtool.ops.measures import TIE
 
 _FLOAT64, _FLOAT32 = np.dtype(np.float64), np.dtype(np.float32)
 _ONE_THREAD = cpu.create(1)

@@ -1,6 +1,6 @@
 """Which backends can run here, and whether each agrees with `cpu` on seeded boxes of every kind."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from typing import Any, NamedTuple
 
@@ -10,9 +10,39 @@ from obbtool.backends import Backend, FusedBackend, Unavailable, get_backend
 from obbtool.core import progress
 from obbtool.core.arrays import Floats, type_name
 from obbtool.core.boxes import RBOX, Boxes
+from obbtool.core.errors import printable
 from obbtool.ops.anchor_grid import grid_anchors
 from obbtool.ops.iou import iou, iou_pairs
 from obbtool.ops.nms.functions import nms
+
+# JOINED from workflows.report_backends: The backends and their state, for a terminal.
+
+
+def backends_text(found: Mapping[str, Mapping[str, Any]]) -> str:
+    """A line for each backend, with its verification or its remedy below."""
+    width = max(map(len, ["backend", *found]))
+    lines = [f"{'backend':{width}}  runs  on"]
+    for name, entry in found.items():
+        if entry["available"]:
+            lines.append(f"{name:{width}}  yes   {entry['device']}")
+            remark = _verdict(entry) if "agrees" in entry else None
+        else:
+            lines.append(f"{name:{width}}  no    {entry['cause']}")
+            remark = f"{entry['remedy']}."
+        if remark:
+            lines.append(f"{'':{width}}        {remark}")
+    return "\n".join(map(printable, lines))
+
+
+def _verdict(entry: Mapping[str, Any]) -> str:
+    errors = ", ".join(f"{error:.0e} in {dtype}" for dtype, error in entry["errors"].items())
+    outcome = "Agrees with cpu" if entry["agrees"] else f"DIFFERS in {', '.join(entry['faults'])}"
+    return f"{outcome}: overlaps within {errors}."
+
+
+# JOINED from workflows.backends: Which backends can run here, and whether each agrees with `cpu`
+# on seeded boxes of every kind.
+
 
 TOLERANCES = {"float32": 1e-4, "float64": 1e-9}
 

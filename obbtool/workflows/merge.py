@@ -1,21 +1,58 @@
 """Moving boxes from tiles into the images that those were cut from."""
 
-from collections.abc import Collection, Mapping
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from typing import Any
 
+import numpy as np
+
+from obbtool.backends import Backend, get_backend
 from obbtool.core import progress
 from obbtool.core.affine import Affine
-from obbtool.core.coordinates import check_one_space
-from obbtool.core.detections import Detections
+from obbtool.core.boxes import check_finite
+from obbtool.core.coordinates import PixelRule, check_one_space
+from obbtool.core.detections import (
+    Detections,
+    with_image_keys_absorbed,
+    with_image_keys_as_columns,
+    without_image_keys,
+)
 from obbtool.core.errors import ObbError, counted, listed, option, quoted, warn, worded
-from obbtool.core.images import Placement, Size, whole_if_possible
-from obbtool.core.names import Name
-from obbtool.core.pixel_rules import PixelRule
-from obbtool.io.formats.base import ReadOptions
+from obbtool.core.images import SIZE_KEY, ImageTable, Placement, Size, whole_if_possible
+from obbtool.core.names import Name, Names
 from obbtool.io.images.sizes import in_pixels, known_sizes
-from obbtool.workflows.placement import in_scenes
+from obbtool.io.options import ReadOptions
+from obbtool.ops.tables import TableLike
+from obbtool.workflows.suppress import MERGE_IOU, _survivors, _tables, nms_options, reading_for
 from obbtool.workflows.tile_names import EXAMPLE_PATTERN, Cut, TileNaming
+
+# JOINED from workflows.placement: Moving boxes from images into the larger scenes that those are
+# placed in.
+
+
+def in_scenes(detections: Detections) -> Detections:
+    """The boxes in their scenes' coordinates, as float64. An image without a placement stays."""
+    known, names = detections.image_table, detections.images.table
+    placements = [known.placements.get(name) or Placement(name, Affine()) for name in names]
+    # Thousands of tiles share a few transforms.
+    distinct: dict[Affine, int] = {}
+    codes = np.array([distinct.setdefault(own.to_scene, len(distinct)) for own in placements])
+    affine = Affine.stacked(list(distinct)).take(codes[detections.images.codes])
+    geometry = detections.geometry.transformed(affine)
+    for rows, boxes in geometry.by_kind():
+        check_finite(boxes.numbers, detections.origins.locator(rows))
+    # What was known of a tile, such as its size, is not true of its scene.
+    unplaced = with_image_keys_as_columns(
+        replace(without_image_keys(detections, [SIZE_KEY]), image_table=ImageTable(crs=known.crs))
+    )
+    scenes = Names.of([own.scene for own in placements])[detections.images.codes]
+    return with_image_keys_absorbed(replace(unplaced, geometry=geometry, images=scenes))
+
+
+# JOINED from workflows.merge: Moving boxes from tiles into the images that those were cut from.
 
 
 def untile(detections: Detections, naming: TileNaming, options: ReadOptions) -> Detections:
@@ -39,7 +76,7 @@ def untile(detections: Detections, naming: TileNaming, options: ReadOptions) -> 
     whole = in_scenes(replace(detections, image_table=known))
     if not (options.images or options.crs or options.to_crs):
         return whole
-    from obbtool.io.maps.maps import in_chosen_system, with_pictures
+    from obbtool.io.maps.placing import in_chosen_system, with_pictures
 
     return in_chosen_system(with_pictures(whole, options), options)
 
@@ -191,4 +228,88 @@ def _not_a_tile(detections: Detections, name: Name, naming: TileNaming) -> ObbEr
     return ObbError(
         f"{detections.origins.locate(detections.images.first_row(name))}: {fault}. {names}. For "
         f"whole images, use `{instead}`."
+    )
+
+
+def merge(
+    detections: TableLike | Sequence[Detections],
+    iou_threshold: float = MERGE_IOU,
+    *,
+    tile_field: str | None = None,
+    tile_pattern: str | None = None,
+    class_agnostic: bool = False,
+    across_images: bool = False,
+    score_threshold: float | None = None,
+    class_iou: Mapping[str, float] | None = None,
+    class_score_threshold: Mapping[str, float] | None = None,
+    nms_top_k: int = -1,
+    keep_top_k: int = -1,
+    eta: float = 1.0,
+    background_label: str | int | None = None,
+    pixel_inclusive: bool = False,
+    mode: str = "iou",
+    method: str = "hard",
+    sigma: float = 0.5,
+    backend: str | Backend | None = None,
+    **reading: Any,
+) -> Detections:
+    """Move per-tile detections into their whole images, then suppress the duplicates.
+
+    Parameters
+    ----------
+    detections : Detections, path, or a list of either
+        On tiles named `image__field__x___y`, such as "P0003__1__824___0". Normalised boxes need
+        the tiles' sizes: from `images`, `image_size` or the records, or else from the names. With
+        `to_crs`, `images` is the folder of whole scenes.
+    iou_threshold : float, default 0.1
+        A detection is suppressed by a kept one that overlaps it by strictly more than this.
+    tile_field : {"scale", "size"}, optional
+        Whether a name's second field is a scale to undo (the DOTA devkit) or just the tile's size
+        (mmrotate, Ultralytics). By default a whole number of 32 or more is a size.
+    tile_pattern : str, optional
+        How the tiles are named otherwise, such as "{image}_*_{x}_{y}". `*` is one field to skip,
+        and `{x}` and `{y}` are the offset in pixels. `{scale}` is a scale to undo. `{size}`, `{w}`
+        and `{h}`, or the far corner `{x2}` and `{y2}`, give the tile's size.
+    class_agnostic, across_images, pixel_inclusive : bool, default False
+        As for `suppress`.
+    score_threshold, class_iou, class_score_threshold, nms_top_k, keep_top_k, background_label
+        As for `suppress`.
+    mode, method, sigma, eta, backend, **reading
+        As for `suppress`.
+
+    Returns
+    -------
+    Detections
+        In the whole images' coordinates, as float64.
+
+    Examples
+    --------
+    >>> tiles = ["P1__1__0___0", "P1__1__100___0"]
+    >>> boxes = [[110, 5, 130, 9], [10, 5, 30, 9]]
+    >>> merged = merge(Detections.from_arrays(boxes, scores=[0.6, 0.8], images=tiles))
+    >>> merged.images.tolist(), merged.boxes.tolist()
+    (['P1'], [[110.0, 5.0, 130.0, 9.0]])
+    """
+    options = nms_options(
+        iou_threshold,
+        class_agnostic=class_agnostic,
+        across_images=across_images,
+        score_threshold=score_threshold,
+        class_iou=class_iou,
+        class_score_threshold=class_score_threshold,
+        nms_top_k=nms_top_k,
+        keep_top_k=keep_top_k,
+        eta=eta,
+        background_label=background_label,
+        pixel_inclusive=pixel_inclusive,
+        mode=mode,
+        method=method,
+        sigma=sigma,
+    )
+    from obbtool.workflows.tile_names import tile_naming
+
+    engine, tiles = get_backend(backend), reading_for(options, reading, are_tiles=True)
+    naming = tile_naming(tile_field, tile_pattern)
+    return _survivors(
+        [untile(own, naming, tiles) for own in _tables(detections, options, tiles)], options, engine
     )

@@ -4,8 +4,7 @@ import re
 from typing import NamedTuple
 
 from obbtool.core.errors import ObbError, argument, checking_options, listed, one_of, option, quoted
-from obbtool.core.image_names import TILE_NAME
-from obbtool.core.images import Size
+from obbtool.core.images import TILE_NAME, Size
 from obbtool.core.names import Name
 
 TILE_FIELDS = ("scale", "size")

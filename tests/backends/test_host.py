@@ -5,8 +5,7 @@ import pytest
 
 from obbtool import ObbError
 from obbtool.backends.host import checked
-from obbtool.core.boxes import Boxes
-from obbtool.core.checking import check_boxes, in_argument
+from obbtool.core.boxes import Boxes, check_boxes, in_argument
 
 
 def verdict(check, boxes):

@@ -16,7 +16,7 @@ SIZES = {
     "obbtool.io.files.source._CHUNK_BYTES": 700,
     "obbtool.io.selections._BLOCK_ROWS": 20,
     "obbtool.ops.ordering._CHUNK_ROWS": 37,
-    "obbtool.ops.dense._BLOCK_PAIRS": 1,
+    "obbtool.ops.iou._BLOCK_PAIRS": 1,
 }
 
 
@@ -73,7 +73,7 @@ def test_a_matrix_on_disk_need_not_fit_in_memory(rng, shrink, run, monkeypatch):
     np.save("a.npy", boxes := scenes.rboxes(rng, 50).astype(np.float32))
     matrix = obbtool.iou(boxes, boxes)
     shrink()
-    monkeypatch.setattr("obbtool.ops.dense.fits_in_memory", lambda size: False)
+    monkeypatch.setattr("obbtool.ops.iou.fits_in_memory", lambda size: False)
     run("iou", "a.npy", "a.npy", "-o", "m.npy")
     np.testing.assert_array_equal(np.load("m.npy"), matrix, strict=True)
 
@@ -135,7 +135,7 @@ def test_piles_of_objects_need_not_give_all_their_pairs(protocol, rng, run, monk
     obbtool.write(pile(200, scores=rng.random(200)), "d.jsonl")
     command = "eval", "t.jsonl", "d.jsonl", "--protocol", protocol, "--iou", "0.5,0.95", "--json"
     whole = run(*command).stdout
-    monkeypatch.setattr("obbtool.ops.best_pairs._SPARE_PAIRS", 0)
+    monkeypatch.setattr("obbtool.ops.pairs._SPARE_PAIRS", 0)
     assert run(*command).stdout == whole
 
 

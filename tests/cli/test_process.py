@@ -136,7 +136,7 @@ def test_completion(words, offered):
 def test_nms_imports_only_what_it_uses():
     command = [sys.executable, "-X", "importtime", "-m", "obbtool", "nms", "-"]
     imports = subprocess.run(command, input="", capture_output=True, text=True, check=True).stderr
-    assert "obbtool.workflows.table" in imports
+    assert "obbtool.workflows.suppress" in imports
     assert not any(f" {name}" in imports for name in ("rich", "torch", "obbtool.evaluation"))
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -83,5 +84,5 @@ def test_a_figures_curve_encloses_the_ap_by_area():
 
 
 def test_without_matplotlib_a_figure_is_refused_before_the_work(run, monkeypatch):
-    monkeypatch.setattr(figure, "find_spec", lambda name: None)
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
     assert "[plots]" in run("eval", "none", "none", "-o", "c.pdf", status=1).stderr

@@ -6,7 +6,6 @@ import shapely
 import torch
 
 import obbtool
-from obbtool.ops import loss
 from obbtool.ops.assignment import Assigner
 
 import scenes
@@ -22,7 +21,7 @@ arrays_and_tensors = pytest.mark.parametrize("given", [np.asarray, torch.tensor]
 )
 @pytest.mark.parametrize("at_once", [1, 10**9])
 def test_a_padded_batch_is_assigned_as_each_image_is(at_once, options, given, rng, monkeypatch):
-    monkeypatch.setattr(loss, "_OVERLAPS_AT_ONCE", at_once)
+    monkeypatch.setattr("obbtool.ops.assignment._OVERLAPS_AT_ONCE", at_once)
     anchors = np.asarray(obbtool.pyramid_anchors(64, [8], [2, 4], ratios=[0.5, 2]), float)
     corners, sides = rng.integers(0, 12, (3, 6, 2)) * 4, rng.integers(1, 9, (3, 6, 2)) * 4
     truths, counts = np.concatenate([corners, corners + sides], 2).astype(float), [6, 0, 3]

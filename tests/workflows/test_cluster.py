@@ -183,7 +183,7 @@ main()
 
 
 def test_a_scheduler_that_does_not_answer_is_one_message(shards, run, monkeypatch):
-    monkeypatch.setattr("obbtool.workflows.cluster.connection._CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr("obbtool.workflows.cluster.tasks._CONNECT_SECONDS", 0.2)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{deaf.getsockname()[1]}"

@@ -3,8 +3,8 @@ from enum import Enum
 import numpy as np
 from numpy.typing import NDArray
 
-from obbtool.arrays import Flags, Floats, Indices
 from obbtool.backends.host import Weights
+from obbtool.core.arrays import Flags, Floats, Indices
 
 RESAMPLES_AT_ONCE: int
 

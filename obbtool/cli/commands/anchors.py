@@ -23,8 +23,8 @@ from obbtool.core.errors import counted, warn
 from obbtool.core.names import Names, Origins
 from obbtool.io.files.sink import STDOUT
 from obbtool.ops.anchor_grid import lay_out
-from obbtool.ops.design import Design, design_of
-from obbtool.ops.precision import PRECISIONS
+from obbtool.ops.rounding import PRECISIONS
+from obbtool.workflows.anchor_design import Design, design_of
 from obbtool.workflows.anchors import (
     MAX_FITTED_PER_CELL,
     AnchorCoverage,

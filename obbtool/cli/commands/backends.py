@@ -8,9 +8,8 @@ from obbtool.backends import BACKENDS
 from obbtool.cli.command import command, gate
 from obbtool.cli.options.bundles import Argument, Flag, switch
 from obbtool.io.files.sink import STDOUT, write_file
-from obbtool.io.results.json import as_json
-from obbtool.workflows.backends import TOLERANCES, probe
-from obbtool.workflows.report_backends import backends_text
+from obbtool.io.results.result import as_json
+from obbtool.workflows.backends import TOLERANCES, backends_text, probe
 
 _VERIFY = switch(
     "Compare each one's answers with cpu's. Exits with 3 if any differs, or if one that was named "

@@ -11,10 +11,10 @@ from obbtool.cli.options.compute import Compute
 from obbtool.cli.options.reading import AgainstReading, Reading
 from obbtool.cli.options.results import Printing, check_outputs, saved_to
 from obbtool.core.errors import checking_options
-from obbtool.io.api_files import write
 from obbtool.io.files.sink import STDOUT, check_targets
 from obbtool.io.formats import registry
-from obbtool.workflows.checking import CONFIDENT, CheckResult, check, needs_detections
+from obbtool.io.writing import write
+from obbtool.workflows.check import CONFIDENT, CheckResult, check, needs_detections
 
 
 class LabelErrors(Bundle, frozen=True):

@@ -16,11 +16,11 @@ from obbtool.core.boxes import KINDS, RBOX
 from obbtool.core.class_numbers import are_of_classes
 from obbtool.core.detections import Detections
 from obbtool.core.errors import counted, warn
-from obbtool.io.api_files import coco_flavour, measured, numbered_like, read
 from obbtool.io.files.sink import check_targets
-from obbtool.ops.conversion import as_kind
-from obbtool.ops.geometry import convert
-from obbtool.ops.thresholds import scoring_above
+from obbtool.io.reading import read
+from obbtool.io.writing import coco_flavour, measured, numbered_like
+from obbtool.ops.geometry import as_kind, convert
+from obbtool.ops.measures import scoring_above
 
 _NAMES = types.CommaList(click.STRING)
 

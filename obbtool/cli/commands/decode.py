@@ -16,8 +16,7 @@ from obbtool.core.names import index_or_name
 from obbtool.ops.deltas import CODER_RANGES
 from obbtool.workflows.decode import decode
 from obbtool.workflows.decode.layouts import LAYOUTS
-from obbtool.workflows.decode.resizing import RESIZES
-from obbtool.workflows.decode.selection import ACTIVATIONS
+from obbtool.workflows.decode.selection import ACTIVATIONS, RESIZES
 
 
 class HeadOptions(Bundle, frozen=True):

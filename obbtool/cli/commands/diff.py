@@ -8,7 +8,7 @@ from obbtool.cli.options.bundles import Argument, Bundle, Flag, Used, switch
 from obbtool.cli.options.compute import Compute
 from obbtool.cli.options.reading import BReading, Reading
 from obbtool.cli.options.results import Printing, check_outputs, saved_to
-from obbtool.workflows.difference import Diff, diff
+from obbtool.workflows.diff import Diff, diff
 
 
 class Tolerances(Bundle, frozen=True):

@@ -9,7 +9,7 @@ from obbtool.cli.options import types
 from obbtool.cli.options.bundles import Argument, Bundle, Flag, Used, switch
 from obbtool.cli.options.reading import Reading
 from obbtool.cli.options.results import Printing, saved_to
-from obbtool.workflows.drawing import MAX_MARGIN, draw
+from obbtool.workflows.draw import MAX_MARGIN, draw
 
 _OUTPUT = saved_to("A new folder, which gets PNG files.", required=True, metavar="DIR")
 

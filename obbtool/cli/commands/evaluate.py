@@ -14,10 +14,11 @@ from obbtool.cli.options.scoring import ScoringRules
 from obbtool.core import progress
 from obbtool.core.errors import ObbError, checking_options
 from obbtool.evaluation.protocols import PROTOCOLS
-from obbtool.evaluation.result import ALL_PROTOCOLS, Evaluation, evaluate, needs_one_machine
+from obbtool.evaluation.result import ALL_PROTOCOLS, Evaluation
 from obbtool.io.files.sink import STDOUT, check_targets
 from obbtool.io.formats import registry
-from obbtool.io.results.result import FOLDER, suffix_for
+from obbtool.io.results.result import FOLDER
+from obbtool.workflows.evaluate import evaluate, needs_one_machine
 
 _PROTOCOL = {
     "type": click.Choice([*PROTOCOLS, ALL_PROTOCOLS]),
@@ -125,7 +126,7 @@ def main(
         result.save(path, decimals=printing.decimals)
     with gate(fail_under is None or _passes(result, fail_under)):
         if verdicts:
-            from obbtool.io.api_files import write
+            from obbtool.io.writing import write
 
             write(result.verdicts, verdicts)
         if verdicts != STDOUT:
@@ -148,7 +149,7 @@ def _prepare(
     on_cluster: bool,
 ) -> None:
     """Refuse the outputs that could not be made, before the work."""
-    has_page = any(suffix_for(Evaluation, path) in (".html", FOLDER) for path in reports)
+    has_page = any(Evaluation._suffix_for(path) in (".html", FOLDER) for path in reports)
     if on_cluster and (verdicts or has_page):
         raise needs_one_machine("--verdicts" if verdicts else "an HTML report")
     if verdicts:

@@ -9,8 +9,8 @@ from obbtool.cli.command import command
 from obbtool.cli.options.bundles import Argument, Flag
 from obbtool.cli.options.compute import SCHEDULER, Compute
 from obbtool.cli.options.suppression import Nms, NmsOutput, NmsReading, iou_flag, run_on_cluster
-from obbtool.workflows.merge import untile
-from obbtool.workflows.suppress import MERGE_IOU, merge, nms_options, reading_for
+from obbtool.workflows.merge import merge, untile
+from obbtool.workflows.suppress import MERGE_IOU, nms_options, reading_for
 from obbtool.workflows.tile_names import SMALLEST_SIZE, TILE_FIELDS, tile_naming
 
 _TILE_FIELD = Flag(

@@ -13,8 +13,8 @@ from obbtool.io.files.sink import format_suffix
 from obbtool.io.files.source import InputFile
 from obbtool.io.options import described
 from obbtool.io.reading import read_sources
-from obbtool.io.rounding import round_archive, round_array
-from obbtool.ops.precision import TYPES
+from obbtool.ops.rounding import TYPES
+from obbtool.workflows.round import round_archive, round_array
 
 _DTYPE = Flag(
     type=click.Choice(TYPES),

@@ -9,8 +9,7 @@ from obbtool.cli.options import types
 from obbtool.cli.options.bundles import Argument, Bundle, Flag, Used, switch
 from obbtool.cli.options.reading import Reading
 from obbtool.cli.options.results import Printing
-from obbtool.workflows.split import split
-from obbtool.workflows.split.splitting import FORMATS
+from obbtool.workflows.split import FORMATS, split
 
 _OUTPUT = Flag(
     "-o",

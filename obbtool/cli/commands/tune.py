@@ -13,8 +13,7 @@ from obbtool.cli.options.results import Printing, check_outputs, saved_to
 from obbtool.cli.options.scoring import FROM_EVAL, ScoringRules
 from obbtool.io.files.sink import STDOUT
 from obbtool.workflows.tile_names import TILE_FIELDS
-from obbtool.workflows.tune import HOLDOUT_RANGE, Tuning, tune
-from obbtool.workflows.tuning import GOALS, MIN_OBJECTS
+from obbtool.workflows.tune import GOALS, HOLDOUT_RANGE, MIN_OBJECTS, Tuning, tune
 
 
 class Search(Bundle, frozen=True):

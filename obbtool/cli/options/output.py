@@ -8,11 +8,10 @@ from obbtool.cli.options import types
 from obbtool.cli.options.bundles import Bundle, Flag
 from obbtool.core.detections import Detections
 from obbtool.core.errors import checking_options, one_of
-from obbtool.io.decimals import Decimals
 from obbtool.io.files.sink import EXISTING, STDOUT, check_target
 from obbtool.io.formats import registry
 from obbtool.io.formats.base import Format
-from obbtool.io.writing import write_table
+from obbtool.io.writing import Decimals, write_table
 
 OUTPUT = "Output"
 

@@ -12,9 +12,9 @@ from obbtool.core.boxes import KINDS
 from obbtool.core.class_table import DECLARABLE_NUMBERINGS
 from obbtool.core.errors import flag_name
 from obbtool.core.units import DECLARABLE_UNITS
-from obbtool.io.columns import SKIP
 from obbtool.io.formats import registry
-from obbtool.ops.precision import PRECISIONS
+from obbtool.io.options import SKIP
+from obbtool.ops.rounding import PRECISIONS
 
 ANGLES = click.Choice([*ANGLE_UNITS, *ANGLE_ALIASES])
 ANGLE = Flag(

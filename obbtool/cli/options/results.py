@@ -7,7 +7,7 @@ from obbtool.cli.options import types
 from obbtool.cli.options.bundles import Bundle, Flag, switch
 from obbtool.core import progress
 from obbtool.io.files.sink import STDOUT, check_targets, write_file
-from obbtool.io.results.result import ConfigResult, Result, check_can_hold, printed
+from obbtool.io.results.result import ConfigResult, Result, printed
 
 
 class Printing(Bundle, frozen=True):
@@ -44,5 +44,5 @@ def saved_to(help: str, **how: Any) -> Flag:
 def check_outputs(kind: type[Result], paths: Sequence[str | None], inputs: Sequence[str]) -> None:
     """Refuse, before the work, a path that the result could not be saved to."""
     for path in filter(None, paths):
-        check_can_hold(kind, path)
+        kind._suffix_for(path)
     check_targets(paths, inputs)

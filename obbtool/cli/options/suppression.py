@@ -17,8 +17,7 @@ from obbtool.io.files.sink import is_stream
 from obbtool.io.formats import registry
 from obbtool.ops.measures import MEASURES
 from obbtool.ops.nms.methods import METHODS
-from obbtool.workflows.suppress import reading_for
-from obbtool.workflows.table import NmsOptions
+from obbtool.workflows.suppress import NmsOptions, reading_for
 
 if TYPE_CHECKING:
     from obbtool.workflows.cluster.tasks import Scheduler
@@ -159,7 +158,7 @@ class NmsOutput(Output, frozen=True):
             raise click.UsageError(
                 "--padded needs --keep-top-k, the number of rows for each image."
             )
-        from obbtool.workflows.padded import write_padded
+        from obbtool.workflows.suppress import write_padded
 
         return partial(
             write_padded, self.path, self.array_format(), rules.keep_top_k, self.rounding

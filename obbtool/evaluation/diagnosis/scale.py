@@ -13,7 +13,7 @@ from obbtool.core.arrays import Floats, Indices
 from obbtool.core.boxes import Boxes
 from obbtool.core.values import Value
 from obbtool.evaluation.diagnosis.sample import Sample
-from obbtool.io.resizing import METHODS, Resizing
+from obbtool.io.undo import METHODS, Resizing
 from obbtool.ops.ordering import argsort_codes, places_in_runs, run_starts
 
 _MOST_PAIRS = 4096

@@ -6,10 +6,9 @@ The modules that judge and word a finding are imported only then, to keep the us
 from collections.abc import Sequence
 
 from obbtool.core.detections import Detections
-from obbtool.evaluation.diagnosis.evidence import shows_promise
 from obbtool.evaluation.diagnosis.sample import HIT, LARGE, SMALL, Sample
 from obbtool.evaluation.diagnosis.scale import likely_resizings
-from obbtool.evaluation.diagnosis.trials import BOX_TRIALS, Finding, Trial
+from obbtool.evaluation.diagnosis.trials import BOX_TRIALS, Finding, Trial, shows_promise
 from obbtool.evaluation.inputs import Inputs
 from obbtool.io.undo import SCALE
 
@@ -44,7 +43,7 @@ def find_slips(inputs: Inputs, thresholds: Sequence[float], truth: Detections) -
 
         findings += box_findings(sample, trials, levels)
     if doubts_classes:
-        from obbtool.evaluation.diagnosis.classes import class_findings
+        from obbtool.evaluation.diagnosis.findings import class_findings
 
         findings += class_findings(sample, inputs, truth)
     return findings

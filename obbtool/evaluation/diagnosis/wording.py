@@ -4,11 +4,9 @@ from collections.abc import Sequence
 
 from obbtool.core.errors import counted, option, worded
 from obbtool.core.values import Value
-from obbtool.evaluation.diagnosis.evidence import AS_GOOD
-from obbtool.evaluation.diagnosis.trials import Finding, Trial
+from obbtool.evaluation.diagnosis.trials import AS_GOOD, Finding, Trial
 from obbtool.evaluation.metrics import Suspicion
-from obbtool.io.resizing import Resizing
-from obbtool.io.undo import CLASS_SHIFT, SCALE
+from obbtool.io.undo import CLASS_SHIFT, SCALE, Resizing
 
 _RESIZED = {"fit": "resized to fit", "letterbox": "letterboxed to", "stretch": "stretched to"}
 _SHIFTED = {

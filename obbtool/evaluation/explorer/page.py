@@ -9,12 +9,11 @@ import numpy as np
 from obbtool.core.arrays import Indices
 from obbtool.core.box_column import BoxColumn
 from obbtool.core.names import Names
-from obbtool.evaluation import calibration
 from obbtool.evaluation import detail_tables as explained
+from obbtool.evaluation import details as calibration
 from obbtool.evaluation.detail_tables import NO_OBJECT, NOT_FOUND
 from obbtool.evaluation.details import Details
-from obbtool.evaluation.explorer.cases import Cases
-from obbtool.evaluation.explorer.document import Page
+from obbtool.evaluation.explorer.document import Cases, Page
 from obbtool.evaluation.figure import envelope_steps
 from obbtool.evaluation.matching import UNMATCHED, Verdict
 from obbtool.evaluation.metrics import Metrics

@@ -7,14 +7,20 @@ import numpy as np
 
 from obbtool.core.arrays import Flags, Floats, Indices
 from obbtool.core.boxes import HBOX
+from obbtool.core.coordinates import PixelRule
 from obbtool.core.errors import counted
-from obbtool.core.pixel_rules import PixelRule
 from obbtool.evaluation.candidates import Candidates
 from obbtool.evaluation.curves import AVERAGES, hits_by_class
-from obbtool.evaluation.ignoring import PLACES, IgnoreRule, MaxDetections
 from obbtool.evaluation.inputs import Inputs
 from obbtool.evaluation.matching import LAST_BEST_FREE, Verdict
-from obbtool.evaluation.protocol import TEN_THRESHOLDS, Protocol, Table
+from obbtool.evaluation.protocol import (
+    PLACES,
+    TEN_THRESHOLDS,
+    IgnoreRule,
+    MaxDetections,
+    Protocol,
+    Table,
+)
 from obbtool.evaluation.state import EvaluationState, Tally
 from obbtool.io.tables.keys import (
     CROWD_KEY,
@@ -25,9 +31,8 @@ from obbtool.io.tables.keys import (
     stated_measures,
     with_bboxes,
 )
-from obbtool.ops.measures import IOF
+from obbtool.ops.measures import IOF, TIE
 from obbtool.ops.pairs import joined
-from obbtool.ops.thresholds import TIE
 
 NO_OBJECTS = -1.0
 """pycocotools' figure for a range or a threshold that has nothing to average."""

@@ -17,16 +17,14 @@ from obbtool.core.errors import ObbError, option, quoted, warn
 from obbtool.core.polygons import untangled
 from obbtool.evaluation.candidates import Candidates
 from obbtool.evaluation.curves import AVERAGES
-from obbtool.evaluation.ignoring import IgnoreRule
 from obbtool.evaluation.inputs import Inputs
 from obbtool.evaluation.matching import FIRST_FREE, UNMATCHED
-from obbtool.evaluation.protocol import Credit, PairFilter, Protocol
-from obbtool.io.tables.transcriptions import UNTRIMMED_KEY
-from obbtool.ops.dense import aligned_overlaps
-from obbtool.ops.measures import IOF, IOU
+from obbtool.evaluation.protocol import Credit, IgnoreRule, PairFilter, Protocol
+from obbtool.io.tables.keys import UNTRIMMED_KEY
+from obbtool.ops.iou import aligned_overlaps
+from obbtool.ops.measures import IOF, IOU, TIE, above
 from obbtool.ops.ordering import places_in_runs, run_starts
 from obbtool.ops.pairs import joined, select
-from obbtool.ops.thresholds import TIE, above
 
 _SPECIALS = "!?.:,*\"()·[]/'"
 _AS_SPACES = str.maketrans(dict.fromkeys(_SPECIALS, " "))

@@ -1,5 +1,6 @@
 """Columns: what every tokeniser gives, whether it scanned a template or parsed row by row."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 from types import NoneType
@@ -10,6 +11,19 @@ from msgspec import UNSET, UnsetType
 from numpy.typing import NDArray
 
 from obbtool.core.arrays import Flags, Floats, Indices, Values
+
+# JOINED from io.files.numbers: Recognise numbers in text files.
+
+
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf|infinity)", re.I | re.ASCII)
+
+
+def is_number(field: str) -> bool:
+    return len(field) < 400 and bool(_NUMBER.fullmatch(field))
+
+
+# JOINED from io.files.columns: Columns: what every tokeniser gives, whether it scanned a template
+# or parsed row by row.
 
 
 class Coded(NamedTuple):

@@ -6,11 +6,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from obbtool.core.errors import ObbError, flag_name, listed, option, warn, worded
-from obbtool.core.image_names import folder_of
-from obbtool.io.files.bystanders import may_hold_boxes, without_documents
-from obbtool.io.files.selection import Search, Selection, do_repeat
+from obbtool.core.images import folder_of
 from obbtool.io.files.source import InputFile, stem_of, suffix_of, without_gz
-from obbtool.io.files.trees import Tree
+from obbtool.io.files.trees import (
+    Search,
+    Selection,
+    Tree,
+    do_repeat,
+    may_hold_boxes,
+    without_documents,
+)
 
 
 class _Skipped(NamedTuple):

@@ -9,9 +9,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from obbtool.core import progress
+from obbtool.core.arguments import FilePath
 from obbtool.core.errors import ObbError, quoted, reason, warn, worded
 from obbtool.io.files.guard import check_no_input_is_lost, identity
-from obbtool.io.files.source import FilePath, InputFile
+from obbtool.io.files.source import InputFile
 
 STDOUT = "-"
 EXISTING = ("add", "replace")
@@ -206,7 +207,7 @@ def staged_folder(
             raise ObbError(f"{target} is a file, but this output is a folder. Name a folder.")
         stale, caution = list[str](), None
         if folder.exists():
-            from obbtool.io.files.older_files import check_older_files
+            from obbtool.io.files.staging import check_older_files
 
             stale, caution = check_older_files(target, names, existing, is_a_run, is_alike)
         with staging_in(folder if folder.exists() else folder.parent) as staging:

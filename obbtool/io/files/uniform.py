@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 
 from obbtool.backends.host import Holds, Template, scan_records
-from obbtool.io.files import json_syntax
+from obbtool.io.files import json
 from obbtool.io.files.columns import Coded, Column, Columns, columns_of
 from obbtool.io.files.json import MEMBERS, document, first_item, typed
 from obbtool.io.files.source import InputFile
@@ -112,7 +112,7 @@ def _objects(
             for key, (values, texts, codes) in zip(keys, scanned, strict=True)
         }
         return Objects(msgspec.json.decode(record), columns, rows)
-    except (*json_syntax.FAULTS, ValueError):
+    except (*json.FAULTS, ValueError):
         return None
 
 

@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 from obbtool.core.errors import ObbError, quoted
-from obbtool.io.files.numbers import is_number
+from obbtool.io.files.columns import is_number
 from obbtool.io.files.source import InputFile
 
 MAX_DEPTH = 200

@@ -17,17 +17,16 @@ from obbtool.core.boxes import KINDS
 from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, counted, quoted
 from obbtool.core.names import Names, Origins, index_or_name
-from obbtool.io.files.columns import Coded, Column, Columns, as_coded
-from obbtool.io.files.numbers import is_number
+from obbtool.io.files.columns import Coded, Column, Columns, as_coded, is_number
 from obbtool.io.files.source import Chunk, InputFile
 from obbtool.io.files.uniform import cells_in_lines
-from obbtool.io.formats.base import ReadOptions, record_format
+from obbtool.io.formats.base import record_format
+from obbtool.io.options import ReadOptions
 from obbtool.io.tables.cells import Numbers, as_name, rows_of
-from obbtool.io.tables.fact_keys import FACT_KEYS
+from obbtool.io.tables.export import as_columns
 from obbtool.io.tables.field_names import Fields
 from obbtool.io.tables.fields import table_of
-from obbtool.io.tables.flat_tables import as_columns
-from obbtool.io.tables.transcriptions import UNTRIMMED_KEY
+from obbtool.io.tables.keys import FACT_KEYS, UNTRIMMED_KEY
 
 _DELIMITERS = ",;\t| "
 _MAX_TITLE_ROWS = 20

@@ -10,7 +10,8 @@ from obbtool.core.errors import ObbError
 from obbtool.core.names import Name
 from obbtool.io.files.source import InputFile
 from obbtool.io.files.xml import Node, root
-from obbtool.io.formats.base import Format, ReadOptions
+from obbtool.io.formats.base import Format
+from obbtool.io.options import ReadOptions
 from obbtool.io.tables.builder import TableBuilder
 
 MAX_FRAMES = 1_000_000

@@ -16,11 +16,12 @@ from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, option, quoted
 from obbtool.core.images import NO_IMAGE_FACTS, ImageTable
 from obbtool.core.names import Name, Names, Origins, index_or_name
-from obbtool.io.files.numbers import is_number
+from obbtool.io.files.columns import is_number
 from obbtool.io.files.source import InputFile
-from obbtool.io.formats.base import Batches, Format, ReadOptions, batches
+from obbtool.io.formats.base import Batches, Format, batches
+from obbtool.io.options import ReadOptions
 from obbtool.io.tables import text_lines
-from obbtool.io.tables.dropped import warn_of_lost_columns
+from obbtool.io.tables.export import warn_of_lost_columns
 
 _LAYOUT = text_lines.Layout(
     "x1 y1 x2 y2 x3 y3 x4 y4 class [difficult]",

@@ -10,8 +10,7 @@ import numpy as np
 from msgspec import UNSET, Struct
 
 from obbtool.core.boxes import KINDS
-from obbtool.core.coordinates import check_one_space, coordinate_systems
-from obbtool.core.crs import CRS84, crs_key
+from obbtool.core.coordinates import CRS84, check_one_space, coordinate_systems, crs_key
 from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, option, quoted
 from obbtool.core.images import CRS_KEY
@@ -22,16 +21,23 @@ from obbtool.core.units import (
     proved_unit,
     sizes_in_degrees,
 )
-from obbtool.io.files import json_syntax
+from obbtool.io.files import json
 from obbtool.io.files.columns import Coded, as_coded
-from obbtool.io.files.json import beyond, document, first_item, first_object, members, typed
-from obbtool.io.files.json_lines import encode_items, has_several_lines
+from obbtool.io.files.json import (
+    beyond,
+    document,
+    encode_items,
+    first_item,
+    first_object,
+    has_several_lines,
+    members,
+    typed,
+)
 from obbtool.io.files.source import InputFile
 from obbtool.io.files.uniform import objects_in_array
-from obbtool.io.formats.base import ReadOptions
+from obbtool.io.options import ReadOptions
 from obbtool.io.tables import export, records
 from obbtool.io.tables.builder import paired
-from obbtool.io.tables.fact_keys import UNIT_KEY, stated_values
 from obbtool.io.tables.features import (
     SHAPES,
     Feature,
@@ -43,6 +49,7 @@ from obbtool.io.tables.features import (
     table_of,
 )
 from obbtool.io.tables.field_names import Fields
+from obbtool.io.tables.keys import UNIT_KEY, stated_values
 
 _WRAPPERS = ("FeatureCollection", "Feature")
 _MEMBERS = {"type", "geometry", "properties", "id", "bbox", "crs", "geometry_name"}
@@ -84,7 +91,7 @@ def _scanned(file: InputFile, options: ReadOptions) -> FeatureColumns | None:
     try:
         names = typed(msgspec.json.decode(text[slice(*span)]), Feature, file.name).properties or {}
         crs = msgspec.json.decode(texts.get("crs", b"null"))
-    except (ObbError, *json_syntax.FAULTS):
+    except (ObbError, *json.FAULTS):
         return None
     numbers = [
         f"properties/{name}" for name in Fields.among(names, options).roles.get("score", ())[:1]
@@ -128,8 +135,8 @@ def _values(file: InputFile) -> Iterator[tuple[Any, str]]:
             place = lines.origins.locate(row)
             try:
                 yield msgspec.json.decode(line.lstrip(_SEPARATOR.decode())), place
-            except json_syntax.FAULTS as error:
-                raise ObbError(f"{place}: {json_syntax.explain(line, error)[1]}") from None
+            except json.FAULTS as error:
+                raise ObbError(f"{place}: {json.explain(line, error)[1]}") from None
 
 
 def _features(file: InputFile) -> Iterator[Feature]:

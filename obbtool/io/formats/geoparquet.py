@@ -6,13 +6,12 @@ from typing import Any
 
 import msgspec
 
-from obbtool.core.crs import CRS84
+from obbtool.core.coordinates import CRS84
 from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError
 from obbtool.io.files.source import InputFile
-from obbtool.io.formats.base import ReadOptions
-from obbtool.io.maps.libraries import is_installed, library
-from obbtool.io.maps.systems import name_of
+from obbtool.io.maps.systems import is_installed, library, name_of
+from obbtool.io.options import ReadOptions
 from obbtool.io.tables.arrow import columns_in, table_of
 from obbtool.io.tables.features import Feature
 from obbtool.io.tables.layers import features_of, layer_format, layer_of

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from obbtool.core.detections import Detections
 from obbtool.io.files.source import InputFile
 from obbtool.io.files.xml import root
-from obbtool.io.formats.base import Format, ReadOptions
+from obbtool.io.formats.base import Format
+from obbtool.io.options import ReadOptions
 from obbtool.io.tables.builder import TableBuilder
 
 _RBOX = ["mbox_cx", "mbox_cy", "mbox_w", "mbox_h", "mbox_ang"]

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from obbtool.core.detections import Detections
 from obbtool.core.names import Origins
-from obbtool.io.files.json import document, first_object
-from obbtool.io.files.json_lines import encode_items
+from obbtool.io.files.json import document, encode_items, first_object
 from obbtool.io.files.source import InputFile
 from obbtool.io.files.uniform import objects_in_array
-from obbtool.io.formats.base import ReadOptions, record_format
-from obbtool.io.formats.json_values import from_json, from_objects, numeric_fields
+from obbtool.io.formats.base import record_format
+from obbtool.io.formats.jsonl import from_json, from_objects, numeric_fields
+from obbtool.io.options import ReadOptions
 from obbtool.io.tables import export
 
 

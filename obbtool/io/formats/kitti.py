@@ -11,19 +11,18 @@ from msgspec import UNSET
 
 from obbtool.core.arrays import Flags, Floats, Indices
 from obbtool.core.box_column import BoxColumn
-from obbtool.core.boxes import BOX3D, HBOX, Boxes
-from obbtool.core.checking import check_finite
-from obbtool.core.detections import Detections, numbers_in
+from obbtool.core.boxes import BOX3D, HBOX, Boxes, check_finite
+from obbtool.core.detections import Detections, as_objects, numbers_in
 from obbtool.core.errors import ObbError, warn, worded
-from obbtool.core.extras import as_objects
 from obbtool.core.images import ImageTable
 from obbtool.core.names import Names, Origins, index_or_name
-from obbtool.io.files.numbers import is_number
+from obbtool.io.files.columns import is_number
 from obbtool.io.files.source import InputFile
-from obbtool.io.formats.base import Batches, Format, ReadOptions, batches
+from obbtool.io.formats.base import Batches, Format, batches
+from obbtool.io.options import ReadOptions
 from obbtool.io.tables import text_lines
-from obbtool.io.tables.camera import DONT_CARE, IMAGE_BOX, NO_ANGLE, NO_PLACE, NO_SIZE
-from obbtool.io.tables.dropped import warn_of_lost_columns
+from obbtool.io.tables.export import warn_of_lost_columns
+from obbtool.io.tables.keys import DONT_CARE, IMAGE_BOX, NO_ANGLE, NO_PLACE, NO_SIZE
 
 _PATTERN = "type truncation occlusion alpha left top right bottom h w l x y z ry"
 _LABEL = text_lines.Layout(_PATTERN, numbers=14, word_first=True)

@@ -11,18 +11,18 @@ from msgspec import Struct
 from obbtool.core.affine import Affine
 from obbtool.core.box_column import BoxColumn
 from obbtool.core.boxes import HBOX, KINDS
+from obbtool.core.coordinates import PixelRule, is_on_a_map
 from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, option, warn
 from obbtool.core.names import Names
-from obbtool.core.pixel_rules import PixelRule
-from obbtool.core.spaces import is_on_a_map
 from obbtool.io.files.json import beyond, document, first_object, typed
 from obbtool.io.files.source import InputFile
-from obbtool.io.formats.base import Format, ReadOptions
+from obbtool.io.formats.base import Format
 from obbtool.io.images.sizes import warn_of_other_sizes
+from obbtool.io.options import ReadOptions
 from obbtool.io.tables import export, records, text_lines
 from obbtool.io.tables.builder import TableBuilder, paired
-from obbtool.io.tables.dropped import warn_of_lost_columns
+from obbtool.io.tables.export import warn_of_lost_columns
 
 _OUTLINES = ("polygon", "rectangle", "rotation", "quadrilateral", "oriented_rectangle", None)
 _RESERVED = {"points", "shape_type", "flags", "mask"}

@@ -15,10 +15,11 @@ from msgspec import Struct
 from obbtool.core.boxes import KINDS
 from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, counted, listed, warn
-from obbtool.core.image_names import bare_name, is_a_picture
+from obbtool.core.images import bare_name, is_a_picture
 from obbtool.io.files.json import beyond, document, first_object, typed
 from obbtool.io.files.source import InputFile
-from obbtool.io.formats.base import Format, ReadOptions
+from obbtool.io.formats.base import Format
+from obbtool.io.options import ReadOptions
 from obbtool.io.tables.builder import TableBuilder
 from obbtool.io.tables.records import Record
 

@@ -15,9 +15,10 @@ from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, counted
 from obbtool.io.files.json import document, first_object, typed
 from obbtool.io.files.source import InputFile
-from obbtool.io.formats.base import Format, ReadOptions
+from obbtool.io.formats.base import Format
+from obbtool.io.options import ReadOptions
 from obbtool.io.tables.builder import TableBuilder
-from obbtool.io.tables.camera import FRAME_KEY
+from obbtool.io.tables.keys import FRAME_KEY
 
 
 class _Frame(Struct):

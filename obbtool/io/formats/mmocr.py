@@ -9,9 +9,10 @@ from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError
 from obbtool.io.files.json import beyond, document, first_object, typed
 from obbtool.io.files.source import InputFile
-from obbtool.io.formats.base import Format, ReadOptions
+from obbtool.io.formats.base import Format
+from obbtool.io.options import ReadOptions
 from obbtool.io.tables.builder import TableBuilder, paired
-from obbtool.io.tables.transcriptions import transcribed
+from obbtool.io.tables.keys import transcribed
 
 
 class _Category(Struct):

@@ -11,9 +11,10 @@ from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError
 from obbtool.core.names import Names
 from obbtool.io.files.source import InputFile
-from obbtool.io.formats.base import Format, ReadOptions
+from obbtool.io.formats.base import Format
+from obbtool.io.options import ReadOptions
 from obbtool.io.tables import text_lines
-from obbtool.io.tables.transcriptions import LABEL
+from obbtool.io.tables.keys import LABEL
 
 _LAYOUT = text_lines.Layout("index difficult x y w h radians", numbers=6, word_first=True)
 

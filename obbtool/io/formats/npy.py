@@ -8,20 +8,20 @@ from numpy.typing import NDArray
 
 from obbtool.core.arrays import Floats
 from obbtool.core.box_column import BoxColumn
-from obbtool.core.boxes import BOX3D, Boxes, default_kind
-from obbtool.core.checking import as_floats, flat_corners, has_corner_axis
+from obbtool.core.boxes import BOX3D, Boxes, as_floats, default_kind, flat_corners, has_corner_axis
 from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, listed, option, warn, worded
 from obbtool.core.names import Names, Origins
-from obbtool.io import npy
+from obbtool.io import arrays
 from obbtool.io.files.source import InputFile
-from obbtool.io.formats.base import Format, ReadOptions
+from obbtool.io.formats.base import Format
+from obbtool.io.options import ReadOptions
 from obbtool.io.tables import bare
-from obbtool.io.tables.dropped import warn_of_lost_columns
+from obbtool.io.tables.export import warn_of_lost_columns
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    array = as_floats(npy.parse_numbers(file), file.name)
+    array = as_floats(arrays.parse_numbers(file), file.name)
     if array.ndim == 3 and has_corner_axis(array):
         array = flat_corners(array)[0]
         options = bare.as_corners(options, array.shape[1])
@@ -62,7 +62,7 @@ def _shapes(detections: Detections) -> BoxColumn:
 
 
 def encode(detections: Detections) -> Iterator[bytes]:
-    return npy.encode_array(np.column_stack(list(_columns(detections).values())))
+    return arrays.encode_array_npy(np.column_stack(list(_columns(detections).values())))
 
 
 def warn_of_losses(detections: Detections) -> None:
@@ -84,7 +84,7 @@ def warn_of_losses(detections: Detections) -> None:
 
 
 FORMAT = Format(
-    recognises=npy.recognises,
+    recognises=arrays.recognises,
     read=read,
     numbers_classes=True,
     holds_angles=True,

@@ -13,8 +13,17 @@ from numpy.typing import NDArray
 from obbtool.core import progress
 from obbtool.core.arrays import Floats, to_compute_type
 from obbtool.core.box_column import BoxColumn
-from obbtool.core.boxes import BOX3D, KINDS, POLY, RBOX, Boxes, BoxKind, default_kind
-from obbtool.core.checking import check_scores, flat_corners
+from obbtool.core.boxes import (
+    BOX3D,
+    KINDS,
+    POLY,
+    RBOX,
+    Boxes,
+    BoxKind,
+    check_scores,
+    default_kind,
+    flat_corners,
+)
 from obbtool.core.class_table import ClassTable, Numbering
 from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, counted, located, option, warn
@@ -24,14 +33,15 @@ from obbtool.core.units import Unit
 from obbtool.io import arrays
 from obbtool.io.files.columns import as_values, columns_of
 from obbtool.io.files.source import InputFile
-from obbtool.io.formats.base import ReadOptions, record_format
+from obbtool.io.formats.base import record_format
+from obbtool.io.options import ReadOptions
 from obbtool.io.tables import export, records
-from obbtool.io.tables.fact_keys import FACT_KEYS
 from obbtool.io.tables.field_names import Fields
+from obbtool.io.tables.keys import FACT_KEYS
 from obbtool.io.tables.leftovers import with_unread
 from obbtool.io.tables.undecided import with_undecided_roles
 from obbtool.ops.nms.scored_boxes import ScoredBoxes
-from obbtool.ops.precision import as_type
+from obbtool.ops.rounding import as_type
 
 _NAMES = ("boxes", "scores", "labels", "images", "rois_num")
 _WRITTEN = (

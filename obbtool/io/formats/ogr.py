@@ -16,12 +16,12 @@ from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, listed, quoted, warn
 from obbtool.io.files.guard import note_input
 from obbtool.io.files.source import InputFile
-from obbtool.io.formats.base import Format, ReadOptions
-from obbtool.io.maps.libraries import library
-from obbtool.io.maps.systems import name_of
+from obbtool.io.formats.base import Format
+from obbtool.io.maps.systems import library, name_of
+from obbtool.io.options import ReadOptions
 from obbtool.io.tables.arrow import as_json, columns_in, table_of
-from obbtool.io.tables.fact_keys import OF_THE_TABLE
 from obbtool.io.tables.features import Feature
+from obbtool.io.tables.keys import OF_THE_TABLE
 from obbtool.io.tables.layers import features_of, layer_format, layer_of
 
 

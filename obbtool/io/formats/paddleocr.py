@@ -11,12 +11,12 @@ from msgspec import Struct
 
 from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, quoted
-from obbtool.io.files.json import beyond, document, first_object, typed
-from obbtool.io.files.json_lines import decode_lines
+from obbtool.io.files.json import beyond, decode_lines, document, first_object, typed
 from obbtool.io.files.source import InputFile, Lines
-from obbtool.io.formats.base import Format, ReadOptions
+from obbtool.io.formats.base import Format
+from obbtool.io.options import ReadOptions
 from obbtool.io.tables.builder import TableBuilder
-from obbtool.io.tables.transcriptions import LABEL, transcribed
+from obbtool.io.tables.keys import LABEL, transcribed
 
 _SEPARATOR = re.compile(r'[\t ](?=\[\s*(\]|\{\s*"|\[\s*\[))')
 """An editor may have turned the tab into spaces."""

@@ -11,11 +11,12 @@ from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError
 from obbtool.core.names import Origins
 from obbtool.io.files.source import InputFile
-from obbtool.io.formats.base import ReadOptions, record_format
+from obbtool.io.formats.base import record_format
+from obbtool.io.options import ReadOptions
 from obbtool.io.tables.arrow import columns_in, schema_of, table_in
+from obbtool.io.tables.export import as_columns
 from obbtool.io.tables.field_names import Fields
 from obbtool.io.tables.fields import table_of
-from obbtool.io.tables.flat_tables import as_columns
 
 _BATCH_ROWS = 1 << 17
 

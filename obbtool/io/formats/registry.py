@@ -6,10 +6,12 @@ from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
+from obbtool.core.arguments import FilePath
 from obbtool.core.errors import ObbError, listed, one_of, option, quoted
 from obbtool.io.files.sink import format_suffix, is_folder, is_stream
-from obbtool.io.files.source import FilePath, InputFile
-from obbtool.io.formats.base import Format, ReadOptions
+from obbtool.io.files.source import InputFile
+from obbtool.io.formats.base import Format
+from obbtool.io.options import ReadOptions
 
 
 class Entry(NamedTuple):
@@ -151,7 +153,7 @@ def _may_be(name: str, file: InputFile) -> bool:
 
 
 def _advice(line: str, options: ReadOptions) -> str:
-    from obbtool.io.files.numbers import is_number
+    from obbtool.io.files.columns import is_number
 
     fields = line.split()
     columns = options.spell("columns", "cx,cy,w,h,angle,score,label")

@@ -7,10 +7,10 @@ import numpy as np
 from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, counted, quoted
 from obbtool.core.names import Name, Names, Origins, index_or_name
-from obbtool.io.columns import SKIP
-from obbtool.io.files.numbers import is_number
+from obbtool.io.files.columns import is_number
 from obbtool.io.files.source import InputFile
-from obbtool.io.formats.base import Format, ReadOptions
+from obbtool.io.formats.base import Format
+from obbtool.io.options import SKIP, ReadOptions
 from obbtool.io.tables import bare
 from obbtool.io.tables.cells import Numbers, Row, as_name, rows_of
 

@@ -6,18 +6,18 @@ from collections.abc import Iterator
 import numpy as np
 
 from obbtool.core.box_column import BoxColumn
-from obbtool.core.boxes import HBOX, QUAD, Boxes, BoxKind
-from obbtool.core.checking import check_scores
+from obbtool.core.boxes import HBOX, QUAD, Boxes, BoxKind, check_scores
 from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, quoted, warn
-from obbtool.core.image_names import bare_name
+from obbtool.core.images import bare_name
 from obbtool.core.names import Name, Names, Origins, index_or_name
 from obbtool.core.values import Value
-from obbtool.io.files.numbers import is_number
+from obbtool.io.files.columns import is_number
 from obbtool.io.files.source import InputFile
-from obbtool.io.formats.base import Format, ReadOptions, batches
+from obbtool.io.formats.base import Format, batches
+from obbtool.io.options import ReadOptions
 from obbtool.io.tables import text_lines
-from obbtool.io.tables.dropped import warn_of_lost_columns
+from obbtool.io.tables.export import warn_of_lost_columns
 
 
 class _Task(Value, frozen=True):

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError
-from obbtool.core.image_names import without_icdar_prefix
+from obbtool.core.images import without_icdar_prefix
 from obbtool.io.files.source import InputFile
-from obbtool.io.formats.base import Format, ReadOptions
+from obbtool.io.formats.base import Format
+from obbtool.io.options import ReadOptions
 from obbtool.io.tables.builder import TableBuilder
-from obbtool.io.tables.transcriptions import DONT_CARE, LABEL, transcribed
+from obbtool.io.tables.keys import DONT_CARE_TRANSCRIPTIONS, LABEL, transcribed
 
 _ENTRY = re.compile(
     r"""\s*x:\s*\[\[(?P<x>[^][]*)\]\],\s*y:\s*\[\[(?P<y>[^][]*)\]\],\s*ornt:\s*\[[^][]*\],
@@ -29,7 +30,7 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
                 f'{shapes.place(number)}: this is not "x: [[...]], y: [[...]], ornt: [...], '
                 'transcriptions: [...]" with a y for each x. Correct it.'
             )
-        words = DONT_CARE if entry["text"] == "#" else entry["text"]
+        words = DONT_CARE_TRANSCRIPTIONS if entry["text"] == "#" else entry["text"]
         box = shapes.outline(number, list(zip(xs, ys, strict=True)))
         shapes.add(number, {"image": image, "label": LABEL} | transcribed(words) | box)
         start, number = entry.end(), number + 1

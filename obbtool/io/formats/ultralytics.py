@@ -9,13 +9,14 @@ import numpy as np
 from obbtool.core.boxes import RBOX
 from obbtool.core.class_table import ClassTable, Numbering
 from obbtool.core.detections import Detections
-from obbtool.core.image_names import bare_name
+from obbtool.core.images import bare_name
 from obbtool.core.names import Origins
 from obbtool.io.files.columns import Column, as_values, choose, is_given
 from obbtool.io.files.json import document, first_object
 from obbtool.io.files.source import InputFile
 from obbtool.io.files.uniform import array_columns
-from obbtool.io.formats.base import Format, ReadOptions
+from obbtool.io.formats.base import Format
+from obbtool.io.options import ReadOptions
 from obbtool.io.tables import records
 from obbtool.io.tables.leftovers import with_unread
 

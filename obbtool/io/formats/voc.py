@@ -7,7 +7,8 @@ from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, listed
 from obbtool.io.files.source import InputFile
 from obbtool.io.files.xml import Node, root
-from obbtool.io.formats.base import Format, ReadOptions
+from obbtool.io.formats.base import Format
+from obbtool.io.options import ReadOptions
 from obbtool.io.tables.builder import TableBuilder, paired
 from obbtool.io.tables.records import Record
 

@@ -10,9 +10,8 @@ from obbtool.core.names import Origins
 from obbtool.io.files.columns import Coded, Columns
 from obbtool.io.files.source import InputFile
 from obbtool.io.formats import csv
-from obbtool.io.formats.base import ReadOptions
-from obbtool.io.maps.libraries import library
-from obbtool.io.maps.systems import name_of, system_beside
+from obbtool.io.maps.systems import library, name_of, system_beside
+from obbtool.io.options import ReadOptions
 from obbtool.io.tables.cells import Numbers, rows_of
 from obbtool.io.tables.features import Feature
 from obbtool.io.tables.field_names import Fields

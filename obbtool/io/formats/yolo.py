@@ -9,26 +9,25 @@ import numpy as np
 from obbtool.core.affine import Affine
 from obbtool.core.arrays import Flags, Floats, Indices
 from obbtool.core.box_column import BoxColumn
-from obbtool.core.boxes import HBOX, MAX_CORNERS, QUAD, Boxes
-from obbtool.core.checking import check_scores
+from obbtool.core.boxes import HBOX, MAX_CORNERS, QUAD, Boxes, check_scores
 from obbtool.core.class_numbers import as_indices
 from obbtool.core.class_table import ClassTable, Numbering
-from obbtool.core.coordinates import coordinate_systems
+from obbtool.core.coordinates import PixelRule, ask_for_pixels, coordinate_systems
 from obbtool.core.crossings import are_no_outlines
 from obbtool.core.detections import Detections
 from obbtool.core.errors import Locate, ObbError, counted, quoted, warn
-from obbtool.core.image_names import bare_name
+from obbtool.core.images import bare_name
 from obbtool.core.names import Name, Names, Origins
-from obbtool.core.pixel_rules import PixelRule, ask_for_pixels
 from obbtool.core.polygons import padded
 from obbtool.core.units import Unit
 from obbtool.io.classes import class_indices
-from obbtool.io.files.numbers import is_number
+from obbtool.io.files.columns import is_number
 from obbtool.io.files.source import InputFile
-from obbtool.io.formats.base import Batches, Format, ReadOptions, batches
+from obbtool.io.formats.base import Batches, Format, batches
 from obbtool.io.images.sizes import size_of_each
+from obbtool.io.options import ReadOptions
 from obbtool.io.tables import text_lines
-from obbtool.io.tables.dropped import warn_of_lost_columns
+from obbtool.io.tables.export import warn_of_lost_columns
 from obbtool.io.tables.records import NumberLists
 
 _PATTERNS = {

@@ -1,15 +1,56 @@
 """A picture's pixels as they are shown: turned by its EXIF, and in 8 bits."""
 
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import copy_context
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from obbtool.io.images.files import opened_picture, tiff_orientation
 from obbtool.io.maps import rasters
-from obbtool.io.maps.libraries import is_installed
+from obbtool.io.maps.systems import is_installed
+
+# JOINED from io.images.picture_pool: Work on pictures, on all cores. Pillow and GDAL decode and
+# encode without the GIL.
+
+
+T = TypeVar("T")
+
+
+@contextmanager
+def in_parallel(calls: Iterable[Callable[[], T]], threads: int) -> Iterator[Iterator[T]]:
+    """The results in order, with only a few calls begun ahead.
+
+    On leaving, even by an error or a signal, those end before anything is cleared away.
+    """
+    pool = ThreadPoolExecutor(threads)
+
+    def results() -> Iterator[T]:
+        begun: deque[Future[T]] = deque()
+        for call in calls:
+            begun.append(pool.submit(copy_context().run, call))
+            if len(begun) > 4 * threads:
+                yield begun.popleft().result()
+        yield from (future.result() for future in begun)
+
+    with rasters.without_remarks():
+        warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+        try:
+            yield results()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+# JOINED from io.images.pixels: A picture's pixels as they are shown: turned by its EXIF, and in 8
+# bits.
+
 
 Window = tuple[int, int, int, int]
 """Left, top, right and bottom."""

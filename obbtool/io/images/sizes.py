@@ -12,15 +12,22 @@ from obbtool.core import progress
 from obbtool.core.affine import Affine
 from obbtool.core.arrays import Floats
 from obbtool.core.boxes import RBOX
-from obbtool.core.crs import systems_by_row
+from obbtool.core.coordinates import systems_by_row
 from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, counted, listed, quoted, warn
-from obbtool.core.image_names import PICTURE_SUFFIXES, bare_name, folder_of, image_key
-from obbtool.core.images import ImageTable, Size, ask_for_sizes
+from obbtool.core.images import (
+    PICTURE_SUFFIXES,
+    ImageTable,
+    Size,
+    ask_for_sizes,
+    bare_name,
+    folder_of,
+    image_key,
+)
 from obbtool.core.names import Name
 from obbtool.core.units import Unit, small_boxes
 from obbtool.io.files.trees import Tree
-from obbtool.io.formats.base import ReadOptions
+from obbtool.io.options import ReadOptions
 
 
 def known_sizes(names: Iterable[Name], options: ReadOptions) -> dict[Name, Size]:

@@ -10,11 +10,9 @@ from obbtool.core.angles import in_range
 from obbtool.core.arrays import Floats
 from obbtool.core.box_column import BoxColumn
 from obbtool.core.boxes import Boxes
-from obbtool.core.crs import CRS84
+from obbtool.core.coordinates import CRS84, PixelRule, Space, is_on_a_map
 from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, warn
-from obbtool.core.pixel_rules import PixelRule
-from obbtool.core.spaces import Space, is_on_a_map
 from obbtool.core.units import Unit
 from obbtool.io.maps.placing import by_system
 from obbtool.io.maps.systems import moved, system

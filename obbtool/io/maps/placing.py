@@ -13,22 +13,34 @@ from obbtool.core import progress
 from obbtool.core.arrays import Indices
 from obbtool.core.box_column import BoxColumn
 from obbtool.core.boxes import Boxes, ask_for_footprints
-from obbtool.core.crs import systems_by_row
+from obbtool.core.coordinates import PixelRule, Space, is_on_a_map, spaces_in, systems_by_row
 from obbtool.core.detections import (
     Detections,
     only_on_images,
     with_image_keys_absorbed,
     with_image_keys_as_columns,
 )
-from obbtool.core.errors import ObbError, counted, option, quoted
+from obbtool.core.errors import ObbError, counted, option, quoted, warn
 from obbtool.core.images import CRS_KEY
 from obbtool.core.names import Name, Names
-from obbtool.core.pixel_rules import PixelRule
-from obbtool.core.spaces import Space
 from obbtool.core.units import Unit
+from obbtool.io.images.sizes import all_pictures, pictures_of, with_sizes
+from obbtool.io.maps import rasters
 from obbtool.io.maps.rasters import Georeference, georeference
-from obbtool.io.maps.systems import PIXEL, is_same, moved, name_of, reprojected, system
+from obbtool.io.maps.systems import (
+    PIXEL,
+    is_installed,
+    is_same,
+    moved,
+    name_of,
+    reprojected,
+    system,
+)
+from obbtool.io.options import ReadOptions
 from obbtool.ops.ordering import split_by_code
+
+# JOINED from io.maps.placing: Moving boxes between their images' pixels and maps, and from one map
+# to another.
 
 
 def by_system(table: Detections) -> Iterator[tuple[Any, Indices]]:
@@ -173,3 +185,63 @@ def _in_system(table: Detections, source: Any, target: Any) -> BoxColumn:
         return wide if is_same(source, target) else corners.with_numbers(numbers)
 
     return table.geometry.map(move)
+
+
+# JOINED from io.maps.maps: The reading options that put boxes on a map, or take them off it.
+
+
+def in_chosen_system(table: Detections, options: ReadOptions) -> Detections:
+    """Apply the options `crs` and `to_crs`."""
+    if options.crs:
+        table = with_stated_system(table, options.crs, bool(table.image_table.folder))
+    if not options.to_crs:
+        return table
+    is_dealt = options.to_crs == PIXEL and None in table.images.used() and options.images
+    pictures = pictures_in(table)
+    if is_dealt:
+        pictures |= {
+            name: Path(str(options.images), file) for name, file in all_pictures(options).items()
+        }
+    table = Placer(options.to_crs, pictures, options.crs, options.prefix).place(table)
+    return with_sizes(table, options, {}) if is_dealt else table
+
+
+def pictures_in(table: Detections) -> dict[Name, Path]:
+    """The file of each image whose picture is at hand."""
+    known = table.image_table
+    if not known.folder:
+        return {}
+    paths = {name: Path(known.folder, file) for name, file in known.files.items()}
+    return {name: path for name, path in paths.items() if path.is_file()}
+
+
+def with_pictures(table: Detections, options: ReadOptions) -> Detections:
+    """Note the images' files, and nothing else that would show in a record."""
+    known = table.image_table.replace(files=pictures_of(table.images.table, options))
+    return (
+        replace(table, image_table=known.replace(folder=options.images)) if known.files else table
+    )
+
+
+def warn_of_unplaced(table: Detections, format: str, needs_a_system: bool) -> None:
+    """For a GIS format, which will take whatever numbers it is given for a map's."""
+    if not len(table) or any(space.crs for space in spaces_in(table)):
+        return
+    picture = next(iter(pictures_in(table).values()), None)
+    is_placed = picture is not None and (
+        rasters.has_world_file(picture)
+        or (
+            picture.suffix.lower() in rasters.TIFF_SUFFIXES
+            and is_installed("rasterio")
+            and rasters.georeference(picture) is not None
+        )
+    )
+    if is_on_a_map(table):
+        if needs_a_system:
+            warn(f"this {format} names no coordinate system. Give it with {option('crs')}.")
+    elif is_placed or needs_a_system:
+        pictures = "" if is_placed else f", and {option('images')} with georeferenced scenes"
+        warn(
+            f"this {format} holds pixels, which a GIS cannot place. For a map, pass "
+            f"{option('to_crs', 'EPSG:4326')}{pictures}."
+        )

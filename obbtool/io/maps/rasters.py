@@ -11,8 +11,7 @@ import numpy as np
 
 from obbtool.core.affine import Affine
 from obbtool.core.errors import ObbError
-from obbtool.io.maps.libraries import library
-from obbtool.io.maps.systems import name_of, system_beside
+from obbtool.io.maps.systems import library, name_of, system_beside
 
 TIFF_SUFFIXES = (".tif", ".tiff")
 _DRIVERS = {

@@ -1,6 +1,8 @@
 """Coordinate systems, through pyproj. x is always the easting or the longitude."""
 
 from functools import lru_cache
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +10,30 @@ import msgspec
 import numpy as np
 
 from obbtool.core.arrays import Floats
-from obbtool.core.crs import crs_key
+from obbtool.core.coordinates import crs_key
 from obbtool.core.errors import Locate, ObbError, quoted
-from obbtool.io.maps.libraries import library
+
+# JOINED from io.maps.libraries: Importing the libraries of the extra `geo`.
+
+
+INSTALL = "`pip install '.[geo]'` in obbtool's clone"
+
+
+def library(name: str, purpose: str) -> Any:
+    """`purpose` begins "... needs"."""
+    try:
+        return import_module(name)
+    except ModuleNotFoundError:
+        raise ObbError(f"{purpose} needs {name.partition('.')[0]}: run {INSTALL}.") from None
+
+
+def is_installed(name: str) -> bool:
+    return find_spec(name) is not None
+
+
+# JOINED from io.maps.systems: Coordinate systems, through pyproj. x is always the easting or the
+# longitude.
+
 
 PIXEL = "pixel"
 """The target that stands for each image's own pixels."""

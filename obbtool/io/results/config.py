@@ -6,8 +6,9 @@ from typing import Any
 
 import yaml
 
+from obbtool.core.arguments import FilePath
 from obbtool.core.errors import ObbError, OptionError, listed
-from obbtool.io.files.source import FilePath, InputFile
+from obbtool.io.files.source import InputFile
 from obbtool.io.files.yaml import compose
 
 

@@ -3,28 +3,7 @@
 import re
 
 from obbtool.core.errors import printable
-from obbtool.evaluation.tables import Report, by_class, headlines
 from obbtool.io.results.model import Best, Section
-
-
-def as_markdown(report: Report) -> bytes:
-    """For a pull request: the headline and the classes, with the rest folded away."""
-    first, *others = headlines(report.metrics, report.decimals)
-    parts = [
-        f"## {first}",
-        *map(str.strip, others),
-        *(f"> **Warning:** {_literal(own['message'])}" for own in report.metrics.suspicions),
-        report.metrics.protocol.description(),
-        *report.summary(),
-    ]
-    parts.append(as_table(by_class(report.metrics, report.decimals)))
-    for section in report.tables():
-        parts += [f"### {_literal(section.title)}", as_table(section)]
-    for section in report.further():
-        parts.append(
-            f"<details><summary>{_literal(section.title)}</summary>\n\n{as_table(section)}\n\n</details>"
-        )
-    return "\n\n".join([*parts, *report.gap_rules]).encode() + b"\n"
 
 
 def as_table(section: Section) -> str:

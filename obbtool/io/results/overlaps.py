@@ -6,16 +6,17 @@ from typing import Any
 import numpy as np
 
 from obbtool.backends import Backend, Pairs
+from obbtool.core.arguments import FilePath
 from obbtool.core.arrays import Floats
 from obbtool.core.boxes import Boxes
 from obbtool.core.errors import option
-from obbtool.io import arrays, npy
-from obbtool.io.files.json_lines import encode_items, encode_lines
+from obbtool.io import arrays
+from obbtool.io import arrays as npy
+from obbtool.io.files.json import encode_items, encode_lines
 from obbtool.io.files.sink import check_room, write_file
-from obbtool.io.files.source import FilePath
 from obbtool.io.results.model import figure
-from obbtool.io.results.text import table
-from obbtool.ops.dense import matrix_in_blocks
+from obbtool.io.results.result import table
+from obbtool.ops.iou import matrix_in_blocks
 from obbtool.ops.measures import Measure
 from obbtool.ops.pairs import select
 from obbtool.ops.rounding import round_to_write

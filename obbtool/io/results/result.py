@@ -2,21 +2,103 @@
 
 from __future__ import annotations
 
-import sys
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from obbtool.core.errors import OptionError
+import msgspec
+import numpy as np
+
+from obbtool.core.arguments import FilePath
+from obbtool.core.errors import OptionError, printable
 from obbtool.io.files.guard import allow_editing
 from obbtool.io.files.sink import check_target, format_suffix, is_folder, is_stream, write_file
-from obbtool.io.files.source import FilePath
-from obbtool.io.results.json import as_json
-from obbtool.io.results.model import Block
-from obbtool.io.results.text import blocks_as_text
+from obbtool.io.results.model import Best, Block
+from obbtool.ops.rounding import round_to_write
+
+# JOINED from io.results.text: Plain text for the terminal. A cell is never taken for markup.
+
+
+def blocks_as_text(blocks: Iterable[Block]) -> str:
+    lines = []
+    for block in blocks:
+        if isinstance(block, str):
+            lines.append(printable(block))
+            continue
+        if block.title:
+            lines += [block.title, ""]
+        lines.append(
+            table(block.header, block.rows, block.more_rows, [block.total] if block.total else [])
+        )
+        lines += [block.remark, ""] if block.remark else [""]
+    return "\n".join(lines).rstrip("\n")
+
+
+def table(header: Sequence[str], *groups: Iterable[Sequence[str]]) -> str:
+    """Lay out a table: first column left-aligned, the rest right, and a rule above each group.
+
+    Nothing is cut or wrapped to fit, so a pipe or a log gets the same figures as a terminal.
+
+    >>> print(table(["class", "AP"], [["ship", "0.90"]]))
+    class    AP
+    -----------
+    ship   0.90
+    """
+    blocks = [[list(map(_shown, row)) for row in rows] for rows in ([header], *groups)]
+    columns = zip(*(row for block in blocks for row in block), strict=True)
+    widths = [max(map(_width, column)) for column in columns]
+
+    def line(row: Sequence[str]) -> str:
+        gaps = [" " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]
+        rest = (gap + cell for gap, cell in zip(gaps[1:], row[1:], strict=True))
+        return "  ".join([row[0] + gaps[0], *rest]).rstrip()
+
+    rule = "-" * (sum(widths) + 2 * (len(widths) - 1))
+    return f"\n{rule}\n".join("\n".join(map(line, block)) for block in blocks if block)
+
+
+def _shown(cell: str) -> str:
+    return f"*{cell}" if isinstance(cell, Best) else printable(cell)
+
+
+def _width(cell: str) -> int:
+    """In a terminal, where a Chinese character takes two columns."""
+    if cell.isascii():
+        return len(cell)
+    from rich.cells import cell_len
+
+    return cell_len(cell)
+
+
+# JOINED from io.results.json: A result as one JSON document.
+
+
+def as_json(document: dict[str, Any], decimals: int | None, settings: Collection[str]) -> bytes:
+    """Encode a result as indented JSON, with its figures rounded."""
+    text = msgspec.json.encode(rounded(document, decimals, settings))
+    return msgspec.json.format(text, indent=2) + b"\n"
+
+
+def rounded(value: Any, decimals: int | None, settings: Collection[str]) -> Any:
+    """Round every float, except under the `settings` keys, which are not measurements."""
+    if decimals is None:
+        return value
+    if isinstance(value, dict):
+        return {k: v if k in settings else rounded(v, decimals, settings) for k, v in value.items()}
+    if isinstance(value, list):
+        return [rounded(item, decimals, settings) for item in value]
+    if isinstance(value, float):
+        return float(round_to_write(np.array(value), decimals, as_text=True))
+    return value
+
+
+# JOINED from io.results.result: What every result can do: be printed, shown in a notebook, turned
+# into JSON and saved.
+
 
 if TYPE_CHECKING:
-    from obbtool.evaluation.explorer.document import Page
-    from obbtool.io.results.notebook import Frame
+    pass
+
 
 FOLDER = "/"
 """Stands for the extension of a path that names a folder."""
@@ -45,9 +127,28 @@ class Result:
         decimals : int, optional
             Round the figures to this many decimals.
         """
-        suffix = suffix_for(type(self), path)
+        suffix = self._suffix_for(path)
         check_target(path)
         write_file(path, [self._encoded(suffix, decimals)])
+
+    @classmethod
+    def _suffix_for(cls, path: FilePath) -> str:
+        """The kind of file that a path asks for, or an error if the result cannot be saved there.
+
+        A command calls this before it does the work.
+        """
+        takes_folder = FOLDER in cls._suffixes
+        if takes_folder and is_folder(path):
+            return FOLDER
+        suffix = cls._suffixes[0] if is_stream(path) else format_suffix(path)
+        if suffix not in cls._suffixes:
+            *others, last = ["/ for a new folder" if s == FOLDER else s for s in cls._suffixes]
+            endings = f"{', '.join(others)} or {last}" if others else last
+            message = f"{path}: the name must end with {endings}."
+            if takes_folder and isinstance(path, PurePath):
+                message += " A Path drops that slash, so give a str."
+            raise OptionError(message)
+        return suffix
 
     def __str__(self) -> str:
         return blocks_as_text(self._blocks(None))
@@ -65,75 +166,6 @@ class Result:
 
     def _encoded(self, suffix: str, decimals: int | None) -> bytes:
         return as_json(self.to_dict(), decimals, self._settings)
-
-
-class Explorable(Result):
-    """A result with an HTML page, on which every figure leads to the boxes behind it."""
-
-    def save(self, path: FilePath, *, decimals: int | None = None) -> None:
-        """Write the file that the command's `-o` writes, whole or not at all.
-
-        Parameters
-        ----------
-        path : path
-            Its extension chooses the kind of file. A further .gz compresses it. A folder, such as
-            "report/", gets the HTML page with every picture beside it.
-        decimals : int, optional
-            Round the figures to this many decimals.
-        """
-        if suffix_for(type(self), path) != FOLDER:
-            super().save(path, decimals=decimals)
-            return
-        check_target(path)
-        self._page(decimals).write_folder(path)
-
-    def show(self, *, height: int = 800) -> Frame | None:
-        """Display the HTML page in a notebook.
-
-        Parameters
-        ----------
-        height : int, default 800
-            That of its frame, in pixels.
-
-        Returns
-        -------
-        None, or outside IPython an object with `_repr_html_`, which marimo and others display.
-        """
-        from obbtool.io.results.notebook import Frame
-
-        frame = Frame(self._page(None).as_text(), int(height))
-        if "IPython" not in sys.modules or not sys.modules["IPython"].get_ipython():
-            return frame
-        sys.modules["IPython.display"].display(frame)
-        return None
-
-    def _encoded(self, suffix: str, decimals: int | None) -> bytes:
-        if suffix == ".html":
-            return self._page(decimals).as_text().encode()
-        return super()._encoded(suffix, decimals)
-
-    def _page(self, decimals: int | None) -> Page:
-        raise NotImplementedError
-
-
-def suffix_for(kind: type[Result], path: FilePath) -> str:
-    """The kind of file that a path asks for. A command finds out before it does the work."""
-    if issubclass(kind, Explorable) and is_folder(path):
-        return FOLDER
-    suffix = kind._suffixes[0] if is_stream(path) else format_suffix(path)
-    if suffix not in kind._suffixes:
-        *others, last = [
-            *kind._suffixes,
-            *(["/ for a new folder"] if issubclass(kind, Explorable) else []),
-        ]
-        endings = f"{', '.join(others)} or {last}" if others else last
-        hint = (
-            " A Path drops that slash, so give a str."
-            if isinstance(path, PurePath) and issubclass(kind, Explorable)
-            else ""
-        )
-        raise OptionError(f"{path}: the name must end with {endings}.{hint}")
-    return suffix
 
 
 def printed(result: Result, as_document: bool, decimals: int | None) -> bytes:
@@ -160,18 +192,13 @@ class ConfigResult(Result):
         decimals : int, optional
             Has no effect, since settings are never rounded.
         """
-        check_can_hold(type(self), path)
         super().save(path)
 
-
-def check_can_hold(kind: type[Result], path: FilePath) -> None:
-    """Refuse a path that a result of this kind could not be saved to."""
-    if suffix_for(kind, path) in FIGURES:
-        from obbtool.evaluation.figure import check_can_plot
-
-        check_can_plot()
-    if issubclass(kind, ConfigResult):
+    @classmethod
+    def _suffix_for(cls, path: FilePath) -> str:
         from obbtool.io.results.config import check_no_section_is_lost
 
+        suffix = super()._suffix_for(path)
         allow_editing(path)  # A config may take the place of the one that it improves on.
-        check_no_section_is_lost(path, kind._sections)
+        check_no_section_is_lost(path, cls._sections)
+        return suffix

@@ -8,7 +8,7 @@ from obbtool.core.angles import ANGLE_UNITS, FULL_TURN
 from obbtool.core.arrays import Flags, Floats
 from obbtool.core.boxes import HBOX, POLY, RBOX, Boxes
 from obbtool.core.units import MAX_NORMALISED, TOO_FAR_FOR_NORMALISED
-from obbtool.ops.dense import aligned_overlaps
+from obbtool.ops.iou import aligned_overlaps
 from obbtool.ops.measures import IOF, IOU, Measure
 
 _CLOSE, _LOOSE = 0.7, 0.5

@@ -7,17 +7,25 @@ import numpy as np
 
 from obbtool.core.arrays import Floats, Indices
 from obbtool.core.box_column import BoxColumn
-from obbtool.core.boxes import HBOX, KINDS, POLY, QUAD, RBOX, Boxes, BoxKind, default_kind
-from obbtool.core.checking import check_scores
+from obbtool.core.boxes import (
+    HBOX,
+    KINDS,
+    POLY,
+    QUAD,
+    RBOX,
+    Boxes,
+    BoxKind,
+    check_scores,
+    default_kind,
+)
 from obbtool.core.crossings import are_no_outlines
 from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, counted
 from obbtool.core.images import ImageTable
 from obbtool.core.names import Name, Names, Origins
 from obbtool.core.units import Unit
-from obbtool.io.columns import Columns
-from obbtool.io.formats.base import ReadOptions
 from obbtool.io.images.sizes import known_sizes, size_of_each
+from obbtool.io.options import Columns, ReadOptions
 
 _USUAL_ORDER = ("box", "score", "label")
 _USUAL_KIND = {4: HBOX, 5: RBOX, 7: RBOX, 8: QUAD, 9: QUAD, 10: QUAD}

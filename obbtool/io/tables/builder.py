@@ -7,15 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 from obbtool.core.boxes import KINDS, MAX_CORNERS
-from obbtool.core.detections import Detections
+from obbtool.core.detections import Detections, passing_key
 from obbtool.core.errors import ObbError, quoted, warn
-from obbtool.core.extras import passing_key
-from obbtool.core.image_names import bare_name
-from obbtool.core.images import ImageTable, Size
+from obbtool.core.images import ImageTable, Size, bare_name
 from obbtool.core.names import Name, Origins
 from obbtool.io.files.columns import as_values, columns_of
 from obbtool.io.files.source import InputFile
-from obbtool.io.formats.base import ReadOptions
+from obbtool.io.options import ReadOptions
 from obbtool.io.tables import records
 from obbtool.io.tables.leftovers import with_unread
 

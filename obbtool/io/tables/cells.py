@@ -9,7 +9,7 @@ from typing import Any
 
 from obbtool.core.errors import ObbError, quoted
 from obbtool.core.names import index_or_name
-from obbtool.io.files.numbers import is_number
+from obbtool.io.files.columns import is_number
 
 Row = tuple[int, list[str]]
 """The number of the line on which a row ends, and its cells."""

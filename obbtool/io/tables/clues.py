@@ -14,7 +14,7 @@ from msgspec import UNSET
 from numpy.typing import NDArray
 
 from obbtool.core.arrays import Floats, Indices, Values
-from obbtool.io.files.numbers import is_number
+from obbtool.io.files.columns import is_number
 
 _MAX_DEPTH = 8
 _ANGLE_WORDS = (

@@ -17,16 +17,16 @@ from obbtool.core.boxes import HBOX
 from obbtool.core.class_numbers import class_numbers
 from obbtool.core.class_table import ClassTable, Numbering
 from obbtool.core.coordinates import coordinate_systems
-from obbtool.core.detections import Detections, numbers_in, with_images_renamed
+from obbtool.core.detections import Detections, as_objects, numbers_in, with_images_renamed
 from obbtool.core.errors import ObbError
-from obbtool.core.extras import as_objects
 from obbtool.core.names import as_text, index_or_name, respeller
 from obbtool.core.units import Unit, proved_unit, unit_of_pixels
-from obbtool.io.formats.base import Format, ReadOptions
-from obbtool.io.tables import fact_keys as keys
+from obbtool.io.formats.base import Format
+from obbtool.io.options import ReadOptions
 from obbtool.io.tables import keys as annotations
-from obbtool.io.tables.fact_keys import stated_values
+from obbtool.io.tables import keys as keys
 from obbtool.io.tables.field_names import USUAL_NAMES, plain, with_safe_keys
+from obbtool.io.tables.keys import stated_values
 from obbtool.io.tables.leftovers import conflicting_fields
 
 

@@ -10,9 +10,8 @@ from msgspec import UNSET, Struct
 from obbtool.core.arrays import Flags, Floats, Indices, to_float64
 from obbtool.core.box_column import BoxColumn
 from obbtool.core.boxes import KINDS, Boxes
-from obbtool.core.detections import Detections
+from obbtool.core.detections import Detections, passing_key
 from obbtool.core.errors import ObbError
-from obbtool.core.extras import passing_key
 from obbtool.core.images import CRS_KEY, IMAGE_KEYS
 from obbtool.core.polygons import signed_areas
 from obbtool.core.units import Unit
@@ -27,17 +26,12 @@ from obbtool.io.files.columns import (
 )
 from obbtool.io.files.json import typed
 from obbtool.io.files.source import InputFile
-from obbtool.io.formats.base import Format, ReadOptions
+from obbtool.io.formats.base import Format
+from obbtool.io.options import ReadOptions
 from obbtool.io.tables import fields, records
 from obbtool.io.tables.builder import TableBuilder
-from obbtool.io.tables.fact_keys import (
-    IGNORED_KEY,
-    NUMBERING_KEY,
-    OF_THE_TABLE,
-    UNDECIDED_KEY,
-    UNIT_KEY,
-)
 from obbtool.io.tables.field_names import Fields
+from obbtool.io.tables.keys import IGNORED_KEY, NUMBERING_KEY, OF_THE_TABLE, UNDECIDED_KEY, UNIT_KEY
 from obbtool.io.tables.records import NumberLists
 from obbtool.io.tables.undecided import with_undecided_roles
 

@@ -10,8 +10,7 @@ from typing import NamedTuple, Self
 from obbtool.core.boxes import BOX3D, HBOX, KINDS, MAX_CORNERS, POLY, QUAD, RBOX
 from obbtool.core.detections import Detections
 from obbtool.core.errors import Locate, ObbError, listed, quoted, warn
-from obbtool.io.columns import ROLES, SKIP, corner_names
-from obbtool.io.formats.base import ReadOptions
+from obbtool.io.options import ROLES, SKIP, ReadOptions, corner_names
 
 USUAL_NAMES = {
     "image": (

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 from msgspec import UNSET
 
@@ -11,7 +12,84 @@ from obbtool.core.arrays import Flags, Floats, Indices, Values
 from obbtool.core.box_column import BoxColumn
 from obbtool.core.boxes import HBOX, Boxes
 from obbtool.core.detections import Detections
+from obbtool.core.images import IMAGE_KEYS, NAME_KEYS
 from obbtool.core.names import Name
+from obbtool.io.tables.records import Record
+
+# JOINED from io.tables.fact_keys: The keys under which records carry what is known of a table, so
+# that a pipe changes nothing.
+
+
+UNIT_KEY = "unit"
+ANGLE_KEY = "angle_convention"
+NUMBERING_KEY = "class_numbers"
+UNDECIDED_KEY = "undecided"
+"""For each role that is in doubt, the fields that could have it."""
+IGNORED_KEY = "ignored_fields"
+"""The fields that mean nothing, although they look like a role or like geometry."""
+TEXT_KEY = "text_fields"
+"""In a format without types: which of image and label are text, although they are digits."""
+CLASS_LIST_KEY, CATEGORIES_KEY = "class_list", "coco_categories"
+"""These two are long, and so stand on the first box alone."""
+CATEGORY_KEY = "coco_category_id"
+ID_KEY, AREA_KEY, BBOX_KEY, MODE_KEY = "coco_id", "coco_area", "coco_bbox", "coco_bbox_mode"
+
+OF_THE_TABLE = (UNIT_KEY, ANGLE_KEY, NUMBERING_KEY, UNDECIDED_KEY, IGNORED_KEY, TEXT_KEY)
+OF_THE_TRUTH = (CLASS_LIST_KEY, CATEGORIES_KEY, CATEGORY_KEY, ID_KEY, AREA_KEY, BBOX_KEY, MODE_KEY)
+FACT_KEYS = (*OF_THE_TABLE, *OF_THE_TRUTH, *IMAGE_KEYS, *NAME_KEYS)
+
+
+def stated_values(column: Values | None, kind: Any) -> list[Any]:
+    """A column's different values as that type. Empty if any is of another."""
+    if column is None:
+        return []
+    distinct = dict(zip(map(id, column), column, strict=True)).values()
+    try:
+        # A GIS layer holds a list or an object as JSON text.
+        texts = dict.fromkeys(
+            own.encode() if type(own) is str and own[:1] in "[{" else msgspec.json.encode(own)
+            for own in distinct
+            if own is not UNSET
+        )
+        return [msgspec.json.decode(text, type=kind) for text in texts]
+    except (msgspec.DecodeError, RecursionError):
+        return []
+
+
+# JOINED from io.tables.camera: KITTI's words and placeholders, which its files and its protocol
+# share.
+
+
+IMAGE_BOX = "image_box"
+"""The key of a 3D box's left, top, right and bottom in the camera's image."""
+DONT_CARE = "DontCare"
+NO_ANGLE, NO_PLACE, NO_SIZE = -10, -1000, -1
+"""What stands for a number that is not known."""
+
+
+FRAME_KEY = "box_type_3d"
+"""The key under which a 3D box says that it is not in the camera's frame."""
+
+
+# JOINED from io.tables.transcriptions: What the formats of scene text have in common.
+
+
+DONT_CARE_TRANSCRIPTIONS, LABEL = "###", "text"
+UNTRIMMED_KEY = "untrimmed_text"
+"""The text with the white space round it, which the official end-to-end script counts."""
+
+
+def transcribed(text: str | None, is_difficult: bool = False) -> Record:
+    """The keys of a record that holds this text."""
+    record: Record = {"text": text} if text else {}
+    return (
+        record | {"difficult": True} if is_difficult or text == DONT_CARE_TRANSCRIPTIONS else record
+    )
+
+
+# JOINED from io.tables.keys: What a COCO annotation states beside its shape, which COCO's scorer
+# and writer go by.
+
 
 CROWD_KEY, IGNORE_KEY = "iscrowd", "ignore"
 _ID, _AREA, _BBOX, _BOUNDS, _MODE = (

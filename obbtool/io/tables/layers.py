@@ -13,9 +13,9 @@ from obbtool.core.detections import Detections
 from obbtool.core.images import CRS_KEY
 from obbtool.io.files.columns import Columns, as_coded
 from obbtool.io.files.source import InputFile
-from obbtool.io.formats.base import Format, ReadOptions
-from obbtool.io.maps.libraries import library
-from obbtool.io.maps.systems import system
+from obbtool.io.formats.base import Format
+from obbtool.io.maps.systems import library, system
+from obbtool.io.options import ReadOptions
 from obbtool.io.tables import export
 from obbtool.io.tables.features import (
     Feature,

@@ -14,13 +14,11 @@ from numpy.typing import NDArray
 
 from obbtool.core.arrays import Floats
 from obbtool.core.box_column import BoxColumn
-from obbtool.core.boxes import BOX3D, HBOX, KINDS, POLY, QUAD, RBOX, Boxes
-from obbtool.core.checking import check_boxes
+from obbtool.core.boxes import BOX3D, HBOX, KINDS, POLY, QUAD, RBOX, Boxes, check_boxes
 from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, counted, quoted
-from obbtool.io.columns import SKIP
-from obbtool.io.formats.base import ReadOptions
-from obbtool.io.tables.fact_keys import FACT_KEYS
+from obbtool.io.options import SKIP, ReadOptions
+from obbtool.io.tables.keys import FACT_KEYS
 
 if TYPE_CHECKING:
     from obbtool.io.tables.clues import ClueColumn

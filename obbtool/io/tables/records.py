@@ -12,11 +12,9 @@ from msgspec import UNSET
 
 from obbtool.core.arrays import Flags, Floats, Indices, Values
 from obbtool.core.box_column import BoxColumn
-from obbtool.core.boxes import KINDS, MAX_CORNERS, POLY, QUAD, RBOX, Boxes, BoxKind
-from obbtool.core.checking import check_scores
-from obbtool.core.detections import Detections
+from obbtool.core.boxes import KINDS, MAX_CORNERS, POLY, QUAD, RBOX, Boxes, BoxKind, check_scores
+from obbtool.core.detections import OWN_KEYS, Detections
 from obbtool.core.errors import ObbError, counted, quoted
-from obbtool.core.extras import OWN_KEYS
 from obbtool.core.images import IMAGE_KEYS, NAME_KEYS, NO_IMAGE_FACTS, SIZE_KEY
 from obbtool.core.names import Names, Origins, as_name
 from obbtool.core.polygons import padded

@@ -16,7 +16,7 @@ from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, counted, option, quoted, worded
 from obbtool.core.names import Name, Names, Origins
 from obbtool.core.values import Value
-from obbtool.io.files.numbers import is_number
+from obbtool.io.files.columns import is_number
 from obbtool.io.files.source import InputFile
 from obbtool.io.tables.records import NumberLists
 from obbtool.ops.ordering import split_by_code

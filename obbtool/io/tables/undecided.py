@@ -10,13 +10,12 @@ from msgspec import UNSET
 from obbtool.core.arrays import Values
 from obbtool.core.boxes import KINDS
 from obbtool.core.detections import Detections
-from obbtool.core.image_names import is_a_picture
+from obbtool.core.images import is_a_picture
 from obbtool.core.undecided import splits_groups
-from obbtool.io.files.columns import as_values, nested_columns
-from obbtool.io.files.numbers import is_number
-from obbtool.io.formats.base import ReadOptions
-from obbtool.io.tables.fact_keys import FACT_KEYS, UNDECIDED_KEY
+from obbtool.io.files.columns import as_values, is_number, nested_columns
+from obbtool.io.options import ReadOptions
 from obbtool.io.tables.field_names import USUAL_NAMES, plain
+from obbtool.io.tables.keys import FACT_KEYS, UNDECIDED_KEY
 
 _KNOWN = frozenset(
     plain(name)

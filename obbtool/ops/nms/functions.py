@@ -11,8 +11,7 @@ from obbtool.core.arguments import as_not_negative, as_number, as_threshold
 from obbtool.core.arrays import Array, as_array, first_tensor
 from obbtool.core.errors import ObbError, quoted
 from obbtool.ops import short_way
-from obbtool.ops.nms.arrays import keep_by_class
-from obbtool.ops.nms.nms import keep
+from obbtool.ops.nms.arrays import keep, keep_by_class
 from obbtool.ops.nms.scored_boxes import Kept, MulticlassRules
 
 

@@ -17,12 +17,18 @@ from obbtool.core.arrays import (
     to_numpy,
     type_name,
 )
-from obbtool.core.boxes import Boxes, BoxKind
-from obbtool.core.checking import check_boxes, flat_corners, has_corner_axis, in_argument
+from obbtool.core.boxes import (
+    Boxes,
+    BoxKind,
+    check_boxes,
+    flat_corners,
+    has_corner_axis,
+    in_argument,
+)
 from obbtool.core.errors import ObbError, quoted, warn
+from obbtool.ops.measures import scoring_above
+from obbtool.ops.nms.engine import NmsRules
 from obbtool.ops.nms.methods import HARD
-from obbtool.ops.nms.rules import NmsRules
-from obbtool.ops.thresholds import scoring_above
 
 _LAYOUTS = "boxes [B, M, size] with scores [B, C, M], or boxes [M, C, size] with scores [M, C]"
 _MAX_FLOAT16_LABELS = 2049

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from obbtool.backends import Choice
-from obbtool.core.boxes import KINDS, Boxes
-from obbtool.core.checking import Batch
+from obbtool.core.boxes import KINDS, Batch, Boxes
 from obbtool.ops.checking import check_sides
 from obbtool.ops.measures import MEASURES, Measure
 from obbtool.ops.tensors.registration import backend_named, name_of, operator

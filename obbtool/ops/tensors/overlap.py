@@ -8,7 +8,7 @@ from torch.autograd.forward_ad import unpack_dual
 
 from obbtool.backends import Choice
 from obbtool.core.arrays import Array, needs_gradient, to_float64
-from obbtool.ops.pairing import ALIGNED, Pairing
+from obbtool.ops.checking import ALIGNED, Pairing
 from obbtool.ops.primitives import unchecked_overlaps, unchecked_slopes
 from obbtool.ops.tensors.registration import (
     backend_named,

@@ -17,10 +17,9 @@ from obbtool.core.arrays import (
     to_device_of,
     to_numpy,
 )
-from obbtool.core.checking import flat_corners
+from obbtool.core.boxes import flat_corners
 from obbtool.ops import short_way
-from obbtool.ops.nms.arrays import keep_by_class
-from obbtool.ops.nms.nms import keep, label_codes
+from obbtool.ops.nms.arrays import keep, keep_by_class, label_codes
 from obbtool.ops.nms.scored_boxes import Kept, MulticlassRules, result_type
 from obbtool.ops.tensors.registration import backend_named, call, name_of, operator
 

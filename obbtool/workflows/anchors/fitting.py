@@ -19,8 +19,7 @@ from obbtool.core.arrays import Floats
 from obbtool.core.boxes import RBOX, Boxes
 from obbtool.core.errors import ObbError
 from obbtool.ops.anchor_pyramid import Pyramid
-from obbtool.workflows.anchors.coverage import Scene
-from obbtool.workflows.anchors.nearby import Extents, Lattice
+from obbtool.workflows.anchors.coverage import Extents, Lattice, Scene
 
 MAX_VALUES_PER_SETTING = 9
 SAMPLE = 1500

@@ -14,11 +14,11 @@ import numpy as np
 
 from obbtool.backends import get_backend
 from obbtool.core.arrays import Flags, Indices
+from obbtool.core.coordinates import spaces_in
 from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError
 from obbtool.core.images import NO_IMAGE_FACTS, ImageTable, Size
 from obbtool.core.names import Name, Names, Origins
-from obbtool.core.spaces import spaces_in
 from obbtool.core.units import Unit
 from obbtool.evaluation.diagnosis.sample import LARGE, chosen_images
 from obbtool.evaluation.inputs import Inputs
@@ -28,8 +28,7 @@ from obbtool.evaluation.verdicts import check_units, match_detections
 from obbtool.io.images.sizes import in_pixels
 from obbtool.io.reading import read_sources
 from obbtool.ops.ordering import split_by_code
-from obbtool.workflows.cluster.connection import connected
-from obbtool.workflows.cluster.tasks import Scheduler, Shard, check_whole_images
+from obbtool.workflows.cluster.tasks import Scheduler, Shard, check_whole_images, connected
 
 _SKIPPED = -1
 

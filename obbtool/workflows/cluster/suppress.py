@@ -16,9 +16,8 @@ from obbtool.io.files.sink import check_targets, staged_folder
 from obbtool.io.files.source import stem_of
 from obbtool.io.formats import registry
 from obbtool.io.reading import read_sources
-from obbtool.workflows.cluster.connection import connected
-from obbtool.workflows.cluster.tasks import Scheduler, Shard, check_whole_images
-from obbtool.workflows.table import NmsOptions, suppress_tables
+from obbtool.workflows.cluster.tasks import Scheduler, Shard, check_whole_images, connected
+from obbtool.workflows.suppress import NmsOptions, suppress_tables
 
 
 class Job(NamedTuple):

@@ -9,8 +9,7 @@ from obbtool.core.arrays import Flags
 from obbtool.core.box_column import BoxColumn
 from obbtool.core.errors import printable
 from obbtool.core.names import Names
-from obbtool.evaluation.explorer.cases import Cases
-from obbtool.evaluation.explorer.document import Page
+from obbtool.evaluation.explorer.document import Cases, Page
 from obbtool.evaluation.matching import UNMATCHED, Verdict
 from obbtool.evaluation.mistakes import Mistakes
 from obbtool.evaluation.operating_point import best_overall_point

@@ -13,10 +13,9 @@ from PIL import Image, ImageOps
 from obbtool.core import progress
 from obbtool.core.errors import ObbError, option
 from obbtool.io.images.files import opened_picture, picture_size
-from obbtool.io.images.picture_pool import in_parallel
+from obbtool.io.images.pixels import in_parallel
 from obbtool.io.maps import rasters
-from obbtool.io.maps.libraries import library
-from obbtool.io.maps.systems import system_beside
+from obbtool.io.maps.systems import library, system_beside
 from obbtool.workflows.split.windows import Window
 
 Task = tuple[Window, Path]

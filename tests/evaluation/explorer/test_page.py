@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 import obbtool
-from obbtool.evaluation.explorer import pictures
+from obbtool.evaluation.explorer import document
 
 import scenes
 
@@ -323,7 +323,7 @@ def test_the_policy_forbids_a_request(yard, opened):
 
 
 def test_pictures_past_the_budget_are_named_and_a_folder_has_them_all(yard, opened, monkeypatch):
-    monkeypatch.setattr(pictures, "BUDGET", 3500)
+    monkeypatch.setattr(document, "BUDGET", 3500)
     yard.save("r.html")
     assert "leaves out 1 picture" in opened().inner_text("#pictures")
     yard.save("report/")

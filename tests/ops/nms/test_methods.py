@@ -5,7 +5,8 @@ import pytest
 
 import obbtool
 from obbtool.backends import cpu
-from obbtool.ops.nms import methods, sweeps
+from obbtool.ops.nms import methods
+from obbtool.ops.nms import methods as sweeps
 
 import scenes
 

@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 
 from obbtool.backends.cuda.kernels.common import HBOX, QUAD, RBOX, corners_of, width_of
-from obbtool.core import checking
+from obbtool.core import boxes as checking
 
 MAX_MAGNITUDE = tl.constexpr(checking.MAX_MAGNITUDE)
 

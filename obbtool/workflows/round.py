@@ -5,15 +5,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from obbtool.core.boxes import RBOX
-from obbtool.core.checking import flat_corners
+from obbtool.core.arguments import FilePath
+from obbtool.core.boxes import RBOX, flat_corners
 from obbtool.core.errors import ObbError, located
 from obbtool.io import arrays
-from obbtool.io.decimals import Decimals
 from obbtool.io.files.sink import write_file
-from obbtool.io.files.source import FilePath, InputFile
-from obbtool.ops.precision import as_type
-from obbtool.ops.rounding import nearest_bfloat16, round_to_write
+from obbtool.io.files.source import InputFile
+from obbtool.io.writing import Decimals
+from obbtool.ops.rounding import as_type, nearest_bfloat16, round_to_write
 
 
 def round_archive(file: InputFile, target: FilePath, dtype: str | None, decimals: Decimals) -> None:

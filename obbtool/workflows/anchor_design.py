@@ -7,10 +7,11 @@ from typing import Any, NamedTuple, TypedDict
 from numpy.typing import ArrayLike, NDArray
 
 from obbtool.core import progress
+from obbtool.core.arguments import FilePath
 from obbtool.core.arrays import as_array, to_numpy
 from obbtool.core.errors import OptionError, argument, located, one_of, option
 from obbtool.core.images import Size
-from obbtool.io.files.source import FilePath, InputFile
+from obbtool.io.files.source import InputFile
 from obbtool.io.reading import read_boxes
 from obbtool.ops.anchor_grid import Level, grid_level
 from obbtool.ops.anchor_pyramid import (
@@ -21,7 +22,7 @@ from obbtool.ops.anchor_pyramid import (
     pyramid_of,
     rotated,
 )
-from obbtool.ops.precision import PRECISIONS, as_type
+from obbtool.ops.rounding import PRECISIONS, as_type
 
 _RETINANET: PyramidKeywords = {
     "strides": (8, 16, 32, 64, 128),

@@ -1,0 +1,53 @@
+"""Arguments that are a table of boxes, or a path to one.
+
+A path is read by the public `obbtool.read`, which is imported on first use. That is the one call
+from `ops` into a higher package, and it is why a call on arrays imports no reader.
+"""
+
+import inspect
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeGuard
+
+import numpy as np
+
+import obbtool
+from obbtool.core.arguments import FilePath, is_path
+from obbtool.core.detections import Detections
+from obbtool.core.errors import ObbError
+
+TableLike = Detections | FilePath | Sequence[FilePath]
+
+
+def is_table_like(value: object) -> TypeGuard[TableLike]:
+    return not isinstance(value, np.ndarray) and (isinstance(value, Detections) or is_path(value))
+
+
+def check_is_table_like(value: object) -> None:
+    if not is_table_like(value):
+        raise ObbError(
+            f"expected Detections or a path, but got {type(value).__name__}. Make a table with "
+            "Detections.from_arrays."
+        )
+
+
+def as_table(value: TableLike, box: str | None = None) -> Detections:
+    """Read a path with no options, except for the kind of box. A table is returned as it is."""
+    if isinstance(value, Detections):
+        return value
+    check_is_table_like(value)
+    with keywords_belong_to_read():
+        return obbtool.read(value, box=box)
+
+
+@contextmanager
+def keywords_belong_to_read() -> Iterator[None]:
+    """If an error advises a keyword of `read`, add a note that the caller must use `read`."""
+    try:
+        yield
+    except ObbError as error:
+        _, *keywords = inspect.signature(obbtool.read).parameters
+        if re.search(rf"\b({'|'.join(keywords)})[=`]", str(error)):
+            error.add_note("That is a keyword of obbtool.read. Call it, and pass its result here.")
+        raise
