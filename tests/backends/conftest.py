@@ -14,13 +14,34 @@ if not HAS_GPU:
 
 
 @pytest.fixture(autouse=True)
+def _faster_interpreter(monkeypatch):
+    """Call the kernels' helper functions directly in Triton's interpreter.
+
+    The interpreter patches all of `triton.language` when a kernel starts, and again on every call
+    of a helper. Our helpers use the same modules as our kernels, so the first time is enough.
+    """
+    if HAS_GPU or not find_spec("triton"):
+        return
+    from triton.runtime.interpreter import InterpretedFunction
+
+    patch_and_call = InterpretedFunction.__call__
+
+    def call(helper, *arguments, **options):
+        if helper.fn.__module__.startswith("obbtool."):
+            return helper.rewrite()(*arguments, **options)
+        return patch_and_call(helper, *arguments, **options)
+
+    monkeypatch.setattr(InterpretedFunction, "__call__", call)
+
+
+@pytest.fixture(autouse=True)
 def _small_nms_reaches_the_kernels(monkeypatch):
     if HAS_GPU and find_spec("triton"):
         monkeypatch.setattr("obbtool.backends.cuda.backend.CudaBackend.min_nms_boxes", 0)
 
 
 def without_float64():
-    """What `torch:mlu` and `torch:mps` run, on the host."""
+    """The code that `torch:mlu` and `torch:mps` run, but on the CPU."""
     whole = torch_device.on_torch(torch.device("cpu"))
     narrow = Device(whole.xp, whole.handle, has_float64=False, is_mlu=True)
     return PortableBackend(narrow, "torch, without float64", threads=2)
@@ -48,5 +69,5 @@ def cuda():
 
 @pytest.fixture
 def device():
-    """Where a test's tensors live."""
+    """The device for a test's tensors."""
     return torch.device("cuda:0" if HAS_GPU else "cpu")
