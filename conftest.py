@@ -9,14 +9,14 @@ import obbtool
 from obbtool.backends import cpu
 from obbtool.cli import cli
 
+# `make test-quick` leaves out the tests under these paths.
 SLOW = (
-    *(
-        "tests/backends/",
-        "tests/workflows/test_cluster.py",
-        "tests/evaluation/explorer/",
-        "tests/cli/test_process.py",
-    ),
-    *("tests/test_manual.py", "tests/test_real_data.py"),
+    "tests/backends/",
+    "tests/cli/test_process.py",
+    "tests/evaluation/explorer/",
+    "tests/test_manual.py",
+    "tests/test_real_data.py",
+    "tests/workflows/test_cluster.py",
 )
 
 
@@ -34,7 +34,7 @@ def rng():
 
 @pytest.fixture(params=cpu.instruction_sets())
 def backend(request):
-    """Every way of computing that this machine can run."""
+    """The `cpu` backend, once for each instruction set that this machine has."""
     return cpu.create(threads=2, instruction_set=request.param)
 
 
@@ -71,7 +71,7 @@ def data():
 
 @pytest.fixture(autouse=True)
 def _names_for_docstrings(request, doctest_namespace):
-    """The examples are written as after `from obbtool import *`."""
+    """Let the examples in docstrings use obbtool's public names without importing them."""
     if isinstance(request.node, pytest.DoctestItem):
         doctest_namespace.update(
             {name: getattr(obbtool, name) for name in obbtool.__all__}, Path=Path

@@ -17,7 +17,7 @@ def solids(rng, count, field=40):
 
 
 def by_hand(a, b, mode):
-    """From the footprints' shared area, and the tops and bottoms."""
+    """Compute the expected overlaps from the footprints' intersection and the heights."""
     flat = [0, 1, 3, 4, 6]
     if mode == "bev":
         return obbtool.iou(a[:, flat], b[:, flat])

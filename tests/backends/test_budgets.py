@@ -40,7 +40,7 @@ class Counting(TorchDispatchMode):
         is_upload = name == "lift_fresh" and result.ndim
         if name in READS or name in SIZED_BY_DATA or has_mask or is_upload:
             self.note("waits")
-        # `to`, `reshape` and `contiguous` pass for views, but may copy.
+        # `to`, `reshape` and `contiguous` are declared as views, but may copy.
         is_view = operator.is_view and (
             not torch.is_tensor(result)
             or result.untyped_storage().data_ptr() == args[0].untyped_storage().data_ptr()
@@ -96,7 +96,7 @@ def test_a_batch_of_matrices(check, spent, kind, boxes, count):
 
 @pytest.mark.parametrize(("check", "spent"), [(True, (2, 1)), (False, (3, 0))])
 def test_a_matrix_by_the_short_way(check, spent, boxes, count, monkeypatch):
-    # Counting needs a dispatch mode, which the short way would avoid.
+    # Counting needs a dispatch mode, which the fast path would skip.
     monkeypatch.setattr("obbtool.ops.tensors.short_way.needs_the_dispatcher", lambda a, b: False)
     a, b = boxes(200), boxes(100)
     assert count(lambda: obbtool.iou(a, b, check=check, backend="cuda")) == spent

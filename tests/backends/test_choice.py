@@ -1,4 +1,4 @@
-"""Choosing a backend, what each says of itself, and the rules of the MLU."""
+"""Choosing a backend, how each describes itself, and the limits of the MLU."""
 
 import json
 import os

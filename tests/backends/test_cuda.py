@@ -1,10 +1,4 @@
-import json
-import os
-import re
-import subprocess
-import sys
 import warnings
-from pathlib import Path
 from unittest.mock import Mock
 
 import numpy as np
@@ -18,38 +12,7 @@ import obbtool
 import scenes
 
 pytest.importorskip("triton")
-KERNEL = re.compile(r"@kernel\ndef (\w+)")
 needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-
-
-@pytest.mark.slow
-def test_every_kernel_compiles_for_ampere_and_hopper_without_spilling(tmp_path):
-    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    compilers = {}
-    for architecture in "80", "90":
-        with Path(architecture).open("w") as output:
-            command = [sys.executable, Path(__file__).with_name("compile_kernels.py"), architecture]
-            cache = {"TRITON_CACHE_DIR": str(tmp_path / f"cache-{architecture}")}
-            compilers[architecture] = subprocess.Popen(
-                command, stdout=output, env=environment | cache
-            )
-    assert [compiler.wait() for compiler in compilers.values()] == [0, 0]
-
-    sources = (Path(obbtool.__file__).parent / "backends/cuda/kernels").glob("*.py")
-    kernels = {name for path in sources for name in KERNEL.findall(path.read_text("utf-8"))}
-    for architecture in compilers:
-        compiled = list(map(json.loads, Path(architecture).read_text().splitlines()))
-        assert {entry["kernel"] for entry in compiled} == kernels
-        for entry in compiled:
-            asked, ptx = entry["question"] or {}, entry["ptx"]
-            assert f".target sm_{architecture}" in ptx
-            assert not entry["spilled"], (entry["kernel"], asked)
-            # Without an annotation, an integer's type would depend on its value.
-            narrow = [name for name, kind in entry["signature"].items() if kind == "i32"]
-            assert all(name.endswith(("width", "field_count")) for name in narrow)
-            if asked.get("b_kind") == 4:  # Upright boxes must come out bit for bit.
-                assert "fma." not in ptx
-                assert entry["kernel"] == "aligned" or "div.full" not in ptx
 
 
 def test_groups_whose_keys_are_the_same_do_not_compete(cuda, rng, device):

@@ -1,4 +1,4 @@
-"""Every operator on every backend. `cpu`, which tests/ops holds to exact arithmetic, is the judge.
+"""Every operator on every backend, compared with `cpu`. tests/ops checks `cpu` itself.
 
 Sizes are primes, so that no block or bin divides them.
 """
@@ -82,7 +82,7 @@ def test_slivers_specks_and_flush_edges(as_quads, precision, orders, rng, each_b
         found, right = (
             obbtool.iou(p, q, aligned=True, mode=mode, backend=own) for own in (each_backend, "cpu")
         )
-        # cpu rounds the faintest overlaps to 0. Where a backend does not, there must truly be one.
+        # cpu rounds the smallest overlaps to 0. If a backend does not, the overlap must be real.
         is_zero = right == 0
         for k in np.flatnonzero(is_zero & (found > 0)):
             is_zero[k] = exact.overlaps(p[k].tolist(), q[k].tolist())[mode] == 0

@@ -20,7 +20,7 @@ def _emulator():
 
 @pytest.fixture
 def emulator(_emulator, monkeypatch):
-    """New tensors are filled with rubbish, so that reading what nothing wrote gives an error."""
+    """New tensors are filled with garbage, so that reading unwritten memory fails the test."""
     allocate = torch.Tensor.new_empty
 
     def poisoned(*arguments, **options):
@@ -42,7 +42,7 @@ def cuda(emulator):
 
 @pytest.fixture
 def forget(emulator):
-    """Drop every kernel from memory, as a new process would start. That is done now, and after."""
+    """Drop every kernel from memory, as in a new process. Also runs before and after the test."""
 
     def forget():
         for kernel in emulator.loaded:

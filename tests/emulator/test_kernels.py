@@ -1,4 +1,4 @@
-"""The compiled kernels against `cpu`, under hostile schedules."""
+"""The compiled kernels against `cpu`, with blocks scheduled in the worst orders."""
 
 import re
 

@@ -7,7 +7,8 @@ string(CONCAT NO_HEADERS
   "obbtool needs Python's headers: install python3-dev (Debian, Ubuntu), python3-devel (Fedora) "
   "or Python from python.org (macOS, Windows).")
 
-# Without Visual Studio, CMake falls back on NMake, and project() would fail for the lack of that.
+# Without Visual Studio, CMake falls back to NMake. If that is missing too, project() would fail
+# with an unclear message.
 if(CMAKE_GENERATOR STREQUAL "NMake Makefiles")
   find_program(CMAKE_MAKE_PROGRAM nmake)
   if(NOT CMAKE_MAKE_PROGRAM)
@@ -16,6 +17,13 @@ if(CMAKE_GENERATOR STREQUAL "NMake Makefiles")
 endif()
 
 project(obbtool LANGUAGES NONE)
+
+# CI installs the package several times from the same source, and compiles it only once.
+set(OBBTOOL_COMPILED_CORE "" CACHE FILEPATH "Install this compiled module instead of compiling")
+if(OBBTOOL_COMPILED_CORE)
+  install(PROGRAMS "${OBBTOOL_COMPILED_CORE}" DESTINATION obbtool/backends/cpu)
+  return()
+endif()
 
 if(NOT CMAKE_CXX_COMPILER)
   include(CheckLanguage)
@@ -37,7 +45,7 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
-# FindPython reports errors of its own, even when QUIET, if the folder it is given has no headers.
+# Check for the headers first: without them, FindPython prints its own errors even when QUIET.
 if(Python_INCLUDE_DIR AND NOT EXISTS "${Python_INCLUDE_DIR}/Python.h")
   message(FATAL_ERROR "${NO_HEADERS}")
 endif()
@@ -48,8 +56,8 @@ endif()
 find_package(nanobind CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
-# Without fused multiply-adds every instruction set gives the same bits, and double-double
-# arithmetic keeps its error terms.
+# Fused multiply-adds are turned off, so that every instruction set gives bit-identical results
+# and double-double arithmetic keeps its error terms.
 add_library(options INTERFACE)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "MSVC")
   target_compile_options(options INTERFACE /W3 /fp:precise $<$<BOOL:${OBBTOOL_WERROR}>:/WX>)
@@ -79,7 +87,7 @@ endfunction()
 
 add_kernels(baseline)
 
-# Ask the compiler, not the host: macOS builds for either architecture on both.
+# Check the compiler's target and not this machine's processor, because macOS can cross-compile.
 include(CheckCXXSourceCompiles)
 check_cxx_source_compiles("
   #if !defined(__x86_64__) || !(defined(__GNUC__) || defined(__clang__))

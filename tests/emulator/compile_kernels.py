@@ -25,8 +25,8 @@ from obbtool.backends.portable.shapes import prepare
 from obbtool.backends.torch_device import on_torch
 
 
-class Absent:
-    """A driver with a target and no device, which is all that compiling asks of one."""
+class DriverWithoutDevice:
+    """A driver with a target and no device, which is enough for compiling."""
 
     def get_current_device(self):
         return 0
@@ -39,7 +39,7 @@ class Absent:
 
 
 def usage(log):
-    """From the assembler's log."""
+    """Read the numbers of registers and of spilled bytes from the assembler's log."""
     return {
         "registers": int(re.search(r"Used (\d+) registers", log)[1]),
         "spilled": sum(map(int, re.findall(r"(\d+) bytes spill", log))),
@@ -62,7 +62,7 @@ class Compiler(Launcher):
 def main():
     warnings.simplefilter("error")
     triton.knobs.nvidia.dump_ptxas_log = triton.knobs.compilation.always_compile = True
-    triton.runtime.driver.set_active(Absent())
+    triton.runtime.driver.set_active(DriverWithoutDevice())
     backend = CudaBackend(on_torch(torch.device("cpu")), "", 1, Compiler())
     backend.min_nms_boxes, rows = 0, torch.arange(2)
     for dtype in torch.float32, torch.float64:
