@@ -129,8 +129,9 @@ echo "$(call site_packages,.venv)" > "$(call site_packages,build/$(1))/libraries
 endef
 site_packages = $$($(1)/bin/python -c 'import site; print(site.getsitepackages()[0])')
 # PYTHONSAFEPATH stops the source in this folder from hiding the installed package.
-SANITIZER_SETTINGS := ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONMALLOC=malloc \
-	PYTHONSAFEPATH=1 $(ONE_THREAD)
+# Recording only two stack frames for each allocation makes Python faster, and hides no error.
+SANITIZER_SETTINGS := PYTHONSAFEPATH=1 PYTHONMALLOC=malloc $(ONE_THREAD) \
+	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=2
 
 sanitize-build: COMPILER = g++
 sanitize-build: SANITIZERS = -fsanitize=address,undefined,float-cast-overflow
