@@ -135,7 +135,8 @@ SANITIZER_SETTINGS := PYTHONSAFEPATH=1 PYTHONMALLOC=malloc $(ONE_THREAD) \
 
 sanitize-build: COMPILER = g++
 sanitize-build: SANITIZERS = -fsanitize=address,undefined,float-cast-overflow
-sanitize-build: | $(BIN)/python
+# In CI it waits for the strict build, so that it compiles while pip fills .venv on one core.
+sanitize-build: | $(BIN)/python $(CORE_BUILD)
 	$(call build_with_sanitizers,sanitize,$(SANITIZERS))
 
 sanitize: sanitize-build .venv/.installed-dev
