@@ -110,7 +110,7 @@ format: .venv/.installed-dev
 strict-build: | $(BIN)/python
 	rm -rf build/strict
 	$(INSTALL) build
-	$(BIN)/python -m build --quiet --outdir build/strict -C cmake.define.OBBTOOL_WERROR=ON
+	$(BIN)/python -m build --outdir build/strict -C cmake.define.OBBTOOL_WERROR=ON
 	$(BIN)/python -m zipfile --extract build/strict/*.whl build/strict/unpacked
 
 check-install: strict-build
