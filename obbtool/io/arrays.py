@@ -1,4 +1,4 @@
-"""Arrays of any shape, which need not be boxes: NPY, NPZ or nested JSON lists."""
+"""Read and write arrays of any shape, which need not be boxes: NPY, NPZ and nested JSON lists."""
 
 import io
 import math
@@ -26,13 +26,114 @@ from obbtool.io.files.json import (
 from obbtool.io.files.sink import check_target, format_suffix, is_stream
 from obbtool.io.files.source import InputFile
 
-# JOINED from io.npy: NumPy's .npy files as arrays, and back.
-
-
 _HEADER_READERS = {
     (1, 0): npy_format.read_array_header_1_0,
     (2, 0): npy_format.read_array_header_2_0,
 }
+FORMATS = ("json", "jsonl", "npy")
+_BATCH_VALUES = 1 << 16
+
+
+class Arrays(Value, frozen=True):
+    """The arrays in a file, by name. Each is parsed only when it is requested."""
+
+    place: str
+    loaders: Mapping[str, Callable[[], NDArray[Any]]]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.loaders
+
+    def numbers(self, name: str) -> NDArray[Any]:
+        """Load a numeric array."""
+        if name not in self:
+            raise ObbError(
+                f"{self.place}: there is no array named {name!r}, only {listed(self.loaders, 10)}. "
+                f"Save it as numpy.savez(path, {name}=...)."
+            )
+        numbers: NDArray[Any] = as_array(self.loaders[name](), f"{self.place}, {name}")
+        return numbers
+
+    def warn_of_others(self, used: Collection[str], known: Collection[str]) -> None:
+        """Warn about unused arrays, so that a misspelt name does not drop one silently."""
+        if others := [name for name in self.loaders if name not in used]:
+            warn(
+                f"{self.place}: {listed(others)} went unused. The names that obbtool reads are "
+                f"{listed(known, 9)}."
+            )
+
+    def names(self, name: str, count: int | None, each: str) -> list[Name]:
+        """Load `count` names, as text or integers. `each` says what they name, such as "box"."""
+        values = self.loaders[name]().ravel().tolist()
+        if count is not None and len(values) != count:
+            raise ObbError(
+                f"{self.place}: {name!r} has {counted(len(values), 'value')}, but needs one for "
+                f"each {each}, so {count:,} in total."
+            )
+        try:
+            return [as_name(v.decode() if isinstance(v, bytes) else v) for v in values]
+        except (TypeError, UnicodeDecodeError) as error:
+            raise ObbError(f"{self.place}, {name}: {error}.") from None
+
+    def image_names(self, count: int, stem: str | None) -> Names:
+        """Name a batch's images from its `images` array, or else from `stem` and their index."""
+        if "images" in self:
+            return Names.of(self.names("images", count, "image of the batch"))
+        if count == 1:
+            return Names.of([stem])
+        return Names.of([index if stem is None else f"{stem}-{index}" for index in range(count)])
+
+
+def read_array(file: InputFile) -> NDArray[Any]:
+    """Read a file's only array, keeping its dtype. JSON gives float64 or int64."""
+    if is_archive(file):
+        arrays = read_archive(file)
+        if len(arrays.loaders) != 1:
+            raise ObbError(
+                f"{file.name}: one array is needed, but it holds {len(arrays.loaders)}: "
+                f"{listed(arrays.loaders)}. Save the one that you need with numpy.save."
+            )
+        return arrays.numbers(*arrays.loaders)
+    if recognises(file):
+        return parse_numbers(file)
+    if not file.head.startswith(b"["):
+        raise ObbError(f"{file.name}: this is not an array. Give NPY, NPZ or a JSON list.")
+    if file.suffix == ".jsonl" or (file.suffix != ".json" and has_several_lines(file)):
+        values = [value for lines in file.batches() for value in decode_lines(lines)]
+    else:
+        values = document(file)
+    numbers: NDArray[Any] = as_array(values, file.name)
+    return numbers
+
+
+def read_archive(file: InputFile) -> Arrays:
+    """Open an NPZ file."""
+    from obbtool.io.files import zips
+
+    def load(member: Any) -> NDArray[Any]:
+        place = f"{file.name}, {member.filename.removesuffix('.npy')}"
+        return _parse_npy(zips.read_member(archive, member, place), place)
+
+    archive = zips.open_in_memory(file)
+    members = (member for member in archive.infolist() if member.filename.endswith(".npy"))
+    return Arrays(file.name, {member.filename[:-4]: partial(load, member) for member in members})
+
+
+def from_files(**files: InputFile) -> Arrays:
+    """Treat several files, of one array each, as one NPZ file."""
+    place = " and ".join(file.name for file in files.values())
+    return Arrays(place, {name: partial(read_array, file) for name, file in files.items()})
+
+
+def holds_an_array(file: InputFile) -> bool:
+    """Whether the input is an array of numbers, and not records or a folder."""
+    if file.is_collection():
+        return False
+    is_list = re.match(rb"\[\s*[^\s{]", file.head)
+    return recognises(file) or is_archive(file) or bool(is_list)
+
+
+def is_archive(file: InputFile) -> bool:
+    return file.suffix == ".npz" or (file.is_zipped() and not file.is_collection())
 
 
 def recognises(file: InputFile) -> bool:
@@ -40,7 +141,8 @@ def recognises(file: InputFile) -> bool:
 
 
 def parse_numbers(file: InputFile) -> NDArray[Any]:
-    array = parse(file.data, file.name)
+    """Read an NPY file, which must hold numbers."""
+    array = _parse_npy(file.data, file.name)
     if array.dtype.kind not in "fiu":
         raise ObbError(
             f"{file.name}: the array's type is {array.dtype}. Save plain numbers instead."
@@ -48,8 +150,8 @@ def parse_numbers(file: InputFile) -> NDArray[Any]:
     return array
 
 
-def parse(data: bytes, place: str) -> NDArray[Any]:
-    """Unlike `numpy.load`, this checks the header against the file before it allocates."""
+def _parse_npy(data: bytes, place: str) -> NDArray[Any]:
+    """Unlike `numpy.load`, this checks the header against the file's size before it allocates."""
     stream = io.BytesIO(data)
     try:
         shape, fortran_order, dtype = _HEADER_READERS[npy_format.read_magic(stream)](stream)
@@ -67,17 +169,47 @@ def parse(data: bytes, place: str) -> NDArray[Any]:
         raise ObbError(f"{place}: the array's type is {dtype}. Save plain numbers instead.")
     count, present = math.prod(shape), len(data) - stream.tell()
     if min(shape, default=0) < 0 or count * dtype.itemsize != present:
-        fault = "is truncated" if count * dtype.itemsize > present else "holds more than one array"
+        problem = (
+            "is truncated" if count * dtype.itemsize > present else "holds more than one array"
+        )
         raise ObbError(
-            f"{place}: the file {fault}: shape {shape} needs {count * dtype.itemsize:,} bytes, "
+            f"{place}: the file {problem}: shape {shape} needs {count * dtype.itemsize:,} bytes, "
             f"and there are {present:,}. Write it again."
         )
     flat = np.frombuffer(data, dtype, count, stream.tell())
     return flat.reshape(shape, order="F" if fortran_order else "C").copy()
 
 
+def format_for(target: FilePath, on_a_stream: str = "json") -> str:
+    """Choose the output format from a path's extension. A pipe gets `on_a_stream`."""
+    extension = format_suffix(target).removeprefix(".")
+    if extension in FORMATS:
+        return extension
+    if is_stream(target):
+        return on_a_stream
+    check_target(target)
+    raise ObbError(f"{target}: end the name with .json, .jsonl or .npy, or pass {option('to')}.")
+
+
+def encode_array(array: NDArray[Any], format: str) -> Iterator[bytes]:
+    """Encode an array as NPY, or as JSON or JSON Lines with one line for each row."""
+    if format == "npy":
+        return encode_array_npy(array)
+    rows = np.atleast_1d(array)
+    step = max(1, _BATCH_VALUES // max(1, rows[:1].size))
+    batches = (rows[start : start + step].tolist() for start in range(0, len(rows), step))
+    return encode_lines(batches) if format == "jsonl" else encode_items(batches)
+
+
+def encode_archive(arrays: Mapping[str, NDArray[Any]]) -> Iterator[bytes]:
+    from obbtool.io.files import zips
+
+    files = {f"{name}.npy": encode_array_npy(array) for name, array in arrays.items()}
+    return zips.encode(files, compress=False)
+
+
 def encode_array_npy(array: NDArray[Any]) -> Iterator[bytes]:
-    """An NPY file in pieces, so that a large matrix is never copied whole."""
+    """Yield an NPY file in pieces, so that a large matrix is never copied whole."""
     return encode_blocks(array.shape, array.dtype, [array])
 
 
@@ -91,137 +223,3 @@ def encode_blocks(
     for flat in map(np.ravel, blocks):
         for start in range(0, flat.size, step := 1 << 20):
             yield flat[start : start + step].tobytes()
-
-
-# JOINED from io.arrays: Arrays of any shape, which need not be boxes: NPY, NPZ or nested JSON
-# lists.
-
-
-FORMATS = ("json", "jsonl", "npy")
-_BATCH = 1 << 16
-
-
-class Arrays(Value, frozen=True):
-    """The arrays in a file, by name. Only those asked for are parsed."""
-
-    place: str
-    loaders: Mapping[str, Callable[[], NDArray[Any]]]
-
-    def __contains__(self, name: str) -> bool:
-        return name in self.loaders
-
-    def numbers(self, name: str) -> NDArray[Any]:
-        if name not in self:
-            raise ObbError(
-                f"{self.place}: there is no array named {name!r}, only {listed(self.loaders, 10)}. "
-                f"Save it as numpy.savez(path, {name}=...)."
-            )
-        numbers: NDArray[Any] = as_array(self.loaders[name](), f"{self.place}, {name}")
-        return numbers
-
-    def warn_of_others(self, used: Collection[str], known: Collection[str]) -> None:
-        """Warn about unused arrays, so that a misspelt name does not drop one silently."""
-        if others := [name for name in self.loaders if name not in used]:
-            warn(f"{self.place}: {listed(others)} went unused. These are read: {listed(known, 9)}.")
-
-    def names(self, name: str, count: int | None, each: str) -> list[Name]:
-        """An array of text or whole numbers, one for `each` of something."""
-        values = self.loaders[name]().ravel().tolist()
-        if count is not None and len(values) != count:
-            raise ObbError(
-                f"{self.place}: {name!r} has {counted(len(values), 'value')}, but needs one for "
-                f"each {each}, which makes {count:,}."
-            )
-        try:
-            return [as_name(v.decode() if isinstance(v, bytes) else v) for v in values]
-        except (TypeError, UnicodeDecodeError) as error:
-            raise ObbError(f"{self.place}, {name}: {error}.") from None
-
-    def image_names(self, count: int, stem: str | None) -> Names:
-        """Name a batch's images from its `images` array, or else by any `stem` and position."""
-        if "images" in self:
-            return Names.of(self.names("images", count, "image of the batch"))
-        if count == 1:
-            return Names.of([stem])
-        return Names.of([place if stem is None else f"{stem}-{place}" for place in range(count)])
-
-
-def is_archive(file: InputFile) -> bool:
-    return file.suffix == ".npz" or (file.is_zipped() and not file.is_collection())
-
-
-def holds_an_array(file: InputFile) -> bool:
-    """Whether the input is bare numbers, and not records or a folder."""
-    if file.is_collection():
-        return False
-    is_list = re.match(rb"\[\s*[^\s{]", file.head)
-    return recognises(file) or is_archive(file) or bool(is_list)
-
-
-def read_archive(file: InputFile) -> Arrays:
-    """The arrays of an NPZ file."""
-    from obbtool.io.files import zips
-
-    def load(member: Any) -> NDArray[Any]:
-        place = f"{file.name}, {member.filename.removesuffix('.npy')}"
-        return parse(zips.unpacked(archive, member, place), place)
-
-    archive = zips.opened(file)
-    members = (member for member in archive.infolist() if member.filename.endswith(".npy"))
-    return Arrays(file.name, {member.filename[:-4]: partial(load, member) for member in members})
-
-
-def read_array(file: InputFile) -> NDArray[Any]:
-    """The one array of numbers in a file, in its own type. Text gives float64 or int64."""
-    if is_archive(file):
-        arrays = read_archive(file)
-        if len(arrays.loaders) != 1:
-            raise ObbError(
-                f"{file.name}: one array is needed, but it holds {len(arrays.loaders)}: "
-                f"{listed(arrays.loaders)}. Save that one with numpy.save."
-            )
-        return arrays.numbers(*arrays.loaders)
-    if recognises(file):
-        return parse_numbers(file)
-    if not file.head.startswith(b"["):
-        raise ObbError(f"{file.name}: this is not an array. Give NPY, NPZ or a JSON list.")
-    if file.suffix == ".jsonl" or (file.suffix != ".json" and has_several_lines(file)):
-        values = [value for lines in file.batches() for value in decode_lines(lines)]
-    else:
-        values = document(file)
-    numbers: NDArray[Any] = as_array(values, file.name)
-    return numbers
-
-
-def from_files(**files: InputFile) -> Arrays:
-    """Files of one array each, as if they were one NPZ file."""
-    place = " and ".join(file.name for file in files.values())
-    return Arrays(place, {name: partial(read_array, file) for name, file in files.items()})
-
-
-def format_for(target: FilePath, on_a_stream: str = "json") -> str:
-    """The format that a path's extension asks for."""
-    extension = format_suffix(target).removeprefix(".")
-    if extension in FORMATS:
-        return extension
-    if is_stream(target):
-        return on_a_stream
-    check_target(target)
-    raise ObbError(f"{target}: end the name with .json, .jsonl or .npy, or pass {option('to')}.")
-
-
-def encode_array(array: NDArray[Any], format: str) -> Iterator[bytes]:
-    """As NPY, or as text with a line for each row."""
-    if format == "npy":
-        return encode_array_npy(array)
-    rows = np.atleast_1d(array)
-    step = max(1, _BATCH // max(1, rows[:1].size))
-    batches = (rows[start : start + step].tolist() for start in range(0, len(rows), step))
-    return encode_lines(batches) if format == "jsonl" else encode_items(batches)
-
-
-def encode_archive(arrays: Mapping[str, NDArray[Any]]) -> Iterator[bytes]:
-    from obbtool.io.files import zips
-
-    files = {f"{name}.npy": encode_array_npy(array) for name, array in arrays.items()}
-    return zips.encode(files, packed=False)

@@ -1,4 +1,4 @@
-"""Class lists as files give them, and class numbers for the formats that hold no names."""
+"""Read lists of class names, and number the classes for formats that store numbers."""
 
 import os
 from collections import Counter
@@ -11,22 +11,22 @@ from obbtool.core.names import Name, respeller
 from obbtool.io.files.source import STDIN, InputFile
 
 ClassList = str | os.PathLike[str] | Sequence[str] | Mapping[int, str]
-"""The names in order, by index or as "a,b,c"; or the path of a text file of them or a data.yaml."""
+"""Class names as a list, a mapping from indices or "a,b,c", or the path of a text or YAML file."""
 
 
 def is_a_list_of_names(text: str) -> bool:
-    """Whether text such as "car,ship" is the names themselves, and no path of a file."""
+    """Whether text such as "car,ship" is a list of names, and not the path of a file."""
     is_like_a_path = "," not in text and not set(text).isdisjoint("./\\")
     return text != STDIN and not (is_like_a_path or os.path.lexists(text))
 
 
 def class_names(classes: ClassList | InputFile) -> tuple[str, ...]:
-    """The names in order of index."""
+    """Return the class names, ordered by index."""
     place = "classes"
     if isinstance(classes, str) and is_a_list_of_names(classes):
-        given, classes = classes, [name.strip() for name in classes.rstrip(", ").split(",")]
+        text, classes = classes, [name.strip() for name in classes.rstrip(", ").split(",")]
         if "" in classes:
-            raise ObbError(f"{quoted(given)} leaves a class without a name. Name every class.")
+            raise ObbError(f"{quoted(text)} leaves a class without a name. Name every class.")
     if isinstance(classes, str | os.PathLike | InputFile):
         file = classes if isinstance(classes, InputFile) else InputFile(Path(classes))
         place = file.name
@@ -42,7 +42,7 @@ def class_names(classes: ClassList | InputFile) -> tuple[str, ...]:
         classes = [classes[index] for index in sorted(classes)]
     if not isinstance(classes, Iterable):
         raise ObbError(
-            f"classes is {quoted(classes)}. Give the names, or the path of a file of them."
+            f"classes is {quoted(classes)}. Pass a list of names, or the path of a class file."
         )
     names = tuple(map(str, classes))
     if not names:
@@ -54,7 +54,11 @@ def class_names(classes: ClassList | InputFile) -> tuple[str, ...]:
 
 
 def category_ids(detections: Detections) -> dict[Name, int]:
-    """COCO's id for each class: its own number, else by a known list, else in order of name."""
+    """Choose a COCO category id for each class.
+
+    Classes that are numbers keep them. Names take their id from a class list or from the input.
+    Any other names are numbered in alphabetical order.
+    """
     classes, used = detections.class_table, detections.labels.used()
     if used and all(isinstance(name, int) for name in used):
         return {name: name for name in sorted(used, key=str) if isinstance(name, int)}
@@ -66,18 +70,18 @@ def category_ids(detections: Detections) -> dict[Name, int]:
     names = [name for name in detections.labels.table if name is not None or name in used]
     others = sorted({respell(name) for name in names} - known.keys(), key=str)
     if others and classes.listed:
-        warn(f"the list of classes lacks {listed(others, 100)}, so ids past its end are used.")
+        warn(f"the list of classes lacks {listed(others, 100)}, so new ids are added for them.")
     elif len(others) > 1 or (others and known):
         warn(
-            f"{listed(others, 100)} got their ids in order of name, and the file names them. "
-            f"{option('classes')} fixes the order."
+            f"{listed(others, 100)} got their ids in order of name. The ids are listed in the "
+            f"file. To choose the order, pass {option('classes')}."
         )
     known |= {name: id for id, name in enumerate(others, max(known.values(), default=0) + 1)}
     return known | {name: known[respell(name)] for name in used}
 
 
 def class_indices(detections: Detections, format: str) -> dict[Name, int]:
-    """Each class's index, for a format that holds no names. Only a list can give a name one."""
+    """Each class's index, for a format that stores no names. A name must be in a class list."""
     order, used = detections.class_table.in_order, detections.labels.used()
     indices: dict[Name, int] = {name: index for index, name in enumerate(order)}
     if used == [None] and not order[1:]:
@@ -95,6 +99,6 @@ def class_indices(detections: Detections, format: str) -> dict[Name, int]:
         raise ObbError(
             f"{place}: {format} holds a number for each class, and no list gives one for "
             f"{listed(unknown)}. Pass all the data set's classes in order, as in {example}, so "
-            "that every split numbers them alike."
+            "that every split uses the same numbers."
         )
     return {name: name if isinstance(name, int) else indices[respell(name)] for name in used}

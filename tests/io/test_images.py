@@ -3,6 +3,7 @@ import struct
 import zlib
 
 import pytest
+import rasterio
 from PIL import Image, ImageOps, features
 
 import obbtool
@@ -10,7 +11,7 @@ from obbtool.io.images.files import picture_size
 from obbtool.io.images.pixels import Pixels
 
 
-def turned(format, orientation, mode="RGB", endian=None):
+def encode_with_orientation(format, orientation, mode="RGB", endian=None):
     exif = Image.Exif()
     exif[271], exif[274], exif.endian = "A camera", orientation, endian
     Image.new(mode, (80, 40)).save(stream := io.BytesIO(), format, exif=exif.tobytes())
@@ -20,10 +21,10 @@ def turned(format, orientation, mode="RGB", endian=None):
 @pytest.mark.parametrize("endian", "<>")
 @pytest.mark.parametrize("orientation", range(1, 9))
 @pytest.mark.parametrize("format", ["jpeg", "png", "webp", "tiff", "avif"])
-def test_a_size_is_that_of_the_picture_as_shown(format, orientation, endian):
+def test_a_size_is_given_after_exif_rotation(format, orientation, endian):
     if format == "avif" and "avif" not in features.get_supported_modules():
         pytest.skip("this Pillow has no AVIF")
-    data = turned(format, orientation, endian=endian)
+    data = encode_with_orientation(format, orientation, endian=endian)
     shown = ImageOps.exif_transpose(Image.open(io.BytesIO(data))).size
     assert picture_size(io.BytesIO(data)) == shown == ((40, 80) if orientation > 4 else (80, 40))
 
@@ -39,8 +40,33 @@ def test_a_png_may_have_its_exif_after_the_pixels():
 
 
 @pytest.mark.parametrize(("format", "mode"), [("png", "RGB"), ("png", "I;16"), ("webp", "RGB")])
-def test_labels_and_the_report_turn_a_picture_alike(format, mode, save, tmp_path):
-    path = save(f"images/a.{format}", turned(format, 6, mode))
+def test_labels_and_the_report_rotate_an_image_alike(format, mode, save, tmp_path):
+    path = save(f"images/a.{format}", encode_with_orientation(format, 6, mode))
     table = obbtool.read(save("a.txt", "0 0 0 .5 0 .5 .5 0 .5\n"), images="images")
     assert table.boxes[0, 4:6].tolist() == [20, 40]
     assert Pixels(tmp_path / path).reduced(100).size == (40, 80)
+
+
+@pytest.mark.parametrize("format", ["jpeg", "png", "tiff", "bmp", "gif", "ppm", "jpeg2000"])
+def test_pillows_limit_on_pixels_does_not_apply_to_a_size(format, monkeypatch):
+    Image.new("L", (80, 40)).save(stream := io.BytesIO(), format)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    assert picture_size(io.BytesIO(stream.getvalue())) == (80, 40)
+
+
+@pytest.mark.filterwarnings("ignore:Dataset has no geotransform")
+@pytest.mark.parametrize("endianness", ["little", "big"])
+@pytest.mark.parametrize("bigtiff", ["yes", "no"])
+@pytest.mark.parametrize(("dtype", "count"), [("uint16", 13), ("float64", 3), ("complex64", 1)])
+def test_the_size_of_a_tiff_that_pillow_cannot_decode_is_read(dtype, count, bigtiff, endianness):
+    options = {"bigtiff": bigtiff, "endianness": endianness, "tiled": True, "sparse_ok": True}
+    rasterio.open("a.tif", "w", "GTiff", 66_000, 2000, count, dtype=dtype, **options).close()
+    with open("a.tif", "rb") as file:
+        assert picture_size(file) == (66_000, 2000)
+
+
+@pytest.mark.parametrize("format", ["jpeg", "png", "webp", "tiff"])
+def test_a_truncated_header_gives_the_right_size_or_none(format):
+    data = encode_with_orientation(format, 1)
+    sizes = {picture_size(io.BytesIO(data[:end])) for end in range(min(len(data), 800))}
+    assert sizes <= {None, (80, 40)}

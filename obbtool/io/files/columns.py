@@ -1,4 +1,4 @@
-"""Columns: what every tokeniser gives, whether it scanned a template or parsed row by row."""
+"""The columns that every parser produces, before their meaning is known."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -12,24 +12,13 @@ from numpy.typing import NDArray
 
 from obbtool.core.arrays import Flags, Floats, Indices, Values
 
-# JOINED from io.files.numbers: Recognise numbers in text files.
-
-
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf|infinity)", re.I | re.ASCII)
 
 
-def is_number(field: str) -> bool:
-    return len(field) < 400 and bool(_NUMBER.fullmatch(field))
-
-
-# JOINED from io.files.columns: Columns: what every tokeniser gives, whether it scanned a template
-# or parsed row by row.
-
-
 class Coded(NamedTuple):
-    """Row i has `values[codes[i]]`, or UNSET if it lacks the field.
+    """A dictionary-encoded column: row i has `values[codes[i]]`.
 
-    The values come in the order first seen, and each is in use.
+    A row that lacks the field has UNSET. Values are in order of first use, and all are used.
     """
 
     values: list[Any]
@@ -37,23 +26,26 @@ class Coded(NamedTuple):
 
     @classmethod
     def each(cls, values: list[Any]) -> "Coded":
+        """A column with one row for each of these values."""
         return cls(values, np.arange(len(values)))
 
     @classmethod
     def repeated(cls, value: Any, rows: int) -> "Coded":
+        """A column with the same value in every row."""
         return cls([value] if rows else [], np.zeros(rows, np.int64))
 
-    def mapped(self, change: Callable[[Any], Any]) -> "Coded":
-        return Coded(list(map(change, self.values)), self.codes)
+    def mapped(self, function: Callable[[Any], Any]) -> "Coded":
+        """Apply a function to every value."""
+        return Coded(list(map(function, self.values)), self.codes)
 
     def where(self, test: Callable[[Any], object]) -> Flags:
-        """Which rows have a value that passes."""
+        """Flag the rows whose value passes the test."""
         flags = np.fromiter(map(test, self.values), bool, len(self.values))
         is_mixed = flags.any() and not flags.all()
         return flags[self.codes] if is_mixed else np.full(len(self.codes), flags.any())
 
     def types(self) -> set[type]:
-        """Several times as quick as any test of each value."""
+        """The types of the values. This is several times faster than `where`."""
         return set(map(type, self.values))
 
     def first_row(self, code: int) -> int:
@@ -64,20 +56,20 @@ class Coded(NamedTuple):
 
 
 Column = Floats | Coded
-"""An array has a number, or nested lists of numbers in one shape, for every row."""
+"""A column is an array if every row has a number, or nested lists of numbers of one shape."""
 Columns = dict[str, Column]
 
 
 def columns_of(rows: Sequence[Mapping[str, Any]]) -> Columns:
-    """The general tokeniser, for objects that are already parsed."""
+    """Turn parsed objects into columns, one for each key."""
     keys = dict.fromkeys(chain.from_iterable(rows))
     return {key: Coded.each([row.get(key, UNSET) for row in rows]) for key in keys}
 
 
 def nested_columns(objects: Values, name: str) -> Columns:
-    """The fields of a column of objects, under dotted names. Empty if it holds anything else."""
-    rows: list[Any] = [{} if own is UNSET or own is None else own for own in objects.tolist()]
-    inner = columns_of(rows) if all(isinstance(own, dict) for own in rows) else {}
+    """Split a column of objects into columns named "name.key". Other values give no columns."""
+    rows: list[Any] = [{} if row is UNSET or row is None else row for row in objects.tolist()]
+    inner = columns_of(rows) if all(isinstance(row, dict) for row in rows) else {}
     return {f"{name}.{key}": column for key, column in inner.items()}
 
 
@@ -86,12 +78,12 @@ def as_coded(column: Column) -> Coded:
 
 
 def as_values(column: Column) -> NDArray[Any]:
-    """An array with a row for each row of the column."""
+    """Convert a column to an array, with one row for each of its rows."""
     return column.as_array() if isinstance(column, Coded) else column
 
 
 def is_given(column: Column) -> Flags:
-    """Which rows have a value other than null."""
+    """Flag the rows whose value is present and not null."""
     if not isinstance(column, Coded):
         return np.ones(len(column), bool)
     if column.types().isdisjoint([NoneType, UnsetType]):
@@ -107,14 +99,19 @@ def choose(condition: Flags, first: Coded, second: Coded) -> Coded:
 
 
 def take_rows(column: Column, rows: Indices) -> Column:
-    """The column of these rows, which ascend."""
+    """Select rows of a column. `rows` must be in ascending order."""
     return (
         Coded.each(column.as_array()[rows].tolist()) if isinstance(column, Coded) else column[rows]
     )
 
 
 def without_rows(column: Column, rows: Flags) -> Coded:
-    """The column with these rows' values left out."""
+    """Set the flagged rows to UNSET. The column keeps its length."""
     values = as_coded(column).as_array()
     values[rows] = UNSET
     return Coded.each(values.tolist())
+
+
+def is_number(field: str) -> bool:
+    """Whether a field of a text file is a decimal number, "nan" or "inf"."""
+    return len(field) < 400 and bool(_NUMBER.fullmatch(field))

@@ -1,4 +1,4 @@
-"""The images of a data set's split, each paired with its label file as Ultralytics pairs them."""
+"""Read a data set's data.yaml, and pair each image with its label file as Ultralytics does."""
 
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -16,158 +16,36 @@ from obbtool.io.files.trees import (
     Images,
     Selection,
     Tree,
-    do_repeat,
+    have_duplicate_names,
     without_documents,
 )
 
-# JOINED from io.files.datasets: The images of a data set's split, each paired with its label file
-# as Ultralytics pairs them.
-
-
 LABEL_FOLDERS = ("labels", "labelTxt")
 SPLITS = ("train", "val", "test", "minival", "trainval")
-
-
-def canonical(split: str) -> str:
-    return "val" if split.lower() in ("valid", "validation") else split.lower()
+_SETTINGS = ("path", "names", "nc", "download", "channels", "kpt_shape", "flip_idx")
+_SEARCH_FOLDERS = (Path(), Path("datasets"), Path("../datasets"))
+"""Ultralytics looks for `path` in the working folder, and then in its folder of data sets."""
 
 
 class Sample(NamedTuple):
     """One image of a split."""
 
-    place: Path
-    """Where its picture is or would be, without the extension."""
-    picture: Path | None
-    label: Path | None
-
-
-def has_labels(samples: list[Sample]) -> bool:
-    return any(sample.label for sample in samples)
-
-
-def folder_samples(tree: Tree, images: Path) -> list[Sample]:
-    """The images in a folder at any depth, and the labels that belong there. Either may lack."""
-    if any(tree.is_folder(images / name) for name in ("images", *LABEL_FOLDERS)):
-        images /= "images"
-    names = tree.walk(images) if tree.is_folder(images) else []
-    pictures, labels = _by_stem(images, names, PICTURE_SUFFIXES), _labels(tree, images, tree.walk)
-    return [
-        Sample(images / stem, pictures.get(stem), labels.get(stem))
-        for stem in sorted(pictures.keys() | labels.keys())
-    ]
-
-
-def named_samples(tree: Tree, images: Path, names: list[str]) -> list[Sample]:
-    """The images of these file names, which belong directly in this folder."""
-    there = tree.entries(images) if tree.is_folder(images) else {}
-    labels = _labels(tree, images, tree.names)
-    return [
-        Sample(images / stem, images / name if name in there else None, labels.get(stem))
-        for name, stem in zip(names, map(stem_of, names), strict=True)
-    ]
-
-
-def _labels(tree: Tree, images: Path, listing: Callable[[Path], Iterable[str]]) -> dict[str, Path]:
-    for folder in filter(tree.is_folder, _label_folders(tree, images)):
-        names = without_documents(tree, folder, list(listing(folder)))
-        if labels := _by_stem(folder, names, [".txt"]):
-            return labels
-    return {}
-
-
-def _label_folders(tree: Tree, images: Path) -> Iterator[Path]:
-    """The path with "labels" for its last "images", or else the folder of images itself."""
-    real = tree.real(images)  # Ultralytics follows links first.
-    for path in (images, real) if real == images.absolute() else (real, images):
-        if "images" in (parts := path.parts):
-            last = len(parts) - 1 - parts[::-1].index("images")
-            yield from (Path(*parts[:last], name, *parts[last + 1 :]) for name in LABEL_FOLDERS)
-    yield images
-
-
-def _by_stem(folder: Path, names: Iterable[str], suffixes: Collection[str]) -> dict[str, Path]:
-    found: dict[str, Path] = {}
-    for name in names:
-        if suffix_of(name) in suffixes:
-            if twin := found.get(stem := stem_of(name)):
-                raise ObbError(f"{twin} and {folder / name} would be one image. Remove one.")
-            found[stem] = folder / name
-    return found
-
-
-def with_pictures_alone(samples: list[Sample], place: Path) -> list[Sample]:
-    """If a split has pictures, they say what is in it, as they do for Ultralytics."""
-    kept = [sample for sample in samples if sample.picture]
-    if kept and (left := [sample.place for sample in samples if not sample.picture]):
-        if not has_labels(kept):
-            raise ObbError(
-                f"{place}: no picture has the name of a label file: there are {kept[0].picture} "
-                f"and {next(own.label for own in samples if own.label)}. Make the names agree."
-            )
-        warn(
-            f"{place}: left out {counted(len(left), 'image')} whose picture is not in "
-            f"{left[0].parent}, as Ultralytics does: {listed((own.name for own in left), 3)}. Add "
-            "the pictures, or name the folder of labels."
-        )
-    return kept or samples
-
-
-def selection_of(tree: Tree, samples: list[Sample], what: str) -> Selection:
-    """`what` says, for the summary, which part of the input these are."""
-    folders = {sample.place.parent for sample in samples}
-    top = os.path.commonpath([os.path.abspath(folder) for folder in folders])
-    homes = {folder: Path(os.path.relpath(folder, top)).as_posix() for folder in folders}
-    paths = [f"{homes[sample.place.parent]}/{sample.place.name}" for sample in samples]
-    repeats = len(folders) > 1 and do_repeat(paths)
-    names = paths if repeats else [sample.place.name for sample in samples]
-    # Ultralytics names the predictions for day1/a.png day1_a.txt.
-    aliases: dict[Name, Name] = {
-        path.replace("/", "_"): name
-        for path, name in zip(paths, names, strict=True)
-        if not path.startswith("./")
-    }
-    labelled = [(sample.label, homes[sample.place.parent]) for sample in samples if sample.label]
-    subfolders = {str(label): home for label, home in labelled} if len(folders) > 1 else {}
-    pictures = {name: sample.picture for name, sample in zip(names, samples, strict=True)}
-
-    first = labelled[0][0].parent
-    progress.note(
-        f"Read {what} from {first}{' and other folders' if subfolders else ''}: {_census(samples)}."
-    )
-    return Selection(
-        tree.files([label for label, _ in labelled]),
-        subfolders=subfolders,
-        names_repeat=repeats,
-        images=Images(tree, pictures, aliases),
-    )
-
-
-def _census(samples: list[Sample]) -> str:
-    lacking = {
-        "a label file": sum(not sample.label for sample in samples),
-        "a picture": sum(not sample.picture for sample in samples),
-    }
-    parts = (f"{count:,} without {what}" for what, count in lacking.items() if count)
-    return ", ".join([counted(len(samples), "image"), *parts])
-
-
-# JOINED from io.files.data_yaml: The data.yaml of Ultralytics and Roboflow, and where the paths in
-# it lead.
-
-
-_SETTINGS = ("path", "names", "nc", "download", "channels", "kpt_shape", "flip_idx")
-_USUAL_BASES = (Path(), Path("datasets"), Path("../datasets"))
-"""Ultralytics looks for `path` in the working folder, and then in its own folder of data sets."""
+    stem_path: Path
+    """The path that the image file has or would have, without the extension."""
+    image_file: Path | None
+    label_file: Path | None
 
 
 class DataYaml(NamedTuple):
+    """The data.yaml of Ultralytics or Roboflow."""
+
     tree: Tree
     path: Path
     roots: Sequence[Path]
-    """Where the data set may be, likeliest first."""
+    """Where the data set may be, most likely first."""
     splits: Mapping[str, Sequence[str]]
     """For each split, its folders of images and its text files that list images."""
-    names_classes: bool
+    has_class_names: bool
 
     @classmethod
     def read(cls, tree: Tree, path: Path) -> "DataYaml":
@@ -176,65 +54,68 @@ class DataYaml(NamedTuple):
         values = text_values(tree.file(path))
         has_classes = "names" in values or "nc" in values
         splits = {
-            canonical(key): own
-            for key, own in values.items()
-            if own and (canonical(key) in SPLITS or (has_classes and key not in _SETTINGS))
+            canonical_split(key): entries
+            for key, entries in values.items()
+            if entries
+            and (canonical_split(key) in SPLITS or (has_classes and key not in _SETTINGS))
         }
-        bases = [path.parent, *(() if tree.is_archive else _USUAL_BASES)]
+        bases = [path.parent, *(() if tree.is_archive else _SEARCH_FOLDERS)]
         stated = map(os.path.expanduser, values.get("path", ()))
-        # Its own folder comes last, for a data set that has moved since `path` was written.
-        roots = [*(tree.joined(base, root) for root in stated for base in bases), path.parent]
+        # The YAML's folder comes last, for a data set that has moved since `path` was written.
+        roots = [*(tree.join(base, root) for root in stated for base in bases), path.parent]
         return cls(tree, path, roots, splits, "names" in values)
 
     @classmethod
-    def found_in(cls, tree: Tree, folder: Path) -> "DataYaml | None":
-        """The YAML that describes a data set, as a config or a run's args.yaml does not."""
+    def find_in(cls, tree: Tree, folder: Path) -> "DataYaml | None":
+        """Find the YAML file that describes a data set, ignoring configs and a run's args.yaml."""
         paths = [folder / name for name in tree.names(folder) if suffix_of(name) in YAML_SUFFIXES]
         if folder / "data.yaml" in paths and (usual := cls.read(tree, folder / "data.yaml")).splits:
             return usual
         found = []
         for path in paths:
             with suppress(ObbError):
-                if (described := cls.read(tree, path)).names_classes and described.splits:
-                    found.append(described)
+                if (dataset := cls.read(tree, path)).has_class_names and dataset.splits:
+                    found.append(dataset)
         if found[1:]:
             raise ObbError(
-                f"{folder}: it describes several data sets: "
-                f"{listed(own.path.name for own in found)}. Name one, as in {found[0].path}."
+                f"{folder}: several files here describe a data set: "
+                f"{listed(dataset.path.name for dataset in found)}. Pass one, as in "
+                f"{found[0].path}."
             )
         return next(iter(found), None)
 
     def samples(self, split: str) -> list[Sample]:
-        """Empty if the split has no labels on disk."""
+        """The images of a split. Empty if the split has no labels on disk."""
         found = {entry: self._samples_at(entry) for entry in self.splits[split]}
         if not any(map(has_labels, found.values())):
             return []
         samples: dict[Path, Sample] = {}
-        for entry, own in found.items():
-            if all(sample.place in samples for sample in own):
-                fault = "adds no image to the split" if own else "is not on disk"
-                raise ObbError(f"{self.path}: {entry} {fault}. Correct it, or remove it.")
-            samples |= {sample.place: sample for sample in own}
+        for entry, new in found.items():
+            if all(sample.stem_path in samples for sample in new):
+                problem = "adds no image to the split" if new else "is not on disk"
+                raise ObbError(f"{self.path}: {entry} {problem}. Correct it, or remove it.")
+            samples |= {sample.stem_path: sample for sample in new}
         return list(samples.values())
 
     def _samples_at(self, entry: str) -> list[Sample]:
-        """From the first place that the entry may mean and that holds anything."""
+        """The images of one entry of a split, from the first candidate path that has any."""
         path = PurePosixPath(entry.replace("\\", "/"))
         first = next(iter(path.parts), "")
-        is_foreign = first.endswith(("/", ":")) or first in ("..", self._own_folder_name())
-        for place in self._places(self.roots, path, is_foreign):
+        # Roboflow's downloader starts each path with the name of the data set's folder.
+        try_endings = (
+            first.endswith(("/", ":"))
+            or first == ".."
+            or first == self.tree.real_path(self.path.parent).name
+        )
+        for place in self._candidate_paths(self.roots, path, try_endings):
             if self.tree.is_file(place):
                 return self._listed_samples(place)
             if samples := folder_samples(self.tree, place):
                 return samples
         return []
 
-    def _own_folder_name(self) -> str:
-        """Roboflow's downloader begins each path with it."""
-        return self.tree.real(self.path.parent).name
-
     def _listed_samples(self, path: Path) -> list[Sample]:
-        """The images that a text file lists. Each folder is looked for once."""
+        """The images that a text file lists. Each folder is searched for only once."""
         by_folder: dict[str, list[str]] = {}
         for lines in self.tree.file(path).batches():
             for line in lines.text:
@@ -244,18 +125,155 @@ class DataYaml(NamedTuple):
         bases = [path.parent, *([] if self.tree.is_archive else [Path()]), *self.roots]
         samples: list[Sample] = []
         for folder, names in by_folder.items():
-            places = dict.fromkeys(self._places(bases, PurePosixPath(folder), is_foreign=True))
-            readings = (named_samples(self.tree, place, names) for place in places)
-            samples += max(readings, key=lambda own: (has_labels(own), any(s.picture for s in own)))
+            places = dict.fromkeys(
+                self._candidate_paths(bases, PurePosixPath(folder), try_endings=True)
+            )
+            candidates = (_named_samples(self.tree, place, names) for place in places)
+            samples += max(candidates, key=lambda found: (has_labels(found), _has_images(found)))
         return samples
 
-    def _places(
-        self, bases: Sequence[Path], path: PurePosixPath, is_foreign: bool
+    def _candidate_paths(
+        self, bases: Sequence[Path], path: PurePosixPath, try_endings: bool
     ) -> Iterator[Path]:
-        """Where a path may lead. Of one written for another machine, only the end may hold."""
+        """Yield the places that a path may refer to.
+
+        `try_endings` also tries its last parts alone, for a path written on another machine.
+        """
         for base in bases:
-            yield self.tree.joined(base, Path(path))
+            yield self.tree.join(base, Path(path))
             if path.parts[:1] == ("..",):  # Roboflow writes ../train/images for train/images.
-                yield self.tree.joined(base, Path(*path.parts[1:]))
-        for start in range(1, len(path.parts) - 1) if is_foreign else ():
-            yield self.tree.joined(self.path.parent, Path(*path.parts[start:]))
+                yield self.tree.join(base, Path(*path.parts[1:]))
+        for start in range(1, len(path.parts) - 1) if try_endings else ():
+            yield self.tree.join(self.path.parent, Path(*path.parts[start:]))
+
+
+def canonical_split(split: str) -> str:
+    """The name in lower case, with "val" for "valid" and "validation"."""
+    return "val" if split.lower() in ("valid", "validation") else split.lower()
+
+
+def has_labels(samples: list[Sample]) -> bool:
+    return any(sample.label_file for sample in samples)
+
+
+def _has_images(samples: list[Sample]) -> bool:
+    return any(sample.image_file for sample in samples)
+
+
+def folder_samples(tree: Tree, images: Path) -> list[Sample]:
+    """Pair the images in a folder, at any depth, with their labels. Either may be missing."""
+    if any(tree.is_folder(images / name) for name in ("images", *LABEL_FOLDERS)):
+        images /= "images"
+    names = tree.walk(images) if tree.is_folder(images) else []
+    image_files = _files_by_stem(images, names, PICTURE_SUFFIXES)
+    labels = _find_labels(tree, images, tree.walk)
+    return [
+        Sample(images / stem, image_files.get(stem), labels.get(stem))
+        for stem in sorted(image_files.keys() | labels.keys())
+    ]
+
+
+def _named_samples(tree: Tree, images: Path, names: list[str]) -> list[Sample]:
+    """Pair the named image files, directly in the folder `images`, with their labels."""
+    present = tree.entries(images) if tree.is_folder(images) else {}
+    labels = _find_labels(tree, images, tree.names)
+    return [
+        Sample(images / stem, images / name if name in present else None, labels.get(stem))
+        for name, stem in zip(names, map(stem_of, names), strict=True)
+    ]
+
+
+def _find_labels(
+    tree: Tree, images: Path, listing: Callable[[Path], Iterable[str]]
+) -> dict[str, Path]:
+    for folder in filter(tree.is_folder, _label_folders(tree, images)):
+        names = without_documents(tree, folder, list(listing(folder)))
+        if labels := _files_by_stem(folder, names, [".txt"]):
+            return labels
+    return {}
+
+
+def _label_folders(tree: Tree, images: Path) -> Iterator[Path]:
+    """Yield the path with its last "images" replaced by "labels", then the path itself."""
+    real = tree.real_path(images)  # Ultralytics follows links first.
+    for path in (images, real) if real == images.absolute() else (real, images):
+        if "images" in (parts := path.parts):
+            last = len(parts) - 1 - parts[::-1].index("images")
+            yield from (Path(*parts[:last], name, *parts[last + 1 :]) for name in LABEL_FOLDERS)
+    yield images
+
+
+def _files_by_stem(
+    folder: Path, names: Iterable[str], suffixes: Collection[str]
+) -> dict[str, Path]:
+    found: dict[str, Path] = {}
+    for name in names:
+        if suffix_of(name) in suffixes:
+            if other := found.get(stem := stem_of(name)):
+                raise ObbError(f"{other} and {folder / name} have the same stem. Remove one.")
+            found[stem] = folder / name
+    return found
+
+
+def drop_samples_without_images(samples: list[Sample], data_yaml: Path) -> list[Sample]:
+    """Drop labels that have no image file, as Ultralytics does, unless none of them has one."""
+    kept = [sample for sample in samples if sample.image_file]
+    dropped = [sample.stem_path for sample in samples if not sample.image_file]
+    if kept and dropped:
+        if not has_labels(kept):
+            label_file = next(sample.label_file for sample in samples if sample.label_file)
+            raise ObbError(
+                f"{data_yaml}: no image file has the same stem as a label file. For example, there "
+                f"are {kept[0].image_file} and {label_file}. Make the names agree."
+            )
+        warn(
+            f"{data_yaml}: left out {counted(len(dropped), 'image')} with no image file in "
+            f"{dropped[0].parent}, as Ultralytics does: "
+            f"{listed((path.name for path in dropped), 3)}. Add the image files, or pass the "
+            "folder of labels instead."
+        )
+    return kept or samples
+
+
+def select_samples(tree: Tree, samples: list[Sample], what: str) -> Selection:
+    """Select the label files of these samples. `what` names them in the progress note."""
+    folders = {sample.stem_path.parent for sample in samples}
+    top = os.path.commonpath([os.path.abspath(folder) for folder in folders])
+    relative = {folder: Path(os.path.relpath(folder, top)).as_posix() for folder in folders}
+    paths = [f"{relative[sample.stem_path.parent]}/{sample.stem_path.name}" for sample in samples]
+    repeats = len(folders) > 1 and have_duplicate_names(paths)
+    names = paths if repeats else [sample.stem_path.name for sample in samples]
+    # Ultralytics names the predictions for day1/a.png day1_a.txt.
+    aliases: dict[Name, Name] = {
+        path.replace("/", "_"): name
+        for path, name in zip(paths, names, strict=True)
+        if not path.startswith("./")
+    }
+    labelled = [
+        (sample.label_file, relative[sample.stem_path.parent])
+        for sample in samples
+        if sample.label_file
+    ]
+    subfolders = (
+        {str(label): subfolder for label, subfolder in labelled} if len(folders) > 1 else {}
+    )
+    image_files = {name: sample.image_file for name, sample in zip(names, samples, strict=True)}
+
+    first = labelled[0][0].parent
+    where = f"{first} and other folders" if subfolders else first
+    progress.note(f"Read {what} from {where}: {_describe_counts(samples)}.")
+    return Selection(
+        tree.files([label for label, _ in labelled]),
+        subfolders=subfolders,
+        names_repeat=repeats,
+        images=Images(tree, image_files, aliases),
+    )
+
+
+def _describe_counts(samples: list[Sample]) -> str:
+    missing = {
+        "a label file": sum(not sample.label_file for sample in samples),
+        "an image file": sum(not sample.image_file for sample in samples),
+    }
+    parts = (f"{count:,} without {what}" for what, count in missing.items() if count)
+    return ", ".join([counted(len(samples), "image"), *parts])

@@ -1,4 +1,4 @@
-"""Which of a folder's files to read, and a word on the others that may hold boxes."""
+"""Choose which files of a plain folder to read, and warn about others that may hold boxes."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
@@ -12,83 +12,89 @@ from obbtool.io.files.trees import (
     Search,
     Selection,
     Tree,
-    do_repeat,
+    have_duplicate_names,
     may_hold_boxes,
     without_documents,
 )
 
 
 class _Skipped(NamedTuple):
+    """Files that were not read, described for a message."""
+
     what: str
     remedy: str
 
 
 def folder_files(folder: Path, *choices: Collection[str]) -> list[InputFile]:
-    """A folder's own files, sorted by name, for the first set of suffixes that matches any."""
-    return select(Tree(), folder, Search(choices)).files
+    """The files directly in a folder, sorted, for the first set of suffixes that matches any."""
+    return select_files(Tree(), folder, Search(choices)).files
 
 
-def select(tree: Tree, folder: Path, search: Search) -> Selection:
-    """The files to read in a plain folder. Whatever else may hold boxes is named."""
+def select_files(tree: Tree, folder: Path, search: Search) -> Selection:
+    """Select the files to read in a folder that is neither a data set nor a run."""
     if tree.is_archive and not search.recursive:
-        folder = _unwrapped(tree, folder, search)
+        folder = _wrapped_folder(tree, folder, search)
     names = sorted(tree.walk(folder)) if search.recursive else tree.names(folder)
-    chosen, others = _by_preference(without_documents(tree, folder, names), search.choices)
-    skips = [_skipped_extensions(tree, folder, names, search), _skipped_formats(others, search)]
-    is_asked = search.recursive is None or not (chosen or search.recursive)
-    inner = _skipped_subfolders(tree, folder, search) if is_asked else None
+    chosen, others = _choose_by_suffix(without_documents(tree, folder, names), search.choices)
+    skipped = _skipped_extensions(tree, folder, names, search), _skipped_formats(others, search)
+    checks_subfolders = search.recursive is None or not (chosen or search.recursive)
+    inner = _skipped_subfolders(tree, folder, search) if checks_subfolders else None
     if not chosen and tree.entries(folder):
-        remedy = " ".join(skip.remedy for skip in (*skips, inner) if skip)
+        remedy = " ".join(skip.remedy for skip in (*skipped, inner) if skip)
         raise ObbError(
-            f"{folder}: no file of boxes ({', '.join(sorted(search.suffixes))}) lies "
-            f"{'' if search.recursive else 'directly '}in it, only "
-            f"{listed(tree.entries(folder), 3)}. {remedy or 'Name the folder that holds them.'}"
+            f"{folder}: there is no file of boxes ({', '.join(sorted(search.suffixes))}) "
+            f"{'' if search.recursive else 'directly '}in this folder, only "
+            f"{listed(tree.entries(folder), 3)}. {remedy or 'Pass the folder that has the boxes.'}"
         )
     if inner:
-        raise ObbError(f"{folder}: it also has {inner.what}. {inner.remedy}{_leave_out(search)}")
-    _warn_of(folder, *skips)
-    _refuse_twins(chosen, folder)
+        advice = inner.remedy + _advice_to_skip_subfolders(search)
+        raise ObbError(f"{folder}: it also has {inner.what}. {advice}")
+    _warn_of_skipped(folder, *skipped)
+    _check_no_gzip_duplicates(chosen, folder)
 
     files = tree.files([folder / name for name in chosen])
     left_out = [tree.file(folder / name) for name in others]
-    homes = [folder_of(name) or "." for name in chosen]
-    if len(set(homes)) < 2:
+    parents = [folder_of(name) or "." for name in chosen]
+    if len(set(parents)) < 2:
         return Selection(files, left_out=left_out)
-    subfolders = {file.name: home for file, home in zip(files, homes, strict=True)}
-    repeats = do_repeat(list(map(stem_of, chosen)))
+    subfolders = {file.name: parent for file, parent in zip(files, parents, strict=True)}
+    repeats = have_duplicate_names(list(map(stem_of, chosen)))
     return Selection(files, subfolders=subfolders, names_repeat=repeats, left_out=left_out)
 
 
-def _unwrapped(tree: Tree, archive: Path, search: Search) -> Path:
-    """The folder that a zip's files are in, since most zips wrap one."""
+def _wrapped_folder(tree: Tree, archive: Path, search: Search) -> Path:
+    """The folder in a zip that holds its files of boxes. Most zips wrap a single folder."""
     names = without_documents(tree, archive, list(tree.walk(archive)))
-    chosen, _ = _by_preference(names, search.choices)
-    top, *others = sorted(archive / home for home in set(map(folder_of, chosen))) or [archive]
+    chosen, _ = _choose_by_suffix(names, search.choices)
+    top, *others = sorted(archive / name for name in set(map(folder_of, chosen))) or [archive]
     if not all(other.is_relative_to(top) for other in others):
         inner = (folder.relative_to(archive).as_posix() for folder in (top, *others))
         raise ObbError(
-            f"{archive}: its files lie in several folders: {listed(inner)}. "
+            f"{archive}: its files are in several folders: {listed(inner)}. "
             f"{_remedy_for_subfolders(search, others[-1])}"
         )
-    homes = {home for home in set(map(folder_of, names)) if (archive / home).is_relative_to(top)}
-    outside = (name for name in names if folder_of(name) not in homes)
-    if left := _worth_naming(tree, archive, outside, search):
-        remedy = f"To read such a file, name it, as in {archive / left[0]}."
-        _warn_of(archive, _Skipped(f"{listed(left, 3)}, outside {top}", remedy))
+    inside = {name for name in set(map(folder_of, names)) if (archive / name).is_relative_to(top)}
+    outside = (name for name in names if folder_of(name) not in inside)
+    if left := _files_to_mention(tree, archive, outside, search):
+        remedy = f"To read such a file, pass its path, as in {archive / left[0]}."
+        _warn_of_skipped(archive, _Skipped(f"{listed(left, 3)}, outside {top}", remedy))
     return top
 
 
-def _by_preference(
+def _choose_by_suffix(
     names: list[str], choices: Sequence[Collection[str]]
 ) -> tuple[list[str], list[str]]:
-    """The names that the first choice with any matches, and the rest of the last choice's."""
-    plain = [without_gz(name).lower() for name in names]
-    tiers = [
-        [name for name, own in zip(names, plain, strict=True) if own.endswith(suffixes)]
+    """Return the names to read, and the other names that match the last set of suffixes.
+
+    The names to read are those that match the first set with any match.
+    """
+    lower_names = [without_gz(name).lower() for name in names]
+    matches = [
+        [name for name, lower in zip(names, lower_names, strict=True) if lower.endswith(suffixes)]
         for suffixes in map(tuple, choices)
     ]
-    chosen = next(filter(None, tiers), [])
-    others = sorted(set(tiers[-1]) - set(chosen))
+    chosen = next(filter(None, matches), [])
+    others = sorted(set(matches[-1]) - set(chosen))
     # A folder of XML annotations often also has a few .txt lists of images.
     is_few_lists = len(chosen) < len(others) and all(suffix_of(n) == ".txt" for n in chosen)
     if is_few_lists and {suffix_of(name) for name in others} in ({".xml"}, {".gt"}):
@@ -96,49 +102,52 @@ def _by_preference(
     return chosen, others
 
 
-def _refuse_twins(names: list[str], folder: Path) -> None:
-    if twins := [name for name, count in Counter(map(without_gz, names)).items() if count > 1]:
+def _check_no_gzip_duplicates(names: list[str], folder: Path) -> None:
+    counts = Counter(map(without_gz, names))
+    if duplicate := next((name for name, count in counts.items() if count > 1), None):
         raise ObbError(
-            f"{folder}: it has both {twins[0]} and {twins[0]}.gz, whose boxes would count twice. "
+            f"{folder}: it has both {duplicate} and {duplicate}.gz, whose boxes would count twice. "
             "Remove one."
         )
 
 
 def holds_boxes(tree: Tree, folder: Path, search: Search, seen: Collection[Path] = ()) -> bool:
-    """Whether any file at any depth may, outside the real paths `seen`."""
+    """Whether a file at any depth may hold boxes. The real paths in `seen` are skipped."""
     try:
-        return any(_worth_naming(tree, folder, [name], search) for name in tree.walk(folder, seen))
+        return any(
+            _files_to_mention(tree, folder, [name], search) for name in tree.walk(folder, seen)
+        )
     except ObbError:  # It cannot be listed.
         return True
 
 
-def _worth_naming(tree: Tree, folder: Path, names: Iterable[str], search: Search) -> list[str]:
-    """Those that may hold boxes, and that the user did not rule out by choosing a format."""
-    names = (name for name in names if not search.rules_out(suffix_of(name)))
+def _files_to_mention(tree: Tree, folder: Path, names: Iterable[str], search: Search) -> list[str]:
+    """The files that may hold boxes, except those excluded by the user's choice of format."""
+    names = (name for name in names if not search.excludes(suffix_of(name)))
     return [name for name in names if may_hold_boxes(tree, folder / name)]
 
 
 def warn_of_other_subfolders(
     tree: Tree, folder: Path, search: Search, used: Collection[str]
 ) -> None:
-    """For a layout that reads only the subfolders `used`, recursive or not."""
-    _warn_of(
+    """Warn about subfolders that may hold boxes, when a layout reads only those in `used`."""
+    _warn_of_skipped(
         folder, _skipped_subfolders(tree, folder, search.replace(offers_recursive=False), used)
     )
 
 
-def _warn_of(folder: Path, *skips: _Skipped | None) -> None:
-    if sentences := [f"left out {skip.what}. {skip.remedy}" for skip in skips if skip]:
+def _warn_of_skipped(folder: Path, *skipped: _Skipped | None) -> None:
+    if sentences := [f"left out {skip.what}. {skip.remedy}" for skip in skipped if skip]:
         warn(f"{folder}: {' Also '.join(sentences)}")
 
 
 def _skipped_subfolders(
     tree: Tree, folder: Path, search: Search, used: Collection[str] = ()
 ) -> _Skipped | None:
-    """Those that are not `used` and may hold boxes."""
+    """Describe the subfolders that are not in `used` but may hold boxes."""
     names = [name for name in tree.subfolders(folder) if name not in used]
-    # A link to a folder that is read anyway leaves nothing out.
-    seen = {tree.real(folder / name) for name in ("", *used)} if names else set()
+    # A link to a folder that is read anyway does not count.
+    seen = {tree.real_path(folder / name) for name in ("", *used)} if names else set()
     if not (left := [name for name in names if holds_boxes(tree, folder / name, search, seen)]):
         return None
     return _Skipped(
@@ -149,15 +158,15 @@ def _skipped_subfolders(
 
 def _remedy_for_subfolders(search: Search, example: Path) -> str:
     if not search.offers_recursive:
-        return f"To read one, name it, as in {example}."
-    everything = option(search.prefix + "recursive", True)
-    return f"Pass {everything} to read every subfolder, or name one, as in {example}."
+        return f"To read a subfolder, pass its path, as in {example}."
+    recursive = option(search.prefix + "recursive", True)
+    return f"Pass {recursive} to read every subfolder, or pass the path of one, as in {example}."
 
 
-def _leave_out(search: Search) -> str:
+def _advice_to_skip_subfolders(search: Search) -> str:
     keyword = search.prefix + "recursive"
     flag = worded(command_line=f"--no-{flag_name(keyword)}", python=option(keyword, False))
-    return f" To read only the folder's own files, pass {flag}." if search.offers_recursive else ""
+    return f" To skip the subfolders, pass {flag}." if search.offers_recursive else ""
 
 
 def _skipped_extensions(
@@ -165,14 +174,14 @@ def _skipped_extensions(
 ) -> _Skipped | None:
     taken = tuple(search.suffixes)
     rest = (name for name in names if not without_gz(name).lower().endswith(taken))
-    if not (left := _worth_naming(tree, folder, rest, search)):
+    if not (left := _files_to_mention(tree, folder, rest, search)):
         return None
     return _Skipped(
-        f"{listed(left, 3)}, whose extension is not read from a folder",
-        f"If there are boxes in such a file, name it as an input, as in {folder / left[0]}.",
+        f"{listed(left, 3)}, because files with that extension are not read from a folder",
+        f"If such a file holds boxes, pass its path, as in {folder / left[0]}.",
     )
 
 
 def _skipped_formats(names: list[str], search: Search) -> _Skipped | None:
-    remedy = f"To read that instead, pass {option(search.prefix + 'format')}."
-    return _Skipped(f"{listed(names, 3)}, for being in another format", remedy) if names else None
+    remedy = f"To choose the format, pass {option(search.prefix + 'format')}."
+    return _Skipped(f"{listed(names, 3)}, in another format", remedy) if names else None

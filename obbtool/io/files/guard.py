@@ -1,4 +1,4 @@
-"""Keeps a command's outputs from replacing its inputs, under whatever name they are reached."""
+"""Stop a command from overwriting its inputs, even through a link or another spelling of a path."""
 
 import os
 import stat
@@ -11,19 +11,19 @@ from typing import NamedTuple
 from obbtool.core.errors import ObbError
 
 _Path = str | os.PathLike[str]
-Identity = tuple[int, int]
-"""A device and an inode, which links and other spellings of a path share."""
+_FileId = tuple[int, int]
+"""A device and an inode. All paths of one file have the same."""
 
 
 class _Inputs(NamedTuple):
-    named: list[_Path]
-    """Never replaced."""
+    protected: list[_Path]
+    """Files that must never be replaced."""
     read: list[_Path]
-    """Known only as the command runs: the files of a folder, or those that a data set lists."""
+    """Files that have been read so far, including those found in a folder or a data set."""
     editable: list[_Path]
     """Files and folders that the command may rewrite although it has read them."""
     formats: dict[_Path, object]
-    """For each file of boxes, the format that can write all it held, or None."""
+    """For each file of boxes, the format that can write back all of its content, or None."""
 
 
 _inputs: ContextVar[_Inputs | None] = ContextVar("inputs", default=None)
@@ -31,7 +31,7 @@ _inputs: ContextVar[_Inputs | None] = ContextVar("inputs", default=None)
 
 @contextmanager
 def guarding() -> Iterator[None]:
-    """Guard each file that is read meanwhile. Outside this, a caller may replace what it likes."""
+    """Guard every file that is read in this block. Outside such a block, nothing is guarded."""
     token = _inputs.set(_Inputs([], [], [], {}))
     try:
         yield
@@ -40,8 +40,8 @@ def guarding() -> Iterator[None]:
 
 
 @contextmanager
-def unguarded() -> Iterator[None]:
-    """For a look at files that are no inputs."""
+def suspend_guard() -> Iterator[None]:
+    """Files that are read in this block do not count as inputs."""
     token = _inputs.set(None)
     try:
         yield
@@ -50,51 +50,55 @@ def unguarded() -> Iterator[None]:
 
 
 def note_input(path: _Path) -> None:
+    """Record that a file is being read."""
     if inputs := _inputs.get():
         inputs.read.append(path)
 
 
 def note_format(path: _Path, format: object) -> None:
+    """Record the format that can write back all of a file's content, or None if there is none."""
     if inputs := _inputs.get():
         inputs.formats[path] = format
 
 
-def replaced_inputs(targets: Iterable[_Path]) -> dict[_Path, object]:
-    """The targets that were read as boxes, each with what `note_format` said of it."""
-    inputs = _inputs.get()
-    existing = {own: target for target in targets if (own := identity(target))} if inputs else {}
-    if not (inputs and existing):
-        return {}
-    read = ((identity(path), format) for path, format in inputs.formats.items())
-    return {existing[own]: format for own, format in read if own is not None and own in existing}
-
-
 def protect(*paths: _Path) -> None:
+    """Never let these files be replaced, even if they have not been read yet."""
     if inputs := _inputs.get():
-        inputs.named.extend(paths)
+        inputs.protected.extend(paths)
 
 
 def allow_editing(*paths: _Path) -> None:
+    """Let these files, or the files in these folders, be replaced after they have been read."""
     if inputs := _inputs.get():
         inputs.editable.extend(paths)
 
 
+def replaced_inputs(targets: Iterable[_Path]) -> dict[_Path, object]:
+    """Find the targets that were read as boxes, each with the format that was recorded for it."""
+    if not ((inputs := _inputs.get()) and (existing := _existing_files(targets))):
+        return {}
+    read = ((file_id(path), format) for path, format in inputs.formats.items())
+    return {existing[id]: format for id, format in read if id is not None and id in existing}
+
+
 def check_no_input_is_lost(targets: Iterable[_Path]) -> None:
-    """Refuse to write over a file that is guarded."""
-    if not (inputs := _inputs.get()):
+    """Raise an error if writing these targets would replace a guarded file."""
+    if not ((inputs := _inputs.get()) and (existing := _existing_files(targets))):
         return
-    if not (existing := {own: target for target in targets if (own := identity(target))}):
-        return
-    editable, folders = set(map(identity, inputs.editable)), set(map(Path, inputs.editable))
+    editable, folders = set(map(file_id, inputs.editable)), set(map(Path, inputs.editable))
     read = (path for path in inputs.read if folders.isdisjoint(Path(path).parents))
-    guarded = {*map(identity, inputs.named), *(set(map(identity, read)) - editable)}
-    for own, target in existing.items():
-        if own in guarded:
+    guarded = {*map(file_id, inputs.protected), *(set(map(file_id, read)) - editable)}
+    for id, target in existing.items():
+        if id in guarded:
             raise ObbError(f"{target} is also an input, and would be lost. Choose another name.")
 
 
-def identity(path: _Path) -> Identity | None:
-    """That of a regular file. For "-" it is the file that standard input comes from, if any."""
+def _existing_files(paths: Iterable[_Path]) -> dict[_FileId, _Path]:
+    return {id: path for path in paths if (id := file_id(path))}
+
+
+def file_id(path: _Path) -> _FileId | None:
+    """Identify a regular file. "-" stands for the file that standard input comes from, if any."""
     with suppress(OSError, ValueError):
         status = os.stat(0 if path == "-" else path)
         if stat.S_ISREG(status.st_mode):

@@ -1,80 +1,75 @@
-"""gzip data as a stream of what it holds, within the limit on expansion."""
+"""Decompress gzip data with the standard library, and limit how far it may expand."""
 
+import gzip
 import io
 import zlib
-from collections.abc import Iterator
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 from obbtool.core.errors import ObbError
 
-MAX_EXPANSION, FREE_BYTES = 100, 10**8
-"""The zip-bomb limit: the larger of this ratio and this many bytes. Labels compress about 3:1."""
-_PACKED_STEP, _STEP = 1 << 16, 1 << 20
-_GZIP_HEADER = 16 + zlib.MAX_WBITS
+MAX_EXPANSION = 100
+"""The maximum ratio of decompressed to compressed size. Labels compress about 3 to 1."""
+ALWAYS_ALLOWED_BYTES = 10**8
+"""Data may expand to this size whatever the ratio."""
+_READ_AHEAD_BYTES = 1 << 17
+"""The maximum that `gzip` reads before it decompresses."""
 
 
-class Inflated(io.RawIOBase):
-    """`packed` begins with the bytes `held`. Its `size` is 0 if it is not known, as for a pipe."""
+class GzipStream(io.RawIOBase):
+    """The decompressed content of `already_read` followed by `stream`.
+
+    `size` is the compressed size, or 0 if that is not known, as for a pipe.
+    """
 
     def __init__(
-        self, packed: BinaryIO, held: bytes, place: str, size: int, free_bytes: int = FREE_BYTES
+        self,
+        stream: BinaryIO,
+        already_read: bytes,
+        place: str,
+        size: int,
+        allowed_bytes: int = ALWAYS_ALLOWED_BYTES,
     ) -> None:
-        self._packed, self._place, self._size, self._free_bytes = packed, place, size, free_bytes
-        self._taken, self._unused, self._given = len(held), len(held), 0
-        self._pieces, self._piece = self._inflate(held), memoryview(b"")
+        self._input = _CountingReader(already_read, stream)
+        self._gzip = gzip.GzipFile(fileobj=cast(BinaryIO, self._input), mode="rb")
+        self._place, self._size, self._allowed_bytes = place, size, allowed_bytes
+        self._output_bytes = 0
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        self._piece = self._piece or memoryview(next(self._pieces, b""))
-        count = min(len(buffer), len(self._piece))
-        buffer[:count], self._piece = self._piece[:count], self._piece[count:]
+        try:
+            count = self._gzip.readinto1(buffer)
+        except (gzip.BadGzipFile, EOFError, zlib.error):
+            raise ObbError(
+                f"{self._place}: this gzip data is damaged or truncated. Create or download the "
+                "file again."
+            ) from None
+        self._output_bytes += count
+        input_bytes = self._size or self._input.count
+        if self._output_bytes > max(self._allowed_bytes, MAX_EXPANSION * input_bytes):
+            raise ObbError(
+                f"{self._place}: this gzip data expands past the limit of {MAX_EXPANSION} times "
+                "its size. If you trust the file, unpack it with gunzip first."
+            )
         return count
 
-    def skim(self) -> None:
-        """Discard the data while it expands like a bomb, to reach the limit without parsing."""
-        for _ in self._pieces:
-            if self._given < MAX_EXPANSION * (self._taken - self._unused):
+    def check_expansion(self) -> None:
+        """Discard data for as long as its ratio is too high, so that a bomb fails unparsed."""
+        while self.read(1 << 20):
+            if self._output_bytes < MAX_EXPANSION * (self._input.count - _READ_AHEAD_BYTES):
                 return
 
-    def _inflate(self, waiting: bytes) -> Iterator[bytes]:
-        """Yield pieces that are not empty. Several members are one stream, as `cat` makes it."""
-        while waiting := self._next_member(waiting):
-            member = zlib.decompressobj(_GZIP_HEADER)
-            while not member.eof:
-                waiting = waiting or self._take()
-                try:
-                    piece = member.decompress(waiting, _STEP)
-                except zlib.error:
-                    raise self._damaged() from None
-                if not (piece or waiting or member.eof):
-                    raise self._damaged()
-                waiting = member.unused_data if member.eof else member.unconsumed_tail
-                self._unused = len(waiting)
-                if piece:
-                    yield self._counted(piece)
 
-    def _next_member(self, waiting: bytes) -> bytes:
-        """Skip the zeros that may pad a member."""
-        while not (waiting := waiting.lstrip(b"\0")):
-            if not (waiting := self._take()):
-                break
-        return waiting
+class _CountingReader:
+    """Reads `prefix` and then `stream`, since a pipe cannot go back to its first bytes."""
 
-    def _take(self) -> bytes:
-        data = self._packed.read(_PACKED_STEP)
-        self._taken += len(data)
+    def __init__(self, prefix: bytes, stream: BinaryIO) -> None:
+        self._prefix, self._stream = io.BytesIO(prefix), stream
+        self.count = 0
+
+    def read(self, size: int) -> bytes:
+        data = self._prefix.read(size)
+        data += self._stream.read(size - len(data))
+        self.count += len(data)
         return data
-
-    def _counted(self, piece: bytes) -> bytes:
-        self._given += len(piece)
-        if self._given > max(self._free_bytes, MAX_EXPANSION * (self._size or self._taken)):
-            raise ObbError(
-                f"{self._place}: it expands past the limit of {MAX_EXPANSION} times its size. If "
-                "that is right, unpack it with gunzip first."
-            )
-        return piece
-
-    def _damaged(self) -> ObbError:
-        return ObbError(f"{self._place}: this gzip data is damaged or truncated. Write it again.")

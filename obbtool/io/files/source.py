@@ -1,4 +1,4 @@
-"""Input as bytes and lines, before any format is known."""
+"""Read a file, a pipe or standard input as bytes and lines, before its format is known."""
 
 import io
 import os
@@ -6,7 +6,7 @@ import re
 import stat
 import sys
 import weakref
-from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
@@ -24,86 +24,14 @@ from obbtool.core.values import cached
 from obbtool.io.files.guard import note_input
 
 if TYPE_CHECKING:
-    from obbtool.io.files.gzipped import Inflated
-
-
-# JOINED from io.files.signatures: Kinds of file that are not read: how each begins, and how to get
-# its boxes into one that is.
-
-
-class Foreign(NamedTuple):
-    what: str
-    signature: bytes
-    """A regular expression for the first bytes."""
-    remedy: str
-
-
-_EXPORT = (
-    "save the boxes with obbtool.write(obbtool.Detections.from_arrays(boxes, scores=scores, "
-    'labels=labels, images=images), "boxes.jsonl")'
-)
-_UNPICKLE = f"It could run code, so it is never loaded. Load it where it was made, and {_EXPORT}"
-_TO_CSV = 'Convert it with pandas.read_excel(path).to_csv("boxes.csv", index=False)'
-_IN_A_ZIP = rb"PK\x03\x04.{26}"
-_PICTURES = (
-    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|II[*+]\0|MM\0[*+]|RIFF.{4}WEBP|BM.{4}\0{4}"
-    rb"|.{4}(ftyp(avif|hei[cx]|mif1)|jP  )"
-)
-KINDS = (
-    Foreign("a Python pickle", rb"\x80[\x02-\x05]|\([dl]p\d\n", _UNPICKLE),
-    Foreign("a PyTorch pickle", _IN_A_ZIP + rb"[^/\0]*/data\.pkl", _UNPICKLE),
-    Foreign(
-        "an SQLite database",
-        rb"SQLite format 3\0(?!.{52}GP)",
-        "Export a table with `ogr2ogr boxes.csv FILE TABLE`, or to boxes.geojson if it is spatial",
-    ),
-    Foreign(
-        "an Arrow or Feather file",
-        rb"ARROW1\0\0",
-        'Convert it with pandas.read_feather(path).to_parquet("boxes.parquet")',
-    ),
-    Foreign("an Excel workbook", _IN_A_ZIP + rb"(\[Content_Types]|_rels/|docProps/|xl/)", _TO_CSV),
-    Foreign("an Excel 97 workbook or another Office file", rb"\xd0\xcf\x11\xe0", _TO_CSV),
-    Foreign("a picture", _PICTURES, "Name its labels or its detections instead"),
-    Foreign("a MATLAB file", rb"MATLAB 5", f"Load it with scipy.io.loadmat, and {_EXPORT}"),
-    Foreign("an HDF5 file", rb"\x89HDF|MATLAB 7", f"Load it with h5py, and {_EXPORT}"),
-    Foreign("a tar archive", rb".{257}ustar", "Unpack it with `tar -xf FILE`, and name the folder"),
-    Foreign("a 7z archive", rb"7z\xbc\xaf", "Unpack it with `7z x FILE`, and name the folder"),
-    Foreign("xz data", rb"\xfd7zXZ", "Unpack it with `xz -dk FILE`"),
-    Foreign("bzip2 data", rb"BZh\d1AY&SY", "Unpack it with `bzip2 -dk FILE`"),
-    Foreign("Zstandard data", rb"\x28\xb5\x2f\xfd", "Unpack it with `zstd -d FILE`"),
-)
-
-
-def refuse_foreign(start: bytes, suffix: str, place: str) -> None:
-    """Raise an error if the bytes begin a file of one of these kinds."""
-    if suffix == ".zip" and start.startswith(b"PK"):  # Whatever its first member is.
-        return
-    for kind in KINDS:
-        if re.match(kind.signature, start, re.DOTALL):
-            raise ObbError(f"{place}: this is {kind.what}, which is not read. {kind.remedy}.")
-
-
-def not_utf8(data: bytes, place: str) -> ObbError:
-    """The error for bytes that were to be read as text, and begin no file of these kinds."""
-    is_wide = re.match(rb"([^\0]\0){2}|(\0[^\0]){2}", data)
-    if is_wide or data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
-        return ObbError(f"{place}: this is not UTF-8 text, but perhaps UTF-16. Save it as UTF-8.")
-    if re.search(rb"[\0-\x08]", data[:512]):
-        return ObbError(
-            f"{place}: this is binary data of a kind that is not read. Export the boxes as CSV or "
-            "JSON from the program that wrote it."
-        )
-    return ObbError(f"{place}: this is not UTF-8 text. Save the file as UTF-8.")
-
-
-# JOINED from io.files.source: Input as bytes and lines, before any format is known.
-
+    from obbtool.io.files.gzipped import GzipStream
 
 STDIN = "-"
 _CHUNK_BYTES = 1 << 20
 _HEAD_BYTES = 1 << 16
 _GZIP_SIGNATURE = b"\x1f\x8b"
+_PICKLE = re.compile(rb"\x80[\x02-\x05]|\([dl]p\d\n|PK\x03\x04.{26}[^/\0]*/data\.pkl", re.DOTALL)
+"""The first bytes of a binary pickle, of a text pickle, and of a file from `torch.save`."""
 
 
 class Lines(NamedTuple):
@@ -114,29 +42,32 @@ class Lines(NamedTuple):
 
 
 class Chunk(NamedTuple):
-    """`length` whole lines of checked UTF-8, the first of which has the number `first`."""
+    """Whole lines of valid UTF-8 from a file."""
 
     text: bytes
     place: str
     first: int
+    """The number of the first line."""
     length: int
+    """The number of lines."""
 
     def without_lines(self, count: int) -> "Chunk":
-        """What follows its first few lines."""
+        """Drop the first `count` lines."""
         skipped = re.match(rb"(?:[^\r\n]*(?:\r\n?|\n|\Z)){%d}" % count, self.text)
         rest = self.text[skipped.end() :] if skipped else b""
         return Chunk(rest, self.place, self.first + count, self.length - count)
 
     def lines(self, most: int | None = None) -> Lines:
+        """Decode the non-blank lines: all of them, or only the first few."""
         numbered = enumerate(io.TextIOWrapper(io.BytesIO(self.text), "utf-8"), self.first)
         kept = dict(islice(((n, line) for n, line in numbered if not line.isspace()), most))
         return Lines(list(kept.values()), Origins.within(self.place, list(kept)))
 
 
 class InputFile:
-    """A file, a pipe or standard input, read as far as it is needed: whole, or in chunks.
+    """A file, a pipe or standard input. It is read only when needed, whole or in chunks.
 
-    gzip data is unpacked as it is read, and its `stem` and `suffix` are those before the .gz.
+    gzip data is decompressed as it is read. `stem` and `suffix` ignore a final ".gz".
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -154,12 +85,12 @@ class InputFile:
         self._is_gzipped = False
         self.parsed: Any = None
         """The parsed JSON or XML, cached between format detection and reading."""
-        self.members: dict[str, bytes] | None = None
-        """The same for the unparsed members of a JSON object."""
+        self.json_members: dict[str, bytes] | None = None
+        """The unparsed members of a JSON object, cached between format detection and reading."""
         self.is_read_whole = True
-        """A reader clears this if its table lacks something that the file holds."""
+        """A reader sets this to False if the file holds something that its table does not."""
         self.subfolder = ""
-        """Such as "day1/", to put before an image's name where those repeat between subfolders."""
+        """A prefix for image names, such as "day1/", if the same names occur in several folders."""
 
     @cached
     def stem(self) -> str | None:
@@ -172,24 +103,112 @@ class InputFile:
 
     @property
     def image(self) -> str | None:
-        """The name of the image, in a format with a file for each."""
+        """The image's name, for formats that have one file for each image."""
         return self.stem and self.subfolder + self.stem
+
+    def size(self) -> int:
+        """The size in bytes, or 0 if it is not known before reading, as for a pipe."""
+        return 0 if self.name.endswith(".gz") else self._file_size or 0
+
+    def is_folder(self) -> bool:
+        return self.path is not None and self.path.is_dir()
+
+    def is_zipped(self) -> bool:
+        return self.start.startswith((b"PK\x03\x04", b"PK\x05\x06"))
+
+    def enclosing_zip(self) -> Path | None:
+        """The archive that contains this path, such as set.zip for set.zip/val."""
+        parents = self.path.parents if self.path and not self.path.exists() else ()
+        return next((p for p in parents if p.suffix.lower() == ".zip" and p.is_file()), None)
+
+    def is_collection(self) -> bool:
+        """Whether this is a folder, a zip or a path inside a zip. An NPZ file does not count."""
+        if self.is_folder() or self.enclosing_zip() or self.suffix == ".zip":
+            return True
+        first_member = self.start[30 : 30 + int.from_bytes(self.start[26:28], "little")]
+        return self.suffix != ".npz" and self.is_zipped() and not first_member.endswith(b".npy")
 
     @cached
     def start(self) -> bytes:
-        """Enough of the first bytes to hold the `head`."""
-        start = self._first_bytes()
+        """The first bytes of the file, enough to contain `head`."""
+        start = self._read_start()
         if start.startswith(_GZIP_SIGNATURE) and not self._is_gzipped:
             self._switch_to_gzip(start)
-            start = self._first_bytes()
-        opening = start[:512]
-        if b"\0" in opening or not opening.isascii() or opening.startswith(b"("):
-            refuse_foreign(start, self.suffix, self.name)
+            start = self._read_start()
+        if _PICKLE.match(start) and not (self.suffix == ".zip" and start.startswith(b"PK")):
+            raise ObbError(
+                f"{self.name}: this is a Python pickle, which is never loaded because it could run "
+                "code. Load it yourself, and save the boxes with obbtool.write(obbtool.Detections."
+                'from_arrays(boxes, scores=scores, labels=labels, images=images), "boxes.jsonl").'
+            )
+        if self.suffix == ".xlsx" and start.startswith(b"PK"):  # It would be read as a zip of XML.
+            raise _unreadable(self.name)
         return start
 
-    def _first_bytes(self) -> bytes:
+    @cached
+    def head(self) -> bytes:
+        """The first bytes after any byte order mark and white space, for format detection."""
+        return self.start.removeprefix(BOM_UTF8).lstrip()[:_HEAD_BYTES]
+
+    @cached
+    def data(self) -> bytes:
+        """All the bytes."""
+        start = self.start
+        if self._is_short:
+            return start
+        check_input_fits(self.name, 2 * self.size())  # The bytes, and the table made from them.
+        with self._open() as stream:
+            return stream.read() if self._is_file else start + stream.read()
+
+    def utf8(self) -> bytes:
+        """All the bytes, checked to be UTF-8, without a byte order mark."""
+        return self._check_utf8(self.data, 1)
+
+    def seekable(self) -> AbstractContextManager[BinaryIO]:
+        """Open a stream that can seek. A large uncompressed file is not read into memory."""
+        return self._open() if self._is_large_plain_file else io.BytesIO(self.data)
+
+    def tail(self, size: int) -> bytes:
+        """The last `size` bytes."""
+        with self.seekable() as stream:
+            stream.seek(max(stream.seek(0, os.SEEK_END) - size, 0))
+            return stream.read()
+
+    def chunks(self) -> Iterator[Chunk]:
+        """Yield the text in chunks that fit in the CPU's cache. A pipe can be read only once."""
+        first_line = 1
+        for piece in self._read_pieces():
+            text = self._check_utf8(piece, first_line)
+            count = _count_lines(text)
+            yield Chunk(text, f"{self.name}, line", first_line, count)
+            first_line += count
+            self.stage.done += len(piece)
+
+    def batches(self) -> Iterator[Lines]:
+        """Yield the non-blank lines, one chunk at a time."""
+        return (lines for chunk in self.chunks() if (lines := chunk.lines()).text)
+
+    def release(self) -> None:
+        """Free the cached bytes, since all of a folder's files may not fit in memory at once."""
+        self.parsed = self.json_members = None
+        for name in ("start", "data", "head"):
+            vars(self).pop(name, None)
+
+    def _check_utf8(self, text: bytes, first_line: int) -> bytes:
+        # UTF-16 and many binary files are valid UTF-8, but real text has no zero bytes.
+        if first_line == 1 and b"\0" in text[:128]:
+            raise _unreadable(f"{self.name}, line 1")
+        try:
+            if not text.isascii():
+                text.decode()
+        except UnicodeDecodeError as error:
+            line = len(text[: error.start + 1].splitlines()) + first_line - 1
+            raise _unreadable(f"{self.name}, line {line}") from None
+        return text.removeprefix(BOM_UTF8) if first_line == 1 else text
+
+    def _read_start(self) -> bytes:
         if 0 < (self._file_size or 0) < _HEAD_BYTES and not self._is_gzipped:
-            # A folder has thousands like this, for which a stream would be half of all the time.
+            # For a folder of small label files, opening buffered streams would double the time.
             with suppress(OSError):
                 descriptor = os.open(self.name, os.O_RDONLY | getattr(os, "O_BINARY", 0))
                 try:
@@ -199,102 +218,54 @@ class InputFile:
                 if len(start) == self._file_size:
                     self._is_short = True
                     return start
-        with self._opened(0) as stream:
+        with self._open() as stream:
             start = stream.read(wanted := 2 * _HEAD_BYTES)
             while len(start) == wanted and len(start.removeprefix(BOM_UTF8).lstrip()) < _HEAD_BYTES:
                 start, wanted = start + stream.read(wanted), 2 * wanted
         self._is_short = len(start) < wanted
         return start
 
-    def _switch_to_gzip(self, held: bytes) -> None:
-        if not self._is_file:
-            self._pipe = io.BufferedReader(self._inflated(self._pipe, held))
-        elif len(held) > _HEAD_BYTES:  # Anything smaller cannot reach the limit.
-            with self._opened(0) as stream:
-                self._inflated(stream).skim()
-        self._is_gzipped = True
-
-    def _inflated(self, packed: BinaryIO, held: bytes = b"") -> "Inflated":
-        from obbtool.io.files.gzipped import Inflated
-
-        return Inflated(packed, held, self.name, self._file_size or 0)
-
-    @cached
-    def data(self) -> bytes:
-        start = self.start
-        if self._is_short:
-            return start
-        check_input_fits(self.name, 2 * self.size())  # With what it is parsed into.
-        with self._opened(0) as stream:
-            return stream.read() if self._is_file else start + stream.read()
-
-    @cached
-    def head(self) -> bytes:
-        """The first bytes that are not blank, to recognise the format by."""
-        return self.start.removeprefix(BOM_UTF8).lstrip()[:_HEAD_BYTES]
-
-    def seekable(self) -> AbstractContextManager[BinaryIO]:
-        """A plain file is not read into memory for this."""
-        return self._opened(0) if self._is_plain else io.BytesIO(self.data)
-
-    @property
-    def _is_plain(self) -> bool:
-        """Whether its bytes lie on disk as they are, and are too many for `start`."""
-        is_stored = self.start and self._is_file and type(self) is InputFile
-        return bool(is_stored) and not (self._is_gzipped or self._is_short)
-
-    def tail(self, size: int) -> bytes:
-        with self.seekable() as stream:
-            stream.seek(max(stream.seek(0, os.SEEK_END) - size, 0))
-            return stream.read()
-
-    def utf8(self) -> bytes:
-        """The bytes, checked to be text and without a byte order mark."""
-        return self._checked(self.data, 1)
-
-    def chunks(self) -> Iterator[Chunk]:
-        """Yield the text in chunks small enough to parse in cache. A pipe can be read only once."""
-        first = 1
-        for piece in self._pieces():
-            text = self._checked(piece, first)
-            codes = np.frombuffer(text, np.uint8)
-            is_an_end = codes == ord("\n")
-            if b"\r" in text:  # A line feed that follows one ends no second line.
-                is_a_return = codes == ord("\r")
-                np.greater(is_an_end[1:], is_a_return[:-1], out=is_an_end[1:])
-                is_an_end |= is_a_return
-            count = int(np.count_nonzero(is_an_end)) + (not text.endswith((b"\n", b"\r")))
-            yield Chunk(text, f"{self.name}, line", first, count)
-            first += count
-            self.stage.done += len(piece)
-
-    def batches(self) -> Iterator[Lines]:
-        return (lines for chunk in self.chunks() if (lines := chunk.lines()).text)
-
-    def _pieces(self) -> Iterator[bytes]:
+    def _read_pieces(self) -> Iterator[bytes]:
         """Yield the bytes in pieces that end at line breaks."""
-        held = self.start
-        opened: AbstractContextManager[BinaryIO] = self._opened(len(held))
+        already_read = self.start
+        opened: AbstractContextManager[BinaryIO] = self._open(len(already_read))
         if self._is_short or "data" in vars(self):
-            held, opened = b"", nullcontext(io.BytesIO(self.data))
-        elif self._is_plain:
-            with self._opened(0) as stream:
-                yield from iter(partial(_whole_lines, stream), b"")
+            already_read, opened = b"", nullcontext(io.BytesIO(self.data))
+        elif self._is_large_plain_file:
+            with self._open() as stream:
+                yield from iter(partial(_read_whole_lines, stream), b"")
             return
         with opened as stream:
-            while piece := held + stream.read(_CHUNK_BYTES) + stream.readline():
+            while piece := already_read + stream.read(_CHUNK_BYTES) + stream.readline():
                 yield piece
-                held = b""
+                already_read = b""
+
+    def _switch_to_gzip(self, already_read: bytes) -> None:
+        if not self._is_file:
+            self._pipe = io.BufferedReader(self._decompress(self._pipe, already_read))
+        elif len(already_read) > _HEAD_BYTES:  # A smaller file cannot reach the expansion limit.
+            with self._open() as stream:
+                self._decompress(stream).check_expansion()
+        self._is_gzipped = True
+
+    def _decompress(self, stream: BinaryIO, already_read: bytes = b"") -> "GzipStream":
+        from obbtool.io.files.gzipped import GzipStream
+
+        return GzipStream(stream, already_read, self.name, self._file_size or 0)
 
     @contextmanager
-    def _opened(self, offset: int) -> Iterator[BinaryIO]:
-        """Reopen a file at `offset`, since a folder has too many to keep open. A pipe continues."""
+    def _open(self, offset: int = 0) -> Iterator[BinaryIO]:
+        """Open a file at `offset`, or continue a pipe from where it is.
+
+        Files are opened again for each read, since a folder has too many to keep them all open.
+        """
         try:
             if self.path and self._is_file:
-                with self._reopened(self.path) as stream:
+                with self._open_raw(self.path) as stream:
                     if self._is_gzipped:
-                        (unpacked := io.BufferedReader(self._inflated(stream))).read(offset)
-                        yield unpacked
+                        decompressed = io.BufferedReader(self._decompress(stream))
+                        decompressed.read(offset)
+                        yield decompressed
                     else:
                         stream.seek(offset)
                         yield stream
@@ -303,8 +274,19 @@ class InputFile:
         except OSError as error:
             raise ObbError(f"{self.name}: {error.strerror}. Check the path.") from None
 
-    def _reopened(self, path: Path) -> BinaryIO:
+    def _open_raw(self, path: Path) -> BinaryIO:
+        """A file inside a zip overrides this."""
         return path.open("rb")
+
+    @cached
+    def _pipe(self) -> BinaryIO:
+        if self.path is None:
+            if sys.stdin is None or sys.stdin.closed:
+                raise ObbError("standard input is closed. Pipe the boxes in, or name a file.")
+            return sys.stdin.buffer
+        stream = self.path.open("rb")
+        weakref.finalize(self, stream.close)
+        return stream
 
     @cached
     def _file_size(self) -> int | None:
@@ -318,58 +300,34 @@ class InputFile:
     def _is_file(self) -> bool:
         return self._file_size is not None
 
-    @cached
-    def _pipe(self) -> BinaryIO:
-        if self.path is None:
-            if sys.stdin is None or sys.stdin.closed:
-                raise ObbError("standard input is closed. Pipe the boxes in, or name a file.")
-            return sys.stdin.buffer
-        stream = self.path.open("rb")
-        weakref.finalize(self, stream.close)
-        return stream
-
-    def _checked(self, text: bytes, first_line: int) -> bytes:
-        if first_line == 1 and b"\0" in text[:4]:
-            raise not_utf8(text, f"{self.name}, line 1")
-        try:
-            if not text.isascii():
-                text.decode()
-        except UnicodeDecodeError as error:
-            line = len(text[: error.start + 1].splitlines()) + first_line - 1
-            raise not_utf8(text, f"{self.name}, line {line}") from None
-        return text.removeprefix(BOM_UTF8) if first_line == 1 else text
-
-    def is_folder(self) -> bool:
-        return self.path is not None and self.path.is_dir()
-
-    def is_zipped(self) -> bool:
-        return self.start.startswith((b"PK\x03\x04", b"PK\x05\x06"))
-
-    def enclosing_zip(self) -> Path | None:
-        """The archive that a path such as set.zip/val leads into."""
-        parents = self.path.parents if self.path and not self.path.exists() else ()
-        return next((p for p in parents if p.suffix.lower() == ".zip" and p.is_file()), None)
-
-    def is_collection(self) -> bool:
-        """Whether this is a folder, a zip or a folder in a zip. A zip of arrays is NPZ instead."""
-        if self.is_folder() or self.enclosing_zip() or self.suffix == ".zip":
-            return True
-        first_name = self.start[30 : 30 + int.from_bytes(self.start[26:28], "little")]
-        return self.suffix != ".npz" and self.is_zipped() and not first_name.endswith(b".npy")
-
-    def size(self) -> int:
-        """The size in bytes, or 0 if it is not known before reading, as for a pipe."""
-        return 0 if self.name.endswith(".gz") else self._file_size or 0
-
-    def release(self) -> None:
-        """Free the cached bytes, since all of a folder's files may not fit in memory at once."""
-        self.parsed = self.members = None
-        for name in ("start", "data", "head"):
-            vars(self).pop(name, None)
+    @property
+    def _is_large_plain_file(self) -> bool:
+        """Whether this is an uncompressed file on disk that is longer than `start`."""
+        is_on_disk = self.start and self._is_file and type(self) is InputFile
+        return bool(is_on_disk) and not (self._is_gzipped or self._is_short)
 
 
-def _whole_lines(file: BinaryIO) -> bytes:
-    """The next chunk. Its end is found first, since appending the last line would copy it all."""
+def _unreadable(place: str) -> ObbError:
+    return ObbError(
+        f"{place}: this is not UTF-8 text, or any other format that obbtool reads. If it is text, "
+        "save it as UTF-8. If it is an archive, unpack it. Otherwise export the boxes as CSV or "
+        "JSON."
+    )
+
+
+def _count_lines(text: bytes) -> int:
+    """Count lines that end in LF, CRLF or CR. NumPy is faster at this than `bytes.count`."""
+    codes = np.frombuffer(text, np.uint8)
+    is_line_end = codes == ord("\n")
+    if b"\r" in text:
+        is_return = codes == ord("\r")
+        np.greater(is_line_end[1:], is_return[:-1], out=is_line_end[1:])  # Count CRLF only once.
+        is_line_end |= is_return
+    return int(np.count_nonzero(is_line_end)) + (not text.endswith((b"\n", b"\r")))
+
+
+def _read_whole_lines(file: BinaryIO) -> bytes:
+    """Read the next chunk. Its end is found first, since appending a line would copy the chunk."""
     start = file.tell()
     size = file.seek(start + _CHUNK_BYTES) + len(file.readline()) - start
     file.seek(start)
@@ -381,11 +339,12 @@ def without_gz(name: str) -> str:
 
 
 def suffix_of(name: str) -> str:
-    """A file name's extension in lower case, apart from any .gz."""
+    """A file name's extension in lower case, ignoring a final ".gz"."""
     return _stem_and_suffix(name)[1]
 
 
 def stem_of(name: str) -> str:
+    """A file name without its extension, and without a final ".gz"."""
     return _stem_and_suffix(name)[0]
 
 

@@ -1,4 +1,7 @@
-"""Folders of files. `zips.ZipTree` gives an archive the same interface."""
+"""Find the files that an input path stands for, and tell files of boxes from other files.
+
+`folders.py` and `layouts.py` hold the rules for folders, and are imported only for a folder.
+"""
 
 import os
 import re
@@ -14,15 +17,35 @@ from obbtool.core.names import Name
 from obbtool.core.values import Value
 from obbtool.io.files.source import InputFile, suffix_of, without_gz
 
-# JOINED from io.files.trees: Folders of files. `zips.ZipTree` gives an archive the same interface.
-
-
-def is_hidden(name: str) -> bool:
-    return name[0] == "." or name in ("__MACOSX", "__pycache__", "lost+found")
+YAML_SUFFIXES = (".yaml", ".yml")
+_OTHER_SUFFIXES = PICTURE_SUFFIXES | {
+    *(".dng", ".heic", ".heif", ".mpo", ".svg", ".avi", ".mkv", ".mov", ".mp4", ".webm"),
+    *(".aux", ".ovr", ".prj", ".tfw", ".jgw", ".pgw", ".wld", ".cpg", ".dbf", ".shx"),
+    *(".qix", ".sbn", ".sbx", ".qpj", ".qmd", ".qml", ".gpkg-wal", ".gpkg-shm"),
+    *(".cache", ".lock", ".log", ".tmp", ".crc", ".md5", ".sha256", ".pyc", ".dvc"),
+    *(".md", ".rst", ".pdf", ".doc", ".docx", ".html", ".py", ".ipynb", ".sh", ".names"),
+    *(*YAML_SUFFIXES, ".toml", ".ini", ".cfg", ".onnx", ".engine", ".safetensors", ".ckpt"),
+}
+"""Images, videos, GIS sidecars, caches, documents, configs and models. None holds boxes."""
+_OTHER_NAMES = (
+    r"(?i)thumbs\.db|.*\.(aux|shp)\.xml|events\.out\..*|(best|last|epoch_?\d+|yolo[\w-]*)\.pth?"
+)
+_DOCUMENT_NAMES = frozenset(
+    f"{stem}.txt" for stem in ("classes", "license", "readme", "readme.dataset", "readme.roboflow")
+)
+_TOOL_FILES = {
+    "results.csv": rb"epoch,.*train/",
+    "notes.json": rb'(?s)(?!.*"(images|annotations)")\{\s*"(categories|info)"',
+}
+"""The start of Ultralytics' training log, and of the notes in Label Studio's export."""
+_POSSIBLE_DOCUMENTS = _DOCUMENT_NAMES | _TOOL_FILES.keys()
+_FOUR_NUMBERS = rb"[-+]?\.?\d[\d.eE+-]*(?:[ \t,;]+[-+]?\.?\d[\d.eE+-]*){3}"
+_HEADER_OR_LIST = rb"(?i)imagesource:|gsd:|acquisition dates:|[^\n]*\[|[^\n]*\b(cx|x1|x_?min)\b"
+"""The start of a DOTA, PaddleOCR or CSV file that may hold no boxes."""
 
 
 class Tree:
-    """The disk, as one reading sees it: each folder is listed once."""
+    """The file system, with each folder listed only once. `ZipTree` does the same for a zip."""
 
     is_archive = False
 
@@ -30,40 +53,40 @@ class Tree:
         self._entries: dict[Path, dict[str, bool]] = {}
 
     def entries(self, folder: Path) -> dict[str, bool]:
-        """The names that are not hidden, in order, and whether each is a folder."""
+        """A folder's entries, sorted and without hidden ones, and whether each is a folder."""
         if folder not in self._entries:
-            self._entries[folder] = dict(sorted(self._listing(folder).items()))
+            self._entries[folder] = dict(sorted(self._list(folder).items()))
         return self._entries[folder]
 
     def names(self, folder: Path) -> list[str]:
-        """The files that lie directly in a folder."""
+        """The names of the files directly in a folder."""
         return [name for name, is_folder in self.entries(folder).items() if not is_folder]
 
     def subfolders(self, folder: Path) -> list[str]:
         return [name for name, is_folder in self.entries(folder).items() if is_folder]
 
     def walk(self, folder: Path, seen: Collection[Path] = ()) -> Iterator[str]:
-        """Yield the relative path of each file at any depth, outside the real paths `seen`.
+        """Yield the relative path of each file at any depth, skipping the real paths in `seen`.
 
-        Links are followed last, and not to a folder that was listed or that lies above this one.
+        Links are followed last, and never to a parent folder or to one that was already listed.
         """
-        seen = {*seen, *self.real(folder).parents}
-        waiting = deque([""])
-        while waiting:
-            here = folder / (prefix := waiting.popleft())
-            if (real := self.real(here)) in seen:
+        seen = {*seen, *self.real_path(folder).parents}
+        queue = deque([""])
+        while queue:
+            here = folder / (prefix := queue.popleft())
+            if (real := self.real_path(here)) in seen:
                 continue
             seen.add(real)
             yield from (prefix + name for name in self.names(here))
             for name in reversed(self.subfolders(here)):
-                is_link = self.real(here / name) != real / name
-                (waiting.append if is_link else waiting.appendleft)(f"{prefix}{name}/")
+                is_link = self.real_path(here / name) != real / name
+                (queue.append if is_link else queue.appendleft)(f"{prefix}{name}/")
 
-    def _listing(self, folder: Path) -> dict[str, bool]:
+    def _list(self, folder: Path) -> dict[str, bool]:
         try:
             with os.scandir(folder) as listing:
                 return {
-                    # Unlike the entry's own test, this one survives a link to itself.
+                    # `entry.is_dir` would raise an error for a link to itself.
                     entry.name: os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
                     for entry in listing
                     if not is_hidden(entry.name)
@@ -77,28 +100,30 @@ class Tree:
     def is_file(self, path: Path) -> bool:
         return os.path.isfile(path)
 
-    def joined(self, folder: Path, relative: str | Path) -> Path:
-        """A path that a file gives, which may be absolute or climb with "..", made plain."""
+    def join(self, folder: Path, relative: str | Path) -> Path:
+        """Join and normalise a path from a file, which may be absolute or contain ".."."""
         path = folder / relative
-        plain = Path(os.path.normpath(path))
-        return plain if plain == path or self.real(plain) == self.real(path) else self.real(path)
+        normalised = Path(os.path.normpath(path))
+        if normalised == path or self.real_path(normalised) == self.real_path(path):
+            return normalised
+        return self.real_path(path)  # A ".." follows a link.
 
-    def real(self, path: Path) -> Path:
+    def real_path(self, path: Path) -> Path:
         try:
             return Path(os.path.realpath(path))
-        except ValueError:  # A file gave a name that no path can have, such as one with a NUL.
+        except ValueError:  # The name is not a valid path, for example because it has a NUL.
             return path
 
     def file(self, path: Path) -> InputFile:
         return InputFile(path)
 
     def files(self, paths: Sequence[Path]) -> list[InputFile]:
-        """The files that one input is made of."""
+        """The files of one input. In a zip, their total size is checked against the limit."""
         return list(map(self.file, paths))
 
     @contextmanager
-    def opened(self, path: Path) -> Iterator[IO[bytes]]:
-        """The bytes as they are stored, for a look at a header."""
+    def open(self, path: Path) -> Iterator[IO[bytes]]:
+        """Open a file's raw bytes, for example to read an image's header."""
         try:
             with path.open("rb") as stream:
                 yield stream
@@ -106,129 +131,128 @@ class Tree:
             raise ObbError(f"{path}: {error.strerror}. Check the path.") from None
 
 
-# JOINED from io.files.selection: What to take from a folder, and the files that were taken.
-
-
 class Search(Value, frozen=True):
+    """Which files to take from a folder."""
+
     choices: Sequence[Collection[str]]
-    """Sets of suffixes. The first that matches any file is taken."""
+    """Sets of suffixes, in order of preference. The first set that matches any file is used."""
     known: Collection[str] = ()
-    """Every suffix that has a reader. Empty where no other file is of interest."""
+    """Every suffix that has a reader. If this is empty, other files are skipped silently."""
     recursive: bool | None = None
-    """False leaves subfolders out on purpose. With None, one that may hold boxes is an error."""
+    """False skips subfolders. With None, a subfolder that may hold boxes is an error."""
     split: str | None = None
     default_split: str | None = None
+    """The split to read if the user chose none."""
     prefers_labels: bool = False
+    """Whether to read an Ultralytics run's labels/ in place of its predictions.json."""
     prefix: str = ""
-    """The last five are as in `ReadOptions`."""
+    """The prefix of the options that messages name, such as "truth_"."""
     offers_recursive: bool = False
-    """Whether the caller has that option."""
+    """Whether the caller has a `recursive` option that messages can suggest."""
 
     @property
     def suffixes(self) -> set[str]:
         return {suffix for choice in self.choices for suffix in choice}
 
-    def takes(self, suffix: str) -> bool:
+    def accepts(self, suffix: str) -> bool:
         return any(suffix in choice for choice in self.choices)
 
-    def rules_out(self, suffix: str) -> bool:
-        """Whether such files are skipped on purpose, and so in silence."""
-        return not self.takes(suffix) and (not self.known or suffix in self.known)
+    def excludes(self, suffix: str) -> bool:
+        """Whether files with this suffix are skipped on purpose, so without a warning."""
+        return not self.accepts(suffix) and (not self.known or suffix in self.known)
 
 
 class Images(Value, frozen=True):
-    """What a data set knows of a split's images, beside their labels."""
+    """The images of a data set's split."""
 
     tree: Tree
     pictures: Mapping[str, Path | None]
     """Every image by name, with or without labels, and its file if that is on disk."""
     aliases: Mapping[Name, Name]
+    """From the name that Ultralytics gives an image's predictions to the image's name."""
 
 
 class Selection(Value, frozen=True):
+    """The files that were found for one input."""
+
     files: list[InputFile]
     is_collection: bool = True
-    """If so, boxes that name no image take their file's name."""
+    """Whether they came from a folder or zip. Then boxes with no image take their file's name."""
     is_split: bool = False
     subfolders: Mapping[str, str] = {}
-    """Each file's subfolder, by the file's `name`, if they lie in several."""
+    """Each file's subfolder, by the file's `name`, if the files are in several subfolders."""
     names_repeat: bool = False
-    """If so, an image that is named after its file has the subfolder in its name."""
+    """Whether file names repeat between subfolders. Then image names include the subfolder."""
     left_out: Sequence[InputFile] = ()
-    """The folder's files of another extension that has a reader."""
+    """The folder's files that were skipped because they are in another readable format."""
     images: Images | None = None
     classes: InputFile | None = None
     """The data set's file of class names."""
 
 
-def do_repeat(paths: Collection[str]) -> bool:
-    """Whether two of these images would have one name without their folders."""
+def find_files(source: InputFile, search: Search) -> Selection:
+    """Find the files to read for a file, a folder, a zip, a path in a zip, a data set or a run."""
+    if source.suffix in YAML_SUFFIXES or source.enclosing_zip() or source.is_collection():
+        from obbtool.io.files.layouts import select_from_collection
+
+        selection = select_from_collection(source, search)
+    else:
+        selection = Selection([source], is_collection=False)
+    if search.split and not selection.is_split:
+        raise ObbError(
+            f"{source.name}: this is not a data set with splits. Pass the data set's data.yaml or "
+            "root folder, or do not choose a split."
+        )
+    return selection
+
+
+def have_duplicate_names(paths: Collection[str]) -> bool:
+    """Whether two of these images would have the same name without their folders."""
     return len(set(map(image_key, paths))) < len(paths)
 
 
-# JOINED from io.files.bystanders: Tell files that may hold boxes from the pictures, documents and
-# caches that lie among them.
-
-
-YAML_SUFFIXES = (".yaml", ".yml")
-_SUFFIXES = PICTURE_SUFFIXES | {
-    *(".dng", ".heic", ".heif", ".mpo", ".svg", ".avi", ".mkv", ".mov", ".mp4", ".webm"),
-    *(".aux", ".ovr", ".prj", ".tfw", ".jgw", ".pgw", ".wld", ".cpg", ".dbf", ".shx"),
-    *(".qix", ".sbn", ".sbx", ".qpj", ".qmd", ".qml", ".gpkg-wal", ".gpkg-shm"),
-    *(".cache", ".lock", ".log", ".tmp", ".crc", ".md5", ".sha256", ".pyc", ".dvc"),
-    *(".md", ".rst", ".pdf", ".doc", ".docx", ".html", ".py", ".ipynb", ".sh", ".names"),
-    *(*YAML_SUFFIXES, ".toml", ".ini", ".cfg", ".onnx", ".engine", ".safetensors", ".ckpt"),
-}
-_NAMES = (
-    r"(?i)thumbs\.db|.*\.(aux|shp)\.xml|events\.out\..*|(best|last|epoch_?\d+|yolo[\w-]*)\.pth?"
-)
-_DOCUMENTS = frozenset(
-    f"{stem}.txt" for stem in ("classes", "license", "readme", "readme.dataset", "readme.roboflow")
-)
-_TOOLS_OWN = {
-    "results.csv": rb"epoch,.*train/",
-    "notes.json": rb'(?s)(?!.*"(images|annotations)")\{\s*"(categories|info)"',
-}
-"""How Ultralytics' log of a training begins, and the notes in Label Studio's export."""
-_SUSPECTS = _DOCUMENTS | _TOOLS_OWN.keys()
-_NUMBERS = rb"[-+]?\.?\d[\d.eE+-]*(?:[ \t,;]+[-+]?\.?\d[\d.eE+-]*){3}"
-_HEADER_OR_LIST = rb"(?i)imagesource:|gsd:|acquisition dates:|[^\n]*\[|[^\n]*\b(cx|x1|x_?min)\b"
-"""How files without a box may begin: DOTA's, PaddleOCR's, or a table's."""
+def is_hidden(name: str) -> bool:
+    return name[0] == "." or name in ("__MACOSX", "__pycache__", "lost+found")
 
 
 def without_documents(tree: Tree, folder: Path, names: list[str]) -> list[str]:
-    """Without a readme, a licence, a class list or a log. An image can have such a name too."""
-    suspects = {name for name in names if _base(name).lower() in _SUSPECTS}
-    has_labels = any(suffix_of(name) == ".txt" for name in names if name not in suspects)
+    """Drop readmes, licences, class lists and logs from a list of file names.
+
+    Their content is checked too, since an image can be called "license" or "classes".
+    """
+    candidates = {name for name in names if _base_name(name).lower() in _POSSIBLE_DOCUMENTS}
+    has_labels = any(suffix_of(name) == ".txt" for name in names if name not in candidates)
 
     def is_document(name: str) -> bool:
-        if (head := _head(tree, folder / name)) is None:
+        if (head := _read_head(tree, folder / name)) is None:
             return True
-        if beginning := _TOOLS_OWN.get(_base(name).lower()):
-            return bool(re.match(beginning, head))
+        if pattern := _TOOL_FILES.get(_base_name(name).lower()):
+            return bool(re.match(pattern, head))
         if not head:  # An image without objects, unless it is a placeholder such as README.txt.
-            return not (has_labels and _base(name).islower())
+            return not (has_labels and _base_name(name).islower())
         rows = re.sub(rb"(?im)^(imagesource|gsd|acquisition dates):.*", b"", head).lstrip()
-        return bool(rows) and not re.match(rb"(?:\S+[ \t]+)?" + _NUMBERS, rows)
+        return bool(rows) and not re.match(rb"(?:\S+[ \t]+)?" + _FOUR_NUMBERS, rows)
 
-    documents = set(filter(is_document, suspects))
+    documents = set(filter(is_document, candidates))
     return [name for name in names if name not in documents]
 
 
 def may_hold_boxes(tree: Tree, path: Path) -> bool:
-    """By its name and first bytes: it is binary, JSON or XML, or has four numbers in a row."""
-    if suffix_of(path.name) in _SUFFIXES or re.fullmatch(_NAMES, path.name):
+    """Whether a file is of no known other kind, and is binary, JSON, XML or rows of numbers."""
+    if suffix_of(path.name) in _OTHER_SUFFIXES or re.fullmatch(_OTHER_NAMES, path.name):
         return False
     if not without_documents(tree, path.parent, [path.name]):
         return False
-    if (head := _head(tree, path)) is None:
+    if (head := _read_head(tree, path)) is None:
         return True
-    return b"\0" in head or head.startswith((b"{", b"[", b"<")) or bool(re.search(_NUMBERS, head))
+    return (
+        b"\0" in head or head.startswith((b"{", b"[", b"<")) or bool(re.search(_FOUR_NUMBERS, head))
+    )
 
 
 def is_prose(file: InputFile) -> bool:
-    """Whether a text file is a note or a list of names, and not even a faulty file of boxes."""
-    if file.suffix != ".txt" or re.search(_NUMBERS, file.start):
+    """Whether a text file is a note or a list of names, and not a file of boxes with errors."""
+    if file.suffix != ".txt" or re.search(_FOUR_NUMBERS, file.start):
         return False
     if not file.head or re.match(_HEADER_OR_LIST, file.head):
         return False
@@ -237,13 +261,13 @@ def is_prose(file: InputFile) -> bool:
     return 2 * numbers < len(words) and not re.match(r"(?i)task[12]_", file.stem or "")
 
 
-def _head(tree: Tree, path: Path) -> bytes | None:
-    """None if the file cannot be read as any format. A pipe is not waited for."""
+def _read_head(tree: Tree, path: Path) -> bytes | None:
+    """A file's first bytes, or None if it cannot be read. A pipe gives b"", to avoid waiting."""
     try:
         return tree.file(path).head[:4096] if tree.is_file(path) else b""
     except ObbError:
         return None
 
 
-def _base(name: str) -> str:
+def _base_name(name: str) -> str:
     return without_gz(name.rpartition("/")[2])

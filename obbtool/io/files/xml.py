@@ -1,4 +1,4 @@
-"""XML as a tree whose elements know their lines. No entity is ever expanded or fetched."""
+"""Parse XML into elements that know their line numbers. Entities are never expanded or fetched."""
 
 from codecs import BOM_UTF8
 from functools import lru_cache
@@ -11,16 +11,16 @@ from obbtool.core.errors import ObbError, quoted
 from obbtool.io.files.columns import is_number
 from obbtool.io.files.source import InputFile
 
-MAX_DEPTH = 200
+_MAX_DEPTH = 200
 
 
 class Node:
-    """An element that remembers what has been asked of it, so that the rest can be examined."""
+    """An XML element that records which parts were read, so that `unread` can give the rest."""
 
     __slots__ = ("_element", "_lines", "_read")
 
     def __init__(self, element: Element, lines: dict[Element, int], read: set[object]) -> None:
-        """A document's nodes share the last two. An attribute is read as (element, name)."""
+        """A document's nodes share `lines` and `read`. An attribute's key is (element, name)."""
         self._element, self._lines, self._read = element, lines, read
 
     @property
@@ -36,22 +36,22 @@ class Node:
         return self._lines[self._element]
 
     def each(self, path: str) -> list["Node"]:
-        """The elements on a path. Each is then to be accounted for apart from this one."""
+        """Find all elements on a path. They no longer appear in this node's `unread`."""
         self._read.update(elements := self._element.findall(path))
         return [Node(element, self._lines, self._read) for element in elements]
 
     def has(self, path: str) -> bool:
-        return self._at(path) is not None
+        return self._find(path) is not None
 
     def has_anywhere(self, tag: str) -> bool:
         return next(self._element.iter(tag), None) is not None
 
     def tags_in(self, path: str = ".") -> list[str]:
-        """Those of the children of the first element on a path, if there is one."""
-        return [] if (element := self._at(path)) is None else [child.tag for child in element]
+        """The tags of the children of the first element on a path. Empty if there is none."""
+        return [] if (element := self._find(path)) is None else [child.tag for child in element]
 
-    def _at(self, path: str) -> Element | None:
-        """A step at a time is several times as fast as one `find`."""
+    def _find(self, path: str) -> Element | None:
+        """Follow a path one step at a time, which is several times faster than one `find`."""
         element = self._element
         for step in path.split("/"):
             if (child := element.find(step)) is None:
@@ -64,55 +64,58 @@ class Node:
         return self._element.get(name, "")
 
     def word(self, path: str) -> str | None:
-        """The text of an element below, or the value of an attribute written as @name."""
+        """The text of the element at a path, or of the attribute "@name". None if it is blank."""
         if path[0] == "@":
             return self.attribute(path[1:]).strip() or None
-        if (element := self._at(path) if "/" in path else self._element.find(path)) is None:
+        if (element := self._find(path) if "/" in path else self._element.find(path)) is None:
             return None
         self._read.add(element)
         return (element.text or "").strip() or None
 
     def unread(self) -> dict[str, Any]:
-        """The attributes and elements that nobody has asked for, as JSON would hold them."""
-        return _unread(self._element, self._read, 0)
+        """The attributes and elements that have not been read, as nested dicts and lists."""
+        return _unread_fields(self._element, self._read, 0)
 
     def numbers(self, paths: list[str], place: str) -> list[float]:
-        holder, names = _within_one_element(*paths)
-        element = self._at(holder) if holder else None
+        """Read the number at each path. `place` begins the error message."""
+        parent, names = _split_common_parent(*paths)
+        element = self._find(parent) if parent else None
         given = paths if element is None else names
         node = self if element is None else Node(element, self._lines, self._read)
         words = [word or "" for word in map(node.word, given)]
         for word in filterfalse(is_number, words):
-            path, fault = paths[words.index(word)], quoted(word) if word else "missing"
-            raise ObbError(f"{place}: {path.lstrip('@')} is {fault}, but must be a number.")
+            path, found = paths[words.index(word)], quoted(word) if word else "missing"
+            raise ObbError(f"{place}: {path.lstrip('@')} is {found}, but must be a number.")
         return list(map(float, words))
 
     def coordinates(self) -> list[str]:
-        """Those of a point, which is written as "x,y" or has an x and a y."""
+        """The coordinates of a point, from its x and y or from its text "x,y"."""
         named = [self.word(axis) or self.word(f"@{axis}") for axis in "xy"]
-        return [own or "" for own in named] if any(named) else self.text.replace(",", " ").split()
+        if any(named):
+            return [value or "" for value in named]
+        return self.text.replace(",", " ").split()
 
     def difficulty(self, path: str = "difficult") -> dict[str, Any]:
         """The record's "difficult" entry, or an empty dict if the flag is not set."""
         flag = (self.word(path) or "0").lower()
-        return (
-            {} if flag in ("0", "false") else {"difficult": True if flag in ("1", "true") else flag}
-        )
+        if flag in ("0", "false"):
+            return {}
+        return {"difficult": True if flag in ("1", "true") else flag}
 
 
 @lru_cache(maxsize=64)
-def _within_one_element(*paths: str) -> tuple[str, list[str]]:
-    """The path that all of these begin with, if any, and their last steps."""
-    holders, _, names = zip(*(path.rpartition("/") for path in paths), strict=True)
-    return holders[0] if len(set(holders)) == 1 else "", list(names)
+def _split_common_parent(*paths: str) -> tuple[str, list[str]]:
+    """Return the parent that all the paths share, or "", and the last step of each path."""
+    parents, _, names = zip(*(path.rpartition("/") for path in paths), strict=True)
+    return parents[0] if len(set(parents)) == 1 else "", list(names)
 
 
-def _unread(element: Element, read: set[object], depth: int) -> dict[str, Any]:
+def _unread_fields(element: Element, read: set[object], depth: int) -> dict[str, Any]:
     if read.issuperset(element) and not element.keys():
         return {}
     children: dict[str, list[Any]] = {}
-    for child in filterfalse(read.__contains__, element if depth < MAX_DEPTH else ()):
-        fields = _unread(child, read, depth + 1) if len(child) or child.keys() else None
+    for child in filterfalse(read.__contains__, element if depth < _MAX_DEPTH else ()):
+        fields = _unread_fields(child, read, depth + 1) if len(child) or child.keys() else None
         text = (child.text or "").strip()
         value = fields | {"value": text} if fields and text else fields or text
         children.setdefault(child.tag, []).append(value)
@@ -120,20 +123,20 @@ def _unread(element: Element, read: set[object], depth: int) -> dict[str, Any]:
     for name, value in element.items():
         if (element, name) not in read:
             rest[name] = value
-    for tag, own in children.items():
-        rest[tag] = own if own[1:] else own[0]
+    for tag, values in children.items():
+        rest[tag] = values if len(values) > 1 else values[0]
     return rest
 
 
 def root(file: InputFile) -> Node:
     """The root element, parsed once for both format detection and reading."""
     if file.parsed is None:
-        file.parsed = _parsed(file)
+        file.parsed = _parse(file)
     return cast(Node, file.parsed)
 
 
-def _parsed(file: InputFile) -> Node:
-    # Many files declare an encoding that they do not have, so it counts only if they are not UTF-8.
+def _parse(file: InputFile) -> Node:
+    # Many UTF-8 files declare another encoding, so the declaration is used only for other files.
     text = file.data.removeprefix(BOM_UTF8)
     is_utf8 = text.decode(errors="replace").encode() == text
     builder, parser = TreeBuilder(), expat.ParserCreate("utf-8" if is_utf8 else None)
@@ -144,8 +147,8 @@ def _parsed(file: InputFile) -> Node:
 
     def refuse(*_: object) -> NoReturn:
         raise ObbError(
-            f"{file.name}, line {parser.CurrentLineNumber}: XML entities are not expanded. Write "
-            "their text out."
+            f"{file.name}, line {parser.CurrentLineNumber}: XML entities are not expanded. Replace "
+            "each one with its text."
         )
 
     parser.StartElementHandler, parser.EndElementHandler = start, builder.end
@@ -165,8 +168,8 @@ def _parsed(file: InputFile) -> Node:
         raise
     except (LookupError, ValueError):
         raise ObbError(
-            f"{file.name}, line 1: the XML parser does not have this encoding. Save it as UTF-8."
+            f"{file.name}, line 1: the declared encoding is not supported. Save it as UTF-8."
         ) from None
-    finally:  # These close a cycle, which would keep the tree while the collector is off.
+    finally:  # Break a reference cycle, since the command line turns the garbage collector off.
         parser.StartElementHandler = parser.EntityDeclHandler = parser.SkippedEntityHandler = None
     return Node(builder.close(), lines, set())

@@ -1,4 +1,4 @@
-"""YAML as nodes, whose values stay the text that was typed.
+"""Parse YAML into nodes, so that each value stays the text that the user typed.
 
 YAML's implicit typing would read 0x64 as 100, and a class named "no" as False.
 """
@@ -8,23 +8,24 @@ import yaml
 from obbtool.core.errors import ObbError, counted
 from obbtool.io.files.source import InputFile
 
-MAX_BYTES, MAX_DEPTH = 1 << 20, 50
+_MAX_BYTES, _MAX_DEPTH = 1 << 20, 50
 
 
 def compose(file: InputFile) -> yaml.Node | None:
-    if len(file.data) > MAX_BYTES:
+    """Parse a file, within limits on its size and depth. An empty file gives None."""
+    if len(file.data) > _MAX_BYTES:
         raise ObbError(
-            f"{file.name}: {counted(len(file.data), 'byte')} is too long for YAML: the limit is 1 "
-            "MB."
+            f"{file.name}: this YAML file is too long. It has {counted(len(file.data), 'byte')}, "
+            "and the limit is 1 MB."
         )
     text, depth = file.utf8().decode(), 0
     try:
         for event in yaml.parse(text, yaml.SafeLoader):
             depth += isinstance(event, yaml.CollectionStartEvent)
             depth -= isinstance(event, yaml.CollectionEndEvent)
-            if depth > MAX_DEPTH:
+            if depth > _MAX_DEPTH:
                 raise ObbError(
-                    f"{file.name}: the YAML is nested too deeply, past {MAX_DEPTH} levels."
+                    f"{file.name}: the YAML is nested too deeply, past {_MAX_DEPTH} levels."
                 )
         node: yaml.Node | None = yaml.compose(text, yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
@@ -39,7 +40,7 @@ def compose(file: InputFile) -> yaml.Node | None:
 
 
 def class_list(file: InputFile) -> list[str] | dict[int, str]:
-    """The names in Ultralytics' data.yaml, or in a bare list or mapping."""
+    """Read the class names from Ultralytics' data.yaml, or from a plain list or mapping."""
     node = compose(file)
     if isinstance(node, yaml.MappingNode):
         node = next((value for key, value in node.value if key.value == "names"), node)
@@ -53,12 +54,12 @@ def class_list(file: InputFile) -> list[str] | dict[int, str]:
 
 
 def text_values(file: InputFile) -> dict[str, list[str]]:
-    """For each key at the top of a mapping: its text, or its list of texts. Others are empty."""
+    """Read each top-level key's value as a list of strings, without nulls, booleans or nesting."""
     node = compose(file)
     values = {}
     for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
         items = value.value if isinstance(value, yaml.SequenceNode) else [value]
-        scalars = (own for own in items if own.id == "scalar")
-        texts = [own.value for own in scalars if not own.tag.endswith((":null", ":bool"))]
+        scalars = (item for item in items if item.id == "scalar")
+        texts = [item.value for item in scalars if not item.tag.endswith((":null", ":bool"))]
         values[str(key.value)] = [text for text in texts if text and "\0" not in text]
     return values

@@ -1,4 +1,4 @@
-"""Which picture lies behind each image's boxes, and where in it they are."""
+"""Prepare boxes for drawing: find each image's file, and move the boxes into its pixels."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,11 +20,12 @@ from obbtool.io.maps.placing import pictures_in
 from obbtool.io.maps.systems import moved
 from obbtool.ops.ordering import places_in_runs, split_by_code
 
-# JOINED from io.images.outlines: Boxes as the points to draw, however many corners each has.
+_MIN_BOXES, _MIN_IMAGES, _MAX_EXTENT = 40, 3, 0.7
+"""With this many boxes and images, it is suspicious if all centres are in the top left 70%."""
 
 
 class Outlines(NamedTuple):
-    """Box i has the corners `points[starts[i]:starts[i + 1]]`."""
+    """The corners of boxes of any kind. Box i has `points[starts[i]:starts[i + 1]]`."""
 
     points: Floats
     starts: Indices
@@ -32,7 +33,7 @@ class Outlines(NamedTuple):
     @classmethod
     def of(cls, columns: Sequence[BoxColumn]) -> Self:
         """The rows of the columns, one after another. 3D boxes give their footprints."""
-        points, owners, first = [np.empty((0, 2))], [np.empty(0, np.int64)], 0
+        points, box_rows, first = [np.empty((0, 2))], [np.empty(0, np.int64)], 0
         for column in columns:
             for rows, boxes in column.by_kind():
                 if len(rows):
@@ -40,11 +41,11 @@ class Outlines(NamedTuple):
                     is_kept = np.ones(corners.shape[:2], bool)  # All but a polygon's padding.
                     is_kept[:, 4:] = (corners[:, 4:] != corners[:, 3:-1]).any(axis=2)
                     points.append(corners[is_kept])
-                    owners.append(np.repeat(rows + first, is_kept.sum(axis=1)))
+                    box_rows.append(np.repeat(rows + first, is_kept.sum(axis=1)))
             first += len(column)
-        owner = np.concatenate(owners)
-        starts = np.append(0, np.cumsum(np.bincount(owner, minlength=first)))
-        return cls(np.concatenate(points)[np.argsort(owner, kind="stable")], starts)
+        box_of_point = np.concatenate(box_rows)
+        starts = np.append(0, np.cumsum(np.bincount(box_of_point, minlength=first)))
+        return cls(np.concatenate(points)[np.argsort(box_of_point, kind="stable")], starts)
 
     @property
     def counts(self) -> Indices:
@@ -54,27 +55,23 @@ class Outlines(NamedTuple):
         return self.points[self.starts[row] : self.starts[row + 1]]
 
     def positions(self, rows: Indices) -> Indices:
-        """Where the corners of these boxes are among the points."""
+        """The indices in `points` of the corners of these boxes."""
         counts = self.starts[rows + 1] - self.starts[rows]
         return np.repeat(self.starts[rows], counts) + places_in_runs(np.append(0, counts.cumsum()))
 
     def bounds(self) -> Floats:
         """[N, 4]: each box's left, top, right and bottom."""
-        ends = (own.reduceat(self.points, self.starts[:-1]) for own in (np.minimum, np.maximum))
-        return np.hstack(list(ends))
-
-
-# JOINED from io.images.backdrops: Which picture lies behind each image's boxes, and where in it
-# they are.
-
-
-_ENOUGH_BOXES, _ENOUGH_IMAGES, _A_CORNER = 40, 3, 0.7
+        low = np.minimum.reduceat(self.points, self.starts[:-1])
+        high = np.maximum.reduceat(self.points, self.starts[:-1])
+        return np.hstack([low, high])
 
 
 class Backdrop(NamedTuple):
+    """An image to draw on."""
+
     name: Name
     rows: Indices
-    """The boxes on it."""
+    """The rows of the boxes in this image."""
     size: Size | None
     path: Path | None
 
@@ -82,11 +79,12 @@ class Backdrop(NamedTuple):
 def on_backdrops(
     outlines: Outlines, images: Names, table: Detections
 ) -> tuple[Outlines, list[Backdrop]]:
-    """The outlines in their pictures' pixels, or else with y downward; and each image's backdrop.
+    """Return the outlines in the pixels of their image files, and each image's backdrop.
 
-    `table` says what the coordinates are, and where the pictures are. Its rows are the first.
+    Maps and 3D boxes with no image file are flipped so that y points down. `table` gives the unit
+    and the image files, and its boxes are the first of the outlines.
     """
-    known, pictures, spaces = table.image_table, pictures_in(table), spaces_in(table)
+    image_table, paths, spaces = table.image_table, pictures_in(table), spaces_in(table)
     is_a_map = any(space.is_on_a_map for space in spaces)
     in_degrees = any(space.unit is Unit.DEGREES for space in spaces)
     is_3d, is_normalised = table.geometry.is_3d, table.unit.is_normalised
@@ -94,57 +92,59 @@ def on_backdrops(
     for name, rows in zip(
         images.table, split_by_code(images.codes, len(images.table)), strict=True
     ):
-        at, size, path = outlines.positions(rows), known.sizes.get(name), pictures.get(name)
-        if is_a_map and path and (place := rasters.georeference(path)):
-            crs = known.crs.get(name)
-            there = moved(points[at], crs, place.crs) if crs and place.crs else points[at]
-            points[at], size = place.to_pixels().move(there), place.size
+        positions = outlines.positions(rows)
+        corners, size, path = points[positions], image_table.sizes.get(name), paths.get(name)
+        if is_a_map and path and (georeference := rasters.read_georeference(path)):
+            if (crs := image_table.crs.get(name)) and georeference.crs:
+                corners = moved(corners, crs, georeference.crs)
+            corners, size = georeference.to_pixels().move(corners), georeference.size
         elif is_a_map or is_3d:
-            points[at], size, path = _seen_from_above(points[at], in_degrees), None, None
+            corners, size, path = _north_up(corners, in_degrees), None, None
         elif size and is_normalised:
-            points[at] *= size
+            corners *= size
         else:
-            points[at] *= known.to_picture(name)
+            corners *= image_table.to_picture(name)
+        points[positions] = corners
         backdrops.append(Backdrop(name, rows, size, path))
 
     placed = Outlines(np.nan_to_num(points).clip(-1e100, 1e100), outlines.starts)
-    if known.folder and not is_3d:
-        _warn_of_missing(backdrops, known.folder, is_a_map)
-        warn_of_other_sizes(known)
+    if image_table.folder and not is_3d:
+        _warn_of_missing(backdrops, image_table.folder, is_a_map)
+        warn_of_other_sizes(image_table)
         if not is_a_map:
-            _warn_of_misfits(placed.bounds()[: len(table)], backdrops)
+            _warn_if_resized(placed.bounds()[: len(table)], backdrops)
     return placed, backdrops
 
 
-def _seen_from_above(points: Floats, in_degrees: bool) -> Floats:
-    """With north at the top, and a degree of longitude at its true length."""
-    across = np.cos(np.radians(points[:, 1].mean())) if in_degrees and len(points) else 1.0
-    return np.asarray(points * (across, -1))
+def _north_up(points: Floats, in_degrees: bool) -> Floats:
+    """Put north at the top, and scale degrees of longitude to their true length."""
+    x_scale = np.cos(np.radians(points[:, 1].mean())) if in_degrees and len(points) else 1.0
+    return np.asarray(points * (x_scale, -1))
 
 
 def _warn_of_missing(backdrops: list[Backdrop], folder: str, is_a_map: bool) -> None:
-    names = [own.name for own in backdrops if len(own.rows) and not own.path]
+    names = [image.name for image in backdrops if len(image.rows) and not image.path]
     if names == [NAMELESS]:
-        warn("these boxes are on no one image, so they are drawn without the pictures.")
+        warn("these boxes do not name their image, so they are drawn on a blank background.")
     elif names:
-        what = "georeferenced picture" if is_a_map else "image file"
+        what = "georeferenced image" if is_a_map else "image file"
         warn(f"{folder} has no {what} for {listed(names, 3)}.")
 
 
-def _warn_of_misfits(bounds: Floats, backdrops: list[Backdrop]) -> None:
-    """Most labels state no size, so only where the boxes lie can show that a picture is resized."""
+def _warn_if_resized(bounds: Floats, backdrops: list[Backdrop]) -> None:
+    """Most labels state no image size, so only the positions of boxes can reveal a resize."""
     centres = {
-        own.name: (bounds[rows, :2] + bounds[rows, 2:]) / 2 / own.size
-        for own in backdrops
-        if own.path and own.size and len(rows := own.rows[own.rows < len(bounds)])
+        image.name: (bounds[rows, :2] + bounds[rows, 2:]) / 2 / image.size
+        for image in backdrops
+        if image.path and image.size and len(rows := image.rows[image.rows < len(bounds)])
     }
     remedy = (
-        f"If the pictures were resized, give the originals, or pass {option('image_size')} with "
+        f"If the images were resized, use the originals, or pass {option('image_size')} with "
         "the size that the boxes were made for."
     )
-    if names := [name for name, own in centres.items() if (own > 1).any(axis=1).mean() > 0.2]:
-        warn(f"many boxes lie beyond the pictures of {listed(names, 3)}. {remedy}")
-    elif len(centres) >= _ENOUGH_IMAGES:
-        every = np.concatenate(list(centres.values()))
-        if len(every) >= _ENOUGH_BOXES and every.max() < _A_CORNER:
-            warn(f"every box lies in the top left {every.max():.0%} of its picture. {remedy}")
+    if names := [name for name, xy in centres.items() if (xy > 1).any(axis=1).mean() > 0.2]:
+        warn(f"many boxes lie outside the images {listed(names, 3)}. {remedy}")
+    elif len(centres) >= _MIN_IMAGES:
+        all_centres = np.concatenate(list(centres.values()))
+        if len(all_centres) >= _MIN_BOXES and all_centres.max() < _MAX_EXTENT:
+            warn(f"every box lies in the top left {all_centres.max():.0%} of its image. {remedy}")

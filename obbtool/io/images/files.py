@@ -1,6 +1,5 @@
-"""Opening a picture, and its size as it is shown, from its header. EXIF may give it a turn."""
+"""Open an image file with Pillow, or read only its size from its header."""
 
-import mmap
 import os
 import re
 import struct
@@ -8,115 +7,100 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO, Any
+
+from PIL import Image
 
 from obbtool.core.errors import ObbError, worded
 
-if TYPE_CHECKING:
-    from PIL.Image import Image as Picture
-
-_ORIENTATION, _QUARTER_TURNS = 274, (5, 6, 7, 8)
-_TAIL_BYTES = 1 << 17
+_WIDTH_TAG, _HEIGHT_TAG, _ORIENTATION_TAG = 256, 257, 274
+_SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
+"""The EXIF orientations that swap width and height."""
+_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_PNG_TAIL_BYTES = 1 << 17
+_HEADER_ERRORS = (OSError, ValueError, SyntaxError, LookupError, TypeError, struct.error)
+"""What Pillow's parsers raise for a damaged header."""
 
 
 @contextmanager
-def opened_picture(path: Path) -> "Iterator[Picture]":
-    """Pillow decodes on first use, so its errors within the block are explained too."""
-    from PIL import Image
-
+def opened_picture(path: Path) -> Iterator[Image.Image]:
+    """Open an image. Pillow decodes lazily, so errors inside the block are also explained."""
     try:
-        with Image.open(path) as picture:
-            yield picture
+        with Image.open(path) as image:
+            yield image
     except Image.DecompressionBombError:
         otherwise = worded(command_line="", python=" Or raise PIL.Image.MAX_IMAGE_PIXELS.")
         raise ObbError(
-            f"{path}: this picture is too large to decode whole. Make it a TIFF, which is read in "
-            f"windows, as with `gdal_translate -co TILED=YES`.{otherwise}"
+            f"{path}: this image is too large to decode in memory. Convert it to a TIFF, which is "
+            f"read in parts, for example with `gdal_translate -co TILED=YES`.{otherwise}"
         ) from None
     except ObbError:
         raise
     except (OSError, SyntaxError, ValueError) as error:
         cause = str(error).partition(" '")[0]
-        raise ObbError(f"{path}: this picture cannot be read ({cause}). Replace it.") from None
+        raise ObbError(f"{path}: this image cannot be read ({cause}). Replace it.") from None
 
 
 def picture_size(stream: IO[bytes]) -> tuple[int, int] | None:
-    """Width and height, or None if they cannot be read."""
-    import imagesize
-
-    start = stream.read(21)
+    """The width and height after EXIF rotation, or None if the header cannot be read."""
+    signature = stream.read(16)
     stream.seek(0)
-    width, height = imagesize.get(stream)  # It turns JPEG and TIFF itself.
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="PIL")  # They are about damaged metadata.
+            if signature.startswith(_TIFF_SIGNATURES):
+                tags = _read_tiff_tags(stream)
+                width, height = int(tags[_WIDTH_TAG]), int(tags[_HEIGHT_TAG])
+                orientation = tags.get(_ORIENTATION_TAG)
+            else:
+                image = _open_header(stream, signature)
+                (width, height), orientation = image.size, _exif_orientation(image, stream)
+    except (*_HEADER_ERRORS, RuntimeError, Image.DecompressionBombError):
+        return None
     if min(width, height) <= 0:
-        return _size_by_pillow(stream)
-    exif = b""
-    if start.startswith(b"\x89PNG"):
-        exif = _png_exif(stream)
-    elif start[8:16] == b"WEBPVP8X" and start[20] & 0x08:  # The flag for an EXIF chunk.
-        exif = _webp_exif(stream)
-    is_turned = _orientation(exif.removeprefix(b"Exif\0\0")) in _QUARTER_TURNS
-    return (height, width) if is_turned else (width, height)
-
-
-def _png_exif(stream: IO[bytes]) -> bytes:
-    """Pillow would decode the whole picture to look for this chunk."""
-    stream.seek(8)
-    while len(header := stream.read(8)) == 8 and header[4:] != b"IDAT":
-        length = int.from_bytes(header[:4], "big")
-        if header[4:] == b"eXIf":
-            return stream.read(min(length, _TAIL_BYTES))
-        stream.seek(length + 4, os.SEEK_CUR)
-    # It may also follow the pixels, whose chunks are too many to step through.
-    pixels = stream.tell()
-    stream.seek(max(pixels, stream.seek(0, os.SEEK_END) - _TAIL_BYTES))
-    found = re.search(rb"eXIf(II\*\0|MM\0\*)", tail := stream.read())
-    return tail[found.start(1) :] if found else b""
-
-
-def _webp_exif(stream: IO[bytes]) -> bytes:
-    stream.seek(12)
-    while len(header := stream.read(8)) == 8:
-        length = int.from_bytes(header[4:], "little")
-        if header[:4] == b"EXIF":
-            return stream.read(min(length, _TAIL_BYTES))
-        stream.seek(length + length % 2, os.SEEK_CUR)
-    return b""
+        return None
+    return (height, width) if orientation in _SIDEWAYS_ORIENTATIONS else (width, height)
 
 
 def tiff_orientation(path: Path) -> int:
-    """EXIF's number for how the picture is to be turned and mirrored. 1 is not at all."""
-    with (
-        suppress(OSError, ValueError),
-        path.open("rb") as file,
-        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as tiff,
-    ):
-        return _orientation(tiff) if tiff[:4] in (b"II*\0", b"MM\0*") else 1
+    """A TIFF's EXIF orientation. 1 means that it is neither rotated nor mirrored."""
+    with suppress(*_HEADER_ERRORS), path.open("rb") as file:
+        return int(_read_tiff_tags(file)[_ORIENTATION_TAG])
     return 1
 
 
-def _orientation(tiff: bytes | mmap.mmap) -> int:
-    """Read the first directory of tags. A damaged one turns nothing, as in Pillow and OpenCV."""
-    order = "<" if tiff[:2] == b"II" else ">"
-    with suppress(struct.error):
-        (offset,) = struct.unpack_from(f"{order}I", tiff, 4)
-        (count,) = struct.unpack_from(f"{order}H", tiff, offset)
-        for entry in range(offset + 2, offset + 2 + 12 * count, 12):
-            tag, kind = struct.unpack_from(f"{order}HH", tiff, entry)
-            if tag == _ORIENTATION:
-                return int(
-                    struct.unpack_from(order + ("I" if kind == 4 else "H"), tiff, entry + 8)[0]
-                )
+def _open_header(stream: IO[bytes], signature: bytes) -> Image.Image:
+    """As `Image.open`, but without its limit on pixels, since none are decoded."""
+    for load_plugins in Image.preinit, Image.init:  # The first loads only the common formats.
+        load_plugins()
+        for open_image, accepts in Image.OPEN.values():
+            if accepts and accepts(signature) is True:
+                return open_image(stream, "")
+    raise ValueError("unknown image format")
+
+
+def _read_tiff_tags(stream: IO[bytes]) -> Any:
+    """Read only the tags, since Pillow cannot open every TIFF, such as one with many bands."""
+    from PIL.TiffImagePlugin import ImageFileDirectory_v2
+
+    signature = stream.read(4)
+    # Pillow recognises a BigTIFF only by its little-endian signature, and `prefix` overrides that.
+    header = b"II+\0" + stream.read(12) if b"+" in signature else signature + stream.read(4)
+    tags = ImageFileDirectory_v2(header, prefix=signature[:2])
+    stream.seek(tags.next)
+    tags.load(stream)
+    return tags
+
+
+def _exif_orientation(image: Image.Image, stream: IO[bytes]) -> int:
+    """Avoids `getexif`, which decodes a whole PNG to look for EXIF after its pixels."""
+    data = image.info.get("exif")
+    if not data and image.format == "PNG":
+        stream.seek(max(stream.tell(), stream.seek(0, os.SEEK_END) - _PNG_TAIL_BYTES))
+        found = re.search(rb"eXIf(II\*\0|MM\0\*)", tail := stream.read())
+        data = found and tail[found.start(1) :]
+    if data:
+        with suppress(*_HEADER_ERRORS):  # Damaged EXIF rotates nothing, as in OpenCV.
+            (exif := Image.Exif()).load(data)
+            return int(exif[_ORIENTATION_TAG])
     return 1
-
-
-def _size_by_pillow(stream: IO[bytes]) -> tuple[int, int] | None:
-    """For the rarer formats, such as AVIF."""
-    from PIL import Image
-
-    stream.seek(0)
-    try:
-        with warnings.catch_warnings(action="ignore"), Image.open(stream) as picture:
-            is_turned = picture.getexif().get(_ORIENTATION) in _QUARTER_TURNS
-            return (picture.height, picture.width) if is_turned else picture.size
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
-        return None

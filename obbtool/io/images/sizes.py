@@ -30,18 +30,10 @@ from obbtool.io.files.trees import Tree
 from obbtool.io.options import ReadOptions
 
 
-def known_sizes(names: Iterable[Name], options: ReadOptions) -> dict[Name, Size]:
-    """The sizes that the options alone give. Cheap enough to call for each file of a folder."""
-    names = list(names)
-    for_all = dict.fromkeys(names, options.image_size) if options.image_size else {}
-    found = pictures_of(names, options)
-    return for_all | {name: _size(path, options) for name, path in found.items()}
-
-
 def with_sizes(
     detections: Detections, options: ReadOptions, stated: Mapping[Name, Size]
 ) -> Detections:
-    """Learn the images' sizes from the options, and scale normalised boxes up to pixels.
+    """Set the images' sizes from the options, and scale normalised boxes up to pixels.
 
     Sizes from the image files take priority, then those `stated` in the annotations, then the
     `image_size` option, and last those that the table already had.
@@ -49,14 +41,14 @@ def with_sizes(
     if not (options.image_size or options.images):
         return detections
     names, known = detections.images.table, detections.image_table
-    for_all = dict.fromkeys(names, options.image_size) if options.image_size else {}
-    sizes, files = {**known.sizes, **for_all, **stated}, dict(known.files)
+    default_sizes = dict.fromkeys(names, options.image_size) if options.image_size else {}
+    sizes, files = {**known.sizes, **default_sizes, **stated}, dict(known.files)
     for name, path in pictures_of(names, options).items():
-        sizes[name], files[name] = _size(path, options), path
+        sizes[name], files[name] = _read_size(path, options), path
     if changed := [
         name for name, old in known.sizes.items() if name not in stated and sizes[name] != old
     ]:
-        old, new = ("{:g}x{:g}".format(*own[changed[0]]) for own in (known.sizes, sizes))
+        old, new = _format_size(known.sizes[changed[0]]), _format_size(sizes[changed[0]])
         keyword = "images" if changed[0] in files and options.images else "image_size"
         warn(
             f"{options.spell(keyword)} replaces the size that the input gives for "
@@ -64,20 +56,28 @@ def with_sizes(
         )
     known = known.replace(sizes=sizes, files=files, folder=options.images or known.folder)
     sized = replace(detections, image_table=known)
-    if options.are_tiles and not (files or for_all) and not sizes.keys() >= set(names):
-        return sized  # The pictures are the scenes, which `untile` cuts the sizes from.
+    if options.are_tiles and not (files or default_sizes) and not sizes.keys() >= set(names):
+        return sized  # The image files are whole scenes. Merging derives the tiles' sizes.
     check_unit_is_known(sized, options)
     if sized.unit.is_normalised:
         return in_pixels(sized)
-    given = {**for_all, **detections.image_table.sizes}
+    given = {**default_sizes, **detections.image_table.sizes}
     others = {name: size for name, size in given.items() if size != sizes[name] and name in files}
     return replace(
         sized, image_table=known.replace(labelled_sizes={**known.labelled_sizes, **others})
     )
 
 
+def known_sizes(names: Iterable[Name], options: ReadOptions) -> dict[Name, Size]:
+    """The sizes that `images` and `image_size` give. Cheap enough to call for each label file."""
+    names = list(names)
+    default_sizes = dict.fromkeys(names, options.image_size) if options.image_size else {}
+    found = pictures_of(names, options)
+    return default_sizes | {name: _read_size(path, options) for name, path in found.items()}
+
+
 def check_unit_is_known(table: Detections, options: ReadOptions) -> None:
-    """Once a size is given, it matters whether the boxes within about 0 to 1 are normalised."""
+    """Raise an error if it is unclear whether to scale boxes that lie within about 0 to 1."""
     if table.unit is Unit.UNKNOWN:
         row = int(next(iter(small_boxes(table.geometry)), 0))
         raise ObbError(
@@ -88,21 +88,17 @@ def check_unit_is_known(table: Detections, options: ReadOptions) -> None:
         )
 
 
-def warn_of_other_sizes(known: ImageTable) -> None:
-    for is_resized, outcome in (
-        (True, "The boxes are scaled to fit."),
-        (False, "If the boxes lie wrongly, the pictures were turned after they were labelled."),
-    ):
-        if names := [
-            n for n in known.labelled_sizes if (known.to_picture(n) != (1, 1)) == is_resized
-        ]:
-            own, stated = (
-                "{:g}x{:g}".format(*s[names[0]]) for s in (known.sizes, known.labelled_sizes)
-            )
-            warn(
-                f"the labels state another size for {counted(len(names), 'picture')}: "
-                f"{quoted(names[0])} is {own}, not {stated}. {outcome}"
-            )
+def in_pixels(detections: Detections) -> Detections:
+    """Scale normalised boxes by the sizes of their images, which the table must know."""
+    widths, heights = size_of_each(detections, "normalised coordinates").T
+    systems, codes = systems_by_row(detections)
+    if codes is not None:  # Boxes on a map may be among them.
+        is_on_a_map = codes != systems.index(None)
+        widths[is_on_a_map] = heights[is_on_a_map] = 1
+    geometry = detections.geometry.transformed(Affine(xx=widths, yy=heights))
+    if RBOX in detections.geometry.kinds() - geometry.kinds():
+        progress.note("Normalised rboxes were stretched to their images, and so became quads.")
+    return replace(detections, geometry=geometry, unit=Unit.PIXELS)
 
 
 def size_of_each(detections: Detections, purpose: str) -> Floats:
@@ -117,40 +113,50 @@ def size_of_each(detections: Detections, purpose: str) -> Floats:
     return np.array([sizes.get(name, (1, 1)) for name in images.table], np.float64)[images.codes]
 
 
-def in_pixels(detections: Detections) -> Detections:
-    """Scale normalised boxes by the sizes of their images, which the table must know."""
-    widths, heights = size_of_each(detections, "normalised coordinates").T
-    systems, codes = systems_by_row(detections)
-    if codes is not None:  # Boxes on a map may be among them.
-        is_mapped = codes != systems.index(None)
-        widths[is_mapped] = heights[is_mapped] = 1
-    geometry = detections.geometry.transformed(Affine(xx=widths, yy=heights))
-    if RBOX in detections.geometry.kinds() - geometry.kinds():
-        progress.note("Normalised rboxes were stretched to their images, and so became quads.")
-    return replace(detections, geometry=geometry, unit=Unit.PIXELS)
+def warn_of_other_sizes(known: ImageTable) -> None:
+    """Warn if the labels state sizes that differ from those of the image files."""
+    resized = [name for name in known.labelled_sizes if known.to_picture(name) != (1, 1)]
+    rotated = [name for name in known.labelled_sizes if known.to_picture(name) == (1, 1)]
+    for names, outcome in (
+        (resized, "The boxes are scaled to fit."),
+        (rotated, "If the boxes are misplaced, the images were rotated after they were labelled."),
+    ):
+        if names:
+            actual, stated = known.sizes[names[0]], known.labelled_sizes[names[0]]
+            warn(
+                f"the labels state another size for {counted(len(names), 'image')}: "
+                f"{quoted(names[0])} is {_format_size(actual)}, not {_format_size(stated)}. "
+                f"{outcome}"
+            )
 
 
-def _size(path: str, options: ReadOptions) -> Size:
-    return size_of_picture(Tree(), Path(str(options.images), path), options)
+def _format_size(size: Size) -> str:
+    return f"{size[0]:g}x{size[1]:g}"
 
 
 def size_of_picture(tree: Tree, path: Path, options: ReadOptions) -> Size:
+    """Read an image's width and height from its file, which may be in a zip."""
     from obbtool.io.images.files import picture_size
 
-    with tree.opened(path) as stream:
+    with tree.open(path) as stream:
         size = picture_size(stream)
     if size is None:
         raise ObbError(
-            f"{path}: its size cannot be read. Replace it, or pass {options.spell('image_size')}."
+            f"{path}: the size of this image cannot be read. Replace the file, or pass "
+            f"{options.spell('image_size')}."
         )
     return size
+
+
+def _read_size(path: str, options: ReadOptions) -> Size:
+    return size_of_picture(Tree(), Path(str(options.images), path), options)
 
 
 def pictures_of(names: Iterable[Name], options: ReadOptions) -> dict[Name, str]:
     """Each image's file, as a path within the folder of images."""
     if not options.images:
         return {}
-    listing, pictures = _listing(options, id(options)), {}
+    listing, files = _list_image_files(options, id(options)), {}
     for name in names:
         found = listing.get(image_key(name), [])
         if len({folder_of(path) for path in found}) > 1:
@@ -158,40 +164,43 @@ def pictures_of(names: Iterable[Name], options: ReadOptions) -> dict[Name, str]:
             if not found:
                 raise ObbError(
                     f"{options.images}: the image {quoted(name)} could be any of "
-                    f"{listed(listing[image_key(name)])}. Name the folder that it is in."
+                    f"{listed(listing[image_key(name)])}. Pass the folder that it is in."
                 )
         if found:
-            pictures[name] = found[-1]
-    return pictures
+            files[name] = found[-1]
+    return files
 
 
 def all_pictures(options: ReadOptions) -> dict[Name, str]:
-    """Every file in the folder of images, by the name that it gives its image."""
+    """Every image file in the folder of images, by the name of its image."""
     found: dict[Name, str] = {}
-    for paths in _listing(options, id(options)).values():
+    for paths in _list_image_files(options, id(options)).values():
         for path in paths:
             name = os.path.splitext(path)[0] if paths[1:] else bare_name(path)
             if found.setdefault(name, path) != path:
                 raise ObbError(
-                    f"{options.images}: {found[name]} and {path} would be one image. Remove one."
+                    f"{options.images}: {found[name]} and {path} have the same stem. Remove one."
                 )
     return found
 
 
 @lru_cache(maxsize=4)
-def _listing(options: ReadOptions, identity: int) -> dict[str | None, list[str]]:
-    """The image files by key. Each call of the library makes new options, and so lists afresh."""
+def _list_image_files(options: ReadOptions, identity: int) -> dict[str | None, list[str]]:
+    """List the image files by `image_key`.
+
+    `identity` is `id(options)`. Each call of the library makes new options, so it sees new files.
+    """
     tree, folder = Tree(), Path(str(options.images))
     if not tree.is_folder(folder):
-        fault = "Not a directory" if folder.exists() else "No such file or directory"
-        raise ObbError(f"{folder}: {fault}. Check {options.spell('images')}.")
+        problem = "Not a directory" if folder.exists() else "No such file or directory"
+        raise ObbError(f"{folder}: {problem}. Check {options.spell('images')}.")
     found: dict[str | None, list[str]] = {}
     for path in tree.walk(folder) if options.recursive else tree.names(folder):
         if os.path.splitext(path)[1].lower() in PICTURE_SUFFIXES:
             found.setdefault(image_key(path), []).append(path)
     if not found:
         raise ObbError(
-            f"{folder}: no image file lies {'' if options.recursive else 'directly '}in this "
+            f"{folder}: there is no image file {'' if options.recursive else 'directly '}in this "
             f"folder. Check {options.spell('images')}."
         )
     return found

@@ -1,4 +1,4 @@
-"""Boxes' sizes and directions on the ground, whatever their map does to those."""
+"""Measure the sizes and directions of boxes on the ground, free of the map's distortion."""
 
 import math
 from dataclasses import replace
@@ -19,6 +19,8 @@ from obbtool.io.maps.systems import moved, system
 
 
 class Units(NamedTuple):
+    """How a report describes sizes and angles."""
+
     size: str
     angle: str
     """Completes "angles are measured"."""
@@ -26,47 +28,50 @@ class Units(NamedTuple):
 
 IN_AN_IMAGE = Units("px", "clockwise from the x axis")
 ON_THE_GROUND = Units("m", "clockwise from true north")
-ON_A_PLAIN_MAP = Units("map units", "from the x axis towards the y axis")
+_MAP_UNITS = Units("map units", "from the x axis towards the y axis")
 
 
-def in_true_shape(table: Detections, is_strict: bool = False) -> tuple[BoxColumn, Units]:
-    """The boxes for measuring. On a known map each has axes of its own: metres north, then east.
+def in_true_shape(table: Detections, raise_errors: bool = False) -> tuple[BoxColumn, Units]:
+    """Return the boxes in coordinates that are suitable for measuring, and their units.
 
-    Unless it `is_strict`, a map that cannot be read gives its own units, with a warning.
+    On a map with a known system, each box becomes metres north and east of its first corner. If
+    that fails, the map's units are used with a warning, unless `raise_errors` is set.
     """
     if not is_on_a_map(table):
         return table.geometry, IN_AN_IMAGE
     parts = []
     try:
         for crs, rows in by_system(table):
-            if (known := _known_system(Space(table[rows], crs))) is None:
-                return table.geometry, ON_A_PLAIN_MAP
-            each = table.geometry[rows].by_kind()
-            parts += [(rows[some], _on_the_ground(boxes, known)) for some, boxes in each]
+            if (usable := _usable_system(Space(table[rows], crs))) is None:
+                return table.geometry, _MAP_UNITS
+            by_kind = table.geometry[rows].by_kind()
+            parts += [
+                (rows[kind_rows], _to_local_metres(boxes, usable)) for kind_rows, boxes in by_kind
+            ]
     except ObbError as error:
-        if is_strict:
+        if raise_errors:
             raise
-        warn(f"sizes are in the map's own units, and not in metres: {error}")
-        return table.geometry, ON_A_PLAIN_MAP
+        warn(f"sizes are in map units, and not in metres: {error}")
+        return table.geometry, _MAP_UNITS
     return BoxColumn.of_parts(parts), ON_THE_GROUND
 
 
-def _known_system(space: Space) -> Any:
-    """Tools put their default system on any numbers, so the boxes have to fit it."""
+def _usable_system(space: Space) -> Any:
+    """The system, if the coordinates fit it. Some tools write their default on any numbers."""
     if space.table.geometry.is_3d or not (crs := space.crs):
         return None
     fits = space.unit is Unit.DEGREES if system(crs).is_geographic else system(crs).is_projected
     return crs if fits else None
 
 
-def _on_the_ground(boxes: Boxes, crs: Any) -> Boxes:
+def _to_local_metres(boxes: Boxes, crs: Any) -> Boxes:
     corners = boxes.astype(np.float64).as_corners()
     degrees = moved(corners.numbers.reshape(len(boxes), -1, 2), crs, CRS84)
     starts = np.broadcast_to(degrees[:, :1], degrees.shape)
-    ends = (own[..., axis].ravel() for own in (starts, degrees) for axis in (0, 1))
+    ends = (lonlat[..., axis].ravel() for lonlat in (starts, degrees) for axis in (0, 1))
     bearings, _, metres = system(CRS84).get_geod().inv(*ends)
     if not np.isfinite(metres).all():
-        raise ObbError("some boxes lie outside their coordinate system. Check that it is theirs.")
+        raise ObbError("some boxes lie outside their coordinate system. Check that it is correct.")
     points = metres * np.exp(1j * np.radians(bearings))
     return corners.with_numbers(points.view(np.float64).reshape(corners.numbers.shape))
 
@@ -77,13 +82,16 @@ def long_side_first(shapes: BoxColumn) -> Floats:
 
 
 def with_measures(table: Detections) -> Detections:
-    """Add `length`, `width`, `area` and `heading`: the long side's, clockwise from north or up."""
-    shapes, units = in_true_shape(table, is_strict=True)
+    """Add the columns `length`, `width`, `area` and `heading`.
+
+    The heading is that of the long side, in degrees clockwise from north or from the image's top.
+    """
+    shapes, units = in_true_shape(table, raise_errors=True)
     if units is not ON_THE_GROUND and not table.geometry.is_3d:
         PixelRule("measuring").check(table)
     _, _, length, width, angles = long_side_first(shapes).T
     if units is not ON_THE_GROUND:
-        is_y_up = units is ON_A_PLAIN_MAP or table.geometry.is_3d
+        is_y_up = units is _MAP_UNITS or table.geometry.is_3d
         angles = math.pi / 2 - angles if is_y_up else angles + math.pi / 2
     # Rounded first, so that due north is never 179.99999.
     headings = np.degrees(angles).round(6) % 180
@@ -94,6 +102,6 @@ def with_measures(table: Detections) -> Detections:
         "heading": headings,
     }
     if replaced := sorted(measures.keys() & table.extra_columns.keys()):
-        warn(f"the measures take the place of the input's own {', '.join(replaced)}.")
-    columns = {key: own.astype(object) for key, own in measures.items()}
+        warn(f"the measures replace the input's fields {', '.join(replaced)}.")
+    columns = {key: column.astype(object) for key, column in measures.items()}
     return replace(table, extra_columns={**table.extra_columns, **columns})

@@ -1,4 +1,4 @@
-"""Moving boxes between their images' pixels and maps, and from one map to another."""
+"""Apply `crs` and `to_crs`: move boxes between image pixels and maps, or between two maps."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -26,33 +26,184 @@ from obbtool.core.names import Name, Names
 from obbtool.core.units import Unit
 from obbtool.io.images.sizes import all_pictures, pictures_of, with_sizes
 from obbtool.io.maps import rasters
-from obbtool.io.maps.rasters import Georeference, georeference
+from obbtool.io.maps.rasters import Georeference, read_georeference
 from obbtool.io.maps.systems import (
     PIXEL,
     is_installed,
-    is_same,
+    is_same_system,
     moved,
     name_of,
-    reprojected,
+    reproject_corners,
     system,
 )
 from obbtool.io.options import ReadOptions
 from obbtool.ops.ordering import split_by_code
 
-# JOINED from io.maps.placing: Moving boxes between their images' pixels and maps, and from one map
-# to another.
+
+def in_chosen_system(table: Detections, options: ReadOptions) -> Detections:
+    """Apply the options `crs` and `to_crs`."""
+    if options.crs:
+        table = _with_default_system(table, options.crs, bool(table.image_table.folder))
+    if not options.to_crs:
+        return table
+    assigns_images = options.to_crs == PIXEL and None in table.images.used() and options.images
+    image_files = pictures_in(table)
+    if assigns_images:
+        image_files |= {
+            name: Path(str(options.images), file) for name, file in all_pictures(options).items()
+        }
+    table = _Reprojector(options.to_crs, image_files, options.crs, options.prefix).apply(table)
+    return with_sizes(table, options, {}) if assigns_images else table
+
+
+def _with_default_system(table: Detections, crs: str, has_image_files: bool) -> Detections:
+    """Give `crs` to the boxes that have no system, unless they are pixels of image files."""
+    column, name = np.full(len(table), UNSET, object), name_of(crs)
+    for stated, rows in by_system(table):
+        if stated or not has_image_files or Space(table[rows]).is_on_a_map:
+            column[rows] = [stated or name]
+    return with_systems(table, column) if (column != UNSET).any() else table
+
+
+@dataclass(frozen=True, eq=False)
+class _Reprojector:
+    """Moves a table into a target system, using the georeference of its image files."""
+
+    target: str
+    image_files: Mapping[Name, Path]
+    default_crs: str | None
+    """The system of image files that name none."""
+    prefix: str
+    """The prefix of the options that messages name, such as "truth_"."""
+
+    def apply(self, table: Detections) -> Detections:
+        if table.geometry.is_3d:
+            raise ObbError(f"3D boxes cannot be moved onto a map. {ask_for_footprints()}")
+        if self.target == PIXEL and None in table.images.used() and self.image_files:
+            table = self._assign_boxes_to_images(table)
+        parts = [
+            (rows[kind_rows], boxes)
+            for crs, rows in by_system(table)
+            for kind_rows, boxes in self._move(table[rows], crs).by_kind()
+        ]
+        geometry = BoxColumn.of_parts(parts) if parts else table.geometry
+        crs = None if self.target == PIXEL else name_of(self.target)
+        unit = Unit.PIXELS if table.unit is Unit.MAP else table.unit
+        return with_systems(replace(table, geometry=geometry, unit=unit), crs)
+
+    def _move(self, table: Detections, crs: Any) -> BoxColumn:
+        if not crs and Space(table).is_on_a_map:
+            code = "EPSG:4326" if Space(table).unit is Unit.DEGREES else "EPSG:CODE"
+            raise ObbError(
+                f"{table.origins.locate(0)}: these coordinates are {Space(table).description}, but "
+                f"name no system. Pass it, as in {option(self.prefix + 'crs', code)}."
+            )
+        if not crs and self.target == PIXEL:
+            return table.geometry
+        if crs and self.target != PIXEL:
+            return _reproject(table, crs, self.target)
+
+        if not crs and table.unit.is_in_doubt:
+            PixelRule("placing boxes on a map").check(table)
+        parts = []
+        groups = split_by_code(table.images.codes, len(table.images.table))
+        for name, rows in zip(table.images.table, groups, strict=True):
+            if len(rows):
+                in_image = table[rows]
+                georeference = self._georeference_of(name, in_image, crs or self.target)
+                if crs:
+                    boxes = _reproject(in_image, crs, georeference.crs)
+                    boxes = boxes.transformed(georeference.to_pixels())
+                else:
+                    on_map = in_image.geometry.transformed(georeference.to_map)
+                    boxes = _reproject(
+                        replace(in_image, geometry=on_map), georeference.crs, self.target
+                    )
+                parts += [(rows[kind_rows], kind) for kind_rows, kind in boxes.by_kind()]
+        return BoxColumn.of_parts(parts)
+
+    def _georeference_of(self, name: Name, boxes: Detections, suggested_crs: Any) -> Georeference:
+        """An image's georeference, with a system. If it has none, the error suggests one."""
+        if name not in self.image_files:
+            problem = "this box names no image"
+            if name is not None:
+                problem = f"there is no image file for {quoted(name)}"
+            raise ObbError(
+                f"{boxes.origins.locate(0)}: {problem}, so its position on the map is unknown. "
+                f"Pass {option(self.prefix + 'images')} with the folder of whole, georeferenced "
+                "scenes."
+            )
+        if (georeference := read_georeference(path := self.image_files[name])) is None:
+            raise ObbError(
+                f"{path}: this image has no GeoTIFF transform and no world file. Add one. If it "
+                "has only control points or RPCs, warp it first, for example with gdalwarp."
+            )
+        if georeference.crs or self.default_crs:
+            return georeference._replace(crs=georeference.crs or self.default_crs)
+        is_in_degrees = max(abs(georeference.to_map.dx), abs(georeference.to_map.dy)) <= 360
+        fits = is_in_degrees == system(suggested_crs).is_geographic
+        example = name_of(suggested_crs) if fits else "EPSG:CODE"
+        raise ObbError(
+            f"{path}: its world file names no coordinate system. Put a .prj file beside it, or "
+            f"pass the system, as in {option(self.prefix + 'crs', example)}."
+        )
+
+    def _assign_boxes_to_images(self, table: Detections) -> Detections:
+        """Copy each box that has no image to every image that contains its centre."""
+        table = with_image_keys_as_columns(table, [CRS_KEY])
+        has_no_image = np.array([name is None for name in table.images.table])[table.images.codes]
+        unassigned, parts = table[has_no_image], [table[~has_no_image]]
+        is_placed = np.zeros(len(unassigned), bool)
+        if not all(crs for crs, _ in by_system(unassigned)):
+            return table
+        bounds = unassigned.geometry.bounds()
+        centres = (bounds[:, :2] + bounds[:, 2:]) / 2
+        for crs, rows in by_system(unassigned):
+            on_map = cache(lambda target, crs=crs, rows=rows: moved(centres[rows], crs, target))
+            for name in self.image_files:
+                georeference = self._georeference_of(name, unassigned, crs)
+                with np.errstate(invalid="ignore"):
+                    pixels = georeference.to_pixels().move(on_map(georeference.crs))
+                inside = rows[((pixels >= 0) & (pixels < georeference.size)).all(axis=1)]
+                parts.append(replace(unassigned[inside], images=Names.repeated(name, len(inside))))
+                is_placed[inside] = True
+        if not is_placed.any():
+            raise ObbError(
+                f"{unassigned.origins.locate(0)}: no box lies inside any image. Check the folder."
+            )
+        if not is_placed.all():
+            progress.note(f"Left out {counted(int(np.sum(~is_placed)), 'box')} outside all images.")
+        assigned = Detections.concatenate(parts)
+        return only_on_images(
+            assigned, [name for name in assigned.images.table if name is not None]
+        )
+
+
+def _reproject(table: Detections, source: Any, target: Any) -> BoxColumn:
+    """Move boxes to another system, as corners. If it is the same system, they keep their kind."""
+
+    def move(rows: Indices, boxes: Boxes) -> Boxes:
+        precise, locate = boxes.astype(np.float64), table.origins.locator(rows)
+        corners = precise.as_corners()
+        numbers = reproject_corners(corners.numbers, source, target, locate)
+        return precise if is_same_system(source, target) else corners.with_numbers(numbers)
+
+    return table.geometry.map(move)
 
 
 def by_system(table: Detections) -> Iterator[tuple[Any, Indices]]:
-    """Each system that the boxes name, or None, with its rows."""
+    """Yield each coordinate system with the rows of its boxes. None stands for no system."""
     systems, codes = systems_by_row(table)
-    rows = [np.arange(len(table))] if codes is None else split_by_code(codes, len(systems))
-    return ((crs, own) for crs, own in zip(systems, rows, strict=True) if len(own))
+    groups = [np.arange(len(table))] if codes is None else split_by_code(codes, len(systems))
+    return ((crs, rows) for crs, rows in zip(systems, groups, strict=True) if len(rows))
 
 
 def with_systems(table: Detections, systems: Any) -> Detections:
-    """One system, or None, for all the boxes; or a column with each box's, or UNSET."""
-    columns = {key: own for key, own in table.extra_columns.items() if key != CRS_KEY}
+    """Set the coordinate system of the boxes, without moving them.
+
+    `systems` is one system, or None, or an array with a system or UNSET for each box.
+    """
+    columns = {key: column for key, column in table.extra_columns.items() if key != CRS_KEY}
     if isinstance(systems, np.ndarray):
         columns[CRS_KEY], systems = systems, None
     known = table.image_table.replace(
@@ -62,152 +213,8 @@ def with_systems(table: Detections, systems: Any) -> Detections:
     return placed if None in systems_by_row(placed)[0] else replace(placed, unit=Unit.MAP)
 
 
-def with_stated_system(table: Detections, crs: str, has_pictures: bool) -> Detections:
-    """Give boxes that name no system this one, unless they are pixels of pictures at hand."""
-    column, name = np.full(len(table), UNSET, object), name_of(crs)
-    for own, rows in by_system(table):
-        if own or not has_pictures or Space(table[rows]).is_on_a_map:
-            column[rows] = [own or name]
-    return with_systems(table, column) if (column != UNSET).any() else table
-
-
-@dataclass(frozen=True, eq=False)
-class Placer:
-    """Moves a table into a target system, through the pictures of its images."""
-
-    target: str
-    pictures: Mapping[Name, Path]
-    stated: str | None
-    """The system of pictures that name none."""
-    prefix: str
-    """That of the options which describe this table."""
-
-    def place(self, table: Detections) -> Detections:
-        if table.geometry.is_3d:
-            raise ObbError(f"3D boxes cannot be moved onto a map. {ask_for_footprints()}")
-        if self.target == PIXEL and None in table.images.used() and self.pictures:
-            table = self._dealt_to_pictures(table)
-        parts = [
-            (rows[some], boxes)
-            for crs, rows in by_system(table)
-            for some, boxes in self._moved(table[rows], crs).by_kind()
-        ]
-        geometry = BoxColumn.of_parts(parts) if parts else table.geometry
-        crs = None if self.target == PIXEL else name_of(self.target)
-        unit = Unit.PIXELS if table.unit is Unit.MAP else table.unit
-        return with_systems(replace(table, geometry=geometry, unit=unit), crs)
-
-    def _moved(self, table: Detections, crs: Any) -> BoxColumn:
-        if not crs and Space(table).is_on_a_map:
-            code = "EPSG:4326" if Space(table).unit is Unit.DEGREES else "EPSG:CODE"
-            raise ObbError(
-                f"{table.origins.locate(0)}: these coordinates are {Space(table).description}, but "
-                f"name no system. Give it, as in {option(self.prefix + 'crs', code)}."
-            )
-        if not crs and self.target == PIXEL:
-            return table.geometry
-        if crs and self.target != PIXEL:
-            return _in_system(table, crs, self.target)
-
-        if not crs and table.unit.is_in_doubt:
-            PixelRule("placing boxes on a map").check(table)
-        parts = []
-        each = split_by_code(table.images.codes, len(table.images.table))
-        for name, rows in zip(table.images.table, each, strict=True):
-            if len(rows):
-                own = table[rows]
-                place = self._georeference(name, own, crs or self.target)
-                if crs:
-                    boxes = _in_system(own, crs, place.crs).transformed(place.to_pixels())
-                else:
-                    own = replace(own, geometry=own.geometry.transformed(place.to_map))
-                    boxes = _in_system(own, place.crs, self.target)
-                parts += [(rows[some], kind) for some, kind in boxes.by_kind()]
-        return BoxColumn.of_parts(parts)
-
-    def _georeference(self, name: Name, boxes: Detections, likely: Any) -> Georeference:
-        """With its system. `likely` is one to propose, if none is given and its numbers fit."""
-        if name not in self.pictures:
-            fault = "this box names no image" if name is None else f"{quoted(name)} has no picture"
-            raise ObbError(
-                f"{boxes.origins.locate(0)}: {fault}, which would say where its pixels lie. Pass "
-                f"{option(self.prefix + 'images')} with the folder of whole, georeferenced scenes."
-            )
-        if (place := georeference(path := self.pictures[name])) is None:
-            raise ObbError(
-                f"{path}: this picture has no GeoTIFF transform and no world file. Give it one; if "
-                "it has only control points or RPCs, warp it first, as with gdalwarp."
-            )
-        if place.crs or self.stated:
-            return place._replace(crs=place.crs or self.stated)
-        is_in_degrees = max(abs(place.to_map.dx), abs(place.to_map.dy)) <= 360
-        example = name_of(likely) if is_in_degrees == system(likely).is_geographic else "EPSG:CODE"
-        raise ObbError(
-            f"{path}: its world file names no coordinate system. Put a .prj file beside it, or "
-            f"give the system, as in {option(self.prefix + 'crs', example)}."
-        )
-
-    def _dealt_to_pictures(self, table: Detections) -> Detections:
-        """A map's box that names no image goes to every picture that holds its centre."""
-        table = with_image_keys_as_columns(table, [CRS_KEY])
-        is_free = np.array([name is None for name in table.images.table])[table.images.codes]
-        free, parts, is_placed = table[is_free], [table[~is_free]], np.zeros(is_free.sum(), bool)
-        if not all(crs for crs, _ in by_system(free)):
-            return table
-        bounds = free.geometry.bounds()
-        centres = (bounds[:, :2] + bounds[:, 2:]) / 2
-        for crs, rows in by_system(free):
-            on_map = cache(lambda target, crs=crs, rows=rows: moved(centres[rows], crs, target))
-            for name in self.pictures:
-                place = self._georeference(name, free, crs)
-                with np.errstate(invalid="ignore"):
-                    pixels = place.to_pixels().move(on_map(place.crs))
-                own = rows[((pixels >= 0) & (pixels < place.size)).all(axis=1)]
-                parts.append(replace(free[own], images=Names.repeated(name, len(own))))
-                is_placed[own] = True
-        if not is_placed.any():
-            raise ObbError(
-                f"{free.origins.locate(0)}: no box lies on any picture. Check the folder."
-            )
-        if not is_placed.all():
-            progress.note(f"Left out {counted(int(np.sum(~is_placed)), 'box')} on no picture.")
-        dealt = Detections.concatenate(parts)
-        return only_on_images(dealt, [name for name in dealt.images.table if name is not None])
-
-
-def _in_system(table: Detections, source: Any, target: Any) -> BoxColumn:
-    """Boxes keep their kind within a system. In another they are corners, each moved exactly."""
-
-    def move(rows: Indices, boxes: Boxes) -> Boxes:
-        wide, locate = boxes.astype(np.float64), table.origins.locator(rows)
-        corners = wide.as_corners()
-        numbers = reprojected(corners.numbers, source, target, locate)
-        return wide if is_same(source, target) else corners.with_numbers(numbers)
-
-    return table.geometry.map(move)
-
-
-# JOINED from io.maps.maps: The reading options that put boxes on a map, or take them off it.
-
-
-def in_chosen_system(table: Detections, options: ReadOptions) -> Detections:
-    """Apply the options `crs` and `to_crs`."""
-    if options.crs:
-        table = with_stated_system(table, options.crs, bool(table.image_table.folder))
-    if not options.to_crs:
-        return table
-    is_dealt = options.to_crs == PIXEL and None in table.images.used() and options.images
-    pictures = pictures_in(table)
-    if is_dealt:
-        pictures |= {
-            name: Path(str(options.images), file) for name, file in all_pictures(options).items()
-        }
-    table = Placer(options.to_crs, pictures, options.crs, options.prefix).place(table)
-    return with_sizes(table, options, {}) if is_dealt else table
-
-
 def pictures_in(table: Detections) -> dict[Name, Path]:
-    """The file of each image whose picture is at hand."""
+    """The path of each image's file, for the files that exist."""
     known = table.image_table
     if not known.folder:
         return {}
@@ -216,32 +223,32 @@ def pictures_in(table: Detections) -> dict[Name, Path]:
 
 
 def with_pictures(table: Detections, options: ReadOptions) -> Detections:
-    """Note the images' files, and nothing else that would show in a record."""
+    """Record the images' files, but not their sizes, which would appear in the output."""
     known = table.image_table.replace(files=pictures_of(table.images.table, options))
-    return (
-        replace(table, image_table=known.replace(folder=options.images)) if known.files else table
-    )
+    if not known.files:
+        return table
+    return replace(table, image_table=known.replace(folder=options.images))
 
 
 def warn_of_unplaced(table: Detections, format: str, needs_a_system: bool) -> None:
-    """For a GIS format, which will take whatever numbers it is given for a map's."""
+    """Warn if boxes with no coordinate system are written to a format that a GIS will open."""
     if not len(table) or any(space.crs for space in spaces_in(table)):
         return
-    picture = next(iter(pictures_in(table).values()), None)
-    is_placed = picture is not None and (
-        rasters.has_world_file(picture)
+    image_file = next(iter(pictures_in(table).values()), None)
+    is_placed = image_file is not None and (
+        rasters.has_world_file(image_file)
         or (
-            picture.suffix.lower() in rasters.TIFF_SUFFIXES
+            image_file.suffix.lower() in rasters.TIFF_SUFFIXES
             and is_installed("rasterio")
-            and rasters.georeference(picture) is not None
+            and read_georeference(image_file) is not None
         )
     )
     if is_on_a_map(table):
         if needs_a_system:
-            warn(f"this {format} names no coordinate system. Give it with {option('crs')}.")
+            warn(f"this {format} names no coordinate system. Pass it with {option('crs')}.")
     elif is_placed or needs_a_system:
-        pictures = "" if is_placed else f", and {option('images')} with georeferenced scenes"
+        scenes = "" if is_placed else f", and {option('images')} with georeferenced scenes"
         warn(
-            f"this {format} holds pixels, which a GIS cannot place. For a map, pass "
-            f"{option('to_crs', 'EPSG:4326')}{pictures}."
+            f"this {format} holds pixels, which a GIS cannot place on a map. To convert them, pass "
+            f"{option('to_crs', 'EPSG:4326')}{scenes}."
         )

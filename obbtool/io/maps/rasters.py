@@ -1,4 +1,4 @@
-"""Pictures through rasterio: where they lie on a map, and their pixels a window at a time."""
+"""Read images with rasterio: their position on a map, and their pixels one window at a time."""
 
 import math
 import warnings
@@ -11,7 +11,8 @@ import numpy as np
 
 from obbtool.core.affine import Affine
 from obbtool.core.errors import ObbError
-from obbtool.io.maps.systems import library, name_of, system_beside
+from obbtool.core.optional import require
+from obbtool.io.maps.systems import name_of, system_beside
 
 TIFF_SUFFIXES = (".tif", ".tiff")
 _DRIVERS = {
@@ -23,25 +24,29 @@ _DRIVERS = {
     ".jp2": "JP2OpenJPEG",
     ".gif": "GIF",
 }
-"""Left to choose, GDAL would open a VRT under any name, and follow it over the network."""
+"""Without a fixed driver, GDAL would open a VRT under any name, and could fetch URLs from it."""
 
 
 class Georeference(NamedTuple):
+    """Where an image lies on a map."""
+
     to_map: Affine
-    """From pixels, counted from the outer corner of the first."""
+    """From pixels to the map. (0, 0) is the top left corner of the first pixel."""
     crs: str | None
     size: tuple[int, int]
 
     def to_pixels(self) -> Affine:
+        """The inverse of `to_map`."""
         xx, xy, dx, yx, yy, dy = self.to_map[:6]
-        size = xx * yy - xy * yx
-        return Affine(yy, -xy, xy * dy - yy * dx, -yx, xx, yx * dx - xx * dy, size, size)
+        determinant = xx * yy - xy * yx
+        adjugate = yy, -xy, xy * dy - yy * dx, -yx, xx, yx * dx - xx * dy
+        return Affine(*adjugate, determinant, determinant)
 
 
 @contextmanager
 def opened(path: Path, for_pixels: bool = False) -> Iterator[Any]:
-    """Pixels are read without any sidecar, since an overview or a mask can name a URL."""
-    rasterio = library("rasterio", f"{path}: this picture")
+    """Open an image. `for_pixels` ignores sidecar files, since overviews and masks can be URLs."""
+    rasterio = require("rasterio", f"{path}: this image")
     settings = {"GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR"} if for_pixels else {}
     try:
         with rasterio.Env(GDAL_CACHEMAX=64 << 20, **settings):
@@ -51,12 +56,12 @@ def opened(path: Path, for_pixels: bool = False) -> Iterator[Any]:
                 yield raster
     except rasterio.errors.RasterioError as error:
         cause = str(error.__cause__ or error).rstrip(".")
-        raise ObbError(f"{path}: this picture cannot be read ({cause}). Replace it.") from None
+        raise ObbError(f"{path}: this image cannot be read ({cause}). Replace it.") from None
 
 
 @contextmanager
-def without_remarks() -> Iterator[None]:
-    """rasterio warns of each picture that is not on a map. The filter is the whole process's."""
+def ignore_rasterio_warnings() -> Iterator[None]:
+    """rasterio warns about each image with no georeference. This filter affects all threads."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="rasterio")
         warnings.filterwarnings("ignore", ".*(geotransform|Affine.identity)")
@@ -66,30 +71,33 @@ def without_remarks() -> Iterator[None]:
 def has_world_file(path: Path) -> bool:
     ending = path.suffix[1:]
     endings = f".{ending[:1]}{ending[-1:]}w", f".{ending}w", ".wld", f".{ending}.aux.xml"
-    return any(path.with_suffix(own).is_file() for e in endings for own in (e.lower(), e.upper()))
+    suffixes = *map(str.lower, endings), *map(str.upper, endings)
+    return any(path.with_suffix(suffix).is_file() for suffix in suffixes)
 
 
-def georeference(path: Path) -> Georeference | None:
-    """From a GeoTIFF's tags or a world file. None if the picture has neither."""
-    with without_remarks(), opened(path) as raster:
+def read_georeference(path: Path) -> Georeference | None:
+    """Read a GeoTIFF's tags or a world file. None if the image has neither."""
+    with ignore_rasterio_warnings(), opened(path) as raster:
         if raster.transform.is_identity or raster.transform.is_degenerate:
             return None
         crs = name_of(raster.crs.to_wkt()) if raster.crs else system_beside(path)
         return Georeference(Affine(*raster.transform[:6]), crs, (raster.width, raster.height))
 
 
-def pixels(
+def read_pixels(
     path: Path, side: float = math.inf, window: tuple[int, int, int, int] | None = None
 ) -> Any:
-    """[height, width, 1 or 3] of a window or of all, reduced to within this many pixels a side."""
+    """Read a window, or the whole image, as [height, width, 1 or 3], scaled to fit `side`."""
     with opened(path, for_pixels=True) as raster:
         left, top, right, bottom = window or (0, 0, raster.width, raster.height)
         lengths = bottom - top, right - left
-        shape = [max(round(own * min(side / max(lengths), 1)), 1) for own in lengths]
+        scale = min(side / max(lengths), 1)
+        shape = [max(round(length * scale), 1) for length in lengths]
         bands, ranges = [1, 2, 3] if raster.count >= 3 else [1], ((top, bottom), (left, right))
         values = np.moveaxis(
             raster.read(bands, out_shape=(len(bands), *shape), window=ranges), 0, -1
         )
         if raster.colorinterp[0].name != "palette":
             return values
-        return np.array([own[:3] for own in raster.colormap(1).values()], np.uint8)[values[..., 0]]
+        palette = np.array([rgba[:3] for rgba in raster.colormap(1).values()], np.uint8)
+        return palette[values[..., 0]]

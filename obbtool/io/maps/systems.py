@@ -1,7 +1,6 @@
 """Coordinate systems, through pyproj. x is always the easting or the longitude."""
 
 from functools import lru_cache
-from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -12,67 +11,49 @@ import numpy as np
 from obbtool.core.arrays import Floats
 from obbtool.core.coordinates import crs_key
 from obbtool.core.errors import Locate, ObbError, quoted
+from obbtool.core.optional import require
 
-# JOINED from io.maps.libraries: Importing the libraries of the extra `geo`.
-
-
-INSTALL = "`pip install '.[geo]'` in obbtool's clone"
-
-
-def library(name: str, purpose: str) -> Any:
-    """`purpose` begins "... needs"."""
-    try:
-        return import_module(name)
-    except ModuleNotFoundError:
-        raise ObbError(f"{purpose} needs {name.partition('.')[0]}: run {INSTALL}.") from None
-
-
-def is_installed(name: str) -> bool:
-    return find_spec(name) is not None
-
-
-# JOINED from io.maps.systems: Coordinate systems, through pyproj. x is always the easting or the
-# longitude.
-
-
+library = require
 PIXEL = "pixel"
-"""The target that stands for each image's own pixels."""
-_SEAM = 0.1
-"""A box is torn if its centre lands further from its corners' than this share of their extent."""
+"""The value of `to_crs` that moves boxes from a map into the pixels of their images."""
+_MAX_CENTRE_SHIFT = 0.1
+"""How far a box's reprojected centre may be from its corners' mean, as a fraction of its size."""
 
 
 def system(crs: Any) -> Any:
     """A `pyproj.CRS`, from a name, WKT, PROJJSON or GeoJSON's object."""
     key = crs_key(crs)
     text = crs if isinstance(crs, str) else msgspec.json.encode(crs).decode()
-    return _parsed(f"EPSG:{key}" if key.isdecimal() else text)
+    return _parse(f"EPSG:{key}" if key.isdecimal() else text)
 
 
 @lru_cache(maxsize=256)
-def _parsed(text: str) -> Any:
-    pyproj = library("pyproj", "a coordinate system")
+def _parse(text: str) -> Any:
+    pyproj = require("pyproj", "a coordinate system")
     try:
-        found = pyproj.CRS.from_user_input(text).to_2d()
+        parsed = pyproj.CRS.from_user_input(text).to_2d()
     except pyproj.exceptions.CRSError:
-        found = None
-    if found is None or not (found.is_geographic or found.is_projected or found.is_engineering):
-        raise ObbError(f"{quoted(text)} is not a map's coordinate system. Give one, as EPSG:32632.")
-    return found
+        parsed = None
+    if parsed is None or not (parsed.is_geographic or parsed.is_projected or parsed.is_engineering):
+        raise ObbError(
+            f"{quoted(text)} is not the coordinate system of a map. Use a name such as EPSG:32632."
+        )
+    return parsed
 
 
 def name_of(crs: Any) -> str:
-    """How records name a system: by its code if it has one, and otherwise by its WKT."""
+    """A system's name for records: its code, such as EPSG:32632, or its WKT if it has none."""
     return _name(system(crs))
 
 
 @lru_cache(maxsize=256)
-def _name(found: Any) -> str:
-    code = found.to_authority(min_confidence=90)
-    return ":".join(code) if code else str(found.to_wkt())
+def _name(parsed: Any) -> str:
+    code = parsed.to_authority(min_confidence=90)
+    return ":".join(code) if code else str(parsed.to_wkt())
 
 
 def system_beside(path: Path) -> str | None:
-    """That of a .prj file with the same stem."""
+    """The system named by a .prj file with the same stem, if there is one."""
     if not (sidecar := path.with_suffix(".prj")).is_file():
         return None
     try:
@@ -81,56 +62,61 @@ def system_beside(path: Path) -> str | None:
         raise ObbError(f"{sidecar}: {error}") from None
 
 
-def moved(points: Floats, source: Any, target: Any) -> Floats:
-    """Points [..., 2] in another system. Those that it cannot hold are infinite."""
-    if is_same(source, target):
-        return points
-    return np.stack(
-        _transformer(system(source), system(target)).transform(*np.moveaxis(points, -1, 0)), -1
-    )
-
-
-def is_same(source: Any, target: Any) -> bool:
+def is_same_system(source: Any, target: Any) -> bool:
     return bool(system(source).equals(system(target), ignore_axis_order=True))
+
+
+def moved(points: Floats, source: Any, target: Any) -> Floats:
+    """Transform points [..., 2]. A point outside the target system becomes infinite."""
+    if is_same_system(source, target):
+        return points
+    transformer = _transformer(system(source), system(target))
+    return np.stack(transformer.transform(*np.moveaxis(points, -1, 0)), -1)
 
 
 @lru_cache(maxsize=64)
 def _transformer(source: Any, target: Any) -> Any:
-    pyproj = library("pyproj", "reprojecting")
+    pyproj = require("pyproj", "reprojecting")
     try:
         return pyproj.Transformer.from_crs(source, target, always_xy=True)
     except pyproj.exceptions.ProjError:
         raise ObbError(
-            f"no way is known from {quoted(source.name)} to {quoted(target.name)}. Keep the boxes "
-            "in their own system."
+            f"there is no known transformation from {quoted(source.name)} to "
+            f"{quoted(target.name)}. Keep the boxes in their current system."
         ) from None
 
 
-def reprojected(corners: Floats, source: Any, target: Any, locate: Locate) -> Floats:
-    """Rows of corners in another system. A box that it cannot hold in one piece is refused."""
+def reproject_corners(corners: Floats, source: Any, target: Any, locate: Locate) -> Floats:
+    """Transform rows of corners. Raise an error if a box would not stay in one piece."""
     points = corners.reshape(len(corners), -1, 2)
-    whole = points.copy()
+    unwrapped = points.copy()
     if system(source).is_geographic:
-        if (is_off := (np.abs(points) > (360, 90)).any(axis=(1, 2))).any():
+        is_out_of_range = (np.abs(points) > (360, 90)).any(axis=(1, 2))
+        if is_out_of_range.any():
+            row = int(is_out_of_range.argmax())
             raise ObbError(
-                f"{locate(int(is_off.argmax()))}: {points[is_off][0, 0].tolist()} is no longitude "
-                f"and latitude, though the boxes name {quoted(source)}. Correct the file's system, "
-                "or the order of its axes."
+                f"{locate(row)}: {points[row, 0].tolist()} is not a longitude and latitude, but "
+                f"the coordinate system is {quoted(source)}. Correct the file's system, or the "
+                "order of its axes."
             )
-        whole[..., 0] -= 360 * np.round((points[..., 0] - points[:, :1, 0]) / 360)
-    result, centres = moved(points, source, target), moved(whole.mean(axis=1), source, target)
-    if (is_lost := ~np.isfinite(result).all(axis=(1, 2))).any():
+        unwrapped[..., 0] -= 360 * np.round((points[..., 0] - points[:, :1, 0]) / 360)
+    result, centres = moved(points, source, target), moved(unwrapped.mean(axis=1), source, target)
+    if (is_outside := ~np.isfinite(result).all(axis=(1, 2))).any():
         raise ObbError(
-            f"{locate(int(is_lost.argmax()))}: this box lies where {quoted(target)} cannot show "
-            "it. Choose a system for its part of the world."
+            f"{locate(int(is_outside.argmax()))}: this box is outside the area that "
+            f"{quoted(target)} covers. Choose a system for its part of the world."
         )
-    gaps, extents = np.abs(centres - result.mean(axis=1)), np.ptp(result, axis=1).max(axis=1)
-    # Only a seam makes a box a degree wide, and then bends it so.
-    is_torn = (gaps.max(axis=1) > _SEAM * extents) & (extents > 1)
-    if is_torn.any():
+    shifts, extents = np.abs(centres - result.mean(axis=1)), np.ptp(result, axis=1).max(axis=1)
+    # A box that wraps around the world is over a degree wide, and its centre is displaced.
+    crosses_antimeridian = (shifts.max(axis=1) > _MAX_CENTRE_SHIFT * extents) & (extents > 1)
+    if crosses_antimeridian.any():
         raise ObbError(
-            f"{locate(int(is_torn.argmax()))}: this box crosses the antimeridian, where "
-            f"{quoted(target)} would tear it apart. Choose a system that is whole there, such as "
-            "its UTM zone or EPSG:3832."
+            f"{locate(int(crosses_antimeridian.argmax()))}: this box crosses the antimeridian, "
+            f"where {quoted(target)} would split it in two. Choose a system that is continuous "
+            "there, such as its UTM zone or EPSG:3832."
         )
     return np.asarray(result.reshape(corners.shape))
+
+
+def is_installed(name: str) -> bool:
+    return find_spec(name) is not None

@@ -1,4 +1,4 @@
-"""Settings that obbtool has chosen, as a config file."""
+"""Write the settings that a command chose as a config file."""
 
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -12,23 +12,22 @@ from obbtool.io.files.source import InputFile
 from obbtool.io.files.yaml import compose
 
 
-class _Unaliased(yaml.SafeDumper):
+class _DumperWithoutAliases(yaml.SafeDumper):
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
 
 def encode_config(sections: Mapping[str, Mapping[str, Any]], comment: str) -> bytes:
+    """Encode a YAML config, with `comment` at its top."""
     heading = "".join(f"# {line}".rstrip() + "\n" for line in comment.splitlines())
-    return (
-        heading
-        + yaml.dump(
-            sections,
-            Dumper=_Unaliased,
-            default_flow_style=None,
-            sort_keys=False,
-            allow_unicode=True,
-        )
-    ).encode()
+    body = yaml.dump(
+        sections,
+        Dumper=_DumperWithoutAliases,
+        default_flow_style=None,
+        sort_keys=False,
+        allow_unicode=True,
+    )
+    return (heading + body).encode()
 
 
 def check_no_section_is_lost(path: FilePath, sections: Collection[str]) -> None:
@@ -37,10 +36,8 @@ def check_no_section_is_lost(path: FilePath, sections: Collection[str]) -> None:
         root = compose(InputFile(path)) if Path(path).is_file() else None
     except ObbError:
         return
-    held = (
-        {key.value for key, _ in root.value if key.id == "scalar"}
-        if isinstance(root, yaml.MappingNode)
-        else set()
-    )
-    if others := sorted(held - set(sections)):
+    if not isinstance(root, yaml.MappingNode):
+        return
+    existing = {key.value for key, _ in root.value if key.id == "scalar"}
+    if others := sorted(existing - set(sections)):
         raise OptionError(f"{path} would lose its {listed(others)} sections. Write to a new file.")

@@ -1,4 +1,4 @@
-"""What a report says, before the terminal, Markdown or HTML lays it out. Every cell is text."""
+"""The content of a report, as tables of text, before it is laid out as text, Markdown or HTML."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
@@ -8,14 +8,14 @@ import numpy as np
 from obbtool.ops.rounding import round_to_write
 
 View = Mapping[str, str]
-"""Which boxes the explorer lists, as in its URL's fragment.
+"""A filter for the explorer's list of boxes, as the keys and values of its URL's fragment.
 
-One without `show` keeps the verdicts and the score threshold that the reader has chosen.
+A view without the key `show` keeps the verdicts and the score threshold that the reader has chosen.
 """
 
 
 class Link(str):
-    """A cell that the page turns into a way to the boxes behind it. Elsewhere it is plain text."""
+    """A cell that links to a view of its boxes in an HTML report. Elsewhere it is plain text."""
 
     view: View
 
@@ -26,7 +26,7 @@ class Link(str):
 
 
 class Best(str):
-    """A figure that no other run's beats."""
+    """A cell with the best value among the compared runs, which is highlighted."""
 
 
 class Section(NamedTuple):
@@ -38,7 +38,7 @@ class Section(NamedTuple):
     total: list[str] | None = None
     remark: str = ""
     more_rows: Sequence[list[str]] = ()
-    """A second group, below a rule."""
+    """A second group of rows, below a line."""
 
 
 Block = Section | str
@@ -46,7 +46,7 @@ Block = Section | str
 
 
 def figure(value: float | None, decimals: int | None = None) -> str:
-    """A fraction or a mean, to four decimals unless others are asked for.
+    """Format a metric, by default with four decimals.
 
     >>> figure(2 / 3), figure(0.125, 2), figure(None)
     ('0.6667', '0.12', '-')
@@ -59,4 +59,5 @@ def figure(value: float | None, decimals: int | None = None) -> str:
 
 
 def signed(value: float, decimals: int | None) -> str:
+    """Format a difference, always with its sign."""
     return f"{'-' if value < 0 else '+'}{figure(abs(value), decimals)}"

@@ -1,4 +1,4 @@
-"""A result as a fragment of HTML, which a notebook styles."""
+"""Show a result in a notebook, as HTML."""
 
 from collections.abc import Iterable
 from html import escape
@@ -30,7 +30,7 @@ def _tag(name: str, text: str) -> str:
 
 
 class Frame:
-    """A whole page, kept apart from the notebook's own styles and scripts."""
+    """A whole HTML page in an iframe, isolated from the notebook's styles and scripts."""
 
     def __init__(self, page: str, height: int) -> None:
         self._page, self._height = page, height

@@ -1,4 +1,4 @@
-"""The results of `obbtool iou`: a matrix, a list of aligned overlaps, or pairs."""
+"""Print and write the results of `obbtool iou`: a matrix, aligned overlaps, or pairs."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,33 +11,33 @@ from obbtool.core.arrays import Floats
 from obbtool.core.boxes import Boxes
 from obbtool.core.errors import option
 from obbtool.io import arrays
-from obbtool.io import arrays as npy
 from obbtool.io.files.json import encode_items, encode_lines
 from obbtool.io.files.sink import check_room, write_file
+from obbtool.io.results.markdown import text_table
 from obbtool.io.results.model import figure
-from obbtool.io.results.result import table
 from obbtool.ops.iou import matrix_in_blocks
 from obbtool.ops.measures import Measure
 from obbtool.ops.pairs import select
 from obbtool.ops.rounding import round_to_write
 
-ABSENT = -1
-"""The other side of an unmatched box."""
-_BATCH = 1 << 16
+_UNMATCHED = -1
+"""The index that stands for the missing partner of an unmatched box."""
+_BATCH_PAIRS = 1 << 16
 _MAX_ROWS = 200
 
 
 def with_unmatched(matches: Pairs, a_count: int, b_count: int) -> Pairs:
     """Every box of A in order, with its match if it has one; then B's unmatched boxes."""
-    lone_b = np.setdiff1d(np.arange(b_count), matches.b)
-    a = np.append(np.arange(a_count), np.full(len(lone_b), ABSENT))
-    b = np.append(np.full(a_count, ABSENT), lone_b)
+    unmatched_b = np.setdiff1d(np.arange(b_count), matches.b)
+    a = np.append(np.arange(a_count), np.full(len(unmatched_b), _UNMATCHED))
+    b = np.append(np.full(a_count, _UNMATCHED), unmatched_b)
     overlaps = np.zeros(len(a), matches.iou.dtype)
     b[matches.a], overlaps[matches.a] = matches.b, matches.iou
     return Pairs(a, b, overlaps)
 
 
 def encode(result: Floats | Pairs, format: str, decimals: int | None) -> Iterator[bytes]:
+    """Encode overlaps as "json", "jsonl" or "npy"."""
     as_text = format != "npy"
     if not isinstance(result, Pairs):
         return arrays.encode_array(round_to_write(result, decimals, as_text), format)
@@ -51,17 +51,17 @@ def encode(result: Floats | Pairs, format: str, decimals: int | None) -> Iterato
 def write_matrix(
     path: FilePath, a: Boxes, b: Boxes, measure: Measure, backend: Backend, decimals: int | None
 ) -> None:
-    """As NPY, a block at a time, so that the matrix need only fit on the disk."""
+    """Write a matrix as NPY, one block at a time, so that it need not fit in memory."""
     shape, dtype = (len(a), len(b)), np.result_type(a.dtype, b.dtype)
     check_room(path, len(a) * len(b) * dtype.itemsize)
     measure.warn_if_unsuited(a, b)
     blocks = matrix_in_blocks(a, b, measure, backend)
     rounded = (round_to_write(block, decimals, as_text=False) for block in blocks)
-    write_file(path, npy.encode_blocks(shape, dtype, rounded))
+    write_file(path, arrays.encode_blocks(shape, dtype, rounded))
 
 
 def matrix_text(overlaps: Floats, mode: str, screen_width: int, decimals: int | None) -> str:
-    """As much of a matrix, or of aligned overlaps, as a screen can show."""
+    """Lay out as much of a matrix, or of aligned overlaps, as fits on a screen."""
     matrix = overlaps[:, None] if overlaps.ndim == 1 else overlaps
     corner = matrix[:_MAX_ROWS, : max(1, screen_width // (len(figure(1, decimals)) + 2) - 1)]
     header = ["row", mode] if overlaps.ndim == 1 else ["A \\ B", *map(str, range(corner.shape[1]))]
@@ -69,19 +69,24 @@ def matrix_text(overlaps: Floats, mode: str, screen_width: int, decimals: int | 
         [str(number), *(figure(value, decimals) if value else "0" for value in row)]
         for number, row in enumerate(corner.tolist())
     ]
-    text = table(header, rows)
+    text = text_table(header, rows)
     if corner.size < matrix.size:
         sizes = ("{:,} x {:,}".format(*array.shape) for array in (corner, matrix))
         text += (
-            f"\n\nThis is {' of '.join(sizes)}. For all, use -o FILE, a pipe or {option('pairs')}."
+            f"\n\nThis is {' of '.join(sizes)}. To get all values, use -o FILE, a pipe or "
+            f"{option('pairs')}."
         )
     return text
 
 
 def _pair_records(pairs: Pairs) -> Iterator[list[Any]]:
-    for start in range(0, len(pairs.a), _BATCH):
-        part = select(pairs, slice(start, start + _BATCH))
+    for start in range(0, len(pairs.a), _BATCH_PAIRS):
+        part = select(pairs, slice(start, start + _BATCH_PAIRS))
         yield [
-            {"a": None if a == ABSENT else a, "b": None if b == ABSENT else b, "iou": overlap}
+            {
+                "a": None if a == _UNMATCHED else a,
+                "b": None if b == _UNMATCHED else b,
+                "iou": overlap,
+            }
             for a, b, overlap in zip(*(column.tolist() for column in part), strict=True)
         ]

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 @pytest.fixture
 def put(save):
-    """Save files. A size stands for a picture."""
+    """Save files. A size stands for an image."""
 
     def write(files):
         for name, content in files.items():
@@ -42,7 +42,7 @@ def split(put):
 
 
 @pytest.fixture
-def usual(split, put):
+def dataset(split, put):
     split("set/images/val", "set/labels/val")
     put({"set/images/train/t.png": (10, 10), "set/labels/train/t.txt": BOX})
     put({"set/data.yaml": f"train: images/train\nval: images/val\ntest:\n{NAMES}"})
@@ -63,7 +63,7 @@ LAYOUTS = {
     "nested": ("val: images/val", "images/val/x/y", "labels/val/x/y"),
     "list": ("val: [images/val]", "images/val", "labels/val"),
     "path": ("path: inner\nval: images/val", "inner/images/val", "inner/labels/val"),
-    "own name": ("path: set\nval: images/val", "images/val", "labels/val"),
+    "folder name": ("path: set\nval: images/val", "images/val", "labels/val"),
     "moved": ("path: /no/such/set\nval: images/val", "images/val", "labels/val"),
     "absolute": ("val: /no/such/valid/images", "valid/images", "valid/labels"),
     "downloaded": ("val: set/valid/images", "valid/images", "valid/labels"),
@@ -88,7 +88,7 @@ def test_a_data_set_gives_labels_names_sizes_and_backgrounds(layout, given, spli
     assert table.image_table.sizes["b"] == (400, 800)
 
 
-def test_the_yaml_is_found_from_within_its_own_folder(usual, monkeypatch):
+def test_the_yaml_is_found_from_within_its_own_folder(dataset, monkeypatch):
     monkeypatch.chdir("set")
     assert counts("data.yaml", "../run") == counts(".", "../run") == (1, 1, 1)
 
@@ -110,12 +110,13 @@ def test_labels_are_found_beside_a_link_or_its_target(split, put):
         assert obbtool.read("set", split=name).boxes.tolist() == [pytest.approx(PIXELS)]
 
 
-def test_scoring_takes_val_and_other_commands_ask(usual, run):
+def test_scoring_takes_val_and_other_commands_ask(dataset, run):
     assert counts("set/data.yaml", "run") == counts("set", "run", split="valid") == (1, 1, 1)
     assert obbtool.compare("set", "run", "run").difference == 0
     assert obbtool.read("set", split="train").images.tolist() == ["t"]
     assert (
-        "splits 'train', 'val'. Choose, as in --split val" in run("check", "set", status=1).stderr
+        "splits 'train', 'val'. Choose one, as in --split val"
+        in run("check", "set", status=1).stderr
     )
     with pytest.raises(obbtool.ObbError, match="no labels for the split 'test', only for 'train'"):
         obbtool.evaluate("set", "run", split="test")
@@ -123,31 +124,31 @@ def test_scoring_takes_val_and_other_commands_ask(usual, run):
         obbtool.evaluate("set/labels/val", "run", split="val")
 
 
-def test_scoring_never_falls_back_on_the_training_split(usual):
+def test_scoring_never_falls_back_on_the_training_split(dataset):
     shutil.rmtree("set/labels/val")
     assert obbtool.read("set").images.tolist() == ["t"]
     with pytest.raises(obbtool.ObbError, match=r"split 'val'.*split=\"train\""):
         obbtool.evaluate("set", "run")
 
 
-def test_options_replace_what_the_data_set_says_on_both_sides(usual):
+def test_options_replace_what_the_data_set_says_on_both_sides(dataset):
     assert counts("set", "run", image_size=(64, 64)) == (1, 1, 1)
     assert obbtool.evaluate("set", "run", classes=["x", "y"]).classes["y"].tp == 1
 
 
-def test_labels_without_any_pictures_stay_normalised(usual):
+def test_labels_without_any_images_stay_normalised(dataset):
     shutil.rmtree("set/images")
     table = obbtool.read("set", split="val")
     assert (table.labels.tolist(), table.boxes[0, 0]) == (["ship"], 0.1)
 
 
-def test_a_label_file_without_its_picture_is_left_out_and_named(usual, put):
+def test_a_label_file_without_its_image_is_left_out_and_named(dataset, put):
     put({"set/labels/val/gone.txt": BOX})
     with pytest.warns(obbtool.ObbWarning, match="left out 1 image.*'gone'"):
         assert counts("set", "run") == (1, 1, 1)
 
 
-def test_an_entry_that_is_not_on_disk_is_an_error(usual, put):
+def test_an_entry_that_is_not_on_disk_is_an_error(dataset, put):
     put({"set/data.yaml": f"val: [images/val, images/more]\n{NAMES}"})
     with pytest.raises(obbtool.ObbError, match="images/more is not on disk"):
         obbtool.read("set")
@@ -155,7 +156,7 @@ def test_an_entry_that_is_not_on_disk_is_an_error(usual, put):
     assert obbtool.read("set").images.table == ("a", "b", "c")
 
 
-def test_pictures_of_one_name_in_two_subfolders_stay_apart(split, put):
+def test_images_of_one_name_in_two_subfolders_stay_apart(split, put):
     for day in "day1", "day2":
         split(f"set/images/val/{day}", f"set/labels/val/{day}")
     put(
@@ -170,7 +171,7 @@ def test_pictures_of_one_name_in_two_subfolders_stay_apart(split, put):
         counts("set", "json")
 
 
-def test_a_run_gives_the_output_that_has_scores_and_says_which(usual, put, run):
+def test_a_run_gives_the_output_that_has_scores_and_says_which(dataset, put, run):
     elsewhere = PREDICTION | {"image_id": "b"}  # So that the counts show which was read.
     put({"run/predictions.json": json.dumps([elsewhere] * 2), "run/results.csv": LOG})
     put({"run/args.yaml": "val: true\nsplit: val\n", "run/weights/best.pt": b"\x80\2"})
@@ -186,7 +187,7 @@ def test_a_run_gives_the_output_that_has_scores_and_says_which(usual, put, run):
     assert "save_conf=True" in run("eval", "set", "run").stderr
 
 
-def test_labels_that_an_earlier_run_left_are_named(usual, put):
+def test_labels_that_an_earlier_run_left_are_named(dataset, put):
     put({"run/predictions.json": json.dumps([PREDICTION])})
     with pytest.raises(obbtool.ObbError, match=r"hold 2 detections.*holds 1.*run.predictions"):
         counts("set", "run")
@@ -202,7 +203,7 @@ def test_labels_that_an_earlier_run_left_are_named(usual, put):
     ],
     ids=["training", "dota", "a copy of the yaml"],
 )
-def test_what_else_a_run_holds_is_passed_over_in_silence(others, usual, put):
+def test_what_else_a_run_holds_is_passed_over_in_silence(others, dataset, put):
     for folder in "run", "json":
         put({f"{folder}/{name}": content for name, content in others.items()})
     put({"json/predictions.json": json.dumps([PREDICTION])})
@@ -211,7 +212,7 @@ def test_what_else_a_run_holds_is_passed_over_in_silence(others, usual, put):
     assert counts("set", "run") == (1, 1, 1)
 
 
-def test_a_folder_of_runs_gives_the_one_named_after_the_split(usual, put):
+def test_a_folder_of_runs_gives_the_one_named_after_the_split(dataset, put):
     put({"runs/val/predictions.json": json.dumps([PREDICTION]), "runs/train/results.csv": LOG})
     put({"runs/val/labels/a.txt": f"{BOX} 0.7"})
     assert counts("set", "runs") == (1, 1, 0)
@@ -220,13 +221,13 @@ def test_a_folder_of_runs_gives_the_one_named_after_the_split(usual, put):
         counts("set", "runs")
 
 
-def test_predictions_within_a_data_set_never_pass_for_it_in_silence(usual, put):
+def test_predictions_within_a_data_set_never_pass_for_it_in_silence(dataset, put):
     put({"set/predictions.json": json.dumps([PREDICTION])})
     with pytest.warns(obbtool.ObbWarning, match="left out the subfolder 'labels'"):
         obbtool.read("set")
 
 
-def test_a_table_named_results_is_not_taken_for_a_log(usual, put):
+def test_a_table_named_results_is_not_taken_for_a_log(dataset, put):
     put({"run/results.csv": "epoch,xmin,ymin,xmax,ymax\n1,0,0,9,9"})
     with pytest.raises(obbtool.ObbError, match="subfolder 'labels'"):
         obbtool.read("run")
@@ -237,27 +238,27 @@ def test_a_table_named_results_is_not_taken_for_a_log(usual, put):
 def test_a_zip_of_one_folder_is_scored_whatever_its_name(folder, put):
     put({f"truth/{folder}/a.txt": "0 0 9 0 9 9 0 9 ship 0"})
     put({f"found/{folder}/Task1_ship.txt": "a 0.9 0 0 9 0 9 9 0 9"})
-    assert counts(*(shutil.make_archive(own, "zip", own) for own in ("truth", "found"))) == (
+    assert counts(*(shutil.make_archive(name, "zip", name) for name in ("truth", "found"))) == (
         1,
         1,
         0,
     )
 
 
-def test_recursive_does_not_pool_the_splits_of_a_data_set(usual):
+def test_recursive_does_not_pool_the_splits_of_a_data_set(dataset):
     shutil.make_archive("set", "zip", ".", "set")
     for truth in "set", "set.zip":
         assert counts(truth, "run", recursive=True) == (1, 1, 1)
 
 
 @pytest.mark.parametrize("entry", ["night/images/val", "unlabelled/images/val"])
-def test_another_folder_never_stands_in_for_a_relative_path(entry, usual, put):
+def test_another_folder_never_stands_in_for_a_relative_path(entry, dataset, put):
     put({"set/data.yaml": f"val: {entry}\n{NAMES}", "set/unlabelled/images/val/u.png": (9, 9)})
     with pytest.raises(obbtool.ObbError, match="no label file was found"):
         obbtool.read("set")
 
 
-def test_two_lost_folders_do_not_become_one(usual, put):
+def test_two_lost_folders_do_not_become_one(dataset, put):
     put({"set/data.yaml": f"val: [/day/images/val, /night/images/val]\n{NAMES}"})
     with pytest.raises(obbtool.ObbError, match="/night/images/val adds no image"):
         obbtool.read("set")
@@ -283,16 +284,16 @@ def test_a_folder_with_boxes_of_its_own_is_read_as_it_is(put):
     assert obbtool.read("d").labels.tolist() == [1]
 
 
-def test_a_split_can_be_read_from_a_root_with_files_of_its_own(usual, put):
+def test_a_split_can_be_read_from_a_root_with_files_of_its_own(dataset, put):
     put({"set/metrics.json": '{"map": 0.5}'})
     assert counts("set", "run", split="val") == counts("set/data.yaml", "run") == (1, 1, 1)
 
 
-def test_labels_are_scaled_all_or_none(usual, put, run):
+def test_labels_are_scaled_all_or_none(dataset, put, run):
     os.remove("set/data.yaml")
     put({"set/labels/val/gone.txt": BOX})
     done = run("convert", "set", "--split", "val")
-    assert "3 images, 1 without a label file, 1 without a picture" in done.stderr
+    assert "3 images, 1 without a label file, 1 without an image file" in done.stderr
     assert obbtool.read("set", split="val").boxes[:, 0].tolist() == [0.1, 0.1]
 
 
@@ -309,8 +310,8 @@ def coco(categories):
 CATEGORIES = [{"id": 1, "name": "plane"}, {"id": 2, "name": "ship"}]
 
 
-def test_normalised_detections_take_the_sizes_of_the_ground_truth(usual, put):
-    put({"coco.json": coco(CATEGORIES), "run/labels/stranger.txt": f"{BOX} 0.9"})
+def test_normalised_detections_take_the_sizes_of_the_ground_truth(dataset, put):
+    put({"coco.json": coco(CATEGORIES), "run/labels/unknown.txt": f"{BOX} 0.9"})
     assert counts("coco.json", "run/labels", unlabelled="skip") == (1, 1, 1)
     assert counts("coco.json", "run/labels", unlabelled="background") == (1, 1, 2)
     put({"coco.json": coco(CATEGORIES).replace('"width": 400', '"width": 0')})
@@ -318,15 +319,15 @@ def test_normalised_detections_take_the_sizes_of_the_ground_truth(usual, put):
         counts("coco.json", "run/labels", unlabelled="skip")
 
 
-def test_roboflows_coco_export_is_a_data_set(usual, put):
+def test_roboflows_coco_export_is_a_data_set(dataset, put):
     heading = {"id": 0, "name": "craft", "supercategory": "none"}
-    text = coco([heading, *(own | {"supercategory": "craft"} for own in CATEGORIES)])
+    text = coco([heading, *(category | {"supercategory": "craft"} for category in CATEGORIES)])
     put({f"export/{name}/_annotations.coco.json": text for name in ("train", "valid")})
     put({"export/valid/a.png": (800, 400), "export/README.roboflow.txt": "Exported"})
     assert counts("export", "run") == (1, 1, 1)
 
 
-def test_the_report_draws_on_the_data_sets_pictures(usual):
+def test_the_report_draws_on_the_data_sets_images(dataset):
     obbtool.evaluate("set", "run").save("report.html")
     assert "data:image/jpeg" in Path("report.html").read_text()
 
@@ -342,7 +343,7 @@ def test_the_report_draws_on_the_data_sets_pictures(usual):
         ("val: [", "not valid YAML"),
     ],
 )
-def test_a_wrong_yaml_is_explained(text, message, usual, save):
+def test_a_wrong_yaml_is_explained(text, message, dataset, save):
     with pytest.raises(obbtool.ObbError, match=message):
         obbtool.read(save("set/other.yaml", text))
 
@@ -351,10 +352,10 @@ def test_a_wrong_yaml_is_explained(text, message, usual, save):
 def test_a_real_run_scores_as_ultralytics_scored_it(found, put, save):
     case = json.loads((Path(__file__).parents[2] / "cases/ultralytics_run.json").read_text())
     put(case["files"])
-    for name, picture in case["pictures"].items():
+    for name, image in case["pictures"].items():
         exif = Image.Exif()
-        exif[274] = picture["orientation"]
-        Image.new("RGB", picture["size"]).save(save(name, ""), exif=exif.tobytes())
+        exif[274] = image["orientation"]
+        Image.new("RGB", image["size"]).save(save(name, ""), exif=exif.tobytes())
     result = obbtool.evaluate("data.yaml", found, protocol="ultralytics")
     assert result.images == len(case["pictures"])
     assert (result.map_by_iou[0.5], result.map) == pytest.approx((case["map50"], case["map"]))

@@ -14,7 +14,7 @@ posix_only = pytest.mark.skipif(os.name != "posix", reason="needs symbolic links
 
 
 @pytest.fixture(params=["folder", "zip"])
-def made(request, save):
+def make_input(request, save):
     def make(files):
         for name, content in files.items():
             save(f"d/{name}", content)
@@ -31,27 +31,27 @@ def read_quietly(path, **options):
         return obbtool.read(path, **options)
 
 
-def test_a_subfolder_of_boxes_is_refused_and_unknown_files_share_one_warning(made):
-    path = made({"a.txt": LINE, "day2/deep/b.txt": LINE, "c.dat": LINE, "e.pkl": b"\x80\4]."})
+def test_a_subfolder_of_boxes_is_refused_and_unknown_files_share_one_warning(make_input):
+    path = make_input({"a.txt": LINE, "day2/deep/b.txt": LINE, "c.dat": LINE, "e.pkl": b"\x80\4]."})
     with pytest.raises(obbtool.ObbError, match=r"day2.*recursive=True.*recursive=False"):
         obbtool.read(path)
     for recursive, images in (False, ["a"]), (True, ["a", "b"]):
-        with pytest.warns(obbtool.ObbWarning, match=r"c.dat.*e.pkl") as said:
+        with pytest.warns(obbtool.ObbWarning, match=r"c.dat.*e.pkl") as caught:
             assert obbtool.read(path, recursive=recursive).images.tolist() == images
-        assert len(said) == 1
+        assert len(caught) == 1
 
 
-def test_what_plainly_holds_no_boxes_is_skipped_in_silence(made):
+def test_what_plainly_holds_no_boxes_is_skipped_in_silence(make_input):
     files = {"a.txt": LINE, "a.png": "", "labels.cache": b"\x93NUMPY", "LICENSE": "Version 2.0"}
     files |= {"_SUCCESS": "", "vis/a.jpg": "", "weights/best.pt": b"\x80\2", ".git/b.txt": LINE}
     files |= {"docs/README.txt": "Hello", "args.yaml": "val: true", "notes.text": "Day 1"}
     files |= {"ImageSets/val.txt": "0001\n0002\n", "vis/a.tif.aux.xml": "<PAMDataset/>"}
-    assert read_quietly(made(files)).images.table == ("a",)
+    assert read_quietly(make_input(files)).images.table == ("a",)
 
 
-def test_a_folder_of_subfolders_alone_says_how_to_read_them(made):
+def test_a_folder_of_subfolders_alone_says_how_to_read_them(make_input):
     with pytest.raises(obbtool.ObbError, match=r"recursive=True.*day\d"):
-        obbtool.read(made({"day1/a.txt": LINE, "day2/b.txt": LINE}))
+        obbtool.read(make_input({"day1/a.txt": LINE, "day2/b.txt": LINE}))
 
 
 def test_boxes_beside_the_folder_that_a_zip_wraps_are_named(save):
@@ -62,8 +62,8 @@ def test_boxes_beside_the_folder_that_a_zip_wraps_are_named(save):
     assert len(read_quietly("d.zip/more.csv")) == 1
 
 
-def test_recursive_reads_every_depth(made):
-    path = made({"a.txt": LINE, "day2/b.txt": LINE, "day2/x/c.txt": ""})
+def test_recursive_reads_every_depth(make_input):
+    path = make_input({"a.txt": LINE, "day2/b.txt": LINE, "day2/x/c.txt": ""})
     assert read_quietly(path, recursive=True).images.table == ("a", "b", "c")
 
 
@@ -83,13 +83,13 @@ def test_files_of_one_name_in_two_subfolders_are_two_images(save):
     assert scaled.boxes[:, 0] == pytest.approx([10, 80, 210])
 
 
-def test_shards_of_one_name_keep_the_images_that_they_name(made):
-    path = made({"1/part.jsonl": RECORD % "a", "2/part.jsonl": RECORD % "b"})
+def test_shards_of_one_name_keep_the_images_that_they_name(make_input):
+    path = make_input({"1/part.jsonl": RECORD % "a", "2/part.jsonl": RECORD % "b"})
     assert read_quietly(path, recursive=True).images.tolist() == ["a", "b"]
 
 
-def test_an_image_that_two_subfolders_name_is_not_pooled_in_silence(made):
-    path = made({"1/x.jsonl": RECORD % "a", "2/y.jsonl": RECORD % "a"})
+def test_an_image_that_two_subfolders_name_is_not_pooled_in_silence(make_input):
+    path = make_input({"1/x.jsonl": RECORD % "a", "2/y.jsonl": RECORD % "a"})
     with pytest.raises(obbtool.ObbError, match="has the image 'a' too"):
         obbtool.read(path, recursive=True)
     inner = "d.zip/d" if path == "d.zip" else path
@@ -118,15 +118,19 @@ def test_an_image_named_like_a_document_reads_back(name, format):
     assert obbtool.read("out").images.tolist() == [name, "z"]
 
 
-def test_such_an_image_may_have_a_header_or_no_objects(made):
+def test_such_an_image_may_have_a_header_or_no_objects(make_input):
     files = {"classes.txt": f"imagesource:GoogleEarth\ngsd:0.1\n{LINE}", "license.txt": ""}
-    assert read_quietly(made(files | {"z.txt": LINE})).images.table == ("classes", "license", "z")
+    assert read_quietly(make_input(files | {"z.txt": LINE})).images.table == (
+        "classes",
+        "license",
+        "z",
+    )
 
 
-def test_real_documents_are_skipped(made):
+def test_real_documents_are_skipped(make_input):
     files = {"classes.txt": "0\n1\n2\n3\n4\n", "README.txt": f"Each line is like\n{LINE}"}
     files |= {"LICENSE.txt": "", "readme.dataset.txt": b"caf\xe9", "z.txt": LINE}
-    assert read_quietly(made(files)).images.table == ("z",)
+    assert read_quietly(make_input(files)).images.table == ("z",)
 
 
 def test_eval_takes_several_inputs_as_one_detector(save, run):

@@ -21,13 +21,13 @@ def records(rng, count):
 @pytest.mark.parametrize("count", [2, 15_000])
 def test_gzip_reads_as_what_it_holds(count, rng, save, run):
     text = records(rng, count)
-    right = run("convert", save("a.jsonl", text)).stdout
+    expected = run("convert", save("a.jsonl", text)).stdout
     half = len(text) // 2
-    packed = gzip.compress(text[:half], 1) + b"\0\0" + gzip.compress(text[half:], 1)
-    assert run("convert", save("a.jsonl.gz", packed)).stdout == right
-    assert run("convert", save("misnamed.jsonl", packed)).stdout == right
-    assert run("convert", "-", stdin=packed).stdout == right
-    assert run("convert", save("plain.jsonl.gz", text)).stdout == right
+    compressed = gzip.compress(text[:half], 1) + b"\0\0" + gzip.compress(text[half:], 1)
+    assert run("convert", save("a.jsonl.gz", compressed)).stdout == expected
+    assert run("convert", save("misnamed.jsonl", compressed)).stdout == expected
+    assert run("convert", "-", stdin=compressed).stdout == expected
+    assert run("convert", save("plain.jsonl.gz", text)).stdout == expected
 
 
 def test_the_name_without_gz_gives_the_image_and_the_format(save):
@@ -39,7 +39,7 @@ def test_the_name_without_gz_gives_the_image_and_the_format(save):
     assert len(obbtool.read(save("a.npy.gz", gzip.compress(array.getvalue())))) == 1
 
 
-def test_a_file_beside_its_own_gzip_is_refused(save):
+def test_a_file_beside_its_gzip_copy_is_refused(save):
     save("labels/P1.txt.gz", gzip.compress(LINE))
     save("labels/P1.txt", LINE)
     with pytest.raises(obbtool.ObbError, match=r"both P1.txt and P1.txt.gz"):
@@ -56,8 +56,8 @@ def test_lines_stream_without_the_whole_file(rng, save):
 
 def test_damaged_gzip_never_reads_as_other_boxes(save):
     whole = gzip.compress(LINE * 3)
-    cut = [whole[:end] for end in range(2, len(whole))]
-    for data in [*cut, whole + b"more", whole[:-8] + b"\xff" + whole[-7:]]:
+    truncated = [whole[:end] for end in range(2, len(whole))]
+    for data in [*truncated, whole + b"more", whole[:-8] + b"\xff" + whole[-7:]]:
         with pytest.raises(obbtool.ObbError, match="damaged or truncated"):
             obbtool.read(save("P1.txt.gz", data))
 
@@ -74,10 +74,10 @@ def test_gzip_within_a_zip_shares_its_limit():
     with zipfile.ZipFile("set.zip", "w") as archive:
         archive.writestr("P1.txt.gz", gzip.compress(LINE))
     assert obbtool.read("set.zip").images.tolist() == ["P1"]
-    packed = gzip.compress(b" " * 2 * 10**6)
+    compressed = gzip.compress(b" " * 2 * 10**6)
     with zipfile.ZipFile("set.zip", "w") as archive:
         for number in range(100):
-            archive.writestr(f"P{number}.txt.gz", packed)
+            archive.writestr(f"P{number}.txt.gz", compressed)
     with pytest.raises(obbtool.ObbError, match="past the limit"):
         obbtool.read("set.zip")
 

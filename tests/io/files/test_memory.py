@@ -15,7 +15,7 @@ import scenes
 
 @pytest.fixture
 def little_memory(monkeypatch):
-    """Leaves this many bytes free, and returns the sizes that are asked about."""
+    """Pretend that only this many bytes are free, and record the sizes that are checked."""
 
     def shrink(free):
         asked = []
@@ -52,7 +52,7 @@ def test_a_pipe_is_refused_before_it_fills_the_memory(run, little_memory):
 
 def test_xml_trees_are_freed_without_the_collector(save):
     def elements():
-        return sum(type(own) is Element for own in gc.get_objects())
+        return sum(type(item) is Element for item in gc.get_objects())
 
     box = "<bndbox><xmin>0</xmin><ymin>0</ymin><xmax>9</xmax><ymax>9</ymax></bndbox>"
     for name in "abc":

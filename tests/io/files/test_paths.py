@@ -32,7 +32,7 @@ def test_a_failed_write_changes_nothing(save):
 
 
 def test_other_files_in_a_folder_stay_and_are_mentioned(save):
-    for name in ("a.txt", "stale.txt", "picture.png"):
+    for name in ("a.txt", "stale.txt", "image.png"):
         save(f"out/{name}", "1 2 3 4")
     with pytest.warns(obbtool.ObbWarning, match=r"1 older file.*'stale.txt'"):
         write_folder("out", {"a.txt": [b"new"]})
@@ -40,7 +40,7 @@ def test_other_files_in_a_folder_stay_and_are_mentioned(save):
         "out": False,
         "out/a.txt": "new",
         "out/stale.txt": "1 2 3 4",
-        "out/picture.png": "1 2 3 4",
+        "out/image.png": "1 2 3 4",
     }
 
 
@@ -73,7 +73,7 @@ def test_pipes_are_read_and_written_in_place():
         ({"set/boxes/P1.txt": ""}, "set", "only 'boxes'"),
         ({"set/a.txt": "", "set/b.json": ""}, "set", "mixes '.json', '.txt' files.*`format`"),
         ({"set.zip": b"PK\x03\x04\xff"}, "set.zip", "damaged or truncated"),
-        ({"photo.png": b"\x89PNG\r\n"}, "photo.png", "is a picture"),
+        ({"photo.png": b"\x89PNG\r\n"}, "photo.png", "not UTF-8 text, or any other format"),
     ],
 )
 def test_a_wrong_path_is_explained(files, path, message, save):

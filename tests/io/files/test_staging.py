@@ -30,7 +30,7 @@ def write(text="new", folder="out"):
     write_folder(folder, {name: [text.encode()] for name in NAMES})
 
 
-def held(folder="out"):
+def contents(folder="out"):
     return {path.name: path.is_file() and path.read_text() for path in Path(folder).iterdir()}
 
 
@@ -55,7 +55,7 @@ def test_a_move_that_fails_half_way_is_undone(failing, has_links, monkeypatch):
         monkeypatch.setattr(os, "link", fail)
     with pytest.raises(obbtool.ObbError, match="out: cannot write: Input/output error"):
         write()
-    assert held() == OLD
+    assert contents() == OLD
 
 
 def test_old_files_that_cannot_be_put_back_are_kept_and_named(monkeypatch):
@@ -87,7 +87,7 @@ write_folder("out", {name: [b"new"] for name in sys.argv[2:]})
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
 def test_a_signal_takes_effect_once_all_files_have_moved(name):
     done = subprocess.run([sys.executable, "-c", SIGNALLED, name, *NAMES], capture_output=True)
-    assert (done.returncode, held()) == (-getattr(signal, name), NEW)
+    assert (done.returncode, contents()) == (-getattr(signal, name), NEW)
 
 
 @pytest.mark.parametrize("in_thread", [False, True])
@@ -95,7 +95,7 @@ def test_handlers_are_left_as_they_were(in_thread):
     before = list(map(signal.getsignal, signals.STOPS))
     with ThreadPoolExecutor() as pool:
         pool.submit(write).result() if in_thread else write()
-    assert (list(map(signal.getsignal, signals.STOPS)), held()) == (before, NEW)
+    assert (list(map(signal.getsignal, signals.STOPS)), contents()) == (before, NEW)
 
 
 @posix_only
@@ -113,20 +113,20 @@ signal.raise_signal(signal.SIGUSR1)
 
 @posix_only
 def test_a_second_run_waits_for_the_first(monkeypatch):
-    settled, second = threading.Event(), []
-    monkeypatch.setattr(staging.time, "sleep", lambda _: settled.set())
+    is_waiting_or_done, second = threading.Event(), []
+    monkeypatch.setattr(staging.time, "sleep", lambda _: is_waiting_or_done.set())
 
     def action(path):
         if path.name == "c.txt" and not second:
             second.append(pool.submit(write, "second"))
-            second[0].add_done_callback(lambda _: settled.set())
-            settled.wait()
+            second[0].add_done_callback(lambda _: is_waiting_or_done.set())
+            is_waiting_or_done.wait()
 
     before_each_move(monkeypatch, action)
     with ThreadPoolExecutor() as pool:
         write("first")
         second[0].result()
-    assert held() == dict.fromkeys(NAMES, "second")
+    assert contents() == dict.fromkeys(NAMES, "second")
 
 
 def test_a_folder_that_another_run_has_just_made_is_filled():
@@ -134,11 +134,11 @@ def test_a_folder_that_another_run_has_just_made_is_filled():
         for name in NAMES:
             (staged / name).write_text("new")
         write("other", "fresh")
-    assert (held("fresh"), sorted(os.listdir())) == (NEW, ["fresh", "out"])
+    assert (contents("fresh"), sorted(os.listdir())) == (NEW, ["fresh", "out"])
 
 
 @posix_only
 def test_a_link_to_a_folder_that_is_not_there_yet_is_followed():
     Path("link").symlink_to("real")
     write(folder="link/")
-    assert (held("real"), Path("link").is_symlink()) == (NEW, True)
+    assert (contents("real"), Path("link").is_symlink()) == (NEW, True)

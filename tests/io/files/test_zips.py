@@ -20,12 +20,12 @@ def test_a_zip_reads_as_the_folder_that_it_was_made_from(save, run):
     files |= {"__MACOSX/._b.txt": "\0\5", ".DS_Store": "\0"}
     for path, text in files.items():
         save(f"labels/{path}", text)
-    right = run("convert", "labels").stdout
-    assert right.count("\n") == 2
+    expected = run("convert", "labels").stdout
+    assert expected.count("\n") == 2
     for prefix in "", "set/labels/", "set\\labels\\":
         zipped({prefix + path: text for path, text in files.items()})
-        assert run("convert", "set.zip").stdout == right
-    assert run("convert", "-", stdin=Path("set.zip").read_bytes()).stdout == right
+        assert run("convert", "set.zip").stdout == expected
+    assert run("convert", "-", stdin=Path("set.zip").read_bytes()).stdout == expected
 
 
 def test_one_folder_of_several_must_be_named():

@@ -105,7 +105,7 @@ def test_pickles_are_never_loaded(save):
     assert not Path("unpickled").exists()
 
 
-def test_a_file_cut_anywhere_is_refused(save):
+def test_a_file_truncated_anywhere_is_refused(save):
     np.save("whole.npy", np.ones((2, 5)))
     whole = Path("whole.npy").read_bytes()
     for length in range(len(whole)):

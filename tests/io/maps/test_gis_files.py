@@ -64,7 +64,7 @@ def test_gdal_opens_what_is_written_with_its_system(name, crs, frame, run):
 def test_an_image_without_boxes_survives(name, save, run):
     box = {"image": "a", "label": "s", "hbox": [500_000, 5e6, 500_009, 5_000_009], "crs": UTM}
     run("convert", save("in.jsonl", scenes.jsonl(box, {"image": "b"})), "-o", name)
-    assert [own["image"] for own in scenes.records(run("convert", name))] == ["a", "b"]
+    assert [row["image"] for row in scenes.records(run("convert", name))] == ["a", "b"]
 
 
 @pytest.mark.parametrize("separator", [",", ";", "\t"])
@@ -99,7 +99,7 @@ def test_one_of_several_layers_is_chosen_and_none_is_overwritten(frame, run):
 
 
 @pytest.mark.parametrize("name", LAYERS[:4])
-def test_a_file_that_is_cut_short_is_refused(name, frame):
+def test_a_file_that_is_truncated_is_refused(name, frame):
     many = frame.sample(900, replace=True, random_state=0, ignore_index=True)
     path = Path(saved(many, name))
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 3 // 4])
@@ -118,7 +118,7 @@ def test_a_virtual_layer_is_not_followed(name, frame, save):
         obbtool.read(name)
 
 
-def test_a_virtual_picture_is_not_followed(save):
+def test_a_virtual_image_is_not_followed(save):
     real = Path(scenes.geotiff("real.tif", (9, 9))).resolve()
     band = f"<SimpleSource><SourceFilename>{real}</SourceFilename></SimpleSource>"
     size = 'rasterXSize="9" rasterYSize="9"'

@@ -38,10 +38,10 @@ def square(east, side=10):
 @pytest.mark.parametrize("kind", ["hbox", "rbox", "quad"])
 def test_pixels_go_onto_the_map_and_back(crs, kind, rng):
     """EPSG:4326 and EPSG:31467 list their northward axis first."""
-    for turn in 0, *rng.uniform(-3, 3, 3):
+    for angle in 0, *rng.uniform(-3, 3, 3):
         (a, b), (d, e) = [
-            [np.cos(turn), np.sin(turn)],
-            [np.sin(turn), -np.cos(turn)],
+            [np.cos(angle), np.sin(angle)],
+            [np.sin(angle), -np.cos(angle)],
         ] * rng.uniform(0.2, 2, 2)
         scenes.geotiff("in/a.tif", (500, 500), (a, b, 500_000, d, e, 5_300_000))
         found = table(scenes.boxes(rng, 30, kind, field=500), images="a")
@@ -71,11 +71,11 @@ def test_a_world_file_gives_the_centre_of_the_first_pixel(save, run):
     assert run(*command, UTM).stdout == stated.stdout
 
 
-def test_a_picture_that_is_not_on_a_map_is_named(save, run):
+def test_an_image_that_is_not_on_a_map_is_named(save, run):
     scenes.geotiff("in/a.tif", (99, 99))
     command = "convert", save("a.txt", "0 0 8 0 8 4 0 4 s 0\n"), "--to-crs", UTM
     assert "--images" in run(*command, status=1).stderr
-    assert "a.tif: this picture has no" in run(*command, "--images", "in", status=1).stderr
+    assert "a.tif: this image has no" in run(*command, "--images", "in", status=1).stderr
 
 
 def test_pixels_in_a_gis_file_get_a_warning(run):
@@ -102,7 +102,7 @@ def test_latitude_first_is_refused_where_it_shows(run):
 
 @pytest.mark.parametrize("crs", [UTM, "EPSG:4326", "EPSG:3857"])
 def test_measures_are_on_the_ground_in_any_system(crs, run):
-    """Turned 30 degrees clockwise from east. UTM's scale is 0.9996 on its central meridian."""
+    """Rotated 30 degrees clockwise from east. UTM's scale is 0.9996 on its central meridian."""
     scenes.geotiff("in/a.tif", (99, 99), NORTH_UP)
     box = scenes.jsonl({"image": "a", "label": "s", "rbox": [9, 9, 80, 20, np.pi / 6]})
     done = run("convert", "-", "--images", "in", "--to-crs", crs, "--measure", stdin=box)
@@ -153,7 +153,7 @@ def test_a_map_scores_as_its_pixels_do_and_reports_in_metres(run):
 def test_without_the_extra_one_sentence_says_what_to_install(options, run, monkeypatch):
     from obbtool.io.maps import systems
 
-    systems._parsed.cache_clear()
+    systems._parse.cache_clear()
     for name in "rasterio", "pyproj", "pyogrio", "shapely":
         monkeypatch.setitem(sys.modules, name, None)
     box = scenes.jsonl({"hbox": [500_000, 5e6, 500_009, 5_000_009], "crs": UTM})
@@ -161,20 +161,20 @@ def test_without_the_extra_one_sentence_says_what_to_install(options, run, monke
     assert "pip install '.[geo]'" in done.stderr
 
 
-def test_a_layer_is_dealt_to_the_pictures_that_hold_the_centres():
+def test_a_layer_is_assigned_to_the_images_that_contain_the_centres():
     for name, west in ("a", 500_000), ("b", 500_100):
         scenes.geotiff(f"in/{name}.tif", (100, 100), (1, 0, west, 0, -1, 5e6 + 50))
-    dealt = obbtool.read(layer("t.gpkg", map(square, (91, 98))), images="in", to_crs="pixel")
-    assert dealt.images.tolist() == ["a", "b"]
+    assigned = obbtool.read(layer("t.gpkg", map(square, (91, 98))), images="in", to_crs="pixel")
+    assert assigned.images.tolist() == ["a", "b"]
 
 
 def test_metres_do_not_become_yolo_fractions(run):
-    pictures = "--images", scenes.SAMPLES / "scenes"
-    run("convert", scenes.SAMPLES / "labelTxt", *pictures, "--to-crs", UTM, "-o", "a.gpkg")
+    images = "--images", scenes.SAMPLES / "scenes"
+    run("convert", scenes.SAMPLES / "labelTxt", *images, "--to-crs", UTM, "-o", "a.gpkg")
     command = (
         "convert",
         "a.gpkg",
-        *pictures,
+        *images,
         "--to",
         "yolo",
         "-o",
