@@ -89,6 +89,11 @@ def test_a_result_is_printed_and_saved_as_by_its_command(name, run):
         result.save("result.txt")
 
 
+def test_saving_refuses_too_many_decimals():
+    with pytest.raises(obbtool.ObbError, match="decimals is 400"):
+        obbtool.check(table([[0, 0, 4, 2]])).save("a.json", decimals=400)
+
+
 def test_names_stay_text_in_a_notebook():
     found = table([[0, 0, 4, 2]], scores=[1], labels="<script>alert(1)</script>")
     for result in obbtool.evaluate(found, found), obbtool.check(found):

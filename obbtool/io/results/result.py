@@ -9,13 +9,13 @@ from typing import Any, ClassVar
 import msgspec
 import numpy as np
 
-from obbtool.core.arguments import FilePath
+from obbtool.core.arguments import FilePath, as_count
 from obbtool.core.errors import OptionError
 from obbtool.io.files.guard import allow_editing
 from obbtool.io.files.sink import check_target, format_suffix, is_folder, is_stream, write_file
 from obbtool.io.results.markdown import blocks_as_text
 from obbtool.io.results.model import Block
-from obbtool.ops.rounding import round_to_write
+from obbtool.ops.rounding import MAX_DECIMALS, round_to_write
 
 FOLDER = "/"
 """Stands for the extension of a path that names a folder."""
@@ -45,6 +45,8 @@ class Result:
         decimals : int, optional
             Round the metrics to this many decimals.
         """
+        if decimals is not None:
+            as_count(decimals, "decimals", -MAX_DECIMALS, MAX_DECIMALS)
         suffix = self._suffix_for(path)
         check_target(path)
         write_file(path, [self._encoded(suffix, decimals)])
