@@ -167,8 +167,8 @@ def check_older_files(
     """Return the older files to remove when `names` are written, and a warning about any that stay.
 
     `existing` is the user's choice: "add", "replace" or None. With None, older files are an error
-    if the output is detections (`is_a_run`), since two runs must not be scored as one. A file is
-    removed only if `has_output_format` is true of it.
+    if `is_a_run` is set, since two runs of a detector must not be scored as one. A file
+    is removed only if `has_output_format` is true of it.
     """
     if existing == "add":
         _check_nothing_is_overwritten(folder, names)
@@ -209,7 +209,7 @@ def _check_nothing_is_overwritten(folder: FilePath, names: Collection[str]) -> N
     for path in (Path(folder, name) for name in names):
         if path.is_file() and path.stat().st_size:
             raise ObbError(
-                f"{path} already exists, and would be overwritten. To combine two runs, pass both "
+                f"{path} exists, and would be overwritten. To combine two runs, pass both "
                 "as inputs, and write to another folder."
             )
 

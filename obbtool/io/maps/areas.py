@@ -39,8 +39,8 @@ class Area(NamedTuple):
             if self.crs and not space.is_on_a_map:
                 raise ObbError(
                     f"{self.name} is on a map, but the boxes at {space.place} are in pixels. Pass "
-                    f"{option('to_crs', name_of(self.crs))}, and {option('images')} with the "
-                    "georeferenced scenes."
+                    f"{option('to_crs', name_of(self.crs))}, and "
+                    f"{option('images')} with the georeferenced scenes."
                 )
             max_coordinate = np.abs(shapely.total_bounds(self.polygons)).max()
             if not self.crs and space.unit is Unit.METRES and max_coordinate <= MAX_DEGREES:
