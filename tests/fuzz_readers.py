@@ -1,4 +1,4 @@
-"""Coverage-guided fuzzing of every reader: `make fuzz`. Anything but an ObbError is a finding.
+"""Coverage-guided fuzzing of every reader: `make fuzz`. Any exception but ObbError is a bug.
 
 An input's first two bytes pick the format, the name and the options, and the rest is the file.
 """
@@ -21,9 +21,9 @@ with atheris.instrument_imports(include=["obbtool"]):
     import scenes
     import specimens
 
-    # Other libraries parse these.
-    OTHERS = "parquet", "geoparquet", "gpkg", "shapefile", "flatgeobuf", "wkt"
-    FORMATS = [name for name in registry.FORMATS if name not in OTHERS and registry.named(name)]
+    # Other libraries parse these formats.
+    NOT_FUZZED = "parquet", "geoparquet", "gpkg", "shapefile", "flatgeobuf", "wkt"
+    FORMATS = [name for name in registry.FORMATS if name not in NOT_FUZZED and registry.named(name)]
 
 SUFFIXES = [registry.FORMATS[name].suffix for name in FORMATS] + [".zip", ".yaml"]
 OPTIONS = (
@@ -39,27 +39,27 @@ scratch = TemporaryDirectory()
 def read(data):
     if len(data) < 2:
         return
-    choice, is_told, options = data[0] % 64 % len(SUFFIXES), data[0] & 64, OPTIONS[data[1] % 4]
+    choice, names_format, options = data[0] % 64 % len(SUFFIXES), data[0] & 64, OPTIONS[data[1] % 4]
     path = Path(scratch.name, f"{PREFIXES[data[1] >> 6]}input{SUFFIXES[choice]}")
     path.write_bytes(data[2:])
     try:
         if path.suffix == ".yaml":
-            class_names(path) if is_told else read_config(InputFile(path))
+            class_names(path) if names_format else read_config(InputFile(path))
         else:
-            format = FORMATS[choice] if is_told and choice < len(FORMATS) else None
+            format = FORMATS[choice] if names_format and choice < len(FORMATS) else None
             obbtool.write(obbtool.read(path, format=format, **options), path.with_name("out.jsonl"))
     except obbtool.ObbError:
         pass
 
 
 def seed(corpus, examples):
-    """From the released files, the configs, what each writer gives, and any folders of examples."""
+    """Fill the corpus from the released files, the configs, each writer's output and `examples`."""
     root, written = Path(__file__).parent.parent, Path(scratch.name, "written")
     written.mkdir()
     table = obbtool.read(
         root / "samples/tiles", image_size=(1024, 1024), classes=root / "configs/dota-v1.0.txt"
     )[:3]
-    for name in set(FORMATS) & set(registry.WRITERS) - {"kitti"}:  # That takes 3D boxes alone.
+    for name in set(FORMATS) & set(registry.WRITERS) - {"kitti"}:  # KITTI holds no quads.
         suffix = "/" if registry.named(name).split else registry.FORMATS[name].suffix
         obbtool.write(table, f"{written}/{name}{suffix}", format=name)
     obbtool.write(table, written / "task1.zip")

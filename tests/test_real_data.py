@@ -1,4 +1,4 @@
-"""The official tools' results on real labels and real detectors' output."""
+"""Compare with the official tools' results, on real labels and the output of real detectors."""
 
 import json
 from collections import Counter
@@ -20,10 +20,10 @@ def official(data):
 def test_ap_equals_the_devkits(name, threshold, rule, data, official):
     labels = (data / name).with_name("labelTxt")
     result = obbtool.evaluate(labels, data / name, iou=threshold, ap=rule, unlabelled="skip")
-    right = official[name]["dota"][f"iou{threshold}_{rule}"]
-    found = {label: own.ap for label, own in result.classes.items() if own.truths}
-    assert found == pytest.approx(right["ap"], abs=1e-9)
-    assert result.map == pytest.approx(right["map"], abs=1e-9)
+    expected = official[name]["dota"][f"iou{threshold}_{rule}"]
+    found = {label: metrics.ap for label, metrics in result.classes.items() if metrics.truths}
+    assert found == pytest.approx(expected["ap"], abs=1e-9)
+    assert result.map == pytest.approx(expected["map"], abs=1e-9)
 
 
 def test_merging_gives_the_devkits_boxes(data, official):
@@ -56,7 +56,7 @@ def test_one_image_labelled_in_two_tools_formats_has_the_same_boxes(data):
         assert obbtool.iou_pairs(a, b, min_iou=0.999).a.tolist() == list(range(len(a)))
 
 
-def quoted(result):
+def headline_maps(result):
     return {
         "map50": result.map_by_iou[0.5],
         "map75": result.map_by_iou[0.75],
@@ -112,20 +112,22 @@ def test_coco_equals_cepdofs_scorer(data, official):
     names = "cepdof/video_0.json", "cepdof/video_0_results.json"
     sides = (obbtool.read(data / name, angle="deg-cw") for name in names)
     result = obbtool.evaluate(*sides, protocol="coco")
-    assert quoted(result) == pytest.approx(official[names[1]]["coco"], abs=1e-9)
+    assert headline_maps(result) == pytest.approx(official[names[1]]["coco"], abs=1e-9)
 
 
-# Many of SSDD's labels have several least rectangles, among which OpenCV picks by rounding.
+# Many of SSDD's labels have several minimum-area rectangles, and rounding decides OpenCV's choice.
 @pytest.mark.filterwarnings("ignore:the mean leaves out")
-@pytest.mark.parametrize(("name", "within"), [("dota-val11/bbav", 3e-3), ("ssdd/results", 1.5e-2)])
-def test_ultralytics_is_near_its_validator(name, within, data, official):
+@pytest.mark.parametrize(
+    ("name", "tolerance"), [("dota-val11/bbav", 3e-3), ("ssdd/results", 1.5e-2)]
+)
+def test_ultralytics_protocol_is_close_to_its_validator(name, tolerance, data, official):
     labels = (data / name).with_name("labelTxt")
     result = obbtool.evaluate(labels, data / name, protocol="ultralytics")
-    assert quoted(result) == pytest.approx(official[name]["ultralytics"], abs=within)
+    assert headline_maps(result) == pytest.approx(official[name]["ultralytics"], abs=tolerance)
 
 
 @pytest.mark.filterwarnings("ignore:(the mean leaves out|.*skipped the shapes)")
-def test_cocos_twelve_figures_equal_pycocotools(data, official):
+def test_cocos_twelve_metrics_equal_pycocotools(data, official):
     result = obbtool.evaluate(data / "coco/truth.json", data / "coco/results.json", protocol="coco")
     assert result.tables["coco"] == pytest.approx(official["coco"], abs=1e-9)
 
@@ -134,17 +136,21 @@ def test_cocos_twelve_figures_equal_pycocotools(data, official):
 @pytest.mark.parametrize(("protocol", "version"), [("mmrotate", "0.3.4"), ("mmrotate-1", "1.x")])
 @pytest.mark.parametrize("name", ["dota-val11/bbav", "dota-val11/dlpnet-merged", "ssdd/results"])
 @pytest.mark.parametrize("threshold", [0.5, 0.75])
-def test_mmrotate_is_near_its_own_runs(protocol, version, name, threshold, data, official):
+def test_mmrotate_protocols_are_close_to_mmrotate(
+    protocol, version, name, threshold, data, official
+):
     labels = (data / name).with_name("labelTxt")
     result = obbtool.evaluate(
         labels, data / name, protocol=protocol, iou=threshold, unlabelled="skip"
     )
-    right = official["mmrotate"][version][name.removesuffix("/results")][str(threshold)]
-    # OpenCV picks among equally small rectangles by rounding, and SSDD's labels have many.
-    assert abs(result.tp - sum(own["tp"] for own in right["classes"].values())) <= 4
-    within = 1e-3 if "ssdd" not in name else 0.08 if (version, threshold) == ("1.x", 0.5) else 2e-3
-    assert result.map == pytest.approx(right["map"], abs=within)
-    assert result.truths == sum(own["truths"] for own in right["classes"].values())
+    expected = official["mmrotate"][version][name.removesuffix("/results")][str(threshold)]
+    # Rounding decides which of several equally small rectangles OpenCV picks. SSDD has many.
+    assert abs(result.tp - sum(counts["tp"] for counts in expected["classes"].values())) <= 4
+    tolerance = (
+        1e-3 if "ssdd" not in name else 0.08 if (version, threshold) == ("1.x", 0.5) else 2e-3
+    )
+    assert result.map == pytest.approx(expected["map"], abs=tolerance)
+    assert result.truths == sum(counts["truths"] for counts in expected["classes"].values())
 
 
 @pytest.mark.parametrize(
@@ -154,7 +160,7 @@ def test_mmrotate_is_near_its_own_runs(protocol, version, name, threshold, data,
         ("icdar2015-pixellink", "icdar2015/gt.zip", "text/icdar2015-pixellink.zip"),
     ],
 )
-def test_tiou_equals_its_own_scripts(name, truth, found, data, official):
+def test_tiou_equals_the_official_scripts(name, truth, found, data, official):
     result = obbtool.evaluate(data / truth, data / found, protocol="tiou")
     for key in "precision", "recall", "f1":
         assert getattr(result, key) == pytest.approx(
@@ -167,8 +173,8 @@ def test_tiou_equals_its_own_scripts(name, truth, found, data, official):
 def test_end_to_end_text_equals_the_official_script(protocol, key, data, official):
     sides = data / "icdar2015/gt.zip", data / "text/icdar2015-e2e-synthetic.zip"
     result = obbtool.evaluate(*sides, protocol=f"icdar15-{protocol}")
-    right = official["end_to_end"]["icdar2015-e2e-synthetic"][key]
-    assert {name: getattr(result, name) for name in right} == pytest.approx(right, abs=1e-9)
+    expected = official["end_to_end"]["icdar2015-e2e-synthetic"][key]
+    assert {name: getattr(result, name) for name in expected} == pytest.approx(expected, abs=1e-9)
 
 
 @pytest.mark.filterwarnings("ignore:(the mean leaves out|only the 600 frames|kitti scores only)")
@@ -179,7 +185,7 @@ def test_kittis_table_equals_the_devkits(name, data, official):
     )
     assert result.tables["kitti"] == {
         label: {
-            metric: {points: pytest.approx(own, abs=1e-9) for points, own in aps.items()}
+            metric: {points: pytest.approx(ap, abs=1e-9) for points, ap in aps.items()}
             for metric, aps in metrics.items()
         }
         for label, metrics in official["kitti"][name].items()

@@ -1,4 +1,8 @@
-"""COCO: ground truth as one document, and results (mmrotate's among them) as a list."""
+"""COCO: ground truth is one JSON document, and results are a JSON list of annotations.
+
+COCO has no standard for rotated boxes, so tools differ. They give an `obb`, a `bbox` of five
+numbers (detectron2, mmrotate), a `poly`, a `segmentation`, or a `bbox` with a rotation (CVAT).
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -19,7 +23,6 @@ from obbtool.core.detections import Detections, as_objects, passing_key, with_im
 from obbtool.core.errors import ObbError, argument, counted, listed, quoted, warn
 from obbtool.core.images import IMAGE_KEYS, SIZE_KEY, as_size, ask_for_sizes
 from obbtool.core.names import Name, Origins, respeller
-from obbtool.core.pairing import with_images_as_in
 from obbtool.io.classes import category_ids
 from obbtool.io.files import json
 from obbtool.io.files.columns import Coded, Column, Columns, as_coded, choose, columns_of, is_given
@@ -29,13 +32,15 @@ from obbtool.io.files.uniform import Objects, objects_in_array
 from obbtool.io.formats.base import Format, batches
 from obbtool.io.options import ReadOptions
 from obbtool.io.tables import export, records
-from obbtool.io.tables import keys as fact_keys
 from obbtool.io.tables.builder import TableBuilder
 from obbtool.io.tables.field_names import Fields
 from obbtool.io.tables.keys import (
     CROWD_KEY,
     IGNORE_KEY,
+    IGNORED_KEY,
+    NUMBERING_KEY,
     ROTATED_MODE,
+    UNIT_KEY,
     Measures,
     annotation_ids,
     as_xywh,
@@ -47,326 +52,15 @@ from obbtool.io.tables.keys import (
 from obbtool.io.tables.leftovers import with_unread
 from obbtool.io.tables.records import BoxParts, NumberLists
 
-# JOINED from io.formats.coco_shapes: The shape of each COCO annotation, from whichever of its keys
-# is the most exact.
-
-
-_MASK = "mask or polygon in several parts, whose bbox is read instead"
-_XYXY, _XYWH = 0, 1
-_MODES = {"XYXY_ABS": _XYXY, "XYWH_ABS": _XYWH, "XYWHA_ABS": ROTATED_MODE}
-"""detectron2's values of bbox_mode."""
-_NUMBERS_COCO_SHAPES = "a list of numbers"
-
-
-class Shapes(NamedTuple):
-    parts: BoxParts
-    bboxes: Floats
-    """x, y, w and h, or NaN where an annotation has no axis-aligned bbox."""
-    modes: Floats | None
-    """As `annotations.with_annotations` takes them."""
-    unread: dict[str, NDArray[Any]]
-    """The other shapes of the annotations that were read as rboxes."""
-    has_loose_angles: bool
-    """Whether a five-number bbox was read that states no convention."""
-
-
-def take_shapes(columns: Columns, origins: Origins, builder: TableBuilder) -> Shapes:
-    """Remove the keys of shapes from the columns, and choose among them for each annotation."""
-    count, parts = len(origins.numbers), BoxParts()
-    is_open, modes = np.ones(count, bool), np.full(count, np.nan)
-
-    def lists(key: str, column: Column | None) -> NumberLists:
-        return (
-            []
-            if column is None
-            else records.number_lists(column, key, _NUMBERS_COCO_SHAPES, origins, True)
-        )
-
-    def still_open(found: NumberLists, width: int | None = None) -> NumberLists:
-        return [
-            (rows, numbers) if flags.all() else (rows[flags], numbers[flags])
-            for rows, numbers in found
-            if numbers.size and width in (None, numbers.shape[1])
-            if (flags := is_open[rows]).any()
-        ]
-
-    def take(boxes: BoxParts) -> None:
-        parts.extend(boxes)
-        for rows, _ in boxes:
-            is_open[rows] = False
-
-    segmentations, is_mask = _single_polygons(columns.pop("segmentation", None), origins)
-    found = {key: lists(key, columns.pop(key, None)) for key in ("obb", "bbox", "poly")}
-    found["segmentation"] = lists("segmentation", segmentations)
-    given_modes = _modes(columns.pop("bbox_mode", Coded.repeated(None, count)), origins)
-    bboxes = _upright_bboxes(found["bbox"], given_modes, count)
-
-    wants_bboxes = builder.options.box == HBOX.name
-    is_upright = ~np.isnan(bboxes[:, 0]) & wants_bboxes
-    is_open &= ~is_upright
-    for rows, numbers in still_open(found["obb"]):
-        take([(rows[own], b) for own, b in records.boxes_in(numbers, RBOX, origins[rows])])
-    has_loose_angles = False
-    for rows, numbers in still_open(found["bbox"], 5):
-        is_stated = given_modes.where(lambda mode: mode == ROTATED_MODE)[rows]
-        numbers[is_stated, 4] = np.radians(np.fmod(0 - numbers[is_stated, 4], 360))
-        modes[rows[is_stated]], has_loose_angles = ROTATED_MODE, not is_stated.all()
-        take([(rows, Boxes(numbers, RBOX))])
-    rboxes = np.flatnonzero(~is_open & ~is_upright)
-    for key in "poly", "segmentation":
-        take(records.outlines(still_open(found[key]), origins))
-    take([(rows, Boxes(numbers, QUAD)) for rows, numbers in still_open(found["bbox"], 8)])
-
-    for rows, _ in still_open(found["segmentation"]):
-        is_mask[rows] = True  # It has fewer than three points.
-    builder.skip(_MASK, 0 if wants_bboxes else int((is_mask & is_open).sum()))
-    builder.file.is_read_whole &= not (is_mask.any() or found["poly"])
-    is_open |= is_upright
-    _check_bboxes(is_open & np.isnan(bboxes[:, 0]), found["bbox"], given_modes, origins)
-    degrees = _take_rotations(columns, is_open, origins)
-    if len(rows := np.flatnonzero(degrees)):
-        sides, angles = bboxes[rows, 2:], np.radians(np.fmod(degrees[rows], 360))
-        take([(rows, Boxes(np.column_stack([bboxes[rows, :2] + sides / 2, sides, angles]), RBOX))])
-        bboxes[rows], modes[rows] = np.nan, _XYWH
-    for rows, numbers in still_open(found["bbox"], 4):
-        is_xywh = given_modes.where(lambda mode: mode != _XYXY)[rows]
-        with np.errstate(over="ignore"):
-            corners = numbers.copy()
-            corners[:, 2] += np.where(is_xywh, numbers[:, 0], 0)
-            corners[:, 3] += np.where(is_xywh, numbers[:, 1], 0)
-        take([(rows, Boxes(corners, HBOX))])
-
-    others = () if wants_bboxes or not len(rboxes) else ("poly", "segmentation")
-    unread = {key: _of_rows(found[key], rboxes, count) for key in others if found[key]}
-    if unread and any(numbers.shape[1] != 8 for _, numbers in found["segmentation"]):
-        builder.file.is_read_whole = False
-    return Shapes(parts, bboxes, None if np.isnan(modes).all() else modes, unread, has_loose_angles)
-
-
-def _single_polygons(column: Column | None, origins: Origins) -> tuple[Column | None, Flags]:
-    """The segmentations that are one polygon, and which rows have some other."""
-    if column is None:
-        return None, np.zeros(len(origins.numbers), bool)
-    if not isinstance(column, Coded) and (column.ndim == 2 or column.shape[1:-1] == (1,)):
-        return column.reshape(len(column), -1), np.zeros(len(column), bool)
-
-    def polygon(value: Any) -> Any:
-        if isinstance(value, list) and value and isinstance(value[0], list):
-            if len(value) == 1:
-                return value[0]
-            return value if all(isinstance(p, list) and len(p) == 2 for p in value) else None
-        return None if isinstance(value, dict) or value is UNSET else value
-
-    given = as_coded(column)
-    polygons = given.mapped(polygon)
-    return polygons, given.where(bool) & polygons.where(lambda value: value is None)
-
-
-def _modes(column: Column, origins: Origins) -> Coded:
-    modes = records.typed_column(column, int | str | None, "bbox_mode", "a number", origins)
-    return modes.mapped(lambda mode: _MODES.get(str(mode).removeprefix("BoxMode."), mode))
-
-
-def _upright_bboxes(found: NumberLists, modes: Coded, count: int) -> Floats:
-    has_other_modes = set(modes.values) - {None, _XYWH}
-    if found and found[0][1].shape == (count, 4) and not has_other_modes:
-        return found[0][1]
-    bboxes = np.full((count, 4), np.nan)
-    for rows, numbers in found:
-        if numbers.shape[1] == 4:
-            bboxes[rows] = numbers
-    if has_other_modes:
-        is_xyxy = modes.where(lambda mode: mode == _XYXY)
-        bboxes[is_xyxy, 2:] -= bboxes[is_xyxy, :2]
-        bboxes[modes.where(lambda mode: mode not in (None, _XYXY, _XYWH))] = np.nan
-    return bboxes
-
-
-def _check_bboxes(is_wrong: Flags, found: NumberLists, modes: Coded, origins: Origins) -> None:
-    """Refuse the first of these annotations, which have nothing that gives a shape."""
-    if not is_wrong.any():
-        return
-    row = int(is_wrong.argmax())
-    width = next((numbers.shape[1] for rows, numbers in found if row in rows), 0)
-    if width != 4:
-        raise ObbError(
-            f"{origins.locate(row)}: bbox has {counted(width, 'number')}. Give it x, y, w, h or "
-            "cx, cy, w, h, angle; or give one polygon as segmentation."
-        )
-    raise ObbError(
-        f"{origins.locate(row)}: bbox_mode is {quoted(modes.as_array()[row])}, but for four "
-        f"numbers must be {_XYXY} (x1, y1, x2, y2) or {_XYWH} (x, y, w, h). Correct it."
-    )
-
-
-def _take_rotations(columns: Columns, is_upright: Flags, origins: Origins) -> Floats:
-    """CVAT's clockwise degrees about the centre, for the annotations that have only a bbox."""
-    degrees = np.zeros(len(is_upright))
-    if not isinstance(attributes := columns.get("attributes"), Coded):
-        return degrees
-    is_turned = attributes.where(lambda own: isinstance(own, dict) and own.get("rotation"))
-    if len(rows := np.flatnonzero(is_turned & is_upright)):
-        values = attributes.as_array()
-        given = Coded.each([own["rotation"] for own in values[rows]])
-        degrees[rows] = records.single_numbers(given, "attributes.rotation", origins[rows])[0]
-        for row in rows.tolist():
-            values[row] = {key: own for key, own in values[row].items() if key != "rotation"}
-        columns["attributes"] = Coded.each(values.tolist())
-    return degrees
-
-
-def _of_rows(found: NumberLists, wanted: Indices, count: int) -> NDArray[Any]:
-    """The lists as a column, with values in the wanted rows alone."""
-    if len(found[0][0]) == len(wanted) == count:
-        return found[0][1]
-    column = np.full(count, UNSET, object)
-    for rows, numbers in found:
-        is_wanted = np.isin(rows, wanted)
-        column[rows[is_wanted]] = as_objects(numbers[is_wanted])
-    return column
-
-
-# JOINED from io.formats.coco_documents: Write COCO, in each of its flavours: ground truth as one
-# document, and results as a list.
-
-
-_RESERVED = {
+_NUMERIC_KEYS = ("score", "area", "bbox", "obb")
+_RESERVED_KEYS = {
     *("id", "image_id", "category_id", "category_name"),
-    *("bbox", "bbox_mode", "obb", "segmentation"),
+    *("bbox", "bbox_mode", "obb", "segmentation", "area"),
 }
-
-
-def with_ids_of(truth: Detections, table: Detections) -> Detections:
-    """The table, set to be written with the image and category ids of a COCO ground truth."""
-    ids, categories = image_ids(truth), dict(truth.class_table.ids)
-    if not ids:
-        raise ObbError(
-            f"{argument('like')} takes COCO ground truth, and this lists no images with ids. "
-            "Convert it to COCO first, and name that file."
-        )
-    categories |= {name: str(name) for name in truth.labels.table if isinstance(name, int)}
-    table = name_classes(with_images_as_in(truth, table), table.class_table.listed, truth)
-    images = {str(name): id for name, id in ids.items()}
-    respell, classes = respeller(categories.values()), set(categories.values())
-    labels = table.labels.as_text().renamed(respell)
-    if len(classes) == 1:
-        labels = labels.renamed(lambda name: next(iter(classes)) if name is None else name)
-    for what, names, known in ("image", table.images, images), ("class", labels, classes):
-        if unknown := [name for name in names.used() if name not in known]:
-            raise ObbError(
-                f"{table.origins.locate(names.first_row(unknown[0]))}: the ground truth has no id "
-                f"for {counted(len(unknown), what)}: {listed(unknown)}. It has "
-                f"{listed(known, 3)}. Make the names agree, or leave those boxes out."
-            )
-    labels = labels.renamed(lambda name: name if name in classes else next(iter(classes)))
-    aliases: dict[Name, Name] = {id: name for name, id in images.items()}
-    table = with_images_renamed(table, lambda name: name if name in images else next(iter(images)))
-    return replace(
-        table,
-        labels=labels,
-        class_table=ClassTable(categories),
-        image_table=table.image_table.replace(aliases=aliases, has_coco_ids=True),
-    )
-
-
-def encode(detections: Detections, bbox5: bool = False) -> Iterator[bytes]:
-    """Results if there are scores, and otherwise ground truth."""
-    classes, ids = category_ids(detections), image_ids(detections)
-    if detections.scores is not None:
-        known = ids if detections.image_table.has_coco_ids else {}
-        yield from encode_items(_annotations_coco_documents(detections, known, classes, bbox5))
-        return
-    facts, names = detections.image_table, detections.images.table
-    ids = ids or {name: number for number, name in enumerate(names, 1)}
-    images = [
-        dict(facts.fields.get(name, {}) if facts.has_coco_ids else {})
-        | {"id": ids[name], "file_name": facts.files.get(name, str(name or 0))}
-        | dict(zip(("width", "height"), map(round, facts.sizes.get(name, ())), strict=False))
-        for name in names
-    ]
-    if not all("width" in image for image in images):
-        progress.note(f"Some images have no width and height. {ask_for_sizes()}")
-    spellings = {
-        id: "object" if name is None else str(name) for name, id in reversed(classes.items())
-    }
-    # The file's own categories keep their other fields, unless they were numbered anew.
-    given = {int(own["id"]): own for own in facts.document.get("categories", ())}
-    if any(id in given and str(given[id]["name"]) != name for id, name in spellings.items()):
-        given = {}
-    added = [{"id": id, "name": name} for id, name in sorted(spellings.items()) if id not in given]
-    categories = [*given.values(), *added]
-    # Some versions of pycocotools fail on a document without `info`.
-    heading = {"info": {}, **facts.document, "images": images, "categories": categories}
-    yield msgspec.json.encode(heading)[:-1] + b',"annotations":'
-    yield from encode_items(_annotations_coco_documents(detections, ids, classes, bbox5))
-    yield b"}\n"
-
-
-def _annotations_coco_documents(
-    detections: Detections, images: Mapping[Name, Name], classes: dict[Name, int], bbox5: bool
-) -> Iterator[list[dict[str, Any]]]:
-    ids = iter(annotation_ids(detections) or range(1, len(detections) + 1))
-    for part in batches(detections):
-        entries = []
-        for record, shape in zip(export.batch(part), _shapes_of(part, bbox5), strict=True):
-            image, label = record.pop("image", None), record.pop("label", None)
-            entry: dict[str, Any] = {
-                "image_id": images.get(image, image or 0),
-                "category_id": classes[label],
-            }
-            if record.get(CROWD_KEY) or record.get(IGNORE_KEY):
-                record.pop("difficult", None)  # Either says so already.
-            if detections.scores is None:
-                entry = {"id": next(ids), **entry, CROWD_KEY: int(bool(record.get(CROWD_KEY)))}
-                size, known = record.get(SIZE_KEY), part.image_table.sizes.get(image)
-                if known and (size == list(known) or as_size(size) == known):
-                    del record[SIZE_KEY]  # The list of images has it.
-            elif isinstance(label, str):
-                entry["category_name"] = label  # A list of results has no other place for it.
-            entry |= shape
-            for key in record:
-                if key not in KINDS and key != "bbox_mode":
-                    entry.setdefault(key, record[key])
-            entries.append(entry)
-        yield entries
-
-
-def _shapes_of(table: Detections, bbox5: bool) -> list[dict[str, Any]]:
-    """The keys that describe each box's shape. What its annotation stated stays as it was."""
-    shapes: list[dict[str, Any]] = [{}] * len(table)
-    areas, bboxes = stated_measures(table)
-    for rows, boxes in table.geometry.by_kind():
-        columns = {"bbox": boxes.numbers} if bbox5 else _outlines(boxes)
-        if not bbox5 and not np.isnan(stated := bboxes[rows]).all():
-            columns["bbox"] = np.where(np.isnan(stated), columns["bbox"], stated)
-        columns["area"] = np.where(np.isnan(areas[rows]), boxes.area(), areas[rows])
-        values = zip(*(column.tolist() for column in columns.values()), strict=True)
-        for row, own in zip(rows.tolist(), values, strict=True):
-            shapes[row] = dict(zip(columns, own, strict=True))
-    return shapes
-
-
-def _outlines(boxes: Boxes) -> dict[str, Any]:
-    columns = {"bbox": as_xywh(boxes.bounding_boxes())}
-    if boxes.kind is not HBOX:
-        columns["segmentation"] = boxes.corners()[:, None]
-    return columns | {"obb": boxes.numbers} if boxes.kind is RBOX else columns
-
-
-def warn_of_losses(detections: Detections) -> None:
-    if clashing := sorted(detections.extra_columns.keys() & {*_RESERVED, "area"}):
-        warn(
-            f"COCO has its own use for {', '.join(map(quoted, clashing))}; write JSON Lines to "
-            "keep all."
-        )
-
-
-# JOINED from io.formats.coco: COCO: ground truth as one document, and results (mmrotate's among
-# them) as a list.
-
-
-_NUMBERS = ("score", "area", "bbox", "obb")
-_ABOUT_THE_SET = ("info", "licenses")
+_XYXY, _XYWH = 0, 1
+_BBOX_MODES = {"XYXY_ABS": _XYXY, "XYWH_ABS": _XYWH, "XYWHA_ABS": ROTATED_MODE}
+"""detectron2's values of `bbox_mode`."""
+_MASK = "mask or polygon in several parts, whose bbox is read instead"
 
 
 class _Image(Struct):
@@ -386,219 +80,559 @@ class _Category(Struct):
 class _Document(Struct):
     annotations: list[dict[str, Any]]
     images: list[_Image] | _Image = []
+    """A SODA-A file has one image, which is not in a list."""
     categories: list[_Category] = []
 
 
-class _Page(Struct):
+class _Detectron2Image(Struct):
     annotations: list[dict[str, Any]]
 
 
-def recognises(file: InputFile) -> bool:
+def _recognises(file: InputFile) -> bool:
     keys = first_object(file).keys()
     is_result = "image_id" in keys and not keys.isdisjoint(["bbox", "obb", "segmentation"])
-    is_own = keys.isdisjoint(KINDS) or ("poly" in keys and keys.isdisjoint(["image", "label"]))
-    return is_own and ("annotations" in keys or is_result)
+    # obbtool's records have a key such as `rbox`. COCO annotations may have `poly` too.
+    is_coco_poly = "poly" in keys and keys.isdisjoint(["image", "label"])
+    return (keys.isdisjoint(KINDS) or is_coco_poly) and ("annotations" in keys or is_result)
 
 
-def read(
+# Reading the document
+
+
+def _read(
     file: InputFile, options: ReadOptions, numbering: Numbering = Numbering.ID
 ) -> Iterator[Detections]:
-    given, found = _scanned(file)
-    given = given or document(file)
-    if is_list := isinstance(given, list):
-        given = _as_document(given, file)
-    coco = typed(given, _Document, file.name)
-    columns = found.columns if found else columns_of(coco.annotations)
-    shapes = TableBuilder(file, "record" if is_list else "annotation", options)
-    origins = shapes.origins(found.rows if found else len(coco.annotations))
+    content, scanned = _scan_uniform(file) or (document(file), None)
+    if is_list := isinstance(content, list):
+        content = _list_to_document(content, file)
+    coco = typed(content, _Document, file.name)
+    columns = scanned.columns if scanned else columns_of(coco.annotations)
+    builder = TableBuilder(file, "record" if is_list else "annotation", options)
+    origins = builder.origins(scanned.rows if scanned else len(coco.annotations))
+    images = _declare_images(_as_list(coco.images), builder)
+    used_ids = as_coded(columns["category_id"]).values if "category_id" in columns else ()
+    classes = _class_names(coco.categories, used_ids)
 
-    pages = coco.images if isinstance(coco.images, list) else [coco.images]  # SODA-A has one.
-    names = shapes.images(
-        (image.file_name or image.filename or image.id, image.width, image.height, image.id)
-        for image in pages
+    table = builder.table(
+        _unknown_members(content), _read_annotations(columns, origins, images, classes, builder)
     )
-    images = {str(image.id): name for image, name in zip(pages, names, strict=True)}
-    if len(images) < len(names):
-        raise ObbError(f"{file.name}: two images have the same id. Give each its own.")
-    if len(set(names)) < len(names):
-        raise ObbError(f"{file.name}: two images have the same file_name. Give each its own.")
-    used = as_coded(columns["category_id"]).values if "category_id" in columns else ()
-    # A category whose name is its own id is a class index, and is kept as an integer.
-    classes: dict[str, Name] = {
-        str(c.id): c.id if str(c.name) == str(c.id) else str(c.name) for c in _classes(coco, used)
-    }
-    ids = {int(id): name for id, name in classes.items() if isinstance(name, str)}
-
-    table = shapes.table(_rest(given), _annotations(columns, origins, images, classes, shapes))
     if options.box == HBOX.name:
-        table = replace(table, geometry=table.geometry.map(lambda _, own: own.converted(HBOX)))
-    # The writer has no place for these.
-    is_a_scored_document = table.scores is not None and not is_list
-    if is_a_scored_document or options.box or has_fixed_angles(table) is not None:
+        table = replace(table, geometry=table.geometry.map(lambda _, boxes: boxes.converted(HBOX)))
+    # Writing would not give these files back, so they may not be replaced in place.
+    is_document_with_scores = table.scores is not None and not is_list
+    if is_document_with_scores or options.box or has_fixed_angles(table) is not None:
         file.is_read_whole = False
-    is_like_mmrotate = "angle" in table.undecided and str in map(type, table.images.table)
-    if classes or fact_keys.NUMBERING_KEY in table.extra_columns:
-        known = ClassTable(ids)
-    elif is_like_mmrotate and numbering is Numbering.ID:  # Its results look the same as others'.
-        known = ClassTable(numbering=Numbering.ID_OR_INDEX)
+
+    # mmrotate's results look like any others, but their category ids are class indices.
+    may_be_mmrotate = "angle" in table.undecided and str in map(type, table.images.table)
+    if classes or NUMBERING_KEY in table.extra_columns:
+        class_table = ClassTable({int(id): n for id, n in classes.items() if isinstance(n, str)})
+    elif may_be_mmrotate and numbering is Numbering.ID:
+        class_table = ClassTable(numbering=Numbering.ID_OR_INDEX)
     else:
-        known = ClassTable(numbering=numbering)
-    are_results = is_list and not images and numbering is Numbering.ID and not is_like_mmrotate
+        class_table = ClassTable(numbering=numbering)
+    are_results = is_list and not images and numbering is Numbering.ID and not may_be_mmrotate
     yield replace(
         table,
         labels=table.labels.listing(classes.values()),
-        class_table=known,
+        class_table=class_table,
         undecided=table.undecided if are_results else {},
         image_table=table.image_table.replace(
             has_coco_ids=bool(images) and not is_list,
-            fields=dict(zip(names, _pages(given), strict=True)),
-            document={k: own for k, own in given.items() if k not in ("images", "annotations")},
+            fields=dict(zip(images.values(), _as_list(content.get("images", [])), strict=True)),
+            document={k: v for k, v in content.items() if k not in ("images", "annotations")},
         ),
     )
 
 
-def _scanned(file: InputFile) -> tuple[Any, Objects | None]:
-    """The document with only its first annotation, and all as columns, if they are alike."""
+def _scan_uniform(file: InputFile) -> tuple[Any, Objects] | None:
+    """The fast path, for a file whose annotations all have the same keys. Otherwise None.
+
+    Returns the document with only its first annotation, and all the annotations as columns.
+    """
 
     def scan(text: bytes) -> Objects | None:
-        return objects_in_array(text, (*_NUMBERS, "segmentation")) or objects_in_array(
-            text, _NUMBERS
-        )
+        with_polygons = objects_in_array(text, (*_NUMERIC_KEYS, "segmentation"))
+        return with_polygons or objects_in_array(text, _NUMERIC_KEYS)
 
     if file.head.startswith(b"["):
-        found = scan(file.utf8())
-        return (
-            ([found.first], found) if found and "annotations" not in found.first else (None, None)
-        )
+        scanned = scan(file.utf8())
+        if not scanned or "annotations" in scanned.first:  # detectron2 lists images, not results.
+            return None
+        return [scanned.first], scanned
     texts = members(file)
-    if not (found := scan(texts.get("annotations", b""))):
-        return None, None
+    if not (scanned := scan(texts.get("annotations", b""))):
+        return None
     try:
-        rest = {key: msgspec.json.decode(own) for key, own in texts.items() if key != "annotations"}
+        rest = {k: msgspec.json.decode(text) for k, text in texts.items() if k != "annotations"}
     except json.FAULTS:
-        return None, None
-    return rest | {"annotations": [found.first]}, found
+        return None
+    return rest | {"annotations": [scanned.first]}, scanned
 
 
-def _annotations(
+def _list_to_document(items: list[Any], file: InputFile) -> dict[str, Any]:
+    """Convert a list of results, or detectron2's list of images with their annotations."""
+    if not (items and isinstance(items[0], dict) and "annotations" in items[0]):
+        return {"annotations": items}
+    images = typed(items, list[_Detectron2Image], file.name)
+    file.is_read_whole = False
+    return {
+        "images": [
+            {"id": id} | beyond(item, _Detectron2Image, "id") for id, item in enumerate(items)
+        ],
+        "annotations": [
+            annotation | {"image_id": id}
+            for id, image in enumerate(images)
+            for annotation in image.annotations
+        ],
+    }
+
+
+def _as_list(images: Any) -> list[Any]:
+    return images if isinstance(images, list) else [images]
+
+
+def _declare_images(images: list[_Image], builder: TableBuilder) -> dict[str, Name]:
+    """Declare the images to the builder, and return the name for each image id."""
+    names = builder.declare_images(
+        (image.file_name or image.filename or image.id, image.width, image.height, image.id)
+        for image in images
+    )
+    names_by_id = {str(image.id): name for image, name in zip(images, names, strict=True)}
+    for key, distinct in ("id", names_by_id), ("file_name", set(names)):
+        if len(distinct) < len(names):
+            raise ObbError(
+                f"{builder.file.name}: two images have the same {key}. Give each a different one."
+            )
+    return names_by_id
+
+
+def _class_names(categories: list[_Category], used_ids: Iterable[Any]) -> dict[str, Name]:
+    """The class for each category id. A category that is named after its id stays an integer."""
+    if len(categories) > 1:
+        # Roboflow's first category is only a heading for the others. Its YOLO export leaves it out.
+        first, *others = categories
+        is_parent = all(category.supercategory == first.name for category in others)
+        if (first.id, first.supercategory) == (0, "none") and is_parent and 0 not in used_ids:
+            categories = others
+    return {str(c.id): c.id if str(c.name) == str(c.id) else str(c.name) for c in categories}
+
+
+def _unknown_members(content: dict[str, Any]) -> dict[str, Any]:
+    """The parts of the document that are not read, and so could hide boxes."""
+    rest, images = beyond(content, _Document, "info", "licenses"), content.get("images")
+    if not content["annotations"] and isinstance(images, list):
+        # Without annotations, the objects may be nested in the images.
+        rest["images"] = {
+            key: value
+            for image in images
+            for key, value in image.items()
+            if value and isinstance(value, list | dict)
+        }
+    return rest
+
+
+def _read_annotations(
     columns: Columns,
     origins: Origins,
     images: dict[str, Name],
     classes: dict[str, Name],
     builder: TableBuilder,
 ) -> Detections:
-    """The one interpreter of annotations. `images` and `classes` give the names of ids."""
+    """Convert the annotations to a table. `images` and `classes` give the name for each id."""
     rest, count, options = dict(columns), len(origins.numbers), builder.options
     take = partial(records.take_typed, rest, origins)
+    absent = Coded.repeated(UNSET, count)
 
-    def named(key: str, kind: Any, known: dict[str, Name]) -> Coded:
-        ids = take(key, kind, "text or a whole number")
-        for code, id in enumerate(ids.values if known else ()):
-            if id is not None and str(id) not in known:
+    def take_names(key: str, id_type: Any, names: dict[str, Name]) -> Coded:
+        ids = take(key, id_type, "text or a whole number")
+        if not names:
+            return ids
+        for code, id in enumerate(ids.values):
+            if id is not None and str(id) not in names:
                 place = origins.locate(ids.first_row(code))
-                raise ObbError(f"{place}: {key} {quoted(id)} is not listed. Add it.")
-        return ids.mapped(lambda id: known.get(str(id), id)) if known else ids
+                raise ObbError(f"{place}: {key} {quoted(id)} is not listed in the file. Add it.")
+        return ids.mapped(lambda id: names.get(str(id), id))
 
-    shapes = take_shapes(rest, origins, builder)
-    own: Columns = {"image": named("image_id", int | str, images)}
+    shapes = _take_shapes(rest, origins, builder)
+    role_columns: Columns = {"image": take_names("image_id", int | str, images)}
     labels = take("category_name", str | None, "text").mapped(lambda name: name or None)
     if not (has_name := is_given(labels)).all():
-        labels = choose(has_name, labels, named("category_id", int | str | None, classes))
+        labels = choose(has_name, labels, take_names("category_id", int | str | None, classes))
     rest.pop("category_id", None)
-    own["label"] = labels
+    role_columns["label"] = labels
     for role, (name, *_) in Fields.among(columns, options).roles.items():
-        is_lacking = role == "score" or (role == "label" and not is_given(labels).any())
-        if name in rest and role != "difficult" and (is_lacking or role in options.told_fields):
-            own[role] = rest.pop(name)
+        is_missing = role == "score" or (role == "label" and not is_given(labels).any())
+        if name in rest and role != "difficult" and (is_missing or role in options.told_fields):
+            role_columns[role] = rest.pop(name)
 
-    ids, areas = as_coded(rest.pop("id", Coded.repeated(UNSET, count))), rest.pop("area", None)
-    if isinstance(areas, Coded) or (areas is not None and areas.ndim > 1):
-        numbers = as_coded(areas).mapped(lambda own: own if type(own) in (int, float) else None)
+    ids = as_coded(rest.pop("id", absent))
+    areas: Column = rest.pop("area") if "area" in rest else np.broadcast_to(np.nan, count)
+    if isinstance(areas, Coded) or areas.ndim > 1:
+        numbers = as_coded(areas).mapped(lambda area: area if type(area) in (int, float) else None)
         areas = records.single_numbers(numbers, "area", origins)[0]
-    is_crowd, is_ignored = (
-        take(key, bool | float | None, "0 or 1").where(bool) for key in (CROWD_KEY, IGNORE_KEY)
-    )
+    is_crowd = take(CROWD_KEY, bool | float | None, "0 or 1").where(bool)
+    is_ignored = take(IGNORE_KEY, bool | float | None, "0 or 1").where(bool)
     rest = {passing_key(key): column for key, column in rest.items()}
-    rest |= _flags(
-        is_crowd, is_ignored, as_coded(rest.get("difficult", Coded.repeated(UNSET, count)))
-    )
+    if is_crowd.any() or is_ignored.any():
+        rest |= _flag_columns(is_crowd, is_ignored, as_coded(rest.get("difficult", absent)))
 
-    table = with_unread(records.table_of(shapes.parts, rest | own, origins), shapes.unread)
-    measures = Measures(np.broadcast_to(np.nan, count) if areas is None else areas, shapes.bboxes)
-    table = with_annotations(table, ids.as_array(), measures, shapes.modes)
-    has_loose_angles = shapes.has_loose_angles and not options.angle
-    return replace(table, undecided={"angle": ("bbox",)}) if has_loose_angles else table
+    table = with_unread(records.table_of(shapes.parts, rest | role_columns, origins), shapes.unread)
+    table = with_annotations(table, ids.as_array(), Measures(areas, shapes.bboxes), shapes.modes)
+    if shapes.has_unstated_convention and not options.angle:
+        return replace(table, undecided={"angle": ("bbox",)})
+    return table
 
 
-def _flags(is_crowd: Flags, is_ignored: Flags, difficulty: Coded) -> Columns:
-    """Every protocol but COCO's passes over a crowd, or an ignored object, as a difficult one."""
-    if not (is_crowd.any() or is_ignored.any()):
-        return {}
+def _flag_columns(is_crowd: Flags, is_ignored: Flags, difficulty: Coded) -> Columns:
+    """Mark crowds and ignored objects as difficult, so that other protocols ignore them too."""
     levels, is_easy = difficulty.as_array(), ~difficulty.where(bool)
     levels[(is_crowd | is_ignored) & is_easy] = True
-    flags = {CROWD_KEY: is_crowd, IGNORE_KEY: is_ignored & is_easy & ~is_crowd}
+    flags_by_key = {CROWD_KEY: is_crowd, IGNORE_KEY: is_ignored & is_easy & ~is_crowd}
     columns: Columns = {
-        key: Coded.each([1 if flag else UNSET for flag in own.tolist()])
-        for key, own in flags.items()
+        key: Coded.each([1 if flag else UNSET for flag in flags.tolist()])
+        for key, flags in flags_by_key.items()
     }
     return columns | {"difficult": Coded.each(levels.tolist())}
 
 
-def _pages(given: dict[str, Any]) -> list[dict[str, Any]]:
-    images = given.get("images", [])
-    return images if isinstance(images, list) else [images]
+# Reading the shapes
 
 
-def _classes(coco: _Document, used: Iterable[Any]) -> list[_Category]:
-    """Roboflow's first category is only a heading for the others, which its YOLO export lacks."""
-    if len(coco.categories) < 2:
-        return coco.categories
-    first, *others = coco.categories
-    is_heading = (first.id, first.supercategory) == (0, "none") and all(
-        own.supercategory == first.name for own in others
+class _Shapes(NamedTuple):
+    parts: BoxParts
+    bboxes: Floats
+    """x, y, w and h, or NaN where an annotation has no axis-aligned bbox."""
+    modes: Floats | None
+    """The `bbox_mode` of each box whose angle convention the file fixes, and otherwise NaN."""
+    unread: dict[str, NDArray[Any]]
+    """The polygons of the annotations that were read as rboxes."""
+    has_unstated_convention: bool
+    """Whether a bbox of five numbers was read without a `bbox_mode` that explains its angle."""
+
+
+def _take_shapes(columns: Columns, origins: Origins, builder: TableBuilder) -> _Shapes:
+    """Remove the shape keys from the columns, and choose each annotation's most exact shape.
+
+    The order is `obb`, a `bbox` of five numbers, `poly`, `segmentation`, and then any other `bbox`.
+    """
+    count, parts = len(origins.numbers), BoxParts()
+    needs_shape, fixed_modes = np.ones(count, bool), np.full(count, np.nan)
+
+    def parse(key: str, column: Column | None) -> NumberLists:
+        if column is None:
+            return []
+        return records.number_lists(column, key, "a list of numbers", origins, True)
+
+    def remaining(key: str, width: int | None = None) -> NumberLists:
+        """The key's values in the annotations that have no shape yet."""
+        return [
+            (rows, numbers) if flags.all() else (rows[flags], numbers[flags])
+            for rows, numbers in lists[key]
+            if numbers.size and width in (None, numbers.shape[1])
+            if (flags := needs_shape[rows]).any()
+        ]
+
+    def accept(boxes: BoxParts) -> None:
+        parts.extend(boxes)
+        for rows, _ in boxes:
+            needs_shape[rows] = False
+
+    segmentations, is_mask = _single_polygons(columns.pop("segmentation", None), origins)
+    lists = {key: parse(key, columns.pop(key, None)) for key in ("obb", "bbox", "poly")}
+    lists["segmentation"] = parse("segmentation", segmentations)
+    modes = _parse_modes(columns.pop("bbox_mode", Coded.repeated(None, count)), origins)
+    bboxes = _xywh_bboxes(lists["bbox"], modes, count)
+
+    # With box="hbox", an annotation that has an axis-aligned bbox skips the more exact shapes.
+    wants_bboxes = builder.options.box == HBOX.name
+    prefers_bbox = ~np.isnan(bboxes[:, 0]) & wants_bboxes
+    needs_shape &= ~prefers_bbox
+
+    for rows, numbers in remaining("obb"):
+        rboxes = records.boxes_in(numbers, RBOX, origins[rows])
+        accept([(rows[subset], boxes) for subset, boxes in rboxes])
+    has_unstated_convention = False
+    for rows, numbers in remaining("bbox", 5):
+        in_degrees = modes.where(lambda mode: mode == ROTATED_MODE)[rows]
+        numbers[in_degrees, 4] = np.radians(np.fmod(0 - numbers[in_degrees, 4], 360))
+        fixed_modes[rows[in_degrees]] = ROTATED_MODE
+        has_unstated_convention = not in_degrees.all()
+        accept([(rows, Boxes(numbers, RBOX))])
+    rbox_rows = np.flatnonzero(~needs_shape & ~prefers_bbox)
+
+    accept(records.outlines(remaining("poly"), origins))
+    accept(records.outlines(remaining("segmentation"), origins))
+    accept([(rows, Boxes(numbers, QUAD)) for rows, numbers in remaining("bbox", 8)])
+    for rows, _ in remaining("segmentation"):  # These have fewer than three points.
+        is_mask[rows] = True
+    builder.skip(_MASK, 0 if wants_bboxes else int((is_mask & needs_shape).sum()))
+    builder.file.is_read_whole &= not (is_mask.any() or lists["poly"])
+
+    needs_shape |= prefers_bbox
+    if (has_no_shape := needs_shape & np.isnan(bboxes[:, 0])).any():
+        raise _bbox_error(int(has_no_shape.argmax()), lists["bbox"], modes, origins)
+    degrees = _take_cvat_rotations(columns, needs_shape, origins)
+    if len(rows := np.flatnonzero(degrees)):
+        sides, angles = bboxes[rows, 2:], np.radians(np.fmod(degrees[rows], 360))
+        centres = bboxes[rows, :2] + sides / 2
+        accept([(rows, Boxes(np.column_stack([centres, sides, angles]), RBOX))])
+        bboxes[rows], fixed_modes[rows] = np.nan, _XYWH
+    for rows, numbers in remaining("bbox", 4):
+        is_xywh = modes.where(lambda mode: mode != _XYXY)[rows]
+        corners = numbers.copy()
+        with np.errstate(over="ignore"):
+            corners[:, 2] += np.where(is_xywh, numbers[:, 0], 0)
+            corners[:, 3] += np.where(is_xywh, numbers[:, 1], 0)
+        accept([(rows, Boxes(corners, HBOX))])
+
+    unread_keys = ("poly", "segmentation") if len(rbox_rows) and not wants_bboxes else ()
+    unread = {key: _as_column(lists[key], rbox_rows, count) for key in unread_keys if lists[key]}
+    if unread and any(numbers.shape[1] != 8 for _, numbers in lists["segmentation"]):
+        builder.file.is_read_whole = False
+    any_fixed_modes = None if np.isnan(fixed_modes).all() else fixed_modes
+    return _Shapes(parts, bboxes, any_fixed_modes, unread, has_unstated_convention)
+
+
+def _single_polygons(column: Column | None, origins: Origins) -> tuple[Column | None, Flags]:
+    """The segmentations that are a single polygon, and which rows have a mask or several parts."""
+    if column is None:
+        return None, np.zeros(len(origins.numbers), bool)
+    if not isinstance(column, Coded) and (column.ndim == 2 or column.shape[1:-1] == (1,)):
+        return column.reshape(len(column), -1), np.zeros(len(column), bool)
+
+    def single_polygon(value: Any) -> Any:
+        if isinstance(value, list) and value and isinstance(value[0], list):
+            if len(value) == 1:
+                return value[0]
+            are_points = all(isinstance(point, list) and len(point) == 2 for point in value)
+            return value if are_points else None
+        return None if isinstance(value, dict) or value is UNSET else value
+
+    segmentations = as_coded(column)
+    polygons = segmentations.mapped(single_polygon)
+    return polygons, segmentations.where(bool) & polygons.where(lambda value: value is None)
+
+
+def _parse_modes(column: Column, origins: Origins) -> Coded:
+    """Each `bbox_mode` as a number. A file may also spell it out, as in "BoxMode.XYXY_ABS"."""
+    modes = records.typed_column(column, int | str | None, "bbox_mode", "a number", origins)
+    return modes.mapped(lambda mode: _BBOX_MODES.get(str(mode).removeprefix("BoxMode."), mode))
+
+
+def _xywh_bboxes(lists: NumberLists, modes: Coded, count: int) -> Floats:
+    """Each axis-aligned bbox as x, y, w, h, and NaN where an annotation has none."""
+    has_other_modes = set(modes.values) - {None, _XYWH}
+    if lists and lists[0][1].shape == (count, 4) and not has_other_modes:
+        return lists[0][1]
+    bboxes = np.full((count, 4), np.nan)
+    for rows, numbers in lists:
+        if numbers.shape[1] == 4:
+            bboxes[rows] = numbers
+    if has_other_modes:
+        is_xyxy = modes.where(lambda mode: mode == _XYXY)
+        bboxes[is_xyxy, 2:] -= bboxes[is_xyxy, :2]
+        bboxes[modes.where(lambda mode: mode not in (None, _XYXY, _XYWH))] = np.nan
+    return bboxes
+
+
+def _bbox_error(row: int, bboxes: NumberLists, modes: Coded, origins: Origins) -> ObbError:
+    """The error for an annotation that has no usable shape."""
+    width = next((numbers.shape[1] for rows, numbers in bboxes if row in rows), 0)
+    if width != 4:
+        return ObbError(
+            f"{origins.locate(row)}: bbox has {counted(width, 'number')}. Give it x, y, w, h or "
+            "cx, cy, w, h, angle; or give one polygon as segmentation."
+        )
+    return ObbError(
+        f"{origins.locate(row)}: bbox_mode is {quoted(modes.as_array()[row])}, but for four "
+        f"numbers it must be {_XYXY} (x1, y1, x2, y2) or {_XYWH} (x, y, w, h). Correct it."
     )
-    return others if is_heading and 0 not in used else coco.categories
 
 
-def _rest(given: dict[str, Any]) -> dict[str, Any]:
-    """Without annotations, the objects may lie within the images."""
-    rest, images = beyond(given, _Document, *_ABOUT_THE_SET), given.get("images")
-    if not given["annotations"] and isinstance(images, list):
-        nested = ((key, own) for image in images for key, own in image.items() if own)
-        rest["images"] = {key: own for key, own in nested if isinstance(own, list | dict)}
-    return rest
+def _take_cvat_rotations(columns: Columns, has_only_bbox: Flags, origins: Origins) -> Floats:
+    """Remove and return `attributes.rotation`, in clockwise degrees, where it applies to a bbox."""
+    degrees = np.zeros(len(has_only_bbox))
+    if not isinstance(attributes := columns.get("attributes"), Coded):
+        return degrees
+    is_rotated = attributes.where(lambda value: isinstance(value, dict) and value.get("rotation"))
+    if len(rows := np.flatnonzero(is_rotated & has_only_bbox)):
+        values = attributes.as_array()
+        rotations = Coded.each([value["rotation"] for value in values[rows]])
+        degrees[rows] = records.single_numbers(rotations, "attributes.rotation", origins[rows])[0]
+        for row in rows.tolist():
+            values[row] = {key: value for key, value in values[row].items() if key != "rotation"}
+        columns["attributes"] = Coded.each(values.tolist())
+    return degrees
 
 
-def _as_document(items: list[Any], file: InputFile) -> dict[str, Any]:
-    """From a list of results, or detectron2's list of images with their annotations."""
-    if not (items and isinstance(items[0], dict) and "annotations" in items[0]):
-        return {"annotations": items}
-    pages, file.is_read_whole = typed(items, list[_Page], file.name), False
-    return {
-        "images": [{"id": number} | beyond(item, _Page, "id") for number, item in enumerate(items)],
-        "annotations": [
-            own | {"image_id": number}
-            for number, page in enumerate(pages)
-            for own in page.annotations
-        ],
+def _as_column(lists: NumberLists, wanted_rows: Indices, count: int) -> NDArray[Any]:
+    """The lists as one column of `count` rows, which has values only in the wanted rows."""
+    if len(lists[0][0]) == len(wanted_rows) == count:
+        return lists[0][1]
+    column = np.full(count, UNSET, object)
+    for rows, numbers in lists:
+        is_wanted = np.isin(rows, wanted_rows)
+        column[rows[is_wanted]] = as_objects(numbers[is_wanted])
+    return column
+
+
+# Writing
+
+
+def with_ids_of(truth: Detections, table: Detections) -> Detections:
+    """Prepare a table to be written with the image ids and category ids of a COCO ground truth."""
+    from obbtool.core.pairing import with_images_as_in
+
+    ids = image_ids(truth)
+    if not ids:
+        raise ObbError(
+            f"{argument('like')} takes COCO ground truth, but this file lists no images with ids. "
+            "Convert it to COCO first, and pass that file."
+        )
+    categories = dict(truth.class_table.ids)
+    categories |= {name: str(name) for name in truth.labels.table if isinstance(name, int)}
+    table = name_classes(with_images_as_in(truth, table), table.class_table.listed, truth)
+    images, classes = {str(name): id for name, id in ids.items()}, set(categories.values())
+    labels = table.labels.as_text().renamed(respeller(categories.values()))
+    if len(classes) == 1:
+        labels = labels.renamed(lambda name: next(iter(classes)) if name is None else name)
+    for role, names, known in ("image", table.images, images), ("class", labels, classes):
+        if unknown := [name for name in names.used() if name not in known]:
+            raise ObbError(
+                f"{table.origins.locate(names.first_row(unknown[0]))}: the ground truth has no id "
+                f"for {counted(len(unknown), role)}: {listed(unknown)}. It has "
+                f"{listed(known, 3)}. Make the names agree, or leave those boxes out."
+            )
+    # The unknown names that remain have no boxes. Merging them into a known name removes them.
+    labels = labels.renamed(lambda name: name if name in classes else next(iter(classes)))
+    table = with_images_renamed(table, lambda name: name if name in images else next(iter(images)))
+    aliases: dict[Name, Name] = {id: name for name, id in images.items()}
+    return replace(
+        table,
+        labels=labels,
+        class_table=ClassTable(categories),
+        image_table=table.image_table.replace(aliases=aliases, has_coco_ids=True),
+    )
+
+
+def _encode(detections: Detections, bbox5: bool = False) -> Iterator[bytes]:
+    """Write a list of results if there are scores, and otherwise a ground truth document."""
+    class_ids, ids = category_ids(detections), image_ids(detections)
+    if detections.scores is not None:
+        ids = ids if detections.image_table.has_coco_ids else {}
+        yield from encode_items(_annotation_entries(detections, ids, class_ids, bbox5))
+        return
+    ids = ids or {name: id for id, name in enumerate(detections.images.table, 1)}
+    heading = {
+        "info": {},  # Some versions of pycocotools fail on a document without it.
+        **detections.image_table.document,
+        "images": _image_entries(detections, ids),
+        "categories": _category_entries(detections, class_ids),
     }
+    yield msgspec.json.encode(heading)[:-1] + b',"annotations":'
+    yield from encode_items(_annotation_entries(detections, ids, class_ids, bbox5))
+    yield b"}\n"
+
+
+def _image_entries(detections: Detections, ids: Mapping[Name, Name]) -> list[dict[str, Any]]:
+    known = detections.image_table
+    entries = [
+        dict(known.fields.get(name, {}) if known.has_coco_ids else {})
+        | {"id": ids[name], "file_name": known.files.get(name, str(name or 0))}
+        | dict(zip(("width", "height"), map(round, known.sizes.get(name, ())), strict=False))
+        for name in detections.images.table
+    ]
+    if not all("width" in entry for entry in entries):
+        progress.note(f"Some images have no width and height. {ask_for_sizes()}")
+    return entries
+
+
+def _category_entries(detections: Detections, class_ids: dict[Name, int]) -> list[dict[str, Any]]:
+    """Categories that were read from COCO keep their other fields, unless the ids have changed."""
+    names = {id: "object" if n is None else str(n) for n, id in reversed(class_ids.items())}
+    as_read = detections.image_table.document.get("categories", ())
+    kept = {int(category["id"]): category for category in as_read}
+    if any(id in kept and str(kept[id]["name"]) != name for id, name in names.items()):
+        kept = {}
+    added = [{"id": id, "name": name} for id, name in sorted(names.items()) if id not in kept]
+    return [*kept.values(), *added]
+
+
+def _annotation_entries(
+    detections: Detections, images: Mapping[Name, Name], classes: dict[Name, int], bbox5: bool
+) -> Iterator[list[dict[str, Any]]]:
+    """Yield the annotations in batches. `images` and `classes` give the id for each name."""
+    ids = iter(annotation_ids(detections) or range(1, len(detections) + 1))
+    for batch in batches(detections):
+        entries = []
+        for record, shape in zip(export.batch(batch), _shape_fields(batch, bbox5), strict=True):
+            image, label = record.pop("image", None), record.pop("label", None)
+            entry: dict[str, Any] = {
+                "image_id": images.get(image, image or 0),
+                "category_id": classes[label],
+            }
+            if record.get(CROWD_KEY) or record.get(IGNORE_KEY):
+                record.pop("difficult", None)  # Either flag implies it.
+            if detections.scores is None:
+                entry = {"id": next(ids), **entry, CROWD_KEY: int(bool(record.get(CROWD_KEY)))}
+                size, image_size = record.get(SIZE_KEY), batch.image_table.sizes.get(image)
+                if image_size and (size == list(image_size) or as_size(size) == image_size):
+                    del record[SIZE_KEY]  # The list of images has it.
+            elif isinstance(label, str):
+                entry["category_name"] = label  # A list of results has no list of categories.
+            entry |= shape
+            for key in record:
+                if key not in KINDS and key != "bbox_mode":
+                    entry.setdefault(key, record[key])
+            entries.append(entry)
+        yield entries
+
+
+def _shape_fields(table: Detections, bbox5: bool) -> list[dict[str, Any]]:
+    """The keys that describe each box's shape. An area or a bbox that was read is kept."""
+    shapes: list[dict[str, Any]] = [{}] * len(table)
+    areas, bboxes = stated_measures(table)
+    for rows, boxes in table.geometry.by_kind():
+        columns = {"bbox": boxes.numbers} if bbox5 else _shape_columns(boxes, bboxes[rows])
+        columns["area"] = np.where(np.isnan(areas[rows]), boxes.area(), areas[rows])
+        row_values = zip(*(column.tolist() for column in columns.values()), strict=True)
+        for row, values in zip(rows.tolist(), row_values, strict=True):
+            shapes[row] = dict(zip(columns, values, strict=True))
+    return shapes
+
+
+def _shape_columns(boxes: Boxes, bboxes_as_read: Floats) -> dict[str, Any]:
+    bboxes = as_xywh(boxes.bounding_boxes())
+    if not (is_missing := np.isnan(bboxes_as_read)).all():
+        bboxes = np.where(is_missing, bboxes, bboxes_as_read)
+    columns = {"bbox": bboxes}
+    if boxes.kind is not HBOX:
+        columns["segmentation"] = boxes.corners()[:, None]
+    if boxes.kind is RBOX:
+        columns["obb"] = boxes.numbers
+    return columns
+
+
+def _warn_of_losses(detections: Detections) -> None:
+    if reserved := sorted(detections.extra_columns.keys() & _RESERVED_KEYS):
+        warn(
+            f"COCO uses {', '.join(map(quoted, reserved))} for another purpose. Write JSON Lines "
+            "to keep every field."
+        )
 
 
 FORMAT = Format(
-    recognises=recognises,
-    read=read,
-    encode=encode,
+    recognises=_recognises,
+    read=_read,
+    encode=_encode,
     holds_extras=True,
     image_keys=IMAGE_KEYS,
-    fact_keys=(fact_keys.UNIT_KEY, fact_keys.NUMBERING_KEY, fact_keys.IGNORED_KEY),
+    fact_keys=(UNIT_KEY, NUMBERING_KEY, IGNORED_KEY),
     numbering=Numbering.ID,
     numbers_classes=True,
     can_rewrite=True,
-    warn_of_losses=warn_of_losses,
+    warn_of_losses=_warn_of_losses,
 )
-MMROTATE = Format(recognises=recognises, read=partial(read, numbering=Numbering.INDEX))
-BBOX5 = FORMAT.replace(
-    encode=partial(encode, bbox5=True),
-    kind=RBOX,
-    holds_angles=True,
-)
+BBOX5 = FORMAT.replace(encode=partial(_encode, bbox5=True), kind=RBOX, holds_angles=True)
+MMROTATE = Format(recognises=_recognises, read=partial(_read, numbering=Numbering.INDEX))

@@ -1,4 +1,7 @@
-"""CVAT's XML, for images or for video. A box is given upright, with clockwise degrees."""
+"""CVAT's XML, for images or for video.
+
+A box is given as its axis-aligned corners, and a rotation about its centre in clockwise degrees.
+"""
 
 import re
 from collections import Counter
@@ -12,14 +15,14 @@ from obbtool.io.files.source import InputFile
 from obbtool.io.files.xml import Node, root
 from obbtool.io.formats.base import Format
 from obbtool.io.options import ReadOptions
-from obbtool.io.tables.builder import TableBuilder
+from obbtool.io.tables.builder import TableBuilder, rectangle_record
 
-MAX_FRAMES = 1_000_000
-_STEP = re.compile(r"step\s*=\s*([1-9][0-9]{0,8})")
+_MAX_FRAMES = 1_000_000
+_FRAME_STEP = re.compile(r"step\s*=\s*([1-9][0-9]{0,8})")
 
 
-class _Page(NamedTuple):
-    """An image or a frame. In a project, its name is unique only within its subset."""
+class _Image(NamedTuple):
+    """An image or a video frame. In a project, its name is unique only within its subset."""
 
     subset: str | None
     name: str | None
@@ -27,88 +30,100 @@ class _Page(NamedTuple):
     height: str | None = None
 
 
-def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    export, shapes = root(file), TableBuilder(file, "line", options)
-    pages: list[_Page] = []
-    drawn: list[tuple[_Page, Node, Name]] = []
-    for image in export.each("image"):
-        pages.append(page := _Page(*map(image.word, ("@subset", "@name", "@width", "@height"))))
-        drawn += [(page, node, node.word("@label")) for node in image.each("*")]
-    for meta in export.each("meta"):
-        pages = pages or list(_frames(meta, shapes))
-    for track in export.each("track"):
-        for node in (node for node in track.each("*") if node.word("@outside") != "1"):
-            page = _Page(track.word("@subset"), _frame_name(node.word("@frame") or ""))
-            drawn.append((page, node, track.word("@label")))
+def _recognises(file: InputFile) -> bool:
+    return root(file).tag == "annotations"
 
-    names = _declared([*pages, *(page for page, _, _ in drawn)], shapes)
-    for page, node, label in drawn:
-        _add(shapes, node, names[page[:2]], label)
-    yield shapes.table(rest=export.unread())
+
+def _read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
+    annotations, builder = root(file), TableBuilder(file, "line", options)
+    images: list[_Image] = []
+    shapes: list[tuple[_Image, Node, Name]] = []
+    for element in annotations.each("image"):
+        image = _Image(*map(element.word, ("@subset", "@name", "@width", "@height")))
+        images.append(image)
+        shapes += [(image, node, node.word("@label")) for node in element.each("*")]
+    for meta in annotations.each("meta"):
+        images = images or list(_video_frames(meta, builder))
+    for track in annotations.each("track"):
+        for node in track.each("*"):
+            if node.word("@outside") != "1":
+                frame = _Image(track.word("@subset"), _frame_name(node.word("@frame") or ""))
+                shapes.append((frame, node, track.word("@label")))
+
+    names = _declare_images([*images, *(image for image, _, _ in shapes)], builder)
+    for image, node, label in shapes:
+        _add_shape(builder, node, names[image.subset, image.name], label)
+    yield builder.table(rest=annotations.unread())
 
 
 def _frame_name(number: object) -> str:
     return f"frame_{number:0>6}"
 
 
-def _frames(meta: Node, shapes: TableBuilder) -> Iterator[_Page]:
-    """Every frame of a video, since one without boxes is still ground truth.
+def _video_frames(meta: Node, builder: TableBuilder) -> Iterator[_Image]:
+    """Yield every frame of a video, because a frame without boxes is ground truth too.
 
-    A project numbers its frames on from task to task, and afresh in each subset.
+    In a project, frame numbers continue from task to task, and start again in each subset.
     """
-    offsets: Counter[str | None] = Counter()
-    in_project, total = meta.each("project/tasks/task"), 0.0
-    for task in in_project or meta.each("task") + meta.each("job"):
+    next_frame: Counter[str | None] = Counter()
+    project_tasks, total = meta.each("project/tasks/task"), 0.0
+    for task in project_tasks or meta.each("task") + meta.each("job"):
         if task.word("size") is None or task.word("start_frame") is None:
             continue
-        place = shapes.place(task.line)
-        size, start = task.numbers(["size", "start_frame"], place)
-        if not (0 <= size <= (total := total + size) <= MAX_FRAMES and 0 <= start < 1e12):
-            raise ObbError(f"{place}: at most {MAX_FRAMES:,} frames are read. Export each job.")
-        step = int(found[1]) if (found := _STEP.search(task.word("frame_filter") or "")) else 1
-        subset = task.word("subset") if in_project else None
-        holder = task if task.has("original_size") else meta
-        sides = holder.word("original_size/width"), holder.word("original_size/height")
-        first = offsets[subset] + int(start)
-        offsets[subset] = first + step * int(size)
-        yield from (
-            _Page(subset, _frame_name(n), *sides) for n in range(first, offsets[subset], step)
-        )
+        place = builder.place(task.line)
+        count, start = task.numbers(["size", "start_frame"], place)
+        total += count
+        if not (0 <= count <= total <= _MAX_FRAMES and 0 <= start < 1e12):
+            raise ObbError(
+                f"{place}: at most {_MAX_FRAMES:,} frames can be read. Export each job separately."
+            )
+        match = _FRAME_STEP.search(task.word("frame_filter") or "")
+        step = int(match[1]) if match else 1
+        subset = task.word("subset") if project_tasks else None
+        parent = task if task.has("original_size") else meta
+        size = parent.word("original_size/width"), parent.word("original_size/height")
+        first = next_frame[subset] + int(start)
+        next_frame[subset] = first + step * int(count)
+        for number in range(first, next_frame[subset], step):
+            yield _Image(subset, _frame_name(number), *size)
 
 
-def _declared(pages: list[_Page], shapes: TableBuilder) -> dict[tuple[str | None, ...], Name]:
-    """Each page's image, by subset and name. It has the subset as its folder if names repeat."""
-    distinct: dict[tuple[str | None, ...], _Page] = {}
-    for page in pages:
-        distinct.setdefault(page[:2], page)
-    in_subsets = [page.name for page in distinct.values() if page.subset]
-    repeats = len(set(in_subsets)) < len(in_subsets)
-    names = shapes.images(
-        (f"{subset}/{name}" if repeats else name, width, height, None)
+def _declare_images(
+    images: list[_Image], builder: TableBuilder
+) -> dict[tuple[str | None, str | None], Name]:
+    """Declare the images to the builder, and return their names by subset and CVAT's name.
+
+    If a name occurs in several subsets, every image gets its subset as a folder.
+    """
+    distinct: dict[tuple[str | None, str | None], _Image] = {}
+    for image in images:
+        distinct.setdefault((image.subset, image.name), image)
+    in_subsets = [image.name for image in distinct.values() if image.subset]
+    names_repeat = len(set(in_subsets)) < len(in_subsets)
+    names = builder.declare_images(
+        (f"{subset}/{name}" if names_repeat else name, width, height, None)
         for subset, name, width, height in distinct.values()
     )
     return dict(zip(distinct, names, strict=True))
 
 
-def _add(shapes: TableBuilder, node: Node, image: Name, label: Name) -> None:
-    place = shapes.place(node.line)
+def _add_shape(builder: TableBuilder, node: Node, image: Name, label: Name) -> None:
+    place = builder.place(node.line)
     if node.tag == "polygon":
         points = [point.split(",") for point in (node.word("@points") or "").split(";")]
-        box = shapes.outline(node.line, [[number.strip() for number in p] for p in points])
+        box = builder.polygon(node.line, [[text.strip() for text in point] for point in points])
     elif node.tag == "box":
         corners = node.numbers(["@xtl", "@ytl", "@xbr", "@ybr"], place)
         (degrees,) = node.numbers(["@rotation"], place) if node.word("@rotation") else [0]
-        box = shapes.upright(corners, degrees)
+        box = rectangle_record(corners, degrees)
     else:
-        shapes.skip(node.tag)
+        builder.skip(node.tag)
         return
-    others = {each.attribute("name"): each.text for each in node.each("attribute") if each.text}
-    others.pop("difficult", None)
-    record = {"image": image, "label": label, "score": others.pop("score", None)}
+    extras = {child.attribute("name"): child.text for child in node.each("attribute") if child.text}
+    extras.pop("difficult", None)
+    record = {"image": image, "label": label, "score": extras.pop("score", None)}
     record |= box | node.difficulty("attribute[@name='difficult']")
-    shapes.add(node.line, record, others, unread=node.unread())
+    builder.add(node.line, record, extras, unread=node.unread())
 
 
-FORMAT = Format(
-    recognises=lambda file: root(file).tag == "annotations", read=read, fixes_angles=True
-)
+FORMAT = Format(recognises=_recognises, read=_read, fixes_angles=True)

@@ -1,155 +1,180 @@
-"""DOTA labels: a file for each image, which may begin with `imagesource:` and `gsd:` lines."""
+"""DOTA labels: a text file for each image, with four corners, a class and a difficulty on a line.
+
+A file may begin with header lines, such as `imagesource:` and `gsd:`.
+"""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 import numpy as np
 from msgspec import UNSET
 
 from obbtool.core import progress
-from obbtool.core.arrays import Indices
 from obbtool.core.box_column import BoxColumn
 from obbtool.core.boxes import QUAD, Boxes
 from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, option, quoted
 from obbtool.core.images import NO_IMAGE_FACTS, ImageTable
-from obbtool.core.names import Name, Names, Origins, index_or_name
+from obbtool.core.names import Name, Names, index_or_name
 from obbtool.io.files.columns import is_number
 from obbtool.io.files.source import InputFile
 from obbtool.io.formats.base import Batches, Format, batches
 from obbtool.io.options import ReadOptions
 from obbtool.io.tables import text_lines
 from obbtool.io.tables.export import warn_of_lost_columns
+from obbtool.io.tables.text_lines import LineLayout, ScannedLines
 
-_LAYOUT = text_lines.Layout(
-    "x1 y1 x2 y2 x3 y3 x4 y4 class [difficult]",
-    numbers=8,
-    word_first=False,
-    headers=("imagesource:", "gsd:", "acquisition dates:"),
-)
-_CUT_BY_COMMA = re.compile(r" \d[,;]")
+_LAYOUT = LineLayout("x1 y1 x2 y2 x3 y3 x4 y4 class [difficult]", number_count=8, word_first=False)
+_HEADER_PREFIXES = ("imagesource:", "gsd:", "acquisition dates:")
+_DIFFICULTY_THEN_COMMA = re.compile(r" \d[,;]")
 _DIFFICULTY = {0: UNSET, 1: True}
-"""Other levels stay numbers: 2 marks an object that a tile's edge has cut."""
+"""Other levels stay numbers. Level 2 marks an object that is truncated by the edge of a tile."""
 
 
-def recognises(file: InputFile) -> bool:
+def _recognises(file: InputFile) -> bool:
     lines = text_lines.first_lines(file)
-    if lines and all(map(is_number, lines[0])):  # That is YOLO's, or needs its format named.
+    if lines and all(map(is_number, lines[0])):  # This is YOLO, or the user must name the format.
         return False
     return any(
-        _LAYOUT.is_header(" ".join(fields))
+        _is_header(" ".join(fields))
         or (all(map(is_number, fields[:8])) and not all(map(is_number, fields[8:])))
         for fields in lines
     )
 
 
-def read(batches: Batches, options: ReadOptions) -> Iterator[Detections]:
+def _is_header(line: str) -> bool:
+    return line.lower().startswith(_HEADER_PREFIXES)
+
+
+# Reading
+
+
+def _read(batches: Batches, options: ReadOptions) -> Iterator[Detections]:
     for files in batches:
-        found = text_lines.scan_several(files, _LAYOUT.numbers, word_first=False)
-        tails, origins = found.texts, found.origins
-        headers: dict[Name, dict[str, str]] = defaultdict(dict)
-        for owner, number, line in found.misfits:
-            if not _LAYOUT.is_header(line):
-                raise _LAYOUT.misfit(files[owner], number, line, is_alone=not len(tails))
-            key, _, value = line.partition(":")
-            headers[files[owner].image][key] = value
-        parsed = []
-        for tail in tails.table:
-            if (own := _label_and_level(str(tail))) is None:
-                raise ObbError(
-                    f"{origins.locate(tails.first_row(tail))}: {quoted(str(tail).strip())} after "
-                    f"the first 8 numbers is not a class and a difficulty. The line should be "
-                    f"'{_LAYOUT.pattern}'. Check whether a line break is missing, or describe the "
-                    f"line with {options.spell('columns')}."
-                )
-            parsed.append(own)
-        for number, file in enumerate(files):
+        lines = _LAYOUT.scan_files(files)
+        headers = _read_headers(lines, files)
+        labels, levels = _read_labels(lines, options)
+        for index, file in enumerate(files):
             if (end := file.data[-1:]) and not (end.isspace() or end.isdigit()):
-                _check_last_line(tails, origins, np.flatnonzero(found.files == number))
-        levels = [_DIFFICULTY.get(level, level) for _, level in parsed]
+                _check_last_line(lines, index)
+        difficulty = [_DIFFICULTY.get(level, level) for level in levels]
         yield Detections(
-            geometry=BoxColumn(Boxes(found.numbers, QUAD)),
-            images=found.images,
-            labels=Names.of([label for label, _ in parsed])[tails.codes],
-            origins=origins,
-            difficulty=np.array(levels, object)[tails.codes] if any(levels) else None,
-            image_table=ImageTable(fields=dict(headers)) if headers else NO_IMAGE_FACTS,
+            geometry=BoxColumn(Boxes(lines.numbers, QUAD)),
+            images=lines.images,
+            labels=Names.of(labels)[lines.texts.codes],
+            origins=lines.origins,
+            difficulty=np.array(difficulty, object)[lines.texts.codes] if any(levels) else None,
+            image_table=ImageTable(fields=headers) if headers else NO_IMAGE_FACTS,
         )
 
 
-def _check_last_line(tails: Names, origins: Origins, rows: Indices) -> None:
-    """Detect truncation in a file's last line: it parses, but it alone has no difficulty."""
-    if len(rows) > 1 and all(str(tail).split()[-1].isdigit() for tail in tails[rows[:-1]].used()):
-        raise ObbError(
-            f"{origins.locate(rows[-1])}: the file ends at {quoted(tails[int(rows[-1])])}, with no "
-            "difficulty or line break. If it is truncated, write it again; if not, end the line."
-        )
+def _read_headers(lines: ScannedLines, files: Sequence[InputFile]) -> dict[Name, dict[str, str]]:
+    """The header fields of each image. Any other line without a box is an error."""
+    headers: dict[Name, dict[str, str]] = defaultdict(dict)
+    for index, number, line in lines.other_lines:
+        if not _is_header(line):
+            raise _LAYOUT.line_error(files[index], number, line, no_line_fits=not len(lines.texts))
+        key, _, value = line.partition(":")
+        headers[files[index].image][key] = value
+    return dict(headers)
+
+
+def _read_labels(lines: ScannedLines, options: ReadOptions) -> tuple[list[Name], list[int]]:
+    """The class and the difficulty level in each distinct text that follows the corners."""
+    labels, levels = [], []
+    for text in lines.texts.table:
+        if (parsed := _parse_label(str(text))) is None:
+            raise ObbError(
+                f"{lines.origins.locate(lines.texts.first_row(text))}: {quoted(str(text).strip())} "
+                "after the first 8 numbers is not a class and a difficulty. The line should be "
+                f"'{_LAYOUT.pattern}'. Check whether a line break is missing, or describe the "
+                f"line with {options.spell('columns')}."
+            )
+        labels.append(parsed[0])
+        levels.append(parsed[1])
+    return labels, levels
 
 
 @lru_cache(maxsize=1024)
-def _label_and_level(tail: str) -> tuple[Name, int] | None:
-    """Parse what follows the corners: a class (words or an index), then any difficulty."""
-    words, level = tail.split(), 0.0
+def _parse_label(text: str) -> tuple[Name, int] | None:
+    """Parse a class (words or an index) and an optional difficulty level. None if it is invalid."""
+    words, level = text.split(), 0.0
     if len(words) > 1 and is_number(words[-1]):
         level = float(words.pop())
     label = " ".join(words)
-    if level not in range(10) or not label.isprintable() or _CUT_BY_COMMA.search(label):
+    if level not in range(10) or not label.isprintable() or _DIFFICULTY_THEN_COMMA.search(label):
         return None
     if label.isdigit():
         return index_or_name(label), int(level)
     if sum(map(is_number, words)) > 2:
         return None
-    # A number is a stray column, such as a ninth coordinate or a score, unless as in "Boeing 737".
+    # A number is an extra column, such as a ninth coordinate or a score, except as in "Boeing 737".
     for position, word in enumerate(words):
         if is_number(word) and not (position and word.isdigit() and len(word) > 1):
             return None
     return (label, int(level)) if label else None
 
 
-def _reads_back(label: str) -> bool:
-    parsed = _label_and_level(f"{label} 0")
-    return parsed is not None and str(parsed[0]) == label
+def _check_last_line(lines: ScannedLines, file_index: int) -> None:
+    """Detect a truncated file: its last line can be parsed, but is the only one without a level."""
+    rows, texts = np.flatnonzero(lines.file_indices == file_index), lines.texts
+    if len(rows) > 1 and all(str(text).split()[-1].isdigit() for text in texts[rows[:-1]].used()):
+        raise ObbError(
+            f"{lines.origins.locate(rows[-1])}: the file ends at {quoted(texts[int(rows[-1])])}, "
+            "with no difficulty or line break. If it is truncated, write it again. If it is not, "
+            "add a line break."
+        )
 
 
-def split(detections: Detections) -> dict[str, Detections]:
+# Writing
+
+
+def _split(detections: Detections) -> dict[str, Detections]:
     images, labels = detections.images, detections.labels
     text_lines.require_names(detections, images, "image", "DOTA")
     text_lines.require_names(detections, labels, "label", "DOTA")
-    unfit = [name for name in labels.used() if not _reads_back(str(name))]
-    text_lines.refuse_names(detections, labels, unfit, "would not read back as a DOTA class")
+    invalid = [name for name in labels.used() if not _reads_back(str(name))]
+    text_lines.refuse_names(detections, labels, invalid, "would not read back as a DOTA class")
     if int in map(type, labels.used()):
         progress.note(
-            f"Labels with class numbers read back only with {option('format', 'dota')}. "
-            f"{option('classes')} names them."
+            f"These labels have class numbers, so reading them back needs "
+            f"{option('format', 'dota')}. To write class names, pass {option('classes')}."
         )
-    return text_lines.one_file_each(detections, images, "{}.txt")
+    return text_lines.split_by_name(detections, images, "{}.txt")
 
 
-def encode(detections: Detections) -> Iterator[bytes]:
-    for part in batches(detections):
-        corners = text_lines.format_rows(part.boxes)
-        given = part.difficult if part.difficulty is None else part.difficulty
-        levels = [int(level or 0) for level in given]
-        yield "".join(map("{} {} {}\n".format, corners, part.labels.tolist(), levels)).encode()
+def _reads_back(label: str) -> bool:
+    parsed = _parse_label(f"{label} 0")
+    return parsed is not None and str(parsed[0]) == label
 
 
-def _header(detections: Detections, name: str) -> bytes:
-    """Only a file that replaces its own input keeps these lines, which some trainers refuse."""
+def _encode_header(detections: Detections, name: str) -> bytes:
+    """Only a file that replaces its input keeps its header, because some trainers refuse one."""
     fields = detections.image_table.fields.get(name.removesuffix(".txt"), {})
     return "".join(f"{key}:{value}\n" for key, value in fields.items()).encode()
 
 
+def _encode(detections: Detections) -> Iterator[bytes]:
+    for batch in batches(detections):
+        corners = text_lines.format_rows(batch.boxes)
+        difficulty = batch.difficult if batch.difficulty is None else batch.difficulty
+        levels = [int(level or 0) for level in difficulty]
+        yield "".join(map("{} {} {}\n".format, corners, batch.labels.tolist(), levels)).encode()
+
+
+def _warn_of_losses(detections: Detections) -> None:
+    warn_of_lost_columns(detections, "DOTA", ["image", "difficult"])
+
+
 FORMAT = Format(
-    recognises=recognises,
-    read_together=read,
+    recognises=_recognises,
+    read_together=_read,
     can_rewrite=True,
-    header=_header,
-    encode=encode,
-    shapes=lambda detections: text_lines.quads(detections, "DOTA"),
-    split=split,
-    warn_of_losses=lambda detections: warn_of_lost_columns(
-        detections, "DOTA", ["image", "difficult"]
-    ),
+    header=_encode_header,
+    encode=_encode,
+    shapes=lambda detections: text_lines.as_quads(detections, "DOTA"),
+    split=_split,
+    warn_of_losses=_warn_of_losses,
 )

@@ -1,4 +1,7 @@
-"""GeoJSON. The coordinate system is copied to each record as "crs", so it survives a pipeline."""
+"""GeoJSON: a feature collection, single features or geometries, or a sequence of any of these.
+
+The coordinate system is copied to each record as "crs", so that it survives a pipeline.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -37,27 +40,28 @@ from obbtool.io.files.source import InputFile
 from obbtool.io.files.uniform import objects_in_array
 from obbtool.io.options import ReadOptions
 from obbtool.io.tables import export, records
-from obbtool.io.tables.builder import paired
+from obbtool.io.tables.builder import as_points
 from obbtool.io.tables.features import (
-    SHAPES,
+    OUTLINE_TYPES,
     Feature,
     FeatureColumns,
     Geometry,
-    anticlockwise,
+    boxes_are_in_properties,
+    features_to_table,
     gis_format,
-    names_a_box,
-    table_of,
+    make_anticlockwise,
 )
 from obbtool.io.tables.field_names import Fields
 from obbtool.io.tables.keys import UNIT_KEY, stated_values
 
-_WRAPPERS = ("FeatureCollection", "Feature")
-_MEMBERS = {"type", "geometry", "properties", "id", "bbox", "crs", "geometry_name"}
-"""A feature's other members are passed on as if they were properties."""
-_TYPE, _RINGS = "geometry/type", "geometry/coordinates"
-_USUAL_COLUMNS = ("type", "id", "bbox", _TYPE, _RINGS)
-_SEPARATOR = b"\x1e"
+_RECORD_SEPARATOR = b"\x1e"
 """Begins each value of a GeoJSON text sequence (RFC 8142)."""
+_FEATURE_MEMBERS = {"type", "geometry", "properties", "id", "bbox", "crs", "geometry_name"}
+"""Any other member of a feature is read as if it were a property."""
+
+# The scanner names a nested column by its path.
+_PROPERTIES, _GEOMETRY_TYPE, _COORDINATES = "properties/", "geometry/type", "geometry/coordinates"
+_SCANNED_MEMBERS = ("type", "id", "bbox", _GEOMETRY_TYPE, _COORDINATES)
 
 
 class _Collection(Struct):
@@ -65,114 +69,149 @@ class _Collection(Struct):
     crs: Any = None
 
 
-def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    found, rest = _scanned(file, options), {}
-    if found is None:
-        found = FeatureColumns.of(features := list(_features(file)))
+def _recognises(file: InputFile) -> bool:
+    if file.head.startswith(_RECORD_SEPARATOR):
+        return True
+    first = first_object(file) if file.head.startswith(b"{") else {}
+    kind = first.get("type")
+    is_geometry = kind in OUTLINE_TYPES and ("coordinates" in first or "geometries" in first)
+    is_geojson = is_geometry or kind in ("FeatureCollection", "Feature")
+    return is_geojson and first.keys().isdisjoint(KINDS)
+
+
+# Reading
+
+
+def _read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
+    columns, rest = _scan_uniform(file, options), {}
+    if columns is None:
+        features = list(_parse_features(file))
+        columns = FeatureColumns.from_features(features)
         if not features and isinstance(file.parsed, dict):
             rest = beyond(file.parsed, _Collection, "bbox")
-    table = table_of(found, file, options, rest)
-    is_declared = names_a_box(options) or options.crs or options.unit
-    is_stated = CRS_KEY in table.extra_columns or stated_values(
-        table.extra_columns.get(UNIT_KEY), Unit
-    )
-    if not (is_declared or is_stated) and _could_be_degrees(table):
+    table = features_to_table(columns, file, options, rest)
+    extras = table.extra_columns
+    options_give_unit = boxes_are_in_properties(options) or options.crs or options.unit
+    file_gives_unit = CRS_KEY in extras or stated_values(extras.get(UNIT_KEY), Unit)
+    if not (options_give_unit or file_gives_unit) and _could_be_degrees(table):
         systems = np.full(len(table), CRS84, object)
-        table = replace(table, extra_columns={**table.extra_columns, CRS_KEY: systems})
+        table = replace(table, extra_columns={**extras, CRS_KEY: systems})
     yield table
 
 
-def _scanned(file: InputFile, options: ReadOptions) -> FeatureColumns | None:
-    """A collection whose features all have the same members, and no unusual one. Otherwise None."""
+def _scan_uniform(file: InputFile, options: ReadOptions) -> FeatureColumns | None:
+    """The fast path, for features that all have the same standard members. Otherwise None."""
     texts = members(file)
-    text, entered = texts.get("features", b""), ("geometry", "properties")
+    text = texts.get("features", b"")
     if texts.get("type") != b'"FeatureCollection"' or not (span := first_item(text)):
         return None
     try:
-        names = typed(msgspec.json.decode(text[slice(*span)]), Feature, file.name).properties or {}
+        first = typed(msgspec.json.decode(text[slice(*span)]), Feature, file.name)
         crs = msgspec.json.decode(texts.get("crs", b"null"))
     except (ObbError, *json.FAULTS):
         return None
-    numbers = [
-        f"properties/{name}" for name in Fields.among(names, options).roles.get("score", ())[:1]
-    ]
-    found = objects_in_array(text, [*numbers, _RINGS], entered) or objects_in_array(
-        text, numbers, entered
-    )
-    if not found or _RINGS not in (columns := found.columns) or _TYPE not in columns:
+    score_names = Fields.among(first.properties or {}, options).roles.get("score", ())
+    numeric, nested = [_PROPERTIES + name for name in score_names[:1]], ("geometry", "properties")
+    scanned = objects_in_array(text, [*numeric, _COORDINATES], nested)
+    scanned = scanned or objects_in_array(text, numeric, nested)
+    if not scanned or not scanned.columns.keys() >= {_GEOMETRY_TYPE, _COORDINATES}:
+        return None
+
+    columns = scanned.columns
+    types, rings = as_coded(columns[_GEOMETRY_TYPE]), columns[_COORDINATES]
+    are_usual = all(key in _SCANNED_MEMBERS or key.startswith(_PROPERTIES) for key in columns)
+    if not are_usual or set(map(type, types.values)) != {str}:
         return None
     properties = {
-        key.partition("/")[2]: own for key, own in columns.items() if key.startswith("properties/")
+        key.removeprefix(_PROPERTIES): column
+        for key, column in columns.items()
+        if key.startswith(_PROPERTIES)
     }
-    kinds, rings = as_coded(columns[_TYPE]), columns[_RINGS]
-    is_usual = all(key in _USUAL_COLUMNS or key.startswith("properties/") for key in columns)
-    if not is_usual or set(map(type, kinds.values)) != {str}:
-        return None
     if "id" in columns:
-        ids = as_coded(columns["id"]).mapped(lambda own: UNSET if own is None else own)
+        ids = as_coded(columns["id"]).mapped(lambda id: UNSET if id is None else id)
         properties = {"id": ids, **properties}
-    systems = Coded.repeated(crs, found.rows)
-    are_polygons = kinds.values == ["Polygon"]
-    if (
-        are_polygons
-        and not isinstance(rings, Coded)
-        and rings.shape[1::2] in ((1, 2), (1, 3))
-        and rings.ndim == 4
-    ):
-        return FeatureColumns(rings[:, 0], properties, systems)
-    geometries = list(map(Geometry, kinds.as_array(), as_coded(rings).as_array()))
+    systems = Coded.repeated(crs, scanned.rows)
+    if types.values == ["Polygon"] and not isinstance(rings, Coded) and rings.ndim == 4:
+        _, ring_count, _, dimensions = rings.shape
+        if ring_count == 1 and dimensions in (2, 3):
+            return FeatureColumns(rings[:, 0], properties, systems)
+    geometries = list(map(Geometry, types.as_array(), as_coded(rings).as_array()))
     return FeatureColumns(geometries, properties, systems)
 
 
-def _values(file: InputFile) -> Iterator[tuple[Any, str]]:
-    """Each of the file's JSON values, with its place."""
-    if not (file.head.startswith(_SEPARATOR) or has_several_lines(file)):
-        values = document(file) if file.head else []
-        yield from ((own, file.name) for own in (values if isinstance(values, list) else [values]))
+def _parse_features(file: InputFile) -> Iterator[Feature]:
+    """Yield each feature with its innermost `crs`. A geometry on its own counts as a feature."""
+    for value, place in _json_values(file):
+        kind = value.get("type") if isinstance(value, dict) else None
+        if kind in ("Feature", *OUTLINE_TYPES):
+            value = {"features": [value if kind == "Feature" else {"geometry": value}]}
+        collection = typed(value, _Collection, place)
+        for feature, raw in zip(collection.features, value["features"], strict=True):
+            geometry_crs = feature.geometry and feature.geometry.crs
+            feature.crs = geometry_crs or feature.crs or collection.crs
+            if not raw.keys() <= _FEATURE_MEMBERS:
+                others = {key: member for key, member in raw.items() if key not in _FEATURE_MEMBERS}
+                feature.properties = others | (feature.properties or {})
+            yield feature
+
+
+def _json_values(file: InputFile) -> Iterator[tuple[Any, str]]:
+    """Yield each of the file's JSON values, with its place for error messages."""
+    if not (file.head.startswith(_RECORD_SEPARATOR) or has_several_lines(file)):
+        content = document(file) if file.head else []
+        for value in content if isinstance(content, list) else [content]:
+            yield value, file.name
         return
     for lines in file.batches():
         for row, line in enumerate(lines.text):
             place = lines.origins.locate(row)
             try:
-                yield msgspec.json.decode(line.lstrip(_SEPARATOR.decode())), place
+                yield msgspec.json.decode(line.lstrip(_RECORD_SEPARATOR.decode())), place
             except json.FAULTS as error:
                 raise ObbError(f"{place}: {json.explain(line, error)[1]}") from None
 
 
-def _features(file: InputFile) -> Iterator[Feature]:
-    """Each with the coordinate system that applies to it. A bare geometry counts as a feature."""
-    for value, place in _values(file):
-        kind = value.get("type") if isinstance(value, dict) else None
-        if kind in ("Feature", *SHAPES):
-            value = {"features": [value if kind == "Feature" else {"geometry": value}]}
-        collection = typed(value, _Collection, place)
-        for feature, given in zip(collection.features, value["features"], strict=True):
-            feature.crs = (
-                (feature.geometry and feature.geometry.crs) or feature.crs or collection.crs
-            )
-            if not given.keys() <= _MEMBERS:
-                foreign = {key: own for key, own in given.items() if key not in _MEMBERS}
-                feature.properties = foreign | (feature.properties or {})
-            yield feature
-
-
 def _could_be_degrees(table: Detections) -> bool:
-    """GeoJSON that names no system is in degrees by definition, but people fill it with pixels too.
+    """Whether boxes without a coordinate system are read as longitude and latitude.
 
-    So every box must fit the globe, and the boxes must be too small for pixels.
+    The standard says that they are, but people also store pixels in GeoJSON. So every box must lie
+    within the range of longitude and latitude, and the boxes must be too small to be pixels.
     """
-    if not len(table) or not fit_the_globe(table.geometry[:1].bounds()):
+    if not len(table) or not fit_the_globe(table.geometry[:1].bounds()):  # A quick first test.
         return False
     if not fit_the_globe(bounds := table.geometry.bounds()):
         return False
     centres, sizes = (bounds[:, :2] + bounds[:, 2:]) / 2, sizes_in_degrees(bounds)
     if ((centres >= 0) & (centres <= 1)).all() and proved_unit(table.geometry).is_in_doubt:
-        return False
+        return False  # They may be normalised.
     return bool(0 < sizes.max() < 1 or ((sizes > 0) & (sizes < TOO_SMALL_FOR_PIXELS)).any())
 
 
-def _stated_crs(detections: Detections) -> Any:
-    """The file's `crs` member. None if there is no system, or if it goes without saying."""
+# Writing
+
+
+def _encode_collection(detections: Detections) -> Iterator[bytes]:
+    heading: dict[str, Any] = {"type": "FeatureCollection"}
+    if (crs := _crs_member(detections)) is not None:
+        heading["crs"] = crs
+    features = _feature_batches(detections)
+    yield msgspec.json.encode(heading)[:-1] + b',"features":'
+    yield from encode_items(features)
+    yield b"}\n"
+
+
+def _encode_sequence(separator: bytes, detections: Detections) -> Iterator[bytes]:
+    if (crs := _crs_member(detections)) is not None and crs_key(crs) != crs_key(CRS84):
+        raise ObbError(
+            "a GeoJSON sequence is always in longitude and latitude, but these boxes are in "
+            f"{quoted(coordinate_systems(detections)[0])}. Pass {option('to_crs', 'EPSG:4326')}."
+        )
+    for batch in _feature_batches(detections):
+        yield b"".join(separator + msgspec.json.encode(feature) + b"\n" for feature in batch)
+
+
+def _crs_member(detections: Detections) -> Any:
+    """The `crs` member to write. None if there is no system, or if a reader would assume it."""
     if not (systems := coordinate_systems(detections)):
         return None
     check_one_space(detections)
@@ -181,52 +220,25 @@ def _stated_crs(detections: Detections) -> Any:
     return {"type": "name", "properties": {"name": crs}} if isinstance(crs, str) else crs
 
 
-def _as_features(detections: Detections) -> Iterator[list[dict[str, Any]]]:
-    def feature(record: records.Record) -> dict[str, Any]:
-        record.pop(CRS_KEY, None)
-        ring = [point for kind in KINDS if kind in record for point in paired(record.pop(kind))]
-        geometry = {"type": "Polygon", "coordinates": [ring + ring[:1]]} if ring else None
-        return {"type": "Feature", "properties": record, "geometry": geometry}
-
-    # Here and not in `outlines`, since rounding can turn a sliver over.
-    detections = replace(detections, geometry=detections.geometry.map(anticlockwise))
-    return (list(map(feature, batch)) for batch in export.as_dicts(detections))
+def _feature_batches(detections: Detections) -> Iterator[list[dict[str, Any]]]:
+    # The corners are ordered after rounding, because rounding can flip a very thin box.
+    detections = replace(detections, geometry=detections.geometry.map(make_anticlockwise))
+    return (list(map(_as_feature, batch)) for batch in export.as_dicts(detections))
 
 
-def encode(detections: Detections) -> Iterator[bytes]:
-    heading: dict[str, Any] = {"type": "FeatureCollection"}
-    if (crs := _stated_crs(detections)) is not None:
-        heading["crs"] = crs
-    features = _as_features(detections)
-    yield msgspec.json.encode(heading)[:-1] + b',"features":'
-    yield from encode_items(features)
-    yield b"}\n"
-
-
-def _encode_sequence(separator: bytes, detections: Detections) -> Iterator[bytes]:
-    if (crs := _stated_crs(detections)) is not None and crs_key(crs) != crs_key(CRS84):
-        raise ObbError(
-            "a GeoJSON sequence is always in longitude and latitude, but these boxes are in "
-            f"{quoted(coordinate_systems(detections)[0])}. Pass {option('to_crs', 'EPSG:4326')}."
-        )
-    for batch in _as_features(detections):
-        yield b"".join(separator + msgspec.json.encode(feature) + b"\n" for feature in batch)
-
-
-def recognises(file: InputFile) -> bool:
-    if file.head.startswith(_SEPARATOR):
-        return True
-    first = first_object(file) if file.head.startswith(b"{") else {}
-    is_shape = first.get("type") in SHAPES and ("coordinates" in first or "geometries" in first)
-    return (is_shape or first.get("type") in _WRAPPERS) and first.keys().isdisjoint(KINDS)
+def _as_feature(record: records.Record) -> dict[str, Any]:
+    record.pop(CRS_KEY, None)
+    ring = [point for kind in KINDS if kind in record for point in as_points(record.pop(kind))]
+    geometry = {"type": "Polygon", "coordinates": [ring + ring[:1]]} if ring else None
+    return {"type": "Feature", "properties": record, "geometry": geometry}
 
 
 FORMAT = gis_format(
-    recognises=recognises,
-    read=read,
-    encode=encode,
-    features=lambda file, options: list(_features(file)),
+    recognises=_recognises,
+    read=_read,
+    encode=_encode_collection,
+    features=lambda file, options: list(_parse_features(file)),
     implies_degrees=_could_be_degrees,
 )
 LINES = FORMAT.replace(encode=partial(_encode_sequence, b""))
-SEQUENCE = FORMAT.replace(encode=partial(_encode_sequence, _SEPARATOR))
+SEQUENCE = FORMAT.replace(encode=partial(_encode_sequence, _RECORD_SEPARATOR))

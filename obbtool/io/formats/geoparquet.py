@@ -1,4 +1,4 @@
-"""GeoParquet 1.0, with geometries as WKB. It needs the `geo` extra."""
+"""GeoParquet 1.0, with the geometries as WKB. It needs the `geo` extra."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,53 +9,57 @@ import msgspec
 from obbtool.core.coordinates import CRS84
 from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError
+from obbtool.core.optional import require
 from obbtool.io.files.source import InputFile
-from obbtool.io.maps.systems import is_installed, library, name_of
+from obbtool.io.maps.systems import name_of
 from obbtool.io.options import ReadOptions
 from obbtool.io.tables.arrow import columns_in, table_of
 from obbtool.io.tables.features import Feature
 from obbtool.io.tables.layers import features_of, layer_format, layer_of
 
+_MAX_FOOTER_BYTES = 4 << 20
 
-class _Column(msgspec.Struct):
+
+class _GeometryColumn(msgspec.Struct):
     encoding: str
     crs: Any = CRS84
     covering: dict[str, dict[str, list[str]]] = {}
+    """The paths of the columns that hold each geometry's bounds, as a spatial index."""
 
 
 class _Metadata(msgspec.Struct):
     primary_column: str
-    columns: dict[str, _Column]
+    columns: dict[str, _GeometryColumn]
 
 
-def _libraries(*names: str) -> list[Any]:
-    return [library(name, "GeoParquet") for name in ("pyarrow", "pyarrow.parquet", *names)]
+def _import_arrow() -> tuple[Any, Any]:
+    return require("pyarrow", "GeoParquet", "geo"), require("pyarrow.parquet", "GeoParquet", "geo")
 
 
-def recognises(file: InputFile) -> bool:
-    footer = int.from_bytes(file.tail(8)[:4], "little")
-    if is_installed("pyarrow") and b"primary_column" in file.tail(min(footer + 8, 1 << 22)):
-        arrow, parquet = _libraries()
+def _recognises(file: InputFile) -> bool:
+    footer_size = int.from_bytes(file.tail(8)[:4], "little")
+    if b"primary_column" in file.tail(min(footer_size + 8, _MAX_FOOTER_BYTES)):
+        arrow, parquet = _import_arrow()
         with suppress(arrow.ArrowException, OSError):
             return b"geo" in (parquet.read_metadata(arrow.BufferReader(file.data)).metadata or {})
     return False
 
 
-def features(file: InputFile, options: ReadOptions) -> list[Feature]:
-    arrow, parquet, shapely = _libraries("shapely")
+def _read_features(file: InputFile, options: ReadOptions) -> list[Feature]:
+    arrow, parquet = _import_arrow()
+    shapely = require("shapely", "GeoParquet")
     try:
         source = parquet.ParquetFile(arrow.BufferReader(file.data))
-        facts = msgspec.json.decode((source.metadata.metadata or {})[b"geo"], type=_Metadata)
-        column, table = facts.columns[facts.primary_column], source.read()
+        metadata = msgspec.json.decode((source.metadata.metadata or {})[b"geo"], type=_Metadata)
+        name = metadata.primary_column
+        column, table = metadata.columns[name], source.read()
         if column.encoding != "WKB":
             raise ObbError(
                 f'{file.name}: its geometries are not WKB. Write it with geometry_encoding="WKB".'
             )
-        blobs = table[facts.primary_column].to_numpy(zero_copy_only=False)
-        geometries = shapely.from_wkb(blobs, "fix")
-        bounds = {path[0] for own in column.covering.values() for path in own.values()}
-        table = table.drop_columns([facts.primary_column, *bounds])
-        properties = columns_in(arrow, table)
+        geometries = shapely.from_wkb(table[name].to_numpy(zero_copy_only=False), "fix")
+        bounds_columns = {path[0] for paths in column.covering.values() for path in paths.values()}
+        properties = columns_in(arrow, table.drop_columns([name, *bounds_columns]))
     except (
         arrow.ArrowException,
         OSError,
@@ -67,21 +71,23 @@ def features(file: InputFile, options: ReadOptions) -> list[Feature]:
         raise ObbError(
             f"{file.name}: this is not GeoParquet, or it is damaged or truncated. Write it again."
         ) from None
-    crs = column.crs and name_of(column.crs)
-    return features_of(properties, geometries, crs)
+    return features_of(properties, geometries, column.crs and name_of(column.crs))
 
 
-def encode(detections: Detections) -> Iterator[bytes]:
-    (arrow, parquet, shapely), layer = _libraries("shapely"), layer_of(detections)
-    name, blobs = layer.spare_name("geometry"), shapely.to_wkb(layer.geometries)
-    table = table_of(arrow, layer.columns | {name: [None] * len(blobs)})
-    table = table.set_column(len(layer.columns), name, arrow.array(blobs, arrow.binary()))
+def _encode(detections: Detections) -> Iterator[bytes]:
+    arrow, parquet = _import_arrow()
+    shapely, layer = require("shapely", "GeoParquet"), layer_of(detections)
+    name, wkb = layer.spare_name("geometry"), shapely.to_wkb(layer.geometries)
+    # The placeholder gives the table its rows even if there is no other column.
+    table = table_of(arrow, layer.columns | {name: [None] * len(wkb)})
+    table = table.set_column(len(layer.columns), name, arrow.array(wkb, arrow.binary()))
     crs = layer.crs and layer.crs.to_json_dict()
     column = {"encoding": "WKB", "geometry_types": ["Polygon"], "crs": crs}
-    facts = {"version": "1.0.0", "primary_column": name, "columns": {name: column}}
+    metadata = {"version": "1.0.0", "primary_column": name, "columns": {name: column}}
+    table = table.replace_schema_metadata({"geo": msgspec.json.encode(metadata)})
     stream = arrow.BufferOutputStream()
-    parquet.write_table(table.replace_schema_metadata({"geo": msgspec.json.encode(facts)}), stream)
+    parquet.write_table(table, stream)
     yield stream.getvalue().to_pybytes()
 
 
-FORMAT = layer_format(features, recognises=recognises, encode=encode, is_text=False)
+FORMAT = layer_format(_read_features, recognises=_recognises, encode=_encode, is_text=False)

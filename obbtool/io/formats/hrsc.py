@@ -1,4 +1,4 @@
-"""HRSC2016's XML. The class is the Class_ID, kept as text because it is not an index."""
+"""HRSC2016's XML: a file for each image. The class is the Class_ID, as text and not as an index."""
 
 from collections.abc import Iterator
 
@@ -9,20 +9,22 @@ from obbtool.io.formats.base import Format
 from obbtool.io.options import ReadOptions
 from obbtool.io.tables.builder import TableBuilder
 
-_RBOX = ["mbox_cx", "mbox_cy", "mbox_w", "mbox_h", "mbox_ang"]
+_RBOX_TAGS = ["mbox_cx", "mbox_cy", "mbox_w", "mbox_h", "mbox_ang"]
 
 
-def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    page, shapes = root(file), TableBuilder(file, "line", options)
-    stated, width, height = map(page.word, ("Img_FileName", "Img_SizeWidth", "Img_SizeHeight"))
-    image = shapes.only_image(stated, width, height)
-    for node in page.each("HRSC_Objects/HRSC_Object"):
-        rbox = node.numbers(_RBOX, shapes.place(node.line))
+def _recognises(file: InputFile) -> bool:
+    return root(file).tag == "HRSC_Image"
+
+
+def _read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
+    annotation, builder = root(file), TableBuilder(file, "line", options)
+    name, width, height = map(annotation.word, ("Img_FileName", "Img_SizeWidth", "Img_SizeHeight"))
+    image = builder.only_image(name, width, height)
+    for node in annotation.each("HRSC_Objects/HRSC_Object"):
+        rbox = node.numbers(_RBOX_TAGS, builder.place(node.line))
         record = {"image": image, "label": node.word("Class_ID"), "rbox": rbox}
-        shapes.add(node.line, record | node.difficulty(), unread=node.unread())
-    yield shapes.table(rest=page.unread())
+        builder.add(node.line, record | node.difficulty(), unread=node.unread())
+    yield builder.table(rest=annotation.unread())
 
 
-FORMAT = Format(
-    recognises=lambda file: root(file).tag == "HRSC_Image", read=read, fixes_angles=True
-)
+FORMAT = Format(recognises=_recognises, read=_read, fixes_angles=True)

@@ -1,6 +1,11 @@
-"""The Robust Reading layout: gt_IMAGE.txt with transcriptions, and res_IMAGE.txt with any score.
+"""ICDAR's Robust Reading layout, as used by ICDAR 2013 and 2015, MLT, RCTW, CTW1500 and Total-Text.
 
-It serves ICDAR 2013 and 2015, MLT, RCTW, CTW1500 and Total-Text.
+Ground truth is gt_IMAGE.txt, and results are res_IMAGE.txt. A line has coordinates, an optional
+score and an optional transcription, with commas between them. In this module, a line's "tail" is
+everything after its coordinates.
+
+A transcription may contain numbers and commas, and a shape may have any number of corners. So one
+line cannot show where its coordinates end. All the lines must show it together, or reading stops.
 """
 
 import math
@@ -21,7 +26,7 @@ from obbtool.core.crossings import are_no_outlines
 from obbtool.core.detections import Detections
 from obbtool.core.errors import Locate, ObbError, quoted, warn
 from obbtool.core.images import bare_name, without_icdar_prefix
-from obbtool.core.names import Names, Origins
+from obbtool.core.names import Name, Names, Origins
 from obbtool.core.polygons import padded, signed_areas
 from obbtool.io.files.columns import Coded, Columns, columns_of, is_number
 from obbtool.io.files.source import InputFile
@@ -29,69 +34,169 @@ from obbtool.io.formats.base import Batches, Format, batches
 from obbtool.io.options import ReadOptions
 from obbtool.io.tables import export, records, text_lines
 from obbtool.io.tables.export import warn_of_lost_columns
-from obbtool.io.tables.keys import DONT_CARE_TRANSCRIPTIONS, LABEL, UNTRIMMED_KEY, transcribed
+from obbtool.io.tables.keys import (
+    ILLEGIBLE_TEXT,
+    SCENE_TEXT_LABEL,
+    UNTRIMMED_KEY,
+    transcription_fields,
+)
 from obbtool.io.tables.records import Record
 
-# JOINED from io.formats.corner_runs: Where the corners end, in lines of numbers and text with
-# commas between.
-#
-# Text may hold numbers and commas, and a shape may have any number of corners, so one line cannot
-# tell. All the lines of an input must show it, or the command stops.
+_TRUTH_PREFIXES = ("gt_", "poly_gt_", "rect_gt_")
+_RESULT_PREFIX = "res_"
+_PREFIXES = (*_TRUTH_PREFIXES, _RESULT_PREFIX)
 
-
-_SPACED = re.compile(r'(-?\d+)\s+(-?\d+)\s+(-?\d+)\s+(-?\d+)\s+(".*")')
+_LINE_WITH_SPACES = re.compile(r'(-?\d+)\s+(-?\d+)\s+(-?\d+)\s+(-?\d+)\s+(".*")')
 """The training set of ICDAR 2013 has no commas."""
-_PLAIN = re.compile(r"(?: ?-?(?:0|[1-9][0-9]{0,19})(?:\.[0-9]{1,20})?,)++")
+_PLAIN_NUMBERS = re.compile(r"(?: ?-?(?:0|[1-9][0-9]{0,19})(?:\.[0-9]{1,20})?,)++")
+"""The usual start of a line. One match is faster than testing each field."""
 _LEADING_ZERO = re.compile(r"\s*0\d")
+_RUN_OF_NUMBERS = re.compile(r"\d(?:[,;\s]+-?\d[\d.]*){6}")
+
+_SCRIPTS = "Arabic|Bangla|Chinese|Hindi|Japanese|Korean|Latin|Mixed|None|Symbols"
+_MLT_TAIL = re.compile(rf"(?P<script>{_SCRIPTS})\s*,\s*(?P<text>.*)")
+_RCTW_TAIL = re.compile(r'(?P<difficult>[01])\s*,\s*(?P<text>".*")')
+_ABCNET_TAIL = re.compile(r"####(?P<text>.*)")
+_PLAIN_TAIL = re.compile(r"(?P<text>.*)")
+_SPECIAL_TAILS = (_MLT_TAIL, _RCTW_TAIL, _ABCNET_TAIL)
+_DOTA_TAIL = re.compile(r"[^,]*[^\d,.][^,]*,\s*[012]\s*")
 
 
-class Line(NamedTuple):
+class _Line(NamedTuple):
     fields: list[str]
-    numbers: int
-    """How many of the first fields could be coordinates, as the 000 of "1,000" could not."""
+    number_count: int
+    """How many of the first fields could be coordinates. The 000 of "1,000" could not."""
 
     @classmethod
-    def of(cls, text: str) -> "Line":
-        spaced = _SPACED.fullmatch(text := text.strip())
+    def parse(cls, text: str) -> "_Line":
+        text = text.strip()
+        spaced = _LINE_WITH_SPACES.fullmatch(text)
         fields = list(spaced.groups()) if spaced else text.removesuffix(",").split(",")
-        sure = min(plain[0].count(","), len(fields)) if (plain := _PLAIN.match(text)) else 0
-        is_padded = sure < 4 and any(map(_LEADING_ZERO.match, fields[:4]))
-        for count, field in enumerate(fields[sure:], sure):
-            if not is_number(field.strip()) or (_LEADING_ZERO.match(field) and not is_padded):
-                return cls(text.split(",") if not spaced else fields, count)
+        plain = _PLAIN_NUMBERS.match(text)
+        plain_count = min(plain[0].count(","), len(fields)) if plain else 0
+        is_zero_padded = plain_count < 4 and any(map(_LEADING_ZERO.match, fields[:4]))
+        for count, field in enumerate(fields[plain_count:], plain_count):
+            if not is_number(field.strip()) or (_LEADING_ZERO.match(field) and not is_zero_padded):
+                return cls(fields if spaced else text.split(","), count)  # Text may end in a comma.
         return cls(fields, len(fields))
 
     @property
     def ends_in_text(self) -> bool:
-        return self.numbers < len(self.fields)
+        return self.number_count < len(self.fields)
 
-    def values(self, count: int) -> list[float]:
+    def first_numbers(self, count: int) -> list[float]:
         return [float(field.strip()) for field in self.fields[:count]]
 
 
-def corner_counts(
-    lines: Sequence[Line], locate: Locate, options: ReadOptions, is_truth: bool, has_polygons: bool
+def _recognises(file: InputFile) -> bool:
+    line = _Line.parse(file.head.splitlines()[0].decode(errors="replace") if file.head else "")
+    has_prefix = (file.stem or "").startswith(_PREFIXES)
+    ends_in_text = line.fields[-1].endswith('"') or line.fields[-1] == ILLEGIBLE_TEXT
+    return line.number_count >= (4 if has_prefix or ends_in_text else 8)
+
+
+# Reading
+
+
+class _FileGroup:
+    """The lines of all the files that have the same prefix, which are interpreted together."""
+
+    def __init__(self) -> None:
+        self.texts: list[str] = []
+        self.images: list[Names] = []
+        self.origins: list[Origins] = [Origins.within("", [])]
+
+    def add(self, file: InputFile) -> None:
+        count_before = len(self.texts)
+        for batch in file.batches():
+            self.texts += batch.text
+            self.origins.append(batch.origins)
+        image = file.stem and file.subfolder + without_icdar_prefix(file.stem)
+        self.images.append(Names.repeated(image, len(self.texts) - count_before))
+
+
+def _read(batches: Batches, options: ReadOptions) -> Iterator[Detections]:
+    groups: dict[str, _FileGroup] = defaultdict(_FileGroup)
+    for files in batches:
+        for file in files:
+            groups[next(filter((file.stem or "").startswith, _PREFIXES), "")].add(file)
+    for prefix, group in groups.items():
+        yield _read_group(group, prefix, options)
+
+
+def _read_group(group: _FileGroup, prefix: str, options: ReadOptions) -> Detections:
+    origins, lines = Origins.concatenate(group.origins), list(map(_Line.parse, group.texts))
+    locate = origins.locate
+    has_truth_prefix, is_result = prefix in _TRUTH_PREFIXES, prefix == _RESULT_PREFIX
+    is_truth = has_truth_prefix or (options.is_truth and not is_result)
+    # Without a prefix or an option, the rows themselves must show that they are scene text.
+    needs_proof = bool(lines) and not (prefix or options.format or options.box)
+    only_numbers = not any(line.ends_in_text for line in lines)
+    if needs_proof and only_numbers:
+        _check_number_counts(lines, locate, options)
+
+    counts = _coordinate_counts(lines, locate, options, is_truth, prefix == "poly_gt_")
+    corners = [
+        _resolve_ctw1500_offsets(line.first_numbers(count))
+        for line, count in zip(lines, counts, strict=True)
+    ]
+    # Each tail keeps the white space at the end of its line.
+    raw_tails = [
+        ",".join(line.fields[count:]) + text[len(text.rstrip()) :].rstrip("\n")
+        for line, count, text in zip(lines, counts, group.texts, strict=True)
+    ]
+    by_width = records.number_lists(Coded.each(corners), "a shape", "numbers", origins)
+    polygons = [(rows, numbers) for rows, numbers in by_width if numbers.shape[1] not in (4, 8)]
+    parts = records.outlines(polygons, origins)
+    parts += [(rows, Boxes.by_width(n)) for rows, n in by_width if n.shape[1] in (4, 8)]
+    if needs_proof:
+        _check_shapes(BoxColumn.of_parts(parts), only_numbers, locate, options)
+        _check_is_not_dota(raw_tails, locate, options)
+
+    columns: Columns = {}
+    if not has_truth_prefix and _begin_with_scores(raw_tails, is_result, locate, options):
+        columns["score"] = np.array([float(tail.partition(",")[0]) for tail in raw_tails])
+        raw_tails = [tail.partition(",")[2] for tail in raw_tails]
+    tails = [tail.strip() for tail in raw_tails]
+    _check_transcriptions(tails, locate, options)
+    if has_truth_prefix or (any(tails) and not is_result and "score" not in columns):
+        columns["label"] = Coded.repeated(SCENE_TEXT_LABEL, len(lines))
+    transcriptions = list(_parse_tails(tails, locate, options))
+    # After four corners, the official script counts white space as part of the text.
+    for record, tail, count in zip(transcriptions, raw_tails, counts, strict=True):
+        if count == 8 and tail != record.get("text") == tail.strip():
+            record[UNTRIMMED_KEY] = tail
+    table = records.table_of(parts, columns | columns_of(transcriptions), origins)
+    return replace(table, images=Names.concatenate(group.images))
+
+
+# Reading: where the coordinates end
+
+
+def _coordinate_counts(
+    lines: Sequence[_Line], locate: Locate, options: ReadOptions, is_truth: bool, is_poly_file: bool
 ) -> list[int]:
-    """How many of each line's numbers are coordinates. `has_polygons` is what a name has shown."""
-    has_text = any(line.ends_in_text or (is_truth and line.numbers % 2) for line in lines)
-    # Where there is text, each line's last field is text, even if it is a number.
-    runs = [
-        line.numbers - (has_text and not line.ends_in_text and line.numbers not in (4, 8))
+    """How many of each line's numbers are coordinates."""
+    has_text = any(line.ends_in_text or (is_truth and line.number_count % 2) for line in lines)
+    # If any line has text, then the last field of every line is text, even if it is a number.
+    limits = [
+        line.number_count - (has_text and not line.ends_in_text and line.number_count not in (4, 8))
         for line in lines
     ]
-    # Lines of both kinds are an error either way, so the majority only picks the line to blame.
-    if options.box == "hbox" or 2 * sum(run in (4, 5) for run in runs) > len(runs):
-        most = math.inf if options.box else 7
-        wanted, counts = "four", [4 if 4 <= run <= most else 0 for run in runs]
+    # A mix of hboxes and other shapes is always an error. The majority only picks the line to name.
+    if options.box == "hbox" or 2 * sum(limit in (4, 5) for limit in limits) > len(limits):
+        maximum = math.inf if options.box else 7
+        wanted, counts = "four numbers", [4 if 4 <= limit <= maximum else 0 for limit in limits]
     elif options.box == "poly" or (
-        not options.box and (has_polygons or _show_polygons(lines, runs, has_text))
+        not options.box and (is_poly_file or _prove_polygons(lines, limits, has_text))
     ):
-        wanted, counts = "an even six or more", _polygon_counts(lines, runs)
-        if not options.box:
-            _refuse_stray_numbers(lines, has_text, is_truth, locate, options)
+        wanted, counts = "an even count of six or more numbers", _polygon_counts(lines, limits)
+        if has_text and not options.box:
+            _refuse_unclear_numbers(lines, is_truth, locate, options)
     else:
-        wanted, counts = "eight", [8 if run >= 8 else 0 for run in runs]
-        if not options.box and (row := next((n for n, run in enumerate(runs) if run > 9), -1)) >= 0:
+        wanted, counts = "eight numbers", [8 if limit >= 8 else 0 for limit in limits]
+        row = next((row for row, limit in enumerate(limits) if limit > 9), None)
+        if row is not None and not options.box:
             raise ObbError(
                 f"{locate(row)}: the numbers after the first eight may be more corners. If they "
                 f"are, pass {options.spell('box', 'poly')}. If they are a score or text, pass "
@@ -99,64 +204,70 @@ def corner_counts(
                 f"{options.spell('columns')}."
             )
     if 0 in counts:
-        text = ",".join(lines[counts.index(0)].fields)
+        row = counts.index(0)
         raise ObbError(
-            f"{locate(counts.index(0))}: {quoted(text)} should be {wanted} numbers and any text, "
-            "with commas between. Correct it."
+            f"{locate(row)}: {quoted(','.join(lines[row].fields))} should be {wanted} and optional "
+            "text, with commas between them. Correct it."
         )
     return counts
 
 
-def _show_polygons(lines: Sequence[Line], runs: list[int], has_text: bool) -> bool:
-    """Whether some line is no quad with a score or some text."""
-    if not has_text and set(runs) in ({8, 10}, {9, 11}):
+def _prove_polygons(lines: Sequence[_Line], limits: list[int], has_text: bool) -> bool:
+    """Whether some line cannot be a quad followed by a score or text.
+
+    `limits` has the maximum number of coordinates on each line.
+    """
+    if not has_text and set(limits) in ({8, 10}, {9, 11}):
         return True
     return any(
-        (run == 6 and line.ends_in_text)
-        or (run >= 10 and line.values(2) == line.values(10)[8:])
-        or (run >= 12 and _runs_on(line.values(run)))
-        for line, run in zip(lines, runs, strict=True)
+        (limit == 6 and line.ends_in_text)  # A triangle.
+        or (limit >= 10 and line.first_numbers(2) == line.first_numbers(10)[8:])  # A closed ring.
+        or (limit >= 12 and _has_fifth_corner(line.first_numbers(limit)))
+        for line, limit in zip(lines, limits, strict=True)
     )
 
 
-def _runs_on(numbers: list[float]) -> bool:
-    """Whether the fifth point lies near the first four, as the numbers of some text would not."""
+def _has_fifth_corner(numbers: list[float]) -> bool:
+    """Whether a fifth point lies near the first four, or there are too many numbers for text."""
     points = [numbers[start : start + 2] for start in range(0, 10, 2)]
     *sides, step = (math.dist(a, b) for a, b in pairwise(points))
     return step <= 4 * sum(sides) or len(numbers) >= 16
 
 
-def _polygon_counts(lines: Sequence[Line], runs: list[int]) -> list[int]:
-    """0 for a line that lacks a number, or that was joined to the next."""
-    is_bare = not any(line.ends_in_text for line in lines)
-    has_even = any(run % 2 == 0 for run in runs)
+def _polygon_counts(lines: Sequence[_Line], limits: list[int]) -> list[int]:
+    """Each polygon's number of coordinates. 0 if its line lacks a number or is two joined lines."""
+    only_numbers = not any(line.ends_in_text for line in lines)
+    has_even = any(limit % 2 == 0 for limit in limits)
     return [
-        0 if run < 6 or (run % 2 and has_even and (is_bare or run == 7)) else run - run % 2
-        for run in runs
+        0
+        if limit < 6 or (limit % 2 and has_even and (only_numbers or limit == 7))
+        else limit - limit % 2
+        for limit in limits
     ]
 
 
-def _refuse_stray_numbers(
-    lines: Sequence[Line], has_text: bool, is_truth: bool, locate: Locate, options: ReadOptions
+def _refuse_unclear_numbers(
+    lines: Sequence[_Line], is_truth: bool, locate: Locate, options: ReadOptions
 ) -> None:
-    """Among polygons with text, a number may be a coordinate or the start of the text."""
-    for row, line in enumerate(lines if has_text else ()):
+    """Among polygons with text, refuse a number that could be a coordinate or part of the text."""
+    for row, line in enumerate(lines):
+        count = line.number_count
         if line.ends_in_text:
-            is_stray = is_truth and line.numbers % 2 and not is_number(line.fields[line.numbers])
+            is_unclear = is_truth and count % 2 and not is_number(line.fields[count])
         else:
-            is_stray = line.numbers > 8 and not line.numbers % 2
-        if is_stray:
+            is_unclear = count > 8 and not count % 2
+        if is_unclear:
             raise ObbError(
-                f"{locate(row)}: this line's numbers do not make whole corners and then text. If "
-                "a coordinate or the text is missing, add it. If the text begins with a number, "
+                f"{locate(row)}: this line's numbers do not make whole corners followed by text. "
+                "If a coordinate or the text is missing, add it. If the text begins with a number, "
                 f"pass {options.spell('box', 'poly')}."
             )
 
 
-def without_ctw1500_offsets(numbers: list[float]) -> list[float]:
-    """Its first release gives a bounding box, and then 14 corners as offsets from that.
+def _resolve_ctw1500_offsets(numbers: list[float]) -> list[float]:
+    """Convert the layout of CTW1500's first release: an hbox, then 14 corners as offsets from it.
 
-    No outline of 16 corners can fit that, since its corners would then lie near the origin.
+    A real polygon of 16 corners is not mistaken for it, because it would lie near the origin.
     """
     if len(numbers) != 32:
         return numbers
@@ -165,101 +276,39 @@ def without_ctw1500_offsets(numbers: list[float]) -> list[float]:
     gaps = min(xs), min(ys), max(xs) - (right - left), max(ys) - (bottom - top)
     if max(map(abs, gaps)) > 2:
         return numbers
-    return [offset + numbers[place % 2] for place, offset in enumerate(offsets)]
+    return [offset + numbers[index % 2] for index, offset in enumerate(offsets)]
 
 
-# JOINED from io.formats.icdar: The Robust Reading layout: gt_IMAGE.txt with transcriptions, and
-# res_IMAGE.txt with any score.
-#
-# It serves ICDAR 2013 and 2015, MLT, RCTW, CTW1500 and Total-Text.
+# Reading: rows of other layouts that only look like scene text
 
 
-_TRUTH, _RESULTS = ("gt_", "poly_gt_", "rect_gt_"), "res_"
-_SCRIPTS = "Arabic|Bangla|Chinese|Hindi|Japanese|Korean|Latin|Mixed|None|Symbols"
-_TAILS = (
-    re.compile(rf"(?P<script>{_SCRIPTS})\s*,\s*(?P<text>.*)"),  # MLT
-    re.compile(r'(?P<difficult>[01])\s*,\s*(?P<text>".*")'),  # RCTW
-    re.compile(r"####(?P<text>.*)"),  # CTW1500, as ABCNet has it
-    re.compile(r"(?P<text>.*)"),
-)
-"""What follows the corners and any score. The first that fits all of an input's lines applies."""
-_RUN_OF_NUMBERS = re.compile(r"\d(?:[,;\s]+-?\d[\d.]*){6}")
+def _check_number_counts(lines: list[_Line], locate: Locate, options: ReadOptions) -> None:
+    """A line of only numbers is scene text only if the count is even, or is eight and a score."""
+    for row, line in enumerate(lines):
+        count = line.number_count
+        if count % 2 and not (count == 9 and 0 <= float(line.fields[8]) <= 1):
+            cause = f"{count} numbers are neither whole corners, nor four corners and a score"
+            raise _not_scene_text(locate(row), cause, options)
+    # Rule out other layouts before the user is asked whether these are pentagons.
+    if {line.number_count for line in lines} == {10}:
+        pentagons = Boxes(np.array([line.first_numbers(10) for line in lines]), POLY)
+        _check_shapes(BoxColumn(pentagons), True, locate, options)
 
 
-def recognises(file: InputFile) -> bool:
-    line = Line.of(file.head.splitlines()[0].decode(errors="replace") if file.head else "")
-    is_named = (file.stem or "").startswith((*_TRUTH, _RESULTS))
-    ends_in_text = line.fields[-1].endswith('"') or line.fields[-1] == DONT_CARE_TRANSCRIPTIONS
-    return line.numbers >= (4 if is_named or ends_in_text else 8)
+def _check_shapes(
+    shapes: BoxColumn, only_numbers: bool, locate: Locate, options: ReadOptions
+) -> None:
+    """Refuse shapes that are not plausible outlines of text."""
+    if (only_numbers or POLY in shapes.kinds()) and are_no_outlines(shapes):
+        raise _not_scene_text(locate(0), "many of their outlines would cross themselves", options)
+    last_corners = shapes.measure(lambda boxes: boxes.numbers[:, -2:])
+    last_xs = last_corners[:, 0]
+    are_flags_or_scores = (last_corners <= 2).all() or ((last_xs > 0) & (last_xs < 1)).all()
+    if only_numbers and are_flags_or_scores and shapes.bounds().max() > 16:
+        raise _not_scene_text(locate(0), "each outline would end at the image's edge", options)
 
 
-def read(batches: Batches, options: ReadOptions) -> Iterator[Detections]:
-    """Files named as ground truth, those named as results, and the others each decide together."""
-    groups: dict[str, _Group] = defaultdict(_Group)
-    for files in batches:
-        for file in files:
-            stem = file.stem or ""
-            prefix = next((own for own in (*_TRUTH, _RESULTS) if stem.startswith(own)), "")
-            groups[prefix].add(file)
-    for prefix, group in groups.items():
-        yield _table(group, prefix, options)
-
-
-class _Group:
-    """The lines of several files."""
-
-    def __init__(self) -> None:
-        self.texts: list[str] = []
-        self.images: list[Names] = []
-        self.origins: list[Origins] = [Origins.within("", [])]
-
-    def add(self, file: InputFile) -> None:
-        before = len(self.texts)
-        for batch in file.batches():
-            self.texts += batch.text
-            self.origins.append(batch.origins)
-        image = file.stem and file.subfolder + without_icdar_prefix(file.stem)
-        self.images.append(Names.repeated(image, len(self.texts) - before))
-
-
-def _table(group: _Group, prefix: str, options: ReadOptions) -> Detections:
-    origins, lines = Origins.concatenate(group.origins), list(map(Line.of, group.texts))
-    is_result, is_labelled, locate = prefix == _RESULTS, prefix in _TRUTH, origins.locate
-    is_truth = is_labelled or (options.is_truth and not is_result)
-    must_prove = bool(lines) and not (prefix or options.format or options.box)
-    is_bare = not any(line.ends_in_text for line in lines)
-    if must_prove and is_bare:
-        _check_bare_counts(lines, locate, options)
-    counts = corner_counts(lines, locate, options, is_truth, has_polygons=prefix == "poly_gt_")
-    corners = [without_ctw1500_offsets(own.values(n)) for own, n in zip(lines, counts, strict=True)]
-    given = [
-        ",".join(line.fields[count:]) + text[len(text.rstrip()) :].rstrip("\n")
-        for line, count, text in zip(lines, counts, group.texts, strict=True)
-    ]
-    lists = records.number_lists(Coded.each(corners), "a shape", "numbers", origins)
-    parts = records.outlines([own for own in lists if own[1].shape[1] not in (4, 8)], origins)
-    parts += [(rows, Boxes.by_width(own)) for rows, own in lists if own.shape[1] in (4, 8)]
-    if must_prove:
-        _check_is_text(BoxColumn.of_parts(parts), given, is_bare, locate, options)
-
-    columns: Columns = {}
-    if not is_labelled and _begin_with_scores(given, is_result, locate, options):
-        columns["score"] = np.array([float(tail.partition(",")[0]) for tail in given])
-        given = [tail.partition(",")[2] for tail in given]
-    tails = [tail.strip() for tail in given]
-    _check_transcriptions(tails, locate, options)
-    if is_labelled or (any(tails) and not is_result and "score" not in columns):
-        columns["label"] = Coded.repeated(LABEL, len(lines))
-    texts = list(_texts(tails, locate, options))
-    # After four corners, the official script takes white space as part of the text.
-    for record, tail, count in zip(texts, given, counts, strict=True):
-        if count == 8 and tail != record.get("text") == tail.strip():
-            record[UNTRIMMED_KEY] = tail
-    table = records.table_of(parts, columns | columns_of(texts), origins)
-    return replace(table, images=Names.concatenate(group.images))
-
-
-def _no_format_fits(place: str, cause: str, options: ReadOptions) -> ObbError:
+def _not_scene_text(place: str, cause: str, options: ReadOptions) -> ObbError:
     return ObbError(
         f"{place}: no format fits these rows, which are not scene text because {cause}. Name the "
         f"columns, as in {options.spell('columns', 'image,_,box,score,label')}, "
@@ -267,73 +316,62 @@ def _no_format_fits(place: str, cause: str, options: ReadOptions) -> ObbError:
     )
 
 
-def _check_bare_counts(lines: list[Line], locate: Locate, options: ReadOptions) -> None:
-    """Numbers alone are scene text only as an even count, or as eight and a score."""
-    for row, line in enumerate(lines):
-        if line.numbers % 2 and not (line.numbers == 9 and 0 <= float(line.fields[8]) <= 1):
-            cause = f"{line.numbers} numbers are neither whole corners, nor four and a score"
-            raise _no_format_fits(locate(row), cause, options)
-    if {line.numbers for line in lines} == {10}:  # Before it is asked whether they are pentagons.
-        pentagons = Boxes(np.array([line.values(10) for line in lines]), POLY)
-        _check_is_text(BoxColumn(pentagons), [""], True, locate, options)
-
-
-def _check_is_text(
-    shapes: BoxColumn, tails: list[str], is_bare: bool, locate: Locate, options: ReadOptions
-) -> None:
-    """Without a name or an option, the rows themselves must show that they are scene text."""
-    if (is_bare or POLY in shapes.kinds()) and are_no_outlines(shapes):
-        raise _no_format_fits(locate(0), "many of their outlines would cross themselves", options)
-    ends = shapes.measure(lambda boxes: boxes.numbers[:, -2:])
-    are_flags = (ends <= 2).all() or ((ends[:, 0] > 0) & (ends[:, 0] < 1)).all()
-    if is_bare and are_flags and shapes.bounds().max() > 16:
-        raise _no_format_fits(locate(0), "each outline would end at the image's edge", options)
-    if all(re.fullmatch(r"[^,]*[^\d,.][^,]*,\s*[012]\s*", tail[:99]) for tail in tails):
+def _check_is_not_dota(tails: list[str], locate: Locate, options: ReadOptions) -> None:
+    if all(_DOTA_TAIL.fullmatch(tail[:99]) for tail in tails):
         raise ObbError(
-            f"{locate(0)}: this may be DOTA's class and difficulty, with commas. If so, pass "
+            f"{locate(0)}: the corners may be followed by DOTA's class and difficulty. If so, pass "
             f"{options.spell('columns', 'box,label,difficult')}. If it is a transcription, pass "
             f"{options.spell('format', 'icdar')}."
         )
 
 
+# Reading: scores and transcriptions
+
+
 def _begin_with_scores(
     tails: list[str], is_result: bool, locate: Locate, options: ReadOptions
 ) -> bool:
-    """A transcription may be a number too, so a score must have a decimal point."""
-    told = options.told_fields
+    """Whether every tail begins with a score.
+
+    A transcription can be a number too, so at least one score must have a decimal point.
+    """
+    score_field = options.told_fields.get("score")
     firsts = [tail.partition(",")[0].strip() for tail in tails]
-    if told.get("score") == "" or not any(firsts):
+    if score_field == "" or not any(firsts):
         return False
     are_numbers = list(map(is_number, firsts))
-    fit = [
-        own and (is_result or 0 <= float(t) <= 1)
-        for own, t in zip(are_numbers, firsts, strict=True)
+    could_be_score = [
+        is_numeric and (is_result or 0 <= float(text) <= 1)
+        for is_numeric, text in zip(are_numbers, firsts, strict=True)
     ]
-    pointed = sum(own and ("." in t or "e-" in t) for own, t in zip(fit, firsts, strict=True))
-    if all(are_numbers) and ("score" in told or (all(fit) and pointed)):
+    candidates = [text for text, fits in zip(firsts, could_be_score, strict=True) if fits]
+    decimal_count = sum("." in text or "e-" in text for text in candidates)
+    if all(are_numbers) and (score_field or (all(could_be_score) and decimal_count)):
         return True
-    if "" in firsts and all(own or not t for own, t in zip(fit, firsts, strict=True)) and pointed:
-        raise ObbError(f"{locate(firsts.index(''))}: this line has no score, but others do.")
-    if "score" in told or 2 * pointed >= len(tails) or (is_result and all(are_numbers)):
-        row = fit.index(False) if False in fit else 0
+    if decimal_count and "" in firsts and len(candidates) + firsts.count("") == len(firsts):
+        raise ObbError(
+            f"{locate(firsts.index(''))}: this line has no score, but others do. Add its score."
+        )
+    if score_field or 2 * decimal_count >= len(tails) or (is_result and all(are_numbers)):
+        row = could_be_score.index(False) if False in could_be_score else 0
         raise ObbError(
             f"{locate(row)}: {quoted(firsts[row])} may be a score or the start of the text. If "
-            f"every line has a score, pass {options.spell('fields', {'score': 'score'})}. If none "
-            f"has, pass {options.spell('fields', {'score': ''})}."
+            f"every line has a score, pass {options.spell('fields', {'score': 'score'})}. If no "
+            f"line has one, pass {options.spell('fields', {'score': ''})}."
         )
     return False
 
 
 def _check_transcriptions(tails: list[str], locate: Locate, options: ReadOptions) -> None:
-    """Refuse text that is more likely a column of its own, or the next line's corners."""
+    """Refuse text that probably contains the next line's corners, or another column."""
     for row, tail in enumerate(tails):
         if len(tail) > 12 and not tail.endswith('"') and _RUN_OF_NUMBERS.search(tail):
             raise ObbError(
-                f"{locate(row)}: the text {quoted(tail)} holds a run of numbers. If a line break "
-                "is missing, add it. If that is the text, put it in double quotes."
+                f"{locate(row)}: the text {quoted(tail)} contains a run of numbers. If a line "
+                "break is missing, add it. If this really is the text, put it in double quotes."
             )
     firsts = [tail.partition(",")[0] for tail in tails if "," in tail]
-    if options.box or len(firsts) < max(len(tails), 1) or all(map(_TAILS[1].fullmatch, tails)):
+    if options.box or len(firsts) < max(len(tails), 1) or all(map(_RCTW_TAIL.fullmatch, tails)):
         return
     if all(map(is_number, firsts)) and (len(firsts) > 2 or "." in firsts[0]):
         raise ObbError(
@@ -343,42 +381,58 @@ def _check_transcriptions(tails: list[str], locate: Locate, options: ReadOptions
         )
 
 
-def _texts(tails: list[str], locate: Locate, options: ReadOptions) -> Iterator[Record]:
-    """Yield the keys that each line's tail gives, in the one layout that they all have."""
-    for layout in _TAILS:
+def _parse_tails(tails: list[str], locate: Locate, options: ReadOptions) -> Iterator[Record]:
+    """Yield each tail's text, script and difficulty, using the first layout that fits them all."""
+    for layout in (*_SPECIAL_TAILS, _PLAIN_TAIL):
         matches = list(map(layout.fullmatch, tails))
         if all(matches):
             break
         if 2 * matches.count(None) <= len(tails) and not options.box:
             row = matches.index(None)
             raise ObbError(
-                f"{locate(row)}: {quoted(tails[row])} lacks what most lines have before their "
-                f"text, as in {quoted(next(filter(None, matches))[0])}. Add that. If it is part "
-                f"of their text, pass {options.spell('box', 'quad')}."
+                f"{locate(row)}: {quoted(tails[row])} lacks the prefix that most lines have before "
+                f"their text, as in {quoted(next(filter(None, matches))[0])}. Add it. If the "
+                f"prefix is part of their text, pass {options.spell('box', 'quad')}."
             )
-    for found in filter(None, matches):
-        fields, text = found.groupdict(), found["text"]
-        if wrapped := re.fullmatch(r'"(.*)"', text):
-            text = re.sub(r'\\(["\\])', r"\1", wrapped[1])
+    for match in filter(None, matches):
+        fields, text = match.groupdict(), match["text"]
+        if in_quotes := re.fullmatch(r'"(.*)"', text):
+            text = re.sub(r'\\(["\\])', r"\1", in_quotes[1])
         script = {"script": fields["script"]} if "script" in fields else {}
-        yield script | transcribed(text, fields.get("difficult") == "1")
+        yield script | transcription_fields(text, fields.get("difficult") == "1")
 
 
-def _outlines(detections: Detections) -> BoxColumn:
-    def outlines(rows: Indices, boxes: Boxes) -> Boxes:
+# Writing
+
+
+def _shapes_to_write(detections: Detections) -> BoxColumn:
+    """Clockwise quads, as the official script requires, and polygons of at least six corners."""
+
+    def convert(rows: Indices, boxes: Boxes) -> Boxes:
         corners = boxes.astype(np.float64).corners()
-        if corners.shape[1] > 8:  # Ten numbers could be a quad and some text.
+        if corners.shape[1] > 8:  # Ten numbers could be read back as a quad and some text.
             return Boxes.by_width(padded(corners, max(12, corners.shape[1])))
         corners = padded(corners, 8)
         is_anticlockwise = signed_areas(corners)[:, None] < 0
-        return Boxes.by_width(
-            np.where(is_anticlockwise, corners[:, [0, 1, 6, 7, 4, 5, 2, 3]], corners)
-        )
+        backwards = corners[:, [0, 1, 6, 7, 4, 5, 2, 3]]
+        return Boxes.by_width(np.where(is_anticlockwise, backwards, corners))
 
-    return detections.geometry.map(outlines)
+    return detections.geometry.map(convert)
+
+
+def _split(detections: Detections) -> dict[str, Detections]:
+    text_lines.require_names(detections, detections.images, "image", "ICDAR")
+    stems = text_lines.file_stems(detections, lambda name: without_icdar_prefix(bare_name(name)))
+    if len(detections) and not _is_truth(detections):
+        return text_lines.split_by_name(detections, stems, "res_{}.txt")
+    given = detections.extra_columns.get("text", [UNSET] * len(detections))
+    texts = map(_truth_text, given, detections.labels, detections.difficult)
+    columns = {**detections.extra_columns, "text": np.fromiter(texts, object, len(detections))}
+    return text_lines.split_by_name(replace(detections, extra_columns=columns), stems, "gt_{}.txt")
 
 
 def _is_truth(detections: Detections) -> bool:
+    """Whether to write ground truth. Boxes with scores, or with nothing at all, are results."""
     return detections.scores is None and bool(
         detections.extra_columns
         or detections.difficulty is not None
@@ -386,74 +440,63 @@ def _is_truth(detections: Detections) -> bool:
     )
 
 
-def split(detections: Detections) -> dict[str, Detections]:
-    text_lines.require_names(detections, detections.images, "image", "ICDAR")
-    names = text_lines.plain_names(detections, lambda name: without_icdar_prefix(bare_name(name)))
-    if len(detections) and not _is_truth(detections):
-        return text_lines.one_file_each(detections, names, "res_{}.txt")
-    # The official script refuses ground truth without text.
-    given = detections.extra_columns.get("text", [UNSET] * len(detections))
-    texts = [
-        DONT_CARE_TRANSCRIPTIONS
-        if is_difficult
-        else str(label or LABEL)
-        if text in (UNSET, None, "")
-        else text
-        for text, label, is_difficult in zip(
-            given, detections.labels, detections.difficult, strict=True
-        )
-    ]
-    columns = {**detections.extra_columns, "text": np.fromiter(texts, object, len(texts))}
-    return text_lines.one_file_each(replace(detections, extra_columns=columns), names, "gt_{}.txt")
+def _truth_text(text: object, label: Name, is_difficult: bool) -> object:
+    """The transcription to write. The official script refuses ground truth without one."""
+    if is_difficult:
+        return ILLEGIBLE_TEXT
+    return str(label or SCENE_TEXT_LABEL) if text in (UNSET, None, "") else text
 
 
-def encode(detections: Detections) -> Iterator[bytes]:
+def _encode(detections: Detections) -> Iterator[bytes]:
     scripts = detections.extra_columns.get("script", [""])
     has_scripts = all(script in _SCRIPTS.split("|") for script in scripts)
-    for part in batches(detections):
+    for batch in batches(detections):
         lines = []
-        for record in export.batch(part):
+        for record in export.batch(batch):
             numbers = [*(record.get("quad") or record["poly"]), record.get("score")]
-            fields = [_positional(number) for number in numbers if number is not None]
+            fields = [_format_number(number) for number in numbers if number is not None]
             if (text := record.get("text")) not in (None, ""):
                 fields += [record["script"]] if has_scripts else []
-                written = _escaped(" ".join(str(text).splitlines()), "score" in record)
+                written = _quote_if_needed(" ".join(str(text).splitlines()), "score" in record)
                 untrimmed = record.get(UNTRIMMED_KEY)
-                is_current = isinstance(untrimmed, str) and untrimmed.strip(" \t") == written
-                fields.append(str(untrimmed) if is_current else written)
+                is_same_text = isinstance(untrimmed, str) and untrimmed.strip(" \t") == written
+                fields.append(str(untrimmed) if is_same_text else written)
             lines.append(",".join(fields) + "\n")
         yield "".join(lines).encode()
 
 
-def _positional(number: float) -> str:
-    """The official script takes no exponent, and no point in a whole number."""
+def _format_number(number: float) -> str:
+    """The official script accepts no exponent, and no decimal point in a whole number."""
     return np.format_float_positional(number + 0.0, trim="-")
 
 
-def _escaped(text: str, follows_a_score: bool) -> str:
-    """In quotes, if it would otherwise read back as something else."""
-    has_numbers = (follows_a_score or "," in text) and is_number(text.partition(",")[0].strip())
-    has_numbers = has_numbers or bool(_RUN_OF_NUMBERS.search(text))
-    is_special = re.fullmatch(r'".*"', text) or any(own.fullmatch(text) for own in _TAILS[:-1])
-    if has_numbers or is_special or text != text.strip():
+def _quote_if_needed(text: str, follows_score: bool) -> str:
+    """Put the text in quotes if it would otherwise be read back as something else."""
+    if (
+        ((follows_score or "," in text) and is_number(text.partition(",")[0].strip()))
+        or _RUN_OF_NUMBERS.search(text)
+        or re.fullmatch(r'".*"', text)
+        or any(layout.fullmatch(text) for layout in _SPECIAL_TAILS)
+        or text != text.strip()
+    ):
         return '"{}"'.format(re.sub(r'(["\\])', r"\\\1", text))
     return text
 
 
-def warn_of_losses(detections: Detections) -> None:
-    flags = ["difficult"] if detections.scores is None else []
-    warn_of_lost_columns(
-        detections, "ICDAR", ["image", "score", "text", UNTRIMMED_KEY, "script", *flags]
-    )
-    if set(detections.labels.used()) - {None, LABEL}:
-        warn("ICDAR cannot hold 'label'; write JSON Lines to keep all.")
+def _warn_of_losses(detections: Detections) -> None:
+    kept = ["image", "score", "text", UNTRIMMED_KEY, "script"]
+    if detections.scores is None:
+        kept.append("difficult")
+    warn_of_lost_columns(detections, "ICDAR", kept)
+    if set(detections.labels.used()) - {None, SCENE_TEXT_LABEL}:
+        warn("ICDAR cannot hold 'label'; write JSON Lines to keep every field.")
 
 
 FORMAT = Format(
-    recognises=recognises,
-    read_together=read,
-    encode=encode,
-    shapes=_outlines,
-    split=split,
-    warn_of_losses=warn_of_losses,
+    recognises=_recognises,
+    read_together=_read,
+    encode=_encode,
+    shapes=_shapes_to_write,
+    split=_split,
+    warn_of_losses=_warn_of_losses,
 )

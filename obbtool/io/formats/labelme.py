@@ -1,4 +1,4 @@
-"""LabelMe and X-AnyLabeling: a JSON file for each image. Rotated shapes give their corners."""
+"""LabelMe and X-AnyLabeling: a JSON file for each image. A rotated shape is given as corners."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -21,12 +21,12 @@ from obbtool.io.formats.base import Format
 from obbtool.io.images.sizes import warn_of_other_sizes
 from obbtool.io.options import ReadOptions
 from obbtool.io.tables import export, records, text_lines
-from obbtool.io.tables.builder import TableBuilder, paired
+from obbtool.io.tables.builder import TableBuilder, as_points
 from obbtool.io.tables.export import warn_of_lost_columns
 
-_OUTLINES = ("polygon", "rectangle", "rotation", "quadrilateral", "oriented_rectangle", None)
-_RESERVED = {"points", "shape_type", "flags", "mask"}
-"""LabelMe keeps a shape's other keys as they are."""
+_BOX_TYPES = ("polygon", "rectangle", "rotation", "quadrilateral", "oriented_rectangle", None)
+_RESERVED_KEYS = {"points", "shape_type", "flags", "mask"}
+"""The keys of a shape that LabelMe interprets. It keeps any other key unchanged."""
 
 
 class _Shape(Struct):
@@ -39,119 +39,124 @@ class _Shape(Struct):
     group_id: Any = None
 
 
-class _Page(Struct, rename="camel"):
+class _Document(Struct, rename="camel"):
     shapes: list[_Shape]
     image_path: str | None = None
     image_width: Any = None
     image_height: Any = None
 
 
-def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    given, shapes = document(file), TableBuilder(file, "shape", options)
-    page = typed(given, _Page, file.name)
-    image = shapes.only_image(page.image_path, page.image_width, page.image_height)
-    for number, shape in enumerate(page.shapes, 1):
-        if shape.shape_type not in _OUTLINES:
-            shapes.skip(str(shape.shape_type))
+def _recognises(file: InputFile) -> bool:
+    keys = first_object(file).keys()
+    return "shapes" in keys and keys.isdisjoint(KINDS)
+
+
+# Reading
+
+
+def _read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
+    content, builder = document(file), TableBuilder(file, "shape", options)
+    labelme = typed(content, _Document, file.name)
+    image = builder.only_image(labelme.image_path, labelme.image_width, labelme.image_height)
+    for number, shape in enumerate(labelme.shapes, 1):
+        if shape.shape_type not in _BOX_TYPES:
+            builder.skip(str(shape.shape_type))
             continue
-        if shape.shape_type == "rectangle" and len(shape.points) == 2:  # Dragged from any corner.
-            xs, ys = zip(*shape.points, strict=True)
+        if shape.shape_type == "rectangle" and len(shape.points) == 2:
+            xs, ys = zip(*shape.points, strict=True)  # The user may have dragged from any corner.
             box = {"hbox": [min(xs), min(ys), max(xs), max(ys)]}
         else:
-            box = shapes.outline(number, shape.points)
-        others = {
+            box = builder.polygon(number, shape.points)
+        optional = {
             "difficult": shape.difficult or None,
             "description": shape.description or None,
             "group_id": shape.group_id,
         }
         record = {"image": image, "label": shape.label, "score": shape.score}
-        passing = {key: value for key, value in others.items() if value is not None}
-        unread = beyond(given["shapes"][number - 1], _Shape, "mask")
-        shapes.add(number, record | box, passing, unread=unread)
-    yield shapes.table(rest=beyond(given, _Page, "imageData"))
+        extras = {key: value for key, value in optional.items() if value is not None}
+        unread = beyond(content["shapes"][number - 1], _Shape, "mask")
+        builder.add(number, record | box, extras, unread=unread)
+    yield builder.table(rest=beyond(content, _Document, "imageData"))
 
 
-def recognises(file: InputFile) -> bool:
-    keys = first_object(file).keys()
-    return "shapes" in keys and keys.isdisjoint(KINDS)
+# Writing
 
 
-def _in_pictures(detections: Detections) -> BoxColumn:
-    """As corners or upright boxes, in the pixels of the picture that LabelMe will show."""
+def _shapes_to_write(detections: Detections) -> BoxColumn:
+    """Corners or axis-aligned boxes, in the pixels of the image file that LabelMe will show."""
     if is_on_a_map(detections):
         raise ObbError(
             f"LabelMe needs pixels, but these boxes are on a map. Pass {option('to_crs', 'pixel')} "
             f"and {option('images')}."
         )
     PixelRule("LabelMe").check(detections)
-    known, images = detections.image_table, detections.images
-    shapes = detections.geometry.map(lambda _, own: own if own.kind is HBOX else own.as_corners())
-    if not known.labelled_sizes:
+    image_table, images = detections.image_table, detections.images
+    shapes = detections.geometry.map(
+        lambda _, boxes: boxes if boxes.kind is HBOX else boxes.as_corners()
+    )
+    if not image_table.labelled_sizes:
         return shapes
-    warn_of_other_sizes(known)
-    across, down = np.array([known.to_picture(name) for name in images.table])[images.codes].T
-    return shapes.transformed(Affine(xx=across, yy=down))
+    warn_of_other_sizes(image_table)
+    scales = np.array([image_table.to_picture(name) for name in images.table])[images.codes]
+    return shapes.transformed(Affine(xx=scales[:, 0], yy=scales[:, 1]))
 
 
-def split(detections: Detections) -> dict[str, Detections]:
+def _split(detections: Detections) -> dict[str, Detections]:
     text_lines.require_names(detections, detections.images, "image", "LabelMe")
     text_lines.require_names(detections, detections.labels, "label", "LabelMe")
     if not detections.image_table.files.keys() >= set(detections.images.table):
         warn(
-            "LabelMe's files name their pictures, which are taken to be .png. If they are not, "
-            f"pass {option('images')} with their folder."
+            "each LabelMe file names its image file, and .png was assumed. If the images have "
+            f"another extension, pass {option('images')} with their folder."
         )
-    files = text_lines.one_file_each(detections, detections.images, "{}.json")
-    # Even a file without boxes must know its image.
-    names = {f"{name}.json": name for name in detections.images.table}
+    files = text_lines.split_by_name(detections, detections.images, "{}.json")
+    # Each table lists only its image, so that a file without boxes can still name it.
+    images = {f"{name}.json": name for name in detections.images.table}
     return {
-        file: replace(own, images=Names.repeated(names[file], len(own)))
-        for file, own in files.items()
+        file: replace(table, images=Names.repeated(images[file], len(table)))
+        for file, table in files.items()
     }
 
 
-def encode(detections: Detections) -> Iterator[bytes]:
-    name, known = next(iter(detections.images.table), None), detections.image_table
-    width, height = map(round, known.sizes[name]) if name in known.sizes else (None, None)
-    page: dict[str, Any] = {
+def _encode(detections: Detections) -> Iterator[bytes]:
+    image, known = next(iter(detections.images.table), None), detections.image_table
+    width, height = map(round, known.sizes[image]) if image in known.sizes else (None, None)
+    content: dict[str, Any] = {
         "version": "5.0.1",
         "flags": {},
-        "shapes": list(map(_shape, export.batch(detections))),
-        "imagePath": known.files.get(name, f"{name}.png"),
+        "shapes": list(map(_as_shape, export.batch(detections))),
+        "imagePath": known.files.get(image, f"{image}.png"),
         "imageData": None,
         "imageHeight": height,
         "imageWidth": width,
     }
-    yield msgspec.json.format(msgspec.json.encode(page), indent=2) + b"\n"
+    yield msgspec.json.format(msgspec.json.encode(content), indent=2) + b"\n"
 
 
-def _shape(record: records.Record) -> dict[str, Any]:
+def _as_shape(record: records.Record) -> dict[str, Any]:
     kind = next(key for key in KINDS if key in record)
+    not_extras = (*_RESERVED_KEYS, "image", "label", kind)
     return {
         "label": str(record["label"]),
-        "points": paired(record[kind]),
+        "points": as_points(record[kind]),
         "shape_type": "rectangle" if kind == HBOX.name else "polygon",
         "group_id": None,
         "description": "",
         "flags": {},
-        **{
-            key: value
-            for key, value in record.items()
-            if key not in (*_RESERVED, "image", "label", kind)
-        },
+        **{key: value for key, value in record.items() if key not in not_extras},
     }
 
 
 def _warn_of_losses(detections: Detections) -> None:
-    kept = detections.extra_columns.keys() - _RESERVED
-    warn_of_lost_columns(detections, "LabelMe", ["image", "score", "difficult", *kept])
+    extras = detections.extra_columns.keys() - _RESERVED_KEYS
+    warn_of_lost_columns(detections, "LabelMe", ["image", "score", "difficult", *extras])
 
 
 FORMAT = Format(
-    recognises=recognises,
-    read=read,
-    encode=encode,
-    shapes=_in_pictures,
-    split=split,
+    recognises=_recognises,
+    read=_read,
+    encode=_encode,
+    shapes=_shapes_to_write,
+    split=_split,
     warn_of_losses=_warn_of_losses,
 )

@@ -1,12 +1,12 @@
-"""Label Studio's JSON and JSON-MIN exports.
+"""Label Studio's JSON and JSON-MIN exports: a list of tasks, each with its images and regions.
 
-Lengths are percentages of the image's sides. A rectangle's x and y are its first corner, about
-which it turns by clockwise degrees, in pixels.
+Lengths are percentages of the image's width and height. A rectangle's x and y are its first corner.
+It is rotated about that corner, in clockwise degrees, after it has been converted to pixels.
 """
 
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
 
@@ -16,6 +16,7 @@ from obbtool.core.boxes import KINDS
 from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, counted, listed, warn
 from obbtool.core.images import bare_name, is_a_picture
+from obbtool.core.names import Name
 from obbtool.io.files.json import beyond, document, first_object, typed
 from obbtool.io.files.source import InputFile
 from obbtool.io.formats.base import Format
@@ -23,10 +24,11 @@ from obbtool.io.options import ReadOptions
 from obbtool.io.tables.builder import TableBuilder
 from obbtool.io.tables.records import Record
 
-Region = dict[str, Any]
-_TRANSCRIPTIONS = ("transcription", "text")
-"""JSON-MIN lists the texts under their control's name, in the order of the regions."""
-_UNPAIRED = object()
+_Region = dict[str, Any]
+_TRANSCRIPTION_KEYS = ("transcription", "text")
+"""JSON-MIN lists the texts under the name of their control, in the order of the regions."""
+_UNMATCHED_TEXT = object()
+"""A region's text if its task has more or fewer texts than regions."""
 
 
 class _Result(Struct):
@@ -69,67 +71,66 @@ class _Shape(Struct):
     score: float | None = None
 
 
-def recognises(file: InputFile) -> bool:
+def _recognises(file: InputFile) -> bool:
     first = first_object(file)
     if not first.keys().isdisjoint(KINDS):
         return False
     is_task = isinstance(first.get("data"), dict) and first.keys() & {"annotations", "predictions"}
-    return bool(is_task or first.keys() >= {"annotation_id", "annotator"} or _flat_regions(first))
+    return bool(is_task or first.keys() >= {"annotation_id", "annotator"} or _min_regions(first))
 
 
-def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    given, shapes = document(file), TableBuilder(file, "task", options)
-    tasks = typed(given if isinstance(given, list) else [given], list[dict[str, Any]], file.name)
-    if all("data" in task for task in tasks):
-        pages = _pages(typed(tasks, list[_Task], file.name), file.name)
-    else:
-        pages = [(task, _flat_regions(task)) for task in tasks]
-    every = [region for _, regions in pages for region in regions]
-    if any(region.get("text") is _UNPAIRED for region in every):
+def _read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
+    builder, tasks = TableBuilder(file, "task", options), _read_tasks(file)
+    all_regions = [region for _, regions in tasks for region in regions]
+    if any(region.get("text") is _UNMATCHED_TEXT for region in all_regions):
         warn(
-            f"{file.name}: left out the transcriptions, which do not pair with the regions, one "
-            "each. To keep them, export the project as JSON, and not as JSON-MIN."
+            f"{file.name}: left out the transcriptions, because there is not exactly one for each "
+            "region. To keep them, export the project as JSON instead of JSON-MIN."
         )
-        for region in every:
+        for region in all_regions:
             region.pop("text", None)
-    tags = {str(region.get("to_name")) for region in every}
-    found: list[tuple[int, str, list[Region]]] = []
-    for number, (data, regions) in enumerate(pages, 1):
-        pictures = _pictures(data, tags, place := shapes.place(number), options)
-        found += [(number, *own) for own in _by_image(pictures, regions, place, options)]
-    images = shapes.images(_declaration(path, regions) for _, path, regions in found)
-    for image, (number, _, regions) in zip(images, found, strict=True):
+
+    image_tags = {str(region.get("to_name")) for region in all_regions}
+    images: list[tuple[int, str, list[_Region]]] = []
+    for number, (data, regions) in enumerate(tasks, 1):
+        place = builder.place(number)
+        fields = _image_fields(data, image_tags, place, options)
+        by_path = _regions_by_path(fields, regions, place, options)
+        images += [(number, path, on_image) for path, on_image in by_path.items()]
+    names = builder.declare_images(_declaration(path, regions) for _, path, regions in images)
+    for name, (number, _, regions) in zip(names, images, strict=True):
         for region in regions:
-            if not ("points" in region or {"x", "y", "width", "height"} <= region.keys()):
-                shapes.skip(region.get("type") or "unknown")
-                continue
-            shape = typed(region, _Shape, shapes.place(number))
-            labels = shape.rectanglelabels or shape.polygonlabels or shape.labels
-            record = {"image": image, "label": next(iter(labels), None), "score": shape.score}
-            text = shape.text if isinstance(shape.text, str) else " ".join(shape.text)
-            record |= ({"text": text} if text else {}) | _box(shape, shapes, number)
-            shapes.add(number, record, unread=beyond(region, _Shape, "to_name", "item_index"))
-    yield shapes.table()
+            _add_region(builder, number, name, region)
+    yield builder.table()
 
 
-def _pages(tasks: list[_Task], place: str) -> list[tuple[dict[str, Any], list[Region]]]:
-    """Each task's data and regions. Predictions count only in a file without annotations."""
-    versions = [[own for own in task.annotations if not own.was_cancelled] for task in tasks]
-    is_predicted = not any(versions)
-    if is_predicted:
-        versions = [[p for p in task.predictions if isinstance(p, _Annotation)] for task in tasks]
-    versions = [[own for own in all if own.ground_truth] or all for all in versions]
-    if several := sum(len(own) > 1 for own in versions):
-        warn(f"{place}: the last of several versions is read for {counted(several, 'task')}.")
+# The regions of each task
+
+
+def _read_tasks(file: InputFile) -> list[tuple[dict[str, Any], list[_Region]]]:
+    """Each task's data and regions. Predictions are read only from a file without annotations."""
+    content = document(file)
+    items = content if isinstance(content, list) else [content]
+    items = typed(items, list[dict[str, Any]], file.name)
+    if not all("data" in item for item in items):
+        return [(item, _min_regions(item)) for item in items]
+
+    tasks = typed(items, list[_Task], file.name)
+    by_task = [[a for a in task.annotations if not a.was_cancelled] for task in tasks]
+    if are_predictions := not any(by_task):
+        by_task = [[p for p in task.predictions if isinstance(p, _Annotation)] for task in tasks]
+    by_task = [[v for v in versions if v.ground_truth] or versions for versions in by_task]
+    if count := sum(len(versions) > 1 for versions in by_task):
+        warn(f"{file.name}: the last of several versions is read for {counted(count, 'task')}.")
     return [
-        (task.data, _regions(own[-1], is_predicted) if own else [])
-        for task, own in zip(tasks, versions, strict=True)
+        (task.data, _regions(versions[-1], are_predictions) if versions else [])
+        for task, versions in zip(tasks, by_task, strict=True)
     ]
 
 
-def _regions(annotation: _Annotation, is_predicted: bool) -> list[Region]:
-    """A region's shape, label and text may be separate results with one id."""
-    regions: dict[object, Region] = {}
+def _regions(annotation: _Annotation, is_prediction: bool) -> list[_Region]:
+    """An annotation's regions. A shape, its label and its text may be results that share an id."""
+    regions: dict[object, _Region] = {}
     for result in annotation.result:
         if result.original_width or result.value.keys() & {"x", "points"}:
             regions.setdefault(result.id or object(), {"type": result.type}).update(
@@ -139,94 +140,123 @@ def _regions(annotation: _Annotation, is_predicted: bool) -> list[Region]:
                 to_name=result.to_name,
                 item_index=result.item_index,
             )
-        if is_predicted and regions:
+        if is_prediction and regions:
             region = regions.get(result.id) or next(reversed(regions.values()))
             scores = (result.score, region.get("score"), annotation.score)
-            region["score"] = next((own for own in scores if own is not None), None)
+            region["score"] = next((score for score in scores if score is not None), None)
     return list(regions.values())
 
 
-def _flat_regions(task: dict[str, Any]) -> list[Region]:
-    """JSON-MIN has a list for each control, in which a region comes again with its label."""
-    regions: dict[str, Region] = {}
-    for key, values in task.items():
-        own = [v for v in values if isinstance(v, dict)] if isinstance(values, list) else []
-        for number, region in enumerate(v for v in own if "original_width" in v):
-            shape = repr([region.get(name) for name in ("x", "y", "width", "height", "points")])
-            is_twin = regions.get(shape, {}).get("type") == key
-            regions.setdefault(f"{shape}{number}" if is_twin else shape, {"type": key}).update(
-                region
-            )
-    if regions and (texts := next(filter(None, map(task.get, _TRANSCRIPTIONS)), None)):
+def _min_regions(task: dict[str, Any]) -> list[_Region]:
+    """The regions of a JSON-MIN task.
+
+    Each control has a list, and a region appears again in the list that gives its label. So equal
+    shapes are merged if they are in different lists, and kept separate if they are in the same one.
+    """
+    regions: dict[str, _Region] = {}
+    for control, items in task.items():
+        if not isinstance(items, list):
+            continue
+        shapes = [item for item in items if isinstance(item, dict) and "original_width" in item]
+        for index, shape in enumerate(shapes):
+            key = repr([shape.get(name) for name in ("x", "y", "width", "height", "points")])
+            if regions.get(key, {}).get("type") == control:
+                key += str(index)
+            regions.setdefault(key, {"type": control}).update(shape)
+    if regions and (texts := next(filter(None, map(task.get, _TRANSCRIPTION_KEYS)), None)):
         texts = texts if isinstance(texts, list) else [texts]
         for region, text in zip(regions.values(), texts, strict=False):
-            region["text"] = text if len(texts) == len(regions) else _UNPAIRED
+            region["text"] = text if len(texts) == len(regions) else _UNMATCHED_TEXT
     return list(regions.values())
 
 
-def _pictures(
-    data: dict[str, Any], tags: set[str], place: str, options: ReadOptions
+# The images of each task
+
+
+def _image_fields(
+    data: dict[str, Any], image_tags: set[str], place: str, options: ReadOptions
 ) -> dict[str, list[str]]:
-    """The paths in those of a task's fields that are labelled. `tags` are what regions are on."""
+    """The fields of a task's data that hold labelled images, each with its image paths.
+
+    `image_tags` are the names of the Image tags that the file's regions were drawn on.
+    """
     fields = {}
-    for key, value in ({"image": None} | data).items():
-        given = value if isinstance(value, list) else [value]
-        if paths := [_path(own) for own in given if isinstance(own, str)]:
+    for key, value in ({"image": None} | data).items():  # A field named "image" comes first.
+        values = value if isinstance(value, list) else [value]
+        if paths := [_url_to_path(url) for url in values if isinstance(url, str)]:
             fields[key] = paths
-    if (told := options.told_fields.get("image")) in fields:
-        return {told: fields[told]}
-    if told or not fields:
+    if (chosen := options.told_fields.get("image")) in fields:
+        return {chosen: fields[chosen]}
+    if chosen or not fields:
         raise ObbError(f"{place}: this task names no image. Its fields are {listed(data)}.")
-    pictures = {key: own for key, own in fields.items() if is_a_picture(own[0])}
-    first = next(iter(pictures or fields))
-    # One picture may be there twice, as a URL and as a name.
-    if len({_name_before_upload(path) for own in pictures.values() for path in own}) <= 1:
+    images = {key: paths for key, paths in fields.items() if is_a_picture(paths[0])}
+    first = next(iter(images or fields))
+    # One image may be there twice, as a URL and as a name.
+    if len({_name_before_upload(path) for paths in images.values() for path in paths}) <= 1:
         return {first: fields[first][:1]}
-    if tags and tags <= pictures.keys():  # The others are masks or thumbnails.
-        return {key: own for key, own in pictures.items() if key in tags}
-    return {first: fields[first]} if len(tags) <= 1 and first == "image" else pictures
+    if image_tags and image_tags <= images.keys():  # The other fields are masks or thumbnails.
+        return {key: paths for key, paths in images.items() if key in image_tags}
+    return {first: fields[first]} if len(image_tags) <= 1 and first == "image" else images
 
 
-def _by_image(
-    pictures: dict[str, list[str]], regions: list[Region], place: str, options: ReadOptions
-) -> Iterable[tuple[str, list[Region]]]:
-    """A task may show several images. A region names its own by the tag, or by an index."""
-    found: dict[str, list[Region]] = {path: [] for own in pictures.values() for path in own}
+def _regions_by_path(
+    fields: dict[str, list[str]], regions: list[_Region], place: str, options: ReadOptions
+) -> dict[str, list[_Region]]:
+    """The regions on each of a task's images. A region names its image by a tag or by an index."""
+    by_path: dict[str, list[_Region]] = {path: [] for paths in fields.values() for path in paths}
     for region in regions:
-        paths = list(found) if len(pictures) == 1 else pictures.get(str(region.get("to_name")), [])
+        paths = list(by_path) if len(fields) == 1 else fields.get(str(region.get("to_name")), [])
         index = 0 if len(paths) == 1 else region.get("item_index")
         if not isinstance(index, int) or not 0 <= index < len(paths):
             raise ObbError(
-                f"{place}: this task has the images {listed(pictures)}, and a region does not say "
-                "which it is on. If all regions are on one, name it, as in "
-                f"{options.spell('fields', {'image': next(iter(pictures))})}. Otherwise export the "
-                "project as JSON, with each Image tag named as its field of data."
+                f"{place}: this task has the images {listed(fields)}, and a region does not say "
+                "which one it is on. If all regions are on one image, name it, as in "
+                f"{options.spell('fields', {'image': next(iter(fields))})}. Otherwise export the "
+                "project as JSON, and give each Image tag the name of its data field."
             )
-        found[paths[index]].append(region)
-    return found.items()
+        by_path[paths[index]].append(region)
+    return by_path
 
 
-def _path(url: str) -> str:
+def _url_to_path(url: str) -> str:
     return unquote(url.partition("?d=")[2] or url.partition("?")[0])
 
 
-def _declaration(path: str, regions: list[Region]) -> tuple[str, Any, Any, str]:
-    """An image's path, its size, and the name that it had before uploading gave it a prefix."""
-    sized = next(iter(regions), {})
-    width, height = sized.get("original_width"), sized.get("original_height")
+def _declaration(path: str, regions: list[_Region]) -> tuple[str, Any, Any, str]:
+    """An image's path, width, height and alias. Only its regions give its size."""
+    region = next(iter(regions), {})
+    width, height = region.get("original_width"), region.get("original_height")
     return path, width, height, _name_before_upload(path)
 
 
 def _name_before_upload(path: str) -> str:
+    """An image's name without the random prefix that Label Studio adds to an uploaded file."""
     return re.sub(r"^[0-9a-f]{8}-", "", bare_name(path))
 
 
-def _box(shape: _Shape, shapes: TableBuilder, number: int) -> Record:
-    across, down = shape.original_width, shape.original_height
+# The box of each region
+
+
+def _add_region(builder: TableBuilder, number: int, image: Name, region: _Region) -> None:
+    if not ("points" in region or {"x", "y", "width", "height"} <= region.keys()):
+        builder.skip(region.get("type") or "unknown")
+        return
+    shape = typed(region, _Shape, builder.place(number))
+    labels = shape.rectanglelabels or shape.polygonlabels or shape.labels
+    record = {"image": image, "label": next(iter(labels), None), "score": shape.score}
+    if text := shape.text if isinstance(shape.text, str) else " ".join(shape.text):
+        record["text"] = text
+    record |= _box_in_pixels(shape, builder, number)
+    builder.add(number, record, unread=beyond(region, _Shape, "to_name", "item_index"))
+
+
+def _box_in_pixels(shape: _Shape, builder: TableBuilder, number: int) -> Record:
+    def to_pixels(x: float, y: float) -> tuple[float, float]:
+        return x * shape.original_width / 100, y * shape.original_height / 100
+
     if shape.points is not None:
-        return shapes.outline(number, [(x * across / 100, y * down / 100) for x, y in shape.points])
-    x, width = (own * across / 100 for own in (shape.x, shape.width))
-    y, height = (own * down / 100 for own in (shape.y, shape.height))
+        return builder.polygon(number, [to_pixels(x, y) for x, y in shape.points])
+    (x, y), (width, height) = to_pixels(shape.x, shape.y), to_pixels(shape.width, shape.height)
     if not shape.rotation:
         return {"hbox": [x, y, x + width, y + height]}
     angle = math.radians(shape.rotation)
@@ -234,4 +264,4 @@ def _box(shape: _Shape, shapes: TableBuilder, number: int) -> Record:
     return {"rbox": [centre.real, centre.imag, width, height, angle]}
 
 
-FORMAT = Format(recognises=recognises, read=read, fixes_angles=True)
+FORMAT = Format(recognises=_recognises, read=_read, fixes_angles=True)

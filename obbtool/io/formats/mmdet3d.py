@@ -1,7 +1,7 @@
-"""The predictions of MMDetection3D's inferencers: a JSON file for each frame, in parallel lists.
+"""The predictions of MMDetection3D's inferencers: a JSON file of parallel lists for each frame.
 
-Its boxes stand on their bottom face. In the camera's frame they are KITTI's, with the sizes in the
-order length, height, width.
+A box's position is the centre of its bottom face. In the camera frame the axes are KITTI's, and the
+sizes are in the order length, height, width.
 """
 
 from collections.abc import Iterator
@@ -19,6 +19,7 @@ from obbtool.io.formats.base import Format
 from obbtool.io.options import ReadOptions
 from obbtool.io.tables.builder import TableBuilder
 from obbtool.io.tables.keys import FRAME_KEY
+from obbtool.io.tables.records import Record
 
 
 class _Frame(Struct):
@@ -28,28 +29,33 @@ class _Frame(Struct):
     box_type_3d: Literal["LiDAR", "Depth", "Camera"]
 
 
-def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    frame, shapes = typed(document(file), _Frame, file.name), TableBuilder(file, "box", options)
-    shapes.check_parallel(
+def _recognises(file: InputFile) -> bool:
+    return first_object(file).keys() >= {"bboxes_3d", "box_type_3d"}
+
+
+def _read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
+    frame, builder = typed(document(file), _Frame, file.name), TableBuilder(file, "box", options)
+    builder.check_same_length(
         bboxes_3d=frame.bboxes_3d, scores_3d=frame.scores_3d, labels_3d=frame.labels_3d
     )
-    (image,) = shapes.images([(file.stem, None, None, None)])
+    (image,) = builder.declare_images([(file.stem, None, None, None)])
     rows = zip(frame.bboxes_3d, frame.scores_3d, frame.labels_3d, strict=True)
     for number, (box, score, label) in enumerate(rows, 1):
         if len(box) not in (7, 9):
             raise ObbError(
-                f"{shapes.place(number)}: this box has {counted(len(box), 'number')}, but needs "
+                f"{builder.place(number)}: this box has {counted(len(box), 'number')}, but needs "
                 "seven, or nine with a velocity."
             )
-        x, y, z, length, second, third, yaw, *velocity = box
+        record: Record = {"image": image, "label": label, "score": score}
         if frame.box_type_3d == "Camera":
-            box3d = [x, z, second / 2 - y, length, third, second, 0 - yaw]
+            x, y, z, length, height, width, yaw, *velocity = box
+            record["box3d"] = [x, z, height / 2 - y, length, width, height, 0 - yaw]
         else:
-            box3d = [x, y, z + third / 2, length, second, third, yaw]
-        record = {"image": image, "label": label, "score": score, "box3d": box3d}
-        record |= {} if frame.box_type_3d == "Camera" else {FRAME_KEY: frame.box_type_3d}
-        shapes.add(number, record, {"velocity": velocity} if velocity else {})
-    table = shapes.table()
+            x, y, z, length, width, height, yaw, *velocity = box
+            record["box3d"] = [x, y, z + height / 2, length, width, height, yaw]
+            record[FRAME_KEY] = frame.box_type_3d
+        builder.add(number, record, {"velocity": velocity} if velocity else {})
+    table = builder.table()
     yield replace(
         table,
         class_table=ClassTable(numbering=Numbering.INDEX),
@@ -57,8 +63,4 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     )
 
 
-FORMAT = Format(
-    recognises=lambda file: first_object(file).keys() >= {"bboxes_3d", "box_type_3d"},
-    read=read,
-    fixes_angles=True,
-)
+FORMAT = Format(recognises=_recognises, read=_read, fixes_angles=True)

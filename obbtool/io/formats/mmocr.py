@@ -1,4 +1,4 @@
-"""MMOCR's annotations, in the layout that all of OpenMMLab's tools share."""
+"""MMOCR's annotations: one JSON document, in the layout that all of OpenMMLab's tools share."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,8 +11,8 @@ from obbtool.io.files.json import beyond, document, first_object, typed
 from obbtool.io.files.source import InputFile
 from obbtool.io.formats.base import Format
 from obbtool.io.options import ReadOptions
-from obbtool.io.tables.builder import TableBuilder, paired
-from obbtool.io.tables.keys import transcribed
+from obbtool.io.tables.builder import TableBuilder, as_points
+from obbtool.io.tables.keys import transcription_fields
 
 
 class _Category(Struct):
@@ -24,7 +24,7 @@ class _Meta(Struct):
     category: list[_Category] = []
 
 
-class _Page(Struct):
+class _Image(Struct):
     img_path: str
     instances: list[dict[str, Any]]
     width: Any = None
@@ -32,7 +32,7 @@ class _Page(Struct):
 
 
 class _Document(Struct):
-    data_list: list[_Page]
+    data_list: list[_Image]
     metainfo: _Meta | None = None
 
 
@@ -44,28 +44,36 @@ class _Instance(Struct):
     ignore_flag: bool = False
 
 
-def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    given, shapes = document(file), TableBuilder(file, "image", options)
-    whole = typed(given, _Document, file.name)
-    classes = {own.id: own.name for own in (whole.metainfo or _Meta()).category}
-    images = shapes.images((p.img_path, p.width, p.height, None) for p in whole.data_list)
-    for number, (image, page) in enumerate(zip(images, whole.data_list, strict=True), 1):
-        for fields in page.instances:
-            entry = typed(fields, _Instance, shapes.place(number))
+def _recognises(file: InputFile) -> bool:
+    return "data_list" in first_object(file)
+
+
+def _read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
+    content, builder = document(file), TableBuilder(file, "image", options)
+    mmocr = typed(content, _Document, file.name)
+    classes = {category.id: category.name for category in (mmocr.metainfo or _Meta()).category}
+    names = builder.declare_images(
+        (image.img_path, image.width, image.height, None) for image in mmocr.data_list
+    )
+    for number, (name, image) in enumerate(zip(names, mmocr.data_list, strict=True), 1):
+        for fields in image.instances:
+            instance = typed(fields, _Instance, builder.place(number))
             unread = beyond(fields, _Instance)
-            if entry.polygon:
-                box = shapes.outline(number, paired(entry.polygon))
+            if instance.polygon:
+                box = builder.polygon(number, as_points(instance.polygon))
             elif "bbox" in unread:
                 box = {"hbox": unread.pop("bbox")}
             else:
-                raise ObbError(f"{shapes.place(number)}: an instance has no polygon. Give it one.")
-            label = None if (index := entry.bbox_label) is None else classes.get(index, index)
-            if len(classes) == 1:  # Real files have a bbox_label that their one category lacks.
+                raise ObbError(f"{builder.place(number)}: an instance has no polygon. Give it one.")
+            label = None if (id := instance.bbox_label) is None else classes.get(id, id)
+            if (
+                len(classes) == 1
+            ):  # In real files, bbox_label may differ from the one category's id.
                 (label,) = classes.values()
-            record = {"image": image, "label": label}
-            record |= transcribed(entry.text, entry.ignore or entry.ignore_flag)
-            shapes.add(number, record | box, unread=unread)
-    yield shapes.table(rest=beyond(given, _Document))
+            record = {"image": name, "label": label}
+            record |= transcription_fields(instance.text, instance.ignore or instance.ignore_flag)
+            builder.add(number, record | box, unread=unread)
+    yield builder.table(rest=beyond(content, _Document))
 
 
-FORMAT = Format(recognises=lambda file: "data_list" in first_object(file), read=read)
+FORMAT = Format(recognises=_recognises, read=_read)

@@ -1,6 +1,6 @@
-"""PaddleOCR's labels and results: on each line an image's path, a tab, and a JSON list.
+"""PaddleOCR's labels and results: each line has an image's path, a tab and a JSON list of regions.
 
-PaddleOCR 3 saves a JSON object for each image instead, with its results in parallel lists.
+PaddleOCR 3 saves its results as a JSON object for each image instead, with parallel lists.
 """
 
 import re
@@ -16,10 +16,10 @@ from obbtool.io.files.source import InputFile, Lines
 from obbtool.io.formats.base import Format
 from obbtool.io.options import ReadOptions
 from obbtool.io.tables.builder import TableBuilder
-from obbtool.io.tables.keys import LABEL, transcribed
+from obbtool.io.tables.keys import SCENE_TEXT_LABEL, transcription_fields
 
 _SEPARATOR = re.compile(r'[\t ](?=\[\s*(\]|\{\s*"|\[\s*\[))')
-"""An editor may have turned the tab into spaces."""
+"""The tab before the JSON list. An editor may have replaced it with spaces."""
 
 
 class _Region(Struct):
@@ -30,7 +30,7 @@ class _Region(Struct):
 
 
 class _Result(Struct):
-    """From the whole pipeline, with `rec_` lists, or from the detector alone."""
+    """The full pipeline fills the `rec_` lists. The detector alone fills only the `dt_` lists."""
 
     input_path: str | None = None
     page_index: int | None = None
@@ -41,75 +41,83 @@ class _Result(Struct):
     dt_scores: list[float] = []
 
 
-def recognises(file: InputFile) -> bool:
+# Label files
+
+
+def _recognises_labels(file: InputFile) -> bool:
     line = file.head[:1024].decode(errors="replace").partition("\n")[0]
-    found = _SEPARATOR.search(line)
-    return found is not None and set('[{",').isdisjoint(line[: found.start()])
+    separator = _SEPARATOR.search(line)
+    return separator is not None and set('[{",').isdisjoint(line[: separator.start()])
 
 
-def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    shapes = TableBuilder(file, "line", options)
-    pages = [page for lines in file.batches() for page in _pages(lines)]
-    images = shapes.images((path, None, None, None) for _, path, _ in pages)
-    for image, (line, _, regions) in zip(images, pages, strict=True):
-        for given in regions:
-            fields = given if isinstance(given, dict) else {"points": given}
-            region = typed(fields, _Region, shapes.place(line))
+def _read_labels(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
+    builder = TableBuilder(file, "line", options)
+    entries = [entry for lines in file.batches() for entry in _parse_lines(lines)]
+    images = builder.declare_images((path, None, None, None) for _, path, _ in entries)
+    for image, (line, _, items) in zip(images, entries, strict=True):
+        for item in items:
+            fields = item if isinstance(item, dict) else {"points": item}
+            region = typed(fields, _Region, builder.place(line))
             text = region.transcription
-            record = {"image": image, "label": LABEL, "score": region.score}
-            record |= transcribed(text, bool(region.difficult) or text == "*")
-            shapes.add(line, record | shapes.outline(line, region.points), beyond(fields, _Region))
-    yield shapes.table()
+            record = {"image": image, "label": SCENE_TEXT_LABEL, "score": region.score}
+            record |= transcription_fields(text, bool(region.difficult) or text == "*")
+            record |= builder.polygon(line, region.points)
+            builder.add(line, record, beyond(fields, _Region))
+    yield builder.table()
 
 
-def _pages(lines: Lines) -> Iterator[tuple[int, str, list[object]]]:
-    paths, lists = [], []
+def _parse_lines(lines: Lines) -> Iterator[tuple[int, str, list[object]]]:
+    """Each line's number, image path and list of regions."""
+    paths, json_texts = [], []
     for row, line in enumerate(lines.text):
-        if not (found := _SEPARATOR.search(line)):
+        if not (separator := _SEPARATOR.search(line)):
             raise ObbError(
                 f"{lines.origins.locate(row)}: {quoted(line.strip())} should be an image's path, "
                 "a tab and a JSON list. Correct it."
             )
-        paths.append(line[: found.start()].strip())
-        lists.append(line[found.end() :])
-    values = decode_lines(lines._replace(text=lists))
-    return zip(lines.origins.numbers.tolist(), paths, values, strict=True)
+        paths.append(line[: separator.start()].strip())
+        json_texts.append(line[separator.end() :])
+    regions = decode_lines(lines._replace(text=json_texts))
+    return zip(lines.origins.numbers.tolist(), paths, regions, strict=True)
 
 
-def _unwrapped(value: Any) -> Any:
-    """A result that is printed, and not saved, lies under the key "res"."""
-    return value["res"] if isinstance(value, dict) and value.keys() == {"res"} else value
+# The results of PaddleOCR 3
 
 
-def _is_a_result(file: InputFile) -> bool:
-    first = _unwrapped(first_object(file))
+def _recognises_results(file: InputFile) -> bool:
+    first = _unwrap(first_object(file))
     return isinstance(first, dict) and not first.keys().isdisjoint(["rec_polys", "dt_polys"])
 
 
 def _read_results(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    given, shapes = document(file), TableBuilder(file, "result", options)
-    values = list(map(_unwrapped, given if isinstance(given, list) else [given]))
-    results = typed(values, list[_Result], file.name)
-    images = shapes.images((_image_of(result, file), None, None, None) for result in results)
+    content, builder = document(file), TableBuilder(file, "result", options)
+    items = list(map(_unwrap, content if isinstance(content, list) else [content]))
+    results = typed(items, list[_Result], file.name)
+    images = builder.declare_images((_image_path(r, file), None, None, None) for r in results)
     for number, (image, result) in enumerate(zip(images, results, strict=True), 1):
-        if (polygons := result.rec_polys) is None:
+        if result.rec_polys is None:
             polygons, scores, texts = result.dt_polys, result.dt_scores, [""] * len(result.dt_polys)
-            shapes.check_parallel(dt_polys=polygons, dt_scores=scores)
+            builder.check_same_length(dt_polys=polygons, dt_scores=scores)
         else:
-            scores, texts = result.rec_scores, result.rec_texts
-            shapes.check_parallel(rec_polys=polygons, rec_scores=scores, rec_texts=texts)
+            polygons, scores, texts = result.rec_polys, result.rec_scores, result.rec_texts
+            builder.check_same_length(rec_polys=polygons, rec_scores=scores, rec_texts=texts)
         for points, score, text in zip(polygons, scores, texts, strict=True):
-            record = {"image": image, "label": LABEL, "score": score}
+            record = {"image": image, "label": SCENE_TEXT_LABEL, "score": score}
             record |= {"text": text} if text else {}
-            shapes.add(number, record | shapes.outline(number, points))
-    yield shapes.table()
+            builder.add(number, record | builder.polygon(number, points))
+    yield builder.table()
 
 
-def _image_of(result: _Result, file: InputFile) -> str | None:
-    """Each page of a PDF is an image."""
+def _unwrap(value: Any) -> Any:
+    """A result that was printed instead of saved is wrapped in an object with the key "res"."""
+    return value["res"] if isinstance(value, dict) and value.keys() == {"res"} else value
+
+
+def _image_path(result: _Result, file: InputFile) -> str | None:
+    """The image that a result is for. Each page of a PDF is a separate image."""
     path = result.input_path or file.stem
     return path if result.page_index is None else f"{path}_{result.page_index}"
 
 
-FORMAT = Format(recognises=recognises, read=read)
-RESULTS = Format(recognises=_is_a_result, read=_read_results)
+FORMAT = Format(recognises=_recognises_labels, read=_read_labels)
+RESULTS = Format(recognises=_recognises_results, read=_read_results)

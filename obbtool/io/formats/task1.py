@@ -1,7 +1,12 @@
-"""DOTA results, with a file for each class: Task1_ship.txt has quads, and Task2_ship.txt hboxes."""
+"""DOTA results: a text file for each class, with an image, a score and a box on each line.
+
+Task1_ship.txt holds quads, and Task2_ship.txt holds axis-aligned boxes.
+"""
 
 import re
 from collections.abc import Iterator
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -18,113 +23,126 @@ from obbtool.io.formats.base import Format, batches
 from obbtool.io.options import ReadOptions
 from obbtool.io.tables import text_lines
 from obbtool.io.tables.export import warn_of_lost_columns
+from obbtool.io.tables.text_lines import LineLayout
 
 
 class _Task(Value, frozen=True):
     name: str
     kind: BoxKind
 
-    def is_named(self, file: InputFile) -> bool:
-        return (file.stem or "").lower().startswith(
-            f"{self.name.lower()}_"
-        ) and file.suffix == ".txt"
-
-    def read(self, file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-        pattern = " ".join(["image score", *self.kind.fields])
-        layout = text_lines.Layout(pattern, 1 + len(self.kind.fields), word_first=True)
-        numbers, images, origins = layout.read(file)
-        check_scores(scores := numbers[:, 0], origins.locate)
-        _check_last_number(file, origins)
-        are_swapped = (
-            len(scores)
-            and scores.min() > 1
-            and 0 <= numbers[:, -1].min() <= numbers[:, -1].max() <= 1
-        )
-        if are_swapped and not options.format:
-            raise ObbError(
-                f"{origins.locate(0)}: read as '{pattern}', the score would be {scores[0]:g}. If "
-                f"the score comes last, pass {options.spell('columns', 'label,box,score')} or "
-                f"{options.spell('columns', 'image,box,score')}. If not, pass "
-                f"{options.spell('format', self.name.lower())}."
-            )
-        yield Detections(
-            geometry=BoxColumn(Boxes(numbers[:, 1:], self.kind)),
-            images=images,
-            labels=Names.repeated(self._class_of(file.stem), len(numbers)),
-            origins=origins,
-            scores=scores,
-        )
-
-    def _class_of(self, stem: str | None) -> Name:
-        prefix = f"{self.name.lower()}_"
-        return stem and index_or_name(
-            stem[len(prefix) :] if stem.lower().startswith(prefix) else stem
-        )
-
-    def split(self, detections: Detections) -> dict[str, Detections]:
-        images, labels = detections.images, detections.labels
-        text_lines.require_names(detections, labels, "label", self.name)
-        text_lines.require_names(detections, images, "image", self.name)
-        unfit = [name for name in images.used() if str(name).split() != [str(name)]]
-        text_lines.refuse_names(
-            detections, images, unfit, f"is not one word, as {self.name}'s image names must be"
-        )
-        if file_names := [name for name in images.used() if bare_name(str(name)) != str(name)]:
-            warn(
-                "the DOTA server wants images without folder or extension, unlike "
-                f"{quoted(file_names[0])}."
-            )
-        detections.required_scores()
-        # The server knows small-vehicle, which Ultralytics calls "small vehicle".
-        hyphenated = labels.renamed(lambda n: n.replace(" ", "-") if isinstance(n, str) else n)
-        return text_lines.one_file_each(detections, hyphenated, self.name + "_{}.txt")
-
-    def format(self) -> Format:
-        return Format(
-            recognises=self.is_named,
-            read=self.read,
-            encode=_encode,
-            split=self.split,
-            can_rewrite=True,
-            warn_of_losses=lambda table: warn_of_lost_columns(table, self.name, ["image", "score"]),
-        )
+    @property
+    def prefix(self) -> str:
+        """The start of a file's name, in lower case."""
+        return f"{self.name.lower()}_"
 
 
-def _check_last_number(file: InputFile, origins: Origins) -> None:
-    """A file cut within its last number still parses. Only missing decimals can reveal it."""
-    *others, last = [field.partition(".")[2] for field in text_lines.unfinished_line(file)[2:]] or [
-        ""
-    ]
-    if len(widths := set(map(len, others))) != 1 or len(last) >= min(widths):
-        return
-    # A zero at the end of a number shows that each is written with so many decimals.
-    if re.search(rb"\.\d{%d}0\s" % (min(widths) - 1), file.data[-4096:]):
-        raise ObbError(
-            f"{origins.locate(-1)}: the last number is cut short, and no line break follows. If "
-            "the file is truncated, write it again; if not, end the line."
-        )
+_TASK1, _TASK2 = _Task("Task1", QUAD), _Task("Task2", HBOX)
 
 
-def _encode(detections: Detections) -> Iterator[bytes]:
-    for part in batches(detections):
-        numbers = np.column_stack([part.required_scores(), part.boxes])
-        yield "".join(
-            map("{} {}\n".format, part.images.tolist(), text_lines.format_rows(numbers))
-        ).encode()
+def _has_task_name(task: _Task, file: InputFile) -> bool:
+    return (file.stem or "").lower().startswith(task.prefix) and file.suffix == ".txt"
 
 
-def _is_task1(file: InputFile) -> bool:
-    # With a numeric image name, a line could as well be a label or a YOLO prediction.
-    if _TASK1.is_named(file):
-        return True
-    return any(
+def _recognises_task1(file: InputFile) -> bool:
+    # If the image name is a number, a line could also be a DOTA label or a YOLO prediction.
+    return _has_task_name(_TASK1, file) or any(
         len(fields) == 10 and not is_number(fields[0]) and all(map(is_number, fields[1:]))
         for fields in text_lines.first_lines(file)
     )
 
 
-_TASK1 = _Task("Task1", QUAD)
-FORMAT = _TASK1.format().replace(
-    recognises=_is_task1, shapes=lambda detections: text_lines.quads(detections, "Task1")
+# Reading
+
+
+def _read(task: _Task, file: InputFile, options: ReadOptions) -> Iterator[Detections]:
+    pattern = " ".join(["image score", *task.kind.fields])
+    layout = LineLayout(pattern, number_count=1 + len(task.kind.fields), word_first=True)
+    numbers, images, origins = layout.read(file)
+    scores, last = numbers[:, 0], numbers[:, -1]
+    check_scores(scores, origins.locate)
+    _check_last_number(file, origins)
+    score_may_be_last = len(scores) and scores.min() > 1 and 0 <= last.min() <= last.max() <= 1
+    if score_may_be_last and not options.format:
+        raise ObbError(
+            f"{origins.locate(0)}: read as '{pattern}', the score would be {scores[0]:g}. If "
+            f"the score comes last, pass {options.spell('columns', 'label,box,score')} or "
+            f"{options.spell('columns', 'image,box,score')}. If not, pass "
+            f"{options.spell('format', task.name.lower())}."
+        )
+    yield Detections(
+        geometry=BoxColumn(Boxes(numbers[:, 1:], task.kind)),
+        images=images,
+        labels=Names.repeated(_class_in_file_name(task, file.stem), len(numbers)),
+        origins=origins,
+        scores=scores,
+    )
+
+
+def _class_in_file_name(task: _Task, stem: str | None) -> Name:
+    if not stem:
+        return stem
+    return index_or_name(stem[len(task.prefix) :] if stem.lower().startswith(task.prefix) else stem)
+
+
+def _check_last_number(file: InputFile, origins: Origins) -> None:
+    """Detect a file that is truncated inside its last number, which then has too few decimals."""
+    if not file.data or file.data[-1:].isspace():
+        return
+    end = file.data[-4096:]
+    coordinates = end.splitlines()[-1].decode(errors="replace").split()[2:]
+    decimals = [len(field.partition(".")[2]) for field in coordinates]
+    if len(set(decimals[:-1])) != 1 or decimals[-1] >= decimals[0]:
+        return
+    # A trailing zero proves that the file writes every number with that many decimals.
+    if re.search(rb"\.\d{%d}0\s" % (decimals[0] - 1), end):
+        raise ObbError(
+            f"{origins.locate(-1)}: the last number has too few decimals, and no line break "
+            "follows. If the file is truncated, write it again. If it is not, add a line break."
+        )
+
+
+# Writing
+
+
+def _split(task: _Task, detections: Detections) -> dict[str, Detections]:
+    images, labels = detections.images, detections.labels
+    text_lines.require_names(detections, labels, "label", task.name)
+    text_lines.require_names(detections, images, "image", task.name)
+    invalid = [name for name in images.used() if str(name).split() != [str(name)]]
+    text_lines.refuse_names(
+        detections, images, invalid, f"is not one word, as {task.name}'s image names must be"
+    )
+    if file_names := [name for name in images.used() if bare_name(str(name)) != str(name)]:
+        warn(
+            "the DOTA server expects image names without folder or extension, unlike "
+            f"{quoted(file_names[0])}."
+        )
+    detections.required_scores()
+    # The server expects small-vehicle, which Ultralytics calls "small vehicle".
+    hyphenated = labels.renamed(lambda n: n.replace(" ", "-") if isinstance(n, str) else n)
+    return text_lines.split_by_name(detections, hyphenated, task.name + "_{}.txt")
+
+
+def _encode(detections: Detections) -> Iterator[bytes]:
+    for batch in batches(detections):
+        numbers = text_lines.format_rows(np.column_stack([batch.required_scores(), batch.boxes]))
+        yield "".join(map("{} {}\n".format, batch.images.tolist(), numbers)).encode()
+
+
+def _format(task: _Task, **settings: Any) -> Format:
+    return Format(
+        read=partial(_read, task),
+        encode=_encode,
+        split=partial(_split, task),
+        can_rewrite=True,
+        warn_of_losses=lambda table: warn_of_lost_columns(table, task.name, ["image", "score"]),
+        **settings,
+    )
+
+
+FORMAT = _format(
+    _TASK1,
+    recognises=_recognises_task1,
+    shapes=lambda detections: text_lines.as_quads(detections, "Task1"),
 )
-TASK2 = _Task("Task2", HBOX).format().replace(kind=HBOX)
+TASK2 = _format(_TASK2, recognises=partial(_has_task_name, _TASK2), kind=HBOX)

@@ -1,4 +1,4 @@
-"""Total-Text's own poly_gt_IMAGE.txt, in which an entry may run over several lines."""
+"""Total-Text's original poly_gt_IMAGE.txt files, in which an entry may span several lines."""
 
 import re
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from obbtool.io.files.source import InputFile
 from obbtool.io.formats.base import Format
 from obbtool.io.options import ReadOptions
 from obbtool.io.tables.builder import TableBuilder
-from obbtool.io.tables.keys import DONT_CARE_TRANSCRIPTIONS, LABEL, transcribed
+from obbtool.io.tables.keys import ILLEGIBLE_TEXT, SCENE_TEXT_LABEL, transcription_fields
 
 _ENTRY = re.compile(
     r"""\s*x:\s*\[\[(?P<x>[^][]*)\]\],\s*y:\s*\[\[(?P<y>[^][]*)\]\],\s*ornt:\s*\[[^][]*\],
@@ -19,22 +19,27 @@ _ENTRY = re.compile(
 )
 
 
-def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    text, shapes = file.utf8().decode().strip(), TableBuilder(file, "entry", options)
-    (image,) = shapes.images([(file.stem and without_icdar_prefix(file.stem), None, None, None)])
+def _recognises(file: InputFile) -> bool:
+    return bool(re.match(rb"x:\s*\[\[", file.head))
+
+
+def _read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
+    content, builder = file.utf8().decode().strip(), TableBuilder(file, "entry", options)
+    name = file.stem and without_icdar_prefix(file.stem)
+    (image,) = builder.declare_images([(name, None, None, None)])
     start, number = 0, 1
-    while start < len(text):
-        entry = _ENTRY.match(text, start)
+    while start < len(content):
+        entry = _ENTRY.match(content, start)
         if not entry or len(xs := entry["x"].split()) != len(ys := entry["y"].split()):
             raise ObbError(
-                f'{shapes.place(number)}: this is not "x: [[...]], y: [[...]], ornt: [...], '
+                f'{builder.place(number)}: this is not "x: [[...]], y: [[...]], ornt: [...], '
                 'transcriptions: [...]" with a y for each x. Correct it.'
             )
-        words = DONT_CARE_TRANSCRIPTIONS if entry["text"] == "#" else entry["text"]
-        box = shapes.outline(number, list(zip(xs, ys, strict=True)))
-        shapes.add(number, {"image": image, "label": LABEL} | transcribed(words) | box)
+        text = ILLEGIBLE_TEXT if entry["text"] == "#" else entry["text"]
+        record = {"image": image, "label": SCENE_TEXT_LABEL} | transcription_fields(text)
+        builder.add(number, record | builder.polygon(number, list(zip(xs, ys, strict=True))))
         start, number = entry.end(), number + 1
-    yield shapes.table()
+    yield builder.table()
 
 
-FORMAT = Format(recognises=lambda file: bool(re.match(rb"x:\s*\[\[", file.head)), read=read)
+FORMAT = Format(recognises=_recognises, read=_read)

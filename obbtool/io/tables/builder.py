@@ -1,4 +1,4 @@
-"""Build a table one shape at a time, for the readers of other tools' annotations."""
+"""Build a table one shape at a time, for the readers of annotation tools' files."""
 
 import math
 from collections import Counter
@@ -17,152 +17,169 @@ from obbtool.io.options import ReadOptions
 from obbtool.io.tables import records
 from obbtool.io.tables.leftovers import with_unread
 
-_NO_AREA = "no area"
-"""Marks a record that `add` is to skip."""
+TOO_FEW_POINTS = "polygon of fewer than three points"
+"""How a warning names such a shape. It is also the key that tells `add` to skip the record."""
 
 
 class TableBuilder:
-    def __init__(self, file: InputFile, unit: str, options: ReadOptions) -> None:
-        """Places in the file are counted in `unit`s, such as lines."""
-        self.file, self.options, self._place = file, options, f"{file.name}, {unit}"
-        self._unread: list[Mapping[str, Any]] = []
+    """Collects the boxes and images of one file, and warns once about the shapes that it skips.
+
+    `item` is what error messages count to give a place in the file, such as "line" or "feature".
+    """
+
+    def __init__(self, file: InputFile, item: str, options: ReadOptions) -> None:
+        self.file = file
+        self.options = options
+        self._place = f"{file.name}, {item}"
         self._records: list[records.Record] = []
-        self._numbers: list[int] = []
+        self._item_numbers: list[int] = []
+        self._unread: list[Mapping[str, Any]] = []
         self._skipped: Counter[str] = Counter()
         self._images: dict[Name, None] = {}
         self._sizes: dict[Name, Size] = {}
-        self._files: dict[Name, str] = {}
+        self._file_names: dict[Name, str] = {}
         self._aliases: dict[Name, Name] = {}
 
     def place(self, number: int) -> str:
+        """The start of an error message, such as "a.xml, line 3"."""
         return f"{self._place} {number}"
+
+    def origins(self, count: int) -> Origins:
+        """The places of the first `count` items."""
+        return Origins.counting(self._place, count)
+
+    def declare_images(self, images: Iterable[tuple[Name, Any, Any, Any]]) -> list[Name]:
+        """Declare images as (file name, width, height, alias), and return their names.
+
+        A name is the file name without folder and extension, unless two names would then be equal.
+        """
+        images = list(images)
+        file_names = [file_name for file_name, *_ in images]
+        names = [bare_name(name) if isinstance(name, str) else name for name in file_names]
+        if len(set(names)) != len(set(file_names)):
+            names = file_names
+        for name, (file_name, width, height, alias) in zip(names, images, strict=True):
+            self._images[name] = None
+            if file_name != name:
+                self._file_names[name] = str(file_name)
+            if alias is not None:
+                self._aliases[alias] = name
+            if size := _parse_size(width, height):
+                self._sizes[name] = size
+        return names
+
+    def only_image(self, stated: str | None, width: Any, height: Any) -> Name:
+        """Declare the image of a file that annotates a single image, and return its name.
+
+        `stated` is the image name inside the file. In a folder, the annotation file's name is used
+        instead, because the name inside is often stale after files were renamed.
+        """
+        stem, stated = self.file.stem, (stated or "").strip() or None
+        if stated and stem and self.options.files_are_images and bare_name(stated) != stem:
+            return self.declare_images([(stem, width, height, bare_name(stated))])[0]
+        return self.declare_images([(stated or stem, width, height, stem)])[0]
 
     def add(
         self,
         number: int,
         record: records.Record,
-        others: Mapping[str, Any] = {},
+        extras: Mapping[str, Any] = {},
         *,
         unread: Mapping[str, Any] = {},
     ) -> None:
-        """Add a record, the tool's `others` keys to pass through, and what else the object has.
+        """Add the record that was found at item `number` of the file.
 
-        A key that clashes gets the prefix `source_`. The `unread` is only searched for geometry.
+        `extras` are further keys to pass through. One that obbtool also uses gets the prefix
+        `source_`. `unread` is the rest of the object, which is only searched for missed geometry.
         """
-        if _NO_AREA in record:
-            self.skip("polygon of fewer than three points")
+        if TOO_FEW_POINTS in record:
+            self.skip(TOO_FEW_POINTS)
             return
-        if others:
-            record = {passing_key(key): value for key, value in others.items()} | record
+        if extras:
+            record = {passing_key(key): value for key, value in extras.items()} | record
         self._records.append(record)
-        self._numbers.append(number)
+        self._item_numbers.append(number)
         if not record.keys().isdisjoint(KINDS):
             self._unread.append(unread)
 
-    def check_parallel(self, **lists: Sized) -> None:
-        """For a document with an item for each box in each of several lists."""
-        if len(set(map(len, lists.values()))) > 1:
-            lengths = ", ".join(f"{key} has {len(own):,}" for key, own in lists.items())
-            raise ObbError(f"{self.file.name}: each box needs an item in each list, but {lengths}.")
-
-    def origins(self, count: int) -> Origins:
-        return Origins.counting(self._place, count)
-
-    def skip(self, shape: str, count: int = 1) -> None:
+    def skip(self, shape_type: str, count: int = 1) -> None:
+        """Count shapes that are not boxes, for the warning that `table` gives."""
         if count:
-            self._skipped[shape] += count
+            self._skipped[shape_type] += count
             self.file.is_read_whole = False
 
-    def outline(self, number: int, points: Sequence[Sequence[Any]]) -> records.Record:
-        """A quad or polygon from points. A repeated closing point and z coordinates are dropped."""
+    def polygon(self, number: int, points: Sequence[Sequence[Any]]) -> records.Record:
+        """A record with a quad or a polygon. A repeated closing point and any z are dropped."""
         corners = list(points[:-1] if len(points) > 3 and points[0] == points[-1] else points)
         if len(corners) < 3 and all(len(point) != 1 for point in corners):
-            return {_NO_AREA: True}
+            return {TOO_FEW_POINTS: True}
         if len(corners) > MAX_CORNERS or min(map(len, corners)) < 2:
             raise records.not_a_polygon(self.place(number), len(corners))
-        corners += corners[-1:] * (4 - len(corners))  # So that formats of quads can hold it.
-        return {
-            "quad" if len(corners) == 4 else "poly": [n for point in corners for n in point[:2]]
-        }
+        # A triangle repeats its last corner, so that formats that hold only quads can hold it.
+        corners += corners[-1:] * (4 - len(corners))
+        kind = "quad" if len(corners) == 4 else "poly"
+        return {kind: [coordinate for point in corners for coordinate in point[:2]]}
 
-    def upright(self, corners: Sequence[float], degrees: float) -> records.Record:
-        """An hbox, or the rbox that it becomes when it is turned clockwise about its centre."""
-        left, top, right, bottom = corners
-        centre = (left + right) / 2, (top + bottom) / 2
-        rbox = [*centre, right - left, bottom - top, math.radians(degrees)]
-        return {"rbox": rbox} if degrees else {"hbox": list(corners)}
+    def check_same_length(self, **lists: Sized) -> None:
+        """Check a file's parallel lists, each of which must have one item for each box."""
+        if len(set(map(len, lists.values()))) > 1:
+            lengths = ", ".join(f"{key} has {len(items):,}" for key, items in lists.items())
+            raise ObbError(f"{self.file.name}: each box needs an item in each list, but {lengths}.")
 
-    def images(self, listed: Iterable[tuple[Name, Any, Any, Any]]) -> list[Name]:
-        """Declare images as (file name, width, height, alias), and return their names.
+    def table(self, rest: Mapping[str, Any] = {}, boxes: Detections | None = None) -> Detections:
+        """The finished table, with every declared image.
 
-        Folders and extensions are stripped, unless two names would then collide.
+        `rest` is the part of the document that the reader does not know, which must hold no boxes.
+        A reader that builds whole columns passes them as `boxes`, and does not call `add`.
         """
-        given = list(listed)
-        bare = [bare_name(name) if isinstance(name, str) else name for name, *_ in given]
-        are_apart = len(set(bare)) == len({name for name, *_ in given})
-        names = bare if are_apart else [name for name, *_ in given]
-        for name, (file_name, width, height, other) in zip(names, given, strict=True):
-            self._images[name] = None
-            if file_name != name:
-                self._files[name] = str(file_name)
-            if other is not None:
-                self._aliases[other] = name
-            if size := _size(width, height):
-                self._sizes[name] = size
-        return names
-
-    def only_image(self, stated: str | None, width: Any, height: Any) -> Name:
-        """Declare the image of a single-image annotation file.
-
-        In a folder the file's name decides, since the name within is often stale after a rename.
-        """
-        stem, stated = self.file.stem, (stated or "").strip() or None
-        if stated and stem and self.options.files_are_images and bare_name(stated) != stem:
-            return self.images([(stem, width, height, bare_name(stated))])[0]
-        return self.images([(stated or stem, width, height, stem)])[0]
-
-    def table(self, rest: Mapping[str, Any] = {}, whole: Detections | None = None) -> Detections:
-        """`rest` is the part of the document that the reader does not know.
-
-        `whole` stands for the records, for a reader that has its own columns.
-        """
-        table = whole
-        if table is None:
-            table = records.from_records(self._records, Origins.within(self._place, self._numbers))
+        if boxes is None:
+            origins = Origins.within(self._place, self._item_numbers)
+            boxes = records.from_records(self._records, origins)
             unread = columns_of(self._unread).items() if any(self._unread) else ()
-            table = with_unread(table, {key: as_values(column) for key, column in unread})
-        self._refuse_other_shapes(rest, has_boxes=bool(len(table)))
+            boxes = with_unread(boxes, {key: as_values(column) for key, column in unread})
+        if rest:
+            self._refuse_unread_boxes(rest, has_boxes=bool(len(boxes)))
         if self._skipped:
-            shapes = ", ".join(
-                f"{count:,} of type {shape}" for shape, count in self._skipped.items()
-            )
-            warn(f"{self.file.name}: skipped the shapes that are not boxes: {shapes}.")
-        known = (name for name in self._images if name is not None)
-        stated = ImageTable(sizes=self._sizes, files=self._files, aliases=self._aliases)
-        image_table = ImageTable.merged([table.image_table, stated])
-        return replace(table, images=table.images.listing(known), image_table=image_table)
+            counts = ", ".join(f"{count:,} of type {name}" for name, count in self._skipped.items())
+            warn(f"{self.file.name}: skipped the shapes that are not boxes: {counts}.")
+        declared = ImageTable(sizes=self._sizes, files=self._file_names, aliases=self._aliases)
+        return replace(
+            boxes,
+            images=boxes.images.listing(name for name in self._images if name is not None),
+            image_table=ImageTable.merged([boxes.image_table, declared]),
+        )
 
-    def _refuse_other_shapes(self, rest: Mapping[str, Any], has_boxes: bool) -> None:
-        if not rest:
-            return
+    def _refuse_unread_boxes(self, rest: Mapping[str, Any], has_boxes: bool) -> None:
         from obbtool.io.tables.clues import objects_in
 
         for key in objects_in(rest, is_eager=not has_boxes):
             if not self.options.ignores(key):
                 raise ObbError(
-                    f"{self.file.name}: {quoted(key)} seems to hold boxes, in a layout that is not "
-                    "read. Write them as CSV or JSON Lines, or ignore them with "
+                    f"{self.file.name}: {quoted(key)} seems to hold boxes, in a layout that "
+                    "obbtool does not read. Write them as CSV or JSON Lines, or ignore them with "
                     f"{self.options.spell('fields', {'_': key.partition('.')[0]})}."
                 )
 
 
-def paired(numbers: Sequence[Any]) -> list[Sequence[Any]]:
-    """Split a flat list of coordinates into points. A leftover number is refused later."""
+def rectangle_record(hbox: Sequence[float], degrees: float) -> records.Record:
+    """A record with the hbox, or with the rbox that results from rotating it about its centre.
+
+    The degrees are clockwise.
+    """
+    if not degrees:
+        return {"hbox": list(hbox)}
+    left, top, right, bottom = hbox
+    centre = (left + right) / 2, (top + bottom) / 2
+    return {"rbox": [*centre, right - left, bottom - top, math.radians(degrees)]}
+
+
+def as_points(numbers: Sequence[Any]) -> list[Sequence[Any]]:
+    """Split a flat list of coordinates into points. `TableBuilder.polygon` refuses an odd count."""
     return [numbers[start : start + 2] for start in range(0, len(numbers), 2)]
 
 
-def _size(width: Any, height: Any) -> tuple[float, float] | None:
-    """Parse an image size. None if it is missing or 0, as tools write for an unknown size."""
+def _parse_size(width: Any, height: Any) -> tuple[float, float] | None:
+    """An image size. None if it is missing or 0, which tools write for an unknown size."""
     try:
         size = float(width), float(height)
     except (TypeError, ValueError):

@@ -1,4 +1,7 @@
-"""A GIS layer as columns beside Shapely's geometries, for the formats that a library writes."""
+"""Convert between tables and Shapely geometries, for the GIS formats that need the `geo` extra.
+
+GeoJSON needs none of this, so it is kept out of features.py.
+"""
 
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -11,55 +14,58 @@ from obbtool.core.boxes import KINDS
 from obbtool.core.coordinates import check_one_space, coordinate_systems
 from obbtool.core.detections import Detections
 from obbtool.core.images import CRS_KEY
+from obbtool.core.optional import require
 from obbtool.io.files.columns import Columns, as_coded
 from obbtool.io.files.source import InputFile
 from obbtool.io.formats.base import Format
-from obbtool.io.maps.systems import library, system
+from obbtool.io.maps.systems import system
 from obbtool.io.options import ReadOptions
 from obbtool.io.tables import export
 from obbtool.io.tables.features import (
     Feature,
     FeatureColumns,
     Geometry,
-    anticlockwise,
+    features_to_table,
     gis_format,
-    table_of,
+    make_anticlockwise,
 )
 
 
 class Layer(NamedTuple):
+    """A table that is ready for a GIS library to write."""
+
     columns: dict[str, list[Any]]
     geometries: Any
-    """Shapely's, with None for an image without boxes."""
+    """An array of Shapely polygons, with None for an image without boxes."""
     crs: Any
-    """pyproj's, or None."""
+    """A `pyproj.CRS`, or None."""
 
     def spare_name(self, name: str) -> str:
-        """For a column that the format itself adds."""
+        """A name for a column that the format adds, with underscores appended until it is free."""
         while name.lower() in map(str.lower, self.columns):
             name += "_"
         return name
 
 
-def layer_of(detections: Detections) -> Layer:
-    shapely = library("shapely", "a GIS file")
-    if systems := coordinate_systems(detections):
-        check_one_space(detections)
-    rows = [row for batch in export.as_dicts(detections) for row in batch]
-    geometries = np.full(len(rows), None)
-    for places, boxes in detections.geometry.map(anticlockwise).by_kind():
-        corners = boxes.numbers.astype(np.float64).reshape(len(boxes), boxes.width // 2, 2)
-        geometries[places] = shapely.polygons(corners)
-    names = dict.fromkeys(key for row in rows for key, own in row.items() if own is not None)
-    columns = {
-        key: [row.get(key) for row in rows] for key in names if key not in KINDS and key != CRS_KEY
-    }
-    return Layer(columns, geometries, system(systems[0]) if systems else None)
+def layer_format(
+    features: Callable[[InputFile, ReadOptions], list[Feature]], **settings: Any
+) -> Format:
+    """A GIS `Format`, from the function that reads a file's features."""
+
+    def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
+        yield features_to_table(
+            FeatureColumns.from_features(features(file, options)), file, options
+        )
+
+    return gis_format(read=read, features=features, **settings)
 
 
 def features_of(properties: Columns, geometries: Any, crs: Any) -> list[Feature]:
-    """A row's own `crs` stands where the layer has none."""
-    texts = library("shapely", "a GIS file").to_geojson(geometries)
+    """Features from columns and Shapely geometries.
+
+    `crs` is the layer's coordinate system. If it is None, each row's `crs` property is used.
+    """
+    texts = require("shapely", "a GIS file").to_geojson(geometries)
     decode = msgspec.json.Decoder(Geometry).decode
     rows: list[dict[str, Any]] = [{} for _ in texts]
     for name, column in properties.items():
@@ -72,10 +78,18 @@ def features_of(properties: Columns, geometries: Any, crs: Any) -> list[Feature]
     ]
 
 
-def layer_format(
-    features: Callable[[InputFile, ReadOptions], list[Feature]], **more: Any
-) -> Format:
-    def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-        yield table_of(FeatureColumns.of(features(file, options)), file, options)
-
-    return gis_format(read=read, features=features, **more)
+def layer_of(detections: Detections) -> Layer:
+    """The layer to write for a table whose boxes are already given as corners."""
+    shapely = require("shapely", "a GIS file")
+    if systems := coordinate_systems(detections):
+        check_one_space(detections)
+    rows = [row for batch in export.as_dicts(detections) for row in batch]
+    geometries = np.full(len(rows), None)
+    for indices, boxes in detections.geometry.map(make_anticlockwise).by_kind():
+        corners = boxes.numbers.astype(np.float64).reshape(len(boxes), boxes.width // 2, 2)
+        geometries[indices] = shapely.polygons(corners)
+    names = dict.fromkeys(key for row in rows for key, value in row.items() if value is not None)
+    columns = {
+        key: [row.get(key) for row in rows] for key in names if key not in KINDS and key != CRS_KEY
+    }
+    return Layer(columns, geometries, system(systems[0]) if systems else None)

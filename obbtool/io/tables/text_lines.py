@@ -1,4 +1,4 @@
-"""Helpers for the line-based text formats, whose fields have spaces between them."""
+"""Read and write text formats that have one box on each line, with spaces between the fields."""
 
 import re
 from collections import defaultdict
@@ -21,17 +21,7 @@ from obbtool.io.files.source import InputFile
 from obbtool.io.tables.records import NumberLists
 from obbtool.ops.ordering import split_by_code
 
-
-def unfinished_line(file: InputFile) -> list[str]:
-    """The fields of the last line, if the file ends without a line break or a space."""
-    if not file.data or file.data[-1:].isspace():
-        return []
-    return file.data[-4096:].splitlines()[-1].decode(errors="replace").split()
-
-
-def first_lines(file: InputFile) -> list[list[str]]:
-    """The fields of the first few lines. Any may show the format, since the first may be faulty."""
-    return [line.split() for line in file.head[:2048].decode(errors="replace").splitlines()[:10]]
+# Recognising
 
 
 def first_fields(file: InputFile) -> list[str]:
@@ -39,126 +29,146 @@ def first_fields(file: InputFile) -> list[str]:
     return file.head.splitlines()[0].decode(errors="replace").split() if file.head else []
 
 
-class Layout(Value, frozen=True):
-    """A line is one word and then the numbers, or the numbers and then some words."""
-
-    pattern: str
-    numbers: int
-    word_first: bool
-    headers: tuple[str, ...] = ()
-    """The prefixes of header lines, in lower case."""
-
-    def is_header(self, line: str) -> bool:
-        return line.lower().startswith(self.headers)
-
-    def read(self, file: InputFile) -> tuple[Floats, Names, Origins]:
-        """The numbers, the text and the place of every line."""
-        data = file.utf8()
-        scan = scan_lines(data, self.numbers, self.word_first)
-        for number, begin, end in scan.misfits:
-            if not self.is_header(line := data[begin:end].decode()):
-                raise self.misfit(file, int(number), line, is_alone=not len(scan.lines))
-        texts = Names(scan.codes, tuple(map(bytes.decode, scan.texts)))
-        return scan.numbers, texts, Origins.within(f"{file.name}, line", scan.lines)
-
-    def misfit(self, file: InputFile, number: int, line: str, is_alone: bool) -> ObbError:
-        """The error for a line in another layout. `is_alone` says that no line has this one."""
-        is_last = file.data.endswith(line.encode())
-        remedy = ", or check whether the file is truncated" if is_last else ""
-        if is_alone:
-            remedy = f", or describe it with {option('columns')}"
-        return ObbError(f"{file.name}, line {number}: {self.fault(line)}. Correct it{remedy}.")
-
-    def fault(self, line: str) -> str:
-        fields, first = re.findall(r"[^ \t]+", line), int(self.word_first)
-        cause = f"there {'is' if len(fields) == 1 else 'are'} {counted(len(fields), 'field')}"
-        for position, field in enumerate(fields[first : first + self.numbers], first + 1):
-            if not is_number(field):
-                cause = f"field {position} is {quoted(field)}, not a number"
-                break
-        return f"{cause}, but the line should be '{self.pattern}'"
+def first_lines(file: InputFile) -> list[list[str]]:
+    """The fields of the first few lines, to recognise a file even if its first line is faulty."""
+    return [line.split() for line in file.head[:2048].decode(errors="replace").splitlines()[:10]]
 
 
-class Several(NamedTuple):
-    """The lines of several files, each of which is an image."""
+# Reading
+
+
+class ScannedLines(NamedTuple):
+    """The lines of several files, where each file is one image."""
 
     numbers: Floats
     texts: Names
+    """The word before each line's numbers, or the words after them."""
     images: Names
     origins: Origins
-    misfits: list[tuple[int, int, str]]
-    """The file, number and text of each line that has another layout."""
+    other_lines: list[tuple[int, int, str]]
+    """The file index, line number and text of each line that does not fit the layout."""
 
     @property
-    def files(self) -> Indices:
+    def file_indices(self) -> Indices:
         """Which of the files each line is in."""
         return self.origins.places.codes
 
 
-def scan_several(files: Sequence[InputFile], count: int, word_first: bool) -> Several:
-    """Scan the files as one text, since a table for each would cost more than its lines."""
-    texts = [file.utf8() for file in files]
-    texts = [
-        own.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in own else own for own in texts
-    ]
-    scan = scan_lines(text := b"\n".join(texts), count, word_first)
-    breaks = np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n"))
-    starts = breaks.searchsorted(np.cumsum([0, *(len(own) + 1 for own in texts[:-1])]))
-    counts = np.diff(scan.lines.searchsorted(starts, "right"), append=len(scan.lines))
-    owners = np.repeat(np.arange(len(files)), counts)
-    strays = starts.searchsorted(scan.misfits[:, 0]) - 1
-    return Several(
-        scan.numbers,
-        Names(scan.codes, tuple(map(bytes.decode, scan.texts))),
-        Names.of([file.image for file in files])[owners],
-        Origins(
-            Names(owners, tuple(f"{file.name}, line" for file in files)),
-            scan.lines - starts[owners],
-        ),
-        [
-            (owner, number - int(starts[owner]), text[begin:end].decode())
-            for owner, (number, begin, end) in zip(
-                strays.tolist(), scan.misfits.tolist(), strict=True
-            )
-        ],
-    )
+class LineLayout(Value, frozen=True):
+    """A line is one word followed by numbers, or numbers followed by some words."""
+
+    pattern: str
+    """The names of the fields, for error messages."""
+    number_count: int
+    word_first: bool
+
+    def read(self, file: InputFile) -> tuple[Floats, Names, Origins]:
+        """The numbers, the text and the place of each line. Every line must fit the layout."""
+        data = file.utf8()
+        scan = scan_lines(data, self.number_count, self.word_first)
+        for number, begin, end in scan.misfits:
+            line = data[begin:end].decode()
+            raise self.line_error(file, int(number), line, no_line_fits=not len(scan.lines))
+        texts = Names(scan.codes, tuple(map(bytes.decode, scan.texts)))
+        return scan.numbers, texts, Origins.within(f"{file.name}, line", scan.lines)
+
+    def scan_files(self, files: Sequence[InputFile]) -> ScannedLines:
+        """Scan the files as one text, which is much faster than making a table for each file."""
+        texts = [_with_unix_line_ends(file.utf8()) for file in files]
+        joined = b"\n".join(texts)
+        scan = scan_lines(joined, self.number_count, self.word_first)
+        line_breaks = np.flatnonzero(np.frombuffer(joined, np.uint8) == ord("\n"))
+        offsets = np.cumsum([0, *(len(text) + 1 for text in texts[:-1])])
+        lines_before = line_breaks.searchsorted(offsets)
+        counts = np.diff(scan.lines.searchsorted(lines_before, "right"), append=len(scan.lines))
+        file_indices = np.repeat(np.arange(len(files)), counts)
+        places = Names(file_indices, tuple(f"{file.name}, line" for file in files))
+        other_files = (lines_before.searchsorted(scan.misfits[:, 0]) - 1).tolist()
+        return ScannedLines(
+            scan.numbers,
+            Names(scan.codes, tuple(map(bytes.decode, scan.texts))),
+            Names.of([file.image for file in files])[file_indices],
+            Origins(places, scan.lines - lines_before[file_indices]),
+            [
+                (index, line - int(lines_before[index]), joined[begin:end].decode())
+                for index, (line, begin, end) in zip(
+                    other_files, scan.misfits.tolist(), strict=True
+                )
+            ],
+        )
+
+    def line_error(
+        self, file: InputFile, number: int, line: str, no_line_fits: bool = False
+    ) -> ObbError:
+        """The error for a line that does not fit the layout."""
+        fields, first = re.findall(r"[^ \t]+", line), int(self.word_first)
+        cause = f"there {'is' if len(fields) == 1 else 'are'} {counted(len(fields), 'field')}"
+        for position, field in enumerate(fields[first : first + self.number_count], first + 1):
+            if not is_number(field):
+                cause = f"field {position} is {quoted(field)}, not a number"
+                break
+        remedy = "Correct it"
+        if no_line_fits:
+            remedy += f", or describe it with {option('columns')}"
+        elif file.data.endswith(line.encode()):
+            remedy += ", or check whether the file is truncated"
+        return ObbError(
+            f"{file.name}, line {number}: {cause}, but the line should be '{self.pattern}'. "
+            f"{remedy}."
+        )
 
 
-def scan_ragged(files: Sequence[InputFile], pattern: str) -> tuple[NumberLists, Several]:
-    """For lines of a word and four or more numbers: the numbers by width, and all the lines."""
+def _with_unix_line_ends(text: bytes) -> bytes:
+    return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
+
+
+def scan_varying_widths(
+    files: Sequence[InputFile], pattern: str
+) -> tuple[NumberLists, ScannedLines]:
+    """Scan lines of one word and four or more numbers, where the count of numbers may vary.
+
+    Returns the numbers grouped by their count, and the word, image and place of every line.
+    """
     first = next(filter(None, map(first_fields, files)), ())
-    found = scan_several(files, max(len(first) - 1, 4), word_first=True)
-    parts = [(np.arange(len(found.numbers)), found.numbers)]
-    if not found.misfits:
-        return parts if len(found.numbers) else [], found
-    # Each other width is scanned from its own lines alone, since polygons have hundreds of widths.
+    lines = LineLayout(pattern, max(len(first) - 1, 4), word_first=True).scan_files(files)
+    parts = [(np.arange(len(lines.numbers)), lines.numbers)]
+    if not lines.other_lines:
+        return parts if len(lines.numbers) else [], lines
+
+    # Polygons have hundreds of widths, so each further scan gets only the lines of its width.
     by_width = defaultdict(list)
-    for misfit in found.misfits:
-        by_width[max(len(misfit[2].split()) - 1, 4)].append(misfit)
-    words, owners, lines = [found.texts], [found.files], [found.origins.numbers]
-    for width, own in by_width.items():
-        scan = scan_lines("\n".join(text for *_, text in own).encode(), width, True)
-        for place, _, _ in scan.misfits:
-            file, number, text = own[place - 1]
-            raise Layout(pattern, width, word_first=True).misfit(files[file], number, text, False)
-        parts.append((sum(map(len, lines)) + np.arange(len(own)), scan.numbers))
+    for other_line in lines.other_lines:
+        by_width[max(len(other_line[2].split()) - 1, 4)].append(other_line)
+    words, file_indices, line_numbers = [lines.texts], [lines.file_indices], [lines.origins.numbers]
+    for width, group in by_width.items():
+        indices, numbers, texts = zip(*group, strict=True)
+        scan = scan_lines("\n".join(texts).encode(), width, True)
+        for position, _, _ in scan.misfits:
+            index, number, text = group[position - 1]
+            raise LineLayout(pattern, width, word_first=True).line_error(files[index], number, text)
+        parts.append((sum(map(len, line_numbers)) + np.arange(len(group)), scan.numbers))
         words.append(Names(scan.codes, tuple(map(bytes.decode, scan.texts))))
-        owners.append(np.array([file for file, *_ in own]))
-        lines.append(np.array([number for _, number, _ in own]))
-    order = np.lexsort((numbers := np.concatenate(lines), places := np.concatenate(owners)))
-    rows, places = np.argsort(order), places[order]
-    whole = found._replace(
+        file_indices.append(np.array(indices))
+        line_numbers.append(np.array(numbers))
+
+    all_files, all_numbers = np.concatenate(file_indices), np.concatenate(line_numbers)
+    order = np.lexsort((all_numbers, all_files))
+    lines = lines._replace(
         texts=Names.concatenate(words)[order],
-        images=Names.of([file.image for file in files])[places],
-        origins=Origins(Names(places, found.origins.places.table), numbers[order]),
+        images=Names.of([file.image for file in files])[all_files[order]],
+        origins=Origins(Names(all_files[order], lines.origins.places.table), all_numbers[order]),
     )
-    return [(rows[own], values) for own, values in parts if len(own)], whole
+    new_rows = np.argsort(order)
+    return [(new_rows[rows], values) for rows, values in parts if len(rows)], lines
 
 
-def quads(detections: Detections, format: str) -> BoxColumn:
-    """Each box as four corners, in float64."""
+# Writing
 
-    def as_quads(rows: Indices, boxes: Boxes) -> Boxes:
+
+def as_quads(detections: Detections, format: str) -> BoxColumn:
+    """Each box as four corners in float64, for a format that holds nothing else."""
+
+    def convert(rows: Indices, boxes: Boxes) -> Boxes:
         if boxes.width > 8 and len(rows):
             remedy = worded(
                 command_line="convert --to-box quad", python='obbtool.convert(..., "quad")'
@@ -169,51 +179,55 @@ def quads(detections: Detections, format: str) -> BoxColumn:
             )
         return boxes.astype(np.float64).converted(QUAD)
 
-    return detections.geometry.map(as_quads)
+    return detections.geometry.map(convert)
 
 
 def format_rows(numbers: Floats) -> list[str]:
-    """Each row as text, in the fewest digits that read back to the same numbers."""
+    """Each row as text, with the fewest digits that read back as the same numbers."""
     return msgspec.json.encode(numbers.tolist()).decode()[2:-2].replace(",", " ").split("] [")
 
 
-def require_names(detections: Detections, names: Names, what: str, format: str) -> None:
+def require_names(detections: Detections, names: Names, role: str, format: str) -> None:
+    """Check that every box has a name in `names`. `role` is "image" or "label"."""
     if None in names.used():
         raise ObbError(
-            f"{detections.origins.locate(names.first_row(None))}: this box has no {what}, which "
+            f"{detections.origins.locate(names.first_row(None))}: this box has no {role}, which "
             f"{format} needs. Give it one, or write JSON Lines."
         )
 
 
-def refuse_names(detections: Detections, names: Names, unfit: Sequence[Name], why: str) -> None:
-    if unfit:
-        raise ObbError(
-            f"{detections.origins.locate(names.first_row(unfit[0]))}: {quoted(unfit[0])} {why}. "
-            "Rename it, or write JSON Lines."
-        )
+def refuse_names(detections: Detections, names: Names, invalid: Sequence[Name], why: str) -> None:
+    """Raise an error for the first of the `invalid` names, if there is one."""
+    if invalid:
+        place = detections.origins.locate(names.first_row(invalid[0]))
+        raise ObbError(f"{place}: {quoted(invalid[0])} {why}. Rename it, or write JSON Lines.")
 
 
-def plain_names(detections: Detections, change: Callable[[str], str]) -> Names:
-    """Apply `change` to image names to get file names. Paths are left for the writer to refuse."""
+def file_stems(detections: Detections, to_stem: Callable[[str], str]) -> Names:
+    """The stem of the file for each box's image. Two images may not get the same stem.
 
-    def plain(name: Name) -> Name:
-        return change(name) if isinstance(name, str) and set(name).isdisjoint("/\\") else name
+    A name with a folder in it is left unchanged, so that the writer refuses it.
+    """
 
-    first: dict[Name, Name] = {}
+    def stem_of(name: Name) -> Name:
+        return to_stem(name) if isinstance(name, str) and set(name).isdisjoint("/\\") else name
+
+    image_by_stem: dict[Name, Name] = {}
     for name in detections.images.as_text().table:
-        if (twin := first.setdefault(plain(name), name)) != name:
+        if (earlier := image_by_stem.setdefault(stem_of(name), name)) != name:
             raise ObbError(
-                f"the images {quoted(twin)} and {quoted(name)} would be one file. Rename one."
+                f"the images {quoted(earlier)} and {quoted(name)} would be written to one file. "
+                "Rename one of them."
             )
-    return detections.images.renamed(plain)
+    return detections.images.renamed(stem_of)
 
 
-def one_file_each(detections: Detections, names: Names, pattern: str) -> dict[str, Detections]:
-    """Split the boxes by name, keyed by the file name that `pattern` gives."""
+def split_by_name(detections: Detections, names: Names, pattern: str) -> dict[str, Detections]:
+    """The boxes of each name, under the file name that `pattern`, such as "{}.txt", gives it."""
     files = names.renamed(lambda name: name if name is None else pattern.format(name))
-    parts = split_by_code(files.codes, len(files.table))
+    groups = split_by_code(files.codes, len(files.table))
     return {
         str(name): detections[rows]
-        for name, rows in zip(files.table, parts, strict=True)
+        for name, rows in zip(files.table, groups, strict=True)
         if name is not None
     }

@@ -14,7 +14,7 @@ QUAD = [1, 2, 9, 4, 8, 8, 0, 6]
 HEADER = "imagesource:synthetic\ngsd:0.2\n"
 LABELS = f"{HEADER}{CORNERS} Boeing 737 0\n{CORNERS} 船 2\n{CORNERS} ship 0\n"
 RESULTS = f"P1 0.9 {CORNERS}\nP1.v2 0.25 {CORNERS}\n"
-RESAVED = {
+WAYS_TO_SAVE = {
     "clean": lambda text: text,
     "bom": lambda text: "\ufeff" + text,
     "crlf": lambda text: text.replace("\n", "\r\n"),
@@ -36,17 +36,17 @@ def columns(found):
     return [*(column.tolist() for column in lists), scores]
 
 
-@pytest.mark.parametrize("change", RESAVED)
-def test_labels_however_saved(change, save):
-    found = obbtool.read(save("P1.txt", RESAVED[change](LABELS)))
+@pytest.mark.parametrize("change", WAYS_TO_SAVE)
+def test_labels_are_read_however_they_were_saved(change, save):
+    found = obbtool.read(save("P1.txt", WAYS_TO_SAVE[change](LABELS)))
     names = ["Boeing 737", "船", "ship"]
     assert columns(found) == [["P1"] * 3, names, [False, True, False], [QUAD] * 3, None]
 
 
 @pytest.mark.parametrize("name", ["Task1_ship.txt", "ship.txt"])
-@pytest.mark.parametrize("change", RESAVED)
-def test_results_however_saved(name, change, save):
-    found = obbtool.read(save(name, RESAVED[change](RESULTS)))
+@pytest.mark.parametrize("change", WAYS_TO_SAVE)
+def test_results_are_read_however_they_were_saved(name, change, save):
+    found = obbtool.read(save(name, WAYS_TO_SAVE[change](RESULTS)))
     assert columns(found) == [["P1", "P1.v2"], ["ship"] * 2, [False] * 2, [QUAD] * 2, [0.9, 0.25]]
 
 
@@ -99,7 +99,7 @@ def test_a_line_of_numbers_alone_needs_its_format_named(save):
         ("P1.txt", "1 2 9 4 8 NaN 0 6 ship 0\n", "finite"),
     ],
 )
-def test_a_bad_line_is_located(name, line, cause, save):
+def test_the_error_for_a_bad_line_gives_its_number(name, line, cause, save):
     before = RESULTS if name.startswith("Task1") else "gsd:1\r\n\r\n"
     with pytest.raises(obbtool.ObbError, match=f"^{name}, line 3: .*{cause}"):
         obbtool.read(save(name, before + line))
@@ -121,7 +121,7 @@ def test_rboxes_are_written_as_corners_and_levels_are_kept(save):
     assert (label, level, Path("out/P2.txt").read_text()) == ("ship", "2", "")
 
 
-def test_what_a_format_drops_is_said(save):
+def test_a_warning_names_the_fields_that_a_format_drops(save):
     record = {"image": "P1", "label": "ship", "score": 0.5, "track": 4, "quad": QUAD}
     found = obbtool.read(save("in.jsonl", scenes.jsonl(record)))
     with pytest.warns(obbtool.ObbWarning, match="DOTA cannot hold 'track', 'score'"):
@@ -145,7 +145,7 @@ def test_what_a_format_drops_is_said(save):
         ("task1", {"quad": None, "poly": [*QUAD, 0, 4]}, "5 corners"),
     ],
 )
-def test_what_a_format_cannot_say_is_refused_and_nothing_is_written(format, change, message, save):
+def test_what_a_format_cannot_hold_is_refused_before_writing(format, change, message, save):
     good = {"image": "P1", "label": "ship", "score": 0.5, "quad": QUAD}
     found = obbtool.read(save("in.jsonl", scenes.jsonl(good, good | change)))
     with pytest.raises(obbtool.ObbError, match=message):
@@ -158,7 +158,7 @@ def test_several_classes_do_not_fit_one_file():
         obbtool.write(obbtool.read(scenes.SAMPLES / "tiles"), "all.txt")
 
 
-def test_a_file_cut_within_its_last_field_is_noticed(save):
+def test_a_file_truncated_inside_its_last_field_is_refused(save):
     before = f"{CORNERS} large-vehicle 0\n{CORNERS} "
     with pytest.raises(obbtool.ObbError, match=r"line 2: .*'large-veh'.*truncated"):
         obbtool.read(save("P1.txt", before + "large-veh"))
@@ -175,7 +175,7 @@ def test_class_indices_survive_task1():
     assert obbtool.read("out", classes={1: "b", 0: "a"}).labels.tolist() == ["a", "b"]
 
 
-def test_one_class_may_be_one_file_under_its_own_name():
+def test_a_single_class_can_be_written_to_a_file_named_after_it():
     found = obbtool.Detections.from_arrays([QUAD], scores=[1], labels="ship", images="P1")
     obbtool.write(found, "ship.txt")
     assert columns(obbtool.read("ship.txt")) == columns(found)
@@ -197,6 +197,6 @@ def test_other_text_is_refused_with_its_likely_cause(line, cause, save):
         obbtool.read(save("in.txt", line))
 
 
-def test_a_bad_class_is_reported_before_a_cut_last_line(save):
+def test_a_bad_class_is_reported_before_a_truncated_last_line(save):
     with pytest.raises(obbtool.ObbError, match=r"line 2: .*not a class"):
         obbtool.read(save("P1.txt", f"{CORNERS} ship 0\n{CORNERS} \xa0\n{CORNERS} ship"))

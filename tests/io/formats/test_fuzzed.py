@@ -1,4 +1,4 @@
-"""What the fuzzer has found, each as a small file."""
+"""The failures that the fuzzer has found, each reduced to a small file."""
 
 import zipfile
 from pathlib import Path
@@ -8,7 +8,7 @@ import pytest
 import obbtool
 
 
-def test_a_zips_nameless_entry_is_passed_over():
+def test_a_zip_entry_without_a_name_is_skipped():
     with zipfile.ZipFile("a.zip", "w") as archive:
         archive.writestr("Xjunk", "")
         archive.writestr("Task1_ship.txt", "P1 0.5 0 0 4 0 4 2 0 2\n")

@@ -32,7 +32,7 @@ def squares(*boxes, **members):
     return collection(*(shape("Polygon", [ring(*box)]) for box in boxes), **members)
 
 
-def named(crs):
+def named_crs(crs):
     return {"type": "name", "properties": {"name": crs}}
 
 
@@ -60,17 +60,17 @@ def test_without_a_crs_small_boxes_on_the_globe_are_in_degrees(boxes, crs, run):
 
 
 def test_the_implied_system_survives_a_pipe(run, save):
-    save("utm.geojson", squares((5e5, 53e5, 30), crs=named("EPSG:32632")))
-    save("wgs84.geojson", squares((9, 48, 0.5), crs=named("EPSG:4326")))
+    save("utm.geojson", squares((5e5, 53e5, 30), crs=named_crs("EPSG:32632")))
+    save("wgs84.geojson", squares((9, 48, 0.5), crs=named_crs("EPSG:4326")))
     piped = run("nms", "-", stdin=squares((9, 48, 0.5))).stdout
     assert "'OGC:CRS84'" in run("eval", "utm.geojson", "-", stdin=piped, status=1).stderr
     assert json.loads(run("eval", "wgs84.geojson", "-", "--json", stdin=piped).stdout)["map"] == 1
 
 
-def test_degrees_that_would_not_be_known_again_are_written_with_their_crs(run):
-    given = squares((0.2, 0.4, 0.001), crs=named("OGC:CRS84"))
+def test_degrees_that_could_be_read_as_normalised_are_written_with_a_crs(run):
+    given = squares((0.2, 0.4, 0.001), crs=named_crs("OGC:CRS84"))
     written = run("convert", "-", "--to", "geojson", stdin=given).stdout
-    assert json.loads(written)["crs"] == named("OGC:CRS84")
+    assert json.loads(written)["crs"] == named_crs("OGC:CRS84")
 
 
 def test_one_file_holds_one_system(run, save):
@@ -81,11 +81,11 @@ def test_one_file_holds_one_system(run, save):
 @pytest.mark.parametrize(
     "text",
     [
-        json.dumps(feature(BOX, crs=named("EPSG:3857"))),
-        collection(BOX | {"crs": named("EPSG:3857")}, crs=named("EPSG:4326")),
+        json.dumps(feature(BOX, crs=named_crs("EPSG:3857"))),
+        collection(BOX | {"crs": named_crs("EPSG:3857")}, crs=named_crs("EPSG:4326")),
     ],
 )
-def test_the_innermost_crs_counts(text, run):
+def test_the_innermost_crs_is_used(text, run):
     assert scenes.records(run("convert", "-", stdin=text))[0]["crs"] == "EPSG:3857"
 
 
@@ -113,13 +113,13 @@ def test_rings_go_anticlockwise_from_the_first_corner(kind, flip, rng, run):
         {"type": "GeometryCollection", "geometries": [BOX]},
     ],
 )
-def test_any_one_outline_is_a_box(geometry, run):
+def test_any_geometry_with_a_single_outline_is_a_box(geometry, run):
     read = run("convert", "-", stdin=collection(geometry))
     assert (scenes.records(read)[0]["quad"], "Warning" in read.stderr) == (QUAD, False)
 
 
 @pytest.mark.parametrize(
-    ("geometry", "said"),
+    ("geometry", "shape_type"),
     [
         (None, "null"),
         (shape("Point", [1, 2]), "Point"),
@@ -130,13 +130,13 @@ def test_any_one_outline_is_a_box(geometry, run):
         (shape("Polygon", []), "Polygon"),
     ],
 )
-def test_any_other_shape_is_named(geometry, said, run):
+def test_any_other_geometry_is_skipped_with_a_warning(geometry, shape_type, run):
     read = run("convert", "-", stdin=collection(BOX, geometry))
     assert [record["quad"] for record in scenes.records(read)] == [QUAD]
-    assert f"1 of type {said}" in read.stderr
+    assert f"1 of type {shape_type}" in read.stderr
 
 
-def test_a_hole_is_filled_and_named(run):
+def test_a_hole_is_filled_with_a_warning(run):
     read = run("convert", "-", stdin=collection(shape("Polygon", [ring(), ring(15, 15, 5)])))
     assert (scenes.records(read)[0]["quad"], "hole" in read.stderr) == (QUAD, True)
 
@@ -153,6 +153,6 @@ def test_a_hole_is_filled_and_named(run):
     ],
     ids=["geometry", "feature", "lines", "text-sequence", "collections", "jq"],
 )
-def test_features_need_no_one_collection(text, count, run):
+def test_features_need_not_be_in_a_single_collection(text, count, run):
     read = scenes.records(run("convert", "-", stdin=text))
     assert [record["quad"] for record in read] == [QUAD] * count

@@ -8,13 +8,13 @@ import pytest
 import obbtool
 
 CAR = "Car 0.25 1 -1.5 614.25 181.75 727.5 284.75 1.5 1.75 4.25 1.0 1.7 13.25 -1.625"
-REGION = "DontCare -1 -1 -10.0 5.0 6.0 70.0 80.0 -1.0 -1.0 -1.0 -1000.0 -1000.0 -1000.0 -10.0"
+DONT_CARE = "DontCare -1 -1 -10.0 5.0 6.0 70.0 80.0 -1.0 -1.0 -1.0 -1000.0 -1000.0 -1000.0 -10.0"
 RESULT = "Cyclist -1 -1 0.5 1.0 2.0 30.0 40.0 1.75 0.5 2.0 -3.0 1.3 9.0 7.5 43.75"
-UPRIGHT = "Car 0 0 -10.0 1.0 2.0 30.0 40.0 -1.0 -1.0 -1.0 -1000.0 -1000.0 -1000.0 -10.0"
+ONLY_2D = "Car 0 0 -10.0 1.0 2.0 30.0 40.0 -1.0 -1.0 -1.0 -1000.0 -1000.0 -1000.0 -10.0"
 
 
 def test_a_label_becomes_a_box3d_with_z_up_and_the_cameras_fields(save):
-    save("k/000007.txt", f"{CAR}\n{REGION}\n")
+    save("k/000007.txt", f"{CAR}\n{DONT_CARE}\n")
     save("k/000008.txt", "")
     table = obbtool.read("k")
     assert table.boxes[0].tolist() == pytest.approx([1, 13.25, -0.95, 4.25, 1.75, 1.5, 1.625])
@@ -29,9 +29,9 @@ def test_a_label_becomes_a_box3d_with_z_up_and_the_cameras_fields(save):
     assert obbtool.check("k").to_dict()["errors"] == 0
 
 
-@pytest.mark.parametrize("lines", [[CAR, REGION], [RESULT.replace("7.5", "2.5")], [UPRIGHT]])
+@pytest.mark.parametrize("lines", [[CAR, DONT_CARE], [RESULT.replace("7.5", "2.5")], [ONLY_2D]])
 @pytest.mark.parametrize("through", ["a.jsonl", "a.csv", "a.npz", "a.parquet"])
-def test_files_come_back_as_they_were(lines, through, save):
+def test_files_survive_a_round_trip(lines, through, save):
     save("k/000007.txt", "\n".join(lines) + "\n")
     obbtool.write("k", through)
     obbtool.write(through, "back/", format="kitti")
@@ -46,8 +46,8 @@ def test_3d_boxes_in_a_folder_are_kitti_with_a_file_for_each_frame(save, run):
 
 
 @pytest.mark.parametrize("size", ["-1 -1 -1 -1000 -1000 -1000 -10", "0 0 0 0 0 0 0"])
-def test_labels_without_any_size_in_space_are_upright_boxes(size, save):
-    save("k/1.txt", REGION)
+def test_labels_without_any_3d_size_are_axis_aligned_boxes(size, save):
+    save("k/1.txt", DONT_CARE)
     save("k/2.txt", f"car 0 0 0 1 2 30 40 {size}")
     assert obbtool.read("k").boxes.tolist() == [[5, 6, 70, 80], [1, 2, 30, 40]]
 
@@ -72,14 +72,14 @@ def test_line_ends_blank_lines_and_a_byte_order_mark_make_no_difference(save):
         (CAR.replace("0.25", "nan"), "nan"),
     ],
 )
-def test_a_bad_line_is_refused_by_its_place(line, cause, save):
+def test_the_error_for_a_bad_line_gives_its_file_and_number(line, cause, save):
     for name, text in ("1", CAR), ("2", ""), ("3", f"{CAR}\n{line}\n"):
         save(f"k/{name}.txt", text)
     with pytest.raises(obbtool.ObbError, match=rf"3\.txt, line 2: .*{cause}"):
         obbtool.read("k")
 
 
-def test_what_kitti_cannot_hold_is_refused_or_named():
+def test_what_kitti_cannot_hold_gives_an_error_or_a_warning():
     def table(numbers, label="Car", **options):
         return obbtool.Detections.from_arrays([numbers], labels=label, images="1", **options)
 

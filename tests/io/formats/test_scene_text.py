@@ -19,7 +19,7 @@ def line(numbers, *rest):
 
 @pytest.fixture
 def read(save, run):
-    """The records of some lines, which must give no warning."""
+    """Convert some lines to records, and check that there is no warning."""
 
     def records(name, *lines, options=()):
         done = run("convert", save(name, "".join(lines)), *options)
@@ -38,7 +38,7 @@ def test_in_ground_truth_the_last_field_is_text(text, box, read):
     assert read("gt_a.txt", line(*box.values(), text)) == [{"text": text} | box]
 
 
-def test_where_any_line_ends_in_text_all_do(read):
+def test_if_any_line_ends_in_text_then_all_lines_do(read):
     lines = line(HEXAGON, "exit"), line(HEXAGON, 5, 50), line(QUAD, 0.5)
     found = read("a.txt", *lines, options=["--box", "poly"])
     with pytest.raises(obbtool.ObbError, match=r'line 2: .*box="poly"'):
@@ -46,7 +46,7 @@ def test_where_any_line_ends_in_text_all_do(read):
     assert [record["text"] for record in found] == ["exit", "5,50", "0.5"]
 
 
-def test_results_have_corners_and_then_any_score(read):
+def test_results_have_corners_and_an_optional_score(read):
     assert read("res_a.txt", line(HEXAGON, 1), line(QUAD, 0.5)) == [
         {"score": 1, "poly": HEXAGON},
         {"score": 0.5, "quad": QUAD},
@@ -55,7 +55,7 @@ def test_results_have_corners_and_then_any_score(read):
     assert read("res_a.txt", line(QUAD + QUAD[:2])) == [{"quad": QUAD}]
 
 
-def test_ten_numbers_are_asked_about_and_the_remedies_work(save, read):
+def test_ten_numbers_are_ambiguous_and_both_remedies_work(save, read):
     with pytest.raises(obbtool.ObbError, match=r'line 1: .*box="poly".*box="quad"'):
         obbtool.read(save("gt_a.txt", line(PENTAGON, "a")))
     assert read("gt_a.txt", line(PENTAGON, "a"), options=["--box", "poly"])[0]["poly"] == PENTAGON
@@ -75,7 +75,7 @@ def test_other_lines_or_files_can_show_polygons(save, read):
     assert obbtool.read("gt")[0].boxes.tolist() == [PENTAGON]
 
 
-def test_a_number_is_a_transcription_if_the_other_results_have_those(save):
+def test_a_number_is_a_transcription_if_other_results_have_text(save):
     save("found/res_a.txt", line(QUAD, 24))
     with pytest.raises(obbtool.ObbError, match="may be a score or the start of the text"):
         obbtool.read("found")
@@ -97,7 +97,7 @@ def test_a_number_is_a_transcription_if_the_other_results_have_those(save):
         ("a.txt", [line(QUAD, 0.5), line(QUAD)]),
     ],
 )
-def test_a_line_with_a_number_too_few_is_refused(name, lines, save):
+def test_a_line_with_a_missing_number_is_refused(name, lines, save):
     with pytest.raises(obbtool.ObbError, match="line 2"):
         obbtool.read(save(name, "".join(lines)))
 
@@ -108,7 +108,7 @@ def test_two_lines_that_were_joined_are_refused(save):
 
 
 @pytest.mark.parametrize(
-    ("tails", "right"),
+    ("tails", "expected"),
     [
         (["Latin,a,b", "None,###"], {"script": "Latin", "text": "a,b"}),
         (["Latin,a", "Greek,b", "c"], {"text": "Latin,a"}),
@@ -118,8 +118,8 @@ def test_two_lines_that_were_joined_are_refused(save):
         ([r' "a \"b\" \\" '], {"text": 'a "b" \\'}),
     ],
 )
-def test_what_follows_the_corners(tails, right, read):
-    assert read("gt_a.txt", *(line(QUAD, tail) for tail in tails))[0] == right | {"quad": QUAD}
+def test_each_data_sets_layout_after_the_corners(tails, expected, read):
+    assert read("gt_a.txt", *(line(QUAD, tail) for tail in tails))[0] == expected | {"quad": QUAD}
 
 
 def test_icdar_2013_without_commas(read):
@@ -130,11 +130,11 @@ def test_ctw1500_as_offsets_from_its_bounding_box(read):
     offsets = [n for x in range(7) for n in (10 * x, x)] + [
         n for x in range(7) for n in (60 - 10 * x, 20)
     ]
-    corners = [own + (500, 300)[n % 2] for n, own in enumerate(offsets)]
+    corners = [offset + (500, 300)[n % 2] for n, offset in enumerate(offsets)]
     assert read("1001.txt", line([500, 300, 560, 320, *offsets])) == [{"poly": corners}]
 
 
-def test_total_text_as_its_makers_give_it(save):
+def test_total_text_in_its_original_layout(save):
     text = "x: [[1 9 9\n 5 1]], y: [[ 2 2 8 9 8]], ornt: [u'c'], transcriptions: [u\"Jo's\"]\n"
     text += "x: [[1 9 9]], y: [[2 2 8]], ornt: [u'#'], transcriptions: [u'#']\n"
     table = obbtool.read(save("poly_gt_img4.txt", text))
@@ -150,7 +150,7 @@ def test_paddleocr_with_results_and_an_empty_image(save):
     assert (table.images.table, table.boxes.tolist()) == (("a b", "c"), [[1, 2, 9, 2, 9, 8, 1, 8]])
 
 
-def test_rows_of_another_data_set_are_not_taken_for_quads_in_silence(save):
+def test_rows_of_another_data_set_are_not_silently_read_as_quads(save):
     with pytest.raises(obbtool.ObbError, match=r"no format fits.*columns"):
         obbtool.read(save("a.txt", "684,8,273,116,1,4,0,1\n"))
     table = obbtool.read("a.txt", columns="xmin,ymin,w,h,_,label,_,_")

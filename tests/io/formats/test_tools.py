@@ -1,4 +1,4 @@
-"""Other tools' files, each made here with known corners."""
+"""Other tools' formats, tested on small files whose corners are known."""
 
 import json
 import math
@@ -8,11 +8,11 @@ import pytest
 
 import obbtool
 
-# 50 by 10 about (100, 60), turned clockwise so that its long side runs 4 right for every 3 down.
+# A 50 by 10 box centred on (100, 60). Its long side goes 4 to the right for every 3 down.
 ANGLE = math.atan2(3, 4)
 RBOX, QUAD = [100, 60, 50, 10, ANGLE], [83, 41, 123, 71, 117, 79, 77, 49]
 POINTS = [QUAD[k : k + 2] for k in range(0, 8, 2)]
-SHARES = " ".join(str(number / (200, 100)[k % 2]) for k, number in enumerate(QUAD))
+NORMALISED = " ".join(str(number / (200, 100)[k % 2]) for k, number in enumerate(QUAD))
 
 
 def tags(**values):
@@ -56,14 +56,18 @@ DIOR = [
 ]
 RING = {"type": "Polygon", "coordinates": [[[*point, 0] for point in POINTS + POINTS[:1]]]}
 PERCENT = {"x": 41.5, "y": 41, "width": 25, "height": 10, "rotation": math.degrees(ANGLE)}
-UPRIGHT = 'xtl="75" ytl="55" xbr="125" ybr="65"'
-HARD_SHIP, RESULT = ("P1", "ship", None, True), ("P1", 2, 0.5, False)
+CVAT_CORNERS = 'xtl="75" ytl="55" xbr="125" ybr="65"'
+DIFFICULT_SHIP, RESULT = ("P1", "ship", None, True), ("P1", 2, 0.5, False)
 FILES = {
-    "rolabelimg": ("P1.xml", voc(robndbox=tags(cx=100, cy=60, w=50, h=10, angle=ANGLE)), HARD_SHIP),
+    "rolabelimg": (
+        "P1.xml",
+        voc(robndbox=tags(cx=100, cy=60, w=50, h=10, angle=ANGLE)),
+        DIFFICULT_SHIP,
+    ),
     "dior": (
         "P1.xml",
         voc(robndbox=tags(**dict(zip(DIOR, QUAD, strict=True))), angle=36.87),
-        HARD_SHIP,
+        DIFFICULT_SHIP,
     ),
     "hrsc": (
         "P1.xml",
@@ -87,15 +91,15 @@ FILES = {
     ),
     "cvat": (
         "task.xml",
-        f'<annotations><image name="P1.png"><box label="ship" {UPRIGHT} '
+        f'<annotations><image name="P1.png"><box label="ship" {CVAT_CORNERS} '
         f'rotation="{math.degrees(ANGLE)}"><attribute name="difficult">true</attribute></box>'
         "</image></annotations>",
-        HARD_SHIP,
+        DIFFICULT_SHIP,
     ),
     "cvat track": (
         "task.xml",
         '<annotations><track label="ship"><polygon frame="4" outside="0" points="83,41;123,71;'
-        f'117,79;77,49"/><box frame="5" outside="1" {UPRIGHT}/></track></annotations>',
+        f'117,79;77,49"/><box frame="5" outside="1" {CVAT_CORNERS}/></track></annotations>',
         ("frame_000004", "ship", None, False),
     ),
     "labelme": (
@@ -109,18 +113,22 @@ FILES = {
                 "difficult": True,
             }
         ),
-        HARD_SHIP,
+        DIFFICULT_SHIP,
     ),
-    "coco bbox": ("a.json", coco(bbox=RBOX, segmentation=[]), HARD_SHIP),
-    "coco obb": ("a.json", coco(bbox=[77, 41, 46, 38], obb=RBOX), HARD_SHIP),
-    "coco polygon": ("a.json", coco(bbox=[77, 41, 46, 38], segmentation=[QUAD]), HARD_SHIP),
-    "coco poly": ("a.json", coco(bbox=[77, 41, 46, 38], poly=QUAD), HARD_SHIP),
+    "coco bbox": ("a.json", coco(bbox=RBOX, segmentation=[]), DIFFICULT_SHIP),
+    "coco obb": ("a.json", coco(bbox=[77, 41, 46, 38], obb=RBOX), DIFFICULT_SHIP),
+    "coco polygon": ("a.json", coco(bbox=[77, 41, 46, 38], segmentation=[QUAD]), DIFFICULT_SHIP),
+    "coco poly": ("a.json", coco(bbox=[77, 41, 46, 38], poly=QUAD), DIFFICULT_SHIP),
     "coco from cvat": (
         "a.json",
         coco(bbox=[75, 55, 50, 10], attributes={"rotation": math.degrees(ANGLE)}),
-        HARD_SHIP,
+        DIFFICULT_SHIP,
     ),
-    "detectron2": ("a.json", coco(bbox=[*RBOX[:4], -math.degrees(ANGLE)], bbox_mode=4), HARD_SHIP),
+    "detectron2": (
+        "a.json",
+        coco(bbox=[*RBOX[:4], -math.degrees(ANGLE)], bbox_mode=4),
+        DIFFICULT_SHIP,
+    ),
     "detectron2's dicts": (
         "a.json",
         json.dumps([{"file_name": "P1.png", "annotations": [{"bbox": RBOX, "category_id": 2}]}]),
@@ -190,8 +198,8 @@ FILES = {
         ),
         RESULT,
     ),
-    "yolo": ("P1.txt", f"2 {SHARES}", ("P1", 2, None, False)),
-    "yolo prediction": ("P1.txt", f"2 {SHARES} 0.5 17\n", RESULT),
+    "yolo": ("P1.txt", f"2 {NORMALISED}", ("P1", 2, None, False)),
+    "yolo prediction": ("P1.txt", f"2 {NORMALISED} 0.5 17\n", RESULT),
     "icdar": ("gt_P1.txt", ",".join(map(str, QUAD)) + ",###", ("P1", "text", None, True)),
     "icdar result": ("res_P1.txt", ", ".join(map(str, QUAD)) + ", 0.5", ("P1", None, 0.5, False)),
     "geojson": (
@@ -203,7 +211,7 @@ FILES = {
     ),
     "csv": ("a.csv", f"image,label,score,cx,cy,w,h,angle\nP1,2,0.5,100,60,50,10,{ANGLE}", RESULT),
 }
-RESAVED = {
+WAYS_TO_SAVE = {
     "clean": lambda text: text,
     "windows": lambda text: "\ufeff" + text.replace("\n", "\r\n") + "\r\n\r\n",
     "blank lines": lambda text: "\n" + text.replace("\n", "\n\n"),
@@ -211,17 +219,17 @@ RESAVED = {
 
 
 @pytest.mark.parametrize("name", FILES)
-@pytest.mark.parametrize("change", RESAVED)
+@pytest.mark.parametrize("change", WAYS_TO_SAVE)
 def test_the_corners_and_names_are_right(name, change, save):
-    path, text, right = FILES[name]
-    table = obbtool.read(save(path, RESAVED[change](text)), image_size=(200, 100))
+    path, text, expected = FILES[name]
+    table = obbtool.read(save(path, WAYS_TO_SAVE[change](text)), image_size=(200, 100))
     assert table.shapes.corners() == pytest.approx(np.array([QUAD]))
     score = None if table.scores is None else table.scores[0]
-    assert (table.images[0], table.labels[0], score, table.difficult[0]) == right
+    assert (table.images[0], table.labels[0], score, table.difficult[0]) == expected
 
 
 @pytest.mark.parametrize("name", FILES)
-def test_a_file_cut_anywhere_is_read_or_explained(name, save, recwarn):
+def test_a_file_truncated_anywhere_is_read_or_named_in_an_error(name, save, recwarn):
     path, text, _ = FILES[name]
     for end in range(len(text)):
         try:
@@ -238,14 +246,14 @@ def test_a_format_with_one_convention_ignores_the_angle_option(name, save):
     assert obbtool.read(save(*FILES[name][:2]), angle="deg-ccw").boxes[0, 4] == pytest.approx(ANGLE)
 
 
-def test_coco_takes_the_convention_it_is_told(save):
+def test_coco_uses_the_angle_option(save):
     save("a.json", coco(bbox=[*RBOX[:4], -math.degrees(ANGLE)]))
     assert obbtool.read("a.json", angle="detectron2").boxes[0] == pytest.approx(RBOX)
     with pytest.raises(obbtool.ObbError, match=r"annotation 1: angle -36.*angle="):
         obbtool.read("a.json")
 
 
-def test_upright_shapes(save):
+def test_axis_aligned_shapes(save):
     dragged = {"label": "a", "points": [[9, 2], [5, 8]], "shape_type": "rectangle"}
     files = {
         "a.json": coco(bbox=[5, 2, 4, 6]),
@@ -295,7 +303,7 @@ def test_in_a_folder_a_stale_name_does_not_merge_images(save):
     ("path", "text", "message"),
     [
         ("a.xml", voc(robndbox=tags(cx=1, cy="two")), "a.xml, line 2: robndbox/cy is 'two'"),
-        ("a.xml", voc(robndbox="", bndbox=tags(xmin=1)), "no whole robndbox"),
+        ("a.xml", voc(robndbox="", bndbox=tags(xmin=1)), "no complete robndbox"),
         ("a.xml", "<svg/>", "not roLabelImg's"),
         ("a.xml", '<!DOCTYPE a [<!ENTITY b "c">]><annotation>&b;</annotation>', "entities are not"),
         ("a.xml", "<annotation>船</annotation>".encode("gbk"), "save it as UTF-8"),
@@ -308,8 +316,8 @@ def test_in_a_folder_a_stale_name_does_not_merge_images(save):
             '{"hbox": [0, 0, 1, 1], "a": ' + "[" * 300 + "]" * 300 + "}",
             "past 200 levels",
         ),
-        ("P1.txt", f"2 {SHARES} 17", "track id"),
-        ("P1.txt", f"2 {SHARES}\n2 {SHARES} 0.5", "line 2: there are 10 fields"),
+        ("P1.txt", f"2 {NORMALISED} 17", "track id"),
+        ("P1.txt", f"2 {NORMALISED}\n2 {NORMALISED} 0.5", "line 2: there are 10 fields"),
         ("gt_1.txt", "1,2,3,4,5,6,7,8,a\n1,2,3", "line 2"),
     ],
     ids=lambda value: repr(value)[:24],
@@ -347,7 +355,7 @@ def test_a_rotation_that_was_used_is_not_used_again(save, recwarn):
     assert obbtool.read("b.json").boxes[0] == pytest.approx([77, 41, 123, 79])
 
 
-def test_bbox_mode_may_say_corners(save):
+def test_bbox_mode_0_means_corners(save):
     assert obbtool.read(save("a.json", coco(bbox=[5, 2, 9, 8], bbox_mode=0))).boxes.tolist() == [
         [5, 2, 9, 8]
     ]
@@ -364,15 +372,15 @@ def test_xml_in_the_encoding_that_it_declares(encoding, save):
 def test_the_empty_frames_of_a_video_are_images(save):
     sides = tags(width=200, height=100)
     task = tags(size=3, start_frame=2, frame_filter="step=2", original_size=sides)
-    track = f'<track label="ship"><box frame="4" {UPRIGHT}/></track>'
+    track = f'<track label="ship"><box frame="4" {CVAT_CORNERS}/></track>'
     table = obbtool.read(save("a.xml", tags(annotations=tags(meta=tags(task=task)) + track)))
     assert table.images.table == ("frame_000002", "frame_000004", "frame_000006")
     assert table.image_table.sizes[table.images[0]] == (200, 100)
 
 
 def test_the_frames_of_a_project_are_numbered_within_each_subset(save):
-    tasks = "".join(tags(task=tags(size=1, start_frame=0, subset=own)) for own in "aab")
-    track = f'<track label="ship" subset="b"><box frame="0" {UPRIGHT}/></track>'
+    tasks = "".join(tags(task=tags(size=1, start_frame=0, subset=name)) for name in "aab")
+    track = f'<track label="ship" subset="b"><box frame="0" {CVAT_CORNERS}/></track>'
     save("a.xml", tags(annotations=tags(meta=tags(project=tags(tasks=tasks))) + track))
     table = obbtool.read("a.xml")
     assert table.images.table == ("a/frame_000000", "a/frame_000001", "b/frame_000000")
@@ -387,7 +395,7 @@ def test_label_studio_gives_one_version_of_each_task(save):
 
 
 @pytest.mark.parametrize("tag", ["image", "img"])
-def test_label_studio_passes_over_a_picture_that_is_never_labelled(tag, save):
+def test_label_studio_skips_an_image_that_is_never_labelled(tag, save):
     (task,) = json.loads(FILES["label studio polygon"][1])
     task["data"] = {"mask": "a_mask.png", "image": "a.png"}
     task["annotations"][0]["result"][0]["to_name"] = tag
@@ -395,7 +403,7 @@ def test_label_studio_passes_over_a_picture_that_is_never_labelled(tag, save):
     assert obbtool.read("a.json", fields={"image": "mask"}).images.table == ("a_mask",)
 
 
-def test_label_studios_transcriptions_are_left_out_unless_all_pair(save):
+def test_label_studio_transcriptions_are_dropped_unless_every_region_has_one(save):
     size = {"original_width": 100, "original_height": 100}
     regions = [{"x": x, "y": 0, "width": 9, "height": 9} | size for x in (0, 20)]
     save("a.json", json.dumps([{"ocr": "a.png", "bbox": regions, "transcription": "one"}]))
