@@ -1,1 +1,1 @@
-"""Boxes, the `Detections` table and what it knows about them, and errors."""
+"""Boxes, the `Detections` table, the meaning of its columns, and errors."""

@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from obbtool.core.arrays import Array, Indices, as_array, namespace, to_numpy
 from obbtool.core.errors import ObbError, quoted
 
-_ROUNDING = 1e-12
-"""Terms this small beside the others, such as the cosine of a right angle, count as 0."""
+_RELATIVE_TOLERANCE = 1e-12
+"""A term this much smaller than the others counts as 0, such as the cosine of a right angle."""
 
 Term = Any
 """One number for all boxes, or an array with a number for each."""
@@ -19,8 +19,8 @@ Term = Any
 class Affine(NamedTuple):
     """x' = (xx x + xy y + dx) / x_divisor, and y' = (yx x + yy y + dy) / y_divisor.
 
-    The divisors are kept apart because multiplying by 1 / 0.3 does not round as dividing by 0.3
-    does, and other tools divide.
+    The divisors are separate terms so that results equal those of other tools, which divide.
+    Multiplying by 1 / 0.3 rounds differently from dividing by 0.3.
     """
 
     xx: Term = 1.0
@@ -34,7 +34,7 @@ class Affine(NamedTuple):
 
     @classmethod
     def of_matrix(cls, matrix: ArrayLike) -> "Affine":
-        """From a 2 x 3 matrix, or a 3 x 3 one whose last row is 0, 0, 1."""
+        """Make a transform from a 2 x 3 matrix, or a 3 x 3 matrix whose last row is 0, 0, 1."""
         terms = to_numpy(as_array(matrix, "matrix")).astype(np.float64)
         if terms.shape == (3, 3) and terms[2].tolist() == [0, 0, 1]:
             terms = terms[:2]
@@ -47,11 +47,12 @@ class Affine(NamedTuple):
 
     @classmethod
     def stacked(cls, transforms: Sequence["Affine"]) -> "Affine":
-        """One transform whose terms are arrays. A term that all share stays one number."""
+        """Combine transforms into one with array terms. A term equal in all stays a number."""
         columns = np.array(transforms, np.float64).T
-        return cls(*(own if np.ptp(own) else float(own[0]) for own in columns))
+        return cls(*(column if np.ptp(column) else float(column[0]) for column in columns))
 
     def take(self, rows: Indices) -> "Affine":
+        """Select the transforms of these rows."""
         return Affine(*(term[rows] if np.ndim(term) else term for term in self))
 
     def move(self, points: Array) -> Array:
@@ -59,53 +60,53 @@ class Affine(NamedTuple):
         columns = []
         for first in range(0, points.shape[1], 2):
             x, y = points[:, first], points[:, first + 1]
-            columns.append(_coordinate(x, self.xx, y, self.xy, self.dx, self.x_divisor))
-            columns.append(_coordinate(y, self.yy, x, self.yx, self.dy, self.y_divisor))
+            columns.append(_transform_coordinate(x, self.xx, y, self.xy, self.dx, self.x_divisor))
+            columns.append(_transform_coordinate(y, self.yy, x, self.yx, self.dy, self.y_divisor))
         return namespace(points).stack(columns, 1)
 
     def keeps_axes(self) -> bool:
-        """Whether upright rectangles stay upright."""
-        xx, xy, yx, yy = self._linear()
-        return self._vanish(xy, yx) or self._vanish(xx, yy)
+        """Whether axis-aligned rectangles stay axis-aligned."""
+        xx, xy, yx, yy = self._linear_terms()
+        return self._are_zero(xy, yx) or self._are_zero(xx, yy)
 
     def keeps_angles(self) -> bool:
-        """Whether it only shifts, turns, mirrors and scales evenly, so rectangles stay so."""
-        xx, xy, yx, yy = self._linear()
-        return self._vanish(xx - yy, xy + yx) or self._vanish(xx + yy, xy - yx)
+        """Whether the transform only translates, rotates, mirrors and scales uniformly."""
+        xx, xy, yx, yy = self._linear_terms()
+        return self._are_zero(xx - yy, xy + yx) or self._are_zero(xx + yy, xy - yx)
 
     def scale(self, lengths: Array) -> Array:
-        """New lengths, under a transform that keeps angles."""
+        """Transform lengths. The transform must keep angles."""
         factor = np.hypot(self.xx, self.yx * self.x_divisor / self.y_divisor)
-        return lengths * _plain(factor) / abs(self.x_divisor)
+        return lengths * _as_float_or_array(factor) / abs(self.x_divisor)
 
-    def turn(self, angles: Array) -> Array:
-        """New angles, under a transform that keeps angles. A mirror reverses them."""
-        xx, xy, yx, yy = self._linear()
+    def rotate(self, angles: Array) -> Array:
+        """Transform angles. The transform must keep angles; a mirror reverses their direction."""
+        xx, xy, yx, yy = self._linear_terms()
         direction = np.where(xx * yy < xy * yx, -1.0, 1.0)
-        return angles * _plain(direction) + _plain(np.arctan2(yx, xx))
+        return angles * _as_float_or_array(direction) + _as_float_or_array(np.arctan2(yx, xx))
 
-    def _linear(self) -> tuple[Term, Term, Term, Term]:
-        across, down = self.x_divisor, self.y_divisor
-        return self.xx / across, self.xy / across, self.yx / down, self.yy / down
+    def _linear_terms(self) -> tuple[Term, Term, Term, Term]:
+        x_divisor, y_divisor = self.x_divisor, self.y_divisor
+        return self.xx / x_divisor, self.xy / x_divisor, self.yx / y_divisor, self.yy / y_divisor
 
-    def _vanish(self, *terms: Term) -> bool:
-        limit = _ROUNDING * sum(map(abs, self._linear()))
+    def _are_zero(self, *terms: Term) -> bool:
+        limit = _RELATIVE_TOLERANCE * sum(map(abs, self._linear_terms()))
         return all(np.all(abs(term) <= limit) for term in terms)
 
 
-def _coordinate(
-    own: Array, scale: Term, other: Array, shear: Term, offset: Term, divisor: Term
+def _transform_coordinate(
+    coordinate: Array, scale: Term, other: Array, shear: Term, offset: Term, divisor: Term
 ) -> Array:
-    """Steps that would change nothing are skipped, since most transforms only shift or scale."""
+    """Compute x' or y'. Most transforms only shift or scale, so needless steps are skipped."""
 
-    def is_just(term: Term, number: float) -> bool:
+    def equals(term: Term, number: float) -> bool:
         return isinstance(term, float) and term == number
 
-    value = own if is_just(scale, 1) else own * scale
-    value = value if is_just(shear, 0) else value + other * shear
-    return value + offset if is_just(divisor, 1) else (value + offset) / divisor
+    value = coordinate if equals(scale, 1) else coordinate * scale
+    value = value if equals(shear, 0) else value + other * shear
+    return value + offset if equals(divisor, 1) else (value + offset) / divisor
 
 
-def _plain(term: Term) -> Term:
-    """NumPy's scalars would turn a tensor into an array."""
+def _as_float_or_array(term: Term) -> Term:
+    """Convert a NumPy scalar to a float, because multiplying a tensor by one gives an array."""
     return term if np.ndim(term) else float(term)

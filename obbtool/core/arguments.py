@@ -1,82 +1,60 @@
-"""Checks of plain arguments. Each returns the value, or raises an error that names it."""
+"""Checks of a function's arguments.
+
+Each `as_` function returns the value, or raises an `OptionError` that names the option: as a flag
+on the command line, and as a keyword in Python.
+"""
 
 import math
 import os
 from collections.abc import Collection, Mapping
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from obbtool.core.errors import ObbError, OptionError, argument, quoted
 
-if TYPE_CHECKING:
-    pass
+FilePath = str | os.PathLike[str]
 
 
 def as_number(value: object, name: str) -> float:
-    """Any real number but NaN."""
+    """Accept any real number except NaN."""
     if not isinstance(value, Real) or value != value:  # torch cannot compile `isnan`.
         raise OptionError(f"{argument(name)} is {quoted(value)}, but must be a number.")
     return float(value)
 
 
-def as_threshold(value: object, name: str) -> float:
-    """A threshold for overlaps. One above 1 is most likely a percentage."""
-    if (threshold := as_number(value, name)) > 1:
-        raise OptionError(f"{argument(name)} is {threshold:g}, but overlaps run from 0 to 1.")
-    return threshold
-
-
 def as_positive(value: object, name: str) -> float:
-    """A finite number above 0."""
+    """Accept a finite number above 0."""
     if not 0 < (number := as_number(value, name)) < math.inf:
         raise OptionError(f"{argument(name)} is {number:g}, but must be finite and above 0.")
     return number
 
 
-def as_limit(value: object, name: str) -> int:
-    """A count, or -1 for no limit."""
-    if not isinstance(value, Integral) or value < -1:
-        raise OptionError(f"{argument(name)} is {quoted(value)}. Give a count, or -1 for no limit.")
-    return int(value)
-
-
-def one_each(values: NDArray[Any], count: int, name: str) -> NDArray[Any]:
-    """Return the array if it has one value for each of `count` boxes."""
-    if values.shape != (count,):
-        raise ObbError(
-            f"{name}: shape {tuple(values.shape)} should be ({count},), one for each box."
-        )
-    return values
-
-
 def as_not_negative(value: object, name: str) -> float:
+    """Accept 0 or any larger number, including infinity."""
     if (number := as_number(value, name)) < 0:
         raise OptionError(f"{argument(name)} is {number:g}, but must not be negative.")
     return number
 
 
-def as_pair(value: Any, name: str) -> tuple[float, float]:
-    """A width and a height above 0, or one number for both."""
-    if np.size(value) not in (1, 2):
-        raise OptionError(
-            f"{argument(name)} is {quoted(value)}. Give (width, height), or one number for both."
-        )
-    width, height = (as_positive(side, name) for side in np.resize(value, 2).tolist())
-    return width, height
+def as_within(value: object, name: str, low: float, high: float) -> float:
+    """Accept a number from `low` to `high`, including both."""
+    if not low <= (number := as_number(value, name)) <= high:
+        raise OptionError(f"{argument(name)} is {number:g}, but must be from {low:g} to {high:g}.")
+    return number
 
 
-def split_keywords(given: Mapping[str, Any], *groups: Collection[str]) -> list[Any]:
-    """A call's further keywords, as a dict for each group of names. Any other is Python's error."""
-    for keyword in given:
-        if not any(keyword in group for group in groups):
-            raise TypeError(f"got an unexpected keyword argument {keyword!r}")
-    return [{key: value for key, value in given.items() if key in group} for group in groups]
+def as_threshold(value: object, name: str) -> float:
+    """Accept an overlap threshold of at most 1. A larger one is probably a percentage."""
+    if (threshold := as_number(value, name)) > 1:
+        raise OptionError(f"{argument(name)} is {threshold:g}, but overlaps run from 0 to 1.")
+    return threshold
 
 
 def as_count(value: object, name: str, least: int = 0, most: float = math.inf) -> int:
+    """Accept a whole number from `least` to `most`, including both."""
     if not isinstance(value, Integral) or not least <= int(value) <= most:
         span = f"from {least} up" if most == math.inf else f"from {least} to {most:,}"
         raise OptionError(
@@ -85,18 +63,44 @@ def as_count(value: object, name: str, least: int = 0, most: float = math.inf) -
     return int(value)
 
 
-def as_within(value: object, name: str, low: float, high: float) -> float:
-    if not low <= (number := as_number(value, name)) <= high:
-        raise OptionError(f"{argument(name)} is {number:g}, but must be from {low:g} to {high:g}.")
-    return number
+def as_limit(value: object, name: str) -> int:
+    """Accept a count, or -1 for no limit."""
+    if not isinstance(value, Integral) or value < -1:
+        raise OptionError(f"{argument(name)} is {quoted(value)}. Give a count, or -1 for no limit.")
+    return int(value)
 
 
-FilePath = str | os.PathLike[str]
+def as_pair(value: Any, name: str) -> tuple[float, float]:
+    """Accept a width and a height above 0, or one number for both."""
+    if np.size(value) not in (1, 2):
+        raise OptionError(
+            f"{argument(name)} is {quoted(value)}. Give (width, height), or one number for both."
+        )
+    width, height = (as_positive(side, name) for side in np.resize(value, 2).tolist())
+    return width, height
+
+
+def one_each(values: NDArray[Any], count: int, name: str) -> NDArray[Any]:
+    """Return the array if it has one value for each of `count` boxes, or raise an error."""
+    if values.shape != (count,):
+        raise ObbError(
+            f"{name}: shape {tuple(values.shape)} should be ({count},), one for each box."
+        )
+    return values
+
+
+def split_keywords(keywords: Mapping[str, Any], *groups: Collection[str]) -> list[Any]:
+    """Split a call's `**keywords` into one dict for each group of names.
+
+    A keyword that is in no group raises the same `TypeError` as an unknown keyword in Python.
+    """
+    for keyword in keywords:
+        if not any(keyword in group for group in groups):
+            raise TypeError(f"got an unexpected keyword argument {keyword!r}")
+    return [{key: value for key, value in keywords.items() if key in group} for group in groups]
 
 
 def is_path(value: object) -> bool:
-    """Whether it is a path, or a list of them."""
+    """Whether the value is a path, or a list of one or more paths."""
     paths = value if isinstance(value, list | tuple) and value else [value]
-    return isinstance(paths[0], str | os.PathLike) and all(
-        isinstance(p, str | os.PathLike) for p in paths
-    )
+    return all(isinstance(path, str | os.PathLike) for path in paths)

@@ -19,6 +19,7 @@ Floats = NDArray[np.floating[Any]]
 Indices = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 Rows = Indices | Flags | slice
+"""Anything that selects rows of an array."""
 Values = NDArray[np.object_]
 """A column of anything that JSON can hold, with UNSET where a box has no value."""
 
@@ -28,21 +29,25 @@ def is_tensor(values: object) -> bool:
 
 
 def namespace(array: Array) -> Any:
-    """The module whose functions take this array."""
+    """Return the module whose functions take this array: `numpy` or `torch`."""
     return sys.modules["torch"] if is_tensor(array) else np
 
 
 def type_name(array: Array) -> str:
-    """The dtype's name, spelt the same for NumPy and torch.
+    """Return the name of the dtype, which is the same for NumPy and torch.
 
     >>> type_name(np.zeros(1, ">f4"))
     'float32'
     """
-    return str(array.dtype).removeprefix("torch.") if is_tensor(array) else _name(array.dtype)
+    return (
+        str(array.dtype).removeprefix("torch.")
+        if is_tensor(array)
+        else _numpy_dtype_name(array.dtype)
+    )
 
 
 @cache  # NumPy recomputes a dtype's name each time, which was measurable in a small NMS call.
-def _name(dtype: np.dtype) -> str:
+def _numpy_dtype_name(dtype: np.dtype) -> str:
     return dtype.name
 
 
@@ -61,7 +66,7 @@ def as_array(values: ArrayLike, name: str) -> Array:
         array: Array = values if is_tensor(values) else np.asarray(values)
     except ValueError:
         raise ObbError(f"{name}: rows differ in length. Give each the same count.") from None
-    except (RuntimeError, TypeError):  # As from a list of tensors with gradients, or on a GPU.
+    except (RuntimeError, TypeError):  # A list of tensors that have gradients or are on a GPU.
         raise ObbError(f"{name}: this is not an array. Join tensors with torch.stack.") from None
     if not type_name(array).startswith(("float", "bfloat", "int", "uint")):
         raise ObbError(f"{name}: expected real numbers, but got values of type {array.dtype}.")
@@ -74,23 +79,23 @@ def to_compute_type(array: Array) -> Array:
     return cast(array, "float32" if narrow or _lacks_float64(array) else "float64")
 
 
-def take(array: Array, rows: Array) -> Array:
-    """`array[rows]`, using NumPy's `take`, which is several times faster than indexing."""
+def take_rows(array: Array, rows: Array) -> Array:
+    """Return `array[rows]`. NumPy's `take` does that several times faster than indexing."""
     return array[rows] if is_tensor(array) else array.take(rows, axis=0)
 
 
 def following(array: Array) -> Array:
-    """Each row's next, and the first for the last. torch's `roll` would read the size."""
+    """Move each row up by one, and the first to the end. torch's `roll` would read the size."""
     return namespace(array).vstack([array[1:], array[:1]])
 
 
 def take_along(array: Array, rows: Array) -> Array:
-    """For each column, its values in the given rows."""
+    """For each column, select the values in that column's `rows`."""
     return array.gather(0, rows) if is_tensor(array) else np.take_along_axis(array, rows, 0)
 
 
 def empty(other: Array, shape: tuple[int, ...]) -> Array:
-    """An uninitialised array with the dtype, library and device of `other`."""
+    """Make an uninitialised array with the dtype, library and device of `other`."""
     return other.new_empty(shape) if is_tensor(other) else np.empty(shape, other.dtype)
 
 
@@ -109,7 +114,7 @@ def to_numpy(array: Array) -> NDArray[Any]:
 
 
 def to_float64(array: Array) -> Array:
-    """The values as float64, unless they are on Apple's GPU, which refuses that."""
+    """Cast to float64. A tensor on Apple's GPU, which has no float64, is left unchanged."""
     return array if _lacks_float64(array) else cast(array, "float64")
 
 
@@ -118,17 +123,21 @@ def _lacks_float64(array: Array) -> bool:
 
 
 def needs_gradient(*arrays: Array) -> bool:
-    wanted = any(is_tensor(array) and array.requires_grad for array in arrays)
-    return wanted and bool(sys.modules["torch"].is_grad_enabled())
+    """Whether torch is recording gradients for any of these arrays."""
+    requires_grad = any(is_tensor(array) and array.requires_grad for array in arrays)
+    return requires_grad and bool(sys.modules["torch"].is_grad_enabled())
 
 
 def ignoring_float_errors(array: Array) -> AbstractContextManager[Any]:
-    """Silence NumPy's warnings of overflow and NaN. torch has none, and cannot compile this."""
+    """Silence NumPy's overflow and NaN warnings.
+
+    Does nothing for a tensor: torch has no such warnings, and cannot compile `np.errstate`.
+    """
     return nullcontext() if is_tensor(array) else np.errstate(all="ignore")
 
 
 def is_compiling() -> bool:
-    """Whether `torch.compile` or `torch.export` is tracing, so that no value can be read."""
+    """Whether `torch.compile` or `torch.export` is tracing. If so, values cannot be read."""
     return "torch" in sys.modules and bool(sys.modules["torch"].compiler.is_compiling())
 
 
@@ -137,7 +146,7 @@ def detached(array: Array) -> Array:
 
 
 def to_device_of(values: Array, other: Array) -> Array:
-    """The values in the other's library and on its device, without a copy if they are there."""
+    """Move values to the library and device of `other`. They are copied only if necessary."""
     if not is_tensor(other):
         return to_numpy(values) if is_tensor(values) else values
     if not is_tensor(values):
@@ -148,7 +157,7 @@ def to_device_of(values: Array, other: Array) -> Array:
 
 
 def first_tensor(*values: object) -> Array:
-    """The first of a call's arguments that is a tensor, if any. The result goes on its device."""
+    """Return the first value that is a tensor, or None. A call's result goes on its device."""
     for value in values:
         if is_tensor(value):
             return value

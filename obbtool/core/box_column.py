@@ -14,12 +14,14 @@ from obbtool.core.errors import ObbError
 from obbtool.core.polygons import padded, untangled
 
 _MOST_PADDING = 2
+"""Polygons are padded into one array only if that makes them at most this many times larger."""
 
 
 class BoxColumn:
-    """Each box is kept as it was given, in one of several `parts`.
+    """Boxes of any kinds. Each box keeps its kind and its numbers as they were given.
 
-    Row i is `parts[codes[i]][places[i]]`. With a single part there are no codes or places.
+    Boxes of the same kind and width are stored together, in one of `parts`. The index is a pair of
+    arrays, and row i is `parts[codes[i]][positions[i]]`. A column with one part needs no index.
     """
 
     __slots__ = ("_index", "parts")
@@ -29,36 +31,41 @@ class BoxColumn:
 
     @classmethod
     def of(cls, boxes: Boxes) -> "BoxColumn":
-        """The opposite of `uniform`."""
+        """Make a column from `Boxes`. This is the inverse of `uniform`."""
         return boxes.column if isinstance(boxes, RaggedBoxes) else cls(boxes)
 
     @classmethod
     def of_parts(cls, parts: Sequence[tuple[Indices, Boxes]]) -> "BoxColumn":
-        """The opposite of `by_kind`. Parts of equal kind and width are joined."""
+        """Make a column from pairs of row numbers and boxes, such as `by_kind` returns.
+
+        Parts with the same kind and width are joined.
+        """
         if len(parts) == 1:
             return cls(parts[0][1])
-        alike = defaultdict(list)
+        by_layout = defaultdict(list)
         for rows, boxes in [part for part in parts if len(part[1])] or parts[:1]:
-            alike[boxes.width, boxes.kind.name].append((rows, boxes))
-        codes, places = np.empty((2, sum(len(rows) for rows, _ in parts)), np.int64)
+            by_layout[boxes.width, boxes.kind.name].append((rows, boxes))
+        codes, positions = np.empty((2, sum(len(rows) for rows, _ in parts)), np.int64)
         joined = []
-        for code, key in enumerate(sorted(alike)):
-            rows = np.concatenate([rows for rows, _ in alike[key]])
-            codes[rows], places[rows] = code, np.arange(len(rows))
-            joined.append(_joined([boxes for _, boxes in alike[key]]))
-        return cls(*joined, index=(codes, places)) if joined[1:] else cls(joined[0][places])
+        for code, key in enumerate(sorted(by_layout)):
+            rows = np.concatenate([rows for rows, _ in by_layout[key]])
+            codes[rows], positions[rows] = code, np.arange(len(rows))
+            joined.append(_concatenate_boxes([boxes for _, boxes in by_layout[key]]))
+        return cls(*joined, index=(codes, positions)) if joined[1:] else cls(joined[0][positions])
 
     def replace_rows(self, rows: Indices, new: "BoxColumn") -> "BoxColumn":
-        """A column that has the `new` boxes in these rows."""
+        """Return a copy of the column with the `new` boxes in these rows."""
         others = np.setdiff1d(np.arange(len(self)), rows)
-        parts = [(others[places], boxes) for places, boxes in self[others].by_kind()]
-        return self.of_parts(parts + [(rows[places], boxes) for places, boxes in new.by_kind()])
+        parts = [(others[positions], boxes) for positions, boxes in self[others].by_kind()]
+        return self.of_parts(
+            parts + [(rows[positions], boxes) for positions, boxes in new.by_kind()]
+        )
 
     @classmethod
     def concatenate(cls, columns: Sequence["BoxColumn"]) -> "BoxColumn":
         columns = [column for column in columns if len(column)] or columns[:1]
         if len({(part.kind, part.width) for column in columns for part in column.parts}) == 1:
-            return cls(_joined([column.uniform() for column in columns]))
+            return cls(_concatenate_boxes([column.uniform() for column in columns]))
         starts = accumulate(map(len, columns), initial=0)
         return cls.of_parts(
             [
@@ -77,12 +84,14 @@ class BoxColumn:
         return BoxColumn(*self.parts, index=(self._index[0][rows], self._index[1][rows]))
 
     def by_kind(self) -> list[tuple[Indices, Boxes]]:
-        """Each set of boxes that fits one array, narrowest first, beside their row numbers."""
+        """Return the row numbers and the boxes of each kind and width, narrowest first."""
         if self._index is None:
             return [(np.arange(len(self)), self.parts[0])]
-        codes, places = self._index
-        each = (np.flatnonzero(codes == code) for code in range(len(self.parts)))
-        parts = [(rows, part[places[rows]]) for rows, part in zip(each, self.parts, strict=True)]
+        codes, positions = self._index
+        part_rows = (np.flatnonzero(codes == code) for code in range(len(self.parts)))
+        parts = [
+            (rows, part[positions[rows]]) for rows, part in zip(part_rows, self.parts, strict=True)
+        ]
         return [part for part in parts if len(part[0])] or parts[:1]
 
     def kinds(self) -> set[BoxKind]:
@@ -95,54 +104,57 @@ class BoxColumn:
         return any(part.kind.is_3d for part in self.parts) and any(k.is_3d for k in self.kinds())
 
     def map(self, change: Callable[[Indices, Boxes], Boxes]) -> "BoxColumn":
-        """Apply `change(rows, boxes)` to each part. It may give boxes of another kind."""
+        """Apply `change(rows, boxes)` to each part. It may return boxes of another kind."""
         return self.of_parts([(rows, change(rows, boxes)) for rows, boxes in self.by_kind()])
 
     def compacted(self) -> "BoxColumn":
-        """The same rows, without the other boxes of the column that they were picked from."""
+        """Copy the rows, so that the larger column they were selected from can be freed."""
         return self.of_parts(self.by_kind())
 
-    def measure(self, of: Callable[[Boxes], Array]) -> Array:
-        """An array with a row for each box, from a function of each part."""
+    def measure(self, function: Callable[[Boxes], Array]) -> Array:
+        """Call a function on each part, and join the results into one array in row order."""
         if self._index is None:
-            return of(self.parts[0])
+            return function(self.parts[0])
         parts = self.by_kind()
-        values = np.concatenate([of(boxes) for _, boxes in parts])
+        values = np.concatenate([function(boxes) for _, boxes in parts])
         values[np.concatenate([rows for rows, _ in parts])] = values.copy()
         return values
 
     def bounds(self) -> Floats:
-        """Each box's bounding box, in float64."""
-        return np.asarray(self.measure(lambda own: own.astype(np.float64).bounding_boxes()))
+        """Return each box's axis-aligned bounding box, in float64."""
+        return np.asarray(self.measure(lambda boxes: boxes.astype(np.float64).bounding_boxes()))
 
     def transformed(self, affine: Affine) -> "BoxColumn":
         return self.map(lambda rows, boxes: boxes.transformed(affine.take(rows)))
 
     def uniform(self) -> Boxes:
-        """One `Boxes` for all. Mixed kinds become polygons, whose last corner repeats as needed."""
+        """Return all rows as one `Boxes`.
+
+        Mixed kinds become polygons. A polygon with fewer corners than others repeats its last one.
+        """
         if self._index is None:
             return self.parts[0]
         if len(parts := self.by_kind()) == 1:
             return parts[0][1]
         if self.is_3d:
-            raise ObbError(f"3D boxes cannot be mixed with flat ones. {ask_for_footprints()}")
+            raise ObbError(f"3D boxes cannot be mixed with 2D boxes. {ask_for_footprints()}")
         widest = max(8, *(boxes.width for _, boxes in parts))
-        own = sum(len(boxes) * max(boxes.width, 8) for _, boxes in parts)
-        if widest * len(self) <= _MOST_PADDING * own:
+        unpadded_size = sum(len(boxes) * max(boxes.width, 8) for _, boxes in parts)
+        if widest * len(self) <= _MOST_PADDING * unpadded_size:
             return Boxes.by_width(self.measure(lambda boxes: _as_polygons(boxes, widest)))
 
-        def widened(rows: Indices, boxes: Boxes) -> Boxes:
-            """A few widths, each twice the last, keep the calls to a backend few too."""
+        def pad_to_power_of_two(rows: Indices, boxes: Boxes) -> Boxes:
+            """Each width needs its own call to the backend, so only a few widths are used."""
             width = min(1 << (max(boxes.width, 8) - 1).bit_length(), widest)
             return Boxes(_as_polygons(boxes, width), POLY)
 
-        return RaggedBoxes(self.map(widened))
+        return RaggedBoxes(self.map(pad_to_power_of_two))
 
 
 class RaggedBoxes(Boxes):
-    """Polygons that differ so much in their corners that one array would be mostly padding.
+    """Polygons whose numbers of corners differ so much that one array would be mostly padding.
 
-    Overlaps and NMS take them part by part. Whatever asks for `numbers` gets that one array.
+    Overlaps and NMS process them one part at a time. Reading `numbers` builds the padded array.
     """
 
     __slots__ = ("column",)
@@ -190,5 +202,5 @@ def _as_polygons(boxes: Boxes, width: int) -> Floats:
     return np.asarray(padded(untangled(boxes.corners()), width), np.float64)
 
 
-def _joined(parts: Sequence[Boxes]) -> Boxes:
+def _concatenate_boxes(parts: Sequence[Boxes]) -> Boxes:
     return parts[0].with_numbers(np.concatenate([boxes.numbers for boxes in parts]))

@@ -25,7 +25,7 @@ from obbtool.core.arrays import (
     is_tensor,
     namespace,
     needs_gradient,
-    take,
+    take_rows,
     to_compute_type,
     to_device_of,
     to_float64,
@@ -34,44 +34,38 @@ from obbtool.core.arrays import (
 )
 from obbtool.core.errors import Locate, ObbError, one_of, worded
 from obbtool.core.polygons import (
+    align_polygons,
     min_area_rectangles,
     padded,
-    renumbered_to,
     signed_areas,
     untangled,
 )
-
-# JOINED from core.boxes: The kinds of box, and `Boxes`, an array that knows its kind.
-#
-# A kind's methods take [N, width] NumPy arrays or torch tensors. To add a kind, subclass `BoxKind`
-# and list an instance in `KINDS`.
-
 
 MAX_CORNERS = 1024
 
 
 class BoxKind:
-    """How a row of numbers describes a shape. Unless a subclass says otherwise, as corners."""
+    """How a row of numbers describes a shape. The base class treats the numbers as corners."""
 
     name: str
-    """Also the key of such a box in a record."""
+    """The kind's name, which is also the key that holds such a box in a record."""
     widths: Sequence[int]
     """How many numbers a box may have."""
     layout: str
-    """Those numbers in words, for messages."""
+    """A description of the numbers, for messages."""
     fields: tuple[str, ...] = ()
-    """Their columns in a table such as CSV. Without any, one column holds the whole list."""
+    """Each number's column in a table such as CSV. If empty, one column holds the whole list."""
     angle_column: int | None = None
     is_rectangle = False
     is_3d = False
-    """If so, its corners, area and rectangle are those of its footprint."""
+    """For a 3D box, `corners`, `area` and `rectangle` describe its footprint."""
 
     def corners(self, numbers: Array) -> Array:
-        """Rows of x, y corners."""
+        """Return a row of x, y corners for each box."""
         return numbers
 
     def outline(self, numbers: Array) -> tuple[Array, Array]:
-        """The corners' x and y as [corners, N], measured from each box's first two numbers."""
+        """Return the corners' x and y as [corners, N], relative to each box's first two numbers."""
         points = self.corners(numbers).T
         return points[0::2] - points[0], points[1::2] - points[1]
 
@@ -79,14 +73,14 @@ class BoxKind:
         return abs(signed_areas(untangled(numbers)))
 
     def sides(self, numbers: Array) -> tuple[Array, ...]:
-        """The columns of lengths that the numbers state, which must not be negative."""
+        """Return the side lengths that the numbers specify. They must not be negative."""
         return ()
 
     def with_positive_sides(self, numbers: Array) -> Array:
         return numbers
 
     def rectangle(self, numbers: Array) -> Array:
-        """The minimum-area rectangle round each box, as an rbox."""
+        """Return the minimum-area rectangle around each box, as an rbox."""
         if needs_gradient(numbers):
             raise ObbError(
                 f"the minimum-area rectangle of a {self.name} has no gradient. Give rboxes, or "
@@ -96,26 +90,26 @@ class BoxKind:
         return to_device_of(fitted.astype(type_name(numbers), copy=False), numbers)
 
     def enclosing(self, boxes: "Boxes") -> Array:
-        """The numbers of a box of this kind round each box of another kind."""
+        """Return the numbers of a box of this kind around each box of another kind."""
         return boxes.corners()
 
     def transformed(self, numbers: Array, affine: Affine) -> "Boxes":
-        """The boxes as this kind if that can hold the result, and as corners if not."""
+        """Transform the boxes. They become quads if this kind cannot describe the result."""
         return Boxes(affine.move(numbers), self)
 
-    def aligned_to(self, leaders: Floats, numbers: Floats) -> Floats:
-        """Of the ways to write each box, the nearest to its leader's, so both can be averaged."""
-        return renumbered_to(leaders, numbers)
+    def aligned_to(self, references: Floats, numbers: Floats) -> Floats:
+        """Rewrite each box with the numbers nearest to its reference, so both can be averaged."""
+        return align_polygons(references, numbers)
 
     def for_backend(self, numbers: Array) -> Array:
-        """The shape in one of the layouts that backends take: 4, 5, or 8 numbers and more."""
+        """Return the boxes in a layout that backends take: 4, 5, or at least 8 numbers."""
         return numbers
 
     def __repr__(self) -> str:
         return self.name
 
     def __reduce__(self) -> str:
-        """Kinds are compared by identity, which has to survive pickling."""
+        """Pickle by name, because kinds are compared by identity."""
         return self.name.upper()
 
 
@@ -125,7 +119,7 @@ class _HBox(BoxKind):
     is_rectangle = True
 
     def corners(self, numbers: Array) -> Array:
-        # A list of columns would have to be uploaded to a GPU, which waits for it.
+        # Indexing with a list of columns would copy the list to the GPU, and wait for that.
         left, top, right, bottom = numbers.T
         return namespace(numbers).stack([left, top, right, top, right, bottom, left, bottom], 1)
 
@@ -147,9 +141,13 @@ class _HBox(BoxKind):
     def enclosing(self, boxes: "Boxes") -> Array:
         xp, corners = namespace(boxes.numbers), boxes.corners()
         xs, ys = corners[:, 0::2], corners[:, 1::2]
-        if xp is np and xs.shape[1] == 4:  # NumPy is ten times as slow along a short axis.
+        if xp is np and xs.shape[1] == 4:  # NumPy is ten times slower along a short axis.
             return np.column_stack(
-                [reduce(pick, own.T) for pick in (np.minimum, np.maximum) for own in (xs, ys)]
+                [
+                    reduce(extreme, axis.T)
+                    for extreme in (np.minimum, np.maximum)
+                    for axis in (xs, ys)
+                ]
             )
         return xp.column_stack([xp.amin(xs, 1), xp.amin(ys, 1), xp.amax(xs, 1), xp.amax(ys, 1)])
 
@@ -158,7 +156,7 @@ class _HBox(BoxKind):
             return QUAD.transformed(self.corners(numbers), affine)
         return Boxes(self.with_positive_sides(affine.move(numbers)), self)
 
-    def aligned_to(self, leaders: Floats, numbers: Floats) -> Floats:
+    def aligned_to(self, references: Floats, numbers: Floats) -> Floats:
         return numbers
 
 
@@ -168,9 +166,9 @@ class _RBox(BoxKind):
     angle_column, is_rectangle = 4, True
 
     def corners(self, numbers: Array) -> Array:
-        wide = to_float64(numbers)
-        xs, ys = self.outline(wide)
-        points = [(wide[:, 0] + xs).T, (wide[:, 1] + ys).T]
+        rboxes = to_float64(numbers)
+        xs, ys = self.outline(rboxes)
+        points = [(rboxes[:, 0] + xs).T, (rboxes[:, 1] + ys).T]
         return namespace(numbers).stack(points, -1).reshape(-1, 8)
 
     def outline(self, numbers: Array) -> tuple[Array, Array]:
@@ -199,11 +197,11 @@ class _RBox(BoxKind):
         if not affine.keeps_angles():
             return QUAD.transformed(self.corners(numbers), affine)
         sides = map(affine.scale, self.sides(numbers))
-        columns = [affine.move(numbers[:, :2]), *sides, affine.turn(numbers[:, 4])]
+        columns = [affine.move(numbers[:, :2]), *sides, affine.rotate(numbers[:, 4])]
         return Boxes(namespace(numbers).column_stack(columns), self)
 
-    def aligned_to(self, leaders: Floats, numbers: Floats) -> Floats:
-        return turned_to(leaders, numbers)
+    def aligned_to(self, references: Floats, numbers: Floats) -> Floats:
+        return turned_to(references, numbers)
 
 
 class _Quad(BoxKind):
@@ -224,7 +222,7 @@ class _Poly(BoxKind):
 
 
 class _Box3d(BoxKind):
-    """An rbox on the ground, with a height. z is up, and is that of the centre."""
+    """An rbox on the ground, with a height. The z axis points up, and z is the box's centre."""
 
     name, widths, layout = "box3d", (7,), "7 numbers (x, y, z, l, w, h, yaw)"
     fields = ("x", "y", "z", "l", "w", "h", "yaw")
@@ -260,9 +258,9 @@ class _Box3d(BoxKind):
         moved = RBOX.transformed(self.rectangle(numbers), affine)
         return Boxes(self.with_footprint(numbers, moved.numbers), self)
 
-    def aligned_to(self, leaders: Floats, numbers: Floats) -> Floats:
+    def aligned_to(self, references: Floats, numbers: Floats) -> Floats:
         return np.asarray(
-            self.with_footprint(numbers, turned_to(*map(self.rectangle, (leaders, numbers))))
+            self.with_footprint(numbers, turned_to(*map(self.rectangle, (references, numbers))))
         )
 
     def for_backend(self, numbers: Array) -> Array:
@@ -270,30 +268,30 @@ class _Box3d(BoxKind):
 
 
 def ask_for_footprints() -> str:
-    """The remedy wherever 3D boxes cannot be taken."""
-    how = worded(
+    """Return the remedy for an error about 3D boxes that cannot be used."""
+    command = worded(
         command_line="obbtool convert --to-box rbox", python='obbtool.convert(..., "rbox")'
     )
-    return f"`{how}` gives their footprints."
+    return f"`{command}` gives their footprints."
 
 
 HBOX, RBOX, QUAD, POLY, BOX3D = _HBox(), _RBox(), _Quad(), _Poly(), _Box3d()
 KINDS: dict[str, BoxKind] = {kind.name: kind for kind in (HBOX, RBOX, QUAD, POLY, BOX3D)}
-_BY_WIDTH: dict[int, BoxKind] = {4: HBOX, 5: RBOX, 8: QUAD}
-FLAT_WIDTHS = frozenset([*_BY_WIDTH, *POLY.widths[1:]])
-"""The widths that have a `default_kind`. Backends take such boxes as they are."""
+_KINDS_BY_WIDTH: dict[int, BoxKind] = {4: HBOX, 5: RBOX, 8: QUAD}
+FLAT_WIDTHS = frozenset([*_KINDS_BY_WIDTH, *POLY.widths[1:]])
+"""The widths that have a `default_kind`. Backends take such boxes without conversion."""
 
 
 def default_kind(width: int) -> BoxKind | None:
-    """The kind that this many numbers mean when nothing names one.
+    """Return the kind of a box with this many numbers, for when no kind is given.
 
-    Six numbers mean none, since they are more often an rbox and its score than a triangle. Seven
-    are likewise more often an rbox, its score and its class than a box3d.
+    Six numbers have no default, because they are more often an rbox and its score than a triangle.
+    Seven have none either: they are more often an rbox, its score and its class than a box3d.
 
     >>> [default_kind(width) for width in (4, 5, 6, 8, 12)]
     [hbox, rbox, None, quad, poly]
     """
-    return _BY_WIDTH.get(width) or (POLY if width > 8 and width in POLY.widths else None)
+    return _KINDS_BY_WIDTH.get(width) or (POLY if width > 8 and width in POLY.widths else None)
 
 
 class Boxes:
@@ -311,15 +309,17 @@ class Boxes:
 
     @classmethod
     def by_width(cls, numbers: Array) -> "Boxes":
-        """Numbers that are known to be in a layout that backends take."""
-        return cls(numbers, _BY_WIDTH.get(numbers.shape[1], POLY))
+        """Choose the kind from the width. The numbers must be in a layout that backends take."""
+        return cls(numbers, _KINDS_BY_WIDTH.get(numbers.shape[1], POLY))
 
     def __len__(self) -> int:
         return len(self.numbers)
 
     def __getitem__(self, rows: Rows) -> "Boxes":
         are_indices = isinstance(rows, np.ndarray) and rows.dtype != bool
-        return Boxes(take(self.numbers, rows) if are_indices else self.numbers[rows], self.kind)
+        return Boxes(
+            take_rows(self.numbers, rows) if are_indices else self.numbers[rows], self.kind
+        )
 
     @property
     def width(self) -> int:
@@ -350,7 +350,7 @@ class Boxes:
         return Boxes(numbers, self.kind)
 
     def lengths(self) -> Array:
-        """All the numbers but the angle."""
+        """Return all the numbers except the angle."""
         column = self.kind.angle_column
         return self.numbers if column is None else np.delete(self.numbers, column, axis=1)
 
@@ -361,62 +361,59 @@ class Boxes:
         return self.kind.corners(self.numbers)
 
     def as_corners(self) -> "Boxes":
-        """The same shapes as quads, unless they are polygons already."""
+        """Convert to quads. Polygons are left unchanged."""
         return self if self.kind is POLY else Boxes(self.corners(), QUAD)
 
     def flat(self) -> "Boxes":
-        """The footprints of 3D boxes. Any others stay as they are."""
+        """Return the footprints of 3D boxes, as rboxes. 2D boxes are left unchanged."""
         return Boxes(self.for_backend(), RBOX) if self.kind.is_3d else self
 
     def with_flat(self, shapes: "Boxes") -> "Boxes":
-        """These shapes in place of those of `flat`."""
+        """Replace the footprints of 3D boxes with `shapes`. For 2D boxes, return `shapes`."""
         if not self.kind.is_3d:
             return shapes
         return self.with_numbers(BOX3D.with_footprint(self.numbers, shapes.numbers))
 
     def area(self) -> Array:
-        """In float64."""
+        """Return each box's area, in float64."""
         return self.kind.area(to_float64(self.numbers))
 
     def bounding_boxes(self) -> Array:
         return HBOX.enclosing(self)
 
     def rectangles(self) -> Array:
-        """The minimum-area rectangles, as rboxes in float64."""
+        """Return the minimum-area rectangles, as rboxes in float64."""
         return self.kind.rectangle(to_float64(self.numbers))
 
     def converted(self, kind: BoxKind, angle_range: str | None = None) -> "Boxes":
-        """A box of that kind round each one, in the same precision."""
+        """Return a box of the given kind around each box, with the same dtype."""
         numbers = self.numbers if kind is self.kind else cast(kind.enclosing(self), self.dtype)
         return Boxes(
             in_range(numbers, angle_range) if angle_range and kind is RBOX else numbers, kind
         )
 
     def transformed(self, affine: Affine) -> "Boxes":
-        """Computed and returned in float64."""
+        """Apply an affine transform. The result is computed and returned in float64."""
         return self.kind.transformed(to_float64(self.numbers), affine)
 
     def for_backend(self) -> Array:
         return self.kind.for_backend(self.numbers)
 
     def as_array(self) -> Array:
-        """The numbers for a caller: a triangle repeats a corner, since six mean no kind."""
+        """Return the numbers to give to a user.
+
+        A triangle repeats its last corner, because six numbers would not be read back as a box.
+        """
         return self.numbers if self.kind.is_3d else self.for_backend()
 
 
-# JOINED from core.checking: From a caller's values to `Boxes`.
-#
-# Taking their shape costs nothing. Checking their numbers reads them all, and on a GPU waits for
-# it,
-# so the two are separate steps.
-
-
 MAX_MAGNITUDE = 1e100
+"""The limit on a box's numbers, which ensures that their products cannot overflow."""
 _COMPUTE_TYPES = (np.dtype(np.float64), np.dtype(np.float32))
 
 
 def as_floats(values: ArrayLike, name: str) -> Floats:
-    """Real numbers in NumPy: float32 if they came no wider, and float64 otherwise."""
+    """Convert to a NumPy array: float32 for floats of up to 32 bits, and otherwise float64."""
     return to_numpy(to_compute_type(as_array(values, name)))
 
 
@@ -426,7 +423,7 @@ def has_corner_axis(array: Array) -> bool:
 
 
 def flat_corners(array: Array) -> tuple[Array, BoxKind | None]:
-    """The array with one axis for a box's numbers, and the kind that its shape implies, if any."""
+    """Reshape [..., K, 2] to [..., 2K]. Also return the kind that the shape implies, if any."""
     if not has_corner_axis(array):
         return array, default_kind(int(array.shape[-1])) if array.ndim else None
     width = 2 * operator.index(array.shape[-2])
@@ -434,13 +431,13 @@ def flat_corners(array: Array) -> tuple[Array, BoxKind | None]:
 
 
 class Batch(NamedTuple):
-    """Boxes with any leading dimensions as one list, and those dimensions."""
+    """Boxes flattened to [N, width], and the leading dimensions that they had before."""
 
     boxes: Boxes
     leading: tuple[int, ...]
 
     def stacked(self) -> Array:
-        """The numbers with their leading dimensions."""
+        """Return the numbers in the shape [*leading, width]."""
         numbers = self.boxes.numbers
         return (
             numbers if len(self.leading) == 1 else numbers.reshape(*self.leading, self.boxes.width)
@@ -455,60 +452,71 @@ class Batch(NamedTuple):
 
 
 def as_batch(values: ArrayLike, name: str, box: str | None = None) -> Batch:
-    """`box` names the kind, which is otherwise told from the shape. Nothing is checked."""
-    # The usual argument needs nothing done to it, and these calls are made once an image.
+    """Convert an argument to boxes with any leading dimensions. The values are not checked.
+
+    `box` names the kind. By default, the shape decides it.
+    """
+    # A fast path for the usual argument, because this is often called once for every image.
     array: Array = values
-    if box is None and _is_plain(array) and (kind := default_kind(int(array.shape[1]))):
+    if box is None and _is_ready_to_use(array) and (kind := default_kind(int(array.shape[1]))):
         return Batch(Boxes(values, kind), (array.shape[0],))
     given = to_compute_type(as_array(values, name))
-    named = None if box is None else KINDS[one_of("kind of box", box, KINDS)]
+    requested = None if box is None else KINDS[one_of("kind of box", box, KINDS)]
     if given.ndim == 1 and not len(given):
-        return Batch(Boxes(given.reshape(0, (named or RBOX).widths[0]), named or RBOX), (0,))
+        return Batch(
+            Boxes(given.reshape(0, (requested or RBOX).widths[0]), requested or RBOX), (0,)
+        )
     numbers, kind = flat_corners(given)
-    if named and not (numbers.ndim and numbers.shape[-1] in named.widths):
-        raise ObbError(f"{name}: shape {tuple(given.shape)} does not suit {named}: {named.layout}.")
-    if (kind := named or kind) is None:
-        raise _not_boxes(name, given.shape)
+    if requested and not (numbers.ndim and numbers.shape[-1] in requested.widths):
+        raise ObbError(
+            f"{name}: shape {tuple(given.shape)} does not suit {requested}: {requested.layout}."
+        )
+    if (kind := requested or kind) is None:
+        raise _shape_error(name, given.shape)
     rows = numbers if numbers.ndim == 2 else numbers.reshape(-1, numbers.shape[-1])
     return Batch(Boxes(rows, kind), tuple(numbers.shape[:-1]))
 
 
-def _is_plain(array: Array) -> bool:
+def _is_ready_to_use(array: Array) -> bool:
     if type(array) is np.ndarray:
         return array.ndim == 2 and array.dtype in _COMPUTE_TYPES
     return is_tensor(array) and array.ndim == 2 and array.dtype == namespace(array).float32
 
 
 def as_boxes(values: ArrayLike, name: str, box: str | None = None) -> Boxes:
-    """A list of boxes, or a lone box as one row. A tensor stays one. Nothing is checked."""
+    """Convert an argument to [N, width] boxes. The values are not checked.
+
+    A single box becomes one row, and a tensor stays a tensor.
+    """
     boxes, leading = as_batch(values, name, box)
     if len(leading) > 1:
-        raise _not_boxes(name, np.shape(values))
+        raise _shape_error(name, np.shape(values))
     return boxes
 
 
-def _not_boxes(name: str, shape: Sequence[int]) -> ObbError:
-    return ObbError(
-        f"{name}: shape {tuple(shape)} is not a list of boxes. Give one row a box, of 4 numbers "
-        f"(hbox), 5 (rbox), 8 (quad) or an even 10 to {2 * MAX_CORNERS} (poly); or give corners as "
-        "[N, K, 2]."
-        + (
-            ' Seven numbers are a 3D box only with box="box3d".'
-            if tuple(shape[-1:]) == (7,)
-            else ""
-        )
+def _shape_error(name: str, shape: Sequence[int]) -> ObbError:
+    message = (
+        f"{name}: shape {tuple(shape)} is not a list of boxes. Give one row a box, with 4 "
+        f"numbers (hbox), 5 (rbox), 8 (quad) or an even 10 to {2 * MAX_CORNERS} (poly). Or give "
+        "corners as [N, K, 2]."
     )
+    if tuple(shape[-1:]) == (7,):
+        message += ' Seven numbers are a 3D box only with box="box3d".'
+    return ObbError(message)
 
 
 def in_argument(name: str, leading: Sequence[int] = ()) -> Locate:
-    """With several `leading` dimensions, a row of the flattened array is named by all of them."""
+    """Return a function that names a row of an argument in messages, such as "boxes[3]".
+
+    With several `leading` dimensions, the row of the flattened array is named by all its indices.
+    """
     if len(leading) > 1:
         return lambda row: f"{name}{[int(k) for k in np.unravel_index(row, leading)]}"
     return lambda row: f"{name}[{row}]"
 
 
 def check_finite(numbers: Array, locate: Locate) -> None:
-    """Refuse rows with NaN, infinity, or a number whose square could overflow."""
+    """Refuse rows that hold NaN, infinity, or a number beyond `MAX_MAGNITUDE`."""
     numbers = detached(numbers)
     if (
         len(numbers)
@@ -542,7 +550,7 @@ def have_negative_sides(boxes: Boxes) -> Array:
 
 
 def are_valid(boxes: Boxes) -> Array:
-    """Which boxes `check_boxes` would pass."""
+    """Return a mask of the boxes that pass `check_boxes`."""
     return _are_finite(detached(boxes.numbers)).all(1) & ~have_negative_sides(boxes)
 
 

@@ -1,4 +1,4 @@
-"""What class numbers stand for: indices into a list, or the category ids of a COCO file."""
+"""Turning class numbers into names. The numbers are indices into a list, or COCO category ids."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -14,20 +14,20 @@ from obbtool.core.names import Name, respeller
 
 
 class Reading(NamedTuple):
-    """One way to take a table's class numbers."""
+    """One possible meaning of a table's class numbers."""
 
     description: str
-    """Completes "the numbers are"."""
+    """For messages. It completes the sentence "the numbers are ..."."""
     option: tuple[str, object]
-    """The keyword and the value that declare it."""
+    """The keyword and the value with which a user declares this meaning."""
     names: Mapping[int, str]
-    """By number, once `first` is subtracted. Without any, numbers stay numbers."""
+    """The name of each number, after `first` is subtracted. If empty, numbers stay numbers."""
     first: int = 0
     is_stated: bool = False
-    """Whether the input says so. Any other reading can then only stop the command."""
+    """Whether the input states this meaning. If so, no other is chosen without an option."""
 
     def name_of(self, number: int) -> Name:
-        """None for a number that this reading has no class for."""
+        """Return the class of a number, or None if it has no class under this meaning."""
         number -= self.first
         return self.names.get(number) if self.names else number if number >= 0 else None
 
@@ -35,7 +35,7 @@ class Reading(NamedTuple):
         return all(self.name_of(number) is not None for number in numbers)
 
     def applied_to(self, table: Detections) -> Detections:
-        """A number without a class becomes a class of its own."""
+        """Replace class numbers with names. A number that has no name becomes its own text."""
         used = set(table.labels.used())
 
         def rename(label: Name) -> Name:
@@ -43,40 +43,43 @@ class Reading(NamedTuple):
                 return label
             if (name := self.name_of(label)) is not None:
                 return name
-            # A number whose boxes were all filtered out need not be a class at all.
+            # If no box has this number any more, it must not appear as an extra class.
             return str(label) if label in used else next(iter(self.names.values()), 0)
 
-        known = table.class_table._replace(numbering=None if self.names else Numbering.INDEX)
-        return replace(table, labels=table.labels.renamed(rename), class_table=known)
+        class_table = table.class_table._replace(numbering=None if self.names else Numbering.INDEX)
+        return replace(table, labels=table.labels.renamed(rename), class_table=class_table)
 
 
 def class_numbers(table: Detections) -> list[int]:
+    """Return the distinct labels in use that are numbers."""
     return [label for label in table.labels.used() if isinstance(label, int)]
 
 
 def readings_of(
-    found: ClassTable, truth: Detections | None, names: Mapping[int, str] = {}
+    class_table: ClassTable, truth: Detections | None, names: Mapping[int, str] = {}
 ) -> list[Reading]:
-    """The ways in which detections' numbers may name classes. Empty if they stay as they are.
+    """List the possible meanings of detections' class numbers, or none if they stay numbers.
 
-    `names` are the user's, which come before those of the ground truth.
+    `class_table` is that of the detections. `names` come from the user, and take priority over
+    the names in the ground truth.
     """
-    known = ClassTable() if truth is None else truth.class_table
-    numbering, in_order = found.numbering, names or dict(enumerate(known.in_order))
-    by_id = Reading("the ground truth's category ids", ("class_numbers", "id"), known.ids)
+    truth_classes = ClassTable() if truth is None else truth.class_table
+    numbering, ids = class_table.numbering, truth_classes.ids
+    in_order = names or dict(enumerate(truth_classes.in_order))
+    by_id = Reading("the ground truth's category ids", ("class_numbers", "id"), ids)
     indices = by_index(in_order)
-    if known.ids and numbering is Numbering.ID:
-        may_be_indices = in_order and not found.is_declared
+    if ids and numbering is Numbering.ID:
+        may_be_indices = in_order and not class_table.is_declared
         return [by_id._replace(is_stated=True), *([indices] if may_be_indices else [])]
-    is_unsaid = numbering is None and not (names or known.listed)
-    if known.ids and (is_unsaid or numbering is Numbering.ID_OR_INDEX):
+    is_unknown = numbering is None and not (names or truth_classes.listed)
+    if ids and (is_unknown or numbering is Numbering.ID_OR_INDEX):
         return [by_id, indices]
     has_numbers = truth is not None and bool(class_numbers(truth))
     if numbering is Numbering.FROM_0_OR_1 and (in_order or has_numbers):
-        return from_0_or_1(in_order)
+        return _indices_from_0_or_1(in_order)
     if numbering in (Numbering.ID, Numbering.ID_OR_INDEX) and in_order:
         # Without the categories, ids are most often indices, or indices plus 1.
-        return from_0_or_1(in_order)
+        return _indices_from_0_or_1(in_order)
     return [indices._replace(is_stated=True)] if in_order else []
 
 
@@ -84,22 +87,26 @@ def by_index(names: Mapping[int, str]) -> Reading:
     return Reading("indices from 0", ("class_numbers", "index"), names)
 
 
-def from_0_or_1(names: Mapping[int, str]) -> list[Reading]:
+def _indices_from_0_or_1(names: Mapping[int, str]) -> list[Reading]:
     return [Reading(f"indices from {n}", ("first_class_id", n), names, first=n) for n in (0, 1)]
 
 
 def proved_reading(
-    readings: Sequence[Reading], numbers: Collection[int], place: str, prefix: str = ""
+    meanings: Sequence[Reading], numbers: Collection[int], place: str, prefix: str = ""
 ) -> Reading:
-    """The reading that is stated, or else the only one that fits every number."""
-    first, fitting = readings[0], [reading for reading in readings if reading.fits(numbers)]
+    """Return the meaning that the input states, or else the only one that fits every number.
+
+    If there is neither, the error lists the option to pass for each meaning. `prefix` is added to
+    the names of those options, as in "truth_".
+    """
+    first, fitting = meanings[0], [meaning for meaning in meanings if meaning.fits(numbers)]
     if first.is_stated and (first in fitting or not fitting):
         return first
-    outcomes = {tuple(map(reading.name_of, numbers)) for reading in fitting}
+    outcomes = {tuple(map(meaning.name_of, numbers)) for meaning in fitting}
     if len(outcomes) == 1 and not first.is_stated:
         return fitting[0]
-    if not fitting and readings[-1].first:
-        raise _need_categories(
+    if not fitting and meanings[-1].first:
+        raise _missing_categories_error(
             place, f"class numbers from {min(numbers)} to {max(numbers)} do not fit the list"
         )
     if first.is_stated or not fitting:
@@ -109,13 +116,13 @@ def proved_reading(
         cause = f"the class numbers {listed(sorted(numbers))} can be read in two ways"
     choices = " ".join(
         f"If they are {description}, pass {option(prefix + keyword, value)}."
-        for description, (keyword, value), *_ in readings
+        for description, (keyword, value), *_ in meanings
     )
-    note = " Ultralytics 8.3.0 counts from 0, and 8.4 from 1." if readings[-1].first else ""
+    note = " Ultralytics 8.3.0 counts from 0, and 8.4 from 1." if meanings[-1].first else ""
     raise ObbError(f"{place}: {cause}. {choices}{note}")
 
 
-def _need_categories(place: str, cause: str) -> ObbError:
+def _missing_categories_error(place: str, cause: str) -> ObbError:
     return ObbError(
         f"{place}: {cause}. Only COCO ground truth can name category ids, so convert the results "
         f"with {option('like')} and that file first. If they are indices, check "
@@ -124,9 +131,13 @@ def _need_categories(place: str, cause: str) -> ObbError:
 
 
 def _refuse_declared_ids(detections: Detections) -> None:
-    known = detections.class_table
-    if known.is_declared and known.numbering is Numbering.ID and class_numbers(detections):
-        raise _need_categories(detections.origins.locate(0), "the class numbers are ids")
+    class_table = detections.class_table
+    if (
+        class_table.is_declared
+        and class_table.numbering is Numbering.ID
+        and class_numbers(detections)
+    ):
+        raise _missing_categories_error(detections.origins.locate(0), "the class numbers are ids")
 
 
 def name_classes(
@@ -137,72 +148,78 @@ def name_classes(
     respell: bool = True,
     prefix: str = "",
 ) -> Detections:
-    """Give class numbers their names, from a list or from the ground truth.
+    """Replace class numbers with names, from a class list or from the ground truth.
 
-    Names get the list's spelling, and every listed class then exists.
+    Every listed class is in the resulting table, even if no box has it. With `respell`, a name that
+    differs from a listed one only in case or separators gets the list's spelling.
     """
     names = names or (() if truth is None else truth.class_table.listed)
-    known, numbers = detections.class_table, class_numbers(detections)
-    if readings := readings_of(known, truth, dict(enumerate(names))):
-        if readings[-1].first:
+    class_table, numbers = detections.class_table, class_numbers(detections)
+    if meanings := readings_of(class_table, truth, dict(enumerate(names))):
+        if meanings[-1].first:
             _refuse_declared_ids(detections)
         place = detections.origins.locate(0) if numbers else ""
-        reading = proved_reading(readings, numbers, place, prefix) if numbers else readings[0]
-        if reading.option[1] != "id" and not reading.fits(numbers):
-            unknown = next(number for number in numbers if reading.name_of(number) is None)
+        meaning = proved_reading(meanings, numbers, place, prefix) if numbers else meanings[0]
+        if meaning.option[1] != "id" and not meaning.fits(numbers):
+            unknown = next(number for number in numbers if meaning.name_of(number) is None)
             raise ObbError(
                 f"{detections.origins.locate(detections.labels.first_row(unknown))}: there is no "
-                f"class {unknown} in a list of {counted(len(reading.names), 'name')}, counted from "
+                f"class {unknown} in a list of {counted(len(meaning.names), 'name')}, counted from "
                 f"0. Check {option('classes')} and {option(prefix + 'first_class_id')}."
             )
-        detections = reading.applied_to(detections)
+        detections = meaning.applied_to(detections)
     if not names:
         return detections
-    wanted, spelling, labels = set(names), respeller(names), detections.labels
+    labels = detections.labels
     if respell:
-        labels = labels.renamed(lambda name: spelling(name) if spelling(name) in wanted else name)
-    known = known._replace(listed=tuple(names), is_listed_by_data_set=False)
-    return replace(detections, labels=labels.listing(names), class_table=known)
+        wanted, normalise = set(names), respeller(names)
+        labels = labels.renamed(lambda name: new if (new := normalise(name)) in wanted else name)
+    class_table = class_table._replace(listed=tuple(names), is_listed_by_data_set=False)
+    return replace(detections, labels=labels.listing(names), class_table=class_table)
 
 
 def as_indices(detections: Detections) -> Detections:
-    """For a format whose class numbers count from 0. A class 0 proves that these do."""
+    """Make class numbers count from 0, for writing a format that needs that.
+
+    If the numbering is ambiguous, a class 0 proves that they already do. Otherwise it is an error.
+    """
     numbering, numbers = detections.class_table.numbering, class_numbers(detections)
     if not numbers or numbering in (None, Numbering.INDEX):
         return detections
     _refuse_declared_ids(detections)
-    reading = proved_reading(from_0_or_1({}), numbers, detections.origins.locate(0))
-    return reading.applied_to(detections)
+    meaning = proved_reading(_indices_from_0_or_1({}), numbers, detections.origins.locate(0))
+    return meaning.applied_to(detections)
 
 
 def with_declared_numbering(
     detections: Detections, numbering: Numbering, first: int | None = None
 ) -> Detections:
-    """Obey the user's word on the class numbers. Indices that begin at `first` then begin at 0."""
+    """Record the numbering that the user gave. If `first` is given, subtract it from indices."""
     labels = detections.labels
     if first is not None:
-        if low := [number for number in class_numbers(detections) if number < first]:
+        if too_low := [number for number in class_numbers(detections) if number < first]:
+            place = detections.origins.locate(labels.first_row(too_low[0]))
             raise ObbError(
-                f"{detections.origins.locate(labels.first_row(low[0]))}: the class is {low[0]}, "
-                f"but {option('first_class_id')} is {first}. Check which is right."
+                f"{place}: the class is {too_low[0]}, but {option('first_class_id')} is {first}. "
+                "Check which is right."
             )
         labels = labels.renamed(lambda name: name - first if isinstance(name, int) else name)
-    known = detections.class_table._replace(numbering=numbering, is_declared=True)
-    return replace(detections, labels=labels, class_table=known)
+    class_table = detections.class_table._replace(numbering=numbering, is_declared=True)
+    return replace(detections, labels=labels, class_table=class_table)
 
 
 def are_of_classes(detections: Detections, names: Sequence[str]) -> Flags:
-    """Which boxes have one of these classes, however it is spelt."""
+    """Return a mask of the boxes that have one of these classes, ignoring case and separators."""
     labels = detections.labels.as_text()
-    key = respeller([])
-    known: list[Name] = list(map(key, labels.table))
-    chosen = set(map(key, names))
-    if len(detections) and (unknown := [name for name in names if key(name) not in known]):
-        warn(f"no class is {listed(unknown)}: there are {listed(labels.table, 30)}.")
-    return np.array([name in chosen for name in known], bool)[labels.codes]
+    normalise = respeller([])
+    present: list[Name] = list(map(normalise, labels.table))
+    chosen = set(map(normalise, names))
+    if len(detections) and (unknown := [name for name in names if normalise(name) not in present]):
+        warn(f"no class is {listed(unknown)}. The classes are {listed(labels.table, 30)}.")
+    return np.array([name in chosen for name in present], bool)[labels.codes]
 
 
 def in_class_order(names: Iterable[Name], listed_first: Sequence[str]) -> list[str]:
-    """The listed classes, then the other indices by value, then the other names by spelling."""
+    """Sort classes: first the listed ones, then numbers by value, then names alphabetically."""
     others = sorted(map(str, names), key=lambda n: (float(n) if n.isdecimal() else np.inf, n))
     return list(dict.fromkeys([*listed_first, *others]))

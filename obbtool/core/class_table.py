@@ -1,4 +1,4 @@
-"""What is known of a table's classes, beside their names."""
+"""Classes: the list or the category ids that name them, their spelling and their order."""
 
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
@@ -8,16 +8,16 @@ from obbtool.core.errors import ObbError, one_of, option
 
 
 class Numbering(StrEnum):
-    """What class numbers count."""
+    """What class numbers mean."""
 
     INDEX = "index"
     """Positions in a list of classes, from 0."""
     ID = "id"
     """The category ids of a COCO file."""
     ID_OR_INDEX = "id or index"
-    """As in a list that may be COCO's results or mmrotate's."""
+    """Either ids or indices, as in a list of results that could be COCO's or mmrotate's."""
     FROM_0_OR_1 = "index from 0 or 1"
-    """Positions as in Ultralytics' predictions.json, where the first differs by version."""
+    """Indices as in Ultralytics' predictions.json, which start at 0 or 1 by version."""
 
 
 DECLARABLE_NUMBERINGS = (Numbering.INDEX.value, Numbering.ID.value)
@@ -28,28 +28,28 @@ def numbering_named(name: str) -> Numbering:
 
 
 class ClassTable(NamedTuple):
-    """What a file or the user says of the classes."""
+    """The information about classes that came from a file or from the user."""
 
     ids: Mapping[int, str] = {}
-    """A COCO file's categories."""
+    """A COCO file's category names, by id."""
     listed: tuple[str, ...] = ()
-    """The classes in order of index."""
+    """The class names, in order of index."""
     numbering: Numbering | None = None
-    """None if nothing says what the numeric labels are."""
+    """What numeric labels mean, or None if that is unknown."""
     is_declared: bool = False
-    """Whether the user gave the numbering, so that no number can cast doubt on it."""
+    """Whether the user gave the numbering. If so, it is obeyed whatever the numbers are."""
     is_listed_by_data_set: bool = False
-    """If so, the list belongs to the ground truth, and goes with it through a pipe."""
+    """Whether the ground truth itself gave the list. If so, it is written into pipes."""
     lacks_ids: bool = False
     """Whether `ids` has only the categories of some boxes, as after `grep`."""
 
     @classmethod
     def merged(cls, tables: Sequence["ClassTable"]) -> "ClassTable":
-        """A numbering holds for the whole if the tables that have one agree."""
+        """Combine several tables. Those that have a numbering must all have the same one."""
         numberings = {table.numbering for table in tables if table.numbering}
         if len(numberings) > 1:
             raise ObbError(
-                "these inputs number their classes in different ways. Convert each by itself with "
+                "these inputs number their classes in different ways. Convert each separately with "
                 f"{option('classes')}, which gives the classes their names."
             )
         return cls(
@@ -63,7 +63,7 @@ class ClassTable(NamedTuple):
 
     @property
     def in_order(self) -> tuple[str, ...]:
-        """The names that indices stand for: the list, or else the categories in order of id."""
+        """The names that indices refer to: the class list, or else the categories sorted by id."""
         if self.listed or self.lacks_ids:
             return self.listed
         return tuple(self.ids[id] for id in sorted(self.ids))

@@ -1,4 +1,9 @@
-"""Refusing to combine boxes whose coordinates differ in kind, and so could never meet."""
+"""Coordinate systems and units, and checks that boxes which are used together share them.
+
+A `Space` is a set of boxes with one coordinate system or unit. The `check_` functions refuse to
+combine spaces that differ, such as pixels and UTM metres, because their boxes could never overlap.
+A `PixelRule` refuses other units where a computation has a length in pixels built in.
+"""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -27,17 +32,13 @@ from obbtool.core.units import (
     suspected_normalised,
 )
 
-# JOINED from core.crs: The names of coordinate systems, which tools spell in many ways, and each
-# box's system.
-
-
 CRS84 = "OGC:CRS84"
-"""Longitude and latitude: the system of GeoJSON that names none."""
+"""Longitude and latitude, which is GeoJSON's default coordinate system."""
 
 _EPSG_CODE = re.compile(
     r"""^(\d+)$
     | EPSG(?:[:/][\d.]*)?[:/ ]\ ?(\d+)$  # Also as a URN or a URL, which may hold a version.
-    | "EPSG",\ ?"?(\d+)"?\]\]$           # WKT ends with the code of the whole.
+    | "EPSG",\ ?"?(\d+)"?\]\]$           # In WKT, the last code is that of the whole system.
     """,
     re.IGNORECASE | re.VERBOSE,
 )
@@ -46,9 +47,9 @@ _GEOGRAPHIC = re.compile(r"^4\d\d\d$|CRS:?(27|83|84h)$|^GEOGC|proj=longlat", re.
 
 
 def crs_key(crs: Any) -> str:
-    """One spelling for each system: its EPSG code, if it shows one.
+    """Normalise the name of a coordinate system, to its EPSG code if the name contains one.
 
-    CRS84 is EPSG:4326, since GeoJSON puts the longitude first under either name.
+    CRS84 becomes EPSG:4326, because GeoJSON puts the longitude first under either name.
 
     >>> crs_key("urn:ogc:def:crs:EPSG::32632"), crs_key("OGC:CRS84"), crs_key("local")
     ('32632', '4326', 'local')
@@ -61,32 +62,39 @@ def crs_key(crs: Any) -> str:
         ):
             return crs_key(name)
     text = crs.strip() if isinstance(crs, str) else msgspec.json.encode(crs).decode()
-    if found := _EPSG_CODE.search(text):
-        return found[found.lastindex or 0]
+    if code := _EPSG_CODE.search(text):
+        return code[code.lastindex or 0]
     return "4326" if _WGS84.search(text) else text
 
 
-def may_be_geographic(crs: Any) -> bool:
-    """By its name alone. A few EPSG codes from 4000 to 4999 are projected, as the boxes show."""
+def _may_be_geographic(crs: Any) -> bool:
+    """Whether the name suggests longitude and latitude.
+
+    A few EPSG codes from 4000 to 4999 are projected systems, so the boxes must be checked too.
+    """
     return bool(_GEOGRAPHIC.search(crs_key(crs)))
 
 
-def utm_zone(longitude: float, latitude: float) -> str:
-    """The system in metres for a place.
+def _utm_zone(longitude: float, latitude: float) -> str:
+    """Return the UTM system that contains a point.
 
-    >>> utm_zone(9.2, 48.8), utm_zone(-70.7, -33.4)
+    >>> _utm_zone(9.2, 48.8), _utm_zone(-70.7, -33.4)
     ('EPSG:32632', 'EPSG:32719')
     """
     return f"EPSG:{(32601 if latitude >= 0 else 32701) + int((longitude + 180) % 360 // 6)}"
 
 
 def systems_by_row(table: Detections) -> tuple[list[Any], Indices | None]:
-    """The boxes' different systems, with None for none, and each row's index among several."""
-    known, column = table.image_table.crs, table.extra_columns.get(CRS_KEY)
-    if column is None and not known:
+    """Return a table's distinct coordinate systems, and each row's index into that list.
+
+    None in the list stands for boxes without a system. The indices are None if the list has only
+    one entry.
+    """
+    by_image, column = table.image_table.crs, table.extra_columns.get(CRS_KEY)
+    if column is None and not by_image:
         return [None], None
-    # Records that disagree within an image keep the key as a column.
-    given = list(map(known.get, table.images.table)) if column is None else column.tolist()
+    # The system is a column if the records of one image disagree about it.
+    given = list(map(by_image.get, table.images.table)) if column is None else column.tolist()
     spellings = list(map(repr, given))
     systems: dict[str | None, Any] = {}
     codes: dict[str, int] = {}
@@ -103,33 +111,29 @@ def systems_by_row(table: Detections) -> tuple[list[Any], Indices | None]:
     return list(systems.values()) or [None], rows if len(systems) > 1 else None
 
 
-# JOINED from core.spaces: A table's boxes, grouped by what their coordinates are: by system, and
-# else by its unit.
-
-
 MAX_DEGREES = 360
-_SAMPLE = 256
-_DESCRIPTIONS = {Unit.DEGREES: "degrees of longitude and latitude", Unit.METRES: "metres"}
+_SAMPLE_SIZE = 256
+_UNIT_DESCRIPTIONS = {Unit.DEGREES: "degrees of longitude and latitude", Unit.METRES: "metres"}
 
 
 @dataclass(frozen=True, eq=False)
 class Space:
-    """One or more boxes whose coordinates are of one kind, and the system that they name."""
+    """One or more boxes that share a coordinate system or, if they have none, a unit."""
 
     table: Detections
     crs: Any = None
     looks_normalised: bool = False
-    """For a table whose unit is in doubt: whether these boxes would be absurd as pixels."""
+    """For a table whose unit is uncertain: whether these boxes are implausible as pixels."""
 
     @cached_property
     def unit(self) -> Unit:
-        """Pixels, normalised, metres or degrees. Feet, or any other map's unit, count as metres."""
+        """Pixels, normalised, metres or degrees. Other map units, such as feet, count as metres."""
         if self.crs:
-            is_geographic = may_be_geographic(self.crs)
+            is_geographic = _may_be_geographic(self.crs)
             if is_geographic or 0 < self.box_size < TOO_SMALL_FOR_PIXELS:
                 if np.abs(self.extent).max() <= MAX_DEGREES:
                     return Unit.DEGREES
-                if is_geographic:  # Tools put their default system on any numbers.
+                if is_geographic:  # Tools write their default system even on pixel coordinates.
                     return Unit.PIXELS
             return Unit.METRES
         if self.table.unit.is_in_doubt:
@@ -138,8 +142,8 @@ class Space:
 
     @property
     def description(self) -> str:
-        """Completes "the coordinates are"."""
-        unit = _DESCRIPTIONS.get(self.unit, self.unit.value)
+        """Text for messages, which completes the sentence "the coordinates are ..."."""
+        unit = _UNIT_DESCRIPTIONS.get(self.unit, self.unit.value)
         if not self.crs:
             return unit
         return f"in {quoted(self.crs)}" + (f" ({unit})" if self.unit is Unit.DEGREES else "")
@@ -150,33 +154,33 @@ class Space:
 
     @cached_property
     def box_size(self) -> float:
-        """How wide or high a typical box is."""
+        """The median of the boxes' longer sides."""
         return float(np.median(box_sizes(self._sample.bounds())))
 
     @cached_property
     def max_coordinate(self) -> float:
-        """A typical box's largest coordinate or side."""
+        """The median of each box's largest coordinate or side."""
         return float(np.median(max_coordinates(self._sample)))
 
     @cached_property
     def extent(self) -> Floats:
-        """[2, 2]: the least x and y of any box, and the greatest."""
+        """The bounds of all the boxes, as [[min x, min y], [max x, max y]]."""
         bounds = self.table.geometry.bounds()
         return np.array([bounds[:, :2].min(axis=0), bounds[:, 2:].max(axis=0)])
 
     @property
     def is_on_a_map(self) -> bool:
-        is_a_length = self.unit in (Unit.DEGREES, Unit.METRES) and not self.table.geometry.is_3d
-        return bool(self.crs) or is_a_length
+        has_map_unit = self.unit in (Unit.DEGREES, Unit.METRES) and not self.table.geometry.is_3d
+        return bool(self.crs) or has_map_unit
 
-    def ask_for_metres(self, row: int = 0) -> str:
-        """The options that move boxes in degrees into the UTM zone of one of them."""
-        stated = "" if self.crs else f"{option('crs', 'EPSG:4326')} and "
+    def _utm_options(self, row: int = 0) -> str:
+        """Return the options that move boxes in degrees into the UTM zone of the box in `row`."""
+        crs_option = "" if self.crs else f"{option('crs', 'EPSG:4326')} and "
         corner = self.table.geometry[row : row + 1].bounds()[0, :2]
-        return stated + option("to_crs", utm_zone(*corner))
+        return crs_option + option("to_crs", _utm_zone(*corner))
 
     def check_antimeridian(self) -> None:
-        """In longitude and latitude, a box across it would reach the long way round the globe."""
+        """Refuse a box in degrees that crosses longitude 180: it would span the whole globe."""
         if self.unit is not Unit.DEGREES:
             return
         bounds = self.table.geometry.bounds()
@@ -184,16 +188,20 @@ class Space:
             row = int(crosses.argmax())
             raise ObbError(
                 f"{self.table.origins.locate(row)}: this box crosses the antimeridian, where "
-                f"longitudes jump from 180 to -180. Pass {self.ask_for_metres(row)}."
+                f"longitudes jump from 180 to -180. Pass {self._utm_options(row)}."
             )
 
     @property
     def _sample(self) -> BoxColumn:
-        return self.table.geometry[:: len(self.table) // _SAMPLE + 1]
+        return self.table.geometry[:: len(self.table) // _SAMPLE_SIZE + 1]
 
 
 def spaces_in(table: Detections) -> list[Space]:
-    """One for most tables, none without boxes, and several where unlike inputs were joined."""
+    """Split a table's boxes by coordinate system and unit.
+
+    Most tables have one space, and an empty table has none. There are several if different kinds of
+    input were concatenated.
+    """
     if not len(table):
         return []
     systems, codes = systems_by_row(table)
@@ -211,25 +219,21 @@ def spaces_in(table: Detections) -> list[Space]:
 
 
 def is_on_a_map(table: Detections) -> bool:
-    """Whether any of the boxes are."""
+    """Whether any of the boxes have map coordinates."""
     return any(space.is_on_a_map for space in spaces_in(table))
 
 
-# JOINED from core.coordinates: Refusing to combine boxes whose coordinates differ in kind, and so
-# could never meet.
-
-
-_Named = tuple[Space, str | None]
-"""A space and what to call it. Without a name, it is called by the place of its first box."""
+_NamedSpace = tuple[Space, str | None]
+"""A space and its name in messages. If that is None, the place of its first box is used."""
 
 
 def coordinate_systems(detections: Detections) -> list[Any]:
-    """The different systems that the boxes name."""
+    """Return the distinct coordinate systems of the boxes that have one."""
     return list(filter(None, systems_by_row(detections)[0])) if len(detections) else []
 
 
-def ask_to_scale(unit: Unit) -> str:
-    """The remedy for boxes that are, or look, normalised where pixels are needed."""
+def _scaling_advice(unit: Unit) -> str:
+    """Return the remedy for boxes that are, or look, normalised where pixels are needed."""
     pixels = f" If they are pixels, pass {option('unit', 'pixels')}."
     if unit.is_normalised:
         return ask_for_sizes() + (pixels if unit.is_in_doubt else "")
@@ -239,31 +243,34 @@ def ask_to_scale(unit: Unit) -> str:
 
 
 def check_same_space(a: Detections, b: Detections, names: tuple[str, str]) -> None:
-    """For two tables that are to be compared."""
-    _refuse_conflicts(spaces := _of_sides(a, b, names))
+    """Refuse to compare two tables whose coordinate systems or units differ."""
+    _refuse_conflicts(spaces := _named_spaces(a, b, names))
     for space, _ in spaces:
         space.check_antimeridian()
 
 
 def check_same_crs(a: Detections, b: Detections, names: tuple[str, str]) -> None:
-    """The same, but only for systems that are named, since a bad model can give any numbers."""
+    """Refuse to compare two tables that name different coordinate systems.
+
+    Units are not checked, because a badly trained model can output any numbers.
+    """
     if coordinate_systems(a) and coordinate_systems(b):
-        _refuse_conflicts((own, name) for own, name in _of_sides(a, b, names) if own.crs)
+        _refuse_conflicts((space, name) for space, name in _named_spaces(a, b, names) if space.crs)
 
 
 def check_antimeridian(table: Detections) -> None:
-    """For boxes that are to be compared with each other, or to be given another shape."""
+    """Refuse boxes in degrees that cross longitude 180, before comparing or converting them."""
     for space in spaces_in(table):
         space.check_antimeridian()
 
 
 def check_one_space(table: Detections) -> None:
-    """For boxes that may all meet each other."""
+    """Refuse a table that mixes coordinate systems or units."""
     _refuse_conflicts((space, None) for space in spaces_in(table))
 
 
 def check_one_space_per_image(table: Detections) -> None:
-    """For boxes that meet only within an image, so that each may have a system of its own."""
+    """Refuse a table that mixes coordinate systems or units within one image."""
     if len(spaces := spaces_in(table)) > 1:
         images = [set(space.table.images.as_text().used()) for space in spaces]
         for a, b in combinations(range(len(spaces)), 2):
@@ -272,113 +279,122 @@ def check_one_space_per_image(table: Detections) -> None:
 
 
 def check_can_be_joined(inputs: Sequence[Detections]) -> None:
-    """Before tables become one, in which only a named system would still tell them apart."""
+    """Refuse to concatenate tables whose units differ, unless they name their systems.
+
+    Without a named system, their boxes could not be told apart afterwards.
+    """
     if len(inputs) > 1:
-        unnamed = (space for table in inputs for space in spaces_in(table) if not space.crs)
-        largest = {own.unit: own for own in sorted(unnamed, key=lambda own: len(own.table))}
-        _refuse_conflicts((own, f"the boxes from {own.place}") for own in largest.values())
+        unnamed = [space for table in inputs for space in spaces_in(table) if not space.crs]
+        unnamed.sort(key=lambda space: len(space.table))
+        largest = {space.unit: space for space in unnamed}
+        _refuse_conflicts((space, f"the boxes from {space.place}") for space in largest.values())
 
 
-def _of_sides(a: Detections, b: Detections, names: tuple[str, str]) -> list[_Named]:
+def _named_spaces(a: Detections, b: Detections, names: tuple[str, str]) -> list[_NamedSpace]:
     sides = zip(map(spaces_in, (a, b)), names, strict=True)
-    return [(own, name if len(spaces) == 1 else None) for spaces, name in sides for own in spaces]
+    return [
+        (space, name if len(spaces) == 1 else None) for spaces, name in sides for space in spaces
+    ]
 
 
-def _refuse_conflicts(spaces: Iterable[_Named]) -> None:
+def _refuse_conflicts(spaces: Iterable[_NamedSpace]) -> None:
     for (a, a_name), (b, b_name) in combinations(spaces, 2):
-        if _conflict(a, b):
+        if _are_incompatible(a, b):
             raise ObbError(
                 f"the coordinates of {a_name or f'the boxes from {a.place}'} are {a.description}, "
                 f"but those of {b_name or f'the boxes from {b.place}'} are {b.description}. "
-                f"{_remedy(a, b, are_mixed=not (a_name and b_name))}"
+                f"{_conflict_advice(a, b, are_mixed=not (a_name and b_name))}"
             )
 
 
-def _conflict(a: Space, b: Space) -> bool:
+def _are_incompatible(a: Space, b: Space) -> bool:
     if a.crs and b.crs:
         return crs_key(a.crs) != crs_key(b.crs)
     if a.unit is b.unit and not (a.crs or b.crs):
         return False
-    if not (a.box_size and b.box_size):  # Collapsed boxes show nothing.
+    if not (a.box_size and b.box_size):  # Boxes of size 0 give no evidence of their unit.
         return False
     for one, other in (a, b), (b, a):
         if one.unit is Unit.NORMALISED:
             is_certain = not (one.table.unit.is_in_doubt or other.table.unit.is_in_doubt)
             is_far = other.max_coordinate > TOO_FAR_FOR_NORMALISED
-            return is_certain or is_far or _lie_apart(one, other, 1)
+            return is_certain or is_far or _are_far_apart(one, other, 1)
     for one, other in (a, b), (b, a):
         if one.unit is Unit.DEGREES and other.unit is not Unit.DEGREES:
             is_alike = (
                 other.box_size < max(1, 10 * one.box_size) and other.max_coordinate <= MAX_DEGREES
             )
-            return not is_alike or _lie_apart(one, other, 1)
-    # Records may well hold a map's coordinates without naming its system. Then they lie near it.
-    return _lie_apart(a, b, max(10_000, 0.05 * max(a.max_coordinate, b.max_coordinate)))
+            return not is_alike or _are_far_apart(one, other, 1)
+    # Records often hold map coordinates without naming the system. If so, the two are close.
+    return _are_far_apart(a, b, max(10_000, 0.05 * max(a.max_coordinate, b.max_coordinate)))
 
 
-def _lie_apart(a: Space, b: Space, distance: float) -> bool:
-    """Whether either is on a map, and this much lies between all its boxes and the other's."""
+def _are_far_apart(a: Space, b: Space, distance: float) -> bool:
+    """Whether either space is on a map, and the gap between their extents exceeds `distance`."""
     if not (a.is_on_a_map or b.is_on_a_map):
         return False
     return bool(np.max([a.extent[0] - b.extent[1], b.extent[0] - a.extent[1]]) > distance)
 
 
-def _remedy(a: Space, b: Space, are_mixed: bool) -> str:
+def _conflict_advice(a: Space, b: Space, are_mixed: bool) -> str:
     if a.is_on_a_map and b.is_on_a_map:
-        return f"Boxes in different coordinate systems never meet. {_ask_to_reproject(a, b)}"
+        return f"Boxes in different coordinate systems never meet. {_reprojection_advice(a, b)}"
     if not (a.is_on_a_map or b.is_on_a_map):
         split = "Put the two kinds in files of their own, and name each file. "
         unit = (a if a.unit is Unit.NORMALISED else b).table.unit
         if are_mixed:
             return f"{split}{ask_for_sizes()} If all are pixels, pass {option('unit', 'pixels')}."
-        return ask_to_scale(unit)
+        return _scaling_advice(unit)
     on_map = a if a.is_on_a_map else b
+    reproject = _reprojection_advice(on_map).removesuffix(".")
+    return f"{reproject}, and {option('images')} with the georeferenced scenes."
+
+
+def _reprojection_advice(*spaces: Space) -> str:
+    """Return the remedy for different systems. A system in metres is preferred as the target."""
+    codes = [crs_key(space.crs) for space in spaces if space.crs and space.unit is not Unit.DEGREES]
+    is_unknown = any(not space.crs and space.unit is Unit.METRES for space in spaces)
+    fallback = "EPSG:CODE" if is_unknown else "EPSG:4326"
+    target = option(
+        "to_crs", next((f"EPSG:{code}" for code in codes if code.isdecimal()), fallback)
+    )
+    if all(space.crs for space in spaces):
+        return f"Move them into one with {target}."
+    crs_option = option("crs", fallback)
     return (
-        f"{_ask_to_reproject(on_map)[:-1]}, and {option('images')} with the georeferenced scenes."
+        f"Name the system that is missing with {crs_option}, and move them into one with {target}."
     )
 
 
-def _ask_to_reproject(*spaces: Space) -> str:
-    """Into a system in metres, if one is named."""
-    codes = [crs_key(own.crs) for own in spaces if own.crs and own.unit is not Unit.DEGREES]
-    is_unknown = any(not own.crs and own.unit is Unit.METRES for own in spaces)
-    fallback = "EPSG:CODE" if is_unknown else "EPSG:4326"
-    target = option("to_crs", next((f"EPSG:{own}" for own in codes if own.isdecimal()), fallback))
-    if all(own.crs for own in spaces):
-        return f"Move them into one with {target}."
-    stated = option("crs", fallback)
-    return f"Name the system that is missing with {stated}, and move them into one with {target}."
-
-
 def doubt_about_degrees(table: Detections, side: str) -> str | None:
-    """Arrays may hold any angle, but if many are beyond a full turn, they are likely degrees."""
+    """Return a warning if many angles exceed a full turn, which suggests that they are degrees.
+
+    It is not an error, because an array may hold any angle.
+    """
     angles = [boxes.angles for _, boxes in table.geometry.by_kind() if boxes.angles is not None]
     if angles and len(table) and np.mean(np.abs(np.concatenate(angles)) > FULL_TURN) > 0.25:
         return (
-            f"many angles of {side} are too large for radians, which is how they are taken. If "
+            f"many angles of {side} are too large for radians, but are read as radians. If "
             "they are degrees, convert them with numpy.radians."
         )
     return None
 
 
-# JOINED from core.pixel_rules: Rules that count in pixels: refused, or skipped, where the
-# coordinates are something else.
-
-
 def ask_for_pixels() -> str:
+    """Return the remedy for boxes on a map where pixels are needed."""
     return f"Pass {option('to_crs', 'pixel')}, and {option('images')} with the scenes."
 
 
 class PixelRule(NamedTuple):
-    """Something that has a length in pixels built in."""
+    """A computation that has a length in pixels built in, and so is wrong in other units."""
 
     subject: str
-    """Begins "... needs pixels"."""
+    """For messages. It is the subject of the sentence "... needs pixels"."""
     remedy_on_a_map: str | None = None
-    """For a rule that needs an image's own pixels. The others pass on a map in metres."""
+    """The remedy for boxes on a map in metres. If None, such boxes are accepted."""
 
     def fault(self, table: Detections) -> str | None:
-        """Why the rule means nothing for these boxes, and what to do. None if it does apply."""
+        """Return an error message if the computation is wrong for these boxes, or else None."""
         if len(table) and table.geometry.is_3d:
             return (
                 f"{self.subject} is for images, and cannot take the 3D boxes at "
@@ -393,18 +409,18 @@ class PixelRule(NamedTuple):
         return None
 
     def check(self, table: Detections) -> None:
-        if fault := self.fault(table):
-            raise ObbError(fault)
+        if message := self.fault(table):
+            raise ObbError(message)
 
     def is_skipped_on(self, table: Detections) -> bool:
-        """Whether the boxes are in metres, where a length in pixels means nothing. Says so too."""
+        """Whether to skip the computation because the boxes are in metres. If so, also warn."""
         if is_skipped := any(space.unit is Unit.METRES for space in spaces_in(table)):
             warn(f"{self.subject} is skipped, because these boxes are in metres and not in pixels.")
         return is_skipped
 
     def _remedy(self, space: Space) -> str | None:
         if space.unit is Unit.NORMALISED:
-            return ask_to_scale(space.table.unit)
+            return _scaling_advice(space.table.unit)
         if space.unit is Unit.DEGREES:
-            return self.remedy_on_a_map or f"Metres serve too: pass {space.ask_for_metres()}."
+            return self.remedy_on_a_map or f"Metres work too: pass {space._utm_options()}."
         return self.remedy_on_a_map if space.crs and space.unit is Unit.METRES else None

@@ -1,4 +1,4 @@
-"""The one table that every stage passes on."""
+"""`Detections`, the table of boxes that every reader, operation and writer uses."""
 
 from __future__ import annotations
 
@@ -41,60 +41,18 @@ from obbtool.core.images import (
 from obbtool.core.names import Name, Names, Origins, as_name_list, as_names
 from obbtool.core.units import Unit, common_unit, unit_named, unit_of_pixels
 
-# JOINED from core.extras: Columns of a table's other keys, as callers give them and as callers see
-# them.
-
-
 OWN_KEYS = frozenset(["image", "label", "score", *KINDS])
-"""The keys of a record that have columns of their own, as "difficult" has too."""
-
-
-def passing_key(key: str) -> str:
-    """The name under which another tool's key is passed through."""
-    return f"source_{key}" if key in OWN_KEYS else key
-
-
-def as_extra_column(key: str, values: Any, count: int) -> Values:
-    """A value for each of `count` boxes, as plain Python values."""
-    if not isinstance(key, str) or key in OWN_KEYS or key == "difficult":
-        raise ObbError(f"extras: {quoted(key)} cannot be an extra column. Choose another name.")
-    try:
-        items = msgspec.to_builtins(values, enc_hook=lambda value: value.tolist(), str_keys=True)
-    except (AttributeError, TypeError):
-        raise ObbError(f"extras[{key!r}]: give values that JSON can hold.") from None
-    if not isinstance(items, list | tuple) or len(items) != count:
-        raise ObbError(f"extras[{key!r}]: give a list of {counted(count, 'value')}, one a box.")
-    return np.fromiter(items, object, count)
-
-
-def as_objects(column: NDArray[Any]) -> Values:
-    """A column of any shape, as one Python value for each row."""
-    return np.fromiter(column.tolist(), object, len(column))
-
-
-def as_public_column(column: Values) -> NDArray[Any]:
-    """In the narrowest type that holds it, with NaN or None where a box has no value."""
-    values = np.where(column == UNSET, np.array(None), column)
-    types = set(map(type, values))
-    if float in types and types <= {float, int, type(None)}:
-        values = values.astype(float)
-    elif types in ({bool}, {int}):
-        with suppress(OverflowError):
-            values = values.astype(types.pop())
-    values.flags.writeable = False
-    return values
-
-
-# JOINED from core.detections: The one table that every stage passes on.
+"""The record keys that have dedicated columns. Neither they nor "difficult" can be extras."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Detections:
-    """Boxes with their images, classes and scores, as columns. Ground truth is the same table.
+    """Boxes with their images, classes and scores, as columns. Ground truth uses this table too.
 
     Make one with `obbtool.read` or `Detections.from_arrays`. Index it with a mask, a slice or
-    indices to select rows. That keeps every image, as a filter by class must; `on_images` drops
-    images. Wherever boxes are taken, a table stands for its own.
+    indices to select rows. The result still lists every image, so filtering by class loses none;
+    use `on_images` to drop images. A table can be passed to any function that takes an array of
+    boxes.
 
     Attributes
     ----------
@@ -103,8 +61,8 @@ class Detections:
     images, labels : sequence of str or int
         A name for each row. They compare as arrays do, and have `tolist()`.
     unit : str
-        What the coordinates count: "pixels", "normalised", "metres", "degrees", or "map" if every
-        box names its coordinate system. Any other value means that it is still in doubt.
+        The unit of the coordinates: "pixels", "normalised", "metres", "degrees", or "map" if every
+        box has a coordinate system. Any other value means that the unit is uncertain.
 
     Examples
     --------
@@ -122,12 +80,12 @@ class Detections:
     scores: Floats | None = None
     difficulty: Values | None = None  # As the file gave it: a boolean, or DOTA's level.
     extra_columns: Mapping[str, Values] = field(default_factory=dict)
-    # What the file said of a box beyond its record, for its own format's scorer and writer.
+    # Values that only the scorer and the writer of the file's format use. They are not extras.
     stated: Mapping[str, NDArray[Any]] = field(default_factory=dict)
     image_table: ImageTable = field(default_factory=lambda: NO_IMAGE_FACTS)
     class_table: ClassTable = NO_CLASS_FACTS
     unit: Unit = Unit.PIXELS
-    # For "image", "label", "score" or "angle": the input's fields that left it in doubt.
+    # For "image", "label", "score" or "angle": the input's fields that make it ambiguous.
     undecided: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     @classmethod
@@ -149,19 +107,19 @@ class Detections:
         Parameters
         ----------
         boxes : array_like of shape [N, 4], [N, 5], [N, 2K] or [N, K, 2]
-            Upright boxes, rotated boxes with angles in clockwise radians, or corners.
+            Axis-aligned boxes, rotated boxes with angles in clockwise radians, or corners.
         scores : array_like of shape [N], optional
             Leave out for ground truth.
         labels, images : str, int or array_like of shape [N], optional
             Each box's class and image, or one for all the boxes.
         difficult : array_like of bool, optional
-            Which objects are too hard to count.
+            Which objects are marked as difficult. Most protocols ignore those.
         extras : mapping of str to array_like, optional
             More columns, of anything that JSON can hold.
         box : str, optional
-            The kind of box, where the shape does not tell: "box3d" for [N, 7].
+            The kind of box, if the shape does not show it: "box3d" for [N, 7].
         unit : {"pixels", "normalised", "metres"}, optional
-            What the coordinates count. Arrays are never taken as normalised without this.
+            The unit of the coordinates. Arrays are treated as normalised only if this says so.
         class_numbers : {"index", "id"}, optional
             Whether numeric labels are positions in a list of classes, or COCO's category ids.
 
@@ -177,12 +135,12 @@ class Detections:
             scores = one_each(as_floats(scores, "scores"), count, "scores").copy()
             check_scores(scores, in_argument("scores"))
         if difficult is not None:
-            flags = one_each(to_numpy(difficult), count, "difficult")
-            if flags.dtype.kind not in "biuf":
-                raise ObbError(f"difficult: expected booleans, but got type {flags.dtype}.")
-            difficulty = (flags != 0).astype(object)
+            marks = one_each(to_numpy(difficult), count, "difficult")
+            if marks.dtype.kind not in "biuf":
+                raise ObbError(f"difficult: expected booleans, but got type {marks.dtype}.")
+            difficulty = (marks != 0).astype(object)
         columns = {
-            key: as_extra_column(key, values, count) for key, values in (extras or {}).items()
+            key: _as_extra_column(key, values, count) for key, values in (extras or {}).items()
         }
         table = cls(
             geometry=BoxColumn(given),
@@ -195,12 +153,12 @@ class Detections:
         )
         table = with_image_keys_absorbed(table)
         if class_numbers is not None:
-            known = ClassTable(numbering=numbering_named(class_numbers), is_declared=True)
-            table = replace(table, class_table=known)
+            class_table = ClassTable(numbering=numbering_named(class_numbers), is_declared=True)
+            table = replace(table, class_table=class_table)
         if unit is not None:
             return replace(table, unit=unit_named(unit))
-        proved = unit_of_pixels(table.geometry, [table.images], doubt=Unit.AS_GIVEN)
-        return table if proved is table.unit else replace(table, unit=proved)
+        inferred = unit_of_pixels(table.geometry, [table.images], doubt=Unit.AS_GIVEN)
+        return table if inferred is table.unit else replace(table, unit=inferred)
 
     @classmethod
     def from_ultralytics(
@@ -213,7 +171,7 @@ class Detections:
         results : Results, or an iterable of them
             Oriented boxes become rboxes, and others hboxes. Track ids become the extra `track_id`.
         images : iterable of str or int, optional
-            A name for each result. By default, that of its file without the extension.
+            A name for each result. By default, its file's name without the extension.
 
         Returns
         -------
@@ -221,7 +179,7 @@ class Detections:
         """
         from obbtool.core.interchange import ultralytics_columns, ultralytics_images
 
-        # Only the columns are kept, since each result of a stream holds its whole picture.
+        # Only the columns are kept, because each result of a stream holds its whole image.
         paths, sizes, parts, classes = [], [], [], ()
         for result in [results] if hasattr(results, "orig_shape") else results:
             parts.append(ultralytics_columns(result))
@@ -230,8 +188,8 @@ class Detections:
             classes = tuple(result.names[number] for number in sorted(result.names))
         names = ultralytics_images(paths, images)
         tables = [
-            cls.from_arrays(**own, images=name, unit="pixels")
-            for name, own in zip(names, parts, strict=True)
+            cls.from_arrays(**columns, images=name, unit="pixels")
+            for name, columns in zip(names, parts, strict=True)
         ]
         return replace(
             cls.concatenate(tables),
@@ -246,10 +204,10 @@ class Detections:
         Parameters
         ----------
         detections : supervision.Detections
-            Oriented corners are taken if it has them, and class names before ids. The rest of its
-            `data` become extras, beside `class_id` and `track_id`.
+            Oriented corners and class names are used if it has them. The rest of its `data`
+            becomes extras, as do `class_id` and `track_id`.
         image : str or int, optional
-            The name of their image.
+            The name of the image that the boxes are on.
 
         Returns
         -------
@@ -261,12 +219,12 @@ class Detections:
 
     @classmethod
     def concatenate(cls, parts: Sequence[Detections]) -> Detections:
-        """All the rows of several tables, in order.
+        """Join the rows of several tables, in order.
 
         Parameters
         ----------
         parts : sequence of Detections
-            An image's name means the same image in all of them.
+            The tables. Equal image names in different tables refer to the same image.
 
         Returns
         -------
@@ -274,41 +232,29 @@ class Detections:
         """
         if len(parts) <= 1:
             return parts[0] if parts else cls.from_arrays([])
-        if keys := _disputed_image_keys(parts):
+        if keys := _conflicting_image_keys(parts):
             parts = [with_image_keys_as_columns(part, keys) for part in parts]
         filled = [part for part in parts if len(part)] or parts
+        lengths = list(map(len, filled))
 
-        def joined(columns: list[Any]) -> Any:
-            """A part that lacks the column gets NaN for numbers, and UNSET for anything else."""
-            model = next((column for column in columns if column is not None), None)
-            if model is None:
-                return None
-            if any(own is not None and own.shape[1:] != model.shape[1:] for own in columns):
-                columns = [own if own is None else as_objects(own) for own in columns]
-                model = np.empty(0, object)
-            absent = np.array(UNSET if model.dtype == object else np.nan)
-            return np.concatenate(
-                [
-                    np.full((len(part), *model.shape[1:]), absent) if own is None else own
-                    for part, own in zip(filled, columns, strict=True)
-                ]
-            )
-
-        def by_key(each: list[Mapping[str, Any]]) -> dict[str, Any]:
-            keys = dict.fromkeys(key for columns in each for key in columns)
-            return {key: joined([own.get(key) for own in each]) for key in keys}
+        def join_by_key(mappings: list[Mapping[str, Any]]) -> dict[str, Any]:
+            keys = dict.fromkeys(key for columns in mappings for key in columns)
+            return {
+                key: _concatenate_columns([columns.get(key) for columns in mappings], lengths)
+                for key in keys
+            }
 
         return Detections(
             geometry=BoxColumn.concatenate([part.geometry for part in parts]),
             images=Names.concatenate([part.images for part in parts]),
             labels=Names.concatenate([part.labels for part in parts]),
             origins=Origins.concatenate([part.origins for part in parts]),
-            scores=joined([part.scores for part in filled]),
-            difficulty=joined([part.difficulty for part in filled]),
-            extra_columns=by_key([part.extra_columns for part in filled]),
-            stated=by_key([part.stated for part in filled]),
+            scores=_concatenate_columns([part.scores for part in filled], lengths),
+            difficulty=_concatenate_columns([part.difficulty for part in filled], lengths),
+            extra_columns=join_by_key([part.extra_columns for part in filled]),
+            stated=join_by_key([part.stated for part in filled]),
             image_table=ImageTable.merged([part.image_table for part in parts]),
-            class_table=ClassTable.merged(list(map(_class_facts, parts))),
+            class_table=ClassTable.merged(list(map(_class_table_for_merging, parts))),
             unit=common_unit(part.unit for part in filled),
             undecided={
                 role: tuple(
@@ -323,7 +269,7 @@ class Detections:
 
     def __getitem__(self, rows: Rows | Sequence[int] | int) -> Self:
         if isinstance(rows, slice) or (isinstance(rows, np.ndarray) and rows.ndim == 1):
-            picked: Rows = rows  # Costs only the rows picked, which writing a folder relies on.
+            picked: Rows = rows  # Time depends only on the selection, as writing a folder needs.
         elif (picked := np.atleast_1d(np.arange(len(self))[rows])).ndim > 1:
             raise ObbError("rows are picked by indices, a slice, or a boolean for each box.")
         return type(self)(
@@ -351,39 +297,39 @@ class Detections:
 
     @cached_property
     def boxes(self) -> Floats:
-        """One row a box, read-only. If kinds are mixed, all come as corners."""
+        """A read-only array with a row for each box. If kinds are mixed, all are corners."""
         boxes: Floats = self.shapes.as_array().view()
-        boxes.flags.writeable = False  # They were checked once, and are trusted from then on.
+        boxes.flags.writeable = False  # They are checked only once, so they must not change.
         return boxes
 
     @cached_property
     def shapes(self) -> Boxes:
+        """All the boxes as one `Boxes`. If kinds are mixed, they become polygons."""
         return self.geometry.uniform()
 
     @property
     def difficult(self) -> Flags:
-        """Whether each box is flagged as too hard to count."""
-        flags = self.difficulty
-        return np.zeros(len(self), bool) if flags is None else flags.astype(bool)
+        """Whether each box is marked as difficult."""
+        levels = self.difficulty
+        return np.zeros(len(self), bool) if levels is None else levels.astype(bool)
 
     @property
     def extras(self) -> Mapping[str, NDArray[Any]]:
         """The other keys of the records, each as a read-only array with a value for every box.
 
-        Among them are `image_size` and `crs`, where those are known.
-        Where a box has no value, a column of floats holds NaN and any other holds None.
+        They include `image_size` and `crs`, if those are known. For a box that has no value, a
+        column of floats holds NaN and any other column holds None.
         """
         return MappingProxyType(self._extras)
 
     def on_images(self, names: Iterable[str | int]) -> Self:
-        """The table without any other image, such as one split of a data set.
+        """Keep only the named images and their boxes, such as one split of a data set.
 
         Parameters
         ----------
         names : iterable of str or int
-            The images to keep. A folder or an image file's extension in a name makes no
-            difference, and whole numbers may be COCO ids. A name that the table lacks selects
-            nothing.
+            The images to keep. A name may include a folder or an image file's extension, and whole
+            numbers may be COCO ids. A name that is not in the table selects nothing.
 
         Returns
         -------
@@ -396,20 +342,24 @@ class Detections:
         ['P2']
         """
         given = [n.strip() if isinstance(n, str) else n for n in as_name_list(names, "names")]
-        found = self.image_lookup.resolve(given, same_folder=True)
-        warn_of_impossible_names([name for name in found if found[name] is None], self.images.table)
-        wanted = set(found.values())
+        resolved = self.image_lookup.resolve(given, same_folder=True)
+        warn_of_impossible_names(
+            [name for name in resolved if resolved[name] is None], self.images.table
+        )
+        wanted = set(resolved.values())
         kept = [name for name in self.images.table if name is not None and str(name) in wanted]
         return only_on_images(self, kept)
 
     def to_supervision(self, classes: Sequence[str] | None = None) -> Any:
-        """One image's boxes as a `supervision.Detections`, with oriented corners in its `data`.
+        """Convert one image's boxes to a `supervision.Detections`.
+
+        Oriented corners are stored in its `data`.
 
         Parameters
         ----------
         classes : sequence of str, optional
-            The names in the order of their `class_id`. By default, those that the table was read
-            with, or its model's. Names that nothing numbers get no `class_id`.
+            The class names, in the order of their `class_id`. By default, the class list that the
+            table was read with, or its model's list. Without any list, names get no `class_id`.
 
         Returns
         -------
@@ -427,6 +377,7 @@ class Detections:
         return as_supervision(self.shapes, self.scores, self.labels.tolist(), extras, order)
 
     def required_scores(self) -> Floats:
+        """Return the scores, or raise an error if any box has none."""
         scores = np.full(len(self), np.nan) if self.scores is None else self.scores
         if (missing := np.isnan(scores)).any():
             others = f" (its other keys are {listed(self.extra_columns)})"
@@ -442,21 +393,35 @@ class Detections:
     @cached_property
     def _extras(self) -> dict[str, NDArray[Any]]:
         columns = with_image_keys_as_columns(self).extra_columns
-        return {key: as_public_column(column) for key, column in columns.items()}
+        return {key: _as_public_column(column) for key, column in columns.items()}
 
     @cached_property
     def image_lookup(self) -> ImageLookup:
-        whole, names = self.image_table.whole, self.images.table
-        return (
-            whole if whole and whole.covers(names) else ImageLookup(names, self.image_table.aliases)
-        )
+        """Finds this table's images by other spellings of their names."""
+        full_lookup, names = self.image_table.whole, self.images.table
+        if full_lookup and full_lookup.covers(names):
+            return full_lookup
+        return ImageLookup(names, self.image_table.aliases)
 
 
-Table = TypeVar("Table", bound=Detections)
+_Table = TypeVar("_Table", bound=Detections)
+
+
+def passing_key(key: str) -> str:
+    """Return the name of the extra column for another tool's key. Reserved keys get a prefix."""
+    return f"source_{key}" if key in OWN_KEYS else key
+
+
+def as_objects(column: NDArray[Any]) -> Values:
+    """Convert a column of any shape to an object array, with one Python value for each row."""
+    return np.fromiter(column.tolist(), object, len(column))
 
 
 def numbers_in(table: Detections, key: str, default: ArrayLike) -> Floats:
-    """An extra column as numbers, each value in the default's shape. That stands for any absent."""
+    """Return an extra column as numbers. Boxes without a value get `default`.
+
+    Each box's value must have the same shape as `default`.
+    """
     fallback = np.asarray(default, np.float64)
     numbers = np.broadcast_to(fallback, (len(table), *fallback.shape)).copy()
     column = table.extra_columns.get(key, np.empty(0, object))
@@ -472,10 +437,10 @@ def numbers_in(table: Detections, key: str, default: ArrayLike) -> Floats:
     return numbers
 
 
-def only_on_images(table: Table, names: Sequence[Name]) -> Table:
-    """The table with these of its images alone, each named exactly as the table names it."""
-    places = {name: place for place, name in enumerate(names)}
-    codes = np.array([places.get(name, -1) for name in table.images.table], np.int64)
+def only_on_images(table: _Table, names: Sequence[Name]) -> _Table:
+    """Keep only these images and their boxes. Names must be spelt exactly as in the table."""
+    new_codes = {name: code for code, name in enumerate(names)}
+    codes = np.array([new_codes.get(name, -1) for name in table.images.table], np.int64)
     kept = table[np.flatnonzero((codes >= 0)[table.images.codes])]
     return replace(
         kept,
@@ -487,65 +452,117 @@ def only_on_images(table: Table, names: Sequence[Name]) -> Table:
 
 
 def with_images_renamed(table: Detections, rename: Callable[[Name], Name]) -> Detections:
-    """Rename the images, and take along what is known of them."""
+    """Rename the images, in the rows and in the image table."""
     if (images := table.images.renamed(rename)) is table.images:
         return table
-    known = table.image_table.renamed({name: rename(name) for name in table.images.table})
-    return replace(table, images=images, image_table=known)
+    image_table = table.image_table.renamed({name: rename(name) for name in table.images.table})
+    return replace(table, images=images, image_table=image_table)
 
 
-def with_image_keys_absorbed(table: Table) -> Table:
-    """Move what each record says of its image into the table of images."""
-    known, rest = table.image_table.absorbing(table.images, table.extra_columns)
-    if known is table.image_table:
+def with_image_keys_absorbed(table: _Table) -> _Table:
+    """Move extra columns that describe images, such as `image_size`, into the image table."""
+    image_table, columns = table.image_table.absorbing(table.images, table.extra_columns)
+    if image_table is table.image_table:
         return table
-    return replace(table, image_table=known, extra_columns=rest)
+    return replace(table, image_table=image_table, extra_columns=columns)
 
 
 def with_image_keys_as_columns(table: Detections, keys: Collection[str] = IMAGE_KEYS) -> Detections:
-    """The opposite: repeat what is known of each image on its boxes, as records carry it."""
+    """Repeat each image's size and coordinate system on its boxes, as extra columns."""
     columns = dict(table.extra_columns)
-    for key, known in table.image_table.record_keys(keys).items():
-        values = np.fromiter((known.get(name, UNSET) for name in table.images.table), object)
+    for key, by_image in table.image_table.record_keys(keys).items():
+        values = np.fromiter((by_image.get(name, UNSET) for name in table.images.table), object)
         if (values != UNSET).any():
             columns.setdefault(key, values[table.images.codes])
-    rest = table.image_table.replace(crs={}) if CRS_KEY in keys else table.image_table
-    return replace(table, extra_columns=columns, image_table=rest)
+    image_table = table.image_table.replace(crs={}) if CRS_KEY in keys else table.image_table
+    return replace(table, extra_columns=columns, image_table=image_table)
 
 
-def without_image_keys(table: Table, keys: Collection[str]) -> Table:
-    """For boxes that have moved: without even the sizes or systems that had to stay columns."""
-    is_fact: dict[str, Callable[[Any], object]] = {SIZE_KEY: as_size, CRS_KEY: bool}
-    stale = [key for key in keys if any(map(is_fact[key], table.extra_columns.get(key, ())))]
+def without_image_keys(table: _Table, keys: Collection[str]) -> _Table:
+    """Drop the extra columns of image sizes or coordinate systems, after boxes have moved.
+
+    A column that has one of these keys, but holds no valid size or system, is kept.
+    """
+    is_valid: dict[str, Callable[[Any], object]] = {SIZE_KEY: as_size, CRS_KEY: bool}
+    stale = [key for key in keys if any(map(is_valid[key], table.extra_columns.get(key, ())))]
     columns = {key: column for key, column in table.extra_columns.items() if key not in stale}
     return replace(table, extra_columns=columns)
 
 
-def _class_facts(table: Detections) -> ClassTable:
-    """What a table knows of its classes. Its numbering holds only while it has class numbers."""
-    known = table.class_table
-    if known.numbering and not (
-        known.is_listed_by_data_set or int in map(type, table.labels.table)
+def _as_extra_column(key: str, values: Any, count: int) -> Values:
+    """Check a caller's extra column for `count` boxes, and convert it to plain Python values."""
+    if not isinstance(key, str) or key in OWN_KEYS or key == "difficult":
+        raise ObbError(f"extras: {quoted(key)} cannot be an extra column. Choose another name.")
+    try:
+        items = msgspec.to_builtins(values, enc_hook=lambda value: value.tolist(), str_keys=True)
+    except (AttributeError, TypeError):
+        raise ObbError(f"extras[{key!r}]: give values that JSON can hold.") from None
+    if not isinstance(items, list | tuple) or len(items) != count:
+        raise ObbError(f"extras[{key!r}]: give a list of {counted(count, 'value')}, one per box.")
+    return np.fromiter(items, object, count)
+
+
+def _as_public_column(column: Values) -> NDArray[Any]:
+    """Convert to a read-only array of the narrowest type. Missing values become NaN or None."""
+    values = np.where(column == UNSET, np.array(None), column)
+    types = set(map(type, values))
+    if float in types and types <= {float, int, type(None)}:
+        values = values.astype(float)
+    elif types in ({bool}, {int}):
+        with suppress(OverflowError):
+            values = values.astype(types.pop())
+    values.flags.writeable = False
+    return values
+
+
+def _concatenate_columns(columns: list[Any], lengths: Sequence[int]) -> Any:
+    """Join one column of several tables, or return None if no table has it.
+
+    The rows of a table that lacks the column get NaN for numbers, and UNSET for anything else.
+    """
+    present = [column for column in columns if column is not None]
+    if not present:
+        return None
+    row_shape, holds_objects = present[0].shape[1:], present[0].dtype == object
+    if any(column.shape[1:] != row_shape for column in present):
+        columns = [None if column is None else as_objects(column) for column in columns]
+        row_shape, holds_objects = (), True
+    missing = np.array(UNSET if holds_objects else np.nan)
+    return np.concatenate(
+        [
+            np.full((length, *row_shape), missing) if column is None else column
+            for column, length in zip(columns, lengths, strict=True)
+        ]
+    )
+
+
+def _class_table_for_merging(table: Detections) -> ClassTable:
+    """Return the class table, without its numbering if no class is a number any more."""
+    class_table = table.class_table
+    if class_table.numbering and not (
+        class_table.is_listed_by_data_set or int in map(type, table.labels.table)
     ):
-        return known._replace(numbering=None)
-    return known
+        return class_table._replace(numbering=None)
+    return class_table
 
 
-def _disputed_image_keys(parts: Sequence[Detections]) -> list[str]:
-    """The facts that only a column can hold: the parts disagree on them, or one has it so."""
-    known = [part.image_table for part in parts]
-    sizes = (pair for own in known for pair in own.sizes.items())
+def _conflicting_image_keys(parts: Sequence[Detections]) -> list[str]:
+    """Return the image keys that must be extra columns once the parts are concatenated.
+
+    These are the keys on which the parts disagree, and those that are already a column in one.
+    """
+    sizes = (pair for part in parts for pair in part.image_table.sizes.items())
     systems = (
         (name, part.image_table.crs.get(name)) for part in parts for name in part.images.used()
     )
-    claims: dict[str, Iterable[tuple[Name, Any]]] = {
+    values_by_key: dict[str, Iterable[tuple[Name, Any]]] = {
         SIZE_KEY: sizes,
-        CRS_KEY: systems if any(own.crs for own in known) else (),
+        CRS_KEY: systems if any(part.image_table.crs for part in parts) else (),
     }
-    first: dict[tuple[str, Name], Any] = {}
+    first_seen: dict[tuple[str, Name], Any] = {}
     return [
         key
-        for key, pairs in claims.items()
+        for key, pairs in values_by_key.items()
         if any(key in part.extra_columns for part in parts)
-        or any(first.setdefault((key, name), value) != value for name, value in pairs)
+        or any(first_seen.setdefault((key, name), value) != value for name, value in pairs)
     ]

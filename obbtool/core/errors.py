@@ -1,4 +1,4 @@
-"""What obbtool raises and warns with, and the wording that its messages share."""
+"""Errors and warnings, and helpers that format their messages."""
 
 import inspect
 import warnings
@@ -11,10 +11,10 @@ from typing import TypeVar
 
 T = TypeVar("T")
 Locate = Callable[[int], str]
-"""Says where a row came from, for the start of an error message."""
+"""A function that says where a row came from, for the start of an error message."""
 _collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
 on_command_line: ContextVar[bool] = ContextVar("on_command_line", default=False)
-"""Whether messages name flags. Otherwise they name Python's keywords."""
+"""Whether messages name options as command-line flags, or else as Python keywords."""
 _FLAG_NAMES = {"format": "from", "fields": "field", "iou_threshold": "iou"}
 """The options whose flag is not named after their keyword."""
 
@@ -24,15 +24,15 @@ class ObbError(ValueError):
 
 
 class OptionError(ObbError):
-    """A bad option, or options that do not go together. A command calls that bad usage."""
+    """A bad option, or options that cannot be combined. A command exits with status 2."""
 
 
 class ObbWarning(UserWarning):
-    """The result stands, but it may not be what was meant."""
+    """The result is valid for the input as given, but may not be what you intended."""
 
 
 def warn(message: str) -> None:
-    """Warn at the line of the caller's own code."""
+    """Issue an `ObbWarning` that points to the line where the user's code called obbtool."""
     if (collected := _collected.get()) is not None:
         collected.append(message)
         return
@@ -44,7 +44,10 @@ def warn(message: str) -> None:
 
 @contextmanager
 def collected_warnings(messages: list[str]) -> Iterator[None]:
-    """Hold back this thread's warnings. The `warnings` module could only hold back all threads'."""
+    """Append this thread's warnings to `messages` instead of issuing them.
+
+    `warnings.catch_warnings` cannot do this, because it affects all threads.
+    """
     token = _collected.set(messages)
     try:
         yield
@@ -54,7 +57,7 @@ def collected_warnings(messages: list[str]) -> Iterator[None]:
 
 @contextmanager
 def located(place: str) -> Iterator[None]:
-    """Begin any error's message with the place that it concerns."""
+    """Put `place` at the start of the message of any `ObbError` raised in this block."""
     try:
         yield
     except ObbError as error:
@@ -63,7 +66,7 @@ def located(place: str) -> Iterator[None]:
 
 @contextmanager
 def checking_options() -> Iterator[None]:
-    """Any error within is the fault of an option, and not of an input."""
+    """Turn any `ObbError` raised in this block into an `OptionError`."""
     try:
         yield
     except ObbError as error:
@@ -71,14 +74,14 @@ def checking_options() -> Iterator[None]:
 
 
 def one_of(what: str, value: T, choices: Collection[T]) -> T:
-    """Return the value if it is among the choices."""
+    """Return the value if it is among the choices, or raise an `OptionError` that lists them."""
     if value not in tuple(choices):
         raise OptionError(f"unknown {what} {quoted(value)}. Choose from {listed(choices, 40)}.")
     return value
 
 
 def quoted(value: object) -> str:
-    """A user's value for a message: in quotes, printable and short.
+    """Format a user's value for a message: in quotes, printable and at most 80 characters.
 
     >>> print(quoted("ship\\x1b[0m"))
     'ship\\x1b[0m'
@@ -88,7 +91,7 @@ def quoted(value: object) -> str:
 
 
 def listed(values: Iterable[object], most: int = 5) -> str:
-    """The first few values, and how many more there are.
+    """Quote the first few values, and say how many more there are.
 
     >>> listed("abcd", most=2)
     "'a', 'b' and 2 more"
@@ -100,7 +103,7 @@ def listed(values: Iterable[object], most: int = 5) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    """A count with its noun.
+    """Format a count with its noun, in the singular or the plural.
 
     >>> counted(1, "box"), counted(1200, "box"), counted(0, "image")
     ('1 box', '1,200 boxes', '0 images')
@@ -110,7 +113,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def reason(error: OSError) -> str:
-    """Why a call failed. A timeout, for one, comes without the system's own words.
+    """Describe why a system call failed. Some errors, such as a timeout, have no text.
 
     >>> reason(OSError(28, "No space left on device")), reason(TimeoutError())
     ('No space left on device', 'TimeoutError')
@@ -119,12 +122,12 @@ def reason(error: OSError) -> str:
 
 
 def printable(text: str) -> str:
-    """Text that a terminal will show and not obey."""
+    """Escape control characters, so that a terminal shows them instead of acting on them."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def option(keyword: str, value: object = None) -> str:
-    """An option as the caller would write it: a keyword in Python, a flag on the command line.
+    """Format an option as the user writes it: a keyword in Python, a flag on the command line.
 
     >>> option("angle", "deg-cw"), option("allow_empty", True), option("classes")
     ('angle="deg-cw"', 'allow_empty=True', '`classes`')
@@ -137,35 +140,33 @@ def option(keyword: str, value: object = None) -> str:
     flag = f"--{flag_name(keyword)}"
     if isinstance(value, dict):
         value = ",".join(f"{key}={name}" for key, name in value.items())
-    return flag if value is None or value is True else f"{flag} {_as_typed(str(value))}"
-
-
-def _as_typed(word: str) -> str:
-    """In quotes, if a shell would not pass it on as it is."""
+    if value is None or value is True:
+        return flag
     import shlex
 
-    return shlex.quote(word)
+    return f"{flag} {shlex.quote(str(value))}"
 
 
 def flag_name(keyword: str) -> str:
-    """A keyword's flag without its dashes, which is also its key in a config."""
+    """Return a keyword's flag without the leading dashes. This is also its key in a config."""
     words = _FLAG_NAMES.get(keyword, keyword).split("_")
     return "-".join(_FLAG_NAMES.get(word, word) for word in words)
 
 
 def argument(keyword: str) -> str:
-    """The name of an option whose value is at fault, to begin a sentence with."""
+    """Format an option's name without backticks, for a message about its value."""
     return option(keyword).strip("`")
 
 
 def worded(*, command_line: str, python: str) -> str:
-    """Part of a message that differs between the two by more than the spelling of an option."""
+    """Choose between two texts, depending on whether messages are for the command line."""
     return command_line if on_command_line.get() else python
 
 
 @contextmanager
-def naming_flags(wanted: bool = True) -> Iterator[None]:
-    token = on_command_line.set(wanted)
+def naming_flags(enabled: bool = True) -> Iterator[None]:
+    """Within this block, messages name options as command-line flags."""
+    token = on_command_line.set(enabled)
     try:
         yield
     finally:

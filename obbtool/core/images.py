@@ -1,4 +1,4 @@
-"""What is known of a table's images, beside their names."""
+"""A table's images: matching the different spellings of their names, and their metadata."""
 
 import re
 from collections import defaultdict
@@ -18,9 +18,6 @@ from obbtool.core.errors import ObbError, listed, option, quoted, warn, worded
 from obbtool.core.names import Name, Names
 from obbtool.core.values import Value
 
-# JOINED from core.image_names: Which image a name means, since tools spell one image in many ways.
-
-
 PICTURE_SUFFIXES = frozenset(
     [".avif", ".bmp", ".gif", ".jp2", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"]
 )
@@ -29,7 +26,7 @@ _NUMBER = r"\d{1,12}(?:\.\d{1,20})?"
 TILE_NAME = re.compile(
     rf"(.+)__({_NUMBER})__(-?{_NUMBER})___(-?{_NUMBER})(?:\.[A-Za-z]\w*)?", re.ASCII
 )
-"""image__field__x___y, where the field is a scale or a size."""
+"""The name of a tile: image__field__x___y, where the field is a scale or a tile size."""
 
 
 def is_tile(name: Name) -> bool:
@@ -37,7 +34,7 @@ def is_tile(name: Name) -> bool:
 
 
 def bare_name(name: str) -> str:
-    """Without its folder, and without the extension of a picture. Other dots stay.
+    """Remove the folder and an image file's extension from a name. Other dots are kept.
 
     >>> bare_name("val/P1.rf.9e.PNG"), bare_name("C:\\\\scans\\\\v1.2")
     ('P1.rf.9e', 'v1.2')
@@ -57,7 +54,7 @@ def without_icdar_prefix(name: str) -> str:
 
 
 def image_key(name: Name) -> str | None:
-    """What two names of one image have in common."""
+    """Reduce an image's name to a key that is equal for all spellings of that name."""
     return None if name is None else without_icdar_prefix(bare_name(normalize("NFC", str(name))))
 
 
@@ -75,20 +72,22 @@ def folder_of(name: str) -> str:
 
 
 class ImageLookup:
-    """Finds the known images that another name for one could mean."""
+    """Finds a known image from another spelling of its name, as written by another tool."""
 
     def __init__(self, names: Iterable[Name], aliases: Mapping[Name, Name]) -> None:
         self._names = {str(name) for name in names if name is not None}
         self._aliases = aliases
 
     def covers(self, names: Iterable[Name]) -> bool:
+        """Whether all these names are known, exactly as they are spelt."""
         return all(str(name) in self._names for name in names)
 
     def resolve(self, names: Collection[Name], same_folder: bool = False) -> dict[Name, str | None]:
-        """The known name, as text, that each of these means; None where there is none.
+        """Map each name to the known name that it refers to, as text, or to None.
 
-        Numbers that are all COCO ids are taken as those. With `same_folder`, two names that both
-        have a folder must agree on it, as they must when a list picks images.
+        If all the names are numbers that are COCO ids, they are read as ids. With `same_folder`,
+        two names that both have a folder match only if the folders agree. Selecting images by a
+        list needs that.
         """
         if names and all(isinstance(name, int) and name in self._aliases for name in names):
             return {name: str(self._aliases[name]) for name in names}
@@ -101,29 +100,30 @@ class ImageLookup:
         return found
 
     def _find(self, name: str) -> str | None:
-        """A name that could mean several images is an error.
+        """Return the known name, or None. Raises an error if several images match.
 
-        It is tried as it is, then without folder, extension and prefix, then as an alias, and last
-        without leading zeros.
+        The name is tried as it is, then without its folder, extension and prefix, then as an alias,
+        and finally without leading zeros.
         """
         if name in self._names:
             return name
-        tries = (index.get(key(name)) for key, index in self._indexes)
-        found = next(filter(None, tries), set())
-        if len(found) > 1:  # Then the folders must tell them apart.
-            found = {known for known in found if _folders_agree(known, name)} or found
-        if len(found) > 1:
+        attempts = (index.get(key(name)) for key, index in self._indexes)
+        matches = next(filter(None, attempts), set())
+        if len(matches) > 1:  # Then the folders must tell them apart.
+            matches = {known for known in matches if _folders_agree(known, name)} or matches
+        if len(matches) > 1:
             raise ObbError(
-                f"the image {quoted(name)} could be any of {listed(sorted(found))}. Use one of "
+                f"the image {quoted(name)} could be any of {listed(sorted(matches))}. Use one of "
                 "those names."
             )
-        return next(iter(found), None)
+        return next(iter(matches), None)
 
     @cached_property
     def _indexes(self) -> list[tuple[Callable[[Name], Name], dict[Name, set[str]]]]:
-        own: list[tuple[Name, Name]] = [(name, name) for name in self._names]
+        names: list[tuple[Name, Name]] = [(name, name) for name in self._names]
+        aliases = self._aliases.items()
         indexes: list[tuple[Callable[[Name], Name], dict[Name, set[str]]]] = []
-        for key, pairs in (image_key, own), (image_key, self._aliases.items()), (_number_key, own):
+        for key, pairs in (image_key, names), (image_key, aliases), (_number_key, names):
             index: dict[Name, set[str]] = defaultdict(set)
             for spelling, name in pairs:
                 index[key(spelling)].add(str(name))
@@ -136,7 +136,10 @@ def _number_key(name: Name) -> str | None:
 
 
 def warn_of_impossible_names(missing: Sequence[Name], known: Sequence[Name]) -> None:
-    """A table may well lack an image, as detections do, but not for being of another sort."""
+    """Warn if the missing names are of a different type from the table's, such as tiles or ids.
+
+    Other missing names are normal: a table of detections may have no boxes on an image.
+    """
     if not (missing and known):
         return
     name = str(missing[0])
@@ -144,24 +147,21 @@ def warn_of_impossible_names(missing: Sequence[Name], known: Sequence[Name]) -> 
         remedy = "Give the names in that file, as in `on_images(open(path))`"
     elif is_tile(known[0]) and not is_tile(name):
         remedy = "Its images are tiles, so pass it through obbtool.merge first"
-    elif not str(image_key(name)).isdecimal() and all(isinstance(own, int) for own in known):
+    elif not str(image_key(name)).isdecimal() and all(isinstance(image, int) for image in known):
         remedy = "Its images are numbers. If those are COCO ids, pick them by id"
     else:
         return
     warn(f"this table has no image {quoted(name)}. {remedy}.")
 
 
-# JOINED from core.images: What is known of a table's images, beside their names.
-
-
 Size = tuple[float, float]
 """Width and height."""
 
 SIZE_KEY, CRS_KEY = "image_size", "crs"
-"""The keys under which each record of an image repeats its size and its coordinate system."""
+"""The record keys that hold the size and the coordinate system of the box's image."""
 IMAGE_KEYS = (CRS_KEY, SIZE_KEY)
 _COCO_ID_KEY, _FILE_KEY, _ALIAS_KEY = NAME_KEYS = "coco_image_id", "coco_file_name", "image_alias"
-"""The keys under which records of ground truth repeat their image's other names."""
+"""The keys of ground truth records that hold other names for the box's image."""
 
 
 class Placement(Value, frozen=True, gc=False):
@@ -172,42 +172,43 @@ class Placement(Value, frozen=True, gc=False):
 
 
 class ImageTable(Value, frozen=True):
-    """Columns by image name. An image is absent from a column if that is not known of it."""
+    """Metadata of images. Each mapping is by image name, and omits images that have no value."""
 
     sizes: Mapping[Name, Size] = {}
     crs: Mapping[Name, Any] = {}
-    """The coordinate system: its name, or whatever else GeoJSON gave."""
+    """The coordinate system: its name, or the object that a GeoJSON file gave."""
     labelled_sizes: Mapping[Name, Size] = {}
-    """The size that the boxes were made for, where the image's file has another."""
+    """The image size that the labels were drawn on, if the image file has a different size."""
     fields: Mapping[Name, Mapping[str, Any]] = {}
-    """Whatever else the labels say of it, such as its weather."""
+    """Other attributes of the image from the labels, such as the weather."""
     placements: Mapping[Name, Placement] = {}
     files: Mapping[Name, str] = {}
     """The name of the image's file."""
     folder: str | None = None
-    """Where the user said that those files are."""
+    """The folder of the image files, if the user gave one."""
     aliases: Mapping[Name, Name] = {}
-    """From another name for an image, such as its COCO id, to its name here."""
+    """Maps another name for an image, such as its COCO id, to its name in this table."""
     has_coco_ids: bool = False
-    """Whether that is what the aliases are, even those in text."""
+    """Whether the aliases are COCO ids, including any that are text."""
     lists_empty_images: bool = False
-    """For detections: whether an image without any counts as searched, as a KITTI frame does."""
+    """For detections: whether an image without boxes counts as processed, as in KITTI."""
     document: Mapping[str, Any] = {}
-    """What a COCO file holds beside its images and annotations, for its own writer."""
+    """The parts of a COCO file other than images and annotations, kept for the COCO writer."""
     whole: ImageLookup | None = None
-    """If these images were picked from more: all of them, so that no name changes its meaning."""
+    """After selecting images: the lookup of the full set, so that names still resolve the same."""
 
     @classmethod
     def merged(cls, tables: Sequence["ImageTable"]) -> "ImageTable":
+        """Combine the metadata of several tables."""
         tables = [table for table in tables if table is not NO_IMAGE_FACTS]
         if len(tables) <= 1:
             return tables[0] if tables else NO_IMAGE_FACTS
         aliases: dict[Name, Name] = {}
         for alias, name in chain.from_iterable(table.aliases.items() for table in tables):
-            # One that means two images means neither.
+            # An alias that refers to two images is dropped.
             aliases[alias] = name if aliases.get(alias, name) == name else None
         return cls(
-            sizes=_agreed(table.sizes for table in tables),
+            sizes=_merge_sizes(table.sizes for table in tables),
             crs=_union(table.crs for table in tables),
             labelled_sizes=_union(table.labelled_sizes for table in tables),
             fields=_union(table.fields for table in tables),
@@ -221,20 +222,20 @@ class ImageTable(Value, frozen=True):
         )
 
     def renamed(self, names: Mapping[Name, Name]) -> "ImageTable":
-        """The facts of these images alone, under their new names."""
+        """Keep only the images in `names`, which maps each old name to its new name."""
         if self is NO_IMAGE_FACTS:
             return self
 
-        def moved(column: Mapping[Name, Any]) -> dict[Name, Any]:
+        def rename_keys(column: Mapping[Name, Any]) -> dict[Name, Any]:
             return {new: column[old] for old, new in names.items() if old in column}
 
         return ImageTable(
-            sizes=moved(self.sizes),
-            crs=moved(self.crs),
-            labelled_sizes=moved(self.labelled_sizes),
-            fields=moved(self.fields),
-            placements=moved(self.placements),
-            files=moved(self.files),
+            sizes=rename_keys(self.sizes),
+            crs=rename_keys(self.crs),
+            labelled_sizes=rename_keys(self.labelled_sizes),
+            fields=rename_keys(self.fields),
+            placements=rename_keys(self.placements),
+            files=rename_keys(self.files),
             folder=self.folder,
             whole=self.whole,
             has_coco_ids=self.has_coco_ids,
@@ -244,17 +245,17 @@ class ImageTable(Value, frozen=True):
         )
 
     def to_picture(self, name: Name) -> Size:
-        """What to multiply x and y by, if the image's file was resized after it was labelled.
+        """Return the factors for x and y, if the image file was resized after it was labelled.
 
-        Labels that only swap the width and the height say nothing of the boxes' scale.
+        If the labels only have the width and the height swapped, the boxes are not scaled.
         """
-        labelled, own = self.labelled_sizes.get(name), self.sizes.get(name)
-        if not (labelled and own) or labelled == own[::-1]:
+        labelled, actual = self.labelled_sizes.get(name), self.sizes.get(name)
+        if not (labelled and actual) or labelled == actual[::-1]:
             return 1, 1
-        return own[0] / labelled[0], own[1] / labelled[1]
+        return actual[0] / labelled[0], actual[1] / labelled[1]
 
     def record_keys(self, keys: Collection[str]) -> dict[str, Mapping[Name, Any]]:
-        """What records carry of their images: for each of these keys, each image's value."""
+        """Return the metadata to write into records: for each of these keys, a value by image."""
         sizes = {name: list(map(whole_if_possible, size)) for name, size in self.sizes.items()}
         columns: dict[str, Mapping[Name, Any]] = {CRS_KEY: self.crs, SIZE_KEY: sizes}
         if self.has_coco_ids and _COCO_ID_KEY in keys:
@@ -271,31 +272,32 @@ class ImageTable(Value, frozen=True):
     def absorbing(
         self, images: Names, columns: Mapping[str, Values]
     ) -> tuple["ImageTable", dict[str, Values]]:
-        """The opposite of `record_keys`: this table with what the columns say, and their rest.
+        """Move metadata from records' columns into this table. Return it and the other columns.
 
-        A key that is malformed, or that disagrees within an image or with this table, is the user's
-        own, and stays a column. One box's size serves its whole image, but not so its system.
+        This is the inverse of `record_keys`. A column stays a column if its values are malformed,
+        or disagree within an image or with this table. A size on one box is enough for its whole
+        image, but a coordinate system must be on every box.
         """
-        table, rest = self, dict(columns)
-        if CRS_KEY in rest:
-            crs = _by_image(images, rest[CRS_KEY])
+        table, remaining = self, dict(columns)
+        if CRS_KEY in remaining:
+            crs = _values_by_image(images, remaining[CRS_KEY])
             if crs and all(
                 value and self.crs.get(name, value) == value for name, value in crs.items()
             ):
                 table = table.replace(crs={**self.crs, **crs})
-                del rest[CRS_KEY]
-        if SIZE_KEY in rest:
-            is_given = rest[SIZE_KEY] != UNSET
-            given = _by_image(images[is_given], rest[SIZE_KEY][is_given])
+                del remaining[CRS_KEY]
+        if SIZE_KEY in remaining:
+            is_given = remaining[SIZE_KEY] != UNSET
+            given = _values_by_image(images[is_given], remaining[SIZE_KEY][is_given])
             sizes = {name: as_size(value) for name, value in given.items()}
             if sizes and all(
                 size and self.sizes.get(name, size) == size for name, size in sizes.items()
             ):
                 table = table.replace(sizes={**self.sizes, **sizes})
-                del rest[SIZE_KEY]
-        for key in filter(rest.__contains__, NAME_KEYS):
-            is_given = rest[key] != UNSET
-            given = _by_image(images[is_given], rest[key][is_given])
+                del remaining[SIZE_KEY]
+        for key in filter(remaining.__contains__, NAME_KEYS):
+            is_given = remaining[key] != UNSET
+            given = _values_by_image(images[is_given], remaining[key][is_given])
             if given and set(map(type, given.values())) <= {int, str}:
                 if key == _FILE_KEY:
                     files = {name: str(file) for name, file in given.items()}
@@ -305,17 +307,17 @@ class ImageTable(Value, frozen=True):
                         aliases={**table.aliases, **{alias: name for name, alias in given.items()}},
                         has_coco_ids=table.has_coco_ids or key == _COCO_ID_KEY,
                     )
-                del rest[key]
-        return table, rest
+                del remaining[key]
+        return table, remaining
 
 
 NO_IMAGE_FACTS = ImageTable()
 
 
 def as_size(value: Any) -> Size | None:
-    """A record's [width, height], or None if the value is anything else.
+    """Parse a record's [width, height]. Returns None if the value is anything else.
 
-    Numbers in quotes count, and so does the whole list as text, as pandas writes it in CSV.
+    The numbers may be text. So may the whole list, which is how pandas writes it in CSV.
     """
     try:
         given = msgspec.json.decode(value) if isinstance(value, str) else value
@@ -326,13 +328,13 @@ def as_size(value: Any) -> Size | None:
 
 
 def ask_for_sizes() -> str:
-    """The remedy for an image whose size is not known."""
+    """Return the remedy for an image whose size is unknown."""
     size = worded(command_line="--image-size WxH", python="image_size=(width, height)")
     return f"Pass {size}, or {option('images')} with the folder of images."
 
 
-def _by_image(images: Names, column: Values) -> dict[Name, Any]:
-    """Each image's value. Empty unless all the boxes of an image have the same."""
+def _values_by_image(images: Names, column: Values) -> dict[Name, Any]:
+    """Return each image's value, or nothing at all if the boxes of any image disagree."""
     values = np.full(len(images.table), UNSET, object)
     values[images.codes] = column
     if not (values[images.codes] == column).all():
@@ -340,8 +342,8 @@ def _by_image(images: Names, column: Values) -> dict[Name, Any]:
     return {name: v for name, v in zip(images.table, values, strict=True) if v is not UNSET}
 
 
-def _agreed(columns: Iterable[Mapping[Name, Size]]) -> dict[Name, Size]:
-    """An image that is given two sizes has none."""
+def _merge_sizes(columns: Iterable[Mapping[Name, Size]]) -> dict[Name, Size]:
+    """Merge mappings of image sizes. An image that has two different sizes is left out."""
     sizes: dict[Name, Size | None] = {}
     for name, size in chain.from_iterable(column.items() for column in columns):
         sizes[name] = size if sizes.get(name, size) == size else None

@@ -1,4 +1,4 @@
-"""Other libraries' objects as the columns of `Detections.from_arrays`, and back."""
+"""Conversion between `Detections` columns and the objects of Ultralytics and supervision."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,13 +11,15 @@ from obbtool.core.boxes import HBOX, QUAD, Boxes, ask_for_footprints
 from obbtool.core.errors import ObbError, counted, listed, quoted, warn
 from obbtool.core.images import bare_name
 from obbtool.core.names import Name, as_name_list
+from obbtool.core.optional import require
 
-TRACK_KEY, CLASS_ID_KEY = "track_id", "class_id"
+_TRACK_KEY, _CLASS_ID_KEY = "track_id", "class_id"
 _CORNERS, _CLASS_NAME = "xyxyxyxy", "class_name"
 """Keys of supervision's `data`."""
 
 
 def ultralytics_images(paths: Sequence[Any], names: Iterable[str | int] | None) -> list[Name]:
+    """Return a distinct image name for each result: from `names`, or else from its path."""
     images = (
         [bare_name(str(path)) for path in paths] if names is None else as_name_list(names, "images")
     )
@@ -32,30 +34,31 @@ def ultralytics_images(paths: Sequence[Any], names: Iterable[str | int] | None) 
 
 
 def ultralytics_columns(result: Any) -> dict[str, Any]:
-    """Rows of its `data` are the box, any track's id, the score and the class."""
-    found = result.boxes if result.obb is None else result.obb
-    if found is None:
+    """Return the arguments of `Detections.from_arrays` for one Ultralytics result."""
+    boxes = result.boxes if result.obb is None else result.obb
+    if boxes is None:
         raise ObbError("these results hold no boxes. Use a model of the task obb or detect.")
     if result.masks is not None or result.keypoints is not None:
         warn("the results' masks and keypoints were left out; only their boxes are read.")
-    rows = to_numpy(found.data)
+    rows = to_numpy(boxes.data)  # The box, a track id if there is one, the score and the class.
     return {
         "boxes": rows[:, : 4 if result.obb is None else 5],
         "scores": rows[:, -2],
         "labels": [result.names[int(number)] for number in rows[:, -1]],
-        "extras": {TRACK_KEY: rows[:, -3].astype(int)} if found.is_track else {},
+        "extras": {_TRACK_KEY: rows[:, -3].astype(int)} if boxes.is_track else {},
     }
 
 
 def supervision_columns(detections: Any) -> dict[str, Any]:
+    """Return the arguments of `Detections.from_arrays` for a `supervision.Detections`."""
     if detections.mask is not None:
         warn("the detections' masks were left out; only their boxes are read.")
     extras = dict(detections.data)
     boxes, names = extras.pop(_CORNERS, detections.xyxy), extras.pop(_CLASS_NAME, None)
     if names is not None and detections.class_id is not None:
-        extras[CLASS_ID_KEY] = detections.class_id
+        extras[_CLASS_ID_KEY] = detections.class_id
     if detections.tracker_id is not None:
-        extras[TRACK_KEY] = detections.tracker_id
+        extras[_TRACK_KEY] = detections.tracker_id
     return {
         "boxes": boxes,
         "scores": detections.confidence,
@@ -71,15 +74,12 @@ def as_supervision(
     extras: Mapping[str, Any],
     classes: Sequence[str],
 ) -> Any:
-    """Names are numbered by `classes`, unless that is empty."""
-    try:
-        import supervision
-    except ModuleNotFoundError:
-        raise ObbError("supervision is not installed. Run `pip install supervision`.") from None
+    """Build a `supervision.Detections`. `classes`, unless empty, gives each name its id."""
+    supervision = require("supervision", "to_supervision")
     if boxes.kind.is_3d:
         raise ObbError(f"supervision has no 3D boxes. {ask_for_footprints()}")
     data = {key: np.array(column) for key, column in extras.items()}
-    class_ids, track_ids = data.pop(CLASS_ID_KEY, None), data.pop(TRACK_KEY, None)
+    class_ids, track_ids = data.pop(_CLASS_ID_KEY, None), data.pop(_TRACK_KEY, None)
     if boxes.kind is not HBOX:
         if boxes.width > 8:
             warn("supervision has no polygons, so each became its minimum-area rectangle.")
@@ -88,7 +88,7 @@ def as_supervision(
         class_ids = np.array(labels, int)
     elif any(label is not None for label in labels):
         data[_CLASS_NAME] = np.array([str(label) for label in labels])
-        class_ids = _numbered(data[_CLASS_NAME].tolist(), classes) if classes else class_ids
+        class_ids = _class_indices(data[_CLASS_NAME].tolist(), classes) if classes else class_ids
     return supervision.Detections(
         xyxy=boxes.converted(HBOX).numbers.copy(),
         confidence=None if scores is None else scores.copy(),
@@ -98,7 +98,7 @@ def as_supervision(
     )
 
 
-def _numbered(names: list[str], classes: Sequence[str]) -> Any:
+def _class_indices(names: list[str], classes: Sequence[str]) -> Any:
     numbers = {name: number for number, name in enumerate(classes)}
     if unknown := sorted(set(names) - numbers.keys()):
         raise ObbError(f"classes lacks {listed(unknown)}. List every class of the table.")

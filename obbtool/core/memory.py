@@ -1,4 +1,4 @@
-"""Whether a result will fit in memory, and what is raised if not."""
+"""Checking that a result fits in memory, and the errors to raise if it does not."""
 
 import os
 import re
@@ -10,6 +10,7 @@ from pathlib import Path
 from obbtool.core.errors import ObbError, option
 
 ALWAYS_FITS = 1 << 26
+"""Up to this many bytes are assumed to fit in memory, without a check."""
 _LINUX_LIMITS = (
     ("/proc/meminfo", r"MemAvailable:\s*(\d+) kB", 1024),
     ("/sys/fs/cgroup/memory.max", r"(\d+)", 1),
@@ -19,10 +20,10 @@ _LINUX_LIMITS = (
 
 
 def fits_in_memory(size: int) -> bool:
-    """Whether this many bytes fit in the machine's memory, and within the limits set on it.
+    """Whether this many bytes fit in the machine's memory, and within the process's limits.
 
-    Linux and macOS overcommit, and kill the process once the memory is used. Windows, which has no
-    `sysconf`, refuses the allocation itself.
+    Linux and macOS allow too large an allocation, and kill the process when it is used. Windows,
+    which has no `sysconf`, refuses the allocation itself and needs no check.
     """
     if size <= ALWAYS_FITS or not hasattr(os, "sysconf"):
         return True
@@ -34,7 +35,7 @@ def fits_in_memory(size: int) -> bool:
 
 
 def check_input_fits(name: str, size: int, held: int = 0) -> None:
-    """Refuse an input that takes `size` bytes to read, of which `held` are already in use."""
+    """Refuse an input that needs `size` bytes to read, of which `held` are already allocated."""
     if not fits_in_memory(size - held):
         raise ObbError(
             f"{name}: reading this takes {size / 1e9:,.1f} GB of memory or more, which is not "
@@ -43,25 +44,29 @@ def check_input_fits(name: str, size: int, held: int = 0) -> None:
 
 
 def ask_for_shards() -> str:
+    """Return the remedy for an input that is too large for memory."""
     return (
-        "Split it by image into several files. nms, merge and eval take their folder a file at a "
-        f"time with {option('scheduler', 'local')}."
+        "Split it by image into several files. nms, merge and eval read a folder one file at a "
+        f"time if you pass {option('scheduler', 'local')}."
     )
 
 
 def memory_errors() -> tuple[type[Exception], ...]:
-    """What running out of memory raises: on the host and, once torch is imported, on a GPU."""
+    """Return the types of out-of-memory error: Python's, and torch's if torch is imported."""
     torch = sys.modules.get("torch")
     return (MemoryError, torch.OutOfMemoryError) if torch else (MemoryError,)
 
 
 def refusal_for(error: Exception) -> type[ObbError]:
-    """The error to raise in place of one of those. For a GPU, it is torch's own error too."""
+    """Return the type of `ObbError` to raise instead of an out-of-memory error.
+
+    For a GPU, the type also derives from torch's error, so that code which catches that works.
+    """
     if isinstance(error, MemoryError):
         return ObbError
-    return _also(sys.modules["torch"].OutOfMemoryError)
+    return _obb_error_subclass(sys.modules["torch"].OutOfMemoryError)
 
 
 @cache
-def _also(base: type) -> type[ObbError]:
+def _obb_error_subclass(base: type) -> type[ObbError]:
     return type(base.__name__, (ObbError, base), {"__module__": __name__})

@@ -1,4 +1,4 @@
-"""Columns of image names, class names and places in files, held as codes into a table."""
+"""Columns of image names, class names and source locations, stored as codes into a table."""
 
 import os
 import re
@@ -18,16 +18,16 @@ from obbtool.core.errors import Locate, ObbError, quoted
 from obbtool.core.values import Value
 
 Name = str | int | None
-"""None stands for a box that names no image, or no class."""
+"""The name of an image or a class. It is None for a box that has none."""
 NAMELESS = "object"
-"""The name of the one image or class, when no box gives any."""
+"""The name used for the only image or class, if no box has one."""
 
-_AT_ONCE = 1 << 18
-"""Python hears Ctrl-C only between calls."""
+_CHUNK_SIZE = 1 << 18
+"""Long columns are encoded in chunks, because Python handles Ctrl-C only between calls."""
 
 
 class Names(Value, frozen=True, eq=False):
-    """Row i is named `table[codes[i]]`. The table may list names that no row has.
+    """A categorical column: row i is named `table[codes[i]]`. The table may hold unused names.
 
     >>> names = Names.of(["ship", "plane", "ship"])
     >>> names.table, names.codes.tolist()
@@ -41,30 +41,31 @@ class Names(Value, frozen=True, eq=False):
 
     @classmethod
     def of(cls, values: Sequence[Name]) -> Self:
-        """Code the values, listing them in the order first seen."""
+        """Encode the values. The table lists them in order of first appearance."""
         index: dict[Name, int] = defaultdict(count().__next__)
         codes, coded = np.empty(len(values), np.int64), map(index.__getitem__, values)
-        for start in range(0, len(codes), _AT_ONCE):
-            piece = codes[start : start + _AT_ONCE]
-            piece[:] = np.fromiter(coded, np.int64, len(piece))
+        for start in range(0, len(codes), _CHUNK_SIZE):
+            chunk = codes[start : start + _CHUNK_SIZE]
+            chunk[:] = np.fromiter(coded, np.int64, len(chunk))
         return cls(codes, tuple(index))
 
     @classmethod
     def repeated(cls, name: Name, count: int) -> Self:
-        """One name for all rows. A real name is listed even if there are none."""
+        """Give all rows one name. Unless it is None, it is in the table even with no rows."""
         return cls(np.zeros(count, np.int64), (name,) if count or name is not None else ())
 
     @classmethod
     def concatenate(cls, columns: Sequence[Self]) -> Self:
         if all(column.table == columns[0].table for column in columns):
-            if len(columns[0].table) == 1:  # Fresh zeros take no memory.
+            if len(columns[0].table) == 1:  # np.zeros uses no memory until it is written to.
                 return cls(np.zeros(sum(map(len, columns)), np.int64), columns[0].table)
             return cls(np.concatenate([column.codes for column in columns]), columns[0].table)
         merged = cls.of(list(chain.from_iterable(column.table for column in columns)))
         codes, row, offset = np.empty(sum(map(len, columns)), np.int64), 0, 0
         for column in columns:
-            own, end = column.codes if len(column.table) != 1 else 0, row + len(column.codes)
-            codes[row:end] = merged.codes[offset:][own]
+            old_codes = column.codes if len(column.table) != 1 else 0
+            end = row + len(column.codes)
+            codes[row:end] = merged.codes[offset:][old_codes]
             row, offset = end, offset + len(column.table)
         return cls(codes, merged.table)
 
@@ -86,22 +87,22 @@ class Names(Value, frozen=True, eq=False):
         return np.array(self.table, dtype or object)[self.codes]
 
     def __eq__(self, other: object) -> Flags:  # type: ignore[override]
-        """Row by row, as arrays compare."""
+        """Compare row by row, as arrays do."""
         return np.asarray(np.asarray(self) == np.asarray(other, object))
 
     def __ne__(self, other: object) -> Flags:  # type: ignore[override]
         return ~(self == other)
 
     def tolist(self) -> list[Name]:
-        """Each row's name."""
+        """Return each row's name."""
         return list(map(self.table.__getitem__, self.codes.tolist()))
 
     def used(self) -> list[Name]:
-        """The names that some row has."""
+        """Return the names that at least one row has."""
         return list(compress(self.table, np.bincount(self.codes).tolist()))
 
     def first_row(self, name: Name) -> int:
-        """The first row with this name, which must be in use."""
+        """Return the first row with this name, which must be in use."""
         return int(np.argmax(self.codes == self.table.index(name)))
 
     def renamed(self, rename: Callable[[Name], Name]) -> Self:
@@ -116,13 +117,13 @@ class Names(Value, frozen=True, eq=False):
         return groups * len(self.table) + self.codes
 
     def as_text(self) -> Self:
-        """The same names with numbers spelt out, since 17 and "17" are one name."""
+        """Convert numbers to text, so that 17 and "17" become the same name."""
         if int not in map(type, self.table):
             return self
         return self.renamed(as_text)
 
     def listing(self, first: Iterable[Name]) -> Self:
-        """The same rows, under a table that begins with these names."""
+        """Put these names at the start of the table. Each row keeps its name."""
         if (first := tuple(first)) == self.table[: len(first)]:
             return self
         merged = self.of(first + self.table)
@@ -134,10 +135,10 @@ def as_text(name: Name) -> str | None:
 
 
 def respeller(known: Iterable[Name]) -> Callable[[Name], Name]:
-    """A renaming that gives each class one spelling: the known one, else the first that it meets.
+    """Return a function that gives each class one spelling: the known one, or the first seen.
 
-    Letter case and the choice of space, hyphen or underscore make no difference, unless the known
-    names themselves differ in that way.
+    Letter case is ignored, and spaces, hyphens and underscores are treated as equal. If two known
+    names differ only in that way, names like them are left unchanged.
 
     >>> list(map(respeller(["small-vehicle", "a", "A"]), ["Small Vehicle", "A"]))
     ['small-vehicle', 'A']
@@ -161,7 +162,7 @@ def respeller(known: Iterable[Name]) -> Callable[[Name], Name]:
 
 
 def as_name(value: Any) -> Name:
-    """Text, a whole number (3.0 becomes 3) or None; raises TypeError for all else."""
+    """Convert to text, a whole number (3.0 becomes 3) or None. Anything else is a TypeError."""
     if isinstance(value, np.generic) or (is_tensor(value) and not value.ndim):
         value = value.item()
     if isinstance(value, float) and value.is_integer():
@@ -172,7 +173,7 @@ def as_name(value: Any) -> Name:
 
 
 def as_names(values: ArrayLike | None, count: int, argument: str) -> Names:
-    """A caller's name for each of `count` boxes, or one name for them all."""
+    """Convert an argument with a name for each of `count` boxes, or one name for all of them."""
     try:
         array = np.asarray(to_numpy(values) if is_tensor(values) else values, object)
         if array.ndim == 0:
@@ -183,13 +184,14 @@ def as_names(values: ArrayLike | None, count: int, argument: str) -> Names:
 
 
 class Origins(Value, frozen=True, eq=False):
-    """Where each box was read: a place such as "dets.jsonl, line", and its number there."""
+    """Where each box was read from: a place such as "dets.jsonl, line", and a number."""
 
     places: Names
     numbers: Indices
 
     @classmethod
     def within(cls, place: str, numbers: ArrayLike) -> Self:
+        """Make origins for rows that have these numbers within one place."""
         numbers = np.asarray(numbers, np.int64)
         return cls(Names.repeated(place, len(numbers)), numbers)
 
@@ -200,29 +202,31 @@ class Origins(Value, frozen=True, eq=False):
 
     @classmethod
     def counting(cls, place: str, count: int, first: int = 1) -> Self:
+        """Make origins for `count` rows that are numbered consecutively within one place."""
         return cls.within(place, np.arange(first, first + count))
 
     def __getitem__(self, rows: Rows) -> Self:
         return type(self)(self.places[rows], self.numbers[rows])
 
     def locator(self, rows: Indices) -> Locate:
-        """Locates the boxes of a part that holds these rows."""
+        """Return a `locate` function for the subset that holds these rows."""
         return lambda row: self.locate(int(rows[row]))
 
     def locate(self, row: int) -> str:
+        """Return a row's origin for a message, such as "dets.jsonl, line 7"."""
         return f"{self.places.table[self.places.codes[row]]} {self.numbers[row]}"
 
 
 def as_name_list(values: Any, argument: str) -> list[Name]:
-    """A caller's names, from any iterable or from a lone name."""
-    is_lone = isinstance(values, str) or not isinstance(values, Iterable)
+    """Convert an argument that is a single name, or any iterable of names, to a list."""
+    is_single = isinstance(values, str) or not isinstance(values, Iterable)
     try:
-        given = [values] if is_lone else values
+        given = [values] if is_single else values
         return [os.fspath(v) if isinstance(v, os.PathLike) else as_name(v) for v in given]
     except TypeError as error:
         raise ObbError(f"{argument}: {error}.") from None
 
 
 def index_or_name(label: str) -> str | int:
-    """Text cannot mark a class index as a number, so plain digits are taken for one."""
+    """Read plain digits as a class index, since a text file cannot mark a value as a number."""
     return int(label) if label.isdigit() and re.fullmatch("0|[1-9][0-9]{0,17}", label) else label

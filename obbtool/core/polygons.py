@@ -1,21 +1,21 @@
-"""Polygons as rows of x, y corners: their areas, their order and the rectangles round them."""
+"""Polygons as rows of x, y corners: areas, corner order, crossings and enclosing rectangles."""
 
 import numpy as np
 
 from obbtool.core.arrays import Array, Floats, detached, following, namespace, to_float64
 
-_TIE = 1e-9
-"""Rectangles whose areas are this close, relatively, are equally small."""
+_AREA_TOLERANCE = 1e-9
+"""Two rectangles count as equally small if their areas differ by less than this fraction."""
 
 
 def signed_areas(polygons: Array) -> Array:
-    """Positive for corners that run clockwise on screen."""
+    """Return each polygon's area, which is positive if its corners run clockwise on screen."""
     xs, ys = polygons[:, 2::2] - polygons[:, :1], polygons[:, 3::2] - polygons[:, 1:2]
     return (xs[:, :-1] * ys[:, 1:] - ys[:, :-1] * xs[:, 1:]).sum(1) / 2
 
 
 def padded(polygons: Array, width: int) -> Array:
-    """The same shapes in at least `width` numbers each, by repeating the last corner."""
+    """Repeat the last corner until each polygon has at least `width` numbers."""
     missing = (width - polygons.shape[1]) // 2
     if missing <= 0:
         return polygons
@@ -23,9 +23,9 @@ def padded(polygons: Array, width: int) -> Array:
 
 
 def untangled(boxes: Array, values: Array = None) -> Array:
-    """The same boxes, with two corners of each self-crossing quad swapped.
+    """Swap two corners of each quad that crosses itself. Other boxes are left unchanged.
 
-    Given `values` of the same shape, it makes those swaps in them instead.
+    If `values` of the same shape is given, the swaps are made in that array instead.
 
     >>> untangled(np.array([[0.0, 0, 4, 0, 0, 2, 4, 2]]))
     array([[0., 0., 4., 0., 4., 2., 0., 2.]])
@@ -33,28 +33,28 @@ def untangled(boxes: Array, values: Array = None) -> Array:
     values = boxes if values is None else values
     if boxes.shape[1] != 8:
         return values
-    xp, plain = namespace(boxes), detached(boxes)
-    # On the host, pieces that stay in cache.
-    pieces = np.split(plain, range(4096, len(plain), 4096)) if xp is np else [plain]
-    turns = xp.hstack(list(map(_turns, pieces)))
-    # A bow tie turns each way twice, at neighbouring corners.
+    xp, quads = namespace(boxes), detached(boxes)
+    # NumPy is faster on chunks that fit in the CPU's cache.
+    chunks = np.split(quads, range(4096, len(quads), 4096)) if xp is np else [quads]
+    turns = xp.hstack(list(map(_turn_directions, chunks)))
+    # A quad that crosses itself turns left at two neighbouring corners, and right at the others.
     left, right = turns > 0, turns < 0
     changes = left & following(right) | right & following(left)
     first_crosses_third, second_crosses_fourth = changes[0] & changes[2], changes[1] & changes[3]
-    # A tensor is not asked, since a GPU would have to wait for the answer.
+    # Tensors skip this shortcut, because reading the result would wait for the GPU.
     if xp is np and not (first_crosses_third | second_crosses_fourth).any():
         return values
     first, second, third, fourth = (values[:, k : k + 2] for k in range(0, 8, 2))
-    mended = xp.where(
+    swapped = xp.where(
         first_crosses_third[:, None], xp.hstack([first, third, second, fourth]), values
     )
     return xp.where(
-        second_crosses_fourth[:, None], xp.hstack([first, second, fourth, third]), mended
+        second_crosses_fourth[:, None], xp.hstack([first, second, fourth, third]), swapped
     )
 
 
-def _turns(quads: Array) -> Array:
-    """Positive where the outline turns one way at a corner, and negative for the other."""
+def _turn_directions(quads: Array) -> Array:
+    """Return [4, N] cross products, whose signs show which way a quad turns at each corner."""
     points = to_float64(namespace(quads).vstack([quads.T[6:], quads.T, quads.T[:2]]))
     sides = points[2:] - points[:-2]
     dx, dy = sides[0::2], sides[1::2]
@@ -62,42 +62,52 @@ def _turns(quads: Array) -> Array:
 
 
 def min_area_rectangles(polygons: Floats) -> Floats:
-    """The smallest rbox that holds each polygon, in float64. Ties go to the shortest perimeter."""
+    """Return the smallest rbox around each polygon, in float64.
+
+    Among rectangles of equal area, the one with the shortest perimeter is chosen.
+    """
     polygons = np.ascontiguousarray(polygons, np.float64)
-    step = (1 << 16) // polygons.shape[1]  # Pieces that stay in cache.
-    pieces = (_fitted(polygons[start : start + step]) for start in range(0, len(polygons), step))
-    return np.concatenate([np.empty((0, 5)), *pieces])
+    step = (1 << 16) // polygons.shape[1]  # Chunks that fit in the CPU's cache are faster.
+    chunks = (
+        _fit_rectangles(polygons[start : start + step]) for start in range(0, len(polygons), step)
+    )
+    return np.concatenate([np.empty((0, 5)), *chunks])
 
 
-def _fitted(polygons: Floats) -> Floats:
-    """The best rectangle has a side on the convex hull, so walk round that and try each edge."""
-    corner = polygons.view(np.complex128).T
-    points, each = corner - corner[0], np.arange(len(polygons))
-    here, inside = points[points.real.argmin(axis=0), each], points.mean(axis=0)
-    trials = np.empty((5, *points.shape))
+def _fit_rectangles(polygons: Floats) -> Floats:
+    """The best rectangle has a side on the convex hull, so try each edge of the hull in turn."""
+    corners = polygons.view(np.complex128).T
+    points, rows = corners - corners[0], np.arange(len(polygons))
+    start, centroid = points[points.real.argmin(axis=0), rows], points.mean(axis=0)
+    candidates = np.empty((5, *points.shape))
     for edge in range(len(points)):
-        bearings = np.angle((points - here) * np.conj(inside - here))
-        there = points[np.where(points == here, np.inf, bearings).argmin(axis=0), each]
-        angle = np.angle(there - here)
-        turn = np.exp(1j * angle)
-        level = points / turn
-        low = level.real.min(axis=0) + 1j * level.imag.min(axis=0)
-        high = level.real.max(axis=0) + 1j * level.imag.max(axis=0)
-        centre, size = corner[0] + (low + high) / 2 * turn, high - low
-        trials[:, edge] = centre.real, centre.imag, size.real, size.imag, angle
-        here = there
-    areas, perimeters = trials[2] * trials[3], trials[2] + trials[3]
-    least = areas <= areas.min(axis=0) * (1 + _TIE)
-    best: Floats = trials[:, np.where(least, perimeters, np.inf).argmin(axis=0), each].T
+        bearings = np.angle((points - start) * np.conj(centroid - start))
+        end = points[np.where(points == start, np.inf, bearings).argmin(axis=0), rows]
+        angle = np.angle(end - start)
+        rotation = np.exp(1j * angle)
+        rotated = points / rotation
+        low = rotated.real.min(axis=0) + 1j * rotated.imag.min(axis=0)
+        high = rotated.real.max(axis=0) + 1j * rotated.imag.max(axis=0)
+        centre, size = corners[0] + (low + high) / 2 * rotation, high - low
+        candidates[:, edge] = centre.real, centre.imag, size.real, size.imag, angle
+        start = end
+    areas, perimeters = candidates[2] * candidates[3], candidates[2] + candidates[3]
+    is_smallest = areas <= areas.min(axis=0) * (1 + _AREA_TOLERANCE)
+    best: Floats = candidates[:, np.where(is_smallest, perimeters, np.inf).argmin(axis=0), rows].T
     return best
 
 
-def renumbered_to(leaders: Floats, polygons: Floats) -> Floats:
-    """Each polygon wound as its leader is, from the corner that brings all of them nearest."""
-    points, targets = (np.ascontiguousarray(s).view(np.complex128) for s in (polygons, leaders))
-    opposed = np.sign(signed_areas(polygons)) * np.sign(signed_areas(leaders)) < 0
-    points = np.where(opposed[:, None], points[:, ::-1], points)
-    # The least sum of squared distances is where the circular correlation peaks.
+def align_polygons(references: Floats, polygons: Floats) -> Floats:
+    """Reorder each polygon's corners to match those of its reference polygon.
+
+    The corners get the reference's direction, and start where they are nearest to the reference's.
+    """
+    points, targets = (
+        np.ascontiguousarray(array).view(np.complex128) for array in (polygons, references)
+    )
+    is_reversed = np.sign(signed_areas(polygons)) * np.sign(signed_areas(references)) < 0
+    points = np.where(is_reversed[:, None], points[:, ::-1], points)
+    # The sum of squared distances is smallest where the circular correlation is largest.
     spectra = (np.fft.fft(side - side.mean(axis=1, keepdims=True)) for side in (points, targets))
     first = np.fft.ifft(next(spectra) * next(spectra).conj()).real.argmax(axis=1)
     first[(points == targets).all(axis=1)] = 0

@@ -1,4 +1,4 @@
-"""Progress reports and notes. The command line listens to them; a library user need not."""
+"""Progress reports and notes. The command line shows them; in Python they are ignored."""
 
 import sys
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from obbtool.core.errors import collected_warnings, warn
 
 
 class Stage:
-    """A step of the work. `total` is None where its length cannot be known."""
+    """A step of the work. `total` is None if the amount of work is unknown."""
 
     def __init__(self, title: str, total: float | None = None) -> None:
         self.title, self.total, self.done = title, total, 0.0
@@ -26,50 +26,50 @@ class Listener:
     def noted(self, text: str) -> None: ...
 
     def announced(self, text: str) -> None:
-        _say_once(text)
+        _print_once(text)
 
 
 @cache
-def _say_once(text: str) -> None:
+def _print_once(text: str) -> None:
     print(f"obbtool: {text}", file=sys.stderr)
 
 
-_NOBODY = Listener()
-listener: ContextVar[Listener] = ContextVar("listener", default=_NOBODY)
+_DEFAULT_LISTENER = Listener()
+listener: ContextVar[Listener] = ContextVar("listener", default=_DEFAULT_LISTENER)
 _current: ContextVar[Stage | None] = ContextVar("stage", default=None)
 
 
 @contextmanager
 def stage(title: str, total: float | None = None) -> Iterator[Stage]:
-    """Report a step of the work. The caller updates its `done`."""
-    current, audience = Stage(title, total), listener.get()
-    audience.began(current)
+    """Report a step of the work. The caller updates the `done` attribute of the stage."""
+    current, receiver = Stage(title, total), listener.get()
+    receiver.began(current)
     token = _current.set(current)
     try:
         yield current
     finally:
         _current.reset(token)
-        audience.ended(current)
+        receiver.ended(current)
 
 
 def reached(done: float, total: float) -> None:
-    """Update the current step's progress, unless it began with a different total."""
+    """Update the current stage's progress, unless that stage has a different total."""
     if (current := _current.get()) and current.total in (None, total):
         current.done, current.total = done, total
 
 
 def note(text: str) -> None:
-    """Add a line to the summary."""
+    """Add a line to the command's summary."""
     listener.get().noted(text)
 
 
 def announce(text: str) -> None:
-    """Print, once and on standard error, what even a library user must know."""
+    """Print a message that Python users must see too. It is printed once, on standard error."""
     listener.get().announced(text)
 
 
 class DeferredMessages(Listener):
-    """The notes and warnings of work done elsewhere: on another thread, or another machine."""
+    """Stores the notes and warnings of another thread or machine, to report them later."""
 
     def __init__(self) -> None:
         self.notes: list[str] = []
@@ -82,6 +82,7 @@ class DeferredMessages(Listener):
 
     @contextmanager
     def collecting(self) -> Iterator[None]:
+        """Store the notes and warnings that are issued in this block."""
         token = listener.set(self)
         try:
             with collected_warnings(self.cautions):
@@ -90,7 +91,8 @@ class DeferredMessages(Listener):
             listener.reset(token)
 
     def pass_on(self) -> None:
+        """Report the stored notes and warnings in the current thread."""
         for text in dict.fromkeys(self.notes):
             note(text)
-        for caution in self.cautions:
-            warn(caution)
+        for message in self.cautions:
+            warn(message)

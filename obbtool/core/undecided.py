@@ -1,4 +1,4 @@
-"""Stopping where a result depends on a field whose meaning the input left open."""
+"""Errors for inputs in which it is ambiguous which field is the image, the class or the score."""
 
 from collections.abc import Collection, Iterable
 
@@ -9,8 +9,8 @@ from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, listed, option, quoted
 from obbtool.core.names import Names
 
-_NOUNS = {"image": "image", "label": "class", "score": "score"}
-_WITHOUT = {
+_ROLE_NOUNS = {"image": "image", "label": "class", "score": "score"}
+_MEANING_IF_ABSENT = {
     "image": "all boxes are in one image",
     "label": "all boxes have one class",
     "score": "there are no scores",
@@ -18,37 +18,51 @@ _WITHOUT = {
 
 
 def check_decided(table: Detections, roles: Iterable[str], prefix: str = "") -> None:
-    """`prefix` is that of the options which describe this table."""
+    """Raise an error if it is ambiguous which of the input's fields has one of these roles.
+
+    A role is "image", "label" or "score". `prefix` is added to the names of options in the message,
+    as in "truth_".
+    """
     for role in roles:
         if role in table.undecided and len(table):
-            raise _undecided(table, role, table.undecided[role], prefix)
+            raise _ambiguous_field_error(table, role, table.undecided[role], prefix)
 
 
 def check_groups_decided(table: Detections, roles: Collection[str]) -> None:
-    """For a table whose boxes meet only each other, within groups of these roles.
+    """Raise an error if an ambiguous field could change how boxes are grouped by these roles.
 
-    A column that would split no group then makes no difference, whatever it means.
+    This is for a table whose boxes are compared only with each other. A column that has one value
+    within each group makes no difference, whatever it means.
     """
     groups = np.zeros(len(table), np.int64)
-    if open_roles := [role for role in roles if role in table.undecided and len(table)]:
+    if ambiguous_roles := [role for role in roles if role in table.undecided and len(table)]:
         for role in roles:
             groups = (table.images if role == "image" else table.labels).within(groups)
-    for role in open_roles:
+    for role in ambiguous_roles:
         columns = {name: table.extra_columns.get(name) for name in table.undecided[role]}
-        names = [n for n, own in columns.items() if own is None or splits_groups(own, groups)]
+        names = [
+            name
+            for name, column in columns.items()
+            if column is None or splits_groups(column, groups)
+        ]
         if names or not columns:
-            raise _undecided(table, role, tuple(names), "")
+            raise _ambiguous_field_error(table, role, tuple(names), "")
 
 
 def check_sides_decided(
-    truth: Detections, found: Detections, roles: Collection[str], prefix: str = ""
+    truth: Detections, detections: Detections, roles: Collection[str], prefix: str = ""
 ) -> None:
-    """For two tables that are compared. `prefix` is that of the first one's options."""
-    for table, other, own in (found, truth, ""), (truth, found, prefix):
+    """Raise an error if one of these roles is ambiguous in either of two tables to compare.
+
+    `prefix` is added to the names of the first table's options in the message.
+    """
+    for table, other, option_prefix in (detections, truth, ""), (truth, detections, prefix):
         if table.undecided:
-            # If the other side can have no classes, all boxes are of one whatever this side says.
+            # If the other table has no classes, this table's classes are not used either.
             has_classes = "label" in other.undecided or set(other.labels.used()) - {None}
-            check_decided(table, [role for role in roles if role != "label" or has_classes], own)
+            check_decided(
+                table, [role for role in roles if role != "label" or has_classes], option_prefix
+            )
 
 
 def splits_groups(column: Values, groups: Indices) -> bool:
@@ -57,13 +71,15 @@ def splits_groups(column: Values, groups: Indices) -> bool:
     return len(np.unique(values.within(groups))) > len(np.unique(groups))
 
 
-def _undecided(table: Detections, role: str, names: tuple[str, ...], prefix: str) -> ObbError:
-    place, keyword, noun = table.origins.locate(0), f"{prefix}fields", _NOUNS[role]
-    without = f"If {_WITHOUT[role]}, pass {option(keyword, {role: ''})}."
+def _ambiguous_field_error(
+    table: Detections, role: str, names: tuple[str, ...], prefix: str
+) -> ObbError:
+    place, keyword, noun = table.origins.locate(0), f"{prefix}fields", _ROLE_NOUNS[role]
+    if_absent = f"If {_MEANING_IF_ABSENT[role]}, pass {option(keyword, {role: ''})}."
     if not names:
         return ObbError(
-            f"{place}: several inputs name no image. If each file is an image, name their folder "
-            f"instead. {without}"
+            f"{place}: several inputs name no image. If each file is an image, pass their folder "
+            f"instead. {if_absent}"
         )
     column = table.extra_columns.get(names[0])
     is_named = role == "image" and None not in table.images.used()
@@ -74,9 +90,9 @@ def _undecided(table: Detections, role: str, names: tuple[str, ...], prefix: str
             f"it alone. If not, pass {option(keyword, {'_': names[0]})}."
         )
     if is_named:
-        without = f"If each record is an image of its own, pass {option(keyword, {role: ''})}."
+        if_absent = f"If each record is an image of its own, pass {option(keyword, {role: ''})}."
     others = f" It could also be {listed(names[1:])}." if names[1:] else ""
     return ObbError(
         f"{place}: no column names the {noun}. If {quoted(names[0])} does, pass "
-        f"{option(keyword, {role: names[0]})}.{others} {without}"
+        f"{option(keyword, {role: names[0]})}.{others} {if_absent}"
     )

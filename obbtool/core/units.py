@@ -1,4 +1,4 @@
-"""What a table's coordinates count, and what the boxes prove about it where nothing is declared."""
+"""The unit of a table's coordinates, and how it is inferred when nobody declared it."""
 
 from collections.abc import Iterable
 from enum import StrEnum
@@ -15,29 +15,29 @@ MAX_NORMALISED = 1.5
 """A corner of a normalised box may lie a little outside its image."""
 TOO_FAR_FOR_NORMALISED = 8
 TOO_SMALL_FOR_PIXELS = 0.01
-"""As degrees, this is a kilometre."""
+"""A box this small is not in pixels. In degrees, it is about a kilometre long."""
 _TOO_FAR_FOR_PIXELS = 200_000
 
 
 class Unit(StrEnum):
-    """The unit of the boxes that name no coordinate system."""
+    """The unit of the boxes that have no coordinate system."""
 
     PIXELS = "pixels"
     NORMALISED = "normalised"
     METRES = "metres"
     DEGREES = "degrees"
     MAP = "map"
-    """Every box names its coordinate system, which has the unit."""
+    """Every box has a coordinate system, which defines its unit."""
     UNSTATED = "unstated"
-    """A file's boxes all lie within about 0 to 1. They are normalised if a size is given."""
+    """A file's boxes all lie within about 0 to 1. They are normalised if an image size is given."""
     UNKNOWN = "unknown"
-    """Some of a file's boxes may be normalised, and nothing proves it. A size is refused."""
+    """Some of a file's boxes may be normalised, but that is uncertain. A size is refused."""
     AS_GIVEN = "as given"
     """A caller's arrays that may be normalised, but were not declared so. They are never scaled."""
 
     @property
     def is_normalised(self) -> bool:
-        """Whether an image's size scales such boxes to pixels."""
+        """Whether such boxes are scaled to pixels when their image's size is known."""
         return self in (Unit.NORMALISED, Unit.UNSTATED)
 
     @property
@@ -53,7 +53,7 @@ def unit_named(name: str) -> Unit:
 
 
 def common_unit(units: Iterable[Unit]) -> Unit:
-    """The unit of several tables once they are one."""
+    """Return the unit of the table that results from concatenating tables with these units."""
     distinct = set(units)
     if len(distinct - {Unit.MAP}) <= 1:
         return next(iter(distinct - {Unit.MAP} or distinct), Unit.PIXELS)
@@ -71,7 +71,7 @@ def common_unit(units: Iterable[Unit]) -> Unit:
 
 
 def proved_unit(geometry: BoxColumn) -> Unit:
-    """The unit of boxes in a format that can hold any. Boxes without area prove nothing."""
+    """Infer the unit of boxes from a format that allows any. Boxes without area are ignored."""
     if geometry.is_3d:
         return Unit.METRES
     if len(small := small_boxes(geometry)):
@@ -91,62 +91,67 @@ def proved_unit(geometry: BoxColumn) -> Unit:
 
 
 def unit_of_pixels(geometry: BoxColumn, groups: Iterable[Names], doubt: Unit) -> Unit:
-    """The unit of boxes that are pixels by default, or `doubt` if they look normalised."""
+    """Infer the unit of boxes that are pixels by default; `doubt` if they look normalised."""
     if not (unit := proved_unit(geometry)).is_in_doubt:
         return unit
     return Unit.PIXELS if suspected_normalised(geometry, groups) is None else doubt
 
 
 def small_boxes(geometry: BoxColumn) -> Indices:
-    """The rows that have an area, and lie within about 0 to 1."""
-    if all(own.numbers[:, 0].min() >= MAX_NORMALISED for own in geometry.parts if len(own)):
+    """Return the rows whose boxes have an area and lie within about 0 to 1."""
+    if all(part.numbers[:, 0].min() >= MAX_NORMALISED for part in geometry.parts if len(part)):
         return np.empty(0, np.int64)
     rows = np.flatnonzero(geometry.measure(lambda boxes: abs(boxes.numbers[:, 0]) < MAX_NORMALISED))
     if not len(rows):
         return rows
-    near = geometry[rows]
+    candidates = geometry[rows]
     return np.asarray(
-        rows[(max_coordinates(near) < MAX_NORMALISED) & (near.measure(Boxes.area) > 0)]
+        rows[(max_coordinates(candidates) < MAX_NORMALISED) & (candidates.measure(Boxes.area) > 0)]
     )
 
 
 def suspected_normalised(geometry: BoxColumn, groups: Iterable[Names]) -> Flags | None:
-    """The rows that would be absurd as pixels, if any. This may stop a command, and no more.
+    """Return a mask of the rows that look normalised, or None if pixels are plausible for all.
 
-    A speck in an image's corner is no such row: it lies among other boxes of its `groups`, which
-    are its file and its image. Nor is one of boxes of every size.
+    The result may be used to raise an error, but never to change how the boxes are read.
+
+    A tiny box in an image's corner is plausible if its `groups` (its file and its image) also hold
+    larger boxes. So are tiny boxes in a table whose boxes have every size.
     """
     small = small_boxes(geometry)
     bounds = geometry[small].bounds()
     if not (bounds[:, 2:] - bounds[:, :2] < 1).any():
         return None
     extents = max_coordinates(geometry)
-    is_small, large = extents < MAX_NORMALISED, int(np.sum(extents > TOO_FAR_FOR_NORMALISED))
-    if not large:
+    is_small, large_count = extents < MAX_NORMALISED, int(np.sum(extents > TOO_FAR_FOR_NORMALISED))
+    if not large_count:
         return np.ones(len(geometry), bool) if 2 * is_small.sum() >= len(geometry) else None
-    between = len(geometry) - int(is_small.sum()) - large
-    inside = int(((bounds > 0) & (bounds <= 1)).all(axis=1).sum())
-    if not inside or 10 * between >= min(len(small), large):
+    medium_count = len(geometry) - int(is_small.sum()) - large_count
+    inside_count = int(((bounds > 0) & (bounds <= 1)).all(axis=1).sum())
+    if not inside_count or 10 * medium_count >= min(len(small), large_count):
         return None
-    are_apart = (not np.isin(names.codes[small], names.codes[~is_small]).any() for names in groups)
-    return is_small if inside >= 10 or any(are_apart) else None
+    are_separate = (
+        not np.isin(names.codes[small], names.codes[~is_small]).any() for names in groups
+    )
+    return is_small if inside_count >= 10 or any(are_separate) else None
 
 
 def max_coordinates(geometry: BoxColumn) -> Floats:
-    """Each box's largest coordinate or side."""
+    """Return each box's largest coordinate or side."""
     return np.asarray(geometry.measure(lambda boxes: np.abs(boxes.lengths()).max(axis=1)))
 
 
 def box_sizes(bounds: Floats) -> Floats:
-    """The longer side of each bounding box."""
+    """Return the longer side of each bounding box."""
     return np.maximum(bounds[:, 2] - bounds[:, 0], bounds[:, 3] - bounds[:, 1])
 
 
 def sizes_in_degrees(bounds: Floats) -> Floats:
-    """The longer side of each bounding box, the short way round the globe."""
+    """Return the longer side of each bounding box, allowing for longitudes that wrap at 180."""
     widths = bounds[:, 2] - bounds[:, 0]
     return np.maximum(np.minimum(widths, 360 - widths), bounds[:, 3] - bounds[:, 1])
 
 
 def fit_the_globe(bounds: Floats) -> bool:
+    """Whether all the bounding boxes are within the ranges of longitude and latitude."""
     return bool((np.abs(bounds) <= (180, 90, 180, 90)).all())

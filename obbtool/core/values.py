@@ -1,4 +1,4 @@
-"""The base of the package's immutable values, and attributes that are computed once."""
+"""The base class of immutable values, and a decorator for attributes that are computed once."""
 
 from collections.abc import Callable
 from typing import Any, Generic, Self, TypeVar, cast
@@ -10,14 +10,14 @@ T = TypeVar("T")
 
 
 class Value(Struct, frozen=True):
-    """As a frozen dataclass, each of which would add about a millisecond to every start-up."""
+    """Like a frozen dataclass. Each dataclass would add about a millisecond to start-up."""
 
     def replace(self, **changes: Any) -> Self:
         return msgspec.structs.replace(self, **changes)
 
 
 class cached(Generic[T]):
-    """As `functools.cached_property`, without the lock that makes Python 3.11's slow."""
+    """Like `functools.cached_property`, without the lock that makes it slow in Python 3.11."""
 
     def __init__(self, compute: Callable[[Any], T]) -> None:
         self._compute, self.__doc__ = compute, compute.__doc__

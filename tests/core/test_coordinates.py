@@ -1,4 +1,4 @@
-"""Coordinates that cannot be combined are refused, each remedy works, and sound data passes."""
+"""Incompatible coordinates are refused, each suggested remedy works, and valid data passes."""
 
 import json
 import re
@@ -40,7 +40,7 @@ def _one_scene_in_every_unit(save):
     save("degrees.jsonl", records(DEGREES))
 
 
-def words(command, *names):
+def arguments_for(command, *names):
     return command.format(*(f"{name}.jsonl" for name in names)).split()
 
 
@@ -48,7 +48,7 @@ def mean_ap(run, *arguments):
     return json.loads(run("eval", *arguments, "--json").stdout)["map"]
 
 
-COMBINING = [
+COMMANDS_WITH_TWO_INPUTS = [
     "eval {0} {1}",
     "compare {0} {0} {1}",
     "tune {0} {1}",
@@ -60,7 +60,7 @@ COMBINING = [
     "nms {0} {1} --method fuse",
     "check {0} {1}",
 ]
-SAID = {
+DESCRIPTIONS = {
     "pixels": "are pixels",
     "normalised": "are normalised",
     "utm": "are in 'EPSG:32632'",
@@ -69,22 +69,24 @@ SAID = {
     "wgs84": "are in 'EPSG:4326' (degrees",
     "degrees": "are degrees",
 }
-ALIKE = {"utm", "metres"}, {"next-zone", "metres"}, {"wgs84", "degrees"}
+COMPATIBLE = {"utm", "metres"}, {"next-zone", "metres"}, {"wgs84", "degrees"}
 
 
-@pytest.mark.parametrize("command", COMBINING)
-def test_unlike_coordinates_are_refused_and_both_are_named(command, run):
-    for pair in permutations(SAID, 2):
-        if set(pair) not in ALIKE:
-            message = run(*words(command, *pair), status=1).stderr
-            assert all(SAID[name] in message for name in pair), message
+@pytest.mark.parametrize("command", COMMANDS_WITH_TWO_INPUTS)
+def test_incompatible_coordinates_are_refused_and_both_are_named(command, run):
+    for pair in permutations(DESCRIPTIONS, 2):
+        if set(pair) not in COMPATIBLE:
+            message = run(*arguments_for(command, *pair), status=1).stderr
+            assert all(DESCRIPTIONS[name] in message for name in pair), message
 
 
-@pytest.mark.parametrize("pair", [*map(sorted, ALIKE), *((name, name) for name in SAID)])
+@pytest.mark.parametrize(
+    "pair", [*map(sorted, COMPATIBLE), *((name, name) for name in DESCRIPTIONS)]
+)
 def test_records_need_not_name_the_system_that_they_share(pair, run):
     for order in pair, pair[::-1]:
-        assert mean_ap(run, *words("{} {}", *order)) == 1
-        kept = run(*words("nms {} {}", *order))
+        assert mean_ap(run, *arguments_for("{} {}", *order)) == 1
+        kept = run(*arguments_for("nms {} {}", *order))
         assert (len(scenes.records(kept)), "Warning" in kept.stderr) == (len(PIXELS), False)
 
 
@@ -111,7 +113,7 @@ def test_one_system_has_many_spellings(spelling, run, save):
     ("first", "boxes", "keys"),
     [("pixels", PIXELS / SIZE, {}), ("utm", METRES, {"crs": "EPSG:32633"})],
 )
-def test_images_that_never_meet_may_differ_in_unit(first, boxes, keys, run, save):
+def test_different_images_may_have_different_units(first, boxes, keys, run, save):
     save("both.jsonl", Path(f"{first}.jsonl").read_text() + records(boxes, "cd", **keys))
     assert len(scenes.records(run("nms", "both.jsonl"))) == 2 * len(PIXELS)
     assert json.loads(run("check", "both.jsonl", "--json").stdout)["findings"] == []
@@ -128,7 +130,7 @@ def test_a_folder_that_is_normalised_in_part_is_refused(truth_keys, run, save):
     assert mean_ap(run, "truth.jsonl", *parts, "--image-size", SIZE) == 1
 
 
-IN_PIXELS = [
+NEED_PIXELS_OR_METRES = [
     "eval {0} {0} --protocol ultralytics",
     "eval {0} {0} --protocol mmrotate",
     "compare {0} {0} {0} --protocol ultralytics",
@@ -139,27 +141,29 @@ IN_PIXELS = [
     "nms {0} --mode probiou",
     "nms {0} --pixel-inclusive",
 ]
-ON_AN_IMAGE = ["anchors --coverage {0}", "anchors --fit {0}"]
+NEED_PIXELS = ["anchors --coverage {0}", "anchors --fit {0}"]
 
 
-@pytest.mark.parametrize("command", IN_PIXELS + ON_AN_IMAGE)
+@pytest.mark.parametrize("command", NEED_PIXELS_OR_METRES + NEED_PIXELS)
 @pytest.mark.parametrize("name", ["normalised", "wgs84", "degrees"])
-def test_a_rule_in_pixels_is_refused_for_fractions_and_degrees(command, name, run):
-    message = run(*words(command, name), status=1).stderr
-    assert f"needs pixels, but the coordinates at {name}.jsonl, line 1 {SAID[name]}" in message
+def test_a_computation_in_pixels_refuses_normalised_boxes_and_degrees(command, name, run):
+    message = run(*arguments_for(command, name), status=1).stderr
+    assert (
+        f"needs pixels, but the coordinates at {name}.jsonl, line 1 {DESCRIPTIONS[name]}" in message
+    )
 
 
-@pytest.mark.parametrize("command", IN_PIXELS + ON_AN_IMAGE)
-def test_a_size_makes_normalised_boxes_fit_for_a_rule_in_pixels(command, run, save):
+@pytest.mark.parametrize("command", NEED_PIXELS_OR_METRES + NEED_PIXELS)
+def test_an_image_size_scales_normalised_boxes_to_pixels(command, run, save):
     save("exact.jsonl", records(PIXELS / 1024))
-    scaled = run(*words(command, "exact"), "--image-size", 1024).stdout
+    scaled = run(*arguments_for(command, "exact"), "--image-size", 1024).stdout
     save("exact.jsonl", records(PIXELS))
-    assert scaled == run(*words(command, "exact"), "--image-size", 1024).stdout
+    assert scaled == run(*arguments_for(command, "exact"), "--image-size", 1024).stdout
 
 
-@pytest.mark.parametrize("command", IN_PIXELS)
-def test_metres_serve_as_pixels(command, run):
-    assert "needs pixels" not in run(*words(command, "utm")).stderr
+@pytest.mark.parametrize("command", NEED_PIXELS_OR_METRES)
+def test_metres_are_accepted_in_place_of_pixels(command, run):
+    assert "needs pixels" not in run(*arguments_for(command, "utm")).stderr
 
 
 def test_the_zone_that_is_proposed_holds_the_boxes(run):
@@ -172,15 +176,15 @@ def test_the_zone_that_is_proposed_holds_the_boxes(run):
     [(("utm", "wgs84"), UTM), (("degrees", "utm"), UTM), (("metres", "wgs84"), "EPSG:CODE")],
 )
 def test_reprojection_is_proposed_into_metres(pair, target, run):
-    assert f"--to-crs {target}" in run(*words("eval {} {}", *pair), status=1).stderr
+    assert f"--to-crs {target}" in run(*arguments_for("eval {} {}", *pair), status=1).stderr
 
 
 def flags_in(message):
-    """The options that a message proposes, with the folder of two georeferenced scenes."""
+    """Return the options that a message suggests, and write the two GeoTIFFs that they need."""
     for name in "ab":
         scenes.geotiff(f"scenes/{name}.tif", (SIZE, SIZE), (0.3, 0, 500_000, 0, -0.3, 5_300_000))
-    pictures = ["--images", "scenes"] * ("--images" in message)
-    return " ".join(re.findall(r"--(?:to-)?crs [\w:]+", message)).split() + pictures
+    images = ["--images", "scenes"] * ("--images" in message)
+    return " ".join(re.findall(r"--(?:to-)?crs [\w:]+", message)).split() + images
 
 
 @pytest.mark.parametrize("scale", [1, SIZE])
@@ -197,29 +201,29 @@ def test_the_remedy_moves_even_float32_boxes_onto_the_map(scale, run):
     assert mean_ap(run, "utm.jsonl", "found.npz", *flags, "--iou", 0.999) == 1
 
 
-def test_the_remedy_brings_labels_to_their_anchors(run):
+def test_the_remedy_converts_map_labels_to_pixels_for_anchors(run):
     flags = flags_in(run("anchors", "--coverage", "utm.jsonl", status=1).stderr)
     moved = run("anchors", "--coverage", "utm.jsonl", *flags).stdout
     direct = run("anchors", "--coverage", "pixels.jsonl").stdout
     assert moved.splitlines()[:8] == direct.splitlines()[:8]
 
 
-def test_the_remedy_makes_degrees_fit_for_a_rule_in_pixels(run):
+def test_the_remedy_converts_degrees_to_metres(run):
     command = "nms", "degrees.jsonl", "--mode", "probiou"
     assert run(*command, *flags_in(run(*command, status=1).stderr)).stdout.count(UTM) == 6
 
 
-def test_every_protocol_is_run_but_those_in_pixels(run):
+def test_all_protocols_skips_those_that_need_pixels(run):
     done = run("eval", "degrees.jsonl", "degrees.jsonl", "--protocol", "all", "--json")
     assert set(json.loads(done.stdout)["protocols"]) == {"dota", "coco", "icdar15"}
     assert "the ultralytics protocol is left out" in done.stderr
 
 
-@pytest.mark.parametrize(("boxes", "look"), [(PIXELS / SIZE, "normalised"), (DEGREES, "degrees")])
-def test_the_array_functions_only_warn(boxes, look):
-    with pytest.warns(obbtool.ObbWarning, match=f"ProbIoU needs pixels.*{look}"):
+@pytest.mark.parametrize(("boxes", "unit"), [(PIXELS / SIZE, "normalised"), (DEGREES, "degrees")])
+def test_the_array_functions_only_warn(boxes, unit):
+    with pytest.warns(obbtool.ObbWarning, match=f"ProbIoU needs pixels.*{unit}"):
         obbtool.iou(boxes, boxes, mode="probiou")
-    with pytest.warns(obbtool.ObbWarning, match=f"ProbIoU needs pixels.*{look}"):
+    with pytest.warns(obbtool.ObbWarning, match=f"ProbIoU needs pixels.*{unit}"):
         obbtool.match(boxes, boxes, mode="probiou")
 
 
@@ -240,24 +244,24 @@ def of_every_size(rng):
     return np.outer(10 ** rng.uniform(-3, 3, 200), [1, 1, 2, 2])
 
 
-SOUND = {
+VALID_SCENES = {
     "birds-eye": birds_eye,
     "pedestrians": lambda rng: birds_eye(rng)[:, [0, 1, 0, 1]] + [0, 0, 0.6, 0.6],
     "every-size": of_every_size,
-    "whole": lambda rng: [[0, 0, 1, 1], [1, 0, 2, 1]],
+    "integers": lambda rng: [[0, 0, 1, 1], [1, 0, 2, 1]],
     "halves": lambda rng: [[0, 0, 1, 1], [0.5, 0.5, 1.5, 1.5]],
-    "speck": lambda rng: [[0, 0, 0.8, 0.6], [40, 40, 90, 70]],
+    "tiny-box-in-corner": lambda rng: [[0, 0, 0.8, 0.6], [40, 40, 90, 70]],
     "whole-slide": lambda rng: PIXELS + 90_000,
     "collapsed": lambda rng: [[0, 0, 0, 0], [40, 40, 90, 70]],
 }
 
 
-@pytest.mark.parametrize("name", SOUND)
-def test_sound_data_is_not_refused(name, rng, run, save):
-    save("sound.jsonl", records(SOUND[name](rng)))
+@pytest.mark.parametrize("name", VALID_SCENES)
+def test_valid_data_is_not_refused(name, rng, run, save):
+    save("valid.jsonl", records(VALID_SCENES[name](rng)))
     for command in "eval {0} {0}", "nms {0} --across-images", "nms {0} --pixel-inclusive":
-        assert "Warning" not in run(*words(command, "sound")).stderr
-    run(*words("iou {0} {0} --mode probiou", "sound"))
+        assert "Warning" not in run(*arguments_for(command, "valid")).stderr
+    run(*arguments_for("iou {0} {0} --mode probiou", "valid"))
 
 
 def test_pixels_under_a_tools_default_system_are_still_pixels(run, save):
@@ -282,7 +286,7 @@ def test_normalised_arrays_in_training_are_told_to_be_scaled():
         obbtool.Evaluator("ultralytics").update(truth, truth | {"scores": [1] * 6})
 
 
-def test_a_mix_up_in_training_is_named_at_the_end():
+def test_mixed_coordinates_in_training_are_reported_at_the_end():
     (evaluator := obbtool.Evaluator()).update("utm.jsonl", "pixels.jsonl")
     with pytest.warns(obbtool.ObbWarning, match="hardly anything matched.*EPSG:32632"):
         evaluator.compute()

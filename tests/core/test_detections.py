@@ -1,3 +1,5 @@
+"""Building a `Detections` table, and selecting its rows."""
+
 import numpy as np
 import pytest
 
@@ -21,12 +23,12 @@ def test_rows_are_picked_as_in_an_array(found):
         found[True]
 
 
-def test_a_table_stands_for_its_boxes(found):
+def test_a_table_can_be_passed_as_an_array_of_boxes(found):
     assert obbtool.iou(found, found[:1]).ravel().tolist() == [1, 0.5, 1]
     assert obbtool.nms(found, found.scores, 0.3, labels=found.labels).tolist() == [0, 1]
 
 
-def test_a_number_and_its_spelling_are_one_image(found):
+def test_a_number_and_the_same_number_as_text_are_one_image(found):
     assert obbtool.suppress(found).scores.tolist() == [0.9, 0.8]
 
 

@@ -1,4 +1,4 @@
-"""What is known of an image travels on its boxes, and other keys stay the user's own."""
+"""An image's size and system travel with its boxes, and other keys pass through unchanged."""
 
 import json
 from pathlib import Path
@@ -58,9 +58,9 @@ def test_sizes_pass_through_nms_on_the_boxes_alone(run):
         [{"crs": None}],
     ],
 )
-def test_a_key_that_is_no_fact_of_the_image_passes_through(others, run):
-    text = scenes.jsonl(*(BOX | own for own in others))
-    assert scenes.records(run("convert", "-", stdin=text)) == [BOX | own for own in others]
+def test_an_invalid_or_inconsistent_image_key_passes_through(others, run):
+    text = scenes.jsonl(*(BOX | keys for keys in others))
+    assert scenes.records(run("convert", "-", stdin=text)) == [BOX | keys for keys in others]
     refusal = run("convert", "-", "--to", "yolo", "-o", "y/", stdin=text, status=1).stderr
     assert ("--to-crs" if others[0].get("crs") else "need the size") in refusal
 
@@ -116,27 +116,22 @@ def test_bad_extras_are_refused(extras):
         table([[0, 0, 9, 9]], extras=extras)
 
 
-def test_one_records_size_serves_its_image_and_two_that_differ_do_not(run, save):
+def test_one_size_applies_to_its_whole_image_but_conflicting_sizes_do_not(run, save):
     sized, other = (
         save(f"{w}.jsonl", scenes.jsonl(BOX | {"image_size": [w, 100]})) for w in (200, 400)
     )
     bare = save("bare.jsonl", scenes.jsonl(BOX))
     assert yolo_corner(run, bare, sized) == [0.5, 0.25]
-    assert yolo_corner(run, "-", stdin=scenes.jsonl(BOX, BOX | {"image_size": [200, 100]})) == [
-        0.5,
-        0.25,
-    ]
-    assert [row["image_size"][0] for row in scenes.records(run("convert", sized, other))] == [
-        200,
-        400,
-    ]
-    assert (
-        "need the size" in run("convert", sized, other, "--to", "yolo", "-o", "y/", status=1).stderr
-    )
+    one_with_a_size = scenes.jsonl(BOX, BOX | {"image_size": [200, 100]})
+    assert yolo_corner(run, "-", stdin=one_with_a_size) == [0.5, 0.25]
+    converted = scenes.records(run("convert", sized, other))
+    assert [row["image_size"][0] for row in converted] == [200, 400]
+    refusal = run("convert", sized, other, "--to", "yolo", "-o", "y/", status=1).stderr
+    assert "need the size" in refusal
     assert "image_size" not in obbtool.transform([sized, other], np.eye(2, 3) * 2).extras
 
 
-def test_a_size_for_all_that_contradicts_a_known_one_is_named(run, save):
+def test_an_image_size_option_that_contradicts_the_file_gives_a_warning(run, save):
     path = save("coco.json", json.dumps(COCO))
     piped = run("convert", "-", "--image-size", 1000, stdin=run("convert", path).stdout)
     assert "200x100" in piped.stderr
@@ -147,10 +142,8 @@ def test_a_size_for_all_that_contradicts_a_known_one_is_named(run, save):
 
 
 def test_huge_whole_numbers_keep_their_digits():
-    assert table([[0, 0, 9, 9]] * 2, extras={"id": [2**63 + 1, 1]}).extras["id"].tolist() == [
-        2**63 + 1,
-        1,
-    ]
+    ids = [2**63 + 1, 1]
+    assert table([[0, 0, 9, 9]] * 2, extras={"id": ids}).extras["id"].tolist() == ids
 
 
 @pytest.mark.parametrize("size", [["200", "100"], [200.0, 1e2], "[200, 100]"])
@@ -161,7 +154,7 @@ def test_a_size_is_read_however_its_numbers_are_spelt(size, run):
 @pytest.mark.parametrize(
     ("key", "values"), [("crs", list("abc")), ("image_size", [[n, n] for n in (1, 2, 3)])]
 )
-def test_a_fact_is_kept_beside_a_file_that_disagrees_with_itself(key, values, run, save):
+def test_image_keys_are_kept_when_joined_with_an_inconsistent_file(key, values, run, save):
     rows = [BOX | {"image": image, key: value} for image, value in zip("abb", values, strict=True)]
     paths = save("a.jsonl", scenes.jsonl(rows[0])), save("b.jsonl", scenes.jsonl(*rows[1:]))
     assert scenes.records(run("convert", *paths)) == rows

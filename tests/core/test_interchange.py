@@ -1,4 +1,4 @@
-"""Against the real Ultralytics and supervision, where they are installed."""
+"""Conversion to and from Ultralytics and supervision, using those libraries if installed."""
 
 import sys
 from pathlib import Path
@@ -16,23 +16,23 @@ ROWS = [[50, 40, 30, 10, 0.5, 0.75, 2], [90, 20, 8, 6, 2, 0.5, 1]]
 pytestmark = pytest.mark.filterwarnings("ignore:::supervision", "ignore:.*OpenCV")
 
 
-@pytest.fixture(params=["real", "alike"])
+@pytest.fixture(params=["real", "fake"])
 def results(request, monkeypatch, tmp_path):
-    """Makes one image's results. Those that are only alike have what obbtool reads."""
-    picture = np.zeros((60, 100, 3), np.uint8)
+    """A function that makes one image's results. The fake has only what obbtool reads."""
+    image = np.zeros((60, 100, 3), np.uint8)
     if request.param == "real":
         monkeypatch.setenv("YOLO_OFFLINE", "1")
         monkeypatch.setenv("YOLO_CONFIG_DIR", str(tmp_path))
         real = pytest.importorskip("ultralytics.engine.results").Results
-        return lambda path, **found: real(picture, path, NAMES, **found)
+        return lambda path, **found: real(image, path, NAMES, **found)
 
-    def alike(path, **found):
+    def fake(path, **found):
         parts = dict.fromkeys(["boxes", "obb", "masks", "keypoints"])
         for key, rows in found.items():
             parts[key] = SimpleNamespace(data=rows, is_track=rows.shape[1] == 7 + (key == "obb"))
-        return SimpleNamespace(path=path, names=NAMES, orig_shape=picture.shape[:2], **parts)
+        return SimpleNamespace(path=path, names=NAMES, orig_shape=image.shape[:2], **parts)
 
-    return alike
+    return fake
 
 
 def test_ultralytics_results_become_a_table(results):
@@ -45,14 +45,12 @@ def test_ultralytics_results_become_a_table(results):
     assert (table.scores.tolist(), table.labels.tolist()) == ([0.75, 0.5], ["car", "ship"])
     assert table.images.tolist() == ["P1", "P1"]
     obbtool.write(table, "labels/", format="yolo")
-    assert [line.split()[0] for line in Path("labels/P1.txt").read_text().splitlines()] == [
-        "2",
-        "1",
-    ]
+    lines = Path("labels/P1.txt").read_text().splitlines()
+    assert [line.split()[0] for line in lines] == ["2", "1"]
     assert Path("labels/P2.txt").read_text() == ""
 
 
-def test_upright_tracked_frames_need_names(results):
+def test_tracked_video_frames_need_names(results):
     frames = [results("clip.mp4", boxes=torch.tensor([[1, 2, 5, 6, 17, 0.5, 0]]))] * 2
     with pytest.raises(obbtool.ObbError, match=r"images=range"):
         Detections.from_ultralytics(frames)
@@ -72,9 +70,9 @@ def test_supervision_gets_what_it_would_make_of_the_same_results(results):
     assert obbtool.iou(corners, np.array(ROWS)[:, :5], aligned=True) == pytest.approx(1, abs=1e-5)
     assert found.xyxy.tolist() == np.hstack([corners.min(1), corners.max(1)]).tolist()
     if not isinstance(result, SimpleNamespace):
-        right = supervision.Detections.from_ultralytics(result)
-        np.testing.assert_allclose(found.xyxy, right.xyxy, atol=1e-4)
-        again = Detections.from_supervision(right)
+        expected = supervision.Detections.from_ultralytics(result)
+        np.testing.assert_allclose(found.xyxy, expected.xyxy, atol=1e-4)
+        again = Detections.from_supervision(expected)
         assert obbtool.iou(again, corners, aligned=True) == pytest.approx(1, abs=1e-5)
 
 
@@ -96,7 +94,7 @@ def test_supervision_survives_a_round_trip(is_oriented, has_names):
     assert len(Detections.from_supervision(supervision.Detections.empty()).to_supervision()) == 0
 
 
-def test_supervision_numbers_names_only_as_it_is_told():
+def test_supervision_gets_class_ids_only_from_a_class_list():
     pytest.importorskip("supervision")
     table = Detections.from_arrays([[0, 0, 4, 2]] * 2, labels=["b", "a"], images=["1", "2"])
     with pytest.raises(obbtool.ObbError, match="on_images"):
