@@ -1,7 +1,8 @@
-"""Overlap in rational arithmetic, by a method that shares nothing with the kernels.
+"""Exact overlaps in rational arithmetic, by a method that has nothing in common with the kernels.
 
-The plane is cut into upright strips at every corner and crossing. Within a strip no edges cross,
-so the shared area is the strip's width times the shared length of its middle line.
+The plane is cut into vertical strips at every corner and crossing. No edges cross within a strip,
+so the area of intersection there is the strip's width times the length of intersection along its
+middle line.
 """
 
 import math
@@ -10,6 +11,7 @@ from itertools import pairwise, product
 
 
 def outline(box):
+    """Return a box's corners as pairs of fractions."""
     numbers = [Fraction(float(number)) for number in box]
     if len(box) == 4:
         left, top, right, bottom = numbers
@@ -23,16 +25,17 @@ def outline(box):
 
 
 def lines(points):
-    """Each edge that is not upright, as its x range, slope and intercept."""
-    found = []
+    """Return each edge that is not vertical, as its x range, slope and intercept."""
+    edges = []
     for (x0, y0), (x1, y1) in pairwise([*points, points[0]]):
         if x0 != x1:
             slope = (y1 - y0) / (x1 - x0)
-            found.append((min(x0, x1), max(x0, x1), slope, y0 - slope * x0))
-    return found
+            edges.append((min(x0, x1), max(x0, x1), slope, y0 - slope * x0))
+    return edges
 
 
 def inside(edges, x):
+    """Return the intervals of y that are inside the polygon at this x."""
     ys = sorted(
         slope * x + intercept for left, right, slope, intercept in edges if left < x < right
     )
@@ -40,12 +43,13 @@ def inside(edges, x):
 
 
 def shared_area(a, b):
+    """Return the area of intersection of two polygons, each given by its `lines`."""
     cuts = {x for edge in a + b for x in edge[:2]}
     for p, q in product(a, b):
-        if p[2] != q[2] and max(p[0], q[0]) < (x := (q[3] - p[3]) / (p[2] - q[2])) < min(
-            p[1], q[1]
-        ):
-            cuts.add(x)
+        if p[2] != q[2]:
+            crossing = (q[3] - p[3]) / (p[2] - q[2])
+            if max(p[0], q[0]) < crossing < min(p[1], q[1]):
+                cuts.add(crossing)
     area = 0
     for left, right in pairwise(sorted(cuts)):
         middle = (left + right) / 2
@@ -59,10 +63,14 @@ def area(edges):
 
 
 def overlaps(box_a, box_b):
-    """The overlap of two boxes in each mode."""
+    """Return the overlap of two boxes in each mode."""
     a, b = lines(outline(box_a)), lines(outline(box_b))
-    if not (shared := shared_area(a, b)):
+    if not (intersection := shared_area(a, b)):
         return {"iou": 0.0, "iof": 0.0, "ios": 0.0}
     area_a, area_b = area(a), area(b)
-    wholes = {"iou": area_a + area_b - shared, "iof": area_a, "ios": min(area_a, area_b)}
-    return {mode: float(shared / whole) for mode, whole in wholes.items()}
+    denominators = {
+        "iou": area_a + area_b - intersection,
+        "iof": area_a,
+        "ios": min(area_a, area_b),
+    }
+    return {mode: float(intersection / denominator) for mode, denominator in denominators.items()}

@@ -18,11 +18,12 @@ def cases(name):
 
 
 def each(cases):
+    """Run the test once for each case."""
     return pytest.mark.parametrize("case", cases, ids=lambda case: case["name"])
 
 
 def numbers(values, dtype=float):
-    """A case's numbers, among which infinity and NaN are text."""
+    """Convert a case's numbers to an array. In JSON, infinity and NaN are written as text."""
     return np.array(values, object).astype(float).astype(dtype)
 
 
@@ -40,7 +41,7 @@ def rboxes(rng, count, field=60):
 
 
 def placed(rboxes, unit_points):
-    """Complex points of the square from -0.5 to 0.5, carried onto each rbox as rows of x, y."""
+    """Map complex points of the square from -0.5 to 0.5 onto each rbox, as rows of x, y."""
     x, y, width, height, angle = rboxes.T[:, :, None]
     local = unit_points.real * width + 1j * unit_points.imag * height
     return np.ascontiguousarray(x + 1j * y + local * np.exp(1j * angle)).view(float)
@@ -51,7 +52,7 @@ def quads(rboxes):
 
 
 def shaped(rng, rboxes, kind):
-    """A box of this kind about each rbox. Darts and stars are concave."""
+    """Make a box of this kind at each rbox. Darts and stars are concave."""
     if kind == "rbox":
         return rboxes
     if kind == "hbox":
@@ -68,37 +69,39 @@ def boxes(rng, count, kind, field=60):
 
 
 def crowd(rng, objects, kind="rbox", field=500):
-    """A few near copies of each object, with scores that often tie."""
+    """Make five near copies of each object, with scores that are often equal."""
     copies = np.repeat(rboxes(rng, objects, field), 5, axis=0)
     copies += rng.normal(0, 1, copies.shape) * [3, 3, 0.5, 0.5, 0.1]
     return shaped(rng, rng.permutation(copies), kind), rng.random(len(copies)).round(2)
 
 
 def awkward_pairs(rng, count, orders):
-    """Rboxes that are flush, nested, nearly parallel, thin or tiny, by up to 10**orders to 1."""
+    """Make pairs of rboxes that touch, are nested, nearly parallel, thin or tiny.
 
-    def sometimes(*choices):
+    Their aspect ratios go up to 10**orders.
+    """
+
+    def choose(*choices):
         return np.choose(rng.integers(len(choices), size=count), choices)
 
-    def powers(low, high):
+    def log_uniform(low, high):
         return 10 ** rng.uniform(low, high, count)
 
-    length, aspect = powers(-4, 4), sometimes(powers(0, 1), powers(0, orders))
+    length, aspect = log_uniform(-4, 4), choose(log_uniform(0, 1), log_uniform(0, orders))
     right_angles = rng.integers(-2, 3, count) * np.pi / 2
-    angle = sometimes(rng.uniform(-3, 3, count), right_angles, right_angles + powers(-17, -3))
-    centre = length * powers(-1, 3) * np.exp(1j * rng.uniform(0, 7, count))
-    shrink = sometimes(1, 0.7, powers(-0.7 * orders, 0))
-    width, height = length * shrink, length / aspect * sometimes(shrink, np.maximum(shrink, 0.5))
+    angle = choose(rng.uniform(-3, 3, count), right_angles, right_angles + log_uniform(-17, -3))
+    centre = length * log_uniform(-1, 3) * np.exp(1j * rng.uniform(0, 7, count))
+    shrink = choose(1, 0.7, log_uniform(-0.7 * orders, 0))
+    width, height = length * shrink, length / aspect * choose(shrink, np.maximum(shrink, 0.5))
 
-    def slide(big, small):
-        return sometimes(
-            0, (big + small) / 2, (big - small) / 2, big * rng.uniform(-1, 1, count) / 2
-        )
+    def offset(big, small):
+        return choose(0, (big + small) / 2, (big - small) / 2, big * rng.uniform(-1, 1, count) / 2)
 
-    moved = centre + (slide(length, width) + 1j * slide(length / aspect, height)) * np.exp(
-        1j * angle
+    shift = offset(length, width) + 1j * offset(length / aspect, height)
+    moved = centre + shift * np.exp(1j * angle)
+    turn = choose(
+        0, np.pi, log_uniform(-17, -3), rng.normal(size=count) / aspect, rng.random(count)
     )
-    turn = sometimes(0, np.pi, powers(-17, -3), rng.normal(size=count) / aspect, rng.random(count))
     return (
         np.column_stack([centre.real, centre.imag, length, length / aspect, angle]),
         np.column_stack([moved.real, moved.imag, width, height, angle + turn]),
@@ -106,7 +109,7 @@ def awkward_pairs(rng, count, orders):
 
 
 def geotiff(path, pixels, transform=None, crs="EPSG:32632", **profile):
-    """`pixels` is an array [bands, height, width], or the width and height of a blank picture."""
+    """Write a GeoTIFF. `pixels` is an array [bands, height, width], or a blank (width, height)."""
     import rasterio
 
     if isinstance(pixels, tuple):

@@ -1,4 +1,4 @@
-"""Seeded detectors with a mistaken convention, each made as a user's script would make it."""
+"""Simulated detectors with a convention error, made as a user's faulty script would make it."""
 
 import re
 import warnings
@@ -28,7 +28,7 @@ SLIPS = {
 
 
 class Scene:
-    """Long objects, and a good detector's boxes for nine in ten of them."""
+    """Elongated objects, and a good detector's boxes for 90% of them."""
 
     def __init__(self, rng, objects=600, images=12, field=1500, error=0.04):
         self.rng, widths = rng, rng.uniform(30, 90, objects)
@@ -43,14 +43,18 @@ class Scene:
         self.found += rng.normal(0, error, self.found.shape) * spread
         self.found[:, 2:4] = abs(self.found[:, 2:4])
 
-    def truth(self, slip=None, kind="rbox", labels=None):
-        return self._table(self.objects, slice(None), None, slip, kind, labels)
+    def truth(self, convention_error=None, kind="rbox", labels=None):
+        return self._table(self.objects, slice(None), None, convention_error, kind, labels)
 
-    def detections(self, slip=None, kind="rbox", labels=None):
-        return self._table(self.found, self.seen, self.scores, slip, kind, labels)
+    def detections(self, convention_error=None, kind="rbox", labels=None):
+        return self._table(self.found, self.seen, self.scores, convention_error, kind, labels)
 
-    def _table(self, boxes, rows, scores, slip, kind, labels):
-        boxes = np.column_stack(SLIPS.get(slip, slip)(*boxes.T)) if slip else boxes
+    def _table(self, boxes, rows, scores, convention_error, kind, labels):
+        boxes = (
+            np.column_stack(SLIPS.get(convention_error, convention_error)(*boxes.T))
+            if convention_error
+            else boxes
+        )
         return obbtool.Detections.from_arrays(
             scenes.quads(boxes) if kind == "quad" else boxes,
             scores=scores,
@@ -60,17 +64,19 @@ class Scene:
 
 
 def scored(truth, found, **options):
-    """The result, whose suspicions must each have been warned of."""
+    """Evaluate, and check that each suspicion in the result was also issued as a warning."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         result = obbtool.evaluate(truth, found, **options)
-    assert {own["message"] for own in result.suspicions} <= {str(own.message) for own in caught}
+    messages = {str(warning.message) for warning in caught}
+    assert {suspicion["message"] for suspicion in result.suspicions} <= messages
     return result
 
 
 def causes(result):
-    return [own["cause"] for own in result.suspicions]
+    return [suspicion["cause"] for suspicion in result.suspicions]
 
 
 def remedies(result):
+    """Return the `undo` keywords and values that the first suspicion's message suggests."""
     return dict(re.findall(r'(\w*undo)="([^"]+)"', result.suspicions[0]["message"]))

@@ -1,4 +1,4 @@
-"""The same objects in every format, laid out as other tools write them: with no key of ours."""
+"""The same objects in every format, written as other tools write them, without obbtool's keys."""
 
 import json
 import warnings
@@ -45,11 +45,11 @@ class Thing(NamedTuple):
         return float(np.degrees(self.rbox[4]))
 
     def scaled(self, factor):
-        return self._replace(rbox=[*(own * factor for own in self.rbox[:4]), self.rbox[4]])
+        return self._replace(rbox=[*(length * factor for length in self.rbox[:4]), self.rbox[4]])
 
 
 def things(seed, count=12):
-    """In three images, in order. Each object is there twice, a little apart."""
+    """Make objects in three images, in order of image. Each has a near duplicate."""
     rng = np.random.default_rng(seed)
     boxes = np.repeat(scenes.rboxes(rng, count // 2, 800) + [100, 100, 20, 20, 0], 2, axis=0)
     boxes[:, :2] += rng.uniform(-2, 2, (count, 2))
@@ -61,23 +61,27 @@ def things(seed, count=12):
 
 
 def _words(*values, between=" "):
-    return between.join(f"{own:.9f}" if isinstance(own, float) else str(own) for own in values)
+    return between.join(
+        f"{value:.9f}" if isinstance(value, float) else str(value) for value in values
+    )
 
 
 def _by_image(rows):
-    return [(image, list(own)) for image, own in groupby(rows, lambda row: row.image)]
+    return [(image, list(group)) for image, group in groupby(rows, lambda row: row.image)]
 
 
 def _lines(name, line):
-    """A file for each image, with a line for each object."""
+    """Make a format that has a file for each image, with a line for each object."""
     return lambda rows: {
-        name.format(image): "".join(f"{line(row)}\n" for row in own)
-        for image, own in _by_image(rows)
+        name.format(image): "".join(f"{line(row)}\n" for row in group)
+        for image, group in _by_image(rows)
     }
 
 
 def _each_image(name, document):
-    return lambda rows: {name.format(image): document(image, own) for image, own in _by_image(rows)}
+    return lambda rows: {
+        name.format(image): document(image, group) for image, group in _by_image(rows)
+    }
 
 
 def _one_file(name, line, header=""):
@@ -88,7 +92,7 @@ def _tags(**values):
     return "".join(f"<{tag}>{value}</{tag}>" for tag, value in values.items())
 
 
-def _named(keys, values):
+def _by_keys(keys, values):
     return dict(zip(keys.split(), values, strict=True))
 
 
@@ -136,7 +140,7 @@ def _voc(box):
 
 def _hrsc(image, rows):
     keys = "mbox_cx mbox_cy mbox_w mbox_h mbox_ang"
-    objects = (_tags(Class_ID=row.label, **_named(keys, row.rbox)) for row in rows)
+    objects = (_tags(Class_ID=row.label, **_by_keys(keys, row.rbox)) for row in rows)
     return _tags(HRSC_Image=_tags(HRSC_Objects="".join(_tags(HRSC_Object=o) for o in objects)))
 
 
@@ -148,8 +152,8 @@ def _cvat(rows):
 
     images = (
         f'<image id="{id}" name="P{id}.png" width="{SIZE}" height="{SIZE}">'
-        f"{''.join(map(polygon, own))}</image>"
-        for id, own in _by_image(rows)
+        f"{''.join(map(polygon, group))}</image>"
+        for id, group in _by_image(rows)
     )
     return {"a.xml": _tags(annotations=_tags(version=1.1) + "".join(images))}
 
@@ -161,8 +165,8 @@ def _label_studio(rows):
         return {"type": "polygonlabels", "to_name": "image", "value": value} | size
 
     tasks = [
-        {"data": {"image": f"P{id}.png"}, "annotations": [{"result": list(map(region, own))}]}
-        for id, own in _by_image(rows)
+        {"data": {"image": f"P{id}.png"}, "annotations": [{"result": list(map(region, group))}]}
+        for id, group in _by_image(rows)
     ]
     return {"a.json": tasks}
 
@@ -186,13 +190,13 @@ def _columns(rows):
 
 
 def _parquet(rows):
-    boxes = _named("cx cy w h angle", np.array([row.rbox for row in rows]).T)
+    boxes = _by_keys("cx cy w h angle", np.array([row.rbox for row in rows]).T)
     table = pyarrow.table(_columns(rows) | boxes)
     return {"a.parquet": lambda path: pyarrow.parquet.write_table(table, path)}
 
 
 def _npz(rows):
-    arrays = {f"{key}s": own for key, own in _columns(rows).items()}
+    arrays = {f"{key}s": column for key, column in _columns(rows).items()}
     return {"a.npz": lambda path: np.savez(path, boxes=[row.rbox for row in rows], **arrays)}
 
 
@@ -201,7 +205,7 @@ def _npy(rows):
 
 
 def _layer(name):
-    """GDAL or GeoPandas would write the same, since a layer with a system needs no key."""
+    """Make a GIS format. obbtool writes it, but adds no key to a layer that has a system."""
 
     def write(rows, path):
         records = (_record(row) | {"crs": "EPSG:32632"} for row in rows)
@@ -262,7 +266,7 @@ FILES = {
     "kitti": _lines("P{}.txt", _kitti),
     "msra": _lines("P{}.gt", lambda row: _words(0, 0, *row.rbox)),
     "totaltext": _lines("poly_gt_P{}.txt", _total_text),
-    "paddleocr": lambda rows: {"a.txt": "".join(_paddle_line(*own) for own in _by_image(rows))},
+    "paddleocr": lambda rows: {"a.txt": "".join(_paddle_line(*item) for item in _by_image(rows))},
     "paddleocr3": _each_image(
         "P{}_res.json",
         lambda image, rows: {
@@ -276,8 +280,8 @@ FILES = {
         "a.json": {
             "metainfo": {"category": [{"id": 0, "name": "text"}]},
             "data_list": [
-                {"img_path": f"P{id}.png", "instances": [{"polygon": row.quad} for row in own]}
-                for id, own in _by_image(rows)
+                {"img_path": f"P{id}.png", "instances": [{"polygon": row.quad} for row in group]}
+                for id, group in _by_image(rows)
             ],
         }
     },
@@ -305,12 +309,12 @@ FILES = {
     "labelstudio": _label_studio,
     "cvat": _cvat,
     "hrsc": _each_image("P{}.xml", _hrsc),
-    "voc": _voc(lambda row: _tags(bndbox=_tags(**_named("xmin ymin xmax ymax", row.hbox)))),
-    "rolabelimg": _voc(lambda row: _tags(robndbox=_tags(**_named("cx cy w h angle", row.rbox)))),
+    "voc": _voc(lambda row: _tags(bndbox=_tags(**_by_keys("xmin ymin xmax ymax", row.hbox)))),
+    "rolabelimg": _voc(lambda row: _tags(robndbox=_tags(**_by_keys("cx cy w h angle", row.rbox)))),
     "dior": _voc(
         lambda row: _tags(
             robndbox=_tags(
-                **_named(
+                **_by_keys(
                     "x_left_top y_left_top x_right_top y_right_top x_right_bottom y_right_bottom "
                     "x_left_bottom y_left_bottom",
                     row.quad,
@@ -326,7 +330,7 @@ OPTIONS = {"rows": {"columns": "label,score,box"}}
 
 
 def save(format, rows, folder):
-    """Write the objects in that format, and return the path that a user would name."""
+    """Write the objects in a format, and return the path that a user would pass to a command."""
     Path(folder).mkdir()
     files = FILES[format](rows)
     for name, content in files.items():
