@@ -1,4 +1,4 @@
-"""What share of an `eval` process's CPU time goes to looking for a mistaken convention."""
+"""Measure how much of the CPU time of `eval` is spent looking for convention errors."""
 
 import os
 import statistics
@@ -21,8 +21,8 @@ TIMED_EVAL = """
 import atexit, os, sys, time
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 import gc; gc.disable()
-from obbtool.api import evaluation
 from obbtool.cli import main
+from obbtool.workflows import evaluate as evaluation
 
 def timed(*arguments, diagnose=evaluation.diagnose):
     start = time.process_time()
@@ -34,39 +34,42 @@ def timed(*arguments, diagnose=evaluation.diagnose):
 evaluation.diagnose = timed
 main()
 """
-"""The command as it always starts, with a clock around the diagnosis and its imports."""
+"""A script that runs the command as usual, and times the diagnosis with its imports."""
 
 
 def variants(good: Path, folder: Path) -> Iterator[tuple[str, Path]]:
-    """A detector's results, the same with much noise, and the same with two slips."""
+    """Yield a detector's results, a noisy copy, and two copies with convention errors."""
     yield "good", good
-    found = obbtool.read(good)
-    rboxes = found.shapes.rectangles()
+    detections = obbtool.read(good)
+    rboxes = detections.shapes.rectangles()
     for name, boxes in {
-        "weak": workloads.disturbed(np.random.default_rng(1), rboxes, 0.2),
+        "weak": workloads.add_noise(np.random.default_rng(1), rboxes, 0.2),
         "mirrored": rboxes * [1, 1, 1, 1, -1],
         "resized": rboxes * [0.625, 0.625, 0.625, 0.625, 1],
     }.items():
         geometry = BoxColumn(Boxes(RBOX.corners(boxes).round(2), QUAD))
-        obbtool.write(replace(found, geometry=geometry), folder / name, format="task1")
+        obbtool.write(replace(detections, geometry=geometry), folder / name, format="task1")
         yield name, folder / name
 
 
 def measure(title: str, truth: Path, good: Path, folder: Path) -> None:
-    # An installed package has its bytecode, which the first run writes here.
-    cached = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": f"{folder}/cache"}
-    for name, found in variants(good, folder):
+    # An installed package has cached bytecode, so let an untimed first run write it.
+    environment = os.environ | {
+        "PYTHONDONTWRITEBYTECODE": "",
+        "PYTHONPYCACHEPREFIX": f"{folder}/cache",
+    }
+    for name, detections in variants(good, folder):
         for protocol in "dota", "ultralytics":
-            words = "-c", TIMED_EVAL, "eval", str(truth), str(found), "--protocol", protocol
+            command = [sys.executable, "-c", TIMED_EVAL, "eval", str(truth), str(detections)]
+            command += ["--protocol", protocol]
             runs = [
-                subprocess.run(
-                    [sys.executable, *words], env=cached, capture_output=True, check=True
-                )
+                subprocess.run(command, env=environment, capture_output=True, check=True)
                 for _ in range(1 + RUNS)
             ]
-            spent, total, named = np.array([run.stdout.split()[-3:] for run in runs[1:]], float).T
+            printed = [run.stdout.split()[-3:] for run in runs[1:]]
+            spent, total, suspicions = np.array(printed, float).T
             print(
-                f"| {title} | {name} | `{protocol}` | {named[0]:.0f} "
+                f"| {title} | {name} | `{protocol}` | {suspicions[0]:.0f} "
                 f"| {1e3 * statistics.median(total):.0f} ms "
                 f"| {1e3 * statistics.median(spent):.1f} ms "
                 f"| {statistics.median(spent / total):.1%} |"
@@ -74,7 +77,9 @@ def measure(title: str, truth: Path, good: Path, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    print(f"| scene | detector | protocol | suspicions | run | diagnosis | share |\n{'|---' * 7}|")
+    print(
+        f"| scene | detector | protocol | suspicions | run | diagnosis | fraction |\n{'|---' * 7}|"
+    )
     if data := os.environ.get("OBBTOOL_DATA"):
         with TemporaryDirectory() as scratch:
             dota = Path(data) / "dota-val11"

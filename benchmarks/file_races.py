@@ -1,4 +1,4 @@
-"""Jobs on files: reading, splitting, and whole commands."""
+"""Benchmarks of jobs on files: reading, splitting, and whole commands."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import workloads
 from PIL import Image
-from race import Race, unrelated
+from race import Race, not_comparable
 
 import obbtool
 from obbtool.core.boxes import RBOX
@@ -25,45 +25,46 @@ def output(*arguments: object) -> bytes:
 
 def eval_race(workload: str, folder: Path) -> Race:
     ours = "-m", "obbtool", "eval", folder / "truth", folder / "found", "--ap", "101point", "--json"
-    theirs = Path(__file__).with_name("hotcoco_map.py"), folder, workloads.CLASSES
+    baseline = Path(__file__).with_name("hotcoco_map.py"), folder, workloads.CLASSES
     return Race(
         workload,
         "hotcoco",
         lambda: json.loads(output(*ours))["map"],
-        lambda: json.loads(output(*theirs)),
+        lambda: json.loads(output(*baseline)),
     )
 
 
 def start_race(workload: str, *command: object) -> Race:
-    """Against the floor: starting Python and importing NumPy."""
-    ours, floor = partial(output, "-m", "obbtool", *command, "-q"), "import numpy"
-    return Race(workload, f"`{floor}`", ours, partial(output, "-c", floor), unrelated)
+    """The baseline is a lower bound: starting Python and importing NumPy."""
+    ours = partial(output, "-m", "obbtool", *command, "-q")
+    baseline = partial(output, "-c", "import numpy")
+    return Race(workload, "`import numpy`", ours, baseline, not_comparable)
 
 
 def split_race(workload: str, rng: np.random.Generator, folder: Path, jpeg: int | None) -> Race:
-    """Against a plain loop that writes the same files, and no labels."""
-    (pictures := folder / "scenes").mkdir(exist_ok=True)
+    """The baseline is a plain loop that writes the same images, but no labels."""
+    (images := folder / "scenes").mkdir(exist_ok=True)
     for name in "abcd":
         ground = Image.fromarray(rng.integers(0, 240, (250, 250, 3), np.uint8)).resize((2672, 2672))
         grain = rng.integers(0, 8, (2672, 2672, 3), np.uint8)
-        Image.fromarray(np.asarray(ground) + grain).save(pictures / f"{name}.png", compress_level=1)
-    boxes = workloads.scattered(rng, 2000, field=2600) + [30, 30, 0, 0, 0]
+        Image.fromarray(np.asarray(ground) + grain).save(images / f"{name}.png", compress_level=1)
+    boxes = workloads.random_rboxes(rng, 2000, field=2600) + [30, 30, 0, 0, 0]
     truth = obbtool.Detections.from_arrays(boxes, labels="ship", images=[*"abcd"] * 500)
 
     def ours() -> None:
         with TemporaryDirectory(dir=folder) as tiles:
-            obbtool.split(truth, Path(tiles, "new"), images=pictures, jpeg=jpeg)
+            obbtool.split(truth, Path(tiles, "new"), images=images, jpeg=jpeg)
 
-    def theirs() -> None:
+    def baseline() -> None:
         ending, settings = ("jpg", {"quality": jpeg}) if jpeg else ("png", {"compress_level": 1})
         with TemporaryDirectory(dir=folder) as tiles:
-            for path in pictures.iterdir():
+            for path in images.iterdir():
                 with Image.open(path) as scene:
                     for x, y in product((0, 824, 1648), repeat=2):
                         tile = scene.crop((x, y, x + 1024, y + 1024))
                         tile.save(f"{tiles}/{path.stem}_{x}_{y}.{ending}", None, **settings)
 
-    return Race(workload, "a Pillow loop", ours, theirs, unrelated)
+    return Race(workload, "a Pillow loop", ours, baseline, not_comparable)
 
 
 def coco_race(workload: str, rng: np.random.Generator, folder: Path) -> Race:
@@ -83,10 +84,11 @@ def coco_race(workload: str, rng: np.random.Generator, folder: Path) -> Race:
 
 
 def reading_races(rng: np.random.Generator, folder: Path) -> Iterator[Race]:
-    """Against the same boxes in the native format."""
+    """The baseline is reading the same boxes from JSON Lines."""
     rows = np.arange(100_000)
+    rboxes = workloads.random_rboxes(rng, len(rows), field=800) + [100, 100, 0, 0, 0]
     table = obbtool.Detections.from_arrays(
-        RBOX.corners(workloads.scattered(rng, len(rows), field=800) + [100, 100, 0, 0, 0]).round(2),
+        RBOX.corners(rboxes).round(2),
         scores=rng.random(len(rows)).round(4),
         images=[f"P{image}" for image in rows // 100],
         labels=rows % 15,
@@ -100,8 +102,10 @@ def reading_races(rng: np.random.Generator, folder: Path) -> Iterator[Race]:
         ("1,000 YOLO files", "yolo", "--to", "yolo", "--image-size", "1024x1024"),
     ):
         output("-m", "obbtool", "convert", plain, "-o", folder / name, *options, "-q")
-        ours, theirs = (partial(obbtool.read, path) for path in (folder / name, plain))
-        yield Race(f"reading 100,000 quads from {title}", "our JSON Lines", ours, theirs, unrelated)
+        ours, baseline = (partial(obbtool.read, path) for path in (folder / name, plain))
+        yield Race(
+            f"reading 100,000 quads from {title}", "our JSON Lines", ours, baseline, not_comparable
+        )
 
 
 def races(rng: np.random.Generator, folder: Path) -> Iterator[Race]:
@@ -114,7 +118,9 @@ def races(rng: np.random.Generator, folder: Path) -> Iterator[Race]:
     for spread, skew in ("crowded into a few images", 1), ("spread evenly", 0):
         workloads.write_data_set(rng, folder, skew)
         yield eval_race(f"mAP of 250,000 detections, {spread}", folder)
-    yield coco_race("COCO's mAP of 500,000 upright detections", np.random.default_rng(9), folder)
+    yield coco_race(
+        "COCO's mAP of 500,000 axis-aligned detections", np.random.default_rng(9), folder
+    )
     boxes, scores = workloads.raw_output(rng, 2000, field=1024)
     obbtool.write(obbtool.Detections.from_arrays(boxes, scores=scores), folder / "tile.jsonl")
     yield start_race("`obbtool nms` on one tile", "nms", folder / "tile.jsonl")

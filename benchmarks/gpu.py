@@ -1,6 +1,6 @@
-"""Time the cuda backend beside its targets for an H100 and beside its peers, and check each answer.
+"""Time the cuda backend against its H100 targets and other tools, and check each result.
 
-A time is the median wall time of a call, from Python until the GPU has finished.
+Each time is the median wall time of a call, from Python until the GPU has finished.
 """
 
 import os
@@ -28,7 +28,7 @@ from obbtool.backends.portable import geometry
 from obbtool.backends.portable.shapes import prepare
 from obbtool.backends.torch_device import on_torch
 
-SIDE, PEERS_SIDE, CHECKED_ROWS, SECONDS = 20_000, 4000, 200, 0.5
+SIDE, COMPARISON_SIDE, CHECKED_ROWS, SECONDS = 20_000, 4000, 200, 0.5
 FIRST_CALLS = {
     "`iou`": "obbtool.iou(boxes, boxes)",
     "`iou` with `check=False`": "obbtool.iou(boxes, boxes, check=False)",
@@ -65,7 +65,7 @@ def on_gpu(array: Any) -> Tensor:
 
 
 def overlapping(rng: np.random.Generator, count: int) -> list[Tensor]:
-    return [on_gpu(workloads.scattered(rng, count, field=30, least_side=30)) for _ in range(2)]
+    return [on_gpu(workloads.random_rboxes(rng, count, field=30, min_side=30)) for _ in range(2)]
 
 
 def hboxes(rboxes: Tensor) -> Tensor:
@@ -73,15 +73,15 @@ def hboxes(rboxes: Tensor) -> Tensor:
 
 
 def time_matrix(a: Tensor, b: Tensor, mode: str = "iou") -> float:
-    right = obbtool.iou(a[-CHECKED_ROWS:], b, mode=mode, backend="cpu")
-    error = (obbtool.iou(a, b, mode=mode)[-CHECKED_ROWS:] - right).abs().max().item()
+    expected = obbtool.iou(a[-CHECKED_ROWS:], b, mode=mode, backend="cpu")
+    error = (obbtool.iou(a, b, mode=mode)[-CHECKED_ROWS:] - expected).abs().max().item()
     if not error <= (1e-4 if a.dtype is torch.float32 else 1e-9):
         raise SystemExit(f"a matrix differs from cpu's by {error:g}")
     return milliseconds(lambda: obbtool.iou(a, b, mode=mode))
 
 
 def detections(rng: np.random.Generator, count: int, field: float) -> list[list[Tensor]]:
-    """Several sets of boxes and scores, since a processor learns the branches of a single one."""
+    """Make several sets of boxes and scores, so that the CPU cannot learn the branches of one."""
     return [[*map(on_gpu, workloads.raw_output(rng, count, field))] for _ in range(8)]
 
 
@@ -91,8 +91,8 @@ def in_turn(nms: Callable[..., Tensor], sets: list[list[Tensor]]) -> Call:
 
 
 def time_nms(sets: list[list[Tensor]], backend: Any = None) -> float:
-    kept, right = (obbtool.nms(sets[0][0], sets[0][1], 0.5, backend=b) for b in (backend, "cpu"))
-    if not torch.equal(kept, right):
+    kept, expected = (obbtool.nms(sets[0][0], sets[0][1], 0.5, backend=b) for b in (backend, "cpu"))
+    if not torch.equal(kept, expected):
         raise SystemExit("NMS keeps other boxes than cpu does")
     return milliseconds(in_turn(partial(obbtool.nms, backend=backend), sets))
 
@@ -123,11 +123,11 @@ def main_rows(rng: np.random.Generator) -> Rows:
     tiny, large = (side * on_gpu([1, 1, scale, scale, 1]) for side, scale in ((a, 0.05), (b, 10)))
     yield dense_row("the same as `iof` of tiny boxes in large ones", tiny, large, "iof")
 
-    rows, columns = (on_gpu(workloads.scattered(rng, SIDE, field=8000)) for _ in range(2))
+    rows, columns = (on_gpu(workloads.random_rboxes(rng, SIDE, field=8000)) for _ in range(2))
     taken, zeros = time_matrix(rows, columns), milliseconds(lambda: a.new_zeros(SIDE, SIDE))
     yield row("20,000 x 20,000 scattered", taken, f"{taken / zeros:.1f}x the time of zeros", "2x")
     rows, columns = (
-        on_gpu(workloads.scattered(rng, count, field=1024)) for count in (200, 200_000)
+        on_gpu(workloads.random_rboxes(rng, count, field=1024)) for count in (200, 200_000)
     )
     yield row("200 x 200,000 in one image", time_matrix(rows, columns))
     yield row("100 x 100 overlapping", time_matrix(a[:100], b[:100]))
@@ -142,7 +142,7 @@ def main_rows(rng: np.random.Generator) -> Rows:
 
 
 def crossover_rows(rng: np.random.Generator) -> Rows:
-    """NMS by the kernels and by way of the host, whatever `min_nms_boxes` says."""
+    """Time NMS on the GPU and on the CPU, whatever `min_nms_boxes` would choose."""
     kernels: Any = get_backend("cuda")
     host = copy(kernels)
     kernels.min_nms_boxes, host.min_nms_boxes = 0, sys.maxsize
@@ -152,20 +152,20 @@ def crossover_rows(rng: np.random.Generator) -> Rows:
         yield f"{count:,}", *(f"{taken:.2f} ms" for taken in times)
 
 
-def peer_rows(rng: np.random.Generator) -> Rows:
-    for workload, peer, theirs, ours in peers(rng):
-        times = milliseconds(theirs), milliseconds(ours)
-        yield workload, peer, *(f"{taken:.2f} ms" for taken in times), f"{times[0] / times[1]:.1f}x"
+def comparison_rows(rng: np.random.Generator) -> Rows:
+    for workload, tool, baseline, ours in comparisons(rng):
+        times = milliseconds(baseline), milliseconds(ours)
+        yield workload, tool, *(f"{taken:.2f} ms" for taken in times), f"{times[0] / times[1]:.1f}x"
 
 
-def peers(rng: np.random.Generator) -> Iterator[tuple[str, str, Call, Call]]:
-    a, b = overlapping(rng, PEERS_SIDE)
+def comparisons(rng: np.random.Generator) -> Iterator[tuple[str, str, Call, Call]]:
+    a, b = overlapping(rng, COMPARISON_SIDE)
     workload, ours = "4,000 x 4,000 overlapping rboxes", partial(obbtool.iou, a, b)
     yield workload, "`torch:cuda`", partial(ours, backend="torch:cuda"), ours
 
     @torch.compile(fullgraph=True)
     def compiled(rows: Any, columns: Any) -> Tensor:
-        """Its geometry over every pair, which is what the compiler can make of it at best."""
+        """The portable geometry on every pair, which is the best case for the compiler."""
         pairs = torch.arange(len(a) * len(b), device=a.device)
         values: Tensor = geometry.overlaps(rows, columns, pairs // len(b), pairs % len(b), "iou")
         return values.reshape(len(a), len(b))
@@ -195,7 +195,7 @@ def peers(rng: np.random.Generator) -> Iterator[tuple[str, str, Call, Call]]:
 
 
 def first_call_row(name: str) -> tuple[str, ...]:
-    """A call in a new process: first with an empty disk cache, and then with what it left."""
+    """Time a call in a new process: first with an empty kernel cache, then with a filled one."""
     command = [sys.executable, "-c", FIRST_CALL.format(FIRST_CALLS[name])]
     with tempfile.TemporaryDirectory() as cache:
         environment = os.environ | {"TRITON_CACHE_DIR": cache}
@@ -214,7 +214,7 @@ def main() -> None:
     print(f"{get_backend('cuda').description}, torch {torch.__version__}")
     print_table(["rboxes in float32", "time", "result", "target"], main_rows(rng))
     print_table(["NMS of", "by the kernels", "by the host"], crossover_rows(rng))
-    print_table(["workload", "peer", "its time", "`cuda`", "ratio"], peer_rows(rng))
+    print_table(["workload", "compared with", "its time", "`cuda`", "ratio"], comparison_rows(rng))
     with ThreadPoolExecutor(max(default_threads() // 2, 1)) as pool:
         rows = pool.map(first_call_row, FIRST_CALLS)
         print_table(["the first call of", "ever", "in a later process"], rows)

@@ -1,4 +1,4 @@
-"""Time obbtool beside other tools on the same input, in turns, and compare their answers."""
+"""Time obbtool and other tools on the same inputs, and compare their results."""
 
 from itertools import chain
 from pathlib import Path
@@ -9,7 +9,7 @@ import file_races
 import numpy as np
 
 if __name__ == "__main__":
-    print("| workload | obbtool | peer | ratio | answers differ by |\n|---|---|---|---|---|")
+    print("| workload | obbtool | compared with | ratio | difference |\n|---|---|---|---|---|")
     with TemporaryDirectory() as folder:
         for race in chain(
             array_races.races(np.random.default_rng(1)),

@@ -1,4 +1,4 @@
-"""How time grows with ten times the input, and what ten million detections take in memory."""
+"""Measure how time grows with ten times the input, and the memory for ten million detections."""
 
 import os
 import subprocess
@@ -26,7 +26,7 @@ def spread(rng: np.random.Generator, count: int) -> Detections:
     return Detections.from_arrays(boxes, scores=scores)
 
 
-def pile(rng: np.random.Generator, count: int) -> Detections:
+def identical_boxes(rng: np.random.Generator, count: int) -> Detections:
     boxes = np.tile([50, 50, 20, 10, 0.3], (count, 1))
     return Detections.from_arrays(boxes, scores=rng.random(count))
 
@@ -39,7 +39,7 @@ def giants_and_outliers(rng: np.random.Generator, count: int) -> Detections:
 
 
 def diagonal_lines(rng: np.random.Generator, count: int) -> Detections:
-    """Text on a page that is turned by 45 degrees, so that all the upright bounds meet."""
+    """Lines of text on a page rotated by 45 degrees, so that their bounding boxes all overlap."""
     across = np.arange(count) % (count // 10) * 12.0 + rng.normal(0, 0.3, count)
     boxes = np.column_stack([across, -across, np.tile([2.0 * count, 10, np.pi / 4], (count, 1))])
     return Detections.from_arrays(boxes, scores=rng.random(count))
@@ -52,30 +52,30 @@ def one_large_polygon(rng: np.random.Generator, count: int) -> Detections:
     return Detections.concatenate([polygon, spread(rng, count)])
 
 
-def an_image_a_box(rng: np.random.Generator, count: int) -> Detections:
-    found = spread(rng, count)
+def one_image_per_box(rng: np.random.Generator, count: int) -> Detections:
+    detections = spread(rng, count)
     names = [f"P{image}" for image in range(count)]
-    return Detections.from_arrays(found.boxes, scores=found.scores, images=names)
+    return Detections.from_arrays(detections.boxes, scores=detections.scores, images=names)
 
 
 def thousands_of_classes(rng: np.random.Generator, count: int) -> Detections:
-    found, labels = spread(rng, count), np.arange(count) % (count // 100)
-    return Detections.from_arrays(found.boxes, scores=found.scores, labels=labels)
+    detections, labels = spread(rng, count), np.arange(count) % (count // 100)
+    return Detections.from_arrays(detections.boxes, scores=detections.scores, labels=labels)
 
 
-def objects_of(found: Detections) -> Detections:
-    """One for every ten detections, on all their images. A pile is one object."""
-    is_pile = np.array_equal(found[:1].boxes, found[1:2].boxes)
-    return replace(found[: 1 if is_pile else len(found) // 10], scores=None)
+def objects_of(detections: Detections) -> Detections:
+    """Make ground truth: one object per ten detections, or only one if they are identical."""
+    are_identical = np.array_equal(detections[:1].boxes, detections[1:2].boxes)
+    return replace(detections[: 1 if are_identical else len(detections) // 10], scores=None)
 
 
 SCENES = (
     spread,
-    pile,
+    identical_boxes,
     giants_and_outliers,
     diagonal_lines,
     one_large_polygon,
-    an_image_a_box,
+    one_image_per_box,
     thousands_of_classes,
 )
 JOBS: dict[str, Callable[[Detections, Detections], object]] = {
@@ -86,11 +86,11 @@ JOBS: dict[str, Callable[[Detections, Detections], object]] = {
 }
 
 
-def seconds(job: Callable[[Detections, Detections], object], found: Detections) -> float:
-    truth, times = objects_of(found), []
+def seconds(job: Callable[[Detections, Detections], object], detections: Detections) -> float:
+    truth, times = objects_of(detections), []
     for _ in range(3):
         start = time.perf_counter()
-        job(found, truth)
+        job(detections, truth)
         times.append(time.perf_counter() - start)
     return min(times)
 
@@ -105,7 +105,7 @@ def growth(rng: np.random.Generator) -> None:
 
 
 def write_survey(rng: np.random.Generator, folder: Path) -> None:
-    """Quads of 15 classes, in images of 1,000, and an object for every ten."""
+    """Write quads of 15 classes, 1,000 per image, and one object for every ten detections."""
     step = 100_000
     with (folder / "found.jsonl").open("wb") as found, (folder / "truth.jsonl").open("wb") as truth:
         for start in range(0, MANY, step):
@@ -121,10 +121,10 @@ def write_survey(rng: np.random.Generator, folder: Path) -> None:
                 file.writelines(jsonl.encode(table))
 
 
-def measured(command: str, folder: str) -> str:
-    """The time and the peak memory of one process."""
-    words, start = [sys.executable, "-m", "obbtool", *command.split()], time.perf_counter()
-    process = subprocess.Popen([*words, "-q"], cwd=folder, stdout=subprocess.DEVNULL)
+def time_and_memory(command: str, folder: str) -> str:
+    """Run a command, and return its time and peak memory."""
+    arguments, start = [sys.executable, "-m", "obbtool", *command.split()], time.perf_counter()
+    process = subprocess.Popen([*arguments, "-q"], cwd=folder, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"{command} failed")
@@ -137,13 +137,13 @@ def memory(rng: np.random.Generator) -> None:
     with TemporaryDirectory() as folder:
         write_survey(rng, Path(folder))
         for suffix in list(FORMATS.values())[1:]:
-            measured(f"convert found.jsonl -o found.{suffix}", folder)
+            time_and_memory(f"convert found.jsonl -o found.{suffix}", folder)
         for title, command in (
             ("`nms`, into the same format", "nms found.{0} -o kept.{0}"),
             ("the same, keeping every box", "nms found.{0} --iou 1 -o kept.{0}"),
             ("`eval`", "eval truth.jsonl found.{0}"),
         ):
-            cells = (measured(command.format(suffix), folder) for suffix in FORMATS.values())
+            cells = (time_and_memory(command.format(suffix), folder) for suffix in FORMATS.values())
             print(f"| {title} | {' | '.join(cells)} |")
 
 

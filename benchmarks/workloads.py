@@ -15,14 +15,16 @@ IMAGES, CLASSES, OBJECTS, DETECTIONS = 458, 15, 29_000, 250_000
 """The size of DOTA's validation set, and of a detector's output on it."""
 
 
-def scattered(rng: np.random.Generator, count: int, field: float, least_side: float = 10) -> Floats:
-    """Rboxes with centres anywhere in a square field, and sides of up to 100."""
-    low = [0, 0, least_side, least_side, -np.pi / 2]
+def random_rboxes(
+    rng: np.random.Generator, count: int, field: float, min_side: float = 10
+) -> Floats:
+    """Make rboxes with centres anywhere in a square of side `field`, and sides of up to 100."""
+    low = [0, 0, min_side, min_side, -np.pi / 2]
     return rng.uniform(low, [field, field, 100, 100, np.pi / 2], (count, 5))
 
 
-def disturbed(rng: np.random.Generator, boxes: Floats, error: float | Floats) -> Floats:
-    """The boxes as a detector might see them, off by this share of their size."""
+def add_noise(rng: np.random.Generator, boxes: Floats, error: float | Floats) -> Floats:
+    """Return the boxes as a detector might predict them. `error` is a fraction of their size."""
     noise = rng.normal(size=boxes.shape) * error
     result = boxes.copy()
     result[:, :2] += noise[:, :2] * boxes[:, 2:4]
@@ -32,60 +34,64 @@ def disturbed(rng: np.random.Generator, boxes: Floats, error: float | Floats) ->
 
 
 def raw_output(rng: np.random.Generator, count: int, field: float) -> tuple[Floats, Floats]:
-    """Boxes and scores before NMS: ten for each object."""
-    objects = scattered(rng, count // 10, field)
-    return disturbed(rng, np.tile(objects, (10, 1)), 0.05), rng.random(count)
+    """Make boxes and scores as they are before NMS, with ten for each object."""
+    objects = random_rboxes(rng, count // 10, field)
+    return add_noise(rng, np.tile(objects, (10, 1)), 0.05), rng.random(count)
 
 
 def write_data_set(rng: np.random.Generator, folder: Path, skew: float) -> None:
-    """DOTA labels in truth/; the same detections as Task1 in found/ and as COCO in found.json.
+    """Write DOTA labels to truth/, and detections as Task1 to found/ and COCO to found.json.
 
-    Without skew, all images and classes hold equal shares of the objects.
+    If `skew` is 0, the objects are spread evenly over the images and the classes.
     """
 
     def assign(count: int) -> Indices:
-        shares = np.arange(1.0, count + 1) ** -skew
-        drawn = rng.choice(count, OBJECTS - count, p=shares / shares.sum())
+        weights = np.arange(1.0, count + 1) ** -skew
+        drawn = rng.choice(count, OBJECTS - count, p=weights / weights.sum())
         return rng.permutation(np.append(np.arange(count), drawn))
 
-    objects, images, labels = scattered(rng, OBJECTS, 4000), assign(IMAGES), assign(CLASSES)
+    objects, images, labels = random_rboxes(rng, OBJECTS, 4000), assign(IMAGES), assign(CLASSES)
     target = np.arange(DETECTIONS) % OBJECTS
     is_first = np.arange(DETECTIONS) < OBJECTS
-    found = disturbed(rng, objects[target], np.where(is_first, 0.07, 0.6)[:, None])
+    detections = add_noise(rng, objects[target], np.where(is_first, 0.07, 0.6)[:, None])
     scores = rng.beta(np.where(is_first, 5, 1), 3).round(6)
 
     def table(boxes: Floats) -> obbtool.Detections:
-        own = target[: len(boxes)]
+        rows = target[: len(boxes)]
         return obbtool.Detections.from_arrays(
             RBOX.corners(boxes).round(2),
-            images=[f"P{image:04}" for image in images[own]],
-            labels=[f"class{label}" for label in labels[own]],
+            images=[f"P{image:04}" for image in images[rows]],
+            labels=[f"class{label}" for label in labels[rows]],
         )
 
     obbtool.write(table(objects), folder / "truth", format="dota")
-    obbtool.write(replace(table(found), scores=scores), folder / "found", format="task1")
-    rows = images[target].tolist(), labels[target].tolist(), found.round(4).tolist(), scores
+    obbtool.write(replace(table(detections), scores=scores), folder / "found", format="task1")
+    columns = images[target].tolist(), labels[target].tolist(), detections.round(4).tolist(), scores
     results = [
         {"image_id": image + 1, "category_id": label + 1, "obb": box, "score": score}
-        for image, label, box, score in zip(*rows, strict=True)
+        for image, label, box, score in zip(*columns, strict=True)
     ]
     (folder / "found.json").write_text(json.dumps(results))
 
 
 def write_coco(rng: np.random.Generator, folder: Path) -> tuple[Path, Path]:
-    """Labels and results of the size of COCO's validation set, with 100 detections an image."""
-    images, classes, count, found = 5000, 80, 36_000, 500_000
-    objects, target = scattered(rng, count, field=500), rng.integers(count, size=found)
-    on, labels = rng.integers(images, size=count), rng.zipf(1.5, count) % classes
-    guesses = np.where(rng.random(found) < 0.4, labels[target], rng.integers(classes, size=found))
+    """Write labels and results the size of COCO's validation set, 100 detections per image."""
+    images, classes, count, result_count = 5000, 80, 36_000, 500_000
+    objects, target = random_rboxes(rng, count, field=500), rng.integers(count, size=result_count)
+    image_indices, labels = rng.integers(images, size=count), rng.zipf(1.5, count) % classes
+    predicted_labels = np.where(
+        rng.random(result_count) < 0.4, labels[target], rng.integers(classes, size=result_count)
+    )
 
-    def entries(boxes: Floats, on: Indices, labels: Indices) -> list[dict[str, Any]]:
-        rows = zip(on.tolist(), labels.tolist(), boxes[:, :4].round(2).tolist(), strict=True)
+    def entries(boxes: Floats, image_indices: Indices, labels: Indices) -> list[dict[str, Any]]:
+        rows = zip(
+            image_indices.tolist(), labels.tolist(), boxes[:, :4].round(2).tolist(), strict=True
+        )
         return [{"image_id": i + 1, "category_id": c + 1, "bbox": box} for i, c, box in rows]
 
     annotations = [
-        own | {"id": id, "area": own["bbox"][2] * own["bbox"][3], "iscrowd": 0}
-        for id, own in enumerate(entries(objects, on, labels), 1)
+        entry | {"id": id, "area": entry["bbox"][2] * entry["bbox"][3], "iscrowd": 0}
+        for id, entry in enumerate(entries(objects, image_indices, labels), 1)
     ]
     truth = {
         "images": [
@@ -95,8 +101,10 @@ def write_coco(rng: np.random.Generator, folder: Path) -> tuple[Path, Path]:
         "categories": [{"id": id, "name": f"class{id}"} for id in range(1, classes + 1)],
         "annotations": annotations,
     }
-    results = entries(disturbed(rng, objects[target], 0.25), on[target], guesses)
-    for result, score in zip(results, rng.random(found).round(5).tolist(), strict=True):
+    results = entries(
+        add_noise(rng, objects[target], 0.25), image_indices[target], predicted_labels
+    )
+    for result, score in zip(results, rng.random(result_count).round(5).tolist(), strict=True):
         result["score"] = score
     paths = folder / "instances.json", folder / "results.json"
     for path, content in zip(paths, (truth, results), strict=True):

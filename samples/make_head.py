@@ -1,4 +1,7 @@
-"""Write head.npz: what Rotated RetinaNet might give for the airfield's first tile."""
+"""Write head.npz: a simulated Rotated RetinaNet output for the airfield's first tile.
+
+Usage: make_head.py FOLDER
+"""
 
 import sys
 from pathlib import Path

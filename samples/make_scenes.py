@@ -1,4 +1,4 @@
-"""Draw the samples' labels as GeoTIFFs that lie side by side, and outline a part of them.
+"""Draw the sample labels as adjacent GeoTIFFs, and write an area that covers two of them.
 
 Usage: make_scenes.py FOLDER
 """
@@ -13,9 +13,9 @@ from PIL import Image, ImageDraw
 
 import obbtool
 
-SIDE, METRES_A_PIXEL = 1848, 0.2
-SYSTEM, WEST, NORTH = "EPSG:32632", 500_000, 5_300_000
-GROUND = 74, 96, 88
+SIDE, METRES_PER_PIXEL = 1848, 0.2
+CRS, WEST, NORTH = "EPSG:32632", 500_000, 5_300_000
+BACKGROUND = 74, 96, 88
 COLOURS = {
     "harbor": (150, 140, 120),
     "large-vehicle": (230, 190, 70),
@@ -26,26 +26,28 @@ COLOURS = {
 }
 
 
-def drawn(labels: Path) -> np.ndarray:
-    truth, picture = obbtool.read(labels), Image.new("RGB", (SIDE, SIDE), GROUND)
+def draw_scene(labels: Path) -> np.ndarray:
+    truth, image = obbtool.read(labels), Image.new("RGB", (SIDE, SIDE), BACKGROUND)
     for label, corners in zip(truth.labels.tolist(), truth.boxes.tolist(), strict=True):
-        ImageDraw.Draw(picture).polygon(corners, COLOURS[str(label)])
-    return np.moveaxis(np.asarray(picture), -1, 0)
+        ImageDraw.Draw(image).polygon(corners, COLOURS[str(label)])
+    return np.moveaxis(np.asarray(image), -1, 0)
 
 
 def main(folder: Path) -> None:
     (folder / "scenes").mkdir(exist_ok=True)
-    side = SIDE * METRES_A_PIXEL
-    for place, labels in enumerate(sorted((folder / "labelTxt").iterdir())):
-        to_map = rasterio.Affine(METRES_A_PIXEL, 0, WEST + place * side, 0, -METRES_A_PIXEL, NORTH)
-        profile = {"crs": SYSTEM, "transform": to_map, "compress": "deflate", "blockysize": 64}
+    side = SIDE * METRES_PER_PIXEL
+    for index, labels in enumerate(sorted((folder / "labelTxt").iterdir())):
+        to_map = rasterio.Affine(
+            METRES_PER_PIXEL, 0, WEST + index * side, 0, -METRES_PER_PIXEL, NORTH
+        )
+        profile = {"crs": CRS, "transform": to_map, "compress": "deflate", "blockysize": 64}
         path = folder / "scenes" / f"{labels.stem}.tif"
         with rasterio.open(path, "w", "GTiff", SIDE, SIDE, 3, dtype="uint8", **profile) as scene:
-            scene.write(drawn(labels))
+            scene.write(draw_scene(labels))
 
     west, east, south = round(WEST + 2 * side), round(WEST + 4 * side), round(NORTH - side)
     ring = [[west, south], [east, south], [east, NORTH], [west, NORTH], [west, south]]
-    crs = {"type": "name", "properties": {"name": SYSTEM}}
+    crs = {"type": "name", "properties": {"name": CRS}}
     outline = {"type": "Polygon", "crs": crs, "coordinates": [ring]}
     (folder / "surveyed.geojson").write_text(json.dumps(outline) + "\n", newline="\n")
 

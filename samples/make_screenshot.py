@@ -1,4 +1,4 @@
-"""Draw the README's picture of the report. Run it from the root, with Chromium on the PATH."""
+"""Take the README's screenshot of the report. Run from the root, with Chromium on the PATH."""
 
 import shutil
 from pathlib import Path
@@ -9,8 +9,8 @@ import obbtool
 
 if __name__ == "__main__":
     (report := Path("build/report.html")).parent.mkdir(exist_ok=True)
-    found = obbtool.merge("samples/tiles")
-    obbtool.evaluate("samples/labelTxt", found, images="samples/scenes").save(report)
+    detections = obbtool.merge("samples/tiles")
+    obbtool.evaluate("samples/labelTxt", detections, images="samples/scenes").save(report)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 1400, "height": 940})

@@ -1,6 +1,6 @@
 """Train a tiny oriented detector on the samples, on a CPU, in under a minute.
 
-The samples have no pictures, so each is drawn from its labels, with a shade for each class.
+Each training image is drawn from the labels, with one channel for each class.
 Usage: python samples/train.py [STEPS]
 """
 
@@ -27,17 +27,17 @@ SCENES = torch.tensor(truth.images.codes)
 
 
 def crop() -> tuple[Tensor, Tensor, Tensor]:
-    """A noisy picture round some object, turned at random; and its boxes and labels."""
-    middle, turn = torch.randint(len(BOXES), ()), torch.rand(()).item() * math.tau
-    cos, sin = math.cos(turn) / SHRINK, math.sin(turn) / SHRINK
-    boxes = BOXES[SCENES[middle] == SCENES]
-    boxes[:, :2] -= BOXES[middle, :2] + torch.randn(2) * 20
+    """Return a noisy, randomly rotated image around one object, with its boxes and labels."""
+    chosen, angle = torch.randint(len(BOXES), ()), torch.rand(()).item() * math.tau
+    cos, sin = math.cos(angle) / SHRINK, math.sin(angle) / SHRINK
+    boxes = BOXES[SCENES[chosen] == SCENES]
+    boxes[:, :2] -= BOXES[chosen, :2] + torch.randn(2) * 20
     boxes = obbtool.transform(boxes, [[cos, -sin, SIDE / 2], [sin, cos, SIDE / 2]])
-    offsets, labels = (boxes[:, :2] - SIDE / 2).abs().amax(1), LABELS[SCENES[middle] == SCENES]
-    near, within = offsets < SIDE, offsets < SIDE / 2
-    inside = obbtool.points_in_boxes(PIXELS, boxes[near]).float()
-    picture = (inside @ torch.eye(len(CLASSES))[labels[near]]).T.reshape(-1, SIDE, SIDE)
-    return picture + torch.randn_like(picture) / 10, boxes[within], labels[within]
+    offsets, labels = (boxes[:, :2] - SIDE / 2).abs().amax(1), LABELS[SCENES[chosen] == SCENES]
+    is_near, is_visible = offsets < SIDE, offsets < SIDE / 2
+    inside = obbtool.points_in_boxes(PIXELS, boxes[is_near]).float()
+    image = (inside @ torch.eye(len(CLASSES))[labels[is_near]]).T.reshape(-1, SIDE, SIDE)
+    return image + torch.randn_like(image) / 10, boxes[is_visible], labels[is_visible]
 
 
 def layer(inputs: int, stride: int = 1, dilation: int = 1) -> nn.Module:
@@ -45,44 +45,43 @@ def layer(inputs: int, stride: int = 1, dilation: int = 1) -> nn.Module:
     return nn.Sequential(convolution, nn.BatchNorm2d(32), nn.ReLU())
 
 
-def predict(model: nn.Module, pictures: list[Tensor]) -> tuple[Tensor, Tensor]:
-    """Each anchor's box and logits. An angle comes as the sine and cosine of its double."""
-    output = model(torch.stack(pictures)).flatten(2).mT
+def predict(model: nn.Module, images: list[Tensor]) -> tuple[Tensor, Tensor]:
+    """Return each anchor's box and logits. The model predicts sin and cos of twice the angle."""
+    output = model(torch.stack(images)).flatten(2).mT
     angles = torch.atan2(output[..., 4:5], output[..., 5:6]) / 2
     deltas = torch.cat([output[..., :4] / 2, angles], -1)
     return obbtool.decode_deltas(ANCHORS, deltas, check=False), output[..., 6:] - 3
 
 
 def training_loss(model: nn.Module, crops: list[tuple[Tensor, Tensor, Tensor]]) -> Tensor:
-    pictures, truths, labels = map(list, zip(*crops, strict=True))
-    boxes, logits = predict(model, pictures)
-    padded, classes = (nn.utils.rnn.pad_sequence(own, True) for own in (truths, labels))
+    images, truths, labels = map(list, zip(*crops, strict=True))
+    boxes, logits = predict(model, images)
+    padded, classes = (nn.utils.rnn.pad_sequence(tensors, True) for tensors in (truths, labels))
     assigned = obbtool.assign(ANCHORS, padded, pos_iou=0.35, neg_iou=0.35)
-    images, anchors = torch.nonzero(assigned > 0, as_tuple=True)
-    objects = assigned[images, anchors] - 1
+    batch, anchors = torch.nonzero(assigned > 0, as_tuple=True)
+    objects = assigned[batch, anchors] - 1
 
-    found, wanted = boxes[images, anchors], padded[images, objects]
-    targets = torch.zeros_like(logits)
-    targets[images, anchors, classes[images, objects]] = obbtool.iou(
-        found.detach(), wanted, aligned=True
-    )
-    counted = assigned >= 0
-    scoring = nn.functional.binary_cross_entropy_with_logits(logits[counted], targets[counted])
-    total: Tensor = (
-        obbtool.loss(found, wanted, kind="kld") + obbtool.loss(found, wanted) + 10 * scoring
-    )
-    return total
+    predicted, target = boxes[batch, anchors], padded[batch, objects]
+    box_loss: Tensor = obbtool.loss(predicted, target, kind="kld") + obbtool.loss(predicted, target)
+
+    # A positive anchor learns to predict its IoU as its score.
+    ious = obbtool.iou(predicted.detach(), target, aligned=True)
+    target_scores = torch.zeros_like(logits)
+    target_scores[batch, anchors, classes[batch, objects]] = ious
+    used = assigned >= 0
+    score_loss = nn.functional.binary_cross_entropy_with_logits(logits[used], target_scores[used])
+    return box_loss + 10 * score_loss
 
 
 @torch.no_grad()
 def score(model: nn.Module, crops: list[tuple[Tensor, Tensor, Tensor]]) -> float:
     metric = MeanAveragePrecision("dota")
-    outputs = predict(model, [picture for picture, _, _ in crops])
+    outputs = predict(model, [image for image, _, _ in crops])
     for boxes, logits, (_, truths, classes) in zip(*outputs, crops, strict=True):
         scores, labels = logits.sigmoid().max(1)
         kept = obbtool.nms(boxes, scores, 0.1, labels=labels)
-        found = {"boxes": boxes[kept], "scores": scores[kept], "labels": labels[kept]}
-        metric.update([found], [{"boxes": truths, "labels": classes}])
+        detections = {"boxes": boxes[kept], "scores": scores[kept], "labels": labels[kept]}
+        metric.update([detections], [{"boxes": truths, "labels": classes}])
     return float(metric.compute()["map"])
 
 
