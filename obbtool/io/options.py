@@ -1,16 +1,14 @@
-"""An argument that is a table or a path to one. Every function that takes a table takes both."""
+"""The options for reading an input: the keywords of `read`, checked, as one value."""
 
 import os
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from numbers import Integral
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from obbtool.core.angles import FULL_TURN, radians_per_unit
-from obbtool.core.arguments import FilePath, as_pair, split_keywords
+from obbtool.core.arguments import as_count, as_pair, as_within, split_keywords
 from obbtool.core.arrays import Floats
 from obbtool.core.boxes import BOX3D, HBOX, KINDS, POLY, QUAD, RBOX, Boxes
 from obbtool.core.class_table import Numbering, numbering_named
@@ -18,6 +16,7 @@ from obbtool.core.detections import Detections
 from obbtool.core.errors import (
     Locate,
     ObbError,
+    OptionError,
     argument,
     checking_options,
     listed,
@@ -29,97 +28,24 @@ from obbtool.core.images import Size
 from obbtool.core.names import Name
 from obbtool.core.units import unit_named
 from obbtool.core.values import Value
-from obbtool.io.classes import ClassList, class_names
+from obbtool.io.classes import class_names
 from obbtool.ops.rounding import PRECISIONS
 
-# JOINED from io.columns: The `columns` option: what each position in a row without field names
-# holds.
+ROLES = ("image", "label", "score", "difficult")
+"""What a field or a column can hold, apart from the box."""
+SKIP = "_"
+"""In `fields` and `columns`, this marks a field or a column to ignore."""
+
+_FIELD_KEYS = (*ROLES, *KINDS, *(name for kind in KINDS.values() for name in kind.fields), SKIP)
+_MAX_IMAGE_SIDE = 10**9
 
 
-ROLES, SKIP = ("image", "label", "score", "difficult"), "_"
-_NUMBER = re.compile(r"(c[xy]|[wh]|[xy](?:min|max|[0-9]{1,4}))(?:/([WH]))?|(angle|yaw|[xyzl])")
-_UPRIGHT = (RBOX.fields[:4], ("xmin", "ymin", "w", "h"), HBOX.fields, QUAD.fields[:4])
-"""The ways to give a rectangle, which an angle then turns about its centre."""
+class _ReadKeywords(Value, frozen=True):
+    """One field for each keyword of `read`, which documents them.
 
-
-class Columns(NamedTuple):
-    names: tuple[str, ...]
-    box: tuple[str, ...]
-    """The names that hold the box, in order: "box" alone for all its numbers, or one for each."""
-    sides: Mapping[str, int] = {}
-    """The normalised numbers, each with its side of the image: 0 for width, 1 for height."""
-
-    @classmethod
-    def parse(cls, given: Sequence[str], argument: str) -> Self:
-        """`argument` names the option in an error."""
-        names, sides = [], {}
-        for name in map(str.strip, given):
-            if not (found := _NUMBER.fullmatch(name)) and name not in ("box", *ROLES, SKIP):
-                raise ObbError(
-                    f"unknown column {quoted(name)}. Choose from box, {', '.join(ROLES)} and _; or "
-                    "name the box's numbers, as in cx,cy,w,h,angle or x1,y1,...,y4, with /W or /H "
-                    "after one that is normalised."
-                )
-            names.append(name.partition("/")[0])
-            if found and found[2]:
-                sides[found[1]] = "WH".index(found[2])
-        named = [name for name in names if name != SKIP]
-        if len(set(named)) < len(named) or not (box := _in_order(set(named) - set(ROLES))):
-            raise ObbError(
-                f"{argument} is {listed(given, 20)}. Name each column at most once, and one box: "
-                "box for all its numbers, as in label,score,box; cx,cy,w,h, xmin,ymin,w,h or "
-                "xmin,ymin,xmax,ymax, with any angle; x1,y1 and so on for each corner; or "
-                "x,y,z,l,w,h,yaw."
-            )
-        return cls(tuple(names), box, sides)
-
-    @property
-    def is_normalised(self) -> bool:
-        """Whether every number is normalised along its own axis, so that scaling can wait."""
-        axes = {name: int(name[0] in "yh" or name == "cy") for name in self.box}
-        return self.sides == axes
-
-    @np.errstate(all="ignore")  # What overflows is refused later, as any infinite box is.
-    def boxes(self, columns: Mapping[str, Floats], sizes: Floats | None) -> Boxes:
-        """From columns of single numbers. Each is scaled alone, so a rectangle stays one."""
-        numbers = np.column_stack([columns[name] for name in self.box])
-        for name, side in self.sides.items():
-            assert sizes is not None
-            numbers[:, self.box.index(name)] *= sizes[:, side]
-        if self.box == BOX3D.fields:
-            return Boxes(numbers, BOX3D)
-        if len(self.box) > 5:
-            return Boxes(numbers, QUAD if len(self.box) == 8 else POLY)
-        start, size, angles = np.split(numbers, [2, 4], axis=1)
-        if self.box[:4] == RBOX.fields[:4] and "angle" in self.box:
-            return Boxes(numbers, RBOX)
-        start = start - size / 2 if "cx" in self.box else start
-        end = start + size if "w" in self.box else size
-        if "angle" not in self.box:
-            return Boxes(np.hstack([start, end]), HBOX)
-        return Boxes(np.hstack([(start + end) / 2, end - start, angles]), RBOX)
-
-
-def corner_names(count: int, first: int = 1) -> tuple[str, ...]:
-    return tuple(f"{axis}{corner}" for corner in range(first, first + count) for axis in "xy")
-
-
-def _in_order(names: set[str]) -> tuple[str, ...] | None:
-    layouts = [("box",), BOX3D.fields, *_UPRIGHT, *((*own, "angle") for own in _UPRIGHT)]
-    if len(names) in POLY.widths:
-        layouts += [corner_names(len(names) // 2, first) for first in (0, 1)]
-    return next((own for own in layouts if set(own) == names), None)
-
-
-# JOINED from io.options: An argument that is a table or a path to one. Every function that takes a
-# table takes both.
-
-
-FIELDS = (*ROLES, *KINDS, *(name for kind in KINDS.values() for name in kind.fields), SKIP)
-
-
-class ReadOptions(Value, frozen=True):
-    """The user's options for reading an input: what the file cannot say itself."""
+    To add a reading option, add it here and to `read`. Every function and command that reads
+    boxes then takes it. Check its value in `ReadOptions.__post_init__`.
+    """
 
     format: str | None = None
     box: str | None = None
@@ -127,87 +53,92 @@ class ReadOptions(Value, frozen=True):
     angle: str | None = None
     classes: tuple[str, ...] | None = None
     first_class_id: int | None = None
-    class_numbers: str | None = None
-    unit: str | None = None
     fields: tuple[tuple[str, str], ...] | None = None
-    """Pairs of a field's role and its name in the file. An empty name means that it is absent."""
+    """Pairs of a role and the name of its field. An empty name means that there is no field."""
     image_size: tuple[float, float] | None = None
     images: str | None = None
-    """A folder of image files."""
     precision: str | None = None
     undo: tuple[str, ...] | None = None
-    """The mistaken conventions to undo, by name."""
+    recursive: bool | None = None
+    split: str | None = None
     layer: str | None = None
     crs: str | None = None
-    """The system of map coordinates, or of world files, that name none."""
     to_crs: str | None = None
+    unit: str | None = None
+    class_numbers: str | None = None
+
+
+READ_KEYWORDS: tuple[str, ...] = _ReadKeywords.__struct_fields__
+
+
+class ReadOptions(_ReadKeywords, frozen=True):
+    """The user's keywords for one input, and what the calling code knows about that input."""
+
+    prefix: str = ""
+    """The prefix of this input's options, such as "truth_", so that messages name the right one."""
+    is_truth: bool = False
+    """Whether the input is known to be ground truth."""
+    is_lenient: bool = False
+    """Whether to accept the faulty boxes and class names that `check` reports."""
     are_tiles: bool = False
-    """If so, `crs` and `to_crs` wait until the boxes are in their scenes."""
-    recursive: bool | None = None
-    """Whether a folder's subfolders are read too. Unless it is said, boxes there are an error."""
-    split: str | None = None
-    """The split to read of a data set, which the input must then be."""
-    default_split: str | None = None
-    """The split to read if the input turns out to be a data set."""
-    prefers_labels: bool = False
-    """Whether a run's labels/, if they have scores, come before its predictions.json."""
+    """Whether the images are tiles. If so, `crs` and `to_crs` are applied after merging."""
     are_shards: bool = False
     """Whether several inputs are parts of one detector's output, which should not overlap."""
+    default_split: str | None = None
+    """The split to read if the input is a data set and `split` is not given."""
+    default_unit: str | None = None
+    """The unit that was declared for the other input. It applies if this one's is in doubt."""
+    prefers_labels: bool = False
+    """Whether to read a run's labels/, if they have scores, in place of its predictions.json."""
     truth: Detections | None = None
     """Ground truth without its boxes, whose image sizes and order of classes `undo` may need."""
-    is_lenient: bool = False
-    """Whether to let through the faults that an audit reports."""
     scores: str | None = None
     """A separate file of scores, for an input that holds only boxes."""
     score_floor: float | None = None
+    """If each box has a score for every class, only the scores above this are read."""
     background: int = -1
-    """With a score per class: this class, and scores not above `score_floor`, are dropped."""
+    """If each box has a score for every class, this class is not read."""
     files_are_images: bool = False
     """Whether boxes that name no image take their file's name, as they always do in a folder."""
     has_other_inputs: bool = False
-    """If so, a batch's images take its file's name too, since another counts them from 0 also."""
-    default_unit: str | None = None
-    """The other input's declared unit, which serves if this one's is in doubt."""
-    is_truth: bool = False
-    """Whether the input is known to be ground truth."""
+    """If so, images that are only numbered take their file's name too, to keep them apart."""
     data_set_sizes: Callable[[], Mapping[Name, Size]] = dict
-    """The sizes of a data set's pictures, for columns that are scaled as they are read."""
-    prefix: str = ""
-    """The prefix of this input's options, such as "truth_", so that messages name the right one."""
+    """Returns the sizes of a data set's images, for columns that are scaled as they are read."""
 
     def __post_init__(self) -> None:
+        # `format` is checked by the registry of formats, which imports this module.
         if self.box is not None:
             one_of("kind of box", self.box, KINDS)
+        if self.columns is not None:
+            ColumnOrder.parse(self.columns, argument(self.prefix + "columns"))
         if self.angle is not None:
             radians_per_unit(self.angle)
-        if not isinstance(self.first_class_id, Integral | None):
-            raise ObbError(f"first_class_id is {self.first_class_id!r}. Give a whole number.")
-        if self.unit is not None:
-            unit_named(self.unit)
-        if self.class_numbers is not None:
-            is_id = numbering_named(self.class_numbers) is Numbering.ID
-            if is_id and self.first_class_id is not None:
-                raise ObbError(
-                    f"{self.spell('first_class_id')} is for indices, so it cannot go with "
-                    f"{self.spell('class_numbers', 'id')}."
-                )
-        if not isinstance(self.split, str | None):
-            raise ObbError(f'split is {self.split!r}. Give its name, such as "val".')
+        if self.first_class_id is not None:
+            as_count(self.first_class_id, self.prefix + "first_class_id")
         for key, _ in self.fields or ():
-            one_of("field", key, FIELDS)
+            one_of("field", key, _FIELD_KEYS)
+        if self.precision is not None:
+            one_of("precision", self.precision, PRECISIONS)
         for step in self.undo or ():
             from obbtool.io.undo import parsed
 
             parsed(step)
-        if self.precision is not None:
-            one_of("precision", self.precision, PRECISIONS)
+        if not isinstance(self.split, str | None):
+            raise OptionError(f'split is {self.split!r}. Give its name, such as "val".')
         if self.crs or self.to_crs:
             from obbtool.io.maps.systems import PIXEL, system
 
             for name in filter(None, (self.crs, self.to_crs != PIXEL and self.to_crs)):
                 system(name)
-        if self.columns is not None:
-            Columns.parse(self.columns, argument(self.prefix + "columns"))
+        if self.unit is not None:
+            unit_named(self.unit)
+        if self.class_numbers is not None:
+            are_ids = numbering_named(self.class_numbers) is Numbering.ID
+            if are_ids and self.first_class_id is not None:
+                raise OptionError(
+                    f"{self.spell('first_class_id')} applies only to class indices, so it cannot "
+                    f"be used with {self.spell('class_numbers', 'id')}."
+                )
 
     @property
     def told_fields(self) -> dict[str, str]:
@@ -216,28 +147,29 @@ class ReadOptions(Value, frozen=True):
 
     @property
     def ignored_fields(self) -> set[str]:
-        told = self.told_fields.values()
-        return {name for role, name in self.fields or () if role == SKIP and name not in told}
+        """The fields that the user asked to ignore, unless they were also given a role."""
+        used = self.told_fields.values()
+        return {name for role, name in self.fields or () if role == SKIP and name not in used}
 
     def ignores(self, name: str) -> bool:
-        """Whether the user passes over this field, or over the one that it is nested in."""
+        """Whether the user asked to ignore this field, or the field that it is nested in."""
         return not self.ignored_fields.isdisjoint([name, name.partition(".")[0]])
 
-    def ignoring(self, names: Iterable[str]) -> Self:
+    def with_ignored_fields(self, names: Iterable[str]) -> Self:
         pairs = tuple((SKIP, name) for name in dict.fromkeys(names))
         return self.replace(fields=(*(self.fields or ()), *pairs)) if pairs else self
 
     def spell(self, keyword: str, value: object = None) -> str:
-        """One of these options as the caller would write it."""
+        """Format an option of this input for a message, as a flag or a keyword, with its prefix."""
         return option(self.prefix + keyword, value)
 
     def in_radians(self, angles: Floats, locate: Locate) -> Floats:
-        """Angles in the input's convention, as clockwise radians."""
+        """Convert angles from the input's convention to clockwise radians."""
         if self.angle:
-            # Adding zero turns the -0.0 of a reversed upright box back into 0.0.
+            # Adding zero changes -0.0, which a negative factor makes of 0, back to 0.0.
             return angles * radians_per_unit(self.angle) + 0.0
-        if (large := np.abs(angles) > FULL_TURN).any() and not self.is_lenient:
-            row = int(large.argmax())
+        if (too_large := np.abs(angles) > FULL_TURN).any() and not self.is_lenient:
+            row = int(too_large.argmax())
             raise ObbError(
                 f"{locate(row)}: angle {angles[row]:g} is too large for radians. If these are "
                 f"degrees, pass {self.spell('angle', 'deg-cw')} or "
@@ -246,95 +178,159 @@ class ReadOptions(Value, frozen=True):
         return angles
 
 
-Fields = Mapping[str, str | Sequence[str]]
-_FOR_FILES_ALONE = ("format", "box", "columns", "angle", "fields", "split", "layer")
+def described(keywords: Mapping[str, Any], prefix: str = "") -> ReadOptions:
+    """Check keywords of `read`, and return them as options. An unknown keyword is a TypeError.
+
+    `prefix` is what the caller wrote before each keyword, such as "truth_".
+    """
+    (keywords,) = split_keywords(keywords, READ_KEYWORDS)
+    given = {key: value for key, value in keywords.items() if value is not None}
+    classes = given.pop("classes", None)
+    with checking_options():
+        for key in given.keys() & _CONVERTERS.keys():
+            given[key] = _CONVERTERS[key](given[key])
+        if "image_size" in given:
+            given["image_size"] = _as_image_size(given["image_size"], prefix + "image_size")
+        options = ReadOptions(**given, prefix=prefix)
+    # The classes may be in a file, and an error in that file is not a usage error.
+    return options if classes is None else options.replace(classes=class_names(classes))
 
 
-def described(reading: Mapping[str, Any]) -> ReadOptions:
-    """The options that a function's further keywords give, all of which must be `read`'s."""
-    return read_options(**split_keywords(reading, READ_KEYWORDS)[0])
+def read_options(**keywords: Any) -> ReadOptions:
+    """Check keywords of `read`, and return them as options."""
+    return described(keywords)
 
 
 def described_apart(
     reading: Mapping[str, Any], shared: Collection[str], prefix: str = "truth_"
 ) -> tuple[ReadOptions, ReadOptions]:
-    """The same for two inputs. The first has the `shared` keywords, and those with the prefix.
+    """Split keywords of `read` between two inputs, and return the options of each.
 
-    A shared `split` is for the second input only if that is a data set too.
+    The first input gets the keywords with the prefix, and the `shared` keywords without it. The
+    second gets every keyword without the prefix, but a shared `split` only if it is a data set.
     """
-    own, other = split_keywords(reading, [prefix + key for key in READ_KEYWORDS], READ_KEYWORDS)
-    first = {key: value for key, value in other.items() if key in shared}
-    first |= {key.removeprefix(prefix): value for key, value in own.items() if value is not None}
-    second = read_options(**other)
-    if "split" in shared and own.get(f"{prefix}split") is None:
+    prefixed, plain = split_keywords(
+        reading, [prefix + key for key in READ_KEYWORDS], READ_KEYWORDS
+    )
+    first = {key: value for key, value in plain.items() if key in shared}
+    first |= {
+        key.removeprefix(prefix): value for key, value in prefixed.items() if value is not None
+    }
+    second = described(plain)
+    if "split" in shared and prefixed.get(f"{prefix}split") is None:
         second = second.replace(split=None, default_split=second.split)
-    return read_options(prefix, **first).replace(default_unit=second.unit), second
+    return described(first, prefix).replace(default_unit=second.unit), second
 
 
-READ_KEYWORDS = (
-    *("format", "box", "columns", "angle", "classes", "first_class_id", "fields"),
-    *("image_size", "images", "precision", "undo", "recursive", "split"),
-    *("layer", "crs", "to_crs", "unit", "class_numbers"),
-)
+def _as_tuple(names: str | Iterable[str]) -> tuple[str, ...]:
+    return tuple(names.split(",") if isinstance(names, str) else names)
 
 
-def read_options(
-    prefix: str = "",
-    *,
-    format: str | None = None,
-    box: str | None = None,
-    columns: str | Sequence[str] | None = None,
-    angle: str | None = None,
-    classes: ClassList | None = None,
-    first_class_id: int | None = None,
-    fields: Fields | None = None,
-    image_size: ArrayLike | None = None,
-    images: FilePath | None = None,
-    precision: str | None = None,
-    undo: str | Sequence[str] | None = None,
-    recursive: bool | None = None,
-    split: str | None = None,
-    layer: str | None = None,
-    crs: object = None,
-    to_crs: object = None,
-    unit: str | None = None,
-    class_numbers: str | None = None,
-) -> ReadOptions:
-    """The keywords of `read`, checked, as one value."""
-    if isinstance(columns, str):
-        columns = columns.split(",")
-    if isinstance(undo, str):
-        undo = undo.split(",")
-    names = None if classes is None else class_names(classes)
-    with checking_options():
-        return ReadOptions(
-            format=format,
-            box=box,
-            columns=None if columns is None else tuple(columns),
-            angle=angle,
-            classes=names,
-            first_class_id=first_class_id,
-            fields=tuple(_pairs(fields)) if fields else None,
-            image_size=None if image_size is None else as_pair(image_size, "image_size"),
-            images=None if images is None else os.fspath(images),
-            precision=precision,
-            undo=tuple(undo) if undo else None,
-            recursive=None if recursive is None else bool(recursive),
-            unit=unit,
-            class_numbers=class_numbers,
-            split=split,
-            layer=layer,
-            crs=None if crs is None else str(crs),
-            to_crs=None if to_crs is None else str(to_crs),
-            prefix=prefix,
-        )
+def _as_image_size(size: object, keyword: str) -> tuple[float, float]:
+    width, height = (
+        as_within(side, keyword, 1, _MAX_IMAGE_SIDE) for side in as_pair(size, keyword)
+    )
+    return width, height
 
 
-def _pairs(fields: Fields) -> Iterator[tuple[str, str]]:
+def _as_field_pairs(fields: Mapping[str, str | Sequence[str]]) -> tuple[tuple[str, str], ...]:
+    pairs = []
     for key, names in fields.items():
-        if key == SKIP and not isinstance(names, str):
-            yield from ((key, name) for name in names)
-        elif isinstance(names, str):
-            yield key, names
+        if isinstance(names, str):
+            pairs.append((key, names))
+        elif key == SKIP:
+            pairs += [(key, name) for name in names]
         else:
             raise ObbError(f"fields: {quoted(key)} is {quoted(names)}. Give the name of one field.")
+    return tuple(pairs)
+
+
+_CONVERTERS: dict[str, Callable[[Any], object]] = {
+    "columns": _as_tuple,
+    "fields": lambda fields: _as_field_pairs(fields) if fields else None,
+    "images": os.fspath,
+    "undo": lambda steps: _as_tuple(steps) or None,
+    "recursive": bool,
+    "crs": str,
+    "to_crs": str,
+}
+"""For each keyword that `read` takes in several forms, how to get the form that is stored."""
+
+_COORDINATE = re.compile(r"(c[xy]|[wh]|[xy](?:min|max|[0-9]{1,4}))(?:/([WH]))?|(angle|yaw|[xyzl])")
+_RECTANGLE_LAYOUTS = (RBOX.fields[:4], ("xmin", "ymin", "w", "h"), HBOX.fields, QUAD.fields[:4])
+"""The ways to give an axis-aligned rectangle. An added angle rotates it about its centre."""
+
+
+class ColumnOrder(NamedTuple):
+    """The parsed `columns` option: what each position holds, in a row without field names."""
+
+    names: tuple[str, ...]
+    box: tuple[str, ...]
+    """The names that hold the box, in order: "box" alone for all its numbers, or one for each."""
+    normalised_by: Mapping[str, int]
+    """For each normalised number, the image side that it was divided by: 0 width, 1 height."""
+
+    @classmethod
+    def parse(cls, columns: Sequence[str], option_name: str = "columns") -> Self:
+        names, normalised_by = [], {}
+        for name in map(str.strip, columns):
+            if not (match := _COORDINATE.fullmatch(name)) and name not in ("box", *ROLES, SKIP):
+                raise OptionError(
+                    f"unknown column {quoted(name)}. Choose from box, {', '.join(ROLES)} and _; or "
+                    "name the box's numbers, as in cx,cy,w,h,angle or x1,y1,...,y4, with /W or /H "
+                    "after one that is normalised."
+                )
+            names.append(name.partition("/")[0])
+            if match and match[2]:
+                normalised_by[match[1]] = "WH".index(match[2])
+        used = [name for name in names if name != SKIP]
+        if len(set(used)) < len(used) or not (box := _find_box_layout(set(used) - set(ROLES))):
+            raise OptionError(
+                f"{option_name} is {listed(columns, 20)}. Name each column at most once, and name "
+                "exactly one box. That is box for all its numbers, as in label,score,box; or "
+                "cx,cy,w,h, xmin,ymin,w,h or xmin,ymin,xmax,ymax, each with an optional angle; or "
+                "x1,y1 and so on for each corner; or x,y,z,l,w,h,yaw."
+            )
+        return cls(tuple(names), box, normalised_by)
+
+    @property
+    def is_normalised(self) -> bool:
+        """Whether every number is normalised along its axis, so that it can be scaled later."""
+        axes = {name: int(name[0] in "yh" or name == "cy") for name in self.box}
+        return self.normalised_by == axes
+
+    @np.errstate(all="ignore")  # A box that overflows is refused later, as any infinite box is.
+    def build_boxes(self, numbers: Floats, image_sizes: Floats | None) -> Boxes:
+        """Make boxes from [N, len(self.box)] numbers, which are scaled in place if sizes are given.
+
+        Each number is scaled by itself, so a rectangle stays a rectangle.
+        """
+        if image_sizes is not None:
+            for name, side in self.normalised_by.items():
+                numbers[:, self.box.index(name)] *= image_sizes[:, side]
+        if self.box == BOX3D.fields:
+            return Boxes(numbers, BOX3D)
+        if len(self.box) > 5:
+            return Boxes(numbers, QUAD if len(self.box) == 8 else POLY)
+        if self.box == RBOX.fields:
+            return Boxes(numbers, RBOX)
+        position, size_or_end, angles = np.split(numbers, [2, 4], axis=1)
+        start = position - size_or_end / 2 if "cx" in self.box else position
+        end = start + size_or_end if "w" in self.box else size_or_end
+        if "angle" not in self.box:
+            return Boxes(np.hstack([start, end]), HBOX)
+        return Boxes(np.hstack([(start + end) / 2, end - start, angles]), RBOX)
+
+
+def corner_names(count: int, first: int = 1) -> tuple[str, ...]:
+    """The names x1, y1, x2, y2 and so on, for `count` corners that are numbered from `first`."""
+    return tuple(f"{axis}{corner}" for corner in range(first, first + count) for axis in "xy")
+
+
+def _find_box_layout(names: set[str]) -> tuple[str, ...] | None:
+    """The names in their standard order, or None if they do not make up exactly one box."""
+    rotated = [(*layout, "angle") for layout in _RECTANGLE_LAYOUTS]
+    layouts = [("box",), BOX3D.fields, *_RECTANGLE_LAYOUTS, *rotated]
+    if len(names) in POLY.widths:
+        layouts += [corner_names(len(names) // 2, first) for first in (0, 1)]
+    return next((layout for layout in layouts if set(layout) == names), None)

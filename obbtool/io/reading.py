@@ -1,4 +1,4 @@
-"""From paths to checked `Detections`."""
+"""Read paths as checked `Detections`, and decide what their numbers mean."""
 
 from __future__ import annotations
 
@@ -39,8 +39,8 @@ from obbtool.io.files.trees import Search, Selection
 from obbtool.io.formats import registry
 from obbtool.io.formats.base import Format
 from obbtool.io.images.sizes import in_pixels, known_sizes, with_sizes
-from obbtool.io.options import _FOR_FILES_ALONE, ReadOptions, read_options
-from obbtool.io.selections import raw_table
+from obbtool.io.options import ReadOptions, described
+from obbtool.io.selections import options_for_data_set, read_selection, with_data_set
 from obbtool.io.tables.keys import (
     IMAGE_BOX,
     UNIT_KEY,
@@ -49,102 +49,11 @@ from obbtool.io.tables.keys import (
     stated_values,
     with_bboxes,
 )
-from obbtool.io.tables.leftovers import with_leftovers_used
+from obbtool.io.tables.leftovers import resolve_leftovers
 from obbtool.ops.rounding import in_precision
 from obbtool.ops.tables import TableLike, check_is_table_like
 
-# JOINED from io.units: Setting a table's unit, once, where its boxes come in.
-
-
-def with_declared_unit(table: Detections, unit: Unit) -> Detections:
-    """Pixels, normalised or not, are on no map, whatever system a tool has put on them."""
-    if unit is Unit.METRES:
-        return replace(table, unit=unit)
-    columns = {key: column for key, column in table.extra_columns.items() if key != CRS_KEY}
-    known = table.image_table.replace(crs={}) if table.image_table.crs else table.image_table
-    return replace(table, unit=unit, extra_columns=columns, image_table=known)
-
-
-def with_default_unit(table: Detections, options: ReadOptions) -> Detections:
-    is_open = options.default_unit and table.unit.is_in_doubt
-    return replace(table, unit=Unit(str(options.default_unit))) if is_open else table
-
-
-def with_unit(table: Detections, options: ReadOptions) -> Detections:
-    """From the option; else from the records' key or the format; else from what the boxes prove.
-
-    The reader has left the format's unit in the table, or UNSTATED if the format can hold any.
-    """
-    column = table.extra_columns.get(UNIT_KEY)
-    if stated := stated_values(column, Unit):
-        rest = {key: own for key, own in table.extra_columns.items() if key != UNIT_KEY}
-        table = replace(table, extra_columns=rest)
-    if options.unit:
-        return with_declared_unit(table, Unit(options.unit))
-    if column is None or not stated:
-        return with_default_unit(replace(table, unit=_unit_without_a_key(table, options)), options)
-
-    parts = {unit: np.flatnonzero(column == unit.value) for unit in stated}
-    if len(others := np.flatnonzero(column == UNSET)):
-        unit = _unit_without_a_key(table[others], options)
-        parts[unit] = np.union1d(parts.get(unit, others), others)
-    if Unit.NORMALISED not in parts or parts.keys() <= {Unit.NORMALISED, Unit.UNSTATED, Unit.MAP}:
-        return with_default_unit(replace(table, unit=common_unit(parts)), options)
-    rows = parts.pop(Unit.NORMALISED)
-    if not (options.image_size or options.images):
-        raise ObbError(
-            f"{table.origins.locate(rows[0])}: this box is normalised, but others in the input are "
-            f"not. Pass {options.spell('image_size')} or {options.spell('images')} to scale it."
-        )
-    return replace(_scaled_in_part(table, rows, options), unit=common_unit(parts))
-
-
-def _unit_without_a_key(table: Detections, options: ReadOptions) -> Unit:
-    systems, codes = systems_by_row(table)
-    if None not in systems:
-        return Unit.MAP
-    boxes = table if codes is None else table[codes == systems.index(None)]
-    if table.unit is Unit.PIXELS:
-        return unit_of_pixels(boxes.geometry, [boxes.origins.places, boxes.images], Unit.UNKNOWN)
-    if table.unit is not Unit.NORMALISED:
-        return proved_unit(boxes.geometry)
-    for some in boxes.geometry[:1], boxes.geometry:
-        if not len(some) or max_coordinates(some).min() <= TOO_FAR_FOR_NORMALISED:
-            return Unit.NORMALISED
-    raise ObbError(
-        f"{table.origins.locate(0)}: this format's coordinates are normalised, but every box lies "
-        f"far beyond 1. If they are pixels, pass {options.spell('unit', 'pixels')}."
-    )
-
-
-def _scaled_in_part(table: Detections, rows: Indices, options: ReadOptions) -> Detections:
-    sized = replace(
-        table[rows], image_table=ImageTable(sizes=known_sizes(table.images.table, options))
-    )
-    return replace(table, geometry=table.geometry.replace_rows(rows, in_pixels(sized).geometry))
-
-
-# JOINED from io.shards: Several inputs that are meant as parts of one detector's output.
-
-
-def warn_of_overlap(shards: Sequence[Detections]) -> None:
-    """Parts are split by image or by class. Two that share both are likely two detectors."""
-    homes: dict[tuple[object, object], tuple[Detections, int]] = {}
-    for shard in shards:
-        rows = np.unique(shard.labels.within(shard.images.codes), return_index=True)[1]
-        for row, image, label in zip(rows, shard.images[rows], shard.labels[rows], strict=True):
-            first, place = homes.setdefault((as_text(image), as_text(label)), (shard, row))
-            if first is not shard and image is not None:
-                compare = worded(command_line="obbtool compare", python="obbtool.compare")
-                warn(
-                    f"{first.origins.locate(place)} and {shard.origins.locate(row)} have the same "
-                    f"class on the image {quoted(image)}, and are scored as one detector's. For "
-                    f"two detectors, use `{compare}`."
-                )
-                return
-
-
-# JOINED from io.reading: From paths to checked `Detections`.
+_FILE_ONLY_KEYWORDS = ("format", "box", "columns", "angle", "fields", "split", "layer")
 
 
 def read(
@@ -171,57 +80,80 @@ def read(
 ) -> Detections:
     """Read detections or ground truth in any supported format.
 
-    The format is recognised from the extension and the first record. The keywords say what a file
-    cannot say itself.
+    The format is recognised from the extension and the first record. Use the keywords for what
+    the file does not state, such as the unit of its angles.
 
     Parameters
     ----------
     path : path or list of paths
-        A file, a folder, a zip, a data set's data.yaml or root, a run's folder, or "-" for standard
-        input. A file may be gzipped. Several paths are read as one table.
+        A file, a folder, a zip, a data set (its data.yaml or root folder), the folder of a run, or
+        "-" for standard input.
+
+        A file may be gzipped. Several paths are read as one table.
     format : str, optional
-        The format's name, such as "dota", "task1", "yolo" or "coco" (`--from`).
+        The format of the input, such as dota, task1, yolo or coco. By default, it is recognised
+        from the file.
     box : {"hbox", "rbox", "quad", "poly", "box3d"}, optional
-        The kind of box in a bare array. "quad" or "poly" also settles whether ten numbers on a line
-        of ICDAR or YOLO text are four corners or five. "hbox" chooses the upright box of a COCO or
-        KITTI file.
+        The kind of box to read, if the input could hold more than one kind, as six unnamed columns
+        can.
+
+        In ICDAR or YOLO text, "quad" or "poly" decides whether ten numbers are four corners or
+        five. In a COCO or KITTI file, "hbox" selects the axis-aligned box.
     columns : str or list of str, optional
-        The order of the columns of a bare array or of text rows, such as "label,score,box". Single
-        numbers may be named, as in "label,cx/W,cy/H,w/W,h/H,angle".
-    angle : str, optional
-        The unit and direction of rbox angles: "rad-cw" (the default), "rad-ccw", "deg-cw",
-        "deg-ccw", or a tool's name such as "detectron2".
+        The order of the columns in an array, or in text without a header, such as label,score,box
+        or label,cx,cy,w,h,angle. By default, box,score,label.
+
+        Write _ for a column to skip. Add /W or /H to a number that is normalised by the image's
+        width or height, as in "label,cx/W,cy/H,w/W,h/H,angle".
+    angle : {"rad-cw", "rad-ccw", "deg-cw", "deg-ccw", "cvat", "detectron2", "mmcv", "mmrotate", \
+"opencv", "torchvision", "ultralytics"}, optional
+        The unit and direction of the input's angles, or the name of the tool that wrote them. By
+        default, clockwise radians.
     classes : path, list of str or dict of int to str, optional
-        The names of class indices: a file with one on each line, a data.yaml, or the names,
-        which may be one text such as "car,ship".
+        The class names in index order, such as car,ship. Or a file that lists them: a data.yaml,
+        or text with one name on each line.
     first_class_id : int, optional
-        The number of the first class in the input, whose class numbers are then indices.
+        The number that the input gives to the first class, such as 1. Its class numbers are then
+        read as indices into `classes`.
     fields : dict, optional
-        Which field of a table, a JSON record or an XML element is what, such as {"score": "conf"}.
-        A dotted name is nested. The key "_" takes a name, or a list of names, to pass over.
+        Which field or column holds the image, label, score or box, such as score=conf. Use _=NAME
+        to ignore a field.
+
+        In Python, pass a dict such as {"score": "conf", "_": ["tilt", "outline"]}. A name with
+        dots, such as "attributes.rotation", is a nested field. An empty name means that the input
+        has no such field. This applies to tables, JSON records and XML elements.
     image_size : (width, height), optional
-        The size of every image. Normalised coordinates are scaled up to it.
+        The width and height of every image, in pixels. Normalised coordinates are scaled to this
+        size.
     images : path, optional
-        A folder of the image files, which gives each image's own size.
+        The folder of image files, from which the size of each image is read.
     precision : {"float16", "float32", "float64"}, optional
-        Narrow the numbers first, to see what a device of that precision would.
+        Round boxes and scores to this floating-point type, to simulate a device that uses it.
     undo : str or list of str, optional
-        Mistaken conventions to undo, as `evaluate` names them, such as "xy-swapped".
+        Convention errors to correct in the input, such as xy-swapped or scale=0.5. Evaluation
+        suggests the value when it finds such an error.
+
+        Several are corrected in the order given.
     recursive : bool, optional
-        Read a folder's subfolders too, or leave them out. By default, one with boxes is an error.
+        Also read the subfolders of a folder. By default, a subfolder that holds boxes is an error.
+
+        Pass False to skip the subfolders.
     split : str, optional
-        Which split of a data set to read, such as "val". The default is the only one on disk.
+        The split of a data set to read, such as train or val. By default, evaluation reads val,
+        and anything else reads the only split on disk.
     layer : str, optional
-        Which layer of a GeoPackage to read, if it has several.
+        The layer to read from a GeoPackage that has several.
     crs : str or int, optional
-        The coordinate system of map coordinates, or of world files, that name none.
+        The coordinate reference system of map coordinates or world files that do not state one,
+        such as EPSG:32632.
     to_crs : str or int, optional
-        Move the boxes into this system, such as "EPSG:32632", or into their images' own pixels
-        with "pixel". Pixels are placed by the georeferenced pictures of `images`.
+        Transform the boxes to this coordinate reference system, such as EPSG:32632, or to image
+        pixels with "pixel". To or from pixels, this needs georeferenced `images`.
     unit : {"pixels", "normalised", "metres"}, optional
-        What the coordinates count, whatever the format or the numbers suggest.
+        The unit of the coordinates. By default, it follows from the format and the values.
     class_numbers : {"index", "id"}, optional
-        Whether class numbers are positions in a list of classes, or COCO's category ids.
+        Whether class numbers are indices into the list of classes, or COCO category ids. By
+        default, this follows from the format and the values.
 
     Returns
     -------
@@ -234,162 +166,95 @@ def read(
     >>> read("boxes.csv", angle="deg-cw").boxes.round(3)
     array([[9.   , 9.   , 4.   , 2.   , 1.571]])
     """
-    options = read_options(
-        format=format,
-        box=box,
-        columns=columns,
-        angle=angle,
-        classes=classes,
-        first_class_id=first_class_id,
-        fields=fields,
-        image_size=image_size,
-        images=images,
-        precision=precision,
-        undo=undo,
-        recursive=recursive,
-        split=split,
-        layer=layer,
-        crs=crs,
-        to_crs=to_crs,
-        unit=unit,
-        class_numbers=class_numbers,
-    )
-    return read_sources([path] if isinstance(path, str | os.PathLike) else path, options)
+    keywords = dict(locals())
+    del keywords["path"]
+    paths = [path] if isinstance(path, str | os.PathLike) else path
+    return read_sources(paths, described(keywords))
+
+
+class Source:
+    """An input of a function: a table, or paths that have not been read yet, with its options."""
+
+    def __init__(
+        self, given: Detections | Sequence[FilePath | InputFile], options: ReadOptions
+    ) -> None:
+        self.given, self.options = given, options
+
+    @classmethod
+    def of(cls, value: TableLike | Source, options: ReadOptions | None = None) -> Source:
+        """Wrap a user's argument. A `Source` is returned unchanged."""
+        if isinstance(value, Source):
+            return value
+        if isinstance(value, Detections):
+            return cls(value, options or ReadOptions())
+        check_is_table_like(value)
+        paths = [value] if isinstance(value, str | os.PathLike) else value
+        return cls(paths, options or ReadOptions())
+
+    @property
+    def paths(self) -> list[str]:
+        """The paths as text, or an empty list for a table."""
+        given = () if isinstance(self.given, Detections) else self.given
+        return [path.name if isinstance(path, InputFile) else os.fspath(path) for path in given]
+
+    def read(self) -> Detections:
+        """Read the paths, or apply the options to the table."""
+        options = self.options
+        if not isinstance(self.given, Detections):
+            return read_sources(self.given, options)
+        for keyword in _FILE_ONLY_KEYWORDS:
+            if getattr(options, keyword) is not None:
+                raise ObbError(
+                    f"{options.spell(keyword)} describes a file, but this input is a table. "
+                    "Pass it to obbtool.read instead."
+                )
+        table = _with_class_numbering(self.given, options)
+        if options.unit:
+            table = _with_declared_unit(table, Unit(options.unit))
+        table = with_sizes(_with_default_unit(table, options), options, {})
+        return _apply_table_options(table, options)
+
+
+def title_of(value: TableLike | Source) -> str:
+    """The name of an input in a report: its paths as they were given."""
+    paths = [InputFile(path).name for path in Source.of(value).paths]
+    more = f" and {len(paths) - 3:,} more" if len(paths) > 3 else ""
+    return ", ".join(paths[:3]) + more or "in memory"
 
 
 def read_sources(sources: Sequence[FilePath | InputFile], options: ReadOptions) -> Detections:
-    """Read and check all the sources, in order."""
-    inputs = [_read_source(source, options, has_others=bool(sources[1:])) for source in sources]
-    if options.are_shards and inputs[1:]:
-        warn_of_overlap(inputs)
-    check_can_be_joined(inputs)
-    are_nameless = (
-        sum(None in table.images.table and table.unit is not Unit.MAP for table in inputs) > 1
-    )
-    detections = Detections.concatenate(inputs)
-    del inputs
-    if are_nameless and "image" not in options.told_fields:
+    """Read and check all the sources in order, and join them into one table."""
+    tables = [_read_source(source, options, has_others=len(sources) > 1) for source in sources]
+    if options.are_shards and len(tables) > 1:
+        _warn_if_shards_overlap(tables)
+    check_can_be_joined(tables)
+    unnamed = sum(None in table.images.table and table.unit is not Unit.MAP for table in tables)
+    detections = Detections.concatenate(tables)
+    del tables  # Frees their memory before the steps below copy the boxes.
+    if unnamed > 1 and "image" not in options.told_fields:
+        # Several inputs that name no image may be one image, or an image each.
         detections = replace(detections, undecided={"image": (), **detections.undecided})
-    return with_classes_and_precision(detections, options)
+    return _apply_table_options(detections, options)
 
 
-def with_declared_classes(detections: Detections, options: ReadOptions) -> Detections:
-    if options.first_class_id is None and options.class_numbers is None:
-        return detections
-    numbering = Numbering(options.class_numbers or Numbering.INDEX)
-    return with_declared_numbering(detections, numbering, options.first_class_id)
+def read_boxes(file: InputFile, angle: str | None) -> NDArray[Any]:
+    """Read boxes without scores or names, such as anchors. An array keeps its dtype."""
+    from obbtool.io import arrays
 
-
-def with_classes_and_precision(detections: Detections, options: ReadOptions) -> Detections:
-    if options.undo:
-        from obbtool.io.undo import Known, undone
-
-        detections = undone(detections, options.undo, Known(options.classes or (), options.truth))
-    if options.precision is not None:
-        detections = in_precision(detections, options.precision)
-    detections = detections if options.are_tiles else on_chosen_map(detections, options)
-    if options.classes is None:
-        return detections
-    return name_classes(
-        detections, options.classes, respell=not options.is_lenient, prefix=options.prefix
-    )
-
-
-def on_chosen_map(detections: Detections, options: ReadOptions) -> Detections:
-    if not (options.crs or options.to_crs):
-        return detections
-    from obbtool.io.maps.placing import in_chosen_system
-
-    return in_chosen_system(detections, options)
-
-
-def _read_source(
-    source: FilePath | InputFile, options: ReadOptions, has_others: bool
-) -> Detections:
-    given = source if isinstance(source, InputFile) else InputFile(source)
-    selection = files_of(given, search_for(options))
-    if not selection.files:
-        return Detections.concatenate([])
-    format = registry.recognise(selection.files, options)
-    _refuse_other_formats(selection, options)
-    if options.layer is not None and format is not registry.named("gpkg"):
-        raise ObbError(
-            f"{given.name}: only a GeoPackage has layers. Leave out {options.spell('layer')}."
-        )
-    options = options.replace(
-        files_are_images=options.files_are_images or selection.is_collection,
-        has_other_inputs=has_others,
-    )
-    if selection.images:
-        from obbtool.io.selections import for_data_set
-
-        options = for_data_set(selection.images, options)
-    note_format(given.path or STDIN, None)  # A zip may hold more than its boxes.
-    raw = raw_table(selection, format, options, given.name)
-    table = _interpreted(raw, format, options)
-    if selection.images or selection.classes:
-        from obbtool.io.selections import with_data_set
-
-        table = with_data_set(table, selection, options)
-    return with_sizes(table, options, stated=raw.image_table.sizes)
-
-
-def _interpreted(raw: Detections, format: Format, options: ReadOptions) -> Detections:
-    """Check the boxes as a reader left them, and settle what they mean."""
-    if raw.extra_columns:
-        from obbtool.io.tables.facts import with_facts_read
-
-        raw, options = with_facts_read(raw, options)
-    is_fixed = has_fixed_angles(raw)
-
-    def checked(rows: Indices, boxes: Boxes) -> Boxes:
-        locate = raw.origins.locator(rows)
-        if options.is_lenient:
-            check_finite(boxes.numbers, locate)
-        else:
-            check_boxes(boxes, locate)
-        if format.fixes_angles:
-            return boxes
-        return _in_radians(boxes, options, locate, None if is_fixed is None else is_fixed[rows])
-
-    table = with_image_keys_absorbed(replace(raw, geometry=raw.geometry.map(checked)))
-    if options.box == HBOX.name:
-        table = _as_stated_hboxes(table)
-    if FILE_NAME_KEY in options.ignored_fields & table.extra_columns.keys():
-        # Under its own name, it would be held against the image's id at every later stage.
-        columns = {
-            f"source_{k}" if k == FILE_NAME_KEY else k: c for k, c in table.extra_columns.items()
-        }
-        table = replace(table, extra_columns=columns)
-    table = with_unit(with_leftovers_used(table, options), options)
-    return with_declared_classes(table, options)
-
-
-def _as_stated_hboxes(table: Detections) -> Detections:
-    """Records of COCO's or KITTI's objects have the axis-aligned box that their file had."""
-    if len(rows := outlines_with_a_bbox(table)):
-        return with_bboxes(table, rows)
-    if not (table.geometry.is_3d and IMAGE_BOX in table.extra_columns):
-        return table
-    boxes = Boxes(numbers_in(table, IMAGE_BOX, [np.nan] * 4), HBOX)
-    check_boxes(boxes, table.origins.locate)
-    rest = {key: column for key, column in table.extra_columns.items() if key != IMAGE_BOX}
-    return replace(table, geometry=BoxColumn(boxes), extra_columns=rest)
-
-
-def _refuse_other_formats(selection: Selection, options: ReadOptions) -> None:
-    """A folder's files in a second format are left out, unless they are more of its boxes."""
-    stems = {file.stem for file in selection.files} if selection.left_out else set()
-    for file in (file for file in selection.left_out if file.stem not in stems):
-        if name := registry.proved_name(file):
-            raise ObbError(
-                f"{file.name} holds boxes too, in another format than {selection.files[0].name}. "
-                f"Name each as an input to read both, or choose with {options.spell('format')}, "
-                f"as in {options.spell('format', name)}."
-            )
+    options = ReadOptions(angle=angle)
+    if not arrays.holds_an_array(file):
+        return read_sources([file], options).boxes
+    array = arrays.read_array(file)
+    if flat_corners(array)[1] is not RBOX:
+        return array
+    floats = array if array.dtype.kind == "f" else array.astype(np.float64)
+    boxes = Boxes(floats.reshape(-1, array.shape[-1]), RBOX)
+    boxes = _convert_angles(boxes, options, lambda row: f"{file.name}, row {row + 1}")
+    return np.asarray(boxes.numbers)
 
 
 def search_for(options: ReadOptions) -> Search:
+    """The rules for choosing files in a folder, a zip or a data set."""
     return Search(
         registry.suffixes_in_folders(options.format),
         known=registry.suffixes_in_folders(None)[-1],
@@ -402,79 +267,229 @@ def search_for(options: ReadOptions) -> Search:
     )
 
 
-def read_boxes(file: InputFile, angle: str | None) -> NDArray[Any]:
-    """Read boxes without scores or names, such as anchors. An array keeps its dtype."""
-    from obbtool.io import arrays
+def on_chosen_map(detections: Detections, options: ReadOptions) -> Detections:
+    """Apply the options `crs` and `to_crs`, if either is given."""
+    if not (options.crs or options.to_crs):
+        return detections
+    from obbtool.io.maps.placing import in_chosen_system
 
-    options = ReadOptions(angle=angle)
-    if not arrays.holds_an_array(file):
-        return read_sources([file], options).boxes
-    boxes = arrays.read_array(file)
-    if flat_corners(boxes)[1] is not RBOX:
-        return boxes
-    rows = (boxes if boxes.dtype.kind == "f" else boxes.astype(np.float64)).reshape(
-        -1, boxes.shape[-1]
+    return in_chosen_system(detections, options)
+
+
+def _apply_table_options(table: Detections, options: ReadOptions) -> Detections:
+    """Apply the options that act on a whole table: undo, precision, crs, to_crs and classes."""
+    if options.undo:
+        from obbtool.io.undo import Known, undone
+
+        table = undone(table, options.undo, Known(options.classes or (), options.truth))
+    if options.precision is not None:
+        table = in_precision(table, options.precision)
+    if not options.are_tiles:
+        table = on_chosen_map(table, options)
+    if options.classes is None:
+        return table
+    return name_classes(
+        table, options.classes, respell=not options.is_lenient, prefix=options.prefix
     )
-    return np.asarray(
-        _in_radians(Boxes(rows, RBOX), options, lambda row: f"{file.name}, row {row + 1}").numbers
+
+
+def _warn_if_shards_overlap(shards: Sequence[Detections]) -> None:
+    """Warn if two inputs have the same class on the same image.
+
+    One detector's output is split by image or by class, so such inputs are likely two detectors'.
+    """
+    first_seen: dict[tuple[object, object], tuple[Detections, int]] = {}
+    for shard in shards:
+        rows = np.unique(shard.labels.within(shard.images.codes), return_index=True)[1]
+        for row, image, label in zip(rows, shard.images[rows], shard.labels[rows], strict=True):
+            first, first_row = first_seen.setdefault((as_text(image), as_text(label)), (shard, row))
+            if first is not shard and image is not None:
+                compare = worded(command_line="obbtool compare", python="obbtool.compare")
+                warn(
+                    f"{first.origins.locate(first_row)} and {shard.origins.locate(row)} have the "
+                    f"same class on the image {quoted(image)}, and are scored as one detector's. "
+                    f"For two detectors, use `{compare}`."
+                )
+                return
+
+
+# Reading one source
+
+
+def _read_source(
+    source: FilePath | InputFile, options: ReadOptions, has_others: bool
+) -> Detections:
+    """Read one file, folder, zip or data set."""
+    file = source if isinstance(source, InputFile) else InputFile(source)
+    selection = files_of(file, search_for(options))
+    if not selection.files:
+        return Detections.concatenate([])
+    format = registry.recognise(selection.files, options)
+    _refuse_other_formats(selection, options)
+    if options.layer is not None and format is not registry.named("gpkg"):
+        raise ObbError(
+            f"{file.name}: only a GeoPackage has layers. Leave out {options.spell('layer')}."
+        )
+    options = options.replace(
+        files_are_images=options.files_are_images or selection.is_collection,
+        has_other_inputs=has_others,
     )
+    if selection.images:
+        options = options_for_data_set(selection.images, options)
+    note_format(file.path or STDIN, None)  # A zip may hold more than its boxes.
+    raw = read_selection(selection, format, options, file.name)
+    table = with_data_set(_interpret(raw, format, options), selection, options)
+    return with_sizes(table, options, stated=raw.image_table.sizes)
 
 
-def _in_radians(
-    boxes: Boxes, options: ReadOptions, locate: Locate, is_fixed: Flags | None = None
+def _refuse_other_formats(selection: Selection, options: ReadOptions) -> None:
+    """Refuse to skip a file in a second format, unless a file with the same stem is being read."""
+    stems = {file.stem for file in selection.files} if selection.left_out else set()
+    for file in selection.left_out:
+        if file.stem not in stems and (name := registry.detect_by_content(file)):
+            raise ObbError(
+                f"{file.name} holds boxes too, in another format than {selection.files[0].name}. "
+                f"Name each as an input to read both, or choose with {options.spell('format')}, "
+                f"as in {options.spell('format', name)}."
+            )
+
+
+def _interpret(raw: Detections, format: Format, options: ReadOptions) -> Detections:
+    """Check the boxes that a reader returned, and set their angles, unit and class numbering."""
+    if raw.extra_columns:
+        from obbtool.io.tables.facts import read_fact_keys
+
+        raw, options = read_fact_keys(raw, options)
+    are_radians = has_fixed_angles(raw)
+
+    def check_and_convert(rows: Indices, boxes: Boxes) -> Boxes:
+        locate = raw.origins.locator(rows)
+        if options.is_lenient:
+            check_finite(boxes.numbers, locate)
+        else:
+            check_boxes(boxes, locate)
+        if format.fixes_angles:
+            return boxes
+        keep = False if are_radians is None else are_radians[rows]
+        return _convert_angles(boxes, options, locate, keep)
+
+    table = with_image_keys_absorbed(replace(raw, geometry=raw.geometry.map(check_and_convert)))
+    if options.box == HBOX.name:
+        table = _with_stated_hboxes(table)
+    if FILE_NAME_KEY in options.ignored_fields & table.extra_columns.keys():
+        # Without a new name, later steps would still use this field to pair the images.
+        columns = {
+            f"source_{key}" if key == FILE_NAME_KEY else key: column
+            for key, column in table.extra_columns.items()
+        }
+        table = replace(table, extra_columns=columns)
+    table = _with_unit(resolve_leftovers(table, options), options)
+    return _with_class_numbering(table, options)
+
+
+def _convert_angles(
+    boxes: Boxes, options: ReadOptions, locate: Locate, keep: Flags | bool = False
 ) -> Boxes:
-    """The angles that are `is_fixed` are in radians already."""
+    """Convert the angles to clockwise radians, except in the rows to `keep`."""
     if (angles := boxes.angles) is None:
         return boxes
     if not options.angle:
-        options.in_radians(angles, locate)
+        options.in_radians(angles, locate)  # Refuses angles that must be degrees.
         return boxes
-    kept = False if is_fixed is None else is_fixed
-    return boxes.with_angles(lambda given: np.where(kept, given, options.in_radians(given, locate)))
+    return boxes.with_angles(lambda old: np.where(keep, old, options.in_radians(old, locate)))
 
 
-class Source:
-    """A table, or paths that have not been read yet, with the options that describe them."""
-
-    def __init__(
-        self, given: Detections | Sequence[FilePath | InputFile], options: ReadOptions
-    ) -> None:
-        self.given, self.options = given, options
-
-    @classmethod
-    def of(cls, value: TableLike | Source, options: ReadOptions | None = None) -> Source:
-        if isinstance(value, Source):
-            return value
-        if isinstance(value, Detections):
-            return cls(value, options or ReadOptions())
-        check_is_table_like(value)
-        paths = [value] if isinstance(value, str | os.PathLike) else value
-        return cls(paths, options or ReadOptions())
-
-    @property
-    def paths(self) -> list[str]:
-        """Empty for a table."""
-        given = () if isinstance(self.given, Detections) else self.given
-        return [path.name if isinstance(path, InputFile) else os.fspath(path) for path in given]
-
-    def read(self) -> Detections:
-        if not isinstance(self.given, Detections):
-            return read_sources(self.given, self.options)
-        for keyword in _FOR_FILES_ALONE:
-            if getattr(self.options, keyword) is not None:
-                raise ObbError(
-                    f"{self.options.spell(keyword)} describes a file, but this input is a table. "
-                    "Pass it to obbtool.read instead."
-                )
-        table = with_declared_classes(self.given, self.options)
-        if self.options.unit:
-            table = with_declared_unit(table, Unit(self.options.unit))
-        table = with_default_unit(table, self.options)
-        return with_classes_and_precision(with_sizes(table, self.options, {}), self.options)
+def _with_stated_hboxes(table: Detections) -> Detections:
+    """Replace each box with the axis-aligned box that its COCO or KITTI file stated beside it."""
+    if len(rows := outlines_with_a_bbox(table)):
+        return with_bboxes(table, rows)
+    if not (table.geometry.is_3d and IMAGE_BOX in table.extra_columns):
+        return table
+    boxes = Boxes(numbers_in(table, IMAGE_BOX, [np.nan] * 4), HBOX)
+    check_boxes(boxes, table.origins.locate)
+    return replace(table, geometry=BoxColumn(boxes), extra_columns=_extras_except(table, IMAGE_BOX))
 
 
-def title_of(value: TableLike | Source) -> str:
-    """What a report calls an input: its paths as they were given."""
-    paths = [InputFile(path).name for path in Source.of(value).paths]
-    more = f" and {len(paths) - 3:,} more" if len(paths) > 3 else ""
-    return ", ".join(paths[:3]) + more or "in memory"
+def _with_class_numbering(table: Detections, options: ReadOptions) -> Detections:
+    """Apply the options `class_numbers` and `first_class_id`, if either is given."""
+    if options.first_class_id is None and options.class_numbers is None:
+        return table
+    numbering = Numbering(options.class_numbers or Numbering.INDEX)
+    return with_declared_numbering(table, numbering, options.first_class_id)
+
+
+def _extras_except(table: Detections, name: str) -> dict[str, NDArray[Any]]:
+    return {key: column for key, column in table.extra_columns.items() if key != name}
+
+
+# Deciding the unit
+
+
+def _with_unit(table: Detections, options: ReadOptions) -> Detections:
+    """Set the unit from the first that gives one: the option, the records, the format, the values.
+
+    The reader has left the format's unit in the table, or UNSTATED if the format can hold any.
+    """
+    column = table.extra_columns.get(UNIT_KEY)
+    if stated := stated_values(column, Unit):
+        table = replace(table, extra_columns=_extras_except(table, UNIT_KEY))
+    if options.unit:
+        return _with_declared_unit(table, Unit(options.unit))
+    if column is None or not stated:
+        return _with_default_unit(replace(table, unit=_infer_unit(table, options)), options)
+
+    rows_by_unit = {unit: np.flatnonzero(column == unit.value) for unit in stated}
+    if len(unstated := np.flatnonzero(column == UNSET)):
+        unit = _infer_unit(table[unstated], options)
+        rows_by_unit[unit] = np.union1d(rows_by_unit.get(unit, unstated), unstated)
+    conflicting = rows_by_unit.keys() - {Unit.NORMALISED, Unit.UNSTATED, Unit.MAP}
+    if not (Unit.NORMALISED in rows_by_unit and conflicting):
+        return _with_default_unit(replace(table, unit=common_unit(rows_by_unit)), options)
+    table = _scale_rows_to_pixels(table, rows_by_unit.pop(Unit.NORMALISED), options)
+    return replace(table, unit=common_unit(rows_by_unit))
+
+
+def _with_declared_unit(table: Detections, unit: Unit) -> Detections:
+    """Set the unit. Pixels, normalised or not, lose any coordinate system that a tool gave them."""
+    if unit is Unit.METRES:
+        return replace(table, unit=unit)
+    images = table.image_table.replace(crs={}) if table.image_table.crs else table.image_table
+    columns = _extras_except(table, CRS_KEY)
+    return replace(table, unit=unit, extra_columns=columns, image_table=images)
+
+
+def _with_default_unit(table: Detections, options: ReadOptions) -> Detections:
+    if options.default_unit and table.unit.is_in_doubt:
+        return replace(table, unit=Unit(options.default_unit))
+    return table
+
+
+def _infer_unit(table: Detections, options: ReadOptions) -> Unit:
+    """The unit of boxes that do not state one, from their format and their values."""
+    systems, codes = systems_by_row(table)
+    if None not in systems:
+        return Unit.MAP
+    boxes = table if codes is None else table[codes == systems.index(None)]
+    if table.unit is Unit.PIXELS:
+        return unit_of_pixels(boxes.geometry, [boxes.origins.places, boxes.images], Unit.UNKNOWN)
+    if table.unit is not Unit.NORMALISED:
+        return proved_unit(boxes.geometry)
+    for geometry in boxes.geometry[:1], boxes.geometry:  # The first box is usually enough.
+        if not len(geometry) or max_coordinates(geometry).min() <= TOO_FAR_FOR_NORMALISED:
+            return Unit.NORMALISED
+    raise ObbError(
+        f"{table.origins.locate(0)}: this format's coordinates are normalised, but every box lies "
+        f"far beyond 1. If they are pixels, pass {options.spell('unit', 'pixels')}."
+    )
+
+
+def _scale_rows_to_pixels(table: Detections, rows: Indices, options: ReadOptions) -> Detections:
+    """Scale the normalised rows of a table whose other rows are not normalised."""
+    if not (options.image_size or options.images):
+        raise ObbError(
+            f"{table.origins.locate(rows[0])}: this box is normalised, but others in the input are "
+            f"not. Pass {options.spell('image_size')} or {options.spell('images')} to scale it."
+        )
+    sizes = ImageTable(sizes=known_sizes(table.images.table, options))
+    scaled = in_pixels(replace(table[rows], image_table=sizes))
+    return replace(table, geometry=table.geometry.replace_rows(rows, scaled.geometry))

@@ -1,9 +1,10 @@
-"""The files of one input as one table, just as their format's reader leaves it."""
+"""Read the files that were selected for one input, and join them into one table."""
 
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import chain
 from pathlib import Path
 
 from obbtool.core import progress
@@ -22,152 +23,86 @@ from obbtool.io.formats.base import Format
 from obbtool.io.images.sizes import check_unit_is_known, in_pixels, size_of_picture
 from obbtool.io.options import ReadOptions
 
-# JOINED from io.splits: Add what a data set knows to the table of its labels: images, their sizes,
-# and class names.
-
-
-def for_data_set(images: Images, options: ReadOptions) -> ReadOptions:
-    """The options for reading a data set's labels, which are ground truth."""
-
-    @cache
-    def sizes() -> dict[Name, Size]:
-        pictures = images.pictures.items()
-        return {
-            name: size_of_picture(images.tree, path, options) for name, path in pictures if path
-        }
-
-    return options.replace(is_truth=True, data_set_sizes=sizes)
-
-
-def with_data_set(table: Detections, selection: Selection, options: ReadOptions) -> Detections:
-    """The user's own options come first: they replace the data set's sizes or classes."""
-    if selection.images:
-        table = _with_images(table, selection.images, options)
-    if selection.classes and options.classes is None:
-        names = class_names(selection.classes)
-        table = name_classes(table, names, respell=not options.is_lenient, prefix=options.prefix)
-        table = replace(table, class_table=table.class_table._replace(is_listed_by_data_set=True))
-    return table
-
-
-def _with_images(table: Detections, images: Images, options: ReadOptions) -> Detections:
-    pictures = {name: path for name, path in images.pictures.items() if path}
-    known = ImageTable(aliases=images.aliases)
-    if pictures and not options.images:
-        folders = {path.parent for path in pictures.values()}
-        top = os.path.commonpath(list(map(os.path.abspath, folders)))
-        below = {folder: os.path.relpath(folder, top) for folder in folders}
-        files: dict[Name, str] = {
-            name: os.path.normpath(f"{below[path.parent]}/{path.name}").replace(os.sep, "/")
-            for name, path in pictures.items()
-        }
-        known = known.replace(files=files, folder=None if images.tree.is_archive else top)
-        if not options.image_size:
-            known = known.replace(sizes=options.data_set_sizes())
-    table = replace(
-        table,
-        images=table.images.listing(images.pictures),
-        image_table=ImageTable.merged([table.image_table, known]),
-    )
-    has_sizes = known.sizes and all(name in known.sizes for name in table.images.used())
-    if has_sizes:
-        check_unit_is_known(table, options)
-    return in_pixels(table) if has_sizes and table.unit.is_normalised else table
-
-
-# JOINED from io.selections: The files of one input as one table, just as their format's reader
-# leaves it.
-
-
 _BLOCK_ROWS = 1 << 19
 _BATCH_BYTES, _BATCH_FILES = 1 << 22, 1000
 _ROW_BYTES = 32
-"""The least that a row takes beside its box: its image, class and place."""
+"""The minimum memory that a row takes apart from its box: its image, class and origin."""
 
 
-def raw_table(selection: Selection, format: Format, options: ReadOptions, title: str) -> Detections:
-    """`title` names the input in messages."""
-    return _joined(_parts(selection, format, options, title))
-
-
-def _parts(
+def read_selection(
     selection: Selection, format: Format, options: ReadOptions, title: str
+) -> Detections:
+    """Read all the files, with the numbers as they are stored. `title` names them in messages."""
+    with progress.stage(
+        f"Reading {title}", sum(file.size() for file in selection.files) or None
+    ) as stage:
+        parts = _read_parts(selection, format, options, stage)
+        blocks = _join_into_blocks(_check_memory(parts, stage, title))
+    return Detections.concatenate(blocks)
+
+
+def _read_parts(
+    selection: Selection, format: Format, options: ReadOptions, stage: progress.Stage
 ) -> Iterator[Detections]:
     files = selection.files
-    nesting = _Nesting(selection) if selection.subfolders else None
-    if format.read_together and selection.names_repeat:
-        for file in files:
-            file.subfolder = f"{selection.subfolders[file.name]}/"
-
-    def note(file: InputFile, own: Format) -> None:
-        is_whole = own.can_rewrite and file.is_read_whole and not options.columns
-        note_format(file.path or STDIN, own.family if is_whole else None)
-
-    def of_file(file: InputFile) -> Iterator[Detections]:
-        # Line-based text formats are detected once per folder, and the others per file.
-        is_alike = len(files) == 1 or file.suffix in (".txt", ".gt")
-        own = format if is_alike else registry.recognise([file], options)
-        assert own.read
-        parts = own.read(file, options)
-        parts = _named_after(file, parts) if options.files_are_images else parts
-        yield from nesting.kept_apart(file, parts) if nesting else parts
-        note(file, own)
-        file.release()  # Parsed trees that wait for their batch make garbage collection slow.
-
-    def of_all(stage: progress.Stage) -> Iterator[Detections]:
-        batches = _in_batches(files, stage, skips_prose=selection.is_collection)
-        if not format.read_together:
-            yield from (part for batch in batches for file in batch for part in of_file(file))
-            return
+    batches = _batch_files(files, stage, skips_prose=selection.is_collection)
+    if format.read_together:
+        if selection.names_repeat:
+            for file in files:
+                file.subfolder = f"{selection.subfolders[file.name]}/"
         yield from format.read_together(batches, options)
         for file in files:
-            note(file, format)
+            _note_rewritable_format(file, format, options)
+        return
 
-    with progress.stage(f"Reading {title}", sum(file.size() for file in files) or None) as stage:
-        yield from _within_memory(of_all(stage), stage, title)
-
-
-def _within_memory(
-    parts: Iterator[Detections], stage: progress.Stage, name: str
-) -> Iterator[Detections]:
-    """Refuse an input as soon as its first parts show that the whole will not fit.
-
-    Joining the parts takes their size again. Of a pipe, only what has come is known.
-    """
-    held = checked = 0
-    for part in parts:
-        if held > checked + ALWAYS_FITS:
-            share = min(stage.done / stage.total, 1) if stage.total and stage.done else 1
-            check_input_fits(name, int(2 * held / share), checked := held)
-        held += len(part) * _ROW_BYTES + sum(own.numbers.nbytes for own in part.geometry.parts)
-        yield part
+    subfolder_of_image: dict[Name, str] = {}
+    for file in chain.from_iterable(batches):
+        # Line-based text formats are detected once per folder, and the others per file.
+        is_detected = len(files) == 1 or file.suffix in (".txt", ".gt")
+        file_format = format if is_detected else registry.recognise([file], options)
+        assert file_format.read
+        parts = file_format.read(file, options)
+        if options.files_are_images:
+            parts = _name_images_after_file(file, parts)
+        if selection.subfolders:
+            parts = _keep_subfolders_apart(file, parts, selection, subfolder_of_image)
+        yield from parts
+        _note_rewritable_format(file, file_format, options)
+        file.release()  # Parsed trees that wait for their batch make garbage collection slow.
 
 
-def _in_batches(
+def _note_rewritable_format(file: InputFile, format: Format, options: ReadOptions) -> None:
+    """Record which formats, if any, may overwrite this input without losing data."""
+    is_lossless = format.can_rewrite and file.is_read_whole and not options.columns
+    note_format(file.path or STDIN, format.family if is_lossless else None)
+
+
+def _batch_files(
     files: Sequence[InputFile], stage: progress.Stage, skips_prose: bool
 ) -> Iterator[list[InputFile]]:
-    """A few files at a time, which are then released. One of unknown size counts as small."""
+    """Yield a few files at a time, and then release them. A file of unknown size counts as 0."""
     batch: list[InputFile] = []
-    notes: list[str] = []
+    skipped: list[str] = []
     size = 0
     for number, file in enumerate(files, 1):
         file.stage, size = stage, size + file.size()
-        if skips_prose and is_prose(file) and len(notes) + 1 < len(files):
-            notes.append(Path(file.name).name)
+        if skips_prose and is_prose(file) and len(skipped) + 1 < len(files):
+            skipped.append(Path(file.name).name)
             file.is_read_whole = False
         else:
             batch.append(file)
         if batch and (size > _BATCH_BYTES or len(batch) == _BATCH_FILES or number == len(files)):
             end = stage.done + size
             yield batch
-            for own in batch:
-                own.release()
+            for finished in batch:
+                finished.release()
             batch, size, stage.done = [], 0, end
-    if notes:
-        warn(f"{Path(files[0].name).parent}: left out {listed(notes)}, with prose and no boxes.")
+    if skipped:
+        folder = Path(files[0].name).parent
+        warn(f"{folder}: left out {listed(skipped)}, with ordinary text and no boxes.")
 
 
-def _named_after(file: InputFile, parts: Iterator[Detections]) -> Iterator[Detections]:
+def _name_images_after_file(file: InputFile, parts: Iterator[Detections]) -> Iterator[Detections]:
     """Give the file's name to boxes that name no image. An empty file is an image without boxes."""
     part = None
     for part in parts:
@@ -178,37 +113,109 @@ def _named_after(file: InputFile, parts: Iterator[Detections]) -> Iterator[Detec
         yield Detections.from_arrays([], images=file.stem)
 
 
-class _Nesting:
-    """Keeps images of one name in two subfolders apart, or refuses them."""
+def _keep_subfolders_apart(
+    file: InputFile,
+    parts: Iterator[Detections],
+    selection: Selection,
+    subfolder_of_image: dict[Name, str],
+) -> Iterator[Detections]:
+    """Make sure that images with the same name in two subfolders do not become one image.
 
-    def __init__(self, selection: Selection) -> None:
-        self._selection = selection
-        self._homes: dict[Name, str] = {}
-
-    def kept_apart(self, file: InputFile, parts: Iterator[Detections]) -> Iterator[Detections]:
-        home, key = self._selection.subfolders[file.name], image_key(file.stem)
-        for part in parts:
-            if self._selection.names_repeat:
-                part = with_images_renamed(
-                    part, lambda name: f"{home}/{name}" if image_key(name) == key else name
+    If file names repeat, an image that is named after its file gets the subfolder as a prefix.
+    Any other repeated name is an error. `subfolder_of_image` collects the images seen so far.
+    """
+    subfolder, key = selection.subfolders[file.name], image_key(file.stem)
+    for part in parts:
+        if selection.names_repeat:
+            part = with_images_renamed(
+                part, lambda name: f"{subfolder}/{name}" if image_key(name) == key else name
+            )
+        for name in part.images.table:
+            if (first := subfolder_of_image.setdefault(name, subfolder)) != subfolder:
+                raise ObbError(
+                    f"{file.name}: the subfolder {first} has the image {quoted(name)} too. If "
+                    "they are two images, read each subfolder by itself, as in "
+                    f"{Path(file.name).parent}. If they are one, name the subfolders as several "
+                    "inputs."
                 )
-            for name in part.images.table:
-                if (first := self._homes.setdefault(name, home)) != home:
-                    folder = Path(file.name).parent
-                    raise ObbError(
-                        f"{file.name}: the subfolder {first} has the image {quoted(name)} too. If "
-                        f"they are two images, read each subfolder by itself, as in {folder}. If "
-                        "they are one, name the subfolders as several inputs."
-                    )
-            yield part
+        yield part
 
 
-def _joined(parts: Iterator[Detections]) -> Detections:
-    """Concatenate parts in blocks as they arrive. Freed all at once, their memory is retained."""
+def _check_memory(
+    parts: Iterator[Detections], stage: progress.Stage, title: str
+) -> Iterator[Detections]:
+    """Pass the parts on, and refuse the input as soon as they show that it will not fit in memory.
+
+    Joining the parts doubles their memory. For a pipe, only the size read so far is known.
+    """
+    used = checked = 0
+    for part in parts:
+        if used > checked + ALWAYS_FITS:
+            fraction_read = min(stage.done / stage.total, 1) if stage.total and stage.done else 1
+            check_input_fits(title, int(2 * used / fraction_read), used)
+            checked = used
+        used += len(part) * _ROW_BYTES + sum(boxes.numbers.nbytes for boxes in part.geometry.parts)
+        yield part
+
+
+def _join_into_blocks(parts: Iterator[Detections]) -> list[Detections]:
+    """Concatenate small parts into large blocks as they arrive.
+
+    The allocator can then reuse their memory. If all were freed at the end, it would keep it.
+    """
     blocks: list[Detections] = []
     waiting, rows = [], 0
     for part in parts:
         waiting.append(part)
-        if (rows := rows + len(part)) > _BLOCK_ROWS:
-            blocks, waiting, rows = [*blocks, Detections.concatenate(waiting)], [], 0
-    return Detections.concatenate(blocks + waiting)
+        rows += len(part)
+        if rows > _BLOCK_ROWS:
+            blocks.append(Detections.concatenate(waiting))
+            waiting, rows = [], 0
+    return blocks + waiting
+
+
+def options_for_data_set(images: Images, options: ReadOptions) -> ReadOptions:
+    """The options for reading a data set's labels, which are ground truth."""
+
+    @cache
+    def read_sizes() -> dict[Name, Size]:
+        paths = images.pictures.items()
+        return {name: size_of_picture(images.tree, path, options) for name, path in paths if path}
+
+    return options.replace(is_truth=True, data_set_sizes=read_sizes)
+
+
+def with_data_set(table: Detections, selection: Selection, options: ReadOptions) -> Detections:
+    """Add a data set's images, image sizes and class names, unless the options replace them."""
+    if selection.images:
+        table = _with_data_set_images(table, selection.images, options)
+    if selection.classes and options.classes is None:
+        names = class_names(selection.classes)
+        table = name_classes(table, names, respell=not options.is_lenient, prefix=options.prefix)
+        table = replace(table, class_table=table.class_table._replace(is_listed_by_data_set=True))
+    return table
+
+
+def _with_data_set_images(table: Detections, images: Images, options: ReadOptions) -> Detections:
+    paths = {name: path for name, path in images.pictures.items() if path}
+    known = ImageTable(aliases=images.aliases)
+    if paths and not options.images:
+        folders = {path.parent for path in paths.values()}
+        root = os.path.commonpath(list(map(os.path.abspath, folders)))
+        relative = {folder: os.path.relpath(folder, root) for folder in folders}
+        files: dict[Name, str] = {
+            name: os.path.normpath(f"{relative[path.parent]}/{path.name}").replace(os.sep, "/")
+            for name, path in paths.items()
+        }
+        known = known.replace(files=files, folder=None if images.tree.is_archive else root)
+        if not options.image_size:
+            known = known.replace(sizes=options.data_set_sizes())
+    table = replace(
+        table,
+        images=table.images.listing(images.pictures),
+        image_table=ImageTable.merged([table.image_table, known]),
+    )
+    if not (known.sizes and all(name in known.sizes for name in table.images.used())):
+        return table
+    check_unit_is_known(table, options)
+    return in_pixels(table) if table.unit.is_normalised else table

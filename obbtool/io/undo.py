@@ -1,4 +1,7 @@
-"""The usual mistakes of convention, and how to undo each. `--undo` and `eval` share this table."""
+"""Common convention errors, such as swapped x and y, and how to undo each.
+
+The option `undo` applies them, and evaluation tries them to explain a low score.
+"""
 
 import math
 import re
@@ -21,36 +24,222 @@ from obbtool.core.names import Name, index_or_name, respeller
 from obbtool.core.units import Unit
 from obbtool.core.values import Value
 
-# JOINED from io.resizing: How images were resized: the value of `--undo scale=...`.
+Points = NDArray[np.complex128]
+"""Points as x + iy, so that a rotation is a multiplication."""
 
 
-Placing = tuple[Floats, Floats]
-"""Factors and offsets, each with a row of x and y for each image."""
+class Known(Value, frozen=True):
+    """What undoing an error may need, apart from the table that has the error."""
+
+    classes: Sequence[str] = ()
+    truth: Detections | None = None
+    """The ground truth that the table will be scored against, for its images and classes."""
 
 
-def _stretch(sizes: Floats, target: Floats) -> Placing:
+class Variant(Value, frozen=True):
+    """One variant of a convention error that affects each box separately."""
+
+    fault: str
+    """What is wrong with the boxes. In a message, it follows "they look as if"."""
+    undo: Callable[[Boxes], Boxes]
+
+
+class Slip(Value, frozen=True, eq=False):
+    """A convention error, which the user writes as NAME or NAME=PARAMETER.
+
+    It has either a fixed set of `forms`, or `parse`, `undo` and `examples` for a free parameter.
+    """
+
+    name: str
+    forms: Mapping[str, Variant] = {}
+    """The variants by their parameter. The key "" is for the name without a parameter."""
+    is_own_inverse: bool = False
+    """Whether undoing it twice gives the original boxes."""
+    parse: Callable[[str], Any] | None = None
+    """Parses the parameter, or raises ValueError."""
+    undo: Callable[[Detections, Any, Known], Detections] | None = None
+    examples: tuple[str, ...] = ()
+
+
+def undone(table: Detections, steps: Iterable[str], known: Known) -> Detections:
+    """Undo convention errors in the order given."""
+    errors = list(map(parsed, steps)) if len(table) else []
+    if known.truth is not None and any(error is not CLASS_SHIFT for error, _ in errors):
+        table = _scale_to_pixels(table, known.truth)
+    for error, parameter in errors:
+        if error.undo:
+            table = error.undo(table, parameter, known)
+        else:
+            table = _map_boxes(table, error.forms[parameter].undo)
+    return table
+
+
+def parsed(step: str) -> tuple[Slip, Any]:
+    """Split one value of `undo`, such as "scale=0.5", into the error and its parameter."""
+    if not isinstance(step, str):
+        raise ObbError(
+            f"the convention error to undo is {quoted(step)}. Give its name, such as 'xy-swapped'."
+        )
+    name, _, text = map(str.strip, step.partition("="))
+    error = SLIPS[one_of("convention error", name, SLIPS)]
+    try:
+        if error.parse:
+            return error, error.parse(text)
+        if text in error.forms:
+            return error, text
+    except ValueError:
+        pass
+    examples = listed((spelt(error, parameter) for parameter in error.examples or error.forms), 9)
+    raise ObbError(f"{quoted(step)} is not a valid value to undo. Write it as in {examples}.")
+
+
+def spelt(error: Slip, parameter: object) -> str:
+    """Format an error and its parameter as a value of `undo`."""
+    return f"{error.name}={parameter}".removesuffix("=")
+
+
+def _map_boxes(table: Detections, change: Callable[[Boxes], Boxes]) -> Detections:
+    geometry = table.geometry.map(lambda _, boxes: boxes.with_flat(change(boxes.flat())))
+    return replace(table, geometry=geometry)
+
+
+# Errors in the position or angle of each box
+
+
+class Frame(Value, frozen=True):
+    """The rbox that each box was most likely made from.
+
+    A quad's first side is its width. For a polygon, this is its axis-aligned bounding box.
+    """
+
+    centres: Points
+    widths: Floats
+    heights: Floats
+    angles: Floats
+
+    @classmethod
+    def of(cls, boxes: Boxes) -> Self:
+        if boxes.kind is QUAD:
+            first, second, third, fourth = _as_points(boxes).T
+            along, across = third - fourth + second - first, third - second + fourth - first
+            centres = (first + second + third + fourth) / 4
+            return cls(centres, abs(along) / 2, abs(across) / 2, np.angle(along))
+        rectangles = boxes if boxes.kind.is_rectangle else Boxes(boxes.bounding_boxes(), HBOX)
+        x, y, widths, heights, angles = rectangles.rectangles().T
+        return cls(x + 1j * y, widths, heights, angles)
+
+
+def centres_of(boxes: Boxes) -> Points:
+    return Frame.of(boxes).centres
+
+
+def moved(boxes: Boxes, offsets: Points) -> Boxes:
+    """Move each box by its offset."""
+    if boxes.kind is not RBOX:
+        return _with_points(boxes, _as_points(boxes) + offsets[:, None])
+    numbers = boxes.numbers.copy()
+    numbers[:, 0] += offsets.real
+    numbers[:, 1] += offsets.imag
+    return boxes.with_numbers(numbers)
+
+
+def turned(boxes: Boxes, angles: Floats) -> Boxes:
+    """Rotate each box about its centre, in clockwise radians. An hbox stays as it is."""
+    if boxes.kind.is_rectangle:
+        return boxes.with_angles(lambda old: old + angles)
+    centres, rotations = centres_of(boxes)[:, None], np.exp(1j * angles)[:, None]
+    return _with_points(boxes, centres + (_as_points(boxes) - centres) * rotations)
+
+
+def _swap_sides(boxes: Boxes) -> Boxes:
+    """Swap each box's width and height, which rotates it by a quarter turn."""
+    if boxes.kind is RBOX:
+        return boxes.with_numbers(boxes.numbers[:, [0, 1, 3, 2, 4]])
+    centres = centres_of(boxes)[:, None]
+    result = _with_points(boxes, centres + (_as_points(boxes) - centres) * 1j)
+    return result.with_numbers(result.kind.with_positive_sides(result.numbers))
+
+
+def _negate_angles(boxes: Boxes) -> Boxes:
+    """Give each box the opposite angle. Clockwise corners stay clockwise."""
+    if boxes.kind.is_rectangle:
+        return boxes.with_angles(lambda angles: 0.0 - angles)
+    centres = centres_of(boxes)[:, None]
+    return _with_points(boxes, centres + np.conj(_as_points(boxes)[:, ::-1] - centres))
+
+
+def _swap_axes(boxes: Boxes) -> Boxes:
+    if boxes.kind is not RBOX:
+        return boxes.with_numbers(boxes.numbers[:, np.arange(boxes.width) ^ 1])
+    return _negate_angles(boxes.with_numbers(boxes.numbers[:, [1, 0, 3, 2, 4]]))
+
+
+def _swap_axes_of_centres(boxes: Boxes) -> Boxes:
+    centres = centres_of(boxes)
+    return moved(boxes, 1j * centres.conj() - centres)
+
+
+def _reread_as_degrees(boxes: Boxes) -> Boxes:
+    angles = Frame.of(boxes).angles
+    return turned(boxes, np.radians(angles) - angles)
+
+
+def _reread_as_radians(boxes: Boxes) -> Boxes:
+    # Such angles are tiny, so any quarter turn comes from a converter that renumbered the corners.
+    tilts = (Frame.of(boxes).angles + math.pi / 4) % (math.pi / 2) - math.pi / 4
+    return turned(boxes, np.degrees(tilts) - tilts)
+
+
+def _move_by_half_size(
+    boxes: Boxes, sign: int = 1, along_box: bool = False, long_side_is_width: bool = False
+) -> Boxes:
+    """Move each box by half its width and height: along the image's axes, or along its sides."""
+    frame = Frame.of(boxes)
+    sides = frame.widths, frame.heights
+    widths, heights = (np.maximum(*sides), np.minimum(*sides)) if long_side_is_width else sides
+    offsets = np.asarray(widths + 1j * heights, complex) * (sign / 2)
+    return moved(boxes, offsets * np.exp(1j * frame.angles) if along_box else offsets)
+
+
+def _as_points(boxes: Boxes) -> Points:
+    """The corners, in the shape [N, corners]. An hbox has two."""
+    return np.ascontiguousarray(boxes.numbers, np.float64).view(np.complex128)
+
+
+def _with_points(boxes: Boxes, points: Points) -> Boxes:
+    numbers = np.ascontiguousarray(points).view(np.float64)
+    return boxes.with_numbers(numbers.astype(boxes.dtype, copy=False))
+
+
+# Boxes that were left in the coordinates of resized images
+
+_Transform = tuple[Floats, Floats]
+"""Scale factors and offsets. Both have a row of x and y for each image."""
+
+
+def _stretch(sizes: Floats, target: Floats) -> _Transform:
     return target / sizes, np.zeros_like(sizes)
 
 
-def _fit(sizes: Floats, target: Floats) -> Placing:
+def _fit(sizes: Floats, target: Floats) -> _Transform:
     return (target / sizes).min(axis=1, keepdims=True).repeat(2, axis=1), np.zeros_like(sizes)
 
 
-def _letterbox(sizes: Floats, target: Floats) -> Placing:
+def _letterbox(sizes: Floats, target: Floats) -> _Transform:
     factors = _fit(sizes, target)[0]
     return factors, (target - sizes * factors) / 2
 
 
-METHODS: dict[str, Callable[[Floats, Floats], Placing]] = {
+METHODS: dict[str, Callable[[Floats, Floats], _Transform]] = {
     "fit": _fit,
     "letterbox": _letterbox,
     "stretch": _stretch,
 }
-"""The ways to bring images of any size to one size."""
+"""The ways to resize images of any size to one target size."""
 
 
 class Resizing(Value, frozen=True):
-    """Without a method, `x` and `y` are factors. With one, they are the size that it led to.
+    """How images were resized: by the factors `x` and `y`, or with a `method` to that size.
 
     >>> Resizing.parse("fit:640"), str(Resizing("", 0.5, 0.75))
     (Resizing(method='fit', x=640.0, y=640.0), '0.5x0.75')
@@ -62,20 +251,20 @@ class Resizing(Value, frozen=True):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        found = re.fullmatch(rf"(?:({'|'.join(METHODS)}):)?([^x]+)(?:x([^x]+))?", text)
-        if not found:
+        match = re.fullmatch(rf"(?:({'|'.join(METHODS)}):)?([^x]+)(?:x([^x]+))?", text)
+        if not match:
             raise ValueError(text)
-        x, y = float(found[2]), float(found[3] or found[2])
+        x, y = float(match[2]), float(match[3] or match[2])
         if not all(1e-9 <= number <= 1e9 for number in (x, y)):
             raise ValueError(text)
-        return cls(found[1] or "", x, y)
+        return cls(match[1] or "", x, y)
 
     def __str__(self) -> str:
         numbers = f"{self.x:.7g}" if math.isclose(self.x, self.y) else f"{self.x:.7g}x{self.y:.7g}"
         return f"{self.method}:{numbers}" if self.method else numbers
 
     def inverse(self, sizes: Floats | None) -> Affine:
-        """What takes each image back to its own pixels. Only a method needs their sizes."""
+        """The transform back to each image's original pixels. Only a method needs `sizes`."""
         if sizes is None or not self.method:
             return Affine(x_divisor=self.x, y_divisor=self.y)
         factors, offsets = METHODS[self.method](sizes, np.array([self.x, self.y]))
@@ -84,224 +273,8 @@ class Resizing(Value, frozen=True):
         )
 
 
-def in_pixels_of(truth: Detections, table: Detections) -> Detections:
-    """Scale normalised boxes ahead of joining: only in pixels does a turn keep a box's shape."""
-    if not (truth.image_table.sizes and table.unit.is_normalised):
-        return table
-    if truth.image_table.crs or any(map(is_tile, table.images.table)):
-        return table
-    widths, heights = original_sizes(table, truth)[table.images.codes].T
-    geometry = table.geometry.transformed(Affine(xx=widths, yy=heights))
-    return replace(table, geometry=geometry, unit=Unit.PIXELS)
-
-
-def original_sizes(table: Detections, truth: Detections | None) -> Floats:
-    """The size of each of the table's images. The ground truth knows that best."""
-    used = table.images.used()
-    sizes = {name: table.image_table.sizes.get(name) for name in used}
-    if truth is not None:
-        names, known = truth.images.table, truth.image_table.sizes
-        for name, own in truth.image_lookup.resolve(used, False).items():
-            if name is None and len(names) == 1:
-                sizes[name] = known.get(names[0]) or sizes[name]
-            elif own is not None:
-                sizes[name] = known.get(own) or sizes[name]
-            elif not sizes[name]:  # On an unlabelled image, a box meets nothing wherever it lies.
-                del sizes[name]
-    if unknown := [name for name, size in sizes.items() if not size]:
-        which = "" if unknown[0] is None else f" {quoted(unknown[0])}"
-        raise ObbError(
-            f"{table.origins.locate(table.images.first_row(unknown[0]))}: undoing this slip "
-            f"needs the original size of the image{which}. {ask_for_sizes()}"
-        )
-    any_size = next(iter(sizes.values()), (1, 1))
-    return np.array([sizes.get(name) or any_size for name in table.images.table], np.float64)
-
-
-# JOINED from io.poses: Move, turn and mirror each box about its own centre, whatever its kind.
-#
-# Points are complex numbers, x + iy, so that a clockwise turn on screen is a product.
-
-
-Points = NDArray[np.complex128]
-
-
-class Frame(Value, frozen=True):
-    """The rbox that each box was most likely made from.
-
-    A quad's first side is its width. A polygon has the frame of its bounding box.
-    """
-
-    centres: Points
-    widths: Floats
-    heights: Floats
-    angles: Floats
-
-    @classmethod
-    def of(cls, boxes: Boxes) -> Self:
-        if boxes.kind is QUAD:
-            first, second, third, fourth = _points(boxes).T
-            along, across = third - fourth + second - first, third - second + fourth - first
-            centres = (first + second + third + fourth) / 4
-            return cls(centres, abs(along) / 2, abs(across) / 2, np.angle(along))
-        upright = boxes if boxes.kind.is_rectangle else Boxes(boxes.bounding_boxes(), HBOX)
-        x, y, widths, heights, angles = upright.rectangles().T
-        return cls(x + 1j * y, widths, heights, angles)
-
-
-def centres_of(boxes: Boxes) -> Points:
-    return Frame.of(boxes).centres
-
-
-def moved(boxes: Boxes, steps: Points) -> Boxes:
-    if boxes.kind is not RBOX:
-        return _with_points(boxes, _points(boxes) + steps[:, None])
-    numbers = boxes.numbers.copy()
-    numbers[:, 0] += steps.real
-    numbers[:, 1] += steps.imag
-    return boxes.with_numbers(numbers)
-
-
-def turned(boxes: Boxes, angles: Floats) -> Boxes:
-    """Clockwise, in radians. An hbox has lost its angle, and stays as it is."""
-    if boxes.kind.is_rectangle:
-        return boxes.with_angles(lambda own: own + angles)
-    centres = centres_of(boxes)[:, None]
-    return _with_points(boxes, centres + (_points(boxes) - centres) * np.exp(1j * angles)[:, None])
-
-
-def quarter_turned(boxes: Boxes) -> Boxes:
-    """The width becomes the height."""
-    if boxes.kind is RBOX:
-        return boxes.with_numbers(boxes.numbers[:, [0, 1, 3, 2, 4]])
-    centres = centres_of(boxes)[:, None]
-    result = _with_points(boxes, centres + (_points(boxes) - centres) * 1j)
-    return result.with_numbers(result.kind.with_positive_sides(result.numbers))
-
-
-def mirrored(boxes: Boxes) -> Boxes:
-    """With the opposite angle. Corners keep the direction in which they run."""
-    if boxes.kind.is_rectangle:
-        return boxes.with_angles(lambda own: 0.0 - own)
-    centres = centres_of(boxes)[:, None]
-    return _with_points(boxes, centres + np.conj(_points(boxes)[:, ::-1] - centres))
-
-
-def transposed(boxes: Boxes) -> Boxes:
-    """With x and y swapped."""
-    if boxes.kind is not RBOX:
-        return boxes.with_numbers(boxes.numbers[:, np.arange(boxes.width) ^ 1])
-    return mirrored(boxes.with_numbers(boxes.numbers[:, [1, 0, 3, 2, 4]]))
-
-
-def _points(boxes: Boxes) -> Points:
-    """[N, corners]. An hbox has two."""
-    return np.ascontiguousarray(boxes.numbers, np.float64).view(np.complex128)
-
-
-def _with_points(boxes: Boxes, points: Points) -> Boxes:
-    numbers = np.ascontiguousarray(points).view(np.float64)
-    return boxes.with_numbers(numbers.astype(boxes.dtype, copy=False))
-
-
-# JOINED from io.undo: The usual mistakes of convention, and how to undo each. `--undo` and `eval`
-# share this table.
-
-
-class Known(Value, frozen=True):
-    """What undoing a slip may need, beside the table that has it."""
-
-    classes: Sequence[str] = ()
-    truth: Detections | None = None
-    """The ground truth that the table will be scored against, for its images and classes."""
-
-
-class Form(Value, frozen=True):
-    """One way to make a slip that spoils each box by itself."""
-
-    fault: str
-    """What is then wrong with the boxes, to follow "they look as if"."""
-    undo: Callable[[Boxes], Boxes]
-
-
-class Slip(Value, frozen=True, eq=False):
-    """It has forms, by their parameter, of which "" is none; or it takes any parameter."""
-
-    name: str
-    forms: Mapping[str, Form] = {}
-    is_own_inverse: bool = False
-    parse: Callable[[str], Any] | None = None
-    """Raises ValueError."""
-    undo: Callable[[Detections, Any, Known], Detections] | None = None
-    examples: tuple[str, ...] = ()
-
-
-def parsed(step: str) -> tuple[Slip, Any]:
-    """The slip and the parameter of one value of `--undo`, such as "scale=0.5"."""
-    if not isinstance(step, str):
-        raise ObbError(f"the slip to undo is {quoted(step)}. Give its name, such as 'xy-swapped'.")
-    name, _, text = map(str.strip, step.partition("="))
-    slip = SLIPS[one_of("slip", name, SLIPS)]
-    try:
-        if slip.parse:
-            return slip, slip.parse(text)
-        if text in slip.forms:
-            return slip, text
-    except ValueError:
-        pass
-    forms = listed((spelt(slip, form) for form in slip.examples or slip.forms), 9)
-    raise ObbError(f"{quoted(step)} cannot be undone. Write it as in {forms}.")
-
-
-def spelt(slip: Slip, parameter: object) -> str:
-    return f"{slip.name}={parameter}".removesuffix("=")
-
-
-def undone(table: Detections, steps: Iterable[str], known: Known) -> Detections:
-    """Undo the slips in order."""
-    slips = list(map(parsed, steps)) if len(table) else []
-    if known.truth is not None and any(slip is not CLASS_SHIFT for slip, _ in slips):
-        table = in_pixels_of(known.truth, table)
-    for slip, parameter in slips:
-        if slip.undo:
-            table = slip.undo(table, parameter, known)
-        else:
-            table = _changed(table, slip.forms[parameter].undo)
-    return table
-
-
-def _changed(table: Detections, change: Callable[[Boxes], Boxes]) -> Detections:
-    return replace(
-        table, geometry=table.geometry.map(lambda _, own: own.with_flat(change(own.flat())))
-    )
-
-
-def _from_degrees(boxes: Boxes) -> Boxes:
-    angles = Frame.of(boxes).angles
-    return turned(boxes, np.radians(angles) - angles)
-
-
-def _from_radians(boxes: Boxes) -> Boxes:
-    # Such angles are tiny, so any quarter turn comes from a converter that renumbered the corners.
-    tilts = (Frame.of(boxes).angles + math.pi / 4) % (math.pi / 2) - math.pi / 4
-    return turned(boxes, np.degrees(tilts) - tilts)
-
-
-def _with_swapped_centres(boxes: Boxes) -> Boxes:
-    centres = centres_of(boxes)
-    return moved(boxes, 1j * centres.conj() - centres)
-
-
-def _centred(boxes: Boxes, sign: int = 1, turned: bool = False, long: bool = False) -> Boxes:
-    frame = Frame.of(boxes)
-    sides = frame.widths, frame.heights
-    widths, heights = (np.maximum(*sides), np.minimum(*sides)) if long else sides
-    steps = np.asarray(widths + 1j * heights, complex) * (sign / 2)
-    return moved(boxes, steps * np.exp(1j * frame.angles) if turned else steps)
-
-
-def _unscaled(table: Detections, resizing: Resizing, known: Known) -> Detections:
-    inverse = resizing.inverse(original_sizes(table, known.truth) if resizing.method else None)
+def _undo_resizing(table: Detections, resizing: Resizing, known: Known) -> Detections:
+    inverse = resizing.inverse(_original_sizes(table, known.truth) if resizing.method else None)
     inverse = inverse.take(table.images.codes)
     geometry = table.geometry.map(
         lambda rows, boxes: boxes.transformed(inverse.take(rows)).astype(boxes.dtype)
@@ -309,8 +282,45 @@ def _unscaled(table: Detections, resizing: Resizing, known: Known) -> Detections
     return replace(table, geometry=geometry)
 
 
-def _unshifted(table: Detections, places: int, known: Known) -> Detections:
-    """Move each class back along the order of classes. What leaves one end enters at the other."""
+def _scale_to_pixels(table: Detections, truth: Detections) -> Detections:
+    """Scale normalised boxes to the ground truth's images, since rotating would distort them."""
+    if not (truth.image_table.sizes and table.unit.is_normalised):
+        return table
+    if truth.image_table.crs or any(map(is_tile, table.images.table)):
+        return table
+    widths, heights = _original_sizes(table, truth)[table.images.codes].T
+    geometry = table.geometry.transformed(Affine(xx=widths, yy=heights))
+    return replace(table, geometry=geometry, unit=Unit.PIXELS)
+
+
+def _original_sizes(table: Detections, truth: Detections | None) -> Floats:
+    """The size of each of the table's images, from the ground truth if it has one."""
+    used = table.images.used()
+    sizes = {name: table.image_table.sizes.get(name) for name in used}
+    if truth is not None:
+        truth_names, truth_sizes = truth.images.table, truth.image_table.sizes
+        for name, truth_name in truth.image_lookup.resolve(used, False).items():
+            if name is None and len(truth_names) == 1:
+                sizes[name] = truth_sizes.get(truth_names[0]) or sizes[name]
+            elif truth_name is not None:
+                sizes[name] = truth_sizes.get(truth_name) or sizes[name]
+            elif not sizes[name]:  # The image has no ground truth to match, so any size will do.
+                del sizes[name]
+    if unknown := [name for name, size in sizes.items() if not size]:
+        which = "" if unknown[0] is None else f" {quoted(unknown[0])}"
+        raise ObbError(
+            f"{table.origins.locate(table.images.first_row(unknown[0]))}: undoing this convention "
+            f"error needs the original size of the image{which}. {ask_for_sizes()}"
+        )
+    any_size = next(iter(sizes.values()), (1, 1))
+    return np.array([sizes.get(name) or any_size for name in table.images.table], np.float64)
+
+
+# Class numbers that are off by a constant
+
+
+def _undo_class_shift(table: Detections, shift: int, known: Known) -> Detections:
+    """Move each class back by `shift` positions in the list of classes, wrapping at the ends."""
     truth = known.truth
     classes = (table if truth is None else truth).class_table
     order = known.classes or classes.in_order
@@ -320,21 +330,21 @@ def _unshifted(table: Detections, places: int, known: Known) -> Detections:
     labels = table.labels
     count = len(order)
     if truth is not None and not order:
-        given = [index_or_name(str(name)) for name in truth.labels.table if name is not None]
-        indices = [name for name in given if isinstance(name, int)]
+        truth_labels = [index_or_name(str(name)) for name in truth.labels.table if name is not None]
+        indices = [name for name in truth_labels if isinstance(name, int)]
         count = max(indices) + 1 if 0 in indices else 0
         if not indices:
-            names = map(respeller(given), (*given, *labels.table))
+            names = map(respeller(truth_labels), (*truth_labels, *labels.table))
             order = in_class_order({name for name in names if name is not None}, ())
     positions: dict[Name, int] = {name: position for position, name in enumerate(order)}
     respell, used = respeller(order), set(labels.used())
 
     def rename(label: Name) -> Name:
         if (position := positions.get(respell(label))) is not None:
-            return order[(position - places) % len(order)]
+            return order[(position - shift) % len(order)]
         number = index_or_name(label) if isinstance(label, str) else label
-        if isinstance(number, int) and (0 <= number < count or number >= places):
-            return (number - places) % count if 0 <= number < count else number - places
+        if isinstance(number, int) and (0 <= number < count or number >= shift):
+            return (number - shift) % count if 0 <= number < count else number - shift
         if label in used and not order:
             raise ObbError(
                 f"{table.origins.locate(labels.first_row(label))}: the class {quoted(label)} "
@@ -347,56 +357,57 @@ def _unshifted(table: Detections, places: int, known: Known) -> Detections:
 
 ANGLE_DIRECTION = Slip(
     "angle-direction",
-    {"": Form("their angles turn the other way", mirrored)},
+    {"": Variant("their angles have the opposite direction", _negate_angles)},
     is_own_inverse=True,
 )
 ANGLE_UNIT = Slip(
     "angle-unit",
     {
-        "radians": Form("their angles were radians, taken for degrees", _from_radians),
-        "degrees": Form("their angles were degrees, taken for radians", _from_degrees),
+        "radians": Variant("their angles were radians, taken for degrees", _reread_as_radians),
+        "degrees": Variant("their angles were degrees, taken for radians", _reread_as_degrees),
     },
 )
 QUARTER_TURN = Slip(
     "quarter-turn",
-    {"": Form("their widths and heights are swapped", quarter_turned)},
+    {"": Variant("their widths and heights are swapped", _swap_sides)},
     is_own_inverse=True,
 )
 XY_SWAPPED = Slip(
     "xy-swapped",
     {
-        "": Form("their x and y are swapped", transposed),
-        "centres": Form("the x and y of their centres are swapped", _with_swapped_centres),
+        "": Variant("their x and y are swapped", _swap_axes),
+        "centres": Variant("the x and y of their centres are swapped", _swap_axes_of_centres),
     },
     is_own_inverse=True,
 )
 CORNER_FOR_CENTRE = Slip(
     "corner-for-centre",
     {
-        "": Form("their top-left corners were taken for their centres", _centred),
-        "reverse": Form(
-            "their centres were taken for their top-left corners", partial(_centred, sign=-1)
+        "": Variant("their top-left corners were taken for their centres", _move_by_half_size),
+        "reverse": Variant(
+            "their centres were taken for their top-left corners",
+            partial(_move_by_half_size, sign=-1),
         ),
-        "turned": Form(
-            "the corners that they turn about were taken for their centres",
-            partial(_centred, turned=True),
+        "turned": Variant(
+            "the corners that they rotate about were taken for their centres",
+            partial(_move_by_half_size, along_box=True),
         ),
-        "long": Form(
+        "long": Variant(
             "their top-left corners were taken for their centres, with the long side as width",
-            partial(_centred, long=True),
+            partial(_move_by_half_size, long_side_is_width=True),
         ),
     },
 )
 SCALE = Slip(
     "scale",
     parse=Resizing.parse,
-    undo=_unscaled,
+    undo=_undo_resizing,
     examples=("0.625", "0.5x0.75", "fit:640", "letterbox:640", "stretch:640x480"),
 )
-CLASS_SHIFT = Slip("class-shift", parse=int, undo=_unshifted, examples=("1", "-1"))
+CLASS_SHIFT = Slip("class-shift", parse=int, undo=_undo_class_shift, examples=("1", "-1"))
 SLIPS = {
-    slip.name: slip
-    for slip in (
+    error.name: error
+    for error in (
         *(ANGLE_DIRECTION, ANGLE_UNIT, QUARTER_TURN),
         *(XY_SWAPPED, CORNER_FOR_CENTRE, SCALE, CLASS_SHIFT),
     )

@@ -1,4 +1,4 @@
-"""From `Detections` to a path."""
+"""Write `Detections` to a file, a folder, a zip or standard output."""
 
 from __future__ import annotations
 
@@ -6,15 +6,13 @@ import math
 import os
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
-from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from obbtool.core.angles import FULL_TURN, radians_per_unit
-from obbtool.core.arguments import FilePath
+from obbtool.core.arguments import FilePath, as_count
 from obbtool.core.arrays import Flags, Floats, Indices
 from obbtool.core.boxes import HBOX, Boxes, ask_for_footprints
 from obbtool.core.class_numbers import as_indices
@@ -25,6 +23,7 @@ from obbtool.core.errors import (
     ObbError,
     OptionError,
     argument,
+    checking_options,
     collected_warnings,
     counted,
     listed,
@@ -35,6 +34,7 @@ from obbtool.core.errors import (
 )
 from obbtool.core.images import CRS_KEY, NAME_KEYS
 from obbtool.core.undecided import check_decided
+from obbtool.core.values import Value
 from obbtool.io.classes import ClassList
 from obbtool.io.files.guard import replaced_inputs
 from obbtool.io.files.sink import (
@@ -53,255 +53,15 @@ from obbtool.io.files.sink import (
 from obbtool.io.formats import registry
 from obbtool.io.formats.base import Format
 from obbtool.io.images.sizes import in_pixels
-from obbtool.io.options import read_options
+from obbtool.io.options import described
 from obbtool.io.reading import Source
 from obbtool.io.tables.facts import with_facts_written
 from obbtool.io.tables.keys import NUMBERING_KEY, UNDECIDED_KEY
 from obbtool.ops.geometry import as_kind
-from obbtool.ops.rounding import round_to_write
+from obbtool.ops.rounding import MAX_DECIMALS, round_to_write
 from obbtool.ops.tables import TableLike, as_table, keywords_belong_to_read
 
-# JOINED from io.decimals: Round a table for output, with separate decimals for coordinates, scores
-# and angles.
-
-
-class Decimals(NamedTuple):
-    """How many decimals to keep. None keeps them all."""
-
-    coordinates: int | None = None
-    scores: int | None = None
-    angles: int | None = None
-
-    def apply(self, detections: Detections, as_text: bool, in_radians: bool = True) -> Detections:
-        if self.scores is not None and detections.scores is not None:
-            scores = round_to_write(detections.scores, self.scores, as_text)
-            detections = replace(detections, scores=scores)
-        if self.coordinates is None and self.angles is None:
-            return detections
-
-        def rounded(rows: Indices, boxes: Boxes) -> Boxes:
-            numbers = round_to_write(boxes.lengths(), self.coordinates, as_text)
-            if (column := boxes.kind.angle_column) is not None:
-                angles = self._angles(boxes.numbers[:, column], as_text, in_radians)
-                numbers = np.column_stack([numbers[:, :column], angles, numbers[:, column:]])
-            result = boxes.with_numbers(numbers + 0)  # No -0.0.
-            if len(lost := rows[_is_flat(result) & ~_is_flat(boxes)]):
-                warn(
-                    f"{detections.origins.locate(lost[0])}: {option('decimals', self.coordinates)} "
-                    f"leaves {counted(len(lost), 'box')} without area, starting with this one."
-                )
-            return result
-
-        return replace(detections, geometry=detections.geometry.map(rounded))
-
-    def _angles(self, angles: Floats, as_text: bool, in_radians: bool) -> Floats:
-        """Round angles. One that would round past a full turn, which readers refuse, is wrapped."""
-        beyond = np.abs(round_to_write(angles, self.angles, as_text)) > FULL_TURN
-        within = np.where(beyond & in_radians, angles - np.sign(angles) * math.tau, angles)
-        return round_to_write(within, self.angles, as_text)
-
-
-def _is_flat(boxes: Boxes) -> Flags:
-    sides = boxes.kind.sides(boxes.numbers) or HBOX.sides(boxes.bounding_boxes())
-    return np.asarray((np.array(sides) == 0).any(axis=0))
-
-
-# JOINED from io.writing: From `Detections` to a path.
-
-
-_SCORES_FOR_ALL_OR_NONE = ("npy", "yolo")
-
-
-def write_table(
-    detections: Detections,
-    path: FilePath,
-    format: str | None,
-    angle: str | None,
-    decimals: Decimals,
-    existing: str | None = None,
-) -> None:
-    """Write a table. Without a format, the path implies one. `angle` is the rboxes' convention."""
-    name = format or registry.implied_by(path, scored=detections.scores is not None)
-    if not format and name in ("dota", "task1") and detections.geometry.is_3d:
-        name = "kitti"
-    chosen = registry.named(name)
-    if name not in registry.WRITERS:
-        raise ObbError(f"{name} is only read. Write one of {listed(registry.WRITERS, 20)}.")
-    if existing is not None:
-        one_of("choice for existing files", existing, EXISTING)
-    detections = _resolve_doubts(chosen, name, detections)
-    if CRS_KEY in detections.extra_columns and not chosen.holds_extras:
-        check_one_space_per_image(detections)
-    if len(detections) and detections.geometry.is_3d:
-        detections.geometry.uniform()  # Refuses a mix.
-        if not chosen.holds_3d:
-            raise ObbError(f"{name} cannot hold 3D boxes. {ask_for_footprints()}")
-    if name in _SCORES_FOR_ALL_OR_NONE:
-        _refuse_partial_scores(detections, name)
-
-    ready = as_kind(detections, chosen.kind) if chosen.kind else detections
-    ready = replace(ready, geometry=chosen.shapes(ready).map(_within_a_turn))
-    keys = chosen.image_keys if ready.scores is None else set(chosen.image_keys) - set(NAME_KEYS)
-    ready = with_image_keys_as_columns(ready, keys)
-    unit = 1.0
-    if angle and chosen.holds_angles:
-        unit = radians_per_unit(angle)
-        ready = replace(ready, geometry=ready.geometry.map(partial(_in_unit, unit)))
-    elif angle:
-        warn(f"{name} has its own way to give an rbox, so the angles' convention does not apply.")
-    ready = decimals.apply(ready, chosen.is_text, abs(unit) == 1)
-
-    if chosen.fact_keys:
-        ready = with_facts_written(ready, chosen, angle if chosen.holds_angles else None)
-    if chosen.files:
-        _check_replaced_inputs([] if is_stream(path) else [path], chosen, name, detections)
-        _write_with_sidecars(path, chosen.files(ready, content_name(path)), name)
-    elif chosen.encode:
-        _write_encoded(path, ready, chosen, name, existing)
-    chosen.warn_of_losses(detections)
-    is_loose = name.startswith("geojson")  # People keep pixels in it too.
-    if chosen.features and (detections.image_table.folder or not is_loose):
-        from obbtool.io.maps.placing import warn_of_unplaced
-
-        warn_of_unplaced(detections, name, needs_a_system=not is_loose)
-
-
-def _resolve_doubts(format: Format, name: str, table: Detections) -> Detections:
-    """Decide whatever is still open and this format cannot leave so, or stop."""
-    if UNDECIDED_KEY not in format.fact_keys:
-        check_decided(table, ["image", "label", "score"])
-    if (
-        table.class_table.numbering is Numbering.FROM_0_OR_1
-        and NUMBERING_KEY not in format.fact_keys
-    ):
-        table = as_indices(table)
-    if not (format.holds_pixels and table.unit.is_normalised):
-        return table
-    if table.image_table.sizes:
-        return in_pixels(table)
-    PixelRule(name).check(table)
-    return table
-
-
-def _check_replaced_inputs(
-    targets: Iterable[FilePath], format: Format, name: str, table: Detections
-) -> Collection[FilePath]:
-    """An input may be replaced only by a file that keeps what it held. Returns those that are."""
-    replaced = replaced_inputs(targets)
-    losses: list[str] = []
-    if replaced:
-        with collected_warnings(losses):
-            format.warn_of_losses(table)
-    for target, family in replaced.items():
-        if family is None or losses:
-            raise ObbError(
-                f"{target} is also an input, and holds more than would be written again. Choose "
-                "another name."
-            )
-        if family != format.family:
-            own = next(own for own in registry.WRITERS if registry.named(own).family == family)
-            raise ObbError(
-                f"{target} is also an input, and would turn from {own} into {name}. Pass "
-                f"{option('to', own)} to keep its format, or choose another name."
-            )
-    return replaced.keys()
-
-
-def _write_with_sidecars(path: FilePath, parts: dict[str, bytes | None], format: str) -> None:
-    (_, main), *others = present = [(own, data) for own, data in parts.items() if data is not None]
-    name = content_name(path)
-    if format_suffix(path) == ".zip" and not is_folder(path):
-        from obbtool.io.files import zips
-
-        write_file(path, zips.encode({name.stem + own: [data] for own, data in present}))
-    elif len(parts) == 1 or is_folder(path) or is_stream(path) or is_compressed(path):
-        if len(others) > 1:
-            raise ObbError(f"a {format} is several files. Name its .shp, or a .zip.")
-        write_file(path, [main])
-    else:
-        write_together(path, main, {own: parts[own] for own in list(parts)[1:]})
-
-
-def _write_encoded(
-    path: FilePath, ready: Detections, chosen: Format, name: str, existing: str | None
-) -> None:
-    encode = chosen.encode
-    assert encode
-
-    def pieces(
-        part: Detections, target: FilePath, replaced: Collection[FilePath]
-    ) -> Iterator[bytes]:
-        header = chosen.header(part, content_name(target).name) if target in replaced else b""
-        return chain([header], encode(part))
-
-    suffix = format_suffix(path)
-    is_one_file = is_stream(path) or is_compressed(path) or suffix in registry.SUFFIXES
-    is_a_zip = suffix == ".zip" and not is_folder(path)
-    if chosen.split and not is_a_zip and (is_folder(path) or not is_one_file):
-        parts = chosen.split(ready)
-        check_names(parts, Path(path))
-        targets = {file: os.path.join(path, file) for file in parts}
-        replaced = _check_replaced_inputs(targets.values(), chosen, name, ready)
-        files = {file: pieces(part, targets[file], replaced) for file, part in parts.items()}
-        write_folder(path, files, existing, ready.scores is not None, chosen.recognises)
-        return
-    if existing == "add" and Path(path).is_file():
-        raise ObbError(
-            f"{path} is one file, and only a folder can be added to. Name it as an input too."
-        )
-    replaced = _check_replaced_inputs([] if is_stream(path) else [path], chosen, name, ready)
-    if is_a_zip:
-        from obbtool.io.files import zips
-
-        whole = {content_name(path).stem + registry.FORMATS[name].suffix: ready}
-        check_names(parts := chosen.split(ready) if chosen.split else whole, Path(path))
-        write_file(path, zips.encode({name: encode(part) for name, part in parts.items()}))
-    elif chosen.split is None:
-        write_file(path, encode(ready))
-    else:
-        write_file(
-            path, pieces(_only_file(chosen.split(ready), path, name) or ready[:0], path, replaced)
-        )
-
-
-def _refuse_partial_scores(detections: Detections, format: str) -> None:
-    if detections.scores is not None and (missing := np.isnan(detections.scores)).any():
-        raise ObbError(
-            f"{detections.origins.locate(int(missing.argmax()))}: this box has no score, but "
-            f"{format} holds one for every box or for none. To write the boxes as ground truth, "
-            f"convert them with {option('drop_scores', True)}."
-        )
-
-
-def _only_file(files: dict[str, Detections], path: FilePath, format: str) -> Detections | None:
-    """The boxes for a single file of a format that fills a folder."""
-    filled = [name for name, part in files.items() if len(part)]
-    if len(filled) > 1:
-        raise ObbError(
-            f"as {format} these boxes need {counted(len(filled), 'file')}. Name a folder for them, "
-            "such as results/."
-        )
-    name = content_name(path).name
-    if filled and not is_stream(path) and filled[0] not in (name, f"Task1_{name}"):
-        warn(
-            f"{path}: a {format} file's name is part of its data, so this would read back as "
-            f"{quoted(content_name(path).stem)}. Its proper name is {quoted(filled[0])}."
-        )
-    return files[filled[0]] if filled else None
-
-
-def _in_unit(unit: float, rows: Indices, boxes: Boxes) -> Boxes:
-    return boxes.with_angles(lambda radians: radians / unit + 0.0)
-
-
-def _within_a_turn(rows: Indices, boxes: Boxes) -> Boxes:
-    """Wrap angles beyond a full turn, which a reader would take for degrees and refuse."""
-    if boxes.angles is None or not (large := np.abs(boxes.angles) > FULL_TURN).any():
-        return boxes
-    return boxes.with_angles(lambda angles: np.where(large, np.fmod(angles, math.tau), angles))
-
-
-# JOINED from io.api_files: Reading and writing tables of boxes.
+_NEEDS_ALL_SCORES_OR_NONE = ("npy", "yolo")
 
 
 def write(
@@ -327,35 +87,52 @@ def write(
     Parameters
     ----------
     detections : Detections or path
-        What to write.
+        The boxes to write.
     path : path
-        A file, a folder, a zip, or "-" for standard output. The extension gives the format. A
-        folder, a zip or a .txt file means Task1 results if there are scores, else DOTA labels.
+        Where to write: a file, a folder (end it with /), a .zip, or "-" for standard output. The
+        extension selects the format, and .gz after it compresses the file.
+
+        A folder, a zip or a .txt file gets Task1 results if the boxes have scores, and DOTA labels
+        if they do not.
     format : str, optional
-        The format's name, such as "yolo" or "coco", in place of the extension's (`--to`).
-    angle : str, optional
-        The unit and direction to write rbox angles in, as for `read` (`--to-angle`).
-    decimals, score_decimals, angle_decimals : int, optional
-        Round coordinates, scores or angles to this many decimals, half to even.
+        The format to write, such as yolo or coco. By default, it follows from the extension, and
+        standard output gets jsonl.
+    angle : {"rad-cw", "rad-ccw", "deg-cw", "deg-ccw", "cvat", "detectron2", "mmcv", "mmrotate", \
+"opencv", "torchvision", "ultralytics"}, optional
+        The unit and direction of the angles to write, or the name of the tool that will read them.
+        By default, clockwise radians.
+    decimals : int, optional
+        Round the coordinates to this many decimals. By default, they are not rounded.
+
+        All rounding is half to even. A negative number rounds to tens, hundreds and so on. The
+        range is -308 to 308.
+    score_decimals : int, optional
+        Round the scores to this many decimals. By default, they are not rounded.
+    angle_decimals : int, optional
+        Round the angles to this many decimals. By default, they are not rounded.
     classes : path, list of str or dict of int to str, optional
-        The classes in order, for formats that number them.
+        The class names in index order, or a file that lists them, for formats that store class
+        numbers.
     image_size : (width, height), optional
-        The size of every image, for formats that need one.
+        The width and height of every image in pixels, for formats that need them, such as YOLO.
     images : path, optional
-        A folder of the image files, which gives each image's own size.
+        The folder of image files, from which the size of each image is read.
     drop_scores : bool, default False
-        Leave the scores out, and so write the boxes as ground truth.
+        Leave out the scores, so that the boxes are written as ground truth.
     like : Detections or path, optional
-        COCO ground truth. The boxes are written as COCO with its image and category ids, so that
-        pycocotools can load the pair.
+        Write COCO with the image and category ids of this COCO ground truth, so that pycocotools
+        can load the two together.
     to_crs : str or int, optional
-        Move the boxes into this coordinate system first, as for `read`.
+        Transform the boxes to this coordinate reference system, such as EPSG:32632, or to image
+        pixels with "pixel". To or from pixels, this needs georeferenced `images`.
     measure : bool, default False
-        Add each box's `length`, `width`, `area` and `heading`: on a map, in metres and in degrees
-        clockwise from true north.
+        Add the length, width, area and heading of each box. On a map, these are in metres, and in
+        degrees clockwise from true north.
     existing : {"add", "replace"}, optional
-        Keep or remove a folder's older files, which would be read along with the new ones. Without
-        this, they are an error for detections.
+        What to do if the output folder already holds files of boxes: add to them, or replace them
+        all. By default, that is an error when writing detections.
+
+        Otherwise the older files would later be read together with the new ones.
 
     Examples
     --------
@@ -365,32 +142,309 @@ def write(
     """
     if isinstance(path, Detections):
         raise ObbError("give the detections first, and then the path to write them to.")
-    check_target(path)
-    described = read_options(classes=classes, image_size=image_size, images=images, to_crs=to_crs)
-    with keywords_belong_to_read():
-        table = Source.of(detections, described).read()
-    table = replace(table, scores=None) if drop_scores else table
-    table = measured(table) if measure else table
     if like is not None:
-        table, format = numbered_like(like, table), coco_flavour(format)
+        format = coco_flavour(format)
+    check_write_options(path, format, angle, existing)
+    check_target(path)
     rounding = Decimals(decimals, score_decimals, angle_decimals)
+    options = described(
+        {"classes": classes, "image_size": image_size, "images": images, "to_crs": to_crs}
+    )
+    with keywords_belong_to_read():
+        table = Source.of(detections, options).read()
+    if drop_scores:
+        table = replace(table, scores=None)
+    if measure:
+        table = measured(table)
+    if like is not None:
+        table = numbered_like(like, table)
     write_table(table, path, format, angle, rounding, existing)
 
 
+@checking_options()
+def check_write_options(
+    path: FilePath, format: str | None, angle: str | None, existing: str | None
+) -> None:
+    """Refuse bad options for `write_table`. Call this before reading any input."""
+    name = one_of("format", format or registry.implied_by(path), registry.FORMATS)
+    if name not in registry.WRITERS:
+        raise OptionError(
+            f"{name} can be read but not written. Choose from {listed(registry.WRITERS, 40)}."
+        )
+    if angle:
+        radians_per_unit(angle)
+    if existing is not None:
+        one_of("choice for existing files", existing, EXISTING)
+
+
 def coco_flavour(format: str | None) -> str:
-    """The format to write with another file's ids."""
+    """The format to write with the option `like`, which needs one of COCO's."""
     if format not in (None, "coco", "coco-bbox5"):
-        raise OptionError(f"{argument('like')} gives COCO's ids, which {format} has no place for.")
+        raise OptionError(
+            f"{argument('like')} sets COCO's image and category ids, which {format} cannot hold. "
+            "Write coco or coco-bbox5."
+        )
     return format or "coco"
 
 
 def numbered_like(truth: TableLike, table: Detections) -> Detections:
+    """Give the table the image and category ids of some COCO ground truth."""
     from obbtool.io.formats.coco import with_ids_of
 
     return with_ids_of(as_table(truth, HBOX.name), table)
 
 
 def measured(table: Detections) -> Detections:
+    """Add the columns length, width, area and heading. The code for maps is imported only now."""
     from obbtool.io.maps.measuring import with_measures
 
     return with_measures(table)
+
+
+class Decimals(Value, frozen=True):
+    """How many decimals to keep of each kind of number. None keeps them all."""
+
+    coordinates: int | None = None
+    scores: int | None = None
+    angles: int | None = None
+
+    def __post_init__(self) -> None:
+        for keyword, value in (
+            ("decimals", self.coordinates),
+            ("score_decimals", self.scores),
+            ("angle_decimals", self.angles),
+        ):
+            if value is not None:
+                as_count(value, keyword, -MAX_DECIMALS, MAX_DECIMALS)
+
+    def apply(self, detections: Detections, as_text: bool, in_radians: bool = True) -> Detections:
+        """Round a table. `as_text` says that the numbers will be printed."""
+        if self.scores is not None and detections.scores is not None:
+            scores = round_to_write(detections.scores, self.scores, as_text)
+            detections = replace(detections, scores=scores)
+        if self.coordinates is None and self.angles is None:
+            return detections
+
+        def round_boxes(rows: Indices, boxes: Boxes) -> Boxes:
+            numbers = round_to_write(boxes.lengths(), self.coordinates, as_text)
+            if (column := boxes.kind.angle_column) is not None:
+                angles = self._round_angles(boxes.numbers[:, column], as_text, in_radians)
+                numbers = np.column_stack([numbers[:, :column], angles, numbers[:, column:]])
+            result = boxes.with_numbers(numbers + 0)  # Adding zero changes -0.0 to 0.0.
+            if len(lost := rows[_has_a_zero_side(result) & ~_has_a_zero_side(boxes)]):
+                warn(
+                    f"{detections.origins.locate(lost[0])}: {option('decimals', self.coordinates)} "
+                    f"leaves {counted(len(lost), 'box')} without area, starting with this one."
+                )
+            return result
+
+        return replace(detections, geometry=detections.geometry.map(round_boxes))
+
+    def _round_angles(self, angles: Floats, as_text: bool, in_radians: bool) -> Floats:
+        """Round angles. One that would round past a full turn, which readers refuse, is wrapped."""
+        too_large = np.abs(round_to_write(angles, self.angles, as_text)) > FULL_TURN
+        wrapped = np.where(too_large & in_radians, angles - np.sign(angles) * math.tau, angles)
+        return round_to_write(wrapped, self.angles, as_text)
+
+
+def _has_a_zero_side(boxes: Boxes) -> Flags:
+    sides = boxes.kind.sides(boxes.numbers) or HBOX.sides(boxes.bounding_boxes())
+    return np.asarray((np.array(sides) == 0).any(axis=0))
+
+
+def write_table(
+    detections: Detections,
+    path: FilePath,
+    format: str | None,
+    angle: str | None,
+    decimals: Decimals,
+    existing: str | None = None,
+) -> None:
+    """Write a table that is already in memory. The arguments mean what they do in `write`."""
+    check_write_options(path, format, angle, existing)
+    name = format or registry.implied_by(path, scored=detections.scores is not None)
+    if not format and name in ("dota", "task1") and detections.geometry.is_3d:
+        name = "kitti"
+    writer = registry.named(name)
+    detections = _resolve_doubts(detections, writer, name)
+    _check_format_can_hold(detections, writer, name)
+    table = _prepare_for_format(detections, writer, name, angle, decimals)
+    if writer.files:
+        _check_replaced_inputs([] if is_stream(path) else [path], detections, writer, name)
+        _write_with_sidecars(path, writer.files(table, content_name(path)), name)
+    else:
+        _write_encoded(path, table, writer, name, existing)
+    writer.warn_of_losses(detections)
+    may_hold_pixels = name.startswith("geojson")
+    if writer.features and (detections.image_table.folder or not may_hold_pixels):
+        from obbtool.io.maps.placing import warn_of_unplaced
+
+        warn_of_unplaced(detections, name, needs_a_system=not may_hold_pixels)
+
+
+def _resolve_doubts(table: Detections, format: Format, name: str) -> Detections:
+    """Decide the roles, class numbering and unit where this format cannot record a doubt."""
+    if UNDECIDED_KEY not in format.fact_keys:
+        check_decided(table, ["image", "label", "score"])
+    is_numbering_unknown = table.class_table.numbering is Numbering.FROM_0_OR_1
+    if is_numbering_unknown and NUMBERING_KEY not in format.fact_keys:
+        table = as_indices(table)
+    if format.holds_pixels and table.unit.is_normalised:
+        if table.image_table.sizes:
+            return in_pixels(table)
+        PixelRule(name).check(table)
+    return table
+
+
+def _check_format_can_hold(table: Detections, format: Format, name: str) -> None:
+    if CRS_KEY in table.extra_columns and not format.holds_extras:
+        check_one_space_per_image(table)
+    if len(table) and table.geometry.is_3d:
+        table.geometry.uniform()  # Refuses a mix of 2D and 3D boxes.
+        if not format.holds_3d:
+            raise ObbError(f"{name} cannot hold 3D boxes. {ask_for_footprints()}")
+    if name not in _NEEDS_ALL_SCORES_OR_NONE or table.scores is None:
+        return
+    if (missing := np.isnan(table.scores)).any():
+        raise ObbError(
+            f"{table.origins.locate(int(missing.argmax()))}: this box has no score, but {name} "
+            "needs a score for every box or for none. To write the boxes as ground truth, "
+            f"convert them with {option('drop_scores', True)}."
+        )
+
+
+def _prepare_for_format(
+    table: Detections, format: Format, name: str, angle: str | None, decimals: Decimals
+) -> Detections:
+    """Convert a table to the exact numbers and keys that will be written."""
+    if format.kind:
+        table = as_kind(table, format.kind)
+    table = replace(table, geometry=format.shapes(table).map(_wrap_angles))
+    keys = format.image_keys if table.scores is None else set(format.image_keys) - set(NAME_KEYS)
+    table = with_image_keys_as_columns(table, keys)
+    if angle and not format.holds_angles:
+        warn(f"{name} defines how it stores rotated boxes, so the angle convention does not apply.")
+        angle = None
+    unit = radians_per_unit(angle) if angle else 1.0
+    if angle:
+        geometry = table.geometry.map(
+            lambda _, boxes: boxes.with_angles(lambda radians: radians / unit + 0.0)
+        )
+        table = replace(table, geometry=geometry)
+    table = decimals.apply(table, format.is_text, in_radians=abs(unit) == 1)
+    return with_facts_written(table, format, angle) if format.fact_keys else table
+
+
+def _wrap_angles(rows: Indices, boxes: Boxes) -> Boxes:
+    """Wrap angles beyond a full turn, which a reader would take for degrees and refuse."""
+    if boxes.angles is None or not (large := np.abs(boxes.angles) > FULL_TURN).any():
+        return boxes
+    return boxes.with_angles(lambda angles: np.where(large, np.fmod(angles, math.tau), angles))
+
+
+def _check_replaced_inputs(
+    targets: Iterable[FilePath], table: Detections, format: Format, name: str
+) -> Collection[FilePath]:
+    """Return the targets that are also inputs. Refuse to overwrite one if data would be lost."""
+    replaced = replaced_inputs(targets)
+    losses: list[str] = []
+    if replaced:
+        with collected_warnings(losses):
+            format.warn_of_losses(table)
+    for target, family in replaced.items():
+        if family is None or losses:
+            raise ObbError(
+                f"{target} is also an input, and overwriting it would lose some of its data. "
+                "Choose another name."
+            )
+        if family != format.family:
+            old = next(
+                other for other in registry.WRITERS if registry.named(other).family == family
+            )
+            raise ObbError(
+                f"{target} is also an input, and would change from {old} to {name}. Pass "
+                f"{option('to', old)} to keep its format, or choose another name."
+            )
+    return replaced.keys()
+
+
+def _write_with_sidecars(path: FilePath, files: dict[str, bytes | None], name: str) -> None:
+    """Write the result of `Format.files`: a main file, and any others beside it."""
+    present = {suffix: data for suffix, data in files.items() if data is not None}
+    main = next(iter(present.values()))
+    if format_suffix(path) == ".zip" and not is_folder(path):
+        from obbtool.io.files import zips
+
+        stem = content_name(path).stem
+        write_file(path, zips.encode({stem + suffix: [data] for suffix, data in present.items()}))
+    elif len(files) == 1 or is_folder(path) or is_stream(path) or is_compressed(path):
+        if len(present) > 2:
+            raise ObbError(f"a {name} consists of several files. Write it to a .shp or a .zip.")
+        write_file(path, [main])
+    else:
+        write_together(path, main, dict(list(files.items())[1:]))
+
+
+def _write_encoded(
+    path: FilePath, table: Detections, format: Format, name: str, existing: str | None
+) -> None:
+    """Write the result of `Format.encode` as a folder, a zip or a single file."""
+    encode = format.encode
+    assert encode
+
+    def encode_with_header(
+        part: Detections, target: FilePath, replaced: Collection[FilePath]
+    ) -> Iterator[bytes]:
+        header = format.header(part, content_name(target).name) if target in replaced else b""
+        return chain([header], encode(part))
+
+    suffix = format_suffix(path)
+    is_one_file = is_stream(path) or is_compressed(path) or suffix in registry.SUFFIXES
+    is_zip = suffix == ".zip" and not is_folder(path)
+    if format.split and not is_zip and (is_folder(path) or not is_one_file):
+        parts = format.split(table)
+        check_names(parts, Path(path))
+        targets = {file: os.path.join(path, file) for file in parts}
+        replaced = _check_replaced_inputs(targets.values(), table, format, name)
+        files = {file: encode_with_header(parts[file], targets[file], replaced) for file in parts}
+        write_folder(path, files, existing, table.scores is not None, format.recognises)
+        return
+    if existing == "add" and Path(path).is_file():
+        raise ObbError(
+            f"{path} is a file, and only a folder can be added to. To keep its boxes, name it as "
+            "an input too."
+        )
+    replaced = _check_replaced_inputs([] if is_stream(path) else [path], table, format, name)
+    if is_zip:
+        from obbtool.io.files import zips
+
+        only_member = content_name(path).stem + registry.FORMATS[name].suffix
+        parts = format.split(table) if format.split else {only_member: table}
+        check_names(parts, Path(path))
+        write_file(path, zips.encode({file: encode(part) for file, part in parts.items()}))
+    elif format.split:
+        part = _only_part_with_boxes(format.split(table), path, name) or table[:0]
+        write_file(path, encode_with_header(part, path, replaced))
+    else:
+        write_file(path, encode(table))
+
+
+def _only_part_with_boxes(
+    parts: dict[str, Detections], path: FilePath, name: str
+) -> Detections | None:
+    """The boxes to write when a format that fills a folder is written to a single file."""
+    needed = [file for file, part in parts.items() if len(part)]
+    if not needed:
+        return None
+    if len(needed) > 1:
+        raise ObbError(
+            f"as {name} these boxes need {counted(len(needed), 'file')}. Name a folder for them, "
+            "such as results/."
+        )
+    target = content_name(path)
+    if not is_stream(path) and needed[0] not in (target.name, f"Task1_{target.name}"):
+        warn(
+            f"{path}: a {name} file's name is part of its data, so this would read back as "
+            f"{quoted(target.stem)}. Its proper name is {quoted(needed[0])}."
+        )
+    return parts[needed[0]]

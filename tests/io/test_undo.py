@@ -13,7 +13,7 @@ QUAD = [6, 18, 14, 18, 14, 22, 6, 22]
 
 
 @pytest.mark.parametrize(
-    ("step", "given", "right"),
+    ("step", "given", "expected"),
     [
         ("angle-direction", RBOX, [10, 20, 8, 4, -0.5]),
         ("angle-direction", HBOX, HBOX),
@@ -36,20 +36,20 @@ QUAD = [6, 18, 14, 18, 14, 22, 6, 22]
         ("scale=0.5,corner-for-centre", HBOX, [20, 40, 36, 48]),
     ],
 )
-def test_a_box_is_put_right(step, given, right):
+def test_a_box_is_corrected(step, given, expected):
     obbtool.write(obbtool.Detections.from_arrays([given]), "a.jsonl")
-    assert obbtool.iou(obbtool.read("a.jsonl", undo=step).boxes, [right]) == pytest.approx(1)
+    assert obbtool.iou(obbtool.read("a.jsonl", undo=step).boxes, [expected]) == pytest.approx(1)
 
 
 @pytest.mark.parametrize(
-    ("method", "right"),
+    ("method", "expected"),
     [("fit", [12, 36, 28, 44]), ("letterbox", [12, 16, 28, 24]), ("stretch", [12, 18, 28, 22])],
 )
-def test_a_target_size_goes_by_each_images_own(method, right, run, save):
+def test_undoing_a_resize_needs_the_original_image_size(method, expected, run, save):
     save("a.jsonl", scenes.jsonl({"image": "a", "hbox": HBOX}))
     command = "convert", "a.jsonl", "--undo", f"scale={method}:40"
     assert "--image-size" in run(*command, status=1).stderr
-    assert scenes.records(run(*command, "--image-size", "80x40"))[0]["hbox"] == right
+    assert scenes.records(run(*command, "--image-size", "80x40"))[0]["hbox"] == expected
 
 
 def test_classes_shift_along_their_list_and_names_need_one(run, save):
@@ -71,5 +71,5 @@ def test_classes_shift_along_their_list_and_names_need_one(run, save):
         ("class-shift", "'class-shift=1'"),
     ],
 )
-def test_a_slip_that_is_misspelt_is_bad_usage(step, remedy, run):
+def test_a_misspelt_convention_error_is_bad_usage(step, remedy, run):
     assert remedy in run("convert", scenes.SAMPLES / "labelTxt", "--undo", step, status=2).stderr

@@ -1,4 +1,4 @@
-"""The interface of a file format, and the options for reading one."""
+"""The interface that each file format implements."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -19,6 +19,8 @@ Batches = Iterable[Sequence[InputFile]]
 
 
 class Format(Value, frozen=True):
+    """The functions that recognise, read and write a format, and what it is able to hold."""
+
     recognises: Callable[[InputFile], bool]
     """Whether the file's name and first record can only be this format."""
     read: Callable[[InputFile, ReadOptions], Iterator[Detections]] | None = None
@@ -28,12 +30,12 @@ class Format(Value, frozen=True):
     encode: Callable[[Detections], Iterator[bytes]] | None = None
     """Yields one file's bytes in chunks. None for a read-only format."""
     files: Callable[[Detections, Path], dict[str, bytes | None]] | None = None
-    """In place of `encode`, for a format that knows its own path, or has sidecars.
+    """In place of `encode`, for a format that needs its path, or that has sidecar files.
 
-    It gives each file by its suffix, the main one first. None stands for a stale one to remove.
+    Returns each file's bytes by its suffix, the main file first. None means to remove an old file.
     """
     features: Callable[[InputFile, ReadOptions], list[Any]] | None = None
-    """For a GIS format: the file's features, with whole geometries."""
+    """For a GIS format: returns the file's features, with their complete geometries."""
     is_text: bool = True
     fixes_angles: bool = False
     """Whether the format fixes the angle convention, so that the `angle` option does not apply."""
@@ -45,21 +47,21 @@ class Format(Value, frozen=True):
     image_keys: tuple[str, ...] = ()
     """The per-image keys, such as the image size, that it repeats on each box."""
     fact_keys: Collection[str] = ()
-    """The keys in which it carries what is known of a table."""
+    """The keys with which it can store facts about the whole table, such as its unit."""
     holds_records: bool = False
-    """Whether its rows are obbtool's records, whose other keys are the user's own."""
+    """Whether its rows are obbtool's records, whose extra keys are kept as the user's data."""
     open_roles: Collection[str] = ()
     """The roles that a reader of it would look for among unused columns."""
     holds_pixels: bool = True
     """Whether its coordinates are pixels by definition."""
     implies_degrees: Callable[[Detections], bool] | None = None
-    """Whether it would take these boxes for longitude and latitude, if they name no system."""
+    """Whether it would take these boxes for longitude and latitude, if they state no CRS."""
     numbering: Numbering | None = None
-    """What its class numbers count by definition."""
+    """Whether its class numbers are indices or ids, if the format defines that."""
     can_rewrite: bool = False
     """Whether a file that was read whole loses nothing when it is written again."""
     header: Callable[[Detections, str], bytes] = lambda detections, name: b""
-    """What goes before the boxes of the file of that name, if it replaces the one that was read."""
+    """Returns the lines to keep before the boxes, when an input of this name is overwritten."""
     numbers_classes: bool = False
     """Whether it is written with class numbers in place of names."""
     kind: BoxKind | None = None
@@ -67,25 +69,26 @@ class Format(Value, frozen=True):
     shapes: Callable[[Detections], BoxColumn] = lambda detections: detections.geometry
     """Converts the boxes to the coordinates that will be written, before `encode` gets them."""
     split: Callable[[Detections], dict[str, Detections]] | None = None
-    """For a format that fills a folder: each file's name and boxes."""
+    """For a format that fills a folder: returns each file's name and boxes."""
     warn_of_losses: Callable[[Detections], None] = lambda detections: None
+    """Warns of the data in a table that the format cannot hold."""
 
     @property
     def family(self) -> object:
-        """What the formats have in common that can stand in for each other, as COCO's flavours."""
+        """A key that is equal for formats that can replace each other, such as COCO's variants."""
         return "records" if self.holds_records else self.recognises
 
 
 def record_format(**fields: Any) -> Format:
-    """A format that holds all that a record does."""
-    usual: dict[str, Any] = {
+    """A format that can hold every key of a record. The keywords override its fields."""
+    defaults: dict[str, Any] = {
         **dict.fromkeys(["holds_extras", "holds_angles", "holds_3d", "can_rewrite"], True),
         "holds_pixels": False,
         "image_keys": IMAGE_KEYS + NAME_KEYS,
         "open_roles": ("image", "label", "score"),
         "fact_keys": set(FACT_KEYS) - {TEXT_KEY},
     }
-    return Format(**(usual | fields))
+    return Format(**(defaults | fields))
 
 
 def batches(detections: Detections, size: int = 8192) -> Iterator[Detections]:

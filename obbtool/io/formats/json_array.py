@@ -1,4 +1,4 @@
-"""One JSON document: an array of records or of bare rows, or a lone record or row."""
+"""One JSON document: an array of records or of rows of numbers, or a single record or row."""
 
 from collections.abc import Iterator
 
@@ -20,9 +20,11 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
         yield from_objects(found.columns, Origins.counting(place, found.rows), options, name)
         return
     values = document(file) if file.head else []
-    are_rows = isinstance(values, list) and not any(isinstance(own, dict) for own in values[:1])
-    is_one_image = options.files_are_images if are_rows else isinstance(values, dict)
-    image = file.image if is_one_image else None if are_rows else name
+    are_rows = isinstance(values, list) and not any(isinstance(item, dict) for item in values[:1])
+    if are_rows:
+        image = file.image if options.files_are_images else None
+    else:
+        image = file.image if isinstance(values, dict) else name
     if not isinstance(values, list) or (values and isinstance(values[0], int | float)):
         values = [values]
     if values:

@@ -1,4 +1,7 @@
-"""JSON Lines, the native format: one record on each line."""
+"""JSON Lines, the native format, with one record on each line.
+
+The functions that interpret JSON values, as records or as rows of numbers, serve JSON arrays too.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -25,31 +28,71 @@ from obbtool.io.tables import export, fields, records
 from obbtool.io.tables.field_names import Fields, absent_fields
 from obbtool.io.tables.keys import FACT_KEYS, IGNORED_KEY
 
-# JOINED from io.formats.json_values: What the values of a JSON file are: objects with named
-# fields, or bare rows.
+_GEOJSON_KEYS = {"features", "geometry", "coordinates"}
+
+
+def recognises(file: InputFile) -> bool:
+    """Whether each line is a record. Another tool's whole document may be on one line too."""
+    if not is_in_lines(file):
+        return False
+    keys = first_object(file).keys() if file.head.startswith(b"{") else KINDS
+    return (
+        not set(keys).isdisjoint(KINDS)
+        or set(keys) <= records.DECLARING_KEYS
+        or (has_several_lines(file) and not ("type" in keys and _GEOJSON_KEYS & set(keys)))
+    )
+
+
+def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
+    first, image = None, file.image if options.files_are_images else None
+    name = file.image if options.has_other_inputs else image
+    for chunk in file.chunks():
+        if not (first_line := decode_lines(chunk.lines(most=1))):
+            continue
+        first = first_line[0] if first is None else first
+        found = None
+        if isinstance(first, dict):
+            numbers = numeric_fields(first_line[0], options)
+            found = objects_in_lines(chunk.text, chunk.length, numbers)
+        if found:
+            origins = Origins.counting(chunk.place, found.rows, chunk.first)
+            yield from_objects(found.columns, origins, options, name)
+        else:
+            lines = chunk.lines()
+            default_image = image if isinstance(first, list) else name
+            yield from_json(decode_lines(lines), first, lines.origins, options, default_image)
+
+
+def encode(detections: Detections) -> Iterator[bytes]:
+    return encode_lines(export.as_structs(detections))
 
 
 def numeric_fields(first: Any, options: ReadOptions) -> tuple[str, ...]:
     """The fields to scan as numbers, if all objects are like the first."""
-    is_plain = isinstance(first, dict) and IGNORED_KEY not in first
-    return Fields.among(first, options).numeric if is_plain else ()
+    can_scan = isinstance(first, dict) and IGNORED_KEY not in first
+    return Fields.among(first, options).numeric if can_scan else ()
 
 
 def from_objects(
     columns: Columns, origins: Origins, options: ReadOptions, image: Name = None
 ) -> Detections:
-    """Records, or another tool's objects. `image` is for those with an image's boxes."""
+    """Build a table from the columns of records, or of another tool's objects.
+
+    `image` names the image of an object that lists all of an image's boxes but not its name.
+    """
     if isinstance(ignored := columns.get(IGNORED_KEY), Coded):
-        lists = (own for own in ignored.values if isinstance(own, list))
-        options = options.ignoring(n for names in lists for n in names if isinstance(n, str))
-    options = _for_these_records(columns, options)
+        lists = (value for value in ignored.values if isinstance(value, list))
+        names = (name for names in lists for name in names if isinstance(name, str))
+        options = options.with_ignored_fields(names)
+    options = _drop_absent_fields(columns, options)
     return fields.table_of(Fields.among(columns, options), columns, origins, options, image)
 
 
-def _for_these_records(columns: Columns, options: ReadOptions) -> ReadOptions:
-    """One option may describe a table and records together, and only the table has its field.
+def _drop_absent_fields(columns: Columns, options: ReadOptions) -> ReadOptions:
+    """Drop the entries of `fields` that obbtool's records lack and do not need.
 
-    If the records have any key of the user's, the name may be that one misspelt, and is refused.
+    The option applies to all inputs, and may be meant for a CSV among them. If the records have
+    any extra key, the entry may be a misspelling of that key, so it stays and is refused later.
     """
     absent = {key: name for key, name in absent_fields(columns, options).items() if key in columns}
     if not absent or not columns.keys() <= {*OWN_KEYS, *FACT_KEYS, "difficult"}:
@@ -64,7 +107,7 @@ def _for_these_records(columns: Columns, options: ReadOptions) -> ReadOptions:
 def from_json(
     values: list[Any], first: Any, origins: Origins, options: ReadOptions, image: Name = None
 ) -> Detections:
-    """All the values must be like the `first` of their file. `image` is that of all its boxes."""
+    """Build a table from JSON values: all objects or all rows, like the `first` of their file."""
     if isinstance(first, list):
         return _from_rows(values, first, origins, options, image)
     if set(map(type, values)) != {dict}:
@@ -80,59 +123,17 @@ def _from_rows(
 
     column = Coded.each(values)
     if first and isinstance(first[0], list):
-        column, first = column.mapped(records.flat_corners), records.flat_corners(first)
-        options = bare.as_corners(options, len(first))
+        column, first = column.mapped(records.flatten_points), records.flatten_points(first)
+        options = bare.options_for_corners(options, len(first))
     wanted = "a list of numbers, like the first"
     rows = records.typed_column(column, list[float], "a row", wanted, origins).values
-    if (is_other := np.array([len(numbers) != len(first) for numbers in rows])).any():
-        row = int(is_other.argmax())
+    if (has_other_width := np.array([len(numbers) != len(first) for numbers in rows])).any():
+        row = int(has_other_width.argmax())
         raise ObbError(
             f"{origins.locate(row)}: this row has {counted(len(rows[row]), 'column')}, but the "
             f"first has {len(first)}. Give every row the same columns."
         )
-    return bare.from_rows(records.stacked(rows), origins, options, image)
-
-
-# JOINED from io.formats.jsonl: JSON Lines, the native format: one record on each line.
-
-
-_GEOJSON_KEYS = {"features", "geometry", "coordinates"}
-
-
-def recognises(file: InputFile) -> bool:
-    """Another tool's document may be one line too, so the first record must look like one."""
-    if not is_in_lines(file):
-        return False
-    keys = first_object(file).keys() if file.head.startswith(b"{") else KINDS
-    return (
-        not set(keys).isdisjoint(KINDS)
-        or set(keys) <= records.DECLARING_KEYS
-        or (has_several_lines(file) and not ("type" in keys and _GEOJSON_KEYS & set(keys)))
-    )
-
-
-def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    first, image = None, file.image if options.files_are_images else None
-    name = file.image if options.has_other_inputs else image
-    for chunk in file.chunks():
-        if not (opening := decode_lines(chunk.lines(most=1))):
-            continue
-        first = opening[0] if first is None else first
-        found = None
-        if isinstance(first, dict):
-            numbers = numeric_fields(opening[0], options)
-            found = objects_in_lines(chunk.text, chunk.length, numbers)
-        if found:
-            origins = Origins.counting(chunk.place, found.rows, chunk.first)
-            yield from_objects(found.columns, origins, options, name)
-        else:
-            lines = chunk.lines()
-            own = image if isinstance(first, list) else name
-            yield from_json(decode_lines(lines), first, lines.origins, options, own)
-
-
-def encode(detections: Detections) -> Iterator[bytes]:
-    return encode_lines(export.as_structs(detections))
+    return bare.from_rows(records.stack_rows(rows), origins, options, image)
 
 
 FORMAT = record_format(recognises=recognises, read=read, encode=encode, holds_records=True)

@@ -1,4 +1,4 @@
-"""NumPy's .npy: a bare array."""
+"""NumPy's .npy: one array with a row for each box, and no names for its columns."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -24,12 +24,12 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     array = as_floats(arrays.parse_numbers(file), file.name)
     if array.ndim == 3 and has_corner_axis(array):
         array = flat_corners(array)[0]
-        options = bare.as_corners(options, array.shape[1])
+        options = bare.options_for_corners(options, array.shape[1])
     if array.ndim not in (1, 2):
         batch = worded(command_line="nms --scores FILE", python="obbtool.multiclass_nms")
         raise ObbError(
-            f"{file.name}: the array has shape {array.shape}. Reshape it to one row a box. A batch "
-            f"of boxes needs `{batch}`, and a detector's raw output `decode`."
+            f"{file.name}: the array has shape {array.shape}. Reshape it to one row for each box. "
+            f"For a batch of boxes, use `{batch}`. For a detector's raw output, use `decode`."
         )
     if len(array):
         rows = np.atleast_2d(array)
@@ -75,12 +75,12 @@ def warn_of_losses(detections: Detections) -> None:
     if "label" in names and not _is_numbered(detections.labels):
         table = listed(detections.labels.table, 100)
         warn(f"NPY cannot hold class names, so they are numbered from 0: {table}.")
-    is_usual = bare.usual_kind(width + len(names) - 1) is default_kind(width)
-    told = [option("box", BOX3D.name)] if detections.geometry.is_3d else []
-    if names == ["box", "label"] or not (is_usual or told):
-        told.append(option("columns", ",".join(names)))
-    if told:
-        warn(f"NPY does not name its columns; read this file with {' and '.join(told)}.")
+    is_default = bare.DEFAULT_KINDS.get(width + len(names) - 1) is default_kind(width)
+    needed = [option("box", BOX3D.name)] if detections.geometry.is_3d else []
+    if names == ["box", "label"] or not (is_default or needed):
+        needed.append(option("columns", ",".join(names)))
+    if needed:
+        warn(f"NPY does not name its columns; read this file with {' and '.join(needed)}.")
 
 
 FORMAT = Format(

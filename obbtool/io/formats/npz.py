@@ -43,8 +43,8 @@ from obbtool.io.tables.undecided import with_undecided_roles
 from obbtool.ops.nms.scored_boxes import ScoredBoxes
 from obbtool.ops.rounding import as_type
 
-_NAMES = ("boxes", "scores", "labels", "images", "rois_num")
-_WRITTEN = (
+_STANDARD_ARRAYS = ("boxes", "scores", "labels", "images", "rois_num")
+_WRITTEN_ARRAYS = (
     "boxes",
     "scores",
     "labels",
@@ -60,47 +60,65 @@ _WRITTEN = (
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     if options.scores is None:
-        held = arrays.read_archive(file)
+        archive = arrays.read_archive(file)
     else:
-        held = arrays.from_files(boxes=file, scores=InputFile(options.scores))
-    held = _with_usual_names(held, options)
-    given = to_compute_type(held.numbers("boxes"))
+        archive = arrays.from_files(boxes=file, scores=InputFile(options.scores))
+    archive = _with_standard_names(archive, options)
+    given = to_compute_type(archive.numbers("boxes"))
     boxes, kind = flat_corners(given)
     if options.box and boxes.ndim:
         kind = KINDS[options.box]
-    elif boxes.shape[-1:] == BOX3D.widths and "kind" in held:
-        kind = BOX3D if held.names("kind", None, "") == [BOX3D.name] else None
-    has_scores = "scores" in held or boxes.ndim != 2
-    scores = to_compute_type(held.numbers("scores")) if has_scores else np.full(len(boxes), np.nan)
+    elif boxes.shape[-1:] == BOX3D.widths and "kind" in archive:
+        kind = BOX3D if archive.names("kind", None, "") == [BOX3D.name] else None
+    has_scores = "scores" in archive or boxes.ndim != 2
+    scores = (
+        to_compute_type(archive.numbers("scores")) if has_scores else np.full(len(boxes), np.nan)
+    )
     if kind and boxes.shape[-1] not in kind.widths:
         raise ObbError(
             f"{file.name}: these boxes have {boxes.shape[-1]} numbers, so they are not of the kind "
             f"{options.box}. Leave out {options.spell('box')}."
         )
-    if scores.ndim == 1 or (scores.ndim == 2 and "labels" in held):
-        table = _with_extras(_one_score_each(boxes, kind, scores, held, file, options), held)
-        yield _with_other_arrays(table, held, file, options)
+    if scores.ndim == 1 or (scores.ndim == 2 and "labels" in archive):
+        table = _with_extras(
+            _read_one_score_per_box(boxes, kind, scores, archive, file, options), archive
+        )
+        yield _with_unused_arrays(table, archive, file, options)
         return
-    file.is_read_whole = False
     if boxes.ndim == scores.ndim:
-        scores = _by_class(scores, boxes.shape[-2], held.place)
+        scores = _with_a_row_per_class(scores, boxes.shape[-2], archive.place)
+    yield _read_class_scores(given, kind, scores, archive, file, options)
 
-    held.warn_of_others(["boxes", "scores", "rois_num", "images"], _NAMES)
+
+def _read_class_scores(
+    boxes: Floats,
+    kind: BoxKind | None,
+    scores: Floats,
+    archive: arrays.Arrays,
+    file: InputFile,
+    options: ReadOptions,
+) -> Detections:
+    """Read boxes that have a score for every class, as one row for each box and class."""
+    file.is_read_whole = False
+    archive.warn_of_others(["boxes", "scores", "rois_num", "images"], _STANDARD_ARRAYS)
     if options.precision:  # Before the threshold, as for any other input.
-        with located(held.place):
+        with located(archive.place):
             scores = to_compute_type(as_type(scores, options.precision))
-    rois_num = held.numbers("rois_num") if "rois_num" in held else None
-    with located(held.place):
-        batch = ScoredBoxes.of(given, scores, rois_num, kind)
+    rois_num = archive.numbers("rois_num") if "rois_num" in archive else None
+    with located(archive.place):
+        batch = ScoredBoxes.of(boxes, scores, rois_num, kind)
         found = batch.candidates(options.score_floor, options.background)
     classes = counted(batch.classes, "class")
     if not batch.is_shared and rois_num is None:
-        progress.note(f"{held.place}: taken as one image, with a box for each of {classes}.")
+        progress.note(f"{archive.place}: taken as one image, with a box for each of {classes}.")
     if options.background >= batch.classes:
-        warn(f"{held.place}: of its {classes}, counted from 0, none is {options.background}.")
-    yield Detections(
+        warn(
+            f"{archive.place}: the background class is {options.background}, but there are only "
+            f"{classes}, counted from 0."
+        )
+    return Detections(
         geometry=BoxColumn(batch.flat_boxes[found.index]),
-        images=_image_names(held, len(batch.sizes), file, options)[found.images],
+        images=_image_names(archive, len(batch.sizes), file, options)[found.images],
         labels=Names(found.labels, tuple(range(batch.classes))),
         origins=Origins.within(f"{file.name}, box", found.index + 1),
         scores=found.scores,
@@ -109,22 +127,28 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     )
 
 
-def _image_names(held: arrays.Arrays, count: int, file: InputFile, options: ReadOptions) -> Names:
+def _image_names(
+    archive: arrays.Arrays, count: int, file: InputFile, options: ReadOptions
+) -> Names:
     needs_a_stem = options.files_are_images or (options.has_other_inputs and count > 1)
-    return held.image_names(count, file.stem if needs_a_stem else None)
+    return archive.image_names(count, file.stem if needs_a_stem else None)
 
 
-def _with_usual_names(held: arrays.Arrays, options: ReadOptions) -> arrays.Arrays:
-    """Arrays are found by the same names as a table's columns."""
-    roles = Fields.among(held.loaders, options).roles
+def _with_standard_names(archive: arrays.Arrays, options: ReadOptions) -> arrays.Arrays:
+    """Rename arrays such as "conf" to "scores", with the synonyms that apply to columns."""
+    roles = Fields.among(archive.loaders, options).roles
     names = {f"{role}s": roles[role][0] for role in ("image", "label", "score") if role in roles}
-    names |= {"boxes": "bboxes"} if "bboxes" in held else {}
-    renamed = {own: key for key, own in names.items() if key not in held}
-    return held.replace(loaders={renamed.get(key, key): own for key, own in held.loaders.items()})
+    names |= {"boxes": "bboxes"} if "bboxes" in archive else {}
+    renamed = {found: key for key, found in names.items() if key not in archive}
+    loaders = {renamed.get(key, key): loader for key, loader in archive.loaders.items()}
+    return archive.replace(loaders=loaders)
 
 
-def _by_class(scores: Floats, boxes: int, place: str) -> Floats:
-    """[C, M] for M shared boxes, from [M, C] too. A square is Paddle's [C, M] only as a batch."""
+def _with_a_row_per_class(scores: Floats, boxes: int, place: str) -> Floats:
+    """Arrange the scores of M boxes and C classes as [C, M], transposing [M, C] if necessary.
+
+    A square is ambiguous, except in a batch, where it is [C, M] as in PaddlePaddle.
+    """
     if scores.shape == (boxes, boxes) and boxes > 1:
         raise ObbError(
             f"{place}: with {boxes:,} boxes, scores of shape {list(scores.shape)} may have a row "
@@ -135,46 +159,43 @@ def _by_class(scores: Floats, boxes: int, place: str) -> Floats:
     return scores.swapaxes(-1, -2) if is_by_box else scores
 
 
-def _with_other_arrays(
-    table: Detections, held: arrays.Arrays, file: InputFile, options: ReadOptions
+def _with_unused_arrays(
+    table: Detections, archive: arrays.Arrays, file: InputFile, options: ReadOptions
 ) -> Detections:
-    """An array that is not read may still hold the boxes' angles, corners, images or classes."""
-    others = [name for name in held.loaders if name not in _WRITTEN]
+    """Note the unused arrays, since one may hold the boxes' angles, corners, images or classes."""
+    others = [name for name in archive.loaders if name not in _WRITTEN_ARRAYS]
     file.is_read_whole = not others
-    used = {*_WRITTEN, *options.ignored_fields, *options.told_fields.values()}
-    held.warn_of_others(used, _NAMES)
+    used = {*_WRITTEN_ARRAYS, *options.ignored_fields, *options.told_fields.values()}
+    archive.warn_of_others(used, _STANDARD_ARRAYS)
     unread: dict[str, Floats] = {}
     columns: dict[str, NDArray[Any]] = {}
     for name in others:
         with suppress(ObbError):
-            if (array := held.loaders[name]()).shape[:1] == (len(table),) and array.size:
+            if (array := archive.loaders[name]()).shape[:1] == (len(table),) and array.size:
                 unread |= {name: array.astype(np.float64)} if array.dtype.kind in "fiu" else {}
                 columns |= {name: array.astype(object)} if array.ndim == 1 else {}
-    undecided = with_undecided_roles(
-        replace(table, extra_columns=columns), options, False
-    ).undecided
-    table = replace(table, undecided=undecided)
-    return with_unread(table, unread)
+    checked = with_undecided_roles(replace(table, extra_columns=columns), options, False)
+    return with_unread(replace(table, undecided=checked.undecided), unread)
 
 
-def _one_score_each(
+def _read_one_score_per_box(
     boxes: Floats,
     kind: BoxKind | None,
     scores: Floats,
-    held: arrays.Arrays,
+    archive: arrays.Arrays,
     file: InputFile,
     options: ReadOptions,
 ) -> Detections:
     if boxes.shape[:-1] != scores.shape:
         raise ObbError(
-            f"{held.place}: boxes of shape {list(boxes.shape)} need a score each, but the scores "
-            f"have shape {list(scores.shape)}."
+            f"{archive.place}: boxes of shape {list(boxes.shape)} need a score each, but the "
+            f"scores have shape {list(scores.shape)}."
         )
 
     def column(name: str) -> Names:
-        if name not in held:
+        if name not in archive:
             return Names.repeated(None, scores.size)
-        names = Names.of(held.names(name, scores.size, "box"))
+        names = Names.of(archive.names(name, scores.size, "box"))
         return names.renamed(
             lambda n: index_or_name(n) if n and isinstance(n, str) else None if n == "" else n
         )
@@ -182,46 +203,45 @@ def _one_score_each(
     if scores.ndim == 1:
         images = column("images")
     else:
-        names = _image_names(held, len(scores), file, options)
+        names = _image_names(archive, len(scores), file, options)
         images = names[np.repeat(np.arange(len(scores)), scores.shape[1])]
     origins, flat = Origins.counting(f"{file.name}, box", scores.size), scores.ravel()
     check_scores(np.where(np.isnan(flat), 0, flat), origins.locate)
     return Detections(
-        geometry=_geometry(boxes.reshape(scores.size, boxes.shape[-1]), kind, held),
+        geometry=_geometry(boxes.reshape(scores.size, boxes.shape[-1]), kind, archive),
         images=images,
         labels=column("labels"),
         origins=origins,
-        scores=flat if "scores" in held else None,
+        scores=flat if "scores" in archive else None,
         unit=Unit.UNSTATED,
     )
 
 
-def _geometry(numbers: Floats, kind: BoxKind | None, held: arrays.Arrays) -> BoxColumn:
+def _geometry(numbers: Floats, kind: BoxKind | None, archive: arrays.Arrays) -> BoxColumn:
     """Build the boxes. With a `widths` array, row i has `widths[i]` numbers, then padding."""
-    if "widths" not in held:
+    if "widths" not in archive:
         if kind is None:
+            width = numbers.shape[1]
+            remedy = f" For 3D boxes, pass {option('box', 'box3d')}." if width == 7 else ""
             raise ObbError(
-                f"{held.place}: no kind of box has {counted(numbers.shape[1], 'number')}."
-                + (
-                    f" For 3D boxes, pass {option('box', 'box3d')}."
-                    if numbers.shape[1] == 7
-                    else ""
-                )
+                f"{archive.place}: no kind of box has {counted(width, 'number')}.{remedy}"
             )
         return BoxColumn(Boxes(numbers, kind))
-    widths, parts = held.numbers("widths"), []
-    fault = ObbError(f"{held.place}: 'widths' must give each box's count of numbers.")
+    widths, parts = archive.numbers("widths"), []
+    bad_widths = ObbError(f"{archive.place}: 'widths' must give each box's count of numbers.")
     if widths.shape != (len(numbers),) or widths.dtype.kind == "f":
-        raise fault
+        raise bad_widths
     for width in np.unique(widths).tolist():
-        if width > numbers.shape[1] or width not in (own := default_kind(width) or POLY).widths:
-            raise fault
+        kind = default_kind(width) or POLY
+        if width > numbers.shape[1] or width not in kind.widths:
+            raise bad_widths
         rows = np.flatnonzero(widths == width)
-        parts.append((rows, Boxes(numbers[rows, :width], own)))
+        parts.append((rows, Boxes(numbers[rows, :width], kind)))
     return BoxColumn.of_parts(parts) if parts else BoxColumn(Boxes(np.empty((0, 5)), RBOX))
 
 
 def _boxes_and_widths(geometry: BoxColumn) -> dict[str, NDArray[Any]]:
+    """The arrays that store the boxes. Boxes of different lengths are padded to the longest."""
     parts = [boxes for _, boxes in geometry.by_kind()]
     if geometry.is_3d:
         return {"boxes": parts[0].numbers, "kind": np.array([BOX3D.name])}
@@ -230,66 +250,75 @@ def _boxes_and_widths(geometry: BoxColumn) -> dict[str, NDArray[Any]]:
     widest = parts[-1].width
     return {
         "boxes": geometry.measure(
-            lambda own: np.pad(own.numbers, [(0, 0), (0, widest - own.width)])
+            lambda boxes: np.pad(boxes.numbers, [(0, 0), (0, widest - boxes.width)])
         ),
-        "widths": geometry.measure(lambda own: np.full(len(own), own.width)),
+        "widths": geometry.measure(lambda boxes: np.full(len(boxes), boxes.width)),
     }
 
 
-def _with_extras(table: Detections, held: arrays.Arrays) -> Detections:
+def _with_extras(table: Detections, archive: arrays.Arrays) -> Detections:
     """Restore what `encode` stores beyond the boxes: images without boxes, and extra keys."""
-    if "empty_images" in held:
-        empty = held.names("empty_images", None, "")
+    if "empty_images" in archive:
+        empty = archive.names("empty_images", None, "")
         table = replace(table, images=table.images.listing([*table.images.table, *empty]))
-        if "empty_image_sizes" in held:
+        if "empty_image_sizes" in archive:
             sizes = zip(
-                empty, np.atleast_2d(held.numbers("empty_image_sizes")).tolist(), strict=False
+                empty, np.atleast_2d(archive.numbers("empty_image_sizes")).tolist(), strict=False
             )
             known = {name: size for name, given in sizes if (size := as_size(given))}
             table = replace(table, image_table=ImageTable(sizes=known))
         facts = table.image_table.replace(lists_empty_images=True)
-        if "empty_image_keys" in held:
-            keys = _objects_in(held, "empty_image_keys", len(empty), "empty image")
+        if "empty_image_keys" in archive:
+            keys = _decode_objects(archive, "empty_image_keys", len(empty), "empty image")
             facts = facts.absorbing(Names.of(empty), keys)[0]
         table = replace(table, image_table=facts)
-    if "extras" in held:
-        table = records.with_other_keys(table, _objects_in(held, "extras", len(table), "box"))
+    if "extras" in archive:
+        table = records.with_extra_columns(
+            table, _decode_objects(archive, "extras", len(table), "box")
+        )
     return table
 
 
-def _objects_in(held: arrays.Arrays, name: str, count: int, each: str) -> dict[str, Any]:
-    """An array of bytes that holds a JSON list of objects, as columns."""
+def _decode_objects(archive: arrays.Arrays, name: str, count: int, each: str) -> dict[str, Any]:
+    """Decode an array of bytes that holds a JSON list of `count` objects, as columns."""
     try:
-        rows = msgspec.json.decode(held.numbers(name).tobytes(), type=list[dict[str, Any]])
+        rows = msgspec.json.decode(archive.numbers(name).tobytes(), type=list[dict[str, Any]])
     except (msgspec.DecodeError, RecursionError, UnicodeError):
         rows = []
     if len(rows) != count:
-        raise ObbError(f"{held.place}: {name!r} must be JSON, with an object for each {each}.")
+        raise ObbError(f"{archive.place}: {name!r} must be JSON, with an object for each {each}.")
     return {key: as_values(column) for key, column in columns_of(rows).items()}
 
 
 def encode(detections: Detections) -> Iterator[bytes]:
-    def named(names: Sequence[Name]) -> NDArray[Any]:
+    def as_array(names: Sequence[Name]) -> NDArray[Any]:
         if all(isinstance(name, int) and abs(name) < 2**63 for name in names):
             return np.array(names, np.int64)
         return np.array(["" if name is None else str(name) for name in names], str)
 
-    held: dict[str, Any] = {**_boxes_and_widths(detections.geometry), "scores": detections.scores}
+    archive: dict[str, Any] = {
+        **_boxes_and_widths(detections.geometry),
+        "scores": detections.scores,
+    }
     for key, names in ("labels", detections.labels), ("images", detections.images):
-        held[key] = named(names.table)[names.codes] if set(names.used()) - {None} else None
-    if empty := export.images_to_declare(detections):
-        held["empty_images"] = named(empty)
+        archive[key] = as_array(names.table)[names.codes] if set(names.used()) - {None} else None
+    if empty := export.empty_images_to_write(detections):
+        archive["empty_images"] = as_array(empty)
         if sizes := detections.image_table.sizes:
-            held["empty_image_sizes"] = np.array([sizes.get(name, (0, 0)) for name in empty], float)
-        (declared,) = export.declarations(detections, NAME_KEYS)
-        if any(keys := [{k: own[k] for k in NAME_KEYS if k in own} for own in declared]):
-            held["empty_image_keys"] = np.frombuffer(msgspec.json.encode(keys), np.uint8)
-    if columns := export.other_columns(detections):
+            archive["empty_image_sizes"] = np.array(
+                [sizes.get(name, (0, 0)) for name in empty], float
+            )
+        (declared,) = export.empty_image_records(detections, NAME_KEYS)
+        if any(keys := [{k: record[k] for k in NAME_KEYS if k in record} for record in declared]):
+            archive["empty_image_keys"] = np.frombuffer(msgspec.json.encode(keys), np.uint8)
+    if columns := export.extra_columns_to_write(detections):
         rows = zip(*columns.values(), strict=True)
         pairs = (zip(columns, row, strict=True) for row in rows)
         others = [{key: value for key, value in row if value is not UNSET} for row in pairs]
-        held["extras"] = np.frombuffer(msgspec.json.encode(others), np.uint8)
-    return arrays.encode_archive({key: array for key, array in held.items() if array is not None})
+        archive["extras"] = np.frombuffer(msgspec.json.encode(others), np.uint8)
+    return arrays.encode_archive(
+        {key: array for key, array in archive.items() if array is not None}
+    )
 
 
 FORMAT = record_format(

@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Iterator
-from importlib import import_module
 from typing import Any
 
 import msgspec
@@ -10,10 +9,11 @@ import msgspec
 from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError
 from obbtool.core.names import Origins
+from obbtool.core.optional import require
 from obbtool.io.files.source import InputFile
 from obbtool.io.formats.base import record_format
 from obbtool.io.options import ReadOptions
-from obbtool.io.tables.arrow import columns_in, schema_of, table_in
+from obbtool.io.tables.arrow import columns_in, infer_schema, table_with_schema
 from obbtool.io.tables.export import as_columns
 from obbtool.io.tables.field_names import Fields
 from obbtool.io.tables.fields import table_of
@@ -21,26 +21,21 @@ from obbtool.io.tables.fields import table_of
 _BATCH_ROWS = 1 << 17
 
 
-def _arrow() -> tuple[Any, Any]:
-    try:
-        return import_module("pyarrow"), import_module("pyarrow.parquet")
-    except ModuleNotFoundError:
-        raise ObbError(
-            "Parquet needs pyarrow. Run `pip install '.[parquet]'` in obbtool's clone."
-        ) from None
+def _import_pyarrow() -> tuple[Any, Any]:
+    return require("pyarrow", "Parquet"), require("pyarrow.parquet", "Parquet")
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    (arrow, parquet), done = _arrow(), 0
+    (arrow, parquet), done = _import_pyarrow(), 0
     try:
         with file.seekable() as stream:
             schema = parquet.ParquetFile(stream).schema_arrow
             fields = Fields.among(schema.names, options).of_a_header()
             fields.check(schema.names, file.name, options, needs_box=True)
             texts = [
-                own.name
-                for own in schema
-                if [own.name] in fields.roles.values() and arrow.types.is_string(own.type)
+                field.name
+                for field in schema
+                if [field.name] in fields.roles.values() and arrow.types.is_string(field.type)
             ]
             source = parquet.ParquetFile(
                 stream, read_dictionary=texts, pre_buffer=False, buffer_size=1 << 20
@@ -57,22 +52,22 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
 
 
 def encode(detections: Detections) -> Iterator[bytes]:
-    """A row group at a time, so that the file is never all in memory."""
-    (arrow, parquet), (names, batches) = _arrow(), as_columns(detections)
-    schema = schema_of(arrow, names, batches())
-    spool = _Spool()
-    coded = [own.name for own in schema if not arrow.types.is_floating(own.type)]
-    with parquet.ParquetWriter(spool, schema, use_dictionary=coded) as writer:
+    """Yield one row group at a time, so that the file is never all in memory."""
+    (arrow, parquet), (names, batches) = _import_pyarrow(), as_columns(detections)
+    schema = infer_schema(arrow, names, batches())
+    buffer = _Buffer()
+    coded = [field.name for field in schema if not arrow.types.is_floating(field.type)]
+    with parquet.ParquetWriter(buffer, schema, use_dictionary=coded) as writer:
         for columns in batches():
-            writer.write_table(table_in(arrow, schema, columns))
-            yield spool.taken()
-    yield spool.taken()
+            writer.write_table(table_with_schema(arrow, schema, columns))
+            yield buffer.take()
+    yield buffer.take()
 
 
-class _Spool(io.BytesIO):
-    """A stream whose bytes are passed on as they come. Arrow keeps its own count of them."""
+class _Buffer(io.BytesIO):
+    """A stream that is emptied after each row group. Arrow tracks the file position itself."""
 
-    def taken(self) -> bytes:
+    def take(self) -> bytes:
         data = self.getvalue()
         self.seek(0)
         self.truncate()

@@ -15,6 +15,8 @@ from obbtool.io.options import ReadOptions
 
 
 class Entry(NamedTuple):
+    """What is known of a format without importing its module."""
+
     module: str
     """The module that defines `FORMAT`, or "module:NAME" for another attribute."""
     suffix: str
@@ -22,7 +24,7 @@ class Entry(NamedTuple):
     """The bytes that a file can start with. Empty for plain text, which can start with anything."""
     is_written: bool = True
     holds: bytes = b""
-    """Some bytes that a file in this format has near its start."""
+    """Bytes that every such file has near its start. Without them, the module is not imported."""
 
 
 _JSON, _XML = (b"[", b"{"), (b"<", b"\xff\xfe<", b"\xfe\xff\0<")
@@ -73,6 +75,7 @@ SUFFIXES = set(_BY_SUFFIX)
 
 
 def named(name: str) -> Format:
+    """Import a format by its name."""
     module, _, attribute = FORMATS[one_of("format", name, FORMATS)].module.partition(":")
     format: Format = getattr(import_module(f"obbtool.io.formats.{module}"), attribute or "FORMAT")
     return format
@@ -101,24 +104,24 @@ def recognise(files: Sequence[InputFile], options: ReadOptions) -> Format:
         for format in _candidates(file, options):
             if format.recognises(file):
                 return format
-    unclear = next((file for file in files if file.head), None)
-    if unclear is None or suffixes[0] in SUFFIXES - {".txt"}:
+    unknown = next((file for file in files if file.head), None)
+    if unknown is None or suffixes[0] in SUFFIXES - {".txt"}:
         return named(_BY_SUFFIX.get(suffixes[0], "jsonl"))
-    if unclear.head.startswith(_XML):
+    if unknown.head.startswith(_XML):
         raise ObbError(
-            f"{unclear.name}: this XML is not roLabelImg's, VOC's, FAIR1M's, HRSC's or CVAT's. "
+            f"{unknown.name}: this XML is not roLabelImg's, VOC's, FAIR1M's, HRSC's or CVAT's. "
             "Write its boxes as CSV or JSON Lines."
         )
-    lines = next(unclear.batches(), None)
+    lines = next(unknown.batches(), None)
     if lines is None:
         return named("dota")
     line = lines.text[0].strip()
     raise ObbError(
-        f"{lines.origins.locate(0)}: no format fits {quoted(line)}. {_advice(line, options)}"
+        f"{lines.origins.locate(0)}: no format fits {quoted(line)}. {_remedy_for(line, options)}"
     )
 
 
-def proved_name(file: InputFile) -> str | None:
+def detect_by_content(file: InputFile) -> str | None:
     """The format that a file's content shows, whatever its extension suggests."""
     from obbtool.io.formats.csv import has_a_header
 
@@ -131,9 +134,11 @@ def proved_name(file: InputFile) -> str | None:
 
 
 def _candidates(file: InputFile, options: ReadOptions) -> Iterator[Format]:
+    """Yield the formats to try for a file. Each is imported only when it is reached."""
     entries = FORMATS.items()
-    starts = (name for name, entry in entries if file.head.startswith(entry.begins))
-    yield from (named(name) for name in starts if FORMATS[name].holds in file.head)
+    for name, entry in entries:
+        if file.head.startswith(entry.begins) and entry.holds in file.head:
+            yield named(name)
     if file.suffix in (".npy", ".npz", ".parquet", ".geoparquet", ".gpkg", ".shp", ".fgb"):
         return
     if b"POLYGON" in file.head or b"Polygon (" in file.head:
@@ -142,17 +147,15 @@ def _candidates(file: InputFile, options: ReadOptions) -> Iterator[Format]:
         yield named("csv")
         yield named("rows").replace(recognises=lambda file: bool(file.head))
     elif file.suffix not in (".csv", ".tsv"):
-        texts = (name for name, entry in entries if entry.suffix in (".txt", file.suffix))
-        yield from (named(name) for name in texts if _may_be(name, file))
+        for name, entry in entries:
+            is_text = not entry.begins and entry.suffix in (".txt", file.suffix)
+            if is_text and entry.holds in file.head[:1024]:
+                yield named(name)
     yield named("csv")
 
 
-def _may_be(name: str, file: InputFile) -> bool:
-    """Spares the import of a rare format, which would slow down the common ones."""
-    return not FORMATS[name].begins and FORMATS[name].holds in file.head[:1024]
-
-
-def _advice(line: str, options: ReadOptions) -> str:
+def _remedy_for(line: str, options: ReadOptions) -> str:
+    """The remedy for a line of text that fits no format."""
     from obbtool.io.files.columns import is_number
 
     fields = line.split()

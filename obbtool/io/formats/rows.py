@@ -12,15 +12,14 @@ from obbtool.io.files.source import InputFile
 from obbtool.io.formats.base import Format
 from obbtool.io.options import SKIP, ReadOptions
 from obbtool.io.tables import bare
-from obbtool.io.tables.cells import Numbers, Row, as_name, rows_of
+from obbtool.io.tables.cells import NumberParser, Row, find_delimiter, parse_name, rows_of
 
 _FLAGS = {"true": "1", "false": "0"}
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     text = file.utf8().decode()
-    start = "\n".join(line for line in text[:4096].splitlines() if not line.startswith("#"))
-    delimiter = next((mark for mark in ";|," if mark in start), " ")
+    delimiter = find_delimiter(text[:4096].replace("\t", " "))  # Plain text may mix the two.
     rows = list(rows_of(text, delimiter, file.name))
     yield from_cells(rows, delimiter, file, options, image=file.image)
 
@@ -28,41 +27,43 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
 def from_cells(
     rows: list[Row], delimiter: str, file: InputFile, options: ReadOptions, image: Name = None
 ) -> Detections:
-    """`image` is that of the rows, unless they name their own."""
-    if not (rows := _without_headings(rows)):
+    """Build a table from rows of cells. `image` is their image, unless a column names it."""
+    if not (rows := _without_header(rows)):
         return Detections.from_arrays([], images=image)
-    while all(cells[1:] and not cells[-1].strip() for _, cells in rows):  # A spreadsheet's commas.
+    # A spreadsheet may save empty columns at the end.
+    while all(len(cells) > 1 and not cells[-1].strip() for _, cells in rows):
         rows = [(line, cells[:-1]) for line, cells in rows]
     origins = Origins.within(f"{file.name}, line", [line for line, _ in rows])
-    total = len(rows[0][1])
+    row_width = len(rows[0][1])
     for row, (_, cells) in enumerate(rows):
-        if len(cells) != total:
+        if len(cells) != row_width:
             raise ObbError(
                 f"{origins.locate(row)}: this row has {counted(len(cells), 'column')}, but the "
-                f"first has {total}. Give every row the same columns."
+                f"first has {row_width}. Give every row the same columns."
             )
 
-    roles = bare.roles_of(total, origins.locate(0), options)
-    numbers, values, words = Numbers(file.name, delimiter), np.zeros((len(rows), total)), {}
+    roles = bare.column_roles(row_width, origins.locate(0), options)
+    parser = NumberParser(file.name, delimiter)
+    values, text_columns = np.zeros((len(rows), row_width)), {}
     for column, role in enumerate(roles):
         if role in ("image", "label") and options.columns:
-            named = as_name if role == "label" or "e+0" in rows[0][1][column] else index_or_name
-            words[role] = Names.of([named(cells[column].strip()) for _, cells in rows])
+            parse = parse_name if role == "label" or "e+0" in rows[0][1][column] else index_or_name
+            text_columns[role] = Names.of([parse(cells[column].strip()) for _, cells in rows])
         elif role != SKIP:
             given = ((line, cells[column]) for line, cells in rows)
-            own = [numbers.plain(_FLAGS.get(cell.lower(), cell), line) for line, cell in given]
-            if (row := next((n for n, v in enumerate(own) if isinstance(v, str)), -1)) >= 0:
+            parsed = [parser.parse(_FLAGS.get(cell.lower(), cell), line) for line, cell in given]
+            if (row := next((n for n, v in enumerate(parsed) if isinstance(v, str)), -1)) >= 0:
                 raise ObbError(
-                    f"{origins.locate(row)}: column {column + 1} is {quoted(own[row])}, but the "
+                    f"{origins.locate(row)}: column {column + 1} is {quoted(parsed[row])}, but the "
                     f"{role} must be a number. Correct it, or check {options.spell('columns')}."
                 )
-            values[:, column] = own
-    numbers.check()
-    return bare.from_rows(values, origins, options, image, words)
+            values[:, column] = parsed
+    parser.check()
+    return bare.from_rows(values, origins, options, image, text_columns)
 
 
-def _without_headings(rows: list[Row]) -> list[Row]:
-    """Without comments, a header of any names, or the header and index that pandas writes."""
+def _without_header(rows: list[Row]) -> list[Row]:
+    """Drop comment lines, a header of any names, and the header and index that pandas writes."""
     rows = [row for row in rows if not row[1][0].startswith("#")]
     if not rows[1:]:
         return rows

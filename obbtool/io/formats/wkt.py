@@ -7,44 +7,43 @@ from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, counted, quoted
 from obbtool.core.images import CRS_KEY
 from obbtool.core.names import Origins
+from obbtool.core.optional import require
 from obbtool.io.files.columns import Coded, Columns
 from obbtool.io.files.source import InputFile
 from obbtool.io.formats import csv
-from obbtool.io.maps.systems import library, name_of, system_beside
+from obbtool.io.maps.systems import name_of, system_beside
 from obbtool.io.options import ReadOptions
-from obbtool.io.tables.cells import Numbers, rows_of
+from obbtool.io.tables.cells import NumberParser, find_delimiter, rows_of
 from obbtool.io.tables.features import Feature
 from obbtool.io.tables.field_names import Fields
 from obbtool.io.tables.layers import features_of, layer_format, layer_of
 
 _POLYGON = re.compile(r"(?:SRID=(\d+);)?((?:MULTI)?POLYGON\b.*)", re.IGNORECASE | re.DOTALL)
-"""PostGIS puts the system in front."""
+"""A polygon in WKT. PostGIS puts the number of its CRS in front."""
 
 
-def _layout(file: InputFile) -> tuple[str, list[str], int] | None:
+def _find_wkt_column(file: InputFile) -> tuple[str, list[str], int] | None:
     """The delimiter, the columns' names, and the first column in which a row has a polygon."""
     text = file.head.decode(errors="replace")
-    for delimiter in "\t;|,":
-        rows = rows_of(text, delimiter, file.name, is_whole=False)
-        names = [name.strip() for name in next(rows, (0, []))[1]]
-        if len(names) == 1 and delimiter != ",":
-            continue
-        for _, cells in rows:
-            for place, cell in enumerate(cells[: len(names)]):
-                if "(" in cell and _POLYGON.match(cell.strip()):
-                    return delimiter, names, place
+    delimiter = find_delimiter(text, has_header=True)
+    rows = rows_of(text, delimiter, file.name, is_whole=False)
+    names = [name.strip() for name in next(rows, (0, []))[1]]
+    for _, cells in rows:
+        for column, cell in enumerate(cells[: len(names)]):
+            if "(" in cell and _POLYGON.match(cell.strip()):
+                return delimiter, names, column
     return None
 
 
 def recognises(file: InputFile) -> bool:
-    """Unless the file has columns of boxes too, which are then read as in any CSV."""
-    found = _layout(file)
+    """Whether the file has a column of WKT and no columns of boxes, which would make it CSV."""
+    found = _find_wkt_column(file)
     return found is not None and not Fields.among(found[1], ReadOptions()).layouts
 
 
 def features(file: InputFile, options: ReadOptions) -> list[Feature]:
-    shapely = library("shapely", f"{file.name}: WKT")
-    if (found := _layout(file)) is None:
+    shapely = require("shapely", f"{file.name}: WKT")
+    if (found := _find_wkt_column(file)) is None:
         if len(file.head.splitlines()) <= 1 and b"POLYGON" not in file.head.upper():
             return []
         raise ObbError(f"{file.name}: no column holds WKT polygons under a header. Add one.")
@@ -56,12 +55,10 @@ def features(file: InputFile, options: ReadOptions) -> list[Feature]:
         if len(cells) != len(names):
             raise ObbError(
                 f"{file.name}, line {line}: this row has {counted(len(cells), 'field')}, but the "
-                f"header has {len(names)}. Put quotes round the WKT."
+                f"header has {len(names)}. Put quotes around the WKT."
             )
-        text, system = (
-            cells[column].strip(),
-            cells[names.index(CRS_KEY)] if CRS_KEY in names else "",
-        )
+        text = cells[column].strip()
+        system = cells[names.index(CRS_KEY)] if CRS_KEY in names else ""
         if (parts := _POLYGON.match(text)) and parts[1]:
             text, system = parts[2], f"EPSG:{parts[1]}"
         geometries.append(shapely.from_wkt(text or None, "fix"))
@@ -69,23 +66,22 @@ def features(file: InputFile, options: ReadOptions) -> list[Feature]:
         if text and geometries[-1] is None:
             raise ObbError(f"{file.name}, line {line}: {quoted(text)} is not WKT. Correct it.")
     texts: Columns = {
-        name: Coded.each([cells[place] for _, cells in rows])
-        for place, name in enumerate(names)
-        if name and place != column
+        name: Coded.each([cells[index] for _, cells in rows])
+        for index, name in enumerate(names)
+        if name and index != column
     }
     fields = Fields(Fields.among(texts, options).roles, layouts=[])
-    numbers, origins = Numbers(file.name, delimiter), Origins.within("", [line for line, _ in rows])
-    properties = csv.typed_cells(texts | {CRS_KEY: Coded.each(systems)}, fields, origins, numbers)
-    numbers.check()
-    has_own = any(map(str.strip, systems))
-    return features_of(
-        properties, geometries, None if has_own or not file.path else system_beside(file.path)
-    )
+    parser, origins = NumberParser(file.name, delimiter), Origins.within("", [n for n, _ in rows])
+    properties = csv.parse_cells(texts | {CRS_KEY: Coded.each(systems)}, fields, origins, parser)
+    parser.check()
+    rows_state_crs = any(map(str.strip, systems))
+    crs = None if rows_state_crs or not file.path else system_beside(file.path)
+    return features_of(properties, geometries, crs)
 
 
 def files(detections: Detections, target: Path) -> dict[str, bytes | None]:
-    """GDAL looks for the system in a .prj file, while a pipe can only keep it in a column."""
-    shapely, layer = library("shapely", "WKT"), layer_of(detections)
+    """Encode the CSV and its .prj. GDAL reads the CRS from the .prj, but a pipe needs a column."""
+    shapely, layer = require("shapely", "WKT"), layer_of(detections)
     columns = {layer.spare_name("WKT"): shapely.to_wkt(layer.geometries, rounding_precision=-1)}
     columns |= layer.columns
     if layer.crs:

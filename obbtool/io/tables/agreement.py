@@ -1,4 +1,4 @@
-"""Whether the geometry that a reader left says the same as the box that it took."""
+"""Whether an unused field, such as an angle or a second shape, contradicts its box."""
 
 import math
 
@@ -11,90 +11,95 @@ from obbtool.core.units import MAX_NORMALISED, TOO_FAR_FOR_NORMALISED
 from obbtool.ops.iou import aligned_overlaps
 from obbtool.ops.measures import IOF, IOU, Measure
 
-_CLOSE, _LOOSE = 0.7, 0.5
-"""The IoU of two spellings of one box, given rounding; and of two that were drawn separately."""
+_MIN_IOU = 0.7
+"""The minimum IoU of one box that is written in two ways, allowing for rounding."""
+_MIN_MASK_IOU = 0.5
+"""The minimum IoU of a box and a mask of one object, which were drawn separately."""
 
 
 @np.errstate(all="ignore")
-def conflicts(boxes: Boxes, numbers: Floats, is_named: bool, are_all_upright: bool) -> Flags:
-    """Which rows' numbers (an angle, an rbox or corners) say more than their box, or differ.
+def find_conflicts(boxes: Boxes, numbers: Floats, is_named: bool, all_axis_aligned: bool) -> Flags:
+    """Mark the rows whose numbers (an angle, an rbox or corners) describe another shape.
 
-    `is_named` says that the field's name is one for geometry.
+    `is_named` says that the field's name suggests geometry. `all_axis_aligned` says that no box of
+    the whole table is rotated, so that an unused angle is probably the missing rotation.
     """
     width, is_hbox = numbers.shape[1], boxes.kind is HBOX
     if width == 1:
         # A quarter turn changes an hbox, but may already be in any other kind's numbers.
         turns = numbers / ([180, math.pi] if is_hbox else [90, math.pi / 2])
-        is_turned = ~np.isclose(turns, np.rint(turns), 0, 1e-3).any(axis=1)
-        return np.asarray(is_turned & (is_hbox or are_all_upright))
+        is_rotated = ~np.isclose(turns, np.rint(turns), 0, 1e-3).any(axis=1)
+        return np.asarray(is_rotated & (is_hbox or all_axis_aligned))
     if width != 5 and width not in POLY.widths:
         return np.zeros(len(numbers), bool)
     if width == 8 and boxes.kind is RBOX and np.allclose(numbers, boxes.corners(), 0, 1e-9):
         return np.zeros(len(numbers), bool)
-    differs = _in_one_unit(numbers, boxes) & ~_agree(numbers, boxes)
+    differs = _have_same_unit(numbers, boxes) & ~_are_same_shape(numbers, boxes)
     if is_hbox:
-        differs |= _is_turned(numbers, boxes)
-    elif are_all_upright and width == 5 and np.abs(numbers[:, 4]).max() <= FULL_TURN:
-        # These radians would pass for a few degrees.
-        differs |= _is_turned(numbers, boxes) & (np.abs(np.sin(2 * numbers[:, 4])) > 0.2)
-    return differs if is_named else differs & _could_be_its_shape(numbers, boxes)
+        differs |= _are_rotated(numbers, boxes)
+    elif all_axis_aligned and width == 5 and np.abs(numbers[:, 4]).max() <= FULL_TURN:
+        # Read as degrees, angles in radians are so small that the shapes would seem to agree.
+        differs |= _are_rotated(numbers, boxes) & (np.abs(np.sin(2 * numbers[:, 4])) > 0.2)
+    return differs if is_named else differs & _lie_near_box(numbers, boxes)
 
 
-def are_upright(boxes: Boxes, fill: float = 1 - 1e-9) -> Flags:
-    return np.asarray(boxes.area() >= fill * HBOX.area(boxes.bounding_boxes()))
+def are_axis_aligned(boxes: Boxes, min_fill: float = 1 - 1e-9) -> Flags:
+    """Whether each box fills at least this fraction of its axis-aligned bounding box."""
+    return np.asarray(boxes.area() >= min_fill * HBOX.area(boxes.bounding_boxes()))
 
 
-def _is_turned(numbers: Floats, boxes: Boxes) -> Flags:
-    """Whether an rbox or a list of corners is one that no hbox could hold."""
+def _are_rotated(numbers: Floats, boxes: Boxes) -> Flags:
+    """Whether each rbox or list of corners is a shape that no hbox could hold."""
     if numbers.shape[1] != 5:
-        return ~are_upright(Boxes(numbers, POLY), 0.98)
-    # Otherwise they are the box's own corners, and a score.
-    with_a_score = np.isclose(numbers[:, :4], boxes.bounding_boxes(), 0.01).all(axis=1)
+        return ~are_axis_aligned(Boxes(numbers, POLY), 0.98)
+    is_hbox_and_score = np.isclose(numbers[:, :4], boxes.bounding_boxes(), 0.01).all(axis=1)
     turns = numbers[:, 4:] / [180, math.pi]
-    return np.asarray(~np.isclose(turns, np.rint(turns), 0, 1e-6).any(axis=1) & ~with_a_score)
+    return np.asarray(~np.isclose(turns, np.rint(turns), 0, 1e-6).any(axis=1) & ~is_hbox_and_score)
 
 
-def _agree(numbers: Floats, boxes: Boxes) -> Flags:
+def _are_same_shape(numbers: Floats, boxes: Boxes) -> Flags:
     """Whether the numbers are the same shape as the box, in any of the usual layouts."""
-    if numbers.shape[1] == 5:
-        rectangles, outer = Boxes(boxes.rectangles(), RBOX), Boxes(boxes.bounding_boxes(), HBOX)
-        agree = _overlap(Boxes(numbers[:, :4], HBOX), outer, _CLOSE)  # And then a score.
+    if numbers.shape[1] == 5:  # An hbox and a score, or an rbox in any angle convention.
+        rectangles, bounds = Boxes(boxes.rectangles(), RBOX), Boxes(boxes.bounding_boxes(), HBOX)
+        same = _overlap_enough(Boxes(numbers[:, :4], HBOX), bounds, _MIN_IOU)
         for unit in ANGLE_UNITS.values():
-            agree |= _overlap(Boxes(numbers * [1, 1, 1, 1, unit], RBOX), rectangles, _CLOSE)
-        return agree
-    corners, is_a_mask = Boxes(numbers, POLY), numbers.shape[1] != 8
-    agree = _overlap(corners, boxes, _LOOSE if is_a_mask else _CLOSE)
-    if len(rest := np.flatnonzero(~agree)):
-        corners, boxes = corners[rest], boxes[rest]
-        fitted = (Boxes(own.rectangles(), RBOX) for own in (corners, boxes))
-        agree[rest] = _overlap(next(fitted), next(fitted), _LOOSE if is_a_mask else _CLOSE)
-        agree[rest] |= _overlap(corners, boxes, 0.95, IOF) if is_a_mask else False
-        agree[rest] |= _share_a_corner(corners.numbers, boxes.corners())
-    return agree
+            same |= _overlap_enough(Boxes(numbers * [1, 1, 1, 1, unit], RBOX), rectangles, _MIN_IOU)
+        return same
+    polygons, is_mask = Boxes(numbers, POLY), numbers.shape[1] != 8
+    min_iou = _MIN_MASK_IOU if is_mask else _MIN_IOU
+    same = _overlap_enough(polygons, boxes, min_iou)
+    if len(rest := np.flatnonzero(~same)):
+        polygons, boxes = polygons[rest], boxes[rest]
+        fitted, rectangles = Boxes(polygons.rectangles(), RBOX), Boxes(boxes.rectangles(), RBOX)
+        same[rest] = _overlap_enough(fitted, rectangles, min_iou)
+        if is_mask:
+            same[rest] |= _overlap_enough(polygons, boxes, 0.95, IOF)
+        same[rest] |= _have_a_common_corner(polygons.numbers, boxes.corners())
+    return same
 
 
-def _overlap(a: Boxes, b: Boxes, least: float, measure: Measure = IOU) -> Flags:
-    sound = a.with_numbers(a.kind.with_positive_sides(a.numbers))
-    return np.asarray((aligned_overlaps(sound, b, measure, "cpu") >= least) | (b.area() == 0))
+def _overlap_enough(a: Boxes, b: Boxes, minimum: float, measure: Measure = IOU) -> Flags:
+    a = a.with_numbers(a.kind.with_positive_sides(a.numbers))
+    return np.asarray((aligned_overlaps(a, b, measure, "cpu") >= minimum) | (b.area() == 0))
 
 
-def _share_a_corner(a: Floats, b: Floats) -> Flags:
-    """Corners that were clipped to the image, or rounded to whole pixels, still do."""
+def _have_a_common_corner(a: Floats, b: Floats) -> Flags:
+    """A shape keeps a corner even after it is clipped to the image or rounded to whole pixels."""
     gaps = np.abs(a.reshape(len(a), -1, 1, 2) - b.reshape(len(b), 1, -1, 2)).max(axis=3)
     are_pixels = np.abs(b).max(axis=1) > TOO_FAR_FOR_NORMALISED
     return np.asarray(gaps.min(axis=(1, 2)) <= np.where(are_pixels, 1, 1e-3))
 
 
-def _in_one_unit(numbers: Floats, boxes: Boxes) -> Flags:
+def _have_same_unit(numbers: Floats, boxes: Boxes) -> Flags:
     """False where one is normalised and the other is not, as when a tool gives both."""
     sizes = np.abs(numbers[:, :4]).max(axis=1), np.abs(boxes.lengths()).max(axis=1)
     return np.asarray((np.minimum(*sizes) > MAX_NORMALISED) | (np.maximum(*sizes) <= 4))
 
 
-def _could_be_its_shape(numbers: Floats, boxes: Boxes) -> Flags:
-    """For numbers whose name says nothing, and which may be a colour or an embedding."""
-    width, outer = numbers.shape[1], boxes.bounding_boxes()
+def _lie_near_box(numbers: Floats, boxes: Boxes) -> Flags:
+    """Whether the numbers, as points, lie near the box. A colour or an embedding does not."""
+    width, bounds = numbers.shape[1], boxes.bounding_boxes()
     points = (numbers[:, :2] if width == 5 else numbers).reshape(len(numbers), -1, 2)
-    low, high = outer[:, None, :2], outer[:, None, 2:]
+    low, high = bounds[:, None, :2], bounds[:, None, 2:]
     is_near = (np.abs(points - (low + high) / 2) <= (high - low).max(2, keepdims=True)).all((1, 2))
     return np.asarray(is_near & (np.abs(numbers).max(axis=1) > MAX_NORMALISED))

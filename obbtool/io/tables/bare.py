@@ -1,4 +1,4 @@
-"""Bare rows, from NPY, JSON or text: numbers for each box, and no names for the columns."""
+"""Interpret rows of numbers whose columns have no names, from NPY, JSON or text."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -14,7 +14,6 @@ from obbtool.core.boxes import (
     QUAD,
     RBOX,
     Boxes,
-    BoxKind,
     check_scores,
     default_kind,
 )
@@ -25,10 +24,11 @@ from obbtool.core.images import ImageTable
 from obbtool.core.names import Name, Names, Origins
 from obbtool.core.units import Unit
 from obbtool.io.images.sizes import known_sizes, size_of_each
-from obbtool.io.options import Columns, ReadOptions
+from obbtool.io.options import ColumnOrder, ReadOptions
 
-_USUAL_ORDER = ("box", "score", "label")
-_USUAL_KIND = {4: HBOX, 5: RBOX, 7: RBOX, 8: QUAD, 9: QUAD, 10: QUAD}
+_DEFAULT_ORDER = ("box", "score", "label")
+DEFAULT_KINDS = {4: HBOX, 5: RBOX, 7: RBOX, 8: QUAD, 9: QUAD, 10: QUAD}
+"""The kind of box that a row holds by default, by its number of columns."""
 
 
 def from_rows(
@@ -36,14 +36,14 @@ def from_rows(
     origins: Origins,
     options: ReadOptions,
     image: Name = None,
-    words: Mapping[str, Names] = {},
+    text_columns: Mapping[str, Names] = {},
 ) -> Detections:
     """Interpret a two-dimensional array of at least one row.
 
-    `image` is that of rows which name none, and `words` are the columns that were read as text.
+    `image` is the image of rows that name none. `text_columns` holds any columns of names, by role.
     """
-    count, total = rows.shape
-    roles = roles_of(total, origins.locate(0), options)
+    count, row_width = rows.shape
+    roles = column_roles(row_width, origins.locate(0), options)
 
     def whole_numbers(name: str) -> Indices:
         values = rows[:, roles.index(name)]
@@ -56,18 +56,20 @@ def from_rows(
             )
         return values.astype(np.int64)
 
-    def named(name: str, default: Name) -> Names:
+    def names_in(name: str, default: Name) -> Names:
         if name not in roles:
             return Names.repeated(default, count)
-        return words[name] if name in words else Names.of(whole_numbers(name).tolist())
+        return (
+            text_columns[name] if name in text_columns else Names.of(whole_numbers(name).tolist())
+        )
 
     scores = rows[:, roles.index("score")] if "score" in roles else None
     if scores is not None:
         check_scores(scores, origins.locate)
     table = Detections(
-        geometry=BoxColumn(Boxes(rows[:, :4], HBOX)),
-        images=named("image", image),
-        labels=named("label", None),
+        geometry=BoxColumn(Boxes(rows[:, :4], HBOX)),  # Replaced below, once the images are known.
+        images=names_in("image", image),
+        labels=names_in("label", None),
         origins=origins,
         scores=scores,
         difficulty=(whole_numbers("difficult") != 0).astype(object)
@@ -76,47 +78,43 @@ def from_rows(
     )
     if not options.columns:
         _refuse_a_leading_column(rows, roles, origins, options)
-    boxes, unit = _boxes(rows, roles, table, options)
+    boxes, unit = _take_boxes(rows, roles, table, options)
     if not (options.columns or options.box or options.is_lenient):
-        _refuse_other_layouts(boxes, total, origins, options)
+        _refuse_other_layouts(boxes, row_width, origins, options)
     return replace(table, geometry=BoxColumn(boxes), unit=unit)
 
 
-def _boxes(
+def _take_boxes(
     rows: Floats, roles: list[str], table: Detections, options: ReadOptions
 ) -> tuple[Boxes, Unit]:
+    """The boxes in the rows, scaled to pixels if their columns are normalised and sizes known."""
     if "box" in roles:
         numbers = rows[:, roles.index("box") :][:, : roles.count("box")]
         boxes = Boxes(numbers, KINDS[options.box]) if options.box else Boxes.by_width(numbers)
         return boxes, Unit.UNSTATED
-    columns, sizes = Columns.parse(options.columns or (), "columns"), None
-    if columns.sides:
-        known = {**options.data_set_sizes(), **known_sizes(table.images.table, options)}
-        if not known and columns.is_normalised:
-            columns = columns._replace(sides={})
-            return columns.boxes(_by_name(rows, roles, columns), None), Unit.NORMALISED
-        sized = replace(table, image_table=ImageTable(sizes=known))
-        sizes = size_of_each(sized, "columns with /W or /H")
-    unit = Unit.PIXELS if columns.sides else Unit.UNSTATED
-    return columns.boxes(_by_name(rows, roles, columns), sizes), unit
+    order = ColumnOrder.parse(options.columns or ())
+    numbers = np.column_stack([rows[:, roles.index(name)] for name in order.box])
+    if not order.normalised_by:
+        return order.build_boxes(numbers, None), Unit.UNSTATED
+    known = {**options.data_set_sizes(), **known_sizes(table.images.table, options)}
+    if not known and order.is_normalised:
+        return order.build_boxes(numbers, None), Unit.NORMALISED
+    sized = replace(table, image_table=ImageTable(sizes=known))
+    return order.build_boxes(numbers, size_of_each(sized, "columns with /W or /H")), Unit.PIXELS
 
 
-def _by_name(rows: Floats, roles: list[str], columns: Columns) -> dict[str, Floats]:
-    return {name: rows[:, roles.index(name)] for name in columns.box}
-
-
-def roles_of(total: int, place: str, options: ReadOptions) -> list[str]:
-    """The name of each of a row's columns."""
-    names = Columns.parse(options.columns or _usual_columns(total, place, options), "columns").names
-    counts = f"{place}: {counted(total, 'column')} as {','.join(names)}"
+def column_roles(row_width: int, place: str, options: ReadOptions) -> list[str]:
+    """What each column of a row holds, such as "box" or "score". `place` is for errors."""
+    names = ColumnOrder.parse(options.columns or _default_columns(row_width, place, options)).names
+    counts = f"{place}: {counted(row_width, 'column')} as {','.join(names)}"
     if "box" not in names:
-        if len(names) != total:
+        if len(names) != row_width:
             raise ObbError(
-                f"{counts} need {total} names, not {len(names)}. Check {options.spell('columns')}, "
-                "and give _ for a column to skip."
+                f"{counts} need {row_width} names, not {len(names)}. Check "
+                f"{options.spell('columns')}, and give _ for a column to skip."
             )
         return list(names)
-    width = total - (len(names) - 1)
+    width = row_width - (len(names) - 1)
     kind = KINDS[options.box] if options.box else default_kind(width)
     if kind is None or width not in kind.widths:
         wanted = f"{kind} has {kind.layout}" if kind else "no box has that many"
@@ -131,34 +129,36 @@ def roles_of(total: int, place: str, options: ReadOptions) -> list[str]:
 def _refuse_a_leading_column(
     rows: Floats, roles: list[str], origins: Origins, options: ReadOptions
 ) -> None:
-    """A class or an index before the box would move every number of it."""
+    """Stop if the first column looks like a class or a row index, and not like a coordinate."""
     first, are_whole = rows[:, 0], rows == np.floor(rows)
     if rows.shape[1] < 5 or not (are_whole[:, 0].all() and first.min() >= 0):
         return
-    counts_rows = len(rows) > 2 and (first == np.arange(len(rows))).all()
-    stands_out = len(rows) > 2 and are_whole[:, 1:3].mean() < 0.2
+    is_row_index = len(rows) > 2 and (first == np.arange(len(rows))).all()
+    is_only_whole_column = len(rows) > 2 and are_whole[:, 1:3].mean() < 0.2
     scores = rows[:, roles.index("score")] if "score" in roles else np.zeros(1)
-    if counts_rows or stands_out or (first.max() < scores.min() and scores.min() > 1):
-        what, name = ("an index", "_") if counts_rows else ("a class", "label")
-        usual = ",".join(dict.fromkeys(roles))
+    if is_row_index or is_only_whole_column or (first.max() < scores.min() and scores.min() > 1):
+        what, name = ("an index", "_") if is_row_index else ("a class", "label")
+        default = ",".join(dict.fromkeys(roles))
         raise ObbError(
             f"{origins.locate(0)}: the first column would be read as a coordinate, but looks like "
             f"{what}. Name the columns, as in {options.spell('columns', f'{name},box')} or "
-            f"{options.spell('columns', usual)}."
+            f"{options.spell('columns', default)}."
         )
 
 
-def _refuse_other_layouts(boxes: Boxes, total: int, origins: Origins, options: ReadOptions) -> None:
-    """Stop where the usual reading of this many columns gives boxes that no detector would."""
+def _refuse_other_layouts(
+    boxes: Boxes, row_width: int, origins: Origins, options: ReadOptions
+) -> None:
+    """Stop if the default layout gives implausible boxes, or if another layout fits as well."""
     place, numbers = origins.locate(0), boxes.numbers
     if boxes.kind is QUAD and are_no_outlines(BoxColumn(boxes)):
-        as_3d = f"For 3D boxes, pass {options.spell('box', 'box3d')}. " if total < 10 else ""
+        as_3d = f"For 3D boxes, pass {options.spell('box', 'box3d')}. " if row_width < 10 else ""
         raise ObbError(
             f"{place}: read as quads, many of these rows cross themselves. {as_3d}For another "
             f"layout, pass {options.spell('columns')}. If they are quads, pass "
             f"{options.spell('box', 'quad')}."
         )
-    if total == 5 and len(numbers) >= 10 and numbers[:, 4].any() and np.ptp(numbers[:, 0]):
+    if row_width == 5 and len(numbers) >= 10 and numbers[:, 4].any() and np.ptp(numbers[:, 0]):
         are_scores = (numbers[:, 4] >= 0) & (numbers[:, 4] <= 1)
         if (are_scores & (numbers[:, 2:4] > numbers[:, :2]).all(axis=1)).all():
             raise ObbError(
@@ -167,34 +167,29 @@ def _refuse_other_layouts(boxes: Boxes, total: int, origins: Origins, options: R
             )
 
 
-def as_corners(options: ReadOptions, width: int) -> ReadOptions:
+def options_for_corners(options: ReadOptions, width: int) -> ReadOptions:
     """The options for rows that were given as [K, 2], and so hold nothing but corners."""
     return options.replace(box=options.box or (QUAD if width == 8 else POLY).name, columns=("box",))
 
 
-def usual_kind(total: int) -> BoxKind | None:
-    """The default kind of box for rows with this many columns."""
-    return _USUAL_KIND.get(total)
-
-
-def _usual_columns(total: int, place: str, options: ReadOptions) -> tuple[str, ...]:
-    kind = KINDS[options.box] if options.box else usual_kind(total)
-    if kind is None and total == 6:
+def _default_columns(row_width: int, place: str, options: ReadOptions) -> tuple[str, ...]:
+    kind = KINDS[options.box] if options.box else DEFAULT_KINDS.get(row_width)
+    if kind is None and row_width == 6:
         raise ObbError(
             f"{place}: six columns are ambiguous. Pass {options.spell('box', 'rbox')} for 'cx cy w "
             f"h angle score', or {options.spell('box', 'hbox')} for 'x1 y1 x2 y2 score class'."
         )
     if kind is None:
         raise ObbError(
-            f"{place}: a row has {counted(total, 'column')}, but should hold a box of 4, 5 or 8 "
-            "numbers, then optionally score and class. For polygons pass "
+            f"{place}: a row has {counted(row_width, 'column')}, but should hold a box of 4, 5 "
+            "or 8 numbers, then optionally score and class. For polygons pass "
             f"{options.spell('box', 'poly')}; for another layout, {options.spell('columns')}."
         )
-    width = max((width for width in kind.widths if width <= total), default=0)
-    if not width or total - width >= len(_USUAL_ORDER):
+    width = max((width for width in kind.widths if width <= row_width), default=0)
+    if not width or row_width - width >= len(_DEFAULT_ORDER):
         raise ObbError(
-            f"{place}: a row has {counted(total, 'column')}, but {kind} has {kind.layout}, then "
-            f"optionally score and class. Check {options.spell('box')}, or give "
+            f"{place}: a row has {counted(row_width, 'column')}, but {kind} has {kind.layout}, "
+            f"then optionally score and class. Check {options.spell('box')}, or give "
             f"{options.spell('columns')}."
         )
-    return _USUAL_ORDER[: total - width + 1]
+    return _DEFAULT_ORDER[: row_width - width + 1]

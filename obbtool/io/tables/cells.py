@@ -1,11 +1,9 @@
-"""Delimited text as rows of cells, and the numbers and names in those."""
+"""Split delimited text into rows of cells, and parse the numbers and names in those cells."""
 
+import csv
 import io
 import re
 from collections.abc import Iterator
-from functools import cache
-from importlib.util import find_spec, module_from_spec
-from typing import Any
 
 from obbtool.core.errors import ObbError, quoted
 from obbtool.core.names import index_or_name
@@ -14,64 +12,95 @@ from obbtool.io.files.columns import is_number
 Row = tuple[int, list[str]]
 """The number of the line on which a row ends, and its cells."""
 
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-_AS_FLOAT = re.compile(r"\d{1,15}\.0+|\d\.\d{6,}e\+0\d")
+DELIMITERS = {",": 1, ";": 2.1, "\t": 2.1, "|": 2.1, " ": 1e-4}
+"""Each delimiter, and how much one occurrence counts towards it.
+
+With decimal commas, a row of two numbers has two commas and only one real delimiter. Spaces are
+common inside cells, so they are the delimiter only if there is no other.
+"""
+_SAMPLE_LENGTH = 4096
+_QUOTED = re.compile(r'"[^"]*"')
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_WHOLE_FLOAT = re.compile(r"\d{1,15}\.0+|\d\.\d{6,}e\+0\d")
 
 
-@cache
-def _csv() -> Any:
-    """A private copy of Python's CSV parser, since its limit on a cell's size is process-wide."""
-    spec: Any = find_spec("_csv")
-    spec.loader.exec_module(module := module_from_spec(spec))
-    module.field_size_limit(2**31 - 1)
-    return module
+def find_delimiter(text: str, has_header: bool = False) -> str:
+    """The most likely delimiter at the start of a text, outside quotes and comment lines.
+
+    If the text has a header, only that line counts, and a space is not a delimiter.
+
+    >>> find_delimiter("0,5;1,5"), find_delimiter("image id,weather", has_header=True)
+    (';', ',')
+    """
+    lines = _QUOTED.sub("", text[:_SAMPLE_LENGTH].lstrip()).splitlines()
+    if has_header:
+        sample = "".join(lines[:1]).replace(" ", "")
+    else:
+        sample = "".join(line for line in lines if not line.startswith("#"))
+    return max(DELIMITERS, key=lambda mark: sample.count(mark) * DELIMITERS[mark])
 
 
 def rows_of(
-    text: str, delimiter: str, place: str, is_whole: bool = True, first: int = 1
+    text: str, delimiter: str, place: str, is_whole: bool = True, first_line: int = 1
 ) -> Iterator[Row]:
-    """Yield each row that is not empty. A space as the delimiter stands for any blanks."""
+    """Yield each row that is not empty. A space as the delimiter means any spaces and tabs.
+
+    `place` names the text in errors. Unless it `is_whole`, the text may end inside quotes.
+    """
     lines: Iterator[str] = io.StringIO(text, newline="")
     if delimiter == " ":
         lines = (line.replace("\t", " ").strip() for line in lines)
-    reader = _csv().reader(lines, delimiter=delimiter, skipinitialspace=True, strict=is_whole)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=is_whole)
     try:
-        yield from (
-            (reader.line_num + first - 1, cells) for cells in reader if any(map(str.strip, cells))
-        )
-    except _csv().Error as error:
-        line = reader.line_num + first - 1
-        raise ObbError(f"{place}, line {line}: {error}. Check the quotes.") from None
+        for cells in reader:
+            if any(map(str.strip, cells)):
+                yield reader.line_num + first_line - 1, cells
+    except csv.Error as error:
+        problem = f"{error}. Check the quotes."
+        if "field limit" in str(error):
+            problem = (
+                f"a cell is longer than the limit of {csv.field_size_limit():,} characters. Check "
+                "the quotes. If the cell really is that long, use a format such as JSON Lines, "
+                "Parquet or GeoJSON."
+            )
+        raise ObbError(f"{place}, line {reader.line_num + first_line - 1}: {problem}") from None
 
 
-def as_name(cell: str) -> str | int:
-    """pandas and NumPy write whole numbers as floats, if anything else in their array is one."""
+def parse_name(cell: str) -> str | int:
+    """Parse a class or an image. "2.0" is 2, since pandas and NumPy often write it that way."""
     text = cell.strip()
-    is_whole = _AS_FLOAT.fullmatch(text) and float(text).is_integer()
+    is_whole = _WHOLE_FLOAT.fullmatch(text) and float(text).is_integer()
     return int(float(text)) if is_whole else index_or_name(text)
 
 
-class Numbers:
-    """Parses decimal commas, and checks at the end that none could be a thousands separator."""
+class NumberParser:
+    """Parses the numbers of one file, which may have decimal commas.
+
+    Call `check` after the last cell, since only the whole file shows what a comma means.
+    """
 
     def __init__(self, place: str, delimiter: str) -> None:
-        self._place, self._is_sure, self.has_points = place, delimiter == ";", False
-        self._first: tuple[int, str] | None = None
+        self.has_points = False
+        self._place = place
+        self._commas_are_decimal = delimiter == ";"
+        self._cell_with_comma: tuple[int, str] | None = None
 
-    def plain(self, cell: str, line: int) -> float | str:
-        """Parse a number. Other text is returned unchanged, for record validation to refuse."""
+    def parse(self, cell: str, line: int) -> float | str:
+        """Parse a number. Other text is returned unchanged, for the caller to refuse."""
         text = cell.strip().replace("\N{MINUS SIGN}", "-")
         self.has_points |= "." in text
         if "," in text:
-            self._first = (line, cell) if "." in text else self._first or (line, cell)
-            self._is_sure |= not _GROUPED.fullmatch(text)
+            if "." in text or not self._cell_with_comma:
+                self._cell_with_comma = line, cell
+            self._commas_are_decimal |= not _THOUSANDS.fullmatch(text)
             text = text.replace(",", ".")
         return float(text) if is_number(text) else cell
 
     def check(self) -> None:
-        if self._first and (self.has_points or not self._is_sure):
+        """Refuse the file if a comma in a number could be a thousands separator."""
+        if self._cell_with_comma and (self.has_points or not self._commas_are_decimal):
+            line, cell = self._cell_with_comma
             raise ObbError(
-                f"{self._place}, line {self._first[0]}: the comma in {quoted(self._first[1])} "
-                "could mark decimals or thousands. Save the numbers without thousands "
-                "separators."
+                f"{self._place}, line {line}: the comma in {quoted(cell)} could mark decimals or "
+                "thousands. Save the numbers without thousands separators."
             )

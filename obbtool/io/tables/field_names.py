@@ -1,4 +1,4 @@
-"""Which of a table's fields is the image, the class, the score or the box, by their names."""
+"""Find the fields that hold the image, the class, the score and the box, by their names."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -12,7 +12,7 @@ from obbtool.core.detections import Detections
 from obbtool.core.errors import Locate, ObbError, listed, quoted, warn
 from obbtool.io.options import ROLES, SKIP, ReadOptions, corner_names
 
-USUAL_NAMES = {
+SYNONYMS = {
     "image": (
         *("image_name", "image_id", "file_name", "file", "img", "img_id", "img_name"),
         *("image_path", "img_path", "file_path", "image_file", "image_filename"),
@@ -34,8 +34,11 @@ USUAL_NAMES = {
     "l": ("length",),
     "yaw": ("heading", "angle", "theta"),
 }
-NESTED, BY_WIDTH = "box", "bboxes"
-"""In place of a kind: Ultralytics' field of named coordinates, and lists of any length."""
+"""The other names that tools use for each standard field, in order of preference."""
+NESTED = "box"
+"""In place of a kind of box: one field that holds named coordinates, as Ultralytics writes."""
+BY_WIDTH = "bboxes"
+"""In place of a kind of box: one field of lists, whose length gives the kind."""
 _LAYOUTS = (
     *((name, (name,)) for name in reversed(KINDS) if name != BOX3D.name),
     *((kind.name, kind.fields) for kind in (QUAD, RBOX)),
@@ -47,85 +50,45 @@ _LAYOUTS = (
 
 
 @lru_cache(maxsize=4096)
-def plain(name: str) -> str:
+def normalise_name(name: str) -> str:
     """A name without letter case, spaces and punctuation."""
     return re.sub(r"[\s_.()-]+", "", name).casefold()
 
 
 class Layout(NamedTuple):
+    """The fields that hold one kind of box."""
+
     kind: str
     fields: tuple[str, ...]
     """One for each number, or one that holds the list of them."""
 
+    @property
+    def is_record_key(self) -> bool:
+        """Whether it is one field named after its kind, such as "rbox", as in obbtool's records."""
+        return self.fields == (self.kind,)
+
 
 class Fields(NamedTuple):
+    """Which of an input's fields can hold each role, and which can hold a box."""
+
     roles: Mapping[str, Sequence[str]]
-    """The fields that may hold each of a record's own keys, in order of preference."""
+    """For each role, such as "score", the fields that may hold it, in order of preference."""
     layouts: Sequence[Layout]
     """The boxes that there are fields for, in order of preference."""
 
     @classmethod
     def among(cls, names: Collection[str], options: ReadOptions) -> "Fields":
         """Find the fields by their usual names. The `fields` option overrides those."""
-        told, ignored = tuple(options.told_fields.items()), frozenset(options.ignored_fields)
-        return cls._among(tuple(names), told, ignored, options.box)
-
-    @classmethod
-    @lru_cache(maxsize=64)  # Each chunk of an input asks again.
-    def _among(
-        cls,
-        names: tuple[str, ...],
-        pairs: tuple[tuple[str, str], ...],
-        ignored: frozenset[str],
-        box: str | None,
-    ) -> "Fields":
-        told = dict(pairs)
-        by_plain = {plain(name): name for name in reversed(names) if name not in ignored}
-
-        def find_all(key: str) -> list[str]:
-            tries = [told[key]] if key in told else [key, *USUAL_NAMES.get(key, ())]
-            exact = (name if name in names else by_plain.get(plain(name)) for name in tries if name)
-            found = dict.fromkeys(name for name in exact if name and name not in ignored)
-            return [name for name in found if key in told or name not in told.values()]
-
-        def find(key: str) -> str | None:
-            return next(iter(find_all(key)), None)
-
-        def corners_from(first: int) -> tuple[str, ...]:
-            found = tuple(takewhile(bool, map(find, corner_names(limit, first))))
-            return tuple(map(str, found[: len(found) // 2 * 2]))
-
-        limit = min(len(names) // 2, MAX_CORNERS + 1)
-        corners = corners_from(1)
-        if len(corners) not in (4, 8):
-            corners = corners_from(0) or corners
-        layouts = [Layout(POLY.name, corners)] if len(corners) > 8 else []
-        for kind, keys in _LAYOUTS:
-            if keys[0] != "x1":
-                parts = tuple(filter(None, map(find, keys)))
-            else:  # An x3 without the rest shows a damaged quad.
-                parts = () if len(corners) == 4 and find("x3") else corners
-            if len(parts) == len(keys):
-                layouts.append(Layout(kind, parts))
-        layouts.sort(key=lambda layout: set(layout.fields).isdisjoint(told.values()))
-        if box == BOX3D.name:
-            layouts = [layout for layout in layouts if layout.kind == BOX3D.name]
-        roles = {role: found for role in ROLES if (found := find_all(role))}
-        if not layouts and (lists := find(BY_WIDTH) or find("boxes")):
-            layouts.append(Layout(BY_WIDTH, (lists,)))
-        if not layouts and (nested := find(NESTED)):
-            layouts.append(Layout(NESTED, (nested,)))
-            if "label" not in told and (name := find("name")):
-                roles["label"] = [name]
-        return cls(roles, layouts)
+        chosen, ignored = tuple(options.told_fields.items()), frozenset(options.ignored_fields)
+        return _find_fields(tuple(names), chosen, ignored, options.box)
 
     def of_a_header(self) -> Self:
-        """In a table with a header, one column serves each role, even where a cell is empty."""
+        """Keep one field for each role. In a table, an empty cell is not filled from another."""
         return self._replace(roles={role: names[:1] for role, names in self.roles.items()})
 
     @property
     def numeric(self) -> tuple[str, ...]:
-        """The fields that a tokeniser may give as arrays, since none of them is passed through."""
+        """The fields that a parser may return as arrays of floats, since only numbers are kept."""
         scores = self.roles.get("score", ())
         if len(self.layouts) != 1 or len(scores) > 1 or self.layouts[0].kind not in KINDS:
             return ()
@@ -133,7 +96,7 @@ class Fields(NamedTuple):
         return (*self.layouts[0].fields, *scores) if len(set(names)) == len(names) else ()
 
     def check_roles(self, names: Collection[str], locate: Locate, options: ReadOptions) -> None:
-        """A misspelt name must not leave the boxes without their image, class or score."""
+        """Refuse a misspelt field name, which would leave boxes without their image or score."""
         for role, name in options.told_fields.items():
             if name and role in ROLES and role not in self.roles:
                 raise _no_such_field(role, names, locate(0), options)
@@ -141,28 +104,82 @@ class Fields(NamedTuple):
     def check(
         self, names: Collection[str], place: str, options: ReadOptions, needs_box: bool
     ) -> None:
+        """Refuse a header that lacks a named field, or whose box is missing or ambiguous."""
         for key in absent_fields(names, options):
             raise _no_such_field(key, names, place, options)
-        firsts = [plain(layout.fields[0]) for layout in self.layouts[:1]]
-        if firsts == ["x1"] and {"x0", "y0"} <= set(map(plain, names)) and not options.fields:
+        starts_at_x1 = self.layouts and normalise_name(self.layouts[0].fields[0]) == "x1"
+        if starts_at_x1 and {"x0", "y0"} <= set(map(normalise_name, names)) and not options.fields:
             raise ObbError(
                 f"{place}: the box would begin at x1 and y1. If x0 and y0 are a corner, number the "
                 f"corners from 1. If they are not, pass {options.spell('fields', {SKIP: 'x0'})}."
             )
         if needs_box and not self.layouts:
             raise ObbError(
-                f"{place}: no box is among {listed(names, 30)}. Give cx, cy, w, h, angle; or x1, "
-                "y1 to x4, y4; or xmin, ymin, xmax, ymax. Or name them, as in "
+                f"{place}: no box is among {listed(names, 30)}. Name the columns cx, cy, w, h, "
+                "angle; or x1, y1 to x4, y4; or xmin, ymin, xmax, ymax. Or map your names, as in "
                 f"{options.spell('fields', {'cx': 'x', 'cy': 'y'})}."
             )
 
 
+@lru_cache(maxsize=64)  # Each chunk of an input asks again.
+def _find_fields(
+    names: tuple[str, ...],
+    chosen_pairs: tuple[tuple[str, str], ...],
+    ignored: frozenset[str],
+    box: str | None,
+) -> Fields:
+    chosen = dict(chosen_pairs)
+    originals = {normalise_name(name): name for name in reversed(names) if name not in ignored}
+
+    def find_all(key: str) -> list[str]:
+        wanted = [chosen[key]] if key in chosen else [key, *SYNONYMS.get(key, ())]
+        matches = (
+            name if name in names else originals.get(normalise_name(name))
+            for name in wanted
+            if name
+        )
+        found = dict.fromkeys(name for name in matches if name and name not in ignored)
+        return [name for name in found if key in chosen or name not in chosen.values()]
+
+    def find(key: str) -> str | None:
+        return next(iter(find_all(key)), None)
+
+    def corners_from(first: int) -> tuple[str, ...]:
+        wanted = corner_names(min(len(names) // 2, MAX_CORNERS + 1), first)
+        found = tuple(takewhile(bool, map(find, wanted)))
+        return tuple(map(str, found[: len(found) // 2 * 2]))
+
+    corners = corners_from(1)
+    if len(corners) not in (4, 8):
+        corners = corners_from(0) or corners
+    layouts = [Layout(POLY.name, corners)] if len(corners) > 8 else []
+    for kind, keys in _LAYOUTS:
+        if keys[0] != "x1":
+            found = tuple(filter(None, map(find, keys)))
+        else:  # With an x3, two corners are an incomplete quad and not an hbox.
+            found = () if len(corners) == 4 and find("x3") else corners
+        if len(found) == len(keys):
+            layouts.append(Layout(kind, found))
+    layouts.sort(key=lambda layout: set(layout.fields).isdisjoint(chosen.values()))
+    if box == BOX3D.name:
+        layouts = [layout for layout in layouts if layout.kind == BOX3D.name]
+    roles = {role: fields for role in ROLES if (fields := find_all(role))}
+    if not layouts and (lists := find(BY_WIDTH) or find("boxes")):
+        layouts.append(Layout(BY_WIDTH, (lists,)))
+    if not layouts and (nested := find(NESTED)):
+        layouts.append(Layout(NESTED, (nested,)))
+        if "label" not in chosen and (name := find("name")):
+            roles["label"] = [name]
+    return Fields(roles, layouts)
+
+
 def absent_fields(names: Collection[str], options: ReadOptions) -> dict[str, str]:
-    """The entries of the `fields` option that name none of these, nor a field nested in one."""
+    """The entries of the `fields` option whose field, or its parent, is not among `names`."""
+    present = set(map(normalise_name, names))
     return {
         key: name
         for key, name in options.told_fields.items()
-        if name and {plain(name), plain(name.split(".")[0])}.isdisjoint(map(plain, names))
+        if name and present.isdisjoint(map(normalise_name, [name, name.split(".")[0]]))
     }
 
 
@@ -170,23 +187,23 @@ def _no_such_field(key: str, names: Collection[str], place: str, options: ReadOp
     name = options.told_fields[key]
     return ObbError(
         f"{place}: no field is named {quoted(name)}, as {options.spell('fields', {key: name})} "
-        f"says. There are {listed(names, 30)}."
+        f"says. The fields are {listed(names, 30)}."
     )
 
 
-def with_safe_keys(detections: Detections) -> Detections:
+def rename_reserved_keys(detections: Detections) -> Detections:
     """Prefix each extra key that the reader of a table would take for a standard field."""
-    has_own = {
+    has_role = {
         "image": set(detections.images.used()) - {None},
         "label": set(detections.labels.used()) - {None},
         "score": detections.scores is not None,
     }
-    claimed = [*ROLES, "x0", "x5", *(name for _, names in _LAYOUTS for name in names)]
-    claimed += [name for key, has in has_own.items() if not has for name in USUAL_NAMES[key]]
-    taken, columns = set(map(plain, claimed)), {}
+    reserved = [*ROLES, "x0", "x5", *(name for _, names in _LAYOUTS for name in names)]
+    reserved += [name for key, has in has_role.items() if not has for name in SYNONYMS[key]]
+    taken, columns = set(map(normalise_name, reserved)), {}
     for key, column in detections.extra_columns.items():
         field = key
-        if plain(key) in taken:
+        if normalise_name(key) in taken:
             while field in detections.extra_columns or field in columns:
                 field = f"source_{field}"
             warn(f"{quoted(key)} would be misread as a field, so it is written as {quoted(field)}.")

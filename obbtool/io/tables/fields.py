@@ -1,4 +1,4 @@
-"""Columns with names as `Detections`: the one interpreter of records, CSV and Parquet."""
+"""Interpret named columns as `Detections`, for JSON records, CSV and Parquet alike."""
 
 import re
 from collections.abc import Sequence
@@ -32,150 +32,34 @@ from obbtool.io.files.columns import (
 )
 from obbtool.io.options import ROLES, ReadOptions
 from obbtool.io.tables import records
-from obbtool.io.tables.field_names import BY_WIDTH, NESTED, Fields, Layout, plain
+from obbtool.io.tables.field_names import BY_WIDTH, NESTED, Fields, Layout, normalise_name
 from obbtool.io.tables.records import DECLARING_KEYS, BoxParts
 
-# JOINED from io.tables.parallel_lists: A record that holds an image's boxes as parallel lists, as
-# a row for each box.
-
-
-_ONE_BOX = -1
-
-
-class Rows(NamedTuple):
-    fields: Fields
-    columns: Columns
-    origins: Origins
-    image_fields: tuple[str, ...] = ()
-    """Where positions name the images, the fields that could name them instead."""
-
-
-def one_row_a_box(fields: Fields, columns: Columns, origins: Origins, file: Name) -> Rows:
-    """Spread each list with an item for every box over those boxes, and repeat the other values.
-
-    A record with empty lists leaves a row that declares its image. Records that name no image are
-    one image each, called by the `file` if that is given, and by position if there are several.
-    """
-    if not fields.layouts or (counts := _counts(fields, columns)) is None:
-        return Rows(fields, dict(columns), origins)
-    image_fields: tuple[str, ...] = ()
-    if "image" not in fields.roles:
-        if (numbers := origins.numbers.tolist()) == [1] and file is not None:
-            names = [file]
-        else:
-            names = [f"{file or ''} record {number}".lstrip() for number in numbers]
-            image_fields = tuple(name for name, own in columns.items() if _names_each_row(own))
-        given = [UNSET if n == _ONE_BOX else name for n, name in zip(counts, names, strict=True)]
-        columns = {**columns, " image": Coded.each(given)}
-        fields = fields._replace(roles={**fields.roles, "image": [" image"]})
-
-    needed = {*fields.layouts[0].fields, *(names[0] for names in fields.roles.values())}
-    of_the_image = {*DECLARING_KEYS, *fields.roles["image"]}
-    spread: Columns = {}
-    for name, column in columns.items():
-        values: list[Any] = []
-        for row, value in enumerate(as_coded(column).as_array().tolist()):
-            count, is_list = int(counts[row]), isinstance(value, list)
-            if count == _ONE_BOX or (name in of_the_image and not (is_list and name in needed)):
-                values += [value] * max(count, 1)
-            elif is_list and len(value) == count:
-                values += value or [UNSET]
-            elif name in needed and is_list:
-                raise ObbError(
-                    f"{origins.locate(row)}: {quoted(name)} is {quoted(value)}, but needs a value "
-                    f"for each box, and there {'is' if count == 1 else 'are'} "
-                    f"{counted(count, 'box')}. Correct it."
-                )
-            else:
-                values += [value] * count or [UNSET]
-        spread[name] = Coded.each(values)
-    rows = np.repeat(np.arange(len(counts)), np.maximum(counts, 1))
-    return _one_row_a_class(Rows(fields, spread, origins[rows], image_fields))
-
-
-def _names_each_row(column: Column) -> bool:
-    values = as_coded(column).as_array().tolist()
-    return set(map(type, values)) <= {str, int} and len(set(values)) == len(values) > 1
-
-
-def _one_row_a_class(rows: Rows) -> Rows:
-    """A box that has no class, and a list for its score, has a score for every class."""
-    fields, columns, origins, _ = rows
-    if "label" in fields.roles or "score" not in fields.roles:
-        return rows
-    given = as_coded(columns[name := fields.roles["score"][0]]).as_array().tolist()
-    if not all(own is UNSET or (own and isinstance(own, list)) for own in given):
-        return rows
-    each = [[(UNSET, UNSET)] if own is UNSET else list(enumerate(own)) for own in given]
-    labels, scores = map(list, zip(*chain.from_iterable(each), strict=True))
-    places = np.repeat(np.arange(len(each)), list(map(len, each)))
-    return rows._replace(
-        fields=fields._replace(roles={**fields.roles, "label": [" label"]}),
-        columns={key: take_rows(column, places) for key, column in columns.items()}
-        | {" label": Coded.each(labels), name: Coded.each(scores)},
-        origins=origins[places],
-    )
-
-
-def _counts(fields: Fields, columns: Columns) -> Indices | None:
-    """How many boxes each record lists, or _ONE_BOX for a plain one. None if all are plain."""
-    layout = fields.layouts[0]
-    has_a_list_a_box = len(layout.fields) == 1
-    may_be_points = layout.kind not in KINDS or not KINDS[layout.kind].is_rectangle
-
-    def count(value: Any) -> int:
-        if not isinstance(value, list):
-            return _ONE_BOX
-        if not (has_a_list_a_box and value):
-            return len(value)
-        first = value[0]
-        is_one_box = not isinstance(first, list) or (may_be_points and len(first) == 2)
-        return _ONE_BOX if is_one_box else len(value)
-
-    column: Column = columns[layout.fields[0]]
-    if isinstance(column, Coded):
-        are_filled = has_a_list_a_box and column.types() == {list} and all(column.values)
-        if are_filled and list not in set(map(type, map(itemgetter(0), column.values))):
-            return None
-        counts = np.fromiter(map(count, column.values), np.int64, len(column.values))[column.codes]
-    elif (each := count(column[0].tolist())) != _ONE_BOX:
-        counts = np.full(len(column), each)
-    else:
-        return None
-    if layout.fields == (layout.kind,) and not counts.all():
-        # Under a record's own key, an empty list is a faulty box, unless the scores are a list too.
-        lists = [
-            as_coded(columns[names[0]]).where(lambda own: own == [])
-            for names in fields.roles.values()
-        ]
-        counts = np.where((counts == 0) & ~np.any(lists, axis=0), _ONE_BOX, counts)
-    return None if (counts == _ONE_BOX).all() else counts
-
-
-# JOINED from io.tables.fields: Columns with names as `Detections`: the one interpreter of records,
-# CSV and Parquet.
-
-
-_MMDETECTION = {"bboxes", "labels", "scores"}
+_MMDETECTION_KEYS = {"bboxes", "labels", "scores"}
 
 
 def table_of(
     fields: Fields, columns: Columns, origins: Origins, options: ReadOptions, file: Name = None
 ) -> Detections:
-    """`file` is the name for a record that holds an image's boxes, and does not name the image."""
-    if (flat := _flattened(fields, columns, options)).keys() != columns.keys():
+    """Build a table from named columns. Those without a role become its extra columns.
+
+    `file` names the image of a record that lists all of an image's boxes but not its name.
+    """
+    if (flat := _flatten_named_fields(fields, columns, options)).keys() != columns.keys():
         fields, columns = Fields.among(flat, options), flat
     if fields.layouts:
         fields.check_roles(columns, origins.locate, options)
-    is_mmdetection = columns.keys() - {"masks"} == _MMDETECTION
-    fields, rest, origins, image_fields = one_row_a_box(fields, columns, origins, file)
+    is_mmdetection = columns.keys() - {"masks"} == _MMDETECTION_KEYS
+    fields, rest, origins, image_fields = _expand_parallel_lists(fields, columns, origins, file)
     parts = _take_boxes(fields, rest, origins, options)
-    are_records = all(layout.fields == (layout.kind,) for layout in fields.layouts[:1])
-    own = take_roles(_fitting_roles(fields, rest, options) if are_records else fields, rest)
+    are_records = all(layout.is_record_key for layout in fields.layouts[:1])
+    roles = take_roles(
+        _drop_unsuitable_roles(fields, rest, options) if are_records else fields, rest
+    )
     rest = {passing_key(name): column for name, column in rest.items()}
-    _check_rows_without_a_box(parts, own | rest, origins, options)
-    table = replace(records.table_of(parts, rest | own, origins), unit=Unit.UNSTATED)
-    _refuse_image_sides(fields, table, options)
+    _check_rows_without_a_box(parts, roles | rest, origins, options)
+    table = replace(records.table_of(parts, rest | roles, origins), unit=Unit.UNSTATED)
+    _refuse_image_size_as_box(fields, table, options)
     if is_mmdetection:
         table = replace(table, class_table=ClassTable(numbering=Numbering.INDEX))
     if table.extra_columns:
@@ -187,62 +71,107 @@ def table_of(
     return table
 
 
-def _flattened(fields: Fields, columns: Columns, options: ReadOptions) -> Columns:
-    """Where the user names a nested field, its parent's fields become columns with dotted names.
+def take_roles(fields: Fields, rest: Columns) -> Columns:
+    """Remove each role's column from `rest`, and return these columns by role.
 
-    An angle or a second shape beside a box is left where it is, for the search of leftovers.
+    A row that lacks the preferred field takes the value of the next one.
+    """
+    roles: Columns = {}
+    for role, (first, *others) in fields.roles.items():
+        if first not in rest:  # One field was named for two roles.
+            continue
+        roles[role] = rest.pop(first)
+        for name in filter(rest.__contains__, others):
+            column, other = as_coded(roles[role]), as_coded(rest[name])
+            if (is_missing := column.where(lambda value: value is UNSET)).any():
+                roles[role] = choose(is_missing, other, column)
+                rest[name] = without_rows(other, is_missing)
+    return roles
+
+
+def _flatten_named_fields(fields: Fields, columns: Columns, options: ReadOptions) -> Columns:
+    """If the user names a nested field, replace its parent with columns that have dotted names.
+
+    An angle or a second shape beside a box stays nested, since `leftovers` finds it there.
     """
     for role, name in options.told_fields.items():
         while name not in columns and (role in ROLES or not fields.layouts):
-            if (
-                parent := next((own for own in columns if name.startswith(f"{own}.")), None)
-            ) is None:
+            parent = next((key for key in columns if name.startswith(f"{key}.")), None)
+            if parent is None:
                 break
             if not (inner := nested_columns(as_coded(columns[parent]).as_array(), parent)):
                 break
-            columns = {key: own for key, own in columns.items() if key != parent} | inner
+            columns = {key: column for key, column in columns.items() if key != parent} | inner
     return columns
 
 
-def _fitting_roles(fields: Fields, columns: Columns, options: ReadOptions) -> Fields:
-    """A record's key with a usual name is the user's own if none of its values suits the role."""
+def _drop_unsuitable_roles(fields: Fields, columns: Columns, options: ReadOptions) -> Fields:
+    """Treat a record's key such as "conf" as the user's data if no value of it suits the role."""
 
-    def fits(role: str, name: str) -> bool:
-        if name in (role, *options.told_fields.values()) or not isinstance(
-            columns.get(name), Coded
-        ):
+    def suits(role: str, name: str) -> bool:
+        column = columns.get(name)
+        if name in (role, *options.told_fields.values()) or not isinstance(column, Coded):
             return True
-        values = as_coded(columns[name]).values
+        values = column.values
         if role != "score":
             return any(type(v) in (str, int) or (type(v) is float and v % 1 == 0) for v in values)
         return any(type(value) in (int, float) or is_number(str(value)) for value in values)
 
-    roles = {role: [n for n in names if fits(role, n)] for role, names in fields.roles.items()}
+    roles = {role: [n for n in names if suits(role, n)] for role, names in fields.roles.items()}
     return fields._replace(roles={role: names for role, names in roles.items() if names})
 
 
-def take_roles(fields: Fields, rest: Columns) -> Columns:
-    """Remove each role's column. Where a row lacks the preferred field, the next one serves."""
-    own: Columns = {}
-    for role, (first, *others) in fields.roles.items():
-        if first not in rest:  # One field was named for two roles.
-            continue
-        own[role] = rest.pop(first)
-        for name in filter(rest.__contains__, others):
-            column, other = as_coded(own[role]), as_coded(rest[name])
-            if (is_lacking := column.where(lambda value: value is UNSET)).any():
-                own[role] = choose(is_lacking, other, column)
-                rest[name] = without_rows(other, is_lacking)
-    return own
+def _check_rows_without_a_box(
+    parts: BoxParts, columns: Columns, origins: Origins, options: ReadOptions
+) -> None:
+    """A row without a box must name an image, and have no class, score or other key of a box."""
+    if (has_box := records.rows_with_a_box(parts, len(origins.numbers))).all():
+        return
+    given = {key: is_given(column) for key, column in columns.items()}
+    is_wrong = ~given.get("image", has_box)
+    for key in given.keys() - DECLARING_KEYS:
+        is_wrong |= given[key]
+    if (is_wrong := is_wrong & ~has_box).any():
+        row = int(is_wrong.argmax())
+        keys = [key for key in given if given[key][row]]
+        raise ObbError(
+            f"{origins.locate(row)}: this record has no box"
+            + (f" (its keys are {listed(keys)})" if keys else "")
+            + f". Put the numbers under one of {listed(KINDS, len(KINDS))}, or name their field "
+            f"with {options.spell('fields', {'rbox': 'NAME'})}."
+        )
+
+
+def _refuse_image_size_as_box(fields: Fields, table: Detections, options: ReadOptions) -> None:
+    """Stop if `width` and `height` may be the image's size, with the box's in other columns."""
+    sides = fields.layouts[0].fields[2:4] if fields.layouts else ()
+    if list(map(normalise_name, sides)) != ["width", "height"] or "w" in options.told_fields:
+        return
+    others = [key for key, column in table.extra_columns.items() if type(column[0]) in (int, float)]
+    if len(others) < 2 or table.geometry.kinds() != {RBOX}:
+        return
+    centres, sizes = table.boxes[:, :2], table.boxes[:, 2:4]
+    by_image = np.zeros((len(table.images.table), 2))
+    by_image[table.images.codes] = sizes
+    if ((centres <= sizes) & (sizes % 1 == 0) & (by_image[table.images.codes] == sizes)).all():
+        if_so, if_not = ({"w": names[0], "h": names[1]} for names in (others, sides))
+        raise ObbError(
+            f"{table.origins.locate(0)}: {listed(sides)} may be the size of the image, and not of "
+            f"the box. If so, name the box's sides among {listed(others)}, as in "
+            f"{options.spell('fields', if_so)}. If not, pass {options.spell('fields', if_not)}."
+        )
+
+
+# The boxes
 
 
 def _take_boxes(fields: Fields, rest: Columns, origins: Origins, options: ReadOptions) -> BoxParts:
-    """Remove each row's most exact box from the columns. Any other is passed through."""
+    """Remove each row's most exact box from `rest`. Any second box stays there."""
     parts: BoxParts = []
     earlier: list[tuple[Layout, Flags]] = []
-    given = dict(rest)
+    original = dict(rest)
     for layout in fields.layouts:
-        columns = [given[name] for name in layout.fields]
+        columns = [original[name] for name in layout.fields]
         has_values = [_has_a_value(column) for column in columns]
         is_used = np.logical_or.reduce(has_values)
         for other, is_taken in earlier:
@@ -252,9 +181,10 @@ def _take_boxes(fields: Fields, rest: Columns, origins: Origins, options: ReadOp
         if earlier and not is_used.any():
             continue
         earlier.append((layout, is_used))
-        is_everywhere = is_used.all()
-        own = columns if is_everywhere else [without_rows(column, ~is_used) for column in columns]
-        parts += _boxes(layout, own, is_used, origins, fields, options)
+        if not (is_everywhere := is_used.all()):
+            columns = [without_rows(column, ~is_used) for column in columns]
+        if is_used.any():
+            parts += _build_boxes(layout, columns, is_used, origins, fields, options)
         for name in filter(rest.__contains__, layout.fields):
             if is_everywhere or not _has_a_value(left := without_rows(rest[name], is_used)).any():
                 del rest[name]
@@ -270,6 +200,7 @@ def _has_a_value(column: Column) -> Flags:
 
 
 def _check_second_box(first: Layout, second: Layout, place: str, options: ReadOptions) -> None:
+    """Refuse a row with two boxes, if neither is clearly the one to read."""
     if options.box or not set(first.fields).isdisjoint(options.told_fields.values()):
         return
     if second.kind == BOX3D.name:
@@ -277,11 +208,11 @@ def _check_second_box(first: Layout, second: Layout, place: str, options: ReadOp
             f"{place}: the fields hold both a 3D box and {first.kind}. Choose with "
             f"{options.spell('box', BOX3D.name)} or {options.spell('box', first.kind)}."
         )
-    if first.fields == (first.kind,) and second.fields == (second.kind,):
+    if first.is_record_key and second.is_record_key:
         raise ObbError(f"{place}: this record has both {second.kind} and {first.kind}. Keep one.")
 
 
-def _boxes(
+def _build_boxes(
     layout: Layout,
     columns: Sequence[Column],
     is_used: Flags,
@@ -289,10 +220,9 @@ def _boxes(
     fields: Fields,
     options: ReadOptions,
 ) -> BoxParts:
-    if not is_used.any():
-        return []
+    """Build the boxes of one layout from its columns, for the rows that use it."""
     if layout.kind == NESTED:
-        return _nested_boxes(as_coded(columns[0]), origins, options)
+        return _boxes_from_objects(as_coded(columns[0]), origins, options)
     if layout.kind == BY_WIDTH:
         return _boxes_by_width(layout.fields[0], columns[0], origins, fields, options)
     kind, angle = KINDS[layout.kind], layout.fields[-1]
@@ -301,26 +231,30 @@ def _boxes(
             f"{origins.locate(int(is_used.argmax()))}: {quoted(angle)} holds degrees. Pass "
             f"{options.spell('angle', 'deg-cw')} or {options.spell('angle', 'deg-ccw')}."
         )
-    if len(columns) == 1:
-        is_a_record = layout.fields == (layout.kind,)
-        return records.boxes_in(columns[0] if is_a_record else _as_lists(columns[0]), kind, origins)
+    if len(columns) > 1:
+        return _boxes_from_single_numbers(layout, columns, is_used, origins)
+    column = columns[0] if layout.is_record_key else _parse_lists(columns[0])
+    return records.boxes_in(column, kind, origins)
 
-    numbers, are_given = zip(
-        *(
-            records.single_numbers(c, quoted(n), origins)
-            for c, n in zip(columns, layout.fields, strict=True)
-        ),
-        strict=True,
-    )
-    boxes = np.column_stack(numbers)
-    if all(own.all() for own in are_given):
+
+def _boxes_from_single_numbers(
+    layout: Layout, columns: Sequence[Column], is_used: Flags, origins: Origins
+) -> BoxParts:
+    """Build boxes from one column for each number."""
+    kind = KINDS[layout.kind]
+    parsed = [
+        records.single_numbers(column, quoted(name), origins)
+        for column, name in zip(columns, layout.fields, strict=True)
+    ]
+    boxes = np.column_stack([numbers for numbers, _ in parsed])
+    if all(are_given.all() for _, are_given in parsed):
         return [(np.arange(len(boxes)), Boxes(boxes, kind))]
     rows = np.flatnonzero(is_used)
     # A polygon may have fewer corners than there are fields.
-    given = np.column_stack(are_given)[rows]
+    given = np.column_stack([are_given for _, are_given in parsed])[rows]
     widths = np.where(given.all(axis=1), len(columns), given.argmin(axis=1))
-    if (is_broken := (widths != given.sum(axis=1)) | ~np.isin(widths, kind.widths)).any():
-        row = int(is_broken.argmax())
+    if (is_incomplete := (widths != given.sum(axis=1)) | ~np.isin(widths, kind.widths)).any():
+        row = int(is_incomplete.argmax())
         raise ObbError(
             f"{origins.locate(rows[row])}: {quoted(layout.fields[widths[row]])} is missing, but "
             f"{kind} needs {kind.layout}. Add it, or remove this row."
@@ -331,21 +265,21 @@ def _boxes(
     ]
 
 
-def _as_lists(column: Column) -> Column:
-    """Other tools spell a list in many ways. supervision writes an array as it prints."""
+def _parse_lists(column: Column) -> Column:
+    """Flatten other tools' lists of numbers, such as the printed arrays that supervision writes."""
     if not isinstance(column, Coded):
         return column
-    from obbtool.io.tables.clues import as_numbers
+    from obbtool.io.tables.clues import parse_numbers
 
     def as_list(value: Any) -> Any:
         is_flat = isinstance(value, list) and not (value and isinstance(value[0], list | dict))
-        return value if is_flat else as_numbers(value) or value
+        return value if is_flat else parse_numbers(value) or value
 
     return column.mapped(as_list)
 
 
-def _nested_boxes(column: Coded, origins: Origins, options: ReadOptions) -> BoxParts:
-    """From {"x1": ..., "y1": ...}, which is Python's text in CSV."""
+def _boxes_from_objects(column: Coded, origins: Origins, options: ReadOptions) -> BoxParts:
+    """Build boxes from objects such as {"x1": ..., "y1": ...}, or from their Python repr in CSV."""
 
     def as_object(value: Any) -> dict[str, Any]:
         if isinstance(value, str):
@@ -361,64 +295,139 @@ def _nested_boxes(column: Coded, origins: Origins, options: ReadOptions) -> BoxP
 def _boxes_by_width(
     name: str, column: Column, origins: Origins, fields: Fields, options: ReadOptions
 ) -> BoxParts:
-    """Four numbers are x1, y1, x2 and y2, as in mmdetection and torchvision."""
+    """Build boxes whose length gives their kind. Four numbers are x1, y1, x2 and y2."""
     if options.box:
         return records.boxes_in(column, KINDS[options.box], origins)
     parts = []
-    for rows, numbers in records.number_lists(
-        column, quoted(name), "a list of numbers", origins, True
-    ):
+    lists = records.number_lists(column, quoted(name), "a list of numbers", origins, True)
+    for rows, numbers in lists:
         kind = default_kind(width := numbers.shape[1])
         if kind is None or (kind is RBOX and "score" not in fields.roles):
-            choices = [own for own in KINDS.values() if width in own.widths]
             remedies = [
-                f"If it is {own}, pass {options.spell('box', own.name)}." for own in choices
+                f"If it is {choice}, pass {options.spell('box', choice.name)}."
+                for choice in KINDS.values()
+                if width in choice.widths
             ]
             raise ObbError(
                 f"{origins.locate(rows[0])}: a box in {quoted(name)} has "
                 f"{counted(width, 'number')}, which may include a score. "
-                + " ".join([*remedies, "Otherwise give the scores a field of their own."])
+                + " ".join([*remedies, "Otherwise put the scores in a separate field."])
             )
         parts.append((rows, Boxes(numbers, kind)))
     return parts
 
 
-def _check_rows_without_a_box(
-    parts: BoxParts, columns: Columns, origins: Origins, options: ReadOptions
-) -> None:
-    """Such a row must name an image, and say nothing of a box."""
-    if (has_box := records.rows_with_a_box(parts, len(origins.numbers))).all():
-        return
-    given = {key: is_given(column) for key, column in columns.items()}
-    is_wrong = ~given.get("image", has_box)
-    for key in given.keys() - records.DECLARING_KEYS:
-        is_wrong |= given[key]
-    if (is_wrong := is_wrong & ~has_box).any():
-        row = int(is_wrong.argmax())
-        keys = [key for key in given if given[key][row]]
-        raise ObbError(
-            f"{origins.locate(row)}: this record has no box"
-            + (f" (its keys are {listed(keys)})" if keys else "")
-            + f". Put the numbers under one of {listed(KINDS, len(KINDS))}, or name their field "
-            f"with {options.spell('fields', {'rbox': 'NAME'})}."
-        )
+# Records that hold all of an image's boxes as parallel lists, as mmdetection writes them
+
+_ONE_BOX = -1
+"""In place of a count of boxes: the record holds a single box, and no lists of them."""
 
 
-def _refuse_image_sides(fields: Fields, table: Detections, options: ReadOptions) -> None:
-    """`width` and `height` may be the image's, while other columns hold the box's."""
-    sides = fields.layouts[0].fields[2:4] if fields.layouts else ()
-    if list(map(plain, sides)) != ["width", "height"] or "w" in options.told_fields:
-        return
-    others = [key for key, own in table.extra_columns.items() if type(own[0]) in (int, float)]
-    if len(others) < 2 or table.geometry.kinds() != {RBOX}:
-        return
-    centres, sizes = table.boxes[:, :2], table.boxes[:, 2:4]
-    by_image = np.zeros((len(table.images.table), 2))
-    by_image[table.images.codes] = sizes
-    if ((centres <= sizes) & (sizes % 1 == 0) & (by_image[table.images.codes] == sizes)).all():
-        theirs, ours = ({"w": names[0], "h": names[1]} for names in (others, sides))
-        raise ObbError(
-            f"{table.origins.locate(0)}: {listed(sides)} may be the size of the image, and not of "
-            f"the box. If so, name the box's sides among {listed(others)}, as in "
-            f"{options.spell('fields', theirs)}. If not, pass {options.spell('fields', ours)}."
-        )
+class _Rows(NamedTuple):
+    fields: Fields
+    columns: Columns
+    origins: Origins
+    image_fields: tuple[str, ...] = ()
+    """If the images are named by position, the fields that could name them instead."""
+
+
+def _expand_parallel_lists(fields: Fields, columns: Columns, origins: Origins, file: Name) -> _Rows:
+    """Make a row for each box. Lists with an item for each box are split, and the rest repeated.
+
+    A record with empty lists becomes a row that declares its image. Records that name no image are
+    one image each, named after the `file` if that is given, and by position if there are several.
+    """
+    if not fields.layouts or (counts := _count_boxes(fields, columns)) is None:
+        return _Rows(fields, dict(columns), origins)
+    image_fields: tuple[str, ...] = ()
+    if "image" not in fields.roles:
+        if (numbers := origins.numbers.tolist()) == [1] and file is not None:
+            names = [file]
+        else:
+            names = [f"{file or ''} record {number}".lstrip() for number in numbers]
+            image_fields = tuple(name for name in columns if _has_unique_names(columns[name]))
+        images = [UNSET if n == _ONE_BOX else name for n, name in zip(counts, names, strict=True)]
+        columns = {**columns, " image": Coded.each(images)}  # The space avoids the user's keys.
+        fields = fields._replace(roles={**fields.roles, "image": [" image"]})
+
+    needed = {*fields.layouts[0].fields, *(names[0] for names in fields.roles.values())}
+    per_image = {*DECLARING_KEYS, *fields.roles["image"]}
+    expanded: Columns = {}
+    for name, column in columns.items():
+        values: list[Any] = []
+        for row, value in enumerate(as_coded(column).as_array().tolist()):
+            count, is_list = int(counts[row]), isinstance(value, list)
+            if count == _ONE_BOX or (name in per_image and not (is_list and name in needed)):
+                values += [value] * max(count, 1)
+            elif is_list and len(value) == count:
+                values += value or [UNSET]
+            elif name in needed and is_list:
+                raise ObbError(
+                    f"{origins.locate(row)}: {quoted(name)} is {quoted(value)}, but needs a value "
+                    f"for each box, and there {'is' if count == 1 else 'are'} "
+                    f"{counted(count, 'box')}. Correct it."
+                )
+            else:
+                values += [value] * count or [UNSET]
+        expanded[name] = Coded.each(values)
+    rows = np.repeat(np.arange(len(counts)), np.maximum(counts, 1))
+    return _expand_class_scores(_Rows(fields, expanded, origins[rows], image_fields))
+
+
+def _has_unique_names(column: Column) -> bool:
+    values = as_coded(column).as_array().tolist()
+    return set(map(type, values)) <= {str, int} and len(set(values)) == len(values) > 1
+
+
+def _expand_class_scores(rows: _Rows) -> _Rows:
+    """Make a row for each class, if the boxes have no class and a list of scores each."""
+    fields, columns, origins, _ = rows
+    if "label" in fields.roles or "score" not in fields.roles:
+        return rows
+    lists = as_coded(columns[name := fields.roles["score"][0]]).as_array().tolist()
+    if not all(value is UNSET or (value and isinstance(value, list)) for value in lists):
+        return rows
+    pairs = [[(UNSET, UNSET)] if value is UNSET else list(enumerate(value)) for value in lists]
+    labels, scores = map(list, zip(*chain.from_iterable(pairs), strict=True))
+    source_rows = np.repeat(np.arange(len(pairs)), list(map(len, pairs)))
+    return rows._replace(
+        fields=fields._replace(roles={**fields.roles, "label": [" label"]}),
+        columns={key: take_rows(column, source_rows) for key, column in columns.items()}
+        | {" label": Coded.each(labels), name: Coded.each(scores)},
+        origins=origins[source_rows],
+    )
+
+
+def _count_boxes(fields: Fields, columns: Columns) -> Indices | None:
+    """How many boxes each record lists, or _ONE_BOX. None if no record has a list of boxes."""
+    layout = fields.layouts[0]
+    box_is_a_list = len(layout.fields) == 1
+    may_be_points = layout.kind not in KINDS or not KINDS[layout.kind].is_rectangle
+
+    def count(value: Any) -> int:
+        if not isinstance(value, list):
+            return _ONE_BOX
+        if not (box_is_a_list and value):
+            return len(value)
+        first = value[0]
+        is_one_box = not isinstance(first, list) or (may_be_points and len(first) == 2)
+        return _ONE_BOX if is_one_box else len(value)
+
+    column: Column = columns[layout.fields[0]]
+    if isinstance(column, Coded):
+        are_filled = box_is_a_list and column.types() == {list} and all(column.values)
+        if are_filled and list not in set(map(type, map(itemgetter(0), column.values))):
+            return None
+        counts = np.fromiter(map(count, column.values), np.int64, len(column.values))[column.codes]
+    elif (each := count(column[0].tolist())) != _ONE_BOX:
+        counts = np.full(len(column), each)
+    else:
+        return None
+    if layout.is_record_key and not counts.all():
+        # Under a key such as "rbox", [] is a faulty box, unless a role's field is [] too.
+        are_empty = [
+            as_coded(columns[names[0]]).where(lambda value: value == [])
+            for names in fields.roles.values()
+        ]
+        counts = np.where((counts == 0) & ~np.any(are_empty, axis=0), _ONE_BOX, counts)
+    return None if (counts == _ONE_BOX).all() else counts

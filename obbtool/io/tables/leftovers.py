@@ -1,6 +1,7 @@
-"""Geometry that a reader saw and did not use: it is used as the user says, or stops the command.
+"""Check the fields that a reader did not use for geometry, such as an angle beside an hbox.
 
-A reader leaves fields as a table's extra columns, or as unread ones, which are then dropped.
+Such a leftover is used if the user names it, and is an error if it contradicts its box. A reader
+passes leftovers on as the table's extra columns, or with `with_unread` if they are not to be kept.
 """
 
 from __future__ import annotations
@@ -25,46 +26,51 @@ if TYPE_CHECKING:
 
 _UNREAD = "unread "
 _MEASURES = {"length", "width", "area", "heading"}
-"""What `--measure` adds. That heading describes the box, and does not turn it."""
+"""The columns that `measure` adds. This heading describes the box, and must not rotate it."""
 
 
 def with_unread(table: Detections, columns: Mapping[str, NDArray[Any]]) -> Detections:
-    """Attach fields that are only to be searched for geometry."""
+    """Attach fields that are to be checked for geometry, and then dropped."""
     unread = {_UNREAD + key: column for key, column in columns.items()}
     return replace(table, stated={**table.stated, **unread}) if unread else table
 
 
-def with_leftovers_used(table: Detections, options: ReadOptions) -> Detections:
-    """The table once every leftover has been used or passed over, or has agreed with its box."""
-    fields = {k[len(_UNREAD) :]: own for k, own in table.stated.items() if k.startswith(_UNREAD)}
-    stated = {key: own for key, own in table.stated.items() if not key.startswith(_UNREAD)}
-    table, fields = replace(table, stated=stated), _extra_fields(table) | fields
+def resolve_leftovers(table: Detections, options: ReadOptions) -> Detections:
+    """Apply the leftovers that the user named, and refuse any other that contradicts its box."""
+    fields, stated = _extra_fields(table), {}
+    for key, column in table.stated.items():
+        if key.startswith(_UNREAD):
+            fields[key.removeprefix(_UNREAD)] = column
+        else:
+            stated[key] = column
+    table = replace(table, stated=stated)
     if not (fields and len(table)):
         return table
-    roles = {n: role for role, n in options.told_fields.items() if role in ("angle", *KINDS)}
-    for clues in _clues(fields) if roles else ():
+    chosen = options.told_fields
+    roles = {name: role for role, name in chosen.items() if role in ("angle", *KINDS)}
+    for clues in _find_clues(fields) if roles else ():
         if clues.key in roles:
-            table = _with_field_used(table, roles[clues.key], clues, options)
-    if {POLY.name, QUAD.name} & options.told_fields.keys():
+            table = _apply_field(table, roles[clues.key], clues, options)
+    if {POLY.name, QUAD.name} & chosen.keys():
         return table  # No other shape is more exact than the corners that the user chose.
-    passed_over = {*options.ignored_fields, *options.told_fields.values()}
+    accepted = {*options.ignored_fields, *chosen.values()}
     for clues, position in _conflicts(table, fields):
-        if passed_over.isdisjoint([clues.key, clues.key.partition(".")[0]]):
-            raise _conflict(table, clues, position, options)
+        if accepted.isdisjoint([clues.key, clues.key.partition(".")[0]]):
+            raise _conflict_error(table, clues, position, options)
     return table
 
 
 def conflicting_fields(table: Detections) -> list[str]:
-    """The extra columns that would stop a reader of this table."""
+    """The extra columns that contradict their boxes, so that reading them back would fail."""
     return [clues.key for clues, _ in _conflicts(table, _extra_fields(table))]
 
 
 def _extra_fields(table: Detections) -> dict[str, NDArray[Any]]:
-    own = {*FACT_KEYS, *(_MEASURES if table.extra_columns.keys() >= _MEASURES else ())}
-    return {key: column for key, column in table.extra_columns.items() if key not in own}
+    skipped = {*FACT_KEYS, *(_MEASURES if table.extra_columns.keys() >= _MEASURES else ())}
+    return {key: column for key, column in table.extra_columns.items() if key not in skipped}
 
 
-def _clues(fields: Mapping[str, NDArray[Any]]) -> Sequence[ClueColumn]:
+def _find_clues(fields: Mapping[str, NDArray[Any]]) -> Sequence[ClueColumn]:
     from obbtool.io.tables.clues import clues_in_columns
 
     return clues_in_columns(fields)
@@ -73,28 +79,31 @@ def _clues(fields: Mapping[str, NDArray[Any]]) -> Sequence[ClueColumn]:
 def _conflicts(
     table: Detections, fields: Mapping[str, NDArray[Any]]
 ) -> Iterator[tuple[ClueColumn, int]]:
-    """Yield each field that contradicts a box, with the first place in it that does.
+    """Yield each field that contradicts a box, with the position of its first such clue.
 
-    Corners are the most exact shape, so they are doubted only if every box is axis-aligned.
+    Corners are the most exact shape, so they are checked only if every box is axis-aligned.
     """
     if not (fields and len(table)) or table.geometry.is_3d:
         return
-    from obbtool.io.tables.agreement import are_upright, conflicts
+    from obbtool.io.tables.agreement import are_axis_aligned, find_conflicts
 
     geometry = table.geometry
-    are_all_upright = all(own.measure(are_upright).all() for own in (geometry[:16], geometry))
-    if not are_all_upright and geometry.kinds().isdisjoint([HBOX, RBOX]):
+    parts = geometry[:16], geometry  # The first few boxes usually include a rotated one.
+    all_axis_aligned = all(part.measure(are_axis_aligned).all() for part in parts)
+    if not all_axis_aligned and geometry.kinds().isdisjoint([HBOX, RBOX]):
         return
-    for clues in _clues(fields):
-        for places, boxes in geometry[clues.rows].by_kind():
-            if are_all_upright or boxes.kind.is_rectangle:
-                sound = boxes.with_numbers(boxes.kind.with_positive_sides(boxes.numbers))
-                numbers, wide = clues.numbers[places], sound.astype(np.float64)
-                if (found := conflicts(wide, numbers, clues.is_named, are_all_upright)).any():
-                    yield clues, int(places[found.argmax()])
+    for clues in _find_clues(fields):
+        for positions, boxes in geometry[clues.rows].by_kind():
+            if all_axis_aligned or boxes.kind.is_rectangle:
+                valid = boxes.with_numbers(boxes.kind.with_positive_sides(boxes.numbers))
+                valid, numbers = valid.astype(np.float64), clues.numbers[positions]
+                if (
+                    found := find_conflicts(valid, numbers, clues.is_named, all_axis_aligned)
+                ).any():
+                    yield clues, int(positions[found.argmax()])
 
 
-def _conflict(
+def _conflict_error(
     table: Detections, clues: ClueColumn, position: int, options: ReadOptions
 ) -> ObbError:
     row, numbers, key = int(clues.rows[position]), clues.numbers[position], clues.key
@@ -103,33 +112,35 @@ def _conflict(
         use = options.spell("fields", {"angle": key})
         cause = f"is {numbers[0]:g}, but the box would be read as axis-aligned"
         remedy = (
-            f"To turn each box about its centre, pass {use} and the convention, such as "
+            f"To rotate each box about its centre, pass {use} and the convention, such as "
             f"{options.spell('angle', 'deg-cw')}"
         )
     else:
         use = options.spell("fields", {RBOX.name if len(numbers) == 5 else POLY.name: key})
         cause = f"holds {len(numbers)} numbers, unlike the {kind} that would be read"
-        remedy = f"To take it as the shape, pass {use}"
+        remedy = f"To use it as the shape, pass {use}"
     return ObbError(
         f"{table.origins.locate(row)}: {quoted(key)} {cause}. {remedy}. To ignore it, pass "
         f"{options.spell('fields', {SKIP: key})}."
     )
 
 
-def _with_field_used(
+def _apply_field(
     table: Detections, role: str, clues: ClueColumn, options: ReadOptions
 ) -> Detections:
-    """Turn the boxes by a field, or replace them with it. A box without the field stays."""
+    """Rotate the boxes by a field, or replace them with it. A box without it is unchanged."""
     rows, numbers, width = clues.rows, clues.numbers.copy(), clues.numbers.shape[1]
     if width not in (KINDS[role].widths if role in KINDS else [1]):
         raise ObbError(
             f"{table.origins.locate(rows[0])}: {quoted(clues.key)} has {counted(width, 'number')}, "
-            f"which is no {role}. Check {options.spell('fields')}."
+            f"which does not fit {role}. Check {options.spell('fields')}."
         )
     if role in ("angle", RBOX.name, BOX3D.name):
         numbers[:, -1] = options.in_radians(numbers[:, -1], table.origins.locator(rows))
     if role == "angle":
-        new = table.geometry[rows].map(lambda places, boxes: _turned(boxes, numbers[places, 0]))
+        new = table.geometry[rows].map(
+            lambda positions, boxes: _rotate(boxes, numbers[positions, 0])
+        )
     else:
         new = BoxColumn(boxes := Boxes(numbers, QUAD if width == 8 else KINDS[role]))
         check_boxes(boxes, table.origins.locator(rows))
@@ -137,13 +148,12 @@ def _with_field_used(
     return replace(table, geometry=table.geometry.replace_rows(rows, new), extra_columns=extras)
 
 
-def _turned(boxes: Boxes, angles: Floats) -> Boxes:
-    """Each box turned about its centre."""
+def _rotate(boxes: Boxes, angles: Floats) -> Boxes:
+    """Rotate each box about the centre of its enclosing rectangle. An hbox becomes an rbox."""
     rectangles = boxes.rectangles()
     if boxes.kind.is_rectangle:
-        return boxes.with_flat(Boxes(rectangles, RBOX).with_angles(lambda own: own + angles))
-    points, centres = (
-        own[:, 0::2] + 1j * own[:, 1::2] for own in (boxes.numbers, rectangles[:, :2])
-    )
-    turned = centres + (points - centres) * np.exp(1j * angles[:, None])
-    return boxes.with_numbers(turned.view(np.float64))
+        return boxes.with_flat(Boxes(rectangles, RBOX).with_angles(lambda old: old + angles))
+    points = boxes.numbers[:, 0::2] + 1j * boxes.numbers[:, 1::2]
+    centres = rectangles[:, 0:1] + 1j * rectangles[:, 1:2]
+    rotated = centres + (points - centres) * np.exp(1j * angles[:, None])
+    return boxes.with_numbers(rotated.view(np.float64))

@@ -1,4 +1,7 @@
-"""Columns under the keys of a record, as `Detections`: the one way in for every such reader."""
+"""Check columns that have the standard keys of a record, and build `Detections` from them.
+
+Every reader of named fields ends here, so they all accept the same values and give the same errors.
+"""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -23,18 +26,18 @@ from obbtool.ops.ordering import split_by_code
 
 Record = dict[str, Any]
 BoxParts = list[tuple[Indices, Boxes]]
-"""Sets of boxes that each fit one array, beside their rows."""
+"""Boxes in groups of one kind and length, each with the indices of its rows."""
 NumberLists = list[tuple[Indices, Floats]]
-"""Lists of numbers, grouped by their length, beside their rows."""
+"""Lists of numbers, in groups of one length, each with the indices of its rows."""
 
-MAX_DEPTH = 200
+_MAX_DEPTH = 200
 DECLARING_KEYS = {"image", *IMAGE_KEYS, *NAME_KEYS}
 """A record with no other keys declares an image that has no boxes."""
 _DIFFICULTY = bool | Annotated[int, msgspec.Meta(ge=0, le=9)] | None
 
 
 def from_records(records: list[Record], origins: Origins) -> Detections:
-    """For records that a reader has made, each with one box or with only an image."""
+    """Build a table from records that a reader made, each with one box or with only an image."""
     columns = columns_of(records)
     kinds = [kind for kind in KINDS.values() if kind.name in columns]
     parts = [part for kind in kinds for part in boxes_in(columns[kind.name], kind, origins)]
@@ -43,28 +46,28 @@ def from_records(records: list[Record], origins: Origins) -> Detections:
 
 def table_of(parts: BoxParts, columns: Mapping[str, Column], origins: Origins) -> Detections:
     """Check the columns, and join them to the boxes. A row without a box declares its image."""
-    images, labels = (_names(columns.get(key), key, origins) for key in ("image", "label"))
-    scores = _scores(columns["score"], origins) if "score" in columns else None
-    extras = {key: as_coded(own).as_array() for key, own in columns.items() if key not in OWN_KEYS}
+    images, labels = (_parse_names(columns.get(key), key, origins) for key in ("image", "label"))
+    scores = _parse_scores(columns["score"], origins) if "score" in columns else None
+    extras = {key: as_coded(columns[key]).as_array() for key in columns if key not in OWN_KEYS}
     known = NO_IMAGE_FACTS
     if not (has_box := rows_with_a_box(parts, len(images))).all():
         declared = {key: extras[key][~has_box] for key in (SIZE_KEY, *NAME_KEYS) if key in extras}
         known = known.absorbing(images[~has_box], declared)[0].replace(lists_empty_images=True)
-        rows, places = np.flatnonzero(has_box), np.cumsum(has_box) - 1
-        parts = [(places[own], boxes) for own, boxes in parts]
+        rows, new_rows = np.flatnonzero(has_box), np.cumsum(has_box) - 1
+        parts = [(new_rows[old_rows], boxes) for old_rows, boxes in parts]
         images, labels, origins = images[rows], Names.of(labels[rows].tolist()), origins[rows]
         scores = None if scores is None else scores[rows]
         extras = {key: column[rows] for key, column in extras.items()}
-    nothing = BoxColumn(Boxes(np.empty((0, 5)), RBOX))
+    no_boxes = BoxColumn(Boxes(np.empty((0, 5)), RBOX))
     table = Detections(
-        geometry=BoxColumn.of_parts(parts) if parts else nothing,
+        geometry=BoxColumn.of_parts(parts) if parts else no_boxes,
         images=images,
         labels=labels,
         origins=origins,
         scores=scores,
         image_table=known,
     )
-    return with_other_keys(table, extras)
+    return with_extra_columns(table, extras)
 
 
 def rows_with_a_box(parts: BoxParts, count: int) -> Flags:
@@ -76,13 +79,15 @@ def rows_with_a_box(parts: BoxParts, count: int) -> Flags:
     return has_box
 
 
-def with_other_keys(table: Detections, columns: Mapping[str, Values]) -> Detections:
+def with_extra_columns(table: Detections, columns: Mapping[str, Values]) -> Detections:
     """Check and attach extra columns, in the order in which rows first have them.
 
-    "difficult" goes to the table's own column.
+    The column "difficult" becomes the table's `difficulty`.
     """
-    firsts = {key: row for key, own in columns.items() if (row := _first_given(own)) is not None}
-    extras = {key: columns[key] for key in sorted(firsts, key=firsts.__getitem__)}
+    first_rows = {
+        key: row for key in columns if (row := _first_given_row(columns[key])) is not None
+    }
+    extras = {key: columns[key] for key in sorted(first_rows, key=first_rows.__getitem__)}
     for column in extras.values():
         _check_depth(column, table.origins)
     if (difficulty := extras.pop("difficult", None)) is not None:
@@ -93,19 +98,19 @@ def with_other_keys(table: Detections, columns: Mapping[str, Values]) -> Detecti
     return replace(table, difficulty=difficulty, extra_columns=extras)
 
 
-def _first_given(column: Values) -> int | None:
+def _first_given_row(column: Values) -> int | None:
     if len(column) and column[0] is not UNSET:
         return 0
     return next(iter(np.flatnonzero(column != UNSET)[:1].tolist()), None)
 
 
 def _check_depth(column: Values, origins: Origins) -> None:
-    """Refuse deep nesting now, since the writer's limit would only be hit after all the work."""
+    """Refuse deep nesting now, since the writer would fail only after all the work."""
     if {list, dict}.isdisjoint(map(type, column)):
         return
     last_rows = dict(zip(map(id, column), range(len(column)), strict=True))
     level = [(row, column[row]) for row in last_rows.values()]
-    for _ in range(MAX_DEPTH):
+    for _ in range(_MAX_DEPTH):
         nested = (
             (row, v.values() if isinstance(v, dict) else v)
             for row, v in level
@@ -114,7 +119,7 @@ def _check_depth(column: Values, origins: Origins) -> None:
         if not (level := [(row, item) for row, items in nested for item in items]):
             return
     raise ObbError(
-        f"{origins.locate(level[0][0])}: the JSON is nested too deeply, past {MAX_DEPTH} levels."
+        f"{origins.locate(level[0][0])}: the JSON is nested too deeply, past {_MAX_DEPTH} levels."
     )
 
 
@@ -122,7 +127,8 @@ def boxes_in(column: Column, kind: BoxKind, origins: Origins) -> BoxParts:
     """The boxes of the rows that have one. Corners may also come as [[x, y], ...]."""
     wanted = f"a list of {kind.layout}"
     lists = number_lists(column, kind.name, wanted, origins, takes_points=not kind.is_rectangle)
-    if wrong := [(rows[0], own.shape[1]) for rows, own in lists if own.shape[1] not in kind.widths]:
+    widths = [(rows[0], numbers.shape[1]) for rows, numbers in lists]
+    if wrong := [(row, width) for row, width in widths if width not in kind.widths]:
         row, width = min(wrong)
         raise ObbError(
             f"{origins.locate(row)}: {kind} has {counted(width, 'number')}. Give it "
@@ -134,38 +140,41 @@ def boxes_in(column: Column, kind: BoxKind, origins: Origins) -> BoxParts:
 def number_lists(
     column: Column, what: str, wanted: str, origins: Origins, takes_points: bool = False
 ) -> NumberLists:
-    """A column of lists of numbers, without the rows that have none."""
+    """Group a column's lists of numbers by length, leaving out the rows that have none.
+
+    An error says that `what` must be `wanted`. With `takes_points`, [[x, y], ...] is flattened.
+    """
     if not isinstance(column, Coded):
         if column.ndim == 2 or (takes_points and column.shape[2:] == (2,)):
             return [(np.arange(len(column)), column.reshape(len(column), -1))]
         column = as_coded(column)
     kind = list[float] | None
-    if takes_points and _converted(column.values[:1], kind) is None:
-        column = column.mapped(flat_corners)
-    if (lists := _converted(column.values, kind)) is None:
-        given = column.mapped(flat_corners) if takes_points else column
+    if takes_points and _try_convert(column.values[:1], kind) is None:
+        column = column.mapped(flatten_points)
+    if (lists := _try_convert(column.values, kind)) is None:
+        given = column.mapped(flatten_points) if takes_points else column
         lists = typed_column(given, kind, what, wanted, origins).values
     if None not in lists and len(set(map(len, lists))) == 1:
-        return [(np.arange(len(column.codes)), stacked(lists)[column.codes])]
-    lengths = np.array([0 if own is None else len(own) + 1 for own in lists], np.int64)
+        return [(np.arange(len(column.codes)), stack_rows(lists)[column.codes])]
+    lengths = np.array([0 if value is None else len(value) + 1 for value in lists], np.int64)
     groups = split_by_code(lengths[column.codes], int(lengths.max(initial=0)) + 1)[1:]
     return [
-        (rows, stacked([lists[code] for code in column.codes[rows].tolist()]))
+        (rows, stack_rows([lists[code] for code in column.codes[rows].tolist()]))
         for rows in groups
         if len(rows)
     ]
 
 
-def flat_corners(box: Any) -> Any:
+def flatten_points(box: Any) -> Any:
     """Flatten a box given as [[x, y], ...]. Anything else is left for validation to refuse."""
     are_points = isinstance(box, list) and all(isinstance(p, list) and len(p) == 2 for p in box)
     return list(chain.from_iterable(box)) if are_points else box
 
 
 def outlines(rings: NumberLists, origins: Origins) -> BoxParts:
-    """Quads and polygons from x, y corners. A repeated closing point is dropped.
+    """Build quads and polygons from flat x, y corners. A repeated closing point is dropped.
 
-    Fewer than three points are left out. A triangle repeats a corner, so that it is a quad.
+    Shapes with fewer than three points are left out. A triangle repeats a corner to be a quad.
     """
     parts = []
     for rows, ring in rings:
@@ -174,17 +183,20 @@ def outlines(rings: NumberLists, origins: Origins) -> BoxParts:
         is_closed = np.zeros(len(rows), bool)
         if width > 6:
             is_closed = (ring[:, 0] == ring[:, -2]) & (ring[:, 1] == ring[:, -1])
-        for some, corners in (is_closed, ring[:, :-2]), (~is_closed, ring):
-            if not some.any():
+        for selected, corners in (is_closed, ring[:, :-2]), (~is_closed, ring):
+            if not selected.any():
                 continue
             if width % 2 or corners.shape[1] > 2 * MAX_CORNERS:
-                raise not_a_polygon(origins.locate(rows[some][0]), (corners.shape[1] + 1) // 2)
-            numbers = padded(np.ascontiguousarray(corners if some.all() else corners[some]), 8)
-            parts.append((rows[some], Boxes(numbers, QUAD if numbers.shape[1] == 8 else POLY)))
+                raise not_a_polygon(origins.locate(rows[selected][0]), (corners.shape[1] + 1) // 2)
+            numbers = padded(
+                np.ascontiguousarray(corners if selected.all() else corners[selected]), 8
+            )
+            parts.append((rows[selected], Boxes(numbers, QUAD if numbers.shape[1] == 8 else POLY)))
     return parts
 
 
 def not_a_polygon(place: str, corners: int) -> ObbError:
+    """The error for a polygon with too few or too many corners."""
     return ObbError(
         f"{place}: this polygon has {counted(corners, 'corner')}, but needs from 3 to "
         f"{MAX_CORNERS:,}, each with an x and a y."
@@ -192,7 +204,7 @@ def not_a_polygon(place: str, corners: int) -> ObbError:
 
 
 def single_numbers(column: Column, what: str, origins: Origins) -> tuple[Floats, Flags]:
-    """A number for each row, and whether it has one. Empty text is none."""
+    """Each row's number, and whether it has one. Empty text counts as no number."""
     if not isinstance(column, Coded) and column.ndim == 1:
         return column, np.ones(len(column), bool)
     given = as_coded(column)
@@ -203,13 +215,13 @@ def single_numbers(column: Column, what: str, origins: Origins) -> tuple[Floats,
     return values, is_given(numbers)
 
 
-def _scores(column: Column, origins: Origins) -> Floats | None:
+def _parse_scores(column: Column, origins: Origins) -> Floats | None:
     scores, are_given = single_numbers(column, '"score"', origins)
     check_scores(scores if are_given.all() else np.where(are_given, scores, 0), origins.locate)
     return scores if are_given.any() else None
 
 
-def _names(column: Column | None, key: str, origins: Origins) -> Names:
+def _parse_names(column: Column | None, key: str, origins: Origins) -> Names:
     if column is None:
         return Names.repeated(None, len(origins.numbers))
     given = as_coded(column)
@@ -228,30 +240,34 @@ def _names(column: Column | None, key: str, origins: Origins) -> Names:
 
 
 def typed_column(column: Column, kind: Any, what: str, wanted: str, origins: Origins) -> Coded:
-    """Convert each value to `kind`. An absent one is None, and a quoted number is a number."""
+    """Convert each value to the type `kind`, or raise an error that `what` must be `wanted`.
+
+    An absent value becomes None, and a number in quotes is accepted as a number.
+    """
     given = as_coded(column)
-    if (values := _converted(given.values, kind)) is not None:
+    if (values := _try_convert(given.values, kind)) is not None:
         return Coded(values, given.codes)
-    code = next(n for n, value in enumerate(given.values) if _converted([value], kind) is None)
+    code = next(n for n, value in enumerate(given.values) if _try_convert([value], kind) is None)
     value = "missing" if given.values[code] is UNSET else quoted(given.values[code])
     place = origins.locate(given.first_row(code))
     raise ObbError(f"{place}: {what} is {value}, but must be {wanted}.")
 
 
 def take_typed(columns: Columns, origins: Origins, key: str, kind: Any, wanted: str) -> Coded:
-    """Remove a column, which may be absent, and convert it as `typed_column` does."""
+    """Remove a column, which may be absent, and convert its values to the type `kind`."""
     column = columns.pop(key, Coded.repeated(UNSET, len(origins.numbers)))
     return typed_column(column, kind, key, wanted, origins)
 
 
-def _converted(values: list[Any], kind: Any) -> list[Any] | None:
+def _try_convert(values: list[Any], kind: Any) -> list[Any] | None:
     with suppress(msgspec.ValidationError):
-        given = [None if own is UNSET else own for own in values] if UNSET in values else values
+        given = [None if v is UNSET else v for v in values] if UNSET in values else values
         converted: list[Any] = msgspec.convert(given, list[kind], strict=False)
         return converted
     return None
 
 
-def stacked(rows: Sequence[list[float]]) -> Floats:
+def stack_rows(rows: Sequence[list[float]]) -> Floats:
+    """Make an array of lists of equal length. This is faster than `np.array`."""
     count, width = len(rows), len(rows[0])
     return np.fromiter(chain.from_iterable(rows), np.float64, count * width).reshape(count, width)

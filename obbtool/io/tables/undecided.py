@@ -1,4 +1,4 @@
-"""The unused columns of a table that could be its image, its class or its score."""
+"""Find the unused columns of a table that could be its image, its class or its score."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping
@@ -14,13 +14,13 @@ from obbtool.core.images import is_a_picture
 from obbtool.core.undecided import splits_groups
 from obbtool.io.files.columns import as_values, is_number, nested_columns
 from obbtool.io.options import ReadOptions
-from obbtool.io.tables.field_names import USUAL_NAMES, plain
+from obbtool.io.tables.field_names import SYNONYMS, normalise_name
 from obbtool.io.tables.keys import FACT_KEYS, UNDECIDED_KEY
 
-_KNOWN = frozenset(
-    plain(name)
+_OTHER_MEANINGS = frozenset(
+    normalise_name(name)
     for names in (
-        *USUAL_NAMES.values(),
+        *SYNONYMS.values(),
         *(kind.fields for kind in KINDS.values()),
         FACT_KEYS,
         ("text", "untrimmed_text", "script", "track", "track_id", "tracker_id", "scene"),
@@ -36,67 +36,75 @@ _HINTS = {
     "label": "class|label|categor|cls",
     "score": "score|conf|prob",
 }
-_PARTS_OF_A_NAME = re.compile(r"(frame|video|sequence|seq|clip|page)(id|idx|index|name|number|no)?")
-"""Frames are numbered afresh in each video, so it may take two columns to name an image."""
+"""For each role, a pattern for the column names that suggest it."""
+_PART_OF_IMAGE_NAME = re.compile(
+    r"(frame|video|sequence|seq|clip|page)(id|idx|index|name|number|no)?"
+)
+"""Frame numbers restart in each video, so it may take two columns to name an image."""
 
 
 def with_undecided_roles(
     table: Detections, options: ReadOptions, are_records: bool, roles: Collection[str] = _HINTS
 ) -> Detections:
-    """Note the columns that leave a role in doubt, unless the records themselves say which do."""
+    """Record the columns that leave a role in doubt, unless the records already list them."""
     if UNDECIDED_KEY in table.extra_columns or not table.extra_columns:
         return table
     undecided = {}
     for role in (role for role in roles if role not in options.told_fields):
-        # A record's other keys are the user's own, and in a folder each file is an image.
+        # A record's other keys are usually just data, and in a folder each file is an image.
         needs_a_hint = are_records or (role == "image" and options.files_are_images)
-        found = candidates(table, role, needs_a_hint)
+        found = candidate_fields(table, role, needs_a_hint)
         if names := tuple(name for name in found if not options.ignores(name)):
             undecided[role] = names
     return replace(table, undecided=undecided) if undecided else table
 
 
-def candidates(table: Detections, role: str, needs_a_hint: bool) -> Iterator[str]:
-    """Yield the extra columns that could have a role, if the table has nothing else for it."""
+def candidate_fields(table: Detections, role: str, needs_a_hint: bool) -> Iterator[str]:
+    """Yield the extra columns that could have a role that the table lacks.
+
+    With `needs_a_hint`, only a column whose name suggests the role counts. Otherwise a table that
+    has images also gets the columns that may complete their names, such as a video's id.
+    """
     if role == "score":
-        is_filled = table.scores is not None
+        has_role = table.scores is not None
     else:
-        is_filled = bool(set((table.images if role == "image" else table.labels).table) - {None})
-    if is_filled and (role != "image" or needs_a_hint):
+        has_role = bool(set((table.images if role == "image" else table.labels).table) - {None})
+    if has_role and (role != "image" or needs_a_hint):
         return
     for name, column in _with_nested(table.extra_columns):
-        if is_filled:
-            if _PARTS_OF_A_NAME.fullmatch(plain(name)) and splits_groups(
-                column, table.images.codes
-            ):
+        if has_role:
+            may_name_images = _PART_OF_IMAGE_NAME.fullmatch(normalise_name(name))
+            if may_name_images and splits_groups(column, table.images.codes):
                 yield name
         elif not _means_something_else(name, role, is_nested=name not in table.extra_columns):
-            has_a_hint = bool(re.search(_HINTS[role], plain(name))) or (
+            has_a_hint = bool(re.search(_HINTS[role], normalise_name(name))) or (
                 role == "image" and isinstance(column[0], str) and is_a_picture(column[0])
             )
-            is_plain = not needs_a_hint and name in table.extra_columns
-            if (has_a_hint or is_plain) and _could_be(role, column, has_a_hint):
+            is_possible = has_a_hint or (not needs_a_hint and name in table.extra_columns)
+            if is_possible and _values_suit_role(role, column, has_a_hint):
                 yield name
 
 
 def _means_something_else(name: str, role: str, is_nested: bool) -> bool:
     if not is_nested:
-        return plain(name) in _KNOWN
-    return plain(name.rpartition(".")[2]) in _KNOWN - set(map(plain, USUAL_NAMES[role]))
+        return normalise_name(name) in _OTHER_MEANINGS
+    synonyms = set(map(normalise_name, SYNONYMS[role]))
+    return normalise_name(name.rpartition(".")[2]) in _OTHER_MEANINGS - synonyms
 
 
 def _with_nested(columns: Mapping[str, Values]) -> Iterator[tuple[str, Values]]:
     for name, column in columns.items():
         yield name, column
         if len(column) and isinstance(column[0], dict) and name not in FACT_KEYS:
-            yield from ((key, as_values(own)) for key, own in nested_columns(column, name).items())
+            for key, inner in nested_columns(column, name).items():
+                yield key, as_values(inner)
 
 
-def _could_be(role: str, column: Values, has_a_hint: bool) -> bool:
-    """A name is text, or a whole number that repeats. A score lies within 0 to 1.
+def _values_suit_role(role: str, column: Values, has_a_hint: bool) -> bool:
+    """An image or a class is text, or whole numbers that repeat. A score lies within 0 to 1.
 
-    Where the column's own name suggests the role, a whole number need not repeat; and an image
-    may be a time that does.
+    If the column's name suggests the role, whole numbers need not repeat, and an image may also be
+    a fractional number that repeats, such as a time.
     """
     values = [value for value in column.tolist() if value is not UNSET and value is not None]
     if not values or not (types := set(map(type, values))) <= {str, int, float}:

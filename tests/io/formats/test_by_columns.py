@@ -30,7 +30,9 @@ def write(format, rng, count):
     images = [f"P{row * 4 // count}" for row in range(count)]
     if format == "ultralytics":
         keys = "image_id", "category_id", "score", "rbox", "poly"
-        rows = zip(images, *(own.tolist() for own in (labels, scores, boxes, corners)), strict=True)
+        rows = zip(
+            images, *(array.tolist() for array in (labels, scores, boxes, corners)), strict=True
+        )
         Path(TARGETS[format]).write_text(
             json.dumps([dict(zip(keys, r, strict=True)) for r in rows])
         )
@@ -79,11 +81,11 @@ def by_rows(monkeypatch):
 @pytest.mark.parametrize("format", TARGETS)
 def test_a_uniform_file_gives_the_same(format, threads, rng, by_rows, monkeypatch):
     monkeypatch.setenv("OBBTOOL_THREADS", str(threads))
-    right = by_rows(path := write(format, rng, 12_000))
-    assert len(right[1]) == 12_000
+    expected = by_rows(path := write(format, rng, 12_000))
+    assert len(expected[1]) == 12_000
     scan, scans = uniform.scan_records, []
     monkeypatch.setattr(uniform, "scan_records", lambda *a: scans.append(scan(*a)) or scans[-1])
-    assert outcome(path) == right
+    assert outcome(path) == expected
     assert any(scans) == (format not in ("parquet", "dota", "yolo"))
 
 
@@ -92,21 +94,21 @@ def test_an_odd_row_gives_the_same_table_or_error(format, rng, by_rows):
     path = Path(write(format, rng, 12))
     file = max(path.glob("P*")) if path.is_dir() else path
     text, outcomes = file.read_bytes().decode(), set()
-    words, marks = (list(re.finditer(own, text)) for own in (r'[-\d.]+|"[^"]*"', r"\W"))
+    words, marks = (list(re.finditer(pattern, text)) for pattern in (r'[-\d.]+|"[^"]*"', r"\W"))
     for _ in range(150):
         spans, choices = [(words, ODD_WORDS), (marks, ODD_MARKS)][rng.integers(2)]
         start, end = spans[rng.integers(len(spans))].span()
         file.write_bytes((changed := text[:start] + rng.choice(choices) + text[end:]).encode())
-        right = by_rows(path)
-        assert outcome(path) == right, changed
-        outcomes.add(type(right))
+        expected = by_rows(path)
+        assert outcome(path) == expected, changed
+        outcomes.add(type(expected))
     assert outcomes == {str, tuple}
 
 
 @pytest.mark.parametrize("name", ["Task1_a.txt", "a.csv", "a.jsonl"])
 def test_decimals_are_rounded_as_python_rounds_them(name, rng, save):
-    def digits(most):
-        return "".join(map(str, rng.integers(10, size=rng.integers(1, most))))
+    def digits(limit):
+        return "".join(map(str, rng.integers(10, size=rng.integers(1, limit))))
 
     scores = [f"{int(digits(12))}.{digits(12)}" for _ in range(3000)]
     scores += ["9007199254740993", "0.1e-5", "-0.5", "12345678", "0.30000000000000004", "5e-324"]
@@ -120,11 +122,13 @@ def test_decimals_are_rounded_as_python_rounds_them(name, rng, save):
 
 
 @pytest.mark.parametrize(("cell", "is_ambiguous"), [("10.0", True), ("1e-3", False)])
-def test_a_late_comma_is_judged_by_the_points_before_it(cell, is_ambiguous, save, by_rows):
+def test_a_decimal_comma_is_ambiguous_after_a_point_in_an_earlier_chunk(
+    cell, is_ambiguous, save, by_rows
+):
     rows = f"a.png;{cell};9;4;2;0\n" * 10 + "a.png;9;9;4;2;0\n" * 90_000 + "a.png;1,500;9;4;2;0\n"
-    right = by_rows(path := save("a.csv", f"image;cx;cy;w;h;angle\n{rows}"))
-    assert ("decimals or thousands" in right) == is_ambiguous
-    assert outcome(path) == right
+    expected = by_rows(path := save("a.csv", f"image;cx;cy;w;h;angle\n{rows}"))
+    assert ("decimals or thousands" in expected) == is_ambiguous
+    assert outcome(path) == expected
 
 
 SQUARE, MASK = [[10, 0, 14, 0, 14, 4, 10, 4]], {"counts": "01", "size": [9, 9]}
@@ -141,7 +145,7 @@ SQUARE, MASK = [[10, 0, 14, 0, 14, 4, 10, 4]], {"counts": "01", "size": [9, 9]}
 )
 def test_cocos_second_shapes_are_read_alike(segmentations, others, save, by_rows):
     entry = {"image_id": 1, "category_id": 1, "score": 1, "bbox": [0, 0, 4, 4], **others}
-    path = save("a.json", json.dumps([entry | {"segmentation": own} for own in segmentations]))
-    right = by_rows(path)
-    assert re.search("segmentation|quad", repr(right))
-    assert outcome(path) == right
+    path = save("a.json", json.dumps([entry | {"segmentation": s} for s in segmentations]))
+    expected = by_rows(path)
+    assert re.search("segmentation|quad", repr(expected))
+    assert outcome(path) == expected

@@ -140,14 +140,14 @@ def test_angles_are_written_as_clockwise_radians_within_a_turn(convention, given
     assert record == {"rbox": pytest.approx([1, 2, 3, 4, radians])}
 
 
-def test_each_file_of_a_folder_may_be_laid_out_its_own_way(save):
+def test_each_file_of_a_folder_may_have_a_different_layout(save):
     save("all/a.json", json.dumps(GOOD))
     save("all/b.json", json.dumps([GOOD], indent=2))
     save("all/c.json", json.dumps(GOOD).replace(", ", ",\n "))
     assert rewritten("all") == [GOOD] * 3
 
 
-def test_boxes_never_fall_into_one_image_unawares(save):
+def test_inputs_without_image_names_are_not_merged_silently(save):
     assert obbtool.read(save("a.json", '{"image_id": 4, "hbox": [0, 0, 1, 1]}')).images[0] == 4
     paths = [save(name, '[{"hbox": [0, 0, 9, 9], "score": 1}]') for name in ("P1.json", "P2.json")]
     with pytest.raises(obbtool.ObbError, match="several inputs name no image"):

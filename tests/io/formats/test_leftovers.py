@@ -11,12 +11,12 @@ import obbtool
 
 import scenes
 
-UPRIGHT, XYWH = [75, 55, 125, 65], [75, 55, 50, 10]
+HBOX, XYWH = [75, 55, 125, 65], [75, 55, 50, 10]
 CORNERS = [[75, 55], [125, 55], [125, 65], [75, 65]]
 ANGLE = math.atan2(3, 4)
-TURNED = [[83, 41], [123, 71], [117, 79], [77, 49]]
-QUAD = [number for point in TURNED for number in point]
-SIDES = dict(zip(("xmin", "ymin", "xmax", "ymax"), UPRIGHT, strict=True))
+ROTATED = [[83, 41], [123, 71], [117, 79], [77, 49]]
+QUAD = [number for point in ROTATED for number in point]
+SIDES = dict(zip(("xmin", "ymin", "xmax", "ymax"), HBOX, strict=True))
 
 
 def xml(fields):
@@ -47,8 +47,8 @@ STUDIO = {"x": 37.5, "y": 55, "width": 25, "height": 10}
 RING = {"type": "Polygon", "coordinates": [CORNERS + CORNERS[:1]]}
 PREDICTION = {"image_id": "a", "category_id": 0, "score": 0.5, "rbox": [100, 60, 50, 10, 0]}
 FORMATS = {
-    "a.jsonl": lambda more: json.dumps({"hbox": UPRIGHT} | more),
-    "array.json": lambda more: json.dumps([{"hbox": UPRIGHT} | more]),
+    "a.jsonl": lambda more: json.dumps({"hbox": HBOX} | more),
+    "array.json": lambda more: json.dumps([{"hbox": HBOX} | more]),
     "table.json": lambda more: json.dumps([SIDES | more]),
     "a.csv": lambda more: csv(SIDES | more),
     "a.parquet": lambda more: parquet(SIDES | more),
@@ -60,7 +60,7 @@ FORMATS = {
     ),
     "labelme.json": lambda more: json.dumps({"shapes": [{"label": "a", "points": CORNERS} | more]}),
     "mmocr.json": lambda more: json.dumps(
-        {"data_list": [{"img_path": "a", "instances": [{"bbox": UPRIGHT} | more]}]}
+        {"data_list": [{"img_path": "a", "instances": [{"bbox": HBOX} | more]}]}
     ),
     "studio.json": lambda more: json.dumps(
         [
@@ -90,7 +90,12 @@ def unknown_field(rng):
             rng.choice([rng.uniform(0.2, 1.3), rng.uniform(10, 80)]),
         )
     else:
-        spellings = [QUAD, TURNED, [{"x": x, "y": y} for x, y in TURNED], [100, 60, 50, 10, ANGLE]]
+        spellings = [
+            QUAD,
+            ROTATED,
+            [{"x": x, "y": y} for x, y in ROTATED],
+            [100, 60, 50, 10, ANGLE],
+        ]
         key, value = rng.choice(SHAPE_KEYS), spellings[rng.integers(4)]
     fields = {str(key): value if isinstance(value, list) else float(value)}
     return str(key), {"meta": fields} if rng.random() < 0.3 else fields
@@ -121,21 +126,21 @@ def test_a_field_that_agrees_or_is_no_shape_gets_no_warning(path, fields, save):
 @pytest.mark.parametrize("path", FORMATS)
 def test_the_remedies_work(path, save):
     save(path, FORMATS[path]({"meta": {"tilt": math.degrees(ANGLE)}}))
-    turned = obbtool.read(path, fields={"angle": "meta.tilt"}, angle="deg-cw")
-    assert obbtool.iou(turned.boxes[-1], QUAD) == pytest.approx(1)
-    save(path, FORMATS[path]({"vertices": TURNED, "tilt": 9}))
+    rotated = obbtool.read(path, fields={"angle": "meta.tilt"}, angle="deg-cw")
+    assert obbtool.iou(rotated.boxes[-1], QUAD) == pytest.approx(1)
+    save(path, FORMATS[path]({"vertices": ROTATED, "tilt": 9}))
     assert obbtool.read(path, fields={"poly": "vertices", "_": "tilt"})[-1].boxes.tolist() == [QUAD]
     unchanged = obbtool.read(path, fields={"_": ["vertices", "tilt"]})
-    assert obbtool.iou(unchanged.boxes[-1], UPRIGHT) == pytest.approx(1)
+    assert obbtool.iou(unchanged.boxes[-1], HBOX) == pytest.approx(1)
 
 
-def test_several_fields_can_be_passed_over(save, run):
-    save("a.jsonl", FORMATS["a.jsonl"]({"vertices": TURNED, "tilt": 9}))
+def test_several_fields_can_be_ignored(save, run):
+    save("a.jsonl", FORMATS["a.jsonl"]({"vertices": ROTATED, "tilt": 9}))
     assert "Warning" not in run("convert", "a.jsonl", "--field", "_=tilt,_=vertices").stderr
 
 
-def test_one_turned_box_among_many_is_found(save):
-    rows = [{"hbox": UPRIGHT, "attributes": {"rotation": 30 * (n == 4321)}} for n in range(9000)]
+def test_one_rotated_box_among_many_is_found(save):
+    rows = [{"hbox": HBOX, "attributes": {"rotation": 30 * (n == 4321)}} for n in range(9000)]
     with pytest.raises(obbtool.ObbError, match=r"line 4322: 'attributes.rotation' is 30"):
         obbtool.read(save("a.jsonl", scenes.jsonl(*rows)))
 
@@ -156,8 +161,8 @@ def test_two_shapes_that_disagree_are_named(angle, save):
     [
         ("a.xml", xml({"annotation": {"ships": {"ship": {"l": 1, "t": 2, "r": 3, "b": 4}}}})),
         ("a.xml", xml({"HRSC_Image": {"ships": {"ship": MBOX}}})),
-        ("a.xml", xml({"annotations": {"ships": {"corner": TURNED}}})),
-        ("a.json", json.dumps({"shapes": [], "ships": [{"points": TURNED}]})),
+        ("a.xml", xml({"annotations": {"ships": {"corner": ROTATED}}})),
+        ("a.json", json.dumps({"shapes": [], "ships": [{"points": ROTATED}]})),
         ("a.json", json.dumps({"annotations": [], "ships": [SIDES]})),
         ("a.json", json.dumps({"annotations": [], "images": [{"id": 1, "ships": [SIDES]}]})),
         ("a.json", json.dumps({"type": "FeatureCollection", "features": [], "ships": [RING]})),
@@ -175,23 +180,23 @@ def test_objects_beside_those_that_are_read_are_refused(save):
     assert len(obbtool.read("a.xml", fields={"_": "ship"})) == 1
 
 
-def test_an_image_without_objects_is_just_that(save):
+def test_an_image_without_objects_is_read_as_empty(save):
     size = {"width": 9, "height": 9, "depth": 3}
     save("a.xml", xml({"annotation": {"filename": "a.png", "size": size, "segmented": 0}}))
     assert obbtool.read("a.xml").images.table == ("a",)
 
 
 def test_an_unused_array_is_named():
-    np.savez("a.npz", boxes=[UPRIGHT], angles=[ANGLE])
-    said = pytest.warns(obbtool.ObbWarning, match="'angles' went unused")
-    with said, pytest.raises(obbtool.ObbError, match=r"'angles' is 0.64"):
+    np.savez("a.npz", boxes=[HBOX], angles=[ANGLE])
+    warning = pytest.warns(obbtool.ObbWarning, match="'angles' went unused")
+    with warning, pytest.raises(obbtool.ObbError, match=r"'angles' is 0.64"):
         obbtool.read("a.npz")
     assert obbtool.iou(obbtool.read("a.npz", fields={"angle": "angles"}), QUAD) == pytest.approx(1)
 
 
 def test_records_take_the_usual_names_of_tables(save):
     table = obbtool.read(
-        save("a.jsonl", scenes.jsonl({"hbox": UPRIGHT, "file_name": "a", "conf": 0.5}))
+        save("a.jsonl", scenes.jsonl({"hbox": HBOX, "file_name": "a", "conf": 0.5}))
     )
     assert (table.images[0], table.scores[0], dict(table.extras)) == ("a", 0.5, {})
 

@@ -50,9 +50,9 @@ def test_every_format_has_a_specimen():
 def test_an_ordinary_file_needs_no_option(format):
     rows = specimens.things(0)
     path, options = specimens.save(format, rows, "in"), OPTIONS.get(format, {})
-    told, found = (obbtool.read(path, **options, **own) for own in ({"format": format}, {}))
+    declared, found = obbtool.read(path, format=format, **options), obbtool.read(path, **options)
     assert (len(found), len(set(found.images.tolist()))) == (12, 1 if format == "npy" else 3)
-    assert found.boxes.tolist() == told.boxes.tolist()
+    assert found.boxes.tolist() == declared.boxes.tolist()
 
 
 @each_format
@@ -67,7 +67,7 @@ def test_one_more_row_changes_no_other(format, scale, options):
         return
     for number, (name, odd) in enumerate(ODD.items()):
         if with_it := meaning(format, [*rows, odd], f"with{number}", **options):
-            assert all(own in with_it for own in alone), name
+            assert all(row in with_it for row in alone), name
 
 
 def outcome(*arguments, stdin=b""):
@@ -75,8 +75,8 @@ def outcome(*arguments, stdin=b""):
     return done.exit_code, done.stdout
 
 
-def figures(*arguments):
-    """A command's exit status, and its records or its figures."""
+def results(*arguments):
+    """A command's exit status, and its records or its metrics."""
     status, printed = outcome(*arguments)
     if arguments[0] != "eval" or status:
         return status, [json.loads(line) for line in printed.splitlines()]
@@ -110,9 +110,12 @@ def test_a_pipe_changes_nothing(format, doubt):
     if flags:
         assert outcome("convert", path, *flags, "-o", "told.jsonl")[0] == 0
         path = "told.jsonl"
-    direct = [figures(*command.format(path).split()) for command in COMMANDS]
+    direct = [results(*command.format(path).split()) for command in COMMANDS]
     assert doubt != "none" or not all(status for status, _ in direct)
     for through in "jsonl", "csv", "parquet", "npz":
         assert outcome("convert", path, "-o", f"piped.{through}")[0] == 0
-        for command, right in zip(COMMANDS, direct, strict=True):
-            assert figures(*command.format(f"piped.{through}").split()) == right, (through, command)
+        for command, expected in zip(COMMANDS, direct, strict=True):
+            assert results(*command.format(f"piped.{through}").split()) == expected, (
+                through,
+                command,
+            )

@@ -14,7 +14,7 @@ BOXES = [[0, 0, 4, 2], [5, 5, 9, 8]]
 
 def rows(table):
     columns = table.images, table.labels, table.scores, table.boxes
-    return list(zip(*(own.tolist() for own in columns), strict=True))
+    return list(zip(*(column.tolist() for column in columns), strict=True))
 
 
 def test_mmdetections_files_are_named_after_their_images(save):
@@ -30,7 +30,7 @@ def test_no_number_of_boxes_is_taken_for_one_box(count, rng, save):
     record = {"image": "a", "who": ["x"] * count, "p": scores, "where": boxes, "sensor": "s"}
     fields = {"label": "who", "score": "p", "rbox": "where"}
     found = obbtool.read(save("a.jsonl", scenes.jsonl(record)), fields=fields)
-    assert rows(found) == [("a", "x", *own) for own in zip(scores, boxes, strict=True)]
+    assert rows(found) == [("a", "x", *pair) for pair in zip(scores, boxes, strict=True)]
     assert found.extra_columns["sensor"].tolist() == ["s"] * count
 
 
@@ -41,13 +41,13 @@ def test_lists_of_different_lengths_are_refused(save):
 
 
 @pytest.mark.parametrize(
-    ("frame", "right"),
+    ("frame", "expected"),
     [("LiDAR", [1, 2, 3.75, 4, 2, 1.5, 0.5]), ("Camera", [1, 3, -1, 4, 1.5, 2, -0.5])],
 )
-def test_mmdet3ds_boxes_stand_on_their_bottom_face(frame, right, save):
+def test_mmdet3ds_boxes_stand_on_their_bottom_face(frame, expected, save):
     lists = {"labels_3d": [2], "scores_3d": [0.5], "bboxes_3d": [[1, 2, 3, 4, 2, 1.5, 0.5]]}
     found = obbtool.read(save("000008.json", json.dumps(lists | {"box_type_3d": frame})))
-    assert rows(found) == [("000008", 2, 0.5, right)]
+    assert rows(found) == [("000008", 2, 0.5, expected)]
 
 
 def test_paddleocr_3_gives_the_regions_that_it_recognised(save):
@@ -66,7 +66,7 @@ def test_scores_for_each_class_may_be_rows_unless_they_are_square():
     np.savez("both.npz", bboxes=[BOXES], scores=[scores])
     assert rows(obbtool.read("both.npz")) == rows(obbtool.read("batch.npz"))
     by_rows, in_a_batch = (obbtool.read(name) for name in ("rows.npz", "batch.npz"))
-    assert sorted(own[1:] for own in rows(by_rows)) == sorted(own[1:] for own in rows(in_a_batch))
+    assert sorted(row[1:] for row in rows(by_rows)) == sorted(row[1:] for row in rows(in_a_batch))
     np.savez("square.npz", bboxes=BOXES, scores=scores[:, :2])
     with pytest.raises(obbtool.ObbError, match="for each box or for each class"):
         obbtool.read("square.npz")
@@ -74,7 +74,7 @@ def test_scores_for_each_class_may_be_rows_unless_they_are_square():
 
 def test_a_record_may_have_a_score_for_every_class(save):
     save("a.json", json.dumps({"image": "a", "bboxes": BOXES, "scores": [[0.9, 0.1], [0.3, 0.4]]}))
-    assert [own[1:3] for own in rows(obbtool.read("a.json"))] == [
+    assert [row[1:3] for row in rows(obbtool.read("a.json"))] == [
         (0, 0.9),
         (1, 0.1),
         (0, 0.3),

@@ -32,7 +32,7 @@ TARGETS = {
 }
 
 
-def seeded(seed, kinds, scored):
+def random_table(seed, kinds, scored):
     rng, records = np.random.default_rng(seed), []
     for _ in range(rng.integers(1, 40)):
         box = scenes.boxes(rng, 1, str(rng.choice(kinds)), 900)[0].tolist()
@@ -62,7 +62,7 @@ def test_every_writer_is_tested():
 @pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize("format", ["jsonl", "json", "csv", "parquet", "npz"])
 def test_formats_that_hold_everything(format, seed):
-    table = seeded(seed, scenes.KINDS[: 1 + seed], scored=seed % 2)
+    table = random_table(seed, scenes.KINDS[: 1 + seed], scored=seed % 2)
     obbtool.write(table, TARGETS[format])
     assert as_records(obbtool.read(TARGETS[format])) == as_records(table)
 
@@ -70,7 +70,9 @@ def test_formats_that_hold_everything(format, seed):
 @pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize("format", ["geojson", "coco", "coco-bbox5"])
 def test_formats_that_keep_the_shape_and_every_key(format, seed, recwarn):
-    table = seeded(seed, ["rbox"] if format == "coco-bbox5" else scenes.KINDS, scored=seed % 2)
+    table = random_table(
+        seed, ["rbox"] if format == "coco-bbox5" else scenes.KINDS, scored=seed % 2
+    )
     obbtool.write(table, TARGETS[format], format=format)
     back = obbtool.read(TARGETS[format])
 
@@ -85,8 +87,8 @@ def test_formats_that_keep_the_shape_and_every_key(format, seed, recwarn):
         ]
 
     assert others(back) == others(table)
-    for found, right in zip(outlines(back), outlines(table), strict=True):
-        assert found == pytest.approx(right, abs=1e-9)
+    for found, expected in zip(outlines(back), outlines(table), strict=True):
+        assert found == pytest.approx(expected, abs=1e-9)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -96,7 +98,7 @@ def test_formats_that_keep_the_shape_and_every_key(format, seed, recwarn):
     [("dota", 0), ("task1", 1), ("yolo", 0), ("yolo", 1), ("icdar", 0), ("icdar", 1)],
 )
 def test_formats_of_lines(format, scored, target, seed, recwarn):
-    seeded(seed, ["hbox", "rbox", "quad"], scored)
+    random_table(seed, ["hbox", "rbox", "quad"], scored)
     table = obbtool.read("in.jsonl", image_size=(1000, 800), classes=LABELS)
     obbtool.write(table, target, format=format)
     back = obbtool.read(target, image_size=(1000, 800), classes=LABELS)
@@ -113,7 +115,7 @@ def test_formats_of_lines(format, scored, target, seed, recwarn):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_npy(seed, recwarn):
-    table = seeded(seed, ["rbox"], scored=True)
+    table = random_table(seed, ["rbox"], scored=True)
     obbtool.write(table, "out.npy")
     back = obbtool.read("out.npy", classes=table.labels.table)
     assert (back.boxes.tolist(), back.labels.tolist()) == (
@@ -186,7 +188,7 @@ def test_no_cell_is_a_formula(run):
     )
 
 
-def test_coco_keeps_its_own_ids_and_pictures(run, save):
+def test_coco_keeps_its_ids_and_image_entries(run, save):
     given = {
         "info": {},
         "images": [{"id": 40, "file_name": "val/a.jpg", "width": 9, "height": 8}],
@@ -216,11 +218,11 @@ def test_parquet_without_its_extra_gives_the_remedy(run, monkeypatch):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_labelme_keeps_shapes_classes_scores_and_empty_images(seed, recwarn):
-    def rows(own):
-        columns = own.images.as_text(), own.labels, own.difficult, outlines(own)
-        return sorted(zip(*columns, own.scores if seed % 2 else own.labels, strict=True))
+    def rows(table):
+        columns = table.images.as_text(), table.labels, table.difficult, outlines(table)
+        return sorted(zip(*columns, table.scores if seed % 2 else table.labels, strict=True))
 
-    table = seeded(seed, ["hbox", "rbox", "quad", "star"], scored=seed % 2)
+    table = random_table(seed, ["hbox", "rbox", "quad", "star"], scored=seed % 2)
     obbtool.write(table, "out/", format="labelme")
     assert rows(back := obbtool.read("out")) == rows(table)
     assert back.image_table.sizes == dict.fromkeys(map(str, table.images.table), (1000, 800))

@@ -19,7 +19,7 @@ def text(*rows, between=" "):
 
 
 @pytest.mark.parametrize(
-    ("rows", "right"),
+    ("rows", "expected"),
     [
         ([[0.5, 0.5, 0.5, 0.25, 0.9]], {"score": 0.9, "hbox": [0.25, 0.375, 0.75, 0.625]}),
         ([[0.5, 0.5, 1, 1, 0.9, 7]], {"score": 0.9, "track": 7, "hbox": [0, 0, 1, 1]}),
@@ -32,17 +32,17 @@ def text(*rows, between=" "):
         ([QUAD[:6], HEXAGON], {"quad": QUAD[:6] + QUAD[4:6]}),
     ],
 )
-def test_yolo_is_decided_by_the_file(rows, right, save, run):
+def test_yolo_is_decided_by_the_file(rows, expected, save, run):
     done = run("convert", save("a.txt", text(*([3, *row] for row in rows))))
     assert (
         scenes.records(done)[0]
-        == {"image": "a", "label": 3, "unit": "normalised", "class_numbers": "index"} | right
+        == {"image": "a", "label": 3, "unit": "normalised", "class_numbers": "index"} | expected
     )
     assert len(scenes.records(done)) == len(rows)
     assert "Warning" not in done.stderr
 
 
-def test_eleven_fields_are_asked_about_unless_polygons_show(save):
+def test_eleven_fields_are_ambiguous_unless_other_rows_are_polygons(save):
     save("labels/a.txt", text([0, *QUAD, 0.1, 1]))
     with pytest.raises(obbtool.ObbError, match="one more corner"):
         obbtool.read("labels")
@@ -77,8 +77,8 @@ def test_keypoints_are_no_polygon(save):
 def test_a_centre_outside_the_image_gets_a_warning_in_yolo_labels(run):
     rows = ({"image": "a", "label": 0, "hbox": [x, 0, 140, 9]} for x in (50, 70))
     options = "--to", "yolo", "--image-size", 100
-    remarks = run("convert", "-", *options, stdin=scenes.jsonl(*rows)).stderr
-    assert "line 2: this box's centre lies outside" in remarks
+    stderr = run("convert", "-", *options, stdin=scenes.jsonl(*rows)).stderr
+    assert "line 2: this box's centre lies outside" in stderr
 
 
 @pytest.mark.parametrize("between", [" ", "\t", ",", " , ", ";"])
@@ -140,7 +140,7 @@ def test_a_leading_column_without_a_name_is_refused(first, what, save):
     assert obbtool.read("a.csv", columns="_,box").boxes.shape == (3, 4)
 
 
-def test_a_class_before_the_corners_is_no_image(save):
+def test_a_class_before_the_corners_is_not_taken_for_an_image(save):
     with pytest.raises(obbtool.ObbError, match="score comes last"):
         obbtool.read(save("a.txt", "car 10 10 40 10 40 30 10 30 0.9"))
     assert obbtool.read("a.txt", columns="label,box,score").scores.tolist() == [0.9]
@@ -158,6 +158,19 @@ def test_a_long_cell_reads_back_and_leaves_the_csv_module_alone():
     limit, note = csv.field_size_limit(), "x" * 200_000
     obbtool.write(obbtool.Detections.from_arrays([[0, 0, 9, 9]], extras={"note": [note]}), "a.csv")
     assert (obbtool.read("a.csv").extras["note"][0], csv.field_size_limit()) == (note, limit)
+
+
+def test_a_cell_past_the_limit_of_the_csv_module_is_refused(save):
+    save("a.csv", f"xmin ymin xmax ymax note\n0 0 9 9 {'x' * 200_000}\n")
+    with pytest.raises(obbtool.ObbError, match=r"line 2: a cell is longer than .* 131,072"):
+        obbtool.read("a.csv")
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.csv"])
+@pytest.mark.parametrize("row", ['0,5;2;3;4;"a,b"', '0,5|2,0|3,0|4,0|"a,b"', '0.5 2 3 4 "a,b"'])
+def test_commas_in_numbers_and_in_quotes_are_not_the_delimiter(name, row, save):
+    table = obbtool.read(save(name, row), columns="box,label")
+    assert (table.boxes.tolist(), table.labels[0]) == ([[0.5, 2, 3, 4]], "a,b")
 
 
 BOX = {"x1": 1, "y1": 2, "x2": 9, "y2": 2, "x3": 9, "y3": 8, "x4": 1, "y4": 8}

@@ -8,7 +8,12 @@ import obbtool
 
 import scenes
 
-RIGHT = {"image": "P1", "label": "small vehicle", "score": 0.5, "rbox": [1234.5, 60, 50, 10, -0.25]}
+EXPECTED = {
+    "image": "P1",
+    "label": "small vehicle",
+    "score": 0.5,
+    "rbox": [1234.5, 60, 50, 10, -0.25],
+}
 HEADER = "image,label,score,cx,cy,w,h,angle"
 
 
@@ -29,8 +34,8 @@ HEADER = "image,label,score,cx,cy,w,h,angle"
     ids=["clean", "quoted", "european", "other names", "typed", "one cell"],
 )
 def test_csv_as_it_is_saved(text, run, save):
-    assert scenes.records(run("convert", save("a.csv", text))) == [RIGHT]
-    assert scenes.records(run("convert", "-", stdin=text)) == [RIGHT]
+    assert scenes.records(run("convert", save("a.csv", text))) == [EXPECTED]
+    assert scenes.records(run("convert", "-", stdin=text)) == [EXPECTED]
 
 
 def test_the_most_exact_box_counts(run):
@@ -88,9 +93,9 @@ def test_parquet_from_another_program(run):
         "category": pa.array(["small vehicle"]).dictionary_encode(),
     }
     pq.write_table(
-        pa.table(columns | {"rbox": [RIGHT["rbox"]], "gone": [float("nan")]}), "a.parquet"
+        pa.table(columns | {"rbox": [EXPECTED["rbox"]], "gone": [float("nan")]}), "a.parquet"
     )
-    assert scenes.records(run("convert", "a.parquet", "--field", "score=p")) == [RIGHT]
+    assert scenes.records(run("convert", "a.parquet", "--field", "score=p")) == [EXPECTED]
 
 
 def scene(name, crs, x):
@@ -115,7 +120,7 @@ def test_a_crs_survives_a_pipeline_that_merges_scenes(run, save):
     ]
 
 
-def test_two_systems_do_not_meet(run, save):
+def test_two_coordinate_systems_cannot_be_mixed(run, save):
     systems = {"a": "EPSG:4326", "b": "urn:ogc:def:crs:OGC:1.3:CRS84", "c": "EPSG:32632"}
     for name, crs in systems.items():
         save(f"{name}.geojson", scene("P", crs, 9))
@@ -131,10 +136,10 @@ def test_two_systems_do_not_meet(run, save):
     ("crs", "warns"), [("EPSG:4326", True), (None, True), ("EPSG:32632", False)]
 )
 def test_a_rectangle_in_longitude_and_latitude_gets_a_warning(crs, warns, run):
-    remarks = run(
+    stderr = run(
         "convert", "-", "--to-box", "rbox", stdin=scene("a", crs, 9 if warns else 5e5)
     ).stderr
-    assert ("longitude and latitude" in remarks) == warns
+    assert ("longitude and latitude" in stderr) == warns
 
 
 def test_what_pandas_writes(run):
@@ -162,7 +167,7 @@ def test_an_angle_is_never_dropped_or_misread_in_silence(run):
 
 
 @pytest.mark.parametrize("format", ["csv", "geojson", "parquet"])
-def test_other_keys_are_not_captured_on_the_way_back(format, run):
+def test_extra_keys_are_not_read_back_as_standard_fields(format, run):
     line = scenes.jsonl(
         {"conf": "high", "file": "a.tif", "w": 1, "source_w": 2, "quad": [0, 0, 9, 0, 9, 9, 0, 9]}
     )
