@@ -1,13 +1,15 @@
-"""Anchors as a caller describes them: a feature pyramid, or one cell's anchors on one grid."""
+"""Build anchors from options: a feature pyramid, or one cell's anchors repeated on one grid."""
 
 import os
 from dataclasses import replace
 from typing import Any, NamedTuple, TypedDict
 
+import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from obbtool.core import progress
-from obbtool.core.arguments import FilePath
+from obbtool.core.angles import radians_per_unit
+from obbtool.core.arguments import FilePath, as_count, as_positive, as_within
 from obbtool.core.arrays import as_array, to_numpy
 from obbtool.core.errors import OptionError, argument, located, one_of, option
 from obbtool.core.images import Size
@@ -29,9 +31,13 @@ _RETINANET: PyramidKeywords = {
     "scales": octaves(4, 3),
     "ratios": (1, 0.5, 2),
 }
+_DTYPES = (*PRECISIONS, "int16", "qsymm16")
+_MAX_CELLS_PER_SIDE = 10**9
 
 
 class GridKeywords(TypedDict, total=False):
+    """The options that describe one grid, and the type to compute in."""
+
     base: ArrayLike | FilePath | None
     feat_size: tuple[int, int] | None
     spatial_scale: float | None
@@ -40,6 +46,8 @@ class GridKeywords(TypedDict, total=False):
 
 
 class Design(NamedTuple):
+    """The anchors of each level, and the pyramid that they came from, if any."""
+
     levels: list[Level]
     pyramid: Pyramid | None
 
@@ -47,8 +55,8 @@ class Design(NamedTuple):
     def image_size(self) -> Size:
         if self.pyramid:
             return self.pyramid.image_size
-        (across, down), (x_stride, y_stride) = self.levels[0].cells, self.levels[0].stride
-        return across * x_stride, down * y_stride
+        (columns, rows), (x_stride, y_stride) = self.levels[0].cells, self.levels[0].stride
+        return columns * x_stride, rows * y_stride
 
 
 def design_of(
@@ -56,47 +64,59 @@ def design_of(
 ) -> Design:
     """Build the anchors that the options describe.
 
-    With `is_measured` (against ground truth), the defaults are float64 and RetinaNet's anchors.
+    `is_measured` says that they will be measured against ground truth. The defaults are then
+    float64, an image of 1024 x 1024, and RetinaNet's anchors.
     """
-    dtype, quant_scale = _number_type(grid.get("dtype"), grid.get("quant_scale"))
+    dtype, quant_scale = _check_dtype(grid.get("dtype"), grid.get("quant_scale"))
     given: Any = {key: value for key, value in pyramid.items() if value is not None}
     base, cells, scale = grid.get("base"), grid.get("feat_size"), grid.get("spatial_scale")
     if base is None and cells is None and scale is None:
-        if is_measured and given.keys().isdisjoint(["scales", "octave_base_scale"]):
-            progress.note("No scales were given, so RetinaNet's anchors fill in what is missing.")
-            given = _RETINANET | given
-        design = pyramid_of(**({"image_size": 1024} | given if is_measured else given))
-        return Design(
-            design.levels(dtype or ("float64" if is_measured else "float32"), quant_scale), design
-        )
+        if is_measured:
+            given.setdefault("image_size", 1024)
+            if given.keys().isdisjoint(["scales", "octave_base_scale"]):
+                progress.note("No scales were given, so missing settings are taken from RetinaNet.")
+                given = _RETINANET | given
+        checked = pyramid_of(**given)
+        dtype = dtype or ("float64" if is_measured else "float32")
+        return Design(checked.levels(dtype, quant_scale), checked)
 
     if base is None or cells is None or scale is None or given.keys() - {"rotations"}:
         raise OptionError(
             f"{option('base')}, {option('feat_size')} and {option('spatial_scale')} go together, "
             "in place of a pyramid's options."
         )
-    place, boxes = given_boxes(base, "base", angle)
+    for count in cells:
+        as_count(count, "feat_size", 0, _MAX_CELLS_PER_SIDE)
+    as_positive(scale, "spatial_scale")
+    for degrees in np.ravel(given.get("rotations", [])).tolist():
+        as_within(degrees, "rotations", -360, 360)
+    place, boxes = read_anchors(base, "base", angle)
     with located(place):
         level = grid_level(as_type(boxes, dtype) if dtype else boxes, cells, scale, quant_scale)
         if "rotations" in given:
-            turned = rotated(level.base, given["rotations"])
-            level = replace(level, base=in_type(turned, level.base.dtype.name, quant_scale))
+            rboxes = rotated(level.base, given["rotations"])
+            level = replace(level, base=in_type(rboxes, level.base.dtype.name, quant_scale))
     return Design([level], None)
 
 
-def given_boxes(value: Any, name: str, angle: str | None) -> tuple[str, NDArray[Any]]:
-    """Read anchors from a file or an array, in their dtype. Returns (name for errors, boxes)."""
-    if isinstance(value, str | os.PathLike):
-        file = InputFile(value)
+def read_anchors(source: Any, keyword: str, angle: str | None) -> tuple[str, NDArray[Any]]:
+    """Read anchors from a file or an array, keeping their dtype. Returns a name for errors too."""
+    if angle is not None:
+        radians_per_unit(angle)  # Refuses an unknown convention.
+    if isinstance(source, str | os.PathLike):
+        file = InputFile(source)
         return file.name, read_boxes(file, angle)
-    return name, to_numpy(as_array(value, name))
+    return keyword, to_numpy(as_array(source, keyword))
 
 
-def _number_type(dtype: str | None, quant_scale: float | None) -> tuple[str | None, float | None]:
+def _check_dtype(dtype: str | None, quant_scale: float | None) -> tuple[str | None, float | None]:
+    """Check that the two options agree. QSYMM16 is stored as int16."""
     if dtype is not None:
-        one_of("dtype", dtype, [*PRECISIONS, "int16", "qsymm16"])
-    if dtype in PRECISIONS and quant_scale:
+        one_of("dtype", dtype, _DTYPES)
+    if quant_scale is None:
+        if dtype and dtype not in PRECISIONS:
+            raise OptionError(f"{dtype} needs {option('quant_scale')}, such as 0.125.")
+        return dtype, None
+    if dtype in PRECISIONS:
         raise OptionError(f"{argument('quant_scale')} is for QSYMM16, not {dtype}.")
-    if dtype and dtype not in PRECISIONS and not quant_scale:
-        raise OptionError(f"{dtype} needs {option('quant_scale')}, such as 0.125.")
-    return "int16" if quant_scale else dtype, quant_scale
+    return "int16", as_positive(quant_scale, "quant_scale")

@@ -1,7 +1,8 @@
-"""Fill a folder with painted pictures, or with crops."""
+"""`draw`: draw boxes on their images, or crop each box out of its image."""
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import zlib
@@ -14,10 +15,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from obbtool.backends import get_backend
+from obbtool.backends import default_threads
 from obbtool.core import progress
 from obbtool.core.arguments import FilePath, as_count, as_number
 from obbtool.core.arrays import Floats, Indices
+from obbtool.core.box_column import BoxColumn
 from obbtool.core.boxes import QUAD, RBOX, Boxes
 from obbtool.core.coordinates import is_on_a_map
 from obbtool.core.detections import Detections, only_on_images, with_images_renamed
@@ -37,280 +39,24 @@ from obbtool.io.results.result import Result
 from obbtool.ops.ordering import argsort_descending
 from obbtool.ops.tables import TableLike
 
-# JOINED from workflows.painting: Paint boxes on a picture, each in the colour of its verdict or of
-# its class.
-
-
+MAX_MARGIN = 4096
+_MAX_SIDE = 16384
+_MAX_CROP_PIXELS = 1 << 26
+_BICUBIC_RADIUS = 3
+"""How many pixels around a point bicubic sampling may read."""
+_CROP_INDEX = "crops.jsonl"
+_SCHEMA_VERSION = 1
 _CLASS_COLOURS = (
     *("#56b4e9", "#ffb000", "#2fd6a4", "#ff6ec7", "#f0e442", "#ff7043"),
     *("#b39dff", "#9ee04a", "#ffffff", "#6f8cff", "#ffc9a3", "#7ff5ff"),
 )
-_HIT, _FALSE_POSITIVE, _MISSED, _IGNORED = "#56b4e9", "#ffb000", "#ff5cc8", "#c4c9cf"
-_VERDICT_COLOURS = {"hit": _HIT, "missed": _MISSED, "ignored": _IGNORED, "capped": _IGNORED}
-
-
-class Mark(NamedTuple):
-    colour: str
-    caption: str
-
-
-def marks_of(table: Detections) -> list[Mark]:
-    """A class has the same colour in every run, unless two would then share one."""
-    colours = _class_colours(sorted(map(str, table.labels.used())))
-    nothing = [None] * len(table)
-    verdicts = table.extras["verdict"].tolist() if "verdict" in table.extras else nothing
-    scores = nothing if table.scores is None else table.scores.tolist()
-
-    def mark(label: object, score: float | None, verdict: object) -> Mark:
-        words = [label, None if score is None or score != score else f"{score:.2f}"]
-        words += [None if verdict == "hit" else verdict]
-        caption = printable(" ".join(str(word) for word in words if word is not None))
-        if verdict is None:
-            return Mark(colours[str(label)], caption)
-        return Mark(_VERDICT_COLOURS.get(str(verdict), _FALSE_POSITIVE), caption)
-
-    return list(map(mark, table.labels, scores, verdicts))
-
-
-def _class_colours(names: Sequence[str]) -> dict[str, str]:
-    colours: dict[str, str] = {}
-    free: list[str] = []
-    for name in names:
-        free = free or list(_CLASS_COLOURS)
-        start = zlib.crc32(name.encode(errors="replace")) % len(_CLASS_COLOURS)
-        colours[name] = next(c for c in _CLASS_COLOURS[start:] + _CLASS_COLOURS if c in free)
-        free.remove(colours[name])
-    return colours
-
-
-def painted(
-    picture: Image.Image, outlines: Sequence[Floats], marks: Sequence[Mark], captions: bool
-) -> Image.Image:
-    """Earlier boxes lie on top. A caption that would cover an earlier one is left out."""
-    canvas = picture.convert("RGB")
-    draw, side = ImageDraw.Draw(canvas), max(canvas.size)
-    width = 2 + side // 4000
-    # Pillow counts from the centre of the first pixel, and its coordinates overflow far outside.
-    rings = [
-        (np.vstack([own, own[:2]]) - 0.5).clip(-8 * side, 8 * side).round() for own in outlines
-    ]
-    for ring in rings:
-        draw.line(ring.ravel().tolist(), "black", width + 2)
-    for ring, mark in zip(rings[::-1], marks[::-1], strict=True):
-        draw.line(ring.ravel().tolist(), mark.colour, width)
-    if not captions:
-        return canvas
-
-    font, taken = ImageFont.load_default(6 * width), Image.new("1", canvas.size)
-    for ring, mark in zip(rings, marks, strict=True):
-        (low, high), (x, y) = (ring.min(axis=0), ring.max(axis=0)), ring[ring[:, 1].argmin()]
-        if not mark.caption or (high < 0).any() or (low > canvas.size).any():
-            continue
-        length, height = round(font.getlength(mark.caption[:80])) + 4, 7 * width + 1
-        left = int(max(min(x - length / 2, canvas.width - length), 0))
-        top = int(max(y - height - 1, 0))
-        if not taken.crop(place := (left, top, left + length, top + height)).getbbox():
-            taken.paste(1, place)
-            canvas.paste(mark.colour, place)
-            draw.text((left + 2, top), mark.caption[:80], "black", font)
-    return canvas
-
-
-# JOINED from workflows.crops: Cut a box out of its picture, upright.
-
-
-MAX_CROP_PIXELS = 1 << 26
-_REACH = 3
-"""How far bicubic sampling looks beyond a point."""
-
-
-def frames(boxes: Boxes, is_y_up: bool) -> Boxes:
-    """Four corners for each box, of which the first becomes the top left of its crop.
-
-    The top is an rbox's width, a quad's own first edge, or the long side of a polygon's rectangle.
-    """
-    wide = boxes.astype(np.float64)
-    if not boxes.kind.is_rectangle and boxes.width == 8:
-        return wide
-    corners = (wide if boxes.kind.is_rectangle else wide.converted(RBOX)).corners()
-    return Boxes(corners[:, [6, 7, 4, 5, 2, 3, 0, 1]] if is_y_up else corners, QUAD)
-
-
-def cropped(pixels: Pixels, size: Size, frame: Floats, margin: int) -> Image.Image | None:
-    """What lies beyond the picture is black. None for a box outside it, or one too large."""
-    corners = untangled(frame.reshape(1, 8))
-    # Read anticlockwise, the corners would mirror the crop.
-    a, b, c, d = corners.reshape(4, 2)[[0, 3, 2, 1] if signed_areas(corners)[0] < 0 else slice(4)]
-    sides = np.linalg.norm([[b - a, c - d], [d - a, c - b]], axis=2).mean(axis=1).round().clip(1)
-    is_outside = (frame.min(axis=0) >= size).any() or (frame.max(axis=0) <= 0).any()
-    if is_outside or (sides + 2 * margin).prod() > MAX_CROP_PIXELS:
-        return None
-
-    # Pillow's QUAD mapping is bilinear, so the margin's corners are found by extending that.
-    outer = np.array([[0, 0], [0, 1], [1, 1], [1, 0]])
-    u, v = (outer + (2 * outer - 1) * margin / sides).T[:, :, None]
-    source = (1 - v) * ((1 - u) * a + u * b) + v * ((1 - u) * d + u * c)
-    left, top = np.floor(source.min(axis=0) - _REACH).clip(0, size).astype(int).tolist()
-    right, bottom = np.ceil(source.max(axis=0) + _REACH).clip(0, size).astype(int).tolist()
-    width, height = (sides + 2 * margin).astype(int).tolist()
-    return pixels.window((left, top, right, bottom)).transform(
-        (width, height),
-        Image.Transform.QUAD,
-        (source - (left, top)).ravel().tolist(),
-        Image.Resampling.BICUBIC,
-    )
-
-
-# JOINED from workflows.draw: Fill a folder with painted pictures, or with crops.
-
-
-MAX_SIDE = 16384
-INDEX = "crops.jsonl"
-
-
-class _Pictured(NamedTuple):
-    """A `Backdrop` that has its picture."""
-
-    name: Name
-    rows: Indices
-    size: Size
-    path: Path
-
-
-def write_paintings(
-    table: Detections, folder: Path, captions: bool, threads: int
-) -> tuple[int, int]:
-    """Returns how many pictures were written, and how many boxes are on them."""
-    outlines, backdrops = _with_pictures(Outlines.of([table.geometry]), table)
-    marks, scores = marks_of(table), table.scores
-
-    def paint(backdrop: _Pictured, stem: str) -> Indices:
-        picture, rows = Pixels(backdrop.path).reduced(MAX_SIDE), backdrop.rows
-        if scores is not None:
-            rows = rows[argsort_descending(np.nan_to_num(scores[rows], nan=np.inf))]
-        scale = np.divide(picture.size, backdrop.size)
-        shapes = [outlines.corners(row) * scale for row in rows]
-        _save(
-            painted(picture, shapes, [marks[row] for row in rows], captions), folder / f"{stem}.png"
-        )
-        return rows
-
-    if large := [own.name for own in backdrops if max(own.size) > MAX_SIDE]:
-        warn(f"these pictures are reduced to {MAX_SIDE:,} pixels a side: {listed(large, 3)}.")
-    return len(backdrops), len(_for_each(paint, backdrops, threads))
-
-
-def write_crops(table: Detections, folder: Path, margin: int, threads: int) -> tuple[int, int]:
-    """Returns how many pictures were cut, and into how many crops."""
-    is_y_up = is_on_a_map(table)
-    upright = table.geometry.map(lambda _, boxes: frames(boxes, is_y_up))
-    outlines, backdrops = _with_pictures(Outlines.of([upright]), table)
-    backdrops = [own for own in backdrops if len(own.rows)]
-    classes, files = file_stems(table.labels.table), np.full(len(table), None)
-
-    def cut(backdrop: _Pictured, stem: str) -> Indices:
-        pixels = Pixels(backdrop.path)
-        for row in backdrop.rows.tolist():
-            if crop := cropped(pixels, backdrop.size, outlines.corners(row), margin):
-                files[row] = f"{classes[table.labels.codes[row]]}/{stem}_{row}.png"
-                _save(crop, folder / files[row])
-        return backdrop.rows
-
-    tried = np.sort(_for_each(cut, backdrops, threads))
-    is_cut = files[tried].astype(bool)
-    if len(lost := tried[~is_cut]):
-        warn(
-            f"{table.origins.locate(lost[0])}: no crop for {counted(len(lost), 'box')} such as "
-            f"this one, which lies outside its picture or has over {MAX_CROP_PIXELS:,} pixels."
-        )
-    index = replace(table, extra_columns={**table.extra_columns, "crop": files})[tried[is_cut]]
-    with (folder / INDEX).open("wb") as file:
-        file.writelines(jsonl.encode(only_on_images(index, index.images.used())))
-    return len(backdrops), len(index)
-
-
-def file_stems(names: Iterable[Name]) -> list[str]:
-    """Names that are safe as files on any system, and that differ whatever their case.
-
-    >>> file_stems(["val/P1.png", "ship/boat", "Ship_boat", "..", None])
-    ['val_P1', 'ship_boat', 'Ship_boat-2', '_', 'object']
-    """
-    stems, taken = [], set()
-    for name in map(str, (NAMELESS if own is None else own for own in names)):
-        whole = "_".join(filter(None, [folder_of(name), bare_name(name)]))
-        safe = (
-            re.sub(r"[^\w .+()-]|^[. -]+|[. ]+$|^$", "_", whole)
-            .encode()[:160]
-            .decode(errors="ignore")
-        )
-        stem, copy = safe, 1
-        while stem.casefold() in taken:
-            stem = f"{safe}-{(copy := copy + 1)}"
-        taken.add(stem.casefold())
-        stems.append(stem)
-    return stems
-
-
-def _with_pictures(outlines: Outlines, table: Detections) -> tuple[Outlines, list[_Pictured]]:
-    outlines, backdrops = on_backdrops(outlines, table.images, table)
-    found = [
-        _Pictured(name, rows, size, path) for name, rows, size, path in backdrops if path and size
-    ]
-    if not found:
-        raise ObbError(
-            f"{table.image_table.folder} has no picture for any of these images: "
-            f"{listed(table.images.table, 3)}. Check the folder, and the images' names."
-        )
-    return outlines, found
-
-
-def _for_each(
-    work: Callable[[_Pictured, str], Indices], backdrops: Sequence[_Pictured], threads: int
-) -> Indices:
-    stems, rows = file_stems(own.name for own in backdrops), [np.empty(0, np.int64)]
-    calls = (partial(work, *own) for own in zip(backdrops, stems, strict=True))
-    with progress.stage("Drawing", len(backdrops)) as stage, in_parallel(calls, threads) as results:
-        for own in results:
-            rows.append(own)
-            stage.done += 1
-    return np.concatenate(rows)
-
-
-def _save(picture: Image.Image, path: Path) -> None:
-    path.parent.mkdir(exist_ok=True)
-    picture.save(path, compress_level=1)
-
-
-# JOINED from workflows.drawing: `draw`: boxes painted on their pictures, or cut out of them.
-
-
-SCHEMA_VERSION = 1
-MAX_MARGIN = 4096
-
-
-class Drawing(Result):
-    """What `draw` wrote. `save` writes .json.
-
-    Attributes
-    ----------
-    images, boxes : int
-        How many pictures were used, and how many boxes were painted or cut out.
-    """
-
-    def __init__(self, folder: str, images: int, boxes: int, are_crops: bool) -> None:
-        self.images, self.boxes, self._folder, self._are_crops = images, boxes, folder, are_crops
-
-    def to_dict(self) -> dict[str, Any]:
-        """The two counts, as `obbtool draw --json` prints them."""
-        return {"schema_version": SCHEMA_VERSION, "images": self.images, "boxes": self.boxes}
-
-    def _blocks(self, decimals: int | None) -> list[Block]:
-        boxes, pictures = counted(self.boxes, "box"), counted(self.images, "picture")
-        if self._are_crops:
-            return [
-                f"Cut {boxes} out of {pictures}; {os.path.join(self._folder, INDEX)} lists them."
-            ]
-        return [f"Painted {boxes} on {pictures} in {self._folder}"]
+_VERDICT_COLOURS = {
+    "hit": "#56b4e9",
+    "missed": "#ff5cc8",
+    "ignored": "#c4c9cf",
+    "capped": "#c4c9cf",
+}
+_FALSE_POSITIVE_COLOUR = "#ffb000"
 
 
 def draw(
@@ -323,24 +69,26 @@ def draw(
     score_threshold: float | None = None,
     **reading: Any,
 ) -> Drawing:
-    """Paint labels, detections or verdicts on their pictures, or cut each box out upright.
+    """Draw boxes on their images, or crop each one out.
+
+    Boxes are coloured by their verdict, if they have one, and otherwise by their class.
 
     Parameters
     ----------
     boxes : Detections or path
-        Coloured by their `verdict` if they have one, as `evaluate(...).verdicts` do, else by class.
+        Labels, detections, or the verdicts of `evaluate`.
     output : path
         A new or empty folder, which gets PNG files.
     crops : bool, default False
-        Write each box as CLASS/IMAGE_ROW.png, and their records as crops.jsonl.
+        Crop each box, straighten it, and save it as CLASS/IMAGE_ROW.png. crops.jsonl lists them.
     margin : int, default 0
-        More pixels on each side of a crop.
+        Extra pixels on each side of a crop.
     captions : bool, default True
-        Paint each box's class and score too.
+        Write the class and the score next to each box.
     score_threshold : float, optional
         Leave out the boxes that score this or less.
     **reading
-        The keywords of `read`. `images`, the folder of pictures, is needed unless the table was
+        The keywords of `read`. `images`, the folder of images, is required unless the table was
         read with it.
 
     Returns
@@ -359,29 +107,55 @@ def draw(
     """
     if as_count(margin, "margin", 0, MAX_MARGIN) and not crops:
         raise OptionError(f"{option('margin')} is for crops. Pass {option('crops', True)} too.")
-    check_is_new(output)
+    if score_threshold is not None:
+        score_threshold = as_number(score_threshold, "score_threshold")
     options = described(reading)
-    table = _on_pictures(Source.of(boxes, options).read(), options)
+    check_is_new(output)
+    table = _read_boxes(boxes, options)
     if score_threshold is not None and table.scores is not None:
-        table = table[~(table.scores <= as_number(score_threshold, "score_threshold"))]
-    threads = getattr(get_backend("cpu"), "threads", 1)
+        table = table[~(table.scores <= score_threshold)]  # A box without a score stays.
     with new_folder(output) as folder:
         if crops:
-            counts = write_crops(table, folder, margin, threads)
+            image_count, box_count = _write_crops(table, folder, margin)
         else:
-            counts = write_paintings(table, folder, captions, threads)
-    return Drawing(os.fspath(output), *counts, crops)
+            image_count, box_count = _write_drawings(table, folder, captions)
+    return Drawing(os.fspath(output), image_count, box_count, crops)
 
 
-def _on_pictures(table: Detections, options: ReadOptions) -> Detections:
-    """Boxes that name no image belong to the only picture there is."""
+class Drawing(Result):
+    """The result of `draw`. `save` writes .json.
+
+    Attributes
+    ----------
+    images, boxes : int
+        The number of images used, and the number of boxes drawn or cropped.
+    """
+
+    def __init__(self, folder: str, images: int, boxes: int, are_crops: bool) -> None:
+        self.images, self.boxes, self._folder, self._are_crops = images, boxes, folder, are_crops
+
+    def to_dict(self) -> dict[str, Any]:
+        """The two counts, as `obbtool draw --json` prints them."""
+        return {"schema_version": _SCHEMA_VERSION, "images": self.images, "boxes": self.boxes}
+
+    def _blocks(self, decimals: int | None) -> list[Block]:
+        boxes, images = counted(self.boxes, "box"), counted(self.images, "image")
+        if self._are_crops:
+            index = os.path.join(self._folder, _CROP_INDEX)
+            return [f"Cropped {boxes} from {images}; {index} lists them."]
+        return [f"Drew {boxes} on {images} in {self._folder}"]
+
+
+def _read_boxes(boxes: TableLike, options: ReadOptions) -> Detections:
+    """Read the boxes. If the folder has one image, boxes that name no image are put on it."""
+    table = Source.of(boxes, options).read()
     if not (len(table) or table.images.table):
-        raise ObbError("there is nothing to draw, which is what a failed earlier stage sends.")
+        raise ObbError("the input is empty. Did the previous command fail?")
     if not table.image_table.folder:
-        raise OptionError(f"drawing needs the pictures. Pass {option('images')} with their folder.")
+        raise OptionError(f"drawing needs the images. Pass {option('images')} with their folder.")
     if table.geometry.is_3d:
         raise ObbError(
-            "3D boxes do not lie in a picture. For the upright boxes of KITTI's files, pass "
+            "3D boxes cannot be drawn on an image. For the 2D boxes in KITTI's files, pass "
             f"{option('box', 'hbox')}."
         )
     if None not in table.images.used():
@@ -391,7 +165,223 @@ def _on_pictures(table: Detections, options: ReadOptions) -> Detections:
     if others:
         raise ObbError(
             f"{table.origins.locate(table.images.first_row(None))}: this box names no image, and "
-            f'{options.images} has several pictures. Give each box its "image"; or for a map, pass '
+            f'{options.images} has several images. Give each box its "image" or, for a map, pass '
             f"{option('to_crs', 'pixel')}."
         )
     return with_sizes(with_images_renamed(table, lambda n: only if n is None else n), options, {})
+
+
+class _ImageFile(NamedTuple):
+    """An image that has a file, and the rows of its boxes."""
+
+    name: Name
+    rows: Indices
+    size: Size
+    path: Path
+
+
+def _find_images(geometry: BoxColumn, table: Detections) -> tuple[Outlines, list[_ImageFile]]:
+    """The outlines of the boxes in pixels, and the table's images that have a file."""
+    outlines, images = on_backdrops(Outlines.of([geometry]), table.images, table)
+    files = [
+        _ImageFile(name, rows, size, path) for name, rows, size, path in images if path and size
+    ]
+    if not files:
+        raise ObbError(
+            f"{table.image_table.folder} has no file for any of these images: "
+            f"{listed(table.images.table, 3)}. Check the folder, and the images' names."
+        )
+    return outlines, files
+
+
+def _for_each_image(write: Callable[[_ImageFile, str], None], files: Sequence[_ImageFile]) -> None:
+    """Call `write(file, stem)` for each image, in parallel."""
+    stems = _safe_stems(file.name for file in files)
+    calls = (partial(write, file, stem) for file, stem in zip(files, stems, strict=True))
+    with (
+        progress.stage("Drawing", len(files)) as stage,
+        in_parallel(calls, default_threads()) as results,
+    ):
+        for _ in results:
+            stage.done += 1
+
+
+def _safe_stems(names: Iterable[Name]) -> list[str]:
+    """File names that are valid on every system, and that differ by more than letter case.
+
+    >>> _safe_stems(["val/P1.png", "ship/boat", "Ship_boat", "..", None])
+    ['val_P1', 'ship_boat', 'Ship_boat-2', '_', 'object']
+    """
+    stems, taken = [], set()
+    for name in (NAMELESS if name is None else str(name) for name in names):
+        flat = "_".join(filter(None, [folder_of(name), bare_name(name)]))
+        safe = re.sub(r"[^\w .+()-]|^[. -]+|[. ]+$|^$", "_", flat)
+        safe = safe.encode()[:160].decode(errors="ignore")
+        stem, copy = safe, 1
+        while stem.casefold() in taken:
+            copy += 1
+            stem = f"{safe}-{copy}"
+        taken.add(stem.casefold())
+        stems.append(stem)
+    return stems
+
+
+def _save_png(image: Image.Image, path: Path) -> None:
+    path.parent.mkdir(exist_ok=True)
+    image.save(path, compress_level=1)
+
+
+def _write_drawings(table: Detections, folder: Path, captions: bool) -> tuple[int, int]:
+    """Write each image with its boxes drawn on it. Returns the numbers of images and of boxes."""
+    outlines, files = _find_images(table.geometry, table)
+    styles, scores = _box_styles(table), table.scores
+
+    def write(file: _ImageFile, stem: str) -> None:
+        image, rows = Pixels(file.path).reduced(_MAX_SIDE), file.rows
+        if scores is not None:
+            rows = rows[argsort_descending(np.nan_to_num(scores[rows], nan=np.inf))]
+        scale = np.divide(image.size, file.size)
+        corners = [outlines.corners(row) * scale for row in rows]
+        canvas = _draw_boxes(image, corners, [styles[row] for row in rows], captions)
+        _save_png(canvas, folder / f"{stem}.png")
+
+    if large := [file.name for file in files if max(file.size) > _MAX_SIDE]:
+        warn(f"these images are scaled down to {_MAX_SIDE:,} pixels a side: {listed(large, 3)}.")
+    _for_each_image(write, files)
+    return len(files), sum(len(file.rows) for file in files)
+
+
+class _BoxStyle(NamedTuple):
+    colour: str
+    caption: str
+
+
+def _box_styles(table: Detections) -> list[_BoxStyle]:
+    colours = _class_colours(sorted(map(str, table.labels.used())))
+    absent = [None] * len(table)
+    verdicts = table.extras["verdict"].tolist() if "verdict" in table.extras else absent
+    scores = absent if table.scores is None else table.scores.tolist()
+
+    def style(label: object, score: float | None, verdict: object) -> _BoxStyle:
+        score_text = None if score is None or math.isnan(score) else f"{score:.2f}"
+        words = label, score_text, None if verdict == "hit" else verdict
+        caption = printable(" ".join(str(word) for word in words if word is not None))
+        if verdict is None:
+            return _BoxStyle(colours[str(label)], caption)
+        return _BoxStyle(_VERDICT_COLOURS.get(str(verdict), _FALSE_POSITIVE_COLOUR), caption)
+
+    return list(map(style, table.labels, scores, verdicts))
+
+
+def _class_colours(names: Sequence[str]) -> dict[str, str]:
+    """Give a class the same colour in every run, unless another class has already taken it."""
+    colours: dict[str, str] = {}
+    free: list[str] = []
+    for name in names:
+        free = free or list(_CLASS_COLOURS)
+        start = zlib.crc32(name.encode(errors="replace")) % len(_CLASS_COLOURS)
+        colours[name] = next(c for c in _CLASS_COLOURS[start:] + _CLASS_COLOURS if c in free)
+        free.remove(colours[name])
+    return colours
+
+
+def _draw_boxes(
+    image: Image.Image, outlines: Sequence[Floats], styles: Sequence[_BoxStyle], captions: bool
+) -> Image.Image:
+    """Draw on a copy of the image, with earlier boxes on top. Captions never overlap."""
+    canvas = image.convert("RGB")
+    pen, side = ImageDraw.Draw(canvas), max(canvas.size)
+    width = 2 + side // 4000
+    # Pillow counts from the centre of the first pixel, and its coordinates overflow far outside.
+    rings = [
+        (np.vstack([corners, corners[:2]]) - 0.5).clip(-8 * side, 8 * side).round()
+        for corners in outlines
+    ]
+    for ring in rings:
+        pen.line(ring.ravel().tolist(), "black", width + 2)
+    for ring, style in zip(rings[::-1], styles[::-1], strict=True):
+        pen.line(ring.ravel().tolist(), style.colour, width)
+    if not captions:
+        return canvas
+
+    font, occupied = ImageFont.load_default(6 * width), Image.new("1", canvas.size)
+    for ring, (colour, caption) in zip(rings, styles, strict=True):
+        if not caption or (ring.max(axis=0) < 0).any() or (ring.min(axis=0) > canvas.size).any():
+            continue
+        x, y = ring[ring[:, 1].argmin()]  # The highest corner.
+        length, height = round(font.getlength(caption[:80])) + 4, 7 * width + 1
+        left = int(max(min(x - length / 2, canvas.width - length), 0))
+        top = int(max(y - height - 1, 0))
+        if not occupied.crop(area := (left, top, left + length, top + height)).getbbox():
+            occupied.paste(1, area)
+            canvas.paste(colour, area)
+            pen.text((left + 2, top), caption[:80], "black", font)
+    return canvas
+
+
+def _write_crops(table: Detections, folder: Path, margin: int) -> tuple[int, int]:
+    """Write a crop of each box, and an index. Returns the numbers of images and of crops."""
+    is_y_up = is_on_a_map(table)
+    quads = table.geometry.map(lambda _, boxes: _crop_corners(boxes, is_y_up))
+    outlines, files = _find_images(quads, table)
+    files = [file for file in files if len(file.rows)]
+    classes, crop_paths = _safe_stems(table.labels.table), np.full(len(table), None)
+
+    def write(file: _ImageFile, stem: str) -> None:
+        pixels = Pixels(file.path)
+        for row in file.rows.tolist():
+            if crop := _crop(pixels, file.size, outlines.corners(row), margin):
+                crop_paths[row] = f"{classes[table.labels.codes[row]]}/{stem}_{row}.png"
+                _save_png(crop, folder / crop_paths[row])
+
+    _for_each_image(write, files)
+    rows = np.sort(np.concatenate([np.empty(0, np.int64), *(file.rows for file in files)]))
+    has_crop = crop_paths[rows].astype(bool)
+    if len(skipped := rows[~has_crop]):
+        warn(
+            f"{table.origins.locate(skipped[0])}: no crop for {counted(len(skipped), 'box')} such "
+            f"as this one, which lies outside its image or has over {_MAX_CROP_PIXELS:,} pixels."
+        )
+    index = replace(table, extra_columns={**table.extra_columns, "crop": crop_paths})
+    index = index[rows[has_crop]]
+    with (folder / _CROP_INDEX).open("wb") as stream:
+        stream.writelines(jsonl.encode(only_on_images(index, index.images.used())))
+    return len(files), len(index)
+
+
+def _crop_corners(boxes: Boxes, is_y_up: bool) -> Boxes:
+    """Four corners for each box, of which the first becomes the top left of its crop.
+
+    The top of the crop is an rbox's width, a quad's first edge, or the long side of the rectangle
+    around a polygon.
+    """
+    boxes = boxes.astype(np.float64)
+    if not boxes.kind.is_rectangle and boxes.width == 8:
+        return boxes
+    corners = (boxes if boxes.kind.is_rectangle else boxes.converted(RBOX)).corners()
+    return Boxes(corners[:, [6, 7, 4, 5, 2, 3, 0, 1]] if is_y_up else corners, QUAD)
+
+
+def _crop(pixels: Pixels, size: Size, quad: Floats, margin: int) -> Image.Image | None:
+    """Warp a quad to a rectangle, with black beyond the image. None if outside or too large."""
+    corners = untangled(quad.reshape(1, 8))
+    # Anticlockwise corners are reversed, because they would mirror the crop.
+    a, b, c, d = corners.reshape(4, 2)[[0, 3, 2, 1] if signed_areas(corners)[0] < 0 else slice(4)]
+    sides = np.linalg.norm([[b - a, c - d], [d - a, c - b]], axis=2).mean(axis=1).round().clip(1)
+    is_outside = (quad.min(axis=0) >= size).any() or (quad.max(axis=0) <= 0).any()
+    if is_outside or (sides + 2 * margin).prod() > _MAX_CROP_PIXELS:
+        return None
+
+    # Pillow's QUAD mapping is bilinear, so the margin's corners are found by extending that.
+    outer = np.array([[0, 0], [0, 1], [1, 1], [1, 0]])
+    u, v = (outer + (2 * outer - 1) * margin / sides).T[:, :, None]
+    source = (1 - v) * ((1 - u) * a + u * b) + v * ((1 - u) * d + u * c)
+    left, top = np.floor(source.min(axis=0) - _BICUBIC_RADIUS).clip(0, size).astype(int).tolist()
+    right, bottom = np.ceil(source.max(axis=0) + _BICUBIC_RADIUS).clip(0, size).astype(int).tolist()
+    width, height = (sides + 2 * margin).astype(int).tolist()
+    return pixels.window((left, top, right, bottom)).transform(
+        (width, height),
+        Image.Transform.QUAD,
+        (source - (left, top)).ravel().tolist(),
+        Image.Resampling.BICUBIC,
+    )

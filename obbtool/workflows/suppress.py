@@ -1,4 +1,4 @@
-"""NMS of tables of detections, and merging tiles into whole images."""
+"""`suppress`: NMS on a table of detections, within each image and class."""
 
 from __future__ import annotations
 
@@ -13,16 +13,15 @@ from obbtool.backends import Backend, get_backend
 from obbtool.backends.host import release_freed_memory
 from obbtool.core import progress
 from obbtool.core.arguments import (
-    FilePath,
     as_limit,
     as_not_negative,
     as_number,
     as_positive,
-    as_threshold,
+    as_within,
     is_path,
     split_keywords,
 )
-from obbtool.core.arrays import Flags, Floats, Indices
+from obbtool.core.arrays import Flags, Indices
 from obbtool.core.box_column import BoxColumn
 from obbtool.core.coordinates import (
     PixelRule,
@@ -36,7 +35,6 @@ from obbtool.core.errors import (
     ObbError,
     OptionError,
     argument,
-    checking_options,
     counted,
     listed,
     one_of,
@@ -46,14 +44,9 @@ from obbtool.core.errors import (
 )
 from obbtool.core.names import Name, Names, respeller
 from obbtool.core.undecided import check_groups_decided
-from obbtool.io import arrays
-from obbtool.io.files.guard import replaced_inputs
-from obbtool.io.files.sink import is_stream, write_file
 from obbtool.io.options import READ_KEYWORDS, ReadOptions, read_options
 from obbtool.io.reading import Source
-from obbtool.io.writing import Decimals
 from obbtool.ops.measures import measure_named
-from obbtool.ops.nms.arrays import pad
 from obbtool.ops.nms.engine import (
     NmsOutcome,
     NmsRules,
@@ -65,192 +58,10 @@ from obbtool.ops.nms.methods import METHODS
 from obbtool.ops.ordering import first_k_by_code, split_by_code
 from obbtool.ops.tables import TableLike
 
-# JOINED from workflows.table: NMS of tables of detections, within each image and class.
-
-
+NMS_IOU = 0.5
+MERGE_IOU = 0.1
+"""The threshold of the DOTA devkit's multi-process merging script."""
 _MANY_ROWS = 1 << 21
-
-
-class NmsOptions(NamedTuple):
-    """The keywords of `obbtool.suppress`, checked."""
-
-    rules: NmsRules
-    class_agnostic: bool = False
-    across_images: bool = False
-    class_iou: Mapping[str, float] = {}
-    class_score_threshold: Mapping[str, float] = {}
-    keep_top_k: int = -1
-    background_label: Name = None
-    pixel_inclusive: bool = False
-
-
-def suppress_tables(
-    inputs: Sequence[Detections], options: NmsOptions, backend: Backend
-) -> Detections:
-    """The survivors, by image as first seen and then by descending score."""
-    check_can_be_joined(inputs)
-    table, models, rules = Detections.concatenate(inputs), _numbered(inputs), options.rules
-    table = replace(table, scores=table.required_scores())
-    _check_coordinates(table, options)
-    if options.background_label not in (None, -1):
-        wanted = ~_is_background(table, options.background_label)
-        table, models = table[wanted], models[wanted]
-    if rules.method.changes_scores or rules.method.combine:
-        _refuse_negative_scores(table, rules)
-
-    with progress.stage(f"Suppressing among {counted(len(table), 'box')}"):
-        images, labels = table.images.as_text().codes, table.labels.as_text()
-        scenes = images * 0 if options.across_images else images
-        outcome = _run(table, labels, scenes, options, backend)
-        if combine := rules.method.combine:
-            _refuse_unequal_polygons(table)
-            boxes, outcome = combine(table.shapes, outcome, labels.within(scenes), models)
-            table = replace(table, geometry=BoxColumn(boxes))
-        kept = first_k_by_code(outcome.ranking(), images, options.keep_top_k)
-        table = replace(table, scores=outcome.scores)
-        del outcome  # The survivors may need as much memory again as the table.
-        if len(kept) > _MANY_ROWS:
-            release_freed_memory()
-        return table[kept]
-
-
-def _check_coordinates(table: Detections, options: NmsOptions) -> None:
-    (check_one_space if options.across_images else check_one_space_per_image)(table)
-    check_antimeridian(table)
-    roles = {"image": not options.across_images, "label": not options.class_agnostic}
-    check_groups_decided(table, [role for role, matters in roles.items() if matters])
-    inclusive = [_pixel_inclusive_rule()] if options.pixel_inclusive else []
-    for rule in *options.rules.measure.pixel_rules, *inclusive:
-        rule.check(table)
-
-
-def _pixel_inclusive_rule() -> PixelRule:
-    """Made on each use, since the option is spelt as a flag or as a keyword."""
-    return PixelRule(option("pixel_inclusive", True))
-
-
-def _run(
-    table: Detections, labels: Names, scenes: Indices, options: NmsOptions, backend: Backend
-) -> NmsOutcome:
-    groups = scenes if options.class_agnostic else labels.within(scenes)
-    geometry, scores = table.geometry, table.required_scores()
-    if options.pixel_inclusive and not _pixel_inclusive_rule().is_skipped_on(table):
-        geometry = geometry.map(lambda rows, boxes: pixel_inclusive_boxes(boxes))
-    if not (options.class_iou or options.class_score_threshold):
-        return run_nms(geometry.uniform(), scores, groups, options.rules, backend)
-    if options.class_agnostic:
-        raise ObbError(f"thresholds by class cannot go with {option('class_agnostic', True)}.")
-    parts = _by_class(labels, options.rules, options.class_iou, options.class_score_threshold)
-    return run_nms_by_part(geometry.uniform(), scores, groups, parts, backend)
-
-
-def _by_class(
-    labels: Names, rules: NmsRules, ious: Mapping[str, float], floors: Mapping[str, float]
-) -> Iterator[tuple[Indices, NmsRules]]:
-    """Split the rows by the NMS rules that apply to their classes."""
-    key = respeller(labels.table)
-    own_iou, own_floor = (
-        {key(str(name)): v for name, v in given.items()} for given in (ious, floors)
-    )
-    known = set(labels.table)
-    if known and (unknown := [name for name in own_iou | own_floor if name not in known]):
-        there = listed(name for name in labels.table if name is not None) or "no classes"
-        warn(f"no class is {listed(unknown)}, given a threshold of its own: there are {there}.")
-    each = [
-        rules._replace(
-            iou_threshold=own_iou.get(name, rules.iou_threshold),
-            score_threshold=own_floor.get(name, rules.score_threshold),
-        )
-        for name in labels.table
-    ]
-    distinct = {own: number for number, own in enumerate(dict.fromkeys([rules, *each]))}
-    codes = np.array([distinct[own] for own in each], np.int64)[labels.codes]
-    return zip(split_by_code(codes, len(distinct)), distinct, strict=True)
-
-
-def _numbered(inputs: Sequence[Detections]) -> Indices:
-    if len(inputs) == 1:  # Fresh zeros take no memory.
-        return np.zeros(len(inputs[0]), np.int64)
-    return np.repeat(np.arange(len(inputs)), np.array(list(map(len, inputs)), np.int64))
-
-
-def _is_background(table: Detections, label: Name) -> Flags:
-    """Which rows are of the background class. An index refers to the table's class list, if any."""
-    by_index: dict[Name, str] = dict(enumerate(table.class_table.listed))
-    labels, name = table.labels.as_text(), by_index.get(label, str(label))
-    spelling = respeller(labels.table)(name)
-    if spelling in labels.table:
-        return np.asarray(labels.codes == labels.table.index(spelling))
-    # Do not warn about an unused index when all the classes are indices.
-    known = [str(label) for label in labels.table if label is not None]
-    if known and not all(map(str.isdecimal, [name, *known])):
-        warn(f"no class is {quoted(name)}, the background label: there are {listed(known)}.")
-    return np.zeros(len(labels), bool)
-
-
-def _refuse_negative_scores(table: Detections, rules: NmsRules) -> None:
-    scores = table.required_scores()
-    floor = -np.inf if rules.score_threshold is None else rules.score_threshold
-    if (negative := (floor < scores) & (scores < 0)).any():
-        row = int(negative.argmax())
-        raise ObbError(
-            f"{table.origins.locate(row)}: the score is {scores[row]:g}, but {rules.method.name} "
-            "multiplies by scores and needs them non-negative. Turn logits into probabilities."
-        )
-
-
-def _refuse_unequal_polygons(table: Detections) -> None:
-    if table.shapes.width > 8 and len(parts := table.geometry.by_kind()) > 1:
-        raise ObbError(
-            f"{table.origins.locate(parts[-1][0][0])}: this polygon has {table.shapes.width // 2} "
-            f"corners, but others have fewer, so they cannot be averaged. Use another "
-            f"{argument('method')}."
-        )
-
-
-# JOINED from workflows.padded: Detections as the array of fixed shape that Paddle-Lite's MLU
-# bridge gives.
-
-
-_MAX_INDEX = 1 << 24
-
-
-def as_padded(detections: Detections, length: int) -> Floats:
-    """Rows of class, score and box as [images, length, 2 + size], by class, padded with -1.
-
-    Within a class, rows stay in input order.
-    """
-    images, count = _numbered_padded(detections.images, "Images")
-    labels, _ = _numbered_padded(detections.labels, "Classes")
-    scores, boxes = detections.required_scores(), detections.boxes
-    rows = np.column_stack([labels.astype(boxes.dtype), scores, boxes])
-    return pad(rows[np.lexsort((labels, images))], np.bincount(images, minlength=count), length)
-
-
-def _numbered_padded(names: Names, what: str) -> tuple[Indices, int]:
-    """Each row's number, and the total count. Integer names keep their values, gaps included."""
-    indices = [name for name in names.table if isinstance(name, int) and 0 <= name < _MAX_INDEX]
-    if len(indices) == len(names.table):
-        return np.array(indices, np.int64)[names.codes], max(indices, default=-1) + 1
-    if names.table != (None,):
-        progress.note(f"{what} are numbered from 0: {listed(names.table, 100)}.")
-    return names.codes, len(names.table)
-
-
-def write_padded(
-    path: FilePath, format: str, length: int, decimals: Decimals, detections: Detections
-) -> None:
-    if not is_stream(path) and replaced_inputs([path]):
-        raise ObbError(f"{path} is also an input, and would be lost. Choose another name.")
-    rows = as_padded(decimals.apply(detections, as_text=format != "npy"), length)
-    write_file(path, arrays.encode_array(rows, format))
-
-
-# JOINED from workflows.suppress: NMS of tables of detections, and merging tiles into whole images.
-
-
-NMS_IOU, MERGE_IOU = 0.5, 0.1
-"""The default thresholds. The second is that of the DOTA devkit's multi-process script."""
 
 
 def suppress(
@@ -273,49 +84,63 @@ def suppress(
     backend: str | Backend | None = None,
     **reading: Any,
 ) -> Detections:
-    """Non-maximum suppression within each image and class, as `obbtool nms` does it.
+    """Suppress detections that overlap one with a higher score (NMS).
+
+    Boxes are compared within one image and class. The kept boxes keep all their other fields.
 
     Parameters
     ----------
     detections : Detections, path, or a list of either
-        Several count as one, except that `method="fuse"` takes them for an ensemble.
+        Several inputs are joined into one. Only `method="fuse"` takes them as the models of an
+        ensemble.
     iou_threshold : float, default 0.5
-        A detection is suppressed by a kept one that overlaps it by strictly more than this.
+        Suppress a box if its overlap with a kept box is strictly above this.
     class_agnostic : bool, default False
-        Let different classes suppress each other.
+        Let boxes of different classes suppress each other.
     across_images : bool, default False
-        Let different images suppress each other, as overlapping scenes of a map should.
+        Let boxes in different images suppress each other. Use this for overlapping scenes on a map.
     score_threshold : float, optional
-        Drop the detections that do not score above this: first, and again after soft decay.
-    class_iou, class_score_threshold : dict of str to float, optional
-        Some classes' own thresholds.
+        Drop boxes that score this or less, both before NMS and after Soft-NMS lowers their scores.
+    class_iou : dict of str to float, optional
+        IoU thresholds for single classes, such as ship=0.3,harbor=0.5. Other classes use
+        `iou_threshold`.
+
+        In Python, give `{"ship": 0.3, "harbor": 0.5}`.
+    class_score_threshold : dict of str to float, optional
+        Score thresholds for single classes, such as ship=0.3. Other classes use `score_threshold`.
     nms_top_k : int, default -1
-        Let only this many of each image and class compete. -1 is no limit.
+        Before NMS, keep only this many of the best boxes of each image and class. -1 keeps all.
     keep_top_k : int, default -1
-        Keep only this many survivors in each image. -1 is no limit.
+        After NMS, keep only this many of the best boxes of each image. -1 keeps all.
     eta : float, default 1
-        After each kept box, multiply a threshold that is above 0.5 by this (adaptive NMS).
+        Adaptive NMS: after each kept box, multiply the IoU threshold by this, as long as the
+        threshold is above 0.5.
     background_label : str or int, optional
-        Drop this class.
+        Drop this class, given by its name or index.
     pixel_inclusive : bool, default False
-        Take an hbox to be x2 - x1 + 1 wide.
-    mode : {"iou", "iof", "ios", "probiou", "bev"}
-        The measure of overlap. "iof" divides by the area of the lower-scoring box.
-    method : {"hard", "fast", "soft-linear", "soft-gaussian", "fuse"}
-        Whether a suppressed box is dropped, dropped while it still suppresses others, given a lower
-        score, or averaged into the kept one.
+        Measure an hbox as x2 - x1 + 1 wide and y2 - y1 + 1 high, as Paddle's normalized=false does.
+    mode : {"iou", "iof", "ios", "probiou", "bev"}, default "iou"
+        How overlap is measured. The intersection is divided by the union (iou), by the area of the
+        lower-scoring box (iof), or by the smaller area (ios), which suits boxes truncated at tile
+        edges. probiou is Ultralytics' measure. 3D boxes are compared by volume, or with bev by the
+        IoU of their footprints.
+    method : {"hard", "fast", "soft-linear", "soft-gaussian", "fuse"}, default "hard"
+        What happens to a suppressed box. hard drops it. fast drops it, but it still suppresses
+        others. soft-linear multiplies its score by 1 - IoU, and soft-gaussian by
+        exp(-IoU² / sigma). fuse averages it into the kept box, and takes several inputs as an
+        ensemble.
     sigma : float, default 0.5
-        "soft-gaussian" multiplies a score by exp(-overlap² / sigma).
+        The sigma of soft-gaussian. A smaller value lowers the scores more.
     backend : str, optional
         Where to compute: "cpu", "cuda", "mlu-stub" or "torch:DEVICE". The default is
         `$OBBTOOL_BACKEND`, or "cpu".
     **reading
-        The keywords of `read`; and `scores`, the path of scores for a file of boxes alone.
+        The keywords of `read`. Also `scores`, the path of the scores for a file of boxes only.
 
     Returns
     -------
     Detections
-        The survivors with all their columns, by image as first seen and then by descending score.
+        The kept boxes, ordered by image (in input order) and then by descending score.
 
     Examples
     --------
@@ -326,105 +151,235 @@ def suppress(
     >>> suppress(found, method="soft-linear").scores
     array([0.9, 0.7, 0.2])
     """
-    options = nms_options(
-        iou_threshold,
-        class_agnostic=class_agnostic,
-        across_images=across_images,
-        score_threshold=score_threshold,
-        class_iou=class_iou,
-        class_score_threshold=class_score_threshold,
-        nms_top_k=nms_top_k,
-        keep_top_k=keep_top_k,
-        eta=eta,
-        background_label=background_label,
-        pixel_inclusive=pixel_inclusive,
-        mode=mode,
-        method=method,
-        sigma=sigma,
-    )
-    engine = get_backend(backend)
-    return _survivors(_tables(detections, options, reading_for(options, reading)), options, engine)
+    options = nms_options(**locals())
+    backend = get_backend(backend)
+    tables = read_tables(detections, options, reading_for(options, reading))
+    return suppress_and_report(tables, options, backend)
 
 
-@checking_options()
-def nms_options(
-    iou_threshold: float,
-    *,
-    class_agnostic: bool,
-    across_images: bool,
-    score_threshold: float | None,
-    class_iou: Mapping[str, float] | None,
-    class_score_threshold: Mapping[str, float] | None,
-    nms_top_k: int,
-    keep_top_k: int,
-    eta: float,
-    background_label: str | int | None,
-    pixel_inclusive: bool,
-    mode: str,
-    method: str,
-    sigma: float,
-) -> NmsOptions:
-    """The keywords of `suppress`, checked."""
+class NmsOptions(NamedTuple):
+    """The checked options of `suppress` and `merge`."""
+
+    rules: NmsRules
+    class_agnostic: bool = False
+    across_images: bool = False
+    class_iou: Mapping[str, float] = {}
+    class_score_threshold: Mapping[str, float] = {}
+    keep_top_k: int = -1
+    background_label: Name = None
+    pixel_inclusive: bool = False
+
+
+def nms_options(iou_threshold: float, **arguments: Any) -> NmsOptions:
+    """Check the NMS options among the arguments of `suppress` or `merge`, and ignore the rest."""
+    score_threshold = arguments["score_threshold"]
     rules = NmsRules(
-        as_threshold(iou_threshold, "iou_threshold"),
-        METHODS[one_of("method", method, METHODS)],
-        measure_named(mode),
+        as_within(iou_threshold, "iou_threshold", -1, 1),
+        METHODS[one_of("method", arguments["method"], METHODS)],
+        measure_named(arguments["mode"]),
         None if score_threshold is None else as_number(score_threshold, "score_threshold"),
-        as_limit(nms_top_k, "nms_top_k"),
-        as_not_negative(eta, "eta"),
-        as_positive(sigma, "sigma"),
+        as_limit(arguments["nms_top_k"], "nms_top_k"),
+        as_not_negative(arguments["eta"], "eta"),
+        as_positive(arguments["sigma"], "sigma"),
     )
     if rules.eta < 1 and not (rules.method.takes_eta and rules.measure.built_in_mode(False)):
-        raise ObbError(
+        raise OptionError(
             f"{argument('eta')} works only with {option('method', 'hard')}, and "
             f"{option('mode', 'iou')} or {option('mode', 'ios')}."
         )
+    class_iou = {
+        name: as_within(value, "class_iou", -1, 1)
+        for name, value in (arguments["class_iou"] or {}).items()
+    }
+    class_score_threshold = {
+        name: as_number(value, "class_score_threshold")
+        for name, value in (arguments["class_score_threshold"] or {}).items()
+    }
+    if arguments["class_agnostic"] and (class_iou or class_score_threshold):
+        raise OptionError(f"thresholds by class cannot go with {option('class_agnostic', True)}.")
     return NmsOptions(
         rules,
-        class_agnostic,
-        across_images,
-        {name: as_threshold(own, "class_iou") for name, own in (class_iou or {}).items()},
-        {
-            name: as_number(own, "class_score_threshold")
-            for name, own in (class_score_threshold or {}).items()
-        },
-        as_limit(keep_top_k, "keep_top_k"),
-        background_label,
-        pixel_inclusive,
+        arguments["class_agnostic"],
+        arguments["across_images"],
+        class_iou,
+        class_score_threshold,
+        as_limit(arguments["keep_top_k"], "keep_top_k"),
+        arguments["background_label"],
+        arguments["pixel_inclusive"],
     )
 
 
 def reading_for(
     options: NmsOptions, reading: Mapping[str, Any], are_tiles: bool = False
 ) -> ReadOptions:
-    """Where each box has a score for every class, the reader skips what NMS would drop first."""
-    own, others = split_keywords(reading, ["scores"], READ_KEYWORDS)
-    plain, label = read_options(**others), options.background_label
-    return plain.replace(
-        scores=None if own.get("scores") is None else os.fspath(own["scores"]),
+    """The options for reading the input of NMS.
+
+    If a file scores every box for every class, they let the reader skip what NMS would drop first.
+    """
+    extra, keywords = split_keywords(reading, ["scores"], READ_KEYWORDS)
+    base, label = read_options(**keywords), options.background_label
+    background = -1
+    if isinstance(label, int) and label >= 0:
+        background = label + (base.first_class_id or 0)
+    return base.replace(
+        scores=None if extra.get("scores") is None else os.fspath(extra["scores"]),
         score_floor=None if options.class_score_threshold else options.rules.score_threshold,
-        background=label + (plain.first_class_id or 0)
-        if isinstance(label, int) and label >= 0
-        else -1,
+        background=background,
         files_are_images=are_tiles,
         are_tiles=are_tiles,
     )
 
 
-def _tables(detections: Any, options: NmsOptions, reading: ReadOptions) -> list[Detections]:
-    """A table for each model of an ensemble. Otherwise paths are read together, as one."""
+def read_tables(detections: Any, options: NmsOptions, reading: ReadOptions) -> list[Detections]:
+    """Read one table for each model of an ensemble. Otherwise, read all paths into one table."""
     is_list = isinstance(detections, list | tuple)
-    if reading.scores is not None and not (
-        is_path(detections) and (not is_list or len(detections) == 1)
-    ):
+    is_one_file = is_path(detections) and (not is_list or len(detections) == 1)
+    if reading.scores is not None and not is_one_file:
         raise OptionError(
             f"{argument('scores')} goes with one file of boxes. For several, use NPZ files."
         )
-    stay_apart = is_list and (options.rules.method.combine or not is_path(detections))
-    return [Source.of(own, reading).read() for own in (detections if stay_apart else [detections])]
+    if is_list and (options.rules.method.combine or not is_path(detections)):
+        return [Source.of(source, reading).read() for source in detections]
+    return [Source.of(detections, reading).read()]
 
 
-def _survivors(tables: list[Detections], options: NmsOptions, backend: Backend) -> Detections:
+def suppress_and_report(
+    tables: Sequence[Detections], options: NmsOptions, backend: Backend
+) -> Detections:
+    """Run NMS, and add the number of kept boxes to the command's summary."""
     kept = suppress_tables(tables, options, backend)
     progress.note(f"Kept {len(kept):,} of {counted(sum(map(len, tables)), 'detection')}.")
     return kept
+
+
+def suppress_tables(
+    tables: Sequence[Detections], options: NmsOptions, backend: Backend
+) -> Detections:
+    """Join the tables and run NMS. The result is ordered by image, then by descending score."""
+    check_can_be_joined(tables)
+    table, models = Detections.concatenate(tables), _table_numbers(tables)
+    table, method = replace(table, scores=table.required_scores()), options.rules.method
+    _check_table(table, options)
+    if options.background_label not in (None, -1):
+        is_foreground = ~_is_background(table, options.background_label)
+        table, models = table[is_foreground], models[is_foreground]
+    if method.changes_scores or method.combine:
+        _refuse_negative_scores(table, options.rules)
+
+    with progress.stage(f"Running NMS on {counted(len(table), 'box')}"):
+        images, labels = table.images.as_text().codes, table.labels.as_text()
+        scenes = images * 0 if options.across_images else images
+        outcome = _run_nms(table, labels, scenes, options, backend)
+        if method.combine:
+            _refuse_unequal_polygons(table)
+            boxes, outcome = method.combine(table.shapes, outcome, labels.within(scenes), models)
+            table = replace(table, geometry=BoxColumn(boxes))
+        kept = first_k_by_code(outcome.ranking(), images, options.keep_top_k)
+        table = replace(table, scores=outcome.scores)
+        del outcome  # The copy of the kept rows may need as much memory as the whole table.
+        if len(kept) > _MANY_ROWS:
+            release_freed_memory()
+        return table[kept]
+
+
+def _run_nms(
+    table: Detections, labels: Names, scenes: Indices, options: NmsOptions, backend: Backend
+) -> NmsOutcome:
+    groups = scenes if options.class_agnostic else labels.within(scenes)
+    geometry, scores = table.geometry, table.required_scores()
+    if options.pixel_inclusive and not _pixel_inclusive_rule().is_skipped_on(table):
+        geometry = geometry.map(lambda rows, boxes: pixel_inclusive_boxes(boxes))
+    if options.class_iou or options.class_score_threshold:
+        parts = _split_by_class_rules(labels, options)
+        return run_nms_by_part(geometry.uniform(), scores, groups, parts, backend)
+    return run_nms(geometry.uniform(), scores, groups, options.rules, backend)
+
+
+def _split_by_class_rules(labels: Names, options: NmsOptions) -> Iterator[tuple[Indices, NmsRules]]:
+    """Yield each distinct set of NMS rules, with the rows of the classes that use it."""
+    default, respell = options.rules, respeller(labels.table)
+    ious, min_scores = (
+        {respell(str(name)): value for name, value in by_class.items()}
+        for by_class in (options.class_iou, options.class_score_threshold)
+    )
+    known = set(labels.table)
+    if known and (unknown := [name for name in ious | min_scores if name not in known]):
+        classes = listed(name for name in labels.table if name is not None) or "no classes"
+        warn(f"the threshold for {listed(unknown)} matches no class. The input has {classes}.")
+    class_rules = [
+        default._replace(
+            iou_threshold=ious.get(name, default.iou_threshold),
+            score_threshold=min_scores.get(name, default.score_threshold),
+        )
+        for name in labels.table
+    ]
+    numbers = {rules: number for number, rules in enumerate(dict.fromkeys([default, *class_rules]))}
+    codes = np.array([numbers[rules] for rules in class_rules], np.int64)[labels.codes]
+    return zip(split_by_code(codes, len(numbers)), numbers, strict=True)
+
+
+def _table_numbers(tables: Sequence[Detections]) -> Indices:
+    """For each row of the joined tables, the number of the table that it came from."""
+    if len(tables) == 1:  # An array of zeros takes no memory until it is written to.
+        return np.zeros(len(tables[0]), np.int64)
+    return np.repeat(np.arange(len(tables)), np.array(list(map(len, tables)), np.int64))
+
+
+def _is_background(table: Detections, label: Name) -> Flags:
+    """Which rows are of the background class. An index refers to the table's class list, if any."""
+    by_index: dict[Name, str] = dict(enumerate(table.class_table.listed))
+    labels, name = table.labels.as_text(), by_index.get(label, str(label))
+    spelling = respeller(labels.table)(name)
+    if spelling in labels.table:
+        return np.asarray(labels.codes == labels.table.index(spelling))
+    # If all the classes are indices, it is normal that no box has the background's index.
+    known = [str(label) for label in labels.table if label is not None]
+    if known and not all(map(str.isdecimal, [name, *known])):
+        warn(
+            f"no class is {quoted(name)}, so {option('background_label')} drops nothing. In the "
+            f"input there are {listed(known)}."
+        )
+    return np.zeros(len(labels), bool)
+
+
+def _check_table(table: Detections, options: NmsOptions) -> None:
+    """Check that the boxes can be grouped, and that those in one group can be compared."""
+    (check_one_space if options.across_images else check_one_space_per_image)(table)
+    check_antimeridian(table)
+    groups_by = {"image": not options.across_images, "label": not options.class_agnostic}
+    check_groups_decided(table, [field for field, is_used in groups_by.items() if is_used])
+    for rule in options.rules.measure.pixel_rules:
+        rule.check(table)
+    if options.pixel_inclusive:
+        _pixel_inclusive_rule().check(table)
+
+
+def _pixel_inclusive_rule() -> PixelRule:
+    # Not a constant, because the option is spelled as a flag or a keyword, to suit the caller.
+    return PixelRule(option("pixel_inclusive", True))
+
+
+def _refuse_negative_scores(table: Detections, rules: NmsRules) -> None:
+    scores = table.required_scores()
+    threshold = -np.inf if rules.score_threshold is None else rules.score_threshold
+    if (is_negative := (threshold < scores) & (scores < 0)).any():
+        row = int(is_negative.argmax())
+        raise ObbError(
+            f"{table.origins.locate(row)}: the score is {scores[row]:g}, but {rules.method.name} "
+            "needs scores of 0 or more. If they are logits, convert them to probabilities."
+        )
+
+
+def _refuse_unequal_polygons(table: Detections) -> None:
+    if table.shapes.width > 8 and len(parts := table.geometry.by_kind()) > 1:
+        raise ObbError(
+            f"{table.origins.locate(parts[-1][0][0])}: this polygon has {table.shapes.width // 2} "
+            f"corners, but others have fewer, so they cannot be averaged. Use another "
+            f"{argument('method')}."
+        )
+
+
+def write_padded(*arguments: Any) -> None:
+    from obbtool.workflows import padded
+
+    padded.write_padded(*arguments)

@@ -1,15 +1,15 @@
-"""What a tile's name says: the image that it was cut from, where, and at what scale or size."""
+"""Parse a tile's name into its scene, its offset, and its scale or size."""
 
 import re
 from typing import NamedTuple
 
-from obbtool.core.errors import ObbError, argument, checking_options, listed, one_of, option, quoted
+from obbtool.core.errors import OptionError, argument, listed, one_of, option, quoted
 from obbtool.core.images import TILE_NAME, Size
 from obbtool.core.names import Name
 
 TILE_FIELDS = ("scale", "size")
 SMALLEST_SIZE = 32
-"""A whole second field from here up is a tile's size; nobody enlarges an image that much."""
+"""A second field that is a whole number from here up is a size, since no scale is that large."""
 EXAMPLE_PATTERN = "{image}_*_{x}_{y}"
 
 _NUMBER = r"\d{1,12}(?:\.\d{1,20})?"
@@ -23,8 +23,8 @@ _REQUIRED = ("{image}", "{x}", "{y}")
 _WAYS_TO_GIVE_A_SIZE: tuple[set[str], ...] = (set(), {"{size}"}, {"{w}", "{h}"}, {"{x2}", "{y2}"})
 
 
-class Cut(NamedTuple):
-    """Where a tile was cut. None stands for what its name does not say."""
+class TilePosition(NamedTuple):
+    """Where a tile lies in its scene. The scale or the size is None if the name does not say."""
 
     x: float
     y: float
@@ -33,23 +33,23 @@ class Cut(NamedTuple):
 
 
 class TileNaming(NamedTuple):
-    """By default `image__field__x___y`, where the field is a scale or a size."""
+    """How tiles are named: by default `image__field__x___y`, with a scale or a size as field."""
 
     regex: re.Pattern[str] = TILE_NAME
     fields: tuple[str, ...] = ("image", "field", "x", "y")
-    """What each group of the regex is."""
+    """The meaning of each group of the regex."""
     field_meaning: str | None = None
     pattern: str | None = None
 
     def split(self, name: Name) -> tuple[str, tuple[str, ...]] | None:
-        """The image, and the other fields for `cut`, which thousands of tiles have in common."""
-        if not (isinstance(name, str) and (found := self.regex.fullmatch(name))):
+        """Split a name into its scene and its other fields. None if it is not a tile's name."""
+        if not (isinstance(name, str) and (match := self.regex.fullmatch(name))):
             return None
-        groups, place = found.groups(), self.fields.index("image")
-        return groups[place], groups[:place] + groups[place + 1 :]
+        groups, index = match.groups(), self.fields.index("image")
+        return groups[index], groups[:index] + groups[index + 1 :]
 
-    def cut(self, fields: tuple[str, ...]) -> Cut | None:
-        """None if the scale or the size is not above 0."""
+    def position(self, fields: tuple[str, ...]) -> TilePosition | None:
+        """Parse the fields that `split` gave. None if the scale or the size is not above 0."""
         keys = [key for key in self.fields if key != "image"]
         given = dict(zip(keys, map(float, fields), strict=True))
         if (field := given.get("field")) is not None:
@@ -62,12 +62,13 @@ class TileNaming(NamedTuple):
             size = given["w"], given["h"]
         elif "x2" in given:
             size = given["x2"] - x, given["y2"] - y
-        return None if scale == 0 or (size and min(size) <= 0) else Cut(x, y, scale, size)
+        if scale == 0 or (size and min(size) <= 0):
+            return None
+        return TilePosition(x, y, scale, size)
 
 
-@checking_options()
 def tile_naming(tile_field: str | None, tile_pattern: str | None) -> TileNaming:
-    """The keywords of `merge`, checked.
+    """Check the options of `merge` that describe the tiles' names.
 
     >>> naming = tile_naming(None, "{image}_*_{x}_{y}")
     >>> naming.split("north_bay_7_512_0.png")
@@ -77,38 +78,39 @@ def tile_naming(tile_field: str | None, tile_pattern: str | None) -> TileNaming:
         meaning = None if tile_field is None else one_of("tile field", tile_field, TILE_FIELDS)
         return TileNaming(field_meaning=meaning)
     if tile_field is not None:
-        raise ObbError(
+        raise OptionError(
             f"{option('tile_field')} cannot go with {option('tile_pattern')}. Put "
             f"{{{tile_field}}} in the pattern instead."
         )
     pieces = re.split(r"(\{[^{}]*\}|\*)", re.sub(f"{_EXTENSION}$", "", str(tile_pattern)))
     literals, fields = pieces[0::2], pieces[1::2]
-    if fault := _fault(literals, fields):
-        raise ObbError(
-            f"{argument('tile_pattern')} is {quoted(tile_pattern)}, but {fault}, as in "
+    if problem := _find_problem(literals, fields):
+        raise OptionError(
+            f"{argument('tile_pattern')} is {quoted(tile_pattern)}, but {problem}, as in "
             f"{quoted(EXAMPLE_PATTERN)}."
         )
     keys = tuple(field[1:-1] for field in fields if field != "*")
-    return TileNaming(_regex(literals, fields), keys, pattern=tile_pattern)
+    return TileNaming(_compile_pattern(literals, fields), keys, pattern=tile_pattern)
 
 
-def _fault(literals: list[str], fields: list[str]) -> str | None:
+def _find_problem(literals: list[str], fields: list[str]) -> str | None:
+    """What is wrong with a pattern and how to fix it, or None if it is valid."""
     named = [field for field in fields if field != "*"]
     if unknown := [field for field in named if field not in _PLACEHOLDERS]:
-        return f"{unknown[0]} means nothing. Use * or any of {listed(_PLACEHOLDERS, 10)}"
+        return f"{unknown[0]} is not a known field. Use * or any of {listed(_PLACEHOLDERS, 10)}"
     if not set("{}").isdisjoint("".join(literals)):
-        return "a brace is not closed or not opened. Put each field in a pair"
+        return "a brace is not closed or not opened. Put each field between braces"
     if not set(_REQUIRED) <= set(named) or len(set(named)) < len(named):
-        return "it must hold {image}, {x} and {y}, and no name twice"
+        return "it must hold {image}, {x} and {y}, and no field twice"
     if not all(literals[1:-1]):
-        return "two of its fields touch. Put the names' separator between them"
+        return "two of its fields have no separator. Put the one that the names use between them"
     if set(named) - {*_REQUIRED, "{scale}"} not in _WAYS_TO_GIVE_A_SIZE:
         return "a size is {size}, or {w} and {h}, or {x2} and {y2}. Put * for the other fields"
     return None
 
 
-def _regex(literals: list[str], fields: list[str]) -> re.Pattern[str]:
-    """Only the image is open-ended, and `*` never backtracks, so that matching stays quick."""
+def _compile_pattern(literals: list[str], fields: list[str]) -> re.Pattern[str]:
+    """Only {image} matches any text, and `*` never backtracks, so that matching stays fast."""
     separators = {c for c in "".join(literals) if not c.isalnum()}
     parts = [re.escape(literals[0])]
     for field, after in zip(fields, literals[1:], strict=True):

@@ -1,12 +1,10 @@
-"""`tune`: the NMS and score thresholds that suit a detector."""
+"""`tune`: choose NMS and score thresholds on some images, and measure the gain on the others."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
-from dataclasses import dataclass
-from functools import cached_property
 from math import fsum
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -16,19 +14,19 @@ import numpy as np
 from obbtool.backends import Backend
 from obbtool.core.arguments import FilePath, as_count, as_within
 from obbtool.core.arrays import Flags, Floats, Indices
+from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, OptionError, counted, flag_name, one_of, option
 from obbtool.core.images import is_tile
 from obbtool.core.names import Name
 from obbtool.evaluation.inputs import Inputs
 from obbtool.evaluation.matching import Verdict, Verdicts
-from obbtool.evaluation.metrics import metrics_of
+from obbtool.evaluation.metrics import Suspicion, metrics_of
 from obbtool.evaluation.operating_point import Cuts, best_f1
 from obbtool.evaluation.protocol import Protocol
 from obbtool.evaluation.protocols import protocol_named
 from obbtool.evaluation.scoring import Scoring, diagnose
 from obbtool.evaluation.verdicts import Matches, match_detections
 from obbtool.io.classes import ClassList
-from obbtool.io.options import ReadOptions
 from obbtool.io.reading import on_chosen_map
 from obbtool.io.results.config import encode_config
 from obbtool.io.results.model import Block, Section, figure, signed
@@ -37,261 +35,17 @@ from obbtool.ops.measures import scoring_above
 from obbtool.ops.nms.engine import NmsRules
 from obbtool.ops.nms.methods import HARD
 from obbtool.ops.tables import TableLike
-from obbtool.workflows.compare import _BAR
 from obbtool.workflows.merge import untile
 from obbtool.workflows.suppress import MERGE_IOU, NMS_IOU, NmsOptions, suppress_tables
 from obbtool.workflows.tile_names import tile_naming
 
-# JOINED from workflows.tuning: Choose NMS and score thresholds on some images, and validate them
-# on the held-out rest.
-
-
 GOALS = ("map", "f1")
-SWEEP = (0.01, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
-MIN_OBJECTS = 20
-"""A class with fewer objects to tune on uses the overall setting, since its own would be noise."""
-SCHEMA_VERSION = 1
-
-
-class Setting(NamedTuple):
-    iou: float
-    score_threshold: float | None = None
-
-
-@dataclass(frozen=True)
-class _Part:
-    """A subset of the images, with the matches under each NMS threshold.
-
-    A class is given by its code, and None stands for all classes together.
-    """
-
-    runs: dict[float, Matches]
-    images: Flags
-
-    @cached_property
-    def objects(self) -> Indices:
-        run = next(iter(self.runs.values()))
-        return run.count(self.images[run.inputs.truth.images.codes] & ~run.ignored)
-
-    @cached_property
-    def classes(self) -> list[int]:
-        """The codes of the classes that the mAP averages over."""
-        return np.flatnonzero(self.objects * next(iter(self.runs.values())).averaged).tolist()
-
-    def rows(self, code: int | None, setting: Setting) -> Indices:
-        run, threshold = self.runs[setting.iou], setting.score_threshold
-        rows = np.arange(len(run.ranking)) if code is None else run.state.by_class[code]
-        rows = rows[self.images[run.images[rows]]]
-        return rows if threshold is None else rows[scoring_above(run.state.scores[rows], threshold)]
-
-    def kept(self, code: int | None, setting: Setting) -> tuple[Verdicts, Floats]:
-        run, rows = self.runs[setting.iou], self.rows(code, setting)
-        return run.verdicts[:, rows], run.state.scores[rows]
-
-    def cuts(self, code: int, setting: Setting) -> Cuts:
-        verdicts, scores = self.kept(code, setting)
-        return Cuts.of(verdicts[0], scores)
-
-    def ap(self, code: int, setting: Setting) -> float:
-        run, truths = self.runs[setting.iou], int(self.objects[code])
-        return fmean(run.state.aps_among(self.rows(code, setting), truths))
-
-    def map(self, overall: Setting, own: dict[int, Setting]) -> float | None:
-        run, aps = self.runs[overall.iou], [self.ap(c, own.get(c, overall)) for c in self.classes]
-        count = int(run.averaged.sum()) if run.protocol.mean_over == "listed" else len(aps)
-        return fsum(aps) / count if aps else None
-
-    def point(self, iou: float) -> dict[str, Any]:
-        verdicts, scores = self.kept(None, Setting(iou))
-        best = best_f1(verdicts[0], scores, int(self.objects.sum()))
-        figures = {"iou": iou, "map": self.map(Setting(iou), {}), "f1": best.f1}
-        return figures | {"score_threshold": best.score_threshold}
-
-    def best_for(self, code: int, overall: Setting, f1: float | None) -> Setting:
-        """The setting that maximises the class's AP or, if `f1` is given, the overall F1.
-
-        Ties go to `overall`.
-        """
-
-        def merit(setting: Setting) -> tuple[float, bool, float]:
-            if f1 is None:
-                worth = self.ap(code, setting)
-            else:
-                worth = _f1_gain(self.cuts(code, setting), f1)[-1]
-            return round(worth, 9), setting == overall, -abs(setting.iou - overall.iou)
-
-        def with_best_cut(iou: float) -> Setting:
-            cuts = self.cuts(code, Setting(iou))
-            return Setting(
-                iou, None if f1 is None else cuts.threshold(int(_f1_gain(cuts, f1).argmax()))
-            )
-
-        return max([overall, *map(with_best_cut, self.runs)], key=merit)
-
-    def figures(self, overall: Setting, own: dict[int, Setting]) -> dict[str, float | None]:
-        settings = [own.get(code, overall) for code in range(len(self.objects))]
-        verdicts = np.concatenate([self.kept(*each)[0][0] for each in enumerate(settings)])
-        hits, given = np.sum(verdicts == Verdict.TRUE_POSITIVE), np.sum(verdicts != Verdict.IGNORED)
-        return {
-            "map": self.map(overall, own),
-            "f1": float(2 * hits / (given + self.objects.sum() or 1)),
-        }
-
-
-def search_thresholds(
-    inputs: Inputs,
-    protocol: Protocol,
-    usual: float,
-    *,
-    goal: str,
-    by_class: bool,
-    holdout: float,
-    seed: int,
-    backend: Backend,
-) -> dict[str, Any]:
-    """Sweep the NMS threshold and choose the best. `usual` is the baseline to compare with."""
-    is_held, runs = _held_out(inputs, holdout, seed), {}
-    # Dropping low scores commutes with greedy NMS, so one run serves every score threshold.
-    for iou in sorted({*SWEEP, usual}):
-        kept = suppress_tables([inputs.detections], NmsOptions(NmsRules(iou, HARD)), backend)
-        runs[iou] = match_detections(
-            inputs.replace(detections=kept, detection_rows=None), protocol, backend
-        )
-    choosing, held = _Part(runs, ~is_held), _Part(runs, is_held)
-    if not choosing.classes:
-        raise ObbError(
-            f"the images to choose on have no objects that count. Try another {option('seed')}."
-        )
-
-    metrics_of(runs[usual].state)  # For its warnings.
-
-    curve = list(map(choosing.point, runs))
-    best = max(curve, key=lambda point: (round(point[goal], 9), -abs(point["iou"] - usual)))
-    overall = Setting(best["iou"], best["score_threshold"] if goal == "f1" else None)
-    own = {
-        code: choosing.best_for(code, overall, best["f1"] if goal == "f1" else None)
-        for code in choosing.classes
-        if by_class and choosing.objects[code] >= MIN_OBJECTS
-    }
-
-    def outcome(part: _Part) -> dict[str, Any]:
-        before, after = part.figures(Setting(usual), {}), part.figures(overall, own)
-        return {"images": int(part.images.sum()), "before": before, "after": after}
-
-    classes = {inputs.classes[code]: setting._asdict() for code, setting in own.items()}
-    return {
-        "schema_version": SCHEMA_VERSION,
-        "protocol": protocol.to_dict(),
-        "goal": goal,
-        "curve": curve,
-        "usual": Setting(usual)._asdict(),
-        "chosen": overall._asdict() | {"classes": classes},
-        "choosing": outcome(choosing),
-        "held_out": outcome(held),
-    }
-
-
-def _f1_gain(cuts: Cuts, f1: float) -> Floats:
-    """A per-class objective for each cut: raising it in any class raises the overall F1."""
-    return 2 * cuts.hits - f1 * cuts.kept
-
-
-def _held_out(inputs: Inputs, fraction: float, seed: int) -> Flags:
-    """Choose the held-out images. Those with objects are split first, so each part has some."""
-    images, rng = inputs.truth.images, np.random.default_rng(seed)
-    has_objects = np.bincount(images.codes, minlength=len(images.table)) > 0
-    if (count := int(has_objects.sum())) < 2:
-        raise ObbError(
-            f"tuning needs two images with objects or more, but there is {counted(count, 'image')}."
-        )
-    is_held = rng.random(len(has_objects)) < fraction
-    is_held[has_objects] = rng.permutation(count) < min(max(round(fraction * count), 1), count - 1)
-    return is_held
-
-
-# JOINED from workflows.tune: `tune`: the NMS and score thresholds that suit a detector.
-
-
-def tuning_blocks(found: dict[str, Any], decimals: int | None) -> list[Block]:
-    goal, chosen = found["goal"], found["chosen"]
-    low, high = (pick(point[goal] for point in found["curve"]) for pick in (min, max))
-
-    def row(point: dict[str, Any]) -> list[str]:
-        length = 1 + round((_BAR - 1) * (point[goal] - low) / (high - low or 1))
-        mark = "*" if point["iou"] == chosen["iou"] else ""
-        figures = (figure(point[key], decimals) for key in ("map", "f1"))
-        return [f"{point['iou']:<5g}{mark:1} {'#' * length}", *figures, _score_threshold(point)]
-
-    def outcome(name: str, part: dict[str, Any]) -> list[str]:
-        figures = (
-            figure(part[when][key], decimals)
-            for key in ("map", "f1")
-            for when in ("before", "after")
-        )
-        return [f"{name} ({counted(part['images'], 'image')})", *figures]
-
-    curve = list(map(row, found["curve"]))
-    sections = [
-        Section(
-            "NMS threshold, on the images to choose on",
-            ["iou", "mAP", "best F1", "at scores above"],
-            curve,
-        )
-    ]
-    if rows := [
-        [name, f"{own['iou']:g}", _score_threshold(own)] for name, own in chosen["classes"].items()
-    ]:
-        sections.append(Section("By class", ["class", "iou", "scores above"], rows))
-    parts = [outcome("chosen on", found["choosing"]), outcome("held out", found["held_out"])]
-    title = f"Beside the usual threshold of {found['usual']['iou']:g}"
-    sections.append(Section(title, ["images", "mAP", "tuned", "F1", "tuned"], parts))
-    return [*sections, gain(found, decimals)]
-
-
-def gain(found: dict[str, Any], decimals: int | None) -> str:
-    goal, held = found["goal"], found["held_out"]
-    before, after = held["before"][goal], held["after"][goal]
-    if before is None:
-        return "The held-out images have no objects that count, so no gain can be shown."
-    name = "mAP" if goal == "map" else "F1"
-    advice = " The usual settings did better there." if after < before else ""
-    images = counted(held["images"], "held-out image")
-    return f"On {images}, {name} changes by {signed(after - before, decimals)}.{advice}"
-
-
-def _score_threshold(setting: dict[str, Any]) -> str:
-    return "any" if setting["score_threshold"] is None else str(setting["score_threshold"])
-
-
 HOLDOUT_RANGE = (0.05, 0.95)
-
-
-class Tuning(ConfigResult):
-    """What `tune` chose, and what that gains. `save` writes a config for `nms` and `merge`.
-
-    Attributes
-    ----------
-    keywords : dict
-        The same settings as keywords for `suppress` or `merge`.
-    """
-
-    _settings = ("protocol", "config", "chosen", "iou", "score_threshold")
-    _sections = ("nms", "merge")
-
-    def __init__(
-        self, document: dict[str, Any], keywords: dict[str, Any], protocol: Protocol
-    ) -> None:
-        self._document, self.keywords, self._protocol = document, keywords, protocol
-
-    def to_dict(self) -> dict[str, Any]:
-        """The search, the choice and the config, as `obbtool tune --json` prints them."""
-        return deepcopy(self._document)
-
-    def _blocks(self, decimals: int | None) -> list[Block]:
-        return [*tuning_blocks(self._document, decimals), self._protocol.description()]
-
-    def _encoded(self, suffix: str, decimals: int | None) -> bytes:
-        return encode_config(self._document["config"], gain(self._document, None))
+MIN_OBJECTS = 20
+"""A class with fewer objects gets no thresholds of its own, because they would only fit noise."""
+_IOUS_TO_TRY = (0.01, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
+_BAR_LENGTH = 20
+_SCHEMA_VERSION = 1
 
 
 def tune(
@@ -318,25 +72,27 @@ def tune(
     backend: str | Backend | None = None,
     **reading: Any,
 ) -> Tuning:
-    """Choose NMS and score thresholds on some of the images, and measure the gain on the rest.
+    """Find the NMS and score thresholds that suit a detector.
+
+    Give it the detections from before NMS, or those on tiles. The thresholds are chosen on some of
+    the images, and the gain is measured on the others.
 
     Parameters
     ----------
     truth : Detections or path
-        The ground truth, of two images or more.
+        The ground truth, with objects in two images or more.
     detections : Detections or path
-        From before NMS. Tiles are known by their names, and are placed as by `merge`.
-    goal : {"map", "f1"}
-        What to raise. No score threshold ever raises mAP, so only "f1" sets one.
+        The detections from before NMS. Tiles are recognised by their names, and are moved into
+        their images as `merge` does.
+    goal : {"map", "f1"}, default "map"
+        The metric to maximise. Only f1 sets a score threshold, because none can raise mAP.
     by_class : bool, default False
-        Choose thresholds for each class that has 20 objects or more to choose on.
+        Choose separate thresholds for each class that has 20 objects or more in the tuning images.
     holdout : float, default 0.5
-        The fraction of images kept back to measure the gain on.
+        The fraction of the images that is held out to measure the gain, from 0.05 to 0.95.
     seed : int, default 0
-        Seeds that split.
-    tile_field : {"scale", "size"}, optional
-        As for `merge`.
-    tile_pattern : str, optional
+        Seed for choosing the held-out images.
+    tile_field, tile_pattern
         As for `merge`.
     protocol, iou, ap, max_dets, mode, mean_over, classes, unlabelled, only_images, allow_empty
         As for `evaluate`.
@@ -358,76 +114,335 @@ def tune(
     one_of("goal", goal, GOALS)
     holdout, seed = as_within(holdout, "holdout", *HOLDOUT_RANGE), as_count(seed, "seed")
     naming = tile_naming(tile_field, tile_pattern)
-    rules = protocol_named(protocol, iou, ap, max_dets, mean_over, unlabelled, mode).replace(
-        table=None
-    )
+    rules = protocol_named(protocol, iou, ap, max_dets, mean_over, unlabelled, mode)
+    rules = rules.replace(table=None)
     if rules.credit:
         raise OptionError(
-            f"tuning counts each match whole, which {rules.name} does not. Tune with "
-            f"{option('protocol', 'icdar15')}, whose matches are the same."
+            f"{rules.name} gives partial credit for a match, which cannot be tuned. Tune with "
+            f"{option('protocol', 'icdar15')}, which finds the same matches."
         )
-    scoring = Scoring(
-        truth, rules, only_images, allow_empty, backend, reading | {"classes": classes}, area
-    )
-    scoring.options = scoring.options.replace(are_tiles=True)  # They may turn out to be.
-    given = scoring.read(detections)
-    names = given.images.used()
-    are_tiles = tile_pattern or (
-        names and all(map(is_tile, names)) and not any(map(is_tile, scoring.truth.images.table))
-    )
-    options = scoring.options
+    reading["classes"] = classes
+    scoring = Scoring(truth, rules, only_images, allow_empty, backend, reading, area)
+    # Whether the detections are on tiles is known only after reading them.
+    options = scoring.options = scoring.options.replace(are_tiles=True)
+    table = scoring.read(detections)
+    are_tiles = bool(tile_pattern) or _needs_merging(table, scoring.truth)
     inputs = scoring.joined(
-        untile(given, naming, options) if are_tiles else on_chosen_map(given, options)
+        untile(table, naming, options) if are_tiles else on_chosen_map(table, options)
     )
     suspicions = diagnose(scoring, inputs)
-    found = search_thresholds(
-        inputs,
-        rules,
-        MERGE_IOU if are_tiles else NMS_IOU,
-        goal=goal,
-        by_class=by_class,
-        holdout=holdout,
-        seed=seed,
-        backend=scoring.backend,
-    )
 
-    # NMS runs without the ground truth, so a class is named as the detections name it.
-    own_labels = (
-        given.labels if inputs.detection_rows is None else given.labels[inputs.detection_rows]
-    )
-    spellings = (
-        {} if inputs.listed else dict(zip(inputs.detections.labels, own_labels, strict=True))
-    )
-    keywords = _keywords(found["chosen"], spellings)
-    config = _config(keywords, scoring.options if found["chosen"]["classes"] else ReadOptions())
-    tiles = _config({"tile_field": tile_field, "tile_pattern": tile_pattern}, ReadOptions())
-    sections = {"nms": config, "merge": config | tiles}
-    return Tuning(found | {"config": sections, "suspicions": suspicions}, keywords, rules)
+    default = _Thresholds(MERGE_IOU if are_tiles else NMS_IOU)
+    is_held_out = _choose_held_out(inputs, holdout, seed)
+    runs = _match_at_each_iou(inputs, rules, default.iou, scoring.backend)
+    search = _search(runs, is_held_out, default, goal, by_class)
+
+    keywords = _to_keywords(search, _class_names_in_detections(table, inputs))
+    settings = dict(keywords)
+    if search.by_class:  # NMS needs these options to give the classes the same names.
+        settings["classes"] = list(options.classes or ())
+        settings["first_class_id"] = options.first_class_id
+    tiles = {"tile_field": tile_field, "tile_pattern": tile_pattern}
+    config = {"nms": _to_config(settings), "merge": _to_config(settings | tiles)}
+    return Tuning(search, keywords, config, rules, suspicions)
 
 
-def _keywords(chosen: dict[str, Any], spellings: Mapping[Name, Name]) -> dict[str, Any]:
-    """A class that should keep every score gets minus infinity, beside an overall threshold."""
-    keywords = {"iou_threshold": chosen["iou"], "score_threshold": chosen["score_threshold"]}
-    for key in "iou", "score_threshold":
-        keywords[f"class_{key}"] = {
-            str(spellings.get(name, name)): -math.inf if own[key] is None else own[key]
-            for name, own in chosen["classes"].items()
-            if own[key] != chosen[key]
-        }
+class _Thresholds(NamedTuple):
+    iou: float
+    score_threshold: float | None = None
+
+
+class _Point(NamedTuple):
+    """The metrics at one NMS threshold. `f1` is the best F1, and `score_threshold` gives it."""
+
+    iou: float
+    map: float | None
+    f1: float
+    score_threshold: float | None
+
+
+class _Outcome(NamedTuple):
+    """The "map" and "f1" of some images, with the default thresholds and with the tuned ones."""
+
+    images: int
+    before: dict[str, Any]
+    after: dict[str, Any]
+
+
+class _Search(NamedTuple):
+    """What was tried, what was chosen, and how well it did."""
+
+    goal: str
+    curve: list[_Point]
+    default: _Thresholds
+    overall: _Thresholds
+    by_class: dict[str, _Thresholds]
+    on_tuning_images: _Outcome
+    on_held_out_images: _Outcome
+
+
+class Tuning(ConfigResult):
+    """The result of `tune`. `save` writes a config for `nms` and `merge`.
+
+    Attributes
+    ----------
+    keywords : dict
+        The chosen thresholds, as keywords for `suppress` or `merge`.
+    """
+
+    _settings = ("protocol", "config", "chosen", "iou", "score_threshold")
+    _sections = ("nms", "merge")
+
+    def __init__(
+        self,
+        search: _Search,
+        keywords: dict[str, Any],
+        config: dict[str, dict[str, Any]],
+        protocol: Protocol,
+        suspicions: list[Suspicion],
+    ) -> None:
+        self.keywords, self._search, self._config = keywords, search, config
+        self._protocol, self._suspicions = protocol, suspicions
+
+    def to_dict(self) -> dict[str, Any]:
+        """The search, the choice and the config, as `obbtool tune --json` prints them."""
+        search = self._search
+        classes = {name: thresholds._asdict() for name, thresholds in search.by_class.items()}
+        return deepcopy(
+            {
+                "schema_version": _SCHEMA_VERSION,
+                "protocol": self._protocol.to_dict(),
+                "goal": search.goal,
+                "curve": [point._asdict() for point in search.curve],
+                "usual": search.default._asdict(),
+                "chosen": search.overall._asdict() | {"classes": classes},
+                "choosing": search.on_tuning_images._asdict(),
+                "held_out": search.on_held_out_images._asdict(),
+                "config": self._config,
+                "suspicions": self._suspicions,
+            }
+        )
+
+    def _encoded(self, suffix: str, decimals: int | None) -> bytes:
+        return encode_config(self._config, self._describe_gain(None))
+
+    def _blocks(self, decimals: int | None) -> list[Block]:
+        search = self._search
+        values = [getattr(point, search.goal) for point in search.curve]
+        low, span = min(values), max(values) - min(values) or 1
+
+        def curve_row(point: _Point, value: float) -> list[str]:
+            bar = "#" * (1 + round((_BAR_LENGTH - 1) * (value - low) / span))
+            mark = "*" if point.iou == search.overall.iou else " "
+            metrics = figure(point.map, decimals), figure(point.f1, decimals)
+            return [f"{point.iou:<5g}{mark} {bar}", *metrics, _format_score(point.score_threshold)]
+
+        def outcome_row(name: str, outcome: _Outcome) -> list[str]:
+            sides = outcome.before, outcome.after
+            cells = (figure(side[metric], decimals) for metric in GOALS for side in sides)
+            return [f"{name} ({counted(outcome.images, 'image')})", *cells]
+
+        class_rows = [
+            [name, f"{iou:g}", _format_score(score_threshold)]
+            for name, (iou, score_threshold) in search.by_class.items()
+        ]
+        sections = [
+            Section(
+                "NMS thresholds, on the tuning images",
+                ["iou", "mAP", "best F1", "at scores above"],
+                list(map(curve_row, search.curve, values)),
+            ),
+            Section("By class", ["class", "iou", "scores above"], class_rows),
+            Section(
+                f"Compared with the default threshold of {search.default.iou:g}",
+                ["images", "mAP", "tuned", "F1", "tuned"],
+                [
+                    outcome_row("tuning", search.on_tuning_images),
+                    outcome_row("held out", search.on_held_out_images),
+                ],
+            ),
+        ]
+        tables = (section for section in sections if section.rows)
+        return [*tables, self._describe_gain(decimals), self._protocol.description()]
+
+    def _describe_gain(self, decimals: int | None) -> str:
+        goal, outcome = self._search.goal, self._search.on_held_out_images
+        before, after = outcome.before[goal], outcome.after[goal]
+        if before is None:
+            return "The held-out images have no objects to score, so the gain cannot be measured."
+        metric, images = "mAP" if goal == "map" else "F1", counted(outcome.images, "held-out image")
+        caveat = " The default thresholds did better there." if after < before else ""
+        return f"On {images}, {metric} changes by {signed(after - before, decimals)}.{caveat}"
+
+
+def _format_score(threshold: float | None) -> str:
+    return "any" if threshold is None else str(threshold)
+
+
+def _needs_merging(detections: Detections, truth: Detections) -> bool:
+    """Whether the detections are all on tiles, and the ground truth is on whole images."""
+    names = detections.images.used()
+    return bool(names) and all(map(is_tile, names)) and not any(map(is_tile, truth.images.table))
+
+
+def _choose_held_out(inputs: Inputs, fraction: float, seed: int) -> Flags:
+    """Choose the held-out images. Both subsets get at least one image with objects."""
+    images, rng = inputs.truth.images, np.random.default_rng(seed)
+    has_objects = np.bincount(images.codes, minlength=len(images.table)) > 0
+    if (count := int(has_objects.sum())) < 2:
+        raise ObbError(
+            f"tuning needs at least two images with objects, but the ground truth has {count}."
+        )
+    is_held_out = rng.random(len(has_objects)) < fraction
+    held_out_count = min(max(round(fraction * count), 1), count - 1)
+    is_held_out[has_objects] = rng.permutation(count) < held_out_count
+    return is_held_out
+
+
+def _match_at_each_iou(
+    inputs: Inputs, protocol: Protocol, default_iou: float, backend: Backend
+) -> dict[float, Matches]:
+    """Run NMS at each threshold, and match the kept boxes with the ground truth.
+
+    A score threshold has the same effect before and after greedy NMS, so it needs no extra runs.
+    """
+    runs = {}
+    for iou in sorted({*_IOUS_TO_TRY, default_iou}):
+        kept = suppress_tables([inputs.detections], NmsOptions(NmsRules(iou, HARD)), backend)
+        after_nms = inputs.replace(detections=kept, detection_rows=None)
+        runs[iou] = match_detections(after_nms, protocol, backend)
+    return runs
+
+
+def _search(
+    runs: dict[float, Matches], is_held_out: Flags, default: _Thresholds, goal: str, by_class: bool
+) -> _Search:
+    """Choose the best thresholds. A tie goes to the NMS threshold nearest to the default."""
+    tuning, held_out = _Subset(runs, ~is_held_out), _Subset(runs, is_held_out)
+    if not tuning.classes:
+        raise ObbError(f"the tuning images have no objects to score. Try another {option('seed')}.")
+    metrics_of(runs[default.iou].state)  # Called only for its warnings.
+
+    curve = list(map(tuning.point_at, runs))
+    best = max(curve, key=lambda p: (round(getattr(p, goal), 9), -abs(p.iou - default.iou)))
+    overall = _Thresholds(best.iou, best.score_threshold if goal == "f1" else None)
+    by_code = {
+        code: tuning.best_for_class(code, overall, best.f1 if goal == "f1" else None)
+        for code in tuning.classes
+        if by_class and tuning.objects[code] >= MIN_OBJECTS
+    }
+    outcomes = (
+        _Outcome(int(s.images.sum()), s.metrics(default, {}), s.metrics(overall, by_code))
+        for s in (tuning, held_out)
+    )
+    names = runs[default.iou].inputs.classes
+    by_name = {names[code]: thresholds for code, thresholds in by_code.items()}
+    return _Search(goal, curve, default, overall, by_name, *outcomes)
+
+
+class _Subset:
+    """Computes metrics on some of the images, from the matches at each NMS threshold.
+
+    A class is given by its code. The code None stands for all classes together.
+    """
+
+    def __init__(self, runs: dict[float, Matches], images: Flags) -> None:
+        self._runs, self.images = runs, images
+        run = next(iter(runs.values()))
+        self.objects: Indices = run.count(images[run.inputs.truth.images.codes] & ~run.ignored)
+        self.classes: list[int] = np.flatnonzero(self.objects * run.averaged).tolist()
+        """The classes that the mAP averages over."""
+
+    def point_at(self, iou: float) -> _Point:
+        best = best_f1(*self._kept(None, _Thresholds(iou)), int(self.objects.sum()))
+        return _Point(iou, self._map(_Thresholds(iou), {}), best.f1, best.score_threshold)
+
+    def metrics(self, overall: _Thresholds, by_code: dict[int, _Thresholds]) -> dict[str, Any]:
+        verdicts = np.concatenate(
+            [self._kept(code, by_code.get(code, overall))[0] for code in range(len(self.objects))]
+        )
+        true_positives = np.sum(verdicts == Verdict.TRUE_POSITIVE)
+        detections = np.sum(verdicts != Verdict.IGNORED)
+        f1 = float(2 * true_positives / (detections + self.objects.sum() or 1))
+        return {"map": self._map(overall, by_code), "f1": f1}
+
+    def best_for_class(self, code: int, overall: _Thresholds, f1: float | None) -> _Thresholds:
+        """The thresholds that maximise the class's AP or, if `f1` is given, the overall F1.
+
+        A tie goes to `overall`.
+        """
+
+        def f1_gains(thresholds: _Thresholds, f1: float) -> tuple[Cuts, Floats]:
+            """For each score threshold, a value such that raising it raises the overall F1."""
+            cuts = Cuts.of(*self._kept(code, thresholds))
+            return cuts, 2 * cuts.hits - f1 * cuts.kept
+
+        def best_at(iou: float) -> _Thresholds:
+            if f1 is None:
+                return _Thresholds(iou)
+            cuts, gains = f1_gains(_Thresholds(iou), f1)
+            return _Thresholds(iou, cuts.threshold(int(gains.argmax())))
+
+        def sort_key(thresholds: _Thresholds) -> tuple[float, bool, float]:
+            value = self._ap(code, thresholds) if f1 is None else f1_gains(thresholds, f1)[1][-1]
+            return round(value, 9), thresholds == overall, -abs(thresholds.iou - overall.iou)
+
+        return max([overall, *map(best_at, self._runs)], key=sort_key)
+
+    def _map(self, overall: _Thresholds, by_code: dict[int, _Thresholds]) -> float | None:
+        run = self._runs[overall.iou]
+        aps = [self._ap(code, by_code.get(code, overall)) for code in self.classes]
+        count = int(run.averaged.sum()) if run.protocol.mean_over == "listed" else len(aps)
+        return fsum(aps) / count if aps else None
+
+    def _ap(self, code: int, thresholds: _Thresholds) -> float:
+        state = self._runs[thresholds.iou].state
+        return fmean(state.aps_among(self._rows(code, thresholds), int(self.objects[code])))
+
+    def _kept(self, code: int | None, thresholds: _Thresholds) -> tuple[Verdicts, Floats]:
+        """The kept detections' verdicts, at the protocol's first IoU, and their scores."""
+        run, rows = self._runs[thresholds.iou], self._rows(code, thresholds)
+        return run.verdicts[0, rows], run.state.scores[rows]
+
+    def _rows(self, code: int | None, thresholds: _Thresholds) -> Indices:
+        run, min_score = self._runs[thresholds.iou], thresholds.score_threshold
+        rows = np.arange(len(run.ranking)) if code is None else run.state.by_class[code]
+        rows = rows[self.images[run.images[rows]]]
+        return rows if min_score is None else rows[scoring_above(run.state.scores[rows], min_score)]
+
+
+def _class_names_in_detections(table: Detections, inputs: Inputs) -> dict[Name, Name]:
+    """Map each class to its name in the detections, since NMS runs without the ground truth."""
+    if inputs.listed:
+        return {}
+    labels = table.labels if inputs.detection_rows is None else table.labels[inputs.detection_rows]
+    return dict(zip(inputs.detections.labels, labels, strict=True))
+
+
+def _to_keywords(search: _Search, class_names: Mapping[Name, Name]) -> dict[str, Any]:
+    """The chosen thresholds as keywords of `suppress`."""
+    overall = search.overall
+    by_class = {str(class_names.get(name, name)): t for name, t in search.by_class.items()}
+    keywords = {
+        "iou_threshold": overall.iou,
+        "score_threshold": overall.score_threshold,
+        "class_iou": {name: t.iou for name, t in by_class.items() if t.iou != overall.iou},
+        # Minus infinity lets a class keep every score, although there is an overall threshold.
+        "class_score_threshold": {
+            name: -math.inf if t.score_threshold is None else t.score_threshold
+            for name, t in by_class.items()
+            if t.score_threshold != overall.score_threshold
+        },
+    }
     return {key: value for key, value in keywords.items() if value not in (None, {})}
 
 
-def _config(keywords: Mapping[str, Any], reading: ReadOptions) -> dict[str, Any]:
-    """With the options that give the classes the names that their thresholds go by."""
-    settings = {
-        **keywords,
-        "classes": list(reading.classes or ()),
-        "first_class_id": reading.first_class_id,
-    }
-    return {
-        flag_name(key): [f"{name}={own}" for name, own in value.items()]
-        if isinstance(value, dict)
-        else value
-        for key, value in settings.items()
-        if value not in (None, [])
-    }
+def _to_config(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """Keywords as a section of a config, without those that are None or empty."""
+    section = {}
+    for keyword, value in keywords.items():
+        if isinstance(value, dict):
+            value = [f"{name}={threshold}" for name, threshold in value.items()]
+        if value not in (None, []):
+            section[flag_name(keyword)] = value
+    return section

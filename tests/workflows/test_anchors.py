@@ -64,7 +64,7 @@ def test_classes_sizes_and_the_objects_that_are_missed(run, save):
     assert "grid was extended" in shown.stderr
 
 
-def test_a_base_grid_and_upright_objects(run, save):
+def test_upright_measures_a_base_grid_against_bounding_boxes(run, save):
     save("base.json", "[[-10, -10, 10, 10]]")
     save("truth.json", json.dumps([[16, 16, 200**0.5, 200**0.5, np.pi / 4]]))
     grid = "--base", "base.json", "--feat-size", "4x4", "--spatial-scale", "1/16"
@@ -104,7 +104,7 @@ def test_a_fit_writes_a_config_that_gives_what_it_showed(options, run):
     assert "fitted" in piped.stderr
 
 
-def test_an_object_that_dwarfs_the_anchors_is_refused(run, save):
+def test_an_object_far_larger_than_the_anchors_is_refused(run, save):
     save("truth.json", "[[0, 0, 1e9, 1e9]]")
     assert "record 1: more than" in run("anchors", "--coverage", "truth.json", status=1).stderr
 

@@ -38,7 +38,7 @@ def test_each_fault_is_found_at_its_line(kind, status, record, run):
     assert found == [(kind, "standard input, line 2")]
 
 
-def test_sound_boxes_raise_nothing(run):
+def test_valid_boxes_give_no_findings(run):
     triangle, straight = [0, 0, 9, 0, 0, 9, 0, 9], [20, 0, 20.1, 0.1, 20.3, 0.3, 29, 0.3, 29, 0]
     others = [
         {"label": "small-vehicle", "quad": triangle},
@@ -49,19 +49,26 @@ def test_sound_boxes_raise_nothing(run):
     assert findings(run, {"rbox": [20, 20, 8, 4, 45]}, options=["--angle", "deg-cw"]) == []
 
 
-def test_distributions(run):
+def test_class_statistics(run):
     sides = [(40, 10, 0), (10, 40, np.pi / 2), (18, 2, np.pi / 3), (2, 8, 0)]
     text = scenes.jsonl(
         *({"image": k, "label": "\x1b[31m", "rbox": [50, 50, *s]} for k, s in enumerate(sides))
     )
-    (figures,) = json.loads(run("check", "-", "--json", stdin=text).stdout)["classes"].values()
-    assert (figures["boxes"], figures["size"]["median"], figures["aspect"]["max"]) == (4, 13, 9)
-    assert figures["angles"] == {"0": 2, "30": 0, "60": 1, "90": 1, "120": 0, "150": 0}
+    (statistics,) = json.loads(run("check", "-", "--json", stdin=text).stdout)["classes"].values()
+    assert (statistics["boxes"], statistics["size"]["median"], statistics["aspect"]["max"]) == (
+        4,
+        13,
+        9,
+    )
+    assert statistics["angles"] == {"0": 2, "30": 0, "60": 1, "90": 1, "120": 0, "150": 0}
     shown = run("check", "-", stdin=text).stdout
     assert "\\x1b[31m" in shown
     assert "4 boxes in 4 images: 0 errors, 0 warnings." in shown
 
 
-def test_a_pile_and_nothing(run):
+def test_many_copies_of_one_box_are_all_found(run):
     assert len(findings(run, *[GOOD] * 20_000)) == 19_999
-    assert "nothing to check" in run("check", "-", status=1).stderr
+
+
+def test_an_empty_input_is_refused(run):
+    assert "the input is empty" in run("check", "-", status=1).stderr

@@ -26,7 +26,7 @@ def cluster():
 
 
 @pytest.fixture
-def on_it(cluster):
+def on_cluster(cluster):
     return "--scheduler", cluster.scheduler_address
 
 
@@ -37,13 +37,13 @@ def shards(rng, save):
     for shard in range(4):
         found = []
         for image in range(3 * shard, 3 * shard + 3):
-            labels = ["a", "Small Car", f"own{shard}"]
+            labels = ["a", "Small Car", f"only{shard}"]
             for box in scenes.rboxes(rng, 30, 200):
-                own = {"image": f"P{image}", "label": str(rng.choice(labels))}
-                truth.append(own | {"rbox": box.tolist(), "difficult": bool(rng.random() < 0.1)})
-                own = {"image": f"val/P{image}.png", "label": own["label"].lower()}
+                record = {"image": f"P{image}", "label": str(rng.choice(labels))}
+                truth.append(record | {"rbox": box.tolist(), "difficult": bool(rng.random() < 0.1)})
+                record = {"image": f"val/P{image}.png", "label": record["label"].lower()}
                 for near in box + rng.normal(size=(3, 5)) * [4, 4, 0.5, 0.5, 0.1]:
-                    found.append(own | {"rbox": near.tolist(), "score": round(rng.random(), 1)})
+                    found.append(record | {"rbox": near.tolist(), "score": round(rng.random(), 1)})
         save(f"shards/{shard}.jsonl", scenes.jsonl(*rng.permutation(found)))
     save("shards/empty.jsonl", "")
     save("truth.jsonl", scenes.jsonl(*truth))
@@ -58,23 +58,23 @@ def written(folder):
 @pytest.mark.parametrize(
     "options", ["", "--method soft-linear --keep-top-k 9 --decimals 1", "--method fuse"]
 )
-def test_nms_gives_the_records_of_one_machine(options, shards, on_it, run):
+def test_nms_gives_the_records_of_one_machine(options, shards, on_cluster, run):
     paths = sorted(Path(shards).iterdir())
-    spread = run("nms", *paths, *options.split(), *on_it, "-o", "kept/")
+    sharded = run("nms", *paths, *options.split(), *on_cluster, "-o", "kept/")
     alone = run("nms", *paths, *options.split())
     assert written("kept") == alone.stdout
-    assert spread.stderr == alone.stderr.replace(".\n", " in 5 shards.\n")
+    assert sharded.stderr == alone.stderr.replace(".\n", " in 5 shards.\n")
 
 
-def test_merge_takes_an_images_tiles_from_one_shard(on_it, run):
+def test_merge_takes_an_images_tiles_from_one_shard(on_cluster, run):
     tiles = obbtool.read(scenes.SAMPLES / "tiles")
     images = np.array([name.partition("__")[0] for name in tiles.images.tolist()])
     Path("tiles").mkdir()
     for image in set(images):
         obbtool.write(tiles[images == image], f"tiles/{image}.jsonl")
-    assert "as a scale" in run("merge", "tiles", *on_it, "-o", "merged").stderr
+    assert "as a scale" in run("merge", "tiles", *on_cluster, "-o", "merged").stderr
     assert written("merged") == run("merge", "tiles").stdout
-    failed = run("merge", scenes.SAMPLES / "tiles", *on_it, "-o", "by-class/", status=1)
+    failed = run("merge", scenes.SAMPLES / "tiles", *on_cluster, "-o", "by-class/", status=1)
     assert "a shard must hold whole images" in failed.stderr
 
 
@@ -88,22 +88,22 @@ def test_merge_takes_an_images_tiles_from_one_shard(on_it, run):
         "--unlabelled background --protocol icdar15",
     ],
 )
-def test_eval_gives_the_figures_and_remarks_of_one_machine(options, shards, on_it, run, save):
-    stranger = {"image": "elsewhere", "label": "new", "rbox": [5, 5, 9, 9, 0], "score": 0.5}
-    save("shards/strangers.jsonl", scenes.jsonl(stranger, stranger))
+def test_eval_gives_the_metrics_and_messages_of_one_machine(options, shards, on_cluster, run, save):
+    unlabelled = {"image": "elsewhere", "label": "new", "rbox": [5, 5, 9, 9, 0], "score": 0.5}
+    save("shards/unlabelled.jsonl", scenes.jsonl(unlabelled, unlabelled))
     command = "eval", "truth.jsonl", shards, "--json", *options.split()
-    spread, alone = run(*command, *on_it), run(*command)
+    sharded, alone = run(*command, *on_cluster), run(*command)
     assert json.loads(alone.stdout)["map"] > 0.05
-    assert (spread.stdout, spread.stderr) == (alone.stdout, alone.stderr)
+    assert (sharded.stdout, sharded.stderr) == (alone.stdout, alone.stderr)
 
 
-def test_class_numbers_mean_the_same_in_every_shard(on_it, run, save):
+def test_class_numbers_mean_the_same_in_every_shard(on_cluster, run, save):
     """Alone, the second shard's 1 would be taken for a COCO id, and not for an index."""
     boxes = [{"image": image, "label": image, "hbox": [0, 0, 9, 9]} for image in "ab"]
     run("convert", save("t.jsonl", scenes.jsonl(*boxes)), "--to", "coco", "-o", "t.json")
     for index, box in enumerate(boxes):
         save(f"shards/{index}.jsonl", scenes.jsonl(box | {"label": index, "score": 1}))
-    assert json.loads(run("eval", "t.json", "shards", "--json", *on_it).stdout)["map"] == 1
+    assert json.loads(run("eval", "t.json", "shards", "--json", *on_cluster).stdout)["map"] == 1
 
 
 @pytest.mark.parametrize("command", ["nms shards -o kept/", "eval truth.jsonl shards"])
@@ -115,10 +115,10 @@ def test_class_numbers_mean_the_same_in_every_shard(on_it, run, save):
     ],
 )
 def test_a_split_image_or_a_bad_shard_leaves_nothing(
-    command, line, message, shards, on_it, run, save
+    command, line, message, shards, on_cluster, run, save
 ):
     save("shards/late.jsonl", line)
-    assert message in run(*command.split(), *on_it, status=1).stderr
+    assert message in run(*command.split(), *on_cluster, status=1).stderr
     assert sorted(os.listdir()) == ["shards", "truth.jsonl"]
 
 
@@ -138,13 +138,13 @@ class Fatal(distributed.WorkerPlugin):
 
 
 @pytest.mark.parametrize("command", ["nms shards -o kept/", "eval truth.jsonl shards"])
-def test_a_worker_may_die_part_way(command, cluster, shards, on_it, run, tmp_path):
+def test_a_worker_may_die_part_way(command, cluster, shards, on_cluster, run, tmp_path):
     with cluster.get_client() as client:
         client.wait_for_workers(2)
         client.register_plugin(Fatal(tmp_path / "died"), name="fatal")
-        spread = run(*command.split(), *on_it).stdout or written("kept")
+        sharded = run(*command.split(), *on_cluster).stdout or written("kept")
     assert (tmp_path / "died").exists()
-    assert spread == run(*command.removesuffix(" -o kept/").split()).stdout
+    assert sharded == run(*command.removesuffix(" -o kept/").split()).stdout
 
 
 def test_local_starts_a_cluster_of_its_own(shards, run):
@@ -156,7 +156,7 @@ def test_local_starts_a_cluster_of_its_own(shards, run):
 @pytest.mark.parametrize(
     "fault",
     [
-        "connection._CLOSE_SECONDS = 0",  # No worker is ever gone in time.
+        "tasks._CLOSE_SECONDS = 0",  # No worker is ever gone in time.
         "distributed.Client.close = late(distributed.Client.close)",
         "distributed.LocalCluster.close = late(distributed.LocalCluster.close)",
     ],
@@ -165,7 +165,7 @@ def test_a_slow_shutdown_keeps_the_result(fault, shards, run):
     program = f"""
 import distributed
 from obbtool.cli import main
-from obbtool.cluster import connection
+from obbtool.workflows.cluster import tasks
 def late(close):
     def timing_out(self, *arguments, **options):
         was_running = "running" in str(self.status)
@@ -184,9 +184,9 @@ main()
 
 def test_a_scheduler_that_does_not_answer_is_one_message(shards, run, monkeypatch):
     monkeypatch.setattr("obbtool.workflows.cluster.tasks._CONNECT_SECONDS", 0.2)
-    with socket.socket() as deaf:
-        deaf.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{deaf.getsockname()[1]}"
+    with socket.socket() as unresponsive:
+        unresponsive.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unresponsive.getsockname()[1]}"
         failed = run("eval", "truth.jsonl", shards, "--scheduler", address, status=1)
     assert "no Dask scheduler answers" in failed.stderr
 
@@ -199,11 +199,11 @@ def test_what_needs_all_detections_in_one_place_is_refused(command, shards, run)
     assert "--scheduler" in run(*command.split(), "--scheduler", "local", status=2).stderr
 
 
-def test_a_folder_of_zipped_task1_shards_is_scored(shards, on_it, run):
-    run("nms", shards, *on_it, "--to", "task1", "-o", "zips/")
+def test_a_folder_of_zipped_task1_shards_is_scored(shards, on_cluster, run):
+    run("nms", shards, *on_cluster, "--to", "task1", "-o", "zips/")
     alone = run("nms", *sorted(Path("zips").iterdir()), "--iou", 1).stdout
     command = "eval", "truth.jsonl", "--json"
-    assert run(*command, "zips", *on_it).stdout == run(*command, "-", stdin=alone).stdout
+    assert run(*command, "zips", *on_cluster).stdout == run(*command, "-", stdin=alone).stdout
 
 
 @pytest.fixture
@@ -217,9 +217,9 @@ def uneven(save):
 
 @pytest.mark.parametrize(("format", "ship"), [("yolo", 1), ("npy", 1), ("coco", 2)])
 def test_classes_are_numbered_alike_in_all_shards_or_not_at_all(
-    format, ship, uneven, on_it, run, save
+    format, ship, uneven, on_cluster, run, save
 ):
-    command = "nms", uneven, *on_it, "--to", format, "--image-size", "99x99", "-o", "out/"
+    command = "nms", uneven, *on_cluster, "--to", format, "--image-size", "99x99", "-o", "out/"
     assert "Pass --classes" in run(*command, status=1).stderr
     run(*command, "--classes", save("classes.txt", "plane\nship\n"))
     last = max(Path("out").iterdir())
@@ -232,28 +232,28 @@ def test_classes_are_numbered_alike_in_all_shards_or_not_at_all(
 
 @pytest.mark.parametrize("name", ["plane", "boat"])
 @pytest.mark.parametrize("option", ["--background-label {}", "--class-iou {}=0.1"])
-def test_a_class_is_missed_only_if_no_shard_has_it(option, name, uneven, on_it, run):
+def test_a_class_is_reported_unknown_only_if_no_shard_has_it(option, name, uneven, on_cluster, run):
     command = "nms", uneven, *option.format(name).split()
-    spread, alone = run(*command, *on_it, "-o", "out/").stderr, run(*command).stderr
-    assert spread.replace(" in 2 shards", "") == alone
-    assert ("Warning" in spread) == (name == "boat")
+    sharded, alone = run(*command, *on_cluster, "-o", "out/").stderr, run(*command).stderr
+    assert sharded.replace(" in 2 shards", "") == alone
+    assert ("Warning" in sharded) == (name == "boat")
 
 
-def test_shards_are_neither_overwritten_nor_read_twice(uneven, on_it, run):
-    assert "also an input" in run("nms", uneven, *on_it, "-o", uneven, status=1).stderr
-    assert "twice" in run("nms", uneven, "k/a.jsonl", *on_it, "-o", "out/", status=1).stderr
+def test_shards_are_neither_overwritten_nor_read_twice(uneven, on_cluster, run):
+    assert "also an input" in run("nms", uneven, *on_cluster, "-o", uneven, status=1).stderr
+    assert "twice" in run("nms", uneven, "k/a.jsonl", *on_cluster, "-o", "out/", status=1).stderr
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 def test_ctrl_c_ends_a_local_cluster_quietly():
     program = """
 import os, signal, time
-from obbtool.cluster.connection import connected
-from obbtool.cluster.tasks import Shard
+from obbtool.workflows.cluster import tasks
 signal.signal(signal.SIGINT, signal.default_int_handler)
 try:
-    with connected("local") as cluster:
-        cluster.map("", lambda _: (os.killpg(0, signal.SIGINT), time.sleep(999)), [Shard("", None)])
+    with tasks.connected("local") as cluster:
+        shards = [tasks.Shard("", None)]
+        cluster.map("", lambda _: (os.killpg(0, signal.SIGINT), time.sleep(999)), shards)
 except KeyboardInterrupt:
     print("stopped")
 """
@@ -263,7 +263,7 @@ except KeyboardInterrupt:
 
 
 @pytest.mark.parametrize(("label", "options"), [(1, []), (2, ["--undo", "class-shift=1"])])
-def test_a_data_set_and_its_run_score_as_on_one_machine(label, options, on_it, run, save):
+def test_a_data_set_and_its_run_score_as_on_one_machine(label, options, on_cluster, run, save):
     """The run is normalised, so the workers need the sizes that only the ground truth knows."""
     box = "0.1 0.1 0.3 0.1 0.3 0.2 0.1 0.2"
     save("set/data.yaml", "val: images/val\nnames: [plane, ship, car]")
@@ -271,22 +271,24 @@ def test_a_data_set_and_its_run_score_as_on_one_machine(label, options, on_it, r
         Image.new("L", size).save(save(f"set/images/val/{name}.png", ""))
         save(f"set/labels/val/{name}.txt", f"1 {box}")
         save(f"run/labels/{name}.txt", f"{label} {box} 0.9")
-    for where in (), on_it:
+    for where in (), on_cluster:
         assert json.loads(run("eval", "set", "run", "--json", *options, *where).stdout)["map"] == 1
 
 
-def test_several_inputs_and_subfolders_are_shards(on_it, run, save):
+def test_several_inputs_and_subfolders_are_shards(on_cluster, run, save):
     row = "0 0 9 0 9 9 0 9"
     for day in "day1", "day2":
         save(f"truth/{day}/a.txt", f"{row} ship 0")
         save(f"found/{day}/a.json", json.dumps([{"score": 0.9, "hbox": [0, 0, 9, 9]}]))
         save(f"{day}.jsonl", scenes.jsonl({"image": f"{day}/a", "score": 1, "hbox": [0, 0, 9, 9]}))
     for found in ["found"], ["day1.jsonl", "day2.jsonl"]:
-        done = run("eval", "truth", *found, "--recursive", "--json", *on_it)
+        done = run("eval", "truth", *found, "--recursive", "--json", *on_cluster)
         assert json.loads(done.stdout)["map"] == 1
 
 
-def test_cocos_figures_are_those_of_one_machine_whatever_the_order_of_ids(on_it, rng, run, save):
+def test_cocos_metrics_are_those_of_one_machine_whatever_the_order_of_ids(
+    on_cluster, rng, run, save
+):
     def entry(image, **more):
         box = (rng.normal(size=4) * 6 + [50, 50, 32, 32]).tolist()
         return {"image_id": image, "category_id": 1, "bbox": box, **more}
@@ -301,13 +303,13 @@ def test_cocos_figures_are_those_of_one_machine_whatever_the_order_of_ids(on_it,
     for number, id in enumerate(ids):
         save(f"found/{number}.json", json.dumps([entry(id, score=n % 2) for n in range(20)]))
     command = "eval", save("t.json", json.dumps(truth)), "found", "--protocol", "coco", "--json"
-    assert run(*command, *on_it).stdout == run(*command).stdout
+    assert run(*command, *on_cluster).stdout == run(*command).stdout
 
 
-def test_kittis_table_is_that_of_one_machine(on_it, rng, run, save):
-    def car(place, spread):
+def test_kittis_table_is_that_of_one_machine(on_cluster, rng, run, save):
+    def car(place, sharded):
         return (
-            f"car 0 0 1 {place}00 0 {place}99 50 1.5 2 4 {9 * place + spread * rng.normal()} 1 9 0"
+            f"car 0 0 1 {place}00 0 {place}99 50 1.5 2 4 {9 * place + sharded * rng.normal()} 1 9 0"
         )
 
     for frame in range(9):
@@ -316,6 +318,6 @@ def test_kittis_table_is_that_of_one_machine(on_it, rng, run, save):
         save(f"found/{frame}.txt", "\n".join(lines))
     Path("found/8.txt").unlink()
     command = "eval", "truth", "found", "--protocol", "kitti", "--json"
-    spread, alone = run(*command, *on_it), run(*command)
+    sharded, alone = run(*command, *on_cluster), run(*command)
     assert json.loads(alone.stdout)["map"] > 0.05
-    assert (spread.stdout, spread.stderr) == (alone.stdout, alone.stderr)
+    assert (sharded.stdout, sharded.stderr) == (alone.stdout, alone.stderr)

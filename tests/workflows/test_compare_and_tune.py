@@ -48,13 +48,15 @@ def test_the_interval_is_that_of_evaluating_each_resample_anew(protocol, sides, 
     differences = []
     for weights in np.random.default_rng(7).multinomial(IMAGES, [1 / IMAGES] * IMAGES, 12):
         truth, a, b = (resampled(side, weights) for side in sides.values())
-        before, after = (obbtool.evaluate(truth, own, protocol=protocol).map for own in (a, b))
+        before, after = (
+            obbtool.evaluate(truth, detections, protocol=protocol).map for detections in (a, b)
+        )
         differences.append(after - before)
     found = compared(run, "--protocol", protocol, "--resamples", 12, "--seed", 7)
     assert found["interval"] == pytest.approx(np.quantile(differences, [0.025, 0.975]), abs=1e-12)
 
 
-def test_a_better_detector_is_told_from_the_same_one(sides, run):
+def test_a_better_detector_is_reported_better_and_an_equal_one_is_not(sides, run):
     better, same = compared(run), compared(run, b="a.jsonl")
     a, b = (obbtool.evaluate(sides["truth"], sides[name]).map for name in "ab")
     assert 0 < better["interval"][0] < b - a < better["interval"][1]
@@ -65,8 +67,8 @@ def test_a_better_detector_is_told_from_the_same_one(sides, run):
 
 
 def test_skipped_images_are_not_resampled(sides, run):
-    stranger = table([[0, 0, 5, 5, 0]], images="elsewhere", labels="a", scores=[1])
-    obbtool.write(obbtool.Detections.concatenate([stranger, sides["b"]]), "more.jsonl")
+    unlabelled = table([[0, 0, 5, 5, 0]], images="elsewhere", labels="a", scores=[1])
+    obbtool.write(obbtool.Detections.concatenate([unlabelled, sides["b"]]), "more.jsonl")
     assert compared(run, "--unlabelled", "skip", "--names", "a,b", b="more.jsonl") == compared(
         run, "--unlabelled", "skip"
     )
@@ -90,7 +92,7 @@ def raw(save):
 
 
 @pytest.mark.parametrize("goal", ["map", "f1"])
-def test_thresholds_tuned_by_class_give_through_nms_what_was_promised(goal, raw, run):
+def test_thresholds_tuned_by_class_give_the_reported_metric_after_nms(goal, raw, run):
     options = "--by-class", "--goal", goal, "--json", "-o", "tuned.yaml"
     found = json.loads(run("tune", *raw, *options).stdout)
     chosen = found["chosen"]["classes"]
@@ -101,7 +103,7 @@ def test_thresholds_tuned_by_class_give_through_nms_what_was_promised(goal, raw,
     assert json.loads(run("eval", raw[0], "-", "--json", stdin=kept).stdout)[goal] == 1
 
 
-def test_the_held_out_images_do_not_sway_the_choice(run, save):
+def test_the_held_out_images_do_not_affect_the_choice(run, save):
     def box(image, x, **more):
         return {"image": image, "hbox": [x, 0, x + 10, 10], **more}
 
@@ -120,7 +122,7 @@ def test_the_held_out_images_do_not_sway_the_choice(run, save):
 
 def test_tiles_are_tuned_for_merge(run, save):
     tuned = run("tune", scenes.SAMPLES / "labelTxt", scenes.SAMPLES / "tiles")
-    assert "usual threshold of 0.1" in tuned.stderr
+    assert "default threshold of 0.1" in tuned.stderr
     assert run("merge", scenes.SAMPLES / "tiles", "--config", save("t.yaml", tuned.stdout)).stdout
 
 
@@ -139,7 +141,7 @@ def test_both_means_are_over_one_list_of_classes(sides, run):
 @pytest.mark.filterwarnings("ignore:the mean leaves out")
 def test_scene_text_is_compared_by_f1(sides, run):
     def gain(truth, *found):
-        a, b = (obbtool.evaluate(truth, own, protocol="icdar15").f1 for own in found)
+        a, b = (obbtool.evaluate(truth, detections, protocol="icdar15").f1 for detections in found)
         return b - a
 
     draws = np.random.default_rng(0).multinomial(IMAGES, [1 / IMAGES] * IMAGES, 9)
@@ -149,7 +151,7 @@ def test_scene_text_is_compared_by_f1(sides, run):
     assert found["interval"] == pytest.approx(np.quantile(gains, [0.025, 0.975]))
 
 
-def test_a_class_that_finds_nothing_does_not_keep_its_false_alarms(raw, run, save):
+def test_a_class_that_finds_nothing_does_not_keep_its_false_positives(raw, run, save):
     with open(raw[0], "a") as truth, open(raw[1], "a") as found:
         for image in "pqrs" * 15:
             box = {"image": image, "label": "buoy", "hbox": [900, 0, 909, 9]}

@@ -30,8 +30,8 @@ def counts(result):
 def test_a_table_agrees_with_itself_in_any_order(kind, rng):
     boxes = np.tile(scenes.boxes(rng, 50, kind), (6, 1))
     boxes[:3] = 7  # No area.
-    own = side(boxes, rng.random(300), rng.integers(0, 3, 300), rng.integers(0, 2, 300))
-    result = obbtool.diff(own, own[rng.permutation(300)], score_tolerance=0, min_iou=1)
+    original = side(boxes, rng.random(300), rng.integers(0, 3, 300), rng.integers(0, 2, 300))
+    result = obbtool.diff(original, original[rng.permutation(300)], score_tolerance=0, min_iou=1)
     assert (result.agrees, counts(result)) == (True, (300, 0, 0, 0, 0))
 
 
@@ -51,7 +51,9 @@ def test_each_kind_of_change_is_counted_once():
     other = side(boxes, SCORES + [0.01, 0, 0.02, 0, 0], ["ship", "buoy", "ship", "Ship", "Ship"])
     result = obbtool.diff(side(), other)
     assert counts(result) == (4, 1, 1, 1, 1)
-    assert [obbtool.diff(side(), other, max_changed=share).agrees for share in (0.6, 0.7)] == [
+    assert [
+        obbtool.diff(side(), other, max_changed=fraction).agrees for fraction in (0.6, 0.7)
+    ] == [
         False,
         True,
     ]
@@ -87,7 +89,7 @@ def test_b_may_be_in_another_convention_and_kind(run):
     run("diff", "a.jsonl", "b.csv", "--b-angle", "deg-ccw")
 
 
-def test_a_closed_pipe_does_not_open_the_gate():
+def test_the_exit_status_is_3_even_if_standard_output_was_closed():
     obbtool.write(side(), "a.jsonl")
     obbtool.write(side()[:2], "b.jsonl")
     reader, writer = os.pipe()

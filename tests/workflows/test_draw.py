@@ -17,25 +17,25 @@ BOX = [40, 20, 100, 50]
 
 @pytest.fixture
 def pixels(rng):
-    Path("pictures").mkdir()
-    Image.fromarray(values := rng.integers(0, 100, (90, 160, 3), np.uint8)).save("pictures/a.png")
+    Path("images").mkdir()
+    Image.fromarray(values := rng.integers(0, 100, (90, 160, 3), np.uint8)).save("images/a.png")
     return values
 
 
 def crop_of(boxes, **options):
-    obbtool.draw(boxes, "out", images="pictures", crops=True, **options)
+    obbtool.draw(boxes, "out", images="images", crops=True, **options)
     (path,) = Path("out").rglob("*.png")
     return np.asarray(Image.open(path))
 
 
-def painted(boxes, **options):
-    obbtool.draw(boxes, "out", images="pictures", **options)
+def draw_pixels(boxes, **options):
+    obbtool.draw(boxes, "out", images="images", **options)
     return np.asarray(Image.open("out/a.png"))
 
 
 @pytest.mark.parametrize("margin", [0, 4])
 @pytest.mark.parametrize(
-    ("box", "turns"),
+    ("box", "quarter_turns"),
     [
         (BOX, 0),
         ([70, 35, 60, 30, 0], 0),
@@ -47,28 +47,30 @@ def painted(boxes, **options):
         ([40, 20, 70, 20, 100, 20, 100, 50, 40, 50], 0),
     ],
 )
-def test_a_crop_is_the_pictures_own_pixels_turned_upright(box, turns, margin, pixels):
-    expected = np.rot90(pixels[20 - margin : 50 + margin, 40 - margin : 100 + margin], turns)
+def test_a_crop_is_the_images_pixels_straightened(box, quarter_turns, margin, pixels):
+    expected = np.rot90(
+        pixels[20 - margin : 50 + margin, 40 - margin : 100 + margin], quarter_turns
+    )
     assert np.abs(crop_of(table([box]), margin=margin).astype(int) - expected).max() <= 1
 
 
 @pytest.mark.parametrize("suffix", ["png", "tif"])
-@pytest.mark.parametrize(("orientation", "turns"), [(6, 1), (3, 2)])
-def test_a_crop_follows_the_pictures_exif(suffix, orientation, turns, pixels):
+@pytest.mark.parametrize(("orientation", "quarter_turns"), [(6, 1), (3, 2)])
+def test_a_crop_follows_the_images_exif_rotation(suffix, orientation, quarter_turns, pixels):
     (exif := Image.Exif())[274] = orientation
-    Path("pictures/a.png").unlink()
-    Image.fromarray(np.rot90(pixels, turns)).save(f"pictures/a.{suffix}", exif=exif)
+    Path("images/a.png").unlink()
+    Image.fromarray(np.rot90(pixels, quarter_turns)).save(f"images/a.{suffix}", exif=exif)
     assert (crop_of(table([BOX])) == pixels[20:50, 40:100]).all()
 
 
 @pytest.mark.parametrize(("kind", "crs"), [("hbox", "EPSG:32632"), ("quad", "EPSG:4326")])
-def test_a_maps_box_is_cut_from_its_geotiff(kind, crs, rng):
+def test_a_box_on_a_map_is_cropped_from_its_geotiff(kind, crs, rng):
     pytest.importorskip("rasterio")
-    Path("pictures").mkdir()
+    Path("images").mkdir()
     values = rng.integers(0, 255, (3, 90, 160), np.uint8)
-    scenes.geotiff("pictures/a.tif", values, (2, 0, 500_000, 0, -2, 5_000_000))
+    scenes.geotiff("images/a.tif", values, (2, 0, 500_000, 0, -2, 5_000_000))
     obbtool.write(
-        obbtool.convert(table([BOX], images="a"), kind), "map.jsonl", images="pictures", to_crs=crs
+        obbtool.convert(table([BOX], images="a"), kind), "map.jsonl", images="images", to_crs=crs
     )
     assert (
         np.abs(crop_of("map.jsonl") - np.moveaxis(values, 0, -1)[20:50, 40:100].astype(int)).max()
@@ -82,7 +84,7 @@ def test_crops_are_listed_under_safe_names_and_those_outside_are_counted(pixels,
         for box in ([500, 0, 509, 9], [150, 80, 170, 99])
     ]
     result = run(
-        "draw", "-", "--images", "pictures", "--crops", "-o", "out", stdin=scenes.jsonl(*rows)
+        "draw", "-", "--images", "images", "--crops", "-o", "out", stdin=scenes.jsonl(*rows)
     )
     assert "line 1: no crop for 1 box" in result.stderr
     (entry,) = map(json.loads, Path("out/crops.jsonl").read_text().splitlines())
@@ -92,18 +94,18 @@ def test_crops_are_listed_under_safe_names_and_those_outside_are_counted(pixels,
     assert not crop[10:].any()
 
 
-def test_only_the_outline_is_painted(pixels):
-    changed = (painted(table([BOX]), captions=False) != pixels).any(axis=2)
+def test_only_the_outline_is_drawn(pixels):
+    changed = (draw_pixels(table([BOX]), captions=False) != pixels).any(axis=2)
     assert changed[20, 40:100].all()
     assert changed[20:50, 100].all()
     assert not changed[24:46, 44:96].any()
     assert not changed[:16].any()
 
 
-def test_verdicts_have_their_colours_and_a_threshold_spares_misses(pixels):
+def test_verdicts_have_their_colours_and_a_threshold_keeps_missed_objects(pixels):
     boxes = [[10, 30, 30, 60], [60, 30, 80, 60], [110, 30, 130, 60]]
     found = table(boxes[1:], scores=[0.9, 0.2], images="a")
-    drawn = painted(
+    drawn = draw_pixels(
         obbtool.evaluate(table(boxes[:2], images="a"), found).verdicts, score_threshold=0.5
     )
     assert [255, 92, 200] in drawn[45, 8:12].tolist()
@@ -119,14 +121,14 @@ def test_boxes_made_for_another_size_are_scaled_with_a_warning(pixels, save):
     assert "is 160x90, not 320x180. The boxes are scaled" in str(caught[-1].message)
 
 
-def test_labels_that_state_no_size_are_doubted_and_the_remedy_works(pixels, run, save):
+def test_labels_of_another_size_give_a_warning_and_the_remedy_works(pixels, run, save):
     save("t/a.txt", "200 80 300 80 300 140 200 140 ship 0\n")
-    assert "pass --image-size" in run("draw", "t", "--images", "pictures", "-o", "first").stderr
+    assert "pass --image-size" in run("draw", "t", "--images", "images", "-o", "first").stderr
     with pytest.warns(obbtool.ObbWarning, match="scaled to fit"):
         assert (crop_of("t", image_size=(320, 180)) == pixels[40:70, 100:150]).all()
 
 
-def test_boxes_in_a_corner_of_every_picture_are_doubted(rng):
+def test_boxes_in_a_corner_of_every_image_give_a_warning(rng):
     for name in "abc":
         Image.new("RGB", (200, 200)).save(f"{name}.png")
     boxes = table(
@@ -140,9 +142,9 @@ def test_boxes_in_a_corner_of_every_picture_are_doubted(rng):
     ("flags", "status", "message"),
     [
         ("-o out", 2, "Pass --images"),
-        ("--images pictures -o pictures", 1, "not a new or empty folder"),
-        ("--images pictures -o out --margin 2", 2, "--crops"),
-        ("--images pictures -o out", 1, "no picture for any"),
+        ("--images images -o images", 1, "not a new or empty folder"),
+        ("--images images -o out --margin 2", 2, "--crops"),
+        ("--images images -o out", 1, "no file for any"),
     ],
 )
 def test_what_cannot_be_drawn_is_refused_and_leaves_nothing(flags, status, message, pixels, run):
@@ -150,4 +152,4 @@ def test_what_cannot_be_drawn_is_refused_and_leaves_nothing(flags, status, messa
         "draw", "-", *flags.split(), stdin=scenes.jsonl({"image": "b", "hbox": BOX}), status=status
     )
     assert message in result.stderr
-    assert [path.name for path in Path().rglob("*")] == ["pictures", "a.png"]
+    assert [path.name for path in Path().rglob("*")] == ["images", "a.png"]

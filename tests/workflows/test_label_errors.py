@@ -44,7 +44,7 @@ def side(rows, scored=False, **more):
 
 
 def kinds(result):
-    return [own["kind"] for own in result.to_dict()["findings"]]
+    return [finding["kind"] for finding in result.to_dict()["findings"]]
 
 
 @pytest.mark.parametrize(("labels", "found", "expected"), CASES.values(), ids=CASES)
@@ -52,14 +52,14 @@ def test_a_scene_yields_its_label_error(labels, found, expected):
     assert kinds(obbtool.check(side(labels), against=side(found, True))) == expected
 
 
-def test_a_region_that_nobody_labels_hides_no_error():
+def test_detections_in_a_difficult_region_are_not_label_errors():
     labels = side([("text", HARBOUR), ("word", [200, 0, 210, 9])], difficult=[1, 0])
     assert (
         kinds(obbtool.check(labels, against=side([("word", SHIP), ("word", HARBOUR)], True))) == []
     )
 
 
-def test_the_likeliest_come_first_and_the_unsure_not_at_all():
+def test_label_errors_are_ranked_by_score_and_low_scores_are_left_out():
     labels = side([("ship", SHIP), ("buoy", [200, 0, 210, 9])])
     found = side([("buoy", SHIP), ("ship", ELSEWHERE)], True)
     assert kinds(obbtool.check(labels, against=found)) == ["wrong-label", "missing-label"]
@@ -90,7 +90,7 @@ def test_a_flag_that_would_do_nothing_is_refused(flags, run):
     run("check", "labels.jsonl", *flags.split(), status=2)
 
 
-def test_labelme_gets_the_pictures_own_pixels_or_nothing(run, save):
+def test_labelme_gets_coordinates_in_the_image_files_pixels_or_an_error(run, save):
     Image.new("RGB", (60, 40)).save("a.png")
     box = {"image": "a", "label": "ship", "image_size": [120, 80]}
     save("labels.jsonl", json.dumps(box | {"hbox": SHIP}))

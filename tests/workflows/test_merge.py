@@ -32,7 +32,7 @@ def test_boxes_return_to_their_image(name, options, image, box):
     assert on_tile(name, **options) == (image, box)
 
 
-def test_an_rbox_is_scaled_but_not_turned():
+def test_an_rbox_is_scaled_but_not_rotated():
     assert on_tile("P__0.5__100___0", [10, 20, 8, 4, 0.3])[1] == [220, 40, 16, 8, 0.3]
 
 
@@ -78,10 +78,10 @@ def test_a_pattern_describes_other_names(pattern, name, image, box):
     ("options", "cause"),
     [
         ("{image}_{x}", "must hold {image}, {x} and {y}"),
-        ("{image}_{x}_{y}_{y}", "no name twice"),
-        ("{image}_{col}_{row}", "{col} means nothing"),
+        ("{image}_{x}_{y}_{y}", "no field twice"),
+        ("{image}_{col}_{row}", "{col} is not a known field"),
         ("{image}_{x}_{y", "a brace"),
-        ("{image}_{x}{y}", "fields touch"),
+        ("{image}_{x}{y}", "have no separator"),
         ("{image}_{x}_{y}_{w}", "a size is"),
         ("{image}_{x}_{y} --tile-field size", "Put {size} in the pattern"),
     ],
@@ -97,7 +97,7 @@ def test_the_pattern_that_is_proposed_works(run):
     assert scenes.records(merged) == [{"image": "a", "score": 1, "hbox": [110, 220, 130, 240]}]
 
 
-def test_column_and_row_numbers_are_not_taken_for_offsets_in_silence():
+def test_column_and_row_numbers_give_a_warning():
     with pytest.warns(obbtool.ObbWarning, match="column and row numbers"):
         on_tile("a_2_3", tile_pattern="{image}_{x}_{y}")
 
@@ -129,13 +129,15 @@ def corners(merged):
         ("P_2_800_100_400", "{image}_{scale}_{x}_{y}_{size}", [450, 100, 500, 200]),
     ],
 )
-def test_a_normalised_tile_takes_its_size_from_its_name_at_last(name, pattern, box, run, save):
+def test_a_normalised_tile_takes_its_size_from_its_name_if_none_is_given(
+    name, pattern, box, run, save
+):
     save(f"tiles/{name}.txt", PREDICTION)
     merged = run("merge", "tiles", *(["--tile-pattern", pattern] if pattern else []))
     assert corners(merged) == box
 
 
-def test_a_tile_that_a_small_scene_may_have_cut_short_needs_its_size(run, save):
+def test_a_tile_that_may_be_smaller_than_its_name_says_needs_its_size(run, save):
     save("tiles/P__1000__800___0.txt", PREDICTION)
     assert "--image-size" in run("merge", "tiles", status=1).stderr
     assert corners(run("merge", "tiles", "--image-size", 1000)) == [1050, 250, 1300, 750]
@@ -163,7 +165,7 @@ def test_a_normalised_tile_without_a_size_is_refused(run, save):
     assert "Pass --image-size WxH, or --images" in run("merge", "tiles", status=1).stderr
 
 
-def test_the_whole_images_size_is_not_taken_for_a_tiles_in_silence(run, save):
+def test_a_size_larger_than_the_tiles_name_says_gives_a_warning(run, save):
     save("tiles/P__1000__800___0.txt", PREDICTION)
     assert "its name says 1000x1000" in run("merge", "tiles", "--image-size", 4000).stderr
 

@@ -1,4 +1,4 @@
-"""`split`: its windows, its labels, its pictures, and that `merge` undoes it."""
+"""`split`: its windows, its labels, its images, and that `merge` undoes it."""
 
 import json
 from dataclasses import replace
@@ -30,7 +30,7 @@ def polygons(boxes):
     return shapely.polygons(np.reshape(boxes, (-1, 4, 2)))
 
 
-def picture(path, rng, shape=(200, 300, 3), dtype=np.uint8):
+def save_image(path, rng, shape=(200, 300, 3), dtype=np.uint8):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     pixels = rng.integers(0, np.iinfo(dtype).max, shape, dtype)
     Image.fromarray(pixels).save(path)
@@ -42,7 +42,7 @@ def test_the_windows_are_those_of_mmrotate_and_ultralytics(case):
     grid = {key: case[key] for key in ("size", "gap", "scales")}
     truth = table([[1, 1, 9, 9]], labels="s", images="a")
     obbtool.split(truth, "out", image_size=case["image"], **grid)
-    assert stems("out/labels") == sorted("a__{}__{}___{}".format(*own) for own in case["tiles"])
+    assert stems("out/labels") == sorted("a__{}__{}___{}".format(*tile) for tile in case["tiles"])
 
 
 def test_a_real_scene_keeps_what_mmrotate_keeps(data):
@@ -69,7 +69,7 @@ def test_split_then_merge_gives_the_labels_back(seed, to):
     for path in Path("out/labels").iterdir():
         side = int(path.stem.split("__")[1])
         parts.append(obbtool.read(path, format=to, image_size=(side, side)))
-    tiles = obbtool.Detections.concatenate([own for own in parts if len(own)])
+    tiles = obbtool.Detections.concatenate([part for part in parts if len(part)])
     merged = obbtool.merge(replace(tiles, scores=np.ones(len(tiles))), 0.999)
     assert len(merged) == len(truth)
     nearest = obbtool.iou(truth.boxes, merged.boxes).argmax(axis=1)
@@ -77,7 +77,7 @@ def test_split_then_merge_gives_the_labels_back(seed, to):
     assert merged[nearest].images.tolist() == truth.images.tolist()
 
 
-def test_dota_keeps_true_corners_and_marks_only_what_is_cut(save):
+def test_dota_keeps_true_corners_and_marks_only_truncated_objects(save):
     touching, cut = "90 10 128 10 128 30 90 30 ship 1", "98 50 138 50 138 70 98 70 ship 0"
     barely = "120 90 160 90 160 99 120 99 ship 0"
     save("a.txt", f"{touching}\n{cut}\n{barely}\n")
@@ -94,20 +94,20 @@ def test_yolo_boxes_lie_in_their_tile_and_their_object_and_keep_its_angle(seed):
     with pytest.warns(obbtool.ObbWarning, match="no tile keeps"):
         obbtool.split(truth, "out", image_size=(128, 128), to="yolo", **SMALL)
     rows = np.loadtxt("out/labels/a__128__0___0.txt")
-    own, corners = rboxes[rows[:, 0].astype(int)], rows[:, 1:] * 128
+    objects, corners = rboxes[rows[:, 0].astype(int)], rows[:, 1:] * 128
     whole = polygons(scenes.quads(rboxes))
     visible = shapely.area(whole & shapely.box(0, 0, 128, 128)) / shapely.area(whole)
     assert rows[:, 0].tolist() == np.flatnonzero(visible >= 0.7).tolist()
     assert 0 <= corners.min() <= corners.max() <= 128
-    assert obbtool.iou(corners, own, mode="iof", aligned=True) == pytest.approx(1, abs=1e-5)
-    assert (shapely.area(polygons(corners)) > 0.15 * own[:, 2] * own[:, 3]).all()
-    turns = np.arctan2(*(corners[:, 2:4] - corners[:, :2]).T[::-1]) - own[:, 4]
-    assert np.sin(2 * turns) == pytest.approx(0, abs=1e-4)
+    assert obbtool.iou(corners, objects, mode="iof", aligned=True) == pytest.approx(1, abs=1e-5)
+    assert (shapely.area(polygons(corners)) > 0.15 * objects[:, 2] * objects[:, 3]).all()
+    rotations = np.arctan2(*(corners[:, 2:4] - corners[:, :2]).T[::-1]) - objects[:, 4]
+    assert np.sin(2 * rotations) == pytest.approx(0, abs=1e-4)
 
 
 def test_a_data_set_keeps_its_splits_and_its_class_numbers(rng, save):
     for split, label in ("train", 2), ("val", 0):
-        picture(f"set/images/{split}/{split}1.png", rng)
+        save_image(f"set/images/{split}/{split}1.png", rng)
         save(f"set/labels/{split}/{split}1.txt", f"{label} 0.1 0.1 0.2 0.1 0.2 0.2 0.1 0.2\n")
     save("set/data.yaml", "train: images/train\nval: images/val\nnames: [plane, 'no', 船]\n")
     assert set(obbtool.split("set/data.yaml", "out", to="yolo", **SMALL).to_dict()["splits"]) == {
@@ -123,7 +123,7 @@ def test_a_data_set_keeps_its_splits_and_its_class_numbers(rng, save):
     assert obbtool.read("out/data.yaml", split="train").labels.tolist() == ["船"]
 
 
-def test_empty_tiles_are_thinned_by_the_seed(save):
+def test_empty_tiles_are_sampled_by_the_seed(save):
     save("a.txt", LABEL)
     for name, seed in ("one", 1), ("same", 1), ("other", 2):
         rules = SMALL | {"keep_empty": 0.25, "seed": seed, "image_size": (896, 896)}
@@ -145,7 +145,7 @@ def test_the_suggestion_makes_every_object_fit(length):
     [((200, 300, 3), np.uint8), ((200, 300, 4), np.uint8), ((200, 300), np.uint16)],
 )
 def test_plain_tiles_hold_the_same_pixels(shape, dtype, rng):
-    pixels = picture("in/a.png", rng, shape, dtype)
+    pixels = save_image("in/a.png", rng, shape, dtype)
     assert obbtool.split(None, "out", images="in", **SMALL).tiles == 6
     tile = np.array(Image.open("out/images/a__128__172___72.png"))
     assert tile.dtype == dtype
@@ -168,7 +168,7 @@ def test_geotiff_tiles_keep_bands_depth_and_placement(bands, dtype, rng):
 
 @pytest.mark.parametrize("name", ["a.png", "a.tif"])
 def test_padding_and_jpeg_are_by_request(name, rng, run):
-    picture(f"in/{name}", rng, (90, 100, 3))
+    save_image(f"in/{name}", rng, (90, 100, 3))
     for folder, options, size in ("bare", [], (100, 90)), ("full", ["--pad"], (128, 128)):
         run(
             "split",
@@ -189,23 +189,23 @@ def test_padding_and_jpeg_are_by_request(name, rng, run):
 
 
 def test_a_layer_on_a_map_is_cut_with_the_scenes_that_it_lies_on(run):
-    pictures = "--images", scenes.SAMPLES / "scenes"
-    on_map = run("convert", scenes.SAMPLES / "labelTxt", *pictures, "--to-crs", "EPSG:4326")
-    rows = [{key: own[key] for key in ("label", "quad", "crs")} for own in scenes.records(on_map)]
-    direct = run("split", scenes.SAMPLES / "labelTxt", *pictures, "--json", "-o", "direct")
-    dealt = run("split", "-", *pictures, "--json", "-o", "dealt", stdin=scenes.jsonl(*rows))
-    assert json.loads(dealt.stdout) == json.loads(direct.stdout)
-    assert obbtool.read("dealt/labels").boxes == pytest.approx(
+    images = "--images", scenes.SAMPLES / "scenes"
+    on_map = run("convert", scenes.SAMPLES / "labelTxt", *images, "--to-crs", "EPSG:4326")
+    rows = [{key: row[key] for key in ("label", "quad", "crs")} for row in scenes.records(on_map)]
+    direct = run("split", scenes.SAMPLES / "labelTxt", *images, "--json", "-o", "direct")
+    from_map = run("split", "-", *images, "--json", "-o", "from_map", stdin=scenes.jsonl(*rows))
+    assert json.loads(from_map.stdout) == json.loads(direct.stdout)
+    assert obbtool.read("from_map/labels").boxes == pytest.approx(
         obbtool.read("direct/labels").boxes, abs=1e-4
     )
 
 
 @pytest.mark.parametrize("name", ["b.png", "b.jpg", "b.tif"])
 @pytest.mark.parametrize("damage", ["missing", "truncated", "text"])
-def test_a_bad_picture_is_named_and_nothing_is_written(name, damage, rng, save, run):
-    for own in "a.png", name:
-        picture(f"in/{own}", rng)
-        save(f"labels/{own[0]}.txt", LABEL)
+def test_a_bad_image_is_named_and_nothing_is_written(name, damage, rng, save, run):
+    for file in "a.png", name:
+        save_image(f"in/{file}", rng)
+        save(f"labels/{file[0]}.txt", LABEL)
     path = Path("in", name)
     if damage == "missing":
         path.unlink()
@@ -216,19 +216,19 @@ def test_a_bad_picture_is_named_and_nothing_is_written(name, damage, rng, save, 
     assert stems(".") == ["in", "labels"]
 
 
-def test_a_failure_on_the_way_leaves_nothing(rng, monkeypatch):
+def test_a_failure_while_writing_leaves_nothing(rng, monkeypatch):
     def full(*arguments, **keywords):
         raise OSError(28, "No space left on device")
 
-    picture("in/a.png", rng)
+    save_image("in/a.png", rng)
     monkeypatch.setattr(Image.Image, "save", full)
     with pytest.raises(obbtool.ObbError, match="No space left"):
         obbtool.split(None, "out", images="in")
     assert stems(".") == ["in"]
 
 
-def test_a_picture_too_large_to_decode_is_told_to_become_a_tiff(rng, monkeypatch):
-    picture("in/a.png", rng)
+def test_the_error_for_an_image_too_large_to_decode_suggests_tiff(rng, monkeypatch):
+    save_image("in/a.png", rng)
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 1000)
     with pytest.raises(obbtool.ObbError, match=r"a\.png: .*too large.*TIFF"):
         obbtool.split(None, "out", images="in")

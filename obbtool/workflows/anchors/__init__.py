@@ -1,201 +1,39 @@
-"""How well anchors suit a data set, and better ones."""
+"""`anchor_coverage` and `fit_anchors`: how well anchors suit a data set, and better ones."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import fields
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from obbtool.backends import Backend, get_backend
 from obbtool.core import progress
 from obbtool.core.arguments import as_count, split_keywords
+from obbtool.core.arrays import Indices
 from obbtool.core.errors import OptionError, counted, flag_name, option
+from obbtool.core.names import NAMELESS
 from obbtool.io.options import READ_KEYWORDS, described
 from obbtool.io.reading import Source
 from obbtool.io.results.config import encode_config
 from obbtool.io.results.model import Block, Section, figure
 from obbtool.io.results.result import ConfigResult, Result
+from obbtool.ops.anchor_grid import Level
 from obbtool.ops.anchor_pyramid import Pyramid, PyramidKeywords
-from obbtool.ops.assignment import Assigner
+from obbtool.ops.assignment import Assigner, reaches
+from obbtool.ops.ordering import split_by_code
 from obbtool.ops.tables import TableLike
 from obbtool.workflows.anchor_design import Design, GridKeywords, design_of
-from obbtool.workflows.anchors.coverage import Coverage, Scene, measure_coverage
-from obbtool.workflows.anchors.fitting import fit
-
-# JOINED from workflows.anchors.report_coverage: How anchors cover labelled objects, as tables; and
-# a fitted design as a config.
-
-
-_COLUMNS = {
-    "recall": "recall",
-    "mean_best_iou": "mean best IoU",
-    "positives_per_object": "positives",
-    "unreached": "unreached",
-    "unassigned": "unassigned",
-}
-_WORST_SHOWN = 5
-
-
-def coverage_blocks(coverage: Coverage, decimals: int | None) -> list[Block]:
-    """By class and by size, and then the objects that fare worst."""
-
-    def rows(parts: dict[str, dict[str, Any]]) -> list[list[str]]:
-        return [
-            [name, *(_cell(figures, key, decimals) for key in ("objects", *_COLUMNS))]
-            for name, figures in parts.items()
-        ]
-
-    header = ["class or size", "objects", *_COLUMNS.values()]
-    classes, sizes, (total,) = map(rows, _sections(coverage))
-    blocks: list[Block] = [
-        Section("", header, classes, total, more_rows=sizes),
-        "Recall is the fraction of objects that some anchor reaches, with IoU >= "
-        f"{coverage.assigner.pos_iou:g}.",
-        "Positives are the anchors assigned to an object, on average; an unassigned object has "
-        "none.",
-    ]
-    if worst := coverage.unreached(_WORST_SHOWN):
-        unreached = counted(coverage.figures()["unreached"], "unreached object")
-        blocks += ["", f"The worst of {unreached}:"]
-        blocks += [
-            f"  {found['place']}: {found['label'] or 'object'}, {found['size']:.0f} px, best "
-            f"IoU {figure(found['best_iou'], decimals)}"
-            for found in worst
-        ]
-    return blocks
-
-
-def fit_blocks(before: Coverage, after: Coverage, decimals: int | None) -> list[Block]:
-    """The main figures of two designs, side by side."""
-    keys = list(_COLUMNS)[:3]
-
-    def rows(old: dict[str, dict[str, Any]], new: dict[str, dict[str, Any]]) -> list[list[str]]:
-        return [
-            [
-                name,
-                _cell(old[name], "objects", decimals),
-                *(_cell(side[name], key, decimals) for key in keys for side in (old, new)),
-            ]
-            for name in old
-        ]
-
-    header = ["class or size", "objects", *(h for key in keys for h in (_COLUMNS[key], "fitted"))]
-    costs = f"Anchors per cell: {before.per_cell} before, {after.per_cell} fitted."
-    classes, sizes, (total,) = map(rows, _sections(before), _sections(after))
-    return [Section("", header, classes, total, more_rows=sizes), costs]
-
-
-def fit_summary(before: Coverage, after: Coverage) -> str:
-    old, new = before.figures(), after.figures()
-    return (
-        f"Fitted to {counted(new['objects'], 'object')}. Best possible recall "
-        f"{figure(new['recall'])}, from {figure(old['recall'])}; mean best IoU "
-        f"{figure(new['mean_best_iou'])}, from {figure(old['mean_best_iou'])}."
-    )
-
-
-def pyramid_settings(design: Pyramid) -> dict[str, Any]:
-    """The options that reproduce a design, without those left at their defaults."""
-
-    def spelt(value: Any, is_pair: bool) -> Any:
-        if is_pair:
-            width, height = (spelt(side, False) for side in value)
-            return width if width == height else f"{width}x{height}"
-        return int(value) if isinstance(value, float) and value.is_integer() else value
-
-    options = {"image-size": "{:.0f}x{:.0f}".format(*design.image_size)}
-    for field in fields(design)[1:]:
-        if (value := getattr(design, field.name)) != field.default or field.name == "ratios":
-            if isinstance(value, tuple):
-                value = [spelt(item, isinstance(item, tuple)) for item in value]
-            options[field.name.replace("_", "-")] = value
-    return options
-
-
-def _sections(coverage: Coverage) -> list[dict[str, dict[str, Any]]]:
-    sizes = {f"{name} px": figures for name, figures in coverage.by_size().items()}
-    return [coverage.by_class(), sizes, {"all": coverage.figures()}]
-
-
-def _cell(figures: dict[str, Any], key: str, decimals: int | None) -> str:
-    if isinstance(figures[key], int):
-        return f"{figures[key]:,}"
-    return figure(figures[key], 1 if decimals is None and key.startswith("pos") else decimals)
-
-
-# JOINED from workflows.anchors: How well anchors suit a data set, and better ones.
-
+from obbtool.workflows.anchors.coverage import GroundTruth, assign_anchors
+from obbtool.workflows.anchors.fitting import fit_pyramid
 
 MAX_FITTED_PER_CELL = 200
-
-
-class AnchorCoverage(Result):
-    """What `anchor_coverage` measured. `save` writes .json.
-
-    Attributes
-    ----------
-    recall : float
-        The best possible recall: the fraction of objects that some anchor reaches with `pos_iou`.
-    """
-
-    _settings = ("assigner",)
-
-    def __init__(self, coverage: Coverage) -> None:
-        self._coverage, self.recall = coverage, coverage.figures()["recall"]
-
-    def to_dict(self) -> dict[str, Any]:
-        """The figures by class and by size, as `obbtool anchors --coverage --json` prints them."""
-        return self._coverage.to_dict()
-
-    def _blocks(self, decimals: int | None) -> list[Block]:
-        return coverage_blocks(self._coverage, decimals)
-
-
-class AnchorFit(ConfigResult):
-    """What `fit_anchors` proposes. `save` writes a config for `anchors` and `decode`.
-
-    Attributes
-    ----------
-    keywords : dict
-        The fitted anchors as keywords for `pyramid_anchors`, `anchor_coverage` or `decode`.
-    before, after : AnchorCoverage
-        The coverage of the anchors given, and of the fitted ones.
-    """
-
-    _settings = ("config", "assigner")
-    _sections = ("anchors",)
-
-    def __init__(self, before: Coverage, after: Coverage, pyramid: Pyramid, upright: bool) -> None:
-        self.before, self.after, self.keywords = (
-            AnchorCoverage(before),
-            AnchorCoverage(after),
-            dict(vars(pyramid)),
-        )
-        self._pair, self._pyramid, self._upright = (before, after), pyramid, upright
-
-    def to_dict(self) -> dict[str, Any]:
-        """The config and both coverages, as `obbtool anchors --fit --json` prints them."""
-        return {
-            "config": self._config(),
-            "before": self.before.to_dict(),
-            "after": self.after.to_dict(),
-        }
-
-    def _config(self) -> dict[str, Any]:
-        def settings(assigner: Assigner, upright: bool) -> dict[str, Any]:
-            return vars(assigner) | {"neg_iou": assigner.neg_iou[1], "upright": upright}
-
-        usual, own = settings(Assigner(), False), settings(self._pair[1].assigner, self._upright)
-        changed = {flag_name(key): value for key, value in own.items() if value != usual[key]}
-        return {"anchors": pyramid_settings(self._pyramid) | changed}
-
-    def _blocks(self, decimals: int | None) -> list[Block]:
-        return fit_blocks(*self._pair, decimals)
-
-    def _encoded(self, suffix: str, decimals: int | None) -> bytes:
-        return encode_config(self._config(), fit_summary(*self._pair))
+_SIZE_EDGES = (16, 32, 64, 128, 256)
+"""The edges of the size bins. An object's size is the square root of its area."""
+_HEADER = ("recall", "mean best IoU", "positives", "unreached", "unassigned")
+_WORST_SHOWN = 5
+_SCHEMA_VERSION = 1
 
 
 def anchor_coverage(
@@ -215,27 +53,30 @@ def anchor_coverage(
     backend: str | Backend | None = None,
     **more: Any,
 ) -> AnchorCoverage:
-    """Measure how well anchors cover labelled objects, under mmdet's max-IoU assignment.
+    """Measure how well anchors cover the ground truth, with mmdet's max-IoU assignment.
+
+    Without scales, the missing settings are taken from RetinaNet. The default image size is 1024,
+    and the anchors are extended over any larger image.
 
     Parameters
     ----------
     truth : Detections or path
-        The labelled objects, in pixels. Normalised ones are scaled by `images` or `image_size`.
+        The ground truth, in pixels. Normalised boxes are scaled by `images` or `image_size`.
     image_size, strides, scales, ratios, rotations
-        As for `pyramid_anchors`. Without scales, RetinaNet's anchors fill in what is missing. The
-        default size is 1024, and the anchors continue over any larger image.
+        As for `pyramid_anchors`.
     pos_iou : float, default 0.5
-        From this IoU up, an anchor reaches an object and is a positive.
+        An anchor is a positive if its IoU with an object is at least this.
     neg_iou : float, default 0.4
-        Below this an anchor is background, and between the two it is ignored.
+        An anchor is background if its best IoU is below this. From here up to `pos_iou`, it is
+        ignored.
     min_pos_iou : float, default 0
-        The least IoU at which an object may claim its best anchors.
+        The minimum IoU for a match made by `match_low_quality`.
     match_low_quality : bool, default True
-        Let each object claim its best anchors, even below `pos_iou`.
+        Assign each object its best anchors, even if their IoU is below `pos_iou`.
     assign_all : bool, default True
-        Claim all the anchors that tie for best, and not just the first.
+        If several anchors tie as an object's best, assign all of them and not only the first.
     upright : bool, default False
-        Take each object as its bounding box, as a horizontal RPN does.
+        Replace each object with its axis-aligned bounding box, as a horizontal RPN does.
     backend : str, optional
         Where to compute: "cpu", "cuda", "mlu-stub" or "torch:DEVICE". The default is
         `$OBBTOOL_BACKEND`, or "cpu".
@@ -253,16 +94,8 @@ def anchor_coverage(
     >>> anchor_coverage(truth, strides=[8], scales=[4]).recall
     0.5
     """
-    assigner = Assigner.of(pos_iou, neg_iou, min_pos_iou, match_low_quality, assign_all)
-    more |= {
-        "image_size": image_size,
-        "strides": strides,
-        "scales": scales,
-        "ratios": ratios,
-        "rotations": rotations,
-    }
-    design, scene = _design_and_scene(truth, upright, more)
-    return AnchorCoverage(measure_coverage(scene, design.levels, assigner, get_backend(backend)))
+    design, ground_truth, assigner, backend = _prepare(**locals())
+    return AnchorCoverage(ground_truth, design.levels, assigner, backend)
 
 
 def fit_anchors(
@@ -283,18 +116,22 @@ def fit_anchors(
     backend: str | Backend | None = None,
     **more: Any,
 ) -> AnchorFit:
-    """Propose scales, ratios and rotations that cover labelled objects better, on the same levels.
+    """Propose scales, ratios and rotations that cover the ground truth better.
+
+    The search starts from the given anchors, and keeps their levels. With `upright`, the fitted
+    anchors have no rotations.
 
     Parameters
     ----------
     truth : Detections or path
-        The labelled objects, as for `anchor_coverage`.
+        The ground truth, in pixels. Normalised boxes are scaled by `images` or `image_size`.
     per_cell : int, optional
-        The most anchors that a cell may have. The default is as many as it has now.
+        The maximum number of fitted anchors in a cell, up to 200. By default, as many as there are
+        now.
     image_size, strides, scales, ratios, rotations
-        The anchors to start from, as for `anchor_coverage`.
+        As for `anchor_coverage`.
     pos_iou, neg_iou, min_pos_iou, match_low_quality, assign_all, upright, backend
-        As for `anchor_coverage`. With `upright`, the fitted anchors have no rotations.
+        As for `anchor_coverage`.
     **more
         The other keywords of `pyramid_anchors`, and those of `read`.
 
@@ -309,44 +146,243 @@ def fit_anchors(
     >>> fit.before.recall, fit.after.recall
     (0.0, 1.0)
     """
-    assigner = Assigner.of(pos_iou, neg_iou, min_pos_iou, match_low_quality, assign_all)
-    more |= {
-        "image_size": image_size,
-        "strides": strides,
-        "scales": scales,
-        "ratios": ratios,
-        "rotations": rotations,
-    }
+    if per_cell is not None:
+        per_cell = as_count(per_cell, "per_cell", 1, MAX_FITTED_PER_CELL)
     if more.get("base") is not None:
         raise OptionError(
             f"only a pyramid can be fitted. Give {option('strides')} in place of {option('base')}."
         )
-    (levels, start), scene = _design_and_scene(truth, upright, more)
+    (levels, start), ground_truth, assigner, backend = _prepare(**locals())
     assert start is not None
-    budget = (
-        start.per_cell
-        if per_cell is None
-        else as_count(per_cell, "per_cell", 1, MAX_FITTED_PER_CELL)
-    )
-    engine = get_backend(backend)
-    before = measure_coverage(scene, levels, assigner, engine)
-    fitted = fit(scene, start, budget, assigner.pos_iou, upright, engine)
-    after = measure_coverage(scene, fitted.levels("float64"), assigner, engine)
-    if start.per_cell <= budget and not after.is_better_than(before):
+    per_cell = per_cell or start.per_cell
+
+    before = AnchorCoverage(ground_truth, levels, assigner, backend)
+    fitted = fit_pyramid(ground_truth, start, per_cell, assigner.pos_iou, upright, backend)
+    after = AnchorCoverage(ground_truth, fitted.levels("float64"), assigner, backend)
+    if start.per_cell <= per_cell and after._quality <= before._quality:
         progress.note("Nothing better was found, so the anchors stay as they are.")
         fitted, after = start, before
     return AnchorFit(before, after, fitted, upright)
 
 
-def _design_and_scene(
-    truth: TableLike, upright: bool, keywords: Mapping[str, Any]
-) -> tuple[Design, Scene]:
-    for_reading = [key for key in READ_KEYWORDS if key != "image_size"]
+def _prepare(
+    truth: TableLike, upright: bool, more: dict[str, Any], **arguments: Any
+) -> tuple[Design, GroundTruth, Assigner, Backend]:
+    """Check the arguments of `anchor_coverage` or `fit_anchors`, and read the ground truth."""
+    assigner_keys = "pos_iou", "neg_iou", "min_pos_iou", "match_low_quality", "assign_all"
+    assigner = Assigner.of(*(arguments[key] for key in assigner_keys))
+    backend, pyramid_keys = get_backend(arguments["backend"]), PyramidKeywords.__annotations__
     pyramid, grid, reading = split_keywords(
-        keywords, PyramidKeywords.__annotations__, GridKeywords.__annotations__, for_reading
+        more | {key: value for key, value in arguments.items() if key in pyramid_keys},
+        pyramid_keys,
+        GridKeywords.__annotations__,
+        [key for key in READ_KEYWORDS if key != "image_size"],
     )
+    options = described(reading).replace(is_truth=True)
     design = design_of(pyramid, grid, reading.get("angle"), is_measured=True)
-    labels = Source.of(truth, described(reading).replace(is_truth=True)).read()
-    if keywords["image_size"] is not None and labels.unit.is_normalised:
-        labels = Source.of(labels, described({"image_size": keywords["image_size"]})).read()
-    return design, Scene.of(labels, design.image_size, upright)
+    table = Source.of(truth, options).read()
+    if pyramid["image_size"] is not None and table.unit.is_normalised:
+        table = Source.of(table, described({"image_size": pyramid["image_size"]})).read()
+    return design, GroundTruth.of(table, design.image_size, upright), assigner, backend
+
+
+class _Metrics(NamedTuple):
+    """The coverage of a group of objects."""
+
+    objects: int
+    recall: float
+    mean_best_iou: float
+    positives_per_object: float
+    unreached: int
+    unassigned: int
+
+    def cells(self, decimals: int | None) -> list[str]:
+        return [
+            f"{self.objects:,}",
+            figure(self.recall, decimals),
+            figure(self.mean_best_iou, decimals),
+            figure(self.positives_per_object, 1 if decimals is None else decimals),
+            f"{self.unreached:,}",
+            f"{self.unassigned:,}",
+        ]
+
+
+class AnchorCoverage(Result):
+    """The result of `anchor_coverage`. `save` writes .json.
+
+    Attributes
+    ----------
+    recall : float
+        The best possible recall: the fraction of objects whose IoU with some anchor is at least
+        `pos_iou`.
+    """
+
+    _settings = ("assigner",)
+
+    def __init__(
+        self, truth: GroundTruth, levels: list[Level], assigner: Assigner, backend: Backend
+    ) -> None:
+        self._truth, self._assigner, self._per_cell = truth, assigner, len(levels[0].base)
+        self._assignment = assign_anchors(truth, levels, assigner, backend)
+        self._is_reached = reaches(self._assignment.best_iou, assigner.pos_iou)
+        self._overall = self._metrics(slice(None))
+        self.recall = self._overall.recall
+        self._quality = self._overall.mean_best_iou + self.recall
+
+    def to_dict(self) -> dict[str, Any]:
+        """The metrics by class and by size, as `obbtool anchors --coverage --json` prints them."""
+        return {
+            "schema_version": _SCHEMA_VERSION,
+            "assigner": vars(self._assigner) | {"neg_iou": list(self._assigner.neg_iou)},
+            "anchors_per_cell": self._per_cell,
+            **self._overall._asdict(),
+            "ignored_anchors": self._assignment.ignored_anchors,
+            "classes": {name: metrics._asdict() for name, metrics in self._by_class().items()},
+            "sizes": {name: metrics._asdict() for name, metrics in self._by_size().items()},
+            "unreached_objects": self._unreached_objects(),
+        }
+
+    def _blocks(self, decimals: int | None) -> list[Block]:
+        classes, sizes, (total,) = self._row_groups(decimals)
+        blocks: list[Block] = [
+            Section("", ["class or size", "objects", *_HEADER], classes, total, more_rows=sizes),
+            f"Recall is the fraction of objects with IoU >= {self._assigner.pos_iou:g} to some "
+            "anchor. The others are unreached.",
+            "Positives is the mean number of anchors assigned to an object. An unassigned object "
+            "has none.",
+        ]
+        if worst := self._unreached_objects(_WORST_SHOWN):
+            blocks += ["", f"The worst of {counted(self._overall.unreached, 'unreached object')}:"]
+            blocks += [
+                f"  {entry['place']}: {entry['label'] or 'object'}, {entry['size']:.0f} px, best "
+                f"IoU {figure(entry['best_iou'], decimals)}"
+                for entry in worst
+            ]
+        return blocks
+
+    def _row_groups(self, decimals: int | None) -> list[list[list[str]]]:
+        """The table's rows in three groups: by class, by size, and the total."""
+        sizes = {f"{name} px": metrics for name, metrics in self._by_size().items()}
+        return [
+            [[name, *metrics.cells(decimals)] for name, metrics in group.items()]
+            for group in (self._by_class(), sizes, {"all": self._overall})
+        ]
+
+    def _by_class(self) -> dict[str, _Metrics]:
+        labels = self._truth.table.labels.renamed(lambda n: NAMELESS if n is None else str(n))
+        return dict(sorted(self._by_group(labels.codes, list(map(str, labels.table))).items()))
+
+    def _by_size(self) -> dict[str, _Metrics]:
+        names = [f"{low}-{high}" for low, high in zip((0, *_SIZE_EDGES), _SIZE_EDGES, strict=False)]
+        bins = np.searchsorted(_SIZE_EDGES, self._truth.sizes, side="right")
+        return self._by_group(bins, [*names, f"{_SIZE_EDGES[-1]}+"])
+
+    def _by_group(self, codes: Indices, names: list[str]) -> dict[str, _Metrics]:
+        groups = zip(names, split_by_code(codes, len(names)), strict=True)
+        return {name: self._metrics(rows) for name, rows in groups if len(rows)}
+
+    def _metrics(self, rows: Indices | slice) -> _Metrics:
+        is_reached, positives = self._is_reached[rows], self._assignment.positives[rows]
+        return _Metrics(
+            objects=len(is_reached),
+            recall=float(is_reached.mean()),
+            mean_best_iou=float(self._assignment.best_iou[rows].mean()),
+            positives_per_object=float(positives.mean()),
+            unreached=int(np.sum(~is_reached)),
+            unassigned=int(np.sum(positives == 0)),
+        )
+
+    def _unreached_objects(self, limit: int | None = None) -> list[dict[str, Any]]:
+        """The objects whose best IoU is below `pos_iou`, worst first."""
+        table, best_iou = self._truth.table, self._assignment.best_iou
+        rows = np.flatnonzero(~self._is_reached)
+        return [
+            {
+                "place": table.origins.locate(row),
+                "image": table.images[row],
+                "label": table.labels[row],
+                "size": float(self._truth.sizes[row]),
+                "best_iou": float(best_iou[row]),
+            }
+            for row in rows[np.argsort(best_iou[rows], kind="stable")][:limit].tolist()
+        ]
+
+
+class AnchorFit(ConfigResult):
+    """The result of `fit_anchors`. `save` writes a config for `anchors` and `decode`.
+
+    Attributes
+    ----------
+    keywords : dict
+        The fitted anchors as keywords for `pyramid_anchors`, `anchor_coverage` or `decode`.
+    before, after : AnchorCoverage
+        The coverage of the given anchors, and of the fitted ones.
+    """
+
+    _settings = ("config", "assigner")
+    _sections = ("anchors",)
+
+    def __init__(
+        self, before: AnchorCoverage, after: AnchorCoverage, pyramid: Pyramid, upright: bool
+    ) -> None:
+        self.before, self.after, self.keywords = before, after, dict(vars(pyramid))
+        self._pyramid, self._upright = pyramid, upright
+
+    def to_dict(self) -> dict[str, Any]:
+        """The config and both coverages, as `obbtool anchors --fit --json` prints them."""
+        return {
+            "config": self._config(),
+            "before": self.before.to_dict(),
+            "after": self.after.to_dict(),
+        }
+
+    def _blocks(self, decimals: int | None) -> list[Block]:
+        def side_by_side(old: list[str], new: list[str]) -> list[str]:
+            """The name and the objects once, and then the first three metrics of both rows."""
+            return [*old[:2], old[2], new[2], old[3], new[3], old[4], new[4]]
+
+        groups = zip(
+            self.before._row_groups(decimals), self.after._row_groups(decimals), strict=True
+        )
+        classes, sizes, (total,) = (list(map(side_by_side, old, new)) for old, new in groups)
+        header = side_by_side(["class or size", "objects", *_HEADER], ["fitted"] * 5)
+        return [
+            Section("", header, classes, total, more_rows=sizes),
+            f"Anchors per cell: {self.before._per_cell} before, {self.after._per_cell} fitted.",
+        ]
+
+    def _encoded(self, suffix: str, decimals: int | None) -> bytes:
+        old, new = self.before._overall, self.after._overall
+        summary = (
+            f"Fitted to {counted(new.objects, 'object')}. Best possible recall "
+            f"{figure(new.recall)}, from {figure(old.recall)}; mean best IoU "
+            f"{figure(new.mean_best_iou)}, from {figure(old.mean_best_iou)}."
+        )
+        return encode_config(self._config(), summary)
+
+    def _config(self) -> dict[str, Any]:
+        """The fitted pyramid, and the assignment options that differ from their defaults."""
+
+        def settings(assigner: Assigner, upright: bool) -> dict[str, Any]:
+            return vars(assigner) | {"neg_iou": assigner.neg_iou[1], "upright": upright}
+
+        defaults, used = settings(Assigner(), False), settings(self.after._assigner, self._upright)
+        changed = {flag_name(key): value for key, value in used.items() if value != defaults[key]}
+        return {"anchors": _pyramid_config(self._pyramid) | changed}
+
+
+def _pyramid_config(pyramid: Pyramid) -> dict[str, Any]:
+    """The settings that reproduce a pyramid, without those that have their default values."""
+
+    def to_config(value: Any) -> Any:
+        if isinstance(value, tuple):
+            width, height = map(to_config, value)
+            return width if width == height else f"{width}x{height}"
+        return int(value) if isinstance(value, float) and value.is_integer() else value
+
+    config: dict[str, Any] = {"image-size": "{:.0f}x{:.0f}".format(*pyramid.image_size)}
+    for field in fields(pyramid)[1:]:
+        if (value := getattr(pyramid, field.name)) != field.default or field.name == "ratios":
+            is_list = isinstance(value, tuple)
+            config[flag_name(field.name)] = list(map(to_config, value)) if is_list else value
+    return config

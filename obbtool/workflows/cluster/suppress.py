@@ -1,4 +1,4 @@
-"""`nms` and `merge` on shards: each task writes its own file."""
+"""`nms` and `merge` on a cluster. Each task reads one shard and writes one file."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -21,30 +21,20 @@ from obbtool.workflows.suppress import NmsOptions, suppress_tables
 
 
 class Job(NamedTuple):
-    """What is done with each shard."""
+    """What to do with each shard."""
 
-    place: Callable[[Detections], Detections] | None
-    """For tiles: moves the boxes into their whole images."""
+    move_to_scenes: Callable[[Detections], Detections] | None
+    """Moves the boxes from tiles into whole images. None for plain NMS."""
     options: NmsOptions
     format: str
     write: Callable[[Detections, str], None]
 
 
 def suppress_shards(
-    scheduler: Scheduler,
-    shards: Sequence[Shard],
-    job: Job,
-    folder: str,
-    existing: str | None,
+    scheduler: Scheduler, shards: Sequence[Shard], job: Job, folder: str, existing: str | None
 ) -> None:
-    """Run NMS on each shard. The outputs, named after the shards, appear once all are done."""
-    suffix = ".zip" if registry.named(job.format).split else registry.FORMATS[job.format].suffix
-    names: dict[str, Shard] = {}
-    for shard in shards:
-        if (
-            twin := names.setdefault(name := stem_of(Path(shard.path).name) + suffix, shard)
-        ) is not shard:
-            raise ObbError(f"{twin.path} and {shard.path} would both become {name}. Rename one.")
+    """Run NMS on each shard. The outputs are named after the shards, and appear all at once."""
+    names = _output_names(shards, job.format)
     if Path(folder).is_dir():
         check_targets([Path(folder, name) for name in names], [shard.path for shard in shards])
     with (
@@ -52,61 +42,71 @@ def suppress_shards(
         connected(scheduler.address) as cluster,
     ):
         targets = [str(staging.resolve() / name) for name in names]
-        done = cluster.map("Suppressing in", partial(_run, scheduler, job), shards, targets)
-        check_whole_images(shards, (own.images for own in done))
-    for caution in _cautions_about(
-        [name for own in done for name in own.classes],
-        done[0].class_table if done else ClassTable(),
-        job.options,
-    ):
-        warn(caution)
-    kept, given = sum(own.kept for own in done), sum(own.given for own in done)
+        task = partial(_suppress_shard, scheduler, job)
+        summaries = cluster.map("Running NMS on", task, shards, targets)
+        check_whole_images(shards, (summary.images for summary in summaries))
+
+    classes = [name for summary in summaries for name in summary.classes]
+    class_table = summaries[0].class_table if summaries else ClassTable()
+    for message in _unknown_class_warnings(classes, class_table, job.options):
+        warn(message)
+    kept = sum(summary.kept for summary in summaries)
+    total = sum(summary.total for summary in summaries)
     progress.note(
-        f"Kept {kept:,} of {counted(given, 'detection')} in {counted(len(shards), 'shard')}."
+        f"Kept {kept:,} of {counted(total, 'detection')} in {counted(len(shards), 'shard')}."
     )
 
 
-class _Done(NamedTuple):
+def _output_names(shards: Sequence[Shard], format: str) -> list[str]:
+    suffix = ".zip" if registry.named(format).split else registry.FORMATS[format].suffix
+    by_name: dict[str, Shard] = {}
+    for shard in shards:
+        name = stem_of(Path(shard.path).name) + suffix
+        if (first := by_name.setdefault(name, shard)) is not shard:
+            raise ObbError(f"{first.path} and {shard.path} would both become {name}. Rename one.")
+    return list(by_name)
+
+
+class _Summary(NamedTuple):
+    """What a task reports about its shard."""
+
     kept: int
-    given: int
+    total: int
     images: Sequence[Name]
     classes: Sequence[Name]
     class_table: ClassTable
 
 
-def _run(scheduler: Scheduler, job: Job, shard: Shard, target: str) -> _Done:
-    given = read_sources([shard.path], shard.reading)
-    placed = job.place(given) if job.place else given
-    with (remarks := progress.DeferredMessages()).collecting():
-        kept = suppress_tables([placed], job.options, scheduler.backend())
-    # A class that this shard lacks may well be in another.
-    doubts = _cautions_about(given.labels.table, given.class_table, job.options)
-    remarks.cautions = [caution for caution in remarks.cautions if caution not in doubts]
-    remarks.pass_on()
+def _suppress_shard(scheduler: Scheduler, job: Job, shard: Shard, target: str) -> _Summary:
+    table = read_sources([shard.path], shard.reading)
+    in_scenes = job.move_to_scenes(table) if job.move_to_scenes else table
+    with (messages := progress.DeferredMessages()).collecting():
+        kept = suppress_tables([in_scenes], job.options, scheduler.backend())
+    # A class that this shard lacks may be in another, so the client warns about classes.
+    for_client = _unknown_class_warnings(table.labels.table, table.class_table, job.options)
+    messages.cautions = [text for text in messages.cautions if text not in for_client]
+    messages.pass_on()
     if registry.named(job.format).numbers_classes:
         _check_classes_are_listed(kept, job.format)
     job.write(kept, target)
-    return _Done(
-        len(kept),
-        len(given),
-        kept.images.table if len(given) else (),
-        given.labels.table,
-        given.class_table,
-    )
+    images = kept.images.table if len(table) else ()
+    return _Summary(len(kept), len(table), images, table.labels.table, table.class_table)
 
 
-def _cautions_about(classes: Sequence[Name], known: ClassTable, options: NmsOptions) -> list[str]:
-    """The warnings that NMS gives for these class names alone, without any boxes."""
-    nothing = Detections.from_arrays([], scores=[])
-    with (remarks := progress.DeferredMessages()).collecting():
-        named = replace(nothing, labels=nothing.labels.listing(classes), class_table=known)
-        suppress_tables([named], options, get_backend("cpu"))
-    return remarks.cautions
+def _unknown_class_warnings(
+    classes: Sequence[Name], class_table: ClassTable, options: NmsOptions
+) -> list[str]:
+    """The warnings that NMS gives if the options name a class that is not among `classes`."""
+    empty = Detections.from_arrays([], scores=[])
+    with (messages := progress.DeferredMessages()).collecting():
+        table = replace(empty, labels=empty.labels.listing(classes), class_table=class_table)
+        suppress_tables([table], options, get_backend("cpu"))
+    return messages.cautions
 
 
-def _check_classes_are_listed(shard: Detections, format: str) -> None:
-    known = shard.class_table.listed
-    if unlisted := [n for n in shard.labels.used() if isinstance(n, str) and n not in known]:
+def _check_classes_are_listed(table: Detections, format: str) -> None:
+    known = table.class_table.listed
+    if unlisted := [n for n in table.labels.used() if isinstance(n, str) and n not in known]:
         raise ObbError(
             f"{format} holds classes as numbers, which would differ from shard to shard. Pass "
             f"{option('classes')} with all the names, such as {listed(unlisted, 3)}, or write JSON "

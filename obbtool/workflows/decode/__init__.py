@@ -1,10 +1,11 @@
-"""`decode`: from a network's raw output to detections."""
+"""`decode`: turn a detector's raw output into detections."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +13,16 @@ from numpy.typing import ArrayLike, NDArray
 
 from obbtool.backends import Backend, get_backend
 from obbtool.core import progress
-from obbtool.core.arguments import FilePath, as_limit, as_number, as_pair, split_keywords
-from obbtool.core.arrays import Floats, to_compute_type, to_numpy
+from obbtool.core.arguments import (
+    FilePath,
+    as_limit,
+    as_number,
+    as_pair,
+    as_positive,
+    as_within,
+    split_keywords,
+)
+from obbtool.core.arrays import Floats, as_array, to_compute_type, to_numpy
 from obbtool.core.box_column import BoxColumn
 from obbtool.core.boxes import Boxes, check_boxes
 from obbtool.core.class_numbers import name_classes
@@ -33,7 +42,7 @@ from obbtool.core.errors import (
 from obbtool.core.images import IMAGE_KEYS, NO_IMAGE_FACTS, ImageTable, Size
 from obbtool.core.names import Name, Names, Origins, as_name_list
 from obbtool.core.units import Unit
-from obbtool.io import arrays
+from obbtool.io.arrays import Arrays
 from obbtool.io.classes import ClassList, class_names
 from obbtool.io.formats import registry
 from obbtool.io.results.model import Block, Section, figure
@@ -43,274 +52,23 @@ from obbtool.io.tables.facts import with_facts_written
 from obbtool.io.writing import write
 from obbtool.ops.anchor_grid import Level, lay_out
 from obbtool.ops.anchor_pyramid import MMROTATE_1, PyramidKeywords, pyramid_of
-from obbtool.ops.deltas import decode_deltas
+from obbtool.ops.deltas import CODER_RANGES, decode_deltas
 from obbtool.ops.rounding import PRECISIONS, as_type
-from obbtool.workflows.anchor_design import given_boxes
-from obbtool.workflows.decode import layouts as heads
-from obbtool.workflows.decode.layouts import LAYOUTS, Batch, batches_of, ultralytics_head
-from obbtool.workflows.decode.selection import ACTIVATIONS, RESIZES, Head, Picking, to_original
+from obbtool.workflows.anchor_design import read_anchors
+from obbtool.workflows.decode.layouts import (
+    LAYOUTS,
+    Batch,
+    holds_deltas,
+    list_batches,
+    parse_deltas,
+    parse_ultralytics,
+    single_array,
+)
+from obbtool.workflows.decode.selection import ACTIVATIONS, RESIZES, Head, Selector, undo_resize
 
-# JOINED from workflows.decode.pipeline: From batches of a network's raw output to `Detections`.
-
-
-class Coder(NamedTuple):
-    """The keywords of `decode_deltas`."""
-
-    target_means: Sequence[float] | None
-    target_stds: Sequence[float] | None
-    angle_range: str
-    norm_factor: float | None
-    edge_swap: bool
-    proj_xy: bool
-    ctr_clamp: float | None
-    clip_to: Size | None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Decoding:
-    """The checked keywords of `obbtool.decode`. None leaves the choice to the head's layout."""
-
-    layout: str | None
-    precision: str | None
-    unit: str | None
-    anchors: Floats | None
-    levels: Sequence[Level] | None
-    coder: Coder
-    activation: str | None
-    multi_label: bool | None
-    score_threshold: float
-    background_label: int | None
-    level_top_k: int
-    level_top_pairs: int
-    classes: Sequence[str] | None
-    image_names: Sequence[Name] | None
-    image_size: Size | None
-    original_sizes: Sequence[Size] | None
-    resize: str | None
-    backend: Backend
-
-
-def decode_batches(batches: Sequence[Batch], how: Decoding) -> Detections:
-    """The detections of each batch, in order."""
-    parts, done = [], 0
-    if how.anchors is None and how.levels:
-        how = replace(how, anchors=lay_out(how.levels, how.backend))
-    with progress.stage(f"Decoding {counted(len(batches), 'file')}", len(batches)) as stage:
-        for batch in batches:
-            part, count = _decode_batch(batch, how, done)
-            parts.append(part)
-            done, stage.done = done + count, stage.done + 1
-    _check_counts(how, done, is_all=True)
-    names = Counter(name for part in parts for name in part.images.table)
-    if how.image_names is None and (repeated := [name for name in names if names[name] > 1]):
-        raise ObbError(
-            f"images from several files are named {listed(repeated)}. Pass {option('image_names')}."
-        )
-    detections = Detections.concatenate(parts)
-    progress.note(f"Decoded {counted(len(detections), 'detection')} in {counted(done, 'image')}.")
-    return detections if how.classes is None else name_classes(detections, how.classes)
-
-
-def _decode_batch(batch: Batch, how: Decoding, before: int) -> tuple[Detections, int]:
-    """Decode one batch, and count its images. `before` counts the images in earlier batches."""
-
-    def convert(array: NDArray[Any]) -> Floats:
-        with located(batch.name):
-            converted: Floats = to_compute_type(
-                as_type(array, how.precision) if how.precision else array
-            )
-        return converted
-
-    held = batch.load()
-    has_deltas = (how.layout or heads.layout_of(held)) == "deltas"
-    activation = how.activation or ("sigmoid" if has_deltas else "none")
-    if has_deltas:
-        anchors = _anchors(held, how)
-        head = heads.delta_head(held, convert, len(anchors), how.levels or ())
-        with located(held.place):
-            head = _on_levels(head, anchors, how)
-    else:
-        output = convert(heads.lone_array(held))
-        head = ultralytics_head(output, held.place, how.layout, activation == "none", how.unit)
-    count = len(head.scores)
-    _check_counts(how, before + count, is_all=False)
-    if head.class_count is not None:
-        _check_classes(how, head.class_count, held.place)
-
-    multi_label = has_deltas if how.multi_label is None else how.multi_label
-    picking = Picking(
-        activation,
-        how.score_threshold,
-        multi_label,
-        how.background_label,
-        how.level_top_k,
-        how.level_top_pairs,
-        is_activation_given=how.activation is not None,
-    )
-    with located(held.place):
-        found = picking.pick(head, how.backend)
-    values = head.values[found.images, found.places]
-    origins = Origins.within(f"{batch.name}, place", found.places)
-    if has_deltas:
-        with located(held.place):
-            there = map(how.backend.place, (convert(anchors[found.places]), values))
-            values = to_numpy(decode_deltas(*there, **how.coder._asdict()))
-    if how.unit == Unit.NORMALISED and how.image_size:
-        if has_deltas:
-            raise ObbError(f"deltas have no unit. Leave out {option('unit')}.")
-        # Each number is normalised alone, so a rectangle stays one.
-        values = values * np.array([*how.image_size * 2, 1], values.dtype)[: values.shape[1]]
-    boxes = Boxes.by_width(values)
-    check_boxes(boxes, origins.locate)
-    if (sizes := _original_sizes(held, how, before, count)) is not None:
-        if how.image_size is None:
-            raise ObbError(
-                f"undoing a resize needs {option('image_size')}, the size that the network saw."
-            )
-        resize = how.resize or ("top-left" if has_deltas else "letterbox")
-        boxes = to_original(boxes, sizes[found.images], how.image_size, resize)
-
-    if how.image_names is None:
-        images = held.image_names(count, batch.stem)
-    else:
-        images = Names.of(how.image_names[before : before + count])
-    classes = head.class_count or int(found.labels.max(initial=0)) + 1
-    detections = Detections(
-        geometry=BoxColumn(boxes),
-        images=images[found.images],
-        labels=Names(found.labels, tuple(range(classes))),
-        origins=origins,
-        scores=found.scores,
-        class_table=ClassTable(numbering=Numbering.INDEX),
-        image_table=NO_IMAGE_FACTS if sizes is None else _sized(images, sizes),
-    )
-    return detections, count
-
-
-def _sized(images: Names, sizes: Floats) -> ImageTable:
-    """Merged from a table for each image, since a name may come twice, with two sizes."""
-    pairs = zip(images.tolist(), sizes.tolist(), strict=True)
-    return ImageTable.merged([ImageTable(sizes={name: (w, h)}) for name, (w, h) in pairs])
-
-
-def _anchors(held: arrays.Arrays, how: Decoding) -> Floats:
-    anchors = held.numbers("anchors") if how.anchors is None and "anchors" in held else how.anchors
-    if anchors is None:
-        raise ObbError(
-            f"{held.place}: deltas need anchors. Pass {option('image_size')}, {option('strides')}, "
-            f"{option('scales')} and {option('ratios')}; or {option('anchors')}; or save them in "
-            "the NPZ as 'anchors'."
-        )
-    if anchors.ndim == 3 and len(anchors) == 1:
-        anchors = anchors[0]
-    if anchors.ndim != 2:
-        raise ObbError(f"anchors of shape {list(anchors.shape)} should be [N, 5] or [N, 4].")
-    if anchors.dtype.name == "int16":
-        raise ObbError("int16 anchors are quantised (QSYMM16). Give them in pixels, as floats.")
-    return anchors
-
-
-def _on_levels(head: Head, anchors: Floats, how: Decoding) -> Head:
-    """Check the head against the anchors, and take the level sizes from whichever has them."""
-    levels = tuple(map(len, how.levels)) if how.levels else (len(anchors),)
-    by_level = min(len(levels), len(head.levels)) > 1
-    if sum(levels) != sum(head.levels) or (by_level and levels != head.levels):
-        raise ObbError(
-            f"the head has {_tally(head.levels, 'delta')}, but there are "
-            f"{_tally(levels, 'anchor')}. Check the order of the levels, and "
-            f"{option('image_size')}, {option('strides')}, {option('scales')}, {option('ratios')} "
-            f"and {option('rotations')} against the model."
-        )
-    return head._replace(levels=max(levels, head.levels, key=len))
-
-
-def _tally(levels: tuple[int, ...], noun: str) -> str:
-    parts = f" ({' + '.join(f'{count:,}' for count in levels)})" if len(levels) > 1 else ""
-    return counted(sum(levels), noun) + parts
-
-
-def _original_sizes(held: arrays.Arrays, how: Decoding, before: int, count: int) -> Floats | None:
-    if how.original_sizes is not None:
-        own = how.original_sizes[before : before + count]
-        return np.resize(np.array(own or how.original_sizes, np.float64), (count, 2))
-    if "original_sizes" not in held:
-        return None
-    sizes = held.numbers("original_sizes").astype(np.float64)
-    if sizes.shape not in ((2,), (1, 2), (count, 2)) or not ((sizes >= 1) & (sizes < 1e9)).all():
-        raise ObbError(
-            f"{held.place}: 'original_sizes' must be a width and a height for each of "
-            f"{counted(count, 'image')}."
-        )
-    return np.resize(sizes, (count, 2))
-
-
-def _check_counts(how: Decoding, images: int, is_all: bool) -> None:
-    lists = {"image_names": how.image_names, "original_size": how.original_sizes}
-    if len(how.original_sizes or ()) == 1:
-        del lists["original_size"]
-    for keyword, values in lists.items():
-        if values is not None and (len(values) < images or (is_all and len(values) > images)):
-            raise ObbError(
-                f"{argument(keyword)} has {counted(len(values), 'value')}, but the input has "
-                f"{'' if is_all else 'at least '}{counted(images, 'image')}. Give one for each."
-            )
-
-
-def _check_classes(how: Decoding, columns: int, place: str) -> None:
-    """Check the class list against the score columns. It may omit a background that is last."""
-    unlisted = how.background_label == columns - 1
-    if how.classes is not None and len(how.classes) not in (columns, columns - unlisted):
-        raise ObbError(
-            f"{place}: the head scores {counted(columns, 'class')}, but {option('classes')} lists "
-            f"{len(how.classes):,}. Give a name for each, and any background's index as "
-            f"{option('background_label')}."
-        )
-
-
-# JOINED from workflows.decode: `decode`: from a network's raw output to detections.
-
-
-_SHOWN = 10
-
-
-class Decoded(Result, Detections):
-    """The `Detections` that `decode` gives, which can also be printed and saved as results are."""
-
-    def to_dict(self) -> dict[str, Any]:
-        """The records that `obbtool decode` prints, as a list under "detections"."""
-        table = with_image_keys_as_columns(self, IMAGE_KEYS)
-        table = with_facts_written(table, registry.named("jsonl"), None)
-        return {"detections": export.batch(table) if len(table) else []}
-
-    def save(self, path: FilePath, *, decimals: int | None = None) -> None:
-        """Write the detections as `write` does.
-
-        Parameters
-        ----------
-        path : path
-            Its extension chooses the format.
-        decimals : int, optional
-            Round the coordinates to this many decimals.
-        """
-        write(self, path, decimals=decimals)
-
-    def __repr__(self) -> str:
-        return Detections.__repr__(self)
-
-    def _blocks(self, decimals: int | None) -> list[Block]:
-        first = self[:_SHOWN]
-        columns = first.images, first.labels, first.required_scores().tolist(), first.boxes.tolist()
-        rows = [
-            [
-                "-" if image is None else str(image),
-                str(label),
-                figure(score),
-                " ".join(f"{n:7.2f}" for n in box),
-            ]
-            for image, label, score, box in zip(*columns, strict=True)
-        ]
-        header = ["image", "label", "score", first.shapes.kind.name]
-        return [Section("", header, rows), f"{len(first):,} of {counted(len(self), 'detection')}"]
+_UNITS = (Unit.PIXELS.value, Unit.NORMALISED.value)
+_MAX_SIDE = 10**9
+_ROWS_SHOWN = 10
 
 
 def decode(
@@ -344,53 +102,80 @@ def decode(
     backend: str | Backend | None = None,
     **pyramid: Any,
 ) -> Decoded:
-    """Turn a detector's raw output into detections, ready for `suppress`.
+    """Turn a detector's raw output into detections, ready for NMS.
+
+    The input is an NPZ of 'deltas' and 'scores', the one array that an Ultralytics OBB model
+    exports (raw or end to end), or a folder of either.
 
     Parameters
     ----------
     head : array_like, Tensor, dict of them, path, or list of paths
         The array that an Ultralytics OBB model exports: [B, 4 + C + 1, N], or end to end
-        [B, N, 7] ([B, N, 6] for upright boxes). Or "deltas" [B, N, 5] and "scores" [B, N, C], in
-        a dict or an NPZ file. A folder stands for its files.
+        [B, N, 7] ([B, N, 6] for hboxes). Or "deltas" [B, N, 5] and "scores" [B, N, C], in a dict or
+        an NPZ file. A folder stands for its files.
     layout : {"deltas", "ultralytics", "end-to-end"}, optional
-        By default a lone array is Ultralytics', and its values show which export it is. If they
-        fit both, "ultralytics" means the raw head.
+        Deltas with scores, Ultralytics' raw [B, 4 + C + 1, N], or its end-to-end [B, N, 7]. By
+        default, the layout is recognised from the arrays.
+
+        An array that fits only the end-to-end layout is read as such with "ultralytics" too.
     scores : array_like, Tensor or path, optional
-        The scores, if `head` is the deltas alone.
+        The scores, if the input holds only the deltas.
     activation : {"sigmoid", "softmax", "none"}, optional
-        What turns the scores into probabilities. The default is "sigmoid" for deltas, else "none".
+        The function that turns scores into probabilities. By default, sigmoid for deltas and none
+        for Ultralytics' layouts.
     score_threshold : float, default 0.05
-        Keep the scores above this.
+        Keep the detections that score above this.
     multi_label : bool, optional
-        Keep every class of a box, and not just its best. The default is True for deltas alone.
+        Keep every class of a box that is above the threshold, not only the best. By default, this
+        is on for deltas and off for Ultralytics' layouts.
     background_label : int, optional
-        Drop this class.
+        The index of the background class, which is dropped. -1 says that there is none.
     level_top_k : int, default -1
-        Keep only this many of each level's best anchors: mmrotate 0.3's `nms_pre`. -1 is all.
+        Keep only this many of the best anchors of each level, like nms_pre in mmrotate 0.3. -1
+        keeps all.
     level_top_pairs : int, default -1
-        Keep only this many of each level's best pairs of an anchor and a class: mmrotate 1.x's.
+        Keep only this many of the best pairs of an anchor and a class on each level, like nms_pre
+        in mmrotate 1.x. -1 keeps all.
     classes : path, list of str or dict of int to str, optional
-        A name for each class.
+        The names of the classes, in the order of the scores.
     image_names : list of str or int, optional
-        A name for each image. The default is the head's "images", the files' names, or numbers.
+        A name for each image. By default, the names come from the array 'images' or from the
+        files' names, or else the images are numbered.
     image_size : (width, height), optional
-        The size of the image that the network saw.
+        The size of the network's input.
     original_size : (width, height) or a list of them, optional
-        Map the boxes back to this size, or to one for each image. The result keeps the sizes.
+        Map the boxes back to this image size, or give one size for each image. By default, the
+        sizes come from the array 'original_sizes', if there is one.
+
+        The result keeps these sizes.
     resize : {"letterbox", "top-left", "stretch"}, optional
-        How the images were made to fit. The default is "top-left" for deltas, else "letterbox".
+        How the images were resized for the network: scaled and padded on both sides, scaled and
+        padded at the right and the bottom, or stretched. By default, top-left for deltas and
+        letterbox for Ultralytics' layouts.
     anchors : array_like or path, optional
-        The anchors, in place of a pyramid.
+        The anchors, in place of the options of a pyramid.
     angle : str, optional
-        The convention of the angles in a file of anchors, as for `read`.
-    target_means, target_stds, angle_range, norm_factor, edge_swap, proj_xy, ctr_clamp
-        As for `decode_deltas`.
+        The convention of the angles in the file of `anchors`. By default, clockwise radians.
+    target_means : list of float, optional
+        The number to add to each delta, after `target_stds`. By default, 0.
+    target_stds : list of float, optional
+        The number to multiply each delta by. By default, 1.
+    angle_range : {"oc", "le90", "le135"}, default "oc"
+        The range to wrap the angles into. oc leaves them as they are.
+    norm_factor : float, optional
+        Multiply each angle's delta by this number times π.
+    edge_swap : bool, default False
+        Make the longer side the width.
+    proj_xy : bool, default False
+        Apply the centre's deltas along the anchor's own axes.
+    ctr_clamp : float, optional
+        The maximum distance, in pixels, that a centre may move along each axis.
     clip : bool, default False
         Keep hboxes, or the centres of rboxes, within `image_size`.
     precision : {"float16", "float32", "float64"}, optional
-        Narrow the numbers first, to see what a device of that precision would.
+        Round the input to this type first, to see what a device with that precision would give.
     unit : {"pixels", "normalised"}, optional
-        What an Ultralytics head's boxes count. Normalised ones are scaled by `image_size`.
+        The unit of the boxes of an Ultralytics head. Normalised boxes need `image_size`.
     backend : str, optional
         Where to compute: "cpu", "cuda", "mlu-stub" or "torch:DEVICE". The default is
         `$OBBTOOL_BACKEND`, or "cpu".
@@ -400,7 +185,7 @@ def decode(
     Returns
     -------
     Detections
-        Which also has `to_dict()` and `save(path)`, and prints as a table.
+        It also has `to_dict()` and `save(path)`, and prints as a table.
 
     Examples
     --------
@@ -408,53 +193,308 @@ def decode(
     >>> decode(head, image_size=(16, 8), strides=[8], scales=[4], rotations=[0]).boxes
     array([[ 8. ,  0. , 32. , 32. ,  0.5]])
     """
-    size = None if image_size is None else as_pair(image_size, "image_size")
+    size = None if image_size is None else _as_size(image_size, "image_size")
     if clip and size is None:
         raise OptionError(f"{option('clip', True)} needs {option('image_size')}.")
     if unit == Unit.NORMALISED and size is None:
-        raise OptionError(f"{option('unit', unit)} needs {option('image_size')}, the network's.")
-    (design,) = split_keywords(pyramid, PyramidKeywords.__annotations__)
-    if design.get("style") == MMROTATE_1 and level_top_k != -1:
+        raise OptionError(
+            f"{option('unit', unit)} needs {option('image_size')}, the size of the network's input."
+        )
+    selector = Selector(
+        activation and one_of("activation", activation, ACTIVATIONS),
+        multi_label,
+        as_number(score_threshold, "score_threshold"),
+        None if background_label is None else as_limit(background_label, "background_label"),
+        as_limit(level_top_k, "level_top_k"),
+        as_limit(level_top_pairs, "level_top_pairs"),
+    )
+    coder = {
+        "target_means": target_means,
+        "target_stds": target_stds,
+        "angle_range": one_of("angle range", angle_range, CODER_RANGES),
+        "norm_factor": None if norm_factor is None else as_positive(norm_factor, "norm_factor"),
+        "edge_swap": edge_swap,
+        "proj_xy": proj_xy,
+        "ctr_clamp": None if ctr_clamp is None else as_positive(ctr_clamp, "ctr_clamp"),
+        "clip_to": size if clip else None,
+    }
+    for mean in _to_list(target_means, "target_means"):
+        as_within(mean, "target_means", -1e6, 1e6)
+    for std in _to_list(target_stds, "target_stds"):
+        as_positive(std, "target_stds")
+
+    (pyramid,) = split_keywords(pyramid, PyramidKeywords.__annotations__)
+    if pyramid.get("style") == MMROTATE_1 and level_top_k != -1:
         warn(f"mmrotate 1.x's nms_pre is {option('level_top_pairs')}, not {option('level_top_k')}.")
-    has_pyramid = any(value is not None for value in design.values())
-    if has_pyramid and anchors is not None:
-        raise OptionError(f"give the anchors either with {option('anchors')} or as a pyramid.")
-    how = Decoding(
+    levels = []
+    if any(value is not None for value in pyramid.values()):
+        if anchors is not None:
+            raise OptionError(f"give the anchors either with {option('anchors')} or as a pyramid.")
+        levels = pyramid_of(image_size=size, **pyramid).levels("float64", None, angle_range)
+
+    options = _Options(
+        selector=selector,
+        coder=coder,
         layout=layout and one_of("layout", layout, LAYOUTS),
         precision=precision and one_of("precision", precision, PRECISIONS),
-        unit=unit and one_of("unit", unit, (Unit.PIXELS.value, Unit.NORMALISED.value)),
-        anchors=None if anchors is None else given_boxes(anchors, "anchors", angle)[1],
-        levels=pyramid_of(image_size=size, **design).levels("float64", None, angle_range)
-        if has_pyramid
-        else None,
-        coder=Coder(
-            target_means,
-            target_stds,
-            angle_range,
-            norm_factor,
-            edge_swap,
-            proj_xy,
-            ctr_clamp,
-            size if clip else None,
-        ),
-        activation=activation and one_of("activation", activation, ACTIVATIONS),
-        multi_label=multi_label,
-        score_threshold=as_number(score_threshold, "score_threshold"),
-        background_label=None
-        if background_label is None
-        else as_limit(background_label, "background_label"),
-        level_top_k=as_limit(level_top_k, "level_top_k"),
-        level_top_pairs=as_limit(level_top_pairs, "level_top_pairs"),
-        classes=None if classes is None else class_names(classes),
-        image_names=None if image_names is None else as_name_list(image_names, "image_names"),
-        image_size=size,
-        original_sizes=None if original_size is None else _sizes(original_size),
+        unit=unit and one_of("unit", unit, _UNITS),
         resize=resize and one_of("resize", resize, RESIZES),
+        image_size=size,
+        original_sizes=None if original_size is None else _as_original_sizes(original_size),
+        image_names=None if image_names is None else as_name_list(image_names, "image_names"),
         backend=get_backend(backend),
+        levels=levels,
+        classes=None if classes is None else class_names(classes),
+        anchors=None if anchors is None else read_anchors(anchors, "anchors", angle)[1],
     )
-    table = decode_batches(batches_of(head, scores), how)
+    batches = list_batches(head, scores)
+    if levels:
+        options = options._replace(anchors=lay_out(levels, options.backend))
+    table = _decode_batches(batches, options)
     return Decoded(**{field.name: getattr(table, field.name) for field in fields(table)})
 
 
-def _sizes(given: Any) -> list[Size]:
-    return [as_pair(size, "original_size") for size in (given if np.ndim(given) == 2 else [given])]
+class Decoded(Result, Detections):
+    """The result of `decode`: `Detections` that can also be printed and saved like a result."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """The records that `obbtool decode` prints, as a list under "detections"."""
+        table = with_image_keys_as_columns(self, IMAGE_KEYS)
+        table = with_facts_written(table, registry.named("jsonl"), None)
+        return {"detections": export.batch(table) if len(table) else []}
+
+    def save(self, path: FilePath, *, decimals: int | None = None) -> None:
+        """Write the detections as `write` does.
+
+        Parameters
+        ----------
+        path : path
+            Its extension chooses the format.
+        decimals : int, optional
+            Round the coordinates to this many decimals.
+        """
+        write(self, path, decimals=decimals)
+
+    def __repr__(self) -> str:
+        return Detections.__repr__(self)
+
+    def _blocks(self, decimals: int | None) -> list[Block]:
+        first = self[:_ROWS_SHOWN]
+        columns = first.images, first.labels, first.required_scores().tolist(), first.boxes.tolist()
+        rows = [
+            [
+                "-" if image is None else str(image),
+                str(label),
+                figure(score),
+                " ".join(f"{n:7.2f}" for n in box),
+            ]
+            for image, label, score, box in zip(*columns, strict=True)
+        ]
+        header = ["image", "label", "score", first.shapes.kind.name]
+        return [Section("", header, rows), f"{len(first):,} of {counted(len(self), 'detection')}"]
+
+
+class _Options(NamedTuple):
+    """The checked options of `decode`. Where one is None, the head's layout gives the default."""
+
+    selector: Selector
+    coder: dict[str, Any]
+    """The keywords of `decode_deltas`."""
+    layout: str | None
+    precision: str | None
+    unit: str | None
+    resize: str | None
+    image_size: Size | None
+    original_sizes: Sequence[Size] | None
+    image_names: Sequence[Name] | None
+    backend: Backend
+    levels: Sequence[Level]
+    classes: Sequence[str] | None
+    anchors: Floats | None
+
+
+def _to_list(values: ArrayLike | None, keyword: str) -> list[float]:
+    return [] if values is None else to_numpy(as_array(values, keyword)).ravel().tolist()
+
+
+def _as_size(value: Any, keyword: str) -> Size:
+    width, height = (as_within(side, keyword, 1, _MAX_SIDE) for side in as_pair(value, keyword))
+    return width, height
+
+
+def _as_original_sizes(value: Any) -> list[Size]:
+    return [_as_size(size, "original_size") for size in (value if np.ndim(value) == 2 else [value])]
+
+
+def _decode_batches(batches: Sequence[Batch], options: _Options) -> Detections:
+    parts, images = [], 0
+    with progress.stage(f"Decoding {counted(len(batches), 'file')}", len(batches)) as stage:
+        for batch in batches:
+            part, count = _decode_batch(batch, options, images)
+            parts.append(part)
+            images += count
+            stage.done += 1
+    _check_one_per_image(options, images, is_final=True)
+    counts = Counter(name for part in parts for name in part.images.table)
+    if options.image_names is None and (repeated := [name for name in counts if counts[name] > 1]):
+        raise ObbError(
+            f"images from several files are named {listed(repeated)}. Pass {option('image_names')}."
+        )
+    table = Detections.concatenate(parts)
+    progress.note(f"Decoded {counted(len(table), 'detection')} in {counted(images, 'image')}.")
+    return table if options.classes is None else name_classes(table, options.classes)
+
+
+def _decode_batch(batch: Batch, options: _Options, first_image: int) -> tuple[Detections, int]:
+    """Decode one batch, and count its images. `first_image` counts those of earlier batches."""
+    contents = batch.load()
+    head, anchors = _parse_head(contents, batch.name, options)
+    has_deltas, count = anchors is not None, len(head.scores)
+    _check_one_per_image(options, first_image + count, is_final=False)
+    if head.class_count is not None:
+        _check_class_count(options, head.class_count, contents.place)
+
+    with located(contents.place):
+        selected = options.selector.select(head, has_deltas, options.backend)
+    values = head.values[selected.images, selected.places]
+    if anchors is not None:
+        anchors = _to_precision(anchors[selected.places], batch.name, options.precision)
+        with located(contents.place):
+            on_device = map(options.backend.place, (anchors, values))
+            values = to_numpy(decode_deltas(*on_device, **options.coder))
+    if options.unit == Unit.NORMALISED and options.image_size:
+        if has_deltas:
+            raise ObbError(f"deltas have no unit. Leave out {option('unit')}.")
+        # Ultralytics normalises each number separately, so an rbox is still a rectangle.
+        values = values * np.array([*options.image_size * 2, 1], values.dtype)[: values.shape[1]]
+    boxes, origins = Boxes.by_width(values), Origins.within(f"{batch.name}, place", selected.places)
+    check_boxes(boxes, origins.locate)
+
+    if options.image_names is None:
+        images = contents.image_names(count, batch.stem)
+    else:
+        images = Names.of(options.image_names[first_image : first_image + count])
+    image_table = NO_IMAGE_FACTS
+    if (sizes := _original_sizes(contents, options, first_image, count)) is not None:
+        if options.image_size is None:
+            raise ObbError(
+                f"mapping boxes to the original size needs {option('image_size')}, the size of the "
+                "network's input."
+            )
+        resize = options.resize or ("top-left" if has_deltas else "letterbox")
+        boxes = undo_resize(boxes, sizes[selected.images], options.image_size, resize)
+        # One table for each image, since a name may come twice with two sizes.
+        named_sizes = zip(images.tolist(), sizes.tolist(), strict=True)
+        image_table = ImageTable.merged(
+            [ImageTable(sizes={n: (w, h)}) for n, (w, h) in named_sizes]
+        )
+
+    class_count = head.class_count or int(selected.labels.max(initial=0)) + 1
+    table = Detections(
+        geometry=BoxColumn(boxes),
+        images=images[selected.images],
+        labels=Names(selected.labels, tuple(range(class_count))),
+        origins=origins,
+        scores=selected.scores,
+        class_table=ClassTable(numbering=Numbering.INDEX),
+        image_table=image_table,
+    )
+    return table, count
+
+
+def _parse_head(contents: Arrays, name: str, options: _Options) -> tuple[Head, Floats | None]:
+    """Parse the arrays of a batch. Also returns the anchors, if the head holds deltas."""
+    convert = partial(_to_precision, name=name, precision=options.precision)
+    if not (options.layout == "deltas" if options.layout else holds_deltas(contents)):
+        output = convert(single_array(contents))
+        has_logits = options.selector.activation_for(has_deltas=False) != "none"
+        head = parse_ultralytics(output, contents.place, options.layout, has_logits, options.unit)
+        return head, None
+
+    anchors = _find_anchors(contents, options)
+    head = parse_deltas(contents, convert, len(anchors), options.levels)
+    levels = tuple(map(len, options.levels)) or (len(anchors),)
+    both_have_levels = min(len(levels), len(head.levels)) > 1
+    if sum(levels) != sum(head.levels) or (both_have_levels and levels != head.levels):
+        raise ObbError(
+            f"{contents.place}: the head has {_describe_levels(head.levels, 'delta')}, but there "
+            f"are {_describe_levels(levels, 'anchor')}. Check the order of the levels, and "
+            f"{option('image_size')}, {option('strides')}, {option('scales')}, {option('ratios')} "
+            f"and {option('rotations')} against the model."
+        )
+    return head._replace(levels=max(levels, head.levels, key=len)), anchors
+
+
+def _to_precision(array: NDArray[Any], name: str, precision: str | None) -> Floats:
+    """Round an array to the precision, if one is given, and return it in a type to compute in."""
+    with located(name):
+        converted: Floats = to_compute_type(as_type(array, precision) if precision else array)
+    return converted
+
+
+def _find_anchors(contents: Arrays, options: _Options) -> Floats:
+    """The anchors from the options or, failing that, from the batch."""
+    anchors = options.anchors
+    if anchors is None and "anchors" in contents:
+        anchors = contents.numbers("anchors")
+    if anchors is None:
+        raise ObbError(
+            f"{contents.place}: deltas need anchors. Pass {option('image_size')}, "
+            f"{option('strides')}, {option('scales')} and {option('ratios')}; or "
+            f"{option('anchors')}; or save them in the NPZ as 'anchors'."
+        )
+    if anchors.ndim == 3 and len(anchors) == 1:
+        anchors = anchors[0]
+    if anchors.ndim != 2:
+        raise ObbError(f"anchors of shape {list(anchors.shape)} should be [N, 5] or [N, 4].")
+    if anchors.dtype.name == "int16":
+        raise ObbError("int16 anchors are quantised (QSYMM16). Give them in pixels, as floats.")
+    return anchors
+
+
+def _describe_levels(levels: tuple[int, ...], noun: str) -> str:
+    parts = f" ({' + '.join(f'{count:,}' for count in levels)})" if len(levels) > 1 else ""
+    return counted(sum(levels), noun) + parts
+
+
+def _original_sizes(
+    contents: Arrays, options: _Options, first_image: int, count: int
+) -> Floats | None:
+    """The original size of each image of a batch, from the options or from the batch."""
+    if (given := options.original_sizes) is not None:
+        for_batch = given if len(given) == 1 else given[first_image : first_image + count]
+        return np.resize(np.array(for_batch, np.float64), (count, 2))
+    if "original_sizes" not in contents:
+        return None
+    sizes = contents.numbers("original_sizes").astype(np.float64)
+    are_valid = ((sizes >= 1) & (sizes < _MAX_SIDE)).all()
+    if sizes.shape not in ((2,), (1, 2), (count, 2)) or not are_valid:
+        raise ObbError(
+            f"{contents.place}: 'original_sizes' must be a width and a height for each of "
+            f"{counted(count, 'image')}."
+        )
+    return np.resize(sizes, (count, 2))
+
+
+def _check_one_per_image(options: _Options, images: int, is_final: bool) -> None:
+    """Check the lengths of the lists with a value per image. Unless `is_final`, more may follow."""
+    lists = {"image_names": options.image_names, "original_size": options.original_sizes}
+    if len(options.original_sizes or ()) == 1:
+        del lists["original_size"]
+    for keyword, values in lists.items():
+        if values is not None and (len(values) < images or (is_final and len(values) > images)):
+            raise ObbError(
+                f"{argument(keyword)} has {counted(len(values), 'value')}, but the input has "
+                f"{'' if is_final else 'at least '}{counted(images, 'image')}. Give one for each."
+            )
+
+
+def _check_class_count(options: _Options, columns: int, place: str) -> None:
+    """Check the class list against the score columns. It may omit a background that is last."""
+    classes, background_is_last = options.classes, options.selector.background_label == columns - 1
+    if classes is not None and len(classes) not in (columns, columns - background_is_last):
+        raise ObbError(
+            f"{place}: the head scores {counted(columns, 'class')}, but {option('classes')} lists "
+            f"{len(classes):,}. Give a name for each class, and pass the index of any background "
+            f"class as {option('background_label')}."
+        )

@@ -1,7 +1,6 @@
-"""Select detections from a detector's raw output for a batch."""
+"""Select detections from the output of one batch, and map them back to the original images."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -16,46 +15,6 @@ from obbtool.core.images import Size
 from obbtool.ops.measures import scoring_above
 from obbtool.ops.ordering import argsort_descending, first_k_by_code
 
-# JOINED from workflows.decode.resizing: Map boxes from the network's resized input back to the
-# original image.
-
-
-RESIZES = ("letterbox", "top-left", "stretch")
-"""Scaled to fit and padded on both sides; padded to the right and below; or scaled to fill."""
-
-
-def to_original(boxes: Boxes, originals: Floats, seen: Size, resize: str) -> Boxes:
-    """Map hboxes or rboxes from a network input of size `seen` to their sizes in `originals`.
-
-    Unequal stretching shears an rbox, so those then come back as quads.
-
-    >>> box, original = Boxes(np.array([[320.0, 320, 40, 20, 0.5]]), RBOX), np.array([[1280, 720]])
-    >>> to_original(box, original, (640, 640), "letterbox").numbers.tolist()
-    [[640.0, 360.0, 80.0, 40.0, 0.5]]
-    """
-    sizes = np.broadcast_to(seen, originals.shape).astype(np.float64)
-    if resize != "stretch":
-        # Sizes are rounded to whole pixels, so the x and y gains differ slightly. As in Ultralytics
-        # and mmrotate, an rbox's width uses the x gain and its height the y gain, whatever its
-        # angle.
-        fitted = originals * (sizes / originals).min(axis=1, keepdims=True)
-        sizes = np.maximum(np.rint(fitted) if resize == "letterbox" else np.floor(fitted + 0.5), 1)
-    gains, margins = sizes / originals, (seen - sizes) // 2 * (resize == "letterbox")
-
-    affine = Affine(
-        dx=-margins[:, 0], dy=-margins[:, 1], x_divisor=gains[:, 0], y_divisor=gains[:, 1]
-    )
-    if boxes.kind is RBOX and resize != "stretch":
-        centres, sides, angles = np.split(boxes.numbers, [2, 4], axis=1)
-        moved = boxes.with_numbers(np.hstack([affine.move(centres), sides / gains, angles]))
-    else:
-        moved = boxes.transformed(affine)
-    return moved.astype(boxes.dtype)
-
-
-# JOINED from workflows.decode.selection: Select detections from a detector's raw output for a
-# batch.
-
 
 def _sigmoid(logits: Array) -> Array:
     with np.errstate(over="ignore"):
@@ -64,8 +23,8 @@ def _sigmoid(logits: Array) -> Array:
 
 def _softmax(logits: Array) -> Array:
     xp = namespace(logits)
-    odds = xp.exp(logits - xp.amax(logits, -1)[..., None])
-    return odds / odds.sum(-1)[..., None]
+    exps = xp.exp(logits - xp.amax(logits, -1)[..., None])
+    return exps / exps.sum(-1)[..., None]
 
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -73,8 +32,9 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "softmax": _softmax,
     "none": lambda scores: scores,
 }
+RESIZES = ("letterbox", "top-left", "stretch")
 PADDING = -1
-"""The class of a place that only fills the array up."""
+"""The class of a row that only pads the array to its fixed length."""
 
 
 class Head(NamedTuple):
@@ -85,79 +45,85 @@ class Head(NamedTuple):
     scores: Floats
     """[B, N, C]."""
     levels: tuple[int, ...]
-    """How many of the places lie on each level, as far as that is known."""
+    """The number of places on each level. If the levels are unknown, there is one."""
     labels: Indices | None = None
     """[B, N], if the network has chosen each place's class. The scores are then [B, N, 1]."""
 
     @property
     def class_count(self) -> int | None:
-        """None if the head shows only the classes that it found."""
+        """The number of classes. None if the network has chosen each place's class."""
         return self.scores.shape[2] if self.labels is None else None
 
 
-class Picked(NamedTuple):
-    """Place `places[k]` of image `images[k]` holds the class `labels[k]`."""
+class Selected(NamedTuple):
+    """Place `places[k]` of image `images[k]` is a detection of the class `labels[k]`."""
 
     images: Indices
     places: Indices
     labels: Indices
     scores: Floats
 
-    def only(self, kept: Flags | Indices) -> "Picked":
-        return Picked(self.images[kept], self.places[kept], self.labels[kept], self.scores[kept])
+    def take(self, rows: Flags | Indices) -> "Selected":
+        return Selected(self.images[rows], self.places[rows], self.labels[rows], self.scores[rows])
 
-    def levels(self, sizes: tuple[int, ...]) -> Indices:
-        """A code for each image's each level, given how many places the levels have."""
-        return self.images * len(sizes) + np.searchsorted(np.cumsum(sizes), self.places, "right")
+    def level_codes(self, levels: tuple[int, ...]) -> Indices:
+        """A code for each pair of an image and a level, given the number of places per level."""
+        return self.images * len(levels) + np.searchsorted(np.cumsum(levels), self.places, "right")
 
 
-@dataclass(frozen=True)
-class Picking:
-    """Which of a head's places and classes become detections."""
+class Selector(NamedTuple):
+    """The options of `decode` that decide which places and classes become detections."""
 
-    activation: str
+    activation: str | None
+    multi_label: bool | None
     score_threshold: float
-    multi_label: bool
-    """Whether to keep every class above the threshold, or only each place's best."""
-    background_label: int | None = None
-    level_top_k: int = -1
-    level_top_pairs: int = -1
-    is_activation_given: bool = True
-    """If so it is obeyed. Scores that contradict a default one are an error."""
+    background_label: int | None
+    level_top_k: int
+    level_top_pairs: int
 
-    def pick(self, head: Head, backend: Backend) -> Picked:
+    def activation_for(self, has_deltas: bool) -> str:
+        return self.activation or ("sigmoid" if has_deltas else "none")
+
+    def select(self, head: Head, has_deltas: bool, backend: Backend) -> Selected:
         """Select the detections, ordered by image, then place, then class."""
-        self._check(head)
-        scores = to_numpy(ACTIVATIONS[self.activation](backend.place(head.scores)))
-        wanted = scoring_above(scores, self.score_threshold)
-        images, places, columns = np.unravel_index(np.flatnonzero(wanted), wanted.shape)
+        activation = self.activation_for(has_deltas)
+        multi_label = has_deltas if self.multi_label is None else self.multi_label
+        self._check_scores(head, activation)
+        scores = to_numpy(ACTIVATIONS[activation](backend.place(head.scores)))
+        is_above = scoring_above(scores, self.score_threshold)
+        images, places, columns = np.unravel_index(np.flatnonzero(is_above), is_above.shape)
         labels = columns if head.labels is None else head.labels[images, places]
-        picked = Picked(images, places, labels, scores[images, places, columns])
-        picked = picked.only((labels != PADDING) & (labels != self.background_label))
-        limits = {"level_top_k": self.level_top_k, "level_top_pairs": self.level_top_pairs}
-        for keyword in (key for key in limits if limits[key] >= 0 and len(head.levels) == 1):
-            progress.announce(
-                f"No levels are known, so {option(keyword)} applies to each whole image."
-            )
-        if self.level_top_k >= 0 or not self.multi_label:
-            picked = picked.only(self._of_best_places(picked, head.levels))
-        if self.level_top_pairs >= 0:
-            groups, ranking = picked.levels(head.levels), argsort_descending(picked.scores)
-            picked = picked.only(np.sort(first_k_by_code(ranking, groups, self.level_top_pairs)))
-        return picked
+        selected = Selected(images, places, labels, scores[images, places, columns])
+        selected = selected.take((labels != PADDING) & (labels != self.background_label))
 
-    def _of_best_places(self, picked: Picked, levels: tuple[int, ...]) -> Flags:
-        places = picked.images * sum(levels) + picked.places
-        best = first_k_by_code(argsort_descending(picked.scores), places, 1)
-        best = best[argsort_descending(picked.scores[best])]
-        best = first_k_by_code(best, picked.levels(levels), self.level_top_k)
-        if self.multi_label:
+        for keyword in "level_top_k", "level_top_pairs":
+            if getattr(self, keyword) >= 0 and len(head.levels) == 1:
+                progress.announce(
+                    f"No levels are known, so {option(keyword)} applies to each whole image."
+                )
+        if self.level_top_k >= 0 or not multi_label:
+            selected = selected.take(self._is_at_best_place(selected, head.levels, multi_label))
+        if self.level_top_pairs >= 0:
+            codes, ranking = selected.level_codes(head.levels), argsort_descending(selected.scores)
+            selected = selected.take(np.sort(first_k_by_code(ranking, codes, self.level_top_pairs)))
+        return selected
+
+    def _is_at_best_place(
+        self, selected: Selected, levels: tuple[int, ...], multi_label: bool
+    ) -> Flags:
+        """Keep each level's `level_top_k` best places, with all their classes or only the best."""
+        places = selected.images * sum(levels) + selected.places
+        best = first_k_by_code(argsort_descending(selected.scores), places, 1)
+        best = best[argsort_descending(selected.scores[best])]
+        best = first_k_by_code(best, selected.level_codes(levels), self.level_top_k)
+        if multi_label:
             return np.isin(places, places[best])
         return np.isin(np.arange(len(places)), best)
 
-    def _check(self, head: Head) -> None:
+    def _check_scores(self, head: Head, activation: str) -> None:
+        """Check that the scores suit the activation. If the caller chose it, only warn."""
         scores, classes = head.scores, head.scores.shape[2]
-        if head.labels is not None and self.activation != "none":
+        if head.labels is not None and activation != "none":
             raise ObbError(
                 "an end-to-end export's scores are probabilities already. Pass "
                 f"{option('activation', 'none')}."
@@ -177,25 +143,53 @@ class Picking:
                 "may have overflowed float16."
             )
         are_probabilities = low >= 0 and high <= 1
-        doubt = None
-        if self.activation != "none" and are_probabilities:
-            doubt = (
+        problem = None
+        if activation != "none" and are_probabilities:
+            problem = (
                 "all scores lie in [0, 1]. If they are probabilities, pass "
                 f"{option('activation', 'none')}. If they are logits, pass "
-                f"{option('activation', self.activation)}."
+                f"{option('activation', activation)}."
             )
-        if self.activation == "none" and not are_probabilities:
-            doubt = (
+        if activation == "none" and not are_probabilities:
+            problem = (
                 f"the scores run from {low:g} to {high:g}. If they are logits, pass "
                 f"{option('activation', 'sigmoid')} or softmax."
             )
-        if doubt and not self.is_activation_given:
-            raise ObbError(doubt)
-        if doubt:
-            warn(doubt)
-        if self.activation == "softmax" and self.background_label is None:
+        if problem and self.activation is None:
+            raise ObbError(problem)
+        if problem:
+            warn(problem)
+        if activation == "softmax" and self.background_label is None:
             raise ObbError(
                 "softmax heads usually have a background class. Name it with "
                 f"{option('background_label')} (mmdet's is the last, {classes - 1}), or pass -1 "
                 "for none."
             )
+
+
+def undo_resize(boxes: Boxes, originals: Floats, input_size: Size, resize: str) -> Boxes:
+    """Map hboxes or rboxes from the network's input to the original images, one size per box.
+
+    Unequal stretching shears an rbox, so stretched rboxes may come back as quads.
+
+    >>> box, original = Boxes(np.array([[320.0, 320, 40, 20, 0.5]]), RBOX), np.array([[1280, 720]])
+    >>> undo_resize(box, original, (640, 640), "letterbox").numbers.tolist()
+    [[640.0, 360.0, 80.0, 40.0, 0.5]]
+    """
+    sizes = np.broadcast_to(input_size, originals.shape).astype(np.float64)
+    if resize != "stretch":
+        # Sizes are rounded to whole pixels, so the x and y gains differ slightly.
+        fitted = originals * (sizes / originals).min(axis=1, keepdims=True)
+        sizes = np.maximum(np.rint(fitted) if resize == "letterbox" else np.floor(fitted + 0.5), 1)
+    gains, margins = sizes / originals, (input_size - sizes) // 2 * (resize == "letterbox")
+
+    affine = Affine(
+        dx=-margins[:, 0], dy=-margins[:, 1], x_divisor=gains[:, 0], y_divisor=gains[:, 1]
+    )
+    if boxes.kind is RBOX and resize != "stretch":
+        # As in Ultralytics and mmrotate, the width uses the x gain and the height the y gain.
+        centres, sides, angles = np.split(boxes.numbers, [2, 4], axis=1)
+        moved = boxes.with_numbers(np.hstack([affine.move(centres), sides / gains, angles]))
+    else:
+        moved = boxes.transformed(affine)
+    return moved.astype(boxes.dtype)

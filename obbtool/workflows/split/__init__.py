@@ -1,4 +1,4 @@
-"""`split`: from whole scenes to tiles, for training and for prediction."""
+"""`split`: cut scenes (whole images) and their labels into tiles, to train or predict on."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ import math
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import compress
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,6 @@ from obbtool.core.detections import Detections, with_images_renamed
 from obbtool.core.errors import (
     ObbError,
     OptionError,
-    checking_options,
     counted,
     listed,
     one_of,
@@ -46,224 +45,12 @@ from obbtool.io.results.result import Result
 from obbtool.io.writing import Decimals, write_table
 from obbtool.ops.tables import TableLike
 from obbtool.workflows.split import windows
-from obbtool.workflows.split.images import Picture, Style, examined, write_tiles
-from obbtool.workflows.split.windows import Cut, Grid, Tile
-
-# JOINED from workflows.split.splitting: Splitting a data set into tiles: the plan for each part,
-# and the folder that it becomes.
-
+from obbtool.workflows.split.images import SceneFile, Task, TileStyle, open_scenes, write_tiles
+from obbtool.workflows.split.windows import Grid, Tile, TileContents
 
 FORMATS = ("dota", "yolo")
 _DECIMALS = {"dota": Decimals(6), "yolo": Decimals(8)}
-
-
-class SplitRules(NamedTuple):
-    grid: Grid
-    min_visible: float
-    format: str
-    keep_empty: float
-    seed: int
-    style: Style
-
-
-@dataclass(frozen=True)
-class Part:
-    """One split of the data set, ready to write."""
-
-    labels: Detections
-    pictures: Sequence[Picture]
-    """For each image of the labels, or none at all."""
-    sizes: Sequence[tuple[int, int]]
-    tiles: Sequence[Tile]
-    kept: Cut
-
-    @classmethod
-    def plan(cls, labels: Detections, paths: Mapping[Name, Path], rules: SplitRules) -> Self:
-        PixelRule("splitting", f"Pass {option('images')} with the scenes.").check(labels)
-        check_decided(labels, ["image", "label"])
-        names = labels.images.table
-        if None in names:
-            raise ObbError(f'{_place(labels, None)}this box names no image. Give each its "image".')
-        if paths and (missing := [name for name in names if name not in paths]):
-            raise ObbError(
-                f"{labels.image_table.folder}: there is no picture for "
-                f"{counted(len(missing), 'labelled image')}: {listed(missing)}. Add the pictures, "
-                f"pass {option('recursive', True)} for subfolders, or remove those labels."
-            )
-        pictures = examined([paths[name] for name in names], rules.style) if paths else []
-        sizes = [own.size for own in pictures] or [_stated_size(labels, name) for name in names]
-        tiles = [
-            Tile(window.name_in(stem), code, window)
-            for code, (stem, size) in enumerate(zip(_stems(names), sizes, strict=True))
-            for window in rules.grid.windows(*size)
-        ]
-        check_names((own.name for own in tiles), Path("the output"))
-        if len({own.name for own in tiles}) < len(tiles):
-            raise ObbError("two images would give their tiles the same names. Rename one of them.")
-        kept = windows.cut(labels, tiles, rules.min_visible)
-
-        is_wanted = np.bincount(kept.tiles, minlength=len(tiles)) > 0
-        empty = np.random.default_rng(rules.seed).permutation(np.flatnonzero(~is_wanted))
-        is_wanted[empty[: round(rules.keep_empty * len(empty))]] = True
-        kept = kept._replace(tiles=(np.cumsum(is_wanted) - 1)[kept.tiles])
-        return cls(labels, pictures, sizes, list(compress(tiles, is_wanted)), kept)
-
-    def write_labels(self, folder: Path, rules: SplitRules) -> None:
-        table = windows.in_tiles(self.labels, self.tiles, self.kept, rules.style.is_padded)
-        if rules.format == "yolo":
-            extents = windows.extents_of(self.tiles)[self.kept.tiles]
-            table = windows.trimmed(table, self.kept.is_whole, extents[:, 2:] - extents[:, :2])
-        else:
-            table = windows.marked(table, self.kept.is_whole)
-        folder.mkdir(parents=True)
-        write_table(table, f"{folder}/", rules.format, None, _DECIMALS[rules.format])
-
-    def write_pictures(self, folder: Path, style: Style) -> None:
-        tasks: list[list[Any]] = [[] for _ in self.pictures]
-        for tile in self.tiles:
-            tasks[tile.scene].append((tile.window, folder / tile.name))
-        folder.mkdir(parents=True)
-        write_tiles(list(zip(self.pictures, tasks, strict=True)), style)
-
-    def figures(self) -> dict[str, int]:
-        """`longest` is the widest or tallest of the objects that are never whole, in pixels."""
-        bounds, count = self.labels.geometry.bounds(), len(self.labels)
-        scenes = np.array([(0, 0, *size) for size in self.sizes], np.float64).reshape(-1, 4)
-        # One that leaves its scene is no fault of the tiles.
-        is_cut = windows.are_within(bounds, scenes[self.labels.images.codes])
-        is_cut[self.kept.objects[self.kept.is_whole]] = False
-        return {
-            "images": len(self.sizes),
-            "tiles": len(self.tiles),
-            "empty_tiles": len(self.tiles) - len(np.unique(self.kept.tiles)),
-            "objects": count,
-            "never_whole": int(is_cut.sum()),
-            "never_kept": count - len(np.unique(self.kept.objects)),
-            "longest": math.ceil((bounds[is_cut, 2:] - bounds[is_cut, :2]).max(initial=0)),
-        }
-
-
-def with_numbered_classes(parts: Mapping[str, Part]) -> tuple[dict[str, Part], dict[int, str]]:
-    """The same numbers in every split, and their names."""
-    everything = Detections.concatenate([part.labels[:1] for part in parts.values()])
-    used = {name for part in parts.values() for name in part.labels.labels.used()}
-    known = everything.class_table
-    names = list(known.in_order)
-    if not names and all(isinstance(name, int) for name in used):
-        names = list(map(str, range(1 + max(map(int, used), default=0))))  # type: ignore[arg-type]
-    names += sorted({"object" if name is None else str(name) for name in used} - set(names))
-    numbers = {name: number for number, name in enumerate(names)}
-
-    def numbered(labels: Detections) -> Detections:
-        own = labels.labels.renamed(
-            lambda name: numbers.get("object" if name is None else str(name))
-        )
-        return replace(labels, labels=own, class_table=ClassTable(numbering=Numbering.INDEX))
-
-    renamed = {key: replace(part, labels=numbered(part.labels)) for key, part in parts.items()}
-    return renamed, dict(enumerate(names))
-
-
-def data_yaml(parts: Mapping[str, Part], names: Mapping[int, str]) -> bytes:
-    """Without a `path`, Ultralytics looks beside the file, so the folder can be moved."""
-    import yaml
-
-    folders = {name or "train": Path("images", name).as_posix() for name in parts}
-    first = next(iter(folders.values()))
-    settings: dict[str, Any] = {"train": first, "val": folders.get("train", first)} | folders
-    bands = {max(own.bands, 3) for part in parts.values() for own in part.pictures} or {3}
-    if max(bands) > 3:
-        settings["channels"] = max(bands)
-    if len(bands) > 1:
-        warn("the pictures differ in their number of bands, which a model cannot. Make them agree.")
-    return yaml.safe_dump(settings | {"names": names}, sort_keys=False, allow_unicode=True).encode()
-
-
-def _stems(names: Sequence[Name]) -> list[str]:
-    """What the tiles are named after. A folder is part of that only where it has to be."""
-    stems = [bare_name(str(name)) for name in names]
-    shared = {stem for stem, count in Counter(stems).items() if count > 1}
-    flat = {
-        name: "_".join(filter(None, [*folder_of(str(name)).split("/"), stem]))
-        for name, stem in zip(names, stems, strict=True)
-        if stem in shared
-    }
-    if flat:
-        warn(
-            f"images in different folders share a name, so their tiles are named after "
-            f"{listed(flat.values(), 3)}, and `merge` will give those names. To keep the names, "
-            "split each folder on its own."
-        )
-    return [flat.get(name, stem) for name, stem in zip(names, stems, strict=True)]
-
-
-def _place(labels: Detections, name: Name) -> str:
-    is_used = name in labels.images.used()
-    return f"{labels.origins.locate(labels.images.first_row(name))}: " if is_used else ""
-
-
-def _stated_size(labels: Detections, name: Name) -> tuple[int, int]:
-    if (size := labels.image_table.sizes.get(name)) is None:
-        raise ObbError(
-            f"{_place(labels, name)}splitting needs the size of the image {quoted(name)}. "
-            f"{ask_for_sizes()}"
-        )
-    return math.ceil(size[0]), math.ceil(size[1])
-
-
-# JOINED from workflows.split: `split`: from whole scenes to tiles, for training and for prediction.
-
-
-_COUNTS = "images", "tiles", "empty_tiles", "objects", "never_whole", "never_kept"
-
-
-class Split(Result):
-    """What `split` wrote. `save` writes .json.
-
-    Attributes
-    ----------
-    tiles : int
-        How many there are.
-    never_whole, never_kept : int
-        How many objects no tile holds whole, and how many no tile holds at all.
-    """
-
-    def __init__(self, parts: dict[str, dict[str, int]], size: int, scale: float) -> None:
-        self._parts, self._totals = (
-            parts,
-            {k: sum(own[k] for own in parts.values()) for k in _COUNTS},
-        )
-        self.tiles, self.never_whole, self.never_kept = (
-            self._totals[key] for key in ("tiles", "never_whole", "never_kept")
-        )
-        # An object lies whole in some tile if it is no longer than the gap at the coarsest scale.
-        gap = int(max(own["longest"] for own in parts.values()) * scale) + 1
-        fits = 2 * gap <= size
-        self._advice = {"size": size if fits else -(-gap // 16) * 32, "gap": gap}
-
-    def to_dict(self) -> dict[str, Any]:
-        """The counts, as `obbtool split --json` prints them."""
-        splits = {
-            name: {key: own[key] for key in _COUNTS} for name, own in self._parts.items() if name
-        }
-        advice = self._advice if self.never_whole else None
-        return {"schema_version": 1, **self._totals, "splits": splits, "suggested": advice}
-
-    def _blocks(self, decimals: int | None) -> list[Block]:
-        rows = [
-            [name or "all", *(f"{own[key]:,}" for key in _COUNTS)]
-            for name, own in self._parts.items()
-        ]
-        blocks: list[Block] = [
-            Section("", ["split", *(key.replace("_", " ") for key in _COUNTS)], rows)
-        ]
-        if self.never_whole:
-            settings = " and ".join(option(*pair) for pair in self._advice.items())
-            blocks.append(
-                f"No tile holds {counted(self.never_whole, 'object')} whole. With {settings}, "
-                "every one would fit."
-            )
-        return blocks
+_SCHEMA_VERSION = 1
 
 
 def split(
@@ -282,34 +69,43 @@ def split(
     jpeg: int | None = None,
     **reading: Any,
 ) -> Split:
-    """Cut pictures, labels or both into tiles, which `merge` joins again.
+    """Cut large images and their labels into tiles.
+
+    The tiles have the same positions and names as in mmrotate and Ultralytics, and merge joins
+    them again. Without labels only the images are cut, and without `images` only the labels.
 
     Parameters
     ----------
     labels : Detections, path or None
-        The ground truth, or None to cut only pictures. A data set keeps its splits.
+        The ground truth, or None to cut only the images. A data set keeps its splits.
     output : path
-        A new or empty folder, which gets images/ and labels/, whole or not at all.
+        A new or empty folder, which gets images/ and labels/.
+
+        It is written whole or not at all.
     images : path, optional
-        The folder of pictures. Without it only labels are cut, by their images' sizes.
-    size, gap : int, default 1024 and 200
-        A tile's side, and how far neighbours overlap, in pixels.
+        The folder of images to cut. By default, only the labels are cut.
+    size : int, default 1024
+        The side of a tile, in pixels.
+    gap : int, default 200
+        The overlap of neighbouring tiles, in pixels.
     scales : list of float, default (1,)
-        Cut again for each, with the size and the gap divided by it. Nothing is resized.
+        Cut once for each of these scales, such as 0.5,1,1.5. `size` and `gap` are divided by the
+        scale, and nothing is resized.
     min_visible : float, default 0.7
-        A tile keeps an object if at least this much of its area is inside.
-    to : {"dota", "yolo"}
-        The labels' format. "yolo" also writes a data.yaml.
+        A tile keeps an object if at least this fraction of the object's area is inside it.
+    to : {"dota", "yolo"}, default "dota"
+        The format of the labels. yolo also writes a data.yaml.
     keep_empty : float, default 1
-        The share of the tiles without objects to keep.
+        The fraction of the tiles without objects to keep.
     seed : int, default 0
-        Chooses those.
+        Seed for sampling the empty tiles.
     pad : bool, default False
-        Fill tiles of a small picture up to their size, at the right and the bottom.
+        Pad the tiles of a small image to the full size, at the right and the bottom.
     jpeg : int, optional
-        Write JPEG of this quality, from 1 to 100, in place of PNG or GeoTIFF.
+        Write JPEG tiles of this quality, from 1 to 100. By default, tiles are lossless: GeoTIFF for
+        TIFF files and maps, and otherwise PNG.
     **reading
-        The other keywords of `read`. Labels on a map are moved into their pictures' pixels.
+        The other keywords of `read`. Labels on a map are converted to their images' pixels.
 
     Returns
     -------
@@ -323,101 +119,324 @@ def split(
     >>> read("tiles/labels").images.tolist()
     ['P1__1024__0___0', 'P1__1024__824___0']
     """
-    with checking_options():
-        rules = SplitRules(
-            Grid.of(size, gap, scales),
-            as_within(min_visible, "min_visible", 0.01, 1),
-            one_of("format", to, FORMATS),
-            as_within(keep_empty, "keep_empty", 0, 1),
-            as_count(seed, "seed"),
-            Style(
-                bool(pad),
-                jpeg if jpeg is None else as_count(jpeg, "jpeg", 1, 100),
-                default_threads(),
-            ),
-        )
+    quality = None if jpeg is None else as_count(jpeg, "jpeg", 1, 100)
+    rules = _Rules(
+        Grid.of(size, gap, scales),
+        as_within(min_visible, "min_visible", 0.01, 1),
+        one_of("format", to, FORMATS),
+        as_within(keep_empty, "keep_empty", 0, 1),
+        as_count(seed, "seed"),
+        TileStyle(bool(pad), quality, default_threads()),
+    )
     options = described(reading | {"images": images}).replace(is_truth=True)
-    if labels is None and (images is None or keep_empty < 1):
-        need = (
-            "labels, pictures or both" if images is None else f"labels for {option('keep_empty')}"
-        )
-        raise OptionError(f"splitting needs {need}. Name the labels, and pass {option('images')}.")
+    if labels is None and images is None:
+        raise OptionError(f"there is nothing to split. Give labels, {option('images')} or both.")
+    if labels is None and keep_empty < 1:
+        raise OptionError(f"{option('keep_empty')} needs labels, to know which tiles are empty.")
     check_is_new(output)
-    sources = {"": None} if labels is None else _sources(Source.of(labels, options))
-    parts = {name: Part.plan(*_read(source, options), rules) for name, source in sources.items()}
-    if not any(part.tiles for part in parts.values()):
-        raise ObbError("there is nothing to split, which is what a failed earlier stage sends.")
-    result = Split({name: part.figures() for name, part in parts.items()}, size, min(scales))
+
+    if labels is None:
+        plans = {"": _plan_tiles(*_list_images(options), rules)}
+    else:
+        sources = _sources_by_split(Source.of(labels, options))
+        plans = {name: _plan_tiles(*_read_labels(s), rules) for name, s in sources.items()}
+    if not any(plan.tiles for plan in plans.values()):
+        raise ObbError("the input is empty. Did the previous command fail?")
+    result = Split(plans, size, min(scales))
+
     with new_folder(output) as folder:
-        if labels is not None and to == "yolo":
-            parts, names = with_numbered_classes(parts)
-            (folder / "data.yaml").write_bytes(data_yaml(parts, names))
-            if not {"train", "val"} <= parts.keys():
-                progress.note(
-                    "data.yaml validates on the tiles that it trains on, for want of others."
-                )
-        for name, part in parts.items() if labels is not None else ():
-            part.write_labels(folder / "labels" / name, rules)
-        for name, part in parts.items():
-            if part.pictures:
-                part.write_pictures(folder / "images" / name, rules.style)
+        if labels is not None:
+            _write_labels(plans, folder, rules)
+        for name, plan in plans.items():
+            if plan.files:
+                _write_images(plan, folder / "images" / name, rules.style)
     if result.never_kept:
         warn(
-            f"no tile keeps {counted(result.never_kept, 'object')}, of which too little lies in "
-            f"any. Check the pictures' sizes, lower {option('min_visible')}, or widen "
+            f"no tile keeps {counted(result.never_kept, 'object')}, because too little of each "
+            f"lies inside any tile. Check the image sizes, lower {option('min_visible')}, or raise "
             f"{option('gap')}."
         )
     return result
 
 
-def _sources(source: Source) -> dict[str, Source]:
-    """One for each split of a data set. Anything else has one, without a name."""
+class _Rules(NamedTuple):
+    """The checked options of `split`."""
+
+    grid: Grid
+    min_visible: float
+    format: str
+    keep_empty: float
+    seed: int
+    style: TileStyle
+
+
+class _Plan(NamedTuple):
+    """The tiles of one split of the data set, ready to write."""
+
+    labels: Detections
+    files: Sequence[SceneFile]
+    """One for each image of the labels. Empty if only the labels are cut."""
+    sizes: Sequence[tuple[int, int]]
+    tiles: Sequence[Tile]
+    contents: TileContents
+
+
+class _Counts(NamedTuple):
+    images: int
+    tiles: int
+    empty_tiles: int
+    objects: int
+    never_whole: int
+    never_kept: int
+
+
+class Split(Result):
+    """The result of `split`. `save` writes .json.
+
+    Attributes
+    ----------
+    tiles : int
+        The number of tiles.
+    never_whole : int
+        The number of objects that do not fit whole into any tile.
+    never_kept : int
+        The number of objects that no tile keeps.
+    """
+
+    def __init__(self, plans: Mapping[str, _Plan], size: int, min_scale: float) -> None:
+        self._by_split, longest = {}, 0
+        for name, (labels, _, sizes, tiles, contents) in plans.items():
+            bounds = labels.geometry.bounds()
+            scenes = np.array([(0, 0, *scene) for scene in sizes], np.float64).reshape(-1, 4)
+            # An object that extends beyond its scene is not counted, since no tile could hold it.
+            never_whole = windows.is_inside(bounds, scenes[labels.images.codes])
+            never_whole[contents.objects[contents.is_whole]] = False
+            sides = bounds[never_whole, 2:] - bounds[never_whole, :2]
+            longest = max(longest, math.ceil(sides.max(initial=0)))
+            self._by_split[name] = _Counts(
+                images=len(sizes),
+                tiles=len(tiles),
+                empty_tiles=len(tiles) - len(np.unique(contents.tiles)),
+                objects=len(labels),
+                never_whole=int(never_whole.sum()),
+                never_kept=len(labels) - len(np.unique(contents.objects)),
+            )
+        self._total = total = _Counts(*map(sum, zip(*self._by_split.values(), strict=True)))
+        self.tiles, self.never_whole = total.tiles, total.never_whole
+        self.never_kept = total.never_kept
+        # An object fits whole into some tile if it is no longer than the gap at the smallest scale.
+        gap = int(longest * min_scale) + 1
+        self._suggested = {
+            "size": size if 2 * gap <= size else math.ceil(gap / 16) * 32,
+            "gap": gap,
+        }
+
+    def to_dict(self) -> dict[str, Any]:
+        """The counts, as `obbtool split --json` prints them."""
+        return {
+            "schema_version": _SCHEMA_VERSION,
+            **self._total._asdict(),
+            "splits": {name: counts._asdict() for name, counts in self._by_split.items() if name},
+            "suggested": dict(self._suggested) if self.never_whole else None,
+        }
+
+    def _blocks(self, decimals: int | None) -> list[Block]:
+        header = ["split", *(field.replace("_", " ") for field in _Counts._fields)]
+        rows = [
+            [name or "all", *(f"{count:,}" for count in counts)]
+            for name, counts in self._by_split.items()
+        ]
+        blocks: list[Block] = [Section("", header, rows)]
+        if self.never_whole:
+            settings = " and ".join(option(*pair) for pair in self._suggested.items())
+            blocks.append(
+                f"{counted(self.never_whole, 'object')} did not fit whole into any tile. With "
+                f"{settings}, every object would fit."
+            )
+        return blocks
+
+
+def _sources_by_split(source: Source) -> dict[str, Source]:
+    """A source for each split of a data set. Any other input is one split, named ""."""
     options, names = source.options, []
     if len(source.paths) == 1 and not options.split:
         names = split_names(InputFile(source.paths[0]), search_for(options))
     sources = {}
     for name in names:
-        own = Path(options.images or "", name)
-        images = os.fspath(own) if options.images and own.is_dir() else options.images
+        subfolder = Path(options.images or "", name)
+        images = os.fspath(subfolder) if options.images and subfolder.is_dir() else options.images
         sources[name] = Source(source.given, options.replace(split=name, images=images))
     return sources or {"": source}
 
 
-def _read(source: Source | None, options: ReadOptions) -> tuple[Detections, dict[Name, Path]]:
-    """The labels in pixels, and each image's picture if there are any."""
-    if source is None:
-        paths = {
-            name: Path(str(options.images), own) for name, own in all_pictures(options).items()
-        }
-        nothing = Detections.from_arrays([])
-        return replace(nothing, images=Names(nothing.images.codes, tuple(paths))), paths
+def _list_images(options: ReadOptions) -> tuple[Detections, dict[Name, Path]]:
+    """A table without boxes that lists every image in the folder, and each image's path."""
+    paths = {name: Path(str(options.images), file) for name, file in all_pictures(options).items()}
+    empty = Detections.from_arrays([])
+    return replace(empty, images=Names(empty.images.codes, tuple(paths))), paths
+
+
+def _read_labels(source: Source) -> tuple[Detections, dict[Name, Path]]:
+    """Read the labels in pixels, and find each image's path if there are image files."""
     labels, options = source.read(), source.options
-    if options.images and is_on_a_map(labels):
-        pixels = ReadOptions(
+    if not options.images:
+        paths = pictures_in(labels)
+        if labels.image_table.files and not paths and not options.image_size:
+            progress.note(f"Only labels were cut. To cut the images too, pass {option('images')}.")
+        return labels, paths
+
+    if is_on_a_map(labels):
+        to_pixels = ReadOptions(
             images=options.images, recursive=options.recursive, crs=options.crs, to_crs=PIXEL
         )
-        labels = Source.of(labels, pixels).read()
+        labels = Source.of(labels, to_pixels).read()
+    files = all_pictures(options)
+    if labels.images.table == (None,) and len(files) == 1:
+        labels = with_images_renamed(labels, lambda _: next(iter(files)))
+        labels = Source.of(labels, ReadOptions(images=options.images)).read()
     paths = pictures_in(labels)
-    if options.images:
-        every = all_pictures(options)
-        if labels.images.table == (None,) and len(every) == 1:
-            labels = Source.of(
-                with_images_renamed(labels, lambda _: next(iter(every))),
-                ReadOptions(images=options.images),
-            ).read()
-            paths = pictures_in(labels)
-        if not paths and labels.images.table:
-            raise ObbError(
-                f"{options.images}: no picture has the name of a labelled image. There are "
-                f"{listed(every, 3)}, and {listed(labels.images.table, 3)}. Make the names agree, "
-                f"or pass {option('recursive', True)} for subfolders."
-            )
-        used = set(pictures_of(labels.images.table, options).values())
-        if (others := [file for file in every.values() if file not in used]) and not options.split:
-            warn(
-                f"left out {counted(len(others), 'picture')} that the labels do not list: "
-                f"{listed(others, 3)}. To cut one as background, give it an empty label file."
-            )
-    elif labels.image_table.files and not paths and not options.image_size:
-        progress.note(f"Only labels were cut. For the pictures too, pass {option('images')}.")
+    if not paths and labels.images.table:
+        raise ObbError(
+            f"{options.images}: no file is named after a labelled image. The folder has "
+            f"{listed(files, 3)}, and the labels have {listed(labels.images.table, 3)}. Make the "
+            f"names agree, or pass {option('recursive', True)} for subfolders."
+        )
+    used = set(pictures_of(labels.images.table, options).values())
+    if (unused := [file for file in files.values() if file not in used]) and not options.split:
+        warn(
+            f"left out {counted(len(unused), 'image')} that the labels do not list: "
+            f"{listed(unused, 3)}. To cut one as background, give it an empty label file."
+        )
     return labels, paths
+
+
+def _plan_tiles(labels: Detections, paths: Mapping[Name, Path], rules: _Rules) -> _Plan:
+    """Lay tiles over every image, find the objects in them, and sample the empty tiles."""
+    PixelRule("splitting", f"Pass {option('images')} with the scenes.").check(labels)
+    check_decided(labels, ["image", "label"])
+    names = labels.images.table
+    if None in names:
+        raise ObbError(f'{_locate(labels, None)}this box names no image. Give each its "image".')
+    if paths and (missing := [name for name in names if name not in paths]):
+        raise ObbError(
+            f"{labels.image_table.folder}: there is no file for "
+            f"{counted(len(missing), 'labelled image')}: {listed(missing)}. Add the files, "
+            f"pass {option('recursive', True)} for subfolders, or remove those labels."
+        )
+    files = open_scenes([paths[name] for name in names], rules.style) if paths else []
+    sizes = [file.size for file in files] or [_size_in_labels(labels, name) for name in names]
+    tiles = [
+        Tile(window.tile_name(stem), code, window)
+        for code, (stem, size) in enumerate(zip(_scene_stems(names), sizes, strict=True))
+        for window in rules.grid.windows(*size)
+    ]
+    check_names((tile.name for tile in tiles), Path("the output"))
+    if len({tile.name for tile in tiles}) < len(tiles):
+        raise ObbError("two images would give their tiles the same names. Rename one of them.")
+    contents = windows.find_contents(labels, tiles, rules.min_visible)
+
+    is_kept = np.bincount(contents.tiles, minlength=len(tiles)) > 0
+    empty = np.random.default_rng(rules.seed).permutation(np.flatnonzero(~is_kept))
+    is_kept[empty[: round(rules.keep_empty * len(empty))]] = True
+    contents = contents._replace(tiles=(np.cumsum(is_kept) - 1)[contents.tiles])
+    return _Plan(labels, files, sizes, list(compress(tiles, is_kept)), contents)
+
+
+def _scene_stems(names: Sequence[Name]) -> list[str]:
+    """The first part of each scene's tile names. It includes the folder only if stems repeat."""
+    stems = [bare_name(str(name)) for name in names]
+    repeated = {stem for stem, count in Counter(stems).items() if count > 1}
+    with_folder = {
+        name: "_".join(filter(None, [*folder_of(str(name)).split("/"), stem]))
+        for name, stem in zip(names, stems, strict=True)
+        if stem in repeated
+    }
+    if with_folder:
+        warn(
+            f"images in different folders have the same name, so their tiles are named after "
+            f"{listed(with_folder.values(), 3)}, and `merge` will give those names. To keep the "
+            "names, split each folder separately."
+        )
+    return [with_folder.get(name, stem) for name, stem in zip(names, stems, strict=True)]
+
+
+def _size_in_labels(labels: Detections, name: Name) -> tuple[int, int]:
+    if (size := labels.image_table.sizes.get(name)) is None:
+        raise ObbError(
+            f"{_locate(labels, name)}splitting needs the size of the image {quoted(name)}. "
+            f"{ask_for_sizes()}"
+        )
+    return math.ceil(size[0]), math.ceil(size[1])
+
+
+def _locate(labels: Detections, image: Name) -> str:
+    """The start of an error about an image: the place of its first box, if it has one."""
+    has_boxes = image in labels.images.used()
+    return f"{labels.origins.locate(labels.images.first_row(image))}: " if has_boxes else ""
+
+
+def _write_images(plan: _Plan, folder: Path, style: TileStyle) -> None:
+    tasks: list[list[Task]] = [[] for _ in plan.files]
+    for tile in plan.tiles:
+        tasks[tile.scene].append((tile.window, folder / tile.name))
+    folder.mkdir(parents=True)
+    write_tiles(list(zip(plan.files, tasks, strict=True)), style)
+
+
+def _write_labels(plans: Mapping[str, _Plan], output: Path, rules: _Rules) -> None:
+    if rules.format == "yolo":
+        plans, class_names = _number_classes(plans)
+        (output / "data.yaml").write_bytes(_encode_data_yaml(plans, class_names))
+    for name, (labels, _, _, tiles, contents) in plans.items():
+        table = windows.move_into_tiles(labels, tiles, contents, rules.style.is_padded)
+        if rules.format == "yolo":
+            hboxes = windows.tile_hboxes(tiles)[contents.tiles]
+            sizes = hboxes[:, 2:] - hboxes[:, :2]
+            table = windows.shrink_truncated(table, contents.is_whole, sizes)
+        else:
+            table = windows.mark_truncated(table, contents.is_whole)
+        (folder := output / "labels" / name).mkdir(parents=True)
+        write_table(table, f"{folder}/", rules.format, None, _DECIMALS[rules.format])
+
+
+def _number_classes(plans: Mapping[str, _Plan]) -> tuple[dict[str, _Plan], list[str]]:
+    """Number the classes in the same way in every split. Also returns their names, in order."""
+
+    def as_text(name: Name) -> str:
+        return "object" if name is None else str(name)
+
+    used = {name for plan in plans.values() for name in plan.labels.labels.used()}
+    first_rows = Detections.concatenate([plan.labels[:1] for plan in plans.values()])
+    names = list(first_rows.class_table.in_order)
+    indices = [name for name in used if isinstance(name, int)]
+    if not names and len(indices) == len(used):
+        names = list(map(str, range(1 + max(indices, default=0))))
+    names += sorted(set(map(as_text, used)) - set(names))
+    numbers = {name: number for number, name in enumerate(names)}
+
+    def renumber(plan: _Plan) -> _Plan:
+        labels = plan.labels.labels.renamed(lambda name: numbers.get(as_text(name)))
+        class_table = ClassTable(numbering=Numbering.INDEX)
+        return plan._replace(labels=replace(plan.labels, labels=labels, class_table=class_table))
+
+    return {name: renumber(plan) for name, plan in plans.items()}, names
+
+
+def _encode_data_yaml(plans: Mapping[str, _Plan], class_names: list[str]) -> bytes:
+    """Ultralytics' data.yaml. It has no `path` key, so that the folder can be moved."""
+    import yaml
+
+    folders = {name or "train": Path("images", name).as_posix() for name in plans}
+    first = next(iter(folders.values()))
+    settings: dict[str, Any] = {"train": first, "val": folders.get("train", first)} | folders
+    if not {"train", "val"} <= plans.keys():
+        progress.note(
+            "There are no separate train and val splits, so in data.yaml both use the same tiles."
+        )
+    bands = {max(file.bands, 3) for plan in plans.values() for file in plan.files} or {3}
+    if max(bands) > 3:
+        settings["channels"] = max(bands)
+    if len(bands) > 1:
+        warn("the images have different numbers of bands, but a model needs the same for all.")
+    settings["names"] = dict(enumerate(class_names))
+    return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode()

@@ -14,7 +14,7 @@ SMALL = "--image-size", "32x16", "--strides", "8,16", "--scales", "2,4"
 """(8 + 2) cells of 2 anchors."""
 
 
-def encoded(boxes, anchors):
+def encode(boxes, anchors):
     """The deltas of rboxes from anchors, with the centre's taken along the anchor's axes."""
     (x, y, width, height, angle), (ax, ay, aw, ah, aa) = boxes.T, anchors.T
     shift = (x - ax + 1j * (y - ay)) * np.exp(-1j * aa)
@@ -36,14 +36,16 @@ def test_known_boxes_come_back_from_their_deltas_with_map_1(rng, run):
     deltas = rng.normal(0, 0.1, (len(images), len(anchors), 5)).astype(np.float32)
     logits = np.full((len(images), len(anchors), len(classes)), -6, np.float32)
     for number, image in enumerate(images):
-        own = truth[truth.images == image]
-        boxes = own.shapes.rectangles() * [0.5, 0.5, 0.5, 0.5, 1]
+        in_image = truth[truth.images == image]
+        boxes = in_image.shapes.rectangles() * [0.5, 0.5, 0.5, 0.5, 1]
         free = np.arange(len(anchors))
         for _ in range(3):
             places, objects, _ = obbtool.match(anchors[free], boxes)
             assert len(objects) == len(boxes)
-            deltas[number, free[places]] = encoded(boxes[objects], anchors[free[places]])
-            logits[number, free[places], own.labels.codes[objects]] = rng.uniform(0, 4, len(boxes))
+            deltas[number, free[places]] = encode(boxes[objects], anchors[free[places]])
+            logits[number, free[places], in_image.labels.codes[objects]] = rng.uniform(
+                0, 4, len(boxes)
+            )
             free = np.delete(free, places)
     np.savez("head.npz", deltas=deltas, scores=logits, images=images)
     Path("classes.txt").write_text("\n".join(classes))
@@ -91,23 +93,23 @@ def test_every_way_to_save_a_head_gives_the_same(rng, run):
     np.save("scores.npy", scores)
     run("anchors", *SMALL, "-o", "anchors.jsonl")
     np.savez("all.npz", deltas=deltas, scores=scores, anchors=obbtool.read("anchors.jsonl").boxes)
-    right = run("decode", "flat.npz", *SMALL).stdout
-    assert right.count("\n") == np.sum(1 / (1 + np.exp(-scores)) > 0.05)
-    assert run("decode", "maps.npz", *SMALL).stdout == right
-    assert run("decode", "deltas.npy", "--scores", "scores.npy", *SMALL).stdout == right
-    assert run("decode", "flat.npz", "--anchors", "anchors.jsonl").stdout == right
-    assert run("decode", "maps.npz", "--anchors", "anchors.jsonl").stdout == right
+    expected = run("decode", "flat.npz", *SMALL).stdout
+    assert expected.count("\n") == np.sum(1 / (1 + np.exp(-scores)) > 0.05)
+    assert run("decode", "maps.npz", *SMALL).stdout == expected
+    assert run("decode", "deltas.npy", "--scores", "scores.npy", *SMALL).stdout == expected
+    assert run("decode", "flat.npz", "--anchors", "anchors.jsonl").stdout == expected
+    assert run("decode", "maps.npz", "--anchors", "anchors.jsonl").stdout == expected
     swapped = run("decode", "maps.npz", *SMALL, "--image-size", "16x32", status=1)
     assert "have 4x2, 2x1 cells, but the anchors 2x4, 1x2" in swapped.stderr
     assert (
         "3 anchors per cell"
         in run("decode", "maps.npz", *SMALL, "--scales", "1,2,3", status=1).stderr
     )
-    assert run("decode", "-", stdin=Path("all.npz").read_bytes()).stdout == right
+    assert run("decode", "-", stdin=Path("all.npz").read_bytes()).stdout == expected
 
 
 @pytest.mark.parametrize(
-    ("options", "right"),
+    ("options", "expected"),
     [
         ([], [(0, 0.75), (1, 0.5), (2, 0.8)]),
         (["--no-multi-label"], [(2, 0.8)]),
@@ -115,10 +117,10 @@ def test_every_way_to_save_a_head_gives_the_same(rng, run):
         (["--activation", "none", "--score-threshold", 1.2], [(2, np.log(4))]),
     ],
 )
-def test_scores(options, right, run):
+def test_scores(options, expected, run):
     np.savez("head.npz", deltas=[[0] * 5], scores=np.log([[3, 1, 4]]), anchors=[[0, 0, 8, 8]])
     found = scenes.records(run("decode", "head.npz", *options))
-    assert [(row["label"], pytest.approx(row["score"])) for row in found] == right
+    assert [(row["label"], pytest.approx(row["score"])) for row in found] == expected
 
 
 def test_each_level_keeps_its_best_anchors(run):
@@ -130,7 +132,7 @@ def test_each_level_keeps_its_best_anchors(run):
 
 
 @pytest.mark.parametrize(
-    ("resize", "size", "right"),
+    ("resize", "size", "expected"),
     [
         ("letterbox", "200x100", {"rbox": [100, 50, 40, 20, 0]}),
         ("top-left", "200x100", {"rbox": [100, 100, 40, 20, 0]}),
@@ -138,7 +140,7 @@ def test_each_level_keeps_its_best_anchors(run):
         ("stretch", "200x100", {"quad": [80, 45, 120, 45, 120, 55, 80, 55]}),
     ],
 )
-def test_resizing_is_undone(resize, size, right, run):
+def test_resizing_is_undone(resize, size, expected, run):
     np.save("out.npy", yolo([50, 50, 20, 10, 1, 0]))
     options = "--image-size", "100x100", "--original-size", size, "--resize", resize
     known = {
@@ -147,7 +149,7 @@ def test_resizing_is_undone(resize, size, right, run):
         "class_numbers": "index",
         "image_size": list(map(int, size.split("x"))),
     }
-    assert scenes.records(run("decode", "out.npy", *options)) == [known | right]
+    assert scenes.records(run("decode", "out.npy", *options)) == [known | expected]
 
 
 def test_images_are_named_and_sized_across_files(run):
@@ -164,9 +166,9 @@ def test_images_are_named_and_sized_across_files(run):
     assert column("image", "heads") == column("image", "heads/a.npy", "heads/b.npy")
     assert column("image", "heads") == ["a", "b-0", "b-1"]
     assert column("image", "heads", "--image-names", "P1,007,7") == ["P1", "007", 7]
-    for sizes, right in ("100x100,200x200,300x300", [50, 100, 150]), ("200x200", [100] * 3):
+    for sizes, expected in ("100x100,200x200,300x300", [50, 100, 150]), ("200x200", [100] * 3):
         boxes = column("rbox", "heads", "--image-size", 100, "--original-size", sizes)
-        assert [box[0] for box in boxes] == right
+        assert [box[0] for box in boxes] == expected
 
 
 @pytest.mark.parametrize(
@@ -215,7 +217,7 @@ def test_heads_that_do_not_fit(arrays, options, message, run):
     assert message in run("decode", "head.npz", *options, status=1).stderr
 
 
-def test_probabilities_are_not_squashed_again_in_silence(run):
+def test_probabilities_need_an_explicit_activation(run):
     np.savez("head.npz", deltas=np.zeros((20, 5)), scores=np.linspace(0, 1, 20))
     assert "--activation none" in run("decode", "head.npz", *SMALL, status=1).stderr
     for activation, best in ("none", 1), ("sigmoid", 1 / (1 + np.exp(-1))):
@@ -248,7 +250,7 @@ def test_anchors_from_a_file(run, save):
     assert "QSYMM16" in run("decode", "head.npz", "--anchors", "steps.npy", status=1).stderr
 
 
-def test_likely_slips_are_named(run):
+def test_likely_mistakes_are_reported(run):
     for folder in "ab":
         Path(folder).mkdir()
         np.save(f"{folder}/out.npy", yolo([0.5, 0.5, 0.2, 0.1, 1, 0]))

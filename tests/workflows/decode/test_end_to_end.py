@@ -45,7 +45,7 @@ def test_padding_is_no_detection_at_any_threshold():
     assert not len(obbtool.decode(np.zeros((1, 300, 7))))
 
 
-def test_six_columns_are_upright_boxes():
+def test_six_columns_are_hboxes():
     found = obbtool.decode(padded([[10, 20, 50, 40, 0.5, 1]]), classes=["car", "ship"])
     assert (found.boxes.tolist(), found.labels.tolist()) == ([[10, 20, 50, 40]], ["ship"])
 
@@ -76,9 +76,9 @@ def test_rows_of_another_kind_are_refused(row, options, cause):
 
 
 @pytest.mark.parametrize(
-    ("row", "doubt"),
+    ("row", "message"),
     [([300, 200, 120, 40, 0.9, 1, 30], "radians"), ([0.5, 0.5, 0.2, 0.1, 0.9, 2, 1], "normalised")],
 )
-def test_numbers_in_another_unit_are_refused(row, doubt):
-    with pytest.raises(obbtool.ObbError, match=doubt):
+def test_numbers_in_another_unit_are_refused(row, message):
+    with pytest.raises(obbtool.ObbError, match=message):
         obbtool.decode(padded([row]))

@@ -17,7 +17,7 @@ PYRAMID = {
 SMALL = PYRAMID | {"image_size": (32, 24), "strides": [8, 16]}
 
 
-def test_anchors_equal_its_own_to_the_bit():
+def test_anchors_equal_those_of_mmrotate_exactly():
     assert obbtool.pyramid_anchors(**SMALL).tolist() == ANCHORS[0]["expected"]["anchors"]
 
 
@@ -25,31 +25,31 @@ def test_anchors_equal_its_own_to_the_bit():
 def test_deltas_of_zero_give_the_anchors_of_each_range(case):
     head = {"deltas": np.zeros((144, 5)), "scores": np.full(144, 9.0)}
     found = obbtool.decode(head, angle_range=case["angle_version"], **SMALL).boxes
-    right = np.array(case["expected"]["anchors"])
-    np.testing.assert_allclose(found[:, :4], right[:, :4], atol=1e-5)
-    np.testing.assert_allclose(np.sin(found[:, 4] - right[:, 4]), 0, atol=1e-6)
+    expected = np.array(case["expected"]["anchors"])
+    np.testing.assert_allclose(found[:, :4], expected[:, :4], atol=1e-5)
+    np.testing.assert_allclose(np.sin(found[:, 4] - expected[:, 4]), 0, atol=1e-6)
 
 
-def test_rounding_leaves_as_many_squares_unturned():
+def test_rounding_leaves_as_many_squares_unrotated():
     anchors = obbtool.pyramid_anchors(1024, [8, 16, 32, 64, 128], **PYRAMID)
     assert np.sum(anchors.reshape(-1, 9, 5)[:, :3, 4] == 0) == 12_408
 
 
 @pytest.mark.parametrize("angle_range", HEAD["coders"])
-def test_a_head_decodes_as_it_does_there(angle_range):
+def test_a_head_decodes_as_in_mmrotate(angle_range):
     head = {
         f"{name}_{level}": np.float32([HEAD[key][level]])
         for name, key in (("deltas", "deltas"), ("scores", "logits"))
         for level in (0, 1)
     }
-    coder, right = HEAD["coders"][angle_range], HEAD["expected"][angle_range]
+    coder, expected = HEAD["coders"][angle_range], HEAD["expected"][angle_range]
     found = obbtool.decode(
         head, angle_range=angle_range, clip=True, level_top_pairs=9, **coder, **SMALL
     )
-    order = np.lexsort([right["labels"], right["anchor_rows"]])
-    assert found.labels.tolist() == np.array(right["labels"])[order].tolist()
-    np.testing.assert_allclose(found.scores, np.array(right["scores"])[order], atol=1e-6)
-    np.testing.assert_allclose(found.boxes, np.array(right["boxes"])[order], 1e-5, 1e-4)
+    order = np.lexsort([expected["labels"], expected["anchor_rows"]])
+    assert found.labels.tolist() == np.array(expected["labels"])[order].tolist()
+    np.testing.assert_allclose(found.scores, np.array(expected["scores"])[order], atol=1e-6)
+    np.testing.assert_allclose(found.boxes, np.array(expected["boxes"])[order], 1e-5, 1e-4)
 
 
 def test_each_version_has_its_config(run):
