@@ -24,16 +24,18 @@ class Similarity(NamedTuple):
     measure: Measure = IOU
     rectangles: str | None = None
     """If boxes first become their minimum-area rectangles, the precision of those."""
+    """If boxes are first replaced by their minimum-area rectangles, the dtype of their sides."""
     boxes_of: Callable[[Detections], Boxes] | None = None
-    """For a table that has other boxes beside its own."""
+    """Picks the boxes to compare, if a table has several kinds, as KITTI's have 2D and 3D."""
 
     def shapes(self, table: Detections) -> Boxes:
+        """The boxes of a table, as they are compared."""
         boxes = self.boxes_of(table) if self.boxes_of else table.shapes
         if self.rectangles is None:
             return boxes
         if boxes.kind.is_rectangle and (self.rectangles == "float64" or boxes.kind is not RBOX):
             return boxes.astype(np.float64)
-        # Only the sides are narrowed: a centre would lose more, the further its scene lies from 0.
+        # Only the sides are rounded. A centre far from 0, as in UTM, would lose too much.
         rboxes = boxes.rectangles().copy()
         with np.errstate(over="ignore"):
             rboxes[:, 2:4] = rboxes[:, 2:4].astype(self.rectangles)
@@ -45,48 +47,49 @@ class Similarity(NamedTuple):
 
 
 class Candidates:
-    """What the stages of a protocol work on. Detections are numbered by descending score here.
+    """The boxes that a protocol's stages work on, with flags for those that do not count.
 
-    The ignore rules set the flags, before any matching.
+    The ignore rules set the flags before any matching. The flags and pairs number the detections by
+    descending score. `detections` holds the boxes in input order, and `ranking` sorts them.
     """
 
     def __init__(self, inputs: Inputs, similarity: Similarity, backend: Backend) -> None:
         truth, detections, count = inputs.truth, inputs.detections, len(inputs.detections)
         self.inputs, self.similarity, self.backend = inputs, similarity, backend
-        self.ranking = _ranking(inputs)
+        self.ranking = _rank_by_score(inputs)
         self._rank = np.empty_like(self.ranking)
         self._rank[self.ranking] = np.arange(count)
-        self.found, self.objects = (
+        self.detections, self.objects = (
             CodedBoxes(similarity.shapes(side), side.labels.within(side.images.codes))
             for side in (detections, truth)
         )
         self.object_labels = truth.labels.codes
-        """The class that each object stands for."""
+        """The class of detection that each object can match."""
         self.ignored_objects = np.zeros(len(truth), bool)
         """These need not be found, and a detection that matches one is ignored too."""
         self.removed_objects = np.zeros(len(truth), bool)
         """The ignored objects that no detection can match."""
         self.ignored_detections = np.zeros(count, bool)
         self.capped_detections = np.zeros(count, bool)
-        """The ignored detections that were too many."""
+        """The detections that are ignored because of the limit for each image and class."""
         self.small_detections = np.zeros(count, bool)
-        """The ignored detections that were too small."""
-        self.excused_detections = np.zeros(count, bool)
-        """These are ignored if they match nothing."""
+        """The detections that are ignored because they are too small."""
+        self.ignored_if_unmatched = np.zeros(count, bool)
+        """The detections that are ignored, rather than false positives, if they match nothing."""
         self.in_regions = Pairs(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
-        """Detections, each with the crowd or region that covers most of it, and that share.
+        """Each detection that overlaps a crowd or don't-care region, with the one that covers most.
 
-        Where the share passes a threshold, the detection is excused there.
+        `iou` is the fraction covered. Above the threshold, an unmatched detection is ignored.
         """
         self.columns: dict[str, NDArray[Any]] = {}
-        """What else the figures need to know of each detection."""
+        """Other values that the metrics need for each detection."""
 
     @property
     def precision(self) -> np.dtype[Any]:
-        return self.similarity.precision(self.found.boxes, self.objects.boxes)
+        return self.similarity.precision(self.detections.boxes, self.objects.boxes)
 
     def copy(self) -> Self:
-        """The same boxes, with flags that a further rule may change."""
+        """A copy that shares the boxes, and has separate flags for another rule to change."""
         other = copy(self)
         for name, value in vars(self).items():
             if isinstance(value, np.ndarray) and value.dtype == bool:
@@ -96,42 +99,43 @@ class Candidates:
     def pairs(
         self, objects: Flags, measure: Measure, cutoff: float, only_best: bool
     ) -> Iterator[Pairs]:
-        """The pairs above the cutoff, in chunks of whole images and classes, in order of `a`.
+        """The pairs of a detection (`a`) and a selected object (`b`) of the same image and class.
 
-        With `only_best`, any but a detection's best pair may be missing.
+        Only overlaps above the cutoff are returned. Each chunk holds whole images and classes, and
+        is sorted by `a`. With `only_best`, all but a detection's best pair may be left out.
         """
-        rows, found = np.flatnonzero(objects), self.found
-        if self.ignored_detections.any():  # In a group without objects, they meet nothing.
-            nowhere = self.objects.codes.max(initial=0) + 1
-            found = found._replace(
-                codes=np.where(self.ignored_detections[self._rank], nowhere, found.codes)
-            )
-        wanted = CodedBoxes(self.objects.boxes[rows], self.objects.codes[rows])
+        rows, detections = np.flatnonzero(objects), self.detections
+        if self.ignored_detections.any():
+            # Move the ignored detections to a group without objects, so that they get no pairs.
+            empty_group = self.objects.codes.max(initial=0) + 1
+            codes = np.where(self.ignored_detections[self._rank], empty_group, detections.codes)
+            detections = detections._replace(codes=codes)
+        selected = CodedBoxes(self.objects.boxes[rows], self.objects.codes[rows])
         find = partial(best_pairs, measure) if only_best else measure.pairs
-        for chunk in pairs_in_chunks(found, wanted, find, cutoff, self.backend):
+        for chunk in pairs_in_chunks(detections, selected, find, cutoff, self.backend):
             yield in_order_of_a(Pairs(self._rank[chunk.a], rows[chunk.b], chunk.iou))
 
     def pairs_of_any_class(self, objects: Flags, measure: Measure, cutoff: float) -> Pairs:
-        """The same within each image, as one chunk, and with the ignored detections too."""
+        """The pairs of any detection, even an ignored one, and a selected object of its image."""
         rows, inputs = np.flatnonzero(objects), self.inputs
-        found = CodedBoxes(self.found.boxes, inputs.detections.images.codes)
-        wanted = CodedBoxes(self.objects.boxes[rows], inputs.truth.images.codes[rows])
-        a, b, overlaps = joined(pairs_in_chunks(found, wanted, measure.pairs, cutoff, self.backend))
+        detections = CodedBoxes(self.detections.boxes, inputs.detections.images.codes)
+        selected = CodedBoxes(self.objects.boxes[rows], inputs.truth.images.codes[rows])
+        chunks = pairs_in_chunks(detections, selected, measure.pairs, cutoff, self.backend)
+        a, b, overlaps = joined(chunks)
         return in_order_of_a(Pairs(self._rank[a], rows[b], overlaps))
 
-    def set_regions(self, shares: Pairs) -> None:
-        """From all the shares of detections that lie within regions."""
-        self.in_regions = select(
-            shares, first_k_by_code(argsort_descending(shares.iou), shares.a, 1)
-        )
+    def set_regions(self, pairs: Pairs) -> None:
+        """Set `in_regions`, from all the pairs of a detection and a region that overlaps it."""
+        self.in_regions = select(pairs, first_k_by_code(argsort_descending(pairs.iou), pairs.a, 1))
 
 
-def _ranking(inputs: Inputs) -> Indices:
+def _rank_by_score(inputs: Inputs) -> Indices:
+    """The rows of the detections by descending score. Without scores, in input order."""
     detections = inputs.detections
     if not inputs.scored:
         return np.arange(len(detections))
     if inputs.image_order is None:
         return argsort_descending(detections.required_scores())
-    places = np.argsort(np.argsort(inputs.image_order, kind="stable"))
-    by_image = argsort_codes(places[detections.images.codes])
+    image_ranks = np.argsort(np.argsort(inputs.image_order, kind="stable"))
+    by_image = argsort_codes(image_ranks[detections.images.codes])
     return by_image[argsort_descending(detections.required_scores()[by_image])]

@@ -19,22 +19,23 @@ from obbtool.io.tables.keys import FRAME_KEY, IMAGE_BOX, declares_degrees
 
 
 class Inputs(Value, frozen=True):
-    """Both tables have the same names under the same codes."""
+    """The two tables, in which the same image or class has the same name and the same code."""
 
     truth: Detections
     detections: Detections
     listed: Sequence[str]
     """The classes that the user gave, if any."""
     images: int
-    """How many the ground truth lists. They have the first codes."""
+    """How many images the ground truth lists. They have the first codes."""
     scored: bool
+    """Whether the detections have scores."""
     truth_rows: Indices | None = None
     detection_rows: Indices | None = None
-    """Where the boxes were before joining, if that left any out."""
+    """The rows that the boxes had before joining. None if no box was left out."""
     was_scaled: bool = False
     """Whether the detections were normalised, and took their sizes from the ground truth."""
     image_order: Indices | None = None
-    """A number for each image, if tied scores go by that before the order of the input."""
+    """A number for each image. If given, it breaks ties between scores before input order does."""
 
     @classmethod
     def of(
@@ -44,33 +45,31 @@ class Inputs(Value, frozen=True):
         rules: JoinRules,
         counts: Indices | None = None,
     ) -> Self:
+        """Check that the tables can be compared, and join them. `counts` is passed to `join`."""
         roles = ["label"] if rules.across_images else ["image", "label"]
         check_sides_decided(truth, detections, roles, rules.truth_prefix)
         _check_angles_decided(truth, detections)
         _check_same_frame(truth, detections)
-        truth = (
-            name_classes(truth, rules.classes, prefix=rules.truth_prefix)
-            if rules.classes
-            else truth
-        )
+        if rules.classes:
+            truth = name_classes(truth, rules.classes, prefix=rules.truth_prefix)
         detections = name_classes(detections, rules.classes, truth)
         scored = detections.scores is not None or not len(detections)
-        labelled, searched, images = join(truth, detections, rules, counts)
-        scaled = _scaled_by(labelled.table, searched.table, images)
+        truth_side, detection_side, images = join(truth, detections, rules, counts)
+        scaled = _scale_to_pixels(truth_side.table, detection_side.table, images)
         if scaled is None and not rules.is_batch:
             check_same_space(truth, detections, SIDES)
-        found = searched.table if scaled is None else scaled
-        # The two sides now have one unit. Plain lengths are metres if either side says so.
-        are_metres = (truth.unit, found.unit) == (Unit.PIXELS, Unit.METRES) and not rules.is_batch
-        unit = truth.unit if len(truth) and not are_metres else found.unit
+        joined = detection_side.table if scaled is None else scaled
+        # Both tables now have one unit. Lengths are in metres if either table says so.
+        are_metres = (truth.unit, joined.unit) == (Unit.PIXELS, Unit.METRES) and not rules.is_batch
+        unit = truth.unit if len(truth) and not are_metres else joined.unit
         return cls(
-            replace(labelled.table, unit=unit),
-            replace(found, unit=unit),
+            replace(truth_side.table, unit=unit),
+            replace(joined, unit=unit),
             rules.classes,
             images,
             scored,
-            labelled.rows,
-            searched.rows,
+            truth_side.rows,
+            detection_side.rows,
             was_scaled=scaled is not None,
         )
 
@@ -83,9 +82,9 @@ def _check_angles_decided(truth: Detections, detections: Detections) -> None:
     """detectron2's results state no convention, although their ground truth does."""
     if "angle" in detections.undecided and len(detections) and declares_degrees(truth).any():
         raise ObbError(
-            f"{detections.origins.locate(0)}: these results state no convention for their angles, "
-            f"but the ground truth's are detectron2's degrees. If theirs are too, pass "
-            f"{option('angle', 'detectron2')}. If they are radians, pass "
+            f"{detections.origins.locate(0)}: these results do not state their angle convention, "
+            "but the ground truth uses detectron2's degrees. If the results do too, pass "
+            f"{option('angle', 'detectron2')}. If they use radians, pass "
             f"{option('angle', 'rad-cw')}."
         )
 
@@ -95,48 +94,53 @@ def _check_same_frame(truth: Detections, detections: Detections) -> None:
     is_camera_truth = IMAGE_BOX in truth.extra_columns and FRAME_KEY not in truth.extra_columns
     if is_camera_truth and FRAME_KEY in detections.extra_columns and len(detections):
         raise ObbError(
-            f"{detections.origins.locate(0)}: these boxes are not in the camera's frame, as their "
-            f"{FRAME_KEY} says, but KITTI's labels are. Score the results that the detector "
-            "writes in KITTI's format, which it has moved by each frame's calibration."
+            f"{detections.origins.locate(0)}: these boxes are not in the camera's frame (see "
+            f"their {FRAME_KEY}), but KITTI's labels are. Export the detector's results in "
+            "KITTI's format, which applies each frame's calibration, and score those."
         )
 
 
-def _scaled_by(truth: Detections, detections: Detections, labelled: int) -> Detections | None:
-    """Normalised detections in pixels, if the ground truth is in pixels and knows its sizes."""
+def _scale_to_pixels(truth: Detections, detections: Detections, labelled: int) -> Detections | None:
+    """Scale normalised detections by the ground truth's image sizes.
+
+    None if that does not apply. `labelled` is the number of images that the ground truth lists.
+    """
     known = truth.image_table
     if not (known.sizes and detections.unit.is_normalised and len(detections)):
         return None
     if known.crs or any(space.unit is Unit.NORMALISED for space in spaces_in(truth)):
         return None
     # On an image without ground truth, a detection is a false positive at any size.
-    strangers = dict.fromkeys(truth.images.table[labelled:], next(iter(known.sizes.values())))
-    own = detections.image_table
-    sizes = {**strangers, **own.sizes, **known.sizes}
+    any_size = next(iter(known.sizes.values()))
+    unlabelled_sizes = dict.fromkeys(truth.images.table[labelled:], any_size)
+    sizes = {**unlabelled_sizes, **detections.image_table.sizes, **known.sizes}
     progress.note("Normalised detections were scaled by the ground truth's image sizes.")
-    return in_pixels(replace(detections, image_table=own.replace(sizes=sizes)))
+    return in_pixels(replace(detections, image_table=detections.image_table.replace(sizes=sizes)))
 
 
 def check_not_empty(
     truth: Detections, detections: Detections, place: str = "", where: str = ""
 ) -> None:
+    """`place` begins the message, and `where` names a selection, such as " in the area"."""
     remedy = f"pass {option('allow_empty', True)}"
     if not len(detections):
         raise ObbError(
-            f"{place}there are no detections{where}, which is what a failed earlier stage sends. "
-            f"If the detector really found nothing, {remedy}."
+            f"{place}there are no detections{where}. Did the previous step fail? If the detector "
+            f"really found nothing, {remedy}."
         )
     if not len(truth):
         raise ObbError(f"the ground truth has no objects{where}. Check its path, or {remedy}.")
 
 
 def check_has_scores(truth: Detections, detections: Detections, expects_scores: bool) -> None:
+    """Warn if the detections have no scores. Refuse if the two inputs seem to be swapped."""
     if not len(detections) or detections.scores is not None:
         return
     check_decided(detections, ["score"])
     place = detections.origins.locate(0)
     if truth.scores is not None and len(truth):
         raise ObbError(
-            f"{place}: the detections have no scores, but the ground truth has. Give the ground "
+            f"{place}: the detections have no scores, but the ground truth does. Give the ground "
             "truth first, then the detections."
         )
     if expects_scores:

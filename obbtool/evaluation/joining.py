@@ -1,6 +1,6 @@
-"""Putting ground truth and detections under the same image and class names.
+"""Give the ground truth and the detections the same image and class names.
 
-A mismatch here would only show as a low score, so each is refused or reported.
+A mismatch in names would otherwise show only as a low score, so each one is refused or reported.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -24,26 +24,31 @@ SIDES = "the ground truth", "the detections"
 
 
 class JoinRules(NamedTuple):
+    """How to join the two tables, and which of their boxes to keep."""
+
     classes: Sequence[str] = ()
     unlabelled: str = "error"
-    """What becomes of an image that the ground truth does not list."""
+    """What to do with an image that the ground truth does not list."""
     only_images: Sequence[Name] | None = None
     is_batch: bool = False
-    """In a training batch, boxes that fit nothing show a bad model rather than a mix-up."""
+    """In a training batch, names that match nothing mean a bad model, and are not an error."""
     by_number: bool = False
-    """Whether images that no name joins are paired by the number in their names."""
-    only_searched: bool = False
-    """Whether to leave out the images that the detections do not list, unless a list is given."""
+    """Whether images whose names do not match are paired by the number in their names."""
+    only_images_with_results: bool = False
+    """Whether to leave out the images that the detections do not list. `only_images` overrides."""
     in_area: Callable[[Detections], Flags] | None = None
-    """Which boxes lie in the part of the map that counts."""
+    """Tells which boxes lie in the area that is scored."""
     across_images: bool = False
-    """Whether all the boxes lie on one map, whichever scenes they name."""
+    """Whether to treat all the boxes as one image on a map."""
     truth_prefix: str = "truth_"
-    """That of the options which describe the ground truth."""
+    """The prefix of the options that describe the ground truth, for messages."""
 
 
 class Side(NamedTuple):
-    """A table after joining, and the rows that its boxes had before. None stands for all."""
+    """One of the two tables, and the rows that its boxes had before joining.
+
+    None means all rows.
+    """
 
     table: Detections
     rows: Indices | None = None
@@ -59,7 +64,7 @@ class Side(NamedTuple):
 
 
 class Joined(NamedTuple):
-    """Both tables have the same names, all text, under the same codes."""
+    """Two tables that have the same names, all as text, under the same codes."""
 
     truth: Side
     detections: Side
@@ -70,38 +75,44 @@ class Joined(NamedTuple):
 def join(
     truth: Detections, detections: Detections, rules: JoinRules, counts: Indices | None = None
 ) -> Joined:
-    """If the detections are a sample, `counts` says how many each of them stands for."""
+    """Join the tables by image and class, and drop the boxes that the rules leave out.
+
+    If the detections are a sample, `counts` says how many detections each of them represents.
+    """
     check_same_crs(truth, detections, SIDES)
-    sides = [
-        _counted(own, name, rules) for own, name in zip((truth, detections), SIDES, strict=True)
-    ]
-    labelled, searched, images = _join_images(sides[0].table, sides[1].table, rules, counts)
-    truth, detections = _join_classes(labelled.table, searched.table, rules)
-    rows = (
-        own.rows if side.rows is None else side.rows[own.original_rows()]
-        for side, own in zip(sides, (labelled, searched), strict=True)
+    truth, truth_rows = _apply_map_rules(truth, SIDES[0], rules)
+    detections, detection_rows = _apply_map_rules(detections, SIDES[1], rules)
+    truth_side, detection_side, images = _join_images(truth, detections, rules, counts)
+    truth, detections = _join_classes(truth_side.table, detection_side.table, rules)
+
+    def input_rows(side: Side, rows_in_area: Indices | None) -> Indices | None:
+        return side.rows if rows_in_area is None else rows_in_area[side.original_rows()]
+
+    return Joined(
+        Side(truth, input_rows(truth_side, truth_rows)),
+        Side(detections, input_rows(detection_side, detection_rows)),
+        images,
     )
-    return Joined(Side(truth, next(rows)), Side(detections, next(rows)), images)
 
 
-def _counted(table: Detections, name: str, rules: JoinRules) -> Side:
-    """The boxes within the area. Across images, their scenes become a column."""
+def _apply_map_rules(table: Detections, name: str, rules: JoinRules) -> Side:
+    """Keep the boxes in the area. With `across_images`, move their image names to a column."""
     rows = None
     if rules.in_area:
         rows = np.flatnonzero(rules.in_area(table))
-        progress.note(f"Of {name}, {len(rows):,} of {counted(len(table), 'box')} lie in the area.")
+        progress.note(f"The area holds {len(rows):,} of {counted(len(table), 'box')} in {name}.")
         table = table[rows]
     if rules.across_images:
         spaces, scenes = spaces_in(table), table.images
-        if scenes.used()[1:] and not all(own.is_on_a_map for own in spaces):
+        if scenes.used()[1:] and not all(space.is_on_a_map for space in spaces):
             raise ObbError(
-                f"{option('across_images', True)} needs a map, but the boxes of {name} are in each "
-                f"image's own pixels. Pass {option('to_crs')}, and {option('images')} "
-                "with the scenes."
+                f"{option('across_images', True)} needs map coordinates, but the boxes of {name} "
+                f"are in pixels. Pass {option('to_crs')}, and {option('images')} with the "
+                "georeferenced images."
             )
         check_one_space(table)
-        crs = next(filter(None, (own.crs for own in spaces)), None)
-        columns = {"scene": np.asarray(scenes)} if _named(scenes.used()) else {}
+        crs = next(filter(None, (space.crs for space in spaces)), None)
+        columns = {"scene": np.asarray(scenes)} if _without_none(scenes.used()) else {}
         table = replace(
             table,
             images=Names.repeated(None, len(table)),
@@ -114,6 +125,8 @@ def _counted(table: Detections, name: str, rules: JoinRules) -> Side:
 def _join_images(
     truth: Detections, detections: Detections, rules: JoinRules, counts: Indices | None
 ) -> Joined:
+    """Give both tables one list of images, and drop the boxes on images that are not scored."""
+
     def note_dropped(before: Side, after: Side, where: str) -> None:
         sizes = [
             len(side.table) if counts is None else int(counts[side.original_rows()].sum())
@@ -124,64 +137,74 @@ def _join_images(
 
     truth = with_images_renamed(truth, as_text)
     if rules.only_images is not None:
-        truth, chosen = _listed_images(truth, rules.only_images, rules.unlabelled)
+        truth, chosen = _resolve_image_list(truth, rules.only_images, rules.unlabelled)
     detections = with_images_as_in(truth, detections, same_folder=rules.is_batch)
     if rules.by_number:
         detections = with_images_by_number(truth, detections)
-    possible = _named(truth.images.table) or _named(detections.images.used()) or [NAMELESS]
-    labelled, searched = (
-        Side(with_images_renamed(side, _filler(side.images, possible, side.origins, "image")))
-        for side in (truth, detections)
+    possible = (
+        _without_none(truth.images.table) or _without_none(detections.images.used()) or [NAMELESS]
     )
+
+    def with_an_image(table: Detections) -> Side:
+        fill = _fill_missing_names(table.images, possible, table.origins, "image")
+        return Side(with_images_renamed(table, fill))
+
+    truth_side, detection_side = with_an_image(truth), with_an_image(detections)
     if rules.only_images is not None:
-        labelled, on_list = labelled.only_on(chosen), searched.only_on(chosen)
-        note_dropped(searched, on_list, "images that are not listed")
-        searched = on_list
-    elif rules.only_searched:
-        labelled = _on_searched_images(labelled, searched.table)
+        truth_side, on_list = truth_side.only_on(chosen), detection_side.only_on(chosen)
+        note_dropped(detection_side, on_list, "images that are not listed")
+        detection_side = on_list
+    elif rules.only_images_with_results:
+        truth_side = _keep_images_with_results(truth_side, detection_side.table)
 
-    known = labelled.table.images.table
-    strangers = _unlabelled_images(known, searched.table, rules)
+    known = truth_side.table.images.table
+    unlabelled_images = _find_unlabelled_images(known, detection_side.table, rules)
     if rules.is_batch and rules.unlabelled == "background":
-        _refuse_images_of_other_batches(strangers, truth)
-    if strangers and rules.unlabelled == "skip":
-        on_known = searched.only_on(known)
-        note_dropped(searched, on_known, counted(len(strangers), "unlabelled image"))
-        searched, strangers = on_known, []
+        _refuse_images_of_other_batches(unlabelled_images, truth)
+    if unlabelled_images and rules.unlabelled == "skip":
+        on_known = detection_side.only_on(known)
+        note_dropped(detection_side, on_known, counted(len(unlabelled_images), "unlabelled image"))
+        detection_side, unlabelled_images = on_known, []
 
-    # Images are resampled and dealt out by this table, so it holds only those that count.
-    table = (*known, *strangers)
-    sides = (
-        Side(replace(own, images=Names(own.images.listing(table).codes, table)), rows)
-        for own, rows in (labelled, searched)
-    )
-    return Joined(next(sides), next(sides), len(known) if truth.images.table else 0)
+    # Bootstrapping and held-out splits draw images from this table, so it lists only scored ones.
+    names = (*known, *unlabelled_images)
+
+    def with_names(side: Side) -> Side:
+        images = Names(side.table.images.listing(names).codes, names)
+        return Side(replace(side.table, images=images), side.rows)
+
+    count = len(known) if truth.images.table else 0
+    return Joined(with_names(truth_side), with_names(detection_side), count)
 
 
-def _on_searched_images(labelled: Side, detections: Detections) -> Side:
-    known, searched = labelled.table.images.table, set(detections.images.table)
-    kept = [name for name in known if name in searched]
+def _keep_images_with_results(truth_side: Side, detections: Detections) -> Side:
+    known, with_results = truth_side.table.images.table, set(detections.images.table)
+    kept = [name for name in known if name in with_results]
     if len(kept) in (0, len(known)):
-        return labelled
+        return truth_side
     warn(
         f"only the {counted(len(kept), 'frame')} that the results list "
         f"{'is' if len(kept) == 1 else 'are'} scored, which leaves out "
-        f"{counted(len(known) - len(kept), 'labelled frame')}. Give each frame a result file, even "
-        f"an empty one, or list the frames to score with {option('only_images')}."
+        f"{counted(len(known) - len(kept), 'labelled frame')}. Give each frame a result file, "
+        f"even an empty one, or list the frames to score with {option('only_images')}."
     )
-    return labelled.only_on(kept)
+    return truth_side.only_on(kept)
 
 
-def _listed_images(
+def _resolve_image_list(
     truth: Detections, names: Sequence[Name], unlabelled: str
 ) -> tuple[Detections, list[Name]]:
-    """The ground truth, with any listed image that it lacks added, and its names for the list."""
-    found, there = truth.image_lookup.resolve(names, same_folder=True), set(truth.images.table)
+    """Find the listed images in the ground truth.
+
+    Returns the ground truth with any missing ones added, and its names for the listed images.
+    """
+    resolved = truth.image_lookup.resolve(names, same_folder=True)
+    present = set(truth.images.table)
     missing: list[Name] = [
-        known or str(name) for name, known in found.items() if known not in there
+        known or str(name) for name, known in resolved.items() if known not in present
     ]
-    if missing and (unlabelled == "error" or len(missing) == len(found)):
-        remedy = _unlabelled_remedy() if len(missing) < len(found) else "Make the names agree."
+    if missing and (unlabelled == "error" or len(missing) == len(resolved)):
+        remedy = _unlabelled_remedy() if len(missing) < len(resolved) else "Make the names agree."
         raise ObbError(
             f"the ground truth lacks {counted(len(missing), 'image')} that "
             f"{argument('only_images')} lists: {listed(missing)}. It has "
@@ -190,41 +213,41 @@ def _listed_images(
     if missing and unlabelled == "skip":
         progress.note(f"Skipped {counted(len(missing), 'listed image')} without ground truth.")
         missing = []
-    wanted = set(found.values()) - {None}
+    wanted = set(resolved.values()) - {None}
     chosen = [name for name in truth.images.table if name in wanted] + missing
     return replace(truth, images=truth.images.listing([*truth.images.table, *missing])), chosen
 
 
-def _unlabelled_images(
+def _find_unlabelled_images(
     known: Sequence[Name], detections: Detections, rules: JoinRules
 ) -> list[Name]:
     """The images with detections that the ground truth does not list, if the rules allow any."""
     used, is_known = detections.images.used(), set(known).__contains__
-    strangers = [name for name in used if not is_known(name)]
-    if not (strangers and known):
-        return strangers
-    hint = _hint(strangers[0], known[0])
+    unlabelled_images = [name for name in used if not is_known(name)]
+    if not (unlabelled_images and known):
+        return unlabelled_images
+    hint = _likely_cause(unlabelled_images[0], known[0])
     if rules.unlabelled == "error":
+        place = detections.origins.locate(detections.images.first_row(unlabelled_images[0]))
         raise ObbError(
-            f"{detections.origins.locate(detections.images.first_row(strangers[0]))}: the ground "
-            f"truth does not list {counted(len(strangers), 'image')} with detections: "
-            f"{listed(strangers)}. {_unlabelled_remedy()}{hint}"
+            f"{place}: the ground truth does not list {counted(len(unlabelled_images), 'image')} "
+            f"with detections: {listed(unlabelled_images)}. {_unlabelled_remedy()}{hint}"
         )
-    if len(strangers) == len(used) and not rules.is_batch:
+    if len(unlabelled_images) == len(used) and not rules.is_batch:
         raise ObbError(
             f"no image is on both sides: the ground truth has {listed(known, 3)} and the "
             f"detections have {listed(used, 3)}. Make the names agree.{hint}"
         )
-    return strangers
+    return unlabelled_images
 
 
-def _refuse_images_of_other_batches(strangers: Sequence[Name], truth: Detections) -> None:
-    """They do have ground truth, so their detections must not count as false positives."""
+def _refuse_images_of_other_batches(unlabelled_images: Sequence[Name], truth: Detections) -> None:
+    """Refuse detections whose ground truth is in another batch: they are not false positives."""
     whole = truth.image_table.whole
-    if whole and (elsewhere := [name for name in strangers if whole.covers([name])]):
+    if whole and (elsewhere := [name for name in unlabelled_images if whole.covers([name])]):
         raise ObbError(
             f"there are detections on {listed(elsewhere, 3)}, whose ground truth is not in this "
-            "batch. Pick the same images on both sides."
+            "batch. Select the same images in the ground truth and the detections."
         )
 
 
@@ -235,12 +258,12 @@ def _unlabelled_remedy() -> str:
     )
 
 
-def _hint(stranger: Name, known: Name) -> str:
+def _likely_cause(image: Name, known: Name) -> str:
     """The likely reason why the ground truth does not list an image."""
-    if is_tile(stranger) and not is_tile(known):
+    if is_tile(image) and not is_tile(known):
         merge = worded(command_line="obbtool merge", python="obbtool.merge")
         return f" These look like tiles: pass the detections through `{merge}` first."
-    if str(stranger).isdecimal():
+    if str(image).isdecimal():
         return " If these are COCO ids, give the COCO file itself as the ground truth."
     return ""
 
@@ -248,32 +271,39 @@ def _hint(stranger: Name, known: Name) -> str:
 def _join_classes(
     truth: Detections, detections: Detections, rules: JoinRules
 ) -> tuple[Detections, Detections]:
-    """The listed classes come first."""
-    wanted, found = truth.labels.as_text(), detections.labels.as_text()
-    possible = _named(wanted.used()) or _named(found.used()) or _named(wanted.table) or [NAMELESS]
-    wanted = wanted.renamed(_filler(wanted, possible, truth.origins, "label"))
-    found = found.renamed(_filler(found, possible, detections.origins, "label"))
-    respell = respeller(rules.classes or wanted.table)
-    wanted, found = wanted.renamed(respell), found.renamed(respell)
-    must_meet = len(wanted) and len(found) and not rules.is_batch
-    if must_meet and (_all_foreign(wanted, found) or _all_foreign(found, wanted)):
+    """Give both tables one list of classes, with the listed classes first."""
+    true, detected = truth.labels.as_text(), detections.labels.as_text()
+    possible = (
+        _without_none(true.used())
+        or _without_none(detected.used())
+        or _without_none(true.table)
+        or [NAMELESS]
+    )
+    true = true.renamed(_fill_missing_names(true, possible, truth.origins, "label"))
+    detected = detected.renamed(
+        _fill_missing_names(detected, possible, detections.origins, "label")
+    )
+    respell = respeller(rules.classes or true.table)
+    true, detected = true.renamed(respell), detected.renamed(respell)
+    must_overlap = len(true) and len(detected) and not rules.is_batch
+    if must_overlap and (_has_no_name_in(true, detected) or _has_no_name_in(detected, true)):
         raise ObbError(
-            f"no class is on both sides: the ground truth has {listed(wanted.used(), 3)} and the "
-            f"detections have {listed(found.used(), 3)}. Make the names agree, or turn indices "
+            f"no class is on both sides: the ground truth has {listed(true.used(), 3)} and the "
+            f"detections have {listed(detected.used(), 3)}. Make the names agree, or turn indices "
             f"into names with {option('classes')}."
         )
-    table = in_class_order({*wanted.table, *found.table}, rules.classes)
+    table = in_class_order({*true.table, *detected.table}, rules.classes)
     return (
-        replace(truth, labels=wanted.listing(table)),
-        replace(detections, labels=found.listing(table)),
+        replace(truth, labels=true.listing(table)),
+        replace(detections, labels=detected.listing(table)),
     )
 
 
-def _named(names: Iterable[Name]) -> list[Name]:
+def _without_none(names: Iterable[Name]) -> list[Name]:
     return [name for name in names if name is not None]
 
 
-def _filler(
+def _fill_missing_names(
     names: Names, possible: Sequence[Name], origins: Origins, key: str
 ) -> Callable[[Name], Name]:
     """A renaming that gives a box without an image, or without a class, the only one there is."""
@@ -291,5 +321,5 @@ def _filler(
     return lambda name: possible[0] if name is None else name
 
 
-def _all_foreign(names: Names, other: Names) -> bool:
+def _has_no_name_in(names: Names, other: Names) -> bool:
     return set(other.table).isdisjoint(names.used())

@@ -1,8 +1,9 @@
-"""The figures of one evaluation."""
+"""The metrics of an evaluation: counts, precision, recall and AP, by class and overall."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from math import fsum
 from typing import Any, TypedDict
 
@@ -11,26 +12,23 @@ from numpy.typing import ArrayLike
 
 from obbtool.core.arrays import Flags
 from obbtool.core.errors import counted, listed, option, warn
-from obbtool.evaluation.curves import hits_by_class
+from obbtool.evaluation.curves import count_true_positives
 from obbtool.evaluation.matching import Verdict
 from obbtool.evaluation.protocol import Protocol
 from obbtool.evaluation.state import CREDITS, EvaluationState
 
-# JOINED from evaluation.metrics: The figures of one evaluation.
-
-
 SCHEMA_VERSION = 1
-LEAST_GAIN = 0.25
-"""By how much undoing a slip must raise the hits, for it to be suspected."""
+MIN_GAIN = 0.25
+"""A convention error is reported only if undoing it raises the true positives by this fraction."""
 
 
 class Suspicion(TypedDict):
-    """A mistaken convention that would explain a low score."""
+    """A convention error, such as a wrong angle direction, that would explain a low score."""
 
     cause: str
     hits_before: int
     hits_after: int
-    """On a sample, as it is and with the slip undone."""
+    """The true positives on a sample, before and after undoing the error."""
     message: str
 
 
@@ -45,7 +43,7 @@ class Counts:
     fp: int
     """`tp + fp` is `detections` minus those that matched ignored objects."""
     credits: tuple[float, float] | None = None
-    """What the true positives add to precision and to recall, if they do not count whole."""
+    """What the true positives add to precision and to recall, if each counts less than 1."""
 
     @property
     def precision(self) -> float:
@@ -68,6 +66,8 @@ class Counts:
 
 @dataclass(frozen=True, kw_only=True)
 class ClassResult(Counts):
+    """The metrics of one class."""
+
     ap_by_iou: Mapping[float, float | None]
     """None without scores, or for a class without ground truth that the mean leaves out."""
     average_recall: float | None
@@ -89,17 +89,17 @@ class ClassResult(Counts):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Metrics(Counts):
-    """The figures of all classes together, named as in the metrics JSON."""
+    """The metrics of all classes together, named as in the metrics JSON."""
 
     protocol: Protocol
     classes: Mapping[str, ClassResult]
     images: int
     means: Mapping[str, Mapping[float, float | None]]
-    """The mAP at each threshold, under each rule for which classes count."""
+    """For each value of `mean_over`, the mAP at each threshold."""
     tables: Mapping[str, dict[str, Any]] = field(default_factory=dict)
-    """The benchmark's own figures, under their key in the metrics JSON."""
+    """The benchmark's standard table, under its key in the metrics JSON."""
     suspicions: list[Suspicion] = field(default_factory=list)
-    """The likeliest first."""
+    """The most likely first."""
 
     @property
     def map_by_iou(self) -> Mapping[float, float | None]:
@@ -131,110 +131,92 @@ class Metrics(Counts):
         }
 
 
+def metrics_of(state: EvaluationState) -> Metrics:
+    """Compute the metrics of each class and their means, and warn of what they leave out."""
+    protocol = state.protocol
+    for rule, count in zip(protocol.ignore, state.left_out, strict=True):
+        if count:
+            warn(f"{protocol.name} {rule.warning(count)}")
+
+    is_scored = state.has_detections(state.tally) | (protocol.mean_over == "listed")
+    by_name = dict(zip(state.classes, _class_results(state, is_scored), strict=True))
+    results = {name: by_name[name] for name in protocol.classes or state.classes}
+    unscored = set(compress(state.classes, ~is_scored))
+    if absent := [name for name, result in results.items() if result.truths and name in unscored]:
+        warn(
+            f"the mean leaves out {listed(absent)}, since {protocol.name} scores only the classes "
+            f"that have detections. Pass {option('mean_over', 'listed')} to count the others as 0."
+        )
+
+    # As in the DOTA devkit, a listed class without ground truth scores 0.
+    zeros = dict.fromkeys(protocol.thresholds, 0.0 if state.scored else None)
+    members = {
+        "labelled": {name: result for name, result in results.items() if result.truths},
+        "listed": {
+            name: results[name] if results[name].truths else replace(results[name], ap_by_iou=zeros)
+            for name in state.listed_or_all
+        },
+    }
+    averaged = members[protocol.mean_over]
+    left_out = [n for n, r in results.items() if n not in averaged and (r.detections or r.truths)]
+    if left_out and state.scored:
+        is_labelled = protocol.mean_over == "labelled"
+        why = "without ground truth" if is_labelled else f"not in {option('classes')}"
+        classes = counted(len(left_out), "class")
+        warn(f"the mean leaves out {classes} {why}: {listed(left_out, 20)}.")
+
+    credits = [result.credits or (0, 0) for result in results.values()]
+    return Metrics(
+        protocol=protocol,
+        classes={**results, **averaged},
+        images=state.images,
+        means={
+            rule: {t: mean(r.ap_by_iou[t] for r in group.values()) for t in protocol.thresholds}
+            for rule, group in members.items()
+        },
+        truths=sum(result.truths for result in results.values()),
+        detections=sum(result.detections for result in results.values()),
+        tp=sum(result.tp for result in results.values()),
+        fp=sum(result.fp for result in results.values()),
+        credits=_sum_credits(credits) if protocol.credit else None,
+        tables={protocol.table.key: protocol.table.compute(state)} if protocol.table else {},
+    )
+
+
+def _class_results(state: EvaluationState, is_scored: Flags) -> list[ClassResult]:
+    labels, thresholds, classes = state.labels, state.protocol.thresholds, len(state.classes)
+    cells = np.bincount(3 * labels + state.verdicts[0], minlength=3 * classes)
+    verdict_counts = cells.reshape(classes, 3).tolist()
+    mean_tp = count_true_positives(state.verdicts, labels, classes).mean(axis=0).tolist()
+    aps = state.aps.T.tolist() if state.scored else None
+    credits = state.tally.columns.get(CREDITS)
+
+    def class_result(code: int, truths: int) -> ClassResult:
+        has_recall = truths and is_scored[code]
+        class_aps = aps[code] if aps and has_recall else [None] * len(thresholds)
+        return ClassResult(
+            truths=truths,
+            detections=sum(verdict_counts[code]),
+            tp=verdict_counts[code][Verdict.TRUE_POSITIVE],
+            fp=verdict_counts[code][Verdict.FALSE_POSITIVE],
+            credits=None if credits is None else _sum_credits(credits[:, state.by_class[code]].T),
+            ap_by_iou=dict(zip(thresholds, class_aps, strict=True)),
+            average_recall=mean_tp[code] / truths if has_recall else None,
+        )
+
+    return [class_result(code, truths) for code, truths in enumerate(state.objects.tolist())]
+
+
+def _sum_credits(credits: ArrayLike) -> tuple[float, float]:
+    precision, recall = np.reshape(credits, (-1, 2)).sum(axis=0).tolist()
+    return precision, recall
+
+
 def mean(values: Iterable[float | None]) -> float | None:
-    """The mean of the values that exist, if any do."""
+    """The mean of the values that are not None. None if there are no such values."""
     known = [value for value in values if value is not None]
     return fsum(known) / len(known) if known else None
 
 
 def _text_keys(by_iou: Mapping[float, float | None]) -> dict[str, float | None]:
     return {f"{threshold:.10g}": value for threshold, value in by_iou.items()}
-
-
-# JOINED from evaluation.summary: Compute metrics from matches, and warn about anything that the
-# metrics leave out.
-
-
-def metrics_of(state: EvaluationState) -> Metrics:
-    """The counts and the AP of each class, and their means."""
-    protocol = state.protocol
-    for rule, count in zip(protocol.ignore, state.left_out, strict=True):
-        if count:
-            warn(f"{protocol.name} {rule.warning(count)}")
-    is_attempted = state.is_attempted(state.tally) | (protocol.mean_over == "listed")
-    codes = {name: code for code, name in enumerate(state.classes)}
-    each = _class_results(state, is_attempted)
-    results = {name: each[codes[name]] for name in protocol.classes or state.classes}
-    if absent := [n for n, own in results.items() if own.truths and not is_attempted[codes[n]]]:
-        warn(
-            f"the mean leaves out {listed(absent)}, since {protocol.name} scores only the classes "
-            f"that have detections. {option('mean_over', 'listed')} counts those as 0."
-        )
-    metrics = _summary(results, state.listed_or_all, protocol, state.images, state.scored)
-    table = protocol.table
-    return replace(metrics, tables={table.key: table.figures(state)}) if table else metrics
-
-
-def _class_results(state: EvaluationState, is_attempted: Flags) -> list[ClassResult]:
-    labels, thresholds, count = state.labels, state.protocol.thresholds, len(state.classes)
-    hits, credits = hits_by_class(state.verdicts, labels, count), state.tally.columns.get(CREDITS)
-    given = (
-        np.bincount(3 * labels + state.verdicts[0], minlength=3 * count).reshape(count, 3).tolist()
-    )
-    mean_hits, aps = hits.mean(axis=0).tolist(), state.aps.T.tolist() if state.scored else None
-
-    def result(code: int, truths: int) -> ClassResult:
-        counts = truths and is_attempted[code]
-        return ClassResult(
-            truths=truths,
-            detections=sum(given[code]),
-            tp=given[code][Verdict.TRUE_POSITIVE],
-            fp=given[code][Verdict.FALSE_POSITIVE],
-            credits=None if credits is None else _added(credits[:, state.by_class[code]].T),
-            ap_by_iou=dict(zip(thresholds, aps[code], strict=True))
-            if aps and counts
-            else dict.fromkeys(thresholds),
-            average_recall=mean_hits[code] / truths if counts else None,
-        )
-
-    return [result(*own) for own in enumerate(state.objects.tolist())]
-
-
-def _added(credits: ArrayLike) -> tuple[float, float]:
-    precision, recall = np.reshape(credits, (-1, 2)).sum(axis=0).tolist()
-    return precision, recall
-
-
-def _summary(
-    results: Mapping[str, ClassResult],
-    listed_classes: Sequence[str],
-    protocol: Protocol,
-    images: int,
-    scored: bool,
-) -> Metrics:
-    # As in the DOTA devkit, a listed class without ground truth scores 0.
-    zeros = dict.fromkeys(protocol.thresholds, 0.0 if scored else None)
-    averaged = {
-        "labelled": {name: result for name, result in results.items() if result.truths},
-        "listed": {
-            name: results[name] if results[name].truths else replace(results[name], ap_by_iou=zeros)
-            for name in listed_classes
-        },
-    }
-    chosen = averaged[protocol.mean_over]
-    left_out = [n for n, r in results.items() if n not in chosen and (r.detections or r.truths)]
-    if left_out and scored:
-        why = (
-            "without ground truth"
-            if protocol.mean_over == "labelled"
-            else f"not in {option('classes')}"
-        )
-        warn(
-            f"the mean leaves out {counted(len(left_out), 'class')} {why}: {listed(left_out, 20)}."
-        )
-    return Metrics(
-        protocol=protocol,
-        classes={**results, **chosen},
-        images=images,
-        means={
-            rule: {t: mean(r.ap_by_iou[t] for r in members.values()) for t in protocol.thresholds}
-            for rule, members in averaged.items()
-        },
-        truths=sum(result.truths for result in results.values()),
-        detections=sum(result.detections for result in results.values()),
-        tp=sum(result.tp for result in results.values()),
-        fp=sum(result.fp for result in results.values()),
-        credits=_added([r.credits or (0, 0) for r in results.values()])
-        if protocol.credit
-        else None,
-    )

@@ -24,26 +24,24 @@ from obbtool.ops.iou import aligned_overlaps
 from obbtool.ops.ordering import argsort_descending, first_k_by_code
 from obbtool.ops.pairs import CodedBoxes, pairs_within, select
 
-# JOINED from evaluation.mistakes: Classify each false positive, and compute what each kind of
-# mistake costs.
-#
-# As in TIDE (Bolya et al., 2020), a cost is the mAP gained by fixing that kind alone. Without
-# scores
-# it is the F1 gained.
-
-
 MISTAKES = (
-    *("wrong-class", "poor-location", "wrong-angle", "duplicate", "background", "missed"),
-    *("wrong-text", "capped"),
+    "wrong-class",
+    "poor-location",
+    "wrong-angle",
+    "duplicate",
+    "background",
+    "missed",
+    "wrong-text",
+    "capped",
 )
-WRONG_CLASS, POOR_LOCATION, WRONG_ANGLE, DUPLICATE, BACKGROUND, MISSED, WRONG_TEXT, CAPPED = range(
-    8
-)
+"""The name of each kind of mistake. The constants below are positions in this tuple."""
+WRONG_CLASS, POOR_LOCATION, WRONG_ANGLE, DUPLICATE, BACKGROUND = range(5)
+MISSED, WRONG_TEXT, CAPPED = range(5, 8)
+NO_MISTAKE = -1
 NEAR_MISSES = (WRONG_CLASS, POOR_LOCATION, WRONG_ANGLE, WRONG_TEXT)
 """The false positives that explain why an object was not found."""
-NO_MISTAKE = -1
-NEAR, TOUCHING = 0.1, 0.01
-"""The minimum IoU for a poor location, and the minimum at which a wrong angle is tested for."""
+_MIN_IOU_FOR_POOR_LOCATION = 0.1
+_MIN_IOU_FOR_WRONG_ANGLE = 0.01
 
 
 @dataclass(frozen=True)
@@ -56,63 +54,70 @@ class Mistakes:
     objects: Indices
     """The ground-truth object that each false positive came closest to matching, or UNMATCHED."""
     nearest: Indices
-    """As `objects`, but an ignored object is allowed if no other explains the false positive."""
-    strays: Pairs
+    """Like `objects`, but it may be an ignored object if no other explains the false positive."""
+    other_class_pairs: Pairs
     """False positives that match an object of another class, by descending IoU."""
 
     @classmethod
     def of(cls, matches: Matches) -> Self:
-        rules, truth = matches.protocol, matches.inputs.truth
+        protocol, truth = matches.protocol, matches.inputs.truth
         false_positives = np.flatnonzero(matches.verdicts[0] == Verdict.FALSE_POSITIVE)
         boxes, objects = matches.shapes[0][matches.ranking[false_positives]], matches.shapes[1]
-        cutoffs = rules.cutoffs(matches.inputs.classes, rules.similarity.precision(boxes, objects))[
-            0
-        ]
-        a, b = (
+        precision = protocol.similarity.precision(boxes, objects)
+        cutoffs = protocol.cutoffs(matches.inputs.classes, precision)[0]
+        near = pairs_within(
             CodedBoxes(boxes, matches.images[false_positives]),
             CodedBoxes(objects, truth.images.codes),
+            protocol.similarity.measure,
+            min(_MIN_IOU_FOR_WRONG_ANGLE, float(cutoffs.min())),
+            matches.backend,
         )
-        least = min(TOUCHING, float(cutoffs.min()))
-        near = pairs_within(a, b, rules.similarity.measure, least, matches.backend)
         near = select(near, argsort_descending(near.iou))
-        pairs, counts = Pairs(false_positives[near.a], near.b, near.iou), ~matches.ignored[near.b]
-        is_own = matches.state.labels[pairs.a] == truth.labels.codes[pairs.b]
+        pairs = Pairs(false_positives[near.a], near.b, near.iou)
+        is_counted = ~matches.ignored[pairs.b]
+        is_same_class = matches.state.labels[pairs.a] == truth.labels.codes[pairs.b]
         cutoff = cutoffs[truth.labels.codes[pairs.b]]
-        passes, would_pass = near.iou > cutoff, np.zeros(len(is_own), bool)
-        tried = np.flatnonzero(is_own & ~passes)
-        would_pass[tried] = (
-            _turned(boxes[near.a[tried]], objects[near.b[tried]], matches) > cutoff[tried]
-        )
+        passes = pairs.iou > cutoff
 
-        kinds, aims = (np.full_like(matches.ranking, none) for none in (NO_MISTAKE, UNMATCHED))
-        nearest = aims.copy()
+        failing = np.flatnonzero(is_same_class & ~passes)
+        aligned = _overlaps_at_true_angle(boxes[near.a[failing]], objects[near.b[failing]], matches)
+        passes_if_rotated = np.zeros(len(passes), bool)
+        passes_if_rotated[failing] = aligned > cutoff[failing]
+
+        kinds = np.full_like(matches.ranking, NO_MISTAKE)
         kinds[false_positives] = BACKGROUND
+        targets = np.full_like(matches.ranking, UNMATCHED)
+        nearest = targets.copy()
         explanations = (
-            (POOR_LOCATION, is_own & (near.iou >= NEAR)),
-            (WRONG_ANGLE, would_pass),
-            (WRONG_CLASS, passes & ~is_own),
-            (DUPLICATE, passes & is_own),
+            (POOR_LOCATION, is_same_class & (pairs.iou >= _MIN_IOU_FOR_POOR_LOCATION)),
+            (WRONG_ANGLE, passes_if_rotated),
+            (WRONG_CLASS, passes & ~is_same_class),
+            (DUPLICATE, passes & is_same_class),
         )
-        # Later explanations override earlier ones. Those from ignored objects are a last resort.
-        for among, (kind, applies) in product((~counts, counts), explanations):
+        # Later explanations override earlier ones, so those from ignored objects come first.
+        for among, (kind, applies) in product((~is_counted, is_counted), explanations):
             best = first_k_by_code(np.flatnonzero(applies & among), pairs.a, 1)
             kinds[pairs.a[best]], nearest[pairs.a[best]] = kind, pairs.b[best]
-            aims[pairs.a[best]] = np.where(counts[best], pairs.b[best], UNMATCHED)
+            targets[pairs.a[best]] = np.where(is_counted[best], pairs.b[best], UNMATCHED)
         misread = false_positives[matches.matched[false_positives] != UNMATCHED]
         kinds[misread] = WRONG_TEXT
-        aims[misread] = nearest[misread] = matches.matched[misread]
-        return cls(matches, kinds, aims, nearest, select(pairs, passes & ~is_own & counts))
+        targets[misread] = nearest[misread] = matches.matched[misread]
+        other_class_pairs = select(pairs, passes & ~is_same_class & is_counted)
+        return cls(matches, kinds, targets, nearest, other_class_pairs)
 
-    def claims(self, *kinds: int) -> Indices:
-        """For each unmatched object, the highest-scoring false positive of these kinds on it."""
+    def best_attempts(self, *kinds: int) -> Indices:
+        """For each object that was not found, its highest-scoring false positive of these kinds."""
         rows = np.flatnonzero(np.isin(self.kinds, kinds) & (self.objects != UNMATCHED))
         return first_k_by_code(rows[~self.matches.is_found[self.objects[rows]]], self.objects, 1)
 
     @property
     def possible(self) -> list[int]:
-        """The kinds that this evaluation can have."""
-        rare = {WRONG_TEXT: self.matches.protocol.pair_filter, CAPPED: self.matches.capped.any()}
-        return [kind for kind in range(len(MISTAKES)) if rare.get(kind, True)]
+        """The kinds of mistake that this evaluation can have."""
+        optional = {
+            WRONG_TEXT: self.matches.protocol.pair_filter,
+            CAPPED: self.matches.capped.any(),
+        }
+        return [kind for kind in range(len(MISTAKES)) if optional.get(kind, True)]
 
     @cached_property
     def partners(self) -> Indices:
@@ -132,13 +137,14 @@ class Mistakes:
     def causes(self) -> Indices:
         """Why each object was not found, or NO_MISTAKE. MISSED means that nothing came near."""
         is_lost = ~self.matches.is_found & ~self.matches.ignored
-        causes, claims = np.where(is_lost, MISSED, NO_MISTAKE), self.claims(*NEAR_MISSES)
-        causes[self.objects[claims]] = self.kinds[claims]
+        causes, attempts = np.where(is_lost, MISSED, NO_MISTAKE), self.best_attempts(*NEAR_MISSES)
+        causes[self.objects[attempts]] = self.kinds[attempts]
         causes[is_lost & self._uncapped.is_found] = CAPPED
         return causes
 
     @cached_property
     def _uncapped(self) -> Matches:
+        """The matches without the limit on detections for each image and class."""
         matches = self.matches
         if not matches.capped.any():
             return matches
@@ -146,30 +152,29 @@ class Mistakes:
         return match_detections(matches.inputs, rules, matches.backend)
 
     def count(self, kind: int) -> int:
-        """Of objects for MISSED and CAPPED, and otherwise of detections."""
+        """The number of objects for MISSED and CAPPED, and of detections for the other kinds."""
         return int(np.sum((self.causes if kind in (MISSED, CAPPED) else self.kinds) == kind))
 
     def cost(self, kind: int) -> float | None:
+        """The mAP, or without scores the F1, that fixing every mistake of this kind would gain."""
         matches = self.matches
         if not matches.averaged.any():
             return None
-        verdicts, labels, truths = (
-            matches.verdicts[0].copy(),
-            matches.state.labels.astype(np.int64),
-            matches.state.objects,
-        )
+        verdicts, truths = matches.verdicts[0].copy(), matches.state.objects
+        labels = matches.state.labels.astype(np.int64)
         if kind == MISSED:
             truths = truths - matches.count(self.causes == MISSED)
         elif kind == CAPPED:
             verdicts = self._uncapped.verdicts[0]
         else:
             verdicts[self.kinds == kind] = Verdict.IGNORED
-            fixed = self.claims(kind)
+            fixed = self.best_attempts(kind)
             verdicts[fixed] = Verdict.TRUE_POSITIVE
             labels[fixed] = matches.inputs.truth.labels.codes[self.objects[fixed]]
         if not matches.inputs.scored:
             return _f1(verdicts, truths) - _f1(matches.verdicts[0], matches.state.objects)
-        after = np.nan_to_num(matches.aps(verdicts, truths, labels), nan=1)  # Nothing left to find.
+        # A class with no objects left to find scores 1.
+        after = np.nan_to_num(matches.aps(verdicts, truths, labels), nan=1)
         return float(np.nan_to_num(after - self._aps)[matches.averaged].mean())
 
     @cached_property
@@ -178,57 +183,60 @@ class Mistakes:
 
 
 def _f1(verdicts: Verdicts, truths: Indices) -> float:
-    """1 if there is nothing to find, and nothing was."""
+    """The F1 of these verdicts. It is 1 if there are no objects and no detections."""
     total = np.sum(verdicts != Verdict.IGNORED) + truths.sum()
     return float(2 * np.sum(verdicts == Verdict.TRUE_POSITIVE) / total) if total else 1.0
 
 
-def _turned(boxes: Boxes, objects: Boxes, matches: Matches) -> Floats:
+def _overlaps_at_true_angle(boxes: Boxes, objects: Boxes, matches: Matches) -> Floats:
     """The overlaps after rotating each box so that its long side is parallel to its object's."""
-    turned = in_range(boxes.rectangles(), "le90")
-    turned[:, 4] = in_range(objects.rectangles(), "le90")[:, 4]
-    shapes, measure = boxes.with_flat(Boxes(turned, RBOX)), matches.protocol.similarity.measure
+    rotated = in_range(boxes.rectangles(), "le90")
+    rotated[:, 4] = in_range(objects.rectangles(), "le90")[:, 4]
+    shapes, measure = boxes.with_flat(Boxes(rotated, RBOX)), matches.protocol.similarity.measure
     return np.asarray(aligned_overlaps(shapes, objects, measure, matches.backend))
 
 
-# JOINED from evaluation.verdict_table: A table of every detection and every missed object, each
-# with its verdict.
-
-
 def verdict_table(mistakes: Mistakes) -> Detections:
-    """The detections in the order read, then the objects that were not found."""
+    """The detections in input order, then the objects that were not found, with their verdicts."""
     matches, inputs = mistakes.matches, mistakes.matches.inputs
     is_true = matches.verdicts[0] == Verdict.TRUE_POSITIVE
-    words = np.where(is_true, "hit", "ignored").astype(object)
-    words[matches.capped] = "capped"
+    names = np.where(is_true, "hit", "ignored").astype(object)
+    names[matches.capped] = "capped"
     is_false = mistakes.kinds != NO_MISTAKE
-    words[is_false] = np.array(MISTAKES, object)[mistakes.kinds[is_false]]
+    names[is_false] = np.array(MISTAKES, object)[mistakes.kinds[is_false]]
     objects = mistakes.partners
     ious = np.where(objects == UNMATCHED, np.array(None), mistakes.overlaps)
 
     rank = np.argsort(matches.ranking)
-    judged = {"verdict": words[rank], "iou": ious[rank], **_identity(inputs, objects[rank])}
+    detection_columns = {
+        "verdict": names[rank],
+        "iou": ious[rank],
+        **_object_columns(inputs, objects[rank]),
+    }
 
     missed = np.flatnonzero(~matches.is_found & ~matches.ignored)
-    causes, nearest_ious = (
-        np.full(len(inputs.truth), UNSET, object),
-        np.full(len(inputs.truth), None),
-    )
-    claims = mistakes.claims(*NEAR_MISSES)
-    causes[objects[claims]], nearest_ious[objects[claims]] = words[claims], ious[claims]
+    causes = np.full(len(inputs.truth), UNSET, object)
+    nearest_ious = np.full(len(inputs.truth), None)
+    attempts = mistakes.best_attempts(*NEAR_MISSES)
+    causes[objects[attempts]], nearest_ious[objects[attempts]] = names[attempts], ious[attempts]
     is_capped = mistakes.causes == CAPPED
     causes[is_capped], nearest_ious[is_capped] = MISTAKES[CAPPED], None
-    explained = {
+    missed_columns = {
         "verdict": np.full(len(missed), "missed", object),
         "iou": nearest_ious[missed],
-        **_identity(inputs, missed),
+        **_object_columns(inputs, missed),
         "cause": causes[missed],
     }
     not_found = replace(inputs.truth[missed], scores=None)
-    return Detections.concatenate([_with(inputs.detections, judged), _with(not_found, explained)])
+    return Detections.concatenate(
+        [
+            _with_columns(inputs.detections, detection_columns),
+            _with_columns(not_found, missed_columns),
+        ]
+    )
 
 
-def _identity(inputs: Inputs, objects: Indices) -> dict[str, Values]:
+def _object_columns(inputs: Inputs, objects: Indices) -> dict[str, Values]:
     """Each object's row in the ground truth as it was given, and its class."""
     rows = np.arange(len(inputs.truth)) if inputs.truth_rows is None else inputs.truth_rows
     # UNMATCHED is -1, and so picks the None at the end.
@@ -236,10 +244,10 @@ def _identity(inputs: Inputs, objects: Indices) -> dict[str, Values]:
     return {key: np.append(column, np.array(None))[objects] for key, column in columns.items()}
 
 
-def _with(table: Detections, columns: dict[str, Values]) -> Detections:
+def _with_columns(table: Detections, columns: dict[str, Values]) -> Detections:
     """Add columns to a table. An existing column with the same name is renamed `source_NAME`."""
-    own = {
+    existing = {
         f"source_{key}" if key in columns else key: column
         for key, column in table.extra_columns.items()
     }
-    return replace(table, extra_columns={**own, **columns})
+    return replace(table, extra_columns={**existing, **columns})

@@ -1,4 +1,7 @@
-"""What an evaluation protocol is: a value, made of the stages that one engine runs in turn."""
+"""What an evaluation protocol is: a value that holds every rule on which a score depends.
+
+`verdicts.match_detections` runs its stages. The built-in protocols are listed in `protocols`.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -18,20 +21,20 @@ from obbtool.evaluation.matching import Judge, Matcher
 from obbtool.ops.measures import above, at_least
 from obbtool.ops.ordering import argsort_codes, places_in_runs, run_starts
 
-# JOINED from evaluation.ignoring: The rules for which objects and detections do not count.
-
-
-PLACES = "places"
+TEN_THRESHOLDS = tuple(percent / 100 for percent in range(50, 100, 5))
+RANK_IN_GROUP = "rank in group"
 """The column that says how many detections of the same image and class score higher."""
 
 
 class IgnoreRule(Value, frozen=True):
+    """A rule for which objects or detections do not count."""
+
     def apply(self, candidates: Candidates) -> int:
-        """Flag what this rule leaves out, and return how many the user should hear of."""
+        """Flag the boxes that this rule ignores. Returns the number of boxes to warn about."""
         raise NotImplementedError
 
     def pixel_rules(self) -> tuple[PixelRule, ...]:
-        """Any part of it that holds a length."""
+        """The parts of the rule that work only on coordinates in pixels."""
         return ()
 
     def settings(self) -> dict[str, Any]:
@@ -39,15 +42,16 @@ class IgnoreRule(Value, frozen=True):
         raise NotImplementedError
 
     def description(self) -> str:
+        """The rule in a few words, for `Protocol.description`."""
         raise NotImplementedError
 
     def warning(self, count: int) -> str:
-        """What the protocol does to that many, as the rest of a sentence that it begins."""
+        """The warning about `count` boxes. It follows the protocol's name in a sentence."""
         return f"leaves out {count:,}: {self.description()}."
 
 
 class Difficult(IgnoreRule, frozen=True):
-    """A difficult object need not be found, and finding it earns nothing."""
+    """A difficult object need not be found, and a detection that matches it is ignored."""
 
     def apply(self, candidates: Candidates) -> int:
         candidates.ignored_objects |= candidates.inputs.truth.difficult
@@ -61,7 +65,7 @@ class Difficult(IgnoreRule, frozen=True):
 
 
 class ThinObjects(IgnoreRule, frozen=True):
-    """An object with a side under this many pixels is dropped, as if it had no label."""
+    """An object with a side under this many pixels is dropped, as if it were not labelled."""
 
     pixels: float
 
@@ -83,7 +87,7 @@ class ThinObjects(IgnoreRule, frozen=True):
         return f"objects under {self.pixels:g} pixels dropped"
 
     def warning(self, count: int) -> str:
-        return f"drops {counted(count, 'object')} under {self.pixels:g} pixels a side."
+        return f"drops {counted(count, 'object')} under {self.pixels:g} pixels wide."
 
 
 class MaxDetections(IgnoreRule, frozen=True):
@@ -92,35 +96,26 @@ class MaxDetections(IgnoreRule, frozen=True):
     count: int
 
     def apply(self, candidates: Candidates) -> int:
-        groups, count = candidates.found.codes[candidates.ranking], len(candidates.ranking)
-        order, places = argsort_codes(groups), np.empty(count, np.int32)
-        places[order] = places_in_runs(run_starts(groups[order]))
-        candidates.columns[PLACES], is_beyond = (
-            places,
-            places >= (count if self.count < 0 else self.count),
-        )
-        candidates.capped_detections |= is_beyond
-        candidates.ignored_detections |= is_beyond
-        return int(is_beyond.sum())
+        groups, total = candidates.detections.codes[candidates.ranking], len(candidates.ranking)
+        order, ranks = argsort_codes(groups), np.empty(total, np.int32)
+        ranks[order] = places_in_runs(run_starts(groups[order]))
+        candidates.columns[RANK_IN_GROUP] = ranks
+        is_capped = ranks >= (total if self.count < 0 else self.count)
+        candidates.capped_detections |= is_capped
+        candidates.ignored_detections |= is_capped
+        return int(is_capped.sum())
 
     def settings(self) -> dict[str, Any]:
         return {"max_dets": self.count}
 
     def description(self) -> str:
-        return f"{self.count:,} detections per image and class" if self.count >= 0 else ""
+        return f"at most {self.count:,} detections per image and class" if self.count >= 0 else ""
 
     def warning(self, count: int) -> str:
         return (
             f"scores only the best {self.count:,} of each image and class, which drops "
-            f"{counted(count, 'detection')}. {option('max_dets', -1)} lifts that."
+            f"{counted(count, 'detection')}. Pass {option('max_dets', -1)} to score them all."
         )
-
-
-# JOINED from evaluation.protocol: What an evaluation protocol is: a value, made of the stages that
-# one engine runs in turn.
-
-
-TEN_THRESHOLDS = tuple(percent / 100 for percent in range(50, 100, 5))
 
 
 class PairFilter(NamedTuple):
@@ -131,7 +126,7 @@ class PairFilter(NamedTuple):
 
     description: str
     accepts: Callable[[Detections, Detections], Flags]
-    """From the matched detections and their objects, row by row."""
+    """Takes the matched detections and their objects, row by row."""
 
 
 class Credit(NamedTuple):
@@ -139,50 +134,52 @@ class Credit(NamedTuple):
 
     description: str
     of: Callable[[Candidates, Indices, Indices], Floats]
-    """From the detections and their objects, a row for precision and a row for recall."""
+    """Takes the true positives and their objects. Returns [2, n]: precision, then recall."""
 
 
 class Table(NamedTuple):
-    """A benchmark's own figures. Each subset and variant is scored as a part of the state."""
+    """A benchmark's standard table of metrics, and the extra runs of the matcher that it needs."""
 
     key: str
-    """In the metrics JSON."""
-    figures: Callable[[Any], dict[str, Any]]
-    """From the `EvaluationState`."""
+    """The table's key in the metrics JSON."""
+    compute: Callable[[Any], dict[str, Any]]
+    """Takes the `EvaluationState`, whose `parts` hold a tally for each subset and variant."""
     subsets: Mapping[str, IgnoreRule] = {}
-    """The protocol with one more rule, which can share its overlaps and most of its matches."""
+    """Each adds one rule to the protocol. It reuses the overlaps and most of the matches."""
     variants: "Callable[[Protocol], Mapping[str, Protocol]] | None" = None
+    """Gives changed copies of the protocol, each of which is run in full."""
 
 
 class Protocol(Value, frozen=True, kw_only=True):
-    """Every rule that a figure depends on."""
+    """Every rule that a score depends on."""
 
     name: str
     pairs_by_number: bool = False
-    """Whether images are paired by the number in their names, if nothing else joins them."""
+    """Whether images are paired by the number in their names, if the names do not match."""
     needs_result_files: bool = False
-    """Whether an image that the detections do not list is left out, rather than all missed."""
+    """Whether to leave out an image without a result file, rather than count it as all missed."""
     classes: tuple[str, ...] = ()
-    """The only ones that it scores, if it has any. One without a detection is left out."""
+    """If given, only these classes are scored, and a class without detections is left out."""
     prepare: Callable[[Inputs], Inputs] | None = None
     """Checks the joined tables, and takes from them what the later stages need."""
     ignore: tuple[IgnoreRule, ...] = ()
     similarity: Similarity = Similarity()
     thresholds: tuple[float, ...]
     class_thresholds: Mapping[str, tuple[float, ...]] = {}
-    """Some classes' own thresholds, one in place of each of `thresholds`."""
+    """Thresholds for particular classes, one in place of each of `thresholds`."""
     equality_passes: bool
+    """Whether an overlap that equals the threshold is a match."""
     matcher: Matcher | Judge
     pair_filter: PairFilter | None = None
     credit: Credit | None = None
     average: Average
     averages: Mapping[str, Average] | None = None
-    """The only rules that can stand in for that, if not all can."""
+    """The AP rules that the user may choose instead. None allows all."""
     table: Table | None = None
     caveat: str = ""
-    """Where the details of a report cannot follow it exactly."""
+    """A sentence for the report, if its details cannot follow the protocol exactly."""
     figure: str = "map"
-    """The one to quote: "map", or "f1" where results seldom have scores, as in scene text."""
+    """The main metric: "map", or "f1" where results seldom have scores, as in scene text."""
     mean_over: str = "labelled"
     unlabelled: str = "error"
 
@@ -193,15 +190,16 @@ class Protocol(Value, frozen=True, kw_only=True):
     def at_thresholds(self, thresholds: tuple[float, ...]) -> "Protocol":
         return self.replace(thresholds=thresholds, class_thresholds={})
 
-    def prepared(self, inputs: Inputs) -> Inputs:
+    def prepare_inputs(self, inputs: Inputs) -> Inputs:
         return self.prepare(inputs) if self.prepare else inputs
 
     def with_max_dets(self, count: int | None) -> "Protocol":
-        """None keeps the protocol's own cap, and -1 lifts it."""
+        """None keeps the protocol's limit, and -1 removes it."""
         if count is None:
             return self
         others = [rule for rule in self.ignore if not isinstance(rule, MaxDetections)]
-        is_needed = count >= 0 or len(others) < len(self.ignore)  # AR1 and AR10 go by its places.
+        # COCO's AR1 and AR10 need the ranks that the rule records, even without a limit.
+        is_needed = count >= 0 or len(others) < len(self.ignore)
         return self.replace(ignore=(*others, MaxDetections(count))) if is_needed else self
 
     def cutoffs(self, classes: Sequence[str], precision: DTypeLike) -> Floats:
@@ -217,6 +215,7 @@ class Protocol(Value, frozen=True, kw_only=True):
         return cutoffs
 
     def to_dict(self) -> dict[str, Any]:
+        """The value of `protocol` in the metrics JSON."""
         settings = {
             "name": self.name,
             "iou": list(self.thresholds),
@@ -235,7 +234,9 @@ class Protocol(Value, frozen=True, kw_only=True):
         for rule in self.ignore:
             settings |= rule.settings()
         if self.class_thresholds:
-            settings["class_iou"] = {name: list(own) for name, own in self.class_thresholds.items()}
+            settings["class_iou"] = {
+                name: list(ious) for name, ious in self.class_thresholds.items()
+            }
         if self.pair_filter:
             settings["pair_filter"] = self.pair_filter.description
         if self.credit:
@@ -245,24 +246,25 @@ class Protocol(Value, frozen=True, kw_only=True):
     def description(self) -> str:
         """All the rules in one line, which every report carries."""
 
-        def spelt(thresholds: tuple[float, ...]) -> str:
+        def format_thresholds(thresholds: tuple[float, ...]) -> str:
             if thresholds == TEN_THRESHOLDS:
                 return "0.5 to 0.95 in steps of 0.05"
             return ", ".join(f"{threshold:g}" for threshold in thresholds)
 
         passes = ">=" if self.equality_passes else ">"
-        parts = [f"{self.similarity.measure.title} {passes} {spelt(self.thresholds)}"]
-        parts += [f"{spelt(own)} for {name}" for name, own in self.class_thresholds.items()]
+        parts = [f"{self.similarity.measure.title} {passes} {format_thresholds(self.thresholds)}"]
+        parts += [
+            f"{format_thresholds(ious)} for {name}" for name, ious in self.class_thresholds.items()
+        ]
         if self.similarity.rectangles:
             parts.append("on minimum-area rectangles")
-        parts.append(f"{self.matcher.name} matching")
+        parts.append(self.matcher.description)
         parts += [stage.description for stage in (self.pair_filter, self.credit) if stage]
         parts.append(self.average.description)
         if not self.to_dict()["ignores_difficult"]:
             parts.append("difficult objects counted")
         parts += filter(None, (rule.description() for rule in self.ignore))
         if self.unlabelled != "error":
-            parts.append(
-                f"unlabelled images {'skipped' if self.unlabelled == 'skip' else 'as background'}"
-            )
+            treatment = "skipped" if self.unlabelled == "skip" else "as background"
+            parts.append(f"unlabelled images {treatment}")
         return f"Protocol {self.name}: {'; '.join(parts)}"

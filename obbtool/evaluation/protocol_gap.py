@@ -1,16 +1,18 @@
-"""Evaluate under every protocol, and attribute the gap between two of them to their rules."""
+"""`--protocol all`: score with each general protocol, and show which rules make them differ."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from obbtool.core.errors import warn
-from obbtool.evaluation.details import headline
+from obbtool.evaluation.detail_tables import MAP_NAMES
+from obbtool.evaluation.details import standard_metrics
 from obbtool.evaluation.metrics import metrics_of
 from obbtool.evaluation.protocol import TEN_THRESHOLDS, Protocol
 from obbtool.evaluation.protocols import DOTA, GENERAL, ULTRALYTICS
 from obbtool.evaluation.verdicts import Matches, match_detections, pixel_rules
+from obbtool.io.results.model import Section, figure, signed
 from obbtool.ops.measures import IOU
 
-STEPS: dict[str, dict[str, Any]] = {
+_STEPS: dict[str, dict[str, Any]] = {
     "rectangle fit": {"similarity": ULTRALYTICS.similarity._replace(measure=IOU)},
     "overlap measure": {"similarity": ULTRALYTICS.similarity},
     "difficult objects": {"ignore": ULTRALYTICS.ignore},
@@ -19,38 +21,74 @@ STEPS: dict[str, dict[str, Any]] = {
 }
 """The changes that turn `dota` into `ultralytics`. ProbIoU needs rectangles, so they come first."""
 
-_FIGURES = ("map50", "map75", "map50_95")
+_RATIOS = ("precision", "recall", "f1")
 
 
-def protocol_gap(base: Matches, max_dets: int | None) -> tuple[dict[str, Any], list[Protocol]]:
-    """Run the general protocols. Returns more keys for the metrics JSON, and each as it ran.
+class ProtocolComparison(NamedTuple):
+    """The results of all the general protocols on the same boxes."""
 
-    `base` says which classes and images count. All are run at the ten usual thresholds.
-    One that needs pixels is left out, with a warning, if the coordinates are something else.
+    metrics: dict[str, dict[str, Any]]
+    """For each protocol. This is `protocols` in the metrics JSON."""
+    steps: list[dict[str, Any]]
+    """How the mAP changes with each rule, from dota to ultralytics. This is `gap` in the JSON."""
+    rules: list[str]
+    """The description of each protocol."""
+
+    def tables(self, decimals: int | None) -> list[Section]:
+        rows = {
+            name: [name, *(figure(metrics[key], decimals) for key in (*MAP_NAMES, *_RATIOS))]
+            for name, metrics in self.metrics.items()
+        }
+        header = ["protocol", *MAP_NAMES.values(), "precision", "recall", "F1"]
+        by_protocol = Section("Every protocol", header, list(rows.values()))
+        if not self.steps:
+            return [by_protocol]
+        header = ["rule", *MAP_NAMES.values()]
+        first, last = rows[DOTA.name][: len(header)], rows[ULTRALYTICS.name][: len(header)]
+        steps = [
+            [f"  {step['rule']}", *(signed(step[key], decimals) for key in MAP_NAMES)]
+            for step in self.steps
+        ]
+        remark = "Each row changes one more rule, and shows how much that changes the mAP."
+        by_rule = Section("From dota to ultralytics", header, [first, *steps], last, remark)
+        return [by_protocol, by_rule]
+
+
+def compare_protocols(base: Matches, max_dets: int | None) -> ProtocolComparison:
+    """Score the boxes of `base` with each general protocol, at IoU 0.5 to 0.95.
+
+    A protocol that needs pixels is left out, with a warning, if the boxes are in another unit.
     """
 
     def run(protocol: Protocol) -> Matches:
         protocol = protocol.replace(
             mean_over=base.protocol.mean_over, unlabelled=base.protocol.unlabelled, table=None
         )
-        usual = protocol.at_thresholds(TEN_THRESHOLDS).with_max_dets(max_dets)
-        return match_detections(base.inputs, usual, base.backend)
+        protocol = protocol.at_thresholds(TEN_THRESHOLDS).with_max_dets(max_dets)
+        return match_detections(base.inputs, protocol, base.backend)
 
-    figures, protocols = {}, []
-    for name, protocol in ((own.name, own) for own in GENERAL):
-        faults = (rule.fault(base.inputs.truth) for rule in pixel_rules(protocol))
-        if fault := next(filter(None, faults), None):
-            warn(f"the {name} protocol is left out, because {fault}")
+    results: dict[str, dict[str, Any]] = {}
+    rules = []
+    for protocol in GENERAL:
+        problems = (rule.fault(base.inputs.truth) for rule in pixel_rules(protocol))
+        if problem := next(filter(None, problems), None):
+            warn(f"the {protocol.name} protocol is left out, because {problem}")
             continue
-        metrics = metrics_of((matches := run(protocol)).state)
-        ratios = {key: getattr(metrics, key) for key in ("precision", "recall", "f1")}
-        figures[name] = {"protocol": metrics.protocol.to_dict(), **headline(matches), **ratios}
-        protocols.append(metrics.protocol)
+        matches = run(protocol)
+        metrics = metrics_of(matches.state)
+        results[protocol.name] = {
+            "protocol": metrics.protocol.to_dict(),
+            **standard_metrics(matches),
+            **{key: getattr(metrics, key) for key in _RATIOS},
+        }
+        rules.append(metrics.protocol.description())
 
-    gap, protocol, before = [], DOTA, figures[DOTA.name]
-    has_gap = before["map50"] is not None and ULTRALYTICS.name in figures
-    for step, changes in STEPS.items() if has_gap else ():
-        after: dict[str, Any] = headline(run(protocol := protocol.replace(**changes)))
-        gap.append({"rule": step} | {key: after[key] - before[key] for key in _FIGURES})
-        before = after
-    return {"protocols": figures, "gap": gap}, protocols
+    steps = []
+    protocol, before = DOTA, results[DOTA.name]
+    if before["map50"] is not None and ULTRALYTICS.name in results:
+        for rule, changes in _STEPS.items():
+            protocol = protocol.replace(**changes)
+            after: dict[str, Any] = standard_metrics(run(protocol))
+            steps.append({"rule": rule} | {key: after[key] - before[key] for key in MAP_NAMES})
+            before = after
+    return ProtocolComparison(results, steps, rules)

@@ -1,9 +1,9 @@
-"""The table of protocols. Those with stages of their own are in `scorers`."""
+"""The table of built-in protocols. Those that need special stages are defined in `scorers`."""
 
 from collections.abc import Iterable
 
-from obbtool.core.arguments import as_limit, as_threshold
-from obbtool.core.errors import ObbError, one_of
+from obbtool.core.arguments import as_limit, as_within
+from obbtool.core.errors import OptionError, argument, one_of
 from obbtool.evaluation.candidates import Similarity
 from obbtool.evaluation.curves import AVERAGES
 from obbtool.evaluation.joining import UNLABELLED
@@ -44,7 +44,7 @@ ULTRALYTICS = Protocol(
     average=AVERAGES["trapezoid"],
 )
 GENERAL = (DOTA, MMROTATE, COCO, ULTRALYTICS, ICDAR15)
-"""One of each family that needs only boxes and classes. These are compared with each other."""
+"""The protocols that `--protocol all` compares: one of each family that needs only boxes."""
 PROTOCOLS = {
     protocol.name: protocol
     for protocol in (*GENERAL, MMROTATE_1, TIOU, END_TO_END, SPOTTING, KITTI)
@@ -60,20 +60,20 @@ def protocol_named(
     unlabelled: str,
     mode: str,
 ) -> Protocol:
-    """A protocol, with whichever of its rules the user has changed."""
+    """Look up a protocol, and apply the options that change its rules. Each is checked here."""
     protocol = PROTOCOLS[one_of("protocol", name, PROTOCOLS)]
     if one_of("mode", mode, MODES) == BEV.name:
         protocol = protocol.replace(similarity=protocol.similarity._replace(measure=BEV))
     averages = protocol.averages or AVERAGES
     protocol = protocol.replace(
-        average=averages[one_of("AP rule", ap, averages)] if ap else protocol.average,
+        average=protocol.average if ap is None else averages[one_of("AP rule", ap, averages)],
         mean_over=one_of("mean", mean_over, MEANS),
         unlabelled=one_of("rule for unlabelled images", unlabelled, UNLABELLED),
     ).with_max_dets(None if max_dets is None else as_limit(max_dets, "max_dets"))
     if iou is None:
         return protocol
     given = iou if isinstance(iou, Iterable) and not isinstance(iou, str) else [iou]
-    thresholds = tuple(dict.fromkeys(as_threshold(value, "iou") for value in given))
-    if not thresholds or min(thresholds) < 0:
-        raise ObbError(f"the IoU thresholds are {list(thresholds)}. Give one or more from 0 to 1.")
+    thresholds = tuple(dict.fromkeys(as_within(value, "iou", 0, 1) for value in given))
+    if not thresholds:
+        raise OptionError(f"{argument('iou')} is empty. Give one or more thresholds from 0 to 1.")
     return protocol.at_thresholds(thresholds)

@@ -1,10 +1,10 @@
-"""`evaluate`, and the result that it returns."""
+"""`Evaluation`: the result of `evaluate`, and the files that it can be saved as."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -24,23 +24,24 @@ if TYPE_CHECKING:
     from obbtool.evaluation.details import Details
     from obbtool.evaluation.explorer.document import Page
     from obbtool.evaluation.mistakes import Mistakes
+    from obbtool.evaluation.protocol_gap import ProtocolComparison
     from obbtool.evaluation.slices import Slicing
     from obbtool.io.results.notebook import Frame
 
 
 class Explorable(Result):
-    """A result with an HTML page, on which every figure leads to the boxes behind it."""
+    """A result with an HTML page, on which each number links to the boxes behind it."""
 
     def save(self, path: FilePath, *, decimals: int | None = None) -> None:
-        """Write the file that the command's `-o` writes, whole or not at all.
+        """Write the file that the command's `-o` writes. A failed write leaves no partial file.
 
         Parameters
         ----------
         path : path
             Its extension chooses the kind of file. A further .gz compresses it. A folder, such as
-            "report/", gets the HTML page with every picture beside it.
+            "report/", gets the HTML page with all the images beside it.
         decimals : int, optional
-            Round the figures to this many decimals.
+            Round the metrics to this many decimals.
         """
         if self._suffix_for(path) != FOLDER:
             super().save(path, decimals=decimals)
@@ -54,7 +55,7 @@ class Explorable(Result):
         Parameters
         ----------
         height : int, default 800
-            That of its frame, in pixels.
+            The height of its frame, in pixels.
 
         Returns
         -------
@@ -78,12 +79,13 @@ class Explorable(Result):
 
 
 ALL_PROTOCOLS = "all"
-_OF_THE_WHOLE = ("schema_version", "protocol", "suspicions")
+_NOT_IN_SLICES = ("schema_version", "protocol", "suspicions")
+"""The keys of the metrics JSON that are not repeated for each slice."""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Evaluation(Explorable, Metrics):
-    """The figures of one evaluation, with the verdicts and curves behind them.
+    """The metrics of one evaluation, with the verdicts and curves behind them.
 
     `print` shows the table of `obbtool eval`. `save` writes .json, .csv, .md or .html, or the
     precision-recall curves as .pdf, .svg or .png. `show` displays the HTML page in a notebook.
@@ -93,28 +95,30 @@ class Evaluation(Explorable, Metrics):
     map : float or None
         The mean AP over classes and thresholds. None without scores or without ground truth.
     map_by_iou : dict of float to float
-        The same at each threshold.
+        The mean AP over classes, at each IoU threshold.
     average_recall : float or None
         The mean recall over thresholds, and over the classes that have ground truth.
     truths, detections, tp, fp : int
-        Counts at the first threshold. Ignored objects, and detections on them, are in no tp or fp.
+        Counts at the first threshold. Ignored objects are not in `truths`, and the detections that
+        match them are in neither `tp` nor `fp`.
     precision, recall, f1 : float
-        From those counts, whatever the scores.
+        Computed from the counts, over all detections whatever their score.
     images : int
-        How many the ground truth lists.
+        The number of images in the ground truth.
     classes : dict of str to object
-        By name, which is text even for a number: `ap`, `ap_by_iou`, `average_recall`, and the
-        same counts and ratios.
+        For each class: `ap`, `ap_by_iou`, `average_recall`, `truths`, `detections`, `tp`, `fp`,
+        `precision`, `recall` and `f1`. The keys are always strings, even for class numbers.
     tables : dict
-        Under "coco" or "kitti", that benchmark's own figures, as in the metrics JSON.
+        Under the key "coco" or "kitti", that benchmark's standard table, as in the metrics JSON.
     suspicions : list of dict
-        The mistaken conventions that would explain a low score, likeliest first, each with its
-        `cause`, the `hits_before` and `hits_after` undoing it on a sample, and the `message` that
-        was warned with. An `Evaluator` looks for none.
+        The convention errors that would explain a low score, the most likely first. Each has its
+        `cause`, the true positives on a sample before and after undoing it (`hits_before` and
+        `hits_after`), and the `message` of its warning. An `Evaluator` does not look for them.
     details : dict or None
         As in the metrics JSON, if they were asked for.
     slices : dict of str to object
-        By the value of `by`: `map`, `classes`, and the same counts and ratios, on those images.
+        For each value of `by`, the metrics of those images: `map`, `classes`, the counts,
+        `precision`, `recall` and `f1`.
     """
 
     details: dict[str, Any] | None = None
@@ -124,8 +128,7 @@ class Evaluation(Explorable, Metrics):
     _sources: Mapping[str, str] = field(default_factory=dict, compare=False)
     _state: EvaluationState = field(compare=False)
     _matches: Matches | None = field(default=None, compare=False)
-    _gap: dict[str, Any] | None = None
-    _gap_rules: Sequence[str] = ()
+    _protocols: ProtocolComparison | None = None
 
     _suffixes: ClassVar[tuple[str, ...]] = (".json", ".csv", ".md", ".html", *FIGURES, FOLDER)
     _settings: ClassVar[tuple[str, ...]] = ("protocol", "score_threshold", "wanted")
@@ -148,13 +151,18 @@ class Evaluation(Explorable, Metrics):
 
     def to_dict(self) -> dict[str, Any]:
         """The metrics JSON, as `obbtool eval --json` prints it."""
-        details = {"details": self.details} if self.details else {}
-        slices = {
-            name: {key: own for key, own in metrics.to_dict().items() if key not in _OF_THE_WHOLE}
-            for name, metrics in self.slices.items()
-        }
-        sliced = {"sliced_by": self._slicing.key, "slices": slices} if self._slicing else {}
-        return Metrics.to_dict(self) | sliced | details | (self._gap or {})
+        document = Metrics.to_dict(self)
+        if self._slicing:
+            document["sliced_by"] = self._slicing.key
+            document["slices"] = {
+                name: {k: v for k, v in metrics.to_dict().items() if k not in _NOT_IN_SLICES}
+                for name, metrics in self.slices.items()
+            }
+        if self.details:
+            document["details"] = self.details
+        if self._protocols:
+            document |= {"protocols": self._protocols.metrics, "gap": self._protocols.steps}
+        return document
 
     def __repr__(self) -> str:
         f1 = "" if self.protocol.expects_scores else f", f1={self.f1}"
@@ -167,54 +175,60 @@ class Evaluation(Explorable, Metrics):
         if self._matches is None:
             raise ObbError(
                 "verdicts and HTML reports need the boxes, which an Evaluator or a cluster does "
-                "not keep. Call obbtool.evaluate on the whole tables for those."
+                "not keep. Call obbtool.evaluate on the whole tables instead."
             )
         return Mistakes.of(self._matches)
 
     @cached_property
     def _analysis(self) -> tuple[Details, dict[str, Any]]:
+        """The detailed analysis, and its part of the metrics JSON."""
         from obbtool.evaluation.details import Details, Goals
 
         details = Details.of(self._mistakes)
         return details, details.to_dict(Goals(**self._goals))
 
+    def _with_details(self) -> Evaluation:
+        detailed = replace(self, details=self._analysis[1])
+        # Carry over the cached properties, so that a report does not compute them again.
+        vars(detailed).update(_mistakes=self._mistakes, _analysis=self._analysis)
+        return detailed
+
     def _report(self, decimals: int | None, details: dict[str, Any] | None) -> Report:
-        key = self._slicing.key if self._slicing else ""
-        return Report(self, decimals, details, self._gap, self._gap_rules, key, self.slices)
+        sliced_by = self._slicing.key if self._slicing else ""
+        return Report(self, decimals, details, self._protocols, sliced_by, self.slices)
 
     def _blocks(self, decimals: int | None) -> list[Block]:
         return self._report(decimals, self.details).blocks()
 
     def _encoded(self, suffix: str, decimals: int | None) -> bytes:
         if suffix == ".csv":
-            from obbtool.evaluation.tables import as_csv
+            from obbtool.evaluation.export import as_csv
 
             return as_csv(self.to_dict(), self._report(decimals, None))
         if suffix == ".md":
-            from obbtool.evaluation.tables import as_markdown
+            from obbtool.evaluation.export import as_markdown
 
             return as_markdown(self._report(decimals, self._analysis[1] if self._matches else None))
         if suffix in FIGURES:
-            from obbtool.evaluation.figure import as_figure
+            from obbtool.evaluation.figure import plot_curves
 
-            return as_figure(self, self.curves, suffix, decimals)
+            return plot_curves(self, self.curves, suffix, decimals)
         return super()._encoded(suffix, decimals)
 
     @classmethod
     def _suffix_for(cls, path: FilePath) -> str:
         if (suffix := super()._suffix_for(path)) in FIGURES:
-            require("matplotlib", "a figure")
+            require("matplotlib", "a plot")
         return suffix
 
     def _page(self, decimals: int | None) -> Page:
         from obbtool.evaluation.explorer.page import evaluation_page
 
-        details, figures = self._analysis
-        return evaluation_page(
-            self._report(decimals, figures), details, self._slicing, self._sources
-        )
+        details, document = self._analysis
+        report = self._report(decimals, document)
+        return evaluation_page(report, details, self._slicing, self._sources)
 
 
-def evaluation_of(state: EvaluationState) -> Evaluation:
-    """The figures alone, without the boxes."""
-    return Evaluation(**vars(metrics_of(state)), _state=state)
+def make_evaluation(state: EvaluationState, **fields: Any) -> Evaluation:
+    """Compute the metrics of a state. `fields` are the other fields of the `Evaluation`."""
+    return Evaluation(**vars(metrics_of(state)) | fields, _state=state)

@@ -1,4 +1,4 @@
-"""What `evaluate`, `compare` and `tune` share: the protocol, and reading and joining both sides."""
+"""What `evaluate`, `compare` and `tune` share: reading, joining and checking the two inputs."""
 
 import os
 from collections import Counter
@@ -20,9 +20,9 @@ from obbtool.core.names import Name, as_name_list
 from obbtool.evaluation.inputs import Inputs, check_has_scores, check_not_empty
 from obbtool.evaluation.joining import JoinRules
 from obbtool.evaluation.matching import Verdict
-from obbtool.evaluation.metrics import LEAST_GAIN, Suspicion
+from obbtool.evaluation.metrics import MIN_GAIN, Suspicion
 from obbtool.evaluation.protocol import Protocol
-from obbtool.evaluation.scorers.coco import COCO, outlines_to_replace
+from obbtool.evaluation.scorers.coco import COCO, objects_with_unused_bbox
 from obbtool.evaluation.state import EvaluationState
 from obbtool.evaluation.verdicts import Matches, match_detections
 from obbtool.io.files.source import InputFile
@@ -30,11 +30,7 @@ from obbtool.io.options import described_apart
 from obbtool.io.reading import Source
 from obbtool.ops.tables import TableLike
 
-# JOINED from evaluation.scoring: What `evaluate`, `compare` and `tune` share: the protocol, and
-# reading and joining both sides.
-
-
-_FOR_BOTH_SIDES = (
+_SHARED_READ_OPTIONS = (
     "angle",
     "classes",
     "image_size",
@@ -45,11 +41,17 @@ _FOR_BOTH_SIDES = (
     "crs",
     "to_crs",
 )
-_USUAL_SPLIT = "val"
+"""These apply to the ground truth as well as to the detections."""
+_DEFAULT_SPLIT = "val"
 
 
 class Scoring:
-    """One ground truth, and the rules by which detections are held against it."""
+    """One ground truth, and the rules by which detections are scored against it.
+
+    `keywords` holds the further keywords of the public function. The scoring options among them,
+    such as `area_layer`, are taken out here, and the rest are options of `read`. So a new scoring
+    option is declared in `evaluate` and taken out here: `compare` and `tune` pass it on as it is.
+    """
 
     def __init__(
         self,
@@ -58,42 +60,45 @@ class Scoring:
         only_images: FilePath | Iterable[Name] | None,
         allow_empty: bool,
         backend: str | Backend | None,
-        reading: Mapping[str, Any],
+        keywords: Mapping[str, Any],
         area: FilePath | None = None,
         across_images: bool = False,
     ) -> None:
-        reading = dict(reading)
-        layer, in_area = reading.pop("area_layer", None), None
+        keywords = dict(keywords)
+        area_layer = keywords.pop("area_layer", None)
+        if across_images and only_images is not None:
+            raise OptionError(
+                f"{option('across_images', True)} treats all images as one, so "
+                f"{option('only_images')} cannot select among them. Pass {option('area')} instead."
+            )
+        shared = [key for key in _SHARED_READ_OPTIONS if key != "angle" or is_path(truth)]
+        truth_options, options = described_apart(keywords, shared)
+        split = truth_options.split or _DEFAULT_SPLIT
+        self.truth_options = truth_options.replace(default_split=split, is_truth=True)
+        self.options = options.replace(default_split=split, are_shards=True)
+        self.protocol = protocol
+        self.backend = get_backend(backend)
+        self._allow_empty = allow_empty
+        self._truth = Source.of(truth, self.truth_options)
+
+        in_area = None
         if area is not None:
             from obbtool.io.maps.areas import read_area
 
-            in_area = read_area(area, layer).holds
-        if across_images and only_images is not None:
-            raise OptionError(
-                f"{option('across_images', True)} leaves no images to choose from. In place of "
-                f"{option('only_images')}, pass {option('area')}."
-            )
-        shared = [key for key in _FOR_BOTH_SIDES if key != "angle" or is_path(truth)]
-        truth_options, self.options = described_apart(reading, shared)
-        split = truth_options.split or _USUAL_SPLIT
-        truth_options = truth_options.replace(default_split=split, is_truth=True)
-        self.options = self.options.replace(default_split=split, are_shards=True)
-        self.protocol, self.backend, self._allow_empty = protocol, get_backend(backend), allow_empty
-        self._truth = Source.of(truth, truth_options)
-        self.truth_options = truth_options
-        names = None if only_images is None else image_list(only_images)
+            in_area = read_area(area, area_layer).holds
         self._rules = JoinRules(
             self.options.classes or (),
             protocol.unlabelled,
-            names,
+            None if only_images is None else _read_image_list(only_images),
             by_number=protocol.pairs_by_number,
-            only_searched=protocol.needs_result_files,
+            only_images_with_results=protocol.needs_result_files,
             in_area=in_area,
             across_images=across_images,
         )
 
     @cached_property
     def truth(self) -> Detections:
+        """The ground truth as it was read, before joining."""
         truth = self._truth.read()
         if self.truth_options.classes and not self.options.classes:
             # A list for the ground truth alone implies that the detections are numbered otherwise.
@@ -101,7 +106,7 @@ class Scoring:
         return truth
 
     def source(self, detections: TableLike) -> Source:
-        """Class numbers are left for `joined`, since the ground truth may say what they are."""
+        """How to read the detections. Class numbers stay numbers until they are joined."""
         truth = self.truth[:0] if self.options.undo else None
         source = Source.of(detections, self.options.replace(classes=None, truth=truth))
         counts = Counter(map(os.path.realpath, source.paths))
@@ -111,7 +116,8 @@ class Scoring:
             )
         if self.options.first_class_id is not None:
             return source
-        # Of a run's two outputs, its labels are numbered and normalised as YOLO ground truth is.
+        # An Ultralytics run saves both labels and JSON. Its labels use the same class numbers and
+        # units as YOLO ground truth.
         is_yolo = self.truth.class_table.numbering is Numbering.INDEX
         return Source(source.given, source.options.replace(prefers_labels=is_yolo))
 
@@ -120,38 +126,44 @@ class Scoring:
         source = self.source(detections)
         truth, table = self.truth, source.read()
         sides = ((self._truth, truth, "the ground truth"), (source, table, "the detections"))
-        for given, own, side in sides:
+        for side_source, boxes, name in sides:
             # A file's angles were checked as it was read.
-            if not given.paths and (doubt := doubt_about_degrees(own, side)):
-                warn(doubt)
+            if not side_source.paths and (message := doubt_about_degrees(boxes, name)):
+                warn(message)
         if not self._allow_empty:
             places = ", ".join(InputFile(path).name for path in source.paths)
             check_not_empty(truth, table, f"{places}: " if places else "")
         return table
 
     def joined(self, detections: Detections, counts: Indices | None = None) -> Inputs:
+        """Check the detections, and give them the ground truth's image and class names.
+
+        If they are only a sample, `counts` says how many detections each of them represents.
+        """
         if not self._allow_empty:
             check_not_empty(self.truth, detections)
         check_has_scores(self.truth, detections, self.protocol.expects_scores)
         inputs = Inputs.of(self.truth, detections, self._rules, counts)
         if (self._rules.only_images is not None or self._rules.in_area) and not self._allow_empty:
             if self._rules.in_area and not (len(inputs.truth) or len(inputs.detections)):
-                raise ObbError(f"no box of either side lies in the area. Check {option('area')}.")
+                raise ObbError(f"no object or detection lies in the area. Check {option('area')}.")
             where = " in the area" if self._rules.in_area else " on the listed images"
             check_not_empty(inputs.truth, inputs.detections, where=where)
-        if self.protocol.name != COCO.name and len(outlines_to_replace(inputs)):
+        if self.protocol.name != COCO.name and len(objects_with_unused_bbox(inputs)):
             warn(
-                "these upright detections are scored against the ground truth's outlines. For its "
-                f"bboxes, pass {option('protocol', COCO.name)} or {option('truth_box', 'hbox')}."
+                "the detections are axis-aligned, but are scored against the ground truth's "
+                f"outlines. To use its bboxes instead, pass {option('protocol', COCO.name)} or "
+                f"{option('truth_box', 'hbox')}."
             )
         return inputs
 
     def matches(self, detections: TableLike) -> Matches:
+        """Read, join and match the detections."""
         return match_detections(self.joined(self.read(detections)), self.protocol, self.backend)
 
 
-def image_list(given: FilePath | Iterable[Name]) -> list[Name]:
-    """Names, or the path of a file with one on each line."""
+def _read_image_list(given: FilePath | Iterable[Name]) -> list[Name]:
+    """The image names in a list, or in a file with one name on each line."""
     if isinstance(given, str | os.PathLike):
         file = InputFile(given)
         names: list[Name] = [line.strip() for lines in file.batches() for line in lines.text]
@@ -163,36 +175,34 @@ def image_list(given: FilePath | Iterable[Name]) -> list[Name]:
     return names
 
 
-# JOINED from evaluation.api_diagnosis: The warning of a mistaken convention, which `evaluate`,
-# `compare` and `tune` share.
-
-
 def diagnose(
     scoring: Scoring,
     inputs: Inputs,
     state: EvaluationState | None = None,
     run: str | None = None,
 ) -> list[Suspicion]:
-    """Warn of each suspicion, and return them.
+    """Look for convention errors that would explain a low score. Warn of each, and return them.
 
-    A `state` can show that there is no need to look. `run` names one of several detectors.
+    If `state` shows a good score, the search is skipped. `run` names one of several detectors.
     """
-    if not (len(inputs.truth) and len(inputs.detections)) or (state and _leaves_no_room(state)):
+    if not (len(inputs.truth) and len(inputs.detections)):
         return []
-    from obbtool.evaluation.diagnosis.search import find_slips
-
-    if not (findings := find_slips(inputs, scoring.protocol.thresholds, scoring.truth)):
+    if state and _recall_or_precision_is_high(state):
         return []
-    from obbtool.evaluation.diagnosis.wording import Wording
+    from obbtool.evaluation.diagnosis.search import screen
 
-    wording = Wording(scoring.truth_options.undo or (), scoring.options.undo or (), run)
-    suspicions = wording.suspicions(findings)
+    if not (shortlist := screen(inputs, scoring.protocol.thresholds)):
+        return []
+    from obbtool.evaluation.diagnosis.findings import Messages, confirm
+
+    messages = Messages(scoring.truth_options.undo or (), scoring.options.undo or (), run)
+    suspicions = messages.suspicions(confirm(shortlist, inputs, scoring.truth))
     for suspicion in suspicions:
         warn(suspicion["message"])
     return suspicions
 
 
-def _leaves_no_room(state: EvaluationState) -> bool:
-    """Whether too few objects or detections are left over for the hits to rise by enough."""
-    hits = min(np.count_nonzero(row == Verdict.TRUE_POSITIVE) for row in state.verdicts)
-    return bool((1 + LEAST_GAIN) * hits > min(state.objects.sum(), len(state.labels)))
+def _recall_or_precision_is_high(state: EvaluationState) -> bool:
+    """Whether so much already matches that the true positives could not rise by `MIN_GAIN`."""
+    tp = min(np.count_nonzero(row == Verdict.TRUE_POSITIVE) for row in state.verdicts)
+    return bool((1 + MIN_GAIN) * tp > min(state.objects.sum(), len(state.labels)))

@@ -1,4 +1,7 @@
-"""All that the figures need of an evaluation, without its boxes. Parts of a data set add up."""
+"""The verdicts of an evaluation, without its boxes: all that the metrics need.
+
+The states of separate sets of images can be merged, which is how batches and clusters work.
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
@@ -18,36 +21,40 @@ from obbtool.evaluation.matching import Verdict, Verdicts
 from obbtool.evaluation.protocol import Protocol
 from obbtool.ops.ordering import argsort_descending, split_by_code
 
-CREDITS, IMAGE_ORDER, IS_ATTEMPT, IS_SAMPLED = "credits", "image order", "is attempt", "is sampled"
-"""Columns: what a detection adds to precision and recall; its image's place among tied scores;
-whether it has the box that is scored; and, at each threshold, whether the curve has a point at it.
-"""
+# The keys of `Tally.columns`.
+CREDITS = "credits"
+"""[2, detections]: what each detection adds to precision and to recall."""
+IMAGE_ORDER = "image order"
+"""A number for each detection's image, which breaks ties between scores."""
+HAS_BOX = "has box"
+"""Whether each detection has the kind of box that is scored. KITTI's may be only 2D or only 3D."""
+IS_SAMPLED = "is sampled"
+"""[thresholds, detections]: whether the precision-recall curve has a point at this detection."""
 
 
 class Tally(NamedTuple):
-    """What one run of the matcher gave. Each array's last axis is for classes or detections."""
+    """The result of one run of the matcher. Each array's last axis is for classes or detections."""
 
     objects: Indices
-    """How many of each class are to be found."""
+    """The number of ground-truth objects of each class, without the ignored ones."""
     verdicts: Verdicts
-    """A row for each threshold."""
+    """[thresholds, detections]."""
     columns: Mapping[str, NDArray[Any]]
-    """What else the protocol's stages have noted of each detection."""
+    """Other values that the protocol's stages recorded for each detection."""
 
     @classmethod
-    def merged(
-        cls, parts: Sequence[Self], codes: Sequence[NDArray[np.int32]], classes: int
-    ) -> Self:
-        """`codes` are the new ones of each part's classes."""
+    def merge(cls, parts: Sequence[Self], codes: Sequence[NDArray[np.int32]], classes: int) -> Self:
+        """Concatenate tallies. For each part, `codes` gives the new code of each of its classes."""
         objects = np.zeros(classes, np.int64)
-        for part, own in zip(parts, codes, strict=True):
-            np.add.at(objects, own, part.objects)
+        for part, new_codes in zip(parts, codes, strict=True):
+            np.add.at(objects, new_codes, part.objects)
         filled = [part for part in parts if part.verdicts.size] or parts
         keys = [key for key in filled[0].columns if all(key in part.columns for part in filled)]
         columns = {key: np.hstack([part.columns[key] for part in filled]) for key in keys}
         return cls(objects, np.hstack([part.verdicts for part in filled]), columns)
 
-    def in_order(self, order: Indices | slice) -> Self:
+    def take(self, order: Indices | slice) -> Self:
+        """Select or reorder the detections."""
         columns = {key: column[..., order] for key, column in self.columns.items()}
         return self._replace(verdicts=self.verdicts[:, order], columns=columns)
 
@@ -58,7 +65,7 @@ class PrecisionRecall(NamedTuple):
     Attributes
     ----------
     recall, precision : ndarray
-        Among this detection and all that score higher. Precision is not interpolated.
+        Of this detection and all that score higher. Precision is not interpolated.
     scores : ndarray
         The detections' scores, descending. NaN if they have none.
     """
@@ -69,7 +76,10 @@ class PrecisionRecall(NamedTuple):
 
 
 class EvaluationState(Value, frozen=True, eq=False, dict=True):
-    """Detections come by descending score, ties in input order."""
+    """The class, score and verdicts of each detection, by descending score.
+
+    Ties keep their input order.
+    """
 
     protocol: Protocol
     classes: Sequence[str]
@@ -78,24 +88,24 @@ class EvaluationState(Value, frozen=True, eq=False, dict=True):
     labels: NDArray[np.integer[Any]]
     tally: Tally
     parts: Mapping[str, Tally]
-    """For the subsets and variants in the protocol's table."""
+    """A tally for each subset and variant in the protocol's table."""
     given_scores: Floats | None
     ranking: Indices | slice
-    """The order of the given scores, which only curves and merging need to apply."""
+    """The order that sorts `given_scores`. It is applied only when the scores are needed."""
     images: int
     left_out: Sequence[int]
-    """What each of the protocol's ignore rules has counted."""
+    """For each of the protocol's ignore rules, the number of boxes to warn about."""
 
     @classmethod
-    def merged(cls, parts: Sequence[Self]) -> Self:
+    def merge(cls, parts: Sequence[Self]) -> Self:
         """The state of all the parts' images together."""
         protocol, listed = parts[0].protocol, parts[0].listed
         with_objects = (name for part in parts for name in compress(part.classes, part.objects))
         respell = cache(respeller(listed or dict.fromkeys(with_objects)))
         classes = in_class_order({respell(name) for part in parts for name in part.classes}, listed)
-        places: dict[Name, int] = {name: code for code, name in enumerate(classes)}
-        codes = [np.array([places[respell(n)] for n in part.classes], np.int32) for part in parts]
-        tally = Tally.merged([part.tally for part in parts], codes, len(classes))
+        code_of: dict[Name, int] = {name: code for code, name in enumerate(classes)}
+        codes = [np.array([code_of[respell(n)] for n in part.classes], np.int32) for part in parts]
+        tally = Tally.merge([part.tally for part in parts], codes, len(classes))
 
         filled = [part for part in parts if len(part.labels)] or parts
         if len({part.scored for part in filled}) > 1:
@@ -107,27 +117,26 @@ class EvaluationState(Value, frozen=True, eq=False, dict=True):
             order = by_image[argsort_descending(scores[by_image])]
         elif filled[0].scored:
             order = argsort_descending(scores)
-        labels = [own[part.labels] for own, part in zip(codes, parts, strict=True)]
+        labels = [new_codes[part.labels] for new_codes, part in zip(codes, parts, strict=True)]
+        sub_tallies = {
+            name: Tally.merge([part.parts[name] for part in parts], codes, len(classes))
+            for name in parts[0].parts
+        }
         return cls(
             protocol=protocol,
             classes=classes,
             listed=listed,
             labels=np.concatenate(labels)[order],
-            tally=tally.in_order(order),
-            parts={
-                name: Tally.merged(
-                    [own.parts[name] for own in parts], codes, len(classes)
-                ).in_order(order)
-                for name in parts[0].parts
-            },
+            tally=tally.take(order),
+            parts={name: sub_tally.take(order) for name, sub_tally in sub_tallies.items()},
             given_scores=scores[order] if filled[0].scored else None,
             ranking=slice(None),
             images=sum(part.images for part in parts),
             left_out=list(map(sum, zip(*(part.left_out for part in parts), strict=True))),
         )
 
-    def compacted(self) -> Self:
-        """The same in the least memory, to be kept or sent."""
+    def compact(self) -> Self:
+        """A copy that takes as little memory as possible, to be kept or sent."""
         scores = self.scores.copy() if self.scored else None
         labels = self.labels.astype(np.int32)
         return self.replace(labels=labels, given_scores=scores, ranking=slice(None))
@@ -146,24 +155,25 @@ class EvaluationState(Value, frozen=True, eq=False, dict=True):
 
     @cached_property
     def scores(self) -> Floats:
-        """All equal if there are none."""
+        """The scores in descending order. All are 1 if the detections have none."""
         given = self.given_scores
         return np.ones(len(self.labels)) if given is None else given[self.ranking]
 
     @cached_property
     def by_class(self) -> list[Indices]:
+        """The rows of each class's detections."""
         return split_by_code(self.labels.astype(np.int64, copy=False), len(self.classes))
 
     @property
     def listed_or_all(self) -> Sequence[str]:
-        """The classes that a mean over "listed" takes."""
+        """The classes that are averaged when `mean_over` is "listed"."""
         return self.protocol.classes or self.listed or self.classes
 
-    def is_attempted(self, tally: Tally) -> Flags:
-        """For each class. Most protocols score one whether or not the detector gave any."""
-        if IS_ATTEMPT not in tally.columns:
+    def has_detections(self, tally: Tally) -> Flags:
+        """For each class, whether it has detections. Only KITTI asks: elsewhere all are True."""
+        if HAS_BOX not in tally.columns:
             return np.ones(len(self.classes), bool)
-        return np.bincount(self.labels[tally.columns[IS_ATTEMPT]], minlength=len(self.classes)) > 0
+        return np.bincount(self.labels[tally.columns[HAS_BOX]], minlength=len(self.classes)) > 0
 
     @cached_property
     def aps(self) -> Floats:
@@ -171,37 +181,37 @@ class EvaluationState(Value, frozen=True, eq=False, dict=True):
         return self.aps_of(self.tally)
 
     def aps_of(self, tally: Tally) -> Floats:
+        """[thresholds, classes]: the AP in one of this state's tallies."""
         if IS_SAMPLED not in tally.columns:
             return aps_by_class(self.protocol.average, tally.verdicts, self.labels, tally.objects)
-        each = zip(self.by_class, tally.objects.tolist(), strict=True)
-        nothing = [np.nan] * len(tally.verdicts)
-        return np.array([self.aps_among(own, n, tally) if n else nothing for own, n in each]).T
+        no_aps = [np.nan] * len(tally.verdicts)
+        aps = [
+            self.aps_among(rows, truths, tally) if truths else no_aps
+            for rows, truths in zip(self.by_class, tally.objects.tolist(), strict=True)
+        ]
+        return np.array(aps).T
 
     def aps_among(self, rows: Indices, truths: int, tally: Tally | None = None) -> list[float]:
-        """The AP of these detections, all of one class, at each threshold."""
+        """The AP at each threshold of some detections of one class, which has `truths` objects."""
         _, verdicts, columns = tally or self.tally
-        is_hit, counts = (
-            verdicts[:, rows] == Verdict.TRUE_POSITIVE,
-            verdicts[:, rows] != Verdict.IGNORED,
-        )
-        if IS_SAMPLED in columns:
-            each = zip(is_hit, counts, columns[IS_SAMPLED][:, rows], strict=True)
-            curves = [
-                Curves.sampled(own, some, self.scores[rows], times, truths)
-                for own, some, times in each
-            ]
-        else:
-            curves = [
-                Curves.of(own[some], truths) for own, some in zip(is_hit, counts, strict=True)
-            ]
-        return [float(self.protocol.average.of(own)[0]) for own in curves]
+        aps = []
+        for threshold, row in enumerate(verdicts[:, rows]):
+            is_tp, is_counted = row == Verdict.TRUE_POSITIVE, row != Verdict.IGNORED
+            if IS_SAMPLED in columns:
+                is_sampled = columns[IS_SAMPLED][threshold, rows]
+                curve = Curves.sampled(is_tp, is_counted, self.scores[rows], is_sampled, truths)
+            else:
+                curve = Curves.of(is_tp[is_counted], truths)
+            aps.append(float(self.protocol.average.of(curve)[0]))
+        return aps
 
     def curve(self, code: int) -> PrecisionRecall:
+        """The precision-recall curve of one class, at the first threshold."""
         rows = self.by_class[code]
         rows = rows[self.verdicts[0, rows] != Verdict.IGNORED]
-        found = np.cumsum(self.verdicts[0, rows] == Verdict.TRUE_POSITIVE)
+        tp = np.cumsum(self.verdicts[0, rows] == Verdict.TRUE_POSITIVE)
         return PrecisionRecall(
-            recall=found / max(self.objects[code], 1),
-            precision=found / np.arange(1, len(rows) + 1),
+            recall=tp / max(self.objects[code], 1),
+            precision=tp / np.arange(1, len(rows) + 1),
             scores=self.scores[rows] if self.scored else np.full(len(rows), np.nan),
         )

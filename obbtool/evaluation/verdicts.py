@@ -1,4 +1,7 @@
-"""Each detection's verdict at each threshold. Every figure is derived from these."""
+"""Run a protocol's stages, and give each detection a verdict at each IoU threshold.
+
+Every metric is computed from these verdicts.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -22,109 +25,26 @@ from obbtool.evaluation.protocol import PairFilter, Protocol
 from obbtool.evaluation.state import CREDITS, IMAGE_ORDER, EvaluationState, Tally
 from obbtool.ops.pairs import joined, select
 
-# JOINED from evaluation.judging: Run a protocol's matcher at each threshold, for all the objects
-# and for any subsets of them.
-
-
-def judged(
-    candidates: Candidates, subsets: Sequence[Candidates], protocol: Protocol
-) -> list[Judgement]:
-    """The judgement of the candidates, and then of each copy of them that ignores more."""
-    cutoffs, matcher = (
-        protocol.cutoffs(candidates.inputs.classes, candidates.precision),
-        protocol.matcher,
-    )
-    views = [candidates, *subsets]
-    if isinstance(matcher, Judge):
-        return [matcher.judge(view, cutoffs) for view in views]
-
-    judgements, lowest = (
-        [Judgement.unmatched(view, cutoffs) for view in views],
-        float(cutoffs.min()),
-    )
-    measure, objects = protocol.similarity.measure, ~candidates.removed_objects
-    # A chunk holds whole images and classes, so it is matched on its own.
-    for found in candidates.pairs(objects, measure, lowest, matcher.needs_only_best):
-        classes = candidates.object_labels[found.b] if protocol.class_thresholds else 0
-        doubts = [_in_doubt(found, candidates, subset) for subset in subsets]
-        for row, own in enumerate(cutoffs):
-            passing = found if own.max() == lowest else select(found, found.iou > own[classes])
-            each = [chosen := _matched(passing, candidates, matcher)]
-            for subset, is_doubtful in zip(subsets, doubts, strict=True):
-                if is_doubtful is None:
-                    each.append(chosen)
-                else:
-                    anew = _matched(select(passing, is_doubtful[passing.a]), subset, matcher)
-                    each.append(joined([select(chosen, ~is_doubtful[chosen.a]), anew]))
-            for view, judgement, matches in zip(views, judgements, each, strict=True):
-                _record(matches, view, protocol.pair_filter, judgement, row)
-    return judgements
-
-
-def _matched(pairs: Pairs, candidates: Candidates, matcher: Matcher) -> Pairs:
-    ignored = candidates.ignored_objects
-    if len(candidates.in_regions.a):  # Among what is ignored, a detection takes the best fit.
-        pairs = select(pairs, ~ignored[pairs.b] | (pairs.iou >= _shares(candidates)[pairs.a]))
-    return select(pairs, matcher.match(pairs, len(candidates.ranking), ignored))
-
-
-def _shares(candidates: Candidates) -> Floats:
-    shares = np.zeros(len(candidates.ranking))
-    shares[candidates.in_regions.a] = candidates.in_regions.iou
-    return shares
-
-
-def _in_doubt(pairs: Pairs, candidates: Candidates, subset: Candidates) -> Flags | None:
-    """The detections that may match otherwise in the subset. None if there are none.
-
-    They share an image and class with one that has a choice, of which the subset ignores only part.
-    """
-    is_dropped = (subset.ignored_objects & ~candidates.ignored_objects)[pairs.b]
-    has_another = np.zeros(len(candidates.ranking), bool)
-    has_another[pairs.a[~is_dropped]] = has_another[candidates.in_regions.a] = True
-    if not (is_torn := is_dropped & has_another[pairs.a]).any():
-        return None
-    groups, is_doubtful = candidates.objects.codes[pairs.b], np.zeros_like(has_another)
-    is_doubtful[pairs.a] = np.isin(groups, groups[is_torn])
-    return is_doubtful
-
-
-def _record(
-    matches: Pairs, candidates: Candidates, test: PairFilter | None, judgement: Judgement, row: int
-) -> None:
-    a, b, _ = matches
-    is_ignored, inputs = candidates.ignored_objects[b], candidates.inputs
-    verdicts = np.where(is_ignored, np.int8(Verdict.IGNORED), np.int8(Verdict.TRUE_POSITIVE))
-    if test and len(a):
-        is_right = test.accepts(inputs.detections[candidates.ranking[a]], inputs.truth[b])
-        verdicts[~is_ignored & ~is_right] = Verdict.FALSE_POSITIVE
-    judgement.verdicts[row][a] = verdicts
-    if row == 0:
-        judgement.matched[a] = b
-
-
-# JOINED from evaluation.verdicts: Each detection's verdict at each threshold. Every figure is
-# derived from these.
-
 
 class Matches(Value, frozen=True, eq=False, dict=True):
-    """An evaluation's state, with the boxes behind it and the object that each detection took.
+    """An evaluation's state, with the boxes behind it and the object that each detection matched.
 
-    Detections are numbered by descending score here, and objects as they were read.
+    Detections are numbered by descending score here, and objects in input order.
     """
 
     state: EvaluationState
     inputs: Inputs
     backend: Backend
     shapes: tuple[Boxes, Boxes]
-    """The detections' boxes, in the order read, and the objects', as the protocol takes them."""
+    """The detections' and the objects' boxes as the protocol compares them, in input order."""
     ranking: Indices
+    """The input row of each detection."""
     ignored: Flags
     """Which objects do not count."""
     matched: Indices
     """Each detection's object at the first threshold, or UNMATCHED."""
     capped: Flags
-    """Which detections are ignored for lying beyond the protocol's cap."""
+    """Which detections are ignored because of the limit for each image and class."""
 
     @property
     def protocol(self) -> Protocol:
@@ -136,11 +56,12 @@ class Matches(Value, frozen=True, eq=False, dict=True):
 
     @cached_property
     def images(self) -> Indices:
+        """The image code of each detection."""
         return self.inputs.detections.images.codes[self.ranking]
 
     @cached_property
     def is_found(self) -> Flags:
-        """For each object, at the first threshold."""
+        """Whether each object has a true positive, at the first threshold."""
         found = np.zeros(len(self.ignored), bool)
         found[self.matched[self.verdicts[0] == Verdict.TRUE_POSITIVE]] = True
         return found
@@ -150,7 +71,7 @@ class Matches(Value, frozen=True, eq=False, dict=True):
         """Which classes the mean is over."""
         if self.protocol.mean_over == "listed":
             return np.isin(self.inputs.classes, list(self.state.listed_or_all))
-        return (self.state.objects > 0) & self.state.is_attempted(self.state.tally)
+        return (self.state.objects > 0) & self.state.has_detections(self.state.tally)
 
     def count(self, objects: Flags) -> Indices:
         """How many of these objects each class has."""
@@ -158,51 +79,44 @@ class Matches(Value, frozen=True, eq=False, dict=True):
 
     def aps(self, verdicts: Verdicts, truths: Indices, labels: Indices | None = None) -> Floats:
         """Each class's AP under other verdicts, counts or labels. NaN where it has no objects."""
-        own = self.state.labels if labels is None else labels
-        return np.asarray(aps_by_class(self.protocol.average, verdicts[None], own, truths)[0])
+        codes = self.state.labels if labels is None else labels
+        return np.asarray(aps_by_class(self.protocol.average, verdicts[None], codes, truths)[0])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A backend belongs to its process, so a copy computes on the CPU."""
+        """A backend cannot be pickled, so the copy computes on the CPU."""
         fields = msgspec.structs.asdict(self)
         del fields["backend"]
-        return _on_cpu, (fields,)
+        return _unpickle_matches, (fields,)
 
 
-def pixel_rules(protocol: Protocol) -> list[PixelRule]:
-    """The parts of a protocol that mean nothing in degrees or in normalised coordinates."""
-    of_ignoring = (own for rule in protocol.ignore for own in rule.pixel_rules())
-    return [*protocol.similarity.measure.pixel_rules, *of_ignoring]
-
-
-def check_units(inputs: Inputs, protocol: Protocol) -> None:
-    """The ground truth decides: the detections were joined to it, or are a bad model's."""
-    for rule in pixel_rules(protocol):
-        rule.check(inputs.truth)
+def _unpickle_matches(fields: dict[str, Any]) -> Matches:
+    return Matches(**fields, backend=get_backend("cpu"))
 
 
 def match_detections(inputs: Inputs, protocol: Protocol, backend: Backend) -> Matches:
-    """Run the protocol's stages. Overlaps are computed once, and serve every threshold."""
+    """Run the protocol's stages. The overlaps are computed once for all thresholds."""
     check_units(inputs, protocol)
-    inputs, table = protocol.prepared(inputs), protocol.table
+    inputs, table = protocol.prepare_inputs(inputs), protocol.table
+    subset_rules = table.subsets if table else {}
+    variants = table.variants(protocol) if table and table.variants else {}
     with progress.stage(f"Matching {counted(len(inputs.detections), 'detection')}"):
-        candidates, left_out = _candidates(inputs, protocol, backend)
-        subsets = {name: candidates.copy() for name in table.subsets} if table else {}
-        for name, rule in table.subsets.items() if table else ():
+        candidates = Candidates(inputs, protocol.similarity, backend)
+        left_out = [rule.apply(candidates) for rule in protocol.ignore]
+        subsets = {name: candidates.copy() for name in subset_rules}
+        for name, rule in subset_rules.items():
             rule.apply(subsets[name])
-        whole, *others = judged(candidates, list(subsets.values()), protocol)
-        tally = _tally(candidates, whole, protocol)
+        whole, *others = _run_matcher(candidates, list(subsets.values()), protocol)
+        tally = _make_tally(candidates, whole, protocol)
         parts = {
-            name: _tally(subset, own, protocol)._replace(columns={})
-            for (name, subset), own in zip(subsets.items(), others, strict=True)
+            name: _make_tally(subset, judgement, protocol)._replace(columns={})
+            for (name, subset), judgement in zip(subsets.items(), others, strict=True)
         }
-        for name, variant in table.variants(protocol).items() if table and table.variants else ():
-            parts[name] = tally if variant == protocol else _tally_under(variant, inputs, backend)
+        for name, variant in variants.items():
+            parts[name] = tally if variant == protocol else _run_variant(variant, inputs, backend)
     ranking, ignored = candidates.ranking, candidates.ignored_objects
-    shapes, capped = (
-        (candidates.found.boxes, candidates.objects.boxes),
-        candidates.capped_detections,
-    )
-    del candidates, subsets
+    shapes = candidates.detections.boxes, candidates.objects.boxes
+    capped = candidates.capped_detections
+    del candidates, subsets  # Free their arrays first, to lower the peak memory.
     state = EvaluationState(
         protocol=protocol,
         classes=inputs.classes,
@@ -218,41 +132,127 @@ def match_detections(inputs: Inputs, protocol: Protocol, backend: Backend) -> Ma
     return Matches(state, inputs, backend, shapes, ranking, ignored, whole.matched, capped)
 
 
-def rematched(matches: Matches, thresholds: tuple[float, ...]) -> Matches:
+def rematch(matches: Matches, thresholds: tuple[float, ...]) -> Matches:
+    """The matches of the same boxes at other IoU thresholds."""
     protocol = matches.protocol.at_thresholds(thresholds)
     if protocol == matches.protocol:
         return matches
     return match_detections(matches.inputs, protocol.replace(table=None), matches.backend)
 
 
-def _candidates(
-    inputs: Inputs, protocol: Protocol, backend: Backend
-) -> tuple[Candidates, list[int]]:
+def check_units(inputs: Inputs, protocol: Protocol) -> None:
+    """Refuse a protocol that needs pixels, if the ground truth is in another unit.
+
+    The detections are not checked: they were joined to it, or they come from an untrained model.
+    """
+    for rule in pixel_rules(protocol):
+        rule.check(inputs.truth)
+
+
+def pixel_rules(protocol: Protocol) -> list[PixelRule]:
+    """The parts of a protocol that mean nothing in degrees or in normalised coordinates."""
+    of_ignore_rules = (part for rule in protocol.ignore for part in rule.pixel_rules())
+    return [*protocol.similarity.measure.pixel_rules, *of_ignore_rules]
+
+
+def _run_variant(protocol: Protocol, inputs: Inputs, backend: Backend) -> Tally:
     candidates = Candidates(inputs, protocol.similarity, backend)
-    return candidates, [rule.apply(candidates) for rule in protocol.ignore]
+    for rule in protocol.ignore:
+        rule.apply(candidates)
+    return _make_tally(candidates, _run_matcher(candidates, [], protocol)[0], protocol)
 
 
-def _tally_under(protocol: Protocol, inputs: Inputs, backend: Backend) -> Tally:
-    candidates, _ = _candidates(inputs, protocol, backend)
-    return _tally(candidates, judged(candidates, [], protocol)[0], protocol)
+def _run_matcher(
+    candidates: Candidates, subsets: Sequence[Candidates], protocol: Protocol
+) -> list[Judgement]:
+    """Match at each threshold. Returns a judgement for the candidates, then one for each subset.
+
+    A subset is a copy of the candidates that ignores more boxes.
+    """
+    cutoffs = protocol.cutoffs(candidates.inputs.classes, candidates.precision)
+    matcher, views = protocol.matcher, [candidates, *subsets]
+    if isinstance(matcher, Judge):
+        return [matcher.judge(view, cutoffs) for view in views]
+
+    judgements = [Judgement.unmatched(view, cutoffs) for view in views]
+    measure, lowest = protocol.similarity.measure, float(cutoffs.min())
+    objects = ~candidates.removed_objects
+    # A chunk holds whole images and classes, so it can be matched separately.
+    for pairs in candidates.pairs(objects, measure, lowest, matcher.needs_only_best):
+        classes = candidates.object_labels[pairs.b] if protocol.class_thresholds else 0
+        to_rematch = [_detections_to_rematch(pairs, candidates, subset) for subset in subsets]
+        for row, cutoff in enumerate(cutoffs):
+            passing = (
+                pairs if cutoff.max() == lowest else select(pairs, pairs.iou > cutoff[classes])
+            )
+            chosen = _choose_pairs(passing, candidates, matcher)
+            chosen_by_view = [chosen]
+            for subset, may_change in zip(subsets, to_rematch, strict=True):
+                if may_change is None:
+                    chosen_by_view.append(chosen)
+                else:
+                    new = _choose_pairs(select(passing, may_change[passing.a]), subset, matcher)
+                    chosen_by_view.append(joined([select(chosen, ~may_change[chosen.a]), new]))
+            for view, judgement, matches in zip(views, judgements, chosen_by_view, strict=True):
+                _record_matches(matches, view, protocol.pair_filter, judgement, row)
+    return judgements
 
 
-def _tally(candidates: Candidates, judgement: Judgement, protocol: Protocol) -> Tally:
+def _choose_pairs(pairs: Pairs, candidates: Candidates, matcher: Matcher) -> Pairs:
+    ignored, regions = candidates.ignored_objects, candidates.in_regions
+    if len(regions.a):
+        # Between an ignored object and a crowd or region, a detection takes the higher overlap.
+        covered = np.zeros(len(candidates.ranking))
+        covered[regions.a] = regions.iou
+        pairs = select(pairs, ~ignored[pairs.b] | (pairs.iou >= covered[pairs.a]))
+    return select(pairs, matcher.match(pairs, len(candidates.ranking), ignored))
+
+
+def _detections_to_rematch(
+    pairs: Pairs, candidates: Candidates, subset: Candidates
+) -> Flags | None:
+    """The detections that may match differently in the subset. None if there are none.
+
+    A match can change only where a detection overlaps both an object that the subset newly ignores
+    and something else. All the detections of that image and class are then matched again.
+    """
+    is_newly_ignored = (subset.ignored_objects & ~candidates.ignored_objects)[pairs.b]
+    has_other_match = np.zeros(len(candidates.ranking), bool)
+    has_other_match[pairs.a[~is_newly_ignored]] = has_other_match[candidates.in_regions.a] = True
+    has_ignored_and_other_match = is_newly_ignored & has_other_match[pairs.a]
+    if not has_ignored_and_other_match.any():
+        return None
+    groups, may_change = candidates.objects.codes[pairs.b], np.zeros_like(has_other_match)
+    may_change[pairs.a] = np.isin(groups, groups[has_ignored_and_other_match])
+    return may_change
+
+
+def _record_matches(
+    matches: Pairs, candidates: Candidates, test: PairFilter | None, judgement: Judgement, row: int
+) -> None:
+    """Write the verdicts of these matches into the judgement's row for one threshold."""
+    a, b, _ = matches
+    is_ignored, inputs = candidates.ignored_objects[b], candidates.inputs
+    verdicts = np.where(is_ignored, np.int8(Verdict.IGNORED), np.int8(Verdict.TRUE_POSITIVE))
+    if test and len(a):
+        is_right = test.accepts(inputs.detections[candidates.ranking[a]], inputs.truth[b])
+        verdicts[~is_ignored & ~is_right] = Verdict.FALSE_POSITIVE
+    judgement.verdicts[row][a] = verdicts
+    if row == 0:
+        judgement.matched[a] = b
+
+
+def _make_tally(candidates: Candidates, judgement: Judgement, protocol: Protocol) -> Tally:
     inputs, columns = candidates.inputs, dict(candidates.columns)
     if inputs.image_order is not None:
-        columns[IMAGE_ORDER] = inputs.image_order[
-            inputs.detections.images.codes[candidates.ranking]
-        ]
+        images = inputs.detections.images.codes[candidates.ranking]
+        columns[IMAGE_ORDER] = inputs.image_order[images]
     if protocol.credit:
-        hits = np.flatnonzero(judgement.verdicts[0] == Verdict.TRUE_POSITIVE)
+        tp = np.flatnonzero(judgement.verdicts[0] == Verdict.TRUE_POSITIVE)
         columns[CREDITS] = np.zeros((2, len(candidates.ranking)))
-        columns[CREDITS][:, hits] = protocol.credit.of(candidates, hits, judgement.matched[hits])
+        columns[CREDITS][:, tp] = protocol.credit.of(candidates, tp, judgement.matched[tp])
     return Tally(_count_by_class(inputs, ~candidates.ignored_objects), judgement.verdicts, columns)
 
 
 def _count_by_class(inputs: Inputs, objects: Flags) -> Indices:
     return np.bincount(inputs.truth.labels.codes[objects], minlength=len(inputs.classes))
-
-
-def _on_cpu(fields: dict[str, Any]) -> Matches:
-    return Matches(**fields, backend=get_backend("cpu"))

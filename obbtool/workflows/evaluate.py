@@ -8,14 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from obbtool.backends import Backend
 from obbtool.core.arguments import FilePath, as_within
-from obbtool.core.arrays import Indices
-from obbtool.core.detections import Detections
-from obbtool.core.errors import OptionError, option
-from obbtool.evaluation.inputs import Inputs
-from obbtool.evaluation.protocols import DOTA, protocol_named
-from obbtool.evaluation.result import ALL_PROTOCOLS, Evaluation, evaluation_of
+from obbtool.core.errors import OptionError, one_of, option
+from obbtool.evaluation.protocols import DOTA, PROTOCOLS, protocol_named
+from obbtool.evaluation.result import ALL_PROTOCOLS, Evaluation, make_evaluation
 from obbtool.evaluation.scoring import Scoring, diagnose
-from obbtool.evaluation.state import EvaluationState
 from obbtool.io.classes import ClassList
 from obbtool.io.reading import title_of
 from obbtool.ops.tables import TableLike
@@ -38,6 +34,7 @@ def evaluate(
     unlabelled: str = "error",
     only_images: FilePath | Iterable[str | int] | None = None,
     area: FilePath | None = None,
+    area_layer: str | None = None,
     across_images: bool = False,
     allow_empty: bool = False,
     details: bool = False,
@@ -52,53 +49,72 @@ def evaluate(
 
     Parameters
     ----------
-    truth, detections : Detections or path
-        Their image and class names are joined across the ways in which tools spell them.
-    protocol : str, default "dota"
-        Whose rules to follow: "dota", "mmrotate", "mmrotate-1", "coco", "ultralytics", "icdar15",
-        "tiou", "icdar15-e2e", "icdar15-spotting" or "kitti". "all" is "dota", with the figures of
-        the other general protocols beside it.
+    truth : Detections or path
+        The ground truth.
+    detections : Detections or path
+        The detector's results.
+
+        Image and class names are matched with the ground truth's, even where tools spell them
+        differently.
+    protocol : {"dota", "mmrotate", "coco", "ultralytics", "icdar15", "mmrotate-1", "tiou", \
+"icdar15-e2e", "icdar15-spotting", "kitti", "all"}, default "dota"
+        The benchmark or tool whose scoring rules to follow.
+
+        "all" scores with the first five, and shows why their results differ. The main result is
+        then that of "dota".
     iou : float or list of float, optional
-        The overlaps that make a match. The default is the protocol's.
-    ap : {"11point", "101point", "area", "trapezoid", "40point", "raw"}, optional
-        How a precision-recall curve is averaged. The default is the protocol's.
+        The IoU thresholds for a match, from 0 to 1. By default, those of the protocol.
+    ap : {"11point", "area", "101point", "trapezoid", "40point", "raw"}, optional
+        How to compute AP from the precision-recall curve. By default, as the protocol does.
     max_dets : int, optional
-        Score only this many detections of each image and class. -1 lifts the protocol's cap.
-    mode : {"iou", "bev"}
-        Compare 3D boxes by volume, or by their footprints.
-    mean_over : {"labelled", "listed"}
-        Average the classes that have ground truth; or all that are listed, counting the others as
-        0 as the DOTA devkit does.
+        Score only this many of the best detections for each image and class, or -1 for all. By
+        default 100 for coco, and all for other protocols.
+    mode : {"iou", "bev"}, default "iou"
+        Compare 3D boxes by volume (iou), or by their footprints in the bird's-eye view (bev).
+    mean_over : {"labelled", "listed"}, default "labelled"
+        Average over the classes that have ground truth, or over all listed classes. A listed class
+        without ground truth scores 0, as in the DOTA devkit.
     classes : path, list of str or dict of int to str, optional
-        The classes in order, which also names class indices on both sides.
-    unlabelled : {"error", "skip", "background"}
-        What to do with an image that the ground truth does not list.
+        The class names in order. They name the class indices of both the ground truth and the
+        detections.
+    unlabelled : {"error", "skip", "background"}, default "error"
+        What to do with detections on an image that is not in the ground truth: stop, skip them, or
+        count them as false positives.
     only_images : path or list of str, optional
-        Score these images alone: a file with one name on each line, or the names.
+        Score only the images listed in this file, one name on each line.
+
+        In Python, it can also be a list of the names.
     area : path, optional
-        A file of polygons. Only the boxes whose centres lie inside them are scored, on both sides.
-        `area_layer` chooses among a GeoPackage's layers.
+        Score only the objects and detections whose centres lie inside the polygons in this file.
+    area_layer : str, optional
+        The layer to read from the `area` file, if it has several.
     across_images : bool, default False
-        Take all the boxes to lie on one map, whichever scenes they name.
+        Treat all boxes as lying on one map, so that a detection can match an object from any image.
     allow_empty : bool, default False
-        Accept a side without boxes.
+        Accept ground truth or detections without any boxes.
     details : bool, default False
-        Also work out what each kind of mistake costs, the best F1, calibration, and AP by size and
-        angle.
-    at_precision, at_recall : float, default 0.9
-        The details give the score thresholds that reach these. Either one asks for the details.
+        Also report what each kind of mistake costs, the best F1, calibration, and AP by size,
+        aspect ratio and angle.
+    at_precision : float, optional
+        Report the details, with the score threshold that reaches this precision. By default the
+        details use 0.9.
+    at_recall : float, optional
+        Report the details, with the score threshold that reaches this recall. By default the
+        details use 0.9.
     by : str or mapping, optional
-        Also score each slice of the images: by a field of the ground truth, by a column of a CSV
-        file of images as in "images.csv:weather", or by a mapping from images to values.
+        Also score groups of images separately. Group them by a field of the ground truth, or by a
+        column of a CSV file, as in images.csv:weather.
+
+        In Python, it can also be a mapping from image names to groups.
     scheduler : str, optional
-        The address of a Dask scheduler, or "local". Each file of `detections` is then a shard.
+        Run on a Dask cluster: the address of its scheduler, or local to start one on this machine.
+        Each file of detections is then one task.
     backend : str, optional
-        Where to compute: "cpu", "cuda", "mlu-stub" or "torch:DEVICE". The default is
-        `$OBBTOOL_BACKEND`, or "cpu".
+        Where to compute: cpu, cuda, mlu-stub or torch:DEVICE. By default $OBBTOOL_BACKEND, or cpu.
     **reading
         The keywords of `read`. `angle`, `image_size`, `images`, `precision`, `crs`, `to_crs`,
-        `recursive` and `split` (by default "val") describe both sides, and the others the
-        detections. With the prefix `truth_`, each describes the ground truth alone.
+        `recursive` and `split` (by default "val") apply to both inputs, and the others only to the
+        detections. With the prefix `truth_`, a keyword applies only to the ground truth.
 
     Returns
     -------
@@ -114,44 +130,49 @@ def evaluate(
     >>> result.verdicts.extras["verdict"].tolist()
     ['hit', 'missed']
     """
-    wanted = {"precision": at_precision, "recall": at_recall}
-    goals = {k: as_within(own, f"at_{k}", 0, 1) for k, own in wanted.items() if own is not None}
-    is_all, details = protocol == ALL_PROTOCOLS, details or bool(goals)
-    if is_all and not (iou is None and ap is None and mode == "iou"):
+    goals = {
+        metric: as_within(value, f"at_{metric}", 0, 1)
+        for metric, value in {"precision": at_precision, "recall": at_recall}.items()
+        if value is not None
+    }
+    details = details or bool(goals)
+    all_protocols = one_of("protocol", protocol, [*PROTOCOLS, ALL_PROTOCOLS]) == ALL_PROTOCOLS
+    if all_protocols and not (iou is None and ap is None and mode == "iou"):
         raise OptionError(
-            f"{option('protocol', 'all')} uses each one's own measure and AP rule, at the ten "
-            "usual thresholds."
+            f"{option('protocol', 'all')} scores each protocol with its usual rules, at IoU 0.5 "
+            f"to 0.95. Leave out {option('iou')}, {option('ap')} and {option('mode')}."
         )
-    protocol = DOTA.name if is_all else protocol
-    rules = protocol_named(protocol, iou, ap, max_dets, mean_over, unlabelled, mode)
-    here = "cpu" if scheduler else backend  # Workers may have a device that this machine lacks.
-    scoring = Scoring(
-        truth,
-        rules,
-        only_images,
-        allow_empty,
-        here,
-        reading | {"classes": classes},
-        area,
-        across_images,
-    )
     if scheduler:
-        local = {
+        local_options = {
             option("details", True): details,
-            option("protocol", "all"): is_all,
+            option("protocol", "all"): all_protocols,
             option("across_images", True): across_images,
             option("area"): area is not None,
             option("by"): by is not None,
         }
-        if needy := [name for name, is_given in local.items() if is_given]:
-            raise needs_one_machine(needy[0])
-        state, part = _on_cluster(scheduler, detections, scoring, backend)
-        return replace(evaluation_of(state), suspicions=diagnose(scoring, part, state))
+        if given := [name for name, is_given in local_options.items() if is_given]:
+            raise needs_one_machine(given[0])
+
+    name = DOTA.name if all_protocols else protocol
+    scoring = Scoring(
+        truth,
+        protocol_named(name, iou, ap, max_dets, mean_over, unlabelled, mode),
+        only_images,
+        allow_empty,
+        "cpu" if scheduler else backend,  # Workers may have a device that this machine lacks.
+        reading | {"classes": classes, "area_layer": area_layer},
+        area,
+        across_images,
+    )
+    if scheduler:
+        from obbtool.workflows.cluster.evaluate import evaluate_on_cluster
+
+        return evaluate_on_cluster(scheduler, detections, scoring, backend)
 
     matches = scoring.matches(detections)
     suspicions = diagnose(scoring, matches.inputs, matches.state)
-    result = replace(
-        evaluation_of(matches.state),
+    result = make_evaluation(
+        matches.state,
         suspicions=suspicions,
         _matches=matches,
         _goals=goals,
@@ -162,47 +183,16 @@ def evaluate(
 
         slicing = Slicing.of(by, matches.inputs.truth)
         result = replace(result, slices=slicing.metrics(matches), _slicing=slicing)
-    if is_all:
-        from obbtool.evaluation.protocol_gap import protocol_gap
+    if all_protocols:
+        from obbtool.evaluation.protocol_gap import compare_protocols
 
-        gap, protocols = protocol_gap(matches, max_dets)
-        result = replace(result, _gap=gap, _gap_rules=[own.description() for own in protocols])
-    if not details:
-        return result
-    detailed = replace(result, details=result._analysis[1])
-    vars(detailed).update(_mistakes=result._mistakes, _analysis=result._analysis)
-    return detailed
+        result = replace(result, _protocols=compare_protocols(matches, max_dets))
+    return result._with_details() if details else result
 
 
 def needs_one_machine(what: str) -> OptionError:
+    """The error for an option or an output that does not work on a cluster."""
     return OptionError(
-        f"{what} needs every detection in one place, so it cannot go with {option('scheduler')}."
+        f"{what} needs all the detections on one machine, so it cannot be used with "
+        f"{option('scheduler')}."
     )
-
-
-def _on_cluster(
-    scheduler: str | Scheduler,
-    detections: TableLike,
-    scoring: Scoring,
-    backend: str | Backend | None,
-) -> tuple[EvaluationState, Inputs]:
-    from obbtool.io.undo import CLASS_SHIFT, Known, parsed, undone
-    from obbtool.workflows.cluster.evaluate import evaluate_shards
-    from obbtool.workflows.cluster.tasks import Scheduler, shards_of
-
-    source = scoring.source(detections)
-    if not source.paths:
-        raise OptionError("a cluster reads shards from files. Give the detections as a path.")
-    if isinstance(scheduler, str):
-        scheduler = Scheduler(scheduler, backend if isinstance(backend, str) else None)
-    # The order of classes can depend on those of all the shards, so the client shifts them.
-    steps = source.options.undo or ()
-    shifts = [step for step in steps if parsed(step)[0] is CLASS_SHIFT]
-    others = tuple(step for step in steps if step not in shifts)
-
-    def join(samples: Detections, counts: Indices) -> Inputs:
-        inputs = scoring.joined(undone(samples, shifts, Known(truth=scoring.truth)), counts)
-        return scoring.protocol.prepared(inputs)
-
-    shards = shards_of(source.paths, source.options.replace(undo=others))
-    return evaluate_shards(scheduler, shards, join, scoring.protocol)

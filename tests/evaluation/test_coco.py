@@ -16,7 +16,7 @@ def saved(annotations, results, images=(1,), classes=(1,)):
     """Whatever an entry leaves out is filled in."""
     usual = {"image_id": images[0], "category_id": classes[0], "bbox": BOX}
     annotations = [
-        usual | {"id": 7 * n, "iscrowd": 0} | own for n, own in enumerate(annotations, 1)
+        usual | {"id": 7 * n, "iscrowd": 0} | entry for n, entry in enumerate(annotations, 1)
     ]
     document = {
         "info": {},
@@ -25,10 +25,12 @@ def saved(annotations, results, images=(1,), classes=(1,)):
             for n, id in enumerate(images)
         ],
         "categories": [{"id": id, "name": f"class {id}"} for id in classes],
-        "annotations": [{"area": own["bbox"][2] * own["bbox"][3]} | own for own in annotations],
+        "annotations": [
+            {"area": entry["bbox"][2] * entry["bbox"][3]} | entry for entry in annotations
+        ],
     }
     Path("truth.json").write_text(json.dumps(document))
-    Path("found.json").write_text(json.dumps([usual | {"score": 0.5} | own for own in results]))
+    Path("found.json").write_text(json.dumps([usual | {"score": 0.5} | entry for entry in results]))
     return "truth.json", "found.json"
 
 
@@ -66,9 +68,11 @@ def synthetic(rng, objects, detections, images=(90, 4, 31, 17)):
             "segmentation": shape[rng.integers(4)],
         }
 
-    def result(own):
-        bbox = np.abs(own["bbox"] + rng.normal(size=4) * own["bbox"][2] * 0.07).tolist()
-        names = {key: own[key] for key in ("image_id", "category_id")}
+    def result(annotation):
+        bbox = np.abs(
+            annotation["bbox"] + rng.normal(size=4) * annotation["bbox"][2] * 0.07
+        ).tolist()
+        names = {key: annotation[key] for key in ("image_id", "category_id")}
         return names | {"bbox": bbox, "score": round(rng.random(), 1)}
 
     annotations = [annotation() for _ in range(objects)]
@@ -79,7 +83,7 @@ def synthetic(rng, objects, detections, images=(90, 4, 31, 17)):
 @pytest.mark.parametrize(
     ("seed", "objects", "detections"), [(0, 5, 9), (1, 60, 100), (2, 300, 500), (3, 400, 1500)]
 )
-def test_the_twelve_figures_equal_pycocotools(seed, objects, detections):
+def test_the_twelve_metrics_equal_pycocotools(seed, objects, detections):
     found = figures(*synthetic(np.random.default_rng(seed), objects, detections))
     assert " ".join(found) == "AP AP50 AP75 APs APm APl AR1 AR10 AR100 ARs ARm ARl"
 
@@ -88,7 +92,7 @@ def test_tied_scores_go_by_image_id_in_text_too(rng):
     assert figures(*synthetic(rng, 60, 100, images=("b10", "b9", "a")))["AP"] > 0
 
 
-def test_batches_in_any_order_give_the_same_figures(rng):
+def test_batches_in_any_order_give_the_same_metrics(rng):
     files = synthetic(rng, 200, 400)
     (truth, found), evaluator = map(obbtool.read, files), obbtool.Evaluator("coco")
     for ids in [31], [90, 4], [17]:
@@ -96,7 +100,7 @@ def test_batches_in_any_order_give_the_same_figures(rng):
     assert list(evaluator.compute().tables["coco"].values()) == by_pycocotools(*files)
 
 
-def test_upright_detections_meet_the_bbox_and_others_the_outline(run):
+def test_axis_aligned_detections_are_compared_with_the_bbox_and_others_the_outline(run):
     outline = [[0, 0, 40, 0, 0, 30]]
     files = saved([{"segmentation": outline}], [{}])
     assert figures(*files)["AP"] == pytest.approx(1)
@@ -107,7 +111,7 @@ def test_upright_detections_meet_the_bbox_and_others_the_outline(run):
     assert obbtool.evaluate(*files, protocol="coco").map == 1
 
 
-def test_what_an_annotation_states_does_not_outlive_a_move():
+def test_a_stated_area_or_bbox_is_dropped_when_boxes_move():
     truth, found = saved([{"segmentation": [[0, 0, 40, 0, 0, 40]], "area": 800}], [{}])
     tripled = obbtool.transform(truth, [[3, 0, 0], [0, 3, 0]])
     obbtool.write(tripled, "moved.json", format="coco")
@@ -123,7 +127,7 @@ def test_any_number_of_detections_may_lie_in_a_crowd():
     assert obbtool.evaluate(*files).truths == 1
 
 
-def test_a_crowd_spares_only_at_the_thresholds_that_the_share_reaches():
+def test_a_crowd_ignores_a_detection_only_at_thresholds_that_its_covered_fraction_passes():
     found = figures(
         *saved(
             [{}, {"bbox": [104, 100, 99, 99], "iscrowd": 1}],
@@ -146,7 +150,7 @@ def test_sizes_go_by_the_stated_area_with_both_bounds_included(area, ranges):
     assert [found[f"AR{size}"] for size in "sml"] == [1 if size in ranges else -1 for size in "sml"]
 
 
-def test_a_false_positive_counts_only_in_the_ranges_of_its_own_area():
+def test_a_false_positive_counts_only_in_the_ranges_that_hold_its_area():
     stray = {"bbox": [200.1, 100.7, 32, 32], "score": 0.9}
     found = figures(*saved([{"area": area} for area in (9, 2000, 9999)], [stray, {}]))
     assert (found["APs"], found["APm"], found["APl"]) == pytest.approx((0.5, 0.5, 1))
@@ -165,7 +169,7 @@ def test_of_two_objects_that_fit_as_well_the_later_is_taken():
     ] == pytest.approx(1)
 
 
-def test_oriented_boxes_get_the_figures_by_their_own_area():
+def test_oriented_boxes_are_grouped_by_their_rotated_area():
     truth = obbtool.Detections.from_arrays([[50, 50, 90, 10, 0.8]])
     found = obbtool.Detections.from_arrays(truth.boxes, scores=[1])
     table = obbtool.evaluate(truth, found, protocol="coco", iou=0.5, max_dets=-1).tables["coco"]
@@ -187,10 +191,10 @@ def test_coco_to_coco_keeps_ids_areas_and_crowds(options, rng, run):
         run("convert", truth, *options, "--keep-classes", "class 8", "--to", "coco").stdout
     )
     keys = "id", "image_id", "category_id", "bbox", "area", "iscrowd"
-    assert [[own[key] for key in keys] for own in kept["annotations"]] == [
-        [own[key] for key in keys] for own in given if own["category_id"] == 8
+    assert [[annotation[key] for key in keys] for annotation in kept["annotations"]] == [
+        [annotation[key] for key in keys] for annotation in given if annotation["category_id"] == 8
     ]
-    assert not any("difficult" in own for own in kept["annotations"])
+    assert not any("difficult" in annotation for annotation in kept["annotations"])
 
 
 def test_like_gives_named_results_the_ground_truths_ids(rng, run):
@@ -225,7 +229,7 @@ def test_like_refuses_what_pycocotools_could_not_load(record, options, cause, ru
     assert cause in run("convert", "-", "--like", truth, *options, stdin=line, status=status).stderr
 
 
-def test_every_report_has_the_figures(rng, run):
+def test_every_report_has_the_coco_metrics(rng, run):
     files = synthetic(rng, 60, 100)
     outputs = (word for suffix in ("csv", "md", "html") for word in ("-o", f"r.{suffix}"))
     shown = run("eval", *files, "--protocol", "coco", *outputs, "--decimals", 6).stdout

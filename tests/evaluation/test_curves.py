@@ -13,7 +13,7 @@ def test_classes_averaged_together_get_what_each_gets_alone(average, rng):
     truths = np.append(np.bincount(labels, minlength=60), [5, 0])
     aps = aps_by_class(average, verdicts, labels, truths)
     for (threshold, code), ap in np.ndenumerate(aps):
-        own = verdicts[threshold, labels == code]
-        hits = own[own != Verdict.IGNORED] == Verdict.TRUE_POSITIVE
+        row = verdicts[threshold, labels == code]
+        hits = row[row != Verdict.IGNORED] == Verdict.TRUE_POSITIVE
         right = average.of(Curves.of(hits, truths[code]))[0] if truths[code] else np.nan
         assert ap == pytest.approx(right, abs=1e-14, nan_ok=True)

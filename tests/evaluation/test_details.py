@@ -39,9 +39,9 @@ def test_a_scene_with_one_mistake_yields_it_and_nothing_else(kind, protocol):
     assert list(errors.values()) == [{"count": 0, "cost": 0}] * 5
 
 
-def test_a_box_both_turned_and_displaced_is_poorly_located():
+def test_a_box_both_rotated_and_displaced_is_poorly_located():
     errors = details([("ship", [17, 0, 40, 10, 0.3]), *TRUTH[1:]])["errors"]
-    assert [kind for kind, own in errors.items() if own["count"]] == ["poor-location"]
+    assert [kind for kind, entry in errors.items() if entry["count"]] == ["poor-location"]
 
 
 @pytest.mark.parametrize("kind", ONE_MISTAKE)
@@ -141,7 +141,9 @@ def test_the_score_for_a_wanted_precision_or_recall_reaches_it():
 def test_without_scores_mistakes_cost_f1():
     found = side([("ship", [20, 0, 40, 10, 0]), TRUTH[1]])
     result = obbtool.evaluate(side(TRUTH), found, protocol="icdar15", details=True)
-    costs = {kind: own["cost"] for kind, own in result.details["errors"].items() if own["count"]}
+    costs = {
+        kind: entry["cost"] for kind, entry in result.details["errors"].items() if entry["count"]
+    }
     assert costs == pytest.approx({"poor-location": 4 / 5 - 2 / 5, "missed": 2 / 4 - 2 / 5})
     assert "The largest loss is poor location" in str(result)
 

@@ -19,20 +19,20 @@ def scene(rng):
 
 @pytest.mark.parametrize("keyword", ["undo", "truth_undo"])
 @pytest.mark.parametrize("kind", ["rbox", "quad"])
-@pytest.mark.parametrize("slip", SLIPS)
-def test_a_slip_is_named_and_its_remedy_restores_the_figure(slip, kind, keyword, scene):
-    truth = scene.truth(slip if keyword == "truth_undo" else None, kind)
-    found = scene.detections(slip if keyword == "undo" else None, kind)
+@pytest.mark.parametrize("error", SLIPS)
+def test_a_convention_error_is_named_and_its_remedy_restores_the_map(error, kind, keyword, scene):
+    truth = scene.truth(error if keyword == "truth_undo" else None, kind)
+    found = scene.detections(error if keyword == "undo" else None, kind)
     result = scored(truth, found)
-    assert causes(result) == [slip.partition("=")[0]]
-    assert remedies(result)[keyword] == slip
+    assert causes(result) == [error.partition("=")[0]]
+    assert remedies(result)[keyword] == error
 
-    mended, sound = (
-        scored(truth, found, **{keyword: slip}),
+    fixed, sound = (
+        scored(truth, found, **{keyword: error}),
         scored(scene.truth(), scene.detections()),
     )
-    assert mended.map == pytest.approx(sound.map)
-    assert mended.suspicions == sound.suspicions == []
+    assert fixed.map == pytest.approx(sound.map)
+    assert fixed.suspicions == sound.suspicions == []
 
 
 @pytest.mark.filterwarnings("ignore:.*degrees")
@@ -47,14 +47,14 @@ def test_degrees_taken_for_radians_are_named_even_if_they_are_few(most, rng):
 
 
 @pytest.mark.parametrize("protocol", ["dota", "mmrotate", "coco", "ultralytics", "icdar15", "all"])
-@pytest.mark.parametrize("slip", ["angle-direction", "corner-for-centre", "scale=0.625"])
-def test_a_slip_is_named_under_every_protocol(slip, protocol, scene):
+@pytest.mark.parametrize("error", ["angle-direction", "corner-for-centre", "scale=0.625"])
+def test_a_convention_error_is_named_under_every_protocol(error, protocol, scene):
     assert (
-        remedies(scored(scene.truth(), scene.detections(slip), protocol=protocol))["undo"] == slip
+        remedies(scored(scene.truth(), scene.detections(error), protocol=protocol))["undo"] == error
     )
 
 
-def test_the_figures_are_those_of_an_evaluator_which_looks_for_nothing(scene):
+def test_looking_for_errors_changes_no_metric(scene):
     truth, found = scene.truth(), scene.detections("angle-direction")
     evaluator = obbtool.Evaluator()
     with warnings.catch_warnings(action="error"):
@@ -64,7 +64,7 @@ def test_the_figures_are_those_of_an_evaluator_which_looks_for_nothing(scene):
     assert scored(truth, found).to_dict() | {"suspicions": []} == plain.to_dict()
 
 
-def test_both_figures_are_the_hits_of_a_small_scene(rng):
+def test_both_counts_are_the_true_positives_of_a_small_scene(rng):
     scene = Scene(rng, objects=60)
     result = scored(scene.truth(), scene.detections("angle-direction"))
     hits = result.tp, scored(scene.truth(), scene.detections()).tp
@@ -75,7 +75,7 @@ def test_both_figures_are_the_hits_of_a_small_scene(rng):
 
 
 @pytest.mark.parametrize(("turned", "named"), [(15, []), (25, ["angle-direction"])])
-def test_the_hits_must_rise_by_a_quarter(turned, named):
+def test_the_true_positives_must_rise_by_a_quarter(turned, named):
     """Of 100 objects, 85 or 75 are upright and are hit anyway."""
     boxes = np.tile([0.0, 50, 60, 10, 0], (100, 1))
     boxes[:, 0], boxes[:turned, 4] = 100 * np.arange(100), 0.6
@@ -84,7 +84,7 @@ def test_the_hits_must_rise_by_a_quarter(turned, named):
     assert causes(scored(truth, found)) == named
 
 
-def test_a_slip_that_only_strict_thresholds_feel_is_named_only_under_those(rng):
+def test_a_convention_error_that_affects_only_strict_thresholds_is_named_only_under_those(rng):
     scene = Scene(rng, error=0.01)
     for boxes in scene.objects, scene.found:
         boxes[:, 4] *= 0.16
@@ -94,13 +94,13 @@ def test_a_slip_that_only_strict_thresholds_feel_is_named_only_under_those(rng):
 
 
 @pytest.mark.parametrize(("objects", "images"), [(8, 1), (5000, 1), (2000, 2000)])
-@pytest.mark.parametrize("slip", ["quarter-turn", "xy-swapped", "scale=0.625"])
-def test_a_slip_is_named_however_the_objects_are_spread(slip, objects, images, rng):
+@pytest.mark.parametrize("error", ["quarter-turn", "xy-swapped", "scale=0.625"])
+def test_a_convention_error_is_named_however_the_objects_are_spread(error, objects, images, rng):
     scene = Scene(rng, objects, images, field=6000)
-    assert remedies(scored(scene.truth(), scene.detections(slip)))["undo"] == slip
+    assert remedies(scored(scene.truth(), scene.detections(error)))["undo"] == error
 
 
-def test_a_second_slip_is_added_to_the_first_and_a_needless_one_is_dropped(scene):
+def test_a_second_error_is_added_to_the_first_and_a_needless_one_is_dropped(scene):
     found = scene.detections(lambda *box: SLIPS["scale=0.625"](*SLIPS["angle-direction"](*box)))
     assert remedies(scored(scene.truth(), found))["undo"] == "scale=0.625"
     result = scored(scene.truth(), found, undo="scale=0.625")
@@ -109,7 +109,7 @@ def test_a_second_slip_is_added_to_the_first_and_a_needless_one_is_dropped(scene
     assert "Drop `undo`" in result.suspicions[0]["message"]
 
 
-def test_a_detectors_own_bias_stays_out_of_the_scale(scene):
+def test_a_detectors_bias_stays_out_of_the_scale(scene):
     scene.found[:, :2] -= 0.5
     assert remedies(scored(scene.truth(), scene.detections("scale=0.625")))["undo"] == "scale=0.625"
 
@@ -136,9 +136,9 @@ def from_corners(scene, corners):
 @pytest.mark.parametrize("method", ["fit", "letterbox", "stretch"])
 def test_images_that_were_each_resized_to_one_size(method, scene, rng):
     sizes = np.tile(rng.integers(1600, 4000, (12, 2)), (50, 1))
-    own = sizes[scene.seen, None]
-    gains = 640 / (own if method == "stretch" else own.max(axis=2, keepdims=True))
-    margins = (640 - own * gains) / 2 if method == "letterbox" else 0
+    image_sizes = sizes[scene.seen, None]
+    gains = 640 / (image_sizes if method == "stretch" else image_sizes.max(axis=2, keepdims=True))
+    margins = (640 - image_sizes * gains) / 2 if method == "letterbox" else 0
     found = from_corners(scene, scenes.quads(scene.found).reshape(-1, 4, 2) * gains + margins)
     remedy = remedies(scored(sized(scene, sizes), found))
     assert remedy == {"undo": f"scale={method}:640"}
@@ -151,13 +151,13 @@ def test_each_axis_may_have_its_own_factor(scene):
     assert remedies(scored(scene.truth(), found))["undo"] == "scale=0.5x0.75"
 
 
-def test_normalised_detections_are_turned_back_in_pixels(scene):
+def test_normalised_detections_are_corrected_in_pixels(scene):
     truth = sized(scene, np.tile([4000, 1600], (600, 1)))
     corners = scene.detections("quarter-turn", "quad").boxes.reshape(-1, 4, 2)
     found = from_corners(scene, corners / [4000, 1600])
     undo = remedies(scored(truth, found, unit="normalised"))["undo"]
-    mended = scored(truth, found, undo=undo, unit="normalised")
-    assert mended.map == pytest.approx(scored(scene.truth(), scene.detections()).map)
+    fixed = scored(truth, found, undo=undo, unit="normalised")
+    assert fixed.map == pytest.approx(scored(scene.truth(), scene.detections()).map)
 
 
 @pytest.mark.parametrize("keyword", ["undo", "truth_undo"])
@@ -171,15 +171,15 @@ def test_shifted_classes_are_named_and_put_back(as_names, places, keyword, scene
     result = scored(truth, found, classes=CLASSES)
     assert causes(result) == ["class-shift"]
     assert remedies(result)[keyword] == f"class-shift={places}"
-    mended = scored(truth, found, classes=CLASSES, **{keyword: f"class-shift={places}"})
-    assert mended.classes == scored(scene.truth(), scene.detections(), classes=CLASSES).classes
+    fixed = scored(truth, found, classes=CLASSES, **{keyword: f"class-shift={places}"})
+    assert fixed.classes == scored(scene.truth(), scene.detections(), classes=CLASSES).classes
 
 
 def test_classes_counted_from_1_are_named_though_the_detector_confuses_some(scene, rng):
     labels = np.where(rng.random(600) < 0.3, rng.integers(5, size=600), scene.labels)
     found = scene.detections(labels=labels + 1)
-    mended = scored(scene.truth(), found, undo=remedies(scored(scene.truth(), found))["undo"])
-    assert mended.map == scored(scene.truth(), scene.detections(labels=labels)).map
+    fixed = scored(scene.truth(), found, undo=remedies(scored(scene.truth(), found))["undo"])
+    assert fixed.map == scored(scene.truth(), scene.detections(labels=labels)).map
 
 
 def test_classes_in_another_order_are_named_without_a_shift(scene):
@@ -218,7 +218,7 @@ def weakened(scene, fault):
 @pytest.mark.parametrize(
     ("objects", "images", "field"), [(3, 1, 300), (30, 3, 300), (900, 30, 1500), (900, 2, 300)]
 )
-def test_a_sound_or_weak_detector_is_not_accused(objects, images, field, fault, rng):
+def test_a_good_or_weak_detector_gets_no_warning(objects, images, field, fault, rng):
     for protocol in ["dota", "coco"] * 3:
         scene = Scene(rng, objects, images, field, error=0.5 if fault == "noise" else 0.04)
         result = scored(scene.truth(), weakened(scene, fault), protocol=protocol, classes=CLASSES)
@@ -232,7 +232,7 @@ def test_an_offset_among_objects_close_together_is_no_scale(rng):
     assert scored(scene.truth(), scene.detections()).suspicions == []
 
 
-def test_boxes_without_area_and_a_heap_of_copies_are_no_trouble():
+def test_boxes_without_area_and_many_copies_of_one_box_cause_no_error():
     for box in [0, 0, 0, 0, 0], [50, 50, 40, 10, 0.5]:
         truth = obbtool.Detections.from_arrays([box] * 300)
         found = obbtool.Detections.from_arrays([box] * 300, scores=np.ones(300))

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import obbtool
+from obbtool.core.errors import OptionError
 
 import scenes
 
@@ -69,7 +70,7 @@ def test_a_recall_of_exactly_three_tenths_misses_the_devkits_fourth_step():
     assert obbtool.evaluate(table(objects), ranked(*objects[:3])).map == pytest.approx(3 / 11)
 
 
-def test_an_overlap_equal_to_the_threshold_is_no_hit():
+def test_an_overlap_equal_to_the_threshold_is_no_match():
     assert obbtool.evaluate(table([[5, 5, 8, 4, 0.7]]), ranked([5, 5, 4, 4, 0.7])).tp == 0
 
 
@@ -78,7 +79,7 @@ def test_a_second_choice_does_not_count():
     assert (result.tp, result.fp) == (1, 1)
 
 
-def test_difficult_objects_are_neither_wanted_nor_wrong():
+def test_difficult_objects_are_neither_missed_nor_false_positives():
     result = obbtool.evaluate(table([A, B, C], difficult=[1, 0, 1]), ranked(A, A, B))
     assert (result.map, result.truths, result.detections, result.tp, result.fp) == (1, 1, 3, 1, 0)
 
@@ -89,7 +90,7 @@ def test_which_classes_the_mean_covers():
     with pytest.warns(obbtool.ObbWarning, match="without ground truth: 'invented'"):
         result = obbtool.evaluate(truth, found)
     assert result.map == 1 / 2
-    aps = {name: own.ap for name, own in result.classes.items()}
+    aps = {name: metrics.ap for name, metrics in result.classes.items()}
     assert aps == {"hard": None, "hit": 1, "invented": None, "missed": 0}
 
     assert obbtool.evaluate(truth, found, mean_over="listed").map == 1 / 4
@@ -129,7 +130,7 @@ def test_names_that_mean_the_same_are_joined(truth, found, options):
 
 def test_classes_that_the_ground_truth_tells_apart_stay_apart():
     result = obbtool.evaluate(table([A, B], labels=["a", "A"]), ranked(A, A, labels=["a", "A"]))
-    assert {name: own.ap for name, own in result.classes.items()} == {"A": 0, "a": 1}
+    assert {name: metrics.ap for name, metrics in result.classes.items()} == {"A": 0, "a": 1}
 
 
 @pytest.mark.parametrize(
@@ -171,3 +172,24 @@ def test_without_scores_there_are_counts_but_no_ap():
 def test_a_class_that_was_filtered_out_needs_no_name():
     found = ranked(A, B, labels=[0, -1])
     assert obbtool.evaluate(table([A], labels="ship"), found[:1], classes=["ship"]).map == 1
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"iou": -0.1},
+        {"iou": [0.5, 50]},
+        {"iou": []},
+        {"ap": ""},
+        {"max_dets": -2},
+        {"at_recall": 1.5},
+        {"protocol": "voc"},
+        {"protocol": "all", "ap": "area"},
+        {"area": "absent.gpkg", "across_images": True, "only_images": "absent.txt"},
+        {"area": "absent.gpkg", "scheduler": "local"},
+    ],
+    ids=str,
+)
+def test_a_bad_option_is_refused_before_any_file_is_read(options):
+    with pytest.raises(OptionError):
+        obbtool.evaluate("absent", "absent", **options)

@@ -204,7 +204,7 @@ def test_a_box_without_a_class_takes_the_only_one_of_any_batch(side):
         (SHIP | {"boxes": [[0.5, 0.5, 0.4, 0.2, 0]]}, "normalised"),
     ],
 )
-def test_a_mix_up_that_scores_zero_is_named(truth, message):
+def test_a_unit_mismatch_that_scores_zero_is_named(truth, message):
     (evaluator := obbtool.Evaluator()).update(truth, SHIP | {"scores": [0.9], "images": 0})
     with pytest.warns(obbtool.ObbWarning, match=f"hardly anything matched.*{message}"):
         assert evaluator.compute().map == 0

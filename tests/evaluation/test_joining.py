@@ -88,7 +88,7 @@ def test_data_yaml(names, save):
     assert obbtool.read("a.jsonl", classes=save("data.yaml", names)).labels.tolist() == ["no"]
 
 
-def test_ultralytics_numbers_are_settled_or_asked_about(run, save):
+def test_ultralytics_numbers_are_proved_or_refused(run, save):
     save(
         "truth.jsonl",
         scenes.jsonl(

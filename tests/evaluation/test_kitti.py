@@ -43,19 +43,19 @@ def ap11(labels, results, metric="3d", name="Car"):
     return pytest.approx(scored([labels], [results]).tables["kitti"][name][metric]["11"])
 
 
-def overlap(found, label, metric, by_own_size=False):
+def overlap(found, label, metric, over_detection_size=False):
     if metric == "bbox":
         a, b = ([box.left, box.top, box.right, box.bottom] for box in (found, label))
     elif label.w < 0:
         return 0
     else:
         a, b = ([box.x, box.z, box.l, box.w, -box.ry] for box in (found, label))
-    own, other = obbtool.area([a, b])
-    shared = obbtool.iou([a], [b], mode="iof")[0, 0] * own
+    size, other = obbtool.area([a, b])
+    shared = obbtool.iou([a], [b], mode="iof")[0, 0] * size
     if metric == "3d":
         shared *= max(0, min(found.y, label.y) - max(found.y - found.h, label.y - label.h))
-        own, other = own * found.h, other * label.h
-    return shared / (own if by_own_size else own + other - shared)
+        size, other = size * found.h, other * label.h
+    return shared / (size if over_detection_size else size + other - shared)
 
 
 def devkit(labels, results, name, metric, level):
@@ -81,8 +81,8 @@ def devkit(labels, results, name, metric, level):
         }
         frames.append((objects, found, fits, spared))
         free = dict(found)
-        for box, own in zip(objects, fits, strict=True):
-            if near := [j for j in free if own[j] > limit]:
+        for box, overlaps in zip(objects, fits, strict=True):
+            if near := [j for j in free if overlaps[j] > limit]:
                 best = free.pop(max(near, key=lambda j: found[j].score))
                 recorded += [best.score] if counts(box) and not is_small(best) else []
 
@@ -97,10 +97,12 @@ def devkit(labels, results, name, metric, level):
         true = false = similarity = 0
         for objects, found, fits, spared in frames:
             free = {j: box for j, box in found.items() if box.score >= threshold}
-            for box, own in zip(objects, fits, strict=True):
-                near = [j for j in free if own[j] > limit]
+            for box, overlaps in zip(objects, fits, strict=True):
+                near = [j for j in free if overlaps[j] > limit]
                 normal = [j for j in near if not is_small(free[j])]
-                taken = free.pop(max(normal, key=own.get) if normal else near[0]) if near else None
+                taken = (
+                    free.pop(max(normal, key=overlaps.get) if normal else near[0]) if near else None
+                )
                 if normal and counts(box):
                     true += 1
                     similarity += (1 + math.cos(box.alpha - taken.alpha)) / 2
@@ -163,7 +165,7 @@ def street(rng, frames):
 
 
 @pytest.mark.parametrize(("seed", "frames"), [(0, 6), (1, 15), (2, 50)])
-def test_every_figure_equals_the_devkits_loops(seed, frames):
+def test_every_metric_equals_the_devkits_loops(seed, frames):
     labels, results = street(np.random.default_rng(seed), frames)
     result = scored(labels, results)
     table = result.tables["kitti"]
@@ -171,9 +173,16 @@ def test_every_figure_equals_the_devkits_loops(seed, frames):
     for name in LIMITS:
         for metric in "bbox", "bev", "3d":
             slots = np.array([devkit(labels, results, name, metric, level) for level in LEVELS])
-            for key, own in [(metric, slots[:, 0]), *[("aos", slots[:, 1])] * (metric == "bbox")]:
-                assert table[name][key]["40"] == pytest.approx(own[:, 1:].mean(axis=1), abs=1e-12)
-                assert table[name][key]["11"] == pytest.approx(own[:, ::4].mean(axis=1), abs=1e-12)
+            for key, precisions in [
+                (metric, slots[:, 0]),
+                *[("aos", slots[:, 1])] * (metric == "bbox"),
+            ]:
+                assert table[name][key]["40"] == pytest.approx(
+                    precisions[:, 1:].mean(axis=1), abs=1e-12
+                )
+                assert table[name][key]["11"] == pytest.approx(
+                    precisions[:, ::4].mean(axis=1), abs=1e-12
+                )
     counted = [name for name in LIMITS if result.classes[name].truths]
     assert result.map == pytest.approx(np.mean([table[name]["3d"]["40"][1] for name in counted]))
 
@@ -202,7 +211,7 @@ def test_the_bounds_of_each_difficulty(changes, counts):
     assert ap11([Box(**changes)], [Box(score=1)]) == [ONE * count for count in counts]
 
 
-def test_a_detection_of_exactly_the_least_height_counts():
+def test_a_detection_of_exactly_the_minimum_height_counts():
     assert ap11([Box()], [Box(bottom=125, score=1)]) == [0, ONE, ONE]
 
 
@@ -217,7 +226,7 @@ def test_the_overlap_must_be_above_the_limit_of_the_class(name, length):
     ("name", "other", "ap"),
     [("Car", "Van", ONE), ("Pedestrian", "Person_sitting", ONE), ("Car", "Truck", ONE / 2)],
 )
-def test_a_detection_on_a_lookalike_is_ignored(name, other, ap):
+def test_a_detection_on_a_similar_class_is_ignored(name, other, ap):
     found = [Box(name, x=9, score=2), Box(name, score=1)]
     assert ap11([Box(name), Box(other, x=9)], found, name=name) == [ap] * 3
 
@@ -233,12 +242,12 @@ def test_the_second_pass_prefers_the_better_overlap_to_the_higher_score():
 
 
 @pytest.mark.parametrize(("metric", "ap"), [("bbox", ONE), ("bev", ONE / 2), ("3d", ONE / 2)])
-def test_dont_care_spares_a_detection_only_in_the_image(metric, ap):
+def test_dont_care_ignores_a_detection_only_in_the_image(metric, ap):
     found = [Box(x=9, left=300, right=400, score=2), Box(score=1)]
     assert ap11([Box(), REGION], found, metric) == [ap] * 3
 
 
-def test_ry_turns_from_x_away_from_z_and_y_is_the_bottom():
+def test_ry_rotates_from_x_away_from_z_and_y_is_the_bottom():
     car, step = Box(l=10, ry=math.pi / 4), 0.5
     assert ap11([car], [car._replace(x=step, z=20 - step, score=1)]) == [ONE] * 3
     assert ap11([car], [car._replace(x=step, z=20 + step, score=1)]) == [0] * 3
@@ -277,7 +286,7 @@ def test_only_the_frames_with_a_result_file_are_scored():
     assert scored(*scene, only_images=["000000", "000001", "000002"]).truths == 3
 
 
-def test_options_choose_among_the_figures_of_the_table(rng):
+def test_options_choose_among_the_metrics_of_the_table(rng):
     scene = street(rng, 20)
     table = scored(*scene).tables["kitti"]["Car"]
     assert scored(*scene, ap="11point").classes["Car"].ap == table["3d"]["11"][1]

@@ -29,12 +29,12 @@ RUNS = [run_of(np.array(rows)) for rows in ([0, 1], [0, 1, 2, 4], [1, 3, 5, 7, 0
 
 def test_each_run_is_compared_with_the_first_as_it_would_be_alone():
     together = obbtool.compare(TRUTH, *RUNS, resamples=200)
-    assert [own["map"] for own in together.runs] == pytest.approx(
+    assert [entry["map"] for entry in together.runs] == pytest.approx(
         [obbtool.evaluate(TRUTH, run).map for run in RUNS]
     )
-    for own, run in zip(together.runs[1:], RUNS[1:], strict=True):
+    for entry, run in zip(together.runs[1:], RUNS[1:], strict=True):
         alone = obbtool.compare(TRUTH, RUNS[0], run, resamples=200)
-        assert (own["difference"], own["interval"]) == (alone.difference, alone.interval)
+        assert (entry["difference"], entry["interval"]) == (alone.difference, alone.interval)
 
 
 def test_the_table_marks_the_best_and_keeps_names_as_text():
@@ -54,10 +54,10 @@ def test_the_table_marks_the_best_and_keeps_names_as_text():
 def test_runs_are_named_by_what_tells_their_paths_apart(run, save):
     obbtool.write(TRUTH, "t.jsonl")
     paths = [save(f"runs/{name}/val/found.jsonl", "") for name in ("s", "m", "l")]
-    for own, path in zip(RUNS, paths, strict=True):
-        obbtool.write(own, path)
+    for detections, path in zip(RUNS, paths, strict=True):
+        obbtool.write(detections, path)
     found = json.loads(run("compare", "t.jsonl", *paths, "--json").stdout)
-    assert [own["name"] for own in found["runs"]] == ["s", "m", "l"]
+    assert [entry["name"] for entry in found["runs"]] == ["s", "m", "l"]
     run("compare", "t.jsonl", *paths, "--names", "a,b", status=2)
 
 
@@ -78,9 +78,9 @@ def test_a_figures_curve_encloses_the_ap_by_area():
     result = obbtool.evaluate(
         scenes.SAMPLES / "labelTxt", obbtool.merge(scenes.SAMPLES / "tiles"), ap="area"
     )
-    for name, own in result.classes.items():
+    for name, metrics in result.classes.items():
         recalls, precisions = figure.envelope_steps(result.curves[name])
-        assert np.diff(recalls) @ precisions[1:] == pytest.approx(own.ap)
+        assert np.diff(recalls) @ precisions[1:] == pytest.approx(metrics.ap)
 
 
 def test_without_matplotlib_a_figure_is_refused_before_the_work(run, monkeypatch):

@@ -1,4 +1,4 @@
-"""Each protocol's own rules, on scenes where they decide the figure."""
+"""Each protocol's rules, on scenes where they decide the score."""
 
 import json
 
@@ -35,8 +35,8 @@ def by_pycocotools(truth, found):
         "categories": [{"id": label} for label in range(3)],
         # An area beyond its largest range is how it can be told to ignore an object.
         "annotations": [
-            own | {"id": row + 1, "iscrowd": 0, "area": 1e11 if truth.difficult[row] else 1}
-            for row, own in enumerate(annotations(truth))
+            annotation | {"id": row + 1, "iscrowd": 0, "area": 1e11 if truth.difficult[row] else 1}
+            for row, annotation in enumerate(annotations(truth))
         ],
     }
     labels.createIndex()
@@ -69,7 +69,7 @@ def test_coco_equals_pycocotools_on_crowded_scenes(seed, count):
     )
     aps, recall = by_pycocotools(truth, found)
     result = obbtool.evaluate(truth, found, protocol="coco")
-    ours = [list(own.ap_by_iou.values()) for own in result.classes.values()]
+    ours = [list(metrics.ap_by_iou.values()) for metrics in result.classes.values()]
     np.testing.assert_allclose(ours, aps.T, atol=1e-12)
     assert result.average_recall == pytest.approx(recall)
 
@@ -93,7 +93,7 @@ def test_whether_difficult_objects_count(protocol, count):
     assert hits(protocol, objects, objects, [False, True]) == (count, count, 0)
 
 
-def test_mmrotate_scores_against_least_rectangles():
+def test_mmrotate_scores_against_minimum_area_rectangles():
     kite, rectangle = [[0, 0, 40, 0, 21, 10, 19, 10]], [[20, 5, 40, 10, 0]]
     assert hits("dota", kite, rectangle, iou=0.9) == (1, 0, 1)
     assert hits("mmrotate", kite, rectangle, iou=0.9) == (1, 1, 0)
@@ -160,9 +160,9 @@ def test_mmrotate_1_keeps_thin_objects():
 @pytest.mark.parametrize("protocol", ["mmrotate", "mmrotate-1"])
 @pytest.mark.parametrize("kind", ["hbox", "rbox", "quad"])
 @pytest.mark.filterwarnings("ignore:dropping objects under 2 pixels a side is skipped")
-def test_mmrotate_gives_the_same_hits_in_utm(protocol, kind, rng):
+def test_mmrotate_gives_the_same_true_positives_in_utm(protocol, kind, rng):
     objects = scenes.rboxes(rng, 300, field=900) / [1, 1, 4, 4, 1] + [0, 0, 2.5, 2.5, 0]
     guesses = objects + rng.normal(size=(300, 5)) * [0.8, 0.8, 0, 0, 0.1]
-    sides = [obbtool.convert(own, kind) for own in (objects, guesses)]
-    moved = (obbtool.transform(own, [[1, 0, 5e5], [0, 1, 9e6]]) for own in sides)
+    sides = [obbtool.convert(table, kind) for table in (objects, guesses)]
+    moved = (obbtool.transform(table, [[1, 0, 5e5], [0, 1, 9e6]]) for table in sides)
     assert hits(protocol, *moved) == hits(protocol, *sides)

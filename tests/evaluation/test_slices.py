@@ -46,7 +46,7 @@ def test_a_csv_file_of_the_images_gives_the_slices(text, key, found, run, save):
     save("s.csv", text)
     result = run("eval", TRUTH, "found.jsonl", "--by", key, "--json", "-o", "m.csv", "-o", "m.md")
     slices = json.loads(result.stdout)["slices"]
-    assert {name: own["images"] for name, own in slices.items()} == {
+    assert {name: metrics["images"] for name, metrics in slices.items()} == {
         "dry": 1,
         "wet": 1,
         "(none)": 2,
@@ -57,7 +57,10 @@ def test_a_csv_file_of_the_images_gives_the_slices(text, key, found, run, save):
         for row in csv.DictReader(Path("m.csv").read_text().splitlines())
         if row["class"] == "(all)"
     ]
-    assert [int(row["tp"]) for row in totals] == [228, *(own["tp"] for own in slices.values())]
+    assert [int(row["tp"]) for row in totals] == [
+        228,
+        *(metrics["tp"] for metrics in slices.values()),
+    ]
     assert "| wet |" in Path("m.md").read_text()
 
 
@@ -97,7 +100,7 @@ def test_cocos_images_and_dotas_headers_have_fields_even_without_objects(save):
     found = table([[0, 0, 9, 9]] * 2, scores=np.ones(2), images=["a", "b"])
     for truth in "t.json", "dota":
         slices = obbtool.evaluate(truth, found, by="gsd").slices
-        assert [(name, own.tp, own.fp) for name, own in slices.items()] == [
+        assert [(name, metrics.tp, metrics.fp) for name, metrics in slices.items()] == [
             ("2", 0, 1),
             ("10", 1, 0),
         ]

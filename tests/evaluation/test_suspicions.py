@@ -35,22 +35,22 @@ def test_the_command_gives_a_flag_that_works_and_every_report_says_so(scene, run
     flags = re.findall(r"(--\S*undo) (\S+)", suspicion["message"])
     assert len(flags) == 2
     for flag in flags:
-        mended = json.loads(run("eval", *files, *flag, "--json").stdout)
-        assert (mended["map"], mended["suspicions"]) == (pytest.approx(sound.map), [])
+        fixed = json.loads(run("eval", *files, *flag, "--json").stdout)
+        assert (fixed["map"], fixed["suspicions"]) == (pytest.approx(sound.map), [])
 
 
-def test_compare_says_which_run_and_how_to_mend_that_alone(scene, run):
+def test_compare_says_which_run_and_how_to_fix_only_that_run(scene, run):
     truth, a = records_of(scene.truth(), "truth.jsonl"), records_of(scene.detections(), "a.jsonl")
     b = records_of(scene.detections("quarter-turn"), "b.jsonl")
     result = run("compare", truth, a, b, "--json", "--resamples", 10)
     (suspicion,) = json.loads(result.stdout)["suspicions"]
     assert (suspicion["run"], suspicion["cause"]) == ("b", "quarter-turn")
     assert "Put B through `obbtool convert` with --undo quarter-turn" in result.stderr
-    run("convert", b, "--undo", "quarter-turn", "-o", "mended.jsonl")
-    assert obbtool.compare(truth, a, "mended.jsonl", resamples=10).difference == 0
+    run("convert", b, "--undo", "quarter-turn", "-o", "fixed.jsonl")
+    assert obbtool.compare(truth, a, "fixed.jsonl", resamples=10).difference == 0
 
 
-def test_tune_names_a_slip(scene):
+def test_tune_names_a_convention_error(scene):
     with pytest.warns(obbtool.ObbWarning, match="xy-swapped"):
         tuning = obbtool.tune(scene.truth(), scene.detections("xy-swapped"))
     assert tuning.to_dict()["suspicions"][0]["cause"] == "xy-swapped"
@@ -65,18 +65,18 @@ def scheduler():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("slip", ["angle-direction", "scale=0.625", "class-shift=1"])
-def test_a_cluster_finds_what_one_machine_does(slip, scene, scheduler):
-    is_shift = slip not in SLIPS
-    found = scene.detections(labels=scene.labels + 1) if is_shift else scene.detections(slip)
+@pytest.mark.parametrize("error", ["angle-direction", "scale=0.625", "class-shift=1"])
+def test_a_cluster_finds_what_one_machine_does(error, scene, scheduler):
+    is_shift = error not in SLIPS
+    found = scene.detections(labels=scene.labels + 1) if is_shift else scene.detections(error)
     Path("shards").mkdir()
     for image in set(scene.images):
         obbtool.write(found[found.images == image], f"shards/{image}.jsonl")
     result = scored(scene.truth(), "shards", scheduler=scheduler)
-    mended = scored(scene.truth(), "shards", scheduler=scheduler, undo=slip)
-    assert remedies(result)["undo"] == slip
+    fixed = scored(scene.truth(), "shards", scheduler=scheduler, undo=error)
+    assert remedies(result)["undo"] == error
     assert result.suspicions == scored(scene.truth(), "shards").suspicions
-    assert mended.map == pytest.approx(scored(scene.truth(), scene.detections()).map)
+    assert fixed.map == pytest.approx(scored(scene.truth(), scene.detections()).map)
 
 
 @pytest.mark.slow
@@ -104,20 +104,20 @@ REAL = {
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*skipped the shapes")
 @pytest.mark.parametrize("name", REAL)
-def test_real_detectors_are_accused_only_of_the_slips_put_into_them(name, data):
+def test_real_detectors_are_warned_only_of_the_errors_put_into_them(name, data):
     *paths, reading = REAL[name]
     truth, found = (obbtool.read(data / path, **reading) for path in paths)
     for protocol in "dota", "coco":
         assert scored(truth, found, protocol=protocol, unlabelled="skip").suspicions == []
 
-    def result(slip, **options):
-        boxes = np.column_stack(slip(*found.shapes.rectangles().T))
+    def result(error, **options):
+        boxes = np.column_stack(error(*found.shapes.rectangles().T))
         columns = {"scores": found.scores, "images": found.images, "labels": found.labels}
         slipped = obbtool.Detections.from_arrays(boxes, **columns)
         return scored(truth, slipped, unlabelled="skip", **options)
 
     sound = result(lambda *box: box)
-    for step, slip in SLIPS.items():
-        if sound.tp > 1.3 * (spoilt := result(slip)).tp:
-            assert causes(spoilt)[0] == step.partition("=")[0]
-            assert result(slip, undo=remedies(spoilt)["undo"]).tp == sound.tp
+    for step, error in SLIPS.items():
+        if sound.tp > 1.3 * (broken := result(error)).tp:
+            assert causes(broken)[0] == step.partition("=")[0]
+            assert result(error, undo=remedies(broken)["undo"]).tp == sound.tp

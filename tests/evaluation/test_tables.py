@@ -21,7 +21,7 @@ def half_found(save):
     return write
 
 
-def test_every_report_gives_the_figure_and_names_the_rules(half_found, run):
+def test_every_report_gives_the_map_and_names_the_rules(half_found, run):
     run("eval", *half_found(), *EVERY_REPORT)
     assert json.loads(Path("r.json").read_text())["map"] == 0.5
     rows = list(csv.DictReader(Path("r.csv").read_text("utf-8-sig").splitlines()))
@@ -35,7 +35,7 @@ def test_every_report_gives_the_figure_and_names_the_rules(half_found, run):
 
 @pytest.mark.parametrize("protocol", ["dota", "ultralytics", "icdar15", "all"])
 @pytest.mark.parametrize("case", ["no scores", "no detections", "no objects", "nothing"])
-def test_reports_hold_up_with_little_to_report(protocol, case, half_found, run, save):
+def test_reports_work_on_nearly_empty_results(protocol, case, half_found, run, save):
     truth, found = half_found(note="")[:2] if case == "no scores" else half_found()[:2]
     truth = save(truth, "") if case in ("no objects", "nothing") else truth
     found = save(found, "") if case in ("no detections", "nothing") else found
@@ -51,7 +51,7 @@ def test_a_name_is_no_formula_and_no_markup(half_found, run):
     assert r"| =1\|&lt;b&gt;\*x\*\[a\](b) @&NoBreak;me | 2 |" in Path("r.md").read_text()
 
 
-def test_the_gate_fails_below_its_figure_and_still_writes_the_report(half_found, run):
+def test_the_gate_fails_below_its_minimum_and_still_writes_the_report(half_found, run):
     run("eval", *half_found(), "--fail-under", 0.5)
     failed = run("eval", *half_found(), "--fail-under", 0.51, "-o", "r.json", status=3)
     assert "the mAP is 0.5, and must reach 0.51" in failed.stderr
@@ -64,13 +64,13 @@ def test_without_scores_only_icdars_gate_can_pass(half_found, run):
     run("eval", *half_found(note=""), "--fail-under", 0.67, "--protocol", "icdar15", status=3)
 
 
-def test_a_report_takes_the_place_of_no_input(half_found, run, save):
+def test_a_report_does_not_overwrite_an_input(half_found, run, save):
     truth = save("t.json", '[{"label": "ship", "hbox": [0, 0, 9, 9]}]')
     for outputs in ("-o", "./t.json"), ("-o", "r.json", "--verdicts", "r.json"):
         assert "is also an input" in run("eval", truth, half_found()[1], *outputs, status=1).stderr
 
 
-def test_under_several_thresholds_loose_fit_and_the_cap_are_named(half_found, run):
+def test_under_several_thresholds_imprecise_boxes_and_the_cap_are_named(half_found, run):
     options = *half_found(score=1, hbox=[0, 0, 9, 5]), "--protocol", "coco", "--details"
     text = run("eval", *options, "--iou", "0.5,0.6").stdout
     assert "costing 0.5000 of mAP50" in text
@@ -78,8 +78,8 @@ def test_under_several_thresholds_loose_fit_and_the_cap_are_named(half_found, ru
         *({"label": "ship", "hbox": [x, 0, x + 9, 5], "score": 1} for x in (0, 20))
     )
     text = run("eval", "t.jsonl", "-", *options[2:], stdin=found).stdout
-    assert "loose fit: the stricter thresholds take 0.8000 off mAP50" in text
-    assert "The cap drops 1 detection" in run("eval", *options, "--max-dets", 0).stdout
+    assert "imprecise boxes: the mean over all IoU thresholds is 0.8000 below mAP50" in text
+    assert "per image and class drops 1 detection" in run("eval", *options, "--max-dets", 0).stdout
 
 
 def test_normalised_boxes_are_not_measured_in_pixels(run, save):

@@ -146,6 +146,6 @@ def test_batches_reports_compare_and_the_gate_agree_with_eval(protocol, rng, run
     run(*scoring, "--fail-under", results[1] + 0.001, status=3)
 
 
-def test_tune_says_why_it_cannot_go_by_tightness():
+def test_tune_says_why_it_cannot_use_tiou():
     with pytest.raises(obbtool.ObbError, match="icdar15"):
         obbtool.tune("truth", "found", protocol="tiou")

@@ -1,4 +1,4 @@
-"""A page as one file, or as a folder with its pictures. There is no build step."""
+"""An HTML report, written as one file or as a folder with its images. There is no build step."""
 
 import base64
 import hashlib
@@ -31,97 +31,77 @@ from obbtool.io.images.backdrops import Backdrop, Outlines, on_backdrops
 from obbtool.io.images.pixels import Pixels, in_parallel
 from obbtool.io.results.model import Best, Link
 
-# JOINED from evaluation.explorer.pictures: The pictures of a page, as JPEG: within it up to a
-# budget, or all beside it.
+_INDEX = "index.html"
+MAX_EMBEDDED_BYTES = 15_000_000
+"""The limit for all the images in a single file, so that most mail servers accept the report."""
+_MAX_EMBEDDED_SIDE = 2048
+_MAX_FOLDER_SIDE = 8192
+_STEPS_PER_BOX = 256
+"""Coordinates are stored as whole steps. A typical box is this many steps across."""
+_MAX_STEPS = 2**30 - 1
+_IMPORT = re.compile(r'^import \{[^}]*\} from "\./(\w+\.js)";\n', re.MULTILINE)
 
 
-BUDGET = 15_000_000
-"""The bytes of embedded pictures. With the rest of the page, that passes most mail servers."""
-EMBEDDED_SIDE, FOLDER_SIDE = 2048, 8192
+class Page(NamedTuple):
+    """Everything that one report shows."""
 
-Sources = dict[int, str]
-"""The URL of each picture, by the number of its image."""
+    name: str
+    """The name of its template and of its script, in `assets/`."""
+    values: Mapping[str, Any]
+    """For the template."""
+    cases: "Cases"
+    facts: Mapping[str, Any]
+    """For the script."""
 
+    def as_text(self) -> str:
+        """The page as one file, with as many images embedded as fit."""
+        return self._render(*_embed_images(self.cases.image_paths()), "data:")
 
-def embedded(paths: Mapping[int, Path]) -> tuple[Sources, str]:
-    """As many as fit, in the order given; and a remark that says what was left out."""
-    sources, room, left_out = {}, BUDGET, 0
-    with closing(_encoded(paths, EMBEDDED_SIDE)) as each:
-        for done, (number, data) in enumerate(each):
-            source = f"data:image/jpeg;base64,{base64.b64encode(data).decode()}"
-            if (room := room - len(source)) < 0:
-                left_out = len(paths) - done
-                break
-            if data:
-                sources[number] = source
-    remark = f"Pictures are reduced to at most {EMBEDDED_SIDE:,} pixels a side." if sources else ""
-    if left_out:
-        folder = worded(command_line="-o report/", python='save("report/")')
-        lack = (
-            f"One file holds {BUDGET / 1e6:g} MB of pictures, so this page has the "
-            f"{len(sources):,} with the most mistakes, and leaves out "
-            f"{counted(left_out, 'picture')}. {folder} writes a folder with them all."
+    def write_folder(self, target: FilePath) -> None:
+        """Write the page with all its images. It replaces an earlier report, but no other page."""
+        index = Path(target, _INDEX)
+        if index.is_file() and b'name="generator" content="obbtool' not in index.read_bytes():
+            raise ObbError(f"{index} is not a report, and would be lost. Choose another folder.")
+        paths = self.cases.image_paths()
+        with staged_folder(target, [_INDEX, *map(_image_file_name, paths)]) as staging:
+            page = self._render(*_write_images(paths, staging), "'self' file:")
+            (staging / _INDEX).write_text(page, "utf-8")
+
+    def _render(self, urls: Mapping[int, str], remark: str, allowed_images: str) -> str:
+        environment = Environment(
+            loader=FunctionLoader(_read_asset),
+            autoescape=True,
+            undefined=StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+            finalize=lambda value: printable(value) if type(value) in (str, Link, Best) else value,
         )
-        progress.note(lack)
-        remark = f"{lack} {remark}"
-    return sources, remark
-
-
-def written(paths: Mapping[int, Path], folder: Path) -> tuple[Sources, str]:
-    sources = {}
-    for number, data in _encoded(paths, FOLDER_SIDE):
-        (folder / file_name(number)).write_bytes(data)
-        if data:
-            sources[number] = file_name(number)
-    return (
-        sources,
-        f"Pictures are reduced to at most {FOLDER_SIDE:,} pixels a side." if sources else "",
-    )
-
-
-def file_name(number: int) -> str:
-    return f"picture-{number}.jpeg"
-
-
-def _encoded(paths: Mapping[int, Path], side: int) -> Generator[tuple[int, bytes], None, None]:
-    """A picture that cannot be read is empty, and named in a warning."""
-    calls = (partial(_as_jpeg, path, side) for path in paths.values())
-    threads = getattr(get_backend("cpu"), "threads", 1)
-    with (
-        progress.stage("Encoding the pictures", len(paths)) as stage,
-        in_parallel(calls, threads) as results,
-    ):
-        for number, result in zip(paths, results, strict=True):
-            stage.done += 1
-            if isinstance(result, ObbError):
-                warn(f"{result} Until then, only its boxes are drawn.")
-            yield number, b"" if isinstance(result, ObbError) else result
-
-
-def _as_jpeg(path: Path, side: int) -> bytes | ObbError:
-    try:
-        Pixels(path).reduced(side).save(data := io.BytesIO(), "JPEG", quality=80)
-    except ObbError as error:
-        return error
-    return data.getvalue()
-
-
-# JOINED from evaluation.explorer.cases: The boxes of a page, as compressed columns that
-# `assets/data.js` reads.
-
-
-STEPS_A_BOX = 256
-"""Coordinates are whole steps, of which a typical box is this many across."""
-_FARTHEST = 2**30 - 1
+        environment.tests |= {
+            "link": lambda v: isinstance(v, Link),
+            "best": lambda v: isinstance(v, Best),
+        }
+        script = "".join(_bundle_modules(f"{self.name}.js", set()))
+        digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+        data = msgspec.json.encode({**self.cases.to_dict(urls), **self.facts}).decode()
+        return environment.get_template(f"{self.name}.html").render(
+            **self.values,
+            version=__version__,
+            policy=f"default-src 'none'; img-src {allowed_images}; style-src 'unsafe-inline'; "
+            f"script-src 'sha256-{digest}'; base-uri 'none'; form-action 'none'",
+            image_remark=remark,
+            style=_read_asset("style.css"),
+            data=data.replace("<", r"\u003c"),  # So that no name can close the script element.
+            script=script,
+        )
 
 
 class Cases:
-    """Each box's outline and image, and whatever other columns a page gives it."""
+    """The boxes of a page: each one's outline and image, and any other columns that it is given."""
 
     def __init__(
         self, truth: Detections, shapes: Sequence[BoxColumn], images: Names, mistakes: Indices
     ) -> None:
-        """The first shapes are the ground truth's. `mistakes` counts those of each image."""
+        """The first shapes are the ground truth's. `mistakes` is the count for each image."""
         self._outlines, self._backdrops = on_backdrops(Outlines.of(shapes), images, truth)
         self._mistakes = mistakes
         self.columns: dict[str, NDArray[Any]] = {}
@@ -132,19 +112,20 @@ class Cases:
         """A column that the list can be filtered by. A box with the code -1 has no value."""
         self._facets[key], self.columns[key] = [printable(str(name)) for name in names], codes
 
-    def by_interest(self) -> dict[int, Path]:
-        """The pictures by their images' numbers, those with the most mistakes first."""
+    def image_paths(self) -> dict[int, Path]:
+        """The file of each image that has one, by number. Those with most mistakes come first."""
         order = np.argsort(-self._mistakes, kind="stable").tolist()
         return {number: path for number in order if (path := self._backdrops[number].path)}
 
-    def to_dict(self, sources: Mapping[int, str]) -> dict[str, Any]:
+    def to_dict(self, urls: Mapping[int, str]) -> dict[str, Any]:
+        """The boxes as compressed columns, which `assets/data.js` reads."""
         bounds = self._outlines.bounds()
         sizes = (bounds[:, 2:] - bounds[:, :2]).max(axis=1)
-        step = np.median(sizes[sizes > 0]) / STEPS_A_BOX if sizes.any() else 1.0
-        frames = np.array([_frame(own, bounds, step) for own in self._backdrops]).reshape(-1, 4)
+        step = np.median(sizes[sizes > 0]) / _STEPS_PER_BOX if sizes.any() else 1.0
+        frames = np.array([_image_frame(b, bounds, step) for b in self._backdrops]).reshape(-1, 4)
 
         def in_steps(lengths: Floats) -> Indices:
-            return np.asarray((lengths / step).clip(-_FARTHEST, _FARTHEST).round(), np.int64)
+            return np.asarray((lengths / step).clip(-_MAX_STEPS, _MAX_STEPS).round(), np.int64)
 
         counts = self._outlines.counts
         points = in_steps(
@@ -158,100 +139,117 @@ class Cases:
             "top": corner[:, 1],
             "offsets": offsets.ravel(),
         }
-        each = enumerate(in_steps(frames[:, 2:]).clip(1).tolist())
+        extents = enumerate(in_steps(frames[:, 2:]).clip(1).tolist())
         return {
             "facets": self._facets,
-            "images": [{"width": w, "height": h, "picture": sources.get(n)} for n, (w, h) in each],
-            "columns": {key: _packed(own) for key, own in (self.columns | geometry).items()},
+            "images": [{"width": w, "height": h, "url": urls.get(n)} for n, (w, h) in extents],
+            "columns": {
+                key: _compress(column) for key, column in (self.columns | geometry).items()
+            },
         }
 
 
-def _frame(backdrop: Backdrop, bounds: Floats, step: float) -> Sequence[float]:
-    """The left, top, width and height of an image: its own if known, else round its boxes."""
-    own = bounds[backdrop.rows]
-    own = own[(own[:, 2:] > own[:, :2]).any(axis=1)]  # KITTI puts its regions far off, as points.
-    if backdrop.size or not len(own):
-        return 0, 0, *(backdrop.size or [STEPS_A_BOX * step] * 2)
-    low, high = own[:, :2].min(axis=0), own[:, 2:].max(axis=0)
+def _image_frame(backdrop: Backdrop, bounds: Floats, step: float) -> Sequence[float]:
+    """The left, top, width and height of an image.
+
+    If its size is unknown, a frame for its boxes.
+    """
+    boxes = bounds[backdrop.rows]
+    # KITTI's don't-care regions are points far away, which would stretch the frame.
+    boxes = boxes[(boxes[:, 2:] > boxes[:, :2]).any(axis=1)]
+    if backdrop.size or not len(boxes):
+        return 0, 0, *(backdrop.size or [_STEPS_PER_BOX * step] * 2)
+    low, high = boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)
     margin = 0.03 * (high - low).max() + step
     return *(low - margin), *(high - low + 2 * margin)
 
 
-def _packed(column: NDArray[Any]) -> dict[str, Any]:
-    """Each value's first bytes come first, then the second ones, which deflates far better."""
+def _compress(column: NDArray[Any]) -> dict[str, Any]:
+    """Deflate a column with all the first bytes first, then the second, which is far smaller."""
     name, dtype = ("float64", "<f8") if column.dtype.kind == "f" else ("int32", "<i4")
     values = column.astype(dtype)
     planes = values.view(np.uint8).reshape(len(values), values.itemsize).T
     return {"type": name, "deflated": zlib.compress(planes.tobytes(), 4)}
 
 
-# JOINED from evaluation.explorer.document: A page as one file, or as a folder with its pictures.
-# There is no build step.
-
-
-INDEX = "index.html"
-_IMPORT = re.compile(r'^import \{[^}]*\} from "\./(\w+\.js)";\n', re.MULTILINE)
-
-
-class Page(NamedTuple):
-    name: str
-    """That of its template and of its script, among the assets."""
-    values: Mapping[str, Any]
-    """For the template."""
-    cases: Cases
-    facts: Mapping[str, Any]
-    """For the script."""
-
-    def as_text(self) -> str:
-        return self._rendered(*embedded(self.cases.by_interest()), "data:")
-
-    def write_folder(self, target: FilePath) -> None:
-        """An earlier report there is replaced. Any other page of that name is not."""
-        index = Path(target, INDEX)
-        if index.is_file() and b'name="generator" content="obbtool' not in index.read_bytes():
-            raise ObbError(f"{index} is not a report, and would be lost. Choose another folder.")
-        wanted = self.cases.by_interest()
-        with staged_folder(target, [INDEX, *map(file_name, wanted)]) as staging:
-            sources, remark = written(wanted, staging)
-            page = self._rendered(sources, remark, "'self' file:")
-            (staging / INDEX).write_text(page, "utf-8")
-
-    def _rendered(self, sources: Mapping[int, str], remark: str, allowed: str) -> str:
-        environment = Environment(
-            loader=FunctionLoader(_asset),
-            autoescape=True,
-            undefined=StrictUndefined,
-            trim_blocks=True,
-            lstrip_blocks=True,
-            finalize=lambda value: printable(value) if type(value) in (str, Link, Best) else value,
+def _embed_images(paths: Mapping[int, Path]) -> tuple[dict[int, str], str]:
+    """Data URLs for as many images as fit, in order, and a remark about those left out."""
+    urls, room, left_out = {}, MAX_EMBEDDED_BYTES, 0
+    with closing(_encode_images(paths, _MAX_EMBEDDED_SIDE)) as images:
+        for done, (number, data) in enumerate(images):
+            url = f"data:image/jpeg;base64,{base64.b64encode(data).decode()}"
+            if (room := room - len(url)) < 0:
+                left_out = len(paths) - done
+                break
+            if data:
+                urls[number] = url
+    remark = _size_remark(_MAX_EMBEDDED_SIDE) if urls else ""
+    if left_out:
+        folder = worded(command_line="-o report/", python='save("report/")')
+        note = (
+            f"A single file holds at most {MAX_EMBEDDED_BYTES / 1e6:g} MB of images, so this page "
+            f"has the {len(urls):,} with the most mistakes, and leaves out "
+            f"{counted(left_out, 'image')}. Use {folder} to write a folder with all of them."
         )
-        environment.tests |= {
-            "link": lambda v: isinstance(v, Link),
-            "best": lambda v: isinstance(v, Best),
-        }
-        script = "".join(_modules(f"{self.name}.js", set()))
-        digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-        data = msgspec.json.encode({**self.cases.to_dict(sources), **self.facts}).decode()
-        return environment.get_template(f"{self.name}.html").render(
-            **self.values,
-            version=__version__,
-            policy=f"default-src 'none'; img-src {allowed}; style-src 'unsafe-inline'; "
-            f"script-src 'sha256-{digest}'; base-uri 'none'; form-action 'none'",
-            pictures=remark,
-            style=_asset("style.css"),
-            data=data.replace("<", r"\u003c"),  # No name can then end the element that holds it.
-            script=script,
-        )
+        progress.note(note)
+        remark = f"{note} {remark}"
+    return urls, remark
 
 
-def _asset(name: str) -> str:
+def _write_images(paths: Mapping[int, Path], folder: Path) -> tuple[dict[int, str], str]:
+    """Write every image into the folder. Returns their URLs, and a remark about their size."""
+    urls = {}
+    for number, data in _encode_images(paths, _MAX_FOLDER_SIDE):
+        (folder / _image_file_name(number)).write_bytes(data)
+        if data:
+            urls[number] = _image_file_name(number)
+    return urls, _size_remark(_MAX_FOLDER_SIDE) if urls else ""
+
+
+def _size_remark(max_side: int) -> str:
+    return f"Images are reduced to at most {max_side:,} pixels in width and height."
+
+
+def _image_file_name(number: int) -> str:
+    return f"picture-{number}.jpeg"
+
+
+def _encode_images(
+    paths: Mapping[int, Path], max_side: int
+) -> Generator[tuple[int, bytes], None, None]:
+    """Each image's number and JPEG data. An unreadable image gives a warning and no data."""
+    calls = (partial(_as_jpeg, path, max_side) for path in paths.values())
+    threads = getattr(get_backend("cpu"), "threads", 1)
+    with (
+        progress.stage("Encoding the images", len(paths)) as stage,
+        in_parallel(calls, threads) as results,
+    ):
+        for number, result in zip(paths, results, strict=True):
+            stage.done += 1
+            if isinstance(result, ObbError):
+                warn(f"{result} The report shows only its boxes.")
+            yield number, b"" if isinstance(result, ObbError) else result
+
+
+def _as_jpeg(path: Path, side: int) -> bytes | ObbError:
+    try:
+        Pixels(path).reduced(side).save(data := io.BytesIO(), "JPEG", quality=80)
+    except ObbError as error:
+        return error
+    return data.getvalue()
+
+
+def _read_asset(name: str) -> str:
     return resources.files(__package__).joinpath("assets", name).read_text("utf-8")
 
 
-def _modules(name: str, seen: set[str]) -> Iterator[str]:
-    """A module after those that it imports. Joined, they share one scope, and need no request."""
+def _bundle_modules(name: str, seen: set[str]) -> Iterator[str]:
+    """The source of a JavaScript module without its imports, after the modules that it imports.
+
+    Concatenated, they share one scope, so the page needs no further request.
+    """
     seen.add(name)
-    for imported in _IMPORT.findall(source := _asset(name)):
+    for imported in _IMPORT.findall(source := _read_asset(name)):
         if imported not in seen:
-            yield from _modules(imported, seen)
+            yield from _bundle_modules(imported, seen)
     yield _IMPORT.sub("", source)

@@ -1,4 +1,4 @@
-"""The page of one evaluation."""
+"""The content of the HTML report of one evaluation."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -9,10 +9,17 @@ import numpy as np
 from obbtool.core.arrays import Indices
 from obbtool.core.box_column import BoxColumn
 from obbtool.core.names import Names
-from obbtool.evaluation import detail_tables as explained
-from obbtool.evaluation import details as calibration
-from obbtool.evaluation.detail_tables import NO_OBJECT, NOT_FOUND
-from obbtool.evaluation.details import Details
+from obbtool.evaluation.detail_tables import (
+    NO_OBJECT,
+    NOT_FOUND,
+    STANDARD_METRIC_NAMES,
+    confusion_link,
+    confusion_scope,
+    confusion_table,
+    describe_largest_loss,
+    detail_tables,
+)
+from obbtool.evaluation.details import SCORE_BIN_NAMES, Details, score_bins
 from obbtool.evaluation.explorer.document import Cases, Page
 from obbtool.evaluation.figure import envelope_steps
 from obbtool.evaluation.matching import UNMATCHED, Verdict
@@ -20,13 +27,13 @@ from obbtool.evaluation.metrics import Metrics
 from obbtool.evaluation.mistakes import CAPPED, MISSED, MISTAKES, NEAR_MISSES, NO_MISTAKE
 from obbtool.evaluation.operating_point import by_image
 from obbtool.evaluation.slices import Slicing
-from obbtool.evaluation.tables import Report, by_class, headlines
+from obbtool.evaluation.tables import Report
 from obbtool.io.results.model import figure
 
-MATRIX_CLASSES = 30
-"""The confusion matrix has this many of the weakest classes, which still fit a printed page."""
-_SKETCHES = 18
-VERDICTS = (
+_MAX_MATRIX_CLASSES = 30
+"""The confusion matrix shows only this many of the weakest classes, to fit a printed page."""
+_MAX_STATIC_CURVES = 18
+_VERDICTS = (
     *MISTAKES,
     "hit",
     "ignored",
@@ -36,75 +43,74 @@ VERDICTS = (
     "cut-off",
     "ignored-object",
 )
-"""Over all scores. `assets/verdicts.js` says what each means."""
+"""The verdicts of boxes before any score threshold. `assets/verdicts.js` explains each."""
 
 
 def evaluation_page(
     report: Report, details: Details, slicing: Slicing | None, sources: Mapping[str, str]
 ) -> Page:
-    """`report.details` must be the figures of `details`."""
-    result, figures, decimals = report.metrics, report.details or {}, report.decimals
-    protocol, is_scored = result.protocol, details.matches.inputs.scored
-    mistakes, *breakdowns = explained.of_details(result, figures, decimals)
-    costs = sorted((entry["cost"] or 0 for entry in figures["errors"].values()), reverse=True)
-    tiles = {name: figures[key] for key, name in explained.HEADLINES.items()}
-    tiles["best F1"] = figures["best_f1"]["f1"]
-    if not is_scored:
-        tiles = {"precision": result.precision, "recall": result.recall, "F1": result.f1}
-    curves = _curves(result, figures, details, decimals)
-    others = (f", or {own[0]:g} for {name}" for name, own in protocol.class_thresholds.items())
+    """`report.details` must be the result of `details.to_dict`."""
+    metrics, document, decimals = report.metrics, report.details or {}, report.decimals
+    protocol, is_scored = metrics.protocol, details.matches.inputs.scored
+    mistakes, *breakdowns = detail_tables(metrics, document, decimals)
+    protocol_tables = report.protocols.tables(decimals) if report.protocols else []
+    costs = sorted((entry["cost"] or 0 for entry in document["errors"].values()), reverse=True)
+    if is_scored:
+        tiles = {name: document[key] for key, name in STANDARD_METRIC_NAMES.items()}
+        tiles["best F1"] = document["best_f1"]["f1"]
+    else:
+        tiles = {"precision": metrics.precision, "recall": metrics.recall, "F1": metrics.f1}
+    curves = _curves(metrics, document, details, decimals)
+    others = (f", or {ious[0]:g} for {name}" for name, ious in protocol.class_thresholds.items())
     values = {
-        "headlines": headlines(result, decimals),
+        "headlines": report.headlines(),
         "sources": sources,
         "rules": protocol.description(),
-        "suspicions": result.suspicions,
-        "tiles": {name: figure(own, decimals) for name, own in tiles.items() if own is not None},
-        "loss": explained.largest_loss(result, figures, decimals),
+        "suspicions": metrics.suspicions,
+        "tiles": {name: figure(v, decimals) for name, v in tiles.items() if v is not None},
+        "loss": describe_largest_loss(metrics, document, decimals),
         "caveat": protocol.caveat,
         "threshold": f"{protocol.thresholds[0]:g}{''.join(others)}",
         "mistakes": mistakes,
         "bars": [100 * max(cost, 0) / (costs[0] or 1) for cost in costs],
-        "tables": [by_class(result, decimals), *report.tables()],
-        "sketches": [_sketch(curve, details) for curve in curves[:_SKETCHES]],
-        "among": explained.among(figures),
-        "matrix": _matrix(figures, details, [curve["class"] for curve in curves]),
-        "confusions": explained.confusions(figures),
-        "breakdowns": [
-            *(explained.of_gap(report.gap, decimals) if report.gap else []),
-            *breakdowns,
-        ],
-        "surveyed_rules": report.gap_rules,
+        "tables": [report.class_table(), *report.extra_tables()],
+        "static_curves": [_static_curve(curve, details) for curve in curves[:_MAX_STATIC_CURVES]],
+        "confusion_scope": confusion_scope(document),
+        "matrix": _confusion_matrix(document, details, [curve["class"] for curve in curves]),
+        "confusions": confusion_table(document),
+        "breakdowns": [*protocol_tables, *breakdowns],
+        "protocol_rules": report.protocol_rules,
     }
     facts = {
         "objects": len(details.matches.ignored),
-        "verdicts": VERDICTS,
+        "verdicts": _VERDICTS,
         "scored": is_scored,
         "isWeighted": bool(protocol.credit),
         "hasFloat32Scores": details.matches.state.scores.dtype == np.float32,
-        "bestScore": figures["best_f1"]["score_threshold"],
+        "bestScore": document["best_f1"]["score_threshold"],
         "measure": protocol.similarity.measure.title,
         "curves": curves,
     }
-    return Page("evaluation", values, _cases(details, slicing), facts)
+    return Page("evaluation", values, _make_cases(details, slicing), facts)
 
 
 def _curves(
-    result: Metrics, figures: dict[str, Any], details: Details, decimals: int | None
+    metrics: Metrics, document: dict[str, Any], details: Details, decimals: int | None
 ) -> list[dict[str, Any]]:
-    """What the script cannot work out of each class's curve. The weakest class comes first."""
+    """What the script cannot compute for each class's curve. The weakest class comes first."""
     curves, is_scored = [], details.matches.inputs.scored
     for code, name in enumerate(details.matches.state.classes):
-        if (own := result.classes.get(name)) and own.truths:
-            value = own.ap_by_iou[result.protocol.thresholds[0]] if is_scored else own.f1
-            best = figures["best_f1"]["classes"][name]
-            curve = {"class": code, "figure": figure(value, decimals), "objects": own.truths}
-            point = {"precision": own.precision, "recall": own.recall}
+        if (result := metrics.classes.get(name)) and result.truths:
+            value = result.ap_by_iou[metrics.protocol.thresholds[0]] if is_scored else result.f1
+            best = document["best_f1"]["classes"][name]
+            curve = {"class": code, "value": figure(value, decimals), "objects": result.truths}
+            point = {"precision": result.precision, "recall": result.recall}
             curves.append((value or 0, curve | {"best": best if is_scored else point}))
     return [curve for _, curve in sorted(curves, key=lambda pair: pair[0])]
 
 
-def _sketch(curve: dict[str, Any], details: Details) -> dict[str, Any]:
-    """A curve in a square of 200, for where no script runs. Without scores it is only its point."""
+def _static_curve(curve: dict[str, Any], details: Details) -> dict[str, Any]:
+    """A curve in a 200 x 200 square, shown without JavaScript. Without scores it is one point."""
     state, is_scored = details.matches.state, details.matches.inputs.scored
     recalls, precisions = envelope_steps(state.curve(curve["class"])) if is_scored else ([], [])
     points = (
@@ -117,26 +123,28 @@ def _sketch(curve: dict[str, Any], details: Details) -> dict[str, Any]:
     }
 
 
-def _matrix(figures: dict[str, Any], details: Details, weakest_first: list[int]) -> dict[str, Any]:
-    """A cell is shaded by its fraction of its row's total."""
-    classes, cells = details.matches.state.classes, figures["confusion"]
+def _confusion_matrix(
+    document: dict[str, Any], details: Details, weakest_first: list[int]
+) -> dict[str, Any]:
+    """The confusion matrix for the template. A cell is shaded by its fraction of its row."""
+    classes, cells = details.matches.state.classes, document["confusion"]
     totals = Counter[str | None]()
     for cell in cells:
         totals[cell["truth"]] += cell["count"]
     detected = {cell["detected"] for cell in cells}
-    strangers = (code for code, name in enumerate(classes) if name in detected)
-    codes = list(dict.fromkeys([*weakest_first, *strangers]))
-    names = [classes[code] for code in sorted(codes[:MATRIX_CLASSES])]
+    detected_codes = (code for code, name in enumerate(classes) if name in detected)
+    codes = list(dict.fromkeys([*weakest_first, *detected_codes]))
+    names = [classes[code] for code in sorted(codes[:_MAX_MATRIX_CLASSES])]
     shown = {
         (cell["truth"], cell["detected"]): {
-            "text": explained.confusion_link(cell, figures, f"{cell['count']:,}"),
+            "text": confusion_link(cell, document, f"{cell['count']:,}"),
             "shade": cell["count"] / totals[cell["truth"]],
             "is_right": cell["truth"] == cell["detected"],
         }
         for cell in cells
     }
     keys = [*names, None]
-    rows = ([shown.get((truth, found)) for found in keys] for truth in keys)
+    rows = ([shown.get((truth, column)) for column in keys] for truth in keys)
     return {
         "header": [*names, NOT_FOUND],
         "rows": list(zip([*names, NO_OBJECT], rows, strict=True)),
@@ -144,20 +152,21 @@ def _matrix(figures: dict[str, Any], details: Details, weakest_first: list[int])
     }
 
 
-def _cases(details: Details, slicing: Slicing | None) -> Cases:
-    """The objects as they were read, and then the detections by descending score."""
+def _make_cases(details: Details, slicing: Slicing | None) -> Cases:
+    """The objects in input order, and then the detections by descending score."""
     matches, mistakes = details.matches, details.mistakes
     truth, state = matches.inputs.truth, matches.state
     images = Names(np.concatenate([truth.images.codes, matches.images]), truth.images.table)
     shapes = BoxColumn.of(matches.shapes[1]), BoxColumn.of(matches.shapes[0][matches.ranking])
-    cases = Cases(truth, shapes, images, np.add(*by_image(matches, details.kept)[1:]))
+    _, false_positives, misses = by_image(matches, details.kept)
+    cases = Cases(truth, shapes, images, false_positives + misses)
 
-    count, claims = len(truth), mistakes.claims(*NEAR_MISSES)
-    hits = np.flatnonzero(matches.verdicts[0] == Verdict.TRUE_POSITIVE)
-    finders, rows = np.full(count, UNMATCHED), np.concatenate([claims, hits])
+    count, attempts = len(truth), mistakes.best_attempts(*NEAR_MISSES)
+    tp = np.flatnonzero(matches.verdicts[0] == Verdict.TRUE_POSITIVE)
+    finders, rows = np.full(count, UNMATCHED), np.concatenate([attempts, tp])
     finders[mistakes.partners[rows]] = count + rows
     cases.columns |= {
-        "verdict": _verdicts(details),
+        "verdict": _verdict_codes(details),
         "partner": np.concatenate([finders, mistakes.partners]),
         "score": np.concatenate([np.zeros(count), state.scores]),
         "overlap": np.concatenate([np.zeros(count), np.rint(1e4 * mistakes.overlaps)]).astype(int),
@@ -167,14 +176,14 @@ def _cases(details: Details, slicing: Slicing | None) -> Cases:
         cases.add_facet("slice", slicing.images.table, slicing.images.codes[images.codes])
     for key, ranges in details.ranges.items():
         cases.add_facet(key, ranges.names, np.concatenate([ranges.objects, ranges.detections]))
-    bins = calibration.score_bins(state.scores)
-    cases.add_facet("scores", calibration.NAMES, np.concatenate([np.full(count, -1), bins]))
+    bins = np.concatenate([np.full(count, -1), score_bins(state.scores)])
+    cases.add_facet("scores", SCORE_BIN_NAMES, bins)
     cases.add_facet("truth", [*state.classes, NO_OBJECT, NOT_FOUND], _confused_with(details))
     return cases
 
 
-def _verdicts(details: Details) -> Indices:
-    matches, mistakes, code = details.matches, details.mistakes, VERDICTS.index
+def _verdict_codes(details: Details) -> Indices:
+    matches, mistakes, code = details.matches, details.mistakes, _VERDICTS.index
     objects = np.select(
         [matches.ignored, matches.is_found, mistakes.causes == CAPPED, mistakes.causes == MISSED],
         list(map(code, ["ignored-object", "found", "cut-off", "missed"])),
@@ -191,7 +200,7 @@ def _verdicts(details: Details) -> Indices:
 
 
 def _confused_with(details: Details) -> Indices:
-    """With a box's own class, this gives its cell of the confusion matrix."""
+    """For each box, the class that it is confused with. This places it in the confusion matrix."""
     matches, (objects, is_unmatched) = details.matches, details.confusion
     no_object, truths = len(matches.state.classes), np.full(len(matches.ranking), -1)
     truths[: details.kept] = np.append(matches.inputs.truth.labels.codes, no_object)[objects]

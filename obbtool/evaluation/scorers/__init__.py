@@ -1,1 +1,1 @@
-"""The benchmarks whose protocols have stages of their own."""
+"""The protocols of the benchmarks that need special stages: COCO, KITTI and scene text."""

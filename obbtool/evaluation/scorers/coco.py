@@ -1,4 +1,4 @@
-"""pycocotools' rules: crowds, ranges of size, the order of ties, and its twelve figures."""
+"""The `coco` protocol: pycocotools' rules for crowds, object sizes and ties, and its 12 metrics."""
 
 from math import inf
 from typing import Any
@@ -10,11 +10,11 @@ from obbtool.core.boxes import HBOX
 from obbtool.core.coordinates import PixelRule
 from obbtool.core.errors import counted
 from obbtool.evaluation.candidates import Candidates
-from obbtool.evaluation.curves import AVERAGES, hits_by_class
+from obbtool.evaluation.curves import AVERAGES, count_true_positives
 from obbtool.evaluation.inputs import Inputs
 from obbtool.evaluation.matching import LAST_BEST_FREE, Verdict
 from obbtool.evaluation.protocol import (
-    PLACES,
+    RANK_IN_GROUP,
     TEN_THRESHOLDS,
     IgnoreRule,
     MaxDetections,
@@ -34,20 +34,21 @@ from obbtool.io.tables.keys import (
 from obbtool.ops.measures import IOF, TIE
 from obbtool.ops.pairs import joined
 
-NO_OBJECTS = -1.0
-"""pycocotools' figure for a range or a threshold that has nothing to average."""
-_CAPS = (1, 10, 100)
+NOTHING_TO_AVERAGE = -1.0
+"""What pycocotools reports for a size range or a threshold that has no objects."""
+_RECALL_LIMITS = (1, 10, 100)
 _BY_SIZE = PixelRule("AP by size")
 
 
-def outlines_to_replace(inputs: Inputs) -> Indices:
-    """If all the detections are upright: the objects that were read as some other shape."""
-    are_upright = len(inputs.detections) and inputs.detections.geometry.kinds() == {HBOX}
-    return outlines_with_a_bbox(inputs.truth) if are_upright else np.empty(0, np.int64)
+def objects_with_unused_bbox(inputs: Inputs) -> Indices:
+    """If all the detections are axis-aligned: the objects that have a bbox but use an outline."""
+    are_axis_aligned = len(inputs.detections) and inputs.detections.geometry.kinds() == {HBOX}
+    return outlines_with_a_bbox(inputs.truth) if are_axis_aligned else np.empty(0, np.int64)
 
 
-def _prepared(inputs: Inputs) -> Inputs:
-    if len(rows := outlines_to_replace(inputs)):
+def _prepare(inputs: Inputs) -> Inputs:
+    """Compare axis-aligned detections with bboxes, and break tied scores by image id."""
+    if len(rows := objects_with_unused_bbox(inputs)):
         inputs = inputs.replace(truth=with_bboxes(inputs.truth, rows))
     if inputs.image_order is not None:
         return inputs
@@ -62,17 +63,17 @@ def _prepared(inputs: Inputs) -> Inputs:
 
 
 class DifficultAndCrowds(IgnoreRule, frozen=True):
-    """A difficult object is ignored. Any number of detections may lie within a crowd."""
+    """Difficult objects are ignored, and so is any number of detections inside a crowd."""
 
     def apply(self, candidates: Candidates) -> int:
         truth = candidates.inputs.truth
         is_crowd = flagged(truth, CROWD_KEY)
-        is_disregarded = flagged(truth, IGNORE_KEY) & ~is_crowd
-        candidates.ignored_objects |= (truth.difficult & ~is_disregarded) | is_crowd
+        has_ignore_flag = flagged(truth, IGNORE_KEY) & ~is_crowd
+        candidates.ignored_objects |= (truth.difficult & ~has_ignore_flag) | is_crowd
         candidates.removed_objects |= is_crowd
         if is_crowd.any():
             candidates.set_regions(joined(candidates.pairs(is_crowd, IOF, 0, only_best=True)))
-        return int(is_disregarded.sum())
+        return int(has_ignore_flag.sum())
 
     def settings(self) -> dict[str, Any]:
         return {"ignores_difficult": True}
@@ -82,70 +83,75 @@ class DifficultAndCrowds(IgnoreRule, frozen=True):
 
     def warning(self, count: int) -> str:
         return (
-            f"counts {counted(count, 'object')} marked `ignore`, as pycocotools does. To leave one "
-            "out, mark it `iscrowd` or `difficult`."
+            f"counts {counted(count, 'object')} marked `ignore`, as pycocotools does. To leave an "
+            "object out, mark it `iscrowd` or `difficult`."
         )
 
 
 class SizeRange(IgnoreRule, frozen=True):
-    """An object of another area is ignored, and so is such a detection if it matches nothing."""
+    """Ignores the objects, and the unmatched detections, whose area is outside this range."""
 
-    least: float
-    most: float
+    min_area: float
+    max_area: float
 
     def apply(self, candidates: Candidates) -> int:
         truth = candidates.inputs.truth
         is_skipped = bool(_BY_SIZE.fault(truth)) or _BY_SIZE.is_skipped_on(truth)
         stated = stated_measures(truth).areas
         areas = np.where(np.isnan(stated), candidates.objects.boxes.area(), stated)
-        candidates.ignored_objects |= self._lacks(areas) | is_skipped
-        candidates.excused_detections |= self._lacks(candidates.found.boxes.area())[
-            candidates.ranking
-        ]
+        candidates.ignored_objects |= self._is_outside(areas) | is_skipped
+        is_outside = self._is_outside(candidates.detections.boxes.area())
+        candidates.ignored_if_unmatched |= is_outside[candidates.ranking]
         return 0
 
-    def _lacks(self, areas: Floats) -> Flags:
-        """Both bounds are included, even where the sides were rounded on the way to corners."""
-        return (areas < self.least * (1 - TIE)) | (areas > self.most * (1 + TIE))
+    def _is_outside(self, areas: Floats) -> Flags:
+        """Both bounds are inside the range, with a tolerance for rounding in the corners."""
+        return (areas < self.min_area * (1 - TIE)) | (areas > self.max_area * (1 + TIE))
 
 
-SIZES = {"s": SizeRange(0, 32**2), "m": SizeRange(32**2, 96**2), "l": SizeRange(96**2, inf)}
+_SIZES = {"s": SizeRange(0, 32**2), "m": SizeRange(32**2, 96**2), "l": SizeRange(96**2, inf)}
 
 
-def _twelve_figures(state: EvaluationState) -> dict[str, Any]:
-    """All None without scores."""
+def _coco_metrics(state: EvaluationState) -> dict[str, Any]:
+    """The 12 metrics that pycocotools prints. All are None without scores."""
 
-    def averaged(values: Floats) -> float | None:
-        return None if not state.scored else float(values.mean()) if values.size else NO_OBJECTS
+    def mean(values: Floats) -> float | None:
+        return (
+            None
+            if not state.scored
+            else float(values.mean())
+            if values.size
+            else NOTHING_TO_AVERAGE
+        )
 
     def aps(tally: Tally) -> Floats:
-        every = state.aps if tally is state.tally else state.aps_of(tally)
-        return every.T[tally.objects > 0]
+        values = state.aps if tally is state.tally else state.aps_of(tally)
+        return values.T[tally.objects > 0]
 
-    def recalls(tally: Tally, cap: float = inf) -> Floats:
+    def recalls(tally: Tally, limit: float = inf) -> Floats:
         rows = np.flatnonzero((tally.verdicts == Verdict.TRUE_POSITIVE.value).any(axis=0))
-        rows, has_objects = rows[places[rows] < cap], tally.objects > 0
-        hits = hits_by_class(tally.verdicts[:, rows], state.labels[rows], len(state.classes))
-        return np.asarray(hits.mean(axis=0)[has_objects] / tally.objects[has_objects])
+        rows, has_objects = rows[ranks[rows] < limit], tally.objects > 0
+        tp = count_true_positives(tally.verdicts[:, rows], state.labels[rows], len(state.classes))
+        return np.asarray(tp.mean(axis=0)[has_objects] / tally.objects[has_objects])
 
-    thresholds, places = np.array(state.protocol.thresholds), state.tally.columns[PLACES]
+    thresholds, ranks = np.array(state.protocol.thresholds), state.tally.columns[RANK_IN_GROUP]
     whole = aps(state.tally)
     return {
-        "AP": averaged(whole),
-        **{f"AP{percent}": averaged(whole[:, thresholds == percent / 100]) for percent in (50, 75)},
-        **{f"AP{size}": averaged(aps(state.parts[size])) for size in SIZES},
-        **{f"AR{cap}": averaged(recalls(state.tally, cap)) for cap in _CAPS},
-        **{f"AR{size}": averaged(recalls(state.parts[size])) for size in SIZES},
+        "AP": mean(whole),
+        **{f"AP{percent}": mean(whole[:, thresholds == percent / 100]) for percent in (50, 75)},
+        **{f"AP{size}": mean(aps(state.parts[size])) for size in _SIZES},
+        **{f"AR{limit}": mean(recalls(state.tally, limit)) for limit in _RECALL_LIMITS},
+        **{f"AR{size}": mean(recalls(state.parts[size])) for size in _SIZES},
     }
 
 
 COCO = Protocol(
     name="coco",
-    prepare=_prepared,
+    prepare=_prepare,
     ignore=(DifficultAndCrowds(), MaxDetections(100)),
     thresholds=TEN_THRESHOLDS,
     equality_passes=True,
     matcher=LAST_BEST_FREE,
     average=AVERAGES["101point"],
-    table=Table("coco", _twelve_figures, subsets=SIZES),
+    table=Table("coco", _coco_metrics, subsets=_SIZES),
 )

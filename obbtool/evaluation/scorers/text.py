@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterator
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from obbtool.core.box_column import BoxColumn
 from obbtool.core.boxes import Boxes, ask_for_footprints
 from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, option, quoted, warn
+from obbtool.core.optional import require
 from obbtool.core.polygons import untangled
 from obbtool.evaluation.candidates import Candidates
 from obbtool.evaluation.curves import AVERAGES
@@ -29,11 +29,12 @@ from obbtool.ops.pairs import joined, select
 _SPECIALS = "!?.:,*\"()·[]/'"
 _AS_SPACES = str.maketrans(dict.fromkeys(_SPECIALS, " "))
 _WORD = r"[-a-zA-Z\xc0-\xd6\xd8-\xf6\xf8-\u01bf\u01c4-\u027f\u0386-\u03ff]{3,}"
-_TOLERATED = 0.01
+_TOLERANCE = 0.01
+"""TIoU does not penalise a loss of up to this fraction of the area."""
 
 
 class DontCare(IgnoreRule, frozen=True):
-    """A difficult object is a region, and a detection that lies over half in one is discarded."""
+    """A difficult object is a don't-care region. A detection over half inside one is ignored."""
 
     def apply(self, candidates: Candidates) -> int:
         regions, half = self.regions(candidates.inputs.truth), above(0.5, candidates.precision)
@@ -54,66 +55,71 @@ class DontCare(IgnoreRule, frozen=True):
 
 
 class NoWords(DontCare, frozen=True):
-    """The same for any text that is not one word of three letters or more."""
+    """Any text that is not one word of at least three letters is a don't-care region too."""
 
     def regions(self, truth: Detections) -> Flags:
-        are_words = [bool(re.fullmatch(_WORD, as_word(text))) for text in _texts(truth)]
+        are_words = [bool(re.fullmatch(_WORD, _as_word(text))) for text in _texts(truth)]
         return np.asarray(truth.difficult | ~np.array(are_words, bool))
 
     def description(self) -> str:
-        return "difficult objects, and text that is no word, as don't-care regions"
+        return "difficult objects, and text that is not a word, as don't-care regions"
 
 
-def as_word(text: str) -> str:
-    """The ground truth as word spotting wants it read.
+def _as_word(text: str) -> str:
+    """Clean a ground-truth transcription as the word spotting task does.
 
-    >>> as_word("Joe's"), as_word("(-ray-)"), as_word("-U.S.-")
+    >>> _as_word("Joe's"), _as_word("(-ray-)"), _as_word("-U.S.-")
     ('Joe', '-ray-', 'U S')
     """
     return re.sub(r"'[sS]\Z", "", text).strip("-").translate(_AS_SPACES).strip()
 
 
 def _spellings(truth: str) -> set[str]:
-    """With and without one special character at each end."""
+    """The accepted readings of a text: with and without one special character at each end."""
     starts, ends = (0, int(truth[:1] in _SPECIALS)), (0, int(truth[-1:] in _SPECIALS))
     return {truth[start : len(truth) - end] for start in starts for end in ends}
 
 
 def _reads_the_text(detections: Detections, objects: Detections) -> Flags:
-    return _agree(detections, objects, lambda truth: _spellings(truth.upper()))
+    return _texts_agree(detections, objects, lambda truth: _spellings(truth.upper()))
 
 
 def _spots_the_word(detections: Detections, objects: Detections) -> Flags:
-    return _agree(detections, objects, lambda truth: {as_word(truth).upper()})
+    return _texts_agree(detections, objects, lambda truth: {_as_word(truth).upper()})
 
 
-def _agree(detections: Detections, objects: Detections, rights: Callable[[str], set[str]]) -> Flags:
+def _texts_agree(
+    detections: Detections, objects: Detections, accepted: Callable[[str], set[str]]
+) -> Flags:
+    """Whether each detection's text is among the `accepted` readings of its object's text."""
     pairs = list(zip(_texts(detections), _texts(objects), strict=True))
-    agree = np.array([text.upper() in rights(truth) for text, truth in pairs], bool)
+    agree = np.array([text.upper() in accepted(truth) for text, truth in pairs], bool)
     for row in np.flatnonzero(~agree).tolist():
         text, truth = pairs[row]
-        if text.strip().upper() in rights(truth.strip()):
+        if text.strip().upper() in accepted(truth.strip()):
             warn(
-                f"{detections.origins.locate(row)}: {quoted(text)} is wrong for {quoted(truth)}, "
-                "because the official script counts white space too. Remove any round the text."
+                f"{detections.origins.locate(row)}: {quoted(text)} does not match "
+                f"{quoted(truth)}, because the official script counts white space too. Remove the "
+                "spaces around the text."
             )
             break
     return agree
 
 
 def _texts(table: Detections) -> Iterator[str]:
-    none = [UNSET] * len(table)
-    each = zip(
-        table.extra_columns.get("text", none),
-        table.extra_columns.get(UNTRIMMED_KEY, none),
+    """Each box's text, with any white space that it had in its file."""
+    missing = [UNSET] * len(table)
+    rows = zip(
+        table.extra_columns.get("text", missing),
+        table.extra_columns.get(UNTRIMMED_KEY, missing),
         strict=True,
     )
-    for text, untrimmed in each:
+    for text, untrimmed in rows:
         is_current = isinstance(untrimmed, str) and untrimmed.strip() == text
         yield "" if text in (UNSET, None) else str(untrimmed if is_current else text)
 
 
-def _with_text(inputs: Inputs) -> Inputs:
+def _require_text(inputs: Inputs) -> Inputs:
     for table, side in (inputs.truth, "ground truth has"), (inputs.detections, "detections have"):
         if not table.difficult.all() and "text" not in table.extra_columns:
             raise ObbError(
@@ -123,62 +129,61 @@ def _with_text(inputs: Inputs) -> Inputs:
     return inputs
 
 
-def _flat(inputs: Inputs) -> Inputs:
+def _require_2d(inputs: Inputs) -> Inputs:
     if len(inputs.truth) and inputs.truth.geometry.is_3d:
         raise ObbError(f"TIoU cannot take 3D boxes. {ask_for_footprints()}")
     return inputs
 
 
-def _tightness(candidates: Candidates, hits: Indices, objects: Indices) -> Floats:
-    """The IoU, less the share of the detection on other text, or the share of the word cut off."""
-    found, wanted = (
-        candidates.found.boxes[candidates.ranking[hits]],
-        candidates.objects.boxes[objects],
-    )
-    ious, covered = (aligned_overlaps(wanted, found, own, candidates.backend) for own in (IOU, IOF))
-    near = candidates.pairs_of_any_class(np.ones(len(candidates.objects.boxes), bool), IOF, 0)
-    own = np.full(len(candidates.ranking), UNMATCHED)
-    own[hits] = objects
-    near = select(near, (own[near.a] != UNMATCHED) & (own[near.a] != near.b))
-    near = near._replace(a=hits.searchsorted(near.a))
-    losses = np.array([_on_others(found, wanted, candidates.objects.boxes, near), 1 - covered])
-    return np.asarray(ious * np.where(losses > _TOLERATED + TIE, 1 - losses, 1))
+def _tightness(candidates: Candidates, tp: Indices, matched: Indices) -> Floats:
+    """TIoU's credit for each true positive: its IoU, reduced by a fraction.
+
+    For precision, that is the fraction of the detection that lies on other text. For recall, it is
+    the fraction of the word that the detection does not cover.
+    """
+    objects, backend = candidates.objects.boxes, candidates.backend
+    detections, words = candidates.detections.boxes[candidates.ranking[tp]], objects[matched]
+    ious = aligned_overlaps(words, detections, IOU, backend)
+    covered = aligned_overlaps(words, detections, IOF, backend)
+    word_of = np.full(len(candidates.ranking), UNMATCHED)
+    word_of[tp] = matched
+    others = candidates.pairs_of_any_class(np.ones(len(objects), bool), IOF, 0)
+    others = select(others, (word_of[others.a] != UNMATCHED) & (word_of[others.a] != others.b))
+    others = others._replace(a=tp.searchsorted(others.a))
+    losses = np.array([_fraction_on_other_text(detections, words, objects, others), 1 - covered])
+    return np.asarray(ious * np.where(losses > _TOLERANCE + TIE, 1 - losses, 1))
 
 
-def _on_others(found: Boxes, wanted: Boxes, objects: Boxes, others: Pairs) -> Floats:
-    """The share of each detection that lies outside its object, but within any of its `others`."""
-    # Shares that add up to no more than is tolerated need not be known exactly.
-    shares = np.bincount(others.a, others.iou, len(found)).astype(np.float64)
-    others = select(others, shares[others.a] > _TOLERATED)
+def _fraction_on_other_text(
+    detections: Boxes, words: Boxes, objects: Boxes, others: Pairs
+) -> Floats:
+    """The fraction of each detection that lies outside its word, but inside any other object.
+
+    `others` pairs each detection with the other objects that it overlaps.
+    """
+    # The sum of the overlaps is an upper bound. Within the tolerance, it need not be exact.
+    fractions = np.bincount(others.a, others.iou, len(detections)).astype(np.float64)
+    others = select(others, fractions[others.a] > _TOLERANCE)
     if not len(others.a):
-        return shares
-    shapely, starts = _shapely(), run_starts(others.a)
+        return fractions
+    shapely, starts = require("shapely", "TIoU", extra="text"), run_starts(others.a)
 
     def outlines(boxes: Boxes) -> Any:
         return shapely.polygons(untangled(boxes.corners()).reshape(len(boxes), -1, 2))
 
     def polygons(boxes: Boxes) -> Any:
-        drawn = BoxColumn.of(boxes).measure(outlines)
-        return shapely.make_valid(drawn, method="structure", keep_collapsed=False)
+        shapes = BoxColumn.of(boxes).measure(outlines)
+        return shapely.make_valid(shapes, method="structure", keep_collapsed=False)
 
     rows, turns = others.a[starts[:-1]], places_in_runs(starts)
-    whole, cutters = polygons(found[rows]), polygons(objects[others.b])
-    rest = shapely.difference(whole, polygons(wanted[rows]))
+    whole, neighbours = polygons(detections[rows]), polygons(objects[others.b])
+    rest = shapely.difference(whole, polygons(words[rows]))
     outside = shapely.area(rest)
-    for turn in range(turns.max() + 1):
-        own = rows.searchsorted(others.a[turns == turn])
-        rest[own] = shapely.difference(rest[own], cutters[turns == turn])
-    shares[rows] = (outside - shapely.area(rest)) / shapely.area(whole)
-    return shares
-
-
-def _shapely() -> Any:
-    try:
-        return import_module("shapely")
-    except ModuleNotFoundError:
-        raise ObbError(
-            "TIoU needs Shapely. Run `pip install '.[text]'` in obbtool's clone."
-        ) from None
+    for turn in range(turns.max() + 1):  # Subtract every detection's first neighbour, and so on.
+        active = rows.searchsorted(others.a[turns == turn])
+        rest[active] = shapely.difference(rest[active], neighbours[turns == turn])
+    fractions[rows] = (outside - shapely.area(rest)) / shapely.area(whole)
+    return fractions
 
 
 ICDAR15 = Protocol(
@@ -193,13 +198,13 @@ ICDAR15 = Protocol(
 )
 TIOU = ICDAR15.replace(
     name="tiou",
-    prepare=_flat,
+    prepare=_require_2d,
     credit=Credit("precision, recall and F1 weighted by tightness", _tightness),
-    caveat="The APs and these details, the best F1 too, count each match whole, as icdar15 does.",
+    caveat="The APs and the details, including the best F1, are not weighted by tightness.",
 )
 END_TO_END = ICDAR15.replace(
     name="icdar15-e2e",
-    prepare=_with_text,
+    prepare=_require_text,
     pair_filter=PairFilter("with the right text", _reads_the_text),
 )
 SPOTTING = END_TO_END.replace(

@@ -22,8 +22,8 @@ def opened(browser):
     def open_page(path="r.html", fragment="", width=1280, **settings):
         contexts.append(browser.new_context(viewport={"width": width, "height": 800}, **settings))
         page, file = contexts[-1].new_page(), Path(path).resolve()
-        own = file.parent.as_uri() if file.name == "index.html" else file.as_uri()
-        page.on("request", lambda r: r.url.startswith(own) or strays.append(r.url))
+        allowed = file.parent.as_uri() if file.name == "index.html" else file.as_uri()
+        page.on("request", lambda r: r.url.startswith(allowed) or strays.append(r.url))
         page.on("console", lambda message: remarks.append(message.text))
         page.on("pageerror", lambda error: remarks.append(str(error)))
         page.set_default_timeout(20_000)

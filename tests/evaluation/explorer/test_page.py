@@ -36,7 +36,7 @@ def sample():
 
 @pytest.fixture
 def yard():
-    """On a green picture: a hit, a poorly placed box, a miss and a difficult object."""
+    """On a green image: a true positive, a poorly placed box, a miss and a difficult object."""
     Path("pictures").mkdir()
     for name in "yard", "empty":
         Image.new("RGB", (400, 200), tuple(GREEN)).save(f"pictures/{name}.png")
@@ -73,7 +73,7 @@ def listed(page):
 
 
 def on_screen(page, x, y):
-    """Where a point of the yard is, while the whole picture is shown."""
+    """Where a point of the yard is, while the whole image is shown."""
     box = page.locator("#stage").bounding_box()
     zoom = min(box["width"] / 400, box["height"] / 200)
     return box["x"] + box["width"] / 2 + (x - 200) * zoom, box["y"] + box["height"] / 2 + (
@@ -92,7 +92,7 @@ def camera(page):
 
 
 @pytest.mark.parametrize("width", [390, 1280])
-def test_it_leads_with_the_figures_and_fits_the_screen(width, sample, opened):
+def test_it_leads_with_the_metrics_and_fits_the_screen(width, sample, opened):
     page = opened(width=width)
     assert page.inner_text("h1").startswith("mAP 0.9192")
     assert f"obbtool {obbtool.__version__}" in page.inner_text("#sources")
@@ -108,7 +108,7 @@ def test_the_tables_and_curves_read_without_javascript(sample, opened):
     assert page.locator(".matrix").is_visible()
     assert not page.locator("#explorer").is_visible()
     name = page.inner_text("#curves figcaption").split()[0]
-    assert name == min(sample.classes, key=lambda own: sample.classes[own].ap)
+    assert name == min(sample.classes, key=lambda label: sample.classes[label].ap)
     end = page.get_attribute("#curves polyline", "points").split()[-1]
     assert end == f"{200 * sample.classes[name].recall:.0f},200"
 
@@ -197,16 +197,16 @@ def test_past_thirty_classes_the_weakest_are_drawn_and_every_column_stays(rng, o
     first_and_last = """(table) => [0, -1]
         .map((k) => [...table.rows[1].cells].at(k).getBoundingClientRect())
         .map((box) => [box.left, box.right])"""
-    for own in page.locator("table").all():
-        own.evaluate("(table) => table.parentElement.scrollLeft = 1e6")
-        name, last = own.evaluate(first_and_last)
+    for table in page.locator("table").all():
+        table.evaluate("(table) => table.parentElement.scrollLeft = 1e6")
+        name, last = table.evaluate(first_and_last)
         assert 0 <= name[0] < name[1] <= last[0] + 1 < last[1] <= 390
     page.set_viewport_size({"width": 700, "height": 1000})  # A4 within its margins.
     page.emulate_media(media="print")
-    assert max(own.evaluate(first_and_last)[1][1] for own in page.locator("table").all()) <= 701
+    assert max(table.evaluate(first_and_last)[1][1] for table in page.locator("table").all()) <= 701
 
 
-def test_a_crop_shows_the_picture_and_opens_its_scene(yard, opened):
+def test_a_crop_shows_the_image_and_opens_its_scene(yard, opened):
     page = opened(fragment="show=poor-location")
     crop = page.locator("#cases canvas").bounding_box()
     page.wait_for_timeout(200)
@@ -232,7 +232,7 @@ def test_any_image_opens_even_without_boxes(yard, opened):
     assert page.inner_text("#scene-name") == "yard"
 
 
-def test_boxes_lie_on_their_picture_and_each_verdict_can_be_hidden(yard, opened):
+def test_boxes_lie_on_their_image_and_each_verdict_can_be_hidden(yard, opened):
     page = opened(fragment="scene=yard")
     for place, verdict in (
         ((340, 40), "missed"),
@@ -322,10 +322,10 @@ def test_the_policy_forbids_a_request(yard, opened):
     page.remarks.clear()
 
 
-def test_pictures_past_the_budget_are_named_and_a_folder_has_them_all(yard, opened, monkeypatch):
-    monkeypatch.setattr(document, "BUDGET", 3500)
+def test_images_over_the_size_limit_are_named_and_a_folder_has_them_all(yard, opened, monkeypatch):
+    monkeypatch.setattr(document, "MAX_EMBEDDED_BYTES", 3500)
     yard.save("r.html")
-    assert "leaves out 1 picture" in opened().inner_text("#pictures")
+    assert "leaves out 1 image" in opened().inner_text("#image-remark")
     yard.save("report/")
     yard.save("report/")
     assert len(list(Path("report").glob("*.jpeg"))) == 2
@@ -341,7 +341,7 @@ def test_a_folder_does_not_replace_another_page(yard, save):
     assert Path("site/index.html").read_text() == "mine"
 
 
-def test_a_notebook_shows_the_page_in_a_frame_of_its_own(yard, opened, save):
+def test_a_notebook_shows_the_page_in_a_separate_frame(yard, opened, save):
     frame = opened(save("notebook.html", yard.show()._repr_html_())).frame_locator("iframe")
     frame.locator("header td a").first.click()
     frame.locator("#cases .cards button").click()
@@ -380,7 +380,7 @@ def test_a_comparison_shows_what_one_run_found_and_another_lost(opened):
     assert "lost by B. A's true positive (big)" in page.inner_text("#inspector")
 
 
-def test_a_picture_of_16_bits_is_stretched_and_missing_or_broken_ones_are_named(run, save):
+def test_a_16_bit_image_is_stretched_and_missing_or_broken_ones_are_named(run, save):
     Path("pictures").mkdir()
     Image.fromarray(np.tile(np.arange(500, 4000, 10, np.uint16), (50, 1))).save("pictures/p.png")
     save("pictures/r.png", Path("pictures/p.png").read_bytes()[:60])
@@ -390,7 +390,7 @@ def test_a_picture_of_16_bits_is_stretched_and_missing_or_broken_ones_are_named(
     assert "no image file for 'q'" in result.stderr
     assert "r.png: this picture cannot be read" in result.stderr
     data = json.loads(re.search(r'id="data">(.*?)</script>', Path("r.html").read_text())[1])
-    embedded = base64.b64decode(data["images"][0]["picture"].partition(",")[2])
+    embedded = base64.b64decode(data["images"][0]["url"].partition(",")[2])
     assert 120 < np.mean(Image.open(io.BytesIO(embedded))) < 135
 
 

@@ -1,7 +1,7 @@
-// The page of several runs: what the second of two found and the first did not, and the opposite.
+// The page that compares runs: which objects run B found that run A missed, and the reverse.
 
 import { columns, data, groupedRows, nameOf } from "./data.js";
-import { element, find, fraction } from "./dom.js";
+import { element, find, formatRatio } from "./dom.js";
 import { explore } from "./explorer.js";
 import { STYLES } from "./outlines.js";
 import { view, visit, watch } from "./view.js";
@@ -23,8 +23,8 @@ const SIDES = ["first", "second"];
 const detectionsOn = groupedRows(columns.partner, data.objects);
 
 function chosenRuns(chosen) {
-  return SIDES.map((side, usual) =>
-    data.runs.includes(chosen[side]) ? data.runs.indexOf(chosen[side]) : usual
+  return SIDES.map((side, fallback) =>
+    data.runs.includes(chosen[side]) ? data.runs.indexOf(chosen[side]) : fallback
   );
 }
 
@@ -36,8 +36,8 @@ function outcomes(chosen) {
       return side && OUTCOMES[`${hit[row] ? "hit" : "false"}-${side}`];
     }
     if (ignored[row]) return OUTCOMES["ignored-object"];
-    const [first, second] = runs.map((own) =>
-      detectionsOn[row].some((other) => hit[other] && run[other] === own)
+    const [first, second] = runs.map((chosenRun) =>
+      detectionsOn[row].some((other) => hit[other] && run[other] === chosenRun)
     );
     return OUTCOMES[first ? second ? "both" : "lost" : second ? "gained" : "neither"];
   };
@@ -47,8 +47,8 @@ function outcomes(chosen) {
 function partnersOf(row, chosen) {
   if (row >= data.objects) return columns.partner[row] < 0 ? [] : [columns.partner[row]];
   return chosenRuns(chosen).flatMap((run) => {
-    const own = detectionsOn[row].filter((other) => columns.run[other] === run);
-    return own.find((other) => columns.hit[other]) ?? own.slice(0, 1);
+    const nearby = detectionsOn[row].filter((other) => columns.run[other] === run);
+    return nearby.find((other) => columns.hit[other]) ?? nearby.slice(0, 1);
   });
 }
 
@@ -57,16 +57,16 @@ function hasScore(row) {
 }
 
 function describeOutcome(row, chosen) {
-  const detection = (own) => {
-    const score = hasScore(own) ? `, score ${+columns.score[own].toPrecision(6)}` : "";
-    const object = columns.partner[own];
+  const detection = (box) => {
+    const score = hasScore(box) ? `, score ${+columns.score[box].toPrecision(6)}` : "";
+    const object = columns.partner[box];
     const overlap = object < 0
       ? ""
-      : `, ${data.measure} ${fraction(columns.overlap[own] / 1e4)} with the object ${
+      : `, ${data.measure} ${formatRatio(columns.overlap[box] / 1e4)} with the object ${
         nameOf("class", object)
       }`;
-    return `${outcomes(chosen)(own).name} (${data.runs[columns.run[own]]}): ${
-      nameOf("class", own)
+    return `${outcomes(chosen)(box).name} (${data.runs[columns.run[box]]}): ${
+      nameOf("class", box)
     }${score}${overlap}.`;
   };
   if (row >= data.objects) return detection(row);
@@ -89,14 +89,14 @@ for (const parent of ["#controls", "#scene-controls"]) {
   find(parent).append(element("div", { class: "runs" }, ...SIDES.map(runChooser)));
 }
 explore({
-  usual: { show: "changed" },
+  defaultView: { show: "changed" },
   keys: SIDES,
   verdicts: outcomes,
   legend: Object.values(OUTCOMES),
   hidden: ["hit-first", "hit-second"],
   groups: [
     { key: "changed", name: "gained or lost", verdicts: [OUTCOMES.gained, OUTCOMES.lost] },
-    ...Object.values(OUTCOMES).map((own) => ({ ...own, verdicts: [own] })),
+    ...Object.values(OUTCOMES).map((outcome) => ({ ...outcome, verdicts: [outcome] })),
   ],
   partners: partnersOf,
   describe: describeOutcome,

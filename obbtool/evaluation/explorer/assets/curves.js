@@ -1,8 +1,8 @@
-// Each class's precision against recall.
+// The precision-recall curve of each class.
 
 import { columns, data, groupedRows } from "./data.js";
-import { button, counted, element, find, fraction, shape, whole } from "./dom.js";
-import { leadTo, revealExplorer } from "./explorer.js";
+import { button, element, find, formatCount, formatInteger, formatRatio, shape } from "./dom.js";
+import { linkToView, revealExplorer } from "./explorer.js";
 import { evaluation, isTruePositive, thresholdOf } from "./verdicts.js";
 import { view, watch } from "./view.js";
 
@@ -24,14 +24,14 @@ export function addCurves() {
       );
     }
     more.textContent = `Show more of the ${
-      whole(data.curves.length - markers.length)
-    } stronger classes`;
+      formatInteger(data.curves.length - markers.length)
+    } other classes`;
     more.hidden = markers.length === data.curves.length;
     mark();
   }
 
   const key = data.scored
-    ? "The dot is the class's best F1, and the ring is the chosen score. The shaded area is under the interpolated precision. Click on a curve to choose its score there."
+    ? "The dot marks the best F1, and the ring marks the current score threshold. The shaded area is under the interpolated precision. Click on a curve to set the threshold."
     : "These detections have no scores, so each class is one point.";
   find("#curves .curves").replaceWith(element("p", { class: "remark" }, key), grid, more);
   extend();
@@ -40,14 +40,14 @@ export function addCurves() {
 
 /** A point for each distinct score, with the threshold that keeps it and all that are higher. */
 function pointsOf({ objects }, rows) {
-  const counting = rows.filter((row) => isTruePositive(row) !== undefined);
+  const countedRows = rows.filter((row) => isTruePositive(row) !== undefined);
   const points = [];
-  let hits = 0;
-  counting.forEach((row, rank) => {
-    hits += isTruePositive(row) ? 1 : 0;
-    const [score, next] = [columns.score[row], columns.score[counting[rank + 1]]];
+  let tp = 0;
+  countedRows.forEach((row, rank) => {
+    tp += isTruePositive(row) ? 1 : 0;
+    const [score, next] = [columns.score[row], columns.score[countedRows[rank + 1]]];
     if (score !== next) {
-      points.push({ recall: hits / objects, precision: hits / (rank + 1), score, next });
+      points.push({ recall: tp / objects, precision: tp / (rank + 1), score, next });
     }
   });
   return points;
@@ -67,23 +67,25 @@ function addCurve(parent, curve, points) {
   plot.append(...axes(), ...lines(points), best, chosen, pointed);
   const readout = element("output", { class: "remark" });
   const ratios = ({ precision, recall }) =>
-    `precision ${fraction(precision)}, recall ${fraction(recall)}`;
+    `precision ${formatRatio(precision)}, recall ${formatRatio(recall)}`;
 
   function point(at) {
     placeDot(pointed, at);
-    const usual = data.scored
-      ? `Best F1 ${fraction(curve.best.f1)}, above ${curve.best.score_threshold ?? "any score"}: `
+    const bestF1 = data.scored
+      ? `Best F1 ${formatRatio(curve.best.f1)}, above ${
+        curve.best.score_threshold ?? "any score"
+      }: `
       : "";
     readout.textContent = at
       ? `Score ${+at.score.toPrecision(4)}: ${ratios(at)}`
-      : usual + ratios(curve.best);
+      : bestF1 + ratios(curve.best);
   }
 
   function nearest(event) {
     const { x, y } = new DOMPoint(event.clientX, event.clientY).matrixTransform(
       plot.getScreenCTM().inverse(),
     );
-    const distance = (own) => Math.hypot(plotX(own.recall) - x, plotY(own.precision) - y);
+    const distance = (p) => Math.hypot(plotX(p.recall) - x, plotY(p.precision) - y);
     return points.reduce((a, b) => distance(b) < distance(a) ? b : a, points[0]);
   }
 
@@ -92,20 +94,20 @@ function addCurve(parent, curve, points) {
   plot.addEventListener("click", (event) => {
     const at = nearest(event);
     point(at);
-    if (!at || event.pointerType === "touch") return; // A finger can only point by tapping.
+    if (!at || event.pointerType === "touch") return; // On a touch screen, a tap only points.
     revealExplorer({ show: view.show ?? null, class: name, score: at.next ?? "any" });
   });
   placeDot(best, curve.best);
   point(undefined);
 
   const link = element("a", {}, name);
-  leadTo(link, { class: name }, evaluation);
-  const figure = element("b", {}, ` ${data.scored ? "AP" : "F1"} ${curve.figure} `);
-  const support = element("span", { class: "remark" }, counted(curve.objects, "object"));
+  linkToView(link, { class: name }, evaluation);
+  const value = element("b", {}, ` ${data.scored ? "AP" : "F1"} ${curve.value} `);
+  const support = element("span", { class: "remark" }, formatCount(curve.objects, "object"));
   parent.append(
-    element("figure", {}, element("figcaption", {}, link, figure, support), plot, readout),
+    element("figure", {}, element("figcaption", {}, link, value, support), plot, readout),
   );
-  return (threshold) => placeDot(chosen, points.findLast((own) => own.score > threshold));
+  return (threshold) => placeDot(chosen, points.findLast((p) => p.score > threshold));
 }
 
 function placeDot(dot, at) {
@@ -130,22 +132,24 @@ function axes() {
 
 function lines(points) {
   if (!points.length) return [];
-  const thinned = (pairs) =>
-    pairs.map(([x, y]) => `${x.toFixed(0)},${y.toFixed(0)}`).filter((own, k, all) =>
-      own !== all[k - 1]
+  const svgPoints = (pairs) =>
+    pairs.map(([x, y]) => `${x.toFixed(0)},${y.toFixed(0)}`).filter((value, k, all) =>
+      value !== all[k - 1]
     ).join(" ");
   const envelope = [[plotX(points.at(-1).recall), plotY(0)]];
   for (let k = points.length - 1, highest = 0; k >= 0; k--) {
     highest = Math.max(highest, points[k].precision);
     envelope.push(
-      ...[points[k].recall, points[k - 1]?.recall ?? 0].map((own) => [plotX(own), plotY(highest)]),
+      ...[points[k].recall, points[k - 1]?.recall ?? 0].map((
+        value,
+      ) => [plotX(value), plotY(highest)]),
     );
   }
   return [
-    shape("polygon", { class: "area", points: thinned([...envelope, [plotX(0), plotY(0)]]) }),
+    shape("polygon", { class: "area", points: svgPoints([...envelope, [plotX(0), plotY(0)]]) }),
     shape("polyline", {
       class: "curve",
-      points: thinned(points.map((own) => [plotX(own.recall), plotY(own.precision)])),
+      points: svgPoints(points.map((p) => [plotX(p.recall), plotY(p.precision)])),
     }),
   ];
 }

@@ -1,17 +1,18 @@
-// The page's boxes as columns, which cases.py packed. The first `data.objects` rows are the truth.
+// The page's boxes, from the columns that document.py compressed.
+// The first `data.objects` rows are the ground truth, and the rest are detections.
 
 import { find } from "./dom.js";
 
 export const data = JSON.parse(find("#data").textContent);
 export const columns = Object.fromEntries(
   await Promise.all(
-    Object.entries(data.columns).map(async ([key, own]) => [key, await unpacked(own)]),
+    Object.entries(data.columns).map(async ([key, column]) => [key, await decompress(column)]),
   ),
 );
 export const rowCount = columns.image.length;
 export const rowsByImage = groupedRows(columns.image, data.images.length);
 
-async function unpacked({ type, deflated }) {
+async function decompress({ type, deflated }) {
   const text = atob(deflated);
   const packed = new Uint8Array(text.length);
   for (let at = 0; at < text.length; at++) packed[at] = text.charCodeAt(at);
@@ -38,7 +39,7 @@ export function nameOf(facet, row) {
   return data.facets[facet][columns[facet][row]];
 }
 
-/** A test of rows against the facets that the view sets. A value that does not exist fits no row. */
+/** Returns a test of whether a row passes the view's filters. An unknown value matches no row. */
 export function withinFacets(view, keys = Object.keys(data.facets)) {
   const wanted = keys.filter((key) => key in data.facets && key in view);
   const each = wanted.map((key) => columns[key]);

@@ -1,6 +1,6 @@
-// Making elements. Text only ever enters the page as text nodes, so no name is taken for markup.
+// Helpers for elements and numbers. Text is added only as text nodes, so it is never read as HTML.
 
-/** A function under "onclick" or the like listens for that event. */
+/** An attribute such as "onclick" whose value is a function becomes an event listener. */
 export function element(tag, attributes = {}, ...children) {
   return fill(document.createElement(tag), attributes, children);
 }
@@ -26,15 +26,15 @@ export function find(selector) {
   return document.querySelector(selector);
 }
 
-export function whole(count) {
+export function formatInteger(count) {
   return count.toLocaleString("en");
 }
 
-export function counted(count, one, many = `${one}s`) {
-  return `${whole(count)} ${count === 1 ? one : many}`;
+export function formatCount(count, one, many = `${one}s`) {
+  return `${formatInteger(count)} ${count === 1 ? one : many}`;
 }
 
-export function fraction(value) {
+export function formatRatio(value) {
   return Number.isFinite(value) ? value.toFixed(4) : "-";
 }
 

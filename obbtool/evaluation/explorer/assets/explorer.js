@@ -1,4 +1,4 @@
-// The explorer that both pages have: filters, the tables' links into it, the gallery and the scene.
+// The explorer, used by both pages: its filters, the links to it, the gallery and the scene.
 
 import { data } from "./data.js";
 import { button, element, find } from "./dom.js";
@@ -7,17 +7,17 @@ import { Scene } from "./scene.js";
 import { fragmentOf, startViewing, view, visit, watch } from "./view.js";
 
 /**
- * What a page makes of its boxes.
+ * How a page classifies and describes its boxes.
  *
  * @typedef {{key: string, name: string, style: object}} Verdict
  * @typedef {object} Model
- * @property {object} usual The view to begin with.
+ * @property {object} defaultView The view to begin with.
  * @property {string[]} keys The keys of the view that the verdicts depend on.
- * @property {(view: object) => (row: number) => Verdict | undefined} verdicts None hides a box.
+ * @property {(view: object) => (row: number) => Verdict | undefined} verdicts Undefined hides it.
  * @property {Verdict[]} legend Every verdict.
- * @property {string[]} hidden Those that a scene does not draw at first.
- * @property {{key: string, name: string, verdicts: Verdict[]}[]} groups What can be listed.
- * @property {(row: number, view: object) => number[]} partners The boxes to draw along with one.
+ * @property {string[]} hidden The verdicts that a scene does not draw at first.
+ * @property {{key: string, name: string, verdicts: Verdict[]}[]} groups The choices of what to list.
+ * @property {(row: number, view: object) => number[]} partners The boxes to draw beside a box.
  * @property {(row: number, view: object) => string} describe
  * @property {(row: number) => boolean} hasScore
  */
@@ -32,19 +32,19 @@ export function explore(model) {
   const gallery = new Gallery(model);
   new Scene(model, () => gallery.images);
   for (const link of document.querySelectorAll("a[data-view]")) {
-    leadTo(link, JSON.parse(link.getAttribute("data-view")), model);
+    linkToView(link, JSON.parse(link.getAttribute("data-view")), model);
   }
   find("#explorer").hidden = false;
-  startViewing(model.usual);
+  startViewing(model.defaultView);
 }
 
-/** A target that says what to `show` is a whole view. Any other keeps the reader's settings. */
-export function leadTo(link, target, model) {
+/** Makes a link open a view. A target without `show` keeps the reader's current settings. */
+export function linkToView(link, target, model) {
   const completed = (from) => {
     const kept = "show" in target ? [] : ["show", ...model.keys].filter((key) => key in from);
     return { ...Object.fromEntries(kept.map((key) => [key, from[key]])), ...target };
   };
-  link.setAttribute("href", fragmentOf(completed(model.usual)));
+  link.setAttribute("href", fragmentOf(completed(model.defaultView)));
   link.addEventListener("click", (event) => {
     if (event.ctrlKey || event.metaKey || event.shiftKey) return;
     event.preventDefault();
@@ -68,9 +68,9 @@ function addFilters(model) {
   );
   show.addEventListener("change", () => visit({ ...view, ...FIRST_PAGES, show: show.value }));
   watch(["show"], () => {
-    show.selectedIndex = Math.max(model.groups.findIndex((own) => own.key === view.show), 0);
+    show.selectedIndex = Math.max(model.groups.findIndex((group) => group.key === view.show), 0);
   });
-  const reset = button("Reset", () => visit(model.usual));
+  const reset = button("Reset", () => visit(model.defaultView));
   find("#filters").append(show, ...Object.keys(data.facets).map(facetFilter), reset);
 }
 

@@ -1,13 +1,13 @@
 // The boxes that the view selects, as crops, and the images that have the most of them.
 
 import { columns, data, nameOf, rowCount, rowsByImage, withinFacets } from "./data.js";
-import { button, counted, element, find, whole } from "./dom.js";
+import { button, element, find, formatCount, formatInteger } from "./dom.js";
 import { cameraOnBoxes, cameraOnImage, Painter } from "./outlines.js";
-import { pictureOf } from "./pictures.js";
+import { loadImage } from "./images.js";
 import { adjust, view, visit, watch } from "./view.js";
 
 const CROP_SIZE = [140, 140];
-const THUMBNAIL_WIDTH = 600; // Two share it.
+const THUMBNAIL_WIDTH = 600; // The total for a row of two thumbnails.
 
 export class Gallery {
   /** Every image, those with the most selected boxes first. */
@@ -32,21 +32,21 @@ export class Gallery {
       );
       listImages(
         listed,
-        counted(listed.length, "image"),
+        formatCount(listed.length, "image"),
         (image) =>
           this.#thumbnail(image, counts[image], THUMBNAIL_WIDTH / Math.min(listed.length, 2)),
       );
     });
     watch([...keys, "page"], () => {
-      listCases(selected, counted(selected.length, "box", "boxes"), (row) => this.#crop(row));
+      listCases(selected, formatCount(selected.length, "box", "boxes"), (row) => this.#crop(row));
     });
   }
 
-  /** The detections come first, since they are in order of score. */
+  /** The selected rows. The detections come first, by descending score, and then the objects. */
   #selected() {
     const [verdictOf, isWithin] = [this.#model.verdicts(view), withinFacets(view)];
     const groups = this.#model.groups;
-    const wanted = new Set((groups.find((own) => own.key === view.show) ?? groups[0]).verdicts);
+    const wanted = new Set((groups.find((group) => group.key === view.show) ?? groups[0]).verdicts);
     const rows = [];
     for (let turn = 0; turn < rowCount; turn++) {
       const row = (turn + data.objects) % rowCount;
@@ -63,14 +63,14 @@ export class Gallery {
     const size = [width, 0.75 * width];
     const camera = cameraOnImage(image, ...size);
     const paint = (painter) => painter.boxes(rows, (row) => verdictOf(row).style, 1);
-    const lines = [name, `${counted(count, "box", "boxes")} listed`];
+    const lines = [name, `${formatCount(count, "box", "boxes")} listed`];
     return card(image, size, camera, paint, lines, { scene: name });
   }
 
   #crop(row) {
     const verdictOf = this.#model.verdicts(view);
     const partners = this.#model.partners(row, view).filter(verdictOf);
-    const styleOf = (own) => ({ ...verdictOf(own).style, isFilled: false });
+    const styleOf = (box) => ({ ...verdictOf(box).style, isFilled: false });
     const paint = (painter) => painter.boxes([...partners, row], styleOf, 2);
     const score = row < data.objects || !this.#model.hasScore(row)
       ? ""
@@ -86,10 +86,10 @@ export class Gallery {
 
 function card(image, [width, height], camera, paint, lines, target) {
   const canvas = element("canvas", { width, height });
-  pictureOf(image).then((picture) => {
+  loadImage(image).then((bitmap) => {
     if (!canvas.isConnected) return;
     const painter = new Painter(canvas, width, height, camera);
-    painter.backdrop(image, picture);
+    painter.backdrop(image, bitmap);
     paint(painter);
   });
   const made = button(canvas, () => visit({ ...view, box: null, at: null, ...target }));
@@ -109,7 +109,7 @@ function pager(parent, key, size) {
     const pages = Math.ceil(items.length / size) || 1;
     page = Math.min(Math.max(parseInt(view[key]) || 1, 1), pages);
     heading.textContent = title;
-    range.textContent = `page ${whole(page)} of ${whole(pages)}`;
+    range.textContent = `page ${formatInteger(page)} of ${formatInteger(pages)}`;
     [back.disabled, onward.disabled] = [page === 1, page === pages];
     cards.replaceChildren(...items.slice((page - 1) * size, page * size).map(cardOf));
   };

@@ -45,12 +45,12 @@ export function cameraOnBoxes(rows, width, height, filled) {
   return { x: (x0 + x1) / 2, y: (y0 + y1) / 2, zoom };
 }
 
-/** The smallest of the boxes that holds a point; or else one whose bounds are within reach. */
-export function boxAt(rows, x, y, reach) {
-  const near = rows.filter((row) => isInSight(row, x - reach, y - reach, x + reach, y + reach));
+/** The smallest box that contains a point, or else a small box within `margin` of it. */
+export function boxAt(rows, x, y, margin) {
+  const near = rows.filter((row) => isInSight(row, x - margin, y - margin, x + margin, y + margin));
   near.sort((a, b) => widths[a] * heights[a] - widths[b] * heights[b]);
-  const isSmall = (row) => Math.min(widths[row], heights[row]) < 2 * reach;
-  return near.find((row) => holds(row, x - left[row], y - top[row])) ?? near.find(isSmall);
+  const isSmall = (row) => Math.min(widths[row], heights[row]) < 2 * margin;
+  return near.find((row) => contains(row, x - left[row], y - top[row])) ?? near.find(isSmall);
 }
 
 function isInSight(row, x0, y0, x1, y1) {
@@ -58,7 +58,7 @@ function isInSight(row, x0, y0, x1, y1) {
     top[row] + heights[row] >= y0;
 }
 
-function holds(row, x, y) {
+function contains(row, x, y) {
   let isInside = false;
   for (
     let at = starts[row], before = starts[row + 1] - 2;
@@ -71,7 +71,7 @@ function holds(row, x, y) {
   return isInside;
 }
 
-/** A canvas of this size in CSS pixels, on which pictures and boxes are drawn through a camera. */
+/** A canvas of this size in CSS pixels, on which an image and boxes are drawn through a camera. */
 export class Painter {
   constructor(canvas, width, height, camera) {
     const density = Math.min(devicePixelRatio, 2);
@@ -90,17 +90,17 @@ export class Painter {
     ];
   }
 
-  /** Without a picture, only the image's extent is shaded. */
-  backdrop(image, picture) {
+  /** Draws the image. If it has no file, only its extent is shaded. */
+  backdrop(image, bitmap) {
     const { context, zoom } = this;
     const { width, height } = data.images[image];
     const place = [-this.x0 * zoom, -this.y0 * zoom, width * zoom, height * zoom];
     context.fillStyle = "#ffffff14";
-    if (picture) context.drawImage(picture, ...place);
+    if (bitmap) context.drawImage(bitmap, ...place);
     else context.fillRect(...place);
   }
 
-  /** Returns how many of the boxes are in sight. */
+  /** Draws the boxes, and returns how many of them are visible. */
   boxes(rows, styleOf, thickness = 1.5) {
     const { context } = this;
     const seen = rows.filter((row) => isInSight(row, this.x0, this.y0, this.x1, this.y1));

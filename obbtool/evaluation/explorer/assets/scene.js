@@ -1,15 +1,16 @@
-// One image across the whole window, to pan, zoom and point at.
+// The scene: one image that fills the window, which can be panned, zoomed and pointed at.
 
 import { data, rowsByImage } from "./data.js";
-import { clamp, element, find, whole } from "./dom.js";
+import { clamp, element, find, formatInteger } from "./dom.js";
 import { followGestures } from "./gestures.js";
 import { boxAt, cameraOnBoxes, cameraOnImage, Painter } from "./outlines.js";
-import { pictureOf } from "./pictures.js";
+import { loadImage } from "./images.js";
 import { adjust, view, visit, watch } from "./view.js";
 
 const CENTRE = { x: 0, y: 0 };
 const ARROWS = { ArrowLeft: [1, 0], ArrowRight: [-1, 0], ArrowUp: [0, 1], ArrowDown: [0, -1] };
-const QUICK_BOXES = 400; // With more in sight, a gesture moves the last drawing until it rests.
+// With more visible boxes than this, a gesture moves the last drawing and redraws when it stops.
+const MAX_LIVE_BOXES = 400;
 const HINT =
   "Point at a box for its verdict. Drag or use the arrow keys to pan, and scroll, pinch or press + and - to zoom. n and p step through the boxes.";
 
@@ -22,7 +23,7 @@ export class Scene {
   #model;
   #imageOrder;
   #verdictOf;
-  #picture;
+  #bitmap;
   #camera;
   #drawn;
   #rest;
@@ -66,16 +67,16 @@ export class Scene {
   #show() {
     const image = data.facets.image.indexOf(view.scene);
     if (image !== this.#image) {
-      [this.#image, this.#picture, this.#camera] = [image, undefined, undefined];
+      [this.#image, this.#bitmap, this.#camera] = [image, undefined, undefined];
       if (image < 0) return this.#dialog.close();
       find("#scene-name").textContent = view.scene;
       if (!this.#dialog.open) {
         this.#dialog.showModal();
         this.#canvas.focus();
       }
-      pictureOf(image).then((picture) => {
+      loadImage(image).then((bitmap) => {
         if (image !== this.#image) return;
-        this.#picture = picture;
+        this.#bitmap = bitmap;
         this.#draw();
       });
     }
@@ -96,7 +97,7 @@ export class Scene {
     const entry = (verdict) => {
       const { key, name, style } = verdict;
       const toggle = () =>
-        adjust({ hide: box.checked ? hidden.filter((own) => own !== key) : [...hidden, key] });
+        adjust({ hide: box.checked ? hidden.filter((other) => other !== key) : [...hidden, key] });
       const box = element("input", { type: "checkbox", value: key, onchange: toggle });
       box.checked = !hidden.includes(key);
       const look = `color:${style.colour};border-style:${style.dashes.length ? "dashed" : "solid"}`;
@@ -105,10 +106,12 @@ export class Scene {
         {},
         box,
         element("i", { style: look }),
-        `${name} ${whole(counts.get(verdict))}`,
+        `${name} ${formatInteger(counts.get(verdict))}`,
       );
     };
-    legend.replaceChildren(...this.#model.legend.filter((own) => counts.has(own)).map(entry));
+    legend.replaceChildren(
+      ...this.#model.legend.filter((verdict) => counts.has(verdict)).map(entry),
+    );
     [...legend.querySelectorAll("input")].find((box) => box.value === focused)?.focus();
   }
 
@@ -116,7 +119,7 @@ export class Scene {
     find("#inspector").textContent = row === undefined ? HINT : this.#model.describe(row, view);
   }
 
-  /** Takes the camera from the view: where it says, or on its box, or on the whole image. */
+  /** Sets the camera from the view: its saved position, else its box, else the whole image. */
   #aim() {
     if (this.#image < 0) return;
     const [x, y, zoom] = (view.at ?? "").split(",").map(Number);
@@ -132,7 +135,7 @@ export class Scene {
     return `${Math.round(x)},${Math.round(y)},${zoom.toPrecision(5)}`;
   }
 
-  /** The point under `from` comes to lie under `to`. */
+  /** Zooms by `factor`, and pans so that the point at `from` moves to `to`. */
   #move(from, to, factor) {
     const before = this.#camera;
     const zoom = clamp(
@@ -146,7 +149,7 @@ export class Scene {
     this.#camera = { x, y, zoom };
     clearTimeout(this.#rest);
     this.#rest = setTimeout(() => this.#image >= 0 && adjust({ at: this.#cameraAsText() }), 120);
-    if (this.#drawn.boxes <= QUICK_BOXES) return this.#draw();
+    if (this.#drawn.boxes <= MAX_LIVE_BOXES) return this.#draw();
     const [drawn, [width, height]] = [this.#drawn.camera, this.#size];
     const scale = zoom / drawn.zoom;
     const dx = (drawn.x - x) * zoom + width / 2 * (1 - scale);
@@ -157,8 +160,8 @@ export class Scene {
   #draw() {
     if (!this.#camera) return;
     const painter = new Painter(this.#canvas, ...this.#size, this.#camera);
-    const [styleOf, row] = [(own) => this.#verdictOf(own).style, this.#chosen];
-    painter.backdrop(this.#image, this.#picture);
+    const [styleOf, row] = [(box) => this.#verdictOf(box).style, this.#chosen];
+    painter.backdrop(this.#image, this.#bitmap);
     this.#drawn = { camera: this.#camera, boxes: painter.boxes(this.#rows, styleOf) };
     if (row !== undefined) {
       painter.boxes(this.#model.partners(row, view).filter(this.#verdictOf), styleOf, 2);
@@ -172,26 +175,28 @@ export class Scene {
     return boxAt(this.#rows, x + place.x / zoom, y + place.y / zoom, 8 / zoom);
   }
 
-  /** Returns whether the key means anything here. */
+  /** Handles a key, and returns whether it has a meaning here. */
   #press(key) {
-    const neighbour = (list, own, step) =>
-      list.at(list.includes(own) ? (list.indexOf(own) + step) % list.length : Math.min(step, 0));
-    const anew = { box: null, at: null };
+    const neighbour = (list, current, step) =>
+      list.at(
+        list.includes(current) ? (list.indexOf(current) + step) % list.length : Math.min(step, 0),
+      );
+    const reset = { box: null, at: null };
     if (key in ARROWS) this.#move(CENTRE, { x: 80 * ARROWS[key][0], y: 80 * ARROWS[key][1] }, 1);
     else if (["+", "=", "-"].includes(key)) this.#move(CENTRE, CENTRE, key === "-" ? 2 / 3 : 1.5);
     else if (["0", "n", "p", "[", "]", "Escape"].includes(key)) clearTimeout(this.#rest);
     else return false;
 
-    if (key === "0") adjust(anew);
+    if (key === "0") adjust(reset);
     if (key === "n" || key === "p") {
-      adjust({ ...anew, box: neighbour(this.#rows, this.#chosen, key === "n" ? 1 : -1) ?? null });
+      adjust({ ...reset, box: neighbour(this.#rows, this.#chosen, key === "n" ? 1 : -1) ?? null });
     }
     if (key === "[" || key === "]") {
       const image = neighbour(this.#imageOrder(), this.#image, key === "]" ? 1 : -1);
-      adjust({ ...anew, scene: data.facets.image[image] });
+      adjust({ ...reset, scene: data.facets.image[image] });
     }
     if (["0", "n", "p"].includes(key)) this.#aim();
-    if (key === "Escape") visit({ ...view, ...anew, scene: null });
+    if (key === "Escape") visit({ ...view, ...reset, scene: null });
     return true;
   }
 }

@@ -1,15 +1,15 @@
-// The score threshold, with the counts that it gives.
+// The slider for the score threshold, and the counts at that threshold.
 
 import { columns, data, rowCount, withinFacets } from "./data.js";
-import { button, element, fraction, whole } from "./dom.js";
-import { leadTo } from "./explorer.js";
+import { button, element, formatInteger, formatRatio } from "./dom.js";
+import { linkToView } from "./explorer.js";
 import { evaluation, tally, thresholdOf } from "./verdicts.js";
 import { adjust, view, watch } from "./view.js";
 
 const SCOPES = ["class", "image", "slice", "size", "aspect", "orientation"];
 const NOTCHES = 1000;
 
-/** For the boxes that the filters leave, or in a scene for all the boxes of its image. */
+/** The counts are for the filtered boxes, or in a scene for all the boxes of its image. */
 export function addSlider(parent, isInScene) {
   if (data.scored && rowCount > data.objects) parent.append(slider());
   const line = element("p", { class: "counts" });
@@ -28,17 +28,17 @@ export function addSlider(parent, isInScene) {
         element("b", {}, value),
       );
       if (made.matches("a")) {
-        leadTo(made, { ...scope, show, score: view.score ?? "any" }, evaluation);
+        linkToView(made, { ...scope, show, score: view.score ?? "any" }, evaluation);
       }
       return made;
     };
     line.replaceChildren(
-      entry("TP", whole(tp), "hit"),
-      entry("FP", whole(fp), "false-positive"),
-      entry("not found", whole(fn), "not-found"),
-      entry("precision", fraction(tp / (tp + fp))),
-      entry("recall", fraction(tp / (tp + fn))),
-      entry("F1", fraction(2 * tp / (2 * tp + fp + fn))),
+      entry("TP", formatInteger(tp), "hit"),
+      entry("FP", formatInteger(fp), "false-positive"),
+      entry("not found", formatInteger(fn), "not-found"),
+      entry("precision", formatRatio(tp / (tp + fp))),
+      entry("recall", formatRatio(tp / (tp + fn))),
+      entry("F1", formatRatio(2 * tp / (2 * tp + fp + fn))),
       data.isWeighted ? "(unweighted)" : "",
     );
   });
@@ -64,7 +64,7 @@ function slider() {
     range.value = Math.max(NOTCHES * (threshold - low) / span, 0);
     number.value = Number.isFinite(threshold) ? parseFloat(view.score) : "";
   });
-  const best = button("Best F1", () => choose(evaluation.usual.score));
+  const best = button("Best F1", () => choose(evaluation.defaultView.score));
   return element(
     "div",
     { class: "slider" },

@@ -1,7 +1,7 @@
-// What became of each box of an evaluation, among the detections above the view's score.
+// The verdict of each box of an evaluation, at the view's score threshold.
 
 import { columns, data, nameOf, rowCount } from "./data.js";
-import { fraction } from "./dom.js";
+import { formatRatio } from "./dom.js";
 import { STYLES } from "./outlines.js";
 
 const VERDICTS = Object.fromEntries(
@@ -13,19 +13,19 @@ const VERDICTS = Object.fromEntries(
     ["wrong-text", "wrong text", STYLES.false],
     ["duplicate", "duplicate", STYLES.false],
     ["background", "background", STYLES.false],
-    ["missed", "missed", STYLES.missed, "no detection comes near it"],
+    ["missed", "missed", STYLES.missed, "there is no detection near it"],
     ["near-miss", "nearly found", STYLES.missed, "its detection is a false positive"],
     ["low-score", "scored too low", STYLES.missed, "its detection is not above the threshold"],
-    ["cut-off", "lost to the cap", STYLES.missed, "its detection lies beyond the protocol's cap"],
+    ["cut-off", "lost to the limit", STYLES.missed, "its detection is over the limit per image"],
     ["found", "found object", STYLES.object],
     ["ignored-object", "ignored object", STYLES.ignored, "the protocol does not count it"],
     ["ignored", "ignored detection", STYLES.ignored, "the protocol does not count it"],
     ["unscored", "class not scored", STYLES.ignored, "the protocol does not count it"],
-    ["capped", "beyond the cap", STYLES.ignored, "the protocol does not count it"],
+    ["capped", "over the limit", STYLES.ignored, "the protocol does not count it"],
   ].map(([key, name, style, reason]) => [key, { key, name, style, reason }]),
 );
 const OVER_ALL_SCORES = data.verdicts.map((key) => VERDICTS[key]);
-const ofStyle = (style) => Object.values(VERDICTS).filter((own) => own.style === style);
+const ofStyle = (style) => Object.values(VERDICTS).filter((verdict) => verdict.style === style);
 const [FALSE_POSITIVES, NOT_FOUND] = [ofStyle(STYLES.false), ofStyle(STYLES.missed)];
 const DETECTIONS = [VERDICTS.hit, ...FALSE_POSITIVES, VERDICTS.ignored, VERDICTS.capped];
 
@@ -35,15 +35,15 @@ export function thresholdOf(view) {
   return data.hasFloat32Scores ? Math.fround(threshold) : threshold;
 }
 
-/** Better detections choose their objects first, so dropping the worse changes no other verdict. */
+/** Detections match in order of score, so dropping low scores changes no other detection. */
 function verdictsAt(view) {
   const [threshold, { verdict, score, partner }] = [thresholdOf(view), columns];
   return (row) => {
-    const own = OVER_ALL_SCORES[verdict[row]];
-    if (row >= data.objects) return score[row] > threshold ? own : undefined;
-    return own === VERDICTS.found && !(score[partner[row]] > threshold)
+    const original = OVER_ALL_SCORES[verdict[row]];
+    if (row >= data.objects) return score[row] > threshold ? original : undefined;
+    return original === VERDICTS.found && !(score[partner[row]] > threshold)
       ? VERDICTS["low-score"]
-      : own;
+      : original;
   };
 }
 
@@ -81,12 +81,12 @@ function describeVerdict(row, view) {
   const kind = `the ${isIgnored ? "ignored " : ""}${
     partner < data.objects ? "object" : "detection"
   }`;
-  const overlap = `${data.measure} ${fraction(columns.overlap[Math.max(row, partner)] / 1e4)}`;
+  const overlap = `${data.measure} ${formatRatio(columns.overlap[Math.max(row, partner)] / 1e4)}`;
   return `${text} ${overlap} with ${kind} ${summaryOf(partner)}.`;
 }
 
 export const evaluation = {
-  usual: { show: "mistake", score: data.bestScore ?? "any" },
+  defaultView: { show: "mistake", score: data.bestScore ?? "any" },
   keys: ["score"],
   verdicts: verdictsAt,
   legend: Object.values(VERDICTS),
@@ -99,7 +99,7 @@ export const evaluation = {
     { key: "counted", name: "detections that count", verdicts: [VERDICTS.hit, ...FALSE_POSITIVES] },
     { key: "detection", name: "all detections", verdicts: DETECTIONS },
     { key: "any", name: "everything", verdicts: Object.values(VERDICTS) },
-    ...Object.values(VERDICTS).map((own) => ({ ...own, verdicts: [own] })),
+    ...Object.values(VERDICTS).map((verdict) => ({ ...verdict, verdicts: [verdict] })),
   ],
   partners: (row) => columns.partner[row] < 0 ? [] : [columns.partner[row]],
   describe: describeVerdict,

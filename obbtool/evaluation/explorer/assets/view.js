@@ -1,14 +1,14 @@
-// What is being looked at. It lives in the URL's fragment, so a link or a reload brings it back.
+// The view: what the reader is looking at. It is kept in the URL, so a link or reload restores it.
 
 const listeners = [];
-let usual = {};
+let initialView = {};
 let pendingSave;
 
 /** Every value is text. A view is never changed in place. */
 export let view = {};
 
 export function startViewing(defaults) {
-  usual = defaults;
+  initialView = defaults;
   addEventListener("hashchange", readFragment);
   readFragment();
 }
@@ -37,7 +37,7 @@ export function fragmentOf(target) {
 
 function readFragment() {
   const given = [...new URLSearchParams(location.hash.slice(1))];
-  adopt(given.length ? Object.fromEntries(given) : usual);
+  adopt(given.length ? Object.fromEntries(given) : initialView);
 }
 
 function adopt(next) {
@@ -57,6 +57,6 @@ function adopt(next) {
 function save(method) {
   clearTimeout(pendingSave);
   pendingSave = undefined;
-  // In a notebook's frame there is no URL to keep it in.
+  // A notebook's frame has no URL to save the view in.
   if (location.protocol !== "about:") history[method](null, "", fragmentOf(view));
 }
