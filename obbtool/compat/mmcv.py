@@ -1,8 +1,8 @@
 """The rotated operators of `mmcv.ops`. To migrate, import them from here instead.
 
 They take tensors on any device, or NumPy arrays. As in mmcv, only the `diff_` overlaps carry
-gradients, and columns after a box's own are ignored. docs/mmcv.md lists where the answers differ
-because mmcv is wrong.
+gradients, and extra columns after those of the box are ignored. docs/mmcv.md lists where the
+results differ because mmcv is wrong.
 """
 
 from collections.abc import Mapping
@@ -61,9 +61,9 @@ def box_iou_rotated(
     mode : {"iou", "iof"}
         Divide the intersection by the union, or by the area of `bboxes1`.
     aligned : bool, default False
-        Compare row i with row i alone.
+        Compare each box only with the box in the same row of the other side.
     clockwise : bool, default True
-        Whether positive angles turn clockwise, with y downward.
+        Whether a positive angle rotates a box clockwise, with y pointing down.
 
     Returns
     -------
@@ -74,7 +74,10 @@ def box_iou_rotated(
     >>> box_iou_rotated([[0, 0, 4, 2, 0]], [[1, 0, 2, 2, 0]])
     array([[0.5]])
     """
-    a, b = _rboxes(bboxes1, "bboxes1", clockwise), _rboxes(bboxes2, "bboxes2", clockwise)
+    a, b = (
+        _clockwise_rboxes(bboxes1, "bboxes1", clockwise),
+        _clockwise_rboxes(bboxes2, "bboxes2", clockwise),
+    )
     return iou(a, b, mode=one_of("mode", mode, ("iou", "iof")), aligned=aligned)
 
 
@@ -90,13 +93,13 @@ def box_iou_quadri(
     mode : {"iou", "iof"}
         Divide the intersection by the union, or by the area of `bboxes1`.
     aligned : bool, default False
-        Compare row i with row i alone.
+        Compare each box only with the box in the same row of the other side.
 
     Returns
     -------
     Tensor or ndarray of shape [N, M], or [N] if aligned
     """
-    a, b = _boxes(bboxes1, "bboxes1", 8), _boxes(bboxes2, "bboxes2", 8)
+    a, b = _box_columns(bboxes1, "bboxes1", 8), _box_columns(bboxes2, "bboxes2", 8)
     return iou(a, b, mode=one_of("mode", mode, ("iou", "iof")), aligned=aligned)
 
 
@@ -116,7 +119,7 @@ def nms_rotated(
     labels : Tensor or ndarray of shape [N], optional
         Each box's class. Only boxes of the same class then suppress each other.
     clockwise : bool, default True
-        Whether positive angles turn clockwise, with y downward.
+        Whether a positive angle rotates a box clockwise, with y pointing down.
 
     Returns
     -------
@@ -125,8 +128,8 @@ def nms_rotated(
     indices : Tensor or ndarray of shape [K]
         Their rows in the input.
     """
-    kept = nms(_rboxes(dets, "dets", clockwise), scores, iou_threshold, labels=labels)
-    return _with_scores(_rows(dets, "dets", 5), scores, kept), kept
+    kept = nms(_clockwise_rboxes(dets, "dets", clockwise), scores, iou_threshold, labels=labels)
+    return _kept_with_scores(_as_rows(dets, "dets", 5), scores, kept), kept
 
 
 def nms_quadri(
@@ -152,8 +155,8 @@ def nms_quadri(
     indices : Tensor or ndarray of shape [K]
         Their rows in the input.
     """
-    kept = nms(_boxes(dets, "dets", 8), scores, iou_threshold, labels=labels)
-    return _with_scores(_rows(dets, "dets", 8), scores, kept), kept
+    kept = nms(_box_columns(dets, "dets", 8), scores, iou_threshold, labels=labels)
+    return _kept_with_scores(_as_rows(dets, "dets", 8), scores, kept), kept
 
 
 def batched_nms(
@@ -168,12 +171,13 @@ def batched_nms(
     Parameters
     ----------
     boxes : Tensor or ndarray of shape [N, 4], [N, 5] or [N, 8]
-        As the operator in `nms_cfg` takes them.
+        The boxes, in the layout of the operator that `nms_cfg` names.
     scores, idxs : Tensor or ndarray of shape [N]
         Each box's score and class.
     nms_cfg : dict or None
-        `iou_threshold`; `type`, which is "nms" (the default), "nms_rotated" or "nms_quadri"; and
-        perhaps `max_num`, `class_agnostic` or that operator's options. None only sorts.
+        It must have `iou_threshold`. It may have `type`, which is "nms" (the default),
+        "nms_rotated" or "nms_quadri"; the options of that operator; `max_num`; and
+        `class_agnostic`. If it is None, the boxes are only sorted by score.
     class_agnostic : bool, default False
         Let different classes suppress each other.
 
@@ -184,14 +188,14 @@ def batched_nms(
     indices : Tensor or ndarray of shape [K]
         Their rows in the input.
     """
-    ranks = as_array(scores, "scores")
+    scores = as_array(scores, "scores")
     if nms_cfg is None:
         kept = (
-            ranks.argsort(descending=True, stable=True)
-            if is_tensor(ranks)
-            else argsort_descending(ranks)
+            scores.argsort(descending=True, stable=True)
+            if is_tensor(scores)
+            else argsort_descending(scores)
         )
-        return _with_scores(as_array(boxes, "boxes"), ranks, kept), kept
+        return _kept_with_scores(as_array(boxes, "boxes"), scores, kept), kept
     operator = one_of("type of NMS", nms_cfg.get("type", "nms"), _NMS_WIDTHS)
     known = (*_SHARED_NMS_KEYS, *_NMS_KEYS[operator])
     if "iou_threshold" not in nms_cfg or any(key not in known for key in nms_cfg):
@@ -199,28 +203,28 @@ def batched_nms(
             f"nms_cfg has the keys [{listed(nms_cfg, 9)}]. Give 'iou_threshold', and only keys "
             f"among {listed(known, 9)}."
         )
-    rows = _rows(boxes, "boxes", width := _NMS_WIDTHS[operator])
+    rows = _as_rows(boxes, "boxes", width := _NMS_WIDTHS[operator])
     if operator == "nms" and rows.shape[1] != width:
         raise ObbError(
             f"boxes: shape {tuple(rows.shape)} should be (N, 4). For other boxes, set the type in "
             "nms_cfg to 'nms_rotated' or 'nms_quadri'."
         )
-    shapes = _boxes(rows, "boxes", width)
+    shapes = _box_columns(rows, "boxes", width)
     if operator == "nms_rotated":
-        shapes = _rboxes(rows, "boxes", nms_cfg.get("clockwise", True))
+        shapes = _clockwise_rboxes(rows, "boxes", nms_cfg.get("clockwise", True))
     elif offset := nms_cfg.get("offset"):
         shapes = namespace(shapes).hstack([shapes[:, :2], shapes[:, 2:] + offset])
     labels = None if nms_cfg.get("class_agnostic", class_agnostic) else idxs
-    kept = nms(shapes, ranks, nms_cfg["iou_threshold"], labels=labels)
-    if (least := nms_cfg.get("score_threshold", 0)) > 0:
-        kept = kept[to_device_of(ranks, kept)[kept] > least]
-    if (most := nms_cfg.get("max_num", -1)) > 0:
-        kept = kept[:most]
-    return _with_scores(rows, ranks, kept), kept
+    kept = nms(shapes, scores, nms_cfg["iou_threshold"], labels=labels)
+    if (score_threshold := nms_cfg.get("score_threshold", 0)) > 0:
+        kept = kept[to_device_of(scores, kept)[kept] > score_threshold]
+    if (max_num := nms_cfg.get("max_num", -1)) > 0:
+        kept = kept[:max_num]
+    return _kept_with_scores(rows, scores, kept), kept
 
 
 def diff_iou_rotated_2d(box1: Array, box2: Array) -> Array:
-    """The IoU of each rotated box with its counterpart, with gradients.
+    """The IoU of each rotated box with the box at the same index, with gradients.
 
     Parameters
     ----------
@@ -231,11 +235,11 @@ def diff_iou_rotated_2d(box1: Array, box2: Array) -> Array:
     -------
     Tensor of shape [B, N]
     """
-    return iou(*_batches(box1, box2, 5), box="rbox", aligned=True, check=False)
+    return iou(*_box_columns_with_gradients(box1, box2, 5), box="rbox", aligned=True, check=False)
 
 
 def diff_iou_rotated_3d(box3d1: Array, box3d2: Array) -> Array:
-    """The IoU by volume of each 3D box with its counterpart, with gradients.
+    """The IoU by volume of each 3D box with the box at the same index, with gradients.
 
     Parameters
     ----------
@@ -246,7 +250,9 @@ def diff_iou_rotated_3d(box3d1: Array, box3d2: Array) -> Array:
     -------
     Tensor of shape [B, N]
     """
-    return iou(*_batches(box3d1, box3d2, 7), box="box3d", aligned=True, check=False)
+    return iou(
+        *_box_columns_with_gradients(box3d1, box3d2, 7), box="box3d", aligned=True, check=False
+    )
 
 
 def boxes_iou3d(boxes_a: Array, boxes_b: Array) -> Array:
@@ -261,7 +267,9 @@ def boxes_iou3d(boxes_a: Array, boxes_b: Array) -> Array:
     -------
     Tensor or ndarray of shape [N, M]
     """
-    return iou(_boxes(boxes_a, "boxes_a", 7), _boxes(boxes_b, "boxes_b", 7), box="box3d")
+    return iou(
+        _box_columns(boxes_a, "boxes_a", 7), _box_columns(boxes_b, "boxes_b", 7), box="box3d"
+    )
 
 
 def nms3d(boxes: Array, scores: Array, iou_threshold: float) -> Array:
@@ -281,11 +289,11 @@ def nms3d(boxes: Array, scores: Array, iou_threshold: float) -> Array:
     Tensor or ndarray of shape [K]
         The rows to keep, by descending score.
     """
-    return nms(_boxes(boxes, "boxes", 7), scores, iou_threshold, box="box3d", mode="bev")
+    return nms(_box_columns(boxes, "boxes", 7), scores, iou_threshold, box="box3d", mode="bev")
 
 
 def points_in_polygons(points: Array, polygons: Array) -> Array:
-    """Whether each point lies inside each quadrilateral. One on an edge does not.
+    """Whether each point lies inside each quadrilateral. A point on an edge does not.
 
     Parameters
     ----------
@@ -300,13 +308,15 @@ def points_in_polygons(points: Array, polygons: Array) -> Array:
         1 or 0.
     """
     return cast(
-        points_in_boxes(_boxes(points, "points", 2), _boxes(polygons, "polygons", 8), check=False),
+        points_in_boxes(
+            _box_columns(points, "points", 2), _box_columns(polygons, "polygons", 8), check=False
+        ),
         "float32",
     )
 
 
 def min_area_polygons(pointsets: Array) -> Array:
-    """The minimum-area rectangle round each set of nine points. It is computed on the host.
+    """The minimum-area rectangle round each set of nine points. It is computed on the CPU.
 
     Parameters
     ----------
@@ -316,20 +326,22 @@ def min_area_polygons(pointsets: Array) -> Array:
     Returns
     -------
     Tensor or ndarray of shape [N, 8]
-        The corners. In axes turned by less than a quarter, they run (max, min), (min, min),
-        (min, max), (max, max).
+        The corners. Along the rectangle's axes, which are rotated by 0 to 90 degrees, their order
+        is (max, min), (min, min), (min, max), (max, max).
     """
-    points = to_numpy(to_compute_type(_boxes(pointsets, "pointsets", 18)))
+    points = to_numpy(to_compute_type(_box_columns(pointsets, "pointsets", 18)))
     check_finite(points, in_argument("pointsets"))
     rectangles = min_area_rectangles(points)
-    quarters, rectangles[:, 4] = np.divmod(rectangles[:, 4], np.pi / 2)
-    rectangles[:, 2:4] = np.where(quarters[:, None] % 2, rectangles[:, 3:1:-1], rectangles[:, 2:4])
+    quarter_turns, rectangles[:, 4] = np.divmod(rectangles[:, 4], np.pi / 2)
+    rectangles[:, 2:4] = np.where(
+        quarter_turns[:, None] % 2, rectangles[:, 3:1:-1], rectangles[:, 2:4]
+    )
     corners = RBOX.corners(rectangles)[:, [2, 3, 0, 1, 6, 7, 4, 5]]
     return to_device_of(corners.astype(points.dtype), first_tensor(pointsets))
 
 
-def _rows(values: Array, name: str, width: int) -> Array:
-    """With any further columns."""
+def _as_rows(values: Array, name: str, width: int) -> Array:
+    """Check that an array has rows of at least `width` numbers. Extra columns are kept."""
     rows = as_array(values, name)
     if tuple(rows.shape) == (0,):
         return rows.reshape(0, width)
@@ -338,19 +350,20 @@ def _rows(values: Array, name: str, width: int) -> Array:
     return rows
 
 
-def _boxes(values: Array, name: str, width: int) -> Array:
-    return detached(_rows(values, name, width))[:, :width]
+def _box_columns(values: Array, name: str, width: int) -> Array:
+    """The first `width` columns, without gradients."""
+    return detached(_as_rows(values, name, width))[:, :width]
 
 
-def _batches(first: Array, second: Array, width: int) -> list[Array]:
-    return [as_array(own, "boxes")[..., :width] for own in (first, second)]
+def _box_columns_with_gradients(first: Array, second: Array, width: int) -> list[Array]:
+    return [as_array(side, "boxes")[..., :width] for side in (first, second)]
 
 
-def _rboxes(values: Array, name: str, clockwise: bool) -> Array:
-    boxes = _boxes(values, name, 5)
+def _clockwise_rboxes(values: Array, name: str, clockwise: bool) -> Array:
+    boxes = _box_columns(values, name, 5)
     return boxes if clockwise else namespace(boxes).hstack([boxes[:, :4], -boxes[:, 4:]])
 
 
-def _with_scores(rows: Array, scores: Array, kept: Array) -> Array:
+def _kept_with_scores(rows: Array, scores: Array, kept: Array) -> Array:
     columns = to_device_of(rows, kept), to_device_of(as_array(scores, "scores"), kept)[:, None]
-    return namespace(kept).hstack([own[kept] for own in columns])
+    return namespace(kept).hstack([part[kept] for part in columns])

@@ -1,4 +1,4 @@
-"""mAP as a TorchMetrics metric, for boxes of any kind. It needs `pip install torchmetrics`."""
+"""mAP as a TorchMetrics metric, for boxes of any kind. It needs the library torchmetrics."""
 
 import io
 import pickle
@@ -17,7 +17,7 @@ from obbtool.evaluation.result import Evaluation
 __all__ = ["MeanAveragePrecision"]
 
 _EVALUATOR_KEYWORDS = ("iou", "ap", "max_dets", "mode", "mean_over", "backend")
-_COCO_FIGURES = {
+_COCO_METRICS = {
     "map_small": "APs",
     "map_medium": "APm",
     "map_large": "APl",
@@ -31,19 +31,20 @@ _COCO_FIGURES = {
 
 
 class MeanAveragePrecision(Metric):
-    """In place of `torchmetrics.detection.MeanAveragePrecision`, over an `obbtool.Evaluator`.
+    """A replacement for `torchmetrics.detection.MeanAveragePrecision`, built on `Evaluator`.
 
     Parameters
     ----------
     protocol : str, default "coco"
-        Whose rules to follow, as for `Evaluator`.
+        The evaluation protocol. It can be any that `obbtool.Evaluator` takes.
     box : str, optional
-        The kind of box, where the shape does not tell: "box3d" for [N, 7].
+        The kind of box. By default the shape decides, but 7 numbers need "box3d".
     class_metrics : bool, default False
-        Also give `map_per_class`, for the class numbers in `classes`, or for names in their order.
+        Also return `map_per_class`. If the classes are numbers, `classes` lists them in its order.
+        If they are names, it follows the order of the names.
     **keywords
-        `iou`, `ap`, `max_dets`, `mode`, `mean_over` and `backend`, as for `Evaluator`; and those of
-        `torchmetrics.Metric`.
+        `iou`, `ap`, `max_dets`, `mode`, `mean_over` and `backend` go to `obbtool.Evaluator`. Any
+        others go to `torchmetrics.Metric`.
     """
 
     is_differentiable, higher_is_better, full_state_update = False, True, False
@@ -57,9 +58,9 @@ class MeanAveragePrecision(Metric):
         class_metrics: bool = False,
         **keywords: Any,
     ) -> None:
-        own = {key: keywords.pop(key) for key in _EVALUATOR_KEYWORDS if key in keywords}
+        settings = {key: keywords.pop(key) for key in _EVALUATOR_KEYWORDS if key in keywords}
         super().__init__(**keywords)
-        self._settings: dict[str, Any] = own | {"protocol": protocol}
+        self._settings: dict[str, Any] = settings | {"protocol": protocol}
         self._box, self.class_metrics = box, class_metrics
         Evaluator(**self._settings)  # Bad settings are refused now, and not an epoch later.
         # Each batch is a pickled evaluator, since ranks exchange only tensors.
@@ -67,7 +68,7 @@ class MeanAveragePrecision(Metric):
 
     @property
     def dtype(self) -> torch.dtype:
-        """That of the state, which a rank without any batch must also send."""
+        """The dtype of the state. A rank that has no batch sends an empty tensor of this dtype."""
         return torch.uint8
 
     def set_dtype(self, dst_type: str | torch.dtype) -> Metric:
@@ -84,47 +85,47 @@ class MeanAveragePrecision(Metric):
         preds : sequence of dict
             For each image: `boxes`, `scores` and `labels`.
         target : sequence of dict
-            For each image: `boxes` and `labels`, and perhaps `difficult`, `iscrowd` and `area`.
+            For each image: `boxes` and `labels`, and optionally `difficult`, `iscrowd` and `area`.
         """
         if isinstance(preds, Mapping) or isinstance(target, Mapping):
-            raise ObbError("preds and target are each a list, with a dict for each image.")
+            raise ObbError("preds and target must each be a list, with a dict for each image.")
         if len(preds) != len(target):
             raise ObbError(
-                f"preds has {counted(len(preds), 'image')} and target {len(target):,}. Give each "
-                "image a dict on both sides, even if it has no boxes."
+                f"preds has {counted(len(preds), 'image')} and target has {len(target):,}. Give "
+                "each image a dict on both sides, even if it has no boxes."
             )
         evaluator = Evaluator(**self._settings)
-        for found, truth in zip(preds, target, strict=True):
-            extras = _picked(truth, "iscrowd", "area")
+        for detections, truth in zip(preds, target, strict=True):
+            extras = _select_keys(truth, "iscrowd", "area")
             evaluator.update(
-                _picked(truth, "boxes", "labels", "difficult")
+                _select_keys(truth, "boxes", "labels", "difficult")
                 | {"extras": extras, "box": self._box},
-                _picked(found, "boxes", "labels", "scores") | {"box": self._box},
+                _select_keys(detections, "boxes", "labels", "scores") | {"box": self._box},
             )
         state = torch.frombuffer(bytearray(pickle.dumps(evaluator)), dtype=self.dtype)
         self.batches.append(state.to(self.device))
 
     def compute(self) -> dict[str, Tensor]:
-        """The figures over all ranks. One that is undefined is -1.
+        """Compute the metrics over all ranks. A metric that is undefined is -1.
 
         Returns
         -------
         dict of str to Tensor
-            `map`, `map_50` and `map_75`; and under "coco" the other nine, as TorchMetrics names
-            them.
+            `map`, `map_50` and `map_75`; and under "coco" also the other nine COCO metrics, with
+            TorchMetrics' names.
         """
         result = self._evaluation()
-        figures: dict[str, Any] = {
+        metrics: dict[str, Any] = {
             "map": result.map,
             "map_50": result.map_by_iou.get(0.5),
             "map_75": result.map_by_iou.get(0.75),
         }
         if coco := result.tables.get("coco"):
-            figures |= {key: coco[name] for key, name in _COCO_FIGURES.items()}
-        tensors = {key: torch.tensor(_or_undefined(value)) for key, value in figures.items()}
+            metrics |= {key: coco[name] for key, name in _COCO_METRICS.items()}
+        tensors = {key: torch.tensor(_or_minus_one(value)) for key, value in metrics.items()}
         if self.class_metrics:
             tensors["map_per_class"] = torch.tensor(
-                [_or_undefined(c.ap) for c in result.classes.values()]
+                [_or_minus_one(c.ap) for c in result.classes.values()]
             )
             if all(name.lstrip("-").isdecimal() for name in result.classes):
                 tensors["classes"] = torch.tensor(list(map(int, result.classes)), dtype=torch.int32)
@@ -139,9 +140,9 @@ class MeanAveragePrecision(Metric):
         return evaluator.compute()
 
 
-def _picked(image: Mapping[str, Any], *keys: str) -> dict[str, Any]:
+def _select_keys(image: Mapping[str, Any], *keys: str) -> dict[str, Any]:
     return {key: image[key] for key in keys if key in image}
 
 
-def _or_undefined(figure: float | None) -> float:
-    return -1.0 if figure is None else float(figure)
+def _or_minus_one(value: float | None) -> float:
+    return -1.0 if value is None else float(value)

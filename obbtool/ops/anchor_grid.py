@@ -1,23 +1,24 @@
-"""Base anchors repeated over a grid, in the arithmetic of Arm Compute Library's reference."""
+"""Repeating base anchors over a grid, with the arithmetic of Arm Compute Library's reference."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from obbtool.backends import Backend, backend_for
-from obbtool.core.arguments import as_positive
+from obbtool.core.arguments import as_count, as_positive
 from obbtool.core.arrays import Array, as_array, cast, namespace, to_device_of, to_numpy, type_name
 from obbtool.core.boxes import HBOX, Boxes, BoxKind
-from obbtool.core.errors import ObbError, argument, counted, option, quoted, warn
+from obbtool.core.errors import ObbError, argument, counted, option, warn
 from obbtool.core.memory import fits_in_memory
 from obbtool.ops.rounding import as_type
 
+MAX_GRID_SIDE = 10**9
+"""The limit on the width and height of a grid in cells, and of an image in pixels."""
 _INT16 = np.iinfo(np.int16)
 _LONG_RUN = 128
 """How many elements a NumPy inner loop needs in order to run at memory bandwidth."""
@@ -35,7 +36,7 @@ class Level:
     quant_scale: float | None = None
     """The quantisation scale of an int16 base, in pixels per step."""
     angle_range: str | None = None
-    """If set, each anchor is rewritten for this range as mmrotate 1.x does, rounding and all."""
+    """If set, the anchors are converted to this angle range with mmrotate 1.x's float32 steps."""
 
     def __len__(self) -> int:
         return len(self.base) * self.cells[0] * self.cells[1]
@@ -45,6 +46,7 @@ class Level:
         return Boxes.by_width(self.base).kind
 
     def real_base(self) -> Boxes:
+        """The base anchors in pixels and in float64, even if they are quantise."""
         return Boxes(self.base.astype(np.float64) * (self.quant_scale or 1), self.kind)
 
 
@@ -59,26 +61,31 @@ def grid_anchors(
 ) -> Array:
     """Repeat one cell's anchors over a feature map, as Arm Compute Library's reference does.
 
-    float16, float32 and QSYMM16 equal that reference bit for bit. A value that saturates or
-    overflows gives a warning.
+    In float16, float32 and QSYMM16 (quantise int16), the result equals that reference bit for
+    bit. A value that saturates or overflows gives a warning.
 
     Parameters
     ----------
     base : array_like or Tensor of shape [A, 4] or [A, 5]
-        The hboxes or rboxes of the first cell. Of an rbox only the centre moves.
-    feat_width, feat_height : int
-        The feature map's cells across and down.
+        The anchors of the first cell, as axis-aligned or rotated boxes. They are repeated in every
+        cell, as in Arm Compute Library's reference.
+    feat_width : int
+        The number of cells in each row of the feature map.
+    feat_height : int
+        The number of cells in each column of the feature map.
     spatial_scale : float
-        One over the stride.
+        One divided by the stride, such as 1/16.
     quant_scale : float, optional
-        For an int16 base (QSYMM16): the pixels in one step.
+        The size in pixels of one step of QSYMM16. The base anchors and the output are then int16
+        steps. By default, anchors are not quantise.
     backend : str, optional
-        Where to compute. By default a tensor's own GPU, else `$OBBTOOL_BACKEND`, else "cpu".
+        Where to compute. By default, the GPU that a tensor is on, or else `$OBBTOOL_BACKEND`, or
+        else "cpu".
 
     Returns
     -------
     ndarray or Tensor of shape [feat_height * feat_width * A, 4 or 5]
-        In the base's type. Row `(y * feat_width + x) * A + a` is anchor a at cell x, y.
+        In the dtype of `base`. Row `(y * feat_width + x) * A + a` is anchor a at cell x, y.
 
     Examples
     --------
@@ -86,26 +93,39 @@ def grid_anchors(
     array([[-8., -4.,  8.,  4.],
            [ 8., -4., 24.,  4.]])
     """
-    level = grid_level(base, (feat_width, feat_height), spatial_scale, quant_scale)
-    return lay_out([level], backend_for(backend, base), home=base)
+    cells = (
+        as_count(feat_width, "feat_width", 0, MAX_GRID_SIDE),
+        as_count(feat_height, "feat_height", 0, MAX_GRID_SIDE),
+    )
+    level = grid_level(base, cells, spatial_scale, quant_scale)
+    return lay_out([level], backend_for(backend, base), device_of=base)
+
+
+def check_grid_options(
+    feat_size: tuple[int, int], spatial_scale: float, quant_scale: float | None
+) -> tuple[tuple[int, int], float, float | None]:
+    """Check the options of one grid, which a caller can do before it reads the base anchors."""
+    width, height = (as_count(side, "feat_size", 0, MAX_GRID_SIDE) for side in feat_size)
+    return (
+        (width, height),
+        as_positive(spatial_scale, "spatial_scale"),
+        None if quant_scale is None else as_positive(quant_scale, "quant_scale"),
+    )
 
 
 def grid_level(
     base: ArrayLike, cells: tuple[int, int], spatial_scale: float, quant_scale: float | None
 ) -> Level:
-    """Validate the arguments of `grid_anchors`, and return them as a level."""
+    """Check the base anchors and the options of one grid, and return them as a level."""
+    cells, scale, quant_scale = check_grid_options(cells, spatial_scale, quant_scale)
     given = as_array(base, "base")
     anchors = to_numpy(given)
     if anchors.ndim == 1:
         anchors = anchors.reshape(-1, anchors.size or 4)
     if anchors.ndim != 2 or anchors.shape[1] not in (4, 5):
-        raise ObbError(f"base: shape {anchors.shape} should be (A, 4) for hboxes or (A, 5).")
-    for name, count in zip(("feat_width", "feat_height"), cells, strict=True):
-        if not isinstance(count, Integral) or count < 0:
-            raise ObbError(f"{name} is {quoted(count)}, but must be a count.")
+        raise ObbError(f"base: shape {anchors.shape} should be (A, 4) for hboxes, or (A, 5).")
 
     if quant_scale is not None:
-        quant_scale = as_positive(quant_scale, "quant_scale")
         if anchors.dtype.kind == "f" or anchors.shape[1] != 4:
             raise ObbError(
                 f"{argument('quant_scale')} needs a base of int16 hboxes, not floats or rboxes."
@@ -118,14 +138,16 @@ def grid_level(
     else:
         anchors = anchors.astype(type_name(anchors) if anchors.dtype.kind == "f" else np.float64)
 
-    scale = as_positive(spatial_scale, "spatial_scale")
     with np.errstate(all="ignore"):
         stride = 1 / scale if anchors.dtype == np.float64 else np.float32(1) / np.float32(scale)
-    return Level(anchors, (float(stride),) * 2, (int(cells[0]), int(cells[1])), quant_scale)
+    return Level(anchors, (float(stride),) * 2, cells, quant_scale)
 
 
-def lay_out(levels: Sequence[Level], backend: Backend, home: Array = None) -> Array:
-    """Generate all levels' anchors on the backend's device, then move them to that of `home`."""
+def lay_out(levels: Sequence[Level], backend: Backend, device_of: Array = None) -> Array:
+    """Generate the anchors of all levels on the backend's device.
+
+    The result is a NumPy array, or if `device_of` is a tensor, a tensor on its device.
+    """
     first = levels[0].base
     total = sum(map(Level.__len__, levels))
     if not fits_in_memory(size := total * first.shape[1] * first.itemsize):
@@ -135,8 +157,9 @@ def lay_out(levels: Sequence[Level], backend: Backend, home: Array = None) -> Ar
         )
     if angle_range := levels[0].angle_range:
         hboxes = lay_out([_as_float32_hboxes(level) for level in levels], backend)
-        return to_device_of(_regularised(hboxes, angle_range).astype(first.dtype), home)
+        return to_device_of(_to_mmrotate_rboxes(hboxes, angle_range).astype(first.dtype), device_of)
     dtype = type_name(backend.place(first))  # A device may have no float64.
+    # Filled as integers of the same size, since `_fill` combines bit patterns.
     bits = backend.empty((total, first.shape[1]), f"int{8 * np.dtype(dtype).itemsize}")
     start, overflowed = 0, False
     for level in filter(len, levels):
@@ -144,15 +167,25 @@ def lay_out(levels: Sequence[Level], backend: Backend, home: Array = None) -> Ar
         overflowed |= _fill(bits[start : (start := start + len(level))], typed, backend)
     if overflowed and (scale := levels[0].quant_scale):
         warn(
-            f"some anchors saturate: at a scale of {scale:g}, int16 ends at "
+            f"some anchors saturate: at a scale of {scale:g}, the maximum of int16 is "
             f"{_INT16.max * scale:.7g}. Use a larger {argument('quant_scale')} or a smaller grid."
         )
     elif overflowed:
         warn(
-            f"some anchors overflow {dtype}, which ends at {np.finfo(dtype).max:g}. "
+            f"some anchors overflow {dtype}, whose maximum is {np.finfo(dtype).max:g}. "
             "Use a wider type or a smaller grid."
         )
-    return cast(to_device_of(bits.view(getattr(namespace(bits), dtype)), home), first.dtype.name)
+    anchors = bits.view(getattr(namespace(bits), dtype))
+    return cast(to_device_of(anchors, device_of), first.dtype.name)
+
+
+@np.errstate(all="ignore")
+def quantise(values: NDArray[Any], scale: float) -> tuple[NDArray[np.int16], bool]:
+    """Quantise to QSYMM16, rounding halves away from zero. Also returns whether any saturated."""
+    steps = (values.astype(np.float32) / np.float32(scale)).astype(np.float64)
+    whole = np.nan_to_num(np.trunc(steps + np.copysign(0.5, steps)))
+    clipped = whole.clip(_INT16.min, _INT16.max)
+    return clipped.astype(np.int16), bool((clipped != whole).any())
 
 
 def _as_float32_hboxes(level: Level) -> Level:
@@ -162,22 +195,16 @@ def _as_float32_hboxes(level: Level) -> Level:
     )
 
 
-def _regularised(hboxes: NDArray[Any], angle_range: str) -> NDArray[Any]:
-    """Rounding leaves some squares wider than high, and those alone are not turned."""
+def _to_mmrotate_rboxes(hboxes: NDArray[Any], angle_range: str) -> NDArray[Any]:
+    """Convert hboxes to rboxes in an angle range, as mmrotate 1.x does.
+
+    In "le90" and "le135" a square is rotated, unless rounding has made it slightly wider than high.
+    """
     rboxes = HBOX.rectangle(hboxes)
-    turned = np.flatnonzero((rboxes[:, 2] <= rboxes[:, 3]) | (angle_range == "oc"))
-    rboxes[turned, 2:4] = rboxes[turned, 3:1:-1]
-    rboxes[turned, 4] = np.pi / 2 if angle_range == "le135" else -np.pi / 2
+    to_rotate = np.flatnonzero((rboxes[:, 2] <= rboxes[:, 3]) | (angle_range == "oc"))
+    rboxes[to_rotate, 2:4] = rboxes[to_rotate, 3:1:-1]
+    rboxes[to_rotate, 4] = np.pi / 2 if angle_range == "le135" else -np.pi / 2
     return np.asarray(rboxes)
-
-
-@np.errstate(all="ignore")
-def quantised(values: NDArray[Any], scale: float) -> tuple[NDArray[np.int16], bool]:
-    """Quantise to QSYMM16, rounding halves away from zero. Also returns whether any saturated."""
-    steps = (values.astype(np.float32) / np.float32(scale)).astype(np.float64)
-    whole = np.nan_to_num(np.trunc(steps + np.copysign(0.5, steps)))
-    held = whole.clip(_INT16.min, _INT16.max)
-    return held.astype(np.int16), bool((held != whole).any())
 
 
 def _fill(bits: Array, level: Level, backend: Backend) -> bool:
@@ -187,37 +214,37 @@ def _fill(bits: Array, level: Level, backend: Backend) -> bool:
     """
     columns = ([0, 2], [1, 3]) if level.kind is HBOX else ([0], [1])
     (xs, x_overflowed), (ys, y_overflowed) = (
-        _shifted(level, columns[axis], axis) for axis in (0, 1)
+        _shift_to_cells(level, columns[axis], axis) for axis in (0, 1)
     )
     run = min(len(xs), _LONG_RUN // level.base.size + 1)
-    across = np.tile(level.base, (len(xs), 1, 1))
-    across[..., columns[0]], across[..., columns[1]] = xs, 0
-    down = np.zeros((len(ys), run, *level.base.shape), level.base.dtype)
-    down[..., columns[1]] = ys[:, None]
+    x_table = np.tile(level.base, (len(xs), 1, 1))
+    x_table[..., columns[0]], x_table[..., columns[1]] = xs, 0
+    y_table = np.zeros((len(ys), run, *level.base.shape), level.base.dtype)
+    y_table[..., columns[1]] = ys[:, None]
 
-    # Combined by bitwise OR, a run of cells at a time: exact, and needs no float16 arithmetic.
+    # Bitwise OR, of a run of cells at a time, is exact and needs no float16 arithmetic.
     xp, integers = namespace(bits), type_name(bits)
-    row = backend.place(across.view(integers).ravel())
-    runs = backend.place(down.view(integers).reshape(len(ys), -1))
+    row = backend.place(x_table.view(integers).ravel())
+    runs = backend.place(y_table.view(integers).reshape(len(ys), -1))
     grid, length = bits.reshape(len(ys), -1), runs.shape[1]
-    whole = len(row) // length * length
-    body = grid[:, :whole].reshape(len(ys), -1, length)
-    xp.bitwise_or(row[:whole].reshape(-1, length), runs[:, None], out=body)
-    xp.bitwise_or(row[whole:], runs[:, : len(row) - whole], out=grid[:, whole:])
+    end = len(row) // length * length  # The cells after this do not fill a run.
+    body = grid[:, :end].reshape(len(ys), -1, length)
+    xp.bitwise_or(row[:end].reshape(-1, length), runs[:, None], out=body)
+    xp.bitwise_or(row[end:], runs[:, : len(row) - end], out=grid[:, end:])
     return x_overflowed or y_overflowed
 
 
 @np.errstate(all="ignore")
-def _shifted(level: Level, columns: list[int], axis: int) -> tuple[NDArray[Any], bool]:
+def _shift_to_cells(level: Level, columns: list[int], axis: int) -> tuple[NDArray[Any], bool]:
     """The base's columns shifted to each cell along an axis, and whether any value overflowed."""
     values = level.base[:, columns]
     if level.quant_scale:
         values = values.astype(np.float32) * np.float32(level.quant_scale)
-    # The step, the stride, their product and the sum are each rounded to the type.
-    shifts = np.arange(level.cells[axis]).astype(values.dtype) * values.dtype.type(
-        level.stride[axis]
-    )
-    moved = values + shifts[:, None, None]
+    # As in Arm's reference, the cell's index, the stride, their product and the sum are each
+    # rounded to the dtype.
+    stride = values.dtype.type(level.stride[axis])
+    shifts = np.arange(level.cells[axis]).astype(values.dtype) * stride
+    shifted = values + shifts[:, None, None]
     if level.quant_scale:
-        return quantised(moved, level.quant_scale)
-    return moved, bool((np.isfinite(values) & ~np.isfinite(moved)).any())
+        return quantise(shifted, level.quant_scale)
+    return shifted, bool((np.isfinite(values) & ~np.isfinite(shifted)).any())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypedDict, Unpack
 
@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from obbtool.backends import Backend, get_backend
-from obbtool.core.arguments import as_limit, as_positive
+from obbtool.core.arguments import as_count, as_positive, as_within
 from obbtool.core.arrays import Array, Floats, as_array, to_numpy
 from obbtool.core.boxes import Boxes
 from obbtool.core.errors import (
-    ObbError,
+    OptionError,
     argument,
     checking_options,
     counted,
@@ -25,91 +25,13 @@ from obbtool.core.errors import (
     warn,
     worded,
 )
-from obbtool.ops.anchor_grid import Level, lay_out, quantised
+from obbtool.ops.anchor_grid import MAX_GRID_SIDE, Level, lay_out, quantise
 from obbtool.ops.rounding import PRECISIONS
 
 MMROTATE_1 = "mmrotate-1"
 STYLES = ("mmdet", "detectron", MMROTATE_1)
 MAX_PER_CELL = 10_000
-Pair = tuple[float, float]
-
-
-@dataclass(frozen=True)
-class Pyramid:
-    """The anchor settings of a feature pyramid. The fields are `pyramid_anchors`' keywords."""
-
-    image_size: Pair
-    strides: tuple[Pair, ...]
-    scales: tuple[float, ...]
-    ratios: tuple[float, ...] = (1.0,)
-    rotations: tuple[float, ...] | None = None
-    center_offset: float = 0.0
-    centers: tuple[Pair, ...] | None = None
-    base_sizes: tuple[float, ...] | None = None
-    scale_major: bool = True
-    style: str = "mmdet"
-
-    def __post_init__(self) -> None:
-        one_of("style", self.style, STYLES)
-        for name in "centers", "base_sizes":
-            if (given := getattr(self, name)) is not None and len(given) != len(self.strides):
-                raise ObbError(
-                    f"{argument(name)} has {counted(len(given), 'value')}, but needs one "
-                    f"for each of {counted(len(self.strides), 'stride')}."
-                )
-        if self.style == "detectron" and (self.center_offset or self.centers):
-            raise ObbError("Detectron's anchors have a fixed centre, (stride - 1) / 2.")
-        if self.style == MMROTATE_1 and self.rotations not in (None, (0,)):
-            raise ObbError(
-                f"mmrotate 1.x turns its anchors itself. Leave out {option('rotations')}."
-            )
-        if self.centers and self.center_offset:
-            raise ObbError(f"give {option('centers')} or {option('center_offset')}, not both.")
-        if self.per_cell > MAX_PER_CELL:
-            raise ObbError(f"{self.per_cell:,} anchors per cell are more than {MAX_PER_CELL:,}.")
-
-    @property
-    def per_cell(self) -> int:
-        return len(self.scales) * len(self.ratios) * len(self.rotations or [0])
-
-    @property
-    def sizes(self) -> tuple[float, ...]:
-        """The side of each level's square anchor at scale 1."""
-        return self.base_sizes or tuple(map(min, self.strides))
-
-    def levels(
-        self, dtype: str, quant_scale: float | None = None, angle_range: str = "le90"
-    ) -> list[Level]:
-        """The range of angles matters only to the style of mmrotate 1.x."""
-        levels, own_range = [], angle_range if self.style == MMROTATE_1 else None
-        for number, stride in enumerate(self.strides):
-            base = in_type(self._base(number), dtype, quant_scale)
-            across, down = (math.ceil(self.image_size[axis] / stride[axis]) for axis in (0, 1))
-            levels.append(Level(base, stride, (across, down), quant_scale, own_range))
-        return levels
-
-    def _base(self, level: int) -> Floats:
-        size = self.sizes[level]
-        ratios, scales = np.meshgrid(self.ratios, self.scales, indexing="ij")
-        if self.style == MMROTATE_1:
-            ratios, scales = ratios.astype(np.float32), scales.astype(np.float32)
-        if self.style == "detectron":
-            centre = ((size - 1) / 2,) * 2
-            widths = np.rint(np.sqrt(size**2 / ratios))
-            # Its corners are the centres of the outermost pixels.
-            sides = np.stack([widths, np.rint(widths * ratios)]) * scales - 1
-            if (sides < 0).any():
-                raise ObbError(
-                    f"at a stride of {size:g}, these anchors round to less than a pixel."
-                )
-        else:
-            centre = self.centers[level] if self.centers else (self.center_offset * size,) * 2
-            sides = size * scales * np.stack([1 / np.sqrt(ratios), np.sqrt(ratios)])
-        sides = (sides.transpose(1, 2, 0) if self.scale_major else sides.T).reshape(-1, 2)
-        if self.style == MMROTATE_1:
-            return np.column_stack([np.tile(centre, (len(sides), 1)), sides, np.zeros(len(sides))])
-        hboxes = np.hstack([centre - sides / 2, centre + sides / 2])
-        return hboxes if self.rotations is None else rotated(hboxes, self.rotations)
+_Pair = tuple[float, float]
 
 
 def pyramid_anchors(
@@ -129,45 +51,54 @@ def pyramid_anchors(
     dtype: str = "float32",
     backend: str | Backend | None = None,
 ) -> Array:
-    """The anchors of every level of a feature pyramid, as mmdet and mmrotate generate them.
+    """Generate the anchors of every level of a feature pyramid, as mmdet and mmrotate do.
 
     Parameters
     ----------
     image_size : (width, height) or number
-        The size of the image that the network sees.
+        The size of the network's input image, in pixels.
     strides : list of number or of (x, y)
-        Each level's stride. A level has ceil(size / stride) cells each way.
-    scales : list of number
-        The sides of square anchors, in base sizes.
+        The stride of each level, as one number or as a pair for x and y. A level has
+        ceil(size / stride) cells along each axis.
+    scales : list of number, optional
+        The sides of square anchors, as multiples of the stride or of `base_sizes`. Required, unless
+        `octave_base_scale` and `scales_per_octave` are given.
     ratios : list of number, default 1
-        Heights over widths, at equal area.
+        The aspect ratios, as height divided by width, in the order that the model uses. They do not
+        change the area.
     octave_base_scale : number, optional
-        In place of `scales`: the first of scales that split a doubling evenly.
+        Instead of `scales`, use `scales_per_octave` scales that start at this one and are spaced
+        geometrically towards twice it.
     scales_per_octave : int, optional
-        How many of those there are.
+        The number of scales to make from `octave_base_scale`.
     rotations : list of number, optional
-        Clockwise degrees. With these the anchors are rboxes, and without them hboxes.
+        Make rboxes at each of these angles, in clockwise degrees from -360 to 360. By default,
+        anchors are hboxes.
     center_offset : number, default 0
-        Where in its cell an anchor sits: 0.5 is the middle.
+        The position of the anchors' centre in a cell: 0 is its top left corner and 0.5 its middle.
     centers : list of (x, y), optional
-        In place of `center_offset`: each level's first centre, in pixels.
+        Instead of `center_offset`, the centre of the first cell's anchors on each level, in pixels.
     base_sizes : list of number, optional
-        What the scales multiply on each level. The default is the strides.
+        For each level, the size in pixels that the scales multiply. By default, its stride.
     scale_major : bool, default True
-        Whether scales are the inner loop and ratios the outer.
-    style : {"mmdet", "detectron", "mmrotate-1"}
-        "mmdet" is also mmrotate 0.3's. Detectron rounds sides to whole pixels, and centres on the
-        cell. mmrotate 1.x gives rboxes, here in "le90", whose long side is the width.
-    dtype : {"float32", "float16", "float64"}
-        The type to compute in.
+        Within a cell, list all scales of one ratio before the next ratio. Otherwise, list all
+        ratios of one scale first.
+    style : {"mmdet", "detectron", "mmrotate-1"}, default "mmdet"
+        The library whose anchors to reproduce. mmdet is also right for mmrotate 0.3; detectron
+        rounds sides to whole pixels and centres anchors in the cell; mmrotate-1 makes rboxes and
+        rotates them as mmrotate 1.x does.
+
+        The rboxes of "mmrotate-1" are in the range "le90" here, so the longer side is the width.
+    dtype : {"float16", "float32", "float64"}, default "float32"
+        The number type to compute in.
     backend : str, optional
-        Where to compute: "cpu", "cuda", "mlu-stub" or "torch:DEVICE". The default is
-        `$OBBTOOL_BACKEND`, or "cpu".
+        Where to compute: "cpu", "cuda", "mlu-stub" or "torch:DEVICE". By default,
+        `$OBBTOOL_BACKEND`, or else "cpu".
 
     Returns
     -------
     ndarray of shape [N, 4] or [N, 5]
-        By level, row and cell; within a cell by ratio, scale and rotation.
+        Ordered by level, row and cell, and within a cell by ratio, scale and rotation.
 
     Examples
     --------
@@ -175,7 +106,7 @@ def pyramid_anchors(
     array([[ 0.,  0., 64., 16.,  0.],
            [16.,  0., 64., 16.,  0.]], dtype=float32)
     """
-    design = pyramid_of(
+    pyramid = pyramid_of(
         image_size=image_size,
         strides=strides,
         scales=scales,
@@ -190,11 +121,98 @@ def pyramid_anchors(
         style=style,
     )
     name = np.dtype(dtype).name if isinstance(dtype, type | np.dtype) else dtype
-    return lay_out(design.levels(one_of("dtype", name, PRECISIONS)), get_backend(backend))
+    return lay_out(pyramid.levels(one_of("dtype", name, PRECISIONS)), get_backend(backend))
+
+
+@dataclass(frozen=True)
+class Pyramid:
+    """The anchor settings of a feature pyramid. The fields are `pyramid_anchors`' keywords."""
+
+    image_size: _Pair
+    strides: tuple[_Pair, ...]
+    scales: tuple[float, ...]
+    ratios: tuple[float, ...] = (1.0,)
+    rotations: tuple[float, ...] | None = None
+    center_offset: float = 0.0
+    centers: tuple[_Pair, ...] | None = None
+    base_sizes: tuple[float, ...] | None = None
+    scale_major: bool = True
+    style: str = "mmdet"
+
+    def __post_init__(self) -> None:
+        one_of("style", self.style, STYLES)
+        for name in "centers", "base_sizes":
+            if (given := getattr(self, name)) is not None and len(given) != len(self.strides):
+                raise OptionError(
+                    f"{argument(name)} has {counted(len(given), 'value')}, but needs one "
+                    f"for each of {counted(len(self.strides), 'stride')}."
+                )
+        if self.style == "detectron" and (self.center_offset or self.centers):
+            raise OptionError(
+                "Detectron's anchors have a fixed centre, (stride - 1) / 2. Leave out "
+                f"{option('center_offset')} and {option('centers')}."
+            )
+        if self.style == MMROTATE_1 and self.rotations not in (None, (0,)):
+            raise OptionError(
+                f"mmrotate 1.x rotates its anchors itself. Leave out {option('rotations')}."
+            )
+        if self.centers and self.center_offset:
+            raise OptionError(f"give {option('centers')} or {option('center_offset')}, not both.")
+        if self.per_cell > MAX_PER_CELL:
+            raise OptionError(
+                f"{self.per_cell:,} anchors per cell are more than {MAX_PER_CELL:,}, the limit. "
+                "Use fewer scales, ratios or rotations."
+            )
+
+    @property
+    def per_cell(self) -> int:
+        return len(self.scales) * len(self.ratios) * len(self.rotations or [0])
+
+    @property
+    def sizes(self) -> tuple[float, ...]:
+        """The side of each level's square anchor at scale 1."""
+        return self.base_sizes or tuple(map(min, self.strides))
+
+    def levels(
+        self, dtype: str, quant_scale: float | None = None, angle_range: str = "le90"
+    ) -> list[Level]:
+        """The anchor grid of each level. Only the style "mmrotate-1" uses `angle_range`."""
+        quant_scale = None if quant_scale is None else as_positive(quant_scale, "quant_scale")
+        levels, level_range = [], angle_range if self.style == MMROTATE_1 else None
+        for number, stride in enumerate(self.strides):
+            base = in_type(self._base_anchors(number), dtype, quant_scale)
+            width, height = (math.ceil(self.image_size[axis] / stride[axis]) for axis in (0, 1))
+            levels.append(Level(base, stride, (width, height), quant_scale, level_range))
+        return levels
+
+    def _base_anchors(self, level: int) -> Floats:
+        """The anchors of a level's first cell, in pixels."""
+        size = self.sizes[level]
+        ratios, scales = np.meshgrid(self.ratios, self.scales, indexing="ij")
+        if self.style == MMROTATE_1:
+            ratios, scales = ratios.astype(np.float32), scales.astype(np.float32)
+        if self.style == "detectron":
+            centre = ((size - 1) / 2,) * 2
+            widths = np.rint(np.sqrt(size**2 / ratios))
+            # Detectron's corners are the centres of the outermost pixels.
+            sides = np.stack([widths, np.rint(widths * ratios)]) * scales - 1
+            if (sides < 0).any():
+                raise OptionError(
+                    f"at a stride of {size:g}, these anchors round to less than a pixel. Use "
+                    f"larger {argument('scales')}."
+                )
+        else:
+            centre = self.centers[level] if self.centers else (self.center_offset * size,) * 2
+            sides = size * scales * np.stack([1 / np.sqrt(ratios), np.sqrt(ratios)])
+        sides = (sides.transpose(1, 2, 0) if self.scale_major else sides.T).reshape(-1, 2)
+        if self.style == MMROTATE_1:
+            return np.column_stack([np.tile(centre, (len(sides), 1)), sides, np.zeros(len(sides))])
+        hboxes = np.hstack([centre - sides / 2, centre + sides / 2])
+        return hboxes if self.rotations is None else rotated(hboxes, self.rotations)
 
 
 class PyramidKeywords(TypedDict, total=False):
-    """The keywords of `pyramid_anchors` that describe the anchors. None leaves one unset."""
+    """The keywords of `pyramid_anchors` that describe the anchors. None means the default."""
 
     image_size: ArrayLike | None
     strides: ArrayLike | None
@@ -212,37 +230,48 @@ class PyramidKeywords(TypedDict, total=False):
 
 @checking_options()
 def pyramid_of(**keywords: Unpack[PyramidKeywords]) -> Pyramid:
+    """Check the keywords of `pyramid_anchors`, and fill in the defaults."""
     given: dict[str, Any] = {key: value for key, value in keywords.items() if value is not None}
-    if octave := [given[key] for key in ("octave_base_scale", "scales_per_octave") if key in given]:
+    if octave := given.keys() & {"octave_base_scale", "scales_per_octave"}:
         if len(octave) < 2 or "scales" in given:
-            raise ObbError(
+            raise OptionError(
                 f"give either {option('scales')}, or both {option('octave_base_scale')} and "
                 f"{option('scales_per_octave')}."
             )
-        count = min(as_limit(octave[1], "scales_per_octave"), MAX_PER_CELL + 1)
-        given["scales"] = octaves(as_positive(octave[0], "octave_base_scale"), count)
+        given["scales"] = octaves(
+            as_positive(given["octave_base_scale"], "octave_base_scale"),
+            as_count(given["scales_per_octave"], "scales_per_octave", 1, MAX_PER_CELL),
+        )
     if missing := [key for key in ("image_size", "strides", "scales") if key not in given]:
-        instead = worded(command_line=", or a config that has them", python="")
-        raise ObbError(f"a pyramid of anchors needs {' and '.join(map(option, missing))}{instead}.")
+        or_config = worded(command_line=", or a config that has them", python="")
+        raise OptionError(
+            f"a pyramid of anchors needs {' and '.join(map(option, missing))}{or_config}."
+        )
 
-    def optional(key: str, checked: Callable[[Any, str, float], Any], low: float) -> Any:
-        return checked(given[key], key, low) if key in given else None
-
-    turns = optional("rotations", _numbers, -math.inf)
-    if turns and all(abs(turn) < 6.3 for turn in turns) and any(turn % 1 for turn in turns):
-        warn(f"{argument('rotations')} are degrees, but these look like radians.")
+    (image_size,) = _as_pairs([given["image_size"]], "image_size")
+    as_within(max(image_size), "image_size", 0, MAX_GRID_SIDE)
+    rotations, centers, base_sizes = map(given.get, ("rotations", "centers", "base_sizes"))
     return Pyramid(
-        image_size=_pairs([given["image_size"]], "image_size")[0],
-        strides=_pairs(given["strides"], "strides"),
-        scales=_numbers(given["scales"], "scales"),
-        ratios=_numbers(given.get("ratios", 1), "ratios"),
-        rotations=turns,
-        center_offset=_numbers(given.get("center_offset", 0), "center_offset", -math.inf)[0],
-        centers=optional("centers", _pairs, -math.inf),
-        base_sizes=optional("base_sizes", _numbers, 0),
+        image_size=image_size,
+        strides=_as_pairs(given["strides"], "strides"),
+        scales=_as_numbers(given["scales"], "scales"),
+        ratios=_as_numbers(given.get("ratios", 1), "ratios"),
+        rotations=None if rotations is None else as_rotations(rotations),
+        center_offset=_as_numbers(given.get("center_offset", 0), "center_offset", -math.inf)[0],
+        centers=None if centers is None else _as_pairs(centers, "centers", -math.inf),
+        base_sizes=None if base_sizes is None else _as_numbers(base_sizes, "base_sizes"),
         scale_major=given.get("scale_major", True),
         style=given.get("style", "mmdet"),
     )
+
+
+def as_rotations(values: ArrayLike) -> tuple[float, ...]:
+    """Check the option `rotations`, and warn if its degrees look like radians."""
+    numbers = _as_numbers(values, "rotations", -math.inf)
+    angles = tuple(as_within(number, "rotations", -360, 360) for number in numbers)
+    if all(abs(angle) < 6.3 for angle in angles) and any(angle % 1 for angle in angles):
+        warn(f"{argument('rotations')} are degrees, but these look like radians.")
+    return angles
 
 
 def octaves(base_scale: float, per_octave: int) -> tuple[float, ...]:
@@ -255,7 +284,7 @@ def octaves(base_scale: float, per_octave: int) -> tuple[float, ...]:
 
 
 def rotated(boxes: Floats, degrees: Sequence[float]) -> Floats:
-    """Each box as an rbox at each rotation. Rotations are the inner loop."""
+    """Make an rbox of each box at each rotation, with all rotations of one box together."""
     rboxes = np.repeat(Boxes.by_width(boxes).rectangles(), len(degrees), axis=0)
     rboxes[:, 4] += np.tile(np.radians(degrees), len(boxes))
     return rboxes
@@ -264,24 +293,28 @@ def rotated(boxes: Floats, degrees: Sequence[float]) -> Floats:
 def in_type(base: Floats, dtype: str, quant_scale: float | None) -> NDArray[Any]:
     """Convert base anchors from pixels to the grid's dtype, quantising them if needed."""
     if quant_scale and base.shape[1] != 4:
-        raise ObbError(f"QSYMM16 holds only hboxes. Leave out {option('rotations')}.")
+        raise OptionError(f"QSYMM16 holds only hboxes. Leave out {option('rotations')}.")
     with np.errstate(over="ignore"):
-        typed, saturated = quantised(base, quant_scale) if quant_scale else (base.astype(dtype), 0)
+        typed, saturated = quantise(base, quant_scale) if quant_scale else (base.astype(dtype), 0)
     if saturated or not np.isfinite(typed).all():
         warn(f"some base anchors {'saturate' if saturated else 'overflow'} {dtype}.")
     return typed
 
 
-def _numbers(values: Any, name: str, low: float = 0) -> tuple[float, ...]:
+def _as_numbers(values: Any, name: str, low: float = 0) -> tuple[float, ...]:
+    """One or more finite numbers, all above `low`."""
     numbers = to_numpy(as_array(values, name)).ravel()
     if not (len(numbers) and ((low < numbers) & (numbers < math.inf)).all()):
         wanted = "finite numbers above 0" if low == 0 else "finite numbers"
-        raise ObbError(f"{name} is {quoted(numbers.tolist())}, but must be {wanted}.")
+        raise OptionError(f"{argument(name)} is {quoted(numbers.tolist())}, but must be {wanted}.")
     return tuple(map(float, numbers))
 
 
-def _pairs(values: Any, name: str, low: float = 0) -> tuple[Pair, ...]:
-    each = [_numbers(value, name, low) for value in (values if np.iterable(values) else [values])]
-    if not each or max(map(len, each)) > 2:
-        raise ObbError(f"{name} is {quoted(values)}. Give numbers, or pairs (x, y).")
-    return tuple((numbers[0], numbers[-1]) for numbers in each)
+def _as_pairs(values: Any, name: str, low: float = 0) -> tuple[_Pair, ...]:
+    """One or more pairs (x, y) of numbers above `low`. A single number stands for both."""
+    pairs = [
+        _as_numbers(value, name, low) for value in (values if np.iterable(values) else [values])
+    ]
+    if not pairs or max(map(len, pairs)) > 2:
+        raise OptionError(f"{argument(name)} is {quoted(values)}. Give numbers, or pairs (x, y).")
+    return tuple((numbers[0], numbers[-1]) for numbers in pairs)

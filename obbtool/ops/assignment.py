@@ -1,4 +1,4 @@
-"""Which object each anchor is trained to find: mmdet's max-IoU assignment."""
+"""Training targets: mmdet's max-IoU assignment of anchors, and which points lie in which boxes."""
 
 from __future__ import annotations
 
@@ -32,69 +32,22 @@ from obbtool.core.arrays import (
 from obbtool.core.boxes import HBOX, Batch, Boxes
 from obbtool.core.errors import ObbError
 from obbtool.core.polygons import untangled
-from obbtool.ops.checking import broadcast, in_common_batch, with_bad_boxes_emptied
-from obbtool.ops.iou import batch_of, batch_overlaps, check_batches
+from obbtool.ops.checking import (
+    argument_as_batch,
+    broadcast_batches,
+    broadcast_shapes,
+    zero_bad_boxes,
+)
+from obbtool.ops.iou import batch_overlaps, check_batches
 from obbtool.ops.measures import IOU, TIE, measure_named
 from obbtool.ops.ordering import first_k_by_code
 from obbtool.ops.tables import TableLike
 
-# JOINED from ops.containment: Which points lie inside which boxes.
-
-
-def points_inside(points: Array, boxes: Boxes, leading: tuple[int, ...]) -> Array:
-    """[..., P, N] for points [..., P, 2 or 3], and boxes in the leading dimensions [..., N]."""
-    xp, numbers = namespace(points), to_float64(boxes.numbers)
-    if boxes.kind.is_rectangle:
-        test = _in_hboxes if boxes.kind is HBOX else _in_rboxes
-    else:
-        test, numbers = _in_polygons, untangled(boxes.kind.corners(numbers))
-    # Each of a box's numbers as [..., 1, N], and each of a point's as [..., P, 1].
-    columns = [column.reshape(*leading[:-1], 1, leading[-1]) for column in numbers.T]
-
-    def inside(some: Array) -> Array:
-        wide = to_float64(some)
-        return test([wide[..., k, None] for k in range(wide.shape[-1])], columns)
-
-    if is_compiling():  # The compiler fuses the steps, and holds nothing between them.
-        return inside(points)
-    step = (1 << 22 if is_tensor(points) else 1 << 15) // (len(boxes) + 1) + 1
-    starts = range(0, max(points.shape[-2], 1), step)
-    return xp.concatenate([inside(points[..., start : start + step, :]) for start in starts], -2)
-
-
-def _in_hboxes(point: list[Array], box: list[Array]) -> Array:
-    (x, y), (left, top, right, bottom) = point, box
-    return (left < x) & (x < right) & (top < y) & (y < bottom)
-
-
-def _in_rboxes(point: list[Array], box: list[Array]) -> Array:
-    """Either both are flat, or both are 3D."""
-    xp, count = namespace(point[0]), len(point)
-    dx, dy, *dz = (own - centre for own, centre in zip(point, box[:count], strict=True))
-    cos, sin, sides = xp.cos(box[-1]), xp.sin(box[-1]), box[count:-1]
-    inside = (abs(dx * cos + dy * sin) < sides[0] / 2) & (abs(dy * cos - dx * sin) < sides[1] / 2)
-    return inside & (abs(dz[0]) < sides[2] / 2) if dz else inside
-
-
-def _in_polygons(point: list[Array], box: list[Array]) -> Array:
-    """By how many edges a ray to the right crosses."""
-    (x, y), xs, ys = point, box[0::2], box[1::2]
-    is_odd: Array = False
-    is_off_the_edges: Array = True
-    for k in range(len(xs)):
-        x0, y0, x1, y1 = xs[k - 1] - x, ys[k - 1] - y, xs[k] - x, ys[k] - y
-        side = x0 * y1 - y0 * x1
-        is_odd = (((y0 > 0) != (y1 > 0)) & ((side > 0) == (y1 > 0))) ^ is_odd
-        is_off_the_edges = ((abs(side) > 0) | (x0 * x1 + y0 * y1 > 0)) & is_off_the_edges
-    return is_odd & is_off_the_edges
-
-
-# JOINED from ops.assignment: Which object each anchor is trained to find: mmdet's max-IoU
-# assignment.
-
-
-_OVERLAPS_AT_ONCE = 1 << 24
-"""Past this many, `assign` takes a batch an image at a time, which bounds its memory."""
+IGNORED, BACKGROUND = -1, 0
+IOU_RANGE = (0.01, 1)
+"""The allowed IoU thresholds. Any lower, and nearly every nearby anchor would have to be tested."""
+_MAX_OVERLAPS_AT_ONCE = 1 << 24
+"""A batch with more overlaps is assigned one image at a time, which bounds the memory used."""
 
 
 def assign(
@@ -116,24 +69,36 @@ def assign(
     Parameters
     ----------
     anchors : Tensor or array_like of shape [..., A, size]
-        Anchors or proposals, of any kind.
+        Anchors or proposals, as any kind of box.
     truths : Tensor, array_like, Detections or path, of shape [..., G, size]
-        Each image's objects. Pad a batch with boxes of zeros, which are never assigned. Leading
-        dimensions broadcast, so one set of anchors serves a whole batch.
+        The ground truth objects of each image. Pad a batch with boxes of zeros, which are never
+        assigned. Leading dimensions broadcast, so one set of anchors can serve a whole batch.
     pos_iou : float, default 0.5
-        From this IoU up, an anchor goes to the object that it overlaps most.
+        An anchor is positive if its IoU with an object is at least this, from 0.01 to 1.
+
+        It is assigned to the object that it overlaps most.
     neg_iou : float, default 0.4
-        Below this an anchor is background, and between the two it is ignored.
+        An anchor is background if its best IoU is below this, from 0.01 to 1. Between this and
+        `pos_iou` it is ignored.
     min_pos_iou : float, default 0
-        The least IoU at which an object may claim its best anchors.
+        The minimum IoU for `match_low_quality`, from 0 to 1.
     match_low_quality : bool, default True
-        Let each object claim its best anchors, even below `pos_iou`.
+        Also give each object its best anchors, even if their IoU is below `pos_iou`.
     assign_all : bool, default True
-        Claim all the anchors that tie for best, and not just the first.
-    mode, box, backend
-        As for `iou`. Under "iof", the intersection is divided by the object's area.
+        With `match_low_quality`, give an object all the anchors that tie for its best IoU, and
+        not only the first.
+    mode : {"iou", "iof", "ios", "probiou", "bev"}, default "iou"
+        The measure of overlap, as described for `obbtool.iou`. "iof" divides the intersection by
+        the object's area.
+    box : str, optional
+        The kind of box. By default the shape decides, but 7 numbers need "box3d".
     check : bool, default True
-        Raise an error for a bad box. Otherwise it overlaps nothing, and a GPU is not waited for.
+        Raise an error for a box with NaN, infinity or a negative side.
+
+        Without the check, such a box overlaps nothing, and the call does not wait for the GPU.
+    backend : str, optional
+        Where to compute. By default, the GPU that a tensor is on, or else `$OBBTOOL_BACKEND`, or
+        else "cpu".
 
     Returns
     -------
@@ -148,86 +113,39 @@ def assign(
            [ 0,  0,  0,  1]])
     """
     assigner = Assigner.of(pos_iou, neg_iou, min_pos_iou, match_low_quality, assign_all)
-    home, measure = first_tensor(anchors, truths), measure_named(mode)
-    objects = _detached(batch_of(truths, "truths", box, home))
-    places = _detached(batch_of(anchors, "anchors", box, home))
+    tensor, measure = first_tensor(anchors, truths), measure_named(mode)
+    truth_batch = _detach(argument_as_batch(truths, "truths", box, tensor))
+    anchor_batch = _detach(argument_as_batch(anchors, "anchors", box, tensor))
     if check := check and not is_compiling():
-        check_batches(objects, places, ("truths", "anchors"), measure, backend)
+        check_batches(truth_batch, anchor_batch, ("truths", "anchors"), measure, backend)
 
-    def labels(rows: Batch, columns: Batch) -> Array:
-        overlaps = batch_overlaps(rows, columns, measure, False, check, backend)
+    def assign_batch(rows: Batch, columns: Batch) -> Array:
+        overlaps = batch_overlaps(rows, columns, measure, backend, aligned=False, are_checked=check)
         return assigner.assign_by_matrix(overlaps)
 
     if is_compiling():
-        return labels(objects, places)
-    own, other, (*batch, rows, columns) = in_common_batch(objects, places)
-    if math.prod(batch) * rows * columns <= _OVERLAPS_AT_ONCE:
-        return labels(Batch(own, (*batch, rows)), Batch(other, (*batch, columns)))
-    each = [
-        labels(
-            Batch(own[k * rows : (k + 1) * rows], (rows,)),
-            Batch(other[k * columns : (k + 1) * columns], (columns,)),
+        return assign_batch(truth_batch, anchor_batch)
+    all_truths, all_anchors, (*batch, rows, columns) = broadcast_batches(truth_batch, anchor_batch)
+    if math.prod(batch) * rows * columns <= _MAX_OVERLAPS_AT_ONCE:
+        return assign_batch(
+            Batch(all_truths, (*batch, rows)), Batch(all_anchors, (*batch, columns))
         )
-        for k in range(math.prod(batch))
+    by_image = [
+        assign_batch(
+            Batch(all_truths[image * rows : (image + 1) * rows], (rows,)),
+            Batch(all_anchors[image * columns : (image + 1) * columns], (columns,)),
+        )
+        for image in range(math.prod(batch))
     ]
-    return namespace(own.numbers).stack(each).reshape(*batch, columns)
-
-
-def points_in_boxes(
-    points: ArrayLike, boxes: ArrayLike | TableLike, *, box: str | None = None, check: bool = True
-) -> Array:
-    """Whether each point lies inside each box. A point on an edge does not, nor does NaN.
-
-    Parameters
-    ----------
-    points : Tensor or array_like of shape [..., P, 2]
-        Each point's x and y. For 3D boxes, [..., P, 3] has its z too.
-    boxes : Tensor, array_like, Detections or path, of shape [..., N, size]
-        Boxes of any kind. Leading dimensions are batches, and broadcast.
-    box : str, optional
-        The kind of box, where the shape does not tell: "box3d" for [..., N, 7].
-    check : bool, default True
-        Raise an error for a bad box. Otherwise it holds no point, and a GPU is not waited for.
-
-    Returns
-    -------
-    Tensor or ndarray of bool, of shape [..., P, N]
-
-    Examples
-    --------
-    >>> points_in_boxes([[1, 1], [3, 1]], [[0, 0, 2, 2], [0, 0, 4, 2]]).tolist()
-    [[True, True], [False, True]]
-    """
-    home = first_tensor(points, boxes)
-    given = _detached(batch_of(boxes, "boxes", box, home))
-    if check and not is_compiling():
-        check_batches(given, Batch(given.boxes[:0], (0,)), ("boxes", ""), IOU, None)
-    shapes, leading = with_bad_boxes_emptied(given.boxes)[0], given.leading or (1,)
-    places = detached(to_device_of(to_compute_type(as_array(points, "points")), home))
-    if places.ndim == 1:
-        places = places[None] if places.shape[0] else places.reshape(0, 2)
-    if not places.ndim or places.shape[-1] not in ((2, 3) if shapes.kind.is_3d else (2,)):
-        raise ObbError(
-            f"points: shape {tuple(places.shape)} should be [..., P, 2], or for 3D boxes "
-            "[..., P, 3]."
-        )
-    broadcast(tuple(places.shape[:-2]), leading[:-1])
-    with ignoring_float_errors(home):
-        return points_inside(places, shapes if places.shape[-1] == 3 else shapes.flat(), leading)
-
-
-def _detached(batch: Batch) -> Batch:
-    return Batch(batch.boxes.with_numbers(detached(batch.boxes.numbers)), batch.leading)
-
-
-IGNORED, BACKGROUND = -1, 0
-IOU_RANGE = (0.01, 1)
-"""The allowed IoU thresholds. Any lower, and nearly every nearby anchor would have to be tested."""
+    return namespace(all_truths.numbers).stack(by_image).reshape(*batch, columns)
 
 
 @dataclass(frozen=True)
 class Assigner:
-    """Assigns anchors by their best IoU. Each object may also claim its own best anchors."""
+    """The settings of `assign`, and the assignment itself, from a list of pairs or from matrices.
+
+    An object that overlaps nothing gets no anchor. In mmdet it would get every anchor.
+    """
 
     pos_iou: float = 0.5
     neg_iou: tuple[float, float] = (0.0, 0.4)
@@ -235,7 +153,6 @@ class Assigner:
     min_pos_iou: float = 0.0
     match_low_quality: bool = True
     assign_all: bool = True
-    """Whether an object claims all the anchors that tie for its best, or only the first."""
 
     @classmethod
     def of(
@@ -246,7 +163,7 @@ class Assigner:
         match_low_quality: bool,
         assign_all: bool,
     ) -> Self:
-        """From a call's keywords, which are checked."""
+        """Check the options of `assign`, and make an assigner from them."""
         return cls(
             as_within(pos_iou, "pos_iou", *IOU_RANGE),
             (0, as_within(neg_iou, "neg_iou", *IOU_RANGE)),
@@ -255,66 +172,168 @@ class Assigner:
             assign_all,
         )
 
-    def assign(self, pairs: Pairs, anchors: int, objects: int) -> Indices:
-        """Label each anchor IGNORED, BACKGROUND, or 1 + its object's index. `pairs.a` are anchors.
+    def assign(self, pairs: Pairs, anchor_count: int, object_count: int) -> Indices:
+        """Label each anchor IGNORED, BACKGROUND, or 1 + its object's index.
 
-        An object that overlaps nothing claims nothing; in mmdet it would take every anchor.
+        In the pairs, `a` is the anchor and `b` the object.
         """
-        best, is_best = best_overlaps(pairs.a, pairs.iou, anchors)
-        favourite = np.full(anchors, objects)
-        np.minimum.at(favourite, pairs.a[is_best], pairs.b[is_best])
+        best, is_best = best_overlaps(pairs.a, pairs.iou, anchor_count)
+        best_object = np.full(anchor_count, object_count)
+        np.minimum.at(best_object, pairs.a[is_best], pairs.b[is_best])
         low, high = (reaches(best, threshold) for threshold in self.neg_iou)
-        labels = np.where(low & ~high | (not objects), BACKGROUND, IGNORED)
-        labels = np.where(reaches(best, self.pos_iou) & (best > 0), favourite + 1, labels)
+        labels = np.where(low & ~high | (not object_count), BACKGROUND, IGNORED)
+        labels = np.where(reaches(best, self.pos_iou) & (best > 0), best_object + 1, labels)
         if not self.match_low_quality:
             return labels
 
-        _, is_best = best_overlaps(pairs.b, pairs.iou, objects)
-        claims = np.flatnonzero(is_best & reaches(pairs.iou, self.min_pos_iou))
+        _, is_best = best_overlaps(pairs.b, pairs.iou, object_count)
+        matches = np.flatnonzero(is_best & reaches(pairs.iou, self.min_pos_iou))
         if not self.assign_all:
-            claims = first_k_by_code(claims[np.argsort(pairs.a[claims])], pairs.b, 1)
-        labels[pairs.a[claims]] = 0
-        np.maximum.at(labels, pairs.a[claims], pairs.b[claims] + 1)  # The later object wins.
+            matches = first_k_by_code(matches[np.argsort(pairs.a[matches])], pairs.b, 1)
+        labels[pairs.a[matches]] = 0
+        np.maximum.at(labels, pairs.a[matches], pairs.b[matches] + 1)  # The last object wins.
         return labels
 
     def assign_by_matrix(self, overlaps: Array) -> Array:
-        """The same from matrices [..., objects, anchors], with no shape that depends on data."""
-        xp, tie = namespace(overlaps), _tie(overlaps)
-        # A first row of zeros stands for no object, so that rows are numbered as labels are.
-        nothing = xp.zeros_like(overlaps[..., :1, :].sum(-2)[..., None, :])
-        overlaps = xp.concatenate([nothing, xp.nan_to_num(overlaps)], -2)
-        best, meet, objects = xp.amax(overlaps, -2), overlaps > 0, overlaps.shape[-2] - 1
-        favourite = _first_row((overlaps >= best[..., None, :] - tie) & meet)
+        """Label each anchor from overlaps [..., objects, anchors].
+
+        No shape depends on the values, so torch can compile this.
+        """
+        xp, tolerance = namespace(overlaps), _tie_tolerance(overlaps)
+        # A first row of zeros stands for no object, so that a row's number is its label.
+        no_object = xp.zeros_like(overlaps[..., :1, :].sum(-2)[..., None, :])
+        overlaps = xp.concatenate([no_object, xp.nan_to_num(overlaps)], -2)
+        best, is_overlapping = xp.amax(overlaps, -2), overlaps > 0
+        best_object = _first_true_row((overlaps >= best[..., None, :] - tolerance) & is_overlapping)
         low, high = (reaches(best, threshold) for threshold in self.neg_iou)
         labels = xp.where(low & ~high, BACKGROUND, IGNORED)
-        labels = xp.where(reaches(best, self.pos_iou) & (best > 0), favourite, labels)
+        labels = xp.where(reaches(best, self.pos_iou) & (best > 0), best_object, labels)
         if not self.match_low_quality or not overlaps.shape[-1]:
             return labels
 
-        claims = (overlaps >= xp.amax(overlaps, -1)[..., None] - tie) & meet
-        claims = claims & reaches(overlaps, self.min_pos_iou)
+        matches = (overlaps >= xp.amax(overlaps, -1)[..., None] - tolerance) & is_overlapping
+        matches = matches & reaches(overlaps, self.min_pos_iou)
         if not self.assign_all:
-            claims = claims & (claims.cumsum(-1) == 1)
-        latest = objects - _first_row(xp.flip(claims, (-2,)))  # The later object wins.
-        return xp.where(claims.any(-2), latest, labels)
+            matches = matches & (matches.cumsum(-1) == 1)
+        last_object = overlaps.shape[-2] - 1 - _first_true_row(xp.flip(matches, (-2,)))
+        return xp.where(matches.any(-2), last_object, labels)
 
 
-def _first_row(flags: Array) -> Array:
-    return cast(flags, "uint8").argmax(-2)
+def best_overlaps(boxes: Indices, overlaps: Floats, count: int) -> tuple[Floats, Flags]:
+    """The best overlap of each of `count` boxes, and which overlaps are the best of their box.
 
-
-def best_overlaps(owners: Indices, overlaps: Floats, count: int) -> tuple[Floats, Flags]:
-    """Each owner's best overlap, and whether each overlap equals its owner's best."""
+    `overlaps[k]` is one of the overlaps of the box numbered `boxes[k]`.
+    """
     best = np.zeros(count, overlaps.dtype)
-    np.maximum.at(best, owners, overlaps)
-    return best, overlaps >= best[owners] - _tie(overlaps)
+    np.maximum.at(best, boxes, overlaps)
+    return best, overlaps >= best[boxes] - _tie_tolerance(overlaps)
 
 
 def reaches(overlaps: Array, threshold: float) -> Flags:
-    """As `at_least`, in a form that torch can compile."""
-    flags: Flags = overlaps >= threshold - _tie(overlaps)
+    """Which overlaps are at or above a threshold, allowing for ties. torch can compile this."""
+    flags: Flags = overlaps >= threshold - _tie_tolerance(overlaps)
     return flags
 
 
-def _tie(overlaps: Array) -> float:
+def _tie_tolerance(overlaps: Array) -> float:
     return TIE if type_name(overlaps) == "float64" else 0
+
+
+def _first_true_row(flags: Array) -> Array:
+    return cast(flags, "uint8").argmax(-2)
+
+
+def _detach(batch: Batch) -> Batch:
+    return Batch(batch.boxes.with_numbers(detached(batch.boxes.numbers)), batch.leading)
+
+
+def points_in_boxes(
+    points: ArrayLike, boxes: ArrayLike | TableLike, *, box: str | None = None, check: bool = True
+) -> Array:
+    """Test whether each point lies inside each box. A point on an edge, or with NaN, does not.
+
+    Parameters
+    ----------
+    points : Tensor or array_like of shape [..., P, 2]
+        The x and y of each point. For 3D boxes, [..., P, 3] also gives its z.
+    boxes : Tensor, array_like, Detections or path, of shape [..., N, size]
+        Boxes of any kind. Leading dimensions are batch dimensions, and they broadcast.
+    box : str, optional
+        The kind of box. By default the shape decides, but 7 numbers need "box3d".
+    check : bool, default True
+        Raise an error for a box with NaN, infinity or a negative side.
+
+        Without the check, such a box holds no point, and the call does not wait for the GPU.
+
+    Returns
+    -------
+    Tensor or ndarray of bool, of shape [..., P, N]
+
+    Examples
+    --------
+    >>> points_in_boxes([[1, 1], [3, 1]], [[0, 0, 2, 2], [0, 0, 4, 2]]).tolist()
+    [[True, True], [False, True]]
+    """
+    tensor = first_tensor(points, boxes)
+    batch = _detach(argument_as_batch(boxes, "boxes", box, tensor))
+    if check and not is_compiling():
+        check_batches(batch, Batch(batch.boxes[:0], (0,)), ("boxes", ""), IOU, None)
+    shapes, leading = zero_bad_boxes(batch.boxes)[0], batch.leading or (1,)
+    xyz = detached(to_device_of(to_compute_type(as_array(points, "points")), tensor))
+    if xyz.ndim == 1:
+        xyz = xyz[None] if xyz.shape[0] else xyz.reshape(0, 2)
+    if not xyz.ndim or xyz.shape[-1] not in ((2, 3) if shapes.kind.is_3d else (2,)):
+        raise ObbError(
+            f"points: shape {tuple(xyz.shape)} should be [..., P, 2], or for 3D boxes [..., P, 3]."
+        )
+    broadcast_shapes(tuple(xyz.shape[:-2]), leading[:-1])  # Raises an error if they do not fit.
+    with ignoring_float_errors(tensor):
+        return _are_inside(xyz, shapes if xyz.shape[-1] == 3 else shapes.flat(), leading)
+
+
+def _are_inside(points: Array, boxes: Boxes, leading: tuple[int, ...]) -> Array:
+    """Flags [..., P, N], for points [..., P, 2 or 3] and boxes of the leading shape [..., N]."""
+    xp, numbers = namespace(points), to_float64(boxes.numbers)
+    if boxes.kind.is_rectangle:
+        test = _in_hboxes if boxes.kind is HBOX else _in_rboxes
+    else:
+        test, numbers = _in_polygons, untangled(boxes.kind.corners(numbers))
+    # The tests take each of a box's numbers as [..., 1, N], and each of a point's as [..., P, 1].
+    columns = [column.reshape(*leading[:-1], 1, leading[-1]) for column in numbers.T]
+
+    def test_block(block: Array) -> Array:
+        block = to_float64(block)
+        return test([block[..., k, None] for k in range(block.shape[-1])], columns)
+
+    if is_compiling():  # The compiler fuses the steps, so they need no large temporary arrays.
+        return test_block(points)
+    step = (1 << 22 if is_tensor(points) else 1 << 15) // (len(boxes) + 1) + 1
+    blocks = (points[..., k : k + step, :] for k in range(0, max(points.shape[-2], 1), step))
+    return xp.concatenate([test_block(block) for block in blocks], -2)
+
+
+def _in_hboxes(point: list[Array], box: list[Array]) -> Array:
+    (x, y), (left, top, right, bottom) = point, box
+    return (left < x) & (x < right) & (top < y) & (y < bottom)
+
+
+def _in_rboxes(point: list[Array], box: list[Array]) -> Array:
+    """For 2D points in rboxes, or 3D points in 3D boxes."""
+    xp, dimensions = namespace(point[0]), len(point)
+    dx, dy, *dz = (value - centre for value, centre in zip(point, box[:dimensions], strict=True))
+    cos, sin, sides = xp.cos(box[-1]), xp.sin(box[-1]), box[dimensions:-1]
+    inside = (abs(dx * cos + dy * sin) < sides[0] / 2) & (abs(dy * cos - dx * sin) < sides[1] / 2)
+    return inside & (abs(dz[0]) < sides[2] / 2) if dz else inside
+
+
+def _in_polygons(point: list[Array], box: list[Array]) -> Array:
+    """A point is inside if a ray from it to the right crosses an odd number of edges."""
+    (x, y), xs, ys = point, box[0::2], box[1::2]
+    is_odd: Array = False
+    is_on_no_edge: Array = True
+    for k in range(len(xs)):
+        x0, y0, x1, y1 = xs[k - 1] - x, ys[k - 1] - y, xs[k] - x, ys[k] - y
+        cross = x0 * y1 - y0 * x1
+        is_odd = (((y0 > 0) != (y1 > 0)) & ((cross > 0) == (y1 > 0))) ^ is_odd
+        is_on_no_edge = ((abs(cross) > 0) | (x0 * x1 + y0 * y1 > 0)) & is_on_no_edge
+    return is_odd & is_on_no_edge

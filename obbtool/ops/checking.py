@@ -1,61 +1,66 @@
-"""Checking a call's boxes, apart from computing with them, so that a call can leave it out."""
+"""The two sides of a call as batches of boxes: how they are paired, and how they are checked.
+
+Checking is separate from computing, so that a call can skip it. A bad box (one with NaN, infinity
+or a negative side) then gives NaN for its pairs.
+"""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from obbtool.backends import Backend, FusedBackend
 from obbtool.backends.host import are_surely_valid, checked
-from obbtool.core.arrays import Array, is_tensor, namespace, to_numpy
-from obbtool.core.boxes import Batch, Boxes, are_valid, check_scores, in_argument
+from obbtool.core.arrays import Array, is_tensor, namespace, to_device_of, to_numpy
+from obbtool.core.boxes import Batch, Boxes, are_valid, as_batch, check_scores, in_argument
 from obbtool.core.errors import ObbError
-
-# JOINED from ops.pairing: Which boxes of two batches are compared, and what becomes of the pairs
-# of a bad box.
+from obbtool.ops.tables import as_table, is_table_like
 
 
 class Pairing(NamedTuple):
-    """How two lists of boxes meet: row with row, or all with all within each matrix of a batch."""
+    """Which boxes of two lists are compared: row i with row i, or all with all in each matrix."""
 
-    matrices: tuple[int, ...] | None
-    """The result's shape [..., N, M], or None for a list of aligned pairs."""
+    shape: tuple[int, ...] | None
+    """The shape [..., N, M] of the matrices, or None to compare row i with row i."""
 
-    def stacked(self, a: Array, b: Array) -> tuple[Array, Array]:
-        """Arrays with a row for each box of their side, as [..., N, ...] and [..., M, ...]."""
-        if self.matrices is None or len(self.matrices) == 2:
+    def as_batches(self, a: Array, b: Array) -> tuple[Array, Array]:
+        """Reshape arrays with one row for each box to [..., N, ...] and [..., M, ...]."""
+        if self.shape is None or len(self.shape) == 2:
             return a, b
-        *batch, rows, columns = self.matrices
+        *batch, rows, columns = self.shape
         return a.reshape(*batch, rows, *a.shape[1:]), b.reshape(*batch, columns, *b.shape[1:])
 
-    def facing(self, a: Array, b: Array) -> tuple[Array, Array]:
-        """The same, shaped so that they broadcast to a value for each pair."""
-        if self.matrices is None:
+    def as_rows_and_columns(self, a: Array, b: Array) -> tuple[Array, Array]:
+        """Reshape arrays with one row for each box, so that they broadcast to all the pairs."""
+        if self.shape is None:
             return a, b
-        *batch, rows, columns = self.matrices
+        *batch, rows, columns = self.shape
         return a.reshape(*batch, rows, 1, *a.shape[1:]), b.reshape(*batch, 1, columns, *b.shape[1:])
 
 
 ALIGNED = Pairing(None)
 
 
-def broadcast(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
-    """The batch dimensions of a result.
+def argument_as_batch(value: Any, name: str, box: str | None, device_of: Array) -> Batch:
+    """Convert an array, a tensor, a table or a path to a batch of unchecked boxes.
 
-    >>> broadcast((3, 1), (4,))
-    (3, 4)
+    If `device_of` is a tensor, the boxes are moved to its device.
     """
-    padded = list(zip((1,) * (len(b) - len(a)) + a, (1,) * (len(a) - len(b)) + b, strict=True))
-    if any(own != other and own != 1 and other != 1 for own, other in padded):
-        raise ObbError(
-            f"the batch dimensions {list(a)} and {list(b)} do not broadcast. Make them equal, or "
-            "leave them out on one side."
-        )
-    return tuple(other if own == 1 else own for own, other in padded)
+    if not is_tensor(value) and is_table_like(value):
+        boxes = as_table(value, box).shapes
+        leading: tuple[int, ...] = (len(boxes),)
+    else:
+        boxes, leading = as_batch(value, name, box)
+    if device_of is not None:
+        boxes = boxes.with_numbers(to_device_of(boxes.numbers, device_of))
+    return Batch(boxes, leading)
 
 
-def in_common_batch(a: Batch, b: Batch) -> tuple[Boxes, Boxes, tuple[int, ...]]:
-    """Both sides repeated to fill one batch, and the shape of its matrices. A lone box is a row."""
-    (*own, rows), (*other, columns) = a.leading or (1,), b.leading or (1,)
-    batch = broadcast(tuple(own), tuple(other))
+def broadcast_batches(a: Batch, b: Batch) -> tuple[Boxes, Boxes, tuple[int, ...]]:
+    """Repeat both sides to the same batch dimensions, and also return the shape [..., N, M].
+
+    A single box counts as a list of one.
+    """
+    (*a_batch, rows), (*b_batch, columns) = a.leading or (1,), b.leading or (1,)
+    batch = broadcast_shapes(tuple(a_batch), tuple(b_batch))
     return (
         a.broadcast_to((*batch, rows)),
         b.broadcast_to((*batch, columns)),
@@ -63,49 +68,69 @@ def in_common_batch(a: Batch, b: Batch) -> tuple[Boxes, Boxes, tuple[int, ...]]:
     )
 
 
+def broadcast_shapes(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
+    """Broadcast two batch shapes. Unlike NumPy's function, this takes torch's symbolic sizes.
+
+    >>> broadcast_shapes((3, 1), (4,))
+    (3, 4)
+    """
+    sizes = list(zip((1,) * (len(b) - len(a)) + a, (1,) * (len(a) - len(b)) + b, strict=True))
+    if any(m != n and m != 1 and n != 1 for m, n in sizes):
+        raise ObbError(
+            f"the batch dimensions {list(a)} and {list(b)} do not broadcast. Make them equal, or "
+            "leave them out on one side."
+        )
+    return tuple(n if m == 1 else m for m, n in sizes)
+
+
+def check_sides(a: Batch, b: Batch, names: tuple[str, str], backend: Backend) -> None:
+    """Raise an error that names the first bad box of either side."""
+    suits_kernel = b.boxes.is_tensor and not b.boxes.kind.is_3d
+    if suits_kernel and _passes_kernel_check(a.boxes, b.boxes.for_backend(), "boxes", backend):
+        return
+    for side, name in zip((a, b), names, strict=True):
+        checked(_to_numpy_if_on_cpu(side.boxes), name, side.leading)
+
+
+def check_boxes_and_scores(boxes: Boxes, scores: Array, backend: Backend) -> None:
+    """Raise an error that names the first bad box or score."""
+    if not _passes_kernel_check(boxes, scores, "scores", backend):
+        checked(_to_numpy_if_on_cpu(boxes), "boxes")
+        check_scores(scores, in_argument("scores"))
+
+
 def with_nan_for_bad_boxes(
     compute: Callable[[Boxes, Boxes], Array], a: Boxes, b: Boxes, pairing: Pairing
 ) -> Array:
-    """A value for each pair. `compute` never sees a bad box, so none reaches a gradient."""
+    """Compute a value for each pair, or NaN if either box is bad.
+
+    `compute` never sees a bad box, so NaN cannot get into a gradient.
+    """
     if are_surely_valid(a) and are_surely_valid(b):
         return compute(a, b)
-    (a, own), (b, other) = with_bad_boxes_emptied(a), with_bad_boxes_emptied(b)
-    own, other = pairing.facing(own, other)
-    return namespace(own).where(own & other, compute(a, b), float("nan"))
+    (a, a_is_valid), (b, b_is_valid) = zero_bad_boxes(a), zero_bad_boxes(b)
+    a_is_valid, b_is_valid = pairing.as_rows_and_columns(a_is_valid, b_is_valid)
+    return namespace(a_is_valid).where(a_is_valid & b_is_valid, compute(a, b), float("nan"))
 
 
-def with_bad_boxes_emptied(boxes: Boxes) -> tuple[Boxes, Array]:
-    """The boxes with zeros in place of each bad one, and which are valid."""
+def zero_bad_boxes(boxes: Boxes) -> tuple[Boxes, Array]:
+    """Replace each bad box with zeros, and also return which boxes are valid."""
     is_valid = are_valid(boxes)
     numbers = namespace(is_valid).where(is_valid[:, None], boxes.numbers, 0)
     return boxes.with_numbers(numbers), is_valid
 
 
-# JOINED from ops.checking: Checking a call's boxes, apart from computing with them, so that a call
-# can leave it out.
+def _passes_kernel_check(boxes: Boxes, second: Array, second_holds: str, backend: Backend) -> bool:
+    """Whether the backend can check both arrays in one kernel, and finds nothing wrong.
 
-
-def check_sides(a: Batch, b: Batch, names: tuple[str, str], backend: Backend) -> None:
-    is_for_a_kernel = b.boxes.is_tensor and not b.boxes.kind.is_3d
-    if not (is_for_a_kernel and _pass_at_once(a.boxes, b.boxes.for_backend(), "boxes", backend)):
-        for side, name in zip((a, b), names, strict=True):
-            checked(_without_a_copy(side.boxes), name, side.leading)
-
-
-def check_scored(boxes: Boxes, scores: Array, backend: Backend) -> None:
-    if not _pass_at_once(boxes, scores, "scores", backend):
-        checked(_without_a_copy(boxes), "boxes")
-        check_scores(scores, in_argument("scores"))
-
-
-def _pass_at_once(boxes: Boxes, second: Array, holds: str, backend: Backend) -> bool:
-    """Whether one kernel and one wait find nothing wrong. Otherwise a slower check has to look."""
+    The kernel does not say which row is bad, so a slower check follows if this is false.
+    """
     if not isinstance(backend, FusedBackend) or boxes.kind.is_3d or not is_tensor(second):
         return False
-    return not to_numpy(backend.faults(boxes.for_backend(), second, holds)).any()
+    return not to_numpy(backend.faults(boxes.for_backend(), second, second_holds)).any()
 
 
-def _without_a_copy(boxes: Boxes) -> Boxes:
-    """In NumPy if they are on the host, where the check is compiled."""
-    is_on_host = boxes.is_tensor and boxes.numbers.is_cpu
-    return boxes.with_numbers(to_numpy(boxes.numbers)) if is_on_host else boxes
+def _to_numpy_if_on_cpu(boxes: Boxes) -> Boxes:
+    """View a CPU tensor as a NumPy array, which the compiled core checks faster."""
+    is_cpu_tensor = boxes.is_tensor and boxes.numbers.is_cpu
+    return boxes.with_numbers(to_numpy(boxes.numbers)) if is_cpu_tensor else boxes

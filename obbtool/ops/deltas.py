@@ -1,4 +1,4 @@
-"""From anchors and a head's deltas to boxes, as mmrotate's and mmdet's delta coders do it."""
+"""From anchors and a head's deltas to boxes, as in mmrotate's and mmdet's delta coders."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from numpy.typing import ArrayLike
 
-from obbtool.core.arguments import as_number, as_pair, as_positive
+from obbtool.core.arguments import as_pair, as_positive, as_within
 from obbtool.core.arrays import (
     Array,
     as_array,
@@ -20,11 +20,13 @@ from obbtool.core.arrays import (
     type_name,
 )
 from obbtool.core.boxes import Boxes, check_boxes, in_argument
-from obbtool.core.errors import ObbError, counted, one_of
+from obbtool.core.errors import ObbError, argument, counted, one_of
 
 CODER_RANGES = {"oc": None, "le90": -math.pi / 2, "le135": -math.pi / 4}
 """The start of each convention's 180-degree angle range. mmrotate never wraps `oc`."""
-_MAX_GROWTH = -math.log(0.016)
+_MAX_LOG_SCALE = -math.log(0.016)
+"""The limit on dw and dh, from mmdet's default `wh_ratio_clip`."""
+_MAX_MEAN = 1e6
 
 
 def decode_deltas(
@@ -46,106 +48,145 @@ def decode_deltas(
     Parameters
     ----------
     anchors : array_like or Tensor of shape [N, 4] or [N, 5]
-        Hboxes or rboxes.
+        Axis-aligned or rotated boxes.
     deltas : array_like or Tensor of shape [..., N, 5] or [..., N, 4]
-        dx, dy, dw, dh and da give rboxes. Without da they give hboxes.
-    target_means, target_stds : list of float, optional
-        The deltas are multiplied by the second, and the first is added. The defaults are 0 and 1.
-    angle_range : {"oc", "le90", "le135"}
-        The range that angles are wrapped into. "oc" leaves them as they are.
+        Five deltas (dx, dy, dw, dh, da) give rotated boxes, and four give axis-aligned boxes.
+    target_means : list of float, optional
+        One number to add to each delta, after multiplying by `target_stds`. By default, all 0.
+    target_stds : list of float, optional
+        One positive number to multiply each delta by. By default, all 1.
+    angle_range : {"oc", "le90", "le135"}, default "oc"
+        The range that angles are wrapped into. With oc they are not wrapped.
     norm_factor : float, optional
-        Multiply an angle's delta by this many π.
+        Multiply the angle's delta by this number times π. By default it is not scaled.
     edge_swap : bool, default False
-        Make the longer side the width.
+        Make the longer side of each box its width.
     proj_xy : bool, default False
-        Take a centre's deltas along the anchor's own axes.
+        Apply dx and dy along the anchor's axes, instead of the image's.
     ctr_clamp : float, optional
-        Move no centre by more pixels than this.
+        The maximum shift of a centre along each axis, in pixels. By default there is no limit.
     clip_to : (width, height), optional
-        Keep hboxes, or the centres of rboxes, within an image of this size.
+        Keep axis-aligned boxes, or the centres of rotated boxes, inside an image of this size.
     check : bool, default True
-        Raise an error for NaN, infinity or a bad anchor. If False, and always under
-        `torch.compile`, NaN is passed on, and a GPU is not waited for.
+        Raise an error for NaN, infinity or an anchor with a negative side.
+
+        Without the check, NaN is passed on, and the call does not wait for the GPU. There is never
+        a check under `torch.compile`.
 
     Returns
     -------
     ndarray or Tensor
-        A box for each delta, in the deltas' shape.
+        The boxes, in the same shape as the deltas.
 
     Examples
     --------
     >>> decode_deltas([[10, 10, 8, 4, 0]], [[0.5, 0, 0, 0, 0.25]])
     array([[14.  , 10.  ,  8.  ,  4.  ,  0.25]])
     """
-    start = CODER_RANGES[one_of("angle range", angle_range, CODER_RANGES)]
-    steps = to_compute_type(as_array(deltas, "deltas"))
-    priors = cast(to_device_of(as_array(anchors, "anchors"), steps), type_name(steps))
-    _check_shapes(tuple(priors.shape), tuple(steps.shape))
-    flat = Boxes.by_width(priors.reshape(-1, priors.shape[-1]))
-    if check and not is_compiling():
-        check_boxes(flat, in_argument("anchors"))
-        if not namespace(steps).isfinite(steps).all():
-            raise ObbError("deltas: some are NaN or infinite. Check the export.")
-    size = None if clip_to is None else as_pair(clip_to, "clip_to")
-    xp, width = namespace(steps), steps.shape[-1]
-    stds, means = (
-        _each(target_stds, 1, "target_stds", width),
-        _each(target_means, 0, "target_means", width),
+    means, stds, norm_factor, ctr_clamp = check_delta_options(
+        target_means, target_stds, angle_range, norm_factor, ctr_clamp
     )
+    size = None if clip_to is None else as_pair(clip_to, "clip_to")
+    values = to_compute_type(as_array(deltas, "deltas"))
+    priors = cast(to_device_of(as_array(anchors, "anchors"), values), type_name(values))
+    _check_shapes(tuple(priors.shape), tuple(values.shape))
+    boxes = Boxes.by_width(priors.reshape(-1, priors.shape[-1]))
+    xp, count = namespace(values), values.shape[-1]
+    if check and not is_compiling():
+        check_boxes(boxes, in_argument("anchors"))
+        if not xp.isfinite(values).all():
+            raise ObbError("deltas: some are NaN or infinite. Check how the model was exported.")
+    stds = _one_per_delta(stds, 1.0, "target_stds", count)
+    means = _one_per_delta(means, 0.0, "target_means", count)
 
-    with ignoring_float_errors(steps):
-        step = [steps[..., k] * stds[k] + means[k] for k in range(width)]
+    with ignoring_float_errors(values):
+        dx, dy, dw, dh, *da = [values[..., k] * stds[k] + means[k] for k in range(count)]
         x, y, w, h, angle = (
-            own.reshape(priors.shape[:-1]) for own in flat.kind.rectangle(flat.numbers).T
+            column.reshape(priors.shape[:-1]) for column in boxes.kind.rectangle(boxes.numbers).T
         )
-        dx, dy, min_growth = step[0] * w, step[1] * h, -_MAX_GROWTH
+        dx, dy, min_log_scale = dx * w, dy * h, -_MAX_LOG_SCALE
         if ctr_clamp is not None:
-            most = as_positive(ctr_clamp, "ctr_clamp")
-            dx, dy, min_growth = xp.clip(dx, -most, most), xp.clip(dy, -most, most), -math.inf
+            dx, dy = xp.clip(dx, -ctr_clamp, ctr_clamp), xp.clip(dy, -ctr_clamp, ctr_clamp)
+            min_log_scale = -math.inf  # As in mmdet.
         if proj_xy:
             cos, sin = xp.cos(angle), xp.sin(angle)
             dx, dy = dx * cos - dy * sin, dx * sin + dy * cos
         x, y = x + dx, y + dy
-        w = w * xp.exp(xp.clip(step[2], min_growth, _MAX_GROWTH))
-        h = h * xp.exp(xp.clip(step[3], min_growth, _MAX_GROWTH))
+        w = w * xp.exp(xp.clip(dw, min_log_scale, _MAX_LOG_SCALE))
+        h = h * xp.exp(xp.clip(dh, min_log_scale, _MAX_LOG_SCALE))
 
-        if width == 4:
-            sides = [x - w / 2, y - h / 2, x + w / 2, y + h / 2]
+        if not da:
+            edges = [x - w / 2, y - h / 2, x + w / 2, y + h / 2]
             if size:
-                sides = [xp.clip(side, 0, size[k % 2]) for k, side in enumerate(sides)]
-            return xp.stack(sides, -1)
+                edges = [xp.clip(edge, 0, size[k % 2]) for k, edge in enumerate(edges)]
+            return xp.stack(edges, -1)
 
-        def wrapped(angles: Array) -> Array:
-            return angles if start is None else (angles - start) % math.pi + start
-
-        unit = as_number(norm_factor, "norm_factor") * math.pi if norm_factor else 1
-        angle = wrapped(angle + step[4] * unit)
+        angle = _wrap(angle + da[0] * (norm_factor * math.pi if norm_factor else 1), angle_range)
         if size:
             x, y = xp.clip(x, 0, size[0] - 1), xp.clip(y, 0, size[1] - 1)
         if edge_swap:
-            angle = wrapped(xp.where(w > h, angle, angle + math.pi / 2))
+            angle = _wrap(xp.where(w > h, angle, angle + math.pi / 2), angle_range)
             w, h = xp.maximum(w, h), xp.minimum(w, h)
         return xp.stack([x, y, w, h, angle], -1)
+
+
+def check_delta_options(
+    target_means: Sequence[float] | None,
+    target_stds: Sequence[float] | None,
+    angle_range: str,
+    norm_factor: float | None,
+    ctr_clamp: float | None,
+) -> tuple[list[float] | None, list[float] | None, float | None, float | None]:
+    """Check the options of `decode_deltas`, which a caller can do before it reads any input.
+
+    Returns all but `angle_range` as Python floats, which a GPU can use without a copy to it.
+    """
+    one_of("angle range", angle_range, CODER_RANGES)
+    means = stds = None
+    if target_means is not None:
+        given = _as_list(target_means, "target_means")
+        means = [as_within(mean, "target_means", -_MAX_MEAN, _MAX_MEAN) for mean in given]
+    if target_stds is not None:
+        stds = [as_positive(std, "target_stds") for std in _as_list(target_stds, "target_stds")]
+    return (
+        means,
+        stds,
+        None if norm_factor is None else as_positive(norm_factor, "norm_factor"),
+        None if ctr_clamp is None else as_positive(ctr_clamp, "ctr_clamp"),
+    )
+
+
+def _as_list(values: Sequence[float], name: str) -> Sequence[float]:
+    return values if isinstance(values, (list, tuple)) else as_array(values, name).ravel().tolist()
+
+
+def _one_per_delta(
+    numbers: list[float] | None, default: float, name: str, count: int
+) -> list[float]:
+    if numbers is not None and len(numbers) != count:
+        raise ObbError(f"{argument(name)} must be {count} numbers, one for each delta.")
+    return [default] * count if numbers is None else numbers
 
 
 def _check_shapes(anchors: tuple[int, ...], deltas: tuple[int, ...]) -> None:
     for name, shape in ("anchors", anchors), ("deltas", deltas):
         if len(shape) < 2 or shape[-1] not in (4, 5):
-            raise ObbError(f"{name}: shape {shape} should be (..., N, 5), or 4 for upright boxes.")
+            raise ObbError(
+                f"{name}: shape {shape} should be (..., N, 5), or (..., N, 4) for axis-aligned "
+                "boxes."
+            )
     if anchors[-2] != deltas[-2] or anchors[:-2] not in ((), (1,), deltas[:-2]):
         raise ObbError(
             f"there are {counted(anchors[-2], 'anchor')} and {counted(deltas[-2], 'delta')} "
-            f"(shapes {anchors} and {deltas}). Give one delta for each anchor."
+            f"(shapes {anchors} and {deltas}). Give one row of deltas for each anchor."
         )
     if anchors[-1] > deltas[-1]:
-        raise ObbError("four deltas make hboxes, but these anchors are rboxes. Give hboxes.")
+        raise ObbError(
+            "four deltas make hboxes, but these anchors are rboxes. Give hboxes as anchors, or "
+            "five deltas for each anchor."
+        )
 
 
-def _each(values: Sequence[float] | None, default: float, name: str, width: int) -> list[float]:
-    """One plain number for each column of deltas, which a GPU takes without an upload."""
-    numbers = [default] * width if values is None else values
-    if not isinstance(numbers, (list, tuple)):
-        numbers = as_array(numbers, name).tolist()
-    if not isinstance(numbers, (list, tuple)) or len(numbers) != width:
-        raise ObbError(f"{name} must be {width} numbers, one for each delta.")
-    return [as_number(number, name) for number in numbers]
+def _wrap(angles: Array, angle_range: str) -> Array:
+    start = CODER_RANGES[angle_range]
+    return angles if start is None else (angles - start) % math.pi + start

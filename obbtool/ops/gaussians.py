@@ -1,7 +1,7 @@
-"""ProbIoU: one minus the Hellinger distance between two boxes taken as Gaussians.
+"""Boxes as Gaussians: ProbIoU, and the distances that the GWD, KLD and ProbIoU losses use.
 
-Ultralytics' epsilon is kept wherever it has one, so that its figures are reproduced. That epsilon
-is absolute, so the measure is only meaningful in pixel coordinates.
+Each formula has the epsilons of its source, Ultralytics or mmrotate, so that it gives their
+results. Those epsilons are absolute, so ProbIoU is only meaningful for coordinates in pixels.
 """
 
 import math
@@ -34,103 +34,110 @@ from obbtool.core.polygons import untangled
 from obbtool.core.units import TOO_SMALL_FOR_PIXELS
 from obbtool.ops.checking import Pairing
 
-# JOINED from ops.gaussians: ProbIoU: one minus the Hellinger distance between two boxes taken as
-# Gaussians.
-#
-# Ultralytics' epsilon is kept wherever it has one, so that its figures are reproduced. That epsilon
-# is absolute, so the measure is only meaningful in pixel coordinates.
+_EPSILON = 1e-7
+_MIN_SIDE = 1e-7
+"""As in mmrotate, the losses lengthen a shorter side to this, so that they stay finite."""
+_ULTRALYTICS_SIGMAS, _MMROTATE_SIGMAS = math.sqrt(12), 2.0
+"""How many standard deviations long a box's side is, in each library."""
 
 
-EPSILON = 1e-7
+class Gaussians(NamedTuple):
+    """Gaussians with the centre (x, y) and the covariance u uᵀ + v vᵀ.
 
-
-def gaussians(boxes: Boxes) -> Array:
-    """Rows of x, y; the standard deviations along and across; and the axis's cosine and sine.
-
-    Quads and polygons count as their minimum-area rectangles.
-    """
-    x, y, width, height, angle = boxes.rectangles().T
-    xp, unit = namespace(x), math.sqrt(12)
-    return xp.stack([x, y, width / unit, height / unit, xp.cos(angle), xp.sin(angle)], -1)
-
-
-def _placed(gaussians: Array, backend: Backend | None) -> Array:
-    """Move Gaussians to the backend's device, and append the rounding errors of x and y there."""
-    there = gaussians
-    if backend is not None and (backend.uses_tensors or not is_tensor(gaussians)):
-        there = backend.place(gaussians)
-    residues = detached(gaussians[:, :2] - to_device_of(there[:, :2], gaussians))
-    return namespace(there).hstack([there, to_device_of(cast(residues, type_name(there)), there)])
-
-
-def similarity(a: Array, b: Array) -> Array:
-    """The ProbIoU of Gaussians from `_placed`, which broadcast. A box without area gives 0.
-
-    Every sum is a sum of squares. Computed from the covariance entries instead, a thin box would be
+    For a rectangle, the vectors u and v lie along its sides. In this form every determinant below
+    is a sum of squares. Computed from the covariance's entries, a thin box's determinant would be
     lost to cancellation in float32.
     """
-    xp = namespace(a)
-    dx, dy = ((a[..., k] - b[..., k]) + (a[..., 6 + k] - b[..., 6 + k]) for k in (0, 1))
-    (p, q, a_cos, a_sin), (r, s, b_cos, b_sin) = ([g[..., k] for k in range(2, 6)] for g in (a, b))
-    cos, sin = a_cos * b_cos + a_sin * b_sin, a_cos * b_sin - a_sin * b_cos
-    # The determinant of the summed covariances is `roots + more`; `more` is 0 if they are equal.
-    roots = 4 * (p * q) * (r * s)
-    more = (p * q - r * s) ** 2 + ((p * s - r * q) * cos) ** 2 + ((p * r - q * s) * sin) ** 2
-    gap = (q * (dx * a_cos + dy * a_sin)) ** 2 + (p * (dy * a_cos - dx * a_sin)) ** 2
-    gap = gap + (s * (dx * b_cos + dy * b_sin)) ** 2 + (r * (dy * b_cos - dx * b_sin)) ** 2
-    apart = gap / (roots + more + EPSILON) / 4
-    unlike = xp.log1p((more - EPSILON) / (roots + EPSILON) + EPSILON) / 2
-    result = 1 - xp.sqrt(EPSILON - xp.expm1(-xp.clip(apart + unlike, EPSILON, 100)))
-    return xp.where((roots > 0) & (result > 0), result, 0)
+
+    x: Array
+    y: Array
+    ux: Array
+    uy: Array
+    vx: Array
+    vy: Array
+    root_det: Array
+    """The square root of the covariance's determinant."""
+    z: Array = None
+    z_sigma: Array = None
+    """The standard deviation along z. It and `z` are None unless the boxes are 3D."""
 
 
-def warn_unless_pixels(*sides: Boxes) -> None:
-    looks = []
-    for boxes in sides:
-        some = boxes[:1000]
-        some = some.with_numbers(to_numpy(some.numbers)) if some.is_tensor else some
-        numbers = some.rectangles()[:, :4]
-        if len(numbers) and np.abs(numbers).max() <= 1:
-            looks.append("normalised")
-        elif len(numbers) and 0 < numbers[:, 2:].max() < TOO_SMALL_FOR_PIXELS:
-            looks.append("like degrees of longitude and latitude")
-        else:
-            return
-    warn(f"ProbIoU needs pixels, but these boxes look {looks[0]}. Scale them up first.")
+def gaussians_for_loss(boxes: Boxes, sigmas: float = _MMROTATE_SIGMAS) -> Gaussians:
+    """Gaussians in float64, with gradients. A polygon gives its centroid and second moments."""
+    xp, numbers = namespace(boxes.numbers), to_float64(boxes.numbers)
+    if not boxes.kind.is_rectangle:
+        return _from_polygons(untangled(boxes.kind.corners(numbers)), sigmas)
+    x, y, width, height, angle = boxes.kind.rectangle(numbers).T
+    width, height = xp.clip(width, _MIN_SIDE, None), xp.clip(height, _MIN_SIDE, None)
+    flat = _from_rectangles(x, y, width / sigmas, height / sigmas, angle)
+    if not boxes.kind.is_3d:
+        return flat
+    return Gaussians(*flat[:7], numbers[:, 2], xp.clip(numbers[:, 5], _MIN_SIDE, None) / sigmas)
 
 
-def overlaps(first: Boxes, second: Boxes, pairing: Pairing, backend: Choice) -> Array:
-    """As a backend's `overlaps`. Under the compiler they are computed where the boxes lie."""
-    a, engine = first.numbers, None if is_compiling() else backend_for(backend, first.numbers)
-    with ignoring_float_errors(a):
-        rows, columns = pairing.facing(
-            *(_placed(gaussians(own), engine) for own in (first, second))
+def gwd_loss(predicted: Boxes, target: Boxes) -> Array:
+    """mmrotate's Gaussian Wasserstein distance, with `fun="log1p"`."""
+    p, t = gaussians_for_loss(predicted), gaussians_for_loss(target)
+    xp = namespace(p.x)
+    root_dets = xp.clip(p.root_det * t.root_det, math.sqrt(_EPSILON), None)
+    trace_of_product = _squared_dots(p, t.ux, t.uy) + _squared_dots(p, t.vx, t.vy)
+    squared = (p.x - t.x) ** 2 + (p.y - t.y) ** 2 + _trace(p) + _trace(t)
+    squared = squared - 2 * xp.sqrt(trace_of_product + 2 * root_dets)
+    if p.z is None:
+        mean_side = 2 * root_dets ** (1 / 4)
+    else:
+        squared = squared + (p.z - t.z) ** 2 + (p.z_sigma - t.z_sigma) ** 2
+        mean_side = 2 * (root_dets * p.z_sigma * t.z_sigma) ** (1 / 6)
+    return xp.log1p(xp.sqrt(xp.clip(squared, _EPSILON, None)) / mean_side)
+
+
+def kld_loss(predicted: Boxes, target: Boxes) -> Array:
+    """mmrotate's Kullback-Leibler divergence, with `fun="log1p"`, `tau=1` and `sqrt=False`."""
+    p, t = gaussians_for_loss(predicted), gaussians_for_loss(target)
+    xp = namespace(p.x)
+    squares = _squared_crosses(p, p.x - t.x, p.y - t.y)
+    squares = squares + _squared_crosses(p, t.ux, t.uy) + _squared_crosses(p, t.vx, t.vy)
+    divergence = squares / p.root_det**2 / 2 + xp.log(p.root_det / t.root_det) - 1
+    if p.z is not None:
+        divergence = divergence + ((p.z - t.z) ** 2 + t.z_sigma**2) / p.z_sigma**2 / 2
+        divergence = divergence + xp.log(p.z_sigma / t.z_sigma) - 0.5
+    return 1 - 1 / (1 + xp.log1p(xp.clip(divergence, 0, None)))
+
+
+def probiou_loss(predicted: Boxes, target: Boxes) -> Array:
+    """One minus Ultralytics' ProbIoU."""
+    p = gaussians_for_loss(predicted, _ULTRALYTICS_SIGMAS)
+    t = gaussians_for_loss(target, _ULTRALYTICS_SIGMAS)
+    return _hellinger_distance(p, t, p.x - t.x, p.y - t.y)
+
+
+def probiou(a: Boxes, b: Boxes, pairing: Pairing, choice: Choice) -> Array:
+    """The ProbIoU of each pair. Quads and polygons count as their minimum-area rectangles.
+
+    Under `torch.compile` it is computed on the boxes' device, whichever backend was chosen.
+    """
+    numbers = a.numbers
+    backend = None if is_compiling() else backend_for(choice, numbers)
+    with ignoring_float_errors(numbers):
+        rows, columns = pairing.as_rows_and_columns(
+            _pack(a.rectangles(), backend), _pack(b.rectangles(), backend)
         )
-        if engine is None or not pairing.matrices or math.prod(pairing.matrices) <= _batch(rows):
-            return cast(to_device_of(similarity(rows, columns), a), a.dtype)
-        step = _batch(rows) // len(second) + 1
-        starts = range(0, pairing.matrices[-2], step)
-        bands = (rows[..., start : start + step, :, :] for start in starts)
-        if is_tensor(a):
-            values = [cast(_recomputed(band, columns), a.dtype) for band in bands]
-            return namespace(a).cat([to_device_of(own, a) for own in values], -2)
-        matrices = empty(a, pairing.matrices)
-        for start, band in zip(starts, bands, strict=True):
-            matrices[..., start : start + step, :] = to_numpy(similarity(band, columns))
+        if backend is None or not pairing.shape or math.prod(pairing.shape) <= _batch(rows):
+            return cast(to_device_of(_probiou_of_packed(rows, columns), numbers), numbers.dtype)
+        step = _batch(rows) // len(b) + 1
+        starts = range(0, pairing.shape[-2], step)
+        blocks = (rows[..., start : start + step, :, :] for start in starts)
+        if is_tensor(numbers):
+            parts = [cast(_probiou_checkpointed(block, columns), numbers.dtype) for block in blocks]
+            return namespace(numbers).cat([to_device_of(part, numbers) for part in parts], -2)
+        matrices = empty(numbers, pairing.shape)
+        for start, block in zip(starts, blocks, strict=True):
+            matrices[..., start : start + step, :] = to_numpy(_probiou_of_packed(block, columns))
         return matrices
 
 
-def _recomputed(a: Array, b: Array) -> Array:
-    """`similarity`, without keeping about 20 numbers a pair for a backward pass."""
-    if not needs_gradient(a, b):
-        return similarity(a, b)
-    from torch.utils.checkpoint import checkpoint
-
-    return checkpoint(similarity, a, b, use_reentrant=False)
-
-
 @np.errstate(all="ignore")
-def pairs(
+def probiou_pairs(
     a: Boxes,
     a_starts: Indices,
     b: Boxes,
@@ -139,148 +146,158 @@ def pairs(
     limit: int,
     backend: Backend,
 ) -> Pairs:
-    """As a backend's `pairs`. The backend finds the candidates, whose ProbIoU is then computed.
+    """The pairs within each group whose ProbIoU is above the cutoff.
 
-    The limit applies to the candidates. If they exceed it, they are returned unfiltered.
+    The backend finds candidates by their search boxes. If there are more than `limit` candidates,
+    they are returned unfiltered.
     """
-    rows, columns = gaussians(a), gaussians(b)
-    reaches = Groups(_reach(rows, cutoff), a_starts), Groups(_reach(columns, cutoff), b_starts)
-    near = backend.pairs(*reaches, "ios", 0, limit)
-    if len(near.a) > limit:
-        return near
-    values = np.empty(len(near.a), a.dtype)
-    rows, columns = _placed(rows, backend), _placed(columns, backend)
+    a_rboxes, b_rboxes = a.rectangles(), b.rectangles()
+    a_search = Groups(_search_boxes(a_rboxes, cutoff), a_starts)
+    b_search = Groups(_search_boxes(b_rboxes, cutoff), b_starts)
+    candidates = backend.pairs(a_search, b_search, "ios", 0, limit)
+    if len(candidates.a) > limit:
+        return candidates
+    values = np.empty(len(candidates.a), a.dtype)
+    rows, columns = _pack(a_rboxes, backend), _pack(b_rboxes, backend)
     for start in range(0, len(values), step := _batch(rows)):
-        i, j = (to_device_of(side[start : start + step], rows) for side in near[:2])
-        values[start : start + step] = to_numpy(similarity(rows[i], columns[j]))
-    above = values > cutoff
-    return Pairs(near.a[above], near.b[above], values[above])
+        i, j = (to_device_of(side[start : start + step], rows) for side in candidates[:2])
+        values[start : start + step] = to_numpy(_probiou_of_packed(rows[i], columns[j]))
+    is_above = values > cutoff
+    return Pairs(candidates.a[is_above], candidates.b[is_above], values[is_above])
 
 
-def _batch(gaussians: Array) -> int:
-    """Pairs per batch: few enough for the CPU cache, or enough to amortise a torch call."""
-    return 1 << 20 if is_tensor(gaussians) else 1 << 14
+def warn_unless_pixels(*sides: Boxes) -> None:
+    """Warn if, on every side, the first 1,000 boxes are too small to be in pixels."""
+    units = []
+    for boxes in sides:
+        sample = boxes[:1000]
+        sample = sample.with_numbers(to_numpy(sample.numbers)) if sample.is_tensor else sample
+        numbers = sample.rectangles()[:, :4]
+        if len(numbers) and np.abs(numbers).max() <= 1:
+            units.append("normalised")
+        elif len(numbers) and 0 < numbers[:, 2:].max() < TOO_SMALL_FOR_PIXELS:
+            units.append("like degrees of longitude and latitude")
+        else:
+            return
+    warn(f"ProbIoU needs pixels, but these boxes look {units[0]}. Scale them up first.")
 
 
-def _reach(gaussians: Floats, cutoff: float) -> Floats:
-    """Rboxes that intersect for any two Gaussians whose ProbIoU is above the cutoff.
-
-    That bounds their Bhattacharyya distance, and so the Mahalanobis distance between the centres.
-    Epsilon shrinks the latter by no more than `damping`, whatever the other Gaussian is.
-    """
-    deviations, roots = gaussians[:, 2:4], gaussians[:, 2:3] * gaussians[:, 3:4]
-    farthest = -math.log(1 + EPSILON - (1 - min(cutoff, 1)) ** 2) + 1e-3
-    damping = np.maximum(roots**2 / (roots**2 + EPSILON), 1e-30)
-    reach = deviations * np.sqrt(4 * (farthest - np.log(damping) / 2) / damping) * (roots > 0)
-    return np.column_stack(
-        [gaussians[:, :2], 2 * reach, np.arctan2(gaussians[:, 5], gaussians[:, 4])]
-    )
+def _from_rectangles(x: Array, y: Array, along: Array, across: Array, angle: Array) -> Gaussians:
+    """Gaussians with these standard deviations along and across the direction `angle`."""
+    xp = namespace(x)
+    cos, sin = xp.cos(angle), xp.sin(angle)
+    return Gaussians(x, y, along * cos, along * sin, -across * sin, across * cos, along * across)
 
 
-# JOINED from ops.losses_gaussians: Losses that take each box as a Gaussian. The epsilons are those
-# of the losses' own sources.
-
-
-_LEAST_VARIANCE = EPSILON**2 / 4
-"""From mmrotate's least side, which keeps the loss of a box without area finite."""
-
-
-class Gaussians(NamedTuple):
-    """A side s gives the variance s² / 4, which is three times that of a point inside the box."""
-
-    x: Array
-    y: Array
-    xx: Array
-    yy: Array
-    xy: Array
-    determinant: Array
-    z: Array = None
-    zz: Array = None
-    """Like `z`, this is None unless the boxes are 3D."""
-
-
-def of(boxes: Boxes) -> Gaussians:
-    """In float64. A polygon goes by its own centroid and second moments."""
-    xp, numbers = namespace(boxes.numbers), to_float64(boxes.numbers)
-    if not boxes.kind.is_rectangle:
-        return _of_polygons(untangled(boxes.kind.corners(numbers)))
-    x, y, width, height, angle = boxes.kind.rectangle(numbers).T
-    along, across, cos, sin = _variance(width), _variance(height), xp.cos(angle), xp.sin(angle)
-    xx, yy = along * cos**2 + across * sin**2, along * sin**2 + across * cos**2
-    upward = (numbers[:, 2], _variance(numbers[:, 5])) if boxes.kind.is_3d else (None, None)
-    return Gaussians(x, y, xx, yy, (along - across) * cos * sin, along * across, *upward)
-
-
-def wasserstein(p: Gaussians, t: Gaussians) -> Array:
-    """mmrotate's GWD, under log1p."""
-    xp = namespace(p.x)
-    root = xp.sqrt(xp.clip(p.determinant * t.determinant, EPSILON, None))
-    mixed = xp.clip(p.xx * t.xx + p.yy * t.yy + 2 * p.xy * t.xy, 0, None) + 2 * root
-    square = (p.x - t.x) ** 2 + (p.y - t.y) ** 2 + p.xx + p.yy + t.xx + t.yy - 2 * xp.sqrt(mixed)
-    side = 2 * root ** (1 / 4)
-    if p.z is not None:
-        square = square + (p.z - t.z) ** 2 + (xp.sqrt(p.zz) - xp.sqrt(t.zz)) ** 2
-        side = 2 * (root * xp.sqrt(p.zz * t.zz)) ** (1 / 6)
-    return xp.log1p(xp.sqrt(xp.clip(square, EPSILON, None)) / side)
-
-
-def kullback_leibler(p: Gaussians, t: Gaussians) -> Array:
-    """mmrotate's KLD, under log1p with a tau of 1, and without the square root."""
-    xp = namespace(p.x)
-    twice = (_apart(p, t, p.xx, p.yy, p.xy) + _mixed(p, t)) / p.determinant
-    twice = twice + xp.log(p.determinant / t.determinant) - 2
-    if p.z is not None:
-        twice = twice + ((p.z - t.z) ** 2 + t.zz) / p.zz + xp.log(p.zz / t.zz) - 1
-    return 1 - 1 / (1 + xp.log1p(xp.clip(twice / 2, 0, None)))
-
-
-def hellinger(p: Gaussians, t: Gaussians) -> Array:
-    """One minus Ultralytics' ProbIoU, whose variances are a third of these."""
-    xp = namespace(p.x)
-    roots = 4 * xp.sqrt(p.determinant * t.determinant) / 9
-    determinant = (p.determinant + t.determinant + _mixed(p, t)) / 9
-    apart = _apart(p, t, p.xx + t.xx, p.yy + t.yy, p.xy + t.xy) / 3
-    distance = apart / (4 * (determinant + EPSILON))
-    distance = distance + xp.log(determinant / (roots + EPSILON) + EPSILON) / 2
-    if p.z is not None:
-        both = p.zz + t.zz
-        distance = distance + 3 * (p.z - t.z) ** 2 / (4 * both)
-        distance = distance + xp.log(both / (2 * xp.sqrt(p.zz * t.zz))) / 2
-    return xp.sqrt(EPSILON - xp.expm1(-xp.clip(distance, EPSILON, 100)))
-
-
-def _apart(p: Gaussians, t: Gaussians, xx: Array, yy: Array, xy: Array) -> Array:
-    """The squared Mahalanobis distance between the centres, times the covariance's determinant."""
-    dx, dy = p.x - t.x, p.y - t.y
-    return yy * dx**2 + xx * dy**2 - 2 * xy * dx * dy
-
-
-def _mixed(p: Gaussians, t: Gaussians) -> Array:
-    """What the determinant of the covariances' sum has beyond their own two."""
-    return namespace(p.x).clip(p.yy * t.xx + p.xx * t.yy - 2 * p.xy * t.xy, 0, None)
-
-
-def _variance(side: Array) -> Array:
-    return namespace(side).clip(side**2 / 4, _LEAST_VARIANCE, None)
-
-
-def _of_polygons(polygons: Array) -> Gaussians:
+def _from_polygons(polygons: Array, sigmas: float) -> Gaussians:
+    """Gaussians with the polygons' centroids, and covariances in proportion to theirs."""
     xp, xs, ys = namespace(polygons), polygons[:, 0::2].T, polygons[:, 1::2].T
-    middle_x, middle_y = xs.mean(0), ys.mean(0)
-    xs, ys = xs - middle_x, ys - middle_y
+    mean_x, mean_y = xs.mean(0), ys.mean(0)
+    xs, ys = xs - mean_x, ys - mean_y
     next_xs, next_ys = following(xs), following(ys)
-    # Each edge makes a triangle with the middle, and counts by that triangle's signed area.
+    # Each edge makes a triangle with the mean corner, and is weighted by its signed area.
     areas = xs * next_ys - ys * next_xs
     total = areas.sum(0)
-    is_solid = abs(total) > (xs**2 + ys**2).sum(0) * 1e-12  # Less may be rounding error.
-    weights = xp.where(is_solid, areas / xp.where(is_solid, total, 1), 0)
-    x, y = (weights * (xs + next_xs)).sum(0) / 3, (weights * (ys + next_ys)).sum(0) / 3
+    has_area = abs(total) > (xs**2 + ys**2).sum(0) * 1e-12  # Less may be rounding error.
+    weights = xp.where(has_area, areas / xp.where(has_area, total, 1), 0)
+    sum_xs, sum_ys = xs + next_xs, ys + next_ys
+    x, y = (weights * sum_xs).sum(0) / 3, (weights * sum_ys).sum(0) / 3
 
-    def moment(p: Array, next_p: Array, q: Array, next_q: Array) -> Array:
-        return (weights * (p * q + next_p * next_q + (p + next_p) * (q + next_q))).sum(0) / 4
+    def covariance(products: Array, product_of_means: Array) -> Array:
+        return ((weights * products).sum(0) - 12 * product_of_means) / sigmas**2
 
-    xx = xp.clip(moment(xs, next_xs, xs, next_xs) - 3 * x * x, _LEAST_VARIANCE, None)
-    yy = xp.clip(moment(ys, next_ys, ys, next_ys) - 3 * y * y, _LEAST_VARIANCE, None)
-    xy = moment(xs, next_xs, ys, next_ys) - 3 * x * y
-    determinant = xp.maximum(xx * yy - xy**2, (xx + yy) * _LEAST_VARIANCE / 2)
-    return Gaussians(middle_x + x, middle_y + y, xx, yy, xy, determinant)
+    min_variance = (_MIN_SIDE / sigmas) ** 2
+    xx = xp.clip(covariance(xs**2 + next_xs**2 + sum_xs**2, x * x), min_variance, None)
+    yy = xp.clip(covariance(ys**2 + next_ys**2 + sum_ys**2, y * y), min_variance, None)
+    xy = covariance(xs * ys + next_xs * next_ys + sum_xs * sum_ys, x * y)
+    root_det = xp.sqrt(xp.maximum(xx * yy - xy**2, (xx + yy) * (min_variance / 2)))
+    # u and v are the columns of the covariance's Cholesky factor. The limit on uy matters only for
+    # a polygon that crosses itself, whose moments may not form a valid covariance.
+    ux, max_uy = xp.sqrt(xx), xp.sqrt(yy)
+    uy = xp.clip(xy / ux, -max_uy, max_uy)
+    return Gaussians(mean_x + x, mean_y + y, ux, uy, 0.0, root_det / ux, root_det)
+
+
+def _hellinger_distance(a: Gaussians, b: Gaussians, dx: Array, dy: Array) -> Array:
+    """The Hellinger distance, as Ultralytics computes it. The centres are (dx, dy) apart."""
+    xp = namespace(dx)
+    # The determinant of the sum of the covariances is `min_det + excess`.
+    # The excess is 0 if the covariances are equal.
+    min_det = 4 * a.root_det * b.root_det
+    excess = (a.root_det - b.root_det) ** 2
+    excess = excess + ((a.ux * b.vy - a.uy * b.vx) + (a.vx * b.uy - a.vy * b.ux)) ** 2
+    excess = excess + ((a.ux * b.uy - a.uy * b.ux) - (a.vx * b.vy - a.vy * b.vx)) ** 2
+    offset = _squared_crosses(a, dx, dy) + _squared_crosses(b, dx, dy)
+    position_term = offset / (min_det + excess + _EPSILON) / 4
+    shape_term = xp.log1p((excess - _EPSILON) / (min_det + _EPSILON) + _EPSILON) / 2
+    bhattacharyya = position_term + shape_term
+    if a.z is not None:
+        variances = a.z_sigma**2 + b.z_sigma**2
+        bhattacharyya = bhattacharyya + (a.z - b.z) ** 2 / (4 * variances)
+        bhattacharyya = bhattacharyya + xp.log(variances / (2 * a.z_sigma * b.z_sigma)) / 2
+    return xp.sqrt(_EPSILON - xp.expm1(-xp.clip(bhattacharyya, _EPSILON, 100)))
+
+
+def _squared_crosses(g: Gaussians, x: Array, y: Array) -> Array:
+    """The squared Mahalanobis length of the vector (x, y), times the covariance's determinant."""
+    return (g.ux * y - g.uy * x) ** 2 + (g.vx * y - g.vy * x) ** 2
+
+
+def _squared_dots(g: Gaussians, x: Array, y: Array) -> Array:
+    """The quadratic form wᵀ Σ w of the covariance Σ, for the vector w = (x, y)."""
+    return (g.ux * x + g.uy * y) ** 2 + (g.vx * x + g.vy * y) ** 2
+
+
+def _trace(g: Gaussians) -> Array:
+    return g.ux**2 + g.uy**2 + g.vx**2 + g.vy**2
+
+
+def _pack(rboxes: Array, backend: Backend | None) -> Array:
+    """The Gaussians of rboxes as one array on the backend's device, with a row for each box.
+
+    A row holds the seven 2D fields of `Gaussians`, and then the rounding errors of x and y. Those
+    keep map coordinates precise on a device that has no float64.
+    """
+    x, y, width, height, angle = rboxes.T
+    along, across = width / _ULTRALYTICS_SIGMAS, height / _ULTRALYTICS_SIGMAS
+    exact = placed = namespace(x).stack(_from_rectangles(x, y, along, across, angle)[:7], -1)
+    if backend is not None and (backend.uses_tensors or not is_tensor(exact)):
+        placed = backend.place(exact)
+    errors = detached(exact[:, :2] - to_device_of(placed[:, :2], exact))
+    return namespace(placed).hstack([placed, to_device_of(cast(errors, type_name(placed)), placed)])
+
+
+def _probiou_of_packed(a: Array, b: Array) -> Array:
+    """The ProbIoU of two arrays from `_pack`, which broadcast. A box without area gives 0."""
+    dx, dy = ((a[..., k] - b[..., k]) + (a[..., 7 + k] - b[..., 7 + k]) for k in (0, 1))
+    first, second = (Gaussians(*[side[..., k] for k in range(7)]) for side in (a, b))
+    values = 1 - _hellinger_distance(first, second, dx, dy)
+    return namespace(a).where((first.root_det * second.root_det > 0) & (values > 0), values, 0)
+
+
+def _probiou_checkpointed(a: Array, b: Array) -> Array:
+    """`_probiou_of_packed`, recomputed in the backward pass to save about 20 numbers a pair."""
+    if not needs_gradient(a, b):
+        return _probiou_of_packed(a, b)
+    from torch.utils.checkpoint import checkpoint
+
+    return checkpoint(_probiou_of_packed, a, b, use_reentrant=False)
+
+
+def _batch(packed: Array) -> int:
+    """Pairs to compute at once: few for NumPy, to fit the cache, and many for torch's overhead."""
+    return 1 << 20 if is_tensor(packed) else 1 << 14
+
+
+def _search_boxes(rboxes: Floats, cutoff: float) -> Floats:
+    """Enlarge rboxes so that any two whose ProbIoU is above the cutoff intersect.
+
+    The cutoff bounds the Bhattacharyya distance, and so the Mahalanobis distance between the
+    centres. Epsilon multiplies the latter by at least `damping`, whatever the other box is.
+    """
+    sigmas = rboxes[:, 2:4] / _ULTRALYTICS_SIGMAS
+    root_det = sigmas[:, :1] * sigmas[:, 1:]
+    max_distance = -math.log(1 + _EPSILON - (1 - min(cutoff, 1)) ** 2) + 1e-3
+    damping = np.maximum(root_det**2 / (root_det**2 + _EPSILON), 1e-30)
+    radii = sigmas * np.sqrt(4 * (max_distance - np.log(damping) / 2) / damping) * (root_det > 0)
+    return np.column_stack([rboxes[:, :2], 2 * radii, rboxes[:, 4]])

@@ -1,4 +1,4 @@
-"""Changing boxes from one kind to another, measuring them and moving them."""
+"""Converting boxes to another kind, measuring their area, and applying affine transforms."""
 
 from __future__ import annotations
 
@@ -30,48 +30,8 @@ from obbtool.core.images import IMAGE_KEYS
 from obbtool.core.units import Unit, unit_of_pixels
 from obbtool.ops.tables import TableLike, as_table, is_table_like
 
-# JOINED from ops.conversion: Changing the kind of a table's boxes, with a warning where that
-# changes their shape.
-
-
-_SAME_AREA = 1e-3
-"""A rectangle whose corners were rounded for a file is still a rectangle."""
-
-
-def as_kind(
-    detections: Detections, kind: BoxKind | None, angle_range: str | None = None
-) -> Detections:
-    """Convert each box to an enclosing box of `kind`. With no kind, only rbox angles change."""
-    lost = np.zeros(len(detections))
-    if kind and kind.is_rectangle and detections.geometry.kinds() != {kind}:
-        check_antimeridian(detections)
-
-    def convert(rows: Indices, boxes: Boxes) -> Boxes:
-        if kind in (None, boxes.kind):
-            return boxes.converted(boxes.kind, angle_range)
-        new = boxes.astype(np.float64).converted(kind or boxes.kind, angle_range)
-        is_fitted = not boxes.kind.is_rectangle and new.kind is not HBOX and new.width < boxes.width
-        if is_fitted and any(space.unit is Unit.DEGREES for space in spaces_in(detections)):
-            warn(
-                "a rectangle fitted in longitude and latitude is not one on the ground. "
-                f"Move the boxes into metres first, with {option('to_crs')}."
-            )
-        areas = new.area()
-        lost[rows] = np.where(areas, 1 - boxes.area() / np.maximum(areas, np.finfo(float).tiny), 0)
-        return new.astype(boxes.dtype)
-
-    geometry = detections.geometry.map(convert)
-    if count := int(np.sum(lost > _SAME_AREA)):
-        worst = int(lost.argmax())
-        what = "an upright rectangle" if kind is HBOX else "a rectangle"
-        warn(
-            f"the shape of {counted(count, 'box')} was lost by fitting {what}. The worst, at "
-            f"{detections.origins.locate(worst)}, fills {1 - lost[worst]:.0%} of its new {kind}."
-        )
-    return replace(detections, geometry=geometry)
-
-
-# JOINED from ops.geometry: Changing boxes from one kind to another, measuring them and moving them.
+_AREA_TOLERANCE = 1e-3
+"""A box keeps its shape if fitting adds less than this fraction, as rounding in a file does."""
 
 
 def convert(
@@ -79,25 +39,28 @@ def convert(
 ) -> Any:
     """Convert boxes to another kind.
 
-    Where the new kind cannot hold a shape, the result encloses it: an hbox is the bounding box, and
-    an rbox the minimum-area rectangle, as is the quad of a polygon with more corners. For a table,
-    a warning counts the boxes whose shape changed. A 3D box becomes its footprint.
+    If the new kind cannot hold a shape, the result encloses it. An hbox is then the bounding box.
+    An rbox is the minimum-area rectangle, and so is the quad of a polygon with more corners. A 3D
+    box becomes its footprint. For a table, a warning counts the boxes whose shape changed.
 
     Parameters
     ----------
     boxes : array_like, Tensor, Detections or path
-        Upright boxes [..., 4], rotated boxes [..., 5], or corners [..., 2K] or [..., K, 2].
-    to : {"hbox", "rbox", "quad", "poly"}
-        The kind to convert to.
+        Axis-aligned boxes [..., 4], rotated boxes [..., 5], or corners [..., 2K] or [..., K, 2].
+    to : {"hbox", "rbox", "quad", "poly", "box3d"}
+        The kind of box to convert to. If it cannot hold a shape, the new box encloses the shape.
+
+        Only boxes that are already 3D can be converted to "box3d".
     angle_range : {"oc", "le90", "le135"}, optional
-        The range of rbox angles. By default they stay as they are, and fitted ones are "le90".
+        The range to put rbox angles in. By default they are unchanged, and rboxes that are fitted
+        to polygons use le90.
     box : str, optional
-        The kind of box, where the shape does not tell: "box3d" for [..., 7].
+        The kind of box. By default the shape decides, but 7 numbers need "box3d".
 
     Returns
     -------
     ndarray, Tensor or Detections
-        With one axis for each box's numbers, in float32 if the input was no wider.
+        The last axis holds the numbers of each box. In float32 if the input was no wider.
 
     Examples
     --------
@@ -115,19 +78,19 @@ def convert(
         return as_kind(as_table(boxes, box), kind, angle_range)
     given, leading = _checked_batch(boxes, box)
     numbers = given.converted(kind, angle_range).as_array()
-    # A new array, even if nothing had to change.
+    # Adding 0 makes a new array or tensor, even if nothing had to change.
     return (numbers + 0).reshape(*leading, numbers.shape[1])
 
 
 def area(boxes: ArrayLike | TableLike, *, box: str | None = None) -> Array:
-    """The area of each box, or of a 3D box's footprint.
+    """Compute the area of each box, or of a 3D box's footprint.
 
     Parameters
     ----------
     boxes : array_like, Tensor, Detections or path
-        Upright boxes [..., 4], rotated boxes [..., 5], or corners [..., 2K] or [..., K, 2].
+        Axis-aligned boxes [..., 4], rotated boxes [..., 5], or corners [..., 2K] or [..., K, 2].
     box : str, optional
-        The kind of box, where the shape does not tell: "box3d" for [..., 7].
+        The kind of box. By default the shape decides, but 7 numbers need "box3d".
 
     Returns
     -------
@@ -140,7 +103,7 @@ def area(boxes: ArrayLike | TableLike, *, box: str | None = None) -> Array:
     (array([8.]), array([6.]))
     """
     if is_table_like(boxes):
-        return as_table(boxes, box).geometry.measure(lambda own: cast(own.area(), own.dtype))
+        return as_table(boxes, box).geometry.measure(lambda part: cast(part.area(), part.dtype))
     given, leading = _checked_batch(boxes, box)
     return cast(given.area(), given.dtype).reshape(leading)
 
@@ -148,19 +111,19 @@ def area(boxes: ArrayLike | TableLike, *, box: str | None = None) -> Array:
 def transform(boxes: ArrayLike | TableLike, matrix: ArrayLike, *, box: str | None = None) -> Any:
     """Apply an affine transform, such as a flip, a resize, a rotation or a shift.
 
-    The kind of box stays if the matrix lets it: an hbox's under a matrix that keeps the axes, and
-    an rbox's under one that keeps angles. Otherwise the result is the four corners. Of a 3D box,
-    only the footprint is transformed, and the matrix must keep angles.
+    An hbox stays an hbox if the matrix keeps the axes, and an rbox stays an rbox if the matrix
+    keeps angles. Otherwise the result is the four corners. For a 3D box, only the footprint is
+    transformed, and the matrix must keep angles.
 
     Parameters
     ----------
     boxes : array_like, Tensor, Detections or path
-        Upright boxes [..., 4], rotated boxes [..., 5], or corners [..., 2K] or [..., K, 2].
-        A table forgets its unit, and its images' sizes and systems, which no longer hold.
+        Axis-aligned boxes [..., 4], rotated boxes [..., 5], or corners [..., 2K] or [..., K, 2].
+        A table loses its unit and its images' sizes and coordinate systems, which no longer apply.
     matrix : array_like of shape [2, 3]
         [[a, b, tx], [c, d, ty]] takes (x, y) to (a x + b y + tx, c x + d y + ty), as in OpenCV.
     box : str, optional
-        The kind of box, where the shape does not tell: "box3d" for [..., 7].
+        The kind of box. By default the shape decides, but 7 numbers need "box3d".
 
     Returns
     -------
@@ -176,7 +139,7 @@ def transform(boxes: ArrayLike | TableLike, matrix: ArrayLike, *, box: str | Non
     """
     affine = Affine.of_matrix(matrix)
 
-    def moved(given: Boxes, locate: Locate) -> Boxes:
+    def apply(given: Boxes, locate: Locate) -> Boxes:
         with np.errstate(all="ignore"):
             result = given.transformed(affine).astype(given.dtype)
         check_finite(result.numbers, locate)
@@ -184,7 +147,7 @@ def transform(boxes: ArrayLike | TableLike, matrix: ArrayLike, *, box: str | Non
 
     if is_table_like(boxes):
         table = without_image_keys(as_table(boxes, box), IMAGE_KEYS)
-        geometry = table.geometry.map(lambda rows, own: moved(own, table.origins.locator(rows)))
+        geometry = table.geometry.map(lambda rows, part: apply(part, table.origins.locator(rows)))
         return replace(
             table,
             geometry=geometry,
@@ -194,8 +157,46 @@ def transform(boxes: ArrayLike | TableLike, matrix: ArrayLike, *, box: str | Non
     values: Any = boxes
     array = as_array(values, "boxes")
     given, leading = _checked_batch(array, box)
-    numbers = moved(given, in_argument("the transformed boxes")).numbers
+    numbers = apply(given, in_argument("the transformed boxes")).numbers
     return numbers.reshape(array.shape if has_corner_axis(array) else (*leading, numbers.shape[1]))
+
+
+def as_kind(
+    detections: Detections, kind: BoxKind | None, angle_range: str | None = None
+) -> Detections:
+    """Convert each box of a table to an enclosing box of `kind`, and warn if shapes change.
+
+    If `kind` is None, only the angles of rboxes change.
+    """
+    empty_fractions = np.zeros(len(detections))
+    if kind and kind.is_rectangle and detections.geometry.kinds() != {kind}:
+        check_antimeridian(detections)
+
+    def convert_rows(rows: Indices, boxes: Boxes) -> Boxes:
+        if kind is None or kind is boxes.kind:
+            return boxes.converted(boxes.kind, angle_range)
+        new = boxes.astype(np.float64).converted(kind, angle_range)
+        is_fitted = not boxes.kind.is_rectangle and new.kind is not HBOX and new.width < boxes.width
+        if is_fitted and any(space.unit is Unit.DEGREES for space in spaces_in(detections)):
+            warn(
+                "a rectangle fitted in longitude and latitude is not a rectangle on the ground. "
+                f"Convert the boxes to metres first, with {option('to_crs')}."
+            )
+        areas = new.area()
+        filled = boxes.area() / np.maximum(areas, np.finfo(float).tiny)
+        empty_fractions[rows] = np.where(areas, 1 - filled, 0)
+        return new.astype(boxes.dtype)
+
+    geometry = detections.geometry.map(convert_rows)
+    if count := int(np.sum(empty_fractions > _AREA_TOLERANCE)):
+        worst = int(empty_fractions.argmax())
+        shape = "an axis-aligned rectangle" if kind is HBOX else "a rectangle"
+        warn(
+            f"the shape of {counted(count, 'box')} was lost by fitting {shape}. The worst, at "
+            f"{detections.origins.locate(worst)}, fills {1 - empty_fractions[worst]:.0%} of its "
+            f"new {kind}."
+        )
+    return replace(detections, geometry=geometry)
 
 
 def _checked_batch(values: Any, box: str | None) -> tuple[Boxes, tuple[int, ...]]:

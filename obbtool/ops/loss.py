@@ -1,4 +1,4 @@
-"""What a training loop needs beside overlaps: losses, and targets for anchors and points."""
+"""Regression losses between boxes. To add a kind of loss, write it and list it in `_LOSSES`."""
 
 from __future__ import annotations
 
@@ -22,128 +22,14 @@ from obbtool.core.arrays import (
 )
 from obbtool.core.boxes import Boxes
 from obbtool.core.errors import ObbError, counted, one_of
-from obbtool.ops import gaussians
-from obbtool.ops.checking import ALIGNED, in_common_batch, with_nan_for_bad_boxes
-from obbtool.ops.iou import batch_of, overlaps
+from obbtool.ops.checking import (
+    ALIGNED,
+    argument_as_batch,
+    broadcast_batches,
+    with_nan_for_bad_boxes,
+)
+from obbtool.ops.gaussians import gaussians_for_loss, gwd_loss, kld_loss, probiou_loss
 from obbtool.ops.measures import IOU, comparable
-
-# JOINED from ops.enclosing: What GIoU and DIoU add to the IoU loss, from a shape that encloses
-# both boxes.
-
-
-def empty_share_of_hull(a: Boxes, b: Boxes, iou: Array) -> Array:
-    """The share of the convex hull that neither box covers. In 3D, of the prism over that hull."""
-    hull, sizes = _hull_area(*_corners(a, b)), [a.area(), b.area()]
-    if a.kind.is_3d:
-        sizes = [sizes[0] * a.numbers[:, 5], sizes[1] * b.numbers[:, 5]]
-        hull = hull * _extent(_floors_and_roofs(a, b))
-    union = (sizes[0] + sizes[1]) / (1 + to_float64(iou))
-    xp, share = namespace(iou), _ratio(hull - union, hull)
-    # Within rounding of 0 it is at its least, and no tie between corners may give it a slope.
-    return xp.where(share > 16 * xp.finfo(iou.dtype).eps, share, 0)
-
-
-def centre_distance(a: Boxes, b: Boxes, iou: Array) -> Array:
-    """The squared distance between the centroids, over the bounding box's squared diagonal."""
-    own, other, (xs, ys) = gaussians.of(a), gaussians.of(b), _corners(a, b)
-    distance = (own.x - other.x) ** 2 + (own.y - other.y) ** 2
-    diagonal = _extent(xs) ** 2 + _extent(ys) ** 2
-    if a.kind.is_3d:
-        distance = distance + (own.z - other.z) ** 2
-        diagonal = diagonal + _extent(_floors_and_roofs(a, b)) ** 2
-    return _ratio(distance, diagonal)
-
-
-def _corners(a: Boxes, b: Boxes) -> tuple[Array, Array]:
-    """Both boxes' x and y as [corners, pairs], measured from A's first two numbers."""
-    a, b = a.flat(), b.flat()
-    own, other = to_float64(a.numbers), to_float64(b.numbers)
-    (xs, ys), (other_xs, other_ys) = a.kind.outline(own), b.kind.outline(other)
-    xp, offset = namespace(own), other[:, :2] - own[:, :2]
-    return xp.vstack([xs, other_xs + offset[:, 0]]), xp.vstack([ys, other_ys + offset[:, 1]])
-
-
-def _floors_and_roofs(a: Boxes, b: Boxes) -> Array:
-    sides = to_float64(a.numbers), to_float64(b.numbers)
-    levels = [own[:, 2] + half * own[:, 5] for own in sides for half in (-0.5, 0.5)]
-    return namespace(a.numbers).stack(levels)
-
-
-def _extent(values: Array) -> Array:
-    xp = namespace(values)
-    return xp.amax(values, 0) - xp.amin(values, 0)
-
-
-def _ratio(part: Array, whole: Array) -> Array:
-    return part / namespace(whole).where(whole > 0, whole, 1)
-
-
-def _hull_area(xs: Array, ys: Array) -> Array:
-    """Without a loop or a branch: drop the inner points, and join the rest in order of bearing."""
-    xp = namespace(xs)
-    xs, ys = xs - detached(xs).mean(0), ys - detached(ys).mean(0)
-    x, y = detached(xs), detached(ys)
-    # From a point on the hull, all the others lie within half a turn. Each is measured from the
-    # direction of the middle, which is among them, as a repeated point is taken to be.
-    dx, dy = x[:, None] - x, y[:, None] - y
-    bearings = xp.where((dx == 0) & (dy == 0), 0, xp.arctan2(y * dx - x * dy, -x * dx - y * dy))
-    is_outer = _extent(bearings) <= math.pi + 16 * xp.finfo(x.dtype).eps
-    is_outer = is_outer & ((x != 0) | (y != 0))
-    order = xp.argsort(xp.where(is_outer, xp.arctan2(y, x), math.inf), 0)
-    # The inner points come last, and each repeats the first, which closes the outline.
-    order = xp.where(take_along(is_outer, order), order, order[:1])
-    xs, ys = take_along(xs, order), take_along(ys, order)
-    return (xs * following(ys) - ys * following(xs)).sum(0) / 2
-
-
-# JOINED from ops.kinds: The kinds of loss. To add one, write it and list it in `LOSSES`.
-
-
-Loss = Callable[[Boxes, Boxes, Choice], Array]
-"""Takes unchecked boxes of one precision, and gives NaN for the pair of a bad one."""
-
-
-def _iou(predicted: Boxes, target: Boxes, backend: Choice) -> Array:
-    return 1 - overlaps(predicted, target, IOU, ALIGNED, False, backend)
-
-
-def _penalised(
-    penalty: Callable[[Boxes, Boxes, Array], Array],
-    predicted: Boxes,
-    target: Boxes,
-    backend: Choice,
-) -> Array:
-    def compute(own: Boxes, other: Boxes) -> Array:
-        iou = overlaps(own, other, IOU, ALIGNED, True, backend)
-        return 1 - iou + cast(penalty(own, other, iou), iou.dtype)
-
-    return with_nan_for_bad_boxes(compute, predicted, target, ALIGNED)
-
-
-def _gaussian(
-    distance: Callable[[gaussians.Gaussians, gaussians.Gaussians], Array],
-    predicted: Boxes,
-    target: Boxes,
-    backend: Choice,
-) -> Array:
-    def compute(own: Boxes, other: Boxes) -> Array:
-        return cast(distance(gaussians.of(own), gaussians.of(other)), own.dtype)
-
-    return with_nan_for_bad_boxes(compute, predicted, target, ALIGNED)
-
-
-LOSSES: dict[str, Loss] = {
-    "iou": _iou,
-    "giou": partial(_penalised, empty_share_of_hull),
-    "diou": partial(_penalised, centre_distance),
-    "probiou": partial(_gaussian, gaussians.hellinger),
-    "gwd": partial(_gaussian, gaussians.wasserstein),
-    "kld": partial(_gaussian, gaussians.kullback_leibler),
-}
-
-
-# JOINED from ops.loss: What a training loop needs beside overlaps: losses, and targets for anchors
-# and points.
 
 
 def loss(
@@ -155,27 +41,29 @@ def loss(
     box: str | None = None,
     backend: str | Backend | None = None,
 ) -> Array:
-    """A regression loss between each predicted box and its target.
+    """Compute a regression loss between each predicted box and its target.
 
-    A box with NaN, infinity or a negative side raises nothing. Its pair's loss is NaN, and its
-    pair's gradient 0.
+    A box with NaN, infinity or a negative side raises no error. The loss of its pair is NaN, and
+    the gradient of its pair is 0.
 
     Parameters
     ----------
     predicted, target : Tensor or array_like
-        As many boxes on each side: upright [..., N, 4], rotated [..., N, 5], or corners
-        [..., N, 2K] or [..., N, K, 2]. They may differ in kind. Leading dimensions broadcast.
-    kind : {"iou", "giou", "diou", "probiou", "gwd", "kld"}
-        One minus IoU, which has no gradient for separate boxes; that plus the empty share of the
-        convex hull, or the distance between the centres; or a distance between Gaussians, as
-        Ultralytics (ProbIoU) or mmrotate (GWD, KLD) has it.
-    reduction : {"mean", "sum", "none"}
-        The mean of no boxes is 0.
+        The same number of boxes on each side: axis-aligned [..., N, 4], rotated [..., N, 5], or
+        corners [..., N, 2K] or [..., N, K, 2]. The two sides may hold different kinds of box.
+        Leading dimensions broadcast.
+    kind : {"iou", "giou", "diou", "probiou", "gwd", "kld"}, default "iou"
+        "iou" is one minus the IoU, which has no gradient for boxes that do not overlap. "giou"
+        adds the empty fraction of the convex hull, and "diou" adds the distance between the
+        centres. The others are distances between Gaussians, as in Ultralytics ("probiou") and
+        mmrotate ("gwd" and "kld").
+    reduction : {"mean", "sum", "none"}, default "mean"
+        How to combine the losses of the pairs. The mean of no boxes is 0.
     box : str, optional
-        The kind of box on both sides, where the shape does not tell: "box3d" for [..., N, 7].
+        The kind of box. By default the shape decides, but 7 numbers need "box3d".
     backend : str, optional
-        Where to compute the IoU. By default a tensor's own GPU, else `$OBBTOOL_BACKEND`, else
-        "cpu".
+        Where to compute. By default, the GPU that a tensor is on, or else `$OBBTOOL_BACKEND`, or
+        else "cpu".
 
     Returns
     -------
@@ -188,18 +76,118 @@ def loss(
     >>> loss([[0, 0, 2, 2], [0, 0, 2, 2]], targets, kind="giou", reduction="none")
     array([0.66666667, 1.5       ])
     """
-    compute, home = LOSSES[one_of("kind of loss", kind, LOSSES)], first_tensor(predicted, target)
+    compute = partial(_LOSSES[one_of("kind of loss", kind, _LOSSES)], backend=backend)
     one_of("reduction", reduction, ("mean", "sum", "none"))
-    own, other, (*batch, count, targets) = in_common_batch(
-        batch_of(predicted, "predicted", box, home), batch_of(target, "target", box, home)
+    tensor = first_tensor(predicted, target)
+    a, b, (*batch, count, target_count) = broadcast_batches(
+        argument_as_batch(predicted, "predicted", box, tensor),
+        argument_as_batch(target, "target", box, tensor),
     )
-    if count != targets:
+    if count != target_count:
         raise ObbError(
-            f"predicted has {counted(count, 'box')} and target {targets:,}. Give each box its own "
-            "target, as `obbtool.assign` chooses them."
+            f"predicted has {counted(count, 'box')} and target has {target_count:,}. Give one "
+            "target for each box. `obbtool.assign` can choose them."
         )
-    with ignoring_float_errors(home):
-        values = compute(*comparable(own, other), backend)
+    with ignoring_float_errors(tensor):
+        a, b = comparable(a, b)
+        if kind == "iou" and IOU.handles_bad_boxes(a, b):
+            values = compute(a, b)
+        else:
+            values = with_nan_for_bad_boxes(compute, a, b, ALIGNED)
     if reduction == "none":
         return values.reshape(*batch, count) if batch else values
     return values.sum() if reduction == "sum" else values.sum() / max(values.shape[0], 1)
+
+
+def _iou_loss(a: Boxes, b: Boxes, backend: Choice) -> Array:
+    return 1 - IOU.overlaps(a, b, ALIGNED, backend)
+
+
+def _giou_loss(a: Boxes, b: Boxes, backend: Choice) -> Array:
+    """Adds the fraction of the convex hull that neither box covers. In 3D the hull is a prism."""
+    iou = IOU.overlaps(a, b, ALIGNED, backend)
+    hull, a_size, b_size = _hull_area(*_corners_of_both(a, b)), a.area(), b.area()
+    if a.kind.is_3d:
+        a_size, b_size = a_size * a.numbers[:, 5], b_size * b.numbers[:, 5]
+        hull = hull * _extent(_bottoms_and_tops(a, b))
+    union = (a_size + b_size) / (1 + to_float64(iou))
+    xp, penalty = namespace(iou), _safe_divide(hull - union, hull)
+    # Within rounding error of its minimum, 0, ties between corners must not give it a gradient.
+    penalty = xp.where(penalty > 16 * xp.finfo(iou.dtype).eps, penalty, 0)
+    return 1 - iou + cast(penalty, iou.dtype)
+
+
+def _diou_loss(a: Boxes, b: Boxes, backend: Choice) -> Array:
+    """Adds the squared distance between the centroids, over the bounding box's squared diagonal."""
+    iou = IOU.overlaps(a, b, ALIGNED, backend)
+    p, t, (xs, ys) = gaussians_for_loss(a), gaussians_for_loss(b), _corners_of_both(a, b)
+    distance = (p.x - t.x) ** 2 + (p.y - t.y) ** 2
+    diagonal = _extent(xs) ** 2 + _extent(ys) ** 2
+    if a.kind.is_3d:
+        distance = distance + (p.z - t.z) ** 2
+        diagonal = diagonal + _extent(_bottoms_and_tops(a, b)) ** 2
+    return 1 - iou + cast(_safe_divide(distance, diagonal), iou.dtype)
+
+
+def _gaussian_loss(
+    distance: Callable[[Boxes, Boxes], Array], a: Boxes, b: Boxes, backend: Choice
+) -> Array:
+    """Computed in float64 where the boxes are, without the backend."""
+    return cast(distance(a, b), a.dtype)
+
+
+_LOSSES: dict[str, Callable[..., Array]] = {
+    "iou": _iou_loss,
+    "giou": _giou_loss,
+    "diou": _diou_loss,
+    "probiou": partial(_gaussian_loss, probiou_loss),
+    "gwd": partial(_gaussian_loss, gwd_loss),
+    "kld": partial(_gaussian_loss, kld_loss),
+}
+"""Each takes valid predicted and target boxes of one dtype, and a `backend`."""
+
+
+def _corners_of_both(a: Boxes, b: Boxes) -> tuple[Array, Array]:
+    """The x and y of both boxes' corners, as [corners, pairs], relative to A's first point."""
+    a, b = a.flat(), b.flat()
+    a_numbers, b_numbers = to_float64(a.numbers), to_float64(b.numbers)
+    (a_xs, a_ys), (b_xs, b_ys) = a.kind.outline(a_numbers), b.kind.outline(b_numbers)
+    xp, offset = namespace(a_numbers), b_numbers[:, :2] - a_numbers[:, :2]
+    return xp.vstack([a_xs, b_xs + offset[:, 0]]), xp.vstack([a_ys, b_ys + offset[:, 1]])
+
+
+def _bottoms_and_tops(a: Boxes, b: Boxes) -> Array:
+    """The lowest and highest z of both 3D boxes, as [4, pairs]."""
+    sides = to_float64(a.numbers), to_float64(b.numbers)
+    levels = [side[:, 2] + half * side[:, 5] for side in sides for half in (-0.5, 0.5)]
+    return namespace(a.numbers).stack(levels)
+
+
+def _extent(values: Array) -> Array:
+    xp = namespace(values)
+    return xp.amax(values, 0) - xp.amin(values, 0)
+
+
+def _safe_divide(part: Array, whole: Array) -> Array:
+    return part / namespace(whole).where(whole > 0, whole, 1)
+
+
+def _hull_area(xs: Array, ys: Array) -> Array:
+    """The area of the convex hull of each column's points, without a loop or a branch.
+
+    The inner points are dropped, and the rest are joined in order of angle round their mean.
+    """
+    xp = namespace(xs)
+    xs, ys = xs - detached(xs).mean(0), ys - detached(ys).mean(0)
+    x, y = detached(xs), detached(ys)
+    # Seen from a point on the hull, all other points lie within 180 degrees. Angles are measured
+    # from the direction of the mean, which is within that range. A duplicate point gets angle 0.
+    dx, dy = x[:, None] - x, y[:, None] - y
+    angles = xp.where((dx == 0) & (dy == 0), 0, xp.arctan2(y * dx - x * dy, -x * dx - y * dy))
+    is_outer = _extent(angles) <= math.pi + 16 * xp.finfo(x.dtype).eps
+    is_outer = is_outer & ((x != 0) | (y != 0))
+    order = xp.argsort(xp.where(is_outer, xp.arctan2(y, x), math.inf), 0)
+    # The inner points are sorted last. Each is replaced by the first point, which closes the hull.
+    order = xp.where(take_along(is_outer, order), order, order[:1])
+    xs, ys = take_along(xs, order), take_along(ys, order)
+    return (xs * following(ys) - ys * following(xs)).sum(0) / 2

@@ -1,14 +1,28 @@
-"""The measures of overlap, as values: ratios of area or volume, and ProbIoU."""
+"""The measures of overlap (IoU, IoF, IoS, bird's-eye IoU and ProbIoU), and their thresholds.
 
+A threshold is what the user gives. A cutoff is made from it, and an overlap counts if it is
+strictly above the cutoff.
+"""
+
+import math
 from collections.abc import Callable
 from functools import partial
 from itertools import product
-from typing import NamedTuple, Protocol, Self
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from obbtool.backends import NO_LIMIT, Backend, Choice, Groups, Pairs, get_backend
+from obbtool.backends import (
+    NO_LIMIT,
+    Backend,
+    Choice,
+    FusedBackend,
+    Groups,
+    Pairs,
+    for_backend,
+    get_backend,
+)
 from obbtool.backends.host import quickly_untangled
 from obbtool.core.arrays import (
     Array,
@@ -16,7 +30,9 @@ from obbtool.core.arrays import (
     Floats,
     Indices,
     cast,
+    empty,
     namespace,
+    to_device_of,
     to_float64,
     type_name,
 )
@@ -24,121 +40,13 @@ from obbtool.core.box_column import BoxColumn, RaggedBoxes
 from obbtool.core.boxes import Boxes, ask_for_footprints
 from obbtool.core.coordinates import PixelRule
 from obbtool.core.errors import ObbError, one_of, option
-from obbtool.ops import gaussians, primitives
+from obbtool.ops import gaussians
 from obbtool.ops.checking import ALIGNED, Pairing
-
-# JOINED from ops.ragged: Overlaps of ragged polygons, part by part, so that each polygon costs
-# only its own corners.
-
-
-def is_ragged(a: Boxes, b: Boxes) -> bool:
-    return isinstance(a, RaggedBoxes) or isinstance(b, RaggedBoxes)
-
-
-def _ragged_overlaps(
-    a: Boxes, b: Boxes, pairing: Pairing, compute: Callable[[Boxes, Boxes, Pairing], Floats]
-) -> Floats:
-    """Row by row, or as one matrix."""
-    values = np.empty(pairing.matrices or len(a))
-    for rows, own in BoxColumn.of(a).by_kind():
-        if pairing.matrices is None:
-            for some, other in BoxColumn.of(b[rows]).by_kind():
-                values[rows[some]] = compute(own[some], other, ALIGNED)
-            continue
-        for columns, other in BoxColumn.of(b).by_kind():
-            values[np.ix_(rows, columns)] = compute(own, other, Pairing((len(own), len(other))))
-    return values
-
-
-def pairs(
-    a: Boxes,
-    a_starts: Indices,
-    b: Boxes,
-    b_starts: Indices,
-    limit: int,
-    find: Callable[[Groups, Groups], Pairs],
-) -> Pairs:
-    """As a backend's `pairs`."""
-    found: list[Pairs] = []
-    for (rows, own), (columns, other) in product(
-        BoxColumn.of(a).by_kind(), BoxColumn.of(b).by_kind()
-    ):
-        part = find(
-            Groups(own.for_backend(), np.searchsorted(rows, a_starts)),
-            Groups(other.for_backend(), np.searchsorted(columns, b_starts)),
-        )
-        found.append(Pairs(rows[part.a], columns[part.b], part.iou))
-        if (limit := limit - len(part.a)) < 0:
-            break
-    return Pairs(*map(np.concatenate, zip(*found, strict=True)))
-
-
-# JOINED from ops.volumes: The overlaps of 3D boxes, from those of their footprints. The same code
-# serves tensors.
-
-
-class _Prisms(NamedTuple):
-    areas: Array
-    z: Array
-    heights: Array
-
-    @classmethod
-    def of(cls, numbers: Array) -> Self:
-        wide = to_float64(numbers)
-        return cls(wide[..., 3] * wide[..., 4], wide[..., 2], wide[..., 5])
-
-
-def by_volume(flat: Array, a: Boxes, b: Boxes, mode: str, pairing: Pairing) -> Array:
-    """Turn a matrix or a list of the footprints' overlaps into that of the boxes, in the same mode.
-
-    It is never the higher of the two, so a search by footprint misses no pair.
-    """
-    xp, ratios = namespace(flat), to_float64(flat)
-    own, other = (_Prisms.of(side) for side in pairing.facing(a.numbers, b.numbers))
-    # From the distance between the centres, so that equal boxes share exactly their height.
-    reach = (own.heights + other.heights) / 2 - abs(own.z - other.z)
-    height = xp.clip(xp.minimum(reach, xp.minimum(own.heights, other.heights)), 0, None)
-    volumes = own.areas * own.heights, other.areas * other.heights
-    if mode == "iou":
-        shared = ratios * (own.areas + other.areas) / (1 + ratios) * height
-        whole = volumes[0] + volumes[1] - shared
-    elif mode == "iof":
-        shared, whole = ratios * own.areas * height, volumes[0]
-    else:
-        shared, whole = ratios * xp.minimum(own.areas, other.areas) * height, xp.minimum(*volumes)
-    values = shared / xp.where(whole > 0, whole, 1)
-    return cast(xp.where(values > ratios, ratios, values), type_name(flat))
-
-
-# JOINED from ops.thresholds: When an overlap counts as reaching a threshold.
-#
-# Each function gives a cutoff, which the overlap must be strictly above.
-
 
 TIE = 1e-9
 """A float64 overlap this near a threshold counts as equal to it, so all backends agree on ties."""
-
-
-def above(threshold: float, precision: DTypeLike) -> float:
-    """The cutoff for overlaps strictly above the threshold."""
-    return threshold + TIE if np.dtype(precision) == np.float64 else threshold
-
-
-def at_least(threshold: float, precision: DTypeLike) -> float:
-    """The cutoff for overlaps that reach the threshold."""
-    if np.dtype(precision) == np.float64:
-        return threshold - TIE
-    return float(np.nextafter(np.float32(threshold), np.float32(-np.inf)))
-
-
-def scoring_above(scores: Floats, threshold: float) -> Flags:
-    """Scores above the threshold, compared in their own dtype: float32's 0.3 is not above 0.3."""
-    with np.errstate(over="ignore"):
-        return scores > scores.dtype.type(threshold)
-
-
-# JOINED from ops.measures: The measures of overlap, as values: ratios of area or volume, and
-# ProbIoU.
+_SMALL_MATRIX = 128
+"""A batch of matrices with fewer elements each is computed as one list of pairs."""
 
 
 class BoxGroups(NamedTuple):
@@ -152,90 +60,110 @@ class BoxGroups(NamedTuple):
 
 
 class Measure(Protocol):
-    """An overlap measure. Boxes are validated and `comparable`: NumPy, or tensors on one device."""
+    """A measure of overlap. Its methods take valid boxes that have been through `comparable`."""
 
     name: str
     title: str
-    """Its name in a sentence."""
+    """The name as it is written in a sentence."""
     is_symmetric: bool
     pixel_rules: tuple[PixelRule, ...]
-    """What a table's coordinates are checked against."""
+    """Checks that a table is in pixels, if the measure needs that."""
 
     def built_in_mode(self, is_3d: bool) -> str | None:
-        """The mode under which a backend's own `suppress` measures so, if there is one."""
+        """The mode in which `Backend.suppress` uses this measure, or None if it cannot."""
+
+    def handles_bad_boxes(self, a: Boxes, b: Boxes) -> bool:
+        """Whether `overlaps` can take these boxes unchecked, and gives NaN for a bad one."""
 
     def warn_if_unsuited(self, *sides: Boxes) -> None:
-        """For arrays, which cannot say what their coordinates are."""
+        """Warn if the numbers seem to be in a unit that the measure cannot use."""
 
     def overlaps(self, a: Boxes, b: Boxes, pairing: Pairing, backend: Choice) -> Array:
-        """As a backend's `overlaps`. The result lies where the boxes do, and has gradients."""
+        """The overlap of each pair. For tensors it is on their device, and has gradients."""
 
     def pairs(
         self, a: BoxGroups, b: BoxGroups, cutoff: float, backend: Backend, limit: int = NO_LIMIT
     ) -> Pairs:
-        """As a backend's `pairs`. Boxes that do not overlap are never among them."""
+        """The pairs within each group whose overlap is above both the cutoff and 0, in any order.
+
+        If there are more than `limit`, the search may stop early and return any `limit + 1` or
+        more pairs.
+        """
 
 
-class _Ratio:
-    """The intersection over a whole that `mode` names: by area, or for 3D boxes by volume."""
+class _IntersectionRatio:
+    """The intersection divided by the union ("iou"), by A ("iof") or by the smaller box ("ios").
+
+    3D boxes are measured by volume, unless `footprint_mode` names a ratio for their footprints.
+    """
 
     pixel_rules: tuple[PixelRule, ...] = ()
 
-    def __init__(self, name: str, title: str, footprints_by: str | None = None) -> None:
-        self.name, self.title, self._mode = name, title, footprints_by or name
-        self.is_symmetric, self._is_flat = self._mode != "iof", bool(footprints_by)
+    def __init__(self, name: str, title: str, footprint_mode: str | None = None) -> None:
+        self.name, self.title, self._mode = name, title, footprint_mode or name
+        self.is_symmetric, self._uses_footprints = self._mode != "iof", bool(footprint_mode)
 
     def built_in_mode(self, is_3d: bool) -> str | None:
-        return self._mode if self.is_symmetric and (self._is_flat or not is_3d) else None
+        return self._mode if self.is_symmetric and (self._uses_footprints or not is_3d) else None
+
+    def handles_bad_boxes(self, a: Boxes, b: Boxes) -> bool:
+        # The torch operators do, but they never see the height of a 3D box.
+        return a.is_tensor and not (a.kind.is_3d or b.kind.is_3d)
 
     def warn_if_unsuited(self, *sides: Boxes) -> None:
         """Never warns, since a ratio does not depend on the unit."""
 
     def overlaps(self, a: Boxes, b: Boxes, pairing: Pairing, backend: Choice) -> Array:
-        if is_ragged(a, b):
+        if _is_ragged(a, b):
             return _ragged_overlaps(a, b, pairing, partial(self.overlaps, backend=backend))
-        sides, is_3d = (a.for_backend(), b.for_backend()), self._is_by_volume(a, b)
+        sides, by_volume = (a.for_backend(), b.for_backend()), self._is_by_volume(a, b)
         if a.is_tensor:
-            from obbtool.ops.tensors.overlap import overlaps
+            from obbtool.ops.tensors.overlap import differentiable_area_ratios
 
-            flat = overlaps(*sides, self._mode, pairing, backend)
+            ratios = differentiable_area_ratios(*sides, self._mode, pairing, backend)
         else:
-            flat = primitives.overlaps(*sides, self._mode, pairing, get_backend(backend))
-        return by_volume(flat, a, b, self._mode, pairing) if is_3d else flat
+            ratios = area_ratios(*sides, self._mode, pairing, get_backend(backend))
+        return _volume_ratios(ratios, a, b, self._mode, pairing) if by_volume else ratios
 
     def pairs(
         self, a: BoxGroups, b: BoxGroups, cutoff: float, backend: Backend, limit: int = NO_LIMIT
     ) -> Pairs:
-        is_3d, cutoff = self._is_by_volume(a.boxes, b.boxes), max(cutoff, 0)
-        if is_ragged(a.boxes, b.boxes):
-            find = partial(backend.pairs, mode=self._mode, cutoff=cutoff, limit=limit)
-            return pairs(*a, *b, limit, find)
+        by_volume, cutoff = self._is_by_volume(a.boxes, b.boxes), max(cutoff, 0)
+        if _is_ragged(a.boxes, b.boxes):
+            return _ragged_pairs(a, b, self._mode, cutoff, backend, limit)
         found = backend.pairs(a.for_backend(), b.for_backend(), self._mode, cutoff, limit)
-        if not is_3d or len(found.a) > limit:  # If it stopped early, the count must show that.
+        # A search that stopped early is not filtered, since the caller can tell only by the count.
+        if not by_volume or len(found.a) > limit:
             return found
-        values = by_volume(found.iou, a.boxes[found.a], b.boxes[found.b], self._mode, ALIGNED)
+        values = _volume_ratios(found.iou, a.boxes[found.a], b.boxes[found.b], self._mode, ALIGNED)
         return Pairs(*(column[values > cutoff] for column in (found.a, found.b, values)))
 
     def _is_by_volume(self, a: Boxes, b: Boxes) -> bool:
-        if self._is_flat or not (a.kind.is_3d or b.kind.is_3d):
+        if self._uses_footprints or not (a.kind.is_3d or b.kind.is_3d):
             return False
         if a.kind is not b.kind and len(a) and len(b):
             raise ObbError(
-                "3D boxes share no volume with flat ones. To compare their footprints, pass "
-                f"{option('mode', 'bev')}."
+                "3D boxes cannot be compared with 2D boxes by volume. To compare their footprints, "
+                f"pass {option('mode', 'bev')}."
             )
         return a.kind is b.kind
 
     def __reduce__(self) -> str:
+        """Pickle as the module's constant, since measures are compared with `is`."""
         return self.name.upper()
 
 
 class _ProbIoU:
+    """Ultralytics' measure, which compares boxes as Gaussians."""
+
     name, title, is_symmetric = "probiou", "ProbIoU", True
     pixel_rules: tuple[PixelRule, ...] = (PixelRule("ProbIoU"),)
 
     def built_in_mode(self, is_3d: bool) -> None:
         return None
+
+    def handles_bad_boxes(self, a: Boxes, b: Boxes) -> bool:
+        return False
 
     def warn_if_unsuited(self, *sides: Boxes) -> None:
         self._refuse_3d(*sides)
@@ -243,38 +171,153 @@ class _ProbIoU:
 
     def overlaps(self, a: Boxes, b: Boxes, pairing: Pairing, backend: Choice) -> Array:
         self._refuse_3d(a, b)
-        return gaussians.overlaps(a, b, pairing, backend)
+        return gaussians.probiou(a, b, pairing, backend)
 
     def pairs(
         self, a: BoxGroups, b: BoxGroups, cutoff: float, backend: Backend, limit: int = NO_LIMIT
     ) -> Pairs:
-        return gaussians.pairs(*a, *b, max(cutoff, 0), limit, backend)
+        return gaussians.probiou_pairs(*a, *b, max(cutoff, 0), limit, backend)
 
     def _refuse_3d(self, *sides: Boxes) -> None:
         if any(side.kind.is_3d for side in sides):
             raise ObbError(f"ProbIoU cannot take 3D boxes. {ask_for_footprints()}")
 
     def __reduce__(self) -> str:
+        """Pickle as the module's constant, since measures are compared with `is`."""
         return self.name.upper()
 
 
-IOU: Measure = _Ratio("iou", "IoU")
-IOF: Measure = _Ratio("iof", "IoF")
-IOS: Measure = _Ratio("ios", "IoS")
-BEV: Measure = _Ratio("bev", "bird's-eye IoU", footprints_by="iou")
+IOU: Measure = _IntersectionRatio("iou", "IoU")
+IOF: Measure = _IntersectionRatio("iof", "IoF")
+IOS: Measure = _IntersectionRatio("ios", "IoS")
+BEV: Measure = _IntersectionRatio("bev", "bird's-eye IoU", footprint_mode="iou")
 PROBIOU: Measure = _ProbIoU()
 MEASURES = {measure.name: measure for measure in (IOU, IOF, IOS, PROBIOU, BEV)}
 
 
 def measure_named(mode: str) -> Measure:
+    """The measure that the option `mode` names."""
     return MEASURES[one_of("mode", mode, MEASURES)]
 
 
 def comparable(a: Boxes, b: Boxes) -> tuple[Boxes, Boxes]:
-    """Both sides untangled, and in the wider of their precisions. Tensors are untangled later."""
+    """Cast both sides to the wider of their dtypes, and untangle quads whose edges cross.
+
+    Tensors are untangled later, inside the torch operators.
+    """
     if not a.is_tensor:
         a, b = quickly_untangled(a), quickly_untangled(b)
     if a.dtype == b.dtype:
         return a, b
     precision = (namespace(a.numbers) if a.is_tensor else np).promote_types(a.dtype, b.dtype)
     return a.astype(precision), b.astype(precision)
+
+
+def above(threshold: float, precision: DTypeLike) -> float:
+    """The cutoff that selects the overlaps strictly above a threshold."""
+    return threshold + TIE if np.dtype(precision) == np.float64 else threshold
+
+
+def at_least(threshold: float, precision: DTypeLike) -> float:
+    """The cutoff that selects the overlaps at or above a threshold."""
+    if np.dtype(precision) == np.float64:
+        return threshold - TIE
+    return float(np.nextafter(np.float32(threshold), np.float32(-np.inf)))
+
+
+def scoring_above(scores: Floats, threshold: float) -> Flags:
+    """Which scores are above a threshold, compared in their dtype: float32's 0.3 equals 0.3."""
+    with np.errstate(over="ignore"):
+        return scores > scores.dtype.type(threshold)
+
+
+def area_ratios(a: Array, b: Array, mode: str, pairing: Pairing, backend: Backend) -> Array:
+    """Call `Backend.overlaps`, several times if it cannot take a batch of matrices in one call.
+
+    The boxes are valid, untangled and in a backend's layout. The result is on their device.
+    """
+    left, right = pairing.as_batches(for_backend(backend, a), for_backend(backend, b))
+    shape = pairing.shape
+    if shape is None or len(shape) == 2 or isinstance(backend, FusedBackend):
+        return to_device_of(backend.overlaps(left, right, mode, shape is None), a)
+    xp, (*batch, rows, columns) = namespace(left), shape
+    if rows * columns < _SMALL_MATRIX:
+        left, right = (
+            xp.broadcast_to(side, (*shape, side.shape[-1])).reshape(-1, side.shape[-1])
+            for side in (left[..., None, :], right[..., None, :, :])
+        )
+        return to_device_of(backend.overlaps(left, right, mode, True).reshape(shape), a)
+    matrices = empty(left, (math.prod(batch), rows, columns))
+    left, right = left.reshape(-1, *left.shape[-2:]), right.reshape(-1, *right.shape[-2:])
+    for index in range(len(matrices)):
+        matrices[index] = backend.overlaps(left[index], right[index], mode, False)
+    return to_device_of(matrices.reshape(shape), a)
+
+
+def _volume_ratios(footprint: Array, a: Boxes, b: Boxes, mode: str, pairing: Pairing) -> Array:
+    """The overlaps of 3D boxes by volume, from the overlaps of their footprints in the same mode.
+
+    The result is never above the footprints' overlap, so a search by footprint misses no pair.
+    """
+    xp, ratios = namespace(footprint), to_float64(footprint)
+    (a_area, a_z, a_height), (b_area, b_z, b_height) = (
+        _area_z_and_height(side) for side in pairing.as_rows_and_columns(a.numbers, b.numbers)
+    )
+    # Computed from the distance between the centres, so that it is exact for equal boxes.
+    common_height = (a_height + b_height) / 2 - abs(a_z - b_z)
+    common_height = xp.clip(xp.minimum(common_height, xp.minimum(a_height, b_height)), 0, None)
+    a_volume, b_volume = a_area * a_height, b_area * b_height
+    if mode == "iou":
+        intersection = ratios * (a_area + b_area) / (1 + ratios) * common_height
+        divisor = a_volume + b_volume - intersection
+    elif mode == "iof":
+        intersection, divisor = ratios * a_area * common_height, a_volume
+    else:
+        intersection = ratios * xp.minimum(a_area, b_area) * common_height
+        divisor = xp.minimum(a_volume, b_volume)
+    values = intersection / xp.where(divisor > 0, divisor, 1)
+    return cast(xp.where(values > ratios, ratios, values), type_name(footprint))
+
+
+def _area_z_and_height(boxes_3d: Array) -> tuple[Array, Array, Array]:
+    numbers = to_float64(boxes_3d)
+    return numbers[..., 3] * numbers[..., 4], numbers[..., 2], numbers[..., 5]
+
+
+def _is_ragged(a: Boxes, b: Boxes) -> bool:
+    """Whether a side's polygons differ so much in corner count that padding would be wasteful."""
+    return isinstance(a, RaggedBoxes) or isinstance(b, RaggedBoxes)
+
+
+def _ragged_overlaps(
+    a: Boxes, b: Boxes, pairing: Pairing, compute: Callable[[Boxes, Boxes, Pairing], Floats]
+) -> Floats:
+    """Aligned overlaps or one matrix, computed separately for each size of polygon."""
+    values = np.empty(pairing.shape or len(a))
+    for rows, a_part in BoxColumn.of(a).by_kind():
+        if pairing.shape is None:
+            for subset, b_part in BoxColumn.of(b[rows]).by_kind():
+                values[rows[subset]] = compute(a_part[subset], b_part, ALIGNED)
+        else:
+            for columns, b_part in BoxColumn.of(b).by_kind():
+                block = Pairing((len(a_part), len(b_part)))
+                values[np.ix_(rows, columns)] = compute(a_part, b_part, block)
+    return values
+
+
+def _ragged_pairs(
+    a: BoxGroups, b: BoxGroups, mode: str, cutoff: float, backend: Backend, limit: int
+) -> Pairs:
+    """Call `Backend.pairs` separately for each size of polygon, and join the results."""
+    parts: list[Pairs] = []
+    remaining = limit
+    for (rows, a_part), (columns, b_part) in product(
+        BoxColumn.of(a.boxes).by_kind(), BoxColumn.of(b.boxes).by_kind()
+    ):
+        a_groups = Groups(a_part.for_backend(), np.searchsorted(rows, a.starts))
+        b_groups = Groups(b_part.for_backend(), np.searchsorted(columns, b.starts))
+        found = backend.pairs(a_groups, b_groups, mode, cutoff, limit)
+        parts.append(Pairs(rows[found.a], columns[found.b], found.iou))
+        if (remaining := remaining - len(found.a)) < 0:
+            break
+    return Pairs(*map(np.concatenate, zip(*parts, strict=True)))

@@ -1,4 +1,7 @@
-"""Stable sorting and grouping. NumPy's unstable sorts use SIMD, so ties are broken in the key."""
+"""Stable sorting, and grouping rows by integer codes.
+
+A run is a stretch of equal codes in a sorted array.
+"""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -9,11 +12,13 @@ from obbtool.backends.host import counting_order, falling_order
 from obbtool.core import progress
 from obbtool.core.arrays import Floats, Indices
 
-_CHUNK_ROWS, _COUNTERS_IN_CACHE = 1 << 19, 1 << 19
+_CHUNK_ROWS = 1 << 19
+_COUNTERS_IN_CACHE = 1 << 19
+"""A counting sort is fastest while its counters, one for each code, fit in the CPU's cache."""
 
 
 def argsort_descending(values: Floats) -> Indices:
-    """Positions from the highest value down, ties in input order.
+    """The indices that sort the values from highest to lowest, with ties in input order.
 
     >>> argsort_descending(np.array([0.2, 0.9, 0.2, 0.5])).tolist()
     [1, 3, 0, 2]
@@ -22,13 +27,14 @@ def argsort_descending(values: Floats) -> Indices:
 
 
 def argsort_codes(codes: Indices) -> Indices:
-    """Positions from the lowest code up, ties in input order. Codes are not negative."""
+    """The indices that sort non-negative codes in ascending order, with ties in input order."""
     if is_sorted(codes):
         return np.arange(len(codes))
     if (limit := int(codes.max()) + 1) <= min(2 * len(codes), _COUNTERS_IN_CACHE):
         return counting_order(codes, limit)
     if limit.bit_length() + (bits := len(codes).bit_length()) > 63:
         return np.argsort(codes, kind="stable")
+    # NumPy's unstable sort uses SIMD and is much faster, so the row number in the key breaks ties.
     keys = codes.astype(np.int64, copy=False) << bits | np.arange(len(codes))
     keys.sort()
     keys &= (1 << bits) - 1
@@ -45,12 +51,12 @@ def run_starts(codes: Indices) -> Indices:
     >>> run_starts(np.array([4, 4, 7])).tolist()
     [0, 2, 3]
     """
-    fenced = np.concatenate([[-1], codes, [-2]])
-    return np.flatnonzero(fenced[1:] != fenced[:-1])
+    padded = np.concatenate([[-1], codes, [-2]])
+    return np.flatnonzero(padded[1:] != padded[:-1])
 
 
 def places_in_runs(starts: Indices) -> Indices:
-    """How far into its run each position lies.
+    """The position of each row within its run, counted from 0.
 
     >>> places_in_runs(np.array([0, 2, 2, 5])).tolist()
     [0, 1, 0, 1, 2]
@@ -58,18 +64,18 @@ def places_in_runs(starts: Indices) -> Indices:
     return np.arange(starts[-1]) - np.repeat(starts[:-1], np.diff(starts))
 
 
-def first_k_by_code(rows: Indices, codes: Indices, most: int) -> Indices:
-    """Sort rows stably by code, keeping the first `most` of each code, or all if it is negative.
+def first_k_by_code(rows: Indices, codes: Indices, k: int) -> Indices:
+    """Sort rows stably by code, keeping the first `k` of each code, or all if it is negative.
 
-    >>> first_k_by_code(np.array([3, 2, 1, 0]), np.array([7, 7, 4, 7]), most=2).tolist()
+    >>> first_k_by_code(np.array([3, 2, 1, 0]), np.array([7, 7, 4, 7]), k=2).tolist()
     [2, 3, 1]
     """
     rows = rows[argsort_codes(codes[rows])]
-    return rows if most < 0 else rows[places_in_runs(run_starts(codes[rows])) < most]
+    return rows if k < 0 else rows[places_in_runs(run_starts(codes[rows])) < k]
 
 
 def split_by_code(codes: Indices, count: int) -> list[Indices]:
-    """The positions that hold each code below `count`."""
+    """For each code from 0 to `count - 1`, the rows that have it."""
     return np.split(argsort_codes(codes), np.cumsum(np.bincount(codes, minlength=count)))[:-1]
 
 
@@ -81,7 +87,7 @@ def chunks_of_runs(starts: Indices) -> Iterator[slice]:
     if starts[-1] <= _CHUNK_ROWS:
         yield slice(None)
         return
-    cuts = np.searchsorted(starts, np.arange(0, starts[-1], _CHUNK_ROWS))
-    for first, last in pairwise(sorted({*cuts.tolist(), len(starts) - 1})):
+    boundaries = np.searchsorted(starts, np.arange(0, starts[-1], _CHUNK_ROWS))
+    for first, last in pairwise(sorted({*boundaries.tolist(), len(starts) - 1})):
         yield slice(first, last + 1)
         progress.reached(int(starts[last]), int(starts[-1]))

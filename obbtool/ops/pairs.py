@@ -1,4 +1,4 @@
-"""The boxes that overlap, found without building a matrix, and one-to-one matches among them."""
+"""Lists of overlapping pairs: finding them without a matrix, and matching them one to one."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
@@ -18,24 +18,24 @@ from obbtool.ops.ordering import (
     run_starts,
 )
 
-# JOINED from ops.pairs: The boxes that overlap, found without building a matrix, and one-to-one
-# matches among them.
+_PAIRS_PER_BOX, _SPARE_PAIRS = 4, 1 << 20
+"""`best_pairs` holds at most this many pairs for each box, plus the spare ones."""
+
+FindPairs = Callable[[BoxGroups, BoxGroups, float, Backend], Pairs]
+"""A search for the pairs above a cutoff, such as `Measure.pairs`."""
 
 
 class CodedBoxes(NamedTuple):
-    """Boxes in any order. Only those with equal codes are compared."""
+    """Boxes in any order, each with a group code. Only boxes with equal codes are compared."""
 
     boxes: Boxes
     codes: Indices
 
 
-FindPairs = Callable[[BoxGroups, BoxGroups, float, Backend], Pairs]
-
-
 def pairs_within(
     a: CodedBoxes, b: CodedBoxes, measure: Measure, cutoff: float, backend: Backend
 ) -> Pairs:
-    """The pairs with equal codes that overlap by more than the cutoff, by `a` and then `b`."""
+    """The pairs with equal codes whose overlap is above the cutoff, sorted by `a` and then `b`."""
     return in_order_of_a(joined(pairs_in_chunks(a, b, measure.pairs, cutoff, backend)))
 
 
@@ -44,18 +44,48 @@ def pairs_in_chunks(
 ) -> Iterator[Pairs]:
     """Yield the overlapping pairs in chunks of whole groups, sorted by code, `a` and `b`."""
     a_order, b_order = argsort_codes(a.codes), argsort_codes(b.codes)
-    a_starts, b_starts = _common_starts(a.codes[a_order], b.codes[b_order])
-    for chunk in chunks_of_runs(a_starts + b_starts):
-        starts = a_starts[chunk], b_starts[chunk]
-        rows, columns = (
-            order[s[0] : s[-1]] for order, s in zip((a_order, b_order), starts, strict=True)
-        )
-        boxes = comparable(take_boxes(a.boxes, rows), take_boxes(b.boxes, columns))
-        sides = (BoxGroups(own, s - s[0]) for own, s in zip(boxes, starts, strict=True))
-        found = find(next(sides), next(sides), cutoff, backend)
+    all_a_starts, all_b_starts = _group_starts(a.codes[a_order], b.codes[b_order])
+    for chunk in chunks_of_runs(all_a_starts + all_b_starts):
+        a_starts, b_starts = all_a_starts[chunk], all_b_starts[chunk]
+        rows, columns = a_order[a_starts[0] : a_starts[-1]], b_order[b_starts[0] : b_starts[-1]]
+        a_boxes, b_boxes = comparable(take_boxes(a.boxes, rows), take_boxes(b.boxes, columns))
+        a_groups = BoxGroups(a_boxes, a_starts - a_starts[0])
+        b_groups = BoxGroups(b_boxes, b_starts - b_starts[0])
+        found = find(a_groups, b_groups, cutoff, backend)
         if not is_sorted(keys := found.a * len(columns) + found.b):
             found = select(found, np.argsort(keys))
         yield Pairs(rows[found.a], columns[found.b], found.iou)
+
+
+def best_pairs(
+    measure: Measure, a: BoxGroups, b: BoxGroups, cutoff: float, backend: Backend
+) -> Pairs:
+    """Some pairs above the cutoff, including the best of each box of `a`. Ties go to the first `b`.
+
+    Two dense clusters have too many pairs to hold. Then `a` is searched a few boxes at a time, and
+    only the best pair of each box is kept.
+    """
+    budget = _PAIRS_PER_BOX * (len(a.boxes) + len(b.boxes)) + _SPARE_PAIRS
+    if len((found := measure.pairs(a, b, cutoff, backend, budget)).a) <= budget:
+        return found
+    unique_rows = _rows_without_duplicates(b)
+    unique_b = BoxGroups(b.boxes[unique_rows], np.searchsorted(unique_rows, b.starts))
+    parts, start, step = [], 0, len(a.boxes)
+    while start < len(a.boxes):
+        boxes = a.boxes[start : start + step]
+        block = BoxGroups(boxes, np.clip(a.starts - start, 0, len(boxes)))
+        if len((found := measure.pairs(block, unique_b, cutoff, backend, budget)).a) > budget:
+            step = max(len(boxes) // 4, 1)
+            continue
+        highest = np.zeros(len(boxes), found.iou.dtype)
+        np.maximum.at(highest, found.a, found.iou)
+        best = select(found, found.iou == highest[found.a])
+        first_b = np.full(len(boxes), len(unique_rows))
+        np.minimum.at(first_b, best.a, best.b)
+        best = select(best, best.b == first_b[best.a])
+        parts.append(Pairs(best.a + start, unique_rows[best.b], best.iou))
+        start, step = start + step, step * (2 if len(found.a) < budget // 4 else 1)
+    return joined(parts)
 
 
 def one_to_one(pairs: Pairs, a_count: int, b_count: int) -> Pairs:
@@ -66,6 +96,7 @@ def one_to_one(pairs: Pairs, a_count: int, b_count: int) -> Pairs:
 
 
 def joined(parts: Iterable[Pairs]) -> Pairs:
+    """Concatenate one or more lists of pairs."""
     return Pairs(*map(np.concatenate, zip(*parts, strict=True)))
 
 
@@ -75,56 +106,22 @@ def in_order_of_a(pairs: Pairs) -> Pairs:
 
 
 def select(pairs: Pairs, rows: Rows) -> Pairs:
-    """Some of the pairs."""
+    """The pairs that an array of indices, a mask or a slice selects."""
     return Pairs(pairs.a[rows], pairs.b[rows], pairs.iou[rows])
 
 
-def _common_starts(*ascending: Indices) -> list[Indices]:
-    """For each sorted side, the start of every code that occurs on any side."""
-    codes = _distinct(np.sort(np.concatenate(list(map(_distinct, ascending)))))
-    return [np.append(np.searchsorted(side, codes), len(side)) for side in ascending]
+def _group_starts(*sorted_codes: Indices) -> list[Indices]:
+    """For each side, where each code that occurs on any side starts, and then where it ends."""
+    codes = _unique(np.sort(np.concatenate(list(map(_unique, sorted_codes)))))
+    return [np.append(np.searchsorted(side, codes), len(side)) for side in sorted_codes]
 
 
-def _distinct(ascending: Indices) -> Indices:
-    return ascending[run_starts(ascending)[:-1]]
+def _unique(sorted_codes: Indices) -> Indices:
+    return sorted_codes[run_starts(sorted_codes)[:-1]]
 
 
-# JOINED from ops.best_pairs: Find each box's best overlap, without holding all the pairs between
-# two dense clusters.
-
-
-_PAIRS_A_BOX, _SPARE_PAIRS = 4, 1 << 20
-
-
-def best_pairs(
-    measure: Measure, a: BoxGroups, b: BoxGroups, cutoff: float, backend: Backend
-) -> Pairs:
-    """Pairs above the cutoff that include each `a` box's best. Ties go to the first `b`."""
-    budget = _PAIRS_A_BOX * (len(a.boxes) + len(b.boxes)) + _SPARE_PAIRS
-    if len((found := measure.pairs(a, b, cutoff, backend, budget)).a) <= budget:
-        return found
-    firsts = _without_copies(b)
-    others = BoxGroups(b.boxes[firsts], np.searchsorted(firsts, b.starts))
-    parts, start, step = [], 0, len(a.boxes)
-    while start < len(a.boxes):
-        boxes = a.boxes[start : start + step]
-        own = BoxGroups(boxes, np.clip(a.starts - start, 0, len(boxes)))
-        if len((found := measure.pairs(own, others, cutoff, backend, budget)).a) > budget:
-            step = max(len(boxes) // 4, 1)
-            continue
-        highest = np.zeros(len(boxes), found.iou.dtype)
-        np.maximum.at(highest, found.a, found.iou)
-        first = np.full(len(boxes), len(firsts))
-        best = select(found, found.iou == highest[found.a])
-        np.minimum.at(first, best.a, best.b)
-        best = select(best, best.b == first[best.a])
-        parts.append(Pairs(best.a + start, firsts[best.b], best.iou))
-        start, step = start + step, step * (2 if len(found.a) < budget // 4 else 1)
-    return joined(parts)
-
-
-def _without_copies(groups: BoxGroups) -> Indices:
+def _rows_without_duplicates(groups: BoxGroups) -> Indices:
+    """The rows whose box does not equal an earlier box of the same group."""
     codes = np.repeat(np.arange(len(groups.starts) - 1), np.diff(groups.starts))
-    return np.sort(
-        np.unique(np.column_stack([codes, groups.boxes.numbers]), axis=0, return_index=True)[1]
-    )
+    _, rows = np.unique(np.column_stack([codes, groups.boxes.numbers]), axis=0, return_index=True)
+    return np.sort(rows)

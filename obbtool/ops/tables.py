@@ -1,7 +1,7 @@
 """Arguments that are a table of boxes, or a path to one.
 
-A path is read by the public `obbtool.read`, which is imported on first use. That is the one call
-from `ops` into a higher package, and it is why a call on arrays imports no reader.
+A path is read by `obbtool.read`. That is the only call from `ops` into a higher package. It is
+imported on first use, so a call on arrays imports no reader.
 """
 
 import inspect
@@ -21,6 +21,7 @@ TableLike = Detections | FilePath | Sequence[FilePath]
 
 
 def is_table_like(value: object) -> TypeGuard[TableLike]:
+    """Whether a value is a table, a path or a list of paths."""
     return not isinstance(value, np.ndarray) and (isinstance(value, Detections) or is_path(value))
 
 
@@ -43,7 +44,7 @@ def as_table(value: TableLike, box: str | None = None) -> Detections:
 
 @contextmanager
 def keywords_belong_to_read() -> Iterator[None]:
-    """If an error advises a keyword of `read`, add a note that the caller must use `read`."""
+    """If an error suggests a keyword that only `obbtool.read` takes, add a note that says so."""
     try:
         yield
     except ObbError as error:

@@ -29,12 +29,12 @@ def images(rng, count, kind):
     return preds, target
 
 
-def numbers(figures):
-    return {key: value.tolist() for key, value in figures.items()}
+def numbers(metrics):
+    return {key: value.tolist() for key, value in metrics.items()}
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_upright_boxes_get_pycocotools_figures(rng):
+def test_axis_aligned_boxes_get_the_metrics_of_pycocotools(rng):
     coco, cocoeval = (pytest.importorskip(f"pycocotools.{name}") for name in ("coco", "cocoeval"))
     preds, target = images(rng, 20, "hbox")
     for truth in target:
@@ -42,10 +42,12 @@ def test_upright_boxes_get_pycocotools_figures(rng):
         truth["area"] = torch.tensor(rng.uniform(100, 20_000, len(truth["boxes"])))
 
     def entries(side):
-        for image, own in enumerate(side):
-            for row, (x1, y1, x2, y2) in enumerate(own["boxes"].tolist()):
+        for image, columns in enumerate(side):
+            for row, (x1, y1, x2, y2) in enumerate(columns["boxes"].tolist()):
                 rest = {
-                    key.removesuffix("s"): own[key][row].item() for key in own if key != "boxes"
+                    key.removesuffix("s"): columns[key][row].item()
+                    for key in columns
+                    if key != "boxes"
                 }
                 place = {"image_id": image, "category_id": rest.pop("label")}
                 yield place | rest | {"bbox": [x1, y1, x2 - x1, y2 - y1]}
@@ -87,7 +89,7 @@ def test_a_call_scores_its_batch_and_adds_it_until_a_reset(rng):
 def test_bad_arguments_are_refused():
     with pytest.raises(obbtool.ObbError, match="protocol"):
         MeanAveragePrecision("xyxy")
-    with pytest.raises(obbtool.ObbError, match="1 image and target 0"):
+    with pytest.raises(obbtool.ObbError, match="1 image and target has 0"):
         MeanAveragePrecision().update([{"boxes": []}], [])
 
 
@@ -97,8 +99,8 @@ from obbtool.compat.torchmetrics import MeanAveragePrecision
 rank, (preds, target) = int(sys.argv[1]), torch.load("images.pt")
 dist.init_process_group("gloo", store=dist.FileStore("store", 2), rank=rank, world_size=2)
 metric = MeanAveragePrecision()
-for shares in [range(0, 3), range(3, 10)], [range(0), range(10)]:
-    for image in shares[rank]:
+for images_by_rank in [range(0, 3), range(3, 10)], [range(0), range(10)]:
+    for image in images_by_rank[rank]:
         metric.update(preds[image : image + 1], target[image : image + 1])
     print(json.dumps({key: value.item() for key, value in metric.compute().items()}))
     metric.reset()
@@ -108,12 +110,12 @@ dist.destroy_process_group()
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
-def test_two_ranks_get_the_figures_of_one_even_if_a_rank_has_no_batch(rng, monkeypatch):
+def test_two_ranks_get_the_metrics_of_one_even_if_a_rank_has_no_batch(rng, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     torch.save(data := images(rng, 10, "quad"), Path("images.pt"))
     right = numbers(MeanAveragePrecision()(*data))
     commands = ([sys.executable, "-c", RANK, rank] for rank in "01")
-    for rank in [subprocess.Popen(own, stdout=subprocess.PIPE, text=True) for own in commands]:
+    for rank in [subprocess.Popen(words, stdout=subprocess.PIPE, text=True) for words in commands]:
         lines = rank.communicate(timeout=120)[0].splitlines()
         assert list(map(json.loads, lines)) == [right, right]
     assert 0.2 < right["map"] < 1

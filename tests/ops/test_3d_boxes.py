@@ -14,8 +14,8 @@ BOX = [10.0, 20.0, 1.0, 4.0, 2.0, 1.5, 0.25]
 FOOTPRINT = [10, 20, 4, 2, 0.25]
 
 
-def table(*lifts, **columns):
-    boxes = [[*BOX[:2], BOX[2] + lift, *BOX[3:]] for lift in lifts]
+def table(*z_offsets, **columns):
+    boxes = [[*BOX[:2], BOX[2] + z_offset, *BOX[3:]] for z_offset in z_offsets]
     return obbtool.Detections.from_arrays(boxes, box="box3d", labels="car", images="a", **columns)
 
 
@@ -29,7 +29,7 @@ def test_seven_numbers_are_3d_only_by_name():
     assert obbtool.iou([], [BOX], box="box3d").shape == (0, 1)
 
 
-def test_touching_and_flat_boxes_share_nothing_and_float32_stays():
+def test_touching_boxes_and_boxes_without_height_have_an_iou_of_zero_in_float32():
     boxes = np.float32([BOX, [10, 20, 2.5, 4, 2, 1.5, 0.25], [10, 20, 1, 4, 2, 0, 0.25]])
     found = obbtool.iou(boxes, boxes, box="box3d")
     assert (found.dtype, found.tolist()) == (np.float32, [[1, 0, 0], [0, 1, 0], [0, 0, 0]])
@@ -50,14 +50,14 @@ def test_conversion_area_and_transforms_go_by_the_footprint():
         obbtool.convert([FOOTPRINT], "box3d")
 
 
-def test_3d_and_flat_boxes_meet_only_from_above():
+def test_3d_and_2d_boxes_can_be_compared_only_by_footprint():
     with pytest.raises(obbtool.ObbError, match="bev"):
         obbtool.iou(table(0), [FOOTPRINT])
     assert obbtool.iou(table(9), [FOOTPRINT], mode="bev").tolist() == [[1]]
 
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.json", "a.csv", "a.parquet", "a.npz"])
-def test_files_hold_them(name):
+def test_3d_boxes_can_be_written_and_read_back(name):
     obbtool.write(table(0, 3, scores=[0.5, 0.25]), name)
     back = obbtool.read(name)
     assert (back.boxes.tolist(), back.scores.tolist()) == (table(0, 3).boxes.tolist(), [0.5, 0.25])
@@ -80,7 +80,7 @@ def test_bare_rows_need_the_name_of_the_kind(save):
         ("a.jsonl", json.dumps({"hbox": [0, 0, 9, 9], "box3d": BOX}), "hbox"),
     ],
 )
-def test_beside_a_flat_box_the_choice_is_the_users(name, text, flat, save):
+def test_a_file_with_both_2d_and_3d_boxes_needs_the_box_option(name, text, flat, save):
     with pytest.raises(obbtool.ObbError, match="hold both a 3D box"):
         obbtool.read(save(name, text))
     assert obbtool.read(name, box=flat).boxes.shape[1] < 7
@@ -96,12 +96,12 @@ def test_beside_a_flat_box_the_choice_is_the_users(name, text, flat, save):
         ({"method": "soft-linear"}, [0.9, 0.7, 0.8 * 2 / 7]),
     ],
 )
-def test_every_method_of_nms_takes_them(options, scores):
+def test_every_method_of_nms_takes_3d_boxes(options, scores):
     kept = obbtool.suppress(table(0, 0.25, 5, scores=[0.9, 0.8, 0.7]), **options)
     assert kept.scores.tolist() == pytest.approx(scores)
 
 
-def test_fusion_averages_heights_and_keeps_the_leaders_heading():
+def test_fusion_averages_heights_and_keeps_the_heading_of_the_kept_box():
     boxes = [BOX, [10, 20, 1.2, 2, 4, 1.7, 0.25 + np.pi / 2]]
     found = obbtool.Detections.from_arrays(boxes, box="box3d", scores=[0.5, 0.5])
     fused = obbtool.suppress(found, method="fuse").boxes
@@ -109,7 +109,7 @@ def test_fusion_averages_heights_and_keeps_the_leaders_heading():
 
 
 @pytest.mark.parametrize("protocol", ["dota", "mmrotate-1", "coco", "icdar15"])
-def test_the_ordinary_protocols_go_by_volume_or_from_above(protocol):
+def test_the_ordinary_protocols_measure_by_volume_or_by_footprint(protocol):
     sides = table(0), table(1, scores=[1])
     result = obbtool.evaluate(*sides, protocol=protocol, details=True)
     assert result.verdicts.extras["verdict"].tolist() == ["poor-location", "missed"]
@@ -123,7 +123,7 @@ def test_the_ordinary_protocols_go_by_volume_or_from_above(protocol):
     assert evaluator.compute().tp == 1
 
 
-def test_a_mirrored_yaw_is_named_and_undone(rng):
+def test_a_mirrored_yaw_is_reported_and_can_be_corrected(rng):
     boxes = np.tile(BOX, (60, 1)) * [1, 1, 1, 2, 1, 1, 1]
     boxes[:, 0], boxes[:, 6] = np.arange(60) * 20, rng.uniform(0.5, 1, 60)
     truth = obbtool.Detections.from_arrays(boxes, box="box3d")
@@ -151,7 +151,7 @@ def test_a_mirrored_yaw_is_named_and_undone(rng):
         "convert a.jsonl flat.jsonl",
     ],
 )
-def test_whatever_cannot_take_them_says_so(command, run, save):
+def test_commands_that_cannot_take_3d_boxes_say_so(command, run, save):
     obbtool.write(table(0, 1, scores=[1, 0.5]), "a.jsonl")
     save("flat.jsonl", scenes.jsonl({"image": "a", "rbox": FOOTPRINT, "score": 1}))
     assert "3D boxes" in run(*command.split(), status=1).stderr

@@ -6,6 +6,7 @@ import torch
 
 import obbtool
 from obbtool.backends import Pairs
+from obbtool.core.errors import OptionError
 from obbtool.ops.anchor_pyramid import octaves
 from obbtool.ops.assignment import Assigner
 
@@ -27,8 +28,8 @@ def test_grids_equal_arms_reference(case, convert):
         anchors = obbtool.grid_anchors(convert(base), **grid, quant_scale=case.get("qscale"))
     assert (type(anchors), anchors.shape[1]) == (type(convert(base)), 4)
     assert np.asarray(anchors).tobytes() == right.tobytes()
-    spoilt = case["name"] in ("float16_overflow", "qsymm16_saturation")
-    assert [warning.category for warning in caught] == [obbtool.ObbWarning] * spoilt
+    overflows = case["name"] in ("float16_overflow", "qsymm16_saturation")
+    assert [warning.category for warning in caught] == [obbtool.ObbWarning] * overflows
 
 
 @pytest.mark.parametrize("size", [(1, 1), (7, 3), (70, 2)])
@@ -41,7 +42,7 @@ def test_each_anchor_is_its_base_shifted_to_its_cell(size, width, moving, rng):
     assert np.array_equal(obbtool.grid_anchors(base, **grid), right)
 
 
-def test_a_grid_takes_any_values():
+def test_a_grid_passes_on_nan_and_infinity():
     anchors = obbtool.grid_anchors([[np.nan, np.inf, 1, -5]], **GRID)
     assert np.array_equal(anchors[1], [np.nan, np.inf, 5, -5], equal_nan=True)
 
@@ -53,14 +54,24 @@ def test_a_grid_takes_any_values():
         (np.zeros((1, 4)), {"quant_scale": 0.125}, "not floats"),
         ([[0, 0, 0, 40_000]], {"quant_scale": 0.125}, "int16 can hold"),
         (np.zeros((1, 3)), {}, "shape"),
-        (np.zeros((1, 4)), {"feat_width": -1}, "a count"),
+        (np.zeros((1, 4)), {"feat_width": -1}, "whole number from 0"),
         (np.zeros((1, 4)), {"spatial_scale": 0}, "above 0"),
-        (np.zeros((1, 4)), {"feat_width": 10**10, "feat_height": 10**10}, "memory"),
+        (np.zeros((1, 4)), {"feat_width": 10**9, "feat_height": 10**9}, "memory"),
     ],
 )
 def test_bad_grids(base, options, message):
     with pytest.raises(obbtool.ObbError, match=message):
         obbtool.grid_anchors(base, **GRID | options)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"feat_width": -1}, {"feat_height": 10**9 + 1}, {"spatial_scale": 0}, {"quant_scale": 0}],
+    ids=str,
+)
+def test_grid_options_are_checked_before_the_base_anchors(options):
+    with pytest.raises(OptionError, match=next(iter(options))):
+        obbtool.grid_anchors("not anchors", **GRID | options)
 
 
 @scenes.each(CASES["fpn"])
@@ -73,13 +84,13 @@ def test_pyramids_equal_mmdet_and_mmrotate(case):
     if case["generator"].startswith("Rotated"):
         options["rotations"] = [0]
     for level, (height, width) in enumerate(case["featmap_sizes"]):
-        own = {
+        level_options = {
             k: options[k][level : level + 1]
             for k in ("strides", "centers", "base_sizes")
             if k in options
         }
-        size = np.array([width, height]) * own["strides"][0] - 1  # Cells are rounded up.
-        anchors = obbtool.pyramid_anchors(size, **options | own)
+        size = np.array([width, height]) * level_options["strides"][0] - 1  # Cells are rounded up.
+        anchors = obbtool.pyramid_anchors(size, **options | level_options)
         assert anchors.dtype == np.float32
         np.testing.assert_allclose(anchors, case["output"][level], **CLOSE)
 
@@ -110,10 +121,14 @@ def test_levels_follow_each_other_and_rotations_are_innermost():
         {"base_sizes": [8, 16]},
         {"style": "detectron", "center_offset": 0.5},
         {"dtype": "int16"},
+        {"rotations": [361]},
+        {"image_size": 10**9 + 1},
+        {"scales": None, "octave_base_scale": 4, "scales_per_octave": 0},
+        {"style": "detectron", "scales": [0.01]},
     ],
 )
 def test_bad_pyramids(options):
-    with pytest.raises(obbtool.ObbError):
+    with pytest.raises(OptionError):
         obbtool.pyramid_anchors(**{"image_size": 8, "strides": [8], "scales": [1]} | options)
 
 
@@ -128,7 +143,7 @@ def test_decoding_equals_mmrotate(case, convert):
     np.testing.assert_allclose(boxes[0], case["output"], **CLOSE)
 
 
-def test_the_clamp_on_centres_survives_projection():
+def test_ctr_clamp_applies_with_proj_xy_too():
     options = {"ctr_clamp": 16, "proj_xy": True}
     (box,) = obbtool.decode_deltas([[0, 0, 50, 50, np.pi / 2]], [[9, 0, 0, 0, 0]], **options)
     assert box[:2] == pytest.approx([0, 16])
@@ -151,6 +166,21 @@ def test_four_deltas_give_hboxes():
 def test_bad_values_are_not_decoded(anchors, deltas, options):
     with pytest.raises(obbtool.ObbError):
         obbtool.decode_deltas(anchors, deltas, **options)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"target_means": [0, 0, 0, 0, np.inf]},
+        {"target_stds": [1, 1, 1, 1, 0]},
+        {"norm_factor": -1},
+        {"ctr_clamp": 0},
+    ],
+    ids=str,
+)
+def test_delta_options_are_checked_before_the_arrays(options):
+    with pytest.raises(OptionError, match=next(iter(options))):
+        obbtool.decode_deltas("not anchors", "not deltas", **options)
 
 
 def test_deltas_that_do_not_fit_name_both_counts():

@@ -1,4 +1,4 @@
-"""Scenes that have a way of their own, since the usual one would cost their square."""
+"""Scenes with special handling, because the usual code would need quadratic time or memory."""
 
 import tracemalloc
 from dataclasses import replace
@@ -15,18 +15,20 @@ import scenes
 table = obbtool.Detections.from_arrays
 
 
-def long_lines(rng, count, wobble):
+def long_lines(rng, count, angle_spread):
     across, along = rng.uniform(0, 3 * count, count), rng.normal(0, 300, count)
     centres = (along + 1j * across) * np.exp(0.7j)
     sides = rng.uniform([2000, 5], [6000, 12], (count, 2))
-    return np.column_stack([centres.real, centres.imag, sides, rng.normal(0.7, wobble, count)])
+    return np.column_stack(
+        [centres.real, centres.imag, sides, rng.normal(0.7, angle_spread, count)]
+    )
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("kind", ["rbox", "quad", "star"])
-@pytest.mark.parametrize("wobble", [0, 0.002, 1])
-def test_the_index_loses_no_pair_of_long_diagonal_boxes(wobble, kind, dtype, rng):
-    boxes = scenes.shaped(rng, long_lines(rng, 700, wobble), kind).astype(dtype)
+@pytest.mark.parametrize("angle_spread", [0, 0.002, 1])
+def test_the_index_loses_no_pair_of_long_diagonal_boxes(angle_spread, kind, dtype, rng):
+    boxes = scenes.shaped(rng, long_lines(rng, 700, angle_spread), kind).astype(dtype)
     matrix, pairs = obbtool.iou(boxes, boxes), obbtool.iou_pairs(boxes, boxes)
     found = np.zeros_like(matrix)
     found[pairs.a, pairs.b] = pairs.iou
@@ -90,7 +92,7 @@ def test_polygons_of_mixed_sizes_give_what_padded_ones_give(job, rng, monkeypatc
 
 
 @pytest.mark.parametrize("job", list(JOBS)[1:])
-def test_a_large_polygon_costs_only_its_own_size(job, rng):
+def test_one_large_polygon_does_not_cause_all_boxes_to_be_padded(job, rng):
     found = with_outlines(rng, 2000, [1000], field=5000)
     tracemalloc.start()
     try:

@@ -12,7 +12,7 @@ import obbtool
 import scenes
 
 table = obbtool.Detections.from_arrays
-TURN = np.array([[np.cos(0.7), -np.sin(0.7)], [np.sin(0.7), np.cos(0.7)]])
+ROTATION = np.array([[np.cos(0.7), -np.sin(0.7)], [np.sin(0.7), np.cos(0.7)]])
 QUARTER = np.array([[np.cos(np.pi / 2), -1], [1, np.cos(np.pi / 2)]])
 # Each with the widths that an hbox and an rbox have afterwards.
 LINEAR = {
@@ -22,8 +22,8 @@ LINEAR = {
     "half-turn": (-np.eye(2) / 3, 4, 5),
     "transpose": ([[0, 1], [1, 0]], 4, 5),
     "quarter-turn": (QUARTER, 4, 5),
-    "turn": (TURN * 1.5, 8, 5),
-    "mirrored-turn": (TURN @ np.diag([1, -1]), 8, 5),
+    "turn": (ROTATION * 1.5, 8, 5),
+    "mirrored-turn": (ROTATION @ np.diag([1, -1]), 8, 5),
     "stretch": (np.diag([2, 1]), 4, 8),
     "nearly-even": (np.diag([1, 1.0001]), 4, 8),
     "shear": ([[1, 0.3], [0, 1]], 8, 8),
@@ -31,7 +31,7 @@ LINEAR = {
 
 
 def points_of(boxes):
-    """[N, K, 2], by the tests' own arithmetic."""
+    """[N, K, 2], computed without obbtool."""
     if boxes.shape[1] == 4:
         boxes = boxes[:, [0, 1, 2, 1, 2, 3, 0, 3]]
     return (scenes.quads(boxes) if boxes.shape[1] == 5 else boxes).reshape(len(boxes), -1, 2)
@@ -110,8 +110,8 @@ def test_batches_of_tensors_keep_their_shape_and_type(kind, rng):
 
 def test_gradients_pass_through(rng):
     def call(boxes):
-        turned = obbtool.transform(boxes, np.column_stack([TURN, [1, 2]]))
-        return obbtool.area(obbtool.convert(turned, "hbox")), obbtool.convert(turned, "quad")
+        rotated = obbtool.transform(boxes, np.column_stack([ROTATION, [1, 2]]))
+        return obbtool.area(obbtool.convert(rotated, "hbox")), obbtool.convert(rotated, "quad")
 
     leaf = torch.tensor(scenes.rboxes(rng, 3), requires_grad=True)
     assert torch.autograd.gradcheck(call, [leaf])
@@ -165,7 +165,7 @@ def test_corner_arrays_are_taken_wherever_boxes_are(corners, rng):
         assert obbtool.match(given, flat).b.tolist() == list(range(20))
         assert np.asarray(obbtool.area(given)) == pytest.approx(shoelace(points))
     assert np.array_equal(obbtool.nms(points, scores, 0.1), obbtool.nms(flat, scores, 0.1))
-    kept = (obbtool.multiclass_nms(own[None], scores[None, None]).index for own in (points, flat))
+    kept = (obbtool.multiclass_nms(b[None], scores[None, None]).index for b in (points, flat))
     assert np.array_equal(*kept)
     assert obbtool.transform(points, [[1, 0, 2], [0, 1, 3]]) == pytest.approx(points + [2, 3])
 
@@ -173,12 +173,12 @@ def test_corner_arrays_are_taken_wherever_boxes_are(corners, rng):
 @pytest.mark.parametrize("format", ["jsonl", "csv", "parquet", "npz"])
 def test_a_polygon_of_three_or_four_corners_is_written_as_it_came(format, run):
     rows = [{"poly": [0, 0, 4, 0, 0, 3]}, {"poly": [0, 0, 4, 0, 4, 3, 0, 3]}]
-    for own in (rows[:1], rows):
-        run("convert", "-", "-o", f"a.{format}", stdin=scenes.jsonl(*own))
+    for written in (rows[:1], rows):
+        run("convert", "-", "-o", f"a.{format}", stdin=scenes.jsonl(*written))
         back = scenes.records(run("convert", f"a.{format}"))
         # NPZ tells kinds by width alone.
         assert back == (
-            own if format != "npz" else [rows[0], {"quad": rows[1]["poly"]}][: len(own)]
+            written if format != "npz" else [rows[0], {"quad": rows[1]["poly"]}][: len(written)]
         )
 
 

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from functools import cache
 from itertools import product
 
@@ -53,7 +55,7 @@ def test_every_mix_of_kinds_equals_exact_arithmetic(first, second, precision, rn
 
 @pytest.mark.parametrize(("precision", "orders"), [("float32", 4), ("float64", 13)])
 @pytest.mark.parametrize("as_quads", [0, 1, 2])
-def test_slivers_specks_and_flush_edges(as_quads, precision, orders, rng, backend):
+def test_thin_boxes_tiny_boxes_and_common_edges(as_quads, precision, orders, rng, backend):
     sides = scenes.awkward_pairs(rng, 200, orders)
     a, b = (scenes.quads(side) if i < as_quads else side for i, side in enumerate(sides))
     assert_exact(a, b, precision, backend)
@@ -76,13 +78,8 @@ def test_slivers_specks_and_flush_edges(as_quads, precision, orders, rng, backen
 )
 def test_any_scale_and_offset(kind, precision, scale, offset, rng, backend):
     def side():
-        moved = scenes.rboxes(rng, 8, 30) * [scale, scale, scale, scale, 1] + [
-            offset,
-            offset,
-            0,
-            0,
-            0,
-        ]
+        moved = scenes.rboxes(rng, 8, 30) * [scale, scale, scale, scale, 1]
+        moved[:, :2] += offset
         return scenes.shaped(rng, moved, kind)
 
     assert_exact(side(), side(), precision, backend)
@@ -118,20 +115,20 @@ def test_symmetry_and_range(kind, rng, backend):
 
 @pytest.mark.parametrize("kind", ["rbox", "quad", "dart", "star"])
 @pytest.mark.parametrize(
-    ("shift", "turn", "scale"), [(9e3 - 4e3j, 0, 1), (0, 2.1, 1), (0, 0, 7e-4)]
+    ("shift", "angle", "scale"), [(9e3 - 4e3j, 0, 1), (0, 2.1, 1), (0, 0, 7e-4)]
 )
-def test_moving_turning_or_scaling_the_scene_changes_nothing(
-    kind, shift, turn, scale, rng, backend
+def test_moving_rotating_or_scaling_the_scene_changes_nothing(
+    kind, shift, angle, scale, rng, backend
 ):
-    def carried(boxes):
+    def transformed(boxes):
         points = boxes[:, :2] if kind == "rbox" else boxes
-        points = (points.copy().view(complex) * scale * np.exp(1j * turn) + shift).view(float)
+        points = (points.copy().view(complex) * scale * np.exp(1j * angle) + shift).view(float)
         if kind == "rbox":
-            return np.column_stack([points, boxes[:, 2:4] * scale, boxes[:, 4] + turn])
+            return np.column_stack([points, boxes[:, 2:4] * scale, boxes[:, 4] + angle])
         return points
 
     a, b = scenes.boxes(rng, 40, kind), scenes.boxes(rng, 40, kind)
-    after = obbtool.iou(carried(a), carried(b), backend=backend)
+    after = obbtool.iou(transformed(a), transformed(b), backend=backend)
     assert after == pytest.approx(obbtool.iou(a, b, backend=backend), abs=1e-10)
 
 
@@ -146,7 +143,7 @@ def test_winding_and_starting_corner_change_nothing(kind, winding, start, rng, b
 
 
 @pytest.mark.parametrize("order", [[0, 2, 1, 3], [0, 1, 3, 2], [1, 0, 2, 3], [3, 1, 2, 0]])
-def test_one_bow_tie_among_plain_quads_is_untangled(order, rng, backend):
+def test_one_self_crossing_quad_among_simple_ones_is_untangled(order, rng, backend):
     quads = scenes.boxes(rng, 100, "quad").astype(np.float32)
     tangled = quads.copy()
     tangled[-1] = quads[-1].reshape(4, 2)[order].ravel()
@@ -176,7 +173,7 @@ def test_a_polygon_of_many_corners(backend):
     assert found.item() == pytest.approx(0.25, abs=1e-12)
 
 
-def test_the_angle_turns_clockwise_on_screen():
+def test_a_positive_angle_is_clockwise_on_screen():
     lower_right = [[3, 3, 4, 4]]
     assert obbtool.iou(lower_right, [[0, 0, 20, 2, np.pi / 4]], mode="iof") == 1
     assert obbtool.iou(lower_right, [[0, 0, 20, 2, -np.pi / 4]], mode="iof") == 0
@@ -251,14 +248,24 @@ def test_many_pairs_on_the_slow_path_equal_the_same_a_row_at_a_time(rng):
     assert by_row.mean() > 0.3
 
 
-def test_a_matrix_beyond_memory_points_to_pairs():
+def test_a_matrix_too_large_for_memory_suggests_iou_pairs():
     boxes = np.ones((2_000_000, 5))
     with pytest.raises(obbtool.ObbError, match=r"32,000.0 GB.*iou_pairs"):
         obbtool.iou(boxes, boxes)
 
 
-def test_specks_finer_than_the_spacing_of_float32_stay_apart(rng, backend):
+def test_separate_boxes_smaller_than_the_spacing_of_float32_do_not_overlap(rng, backend):
     a = scenes.rboxes(rng, 50_000) * [0, 0, 1e-4, 1e-4, 1] + [4e6, 4e6, 0, 0, 0]
     b = rng.permutation(a) + rng.choice([-0.5, -0.25, 0.25, 0.5], a.shape) * [0, 1, 0, 0, 0]
     a, b = a.astype(np.float32), b.astype(np.float32)
     assert not obbtool.iou(a, b, aligned=True, backend=backend).any()
+
+
+def test_iou_of_arrays_imports_no_reader():
+    program = """
+import sys, numpy, obbtool
+for boxes in numpy.ones((2, 5)), [[0, 0, 1, 1]]:  # The fast path, and the general path.
+    obbtool.iou(boxes, boxes), obbtool.iou_pairs(boxes, boxes)
+print([name for name in sys.modules if name.startswith("obbtool.io")])
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"

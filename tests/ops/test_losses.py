@@ -55,13 +55,13 @@ def test_the_hull_of_shared_and_collinear_corners(angle, rng):
         - obbtool.iou(a, b, aligned=True)
         - shapely.area(both) / shapely.area(shapely.convex_hull(both))
     )
-    turn = [[np.cos(angle), -np.sin(angle), 9], [np.sin(angle), np.cos(angle), 5]]
-    a, b = (obbtool.transform(obbtool.convert(own, "rbox"), turn) for own in (a, b))
+    rotation = [[np.cos(angle), -np.sin(angle), 9], [np.sin(angle), np.cos(angle), 5]]
+    a, b = (obbtool.transform(obbtool.convert(side, "rbox"), rotation) for side in (a, b))
     assert losses(a, b, "giou") == pytest.approx(right, abs=1e-9)
 
 
 @each_loss
-def test_a_rectangle_has_one_loss_however_it_is_written_and_wherever_it_lies(kind, rng):
+def test_the_loss_does_not_depend_on_the_form_of_a_box_or_on_an_offset(kind, rng):
     a, b = scenes.rboxes(rng, 50, 60), scenes.rboxes(rng, 50, 60)
     right = losses(a, b, kind)
     swapped = a[:, [0, 1, 3, 2, 4]] + [0, 0, 0, 0, np.pi / 2]
@@ -79,7 +79,7 @@ def test_gradients_equal_finite_differences(shape, kind, rng):
     else:
         sides = (scenes.boxes(rng, 4, shape, 30) for _ in "ab")
     box = "box3d" if shape == "box3d" else None
-    leaves = [torch.tensor(own, requires_grad=True) for own in sides]
+    leaves = [torch.tensor(side, requires_grad=True) for side in sides]
     assert torch.autograd.gradcheck(lambda a, b: losses(a, b, kind, box=box), leaves)
 
 
@@ -92,19 +92,21 @@ def test_3d_losses_by_their_definitions(rng):
         return axes @ np.diag(box[3:6] / 2) @ axes.T
 
     for p, t in zip(a, b, strict=True):
-        (own, other), gap, det = map(gaussian, (p, t)), p[:3] - t[:3], np.linalg.det
-        big, inverse = other @ other, np.linalg.inv(own @ own)
-        twice = (
-            gap @ inverse @ gap + np.trace(inverse @ big) + 2 * np.log(det(own) / det(other)) - 3
+        (a_root, b_root), gap, det = map(gaussian, (p, t)), p[:3] - t[:3], np.linalg.det
+        a_cov, b_cov, det_of_roots = a_root @ a_root, b_root @ b_root, det(a_root @ b_root)
+        inverse = np.linalg.inv(a_cov)
+        twice_kl = gap @ inverse @ gap + np.trace(inverse @ b_cov)
+        twice_kl += 2 * np.log(det(a_root) / det(b_root)) - 3
+        mean = (a_cov + b_cov) / 6
+        bhattacharyya = (
+            gap @ np.linalg.inv(mean) @ gap / 8 + np.log(det(mean) * 27 / det_of_roots) / 2
         )
-        mean = (own @ own + big) / 6
-        apart = gap @ np.linalg.inv(mean) @ gap / 8 + np.log(det(mean) * 27 / det(own @ other)) / 2
-        roots = np.sqrt(np.linalg.eigvalsh(own @ big @ own)).sum()
-        moved = np.sqrt(gap @ gap + np.trace(own @ own + big) - 2 * roots)
+        roots = np.sqrt(np.linalg.eigvalsh(a_root @ b_cov @ a_root)).sum()
+        wasserstein = np.sqrt(gap @ gap + np.trace(a_cov + b_cov) - 2 * roots)
         right = {
-            "kld": 1 - 1 / (1 + np.log1p(twice / 2)),
-            "probiou": np.sqrt(1 - np.exp(-apart)),
-            "gwd": np.log1p(moved / (2 * det(own @ other) ** (1 / 6))),
+            "kld": 1 - 1 / (1 + np.log1p(twice_kl / 2)),
+            "probiou": np.sqrt(1 - np.exp(-bhattacharyya)),
+            "gwd": np.log1p(wasserstein / (2 * det_of_roots ** (1 / 6))),
         }
         found = {kind: obbtool.loss(p, t, kind=kind, box="box3d") for kind in right}
         assert found == pytest.approx(right, abs=1e-6)
@@ -120,8 +122,8 @@ def test_3d_losses_by_their_definitions(rng):
 def test_equal_touching_and_flat_boxes_stay_finite_under_autocast(dtype, as_quads, kind):
     a = [[3, 4, 8, 2, 0.3], [0, 0, 4, 2, 0], [0, 0, 4, 0, 1], [0, 0, 0, 0, 0], [5, 5, 3, 3, 0]]
     b = [[3, 4, 8, 2, 0.3], [4, 0, 4, 2, 0], [0, 0, 4, 2, 1], [0, 0, 0, 0, 0], [5, 5, 0, 0, 0]]
-    sides = (scenes.quads(np.array(own)) if as_quads else own for own in (a, b))
-    a, b = (torch.tensor(own, dtype=dtype, requires_grad=True) for own in sides)
+    sides = (scenes.quads(np.array(side)) if as_quads else side for side in (a, b))
+    a, b = (torch.tensor(side, dtype=dtype, requires_grad=True) for side in sides)
     with torch.autocast("cpu"):
         values = losses(a, b, kind)
     values.sum().backward()
@@ -136,7 +138,7 @@ def test_a_bad_box_has_a_loss_of_nan_and_no_gradient(kind, rng):
     right = losses(a, b, kind)
     a[1, 0], a[2, 2], b[3, 4], right[1:4] = np.nan, -1, np.inf, np.nan
     np.testing.assert_allclose(losses(a, b, kind), right)
-    a, b = (torch.tensor(own, requires_grad=True) for own in (a, b))
+    a, b = (torch.tensor(side, requires_grad=True) for side in (a, b))
     values = losses(a, b, kind)
     values.nanmean().backward()
     np.testing.assert_allclose(values.detach(), right)
@@ -148,7 +150,7 @@ def test_a_bad_box_has_a_loss_of_nan_and_no_gradient(kind, rng):
 @each_loss
 def test_reductions_batches_and_no_boxes(kind, rng):
     a, b = scenes.rboxes(rng, 6, 20).reshape(2, 3, 5), scenes.rboxes(rng, 3, 20)
-    each = np.array([losses(own, b, kind) for own in a])
+    each = np.array([losses(side, b, kind) for side in a])
     assert losses(a, b, kind) == pytest.approx(each)
     assert obbtool.loss(a, b, kind=kind) == pytest.approx(each.mean())
     assert obbtool.loss(a, b, kind=kind, reduction="sum") == pytest.approx(each.sum())
@@ -174,7 +176,7 @@ def test_all_but_plain_iou_bring_separate_boxes_together(kind):
     [
         ({"kind": "kl"}, "kind of loss 'kl'"),
         ({"reduction": "max"}, "reduction 'max'"),
-        ({"target": np.ones((3, 5))}, "2 boxes and target 3"),
+        ({"target": np.ones((3, 5))}, "2 boxes and target has 3"),
         ({"predicted": np.ones((4, 2, 5)), "target": np.ones((3, 2, 5))}, "do not broadcast"),
         ({"target": np.ones((2, 7))}, "box3d"),
     ],
@@ -185,7 +187,12 @@ def test_bad_arguments_are_refused(options, message):
 
 
 @each_loss
-def test_a_box_equal_to_its_target_is_not_pushed(kind, rng):
+def test_a_box_equal_to_its_target_has_no_gradient(kind, rng):
     boxes = torch.tensor(scenes.rboxes(rng, 50), dtype=torch.float32, requires_grad=True)
     obbtool.loss(boxes, boxes.detach(), kind=kind, reduction="sum").backward()
     assert boxes.grad.abs().max() < 1e-5
+
+
+def test_equal_rotated_boxes_without_area_have_a_kld_of_zero(rng):
+    boxes = scenes.rboxes(rng, 50) * [1, 1, 1, 0, 1]
+    assert losses(boxes, boxes, "kld") == pytest.approx(0, abs=1e-9)

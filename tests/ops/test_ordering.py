@@ -21,7 +21,7 @@ def test_values_that_differ_in_their_last_bits_are_still_ordered(dtype, rng):
 
 
 @pytest.mark.parametrize("dtype", ["<f2", "<f4", ">f4", ">f8", "<i4"])
-def test_values_are_ordered_however_they_lie_in_memory(dtype, rng):
+def test_values_are_ordered_for_any_dtype_and_memory_layout(dtype, rng):
     values = rng.integers(-50, 50, 600).astype(dtype)
     values.flags.writeable = False
     for view in (values, values[::3], values[::-1]):

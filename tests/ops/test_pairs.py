@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import obbtool
+from obbtool.core.errors import OptionError
 
 import scenes
 
@@ -23,7 +24,7 @@ def test_pairs_are_the_matrix_without_its_zeros(kind, mode, precision, rng, back
     assert as_rows(found) == entries(obbtool.iou(a, b, mode=mode, backend=backend))
 
 
-def test_the_index_copes_with_giants_outliers_piles_and_flat_boxes(rng, backend):
+def test_the_index_handles_huge_distant_duplicate_and_empty_boxes(rng, backend):
     boxes = scenes.rboxes(rng, 900, 2000)
     boxes[:20, 2:4] *= 10.0 ** np.arange(20)[:, None]
     boxes[20:60, :2] = 10.0 ** np.arange(0, 80, 2)[:, None]
@@ -60,7 +61,7 @@ def test_pairs_stay_within_an_image_and_matches_within_a_class():
 
 
 @pytest.mark.parametrize("min_iou", [0, 0.3])
-def test_match_takes_the_best_free_pair_again_and_again(min_iou, rng, backend):
+def test_match_repeatedly_takes_the_best_pair_of_unmatched_boxes(min_iou, rng, backend):
     a, b = scenes.rboxes(rng, 120, 200), np.repeat(scenes.rboxes(rng, 50, 200), 2, axis=0)
     left, right = obbtool.iou(a, b), []
     while left.max() > min_iou:
@@ -73,3 +74,10 @@ def test_match_takes_the_best_free_pair_again_and_again(min_iou, rng, backend):
 def test_an_empty_side_has_no_pairs():
     for a, b in ([], []), ([], [[0, 0, 1, 1]]), ([[0, 0, 1, 1]], []):
         assert as_rows(obbtool.iou_pairs(a, b)) == as_rows(obbtool.match(a, b)) == []
+
+
+@pytest.mark.parametrize("function", [obbtool.iou_pairs, obbtool.match])
+@pytest.mark.parametrize("min_iou", [-0.1, 1.1, np.nan])
+def test_min_iou_is_checked_before_any_file_is_read(function, min_iou):
+    with pytest.raises(OptionError, match="min_iou"):
+        function("missing.jsonl", "missing.jsonl", min_iou=min_iou)

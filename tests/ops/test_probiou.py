@@ -18,7 +18,7 @@ def test_equals_ultralytics():
 
 @pytest.mark.parametrize("min_iou", [0, 1e-3, 0.2, 0.7])
 @pytest.mark.parametrize("scale", [1, 1e-2, 1e4])
-def test_pairs_reach_as_far_as_the_matrix(min_iou, scale, rng):
+def test_pairs_equal_the_matrix_above_the_threshold(min_iou, scale, rng):
     a, b = (scenes.rboxes(rng, 200, field=400) * ([scale] * 4 + [1]) for _ in range(2))
     a[:50, 3] /= 100
     matrix = obbtool.iou(a, b, mode="probiou")
@@ -35,7 +35,7 @@ def test_every_kind_of_the_same_rectangle_agrees(rng):
     )
 
 
-def test_no_area_is_like_nothing():
+def test_a_box_without_area_has_a_probiou_of_zero():
     boxes = [[5, 5, 0, 0, 0], [500, 5, 9, 0, 1]]
     assert not obbtool.iou(boxes, boxes, mode="probiou").any()
 
@@ -51,19 +51,19 @@ def test_a_fitted_rectangle_holds_its_polygon_and_none_is_smaller(kind, rng):
     fitted, points = min_area_rectangles(polygons), polygons.view(complex)
     lines = (points[:, :, None] - points[:, None]).reshape(len(points), -1)
     level = points[:, None] * np.exp(-1j * np.angle(lines))[..., None]
-    least = (np.ptp(level.real, axis=2) * np.ptp(level.imag, axis=2)).min(axis=1)
-    assert RBOX.area(fitted) == pytest.approx(least)
+    min_area = (np.ptp(level.real, axis=2) * np.ptp(level.imag, axis=2)).min(axis=1)
+    assert RBOX.area(fitted) == pytest.approx(min_area)
     local = (points - (fitted[:, :1] + 1j * fitted[:, 1:2])) * np.exp(-1j * fitted[:, 4:])
     assert (np.abs([local.real, local.imag]) <= fitted.T[2:4, :, None] / 2 + 1e-9).all()
 
 
-def test_equal_rectangles_go_to_the_least_perimeter():
+def test_of_rectangles_with_equal_area_the_shortest_perimeter_wins():
     right_triangle, line, point = [0, 0, 8, 0, 0, 6, 0, 6], [0, 0, 3, 4, 6, 8, 3, 4], [2] * 8
     sides = np.sort(min_area_rectangles(np.array([right_triangle, line, point], float))[:, 2:4])
     assert sides == pytest.approx(np.array([[6, 8], [0, 10], [0, 0]]))
 
 
 @pytest.mark.filterwarnings("error")
-def test_a_few_hundred_specks_do_not_make_pixels_look_normalised():
+def test_a_few_hundred_tiny_boxes_do_not_make_pixels_look_normalised():
     boxes = np.array([[0.5, 0.5, 0.2, 0.1, 0]] * 300 + [[50, 50, 20, 10, 0]])
     assert obbtool.iou(boxes, boxes, mode="probiou")[-1, -1] > 0.99

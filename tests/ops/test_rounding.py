@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import obbtool
+from obbtool.core.errors import OptionError
 from obbtool.ops.rounding import nearest_bfloat16
 
 import scenes
@@ -39,7 +40,7 @@ def test_int32_rounds_as_numpy_does_or_refuses_to_overflow(case):
     for given, right in zip(case["input"], case["output"], strict=True):
         array = np.array([given], np.int32)
         if right == -(2**31) and case["decimals"] < 0:
-            with pytest.raises(obbtool.ObbError, match=r"cannot hold|no less than"):
+            with pytest.raises(obbtool.ObbError, match=r"cannot hold|from -308 to 308"):
                 obbtool.round_decimals(array, case["decimals"])
         else:
             rounded = obbtool.round_decimals(array, case["decimals"])
@@ -54,12 +55,18 @@ def test_wide_integers_are_exact(dtype, decimals, rng):
     assert obbtool.round_decimals(values, decimals).tolist() == [n * 10**-decimals for n in right]
 
 
-@pytest.mark.parametrize("decimals", [-309, -308, -30, -2, 0, 3, 15, 23, 50, 308, 309])
+@pytest.mark.parametrize("decimals", [-308, -30, -2, 0, 3, 15, 23, 50, 308])
 def test_float64_follows_numpy(decimals, rng):
     values = rng.normal(size=500) * 10.0 ** rng.integers(-60, 60, 500)
     with np.errstate(all="ignore"):
         right = np.round(values, decimals)
     assert bits(obbtool.round_decimals(values, decimals)) == bits(right)
+
+
+@pytest.mark.parametrize("decimals", [-309, 309])
+def test_more_than_308_decimals_are_refused(decimals):
+    with pytest.raises(OptionError, match="from -308 to 308"):
+        obbtool.round_decimals([1.5], decimals)
 
 
 def test_bfloat16_is_narrowed_as_torch_does(rng):

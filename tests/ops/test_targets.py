@@ -21,15 +21,15 @@ arrays_and_tensors = pytest.mark.parametrize("given", [np.asarray, torch.tensor]
 )
 @pytest.mark.parametrize("at_once", [1, 10**9])
 def test_a_padded_batch_is_assigned_as_each_image_is(at_once, options, given, rng, monkeypatch):
-    monkeypatch.setattr("obbtool.ops.assignment._OVERLAPS_AT_ONCE", at_once)
+    monkeypatch.setattr("obbtool.ops.assignment._MAX_OVERLAPS_AT_ONCE", at_once)
     anchors = np.asarray(obbtool.pyramid_anchors(64, [8], [2, 4], ratios=[0.5, 2]), float)
     corners, sides = rng.integers(0, 12, (3, 6, 2)) * 4, rng.integers(1, 9, (3, 6, 2)) * 4
     truths, counts = np.concatenate([corners, corners + sides], 2).astype(float), [6, 0, 3]
     truths[0, 4] = truths[0, 1]
     right = []
-    for own, count in zip(truths, counts, strict=True):
-        own[count:] = 0
-        pairs = obbtool.iou_pairs(anchors, own[:count])
+    for objects, count in zip(truths, counts, strict=True):
+        objects[count:] = 0
+        pairs = obbtool.iou_pairs(anchors, objects[:count])
         right.append(Assigner(**options).assign(pairs, len(anchors), count).tolist())
     found = obbtool.assign(given(anchors), given(truths), **options)
     assert found.tolist() == right

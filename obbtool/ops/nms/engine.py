@@ -1,4 +1,4 @@
-"""The shared core of every form of NMS: scored boxes in, survivors out."""
+"""What all forms of NMS have in common: the rules, the outcome, and sorting boxes into groups."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -13,10 +13,8 @@ from obbtool.core.boxes import HBOX, Boxes
 from obbtool.ops.measures import IOU, BoxGroups, Measure, above, scoring_above
 from obbtool.ops.ordering import argsort_descending, chunks_of_runs, first_k_by_code, run_starts
 
-# JOINED from ops.nms.rules: The settings and the result of a run of NMS.
-
-
-_LOWEST_TO_ADAPT = 0.5
+_MIN_ADAPTIVE_THRESHOLD = 0.5
+"""As in Paddle, `eta` lowers the threshold only while it is above this."""
 
 
 class NmsMethod(NamedTuple):
@@ -24,17 +22,18 @@ class NmsMethod(NamedTuple):
 
     name: str
     summary: str
-    """For `--help`."""
+    """What happens to the box, as the end of a sentence in `--help`."""
     decide: Callable[[BoxGroups, Any, "NmsRules", Backend], tuple[Any, Array]]
-    """Takes grouped boxes by descending score. Returns their scores, and each row's suppressor.
+    """Takes groups of boxes, each by descending score. Returns new scores and the suppressors.
 
-    A kept row suppresses itself. The scores, in and out, are None unless `changes_scores`.
+    The suppressor of a kept row is that row itself. The scores that it takes and returns are None
+    unless `changes_scores` is set.
     """
     changes_scores: bool = False
     combine: (
         Callable[[Boxes, "NmsOutcome", Indices, Indices], tuple[Boxes, "NmsOutcome"]] | None
     ) = None
-    """Makes a new box and score for each kept box, out of those that it suppressed."""
+    """Makes a new box and score for each kept box, from the boxes that it suppressed."""
     takes_eta: bool = False
 
 
@@ -50,46 +49,43 @@ class NmsRules(NamedTuple):
     sigma: float = 0.5
 
     def cutoffs(self, precision: DTypeLike, starts: Indices) -> Floats:
-        """The cutoff after each kept box, for groups at `starts`. The last applies from then on."""
-        if self.eta >= 1 or self.iou_threshold <= _LOWEST_TO_ADAPT:
+        """The cutoffs once a group has kept 1, 2, 3... boxes. The last applies from then on."""
+        if self.eta >= 1 or self.iou_threshold <= _MIN_ADAPTIVE_THRESHOLD:
             return np.array([above(max(self.iou_threshold, -1), precision)], precision)
         factors = np.full(np.diff(starts).max() + 1, self.eta, precision)
         factors[0] = self.iou_threshold
         thresholds: Array = np.cumprod(factors)  # Rounded after each product, as Paddle's are.
-        steps = np.count_nonzero(thresholds[:-1] > _LOWEST_TO_ADAPT)
+        steps = np.count_nonzero(thresholds[:-1] > _MIN_ADAPTIVE_THRESHOLD)
         return np.asarray(thresholds[1 : steps + 1] + above(0, precision))
 
 
 class NmsOutcome(NamedTuple):
-    """Row `rows[k]` was suppressed by row `leaders[k]`, or kept if that is itself.
+    """Row `rows[k]` was suppressed by row `suppressors[k]`, or kept if the two are equal.
 
     Rows are sorted by group, then by descending original score.
     """
 
     rows: Indices
-    leaders: Indices
+    suppressors: Indices
     scores: Floats
-    """Every row's score afterwards."""
+    """The score of every input row after NMS."""
     best_first: Indices | None = None
     """The rows by descending score, if no score has changed since they were sorted."""
 
     def ranking(self) -> Array:
-        """The rows that are left, by descending score and then in input order."""
+        """The kept rows, by descending score and then in input order."""
         is_kept = np.zeros(len(self.scores), bool)
-        is_kept[self.rows] = self.leaders == self.rows
+        is_kept[self.rows] = self.suppressors == self.rows
         if self.best_first is not None:
             return self.best_first[is_kept[self.best_first]]
         kept = np.flatnonzero(is_kept)
         return kept[argsort_descending(self.scores[kept])]
 
 
-# JOINED from ops.nms.engine: The shared core of every form of NMS: scored boxes in, survivors out.
-
-
 def run_nms(
     boxes: Boxes, scores: Floats, groups: Indices | None, rules: NmsRules, backend: Backend
 ) -> NmsOutcome:
-    """Run NMS within each group of checked boxes. `groups` of None is one group."""
+    """Run NMS within each group of checked boxes. If `groups` is None, all are in one group."""
     rules.measure.warn_if_unsuited(boxes)
     rows = argsort_descending(scores)
     if rules.score_threshold is not None:
@@ -104,17 +100,19 @@ def run_nms(
     if not len(rows):
         return NmsOutcome(rows, rows, scores)
 
-    changes_scores, leaders = rules.method.changes_scores, np.empty_like(rows)
+    changes_scores, suppressors = rules.method.changes_scores, np.empty_like(rows)
     scores = scores.copy() if changes_scores else scores
     for chunk in chunks_of_runs(starts):
-        own = rows[(places := slice(*starts[chunk][[0, -1]].tolist()))]
-        ranked = BoxGroups(quickly_untangled(take_boxes(boxes, own)), starts[chunk] - places.start)
-        own_scores = scores[own] if changes_scores else None
-        own_scores, suppressors = rules.method.decide(ranked, own_scores, rules, backend)
+        span = slice(*starts[chunk][[0, -1]].tolist())
+        chunk_rows = rows[span]
+        chunk_boxes = quickly_untangled(take_boxes(boxes, chunk_rows))
+        ranked = BoxGroups(chunk_boxes, starts[chunk] - span.start)
+        old_scores = scores[chunk_rows] if changes_scores else None
+        new_scores, chunk_suppressors = rules.method.decide(ranked, old_scores, rules, backend)
         if changes_scores:
-            scores[own] = own_scores
-        leaders[places] = own[suppressors]
-    return NmsOutcome(rows, leaders, scores, None if changes_scores else best_first)
+            scores[chunk_rows] = new_scores
+        suppressors[span] = chunk_rows[chunk_suppressors]
+    return NmsOutcome(rows, suppressors, scores, None if changes_scores else best_first)
 
 
 def run_nms_by_part(
@@ -124,18 +122,18 @@ def run_nms_by_part(
     parts: Iterable[tuple[Indices, NmsRules]],
     backend: Backend,
 ) -> NmsOutcome:
-    """Run NMS on sets of rows that share no group, each under its own rules."""
-    rows, leaders, after = [], [], scores.copy()
-    for own, rules in parts:
-        outcome = run_nms(boxes[own], scores[own], groups[own], rules, backend)
-        rows.append(own[outcome.rows])
-        leaders.append(own[outcome.leaders])
-        after[own] = outcome.scores
-    return NmsOutcome(np.concatenate(rows), np.concatenate(leaders), after)
+    """Run NMS on each set of rows with the rules for that set. No group may span two sets."""
+    rows, suppressors, new_scores = [], [], scores.copy()
+    for part, rules in parts:
+        outcome = run_nms(boxes[part], scores[part], groups[part], rules, backend)
+        rows.append(part[outcome.rows])
+        suppressors.append(part[outcome.suppressors])
+        new_scores[part] = outcome.scores
+    return NmsOutcome(np.concatenate(rows), np.concatenate(suppressors), new_scores)
 
 
 def pixel_inclusive_boxes(boxes: Boxes) -> Boxes:
-    """Add 1 to x2 and y2 of hboxes, where those name the last pixel. Others are unchanged."""
+    """Add 1 to the x2 and y2 of hboxes that give their last pixel. Other kinds are unchanged."""
     if boxes.kind is not HBOX:
         return boxes
     numbers = boxes.numbers

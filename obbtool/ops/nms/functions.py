@@ -1,4 +1,4 @@
-"""NMS of arrays and tensors: plain, and over a score for every class."""
+"""The public functions `nms` and `multiclass_nms`, which take arrays or tensors."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 from obbtool.backends import Backend, get_backend
 from obbtool.core.arguments import as_not_negative, as_number, as_threshold
 from obbtool.core.arrays import Array, as_array, first_tensor
-from obbtool.core.errors import ObbError, quoted
-from obbtool.ops import short_way
-from obbtool.ops.nms.arrays import keep, keep_by_class
+from obbtool.core.errors import OptionError, quoted
+from obbtool.ops import fast_path
+from obbtool.ops.nms.arrays import run_multiclass_nms, run_plain_nms
 from obbtool.ops.nms.scored_boxes import Kept, MulticlassRules
 
 
@@ -25,12 +25,12 @@ def nms(
     mode: str = "iou",
     backend: str | Backend | None = None,
 ) -> Array:
-    """Greedy non-maximum suppression: the indices of the boxes to keep.
+    """Run greedy non-maximum suppression, and return the indices of the boxes to keep.
 
     Parameters
     ----------
     boxes : array_like or Tensor of shape [N, 4], [N, 5], [N, 2K] or [N, K, 2]
-        Upright boxes, rotated boxes, or corners.
+        Axis-aligned boxes, rotated boxes, or corners.
     scores : array_like or Tensor of shape [N]
         Each box's score.
     iou_threshold : float
@@ -38,11 +38,12 @@ def nms(
     labels : array_like or Tensor of shape [N], optional
         Each box's class. Only boxes of the same class then suppress each other.
     box : str, optional
-        The kind of box, where the shape does not tell: "box3d" for [N, 7].
-    mode : {"iou", "iof", "ios", "probiou", "bev"}
-        The measure of overlap, as for `iou`.
+        The kind of box. By default the shape decides, but 7 numbers need "box3d".
+    mode : {"iou", "iof", "ios", "probiou", "bev"}, default "iou"
+        The measure of overlap, as described for `obbtool.iou`.
     backend : str, optional
-        Where to compute. By default a tensor's own GPU, else `$OBBTOOL_BACKEND`, else "cpu".
+        Where to compute. By default, the GPU that a tensor is on, or else `$OBBTOOL_BACKEND`, or
+        else "cpu".
 
     Returns
     -------
@@ -54,17 +55,16 @@ def nms(
     >>> nms([[0, 0, 4, 2, 0.3], [0.2, 0, 4, 2, 0.3], [9, 9, 4, 2, 0]], [0.5, 0.9, 0.7], 0.5)
     array([1, 2])
     """
-    kept = (
-        short_way.keep(boxes, scores, labels, iou_threshold, mode, backend) if box is None else None
-    )
-    if kept is not None:
-        return kept
+    if box is None:
+        kept = fast_path.try_nms(boxes, scores, labels, iou_threshold, mode, backend)
+        if kept is not None:
+            return kept
     threshold = as_threshold(iou_threshold, "iou_threshold")
     if first_tensor(boxes, scores) is None:
-        return keep(boxes, scores, labels, threshold, box, mode, get_backend(backend))
-    from obbtool.ops.tensors import suppression
+        return run_plain_nms(boxes, scores, labels, threshold, box, mode, get_backend(backend))
+    from obbtool.ops.tensors.suppression import nms_of_tensors
 
-    return suppression.nms(boxes, scores, labels, threshold, box, mode, backend)
+    return nms_of_tensors(boxes, scores, labels, threshold, box, mode, backend)
 
 
 def multiclass_nms(
@@ -82,45 +82,46 @@ def multiclass_nms(
     padded: bool = False,
     backend: str | Backend | None = None,
 ) -> Kept:
-    """NMS for each class of each image, with the parameters and results of Paddle's operator.
+    """Run NMS for each class of each image, with the parameters and results of Paddle's operator.
 
     Parameters
     ----------
     boxes : array_like or Tensor of shape [B, M, size] or [M, C, size]
-        Shared by all classes, or one for each class. The last axis is 4, 5 or 2K numbers, or the
-        last two are corners [K, 2].
+        M boxes for each of B images, which all C classes use; or M rows with a box for each class.
+        The last axis holds 4, 5 or 2K numbers, or the last two axes hold corners [K, 2].
     scores : array_like or Tensor of shape [B, C, M] or [M, C]
-        Each box's score for each class. NaN leaves one out.
+        Each box's score for each class. A score of NaN is skipped.
     score_threshold : float, default 0
         Keep the scores strictly above this.
     nms_top_k : int, default -1
-        Let only this many of each image and class compete. -1 is no limit.
+        Before NMS, keep only this many of the best boxes of each image and class. -1 is no limit.
     keep_top_k : int, default -1
-        Keep only this many in each image. -1 is no limit.
+        After NMS, keep only this many of the best boxes of each image. -1 is no limit.
     nms_threshold : float, default 0.3
         A box is dropped if a kept one overlaps it by strictly more than this.
     normalized : bool, default True
-        If False, an hbox is x2 - x1 + 1 wide.
+        If False, x2 and y2 are the last pixel inside an axis-aligned box: its width is x2 - x1 + 1.
     nms_eta : float, default 1
-        After each kept box, multiply a threshold that is above 0.5 by this.
+        After each kept box, multiply `nms_threshold` by this, as long as it is above 0.5.
     background_label : int, default -1
-        Drop this class. -1 is none.
+        The index of a class to drop. -1 drops no class.
     rois_num : array_like of int, optional
         With scores [M, C]: how many of the M rows each image has.
     padded : bool, default False
         Give the rows as [B, keep_top_k, 2 + size], filled with -1. A `keep_top_k` of -1 then
         means M.
     backend : str, optional
-        Where to compute. By default a tensor's own GPU, else `$OBBTOOL_BACKEND`, else "cpu".
+        Where to compute. By default, the GPU that a tensor is on, or else `$OBBTOOL_BACKEND`, or
+        else "cpu".
 
     Returns
     -------
     rows : ndarray or Tensor of shape [K, 2 + size]
         The class, score and box of each kept detection, by image and then by class.
     index : ndarray or Tensor of shape [K, 1]
-        Where each of those boxes lies among all that were given.
+        The index of each kept box in the flattened input.
     counts : ndarray or Tensor of shape [B]
-        How many each image has. The three come as a named tuple.
+        The number of kept boxes in each image. The three results come as a named tuple.
 
     Examples
     --------
@@ -132,23 +133,23 @@ def multiclass_nms(
     given = as_array(boxes, "boxes"), as_array(scores, "scores")
     rules = MulticlassRules(
         score_threshold=as_number(score_threshold, "score_threshold"),
-        nms_top_k=_or_none(nms_top_k, "nms_top_k"),
-        keep_top_k=_or_none(keep_top_k, "keep_top_k"),
+        nms_top_k=_as_int_or_minus_one(nms_top_k, "nms_top_k"),
+        keep_top_k=_as_int_or_minus_one(keep_top_k, "keep_top_k"),
         nms_threshold=as_threshold(nms_threshold, "nms_threshold"),
         normalized=bool(normalized),
         nms_eta=as_not_negative(nms_eta, "nms_eta"),
-        background_label=_or_none(background_label, "background_label"),
+        background_label=_as_int_or_minus_one(background_label, "background_label"),
         padded=bool(padded),
     )
     if first_tensor(*given) is None:
-        return keep_by_class(*given, rois_num, rules, get_backend(backend))
-    from obbtool.ops.tensors import suppression
+        return run_multiclass_nms(*given, rois_num, rules, get_backend(backend))
+    from obbtool.ops.tensors.suppression import multiclass_nms_of_tensors
 
-    return suppression.multiclass_nms(*given, rois_num, rules, backend)
+    return multiclass_nms_of_tensors(*given, rois_num, rules, backend)
 
 
-def _or_none(value: object, name: str) -> int:
-    """Validate an integer option. As in Paddle, any negative number means "none", here -1."""
+def _as_int_or_minus_one(value: object, name: str) -> int:
+    """Validate an integer option. As in Paddle, any negative number means none, and becomes -1."""
     if not isinstance(value, Integral):
-        raise ObbError(f"{name} is {quoted(value)}. Give a whole number, or -1 for none.")
+        raise OptionError(f"{name} is {quoted(value)}. Give a whole number, or -1 for none.")
     return max(int(value), -1)

@@ -1,4 +1,4 @@
-"""What multiclass NMS takes and gives, in Paddle's layouts."""
+"""The input, the settings and the result of multiclass NMS, in Paddle's layouts."""
 
 from __future__ import annotations
 
@@ -25,22 +25,23 @@ from obbtool.core.boxes import (
     has_corner_axis,
     in_argument,
 )
-from obbtool.core.errors import ObbError, quoted, warn
+from obbtool.core.errors import ObbError, quoted
 from obbtool.ops.measures import scoring_above
 from obbtool.ops.nms.engine import NmsRules
 from obbtool.ops.nms.methods import HARD
 
 _LAYOUTS = "boxes [B, M, size] with scores [B, C, M], or boxes [M, C, size] with scores [M, C]"
 _MAX_FLOAT16_LABELS = 2049
+"""float16 holds every whole number from 0 to 2,048."""
 
 
 class Kept(NamedTuple):
-    """What `multiclass_nms` keeps."""
+    """The detections that `multiclass_nms` keeps."""
 
     rows: Array
-    """The label, score and box of each, by image and then by class."""
+    """The label, score and box of each detection, by image and then by class."""
     index: Array
-    """[K, 1]: where each box lies among all those given."""
+    """[K, 1]: the index of each box in the flattened input."""
     counts: Array
     """How many detections each image has."""
 
@@ -57,15 +58,15 @@ class MulticlassRules(NamedTuple):
     background_label: int
     padded: bool
 
-    def within_a_class(self) -> NmsRules:
+    def for_one_class(self) -> NmsRules:
         return NmsRules(self.nms_threshold, HARD, nms_top_k=self.nms_top_k, eta=self.nms_eta)
 
-    def most_per_image(self, sizes: Indices) -> int:
-        """-1 is no limit."""
+    def max_per_image(self, sizes: Indices) -> int:
+        """How many detections each image may keep, or -1 for no limit."""
         return int(sizes.max(initial=0)) if self.padded and self.keep_top_k < 0 else self.keep_top_k
 
 
-class ClassScores(NamedTuple):
+class _Candidates(NamedTuple):
     """Pairs of a box and a class. Within an image, they are sorted by class and then by box."""
 
     images: Indices
@@ -78,26 +79,30 @@ class ScoredBoxes(NamedTuple):
     """A batch in which every box has a score for every class."""
 
     boxes: Array
-    """[B, M, size] if the classes share their boxes, or [M, C, size] if each has its own."""
+    """[B, M, size] if all classes use the same boxes, or else [M, C, size]."""
     scores: Array
     """[B, C, M], or [M, C]."""
     sizes: Indices
-    """How many of the M each image has."""
+    """The number of boxes, or of rows, in each image."""
     kind: BoxKind
 
     @classmethod
     def of(
-        cls, boxes: Floats, scores: Floats, rois_num: ArrayLike | None, named: BoxKind | None = None
+        cls,
+        boxes: Floats,
+        scores: Floats,
+        rois_num: ArrayLike | None,
+        given_kind: BoxKind | None = None,
     ) -> Self:
-        """Check the shapes. One image whose classes share their boxes may come without B."""
+        """Check the shapes. For a single image, [M, size] and [C, M] may leave out the B."""
         shapes = f"boxes of shape {list(boxes.shape)} and scores of shape {list(scores.shape)}"
         boxes, kind = flat_corners(boxes)
-        kind = kind or named
+        kind = kind or given_kind
         if boxes.ndim == 2 and scores.ndim == 2:
             boxes, scores = boxes[None], scores[None]
-        each_box = scores.shape[::2] if scores.ndim == 3 else scores.shape
-        if boxes.ndim != 3 or boxes.shape[:2] != each_box or kind is None:
-            swapped = scores.ndim == 3 and each_box != boxes.shape[:2] == scores.shape[:2]
+        expected = scores.shape[::2] if scores.ndim == 3 else scores.shape
+        if boxes.ndim != 3 or boxes.shape[:2] != expected or kind is None:
+            swapped = scores.ndim == 3 and expected != boxes.shape[:2] == scores.shape[:2]
             hint = " Swap the last two axes of the scores." if swapped else ""
             raise ObbError(
                 f"{shapes} do not fit. Give {_LAYOUTS}, where size is 4, 5, or twice a polygon's "
@@ -111,6 +116,7 @@ class ScoredBoxes(NamedTuple):
 
     @property
     def is_shared(self) -> bool:
+        """Whether all classes use the same boxes."""
         return len(self.scores.shape) == 3
 
     @property
@@ -126,39 +132,40 @@ class ScoredBoxes(NamedTuple):
 
     def check_scores(self) -> None:
         if (infinite := namespace(self.scores).isinf(self.scores)).any():
-            place = np.argwhere(to_numpy(infinite))[0].tolist()
+            position = np.argwhere(to_numpy(infinite))[0].tolist()
             raise ObbError(
-                f"scores{place} is {float(self.scores[tuple(place)])}, but must be finite. NaN "
-                "leaves a box out."
+                f"scores{position} is {float(self.scores[tuple(position)])}, but must be finite. "
+                "To skip a box, give it a score of NaN."
             )
 
-    def candidates(self, threshold: float | None, background: int = -1) -> ClassScores:
-        """The pairs that score above the threshold, which NaN never does. For NumPy alone."""
+    def candidates(self, threshold: float | None, background: int = -1) -> _Candidates:
+        """The pairs of a box and a class that score above the threshold. Not for tensors."""
         self.check_scores()
-        wanted = scoring_above(self.scores, -np.inf if threshold is None else threshold)
+        is_candidate = scoring_above(self.scores, -np.inf if threshold is None else threshold)
         if 0 <= background < self.classes:
-            wanted[:, background] = False
+            is_candidate[:, background] = False
         if self.is_shared:
-            images, labels, boxes = np.unravel_index(np.flatnonzero(wanted), wanted.shape)
-            index, scores = images * wanted.shape[2] + boxes, self.scores[images, labels, boxes]
+            images, labels, boxes = np.unravel_index(
+                np.flatnonzero(is_candidate), is_candidate.shape
+            )
+            index, scores = (
+                images * is_candidate.shape[2] + boxes,
+                self.scores[images, labels, boxes],
+            )
         else:
-            labels, rois = np.nonzero(wanted.T)
+            labels, rois = np.nonzero(is_candidate.T)
             images = np.repeat(np.arange(len(self.sizes)), self.sizes)[rois]
             index, scores = rois * self.classes + labels, self.scores[rois, labels]
-        return ClassScores(images, labels, index, scores)
+        return _Candidates(images, labels, index, scores)
 
 
-def result_type(boxes: Array, scores: Array) -> str:
-    """That of the rows, for the arrays as given. float16 must be able to hold every label."""
+def result_dtype(boxes: Array, scores: Array) -> str:
+    """The dtype of the result's rows. It is float16 only if that can hold every label."""
     if type_name(boxes) == type_name(scores) == "float16":
         classes = scores.shape[0 if boxes.ndim == 2 + has_corner_axis(boxes) else 1]
         return "float16" if classes <= _MAX_FLOAT16_LABELS else "float32"
     computed = {type_name(to_compute_type(array[:0])) for array in (boxes, scores)}
     return "float64" if "float64" in computed else "float32"
-
-
-def warn_of_cut_padding(most: int) -> None:
-    warn(f"padded output holds {most:,} rows per image, but more survived. Give keep_top_k.")
 
 
 def _roi_counts(rois_num: ArrayLike | None, total: int) -> Indices:

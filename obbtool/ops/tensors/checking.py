@@ -1,4 +1,4 @@
-"""The check of two sides as an operator, so that it can read their values under `vmap` too."""
+"""The check for bad boxes as a torch operator, so that it can read values under `vmap` too."""
 
 from typing import Any
 
@@ -9,14 +9,15 @@ from obbtool.backends import Choice
 from obbtool.core.boxes import KINDS, Batch, Boxes
 from obbtool.ops.checking import check_sides
 from obbtool.ops.measures import MEASURES, Measure
-from obbtool.ops.tensors.registration import backend_named, name_of, operator
+from obbtool.ops.tensors.registration import backend_to_name, operator, resolve_backend
 
 
 def check_tensors(
     a: Batch, b: Batch, names: tuple[str, str], measure: Measure, backend: Choice
 ) -> None:
+    """Raise an error for a bad box, and warn if the boxes do not suit the measure."""
     sides, kinds = (a.stacked().detach(), b.stacked().detach()), (a.boxes.kind, b.boxes.kind)
-    _check(*sides, *names, kinds[0].name, kinds[1].name, measure.name, name_of(backend))
+    _check(*sides, *names, kinds[0].name, kinds[1].name, measure.name, backend_to_name(backend))
 
 
 @operator
@@ -30,12 +31,12 @@ def _check(
     mode: str,
     backend: str | None,
 ) -> None:
-    own, other = _batch(a, a_kind), _batch(b, b_kind)
-    check_sides(own, other, (a_name, b_name), backend_named(backend, a))
-    MEASURES[mode].warn_if_unsuited(own.boxes, other.boxes)
+    left, right = _as_batch(a, a_kind), _as_batch(b, b_kind)
+    check_sides(left, right, (a_name, b_name), resolve_backend(backend, a))
+    MEASURES[mode].warn_if_unsuited(left.boxes, right.boxes)
 
 
-def _batch(stacked: Tensor, kind: str) -> Batch:
+def _as_batch(stacked: Tensor, kind: str) -> Batch:
     numbers = stacked.reshape(-1, stacked.shape[-1]) if stacked.ndim != 2 else stacked
     return Batch(Boxes(numbers, KINDS[kind]), stacked.shape[:-1])
 
@@ -46,7 +47,7 @@ def _(*arguments: Any) -> None:
 
 
 @torch.library.register_vmap(_check)
-def _(info: Any, dimensions: tuple[int | None, ...], a: Tensor, b: Tensor, *options: Any) -> Any:
-    mapped = zip((a, b), dimensions, strict=False)
+def _(info: Any, axes: tuple[int | None, ...], a: Tensor, b: Tensor, *options: Any) -> Any:
+    mapped = zip((a, b), axes, strict=False)
     _check(*(side if axis is None else side.movedim(axis, 0) for side, axis in mapped), *options)
     return None, None

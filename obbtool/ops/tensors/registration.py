@@ -1,4 +1,4 @@
-"""How a function becomes one of torch's operators, whose arguments must be plain values."""
+"""Registering functions as torch operators, calling them, and passing a backend to them."""
 
 import sys
 from collections.abc import Callable
@@ -13,7 +13,9 @@ from obbtool.backends import Backend, Choice, backend_for, get_backend
 from obbtool.core.arrays import needs_gradient
 
 _BACKEND_OBJECTS: WeakValueDictionary[str, Backend] = WeakValueDictionary()
-_BODIES: dict[Any, Callable[..., Any]] = {}
+"""The backends that callers passed as objects, since an operator can only take a string."""
+_IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
+"""The Python function behind value operator."""
 
 
 def operator(function: Callable[..., Any]) -> Any:
@@ -26,23 +28,23 @@ def operator(function: Callable[..., Any]) -> Any:
     # Some backends wait for the device, which a CUDA graph cannot capture.
     tags = torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe
     torch.library.define(f"obbtool::{name}", schema, tags=tags)
-    # It imports the compiler only when it is called.
+    # Otherwise the compiler would trace into the function after a graph break. This wrapper
+    # imports the compiler when it is called, so it is used only if that is already loaded.
     untraced = torch._disable_dynamo(function)  # type: ignore[attr-defined]
 
-    def body(*arguments: Any) -> Any:
-        """After a break in its graph, the compiler would trace this too."""
+    def implementation(*arguments: Any) -> Any:
         return (untraced if "torch._dynamo" in sys.modules else function)(*arguments)
 
-    torch.library.impl(f"obbtool::{name}", "default", body)
-    _BODIES[registered := getattr(torch.ops.obbtool, name).default] = body
+    torch.library.impl(f"obbtool::{name}", "default", implementation)
+    _IMPLEMENTATIONS[registered := getattr(torch.ops.obbtool, name).default] = implementation
     return registered
 
 
-def call(registered: Any, *arguments: Any) -> Any:
-    """Call an operator, but skip torch's dispatcher if it has nothing to do, since it is slow."""
-    if needs_the_dispatcher(*[each for each in arguments if isinstance(each, Tensor)]):
+def call_operator(registered: Any, *arguments: Any) -> Any:
+    """Call an operator. torch's dispatcher is slow, so it is skipped if it has nothing to do."""
+    if needs_the_dispatcher(*[value for value in arguments if isinstance(value, Tensor)]):
         return registered(*arguments)
-    return _BODIES[registered](*arguments)
+    return _IMPLEMENTATIONS[registered](*arguments)
 
 
 def needs_the_dispatcher(*tensors: Tensor) -> bool:
@@ -50,7 +52,7 @@ def needs_the_dispatcher(*tensors: Tensor) -> bool:
     return (
         torch.compiler.is_compiling()
         or torch.overrides.has_torch_function(tensors)
-        or not all(map(_holds_its_values, tensors))
+        or not all(map(_is_plain_tensor, tensors))
         or needs_gradient(*tensors)
         or forward_ad._current_level >= 0
         or torch.jit.is_tracing()  # type: ignore[attr-defined]
@@ -59,28 +61,30 @@ def needs_the_dispatcher(*tensors: Tensor) -> bool:
     )
 
 
-def _holds_its_values(tensor: Tensor) -> bool:
+def _is_plain_tensor(tensor: Tensor) -> bool:
+    """Whether a tensor is no subclass, and its values can be read directly from its memory."""
     is_lazy = tensor.is_meta or tensor.is_neg() or tensor._is_zerotensor()
     return type(tensor) is Tensor and not is_lazy
 
 
-def name_of(choice: Choice) -> str | None:
-    """A backend as an operator's argument."""
+def backend_to_name(choice: Choice) -> str | None:
+    """A string that stands for the chosen backend among an operator's arguments."""
     if choice is None or isinstance(choice, str):
         return choice
     _BACKEND_OBJECTS[name := f"<backend {id(choice)}>"] = get_backend(choice)
     return name
 
 
-def chosen(name: str | None) -> Choice:
-    """The opposite of `name_of`. An object lives only as long as something else holds it."""
+def backend_from_name(name: str | None) -> Choice:
+    """The choice that `backend_to_name` was given. The caller must keep a backend object alive."""
     return _BACKEND_OBJECTS.get(name or "", name)
 
 
-def backend_named(name: str | None, *tensors: Tensor) -> Backend:
-    return backend_for(chosen(name), *tensors)
+def resolve_backend(name: str | None, *tensors: Tensor) -> Backend:
+    """The backend on which an operator runs, given its `backend` argument and its tensors."""
+    return backend_for(backend_from_name(name), *tensors)
 
 
 def batch_first(tensor: Tensor, dimension: int | None, size: int) -> Tensor:
-    """An argument of a `vmap` rule with the mapped dimension in front, even if it had none."""
+    """Move the dimension that `vmap` maps over to the front, or add it if there is none."""
     return tensor.expand(size, *tensor.shape) if dimension is None else tensor.movedim(dimension, 0)

@@ -1,4 +1,8 @@
-"""NMS as operators, whose results have a length that depends on the data."""
+"""NMS as torch operators. The length of their results depends on the data.
+
+The operators' names and the names of their parameters are stored in exported programs, so they
+must not change.
+"""
 
 from typing import Any
 
@@ -18,13 +22,18 @@ from obbtool.core.arrays import (
     to_numpy,
 )
 from obbtool.core.boxes import flat_corners
-from obbtool.ops import short_way
-from obbtool.ops.nms.arrays import keep, keep_by_class, label_codes
-from obbtool.ops.nms.scored_boxes import Kept, MulticlassRules, result_type
-from obbtool.ops.tensors.registration import backend_named, call, name_of, operator
+from obbtool.ops import fast_path
+from obbtool.ops.nms.arrays import label_codes, run_multiclass_nms, run_plain_nms
+from obbtool.ops.nms.scored_boxes import Kept, MulticlassRules, result_dtype
+from obbtool.ops.tensors.registration import (
+    backend_to_name,
+    call_operator,
+    operator,
+    resolve_backend,
+)
 
 
-def nms(
+def nms_of_tensors(
     boxes: ArrayLike,
     scores: ArrayLike,
     labels: Array,
@@ -33,27 +42,27 @@ def nms(
     mode: str,
     backend: Choice,
 ) -> Array:
-    """As `obbtool.nms`, where the boxes or the scores are a tensor."""
-    home = first_tensor(boxes, scores)
+    """Run `obbtool.nms` through its operator. The boxes or the scores must be a tensor."""
+    tensor = first_tensor(boxes, scores)
     if labels is not None:
         labels = labels.detach() if is_tensor(labels) else label_codes(np.asarray(labels))
-        labels = to_device_of(labels, home)
-    sides = _tensor(boxes, "boxes", home), _tensor(scores, "scores", home)
-    return call(_nms, *sides, labels, threshold, box, mode, name_of(backend))
+        labels = to_device_of(labels, tensor)
+    inputs = _to_tensor(boxes, "boxes", tensor), _to_tensor(scores, "scores", tensor)
+    return call_operator(_nms, *inputs, labels, threshold, box, mode, backend_to_name(backend))
 
 
-def multiclass_nms(
+def multiclass_nms_of_tensors(
     boxes: Array, scores: Array, rois_num: ArrayLike | None, rules: MulticlassRules, backend: Choice
 ) -> Kept:
-    """As `obbtool.multiclass_nms`, where the boxes or the scores are a tensor."""
-    home = first_tensor(boxes, scores)
-    sides = _tensor(boxes, "boxes", home), _tensor(scores, "scores", home)
+    """Run `obbtool.multiclass_nms` through its operator. The boxes or scores must be a tensor."""
+    tensor = first_tensor(boxes, scores)
+    inputs = _to_tensor(boxes, "boxes", tensor), _to_tensor(scores, "scores", tensor)
     counts = None if rois_num is None else torch.as_tensor(as_array(rois_num, "rois_num"))
-    return Kept(*call(_multiclass_nms, *sides, counts, *rules, name_of(backend)))
+    return Kept(*call_operator(_multiclass_nms, *inputs, counts, *rules, backend_to_name(backend)))
 
 
-def _tensor(values: ArrayLike, name: str, home: Tensor) -> Array:
-    return to_device_of(as_array(values, name), home).detach()
+def _to_tensor(values: ArrayLike, name: str, device_of: Tensor) -> Array:
+    return to_device_of(as_array(values, name), device_of).detach()
 
 
 @operator
@@ -66,15 +75,15 @@ def _nms(
     mode: str,
     backend: str | None,
 ) -> Tensor:
-    engine, kept = for_nms_of(scores.numel(), backend_named(backend, boxes)), None
+    engine, kept = for_nms_of(scores.numel(), resolve_backend(backend, boxes)), None
     arrays: list[Array] = [boxes, scores, labels]
     if not engine.uses_tensors:
         arrays = [to_numpy(to_compute_type(tensor)) for tensor in (boxes, scores)]
         arrays.append(None if labels is None else to_numpy(labels))
     if box is None:
-        kept = short_way.keep(arrays[0], arrays[1], arrays[2], threshold, mode, engine)
+        kept = fast_path.try_nms(arrays[0], arrays[1], arrays[2], threshold, mode, engine)
     if kept is None:
-        kept = keep(arrays[0], arrays[1], arrays[2], threshold, box, mode, engine)
+        kept = run_plain_nms(arrays[0], arrays[1], arrays[2], threshold, box, mode, engine)
     return to_device_of(kept, boxes)
 
 
@@ -100,21 +109,21 @@ def _multiclass_nms(
 ) -> tuple[Tensor, Tensor, Tensor]:
     limits = score_threshold, nms_top_k, keep_top_k, nms_threshold
     rules = MulticlassRules(*limits, normalized, nms_eta, background_label, padded)
-    engine = for_nms_of(scores.numel(), backend_named(backend, boxes))
-    kept = keep_by_class(boxes, scores, rois_num, rules, engine)
+    engine = for_nms_of(scores.numel(), resolve_backend(backend, boxes))
+    kept = run_multiclass_nms(boxes, scores, rois_num, rules, engine)
     return kept.rows, kept.index, kept.counts
 
 
 @torch.library.register_fake(_multiclass_nms)
 def _(boxes: Tensor, scores: Tensor, rois_num: Tensor | None, *options: Any) -> tuple[Tensor, ...]:
-    rules, unknown = MulticlassRules(*options[:-1]), torch.library.get_ctx().new_dynamic_size
+    rules, dynamic_size = MulticlassRules(*options[:-1]), torch.library.get_ctx().new_dynamic_size
     images = scores.shape[0] if scores.ndim == 3 else 1 if rois_num is None else rois_num.numel()
-    kept, width = unknown(), 2 + flat_corners(boxes)[0].shape[-1]
+    kept, width = dynamic_size(), 2 + flat_corners(boxes)[0].shape[-1]
     rows: tuple[Any, ...] = (kept, width)
     if rules.padded:
-        rows = (images, rules.keep_top_k if rules.keep_top_k >= 0 else unknown(), width)
+        rows = (images, rules.keep_top_k if rules.keep_top_k >= 0 else dynamic_size(), width)
     return (
-        boxes.new_empty(rows, dtype=getattr(torch, result_type(boxes, scores))),
+        boxes.new_empty(rows, dtype=getattr(torch, result_dtype(boxes, scores))),
         boxes.new_empty((kept, 1), dtype=torch.int32),
         boxes.new_empty(images, dtype=torch.int32),
     )

@@ -5,8 +5,7 @@ import pytest
 
 import obbtool
 from obbtool.backends import cpu
-from obbtool.ops.nms import methods
-from obbtool.ops.nms import methods as sweeps
+from obbtool.ops.nms import methods, sweeps
 
 import scenes
 
@@ -18,8 +17,12 @@ def plain_loop(overlaps, scores, method, threshold, floor):
     left, kept = {row: score for row, score in enumerate(scores) if score > floor}, {}
     if method == "fast":
         order = sorted(left, key=lambda row: -left[row])
-        beaten = [(overlaps[row, order[:k]] > threshold).any() for k, row in enumerate(order)]
-        return {row: left[row] for row, lost in zip(order, beaten, strict=True) if not lost}
+        is_suppressed = [
+            (overlaps[row, order[:k]] > threshold).any() for k, row in enumerate(order)
+        ]
+        return {
+            row: left[row] for row, dropped in zip(order, is_suppressed, strict=True) if not dropped
+        }
     while left:
         best = max(left, key=left.get)
         kept[best] = left.pop(best)
@@ -56,8 +59,10 @@ def test_equals_the_plain_loop(method, mode, kind, rng):
         {"mode": "probiou"},
     ],
 )
-@pytest.mark.parametrize("ahead", [0, 1100])
-def test_a_pile_never_costs_its_square(options, ahead, rng, monkeypatch):
+@pytest.mark.parametrize("separate", [0, 1100])
+def test_many_duplicates_do_not_need_a_quadratic_number_of_pairs(
+    options, separate, rng, monkeypatch
+):
     pairs, fetched = cpu.CpuBackend.pairs, []
 
     def counting(*arguments):
@@ -67,16 +72,16 @@ def test_a_pile_never_costs_its_square(options, ahead, rng, monkeypatch):
     monkeypatch.setattr(cpu.CpuBackend, "pairs", counting)
     monkeypatch.setattr(methods, "SoftBackend", ())  # As on any other backend.
     boxes, scores = (
-        np.tile([9.0, 9, 8, 4, 1], (ahead + 20_000, 1)),
-        rng.uniform(0.3, 0.9, ahead + 20_000),
+        np.tile([9.0, 9, 8, 4, 1], (separate + 20_000, 1)),
+        rng.uniform(0.3, 0.9, separate + 20_000),
     )
-    boxes[:ahead, 0], scores[:ahead] = 100 * np.arange(1, ahead + 1), 1
-    assert len(obbtool.suppress(table(boxes, scores=scores), **options)) == ahead + 1
+    boxes[:separate, 0], scores[:separate] = 100 * np.arange(1, separate + 1), 1
+    assert len(obbtool.suppress(table(boxes, scores=scores), **options)) == separate + 1
     assert 0 < sum(fetched) < 20_000**2 / 10
 
 
 @pytest.mark.parametrize("method", ["hard", "fast", "soft-linear", "soft-gaussian"])
-def test_rounds_change_nothing(method, rng, monkeypatch):
+def test_a_smaller_budget_of_pairs_gives_the_same_result(method, rng, monkeypatch):
     boxes, _ = scenes.crowd(rng, 120, field=40)
     found = table(boxes, scores=rng.random(600), labels=rng.choice(2, 600, p=[0.9, 0.1]))
     right = obbtool.suppress(found, 0.2, method=method, mode="iof")
@@ -88,7 +93,7 @@ def test_rounds_change_nothing(method, rng, monkeypatch):
     )
 
 
-def test_no_score_is_left_at_what_float32_makes_zero(rng):
+def test_soft_nms_drops_scores_that_round_to_zero_in_float32(rng):
     boxes = np.tile(np.float32([9, 9, 8, 4, 1]), (300, 1))
     kept = obbtool.suppress(
         table(boxes, scores=rng.random(300, np.float32)), method="soft-gaussian"
@@ -98,14 +103,14 @@ def test_no_score_is_left_at_what_float32_makes_zero(rng):
 
 @pytest.mark.parametrize("method", ["fast", "soft-linear", "soft-gaussian", "fuse"])
 @pytest.mark.parametrize("mode", ["iou", "probiou"])
-def test_nothing_and_one_box_pass_through(method, mode):
+def test_no_boxes_and_a_single_box_are_unchanged(method, mode):
     one = table([[9.1, 9.2, 4.3, 2.4, 0.5]], scores=[0.7])
     assert len(obbtool.suppress(one[:0], method=method, mode=mode)) == 0
     kept = obbtool.suppress(one, method=method, mode=mode)
     assert (kept.boxes.tolist(), kept.scores.tolist()) == (one.boxes.tolist(), [0.7])
 
 
-def test_ios_drops_the_part_that_a_tile_edge_cut_off():
+def test_ios_drops_a_box_that_a_tile_edge_truncated():
     found = table([[0, 0, 100, 10], [0, 0, 20, 10]], scores=[0.9, 0.8])
     assert [len(obbtool.suppress(found, mode=mode)) for mode in ("iou", "ios")] == [2, 1]
 
@@ -134,7 +139,7 @@ def test_fusion_weighs_by_score():
 
 
 @pytest.mark.parametrize("quarter_turns", range(-4, 5))
-def test_fusion_is_right_however_an_rbox_is_spelt(quarter_turns):
+def test_fusion_is_right_for_every_equivalent_form_of_an_rbox(quarter_turns):
     sides = [10, 44] if quarter_turns % 2 else [44, 10]
     other = [3, 0, *sides, 1.6 + quarter_turns * np.pi / 2]
     assert fused([[0, 0, 40, 10, 1.5], other], [0.5, 0.5]) == pytest.approx([1.5, 0, 42, 10, 1.55])
@@ -166,7 +171,7 @@ def test_files_that_split_one_models_output_are_no_ensemble():
     assert obbtool.suppress(files + files[:1], method="fuse").scores.tolist() == [0.8, 0.4, 0.4]
 
 
-def test_zero_scores_fuse_to_their_leader():
+def test_fusion_with_zero_scores_gives_the_kept_box():
     assert fused([[0, 0, 8, 4], [1, 0, 9, 4]], [0, 0]).tolist() == [0, 0, 8, 4]
 
 
@@ -193,26 +198,26 @@ def test_polygons_with_different_corners_are_not_fused(rng):
 
 
 @pytest.mark.parametrize("method", ["hard", "fast", "soft-linear", "fuse"])
-def test_a_class_with_its_own_thresholds_fares_as_it_would_alone(method, rng):
+def test_thresholds_by_class_equal_separate_runs_for_each_class(method, rng):
     boxes, scores = scenes.crowd(rng, 70, field=150)
     found = table(boxes, scores=scores, labels=rng.choice(["a", "b", "c"], len(boxes)))
-    own = {"class_iou": {"A": 0.2}, "class_score_threshold": {"b": 0.6}}
-    kept = obbtool.suppress(found, 0.5, score_threshold=0.1, method=method, **own)
-    for label, iou, least in ("a", 0.2, 0.1), ("b", 0.5, 0.6), ("c", 0.5, 0.1):
+    by_class = {"class_iou": {"A": 0.2}, "class_score_threshold": {"b": 0.6}}
+    kept = obbtool.suppress(found, 0.5, score_threshold=0.1, method=method, **by_class)
+    for label, iou, score_threshold in ("a", 0.2, 0.1), ("b", 0.5, 0.6), ("c", 0.5, 0.1):
         rows = found[found.labels == label]
-        alone = obbtool.suppress(rows, iou, score_threshold=least, method=method)
+        alone = obbtool.suppress(rows, iou, score_threshold=score_threshold, method=method)
         np.testing.assert_array_equal(kept[kept.labels == label].boxes, alone.boxes)
 
 
 @pytest.mark.parametrize("option", ["class_iou", "class_score_threshold"])
-def test_a_mistyped_class_is_named_beside_a_right_one(option):
+def test_a_mistyped_class_gives_a_warning_even_if_another_class_exists(option):
     found = table([[0, 0, 1, 1]], scores=[0.9], labels="ship")
     with pytest.warns(obbtool.ObbWarning, match="no class is 'plain', given a threshold"):
         obbtool.suppress(found, **{option: {"Ship": 0.1, "plain": 0.2}})
 
 
-@pytest.mark.parametrize(("label", "there"), [(None, "no classes"), (3, "'3'")])
-def test_a_threshold_for_a_class_is_missed_among_indices_or_no_classes(label, there):
+@pytest.mark.parametrize(("label", "listed"), [(None, "no classes"), (3, "'3'")])
+def test_an_unknown_class_gives_a_warning_if_classes_are_numbers_or_absent(label, listed):
     found = table([[0, 0, 1, 1]], scores=[0.9], labels=label)
-    with pytest.warns(obbtool.ObbWarning, match=f"no class is '7'.*there are {there}"):
+    with pytest.warns(obbtool.ObbWarning, match=f"no class is '7'.*there are {listed}"):
         obbtool.suppress(found, class_iou={"7": 0.1})

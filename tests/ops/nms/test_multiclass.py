@@ -36,7 +36,7 @@ def test_equals_paddle(case, backend):
 @pytest.mark.parametrize("kind", ["hbox", "rbox", "dart"])
 @pytest.mark.parametrize("eta", [0.5, 0.95, 0.998])
 @pytest.mark.parametrize("precision", ["float32", "float64"])
-def test_a_falling_threshold_equals_the_plain_loop(kind, eta, precision, rng, backend):
+def test_an_adaptive_threshold_equals_the_plain_loop(kind, eta, precision, rng, backend):
     boxes, scores = scenes.crowd(rng, 60, kind, field=200)
     boxes, scores = boxes.astype(precision), scores + 1
     kept = obbtool.multiclass_nms(boxes, [scores], nms_threshold=0.9, nms_eta=eta, backend=backend)
@@ -74,7 +74,7 @@ def test_float16_does_not_round_a_class():
     assert obbtool.multiclass_nms(BOXES[:1].astype(np.float16), scores).rows[0, 0] == 3001
 
 
-def test_a_nan_score_drops_out():
+def test_a_nan_score_is_skipped():
     scores = [[[np.nan, 0.5, np.nan]]]
     assert obbtool.multiclass_nms(BOXES[:1], scores, score_threshold=-1).index.tolist() == [[1]]
 

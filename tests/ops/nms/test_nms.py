@@ -42,7 +42,7 @@ def test_equals_the_plain_loop_in_exact_arithmetic(rng):
 
 
 @pytest.mark.parametrize("names", [[0, 1, 2], [-5, 10**12, 3], ["ship", "plane", "buoy"]])
-def test_labels_keep_boxes_apart(names, rng, backend):
+def test_boxes_with_different_labels_do_not_suppress_each_other(names, rng, backend):
     boxes, scores = scenes.crowd(rng, 300)
     boxes[:8, 2:4] *= 30
     labels = rng.choice(names, len(boxes))
@@ -51,10 +51,8 @@ def test_labels_keep_boxes_apart(names, rng, backend):
 
 
 def test_a_suppressed_box_suppresses_nothing():
-    assert obbtool.nms([[0, 0, 4, 1], [1, 0, 5, 1], [2, 0, 6, 1]], [3, 2, 1], 0.5).tolist() == [
-        0,
-        2,
-    ]
+    boxes = [[0, 0, 4, 1], [1, 0, 5, 1], [2, 0, 6, 1]]
+    assert obbtool.nms(boxes, [3, 2, 1], 0.5).tolist() == [0, 2]
 
 
 def test_an_overlap_equal_to_the_threshold_survives_at_any_angle(backend):
@@ -72,7 +70,7 @@ def test_thresholds_at_the_extremes():
     assert obbtool.nms(boxes, scores, -0.1, labels=[0, 1, 1]).tolist() == [1, 0]
 
 
-def test_a_large_pile_leaves_its_first_box_and_flat_boxes_all_stay():
+def test_of_many_duplicates_one_is_kept_unless_they_have_no_area():
     count = 300_000
     assert obbtool.nms(np.tile(BOX, (count, 1)), np.ones(count), 0.5).tolist() == [0]
     diagonal = [0, 0, 1, 1, 2, 2, 3, 3]

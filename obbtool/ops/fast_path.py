@@ -1,7 +1,8 @@
-"""`iou` and `nms` of plain NumPy arrays on the CPU, in a few calls to the core.
+"""The fast path of `iou` and `nms`: plain NumPy arrays go straight to the compiled CPU core.
 
-People call these once an image, where the general way's Python would cost ten times the work. Each
-function returns None for whatever is unusual or wrong, and the general way then deals with it.
+These functions are often called once for each image, where the Python code of the general path
+would take ten times as long as the work itself. Each function here returns None for any unusual
+or invalid input, and the general path then handles it.
 """
 
 import math
@@ -18,11 +19,14 @@ from obbtool.ops.measures import TIE
 
 _FLOAT64, _FLOAT32 = np.dtype(np.float64), np.dtype(np.float32)
 _ONE_THREAD = cpu.create(1)
-_FEW_PAIRS, _FEW_BOXES, _MANY_BOXES = 4096, 1024, 1 << 19
-"""Few never get a second thread. Many are worth the general way's progress reports."""
+_FEW_PAIRS, _FEW_BOXES = 4096, 1024
+"""A call of up to this size never uses a second thread."""
+_MANY_BOXES = 1 << 19
+"""NMS of this many boxes takes the general path, which reports its progress."""
 
 
-def overlaps(a: Any, b: Any, mode: str, aligned: bool, choice: Choice) -> Floats | None:
+def try_iou(a: Any, b: Any, mode: str, aligned: bool, choice: Choice) -> Floats | None:
+    """The result of `obbtool.iou`, or None if the general path is needed."""
     if not (
         _is_plain(a)
         and _is_plain(b)
@@ -32,38 +36,40 @@ def overlaps(a: Any, b: Any, mode: str, aligned: bool, choice: Choice) -> Floats
     ):
         return None
     pairs = len(a) if aligned else len(a) * len(b)
-    if len(a) != len(b) if aligned else 8 * pairs > ALWAYS_FITS:
+    if (len(a) != len(b)) if aligned else (8 * pairs > ALWAYS_FITS):
         return None
-    backend, a, b = _on_cpu(choice, pairs <= _FEW_PAIRS), cpu.packed(a), cpu.packed(b)
+    backend, a, b = _cpu_backend(choice, pairs <= _FEW_PAIRS), cpu.packed(a), cpu.packed(b)
     if backend is None or not backend.engine.are_ready(a, b, MAX_MAGNITUDE):
         return None
     return backend.overlaps(a, b, mode, aligned)
 
 
-def keep(
+def try_nms(
     boxes: Any, scores: Any, labels: Any, threshold: Any, mode: str, choice: Choice
 ) -> Indices | None:
+    """The result of `obbtool.nms`, or None if the general path is needed."""
     is_usual = isinstance(threshold, float) and 0 <= threshold < 1 - TIE and mode in ("iou", "ios")
     if not (
         is_usual
         and _is_plain(boxes)
         and 0 < len(boxes) < _MANY_BOXES
-        and _is_column(scores, boxes, "f")
+        and _is_one_per_box(scores, boxes, "f")
     ):
         return None
-    if labels is not None and not _is_column(labels, boxes, "i"):
+    if labels is not None and not _is_one_per_box(labels, boxes, "i"):
         return None
-    if (backend := _on_cpu(choice, len(boxes) <= _FEW_BOXES)) is None:
+    if (backend := _cpu_backend(choice, len(boxes) <= _FEW_BOXES)) is None:
         return None
     ranking = falling_order(scores)
     # NaN and infinity are sorted to the ends.
     if not (math.isfinite(scores[ranking[0]]) and math.isfinite(scores[ranking[-1]])):
         return None
     cutoff = threshold + TIE if boxes.dtype is _FLOAT64 else threshold
-    kept = backend.engine.keep(
+    count = backend.engine.keep(
         cpu.packed(boxes), ranking, labels, cpu.MODES[mode], cutoff, MAX_MAGNITUDE
     )
-    return None if kept < 0 else ranking[:kept].copy()
+    # The core moves the kept rows to the front of the ranking, or returns -1 to decline.
+    return None if count < 0 else ranking[:count].copy()
 
 
 def _is_plain(boxes: Any) -> bool:
@@ -72,14 +78,15 @@ def _is_plain(boxes: Any) -> bool:
     return (boxes.dtype is _FLOAT64 or boxes.dtype is _FLOAT32) and boxes.shape[1] in FLAT_WIDTHS
 
 
-def _is_column(values: Any, boxes: Floats, kind: str) -> bool:
+def _is_one_per_box(values: Any, boxes: Floats, kind: str) -> bool:
     if type(values) is not np.ndarray or values.shape != boxes.shape[:1]:
         return False
     return values.dtype.kind == kind and values.dtype.isnative and values.itemsize <= 8
 
 
-def _on_cpu(choice: Choice, is_small: bool) -> cpu.CpuBackend | None:
-    """Reading `os.environ` and counting the cores would take as long as a small call."""
+def _cpu_backend(choice: Choice, is_small: bool) -> cpu.CpuBackend | None:
+    """The chosen backend if it is the CPU's, and otherwise None."""
+    # Reading `os.environ` and counting the cores would take as long as a small call.
     is_default = choice is None and is_small and not cpu._core.has_settings()
     backend = _ONE_THREAD if is_default else get_backend(choice)
     return backend if type(backend) is cpu.CpuBackend else None

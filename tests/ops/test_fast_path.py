@@ -1,0 +1,64 @@
+"""Plain arrays take a fast path into the core. It must give the results of the general path."""
+
+import numpy as np
+import pytest
+
+import obbtool
+from obbtool.ops import fast_path
+
+import scenes
+
+
+def outcome(call):
+    try:
+        result = call()
+    except obbtool.ObbError as error:
+        return str(error)
+    return result.dtype, result.shape, result.tobytes()
+
+
+@pytest.fixture
+def paths_agree(monkeypatch):
+    def check(call):
+        with monkeypatch.context() as patch:
+            patch.setattr(fast_path, "_is_plain", lambda boxes: False)
+            right = outcome(call)
+        return outcome(call) == right
+
+    return check
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("kind", scenes.KINDS)
+@pytest.mark.parametrize("objects", [1, 20, 300])
+def test_the_paths_agree_on_valid_boxes(objects, kind, dtype, rng, paths_agree):
+    boxes, scores = scenes.crowd(rng, objects, kind)
+    boxes, labels = boxes.astype(dtype), rng.integers(-1, 2, len(boxes))
+    assert fast_path.try_iou(boxes, boxes, "iou", False, None) is not None
+    assert fast_path.try_nms(boxes, scores, labels, 0.5, "iou", None) is not None
+    for mode in "iou", "iof", "ios":
+        assert paths_agree(lambda: obbtool.iou(boxes[:40], boxes[::2], mode=mode))  # noqa: B023
+    assert paths_agree(lambda: obbtool.iou(boxes, boxes[::-1], aligned=True))
+    assert paths_agree(lambda: obbtool.nms(boxes, scores, 0.3, mode="ios"))
+    assert paths_agree(lambda: obbtool.nms(boxes, scores.astype(dtype), 0.0))
+    assert paths_agree(lambda: obbtool.nms(np.asfortranarray(boxes), scores, 0.5, labels=labels))
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, -1, 0, 1e300, 90])
+@pytest.mark.parametrize("kind", scenes.KINDS)
+def test_the_paths_agree_when_one_number_is_invalid_or_extreme(kind, value, rng, paths_agree):
+    valid, scores = scenes.crowd(rng, 3, kind, field=20)
+    table = np.column_stack([valid, scores])
+    boxes, scores = table[:, :-1], table[:, -1]
+    for column in range(table.shape[1]):
+        table[7, column], before = value, table[7, column]
+        assert paths_agree(lambda: obbtool.iou(valid, boxes))
+        assert paths_agree(lambda: obbtool.nms(boxes, scores, 0.5))
+        table[7, column] = before
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_paths_agree_on_an_overlap_equal_to_the_threshold(dtype, paths_agree):
+    boxes, scores = np.array([[0, 0, 10, 1], [0, 0, 3, 1]], dtype), np.array([0.9, 0.8])
+    assert paths_agree(lambda: obbtool.nms(boxes, scores, 0.3))
+    assert obbtool.nms(boxes, scores, 0.3).tolist() == [0, 1]
