@@ -13,7 +13,7 @@ import atheris
 
 with atheris.instrument_imports(include=["obbtool"]):
     import obbtool
-    from obbtool.cli.options.config_file import read_config
+    from obbtool.cli.config_file import read_config
     from obbtool.io.classes import class_names
     from obbtool.io.files.source import InputFile
     from obbtool.io.formats import registry

@@ -13,14 +13,14 @@ from obbtool.core.errors import ObbError, ObbWarning, OptionError, naming_flags,
 from obbtool.core.memory import ask_for_shards, memory_errors
 
 _MAX_WARNINGS = 20
-_PATIENCE = 0.5
-"""Seconds that a step may take before it gets a progress bar."""
+_SECONDS_BEFORE_BAR = 0.5
+"""A stage gets a progress bar only if it takes longer than this."""
 
 
 @contextmanager
 def reporting(quiet: bool) -> Iterator[None]:
-    """Run a command. Its remarks wait until it has succeeded, so a failure is one message."""
-    console = _Console(draws=not quiet and sys.stderr.isatty())
+    """Run a command. Its notes and warnings are printed only if it succeeds."""
+    console = _Console(shows_progress=not quiet and sys.stderr.isatty())
     token = progress.listener.set(console)
     try:
         with naming_flags(), warnings.catch_warnings(record=True) as caught:
@@ -37,42 +37,42 @@ def reporting(quiet: bool) -> Iterator[None]:
                 f"the input does not fit in {memory}. {ask_for_shards()}"
             ) from None
     except BrokenPipeError:
-        pass  # The reader has all that it wants, as after `| head`.
+        pass  # The next command has stopped reading, as `head` does.
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         raise click.ClickException(printable(f"{place}{reason(error)}.")) from None
     except click.exceptions.Exit:
-        _remark(console.notes, caught, quiet)
+        _print_messages(console.notes, caught, quiet)
         raise
     else:
-        _remark(console.notes, caught, quiet)
+        _print_messages(console.notes, caught, quiet)
     finally:
         progress.listener.reset(token)
         console.clear()
 
 
-def _remark(notes: list[str], caught: list[warnings.WarningMessage], quiet: bool) -> None:
+def _print_messages(notes: list[str], caught: list[warnings.WarningMessage], quiet: bool) -> None:
     """A folder's files may each give a warning, so only the first and last few are shown."""
-    cautions = list(dict.fromkeys(f"Warning: {warning.message}" for warning in caught))
-    if len(cautions) > _MAX_WARNINGS:
-        cautions[_MAX_WARNINGS // 2 : -_MAX_WARNINGS // 2] = [
-            f"... and {len(cautions) - _MAX_WARNINGS:,} more ..."
+    shown = list(dict.fromkeys(f"Warning: {warning.message}" for warning in caught))
+    if len(shown) > _MAX_WARNINGS:
+        shown[_MAX_WARNINGS // 2 : -_MAX_WARNINGS // 2] = [
+            f"... and {len(shown) - _MAX_WARNINGS:,} more ..."
         ]
-    with suppress(OSError):  # The work is done, whether or not anyone listens.
-        for remark in [] if quiet else [*notes, *cautions]:
-            click.echo(printable(remark), err=True)
+    with suppress(OSError):  # A closed standard error does not make the command fail.
+        for message in [] if quiet else [*notes, *shown]:
+            click.echo(printable(message), err=True)
 
 
 class _Console(progress.Listener):
-    def __init__(self, draws: bool) -> None:
+    def __init__(self, shows_progress: bool) -> None:
         self.notes: list[str] = []
         self._announced: set[str] = set()
-        self._draws = draws
+        self._shows_progress = shows_progress
         self._bar: _Bar | None = None
 
     def began(self, stage: progress.Stage) -> None:
         self.clear()
-        if self._draws:
+        if self._shows_progress:
             self._bar = _Bar(stage)
             self._bar.start()
 
@@ -84,11 +84,11 @@ class _Console(progress.Listener):
             self.notes.append(text)
 
     def announced(self, text: str) -> None:
-        """A terminal shows it at once, since it may explain a delay."""
+        """Show the text at once on a terminal, since it may explain a delay."""
         if text in self._announced:
             return
         self._announced.add(text)
-        if not self._draws:
+        if not self._shows_progress:
             self.notes.append(text)
             return
         interrupted = self._bar
@@ -105,14 +105,14 @@ class _Console(progress.Listener):
 
 
 class _Bar(threading.Thread):
-    """Draws one stage once it has lasted a while, and leaves no trace when it ends."""
+    """The progress bar of one stage. It appears after a delay, and is erased at the end."""
 
     def __init__(self, stage: progress.Stage) -> None:
         super().__init__(daemon=True)
         self.stage, self.finished = stage, threading.Event()
 
     def run(self) -> None:
-        if self.finished.wait(_PATIENCE):
+        if self.finished.wait(_SECONDS_BEFORE_BAR):
             return
         from rich import progress as bars
         from rich.console import Console

@@ -172,8 +172,8 @@ def test_bad_input_is_one_message_and_old_output_stays(command, bad, save, run):
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [
-        (["nms", "a.json", "--iou", 50], 2, "not from -1 to 1"),
-        (["nms", "a.json", "--iou", "nan"], 2, "not a number"),
+        (["nms", "a.json", "--iou", 50], 2, "--iou is 50, but"),
+        (["nms", "a.json", "--iou", "nan"], 2, "--iou is nan, but must be a number"),
         (["nms", "a.json", "-o", "out.xyz"], 2, "--to"),
         (["nms", "a.json", "--columns", "score"], 2, "and one box"),
         (["nms", "-", "-"], 2, "only once"),

@@ -94,7 +94,7 @@ def test_classes_are_a_list_or_a_file_beside_the_config(run, save):
         ("nms: {no-padded: true}", 2, "Write 'padded: false'"),
         ("nsm: {iou: 0.5}", 2, "'nsm' is not a command. Did you mean 'nms'?"),
         ("nms: {config: other.yaml}", 2, "no option 'config'"),
-        ("nms:\n\n  iou: 50", 2, "line 3: iou: 50 is not from -1 to 1"),
+        ("nms:\n\n  iou: 50", 2, "c.yaml, line 3: --iou is 50, but"),
         ("nms: {iou: [0.1, 0.2]}", 2, "one value, not a list"),
         ("nms: {iou: {a: 1}}", 2, "give one value"),
         ("nms: {class-agnostic: maybe}", 2, "not a valid boolean"),
@@ -118,7 +118,9 @@ def test_every_command_has_the_shared_options_and_a_negation_for_each_switch(nam
     options = [param for param in COMMANDS[name].params if isinstance(param, click.Option)]
     shared = {"--config", "--precision", *["--decimals"] * (name not in ("backends", "draw"))}
     assert shared <= {flag for o in options for flag in o.opts}
-    assert all(option.secondary_opts for option in options if option.is_flag)
+    assert all(
+        option.secondary_opts for option in options if option.is_flag and option.expose_value
+    )
 
 
 @pytest.mark.parametrize("path", sorted(scenes.CONFIGS.glob("*.yaml")), ids=lambda path: path.name)

@@ -43,6 +43,28 @@ def test_help_explains_every_option_once_in_short_groups(name, run):
     assert max(len(re.findall(r"^  -", group, re.MULTILINE)) for group in text.split("\n\n")) <= 12
 
 
+@pytest.mark.parametrize("name", COMMANDS)
+def test_brief_help_fits_one_screen(name, run):
+    text = run(name, "-h").stdout
+    assert 3 <= len(re.findall(r"^  -", text, re.MULTILINE)) <= 12
+    assert len(text.splitlines()) <= 36
+    assert "--help" in text
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_speaks_of_flags_and_not_of_python(name, run):
+    assert not re.findall(r"`\w+`|\b(?:True|False|None)\b|\w_\w+=", run(name, "--help").stdout)
+
+
+def test_anchors_offers_only_formats_that_need_no_image_or_map(run):
+    offered = next(p for p in cli.get_command(None, "anchors").params if "--to" in p.opts)
+    assert {"kitti", "shapefile"}.isdisjoint(offered.type.choices)
+    for format in set(offered.type.choices) - {"parquet"}:
+        pyramid = "--image-size", 8, "--strides", 8, "--scales", 1
+        run("anchors", *pyramid, "--to", format, "-o", f"anchors.{format}")
+        assert obbtool.read(f"anchors.{format}").boxes.tolist() == [[-4, -4, 4, 4]]
+
+
 @pytest.mark.parametrize("command", ["compare", "tune"])
 def test_compare_and_tune_inherit_the_rules_of_eval_but_not_its_output(command, run, save):
     obbtool.write(obbtool.merge(scenes.SAMPLES / "tiles"), "a.jsonl")

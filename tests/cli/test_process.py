@@ -143,7 +143,7 @@ def test_nms_imports_only_what_it_uses():
 def test_long_work_shows_progress_on_a_terminal(monkeypatch, capsys):
     drawn = threading.Event()
     monkeypatch.setenv("TERM", "xterm")
-    monkeypatch.setattr(console, "_PATIENCE", 0)
+    monkeypatch.setattr(console, "_SECONDS_BEFORE_BAR", 0)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     monkeypatch.setattr(
         sys.stderr, "write", lambda text: "[b]a" in text and "50%" in text and drawn.set()

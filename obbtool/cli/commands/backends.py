@@ -5,31 +5,40 @@ from typing import Annotated
 import click
 
 from obbtool.backends import BACKENDS
+from obbtool.cli import types
 from obbtool.cli.command import command, gate
-from obbtool.cli.options.bundles import Argument, Flag, switch
+from obbtool.cli.flags import Argument, Flag
+from obbtool.cli.report import PRINTING_FLAGS
 from obbtool.io.files.sink import STDOUT, write_file
 from obbtool.io.results.result import as_json
 from obbtool.workflows.backends import TOLERANCES, backends_text, probe
 
-_VERIFY = switch(
-    "Compare each one's answers with cpu's. Exits with 3 if any differs, or if one that was named "
-    "cannot run."
+_VERIFY = Flag(
+    "Compare each backend's results with those of cpu. Exits with 3 if they differ, or if a "
+    "backend that you named cannot run.",
+    section="Verifying",
 )
 _PRECISION = Flag(
-    type=click.Choice(list(TOLERANCES)), help="Verify in this precision alone.  [default: both]"
+    "Verify only this precision. By default, both are verified.",
+    types.choice(TOLERANCES),
+    "Verifying",
 )
 
 
-@command("backends", examples=["obbtool backends", "obbtool backends cuda torch:cuda:1 --verify"])
+@command(
+    "backends",
+    common="--verify --precision --json",
+    examples=["obbtool backends", "obbtool backends cuda torch:cuda:1 --verify"],
+)
 def main(
-    names: Annotated[tuple[str, ...], Argument("[NAME]...", -1, are_paths=False)],
-    verify: Annotated[bool, _VERIFY],
+    names: Annotated[tuple[str, ...], Argument("[NAME]...", click.STRING)],
+    verify: Annotated[bool | None, _VERIFY],
     precision: Annotated[str | None, _PRECISION],
-    json: Annotated[bool, switch("Print JSON in place of a table.")],
+    json: Annotated[bool | None, PRINTING_FLAGS["json"]],
 ) -> None:
     """List the backends, and whether each can run here.
 
-    For one that cannot, it says what to install.
+    If a backend cannot run, the list says what to install.
     """
     precisions = ([precision] if precision else list(TOLERANCES)) if verify else []
     found = {name: probe(name, precisions) for name in names or BACKENDS}

@@ -4,99 +4,77 @@ from typing import Annotated
 
 import click
 
+from obbtool.cli import types
 from obbtool.cli.command import command, gate
-from obbtool.cli.options import types
-from obbtool.cli.options.bundles import Argument, Bundle, Flag
-from obbtool.cli.options.compute import Compute
-from obbtool.cli.options.reading import AgainstReading, Reading
-from obbtool.cli.options.results import Printing, check_outputs, saved_to
+from obbtool.cli.flags import Argument, Flag, Keywords, flags_of
+from obbtool.cli.options import ComputeOptions, one_side_flags, reading_flags
+from obbtool.cli.report import Report, report_flags
 from obbtool.core.errors import checking_options
 from obbtool.io.files.sink import STDOUT, check_targets
 from obbtool.io.formats import registry
 from obbtool.io.writing import write
-from obbtool.workflows.check import CONFIDENT, CheckResult, check, needs_detections
+from obbtool.workflows.check import CheckResult, check, needs_detections
 
-
-class LabelErrors(Bundle, frozen=True):
-    section = "Label errors"
-
-    against: Annotated[
-        str | None,
-        Flag(
-            type=types.INPUT,
-            metavar="DETS",
-            help="A detector's results. Rank the labels that seem missing, wrong or loose.",
-        ),
-    ]
-    score_threshold: Annotated[
-        float | None,
-        Flag(type=types.Number(), help=f"Trust the detections above this.  [default: {CONFIDENT}]"),
-    ]
-    suspects: Annotated[
-        str | None,
-        Flag(
-            type=types.PATH,
-            help="Write the detections behind those findings to a file or a folder/; - for "
-            "standard output, in place of the tables.",
-        ),
-    ]
-    to: Annotated[
-        str | None,
-        Flag(
-            type=click.Choice(registry.WRITERS),
-            metavar="FORMAT",
-            help="Their format, such as labelme or coco.  [default: from the name, or jsonl]",
-        ),
-    ]
-
-    @checking_options()
-    def __post_init__(self) -> None:
-        if self.suspects and not self.against:
-            raise needs_detections("suspects")
-        if self.to and not self.suspects:
-            raise click.UsageError("--to is the format of --suspects. Name a path with that.")
-        if self.suspects and not self.to:
-            registry.implied_by(self.suspects)
+_LABEL_ERRORS = "Label errors"
+_SUSPECTS = Flag(
+    "Write the detections that disagree with the labels to a file or a folder/. With -, they go "
+    "to standard output instead of the tables.",
+    types.PATH,
+    _LABEL_ERRORS,
+)
+_TO = Flag(
+    "The format of --suspects, such as labelme. By default, the extension gives it.",
+    types.choice(registry.WRITERS),
+    _LABEL_ERRORS,
+    metavar="FORMAT",
+)
+_AGAINST = one_side_flags("against", "Describing the detections of --against", "the detections")
 
 
 @command(
     "check",
+    common="--images --classes --against --score-threshold --suspects --to -o --json",
     examples=[
         "obbtool check labelTxt/ --images images/",
-        "obbtool check detections.jsonl --json",
+        "obbtool check labels/ --against results/ --suspects review.jsonl",
         "obbtool check labels/ --against results/ --images images/ --suspects review/ --to labelme",
     ],
 )
 def main(
-    paths: Annotated[tuple[str, ...], Argument("INPUT...", -1)],
-    errors: LabelErrors,
-    output: Annotated[str | None, saved_to("Also write every finding to a .json file.")],
-    printing: Printing,
-    reading: Reading,
-    against_reading: AgainstReading,
-    compute: Compute,
+    paths: Annotated[tuple[str, ...], Argument("INPUT...")],
+    options: Annotated[Keywords, flags_of(check, _LABEL_ERRORS, against={"metavar": "DETS"})],
+    suspects: Annotated[str | None, _SUSPECTS],
+    to: Annotated[str | None, _TO],
+    report: Annotated[Report, report_flags("Also write every finding to a .json file.")],
+    reading: Annotated[Keywords, reading_flags()],
+    against_reading: Annotated[Keywords, _AGAINST],
+    compute: ComputeOptions,
 ) -> None:
-    """Find faults in labels or detections, and describe each class.
+    """Find faults in labels or detections, and show statistics by class.
 
-    Exits with 3 if there are errors, such as self-crossing boxes or boxes without area. Warnings,
-    such as duplicates and likely label errors, leave the status at 0.
+    Exits with 3 if there are errors, such as boxes that cross themselves or have no area. Warnings,
+    such as duplicates and likely label errors, leave the exit status at 0.
     """
-    if errors.suspects == STDOUT and printing.json:
-        raise click.UsageError("standard output can take the suspects or the JSON, not both.")
-    check_outputs(CheckResult, [output], paths)
-    check_targets([errors.suspects], [*paths, *filter(None, [errors.against, output])])
-    result = check(
-        paths,
-        against=errors.against,
-        score_threshold=errors.score_threshold,
-        **reading.keywords(),
-        **against_reading.keywords(),
-        backend=compute.here(),
-    )
-    if output:
-        result.save(output, decimals=printing.decimals)
+    against = options.get("against")
+    _check_suspects(suspects, to, against, report)
+    report.check(CheckResult, paths)
+    check_targets([suspects], [*paths, *report.paths, *filter(None, [against])])
+    result = check(paths, **options, **reading, **against_reading, backend=compute.local_backend())
+    report.save(result)
     with gate(not result.errors):
-        if errors.suspects:
-            write(result.suspects, errors.suspects, format=errors.to)
-        if errors.suspects != STDOUT:
-            printing.show(result)
+        if suspects:
+            write(result.suspects, suspects, format=to)
+        if suspects != STDOUT:
+            report.print(result)
+
+
+@checking_options()
+def _check_suspects(path: str | None, to: str | None, against: str | None, report: Report) -> None:
+    if path and not against:
+        raise needs_detections("suspects")
+    if to and not path:
+        raise click.UsageError("--to sets the format of --suspects. Pass --suspects PATH too.")
+    if path and not to:
+        registry.implied_by(path)
+    if path == STDOUT and report.json:
+        raise click.UsageError("standard output can take the suspects or the JSON, not both.")

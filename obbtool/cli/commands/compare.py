@@ -2,37 +2,23 @@
 
 from typing import Annotated
 
-import click
+from obbtool.cli.command import command
+from obbtool.cli.flags import Argument, Keywords
+from obbtool.cli.options import allow_large_images
+from obbtool.cli.report import Report, report_flags
+from obbtool.cli.scoring import InheritedCompute, InheritedReading, scoring_flags, scoring_inputs
+from obbtool.workflows.compare import Comparison, compare
 
-from obbtool.cli.command import allow_large_pictures, command
-from obbtool.cli.options import types
-from obbtool.cli.options.bundles import Argument, Flag, Used
-from obbtool.cli.options.compute import Compute
-from obbtool.cli.options.reading import Reading, TruthReading
-from obbtool.cli.options.results import Printing, check_outputs, saved_to
-from obbtool.cli.options.scoring import FROM_EVAL, ScoringRules
-from obbtool.workflows.compare import MAX_RESAMPLES, Comparison, compare
-
-_RESAMPLES = Flag(
-    type=click.IntRange(1, MAX_RESAMPLES),
-    default=1000,
-    show_default=True,
-    metavar="N",
-    help="How often the images are drawn anew.",
-)
-_SEED = Flag(type=types.COUNT, default=0, metavar="N", help="Seeds the draws.  [default: 0]")
-_NAMES = Flag(
-    type=types.CommaList(click.STRING), help="What to call the runs.  [default: after their paths]"
-)
-_OUTPUTS = saved_to(
-    "Also write .json; the table of runs as .md, .csv or .tex; or a page of what each run found "
-    "and lost, as .html or a folder/. It may be repeated.",
+_REPORT = report_flags(
+    "Also write a report: .json, .md, .csv, .tex, .html or a folder/. The last two get a page that "
+    "shows which objects each run found or missed. You can repeat this option.",
     multiple=True,
 )
 
 
 @command(
     "compare",
+    common="--names --protocol --iou -o --json --classes --images --split --resamples",
     examples=[
         "obbtool compare labelTxt/ baseline/ candidate/ -o comparison.html",
         "obbtool compare labelTxt/ runs/*/val --names R-50,R-101,Ours -o table.tex",
@@ -41,34 +27,21 @@ _OUTPUTS = saved_to(
 def main(
     truth: Annotated[str, Argument("TRUTH")],
     a: Annotated[str, Argument("A")],
-    others: Annotated[tuple[str, ...], Argument("B [C]...", -1)],
-    names: Annotated[tuple[str, ...] | None, _NAMES],
-    resamples: Annotated[int, _RESAMPLES],
-    seed: Annotated[int, _SEED],
-    rules: Annotated[ScoringRules, FROM_EVAL],
-    outputs: Annotated[tuple[str, ...], _OUTPUTS],
-    printing: Printing,
-    reading: Annotated[Reading, Used("Describing the detections", "eval")],
-    truth_reading: Annotated[TruthReading, FROM_EVAL],
-    compute: Annotated[Compute, FROM_EVAL],
+    b: Annotated[str, Argument("B")],
+    others: Annotated[tuple[str, ...], Argument("[C]...")],
+    options: Annotated[Keywords, scoring_flags(compare, "Comparing")],
+    report: Annotated[Report, _REPORT],
+    reading: InheritedReading,
+    compute: InheritedCompute,
 ) -> None:
-    """Tell whether detector B, and any others, are really better than A.
+    """Test whether detector B is significantly better than A.
 
-    Gives each difference in mAP with a 95% interval, by a paired bootstrap over the images. Under
-    icdar15, or without scores, it compares F1. A config's eval section applies here too.
+    Any further detectors are compared with A too. Each difference in mAP comes with a 95%
+    confidence interval, from a paired bootstrap over the images. With the icdar15 protocol, or
+    without scores, F1 is compared instead. The eval section of a config applies here too.
     """
-    check_outputs(Comparison, outputs, [truth, a, *others, *rules.files])
-    if reading.images or truth_reading.images:
-        allow_large_pictures()
-    keywords = rules.keywords() | reading.keywords() | truth_reading.keywords()
-    result = compare(
-        truth,
-        a,
-        *others,
-        names=names,
-        resamples=resamples,
-        seed=seed,
-        **keywords,
-        backend=compute.here(),
-    )
-    printing.show(result, *outputs)
+    report.check(Comparison, [truth, a, b, *others, *scoring_inputs(options)])
+    if reading.keys() & {"images", "truth_images"}:
+        allow_large_images()
+    backend = compute.local_backend()
+    report.show(compare(truth, a, b, *others, **options, **reading, backend=backend))

@@ -3,82 +3,55 @@
 from dataclasses import replace
 from typing import Annotated
 
-import click
-
+from obbtool.cli import types
 from obbtool.cli.command import command
-from obbtool.cli.options import types
-from obbtool.cli.options.bundles import Argument, Bundle, Flag, switch
-from obbtool.cli.options.output import Output
-from obbtool.cli.options.reading import ANGLES, Reading
+from obbtool.cli.flags import Argument, Flag, Keywords, flags_of
+from obbtool.cli.options import TableOutput, reading_flags, table_output_flags
 from obbtool.core import progress
-from obbtool.core.angles import ANGLE_RANGES
+from obbtool.core.arguments import as_number
 from obbtool.core.boxes import KINDS, RBOX
 from obbtool.core.class_numbers import are_of_classes
 from obbtool.core.detections import Detections
 from obbtool.core.errors import counted, warn
+from obbtool.core.values import Value
 from obbtool.io.files.sink import check_targets
 from obbtool.io.reading import read
-from obbtool.io.writing import coco_flavour, measured, numbered_like
+from obbtool.io.writing import coco_flavour, measured, numbered_like, write
 from obbtool.ops.geometry import as_kind, convert
 from obbtool.ops.measures import scoring_above
 
-_NAMES = types.CommaList(click.STRING)
+_CONVERTING, _SELECTING = "Converting", "Selecting boxes"
+_CONVERSION = flags_of(
+    convert,
+    _CONVERTING,
+    ["to", "angle_range"],
+    to={"names": ["--to-box"], "type": types.choice(KINDS), "metavar": "KIND"},
+    angle_range={"names": ["--to-range"]},
+) | flags_of(
+    write,
+    _CONVERTING,
+    ["angle", "drop_scores", "measure", "like"],
+    angle={"names": ["--to-angle"], "metavar": "CONVENTION"},
+    like={"metavar": "TRUTH"},
+)
+_SELECTION = {
+    "keep_classes": Flag("Keep only these classes.", types.WORDS, _SELECTING),
+    "drop_classes": Flag("Leave out these classes.", types.WORDS, _SELECTING),
+    "score_threshold": Flag("Keep only the scores above this.", types.NUMBER, _SELECTING),
+}
 
 
-class Conversion(Bundle, frozen=True):
-    section = "Converting"
+class _Selection(Value, frozen=True):
+    keep_classes: tuple[str, ...] = ()
+    drop_classes: tuple[str, ...] = ()
+    score_threshold: float | None = None
 
-    to_box: Annotated[
-        str | None,
-        Flag(
-            type=click.Choice(list(KINDS)),
-            help="The kind of box to write. Where it cannot hold a shape, it encloses that.",
-        ),
-    ]
-    to_range: Annotated[
-        str | None,
-        Flag(
-            type=click.Choice(list(ANGLE_RANGES)),
-            help="The range of rbox angles.  [default: as they come; le90 where one is fitted]",
-        ),
-    ]
-    to_angle: Annotated[
-        str | None,
-        Flag(
-            type=ANGLES,
-            metavar="CONVENTION",
-            help="The unit and direction of rbox angles, as for --angle.  [default: rad-cw]",
-        ),
-    ]
-    drop_scores: Annotated[
-        bool, switch("Leave the scores out, and so write the boxes as ground truth.")
-    ]
-    measure: Annotated[
-        bool, switch("Add each box's length, width, area and heading. On a map they are in metres.")
-    ]
-    like: Annotated[
-        str | None,
-        Flag(
-            type=types.INPUT,
-            metavar="TRUTH",
-            help="Write COCO with this ground truth's image and category ids, for pycocotools.",
-        ),
-    ]
+    def __post_init__(self) -> None:
+        if self.score_threshold is not None:
+            as_number(self.score_threshold, "score_threshold")
 
-
-class Selection(Bundle, frozen=True):
-    section = "Selecting boxes"
-
-    keep_classes: Annotated[
-        tuple[str, ...] | None, Flag(type=_NAMES, help="Keep only these classes.")
-    ]
-    drop_classes: Annotated[tuple[str, ...] | None, Flag(type=_NAMES, help="Drop these classes.")]
-    score_threshold: Annotated[
-        float | None, Flag(type=types.Number(), help="Keep the scores above this.")
-    ]
-
-    def of(self, table: Detections) -> Detections:
-        wanted = ~are_of_classes(table, self.drop_classes or ())
+    def apply(self, table: Detections) -> Detections:
+        wanted = ~are_of_classes(table, self.drop_classes)
         if self.keep_classes:
             wanted &= are_of_classes(table, self.keep_classes)
         if self.score_threshold is not None:
@@ -88,44 +61,43 @@ class Selection(Bundle, frozen=True):
 
 @command(
     "convert",
-    edits_in_place=True,
+    common="-o --to --from --classes --images --image-size --to-box --angle --to-angle "
+    "--score-threshold --keep-classes --to-crs",
     examples=[
         "obbtool convert labelTxt/ --to yolo --images images/ --classes data.yaml -o labels/",
-        "obbtool convert labelTxt/ --to-box rbox --to-range le90 --to-angle deg-cw -o boxes.csv",
         "obbtool convert detections.jsonl --score-threshold 0.05 -o submission.zip",
+        "obbtool convert labelTxt/ --to-box rbox --to-range le90 --to-angle deg-cw -o boxes.csv",
         "obbtool convert results/ --images scenes/ --to-crs EPSG:32632 --measure -o ships.gpkg",
     ],
+    edits_in_place=True,
 )
 def main(
-    paths: Annotated[tuple[str, ...], Argument("INPUT...", -1)],
-    output: Output,
-    conversion: Conversion,
-    selection: Selection,
-    reading: Reading,
+    paths: Annotated[tuple[str, ...], Argument("INPUT...")],
+    output: Annotated[TableOutput, table_output_flags()],
+    conversion: Annotated[Keywords, _CONVERSION],
+    selection: Annotated[_Selection, _SELECTION],
+    reading: Annotated[Keywords, reading_flags()],
 ) -> None:
-    """Write boxes in another format, kind or angle convention.
+    """Write boxes in another format, kind of box or angle convention.
 
-    They stay in the order read. A warning says what the new form cannot hold.
+    The boxes keep their order. A warning lists any data that the new format cannot hold.
     """
-    if conversion.like:
-        output = output.replace(to=coco_flavour(output.to))
-        check_targets([output.path], [conversion.like])
-    format, given = output.table_format(), read(paths, **reading.keywords())
-    table = selection.of(given)
-    table = replace(table, scores=None) if conversion.drop_scores else table
-    table = measured(table) if conversion.measure else table
-    table = convert(table, conversion.to_box) if conversion.to_box else table
-    table = as_kind(table, None if table.geometry.is_3d else format.kind, conversion.to_range)
-    if (
-        (conversion.to_range or conversion.to_angle)
-        and len(table)
-        and RBOX not in table.geometry.kinds()
-        and (conversion.to_range or not table.geometry.is_3d)
-    ):
+    kind, angle_range, angle, like = map(conversion.get, ("to", "angle_range", "angle", "like"))
+    if like:
+        output = output.replace(format=coco_flavour(output.format))
+        check_targets([output.path], [like])
+    format, everything = output.table_format(), read(paths, **reading)
+    table = selection.apply(everything)
+    table = replace(table, scores=None) if conversion.get("drop_scores") else table
+    table = measured(table) if conversion.get("measure") else table
+    table = convert(table, kind) if kind else table
+    table = as_kind(table, None if table.geometry.is_3d else format.kind, angle_range)
+    needs_rboxes = angle_range or (angle and not table.geometry.is_3d)
+    if needs_rboxes and len(table) and RBOX not in table.geometry.kinds():
         warn("only rboxes have angles, and there are none. Pass --to-box rbox.")
-    table = numbered_like(conversion.like, table) if conversion.like else table
-    output.write(table, angle=conversion.to_angle)
-    of = f" of {len(given):,}" if len(table) < len(given) else ""
+    table = numbered_like(like, table) if like else table
+    output.write(table, angle=angle)
+    total = f" of {len(everything):,}" if len(table) < len(everything) else ""
     progress.note(
-        f"Wrote {counted(len(table), 'box')}{of} in {counted(len(table.images.table), 'image')}."
+        f"Wrote {counted(len(table), 'box')}{total} in {counted(len(table.images.table), 'image')}."
     )

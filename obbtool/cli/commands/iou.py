@@ -9,15 +9,19 @@ import numpy as np
 
 from obbtool.backends import Backend, Pairs
 from obbtool.cli.command import command
-from obbtool.cli.options import types
-from obbtool.cli.options.bundles import Argument, Bundle, Flag, Used, switch
-from obbtool.cli.options.compute import Compute
-from obbtool.cli.options.output import OUTPUT, decimals_flag
-from obbtool.cli.options.reading import Reading, TruthReading
+from obbtool.cli.flags import Argument, Flag, Keywords, flags_of
+from obbtool.cli.options import (
+    ComputeOptions,
+    TableOutput,
+    one_side_flags,
+    reading_flags,
+    table_output_flags,
+)
 from obbtool.core import progress
 from obbtool.core.arrays import Floats
 from obbtool.core.detections import Detections
 from obbtool.core.errors import checking_options
+from obbtool.core.values import Value
 from obbtool.io import arrays
 from obbtool.io.files.sink import STDOUT, check_targets, write_file
 from obbtool.io.options import READ_KEYWORDS, described_apart
@@ -26,49 +30,45 @@ from obbtool.io.results import overlaps
 from obbtool.ops.iou import check_for_matrix, iou, iou_pairs, match
 from obbtool.ops.measures import MEASURES
 
-_FOR_BOTH = [key for key in READ_KEYWORDS if key not in ("fields", "first_class_id")]
+_FOR_BOTH_INPUTS = [key for key in READ_KEYWORDS if key not in ("fields", "first_class_id")]
+_SECTION = "What to compute"
+_REQUEST = {
+    **flags_of(
+        iou,
+        _SECTION,
+        ["mode", "aligned"],
+        aligned={"alternative_to": ["--pairs", "--match", "--min-iou"]},
+    ),
+    "pairs": Flag(
+        "List only the pairs of boxes that overlap and are in the same image.",
+        section=_SECTION,
+        alternative_to=["--match"],
+    ),
+    "match": Flag(
+        "Match boxes one to one within each image and class, largest overlap first. A box without "
+        "a match is paired with null.",
+        section=_SECTION,
+    ),
+    **flags_of(match, _SECTION, ["min_iou"]),
+}
+_OUTPUT = table_output_flags(
+    "Write to a .json, .jsonl or .npy file.",
+    arrays.FORMATS,
+    without=["existing", "score_decimals", "angle_decimals"],
+    decimals={"help": "Round the overlaps to N decimals, half to even."},
+)
+_OUTPUT["format"] = _OUTPUT["format"]._replace(
+    help="The output format. By default, the extension of -o gives it. Without -o, pairs are "
+    "written as jsonl and a matrix as json."
+)
 
 
-class Listing(Bundle, frozen=True):
-    section = "What to compute"
-
-    mode: Annotated[
-        str,
-        Flag(
-            type=click.Choice(list(MEASURES)),
-            default="iou",
-            show_default=True,
-            help=(
-                "Divide the intersection by the union, by A's area, or by the smaller area. "
-                "probiou compares Gaussians, as Ultralytics does. 3D boxes go by volume, or under "
-                "bev by the IoU of their footprints."
-            ),
-        ),
-    ]
-    aligned: Annotated[
-        bool,
-        switch(
-            "Compare each box of A with the same row of B.",
-            alternative_to=["--pairs", "--match", "--min-iou"],
-        ),
-    ]
-    pairs: Annotated[
-        bool,
-        switch("List only the boxes of the same image that overlap.", alternative_to=["--match"]),
-    ]
-    match: Annotated[
-        bool,
-        switch(
-            "Pair boxes one to one within an image and class, best overlap first. A box without a "
-            "match has null for the other side."
-        ),
-    ]
-    min_iou: Annotated[
-        float | None,
-        Flag(
-            type=types.Number(0, 1), help="With --pairs or --match, the least overlap that counts."
-        ),
-    ]
+class _Request(Value, frozen=True):
+    mode: str = "iou"
+    aligned: bool = False
+    pairs: bool = False
+    match: bool = False
+    min_iou: float | None = None
 
     def __post_init__(self) -> None:
         if self.aligned + self.pairs + self.match > 1:
@@ -80,7 +80,7 @@ class Listing(Bundle, frozen=True):
     def is_sparse(self) -> bool:
         return self.pairs or self.match
 
-    def of(self, a: Detections, b: Detections, backend: Backend) -> Floats | Pairs:
+    def compute(self, a: Detections, b: Detections, backend: Backend) -> Floats | Pairs:
         with progress.stage(f"Comparing {len(a):,} boxes with {len(b):,}"):
             if not self.is_sparse:
                 return np.asarray(iou(a, b, mode=self.mode, aligned=self.aligned, backend=backend))
@@ -89,23 +89,9 @@ class Listing(Bundle, frozen=True):
             return overlaps.with_unmatched(found, len(a), len(b)) if self.match else found
 
 
-_OUTPUT = Flag(
-    "-o",
-    "--output",
-    section=OUTPUT,
-    type=types.PATH,
-    default=STDOUT,
-    help="Write to a .json, .jsonl or .npy file.",
-)
-_TO = Flag(
-    section=OUTPUT,
-    type=click.Choice(arrays.FORMATS),
-    help="The output's format.  [default: from -o; else jsonl for pairs, and json for the rest]",
-)
-
-
 @command(
     "iou",
+    common="--mode --aligned --pairs --match --min-iou -o --decimals --angle --backend",
     examples=[
         "obbtool iou a.json b.npy",
         "obbtool iou labelTxt/ detections.jsonl --match --min-iou 0.5",
@@ -114,41 +100,36 @@ _TO = Flag(
 def main(
     a_path: Annotated[str, Argument("A")],
     b_path: Annotated[str, Argument("B")],
-    listing: Listing,
-    output: Annotated[str, _OUTPUT],
-    to: Annotated[str | None, _TO],
-    decimals: Annotated[int | None, decimals_flag("the overlaps")],
-    reading: Reading,
-    a_reading: Annotated[TruthReading, Used("Describing A alone")],
-    compute: Compute,
+    request: Annotated[_Request, _REQUEST],
+    output: Annotated[TableOutput, _OUTPUT],
+    reading: Annotated[
+        Keywords, reading_flags() | one_side_flags("truth", "Describing only A", "A")
+    ],
+    compute: ComputeOptions,
 ) -> None:
     """Measure how much the boxes of A overlap those of B.
 
     Prints the matrix as a JSON list of rows, or as a table on a terminal. Boxes are numbered from
-    0 in the order read. The options that describe the input apply to both sides, except that
-    --field and --first-class-id are for B.
+    0, in the order in which they are read. The options that describe the input apply to both A and
+    B, except that --field and --first-class-id apply only to B.
     """
+    path, decimals = output.path, output.decimals
     with checking_options():
-        format = to or arrays.format_for(output, "jsonl" if listing.is_sparse else "json")
-    check_targets([output], [a_path, b_path])
-    backend, (a, b) = compute.here(), _read(a_path, b_path, reading, a_reading, listing)
-    if format == "npy" and not (listing.is_sparse or listing.aligned):
-        check_for_matrix(a, b, MEASURES[listing.mode])
-        overlaps.write_matrix(output, a.shapes, b.shapes, MEASURES[listing.mode], backend, decimals)
+        format = output.format or arrays.format_for(path, "jsonl" if request.is_sparse else "json")
+    check_targets([path], [a_path, b_path])
+    for_a, for_b = described_apart(reading, _FOR_BOTH_INPUTS)
+    if request.match and for_a.classes == for_b.classes:
+        for_b = for_b.replace(classes=None)  # A may show that B's numbers are category ids.
+    backend = compute.local_backend()
+    a, b = read_sources([a_path], for_a), read_sources([b_path], for_b)
+
+    if format == "npy" and not (request.is_sparse or request.aligned):
+        check_for_matrix(a, b, MEASURES[request.mode])
+        overlaps.write_matrix(path, a.shapes, b.shapes, MEASURES[request.mode], backend, decimals)
         return
-    result = listing.of(a, b, backend)
-    if not isinstance(result, Pairs) and not to and output == STDOUT and sys.stdout.isatty():
-        click.echo(
-            overlaps.matrix_text(result, listing.mode, shutil.get_terminal_size().columns, decimals)
-        )
+    result = request.compute(a, b, backend)
+    if isinstance(result, Pairs) or output.format or path != STDOUT or not sys.stdout.isatty():
+        write_file(path, overlaps.encode(result, format, decimals))
     else:
-        write_file(output, overlaps.encode(result, format, decimals))
-
-
-def _read(
-    a_path: str, b_path: str, reading: Reading, a_reading: Reading, listing: Listing
-) -> tuple[Detections, Detections]:
-    for_a, for_b = described_apart(reading.keywords() | a_reading.keywords(), _FOR_BOTH)
-    if listing.match and for_a.classes == for_b.classes:
-        for_b = for_b.replace(classes=None)  # A may say that B's numbers are category ids.
-    return read_sources([a_path], for_a), read_sources([b_path], for_b)
+        width = shutil.get_terminal_size().columns
+        click.echo(overlaps.matrix_text(result, request.mode, width, decimals))

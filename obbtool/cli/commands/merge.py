@@ -6,64 +6,68 @@ from typing import Annotated
 import click
 
 from obbtool.cli.command import command
-from obbtool.cli.options.bundles import Argument, Flag
-from obbtool.cli.options.compute import SCHEDULER, Compute
-from obbtool.cli.options.suppression import Nms, NmsOutput, NmsReading, iou_flag, run_on_cluster
-from obbtool.workflows.merge import merge, untile
-from obbtool.workflows.suppress import MERGE_IOU, nms_options, reading_for
-from obbtool.workflows.tile_names import SMALLEST_SIZE, TILE_FIELDS, tile_naming
-
-_TILE_FIELD = Flag(
-    section=Nms.section,
-    type=click.Choice(TILE_FIELDS),
-    help="What a name's second field is: a scale to undo (the DOTA devkit), or the tile's size "
-    f"(mmrotate, Ultralytics).  [default: a whole number from {SMALLEST_SIZE} up is a size]",
+from obbtool.cli.commands.nms import (
+    NMS_FLAGS,
+    SUPPRESSION,
+    NmsOutput,
+    NmsReading,
+    nms_output_flags,
+    run_on_cluster,
 )
-_TILE_PATTERN = Flag(
-    section=Nms.section,
-    alternative_to=["--tile-field"],
-    metavar="PATTERN",
-    help="How the tiles are named otherwise, as in '{image}_*_{x}_{y}', where * is one field. It "
-    "may also hold {scale}, and the tile's {size}, {w} and {h}, or far corner {x2} and {y2}.",
+from obbtool.cli.flags import Argument, Keywords, defaults_of, flags_of
+from obbtool.cli.options import ComputeOptions, SchedulerOption
+from obbtool.workflows.merge import merge, untile
+from obbtool.workflows.suppress import nms_options, reading_for
+from obbtool.workflows.tile_names import tile_naming
+
+_NMS = NMS_FLAGS | flags_of(
+    merge, SUPPRESSION, ["iou_threshold"], iou_threshold={"overrides": ["--class-iou"]}
+)
+_TILES = flags_of(
+    merge,
+    "Tiles",
+    without=NMS_FLAGS,
+    tile_pattern={"metavar": "PATTERN", "alternative_to": ["--tile-field"]},
 )
 
 
 @command(
     "merge",
-    edits_in_place=True,
+    common="--iou --score-threshold --class-agnostic --tile-pattern -o --to --classes --images "
+    "--to-crs --backend",
     examples=[
         "obbtool merge tiles/ | obbtool eval labelTxt/ -",
         "obbtool merge tiles/ --iou 0.3 -o merged/",
         "obbtool merge runs/predict --images scenes/ --to-crs EPSG:32632 -o ships.gpkg",
     ],
+    edits_in_place=True,
 )
 def main(
-    paths: Annotated[tuple[str, ...], Argument("DETS...", -1)],
-    iou: Annotated[float, iou_flag(MERGE_IOU)],
-    tile_field: Annotated[str | None, _TILE_FIELD],
-    tile_pattern: Annotated[str | None, _TILE_PATTERN],
-    rules: Nms,
-    output: NmsOutput,
+    paths: Annotated[tuple[str, ...], Argument("DETS...")],
+    tiles: Annotated[Keywords, _TILES],
+    options: Annotated[Keywords, _NMS],
+    output: Annotated[NmsOutput, nms_output_flags()],
     reading: NmsReading,
-    compute: Compute,
-    scheduler: Annotated[str | None, SCHEDULER],
+    compute: ComputeOptions,
+    scheduler: SchedulerOption,
 ) -> None:
-    """Join per-tile detections into whole images.
+    """Join the detections of tiles into whole images.
 
-    A tile is named image__scale__x___y, as in P0003__1__824___0, or by --tile-pattern. Its boxes
-    move into the image's coordinates, and NMS then drops the duplicates where tiles overlap.
+    A tile is named image__scale__x___y, as in P0003__1__824___0, unless --tile-pattern says
+    otherwise. Its boxes are moved into the coordinates of the whole image. NMS then removes the
+    duplicates where tiles overlap.
     """
-    if output.to == "yolo":
+    if output.format == "yolo":
         raise click.UsageError(
-            "YOLO needs the whole images' sizes, but the options here describe the tiles. Pipe "
-            "into `obbtool convert - --to yolo` with --images or --image-size."
+            "YOLO needs the sizes of the whole images, but the options of merge describe the "
+            "tiles. Pipe into `obbtool convert - --to yolo` with --images or --image-size."
         )
     if scheduler:
-        options = nms_options(iou, **rules.keywords())
-        tiles = reading_for(options, reading.keywords(), are_tiles=True)
-        place = partial(untile, naming=tile_naming(tile_field, tile_pattern), options=tiles)
-        run_on_cluster(compute.on_cluster(scheduler), paths, place, options, reading, output)
+        options = defaults_of(_NMS) | options
+        naming = tile_naming(tiles.get("tile_field"), tiles.get("tile_pattern"))
+        for_tiles = reading_for(nms_options(**options), reading, are_tiles=True)
+        to_scenes = partial(untile, naming=naming, options=for_tiles)
+        run_on_cluster(compute.on_cluster(scheduler), paths, to_scenes, options, reading, output)
         return
-    write, keywords = output.writer(rules), rules.keywords() | reading.keywords()
-    keywords |= {"tile_field": tile_field, "tile_pattern": tile_pattern}
-    write(merge(paths, iou, **keywords, backend=compute.here()))
+    write = output.writer(options)
+    write(merge(paths, **tiles, **options, **reading, backend=compute.local_backend()))

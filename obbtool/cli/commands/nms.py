@@ -1,40 +1,130 @@
-"""`obbtool nms`."""
+"""`obbtool nms`, and what `obbtool merge` shares with it."""
 
-from typing import Annotated
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
+import click
+
+from obbtool.cli import types
 from obbtool.cli.command import command
-from obbtool.cli.options.bundles import Argument
-from obbtool.cli.options.compute import SCHEDULER, Compute
-from obbtool.cli.options.suppression import Nms, NmsOutput, NmsReading, iou_flag, run_on_cluster
-from obbtool.workflows.suppress import NMS_IOU, nms_options, suppress
+from obbtool.cli.flags import Argument, Flag, Flags, Keywords, defaults_of, flags_of
+from obbtool.cli.options import (
+    ComputeOptions,
+    SchedulerOption,
+    TableOutput,
+    reading_flags,
+    table_output_flags,
+)
+from obbtool.core.detections import Detections
+from obbtool.io.files.sink import is_stream
+from obbtool.io.formats import registry
+from obbtool.workflows.suppress import nms_options, reading_for, suppress
+
+if TYPE_CHECKING:
+    from obbtool.workflows.cluster.tasks import Scheduler
+
+SUPPRESSION, _SELECTING = "Suppression", {"section": "Selecting detections"}
+NMS_FLAGS = flags_of(
+    suppress,
+    SUPPRESSION,
+    iou_threshold={"overrides": ["--class-iou"]},
+    score_threshold={**_SELECTING, "overrides": ["--class-score-threshold"]},
+    class_score_threshold=_SELECTING,
+    nms_top_k={**_SELECTING, "metavar": "K"},
+    keep_top_k={**_SELECTING, "metavar": "K"},
+    background_label={
+        **_SELECTING,
+        "metavar": "CLASS",
+        "finish": lambda label: None if label == "-1" else label,
+    },
+)
+_SCORES = Flag(
+    "A separate file of scores: [B, C, M] for boxes [B, M, size], or [M, C] for boxes "
+    "[M, C, size].",
+    types.INPUT,
+    "Describing the input",
+)
+NmsReading = Annotated[Keywords, reading_flags() | {"scores": _SCORES}]
+
+
+def nms_output_flags(formats: Collection[str] = registry.WRITERS) -> Flags:
+    padded = Flag(
+        "Write an array [B, keep-top-k, 2 + size] of class, score and box. Unused rows hold -1."
+    )
+    return table_output_flags(formats=formats) | {"padded": padded}
+
+
+class NmsOutput(TableOutput, frozen=True):
+    padded: bool = False
+
+    def writer(self, options: Keywords) -> Callable[[Detections], None]:
+        """Commands ask for this first, so that options which do not go together fail at once."""
+        if not self.padded:
+            self.table_format()
+            return self.write
+        if (rows := options.get("keep_top_k", -1)) < 0:
+            raise click.UsageError(
+                "--padded needs --keep-top-k, the number of rows for each image."
+            )
+        from obbtool.workflows.suppress import write_padded
+
+        return partial(write_padded, self.path, self.array_format(), rows, self.rounding())
 
 
 @command(
     "nms",
-    edits_in_place=True,
+    common="--iou --score-threshold --keep-top-k --class-agnostic --method -o --to --classes "
+    "--backend",
     examples=[
         "obbtool nms detections.jsonl --iou 0.3 --score-threshold 0.05 -o kept.jsonl",
-        "obbtool nms boxes.npy --scores scores.npy --score-threshold 0.05 --background-label 0",
         "obbtool nms model-a.jsonl model-b.jsonl --method fuse",
+        "obbtool nms boxes.npy --scores scores.npy --score-threshold 0.05 --background-label 0",
     ],
+    edits_in_place=True,
 )
 def main(
-    paths: Annotated[tuple[str, ...], Argument("DETS...", -1)],
-    iou: Annotated[float, iou_flag(NMS_IOU)],
-    rules: Nms,
-    output: NmsOutput,
+    paths: Annotated[tuple[str, ...], Argument("DETS...")],
+    options: Annotated[Keywords, NMS_FLAGS],
+    output: Annotated[NmsOutput, nms_output_flags()],
     reading: NmsReading,
-    compute: Compute,
-    scheduler: Annotated[str | None, SCHEDULER],
+    compute: ComputeOptions,
+    scheduler: SchedulerOption,
 ) -> None:
-    """Suppress detections that overlap a higher-scoring one.
+    """Remove the detections that overlap one with a higher score.
 
-    Boxes compete within one image and class. The survivors come as JSON Lines, by image and then
-    by descending score, with all their other keys.
+    Only boxes of the same image and class suppress each other. The remaining detections are written
+    by image and then by descending score, with all their other keys.
     """
     if scheduler:
-        options = nms_options(iou, **rules.keywords())
+        options = defaults_of(NMS_FLAGS) | options
         run_on_cluster(compute.on_cluster(scheduler), paths, None, options, reading, output)
         return
-    write = output.writer(rules)
-    write(suppress(paths, iou, **rules.keywords(), **reading.keywords(), backend=compute.here()))
+    write = output.writer(options)
+    write(suppress(paths, **options, **reading, backend=compute.local_backend()))
+
+
+def run_on_cluster(
+    scheduler: "Scheduler",
+    paths: Sequence[str],
+    untile: Callable[[Detections], Detections] | None,
+    keywords: Keywords,
+    reading: Keywords,
+    output: NmsOutput,
+) -> None:
+    from obbtool.workflows.cluster.suppress import Job, suppress_shards
+    from obbtool.workflows.cluster.tasks import shards_of
+
+    options = nms_options(**keywords)
+    if output.padded or "scores" in reading or options.across_images:
+        raise click.UsageError("--scheduler cannot go with --across-images, --padded or --scores.")
+    file_suffixes = (*registry.SUFFIXES, ".zip", ".gz")
+    if is_stream(output.path) or Path(output.path).suffix.lower() in file_suffixes:
+        raise click.UsageError(
+            "--scheduler writes a file for each shard. Name a folder, as in -o kept/."
+        )
+    format = output.format or "jsonl"
+    job = Job(untile, options, format, output.replace(format=format).write)
+    shards = shards_of(paths, reading_for(options, reading, are_tiles=bool(untile)))
+    suppress_shards(scheduler, shards, job, output.path, output.existing)

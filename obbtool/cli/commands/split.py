@@ -2,115 +2,45 @@
 
 from typing import Annotated
 
-import click
+from obbtool.cli.command import command
+from obbtool.cli.flags import Argument, Keywords, flags_of
+from obbtool.cli.options import OUTPUT, allow_large_images, output_flag, reading_flags
+from obbtool.cli.report import PRINTING_FLAGS, Report
+from obbtool.workflows.split import split
 
-from obbtool.cli.command import allow_large_pictures, command
-from obbtool.cli.options import types
-from obbtool.cli.options.bundles import Argument, Bundle, Flag, Used, switch
-from obbtool.cli.options.reading import Reading
-from obbtool.cli.options.results import Printing
-from obbtool.workflows.split import FORMATS, split
-
-_OUTPUT = Flag(
-    "-o",
-    "--output",
-    section=Printing.section,
-    type=types.PATH,
-    required=True,
-    metavar="DIR",
-    help="A new folder, which gets images/ and labels/.",
+_OPTIONS = flags_of(
+    split,
+    "Tiles",
+    images={"metavar": "DIR"},
+    to={"section": OUTPUT},
+    min_visible={"metavar": "FRACTION"},
+    keep_empty={"metavar": "FRACTION"},
+    jpeg={"metavar": "QUALITY"},
 )
-_TO = Flag(
-    section=Printing.section,
-    type=click.Choice(FORMATS),
-    default=FORMATS[0],
-    show_default=True,
-    help="The labels' format. yolo also writes a data.yaml.",
-)
-_READING = Used(changes={"images": {"help": "The folder of pictures to cut."}, "to_crs": None})
-
-
-class Tiling(Bundle, frozen=True):
-    section = "Tiles"
-
-    size: Annotated[
-        int,
-        Flag(type=types.COUNT, metavar="N", default=1024, show_default=True, help="A tile's side."),
-    ]
-    gap: Annotated[
-        int,
-        Flag(
-            type=types.COUNT,
-            metavar="N",
-            default=200,
-            show_default=True,
-            help="How far tiles overlap.",
-        ),
-    ]
-    scales: Annotated[
-        tuple[float, ...],
-        Flag(
-            type=types.CommaList(types.Number(0)),
-            default="1",
-            show_default=True,
-            help="Cut once for each, as in 0.5,1,1.5, with the size and the gap divided by it.",
-        ),
-    ]
-    min_visible: Annotated[
-        float,
-        Flag(
-            type=types.Number(0, 1),
-            metavar="FRACTION",
-            default=0.7,
-            show_default=True,
-            help="Keep an object if at least this much of it is inside.",
-        ),
-    ]
-    keep_empty: Annotated[
-        float,
-        Flag(
-            type=types.Number(0, 1),
-            metavar="FRACTION",
-            default=1.0,
-            show_default=True,
-            help="How many of the tiles without objects to keep.",
-        ),
-    ]
-    seed: Annotated[
-        int,
-        Flag(type=types.COUNT, metavar="N", default=0, show_default=True, help="Chooses those."),
-    ]
-    pad: Annotated[bool, switch("Fill the tiles of a small picture up to their size.")]
-    jpeg: Annotated[
-        int | None,
-        Flag(
-            type=types.COUNT,
-            metavar="QUALITY",
-            help="Write JPEG, such as 95.  [default: lossless; PNG, or GeoTIFF for TIFF and maps]",
-        ),
-    ]
+_OUTPUT = output_flag("A new folder for images/ and labels/.", required=True, metavar="DIR")
 
 
 @command(
     "split",
+    common="--images -o --to --size --gap --scales --min-visible --keep-empty --jpeg --classes",
     examples=[
         "obbtool split labels/ --images scenes/ --to yolo -o tiles/",
-        "obbtool split data.yaml --size 640 --gap 128 --keep-empty 0.1 --to yolo -o tiles/",
+        "obbtool split data.yaml --size 640 --gap 128 --to yolo -o tiles/",
         "obbtool split --images scenes/ -o tiles/",
     ],
 )
 def main(
-    paths: Annotated[tuple[str, ...], Argument("[LABELS]...", -1, is_optional=True)],
-    tiling: Tiling,
+    paths: Annotated[tuple[str, ...], Argument("[LABELS]...")],
+    options: Annotated[Keywords, _OPTIONS],
     output: Annotated[str, _OUTPUT],
-    to: Annotated[str, _TO],
-    printing: Printing,
-    reading: Annotated[Reading, _READING],
+    report: Annotated[Report, PRINTING_FLAGS],
+    reading: Annotated[Keywords, reading_flags(without=["images", "to_crs"])],
 ) -> None:
-    """Cut scenes and their labels into tiles.
+    """Split large images and their labels into tiles.
 
-    The windows and names are mmrotate's and Ultralytics', and `obbtool merge` undoes them. Without
-    LABELS only pictures are cut, and without --images only labels.
+    The tiles lie where mmrotate and Ultralytics would put them, and have the same names, so
+    `obbtool merge` can join them again. Without LABELS only the images are split, and without
+    --images only the labels.
     """
-    allow_large_pictures()
-    printing.show(split(paths or None, output, to=to, **tiling.keywords(), **reading.keywords()))
+    allow_large_images()
+    report.print(split(paths or None, output, **options, **reading))

@@ -1,6 +1,6 @@
 """Configs: YAML with a section for each command, whose keys are that command's options.
 
-Values stay the text that was typed, and are read as the flag's would be.
+Values are kept as the text that was typed, and are then parsed like the values of flags.
 """
 
 from functools import cache
@@ -37,7 +37,7 @@ class Entry(NamedTuple):
 
 
 def read_config(file: InputFile) -> dict[str, dict[str, Entry]]:
-    """Each section's entries."""
+    """The entries of each section, by command and then by key."""
 
     @cache  # A mapping that aliases repeat is walked once.
     def entries(node: yaml.Node) -> dict[str, Entry]:
@@ -49,17 +49,17 @@ def read_config(file: InputFile) -> dict[str, dict[str, Entry]]:
                 "for each command, and its options indented below, as in '  iou: 0.5'."
             )
         merged: dict[str, Entry] = {}
-        own: dict[str, Entry] = {}
+        written: dict[str, Entry] = {}
         for key, value in node.value:
             if key.tag == _MERGE:
                 for other in value.value if isinstance(value, yaml.SequenceNode) else [value]:
                     merged = entries(other) | merged
                 continue
             name = key.value.removeprefix("--").replace("_", "-") if key.id == "scalar" else "?"
-            if name in own:
+            if name in written:
                 raise ObbError(f"{place(key)}: {quoted(name)} is given twice. Keep one.")
-            own[name] = Entry(place(key), value)
-        return merged | own
+            written[name] = Entry(place(key), value)
+        return merged | written
 
     def place(node: yaml.Node) -> str:
         return f"{file.name}, line {node.start_mark.line + 1}"

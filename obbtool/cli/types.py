@@ -1,66 +1,53 @@
-"""The kinds of value that options take."""
+"""The syntax of the values of flags. Their ranges are checked by the library."""
 
-import math
 import re
+from collections.abc import Collection
 from typing import Any
 
 import click
 
-from obbtool.ops.rounding import MAX_DECIMALS
+from obbtool.core.errors import quoted
+from obbtool.core.names import index_or_name
 
 
 class InputPath(click.Path):
-    """A file to read. In a config, it is relative to the config's own folder."""
+    """A file to read. In a config, it is relative to the config's folder."""
 
 
-PATH = click.Path(allow_dash=True, readable=False)
-"""For completion only: a missing file is bad input, which the library reports, not bad usage."""
-INPUT = InputPath(allow_dash=True, readable=False)
-DECIMALS = click.IntRange(-MAX_DECIMALS, MAX_DECIMALS)
-COUNT = click.IntRange(min=0)
-LIMIT = click.IntRange(min=-1)
-LIMIT.name = "count, or -1"
+class ClassNames(InputPath):
+    """A file of class names, or the names themselves."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return value if isinstance(value, list) else super().convert(value, param, ctx)
 
 
 class Number(click.types.FloatParamType):
-    """A number within bounds. Unlike click's own range, it refuses NaN."""
-
-    name = "number"
-
-    def __init__(self, low: float = -math.inf, high: float = math.inf) -> None:
-        self.low, self.high = low, high
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        number = super().convert(value, param, ctx)
-        if math.isnan(number):
-            self.fail(f"{value} is not a number.", param, ctx)
-        if not self.low <= number <= self.high:
-            self.fail(f"{value} is not from {self.low:g} to {self.high:g}.", param, ctx)
-        return number
-
-
-class Positive(click.types.FloatParamType):
-    """A finite number above 0, which may be written as a fraction such as 1/16."""
+    """A number, which may be written as a fraction such as 1/16."""
 
     name = "number"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        parts = [Number().convert(part, param, ctx) for part in str(value).split("/", 1)] + [1]
-        if not all(0 < part < math.inf for part in parts):
-            self.fail(f"{value} is not a finite number above 0.", param, ctx)
-        return parts[0] / parts[1]
+        numerator, slash, denominator = str(value).partition("/")
+        try:
+            return float(numerator) / (float(denominator) if slash else 1)
+        except (ValueError, ZeroDivisionError):
+            self.fail(f"{quoted(value)} is not a number.", param, ctx)
+
+
+class IndexOrName(click.types.StringParamType):
+    """A name, or an index if it consists of digits."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return index_or_name(str(value))
 
 
 class Pair(click.types.StringParamType):
-    """Two values as WxH, or one for both unless that could be a mistake."""
+    """Two values as WxH. A single value stands for both, unless `needs_both` is set."""
 
     name = "WxH"
 
     def __init__(self, side: "click.ParamType[Any]", needs_both: bool = False) -> None:
         self.side, self.needs_both = side, needs_both
-
-    def get_metavar(self, param: click.Parameter, ctx: click.Context) -> str:
-        return self.name
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         parts = re.split("[xX\N{MULTIPLICATION SIGN}]", str(value))
@@ -70,11 +57,8 @@ class Pair(click.types.StringParamType):
         return sides[0], sides[-1]
 
 
-SIZE = Pair(click.IntRange(1, 10**9))
-
-
 class CommaList(click.types.StringParamType):
-    """Values of one type with commas between, or a config's list of them, as a tuple."""
+    """Values with commas between them, or a list of values in a config."""
 
     name = "list"
 
@@ -89,7 +73,7 @@ class CommaList(click.types.StringParamType):
 
 
 class Assignment(click.types.StringParamType):
-    """KEY=VALUE, as a pair."""
+    """KEY=VALUE, which becomes a pair."""
 
     def __init__(self, value: "click.ParamType[Any]", example: str) -> None:
         self.value, self.example = value, example
@@ -101,10 +85,26 @@ class Assignment(click.types.StringParamType):
         return key.strip(), self.value.convert(text.strip(), param, ctx)
 
 
-class ClassFile(InputPath):
-    """The file of class names, or the names themselves."""
+class NumbersByClass(CommaList):
+    """A list such as ship=0.3,harbor=0.5, which becomes a dict."""
 
-    item = click.STRING
+    def __init__(self) -> None:
+        super().__init__(Assignment(Number(), "ship=0.3"))
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        return value if isinstance(value, list) else super().convert(value, param, ctx)
+        return dict(super().convert(value, param, ctx))
+
+
+def choice(names: Collection[str]) -> "click.Choice[str]":
+    return click.Choice(list(names))
+
+
+# A missing file is bad input, which the library reports. These types only give shell completion.
+PATH = click.Path(allow_dash=True, readable=False)
+INPUT = InputPath(allow_dash=True, readable=False)
+CLASS_NAMES = ClassNames(allow_dash=True, readable=False)
+
+NUMBER = Number()
+NUMBERS = CommaList(NUMBER)
+WORDS = CommaList(click.STRING)
+SIZE = Pair(click.INT)

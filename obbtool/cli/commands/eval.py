@@ -1,0 +1,112 @@
+"""`obbtool eval`."""
+
+from typing import Annotated
+
+from obbtool.cli import types
+from obbtool.cli.command import command, gate
+from obbtool.cli.flags import Argument, Flag, Keywords, change_all
+from obbtool.cli.options import OUTPUT, ComputeOptions, SchedulerOption, allow_large_images
+from obbtool.cli.report import Report, report_flags
+from obbtool.cli.scoring import EVAL_FLAGS, READING_FLAGS, scoring_inputs
+from obbtool.core import progress
+from obbtool.core.arguments import as_within
+from obbtool.core.errors import OptionError, checking_options
+from obbtool.evaluation.result import Evaluation
+from obbtool.io.files.sink import STDOUT, check_targets
+from obbtool.io.formats import registry
+from obbtool.io.results.result import FOLDER
+from obbtool.io.writing import write
+from obbtool.workflows.evaluate import evaluate, needs_one_machine
+
+_BREAKDOWNS = {key: EVAL_FLAGS[key] for key in ("details", "at_precision", "at_recall", "by")}
+_REPORT = report_flags(
+    "Also write a report: .html, .json, .csv or .md. A folder/ gets the HTML page with all its "
+    "images, and .pdf, .svg or .png gets the precision-recall curves. You can repeat this option.",
+    multiple=True,
+)
+_VERDICTS = Flag(
+    "Write each detection and each missed object with its verdict. With -, they go to standard "
+    "output instead of the table.",
+    types.PATH,
+)
+_FAIL_UNDER = Flag(
+    "Exit with 3 if the mAP is below this. For scene text, the F1 is tested instead.",
+    types.NUMBER,
+    metavar="MAP",
+)
+
+
+@command(
+    "eval",
+    common="--protocol --iou --details --by -o --json --fail-under --classes --images --split",
+    examples=[
+        "obbtool eval data.yaml runs/obb/val --protocol ultralytics",
+        "obbtool eval labelTxt/ results/ --details -o report.html",
+        "obbtool eval labelTxt/ results/ --by images.csv:weather -o curves.pdf",
+        "obbtool eval labelTxt/ results/ --protocol all",
+        "obbtool merge tiles/ | obbtool eval labelTxt/ - --iou 0.5,0.75 --fail-under 0.7",
+        "obbtool eval survey.shp ships.gpkg --area surveyed.gpkg --across-images",
+    ],
+)
+def main(
+    truth: Annotated[str, Argument("TRUTH")],
+    detections: Annotated[tuple[str, ...], Argument("DETS...")],
+    options: Annotated[Keywords, EVAL_FLAGS | change_all(_BREAKDOWNS, section=OUTPUT)],
+    report: Annotated[Report, _REPORT],
+    verdicts: Annotated[str | None, _VERDICTS],
+    fail_under: Annotated[float | None, _FAIL_UNDER],
+    reading: Annotated[Keywords, READING_FLAGS],
+    compute: ComputeOptions,
+    scheduler: SchedulerOption,
+) -> None:
+    """Score detections against ground truth: AP by class, and mAP.
+
+    TRUTH may be a data set's data.yaml or root folder, and DETS may be the folder of a run. Several
+    DETS are read as parts of one detector's output. These options describe both inputs: --classes,
+    --angle, --image-size, --images, --crs, --to-crs, --split and --recursive.
+    """
+    if fail_under is not None:
+        as_within(fail_under, "fail_under", 0, 1)
+    report = report.replace(json=report.json or STDOUT in report.paths).without_stdout()
+    inputs = [truth, *detections, *scoring_inputs(options)]
+    report.check(Evaluation, inputs)
+    has_page = any(Evaluation._suffix_for(path) in (".html", FOLDER) for path in report.paths)
+    if scheduler and (verdicts or has_page):
+        raise needs_one_machine("--verdicts" if verdicts else "an HTML report")
+    if verdicts:
+        _check_verdicts(verdicts, report)
+        check_targets([verdicts], [*inputs, *report.paths])
+    if has_page:
+        allow_large_images()
+
+    result = evaluate(
+        truth,
+        detections,
+        **options,
+        **reading,
+        scheduler=compute.on_cluster(scheduler) if scheduler else None,
+        backend=None if scheduler else compute.local_backend(),
+    )
+    report.save(result)
+    with gate(fail_under is None or _passes(result, fail_under)):
+        if verdicts:
+            write(result.verdicts, verdicts)
+        if verdicts != STDOUT:
+            report.print(result)
+
+
+@checking_options()
+def _check_verdicts(path: str, report: Report) -> None:
+    if path == STDOUT and report.json:
+        raise OptionError("standard output can take the verdicts or the JSON, not both.")
+    if not registry.named(registry.implied_by(path)).holds_extras:
+        raise OptionError(f"{path} could not hold the verdicts. Name a .jsonl or .csv file.")
+
+
+def _passes(result: Evaluation, minimum: float) -> bool:
+    name, value = ("mAP", result.map) if result.protocol.expects_scores else ("F1", result.f1)
+    if value is not None and value >= minimum - 1e-12:
+        return True
+    shown = "missing" if value is None else f"{value:.6g}"
+    progress.note(f"Failed: the {name} is {shown}, and must reach {minimum:g}.")
+    return False

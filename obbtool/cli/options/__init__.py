@@ -1,1 +1,0 @@
-"""Typed bundles of options that several commands share, and config files."""
