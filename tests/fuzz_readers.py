@@ -23,7 +23,9 @@ with atheris.instrument_imports(include=["obbtool"]):
 
     # Other libraries parse these formats.
     NOT_FUZZED = "parquet", "geoparquet", "gpkg", "shapefile", "flatgeobuf", "wkt"
-    FORMATS = [name for name in registry.FORMATS if name not in NOT_FUZZED and registry.named(name)]
+    FORMATS = [
+        name for name in registry.FORMATS if name not in NOT_FUZZED and registry.load_format(name)
+    ]
 
 SUFFIXES = [registry.FORMATS[name].suffix for name in FORMATS] + [".zip", ".yaml"]
 OPTIONS = (
@@ -60,7 +62,7 @@ def seed(corpus, examples):
         root / "samples/tiles", image_size=(1024, 1024), classes=root / "configs/dota-v1.0.txt"
     )[:3]
     for name in set(FORMATS) & set(registry.WRITERS) - {"kitti"}:  # KITTI holds no quads.
-        suffix = "/" if registry.named(name).split else registry.FORMATS[name].suffix
+        suffix = "/" if registry.load_format(name).split else registry.FORMATS[name].suffix
         obbtool.write(table, f"{written}/{name}{suffix}", format=name)
     obbtool.write(table, written / "task1.zip")
     for name in FORMATS:

@@ -17,7 +17,7 @@ def cases(name):
     return json.loads((ROOT / "tests" / "cases" / f"{name}.json").read_text())
 
 
-def each(cases):
+def for_each_case(cases):
     """Run the test once for each case."""
     return pytest.mark.parametrize("case", cases, ids=lambda case: case["name"])
 
@@ -40,7 +40,7 @@ def rboxes(rng, count, field=60):
     return np.column_stack([centres, sides, rng.uniform(-np.pi, np.pi, count)])
 
 
-def placed(rboxes, unit_points):
+def map_onto_rboxes(rboxes, unit_points):
     """Map complex points of the square from -0.5 to 0.5 onto each rbox, as rows of x, y."""
     x, y, width, height, angle = rboxes.T[:, :, None]
     local = unit_points.real * width + 1j * unit_points.imag * height
@@ -48,31 +48,31 @@ def placed(rboxes, unit_points):
 
 
 def quads(rboxes):
-    return placed(rboxes, np.array([-1 - 1j, 1 - 1j, 1 + 1j, -1 + 1j]) / 2)
+    return map_onto_rboxes(rboxes, np.array([-1 - 1j, 1 - 1j, 1 + 1j, -1 + 1j]) / 2)
 
 
-def shaped(rng, rboxes, kind):
+def as_kind(rng, rboxes, kind):
     """Make a box of this kind at each rbox. Darts and stars are concave."""
     if kind == "rbox":
         return rboxes
     if kind == "hbox":
         return np.hstack([rboxes[:, :2] - rboxes[:, 2:4] / 2, rboxes[:, :2] + rboxes[:, 2:4] / 2])
     if kind == "dart":
-        return placed(rboxes, np.array([0.2 + 0.1j, 1 - 1j, 1 + 1j, -1 + 1j]) / 2)
+        return map_onto_rboxes(rboxes, np.array([0.2 + 0.1j, 1 - 1j, 1 + 1j, -1 + 1j]) / 2)
     count, shortest = (4, 0.5) if kind == "quad" else (7, 0.1)
     radii = rng.uniform(shortest, 0.7, (len(rboxes), count))
-    return placed(rboxes, radii * np.exp(2j * np.pi * (np.arange(count) + 0.5) / count))
+    return map_onto_rboxes(rboxes, radii * np.exp(2j * np.pi * (np.arange(count) + 0.5) / count))
 
 
 def boxes(rng, count, kind, field=60):
-    return shaped(rng, rboxes(rng, count, field), kind)
+    return as_kind(rng, rboxes(rng, count, field), kind)
 
 
 def crowd(rng, objects, kind="rbox", field=500):
     """Make five near copies of each object, with scores that are often equal."""
     copies = np.repeat(rboxes(rng, objects, field), 5, axis=0)
     copies += rng.normal(0, 1, copies.shape) * [3, 3, 0.5, 0.5, 0.1]
-    return shaped(rng, rng.permutation(copies), kind), rng.random(len(copies)).round(2)
+    return as_kind(rng, rng.permutation(copies), kind), rng.random(len(copies)).round(2)
 
 
 def awkward_pairs(rng, count, orders):

@@ -18,7 +18,7 @@ SIZE = 1000
 CLASSES = ["car", "plane", "ship"]
 
 
-class Thing(NamedTuple):
+class Specimen(NamedTuple):
     image: int
     label: int
     score: float
@@ -48,14 +48,14 @@ class Thing(NamedTuple):
         return self._replace(rbox=[*(length * factor for length in self.rbox[:4]), self.rbox[4]])
 
 
-def things(seed, count=12):
+def make_objects(seed, count=12):
     """Make objects in three images, in order of image. Each has a near duplicate."""
     rng = np.random.default_rng(seed)
     boxes = np.repeat(scenes.rboxes(rng, count // 2, 800) + [100, 100, 20, 20, 0], 2, axis=0)
     boxes[:, :2] += rng.uniform(-2, 2, (count, 2))
     scores = rng.uniform(0.1, 1, count).round(3).tolist()
     return [
-        Thing(1 + 3 * row // count, row // 2 % 3, scores[row], box)
+        Specimen(1 + 3 * row // count, row // 2 % 3, scores[row], box)
         for row, box in enumerate(boxes.round(3).tolist())
     ]
 

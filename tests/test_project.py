@@ -118,8 +118,9 @@ def test_a_public_name_is_in_the_reference_and_explains_every_parameter(name):
     value = getattr(obbtool, name)
     assert value.__doc__
     if inspect.isfunction(value) or name == "Evaluator":
-        section = inspect.getdoc(value).split("Parameters\n----------\n")[1].split("\n\n")[0]
-        headings = (line.partition(" : ")[0] for line in section.splitlines() if line[0] != " ")
+        section = inspect.getdoc(value).split("Parameters\n----------\n")[1]
+        section = re.split(r"\n\n(?=\S)", section)[0]
+        headings = re.findall(r"^(\S.*?)(?: : .*)?$", section.replace("\\\n", ""), re.MULTILINE)
         documented = [word.lstrip("*") for heading in headings for word in heading.split(", ")]
         assert sorted(documented) == sorted(inspect.signature(value).parameters)
         assert "numpy._typing" not in str(inspect.signature(value))

@@ -9,8 +9,8 @@ from functools import lru_cache
 from importlib import import_module
 from typing import Any, NamedTuple, Protocol
 
-from obbtool.core.arrays import Array, Floats, Indices, detached, is_tensor, to_numpy
-from obbtool.core.errors import ObbError, listed, quoted
+from obbtool.core.arrays import Array, Floats, Indices, detach, is_tensor, to_numpy
+from obbtool.core.errors import ObbError, quote, quote_list
 
 NO_LIMIT = 1 << 62
 chosen_threads: ContextVar[int | None] = ContextVar("chosen_threads", default=None)
@@ -170,7 +170,7 @@ def get_backend(choice: Choice = None, threads: int | None = None) -> Backend:
     """The chosen backend. `OBBTOOL_BACKEND` and `OBBTOOL_THREADS` fill in what is not given."""
     if choice is not None and not isinstance(choice, str):
         if not hasattr(choice, "overlaps"):
-            raise ObbError(f"backend is {quoted(choice)}. Give a name, such as 'torch:cpu'.")
+            raise ObbError(f"backend is {quote(choice)}. Give a name, such as 'torch:cpu'.")
         return choice
     name = choice or os.environ.get("OBBTOOL_BACKEND") or "cpu"
     create, arguments = _factory(name)
@@ -182,8 +182,8 @@ def _factory(name: str) -> tuple[Callable[..., Backend], tuple[str, ...]]:
     for pattern, module in _MODULES.items():
         if found := re.fullmatch(pattern, name):
             return import_module(f"obbtool.backends.{module}").create, found.groups()
-    choices = f"{listed(BACKENDS, 20)}, or another torch device"
-    raise ObbError(f"unknown backend {quoted(name)}. Choose from {choices}.")
+    choices = f"{quote_list(BACKENDS, 20)}, or another torch device"
+    raise ObbError(f"unknown backend {quote(name)}. Choose from {choices}.")
 
 
 def backend_for(choice: Choice, *arrays: Array) -> Backend:
@@ -226,7 +226,7 @@ def for_nms_of(count: int, backend: Backend) -> Backend:
 
 def for_backend(backend: Backend, array: Array) -> Array:
     """The array for a backend: a detached tensor, or NumPy (without a copy if possible)."""
-    return detached(array) if backend.uses_tensors else to_numpy(array)
+    return detach(array) if backend.uses_tensors else to_numpy(array)
 
 
 def default_threads() -> int:
@@ -234,7 +234,7 @@ def default_threads() -> int:
         return threads
     if text := os.environ.get("OBBTOOL_THREADS"):
         if not (text.isdecimal() and int(text) > 0):
-            raise ObbError(f"OBBTOOL_THREADS is {quoted(text)}. Set it to 1 or more, or unset it.")
+            raise ObbError(f"OBBTOOL_THREADS is {quote(text)}. Set it to 1 or more, or unset it.")
         return int(text)
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))

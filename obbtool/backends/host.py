@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 
 from obbtool.backends import Pairs, default_threads
 from obbtool.backends.cpu import MAX_THREADS, _core, packed
-from obbtool.core.arrays import Array, Flags, Floats, Indices, is_compiling, to_compute_type
+from obbtool.core.arrays import Array, Floats, Indices, Mask, is_compiling, to_compute_type
 from obbtool.core.box_column import RaggedBoxes
-from obbtool.core.boxes import MAX_MAGNITUDE, Boxes, check_boxes, in_argument
-from obbtool.core.polygons import untangled
+from obbtool.core.boxes import Boxes
+from obbtool.core.polygons import untangle_quads
+from obbtool.core.validation import MAX_MAGNITUDE, argument_locator, check_boxes
 
 UNDECIDED, FORMER_RIVAL = -1, -2
 _FEW_VALUES, _SHORT_TEXT = 200, 1 << 18
@@ -33,7 +34,7 @@ def checked(boxes: Boxes, name: str, leading: Sequence[int] = ()) -> Boxes:
     """
     is_of_a_table = isinstance(boxes, RaggedBoxes)  # Those were checked as they were read.
     if not (is_of_a_table or are_surely_valid(boxes) or is_compiling()):
-        check_boxes(boxes, in_argument(name, leading))
+        check_boxes(boxes, argument_locator(name, leading))
     return boxes
 
 
@@ -47,7 +48,7 @@ def quickly_untangled(boxes: Boxes) -> Boxes:
     """Reorder the corners of self-crossing quads, unless a fast compiled check finds none."""
     if boxes.width != 8 or (_is_packed(boxes) and _core.diagonals_divide(boxes.numbers)):
         return boxes
-    return boxes.with_numbers(untangled(boxes.numbers))
+    return boxes.with_numbers(untangle_quads(boxes.numbers))
 
 
 def take_boxes(boxes: Boxes, rows: Array) -> Boxes:
@@ -87,7 +88,7 @@ def take_free_pairs(pairs: Pairs, a_count: int, b_count: int) -> Indices:
 
 
 def decay_scores(
-    scores: Floats, starts: Indices, factors: Pairs, known: Flags, floor: float
+    scores: Floats, starts: Indices, factors: Pairs, known: Mask, floor: float
 ) -> tuple[Floats, Indices]:
     """Soft-NMS: repeatedly keep each group's best row, and scale its neighbours' scores.
 
@@ -136,7 +137,7 @@ def precisions_by_class(
     return out
 
 
-def precision_at_hits(images: Indices, is_hit: Flags, weights: Weights, width: int) -> Floats:
+def precision_at_hits(images: Indices, is_hit: Mask, weights: Weights, width: int) -> Floats:
     """The precision at each true positive, as [resamples, width] padded with zeros.
 
     The detections must be sorted by descending score.

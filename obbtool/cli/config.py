@@ -12,7 +12,7 @@ from click.core import ParameterSource
 
 from obbtool.cli import types
 from obbtool.core import progress
-from obbtool.core.errors import ObbError, listed, printable, quoted
+from obbtool.core.errors import ObbError, printable, quote, quote_list
 from obbtool.io.classes import is_a_list_of_names
 from obbtool.io.files.source import STDIN, InputFile
 
@@ -100,7 +100,7 @@ def _load(ctx: click.Context, param: click.Parameter, paths: tuple[str, ...]) ->
         raise click.ClickException(printable(str(error))) from None
     group = cast(click.Group, ctx.find_root().command)
     for name in sections.keys() - set(commands := group.list_commands(ctx)):
-        raise _unknown_name(f"{path}: {quoted(name)} is not a command.", name, commands)
+        raise _unknown_name(f"{path}: {quote(name)} is not a command.", name, commands)
 
     options, section = _options_by_key(ctx.command), sections.get(str(ctx.command.name), {})
     relevant = {ctx.command.name, *(option.inherited_from for option in options.values())}
@@ -110,7 +110,7 @@ def _load(ctx: click.Context, param: click.Parameter, paths: tuple[str, ...]) ->
     }
     for name, known_options in known.items():
         for key in sections[name].keys() - known_options.keys():
-            message = f"{sections[name][key].place}: {name} has no option {quoted(key)}."
+            message = f"{sections[name][key].place}: {name} has no option {quote(key)}."
             raise _unknown_name(message, key, known_options)
 
     folder, values, places = Path(path).parent, {}, {}
@@ -169,7 +169,7 @@ def _unknown_name(message: str, name: str, known: Collection[str]) -> click.Usag
         remedy = f"Write '{name[3:]}: false'."
     elif nearest := synonyms or get_close_matches(name, known, 1, cutoff=0.4):
         opposite = ", its opposite" if name == "normalized" else ""
-        remedy = f"Did you mean {listed(nearest)}{opposite}?"
+        remedy = f"Did you mean {quote_list(nearest)}{opposite}?"
     else:
-        remedy = f"Choose from {listed(known, 50)}."
+        remedy = f"Choose from {quote_list(known, 50)}."
     return click.UsageError(printable(f"{message} {remedy}"))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import yaml
 
-from obbtool.core.errors import ObbError, quoted
+from obbtool.core.errors import ObbError, quote
 from obbtool.io.files.source import InputFile
 from obbtool.io.files.yaml import compose
 
@@ -57,7 +57,7 @@ def read_config(file: InputFile) -> dict[str, dict[str, Entry]]:
                 continue
             name = key.value.removeprefix("--").replace("_", "-") if key.id == "scalar" else "?"
             if name in written:
-                raise ObbError(f"{place(key)}: {quoted(name)} is given twice. Keep one.")
+                raise ObbError(f"{place(key)}: {quote(name)} is given twice. Keep one.")
             written[name] = Entry(place(key), value)
         return merged | written
 

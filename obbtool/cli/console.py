@@ -9,8 +9,16 @@ from contextlib import contextmanager, suppress
 import click
 
 from obbtool.core import progress
-from obbtool.core.errors import ObbError, ObbWarning, OptionError, naming_flags, printable, reason
-from obbtool.core.memory import ask_for_shards, memory_errors
+from obbtool.core.errors import (
+    ObbError,
+    ObbWarning,
+    OptionError,
+    describe_os_error,
+    memory_errors,
+    printable,
+    sharding_advice,
+    use_flag_names,
+)
 
 _MAX_WARNINGS = 20
 _SECONDS_BEFORE_BAR = 0.5
@@ -23,7 +31,7 @@ def reporting(quiet: bool) -> Iterator[None]:
     console = _Console(shows_progress=not quiet and sys.stderr.isatty())
     token = progress.listener.set(console)
     try:
-        with naming_flags(), warnings.catch_warnings(record=True) as caught:
+        with use_flag_names(), warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", ObbWarning)
             yield
     except OptionError as error:
@@ -32,15 +40,15 @@ def reporting(quiet: bool) -> Iterator[None]:
         raise click.ClickException(printable(str(error))) from None
     except memory_errors() as error:
         memory = "memory" if isinstance(error, MemoryError) else "the GPU's free memory"
-        with naming_flags():
+        with use_flag_names():
             raise click.ClickException(
-                f"the input does not fit in {memory}. {ask_for_shards()}"
+                f"the input does not fit in {memory}. {sharding_advice()}"
             ) from None
     except BrokenPipeError:
         pass  # The next command has stopped reading, as `head` does.
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
-        raise click.ClickException(printable(f"{place}{reason(error)}.")) from None
+        raise click.ClickException(printable(f"{place}{describe_os_error(error)}.")) from None
     except click.exceptions.Exit:
         _print_messages(console.notes, caught, quiet)
         raise
@@ -70,20 +78,20 @@ class _Console(progress.Listener):
         self._shows_progress = shows_progress
         self._bar: _Bar | None = None
 
-    def began(self, stage: progress.Stage) -> None:
+    def on_start(self, stage: progress.Stage) -> None:
         self.clear()
         if self._shows_progress:
             self._bar = _Bar(stage)
             self._bar.start()
 
-    def ended(self, stage: progress.Stage) -> None:
+    def on_end(self, stage: progress.Stage) -> None:
         self.clear()
 
-    def noted(self, text: str) -> None:
+    def on_note(self, text: str) -> None:
         if self.notes[-1:] != [text]:
             self.notes.append(text)
 
-    def announced(self, text: str) -> None:
+    def on_announcement(self, text: str) -> None:
         """Show the text at once on a terminal, since it may explain a delay."""
         if text in self._announced:
             return
@@ -95,7 +103,7 @@ class _Console(progress.Listener):
         self.clear()
         click.echo(printable(text), err=True)
         if interrupted:
-            self.began(interrupted.stage)
+            self.on_start(interrupted.stage)
 
     def clear(self) -> None:
         if self._bar:

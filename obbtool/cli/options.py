@@ -14,8 +14,8 @@ from obbtool.cli import types
 from obbtool.cli.flags import Flag, Flags, flags_of
 from obbtool.core.arguments import as_count
 from obbtool.core.detections import Detections
-from obbtool.core.errors import checking_options, flag_name, one_of
-from obbtool.core.values import Value
+from obbtool.core.errors import as_option_errors, flag_name, one_of
+from obbtool.core.values import FrozenStruct
 from obbtool.io.files.sink import STDOUT, check_target
 from obbtool.io.formats import registry
 from obbtool.io.formats.base import Format
@@ -96,7 +96,7 @@ def table_output_flags(
     return {"path": output_flag(help)} | flags_of(write, OUTPUT, keywords, format=to, **changes)
 
 
-class TableOutput(Value, frozen=True):
+class TableOutput(FrozenStruct, frozen=True):
     """Where boxes are written, and how."""
 
     path: str = STDOUT
@@ -113,12 +113,12 @@ class TableOutput(Value, frozen=True):
     def rounding(self) -> Decimals:
         return Decimals(self.decimals, self.score_decimals, self.angle_decimals)
 
-    @checking_options()
+    @as_option_errors()
     def table_format(self) -> Format:
         """Commands ask for this first, so that a path of an unknown format fails at once."""
-        return registry.named(self.format or registry.implied_by(self.path))
+        return registry.load_format(self.format or registry.format_for_path(self.path))
 
-    @checking_options()
+    @as_option_errors()
     def array_format(self) -> str:
         from obbtool.io import arrays
 
@@ -139,7 +139,7 @@ class _BackendName(click.types.StringParamType):
         return types.choice(BACKENDS).shell_complete(ctx, param, incomplete)
 
 
-class Compute(Value, frozen=True):
+class Compute(FrozenStruct, frozen=True):
     """Where the work is done."""
 
     backend: str | None = None

@@ -8,7 +8,7 @@ import click
 from obbtool.cli.flags import Flag, Flags
 from obbtool.cli.options import output_flag
 from obbtool.core import progress
-from obbtool.core.values import Value
+from obbtool.core.values import FrozenStruct
 from obbtool.io.files.sink import STDOUT, check_targets, write_file
 from obbtool.io.results.result import ConfigResult, Result, printed
 from obbtool.io.writing import Decimals
@@ -26,7 +26,7 @@ def report_flags(help: str, **changes: Any) -> Flags:
     return {"paths": output_flag(help, **changes)} | PRINTING_FLAGS
 
 
-class Report(Value, frozen=True):
+class Report(FrozenStruct, frozen=True):
     paths: tuple[str, ...] = ()
     json: bool = False
     decimals: int | None = None

@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
-from obbtool.core.errors import quoted
-from obbtool.core.names import index_or_name
+from obbtool.core.classes import parse_label
+from obbtool.core.errors import quote
 
 
 class InputPath(click.Path):
@@ -31,14 +31,14 @@ class Number(click.types.FloatParamType):
         try:
             return float(numerator) / (float(denominator) if slash else 1)
         except (ValueError, ZeroDivisionError):
-            self.fail(f"{quoted(value)} is not a number.", param, ctx)
+            self.fail(f"{quote(value)} is not a number.", param, ctx)
 
 
 class IndexOrName(click.types.StringParamType):
     """A name, or an index if it consists of digits."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        return index_or_name(str(value))
+        return parse_label(str(value))
 
 
 class Pair(click.types.StringParamType):

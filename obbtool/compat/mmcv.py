@@ -14,7 +14,7 @@ from obbtool.core.arrays import (
     Array,
     as_array,
     cast,
-    detached,
+    detach,
     first_tensor,
     is_tensor,
     namespace,
@@ -22,9 +22,10 @@ from obbtool.core.arrays import (
     to_device_of,
     to_numpy,
 )
-from obbtool.core.boxes import RBOX, check_finite, in_argument
-from obbtool.core.errors import ObbError, listed, one_of
+from obbtool.core.boxes import RBOX
+from obbtool.core.errors import ObbError, one_of, quote_list
 from obbtool.core.polygons import min_area_rectangles
+from obbtool.core.validation import argument_locator, check_finite
 from obbtool.ops.assignment import points_in_boxes
 from obbtool.ops.iou import iou
 from obbtool.ops.nms.functions import nms
@@ -200,8 +201,8 @@ def batched_nms(
     known = (*_SHARED_NMS_KEYS, *_NMS_KEYS[operator])
     if "iou_threshold" not in nms_cfg or any(key not in known for key in nms_cfg):
         raise ObbError(
-            f"nms_cfg has the keys [{listed(nms_cfg, 9)}]. Give 'iou_threshold', and only keys "
-            f"among {listed(known, 9)}."
+            f"nms_cfg has the keys [{quote_list(nms_cfg, 9)}]. Give 'iou_threshold', and only keys "
+            f"among {quote_list(known, 9)}."
         )
     rows = _as_rows(boxes, "boxes", width := _NMS_WIDTHS[operator])
     if operator == "nms" and rows.shape[1] != width:
@@ -330,7 +331,7 @@ def min_area_polygons(pointsets: Array) -> Array:
         is (max, min), (min, min), (min, max), (max, max).
     """
     points = to_numpy(to_compute_type(_box_columns(pointsets, "pointsets", 18)))
-    check_finite(points, in_argument("pointsets"))
+    check_finite(points, argument_locator("pointsets"))
     rectangles = min_area_rectangles(points)
     quarter_turns, rectangles[:, 4] = np.divmod(rectangles[:, 4], np.pi / 2)
     rectangles[:, 2:4] = np.where(
@@ -352,7 +353,7 @@ def _as_rows(values: Array, name: str, width: int) -> Array:
 
 def _box_columns(values: Array, name: str, width: int) -> Array:
     """The first `width` columns, without gradients."""
-    return detached(_as_rows(values, name, width))[:, :width]
+    return detach(_as_rows(values, name, width))[:, :width]
 
 
 def _box_columns_with_gradients(first: Array, second: Array, width: int) -> list[Array]:

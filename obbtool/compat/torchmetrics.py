@@ -10,7 +10,7 @@ from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
-from obbtool.core.errors import ObbError, counted
+from obbtool.core.errors import ObbError, plural
 from obbtool.evaluation.evaluator import Evaluator
 from obbtool.evaluation.result import Evaluation
 
@@ -91,7 +91,7 @@ class MeanAveragePrecision(Metric):
             raise ObbError("preds and target must each be a list, with a dict for each image.")
         if len(preds) != len(target):
             raise ObbError(
-                f"preds has {counted(len(preds), 'image')} and target has {len(target):,}. Give "
+                f"preds has {plural(len(preds), 'image')} and target has {len(target):,}. Give "
                 "each image a dict on both sides, even if it has no boxes."
             )
         evaluator = Evaluator(**self._settings)

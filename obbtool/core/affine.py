@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from obbtool.core.arrays import Array, Indices, as_array, namespace, to_numpy
-from obbtool.core.errors import ObbError, quoted
+from obbtool.core.errors import ObbError, quote
 
 _RELATIVE_TOLERANCE = 1e-12
 """A term this much smaller than the others counts as 0, such as the cosine of a right angle."""
@@ -33,20 +33,20 @@ class Affine(NamedTuple):
     y_divisor: Term = 1.0
 
     @classmethod
-    def of_matrix(cls, matrix: ArrayLike) -> "Affine":
+    def from_matrix(cls, matrix: ArrayLike) -> "Affine":
         """Make a transform from a 2 x 3 matrix, or a 3 x 3 matrix whose last row is 0, 0, 1."""
         terms = to_numpy(as_array(matrix, "matrix")).astype(np.float64)
         if terms.shape == (3, 3) and terms[2].tolist() == [0, 0, 1]:
             terms = terms[:2]
         if terms.shape != (2, 3) or not np.isfinite(terms).all():
             raise ObbError(
-                f"matrix is {quoted(terms.tolist())}, but must be an affine transform of finite "
+                f"matrix is {quote(terms.tolist())}, but must be an affine transform of finite "
                 "numbers: [[a, b, tx], [c, d, ty]]."
             )
         return cls(*terms.ravel().tolist())
 
     @classmethod
-    def stacked(cls, transforms: Sequence["Affine"]) -> "Affine":
+    def stack(cls, transforms: Sequence["Affine"]) -> "Affine":
         """Combine transforms into one with array terms. A term equal in all stays a number."""
         columns = np.array(transforms, np.float64).T
         return cls(*(column if np.ptp(column) else float(column[0]) for column in columns))

@@ -17,10 +17,10 @@ Array = Any
 """A NumPy array or a torch tensor."""
 Floats = NDArray[np.floating[Any]]
 Indices = NDArray[np.int64]
-Flags = NDArray[np.bool_]
-Rows = Indices | Flags | slice
+Mask = NDArray[np.bool_]
+Rows = Indices | Mask | slice
 """Anything that selects rows of an array."""
-Values = NDArray[np.object_]
+ObjectArray = NDArray[np.object_]
 """A column of anything that JSON can hold, with UNSET where a box has no value."""
 
 
@@ -33,10 +33,10 @@ def namespace(array: Array) -> Any:
     return sys.modules["torch"] if is_tensor(array) else np
 
 
-def type_name(array: Array) -> str:
+def dtype_name(array: Array) -> str:
     """Return the name of the dtype, which is the same for NumPy and torch.
 
-    >>> type_name(np.zeros(1, ">f4"))
+    >>> dtype_name(np.zeros(1, ">f4"))
     'float32'
     """
     return (
@@ -68,14 +68,14 @@ def as_array(values: ArrayLike, name: str) -> Array:
         raise ObbError(f"{name}: rows differ in length. Give each the same count.") from None
     except (RuntimeError, TypeError):  # A list of tensors that have gradients or are on a GPU.
         raise ObbError(f"{name}: this is not an array. Join tensors with torch.stack.") from None
-    if not type_name(array).startswith(("float", "bfloat", "int", "uint")):
+    if not dtype_name(array).startswith(("float", "bfloat", "int", "uint")):
         raise ObbError(f"{name}: expected real numbers, but got values of type {array.dtype}.")
     return array
 
 
 def to_compute_type(array: Array) -> Array:
     """Cast floats of up to 32 bits to float32, and everything else to the widest float."""
-    narrow = type_name(array) in ("float16", "bfloat16", "float32")
+    narrow = dtype_name(array) in ("float16", "bfloat16", "float32")
     return cast(array, "float32" if narrow or _lacks_float64(array) else "float64")
 
 
@@ -84,7 +84,7 @@ def take_rows(array: Array, rows: Array) -> Array:
     return array[rows] if is_tensor(array) else array.take(rows, axis=0)
 
 
-def following(array: Array) -> Array:
+def next_rows(array: Array) -> Array:
     """Move each row up by one, and the first to the end. torch's `roll` would read the size."""
     return namespace(array).vstack([array[1:], array[:1]])
 
@@ -94,7 +94,7 @@ def take_along(array: Array, rows: Array) -> Array:
     return array.gather(0, rows) if is_tensor(array) else np.take_along_axis(array, rows, 0)
 
 
-def empty(other: Array, shape: tuple[int, ...]) -> Array:
+def new_empty(other: Array, shape: tuple[int, ...]) -> Array:
     """Make an uninitialised array with the dtype, library and device of `other`."""
     return other.new_empty(shape) if is_tensor(other) else np.empty(shape, other.dtype)
 
@@ -109,7 +109,7 @@ def to_numpy(array: Array) -> NDArray[Any]:
             "outside the traced function."
         )
     tensor = array.float() if array.dtype == torch.bfloat16 else array
-    values: NDArray[Any] = detached(tensor).cpu().numpy()
+    values: NDArray[Any] = detach(tensor).cpu().numpy()
     return values
 
 
@@ -128,7 +128,7 @@ def needs_gradient(*arrays: Array) -> bool:
     return requires_grad and bool(sys.modules["torch"].is_grad_enabled())
 
 
-def ignoring_float_errors(array: Array) -> AbstractContextManager[Any]:
+def ignore_float_errors(array: Array) -> AbstractContextManager[Any]:
     """Silence NumPy's overflow and NaN warnings.
 
     Does nothing for a tensor: torch has no such warnings, and cannot compile `np.errstate`.
@@ -141,7 +141,7 @@ def is_compiling() -> bool:
     return "torch" in sys.modules and bool(sys.modules["torch"].compiler.is_compiling())
 
 
-def detached(array: Array) -> Array:
+def detach(array: Array) -> Array:
     return array.detach() if is_tensor(array) else array
 
 

@@ -9,12 +9,13 @@ import numpy as np
 
 from obbtool.core.affine import Affine
 from obbtool.core.arrays import Array, Floats, Indices, Rows
-from obbtool.core.boxes import POLY, Boxes, BoxKind, ask_for_footprints
+from obbtool.core.boxes import POLY, Boxes, BoxKind, footprint_advice
 from obbtool.core.errors import ObbError
-from obbtool.core.polygons import padded, untangled
+from obbtool.core.polygons import find_self_crossing, pad_corners, untangle_quads
 
-_MOST_PADDING = 2
+_MAX_PADDING_FACTOR = 2
 """Polygons are padded into one array only if that makes them at most this many times larger."""
+_MAX_CROSSING_FRACTION = 0.2
 
 
 class BoxColumn:
@@ -30,12 +31,12 @@ class BoxColumn:
         self.parts, self._index = parts, index
 
     @classmethod
-    def of(cls, boxes: Boxes) -> "BoxColumn":
-        """Make a column from `Boxes`. This is the inverse of `uniform`."""
+    def from_boxes(cls, boxes: Boxes) -> "BoxColumn":
+        """Make a column from `Boxes`. This is the inverse of `to_boxes`."""
         return boxes.column if isinstance(boxes, RaggedBoxes) else cls(boxes)
 
     @classmethod
-    def of_parts(cls, parts: Sequence[tuple[Indices, Boxes]]) -> "BoxColumn":
+    def from_parts(cls, parts: Sequence[tuple[Indices, Boxes]]) -> "BoxColumn":
         """Make a column from pairs of row numbers and boxes, such as `by_kind` returns.
 
         Parts with the same kind and width are joined.
@@ -57,7 +58,7 @@ class BoxColumn:
         """Return a copy of the column with the `new` boxes in these rows."""
         others = np.setdiff1d(np.arange(len(self)), rows)
         parts = [(others[positions], boxes) for positions, boxes in self[others].by_kind()]
-        return self.of_parts(
+        return self.from_parts(
             parts + [(rows[positions], boxes) for positions, boxes in new.by_kind()]
         )
 
@@ -65,9 +66,9 @@ class BoxColumn:
     def concatenate(cls, columns: Sequence["BoxColumn"]) -> "BoxColumn":
         columns = [column for column in columns if len(column)] or columns[:1]
         if len({(part.kind, part.width) for column in columns for part in column.parts}) == 1:
-            return cls(_concatenate_boxes([column.uniform() for column in columns]))
+            return cls(_concatenate_boxes([column.to_boxes() for column in columns]))
         starts = accumulate(map(len, columns), initial=0)
-        return cls.of_parts(
+        return cls.from_parts(
             [
                 (rows + start, boxes)
                 for column, start in zip(columns, starts, strict=False)
@@ -105,11 +106,11 @@ class BoxColumn:
 
     def map(self, change: Callable[[Indices, Boxes], Boxes]) -> "BoxColumn":
         """Apply `change(rows, boxes)` to each part. It may return boxes of another kind."""
-        return self.of_parts([(rows, change(rows, boxes)) for rows, boxes in self.by_kind()])
+        return self.from_parts([(rows, change(rows, boxes)) for rows, boxes in self.by_kind()])
 
-    def compacted(self) -> "BoxColumn":
+    def compact(self) -> "BoxColumn":
         """Copy the rows, so that the larger column they were selected from can be freed."""
-        return self.of_parts(self.by_kind())
+        return self.from_parts(self.by_kind())
 
     def measure(self, function: Callable[[Boxes], Array]) -> Array:
         """Call a function on each part, and join the results into one array in row order."""
@@ -124,10 +125,10 @@ class BoxColumn:
         """Return each box's axis-aligned bounding box, in float64."""
         return np.asarray(self.measure(lambda boxes: boxes.astype(np.float64).bounding_boxes()))
 
-    def transformed(self, affine: Affine) -> "BoxColumn":
-        return self.map(lambda rows, boxes: boxes.transformed(affine.take(rows)))
+    def transform(self, affine: Affine) -> "BoxColumn":
+        return self.map(lambda rows, boxes: boxes.transform(affine.take(rows)))
 
-    def uniform(self) -> Boxes:
+    def to_boxes(self) -> Boxes:
         """Return all rows as one `Boxes`.
 
         Mixed kinds become polygons. A polygon with fewer corners than others repeats its last one.
@@ -137,10 +138,10 @@ class BoxColumn:
         if len(parts := self.by_kind()) == 1:
             return parts[0][1]
         if self.is_3d:
-            raise ObbError(f"3D boxes cannot be mixed with 2D boxes. {ask_for_footprints()}")
+            raise ObbError(f"3D boxes cannot be mixed with 2D boxes. {footprint_advice()}")
         widest = max(8, *(boxes.width for _, boxes in parts))
         unpadded_size = sum(len(boxes) * max(boxes.width, 8) for _, boxes in parts)
-        if widest * len(self) <= _MOST_PADDING * unpadded_size:
+        if widest * len(self) <= _MAX_PADDING_FACTOR * unpadded_size:
             return Boxes.by_width(self.measure(lambda boxes: _as_polygons(boxes, widest)))
 
         def pad_to_power_of_two(rows: Indices, boxes: Boxes) -> Boxes:
@@ -165,7 +166,7 @@ class RaggedBoxes(Boxes):
     @property
     def numbers(self) -> Floats:
         width = self.width
-        return np.asarray(self.column.measure(lambda boxes: padded(boxes.numbers, width)))
+        return np.asarray(self.column.measure(lambda boxes: pad_corners(boxes.numbers, width)))
 
     @property
     def width(self) -> int:
@@ -199,8 +200,19 @@ class RaggedBoxes(Boxes):
 
 
 def _as_polygons(boxes: Boxes, width: int) -> Floats:
-    return np.asarray(padded(untangled(boxes.corners()), width), np.float64)
+    return np.asarray(pad_corners(untangle_quads(boxes.corners()), width), np.float64)
 
 
 def _concatenate_boxes(parts: Sequence[Boxes]) -> Boxes:
     return parts[0].with_numbers(np.concatenate([boxes.numbers for boxes in parts]))
+
+
+def too_many_self_crossing(shapes: BoxColumn) -> bool:
+    """Whether so many shapes cross themselves that the numbers are probably not corners.
+
+    A real detector makes a few such polygons. Rows that were read in the wrong layout make many.
+    """
+    if not len(shapes):
+        return False
+    crosses = shapes.measure(lambda boxes: find_self_crossing(boxes.corners()))
+    return bool(crosses.mean() > _MAX_CROSSING_FRACTION)

@@ -1,45 +1,108 @@
-"""The kinds of box, and `Boxes`, an array that knows its kind.
+"""Angle conventions, the kinds of box, and `Boxes`, an array that knows its kind.
+
+An rbox's width lies along (cos angle, sin angle). With y pointing down, the angle is clockwise:
+
+    +------> x
+    |  `-.   ) angle, in radians
+    v     `-. width
+    y
 
 A kind's methods take [N, width] NumPy arrays or torch tensors. To add a kind, subclass `BoxKind`
 and list an instance in `KINDS`.
 """
 
-import operator
+import math
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from obbtool.core.affine import Affine
-from obbtool.core.angles import in_range, turned_to
 from obbtool.core.arrays import (
     Array,
     Floats,
     Rows,
-    as_array,
     cast,
-    detached,
-    ignoring_float_errors,
+    dtype_name,
     is_tensor,
     namespace,
     needs_gradient,
     take_rows,
-    to_compute_type,
     to_device_of,
     to_float64,
     to_numpy,
-    type_name,
 )
-from obbtool.core.errors import Locate, ObbError, one_of, worded
+from obbtool.core.errors import ObbError, cli_or_python, one_of
 from obbtool.core.polygons import (
     align_polygons,
     min_area_rectangles,
-    padded,
+    pad_corners,
     signed_areas,
-    untangled,
+    untangle_quads,
 )
+
+ANGLE_UNITS = {"rad-cw": 1.0, "rad-ccw": -1.0, "deg-cw": math.pi / 180, "deg-ccw": -math.pi / 180}
+"""One unit of each convention, in clockwise radians, which obbtool uses internally."""
+ANGLE_ALIASES = {
+    "cvat": "deg-cw",
+    "detectron2": "deg-ccw",
+    "mmcv": "rad-cw",
+    "mmrotate": "rad-cw",
+    "opencv": "deg-cw",
+    "torchvision": "deg-ccw",
+    "ultralytics": "rad-cw",
+}
+"""The convention that each tool uses."""
+FULL_TURN = 6.2832
+"""2π, rounded up as files print it."""
+ANGLE_RANGES = {"oc": 0.0, "le90": -math.pi / 2, "le135": -math.pi / 4}
+"""The lower limit of each range of angles."""
+
+
+def radians_per_unit(convention: str) -> float:
+    """Return one unit of a convention in clockwise radians. A tool's name is accepted too."""
+    one_of("angle convention", convention, [*ANGLE_UNITS, *ANGLE_ALIASES])
+    return ANGLE_UNITS[ANGLE_ALIASES.get(convention, convention)]
+
+
+def to_angle_range(rboxes: Array, name: str) -> Array:
+    """Rewrite rboxes so that their angles lie in the named range. The shapes do not change.
+
+    For "oc", angles are in (0, π/2]. For "le90" and "le135", the longer side becomes the width.
+
+    >>> to_angle_range(np.array([[0.0, 0, 2, 8, 0]]), "le90").round(3)
+    array([[ 0.   ,  0.   ,  8.   ,  2.   , -1.571]])
+    """
+    xp, angles, quarter = namespace(rboxes), to_float64(rboxes[:, 4]), math.pi / 2
+    if name == "oc":
+        quarter_turns = xp.ceil(angles / quarter) - 1
+        low, high = float(xp.finfo(rboxes.dtype).tiny), quarter
+    else:
+        swaps, low = cast(rboxes[:, 2] < rboxes[:, 3], angles.dtype), ANGLE_RANGES[name]
+        quarter_turns = 2 * xp.floor((angles - swaps * quarter - low) / math.pi) + swaps
+        high = math.nextafter(low + math.pi, 0)
+    sides = xp.where((quarter_turns % 2 == 1)[:, None], rboxes[:, [3, 2]], rboxes[:, 2:4])
+    new_angles = cast(xp.clip(angles - quarter_turns * quarter, low, high), rboxes.dtype)
+    return xp.column_stack([rboxes[:, :2], sides, new_angles])
+
+
+def _align_rboxes(references: Floats, rboxes: Floats) -> Floats:
+    """Rewrite each rbox so that its corners are nearest to those of its reference box.
+
+    The same rectangle can be written in four ways, whose angles are a quarter turn apart.
+    """
+
+    def rewrite(sides: list[int], turn: float) -> tuple[Floats, Floats]:
+        gap = rboxes[:, 4] + turn - references[:, 4]
+        gap -= math.pi * np.rint(gap / math.pi)
+        nearness = np.sum(rboxes[:, sides] * references[:, 2:4], axis=1) * np.cos(gap)
+        return np.column_stack([rboxes[:, :2], rboxes[:, sides], references[:, 4] + gap]), nearness
+
+    unswapped, unswapped_nearness = rewrite([2, 3], 0)
+    swapped, swapped_nearness = rewrite([3, 2], math.pi / 2)
+    return np.where((swapped_nearness > unswapped_nearness)[:, None], swapped, unswapped)
+
 
 MAX_CORNERS = 1024
 
@@ -70,7 +133,7 @@ class BoxKind:
         return points[0::2] - points[0], points[1::2] - points[1]
 
     def area(self, numbers: Array) -> Array:
-        return abs(signed_areas(untangled(numbers)))
+        return abs(signed_areas(untangle_quads(numbers)))
 
     def sides(self, numbers: Array) -> tuple[Array, ...]:
         """Return the side lengths that the numbers specify. They must not be negative."""
@@ -87,17 +150,17 @@ class BoxKind:
                 "detach the tensor."
             )
         fitted = min_area_rectangles(to_numpy(numbers))
-        return to_device_of(fitted.astype(type_name(numbers), copy=False), numbers)
+        return to_device_of(fitted.astype(dtype_name(numbers), copy=False), numbers)
 
     def enclosing(self, boxes: "Boxes") -> Array:
         """Return the numbers of a box of this kind around each box of another kind."""
         return boxes.corners()
 
-    def transformed(self, numbers: Array, affine: Affine) -> "Boxes":
+    def transform(self, numbers: Array, affine: Affine) -> "Boxes":
         """Transform the boxes. They become quads if this kind cannot describe the result."""
         return Boxes(affine.move(numbers), self)
 
-    def aligned_to(self, references: Floats, numbers: Floats) -> Floats:
+    def align_to(self, references: Floats, numbers: Floats) -> Floats:
         """Rewrite each box with the numbers nearest to its reference, so both can be averaged."""
         return align_polygons(references, numbers)
 
@@ -151,12 +214,12 @@ class _HBox(BoxKind):
             )
         return xp.column_stack([xp.amin(xs, 1), xp.amin(ys, 1), xp.amax(xs, 1), xp.amax(ys, 1)])
 
-    def transformed(self, numbers: Array, affine: Affine) -> "Boxes":
+    def transform(self, numbers: Array, affine: Affine) -> "Boxes":
         if not affine.keeps_axes():
-            return QUAD.transformed(self.corners(numbers), affine)
+            return QUAD.transform(self.corners(numbers), affine)
         return Boxes(self.with_positive_sides(affine.move(numbers)), self)
 
-    def aligned_to(self, references: Floats, numbers: Floats) -> Floats:
+    def align_to(self, references: Floats, numbers: Floats) -> Floats:
         return numbers
 
 
@@ -191,17 +254,17 @@ class _RBox(BoxKind):
 
     def enclosing(self, boxes: "Boxes") -> Array:
         rectangles = boxes.rectangles()
-        return rectangles if boxes.kind.is_rectangle else in_range(rectangles, "le90")
+        return rectangles if boxes.kind.is_rectangle else to_angle_range(rectangles, "le90")
 
-    def transformed(self, numbers: Array, affine: Affine) -> "Boxes":
+    def transform(self, numbers: Array, affine: Affine) -> "Boxes":
         if not affine.keeps_angles():
-            return QUAD.transformed(self.corners(numbers), affine)
+            return QUAD.transform(self.corners(numbers), affine)
         sides = map(affine.scale, self.sides(numbers))
         columns = [affine.move(numbers[:, :2]), *sides, affine.rotate(numbers[:, 4])]
         return Boxes(namespace(numbers).column_stack(columns), self)
 
-    def aligned_to(self, references: Floats, numbers: Floats) -> Floats:
-        return turned_to(references, numbers)
+    def align_to(self, references: Floats, numbers: Floats) -> Floats:
+        return _align_rboxes(references, numbers)
 
 
 class _Quad(BoxKind):
@@ -210,7 +273,11 @@ class _Quad(BoxKind):
 
     def enclosing(self, boxes: "Boxes") -> Array:
         corners = boxes.corners()
-        return padded(corners, 8) if corners.shape[1] <= 8 else RBOX.corners(RBOX.enclosing(boxes))
+        return (
+            pad_corners(corners, 8)
+            if corners.shape[1] <= 8
+            else RBOX.corners(RBOX.enclosing(boxes))
+        )
 
 
 class _Poly(BoxKind):
@@ -218,7 +285,7 @@ class _Poly(BoxKind):
     layout = f"an even 6 to {2 * MAX_CORNERS} numbers (x, y of each corner)"
 
     def for_backend(self, numbers: Array) -> Array:
-        return padded(numbers, 8)
+        return pad_corners(numbers, 8)
 
 
 class _Box3d(BoxKind):
@@ -252,24 +319,24 @@ class _Box3d(BoxKind):
             raise ObbError(f"a box3d needs a z and a height, which no {boxes.kind} has.")
         return boxes.numbers.reshape(0, 7)
 
-    def transformed(self, numbers: Array, affine: Affine) -> "Boxes":
+    def transform(self, numbers: Array, affine: Affine) -> "Boxes":
         if not affine.keeps_angles():
-            raise ObbError(f"this would shear the footprints of 3D boxes. {ask_for_footprints()}")
-        moved = RBOX.transformed(self.rectangle(numbers), affine)
+            raise ObbError(f"this would shear the footprints of 3D boxes. {footprint_advice()}")
+        moved = RBOX.transform(self.rectangle(numbers), affine)
         return Boxes(self.with_footprint(numbers, moved.numbers), self)
 
-    def aligned_to(self, references: Floats, numbers: Floats) -> Floats:
+    def align_to(self, references: Floats, numbers: Floats) -> Floats:
         return np.asarray(
-            self.with_footprint(numbers, turned_to(*map(self.rectangle, (references, numbers))))
+            self.with_footprint(numbers, _align_rboxes(*map(self.rectangle, (references, numbers))))
         )
 
     def for_backend(self, numbers: Array) -> Array:
         return self.rectangle(numbers)
 
 
-def ask_for_footprints() -> str:
+def footprint_advice() -> str:
     """Return the remedy for an error about 3D boxes that cannot be used."""
-    command = worded(
+    command = cli_or_python(
         command_line="obbtool convert --to-box rbox", python='obbtool.convert(..., "rbox")'
     )
     return f"`{command}` gives their footprints."
@@ -278,7 +345,7 @@ def ask_for_footprints() -> str:
 HBOX, RBOX, QUAD, POLY, BOX3D = _HBox(), _RBox(), _Quad(), _Poly(), _Box3d()
 KINDS: dict[str, BoxKind] = {kind.name: kind for kind in (HBOX, RBOX, QUAD, POLY, BOX3D)}
 _KINDS_BY_WIDTH: dict[int, BoxKind] = {4: HBOX, 5: RBOX, 8: QUAD}
-FLAT_WIDTHS = frozenset([*_KINDS_BY_WIDTH, *POLY.widths[1:]])
+WIDTHS_2D = frozenset([*_KINDS_BY_WIDTH, *POLY.widths[1:]])
 """The widths that have a `default_kind`. Backends take such boxes without conversion."""
 
 
@@ -364,11 +431,11 @@ class Boxes:
         """Convert to quads. Polygons are left unchanged."""
         return self if self.kind is POLY else Boxes(self.corners(), QUAD)
 
-    def flat(self) -> "Boxes":
+    def footprints(self) -> "Boxes":
         """Return the footprints of 3D boxes, as rboxes. 2D boxes are left unchanged."""
         return Boxes(self.for_backend(), RBOX) if self.kind.is_3d else self
 
-    def with_flat(self, shapes: "Boxes") -> "Boxes":
+    def with_footprints(self, shapes: "Boxes") -> "Boxes":
         """Replace the footprints of 3D boxes with `shapes`. For 2D boxes, return `shapes`."""
         if not self.kind.is_3d:
             return shapes
@@ -385,16 +452,16 @@ class Boxes:
         """Return the minimum-area rectangles, as rboxes in float64."""
         return self.kind.rectangle(to_float64(self.numbers))
 
-    def converted(self, kind: BoxKind, angle_range: str | None = None) -> "Boxes":
+    def convert(self, kind: BoxKind, angle_range: str | None = None) -> "Boxes":
         """Return a box of the given kind around each box, with the same dtype."""
         numbers = self.numbers if kind is self.kind else cast(kind.enclosing(self), self.dtype)
         return Boxes(
-            in_range(numbers, angle_range) if angle_range and kind is RBOX else numbers, kind
+            to_angle_range(numbers, angle_range) if angle_range and kind is RBOX else numbers, kind
         )
 
-    def transformed(self, affine: Affine) -> "Boxes":
+    def transform(self, affine: Affine) -> "Boxes":
         """Apply an affine transform. The result is computed and returned in float64."""
-        return self.kind.transformed(to_float64(self.numbers), affine)
+        return self.kind.transform(to_float64(self.numbers), affine)
 
     def for_backend(self) -> Array:
         return self.kind.for_backend(self.numbers)
@@ -405,161 +472,3 @@ class Boxes:
         A triangle repeats its last corner, because six numbers would not be read back as a box.
         """
         return self.numbers if self.kind.is_3d else self.for_backend()
-
-
-MAX_MAGNITUDE = 1e100
-"""The limit on a box's numbers, which ensures that their products cannot overflow."""
-_COMPUTE_TYPES = (np.dtype(np.float64), np.dtype(np.float32))
-
-
-def as_floats(values: ArrayLike, name: str) -> Floats:
-    """Convert to a NumPy array: float32 for floats of up to 32 bits, and otherwise float64."""
-    return to_numpy(to_compute_type(as_array(values, name)))
-
-
-def has_corner_axis(array: Array) -> bool:
-    """Whether the shape is [..., K, 2]. No kind of box has two numbers."""
-    return bool(array.ndim > 1 and array.shape[-1] == 2 and 3 <= array.shape[-2] <= MAX_CORNERS)
-
-
-def flat_corners(array: Array) -> tuple[Array, BoxKind | None]:
-    """Reshape [..., K, 2] to [..., 2K]. Also return the kind that the shape implies, if any."""
-    if not has_corner_axis(array):
-        return array, default_kind(int(array.shape[-1])) if array.ndim else None
-    width = 2 * operator.index(array.shape[-2])
-    return array.reshape(*array.shape[:-2], width), default_kind(width) or POLY
-
-
-class Batch(NamedTuple):
-    """Boxes flattened to [N, width], and the leading dimensions that they had before."""
-
-    boxes: Boxes
-    leading: tuple[int, ...]
-
-    def stacked(self) -> Array:
-        """Return the numbers in the shape [*leading, width]."""
-        numbers = self.boxes.numbers
-        return (
-            numbers if len(self.leading) == 1 else numbers.reshape(*self.leading, self.boxes.width)
-        )
-
-    def broadcast_to(self, leading: tuple[int, ...]) -> Boxes:
-        if leading == self.leading:
-            return self.boxes
-        width, xp = self.boxes.width, namespace(self.boxes.numbers)
-        numbers = xp.broadcast_to(self.stacked(), (*leading, width))
-        return self.boxes.with_numbers(numbers.reshape(-1, width))
-
-
-def as_batch(values: ArrayLike, name: str, box: str | None = None) -> Batch:
-    """Convert an argument to boxes with any leading dimensions. The values are not checked.
-
-    `box` names the kind. By default, the shape decides it.
-    """
-    # A fast path for the usual argument, because this is often called once for every image.
-    array: Array = values
-    if box is None and _is_ready_to_use(array) and (kind := default_kind(int(array.shape[1]))):
-        return Batch(Boxes(values, kind), (array.shape[0],))
-    given = to_compute_type(as_array(values, name))
-    requested = None if box is None else KINDS[one_of("kind of box", box, KINDS)]
-    if given.ndim == 1 and not len(given):
-        return Batch(
-            Boxes(given.reshape(0, (requested or RBOX).widths[0]), requested or RBOX), (0,)
-        )
-    numbers, kind = flat_corners(given)
-    if requested and not (numbers.ndim and numbers.shape[-1] in requested.widths):
-        raise ObbError(
-            f"{name}: shape {tuple(given.shape)} does not suit {requested}: {requested.layout}."
-        )
-    if (kind := requested or kind) is None:
-        raise _shape_error(name, given.shape)
-    rows = numbers if numbers.ndim == 2 else numbers.reshape(-1, numbers.shape[-1])
-    return Batch(Boxes(rows, kind), tuple(numbers.shape[:-1]))
-
-
-def _is_ready_to_use(array: Array) -> bool:
-    if type(array) is np.ndarray:
-        return array.ndim == 2 and array.dtype in _COMPUTE_TYPES
-    return is_tensor(array) and array.ndim == 2 and array.dtype == namespace(array).float32
-
-
-def as_boxes(values: ArrayLike, name: str, box: str | None = None) -> Boxes:
-    """Convert an argument to [N, width] boxes. The values are not checked.
-
-    A single box becomes one row, and a tensor stays a tensor.
-    """
-    boxes, leading = as_batch(values, name, box)
-    if len(leading) > 1:
-        raise _shape_error(name, np.shape(values))
-    return boxes
-
-
-def _shape_error(name: str, shape: Sequence[int]) -> ObbError:
-    message = (
-        f"{name}: shape {tuple(shape)} is not a list of boxes. Give one row a box, with 4 "
-        f"numbers (hbox), 5 (rbox), 8 (quad) or an even 10 to {2 * MAX_CORNERS} (poly). Or give "
-        "corners as [N, K, 2]."
-    )
-    if tuple(shape[-1:]) == (7,):
-        message += ' Seven numbers are a 3D box only with box="box3d".'
-    return ObbError(message)
-
-
-def in_argument(name: str, leading: Sequence[int] = ()) -> Locate:
-    """Return a function that names a row of an argument in messages, such as "boxes[3]".
-
-    With several `leading` dimensions, the row of the flattened array is named by all its indices.
-    """
-    if len(leading) > 1:
-        return lambda row: f"{name}{[int(k) for k in np.unravel_index(row, leading)]}"
-    return lambda row: f"{name}[{row}]"
-
-
-def check_finite(numbers: Array, locate: Locate) -> None:
-    """Refuse rows that hold NaN, infinity, or a number beyond `MAX_MAGNITUDE`."""
-    numbers = detached(numbers)
-    if (
-        len(numbers)
-        and not -MAX_MAGNITUDE <= float(numbers.min()) <= float(numbers.max()) <= MAX_MAGNITUDE
-    ):
-        numbers = to_numpy(numbers)
-        row, column = np.argwhere(~_are_finite(numbers))[0]
-        raise ObbError(
-            f"{locate(row)}: the box holds {numbers[row, column]}, but its numbers must be finite "
-            f"(within ±{MAX_MAGNITUDE:g}). Correct or remove this box."
-        )
-
-
-def check_boxes(boxes: Boxes, locate: Locate) -> None:
-    """Refuse numbers that are not finite, and negative sides."""
-    check_finite(boxes.numbers, locate)
-    if (negative := have_negative_sides(boxes)).any():
-        row = int(to_numpy(negative).argmax())
-        raise ObbError(
-            f"{locate(row)}: {boxes.kind} {boxes.numbers[row].tolist()} has a negative side. Check "
-            f"the order of its {boxes.kind.layout}, or remove this box."
-        )
-
-
-def have_negative_sides(boxes: Boxes) -> Array:
-    negative = namespace(boxes.numbers).zeros_like(boxes.numbers[:, 0], dtype=bool)
-    with ignoring_float_errors(boxes.numbers):
-        for side in boxes.kind.sides(detached(boxes.numbers)):
-            negative = negative | (side < 0)
-    return negative
-
-
-def are_valid(boxes: Boxes) -> Array:
-    """Return a mask of the boxes that pass `check_boxes`."""
-    return _are_finite(detached(boxes.numbers)).all(1) & ~have_negative_sides(boxes)
-
-
-def _are_finite(numbers: Array) -> Array:
-    return abs(numbers) <= min(MAX_MAGNITUDE, float(namespace(numbers).finfo(numbers.dtype).max))
-
-
-def check_scores(scores: Array, locate: Locate) -> None:
-    """Refuse NaN and infinity."""
-    if not (finite := namespace(scores).isfinite(scores)).all():
-        row = int(to_numpy(finite).argmin())
-        raise ObbError(f"{locate(row)}: the score is {scores[row]}. Correct or remove this box.")

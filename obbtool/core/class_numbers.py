@@ -1,19 +1,19 @@
 """Turning class numbers into names. The numbers are indices into a list, or COCO category ids."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from obbtool.core.arrays import Flags
-from obbtool.core.class_table import ClassTable, Numbering
+from obbtool.core.arrays import Mask
+from obbtool.core.classes import ClassTable, Numbering, name_normaliser
 from obbtool.core.detections import Detections
-from obbtool.core.errors import ObbError, counted, listed, option, warn
-from obbtool.core.names import Name, respeller
+from obbtool.core.errors import ObbError, option, plural, quote_list, warn
+from obbtool.core.names import Name
 
 
-class Reading(NamedTuple):
+class NumberMeaning(NamedTuple):
     """One possible meaning of a table's class numbers."""
 
     description: str
@@ -34,7 +34,7 @@ class Reading(NamedTuple):
     def fits(self, numbers: Collection[int]) -> bool:
         return all(self.name_of(number) is not None for number in numbers)
 
-    def applied_to(self, table: Detections) -> Detections:
+    def apply_to(self, table: Detections) -> Detections:
         """Replace class numbers with names. A number that has no name becomes its own text."""
         used = set(table.labels.used())
 
@@ -47,17 +47,17 @@ class Reading(NamedTuple):
             return str(label) if label in used else next(iter(self.names.values()), 0)
 
         class_table = table.class_table._replace(numbering=None if self.names else Numbering.INDEX)
-        return replace(table, labels=table.labels.renamed(rename), class_table=class_table)
+        return replace(table, labels=table.labels.rename(rename), class_table=class_table)
 
 
-def class_numbers(table: Detections) -> list[int]:
+def numeric_labels(table: Detections) -> list[int]:
     """Return the distinct labels in use that are numbers."""
     return [label for label in table.labels.used() if isinstance(label, int)]
 
 
-def readings_of(
+def possible_meanings(
     class_table: ClassTable, truth: Detections | None, names: Mapping[int, str] = {}
-) -> list[Reading]:
+) -> list[NumberMeaning]:
     """List the possible meanings of detections' class numbers, or none if they stay numbers.
 
     `class_table` is that of the detections. `names` come from the user, and take priority over
@@ -66,15 +66,15 @@ def readings_of(
     truth_classes = ClassTable() if truth is None else truth.class_table
     numbering, ids = class_table.numbering, truth_classes.ids
     in_order = names or dict(enumerate(truth_classes.in_order))
-    by_id = Reading("the ground truth's category ids", ("class_numbers", "id"), ids)
-    indices = by_index(in_order)
+    by_id = NumberMeaning("the ground truth's category ids", ("class_numbers", "id"), ids)
+    indices = indices_from_0(in_order)
     if ids and numbering is Numbering.ID:
         may_be_indices = in_order and not class_table.is_declared
         return [by_id._replace(is_stated=True), *([indices] if may_be_indices else [])]
     is_unknown = numbering is None and not (names or truth_classes.listed)
     if ids and (is_unknown or numbering is Numbering.ID_OR_INDEX):
         return [by_id, indices]
-    has_numbers = truth is not None and bool(class_numbers(truth))
+    has_numbers = truth is not None and bool(numeric_labels(truth))
     if numbering is Numbering.FROM_0_OR_1 and (in_order or has_numbers):
         return _indices_from_0_or_1(in_order)
     if numbering in (Numbering.ID, Numbering.ID_OR_INDEX) and in_order:
@@ -83,17 +83,19 @@ def readings_of(
     return [indices._replace(is_stated=True)] if in_order else []
 
 
-def by_index(names: Mapping[int, str]) -> Reading:
-    return Reading("indices from 0", ("class_numbers", "index"), names)
+def indices_from_0(names: Mapping[int, str]) -> NumberMeaning:
+    return NumberMeaning("indices from 0", ("class_numbers", "index"), names)
 
 
-def _indices_from_0_or_1(names: Mapping[int, str]) -> list[Reading]:
-    return [Reading(f"indices from {n}", ("first_class_id", n), names, first=n) for n in (0, 1)]
+def _indices_from_0_or_1(names: Mapping[int, str]) -> list[NumberMeaning]:
+    return [
+        NumberMeaning(f"indices from {n}", ("first_class_id", n), names, first=n) for n in (0, 1)
+    ]
 
 
-def proved_reading(
-    meanings: Sequence[Reading], numbers: Collection[int], place: str, prefix: str = ""
-) -> Reading:
+def choose_meaning(
+    meanings: Sequence[NumberMeaning], numbers: Collection[int], place: str, prefix: str = ""
+) -> NumberMeaning:
     """Return the meaning that the input states, or else the only one that fits every number.
 
     If there is neither, the error lists the option to pass for each meaning. `prefix` is added to
@@ -111,9 +113,11 @@ def proved_reading(
         )
     if first.is_stated or not fitting:
         unknown = [number for number in sorted(numbers) if first.name_of(number) is None]
-        cause = f"as {first.description}, the class numbers {listed(unknown)} would name no class"
+        cause = (
+            f"as {first.description}, the class numbers {quote_list(unknown)} would name no class"
+        )
     else:
-        cause = f"the class numbers {listed(sorted(numbers))} can be read in two ways"
+        cause = f"the class numbers {quote_list(sorted(numbers))} can be read in two ways"
     choices = " ".join(
         f"If they are {description}, pass {option(prefix + keyword, value)}."
         for description, (keyword, value), *_ in meanings
@@ -135,7 +139,7 @@ def _refuse_declared_ids(detections: Detections) -> None:
     if (
         class_table.is_declared
         and class_table.numbering is Numbering.ID
-        and class_numbers(detections)
+        and numeric_labels(detections)
     ):
         raise _missing_categories_error(detections.origins.locate(0), "the class numbers are ids")
 
@@ -154,72 +158,66 @@ def name_classes(
     differs from a listed one only in case or separators gets the list's spelling.
     """
     names = names or (() if truth is None else truth.class_table.listed)
-    class_table, numbers = detections.class_table, class_numbers(detections)
-    if meanings := readings_of(class_table, truth, dict(enumerate(names))):
+    class_table, numbers = detections.class_table, numeric_labels(detections)
+    if meanings := possible_meanings(class_table, truth, dict(enumerate(names))):
         if meanings[-1].first:
             _refuse_declared_ids(detections)
         place = detections.origins.locate(0) if numbers else ""
-        meaning = proved_reading(meanings, numbers, place, prefix) if numbers else meanings[0]
+        meaning = choose_meaning(meanings, numbers, place, prefix) if numbers else meanings[0]
         if meaning.option[1] != "id" and not meaning.fits(numbers):
             unknown = next(number for number in numbers if meaning.name_of(number) is None)
             raise ObbError(
                 f"{detections.origins.locate(detections.labels.first_row(unknown))}: there is no "
-                f"class {unknown} in a list of {counted(len(meaning.names), 'name')}, counted from "
+                f"class {unknown} in a list of {plural(len(meaning.names), 'name')}, counted from "
                 f"0. Check {option('classes')} and {option(prefix + 'first_class_id')}."
             )
-        detections = meaning.applied_to(detections)
+        detections = meaning.apply_to(detections)
     if not names:
         return detections
     labels = detections.labels
     if respell:
-        wanted, normalise = set(names), respeller(names)
-        labels = labels.renamed(lambda name: new if (new := normalise(name)) in wanted else name)
+        wanted, normalise = set(names), name_normaliser(names)
+        labels = labels.rename(lambda name: new if (new := normalise(name)) in wanted else name)
     class_table = class_table._replace(listed=tuple(names), is_listed_by_data_set=False)
-    return replace(detections, labels=labels.listing(names), class_table=class_table)
+    return replace(detections, labels=labels.with_names_first(names), class_table=class_table)
 
 
-def as_indices(detections: Detections) -> Detections:
+def to_class_indices(detections: Detections) -> Detections:
     """Make class numbers count from 0, for writing a format that needs that.
 
     If the numbering is ambiguous, a class 0 proves that they already do. Otherwise it is an error.
     """
-    numbering, numbers = detections.class_table.numbering, class_numbers(detections)
+    numbering, numbers = detections.class_table.numbering, numeric_labels(detections)
     if not numbers or numbering in (None, Numbering.INDEX):
         return detections
     _refuse_declared_ids(detections)
-    meaning = proved_reading(_indices_from_0_or_1({}), numbers, detections.origins.locate(0))
-    return meaning.applied_to(detections)
+    meaning = choose_meaning(_indices_from_0_or_1({}), numbers, detections.origins.locate(0))
+    return meaning.apply_to(detections)
 
 
-def with_declared_numbering(
+def declare_numbering(
     detections: Detections, numbering: Numbering, first: int | None = None
 ) -> Detections:
     """Record the numbering that the user gave. If `first` is given, subtract it from indices."""
     labels = detections.labels
     if first is not None:
-        if too_low := [number for number in class_numbers(detections) if number < first]:
+        if too_low := [number for number in numeric_labels(detections) if number < first]:
             place = detections.origins.locate(labels.first_row(too_low[0]))
             raise ObbError(
                 f"{place}: the class is {too_low[0]}, but {option('first_class_id')} is {first}. "
                 "Check which is right."
             )
-        labels = labels.renamed(lambda name: name - first if isinstance(name, int) else name)
+        labels = labels.rename(lambda name: name - first if isinstance(name, int) else name)
     class_table = detections.class_table._replace(numbering=numbering, is_declared=True)
     return replace(detections, labels=labels, class_table=class_table)
 
 
-def are_of_classes(detections: Detections, names: Sequence[str]) -> Flags:
+def class_mask(detections: Detections, names: Sequence[str]) -> Mask:
     """Return a mask of the boxes that have one of these classes, ignoring case and separators."""
     labels = detections.labels.as_text()
-    normalise = respeller([])
+    normalise = name_normaliser([])
     present: list[Name] = list(map(normalise, labels.table))
     chosen = set(map(normalise, names))
     if len(detections) and (unknown := [name for name in names if normalise(name) not in present]):
-        warn(f"no class is {listed(unknown)}. The classes are {listed(labels.table, 30)}.")
+        warn(f"no class is {quote_list(unknown)}. The classes are {quote_list(labels.table, 30)}.")
     return np.array([name in chosen for name in present], bool)[labels.codes]
-
-
-def in_class_order(names: Iterable[Name], listed_first: Sequence[str]) -> list[str]:
-    """Sort classes: first the listed ones, then numbers by value, then names alphabetically."""
-    others = sorted(map(str, names), key=lambda n: (float(n) if n.isdecimal() else np.inf, n))
-    return list(dict.fromkeys([*listed_first, *others]))

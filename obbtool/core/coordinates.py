@@ -1,8 +1,8 @@
 """Coordinate systems and units, and checks that boxes which are used together share them.
 
-A `Space` is a set of boxes with one coordinate system or unit. The `check_` functions refuse to
-combine spaces that differ, such as pixels and UTM metres, because their boxes could never overlap.
-A `PixelRule` refuses other units where a computation has a length in pixels built in.
+A `CoordinateSpace` is a set of boxes with one coordinate system or unit. The `check_` functions
+refuse to combine spaces that differ, such as pixels and UTM metres, because their boxes could never
+overlap. A `NeedsPixels` refuses other units where a computation has a length in pixels built in.
 """
 
 import re
@@ -16,13 +16,12 @@ import msgspec
 import numpy as np
 from msgspec import UNSET
 
-from obbtool.core.angles import FULL_TURN
 from obbtool.core.arrays import Floats, Indices
 from obbtool.core.box_column import BoxColumn
-from obbtool.core.boxes import ask_for_footprints
+from obbtool.core.boxes import FULL_TURN, footprint_advice
 from obbtool.core.detections import Detections
-from obbtool.core.errors import ObbError, option, quoted, warn, worded
-from obbtool.core.images import CRS_KEY, ask_for_sizes
+from obbtool.core.errors import ObbError, cli_or_python, option, quote, warn
+from obbtool.core.images import CRS_KEY, image_size_advice
 from obbtool.core.units import (
     TOO_FAR_FOR_NORMALISED,
     TOO_SMALL_FOR_PIXELS,
@@ -117,7 +116,7 @@ _UNIT_DESCRIPTIONS = {Unit.DEGREES: "degrees of longitude and latitude", Unit.ME
 
 
 @dataclass(frozen=True, eq=False)
-class Space:
+class CoordinateSpace:
     """One or more boxes that share a coordinate system or, if they have none, a unit."""
 
     table: Detections
@@ -136,7 +135,7 @@ class Space:
                 if is_geographic:  # Tools write their default system even on pixel coordinates.
                     return Unit.PIXELS
             return Unit.METRES
-        if self.table.unit.is_in_doubt:
+        if self.table.unit.is_uncertain:
             return Unit.NORMALISED if self.looks_normalised else Unit.PIXELS
         return self.table.unit
 
@@ -146,7 +145,7 @@ class Space:
         unit = _UNIT_DESCRIPTIONS.get(self.unit, self.unit.value)
         if not self.crs:
             return unit
-        return f"in {quoted(self.crs)}" + (f" ({unit})" if self.unit is Unit.DEGREES else "")
+        return f"in {quote(self.crs)}" + (f" ({unit})" if self.unit is Unit.DEGREES else "")
 
     @property
     def place(self) -> str:
@@ -196,7 +195,7 @@ class Space:
         return self.table.geometry[:: len(self.table) // _SAMPLE_SIZE + 1]
 
 
-def spaces_in(table: Detections) -> list[Space]:
+def coordinate_spaces(table: Detections) -> list[CoordinateSpace]:
     """Split a table's boxes by coordinate system and unit.
 
     Most tables have one space, and an empty table has none. There are several if different kinds of
@@ -208,22 +207,22 @@ def spaces_in(table: Detections) -> list[Space]:
     spaces = []
     for code, crs in enumerate(systems):
         part, rows = table if codes is None else table[codes == code], None
-        if crs is None and table.unit.is_in_doubt:
+        if crs is None and table.unit.is_uncertain:
             rows = suspected_normalised(part.geometry, [part.origins.places, part.images])
         if rows is None:
-            spaces.append(Space(part, crs))
+            spaces.append(CoordinateSpace(part, crs))
         else:
-            spaces.append(Space(part[rows], looks_normalised=True))
-            spaces += [] if rows.all() else [Space(part[~rows])]
+            spaces.append(CoordinateSpace(part[rows], looks_normalised=True))
+            spaces += [] if rows.all() else [CoordinateSpace(part[~rows])]
     return spaces
 
 
 def is_on_a_map(table: Detections) -> bool:
     """Whether any of the boxes have map coordinates."""
-    return any(space.is_on_a_map for space in spaces_in(table))
+    return any(space.is_on_a_map for space in coordinate_spaces(table))
 
 
-_NamedSpace = tuple[Space, str | None]
+_NamedSpace = tuple[CoordinateSpace, str | None]
 """A space and its name in messages. If that is None, the place of its first box is used."""
 
 
@@ -236,10 +235,12 @@ def _scaling_advice(unit: Unit) -> str:
     """Return the remedy for boxes that are, or look, normalised where pixels are needed."""
     pixels = f" If they are pixels, pass {option('unit', 'pixels')}."
     if unit.is_normalised:
-        return ask_for_sizes() + (pixels if unit.is_in_doubt else "")
+        return image_size_advice() + (pixels if unit.is_uncertain else "")
     declare = f"If they are normalised, say so with {option('unit', 'normalised')}."
-    arrays = worded(command_line="", python=" Multiply arrays by their image's size if you can.")
-    return f"{declare} {ask_for_sizes()}{pixels}{arrays if unit is Unit.AS_GIVEN else ''}"
+    arrays = cli_or_python(
+        command_line="", python=" Multiply arrays by their image's size if you can."
+    )
+    return f"{declare} {image_size_advice()}{pixels}{arrays if unit is Unit.AS_GIVEN else ''}"
 
 
 def check_same_space(a: Detections, b: Detections, names: tuple[str, str]) -> None:
@@ -260,38 +261,38 @@ def check_same_crs(a: Detections, b: Detections, names: tuple[str, str]) -> None
 
 def check_antimeridian(table: Detections) -> None:
     """Refuse boxes in degrees that cross longitude 180, before comparing or converting them."""
-    for space in spaces_in(table):
+    for space in coordinate_spaces(table):
         space.check_antimeridian()
 
 
 def check_one_space(table: Detections) -> None:
     """Refuse a table that mixes coordinate systems or units."""
-    _refuse_conflicts((space, None) for space in spaces_in(table))
+    _refuse_conflicts((space, None) for space in coordinate_spaces(table))
 
 
 def check_one_space_per_image(table: Detections) -> None:
     """Refuse a table that mixes coordinate systems or units within one image."""
-    if len(spaces := spaces_in(table)) > 1:
+    if len(spaces := coordinate_spaces(table)) > 1:
         images = [set(space.table.images.as_text().used()) for space in spaces]
         for a, b in combinations(range(len(spaces)), 2):
             if not images[a].isdisjoint(images[b]):
                 _refuse_conflicts([(spaces[a], None), (spaces[b], None)])
 
 
-def check_can_be_joined(inputs: Sequence[Detections]) -> None:
+def check_can_concatenate(inputs: Sequence[Detections]) -> None:
     """Refuse to concatenate tables whose units differ, unless they name their systems.
 
     Without a named system, their boxes could not be told apart afterwards.
     """
     if len(inputs) > 1:
-        unnamed = [space for table in inputs for space in spaces_in(table) if not space.crs]
+        unnamed = [space for table in inputs for space in coordinate_spaces(table) if not space.crs]
         unnamed.sort(key=lambda space: len(space.table))
         largest = {space.unit: space for space in unnamed}
         _refuse_conflicts((space, f"the boxes from {space.place}") for space in largest.values())
 
 
 def _named_spaces(a: Detections, b: Detections, names: tuple[str, str]) -> list[_NamedSpace]:
-    sides = zip(map(spaces_in, (a, b)), names, strict=True)
+    sides = zip(map(coordinate_spaces, (a, b)), names, strict=True)
     return [
         (space, name if len(spaces) == 1 else None) for spaces, name in sides for space in spaces
     ]
@@ -307,7 +308,7 @@ def _refuse_conflicts(spaces: Iterable[_NamedSpace]) -> None:
             )
 
 
-def _are_incompatible(a: Space, b: Space) -> bool:
+def _are_incompatible(a: CoordinateSpace, b: CoordinateSpace) -> bool:
     if a.crs and b.crs:
         return crs_key(a.crs) != crs_key(b.crs)
     if a.unit is b.unit and not (a.crs or b.crs):
@@ -316,7 +317,7 @@ def _are_incompatible(a: Space, b: Space) -> bool:
         return False
     for one, other in (a, b), (b, a):
         if one.unit is Unit.NORMALISED:
-            is_certain = not (one.table.unit.is_in_doubt or other.table.unit.is_in_doubt)
+            is_certain = not (one.table.unit.is_uncertain or other.table.unit.is_uncertain)
             is_far = other.max_coordinate > TOO_FAR_FOR_NORMALISED
             return is_certain or is_far or _are_far_apart(one, other, 1)
     for one, other in (a, b), (b, a):
@@ -329,28 +330,30 @@ def _are_incompatible(a: Space, b: Space) -> bool:
     return _are_far_apart(a, b, max(10_000, 0.05 * max(a.max_coordinate, b.max_coordinate)))
 
 
-def _are_far_apart(a: Space, b: Space, distance: float) -> bool:
+def _are_far_apart(a: CoordinateSpace, b: CoordinateSpace, distance: float) -> bool:
     """Whether either space is on a map, and the gap between their extents exceeds `distance`."""
     if not (a.is_on_a_map or b.is_on_a_map):
         return False
     return bool(np.max([a.extent[0] - b.extent[1], b.extent[0] - a.extent[1]]) > distance)
 
 
-def _conflict_advice(a: Space, b: Space, are_mixed: bool) -> str:
+def _conflict_advice(a: CoordinateSpace, b: CoordinateSpace, are_mixed: bool) -> str:
     if a.is_on_a_map and b.is_on_a_map:
         return f"Boxes in different coordinate systems never meet. {_reprojection_advice(a, b)}"
     if not (a.is_on_a_map or b.is_on_a_map):
         split = "Put the two kinds in files of their own, and name each file. "
         unit = (a if a.unit is Unit.NORMALISED else b).table.unit
         if are_mixed:
-            return f"{split}{ask_for_sizes()} If all are pixels, pass {option('unit', 'pixels')}."
+            return (
+                f"{split}{image_size_advice()} If all are pixels, pass {option('unit', 'pixels')}."
+            )
         return _scaling_advice(unit)
     on_map = a if a.is_on_a_map else b
     reproject = _reprojection_advice(on_map).removesuffix(".")
     return f"{reproject}, and {option('images')} with the georeferenced scenes."
 
 
-def _reprojection_advice(*spaces: Space) -> str:
+def _reprojection_advice(*spaces: CoordinateSpace) -> str:
     """Return the remedy for different systems. A system in metres is preferred as the target."""
     codes = [crs_key(space.crs) for space in spaces if space.crs and space.unit is not Unit.DEGREES]
     is_unknown = any(not space.crs and space.unit is Unit.METRES for space in spaces)
@@ -366,7 +369,7 @@ def _reprojection_advice(*spaces: Space) -> str:
     )
 
 
-def doubt_about_degrees(table: Detections, side: str) -> str | None:
+def degrees_warning(table: Detections, side: str) -> str | None:
     """Return a warning if many angles exceed a full turn, which suggests that they are degrees.
 
     It is not an error, because an array may hold any angle.
@@ -380,12 +383,12 @@ def doubt_about_degrees(table: Detections, side: str) -> str | None:
     return None
 
 
-def ask_for_pixels() -> str:
+def to_pixels_advice() -> str:
     """Return the remedy for boxes on a map where pixels are needed."""
     return f"Pass {option('to_crs', 'pixel')}, and {option('images')} with the scenes."
 
 
-class PixelRule(NamedTuple):
+class NeedsPixels(NamedTuple):
     """A computation that has a length in pixels built in, and so is wrong in other units."""
 
     subject: str
@@ -393,14 +396,14 @@ class PixelRule(NamedTuple):
     remedy_on_a_map: str | None = None
     """The remedy for boxes on a map in metres. If None, such boxes are accepted."""
 
-    def fault(self, table: Detections) -> str | None:
+    def error_message(self, table: Detections) -> str | None:
         """Return an error message if the computation is wrong for these boxes, or else None."""
         if len(table) and table.geometry.is_3d:
             return (
                 f"{self.subject} is for images, and cannot take the 3D boxes at "
-                f"{table.origins.locate(0)}. {ask_for_footprints()}"
+                f"{table.origins.locate(0)}. {footprint_advice()}"
             )
-        for space in spaces_in(table):
+        for space in coordinate_spaces(table):
             if remedy := self._remedy(space):
                 return (
                     f"{self.subject} needs pixels, but the coordinates at {space.place} are "
@@ -409,16 +412,16 @@ class PixelRule(NamedTuple):
         return None
 
     def check(self, table: Detections) -> None:
-        if message := self.fault(table):
+        if message := self.error_message(table):
             raise ObbError(message)
 
-    def is_skipped_on(self, table: Detections) -> bool:
+    def should_skip(self, table: Detections) -> bool:
         """Whether to skip the computation because the boxes are in metres. If so, also warn."""
-        if is_skipped := any(space.unit is Unit.METRES for space in spaces_in(table)):
+        if is_skipped := any(space.unit is Unit.METRES for space in coordinate_spaces(table)):
             warn(f"{self.subject} is skipped, because these boxes are in metres and not in pixels.")
         return is_skipped
 
-    def _remedy(self, space: Space) -> str | None:
+    def _remedy(self, space: CoordinateSpace) -> str | None:
         if space.unit is Unit.NORMALISED:
             return _scaling_advice(space.table.unit)
         if space.unit is Unit.DEGREES:

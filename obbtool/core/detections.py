@@ -14,24 +14,16 @@ import numpy as np
 from msgspec import UNSET
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from obbtool.core.arguments import one_each
-from obbtool.core.arrays import Flags, Floats, Rows, Values, to_numpy
+from obbtool.core.arguments import check_one_per_box
+from obbtool.core.arrays import Floats, Mask, ObjectArray, Rows, to_numpy
 from obbtool.core.box_column import BoxColumn
-from obbtool.core.boxes import (
-    KINDS,
-    Boxes,
-    as_boxes,
-    as_floats,
-    check_boxes,
-    check_scores,
-    in_argument,
-)
-from obbtool.core.class_table import NO_CLASS_FACTS, ClassTable, numbering_named
-from obbtool.core.errors import ObbError, counted, listed, option, quoted
+from obbtool.core.boxes import KINDS, Boxes
+from obbtool.core.classes import EMPTY_CLASS_TABLE, ClassTable, parse_numbering
+from obbtool.core.errors import ObbError, option, plural, quote, quote_list
 from obbtool.core.images import (
     CRS_KEY,
+    EMPTY_IMAGE_TABLE,
     IMAGE_KEYS,
-    NO_IMAGE_FACTS,
     SIZE_KEY,
     ImageLookup,
     ImageTable,
@@ -39,9 +31,10 @@ from obbtool.core.images import (
     warn_of_impossible_names,
 )
 from obbtool.core.names import Name, Names, Origins, as_name_list, as_names
-from obbtool.core.units import Unit, common_unit, unit_named, unit_of_pixels
+from obbtool.core.units import Unit, common_unit, infer_unit_assuming_pixels, parse_unit
+from obbtool.core.validation import argument_locator, as_boxes, as_floats, check_boxes, check_scores
 
-OWN_KEYS = frozenset(["image", "label", "score", *KINDS])
+RESERVED_KEYS = frozenset(["image", "label", "score", *KINDS])
 """The record keys that have dedicated columns. Neither they nor "difficult" can be extras."""
 
 
@@ -78,12 +71,12 @@ class Detections:
     labels: Names
     origins: Origins
     scores: Floats | None = None
-    difficulty: Values | None = None  # As the file gave it: a boolean, or DOTA's level.
-    extra_columns: Mapping[str, Values] = field(default_factory=dict)
+    difficulty: ObjectArray | None = None  # As the file gave it: a boolean, or DOTA's level.
+    extra_columns: Mapping[str, ObjectArray] = field(default_factory=dict)
     # Values that only the scorer and the writer of the file's format use. They are not extras.
-    stated: Mapping[str, NDArray[Any]] = field(default_factory=dict)
-    image_table: ImageTable = field(default_factory=lambda: NO_IMAGE_FACTS)
-    class_table: ClassTable = NO_CLASS_FACTS
+    format_columns: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    image_table: ImageTable = field(default_factory=lambda: EMPTY_IMAGE_TABLE)
+    class_table: ClassTable = EMPTY_CLASS_TABLE
     unit: Unit = Unit.PIXELS
     # For "image", "label", "score" or "angle": the input's fields that make it ambiguous.
     undecided: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
@@ -129,13 +122,13 @@ class Detections:
         """
         given = as_boxes(boxes, "boxes", box)
         given = given.with_numbers(to_numpy(given.numbers).copy())
-        check_boxes(given, in_argument("boxes"))
+        check_boxes(given, argument_locator("boxes"))
         count, difficulty = len(given), None
         if scores is not None:
-            scores = one_each(as_floats(scores, "scores"), count, "scores").copy()
-            check_scores(scores, in_argument("scores"))
+            scores = check_one_per_box(as_floats(scores, "scores"), count, "scores").copy()
+            check_scores(scores, argument_locator("scores"))
         if difficult is not None:
-            marks = one_each(to_numpy(difficult), count, "difficult")
+            marks = check_one_per_box(to_numpy(difficult), count, "difficult")
             if marks.dtype.kind not in "biuf":
                 raise ObbError(f"difficult: expected booleans, but got type {marks.dtype}.")
             difficulty = (marks != 0).astype(object)
@@ -146,18 +139,18 @@ class Detections:
             geometry=BoxColumn(given),
             images=as_names(images, count, "images"),
             labels=as_names(labels, count, "labels"),
-            origins=Origins.counting("row", count, first=0),
+            origins=Origins.numbered("row", count, first=0),
             scores=scores,
             difficulty=difficulty,
             extra_columns=columns,
         )
-        table = with_image_keys_absorbed(table)
+        table = image_keys_to_table(table)
         if class_numbers is not None:
-            class_table = ClassTable(numbering=numbering_named(class_numbers), is_declared=True)
+            class_table = ClassTable(numbering=parse_numbering(class_numbers), is_declared=True)
             table = replace(table, class_table=class_table)
         if unit is not None:
-            return replace(table, unit=unit_named(unit))
-        inferred = unit_of_pixels(table.geometry, [table.images], doubt=Unit.AS_GIVEN)
+            return replace(table, unit=parse_unit(unit))
+        inferred = infer_unit_assuming_pixels(table.geometry, [table.images], doubt=Unit.AS_GIVEN)
         return table if inferred is table.unit else replace(table, unit=inferred)
 
     @classmethod
@@ -233,7 +226,7 @@ class Detections:
         if len(parts) <= 1:
             return parts[0] if parts else cls.from_arrays([])
         if keys := _conflicting_image_keys(parts):
-            parts = [with_image_keys_as_columns(part, keys) for part in parts]
+            parts = [image_keys_to_columns(part, keys) for part in parts]
         filled = [part for part in parts if len(part)] or parts
         lengths = list(map(len, filled))
 
@@ -252,9 +245,9 @@ class Detections:
             scores=_concatenate_columns([part.scores for part in filled], lengths),
             difficulty=_concatenate_columns([part.difficulty for part in filled], lengths),
             extra_columns=join_by_key([part.extra_columns for part in filled]),
-            stated=join_by_key([part.stated for part in filled]),
-            image_table=ImageTable.merged([part.image_table for part in parts]),
-            class_table=ClassTable.merged(list(map(_class_table_for_merging, parts))),
+            format_columns=join_by_key([part.format_columns for part in filled]),
+            image_table=ImageTable.merge([part.image_table for part in parts]),
+            class_table=ClassTable.merge(list(map(_class_table_for_merging, parts))),
             unit=common_unit(part.unit for part in filled),
             undecided={
                 role: tuple(
@@ -280,7 +273,7 @@ class Detections:
             scores=None if self.scores is None else self.scores[picked],
             difficulty=None if self.difficulty is None else self.difficulty[picked],
             extra_columns={key: column[picked] for key, column in self.extra_columns.items()},
-            stated={key: column[picked] for key, column in self.stated.items()},
+            format_columns={key: column[picked] for key, column in self.format_columns.items()},
             image_table=self.image_table,
             class_table=self.class_table,
             unit=self.unit,
@@ -289,7 +282,7 @@ class Detections:
 
     def __repr__(self) -> str:
         images, classes = len(self.images.table), len(self.labels.used())
-        sizes = counted(len(self), "box"), counted(images, "image"), counted(classes, "class")
+        sizes = plural(len(self), "box"), plural(images, "image"), plural(classes, "class")
         return f"<Detections: {', '.join(sizes)}>"
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
@@ -305,10 +298,10 @@ class Detections:
     @cached_property
     def shapes(self) -> Boxes:
         """All the boxes as one `Boxes`. If kinds are mixed, they become polygons."""
-        return self.geometry.uniform()
+        return self.geometry.to_boxes()
 
     @property
-    def difficult(self) -> Flags:
+    def difficult(self) -> Mask:
         """Whether each box is marked as difficult."""
         levels = self.difficulty
         return np.zeros(len(self), bool) if levels is None else levels.astype(bool)
@@ -348,7 +341,7 @@ class Detections:
         )
         wanted = set(resolved.values())
         kept = [name for name in self.images.table if name is not None and str(name) in wanted]
-        return only_on_images(self, kept)
+        return select_images(self, kept)
 
     def to_supervision(self, classes: Sequence[str] | None = None) -> Any:
         """Convert one image's boxes to a `supervision.Detections`.
@@ -369,8 +362,8 @@ class Detections:
 
         if len(images := self.images.used()) > 1:
             raise ObbError(
-                f"supervision holds one image, but these boxes are on {listed(images, 3)}. Pick "
-                "one with on_images."
+                f"supervision holds one image, but these boxes are on {quote_list(images, 3)}. "
+                "Pick one with on_images."
             )
         extras = {key: column for key, column in self.extras.items() if key not in IMAGE_KEYS}
         order = self.class_table.listed if classes is None else classes
@@ -380,7 +373,7 @@ class Detections:
         """Return the scores, or raise an error if any box has none."""
         scores = np.full(len(self), np.nan) if self.scores is None else self.scores
         if (missing := np.isnan(scores)).any():
-            others = f" (its other keys are {listed(self.extra_columns)})"
+            others = f" (its other keys are {quote_list(self.extra_columns)})"
             raise ObbError(
                 f"{self.origins.locate(int(missing.argmax()))}: this box has no score"
                 f'{others if self.extra_columns else ""}. Give each detection a "score", or name '
@@ -392,13 +385,13 @@ class Detections:
 
     @cached_property
     def _extras(self) -> dict[str, NDArray[Any]]:
-        columns = with_image_keys_as_columns(self).extra_columns
+        columns = image_keys_to_columns(self).extra_columns
         return {key: _as_public_column(column) for key, column in columns.items()}
 
     @cached_property
     def image_lookup(self) -> ImageLookup:
         """Finds this table's images by other spellings of their names."""
-        full_lookup, names = self.image_table.whole, self.images.table
+        full_lookup, names = self.image_table.full_lookup, self.images.table
         if full_lookup and full_lookup.covers(names):
             return full_lookup
         return ImageLookup(names, self.image_table.aliases)
@@ -407,17 +400,17 @@ class Detections:
 _Table = TypeVar("_Table", bound=Detections)
 
 
-def passing_key(key: str) -> str:
+def to_extra_key(key: str) -> str:
     """Return the name of the extra column for another tool's key. Reserved keys get a prefix."""
-    return f"source_{key}" if key in OWN_KEYS else key
+    return f"source_{key}" if key in RESERVED_KEYS else key
 
 
-def as_objects(column: NDArray[Any]) -> Values:
+def as_objects(column: NDArray[Any]) -> ObjectArray:
     """Convert a column of any shape to an object array, with one Python value for each row."""
     return np.fromiter(column.tolist(), object, len(column))
 
 
-def numbers_in(table: Detections, key: str, default: ArrayLike) -> Floats:
+def extra_as_numbers(table: Detections, key: str, default: ArrayLike) -> Floats:
     """Return an extra column as numbers. Boxes without a value get `default`.
 
     Each box's value must have the same shape as `default`.
@@ -431,13 +424,13 @@ def numbers_in(table: Detections, key: str, default: ArrayLike) -> Floats:
         numbers[rows] = np.array(column[rows].tolist(), float).reshape(len(rows), *fallback.shape)
     except (TypeError, ValueError, OverflowError):
         raise ObbError(
-            f"{table.origins.locate(rows[0])}: from here on, each {quoted(key)} must be "
-            f"{counted(fallback.size, 'number')}. Correct those that are not."
+            f"{table.origins.locate(rows[0])}: from here on, each {quote(key)} must be "
+            f"{plural(fallback.size, 'number')}. Correct those that are not."
         ) from None
     return numbers
 
 
-def only_on_images(table: _Table, names: Sequence[Name]) -> _Table:
+def select_images(table: _Table, names: Sequence[Name]) -> _Table:
     """Keep only these images and their boxes. Names must be spelt exactly as in the table."""
     new_codes = {name: code for code, name in enumerate(names)}
     codes = np.array([new_codes.get(name, -1) for name in table.images.table], np.int64)
@@ -445,29 +438,29 @@ def only_on_images(table: _Table, names: Sequence[Name]) -> _Table:
     return replace(
         kept,
         images=Names(codes[kept.images.codes], tuple(names)),
-        image_table=table.image_table.renamed({name: name for name in names}).replace(
-            whole=table.image_lookup
+        image_table=table.image_table.rename({name: name for name in names}).replace(
+            full_lookup=table.image_lookup
         ),
     )
 
 
-def with_images_renamed(table: Detections, rename: Callable[[Name], Name]) -> Detections:
+def rename_images(table: Detections, rename: Callable[[Name], Name]) -> Detections:
     """Rename the images, in the rows and in the image table."""
-    if (images := table.images.renamed(rename)) is table.images:
+    if (images := table.images.rename(rename)) is table.images:
         return table
-    image_table = table.image_table.renamed({name: rename(name) for name in table.images.table})
+    image_table = table.image_table.rename({name: rename(name) for name in table.images.table})
     return replace(table, images=images, image_table=image_table)
 
 
-def with_image_keys_absorbed(table: _Table) -> _Table:
+def image_keys_to_table(table: _Table) -> _Table:
     """Move extra columns that describe images, such as `image_size`, into the image table."""
-    image_table, columns = table.image_table.absorbing(table.images, table.extra_columns)
+    image_table, columns = table.image_table.take_from_columns(table.images, table.extra_columns)
     if image_table is table.image_table:
         return table
     return replace(table, image_table=image_table, extra_columns=columns)
 
 
-def with_image_keys_as_columns(table: Detections, keys: Collection[str] = IMAGE_KEYS) -> Detections:
+def image_keys_to_columns(table: Detections, keys: Collection[str] = IMAGE_KEYS) -> Detections:
     """Repeat each image's size and coordinate system on its boxes, as extra columns."""
     columns = dict(table.extra_columns)
     for key, by_image in table.image_table.record_keys(keys).items():
@@ -478,7 +471,7 @@ def with_image_keys_as_columns(table: Detections, keys: Collection[str] = IMAGE_
     return replace(table, extra_columns=columns, image_table=image_table)
 
 
-def without_image_keys(table: _Table, keys: Collection[str]) -> _Table:
+def drop_image_keys(table: _Table, keys: Collection[str]) -> _Table:
     """Drop the extra columns of image sizes or coordinate systems, after boxes have moved.
 
     A column that has one of these keys, but holds no valid size or system, is kept.
@@ -489,20 +482,20 @@ def without_image_keys(table: _Table, keys: Collection[str]) -> _Table:
     return replace(table, extra_columns=columns)
 
 
-def _as_extra_column(key: str, values: Any, count: int) -> Values:
+def _as_extra_column(key: str, values: Any, count: int) -> ObjectArray:
     """Check a caller's extra column for `count` boxes, and convert it to plain Python values."""
-    if not isinstance(key, str) or key in OWN_KEYS or key == "difficult":
-        raise ObbError(f"extras: {quoted(key)} cannot be an extra column. Choose another name.")
+    if not isinstance(key, str) or key in RESERVED_KEYS or key == "difficult":
+        raise ObbError(f"extras: {quote(key)} cannot be an extra column. Choose another name.")
     try:
         items = msgspec.to_builtins(values, enc_hook=lambda value: value.tolist(), str_keys=True)
     except (AttributeError, TypeError):
         raise ObbError(f"extras[{key!r}]: give values that JSON can hold.") from None
     if not isinstance(items, list | tuple) or len(items) != count:
-        raise ObbError(f"extras[{key!r}]: give a list of {counted(count, 'value')}, one per box.")
+        raise ObbError(f"extras[{key!r}]: give a list of {plural(count, 'value')}, one per box.")
     return np.fromiter(items, object, count)
 
 
-def _as_public_column(column: Values) -> NDArray[Any]:
+def _as_public_column(column: ObjectArray) -> NDArray[Any]:
     """Convert to a read-only array of the narrowest type. Missing values become NaN or None."""
     values = np.where(column == UNSET, np.array(None), column)
     types = set(map(type, values))

@@ -1,16 +1,20 @@
-"""Errors and warnings, and helpers that format their messages."""
+"""Errors and warnings, helpers that format their messages, and checks for running out of memory."""
 
 import inspect
+import os
+import re
+import sys
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
 T = TypeVar("T")
-Locate = Callable[[int], str]
+RowLocator = Callable[[int], str]
 """A function that says where a row came from, for the start of an error message."""
 _collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
 on_command_line: ContextVar[bool] = ContextVar("on_command_line", default=False)
@@ -43,7 +47,7 @@ def warn(message: str) -> None:
 
 
 @contextmanager
-def collected_warnings(messages: list[str]) -> Iterator[None]:
+def collect_warnings(messages: list[str]) -> Iterator[None]:
     """Append this thread's warnings to `messages` instead of issuing them.
 
     `warnings.catch_warnings` cannot do this, because it affects all threads.
@@ -56,7 +60,7 @@ def collected_warnings(messages: list[str]) -> Iterator[None]:
 
 
 @contextmanager
-def located(place: str) -> Iterator[None]:
+def prefix_errors(place: str) -> Iterator[None]:
     """Put `place` at the start of the message of any `ObbError` raised in this block."""
     try:
         yield
@@ -65,7 +69,7 @@ def located(place: str) -> Iterator[None]:
 
 
 @contextmanager
-def checking_options() -> Iterator[None]:
+def as_option_errors() -> Iterator[None]:
     """Turn any `ObbError` raised in this block into an `OptionError`."""
     try:
         yield
@@ -76,46 +80,46 @@ def checking_options() -> Iterator[None]:
 def one_of(what: str, value: T, choices: Collection[T]) -> T:
     """Return the value if it is among the choices, or raise an `OptionError` that lists them."""
     if value not in tuple(choices):
-        raise OptionError(f"unknown {what} {quoted(value)}. Choose from {listed(choices, 40)}.")
+        raise OptionError(f"unknown {what} {quote(value)}. Choose from {quote_list(choices, 40)}.")
     return value
 
 
-def quoted(value: object) -> str:
+def quote(value: object) -> str:
     """Format a user's value for a message: in quotes, printable and at most 80 characters.
 
-    >>> print(quoted("ship\\x1b[0m"))
+    >>> print(quote("ship\\x1b[0m"))
     'ship\\x1b[0m'
     """
     text = repr(value)
     return text if len(text) <= 80 else f"{text[:77]}..."
 
 
-def listed(values: Iterable[object], most: int = 5) -> str:
+def quote_list(values: Iterable[object], limit: int = 5) -> str:
     """Quote the first few values, and say how many more there are.
 
-    >>> listed("abcd", most=2)
+    >>> quote_list("abcd", limit=2)
     "'a', 'b' and 2 more"
     """
     remaining = iter(values)
-    shown = ", ".join(map(quoted, islice(remaining, most)))
+    shown = ", ".join(map(quote, islice(remaining, limit)))
     more = sum(1 for _ in remaining)
     return f"{shown} and {more:,} more" if more else shown
 
 
-def counted(count: int, noun: str) -> str:
+def plural(count: int, noun: str) -> str:
     """Format a count with its noun, in the singular or the plural.
 
-    >>> counted(1, "box"), counted(1200, "box"), counted(0, "image")
+    >>> plural(1, "box"), plural(1200, "box"), plural(0, "image")
     ('1 box', '1,200 boxes', '0 images')
     """
     ending = "" if count == 1 else "es" if noun.endswith(("s", "x")) else "s"
     return f"{count:,} {noun}{ending}"
 
 
-def reason(error: OSError) -> str:
+def describe_os_error(error: OSError) -> str:
     """Describe why a system call failed. Some errors, such as a timeout, have no text.
 
-    >>> reason(OSError(28, "No space left on device")), reason(TimeoutError())
+    >>> describe_os_error(OSError(28, "No space left on device")), describe_os_error(TimeoutError())
     ('No space left on device', 'TimeoutError')
     """
     return error.strerror or str(error) or type(error).__name__
@@ -131,7 +135,7 @@ def option(keyword: str, value: object = None) -> str:
 
     >>> option("angle", "deg-cw"), option("allow_empty", True), option("classes")
     ('angle="deg-cw"', 'allow_empty=True', '`classes`')
-    >>> with naming_flags():
+    >>> with use_flag_names():
     ...     option("truth_fields", {"score": "conf"}), option("allow_empty", True)
     ('--truth-field score=conf', '--allow-empty')
     """
@@ -153,21 +157,84 @@ def flag_name(keyword: str) -> str:
     return "-".join(_FLAG_NAMES.get(word, word) for word in words)
 
 
-def argument(keyword: str) -> str:
+def option_name(keyword: str) -> str:
     """Format an option's name without backticks, for a message about its value."""
     return option(keyword).strip("`")
 
 
-def worded(*, command_line: str, python: str) -> str:
+def cli_or_python(*, command_line: str, python: str) -> str:
     """Choose between two texts, depending on whether messages are for the command line."""
     return command_line if on_command_line.get() else python
 
 
 @contextmanager
-def naming_flags(enabled: bool = True) -> Iterator[None]:
+def use_flag_names(enabled: bool = True) -> Iterator[None]:
     """Within this block, messages name options as command-line flags."""
     token = on_command_line.set(enabled)
     try:
         yield
     finally:
         on_command_line.reset(token)
+
+
+ALWAYS_FITS = 1 << 26
+"""Up to this many bytes are assumed to fit in memory, without a check."""
+_LINUX_LIMITS = (
+    ("/proc/meminfo", r"MemAvailable:\s*(\d+) kB", 1024),
+    ("/sys/fs/cgroup/memory.max", r"(\d+)", 1),
+    ("/sys/fs/cgroup/memory/memory.limit_in_bytes", r"(\d+)", 1),
+    ("/proc/self/limits", r"Max address space +(\d+)", 1),
+)
+
+
+def fits_in_memory(size: int) -> bool:
+    """Whether this many bytes fit in the machine's memory, and within the process's limits.
+
+    Linux and macOS allow too large an allocation, and kill the process when it is used. Windows,
+    which has no `sysconf`, refuses the allocation itself and needs no check.
+    """
+    if size <= ALWAYS_FITS or not hasattr(os, "sysconf"):
+        return True
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for path, pattern, unit in _LINUX_LIMITS:
+        with suppress(OSError):
+            limits += [int(count) * unit for count in re.findall(pattern, Path(path).read_text())]
+    return size <= min(limits)
+
+
+def check_input_fits(name: str, size: int, held: int = 0) -> None:
+    """Refuse an input that needs `size` bytes to read, of which `held` are already allocated."""
+    if not fits_in_memory(size - held):
+        raise ObbError(
+            f"{name}: reading this takes {size / 1e9:,.1f} GB of memory or more, which is not "
+            f"free. {sharding_advice()}"
+        )
+
+
+def sharding_advice() -> str:
+    """Return the remedy for an input that is too large for memory."""
+    return (
+        "Split it by image into several files. nms, merge and eval read a folder one file at a "
+        f"time if you pass {option('scheduler', 'local')}."
+    )
+
+
+def memory_errors() -> tuple[type[Exception], ...]:
+    """Return the types of out-of-memory error: Python's, and torch's if torch is imported."""
+    torch = sys.modules.get("torch")
+    return (MemoryError, torch.OutOfMemoryError) if torch else (MemoryError,)
+
+
+def memory_error_type(error: Exception) -> type[ObbError]:
+    """Return the type of `ObbError` to raise instead of an out-of-memory error.
+
+    For a GPU, the type also derives from torch's error, so that code which catches that works.
+    """
+    if isinstance(error, MemoryError):
+        return ObbError
+    return _obb_error_subclass(sys.modules["torch"].OutOfMemoryError)
+
+
+@cache
+def _obb_error_subclass(base: type) -> type[ObbError]:
+    return type(base.__name__, (ObbError, base), {"__module__": __name__})

@@ -13,12 +13,12 @@ import numpy as np
 from msgspec import UNSET
 
 from obbtool.core.affine import Affine
-from obbtool.core.arrays import Values
-from obbtool.core.errors import ObbError, listed, option, quoted, warn, worded
+from obbtool.core.arrays import ObjectArray
+from obbtool.core.errors import ObbError, cli_or_python, option, quote, quote_list, warn
 from obbtool.core.names import Name, Names
-from obbtool.core.values import Value
+from obbtool.core.values import FrozenStruct
 
-PICTURE_SUFFIXES = frozenset(
+IMAGE_SUFFIXES = frozenset(
     [".avif", ".bmp", ".gif", ".jp2", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"]
 )
 
@@ -33,20 +33,20 @@ def is_tile(name: Name) -> bool:
     return isinstance(name, str) and bool(TILE_NAME.fullmatch(name))
 
 
-def bare_name(name: str) -> str:
+def image_stem(name: str) -> str:
     """Remove the folder and an image file's extension from a name. Other dots are kept.
 
-    >>> bare_name("val/P1.rf.9e.PNG"), bare_name("C:\\\\scans\\\\v1.2")
+    >>> image_stem("val/P1.rf.9e.PNG"), image_stem("C:\\\\scans\\\\v1.2")
     ('P1.rf.9e', 'v1.2')
     """
     name = name.replace("\\", "/").rpartition("/")[2]
     stem, dot, extension = name.rpartition(".")
-    return stem if stem and f"{dot}{extension.lower()}" in PICTURE_SUFFIXES else name
+    return stem if stem and f"{dot}{extension.lower()}" in IMAGE_SUFFIXES else name
 
 
-def is_a_picture(path: str) -> bool:
+def has_image_suffix(path: str) -> bool:
     """Whether the name ends in an image file's extension."""
-    return f".{path.rpartition('.')[2].lower()}" in PICTURE_SUFFIXES and "." in path
+    return f".{path.rpartition('.')[2].lower()}" in IMAGE_SUFFIXES and "." in path
 
 
 def without_icdar_prefix(name: str) -> str:
@@ -55,7 +55,7 @@ def without_icdar_prefix(name: str) -> str:
 
 def image_key(name: Name) -> str | None:
     """Reduce an image's name to a key that is equal for all spellings of that name."""
-    return None if name is None else without_icdar_prefix(bare_name(normalize("NFC", str(name))))
+    return None if name is None else without_icdar_prefix(image_stem(normalize("NFC", str(name))))
 
 
 def _folders_differ(a: str, b: str) -> bool:
@@ -113,8 +113,8 @@ class ImageLookup:
             matches = {known for known in matches if _folders_agree(known, name)} or matches
         if len(matches) > 1:
             raise ObbError(
-                f"the image {quoted(name)} could be any of {listed(sorted(matches))}. Use one of "
-                "those names."
+                f"the image {quote(name)} could be any of {quote_list(sorted(matches))}. Use one "
+                "of those names."
             )
         return next(iter(matches), None)
 
@@ -151,7 +151,7 @@ def warn_of_impossible_names(missing: Sequence[Name], known: Sequence[Name]) -> 
         remedy = "Its images are numbers. If those are COCO ids, pick them by id"
     else:
         return
-    warn(f"this table has no image {quoted(name)}. {remedy}.")
+    warn(f"this table has no image {quote(name)}. {remedy}.")
 
 
 Size = tuple[float, float]
@@ -164,14 +164,14 @@ _COCO_ID_KEY, _FILE_KEY, _ALIAS_KEY = NAME_KEYS = "coco_image_id", "coco_file_na
 """The keys of ground truth records that hold other names for the box's image."""
 
 
-class Placement(Value, frozen=True, gc=False):
+class Placement(FrozenStruct, frozen=True, gc=False):
     """Where an image lies within a larger one."""
 
     scene: Name
     to_scene: Affine
 
 
-class ImageTable(Value, frozen=True):
+class ImageTable(FrozenStruct, frozen=True):
     """Metadata of images. Each mapping is by image name, and omits images that have no value."""
 
     sizes: Mapping[Name, Size] = {}
@@ -194,15 +194,15 @@ class ImageTable(Value, frozen=True):
     """For detections: whether an image without boxes counts as processed, as in KITTI."""
     document: Mapping[str, Any] = {}
     """The parts of a COCO file other than images and annotations, kept for the COCO writer."""
-    whole: ImageLookup | None = None
+    full_lookup: ImageLookup | None = None
     """After selecting images: the lookup of the full set, so that names still resolve the same."""
 
     @classmethod
-    def merged(cls, tables: Sequence["ImageTable"]) -> "ImageTable":
+    def merge(cls, tables: Sequence["ImageTable"]) -> "ImageTable":
         """Combine the metadata of several tables."""
-        tables = [table for table in tables if table is not NO_IMAGE_FACTS]
+        tables = [table for table in tables if table is not EMPTY_IMAGE_TABLE]
         if len(tables) <= 1:
-            return tables[0] if tables else NO_IMAGE_FACTS
+            return tables[0] if tables else EMPTY_IMAGE_TABLE
         aliases: dict[Name, Name] = {}
         for alias, name in chain.from_iterable(table.aliases.items() for table in tables):
             # An alias that refers to two images is dropped.
@@ -221,9 +221,9 @@ class ImageTable(Value, frozen=True):
             document=next((table.document for table in tables if table.document), {}),
         )
 
-    def renamed(self, names: Mapping[Name, Name]) -> "ImageTable":
+    def rename(self, names: Mapping[Name, Name]) -> "ImageTable":
         """Keep only the images in `names`, which maps each old name to its new name."""
-        if self is NO_IMAGE_FACTS:
+        if self is EMPTY_IMAGE_TABLE:
             return self
 
         def rename_keys(column: Mapping[Name, Any]) -> dict[Name, Any]:
@@ -237,14 +237,14 @@ class ImageTable(Value, frozen=True):
             placements=rename_keys(self.placements),
             files=rename_keys(self.files),
             folder=self.folder,
-            whole=self.whole,
+            full_lookup=self.full_lookup,
             has_coco_ids=self.has_coco_ids,
             lists_empty_images=self.lists_empty_images,
             document=self.document,
             aliases={alias: names[old] for alias, old in self.aliases.items() if old in names},
         )
 
-    def to_picture(self, name: Name) -> Size:
+    def scale_to_file(self, name: Name) -> Size:
         """Return the factors for x and y, if the image file was resized after it was labelled.
 
         If the labels only have the width and the height swapped, the boxes are not scaled.
@@ -256,7 +256,7 @@ class ImageTable(Value, frozen=True):
 
     def record_keys(self, keys: Collection[str]) -> dict[str, Mapping[Name, Any]]:
         """Return the metadata to write into records: for each of these keys, a value by image."""
-        sizes = {name: list(map(whole_if_possible, size)) for name, size in self.sizes.items()}
+        sizes = {name: list(map(int_if_whole, size)) for name, size in self.sizes.items()}
         columns: dict[str, Mapping[Name, Any]] = {CRS_KEY: self.crs, SIZE_KEY: sizes}
         if self.has_coco_ids and _COCO_ID_KEY in keys:
             columns[_COCO_ID_KEY] = {name: id for id, name in self.aliases.items()}
@@ -269,9 +269,9 @@ class ImageTable(Value, frozen=True):
             }
         return {key: column for key, column in columns.items() if column and key in keys}
 
-    def absorbing(
-        self, images: Names, columns: Mapping[str, Values]
-    ) -> tuple["ImageTable", dict[str, Values]]:
+    def take_from_columns(
+        self, images: Names, columns: Mapping[str, ObjectArray]
+    ) -> tuple["ImageTable", dict[str, ObjectArray]]:
         """Move metadata from records' columns into this table. Return it and the other columns.
 
         This is the inverse of `record_keys`. A column stays a column if its values are malformed,
@@ -311,7 +311,7 @@ class ImageTable(Value, frozen=True):
         return table, remaining
 
 
-NO_IMAGE_FACTS = ImageTable()
+EMPTY_IMAGE_TABLE = ImageTable()
 
 
 def as_size(value: Any) -> Size | None:
@@ -327,13 +327,13 @@ def as_size(value: Any) -> Size | None:
     return size if all(0 < side < 1e9 for side in size) else None
 
 
-def ask_for_sizes() -> str:
+def image_size_advice() -> str:
     """Return the remedy for an image whose size is unknown."""
-    size = worded(command_line="--image-size WxH", python="image_size=(width, height)")
+    size = cli_or_python(command_line="--image-size WxH", python="image_size=(width, height)")
     return f"Pass {size}, or {option('images')} with the folder of images."
 
 
-def _values_by_image(images: Names, column: Values) -> dict[Name, Any]:
+def _values_by_image(images: Names, column: ObjectArray) -> dict[Name, Any]:
     """Return each image's value, or nothing at all if the boxes of any image disagree."""
     values = np.full(len(images.table), UNSET, object)
     values[images.codes] = column
@@ -354,5 +354,5 @@ def _union(columns: Iterable[Mapping[Name, Any]]) -> dict[Name, Any]:
     return {name: value for column in columns for name, value in column.items()}
 
 
-def whole_if_possible(side: float) -> float:
+def int_if_whole(side: float) -> float:
     return int(side) if side == int(side) else side

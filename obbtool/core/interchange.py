@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from obbtool.core.arrays import Floats, to_numpy
-from obbtool.core.boxes import HBOX, QUAD, Boxes, ask_for_footprints
-from obbtool.core.errors import ObbError, counted, listed, quoted, warn
-from obbtool.core.images import bare_name
+from obbtool.core.boxes import HBOX, QUAD, Boxes, footprint_advice
+from obbtool.core.errors import ObbError, plural, quote, quote_list, warn
+from obbtool.core.images import image_stem
 from obbtool.core.names import Name, as_name_list
 from obbtool.core.optional import require
 
@@ -21,13 +21,15 @@ _CORNERS, _CLASS_NAME = "xyxyxyxy", "class_name"
 def ultralytics_images(paths: Sequence[Any], names: Iterable[str | int] | None) -> list[Name]:
     """Return a distinct image name for each result: from `names`, or else from its path."""
     images = (
-        [bare_name(str(path)) for path in paths] if names is None else as_name_list(names, "images")
+        [image_stem(str(path)) for path in paths]
+        if names is None
+        else as_name_list(names, "images")
     )
     if len(images) != len(paths):
-        raise ObbError(f"images: give {counted(len(paths), 'name')}, one for each result.")
+        raise ObbError(f"images: give {plural(len(paths), 'name')}, one for each result.")
     if repeated := [name for name, count in Counter(images).items() if count > 1]:
         raise ObbError(
-            f"several results are named {quoted(repeated[0])}, as a video's frames are. Give each "
+            f"several results are named {quote(repeated[0])}, as a video's frames are. Give each "
             "its own name, as with images=range(len(results))."
         )
     return list(images)
@@ -77,20 +79,20 @@ def as_supervision(
     """Build a `supervision.Detections`. `classes`, unless empty, gives each name its id."""
     supervision = require("supervision", "to_supervision")
     if boxes.kind.is_3d:
-        raise ObbError(f"supervision has no 3D boxes. {ask_for_footprints()}")
+        raise ObbError(f"supervision has no 3D boxes. {footprint_advice()}")
     data = {key: np.array(column) for key, column in extras.items()}
     class_ids, track_ids = data.pop(_CLASS_ID_KEY, None), data.pop(_TRACK_KEY, None)
     if boxes.kind is not HBOX:
         if boxes.width > 8:
             warn("supervision has no polygons, so each became its minimum-area rectangle.")
-        data[_CORNERS] = np.array(boxes.converted(QUAD).numbers).reshape(-1, 4, 2)
+        data[_CORNERS] = np.array(boxes.convert(QUAD).numbers).reshape(-1, 4, 2)
     if all(isinstance(label, int) for label in labels):
         class_ids = np.array(labels, int)
     elif any(label is not None for label in labels):
         data[_CLASS_NAME] = np.array([str(label) for label in labels])
         class_ids = _class_indices(data[_CLASS_NAME].tolist(), classes) if classes else class_ids
     return supervision.Detections(
-        xyxy=boxes.converted(HBOX).numbers.copy(),
+        xyxy=boxes.convert(HBOX).numbers.copy(),
         confidence=None if scores is None else scores.copy(),
         class_id=class_ids,
         tracker_id=track_ids,
@@ -101,5 +103,5 @@ def as_supervision(
 def _class_indices(names: list[str], classes: Sequence[str]) -> Any:
     numbers = {name: number for number, name in enumerate(classes)}
     if unknown := sorted(set(names) - numbers.keys()):
-        raise ObbError(f"classes lacks {listed(unknown)}. List every class of the table.")
+        raise ObbError(f"classes lacks {quote_list(unknown)}. List every class of the table.")
     return np.array([numbers[name] for name in names])

@@ -1,35 +1,33 @@
 """Columns of image names, class names and source locations, stored as codes into a table."""
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, compress, count
 from operator import is_
 from typing import Any, Self, overload
-from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from obbtool.core.arguments import one_each
-from obbtool.core.arrays import Flags, Indices, Rows, is_tensor, to_numpy
-from obbtool.core.errors import Locate, ObbError, quoted
-from obbtool.core.values import Value
+from obbtool.core.arguments import check_one_per_box
+from obbtool.core.arrays import Indices, Mask, Rows, is_tensor, to_numpy
+from obbtool.core.errors import ObbError, RowLocator, quote
+from obbtool.core.values import FrozenStruct
 
 Name = str | int | None
 """The name of an image or a class. It is None for a box that has none."""
-NAMELESS = "object"
+DEFAULT_NAME = "object"
 """The name used for the only image or class, if no box has one."""
 
 _CHUNK_SIZE = 1 << 18
 """Long columns are encoded in chunks, because Python handles Ctrl-C only between calls."""
 
 
-class Names(Value, frozen=True, eq=False):
+class Names(FrozenStruct, frozen=True, eq=False):
     """A categorical column: row i is named `table[codes[i]]`. The table may hold unused names.
 
-    >>> names = Names.of(["ship", "plane", "ship"])
+    >>> names = Names.from_values(["ship", "plane", "ship"])
     >>> names.table, names.codes.tolist()
     (('ship', 'plane'), [0, 1, 0])
     >>> names == "ship"
@@ -40,7 +38,7 @@ class Names(Value, frozen=True, eq=False):
     table: tuple[Name, ...]
 
     @classmethod
-    def of(cls, values: Sequence[Name]) -> Self:
+    def from_values(cls, values: Sequence[Name]) -> Self:
         """Encode the values. The table lists them in order of first appearance."""
         index: dict[Name, int] = defaultdict(count().__next__)
         codes, coded = np.empty(len(values), np.int64), map(index.__getitem__, values)
@@ -60,7 +58,7 @@ class Names(Value, frozen=True, eq=False):
             if len(columns[0].table) == 1:  # np.zeros uses no memory until it is written to.
                 return cls(np.zeros(sum(map(len, columns)), np.int64), columns[0].table)
             return cls(np.concatenate([column.codes for column in columns]), columns[0].table)
-        merged = cls.of(list(chain.from_iterable(column.table for column in columns)))
+        merged = cls.from_values(list(chain.from_iterable(column.table for column in columns)))
         codes, row, offset = np.empty(sum(map(len, columns)), np.int64), 0, 0
         for column in columns:
             old_codes = column.codes if len(column.table) != 1 else 0
@@ -86,11 +84,11 @@ class Names(Value, frozen=True, eq=False):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.array(self.table, dtype or object)[self.codes]
 
-    def __eq__(self, other: object) -> Flags:  # type: ignore[override]
+    def __eq__(self, other: object) -> Mask:  # type: ignore[override]
         """Compare row by row, as arrays do."""
         return np.asarray(np.asarray(self) == np.asarray(other, object))
 
-    def __ne__(self, other: object) -> Flags:  # type: ignore[override]
+    def __ne__(self, other: object) -> Mask:  # type: ignore[override]
         return ~(self == other)
 
     def tolist(self) -> list[Name]:
@@ -105,14 +103,14 @@ class Names(Value, frozen=True, eq=False):
         """Return the first row with this name, which must be in use."""
         return int(np.argmax(self.codes == self.table.index(name)))
 
-    def renamed(self, rename: Callable[[Name], Name]) -> Self:
+    def rename(self, rename: Callable[[Name], Name]) -> Self:
         """Change each name. Names that become equal are merged."""
         if all(map(is_, table := tuple(map(rename, self.table)), self.table)):
             return self
-        merged = self.of(table)
+        merged = self.from_values(table)
         return type(self)(merged.codes[self.codes], merged.table)
 
-    def within(self, groups: Indices) -> Indices:
+    def subdivide(self, groups: Indices) -> Indices:
         """Split groups by name: rows get equal codes where both group and name are equal."""
         return groups * len(self.table) + self.codes
 
@@ -120,45 +118,18 @@ class Names(Value, frozen=True, eq=False):
         """Convert numbers to text, so that 17 and "17" become the same name."""
         if int not in map(type, self.table):
             return self
-        return self.renamed(as_text)
+        return self.rename(as_text)
 
-    def listing(self, first: Iterable[Name]) -> Self:
+    def with_names_first(self, first: Iterable[Name]) -> Self:
         """Put these names at the start of the table. Each row keeps its name."""
         if (first := tuple(first)) == self.table[: len(first)]:
             return self
-        merged = self.of(first + self.table)
+        merged = self.from_values(first + self.table)
         return type(self)(merged.codes[len(first) :][self.codes], merged.table)
 
 
 def as_text(name: Name) -> str | None:
     return None if name is None else str(name)
-
-
-def respeller(known: Iterable[Name]) -> Callable[[Name], Name]:
-    """Return a function that gives each class one spelling: the known one, or the first seen.
-
-    Letter case is ignored, and spaces, hyphens and underscores are treated as equal. If two known
-    names differ only in that way, names like them are left unchanged.
-
-    >>> list(map(respeller(["small-vehicle", "a", "A"]), ["Small Vehicle", "A"]))
-    ['small-vehicle', 'A']
-    """
-    spellings: dict[Name, list[Name]] = {}
-
-    def key(name: Name) -> Name:
-        return (
-            re.sub(r"[\s_-]+", " ", normalize("NFC", name)).casefold()
-            if isinstance(name, str)
-            else name
-        )
-
-    def respell(name: Name) -> Name:
-        candidates = spellings.setdefault(key(name), [name])
-        return candidates[0] if len(candidates) == 1 else name
-
-    for name in known:
-        spellings.setdefault(key(name), []).append(name)
-    return respell
 
 
 def as_name(value: Any) -> Name:
@@ -169,7 +140,7 @@ def as_name(value: Any) -> Name:
         return int(value)
     if value is None or (isinstance(value, str | int) and not isinstance(value, bool)):
         return value
-    raise TypeError(f"{quoted(value)} is neither text nor a whole number")
+    raise TypeError(f"{quote(value)} is neither text nor a whole number")
 
 
 def as_names(values: ArrayLike | None, count: int, argument: str) -> Names:
@@ -178,19 +149,19 @@ def as_names(values: ArrayLike | None, count: int, argument: str) -> Names:
         array = np.asarray(to_numpy(values) if is_tensor(values) else values, object)
         if array.ndim == 0:
             return Names.repeated(as_name(array.item()), count)
-        return Names.of(one_each(array, count, argument).tolist()).renamed(as_name)
+        return Names.from_values(check_one_per_box(array, count, argument).tolist()).rename(as_name)
     except TypeError as error:
         raise ObbError(f"{argument}: {error}.") from None
 
 
-class Origins(Value, frozen=True, eq=False):
+class Origins(FrozenStruct, frozen=True, eq=False):
     """Where each box was read from: a place such as "dets.jsonl, line", and a number."""
 
     places: Names
     numbers: Indices
 
     @classmethod
-    def within(cls, place: str, numbers: ArrayLike) -> Self:
+    def from_numbers(cls, place: str, numbers: ArrayLike) -> Self:
         """Make origins for rows that have these numbers within one place."""
         numbers = np.asarray(numbers, np.int64)
         return cls(Names.repeated(place, len(numbers)), numbers)
@@ -201,14 +172,14 @@ class Origins(Value, frozen=True, eq=False):
         return cls(Names.concatenate([part.places for part in parts]), numbers)
 
     @classmethod
-    def counting(cls, place: str, count: int, first: int = 1) -> Self:
+    def numbered(cls, place: str, count: int, first: int = 1) -> Self:
         """Make origins for `count` rows that are numbered consecutively within one place."""
-        return cls.within(place, np.arange(first, first + count))
+        return cls.from_numbers(place, np.arange(first, first + count))
 
     def __getitem__(self, rows: Rows) -> Self:
         return type(self)(self.places[rows], self.numbers[rows])
 
-    def locator(self, rows: Indices) -> Locate:
+    def locator(self, rows: Indices) -> RowLocator:
         """Return a `locate` function for the subset that holds these rows."""
         return lambda row: self.locate(int(rows[row]))
 
@@ -225,8 +196,3 @@ def as_name_list(values: Any, argument: str) -> list[Name]:
         return [os.fspath(v) if isinstance(v, os.PathLike) else as_name(v) for v in given]
     except TypeError as error:
         raise ObbError(f"{argument}: {error}.") from None
-
-
-def index_or_name(label: str) -> str | int:
-    """Read plain digits as a class index, since a text file cannot mark a value as a number."""
-    return int(label) if label.isdigit() and re.fullmatch("0|[1-9][0-9]{0,17}", label) else label

@@ -1,8 +1,10 @@
 """Polygons as rows of x, y corners: areas, corner order, crossings and enclosing rectangles."""
 
+from typing import Any
+
 import numpy as np
 
-from obbtool.core.arrays import Array, Floats, detached, following, namespace, to_float64
+from obbtool.core.arrays import Array, Floats, Mask, detach, namespace, next_rows, to_float64
 
 _AREA_TOLERANCE = 1e-9
 """Two rectangles count as equally small if their areas differ by less than this fraction."""
@@ -14,7 +16,7 @@ def signed_areas(polygons: Array) -> Array:
     return (xs[:, :-1] * ys[:, 1:] - ys[:, :-1] * xs[:, 1:]).sum(1) / 2
 
 
-def padded(polygons: Array, width: int) -> Array:
+def pad_corners(polygons: Array, width: int) -> Array:
     """Repeat the last corner until each polygon has at least `width` numbers."""
     missing = (width - polygons.shape[1]) // 2
     if missing <= 0:
@@ -22,24 +24,24 @@ def padded(polygons: Array, width: int) -> Array:
     return namespace(polygons).hstack([polygons, *[polygons[:, -2:]] * missing])
 
 
-def untangled(boxes: Array, values: Array = None) -> Array:
+def untangle_quads(boxes: Array, values: Array = None) -> Array:
     """Swap two corners of each quad that crosses itself. Other boxes are left unchanged.
 
     If `values` of the same shape is given, the swaps are made in that array instead.
 
-    >>> untangled(np.array([[0.0, 0, 4, 0, 0, 2, 4, 2]]))
+    >>> untangle_quads(np.array([[0.0, 0, 4, 0, 0, 2, 4, 2]]))
     array([[0., 0., 4., 0., 4., 2., 0., 2.]])
     """
     values = boxes if values is None else values
     if boxes.shape[1] != 8:
         return values
-    xp, quads = namespace(boxes), detached(boxes)
+    xp, quads = namespace(boxes), detach(boxes)
     # NumPy is faster on chunks that fit in the CPU's cache.
     chunks = np.split(quads, range(4096, len(quads), 4096)) if xp is np else [quads]
     turns = xp.hstack(list(map(_turn_directions, chunks)))
     # A quad that crosses itself turns left at two neighbouring corners, and right at the others.
     left, right = turns > 0, turns < 0
-    changes = left & following(right) | right & following(left)
+    changes = left & next_rows(right) | right & next_rows(left)
     first_crosses_third, second_crosses_fourth = changes[0] & changes[2], changes[1] & changes[3]
     # Tensors skip this shortcut, because reading the result would wait for the GPU.
     if xp is np and not (first_crosses_third | second_crosses_fourth).any():
@@ -113,3 +115,42 @@ def align_polygons(references: Floats, polygons: Floats) -> Floats:
     first[(points == targets).all(axis=1)] = 0
     order = (first[:, None] + np.arange(points.shape[1])) % points.shape[1]
     return np.take_along_axis(points, order, axis=1).view(np.float64)
+
+
+def find_self_crossing(polygons: Floats) -> Mask:
+    """Return a mask of the polygons that have two edges which cross."""
+    crosses = np.zeros(len(polygons), bool)
+    rows = np.flatnonzero(~_are_simple_quads(polygons)) if polygons.shape[1] == 8 else slice(None)
+    crosses[rows] = find_crossing_and_concave(polygons[rows])[0]
+    return crosses
+
+
+def _are_simple_quads(quads: Floats) -> Mask:
+    """A quick test that passes most quads that do not cross themselves, and no quad that does.
+
+    It checks that the second and fourth corners lie on opposite sides of the other diagonal.
+    """
+    x1, y1, x2, y2, x3, y3, x4, y4 = quads.T
+    dx, dy = x3 - x1, y3 - y1
+    second, fourth = (dx * (y - y1) - dy * (x - x1) for x, y in ((x2, y2), (x4, y4)))
+    return np.asarray((second < 0) != (fourth < 0))
+
+
+def find_crossing_and_concave(polygons: Floats) -> tuple[Mask, Mask]:
+    """Return two masks: the polygons whose edges cross, and those that are not convex."""
+    points = np.ascontiguousarray(polygons, np.float64).view(np.complex128)
+    edges = np.roll(points, -1, axis=1) - points
+
+    def side(edge: Any, to_point: Any) -> Any:
+        """Which side of an edge a point is on; 0 if it is within rounding error of the edge."""
+        turn = (edge.conj() * to_point).imag
+        return np.sign(turn) * (np.abs(turn) > 1e-9 * np.abs(edge) * np.abs(to_point))
+
+    crosses = np.zeros(len(points), bool)
+    for gap in range(2, points.shape[1] // 2 + 1):
+        to_other, other_edges = np.roll(points, -gap, axis=1) - points, np.roll(edges, -gap, axis=1)
+        straddles = side(edges, to_other) * side(edges, to_other + other_edges) < 0
+        is_straddled = side(other_edges, -to_other) * side(other_edges, edges - to_other) < 0
+        crosses |= (straddles & is_straddled).any(axis=1)
+    turns = side(edges, np.roll(edges, -1, axis=1))
+    return crosses, (turns > 0).any(axis=1) & (turns < 0).any(axis=1)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 
-from obbtool.core.errors import collected_warnings, warn
+from obbtool.core.errors import collect_warnings, warn
 
 
 class Stage:
@@ -19,13 +19,13 @@ class Stage:
 class Listener:
     """Receives progress. This base class prints announcements and ignores everything else."""
 
-    def began(self, stage: Stage) -> None: ...
+    def on_start(self, stage: Stage) -> None: ...
 
-    def ended(self, stage: Stage) -> None: ...
+    def on_end(self, stage: Stage) -> None: ...
 
-    def noted(self, text: str) -> None: ...
+    def on_note(self, text: str) -> None: ...
 
-    def announced(self, text: str) -> None:
+    def on_announcement(self, text: str) -> None:
         _print_once(text)
 
 
@@ -43,16 +43,16 @@ _current: ContextVar[Stage | None] = ContextVar("stage", default=None)
 def stage(title: str, total: float | None = None) -> Iterator[Stage]:
     """Report a step of the work. The caller updates the `done` attribute of the stage."""
     current, receiver = Stage(title, total), listener.get()
-    receiver.began(current)
+    receiver.on_start(current)
     token = _current.set(current)
     try:
         yield current
     finally:
         _current.reset(token)
-        receiver.ended(current)
+        receiver.on_end(current)
 
 
-def reached(done: float, total: float) -> None:
+def report_done(done: float, total: float) -> None:
     """Update the current stage's progress, unless that stage has a different total."""
     if (current := _current.get()) and current.total in (None, total):
         current.done, current.total = done, total
@@ -60,12 +60,12 @@ def reached(done: float, total: float) -> None:
 
 def note(text: str) -> None:
     """Add a line to the command's summary."""
-    listener.get().noted(text)
+    listener.get().on_note(text)
 
 
 def announce(text: str) -> None:
     """Print a message that Python users must see too. It is printed once, on standard error."""
-    listener.get().announced(text)
+    listener.get().on_announcement(text)
 
 
 class DeferredMessages(Listener):
@@ -73,26 +73,26 @@ class DeferredMessages(Listener):
 
     def __init__(self) -> None:
         self.notes: list[str] = []
-        self.cautions: list[str] = []
+        self.warnings: list[str] = []
 
-    def noted(self, text: str) -> None:
+    def on_note(self, text: str) -> None:
         self.notes.append(text)
 
-    announced = noted
+    on_announcement = on_note
 
     @contextmanager
-    def collecting(self) -> Iterator[None]:
+    def collect(self) -> Iterator[None]:
         """Store the notes and warnings that are issued in this block."""
         token = listener.set(self)
         try:
-            with collected_warnings(self.cautions):
+            with collect_warnings(self.warnings):
                 yield
         finally:
             listener.reset(token)
 
-    def pass_on(self) -> None:
+    def replay(self) -> None:
         """Report the stored notes and warnings in the current thread."""
         for text in dict.fromkeys(self.notes):
             note(text)
-        for message in self.cautions:
+        for message in self.warnings:
             warn(message)

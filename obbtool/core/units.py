@@ -5,7 +5,7 @@ from enum import StrEnum
 
 import numpy as np
 
-from obbtool.core.arrays import Flags, Floats, Indices
+from obbtool.core.arrays import Floats, Indices, Mask
 from obbtool.core.box_column import BoxColumn
 from obbtool.core.boxes import Boxes
 from obbtool.core.errors import ObbError, one_of, option
@@ -41,14 +41,14 @@ class Unit(StrEnum):
         return self in (Unit.NORMALISED, Unit.UNSTATED)
 
     @property
-    def is_in_doubt(self) -> bool:
+    def is_uncertain(self) -> bool:
         return self in (Unit.UNSTATED, Unit.UNKNOWN, Unit.AS_GIVEN)
 
 
 DECLARABLE_UNITS = (Unit.PIXELS.value, Unit.NORMALISED.value, Unit.METRES.value)
 
 
-def unit_named(name: str) -> Unit:
+def parse_unit(name: str) -> Unit:
     return Unit(one_of("unit", name, DECLARABLE_UNITS))
 
 
@@ -70,11 +70,11 @@ def common_unit(units: Iterable[Unit]) -> Unit:
     return next(unit for unit in (Unit.AS_GIVEN, Unit.DEGREES, Unit.METRES) if unit in distinct)
 
 
-def proved_unit(geometry: BoxColumn) -> Unit:
+def infer_unit(geometry: BoxColumn) -> Unit:
     """Infer the unit of boxes from a format that allows any. Boxes without area are ignored."""
     if geometry.is_3d:
         return Unit.METRES
-    if len(small := small_boxes(geometry)):
+    if len(small := rows_in_normalised_range(geometry)):
         others = geometry[np.setdiff1d(np.arange(len(geometry)), small, assume_unique=True)]
         return Unit.UNKNOWN if others.measure(Boxes.area).any() else Unit.UNSTATED
     if not len(geometry):
@@ -83,21 +83,21 @@ def proved_unit(geometry: BoxColumn) -> Unit:
     if np.abs(first).max() > _TOO_FAR_FOR_PIXELS:
         is_far = np.abs(geometry.bounds()).max(axis=1) > _TOO_FAR_FOR_PIXELS
         return Unit.METRES if is_far.all() else Unit.PIXELS
-    if box_sizes(first)[0] < 1 and fit_the_globe(bounds := geometry.bounds()):
+    if box_sizes(first)[0] < 1 and within_lon_lat_range(bounds := geometry.bounds()):
         sizes = sizes_in_degrees(bounds)
         if sizes.max() < 1 and ((sizes > 0) & (sizes < TOO_SMALL_FOR_PIXELS)).any():
             return Unit.DEGREES
     return Unit.PIXELS
 
 
-def unit_of_pixels(geometry: BoxColumn, groups: Iterable[Names], doubt: Unit) -> Unit:
+def infer_unit_assuming_pixels(geometry: BoxColumn, groups: Iterable[Names], doubt: Unit) -> Unit:
     """Infer the unit of boxes that are pixels by default; `doubt` if they look normalised."""
-    if not (unit := proved_unit(geometry)).is_in_doubt:
+    if not (unit := infer_unit(geometry)).is_uncertain:
         return unit
     return Unit.PIXELS if suspected_normalised(geometry, groups) is None else doubt
 
 
-def small_boxes(geometry: BoxColumn) -> Indices:
+def rows_in_normalised_range(geometry: BoxColumn) -> Indices:
     """Return the rows whose boxes have an area and lie within about 0 to 1."""
     if all(part.numbers[:, 0].min() >= MAX_NORMALISED for part in geometry.parts if len(part)):
         return np.empty(0, np.int64)
@@ -110,7 +110,7 @@ def small_boxes(geometry: BoxColumn) -> Indices:
     )
 
 
-def suspected_normalised(geometry: BoxColumn, groups: Iterable[Names]) -> Flags | None:
+def suspected_normalised(geometry: BoxColumn, groups: Iterable[Names]) -> Mask | None:
     """Return a mask of the rows that look normalised, or None if pixels are plausible for all.
 
     The result may be used to raise an error, but never to change how the boxes are read.
@@ -118,7 +118,7 @@ def suspected_normalised(geometry: BoxColumn, groups: Iterable[Names]) -> Flags 
     A tiny box in an image's corner is plausible if its `groups` (its file and its image) also hold
     larger boxes. So are tiny boxes in a table whose boxes have every size.
     """
-    small = small_boxes(geometry)
+    small = rows_in_normalised_range(geometry)
     bounds = geometry[small].bounds()
     if not (bounds[:, 2:] - bounds[:, :2] < 1).any():
         return None
@@ -152,6 +152,6 @@ def sizes_in_degrees(bounds: Floats) -> Floats:
     return np.maximum(np.minimum(widths, 360 - widths), bounds[:, 3] - bounds[:, 1])
 
 
-def fit_the_globe(bounds: Floats) -> bool:
+def within_lon_lat_range(bounds: Floats) -> bool:
     """Whether all the bounding boxes are within the ranges of longitude and latitude."""
     return bool((np.abs(bounds) <= (180, 90, 180, 90)).all())

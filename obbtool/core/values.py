@@ -9,7 +9,7 @@ from msgspec import Struct
 T = TypeVar("T")
 
 
-class Value(Struct, frozen=True):
+class FrozenStruct(Struct, frozen=True):
     """Like a frozen dataclass. Each dataclass would add about a millisecond to start-up."""
 
     def replace(self, **changes: Any) -> Self:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from obbtool.backends import Backend, Pairs
-from obbtool.core.arrays import Flags, Indices
+from obbtool.core.arrays import Indices, Mask
 from obbtool.core.boxes import RBOX, Boxes
 from obbtool.core.detections import Detections
 from obbtool.evaluation.inputs import Inputs
@@ -60,7 +60,7 @@ class Candidates:
         self._rank = np.empty_like(self.ranking)
         self._rank[self.ranking] = np.arange(count)
         self.detections, self.objects = (
-            CodedBoxes(similarity.shapes(side), side.labels.within(side.images.codes))
+            CodedBoxes(similarity.shapes(side), side.labels.subdivide(side.images.codes))
             for side in (detections, truth)
         )
         self.object_labels = truth.labels.codes
@@ -97,7 +97,7 @@ class Candidates:
         return other
 
     def pairs(
-        self, objects: Flags, measure: Measure, cutoff: float, only_best: bool
+        self, objects: Mask, measure: Measure, cutoff: float, only_best: bool
     ) -> Iterator[Pairs]:
         """The pairs of a detection (`a`) and a selected object (`b`) of the same image and class.
 
@@ -115,7 +115,7 @@ class Candidates:
         for chunk in pairs_in_chunks(detections, selected, find, cutoff, self.backend):
             yield in_order_of_a(Pairs(self._rank[chunk.a], rows[chunk.b], chunk.iou))
 
-    def pairs_of_any_class(self, objects: Flags, measure: Measure, cutoff: float) -> Pairs:
+    def pairs_of_any_class(self, objects: Mask, measure: Measure, cutoff: float) -> Pairs:
         """The pairs of any detection, even an ignored one, and a selected object of its image."""
         rows, inputs = np.flatnonzero(objects), self.inputs
         detections = CodedBoxes(self.detections.boxes, inputs.detections.images.codes)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from obbtool.backends.host import precisions_by_class
-from obbtool.core.arrays import Flags, Floats, Indices
+from obbtool.core.arrays import Floats, Indices, Mask
 from obbtool.evaluation.matching import Verdict, Verdicts
 
 # The DOTA devkit's recall steps. Three are slightly above 0.3, 0.6 and 0.7, and published figures
@@ -27,7 +27,7 @@ class Curves(NamedTuple):
     """[curves, 1]: the number of ground-truth objects for each curve."""
 
     @classmethod
-    def of(cls, is_tp: Flags, truths: int) -> Self:
+    def of(cls, is_tp: Mask, truths: int) -> Self:
         """One curve, from whether each detection, by descending score, is a true positive."""
         ranks = np.flatnonzero(is_tp) + 1
         precision = np.append(np.arange(1, len(ranks) + 1) / ranks, 0)

@@ -6,7 +6,7 @@ In this module, `details` is the `details` part of the metrics JSON.
 from collections.abc import Mapping
 from typing import Any
 
-from obbtool.core.errors import counted, option
+from obbtool.core.errors import option, plural
 from obbtool.evaluation.metrics import Metrics
 from obbtool.io.results.model import Link, Section, figure
 
@@ -44,7 +44,7 @@ def describe_largest_loss(metrics: Metrics, details: dict[str, Any], decimals: i
     kind, worst = max(errors.items(), key=lambda item: (item[1]["cost"] or 0, item[1]["count"]))
     metric = _cost_metric(metrics, details)
     cost = f", costing {figure(worst['cost'], decimals)} of {metric}" if worst["cost"] else ""
-    cases = counted(worst["count"], "case")
+    cases = plural(worst["count"], "case")
     mistake = f"{kind.replace('-', ' ')} ({_MEANINGS[kind]}): {cases}{cost}."
 
     first_map = metrics.map_by_iou[metrics.protocol.thresholds[0]]
@@ -59,8 +59,8 @@ def describe_largest_loss(metrics: Metrics, details: dict[str, Any], decimals: i
         text = f"The largest loss is {mistake}" if worst["count"] else "There are no mistakes."
     if capped:
         text += (
-            f" The limit per image and class drops {counted(details['capped'], 'detection')}, "
-            f"which would find {counted(capped['count'], 'more object')}. Pass "
+            f" The limit per image and class drops {plural(details['capped'], 'detection')}, "
+            f"which would find {plural(capped['count'], 'more object')}. Pass "
             f"{option('max_dets', -1)} to score them all."
         )
     return text

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from obbtool.backends.host import take_free_pairs
-from obbtool.core.angles import in_range, turned_to
-from obbtool.core.arrays import Flags, Floats, Indices
-from obbtool.core.coordinates import PixelRule, coordinate_systems
+from obbtool.core.arrays import Floats, Indices, Mask
+from obbtool.core.boxes import RBOX, to_angle_range
+from obbtool.core.coordinates import NeedsPixels, coordinate_systems
 from obbtool.core.errors import warn
 from obbtool.evaluation.curves import count_true_positives
 from obbtool.evaluation.matching import Verdict, Verdicts
@@ -45,7 +45,7 @@ _ASPECT_STEPS = (1.5, 3, 6)
 _ANGLE_STEP = 30
 _NEARLY_SQUARE = 1.1
 """Up to this aspect ratio, an object looks the same after a rotation by 90 degrees."""
-_BY_SIZE = PixelRule("AP by size")
+_BY_SIZE = NeedsPixels("AP by size")
 _SCORE_BINS = 10
 SCORE_BIN_NAMES = [f"{n / _SCORE_BINS:g}-{(n + 1) / _SCORE_BINS:g}" for n in range(_SCORE_BINS)]
 
@@ -73,7 +73,7 @@ class Confusion(NamedTuple):
 
     objects: Indices
     """The object of any class that each of those detections matches, or -1."""
-    is_unmatched: Flags
+    is_unmatched: Mask
     """The objects that are not ignored, and that none of those detections matches."""
 
 
@@ -106,7 +106,9 @@ class Details:
                 detections = with_systems(detections, crs)
             rboxes = long_side_first(in_true_shape(detections)[0])
             return rboxes[self.matches.ranking], long_side_first(truth), units
-        rboxes, objects = (in_range(boxes.rectangles(), "le90") for boxes in self.matches.shapes)
+        rboxes, objects = (
+            to_angle_range(boxes.rectangles(), "le90") for boxes in self.matches.shapes
+        )
         return rboxes[self.matches.ranking], objects, units
 
     @property
@@ -173,7 +175,7 @@ class Details:
         )
         truth = self.matches.inputs.truth
         units = self._measured[2]
-        problem = None if units is ON_THE_GROUND else _BY_SIZE.fault(truth)
+        problem = None if units is ON_THE_GROUND else _BY_SIZE.error_message(truth)
         if problem and not truth.geometry.is_3d:
             warn(
                 "AP by size is left out, and aspect ratios and angles are right only if x and y "
@@ -209,7 +211,9 @@ class Details:
         if not len(tp):
             return None
         objects = self.rboxes[1][self.matches.matched[tp]]
-        degrees = np.degrees(np.abs(turned_to(objects, self.rboxes[0][tp])[:, 4] - objects[:, 4]))
+        degrees = np.degrees(
+            np.abs(RBOX.align_to(objects, self.rboxes[0][tp])[:, 4] - objects[:, 4])
+        )
         is_square = objects[:, 2] <= _NEARLY_SQUARE * objects[:, 3]
         degrees = np.where(is_square, np.minimum(degrees, 90 - degrees), degrees)
         median, p95 = np.quantile(degrees, [0.5, 0.95]).tolist()

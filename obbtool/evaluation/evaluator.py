@@ -13,22 +13,22 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from obbtool.backends import Backend, get_backend
-from obbtool.core.arguments import one_each
+from obbtool.core.arguments import check_one_per_box
 from obbtool.core.arrays import to_numpy
-from obbtool.core.boxes import are_valid, as_boxes, as_floats
 from obbtool.core.class_numbers import (
-    Reading,
-    by_index,
-    class_numbers,
-    proved_reading,
-    readings_of,
-    with_declared_numbering,
+    NumberMeaning,
+    choose_meaning,
+    declare_numbering,
+    indices_from_0,
+    numeric_labels,
+    possible_meanings,
 )
-from obbtool.core.class_table import NO_CLASS_FACTS, numbering_named
-from obbtool.core.coordinates import check_same_space, doubt_about_degrees
+from obbtool.core.classes import EMPTY_CLASS_TABLE, parse_numbering
+from obbtool.core.coordinates import check_same_space, degrees_warning
 from obbtool.core.detections import Detections
-from obbtool.core.errors import ObbError, counted, listed, warn
-from obbtool.core.names import NAMELESS, Name
+from obbtool.core.errors import ObbError, plural, quote_list, warn
+from obbtool.core.names import DEFAULT_NAME, Name
+from obbtool.core.validation import are_valid, as_boxes, as_floats
 from obbtool.evaluation.inputs import Inputs, check_has_scores
 from obbtool.evaluation.joining import JoinRules
 from obbtool.evaluation.protocols import protocol_named
@@ -95,7 +95,7 @@ class Evaluator:
             protocol, iou, ap, max_dets, mean_over, unlabelled or "error", mode
         )
         self._names = _names_by_number(classes)
-        self._numbering = None if class_numbers is None else numbering_named(class_numbers)
+        self._numbering = None if class_numbers is None else parse_numbering(class_numbers)
         names = class_names(list(self._names.values())) if self._names else ()
         self._rules = JoinRules(names, unlabelled or "background", is_batch=True)
         self._backend = backend
@@ -126,25 +126,25 @@ class Evaluator:
             detections, invalid = as_table(found), 0
         check_has_scores(objects, detections, self._protocol.expects_scores)
         if self._names:
-            if unnamed := [n for n in class_numbers(objects) if n not in self._names]:
+            if unnamed := [n for n in numeric_labels(objects) if n not in self._names]:
                 raise ObbError(
                     f"the ground truth has the class {unnamed[0]}, but `classes` names "
-                    f"{listed(self._names)}. Drop any padding, or give `classes` as a dict by "
+                    f"{quote_list(self._names)}. Drop any padding, or give `classes` as a dict by "
                     "number."
                 )
-            objects = by_index(self._names).applied_to(objects)
+            objects = indices_from_0(self._names).apply_to(objects)
         if self._numbering:
-            detections = with_declared_numbering(detections, self._numbering)
+            detections = declare_numbering(detections, self._numbering)
 
         # One batch may not show whether its class numbers are indices or ids, so it is scored in
         # each way that fits them. `compute` chooses.
-        readings = readings_of(detections.class_table, objects, self._names)
-        numbers = [number for number in class_numbers(detections) if number >= 0]
+        readings = possible_meanings(detections.class_table, objects, self._names)
+        numbers = [number for number in numeric_labels(detections) if number >= 0]
         possible = readings[:1]
         if numbers and readings and not readings[0].is_stated:
             possible = [reading for reading in readings if reading.fits(numbers)] or possible
         scored: dict[object, _ScoredBatch] = {
-            reading.option: self._score(objects, reading.applied_to(detections), invalid)
+            reading.option: self._score(objects, reading.apply_to(detections), invalid)
             for reading in possible
         }
         if not readings:
@@ -190,7 +190,7 @@ class Evaluator:
         return result
 
     def __repr__(self) -> str:
-        images = counted(sum(batch.images for batch in self._batches), "image")
+        images = plural(sum(batch.images for batch in self._batches), "image")
         return f"<Evaluator: {self._protocol.name}, {images}>"
 
     def _settings(self) -> tuple[object, ...]:
@@ -198,7 +198,7 @@ class Evaluator:
 
     def _score(self, truth: Detections, detections: Detections, invalid: int) -> _ScoredBatch:
         # The classes are named already, so joining must not name them again.
-        detections = replace(detections, class_table=NO_CLASS_FACTS)
+        detections = replace(detections, class_table=EMPTY_CLASS_TABLE)
         with keywords_belong_to_read():
             inputs = Inputs.of(truth, detections, self._rules)
             images = inputs.truth.images.table
@@ -207,15 +207,15 @@ class Evaluator:
         labels = {*truth.labels.used(), *detections.labels.used()}
         return _ScoredBatch(
             state=state.compact(),
-            images=[name for name in images if name != NAMELESS],
+            images=[name for name in images if name != DEFAULT_NAME],
             unlabelled_images=images[inputs.images :],
             invalid_boxes=invalid,
             has_classless_boxes=None in labels,
             has_only_classless_boxes=labels == {None},
             unit_mismatch=None if inputs.was_scaled else _describe_unit_mismatch(truth, detections),
             angle_warnings=[
-                doubt_about_degrees(truth, "the ground truth"),
-                doubt_about_degrees(detections, "the detections"),
+                degrees_warning(truth, "the ground truth"),
+                degrees_warning(detections, "the detections"),
             ],
         )
 
@@ -246,7 +246,7 @@ class _Batch(NamedTuple):
 
     by_reading: Mapping[object, _ScoredBatch]
     """The key is the reading's option."""
-    readings: Sequence[Reading]
+    readings: Sequence[NumberMeaning]
     numbers: Sequence[int]
     place: str
 
@@ -258,13 +258,13 @@ class _Batch(NamedTuple):
 def _choose_readings(batches: Sequence[_Batch]) -> list[_ScoredBatch]:
     """Each batch as scored under the reading that the class numbers of all the batches prove."""
     numbers = {number for batch in batches for number in batch.numbers}
-    last_readings: Sequence[Reading] = ()
+    last_readings: Sequence[NumberMeaning] = ()
     proved: object = None
     chosen = []
     for batch in batches:
         if batch.readings and batch.readings != last_readings:
             last_readings = batch.readings
-            proved = proved_reading(batch.readings, numbers, batch.place).option
+            proved = choose_meaning(batch.readings, numbers, batch.place).option
         key = proved if batch.readings else next(iter(batch.by_reading))
         chosen.append(batch.by_reading[key])
     return chosen
@@ -279,8 +279,8 @@ def _name_classless_boxes(batches: Sequence[_ScoredBatch]) -> list[EvaluationSta
     }
     if len(possible) > 1 and any(batch.has_classless_boxes for batch in batches):
         raise ObbError(
-            f"some boxes have no label, and could be any of {listed(sorted(possible), 3)}. Give "
-            "every box a label."
+            f"some boxes have no label, and could be any of {quote_list(sorted(possible), 3)}. "
+            "Give every box a label."
         )
     return [
         batch.state.replace(classes=[*possible] * len(batch.state.classes))
@@ -294,12 +294,12 @@ def _warn_about_batches(batches: Sequence[_ScoredBatch]) -> None:
     times = Counter(name for batch in batches for name in batch.images)
     if repeated := [name for name, count in times.items() if count > 1]:
         warn(
-            f"{counted(len(repeated), 'image')} appeared in several batches, and counted as a new "
-            f"image each time: {listed(repeated, 3)}. Give each image once, with a unique name."
+            f"{plural(len(repeated), 'image')} appeared in several batches, and counted as a new "
+            f"image each time: {quote_list(repeated, 3)}. Give each image once, with a unique name."
         )
     if invalid := sum(batch.invalid_boxes for batch in batches):
         warn(
-            f"{counted(invalid, 'detection')} had NaN, infinity or a negative side, and counted "
+            f"{plural(invalid, 'detection')} had NaN, infinity or a negative side, and counted "
             "as false positives."
         )
     for message in dict.fromkeys(text for batch in batches for text in batch.angle_warnings):
@@ -311,7 +311,7 @@ def _explain_few_matches(batches: Sequence[_ScoredBatch]) -> None:
     if unlabelled := [name for batch in batches for name in batch.unlabelled_images]:
         warn(
             "hardly anything matched, and the ground truth lacks the detections' images "
-            f"{listed(unlabelled, 3)}. Check their names."
+            f"{quote_list(unlabelled, 3)}. Check their names."
         )
     if mismatch := next(filter(None, (batch.unit_mismatch for batch in batches)), None):
         warn(
@@ -336,7 +336,7 @@ def _from_model_output(
     given = given.with_numbers(to_numpy(given.numbers))
     is_valid = are_valid(given)
     if scores is not None:
-        scores = one_each(as_floats(scores, "scores"), len(given), "scores")
+        scores = check_one_per_box(as_floats(scores, "scores"), len(given), "scores")
         is_valid &= np.isfinite(scores)
         scores = np.where(np.isfinite(scores), scores, np.finfo(scores.dtype).min)
     if columns.get("labels") is not None:
@@ -357,10 +357,10 @@ def _check_table_or_arrays(value: object, name: str) -> None:
     elif "boxes" in value and value.keys() <= set(_ARRAY_KEYS):
         return
     else:
-        problem = f"has the keys [{listed(value, 9)}]"
+        problem = f"has the keys [{quote_list(value, 9)}]"
     raise ObbError(
         f"{name} {problem}. Give Detections, or one dict of 'boxes' and any of "
-        f"{listed(_ARRAY_KEYS[1:])}. For a list of images, call update for each."
+        f"{quote_list(_ARRAY_KEYS[1:])}. For a list of images, call update for each."
     )
 
 

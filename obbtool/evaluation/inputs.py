@@ -7,18 +7,19 @@ from typing import Self
 from obbtool.core import progress
 from obbtool.core.arrays import Indices
 from obbtool.core.class_numbers import name_classes
-from obbtool.core.coordinates import check_same_space, spaces_in
+from obbtool.core.coordinates import check_same_space, coordinate_spaces
 from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, option, warn
-from obbtool.core.undecided import check_decided, check_sides_decided
+from obbtool.core.grouping import check_fields_known, check_fields_known_in_both
 from obbtool.core.units import Unit
-from obbtool.core.values import Value
+from obbtool.core.values import FrozenStruct
 from obbtool.evaluation.joining import SIDES, JoinRules, join
 from obbtool.io.images.sizes import in_pixels
-from obbtool.io.tables.keys import FRAME_KEY, IMAGE_BOX, declares_degrees
+from obbtool.io.tables.coco_annotations import has_rotated_mode
+from obbtool.io.tables.keys import FRAME_KEY, IMAGE_BOX_KEY
 
 
-class Inputs(Value, frozen=True):
+class Inputs(FrozenStruct, frozen=True):
     """The two tables, in which the same image or class has the same name and the same code."""
 
     truth: Detections
@@ -47,7 +48,7 @@ class Inputs(Value, frozen=True):
     ) -> Self:
         """Check that the tables can be compared, and join them. `counts` is passed to `join`."""
         roles = ["label"] if rules.across_images else ["image", "label"]
-        check_sides_decided(truth, detections, roles, rules.truth_prefix)
+        check_fields_known_in_both(truth, detections, roles, rules.truth_prefix)
         _check_angles_decided(truth, detections)
         _check_same_frame(truth, detections)
         if rules.classes:
@@ -80,7 +81,7 @@ class Inputs(Value, frozen=True):
 
 def _check_angles_decided(truth: Detections, detections: Detections) -> None:
     """detectron2's results state no convention, although their ground truth does."""
-    if "angle" in detections.undecided and len(detections) and declares_degrees(truth).any():
+    if "angle" in detections.undecided and len(detections) and has_rotated_mode(truth).any():
         raise ObbError(
             f"{detections.origins.locate(0)}: these results do not state their angle convention, "
             "but the ground truth uses detectron2's degrees. If the results do too, pass "
@@ -91,7 +92,7 @@ def _check_angles_decided(truth: Detections, detections: Detections) -> None:
 
 def _check_same_frame(truth: Detections, detections: Detections) -> None:
     """KITTI's labels are in the camera's frame, and no calibration is read."""
-    is_camera_truth = IMAGE_BOX in truth.extra_columns and FRAME_KEY not in truth.extra_columns
+    is_camera_truth = IMAGE_BOX_KEY in truth.extra_columns and FRAME_KEY not in truth.extra_columns
     if is_camera_truth and FRAME_KEY in detections.extra_columns and len(detections):
         raise ObbError(
             f"{detections.origins.locate(0)}: these boxes are not in the camera's frame (see "
@@ -108,7 +109,7 @@ def _scale_to_pixels(truth: Detections, detections: Detections, labelled: int) -
     known = truth.image_table
     if not (known.sizes and detections.unit.is_normalised and len(detections)):
         return None
-    if known.crs or any(space.unit is Unit.NORMALISED for space in spaces_in(truth)):
+    if known.crs or any(space.unit is Unit.NORMALISED for space in coordinate_spaces(truth)):
         return None
     # On an image without ground truth, a detection is a false positive at any size.
     any_size = next(iter(known.sizes.values()))
@@ -136,7 +137,7 @@ def check_has_scores(truth: Detections, detections: Detections, expects_scores: 
     """Warn if the detections have no scores. Refuse if the two inputs seem to be swapped."""
     if not len(detections) or detections.scores is not None:
         return
-    check_decided(detections, ["score"])
+    check_fields_known(detections, ["score"])
     place = detections.origins.locate(0)
     if truth.scores is not None and len(truth):
         raise ObbError(

@@ -10,14 +10,22 @@ from typing import NamedTuple
 import numpy as np
 
 from obbtool.core import progress
-from obbtool.core.arrays import Flags, Indices
-from obbtool.core.class_numbers import in_class_order
-from obbtool.core.coordinates import check_one_space, check_same_crs, spaces_in
-from obbtool.core.detections import Detections, only_on_images, with_images_renamed
-from obbtool.core.errors import ObbError, argument, counted, listed, option, warn, worded
+from obbtool.core.arrays import Indices, Mask
+from obbtool.core.classes import name_normaliser, sort_classes
+from obbtool.core.coordinates import check_one_space, check_same_crs, coordinate_spaces
+from obbtool.core.detections import Detections, rename_images, select_images
+from obbtool.core.errors import (
+    ObbError,
+    cli_or_python,
+    option,
+    option_name,
+    plural,
+    quote_list,
+    warn,
+)
+from obbtool.core.grouping import match_image_names, match_image_numbers
 from obbtool.core.images import ImageTable, is_tile
-from obbtool.core.names import NAMELESS, Name, Names, Origins, as_text, respeller
-from obbtool.core.pairing import with_images_as_in, with_images_by_number
+from obbtool.core.names import DEFAULT_NAME, Name, Names, Origins, as_text
 
 UNLABELLED = ("error", "skip", "background")
 SIDES = "the ground truth", "the detections"
@@ -36,7 +44,7 @@ class JoinRules(NamedTuple):
     """Whether images whose names do not match are paired by the number in their names."""
     only_images_with_results: bool = False
     """Whether to leave out the images that the detections do not list. `only_images` overrides."""
-    in_area: Callable[[Detections], Flags] | None = None
+    in_area: Callable[[Detections], Mask] | None = None
     """Tells which boxes lie in the area that is scored."""
     across_images: bool = False
     """Whether to treat all the boxes as one image on a map."""
@@ -57,7 +65,7 @@ class Side(NamedTuple):
         wanted, names = set(images), self.table.images
         kept = np.flatnonzero(np.array([n in wanted for n in names.table], bool)[names.codes])
         rows = kept if self.rows is None else self.rows[kept]
-        return Side(only_on_images(self.table, images), rows)
+        return Side(select_images(self.table, images), rows)
 
     def original_rows(self) -> Indices:
         return np.arange(len(self.table)) if self.rows is None else self.rows
@@ -100,10 +108,10 @@ def _apply_map_rules(table: Detections, name: str, rules: JoinRules) -> Side:
     rows = None
     if rules.in_area:
         rows = np.flatnonzero(rules.in_area(table))
-        progress.note(f"The area holds {len(rows):,} of {counted(len(table), 'box')} in {name}.")
+        progress.note(f"The area holds {len(rows):,} of {plural(len(table), 'box')} in {name}.")
         table = table[rows]
     if rules.across_images:
-        spaces, scenes = spaces_in(table), table.images
+        spaces, scenes = coordinate_spaces(table), table.images
         if scenes.used()[1:] and not all(space.is_on_a_map for space in spaces):
             raise ObbError(
                 f"{option('across_images', True)} needs map coordinates, but the boxes of {name} "
@@ -133,21 +141,23 @@ def _join_images(
             for side in (before, after)
         ]
         if dropped := sizes[0] - sizes[1]:
-            progress.note(f"Skipped {counted(dropped, 'detection')} on {where}.")
+            progress.note(f"Skipped {plural(dropped, 'detection')} on {where}.")
 
-    truth = with_images_renamed(truth, as_text)
+    truth = rename_images(truth, as_text)
     if rules.only_images is not None:
         truth, chosen = _resolve_image_list(truth, rules.only_images, rules.unlabelled)
-    detections = with_images_as_in(truth, detections, same_folder=rules.is_batch)
+    detections = match_image_names(truth, detections, same_folder=rules.is_batch)
     if rules.by_number:
-        detections = with_images_by_number(truth, detections)
+        detections = match_image_numbers(truth, detections)
     possible = (
-        _without_none(truth.images.table) or _without_none(detections.images.used()) or [NAMELESS]
+        _without_none(truth.images.table)
+        or _without_none(detections.images.used())
+        or [DEFAULT_NAME]
     )
 
     def with_an_image(table: Detections) -> Side:
         fill = _fill_missing_names(table.images, possible, table.origins, "image")
-        return Side(with_images_renamed(table, fill))
+        return Side(rename_images(table, fill))
 
     truth_side, detection_side = with_an_image(truth), with_an_image(detections)
     if rules.only_images is not None:
@@ -163,14 +173,14 @@ def _join_images(
         _refuse_images_of_other_batches(unlabelled_images, truth)
     if unlabelled_images and rules.unlabelled == "skip":
         on_known = detection_side.only_on(known)
-        note_dropped(detection_side, on_known, counted(len(unlabelled_images), "unlabelled image"))
+        note_dropped(detection_side, on_known, plural(len(unlabelled_images), "unlabelled image"))
         detection_side, unlabelled_images = on_known, []
 
     # Bootstrapping and held-out splits draw images from this table, so it lists only scored ones.
     names = (*known, *unlabelled_images)
 
     def with_names(side: Side) -> Side:
-        images = Names(side.table.images.listing(names).codes, names)
+        images = Names(side.table.images.with_names_first(names).codes, names)
         return Side(replace(side.table, images=images), side.rows)
 
     count = len(known) if truth.images.table else 0
@@ -183,9 +193,9 @@ def _keep_images_with_results(truth_side: Side, detections: Detections) -> Side:
     if len(kept) in (0, len(known)):
         return truth_side
     warn(
-        f"only the {counted(len(kept), 'frame')} that the results list "
+        f"only the {plural(len(kept), 'frame')} that the results list "
         f"{'is' if len(kept) == 1 else 'are'} scored, which leaves out "
-        f"{counted(len(known) - len(kept), 'labelled frame')}. Give each frame a result file, "
+        f"{plural(len(known) - len(kept), 'labelled frame')}. Give each frame a result file, "
         f"even an empty one, or list the frames to score with {option('only_images')}."
     )
     return truth_side.only_on(kept)
@@ -206,16 +216,18 @@ def _resolve_image_list(
     if missing and (unlabelled == "error" or len(missing) == len(resolved)):
         remedy = _unlabelled_remedy() if len(missing) < len(resolved) else "Make the names agree."
         raise ObbError(
-            f"the ground truth lacks {counted(len(missing), 'image')} that "
-            f"{argument('only_images')} lists: {listed(missing)}. It has "
-            f"{listed(truth.images.table, 3)}. {remedy}"
+            f"the ground truth lacks {plural(len(missing), 'image')} that "
+            f"{option_name('only_images')} lists: {quote_list(missing)}. It has "
+            f"{quote_list(truth.images.table, 3)}. {remedy}"
         )
     if missing and unlabelled == "skip":
-        progress.note(f"Skipped {counted(len(missing), 'listed image')} without ground truth.")
+        progress.note(f"Skipped {plural(len(missing), 'listed image')} without ground truth.")
         missing = []
     wanted = set(resolved.values()) - {None}
     chosen = [name for name in truth.images.table if name in wanted] + missing
-    return replace(truth, images=truth.images.listing([*truth.images.table, *missing])), chosen
+    return replace(
+        truth, images=truth.images.with_names_first([*truth.images.table, *missing])
+    ), chosen
 
 
 def _find_unlabelled_images(
@@ -230,24 +242,24 @@ def _find_unlabelled_images(
     if rules.unlabelled == "error":
         place = detections.origins.locate(detections.images.first_row(unlabelled_images[0]))
         raise ObbError(
-            f"{place}: the ground truth does not list {counted(len(unlabelled_images), 'image')} "
-            f"with detections: {listed(unlabelled_images)}. {_unlabelled_remedy()}{hint}"
+            f"{place}: the ground truth does not list {plural(len(unlabelled_images), 'image')} "
+            f"with detections: {quote_list(unlabelled_images)}. {_unlabelled_remedy()}{hint}"
         )
     if len(unlabelled_images) == len(used) and not rules.is_batch:
         raise ObbError(
-            f"no image is on both sides: the ground truth has {listed(known, 3)} and the "
-            f"detections have {listed(used, 3)}. Make the names agree.{hint}"
+            f"no image is on both sides: the ground truth has {quote_list(known, 3)} and the "
+            f"detections have {quote_list(used, 3)}. Make the names agree.{hint}"
         )
     return unlabelled_images
 
 
 def _refuse_images_of_other_batches(unlabelled_images: Sequence[Name], truth: Detections) -> None:
     """Refuse detections whose ground truth is in another batch: they are not false positives."""
-    whole = truth.image_table.whole
+    whole = truth.image_table.full_lookup
     if whole and (elsewhere := [name for name in unlabelled_images if whole.covers([name])]):
         raise ObbError(
-            f"there are detections on {listed(elsewhere, 3)}, whose ground truth is not in this "
-            "batch. Select the same images in the ground truth and the detections."
+            f"there are detections on {quote_list(elsewhere, 3)}, whose ground truth is not in "
+            "this batch. Select the same images in the ground truth and the detections."
         )
 
 
@@ -261,7 +273,7 @@ def _unlabelled_remedy() -> str:
 def _likely_cause(image: Name, known: Name) -> str:
     """The likely reason why the ground truth does not list an image."""
     if is_tile(image) and not is_tile(known):
-        merge = worded(command_line="obbtool merge", python="obbtool.merge")
+        merge = cli_or_python(command_line="obbtool merge", python="obbtool.merge")
         return f" These look like tiles: pass the detections through `{merge}` first."
     if str(image).isdecimal():
         return " If these are COCO ids, give the COCO file itself as the ground truth."
@@ -277,25 +289,23 @@ def _join_classes(
         _without_none(true.used())
         or _without_none(detected.used())
         or _without_none(true.table)
-        or [NAMELESS]
+        or [DEFAULT_NAME]
     )
-    true = true.renamed(_fill_missing_names(true, possible, truth.origins, "label"))
-    detected = detected.renamed(
-        _fill_missing_names(detected, possible, detections.origins, "label")
-    )
-    respell = respeller(rules.classes or true.table)
-    true, detected = true.renamed(respell), detected.renamed(respell)
+    true = true.rename(_fill_missing_names(true, possible, truth.origins, "label"))
+    detected = detected.rename(_fill_missing_names(detected, possible, detections.origins, "label"))
+    respell = name_normaliser(rules.classes or true.table)
+    true, detected = true.rename(respell), detected.rename(respell)
     must_overlap = len(true) and len(detected) and not rules.is_batch
     if must_overlap and (_has_no_name_in(true, detected) or _has_no_name_in(detected, true)):
         raise ObbError(
-            f"no class is on both sides: the ground truth has {listed(true.used(), 3)} and the "
-            f"detections have {listed(detected.used(), 3)}. Make the names agree, or turn indices "
-            f"into names with {option('classes')}."
+            f"no class is on both sides: the ground truth has {quote_list(true.used(), 3)} and the "
+            f"detections have {quote_list(detected.used(), 3)}. Make the names agree, or turn "
+            f"indices into names with {option('classes')}."
         )
-    table = in_class_order({*true.table, *detected.table}, rules.classes)
+    table = sort_classes({*true.table, *detected.table}, rules.classes)
     return (
-        replace(truth, labels=true.listing(table)),
-        replace(detections, labels=detected.listing(table)),
+        replace(truth, labels=true.with_names_first(table)),
+        replace(detections, labels=detected.with_names_first(table)),
     )
 
 
@@ -314,7 +324,7 @@ def _fill_missing_names(
         )
         raise ObbError(
             f"{origins.locate(names.first_row(None))}: this box has no {key}, and it could be any "
-            f'of {listed(possible, 3)}. Give each box its "{key}", or name its field with '
+            f'of {quote_list(possible, 3)}. Give each box its "{key}", or name its field with '
             f"{option('fields', {key: 'NAME'})} or {option('truth_fields', {key: 'NAME'})}."
             + (on_a_map if key == "image" else "")
         )

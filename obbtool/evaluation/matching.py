@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from obbtool.backends import Pairs
 from obbtool.backends.host import take_free_pairs
-from obbtool.core.arrays import Flags, Floats, Indices
+from obbtool.core.arrays import Floats, Indices, Mask
 from obbtool.evaluation.candidates import Candidates
 from obbtool.ops.ordering import argsort_codes, argsort_descending, first_k_by_code, run_starts
 from obbtool.ops.pairs import select
@@ -59,7 +59,7 @@ class Matcher(NamedTuple):
     """For the metrics JSON."""
     description: str
     """For the reports."""
-    match: Callable[[Pairs, int, Flags], Indices]
+    match: Callable[[Pairs, int, Mask], Indices]
     """Takes the pairs, the detection count and the ignored objects. Returns the chosen pairs."""
     needs_only_best: bool = False
     """Whether it looks only at each detection's best pair, so the others need not be computed."""
@@ -74,7 +74,7 @@ class Judge(NamedTuple):
     """Takes the candidates, and the cutoffs as [thresholds, classes]."""
 
 
-def _match_best_truth(pairs: Pairs, detections: int, ignored: Flags) -> Indices:
+def _match_best_truth(pairs: Pairs, detections: int, ignored: Mask) -> Indices:
     """PASCAL VOC's rule: a detection can match only the object that it overlaps most.
 
     The highest-scoring such detection gets the object. An ignored object can match any number.
@@ -90,7 +90,7 @@ def _match_best_truth(pairs: Pairs, detections: int, ignored: Flags) -> Indices:
     return best[granted]
 
 
-def _match_best_free(pairs: Pairs, detections: int, ignored: Flags, step: int = 1) -> Indices:
+def _match_best_free(pairs: Pairs, detections: int, ignored: Mask, step: int = 1) -> Indices:
     """COCO's rule: each detection in turn takes the unmatched object that it overlaps most.
 
     It takes an ignored object only if no other is left. Of two equal overlaps it takes the first,
@@ -105,16 +105,16 @@ def _match_best_free(pairs: Pairs, detections: int, ignored: Flags, step: int = 
     return _match_greedily(pairs, order, detections, ignored)
 
 
-def _match_last_best_free(pairs: Pairs, detections: int, ignored: Flags) -> Indices:
+def _match_last_best_free(pairs: Pairs, detections: int, ignored: Mask) -> Indices:
     return _match_best_free(pairs, detections, ignored, step=-1)
 
 
-def _match_first_free(pairs: Pairs, detections: int, ignored: Flags) -> Indices:
+def _match_first_free(pairs: Pairs, detections: int, ignored: Mask) -> Indices:
     """ICDAR's rule: each object, in input order, takes the first unmatched detection."""
     return _match_greedily(pairs, argsort_codes(pairs.b), detections, ignored)
 
 
-def _match_greedily(pairs: Pairs, order: Indices, detections: int, ignored: Flags) -> Indices:
+def _match_greedily(pairs: Pairs, order: Indices, detections: int, ignored: Mask) -> Indices:
     """Go through the pairs in this order, and take each whose two boxes are still unmatched."""
     return order[take_free_pairs(select(pairs, order), detections, len(ignored))]
 

@@ -10,8 +10,8 @@ from typing import Any, TypedDict
 import numpy as np
 from numpy.typing import ArrayLike
 
-from obbtool.core.arrays import Flags
-from obbtool.core.errors import counted, listed, option, warn
+from obbtool.core.arrays import Mask
+from obbtool.core.errors import option, plural, quote_list, warn
 from obbtool.evaluation.curves import count_true_positives
 from obbtool.evaluation.matching import Verdict
 from obbtool.evaluation.protocol import Protocol
@@ -144,8 +144,9 @@ def metrics_of(state: EvaluationState) -> Metrics:
     unscored = set(compress(state.classes, ~is_scored))
     if absent := [name for name, result in results.items() if result.truths and name in unscored]:
         warn(
-            f"the mean leaves out {listed(absent)}, since {protocol.name} scores only the classes "
-            f"that have detections. Pass {option('mean_over', 'listed')} to count the others as 0."
+            f"the mean leaves out {quote_list(absent)}, since {protocol.name} scores only the "
+            f"classes that have detections. Pass {option('mean_over', 'listed')} to count the "
+            "others as 0."
         )
 
     # As in the DOTA devkit, a listed class without ground truth scores 0.
@@ -162,8 +163,8 @@ def metrics_of(state: EvaluationState) -> Metrics:
     if left_out and state.scored:
         is_labelled = protocol.mean_over == "labelled"
         why = "without ground truth" if is_labelled else f"not in {option('classes')}"
-        classes = counted(len(left_out), "class")
-        warn(f"the mean leaves out {classes} {why}: {listed(left_out, 20)}.")
+        classes = plural(len(left_out), "class")
+        warn(f"the mean leaves out {classes} {why}: {quote_list(left_out, 20)}.")
 
     credits = [result.credits or (0, 0) for result in results.values()]
     return Metrics(
@@ -183,7 +184,7 @@ def metrics_of(state: EvaluationState) -> Metrics:
     )
 
 
-def _class_results(state: EvaluationState, is_scored: Flags) -> list[ClassResult]:
+def _class_results(state: EvaluationState, is_scored: Mask) -> list[ClassResult]:
     labels, thresholds, classes = state.labels, state.protocol.thresholds, len(state.classes)
     cells = np.bincount(3 * labels + state.verdicts[0], minlength=3 * classes)
     verdict_counts = cells.reshape(classes, 3).tolist()

@@ -13,9 +13,8 @@ import numpy as np
 from msgspec import UNSET
 
 from obbtool.backends import Pairs
-from obbtool.core.angles import in_range
-from obbtool.core.arrays import Floats, Indices, Values
-from obbtool.core.boxes import RBOX, Boxes
+from obbtool.core.arrays import Floats, Indices, ObjectArray
+from obbtool.core.boxes import RBOX, Boxes, to_angle_range
 from obbtool.core.detections import Detections
 from obbtool.evaluation.inputs import Inputs
 from obbtool.evaluation.matching import UNMATCHED, Verdict, Verdicts
@@ -190,9 +189,12 @@ def _f1(verdicts: Verdicts, truths: Indices) -> float:
 
 def _overlaps_at_true_angle(boxes: Boxes, objects: Boxes, matches: Matches) -> Floats:
     """The overlaps after rotating each box so that its long side is parallel to its object's."""
-    rotated = in_range(boxes.rectangles(), "le90")
-    rotated[:, 4] = in_range(objects.rectangles(), "le90")[:, 4]
-    shapes, measure = boxes.with_flat(Boxes(rotated, RBOX)), matches.protocol.similarity.measure
+    rotated = to_angle_range(boxes.rectangles(), "le90")
+    rotated[:, 4] = to_angle_range(objects.rectangles(), "le90")[:, 4]
+    shapes, measure = (
+        boxes.with_footprints(Boxes(rotated, RBOX)),
+        matches.protocol.similarity.measure,
+    )
     return np.asarray(aligned_overlaps(shapes, objects, measure, matches.backend))
 
 
@@ -236,7 +238,7 @@ def verdict_table(mistakes: Mistakes) -> Detections:
     )
 
 
-def _object_columns(inputs: Inputs, objects: Indices) -> dict[str, Values]:
+def _object_columns(inputs: Inputs, objects: Indices) -> dict[str, ObjectArray]:
     """Each object's row in the ground truth as it was given, and its class."""
     rows = np.arange(len(inputs.truth)) if inputs.truth_rows is None else inputs.truth_rows
     # UNMATCHED is -1, and so picks the None at the end.
@@ -244,7 +246,7 @@ def _object_columns(inputs: Inputs, objects: Indices) -> dict[str, Values]:
     return {key: np.append(column, np.array(None))[objects] for key, column in columns.items()}
 
 
-def _with_columns(table: Detections, columns: dict[str, Values]) -> Detections:
+def _with_columns(table: Detections, columns: dict[str, ObjectArray]) -> Detections:
     """Add columns to a table. An existing column with the same name is renamed `source_NAME`."""
     existing = {
         f"source_{key}" if key in columns else key: column

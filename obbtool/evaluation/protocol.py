@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from obbtool.core.arrays import Flags, Floats, Indices
-from obbtool.core.coordinates import PixelRule
+from obbtool.core.arrays import Floats, Indices, Mask
+from obbtool.core.coordinates import NeedsPixels
 from obbtool.core.detections import Detections
-from obbtool.core.errors import counted, option
-from obbtool.core.values import Value
+from obbtool.core.errors import option, plural
+from obbtool.core.values import FrozenStruct
 from obbtool.evaluation.candidates import Candidates, Similarity
 from obbtool.evaluation.curves import Average
 from obbtool.evaluation.inputs import Inputs
@@ -26,14 +26,14 @@ RANK_IN_GROUP = "rank in group"
 """The column that says how many detections of the same image and class score higher."""
 
 
-class IgnoreRule(Value, frozen=True):
+class IgnoreRule(FrozenStruct, frozen=True):
     """A rule for which objects or detections do not count."""
 
     def apply(self, candidates: Candidates) -> int:
         """Flag the boxes that this rule ignores. Returns the number of boxes to warn about."""
         raise NotImplementedError
 
-    def pixel_rules(self) -> tuple[PixelRule, ...]:
+    def pixel_rules(self) -> tuple[NeedsPixels, ...]:
         """The parts of the rule that work only on coordinates in pixels."""
         return ()
 
@@ -70,15 +70,15 @@ class ThinObjects(IgnoreRule, frozen=True):
     pixels: float
 
     def apply(self, candidates: Candidates) -> int:
-        if self.pixel_rules()[0].is_skipped_on(candidates.inputs.truth):
+        if self.pixel_rules()[0].should_skip(candidates.inputs.truth):
             return 0
         is_thin = candidates.objects.boxes.rectangles()[:, 2:4].min(axis=1) < self.pixels
         candidates.ignored_objects |= is_thin
         candidates.removed_objects |= is_thin
         return int(is_thin.sum())
 
-    def pixel_rules(self) -> tuple[PixelRule, ...]:
-        return (PixelRule(f"dropping objects under {self.pixels:g} pixels a side"),)
+    def pixel_rules(self) -> tuple[NeedsPixels, ...]:
+        return (NeedsPixels(f"dropping objects under {self.pixels:g} pixels a side"),)
 
     def settings(self) -> dict[str, Any]:
         return {"least_side": self.pixels}
@@ -87,7 +87,7 @@ class ThinObjects(IgnoreRule, frozen=True):
         return f"objects under {self.pixels:g} pixels dropped"
 
     def warning(self, count: int) -> str:
-        return f"drops {counted(count, 'object')} under {self.pixels:g} pixels wide."
+        return f"drops {plural(count, 'object')} under {self.pixels:g} pixels wide."
 
 
 class MaxDetections(IgnoreRule, frozen=True):
@@ -114,7 +114,7 @@ class MaxDetections(IgnoreRule, frozen=True):
     def warning(self, count: int) -> str:
         return (
             f"scores only the best {self.count:,} of each image and class, which drops "
-            f"{counted(count, 'detection')}. Pass {option('max_dets', -1)} to score them all."
+            f"{plural(count, 'detection')}. Pass {option('max_dets', -1)} to score them all."
         )
 
 
@@ -125,7 +125,7 @@ class PairFilter(NamedTuple):
     """
 
     description: str
-    accepts: Callable[[Detections, Detections], Flags]
+    accepts: Callable[[Detections, Detections], Mask]
     """Takes the matched detections and their objects, row by row."""
 
 
@@ -150,7 +150,7 @@ class Table(NamedTuple):
     """Gives changed copies of the protocol, each of which is run in full."""
 
 
-class Protocol(Value, frozen=True, kw_only=True):
+class Protocol(FrozenStruct, frozen=True, kw_only=True):
     """Every rule that a score depends on."""
 
     name: str

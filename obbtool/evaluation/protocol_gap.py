@@ -70,7 +70,7 @@ def compare_protocols(base: Matches, max_dets: int | None) -> ProtocolComparison
     results: dict[str, dict[str, Any]] = {}
     rules = []
     for protocol in GENERAL:
-        problems = (rule.fault(base.inputs.truth) for rule in pixel_rules(protocol))
+        problems = (rule.error_message(base.inputs.truth) for rule in pixel_rules(protocol))
         if problem := next(filter(None, problems), None):
             warn(f"the {protocol.name} protocol is left out, because {problem}")
             continue

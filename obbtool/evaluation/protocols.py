@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from obbtool.core.arguments import as_limit, as_within
-from obbtool.core.errors import OptionError, argument, one_of
+from obbtool.core.arguments import as_in_range, as_limit
+from obbtool.core.errors import OptionError, one_of, option_name
 from obbtool.evaluation.candidates import Similarity
 from obbtool.evaluation.curves import AVERAGES
 from obbtool.evaluation.joining import UNLABELLED
@@ -73,7 +73,9 @@ def protocol_named(
     if iou is None:
         return protocol
     given = iou if isinstance(iou, Iterable) and not isinstance(iou, str) else [iou]
-    thresholds = tuple(dict.fromkeys(as_within(value, "iou", 0, 1) for value in given))
+    thresholds = tuple(dict.fromkeys(as_in_range(value, "iou", 0, 1) for value in given))
     if not thresholds:
-        raise OptionError(f"{argument('iou')} is empty. Give one or more thresholds from 0 to 1.")
+        raise OptionError(
+            f"{option_name('iou')} is empty. Give one or more thresholds from 0 to 1."
+        )
     return protocol.at_thresholds(thresholds)

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -12,11 +12,10 @@ import numpy as np
 from obbtool.backends import Backend, get_backend
 from obbtool.core.arguments import FilePath, is_path
 from obbtool.core.arrays import Indices
-from obbtool.core.class_table import Numbering
-from obbtool.core.coordinates import doubt_about_degrees
+from obbtool.core.coordinates import degrees_warning
 from obbtool.core.detections import Detections
-from obbtool.core.errors import ObbError, OptionError, option, warn
-from obbtool.core.names import Name, as_name_list
+from obbtool.core.errors import ObbError, OptionError, cli_or_python, option, quote, warn
+from obbtool.core.names import Name, as_name_list, as_text
 from obbtool.evaluation.inputs import Inputs, check_has_scores, check_not_empty
 from obbtool.evaluation.joining import JoinRules
 from obbtool.evaluation.matching import Verdict
@@ -26,7 +25,7 @@ from obbtool.evaluation.scorers.coco import COCO, objects_with_unused_bbox
 from obbtool.evaluation.state import EvaluationState
 from obbtool.evaluation.verdicts import Matches, match_detections
 from obbtool.io.files.source import InputFile
-from obbtool.io.options import described_apart
+from obbtool.io.options import Role, split_read_options
 from obbtool.io.reading import Source
 from obbtool.ops.tables import TableLike
 
@@ -72,10 +71,10 @@ class Scoring:
                 f"{option('only_images')} cannot select among them. Pass {option('area')} instead."
             )
         shared = [key for key in _SHARED_READ_OPTIONS if key != "angle" or is_path(truth)]
-        truth_options, options = described_apart(keywords, shared)
+        truth_options, options = split_read_options(keywords, shared)
         split = truth_options.split or _DEFAULT_SPLIT
-        self.truth_options = truth_options.replace(default_split=split, is_truth=True)
-        self.options = options.replace(default_split=split, are_shards=True)
+        self.truth_options = truth_options.replace(default_split=split, role=Role.TRUTH)
+        self.options = options.replace(default_split=split)
         self.protocol = protocol
         self.backend = get_backend(backend)
         self._allow_empty = allow_empty
@@ -116,19 +115,17 @@ class Scoring:
             )
         if self.options.first_class_id is not None:
             return source
-        # An Ultralytics run saves both labels and JSON. Its labels use the same class numbers and
-        # units as YOLO ground truth.
-        is_yolo = self.truth.class_table.numbering is Numbering.INDEX
-        return Source(source.given, source.options.replace(prefers_labels=is_yolo))
+        numbering = self.truth.class_table.numbering
+        return Source(source.given, source.options.replace(truth_numbering=numbering))
 
     def read(self, detections: TableLike) -> Detections:
         """Read the detections, and the ground truth too if this is the first time."""
         source = self.source(detections)
-        truth, table = self.truth, source.read()
+        truth, table = self.truth, source.read(_warn_if_shards_overlap)
         sides = ((self._truth, truth, "the ground truth"), (source, table, "the detections"))
         for side_source, boxes, name in sides:
             # A file's angles were checked as it was read.
-            if not side_source.paths and (message := doubt_about_degrees(boxes, name)):
+            if not side_source.paths and (message := degrees_warning(boxes, name)):
                 warn(message)
         if not self._allow_empty:
             places = ", ".join(InputFile(path).name for path in source.paths)
@@ -206,3 +203,25 @@ def _recall_or_precision_is_high(state: EvaluationState) -> bool:
     """Whether so much already matches that the true positives could not rise by `MIN_GAIN`."""
     tp = min(np.count_nonzero(row == Verdict.TRUE_POSITIVE) for row in state.verdicts)
     return bool((1 + MIN_GAIN) * tp > min(state.objects.sum(), len(state.labels)))
+
+
+def _warn_if_shards_overlap(shards: Sequence[Detections]) -> None:
+    """Warn if two inputs have the same class on the same image.
+
+    One detector's output is split by image or by class, so such inputs are likely two detectors'.
+    """
+    if len(shards) < 2:
+        return
+    first_seen: dict[tuple[object, object], tuple[Detections, int]] = {}
+    for shard in shards:
+        rows = np.unique(shard.labels.subdivide(shard.images.codes), return_index=True)[1]
+        for row, image, label in zip(rows, shard.images[rows], shard.labels[rows], strict=True):
+            first, first_row = first_seen.setdefault((as_text(image), as_text(label)), (shard, row))
+            if first is not shard and image is not None:
+                compare = cli_or_python(command_line="obbtool compare", python="obbtool.compare")
+                warn(
+                    f"{first.origins.locate(first_row)} and {shard.origins.locate(row)} have the "
+                    f"same class on the image {quote(image)}, and are scored as one detector's. "
+                    f"For two detectors, use `{compare}`."
+                )
+                return

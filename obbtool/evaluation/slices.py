@@ -11,24 +11,25 @@ from msgspec import UNSET
 
 from obbtool.core.arguments import FilePath
 from obbtool.core.arrays import Indices
-from obbtool.core.detections import Detections, with_image_keys_as_columns
+from obbtool.core.classes import parse_label
+from obbtool.core.detections import Detections, image_keys_to_columns
 from obbtool.core.errors import (
     ObbError,
-    argument,
-    collected_warnings,
-    counted,
-    listed,
+    collect_warnings,
     option,
-    quoted,
+    option_name,
+    plural,
+    quote,
+    quote_list,
     warn,
 )
-from obbtool.core.names import Name, Names, index_or_name
+from obbtool.core.names import Name, Names
 from obbtool.evaluation.metrics import Metrics, metrics_of
 from obbtool.evaluation.state import IS_SAMPLED, EvaluationState
 from obbtool.evaluation.verdicts import Matches, match_detections
 from obbtool.io.files.columns import is_number
 from obbtool.io.files.source import InputFile
-from obbtool.io.tables.cells import rows_of
+from obbtool.io.tables.cells import split_rows
 from obbtool.ops.ordering import split_by_code
 
 _NO_VALUE = "(none)"
@@ -48,7 +49,7 @@ class Slicing(NamedTuple):
     def of(cls, by: FilePath | Mapping[Name, Any], truth: Detections) -> "Slicing":
         """`by` is a field of the ground truth, a column of a CSV file, or each image's value."""
         if isinstance(by, Mapping):
-            key, values = "slice", _with_truth_names(by, truth, argument("by"))
+            key, values = "slice", _with_truth_names(by, truth, option_name("by"))
         elif match := _CSV_COLUMN.fullmatch(os.fspath(by)):
             key, cells = _read_column(InputFile(match[1]), match[2])
             values = _with_truth_names(cells, truth, os.fspath(by))
@@ -57,16 +58,16 @@ class Slicing(NamedTuple):
         texts = {name: _as_text(values.get(name)) for name in truth.images.table}
         if lacking := [name for name, text in texts.items() if not text]:
             warn(
-                f"the slice {_NO_VALUE} holds {counted(len(lacking), 'image')} without a value "
-                f"for {quoted(key)}: {listed(lacking, 3)}."
+                f"the slice {_NO_VALUE} holds {plural(len(lacking), 'image')} without a value "
+                f"for {quote(key)}: {quote_list(lacking, 3)}."
             )
-        images = Names.of([text or _NO_VALUE for text in texts.values()])
+        images = Names.from_values([text or _NO_VALUE for text in texts.values()])
         if len(images.table) > _MAX_SLICES:
             raise ObbError(
-                f"{quoted(key)} has {len(images.table):,} values, but there can be at most "
+                f"{quote(key)} has {len(images.table):,} values, but there can be at most "
                 f"{_MAX_SLICES:,} slices. Group them into ranges, in a CSV file of the images."
             )
-        return cls(key, images.listing(sorted(images.table, key=_natural_order)))
+        return cls(key, images.with_names_first(sorted(images.table, key=_natural_order)))
 
     def metrics(self, matches: Matches) -> dict[str, Metrics]:
         """The metrics of each slice. They reuse the matches of the whole evaluation."""
@@ -75,7 +76,7 @@ class Slicing(NamedTuple):
         objects = split_by_code(codes[matches.inputs.truth.images.codes], count)
         sizes = np.bincount(codes[: matches.inputs.images], minlength=count).tolist()
         metrics = {}
-        with collected_warnings([]):  # The whole evaluation has already given the same warnings.
+        with collect_warnings([]):  # The whole evaluation has already given the same warnings.
             for code, name in enumerate(self.images.table):
                 state = _slice_state(matches, ranks[code], objects[code])
                 metrics[str(name)] = metrics_of(state.replace(images=sizes[code]))
@@ -106,20 +107,21 @@ def _read_column(file: InputFile, column: str | None) -> tuple[str, dict[Name, s
     """
     content = file.utf8().decode()
     delimiter = max(_DELIMITERS, key=content.lstrip().partition("\n")[0].count)
-    rows = rows_of(content, delimiter, file.name)
+    rows = split_rows(content, delimiter, file.name)
     header = [cell.strip() for cell in next(rows, (0, []))[1]]
     names = [cell.casefold() for cell in header]
     if (image := next((names.index(n) for n in _IMAGE_COLUMNS if n in names), None)) is None:
         raise ObbError(
-            f"{file.name}: the first row ({listed(header)}) has no column named 'image'. Begin the "
-            "file with a header such as image,weather."
+            f"{file.name}: the first row ({quote_list(header)}) has no column named 'image'. Begin "
+            "the file with a header such as image,weather."
         )
     others = [index for index, name in enumerate(names) if name and index != image]
     chosen = [index for index in others if not column or names[index] == column.casefold()]
     if len(chosen) != 1:
         raise ObbError(
-            f"{file.name}: name one of its columns ({listed(header[index] for index in others)}), "
-            f"as in {file.name}:{header[others[0]] if others else 'weather'}."
+            f"{file.name}: name one of its columns "
+            f"({quote_list(header[index] for index in others)}), as in "
+            f"{file.name}:{header[others[0]] if others else 'weather'}."
         )
 
     values: dict[Name, str] = {}
@@ -127,18 +129,18 @@ def _read_column(file: InputFile, column: str | None) -> tuple[str, dict[Name, s
         if any(map(str.strip, cells[len(header) :])):
             raise ObbError(
                 f"{file.name}, line {line}: this row has more fields than the header. Put quotes "
-                f"around any field that contains {quoted(delimiter)}."
+                f"around any field that contains {quote(delimiter)}."
             )
         cells = cells + [""] * len(header)
         name, value = cells[image].strip(), cells[chosen[0]].strip()
-        if values.setdefault(index_or_name(name), value) != value:
-            raise ObbError(f"{file.name}, line {line}: {quoted(name)} has two values. Keep one.")
+        if values.setdefault(parse_label(name), value) != value:
+            raise ObbError(f"{file.name}, line {line}: {quote(name)} has two values. Keep one.")
     return header[chosen[0]], values
 
 
 def _field_values(key: str, truth: Detections) -> dict[Name, Any]:
     """Each image's value for a field of the ground truth's images or objects."""
-    fields, columns = truth.image_table.fields, with_image_keys_as_columns(truth).extra_columns
+    fields, columns = truth.image_table.fields, image_keys_to_columns(truth).extra_columns
     if key == "image":
         return {name: name for name in truth.images.table}
     values = {
@@ -147,14 +149,14 @@ def _field_values(key: str, truth: Detections) -> dict[Name, Any]:
     if not values and key not in columns:
         known = {"image": None, **columns, **{k: None for row in fields.values() for k in row}}
         raise ObbError(
-            f"the ground truth has no field {quoted(key)}, only {listed(known, 10)}. Choose one of "
-            f"those, or a CSV file of the images, as in {option('by', f'images.csv:{key}')}."
+            f"the ground truth has no field {quote(key)}, only {quote_list(known, 10)}. Choose one "
+            f"of those, or a CSV file of the images, as in {option('by', f'images.csv:{key}')}."
         )
     for row, (name, value) in enumerate(zip(truth.images, columns.get(key, ()), strict=False)):
         if value is not UNSET and value is not None and values.setdefault(name, value) != value:
             raise ObbError(
-                f"{truth.origins.locate(row)}: {quoted(key)} is {quoted(value)} here, but "
-                f"{quoted(values[name])} elsewhere on the image {quoted(name)}. A slice holds "
+                f"{truth.origins.locate(row)}: {quote(key)} is {quote(value)} here, but "
+                f"{quote(values[name])} elsewhere on the image {quote(name)}. A slice holds "
                 "whole images, so choose a field that has one value for each."
             )
     return values
@@ -165,11 +167,11 @@ def _with_truth_names(given: Mapping[Name, Any], truth: Detections, place: str) 
     values: dict[Name, Any] = {}
     for name, known in truth.image_lookup.resolve(given, same_folder=True).items():
         if known is not None and values.setdefault(known, given[name]) != given[name]:
-            raise ObbError(f"{place}: the image {quoted(known)} has two values. Keep one.")
+            raise ObbError(f"{place}: the image {quote(known)} has two values. Keep one.")
     if values.keys().isdisjoint(truth.images.table):
         raise ObbError(
-            f"{place}: none of its images ({listed(given, 3)}) is in the ground truth, which has "
-            f"{listed(truth.images.table, 3)}. Make the names agree."
+            f"{place}: none of its images ({quote_list(given, 3)}) is in the ground truth, which "
+            f"has {quote_list(truth.images.table, 3)}. Make the names agree."
         )
     return values
 

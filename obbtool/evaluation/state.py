@@ -11,11 +11,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from obbtool.core.arrays import Flags, Floats, Indices
-from obbtool.core.class_numbers import in_class_order
+from obbtool.core.arrays import Floats, Indices, Mask
+from obbtool.core.classes import name_normaliser, sort_classes
 from obbtool.core.errors import ObbError
-from obbtool.core.names import Name, respeller
-from obbtool.core.values import Value
+from obbtool.core.names import Name
+from obbtool.core.values import FrozenStruct
 from obbtool.evaluation.curves import Curves, aps_by_class
 from obbtool.evaluation.matching import Verdict, Verdicts
 from obbtool.evaluation.protocol import Protocol
@@ -75,7 +75,7 @@ class PrecisionRecall(NamedTuple):
     scores: Floats
 
 
-class EvaluationState(Value, frozen=True, eq=False, dict=True):
+class EvaluationState(FrozenStruct, frozen=True, eq=False, dict=True):
     """The class, score and verdicts of each detection, by descending score.
 
     Ties keep their input order.
@@ -101,8 +101,8 @@ class EvaluationState(Value, frozen=True, eq=False, dict=True):
         """The state of all the parts' images together."""
         protocol, listed = parts[0].protocol, parts[0].listed
         with_objects = (name for part in parts for name in compress(part.classes, part.objects))
-        respell = cache(respeller(listed or dict.fromkeys(with_objects)))
-        classes = in_class_order({respell(name) for part in parts for name in part.classes}, listed)
+        respell = cache(name_normaliser(listed or dict.fromkeys(with_objects)))
+        classes = sort_classes({respell(name) for part in parts for name in part.classes}, listed)
         code_of: dict[Name, int] = {name: code for code, name in enumerate(classes)}
         codes = [np.array([code_of[respell(n)] for n in part.classes], np.int32) for part in parts]
         tally = Tally.merge([part.tally for part in parts], codes, len(classes))
@@ -169,7 +169,7 @@ class EvaluationState(Value, frozen=True, eq=False, dict=True):
         """The classes that are averaged when `mean_over` is "listed"."""
         return self.protocol.classes or self.listed or self.classes
 
-    def has_detections(self, tally: Tally) -> Flags:
+    def has_detections(self, tally: Tally) -> Mask:
         """For each class, whether it has detections. Only KITTI asks: elsewhere all are True."""
         if HAS_BOX not in tally.columns:
             return np.ones(len(self.classes), bool)

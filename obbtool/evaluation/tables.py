@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from obbtool.core.errors import counted, option
+from obbtool.core.errors import option, plural
 from obbtool.evaluation.metrics import Counts, Metrics, mean
 from obbtool.evaluation.scorers.coco import NOTHING_TO_AVERAGE
 from obbtool.evaluation.scorers.kitti import DIFFICULTIES
@@ -104,7 +104,7 @@ class Report(NamedTuple):
             row(name, {"class": name}, result, result.ap_by_iou)
             for name, result in metrics.classes.items()
         ]
-        total = row(f"all ({counted(metrics.images, 'image')})", {}, metrics, metrics.map_by_iou)
+        total = row(f"all ({plural(metrics.images, 'image')})", {}, metrics, metrics.map_by_iou)
         return Section("By class", header, rows, total)
 
     def extra_tables(self) -> list[Section]:

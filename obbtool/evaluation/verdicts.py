@@ -12,11 +12,11 @@ import numpy as np
 
 from obbtool.backends import Backend, Pairs, get_backend
 from obbtool.core import progress
-from obbtool.core.arrays import Flags, Floats, Indices
+from obbtool.core.arrays import Floats, Indices, Mask
 from obbtool.core.boxes import Boxes
-from obbtool.core.coordinates import PixelRule
-from obbtool.core.errors import counted
-from obbtool.core.values import Value
+from obbtool.core.coordinates import NeedsPixels
+from obbtool.core.errors import plural
+from obbtool.core.values import FrozenStruct
 from obbtool.evaluation.candidates import Candidates
 from obbtool.evaluation.curves import aps_by_class
 from obbtool.evaluation.inputs import Inputs
@@ -26,7 +26,7 @@ from obbtool.evaluation.state import CREDITS, IMAGE_ORDER, EvaluationState, Tall
 from obbtool.ops.pairs import joined, select
 
 
-class Matches(Value, frozen=True, eq=False, dict=True):
+class Matches(FrozenStruct, frozen=True, eq=False, dict=True):
     """An evaluation's state, with the boxes behind it and the object that each detection matched.
 
     Detections are numbered by descending score here, and objects in input order.
@@ -39,11 +39,11 @@ class Matches(Value, frozen=True, eq=False, dict=True):
     """The detections' and the objects' boxes as the protocol compares them, in input order."""
     ranking: Indices
     """The input row of each detection."""
-    ignored: Flags
+    ignored: Mask
     """Which objects do not count."""
     matched: Indices
     """Each detection's object at the first threshold, or UNMATCHED."""
-    capped: Flags
+    capped: Mask
     """Which detections are ignored because of the limit for each image and class."""
 
     @property
@@ -60,20 +60,20 @@ class Matches(Value, frozen=True, eq=False, dict=True):
         return self.inputs.detections.images.codes[self.ranking]
 
     @cached_property
-    def is_found(self) -> Flags:
+    def is_found(self) -> Mask:
         """Whether each object has a true positive, at the first threshold."""
         found = np.zeros(len(self.ignored), bool)
         found[self.matched[self.verdicts[0] == Verdict.TRUE_POSITIVE]] = True
         return found
 
     @cached_property
-    def averaged(self) -> Flags:
+    def averaged(self) -> Mask:
         """Which classes the mean is over."""
         if self.protocol.mean_over == "listed":
             return np.isin(self.inputs.classes, list(self.state.listed_or_all))
         return (self.state.objects > 0) & self.state.has_detections(self.state.tally)
 
-    def count(self, objects: Flags) -> Indices:
+    def count(self, objects: Mask) -> Indices:
         """How many of these objects each class has."""
         return _count_by_class(self.inputs, objects)
 
@@ -99,7 +99,7 @@ def match_detections(inputs: Inputs, protocol: Protocol, backend: Backend) -> Ma
     inputs, table = protocol.prepare_inputs(inputs), protocol.table
     subset_rules = table.subsets if table else {}
     variants = table.variants(protocol) if table and table.variants else {}
-    with progress.stage(f"Matching {counted(len(inputs.detections), 'detection')}"):
+    with progress.stage(f"Matching {plural(len(inputs.detections), 'detection')}"):
         candidates = Candidates(inputs, protocol.similarity, backend)
         left_out = [rule.apply(candidates) for rule in protocol.ignore]
         subsets = {name: candidates.copy() for name in subset_rules}
@@ -149,7 +149,7 @@ def check_units(inputs: Inputs, protocol: Protocol) -> None:
         rule.check(inputs.truth)
 
 
-def pixel_rules(protocol: Protocol) -> list[PixelRule]:
+def pixel_rules(protocol: Protocol) -> list[NeedsPixels]:
     """The parts of a protocol that mean nothing in degrees or in normalised coordinates."""
     of_ignore_rules = (part for rule in protocol.ignore for part in rule.pixel_rules())
     return [*protocol.similarity.measure.pixel_rules, *of_ignore_rules]
@@ -208,9 +208,7 @@ def _choose_pairs(pairs: Pairs, candidates: Candidates, matcher: Matcher) -> Pai
     return select(pairs, matcher.match(pairs, len(candidates.ranking), ignored))
 
 
-def _detections_to_rematch(
-    pairs: Pairs, candidates: Candidates, subset: Candidates
-) -> Flags | None:
+def _detections_to_rematch(pairs: Pairs, candidates: Candidates, subset: Candidates) -> Mask | None:
     """The detections that may match differently in the subset. None if there are none.
 
     A match can change only where a detection overlaps both an object that the subset newly ignores
@@ -254,5 +252,5 @@ def _make_tally(candidates: Candidates, judgement: Judgement, protocol: Protocol
     return Tally(_count_by_class(inputs, ~candidates.ignored_objects), judgement.verdicts, columns)
 
 
-def _count_by_class(inputs: Inputs, objects: Flags) -> Indices:
+def _count_by_class(inputs: Inputs, objects: Mask) -> Indices:
     return np.bincount(inputs.truth.labels.codes[objects], minlength=len(inputs.classes))

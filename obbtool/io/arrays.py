@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from obbtool.core.arguments import FilePath
 from obbtool.core.arrays import as_array
-from obbtool.core.errors import ObbError, counted, listed, option, warn
+from obbtool.core.errors import ObbError, option, plural, quote_list, warn
 from obbtool.core.names import Name, Names, as_name
-from obbtool.core.values import Value
+from obbtool.core.values import FrozenStruct
 from obbtool.io.files.json import (
     decode_lines,
     document,
@@ -34,7 +34,7 @@ FORMATS = ("json", "jsonl", "npy")
 _BATCH_VALUES = 1 << 16
 
 
-class Arrays(Value, frozen=True):
+class Arrays(FrozenStruct, frozen=True):
     """The arrays in a file, by name. Each is parsed only when it is requested."""
 
     place: str
@@ -47,8 +47,8 @@ class Arrays(Value, frozen=True):
         """Load a numeric array."""
         if name not in self:
             raise ObbError(
-                f"{self.place}: there is no array named {name!r}, only {listed(self.loaders, 10)}. "
-                f"Save it as numpy.savez(path, {name}=...)."
+                f"{self.place}: there is no array named {name!r}, only "
+                f"{quote_list(self.loaders, 10)}. Save it as numpy.savez(path, {name}=...)."
             )
         numbers: NDArray[Any] = as_array(self.loaders[name](), f"{self.place}, {name}")
         return numbers
@@ -57,8 +57,8 @@ class Arrays(Value, frozen=True):
         """Warn about unused arrays, so that a misspelt name does not drop one silently."""
         if others := [name for name in self.loaders if name not in used]:
             warn(
-                f"{self.place}: {listed(others)} went unused. The names that obbtool reads are "
-                f"{listed(known, 9)}."
+                f"{self.place}: {quote_list(others)} went unused. The names that obbtool reads are "
+                f"{quote_list(known, 9)}."
             )
 
     def names(self, name: str, count: int | None, each: str) -> list[Name]:
@@ -66,7 +66,7 @@ class Arrays(Value, frozen=True):
         values = self.loaders[name]().ravel().tolist()
         if count is not None and len(values) != count:
             raise ObbError(
-                f"{self.place}: {name!r} has {counted(len(values), 'value')}, but needs one for "
+                f"{self.place}: {name!r} has {plural(len(values), 'value')}, but needs one for "
                 f"each {each}, so {count:,} in total."
             )
         try:
@@ -77,10 +77,12 @@ class Arrays(Value, frozen=True):
     def image_names(self, count: int, stem: str | None) -> Names:
         """Name a batch's images from its `images` array, or else from `stem` and their index."""
         if "images" in self:
-            return Names.of(self.names("images", count, "image of the batch"))
+            return Names.from_values(self.names("images", count, "image of the batch"))
         if count == 1:
-            return Names.of([stem])
-        return Names.of([index if stem is None else f"{stem}-{index}" for index in range(count)])
+            return Names.from_values([stem])
+        return Names.from_values(
+            [index if stem is None else f"{stem}-{index}" for index in range(count)]
+        )
 
 
 def read_array(file: InputFile) -> NDArray[Any]:
@@ -90,7 +92,7 @@ def read_array(file: InputFile) -> NDArray[Any]:
         if len(arrays.loaders) != 1:
             raise ObbError(
                 f"{file.name}: one array is needed, but it holds {len(arrays.loaders)}: "
-                f"{listed(arrays.loaders)}. Save the one that you need with numpy.save."
+                f"{quote_list(arrays.loaders)}. Save the one that you need with numpy.save."
             )
         return arrays.numbers(*arrays.loaders)
     if recognises(file):

@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from obbtool.core.classes import name_normaliser
 from obbtool.core.detections import Detections
-from obbtool.core.errors import ObbError, listed, option, quoted, warn, worded
-from obbtool.core.names import Name, respeller
+from obbtool.core.errors import ObbError, cli_or_python, option, quote, quote_list, warn
+from obbtool.core.names import Name
 from obbtool.io.files.source import STDIN, InputFile
 
 ClassList = str | os.PathLike[str] | Sequence[str] | Mapping[int, str]
@@ -26,7 +27,7 @@ def class_names(classes: ClassList | InputFile) -> tuple[str, ...]:
     if isinstance(classes, str) and is_a_list_of_names(classes):
         text, classes = classes, [name.strip() for name in classes.rstrip(", ").split(",")]
         if "" in classes:
-            raise ObbError(f"{quoted(text)} leaves a class without a name. Name every class.")
+            raise ObbError(f"{quote(text)} leaves a class without a name. Name every class.")
     if isinstance(classes, str | os.PathLike | InputFile):
         file = classes if isinstance(classes, InputFile) else InputFile(Path(classes))
         place = file.name
@@ -42,14 +43,14 @@ def class_names(classes: ClassList | InputFile) -> tuple[str, ...]:
         classes = [classes[index] for index in sorted(classes)]
     if not isinstance(classes, Iterable):
         raise ObbError(
-            f"classes is {quoted(classes)}. Pass a list of names, or the path of a class file."
+            f"classes is {quote(classes)}. Pass a list of names, or the path of a class file."
         )
     names = tuple(map(str, classes))
     if not names:
         raise ObbError(f"{place}: no class is listed. Put one name on each line.")
     name, count = Counter(names).most_common(1)[0]
     if count > 1:
-        raise ObbError(f"{place}: {quoted(name)} is listed {count} times. List each class once.")
+        raise ObbError(f"{place}: {quote(name)} is listed {count} times. List each class once.")
     return names
 
 
@@ -65,15 +66,15 @@ def category_ids(detections: Detections) -> dict[Name, int]:
     known: dict[Name, int] = {name: id for id, name in sorted(classes.ids.items())}
     if classes.listed:
         known = {name: number for number, name in enumerate(classes.listed, 1)}
-    respell = respeller(known)
+    respell = name_normaliser(known)
     # Include classes that were filtered out, so that the others keep their numbers.
     names = [name for name in detections.labels.table if name is not None or name in used]
     others = sorted({respell(name) for name in names} - known.keys(), key=str)
     if others and classes.listed:
-        warn(f"the list of classes lacks {listed(others, 100)}, so new ids are added for them.")
+        warn(f"the list of classes lacks {quote_list(others, 100)}, so new ids are added for them.")
     elif len(others) > 1 or (others and known):
         warn(
-            f"{listed(others, 100)} got their ids in order of name. The ids are listed in the "
+            f"{quote_list(others, 100)} got their ids in order of name. The ids are listed in the "
             f"file. To choose the order, pass {option('classes')}."
         )
     known |= {name: id for id, name in enumerate(others, max(known.values(), default=0) + 1)}
@@ -86,19 +87,19 @@ def class_indices(detections: Detections, format: str) -> dict[Name, int]:
     indices: dict[Name, int] = {name: index for index, name in enumerate(order)}
     if used == [None] and not order[1:]:
         return {None: 0}
-    respell = respeller(order)
+    respell = name_normaliser(order)
     if unknown := [n for n in used if not isinstance(n, int) and respell(n) not in indices]:
         place = detections.origins.locate(detections.labels.first_row(unknown[0]))
         if unknown[0] is None:
             raise ObbError(f"{place}: this box has no class, which {format} needs. Give it one.")
         names = [*order, *sorted(str(name) for name in unknown if name is not None)]
-        example = worded(
+        example = cli_or_python(
             command_line=option("classes", ",".join(names[:100])),
             python=f"classes={names[:100]!r}",
         )
         raise ObbError(
             f"{place}: {format} holds a number for each class, and no list gives one for "
-            f"{listed(unknown)}. Pass all the data set's classes in order, as in {example}, so "
+            f"{quote_list(unknown)}. Pass all the data set's classes in order, as in {example}, so "
             "that every split uses the same numbers."
         )
     return {name: name if isinstance(name, int) else indices[respell(name)] for name in used}

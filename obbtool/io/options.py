@@ -3,31 +3,41 @@
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from enum import Enum, auto
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from obbtool.core.angles import FULL_TURN, radians_per_unit
-from obbtool.core.arguments import as_count, as_pair, as_within, split_keywords
+from obbtool.core.arguments import as_count, as_in_range, as_width_height, split_keywords
 from obbtool.core.arrays import Floats
-from obbtool.core.boxes import BOX3D, HBOX, KINDS, POLY, QUAD, RBOX, Boxes
-from obbtool.core.class_table import Numbering, numbering_named
+from obbtool.core.boxes import (
+    BOX3D,
+    FULL_TURN,
+    HBOX,
+    KINDS,
+    POLY,
+    QUAD,
+    RBOX,
+    Boxes,
+    radians_per_unit,
+)
+from obbtool.core.classes import Numbering, parse_numbering
 from obbtool.core.detections import Detections
 from obbtool.core.errors import (
-    Locate,
     ObbError,
     OptionError,
-    argument,
-    checking_options,
-    listed,
+    RowLocator,
+    as_option_errors,
     one_of,
     option,
-    quoted,
+    option_name,
+    quote,
+    quote_list,
 )
 from obbtool.core.images import Size
 from obbtool.core.names import Name
-from obbtool.core.units import unit_named
-from obbtool.core.values import Value
+from obbtool.core.units import parse_unit
+from obbtool.core.values import FrozenStruct
 from obbtool.io.classes import class_names
 from obbtool.ops.rounding import PRECISIONS
 
@@ -40,7 +50,7 @@ _FIELD_KEYS = (*ROLES, *KINDS, *(name for kind in KINDS.values() for name in kin
 _MAX_IMAGE_SIDE = 10**9
 
 
-class _ReadKeywords(Value, frozen=True):
+class _ReadKeywords(FrozenStruct, frozen=True):
     """One field for each keyword of `read`, which documents them.
 
     To add a reading option, add it here and to `read`. Every function and command that reads
@@ -71,46 +81,59 @@ class _ReadKeywords(Value, frozen=True):
 READ_KEYWORDS: tuple[str, ...] = _ReadKeywords.__struct_fields__
 
 
+class Role(Enum):
+    """What an input is used as."""
+
+    BOXES = auto()
+    TRUTH = auto()
+    """Ground truth, so a number after the box is not a score."""
+    TILES = auto()
+    """Detections on tiles. `crs` and `to_crs` apply to them only after merging."""
+    AUDITED = auto()
+    """The input of `check`, which reports faulty boxes and class names instead of stopping."""
+
+
+class ClassScores(NamedTuple):
+    """How to read an array that has a score for every class of every box."""
+
+    path: str | None = None
+    """The file of scores, if the input holds only the boxes."""
+    floor: float | None = None
+    """Only the scores above this are read."""
+    background: int = -1
+    """This class is not read."""
+
+
 class ReadOptions(_ReadKeywords, frozen=True):
-    """The user's keywords for one input, and what the calling code knows about that input."""
+    """The user's keywords for one input, and what is known about it before it is read."""
 
     prefix: str = ""
     """The prefix of this input's options, such as "truth_", so that messages name the right one."""
-    is_truth: bool = False
-    """Whether the input is known to be ground truth."""
-    is_lenient: bool = False
-    """Whether to accept the faulty boxes and class names that `check` reports."""
-    are_tiles: bool = False
-    """Whether the images are tiles. If so, `crs` and `to_crs` are applied after merging."""
-    are_shards: bool = False
-    """Whether several inputs are parts of one detector's output, which should not overlap."""
+    role: Role = Role.BOXES
+    class_scores: ClassScores = ClassScores()
+
+    # What the other input of a comparison implies for this one.
     default_split: str | None = None
     """The split to read if the input is a data set and `split` is not given."""
     default_unit: str | None = None
     """The unit that was declared for the other input. It applies if this one's is in doubt."""
-    prefers_labels: bool = False
-    """Whether to read a run's labels/, if they have scores, in place of its predictions.json."""
+    truth_numbering: Numbering | None = None
+    """What the ground truth's class numbers count. It selects among the files of a run."""
     truth: Detections | None = None
     """Ground truth without its boxes, whose image sizes and order of classes `undo` may need."""
-    scores: str | None = None
-    """A separate file of scores, for an input that holds only boxes."""
-    score_floor: float | None = None
-    """If each box has a score for every class, only the scores above this are read."""
-    background: int = -1
-    """If each box has a score for every class, this class is not read."""
+
+    # What the folder around a file implies.
     files_are_images: bool = False
     """Whether boxes that name no image take their file's name, as they always do in a folder."""
-    has_other_inputs: bool = False
-    """If so, images that are only numbered take their file's name too, to keep them apart."""
-    data_set_sizes: Callable[[], Mapping[Name, Size]] = dict
-    """Returns the sizes of a data set's images, for columns that are scaled as they are read."""
+    data_set_sizes: Callable[[], Mapping[Name, Size]] | None = None
+    """If the input is a data set's labels: returns the sizes of its images."""
 
     def __post_init__(self) -> None:
         # `format` is checked by the registry of formats, which imports this module.
         if self.box is not None:
             one_of("kind of box", self.box, KINDS)
         if self.columns is not None:
-            ColumnOrder.parse(self.columns, argument(self.prefix + "columns"))
+            ColumnOrder.parse(self.columns, option_name(self.prefix + "columns"))
         if self.angle is not None:
             radians_per_unit(self.angle)
         if self.first_class_id is not None:
@@ -120,9 +143,9 @@ class ReadOptions(_ReadKeywords, frozen=True):
         if self.precision is not None:
             one_of("precision", self.precision, PRECISIONS)
         for step in self.undo or ():
-            from obbtool.io.undo import parsed
+            from obbtool.io.undo import parse_undo_step
 
-            parsed(step)
+            parse_undo_step(step)
         if not isinstance(self.split, str | None):
             raise OptionError(f'split is {self.split!r}. Give its name, such as "val".')
         if self.crs or self.to_crs:
@@ -131,9 +154,9 @@ class ReadOptions(_ReadKeywords, frozen=True):
             for name in filter(None, (self.crs, self.to_crs != PIXEL and self.to_crs)):
                 system(name)
         if self.unit is not None:
-            unit_named(self.unit)
+            parse_unit(self.unit)
         if self.class_numbers is not None:
-            are_ids = numbering_named(self.class_numbers) is Numbering.ID
+            are_ids = parse_numbering(self.class_numbers) is Numbering.ID
             if are_ids and self.first_class_id is not None:
                 raise OptionError(
                     f"{self.spell('first_class_id')} applies only to class indices, so it cannot "
@@ -141,14 +164,23 @@ class ReadOptions(_ReadKeywords, frozen=True):
                 )
 
     @property
-    def told_fields(self) -> dict[str, str]:
+    def is_truth(self) -> bool:
+        """Whether the input is known to be ground truth, as a data set's labels are."""
+        return self.role is Role.TRUTH or self.data_set_sizes is not None
+
+    @property
+    def is_audited(self) -> bool:
+        return self.role is Role.AUDITED
+
+    @property
+    def named_fields(self) -> dict[str, str]:
         """The field that the user named for each role."""
         return {role: name for role, name in self.fields or () if role != SKIP}
 
     @property
     def ignored_fields(self) -> set[str]:
         """The fields that the user asked to ignore, unless they were also given a role."""
-        used = self.told_fields.values()
+        used = self.named_fields.values()
         return {name for role, name in self.fields or () if role == SKIP and name not in used}
 
     def ignores(self, name: str) -> bool:
@@ -163,12 +195,12 @@ class ReadOptions(_ReadKeywords, frozen=True):
         """Format an option of this input for a message, as a flag or a keyword, with its prefix."""
         return option(self.prefix + keyword, value)
 
-    def in_radians(self, angles: Floats, locate: Locate) -> Floats:
+    def in_radians(self, angles: Floats, locate: RowLocator) -> Floats:
         """Convert angles from the input's convention to clockwise radians."""
         if self.angle:
             # Adding zero changes -0.0, which a negative factor makes of 0, back to 0.0.
             return angles * radians_per_unit(self.angle) + 0.0
-        if (too_large := np.abs(angles) > FULL_TURN).any() and not self.is_lenient:
+        if (too_large := np.abs(angles) > FULL_TURN).any() and not self.is_audited:
             row = int(too_large.argmax())
             raise ObbError(
                 f"{locate(row)}: angle {angles[row]:g} is too large for radians. If these are "
@@ -178,7 +210,7 @@ class ReadOptions(_ReadKeywords, frozen=True):
         return angles
 
 
-def described(keywords: Mapping[str, Any], prefix: str = "") -> ReadOptions:
+def parse_read_options(keywords: Mapping[str, Any], prefix: str = "") -> ReadOptions:
     """Check keywords of `read`, and return them as options. An unknown keyword is a TypeError.
 
     `prefix` is what the caller wrote before each keyword, such as "truth_".
@@ -186,7 +218,7 @@ def described(keywords: Mapping[str, Any], prefix: str = "") -> ReadOptions:
     (keywords,) = split_keywords(keywords, READ_KEYWORDS)
     given = {key: value for key, value in keywords.items() if value is not None}
     classes = given.pop("classes", None)
-    with checking_options():
+    with as_option_errors():
         for key in given.keys() & _CONVERTERS.keys():
             given[key] = _CONVERTERS[key](given[key])
         if "image_size" in given:
@@ -198,10 +230,10 @@ def described(keywords: Mapping[str, Any], prefix: str = "") -> ReadOptions:
 
 def read_options(**keywords: Any) -> ReadOptions:
     """Check keywords of `read`, and return them as options."""
-    return described(keywords)
+    return parse_read_options(keywords)
 
 
-def described_apart(
+def split_read_options(
     reading: Mapping[str, Any], shared: Collection[str], prefix: str = "truth_"
 ) -> tuple[ReadOptions, ReadOptions]:
     """Split keywords of `read` between two inputs, and return the options of each.
@@ -216,10 +248,10 @@ def described_apart(
     first |= {
         key.removeprefix(prefix): value for key, value in prefixed.items() if value is not None
     }
-    second = described(plain)
+    second = parse_read_options(plain)
     if "split" in shared and prefixed.get(f"{prefix}split") is None:
         second = second.replace(split=None, default_split=second.split)
-    return described(first, prefix).replace(default_unit=second.unit), second
+    return parse_read_options(first, prefix).replace(default_unit=second.unit), second
 
 
 def _as_tuple(names: str | Iterable[str]) -> tuple[str, ...]:
@@ -228,7 +260,7 @@ def _as_tuple(names: str | Iterable[str]) -> tuple[str, ...]:
 
 def _as_image_size(size: object, keyword: str) -> tuple[float, float]:
     width, height = (
-        as_within(side, keyword, 1, _MAX_IMAGE_SIDE) for side in as_pair(size, keyword)
+        as_in_range(side, keyword, 1, _MAX_IMAGE_SIDE) for side in as_width_height(size, keyword)
     )
     return width, height
 
@@ -241,7 +273,7 @@ def _as_field_pairs(fields: Mapping[str, str | Sequence[str]]) -> tuple[tuple[st
         elif key == SKIP:
             pairs += [(key, name) for name in names]
         else:
-            raise ObbError(f"fields: {quoted(key)} is {quoted(names)}. Give the name of one field.")
+            raise ObbError(f"fields: {quote(key)} is {quote(names)}. Give the name of one field.")
     return tuple(pairs)
 
 
@@ -276,7 +308,7 @@ class ColumnOrder(NamedTuple):
         for name in map(str.strip, columns):
             if not (match := _COORDINATE.fullmatch(name)) and name not in ("box", *ROLES, SKIP):
                 raise OptionError(
-                    f"unknown column {quoted(name)}. Choose from box, {', '.join(ROLES)} and _; or "
+                    f"unknown column {quote(name)}. Choose from box, {', '.join(ROLES)} and _; or "
                     "name the box's numbers, as in cx,cy,w,h,angle or x1,y1,...,y4, with /W or /H "
                     "after one that is normalised."
                 )
@@ -286,8 +318,8 @@ class ColumnOrder(NamedTuple):
         used = [name for name in names if name != SKIP]
         if len(set(used)) < len(used) or not (box := _find_box_layout(set(used) - set(ROLES))):
             raise OptionError(
-                f"{option_name} is {listed(columns, 20)}. Name each column at most once, and name "
-                "exactly one box. That is box for all its numbers, as in label,score,box; or "
+                f"{option_name} is {quote_list(columns, 20)}. Name each column at most once, and "
+                "name exactly one box. That is box for all its numbers, as in label,score,box; or "
                 "cx,cy,w,h, xmin,ymin,w,h or xmin,ymin,xmax,ymax, each with an optional angle; or "
                 "x1,y1 and so on for each corner; or x,y,z,l,w,h,yaw."
             )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,48 +12,46 @@ from msgspec import UNSET
 from numpy.typing import NDArray
 
 from obbtool.core.arguments import FilePath
-from obbtool.core.arrays import Flags, Indices
+from obbtool.core.arrays import Indices, Mask
 from obbtool.core.box_column import BoxColumn
-from obbtool.core.boxes import HBOX, RBOX, Boxes, check_boxes, check_finite, flat_corners
-from obbtool.core.class_numbers import name_classes, with_declared_numbering
-from obbtool.core.class_table import Numbering
-from obbtool.core.coordinates import check_can_be_joined, systems_by_row
-from obbtool.core.detections import Detections, numbers_in, with_image_keys_absorbed
-from obbtool.core.errors import Locate, ObbError, quoted, warn, worded
+from obbtool.core.boxes import HBOX, RBOX, Boxes
+from obbtool.core.class_numbers import declare_numbering, name_classes
+from obbtool.core.classes import Numbering
+from obbtool.core.coordinates import check_can_concatenate, systems_by_row
+from obbtool.core.detections import Detections, extra_as_numbers, image_keys_to_table
+from obbtool.core.errors import ObbError, RowLocator
+from obbtool.core.grouping import FILE_NAME_KEY
 from obbtool.core.images import CRS_KEY, ImageTable
-from obbtool.core.names import as_text
-from obbtool.core.pairing import FILE_NAME_KEY
 from obbtool.core.units import (
     TOO_FAR_FOR_NORMALISED,
     Unit,
     common_unit,
+    infer_unit,
+    infer_unit_assuming_pixels,
     max_coordinates,
-    proved_unit,
-    unit_of_pixels,
 )
+from obbtool.core.validation import check_boxes, check_finite, flatten_corners
 from obbtool.io.classes import ClassList
 from obbtool.io.files.guard import note_format
-from obbtool.io.files.inputs import files_of
 from obbtool.io.files.source import STDIN, InputFile
 from obbtool.io.files.trees import Search, Selection
 from obbtool.io.formats import registry
 from obbtool.io.formats.base import Format
 from obbtool.io.images.sizes import in_pixels, known_sizes, with_sizes
-from obbtool.io.options import ReadOptions, described
-from obbtool.io.selections import options_for_data_set, read_selection, with_data_set
-from obbtool.io.tables.keys import (
-    IMAGE_BOX,
-    UNIT_KEY,
+from obbtool.io.options import ReadOptions, Role, parse_read_options
+from obbtool.io.selections import find_files, options_for_data_set, read_selection, with_data_set
+from obbtool.io.tables.coco_annotations import (
     has_fixed_angles,
-    outlines_with_a_bbox,
-    stated_values,
+    non_hbox_rows_with_bbox,
     with_bboxes,
 )
+from obbtool.io.tables.keys import IMAGE_BOX_KEY, UNIT_KEY, distinct_values_as
 from obbtool.io.tables.leftovers import resolve_leftovers
 from obbtool.ops.rounding import in_precision
 from obbtool.ops.tables import TableLike, check_is_table_like
 
 _FILE_ONLY_KEYWORDS = ("format", "box", "columns", "angle", "fields", "split", "layer")
+_TablesCheck = Callable[[Sequence[Detections]], None]
 
 
 def read(
@@ -169,7 +167,7 @@ def read(
     keywords = dict(locals())
     del keywords["path"]
     paths = [path] if isinstance(path, str | os.PathLike) else path
-    return read_sources(paths, described(keywords))
+    return read_sources(paths, parse_read_options(keywords))
 
 
 class Source:
@@ -197,11 +195,11 @@ class Source:
         given = () if isinstance(self.given, Detections) else self.given
         return [path.name if isinstance(path, InputFile) else os.fspath(path) for path in given]
 
-    def read(self) -> Detections:
+    def read(self, check: _TablesCheck | None = None) -> Detections:
         """Read the paths, or apply the options to the table."""
         options = self.options
         if not isinstance(self.given, Detections):
-            return read_sources(self.given, options)
+            return read_sources(self.given, options, check)
         for keyword in _FILE_ONLY_KEYWORDS:
             if getattr(options, keyword) is not None:
                 raise ObbError(
@@ -215,23 +213,25 @@ class Source:
         return _apply_table_options(table, options)
 
 
-def title_of(value: TableLike | Source) -> str:
+def input_title(value: TableLike | Source) -> str:
     """The name of an input in a report: its paths as they were given."""
     paths = [InputFile(path).name for path in Source.of(value).paths]
     more = f" and {len(paths) - 3:,} more" if len(paths) > 3 else ""
     return ", ".join(paths[:3]) + more or "in memory"
 
 
-def read_sources(sources: Sequence[FilePath | InputFile], options: ReadOptions) -> Detections:
-    """Read and check all the sources in order, and join them into one table."""
+def read_sources(
+    sources: Sequence[FilePath | InputFile], options: ReadOptions, check: _TablesCheck | None = None
+) -> Detections:
+    """Read all the sources in order, and join them. `check` first gets the table of each."""
     tables = [_read_source(source, options, has_others=len(sources) > 1) for source in sources]
-    if options.are_shards and len(tables) > 1:
-        _warn_if_shards_overlap(tables)
-    check_can_be_joined(tables)
+    if check:
+        check(tables)
+    check_can_concatenate(tables)
     unnamed = sum(None in table.images.table and table.unit is not Unit.MAP for table in tables)
     detections = Detections.concatenate(tables)
     del tables  # Frees their memory before the steps below copy the boxes.
-    if unnamed > 1 and "image" not in options.told_fields:
+    if unnamed > 1 and "image" not in options.named_fields:
         # Several inputs that name no image may be one image, or an image each.
         detections = replace(detections, undecided={"image": (), **detections.undecided})
     return _apply_table_options(detections, options)
@@ -245,7 +245,7 @@ def read_boxes(file: InputFile, angle: str | None) -> NDArray[Any]:
     if not arrays.holds_an_array(file):
         return read_sources([file], options).boxes
     array = arrays.read_array(file)
-    if flat_corners(array)[1] is not RBOX:
+    if flatten_corners(array)[1] is not RBOX:
         return array
     floats = array if array.dtype.kind == "f" else array.astype(np.float64)
     boxes = Boxes(floats.reshape(-1, array.shape[-1]), RBOX)
@@ -253,7 +253,7 @@ def read_boxes(file: InputFile, angle: str | None) -> NDArray[Any]:
     return np.asarray(boxes.numbers)
 
 
-def search_for(options: ReadOptions) -> Search:
+def file_search_rules(options: ReadOptions) -> Search:
     """The rules for choosing files in a folder, a zip or a data set."""
     return Search(
         registry.suffixes_in_folders(options.format),
@@ -262,12 +262,14 @@ def search_for(options: ReadOptions) -> Search:
         offers_recursive=True,
         split=options.split,
         default_split=options.default_split,
-        prefers_labels=options.prefers_labels,
+        # An Ultralytics run saves both labels and JSON. Its labels use the same class numbers and
+        # units as YOLO ground truth.
+        prefers_labels=options.truth_numbering is Numbering.INDEX,
         prefix=options.prefix,
     )
 
 
-def on_chosen_map(detections: Detections, options: ReadOptions) -> Detections:
+def apply_crs_options(detections: Detections, options: ReadOptions) -> Detections:
     """Apply the options `crs` and `to_crs`, if either is given."""
     if not (options.crs or options.to_crs):
         return detections
@@ -279,38 +281,20 @@ def on_chosen_map(detections: Detections, options: ReadOptions) -> Detections:
 def _apply_table_options(table: Detections, options: ReadOptions) -> Detections:
     """Apply the options that act on a whole table: undo, precision, crs, to_crs and classes."""
     if options.undo:
-        from obbtool.io.undo import Known, undone
+        from obbtool.io.undo import UndoContext, undo_convention_errors
 
-        table = undone(table, options.undo, Known(options.classes or (), options.truth))
+        table = undo_convention_errors(
+            table, options.undo, UndoContext(options.classes or (), options.truth)
+        )
     if options.precision is not None:
         table = in_precision(table, options.precision)
-    if not options.are_tiles:
-        table = on_chosen_map(table, options)
+    if options.role is not Role.TILES:
+        table = apply_crs_options(table, options)
     if options.classes is None:
         return table
     return name_classes(
-        table, options.classes, respell=not options.is_lenient, prefix=options.prefix
+        table, options.classes, respell=not options.is_audited, prefix=options.prefix
     )
-
-
-def _warn_if_shards_overlap(shards: Sequence[Detections]) -> None:
-    """Warn if two inputs have the same class on the same image.
-
-    One detector's output is split by image or by class, so such inputs are likely two detectors'.
-    """
-    first_seen: dict[tuple[object, object], tuple[Detections, int]] = {}
-    for shard in shards:
-        rows = np.unique(shard.labels.within(shard.images.codes), return_index=True)[1]
-        for row, image, label in zip(rows, shard.images[rows], shard.labels[rows], strict=True):
-            first, first_row = first_seen.setdefault((as_text(image), as_text(label)), (shard, row))
-            if first is not shard and image is not None:
-                compare = worded(command_line="obbtool compare", python="obbtool.compare")
-                warn(
-                    f"{first.origins.locate(first_row)} and {shard.origins.locate(row)} have the "
-                    f"same class on the image {quoted(image)}, and are scored as one detector's. "
-                    f"For two detectors, use `{compare}`."
-                )
-                return
 
 
 # Reading one source
@@ -321,19 +305,19 @@ def _read_source(
 ) -> Detections:
     """Read one file, folder, zip or data set."""
     file = source if isinstance(source, InputFile) else InputFile(source)
-    selection = files_of(file, search_for(options))
+    selection = find_files(file, file_search_rules(options))
     if not selection.files:
         return Detections.concatenate([])
     format = registry.recognise(selection.files, options)
     _refuse_other_formats(selection, options)
-    if options.layer is not None and format is not registry.named("gpkg"):
+    if options.layer is not None and format is not registry.load_format("gpkg"):
         raise ObbError(
             f"{file.name}: only a GeoPackage has layers. Leave out {options.spell('layer')}."
         )
-    options = options.replace(
-        files_are_images=options.files_are_images or selection.is_collection,
-        has_other_inputs=has_others,
-    )
+    for selected in selection.files:
+        selected.has_other_inputs = has_others
+    if selection.is_collection:
+        options = options.replace(files_are_images=True)
     if selection.images:
         options = options_for_data_set(selection.images, options)
     note_format(file.path or STDIN, None)  # A zip may hold more than its boxes.
@@ -364,7 +348,7 @@ def _interpret(raw: Detections, format: Format, options: ReadOptions) -> Detecti
 
     def check_and_convert(rows: Indices, boxes: Boxes) -> Boxes:
         locate = raw.origins.locator(rows)
-        if options.is_lenient:
+        if options.is_audited:
             check_finite(boxes.numbers, locate)
         else:
             check_boxes(boxes, locate)
@@ -373,7 +357,7 @@ def _interpret(raw: Detections, format: Format, options: ReadOptions) -> Detecti
         keep = False if are_radians is None else are_radians[rows]
         return _convert_angles(boxes, options, locate, keep)
 
-    table = with_image_keys_absorbed(replace(raw, geometry=raw.geometry.map(check_and_convert)))
+    table = image_keys_to_table(replace(raw, geometry=raw.geometry.map(check_and_convert)))
     if options.box == HBOX.name:
         table = _with_stated_hboxes(table)
     if FILE_NAME_KEY in options.ignored_fields & table.extra_columns.keys():
@@ -388,7 +372,7 @@ def _interpret(raw: Detections, format: Format, options: ReadOptions) -> Detecti
 
 
 def _convert_angles(
-    boxes: Boxes, options: ReadOptions, locate: Locate, keep: Flags | bool = False
+    boxes: Boxes, options: ReadOptions, locate: RowLocator, keep: Mask | bool = False
 ) -> Boxes:
     """Convert the angles to clockwise radians, except in the rows to `keep`."""
     if (angles := boxes.angles) is None:
@@ -401,13 +385,15 @@ def _convert_angles(
 
 def _with_stated_hboxes(table: Detections) -> Detections:
     """Replace each box with the axis-aligned box that its COCO or KITTI file stated beside it."""
-    if len(rows := outlines_with_a_bbox(table)):
+    if len(rows := non_hbox_rows_with_bbox(table)):
         return with_bboxes(table, rows)
-    if not (table.geometry.is_3d and IMAGE_BOX in table.extra_columns):
+    if not (table.geometry.is_3d and IMAGE_BOX_KEY in table.extra_columns):
         return table
-    boxes = Boxes(numbers_in(table, IMAGE_BOX, [np.nan] * 4), HBOX)
+    boxes = Boxes(extra_as_numbers(table, IMAGE_BOX_KEY, [np.nan] * 4), HBOX)
     check_boxes(boxes, table.origins.locate)
-    return replace(table, geometry=BoxColumn(boxes), extra_columns=_extras_except(table, IMAGE_BOX))
+    return replace(
+        table, geometry=BoxColumn(boxes), extra_columns=_extras_except(table, IMAGE_BOX_KEY)
+    )
 
 
 def _with_class_numbering(table: Detections, options: ReadOptions) -> Detections:
@@ -415,7 +401,7 @@ def _with_class_numbering(table: Detections, options: ReadOptions) -> Detections
     if options.first_class_id is None and options.class_numbers is None:
         return table
     numbering = Numbering(options.class_numbers or Numbering.INDEX)
-    return with_declared_numbering(table, numbering, options.first_class_id)
+    return declare_numbering(table, numbering, options.first_class_id)
 
 
 def _extras_except(table: Detections, name: str) -> dict[str, NDArray[Any]]:
@@ -431,7 +417,7 @@ def _with_unit(table: Detections, options: ReadOptions) -> Detections:
     The reader has left the format's unit in the table, or UNSTATED if the format can hold any.
     """
     column = table.extra_columns.get(UNIT_KEY)
-    if stated := stated_values(column, Unit):
+    if stated := distinct_values_as(column, Unit):
         table = replace(table, extra_columns=_extras_except(table, UNIT_KEY))
     if options.unit:
         return _with_declared_unit(table, Unit(options.unit))
@@ -459,7 +445,7 @@ def _with_declared_unit(table: Detections, unit: Unit) -> Detections:
 
 
 def _with_default_unit(table: Detections, options: ReadOptions) -> Detections:
-    if options.default_unit and table.unit.is_in_doubt:
+    if options.default_unit and table.unit.is_uncertain:
         return replace(table, unit=Unit(options.default_unit))
     return table
 
@@ -471,9 +457,11 @@ def _infer_unit(table: Detections, options: ReadOptions) -> Unit:
         return Unit.MAP
     boxes = table if codes is None else table[codes == systems.index(None)]
     if table.unit is Unit.PIXELS:
-        return unit_of_pixels(boxes.geometry, [boxes.origins.places, boxes.images], Unit.UNKNOWN)
+        return infer_unit_assuming_pixels(
+            boxes.geometry, [boxes.origins.places, boxes.images], Unit.UNKNOWN
+        )
     if table.unit is not Unit.NORMALISED:
-        return proved_unit(boxes.geometry)
+        return infer_unit(boxes.geometry)
     for geometry in boxes.geometry[:1], boxes.geometry:  # The first box is usually enough.
         if not len(geometry) or max_coordinates(geometry).min() <= TOO_FAR_FOR_NORMALISED:
             return Unit.NORMALISED

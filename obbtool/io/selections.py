@@ -1,4 +1,4 @@
-"""Read the files that were selected for one input, and join them into one table."""
+"""Find the files that one input stands for, read them, and join them into one table."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -9,15 +9,14 @@ from pathlib import Path
 
 from obbtool.core import progress
 from obbtool.core.class_numbers import name_classes
-from obbtool.core.detections import Detections, with_images_renamed
-from obbtool.core.errors import ObbError, listed, quoted, warn
+from obbtool.core.detections import Detections, rename_images
+from obbtool.core.errors import ALWAYS_FITS, ObbError, check_input_fits, quote, quote_list, warn
 from obbtool.core.images import ImageTable, Size, image_key
-from obbtool.core.memory import ALWAYS_FITS, check_input_fits
 from obbtool.core.names import Name
 from obbtool.io.classes import class_names
 from obbtool.io.files.guard import note_format
 from obbtool.io.files.source import STDIN, InputFile
-from obbtool.io.files.trees import Images, Selection, is_prose
+from obbtool.io.files.trees import YAML_SUFFIXES, Images, Search, Selection, is_prose
 from obbtool.io.formats import registry
 from obbtool.io.formats.base import Format
 from obbtool.io.images.sizes import check_unit_is_known, in_pixels, size_of_picture
@@ -27,6 +26,22 @@ _BLOCK_ROWS = 1 << 19
 _BATCH_BYTES, _BATCH_FILES = 1 << 22, 1000
 _ROW_BYTES = 32
 """The minimum memory that a row takes apart from its box: its image, class and origin."""
+
+
+def find_files(source: InputFile, search: Search) -> Selection:
+    """Find the files to read for a file, a folder, a zip, a path in a zip, a data set or a run."""
+    if source.suffix in YAML_SUFFIXES or source.enclosing_zip() or source.is_collection():
+        from obbtool.io.files.layouts import select_from_collection
+
+        selection = select_from_collection(source, search)
+    else:
+        selection = Selection([source], is_collection=False)
+    if search.split and not selection.is_split:
+        raise ObbError(
+            f"{source.name}: this is not a data set with splits. Pass the data set's data.yaml or "
+            "root folder, or do not choose a split."
+        )
+    return selection
 
 
 def read_selection(
@@ -99,7 +114,7 @@ def _batch_files(
             batch, size, stage.done = [], 0, end
     if skipped:
         folder = Path(files[0].name).parent
-        warn(f"{folder}: left out {listed(skipped)}, with ordinary text and no boxes.")
+        warn(f"{folder}: left out {quote_list(skipped)}, with ordinary text and no boxes.")
 
 
 def _name_images_after_file(file: InputFile, parts: Iterator[Detections]) -> Iterator[Detections]:
@@ -107,7 +122,7 @@ def _name_images_after_file(file: InputFile, parts: Iterator[Detections]) -> Ite
     part = None
     for part in parts:
         if None in part.images.table:
-            part = with_images_renamed(part, lambda name: file.image if name is None else name)
+            part = rename_images(part, lambda name: file.image if name is None else name)
         yield part
     if part is None:
         yield Detections.from_arrays([], images=file.stem)
@@ -127,13 +142,13 @@ def _keep_subfolders_apart(
     subfolder, key = selection.subfolders[file.name], image_key(file.stem)
     for part in parts:
         if selection.names_repeat:
-            part = with_images_renamed(
+            part = rename_images(
                 part, lambda name: f"{subfolder}/{name}" if image_key(name) == key else name
             )
         for name in part.images.table:
             if (first := subfolder_of_image.setdefault(name, subfolder)) != subfolder:
                 raise ObbError(
-                    f"{file.name}: the subfolder {first} has the image {quoted(name)} too. If "
+                    f"{file.name}: the subfolder {first} has the image {quote(name)} too. If "
                     "they are two images, read each subfolder by itself, as in "
                     f"{Path(file.name).parent}. If they are one, name the subfolders as several "
                     "inputs."
@@ -182,7 +197,7 @@ def options_for_data_set(images: Images, options: ReadOptions) -> ReadOptions:
         paths = images.pictures.items()
         return {name: size_of_picture(images.tree, path, options) for name, path in paths if path}
 
-    return options.replace(is_truth=True, data_set_sizes=read_sizes)
+    return options.replace(data_set_sizes=read_sizes)
 
 
 def with_data_set(table: Detections, selection: Selection, options: ReadOptions) -> Detections:
@@ -191,7 +206,7 @@ def with_data_set(table: Detections, selection: Selection, options: ReadOptions)
         table = _with_data_set_images(table, selection.images, options)
     if selection.classes and options.classes is None:
         names = class_names(selection.classes)
-        table = name_classes(table, names, respell=not options.is_lenient, prefix=options.prefix)
+        table = name_classes(table, names, respell=not options.is_audited, prefix=options.prefix)
         table = replace(table, class_table=table.class_table._replace(is_listed_by_data_set=True))
     return table
 
@@ -208,12 +223,12 @@ def _with_data_set_images(table: Detections, images: Images, options: ReadOption
             for name, path in paths.items()
         }
         known = known.replace(files=files, folder=None if images.tree.is_archive else root)
-        if not options.image_size:
+        if options.data_set_sizes and not options.image_size:
             known = known.replace(sizes=options.data_set_sizes())
     table = replace(
         table,
-        images=table.images.listing(images.pictures),
-        image_table=ImageTable.merged([table.image_table, known]),
+        images=table.images.with_names_first(images.pictures),
+        image_table=ImageTable.merge([table.image_table, known]),
     )
     if not (known.sizes and all(name in known.sizes for name in table.images.used())):
         return table

@@ -16,19 +16,20 @@ from numpy.typing import NDArray
 from obbtool.core.affine import Affine
 from obbtool.core.arrays import Floats
 from obbtool.core.boxes import HBOX, QUAD, RBOX, Boxes
-from obbtool.core.class_numbers import class_numbers, in_class_order, proved_reading, readings_of
+from obbtool.core.class_numbers import choose_meaning, numeric_labels, possible_meanings
+from obbtool.core.classes import name_normaliser, parse_label, sort_classes
 from obbtool.core.detections import Detections
-from obbtool.core.errors import ObbError, listed, one_of, option, quoted
-from obbtool.core.images import ask_for_sizes, is_tile
-from obbtool.core.names import Name, index_or_name, respeller
+from obbtool.core.errors import ObbError, one_of, option, quote, quote_list
+from obbtool.core.images import image_size_advice, is_tile
+from obbtool.core.names import Name
 from obbtool.core.units import Unit
-from obbtool.core.values import Value
+from obbtool.core.values import FrozenStruct
 
 Points = NDArray[np.complex128]
 """Points as x + iy, so that a rotation is a multiplication."""
 
 
-class Known(Value, frozen=True):
+class UndoContext(FrozenStruct, frozen=True):
     """What undoing an error may need, apart from the table that has the error."""
 
     classes: Sequence[str] = ()
@@ -36,7 +37,7 @@ class Known(Value, frozen=True):
     """The ground truth that the table will be scored against, for its images and classes."""
 
 
-class Variant(Value, frozen=True):
+class Variant(FrozenStruct, frozen=True):
     """One variant of a convention error that affects each box separately."""
 
     fault: str
@@ -44,7 +45,7 @@ class Variant(Value, frozen=True):
     undo: Callable[[Boxes], Boxes]
 
 
-class Slip(Value, frozen=True, eq=False):
+class ConventionError(FrozenStruct, frozen=True, eq=False):
     """A convention error, which the user writes as NAME or NAME=PARAMETER.
 
     It has either a fixed set of `forms`, or `parse`, `undo` and `examples` for a free parameter.
@@ -57,13 +58,15 @@ class Slip(Value, frozen=True, eq=False):
     """Whether undoing it twice gives the original boxes."""
     parse: Callable[[str], Any] | None = None
     """Parses the parameter, or raises ValueError."""
-    undo: Callable[[Detections, Any, Known], Detections] | None = None
+    undo: Callable[[Detections, Any, UndoContext], Detections] | None = None
     examples: tuple[str, ...] = ()
 
 
-def undone(table: Detections, steps: Iterable[str], known: Known) -> Detections:
+def undo_convention_errors(
+    table: Detections, steps: Iterable[str], known: UndoContext
+) -> Detections:
     """Undo convention errors in the order given."""
-    errors = list(map(parsed, steps)) if len(table) else []
+    errors = list(map(parse_undo_step, steps)) if len(table) else []
     if known.truth is not None and any(error is not CLASS_SHIFT for error, _ in errors):
         table = _scale_to_pixels(table, known.truth)
     for error, parameter in errors:
@@ -74,14 +77,14 @@ def undone(table: Detections, steps: Iterable[str], known: Known) -> Detections:
     return table
 
 
-def parsed(step: str) -> tuple[Slip, Any]:
+def parse_undo_step(step: str) -> tuple[ConventionError, Any]:
     """Split one value of `undo`, such as "scale=0.5", into the error and its parameter."""
     if not isinstance(step, str):
         raise ObbError(
-            f"the convention error to undo is {quoted(step)}. Give its name, such as 'xy-swapped'."
+            f"the convention error to undo is {quote(step)}. Give its name, such as 'xy-swapped'."
         )
     name, _, text = map(str.strip, step.partition("="))
-    error = SLIPS[one_of("convention error", name, SLIPS)]
+    error = CONVENTION_ERRORS[one_of("convention error", name, CONVENTION_ERRORS)]
     try:
         if error.parse:
             return error, error.parse(text)
@@ -89,24 +92,28 @@ def parsed(step: str) -> tuple[Slip, Any]:
             return error, text
     except ValueError:
         pass
-    examples = listed((spelt(error, parameter) for parameter in error.examples or error.forms), 9)
-    raise ObbError(f"{quoted(step)} is not a valid value to undo. Write it as in {examples}.")
+    examples = quote_list(
+        (format_undo_step(error, parameter) for parameter in error.examples or error.forms), 9
+    )
+    raise ObbError(f"{quote(step)} is not a valid value to undo. Write it as in {examples}.")
 
 
-def spelt(error: Slip, parameter: object) -> str:
+def format_undo_step(error: ConventionError, parameter: object) -> str:
     """Format an error and its parameter as a value of `undo`."""
     return f"{error.name}={parameter}".removesuffix("=")
 
 
 def _map_boxes(table: Detections, change: Callable[[Boxes], Boxes]) -> Detections:
-    geometry = table.geometry.map(lambda _, boxes: boxes.with_flat(change(boxes.flat())))
+    geometry = table.geometry.map(
+        lambda _, boxes: boxes.with_footprints(change(boxes.footprints()))
+    )
     return replace(table, geometry=geometry)
 
 
 # Errors in the position or angle of each box
 
 
-class Frame(Value, frozen=True):
+class BoxFrames(FrozenStruct, frozen=True):
     """The rbox that each box was most likely made from.
 
     A quad's first side is its width. For a polygon, this is its axis-aligned bounding box.
@@ -130,10 +137,10 @@ class Frame(Value, frozen=True):
 
 
 def centres_of(boxes: Boxes) -> Points:
-    return Frame.of(boxes).centres
+    return BoxFrames.of(boxes).centres
 
 
-def moved(boxes: Boxes, offsets: Points) -> Boxes:
+def move_boxes(boxes: Boxes, offsets: Points) -> Boxes:
     """Move each box by its offset."""
     if boxes.kind is not RBOX:
         return _with_points(boxes, _as_points(boxes) + offsets[:, None])
@@ -143,7 +150,7 @@ def moved(boxes: Boxes, offsets: Points) -> Boxes:
     return boxes.with_numbers(numbers)
 
 
-def turned(boxes: Boxes, angles: Floats) -> Boxes:
+def rotate_boxes(boxes: Boxes, angles: Floats) -> Boxes:
     """Rotate each box about its centre, in clockwise radians. An hbox stays as it is."""
     if boxes.kind.is_rectangle:
         return boxes.with_angles(lambda old: old + angles)
@@ -176,29 +183,29 @@ def _swap_axes(boxes: Boxes) -> Boxes:
 
 def _swap_axes_of_centres(boxes: Boxes) -> Boxes:
     centres = centres_of(boxes)
-    return moved(boxes, 1j * centres.conj() - centres)
+    return move_boxes(boxes, 1j * centres.conj() - centres)
 
 
 def _reread_as_degrees(boxes: Boxes) -> Boxes:
-    angles = Frame.of(boxes).angles
-    return turned(boxes, np.radians(angles) - angles)
+    angles = BoxFrames.of(boxes).angles
+    return rotate_boxes(boxes, np.radians(angles) - angles)
 
 
 def _reread_as_radians(boxes: Boxes) -> Boxes:
     # Such angles are tiny, so any quarter turn comes from a converter that renumbered the corners.
-    tilts = (Frame.of(boxes).angles + math.pi / 4) % (math.pi / 2) - math.pi / 4
-    return turned(boxes, np.degrees(tilts) - tilts)
+    tilts = (BoxFrames.of(boxes).angles + math.pi / 4) % (math.pi / 2) - math.pi / 4
+    return rotate_boxes(boxes, np.degrees(tilts) - tilts)
 
 
 def _move_by_half_size(
     boxes: Boxes, sign: int = 1, along_box: bool = False, long_side_is_width: bool = False
 ) -> Boxes:
     """Move each box by half its width and height: along the image's axes, or along its sides."""
-    frame = Frame.of(boxes)
+    frame = BoxFrames.of(boxes)
     sides = frame.widths, frame.heights
     widths, heights = (np.maximum(*sides), np.minimum(*sides)) if long_side_is_width else sides
     offsets = np.asarray(widths + 1j * heights, complex) * (sign / 2)
-    return moved(boxes, offsets * np.exp(1j * frame.angles) if along_box else offsets)
+    return move_boxes(boxes, offsets * np.exp(1j * frame.angles) if along_box else offsets)
 
 
 def _as_points(boxes: Boxes) -> Points:
@@ -230,7 +237,7 @@ def _letterbox(sizes: Floats, target: Floats) -> _Transform:
     return factors, (target - sizes * factors) / 2
 
 
-METHODS: dict[str, Callable[[Floats, Floats], _Transform]] = {
+RESIZE_METHODS: dict[str, Callable[[Floats, Floats], _Transform]] = {
     "fit": _fit,
     "letterbox": _letterbox,
     "stretch": _stretch,
@@ -238,7 +245,7 @@ METHODS: dict[str, Callable[[Floats, Floats], _Transform]] = {
 """The ways to resize images of any size to one target size."""
 
 
-class Resizing(Value, frozen=True):
+class Resizing(FrozenStruct, frozen=True):
     """How images were resized: by the factors `x` and `y`, or with a `method` to that size.
 
     >>> Resizing.parse("fit:640"), str(Resizing("", 0.5, 0.75))
@@ -251,7 +258,7 @@ class Resizing(Value, frozen=True):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        match = re.fullmatch(rf"(?:({'|'.join(METHODS)}):)?([^x]+)(?:x([^x]+))?", text)
+        match = re.fullmatch(rf"(?:({'|'.join(RESIZE_METHODS)}):)?([^x]+)(?:x([^x]+))?", text)
         if not match:
             raise ValueError(text)
         x, y = float(match[2]), float(match[3] or match[2])
@@ -267,17 +274,17 @@ class Resizing(Value, frozen=True):
         """The transform back to each image's original pixels. Only a method needs `sizes`."""
         if sizes is None or not self.method:
             return Affine(x_divisor=self.x, y_divisor=self.y)
-        factors, offsets = METHODS[self.method](sizes, np.array([self.x, self.y]))
+        factors, offsets = RESIZE_METHODS[self.method](sizes, np.array([self.x, self.y]))
         return Affine(
             dx=-offsets[:, 0], dy=-offsets[:, 1], x_divisor=factors[:, 0], y_divisor=factors[:, 1]
         )
 
 
-def _undo_resizing(table: Detections, resizing: Resizing, known: Known) -> Detections:
+def _undo_resizing(table: Detections, resizing: Resizing, known: UndoContext) -> Detections:
     inverse = resizing.inverse(_original_sizes(table, known.truth) if resizing.method else None)
     inverse = inverse.take(table.images.codes)
     geometry = table.geometry.map(
-        lambda rows, boxes: boxes.transformed(inverse.take(rows)).astype(boxes.dtype)
+        lambda rows, boxes: boxes.transform(inverse.take(rows)).astype(boxes.dtype)
     )
     return replace(table, geometry=geometry)
 
@@ -289,7 +296,7 @@ def _scale_to_pixels(table: Detections, truth: Detections) -> Detections:
     if truth.image_table.crs or any(map(is_tile, table.images.table)):
         return table
     widths, heights = _original_sizes(table, truth)[table.images.codes].T
-    geometry = table.geometry.transformed(Affine(xx=widths, yy=heights))
+    geometry = table.geometry.transform(Affine(xx=widths, yy=heights))
     return replace(table, geometry=geometry, unit=Unit.PIXELS)
 
 
@@ -307,10 +314,10 @@ def _original_sizes(table: Detections, truth: Detections | None) -> Floats:
             elif not sizes[name]:  # The image has no ground truth to match, so any size will do.
                 del sizes[name]
     if unknown := [name for name, size in sizes.items() if not size]:
-        which = "" if unknown[0] is None else f" {quoted(unknown[0])}"
+        which = "" if unknown[0] is None else f" {quote(unknown[0])}"
         raise ObbError(
             f"{table.origins.locate(table.images.first_row(unknown[0]))}: undoing this convention "
-            f"error needs the original size of the image{which}. {ask_for_sizes()}"
+            f"error needs the original size of the image{which}. {image_size_advice()}"
         )
     any_size = next(iter(sizes.values()), (1, 1))
     return np.array([sizes.get(name) or any_size for name in table.images.table], np.float64)
@@ -319,60 +326,60 @@ def _original_sizes(table: Detections, truth: Detections | None) -> Floats:
 # Class numbers that are off by a constant
 
 
-def _undo_class_shift(table: Detections, shift: int, known: Known) -> Detections:
+def _undo_class_shift(table: Detections, shift: int, known: UndoContext) -> Detections:
     """Move each class back by `shift` positions in the list of classes, wrapping at the ends."""
     truth = known.truth
     classes = (table if truth is None else truth).class_table
     order = known.classes or classes.in_order
-    readings = readings_of(table.class_table, truth, dict(enumerate(known.classes)))
-    if readings and readings[0].option[1] != "index" and (numbers := class_numbers(table)):
-        table = proved_reading(readings, numbers, table.origins.locate(0)).applied_to(table)
+    readings = possible_meanings(table.class_table, truth, dict(enumerate(known.classes)))
+    if readings and readings[0].option[1] != "index" and (numbers := numeric_labels(table)):
+        table = choose_meaning(readings, numbers, table.origins.locate(0)).apply_to(table)
     labels = table.labels
     count = len(order)
     if truth is not None and not order:
-        truth_labels = [index_or_name(str(name)) for name in truth.labels.table if name is not None]
+        truth_labels = [parse_label(str(name)) for name in truth.labels.table if name is not None]
         indices = [name for name in truth_labels if isinstance(name, int)]
         count = max(indices) + 1 if 0 in indices else 0
         if not indices:
-            names = map(respeller(truth_labels), (*truth_labels, *labels.table))
-            order = in_class_order({name for name in names if name is not None}, ())
+            names = map(name_normaliser(truth_labels), (*truth_labels, *labels.table))
+            order = sort_classes({name for name in names if name is not None}, ())
     positions: dict[Name, int] = {name: position for position, name in enumerate(order)}
-    respell, used = respeller(order), set(labels.used())
+    respell, used = name_normaliser(order), set(labels.used())
 
     def rename(label: Name) -> Name:
         if (position := positions.get(respell(label))) is not None:
             return order[(position - shift) % len(order)]
-        number = index_or_name(label) if isinstance(label, str) else label
+        number = parse_label(label) if isinstance(label, str) else label
         if isinstance(number, int) and (0 <= number < count or number >= shift):
             return (number - shift) % count if 0 <= number < count else number - shift
         if label in used and not order:
             raise ObbError(
-                f"{table.origins.locate(labels.first_row(label))}: the class {quoted(label)} "
+                f"{table.origins.locate(labels.first_row(label))}: the class {quote(label)} "
                 f"cannot be shifted without the order of the classes. Pass {option('classes')}."
             )
         return label
 
-    return replace(table, labels=labels.renamed(rename))
+    return replace(table, labels=labels.rename(rename))
 
 
-ANGLE_DIRECTION = Slip(
+ANGLE_DIRECTION = ConventionError(
     "angle-direction",
     {"": Variant("their angles have the opposite direction", _negate_angles)},
     is_own_inverse=True,
 )
-ANGLE_UNIT = Slip(
+ANGLE_UNIT = ConventionError(
     "angle-unit",
     {
         "radians": Variant("their angles were radians, taken for degrees", _reread_as_radians),
         "degrees": Variant("their angles were degrees, taken for radians", _reread_as_degrees),
     },
 )
-QUARTER_TURN = Slip(
+QUARTER_TURN = ConventionError(
     "quarter-turn",
     {"": Variant("their widths and heights are swapped", _swap_sides)},
     is_own_inverse=True,
 )
-XY_SWAPPED = Slip(
+XY_SWAPPED = ConventionError(
     "xy-swapped",
     {
         "": Variant("their x and y are swapped", _swap_axes),
@@ -380,7 +387,7 @@ XY_SWAPPED = Slip(
     },
     is_own_inverse=True,
 )
-CORNER_FOR_CENTRE = Slip(
+CORNER_FOR_CENTRE = ConventionError(
     "corner-for-centre",
     {
         "": Variant("their top-left corners were taken for their centres", _move_by_half_size),
@@ -398,14 +405,16 @@ CORNER_FOR_CENTRE = Slip(
         ),
     },
 )
-SCALE = Slip(
+SCALE = ConventionError(
     "scale",
     parse=Resizing.parse,
     undo=_undo_resizing,
     examples=("0.625", "0.5x0.75", "fit:640", "letterbox:640", "stretch:640x480"),
 )
-CLASS_SHIFT = Slip("class-shift", parse=int, undo=_undo_class_shift, examples=("1", "-1"))
-SLIPS = {
+CLASS_SHIFT = ConventionError(
+    "class-shift", parse=int, undo=_undo_class_shift, examples=("1", "-1")
+)
+CONVENTION_ERRORS = {
     error.name: error
     for error in (
         *(ANGLE_DIRECTION, ANGLE_UNIT, QUARTER_TURN),

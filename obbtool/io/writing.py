@@ -11,30 +11,29 @@ from pathlib import Path
 
 import numpy as np
 
-from obbtool.core.angles import FULL_TURN, radians_per_unit
 from obbtool.core.arguments import FilePath, as_count
-from obbtool.core.arrays import Flags, Floats, Indices
-from obbtool.core.boxes import HBOX, Boxes, ask_for_footprints
-from obbtool.core.class_numbers import as_indices
-from obbtool.core.class_table import Numbering
-from obbtool.core.coordinates import PixelRule, check_one_space_per_image
-from obbtool.core.detections import Detections, with_image_keys_as_columns
+from obbtool.core.arrays import Floats, Indices, Mask
+from obbtool.core.boxes import FULL_TURN, HBOX, Boxes, footprint_advice, radians_per_unit
+from obbtool.core.class_numbers import to_class_indices
+from obbtool.core.classes import Numbering
+from obbtool.core.coordinates import NeedsPixels, check_one_space_per_image
+from obbtool.core.detections import Detections, image_keys_to_columns
 from obbtool.core.errors import (
     ObbError,
     OptionError,
-    argument,
-    checking_options,
-    collected_warnings,
-    counted,
-    listed,
+    as_option_errors,
+    collect_warnings,
     one_of,
     option,
-    quoted,
+    option_name,
+    plural,
+    quote,
+    quote_list,
     warn,
 )
+from obbtool.core.grouping import check_fields_known
 from obbtool.core.images import CRS_KEY, NAME_KEYS
-from obbtool.core.undecided import check_decided
-from obbtool.core.values import Value
+from obbtool.core.values import FrozenStruct
 from obbtool.io.classes import ClassList
 from obbtool.io.files.guard import replaced_inputs
 from obbtool.io.files.sink import (
@@ -53,9 +52,9 @@ from obbtool.io.files.sink import (
 from obbtool.io.formats import registry
 from obbtool.io.formats.base import Format
 from obbtool.io.images.sizes import in_pixels
-from obbtool.io.options import described
+from obbtool.io.options import parse_read_options
 from obbtool.io.reading import Source
-from obbtool.io.tables.facts import with_facts_written
+from obbtool.io.tables.facts import add_fact_keys
 from obbtool.io.tables.keys import NUMBERING_KEY, UNDECIDED_KEY
 from obbtool.ops.geometry import as_kind
 from obbtool.ops.rounding import MAX_DECIMALS, round_to_write
@@ -143,11 +142,11 @@ def write(
     if isinstance(path, Detections):
         raise ObbError("give the detections first, and then the path to write them to.")
     if like is not None:
-        format = coco_flavour(format)
+        format = check_coco_format(format)
     check_write_options(path, format, angle, existing)
     check_target(path)
     rounding = Decimals(decimals, score_decimals, angle_decimals)
-    options = described(
+    options = parse_read_options(
         {"classes": classes, "image_size": image_size, "images": images, "to_crs": to_crs}
     )
     with keywords_belong_to_read():
@@ -155,21 +154,21 @@ def write(
     if drop_scores:
         table = replace(table, scores=None)
     if measure:
-        table = measured(table)
+        table = add_measures(table)
     if like is not None:
-        table = numbered_like(like, table)
+        table = with_ids_like(like, table)
     write_table(table, path, format, angle, rounding, existing)
 
 
-@checking_options()
+@as_option_errors()
 def check_write_options(
     path: FilePath, format: str | None, angle: str | None, existing: str | None
 ) -> None:
     """Refuse bad options for `write_table`. Call this before reading any input."""
-    name = one_of("format", format or registry.implied_by(path), registry.FORMATS)
+    name = one_of("format", format or registry.format_for_path(path), registry.FORMATS)
     if name not in registry.WRITERS:
         raise OptionError(
-            f"{name} can be read but not written. Choose from {listed(registry.WRITERS, 40)}."
+            f"{name} can be read but not written. Choose from {quote_list(registry.WRITERS, 40)}."
         )
     if angle:
         radians_per_unit(angle)
@@ -177,31 +176,31 @@ def check_write_options(
         one_of("choice for existing files", existing, EXISTING)
 
 
-def coco_flavour(format: str | None) -> str:
+def check_coco_format(format: str | None) -> str:
     """The format to write with the option `like`, which needs one of COCO's."""
     if format not in (None, "coco", "coco-bbox5"):
         raise OptionError(
-            f"{argument('like')} sets COCO's image and category ids, which {format} cannot hold. "
-            "Write coco or coco-bbox5."
+            f"{option_name('like')} sets COCO's image and category ids, which {format} cannot "
+            "hold. Write coco or coco-bbox5."
         )
     return format or "coco"
 
 
-def numbered_like(truth: TableLike, table: Detections) -> Detections:
+def with_ids_like(truth: TableLike, table: Detections) -> Detections:
     """Give the table the image and category ids of some COCO ground truth."""
-    from obbtool.io.formats.coco import with_ids_of
+    from obbtool.io.formats.coco import with_coco_ids
 
-    return with_ids_of(as_table(truth, HBOX.name), table)
+    return with_coco_ids(as_table(truth, HBOX.name), table)
 
 
-def measured(table: Detections) -> Detections:
+def add_measures(table: Detections) -> Detections:
     """Add the columns length, width, area and heading. The code for maps is imported only now."""
     from obbtool.io.maps.measuring import with_measures
 
     return with_measures(table)
 
 
-class Decimals(Value, frozen=True):
+class Decimals(FrozenStruct, frozen=True):
     """How many decimals to keep of each kind of number. None keeps them all."""
 
     coordinates: int | None = None
@@ -234,7 +233,7 @@ class Decimals(Value, frozen=True):
             if len(lost := rows[_has_a_zero_side(result) & ~_has_a_zero_side(boxes)]):
                 warn(
                     f"{detections.origins.locate(lost[0])}: {option('decimals', self.coordinates)} "
-                    f"leaves {counted(len(lost), 'box')} without area, starting with this one."
+                    f"leaves {plural(len(lost), 'box')} without area, starting with this one."
                 )
             return result
 
@@ -247,7 +246,7 @@ class Decimals(Value, frozen=True):
         return round_to_write(wrapped, self.angles, as_text)
 
 
-def _has_a_zero_side(boxes: Boxes) -> Flags:
+def _has_a_zero_side(boxes: Boxes) -> Mask:
     sides = boxes.kind.sides(boxes.numbers) or HBOX.sides(boxes.bounding_boxes())
     return np.asarray((np.array(sides) == 0).any(axis=0))
 
@@ -262,10 +261,10 @@ def write_table(
 ) -> None:
     """Write a table that is already in memory. The arguments mean what they do in `write`."""
     check_write_options(path, format, angle, existing)
-    name = format or registry.implied_by(path, scored=detections.scores is not None)
+    name = format or registry.format_for_path(path, scored=detections.scores is not None)
     if not format and name in ("dota", "task1") and detections.geometry.is_3d:
         name = "kitti"
-    writer = registry.named(name)
+    writer = registry.load_format(name)
     detections = _resolve_doubts(detections, writer, name)
     _check_format_can_hold(detections, writer, name)
     table = _prepare_for_format(detections, writer, name, angle, decimals)
@@ -285,14 +284,14 @@ def write_table(
 def _resolve_doubts(table: Detections, format: Format, name: str) -> Detections:
     """Decide the roles, class numbering and unit where this format cannot record a doubt."""
     if UNDECIDED_KEY not in format.fact_keys:
-        check_decided(table, ["image", "label", "score"])
+        check_fields_known(table, ["image", "label", "score"])
     is_numbering_unknown = table.class_table.numbering is Numbering.FROM_0_OR_1
     if is_numbering_unknown and NUMBERING_KEY not in format.fact_keys:
-        table = as_indices(table)
+        table = to_class_indices(table)
     if format.holds_pixels and table.unit.is_normalised:
         if table.image_table.sizes:
             return in_pixels(table)
-        PixelRule(name).check(table)
+        NeedsPixels(name).check(table)
     return table
 
 
@@ -300,9 +299,9 @@ def _check_format_can_hold(table: Detections, format: Format, name: str) -> None
     if CRS_KEY in table.extra_columns and not format.holds_extras:
         check_one_space_per_image(table)
     if len(table) and table.geometry.is_3d:
-        table.geometry.uniform()  # Refuses a mix of 2D and 3D boxes.
+        table.geometry.to_boxes()  # Refuses a mix of 2D and 3D boxes.
         if not format.holds_3d:
-            raise ObbError(f"{name} cannot hold 3D boxes. {ask_for_footprints()}")
+            raise ObbError(f"{name} cannot hold 3D boxes. {footprint_advice()}")
     if name not in _NEEDS_ALL_SCORES_OR_NONE or table.scores is None:
         return
     if (missing := np.isnan(table.scores)).any():
@@ -321,7 +320,7 @@ def _prepare_for_format(
         table = as_kind(table, format.kind)
     table = replace(table, geometry=format.shapes(table).map(_wrap_angles))
     keys = format.image_keys if table.scores is None else set(format.image_keys) - set(NAME_KEYS)
-    table = with_image_keys_as_columns(table, keys)
+    table = image_keys_to_columns(table, keys)
     if angle and not format.holds_angles:
         warn(f"{name} defines how it stores rotated boxes, so the angle convention does not apply.")
         angle = None
@@ -332,7 +331,7 @@ def _prepare_for_format(
         )
         table = replace(table, geometry=geometry)
     table = decimals.apply(table, format.is_text, in_radians=abs(unit) == 1)
-    return with_facts_written(table, format, angle) if format.fact_keys else table
+    return add_fact_keys(table, format, angle) if format.fact_keys else table
 
 
 def _wrap_angles(rows: Indices, boxes: Boxes) -> Boxes:
@@ -349,7 +348,7 @@ def _check_replaced_inputs(
     replaced = replaced_inputs(targets)
     losses: list[str] = []
     if replaced:
-        with collected_warnings(losses):
+        with collect_warnings(losses):
             format.warn_of_losses(table)
     for target, family in replaced.items():
         if family is None or losses:
@@ -359,7 +358,7 @@ def _check_replaced_inputs(
             )
         if family != format.family:
             old = next(
-                other for other in registry.WRITERS if registry.named(other).family == family
+                other for other in registry.WRITERS if registry.load_format(other).family == family
             )
             raise ObbError(
                 f"{target} is also an input, and would change from {old} to {name}. Pass "
@@ -438,13 +437,13 @@ def _only_part_with_boxes(
         return None
     if len(needed) > 1:
         raise ObbError(
-            f"as {name} these boxes need {counted(len(needed), 'file')}. Name a folder for them, "
+            f"as {name} these boxes need {plural(len(needed), 'file')}. Name a folder for them, "
             "such as results/."
         )
     target = content_name(path)
     if not is_stream(path) and needed[0] not in (target.name, f"Task1_{target.name}"):
         warn(
             f"{path}: a {name} file's name is part of its data, so this would read back as "
-            f"{quoted(target.stem)}. Its proper name is {quoted(needed[0])}."
+            f"{quote(target.stem)}. Its proper name is {quote(needed[0])}."
         )
     return parts[needed[0]]

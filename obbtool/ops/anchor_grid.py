@@ -11,10 +11,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from obbtool.backends import Backend, backend_for
 from obbtool.core.arguments import as_count, as_positive
-from obbtool.core.arrays import Array, as_array, cast, namespace, to_device_of, to_numpy, type_name
+from obbtool.core.arrays import Array, as_array, cast, dtype_name, namespace, to_device_of, to_numpy
 from obbtool.core.boxes import HBOX, Boxes, BoxKind
-from obbtool.core.errors import ObbError, argument, counted, option, warn
-from obbtool.core.memory import fits_in_memory
+from obbtool.core.errors import ObbError, fits_in_memory, option, option_name, plural, warn
 from obbtool.ops.rounding import as_type
 
 MAX_GRID_SIDE = 10**9
@@ -128,15 +127,15 @@ def grid_level(
     if quant_scale is not None:
         if anchors.dtype.kind == "f" or anchors.shape[1] != 4:
             raise ObbError(
-                f"{argument('quant_scale')} needs a base of int16 hboxes, not floats or rboxes."
+                f"{option_name('quant_scale')} needs a base of int16 hboxes, not floats or rboxes."
             )
         anchors = as_type(anchors, "int16")
-    elif type_name(given) == "int16":
+    elif dtype_name(given) == "int16":
         raise ObbError(
             f"an int16 base is QSYMM16, and needs {option('quant_scale')}, such as 0.125."
         )
     else:
-        anchors = anchors.astype(type_name(anchors) if anchors.dtype.kind == "f" else np.float64)
+        anchors = anchors.astype(dtype_name(anchors) if anchors.dtype.kind == "f" else np.float64)
 
     with np.errstate(all="ignore"):
         stride = 1 / scale if anchors.dtype == np.float64 else np.float32(1) / np.float32(scale)
@@ -152,13 +151,13 @@ def lay_out(levels: Sequence[Level], backend: Backend, device_of: Array = None) 
     total = sum(map(Level.__len__, levels))
     if not fits_in_memory(size := total * first.shape[1] * first.itemsize):
         raise ObbError(
-            f"{counted(total, 'anchor')} need {size / 1e9:,.1f} GB, which does not fit in memory. "
+            f"{plural(total, 'anchor')} need {size / 1e9:,.1f} GB, which does not fit in memory. "
             "Use a smaller grid."
         )
     if angle_range := levels[0].angle_range:
         hboxes = lay_out([_as_float32_hboxes(level) for level in levels], backend)
         return to_device_of(_to_mmrotate_rboxes(hboxes, angle_range).astype(first.dtype), device_of)
-    dtype = type_name(backend.place(first))  # A device may have no float64.
+    dtype = dtype_name(backend.place(first))  # A device may have no float64.
     # Filled as integers of the same size, since `_fill` combines bit patterns.
     bits = backend.empty((total, first.shape[1]), f"int{8 * np.dtype(dtype).itemsize}")
     start, overflowed = 0, False
@@ -168,7 +167,8 @@ def lay_out(levels: Sequence[Level], backend: Backend, device_of: Array = None) 
     if overflowed and (scale := levels[0].quant_scale):
         warn(
             f"some anchors saturate: at a scale of {scale:g}, the maximum of int16 is "
-            f"{_INT16.max * scale:.7g}. Use a larger {argument('quant_scale')} or a smaller grid."
+            f"{_INT16.max * scale:.7g}. Use a larger {option_name('quant_scale')} or a smaller "
+            "grid."
         )
     elif overflowed:
         warn(
@@ -223,7 +223,7 @@ def _fill(bits: Array, level: Level, backend: Backend) -> bool:
     y_table[..., columns[1]] = ys[:, None]
 
     # Bitwise OR, of a run of cells at a time, is exact and needs no float16 arithmetic.
-    xp, integers = namespace(bits), type_name(bits)
+    xp, integers = namespace(bits), dtype_name(bits)
     row = backend.place(x_table.view(integers).ravel())
     runs = backend.place(y_table.view(integers).reshape(len(ys), -1))
     grid, length = bits.reshape(len(ys), -1), runs.shape[1]

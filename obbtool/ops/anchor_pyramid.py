@@ -11,19 +11,19 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from obbtool.backends import Backend, get_backend
-from obbtool.core.arguments import as_count, as_positive, as_within
+from obbtool.core.arguments import as_count, as_in_range, as_positive
 from obbtool.core.arrays import Array, Floats, as_array, to_numpy
 from obbtool.core.boxes import Boxes
 from obbtool.core.errors import (
     OptionError,
-    argument,
-    checking_options,
-    counted,
+    as_option_errors,
+    cli_or_python,
     one_of,
     option,
-    quoted,
+    option_name,
+    plural,
+    quote,
     warn,
-    worded,
 )
 from obbtool.ops.anchor_grid import MAX_GRID_SIDE, Level, lay_out, quantise
 from obbtool.ops.rounding import PRECISIONS
@@ -144,8 +144,8 @@ class Pyramid:
         for name in "centers", "base_sizes":
             if (given := getattr(self, name)) is not None and len(given) != len(self.strides):
                 raise OptionError(
-                    f"{argument(name)} has {counted(len(given), 'value')}, but needs one "
-                    f"for each of {counted(len(self.strides), 'stride')}."
+                    f"{option_name(name)} has {plural(len(given), 'value')}, but needs one "
+                    f"for each of {plural(len(self.strides), 'stride')}."
                 )
         if self.style == "detectron" and (self.center_offset or self.centers):
             raise OptionError(
@@ -199,7 +199,7 @@ class Pyramid:
             if (sides < 0).any():
                 raise OptionError(
                     f"at a stride of {size:g}, these anchors round to less than a pixel. Use "
-                    f"larger {argument('scales')}."
+                    f"larger {option_name('scales')}."
                 )
         else:
             centre = self.centers[level] if self.centers else (self.center_offset * size,) * 2
@@ -228,7 +228,7 @@ class PyramidKeywords(TypedDict, total=False):
     style: str | None
 
 
-@checking_options()
+@as_option_errors()
 def pyramid_of(**keywords: Unpack[PyramidKeywords]) -> Pyramid:
     """Check the keywords of `pyramid_anchors`, and fill in the defaults."""
     given: dict[str, Any] = {key: value for key, value in keywords.items() if value is not None}
@@ -243,13 +243,13 @@ def pyramid_of(**keywords: Unpack[PyramidKeywords]) -> Pyramid:
             as_count(given["scales_per_octave"], "scales_per_octave", 1, MAX_PER_CELL),
         )
     if missing := [key for key in ("image_size", "strides", "scales") if key not in given]:
-        or_config = worded(command_line=", or a config that has them", python="")
+        or_config = cli_or_python(command_line=", or a config that has them", python="")
         raise OptionError(
             f"a pyramid of anchors needs {' and '.join(map(option, missing))}{or_config}."
         )
 
     (image_size,) = _as_pairs([given["image_size"]], "image_size")
-    as_within(max(image_size), "image_size", 0, MAX_GRID_SIDE)
+    as_in_range(max(image_size), "image_size", 0, MAX_GRID_SIDE)
     rotations, centers, base_sizes = map(given.get, ("rotations", "centers", "base_sizes"))
     return Pyramid(
         image_size=image_size,
@@ -268,9 +268,9 @@ def pyramid_of(**keywords: Unpack[PyramidKeywords]) -> Pyramid:
 def as_rotations(values: ArrayLike) -> tuple[float, ...]:
     """Check the option `rotations`, and warn if its degrees look like radians."""
     numbers = _as_numbers(values, "rotations", -math.inf)
-    angles = tuple(as_within(number, "rotations", -360, 360) for number in numbers)
+    angles = tuple(as_in_range(number, "rotations", -360, 360) for number in numbers)
     if all(abs(angle) < 6.3 for angle in angles) and any(angle % 1 for angle in angles):
-        warn(f"{argument('rotations')} are degrees, but these look like radians.")
+        warn(f"{option_name('rotations')} are degrees, but these look like radians.")
     return angles
 
 
@@ -306,7 +306,9 @@ def _as_numbers(values: Any, name: str, low: float = 0) -> tuple[float, ...]:
     numbers = to_numpy(as_array(values, name)).ravel()
     if not (len(numbers) and ((low < numbers) & (numbers < math.inf)).all()):
         wanted = "finite numbers above 0" if low == 0 else "finite numbers"
-        raise OptionError(f"{argument(name)} is {quoted(numbers.tolist())}, but must be {wanted}.")
+        raise OptionError(
+            f"{option_name(name)} is {quote(numbers.tolist())}, but must be {wanted}."
+        )
     return tuple(map(float, numbers))
 
 
@@ -316,5 +318,5 @@ def _as_pairs(values: Any, name: str, low: float = 0) -> tuple[_Pair, ...]:
         _as_numbers(value, name, low) for value in (values if np.iterable(values) else [values])
     ]
     if not pairs or max(map(len, pairs)) > 2:
-        raise OptionError(f"{argument(name)} is {quoted(values)}. Give numbers, or pairs (x, y).")
+        raise OptionError(f"{option_name(name)} is {quote(values)}. Give numbers, or pairs (x, y).")
     return tuple((numbers[0], numbers[-1]) for numbers in pairs)

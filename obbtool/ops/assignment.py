@@ -10,28 +10,29 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from obbtool.backends import Backend, Pairs
-from obbtool.core.arguments import as_within
+from obbtool.core.arguments import as_in_range
 from obbtool.core.arrays import (
     Array,
-    Flags,
     Floats,
     Indices,
+    Mask,
     as_array,
     cast,
-    detached,
+    detach,
+    dtype_name,
     first_tensor,
-    ignoring_float_errors,
+    ignore_float_errors,
     is_compiling,
     is_tensor,
     namespace,
     to_compute_type,
     to_device_of,
     to_float64,
-    type_name,
 )
-from obbtool.core.boxes import HBOX, Batch, Boxes
+from obbtool.core.boxes import HBOX, Boxes
 from obbtool.core.errors import ObbError
-from obbtool.core.polygons import untangled
+from obbtool.core.polygons import untangle_quads
+from obbtool.core.validation import Batch
 from obbtool.ops.checking import (
     argument_as_batch,
     broadcast_batches,
@@ -165,9 +166,9 @@ class Assigner:
     ) -> Self:
         """Check the options of `assign`, and make an assigner from them."""
         return cls(
-            as_within(pos_iou, "pos_iou", *IOU_RANGE),
-            (0, as_within(neg_iou, "neg_iou", *IOU_RANGE)),
-            as_within(min_pos_iou, "min_pos_iou", 0, 1),
+            as_in_range(pos_iou, "pos_iou", *IOU_RANGE),
+            (0, as_in_range(neg_iou, "neg_iou", *IOU_RANGE)),
+            as_in_range(min_pos_iou, "min_pos_iou", 0, 1),
             match_low_quality,
             assign_all,
         )
@@ -219,7 +220,7 @@ class Assigner:
         return xp.where(matches.any(-2), last_object, labels)
 
 
-def best_overlaps(boxes: Indices, overlaps: Floats, count: int) -> tuple[Floats, Flags]:
+def best_overlaps(boxes: Indices, overlaps: Floats, count: int) -> tuple[Floats, Mask]:
     """The best overlap of each of `count` boxes, and which overlaps are the best of their box.
 
     `overlaps[k]` is one of the overlaps of the box numbered `boxes[k]`.
@@ -229,14 +230,14 @@ def best_overlaps(boxes: Indices, overlaps: Floats, count: int) -> tuple[Floats,
     return best, overlaps >= best[boxes] - _tie_tolerance(overlaps)
 
 
-def reaches(overlaps: Array, threshold: float) -> Flags:
+def reaches(overlaps: Array, threshold: float) -> Mask:
     """Which overlaps are at or above a threshold, allowing for ties. torch can compile this."""
-    flags: Flags = overlaps >= threshold - _tie_tolerance(overlaps)
+    flags: Mask = overlaps >= threshold - _tie_tolerance(overlaps)
     return flags
 
 
 def _tie_tolerance(overlaps: Array) -> float:
-    return TIE if type_name(overlaps) == "float64" else 0
+    return TIE if dtype_name(overlaps) == "float64" else 0
 
 
 def _first_true_row(flags: Array) -> Array:
@@ -244,7 +245,7 @@ def _first_true_row(flags: Array) -> Array:
 
 
 def _detach(batch: Batch) -> Batch:
-    return Batch(batch.boxes.with_numbers(detached(batch.boxes.numbers)), batch.leading)
+    return Batch(batch.boxes.with_numbers(detach(batch.boxes.numbers)), batch.leading)
 
 
 def points_in_boxes(
@@ -279,7 +280,7 @@ def points_in_boxes(
     if check and not is_compiling():
         check_batches(batch, Batch(batch.boxes[:0], (0,)), ("boxes", ""), IOU, None)
     shapes, leading = zero_bad_boxes(batch.boxes)[0], batch.leading or (1,)
-    xyz = detached(to_device_of(to_compute_type(as_array(points, "points")), tensor))
+    xyz = detach(to_device_of(to_compute_type(as_array(points, "points")), tensor))
     if xyz.ndim == 1:
         xyz = xyz[None] if xyz.shape[0] else xyz.reshape(0, 2)
     if not xyz.ndim or xyz.shape[-1] not in ((2, 3) if shapes.kind.is_3d else (2,)):
@@ -287,8 +288,8 @@ def points_in_boxes(
             f"points: shape {tuple(xyz.shape)} should be [..., P, 2], or for 3D boxes [..., P, 3]."
         )
     broadcast_shapes(tuple(xyz.shape[:-2]), leading[:-1])  # Raises an error if they do not fit.
-    with ignoring_float_errors(tensor):
-        return _are_inside(xyz, shapes if xyz.shape[-1] == 3 else shapes.flat(), leading)
+    with ignore_float_errors(tensor):
+        return _are_inside(xyz, shapes if xyz.shape[-1] == 3 else shapes.footprints(), leading)
 
 
 def _are_inside(points: Array, boxes: Boxes, leading: tuple[int, ...]) -> Array:
@@ -297,7 +298,7 @@ def _are_inside(points: Array, boxes: Boxes, leading: tuple[int, ...]) -> Array:
     if boxes.kind.is_rectangle:
         test = _in_hboxes if boxes.kind is HBOX else _in_rboxes
     else:
-        test, numbers = _in_polygons, untangled(boxes.kind.corners(numbers))
+        test, numbers = _in_polygons, untangle_quads(boxes.kind.corners(numbers))
     # The tests take each of a box's numbers as [..., 1, N], and each of a point's as [..., P, 1].
     columns = [column.reshape(*leading[:-1], 1, leading[-1]) for column in numbers.T]
 

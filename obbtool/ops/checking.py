@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 from obbtool.backends import Backend, FusedBackend
 from obbtool.backends.host import are_surely_valid, checked
 from obbtool.core.arrays import Array, is_tensor, namespace, to_device_of, to_numpy
-from obbtool.core.boxes import Batch, Boxes, are_valid, as_batch, check_scores, in_argument
+from obbtool.core.boxes import Boxes
 from obbtool.core.errors import ObbError
+from obbtool.core.validation import Batch, are_valid, argument_locator, as_batch, check_scores
 from obbtool.ops.tables import as_table, is_table_like
 
 
@@ -96,7 +97,7 @@ def check_boxes_and_scores(boxes: Boxes, scores: Array, backend: Backend) -> Non
     """Raise an error that names the first bad box or score."""
     if not _passes_kernel_check(boxes, scores, "scores", backend):
         checked(_to_numpy_if_on_cpu(boxes), "boxes")
-        check_scores(scores, in_argument("scores"))
+        check_scores(scores, argument_locator("scores"))
 
 
 def with_nan_for_bad_boxes(

@@ -7,20 +7,21 @@ from collections.abc import Sequence
 
 from numpy.typing import ArrayLike
 
-from obbtool.core.arguments import as_pair, as_positive, as_within
+from obbtool.core.arguments import as_in_range, as_positive, as_width_height
 from obbtool.core.arrays import (
     Array,
     as_array,
     cast,
-    ignoring_float_errors,
+    dtype_name,
+    ignore_float_errors,
     is_compiling,
     namespace,
     to_compute_type,
     to_device_of,
-    type_name,
 )
-from obbtool.core.boxes import Boxes, check_boxes, in_argument
-from obbtool.core.errors import ObbError, argument, counted, one_of
+from obbtool.core.boxes import Boxes
+from obbtool.core.errors import ObbError, one_of, option_name, plural
+from obbtool.core.validation import argument_locator, check_boxes
 
 CODER_RANGES = {"oc": None, "le90": -math.pi / 2, "le135": -math.pi / 4}
 """The start of each convention's 180-degree angle range. mmrotate never wraps `oc`."""
@@ -86,20 +87,20 @@ def decode_deltas(
     means, stds, norm_factor, ctr_clamp = check_delta_options(
         target_means, target_stds, angle_range, norm_factor, ctr_clamp
     )
-    size = None if clip_to is None else as_pair(clip_to, "clip_to")
+    size = None if clip_to is None else as_width_height(clip_to, "clip_to")
     values = to_compute_type(as_array(deltas, "deltas"))
-    priors = cast(to_device_of(as_array(anchors, "anchors"), values), type_name(values))
+    priors = cast(to_device_of(as_array(anchors, "anchors"), values), dtype_name(values))
     _check_shapes(tuple(priors.shape), tuple(values.shape))
     boxes = Boxes.by_width(priors.reshape(-1, priors.shape[-1]))
     xp, count = namespace(values), values.shape[-1]
     if check and not is_compiling():
-        check_boxes(boxes, in_argument("anchors"))
+        check_boxes(boxes, argument_locator("anchors"))
         if not xp.isfinite(values).all():
             raise ObbError("deltas: some are NaN or infinite. Check how the model was exported.")
     stds = _one_per_delta(stds, 1.0, "target_stds", count)
     means = _one_per_delta(means, 0.0, "target_means", count)
 
-    with ignoring_float_errors(values):
+    with ignore_float_errors(values):
         dx, dy, dw, dh, *da = [values[..., k] * stds[k] + means[k] for k in range(count)]
         x, y, w, h, angle = (
             column.reshape(priors.shape[:-1]) for column in boxes.kind.rectangle(boxes.numbers).T
@@ -145,7 +146,7 @@ def check_delta_options(
     means = stds = None
     if target_means is not None:
         given = _as_list(target_means, "target_means")
-        means = [as_within(mean, "target_means", -_MAX_MEAN, _MAX_MEAN) for mean in given]
+        means = [as_in_range(mean, "target_means", -_MAX_MEAN, _MAX_MEAN) for mean in given]
     if target_stds is not None:
         stds = [as_positive(std, "target_stds") for std in _as_list(target_stds, "target_stds")]
     return (
@@ -164,7 +165,7 @@ def _one_per_delta(
     numbers: list[float] | None, default: float, name: str, count: int
 ) -> list[float]:
     if numbers is not None and len(numbers) != count:
-        raise ObbError(f"{argument(name)} must be {count} numbers, one for each delta.")
+        raise ObbError(f"{option_name(name)} must be {count} numbers, one for each delta.")
     return [default] * count if numbers is None else numbers
 
 
@@ -177,7 +178,7 @@ def _check_shapes(anchors: tuple[int, ...], deltas: tuple[int, ...]) -> None:
             )
     if anchors[-2] != deltas[-2] or anchors[:-2] not in ((), (1,), deltas[:-2]):
         raise ObbError(
-            f"there are {counted(anchors[-2], 'anchor')} and {counted(deltas[-2], 'delta')} "
+            f"there are {plural(anchors[-2], 'anchor')} and {plural(deltas[-2], 'delta')} "
             f"(shapes {anchors} and {deltas}). Give one row of deltas for each anchor."
         )
     if anchors[-1] > deltas[-1]:

@@ -13,8 +13,9 @@ import numpy as np
 from obbtool.backends import Choice, cpu, get_backend
 from obbtool.backends.host import falling_order
 from obbtool.core.arrays import Floats, Indices
-from obbtool.core.boxes import FLAT_WIDTHS, MAX_MAGNITUDE
-from obbtool.core.memory import ALWAYS_FITS
+from obbtool.core.boxes import WIDTHS_2D
+from obbtool.core.errors import ALWAYS_FITS
+from obbtool.core.validation import MAX_MAGNITUDE
 from obbtool.ops.measures import TIE
 
 _FLOAT64, _FLOAT32 = np.dtype(np.float64), np.dtype(np.float32)
@@ -75,7 +76,7 @@ def try_nms(
 def _is_plain(boxes: Any) -> bool:
     if type(boxes) is not np.ndarray or boxes.ndim != 2:
         return False
-    return (boxes.dtype is _FLOAT64 or boxes.dtype is _FLOAT32) and boxes.shape[1] in FLAT_WIDTHS
+    return (boxes.dtype is _FLOAT64 or boxes.dtype is _FLOAT32) and boxes.shape[1] in WIDTHS_2D
 
 
 def _is_one_per_box(values: Any, boxes: Floats, kind: str) -> bool:

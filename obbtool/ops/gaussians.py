@@ -15,22 +15,22 @@ from obbtool.core.arrays import (
     Floats,
     Indices,
     cast,
-    detached,
-    empty,
-    following,
-    ignoring_float_errors,
+    detach,
+    dtype_name,
+    ignore_float_errors,
     is_compiling,
     is_tensor,
     namespace,
     needs_gradient,
+    new_empty,
+    next_rows,
     to_device_of,
     to_float64,
     to_numpy,
-    type_name,
 )
 from obbtool.core.boxes import Boxes
 from obbtool.core.errors import warn
-from obbtool.core.polygons import untangled
+from obbtool.core.polygons import untangle_quads
 from obbtool.core.units import TOO_SMALL_FOR_PIXELS
 from obbtool.ops.checking import Pairing
 
@@ -66,7 +66,7 @@ def gaussians_for_loss(boxes: Boxes, sigmas: float = _MMROTATE_SIGMAS) -> Gaussi
     """Gaussians in float64, with gradients. A polygon gives its centroid and second moments."""
     xp, numbers = namespace(boxes.numbers), to_float64(boxes.numbers)
     if not boxes.kind.is_rectangle:
-        return _from_polygons(untangled(boxes.kind.corners(numbers)), sigmas)
+        return _from_polygons(untangle_quads(boxes.kind.corners(numbers)), sigmas)
     x, y, width, height, angle = boxes.kind.rectangle(numbers).T
     width, height = xp.clip(width, _MIN_SIDE, None), xp.clip(height, _MIN_SIDE, None)
     flat = _from_rectangles(x, y, width / sigmas, height / sigmas, angle)
@@ -118,7 +118,7 @@ def probiou(a: Boxes, b: Boxes, pairing: Pairing, choice: Choice) -> Array:
     """
     numbers = a.numbers
     backend = None if is_compiling() else backend_for(choice, numbers)
-    with ignoring_float_errors(numbers):
+    with ignore_float_errors(numbers):
         rows, columns = pairing.as_rows_and_columns(
             _pack(a.rectangles(), backend), _pack(b.rectangles(), backend)
         )
@@ -130,7 +130,7 @@ def probiou(a: Boxes, b: Boxes, pairing: Pairing, choice: Choice) -> Array:
         if is_tensor(numbers):
             parts = [cast(_probiou_checkpointed(block, columns), numbers.dtype) for block in blocks]
             return namespace(numbers).cat([to_device_of(part, numbers) for part in parts], -2)
-        matrices = empty(numbers, pairing.shape)
+        matrices = new_empty(numbers, pairing.shape)
         for start, block in zip(starts, blocks, strict=True):
             matrices[..., start : start + step, :] = to_numpy(_probiou_of_packed(block, columns))
         return matrices
@@ -194,7 +194,7 @@ def _from_polygons(polygons: Array, sigmas: float) -> Gaussians:
     xp, xs, ys = namespace(polygons), polygons[:, 0::2].T, polygons[:, 1::2].T
     mean_x, mean_y = xs.mean(0), ys.mean(0)
     xs, ys = xs - mean_x, ys - mean_y
-    next_xs, next_ys = following(xs), following(ys)
+    next_xs, next_ys = next_rows(xs), next_rows(ys)
     # Each edge makes a triangle with the mean corner, and is weighted by its signed area.
     areas = xs * next_ys - ys * next_xs
     total = areas.sum(0)
@@ -263,8 +263,10 @@ def _pack(rboxes: Array, backend: Backend | None) -> Array:
     exact = placed = namespace(x).stack(_from_rectangles(x, y, along, across, angle)[:7], -1)
     if backend is not None and (backend.uses_tensors or not is_tensor(exact)):
         placed = backend.place(exact)
-    errors = detached(exact[:, :2] - to_device_of(placed[:, :2], exact))
-    return namespace(placed).hstack([placed, to_device_of(cast(errors, type_name(placed)), placed)])
+    errors = detach(exact[:, :2] - to_device_of(placed[:, :2], exact))
+    return namespace(placed).hstack(
+        [placed, to_device_of(cast(errors, dtype_name(placed)), placed)]
+    )
 
 
 def _probiou_of_packed(a: Array, b: Array) -> Array:

@@ -10,24 +10,14 @@ from numpy.typing import ArrayLike
 
 from obbtool.backends.host import checked
 from obbtool.core.affine import Affine
-from obbtool.core.angles import ANGLE_RANGES
 from obbtool.core.arrays import Array, Indices, as_array, cast
-from obbtool.core.boxes import (
-    HBOX,
-    KINDS,
-    RBOX,
-    Boxes,
-    BoxKind,
-    as_batch,
-    check_finite,
-    has_corner_axis,
-    in_argument,
-)
-from obbtool.core.coordinates import check_antimeridian, spaces_in
-from obbtool.core.detections import Detections, without_image_keys
-from obbtool.core.errors import Locate, OptionError, counted, one_of, option, warn
+from obbtool.core.boxes import ANGLE_RANGES, HBOX, KINDS, RBOX, Boxes, BoxKind
+from obbtool.core.coordinates import check_antimeridian, coordinate_spaces
+from obbtool.core.detections import Detections, drop_image_keys
+from obbtool.core.errors import OptionError, RowLocator, one_of, option, plural, warn
 from obbtool.core.images import IMAGE_KEYS
-from obbtool.core.units import Unit, unit_of_pixels
+from obbtool.core.units import Unit, infer_unit_assuming_pixels
+from obbtool.core.validation import argument_locator, as_batch, check_finite, has_corner_axis
 from obbtool.ops.tables import TableLike, as_table, is_table_like
 
 _AREA_TOLERANCE = 1e-3
@@ -77,7 +67,7 @@ def convert(
     if is_table_like(boxes):
         return as_kind(as_table(boxes, box), kind, angle_range)
     given, leading = _checked_batch(boxes, box)
-    numbers = given.converted(kind, angle_range).as_array()
+    numbers = given.convert(kind, angle_range).as_array()
     # Adding 0 makes a new array or tensor, even if nothing had to change.
     return (numbers + 0).reshape(*leading, numbers.shape[1])
 
@@ -137,27 +127,27 @@ def transform(boxes: ArrayLike | TableLike, matrix: ArrayLike, *, box: str | Non
     >>> transform([[0, 0, 2, 2, 0]], [[3, 0, 0], [0, 1, 0]])
     array([[-3., -1.,  3., -1.,  3.,  1., -3.,  1.]])
     """
-    affine = Affine.of_matrix(matrix)
+    affine = Affine.from_matrix(matrix)
 
-    def apply(given: Boxes, locate: Locate) -> Boxes:
+    def apply(given: Boxes, locate: RowLocator) -> Boxes:
         with np.errstate(all="ignore"):
-            result = given.transformed(affine).astype(given.dtype)
+            result = given.transform(affine).astype(given.dtype)
         check_finite(result.numbers, locate)
         return result
 
     if is_table_like(boxes):
-        table = without_image_keys(as_table(boxes, box), IMAGE_KEYS)
+        table = drop_image_keys(as_table(boxes, box), IMAGE_KEYS)
         geometry = table.geometry.map(lambda rows, part: apply(part, table.origins.locator(rows)))
         return replace(
             table,
             geometry=geometry,
-            unit=unit_of_pixels(geometry, [table.images], Unit.AS_GIVEN),
+            unit=infer_unit_assuming_pixels(geometry, [table.images], Unit.AS_GIVEN),
             image_table=table.image_table.replace(sizes={}, crs={}, files={}),
         )
     values: Any = boxes
     array = as_array(values, "boxes")
     given, leading = _checked_batch(array, box)
-    numbers = apply(given, in_argument("the transformed boxes")).numbers
+    numbers = apply(given, argument_locator("the transformed boxes")).numbers
     return numbers.reshape(array.shape if has_corner_axis(array) else (*leading, numbers.shape[1]))
 
 
@@ -174,10 +164,10 @@ def as_kind(
 
     def convert_rows(rows: Indices, boxes: Boxes) -> Boxes:
         if kind is None or kind is boxes.kind:
-            return boxes.converted(boxes.kind, angle_range)
-        new = boxes.astype(np.float64).converted(kind, angle_range)
+            return boxes.convert(boxes.kind, angle_range)
+        new = boxes.astype(np.float64).convert(kind, angle_range)
         is_fitted = not boxes.kind.is_rectangle and new.kind is not HBOX and new.width < boxes.width
-        if is_fitted and any(space.unit is Unit.DEGREES for space in spaces_in(detections)):
+        if is_fitted and any(space.unit is Unit.DEGREES for space in coordinate_spaces(detections)):
             warn(
                 "a rectangle fitted in longitude and latitude is not a rectangle on the ground. "
                 f"Convert the boxes to metres first, with {option('to_crs')}."
@@ -192,7 +182,7 @@ def as_kind(
         worst = int(empty_fractions.argmax())
         shape = "an axis-aligned rectangle" if kind is HBOX else "a rectangle"
         warn(
-            f"the shape of {counted(count, 'box')} was lost by fitting {shape}. The worst, at "
+            f"the shape of {plural(count, 'box')} was lost by fitting {shape}. The worst, at "
             f"{detections.origins.locate(worst)}, fills {1 - empty_fractions[worst]:.0%} of its "
             f"new {kind}."
         )

@@ -12,14 +12,24 @@ from numpy.typing import ArrayLike
 from obbtool.backends import Backend, Choice, Pairs, backend_for, get_backend
 from obbtool.backends.host import checked
 from obbtool.core import progress
-from obbtool.core.arguments import as_within
+from obbtool.core.arguments import as_in_range
 from obbtool.core.arrays import Array, Floats, first_tensor, is_compiling, to_device_of, to_numpy
-from obbtool.core.boxes import Batch, Boxes, as_boxes
+from obbtool.core.boxes import Boxes
 from obbtool.core.coordinates import check_same_space, coordinate_systems
 from obbtool.core.detections import Detections
-from obbtool.core.errors import ObbError, counted, option, warn, worded
-from obbtool.core.memory import ALWAYS_FITS, fits_in_memory, memory_errors, refusal_for
-from obbtool.core.pairing import shared_groups
+from obbtool.core.errors import (
+    ALWAYS_FITS,
+    ObbError,
+    cli_or_python,
+    fits_in_memory,
+    memory_error_type,
+    memory_errors,
+    option,
+    plural,
+    warn,
+)
+from obbtool.core.grouping import shared_groups
+from obbtool.core.validation import Batch, as_boxes
 from obbtool.ops import fast_path
 from obbtool.ops.checking import (
     ALIGNED,
@@ -208,7 +218,7 @@ def batch_overlaps(
         if shape[-2] != shape[-1]:
             raise ObbError(
                 f"aligned overlaps need as many boxes in A as in B, but A has "
-                f"{counted(shape[-2], 'box')} and B has {shape[-1]:,}. Leave out "
+                f"{plural(shape[-2], 'box')} and B has {shape[-1]:,}. Leave out "
                 f"{option('aligned', True)} to get the matrix."
             )
         return compute() if len(shape) == 2 else compute().reshape(shape[:-1])
@@ -223,9 +233,9 @@ def batch_overlaps(
     except memory_errors() as error:
         if size <= ALWAYS_FITS:
             raise  # Something else has filled the memory.
-        pairs = worded(command_line="--pairs", python="obbtool.iou_pairs")
-        or_to_disk = worded(command_line=", or write the matrix with -o FILE.npy", python="")
-        raise refusal_for(error)(
+        pairs = cli_or_python(command_line="--pairs", python="obbtool.iou_pairs")
+        or_to_disk = cli_or_python(command_line=", or write the matrix with -o FILE.npy", python="")
+        raise memory_error_type(error)(
             f"a {' x '.join(f'{count:,}' for count in shape)} matrix needs {size / 1e9:,.1f} GB, "
             f"which does not fit in memory. Use {pairs} to get only the boxes that overlap"
             f"{or_to_disk}."
@@ -244,7 +254,7 @@ def matrix_in_blocks(a: Boxes, b: Boxes, measure: Measure, backend: Backend) -> 
     for start in range(0, len(a), step):
         rows = a[start : start + step]
         yield measure.overlaps(rows, b, Pairing((len(rows), len(b))), backend)
-        progress.reached(start + step, len(a))
+        progress.report_done(start + step, len(a))
 
 
 def check_batches(
@@ -291,7 +301,7 @@ def _sparse_overlaps(
     a: Any, b: Any, mode: str, box: str | None, min_iou: float, backend: Choice, as_matches: bool
 ) -> Pairs:
     """The result of `iou_pairs`, or with `as_matches` that of `match`."""
-    measure, min_iou = measure_named(mode), as_within(min_iou, "min_iou", 0, 1)
+    measure, min_iou = measure_named(mode), as_in_range(min_iou, "min_iou", 0, 1)
     a, b = _read_if_path(a, box), _read_if_path(b, box)
     _check_units(a, b, measure)
     if isinstance(a, Detections) and isinstance(b, Detections):

@@ -12,16 +12,16 @@ from obbtool.backends import Backend, Choice
 from obbtool.core.arrays import (
     Array,
     cast,
-    detached,
+    detach,
     first_tensor,
-    following,
-    ignoring_float_errors,
+    ignore_float_errors,
     namespace,
+    next_rows,
     take_along,
     to_float64,
 )
 from obbtool.core.boxes import Boxes
-from obbtool.core.errors import ObbError, counted, one_of
+from obbtool.core.errors import ObbError, one_of, plural
 from obbtool.ops.checking import (
     ALIGNED,
     argument_as_batch,
@@ -85,10 +85,10 @@ def loss(
     )
     if count != target_count:
         raise ObbError(
-            f"predicted has {counted(count, 'box')} and target has {target_count:,}. Give one "
+            f"predicted has {plural(count, 'box')} and target has {target_count:,}. Give one "
             "target for each box. `obbtool.assign` can choose them."
         )
-    with ignoring_float_errors(tensor):
+    with ignore_float_errors(tensor):
         a, b = comparable(a, b)
         if kind == "iou" and IOU.handles_bad_boxes(a, b):
             values = compute(a, b)
@@ -149,7 +149,7 @@ _LOSSES: dict[str, Callable[..., Array]] = {
 
 def _corners_of_both(a: Boxes, b: Boxes) -> tuple[Array, Array]:
     """The x and y of both boxes' corners, as [corners, pairs], relative to A's first point."""
-    a, b = a.flat(), b.flat()
+    a, b = a.footprints(), b.footprints()
     a_numbers, b_numbers = to_float64(a.numbers), to_float64(b.numbers)
     (a_xs, a_ys), (b_xs, b_ys) = a.kind.outline(a_numbers), b.kind.outline(b_numbers)
     xp, offset = namespace(a_numbers), b_numbers[:, :2] - a_numbers[:, :2]
@@ -178,8 +178,8 @@ def _hull_area(xs: Array, ys: Array) -> Array:
     The inner points are dropped, and the rest are joined in order of angle round their mean.
     """
     xp = namespace(xs)
-    xs, ys = xs - detached(xs).mean(0), ys - detached(ys).mean(0)
-    x, y = detached(xs), detached(ys)
+    xs, ys = xs - detach(xs).mean(0), ys - detach(ys).mean(0)
+    x, y = detach(xs), detach(ys)
     # Seen from a point on the hull, all other points lie within 180 degrees. Angles are measured
     # from the direction of the mean, which is within that range. A duplicate point gets angle 0.
     dx, dy = x[:, None] - x, y[:, None] - y
@@ -190,4 +190,4 @@ def _hull_area(xs: Array, ys: Array) -> Array:
     # The inner points are sorted last. Each is replaced by the first point, which closes the hull.
     order = xp.where(take_along(is_outer, order), order, order[:1])
     xs, ys = take_along(xs, order), take_along(ys, order)
-    return (xs * following(ys) - ys * following(xs)).sum(0) / 2
+    return (xs * next_rows(ys) - ys * next_rows(xs)).sum(0) / 2

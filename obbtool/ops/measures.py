@@ -4,7 +4,6 @@ A threshold is what the user gives. A cutoff is made from it, and an overlap cou
 strictly above the cutoff.
 """
 
-import math
 from collections.abc import Callable
 from functools import partial
 from itertools import product
@@ -17,36 +16,31 @@ from obbtool.backends import (
     NO_LIMIT,
     Backend,
     Choice,
-    FusedBackend,
     Groups,
     Pairs,
-    for_backend,
     get_backend,
 )
 from obbtool.backends.host import quickly_untangled
 from obbtool.core.arrays import (
     Array,
-    Flags,
     Floats,
     Indices,
+    Mask,
     cast,
-    empty,
+    dtype_name,
     namespace,
-    to_device_of,
     to_float64,
-    type_name,
 )
 from obbtool.core.box_column import BoxColumn, RaggedBoxes
-from obbtool.core.boxes import Boxes, ask_for_footprints
-from obbtool.core.coordinates import PixelRule
+from obbtool.core.boxes import Boxes, footprint_advice
+from obbtool.core.coordinates import NeedsPixels
 from obbtool.core.errors import ObbError, one_of, option
 from obbtool.ops import gaussians
+from obbtool.ops.batches import area_ratios
 from obbtool.ops.checking import ALIGNED, Pairing
 
 TIE = 1e-9
 """A float64 overlap this near a threshold counts as equal to it, so all backends agree on ties."""
-_SMALL_MATRIX = 128
-"""A batch of matrices with fewer elements each is computed as one list of pairs."""
 
 
 class BoxGroups(NamedTuple):
@@ -66,7 +60,7 @@ class Measure(Protocol):
     title: str
     """The name as it is written in a sentence."""
     is_symmetric: bool
-    pixel_rules: tuple[PixelRule, ...]
+    pixel_rules: tuple[NeedsPixels, ...]
     """Checks that a table is in pixels, if the measure needs that."""
 
     def built_in_mode(self, is_3d: bool) -> str | None:
@@ -97,7 +91,7 @@ class _IntersectionRatio:
     3D boxes are measured by volume, unless `footprint_mode` names a ratio for their footprints.
     """
 
-    pixel_rules: tuple[PixelRule, ...] = ()
+    pixel_rules: tuple[NeedsPixels, ...] = ()
 
     def __init__(self, name: str, title: str, footprint_mode: str | None = None) -> None:
         self.name, self.title, self._mode = name, title, footprint_mode or name
@@ -157,7 +151,7 @@ class _ProbIoU:
     """Ultralytics' measure, which compares boxes as Gaussians."""
 
     name, title, is_symmetric = "probiou", "ProbIoU", True
-    pixel_rules: tuple[PixelRule, ...] = (PixelRule("ProbIoU"),)
+    pixel_rules: tuple[NeedsPixels, ...] = (NeedsPixels("ProbIoU"),)
 
     def built_in_mode(self, is_3d: bool) -> None:
         return None
@@ -180,7 +174,7 @@ class _ProbIoU:
 
     def _refuse_3d(self, *sides: Boxes) -> None:
         if any(side.kind.is_3d for side in sides):
-            raise ObbError(f"ProbIoU cannot take 3D boxes. {ask_for_footprints()}")
+            raise ObbError(f"ProbIoU cannot take 3D boxes. {footprint_advice()}")
 
     def __reduce__(self) -> str:
         """Pickle as the module's constant, since measures are compared with `is`."""
@@ -225,33 +219,10 @@ def at_least(threshold: float, precision: DTypeLike) -> float:
     return float(np.nextafter(np.float32(threshold), np.float32(-np.inf)))
 
 
-def scoring_above(scores: Floats, threshold: float) -> Flags:
+def scoring_above(scores: Floats, threshold: float) -> Mask:
     """Which scores are above a threshold, compared in their dtype: float32's 0.3 equals 0.3."""
     with np.errstate(over="ignore"):
         return scores > scores.dtype.type(threshold)
-
-
-def area_ratios(a: Array, b: Array, mode: str, pairing: Pairing, backend: Backend) -> Array:
-    """Call `Backend.overlaps`, several times if it cannot take a batch of matrices in one call.
-
-    The boxes are valid, untangled and in a backend's layout. The result is on their device.
-    """
-    left, right = pairing.as_batches(for_backend(backend, a), for_backend(backend, b))
-    shape = pairing.shape
-    if shape is None or len(shape) == 2 or isinstance(backend, FusedBackend):
-        return to_device_of(backend.overlaps(left, right, mode, shape is None), a)
-    xp, (*batch, rows, columns) = namespace(left), shape
-    if rows * columns < _SMALL_MATRIX:
-        left, right = (
-            xp.broadcast_to(side, (*shape, side.shape[-1])).reshape(-1, side.shape[-1])
-            for side in (left[..., None, :], right[..., None, :, :])
-        )
-        return to_device_of(backend.overlaps(left, right, mode, True).reshape(shape), a)
-    matrices = empty(left, (math.prod(batch), rows, columns))
-    left, right = left.reshape(-1, *left.shape[-2:]), right.reshape(-1, *right.shape[-2:])
-    for index in range(len(matrices)):
-        matrices[index] = backend.overlaps(left[index], right[index], mode, False)
-    return to_device_of(matrices.reshape(shape), a)
 
 
 def _volume_ratios(footprint: Array, a: Boxes, b: Boxes, mode: str, pairing: Pairing) -> Array:
@@ -276,7 +247,7 @@ def _volume_ratios(footprint: Array, a: Boxes, b: Boxes, mode: str, pairing: Pai
         intersection = ratios * xp.minimum(a_area, b_area) * common_height
         divisor = xp.minimum(a_volume, b_volume)
     values = intersection / xp.where(divisor > 0, divisor, 1)
-    return cast(xp.where(values > ratios, ratios, values), type_name(footprint))
+    return cast(xp.where(values > ratios, ratios, values), dtype_name(footprint))
 
 
 def _area_z_and_height(boxes_3d: Array) -> tuple[Array, Array, Array]:
@@ -294,12 +265,12 @@ def _ragged_overlaps(
 ) -> Floats:
     """Aligned overlaps or one matrix, computed separately for each size of polygon."""
     values = np.empty(pairing.shape or len(a))
-    for rows, a_part in BoxColumn.of(a).by_kind():
+    for rows, a_part in BoxColumn.from_boxes(a).by_kind():
         if pairing.shape is None:
-            for subset, b_part in BoxColumn.of(b[rows]).by_kind():
+            for subset, b_part in BoxColumn.from_boxes(b[rows]).by_kind():
                 values[rows[subset]] = compute(a_part[subset], b_part, ALIGNED)
         else:
-            for columns, b_part in BoxColumn.of(b).by_kind():
+            for columns, b_part in BoxColumn.from_boxes(b).by_kind():
                 block = Pairing((len(a_part), len(b_part)))
                 values[np.ix_(rows, columns)] = compute(a_part, b_part, block)
     return values
@@ -312,7 +283,7 @@ def _ragged_pairs(
     parts: list[Pairs] = []
     remaining = limit
     for (rows, a_part), (columns, b_part) in product(
-        BoxColumn.of(a.boxes).by_kind(), BoxColumn.of(b.boxes).by_kind()
+        BoxColumn.from_boxes(a.boxes).by_kind(), BoxColumn.from_boxes(b.boxes).by_kind()
     ):
         a_groups = Groups(a_part.for_backend(), np.searchsorted(rows, a.starts))
         b_groups = Groups(b_part.for_backend(), np.searchsorted(columns, b.starts))

@@ -90,4 +90,4 @@ def chunks_of_runs(starts: Indices) -> Iterator[slice]:
     boundaries = np.searchsorted(starts, np.arange(0, starts[-1], _CHUNK_ROWS))
     for first, last in pairwise(sorted({*boundaries.tolist(), len(starts) - 1})):
         yield slice(first, last + 1)
-        progress.reached(int(starts[last]), int(starts[-1]))
+        progress.report_done(int(starts[last]), int(starts[-1]))

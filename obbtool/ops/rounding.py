@@ -16,16 +16,16 @@ from obbtool.core.arrays import (
     Indices,
     as_array,
     cast,
+    dtype_name,
     is_tensor,
     namespace,
     to_compute_type,
     to_device_of,
     to_numpy,
-    type_name,
 )
 from obbtool.core.boxes import Boxes
 from obbtool.core.detections import Detections
-from obbtool.core.errors import Locate, ObbError
+from obbtool.core.errors import ObbError, RowLocator
 
 MAX_DECIMALS = 308
 """Ten to any higher power is infinite in float64."""
@@ -63,7 +63,7 @@ def round_decimals(x: ArrayLike, decimals: int = 0) -> Array:
     """
     decimals = as_count(decimals, "decimals", -MAX_DECIMALS, MAX_DECIMALS)
     array = as_array(x, "x")
-    if "int" in type_name(array):
+    if "int" in dtype_name(array):
         return _round_integers(array, decimals)
     with np.errstate(all="ignore"):
         return cast(_round_floats(to_compute_type(array), decimals), array.dtype)
@@ -117,7 +117,7 @@ def in_precision(detections: Detections, precision: str) -> Detections:
     float16 values are then stored as float32.
     """
 
-    def convert(values: Floats, locate: Locate) -> Floats:
+    def convert(values: Floats, locate: RowLocator) -> Floats:
         converted: Floats = to_compute_type(_narrow(values, precision, locate))
         return converted
 
@@ -137,14 +137,14 @@ def _round_floats(values: Array, decimals: int) -> Array:
     # NumPy multiplies repeatedly, which differs from 10.0**n in the last bit if n is over 22.
     power = math.prod([10.0] * abs(decimals), start=1.0)
     # An array, since torch divides by a Python scalar by multiplying by its reciprocal.
-    unit = to_device_of(np.array(power, type_name(values)), values)
+    unit = to_device_of(np.array(power, dtype_name(values)), values)
     return xp.round(values * unit) / unit if decimals >= 0 else xp.round(values / unit) * unit
 
 
 def _round_integers(values: Array, decimals: int) -> Array:
     if decimals >= 0 or not math.prod(values.shape):
         return values.clone() if is_tensor(values) else values.copy()
-    dtype, unit = type_name(values), 10**-decimals
+    dtype, unit = dtype_name(values), 10**-decimals
     limits, flat = np.iinfo(dtype), values.reshape(-1)
     fits_int64 = unit <= 10**18 and limits.max < 2**63
     integers = cast(flat, "int64") if fits_int64 else to_numpy(flat).astype(object)
@@ -159,7 +159,7 @@ def _round_integers(values: Array, decimals: int) -> Array:
     return to_device_of(cast(units * unit, dtype), values).reshape(values.shape)
 
 
-def _narrow(values: NDArray[Any], precision: str, locate: Locate) -> NDArray[Any]:
+def _narrow(values: NDArray[Any], precision: str, locate: RowLocator) -> NDArray[Any]:
     """Cast to a float dtype. A value that overflows it is an error."""
     with np.errstate(over="ignore"):
         result = values.astype(precision, copy=False)

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from obbtool.core import progress
-from obbtool.core.angles import radians_per_unit
-from obbtool.core.arguments import FilePath, as_count, as_positive, as_within
+from obbtool.core.arguments import FilePath, as_count, as_in_range, as_positive
 from obbtool.core.arrays import as_array, to_numpy
-from obbtool.core.errors import OptionError, argument, located, one_of, option
+from obbtool.core.boxes import radians_per_unit
+from obbtool.core.errors import OptionError, one_of, option, option_name, prefix_errors
 from obbtool.core.images import Size
 from obbtool.io.files.source import InputFile
 from obbtool.io.reading import read_boxes
@@ -89,9 +89,9 @@ def design_of(
         as_count(count, "feat_size", 0, _MAX_CELLS_PER_SIDE)
     as_positive(scale, "spatial_scale")
     for degrees in np.ravel(given.get("rotations", [])).tolist():
-        as_within(degrees, "rotations", -360, 360)
+        as_in_range(degrees, "rotations", -360, 360)
     place, boxes = read_anchors(base, "base", angle)
-    with located(place):
+    with prefix_errors(place):
         level = grid_level(as_type(boxes, dtype) if dtype else boxes, cells, scale, quant_scale)
         if "rotations" in given:
             rboxes = rotated(level.base, given["rotations"])
@@ -118,5 +118,5 @@ def _check_dtype(dtype: str | None, quant_scale: float | None) -> tuple[str | No
             raise OptionError(f"{dtype} needs {option('quant_scale')}, such as 0.125.")
         return dtype, None
     if dtype in PRECISIONS:
-        raise OptionError(f"{argument('quant_scale')} is for QSYMM16, not {dtype}.")
+        raise OptionError(f"{option_name('quant_scale')} is for QSYMM16, not {dtype}.")
     return "int16", as_positive(quant_scale, "quant_scale")

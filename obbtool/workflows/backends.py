@@ -8,7 +8,7 @@ import numpy as np
 
 from obbtool.backends import Backend, FusedBackend, Unavailable, get_backend
 from obbtool.core import progress
-from obbtool.core.arrays import Floats, type_name
+from obbtool.core.arrays import Floats, dtype_name
 from obbtool.core.boxes import RBOX, Boxes
 from obbtool.core.errors import one_of, printable
 from obbtool.ops.anchor_grid import grid_anchors
@@ -24,7 +24,7 @@ def probe(name: str, precisions: Sequence[str]) -> dict[str, Any]:
     for precision in precisions:
         one_of("precision", precision, TOLERANCES)
     # Drop the backend's notice that it uses no device, because its description says so too.
-    with progress.stage(f"Trying {name}"), progress.DeferredMessages().collecting():
+    with progress.stage(f"Trying {name}"), progress.DeferredMessages().collect():
         try:
             backend = get_backend(name)
         except Unavailable as error:
@@ -66,7 +66,7 @@ def verify(backend: Backend, precisions: Sequence[str]) -> Verification:
         backend.min_nms_boxes = 0  # The test inputs are small, but must still run in the kernels.
     errors, faults = dict.fromkeys(precisions, 0.0), []
     for precision in precisions:
-        tolerance = TOLERANCES[type_name(backend.place(np.zeros(1, precision)))]
+        tolerance = TOLERANCES[dtype_name(backend.place(np.zeros(1, precision)))]
         for kind, boxes, scores in _test_inputs(precision):
             overlap_errors = _overlap_errors(boxes, backend)
             errors[precision] = max(errors[precision], *overlap_errors.values())

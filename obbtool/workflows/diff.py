@@ -10,15 +10,16 @@ from msgspec import UNSET
 
 from obbtool.backends import Backend, Pairs, get_backend
 from obbtool.core import progress
-from obbtool.core.arguments import as_not_negative, as_number, as_within
-from obbtool.core.arrays import Flags, Floats, Indices, Values
+from obbtool.core.arguments import as_in_range, as_non_negative, as_number
+from obbtool.core.arrays import Floats, Indices, Mask, ObjectArray
 from obbtool.core.box_column import BoxColumn
 from obbtool.core.class_numbers import name_classes
+from obbtool.core.classes import name_normaliser
 from obbtool.core.detections import Detections
-from obbtool.core.errors import ObbError, counted, option
-from obbtool.core.names import Names, respeller
-from obbtool.core.pairing import shared_groups
-from obbtool.io.options import READ_KEYWORDS, described_apart
+from obbtool.core.errors import ObbError, option, plural
+from obbtool.core.grouping import shared_groups
+from obbtool.core.names import Names
+from obbtool.io.options import READ_KEYWORDS, split_read_options
 from obbtool.io.reading import Source
 from obbtool.io.results.model import Block, Section, figure
 from obbtool.io.results.result import Result
@@ -84,15 +85,15 @@ def diff(
     (False, 1, 1)
     """
     tolerances = _Tolerances(
-        as_within(min_iou, "min_iou", 0, 1),
-        as_not_negative(score_tolerance, "score_tolerance"),
+        as_in_range(min_iou, "min_iou", 0, 1),
+        as_non_negative(score_tolerance, "score_tolerance"),
         None if score_threshold is None else as_number(score_threshold, "score_threshold"),
-        as_within(max_changed, "max_changed", 0, 1),
+        as_in_range(max_changed, "max_changed", 0, 1),
     )
     backend = get_backend(backend)
-    options_b, options_a = described_apart(reading, READ_KEYWORDS, "b_")
+    options_b, options_a = split_read_options(reading, READ_KEYWORDS, "b_")
     a, b = Source.of(a, options_a).read(), Source.of(b, options_b).read()
-    with progress.stage(f"Matching {counted(len(a) + len(b), 'box')}"):
+    with progress.stage(f"Matching {plural(len(a) + len(b), 'box')}"):
         pairs, class_differs = _match_boxes(a, b, tolerances.min_iou, backend)
         result = Diff(a, b, pairs, class_differs, tolerances)
     if not (result.matched or result.only_a or result.only_b or allow_empty):
@@ -110,7 +111,7 @@ class _Tolerances(NamedTuple):
     score_threshold: float | None
     max_changed: float
 
-    def is_above_threshold(self, side: Detections, margin: float = 0) -> Flags:
+    def is_above_threshold(self, side: Detections, margin: float = 0) -> Mask:
         """Which boxes score above the threshold plus a margin. A box without a score does."""
         if self.score_threshold is None:
             return np.ones(len(side), bool)
@@ -137,7 +138,7 @@ class Diff(Result):
         a: Detections,
         b: Detections,
         pairs: Pairs,
-        class_differs: Flags,
+        class_differs: Mask,
         tolerances: _Tolerances,
     ) -> None:
         only_a, only_b = _unmatched(a, pairs.a, tolerances), _unmatched(b, pairs.b, tolerances)
@@ -162,7 +163,7 @@ class Diff(Result):
         def case(kind: str, row_a: int | None, row_b: int | None, iou: float | None = None) -> Any:
             return {"kind": kind, "a": _box_entry(a, row_a), "b": _box_entry(b, row_b), "iou": iou}
 
-        def worst_pairs(kind: str, applies: Flags, severity: Floats) -> list[dict[str, Any]]:
+        def worst_pairs(kind: str, applies: Mask, severity: Floats) -> list[dict[str, Any]]:
             rows = np.flatnonzero(applies)
             rows = rows[argsort_descending(severity[rows])[:_CASES_PER_KIND]]
             return [case(kind, pairs.a[row], pairs.b[row], float(pairs.iou[row])) for row in rows]
@@ -227,7 +228,7 @@ class Diff(Result):
             Section("", ["matched boxes", "min", "median", "max"], summaries),
             Section("The worst cases of each kind", ["case", "A", "B", "IoU"], cases),
         ]
-        changed = f"{self._changed:,} of {counted(self._total, 'box')} changed"
+        changed = f"{self._changed:,} of {plural(self._total, 'box')} changed"
         limit = f", and the limit is {100 * max_changed:g}%" if max_changed else ""
         conclusion = f"A and B {'agree' if self.agrees else 'differ'}: {changed}{limit}."
         return [*(section for section in sections if section.rows), conclusion]
@@ -262,12 +263,12 @@ def _summarise(values: Floats) -> dict[str, float | None]:
 
 def _match_boxes(
     a: Detections, b: Detections, min_iou: float, backend: Backend
-) -> tuple[Pairs, Flags]:
+) -> tuple[Pairs, Mask]:
     """Match boxes one to one within each image. Also returns which pairs differ in class."""
     by_image = shared_groups(a, b, by_class=False)
     labels_a, labels_b = a.labels.as_text(), name_classes(b, (), a).labels.as_text()
-    labels = Names.concatenate([labels_a, labels_b.renamed(respeller(labels_a.table))])
-    by_image_and_class = np.split(labels.within(np.concatenate(by_image)), [len(a)])
+    labels = Names.concatenate([labels_a, labels_b.rename(name_normaliser(labels_a.table))])
+    by_image_and_class = np.split(labels.subdivide(np.concatenate(by_image)), [len(a)])
 
     pairs = _match_equal_boxes(a, b, by_image_and_class)
     cutoff = at_least(min_iou, np.result_type(a.shapes.dtype, b.shapes.dtype))
@@ -316,7 +317,7 @@ def _unmatched(side: Detections, matched_rows: Indices, tolerances: _Tolerances)
     return rows[argsort_descending(np.nan_to_num(_scores(side)[rows]))]
 
 
-def _is_unmatched(side: Detections, matched_rows: Indices) -> Flags:
+def _is_unmatched(side: Detections, matched_rows: Indices) -> Mask:
     return ~np.bincount(matched_rows, minlength=len(side)).astype(bool)
 
 
@@ -333,7 +334,7 @@ def _score_drift(a: Detections, b: Detections, pairs: Pairs) -> Floats:
     return np.where(np.isnan(scores_a) != np.isnan(scores_b), np.inf, np.abs(scores_a - scores_b))
 
 
-def _texts(side: Detections, rows: Indices) -> Values:
+def _texts(side: Detections, rows: Indices) -> ObjectArray:
     """The transcriptions of these rows, with "" for a box that has none."""
     if "text" not in side.extra_columns:
         return np.full(len(rows), "", object)

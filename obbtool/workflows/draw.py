@@ -22,17 +22,17 @@ from obbtool.core.arrays import Floats, Indices
 from obbtool.core.box_column import BoxColumn
 from obbtool.core.boxes import QUAD, RBOX, Boxes
 from obbtool.core.coordinates import is_on_a_map
-from obbtool.core.detections import Detections, only_on_images, with_images_renamed
-from obbtool.core.errors import ObbError, OptionError, counted, listed, option, printable, warn
-from obbtool.core.images import Size, bare_name, folder_of
-from obbtool.core.names import NAMELESS, Name
-from obbtool.core.polygons import signed_areas, untangled
+from obbtool.core.detections import Detections, rename_images, select_images
+from obbtool.core.errors import ObbError, OptionError, option, plural, printable, quote_list, warn
+from obbtool.core.images import Size, folder_of, image_stem
+from obbtool.core.names import DEFAULT_NAME, Name
+from obbtool.core.polygons import signed_areas, untangle_quads
 from obbtool.io.files.sink import check_is_new, new_folder
 from obbtool.io.formats import jsonl
 from obbtool.io.images.backdrops import Outlines, on_backdrops
 from obbtool.io.images.pixels import Pixels, in_parallel
 from obbtool.io.images.sizes import all_pictures, with_sizes
-from obbtool.io.options import ReadOptions, described
+from obbtool.io.options import ReadOptions, parse_read_options
 from obbtool.io.reading import Source
 from obbtool.io.results.model import Block
 from obbtool.io.results.result import Result
@@ -109,7 +109,7 @@ def draw(
         raise OptionError(f"{option('margin')} is for crops. Pass {option('crops', True)} too.")
     if score_threshold is not None:
         score_threshold = as_number(score_threshold, "score_threshold")
-    options = described(reading)
+    options = parse_read_options(reading)
     check_is_new(output)
     table = _read_boxes(boxes, options)
     if score_threshold is not None and table.scores is not None:
@@ -139,7 +139,7 @@ class Drawing(Result):
         return {"schema_version": _SCHEMA_VERSION, "images": self.images, "boxes": self.boxes}
 
     def _blocks(self, decimals: int | None) -> list[Block]:
-        boxes, images = counted(self.boxes, "box"), counted(self.images, "image")
+        boxes, images = plural(self.boxes, "box"), plural(self.images, "image")
         if self._are_crops:
             index = os.path.join(self._folder, _CROP_INDEX)
             return [f"Cropped {boxes} from {images}; {index} lists them."]
@@ -168,7 +168,7 @@ def _read_boxes(boxes: TableLike, options: ReadOptions) -> Detections:
             f'{options.images} has several images. Give each box its "image" or, for a map, pass '
             f"{option('to_crs', 'pixel')}."
         )
-    return with_sizes(with_images_renamed(table, lambda n: only if n is None else n), options, {})
+    return with_sizes(rename_images(table, lambda n: only if n is None else n), options, {})
 
 
 class _ImageFile(NamedTuple):
@@ -189,7 +189,7 @@ def _find_images(geometry: BoxColumn, table: Detections) -> tuple[Outlines, list
     if not files:
         raise ObbError(
             f"{table.image_table.folder} has no file for any of these images: "
-            f"{listed(table.images.table, 3)}. Check the folder, and the images' names."
+            f"{quote_list(table.images.table, 3)}. Check the folder, and the images' names."
         )
     return outlines, files
 
@@ -213,8 +213,8 @@ def _safe_stems(names: Iterable[Name]) -> list[str]:
     ['val_P1', 'ship_boat', 'Ship_boat-2', '_', 'object']
     """
     stems, taken = [], set()
-    for name in (NAMELESS if name is None else str(name) for name in names):
-        flat = "_".join(filter(None, [folder_of(name), bare_name(name)]))
+    for name in (DEFAULT_NAME if name is None else str(name) for name in names):
+        flat = "_".join(filter(None, [folder_of(name), image_stem(name)]))
         safe = re.sub(r"[^\w .+()-]|^[. -]+|[. ]+$|^$", "_", flat)
         safe = safe.encode()[:160].decode(errors="ignore")
         stem, copy = safe, 1
@@ -246,7 +246,9 @@ def _write_drawings(table: Detections, folder: Path, captions: bool) -> tuple[in
         _save_png(canvas, folder / f"{stem}.png")
 
     if large := [file.name for file in files if max(file.size) > _MAX_SIDE]:
-        warn(f"these images are scaled down to {_MAX_SIDE:,} pixels a side: {listed(large, 3)}.")
+        warn(
+            f"these images are scaled down to {_MAX_SIDE:,} pixels a side: {quote_list(large, 3)}."
+        )
     _for_each_image(write, files)
     return len(files), sum(len(file.rows) for file in files)
 
@@ -339,13 +341,13 @@ def _write_crops(table: Detections, folder: Path, margin: int) -> tuple[int, int
     has_crop = crop_paths[rows].astype(bool)
     if len(skipped := rows[~has_crop]):
         warn(
-            f"{table.origins.locate(skipped[0])}: no crop for {counted(len(skipped), 'box')} such "
+            f"{table.origins.locate(skipped[0])}: no crop for {plural(len(skipped), 'box')} such "
             f"as this one, which lies outside its image or has over {_MAX_CROP_PIXELS:,} pixels."
         )
     index = replace(table, extra_columns={**table.extra_columns, "crop": crop_paths})
     index = index[rows[has_crop]]
     with (folder / _CROP_INDEX).open("wb") as stream:
-        stream.writelines(jsonl.encode(only_on_images(index, index.images.used())))
+        stream.writelines(jsonl.encode(select_images(index, index.images.used())))
     return len(files), len(index)
 
 
@@ -358,13 +360,13 @@ def _crop_corners(boxes: Boxes, is_y_up: bool) -> Boxes:
     boxes = boxes.astype(np.float64)
     if not boxes.kind.is_rectangle and boxes.width == 8:
         return boxes
-    corners = (boxes if boxes.kind.is_rectangle else boxes.converted(RBOX)).corners()
+    corners = (boxes if boxes.kind.is_rectangle else boxes.convert(RBOX)).corners()
     return Boxes(corners[:, [6, 7, 4, 5, 2, 3, 0, 1]] if is_y_up else corners, QUAD)
 
 
 def _crop(pixels: Pixels, size: Size, quad: Floats, margin: int) -> Image.Image | None:
     """Warp a quad to a rectangle, with black beyond the image. None if outside or too large."""
-    corners = untangled(quad.reshape(1, 8))
+    corners = untangle_quads(quad.reshape(1, 8))
     # Anticlockwise corners are reversed, because they would mirror the crop.
     a, b, c, d = corners.reshape(4, 2)[[0, 3, 2, 1] if signed_areas(corners)[0] < 0 else slice(4)]
     sides = np.linalg.norm([[b - a, c - d], [d - a, c - b]], axis=2).mean(axis=1).round().clip(1)

@@ -7,13 +7,13 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from obbtool.backends import Backend
-from obbtool.core.arguments import FilePath, as_within
+from obbtool.core.arguments import FilePath, as_in_range
 from obbtool.core.errors import OptionError, one_of, option
 from obbtool.evaluation.protocols import DOTA, PROTOCOLS, protocol_named
 from obbtool.evaluation.result import ALL_PROTOCOLS, Evaluation, make_evaluation
 from obbtool.evaluation.scoring import Scoring, diagnose
 from obbtool.io.classes import ClassList
-from obbtool.io.reading import title_of
+from obbtool.io.reading import input_title
 from obbtool.ops.tables import TableLike
 
 if TYPE_CHECKING:
@@ -131,7 +131,7 @@ def evaluate(
     ['hit', 'missed']
     """
     goals = {
-        metric: as_within(value, f"at_{metric}", 0, 1)
+        metric: as_in_range(value, f"at_{metric}", 0, 1)
         for metric, value in {"precision": at_precision, "recall": at_recall}.items()
         if value is not None
     }
@@ -176,7 +176,7 @@ def evaluate(
         suspicions=suspicions,
         _matches=matches,
         _goals=goals,
-        _sources={"Ground truth": title_of(truth), "Detections": title_of(detections)},
+        _sources={"Ground truth": input_title(truth), "Detections": input_title(detections)},
     )
     if by is not None:
         from obbtool.evaluation.slices import Slicing

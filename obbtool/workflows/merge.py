@@ -12,19 +12,19 @@ import numpy as np
 from obbtool.backends import Backend, get_backend
 from obbtool.core import progress
 from obbtool.core.affine import Affine
-from obbtool.core.boxes import check_finite
-from obbtool.core.coordinates import PixelRule, check_one_space
+from obbtool.core.coordinates import NeedsPixels, check_one_space
 from obbtool.core.detections import (
     Detections,
-    with_image_keys_absorbed,
-    with_image_keys_as_columns,
-    without_image_keys,
+    drop_image_keys,
+    image_keys_to_columns,
+    image_keys_to_table,
 )
-from obbtool.core.errors import ObbError, counted, listed, option, quoted, warn, worded
-from obbtool.core.images import SIZE_KEY, ImageTable, Size, whole_if_possible
+from obbtool.core.errors import ObbError, cli_or_python, option, plural, quote, quote_list, warn
+from obbtool.core.images import SIZE_KEY, ImageTable, Size, int_if_whole
 from obbtool.core.names import Name, Names
+from obbtool.core.validation import check_finite
 from obbtool.io.images.sizes import in_pixels, known_sizes
-from obbtool.io.options import ReadOptions
+from obbtool.io.options import ReadOptions, Role
 from obbtool.ops.tables import TableLike
 from obbtool.workflows.suppress import (
     MERGE_IOU,
@@ -102,7 +102,7 @@ def merge(
     """
     options = nms_options(**locals())
     naming = tile_naming(tile_field, tile_pattern)
-    backend, tile_reading = get_backend(backend), reading_for(options, reading, are_tiles=True)
+    backend, tile_reading = get_backend(backend), reading_for(options, reading, Role.TILES)
     tables = [
         untile(table, naming, tile_reading)
         for table in read_tables(detections, options, tile_reading)
@@ -125,7 +125,7 @@ def untile(detections: Detections, naming: TileNaming, options: ReadOptions) -> 
             f"Boxes on a map need no merging. Use `{_nms_command()}` with "
             f"{option('across_images', True)}."
         )
-        PixelRule("adding a tile's offset", remedy).check(detections)
+        NeedsPixels("adding a tile's offset", remedy).check(detections)
     moved = _add_offsets(detections, tiles)
     if not (options.images or options.crs or options.to_crs):
         return moved
@@ -146,7 +146,7 @@ def _parse_tile_names(detections: Detections, naming: TileNaming) -> _Tiles:
 
     scenes = {scene for scene, _ in tiles.values()}
     positions = {position for _, position in tiles.values()}
-    summary = f"Placed {counted(len(tiles), 'tile')} in {counted(len(scenes), 'image')}"
+    summary = f"Placed {plural(len(tiles), 'tile')} in {plural(len(scenes), 'image')}"
     if naming.pattern:
         progress.note(f"{summary}.")
         _warn_of_row_and_column_numbers(positions)
@@ -165,18 +165,18 @@ def _add_offsets(detections: Detections, tiles: _Tiles) -> Detections:
     )
     distinct: dict[TilePosition, int] = {}
     codes = np.array([distinct.setdefault(position, len(distinct)) for position in positions])
-    transforms = Affine.stacked(
+    transforms = Affine.stack(
         [Affine(dx=x, dy=y, x_divisor=s or 1, y_divisor=s or 1) for x, y, s, _ in distinct]
     )
-    geometry = detections.geometry.transformed(transforms.take(codes[detections.images.codes]))
+    geometry = detections.geometry.transform(transforms.take(codes[detections.images.codes]))
     for rows, boxes in geometry.by_kind():
         check_finite(boxes.numbers, detections.origins.locator(rows))
     # What was known of a tile, such as its size, is not true of its scene.
     only_crs = ImageTable(crs=detections.image_table.crs)
-    table = replace(without_image_keys(detections, [SIZE_KEY]), image_table=only_crs)
-    images = Names.of(list(scenes))[detections.images.codes]
-    return with_image_keys_absorbed(
-        replace(with_image_keys_as_columns(table), geometry=geometry, images=images)
+    table = replace(drop_image_keys(detections, [SIZE_KEY]), image_table=only_crs)
+    images = Names.from_values(list(scenes))[detections.images.codes]
+    return image_keys_to_table(
+        replace(image_keys_to_columns(table), geometry=geometry, images=images)
     )
 
 
@@ -203,19 +203,19 @@ def _add_sizes_from_names(
         elif not (names_are_exact or (scene, scale) in large_scenes):
             raise ObbError(
                 f"{detections.origins.locate(detections.images.first_row(name))}: these boxes are "
-                f"normalised, and the tile {quoted(name)} may be smaller than its name says, "
+                f"normalised, and the tile {quote(name)} may be smaller than its name says, "
                 f"because Ultralytics does not pad the tiles of small images. Pass "
                 f"{option('images')} with the folder of tiles or of their scenes, or "
                 f"{option('image_size')} if every tile has that size."
             )
         if min(size) <= 0:
             raise ObbError(
-                f"the tile {quoted(name)} lies outside its scene. Check {option('images')}."
+                f"the tile {quote(name)} lies outside its scene. Check {option('images')}."
             )
         sizes[name] = size
     if clipped := sum(size != tiles[name][1].size for name, size in sizes.items()):
         progress.note(
-            f"Clipped the size of {counted(clipped, 'tile')} to the edge of a small scene. For "
+            f"Clipped the size of {plural(clipped, 'tile')} to the edge of a small scene. For "
             f"padded tiles, pass {option('image_size')}."
         )
     return replace(detections, image_table=known.replace(sizes={**known.sizes, **sizes}))
@@ -228,7 +228,7 @@ def _describe_field(positions: Collection[TilePosition]) -> str:
         "size": {position.size[0] for position in positions if position.size},
     }
     return " or ".join(
-        f"a {meaning} ({listed(map(whole_if_possible, sorted(numbers)))})"
+        f"a {meaning} ({quote_list(map(int_if_whole, sorted(numbers)))})"
         for meaning, numbers in meanings.items()
         if numbers
     )
@@ -277,17 +277,17 @@ def _warn_of_tiles_beyond_scenes(
         scene_width, scene_height = scene_sizes[scene]
         if size and (x + width > scene_width or y + height > scene_height):
             warn(
-                f"at the given size, the tile {quoted(name)} extends beyond its scene. Unless the "
+                f"at the given size, the tile {quote(name)} extends beyond its scene. Unless the "
                 f"tiles were padded, leave out {option('image_size')}."
             )
             return
 
 
 def _not_a_tile_error(detections: Detections, name: Name, naming: TileNaming) -> ObbError:
-    cause = "this box names no image" if name is None else f"{quoted(name)} is not a tile's name"
+    cause = "this box names no image" if name is None else f"{quote(name)} is not a tile's name"
     if naming.pattern:
         remedy = (
-            f"Names must match {quoted(naming.pattern)}, where * is one field and any scale or "
+            f"Names must match {quote(naming.pattern)}, where * is one field and any scale or "
             f"size is above 0. Check {option('tile_pattern')}"
         )
     else:
@@ -302,4 +302,4 @@ def _not_a_tile_error(detections: Detections, name: Name, naming: TileNaming) ->
 
 
 def _nms_command() -> str:
-    return worded(command_line="obbtool nms", python="obbtool.suppress")
+    return cli_or_python(command_line="obbtool nms", python="obbtool.suppress")

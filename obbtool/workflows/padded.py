@@ -6,7 +6,7 @@ from obbtool.core import progress
 from obbtool.core.arguments import FilePath
 from obbtool.core.arrays import Indices
 from obbtool.core.detections import Detections
-from obbtool.core.errors import ObbError, listed
+from obbtool.core.errors import ObbError, quote_list
 from obbtool.core.names import Names
 from obbtool.io import arrays
 from obbtool.io.files.guard import replaced_inputs
@@ -42,5 +42,5 @@ def _to_numbers(names: Names, title: str) -> tuple[Indices, int]:
     if len(indices) == len(names.table):
         return np.array(indices, np.int64)[names.codes], max(indices, default=-1) + 1
     if names.table != (None,):
-        progress.note(f"{title} are numbered from 0: {listed(names.table, 100)}.")
+        progress.note(f"{title} are numbered from 0: {quote_list(names.table, 100)}.")
     return names.codes, len(names.table)

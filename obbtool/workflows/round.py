@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from obbtool.core.arguments import FilePath, as_count
-from obbtool.core.boxes import RBOX, flat_corners
-from obbtool.core.errors import ObbError, located, one_of
+from obbtool.core.boxes import RBOX
+from obbtool.core.errors import ObbError, one_of, prefix_errors
+from obbtool.core.validation import flatten_corners
 from obbtool.io import arrays
 from obbtool.io.files.sink import write_file
 from obbtool.io.files.source import InputFile
@@ -21,7 +22,7 @@ def round_array(
     """Round the one array in a file, and write it as NPY or JSON."""
     _check_options(dtype, decimals)
     array = arrays.read_array(file)
-    with located(file.name):
+    with prefix_errors(file.name):
         array = _round(array, dtype, decimals, as_text=format != "npy")
     write_file(target, arrays.encode_array(array, format))
 
@@ -30,7 +31,7 @@ def round_archive(file: InputFile, target: FilePath, dtype: str | None, decimals
     """Round the numeric arrays of an NPZ. If it has "boxes", round only those and "scores"."""
     _check_options(dtype, decimals.coordinates)
     contents = {name: load() for name, load in arrays.read_archive(file).loaders.items()}
-    with located(file.name):
+    with prefix_errors(file.name):
         if "boxes" in contents:
             contents["boxes"] = _round_boxes(contents, dtype, decimals)
             if "scores" in contents:
@@ -55,7 +56,7 @@ def _round_boxes(
     """Round the array "boxes". The angles of rboxes have their own number of decimals."""
     original = contents["boxes"]
     boxes = np.array(_round(original, dtype, decimals.coordinates))
-    if flat_corners(boxes)[1] is RBOX:
+    if flatten_corners(boxes)[1] is RBOX:
         boxes[..., 4] = _round(original[..., 4], dtype, decimals.angles)
     elif "widths" in contents and (is_rbox := np.isin(contents["widths"], RBOX.widths)).any():
         boxes[is_rbox, 4] = _round(original[is_rbox, 4], dtype, decimals.angles)

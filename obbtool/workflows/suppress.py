@@ -13,20 +13,21 @@ from obbtool.backends import Backend, get_backend
 from obbtool.backends.host import release_freed_memory
 from obbtool.core import progress
 from obbtool.core.arguments import (
+    as_in_range,
     as_limit,
-    as_not_negative,
+    as_non_negative,
     as_number,
     as_positive,
-    as_within,
     is_path,
     split_keywords,
 )
-from obbtool.core.arrays import Flags, Indices
+from obbtool.core.arrays import Indices, Mask
 from obbtool.core.box_column import BoxColumn
+from obbtool.core.classes import name_normaliser
 from obbtool.core.coordinates import (
-    PixelRule,
+    NeedsPixels,
     check_antimeridian,
-    check_can_be_joined,
+    check_can_concatenate,
     check_one_space,
     check_one_space_per_image,
 )
@@ -34,17 +35,17 @@ from obbtool.core.detections import Detections
 from obbtool.core.errors import (
     ObbError,
     OptionError,
-    argument,
-    counted,
-    listed,
     one_of,
     option,
-    quoted,
+    option_name,
+    plural,
+    quote,
+    quote_list,
     warn,
 )
-from obbtool.core.names import Name, Names, respeller
-from obbtool.core.undecided import check_groups_decided
-from obbtool.io.options import READ_KEYWORDS, ReadOptions, read_options
+from obbtool.core.grouping import check_group_fields_known
+from obbtool.core.names import Name, Names
+from obbtool.io.options import READ_KEYWORDS, ClassScores, ReadOptions, Role, read_options
 from obbtool.io.reading import Source
 from obbtool.ops.measures import measure_named
 from obbtool.ops.nms.engine import (
@@ -174,21 +175,21 @@ def nms_options(iou_threshold: float, **arguments: Any) -> NmsOptions:
     """Check the NMS options among the arguments of `suppress` or `merge`, and ignore the rest."""
     score_threshold = arguments["score_threshold"]
     rules = NmsRules(
-        as_within(iou_threshold, "iou_threshold", -1, 1),
+        as_in_range(iou_threshold, "iou_threshold", -1, 1),
         METHODS[one_of("method", arguments["method"], METHODS)],
         measure_named(arguments["mode"]),
         None if score_threshold is None else as_number(score_threshold, "score_threshold"),
         as_limit(arguments["nms_top_k"], "nms_top_k"),
-        as_not_negative(arguments["eta"], "eta"),
+        as_non_negative(arguments["eta"], "eta"),
         as_positive(arguments["sigma"], "sigma"),
     )
     if rules.eta < 1 and not (rules.method.takes_eta and rules.measure.built_in_mode(False)):
         raise OptionError(
-            f"{argument('eta')} works only with {option('method', 'hard')}, and "
+            f"{option_name('eta')} works only with {option('method', 'hard')}, and "
             f"{option('mode', 'iou')} or {option('mode', 'ios')}."
         )
     class_iou = {
-        name: as_within(value, "class_iou", -1, 1)
+        name: as_in_range(value, "class_iou", -1, 1)
         for name, value in (arguments["class_iou"] or {}).items()
     }
     class_score_threshold = {
@@ -210,7 +211,7 @@ def nms_options(iou_threshold: float, **arguments: Any) -> NmsOptions:
 
 
 def reading_for(
-    options: NmsOptions, reading: Mapping[str, Any], are_tiles: bool = False
+    options: NmsOptions, reading: Mapping[str, Any], role: Role = Role.BOXES
 ) -> ReadOptions:
     """The options for reading the input of NMS.
 
@@ -221,22 +222,21 @@ def reading_for(
     background = -1
     if isinstance(label, int) and label >= 0:
         background = label + (base.first_class_id or 0)
-    return base.replace(
-        scores=None if extra.get("scores") is None else os.fspath(extra["scores"]),
-        score_floor=None if options.class_score_threshold else options.rules.score_threshold,
-        background=background,
-        files_are_images=are_tiles,
-        are_tiles=are_tiles,
+    class_scores = ClassScores(
+        None if extra.get("scores") is None else os.fspath(extra["scores"]),
+        None if options.class_score_threshold else options.rules.score_threshold,
+        background,
     )
+    return base.replace(class_scores=class_scores, role=role, files_are_images=role is Role.TILES)
 
 
 def read_tables(detections: Any, options: NmsOptions, reading: ReadOptions) -> list[Detections]:
     """Read one table for each model of an ensemble. Otherwise, read all paths into one table."""
     is_list = isinstance(detections, list | tuple)
     is_one_file = is_path(detections) and (not is_list or len(detections) == 1)
-    if reading.scores is not None and not is_one_file:
+    if reading.class_scores.path is not None and not is_one_file:
         raise OptionError(
-            f"{argument('scores')} goes with one file of boxes. For several, use NPZ files."
+            f"{option_name('scores')} goes with one file of boxes. For several, use NPZ files."
         )
     if is_list and (options.rules.method.combine or not is_path(detections)):
         return [Source.of(source, reading).read() for source in detections]
@@ -248,7 +248,7 @@ def suppress_and_report(
 ) -> Detections:
     """Run NMS, and add the number of kept boxes to the command's summary."""
     kept = suppress_tables(tables, options, backend)
-    progress.note(f"Kept {len(kept):,} of {counted(sum(map(len, tables)), 'detection')}.")
+    progress.note(f"Kept {len(kept):,} of {plural(sum(map(len, tables)), 'detection')}.")
     return kept
 
 
@@ -256,7 +256,7 @@ def suppress_tables(
     tables: Sequence[Detections], options: NmsOptions, backend: Backend
 ) -> Detections:
     """Join the tables and run NMS. The result is ordered by image, then by descending score."""
-    check_can_be_joined(tables)
+    check_can_concatenate(tables)
     table, models = Detections.concatenate(tables), _table_numbers(tables)
     table, method = replace(table, scores=table.required_scores()), options.rules.method
     _check_table(table, options)
@@ -266,13 +266,13 @@ def suppress_tables(
     if method.changes_scores or method.combine:
         _refuse_negative_scores(table, options.rules)
 
-    with progress.stage(f"Running NMS on {counted(len(table), 'box')}"):
+    with progress.stage(f"Running NMS on {plural(len(table), 'box')}"):
         images, labels = table.images.as_text().codes, table.labels.as_text()
         scenes = images * 0 if options.across_images else images
         outcome = _run_nms(table, labels, scenes, options, backend)
         if method.combine:
             _refuse_unequal_polygons(table)
-            boxes, outcome = method.combine(table.shapes, outcome, labels.within(scenes), models)
+            boxes, outcome = method.combine(table.shapes, outcome, labels.subdivide(scenes), models)
             table = replace(table, geometry=BoxColumn(boxes))
         kept = first_k_by_code(outcome.ranking(), images, options.keep_top_k)
         table = replace(table, scores=outcome.scores)
@@ -285,27 +285,27 @@ def suppress_tables(
 def _run_nms(
     table: Detections, labels: Names, scenes: Indices, options: NmsOptions, backend: Backend
 ) -> NmsOutcome:
-    groups = scenes if options.class_agnostic else labels.within(scenes)
+    groups = scenes if options.class_agnostic else labels.subdivide(scenes)
     geometry, scores = table.geometry, table.required_scores()
-    if options.pixel_inclusive and not _pixel_inclusive_rule().is_skipped_on(table):
+    if options.pixel_inclusive and not _pixel_inclusive_rule().should_skip(table):
         geometry = geometry.map(lambda rows, boxes: pixel_inclusive_boxes(boxes))
     if options.class_iou or options.class_score_threshold:
         parts = _split_by_class_rules(labels, options)
-        return run_nms_by_part(geometry.uniform(), scores, groups, parts, backend)
-    return run_nms(geometry.uniform(), scores, groups, options.rules, backend)
+        return run_nms_by_part(geometry.to_boxes(), scores, groups, parts, backend)
+    return run_nms(geometry.to_boxes(), scores, groups, options.rules, backend)
 
 
 def _split_by_class_rules(labels: Names, options: NmsOptions) -> Iterator[tuple[Indices, NmsRules]]:
     """Yield each distinct set of NMS rules, with the rows of the classes that use it."""
-    default, respell = options.rules, respeller(labels.table)
+    default, respell = options.rules, name_normaliser(labels.table)
     ious, min_scores = (
         {respell(str(name)): value for name, value in by_class.items()}
         for by_class in (options.class_iou, options.class_score_threshold)
     )
     known = set(labels.table)
     if known and (unknown := [name for name in ious | min_scores if name not in known]):
-        classes = listed(name for name in labels.table if name is not None) or "no classes"
-        warn(f"the threshold for {listed(unknown)} matches no class. The input has {classes}.")
+        classes = quote_list(name for name in labels.table if name is not None) or "no classes"
+        warn(f"the threshold for {quote_list(unknown)} matches no class. The input has {classes}.")
     class_rules = [
         default._replace(
             iou_threshold=ious.get(name, default.iou_threshold),
@@ -325,19 +325,19 @@ def _table_numbers(tables: Sequence[Detections]) -> Indices:
     return np.repeat(np.arange(len(tables)), np.array(list(map(len, tables)), np.int64))
 
 
-def _is_background(table: Detections, label: Name) -> Flags:
+def _is_background(table: Detections, label: Name) -> Mask:
     """Which rows are of the background class. An index refers to the table's class list, if any."""
     by_index: dict[Name, str] = dict(enumerate(table.class_table.listed))
     labels, name = table.labels.as_text(), by_index.get(label, str(label))
-    spelling = respeller(labels.table)(name)
+    spelling = name_normaliser(labels.table)(name)
     if spelling in labels.table:
         return np.asarray(labels.codes == labels.table.index(spelling))
     # If all the classes are indices, it is normal that no box has the background's index.
     known = [str(label) for label in labels.table if label is not None]
     if known and not all(map(str.isdecimal, [name, *known])):
         warn(
-            f"no class is {quoted(name)}, so {option('background_label')} drops nothing. In the "
-            f"input there are {listed(known)}."
+            f"no class is {quote(name)}, so {option('background_label')} drops nothing. In the "
+            f"input there are {quote_list(known)}."
         )
     return np.zeros(len(labels), bool)
 
@@ -347,16 +347,16 @@ def _check_table(table: Detections, options: NmsOptions) -> None:
     (check_one_space if options.across_images else check_one_space_per_image)(table)
     check_antimeridian(table)
     groups_by = {"image": not options.across_images, "label": not options.class_agnostic}
-    check_groups_decided(table, [field for field, is_used in groups_by.items() if is_used])
+    check_group_fields_known(table, [field for field, is_used in groups_by.items() if is_used])
     for rule in options.rules.measure.pixel_rules:
         rule.check(table)
     if options.pixel_inclusive:
         _pixel_inclusive_rule().check(table)
 
 
-def _pixel_inclusive_rule() -> PixelRule:
+def _pixel_inclusive_rule() -> NeedsPixels:
     # Not a constant, because the option is spelled as a flag or a keyword, to suit the caller.
-    return PixelRule(option("pixel_inclusive", True))
+    return NeedsPixels(option("pixel_inclusive", True))
 
 
 def _refuse_negative_scores(table: Detections, rules: NmsRules) -> None:
@@ -375,7 +375,7 @@ def _refuse_unequal_polygons(table: Detections) -> None:
         raise ObbError(
             f"{table.origins.locate(parts[-1][0][0])}: this polygon has {table.shapes.width // 2} "
             f"corners, but others have fewer, so they cannot be averaged. Use another "
-            f"{argument('method')}."
+            f"{option_name('method')}."
         )
 
 

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from obbtool.core.errors import OptionError, argument, listed, one_of, option, quoted
+from obbtool.core.errors import OptionError, one_of, option, option_name, quote, quote_list
 from obbtool.core.images import TILE_NAME, Size
 from obbtool.core.names import Name
 
@@ -86,8 +86,8 @@ def tile_naming(tile_field: str | None, tile_pattern: str | None) -> TileNaming:
     literals, fields = pieces[0::2], pieces[1::2]
     if problem := _find_problem(literals, fields):
         raise OptionError(
-            f"{argument('tile_pattern')} is {quoted(tile_pattern)}, but {problem}, as in "
-            f"{quoted(EXAMPLE_PATTERN)}."
+            f"{option_name('tile_pattern')} is {quote(tile_pattern)}, but {problem}, as in "
+            f"{quote(EXAMPLE_PATTERN)}."
         )
     keys = tuple(field[1:-1] for field in fields if field != "*")
     return TileNaming(_compile_pattern(literals, fields), keys, pattern=tile_pattern)
@@ -97,7 +97,7 @@ def _find_problem(literals: list[str], fields: list[str]) -> str | None:
     """What is wrong with a pattern and how to fix it, or None if it is valid."""
     named = [field for field in fields if field != "*"]
     if unknown := [field for field in named if field not in _PLACEHOLDERS]:
-        return f"{unknown[0]} is not a known field. Use * or any of {listed(_PLACEHOLDERS, 10)}"
+        return f"{unknown[0]} is not a known field. Use * or any of {quote_list(_PLACEHOLDERS, 10)}"
     if not set("{}").isdisjoint("".join(literals)):
         return "a brace is not closed or not opened. Put each field between braces"
     if not set(_REQUIRED) <= set(named) or len(set(named)) < len(named):

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from obbtool.backends import Backend
-from obbtool.core.arguments import FilePath, as_count, as_within
-from obbtool.core.arrays import Flags, Floats, Indices
+from obbtool.core.arguments import FilePath, as_count, as_in_range
+from obbtool.core.arrays import Floats, Indices, Mask
 from obbtool.core.detections import Detections
-from obbtool.core.errors import ObbError, OptionError, counted, flag_name, one_of, option
+from obbtool.core.errors import ObbError, OptionError, flag_name, one_of, option, plural
 from obbtool.core.images import is_tile
 from obbtool.core.names import Name
 from obbtool.evaluation.inputs import Inputs
@@ -27,7 +27,8 @@ from obbtool.evaluation.protocols import protocol_named
 from obbtool.evaluation.scoring import Scoring, diagnose
 from obbtool.evaluation.verdicts import Matches, match_detections
 from obbtool.io.classes import ClassList
-from obbtool.io.reading import on_chosen_map
+from obbtool.io.options import Role
+from obbtool.io.reading import apply_crs_options
 from obbtool.io.results.config import encode_config
 from obbtool.io.results.model import Block, Section, figure, signed
 from obbtool.io.results.result import ConfigResult
@@ -83,7 +84,7 @@ def tune(
         The ground truth, with objects in two images or more.
     detections : Detections or path
         The detections from before NMS. Tiles are recognised by their names, and are moved into
-        their images as `merge` does.
+        their images as in merging.
     goal : {"map", "f1"}, default "map"
         The metric to maximise. Only f1 sets a score threshold, because none can raise mAP.
     by_class : bool, default False
@@ -112,7 +113,7 @@ def tune(
     {'iou_threshold': 0.6}
     """
     one_of("goal", goal, GOALS)
-    holdout, seed = as_within(holdout, "holdout", *HOLDOUT_RANGE), as_count(seed, "seed")
+    holdout, seed = as_in_range(holdout, "holdout", *HOLDOUT_RANGE), as_count(seed, "seed")
     naming = tile_naming(tile_field, tile_pattern)
     rules = protocol_named(protocol, iou, ap, max_dets, mean_over, unlabelled, mode)
     rules = rules.replace(table=None)
@@ -124,11 +125,11 @@ def tune(
     reading["classes"] = classes
     scoring = Scoring(truth, rules, only_images, allow_empty, backend, reading, area)
     # Whether the detections are on tiles is known only after reading them.
-    options = scoring.options = scoring.options.replace(are_tiles=True)
+    options = scoring.options = scoring.options.replace(role=Role.TILES)
     table = scoring.read(detections)
     are_tiles = bool(tile_pattern) or _needs_merging(table, scoring.truth)
     inputs = scoring.joined(
-        untile(table, naming, options) if are_tiles else on_chosen_map(table, options)
+        untile(table, naming, options) if are_tiles else apply_crs_options(table, options)
     )
     suspicions = diagnose(scoring, inputs)
 
@@ -240,7 +241,7 @@ class Tuning(ConfigResult):
         def outcome_row(name: str, outcome: _Outcome) -> list[str]:
             sides = outcome.before, outcome.after
             cells = (figure(side[metric], decimals) for metric in GOALS for side in sides)
-            return [f"{name} ({counted(outcome.images, 'image')})", *cells]
+            return [f"{name} ({plural(outcome.images, 'image')})", *cells]
 
         class_rows = [
             [name, f"{iou:g}", _format_score(score_threshold)]
@@ -270,7 +271,7 @@ class Tuning(ConfigResult):
         before, after = outcome.before[goal], outcome.after[goal]
         if before is None:
             return "The held-out images have no objects to score, so the gain cannot be measured."
-        metric, images = "mAP" if goal == "map" else "F1", counted(outcome.images, "held-out image")
+        metric, images = "mAP" if goal == "map" else "F1", plural(outcome.images, "held-out image")
         caveat = " The default thresholds did better there." if after < before else ""
         return f"On {images}, {metric} changes by {signed(after - before, decimals)}.{caveat}"
 
@@ -285,7 +286,7 @@ def _needs_merging(detections: Detections, truth: Detections) -> bool:
     return bool(names) and all(map(is_tile, names)) and not any(map(is_tile, truth.images.table))
 
 
-def _choose_held_out(inputs: Inputs, fraction: float, seed: int) -> Flags:
+def _choose_held_out(inputs: Inputs, fraction: float, seed: int) -> Mask:
     """Choose the held-out images. Both subsets get at least one image with objects."""
     images, rng = inputs.truth.images, np.random.default_rng(seed)
     has_objects = np.bincount(images.codes, minlength=len(images.table)) > 0
@@ -315,7 +316,7 @@ def _match_at_each_iou(
 
 
 def _search(
-    runs: dict[float, Matches], is_held_out: Flags, default: _Thresholds, goal: str, by_class: bool
+    runs: dict[float, Matches], is_held_out: Mask, default: _Thresholds, goal: str, by_class: bool
 ) -> _Search:
     """Choose the best thresholds. A tie goes to the NMS threshold nearest to the default."""
     tuning, held_out = _Subset(runs, ~is_held_out), _Subset(runs, is_held_out)
@@ -346,7 +347,7 @@ class _Subset:
     A class is given by its code. The code None stands for all classes together.
     """
 
-    def __init__(self, runs: dict[float, Matches], images: Flags) -> None:
+    def __init__(self, runs: dict[float, Matches], images: Mask) -> None:
         self._runs, self.images = runs, images
         run = next(iter(runs.values()))
         self.objects: Indices = run.count(images[run.inputs.truth.images.codes] & ~run.ignored)

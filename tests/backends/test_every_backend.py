@@ -97,7 +97,7 @@ def test_any_scale_and_offset(kind, precision, rng, each_backend):
 
     def side():
         moved = [scenes.rboxes(rng, 5, 30) * [s, s, s, s, 1] + [o, o, 0, 0, 0] for s, o in places]
-        return scenes.shaped(rng, np.vstack(moved), kind).astype(precision)
+        return scenes.as_kind(rng, np.vstack(moved), kind).astype(precision)
 
     assert_agrees(side(), side(), each_backend)
 
@@ -123,7 +123,7 @@ def test_a_box_against_itself_is_exactly_one_and_no_area_is_zero(
 ):
     rboxes = scenes.rboxes(rng, 307) * np.where(rng.random((307, 1)) < 0.5, 1, [1, 1, 1, 1e-2, 1])
     rboxes[:7, 3:] = 0
-    boxes = scenes.shaped(rng, rboxes, kind).astype(precision)
+    boxes = scenes.as_kind(rng, rboxes, kind).astype(precision)
     found = obbtool.iou(boxes, boxes, aligned=True, backend=each_backend)
     assert found.tolist() == [0] * 7 + [1] * 300
 

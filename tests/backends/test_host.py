@@ -5,7 +5,8 @@ import pytest
 
 from obbtool import ObbError
 from obbtool.backends.host import checked
-from obbtool.core.boxes import Boxes, check_boxes, in_argument
+from obbtool.core.boxes import Boxes
+from obbtool.core.validation import argument_locator, check_boxes
 
 
 def verdict(check, boxes):
@@ -24,5 +25,5 @@ def test_the_quick_check_agrees_with_the_full_one(width, dtype):
             boxes = np.tile(np.arange(width, dtype=dtype), (3, 1))
             boxes[2, column] = value
             assert verdict(partial(checked, name="boxes"), boxes) == verdict(
-                partial(check_boxes, locate=in_argument("boxes")), boxes
+                partial(check_boxes, locate=argument_locator("boxes")), boxes
             )

@@ -20,7 +20,9 @@ def flags(params):
     return [f"--{FLAGS.get(k, k).replace('_', '-')}={v}" for k, v in limited.items()] + inclusive
 
 
-@scenes.each([case for case in CASES["cases"] + CASES["roi_cases"] if np.size(case["boxes"])])
+@scenes.for_each_case(
+    [case for case in CASES["cases"] + CASES["roi_cases"] if np.size(case["boxes"])]
+)
 def test_the_command_keeps_what_paddle_keeps(case, run):
     arrays = {key: np.array(case[key], np.float32) for key in ("boxes", "scores")}
     np.savez("both.npz", **arrays, **{key: case[key] for key in case.keys() & {"rois_num"}})
@@ -93,7 +95,7 @@ def test_a_damaged_archive_is_refused_wherever_it_is_damaged(run, save):
             assert boxes == right
 
 
-@scenes.each(scenes.cases("anchors")["compute_all_anchors"])
+@scenes.for_each_case(scenes.cases("anchors")["compute_all_anchors"])
 def test_the_anchors_command_equals_arms_reference(case, run, save):
     save("base.json", json.dumps(case["anchors"]))
     size = f"{case['feat_width']}x{case['feat_height']}"
@@ -136,7 +138,7 @@ def test_a_pyramid_as_records(run):
         ("nms a b --scores s", "one file of boxes"),
         ("nms a --padded", "needs --keep-top-k"),
         ("nms a --eta 0.9 --method fuse", "--eta works only"),
-        ("nms a --decimals 400", "range"),
+        ("nms a --decimals 400", "from -308 to 308"),
     ],
 )
 def test_bad_usage(arguments, message, run):

@@ -132,7 +132,7 @@ def test_the_table_names_its_rules_and_both_means(save, run):
         "",
         "mAP 1.0000 over classes with ground truth",
         "    0.5000 over all listed classes (--mean-over listed)",
-        "Protocol dota: IoU > 0.5, 0.75; best-truth matching; 11-point AP; "
+        "Protocol dota: IoU > 0.5, 0.75; VOC-style matching; 11-point AP; "
         "difficult objects ignored",
     ]
 
@@ -175,7 +175,7 @@ def test_bad_input_is_one_message_and_old_output_stays(command, bad, save, run):
         (["nms", "a.json", "--iou", 50], 2, "--iou is 50, but"),
         (["nms", "a.json", "--iou", "nan"], 2, "--iou is nan, but must be a number"),
         (["nms", "a.json", "-o", "out.xyz"], 2, "--to"),
-        (["nms", "a.json", "--columns", "score"], 2, "and one box"),
+        (["nms", "a.json", "--columns", "score"], 2, "exactly one box"),
         (["nms", "-", "-"], 2, "only once"),
         (["eval", "a.json", "b.npy", "--iou", "0.5,x"], 2, "'x'"),
         (["eval", "a.json", "b.npy", "-o", "report.xyz"], 2, ".json"),

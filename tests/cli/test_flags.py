@@ -11,8 +11,7 @@ import pytest
 
 from obbtool.cli import cli
 from obbtool.cli.flags import flags_of
-from obbtool.core.angles import ANGLE_ALIASES, ANGLE_RANGES, ANGLE_UNITS
-from obbtool.core.boxes import KINDS
+from obbtool.core.boxes import ANGLE_ALIASES, ANGLE_RANGES, ANGLE_UNITS, KINDS
 from obbtool.evaluation.curves import AVERAGES
 from obbtool.evaluation.protocols import PROTOCOLS
 from obbtool.ops.measures import MEASURES

@@ -76,7 +76,7 @@ def test_an_empty_path_is_refused_in_python():
 
 
 def test_coco_in_place_keeps_all_its_fields(run, save):
-    given = specimens.FILES["coco"](specimens.things(0))["a.json"]
+    given = specimens.FILES["coco"](specimens.make_objects(0))["a.json"]
     given |= {"info": {"year": 2020}, "licenses": [{"id": 3}], "notes": "ours"}
     given["images"][0] |= {"license": 3, "flickr_url": "u"}
     given["categories"][0] |= {"supercategory": "vehicle"}
@@ -95,7 +95,7 @@ def test_dota_in_place_keeps_its_header(run, save):
 @pytest.mark.parametrize("format", specimens.FILES)
 @pytest.mark.parametrize("is_told", [False, True])
 def test_in_place_a_file_keeps_its_format_and_its_boxes_or_stays(format, is_told, recwarn):
-    path = specimens.save(format, specimens.things(0), "in")
+    path = specimens.save(format, specimens.make_objects(0), "in")
     options, before = specimens.OPTIONS.get(format, {}), contents("in")
     table = obbtool.read(path, **options)
     flags = [*(f"--{key}={own}" for key, own in options.items()), *[f"--to={format}"] * is_told]

@@ -48,7 +48,7 @@ def test_polygons_of_any_corner_count_share_their_kernels(cuda, emulator, forget
     def polygons(corners):
         circle = np.exp(2j * np.pi * np.arange(corners) / corners) / 2
         rboxes = rng.uniform([0, 0, 30, 30, 0], [40, 40, 60, 60, 3], (9, 5))
-        return torch.tensor(scenes.placed(rboxes, circle)).float()
+        return torch.tensor(scenes.map_onto_rboxes(rboxes, circle)).float()
 
     for a_corners, b_corners in (5, 5), (6, 6), (7, 8), (8, 5), (16, 23):
         a, b = polygons(a_corners), polygons(b_corners)
@@ -69,7 +69,7 @@ def test_compiling_for_rboxes_is_announced_unless_they_are_on_disk(cuda, forget,
     triton.knobs.cache.dir, counts = str(tmp_path), []
     for _ in range(2):
         forget()
-        with (messages := progress.DeferredMessages()).collecting():
+        with (messages := progress.DeferredMessages()).collect():
             obbtool.iou(torch.ones(1, 5), torch.ones(1, 5), backend=cuda)
         counts.append(sum("compiling kernels" in note for note in messages.notes))
     assert counts == [2, 0]

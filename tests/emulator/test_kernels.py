@@ -32,7 +32,7 @@ def both(function, cuda, *arguments, **options):
 def awkward(rng, count, kind, precision):
     """Pairs that need the slow path. Rboxes stay thick enough for any sine."""
     sides = scenes.awkward_pairs(rng, count, orders=6 if kind == "rbox" else 13)
-    return [scenes.shaped(rng, side, kind).astype(precision) for side in sides]
+    return [scenes.as_kind(rng, side, kind).astype(precision) for side in sides]
 
 
 def chain(count):

@@ -218,7 +218,7 @@ def test_like_gives_named_results_the_ground_truths_ids(rng, run):
     [
         ({"image": "Q"}, (), "no id for 1 image: 'Q'"),
         ({"label": "buoy"}, (), "no id for 1 class: 'buoy'"),
-        ({}, ("--to", "csv"), "no place"),
+        ({}, ("--to", "csv"), "csv cannot hold"),
         ({}, ("-o", "truth.json"), "also an input"),
     ],
 )

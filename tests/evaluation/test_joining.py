@@ -1,8 +1,8 @@
+import io
 import json
-import struct
-import zlib
 
 import pytest
+from PIL import Image
 
 import obbtool
 
@@ -111,10 +111,8 @@ def test_ultralytics_numbers_are_proved_or_refused(run, save):
 
 
 def png(width, height):
-    chunk = b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 0, 0, 0, 0)
-    return (
-        b"\x89PNG\r\n\x1a\n" + struct.pack(">I", 13) + chunk + struct.pack(">I", zlib.crc32(chunk))
-    )
+    Image.new("L", (width, height)).save(file := io.BytesIO(), "PNG")
+    return file.getvalue()
 
 
 def test_normalised_coordinates_are_scaled_or_refused(run, save):

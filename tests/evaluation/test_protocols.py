@@ -56,13 +56,13 @@ def test_coco_equals_pycocotools_on_crowded_scenes(seed, count):
     seen = np.sort(rng.integers(0, 240, count))  # By image, as pycocotools breaks ties.
     guesses = np.abs(objects[seen] + rng.normal(size=(count, 5)) * 2)
     truth = table(
-        scenes.shaped(rng, objects, "hbox"),
+        scenes.as_kind(rng, objects, "hbox"),
         images=images,
         labels=labels,
         difficult=rng.random(240) < 0.2,
     )
     found = table(
-        scenes.shaped(rng, guesses, "hbox"),
+        scenes.as_kind(rng, guesses, "hbox"),
         images=images[seen],
         labels=labels[seen],
         scores=rng.random(count).round(2),

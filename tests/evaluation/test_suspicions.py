@@ -6,9 +6,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from slipped import SLIPS, Scene, causes, remedies, scored
 
 import obbtool
+
+from convention_errors import (
+    CONVENTION_ERRORS,
+    Scene,
+    causes,
+    evaluate_and_check_warnings,
+    remedies,
+)
 
 
 @pytest.fixture
@@ -31,7 +38,7 @@ def test_the_command_gives_a_flag_that_works_and_every_report_says_so(scene, run
     assert f"Warning: {suspicion['message']}" in result.stderr
     for report in "report.md", "report.html":
         assert "--undo scale=0.625" in Path(report).read_text()
-    sound = scored(scene.truth(), scene.detections())
+    sound = evaluate_and_check_warnings(scene.truth(), scene.detections())
     flags = re.findall(r"(--\S*undo) (\S+)", suspicion["message"])
     assert len(flags) == 2
     for flag in flags:
@@ -67,16 +74,18 @@ def scheduler():
 @pytest.mark.slow
 @pytest.mark.parametrize("error", ["angle-direction", "scale=0.625", "class-shift=1"])
 def test_a_cluster_finds_what_one_machine_does(error, scene, scheduler):
-    is_shift = error not in SLIPS
+    is_shift = error not in CONVENTION_ERRORS
     found = scene.detections(labels=scene.labels + 1) if is_shift else scene.detections(error)
     Path("shards").mkdir()
     for image in set(scene.images):
         obbtool.write(found[found.images == image], f"shards/{image}.jsonl")
-    result = scored(scene.truth(), "shards", scheduler=scheduler)
-    fixed = scored(scene.truth(), "shards", scheduler=scheduler, undo=error)
+    result = evaluate_and_check_warnings(scene.truth(), "shards", scheduler=scheduler)
+    fixed = evaluate_and_check_warnings(scene.truth(), "shards", scheduler=scheduler, undo=error)
     assert remedies(result)["undo"] == error
-    assert result.suspicions == scored(scene.truth(), "shards").suspicions
-    assert fixed.map == pytest.approx(scored(scene.truth(), scene.detections()).map)
+    assert result.suspicions == evaluate_and_check_warnings(scene.truth(), "shards").suspicions
+    assert fixed.map == pytest.approx(
+        evaluate_and_check_warnings(scene.truth(), scene.detections()).map
+    )
 
 
 @pytest.mark.slow
@@ -87,8 +96,12 @@ def test_a_cluster_scales_normalised_detections_once_whatever_is_undone(undo, sc
     corners = scene.detections(kind="quad").boxes / ([4000, 1600] * 4)
     columns |= {"labels": scene.labels[scene.seen], "unit": "normalised"}
     found = obbtool.Detections.from_arrays(corners, **columns)
-    result = scored("truth.jsonl", records_of(found, "found.jsonl"), scheduler=scheduler, undo=undo)
-    assert result.map == pytest.approx(scored(scene.truth(), scene.detections()).map)
+    result = evaluate_and_check_warnings(
+        "truth.jsonl", records_of(found, "found.jsonl"), scheduler=scheduler, undo=undo
+    )
+    assert result.map == pytest.approx(
+        evaluate_and_check_warnings(scene.truth(), scene.detections()).map
+    )
 
 
 REAL = {
@@ -108,16 +121,21 @@ def test_real_detectors_are_warned_only_of_the_errors_put_into_them(name, data):
     *paths, reading = REAL[name]
     truth, found = (obbtool.read(data / path, **reading) for path in paths)
     for protocol in "dota", "coco":
-        assert scored(truth, found, protocol=protocol, unlabelled="skip").suspicions == []
+        assert (
+            evaluate_and_check_warnings(
+                truth, found, protocol=protocol, unlabelled="skip"
+            ).suspicions
+            == []
+        )
 
     def result(error, **options):
         boxes = np.column_stack(error(*found.shapes.rectangles().T))
         columns = {"scores": found.scores, "images": found.images, "labels": found.labels}
         slipped = obbtool.Detections.from_arrays(boxes, **columns)
-        return scored(truth, slipped, unlabelled="skip", **options)
+        return evaluate_and_check_warnings(truth, slipped, unlabelled="skip", **options)
 
     sound = result(lambda *box: box)
-    for step, error in SLIPS.items():
+    for step, error in CONVENTION_ERRORS.items():
         if sound.tp > 1.3 * (broken := result(error)).tp:
             assert causes(broken)[0] == step.partition("=")[0]
             assert result(error, undo=remedies(broken)["undo"]).tp == sound.tp

@@ -6,7 +6,7 @@ import re
 import pytest
 
 import obbtool
-from obbtool.core.angles import ANGLE_ALIASES, ANGLE_UNITS
+from obbtool.core.boxes import ANGLE_ALIASES, ANGLE_UNITS
 from obbtool.core.errors import OptionError
 from obbtool.io.options import READ_KEYWORDS
 

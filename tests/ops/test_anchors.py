@@ -17,7 +17,7 @@ CLOSE = {"atol": 1e-4, "rtol": 1e-6}
 GRID = {"feat_width": 2, "feat_height": 1, "spatial_scale": 0.25}
 
 
-@scenes.each(CASES["compute_all_anchors"])
+@scenes.for_each_case(CASES["compute_all_anchors"])
 @pytest.mark.parametrize("convert", [np.asarray, torch.tensor])
 def test_grids_equal_arms_reference(case, convert):
     dtype = case["dtype"].replace("qsymm16", "int16")
@@ -74,7 +74,7 @@ def test_grid_options_are_checked_before_the_base_anchors(options):
         obbtool.grid_anchors("not anchors", **GRID | options)
 
 
-@scenes.each(CASES["fpn"])
+@scenes.for_each_case(CASES["fpn"])
 def test_pyramids_equal_mmdet_and_mmrotate(case):
     options = dict(case["params"])
     if "scales" not in options:
@@ -95,7 +95,7 @@ def test_pyramids_equal_mmdet_and_mmrotate(case):
         np.testing.assert_allclose(anchors, case["output"][level], **CLOSE)
 
 
-@scenes.each(CASES["detectron"])
+@scenes.for_each_case(CASES["detectron"])
 def test_the_rounded_style_equals_detectron(case):
     stride, scales = case["stride"], np.divide(case["sizes"], case["stride"])
     anchors = obbtool.pyramid_anchors(
@@ -132,7 +132,9 @@ def test_bad_pyramids(options):
         obbtool.pyramid_anchors(**{"image_size": 8, "strides": [8], "scales": [1]} | options)
 
 
-@scenes.each([case for case in CASES["decode"] if case["name"] != "ctr_clamp_ignored_with_proj"])
+@scenes.for_each_case(
+    [case for case in CASES["decode"] if case["name"] != "ctr_clamp_ignored_with_proj"]
+)
 @pytest.mark.parametrize("convert", [np.asarray, torch.tensor])
 def test_decoding_equals_mmrotate(case, convert):
     options = {key: value for key, value in case["params"].items() if key != "add_ctr_clamp"}
@@ -188,7 +190,7 @@ def test_deltas_that_do_not_fit_name_both_counts():
         obbtool.decode_deltas(np.ones((3, 5)), np.ones((4, 2, 5)))
 
 
-@scenes.each(CASES["assign"])
+@scenes.for_each_case(CASES["assign"])
 def test_assignment_equals_mmdet(case):
     options, right = case["params"], case["output"]
     if case["name"] == "quirk_gt_without_overlap_takes_all":

@@ -28,7 +28,7 @@ def long_lines(rng, count, angle_spread):
 @pytest.mark.parametrize("kind", ["rbox", "quad", "star"])
 @pytest.mark.parametrize("angle_spread", [0, 0.002, 1])
 def test_the_index_loses_no_pair_of_long_diagonal_boxes(angle_spread, kind, dtype, rng):
-    boxes = scenes.shaped(rng, long_lines(rng, 700, angle_spread), kind).astype(dtype)
+    boxes = scenes.as_kind(rng, long_lines(rng, 700, angle_spread), kind).astype(dtype)
     matrix, pairs = obbtool.iou(boxes, boxes), obbtool.iou_pairs(boxes, boxes)
     found = np.zeros_like(matrix)
     found[pairs.a, pairs.b] = pairs.iou
@@ -55,7 +55,7 @@ def with_outlines(rng, objects, corner_counts, field=300):
     parts = [table(boxes, scores=scores)]
     for count in corner_counts:
         turns = np.exp(2j * np.pi * np.arange(count) / count)
-        outline = scenes.placed(
+        outline = scenes.map_onto_rboxes(
             boxes[rng.integers(9, size=2)], turns * (0.5 + 0.1 * (turns**3).real)
         )
         parts.append(table(outline, scores=rng.random(2)))
@@ -85,9 +85,9 @@ JOBS = {
 @pytest.mark.parametrize("job", JOBS)
 def test_polygons_of_mixed_sizes_give_what_padded_ones_give(job, rng, monkeypatch):
     found = with_outlines(rng, 40, [5, 14, 100])
-    assert isinstance(found.geometry.uniform(), box_column.RaggedBoxes)
+    assert isinstance(found.geometry.to_boxes(), box_column.RaggedBoxes)
     ragged = JOBS[job](found)
-    monkeypatch.setattr(box_column, "_MOST_PADDING", np.inf)
+    monkeypatch.setattr(box_column, "_MAX_PADDING_FACTOR", np.inf)
     np.testing.assert_allclose(ragged, JOBS[job](found[:]), rtol=0, atol=1e-12)
 
 

@@ -143,7 +143,7 @@ def test_a_table_of_mixed_kinds_keeps_its_rows_and_columns(save):
 @pytest.mark.parametrize("corners", [3, 4, 7])
 def test_corner_arrays_are_taken_wherever_boxes_are(corners, rng):
     turns = np.exp(2j * np.pi * np.arange(corners) / corners) / 2
-    points = scenes.placed(scenes.rboxes(rng, 20), turns).reshape(20, corners, 2)
+    points = scenes.map_onto_rboxes(scenes.rboxes(rng, 20), turns).reshape(20, corners, 2)
     # A triangle is the quad whose last corner repeats.
     flat = np.hstack([points, points[:, -1:]] if corners == 3 else [points]).reshape(20, -1)
     scores = rng.random(20)

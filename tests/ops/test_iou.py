@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import obbtool
-from obbtool.core.polygons import untangled
+from obbtool.core.polygons import untangle_quads
 
 import exact
 import scenes
@@ -24,7 +24,7 @@ def exact_overlaps(a, b):
 
 
 def assert_exact(a, b, precision, backend):
-    a, b = untangled(a.astype(precision)), untangled(b.astype(precision))
+    a, b = untangle_quads(a.astype(precision)), untangle_quads(b.astype(precision))
     rows = [exact_overlaps(tuple(p), tuple(q)) for p, q in zip(a.tolist(), b.tolist(), strict=True)]
     assert any(row["iou"] for row in rows)
     for mode in ("iou", "iof", "ios"):
@@ -80,7 +80,7 @@ def test_any_scale_and_offset(kind, precision, scale, offset, rng, backend):
     def side():
         moved = scenes.rboxes(rng, 8, 30) * [scale, scale, scale, scale, 1]
         moved[:, :2] += offset
-        return scenes.shaped(rng, moved, kind)
+        return scenes.as_kind(rng, moved, kind)
 
     assert_exact(side(), side(), precision, backend)
 
@@ -94,7 +94,7 @@ def test_quads_on_a_small_grid_share_edges_and_corners(rng, backend):
 @precisions
 def test_a_box_against_itself_is_exactly_one(kind, precision, rng, backend):
     thin = scenes.rboxes(rng, 500) * np.where(rng.random((500, 1)) < 0.5, 1, [1, 1, 1, 1e-3, 1])
-    boxes = scenes.shaped(rng, thin, kind).astype(precision)
+    boxes = scenes.as_kind(rng, thin, kind).astype(precision)
     assert (obbtool.iou(boxes, boxes, aligned=True, backend=backend) == 1).all()
 
 
@@ -217,7 +217,7 @@ def test_empty_input_gives_an_empty_result():
         ([[2, 0, 1, 1]], "negative side"),
         ([[0, 0, 1, 1, 0, 0.9]], r"shape \(1, 6\)"),
         (np.zeros((1, 2050)), "2048"),
-        (np.zeros((3, 2, 3)), "one row a box"),
+        (np.zeros((3, 2, 3)), "one row per box"),
         ([[0, 0, 1, 1], [0, 0, 1]], "differ in length"),
         ([["a"] * 4], "real numbers"),
         (None, "real numbers"),

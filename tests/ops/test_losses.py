@@ -23,7 +23,7 @@ def prisms(rboxes, z, height):
     return np.c_[rboxes[:, :2], z, rboxes[:, 2:4], height, rboxes[:, 4]]
 
 
-@scenes.each(scenes.cases("losses"))
+@scenes.for_each_case(scenes.cases("losses"))
 @pytest.mark.parametrize("kind", ["gwd", "kld", "probiou"])
 def test_gaussian_losses_equal_mmrotate_and_ultralytics(kind, case):
     found = obbtool.loss([case["predicted"]], [case["target"]], kind=kind)

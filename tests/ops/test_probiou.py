@@ -29,7 +29,7 @@ def test_pairs_equal_the_matrix_above_the_threshold(min_iou, scale, rng):
 
 def test_every_kind_of_the_same_rectangle_agrees(rng):
     a, b = scenes.rboxes(rng, 20), scenes.rboxes(rng, 20) * [1, 1, 1, 1, 0]
-    other_kinds = scenes.quads(a), scenes.shaped(rng, b, "hbox")
+    other_kinds = scenes.quads(a), scenes.as_kind(rng, b, "hbox")
     assert obbtool.iou(*other_kinds, mode="probiou") == pytest.approx(
         obbtool.iou(a, b, mode="probiou")
     )

@@ -18,7 +18,7 @@ def bits(values):
     return [repr(value) for value in values.tolist()]
 
 
-@scenes.each(CASES["cases"])
+@scenes.for_each_case(CASES["cases"])
 def test_tensors_round_as_torch_does(case):
     dtype = getattr(torch, case["dtype"])
     given, right = (
@@ -28,14 +28,14 @@ def test_tensors_round_as_torch_does(case):
     assert (rounded.dtype, bits(rounded)) == (dtype, bits(right))
 
 
-@scenes.each([case for case in CASES["cases"] if case["dtype"] != "bfloat16"])
+@scenes.for_each_case([case for case in CASES["cases"] if case["dtype"] != "bfloat16"])
 def test_arrays_round_as_torch_does(case):
     given, right = (scenes.numbers(case[key], case["dtype"]) for key in ("input", "output"))
     rounded = obbtool.round_decimals(given, case["decimals"])
     assert (rounded.dtype, bits(rounded)) == (case["dtype"], bits(right))
 
 
-@scenes.each(CASES["numpy_int32_cases"])
+@scenes.for_each_case(CASES["numpy_int32_cases"])
 def test_int32_rounds_as_numpy_does_or_refuses_to_overflow(case):
     for given, right in zip(case["input"], case["output"], strict=True):
         array = np.array([given], np.int32)

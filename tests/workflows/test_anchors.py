@@ -28,7 +28,7 @@ def test_equals_assignment_over_the_whole_grid(
         [[1] * 5, [1, 1, 0.2, 0.2, 1], [1, 1, 4, 3, 1]], 60
     )
     rboxes[0, 2:4] = 0
-    boxes, images = scenes.shaped(rng, rboxes, kind), np.arange(60) % 2
+    boxes, images = scenes.as_kind(rng, rboxes, kind), np.arange(60) % 2
     obbtool.write(obbtool.Detections.from_arrays(boxes, images=images), "truth.jsonl")
     anchors = obbtool.pyramid_anchors(
         laid_out, [8, (16, 24)], [2, 3], [0.25, 1], rotations=rotations, dtype="float64"

@@ -37,7 +37,7 @@ def save_image(path, rng, shape=(200, 300, 3), dtype=np.uint8):
     return pixels
 
 
-@scenes.each(CASES["windows"])
+@scenes.for_each_case(CASES["windows"])
 def test_the_windows_are_those_of_mmrotate_and_ultralytics(case):
     grid = {key: case[key] for key in ("size", "gap", "scales")}
     truth = table([[1, 1, 9, 9]], labels="s", images="a")

@@ -6,7 +6,7 @@ import numpy as np
 
 from obbtool.backends import NO_LIMIT, Backend, Decay, Groups, Pairs, Slopes, SoftBackend
 from obbtool.core.arrays import Array, Floats, Indices, to_numpy
-from obbtool.core.errors import ObbError, counted
+from obbtool.core.errors import ObbError, plural
 
 try:
     import obbtool.backends.cpu._core as _core
@@ -37,7 +37,7 @@ class CpuBackend(SoftBackend):
     def __init__(self, instruction_set: str, threads: int) -> None:
         self.engine = _core.Engine(instruction_set, threads)
         self.threads = threads
-        self.description = f"{instruction_set}, {counted(threads, 'thread')}"
+        self.description = f"{instruction_set}, {plural(threads, 'thread')}"
 
     def place(self, array: Array) -> Array:
         return to_numpy(array)

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from obbtool.backends.host import Weights
-from obbtool.core.arrays import Flags, Floats, Indices
+from obbtool.core.arrays import Floats, Indices, Mask
 
 RESAMPLES_AT_ONCE: int
 
@@ -78,7 +78,7 @@ def decay_scores(
     first: Indices,
     target: Indices,
     factor: Floats,
-    known: Flags,
+    known: Mask,
     floor: float,
     scores: Floats,
 ) -> Indices: ...
@@ -95,7 +95,7 @@ def take_turns(
 def write_precisions(
     verdicts: NDArray[np.int8], labels: Indices, starts: Indices, threads: int, out: Floats
 ) -> None: ...
-def precision_at_hits(images: Indices, is_hit: Flags, weights: Weights, out: Floats) -> None: ...
+def precision_at_hits(images: Indices, is_hit: Mask, weights: Weights, out: Floats) -> None: ...
 def scan_lines(
     text: bytes, count: int, word_first: bool, threads: int
 ) -> tuple[Floats, Indices, Indices, list[bytes], Indices]: ...

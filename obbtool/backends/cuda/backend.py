@@ -16,7 +16,7 @@ from obbtool.backends.portable import PortableBackend
 from obbtool.backends.portable.bins import BIN, Tier
 from obbtool.backends.portable.device import Device
 from obbtool.backends.portable.shapes import NEAR_ZERO, UPRIGHT, Shapes, form_of
-from obbtool.core.arrays import Array, Floats, is_tensor, to_device_of, to_numpy, type_name
+from obbtool.core.arrays import Array, Floats, dtype_name, is_tensor, to_device_of, to_numpy
 
 _BAND = 1 << 26
 """How many matrix elements the device holds at once, when the result goes to the host."""
@@ -57,7 +57,7 @@ class CudaBackend(PortableBackend, FusedBackend):
         )
         outputs = found.values, *(slopes if slopes.shape[1] else None for slopes in found[1:])
         block = self.launch.fit(self.launch.blocks.items, count)
-        asked = question(*widths, mode, type_name(a))
+        asked = question(*widths, mode, dtype_name(a))
         self.launch(aligned, cdiv(count, block), *sides, *widths, count, *outputs, asked, block)
         return Slopes(*(to_device_of(part, a) for part in found))
 
@@ -96,7 +96,7 @@ class CudaBackend(PortableBackend, FusedBackend):
             pairs.listed,
             cdiv(len(i), block),
             *(a.fields, len(a), widths[0], b.fields, len(b), widths[1], i, j, len(i), values),
-            *(question(*widths, mode, type_name(values)), block),
+            *(question(*widths, mode, dtype_name(values)), block),
             enable_fp_fusion=a.form != UPRIGHT,
         )
         return values
@@ -113,7 +113,7 @@ class CudaBackend(PortableBackend, FusedBackend):
     ) -> suppression.Decided | None:
         """None for a pile that is too large, and where float32 cannot tell the cutoff from 0."""
         width = boxes.shape[1]
-        is_rounded = type_name(boxes) == "float32" and form_of(width, width) != UPRIGHT
+        is_rounded = dtype_name(boxes) == "float32" and form_of(width, width) != UPRIGHT
         if not len(boxes) or (is_rounded and cutoff < np.float32(NEAR_ZERO)):
             return None
         codes = None if codes is None else self.place(codes)

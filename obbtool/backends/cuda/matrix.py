@@ -9,7 +9,7 @@ from obbtool.backends.cuda.kernels import matrix as kernels
 from obbtool.backends.cuda.kernels.common import question
 from obbtool.backends.cuda.launch import Launcher, cdiv, empty_fields
 from obbtool.backends.portable.shapes import POLYGON, UPRIGHT
-from obbtool.core.arrays import type_name
+from obbtool.core.arrays import dtype_name
 
 _FEW_REGISTERS = 96
 """Enough for a float32 matrix of rectangles. The fewer it takes, the more programs run at once."""
@@ -26,7 +26,7 @@ def compute(a: Tensor, b: Tensor, mode: str, launch: Launcher, waits: bool) -> t
     out = a.new_empty((*batch, rows, columns))
     if not out.numel():
         return out, False
-    blocks, batches, precision = launch.blocks, math.prod(batch), type_name(a)
+    blocks, batches, precision = launch.blocks, math.prod(batch), dtype_name(a)
     asked, holds_a = question(a_width, b_width, mode, precision), columns < min(rows, _NARROW)
     sides, (held, walked) = ((a, b), (rows, columns)) if holds_a else ((b, a), (columns, rows))
 

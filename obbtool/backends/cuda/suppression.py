@@ -10,7 +10,7 @@ from obbtool.backends.cuda.kernels import suppression as kernels
 from obbtool.backends.cuda.kernels.common import question
 from obbtool.backends.cuda.kernels.suppression import Bins, Tiles
 from obbtool.backends.cuda.launch import Launcher, cdiv, empty_fields
-from obbtool.core.arrays import type_name
+from obbtool.core.arrays import dtype_name
 
 BIN = kernels.BIN.value
 ROOM, TILES_A_BIN = 1 << 21, 64
@@ -43,7 +43,7 @@ def decide(
         return boxes.new_empty(shape, dtype=dtype)
 
     (count, width), blocks = boxes.shape, launch.blocks
-    asked, bin_count = question(width, width, mode, type_name(boxes)), cdiv(count, BIN)
+    asked, bin_count = question(width, width, mode, dtype_name(boxes)), cdiv(count, BIN)
     items, some_bins = launch.fit(blocks.items, count), launch.fit(blocks.bins, bin_count)
 
     keys = empty(torch.int64, count)

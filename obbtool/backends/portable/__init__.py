@@ -20,11 +20,11 @@ from obbtool.core.arrays import (
     Array,
     Floats,
     cast,
-    empty,
+    dtype_name,
     is_tensor,
+    new_empty,
     to_device_of,
     to_numpy,
-    type_name,
 )
 
 _BAND = 1 << 26
@@ -63,7 +63,7 @@ class PortableBackend:
     @np.errstate(all="ignore")
     def overlaps(self, a: Array, b: Array, mode: str, aligned: bool) -> Array:
         if not (len(a) and len(b)):
-            return to_device_of(np.zeros(len(a) if aligned else (len(a), len(b)), type_name(a)), a)
+            return to_device_of(np.zeros(len(a) if aligned else (len(a), len(b)), dtype_name(a)), a)
         columns = prepare(b, a, self.device)
         if aligned:
             rows, numbers = prepare(a, b, self.device), self.device.arange(len(a))
@@ -87,7 +87,7 @@ class PortableBackend:
         step = max(_EDGE_PAIRS // (a.shape[1] * b.shape[1]), 1)
 
         def by_side(own: Array, other: Array, is_first: bool) -> Array:
-            result = empty(own, (len(own), own.shape[1] if wanted[not is_first] else 0))
+            result = new_empty(own, (len(own), own.shape[1] if wanted[not is_first] else 0))
             for start in range(0, len(own) if result.shape[1] else 0, step):
                 rows = slice(start, start + step)
                 result[rows] = slopes(own[rows], other[rows], values[rows], mode, is_first)
@@ -144,7 +144,7 @@ class PortableBackend:
 
     def _matrix(self, a: Shapes, b: Shapes, mode: str) -> Array:
         """The overlap matrix, computed only for the pairs whose bounding boxes intersect."""
-        matrix = self.device.full((len(a), len(b)), 0, type_name(a.fields))
+        matrix = self.device.full((len(a), len(b)), 0, dtype_name(a.fields))
         sides = (Side(s, rows := self.device.arange(len(s)), rows * 0) for s in (a, b))
         for i, j in self._candidates(*sides):
             matrix[i, j] = self._measured(a, b, i, j, mode)[0]
@@ -232,7 +232,7 @@ class PortableBackend:
         values = self.run_listed(a, b, i, j, mode)
         is_above, is_doubtful = values > (cutoff or 0), values == DOUBTFUL
         # Upright boxes are bit-exact, and float64 is covered by the tolerance for ties.
-        if cutoff is not None and a.form != UPRIGHT and type_name(values) == "float32":
+        if cutoff is not None and a.form != UPRIGHT and dtype_name(values) == "float32":
             is_doubtful |= (abs(values - cutoff) < a.precision.tolerance) & ((values > 0) | strict)
         (doubtful,) = self.device.xp.nonzero(is_doubtful)
         if len(doubtful):
@@ -244,7 +244,7 @@ class PortableBackend:
 
 
 def _like(values: Array, boxes: Array) -> Array:
-    return cast(to_device_of(values, boxes), type_name(boxes))
+    return cast(to_device_of(values, boxes), dtype_name(boxes))
 
 
 def _on_host(pairs: Pairs, dtype: np.dtype, cutoff: float) -> Pairs:

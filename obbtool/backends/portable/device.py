@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from obbtool.core.arrays import Array, cast, is_tensor, to_device_of, to_numpy, type_name
+from obbtool.core.arrays import Array, cast, dtype_name, is_tensor, to_device_of, to_numpy
 from obbtool.core.errors import ObbError
 
 MLU_ELEMENTS = 2**31
@@ -27,7 +27,7 @@ class Device:
     def place(self, array: Array) -> Array:
         """Move an array to this device: contiguous, and as float32 if there is no float64."""
         self._check(array.shape)
-        if not self.has_float64 and type_name(array) == "float64":
+        if not self.has_float64 and dtype_name(array) == "float64":
             with np.errstate(over="ignore"):
                 array = cast(array, "float32")
         if self.handle is None:

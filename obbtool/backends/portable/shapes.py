@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from obbtool.backends.portable.device import Device
-from obbtool.core.arrays import Array, cast, is_tensor, namespace, to_numpy, type_name
+from obbtool.core.arrays import Array, cast, dtype_name, is_tensor, namespace, to_numpy
 from obbtool.core.boxes import RBOX, Boxes
 
 LEFT, TOP, RIGHT, BOTTOM, AREA, SPAN, X, Y, OUTLINE = range(9)
@@ -56,7 +56,7 @@ class Shapes:
 
     @property
     def precision(self) -> Precision:
-        return PRECISIONS[type_name(self.fields)]
+        return PRECISIONS[dtype_name(self.fields)]
 
 
 def corners_of(width: int) -> int:
@@ -78,7 +78,7 @@ def roundings(form: int, corners: int) -> float:
 
 def prepare(boxes: Array, other: Array, device: Device) -> Shapes:
     """Prepare boxes for comparison with `other`, in float64: on the device if it has that."""
-    given = type_name(boxes)
+    given = dtype_name(boxes)
     target = given if device.has_float64 else "float32"
     form = form_of(boxes.shape[1], other.shape[1])
     source = device.place(boxes) if device.has_float64 and is_tensor(boxes) else to_numpy(boxes)

@@ -23,7 +23,7 @@ from obbtool.core import progress
 from obbtool.core.box_column import BoxColumn
 from obbtool.core.boxes import Boxes
 from obbtool.core.detections import Detections
-from obbtool.core.errors import counted, flag_name, warn
+from obbtool.core.errors import flag_name, plural, warn
 from obbtool.core.names import Names, Origins
 from obbtool.ops.anchor_grid import grid_anchors, lay_out
 from obbtool.ops.rounding import PRECISIONS
@@ -132,7 +132,7 @@ def main(
 def _write_anchors(design: Design, output: TableOutput, backend: Backend) -> None:
     format, anchors = output.table_format(), lay_out(design.levels, backend)
     no_names, rows = Names.repeated(None, len(anchors)), np.arange(len(anchors))
-    geometry, origins = BoxColumn(Boxes.by_width(anchors)), Origins.within("anchor", rows)
+    geometry, origins = BoxColumn(Boxes.by_width(anchors)), Origins.from_numbers("anchor", rows)
     output.write(Detections(geometry=geometry, images=no_names, labels=no_names, origins=origins))
     if format.is_text and not np.isfinite(anchors).all():
         warn("JSON cannot hold infinity, so it was written as null. NPY keeps it.")
@@ -140,6 +140,6 @@ def _write_anchors(design: Design, output: TableOutput, backend: Backend) -> Non
         "{}x{} at stride {:g}".format(*level.cells, level.stride[0]) for level in design.levels
     )
     progress.note(
-        f"Made {counted(len(anchors), 'anchor')} in {anchors.dtype}: {len(design.levels[0].base)} "
+        f"Made {plural(len(anchors), 'anchor')} in {anchors.dtype}: {len(design.levels[0].base)} "
         f"to a cell, on {grids}."
     )

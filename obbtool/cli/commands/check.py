@@ -9,7 +9,7 @@ from obbtool.cli.command import command, gate
 from obbtool.cli.flags import Argument, Flag, Keywords, flags_of
 from obbtool.cli.options import ComputeOptions, one_side_flags, reading_flags
 from obbtool.cli.report import Report, report_flags
-from obbtool.core.errors import checking_options
+from obbtool.core.errors import as_option_errors
 from obbtool.io.files.sink import STDOUT, check_targets
 from obbtool.io.formats import registry
 from obbtool.io.writing import write
@@ -68,13 +68,13 @@ def main(
             report.print(result)
 
 
-@checking_options()
+@as_option_errors()
 def _check_suspects(path: str | None, to: str | None, against: str | None, report: Report) -> None:
     if path and not against:
         raise needs_detections("suspects")
     if to and not path:
         raise click.UsageError("--to sets the format of --suspects. Pass --suspects PATH too.")
     if path and not to:
-        registry.implied_by(path)
+        registry.format_for_path(path)
     if path == STDOUT and report.json:
         raise click.UsageError("standard output can take the suspects or the JSON, not both.")

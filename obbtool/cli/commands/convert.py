@@ -10,13 +10,13 @@ from obbtool.cli.options import TableOutput, reading_flags, table_output_flags
 from obbtool.core import progress
 from obbtool.core.arguments import as_number
 from obbtool.core.boxes import KINDS, RBOX
-from obbtool.core.class_numbers import are_of_classes
+from obbtool.core.class_numbers import class_mask
 from obbtool.core.detections import Detections
-from obbtool.core.errors import counted, warn
-from obbtool.core.values import Value
+from obbtool.core.errors import plural, warn
+from obbtool.core.values import FrozenStruct
 from obbtool.io.files.sink import check_targets
 from obbtool.io.reading import read
-from obbtool.io.writing import coco_flavour, measured, numbered_like, write
+from obbtool.io.writing import add_measures, check_coco_format, with_ids_like, write
 from obbtool.ops.geometry import as_kind, convert
 from obbtool.ops.measures import scoring_above
 
@@ -41,7 +41,7 @@ _SELECTION = {
 }
 
 
-class _Selection(Value, frozen=True):
+class _Selection(FrozenStruct, frozen=True):
     keep_classes: tuple[str, ...] = ()
     drop_classes: tuple[str, ...] = ()
     score_threshold: float | None = None
@@ -51,9 +51,9 @@ class _Selection(Value, frozen=True):
             as_number(self.score_threshold, "score_threshold")
 
     def apply(self, table: Detections) -> Detections:
-        wanted = ~are_of_classes(table, self.drop_classes)
+        wanted = ~class_mask(table, self.drop_classes)
         if self.keep_classes:
-            wanted &= are_of_classes(table, self.keep_classes)
+            wanted &= class_mask(table, self.keep_classes)
         if self.score_threshold is not None:
             wanted &= scoring_above(table.required_scores(), self.score_threshold)
         return table[wanted]
@@ -84,20 +84,20 @@ def main(
     """
     kind, angle_range, angle, like = map(conversion.get, ("to", "angle_range", "angle", "like"))
     if like:
-        output = output.replace(format=coco_flavour(output.format))
+        output = output.replace(format=check_coco_format(output.format))
         check_targets([output.path], [like])
     format, everything = output.table_format(), read(paths, **reading)
     table = selection.apply(everything)
     table = replace(table, scores=None) if conversion.get("drop_scores") else table
-    table = measured(table) if conversion.get("measure") else table
+    table = add_measures(table) if conversion.get("measure") else table
     table = convert(table, kind) if kind else table
     table = as_kind(table, None if table.geometry.is_3d else format.kind, angle_range)
     needs_rboxes = angle_range or (angle and not table.geometry.is_3d)
     if needs_rboxes and len(table) and RBOX not in table.geometry.kinds():
         warn("only rboxes have angles, and there are none. Pass --to-box rbox.")
-    table = numbered_like(like, table) if like else table
+    table = with_ids_like(like, table) if like else table
     output.write(table, angle=angle)
     total = f" of {len(everything):,}" if len(table) < len(everything) else ""
     progress.note(
-        f"Wrote {counted(len(table), 'box')}{total} in {counted(len(table.images.table), 'image')}."
+        f"Wrote {plural(len(table), 'box')}{total} in {plural(len(table.images.table), 'image')}."
     )

@@ -9,8 +9,8 @@ from obbtool.cli.options import OUTPUT, ComputeOptions, SchedulerOption, allow_l
 from obbtool.cli.report import Report, report_flags
 from obbtool.cli.scoring import EVAL_FLAGS, READING_FLAGS, scoring_inputs
 from obbtool.core import progress
-from obbtool.core.arguments import as_within
-from obbtool.core.errors import OptionError, checking_options
+from obbtool.core.arguments import as_in_range
+from obbtool.core.errors import OptionError, as_option_errors
 from obbtool.evaluation.result import Evaluation
 from obbtool.io.files.sink import STDOUT, check_targets
 from obbtool.io.formats import registry
@@ -66,7 +66,7 @@ def main(
     --angle, --image-size, --images, --crs, --to-crs, --split and --recursive.
     """
     if fail_under is not None:
-        as_within(fail_under, "fail_under", 0, 1)
+        as_in_range(fail_under, "fail_under", 0, 1)
     report = report.replace(json=report.json or STDOUT in report.paths).without_stdout()
     inputs = [truth, *detections, *scoring_inputs(options)]
     report.check(Evaluation, inputs)
@@ -95,11 +95,11 @@ def main(
             report.print(result)
 
 
-@checking_options()
+@as_option_errors()
 def _check_verdicts(path: str, report: Report) -> None:
     if path == STDOUT and report.json:
         raise OptionError("standard output can take the verdicts or the JSON, not both.")
-    if not registry.named(registry.implied_by(path)).holds_extras:
+    if not registry.load_format(registry.format_for_path(path)).holds_extras:
         raise OptionError(f"{path} could not hold the verdicts. Name a .jsonl or .csv file.")
 
 

@@ -20,11 +20,11 @@ from obbtool.cli.options import (
 from obbtool.core import progress
 from obbtool.core.arrays import Floats
 from obbtool.core.detections import Detections
-from obbtool.core.errors import checking_options
-from obbtool.core.values import Value
+from obbtool.core.errors import as_option_errors
+from obbtool.core.values import FrozenStruct
 from obbtool.io import arrays
 from obbtool.io.files.sink import STDOUT, check_targets, write_file
-from obbtool.io.options import READ_KEYWORDS, described_apart
+from obbtool.io.options import READ_KEYWORDS, split_read_options
 from obbtool.io.reading import read_sources
 from obbtool.io.results import overlaps
 from obbtool.ops.iou import check_for_matrix, iou, iou_pairs, match
@@ -63,7 +63,7 @@ _OUTPUT["format"] = _OUTPUT["format"]._replace(
 )
 
 
-class _Request(Value, frozen=True):
+class _Request(FrozenStruct, frozen=True):
     mode: str = "iou"
     aligned: bool = False
     pairs: bool = False
@@ -114,10 +114,10 @@ def main(
     B, except that --field and --first-class-id apply only to B.
     """
     path, decimals = output.path, output.decimals
-    with checking_options():
+    with as_option_errors():
         format = output.format or arrays.format_for(path, "jsonl" if request.is_sparse else "json")
     check_targets([path], [a_path, b_path])
-    for_a, for_b = described_apart(reading, _FOR_BOTH_INPUTS)
+    for_a, for_b = split_read_options(reading, _FOR_BOTH_INPUTS)
     if request.match and for_a.classes == for_b.classes:
         for_b = for_b.replace(classes=None)  # A may show that B's numbers are category ids.
     backend = compute.local_backend()

@@ -16,6 +16,7 @@ from obbtool.cli.commands.nms import (
 )
 from obbtool.cli.flags import Argument, Keywords, defaults_of, flags_of
 from obbtool.cli.options import ComputeOptions, SchedulerOption
+from obbtool.io.options import Role
 from obbtool.workflows.merge import merge, untile
 from obbtool.workflows.suppress import nms_options, reading_for
 from obbtool.workflows.tile_names import tile_naming
@@ -65,7 +66,7 @@ def main(
     if scheduler:
         options = defaults_of(_NMS) | options
         naming = tile_naming(tiles.get("tile_field"), tiles.get("tile_pattern"))
-        for_tiles = reading_for(nms_options(**options), reading, are_tiles=True)
+        for_tiles = reading_for(nms_options(**options), reading, Role.TILES)
         to_scenes = partial(untile, naming=naming, options=for_tiles)
         run_on_cluster(compute.on_cluster(scheduler), paths, to_scenes, options, reading, output)
         return

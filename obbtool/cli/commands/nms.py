@@ -20,6 +20,7 @@ from obbtool.cli.options import (
 from obbtool.core.detections import Detections
 from obbtool.io.files.sink import is_stream
 from obbtool.io.formats import registry
+from obbtool.io.options import Role
 from obbtool.workflows.suppress import nms_options, reading_for, suppress
 
 if TYPE_CHECKING:
@@ -126,5 +127,5 @@ def run_on_cluster(
         )
     format = output.format or "jsonl"
     job = Job(untile, options, format, output.replace(format=format).write)
-    shards = shards_of(paths, reading_for(options, reading, are_tiles=bool(untile)))
+    shards = shards_of(paths, reading_for(options, reading, Role.TILES if untile else Role.BOXES))
     suppress_shards(scheduler, shards, job, output.path, output.existing)

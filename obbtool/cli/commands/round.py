@@ -11,7 +11,7 @@ from obbtool.cli.options import TableOutput, reading_flags, table_output_flags
 from obbtool.io import arrays
 from obbtool.io.files.sink import format_suffix
 from obbtool.io.files.source import InputFile
-from obbtool.io.options import described
+from obbtool.io.options import parse_read_options
 from obbtool.io.reading import read_sources
 from obbtool.ops.rounding import TYPES
 from obbtool.workflows.round import round_archive, round_array
@@ -64,7 +64,7 @@ def main(
         if dtype:
             raise click.UsageError("--dtype is for arrays. For boxes, use --precision.")
         output.table_format()
-        output.write(read_sources([file], described(reading)))
+        output.write(read_sources([file], parse_read_options(reading)))
     elif not has_boxes and (output.score_decimals, output.angle_decimals) != (None, None):
         raise click.UsageError("an array has no scores or angles. If it holds boxes, pass --box.")
     elif archive and to_archive:

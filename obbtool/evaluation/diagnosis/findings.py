@@ -12,8 +12,8 @@ import numpy as np
 
 from obbtool.core.arrays import Floats, Indices
 from obbtool.core.detections import Detections
-from obbtool.core.errors import ObbError, counted, option, quoted, warn, worded
-from obbtool.core.values import Value
+from obbtool.core.errors import ObbError, cli_or_python, option, plural, quote, warn
+from obbtool.core.values import FrozenStruct
 from obbtool.evaluation.diagnosis.sample import MATCH_IOU, Sample, count_matches
 from obbtool.evaluation.diagnosis.scale import refine_resizing
 from obbtool.evaluation.diagnosis.search import Shortlist, Trial
@@ -25,13 +25,13 @@ from obbtool.io.undo import (
     CORNER_FOR_CENTRE,
     SCALE,
     XY_SWAPPED,
-    Frame,
-    Known,
+    BoxFrames,
     Resizing,
+    UndoContext,
     centres_of,
-    moved,
-    turned,
-    undone,
+    move_boxes,
+    rotate_boxes,
+    undo_convention_errors,
 )
 
 NEARLY_ALL = 0.9
@@ -45,7 +45,7 @@ _SHIFTED = {
 }
 
 
-class Finding(Value, frozen=True):
+class Finding(FrozenStruct, frozen=True):
     """A trial that was confirmed, and its effect on the sample."""
 
     trial: Trial
@@ -144,10 +144,10 @@ def _has_another_explanation(
 def _other_angles_fit_as_well(trial: Trial, changed: Sample) -> bool:
     """Changing the unit narrows or widens the spread of angles, which can help even random ones."""
     boxes = trial.side_of(changed).boxes
-    angles = Frame.of(boxes).angles
+    angles = BoxFrames.of(boxes).angles
 
     def ious_at(other_angles: Floats | float) -> Floats:
-        return trial.with_boxes(changed, turned(boxes, other_angles - angles)).best_ious
+        return trial.with_boxes(changed, rotate_boxes(boxes, other_angles - angles)).best_ious
 
     if trial.form == "degrees" and 1.02 * ious_at(0.0).sum() > changed.best_ious.sum():
         return True
@@ -159,8 +159,8 @@ def _other_angles_fit_as_well(trial: Trial, changed: Sample) -> bool:
 def _scatter_detections(sample: Sample) -> Sample:
     """Move each detection clear of its position, each in a different direction."""
     boxes = sample.detections.boxes
-    frame, directions = Frame.of(boxes), np.exp(2.4j * np.arange(len(boxes)))
-    return sample.with_detections(moved(boxes, (frame.widths + frame.heights) * directions))
+    frame, directions = BoxFrames.of(boxes), np.exp(2.4j * np.arange(len(boxes)))
+    return sample.with_detections(move_boxes(boxes, (frame.widths + frame.heights) * directions))
 
 
 def _offset_detections(sample: Sample, changed: Sample) -> Sample:
@@ -168,7 +168,7 @@ def _offset_detections(sample: Sample, changed: Sample) -> Sample:
     rows, columns = changed.matches
     targets, centres = centres_of(sample.objects.boxes), centres_of(sample.detections.boxes)
     offsets = np.full(len(centres), (targets[columns] - centres[rows]).mean())
-    return sample.with_detections(moved(sample.detections.boxes, offsets))
+    return sample.with_detections(move_boxes(sample.detections.boxes, offsets))
 
 
 def _test_class_order(sample: Sample, inputs: Inputs, truth: Detections) -> list[Finding]:
@@ -207,7 +207,7 @@ def _test_class_order(sample: Sample, inputs: Inputs, truth: Detections) -> list
         and _is_significant(sample, best, fitted=len(changed))
         and _classes_agree(renamed[rows], true[columns], fitted=len(renaming))
     ):
-        given, right = (quoted(inputs.classes[code]) for code in changed[0])
+        given, right = (quote(inputs.classes[code]) for code in changed[0])
         advice = f"Most often, {right} is called {given}. {advice}"
         return [Finding.of(Trial(CLASS_SHIFT, None), sample, best, MATCH_IOU, advice)]
     # There is too little evidence for a finding. Warn anyway, unless the classes look like random
@@ -245,18 +245,22 @@ def _class_shifts(
 ) -> Iterator[tuple[Trial, Indices, Indices]]:
     """Each shift that `--undo` can make, with the detections' and the objects' classes after it."""
 
-    def shift(table: Detections, trial: Trial, known: Known) -> Indices:
-        labels = undone(table, [trial.step], known).labels
-        return labels.as_text().listing(inputs.truth.labels.table).codes
+    def shift(table: Detections, trial: Trial, known: UndoContext) -> Indices:
+        labels = undo_convention_errors(table, [trial.step], known).labels
+        return labels.as_text().with_names_first(inputs.truth.labels.table).codes
 
     detections = inputs.detections[sample.detections.rows]
     objects = inputs.truth[sample.objects.rows]
     for trial in (Trial(CLASS_SHIFT, step, side) for side in (False, True) for step in (1, -1)):
         try:
             if trial.in_truth:
-                yield trial, detections.labels.codes, shift(objects, trial, Known(inputs.listed))
+                yield (
+                    trial,
+                    detections.labels.codes,
+                    shift(objects, trial, UndoContext(inputs.listed)),
+                )
             else:
-                known = Known(inputs.listed, truth)
+                known = UndoContext(inputs.listed, truth)
                 yield trial, shift(detections, trial, known), objects.labels.codes
         except ObbError:  # These classes have no order, so they cannot be shifted.
             continue
@@ -270,7 +274,7 @@ def _classes_agree(detected: Indices, true: Indices, fitted: int = 0) -> bool:
     return bool(observed >= NEARLY_ALL or 2 * observed > 1 + by_chance)
 
 
-class Messages(Value, frozen=True):
+class Messages(FrozenStruct, frozen=True):
     """Words each finding as a warning, with its evidence and the option that undoes it."""
 
     truth_undo: Sequence[str]
@@ -301,7 +305,7 @@ class Messages(Value, frozen=True):
         trial = finding.trial
         sentences = [
             f"{self._side(trial)} look as if {_describe_error(trial)} ({trial.error.name}).",
-            f"On a sample of {counted(finding.objects, 'object')}, undoing that raises the true "
+            f"On a sample of {plural(finding.objects, 'object')}, undoing that raises the true "
             f"positives at IoU {finding.threshold:g} from {finding.before:,} to {finding.after:,}.",
         ]
         # No sentence ends with a flag, so that the user does not copy a full stop with it.
@@ -320,7 +324,7 @@ class Messages(Value, frozen=True):
     def _remedy(self, trial: Trial) -> str:
         keyword, steps = ("truth_undo", self.truth_undo) if trial.in_truth else ("undo", self.undo)
         if self.run and not trial.in_truth:  # The option would apply to every run.
-            tool = worded(command_line="obbtool convert", python="obbtool.read")
+            tool = cli_or_python(command_line="obbtool convert", python="obbtool.read")
             return f"put {self.run} through `{tool}` with {option(keyword, trial.step)}"
         is_repeated = trial.error.is_own_inverse and trial.step in steps[-1:]
         steps = steps[:-1] if is_repeated else [*steps, trial.step]

@@ -10,7 +10,7 @@ from obbtool.core.arrays import Floats, Indices
 from obbtool.core.boxes import Boxes
 from obbtool.core.detections import Detections
 from obbtool.core.images import Size
-from obbtool.core.values import Value
+from obbtool.core.values import FrozenStruct
 from obbtool.evaluation.inputs import Inputs
 from obbtool.ops.measures import IOU, BoxGroups, comparable
 from obbtool.ops.ordering import argsort_codes, argsort_descending, places_in_runs, run_starts
@@ -25,7 +25,7 @@ _DETECTIONS_PER_OBJECT = 2
 _MAX_PAIRS_PER_BOX = 16
 
 
-class Side(Value, frozen=True, eq=False):
+class Side(FrozenStruct, frozen=True, eq=False):
     """Some of a table's rows, sorted by image. A sample numbers its images from 0."""
 
     rows: Indices
@@ -34,7 +34,7 @@ class Side(Value, frozen=True, eq=False):
     labels: Indices
 
 
-class Sample(Value, frozen=True, eq=False, dict=True):
+class Sample(FrozenStruct, frozen=True, eq=False, dict=True):
     """Objects and detections of the same few images. An image's best detections come first."""
 
     objects: Side
@@ -53,7 +53,7 @@ class Sample(Value, frozen=True, eq=False, dict=True):
         def side(table: Detections, rows: Indices, limits: Indices) -> Side:
             rows = rows[_first_of_each(image_numbers[table.images.codes[rows]], limits)]
             numbers, labels = image_numbers[table.images.codes[rows]], table.labels.codes[rows]
-            return Side(rows, table.geometry[rows].uniform().flat(), numbers, labels)
+            return Side(rows, table.geometry[rows].to_boxes().footprints(), numbers, labels)
 
         objects = np.flatnonzero((image_numbers >= 0)[truth.images.codes] & ~truth.difficult)
         objects = _nearest_to_origin(truth, objects, image_numbers, fractions)

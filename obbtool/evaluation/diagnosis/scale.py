@@ -12,9 +12,9 @@ import numpy as np
 
 from obbtool.core.arrays import Floats, Indices
 from obbtool.core.boxes import Boxes
-from obbtool.core.values import Value
+from obbtool.core.values import FrozenStruct
 from obbtool.evaluation.diagnosis.sample import Sample
-from obbtool.io.undo import METHODS, Resizing
+from obbtool.io.undo import RESIZE_METHODS, Resizing
 from obbtool.ops.ordering import argsort_codes, places_in_runs, run_starts
 
 _MAX_PAIRS = 4096
@@ -31,7 +31,7 @@ _MIN_CHANGE = 0.01
 _DENOMINATORS = (*range(1, 17), 32)
 
 
-class _Extents(Value, frozen=True):
+class _Extents(FrozenStruct, frozen=True):
     """Bounding boxes, with a row for x and a row for y."""
 
     centres: Floats
@@ -55,7 +55,7 @@ def likely_resizings(sample: Sample) -> Iterator[Resizing]:
     rows, columns = _candidate_pairs(sample)
     # If all images have one size, a target size says no more than a factor, unless they were
     # padded.
-    methods = ["letterbox"] if len(set(sample.sizes)) == 1 else METHODS
+    methods = ["letterbox"] if len(set(sample.sizes)) == 1 else RESIZE_METHODS
     for method in "", *([] if None in sample.sizes else methods):
         if resizing := _estimate(method, sample, rows, columns):
             yield resizing
@@ -89,7 +89,7 @@ def _estimate(method: str, sample: Sample, rows: Indices, columns: Indices) -> R
     if method:
         # Resize the objects into a unit square. The factor to the detections is then the target
         # size.
-        placing = METHODS[method](np.array(sample.sizes, np.float64), np.ones(2))
+        placing = RESIZE_METHODS[method](np.array(sample.sizes, np.float64), np.ones(2))
         scales, offsets = (values[sample.objects.images].T for values in placing)
         objects = _Extents(objects.centres * scales + offsets, objects.sides * scales)
     if not (fit := _fit_factors(detections.take(rows), objects.take(columns))):

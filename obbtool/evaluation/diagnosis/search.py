@@ -7,20 +7,20 @@ import numpy as np
 
 from obbtool.core.arrays import Floats
 from obbtool.core.boxes import Boxes
-from obbtool.core.values import Value
+from obbtool.core.values import FrozenStruct
 from obbtool.evaluation.diagnosis.sample import LARGE, MATCH_IOU, SMALL, Sample, Side, count_matches
 from obbtool.evaluation.diagnosis.scale import likely_resizings
 from obbtool.evaluation.inputs import Inputs
-from obbtool.io.undo import SCALE, SLIPS, Slip, spelt
+from obbtool.io.undo import CONVENTION_ERRORS, SCALE, ConventionError, format_undo_step
 
 _FEW_DETECTIONS = 48
 _MAX_THRESHOLD = 0.75
 
 
-class Trial(Value, frozen=True):
+class Trial(FrozenStruct, frozen=True):
     """A convention error to undo, on the detections or on the ground truth."""
 
-    error: Slip
+    error: ConventionError
     form: Any
     """Which form of the error, such as a scale's factors."""
     in_truth: bool = False
@@ -28,14 +28,14 @@ class Trial(Value, frozen=True):
     @property
     def step(self) -> str:
         """The trial as a value of `--undo`."""
-        return spelt(self.error, self.form)
+        return format_undo_step(self.error, self.form)
 
     def apply(self, sample: Sample) -> Sample:
         """The sample as `--undo` would leave it. The error must be one that moves boxes."""
         side = self.side_of(sample)
         if self.error is SCALE:
             inverse = self.form.inverse(np.array(sample.sizes) if self.form.method else None)
-            boxes = side.boxes.transformed(inverse.take(side.images))
+            boxes = side.boxes.transform(inverse.take(side.images))
         else:
             boxes = self.error.forms[self.form].undo(side.boxes)
         return self.with_boxes(sample, boxes)
@@ -59,7 +59,7 @@ class Shortlist(NamedTuple):
 
 _BOX_TRIALS = [
     Trial(error, form, in_truth)
-    for error in SLIPS.values()
+    for error in CONVENTION_ERRORS.values()
     for form in error.forms
     # An error that undoes itself shows in either table, so it is screened on the detections only.
     for in_truth in ([False] if error.is_own_inverse else [False, True])

@@ -24,7 +24,7 @@ from obbtool.core.arguments import FilePath
 from obbtool.core.arrays import Floats, Indices
 from obbtool.core.box_column import BoxColumn
 from obbtool.core.detections import Detections
-from obbtool.core.errors import ObbError, counted, printable, warn, worded
+from obbtool.core.errors import ObbError, cli_or_python, plural, printable, warn
 from obbtool.core.names import Names
 from obbtool.io.files.sink import staged_folder
 from obbtool.io.images.backdrops import Backdrop, Outlines, on_backdrops
@@ -185,11 +185,11 @@ def _embed_images(paths: Mapping[int, Path]) -> tuple[dict[int, str], str]:
                 urls[number] = url
     remark = _size_remark(_MAX_EMBEDDED_SIDE) if urls else ""
     if left_out:
-        folder = worded(command_line="-o report/", python='save("report/")')
+        folder = cli_or_python(command_line="-o report/", python='save("report/")')
         note = (
             f"A single file holds at most {MAX_EMBEDDED_BYTES / 1e6:g} MB of images, so this page "
             f"has the {len(urls):,} with the most mistakes, and leaves out "
-            f"{counted(left_out, 'image')}. Use {folder} to write a folder with all of them."
+            f"{plural(left_out, 'image')}. Use {folder} to write a folder with all of them."
         )
         progress.note(note)
         remark = f"{note} {remark}"

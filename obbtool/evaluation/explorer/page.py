@@ -157,7 +157,10 @@ def _make_cases(details: Details, slicing: Slicing | None) -> Cases:
     matches, mistakes = details.matches, details.mistakes
     truth, state = matches.inputs.truth, matches.state
     images = Names(np.concatenate([truth.images.codes, matches.images]), truth.images.table)
-    shapes = BoxColumn.of(matches.shapes[1]), BoxColumn.of(matches.shapes[0][matches.ranking])
+    shapes = (
+        BoxColumn.from_boxes(matches.shapes[1]),
+        BoxColumn.from_boxes(matches.shapes[0][matches.ranking]),
+    )
     _, false_positives, misses = by_image(matches, details.kept)
     cases = Cases(truth, shapes, images, false_positives + misses)
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from obbtool.core.arrays import Flags, Floats, Indices
+from obbtool.core.arrays import Floats, Indices, Mask
 from obbtool.core.boxes import HBOX
-from obbtool.core.coordinates import PixelRule
-from obbtool.core.errors import counted
+from obbtool.core.coordinates import NeedsPixels
+from obbtool.core.errors import plural
 from obbtool.evaluation.candidates import Candidates
 from obbtool.evaluation.curves import AVERAGES, count_true_positives
 from obbtool.evaluation.inputs import Inputs
@@ -22,28 +22,26 @@ from obbtool.evaluation.protocol import (
     Table,
 )
 from obbtool.evaluation.state import EvaluationState, Tally
-from obbtool.io.tables.keys import (
-    CROWD_KEY,
-    IGNORE_KEY,
-    flagged,
+from obbtool.io.tables.coco_annotations import (
     image_ids,
-    outlines_with_a_bbox,
-    stated_measures,
+    non_hbox_rows_with_bbox,
+    stated_areas_and_bboxes,
     with_bboxes,
 )
+from obbtool.io.tables.keys import COCO_CROWD_KEY, COCO_IGNORE_KEY, has_flag
 from obbtool.ops.measures import IOF, TIE
 from obbtool.ops.pairs import joined
 
 NOTHING_TO_AVERAGE = -1.0
 """What pycocotools reports for a size range or a threshold that has no objects."""
 _RECALL_LIMITS = (1, 10, 100)
-_BY_SIZE = PixelRule("AP by size")
+_BY_SIZE = NeedsPixels("AP by size")
 
 
 def objects_with_unused_bbox(inputs: Inputs) -> Indices:
     """If all the detections are axis-aligned: the objects that have a bbox but use an outline."""
     are_axis_aligned = len(inputs.detections) and inputs.detections.geometry.kinds() == {HBOX}
-    return outlines_with_a_bbox(inputs.truth) if are_axis_aligned else np.empty(0, np.int64)
+    return non_hbox_rows_with_bbox(inputs.truth) if are_axis_aligned else np.empty(0, np.int64)
 
 
 def _prepare(inputs: Inputs) -> Inputs:
@@ -67,8 +65,8 @@ class DifficultAndCrowds(IgnoreRule, frozen=True):
 
     def apply(self, candidates: Candidates) -> int:
         truth = candidates.inputs.truth
-        is_crowd = flagged(truth, CROWD_KEY)
-        has_ignore_flag = flagged(truth, IGNORE_KEY) & ~is_crowd
+        is_crowd = has_flag(truth, COCO_CROWD_KEY)
+        has_ignore_flag = has_flag(truth, COCO_IGNORE_KEY) & ~is_crowd
         candidates.ignored_objects |= (truth.difficult & ~has_ignore_flag) | is_crowd
         candidates.removed_objects |= is_crowd
         if is_crowd.any():
@@ -83,7 +81,7 @@ class DifficultAndCrowds(IgnoreRule, frozen=True):
 
     def warning(self, count: int) -> str:
         return (
-            f"counts {counted(count, 'object')} marked `ignore`, as pycocotools does. To leave an "
+            f"counts {plural(count, 'object')} marked `ignore`, as pycocotools does. To leave an "
             "object out, mark it `iscrowd` or `difficult`."
         )
 
@@ -96,15 +94,15 @@ class SizeRange(IgnoreRule, frozen=True):
 
     def apply(self, candidates: Candidates) -> int:
         truth = candidates.inputs.truth
-        is_skipped = bool(_BY_SIZE.fault(truth)) or _BY_SIZE.is_skipped_on(truth)
-        stated = stated_measures(truth).areas
+        is_skipped = bool(_BY_SIZE.error_message(truth)) or _BY_SIZE.should_skip(truth)
+        stated = stated_areas_and_bboxes(truth).areas
         areas = np.where(np.isnan(stated), candidates.objects.boxes.area(), stated)
         candidates.ignored_objects |= self._is_outside(areas) | is_skipped
         is_outside = self._is_outside(candidates.detections.boxes.area())
         candidates.ignored_if_unmatched |= is_outside[candidates.ranking]
         return 0
 
-    def _is_outside(self, areas: Floats) -> Flags:
+    def _is_outside(self, areas: Floats) -> Mask:
         """Both bounds are inside the range, with a tolerance for rounding in the corners."""
         return (areas < self.min_area * (1 - TIE)) | (areas > self.max_area * (1 + TIE))
 

@@ -7,17 +7,18 @@ from typing import Any
 import numpy as np
 
 from obbtool.core.arrays import Floats
-from obbtool.core.boxes import BOX3D, HBOX, Boxes, check_finite
-from obbtool.core.detections import Detections, numbers_in
-from obbtool.core.errors import ObbError, counted, listed, option
-from obbtool.core.names import respeller
+from obbtool.core.boxes import BOX3D, HBOX, Boxes
+from obbtool.core.classes import name_normaliser
+from obbtool.core.detections import Detections, extra_as_numbers
+from obbtool.core.errors import ObbError, option, plural, quote_list
+from obbtool.core.validation import check_finite
 from obbtool.evaluation.candidates import Candidates, Similarity
 from obbtool.evaluation.curves import AVERAGES, Average, Curves, kitti_eleven_point_ap
 from obbtool.evaluation.inputs import Inputs
 from obbtool.evaluation.matching import Judge, Judgement, Verdict
 from obbtool.evaluation.protocol import IgnoreRule, Protocol, Table
 from obbtool.evaluation.state import HAS_BOX, IS_SAMPLED, EvaluationState, Tally
-from obbtool.io.tables.keys import DONT_CARE, IMAGE_BOX, NO_ANGLE, NO_PLACE
+from obbtool.io.tables.keys import IMAGE_BOX_KEY, KITTI_DONT_CARE, UNKNOWN_ANGLE, UNKNOWN_POSITION
 from obbtool.ops.measures import BEV, IOF, IOU
 
 _CLASSES = ("Car", "Pedestrian", "Cyclist")
@@ -38,11 +39,11 @@ def _prepare(inputs: Inputs) -> Inputs:
         raise ObbError(
             f"{inputs.detections.origins.locate(0)}: kitti needs scores. Add one to each line."
         )
-    respell = respeller([*_CLASSES, *_SIMILAR_CLASSES, DONT_CARE])
+    respell = name_normaliser([*_CLASSES, *_SIMILAR_CLASSES, KITTI_DONT_CARE])
 
     def convert(table: Detections, keys: list[str]) -> Detections:
-        labels = table.labels.renamed(respell).listing(_CLASSES)
-        return replace(table, labels=labels, stated={_FIELDS: _kitti_fields(table, keys)})
+        labels = table.labels.rename(respell).with_names_first(_CLASSES)
+        return replace(table, labels=labels, format_columns={_FIELDS: _kitti_fields(table, keys)})
 
     truth = convert(inputs.truth, ["truncation", "occlusion"])
     detections = convert(inputs.detections, [])
@@ -56,19 +57,21 @@ def _prepare(inputs: Inputs) -> Inputs:
 def _kitti_fields(table: Detections, needed: list[str]) -> Floats:
     """[boxes, 7]: truncation, occlusion, alpha, and the 2D box in the image."""
     is_axis_aligned = table.geometry.kinds() == {HBOX}
-    wanted = needed if is_axis_aligned else [*needed, IMAGE_BOX]
+    wanted = needed if is_axis_aligned else [*needed, IMAGE_BOX_KEY]
     fields = np.column_stack(
         [
-            numbers_in(table, "truncation", np.nan if "truncation" in needed else 0),
-            numbers_in(table, "occlusion", np.nan if "occlusion" in needed else 0),
-            numbers_in(table, "alpha", NO_ANGLE),
-            table.boxes if is_axis_aligned else numbers_in(table, IMAGE_BOX, [np.nan] * 4),
+            extra_as_numbers(table, "truncation", np.nan if "truncation" in needed else 0),
+            extra_as_numbers(table, "occlusion", np.nan if "occlusion" in needed else 0),
+            extra_as_numbers(table, "alpha", UNKNOWN_ANGLE),
+            table.boxes
+            if is_axis_aligned
+            else extra_as_numbers(table, IMAGE_BOX_KEY, [np.nan] * 4),
         ]
     )
     if (is_missing := np.isnan(fields).any(axis=1)).any():
         raise ObbError(
             f"{table.origins.locate(int(is_missing.argmax()))}: kitti needs each box's "
-            f"{listed(wanted)} to decide its difficulty, as KITTI's files give them. Other 3D "
+            f"{quote_list(wanted)} to decide its difficulty, as KITTI's files give them. Other 3D "
             f"boxes can be scored with {option('protocol', 'dota')} and {option('ap', '40point')}."
         )
     check_finite(fields, table.origins.locate)
@@ -77,7 +80,7 @@ def _kitti_fields(table: Detections, needed: list[str]) -> Floats:
 
 def _image_boxes(table: Detections) -> Boxes:
     """The 2D boxes. One with a negative width or height gets no area, so it overlaps nothing."""
-    start, end = np.hsplit(table.stated[_FIELDS][:, _LEFT:], 2)
+    start, end = np.hsplit(table.format_columns[_FIELDS][:, _LEFT:], 2)
     return Boxes(np.hstack([start, np.maximum(start, end)]), HBOX)
 
 
@@ -85,7 +88,9 @@ def _boxes_3d(table: Detections) -> Boxes:
     """The 3D boxes. A table with only 2D boxes gets empty ones, which overlap nothing."""
     if table.geometry.is_3d:
         return table.shapes
-    return Boxes(np.tile([NO_PLACE, NO_PLACE, 0.0, 0, 0, 0, 0], (len(table), 1)), BOX3D)
+    return Boxes(
+        np.tile([UNKNOWN_POSITION, UNKNOWN_POSITION, 0.0, 0, 0, 0, 0], (len(table), 1)), BOX3D
+    )
 
 
 _METRICS = {
@@ -105,7 +110,7 @@ class Difficulty(IgnoreRule, frozen=True):
 
     def apply(self, candidates: Candidates) -> int:
         truth, detections = candidates.inputs.truth, candidates.inputs.detections
-        names, true = candidates.inputs.classes, truth.stated[_FIELDS].T
+        names, true = candidates.inputs.classes, truth.format_columns[_FIELDS].T
         scored_as = [names.index(_SIMILAR_CLASSES.get(name, name)) for name in names]
         candidates.object_labels = np.array(scored_as)[truth.labels.codes]
         candidates.removed_objects |= candidates.object_labels >= len(_CLASSES)
@@ -116,13 +121,13 @@ class Difficulty(IgnoreRule, frozen=True):
             | (true[_TRUNCATION] > self.truncation)
         )
 
-        detected = detections.stated[_FIELDS].T
+        detected = detections.format_columns[_FIELDS].T
         is_small = (abs(detected[_BOTTOM] - detected[_TOP]) < self.height)[candidates.ranking]
         is_other = detections.labels.codes[candidates.ranking] >= len(_CLASSES)
         candidates.small_detections |= is_small
         candidates.ignored_detections |= is_small | is_other
-        if DONT_CARE in names and not candidates.detections.boxes.kind.is_3d:
-            is_region = truth.labels.codes == names.index(DONT_CARE)
+        if KITTI_DONT_CARE in names and not candidates.detections.boxes.kind.is_3d:
+            is_region = truth.labels.codes == names.index(KITTI_DONT_CARE)
             candidates.set_regions(candidates.pairs_of_any_class(is_region, IOF, 0))
         return int(is_other.sum())
 
@@ -134,8 +139,7 @@ class Difficulty(IgnoreRule, frozen=True):
 
     def warning(self, count: int) -> str:
         return (
-            f"scores only {', '.join(_CLASSES)}, and leaves out "
-            f"{counted(count, 'other detection')}."
+            f"scores only {', '.join(_CLASSES)}, and leaves out {plural(count, 'other detection')}."
         )
 
 
@@ -151,16 +155,18 @@ def _judge(candidates: Candidates, cutoffs: Floats) -> Judgement:
     from obbtool.evaluation.scorers.kitti_matching import match_in_two_passes
 
     inputs, ranking = candidates.inputs, candidates.ranking
-    detected = inputs.detections.stated[_FIELDS].T
-    alphas = detected[_ALPHA][ranking], inputs.truth.stated[_FIELDS][:, _ALPHA]
+    detected = inputs.detections.format_columns[_FIELDS].T
+    alphas = detected[_ALPHA][ranking], inputs.truth.format_columns[_FIELDS][:, _ALPHA]
     judgement, is_sampled, orientation = match_in_two_passes(candidates, cutoffs, *alphas)
     candidates.columns |= {IS_SAMPLED: is_sampled, HAS_BOX: (detected[_LEFT] >= 0)[ranking]}
     if (boxes := candidates.detections.boxes).kind.is_3d:
         sizes = boxes.kind.sides(boxes.numbers)[: 2 if candidates.similarity.measure is BEV else 3]
-        is_placed = (boxes.numbers[:, :2] != NO_PLACE).all(axis=1) & (np.min(sizes, axis=0) > 0)
+        is_placed = (boxes.numbers[:, :2] != UNKNOWN_POSITION).all(axis=1) & (
+            np.min(sizes, axis=0) > 0
+        )
         candidates.columns[HAS_BOX] = is_placed[ranking]
     else:
-        candidates.columns |= {_ORIENTATION: orientation, _HAS_ALPHA: alphas[0] != NO_ANGLE}
+        candidates.columns |= {_ORIENTATION: orientation, _HAS_ALPHA: alphas[0] != UNKNOWN_ANGLE}
     return judgement
 
 

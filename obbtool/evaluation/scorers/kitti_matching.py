@@ -12,7 +12,7 @@ import numpy as np
 
 from obbtool.backends import Pairs
 from obbtool.backends.host import take_free_pairs
-from obbtool.core.arrays import Flags, Floats, Indices
+from obbtool.core.arrays import Floats, Indices, Mask
 from obbtool.evaluation.candidates import Candidates
 from obbtool.evaluation.matching import UNMATCHED, Judgement, Verdict, Verdicts
 from obbtool.ops.ordering import argsort_codes, places_in_runs, run_starts
@@ -21,7 +21,7 @@ from obbtool.ops.pairs import select
 
 def match_in_two_passes(
     candidates: Candidates, cutoffs: Floats, angles: Floats, true_angles: Floats
-) -> tuple[Judgement, Flags, Floats]:
+) -> tuple[Judgement, Mask, Floats]:
     """Returns the judgement, the sampled detections, and their orientation similarities."""
     measure, objects = candidates.similarity.measure, ~candidates.removed_objects
     overlaps = candidates.pairs_of_any_class(objects, measure, float(cutoffs.min()))
@@ -99,7 +99,7 @@ def _second_pass(
     return gains
 
 
-def _could_be_chosen(pairs: Pairs, detections: int) -> Flags:
+def _could_be_chosen(pairs: Pairs, detections: int) -> Mask:
     """Which pairs may be chosen. They must be sorted by object, and then by descending overlap.
 
     If an object shares no detection with another, it never takes one that both overlaps less and

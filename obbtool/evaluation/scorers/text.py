@@ -8,13 +8,13 @@ import numpy as np
 from msgspec import UNSET
 
 from obbtool.backends import Pairs
-from obbtool.core.arrays import Flags, Floats, Indices
+from obbtool.core.arrays import Floats, Indices, Mask
 from obbtool.core.box_column import BoxColumn
-from obbtool.core.boxes import Boxes, ask_for_footprints
+from obbtool.core.boxes import Boxes, footprint_advice
 from obbtool.core.detections import Detections
-from obbtool.core.errors import ObbError, option, quoted, warn
+from obbtool.core.errors import ObbError, option, quote, warn
 from obbtool.core.optional import require
-from obbtool.core.polygons import untangled
+from obbtool.core.polygons import untangle_quads
 from obbtool.evaluation.candidates import Candidates
 from obbtool.evaluation.curves import AVERAGES
 from obbtool.evaluation.inputs import Inputs
@@ -44,7 +44,7 @@ class DontCare(IgnoreRule, frozen=True):
         candidates.removed_objects |= regions
         return 0
 
-    def regions(self, truth: Detections) -> Flags:
+    def regions(self, truth: Detections) -> Mask:
         return truth.difficult
 
     def settings(self) -> dict[str, Any]:
@@ -57,7 +57,7 @@ class DontCare(IgnoreRule, frozen=True):
 class NoWords(DontCare, frozen=True):
     """Any text that is not one word of at least three letters is a don't-care region too."""
 
-    def regions(self, truth: Detections) -> Flags:
+    def regions(self, truth: Detections) -> Mask:
         are_words = [bool(re.fullmatch(_WORD, _as_word(text))) for text in _texts(truth)]
         return np.asarray(truth.difficult | ~np.array(are_words, bool))
 
@@ -80,17 +80,17 @@ def _spellings(truth: str) -> set[str]:
     return {truth[start : len(truth) - end] for start in starts for end in ends}
 
 
-def _reads_the_text(detections: Detections, objects: Detections) -> Flags:
+def _reads_the_text(detections: Detections, objects: Detections) -> Mask:
     return _texts_agree(detections, objects, lambda truth: _spellings(truth.upper()))
 
 
-def _spots_the_word(detections: Detections, objects: Detections) -> Flags:
+def _spots_the_word(detections: Detections, objects: Detections) -> Mask:
     return _texts_agree(detections, objects, lambda truth: {_as_word(truth).upper()})
 
 
 def _texts_agree(
     detections: Detections, objects: Detections, accepted: Callable[[str], set[str]]
-) -> Flags:
+) -> Mask:
     """Whether each detection's text is among the `accepted` readings of its object's text."""
     pairs = list(zip(_texts(detections), _texts(objects), strict=True))
     agree = np.array([text.upper() in accepted(truth) for text, truth in pairs], bool)
@@ -98,8 +98,8 @@ def _texts_agree(
         text, truth = pairs[row]
         if text.strip().upper() in accepted(truth.strip()):
             warn(
-                f"{detections.origins.locate(row)}: {quoted(text)} does not match "
-                f"{quoted(truth)}, because the official script counts white space too. Remove the "
+                f"{detections.origins.locate(row)}: {quote(text)} does not match "
+                f"{quote(truth)}, because the official script counts white space too. Remove the "
                 "spaces around the text."
             )
             break
@@ -131,7 +131,7 @@ def _require_text(inputs: Inputs) -> Inputs:
 
 def _require_2d(inputs: Inputs) -> Inputs:
     if len(inputs.truth) and inputs.truth.geometry.is_3d:
-        raise ObbError(f"TIoU cannot take 3D boxes. {ask_for_footprints()}")
+        raise ObbError(f"TIoU cannot take 3D boxes. {footprint_advice()}")
     return inputs
 
 
@@ -169,10 +169,10 @@ def _fraction_on_other_text(
     shapely, starts = require("shapely", "TIoU", extra="text"), run_starts(others.a)
 
     def outlines(boxes: Boxes) -> Any:
-        return shapely.polygons(untangled(boxes.corners()).reshape(len(boxes), -1, 2))
+        return shapely.polygons(untangle_quads(boxes.corners()).reshape(len(boxes), -1, 2))
 
     def polygons(boxes: Boxes) -> Any:
-        shapes = BoxColumn.of(boxes).measure(outlines)
+        shapes = BoxColumn.from_boxes(boxes).measure(outlines)
         return shapely.make_valid(shapes, method="structure", keep_collapsed=False)
 
     rows, turns = others.a[starts[:-1]], places_in_runs(starts)

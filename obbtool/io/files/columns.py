@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import UNSET, UnsetType
 from numpy.typing import NDArray
 
-from obbtool.core.arrays import Flags, Floats, Indices, Values
+from obbtool.core.arrays import Floats, Indices, Mask, ObjectArray
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf|infinity)", re.I | re.ASCII)
 
@@ -38,7 +38,7 @@ class Coded(NamedTuple):
         """Apply a function to every value."""
         return Coded(list(map(function, self.values)), self.codes)
 
-    def where(self, test: Callable[[Any], object]) -> Flags:
+    def where(self, test: Callable[[Any], object]) -> Mask:
         """Flag the rows whose value passes the test."""
         flags = np.fromiter(map(test, self.values), bool, len(self.values))
         is_mixed = flags.any() and not flags.all()
@@ -51,7 +51,7 @@ class Coded(NamedTuple):
     def first_row(self, code: int) -> int:
         return int(np.argmax(self.codes == code))
 
-    def as_array(self) -> Values:
+    def as_array(self) -> ObjectArray:
         return np.fromiter(self.values, object, len(self.values))[self.codes]
 
 
@@ -66,7 +66,7 @@ def columns_of(rows: Sequence[Mapping[str, Any]]) -> Columns:
     return {key: Coded.each([row.get(key, UNSET) for row in rows]) for key in keys}
 
 
-def nested_columns(objects: Values, name: str) -> Columns:
+def nested_columns(objects: ObjectArray, name: str) -> Columns:
     """Split a column of objects into columns named "name.key". Other values give no columns."""
     rows: list[Any] = [{} if row is UNSET or row is None else row for row in objects.tolist()]
     inner = columns_of(rows) if all(isinstance(row, dict) for row in rows) else {}
@@ -82,7 +82,7 @@ def as_values(column: Column) -> NDArray[Any]:
     return column.as_array() if isinstance(column, Coded) else column
 
 
-def is_given(column: Column) -> Flags:
+def is_given(column: Column) -> Mask:
     """Flag the rows whose value is present and not null."""
     if not isinstance(column, Coded):
         return np.ones(len(column), bool)
@@ -91,7 +91,7 @@ def is_given(column: Column) -> Flags:
     return column.where(lambda value: value is not None and value is not UNSET)
 
 
-def choose(condition: Flags, first: Coded, second: Coded) -> Coded:
+def choose(condition: Mask, first: Coded, second: Coded) -> Coded:
     """The first column's value where the condition holds, and the second's elsewhere."""
     if condition.all() or not condition.any():
         return first if condition.all() else second
@@ -105,7 +105,7 @@ def take_rows(column: Column, rows: Indices) -> Column:
     )
 
 
-def without_rows(column: Column, rows: Flags) -> Coded:
+def without_rows(column: Column, rows: Mask) -> Coded:
     """Set the flagged rows to UNSET. The column keeps its length."""
     values = as_coded(column).as_array()
     values[rows] = UNSET

@@ -7,8 +7,8 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from obbtool.core import progress
-from obbtool.core.errors import ObbError, counted, listed, warn
-from obbtool.core.images import PICTURE_SUFFIXES
+from obbtool.core.errors import ObbError, plural, quote_list, warn
+from obbtool.core.images import IMAGE_SUFFIXES
 from obbtool.core.names import Name
 from obbtool.io.files.source import stem_of, suffix_of
 from obbtool.io.files.trees import (
@@ -79,7 +79,7 @@ class DataYaml(NamedTuple):
         if found[1:]:
             raise ObbError(
                 f"{folder}: several files here describe a data set: "
-                f"{listed(dataset.path.name for dataset in found)}. Pass one, as in "
+                f"{quote_list(dataset.path.name for dataset in found)}. Pass one, as in "
                 f"{found[0].path}."
             )
         return next(iter(found), None)
@@ -120,7 +120,7 @@ class DataYaml(NamedTuple):
         for lines in self.tree.file(path).batches():
             for line in lines.text:
                 folder, _, name = line.strip().replace("\\", "/").rpartition("/")
-                if suffix_of(name) in PICTURE_SUFFIXES:
+                if suffix_of(name) in IMAGE_SUFFIXES:
                     by_folder.setdefault(folder, []).append(name)
         bases = [path.parent, *([] if self.tree.is_archive else [Path()]), *self.roots]
         samples: list[Sample] = []
@@ -165,7 +165,7 @@ def folder_samples(tree: Tree, images: Path) -> list[Sample]:
     if any(tree.is_folder(images / name) for name in ("images", *LABEL_FOLDERS)):
         images /= "images"
     names = tree.walk(images) if tree.is_folder(images) else []
-    image_files = _files_by_stem(images, names, PICTURE_SUFFIXES)
+    image_files = _files_by_stem(images, names, IMAGE_SUFFIXES)
     labels = _find_labels(tree, images, tree.walk)
     return [
         Sample(images / stem, image_files.get(stem), labels.get(stem))
@@ -227,9 +227,9 @@ def drop_samples_without_images(samples: list[Sample], data_yaml: Path) -> list[
                 f"are {kept[0].image_file} and {label_file}. Make the names agree."
             )
         warn(
-            f"{data_yaml}: left out {counted(len(dropped), 'image')} with no image file in "
+            f"{data_yaml}: left out {plural(len(dropped), 'image')} with no image file in "
             f"{dropped[0].parent}, as Ultralytics does: "
-            f"{listed((path.name for path in dropped), 3)}. Add the image files, or pass the "
+            f"{quote_list((path.name for path in dropped), 3)}. Add the image files, or pass the "
             "folder of labels instead."
         )
     return kept or samples
@@ -276,4 +276,4 @@ def _describe_counts(samples: list[Sample]) -> str:
         "an image file": sum(not sample.image_file for sample in samples),
     }
     parts = (f"{count:,} without {what}" for what, count in missing.items() if count)
-    return ", ".join([counted(len(samples), "image"), *parts])
+    return ", ".join([plural(len(samples), "image"), *parts])

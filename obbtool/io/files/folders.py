@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from obbtool.core.errors import ObbError, flag_name, listed, option, warn, worded
+from obbtool.core.errors import ObbError, cli_or_python, flag_name, option, quote_list, warn
 from obbtool.core.images import folder_of
 from obbtool.io.files.source import InputFile, stem_of, suffix_of, without_gz
 from obbtool.io.files.trees import (
@@ -44,7 +44,8 @@ def select_files(tree: Tree, folder: Path, search: Search) -> Selection:
         raise ObbError(
             f"{folder}: there is no file of boxes ({', '.join(sorted(search.suffixes))}) "
             f"{'' if search.recursive else 'directly '}in this folder, only "
-            f"{listed(tree.entries(folder), 3)}. {remedy or 'Pass the folder that has the boxes.'}"
+            f"{quote_list(tree.entries(folder), 3)}. "
+            f"{remedy or 'Pass the folder that has the boxes.'}"
         )
     if inner:
         advice = inner.remedy + _advice_to_skip_subfolders(search)
@@ -70,14 +71,14 @@ def _wrapped_folder(tree: Tree, archive: Path, search: Search) -> Path:
     if not all(other.is_relative_to(top) for other in others):
         inner = (folder.relative_to(archive).as_posix() for folder in (top, *others))
         raise ObbError(
-            f"{archive}: its files are in several folders: {listed(inner)}. "
+            f"{archive}: its files are in several folders: {quote_list(inner)}. "
             f"{_remedy_for_subfolders(search, others[-1])}"
         )
     inside = {name for name in set(map(folder_of, names)) if (archive / name).is_relative_to(top)}
     outside = (name for name in names if folder_of(name) not in inside)
     if left := _files_to_mention(tree, archive, outside, search):
         remedy = f"To read such a file, pass its path, as in {archive / left[0]}."
-        _warn_of_skipped(archive, _Skipped(f"{listed(left, 3)}, outside {top}", remedy))
+        _warn_of_skipped(archive, _Skipped(f"{quote_list(left, 3)}, outside {top}", remedy))
     return top
 
 
@@ -151,7 +152,8 @@ def _skipped_subfolders(
     if not (left := [name for name in names if holds_boxes(tree, folder / name, search, seen)]):
         return None
     return _Skipped(
-        f"the subfolder{'s' if left[1:] else ''} {listed(left, 3)}, with files that may hold boxes",
+        f"the subfolder{'s' if left[1:] else ''} {quote_list(left, 3)}, with files that may hold "
+        "boxes",
         _remedy_for_subfolders(search, folder / left[0]),
     )
 
@@ -165,7 +167,7 @@ def _remedy_for_subfolders(search: Search, example: Path) -> str:
 
 def _advice_to_skip_subfolders(search: Search) -> str:
     keyword = search.prefix + "recursive"
-    flag = worded(command_line=f"--no-{flag_name(keyword)}", python=option(keyword, False))
+    flag = cli_or_python(command_line=f"--no-{flag_name(keyword)}", python=option(keyword, False))
     return f" To skip the subfolders, pass {flag}." if search.offers_recursive else ""
 
 
@@ -177,11 +179,11 @@ def _skipped_extensions(
     if not (left := _files_to_mention(tree, folder, rest, search)):
         return None
     return _Skipped(
-        f"{listed(left, 3)}, because files with that extension are not read from a folder",
+        f"{quote_list(left, 3)}, because files with that extension are not read from a folder",
         f"If such a file holds boxes, pass its path, as in {folder / left[0]}.",
     )
 
 
 def _skipped_formats(names: list[str], search: Search) -> _Skipped | None:
     remedy = f"To choose the format, pass {option(search.prefix + 'format')}."
-    return _Skipped(f"{listed(names, 3)}, in another format", remedy) if names else None
+    return _Skipped(f"{quote_list(names, 3)}, in another format", remedy) if names else None

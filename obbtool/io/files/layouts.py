@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from obbtool.core import progress
-from obbtool.core.errors import ObbError, listed, option, quoted
+from obbtool.core.errors import ObbError, option, quote, quote_list
 from obbtool.io.files.datasets import (
     LABEL_FOLDERS,
     SPLITS,
@@ -167,16 +167,16 @@ def _choose_split(
     found = {name: part for name in splits if (part := find(name))}
     if not found:
         raise ObbError(
-            f"{place}: no label file was found for {listed(splits)}. The labels for images/val "
+            f"{place}: no label file was found for {quote_list(splits)}. The labels for images/val "
             "must be in labels/val. Correct the paths, or pass the folder of labels."
         )
     first, part = next(iter(found.items()))
     if not wanted and all(other == part for other in found.values()):
         return first, part
-    problem = f"no labels for the split {quoted(wanted)}, only for" if wanted else "the splits"
+    problem = f"no labels for the split {quote(wanted)}, only for" if wanted else "the splits"
     example = option(search.prefix + "split", "val" if "val" in found else first)
     raise ObbError(
-        f"{place}: this data set has {problem} {listed(found)}. Choose one, as in {example}."
+        f"{place}: this data set has {problem} {quote_list(found)}. Choose one, as in {example}."
         f"{advice}"
     )
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from obbtool.core import progress
 from obbtool.core.arguments import FilePath
-from obbtool.core.errors import ObbError, quoted, reason, warn, worded
+from obbtool.core.errors import ObbError, cli_or_python, describe_os_error, quote, warn
 from obbtool.io.files.guard import check_no_input_is_lost, file_id
 from obbtool.io.files.source import InputFile
 
@@ -200,12 +200,12 @@ def check_names(names: Iterable[str], folder: Path) -> None:
     for name in names:
         if name.startswith(".") or not name.isprintable() or not set(name).isdisjoint("/\\:"):
             raise ObbError(
-                f"{quoted(name)} cannot be a file in {folder}. Rename that image or class, or "
+                f"{quote(name)} cannot be a file in {folder}. Rename that image or class, or "
                 "write JSON Lines."
             )
         if (other := seen.setdefault(name.casefold(), name)) != name:
             raise ObbError(
-                f"{quoted(name)} and {quoted(other)} would be one file on a case-insensitive file "
+                f"{quote(name)} and {quote(other)} would be one file on a case-insensitive file "
                 "system. Rename one, or write JSON Lines."
             )
 
@@ -217,7 +217,7 @@ def check_room(target: FilePath, size: int) -> None:
     if is_stream(target) or is_compressed(target):
         return
     if size > (free := shutil.disk_usage(Path(target).parent).free):
-        remedy = worded(command_line="--pairs", python="obbtool.iou_pairs")
+        remedy = cli_or_python(command_line="--pairs", python="obbtool.iou_pairs")
         raise ObbError(
             f"{target} needs {size / 1e9:,.1f} GB, but its disk has {free / 1e9:,.1f} GB free. "
             f"Use {remedy} to get only the boxes that overlap."
@@ -260,7 +260,7 @@ def _write_stream(target: FilePath, pieces: Iterable[bytes]) -> None:
     except OSError as error:
         if error.errno == errno.EBADF:
             raise ObbError(f"{place} is closed. Leave it open, or write to a file.") from None
-        raise ObbError(f"{place}: {reason(error)}.") from None
+        raise ObbError(f"{place}: {describe_os_error(error)}.") from None
 
 
 def _is_closed(target: FilePath) -> bool:
@@ -291,6 +291,6 @@ def _explain_errors(target: FilePath) -> Iterator[None]:
         yield
     except OSError as error:
         raise ObbError(
-            f"{target}: cannot write: {reason(error)}. Check the path, its permissions and the "
-            "free space."
+            f"{target}: cannot write: {describe_os_error(error)}. Check the path, its permissions "
+            "and the free space."
         ) from None

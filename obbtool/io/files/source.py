@@ -16,8 +16,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from obbtool.core.errors import ObbError
-from obbtool.core.memory import check_input_fits
+from obbtool.core.errors import ObbError, check_input_fits
 from obbtool.core.names import Origins
 from obbtool.core.progress import Stage
 from obbtool.core.values import cached
@@ -57,11 +56,11 @@ class Chunk(NamedTuple):
         rest = self.text[skipped.end() :] if skipped else b""
         return Chunk(rest, self.place, self.first + count, self.length - count)
 
-    def lines(self, most: int | None = None) -> Lines:
+    def lines(self, limit: int | None = None) -> Lines:
         """Decode the non-blank lines: all of them, or only the first few."""
         numbered = enumerate(io.TextIOWrapper(io.BytesIO(self.text), "utf-8"), self.first)
-        kept = dict(islice(((n, line) for n, line in numbered if not line.isspace()), most))
-        return Lines(list(kept.values()), Origins.within(self.place, list(kept)))
+        kept = dict(islice(((n, line) for n, line in numbered if not line.isspace()), limit))
+        return Lines(list(kept.values()), Origins.from_numbers(self.place, list(kept)))
 
 
 class InputFile:
@@ -89,6 +88,8 @@ class InputFile:
         """The unparsed members of a JSON object, cached between format detection and reading."""
         self.is_read_whole = True
         """A reader sets this to False if the file holds something that its table does not."""
+        self.has_other_inputs = False
+        """If so, images that are only numbered take this file's name too, to keep them apart."""
         self.subfolder = ""
         """A prefix for image names, such as "day1/", if the same names occur in several folders."""
 

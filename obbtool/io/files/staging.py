@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from obbtool.core.arguments import FilePath
-from obbtool.core.errors import ObbError, counted, listed, option, reason
+from obbtool.core.errors import ObbError, describe_os_error, option, plural, quote_list
 from obbtool.io.files.guard import check_no_input_is_lost, replaced_inputs, suspend_guard
 from obbtool.io.files.signals import postpone_signals
 from obbtool.io.files.source import InputFile, suffix_of
@@ -109,9 +109,9 @@ def _roll_back(names: Collection[str], staging: Path, backup: Path, folder: Path
             failures.append(error)
     if failures:
         raise ObbError(
-            f"{folder}: writing failed, and {counted(len(failures), 'file')} could not be put "
-            f"back: {reason(failures[0])}. The old files are in {backup}. Move them back, or run "
-            "the command again."
+            f"{folder}: writing failed, and {plural(len(failures), 'file')} could not be put "
+            f"back: {describe_os_error(failures[0])}. The old files are in {backup}. Move them "
+            "back, or run the command again."
         )
 
 
@@ -183,8 +183,8 @@ def check_older_files(
         _check_can_be_removed([Path(folder, name) for name in older], has_output_format)
         return older, None
     message = (
-        f"{folder} also holds {counted(len(older), 'older file')}, which would be read along with "
-        f"the new ones: {listed(older)}."
+        f"{folder} also holds {plural(len(older), 'older file')}, which would be read along with "
+        f"the new ones: {quote_list(older)}."
     )
     if is_a_run:
         raise ObbError(

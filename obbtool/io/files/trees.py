@@ -1,4 +1,4 @@
-"""Find the files that an input path stands for, and tell files of boxes from other files.
+"""A folder or a zip as a tree of files, and how to tell files of boxes from other files.
 
 `folders.py` and `layouts.py` hold the rules for folders, and are imported only for a folder.
 """
@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import IO
 
 from obbtool.core.errors import ObbError
-from obbtool.core.images import PICTURE_SUFFIXES, image_key
+from obbtool.core.images import IMAGE_SUFFIXES, image_key
 from obbtool.core.names import Name
-from obbtool.core.values import Value
+from obbtool.core.values import FrozenStruct
 from obbtool.io.files.source import InputFile, suffix_of, without_gz
 
 YAML_SUFFIXES = (".yaml", ".yml")
-_OTHER_SUFFIXES = PICTURE_SUFFIXES | {
+_OTHER_SUFFIXES = IMAGE_SUFFIXES | {
     *(".dng", ".heic", ".heif", ".mpo", ".svg", ".avi", ".mkv", ".mov", ".mp4", ".webm"),
     *(".aux", ".ovr", ".prj", ".tfw", ".jgw", ".pgw", ".wld", ".cpg", ".dbf", ".shx"),
     *(".qix", ".sbn", ".sbx", ".qpj", ".qmd", ".qml", ".gpkg-wal", ".gpkg-shm"),
@@ -131,7 +131,7 @@ class Tree:
             raise ObbError(f"{path}: {error.strerror}. Check the path.") from None
 
 
-class Search(Value, frozen=True):
+class Search(FrozenStruct, frozen=True):
     """Which files to take from a folder."""
 
     choices: Sequence[Collection[str]]
@@ -162,7 +162,7 @@ class Search(Value, frozen=True):
         return not self.accepts(suffix) and (not self.known or suffix in self.known)
 
 
-class Images(Value, frozen=True):
+class Images(FrozenStruct, frozen=True):
     """The images of a data set's split."""
 
     tree: Tree
@@ -172,7 +172,7 @@ class Images(Value, frozen=True):
     """From the name that Ultralytics gives an image's predictions to the image's name."""
 
 
-class Selection(Value, frozen=True):
+class Selection(FrozenStruct, frozen=True):
     """The files that were found for one input."""
 
     files: list[InputFile]
@@ -188,22 +188,6 @@ class Selection(Value, frozen=True):
     images: Images | None = None
     classes: InputFile | None = None
     """The data set's file of class names."""
-
-
-def find_files(source: InputFile, search: Search) -> Selection:
-    """Find the files to read for a file, a folder, a zip, a path in a zip, a data set or a run."""
-    if source.suffix in YAML_SUFFIXES or source.enclosing_zip() or source.is_collection():
-        from obbtool.io.files.layouts import select_from_collection
-
-        selection = select_from_collection(source, search)
-    else:
-        selection = Selection([source], is_collection=False)
-    if search.split and not selection.is_split:
-        raise ObbError(
-            f"{source.name}: this is not a data set with splits. Pass the data set's data.yaml or "
-            "root folder, or do not choose a split."
-        )
-    return selection
 
 
 def have_duplicate_names(paths: Collection[str]) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, NoReturn, cast
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
-from obbtool.core.errors import ObbError, quoted
+from obbtool.core.errors import ObbError, quote
 from obbtool.io.files.columns import is_number
 from obbtool.io.files.source import InputFile
 
@@ -84,7 +84,7 @@ class Node:
         node = self if element is None else Node(element, self._lines, self._read)
         words = [word or "" for word in map(node.word, given)]
         for word in filterfalse(is_number, words):
-            path, found = paths[words.index(word)], quoted(word) if word else "missing"
+            path, found = paths[words.index(word)], quote(word) if word else "missing"
             raise ObbError(f"{place}: {path.lstrip('@')} is {found}, but must be a number.")
         return list(map(float, words))
 

@@ -5,7 +5,7 @@ YAML's implicit typing would read 0x64 as 100, and a class named "no" as False.
 
 import yaml
 
-from obbtool.core.errors import ObbError, counted
+from obbtool.core.errors import ObbError, plural
 from obbtool.io.files.source import InputFile
 
 _MAX_BYTES, _MAX_DEPTH = 1 << 20, 50
@@ -15,7 +15,7 @@ def compose(file: InputFile) -> yaml.Node | None:
     """Parse a file, within limits on its size and depth. An empty file gives None."""
     if len(file.data) > _MAX_BYTES:
         raise ObbError(
-            f"{file.name}: this YAML file is too long. It has {counted(len(file.data), 'byte')}, "
+            f"{file.name}: this YAML file is too long. It has {plural(len(file.data), 'byte')}, "
             "and the limit is 1 MB."
         )
     text, depth = file.utf8().decode(), 0

@@ -10,8 +10,7 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import IO, BinaryIO
 
-from obbtool.core.errors import ObbError
-from obbtool.core.memory import fits_in_memory
+from obbtool.core.errors import ObbError, fits_in_memory
 from obbtool.io.files.gzipped import ALWAYS_ALLOWED_BYTES, MAX_EXPANSION, GzipStream
 from obbtool.io.files.source import InputFile
 from obbtool.io.files.trees import Tree, is_hidden

@@ -6,19 +6,19 @@ from typing import Any
 
 from obbtool.core.box_column import BoxColumn
 from obbtool.core.boxes import BoxKind
-from obbtool.core.class_table import Numbering
+from obbtool.core.classes import Numbering
 from obbtool.core.detections import Detections
 from obbtool.core.images import IMAGE_KEYS, NAME_KEYS
-from obbtool.core.values import Value
+from obbtool.core.values import FrozenStruct
 from obbtool.io.files.source import InputFile
 from obbtool.io.options import ReadOptions
-from obbtool.io.tables.keys import FACT_KEYS, TEXT_KEY
+from obbtool.io.tables.keys import FACT_KEYS, TEXT_FIELDS_KEY
 
 Batches = Iterable[Sequence[InputFile]]
 """An input's files, a few at a time. Each batch is released when the next is asked for."""
 
 
-class Format(Value, frozen=True):
+class Format(FrozenStruct, frozen=True):
     """The functions that recognise, read and write a format, and what it is able to hold."""
 
     recognises: Callable[[InputFile], bool]
@@ -86,7 +86,7 @@ def record_format(**fields: Any) -> Format:
         "holds_pixels": False,
         "image_keys": IMAGE_KEYS + NAME_KEYS,
         "open_roles": ("image", "label", "score"),
-        "fact_keys": set(FACT_KEYS) - {TEXT_KEY},
+        "fact_keys": set(FACT_KEYS) - {TEXT_FIELDS_KEY},
     }
     return Format(**(defaults | fields))
 

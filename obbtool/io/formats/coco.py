@@ -15,14 +15,14 @@ from msgspec import UNSET, Struct
 from numpy.typing import NDArray
 
 from obbtool.core import progress
-from obbtool.core.arrays import Flags, Floats, Indices
+from obbtool.core.arrays import Floats, Indices, Mask
 from obbtool.core.boxes import HBOX, KINDS, QUAD, RBOX, Boxes
 from obbtool.core.class_numbers import name_classes
-from obbtool.core.class_table import ClassTable, Numbering
-from obbtool.core.detections import Detections, as_objects, passing_key, with_images_renamed
-from obbtool.core.errors import ObbError, argument, counted, listed, quoted, warn
-from obbtool.core.images import IMAGE_KEYS, SIZE_KEY, as_size, ask_for_sizes
-from obbtool.core.names import Name, Origins, respeller
+from obbtool.core.classes import ClassTable, Numbering, name_normaliser
+from obbtool.core.detections import Detections, as_objects, rename_images, to_extra_key
+from obbtool.core.errors import ObbError, option_name, plural, quote, quote_list, warn
+from obbtool.core.images import IMAGE_KEYS, SIZE_KEY, as_size, image_size_advice
+from obbtool.core.names import Name, Origins
 from obbtool.io.classes import category_ids
 from obbtool.io.files import json
 from obbtool.io.files.columns import Coded, Column, Columns, as_coded, choose, columns_of, is_given
@@ -33,23 +33,25 @@ from obbtool.io.formats.base import Format, batches
 from obbtool.io.options import ReadOptions
 from obbtool.io.tables import export, records
 from obbtool.io.tables.builder import TableBuilder
-from obbtool.io.tables.field_names import Fields
-from obbtool.io.tables.keys import (
-    CROWD_KEY,
-    IGNORE_KEY,
-    IGNORED_KEY,
-    NUMBERING_KEY,
+from obbtool.io.tables.coco_annotations import (
     ROTATED_MODE,
-    UNIT_KEY,
-    Measures,
-    annotation_ids,
+    AreasAndBboxes,
     as_xywh,
     has_fixed_angles,
     image_ids,
-    stated_measures,
+    stated_areas_and_bboxes,
+    unique_annotation_ids,
     with_annotations,
 )
-from obbtool.io.tables.leftovers import with_unread
+from obbtool.io.tables.field_names import Fields
+from obbtool.io.tables.keys import (
+    COCO_CROWD_KEY,
+    COCO_IGNORE_KEY,
+    IGNORED_FIELDS_KEY,
+    NUMBERING_KEY,
+    UNIT_KEY,
+)
+from obbtool.io.tables.leftovers import with_unread_fields
 from obbtool.io.tables.records import BoxParts, NumberLists
 
 _NUMERIC_KEYS = ("score", "area", "bbox", "obb")
@@ -117,7 +119,7 @@ def _read(
         _unknown_members(content), _read_annotations(columns, origins, images, classes, builder)
     )
     if options.box == HBOX.name:
-        table = replace(table, geometry=table.geometry.map(lambda _, boxes: boxes.converted(HBOX)))
+        table = replace(table, geometry=table.geometry.map(lambda _, boxes: boxes.convert(HBOX)))
     # Writing would not give these files back, so they may not be replaced in place.
     is_document_with_scores = table.scores is not None and not is_list
     if is_document_with_scores or options.box or has_fixed_angles(table) is not None:
@@ -134,7 +136,7 @@ def _read(
     are_results = is_list and not images and numbering is Numbering.ID and not may_be_mmrotate
     yield replace(
         table,
-        labels=table.labels.listing(classes.values()),
+        labels=table.labels.with_names_first(classes.values()),
         class_table=class_table,
         undecided=table.undecided if are_results else {},
         image_table=table.image_table.replace(
@@ -251,7 +253,7 @@ def _read_annotations(
         for code, id in enumerate(ids.values):
             if id is not None and str(id) not in names:
                 place = origins.locate(ids.first_row(code))
-                raise ObbError(f"{place}: {key} {quoted(id)} is not listed in the file. Add it.")
+                raise ObbError(f"{place}: {key} {quote(id)} is not listed in the file. Add it.")
         return ids.mapped(lambda id: names.get(str(id), id))
 
     shapes = _take_shapes(rest, origins, builder)
@@ -263,32 +265,36 @@ def _read_annotations(
     role_columns["label"] = labels
     for role, (name, *_) in Fields.among(columns, options).roles.items():
         is_missing = role == "score" or (role == "label" and not is_given(labels).any())
-        if name in rest and role != "difficult" and (is_missing or role in options.told_fields):
+        if name in rest and role != "difficult" and (is_missing or role in options.named_fields):
             role_columns[role] = rest.pop(name)
 
     ids = as_coded(rest.pop("id", absent))
     areas: Column = rest.pop("area") if "area" in rest else np.broadcast_to(np.nan, count)
     if isinstance(areas, Coded) or areas.ndim > 1:
         numbers = as_coded(areas).mapped(lambda area: area if type(area) in (int, float) else None)
-        areas = records.single_numbers(numbers, "area", origins)[0]
-    is_crowd = take(CROWD_KEY, bool | float | None, "0 or 1").where(bool)
-    is_ignored = take(IGNORE_KEY, bool | float | None, "0 or 1").where(bool)
-    rest = {passing_key(key): column for key, column in rest.items()}
+        areas = records.parse_numbers(numbers, "area", origins)[0]
+    is_crowd = take(COCO_CROWD_KEY, bool | float | None, "0 or 1").where(bool)
+    is_ignored = take(COCO_IGNORE_KEY, bool | float | None, "0 or 1").where(bool)
+    rest = {to_extra_key(key): column for key, column in rest.items()}
     if is_crowd.any() or is_ignored.any():
         rest |= _flag_columns(is_crowd, is_ignored, as_coded(rest.get("difficult", absent)))
 
-    table = with_unread(records.table_of(shapes.parts, rest | role_columns, origins), shapes.unread)
-    table = with_annotations(table, ids.as_array(), Measures(areas, shapes.bboxes), shapes.modes)
+    table = with_unread_fields(
+        records.build_table(shapes.parts, rest | role_columns, origins), shapes.unread
+    )
+    table = with_annotations(
+        table, ids.as_array(), AreasAndBboxes(areas, shapes.bboxes), shapes.modes
+    )
     if shapes.has_unstated_convention and not options.angle:
         return replace(table, undecided={"angle": ("bbox",)})
     return table
 
 
-def _flag_columns(is_crowd: Flags, is_ignored: Flags, difficulty: Coded) -> Columns:
+def _flag_columns(is_crowd: Mask, is_ignored: Mask, difficulty: Coded) -> Columns:
     """Mark crowds and ignored objects as difficult, so that other protocols ignore them too."""
     levels, is_easy = difficulty.as_array(), ~difficulty.where(bool)
     levels[(is_crowd | is_ignored) & is_easy] = True
-    flags_by_key = {CROWD_KEY: is_crowd, IGNORE_KEY: is_ignored & is_easy & ~is_crowd}
+    flags_by_key = {COCO_CROWD_KEY: is_crowd, COCO_IGNORE_KEY: is_ignored & is_easy & ~is_crowd}
     columns: Columns = {
         key: Coded.each([1 if flag else UNSET for flag in flags.tolist()])
         for key, flags in flags_by_key.items()
@@ -322,7 +328,7 @@ def _take_shapes(columns: Columns, origins: Origins, builder: TableBuilder) -> _
     def parse(key: str, column: Column | None) -> NumberLists:
         if column is None:
             return []
-        return records.number_lists(column, key, "a list of numbers", origins, True)
+        return records.parse_number_lists(column, key, "a list of numbers", origins, True)
 
     def remaining(key: str, width: int | None = None) -> NumberLists:
         """The key's values in the annotations that have no shape yet."""
@@ -350,7 +356,7 @@ def _take_shapes(columns: Columns, origins: Origins, builder: TableBuilder) -> _
     needs_shape &= ~prefers_bbox
 
     for rows, numbers in remaining("obb"):
-        rboxes = records.boxes_in(numbers, RBOX, origins[rows])
+        rboxes = records.parse_boxes(numbers, RBOX, origins[rows])
         accept([(rows[subset], boxes) for subset, boxes in rboxes])
     has_unstated_convention = False
     for rows, numbers in remaining("bbox", 5):
@@ -361,8 +367,8 @@ def _take_shapes(columns: Columns, origins: Origins, builder: TableBuilder) -> _
         accept([(rows, Boxes(numbers, RBOX))])
     rbox_rows = np.flatnonzero(~needs_shape & ~prefers_bbox)
 
-    accept(records.outlines(remaining("poly"), origins))
-    accept(records.outlines(remaining("segmentation"), origins))
+    accept(records.build_polygons(remaining("poly"), origins))
+    accept(records.build_polygons(remaining("segmentation"), origins))
     accept([(rows, Boxes(numbers, QUAD)) for rows, numbers in remaining("bbox", 8)])
     for rows, _ in remaining("segmentation"):  # These have fewer than three points.
         is_mask[rows] = True
@@ -394,7 +400,7 @@ def _take_shapes(columns: Columns, origins: Origins, builder: TableBuilder) -> _
     return _Shapes(parts, bboxes, any_fixed_modes, unread, has_unstated_convention)
 
 
-def _single_polygons(column: Column | None, origins: Origins) -> tuple[Column | None, Flags]:
+def _single_polygons(column: Column | None, origins: Origins) -> tuple[Column | None, Mask]:
     """The segmentations that are a single polygon, and which rows have a mask or several parts."""
     if column is None:
         return None, np.zeros(len(origins.numbers), bool)
@@ -441,16 +447,16 @@ def _bbox_error(row: int, bboxes: NumberLists, modes: Coded, origins: Origins) -
     width = next((numbers.shape[1] for rows, numbers in bboxes if row in rows), 0)
     if width != 4:
         return ObbError(
-            f"{origins.locate(row)}: bbox has {counted(width, 'number')}. Give it x, y, w, h or "
+            f"{origins.locate(row)}: bbox has {plural(width, 'number')}. Give it x, y, w, h or "
             "cx, cy, w, h, angle; or give one polygon as segmentation."
         )
     return ObbError(
-        f"{origins.locate(row)}: bbox_mode is {quoted(modes.as_array()[row])}, but for four "
+        f"{origins.locate(row)}: bbox_mode is {quote(modes.as_array()[row])}, but for four "
         f"numbers it must be {_XYXY} (x1, y1, x2, y2) or {_XYWH} (x, y, w, h). Correct it."
     )
 
 
-def _take_cvat_rotations(columns: Columns, has_only_bbox: Flags, origins: Origins) -> Floats:
+def _take_cvat_rotations(columns: Columns, has_only_bbox: Mask, origins: Origins) -> Floats:
     """Remove and return `attributes.rotation`, in clockwise degrees, where it applies to a bbox."""
     degrees = np.zeros(len(has_only_bbox))
     if not isinstance(attributes := columns.get("attributes"), Coded):
@@ -459,7 +465,7 @@ def _take_cvat_rotations(columns: Columns, has_only_bbox: Flags, origins: Origin
     if len(rows := np.flatnonzero(is_rotated & has_only_bbox)):
         values = attributes.as_array()
         rotations = Coded.each([value["rotation"] for value in values[rows]])
-        degrees[rows] = records.single_numbers(rotations, "attributes.rotation", origins[rows])[0]
+        degrees[rows] = records.parse_numbers(rotations, "attributes.rotation", origins[rows])[0]
         for row in rows.tolist():
             values[row] = {key: value for key, value in values[row].items() if key != "rotation"}
         columns["attributes"] = Coded.each(values.tolist())
@@ -480,33 +486,33 @@ def _as_column(lists: NumberLists, wanted_rows: Indices, count: int) -> NDArray[
 # Writing
 
 
-def with_ids_of(truth: Detections, table: Detections) -> Detections:
+def with_coco_ids(truth: Detections, table: Detections) -> Detections:
     """Prepare a table to be written with the image ids and category ids of a COCO ground truth."""
-    from obbtool.core.pairing import with_images_as_in
+    from obbtool.core.grouping import match_image_names
 
     ids = image_ids(truth)
     if not ids:
         raise ObbError(
-            f"{argument('like')} takes COCO ground truth, but this file lists no images with ids. "
-            "Convert it to COCO first, and pass that file."
+            f"{option_name('like')} takes COCO ground truth, but this file lists no images with "
+            "ids. Convert it to COCO first, and pass that file."
         )
     categories = dict(truth.class_table.ids)
     categories |= {name: str(name) for name in truth.labels.table if isinstance(name, int)}
-    table = name_classes(with_images_as_in(truth, table), table.class_table.listed, truth)
+    table = name_classes(match_image_names(truth, table), table.class_table.listed, truth)
     images, classes = {str(name): id for name, id in ids.items()}, set(categories.values())
-    labels = table.labels.as_text().renamed(respeller(categories.values()))
+    labels = table.labels.as_text().rename(name_normaliser(categories.values()))
     if len(classes) == 1:
-        labels = labels.renamed(lambda name: next(iter(classes)) if name is None else name)
+        labels = labels.rename(lambda name: next(iter(classes)) if name is None else name)
     for role, names, known in ("image", table.images, images), ("class", labels, classes):
         if unknown := [name for name in names.used() if name not in known]:
             raise ObbError(
                 f"{table.origins.locate(names.first_row(unknown[0]))}: the ground truth has no id "
-                f"for {counted(len(unknown), role)}: {listed(unknown)}. It has "
-                f"{listed(known, 3)}. Make the names agree, or leave those boxes out."
+                f"for {plural(len(unknown), role)}: {quote_list(unknown)}. It has "
+                f"{quote_list(known, 3)}. Make the names agree, or leave those boxes out."
             )
     # The unknown names that remain have no boxes. Merging them into a known name removes them.
-    labels = labels.renamed(lambda name: name if name in classes else next(iter(classes)))
-    table = with_images_renamed(table, lambda name: name if name in images else next(iter(images)))
+    labels = labels.rename(lambda name: name if name in classes else next(iter(classes)))
+    table = rename_images(table, lambda name: name if name in images else next(iter(images)))
     aliases: dict[Name, Name] = {id: name for name, id in images.items()}
     return replace(
         table,
@@ -544,7 +550,7 @@ def _image_entries(detections: Detections, ids: Mapping[Name, Name]) -> list[dic
         for name in detections.images.table
     ]
     if not all("width" in entry for entry in entries):
-        progress.note(f"Some images have no width and height. {ask_for_sizes()}")
+        progress.note(f"Some images have no width and height. {image_size_advice()}")
     return entries
 
 
@@ -563,19 +569,25 @@ def _annotation_entries(
     detections: Detections, images: Mapping[Name, Name], classes: dict[Name, int], bbox5: bool
 ) -> Iterator[list[dict[str, Any]]]:
     """Yield the annotations in batches. `images` and `classes` give the id for each name."""
-    ids = iter(annotation_ids(detections) or range(1, len(detections) + 1))
+    ids = iter(unique_annotation_ids(detections) or range(1, len(detections) + 1))
     for batch in batches(detections):
         entries = []
-        for record, shape in zip(export.batch(batch), _shape_fields(batch, bbox5), strict=True):
+        for record, shape in zip(
+            export.to_records(batch), _shape_fields(batch, bbox5), strict=True
+        ):
             image, label = record.pop("image", None), record.pop("label", None)
             entry: dict[str, Any] = {
                 "image_id": images.get(image, image or 0),
                 "category_id": classes[label],
             }
-            if record.get(CROWD_KEY) or record.get(IGNORE_KEY):
+            if record.get(COCO_CROWD_KEY) or record.get(COCO_IGNORE_KEY):
                 record.pop("difficult", None)  # Either flag implies it.
             if detections.scores is None:
-                entry = {"id": next(ids), **entry, CROWD_KEY: int(bool(record.get(CROWD_KEY)))}
+                entry = {
+                    "id": next(ids),
+                    **entry,
+                    COCO_CROWD_KEY: int(bool(record.get(COCO_CROWD_KEY))),
+                }
                 size, image_size = record.get(SIZE_KEY), batch.image_table.sizes.get(image)
                 if image_size and (size == list(image_size) or as_size(size) == image_size):
                     del record[SIZE_KEY]  # The list of images has it.
@@ -592,7 +604,7 @@ def _annotation_entries(
 def _shape_fields(table: Detections, bbox5: bool) -> list[dict[str, Any]]:
     """The keys that describe each box's shape. An area or a bbox that was read is kept."""
     shapes: list[dict[str, Any]] = [{}] * len(table)
-    areas, bboxes = stated_measures(table)
+    areas, bboxes = stated_areas_and_bboxes(table)
     for rows, boxes in table.geometry.by_kind():
         columns = {"bbox": boxes.numbers} if bbox5 else _shape_columns(boxes, bboxes[rows])
         columns["area"] = np.where(np.isnan(areas[rows]), boxes.area(), areas[rows])
@@ -617,7 +629,7 @@ def _shape_columns(boxes: Boxes, bboxes_as_read: Floats) -> dict[str, Any]:
 def _warn_of_losses(detections: Detections) -> None:
     if reserved := sorted(detections.extra_columns.keys() & _RESERVED_KEYS):
         warn(
-            f"COCO uses {', '.join(map(quoted, reserved))} for another purpose. Write JSON Lines "
+            f"COCO uses {', '.join(map(quote, reserved))} for another purpose. Write JSON Lines "
             "to keep every field."
         )
 
@@ -628,7 +640,7 @@ FORMAT = Format(
     encode=_encode,
     holds_extras=True,
     image_keys=IMAGE_KEYS,
-    fact_keys=(UNIT_KEY, NUMBERING_KEY, IGNORED_KEY),
+    fact_keys=(UNIT_KEY, NUMBERING_KEY, IGNORED_FIELDS_KEY),
     numbering=Numbering.ID,
     numbers_classes=True,
     can_rewrite=True,

@@ -14,18 +14,19 @@ import numpy as np
 from msgspec import UNSET
 
 from obbtool.core.boxes import KINDS
+from obbtool.core.classes import parse_label
 from obbtool.core.detections import Detections
-from obbtool.core.errors import ObbError, counted, quoted
-from obbtool.core.names import Names, Origins, index_or_name
+from obbtool.core.errors import ObbError, plural, quote
+from obbtool.core.names import Names, Origins
 from obbtool.io.files.columns import Coded, Column, Columns, as_coded, is_number
 from obbtool.io.files.source import Chunk, InputFile
 from obbtool.io.files.uniform import cells_in_lines
 from obbtool.io.formats.base import record_format
 from obbtool.io.options import ReadOptions
-from obbtool.io.tables.cells import DELIMITERS, NumberParser, find_delimiter, parse_name, rows_of
+from obbtool.io.tables.cells import DELIMITERS, NumberParser, find_delimiter, parse_name, split_rows
 from obbtool.io.tables.export import as_columns
 from obbtool.io.tables.field_names import Fields
-from obbtool.io.tables.fields import table_of
+from obbtool.io.tables.fields import from_named_columns
 from obbtool.io.tables.keys import FACT_KEYS, UNTRIMMED_KEY
 
 _HEADER_LENGTH = 1 << 16
@@ -68,26 +69,28 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
         return
     delimiter, line, names = header
     if any("\n" in name for name in names):
-        list(rows_of(chunk.text.decode(), delimiter, file.name))  # Refuses a quote left open.
+        list(split_rows(chunk.text.decode(), delimiter, file.name))  # Refuses a quote left open.
     keys = names if names[0] or _INDEX in names else [_INDEX, *names[1:]]
-    fields = Fields.among(keys, options).of_a_header()
+    fields = Fields.among(keys, options).with_one_field_per_role()
     fields.check(keys, f"{file.name}, line {line}", options, needs_box=True)
     if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
-        raise ObbError(f"{file.name}, line {line}: two columns are named {quoted(repeated[0])}.")
+        raise ObbError(f"{file.name}, line {line}: two columns are named {quote(repeated[0])}.")
     file.is_read_whole = line == 1
     parser, body = NumberParser(file.name, delimiter), chain([chunk.without_lines(line)], chunks)
     for cells, origins in _split_into_columns(body, header, fields.numeric, parser):
         columns = {name: column for name, column in zip(keys, cells, strict=True) if name}
         if keys[0] != names[0] and _is_row_index(cells[0], fields):
             del columns[_INDEX]
-        yield table_of(fields, parse_cells(columns, fields, origins, parser), origins, options)
+        yield from_named_columns(
+            fields, parse_cells(columns, fields, origins, parser), origins, options
+        )
     parser.check()
 
 
 def _find_header(text: str, place: str, options: ReadOptions) -> _Header | None:
     """Find the header below any title rows. The delimiter is the one with which it names a box."""
     for delimiter in DELIMITERS:
-        rows = rows_of(text[:_HEADER_LENGTH], delimiter, place, is_whole=False)
+        rows = split_rows(text[:_HEADER_LENGTH], delimiter, place, is_whole=False)
         for line, cells in islice(rows, _MAX_TITLE_ROWS):
             if Fields.among(names := _column_names(cells, delimiter), options).layouts:
                 return _Header(delimiter, line, names)
@@ -106,7 +109,7 @@ def _read_without_header(text: str, file: InputFile, options: ReadOptions) -> It
     from obbtool.io.formats.rows import from_cells
 
     delimiter = find_delimiter(text)
-    if not (rows := list(rows_of(text, delimiter, file.name))):
+    if not (rows := list(split_rows(text, delimiter, file.name))):
         return
     first = next((cells for _, cells in rows if not cells[0].startswith("#")), [])
     has_words = not all(is_number(cell.strip().replace(",", ".")) for cell in first if cell)
@@ -147,7 +150,7 @@ def _split_into_columns(
             return
         if not parser.has_points:
             parser.has_points = chunk.text.count(b".") > sum(map(_count_points_in_text, columns))
-        yield columns, Origins.counting(chunk.place, chunk.length, chunk.first)
+        yield columns, Origins.numbered(chunk.place, chunk.length, chunk.first)
 
 
 def _may_have_a_summary(column: Column) -> bool:
@@ -167,27 +170,27 @@ def _split_remainder(text: str, first: Chunk, header: _Header) -> tuple[list[Col
     last_line = text.rstrip("".join(DELIMITERS) + "\r\n").count("\n") + first.first
     file_name = first.place.removesuffix(", line")
     rows, lines = [], []
-    for line, cells in rows_of(text, delimiter, file_name, first_line=first.first):
+    for line, cells in split_rows(text, delimiter, file_name, first_line=first.first):
         if cells[-1].strip() == names[-1] and _column_names(cells, delimiter) == names:
             continue  # The header is repeated where files were concatenated.
         if _SUMMARY.fullmatch(cells[0].strip()) and header_line + 1 < line >= last_line:
             raise ObbError(
-                f"{first.place} {line}: this row of {quoted(cells[0])} is not a box. Remove it."
+                f"{first.place} {line}: this row of {quote(cells[0])} is not a box. Remove it."
             )
         if len(cells) < min_cells or any(cell.strip() for cell in cells[len(names) :]):
             remedy = (
                 "Add the cell that is missing, even if it is empty"
                 if len(cells) < min_cells
-                else f"Put quotes around any field that holds {quoted(delimiter)}"
+                else f"Put quotes around any field that holds {quote(delimiter)}"
             )
             raise ObbError(
-                f"{first.place} {line}: this row has {counted(len(cells), 'field')}, but the "
+                f"{first.place} {line}: this row has {plural(len(cells), 'field')}, but the "
                 f"header has {len(names)}. {remedy}."
             )
         rows.append(cells + [""] * (len(names) - len(cells)))
         lines.append(line)
-    columns = (Names.of([row[index] for row in rows]) for index in range(len(names)))
-    origins = Origins.within(first.place, lines)
+    columns = (Names.from_values([row[index] for row in rows]) for index in range(len(names)))
+    origins = Origins.from_numbers(first.place, lines)
     return [Coded(list(column.table), column.codes) for column in columns], origins
 
 
@@ -231,7 +234,7 @@ def _parse_role(role: str, cell: str, line: int, parser: NumberParser) -> Any:
         return _FLAGS.get(flag := cell.strip().lower(), parse_name(flag))
     name = _unescape(cell).strip()
     # An image may be named "1.0", so it is a float only in NumPy's notation, such as 1.000000e+00.
-    return parse_name(name) if role == "label" or "e+0" in name else index_or_name(name)
+    return parse_name(name) if role == "label" or "e+0" in name else parse_label(name)
 
 
 def _parse_extra(cell: str) -> Any:

@@ -14,10 +14,11 @@ from msgspec import UNSET
 from obbtool.core import progress
 from obbtool.core.box_column import BoxColumn
 from obbtool.core.boxes import QUAD, Boxes
+from obbtool.core.classes import parse_label
 from obbtool.core.detections import Detections
-from obbtool.core.errors import ObbError, option, quoted
-from obbtool.core.images import NO_IMAGE_FACTS, ImageTable
-from obbtool.core.names import Name, Names, index_or_name
+from obbtool.core.errors import ObbError, option, quote
+from obbtool.core.images import EMPTY_IMAGE_TABLE, ImageTable
+from obbtool.core.names import Name, Names
 from obbtool.io.files.columns import is_number
 from obbtool.io.files.source import InputFile
 from obbtool.io.formats.base import Batches, Format, batches
@@ -63,10 +64,10 @@ def _read(batches: Batches, options: ReadOptions) -> Iterator[Detections]:
         yield Detections(
             geometry=BoxColumn(Boxes(lines.numbers, QUAD)),
             images=lines.images,
-            labels=Names.of(labels)[lines.texts.codes],
+            labels=Names.from_values(labels)[lines.texts.codes],
             origins=lines.origins,
             difficulty=np.array(difficulty, object)[lines.texts.codes] if any(levels) else None,
-            image_table=ImageTable(fields=headers) if headers else NO_IMAGE_FACTS,
+            image_table=ImageTable(fields=headers) if headers else EMPTY_IMAGE_TABLE,
         )
 
 
@@ -87,7 +88,7 @@ def _read_labels(lines: ScannedLines, options: ReadOptions) -> tuple[list[Name],
     for text in lines.texts.table:
         if (parsed := _parse_label(str(text))) is None:
             raise ObbError(
-                f"{lines.origins.locate(lines.texts.first_row(text))}: {quoted(str(text).strip())} "
+                f"{lines.origins.locate(lines.texts.first_row(text))}: {quote(str(text).strip())} "
                 "after the first 8 numbers is not a class and a difficulty. The line should be "
                 f"'{_LAYOUT.pattern}'. Check whether a line break is missing, or describe the "
                 f"line with {options.spell('columns')}."
@@ -107,7 +108,7 @@ def _parse_label(text: str) -> tuple[Name, int] | None:
     if level not in range(10) or not label.isprintable() or _DIFFICULTY_THEN_COMMA.search(label):
         return None
     if label.isdigit():
-        return index_or_name(label), int(level)
+        return parse_label(label), int(level)
     if sum(map(is_number, words)) > 2:
         return None
     # A number is an extra column, such as a ninth coordinate or a score, except as in "Boeing 737".
@@ -122,7 +123,7 @@ def _check_last_line(lines: ScannedLines, file_index: int) -> None:
     rows, texts = np.flatnonzero(lines.file_indices == file_index), lines.texts
     if len(rows) > 1 and all(str(text).split()[-1].isdigit() for text in texts[rows[:-1]].used()):
         raise ObbError(
-            f"{lines.origins.locate(rows[-1])}: the file ends at {quoted(texts[int(rows[-1])])}, "
+            f"{lines.origins.locate(rows[-1])}: the file ends at {quote(texts[int(rows[-1])])}, "
             "with no difficulty or line break. If it is truncated, write it again. If it is not, "
             "add a line break."
         )

@@ -15,14 +15,14 @@ from msgspec import UNSET, Struct
 from obbtool.core.boxes import KINDS
 from obbtool.core.coordinates import CRS84, check_one_space, coordinate_systems, crs_key
 from obbtool.core.detections import Detections
-from obbtool.core.errors import ObbError, option, quoted
+from obbtool.core.errors import ObbError, option, quote
 from obbtool.core.images import CRS_KEY
 from obbtool.core.units import (
     TOO_SMALL_FOR_PIXELS,
     Unit,
-    fit_the_globe,
-    proved_unit,
+    infer_unit,
     sizes_in_degrees,
+    within_lon_lat_range,
 )
 from obbtool.io.files import json
 from obbtool.io.files.columns import Coded, as_coded
@@ -52,7 +52,7 @@ from obbtool.io.tables.features import (
     make_anticlockwise,
 )
 from obbtool.io.tables.field_names import Fields
-from obbtool.io.tables.keys import UNIT_KEY, stated_values
+from obbtool.io.tables.keys import UNIT_KEY, distinct_values_as
 
 _RECORD_SEPARATOR = b"\x1e"
 """Begins each value of a GeoJSON text sequence (RFC 8142)."""
@@ -92,7 +92,7 @@ def _read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     table = features_to_table(columns, file, options, rest)
     extras = table.extra_columns
     options_give_unit = boxes_are_in_properties(options) or options.crs or options.unit
-    file_gives_unit = CRS_KEY in extras or stated_values(extras.get(UNIT_KEY), Unit)
+    file_gives_unit = CRS_KEY in extras or distinct_values_as(extras.get(UNIT_KEY), Unit)
     if not (options_give_unit or file_gives_unit) and _could_be_degrees(table):
         systems = np.full(len(table), CRS84, object)
         table = replace(table, extra_columns={**extras, CRS_KEY: systems})
@@ -177,12 +177,14 @@ def _could_be_degrees(table: Detections) -> bool:
     The standard says that they are, but people also store pixels in GeoJSON. So every box must lie
     within the range of longitude and latitude, and the boxes must be too small to be pixels.
     """
-    if not len(table) or not fit_the_globe(table.geometry[:1].bounds()):  # A quick first test.
+    if not len(table) or not within_lon_lat_range(
+        table.geometry[:1].bounds()
+    ):  # A quick first test.
         return False
-    if not fit_the_globe(bounds := table.geometry.bounds()):
+    if not within_lon_lat_range(bounds := table.geometry.bounds()):
         return False
     centres, sizes = (bounds[:, :2] + bounds[:, 2:]) / 2, sizes_in_degrees(bounds)
-    if ((centres >= 0) & (centres <= 1)).all() and proved_unit(table.geometry).is_in_doubt:
+    if ((centres >= 0) & (centres <= 1)).all() and infer_unit(table.geometry).is_uncertain:
         return False  # They may be normalised.
     return bool(0 < sizes.max() < 1 or ((sizes > 0) & (sizes < TOO_SMALL_FOR_PIXELS)).any())
 
@@ -204,7 +206,7 @@ def _encode_sequence(separator: bytes, detections: Detections) -> Iterator[bytes
     if (crs := _crs_member(detections)) is not None and crs_key(crs) != crs_key(CRS84):
         raise ObbError(
             "a GeoJSON sequence is always in longitude and latitude, but these boxes are in "
-            f"{quoted(coordinate_systems(detections)[0])}. Pass {option('to_crs', 'EPSG:4326')}."
+            f"{quote(coordinate_systems(detections)[0])}. Pass {option('to_crs', 'EPSG:4326')}."
         )
     for batch in _feature_batches(detections):
         yield b"".join(separator + msgspec.json.encode(feature) + b"\n" for feature in batch)

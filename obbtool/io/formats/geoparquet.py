@@ -13,9 +13,9 @@ from obbtool.core.optional import require
 from obbtool.io.files.source import InputFile
 from obbtool.io.maps.systems import name_of
 from obbtool.io.options import ReadOptions
-from obbtool.io.tables.arrow import columns_in, table_of
+from obbtool.io.tables.arrow import from_arrow, to_arrow
 from obbtool.io.tables.features import Feature
-from obbtool.io.tables.layers import features_of, layer_format, layer_of
+from obbtool.io.tables.layers import layer_format, shapely_to_features, table_to_layer
 
 _MAX_FOOTER_BYTES = 4 << 20
 
@@ -59,7 +59,7 @@ def _read_features(file: InputFile, options: ReadOptions) -> list[Feature]:
             )
         geometries = shapely.from_wkb(table[name].to_numpy(zero_copy_only=False), "fix")
         bounds_columns = {path[0] for paths in column.covering.values() for path in paths.values()}
-        properties = columns_in(arrow, table.drop_columns([name, *bounds_columns]))
+        properties = from_arrow(arrow, table.drop_columns([name, *bounds_columns]))
     except (
         arrow.ArrowException,
         OSError,
@@ -71,15 +71,15 @@ def _read_features(file: InputFile, options: ReadOptions) -> list[Feature]:
         raise ObbError(
             f"{file.name}: this is not GeoParquet, or it is damaged or truncated. Write it again."
         ) from None
-    return features_of(properties, geometries, column.crs and name_of(column.crs))
+    return shapely_to_features(properties, geometries, column.crs and name_of(column.crs))
 
 
 def _encode(detections: Detections) -> Iterator[bytes]:
     arrow, parquet = _import_arrow()
-    shapely, layer = require("shapely", "GeoParquet"), layer_of(detections)
-    name, wkb = layer.spare_name("geometry"), shapely.to_wkb(layer.geometries)
+    shapely, layer = require("shapely", "GeoParquet"), table_to_layer(detections)
+    name, wkb = layer.unused_name("geometry"), shapely.to_wkb(layer.geometries)
     # The placeholder gives the table its rows even if there is no other column.
-    table = table_of(arrow, layer.columns | {name: [None] * len(wkb)})
+    table = to_arrow(arrow, layer.columns | {name: [None] * len(wkb)})
     table = table.set_column(len(layer.columns), name, arrow.array(wkb, arrow.binary()))
     crs = layer.crs and layer.crs.to_json_dict()
     column = {"encoding": "WKB", "geometry_types": ["Polygon"], "crs": crs}

@@ -20,14 +20,13 @@ import numpy as np
 from msgspec import UNSET
 
 from obbtool.core.arrays import Indices
-from obbtool.core.box_column import BoxColumn
+from obbtool.core.box_column import BoxColumn, too_many_self_crossing
 from obbtool.core.boxes import POLY, Boxes
-from obbtool.core.crossings import are_no_outlines
 from obbtool.core.detections import Detections
-from obbtool.core.errors import Locate, ObbError, quoted, warn
-from obbtool.core.images import bare_name, without_icdar_prefix
+from obbtool.core.errors import ObbError, RowLocator, quote, warn
+from obbtool.core.images import image_stem, without_icdar_prefix
 from obbtool.core.names import Name, Names, Origins
-from obbtool.core.polygons import padded, signed_areas
+from obbtool.core.polygons import pad_corners, signed_areas
 from obbtool.io.files.columns import Coded, Columns, columns_of, is_number
 from obbtool.io.files.source import InputFile
 from obbtool.io.formats.base import Batches, Format, batches
@@ -104,7 +103,7 @@ class _FileGroup:
     def __init__(self) -> None:
         self.texts: list[str] = []
         self.images: list[Names] = []
-        self.origins: list[Origins] = [Origins.within("", [])]
+        self.origins: list[Origins] = [Origins.from_numbers("", [])]
 
     def add(self, file: InputFile) -> None:
         count_before = len(self.texts)
@@ -145,12 +144,12 @@ def _read_group(group: _FileGroup, prefix: str, options: ReadOptions) -> Detecti
         ",".join(line.fields[count:]) + text[len(text.rstrip()) :].rstrip("\n")
         for line, count, text in zip(lines, counts, group.texts, strict=True)
     ]
-    by_width = records.number_lists(Coded.each(corners), "a shape", "numbers", origins)
+    by_width = records.parse_number_lists(Coded.each(corners), "a shape", "numbers", origins)
     polygons = [(rows, numbers) for rows, numbers in by_width if numbers.shape[1] not in (4, 8)]
-    parts = records.outlines(polygons, origins)
+    parts = records.build_polygons(polygons, origins)
     parts += [(rows, Boxes.by_width(n)) for rows, n in by_width if n.shape[1] in (4, 8)]
     if needs_proof:
-        _check_shapes(BoxColumn.of_parts(parts), only_numbers, locate, options)
+        _check_shapes(BoxColumn.from_parts(parts), only_numbers, locate, options)
         _check_is_not_dota(raw_tails, locate, options)
 
     columns: Columns = {}
@@ -166,7 +165,7 @@ def _read_group(group: _FileGroup, prefix: str, options: ReadOptions) -> Detecti
     for record, tail, count in zip(transcriptions, raw_tails, counts, strict=True):
         if count == 8 and tail != record.get("text") == tail.strip():
             record[UNTRIMMED_KEY] = tail
-    table = records.table_of(parts, columns | columns_of(transcriptions), origins)
+    table = records.build_table(parts, columns | columns_of(transcriptions), origins)
     return replace(table, images=Names.concatenate(group.images))
 
 
@@ -174,7 +173,11 @@ def _read_group(group: _FileGroup, prefix: str, options: ReadOptions) -> Detecti
 
 
 def _coordinate_counts(
-    lines: Sequence[_Line], locate: Locate, options: ReadOptions, is_truth: bool, is_poly_file: bool
+    lines: Sequence[_Line],
+    locate: RowLocator,
+    options: ReadOptions,
+    is_truth: bool,
+    is_poly_file: bool,
 ) -> list[int]:
     """How many of each line's numbers are coordinates."""
     has_text = any(line.ends_in_text or (is_truth and line.number_count % 2) for line in lines)
@@ -206,7 +209,7 @@ def _coordinate_counts(
     if 0 in counts:
         row = counts.index(0)
         raise ObbError(
-            f"{locate(row)}: {quoted(','.join(lines[row].fields))} should be {wanted} and optional "
+            f"{locate(row)}: {quote(','.join(lines[row].fields))} should be {wanted} and optional "
             "text, with commas between them. Correct it."
         )
     return counts
@@ -247,7 +250,7 @@ def _polygon_counts(lines: Sequence[_Line], limits: list[int]) -> list[int]:
 
 
 def _refuse_unclear_numbers(
-    lines: Sequence[_Line], is_truth: bool, locate: Locate, options: ReadOptions
+    lines: Sequence[_Line], is_truth: bool, locate: RowLocator, options: ReadOptions
 ) -> None:
     """Among polygons with text, refuse a number that could be a coordinate or part of the text."""
     for row, line in enumerate(lines):
@@ -282,7 +285,7 @@ def _resolve_ctw1500_offsets(numbers: list[float]) -> list[float]:
 # Reading: rows of other layouts that only look like scene text
 
 
-def _check_number_counts(lines: list[_Line], locate: Locate, options: ReadOptions) -> None:
+def _check_number_counts(lines: list[_Line], locate: RowLocator, options: ReadOptions) -> None:
     """A line of only numbers is scene text only if the count is even, or is eight and a score."""
     for row, line in enumerate(lines):
         count = line.number_count
@@ -296,10 +299,10 @@ def _check_number_counts(lines: list[_Line], locate: Locate, options: ReadOption
 
 
 def _check_shapes(
-    shapes: BoxColumn, only_numbers: bool, locate: Locate, options: ReadOptions
+    shapes: BoxColumn, only_numbers: bool, locate: RowLocator, options: ReadOptions
 ) -> None:
     """Refuse shapes that are not plausible outlines of text."""
-    if (only_numbers or POLY in shapes.kinds()) and are_no_outlines(shapes):
+    if (only_numbers or POLY in shapes.kinds()) and too_many_self_crossing(shapes):
         raise _not_scene_text(locate(0), "many of their outlines would cross themselves", options)
     last_corners = shapes.measure(lambda boxes: boxes.numbers[:, -2:])
     last_xs = last_corners[:, 0]
@@ -316,7 +319,7 @@ def _not_scene_text(place: str, cause: str, options: ReadOptions) -> ObbError:
     )
 
 
-def _check_is_not_dota(tails: list[str], locate: Locate, options: ReadOptions) -> None:
+def _check_is_not_dota(tails: list[str], locate: RowLocator, options: ReadOptions) -> None:
     if all(_DOTA_TAIL.fullmatch(tail[:99]) for tail in tails):
         raise ObbError(
             f"{locate(0)}: the corners may be followed by DOTA's class and difficulty. If so, pass "
@@ -329,13 +332,13 @@ def _check_is_not_dota(tails: list[str], locate: Locate, options: ReadOptions) -
 
 
 def _begin_with_scores(
-    tails: list[str], is_result: bool, locate: Locate, options: ReadOptions
+    tails: list[str], is_result: bool, locate: RowLocator, options: ReadOptions
 ) -> bool:
     """Whether every tail begins with a score.
 
     A transcription can be a number too, so at least one score must have a decimal point.
     """
-    score_field = options.told_fields.get("score")
+    score_field = options.named_fields.get("score")
     firsts = [tail.partition(",")[0].strip() for tail in tails]
     if score_field == "" or not any(firsts):
         return False
@@ -355,19 +358,19 @@ def _begin_with_scores(
     if score_field or 2 * decimal_count >= len(tails) or (is_result and all(are_numbers)):
         row = could_be_score.index(False) if False in could_be_score else 0
         raise ObbError(
-            f"{locate(row)}: {quoted(firsts[row])} may be a score or the start of the text. If "
+            f"{locate(row)}: {quote(firsts[row])} may be a score or the start of the text. If "
             f"every line has a score, pass {options.spell('fields', {'score': 'score'})}. If no "
             f"line has one, pass {options.spell('fields', {'score': ''})}."
         )
     return False
 
 
-def _check_transcriptions(tails: list[str], locate: Locate, options: ReadOptions) -> None:
+def _check_transcriptions(tails: list[str], locate: RowLocator, options: ReadOptions) -> None:
     """Refuse text that probably contains the next line's corners, or another column."""
     for row, tail in enumerate(tails):
         if len(tail) > 12 and not tail.endswith('"') and _RUN_OF_NUMBERS.search(tail):
             raise ObbError(
-                f"{locate(row)}: the text {quoted(tail)} contains a run of numbers. If a line "
+                f"{locate(row)}: the text {quote(tail)} contains a run of numbers. If a line "
                 "break is missing, add it. If this really is the text, put it in double quotes."
             )
     firsts = [tail.partition(",")[0] for tail in tails if "," in tail]
@@ -376,12 +379,12 @@ def _check_transcriptions(tails: list[str], locate: Locate, options: ReadOptions
     if all(map(is_number, firsts)) and (len(firsts) > 2 or "." in firsts[0]):
         raise ObbError(
             f"{locate(0)}: every transcription begins with a number and a comma, as in "
-            f"{quoted(tails[0])}. If that is an angle or a class, pass {options.spell('columns')}. "
+            f"{quote(tails[0])}. If that is an angle or a class, pass {options.spell('columns')}. "
             f"If it is text, pass {options.spell('box', 'quad')}."
         )
 
 
-def _parse_tails(tails: list[str], locate: Locate, options: ReadOptions) -> Iterator[Record]:
+def _parse_tails(tails: list[str], locate: RowLocator, options: ReadOptions) -> Iterator[Record]:
     """Yield each tail's text, script and difficulty, using the first layout that fits them all."""
     for layout in (*_SPECIAL_TAILS, _PLAIN_TAIL):
         matches = list(map(layout.fullmatch, tails))
@@ -390,8 +393,8 @@ def _parse_tails(tails: list[str], locate: Locate, options: ReadOptions) -> Iter
         if 2 * matches.count(None) <= len(tails) and not options.box:
             row = matches.index(None)
             raise ObbError(
-                f"{locate(row)}: {quoted(tails[row])} lacks the prefix that most lines have before "
-                f"their text, as in {quoted(next(filter(None, matches))[0])}. Add it. If the "
+                f"{locate(row)}: {quote(tails[row])} lacks the prefix that most lines have before "
+                f"their text, as in {quote(next(filter(None, matches))[0])}. Add it. If the "
                 f"prefix is part of their text, pass {options.spell('box', 'quad')}."
             )
     for match in filter(None, matches):
@@ -411,8 +414,8 @@ def _shapes_to_write(detections: Detections) -> BoxColumn:
     def convert(rows: Indices, boxes: Boxes) -> Boxes:
         corners = boxes.astype(np.float64).corners()
         if corners.shape[1] > 8:  # Ten numbers could be read back as a quad and some text.
-            return Boxes.by_width(padded(corners, max(12, corners.shape[1])))
-        corners = padded(corners, 8)
+            return Boxes.by_width(pad_corners(corners, max(12, corners.shape[1])))
+        corners = pad_corners(corners, 8)
         is_anticlockwise = signed_areas(corners)[:, None] < 0
         backwards = corners[:, [0, 1, 6, 7, 4, 5, 2, 3]]
         return Boxes.by_width(np.where(is_anticlockwise, backwards, corners))
@@ -422,7 +425,7 @@ def _shapes_to_write(detections: Detections) -> BoxColumn:
 
 def _split(detections: Detections) -> dict[str, Detections]:
     text_lines.require_names(detections, detections.images, "image", "ICDAR")
-    stems = text_lines.file_stems(detections, lambda name: without_icdar_prefix(bare_name(name)))
+    stems = text_lines.file_stems(detections, lambda name: without_icdar_prefix(image_stem(name)))
     if len(detections) and not _is_truth(detections):
         return text_lines.split_by_name(detections, stems, "res_{}.txt")
     given = detections.extra_columns.get("text", [UNSET] * len(detections))
@@ -452,7 +455,7 @@ def _encode(detections: Detections) -> Iterator[bytes]:
     has_scripts = all(script in _SCRIPTS.split("|") for script in scripts)
     for batch in batches(detections):
         lines = []
-        for record in export.batch(batch):
+        for record in export.to_records(batch):
             numbers = [*(record.get("quad") or record["poly"]), record.get("score")]
             fields = [_format_number(number) for number in numbers if number is not None]
             if (text := record.get("text")) not in (None, ""):

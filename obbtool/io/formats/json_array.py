@@ -15,9 +15,9 @@ from obbtool.io.tables import export
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     place = f"{file.name}, record"
-    name = file.image if options.files_are_images or options.has_other_inputs else None
+    name = file.image if options.files_are_images or file.has_other_inputs else None
     if found := objects_in_array(file.utf8(), numeric_fields(first_object(file), options)):
-        yield from_objects(found.columns, Origins.counting(place, found.rows), options, name)
+        yield from_objects(found.columns, Origins.numbered(place, found.rows), options, name)
         return
     values = document(file) if file.head else []
     are_rows = isinstance(values, list) and not any(isinstance(item, dict) for item in values[:1])
@@ -28,7 +28,7 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     if not isinstance(values, list) or (values and isinstance(values[0], int | float)):
         values = [values]
     if values:
-        yield from_json(values, values[0], Origins.counting(place, len(values)), options, image)
+        yield from_json(values, values[0], Origins.numbered(place, len(values)), options, image)
 
 
 FORMAT = record_format(

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from obbtool.core.boxes import KINDS
-from obbtool.core.detections import OWN_KEYS, Detections
-from obbtool.core.errors import ObbError, counted, quoted, warn
+from obbtool.core.detections import RESERVED_KEYS, Detections
+from obbtool.core.errors import ObbError, plural, quote, warn
 from obbtool.core.names import Name, Origins
 from obbtool.io.files.columns import Coded, Columns, columns_of
 from obbtool.io.files.json import (
@@ -26,7 +26,7 @@ from obbtool.io.formats.base import record_format
 from obbtool.io.options import ReadOptions
 from obbtool.io.tables import export, fields, records
 from obbtool.io.tables.field_names import Fields, absent_fields
-from obbtool.io.tables.keys import FACT_KEYS, IGNORED_KEY
+from obbtool.io.tables.keys import FACT_KEYS, IGNORED_FIELDS_KEY
 
 _GEOJSON_KEYS = {"features", "geometry", "coordinates"}
 
@@ -38,16 +38,16 @@ def recognises(file: InputFile) -> bool:
     keys = first_object(file).keys() if file.head.startswith(b"{") else KINDS
     return (
         not set(keys).isdisjoint(KINDS)
-        or set(keys) <= records.DECLARING_KEYS
+        or set(keys) <= records.IMAGE_ONLY_KEYS
         or (has_several_lines(file) and not ("type" in keys and _GEOJSON_KEYS & set(keys)))
     )
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     first, image = None, file.image if options.files_are_images else None
-    name = file.image if options.has_other_inputs else image
+    name = file.image if file.has_other_inputs else image
     for chunk in file.chunks():
-        if not (first_line := decode_lines(chunk.lines(most=1))):
+        if not (first_line := decode_lines(chunk.lines(limit=1))):
             continue
         first = first_line[0] if first is None else first
         found = None
@@ -55,7 +55,7 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
             numbers = numeric_fields(first_line[0], options)
             found = objects_in_lines(chunk.text, chunk.length, numbers)
         if found:
-            origins = Origins.counting(chunk.place, found.rows, chunk.first)
+            origins = Origins.numbered(chunk.place, found.rows, chunk.first)
             yield from_objects(found.columns, origins, options, name)
         else:
             lines = chunk.lines()
@@ -69,7 +69,7 @@ def encode(detections: Detections) -> Iterator[bytes]:
 
 def numeric_fields(first: Any, options: ReadOptions) -> tuple[str, ...]:
     """The fields to scan as numbers, if all objects are like the first."""
-    can_scan = isinstance(first, dict) and IGNORED_KEY not in first
+    can_scan = isinstance(first, dict) and IGNORED_FIELDS_KEY not in first
     return Fields.among(first, options).numeric if can_scan else ()
 
 
@@ -80,12 +80,14 @@ def from_objects(
 
     `image` names the image of an object that lists all of an image's boxes but not its name.
     """
-    if isinstance(ignored := columns.get(IGNORED_KEY), Coded):
+    if isinstance(ignored := columns.get(IGNORED_FIELDS_KEY), Coded):
         lists = (value for value in ignored.values if isinstance(value, list))
         names = (name for names in lists for name in names if isinstance(name, str))
         options = options.with_ignored_fields(names)
     options = _drop_absent_fields(columns, options)
-    return fields.table_of(Fields.among(columns, options), columns, origins, options, image)
+    return fields.from_named_columns(
+        Fields.among(columns, options), columns, origins, options, image
+    )
 
 
 def _drop_absent_fields(columns: Columns, options: ReadOptions) -> ReadOptions:
@@ -95,10 +97,10 @@ def _drop_absent_fields(columns: Columns, options: ReadOptions) -> ReadOptions:
     any extra key, the entry may be a misspelling of that key, so it stays and is refused later.
     """
     absent = {key: name for key, name in absent_fields(columns, options).items() if key in columns}
-    if not absent or not columns.keys() <= {*OWN_KEYS, *FACT_KEYS, "difficult"}:
+    if not absent or not columns.keys() <= {*RESERVED_KEYS, *FACT_KEYS, "difficult"}:
         return options
     for key, name in absent.items():
-        warn(f"these records have no field {quoted(name)}, so their own {quoted(key)} is read.")
+        warn(f"these records have no field {quote(name)}, so their own {quote(key)} is read.")
     return options.replace(
         fields=tuple(pair for pair in options.fields or () if pair[0] not in absent)
     )
@@ -130,7 +132,7 @@ def _from_rows(
     if (has_other_width := np.array([len(numbers) != len(first) for numbers in rows])).any():
         row = int(has_other_width.argmax())
         raise ObbError(
-            f"{origins.locate(row)}: this row has {counted(len(rows[row]), 'column')}, but the "
+            f"{origins.locate(row)}: this row has {plural(len(rows[row]), 'column')}, but the "
             f"first has {len(first)}. Give every row the same columns."
         )
     return bare.from_rows(records.stack_rows(rows), origins, options, image)

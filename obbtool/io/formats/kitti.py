@@ -9,20 +9,28 @@ from collections.abc import Iterator
 import numpy as np
 from msgspec import UNSET
 
-from obbtool.core.arrays import Flags, Floats, Indices, Values
+from obbtool.core.arrays import Floats, Indices, Mask, ObjectArray
 from obbtool.core.box_column import BoxColumn
-from obbtool.core.boxes import BOX3D, HBOX, Boxes, check_finite
-from obbtool.core.detections import Detections, as_objects, numbers_in
-from obbtool.core.errors import ObbError, warn, worded
+from obbtool.core.boxes import BOX3D, HBOX, Boxes
+from obbtool.core.classes import parse_label
+from obbtool.core.detections import Detections, as_objects, extra_as_numbers
+from obbtool.core.errors import ObbError, cli_or_python, warn
 from obbtool.core.images import ImageTable
-from obbtool.core.names import Names, Origins, index_or_name
+from obbtool.core.names import Names, Origins
+from obbtool.core.validation import check_finite
 from obbtool.io.files.columns import is_number
 from obbtool.io.files.source import InputFile
 from obbtool.io.formats.base import Batches, Format, batches
 from obbtool.io.options import ReadOptions
 from obbtool.io.tables import text_lines
 from obbtool.io.tables.export import warn_of_lost_columns
-from obbtool.io.tables.keys import DONT_CARE, IMAGE_BOX, NO_ANGLE, NO_PLACE, NO_SIZE
+from obbtool.io.tables.keys import (
+    IMAGE_BOX_KEY,
+    KITTI_DONT_CARE,
+    UNKNOWN_ANGLE,
+    UNKNOWN_POSITION,
+    UNKNOWN_SIZE,
+)
 from obbtool.io.tables.text_lines import LineLayout
 
 _PATTERN = "type truncation occlusion alpha left top right bottom h w l x y z ry"
@@ -62,7 +70,7 @@ def _read(batches: Batches, options: ReadOptions) -> Iterator[Detections]:
             file.is_read_whole = bool(is_2d)
     else:
         boxes = Boxes(_camera_to_box3d(numbers[:, _BOX3D_COLUMNS], is_dont_care), BOX3D)
-        extras[IMAGE_BOX] = as_objects(numbers[:, _IMAGE_BOX_COLUMNS])
+        extras[IMAGE_BOX_KEY] = as_objects(numbers[:, _IMAGE_BOX_COLUMNS])
     difficulty = np.array([UNSET, True])[is_dont_care.astype(int)] if is_dont_care.any() else None
     yield Detections(
         geometry=BoxColumn(boxes),
@@ -95,19 +103,21 @@ def _scan(batches: Batches) -> tuple[Floats, Names, Names, Origins, list[InputFi
     labels = Names.concatenate([lines.texts for lines in scans])
     return (
         np.concatenate([lines.numbers.reshape(-1, layout.number_count) for lines in scans]),
-        labels.renamed(lambda name: index_or_name(str(name))),
+        labels.rename(lambda name: parse_label(str(name))),
         Names.concatenate([lines.images for lines in scans]),
         Origins.concatenate([lines.origins for lines in scans]),
         all_files,
     )
 
 
-def _are_dont_care(labels: Names) -> Flags:
-    by_class = np.array([str(name).lower() == DONT_CARE.lower() for name in labels.table], bool)
+def _are_dont_care(labels: Names) -> Mask:
+    by_class = np.array(
+        [str(name).lower() == KITTI_DONT_CARE.lower() for name in labels.table], bool
+    )
     return by_class[labels.codes]
 
 
-def _extra_columns(numbers: Floats, has_scores: bool) -> dict[str, Values]:
+def _extra_columns(numbers: Floats, has_scores: bool) -> dict[str, ObjectArray]:
     """Truncation, occlusion and alpha. Results usually fill the first two with -1, for unknown."""
     columns = {"truncation": numbers[:, 0], "occlusion": numbers[:, 1], "alpha": numbers[:, 2]}
     if has_scores:
@@ -120,12 +130,14 @@ def _extra_columns(numbers: Floats, has_scores: bool) -> dict[str, Values]:
     return extras
 
 
-def _camera_to_box3d(numbers: Floats, is_dont_care: Flags) -> Floats:
+def _camera_to_box3d(numbers: Floats, is_dont_care: Mask) -> Floats:
     """Convert h, w, l, x, y, z, ry to box3d. An unknown size or angle becomes 0."""
-    numbers = np.where(is_dont_care[:, None], [0, 0, 0, *[NO_PLACE] * 3, NO_ANGLE], numbers)
-    height, width, length = np.where(numbers[:, :3] == NO_SIZE, 0, numbers[:, :3]).T
+    numbers = np.where(
+        is_dont_care[:, None], [0, 0, 0, *[UNKNOWN_POSITION] * 3, UNKNOWN_ANGLE], numbers
+    )
+    height, width, length = np.where(numbers[:, :3] == UNKNOWN_SIZE, 0, numbers[:, :3]).T
     x, y, z, ry = numbers[:, 3:].T
-    yaw = np.where(ry == NO_ANGLE, 0, 0 - ry)
+    yaw = np.where(ry == UNKNOWN_ANGLE, 0, 0 - ry)
     return np.column_stack([x, z, height / 2 - y, length, width, height, yaw])
 
 
@@ -137,16 +149,16 @@ def _box3d_to_camera(boxes: Floats) -> Floats:
     x, forward, up, length, width, height, yaw = boxes.T
     y = (height / 2 - up).round(12)  # Removes the rounding error from computing `up` when reading.
     numbers = np.column_stack([height, width, length, x, y, forward, 0 - yaw])
-    numbers[(y == NO_PLACE) & (height == 0), 0] = NO_SIZE
-    has_no_position = (x == NO_PLACE) & (length == 0)
-    numbers[np.ix_(has_no_position, [1, 2, 6])] = NO_SIZE, NO_SIZE, NO_ANGLE
+    numbers[(y == UNKNOWN_POSITION) & (height == 0), 0] = UNKNOWN_SIZE
+    has_no_position = (x == UNKNOWN_POSITION) & (length == 0)
+    numbers[np.ix_(has_no_position, [1, 2, 6])] = UNKNOWN_SIZE, UNKNOWN_SIZE, UNKNOWN_ANGLE
     return numbers
 
 
 def _shapes_to_write(detections: Detections) -> BoxColumn:
     def convert(rows: Indices, boxes: Boxes) -> Boxes:
         if boxes.kind not in (BOX3D, HBOX) and len(rows):
-            remedy = worded(
+            remedy = cli_or_python(
                 command_line="convert --to-box hbox", python='obbtool.convert(..., "hbox")'
             )
             raise ObbError(
@@ -174,15 +186,17 @@ def _split(detections: Detections) -> dict[str, Detections]:
 def _encode(detections: Detections) -> Iterator[bytes]:
     unknown = 0 if detections.scores is None else -1
     for batch in batches(detections):
-        truncations = numbers_in(batch, "truncation", unknown).tolist()
-        occlusions = numbers_in(batch, "occlusion", unknown).tolist()
-        alphas = numbers_in(batch, "alpha", NO_ANGLE)
+        truncations = extra_as_numbers(batch, "truncation", unknown).tolist()
+        occlusions = extra_as_numbers(batch, "occlusion", unknown).tolist()
+        alphas = extra_as_numbers(batch, "alpha", UNKNOWN_ANGLE)
         if batch.geometry.is_3d:
-            image_boxes = numbers_in(batch, IMAGE_BOX, [NO_SIZE] * 4)
+            image_boxes = extra_as_numbers(batch, IMAGE_BOX_KEY, [UNKNOWN_SIZE] * 4)
             boxes_3d = _box3d_to_camera(batch.boxes)
         else:
             image_boxes = batch.boxes
-            boxes_3d = np.tile([*[NO_SIZE] * 3, *[NO_PLACE] * 3, NO_ANGLE], (len(batch), 1))
+            boxes_3d = np.tile(
+                [*[UNKNOWN_SIZE] * 3, *[UNKNOWN_POSITION] * 3, UNKNOWN_ANGLE], (len(batch), 1)
+            )
         scores = [] if batch.scores is None else [batch.scores]
         rest = text_lines.format_rows(np.column_stack([alphas, image_boxes, boxes_3d, *scores]))
         # The official evaluator reads the occlusion as an integer.
@@ -191,14 +205,18 @@ def _encode(detections: Detections) -> Iterator[bytes]:
 
 
 def _warn_of_losses(detections: Detections) -> None:
-    kept = ["image", "score", "truncation", "occlusion", "alpha", IMAGE_BOX]
+    kept = ["image", "score", "truncation", "occlusion", "alpha", IMAGE_BOX_KEY]
     if not (detections.difficult & ~_are_dont_care(detections.labels)).any():
         kept.append("difficult")
     warn_of_lost_columns(detections, "KITTI", kept)
-    if len(detections) and detections.geometry.is_3d and IMAGE_BOX not in detections.extra_columns:
+    if (
+        len(detections)
+        and detections.geometry.is_3d
+        and IMAGE_BOX_KEY not in detections.extra_columns
+    ):
         warn(
             "these 3D boxes have no 2D box in the camera image, so KITTI's evaluator will ignore "
-            f'them. Give each an "{IMAGE_BOX}": left, top, right, bottom.'
+            f'them. Give each an "{IMAGE_BOX_KEY}": left, top, right, bottom.'
         )
 
 

@@ -11,7 +11,7 @@ from msgspec import Struct
 from obbtool.core.affine import Affine
 from obbtool.core.box_column import BoxColumn
 from obbtool.core.boxes import HBOX, KINDS
-from obbtool.core.coordinates import PixelRule, is_on_a_map
+from obbtool.core.coordinates import NeedsPixels, is_on_a_map
 from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, option, warn
 from obbtool.core.names import Names
@@ -89,7 +89,7 @@ def _shapes_to_write(detections: Detections) -> BoxColumn:
             f"LabelMe needs pixels, but these boxes are on a map. Pass {option('to_crs', 'pixel')} "
             f"and {option('images')}."
         )
-    PixelRule("LabelMe").check(detections)
+    NeedsPixels("LabelMe").check(detections)
     image_table, images = detections.image_table, detections.images
     shapes = detections.geometry.map(
         lambda _, boxes: boxes if boxes.kind is HBOX else boxes.as_corners()
@@ -97,8 +97,8 @@ def _shapes_to_write(detections: Detections) -> BoxColumn:
     if not image_table.labelled_sizes:
         return shapes
     warn_of_other_sizes(image_table)
-    scales = np.array([image_table.to_picture(name) for name in images.table])[images.codes]
-    return shapes.transformed(Affine(xx=scales[:, 0], yy=scales[:, 1]))
+    scales = np.array([image_table.scale_to_file(name) for name in images.table])[images.codes]
+    return shapes.transform(Affine(xx=scales[:, 0], yy=scales[:, 1]))
 
 
 def _split(detections: Detections) -> dict[str, Detections]:
@@ -124,7 +124,7 @@ def _encode(detections: Detections) -> Iterator[bytes]:
     content: dict[str, Any] = {
         "version": "5.0.1",
         "flags": {},
-        "shapes": list(map(_as_shape, export.batch(detections))),
+        "shapes": list(map(_as_shape, export.to_records(detections))),
         "imagePath": known.files.get(image, f"{image}.png"),
         "imageData": None,
         "imageHeight": height,

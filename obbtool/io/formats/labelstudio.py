@@ -14,8 +14,8 @@ from msgspec import Struct
 
 from obbtool.core.boxes import KINDS
 from obbtool.core.detections import Detections
-from obbtool.core.errors import ObbError, counted, listed, warn
-from obbtool.core.images import bare_name, is_a_picture
+from obbtool.core.errors import ObbError, plural, quote_list, warn
+from obbtool.core.images import has_image_suffix, image_stem
 from obbtool.core.names import Name
 from obbtool.io.files.json import beyond, document, first_object, typed
 from obbtool.io.files.source import InputFile
@@ -121,7 +121,7 @@ def _read_tasks(file: InputFile) -> list[tuple[dict[str, Any], list[_Region]]]:
         by_task = [[p for p in task.predictions if isinstance(p, _Annotation)] for task in tasks]
     by_task = [[v for v in versions if v.ground_truth] or versions for versions in by_task]
     if count := sum(len(versions) > 1 for versions in by_task):
-        warn(f"{file.name}: the last of several versions is read for {counted(count, 'task')}.")
+        warn(f"{file.name}: the last of several versions is read for {plural(count, 'task')}.")
     return [
         (task.data, _regions(versions[-1], are_predictions) if versions else [])
         for task, versions in zip(tasks, by_task, strict=True)
@@ -185,11 +185,11 @@ def _image_fields(
         values = value if isinstance(value, list) else [value]
         if paths := [_url_to_path(url) for url in values if isinstance(url, str)]:
             fields[key] = paths
-    if (chosen := options.told_fields.get("image")) in fields:
+    if (chosen := options.named_fields.get("image")) in fields:
         return {chosen: fields[chosen]}
     if chosen or not fields:
-        raise ObbError(f"{place}: this task names no image. Its fields are {listed(data)}.")
-    images = {key: paths for key, paths in fields.items() if is_a_picture(paths[0])}
+        raise ObbError(f"{place}: this task names no image. Its fields are {quote_list(data)}.")
+    images = {key: paths for key, paths in fields.items() if has_image_suffix(paths[0])}
     first = next(iter(images or fields))
     # One image may be there twice, as a URL and as a name.
     if len({_name_before_upload(path) for paths in images.values() for path in paths}) <= 1:
@@ -209,8 +209,8 @@ def _regions_by_path(
         index = 0 if len(paths) == 1 else region.get("item_index")
         if not isinstance(index, int) or not 0 <= index < len(paths):
             raise ObbError(
-                f"{place}: this task has the images {listed(fields)}, and a region does not say "
-                "which one it is on. If all regions are on one image, name it, as in "
+                f"{place}: this task has the images {quote_list(fields)}, and a region does not "
+                "say which one it is on. If all regions are on one image, name it, as in "
                 f"{options.spell('fields', {'image': next(iter(fields))})}. Otherwise export the "
                 "project as JSON, and give each Image tag the name of its data field."
             )
@@ -231,7 +231,7 @@ def _declaration(path: str, regions: list[_Region]) -> tuple[str, Any, Any, str]
 
 def _name_before_upload(path: str) -> str:
     """An image's name without the random prefix that Label Studio adds to an uploaded file."""
-    return re.sub(r"^[0-9a-f]{8}-", "", bare_name(path))
+    return re.sub(r"^[0-9a-f]{8}-", "", image_stem(path))
 
 
 # The box of each region

@@ -10,9 +10,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from obbtool.core.class_table import ClassTable, Numbering
+from obbtool.core.classes import ClassTable, Numbering
 from obbtool.core.detections import Detections
-from obbtool.core.errors import ObbError, counted
+from obbtool.core.errors import ObbError, plural
 from obbtool.io.files.json import document, first_object, typed
 from obbtool.io.files.source import InputFile
 from obbtool.io.formats.base import Format
@@ -43,7 +43,7 @@ def _read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     for number, (box, score, label) in enumerate(rows, 1):
         if len(box) not in (7, 9):
             raise ObbError(
-                f"{builder.place(number)}: this box has {counted(len(box), 'number')}, but needs "
+                f"{builder.place(number)}: this box has {plural(len(box), 'number')}, but needs "
                 "seven, or nine with a velocity."
             )
         record: Record = {"image": image, "label": label, "score": score}

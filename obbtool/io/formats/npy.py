@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 
 from obbtool.core.arrays import Floats
 from obbtool.core.box_column import BoxColumn
-from obbtool.core.boxes import BOX3D, Boxes, as_floats, default_kind, flat_corners, has_corner_axis
+from obbtool.core.boxes import BOX3D, Boxes, default_kind
 from obbtool.core.detections import Detections
-from obbtool.core.errors import ObbError, listed, option, warn, worded
+from obbtool.core.errors import ObbError, cli_or_python, option, quote_list, warn
 from obbtool.core.names import Names, Origins
+from obbtool.core.validation import as_floats, flatten_corners, has_corner_axis
 from obbtool.io import arrays
 from obbtool.io.files.source import InputFile
 from obbtool.io.formats.base import Format
@@ -23,17 +24,17 @@ from obbtool.io.tables.export import warn_of_lost_columns
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     array = as_floats(arrays.parse_numbers(file), file.name)
     if array.ndim == 3 and has_corner_axis(array):
-        array = flat_corners(array)[0]
+        array = flatten_corners(array)[0]
         options = bare.options_for_corners(options, array.shape[1])
     if array.ndim not in (1, 2):
-        batch = worded(command_line="nms --scores FILE", python="obbtool.multiclass_nms")
+        batch = cli_or_python(command_line="nms --scores FILE", python="obbtool.multiclass_nms")
         raise ObbError(
             f"{file.name}: the array has shape {array.shape}. Reshape it to one row for each box. "
             f"For a batch of boxes, use `{batch}`. For a detector's raw output, use `decode`."
         )
     if len(array):
         rows = np.atleast_2d(array)
-        origins = Origins.counting(f"{file.name}, row", len(rows))
+        origins = Origins.numbered(f"{file.name}, row", len(rows))
         image = file.image if options.files_are_images else None
         yield bare.from_rows(rows, origins, options, image)
 
@@ -73,7 +74,7 @@ def warn_of_losses(detections: Detections) -> None:
     if len(detections.geometry.by_kind()) > 1:
         warn("NPY holds one kind of box, so all were written as corners.")
     if "label" in names and not _is_numbered(detections.labels):
-        table = listed(detections.labels.table, 100)
+        table = quote_list(detections.labels.table, 100)
         warn(f"NPY cannot hold class names, so they are numbered from 0: {table}.")
     is_default = bare.DEFAULT_KINDS.get(width + len(names) - 1) is default_kind(width)
     needed = [option("box", BOX3D.name)] if detections.geometry.is_3d else []

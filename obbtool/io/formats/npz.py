@@ -13,23 +13,14 @@ from numpy.typing import NDArray
 from obbtool.core import progress
 from obbtool.core.arrays import Floats, to_compute_type
 from obbtool.core.box_column import BoxColumn
-from obbtool.core.boxes import (
-    BOX3D,
-    KINDS,
-    POLY,
-    RBOX,
-    Boxes,
-    BoxKind,
-    check_scores,
-    default_kind,
-    flat_corners,
-)
-from obbtool.core.class_table import ClassTable, Numbering
+from obbtool.core.boxes import BOX3D, KINDS, POLY, RBOX, Boxes, BoxKind, default_kind
+from obbtool.core.classes import ClassTable, Numbering, parse_label
 from obbtool.core.detections import Detections
-from obbtool.core.errors import ObbError, counted, located, option, warn
+from obbtool.core.errors import ObbError, option, plural, prefix_errors, warn
 from obbtool.core.images import NAME_KEYS, ImageTable, as_size
-from obbtool.core.names import Name, Names, Origins, index_or_name
+from obbtool.core.names import Name, Names, Origins
 from obbtool.core.units import Unit
+from obbtool.core.validation import check_scores, flatten_corners
 from obbtool.io import arrays
 from obbtool.io.files.columns import as_values, columns_of
 from obbtool.io.files.source import InputFile
@@ -38,7 +29,7 @@ from obbtool.io.options import ReadOptions
 from obbtool.io.tables import export, records
 from obbtool.io.tables.field_names import Fields
 from obbtool.io.tables.keys import FACT_KEYS
-from obbtool.io.tables.leftovers import with_unread
+from obbtool.io.tables.leftovers import with_unread_fields
 from obbtool.io.tables.undecided import with_undecided_roles
 from obbtool.ops.nms.scored_boxes import ScoredBoxes
 from obbtool.ops.rounding import as_type
@@ -59,13 +50,13 @@ _WRITTEN_ARRAYS = (
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    if options.scores is None:
+    if options.class_scores.path is None:
         archive = arrays.read_archive(file)
     else:
-        archive = arrays.from_files(boxes=file, scores=InputFile(options.scores))
+        archive = arrays.from_files(boxes=file, scores=InputFile(options.class_scores.path))
     archive = _with_standard_names(archive, options)
     given = to_compute_type(archive.numbers("boxes"))
-    boxes, kind = flat_corners(given)
+    boxes, kind = flatten_corners(given)
     if options.box and boxes.ndim:
         kind = KINDS[options.box]
     elif boxes.shape[-1:] == BOX3D.widths and "kind" in archive:
@@ -102,25 +93,25 @@ def _read_class_scores(
     file.is_read_whole = False
     archive.warn_of_others(["boxes", "scores", "rois_num", "images"], _STANDARD_ARRAYS)
     if options.precision:  # Before the threshold, as for any other input.
-        with located(archive.place):
+        with prefix_errors(archive.place):
             scores = to_compute_type(as_type(scores, options.precision))
     rois_num = archive.numbers("rois_num") if "rois_num" in archive else None
-    with located(archive.place):
+    with prefix_errors(archive.place):
         batch = ScoredBoxes.of(boxes, scores, rois_num, kind)
-        found = batch.candidates(options.score_floor, options.background)
-    classes = counted(batch.classes, "class")
+        found = batch.candidates(options.class_scores.floor, options.class_scores.background)
+    classes = plural(batch.classes, "class")
     if not batch.is_shared and rois_num is None:
         progress.note(f"{archive.place}: taken as one image, with a box for each of {classes}.")
-    if options.background >= batch.classes:
+    if options.class_scores.background >= batch.classes:
         warn(
-            f"{archive.place}: the background class is {options.background}, but there are only "
-            f"{classes}, counted from 0."
+            f"{archive.place}: the background class is {options.class_scores.background}, but "
+            f"there are only {classes}, counted from 0."
         )
     return Detections(
         geometry=BoxColumn(batch.flat_boxes[found.index]),
         images=_image_names(archive, len(batch.sizes), file, options)[found.images],
         labels=Names(found.labels, tuple(range(batch.classes))),
-        origins=Origins.within(f"{file.name}, box", found.index + 1),
+        origins=Origins.from_numbers(f"{file.name}, box", found.index + 1),
         scores=found.scores,
         class_table=ClassTable(numbering=Numbering.INDEX),
         unit=Unit.UNSTATED,
@@ -130,7 +121,7 @@ def _read_class_scores(
 def _image_names(
     archive: arrays.Arrays, count: int, file: InputFile, options: ReadOptions
 ) -> Names:
-    needs_a_stem = options.files_are_images or (options.has_other_inputs and count > 1)
+    needs_a_stem = options.files_are_images or (file.has_other_inputs and count > 1)
     return archive.image_names(count, file.stem if needs_a_stem else None)
 
 
@@ -165,7 +156,7 @@ def _with_unused_arrays(
     """Note the unused arrays, since one may hold the boxes' angles, corners, images or classes."""
     others = [name for name in archive.loaders if name not in _WRITTEN_ARRAYS]
     file.is_read_whole = not others
-    used = {*_WRITTEN_ARRAYS, *options.ignored_fields, *options.told_fields.values()}
+    used = {*_WRITTEN_ARRAYS, *options.ignored_fields, *options.named_fields.values()}
     archive.warn_of_others(used, _STANDARD_ARRAYS)
     unread: dict[str, Floats] = {}
     columns: dict[str, NDArray[Any]] = {}
@@ -175,7 +166,7 @@ def _with_unused_arrays(
                 unread |= {name: array.astype(np.float64)} if array.dtype.kind in "fiu" else {}
                 columns |= {name: array.astype(object)} if array.ndim == 1 else {}
     checked = with_undecided_roles(replace(table, extra_columns=columns), options, False)
-    return with_unread(replace(table, undecided=checked.undecided), unread)
+    return with_unread_fields(replace(table, undecided=checked.undecided), unread)
 
 
 def _read_one_score_per_box(
@@ -195,9 +186,9 @@ def _read_one_score_per_box(
     def column(name: str) -> Names:
         if name not in archive:
             return Names.repeated(None, scores.size)
-        names = Names.of(archive.names(name, scores.size, "box"))
-        return names.renamed(
-            lambda n: index_or_name(n) if n and isinstance(n, str) else None if n == "" else n
+        names = Names.from_values(archive.names(name, scores.size, "box"))
+        return names.rename(
+            lambda n: parse_label(n) if n and isinstance(n, str) else None if n == "" else n
         )
 
     if scores.ndim == 1:
@@ -205,7 +196,7 @@ def _read_one_score_per_box(
     else:
         names = _image_names(archive, len(scores), file, options)
         images = names[np.repeat(np.arange(len(scores)), scores.shape[1])]
-    origins, flat = Origins.counting(f"{file.name}, box", scores.size), scores.ravel()
+    origins, flat = Origins.numbered(f"{file.name}, box", scores.size), scores.ravel()
     check_scores(np.where(np.isnan(flat), 0, flat), origins.locate)
     return Detections(
         geometry=_geometry(boxes.reshape(scores.size, boxes.shape[-1]), kind, archive),
@@ -224,7 +215,7 @@ def _geometry(numbers: Floats, kind: BoxKind | None, archive: arrays.Arrays) -> 
             width = numbers.shape[1]
             remedy = f" For 3D boxes, pass {option('box', 'box3d')}." if width == 7 else ""
             raise ObbError(
-                f"{archive.place}: no kind of box has {counted(width, 'number')}.{remedy}"
+                f"{archive.place}: no kind of box has {plural(width, 'number')}.{remedy}"
             )
         return BoxColumn(Boxes(numbers, kind))
     widths, parts = archive.numbers("widths"), []
@@ -237,7 +228,7 @@ def _geometry(numbers: Floats, kind: BoxKind | None, archive: arrays.Arrays) -> 
             raise bad_widths
         rows = np.flatnonzero(widths == width)
         parts.append((rows, Boxes(numbers[rows, :width], kind)))
-    return BoxColumn.of_parts(parts) if parts else BoxColumn(Boxes(np.empty((0, 5)), RBOX))
+    return BoxColumn.from_parts(parts) if parts else BoxColumn(Boxes(np.empty((0, 5)), RBOX))
 
 
 def _boxes_and_widths(geometry: BoxColumn) -> dict[str, NDArray[Any]]:
@@ -260,7 +251,7 @@ def _with_extras(table: Detections, archive: arrays.Arrays) -> Detections:
     """Restore what `encode` stores beyond the boxes: images without boxes, and extra keys."""
     if "empty_images" in archive:
         empty = archive.names("empty_images", None, "")
-        table = replace(table, images=table.images.listing([*table.images.table, *empty]))
+        table = replace(table, images=table.images.with_names_first([*table.images.table, *empty]))
         if "empty_image_sizes" in archive:
             sizes = zip(
                 empty, np.atleast_2d(archive.numbers("empty_image_sizes")).tolist(), strict=False
@@ -270,7 +261,7 @@ def _with_extras(table: Detections, archive: arrays.Arrays) -> Detections:
         facts = table.image_table.replace(lists_empty_images=True)
         if "empty_image_keys" in archive:
             keys = _decode_objects(archive, "empty_image_keys", len(empty), "empty image")
-            facts = facts.absorbing(Names.of(empty), keys)[0]
+            facts = facts.take_from_columns(Names.from_values(empty), keys)[0]
         table = replace(table, image_table=facts)
     if "extras" in archive:
         table = records.with_extra_columns(

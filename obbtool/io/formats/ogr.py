@@ -13,16 +13,16 @@ from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from obbtool.core.detections import Detections
-from obbtool.core.errors import ObbError, listed, quoted, warn
+from obbtool.core.errors import ObbError, quote, quote_list, warn
 from obbtool.core.optional import require
 from obbtool.io.files.guard import note_input
 from obbtool.io.files.source import InputFile
 from obbtool.io.formats.base import Format
 from obbtool.io.maps.systems import name_of
 from obbtool.io.options import ReadOptions
-from obbtool.io.tables.arrow import as_json, columns_in, table_of
+from obbtool.io.tables.arrow import as_json, from_arrow, to_arrow
 from obbtool.io.tables.features import SHAPEFILE_KEYS, Feature
-from obbtool.io.tables.layers import Layer, features_of, layer_format, layer_of
+from obbtool.io.tables.layers import Layer, layer_format, shapely_to_features, table_to_layer
 
 
 class _Driver(NamedTuple):
@@ -113,11 +113,13 @@ def _read_features(driver: _Driver, file: InputFile, options: ReadOptions) -> li
                 raise OSError("it is truncated")
         elif (count := pyogrio.read_info(path, layer=layer)["features"]) > len(geometries):
             raise OSError(f"it ends after {len(geometries):,} of {count:,} features")
-        properties = columns_in(arrow, table)
+        properties = from_arrow(arrow, table)
     if driver is _SHAPEFILE and not table.num_columns:
         warn(f"{file.name}: it has no fields. If it should, put its .dbf file beside it.")
     has_crs = metadata["crs"] and "Undefined" not in metadata["crs"][:40]
-    return features_of(properties, geometries, name_of(metadata["crs"]) if has_crs else None)
+    return shapely_to_features(
+        properties, geometries, name_of(metadata["crs"]) if has_crs else None
+    )
 
 
 @contextmanager
@@ -157,9 +159,9 @@ def _choose_layer(layers: dict[str, str | None], file: InputFile, options: ReadO
         raise ObbError(
             f"{file.name}: it has no layer with geometries. Export the boxes as polygons."
         )
-    missing = "" if options.layer is None else f"no layer {quoted(options.layer)}, only "
+    missing = "" if options.layer is None else f"no layer {quote(options.layer)}, only "
     raise ObbError(
-        f"{file.name}: it has {missing}the layers {listed(spatial, 20)}. Choose one, as in "
+        f"{file.name}: it has {missing}the layers {quote_list(spatial, 20)}. Choose one, as in "
         f"{options.spell('layer', spatial[0])}."
     )
 
@@ -191,10 +193,10 @@ def _encode_files(driver: _Driver, detections: Detections, target: Path) -> dict
     with _gdal(driver, target, error_template) as pyogrio, TemporaryDirectory() as folder:
         if driver is _GEOPACKAGE:
             _refuse_to_lose_layers(pyogrio, target)
-        layer = layer_of(detections)
-        geometry_name = layer.spare_name("geom")
+        layer = table_to_layer(detections)
+        geometry_name = layer.unused_name("geom")
         layer_options = {
-            _GEOPACKAGE: {"FID": layer.spare_name("fid"), "GEOMETRY_NAME": geometry_name},
+            _GEOPACKAGE: {"FID": layer.unused_name("fid"), "GEOMETRY_NAME": geometry_name},
             _FLATGEOBUF: {"SPATIAL_INDEX": "NO"},  # An index would reorder the boxes.
             _SHAPEFILE: {"ENCODING": "UTF-8"},
         }
@@ -227,7 +229,7 @@ def _as_arrow_table(driver: _Driver, layer: Layer, geometry_name: str) -> Any:
     # GDAL would truncate these names too, but with a warning.
     short_names = SHAPEFILE_KEYS if driver is _SHAPEFILE else {}
     fields = {short_names.get(key, key): column for key, column in layer.columns.items()}
-    table = table_of(arrow, fields, lambda v: v if isinstance(v, str) else as_json(v))
+    table = to_arrow(arrow, fields, lambda v: v if isinstance(v, str) else as_json(v))
     columns = dict(zip(table.column_names, table.columns, strict=True))
     columns[geometry_name] = arrow.array(shapely.to_wkb(layer.geometries), arrow.binary())
     return arrow.table(columns)
@@ -262,8 +264,8 @@ def _refuse_to_lose_layers(pyogrio: Any, target: Path) -> None:
         names = pyogrio.list_layers(path)[:, 0].tolist()
     if len(names) > 1:
         raise ObbError(
-            f"{target} has the layers {listed(names)}, and writing would replace them all. Choose "
-            "another name."
+            f"{target} has the layers {quote_list(names)}, and writing would replace them all. "
+            "Choose another name."
         )
 
 

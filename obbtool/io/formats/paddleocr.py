@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import Struct
 
 from obbtool.core.detections import Detections
-from obbtool.core.errors import ObbError, quoted
+from obbtool.core.errors import ObbError, quote
 from obbtool.io.files.json import beyond, decode_lines, document, first_object, typed
 from obbtool.io.files.source import InputFile, Lines
 from obbtool.io.formats.base import Format
@@ -72,7 +72,7 @@ def _parse_lines(lines: Lines) -> Iterator[tuple[int, str, list[object]]]:
     for row, line in enumerate(lines.text):
         if not (separator := _SEPARATOR.search(line)):
             raise ObbError(
-                f"{lines.origins.locate(row)}: {quoted(line.strip())} should be an image's path, "
+                f"{lines.origins.locate(row)}: {quote(line.strip())} should be an image's path, "
                 "a tab and a JSON list. Correct it."
             )
         paths.append(line[: separator.start()].strip())

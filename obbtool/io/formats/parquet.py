@@ -13,10 +13,10 @@ from obbtool.core.optional import require
 from obbtool.io.files.source import InputFile
 from obbtool.io.formats.base import record_format
 from obbtool.io.options import ReadOptions
-from obbtool.io.tables.arrow import columns_in, infer_schema, table_with_schema
+from obbtool.io.tables.arrow import from_arrow, infer_schema, table_with_schema
 from obbtool.io.tables.export import as_columns
 from obbtool.io.tables.field_names import Fields
-from obbtool.io.tables.fields import table_of
+from obbtool.io.tables.fields import from_named_columns
 
 _BATCH_ROWS = 1 << 17
 
@@ -30,7 +30,7 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     try:
         with file.seekable() as stream:
             schema = parquet.ParquetFile(stream).schema_arrow
-            fields = Fields.among(schema.names, options).of_a_header()
+            fields = Fields.among(schema.names, options).with_one_field_per_role()
             fields.check(schema.names, file.name, options, needs_box=True)
             texts = [
                 field.name
@@ -41,8 +41,10 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
                 stream, read_dictionary=texts, pre_buffer=False, buffer_size=1 << 20
             )
             for batch in source.iter_batches(_BATCH_ROWS):
-                origins = Origins.counting(f"{file.name}, row", len(batch), done + 1)
-                yield table_of(fields, columns_in(arrow, batch, fields.numeric), origins, options)
+                origins = Origins.numbered(f"{file.name}, row", len(batch), done + 1)
+                yield from_named_columns(
+                    fields, from_arrow(arrow, batch, fields.numeric), origins, options
+                )
                 done += len(batch)
                 file.stage.done += file.size() * len(batch) / source.metadata.num_rows
     except (arrow.ArrowException, OSError, UnicodeError, msgspec.DecodeError):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from obbtool.core.arguments import FilePath
-from obbtool.core.errors import ObbError, listed, one_of, option, quoted
+from obbtool.core.errors import ObbError, one_of, option, quote, quote_list
 from obbtool.io.files.sink import format_suffix, is_folder, is_stream
 from obbtool.io.files.source import InputFile
 from obbtool.io.formats.base import Format
@@ -74,7 +74,7 @@ _BY_SUFFIX = {FORMATS[name].suffix: name for name in WRITERS} | {".json": "json"
 SUFFIXES = set(_BY_SUFFIX)
 
 
-def named(name: str) -> Format:
+def load_format(name: str) -> Format:
     """Import a format by its name."""
     module, _, attribute = FORMATS[one_of("format", name, FORMATS)].module.partition(":")
     format: Format = getattr(import_module(f"obbtool.io.formats.{module}"), attribute or "FORMAT")
@@ -90,15 +90,15 @@ def suffixes_in_folders(name: str | None) -> list[set[str]]:
 
 def recognise(files: Sequence[InputFile], options: ReadOptions) -> Format:
     """Detect the format of a file, or of a folder from its first recognisable file."""
-    if options.scores is not None:
-        return named("npz")
+    if options.class_scores.path is not None:
+        return load_format("npz")
     if options.format:
-        return named(options.format)
+        return load_format(options.format)
     suffixes = sorted({file.suffix for file in files})
     if len(suffixes) > 1:
         raise ObbError(
-            f"{Path(files[0].name).parent}: this folder mixes {listed(suffixes)} files. Say which "
-            f"to read with {options.spell('format')}, or keep one kind in it."
+            f"{Path(files[0].name).parent}: this folder mixes {quote_list(suffixes)} files. Say "
+            f"which to read with {options.spell('format')}, or keep one kind in it."
         )
     for file in files:
         for format in _candidates(file, options):
@@ -106,7 +106,7 @@ def recognise(files: Sequence[InputFile], options: ReadOptions) -> Format:
                 return format
     unknown = next((file for file in files if file.head), None)
     if unknown is None or suffixes[0] in SUFFIXES - {".txt"}:
-        return named(_BY_SUFFIX.get(suffixes[0], "jsonl"))
+        return load_format(_BY_SUFFIX.get(suffixes[0], "jsonl"))
     if unknown.head.startswith(_XML):
         raise ObbError(
             f"{unknown.name}: this XML is not roLabelImg's, VOC's, FAIR1M's, HRSC's or CVAT's. "
@@ -114,10 +114,10 @@ def recognise(files: Sequence[InputFile], options: ReadOptions) -> Format:
         )
     lines = next(unknown.batches(), None)
     if lines is None:
-        return named("dota")
+        return load_format("dota")
     line = lines.text[0].strip()
     raise ObbError(
-        f"{lines.origins.locate(0)}: no format fits {quoted(line)}. {_remedy_for(line, options)}"
+        f"{lines.origins.locate(0)}: no format fits {quote(line)}. {_remedy_for(line, options)}"
     )
 
 
@@ -129,7 +129,7 @@ def detect_by_content(file: InputFile) -> str | None:
         return "csv" if has_a_header(file) else None
     names = (name for name, entry in FORMATS.items() if entry.suffix == file.suffix != ".txt")
     with suppress(ObbError):
-        return next((name for name in names if named(name).recognises(file)), None)
+        return next((name for name in names if load_format(name).recognises(file)), None)
     return None
 
 
@@ -138,20 +138,20 @@ def _candidates(file: InputFile, options: ReadOptions) -> Iterator[Format]:
     entries = FORMATS.items()
     for name, entry in entries:
         if file.head.startswith(entry.begins) and entry.holds in file.head:
-            yield named(name)
+            yield load_format(name)
     if file.suffix in (".npy", ".npz", ".parquet", ".geoparquet", ".gpkg", ".shp", ".fgb"):
         return
     if b"POLYGON" in file.head or b"Polygon (" in file.head:
-        yield named("wkt")
+        yield load_format("wkt")
     if options.columns and not file.head.startswith(_XML):
-        yield named("csv")
-        yield named("rows").replace(recognises=lambda file: bool(file.head))
+        yield load_format("csv")
+        yield load_format("rows").replace(recognises=lambda file: bool(file.head))
     elif file.suffix not in (".csv", ".tsv"):
         for name, entry in entries:
             is_text = not entry.begins and entry.suffix in (".txt", file.suffix)
             if is_text and entry.holds in file.head[:1024]:
-                yield named(name)
-    yield named("csv")
+                yield load_format(name)
+    yield load_format("csv")
 
 
 def _remedy_for(line: str, options: ReadOptions) -> str:
@@ -169,7 +169,7 @@ def _remedy_for(line: str, options: ReadOptions) -> str:
     if not all(map(is_number, fields)):
         return (
             f"Remove any title or header line, or name the columns, as in {columns}. The formats "
-            f"are {listed(FORMATS, 40)}."
+            f"are {quote_list(FORMATS, 40)}."
         )
     if len(fields) not in (9, 10, 11):
         return f"Name its columns, as in {columns}."
@@ -181,7 +181,7 @@ def _remedy_for(line: str, options: ReadOptions) -> str:
     )
 
 
-def implied_by(target: FilePath, scored: bool = True) -> str:
+def format_for_path(target: FilePath, scored: bool = True) -> str:
     """The format that an output path implies. Text is Task1 with scores, and DOTA without."""
     suffix = ".txt" if is_folder(target) else format_suffix(target)
     if suffix in (".txt", ".zip"):

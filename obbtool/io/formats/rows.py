@@ -4,15 +4,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from obbtool.core.classes import parse_label
 from obbtool.core.detections import Detections
-from obbtool.core.errors import ObbError, counted, quoted
-from obbtool.core.names import Name, Names, Origins, index_or_name
+from obbtool.core.errors import ObbError, plural, quote
+from obbtool.core.names import Name, Names, Origins
 from obbtool.io.files.columns import is_number
 from obbtool.io.files.source import InputFile
 from obbtool.io.formats.base import Format
 from obbtool.io.options import SKIP, ReadOptions
 from obbtool.io.tables import bare
-from obbtool.io.tables.cells import NumberParser, Row, find_delimiter, parse_name, rows_of
+from obbtool.io.tables.cells import NumberParser, Row, find_delimiter, parse_name, split_rows
 
 _FLAGS = {"true": "1", "false": "0"}
 
@@ -20,7 +21,7 @@ _FLAGS = {"true": "1", "false": "0"}
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     text = file.utf8().decode()
     delimiter = find_delimiter(text[:4096].replace("\t", " "))  # Plain text may mix the two.
-    rows = list(rows_of(text, delimiter, file.name))
+    rows = list(split_rows(text, delimiter, file.name))
     yield from_cells(rows, delimiter, file, options, image=file.image)
 
 
@@ -33,12 +34,12 @@ def from_cells(
     # A spreadsheet may save empty columns at the end.
     while all(len(cells) > 1 and not cells[-1].strip() for _, cells in rows):
         rows = [(line, cells[:-1]) for line, cells in rows]
-    origins = Origins.within(f"{file.name}, line", [line for line, _ in rows])
+    origins = Origins.from_numbers(f"{file.name}, line", [line for line, _ in rows])
     row_width = len(rows[0][1])
     for row, (_, cells) in enumerate(rows):
         if len(cells) != row_width:
             raise ObbError(
-                f"{origins.locate(row)}: this row has {counted(len(cells), 'column')}, but the "
+                f"{origins.locate(row)}: this row has {plural(len(cells), 'column')}, but the "
                 f"first has {row_width}. Give every row the same columns."
             )
 
@@ -47,14 +48,16 @@ def from_cells(
     values, text_columns = np.zeros((len(rows), row_width)), {}
     for column, role in enumerate(roles):
         if role in ("image", "label") and options.columns:
-            parse = parse_name if role == "label" or "e+0" in rows[0][1][column] else index_or_name
-            text_columns[role] = Names.of([parse(cells[column].strip()) for _, cells in rows])
+            parse = parse_name if role == "label" or "e+0" in rows[0][1][column] else parse_label
+            text_columns[role] = Names.from_values(
+                [parse(cells[column].strip()) for _, cells in rows]
+            )
         elif role != SKIP:
             given = ((line, cells[column]) for line, cells in rows)
             parsed = [parser.parse(_FLAGS.get(cell.lower(), cell), line) for line, cell in given]
             if (row := next((n for n, v in enumerate(parsed) if isinstance(v, str)), -1)) >= 0:
                 raise ObbError(
-                    f"{origins.locate(row)}: column {column + 1} is {quoted(parsed[row])}, but the "
+                    f"{origins.locate(row)}: column {column + 1} is {quote(parsed[row])}, but the "
                     f"{role} must be a number. Correct it, or check {options.spell('columns')}."
                 )
             values[:, column] = parsed

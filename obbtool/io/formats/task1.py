@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 
 from obbtool.core.box_column import BoxColumn
-from obbtool.core.boxes import HBOX, QUAD, Boxes, BoxKind, check_scores
+from obbtool.core.boxes import HBOX, QUAD, Boxes, BoxKind
+from obbtool.core.classes import parse_label
 from obbtool.core.detections import Detections
-from obbtool.core.errors import ObbError, quoted, warn
-from obbtool.core.images import bare_name
-from obbtool.core.names import Name, Names, Origins, index_or_name
-from obbtool.core.values import Value
+from obbtool.core.errors import ObbError, quote, warn
+from obbtool.core.images import image_stem
+from obbtool.core.names import Name, Names, Origins
+from obbtool.core.validation import check_scores
+from obbtool.core.values import FrozenStruct
 from obbtool.io.files.columns import is_number
 from obbtool.io.files.source import InputFile
 from obbtool.io.formats.base import Format, batches
@@ -26,7 +28,7 @@ from obbtool.io.tables.export import warn_of_lost_columns
 from obbtool.io.tables.text_lines import LineLayout
 
 
-class _Task(Value, frozen=True):
+class _Task(FrozenStruct, frozen=True):
     name: str
     kind: BoxKind
 
@@ -81,7 +83,7 @@ def _read(task: _Task, file: InputFile, options: ReadOptions) -> Iterator[Detect
 def _class_in_file_name(task: _Task, stem: str | None) -> Name:
     if not stem:
         return stem
-    return index_or_name(stem[len(task.prefix) :] if stem.lower().startswith(task.prefix) else stem)
+    return parse_label(stem[len(task.prefix) :] if stem.lower().startswith(task.prefix) else stem)
 
 
 def _check_last_number(file: InputFile, origins: Origins) -> None:
@@ -112,14 +114,14 @@ def _split(task: _Task, detections: Detections) -> dict[str, Detections]:
     text_lines.refuse_names(
         detections, images, invalid, f"is not one word, as {task.name}'s image names must be"
     )
-    if file_names := [name for name in images.used() if bare_name(str(name)) != str(name)]:
+    if file_names := [name for name in images.used() if image_stem(str(name)) != str(name)]:
         warn(
             "the DOTA server expects image names without folder or extension, unlike "
-            f"{quoted(file_names[0])}."
+            f"{quote(file_names[0])}."
         )
     detections.required_scores()
     # The server expects small-vehicle, which Ultralytics calls "small vehicle".
-    hyphenated = labels.renamed(lambda n: n.replace(" ", "-") if isinstance(n, str) else n)
+    hyphenated = labels.rename(lambda n: n.replace(" ", "-") if isinstance(n, str) else n)
     return text_lines.split_by_name(detections, hyphenated, task.name + "_{}.txt")
 
 

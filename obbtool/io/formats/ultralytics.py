@@ -10,9 +10,9 @@ from functools import partial
 import numpy as np
 
 from obbtool.core.boxes import RBOX
-from obbtool.core.class_table import ClassTable, Numbering
+from obbtool.core.classes import ClassTable, Numbering
 from obbtool.core.detections import Detections
-from obbtool.core.images import bare_name
+from obbtool.core.images import image_stem
 from obbtool.core.names import Origins
 from obbtool.io.files.columns import Column, as_values, choose, is_given
 from obbtool.io.files.json import document, first_object
@@ -21,7 +21,7 @@ from obbtool.io.files.uniform import array_columns
 from obbtool.io.formats.base import Format
 from obbtool.io.options import ReadOptions
 from obbtool.io.tables import records
-from obbtool.io.tables.leftovers import with_unread
+from obbtool.io.tables.leftovers import with_unread_fields
 
 _REQUIRED_KEYS = {"image_id", "category_id", "score", "rbox"}
 _ALLOWED_KEYS = {*_REQUIRED_KEYS, "poly", "file_name"}
@@ -35,7 +35,7 @@ def _recognises(file: InputFile) -> bool:
 
 def _read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     columns, count = array_columns(file, ("score", "rbox", "poly"))
-    origins = Origins.counting(f"{file.name}, record", count)
+    origins = Origins.numbered(f"{file.name}, record", count)
     take = partial(records.take_typed, columns, origins)
 
     def take_numbers(key: str, kind: object, wanted: str) -> Column:
@@ -44,7 +44,7 @@ def _read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
 
     ids = take("image_id", int | str, "text or a whole number")
     file_names = take("file_name", str | None, "text")
-    names = file_names.mapped(lambda name: bare_name(name) if name else None)
+    names = file_names.mapped(lambda name: image_stem(name) if name else None)
     role_columns = {
         # A numeric id is the name of the image file, and not an id from the ground truth.
         "image": choose(is_given(names), names, ids.mapped(str)),
@@ -52,8 +52,8 @@ def _read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
         "score": take_numbers("score", float, "a number"),
     }
     rboxes = take_numbers("rbox", list[float], f"a list of {RBOX.layout}")
-    table = records.table_of(records.boxes_in(rboxes, RBOX, origins), role_columns, origins)
-    table = with_unread(table, {key: as_values(column) for key, column in columns.items()})
+    table = records.build_table(records.parse_boxes(rboxes, RBOX, origins), role_columns, origins)
+    table = with_unread_fields(table, {key: as_values(column) for key, column in columns.items()})
     yield replace(table, class_table=ClassTable(numbering=Numbering.FROM_0_OR_1))
 
 

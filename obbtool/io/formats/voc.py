@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import count, takewhile
 
 from obbtool.core.detections import Detections
-from obbtool.core.errors import ObbError, listed
+from obbtool.core.errors import ObbError, quote_list
 from obbtool.io.files.source import InputFile
 from obbtool.io.files.xml import Node, root
 from obbtool.io.formats.base import Format
@@ -62,7 +62,7 @@ def _read_box(node: Node, builder: TableBuilder) -> Record:
     if node.has("robndbox") or not node.has(_HBOX_PATHS[0]):
         raise ObbError(
             f"{place}: this object has no complete robndbox, polygon or bndbox among "
-            f"{listed(node.tags_in(), 12)}. Give it one."
+            f"{quote_list(node.tags_in(), 12)}. Give it one."
         )
     (degrees,) = node.numbers([_CVAT_DEGREES], place) if node.word(_CVAT_DEGREES) else [0]
     return rectangle_record(node.numbers(_HBOX_PATHS, place), degrees)

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from obbtool.core.detections import Detections
-from obbtool.core.errors import ObbError, counted, quoted
+from obbtool.core.errors import ObbError, plural, quote
 from obbtool.core.images import CRS_KEY
 from obbtool.core.names import Origins
 from obbtool.core.optional import require
@@ -13,10 +13,10 @@ from obbtool.io.files.source import InputFile
 from obbtool.io.formats import csv
 from obbtool.io.maps.systems import name_of, system_beside
 from obbtool.io.options import ReadOptions
-from obbtool.io.tables.cells import NumberParser, find_delimiter, rows_of
+from obbtool.io.tables.cells import NumberParser, find_delimiter, split_rows
 from obbtool.io.tables.features import Feature
 from obbtool.io.tables.field_names import Fields
-from obbtool.io.tables.layers import features_of, layer_format, layer_of
+from obbtool.io.tables.layers import layer_format, shapely_to_features, table_to_layer
 
 _POLYGON = re.compile(r"(?:SRID=(\d+);)?((?:MULTI)?POLYGON\b.*)", re.IGNORECASE | re.DOTALL)
 """A polygon in WKT. PostGIS puts the number of its CRS in front."""
@@ -26,7 +26,7 @@ def _find_wkt_column(file: InputFile) -> tuple[str, list[str], int] | None:
     """The delimiter, the columns' names, and the first column in which a row has a polygon."""
     text = file.head.decode(errors="replace")
     delimiter = find_delimiter(text, has_header=True)
-    rows = rows_of(text, delimiter, file.name, is_whole=False)
+    rows = split_rows(text, delimiter, file.name, is_whole=False)
     names = [name.strip() for name in next(rows, (0, []))[1]]
     for _, cells in rows:
         for column, cell in enumerate(cells[: len(names)]):
@@ -49,12 +49,12 @@ def features(file: InputFile, options: ReadOptions) -> list[Feature]:
         raise ObbError(f"{file.name}: no column holds WKT polygons under a header. Add one.")
     delimiter, names, column = found
     names = [CRS_KEY if name.lower() == CRS_KEY else name for name in names]
-    rows = list(rows_of(file.utf8().decode(), delimiter, file.name))[1:]
+    rows = list(split_rows(file.utf8().decode(), delimiter, file.name))[1:]
     geometries, systems = [], []
     for line, cells in rows:
         if len(cells) != len(names):
             raise ObbError(
-                f"{file.name}, line {line}: this row has {counted(len(cells), 'field')}, but the "
+                f"{file.name}, line {line}: this row has {plural(len(cells), 'field')}, but the "
                 f"header has {len(names)}. Put quotes around the WKT."
             )
         text = cells[column].strip()
@@ -64,25 +64,28 @@ def features(file: InputFile, options: ReadOptions) -> list[Feature]:
         geometries.append(shapely.from_wkt(text or None, "fix"))
         systems.append(system)
         if text and geometries[-1] is None:
-            raise ObbError(f"{file.name}, line {line}: {quoted(text)} is not WKT. Correct it.")
+            raise ObbError(f"{file.name}, line {line}: {quote(text)} is not WKT. Correct it.")
     texts: Columns = {
         name: Coded.each([cells[index] for _, cells in rows])
         for index, name in enumerate(names)
         if name and index != column
     }
     fields = Fields(Fields.among(texts, options).roles, layouts=[])
-    parser, origins = NumberParser(file.name, delimiter), Origins.within("", [n for n, _ in rows])
+    parser, origins = (
+        NumberParser(file.name, delimiter),
+        Origins.from_numbers("", [n for n, _ in rows]),
+    )
     properties = csv.parse_cells(texts | {CRS_KEY: Coded.each(systems)}, fields, origins, parser)
     parser.check()
     rows_state_crs = any(map(str.strip, systems))
     crs = None if rows_state_crs or not file.path else system_beside(file.path)
-    return features_of(properties, geometries, crs)
+    return shapely_to_features(properties, geometries, crs)
 
 
 def files(detections: Detections, target: Path) -> dict[str, bytes | None]:
     """Encode the CSV and its .prj. GDAL reads the CRS from the .prj, but a pipe needs a column."""
-    shapely, layer = require("shapely", "WKT"), layer_of(detections)
-    columns = {layer.spare_name("WKT"): shapely.to_wkt(layer.geometries, rounding_precision=-1)}
+    shapely, layer = require("shapely", "WKT"), table_to_layer(detections)
+    columns = {layer.unused_name("WKT"): shapely.to_wkt(layer.geometries, rounding_precision=-1)}
     columns |= layer.columns
     if layer.crs:
         columns[CRS_KEY] = [name_of(layer.crs.to_wkt())] * len(layer.geometries)

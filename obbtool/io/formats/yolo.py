@@ -10,19 +10,19 @@ from dataclasses import replace
 import numpy as np
 
 from obbtool.core.affine import Affine
-from obbtool.core.arrays import Flags, Floats, Indices
-from obbtool.core.box_column import BoxColumn
-from obbtool.core.boxes import HBOX, MAX_CORNERS, QUAD, Boxes, check_scores
-from obbtool.core.class_numbers import as_indices
-from obbtool.core.class_table import ClassTable, Numbering
-from obbtool.core.coordinates import PixelRule, ask_for_pixels, coordinate_systems
-from obbtool.core.crossings import are_no_outlines
+from obbtool.core.arrays import Floats, Indices, Mask
+from obbtool.core.box_column import BoxColumn, too_many_self_crossing
+from obbtool.core.boxes import HBOX, MAX_CORNERS, QUAD, Boxes
+from obbtool.core.class_numbers import to_class_indices
+from obbtool.core.classes import ClassTable, Numbering
+from obbtool.core.coordinates import NeedsPixels, coordinate_systems, to_pixels_advice
 from obbtool.core.detections import Detections
-from obbtool.core.errors import Locate, ObbError, counted, quoted, warn
-from obbtool.core.images import bare_name
+from obbtool.core.errors import ObbError, RowLocator, plural, quote, warn
+from obbtool.core.images import image_stem
 from obbtool.core.names import Name, Names, Origins
-from obbtool.core.polygons import padded
+from obbtool.core.polygons import pad_corners
 from obbtool.core.units import Unit
+from obbtool.core.validation import check_scores
 from obbtool.io.classes import class_indices
 from obbtool.io.files.columns import is_number
 from obbtool.io.files.source import InputFile
@@ -78,8 +78,8 @@ def _read(batches: Batches, options: ReadOptions) -> Iterator[Detections]:
     if any(boxes.kind is not QUAD for _, boxes in parts):
         for file in files:  # Only quads are written, so these files cannot be replaced in place.
             file.is_read_whole = False
-    geometry = BoxColumn.of_parts(parts) if parts else BoxColumn(Boxes(np.empty((0, 8)), QUAD))
-    if not (options.format or options.box or options.is_lenient):
+    geometry = BoxColumn.from_parts(parts) if parts else BoxColumn(Boxes(np.empty((0, 8)), QUAD))
+    if not (options.format or options.box or options.is_audited):
         _check_quads(geometry, origins, options)
     yield Detections(
         geometry=geometry,
@@ -111,11 +111,11 @@ def _scan(batches: Batches) -> tuple[NumberLists, Names, Names, Origins, list[In
     def parse_class(word: Name) -> int:
         if not (is_number(str(word)) and float(str(word)).is_integer()):
             place = origins.locate(words.first_row(word))
-            raise ObbError(f"{place}: the class is {quoted(word)}, but must be an index.")
+            raise ObbError(f"{place}: the class is {quote(word)}, but must be an index.")
         return int(float(str(word)))
 
     by_width = list(map(_join_chunks, chunks_by_width.values()))
-    return by_width, words.renamed(parse_class), images, origins, all_files
+    return by_width, words.rename(parse_class), images, origins, all_files
 
 
 def _join_chunks(chunks: NumberLists) -> tuple[Indices, Floats]:
@@ -199,13 +199,13 @@ def _check_widths(
         pattern = f"'{_PATTERNS.get(expected[row], _POLYGON_PATTERN)}'"
         wanted = "a class and a box" if widths[row] == expected[row] else pattern
         raise ObbError(
-            f"{origins.locate(row)}: there are {counted(widths[row] + 1, 'field')}, but the line "
+            f"{origins.locate(row)}: there are {plural(widths[row] + 1, 'field')}, but the line "
             f"should be {wanted}. Correct it; or pass {options.spell('box', 'poly')} for polygons, "
             f"or {options.spell('columns')} for another layout."
         )
 
 
-def _check_scores(scores: Floats, box_width: int, locate: Locate, options: ReadOptions) -> None:
+def _check_scores(scores: Floats, box_width: int, locate: RowLocator, options: ReadOptions) -> None:
     """Refuse a number after the box that is probably an angle or a track id, and not a score."""
     check_scores(scores, locate)
     as_angle = options.spell("columns", "label,cx/W,cy/H,w/W,h/H,angle")
@@ -215,7 +215,7 @@ def _check_scores(scores: Floats, box_width: int, locate: Locate, options: ReadO
             f"the box. If it is an angle, pass {as_angle}. To ignore it, pass "
             f"{options.spell('columns', 'label,cx/W,cy/H,w/W,h/H,_')}."
         )
-    if (outside := (scores < 0) | (scores > 1)).any() and not options.is_lenient:
+    if (outside := (scores < 0) | (scores > 1)).any() and not options.is_audited:
         raise ObbError(
             f"{locate(int(outside.argmax()))}: the score is {scores[outside][0]:g}. If this is a "
             f"track id, save the predictions with their confidences. If it is an angle, pass "
@@ -230,19 +230,19 @@ def _to_boxes(numbers: Floats) -> list[tuple[Indices, Boxes]]:
         centres, halves = numbers[:, :2], numbers[:, 2:] / 2
         return [(rows, Boxes(np.hstack([centres - halves, centres + halves]), HBOX))]
     if numbers.shape[1] <= 8:
-        return [(rows, Boxes(np.ascontiguousarray(padded(numbers, 8)), QUAD))]
+        return [(rows, Boxes(np.ascontiguousarray(pad_corners(numbers, 8)), QUAD))]
     is_closed = _are_closed(numbers)
     rings = (is_closed, numbers[is_closed, :-2]), (~is_closed, numbers[~is_closed])
     return [(rows[subset], Boxes.by_width(corners)) for subset, corners in rings if len(corners)]
 
 
-def _are_closed(corners: Floats) -> Flags:
+def _are_closed(corners: Floats) -> Mask:
     return np.asarray((corners[:, :2] == corners[:, -2:]).all(axis=1))
 
 
 def _check_quads(geometry: BoxColumn, origins: Origins, options: ReadOptions) -> None:
     """Refuse rows of eight numbers that are not plausible quads."""
-    if geometry.kinds() == {QUAD} and len(geometry) > 4 and are_no_outlines(geometry):
+    if geometry.kinds() == {QUAD} and len(geometry) > 4 and too_many_self_crossing(geometry):
         as_pose = options.spell("columns", "label,cx/W,cy/H,w/W,h/H,_,_,_,_")
         raise ObbError(
             f"{origins.locate(0)}: read as quads, many of these rows cross themselves. For a box "
@@ -258,22 +258,22 @@ def _shapes_to_write(detections: Detections) -> BoxColumn:
     """Each box as a quad, normalised by the size of its image."""
     text_lines.require_names(detections, detections.images, "image", "YOLO")
     if coordinate_systems(detections):
-        PixelRule("YOLO", ask_for_pixels()).check(detections)
+        NeedsPixels("YOLO", to_pixels_advice()).check(detections)
     quads = text_lines.as_quads(detections, "YOLO")
     if not len(quads) or detections.unit.is_normalised:
         return quads
-    if detections.unit.is_in_doubt:
-        PixelRule("writing YOLO").check(detections)
+    if detections.unit.is_uncertain:
+        NeedsPixels("writing YOLO").check(detections)
     widths, heights = size_of_each(detections, "YOLO's corners").T
-    return quads.transformed(Affine(x_divisor=widths, y_divisor=heights))
+    return quads.transform(Affine(x_divisor=widths, y_divisor=heights))
 
 
 def _split(detections: Detections) -> dict[str, Detections]:
-    detections = as_indices(detections)
+    detections = to_class_indices(detections)
     indices = class_indices(detections, "YOLO")
     _warn_of_centres_outside(detections)
-    labels = detections.labels.renamed(lambda name: indices.get(name, 0))
-    stems = text_lines.file_stems(detections, bare_name)
+    labels = detections.labels.rename(lambda name: indices.get(name, 0))
+    stems = text_lines.file_stems(detections, image_stem)
     return text_lines.split_by_name(replace(detections, labels=labels), stems, "{}.txt")
 
 
@@ -286,7 +286,7 @@ def _warn_of_centres_outside(normalised: Detections) -> None:
         warn(
             f"{normalised.origins.locate(int(outside.argmax()))}: this box's centre lies outside "
             "its image, and Ultralytics discards such an image with all its labels. This affects "
-            f"{counted(len(normalised.images[outside].used()), 'image')}. Check the image sizes, "
+            f"{plural(len(normalised.images[outside].used()), 'image')}. Check the image sizes, "
             "or remove those boxes."
         )
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from obbtool.core.arrays import Floats, Indices
 from obbtool.core.box_column import BoxColumn
-from obbtool.core.coordinates import spaces_in
+from obbtool.core.coordinates import coordinate_spaces
 from obbtool.core.detections import Detections
-from obbtool.core.errors import listed, option, warn
+from obbtool.core.errors import option, quote_list, warn
 from obbtool.core.images import Size
-from obbtool.core.names import NAMELESS, Name, Names
+from obbtool.core.names import DEFAULT_NAME, Name, Names
 from obbtool.core.units import Unit
 from obbtool.io.images.sizes import warn_of_other_sizes
 from obbtool.io.maps import rasters
@@ -84,7 +84,7 @@ def on_backdrops(
     Maps and 3D boxes with no image file are flipped so that y points down. `table` gives the unit
     and the image files, and its boxes are the first of the outlines.
     """
-    image_table, paths, spaces = table.image_table, pictures_in(table), spaces_in(table)
+    image_table, paths, spaces = table.image_table, pictures_in(table), coordinate_spaces(table)
     is_a_map = any(space.is_on_a_map for space in spaces)
     in_degrees = any(space.unit is Unit.DEGREES for space in spaces)
     is_3d, is_normalised = table.geometry.is_3d, table.unit.is_normalised
@@ -103,7 +103,7 @@ def on_backdrops(
         elif size and is_normalised:
             corners *= size
         else:
-            corners *= image_table.to_picture(name)
+            corners *= image_table.scale_to_file(name)
         points[positions] = corners
         backdrops.append(Backdrop(name, rows, size, path))
 
@@ -124,11 +124,11 @@ def _north_up(points: Floats, in_degrees: bool) -> Floats:
 
 def _warn_of_missing(backdrops: list[Backdrop], folder: str, is_a_map: bool) -> None:
     names = [image.name for image in backdrops if len(image.rows) and not image.path]
-    if names == [NAMELESS]:
+    if names == [DEFAULT_NAME]:
         warn("these boxes do not name their image, so they are drawn on a blank background.")
     elif names:
         what = "georeferenced image" if is_a_map else "image file"
-        warn(f"{folder} has no {what} for {listed(names, 3)}.")
+        warn(f"{folder} has no {what} for {quote_list(names, 3)}.")
 
 
 def _warn_if_resized(bounds: Floats, backdrops: list[Backdrop]) -> None:
@@ -143,7 +143,7 @@ def _warn_if_resized(bounds: Floats, backdrops: list[Backdrop]) -> None:
         "the size that the boxes were made for."
     )
     if names := [name for name, xy in centres.items() if (xy > 1).any(axis=1).mean() > 0.2]:
-        warn(f"many boxes lie outside the images {listed(names, 3)}. {remedy}")
+        warn(f"many boxes lie outside the images {quote_list(names, 3)}. {remedy}")
     elif len(centres) >= _MIN_IMAGES:
         all_centres = np.concatenate(list(centres.values()))
         if len(all_centres) >= _MIN_BOXES and all_centres.max() < _MAX_EXTENT:

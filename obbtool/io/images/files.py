@@ -11,7 +11,7 @@ from typing import IO, Any
 
 from PIL import Image
 
-from obbtool.core.errors import ObbError, worded
+from obbtool.core.errors import ObbError, cli_or_python
 
 _WIDTH_TAG, _HEIGHT_TAG, _ORIENTATION_TAG = 256, 257, 274
 _SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
@@ -29,7 +29,7 @@ def opened_picture(path: Path) -> Iterator[Image.Image]:
         with Image.open(path) as image:
             yield image
     except Image.DecompressionBombError:
-        otherwise = worded(command_line="", python=" Or raise PIL.Image.MAX_IMAGE_PIXELS.")
+        otherwise = cli_or_python(command_line="", python=" Or raise PIL.Image.MAX_IMAGE_PIXELS.")
         raise ObbError(
             f"{path}: this image is too large to decode in memory. Convert it to a TIFF, which is "
             f"read in parts, for example with `gdal_translate -co TILED=YES`.{otherwise}"

@@ -14,20 +14,20 @@ from obbtool.core.arrays import Floats
 from obbtool.core.boxes import RBOX
 from obbtool.core.coordinates import systems_by_row
 from obbtool.core.detections import Detections
-from obbtool.core.errors import ObbError, counted, listed, quoted, warn
+from obbtool.core.errors import ObbError, plural, quote, quote_list, warn
 from obbtool.core.images import (
-    PICTURE_SUFFIXES,
+    IMAGE_SUFFIXES,
     ImageTable,
     Size,
-    ask_for_sizes,
-    bare_name,
     folder_of,
     image_key,
+    image_size_advice,
+    image_stem,
 )
 from obbtool.core.names import Name
-from obbtool.core.units import Unit, small_boxes
+from obbtool.core.units import Unit, rows_in_normalised_range
 from obbtool.io.files.trees import Tree
-from obbtool.io.options import ReadOptions
+from obbtool.io.options import ReadOptions, Role
 
 
 def with_sizes(
@@ -52,11 +52,15 @@ def with_sizes(
         keyword = "images" if changed[0] in files and options.images else "image_size"
         warn(
             f"{options.spell(keyword)} replaces the size that the input gives for "
-            f"{counted(len(changed), 'image')}, such as {old} with {new}."
+            f"{plural(len(changed), 'image')}, such as {old} with {new}."
         )
     known = known.replace(sizes=sizes, files=files, folder=options.images or known.folder)
     sized = replace(detections, image_table=known)
-    if options.are_tiles and not (files or default_sizes) and not sizes.keys() >= set(names):
+    if (
+        options.role is Role.TILES
+        and not (files or default_sizes)
+        and not sizes.keys() >= set(names)
+    ):
         return sized  # The image files are whole scenes. Merging derives the tiles' sizes.
     check_unit_is_known(sized, options)
     if sized.unit.is_normalised:
@@ -79,7 +83,7 @@ def known_sizes(names: Iterable[Name], options: ReadOptions) -> dict[Name, Size]
 def check_unit_is_known(table: Detections, options: ReadOptions) -> None:
     """Raise an error if it is unclear whether to scale boxes that lie within about 0 to 1."""
     if table.unit is Unit.UNKNOWN:
-        row = int(next(iter(small_boxes(table.geometry)), 0))
+        row = int(next(iter(rows_in_normalised_range(table.geometry)), 0))
         raise ObbError(
             f"{table.origins.locate(row)}: this box lies within about 0 to 1, but the input does "
             f"not show that it is normalised. If all its boxes are, pass "
@@ -95,7 +99,7 @@ def in_pixels(detections: Detections) -> Detections:
     if codes is not None:  # Boxes on a map may be among them.
         is_on_a_map = codes != systems.index(None)
         widths[is_on_a_map] = heights[is_on_a_map] = 1
-    geometry = detections.geometry.transformed(Affine(xx=widths, yy=heights))
+    geometry = detections.geometry.transform(Affine(xx=widths, yy=heights))
     if RBOX in detections.geometry.kinds() - geometry.kinds():
         progress.note("Normalised rboxes were stretched to their images, and so became quads.")
     return replace(detections, geometry=geometry, unit=Unit.PIXELS)
@@ -105,18 +109,18 @@ def size_of_each(detections: Detections, purpose: str) -> Floats:
     """[N, 2]: the width and height of each box's image."""
     images, sizes = detections.images, detections.image_table.sizes
     if unknown := [name for name in images.used() if name not in sizes]:
-        which = "" if unknown[0] is None else f" {quoted(unknown[0])}"
+        which = "" if unknown[0] is None else f" {quote(unknown[0])}"
         raise ObbError(
             f"{detections.origins.locate(images.first_row(unknown[0]))}: {purpose} need the size "
-            f"of the image{which}. {ask_for_sizes()}"
+            f"of the image{which}. {image_size_advice()}"
         )
     return np.array([sizes.get(name, (1, 1)) for name in images.table], np.float64)[images.codes]
 
 
 def warn_of_other_sizes(known: ImageTable) -> None:
     """Warn if the labels state sizes that differ from those of the image files."""
-    resized = [name for name in known.labelled_sizes if known.to_picture(name) != (1, 1)]
-    rotated = [name for name in known.labelled_sizes if known.to_picture(name) == (1, 1)]
+    resized = [name for name in known.labelled_sizes if known.scale_to_file(name) != (1, 1)]
+    rotated = [name for name in known.labelled_sizes if known.scale_to_file(name) == (1, 1)]
     for names, outcome in (
         (resized, "The boxes are scaled to fit."),
         (rotated, "If the boxes are misplaced, the images were rotated after they were labelled."),
@@ -124,8 +128,8 @@ def warn_of_other_sizes(known: ImageTable) -> None:
         if names:
             actual, stated = known.sizes[names[0]], known.labelled_sizes[names[0]]
             warn(
-                f"the labels state another size for {counted(len(names), 'image')}: "
-                f"{quoted(names[0])} is {_format_size(actual)}, not {_format_size(stated)}. "
+                f"the labels state another size for {plural(len(names), 'image')}: "
+                f"{quote(names[0])} is {_format_size(actual)}, not {_format_size(stated)}. "
                 f"{outcome}"
             )
 
@@ -163,8 +167,8 @@ def pictures_of(names: Iterable[Name], options: ReadOptions) -> dict[Name, str]:
             found = [path for path in found if (folder_of(path) or ".") == folder_of(str(name))]
             if not found:
                 raise ObbError(
-                    f"{options.images}: the image {quoted(name)} could be any of "
-                    f"{listed(listing[image_key(name)])}. Pass the folder that it is in."
+                    f"{options.images}: the image {quote(name)} could be any of "
+                    f"{quote_list(listing[image_key(name)])}. Pass the folder that it is in."
                 )
         if found:
             files[name] = found[-1]
@@ -176,7 +180,7 @@ def all_pictures(options: ReadOptions) -> dict[Name, str]:
     found: dict[Name, str] = {}
     for paths in _list_image_files(options, id(options)).values():
         for path in paths:
-            name = os.path.splitext(path)[0] if paths[1:] else bare_name(path)
+            name = os.path.splitext(path)[0] if paths[1:] else image_stem(path)
             if found.setdefault(name, path) != path:
                 raise ObbError(
                     f"{options.images}: {found[name]} and {path} have the same stem. Remove one."
@@ -196,7 +200,7 @@ def _list_image_files(options: ReadOptions, identity: int) -> dict[str | None, l
         raise ObbError(f"{folder}: {problem}. Check {options.spell('images')}.")
     found: dict[str | None, list[str]] = {}
     for path in tree.walk(folder) if options.recursive else tree.names(folder):
-        if os.path.splitext(path)[1].lower() in PICTURE_SUFFIXES:
+        if os.path.splitext(path)[1].lower() in IMAGE_SUFFIXES:
             found.setdefault(image_key(path), []).append(path)
     if not found:
         raise ObbError(

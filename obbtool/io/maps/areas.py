@@ -6,19 +6,25 @@ import msgspec
 import numpy as np
 
 from obbtool.core.arguments import FilePath
-from obbtool.core.arrays import Flags
-from obbtool.core.coordinates import CRS84, MAX_DEGREES, Space, coordinate_systems, crs_key
+from obbtool.core.arrays import Mask
+from obbtool.core.coordinates import (
+    CRS84,
+    MAX_DEGREES,
+    CoordinateSpace,
+    coordinate_systems,
+    crs_key,
+)
 from obbtool.core.detections import Detections
-from obbtool.core.errors import ObbError, counted, option, warn
+from obbtool.core.errors import ObbError, option, plural, warn
 from obbtool.core.optional import require
 from obbtool.core.units import Unit
 from obbtool.io.files.source import InputFile
-from obbtool.io.files.trees import find_files
 from obbtool.io.formats import registry
 from obbtool.io.maps.placing import by_system
 from obbtool.io.maps.systems import moved, name_of
 from obbtool.io.options import ReadOptions
-from obbtool.io.reading import read_sources, search_for
+from obbtool.io.reading import file_search_rules, read_sources
+from obbtool.io.selections import find_files
 
 
 class Area(NamedTuple):
@@ -29,13 +35,13 @@ class Area(NamedTuple):
     """An array of Shapely polygons, which may have holes."""
     crs: Any
 
-    def holds(self, table: Detections) -> Flags:
+    def holds(self, table: Detections) -> Mask:
         """Flag the boxes whose bounding box has its centre inside the area or on its edge."""
         shapely, inside = require("shapely", "an area"), np.zeros(len(table), bool)
         bounds = table.geometry.bounds()
         centres, tree = (bounds[:, :2] + bounds[:, 2:]) / 2, shapely.STRtree(self.polygons)
         for crs, rows in by_system(table):
-            space = Space(table[rows], crs)
+            space = CoordinateSpace(table[rows], crs)
             if self.crs and not space.is_on_a_map:
                 raise ObbError(
                     f"{self.name} is on a map, but the boxes at {space.place} are in pixels. Pass "
@@ -58,14 +64,16 @@ def read_area(path: FilePath, layer: str | None) -> Area:
     """Read an area from any file of polygons. In a GIS file, they keep their holes."""
     shapely, source = require("shapely", "an area"), InputFile(path)
     options = ReadOptions(layer=layer, prefix="area_")
-    files = find_files(source, search_for(options)).files
+    files = find_files(source, file_search_rules(options)).files
     format = registry.recognise(files, options) if files else None
     if format and format.features:
         features = [feature for file in files for feature in format.features(file, options)]
         texts = [msgspec.json.encode(feature.geometry) for feature in features if feature.geometry]
         shapes = shapely.from_geojson(texts, "ignore")
         systems = [feature.crs for feature in features]
-        is_geojson = not any(systems) and format.recognises is registry.named("geojson").recognises
+        is_geojson = (
+            not any(systems) and format.recognises is registry.load_format("geojson").recognises
+        )
         if is_geojson and (abs(shapely.get_coordinates(shapes)) <= (180, 90)).all():
             systems = [CRS84]
     else:
@@ -77,7 +85,7 @@ def read_area(path: FilePath, layer: str | None) -> Area:
     if not len(polygons):
         raise ObbError(f"{source.name}: there is no polygon in it. Draw the labelled area as one.")
     if skipped := len(shapes) - len(polygons):
-        warn(f"{source.name}: skipped {counted(skipped, 'shape')} without area.")
+        warn(f"{source.name}: skipped {plural(skipped, 'shape')} without area.")
     if len({crs and crs_key(crs) for crs in systems}) > 1:
         raise ObbError(
             f"{source.name}: its polygons are in different coordinate systems. Use one for all."

@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from obbtool.core.angles import in_range
 from obbtool.core.arrays import Floats
 from obbtool.core.box_column import BoxColumn
-from obbtool.core.boxes import Boxes
-from obbtool.core.coordinates import CRS84, PixelRule, Space, is_on_a_map
+from obbtool.core.boxes import Boxes, to_angle_range
+from obbtool.core.coordinates import CRS84, CoordinateSpace, NeedsPixels, is_on_a_map
 from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, warn
 from obbtool.core.units import Unit
@@ -42,7 +41,7 @@ def in_true_shape(table: Detections, raise_errors: bool = False) -> tuple[BoxCol
     parts = []
     try:
         for crs, rows in by_system(table):
-            if (usable := _usable_system(Space(table[rows], crs))) is None:
+            if (usable := _usable_system(CoordinateSpace(table[rows], crs))) is None:
                 return table.geometry, _MAP_UNITS
             by_kind = table.geometry[rows].by_kind()
             parts += [
@@ -53,10 +52,10 @@ def in_true_shape(table: Detections, raise_errors: bool = False) -> tuple[BoxCol
             raise
         warn(f"sizes are in map units, and not in metres: {error}")
         return table.geometry, _MAP_UNITS
-    return BoxColumn.of_parts(parts), ON_THE_GROUND
+    return BoxColumn.from_parts(parts), ON_THE_GROUND
 
 
-def _usable_system(space: Space) -> Any:
+def _usable_system(space: CoordinateSpace) -> Any:
     """The system, if the coordinates fit it. Some tools write their default on any numbers."""
     if space.table.geometry.is_3d or not (crs := space.crs):
         return None
@@ -78,7 +77,7 @@ def _to_local_metres(boxes: Boxes, crs: Any) -> Boxes:
 
 def long_side_first(shapes: BoxColumn) -> Floats:
     """The minimum-area rectangles, with the long side as the width."""
-    return np.asarray(in_range(shapes.measure(Boxes.rectangles), "le90"))
+    return np.asarray(to_angle_range(shapes.measure(Boxes.rectangles), "le90"))
 
 
 def with_measures(table: Detections) -> Detections:
@@ -88,7 +87,7 @@ def with_measures(table: Detections) -> Detections:
     """
     shapes, units = in_true_shape(table, raise_errors=True)
     if units is not ON_THE_GROUND and not table.geometry.is_3d:
-        PixelRule("measuring").check(table)
+        NeedsPixels("measuring").check(table)
     _, _, length, width, angles = long_side_first(shapes).T
     if units is not ON_THE_GROUND:
         is_y_up = units is _MAP_UNITS or table.geometry.is_3d

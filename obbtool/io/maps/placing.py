@@ -12,15 +12,21 @@ from msgspec import UNSET
 from obbtool.core import progress
 from obbtool.core.arrays import Indices
 from obbtool.core.box_column import BoxColumn
-from obbtool.core.boxes import Boxes, ask_for_footprints
-from obbtool.core.coordinates import PixelRule, Space, is_on_a_map, spaces_in, systems_by_row
+from obbtool.core.boxes import Boxes, footprint_advice
+from obbtool.core.coordinates import (
+    CoordinateSpace,
+    NeedsPixels,
+    coordinate_spaces,
+    is_on_a_map,
+    systems_by_row,
+)
 from obbtool.core.detections import (
     Detections,
-    only_on_images,
-    with_image_keys_absorbed,
-    with_image_keys_as_columns,
+    image_keys_to_columns,
+    image_keys_to_table,
+    select_images,
 )
-from obbtool.core.errors import ObbError, counted, option, quoted, warn
+from obbtool.core.errors import ObbError, option, plural, quote, warn
 from obbtool.core.images import CRS_KEY
 from obbtool.core.names import Name, Names
 from obbtool.core.units import Unit
@@ -60,7 +66,7 @@ def _with_default_system(table: Detections, crs: str, has_image_files: bool) -> 
     """Give `crs` to the boxes that have no system, unless they are pixels of image files."""
     column, name = np.full(len(table), UNSET, object), name_of(crs)
     for stated, rows in by_system(table):
-        if stated or not has_image_files or Space(table[rows]).is_on_a_map:
+        if stated or not has_image_files or CoordinateSpace(table[rows]).is_on_a_map:
             column[rows] = [stated or name]
     return with_systems(table, column) if (column != UNSET).any() else table
 
@@ -78,7 +84,7 @@ class _Reprojector:
 
     def apply(self, table: Detections) -> Detections:
         if table.geometry.is_3d:
-            raise ObbError(f"3D boxes cannot be moved onto a map. {ask_for_footprints()}")
+            raise ObbError(f"3D boxes cannot be moved onto a map. {footprint_advice()}")
         if self.target == PIXEL and None in table.images.used() and self.image_files:
             table = self._assign_boxes_to_images(table)
         parts = [
@@ -86,25 +92,26 @@ class _Reprojector:
             for crs, rows in by_system(table)
             for kind_rows, boxes in self._move(table[rows], crs).by_kind()
         ]
-        geometry = BoxColumn.of_parts(parts) if parts else table.geometry
+        geometry = BoxColumn.from_parts(parts) if parts else table.geometry
         crs = None if self.target == PIXEL else name_of(self.target)
         unit = Unit.PIXELS if table.unit is Unit.MAP else table.unit
         return with_systems(replace(table, geometry=geometry, unit=unit), crs)
 
     def _move(self, table: Detections, crs: Any) -> BoxColumn:
-        if not crs and Space(table).is_on_a_map:
-            code = "EPSG:4326" if Space(table).unit is Unit.DEGREES else "EPSG:CODE"
+        if not crs and CoordinateSpace(table).is_on_a_map:
+            code = "EPSG:4326" if CoordinateSpace(table).unit is Unit.DEGREES else "EPSG:CODE"
             raise ObbError(
-                f"{table.origins.locate(0)}: these coordinates are {Space(table).description}, but "
-                f"name no system. Pass it, as in {option(self.prefix + 'crs', code)}."
+                f"{table.origins.locate(0)}: these coordinates are "
+                f"{CoordinateSpace(table).description}, but name no system. Pass it, as in "
+                f"{option(self.prefix + 'crs', code)}."
             )
         if not crs and self.target == PIXEL:
             return table.geometry
         if crs and self.target != PIXEL:
             return _reproject(table, crs, self.target)
 
-        if not crs and table.unit.is_in_doubt:
-            PixelRule("placing boxes on a map").check(table)
+        if not crs and table.unit.is_uncertain:
+            NeedsPixels("placing boxes on a map").check(table)
         parts = []
         groups = split_by_code(table.images.codes, len(table.images.table))
         for name, rows in zip(table.images.table, groups, strict=True):
@@ -113,21 +120,21 @@ class _Reprojector:
                 georeference = self._georeference_of(name, in_image, crs or self.target)
                 if crs:
                     boxes = _reproject(in_image, crs, georeference.crs)
-                    boxes = boxes.transformed(georeference.to_pixels())
+                    boxes = boxes.transform(georeference.to_pixels())
                 else:
-                    on_map = in_image.geometry.transformed(georeference.to_map)
+                    on_map = in_image.geometry.transform(georeference.to_map)
                     boxes = _reproject(
                         replace(in_image, geometry=on_map), georeference.crs, self.target
                     )
                 parts += [(rows[kind_rows], kind) for kind_rows, kind in boxes.by_kind()]
-        return BoxColumn.of_parts(parts)
+        return BoxColumn.from_parts(parts)
 
     def _georeference_of(self, name: Name, boxes: Detections, suggested_crs: Any) -> Georeference:
         """An image's georeference, with a system. If it has none, the error suggests one."""
         if name not in self.image_files:
             problem = "this box names no image"
             if name is not None:
-                problem = f"there is no image file for {quoted(name)}"
+                problem = f"there is no image file for {quote(name)}"
             raise ObbError(
                 f"{boxes.origins.locate(0)}: {problem}, so its position on the map is unknown. "
                 f"Pass {option(self.prefix + 'images')} with the folder of whole, georeferenced "
@@ -150,7 +157,7 @@ class _Reprojector:
 
     def _assign_boxes_to_images(self, table: Detections) -> Detections:
         """Copy each box that has no image to every image that contains its centre."""
-        table = with_image_keys_as_columns(table, [CRS_KEY])
+        table = image_keys_to_columns(table, [CRS_KEY])
         has_no_image = np.array([name is None for name in table.images.table])[table.images.codes]
         unassigned, parts = table[has_no_image], [table[~has_no_image]]
         is_placed = np.zeros(len(unassigned), bool)
@@ -172,11 +179,9 @@ class _Reprojector:
                 f"{unassigned.origins.locate(0)}: no box lies inside any image. Check the folder."
             )
         if not is_placed.all():
-            progress.note(f"Left out {counted(int(np.sum(~is_placed)), 'box')} outside all images.")
+            progress.note(f"Left out {plural(int(np.sum(~is_placed)), 'box')} outside all images.")
         assigned = Detections.concatenate(parts)
-        return only_on_images(
-            assigned, [name for name in assigned.images.table if name is not None]
-        )
+        return select_images(assigned, [name for name in assigned.images.table if name is not None])
 
 
 def _reproject(table: Detections, source: Any, target: Any) -> BoxColumn:
@@ -209,7 +214,7 @@ def with_systems(table: Detections, systems: Any) -> Detections:
     known = table.image_table.replace(
         crs=dict.fromkeys(table.images.table if systems else (), systems)
     )
-    placed = with_image_keys_absorbed(replace(table, extra_columns=columns, image_table=known))
+    placed = image_keys_to_table(replace(table, extra_columns=columns, image_table=known))
     return placed if None in systems_by_row(placed)[0] else replace(placed, unit=Unit.MAP)
 
 
@@ -232,7 +237,7 @@ def with_pictures(table: Detections, options: ReadOptions) -> Detections:
 
 def warn_of_unplaced(table: Detections, format: str, needs_a_system: bool) -> None:
     """Warn if boxes with no coordinate system are written to a format that a GIS will open."""
-    if not len(table) or any(space.crs for space in spaces_in(table)):
+    if not len(table) or any(space.crs for space in coordinate_spaces(table)):
         return
     image_file = next(iter(pictures_in(table).values()), None)
     is_placed = image_file is not None and (

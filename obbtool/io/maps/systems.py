@@ -10,7 +10,7 @@ import numpy as np
 
 from obbtool.core.arrays import Floats
 from obbtool.core.coordinates import crs_key
-from obbtool.core.errors import Locate, ObbError, quoted
+from obbtool.core.errors import ObbError, RowLocator, quote
 from obbtool.core.optional import require
 
 library = require
@@ -36,7 +36,7 @@ def _parse(text: str) -> Any:
         parsed = None
     if parsed is None or not (parsed.is_geographic or parsed.is_projected or parsed.is_engineering):
         raise ObbError(
-            f"{quoted(text)} is not the coordinate system of a map. Use a name such as EPSG:32632."
+            f"{quote(text)} is not the coordinate system of a map. Use a name such as EPSG:32632."
         )
     return parsed
 
@@ -81,12 +81,12 @@ def _transformer(source: Any, target: Any) -> Any:
         return pyproj.Transformer.from_crs(source, target, always_xy=True)
     except pyproj.exceptions.ProjError:
         raise ObbError(
-            f"there is no known transformation from {quoted(source.name)} to "
-            f"{quoted(target.name)}. Keep the boxes in their current system."
+            f"there is no known transformation from {quote(source.name)} to "
+            f"{quote(target.name)}. Keep the boxes in their current system."
         ) from None
 
 
-def reproject_corners(corners: Floats, source: Any, target: Any, locate: Locate) -> Floats:
+def reproject_corners(corners: Floats, source: Any, target: Any, locate: RowLocator) -> Floats:
     """Transform rows of corners. Raise an error if a box would not stay in one piece."""
     points = corners.reshape(len(corners), -1, 2)
     unwrapped = points.copy()
@@ -96,7 +96,7 @@ def reproject_corners(corners: Floats, source: Any, target: Any, locate: Locate)
             row = int(is_out_of_range.argmax())
             raise ObbError(
                 f"{locate(row)}: {points[row, 0].tolist()} is not a longitude and latitude, but "
-                f"the coordinate system is {quoted(source)}. Correct the file's system, or the "
+                f"the coordinate system is {quote(source)}. Correct the file's system, or the "
                 "order of its axes."
             )
         unwrapped[..., 0] -= 360 * np.round((points[..., 0] - points[:, :1, 0]) / 360)
@@ -104,7 +104,7 @@ def reproject_corners(corners: Floats, source: Any, target: Any, locate: Locate)
     if (is_outside := ~np.isfinite(result).all(axis=(1, 2))).any():
         raise ObbError(
             f"{locate(int(is_outside.argmax()))}: this box is outside the area that "
-            f"{quoted(target)} covers. Choose a system for its part of the world."
+            f"{quote(target)} covers. Choose a system for its part of the world."
         )
     shifts, extents = np.abs(centres - result.mean(axis=1)), np.ptp(result, axis=1).max(axis=1)
     # A box that wraps around the world is over a degree wide, and its centre is displaced.
@@ -112,7 +112,7 @@ def reproject_corners(corners: Floats, source: Any, target: Any, locate: Locate)
     if crosses_antimeridian.any():
         raise ObbError(
             f"{locate(int(crosses_antimeridian.argmax()))}: this box crosses the antimeridian, "
-            f"where {quoted(target)} would split it in two. Choose a system that is continuous "
+            f"where {quote(target)} would split it in two. Choose a system that is continuous "
             "there, such as its UTM zone or EPSG:3832."
         )
     return np.asarray(result.reshape(corners.shape))

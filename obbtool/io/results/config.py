@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from obbtool.core.arguments import FilePath
-from obbtool.core.errors import ObbError, OptionError, listed
+from obbtool.core.errors import ObbError, OptionError, quote_list
 from obbtool.io.files.source import InputFile
 from obbtool.io.files.yaml import compose
 
@@ -40,4 +40,6 @@ def check_no_section_is_lost(path: FilePath, sections: Collection[str]) -> None:
         return
     existing = {key.value for key, _ in root.value if key.id == "scalar"}
     if others := sorted(existing - set(sections)):
-        raise OptionError(f"{path} would lose its {listed(others)} sections. Write to a new file.")
+        raise OptionError(
+            f"{path} would lose its {quote_list(others)} sections. Write to a new file."
+        )

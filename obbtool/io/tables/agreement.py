@@ -4,9 +4,8 @@ import math
 
 import numpy as np
 
-from obbtool.core.angles import ANGLE_UNITS, FULL_TURN
-from obbtool.core.arrays import Flags, Floats
-from obbtool.core.boxes import HBOX, POLY, RBOX, Boxes
+from obbtool.core.arrays import Floats, Mask
+from obbtool.core.boxes import ANGLE_UNITS, FULL_TURN, HBOX, POLY, RBOX, Boxes
 from obbtool.core.units import MAX_NORMALISED, TOO_FAR_FOR_NORMALISED
 from obbtool.ops.iou import aligned_overlaps
 from obbtool.ops.measures import IOF, IOU, Measure
@@ -18,7 +17,7 @@ _MIN_MASK_IOU = 0.5
 
 
 @np.errstate(all="ignore")
-def find_conflicts(boxes: Boxes, numbers: Floats, is_named: bool, all_axis_aligned: bool) -> Flags:
+def find_conflicts(boxes: Boxes, numbers: Floats, is_named: bool, all_axis_aligned: bool) -> Mask:
     """Mark the rows whose numbers (an angle, an rbox or corners) describe another shape.
 
     `is_named` says that the field's name suggests geometry. `all_axis_aligned` says that no box of
@@ -43,12 +42,12 @@ def find_conflicts(boxes: Boxes, numbers: Floats, is_named: bool, all_axis_align
     return differs if is_named else differs & _lie_near_box(numbers, boxes)
 
 
-def are_axis_aligned(boxes: Boxes, min_fill: float = 1 - 1e-9) -> Flags:
+def are_axis_aligned(boxes: Boxes, min_fill: float = 1 - 1e-9) -> Mask:
     """Whether each box fills at least this fraction of its axis-aligned bounding box."""
     return np.asarray(boxes.area() >= min_fill * HBOX.area(boxes.bounding_boxes()))
 
 
-def _are_rotated(numbers: Floats, boxes: Boxes) -> Flags:
+def _are_rotated(numbers: Floats, boxes: Boxes) -> Mask:
     """Whether each rbox or list of corners is a shape that no hbox could hold."""
     if numbers.shape[1] != 5:
         return ~are_axis_aligned(Boxes(numbers, POLY), 0.98)
@@ -57,7 +56,7 @@ def _are_rotated(numbers: Floats, boxes: Boxes) -> Flags:
     return np.asarray(~np.isclose(turns, np.rint(turns), 0, 1e-6).any(axis=1) & ~is_hbox_and_score)
 
 
-def _are_same_shape(numbers: Floats, boxes: Boxes) -> Flags:
+def _are_same_shape(numbers: Floats, boxes: Boxes) -> Mask:
     """Whether the numbers are the same shape as the box, in any of the usual layouts."""
     if numbers.shape[1] == 5:  # An hbox and a score, or an rbox in any angle convention.
         rectangles, bounds = Boxes(boxes.rectangles(), RBOX), Boxes(boxes.bounding_boxes(), HBOX)
@@ -78,25 +77,25 @@ def _are_same_shape(numbers: Floats, boxes: Boxes) -> Flags:
     return same
 
 
-def _overlap_enough(a: Boxes, b: Boxes, minimum: float, measure: Measure = IOU) -> Flags:
+def _overlap_enough(a: Boxes, b: Boxes, minimum: float, measure: Measure = IOU) -> Mask:
     a = a.with_numbers(a.kind.with_positive_sides(a.numbers))
     return np.asarray((aligned_overlaps(a, b, measure, "cpu") >= minimum) | (b.area() == 0))
 
 
-def _have_a_common_corner(a: Floats, b: Floats) -> Flags:
+def _have_a_common_corner(a: Floats, b: Floats) -> Mask:
     """A shape keeps a corner even after it is clipped to the image or rounded to whole pixels."""
     gaps = np.abs(a.reshape(len(a), -1, 1, 2) - b.reshape(len(b), 1, -1, 2)).max(axis=3)
     are_pixels = np.abs(b).max(axis=1) > TOO_FAR_FOR_NORMALISED
     return np.asarray(gaps.min(axis=(1, 2)) <= np.where(are_pixels, 1, 1e-3))
 
 
-def _have_same_unit(numbers: Floats, boxes: Boxes) -> Flags:
+def _have_same_unit(numbers: Floats, boxes: Boxes) -> Mask:
     """False where one is normalised and the other is not, as when a tool gives both."""
     sizes = np.abs(numbers[:, :4]).max(axis=1), np.abs(boxes.lengths()).max(axis=1)
     return np.asarray((np.minimum(*sizes) > MAX_NORMALISED) | (np.maximum(*sizes) <= 4))
 
 
-def _lie_near_box(numbers: Floats, boxes: Boxes) -> Flags:
+def _lie_near_box(numbers: Floats, boxes: Boxes) -> Mask:
     """Whether the numbers, as points, lie near the box. A colour or an embedding does not."""
     width, bounds = numbers.shape[1], boxes.bounding_boxes()
     points = (numbers[:, :2] if width == 5 else numbers).reshape(len(numbers), -1, 2)

@@ -17,7 +17,7 @@ _AS_JSON = {b"obbtool": b"json"}
 """Marks a column of JSON text, for values that are nested or of mixed types."""
 
 
-def columns_in(arrow: Any, table: Any, numeric: Collection[str] = ()) -> Columns:
+def from_arrow(arrow: Any, table: Any, numeric: Collection[str] = ()) -> Columns:
     """Convert an Arrow table or batch to columns, with UNSET for null and NaN.
 
     The `numeric` fields come as arrays, if they hold a number in every row.
@@ -60,7 +60,7 @@ def as_json(value: Any) -> str:
     return msgspec.json.encode(value).decode()
 
 
-def table_of(
+def to_arrow(
     arrow: Any, columns: Mapping[str, list[Any]], as_text: Callable[[Any], str] = as_json
 ) -> Any:
     """Build an Arrow table. A column of nested or mixed values is converted with `as_text`."""
@@ -84,7 +84,7 @@ def infer_schema(arrow: Any, names: Sequence[str], batches: Iterable[Mapping[str
             examples[name] |= {
                 (type(value), type(value) is int and abs(value) >= 2**63): value for value in values
             }
-    tables = (table_of(arrow, {name: list(found.values())}) for name, found in examples.items())
+    tables = (to_arrow(arrow, {name: list(found.values())}) for name, found in examples.items())
     return arrow.schema(table.schema.field(0) for table in tables)
 
 

@@ -6,23 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from obbtool.core.arrays import Floats, Indices
-from obbtool.core.box_column import BoxColumn
-from obbtool.core.boxes import (
-    HBOX,
-    KINDS,
-    POLY,
-    QUAD,
-    RBOX,
-    Boxes,
-    check_scores,
-    default_kind,
-)
-from obbtool.core.crossings import are_no_outlines
+from obbtool.core.box_column import BoxColumn, too_many_self_crossing
+from obbtool.core.boxes import HBOX, KINDS, POLY, QUAD, RBOX, Boxes, default_kind
 from obbtool.core.detections import Detections
-from obbtool.core.errors import ObbError, counted
+from obbtool.core.errors import ObbError, plural
 from obbtool.core.images import ImageTable
 from obbtool.core.names import Name, Names, Origins
 from obbtool.core.units import Unit
+from obbtool.core.validation import check_scores
 from obbtool.io.images.sizes import known_sizes, size_of_each
 from obbtool.io.options import ColumnOrder, ReadOptions
 
@@ -60,7 +51,9 @@ def from_rows(
         if name not in roles:
             return Names.repeated(default, count)
         return (
-            text_columns[name] if name in text_columns else Names.of(whole_numbers(name).tolist())
+            text_columns[name]
+            if name in text_columns
+            else Names.from_values(whole_numbers(name).tolist())
         )
 
     scores = rows[:, roles.index("score")] if "score" in roles else None
@@ -79,7 +72,7 @@ def from_rows(
     if not options.columns:
         _refuse_a_leading_column(rows, roles, origins, options)
     boxes, unit = _take_boxes(rows, roles, table, options)
-    if not (options.columns or options.box or options.is_lenient):
+    if not (options.columns or options.box or options.is_audited):
         _refuse_other_layouts(boxes, row_width, origins, options)
     return replace(table, geometry=BoxColumn(boxes), unit=unit)
 
@@ -96,7 +89,9 @@ def _take_boxes(
     numbers = np.column_stack([rows[:, roles.index(name)] for name in order.box])
     if not order.normalised_by:
         return order.build_boxes(numbers, None), Unit.UNSTATED
-    known = {**options.data_set_sizes(), **known_sizes(table.images.table, options)}
+    known = known_sizes(table.images.table, options)
+    if options.data_set_sizes:
+        known = {**options.data_set_sizes(), **known}
     if not known and order.is_normalised:
         return order.build_boxes(numbers, None), Unit.NORMALISED
     sized = replace(table, image_table=ImageTable(sizes=known))
@@ -106,7 +101,7 @@ def _take_boxes(
 def column_roles(row_width: int, place: str, options: ReadOptions) -> list[str]:
     """What each column of a row holds, such as "box" or "score". `place` is for errors."""
     names = ColumnOrder.parse(options.columns or _default_columns(row_width, place, options)).names
-    counts = f"{place}: {counted(row_width, 'column')} as {','.join(names)}"
+    counts = f"{place}: {plural(row_width, 'column')} as {','.join(names)}"
     if "box" not in names:
         if len(names) != row_width:
             raise ObbError(
@@ -151,7 +146,7 @@ def _refuse_other_layouts(
 ) -> None:
     """Stop if the default layout gives implausible boxes, or if another layout fits as well."""
     place, numbers = origins.locate(0), boxes.numbers
-    if boxes.kind is QUAD and are_no_outlines(BoxColumn(boxes)):
+    if boxes.kind is QUAD and too_many_self_crossing(BoxColumn(boxes)):
         as_3d = f"For 3D boxes, pass {options.spell('box', 'box3d')}. " if row_width < 10 else ""
         raise ObbError(
             f"{place}: read as quads, many of these rows cross themselves. {as_3d}For another "
@@ -181,14 +176,14 @@ def _default_columns(row_width: int, place: str, options: ReadOptions) -> tuple[
         )
     if kind is None:
         raise ObbError(
-            f"{place}: a row has {counted(row_width, 'column')}, but should hold a box of 4, 5 "
+            f"{place}: a row has {plural(row_width, 'column')}, but should hold a box of 4, 5 "
             "or 8 numbers, then optionally score and class. For polygons pass "
             f"{options.spell('box', 'poly')}; for another layout, {options.spell('columns')}."
         )
     width = max((width for width in kind.widths if width <= row_width), default=0)
     if not width or row_width - width >= len(_DEFAULT_ORDER):
         raise ObbError(
-            f"{place}: a row has {counted(row_width, 'column')}, but {kind} has {kind.layout}, "
+            f"{place}: a row has {plural(row_width, 'column')}, but {kind} has {kind.layout}, "
             f"then optionally score and class. Check {options.spell('box')}, or give "
             f"{options.spell('columns')}."
         )

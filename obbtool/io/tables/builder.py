@@ -7,15 +7,15 @@ from dataclasses import replace
 from typing import Any
 
 from obbtool.core.boxes import KINDS, MAX_CORNERS
-from obbtool.core.detections import Detections, passing_key
-from obbtool.core.errors import ObbError, quoted, warn
-from obbtool.core.images import ImageTable, Size, bare_name
+from obbtool.core.detections import Detections, to_extra_key
+from obbtool.core.errors import ObbError, quote, warn
+from obbtool.core.images import ImageTable, Size, image_stem
 from obbtool.core.names import Name, Origins
 from obbtool.io.files.columns import as_values, columns_of
 from obbtool.io.files.source import InputFile
 from obbtool.io.options import ReadOptions
 from obbtool.io.tables import records
-from obbtool.io.tables.leftovers import with_unread
+from obbtool.io.tables.leftovers import with_unread_fields
 
 TOO_FEW_POINTS = "polygon of fewer than three points"
 """How a warning names such a shape. It is also the key that tells `add` to skip the record."""
@@ -46,7 +46,7 @@ class TableBuilder:
 
     def origins(self, count: int) -> Origins:
         """The places of the first `count` items."""
-        return Origins.counting(self._place, count)
+        return Origins.numbered(self._place, count)
 
     def declare_images(self, images: Iterable[tuple[Name, Any, Any, Any]]) -> list[Name]:
         """Declare images as (file name, width, height, alias), and return their names.
@@ -55,7 +55,7 @@ class TableBuilder:
         """
         images = list(images)
         file_names = [file_name for file_name, *_ in images]
-        names = [bare_name(name) if isinstance(name, str) else name for name in file_names]
+        names = [image_stem(name) if isinstance(name, str) else name for name in file_names]
         if len(set(names)) != len(set(file_names)):
             names = file_names
         for name, (file_name, width, height, alias) in zip(names, images, strict=True):
@@ -75,8 +75,8 @@ class TableBuilder:
         instead, because the name inside is often stale after files were renamed.
         """
         stem, stated = self.file.stem, (stated or "").strip() or None
-        if stated and stem and self.options.files_are_images and bare_name(stated) != stem:
-            return self.declare_images([(stem, width, height, bare_name(stated))])[0]
+        if stated and stem and self.options.files_are_images and image_stem(stated) != stem:
+            return self.declare_images([(stem, width, height, image_stem(stated))])[0]
         return self.declare_images([(stated or stem, width, height, stem)])[0]
 
     def add(
@@ -96,7 +96,7 @@ class TableBuilder:
             self.skip(TOO_FEW_POINTS)
             return
         if extras:
-            record = {passing_key(key): value for key, value in extras.items()} | record
+            record = {to_extra_key(key): value for key, value in extras.items()} | record
         self._records.append(record)
         self._item_numbers.append(number)
         if not record.keys().isdisjoint(KINDS):
@@ -114,7 +114,7 @@ class TableBuilder:
         if len(corners) < 3 and all(len(point) != 1 for point in corners):
             return {TOO_FEW_POINTS: True}
         if len(corners) > MAX_CORNERS or min(map(len, corners)) < 2:
-            raise records.not_a_polygon(self.place(number), len(corners))
+            raise records.corner_count_error(self.place(number), len(corners))
         # A triangle repeats its last corner, so that formats that hold only quads can hold it.
         corners += corners[-1:] * (4 - len(corners))
         kind = "quad" if len(corners) == 4 else "poly"
@@ -133,10 +133,10 @@ class TableBuilder:
         A reader that builds whole columns passes them as `boxes`, and does not call `add`.
         """
         if boxes is None:
-            origins = Origins.within(self._place, self._item_numbers)
+            origins = Origins.from_numbers(self._place, self._item_numbers)
             boxes = records.from_records(self._records, origins)
             unread = columns_of(self._unread).items() if any(self._unread) else ()
-            boxes = with_unread(boxes, {key: as_values(column) for key, column in unread})
+            boxes = with_unread_fields(boxes, {key: as_values(column) for key, column in unread})
         if rest:
             self._refuse_unread_boxes(rest, has_boxes=bool(len(boxes)))
         if self._skipped:
@@ -145,17 +145,17 @@ class TableBuilder:
         declared = ImageTable(sizes=self._sizes, files=self._file_names, aliases=self._aliases)
         return replace(
             boxes,
-            images=boxes.images.listing(name for name in self._images if name is not None),
-            image_table=ImageTable.merged([boxes.image_table, declared]),
+            images=boxes.images.with_names_first(name for name in self._images if name is not None),
+            image_table=ImageTable.merge([boxes.image_table, declared]),
         )
 
     def _refuse_unread_boxes(self, rest: Mapping[str, Any], has_boxes: bool) -> None:
-        from obbtool.io.tables.clues import objects_in
+        from obbtool.io.tables.clues import find_shape_keys
 
-        for key in objects_in(rest, is_eager=not has_boxes):
+        for key in find_shape_keys(rest, is_eager=not has_boxes):
             if not self.options.ignores(key):
                 raise ObbError(
-                    f"{self.file.name}: {quoted(key)} seems to hold boxes, in a layout that "
+                    f"{self.file.name}: {quote(key)} seems to hold boxes, in a layout that "
                     "obbtool does not read. Write them as CSV or JSON Lines, or ignore them with "
                     f"{self.options.spell('fields', {'_': key.partition('.')[0]})}."
                 )

@@ -5,8 +5,8 @@ import io
 import re
 from collections.abc import Iterator
 
-from obbtool.core.errors import ObbError, quoted
-from obbtool.core.names import index_or_name
+from obbtool.core.classes import parse_label
+from obbtool.core.errors import ObbError, quote
 from obbtool.io.files.columns import is_number
 
 Row = tuple[int, list[str]]
@@ -40,7 +40,7 @@ def find_delimiter(text: str, has_header: bool = False) -> str:
     return max(DELIMITERS, key=lambda mark: sample.count(mark) * DELIMITERS[mark])
 
 
-def rows_of(
+def split_rows(
     text: str, delimiter: str, place: str, is_whole: bool = True, first_line: int = 1
 ) -> Iterator[Row]:
     """Yield each row that is not empty. A space as the delimiter means any spaces and tabs.
@@ -70,7 +70,7 @@ def parse_name(cell: str) -> str | int:
     """Parse a class or an image. "2.0" is 2, since pandas and NumPy often write it that way."""
     text = cell.strip()
     is_whole = _WHOLE_FLOAT.fullmatch(text) and float(text).is_integer()
-    return int(float(text)) if is_whole else index_or_name(text)
+    return int(float(text)) if is_whole else parse_label(text)
 
 
 class NumberParser:
@@ -101,6 +101,6 @@ class NumberParser:
         if self._cell_with_comma and (self.has_points or not self._commas_are_decimal):
             line, cell = self._cell_with_comma
             raise ObbError(
-                f"{self._place}, line {line}: the comma in {quoted(cell)} could mark decimals or "
+                f"{self._place}, line {line}: the comma in {quote(cell)} could mark decimals or "
                 "thousands. Save the numbers without thousands separators."
             )

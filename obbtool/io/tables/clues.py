@@ -13,7 +13,7 @@ import numpy as np
 from msgspec import UNSET
 from numpy.typing import NDArray
 
-from obbtool.core.arrays import Floats, Indices, Values
+from obbtool.core.arrays import Floats, Indices, ObjectArray
 from obbtool.io.files.columns import is_number
 
 _MAX_DEPTH = 8
@@ -80,12 +80,12 @@ def _clues_in_fields(
             yield from _clues_in_value(f"{path}{key}", meaning, value, depth)
 
 
-def objects_in(document: Mapping[str, Any], is_eager: bool, path: str = "") -> Iterator[str]:
+def find_shape_keys(document: Mapping[str, Any], is_eager: bool, path: str = "") -> Iterator[str]:
     """Yield the keys under which a document seems to hold shapes.
 
     With `is_eager`, any four numbers that stand together count as a shape.
 
-    >>> list(objects_in({"ships": [{"a": 1, "b": 2, "c": 3, "d": 4}]}, is_eager=True))
+    >>> list(find_shape_keys({"ships": [{"a": 1, "b": 2, "c": 3, "d": 4}]}, is_eager=True))
     ['ships']
     """
     if not path:
@@ -98,7 +98,7 @@ def objects_in(document: Mapping[str, Any], is_eager: bool, path: str = "") -> I
         if isinstance(item, dict) and _meaning_of_name(key) != "other":
             if sum(len(parse_numbers(inner) or ()) for inner in item.values()) >= 4:
                 yield path + key
-            yield from objects_in(item, is_eager, f"{path}{key}.")
+            yield from find_shape_keys(item, is_eager, f"{path}{key}.")
 
 
 def clues_in_columns(fields: Mapping[str, NDArray[Any]]) -> list[ClueColumn]:
@@ -134,7 +134,7 @@ def clues_in_columns(fields: Mapping[str, NDArray[Any]]) -> list[ClueColumn]:
     ]
 
 
-def _may_hold_geometry(column: Values) -> bool:
+def _may_hold_geometry(column: ObjectArray) -> bool:
     """A quick test of whether a column has four numbers together, or a nested angle."""
     if (types := set(map(type, column))).isdisjoint([str, list, dict]):
         return False

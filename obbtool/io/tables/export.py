@@ -10,23 +10,23 @@ import msgspec
 import numpy as np
 from msgspec import UNSET
 
-from obbtool.core.arrays import Floats, Values
+from obbtool.core.arrays import Floats, ObjectArray
 from obbtool.core.box_column import BoxColumn
 from obbtool.core.boxes import KINDS
 from obbtool.core.coordinates import coordinate_systems
 from obbtool.core.detections import Detections
-from obbtool.core.errors import quoted, warn
+from obbtool.core.errors import quote, warn
 from obbtool.core.images import CRS_KEY, IMAGE_KEYS, NAME_KEYS, SIZE_KEY
 from obbtool.core.names import Name, Names
 from obbtool.io.files.columns import Coded, Column
 from obbtool.io.formats.base import batches
-from obbtool.io.tables.keys import CROWD_KEY, IGNORE_KEY, OF_THE_TABLE, OF_THE_TRUTH
-from obbtool.io.tables.records import DECLARING_KEYS, Record
+from obbtool.io.tables.keys import COCO_CROWD_KEY, COCO_IGNORE_KEY, TABLE_FACT_KEYS, TRUTH_FACT_KEYS
+from obbtool.io.tables.records import IMAGE_ONLY_KEYS, Record
 
 
 def as_dicts(detections: Detections) -> Iterator[list[Record]]:
     """Yield the records as dicts, in batches that are not empty."""
-    return chain(map(batch, batches(detections)), empty_image_records(detections, [SIZE_KEY]))
+    return chain(map(to_records, batches(detections)), empty_image_records(detections, [SIZE_KEY]))
 
 
 def as_structs(detections: Detections) -> Iterator[list[Any]]:
@@ -34,7 +34,7 @@ def as_structs(detections: Detections) -> Iterator[list[Any]]:
     for part in batches(detections):
         columns = _record_columns(part)
         record = _struct_type(tuple(columns))
-        yield list(map(record, *columns.values())) if record else batch(part)
+        yield list(map(record, *columns.values())) if record else to_records(part)
     yield from empty_image_records(detections)
 
 
@@ -64,14 +64,14 @@ def empty_images_to_write(detections: Detections) -> list[Name]:
     return [name for name in detections.images.table if name not in known]
 
 
-def extra_columns_to_write(table: Detections) -> dict[str, Values]:
+def extra_columns_to_write(table: Detections) -> dict[str, ObjectArray]:
     """The table's extra columns, including "difficult"."""
     difficult = {} if table.difficulty is None else {"difficult": table.difficulty}
     per_box = {key: column for key, column in table.extra_columns.items() if key not in IMAGE_KEYS}
     return {**per_box, **difficult, **table.extra_columns}  # The per-image keys come last.
 
 
-def batch(part: Detections) -> list[Record]:
+def to_records(part: Detections) -> list[Record]:
     """One record for each box."""
     records: list[Record] = [{} for _ in range(len(part))]
     for key, values in _record_columns(part).items():
@@ -141,7 +141,7 @@ def as_columns(
         }
 
     def image_columns(records: list[Record]) -> dict[str, Column]:
-        return {key: Coded.each([record.get(key) for record in records]) for key in DECLARING_KEYS}
+        return {key: Coded.each([record.get(key) for record in records]) for key in IMAGE_ONLY_KEYS}
 
     def fill_missing(columns: dict[str, Column]) -> dict[str, Column]:
         nothing = Coded([None], np.zeros(len(columns["image"][1]), np.int64))
@@ -151,7 +151,7 @@ def as_columns(
     names += [*(name for kind in kinds for name in kind.fields or [kind.name])]
     # The keys that describe the whole table come last, so that other columns keep their place.
     names += sorted(
-        extra_columns_to_write(detections), key=(*OF_THE_TABLE, *OF_THE_TRUTH).__contains__
+        extra_columns_to_write(detections), key=(*TABLE_FACT_KEYS, *TRUTH_FACT_KEYS).__contains__
     )
     declared = (
         key for part in empty_image_records(detections) for record in part for key in record
@@ -187,7 +187,7 @@ def warn_of_lost_columns(detections: Detections, format: str, holds: Collection[
     """Warn of each key that has values and is not among those that the format `holds`."""
     present = {
         # Losing these two does no harm, since their boxes are also marked as difficult.
-        **{key: key not in (CROWD_KEY, IGNORE_KEY) for key in detections.extra_columns},
+        **{key: key not in (COCO_CROWD_KEY, COCO_IGNORE_KEY) for key in detections.extra_columns},
         "image": any(name is not None for name in detections.images.used()),
         CRS_KEY: bool(coordinate_systems(detections)),
         "score": detections.scores is not None,
@@ -195,4 +195,4 @@ def warn_of_lost_columns(detections: Detections, format: str, holds: Collection[
     }
     lost = [key for key, has_values in present.items() if has_values and key not in holds]
     if lost and len(detections):
-        warn(f"{format} cannot hold {', '.join(map(quoted, lost))}; write JSON Lines to keep all.")
+        warn(f"{format} cannot hold {', '.join(map(quote, lost))}; write JSON Lines to keep all.")

@@ -12,31 +12,30 @@ from typing import Any
 import numpy as np
 from msgspec import UNSET
 
-from obbtool.core.angles import ANGLE_ALIASES, ANGLE_UNITS
-from obbtool.core.arrays import Values
-from obbtool.core.boxes import HBOX
-from obbtool.core.class_numbers import class_numbers
-from obbtool.core.class_table import ClassTable, Numbering
+from obbtool.core.arrays import ObjectArray
+from obbtool.core.boxes import ANGLE_ALIASES, ANGLE_UNITS, HBOX
+from obbtool.core.class_numbers import numeric_labels
+from obbtool.core.classes import ClassTable, Numbering, name_normaliser, parse_label
 from obbtool.core.coordinates import coordinate_systems
-from obbtool.core.detections import Detections, as_objects, numbers_in, with_images_renamed
+from obbtool.core.detections import Detections, as_objects, extra_as_numbers, rename_images
 from obbtool.core.errors import ObbError
-from obbtool.core.names import as_text, index_or_name, respeller
-from obbtool.core.units import Unit, proved_unit, unit_of_pixels
+from obbtool.core.names import as_text
+from obbtool.core.units import Unit, infer_unit, infer_unit_assuming_pixels
 from obbtool.io.formats.base import Format
 from obbtool.io.options import ReadOptions
 from obbtool.io.tables import keys
-from obbtool.io.tables.field_names import SYNONYMS, normalise_name, rename_reserved_keys
-from obbtool.io.tables.keys import (
+from obbtool.io.tables.coco_annotations import (
     ROTATED_MODE,
-    Measures,
+    AreasAndBboxes,
     as_xywh,
-    declares_degrees,
     has_annotations,
+    has_rotated_mode,
+    stated_areas_and_bboxes,
     stated_ids,
-    stated_measures,
-    stated_values,
     with_annotations,
 )
+from obbtool.io.tables.field_names import SYNONYMS, normalise_name, rename_reserved_keys
+from obbtool.io.tables.keys import distinct_values_as
 from obbtool.io.tables.leftovers import conflicting_fields
 
 
@@ -45,39 +44,41 @@ def read_fact_keys(table: Detections, options: ReadOptions) -> tuple[Detections,
 
     The unit stays a column, since it may differ between rows until they have been scaled.
     """
-    if table.extra_columns.keys().isdisjoint(keys.OF_THE_TABLE + keys.OF_THE_TRUTH):
+    if table.extra_columns.keys().isdisjoint(keys.TABLE_FACT_KEYS + keys.TRUTH_FACT_KEYS):
         return table, options
     columns = dict(table.extra_columns)
-    ignored = _take(columns, keys.IGNORED_KEY, list[str])
+    ignored = _take(columns, keys.IGNORED_FIELDS_KEY, list[str])
     options = options.with_ignored_fields(name for names in ignored for name in names)
     options = _take_angle_convention(columns, table, options)
     undecided = _take_undecided_roles(columns, table, options)
-    text_roles = {role for roles in _take(columns, keys.TEXT_KEY, list[str]) for role in roles}
+    text_roles = {
+        role for roles in _take(columns, keys.TEXT_FIELDS_KEY, list[str]) for role in roles
+    }
     classes = _take_classes(columns, table)
     labels = table.labels.as_text() if "label" in text_roles else table.labels
     table = replace(
         table,
         extra_columns=columns,
-        labels=labels.listing(classes.listed or classes.ids.values()),
+        labels=labels.with_names_first(classes.listed or classes.ids.values()),
         class_table=classes,
         undecided=undecided,
     )
     if "image" in text_roles:
-        table = with_images_renamed(table, as_text)
+        table = rename_images(table, as_text)
     return _read_coco_keys(table), options
 
 
-def _take(columns: dict[str, Values], key: str, kind: Any) -> list[Any]:
+def _take(columns: dict[str, ObjectArray], key: str, kind: Any) -> list[Any]:
     """Remove a column and return its distinct values, but only if they all have the type `kind`."""
-    if values := stated_values(columns.get(key), kind):
+    if values := distinct_values_as(columns.get(key), kind):
         del columns[key]
     return values
 
 
 def _take_angle_convention(
-    columns: dict[str, Values], table: Detections, options: ReadOptions
+    columns: dict[str, ObjectArray], table: Detections, options: ReadOptions
 ) -> ReadOptions:
-    conventions = stated_values(columns.get(keys.ANGLE_KEY), str)
+    conventions = distinct_values_as(columns.get(keys.ANGLE_KEY), str)
     if not (conventions and set(conventions) <= ANGLE_UNITS.keys()):
         return options
     column = columns.pop(keys.ANGLE_KEY)
@@ -92,47 +93,48 @@ def _take_angle_convention(
 
 
 def _take_undecided_roles(
-    columns: dict[str, Values], table: Detections, options: ReadOptions
+    columns: dict[str, ObjectArray], table: Detections, options: ReadOptions
 ) -> dict[str, tuple[str, ...]]:
     """The roles that are still in doubt after the options, each with its possible fields."""
     undecided = {}
     for stated in table.undecided, *_take(columns, keys.UNDECIDED_KEY, dict[str, tuple[str, ...]]):
         for role, names in stated.items():
             remaining = tuple(name for name in names if name not in options.ignored_fields)
-            is_declared = options.angle if role == "angle" else role in options.told_fields
+            is_declared = options.angle if role == "angle" else role in options.named_fields
             if not is_declared and (remaining or not names):
                 undecided[role] = remaining
     return undecided
 
 
-def _take_classes(columns: dict[str, Values], table: Detections) -> ClassTable:
+def _take_classes(columns: dict[str, ObjectArray], table: Detections) -> ClassTable:
     numberings = _take(columns, keys.NUMBERING_KEY, Numbering)
     stated = [ClassTable(numbering=numbering) for numbering in numberings]
     for names in _take(columns, keys.CLASS_LIST_KEY, tuple[str, ...]):
         stated.append(ClassTable(listed=names, is_listed_by_data_set=True))
-    stated += [ClassTable(ids) for ids in _take(columns, keys.CATEGORIES_KEY, dict[int, str])]
-    if _take(columns, keys.CATEGORY_KEY, int):
-        pairs = dict(zip(table.extra_columns[keys.CATEGORY_KEY], table.labels, strict=True))
+    stated += [ClassTable(ids) for ids in _take(columns, keys.COCO_CATEGORIES_KEY, dict[int, str])]
+    if _take(columns, keys.COCO_CATEGORY_ID_KEY, int):
+        pairs = dict(zip(table.extra_columns[keys.COCO_CATEGORY_ID_KEY], table.labels, strict=True))
         ids = {id: name for id, name in pairs.items() if type(id) is int and isinstance(name, str)}
         stated.append(ClassTable(ids, lacks_ids=not any(classes.ids for classes in stated)))
-    return ClassTable.merged([table.class_table, *stated])
+    return ClassTable.merge([table.class_table, *stated])
 
 
 def _read_coco_keys(table: Detections) -> Detections:
     """Restore the id, area, bbox and bbox mode that each COCO annotation had."""
-    coco_keys = keys.ID_KEY, keys.AREA_KEY, keys.BBOX_KEY, keys.MODE_KEY
+    coco_keys = keys.COCO_ID_KEY, keys.COCO_AREA_KEY, keys.COCO_BBOX_KEY, keys.COCO_BBOX_MODE_KEY
     if table.extra_columns.keys().isdisjoint(coco_keys):
         return table
-    measures = Measures(
-        numbers_in(table, keys.AREA_KEY, np.nan), numbers_in(table, keys.BBOX_KEY, [np.nan] * 4)
+    measures = AreasAndBboxes(
+        extra_as_numbers(table, keys.COCO_AREA_KEY, np.nan),
+        extra_as_numbers(table, keys.COCO_BBOX_KEY, [np.nan] * 4),
     )
-    ids = table.extra_columns.get(keys.ID_KEY, np.full(len(table), UNSET, object))
-    modes = numbers_in(table, keys.MODE_KEY, np.nan)
+    ids = table.extra_columns.get(keys.COCO_ID_KEY, np.full(len(table), UNSET, object))
+    modes = extra_as_numbers(table, keys.COCO_BBOX_MODE_KEY, np.nan)
     rest = {key: column for key, column in table.extra_columns.items() if key not in coco_keys}
     return with_annotations(replace(table, extra_columns=rest), ids, measures, modes)
 
 
-def with_facts_written(table: Detections, format: Format, angle: str | None) -> Detections:
+def add_fact_keys(table: Detections, format: Format, angle: str | None) -> Detections:
     """Add the fact keys that this format can hold. `angle` is the table's angle convention."""
     if format.open_roles and not format.holds_records:
         table = rename_reserved_keys(table)
@@ -150,10 +152,10 @@ def with_facts_written(table: Detections, format: Format, angle: str | None) -> 
 
 def _fact_columns(
     table: Detections, format: Format, angle: str | None
-) -> Iterator[tuple[str, Values]]:
+) -> Iterator[tuple[str, ObjectArray]]:
     """Yield each fact that the next reader could not work out, as a key and its column."""
 
-    def repeat(value: Any, rows: slice = slice(None)) -> Values:
+    def repeat(value: Any, rows: slice = slice(None)) -> ObjectArray:
         (column := np.full(len(table), UNSET, object))[rows].fill(value)
         return column
 
@@ -166,23 +168,23 @@ def _fact_columns(
     if convention != "rad-cw" and any(kind.angle_column for kind in table.geometry.kinds()):
         yield keys.ANGLE_KEY, repeat(convention)
     has_list = is_truth and known.is_listed_by_data_set and keys.CLASS_LIST_KEY in format.fact_keys
-    if known.numbering not in (None, format.numbering) and (has_list or class_numbers(table)):
+    if known.numbering not in (None, format.numbering) and (has_list or numeric_labels(table)):
         yield keys.NUMBERING_KEY, repeat(str(known.numbering))
     if table.undecided:
         yield keys.UNDECIDED_KEY, repeat(dict(table.undecided))
     if ignored := _misleading_fields(table, format):
-        yield keys.IGNORED_KEY, repeat(ignored)
+        yield keys.IGNORED_FIELDS_KEY, repeat(ignored)
     names_by_role = {"image": table.images.table, "label": table.labels.used()}
     if texts := [
         role for role, names in names_by_role.items() if any(map(_looks_like_a_number, names))
     ]:
-        yield keys.TEXT_KEY, repeat(texts)
+        yield keys.TEXT_FIELDS_KEY, repeat(texts)
     if has_list:
         yield keys.CLASS_LIST_KEY, repeat(list(known.listed), slice(1))
-    if is_truth and keys.CATEGORY_KEY in format.fact_keys:
+    if is_truth and keys.COCO_CATEGORY_ID_KEY in format.fact_keys:
         if known.ids and not known.lacks_ids:
             categories = {str(id): name for id, name in known.ids.items()}
-            yield keys.CATEGORIES_KEY, repeat(categories, slice(1))
+            yield keys.COCO_CATEGORIES_KEY, repeat(categories, slice(1))
         columns = _coco_columns(table, angle)
         yield from ((key, column) for key, column in columns.items() if (column != UNSET).any())
 
@@ -192,9 +194,9 @@ def _unit_to_state(table: Detections, format: Format) -> Unit | None:
     if table.unit is Unit.MAP or table.geometry.is_3d or coordinate_systems(table):
         return None
     if format.holds_pixels:
-        inferred = unit_of_pixels(table.geometry, [table.images], Unit.UNKNOWN)
+        inferred = infer_unit_assuming_pixels(table.geometry, [table.images], Unit.UNKNOWN)
     else:
-        inferred = proved_unit(table.geometry)
+        inferred = infer_unit(table.geometry)
     if table.unit is Unit.UNKNOWN and inferred is Unit.PIXELS:
         return None  # The boxes that raised the doubt are gone.
     unit = table.unit
@@ -225,30 +227,32 @@ def _misleading_fields(table: Detections, format: Format) -> list[str]:
 
 
 def _looks_like_a_number(name: object) -> bool:
-    return isinstance(name, str) and isinstance(index_or_name(name), int)
+    return isinstance(name, str) and isinstance(parse_label(name), int)
 
 
-def _coco_columns(table: Detections, angle: str | None) -> Mapping[str, Values]:
+def _coco_columns(table: Detections, angle: str | None) -> Mapping[str, ObjectArray]:
     """The columns that keep what COCO ground truth states apart from its shapes."""
 
-    def unset_where(column: Values, is_absent: Any) -> Values:
+    def unset_where(column: ObjectArray, is_absent: Any) -> ObjectArray:
         column[is_absent] = UNSET
         return column
 
-    columns: dict[str, Values] = {}
+    columns: dict[str, ObjectArray] = {}
     if known := table.class_table.ids:
-        respell, ids = respeller(known.values()), {name: id for id, name in known.items()}
+        respell, ids = name_normaliser(known.values()), {name: id for id, name in known.items()}
         by_class = [ids.get(str(respell(name)), UNSET) for name in table.labels.table]
-        columns[keys.CATEGORY_KEY] = np.array(by_class, object)[table.labels.codes]
+        columns[keys.COCO_CATEGORY_ID_KEY] = np.array(by_class, object)[table.labels.codes]
     if not has_annotations(table):
         return columns
-    areas, bboxes = stated_measures(table)
+    areas, bboxes = stated_areas_and_bboxes(table)
     is_hbox = table.geometry.measure(lambda boxes: np.full(len(boxes), boxes.kind is HBOX))
     equals_box = is_hbox & (as_xywh(table.geometry.bounds()) == bboxes).all(axis=1)
-    columns[keys.ID_KEY] = stated_ids(table)
-    columns[keys.AREA_KEY] = unset_where(as_objects(areas), np.isnan(areas))
-    columns[keys.BBOX_KEY] = unset_where(as_objects(bboxes), np.isnan(bboxes[:, 0]) | equals_box)
+    columns[keys.COCO_ID_KEY] = stated_ids(table)
+    columns[keys.COCO_AREA_KEY] = unset_where(as_objects(areas), np.isnan(areas))
+    columns[keys.COCO_BBOX_KEY] = unset_where(
+        as_objects(bboxes), np.isnan(bboxes[:, 0]) | equals_box
+    )
     if angle is None:
         modes = np.full(len(table), ROTATED_MODE, object)
-        columns[keys.MODE_KEY] = unset_where(modes, ~declares_degrees(table))
+        columns[keys.COCO_BBOX_MODE_KEY] = unset_where(modes, ~has_rotated_mode(table))
     return columns

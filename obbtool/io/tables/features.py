@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec import UNSET, Struct
 
-from obbtool.core.arrays import Flags, Floats, Indices, to_float64
+from obbtool.core.arrays import Floats, Indices, Mask, to_float64
 from obbtool.core.boxes import KINDS, Boxes
-from obbtool.core.detections import Detections, passing_key
+from obbtool.core.detections import Detections, to_extra_key
 from obbtool.core.errors import ObbError
 from obbtool.core.images import CRS_KEY, IMAGE_KEYS
 from obbtool.core.polygons import signed_areas
@@ -33,13 +33,19 @@ from obbtool.io.options import ReadOptions
 from obbtool.io.tables import fields, records
 from obbtool.io.tables.builder import TOO_FEW_POINTS, TableBuilder
 from obbtool.io.tables.field_names import Fields
-from obbtool.io.tables.keys import IGNORED_KEY, NUMBERING_KEY, OF_THE_TABLE, UNDECIDED_KEY, UNIT_KEY
+from obbtool.io.tables.keys import (
+    IGNORED_FIELDS_KEY,
+    NUMBERING_KEY,
+    TABLE_FACT_KEYS,
+    UNDECIDED_KEY,
+    UNIT_KEY,
+)
 from obbtool.io.tables.records import NumberLists
 from obbtool.io.tables.undecided import with_undecided_roles
 
 OUTLINE_TYPES = ("Polygon", "MultiPolygon", "LineString", "MultiLineString", "GeometryCollection")
 """The geometry types that can hold the outline of a box."""
-SHAPEFILE_KEYS = {key: key[:10] for key in OF_THE_TABLE}
+SHAPEFILE_KEYS = {key: key[:10] for key in TABLE_FACT_KEYS}
 """obbtool's keys in a shapefile, which truncates field names to ten letters."""
 
 _FULL_KEYS = {short: key for key, short in SHAPEFILE_KEYS.items()}
@@ -72,7 +78,7 @@ class FeatureColumns(NamedTuple):
     """Polygons without holes that all have the same size may be an array [N, corners, 2 or 3]."""
     properties: Columns
     coordinate_systems: Coded
-    has_bbox: Flags | None = None
+    has_bbox: Mask | None = None
 
     @classmethod
     def from_features(cls, features: Sequence[Feature]) -> "FeatureColumns":
@@ -95,7 +101,7 @@ def gis_format(**settings: Any) -> Format:
         holds_extras=True,
         holds_pixels=False,
         image_keys=IMAGE_KEYS,
-        fact_keys=(UNIT_KEY, NUMBERING_KEY, UNDECIDED_KEY, IGNORED_KEY),
+        fact_keys=(UNIT_KEY, NUMBERING_KEY, UNDECIDED_KEY, IGNORED_FIELDS_KEY),
         open_roles=("label", "score"),
         **settings,
     )
@@ -121,12 +127,14 @@ def features_to_table(
     if count:
         field_roles.check(columns, file.name, options, needs_box=in_properties)
     if in_properties:
-        return builder.table(rest, fields.table_of(field_roles, columns, origins, options))
+        return builder.table(
+            rest, fields.from_named_columns(field_roles, columns, origins, options)
+        )
 
-    role_columns = fields.take_roles(field_roles.of_a_header(), columns)
-    columns = {passing_key(name): column for name, column in columns.items()} | role_columns
+    role_columns = fields.take_roles(field_roles.with_one_field_per_role(), columns)
+    columns = {to_extra_key(name): column for name, column in columns.items()} | role_columns
     rings, is_null = _rings(features.geometries, builder)
-    parts = records.outlines(rings, origins)
+    parts = records.build_polygons(rings, origins)
     has_box = records.rows_with_a_box(parts, count)
     builder.skip(TOO_FEW_POINTS, sum(len(rows) for rows, _ in rings) - has_box.sum())
     if any(features.coordinate_systems.values):
@@ -141,7 +149,7 @@ def features_to_table(
         parts = [(new_rows[rows], boxes) for rows, boxes in parts]
         columns = {name: take_rows(column, kept) for name, column in columns.items()}
         origins = origins[kept]
-    table = replace(records.table_of(parts, columns, origins), unit=Unit.UNSTATED)
+    table = replace(records.build_table(parts, columns, origins), unit=Unit.UNSTATED)
     # A layer is one map, so no unused field is suspected of naming the image.
     return builder.table(rest, with_undecided_roles(table, options, False, ["label", "score"]))
 
@@ -162,7 +170,7 @@ def _crs_name(crs: Any) -> Any:
     return crs
 
 
-def _name_only_an_image(columns: Columns, roles: Collection[str], count: int) -> Flags:
+def _name_only_an_image(columns: Columns, roles: Collection[str], count: int) -> Mask:
     """Which features name an image, but no class or score."""
     flags = is_given(columns["image"]) if "image" in columns else np.zeros(count, bool)
     for role in set(roles) - {"image"}:
@@ -170,16 +178,16 @@ def _name_only_an_image(columns: Columns, roles: Collection[str], count: int) ->
     return flags
 
 
-def _have_other_data(columns: Columns, has_bbox: Flags | None) -> Flags:
+def _have_other_data(columns: Columns, has_bbox: Mask | None) -> Mask:
     """Which features have a bbox, or a property that does not just describe their image."""
-    about_images = ("id", *records.DECLARING_KEYS)
+    about_images = ("id", *records.IMAGE_ONLY_KEYS)
     flags = [is_given(column) for name, column in columns.items() if name not in about_images]
     return np.asarray(np.logical_or.reduce(flags if has_bbox is None else [*flags, has_bbox]))
 
 
 def _rings(
     geometries: Floats | Sequence[Geometry | None], builder: TableBuilder
-) -> tuple[NumberLists, Flags]:
+) -> tuple[NumberLists, Mask]:
     """The x, y coordinates of each outline, and which features have no geometry at all."""
     count = len(geometries)
     if isinstance(geometries, np.ndarray):
@@ -188,9 +196,9 @@ def _rings(
     for number, geometry in enumerate(geometries, 1):
         ring = geometry and _outer_ring(geometry, builder, number)
         if ring and min(map(len, ring)) < 2:
-            raise records.not_a_polygon(builder.place(number), len(ring))
+            raise records.corner_count_error(builder.place(number), len(ring))
         flat_rings.append([value for point in ring for value in point[:2]] if ring else None)
-    rings = records.number_lists(
+    rings = records.parse_number_lists(
         Coded.each(flat_rings), "a ring", "numbers", builder.origins(count)
     )
     return rings, np.array([geometry is None for geometry in geometries], bool)

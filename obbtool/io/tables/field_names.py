@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 from obbtool.core.boxes import BOX3D, HBOX, KINDS, MAX_CORNERS, POLY, QUAD, RBOX
 from obbtool.core.detections import Detections
-from obbtool.core.errors import Locate, ObbError, listed, quoted, warn
+from obbtool.core.errors import ObbError, RowLocator, quote, quote_list, warn
 from obbtool.io.options import ROLES, SKIP, ReadOptions, corner_names
 
 SYNONYMS = {
@@ -79,10 +79,10 @@ class Fields(NamedTuple):
     @classmethod
     def among(cls, names: Collection[str], options: ReadOptions) -> "Fields":
         """Find the fields by their usual names. The `fields` option overrides those."""
-        chosen, ignored = tuple(options.told_fields.items()), frozenset(options.ignored_fields)
+        chosen, ignored = tuple(options.named_fields.items()), frozenset(options.ignored_fields)
         return _find_fields(tuple(names), chosen, ignored, options.box)
 
-    def of_a_header(self) -> Self:
+    def with_one_field_per_role(self) -> Self:
         """Keep one field for each role. In a table, an empty cell is not filled from another."""
         return self._replace(roles={role: names[:1] for role, names in self.roles.items()})
 
@@ -95,9 +95,9 @@ class Fields(NamedTuple):
         names = [*self.layouts[0].fields, *(n for names in self.roles.values() for n in names)]
         return (*self.layouts[0].fields, *scores) if len(set(names)) == len(names) else ()
 
-    def check_roles(self, names: Collection[str], locate: Locate, options: ReadOptions) -> None:
+    def check_roles(self, names: Collection[str], locate: RowLocator, options: ReadOptions) -> None:
         """Refuse a misspelt field name, which would leave boxes without their image or score."""
-        for role, name in options.told_fields.items():
+        for role, name in options.named_fields.items():
             if name and role in ROLES and role not in self.roles:
                 raise _no_such_field(role, names, locate(0), options)
 
@@ -115,7 +115,7 @@ class Fields(NamedTuple):
             )
         if needs_box and not self.layouts:
             raise ObbError(
-                f"{place}: no box is among {listed(names, 30)}. Name the columns cx, cy, w, h, "
+                f"{place}: no box is among {quote_list(names, 30)}. Name the columns cx, cy, w, h, "
                 "angle; or x1, y1 to x4, y4; or xmin, ymin, xmax, ymax. Or map your names, as in "
                 f"{options.spell('fields', {'cx': 'x', 'cy': 'y'})}."
             )
@@ -178,16 +178,16 @@ def absent_fields(names: Collection[str], options: ReadOptions) -> dict[str, str
     present = set(map(normalise_name, names))
     return {
         key: name
-        for key, name in options.told_fields.items()
+        for key, name in options.named_fields.items()
         if name and present.isdisjoint(map(normalise_name, [name, name.split(".")[0]]))
     }
 
 
 def _no_such_field(key: str, names: Collection[str], place: str, options: ReadOptions) -> ObbError:
-    name = options.told_fields[key]
+    name = options.named_fields[key]
     return ObbError(
-        f"{place}: no field is named {quoted(name)}, as {options.spell('fields', {key: name})} "
-        f"says. The fields are {listed(names, 30)}."
+        f"{place}: no field is named {quote(name)}, as {options.spell('fields', {key: name})} "
+        f"says. The fields are {quote_list(names, 30)}."
     )
 
 
@@ -206,6 +206,6 @@ def rename_reserved_keys(detections: Detections) -> Detections:
         if normalise_name(key) in taken:
             while field in detections.extra_columns or field in columns:
                 field = f"source_{field}"
-            warn(f"{quoted(key)} would be misread as a field, so it is written as {quoted(field)}.")
+            warn(f"{quote(key)} would be misread as a field, so it is written as {quote(field)}.")
         columns[field] = column
     return replace(detections, extra_columns=columns)

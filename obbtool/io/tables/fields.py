@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec import UNSET
 
-from obbtool.core.arrays import Flags, Indices
+from obbtool.core.arrays import Indices, Mask
 from obbtool.core.boxes import BOX3D, KINDS, RBOX, Boxes, default_kind
-from obbtool.core.class_table import ClassTable, Numbering
-from obbtool.core.detections import Detections, passing_key
-from obbtool.core.errors import ObbError, counted, listed, quoted
+from obbtool.core.classes import ClassTable, Numbering
+from obbtool.core.detections import Detections, to_extra_key
+from obbtool.core.errors import ObbError, plural, quote, quote_list
 from obbtool.core.names import Name, Origins
 from obbtool.core.units import Unit
 from obbtool.io.files.columns import (
@@ -33,12 +33,12 @@ from obbtool.io.files.columns import (
 from obbtool.io.options import ROLES, ReadOptions
 from obbtool.io.tables import records
 from obbtool.io.tables.field_names import BY_WIDTH, NESTED, Fields, Layout, normalise_name
-from obbtool.io.tables.records import DECLARING_KEYS, BoxParts
+from obbtool.io.tables.records import IMAGE_ONLY_KEYS, BoxParts
 
 _MMDETECTION_KEYS = {"bboxes", "labels", "scores"}
 
 
-def table_of(
+def from_named_columns(
     fields: Fields, columns: Columns, origins: Origins, options: ReadOptions, file: Name = None
 ) -> Detections:
     """Build a table from named columns. Those without a role become its extra columns.
@@ -56,9 +56,9 @@ def table_of(
     roles = take_roles(
         _drop_unsuitable_roles(fields, rest, options) if are_records else fields, rest
     )
-    rest = {passing_key(name): column for name, column in rest.items()}
+    rest = {to_extra_key(name): column for name, column in rest.items()}
     _check_rows_without_a_box(parts, roles | rest, origins, options)
-    table = replace(records.table_of(parts, rest | roles, origins), unit=Unit.UNSTATED)
+    table = replace(records.build_table(parts, rest | roles, origins), unit=Unit.UNSTATED)
     _refuse_image_size_as_box(fields, table, options)
     if is_mmdetection:
         table = replace(table, class_table=ClassTable(numbering=Numbering.INDEX))
@@ -66,7 +66,7 @@ def table_of(
         from obbtool.io.tables.undecided import with_undecided_roles
 
         table = with_undecided_roles(table, options, are_records)
-    if image_fields and "image" not in options.told_fields:
+    if image_fields and "image" not in options.named_fields:
         return replace(table, undecided={**table.undecided, "image": image_fields})
     return table
 
@@ -94,7 +94,7 @@ def _flatten_named_fields(fields: Fields, columns: Columns, options: ReadOptions
 
     An angle or a second shape beside a box stays nested, since `leftovers` finds it there.
     """
-    for role, name in options.told_fields.items():
+    for role, name in options.named_fields.items():
         while name not in columns and (role in ROLES or not fields.layouts):
             parent = next((key for key in columns if name.startswith(f"{key}.")), None)
             if parent is None:
@@ -110,7 +110,7 @@ def _drop_unsuitable_roles(fields: Fields, columns: Columns, options: ReadOption
 
     def suits(role: str, name: str) -> bool:
         column = columns.get(name)
-        if name in (role, *options.told_fields.values()) or not isinstance(column, Coded):
+        if name in (role, *options.named_fields.values()) or not isinstance(column, Coded):
             return True
         values = column.values
         if role != "score":
@@ -129,23 +129,23 @@ def _check_rows_without_a_box(
         return
     given = {key: is_given(column) for key, column in columns.items()}
     is_wrong = ~given.get("image", has_box)
-    for key in given.keys() - DECLARING_KEYS:
+    for key in given.keys() - IMAGE_ONLY_KEYS:
         is_wrong |= given[key]
     if (is_wrong := is_wrong & ~has_box).any():
         row = int(is_wrong.argmax())
         keys = [key for key in given if given[key][row]]
         raise ObbError(
             f"{origins.locate(row)}: this record has no box"
-            + (f" (its keys are {listed(keys)})" if keys else "")
-            + f". Put the numbers under one of {listed(KINDS, len(KINDS))}, or name their field "
-            f"with {options.spell('fields', {'rbox': 'NAME'})}."
+            + (f" (its keys are {quote_list(keys)})" if keys else "")
+            + f". Put the numbers under one of {quote_list(KINDS, len(KINDS))}, or name their "
+            f"field with {options.spell('fields', {'rbox': 'NAME'})}."
         )
 
 
 def _refuse_image_size_as_box(fields: Fields, table: Detections, options: ReadOptions) -> None:
     """Stop if `width` and `height` may be the image's size, with the box's in other columns."""
     sides = fields.layouts[0].fields[2:4] if fields.layouts else ()
-    if list(map(normalise_name, sides)) != ["width", "height"] or "w" in options.told_fields:
+    if list(map(normalise_name, sides)) != ["width", "height"] or "w" in options.named_fields:
         return
     others = [key for key, column in table.extra_columns.items() if type(column[0]) in (int, float)]
     if len(others) < 2 or table.geometry.kinds() != {RBOX}:
@@ -156,8 +156,8 @@ def _refuse_image_size_as_box(fields: Fields, table: Detections, options: ReadOp
     if ((centres <= sizes) & (sizes % 1 == 0) & (by_image[table.images.codes] == sizes)).all():
         if_so, if_not = ({"w": names[0], "h": names[1]} for names in (others, sides))
         raise ObbError(
-            f"{table.origins.locate(0)}: {listed(sides)} may be the size of the image, and not of "
-            f"the box. If so, name the box's sides among {listed(others)}, as in "
+            f"{table.origins.locate(0)}: {quote_list(sides)} may be the size of the image, and not "
+            f"of the box. If so, name the box's sides among {quote_list(others)}, as in "
             f"{options.spell('fields', if_so)}. If not, pass {options.spell('fields', if_not)}."
         )
 
@@ -168,7 +168,7 @@ def _refuse_image_size_as_box(fields: Fields, table: Detections, options: ReadOp
 def _take_boxes(fields: Fields, rest: Columns, origins: Origins, options: ReadOptions) -> BoxParts:
     """Remove each row's most exact box from `rest`. Any second box stays there."""
     parts: BoxParts = []
-    earlier: list[tuple[Layout, Flags]] = []
+    earlier: list[tuple[Layout, Mask]] = []
     original = dict(rest)
     for layout in fields.layouts:
         columns = [original[name] for name in layout.fields]
@@ -193,7 +193,7 @@ def _take_boxes(fields: Fields, rest: Columns, origins: Origins, options: ReadOp
     return parts
 
 
-def _has_a_value(column: Column) -> Flags:
+def _has_a_value(column: Column) -> Mask:
     if not isinstance(column, Coded) or str not in column.types():
         return is_given(column)
     return column.where(lambda value: not (value is UNSET or value is None or value == ""))
@@ -201,7 +201,7 @@ def _has_a_value(column: Column) -> Flags:
 
 def _check_second_box(first: Layout, second: Layout, place: str, options: ReadOptions) -> None:
     """Refuse a row with two boxes, if neither is clearly the one to read."""
-    if options.box or not set(first.fields).isdisjoint(options.told_fields.values()):
+    if options.box or not set(first.fields).isdisjoint(options.named_fields.values()):
         return
     if second.kind == BOX3D.name:
         raise ObbError(
@@ -215,7 +215,7 @@ def _check_second_box(first: Layout, second: Layout, place: str, options: ReadOp
 def _build_boxes(
     layout: Layout,
     columns: Sequence[Column],
-    is_used: Flags,
+    is_used: Mask,
     origins: Origins,
     fields: Fields,
     options: ReadOptions,
@@ -228,22 +228,22 @@ def _build_boxes(
     kind, angle = KINDS[layout.kind], layout.fields[-1]
     if kind.angle_column and "deg" in angle.lower() and not options.angle:
         raise ObbError(
-            f"{origins.locate(int(is_used.argmax()))}: {quoted(angle)} holds degrees. Pass "
+            f"{origins.locate(int(is_used.argmax()))}: {quote(angle)} holds degrees. Pass "
             f"{options.spell('angle', 'deg-cw')} or {options.spell('angle', 'deg-ccw')}."
         )
     if len(columns) > 1:
         return _boxes_from_single_numbers(layout, columns, is_used, origins)
     column = columns[0] if layout.is_record_key else _parse_lists(columns[0])
-    return records.boxes_in(column, kind, origins)
+    return records.parse_boxes(column, kind, origins)
 
 
 def _boxes_from_single_numbers(
-    layout: Layout, columns: Sequence[Column], is_used: Flags, origins: Origins
+    layout: Layout, columns: Sequence[Column], is_used: Mask, origins: Origins
 ) -> BoxParts:
     """Build boxes from one column for each number."""
     kind = KINDS[layout.kind]
     parsed = [
-        records.single_numbers(column, quoted(name), origins)
+        records.parse_numbers(column, quote(name), origins)
         for column, name in zip(columns, layout.fields, strict=True)
     ]
     boxes = np.column_stack([numbers for numbers, _ in parsed])
@@ -256,7 +256,7 @@ def _boxes_from_single_numbers(
     if (is_incomplete := (widths != given.sum(axis=1)) | ~np.isin(widths, kind.widths)).any():
         row = int(is_incomplete.argmax())
         raise ObbError(
-            f"{origins.locate(rows[row])}: {quoted(layout.fields[widths[row]])} is missing, but "
+            f"{origins.locate(rows[row])}: {quote(layout.fields[widths[row]])} is missing, but "
             f"{kind} needs {kind.layout}. Add it, or remove this row."
         )
     return [
@@ -297,9 +297,9 @@ def _boxes_by_width(
 ) -> BoxParts:
     """Build boxes whose length gives their kind. Four numbers are x1, y1, x2 and y2."""
     if options.box:
-        return records.boxes_in(column, KINDS[options.box], origins)
+        return records.parse_boxes(column, KINDS[options.box], origins)
     parts = []
-    lists = records.number_lists(column, quoted(name), "a list of numbers", origins, True)
+    lists = records.parse_number_lists(column, quote(name), "a list of numbers", origins, True)
     for rows, numbers in lists:
         kind = default_kind(width := numbers.shape[1])
         if kind is None or (kind is RBOX and "score" not in fields.roles):
@@ -309,8 +309,8 @@ def _boxes_by_width(
                 if width in choice.widths
             ]
             raise ObbError(
-                f"{origins.locate(rows[0])}: a box in {quoted(name)} has "
-                f"{counted(width, 'number')}, which may include a score. "
+                f"{origins.locate(rows[0])}: a box in {quote(name)} has "
+                f"{plural(width, 'number')}, which may include a score. "
                 + " ".join([*remedies, "Otherwise put the scores in a separate field."])
             )
         parts.append((rows, Boxes(numbers, kind)))
@@ -351,7 +351,7 @@ def _expand_parallel_lists(fields: Fields, columns: Columns, origins: Origins, f
         fields = fields._replace(roles={**fields.roles, "image": [" image"]})
 
     needed = {*fields.layouts[0].fields, *(names[0] for names in fields.roles.values())}
-    per_image = {*DECLARING_KEYS, *fields.roles["image"]}
+    per_image = {*IMAGE_ONLY_KEYS, *fields.roles["image"]}
     expanded: Columns = {}
     for name, column in columns.items():
         values: list[Any] = []
@@ -363,9 +363,9 @@ def _expand_parallel_lists(fields: Fields, columns: Columns, origins: Origins, f
                 values += value or [UNSET]
             elif name in needed and is_list:
                 raise ObbError(
-                    f"{origins.locate(row)}: {quoted(name)} is {quoted(value)}, but needs a value "
+                    f"{origins.locate(row)}: {quote(name)} is {quote(value)}, but needs a value "
                     f"for each box, and there {'is' if count == 1 else 'are'} "
-                    f"{counted(count, 'box')}. Correct it."
+                    f"{plural(count, 'box')}. Correct it."
                 )
             else:
                 values += [value] * count or [UNSET]

@@ -40,7 +40,7 @@ class Layer(NamedTuple):
     crs: Any
     """A `pyproj.CRS`, or None."""
 
-    def spare_name(self, name: str) -> str:
+    def unused_name(self, name: str) -> str:
         """A name for a column that the format adds, with underscores appended until it is free."""
         while name.lower() in map(str.lower, self.columns):
             name += "_"
@@ -60,7 +60,7 @@ def layer_format(
     return gis_format(read=read, features=features, **settings)
 
 
-def features_of(properties: Columns, geometries: Any, crs: Any) -> list[Feature]:
+def shapely_to_features(properties: Columns, geometries: Any, crs: Any) -> list[Feature]:
     """Features from columns and Shapely geometries.
 
     `crs` is the layer's coordinate system. If it is None, each row's `crs` property is used.
@@ -78,7 +78,7 @@ def features_of(properties: Columns, geometries: Any, crs: Any) -> list[Feature]
     ]
 
 
-def layer_of(detections: Detections) -> Layer:
+def table_to_layer(detections: Detections) -> Layer:
     """The layer to write for a table whose boxes are already given as corners."""
     shapely = require("shapely", "a GIS file")
     if systems := coordinate_systems(detections):

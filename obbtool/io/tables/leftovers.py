@@ -1,7 +1,8 @@
 """Check the fields that a reader did not use for geometry, such as an angle beside an hbox.
 
 Such a leftover is used if the user names it, and is an error if it contradicts its box. A reader
-passes leftovers on as the table's extra columns, or with `with_unread` if they are not to be kept.
+passes leftovers on as the table's extra columns, or with `with_unread_fields` if they are not to be
+kept.
 """
 
 from __future__ import annotations
@@ -15,9 +16,10 @@ from numpy.typing import NDArray
 
 from obbtool.core.arrays import Floats
 from obbtool.core.box_column import BoxColumn
-from obbtool.core.boxes import BOX3D, HBOX, KINDS, POLY, QUAD, RBOX, Boxes, check_boxes
+from obbtool.core.boxes import BOX3D, HBOX, KINDS, POLY, QUAD, RBOX, Boxes
 from obbtool.core.detections import Detections
-from obbtool.core.errors import ObbError, counted, quoted
+from obbtool.core.errors import ObbError, plural, quote
+from obbtool.core.validation import check_boxes
 from obbtool.io.options import SKIP, ReadOptions
 from obbtool.io.tables.keys import FACT_KEYS
 
@@ -29,24 +31,24 @@ _MEASURES = {"length", "width", "area", "heading"}
 """The columns that `measure` adds. This heading describes the box, and must not rotate it."""
 
 
-def with_unread(table: Detections, columns: Mapping[str, NDArray[Any]]) -> Detections:
+def with_unread_fields(table: Detections, columns: Mapping[str, NDArray[Any]]) -> Detections:
     """Attach fields that are to be checked for geometry, and then dropped."""
     unread = {_UNREAD + key: column for key, column in columns.items()}
-    return replace(table, stated={**table.stated, **unread}) if unread else table
+    return replace(table, format_columns={**table.format_columns, **unread}) if unread else table
 
 
 def resolve_leftovers(table: Detections, options: ReadOptions) -> Detections:
     """Apply the leftovers that the user named, and refuse any other that contradicts its box."""
     fields, stated = _extra_fields(table), {}
-    for key, column in table.stated.items():
+    for key, column in table.format_columns.items():
         if key.startswith(_UNREAD):
             fields[key.removeprefix(_UNREAD)] = column
         else:
             stated[key] = column
-    table = replace(table, stated=stated)
+    table = replace(table, format_columns=stated)
     if not (fields and len(table)):
         return table
-    chosen = options.told_fields
+    chosen = options.named_fields
     roles = {name: role for role, name in chosen.items() if role in ("angle", *KINDS)}
     for clues in _find_clues(fields) if roles else ():
         if clues.key in roles:
@@ -120,7 +122,7 @@ def _conflict_error(
         cause = f"holds {len(numbers)} numbers, unlike the {kind} that would be read"
         remedy = f"To use it as the shape, pass {use}"
     return ObbError(
-        f"{table.origins.locate(row)}: {quoted(key)} {cause}. {remedy}. To ignore it, pass "
+        f"{table.origins.locate(row)}: {quote(key)} {cause}. {remedy}. To ignore it, pass "
         f"{options.spell('fields', {SKIP: key})}."
     )
 
@@ -132,7 +134,7 @@ def _apply_field(
     rows, numbers, width = clues.rows, clues.numbers.copy(), clues.numbers.shape[1]
     if width not in (KINDS[role].widths if role in KINDS else [1]):
         raise ObbError(
-            f"{table.origins.locate(rows[0])}: {quoted(clues.key)} has {counted(width, 'number')}, "
+            f"{table.origins.locate(rows[0])}: {quote(clues.key)} has {plural(width, 'number')}, "
             f"which does not fit {role}. Check {options.spell('fields')}."
         )
     if role in ("angle", RBOX.name, BOX3D.name):
@@ -152,7 +154,7 @@ def _rotate(boxes: Boxes, angles: Floats) -> Boxes:
     """Rotate each box about the centre of its enclosing rectangle. An hbox becomes an rbox."""
     rectangles = boxes.rectangles()
     if boxes.kind.is_rectangle:
-        return boxes.with_flat(Boxes(rectangles, RBOX).with_angles(lambda old: old + angles))
+        return boxes.with_footprints(Boxes(rectangles, RBOX).with_angles(lambda old: old + angles))
     points = boxes.numbers[:, 0::2] + 1j * boxes.numbers[:, 1::2]
     centres = rectangles[:, 0:1] + 1j * rectangles[:, 1:2]
     rotated = centres + (points - centres) * np.exp(1j * angles[:, None])

@@ -13,14 +13,15 @@ import msgspec
 import numpy as np
 from msgspec import UNSET
 
-from obbtool.core.arrays import Flags, Floats, Indices, Values
+from obbtool.core.arrays import Floats, Indices, Mask, ObjectArray
 from obbtool.core.box_column import BoxColumn
-from obbtool.core.boxes import KINDS, MAX_CORNERS, POLY, QUAD, RBOX, Boxes, BoxKind, check_scores
-from obbtool.core.detections import OWN_KEYS, Detections
-from obbtool.core.errors import ObbError, counted, quoted
-from obbtool.core.images import IMAGE_KEYS, NAME_KEYS, NO_IMAGE_FACTS, SIZE_KEY
+from obbtool.core.boxes import KINDS, MAX_CORNERS, POLY, QUAD, RBOX, Boxes, BoxKind
+from obbtool.core.detections import RESERVED_KEYS, Detections
+from obbtool.core.errors import ObbError, plural, quote
+from obbtool.core.images import EMPTY_IMAGE_TABLE, IMAGE_KEYS, NAME_KEYS, SIZE_KEY
 from obbtool.core.names import Names, Origins, as_name
-from obbtool.core.polygons import padded
+from obbtool.core.polygons import pad_corners
+from obbtool.core.validation import check_scores
 from obbtool.io.files.columns import Coded, Column, Columns, as_coded, columns_of, is_given
 from obbtool.ops.ordering import split_by_code
 
@@ -31,7 +32,7 @@ NumberLists = list[tuple[Indices, Floats]]
 """Lists of numbers, in groups of one length, each with the indices of its rows."""
 
 _MAX_DEPTH = 200
-DECLARING_KEYS = {"image", *IMAGE_KEYS, *NAME_KEYS}
+IMAGE_ONLY_KEYS = {"image", *IMAGE_KEYS, *NAME_KEYS}
 """A record with no other keys declares an image that has no boxes."""
 _DIFFICULTY = bool | Annotated[int, msgspec.Meta(ge=0, le=9)] | None
 
@@ -40,27 +41,33 @@ def from_records(records: list[Record], origins: Origins) -> Detections:
     """Build a table from records that a reader made, each with one box or with only an image."""
     columns = columns_of(records)
     kinds = [kind for kind in KINDS.values() if kind.name in columns]
-    parts = [part for kind in kinds for part in boxes_in(columns[kind.name], kind, origins)]
-    return table_of(parts, columns, origins)
+    parts = [part for kind in kinds for part in parse_boxes(columns[kind.name], kind, origins)]
+    return build_table(parts, columns, origins)
 
 
-def table_of(parts: BoxParts, columns: Mapping[str, Column], origins: Origins) -> Detections:
+def build_table(parts: BoxParts, columns: Mapping[str, Column], origins: Origins) -> Detections:
     """Check the columns, and join them to the boxes. A row without a box declares its image."""
     images, labels = (_parse_names(columns.get(key), key, origins) for key in ("image", "label"))
     scores = _parse_scores(columns["score"], origins) if "score" in columns else None
-    extras = {key: as_coded(columns[key]).as_array() for key in columns if key not in OWN_KEYS}
-    known = NO_IMAGE_FACTS
+    extras = {key: as_coded(columns[key]).as_array() for key in columns if key not in RESERVED_KEYS}
+    known = EMPTY_IMAGE_TABLE
     if not (has_box := rows_with_a_box(parts, len(images))).all():
         declared = {key: extras[key][~has_box] for key in (SIZE_KEY, *NAME_KEYS) if key in extras}
-        known = known.absorbing(images[~has_box], declared)[0].replace(lists_empty_images=True)
+        known = known.take_from_columns(images[~has_box], declared)[0].replace(
+            lists_empty_images=True
+        )
         rows, new_rows = np.flatnonzero(has_box), np.cumsum(has_box) - 1
         parts = [(new_rows[old_rows], boxes) for old_rows, boxes in parts]
-        images, labels, origins = images[rows], Names.of(labels[rows].tolist()), origins[rows]
+        images, labels, origins = (
+            images[rows],
+            Names.from_values(labels[rows].tolist()),
+            origins[rows],
+        )
         scores = None if scores is None else scores[rows]
         extras = {key: column[rows] for key, column in extras.items()}
     no_boxes = BoxColumn(Boxes(np.empty((0, 5)), RBOX))
     table = Detections(
-        geometry=BoxColumn.of_parts(parts) if parts else no_boxes,
+        geometry=BoxColumn.from_parts(parts) if parts else no_boxes,
         images=images,
         labels=labels,
         origins=origins,
@@ -70,7 +77,7 @@ def table_of(parts: BoxParts, columns: Mapping[str, Column], origins: Origins) -
     return with_extra_columns(table, extras)
 
 
-def rows_with_a_box(parts: BoxParts, count: int) -> Flags:
+def rows_with_a_box(parts: BoxParts, count: int) -> Mask:
     if sum(len(rows) for rows, _ in parts) == count:
         return np.ones(count, bool)
     has_box = np.zeros(count, bool)
@@ -79,7 +86,7 @@ def rows_with_a_box(parts: BoxParts, count: int) -> Flags:
     return has_box
 
 
-def with_extra_columns(table: Detections, columns: Mapping[str, Values]) -> Detections:
+def with_extra_columns(table: Detections, columns: Mapping[str, ObjectArray]) -> Detections:
     """Check and attach extra columns, in the order in which rows first have them.
 
     The column "difficult" becomes the table's `difficulty`.
@@ -98,13 +105,13 @@ def with_extra_columns(table: Detections, columns: Mapping[str, Values]) -> Dete
     return replace(table, difficulty=difficulty, extra_columns=extras)
 
 
-def _first_given_row(column: Values) -> int | None:
+def _first_given_row(column: ObjectArray) -> int | None:
     if len(column) and column[0] is not UNSET:
         return 0
     return next(iter(np.flatnonzero(column != UNSET)[:1].tolist()), None)
 
 
-def _check_depth(column: Values, origins: Origins) -> None:
+def _check_depth(column: ObjectArray, origins: Origins) -> None:
     """Refuse deep nesting now, since the writer would fail only after all the work."""
     if {list, dict}.isdisjoint(map(type, column)):
         return
@@ -123,21 +130,23 @@ def _check_depth(column: Values, origins: Origins) -> None:
     )
 
 
-def boxes_in(column: Column, kind: BoxKind, origins: Origins) -> BoxParts:
+def parse_boxes(column: Column, kind: BoxKind, origins: Origins) -> BoxParts:
     """The boxes of the rows that have one. Corners may also come as [[x, y], ...]."""
     wanted = f"a list of {kind.layout}"
-    lists = number_lists(column, kind.name, wanted, origins, takes_points=not kind.is_rectangle)
+    lists = parse_number_lists(
+        column, kind.name, wanted, origins, takes_points=not kind.is_rectangle
+    )
     widths = [(rows[0], numbers.shape[1]) for rows, numbers in lists]
     if wrong := [(row, width) for row, width in widths if width not in kind.widths]:
         row, width = min(wrong)
         raise ObbError(
-            f"{origins.locate(row)}: {kind} has {counted(width, 'number')}. Give it "
+            f"{origins.locate(row)}: {kind} has {plural(width, 'number')}. Give it "
             f"{kind.layout}, or use the key of another kind of box."
         )
     return [(rows, Boxes(numbers, kind)) for rows, numbers in lists]
 
 
-def number_lists(
+def parse_number_lists(
     column: Column, what: str, wanted: str, origins: Origins, takes_points: bool = False
 ) -> NumberLists:
     """Group a column's lists of numbers by length, leaving out the rows that have none.
@@ -171,7 +180,7 @@ def flatten_points(box: Any) -> Any:
     return list(chain.from_iterable(box)) if are_points else box
 
 
-def outlines(rings: NumberLists, origins: Origins) -> BoxParts:
+def build_polygons(rings: NumberLists, origins: Origins) -> BoxParts:
     """Build quads and polygons from flat x, y corners. A repeated closing point is dropped.
 
     Shapes with fewer than three points are left out. A triangle repeats a corner to be a quad.
@@ -187,23 +196,25 @@ def outlines(rings: NumberLists, origins: Origins) -> BoxParts:
             if not selected.any():
                 continue
             if width % 2 or corners.shape[1] > 2 * MAX_CORNERS:
-                raise not_a_polygon(origins.locate(rows[selected][0]), (corners.shape[1] + 1) // 2)
-            numbers = padded(
+                raise corner_count_error(
+                    origins.locate(rows[selected][0]), (corners.shape[1] + 1) // 2
+                )
+            numbers = pad_corners(
                 np.ascontiguousarray(corners if selected.all() else corners[selected]), 8
             )
             parts.append((rows[selected], Boxes(numbers, QUAD if numbers.shape[1] == 8 else POLY)))
     return parts
 
 
-def not_a_polygon(place: str, corners: int) -> ObbError:
+def corner_count_error(place: str, corners: int) -> ObbError:
     """The error for a polygon with too few or too many corners."""
     return ObbError(
-        f"{place}: this polygon has {counted(corners, 'corner')}, but needs from 3 to "
+        f"{place}: this polygon has {plural(corners, 'corner')}, but needs from 3 to "
         f"{MAX_CORNERS:,}, each with an x and a y."
     )
 
 
-def single_numbers(column: Column, what: str, origins: Origins) -> tuple[Floats, Flags]:
+def parse_numbers(column: Column, what: str, origins: Origins) -> tuple[Floats, Mask]:
     """Each row's number, and whether it has one. Empty text counts as no number."""
     if not isinstance(column, Coded) and column.ndim == 1:
         return column, np.ones(len(column), bool)
@@ -216,7 +227,7 @@ def single_numbers(column: Column, what: str, origins: Origins) -> tuple[Floats,
 
 
 def _parse_scores(column: Column, origins: Origins) -> Floats | None:
-    scores, are_given = single_numbers(column, '"score"', origins)
+    scores, are_given = parse_numbers(column, '"score"', origins)
     check_scores(scores if are_given.all() else np.where(are_given, scores, 0), origins.locate)
     return scores if are_given.any() else None
 
@@ -233,7 +244,7 @@ def _parse_names(column: Column | None, key: str, origins: Origins) -> Names:
             except TypeError as error:
                 place = origins.locate(given.first_row(code))
                 raise ObbError(f"{place}: {key} {error}. Correct it.") from None
-    names = Names.of(values)
+    names = Names.from_values(values)
     return (
         Names(given.codes, names.table) if len(names.table) == len(values) else names[given.codes]
     )
@@ -248,7 +259,7 @@ def typed_column(column: Column, kind: Any, what: str, wanted: str, origins: Ori
     if (values := _try_convert(given.values, kind)) is not None:
         return Coded(values, given.codes)
     code = next(n for n, value in enumerate(given.values) if _try_convert([value], kind) is None)
-    value = "missing" if given.values[code] is UNSET else quoted(given.values[code])
+    value = "missing" if given.values[code] is UNSET else quote(given.values[code])
     place = origins.locate(given.first_row(code))
     raise ObbError(f"{place}: {what} is {value}, but must be {wanted}.")
 

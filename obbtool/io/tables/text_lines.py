@@ -13,9 +13,9 @@ from obbtool.core.arrays import Floats, Indices
 from obbtool.core.box_column import BoxColumn
 from obbtool.core.boxes import QUAD, Boxes
 from obbtool.core.detections import Detections
-from obbtool.core.errors import ObbError, counted, option, quoted, worded
+from obbtool.core.errors import ObbError, cli_or_python, option, plural, quote
 from obbtool.core.names import Name, Names, Origins
-from obbtool.core.values import Value
+from obbtool.core.values import FrozenStruct
 from obbtool.io.files.columns import is_number
 from obbtool.io.files.source import InputFile
 from obbtool.io.tables.records import NumberLists
@@ -54,7 +54,7 @@ class ScannedLines(NamedTuple):
         return self.origins.places.codes
 
 
-class LineLayout(Value, frozen=True):
+class LineLayout(FrozenStruct, frozen=True):
     """A line is one word followed by numbers, or numbers followed by some words."""
 
     pattern: str
@@ -70,7 +70,7 @@ class LineLayout(Value, frozen=True):
             line = data[begin:end].decode()
             raise self.line_error(file, int(number), line, no_line_fits=not len(scan.lines))
         texts = Names(scan.codes, tuple(map(bytes.decode, scan.texts)))
-        return scan.numbers, texts, Origins.within(f"{file.name}, line", scan.lines)
+        return scan.numbers, texts, Origins.from_numbers(f"{file.name}, line", scan.lines)
 
     def scan_files(self, files: Sequence[InputFile]) -> ScannedLines:
         """Scan the files as one text, which is much faster than making a table for each file."""
@@ -87,7 +87,7 @@ class LineLayout(Value, frozen=True):
         return ScannedLines(
             scan.numbers,
             Names(scan.codes, tuple(map(bytes.decode, scan.texts))),
-            Names.of([file.image for file in files])[file_indices],
+            Names.from_values([file.image for file in files])[file_indices],
             Origins(places, scan.lines - lines_before[file_indices]),
             [
                 (index, line - int(lines_before[index]), joined[begin:end].decode())
@@ -102,10 +102,10 @@ class LineLayout(Value, frozen=True):
     ) -> ObbError:
         """The error for a line that does not fit the layout."""
         fields, first = re.findall(r"[^ \t]+", line), int(self.word_first)
-        cause = f"there {'is' if len(fields) == 1 else 'are'} {counted(len(fields), 'field')}"
+        cause = f"there {'is' if len(fields) == 1 else 'are'} {plural(len(fields), 'field')}"
         for position, field in enumerate(fields[first : first + self.number_count], first + 1):
             if not is_number(field):
-                cause = f"field {position} is {quoted(field)}, not a number"
+                cause = f"field {position} is {quote(field)}, not a number"
                 break
         remedy = "Correct it"
         if no_line_fits:
@@ -155,7 +155,7 @@ def scan_varying_widths(
     order = np.lexsort((all_numbers, all_files))
     lines = lines._replace(
         texts=Names.concatenate(words)[order],
-        images=Names.of([file.image for file in files])[all_files[order]],
+        images=Names.from_values([file.image for file in files])[all_files[order]],
         origins=Origins(Names(all_files[order], lines.origins.places.table), all_numbers[order]),
     )
     new_rows = np.argsort(order)
@@ -170,14 +170,14 @@ def as_quads(detections: Detections, format: str) -> BoxColumn:
 
     def convert(rows: Indices, boxes: Boxes) -> Boxes:
         if boxes.width > 8 and len(rows):
-            remedy = worded(
+            remedy = cli_or_python(
                 command_line="convert --to-box quad", python='obbtool.convert(..., "quad")'
             )
             raise ObbError(
                 f"{detections.origins.locate(rows[0])}: this polygon has {boxes.width // 2} "
                 f"corners, but {format} holds four. Use `{remedy}`, or write JSON Lines."
             )
-        return boxes.astype(np.float64).converted(QUAD)
+        return boxes.astype(np.float64).convert(QUAD)
 
     return detections.geometry.map(convert)
 
@@ -200,7 +200,7 @@ def refuse_names(detections: Detections, names: Names, invalid: Sequence[Name], 
     """Raise an error for the first of the `invalid` names, if there is one."""
     if invalid:
         place = detections.origins.locate(names.first_row(invalid[0]))
-        raise ObbError(f"{place}: {quoted(invalid[0])} {why}. Rename it, or write JSON Lines.")
+        raise ObbError(f"{place}: {quote(invalid[0])} {why}. Rename it, or write JSON Lines.")
 
 
 def file_stems(detections: Detections, to_stem: Callable[[str], str]) -> Names:
@@ -216,15 +216,15 @@ def file_stems(detections: Detections, to_stem: Callable[[str], str]) -> Names:
     for name in detections.images.as_text().table:
         if (earlier := image_by_stem.setdefault(stem_of(name), name)) != name:
             raise ObbError(
-                f"the images {quoted(earlier)} and {quoted(name)} would be written to one file. "
+                f"the images {quote(earlier)} and {quote(name)} would be written to one file. "
                 "Rename one of them."
             )
-    return detections.images.renamed(stem_of)
+    return detections.images.rename(stem_of)
 
 
 def split_by_name(detections: Detections, names: Names, pattern: str) -> dict[str, Detections]:
     """The boxes of each name, under the file name that `pattern`, such as "{}.txt", gives it."""
-    files = names.renamed(lambda name: name if name is None else pattern.format(name))
+    files = names.rename(lambda name: name if name is None else pattern.format(name))
     groups = split_by_code(files.codes, len(files.table))
     return {
         str(name): detections[rows]

@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 from msgspec import UNSET
 
-from obbtool.core.arrays import Values
+from obbtool.core.arrays import ObjectArray
 from obbtool.core.boxes import KINDS
 from obbtool.core.detections import Detections
-from obbtool.core.images import is_a_picture
-from obbtool.core.undecided import splits_groups
+from obbtool.core.grouping import splits_groups
+from obbtool.core.images import has_image_suffix
 from obbtool.io.files.columns import as_values, is_number, nested_columns
 from obbtool.io.options import ReadOptions
 from obbtool.io.tables.field_names import SYNONYMS, normalise_name
@@ -50,7 +50,7 @@ def with_undecided_roles(
     if UNDECIDED_KEY in table.extra_columns or not table.extra_columns:
         return table
     undecided = {}
-    for role in (role for role in roles if role not in options.told_fields):
+    for role in (role for role in roles if role not in options.named_fields):
         # A record's other keys are usually just data, and in a folder each file is an image.
         needs_a_hint = are_records or (role == "image" and options.files_are_images)
         found = candidate_fields(table, role, needs_a_hint)
@@ -78,7 +78,7 @@ def candidate_fields(table: Detections, role: str, needs_a_hint: bool) -> Iterat
                 yield name
         elif not _means_something_else(name, role, is_nested=name not in table.extra_columns):
             has_a_hint = bool(re.search(_HINTS[role], normalise_name(name))) or (
-                role == "image" and isinstance(column[0], str) and is_a_picture(column[0])
+                role == "image" and isinstance(column[0], str) and has_image_suffix(column[0])
             )
             is_possible = has_a_hint or (not needs_a_hint and name in table.extra_columns)
             if is_possible and _values_suit_role(role, column, has_a_hint):
@@ -92,7 +92,7 @@ def _means_something_else(name: str, role: str, is_nested: bool) -> bool:
     return normalise_name(name.rpartition(".")[2]) in _OTHER_MEANINGS - synonyms
 
 
-def _with_nested(columns: Mapping[str, Values]) -> Iterator[tuple[str, Values]]:
+def _with_nested(columns: Mapping[str, ObjectArray]) -> Iterator[tuple[str, ObjectArray]]:
     for name, column in columns.items():
         yield name, column
         if len(column) and isinstance(column[0], dict) and name not in FACT_KEYS:
@@ -100,7 +100,7 @@ def _with_nested(columns: Mapping[str, Values]) -> Iterator[tuple[str, Values]]:
                 yield key, as_values(inner)
 
 
-def _values_suit_role(role: str, column: Values, has_a_hint: bool) -> bool:
+def _values_suit_role(role: str, column: ObjectArray, has_a_hint: bool) -> bool:
     """An image or a class is text, or whole numbers that repeat. A score lies within 0 to 1.
 
     If the column's name suggests the role, whole numbers need not repeat, and an image may also be

@@ -15,22 +15,22 @@ from numpy.typing import ArrayLike, NDArray
 
 from obbtool.backends import Backend, FusedBackend, Groups, for_backend
 from obbtool.backends.host import quickly_untangled
-from obbtool.core.arguments import one_each
+from obbtool.core.arguments import check_one_per_box
 from obbtool.core.arrays import (
     Array,
     Floats,
     as_array,
     cast,
+    dtype_name,
     is_tensor,
     namespace,
     to_compute_type,
     to_device_of,
     to_numpy,
-    type_name,
 )
-from obbtool.core.boxes import Boxes, as_boxes
-from obbtool.core.errors import ObbError, argument, warn
-from obbtool.core.memory import fits_in_memory
+from obbtool.core.boxes import Boxes
+from obbtool.core.errors import ObbError, fits_in_memory, option_name, warn
+from obbtool.core.validation import as_boxes
 from obbtool.ops.checking import check_boxes_and_scores
 from obbtool.ops.measures import above, measure_named
 from obbtool.ops.nms.engine import NmsRules, pixel_inclusive_boxes, run_nms
@@ -53,11 +53,13 @@ def run_plain_nms(
     The boxes and the scores are two arrays, or two tensors on one device.
     """
     shapes, rules = as_boxes(boxes, "boxes", box), NmsRules(threshold, HARD, measure_named(mode))
-    values: Array = one_each(to_compute_type(as_array(scores, "scores")), len(shapes), "scores")
+    values: Array = check_one_per_box(
+        to_compute_type(as_array(scores, "scores")), len(shapes), "scores"
+    )
     check_boxes_and_scores(shapes, values, backend)
     if labels is not None:
         labels = labels if is_tensor(labels) else np.asarray(labels)
-        one_each(labels, len(shapes), "labels")
+        check_one_per_box(labels, len(shapes), "labels")
     if _can_run_on_device(shapes, rules, backend):
         order = values.argsort(descending=True, stable=True)
         codes = None if labels is None else to_device_of(label_codes(labels), values)[order]
@@ -86,7 +88,7 @@ def run_multiclass_nms(
 
 def label_codes(labels: Array) -> Array:
     """Integers that are equal where the labels are. Signed integers are returned unchanged."""
-    return labels if type_name(labels).startswith("int") else _number_labels(labels)
+    return labels if dtype_name(labels).startswith("int") else _number_labels(labels)
 
 
 def pad(rows: Floats, counts: NDArray[Any], length: int) -> Floats:
@@ -95,7 +97,7 @@ def pad(rows: Floats, counts: NDArray[Any], length: int) -> Floats:
     if not fits_in_memory(math.prod(shape) * rows.itemsize):
         raise ObbError(
             f"padded output of shape {list(shape)} does not fit in memory. Use a smaller "
-            f"{argument('keep_top_k')}."
+            f"{option_name('keep_top_k')}."
         )
     padded = np.full(shape, -1, rows.dtype)
     positions = places_in_runs(np.append(0, np.cumsum(counts)))
@@ -155,7 +157,7 @@ def _suppressed_on_device(boxes: Boxes, codes: Array, rules: NmsRules, backend: 
     Only boxes with equal codes suppress each other, or all boxes if `codes` is None.
     """
     torch, shapes = namespace(boxes.numbers), boxes.for_backend()
-    mode, dtype = str(rules.measure.built_in_mode(boxes.kind.is_3d)), type_name(shapes)
+    mode, dtype = str(rules.measure.built_in_mode(boxes.kind.is_3d)), dtype_name(shapes)
     cutoffs = np.array([above(rules.iou_threshold, dtype)], dtype)
     if isinstance(backend, FusedBackend):
         is_suppressed = backend.suppressed(shapes, codes, mode, float(cutoffs[0]))
@@ -213,7 +215,7 @@ def _candidates_on_device(
     torch = namespace(batch.scores)
     scores = batch.scores if batch.is_shared else batch.scores.T[None]
     with np.errstate(over="ignore"):
-        is_candidate = scores > float(np.array(rules.score_threshold).astype(type_name(scores)))
+        is_candidate = scores > float(np.array(rules.score_threshold).astype(dtype_name(scores)))
     if 0 <= rules.background_label < batch.classes:
         is_candidate[:, rules.background_label].fill_(False)
     positions = _check_and_find_nonzero(batch, is_candidate, backend)

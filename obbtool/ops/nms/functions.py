@@ -7,9 +7,9 @@ from numbers import Integral
 from numpy.typing import ArrayLike
 
 from obbtool.backends import Backend, get_backend
-from obbtool.core.arguments import as_not_negative, as_number, as_threshold
+from obbtool.core.arguments import as_non_negative, as_number, as_threshold
 from obbtool.core.arrays import Array, as_array, first_tensor
-from obbtool.core.errors import OptionError, quoted
+from obbtool.core.errors import OptionError, quote
 from obbtool.ops import fast_path
 from obbtool.ops.nms.arrays import run_multiclass_nms, run_plain_nms
 from obbtool.ops.nms.scored_boxes import Kept, MulticlassRules
@@ -137,7 +137,7 @@ def multiclass_nms(
         keep_top_k=_as_int_or_minus_one(keep_top_k, "keep_top_k"),
         nms_threshold=as_threshold(nms_threshold, "nms_threshold"),
         normalized=bool(normalized),
-        nms_eta=as_not_negative(nms_eta, "nms_eta"),
+        nms_eta=as_non_negative(nms_eta, "nms_eta"),
         background_label=_as_int_or_minus_one(background_label, "background_label"),
         padded=bool(padded),
     )
@@ -151,5 +151,5 @@ def multiclass_nms(
 def _as_int_or_minus_one(value: object, name: str) -> int:
     """Validate an integer option. As in Paddle, any negative number means none, and becomes -1."""
     if not isinstance(value, Integral):
-        raise OptionError(f"{name} is {quoted(value)}. Give a whole number, or -1 for none.")
+        raise OptionError(f"{name} is {quote(value)}. Give a whole number, or -1 for none.")
     return max(int(value), -1)

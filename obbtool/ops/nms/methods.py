@@ -7,11 +7,11 @@ import numpy as np
 from obbtool.backends import Backend, Decay, SoftBackend
 from obbtool.backends.host import decay_factors
 from obbtool.core import progress
-from obbtool.core.arrays import Array, Floats, Indices, type_name
+from obbtool.core.arrays import Array, Floats, Indices, dtype_name
 from obbtool.core.box_column import RaggedBoxes
 from obbtool.core.boxes import Boxes
-from obbtool.core.errors import ObbError, argument, option
-from obbtool.core.polygons import untangled
+from obbtool.core.errors import ObbError, option, option_name
+from obbtool.core.polygons import untangle_quads
 from obbtool.ops.measures import IOF, BoxGroups, above
 from obbtool.ops.nms.engine import NmsMethod, NmsOutcome, NmsRules
 from obbtool.ops.nms.sweeps import PairSearch, fast_nms_in_sweeps, soft_nms_in_sweeps
@@ -22,14 +22,16 @@ _BOXES_IN_CACHE = 50_000
 
 def _hard(ranked: BoxGroups, scores: None, rules: NmsRules, backend: Backend) -> tuple[None, Array]:
     boxes = ranked.boxes
-    dtype = type_name(boxes.numbers) if boxes.is_tensor else boxes.dtype
+    dtype = dtype_name(boxes.numbers) if boxes.is_tensor else boxes.dtype
     cutoffs = rules.cutoffs(dtype, ranked.starts)
     if (suppressors := _trivial_suppressors(ranked, cutoffs)) is not None:
         return None, suppressors
     if mode := _built_in_mode(ranked, rules):
         return None, backend.suppress(ranked.for_backend(), mode, cutoffs)
     if rules.eta < 1:
-        raise ObbError(f"for 3D boxes, {argument('eta')} works only with {option('mode', 'bev')}.")
+        raise ObbError(
+            f"for 3D boxes, {option_name('eta')} works only with {option('mode', 'bev')}."
+        )
     # Hard NMS is Soft-NMS in which any overlap above the cutoff takes the score to 0.
     search = PairSearch(ranked, rules.measure, float(cutoffs[0]), backend)
     return None, soft_nms_in_sweeps(search, np.ones(len(boxes)), np.zeros_like, floor=0)[1]
@@ -145,8 +147,10 @@ def _mean_boxes(boxes: Boxes, kept_boxes: Boxes, weights: Floats, clusters: Indi
     >>> _mean_boxes(boxes, boxes[clusters], np.array([0.8, 0.4]), clusters).round(3)
     array([[1.   , 0.   , 8.   , 2.   , 1.524]])
     """
-    kept, members = (untangled(side.numbers).astype(np.float64) for side in (kept_boxes, boxes))
-    members = boxes.kind.aligned_to(kept, members)
+    kept, members = (
+        untangle_quads(side.numbers).astype(np.float64) for side in (kept_boxes, boxes)
+    )
+    members = boxes.kind.align_to(kept, members)
     totals = np.bincount(clusters, weights)
     fractions = weights / np.where(totals > 0, totals, 1)[clusters]
     means = np.empty((len(totals), boxes.width))

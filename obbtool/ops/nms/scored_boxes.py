@@ -12,20 +12,14 @@ from obbtool.core.arrays import (
     Floats,
     Indices,
     as_array,
+    dtype_name,
     namespace,
     to_compute_type,
     to_numpy,
-    type_name,
 )
-from obbtool.core.boxes import (
-    Boxes,
-    BoxKind,
-    check_boxes,
-    flat_corners,
-    has_corner_axis,
-    in_argument,
-)
-from obbtool.core.errors import ObbError, quoted
+from obbtool.core.boxes import Boxes, BoxKind
+from obbtool.core.errors import ObbError, quote
+from obbtool.core.validation import argument_locator, check_boxes, flatten_corners, has_corner_axis
 from obbtool.ops.measures import scoring_above
 from obbtool.ops.nms.engine import NmsRules
 from obbtool.ops.nms.methods import HARD
@@ -96,7 +90,7 @@ class ScoredBoxes(NamedTuple):
     ) -> Self:
         """Check the shapes. For a single image, [M, size] and [C, M] may leave out the B."""
         shapes = f"boxes of shape {list(boxes.shape)} and scores of shape {list(scores.shape)}"
-        boxes, kind = flat_corners(boxes)
+        boxes, kind = flatten_corners(boxes)
         kind = kind or given_kind
         if boxes.ndim == 2 and scores.ndim == 2:
             boxes, scores = boxes[None], scores[None]
@@ -128,7 +122,7 @@ class ScoredBoxes(NamedTuple):
         return Boxes(self.boxes.reshape(-1, self.boxes.shape[2]), self.kind)
 
     def check_boxes(self) -> None:
-        check_boxes(self.flat_boxes, in_argument("boxes", self.boxes.shape[:2]))
+        check_boxes(self.flat_boxes, argument_locator("boxes", self.boxes.shape[:2]))
 
     def check_scores(self) -> None:
         if (infinite := namespace(self.scores).isinf(self.scores)).any():
@@ -161,10 +155,10 @@ class ScoredBoxes(NamedTuple):
 
 def result_dtype(boxes: Array, scores: Array) -> str:
     """The dtype of the result's rows. It is float16 only if that can hold every label."""
-    if type_name(boxes) == type_name(scores) == "float16":
+    if dtype_name(boxes) == dtype_name(scores) == "float16":
         classes = scores.shape[0 if boxes.ndim == 2 + has_corner_axis(boxes) else 1]
         return "float16" if classes <= _MAX_FLOAT16_LABELS else "float32"
-    computed = {type_name(to_compute_type(array[:0])) for array in (boxes, scores)}
+    computed = {dtype_name(to_compute_type(array[:0])) for array in (boxes, scores)}
     return "float64" if "float64" in computed else "float32"
 
 
@@ -172,7 +166,7 @@ def _roi_counts(rois_num: ArrayLike | None, total: int) -> Indices:
     counts = to_numpy(as_array([total] if rois_num is None else rois_num, "rois_num")).ravel()
     if (counts < 0).any() or (counts != np.floor(counts)).any() or counts.sum() != total:
         raise ObbError(
-            f"rois_num is {quoted(counts.tolist())}, but must be counts that add up to the "
+            f"rois_num is {quote(counts.tolist())}, but must be counts that add up to the "
             f"{total:,} rows of boxes."
         )
     return counts.astype(np.int64)

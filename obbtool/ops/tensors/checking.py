@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from obbtool.backends import Choice
-from obbtool.core.boxes import KINDS, Batch, Boxes
+from obbtool.core.boxes import KINDS, Boxes
+from obbtool.core.validation import Batch
 from obbtool.ops.checking import check_sides
 from obbtool.ops.measures import MEASURES, Measure
 from obbtool.ops.tensors.registration import backend_to_name, operator, resolve_backend

@@ -15,9 +15,9 @@ from obbtool.backends import Backend, Choice, FusedBackend, Slopes, for_backend
 from obbtool.backends.host import are_surely_valid, quickly_untangled
 from obbtool.core.arrays import Array, namespace, needs_gradient, to_device_of, to_float64
 from obbtool.core.boxes import Boxes
-from obbtool.core.polygons import untangled
+from obbtool.core.polygons import untangle_quads
+from obbtool.ops.batches import area_ratios
 from obbtool.ops.checking import ALIGNED, Pairing, with_nan_for_bad_boxes, zero_bad_boxes
-from obbtool.ops.measures import area_ratios
 from obbtool.ops.tensors.registration import (
     backend_from_name,
     backend_to_name,
@@ -212,6 +212,6 @@ def _differentiate_untangled(
     # Untangling swaps two corners, so the same swap restores their order.
     return Slopes(
         values,
-        untangled(a.numbers, by_a) if needed[0] and simple_a is not a else by_a,
-        untangled(b.numbers, by_b) if needed[1] and simple_b is not b else by_b,
+        untangle_quads(a.numbers, by_a) if needed[0] and simple_a is not a else by_a,
+        untangle_quads(b.numbers, by_b) if needed[1] and simple_b is not b else by_b,
     )

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from obbtool.backends import Choice, FusedBackend, backend_for, cpu
-from obbtool.core.boxes import FLAT_WIDTHS
-from obbtool.core.memory import ALWAYS_FITS
+from obbtool.core.boxes import WIDTHS_2D
+from obbtool.core.errors import ALWAYS_FITS
 from obbtool.ops.tensors.registration import needs_the_dispatcher
 
 
@@ -34,4 +34,4 @@ def try_iou_matrix(a: Any, b: Any, mode: str, check: bool, choice: Choice) -> Te
 def _is_plain(boxes: Any) -> bool:
     if type(boxes) is not Tensor or boxes.ndim < 2:
         return False
-    return boxes.dtype in (torch.float32, torch.float64) and boxes.shape[-1] in FLAT_WIDTHS
+    return boxes.dtype in (torch.float32, torch.float64) and boxes.shape[-1] in WIDTHS_2D

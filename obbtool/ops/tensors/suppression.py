@@ -21,7 +21,7 @@ from obbtool.core.arrays import (
     to_device_of,
     to_numpy,
 )
-from obbtool.core.boxes import flat_corners
+from obbtool.core.validation import flatten_corners
 from obbtool.ops import fast_path
 from obbtool.ops.nms.arrays import label_codes, run_multiclass_nms, run_plain_nms
 from obbtool.ops.nms.scored_boxes import Kept, MulticlassRules, result_dtype
@@ -118,7 +118,7 @@ def _multiclass_nms(
 def _(boxes: Tensor, scores: Tensor, rois_num: Tensor | None, *options: Any) -> tuple[Tensor, ...]:
     rules, dynamic_size = MulticlassRules(*options[:-1]), torch.library.get_ctx().new_dynamic_size
     images = scores.shape[0] if scores.ndim == 3 else 1 if rois_num is None else rois_num.numel()
-    kept, width = dynamic_size(), 2 + flat_corners(boxes)[0].shape[-1]
+    kept, width = dynamic_size(), 2 + flatten_corners(boxes)[0].shape[-1]
     rows: tuple[Any, ...] = (kept, width)
     if rules.padded:
         rows = (images, rules.keep_top_k if rules.keep_top_k >= 0 else dynamic_size(), width)

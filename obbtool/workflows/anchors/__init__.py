@@ -12,9 +12,9 @@ from obbtool.backends import Backend, get_backend
 from obbtool.core import progress
 from obbtool.core.arguments import as_count, split_keywords
 from obbtool.core.arrays import Indices
-from obbtool.core.errors import OptionError, counted, flag_name, option
-from obbtool.core.names import NAMELESS
-from obbtool.io.options import READ_KEYWORDS, described
+from obbtool.core.errors import OptionError, flag_name, option, plural
+from obbtool.core.names import DEFAULT_NAME
+from obbtool.io.options import READ_KEYWORDS, Role, parse_read_options
 from obbtool.io.reading import Source
 from obbtool.io.results.config import encode_config
 from obbtool.io.results.model import Block, Section, figure
@@ -178,11 +178,11 @@ def _prepare(
         GridKeywords.__annotations__,
         [key for key in READ_KEYWORDS if key != "image_size"],
     )
-    options = described(reading).replace(is_truth=True)
+    options = parse_read_options(reading).replace(role=Role.TRUTH)
     design = design_of(pyramid, grid, reading.get("angle"), is_measured=True)
     table = Source.of(truth, options).read()
     if pyramid["image_size"] is not None and table.unit.is_normalised:
-        table = Source.of(table, described({"image_size": pyramid["image_size"]})).read()
+        table = Source.of(table, parse_read_options({"image_size": pyramid["image_size"]})).read()
     return design, GroundTruth.of(table, design.image_size, upright), assigner, backend
 
 
@@ -252,7 +252,7 @@ class AnchorCoverage(Result):
             "has none.",
         ]
         if worst := self._unreached_objects(_WORST_SHOWN):
-            blocks += ["", f"The worst of {counted(self._overall.unreached, 'unreached object')}:"]
+            blocks += ["", f"The worst of {plural(self._overall.unreached, 'unreached object')}:"]
             blocks += [
                 f"  {entry['place']}: {entry['label'] or 'object'}, {entry['size']:.0f} px, best "
                 f"IoU {figure(entry['best_iou'], decimals)}"
@@ -269,7 +269,7 @@ class AnchorCoverage(Result):
         ]
 
     def _by_class(self) -> dict[str, _Metrics]:
-        labels = self._truth.table.labels.renamed(lambda n: NAMELESS if n is None else str(n))
+        labels = self._truth.table.labels.rename(lambda n: DEFAULT_NAME if n is None else str(n))
         return dict(sorted(self._by_group(labels.codes, list(map(str, labels.table))).items()))
 
     def _by_size(self) -> dict[str, _Metrics]:
@@ -354,7 +354,7 @@ class AnchorFit(ConfigResult):
     def _encoded(self, suffix: str, decimals: int | None) -> bytes:
         old, new = self.before._overall, self.after._overall
         summary = (
-            f"Fitted to {counted(new.objects, 'object')}. Best possible recall "
+            f"Fitted to {plural(new.objects, 'object')}. Best possible recall "
             f"{figure(new.recall)}, from {figure(old.recall)}; mean best IoU "
             f"{figure(new.mean_best_iou)}, from {figure(old.mean_best_iou)}."
         )

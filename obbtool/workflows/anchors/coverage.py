@@ -15,10 +15,11 @@ from obbtool.backends.host import quickly_untangled
 from obbtool.core import progress
 from obbtool.core.affine import Affine
 from obbtool.core.arrays import Array, Floats, Indices, Rows
-from obbtool.core.boxes import HBOX, Boxes, check_boxes
-from obbtool.core.coordinates import PixelRule, ask_for_pixels
+from obbtool.core.boxes import HBOX, Boxes
+from obbtool.core.coordinates import NeedsPixels, to_pixels_advice
 from obbtool.core.detections import Detections
-from obbtool.core.errors import Locate, ObbError, counted
+from obbtool.core.errors import ObbError, RowLocator, plural
+from obbtool.core.validation import check_boxes
 from obbtool.ops.anchor_grid import Level
 from obbtool.ops.assignment import IGNORED, Assigner, best_overlaps
 from obbtool.ops.checking import ALIGNED
@@ -69,17 +70,17 @@ class GroundTruth(NamedTuple):
         """Prepare a table. `axis_aligned` replaces each object with its bounding box."""
         if not len(table):
             raise ObbError("the ground truth has no objects. Check its path.")
-        PixelRule("matching anchors", ask_for_pixels()).check(table)
+        NeedsPixels("matching anchors", to_pixels_advice()).check(table)
         objects = Extents.of(table.shapes)
         max_centres = np.zeros((len(table.images.table), 2))
         np.maximum.at(max_centres, table.images.codes, objects.centres)
         if larger := int((max_centres > image_size).any(axis=1).sum()):
             progress.note(
-                f"In {counted(larger, 'image')}, objects lie beyond {image_size[0]:g}x"
+                f"In {plural(larger, 'image')}, objects lie beyond {image_size[0]:g}x"
                 f"{image_size[1]:g}, so the anchor grid was extended to cover them."
             )
         extra_cells = np.where(max_centres > image_size, np.inf, 0)[table.images.codes]
-        targets = Extents.of(objects.boxes.converted(HBOX)) if axis_aligned else objects
+        targets = Extents.of(objects.boxes.convert(HBOX)) if axis_aligned else objects
         return cls(table, targets, extra_cells, np.sqrt(objects.areas))
 
 
@@ -130,7 +131,7 @@ def _find_relevant_pairs(truth: GroundTruth, grids: "AnchorGrids", threshold: fl
     empty, count = np.empty(0, np.int64), len(truth.table)
     parts = [_Overlaps(empty, empty, np.empty((0, 2)), np.empty(0))]
     step = _SHAPES_AT_ONCE // len(grids.level_of) + 1
-    with progress.stage(f"Assigning anchors to {counted(count, 'object')}", count) as stage:
+    with progress.stage(f"Assigning anchors to {plural(count, 'object')}", count) as stage:
         for start in range(0, count, step):
             rows = slice(start, start + step)
             objects, extra_cells = truth.objects[rows], truth.extra_cells[rows]
@@ -165,7 +166,7 @@ class AnchorGrids:
         return best
 
     def find_overlaps(
-        self, objects: Extents, extra_cells: Floats, min_iou: Floats, locate: Locate
+        self, objects: Extents, extra_cells: Floats, min_iou: Floats, locate: RowLocator
     ) -> Iterator[_Overlaps]:
         """Yield, in chunks, every anchor whose IoU with an object is above its `min_iou`."""
         # Such an IoU needs this much intersection, so the bounding boxes need it too.
@@ -201,5 +202,5 @@ class AnchorGrids:
 
     def _iou(self, objects: Extents, rows: Indices, shapes: Indices, cells: Floats) -> Array:
         dx, dy = (cells * self._strides.take(shapes, 0)).T
-        anchors = self._shapes.boxes[shapes].transformed(Affine(dx=dx, dy=dy))
+        anchors = self._shapes.boxes[shapes].transform(Affine(dx=dx, dy=dy))
         return IOU.overlaps(anchors, objects.boxes[rows], ALIGNED, self._backend)

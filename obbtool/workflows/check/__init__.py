@@ -15,19 +15,24 @@ import numpy as np
 from obbtool.backends import Backend, get_backend
 from obbtool.backends.host import quickly_untangled
 from obbtool.core import progress
-from obbtool.core.angles import FULL_TURN, in_range
 from obbtool.core.arguments import as_number
 from obbtool.core.arrays import Floats, Indices
-from obbtool.core.boxes import Boxes, have_negative_sides
-from obbtool.core.coordinates import check_antimeridian, check_one_space_per_image, spaces_in
-from obbtool.core.crossings import outline_faults
+from obbtool.core.boxes import FULL_TURN, Boxes, to_angle_range
+from obbtool.core.classes import name_normaliser
+from obbtool.core.coordinates import (
+    check_antimeridian,
+    check_one_space_per_image,
+    coordinate_spaces,
+)
 from obbtool.core.detections import Detections
-from obbtool.core.errors import ObbError, OptionError, counted, option, quoted, warn, worded
-from obbtool.core.names import NAMELESS, respeller
-from obbtool.core.undecided import check_groups_decided
+from obbtool.core.errors import ObbError, OptionError, cli_or_python, option, plural, quote, warn
+from obbtool.core.grouping import check_group_fields_known
+from obbtool.core.names import DEFAULT_NAME
+from obbtool.core.polygons import find_crossing_and_concave
 from obbtool.core.units import Unit
+from obbtool.core.validation import have_negative_sides
 from obbtool.io.maps.measuring import IN_AN_IMAGE, in_true_shape
-from obbtool.io.options import described_apart
+from obbtool.io.options import Role, split_read_options
 from obbtool.io.reading import Source
 from obbtool.io.results.model import Block, Section, figure
 from obbtool.io.results.result import Result
@@ -109,12 +114,12 @@ def check(
             raise needs_detections("score_threshold")
         min_score = as_number(score_threshold, "score_threshold")
     backend = get_backend(backend)
-    against_options, options = described_apart(reading, _KEYWORDS_FOR_BOTH_INPUTS, "against_")
+    against_options, options = split_read_options(reading, _KEYWORDS_FOR_BOTH_INPUTS, "against_")
 
-    original = Source.of(boxes, options.replace(is_lenient=True)).read()
+    original = Source.of(boxes, options.replace(role=Role.AUDITED)).read()
     if not (len(original) or original.images.table):
         raise ObbError("the input is empty. Did the previous command fail?")
-    with progress.stage(f"Checking {counted(len(original), 'box')}"):
+    with progress.stage(f"Checking {plural(len(original), 'box')}"):
         table = _make_sides_positive(original)
         faults = _find_faults(original, table, backend)
     if against is None:
@@ -214,12 +219,12 @@ class CheckResult(Result):
                 blocks += ["", f"{entries[0]['severity']}: {kind} ({len(entries):,})"]
                 blocks += [f"  {e['place']}: {e['message']}" for e in entries[:_SHOWN_PER_KIND]]
             if (hidden := len(entries) - _SHOWN_PER_KIND) > 0:
-                full_list = worded(command_line="--json", python="to_dict()")
+                full_list = cli_or_python(command_line="--json", python="to_dict()")
                 blocks.append(f"  and {hidden:,} more; {full_list} lists all")
         table = self._table
         summary = (
-            f"{counted(len(table), 'box')} in {counted(len(table.images.table), 'image')}: "
-            f"{counted(self.errors, 'error')}, {counted(self.warnings, 'warning')}."
+            f"{plural(len(table), 'box')} in {plural(len(table.images.table), 'image')}: "
+            f"{plural(self.errors, 'error')}, {plural(self.warnings, 'warning')}."
         )
         return [*blocks, "", summary]
 
@@ -246,11 +251,11 @@ def _class_statistics(table: Detections) -> dict[str, dict[str, Any]]:
     """For each class: its counts, and the distributions of size, aspect ratio and angle."""
     sizes = np.sqrt(table.geometry.measure(Boxes.area))
     rboxes = table.geometry.measure(lambda boxes: quickly_untangled(boxes).rectangles())
-    _, _, long, short, angles = in_range(rboxes, "le90").T
+    _, _, long, short, angles = to_angle_range(rboxes, "le90").T
     # The first bin is centred on 0 degrees, so that horizontal boxes fall into one bin.
     bin_count = 180 // _DEGREES_PER_BIN
     bins = np.floor(np.degrees(angles) / _DEGREES_PER_BIN + 0.5).astype(np.int64) % bin_count
-    labels = table.labels.renamed(lambda name: NAMELESS if name is None else str(name))
+    labels = table.labels.rename(lambda name: DEFAULT_NAME if name is None else str(name))
     difficult = table.difficult
 
     def percentiles(values: Floats) -> dict[str, float] | None:
@@ -286,8 +291,8 @@ def _find_faults(original: Detections, table: Detections, backend: Backend) -> l
     """Every fault, by kind and then by row. `table` is `original` with its sides made positive."""
     check_one_space_per_image(table)
     check_antimeridian(table)
-    check_groups_decided(table, ["image"])
-    if len({space.unit for space in spaces_in(table)}) > 1:
+    check_group_fields_known(table, ["image"])
+    if len({space.unit for space in coordinate_spaces(table)}) > 1:
         warn("the images use different units, so the sizes within a class cannot be compared.")
     negative = np.flatnonzero(original.geometry.measure(have_negative_sides))
     faults = [
@@ -318,7 +323,7 @@ def _find_invalid_rows(table: Detections) -> Iterator[tuple[str, Indices]]:
         if boxes.angles is not None:
             yield "degrees", rows[np.abs(boxes.angles) > FULL_TURN]
         if not boxes.kind.is_rectangle:
-            crosses, bends_both_ways = outline_faults(boxes.corners())
+            crosses, bends_both_ways = find_crossing_and_concave(boxes.corners())
             is_flat &= ~crosses
             yield "self-crossing", rows[crosses]
             yield "concave", rows[bends_both_ways & ~crosses & ~is_flat]
@@ -327,9 +332,9 @@ def _find_invalid_rows(table: Detections) -> Iterator[tuple[str, Indices]]:
 
 def _image_sizes(table: Detections) -> Floats | None:
     """Each box's image size, infinite if unknown. None for map coordinates, which have no image."""
-    if any(space.crs or space.unit is Unit.DEGREES for space in spaces_in(table)):
+    if any(space.crs or space.unit is Unit.DEGREES for space in coordinate_spaces(table)):
         return None
-    if {space.unit for space in spaces_in(table)} == {Unit.NORMALISED}:
+    if {space.unit for space in coordinate_spaces(table)} == {Unit.NORMALISED}:
         return np.ones((len(table), 2))
     sizes = [table.image_table.sizes.get(name, (math.inf, math.inf)) for name in table.images.table]
     return np.array(sizes, np.float64).reshape(-1, 2)[table.images.codes]
@@ -338,7 +343,7 @@ def _image_sizes(table: Detections) -> Floats | None:
 def _find_duplicates(table: Detections, backend: Backend) -> Iterator[_Fault]:
     """Find duplicates with NMS, which gives each box's first copy and is fast with many copies."""
     images, rows = table.images.as_text().codes, np.arange(len(table))
-    groups_by_kind = {"duplicate": table.labels.as_text().within(images), "two-classes": images}
+    groups_by_kind = {"duplicate": table.labels.as_text().subdivide(images), "two-classes": images}
     rules = NmsRules(_DUPLICATE_IOU, HARD)
     for kind, groups in groups_by_kind.items():
         earliest_first = -rows.astype(float)
@@ -357,7 +362,7 @@ def _find_similar_classes(table: Detections) -> Iterator[_Fault]:
 
     Names that differ only in their digits are assumed to differ on purpose.
     """
-    labels, respell = table.labels, respeller([])
+    labels, respell = table.labels, name_normaliser([])
     counts = np.bincount(labels.codes, minlength=len(labels.table))
     names = [labels.table[code] for code in np.argsort(-counts, kind="stable") if counts[code]]
     by_letters: dict[str, str] = {}  # The names seen so far, which are the more common ones.
@@ -367,6 +372,6 @@ def _find_similar_classes(table: Detections) -> Iterator[_Fault]:
             close = get_close_matches(letters, by_letters, n=1, cutoff=0.87)
             similar = by_letters[close[0]] if close else name
         if similar != name:
-            detail = f"{quoted(name)} and {quoted(similar)}"
+            detail = f"{quote(name)} and {quote(similar)}"
             yield _Fault("similar-classes", labels.first_row(name), detail)
         by_letters.setdefault(letters, name)

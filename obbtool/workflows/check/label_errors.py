@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from obbtool.backends import Backend, Pairs
-from obbtool.core.arrays import Flags, Floats, Indices
-from obbtool.core.detections import Detections, only_on_images
-from obbtool.core.errors import ObbError, option, quoted, warn
+from obbtool.core.arrays import Floats, Indices, Mask
+from obbtool.core.detections import Detections, select_images
+from obbtool.core.errors import ObbError, option, quote, warn
 from obbtool.evaluation.inputs import Inputs
 from obbtool.evaluation.joining import JoinRules
 from obbtool.io.options import ReadOptions
@@ -67,15 +67,15 @@ class LabelErrors(NamedTuple):
         images = self.labels.image_table
         images = images.replace(crs=table.image_table.crs or images.crs)
         table = replace(table, extra_columns={**table.extra_columns, **extras}, image_table=images)
-        return only_on_images(table, table.images.used())
+        return select_images(table, table.images.used())
 
     def _entry(self, suspect: _Suspect) -> dict[str, Any]:
         detections, row = self.detections, suspect.detection_row
         score = float(detections[row].required_scores()[0])
         x, y = detections.geometry[np.array([row])].bounds().reshape(2, 2).mean(axis=0)
         message = (
-            f"{_MEANINGS[suspect.kind]}: {quoted(detections.labels[row])}, scored {score:.3g}, at "
-            f"{x:.7g}, {y:.7g} on {quoted(detections.images[row])}"
+            f"{_MEANINGS[suspect.kind]}: {quote(detections.labels[row])}, scored {score:.3g}, at "
+            f"{x:.7g}, {y:.7g} on {quote(detections.images[row])}"
         )
         # A finding points to its label or, if the label is missing, to the detection.
         source, source_row = (
@@ -128,7 +128,7 @@ def _find_suspects(labels: Detections, detections: Detections, backend: Backend)
         labels.difficult[b],
     )
 
-    def for_any_pair(condition: Flags, rows: Indices) -> Flags:
+    def for_any_pair(condition: Mask, rows: Indices) -> Mask:
         """For each pair, whether the condition holds for any pair with the same entry in `rows`."""
         return np.isin(rows, rows[condition])
 
@@ -160,7 +160,7 @@ def _find_suspects(labels: Detections, detections: Detections, backend: Backend)
     return sorted(suspects, key=lambda s: (-scores[s.detection_row], s.detection_row))
 
 
-def _one_per_label(kind: str, pairs: Pairs, applies: Flags, scores: Floats) -> list[_Suspect]:
+def _one_per_label(kind: str, pairs: Pairs, applies: Mask, scores: Floats) -> list[_Suspect]:
     """Keep each detection's pair of highest IoU, and then each label's pair of highest score."""
     rows = np.flatnonzero(applies)
     rows = first_k_by_code(rows[argsort_descending(pairs.iou[rows])], pairs.a, 1)

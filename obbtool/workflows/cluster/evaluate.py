@@ -13,11 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from obbtool.backends import Backend, get_backend
-from obbtool.core.arrays import Flags, Indices
-from obbtool.core.coordinates import spaces_in
+from obbtool.core.arrays import Indices, Mask
+from obbtool.core.coordinates import coordinate_spaces
 from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, OptionError
-from obbtool.core.images import NO_IMAGE_FACTS, ImageTable, Size
+from obbtool.core.images import EMPTY_IMAGE_TABLE, ImageTable, Size
 from obbtool.core.names import Name, Names, Origins
 from obbtool.core.units import Unit
 from obbtool.evaluation.diagnosis.sample import LARGE, choose_images
@@ -29,7 +29,7 @@ from obbtool.evaluation.state import EvaluationState
 from obbtool.evaluation.verdicts import check_units, match_detections
 from obbtool.io.images.sizes import in_pixels
 from obbtool.io.reading import read_sources
-from obbtool.io.undo import CLASS_SHIFT, Known, parsed, undone
+from obbtool.io.undo import CLASS_SHIFT, UndoContext, parse_undo_step, undo_convention_errors
 from obbtool.ops.ordering import split_by_code
 from obbtool.ops.tables import TableLike
 from obbtool.workflows.cluster.tasks import (
@@ -57,7 +57,7 @@ class _Plan(NamedTuple):
     labels: Indices
     sizes: Mapping[Name, Size]
     """The image sizes by which to scale normalised detections. Empty if they need no scaling."""
-    diagnosed_images: Flags
+    diagnosed_images: Mask
     """The images whose detections the client needs back, to look for convention errors."""
 
 
@@ -75,7 +75,7 @@ def evaluate_on_cluster(
         scheduler = Scheduler(scheduler, backend if isinstance(backend, str) else None)
     # The order of the classes can depend on all the shards, so the client undoes class shifts.
     undo_steps = source.options.undo or ()
-    class_shifts = [step for step in undo_steps if parsed(step)[0] is CLASS_SHIFT]
+    class_shifts = [step for step in undo_steps if parse_undo_step(step)[0] is CLASS_SHIFT]
     box_steps = tuple(step for step in undo_steps if step not in class_shifts)
     shards = shards_of(source.paths, source.options.replace(undo=box_steps))
 
@@ -99,7 +99,7 @@ def _read_sample(shard: Shard) -> _Sample:
     detections = read_sources([shard.path], shard.reading)
     first_rows, _, counts = _group_rows(detections)
     boxes = detections[first_rows]
-    return _Sample(replace(boxes, geometry=boxes.geometry.compacted()), counts)
+    return _Sample(replace(boxes, geometry=boxes.geometry.compact()), counts)
 
 
 def _join_samples(
@@ -111,7 +111,7 @@ def _join_samples(
     """
     boxes = Detections.concatenate([sample.boxes for sample in samples])
     counts = np.concatenate([np.empty(0, np.int64), *(sample.counts for sample in samples)])
-    shifted = undone(boxes, class_shifts, Known(truth=scoring.truth))
+    shifted = undo_convention_errors(boxes, class_shifts, UndoContext(truth=scoring.truth))
     inputs = scoring.protocol.prepare_inputs(scoring.joined(shifted, counts))
     if inputs.scored:
         inputs.detections.required_scores()
@@ -140,17 +140,17 @@ def _make_plans(inputs: Inputs, shards: Sequence[Shard], codes: list[Indices]) -
 
 
 def _make_plan(
-    inputs: Inputs, diagnosed: Flags, objects: Indices, images: Indices, codes: Indices
+    inputs: Inputs, diagnosed: Mask, objects: Indices, images: Indices, codes: Indices
 ) -> _Plan:
     """One shard's plan. Images are renumbered, so a task is sent nothing about other shards."""
     truth = inputs.truth[objects]
     part = replace(
         truth,
-        geometry=truth.geometry.compacted(),
+        geometry=truth.geometry.compact(),
         images=Names(np.searchsorted(images, truth.images.codes), tuple(images.tolist())),
-        origins=Origins.within("object", objects),
-        image_table=NO_IMAGE_FACTS,
-        unit=next((space.unit for space in spaces_in(truth)), Unit.PIXELS),
+        origins=Origins.from_numbers("object", objects),
+        image_table=EMPTY_IMAGE_TABLE,
+        unit=next((space.unit for space in coordinate_spaces(truth)), Unit.PIXELS),
     )
     no_detections = replace(part[:0], scores=np.empty(0))
     sample_images = np.where(codes[0] == _SKIPPED, _SKIPPED, np.searchsorted(images, codes[0]))
@@ -184,15 +184,15 @@ def _score_shard(
     inputs = plan.inputs.replace(detections=replace(kept, unit=truth.unit))
     state = match_detections(inputs, protocol, scheduler.backend()).state.compact()
     part = kept[plan.diagnosed_images[kept.images.codes]]
-    geometry = part.geometry.compacted()
+    geometry = part.geometry.compact()
     return state, replace(
-        part, geometry=geometry, extra_columns={}, stated={}, image_table=NO_IMAGE_FACTS
+        part, geometry=geometry, extra_columns={}, format_columns={}, image_table=EMPTY_IMAGE_TABLE
     )
 
 
 def _group_rows(detections: Detections) -> tuple[Indices, Indices, Indices]:
     """Group by image and class. Returns each group's first row, each row's group, and the sizes."""
-    codes = detections.labels.within(detections.images.codes)
+    codes = detections.labels.subdivide(detections.images.codes)
     _, first_rows, groups, sizes = np.unique(
         codes, return_index=True, return_inverse=True, return_counts=True
     )

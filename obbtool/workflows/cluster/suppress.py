@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from obbtool.backends import get_backend
 from obbtool.core import progress
-from obbtool.core.class_table import ClassTable
+from obbtool.core.classes import ClassTable
 from obbtool.core.detections import Detections
-from obbtool.core.errors import ObbError, counted, listed, option, warn
+from obbtool.core.errors import ObbError, option, plural, quote_list, warn
 from obbtool.core.names import Name
 from obbtool.io.files.sink import check_targets, staged_folder
 from obbtool.io.files.source import stem_of
@@ -53,12 +53,12 @@ def suppress_shards(
     kept = sum(summary.kept for summary in summaries)
     total = sum(summary.total for summary in summaries)
     progress.note(
-        f"Kept {kept:,} of {counted(total, 'detection')} in {counted(len(shards), 'shard')}."
+        f"Kept {kept:,} of {plural(total, 'detection')} in {plural(len(shards), 'shard')}."
     )
 
 
 def _output_names(shards: Sequence[Shard], format: str) -> list[str]:
-    suffix = ".zip" if registry.named(format).split else registry.FORMATS[format].suffix
+    suffix = ".zip" if registry.load_format(format).split else registry.FORMATS[format].suffix
     by_name: dict[str, Shard] = {}
     for shard in shards:
         name = stem_of(Path(shard.path).name) + suffix
@@ -80,13 +80,13 @@ class _Summary(NamedTuple):
 def _suppress_shard(scheduler: Scheduler, job: Job, shard: Shard, target: str) -> _Summary:
     table = read_sources([shard.path], shard.reading)
     in_scenes = job.move_to_scenes(table) if job.move_to_scenes else table
-    with (messages := progress.DeferredMessages()).collecting():
+    with (messages := progress.DeferredMessages()).collect():
         kept = suppress_tables([in_scenes], job.options, scheduler.backend())
     # A class that this shard lacks may be in another, so the client warns about classes.
     for_client = _unknown_class_warnings(table.labels.table, table.class_table, job.options)
-    messages.cautions = [text for text in messages.cautions if text not in for_client]
-    messages.pass_on()
-    if registry.named(job.format).numbers_classes:
+    messages.warnings = [text for text in messages.warnings if text not in for_client]
+    messages.replay()
+    if registry.load_format(job.format).numbers_classes:
         _check_classes_are_listed(kept, job.format)
     job.write(kept, target)
     images = kept.images.table if len(table) else ()
@@ -98,10 +98,12 @@ def _unknown_class_warnings(
 ) -> list[str]:
     """The warnings that NMS gives if the options name a class that is not among `classes`."""
     empty = Detections.from_arrays([], scores=[])
-    with (messages := progress.DeferredMessages()).collecting():
-        table = replace(empty, labels=empty.labels.listing(classes), class_table=class_table)
+    with (messages := progress.DeferredMessages()).collect():
+        table = replace(
+            empty, labels=empty.labels.with_names_first(classes), class_table=class_table
+        )
         suppress_tables([table], options, get_backend("cpu"))
-    return messages.cautions
+    return messages.warnings
 
 
 def _check_classes_are_listed(table: Detections, format: str) -> None:
@@ -109,6 +111,6 @@ def _check_classes_are_listed(table: Detections, format: str) -> None:
     if unlisted := [n for n in table.labels.used() if isinstance(n, str) and n not in known]:
         raise ObbError(
             f"{format} holds classes as numbers, which would differ from shard to shard. Pass "
-            f"{option('classes')} with all the names, such as {listed(unlisted, 3)}, or write JSON "
-            "Lines."
+            f"{option('classes')} with all the names, such as {quote_list(unlisted, 3)}, or write "
+            "JSON Lines."
         )

@@ -15,14 +15,14 @@ from typing import Any, NamedTuple, TypeVar
 
 from obbtool.backends import Backend, get_backend
 from obbtool.core import progress
-from obbtool.core.errors import ObbError, counted, naming_flags, on_command_line, option, quoted
+from obbtool.core.errors import ObbError, on_command_line, option, plural, quote, use_flag_names
 from obbtool.core.names import Name
 from obbtool.core.optional import require
-from obbtool.io.files.inputs import files_of
 from obbtool.io.files.sink import is_stream
 from obbtool.io.files.source import InputFile
 from obbtool.io.options import ReadOptions
-from obbtool.io.reading import search_for
+from obbtool.io.reading import file_search_rules
+from obbtool.io.selections import find_files
 
 T = TypeVar("T")
 LOCAL = "local"
@@ -78,9 +78,9 @@ def _list_shards_in(path: str, reading: ReadOptions) -> list[Shard]:
     whole = [Shard(os.path.abspath(path), reading)]
     if not Path(path).is_dir():
         return whole
-    search = search_for(reading)
+    search = file_search_rules(reading)
     choices = [*search.choices, {*search.choices[-1], ".zip"}]
-    found = files_of(InputFile(path), search.replace(choices=choices))
+    found = find_files(InputFile(path), search.replace(choices=choices))
     if found.images or found.classes or found.names_repeat:
         # Read alone, a file would lack its image's size, its image's full name or its classes.
         return whole
@@ -95,7 +95,7 @@ def check_whole_images(shards: Sequence[Shard], images: Iterable[Iterable[Name]]
         for name in names:
             first = first_shards.setdefault(name if name is None else str(name), shard)
             if first is not shard:
-                which = "without an image" if name is None else f"of the image {quoted(name)}"
+                which = "without an image" if name is None else f"of the image {quote(name)}"
                 raise ObbError(
                     f"there are boxes {which} in both {first.path} and {shard.path}, but a shard "
                     "must hold whole images. Split the detections by image, zip the files that "
@@ -122,7 +122,7 @@ class Cluster:
         positions = {self._client.submit(call, pure=False): n for n, call in enumerate(calls)}
         outcomes: list[Any] = [None] * len(shards)
         waiting = as_completed(positions)
-        with progress.stage(f"{title} {counted(len(shards), 'shard')}", len(shards)) as stage:
+        with progress.stage(f"{title} {plural(len(shards), 'shard')}", len(shards)) as stage:
             for future in waiting:
                 position = positions.pop(future)
                 try:
@@ -137,8 +137,8 @@ class Cluster:
         messages = progress.DeferredMessages()
         for _, from_task in outcomes:
             messages.notes += from_task.notes
-            messages.cautions += from_task.cautions
-        messages.pass_on()
+            messages.warnings += from_task.warnings
+        messages.replay()
         return [result for result, _ in outcomes]
 
 
@@ -152,7 +152,7 @@ class _Call:
 
     def __call__(self) -> tuple[Any, progress.DeferredMessages]:
         messages = progress.DeferredMessages()
-        with naming_flags(self.names_flags), messages.collecting():
+        with use_flag_names(self.names_flags), messages.collect():
             return self.work(*self.arguments), messages
 
 
@@ -169,7 +169,7 @@ def connected(address: str) -> Iterator[Cluster]:
                 client.wait_for_workers(1)
         except (OSError, ValueError):
             raise ObbError(
-                f"no Dask scheduler answers at {quoted(address)}. Give its address, as in "
+                f"no Dask scheduler answers at {quote(address)}. Give its address, as in "
                 f"tcp://HOST:8786, or {LOCAL}."
             ) from None
         try:

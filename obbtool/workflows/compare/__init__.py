@@ -15,11 +15,11 @@ from obbtool.core.arguments import FilePath, as_count
 from obbtool.core.errors import (
     ObbError,
     OptionError,
-    argument,
-    counted,
-    listed,
     option,
+    option_name,
+    plural,
     printable,
+    quote_list,
 )
 from obbtool.evaluation.metrics import metrics_of
 from obbtool.evaluation.protocols import protocol_named
@@ -30,7 +30,7 @@ from obbtool.io.classes import ClassList
 from obbtool.io.files.sink import is_stream
 from obbtool.io.files.source import STDIN, stem_of
 from obbtool.io.formats.csv import encode_rows
-from obbtool.io.reading import Source, title_of
+from obbtool.io.reading import Source, input_title
 from obbtool.io.results.markdown import as_table
 from obbtool.io.results.model import Best, Block, Section, figure, signed
 from obbtool.io.results.result import FOLDER, rounded
@@ -119,8 +119,8 @@ def compare(
     names = _default_names(inputs) if names is None else list(map(str, names))
     if len(inputs) > _MAX_RUNS or not len(set(names)) == len(names) == len(inputs):
         raise OptionError(
-            f"there are {counted(len(inputs), 'run')}. Give at most {_MAX_RUNS}, and with "
-            f"{argument('names')} a different name for each."
+            f"there are {plural(len(inputs), 'run')}. Give at most {_MAX_RUNS}, and with "
+            f"{option_name('names')} a different name for each."
         )
     reading["classes"] = classes
     scoring = Scoring(truth, rules, only_images, allow_empty, backend, reading, area)
@@ -134,7 +134,7 @@ def compare(
     if rules.needs_result_files:
         _check_same_frames(runs)
     bootstrap = run_bootstrap(list(runs.values()), resamples, seed)
-    sources = dict(zip(["Ground truth", *names], map(title_of, (truth, *inputs)), strict=True))
+    sources = dict(zip(["Ground truth", *names], map(input_title, (truth, *inputs)), strict=True))
     return Comparison(runs, bootstrap, suspicions, sources)
 
 
@@ -299,7 +299,7 @@ class Comparison(Explorable):
 
     def _describe_resampling(self) -> str:
         resamples, images = self._bootstrap.resamples, self._bootstrap.images
-        text = f"based on {counted(resamples, 'resample')} of {counted(images, 'image')}."
+        text = f"based on {plural(resamples, 'resample')} of {plural(images, 'image')}."
         if images < _FEW_IMAGES:
             text += " With so few images, the interval is probably too narrow."
         return text
@@ -346,8 +346,8 @@ def _check_same_frames(runs: Mapping[str, Matches]) -> None:
     for name, frames in others:
         if unshared := sorted(map(str, first_frames ^ frames)):
             raise ObbError(
-                f"only one of {first_name} and {name} has results for {listed(unshared)}. List the "
-                f"frames to compare on with {option('only_images')}."
+                f"only one of {first_name} and {name} has results for {quote_list(unshared)}. List "
+                f"the frames to compare on with {option('only_images')}."
             )
 
 

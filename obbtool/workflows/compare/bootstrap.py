@@ -17,7 +17,7 @@ import numpy as np
 
 from obbtool.backends.host import RESAMPLES_AT_ONCE, Weights, precision_at_hits
 from obbtool.core import progress
-from obbtool.core.arrays import Flags, Floats, Indices
+from obbtool.core.arrays import Floats, Indices, Mask
 from obbtool.core.errors import ObbError
 from obbtool.core.names import Name, Names
 from obbtool.evaluation.curves import Curves
@@ -177,7 +177,7 @@ def _precisions_at_true_positives(images: Indices, verdicts: Verdicts) -> _Preci
 
 
 def _sampled_precisions(
-    images: Indices, verdicts: Verdicts, scores: Floats, is_sampled: Flags
+    images: Indices, verdicts: Verdicts, scores: Floats, is_sampled: Mask
 ) -> _Precisions:
     """For KITTI's protocol, which samples the curve at some of the scores."""
     is_tp, is_counted = verdicts == Verdict.TRUE_POSITIVE, verdicts != Verdict.IGNORED

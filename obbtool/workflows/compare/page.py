@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from obbtool.core.arrays import Flags
+from obbtool.core.arrays import Mask
 from obbtool.core.box_column import BoxColumn
 from obbtool.core.errors import printable
 from obbtool.core.names import Names
@@ -52,18 +52,18 @@ class _Run:
         ranks = np.flatnonzero(matches.verdicts[0, :kept] != Verdict.IGNORED)
         self.name, self.threshold = name, point.score_threshold
         self.table = matches.inputs.detections[matches.ranking[ranks]]
-        self.shapes = BoxColumn.of(matches.shapes[0][matches.ranking[ranks]])
+        self.shapes = BoxColumn.from_boxes(matches.shapes[0][matches.ranking[ranks]])
         self.scores = (
             matches.state.scores[ranks] if matches.inputs.scored else np.full(len(ranks), np.nan)
         )
         self.is_tp = matches.verdicts[0, ranks] == Verdict.TRUE_POSITIVE
         mistakes = Mistakes.of(matches)
         self.partners, self.overlaps = mistakes.partners[ranks], mistakes.overlaps[ranks]
-        self.finds: Flags = np.isin(np.arange(len(matches.ignored)), self.partners[self.is_tp])
+        self.finds: Mask = np.isin(np.arange(len(matches.ignored)), self.partners[self.is_tp])
         """For each object, whether this run detects it."""
 
 
-def _changes_table(runs: Sequence[_Run], is_counted: Flags) -> Section:
+def _changes_table(runs: Sequence[_Run], is_counted: Mask) -> Section:
     """How many objects each run gained and lost against the first, with links to them."""
     first = runs[0]
 
@@ -100,7 +100,10 @@ def _build_cases(first: Matches, runs: Sequence[_Run]) -> Cases:
     runs_disagree = np.any([run.finds != runs[0].finds for run in runs], axis=0)
     disagreements = np.bincount(truth.images.codes[runs_disagree], minlength=len(images.table))
     cases = Cases(
-        truth, [BoxColumn.of(first.shapes[1]), *(run.shapes for run in runs)], images, disagreements
+        truth,
+        [BoxColumn.from_boxes(first.shapes[1]), *(run.shapes for run in runs)],
+        images,
+        disagreements,
     )
     labels = Names.concatenate([table.labels for table in tables])
     cases.add_facet("class", labels.table, labels.codes)

@@ -15,40 +15,41 @@ from obbtool.backends import Backend, get_backend
 from obbtool.core import progress
 from obbtool.core.arguments import (
     FilePath,
+    as_in_range,
     as_limit,
     as_number,
-    as_pair,
     as_positive,
-    as_within,
+    as_width_height,
     split_keywords,
 )
 from obbtool.core.arrays import Floats, as_array, to_compute_type, to_numpy
 from obbtool.core.box_column import BoxColumn
-from obbtool.core.boxes import Boxes, check_boxes
+from obbtool.core.boxes import Boxes
 from obbtool.core.class_numbers import name_classes
-from obbtool.core.class_table import ClassTable, Numbering
-from obbtool.core.detections import Detections, with_image_keys_as_columns
+from obbtool.core.classes import ClassTable, Numbering
+from obbtool.core.detections import Detections, image_keys_to_columns
 from obbtool.core.errors import (
     ObbError,
     OptionError,
-    argument,
-    counted,
-    listed,
-    located,
     one_of,
     option,
+    option_name,
+    plural,
+    prefix_errors,
+    quote_list,
     warn,
 )
-from obbtool.core.images import IMAGE_KEYS, NO_IMAGE_FACTS, ImageTable, Size
+from obbtool.core.images import EMPTY_IMAGE_TABLE, IMAGE_KEYS, ImageTable, Size
 from obbtool.core.names import Name, Names, Origins, as_name_list
 from obbtool.core.units import Unit
+from obbtool.core.validation import check_boxes
 from obbtool.io.arrays import Arrays
 from obbtool.io.classes import ClassList, class_names
 from obbtool.io.formats import registry
 from obbtool.io.results.model import Block, Section, figure
 from obbtool.io.results.result import Result
 from obbtool.io.tables import export
-from obbtool.io.tables.facts import with_facts_written
+from obbtool.io.tables.facts import add_fact_keys
 from obbtool.io.writing import write
 from obbtool.ops.anchor_grid import Level, lay_out
 from obbtool.ops.anchor_pyramid import MMROTATE_1, PyramidKeywords, pyramid_of
@@ -154,7 +155,8 @@ def decode(
         letterbox for Ultralytics' layouts.
     anchors : array_like or path, optional
         The anchors, in place of the options of a pyramid.
-    angle : str, optional
+    angle : {"rad-cw", "rad-ccw", "deg-cw", "deg-ccw", "cvat", "detectron2", "mmcv", "mmrotate", \
+"opencv", "torchvision", "ultralytics"}, optional
         The convention of the angles in the file of `anchors`. By default, clockwise radians.
     target_means : list of float, optional
         The number to add to each delta, after `target_stds`. By default, 0.
@@ -219,7 +221,7 @@ def decode(
         "clip_to": size if clip else None,
     }
     for mean in _to_list(target_means, "target_means"):
-        as_within(mean, "target_means", -1e6, 1e6)
+        as_in_range(mean, "target_means", -1e6, 1e6)
     for std in _to_list(target_stds, "target_stds"):
         as_positive(std, "target_stds")
 
@@ -259,9 +261,9 @@ class Decoded(Result, Detections):
 
     def to_dict(self) -> dict[str, Any]:
         """The records that `obbtool decode` prints, as a list under "detections"."""
-        table = with_image_keys_as_columns(self, IMAGE_KEYS)
-        table = with_facts_written(table, registry.named("jsonl"), None)
-        return {"detections": export.batch(table) if len(table) else []}
+        table = image_keys_to_columns(self, IMAGE_KEYS)
+        table = add_fact_keys(table, registry.load_format("jsonl"), None)
+        return {"detections": export.to_records(table) if len(table) else []}
 
     def save(self, path: FilePath, *, decimals: int | None = None) -> None:
         """Write the detections as `write` does.
@@ -291,7 +293,7 @@ class Decoded(Result, Detections):
             for image, label, score, box in zip(*columns, strict=True)
         ]
         header = ["image", "label", "score", first.shapes.kind.name]
-        return [Section("", header, rows), f"{len(first):,} of {counted(len(self), 'detection')}"]
+        return [Section("", header, rows), f"{len(first):,} of {plural(len(self), 'detection')}"]
 
 
 class _Options(NamedTuple):
@@ -318,7 +320,9 @@ def _to_list(values: ArrayLike | None, keyword: str) -> list[float]:
 
 
 def _as_size(value: Any, keyword: str) -> Size:
-    width, height = (as_within(side, keyword, 1, _MAX_SIDE) for side in as_pair(value, keyword))
+    width, height = (
+        as_in_range(side, keyword, 1, _MAX_SIDE) for side in as_width_height(value, keyword)
+    )
     return width, height
 
 
@@ -328,7 +332,7 @@ def _as_original_sizes(value: Any) -> list[Size]:
 
 def _decode_batches(batches: Sequence[Batch], options: _Options) -> Detections:
     parts, images = [], 0
-    with progress.stage(f"Decoding {counted(len(batches), 'file')}", len(batches)) as stage:
+    with progress.stage(f"Decoding {plural(len(batches), 'file')}", len(batches)) as stage:
         for batch in batches:
             part, count = _decode_batch(batch, options, images)
             parts.append(part)
@@ -338,10 +342,11 @@ def _decode_batches(batches: Sequence[Batch], options: _Options) -> Detections:
     counts = Counter(name for part in parts for name in part.images.table)
     if options.image_names is None and (repeated := [name for name in counts if counts[name] > 1]):
         raise ObbError(
-            f"images from several files are named {listed(repeated)}. Pass {option('image_names')}."
+            f"images from several files are named {quote_list(repeated)}. Pass "
+            f"{option('image_names')}."
         )
     table = Detections.concatenate(parts)
-    progress.note(f"Decoded {counted(len(table), 'detection')} in {counted(images, 'image')}.")
+    progress.note(f"Decoded {plural(len(table), 'detection')} in {plural(images, 'image')}.")
     return table if options.classes is None else name_classes(table, options.classes)
 
 
@@ -354,12 +359,12 @@ def _decode_batch(batch: Batch, options: _Options, first_image: int) -> tuple[De
     if head.class_count is not None:
         _check_class_count(options, head.class_count, contents.place)
 
-    with located(contents.place):
+    with prefix_errors(contents.place):
         selected = options.selector.select(head, has_deltas, options.backend)
     values = head.values[selected.images, selected.places]
     if anchors is not None:
         anchors = _to_precision(anchors[selected.places], batch.name, options.precision)
-        with located(contents.place):
+        with prefix_errors(contents.place):
             on_device = map(options.backend.place, (anchors, values))
             values = to_numpy(decode_deltas(*on_device, **options.coder))
     if options.unit == Unit.NORMALISED and options.image_size:
@@ -367,14 +372,17 @@ def _decode_batch(batch: Batch, options: _Options, first_image: int) -> tuple[De
             raise ObbError(f"deltas have no unit. Leave out {option('unit')}.")
         # Ultralytics normalises each number separately, so an rbox is still a rectangle.
         values = values * np.array([*options.image_size * 2, 1], values.dtype)[: values.shape[1]]
-    boxes, origins = Boxes.by_width(values), Origins.within(f"{batch.name}, place", selected.places)
+    boxes, origins = (
+        Boxes.by_width(values),
+        Origins.from_numbers(f"{batch.name}, place", selected.places),
+    )
     check_boxes(boxes, origins.locate)
 
     if options.image_names is None:
         images = contents.image_names(count, batch.stem)
     else:
-        images = Names.of(options.image_names[first_image : first_image + count])
-    image_table = NO_IMAGE_FACTS
+        images = Names.from_values(options.image_names[first_image : first_image + count])
+    image_table = EMPTY_IMAGE_TABLE
     if (sizes := _original_sizes(contents, options, first_image, count)) is not None:
         if options.image_size is None:
             raise ObbError(
@@ -385,9 +393,7 @@ def _decode_batch(batch: Batch, options: _Options, first_image: int) -> tuple[De
         boxes = undo_resize(boxes, sizes[selected.images], options.image_size, resize)
         # One table for each image, since a name may come twice with two sizes.
         named_sizes = zip(images.tolist(), sizes.tolist(), strict=True)
-        image_table = ImageTable.merged(
-            [ImageTable(sizes={n: (w, h)}) for n, (w, h) in named_sizes]
-        )
+        image_table = ImageTable.merge([ImageTable(sizes={n: (w, h)}) for n, (w, h) in named_sizes])
 
     class_count = head.class_count or int(selected.labels.max(initial=0)) + 1
     table = Detections(
@@ -427,7 +433,7 @@ def _parse_head(contents: Arrays, name: str, options: _Options) -> tuple[Head, F
 
 def _to_precision(array: NDArray[Any], name: str, precision: str | None) -> Floats:
     """Round an array to the precision, if one is given, and return it in a type to compute in."""
-    with located(name):
+    with prefix_errors(name):
         converted: Floats = to_compute_type(as_type(array, precision) if precision else array)
     return converted
 
@@ -454,7 +460,7 @@ def _find_anchors(contents: Arrays, options: _Options) -> Floats:
 
 def _describe_levels(levels: tuple[int, ...], noun: str) -> str:
     parts = f" ({' + '.join(f'{count:,}' for count in levels)})" if len(levels) > 1 else ""
-    return counted(sum(levels), noun) + parts
+    return plural(sum(levels), noun) + parts
 
 
 def _original_sizes(
@@ -471,7 +477,7 @@ def _original_sizes(
     if sizes.shape not in ((2,), (1, 2), (count, 2)) or not are_valid:
         raise ObbError(
             f"{contents.place}: 'original_sizes' must be a width and a height for each of "
-            f"{counted(count, 'image')}."
+            f"{plural(count, 'image')}."
         )
     return np.resize(sizes, (count, 2))
 
@@ -484,8 +490,8 @@ def _check_one_per_image(options: _Options, images: int, is_final: bool) -> None
     for keyword, values in lists.items():
         if values is not None and (len(values) < images or (is_final and len(values) > images)):
             raise ObbError(
-                f"{argument(keyword)} has {counted(len(values), 'value')}, but the input has "
-                f"{'' if is_final else 'at least '}{counted(images, 'image')}. Give one for each."
+                f"{option_name(keyword)} has {plural(len(values), 'value')}, but the input has "
+                f"{'' if is_final else 'at least '}{plural(images, 'image')}. Give one for each."
             )
 
 
@@ -494,7 +500,7 @@ def _check_class_count(options: _Options, columns: int, place: str) -> None:
     classes, background_is_last = options.classes, options.selector.background_label == columns - 1
     if classes is not None and len(classes) not in (columns, columns - background_is_last):
         raise ObbError(
-            f"{place}: the head scores {counted(columns, 'class')}, but {option('classes')} lists "
+            f"{place}: the head scores {plural(columns, 'class')}, but {option('classes')} lists "
             f"{len(classes):,}. Give a name for each class, and pass the index of any background "
             f"class as {option('background_label')}."
         )

@@ -15,10 +15,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from obbtool.core.angles import FULL_TURN
 from obbtool.core.arguments import is_path
 from obbtool.core.arrays import Floats, as_array, to_numpy
-from obbtool.core.errors import ObbError, OptionError, argument, counted, listed, option
+from obbtool.core.boxes import FULL_TURN
+from obbtool.core.errors import ObbError, OptionError, option, option_name, plural, quote_list
 from obbtool.core.names import as_name_list
 from obbtool.io import arrays
 from obbtool.io.arrays import Arrays
@@ -63,7 +63,7 @@ def list_batches(head: Any, scores: Any) -> list[Batch]:
     files = [file for path in paths for file in _list_files(path)]
     if scores is not None and len(files) > 1:
         raise OptionError(
-            f"{argument('scores')} goes with one file of deltas. For several, use NPZ files."
+            f"{option_name('scores')} goes with one file of deltas. For several, use NPZ files."
         )
     is_single_file = files == paths[:1]
     return [
@@ -108,7 +108,9 @@ def single_array(contents: Arrays) -> NDArray[Any]:
     """The one output array of an Ultralytics model."""
     names = _output_names(contents)
     if len(names) != 1:
-        raise ObbError(f"{contents.place}: Ultralytics' output is one array, not {listed(names)}.")
+        raise ObbError(
+            f"{contents.place}: Ultralytics' output is one array, not {quote_list(names)}."
+        )
     return contents.numbers(names[0])
 
 
@@ -240,7 +242,7 @@ def _delta_and_score_names(contents: Arrays) -> tuple[list[str], list[str]]:
         raise ObbError(
             f"{contents.place}: a head needs arrays named 'deltas' and 'scores', or deltas_0, "
             "scores_0 and so on for its levels, but there are "
-            f"{listed(contents.loaders, 12) or 'none'}."
+            f"{quote_list(contents.loaders, 12) or 'none'}."
         )
     return deltas, scores
 
@@ -293,7 +295,7 @@ def _flatten_feature_maps(
         if not fits or deltas.shape[2:] != scores.shape[2:]:
             raise ObbError(
                 f"{place}: {_describe_shapes(deltas, scores)} are not [B, A * 5, H, W] and "
-                f"[B, A * C, H, W] for {counted(per_cell, 'anchor')} per cell. Check "
+                f"[B, A * C, H, W] for {plural(per_cell, 'anchor')} per cell. Check "
                 f"{option('scales')}, {option('ratios')} and {option('rotations')}."
             )
 

@@ -8,9 +8,9 @@ import numpy as np
 from obbtool.backends import Backend
 from obbtool.core import progress
 from obbtool.core.affine import Affine
-from obbtool.core.arrays import Array, Flags, Floats, Indices, namespace, to_numpy
+from obbtool.core.arrays import Array, Floats, Indices, Mask, namespace, to_numpy
 from obbtool.core.boxes import RBOX, Boxes
-from obbtool.core.errors import ObbError, counted, option, warn
+from obbtool.core.errors import ObbError, option, plural, warn
 from obbtool.core.images import Size
 from obbtool.ops.measures import scoring_above
 from obbtool.ops.ordering import argsort_descending, first_k_by_code
@@ -63,7 +63,7 @@ class Selected(NamedTuple):
     labels: Indices
     scores: Floats
 
-    def take(self, rows: Flags | Indices) -> "Selected":
+    def take(self, rows: Mask | Indices) -> "Selected":
         return Selected(self.images[rows], self.places[rows], self.labels[rows], self.scores[rows])
 
     def level_codes(self, levels: tuple[int, ...]) -> Indices:
@@ -110,7 +110,7 @@ class Selector(NamedTuple):
 
     def _is_at_best_place(
         self, selected: Selected, levels: tuple[int, ...], multi_label: bool
-    ) -> Flags:
+    ) -> Mask:
         """Keep each level's `level_top_k` best places, with all their classes or only the best."""
         places = selected.images * sum(levels) + selected.places
         best = first_k_by_code(argsort_descending(selected.scores), places, 1)
@@ -131,7 +131,7 @@ class Selector(NamedTuple):
         if head.labels is None and (self.background_label or 0) >= classes:
             raise ObbError(
                 f"the background label is {self.background_label}, but the scores have "
-                f"{counted(classes, 'class')}, counted from 0."
+                f"{plural(classes, 'class')}, counted from 0."
             )
         if not scores.size:
             return
@@ -191,5 +191,5 @@ def undo_resize(boxes: Boxes, originals: Floats, input_size: Size, resize: str) 
         centres, sides, angles = np.split(boxes.numbers, [2, 4], axis=1)
         moved = boxes.with_numbers(np.hstack([affine.move(centres), sides / gains, angles]))
     else:
-        moved = boxes.transformed(affine)
+        moved = boxes.transform(affine)
     return moved.astype(boxes.dtype)

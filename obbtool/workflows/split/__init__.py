@@ -15,31 +15,31 @@ import numpy as np
 
 from obbtool.backends import default_threads
 from obbtool.core import progress
-from obbtool.core.arguments import FilePath, as_count, as_within
-from obbtool.core.class_table import ClassTable, Numbering
-from obbtool.core.coordinates import PixelRule, is_on_a_map
-from obbtool.core.detections import Detections, with_images_renamed
+from obbtool.core.arguments import FilePath, as_count, as_in_range
+from obbtool.core.classes import ClassTable, Numbering
+from obbtool.core.coordinates import NeedsPixels, is_on_a_map
+from obbtool.core.detections import Detections, rename_images
 from obbtool.core.errors import (
     ObbError,
     OptionError,
-    counted,
-    listed,
     one_of,
     option,
-    quoted,
+    plural,
+    quote,
+    quote_list,
     warn,
 )
-from obbtool.core.images import ask_for_sizes, bare_name, folder_of
+from obbtool.core.grouping import check_fields_known
+from obbtool.core.images import folder_of, image_size_advice, image_stem
 from obbtool.core.names import Name, Names
-from obbtool.core.undecided import check_decided
 from obbtool.io.files.layouts import split_names
 from obbtool.io.files.sink import check_is_new, check_names, new_folder
 from obbtool.io.files.source import InputFile
 from obbtool.io.images.sizes import all_pictures, pictures_of
 from obbtool.io.maps.placing import pictures_in
 from obbtool.io.maps.systems import PIXEL
-from obbtool.io.options import ReadOptions, described
-from obbtool.io.reading import Source, search_for
+from obbtool.io.options import ReadOptions, Role, parse_read_options
+from obbtool.io.reading import Source, file_search_rules
 from obbtool.io.results.model import Block, Section
 from obbtool.io.results.result import Result
 from obbtool.io.writing import Decimals, write_table
@@ -122,13 +122,13 @@ def split(
     quality = None if jpeg is None else as_count(jpeg, "jpeg", 1, 100)
     rules = _Rules(
         Grid.of(size, gap, scales),
-        as_within(min_visible, "min_visible", 0.01, 1),
+        as_in_range(min_visible, "min_visible", 0.01, 1),
         one_of("format", to, FORMATS),
-        as_within(keep_empty, "keep_empty", 0, 1),
+        as_in_range(keep_empty, "keep_empty", 0, 1),
         as_count(seed, "seed"),
         TileStyle(bool(pad), quality, default_threads()),
     )
-    options = described(reading | {"images": images}).replace(is_truth=True)
+    options = parse_read_options(reading | {"images": images}).replace(role=Role.TRUTH)
     if labels is None and images is None:
         raise OptionError(f"there is nothing to split. Give labels, {option('images')} or both.")
     if labels is None and keep_empty < 1:
@@ -152,7 +152,7 @@ def split(
                 _write_images(plan, folder / "images" / name, rules.style)
     if result.never_kept:
         warn(
-            f"no tile keeps {counted(result.never_kept, 'object')}, because too little of each "
+            f"no tile keeps {plural(result.never_kept, 'object')}, because too little of each "
             f"lies inside any tile. Check the image sizes, lower {option('min_visible')}, or raise "
             f"{option('gap')}."
         )
@@ -250,7 +250,7 @@ class Split(Result):
         if self.never_whole:
             settings = " and ".join(option(*pair) for pair in self._suggested.items())
             blocks.append(
-                f"{counted(self.never_whole, 'object')} did not fit whole into any tile. With "
+                f"{plural(self.never_whole, 'object')} did not fit whole into any tile. With "
                 f"{settings}, every object would fit."
             )
         return blocks
@@ -260,7 +260,7 @@ def _sources_by_split(source: Source) -> dict[str, Source]:
     """A source for each split of a data set. Any other input is one split, named ""."""
     options, names = source.options, []
     if len(source.paths) == 1 and not options.split:
-        names = split_names(InputFile(source.paths[0]), search_for(options))
+        names = split_names(InputFile(source.paths[0]), file_search_rules(options))
     sources = {}
     for name in names:
         subfolder = Path(options.images or "", name)
@@ -292,35 +292,35 @@ def _read_labels(source: Source) -> tuple[Detections, dict[Name, Path]]:
         labels = Source.of(labels, to_pixels).read()
     files = all_pictures(options)
     if labels.images.table == (None,) and len(files) == 1:
-        labels = with_images_renamed(labels, lambda _: next(iter(files)))
+        labels = rename_images(labels, lambda _: next(iter(files)))
         labels = Source.of(labels, ReadOptions(images=options.images)).read()
     paths = pictures_in(labels)
     if not paths and labels.images.table:
         raise ObbError(
             f"{options.images}: no file is named after a labelled image. The folder has "
-            f"{listed(files, 3)}, and the labels have {listed(labels.images.table, 3)}. Make the "
-            f"names agree, or pass {option('recursive', True)} for subfolders."
+            f"{quote_list(files, 3)}, and the labels have {quote_list(labels.images.table, 3)}. "
+            f"Make the names agree, or pass {option('recursive', True)} for subfolders."
         )
     used = set(pictures_of(labels.images.table, options).values())
     if (unused := [file for file in files.values() if file not in used]) and not options.split:
         warn(
-            f"left out {counted(len(unused), 'image')} that the labels do not list: "
-            f"{listed(unused, 3)}. To cut one as background, give it an empty label file."
+            f"left out {plural(len(unused), 'image')} that the labels do not list: "
+            f"{quote_list(unused, 3)}. To cut one as background, give it an empty label file."
         )
     return labels, paths
 
 
 def _plan_tiles(labels: Detections, paths: Mapping[Name, Path], rules: _Rules) -> _Plan:
     """Lay tiles over every image, find the objects in them, and sample the empty tiles."""
-    PixelRule("splitting", f"Pass {option('images')} with the scenes.").check(labels)
-    check_decided(labels, ["image", "label"])
+    NeedsPixels("splitting", f"Pass {option('images')} with the scenes.").check(labels)
+    check_fields_known(labels, ["image", "label"])
     names = labels.images.table
     if None in names:
         raise ObbError(f'{_locate(labels, None)}this box names no image. Give each its "image".')
     if paths and (missing := [name for name in names if name not in paths]):
         raise ObbError(
             f"{labels.image_table.folder}: there is no file for "
-            f"{counted(len(missing), 'labelled image')}: {listed(missing)}. Add the files, "
+            f"{plural(len(missing), 'labelled image')}: {quote_list(missing)}. Add the files, "
             f"pass {option('recursive', True)} for subfolders, or remove those labels."
         )
     files = open_scenes([paths[name] for name in names], rules.style) if paths else []
@@ -344,7 +344,7 @@ def _plan_tiles(labels: Detections, paths: Mapping[Name, Path], rules: _Rules) -
 
 def _scene_stems(names: Sequence[Name]) -> list[str]:
     """The first part of each scene's tile names. It includes the folder only if stems repeat."""
-    stems = [bare_name(str(name)) for name in names]
+    stems = [image_stem(str(name)) for name in names]
     repeated = {stem for stem, count in Counter(stems).items() if count > 1}
     with_folder = {
         name: "_".join(filter(None, [*folder_of(str(name)).split("/"), stem]))
@@ -354,8 +354,8 @@ def _scene_stems(names: Sequence[Name]) -> list[str]:
     if with_folder:
         warn(
             f"images in different folders have the same name, so their tiles are named after "
-            f"{listed(with_folder.values(), 3)}, and `merge` will give those names. To keep the "
-            "names, split each folder separately."
+            f"{quote_list(with_folder.values(), 3)}, and `merge` will give those names. To keep "
+            "the names, split each folder separately."
         )
     return [with_folder.get(name, stem) for name, stem in zip(names, stems, strict=True)]
 
@@ -363,8 +363,8 @@ def _scene_stems(names: Sequence[Name]) -> list[str]:
 def _size_in_labels(labels: Detections, name: Name) -> tuple[int, int]:
     if (size := labels.image_table.sizes.get(name)) is None:
         raise ObbError(
-            f"{_locate(labels, name)}splitting needs the size of the image {quoted(name)}. "
-            f"{ask_for_sizes()}"
+            f"{_locate(labels, name)}splitting needs the size of the image {quote(name)}. "
+            f"{image_size_advice()}"
         )
     return math.ceil(size[0]), math.ceil(size[1])
 
@@ -415,7 +415,7 @@ def _number_classes(plans: Mapping[str, _Plan]) -> tuple[dict[str, _Plan], list[
     numbers = {name: number for number, name in enumerate(names)}
 
     def renumber(plan: _Plan) -> _Plan:
-        labels = plan.labels.labels.renamed(lambda name: numbers.get(as_text(name)))
+        labels = plan.labels.labels.rename(lambda name: numbers.get(as_text(name)))
         class_table = ClassTable(numbering=Numbering.INDEX)
         return plan._replace(labels=replace(plan.labels, labels=labels, class_table=class_table))
 

@@ -9,11 +9,11 @@ import numpy as np
 from obbtool.backends import get_backend
 from obbtool.core.affine import Affine
 from obbtool.core.arguments import as_count, as_positive
-from obbtool.core.arrays import Flags, Floats, Indices
+from obbtool.core.arrays import Floats, Indices, Mask
 from obbtool.core.box_column import BoxColumn
 from obbtool.core.boxes import HBOX, QUAD, RBOX, Boxes
-from obbtool.core.detections import Detections, without_image_keys
-from obbtool.core.errors import ObbError, OptionError, argument, option
+from obbtool.core.detections import Detections, drop_image_keys
+from obbtool.core.errors import ObbError, OptionError, option, option_name
 from obbtool.core.images import IMAGE_KEYS, ImageTable
 from obbtool.core.names import Names
 from obbtool.ops.measures import IOF, at_least
@@ -64,7 +64,7 @@ class Grid(NamedTuple):
                 )
             steps[side] = side - overlap
         if not steps:
-            raise OptionError(f"{argument('scales')} is empty. Give at least one, such as 1.")
+            raise OptionError(f"{option_name('scales')} is empty. Give at least one, such as 1.")
         return cls(list(steps.items()))
 
     def windows(self, width: int, height: int) -> list[Window]:
@@ -112,7 +112,7 @@ class TileContents(NamedTuple):
 
     objects: Indices
     tiles: Indices
-    is_whole: Flags
+    is_whole: Mask
 
 
 def find_contents(labels: Detections, tiles: Sequence[Tile], min_visible: float) -> TileContents:
@@ -135,7 +135,7 @@ def tile_hboxes(tiles: Sequence[Tile]) -> Floats:
     return np.hstack([windows[:, 1:3], windows[:, 1:3] + windows[:, 3:]])
 
 
-def is_inside(inner: Floats, outer: Floats) -> Flags:
+def is_inside(inner: Floats, outer: Floats) -> Mask:
     """Whether each hbox of `inner` lies inside the hbox in the same row of `outer`."""
     margins = np.hstack([inner[:, :2] - outer[:, :2], outer[:, 2:] - inner[:, 2:]])
     return np.asarray((margins >= -_TOLERANCE).all(axis=1))
@@ -145,27 +145,27 @@ def move_into_tiles(
     labels: Detections, tiles: Sequence[Tile], contents: TileContents, is_padded: bool
 ) -> Detections:
     """A row for each object in each tile, in the tile's coordinates. Nothing is clipped."""
-    table = without_image_keys(labels[contents.objects], IMAGE_KEYS)
+    table = drop_image_keys(labels[contents.objects], IMAGE_KEYS)
     left, top = tile_hboxes(tiles).T[:2]
     sizes = [(w.size, w.size) if is_padded else (w.width, w.height) for _, _, w in tiles]
     names = tuple(tile.name for tile in tiles)
     return replace(
         table,
-        geometry=table.geometry.transformed(Affine(dx=-left, dy=-top).take(contents.tiles)),
+        geometry=table.geometry.transform(Affine(dx=-left, dy=-top).take(contents.tiles)),
         images=Names(contents.tiles, names),
         image_table=ImageTable(sizes=dict(zip(names, sizes, strict=True))),
-        stated={},
+        format_columns={},
     )
 
 
-def mark_truncated(table: Detections, is_whole: Flags) -> Detections:
+def mark_truncated(table: Detections, is_whole: Mask) -> Detections:
     """Give each truncated object the difficulty 2, as DOTA does."""
     levels = table.difficult.astype(object) if table.difficulty is None else table.difficulty.copy()
     levels[~is_whole] = _TRUNCATED
     return replace(table, difficulty=levels)
 
 
-def shrink_truncated(table: Detections, is_whole: Flags, tile_sizes: Floats) -> Detections:
+def shrink_truncated(table: Detections, is_whole: Mask, tile_sizes: Floats) -> Detections:
     """Shrink each truncated object to a rectangle inside its tile. Drop it if no area is left."""
     whole, truncated = np.flatnonzero(is_whole), np.flatnonzero(~is_whole)
     rboxes = table.geometry[truncated].measure(Boxes.rectangles)
@@ -174,7 +174,7 @@ def shrink_truncated(table: Detections, is_whole: Flags, tile_sizes: Floats) -> 
         rboxes = _shrink_to_edge(rboxes, axis, sign, limits)
     corners = RBOX.corners(rboxes).clip(0, np.tile(tile_sizes[truncated], 4))
     parts = [(whole[rows], boxes) for rows, boxes in table.geometry[whole].by_kind()]
-    geometry = BoxColumn.of_parts([*parts, (truncated, Boxes(corners, QUAD))])
+    geometry = BoxColumn.from_parts([*parts, (truncated, Boxes(corners, QUAD))])
     is_kept = is_whole.copy()
     is_kept[truncated] = rboxes[:, 2:4].min(axis=1) > _TOLERANCE
     return replace(table, geometry=geometry)[is_kept]

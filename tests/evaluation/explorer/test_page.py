@@ -388,7 +388,7 @@ def test_a_16_bit_image_is_stretched_and_missing_or_broken_ones_are_named(run, s
     found = scenes.jsonl({"image": "p", "hbox": [0, 0, 9, 9], "score": 1})
     result = run("eval", truth, "-", "--images", "pictures", "-o", "r.html", stdin=found)
     assert "no image file for 'q'" in result.stderr
-    assert "r.png: this picture cannot be read" in result.stderr
+    assert "r.png: this image cannot be read" in result.stderr
     data = json.loads(re.search(r'id="data">(.*?)</script>', Path("r.html").read_text())[1])
     embedded = base64.b64decode(data["images"][0]["url"].partition(",")[2])
     assert 120 < np.mean(Image.open(io.BytesIO(embedded))) < 135

@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element
 import pytest
 
 import obbtool
-from obbtool.core import memory
+from obbtool.core import errors
 from obbtool.io import selections
 
 import scenes
@@ -20,7 +20,7 @@ def little_memory(monkeypatch):
     def shrink(free):
         asked = []
         monkeypatch.setattr(
-            memory, "fits_in_memory", lambda size: asked.append(size) or size < free
+            errors, "fits_in_memory", lambda size: asked.append(size) or size < free
         )
         monkeypatch.setattr(selections, "ALWAYS_FITS", 50_000)
         monkeypatch.setattr("obbtool.io.files.source._HEAD_BYTES", 3000)

@@ -60,7 +60,7 @@ def outcome(path):
     return (
         repr(list(export.as_dicts(table))).replace("-0.0", "0.0"),
         list(map(table.origins.locate, range(len(table)))),
-        repr({key: column.tolist() for key, column in table.stated.items()}),
+        repr({key: column.tolist() for key, column in table.format_columns.items()}),
         [str(warning.message) for warning in caught],
     )
 

@@ -10,23 +10,23 @@ from obbtool.cli import cli
 from obbtool.io.formats import registry
 
 import specimens
-from specimens import CLASSES, OPTIONS, SIZE, Thing
+from specimens import CLASSES, OPTIONS, SIZE, Specimen
 
 pytestmark = pytest.mark.filterwarnings("ignore::obbtool.ObbWarning")
 each_format = pytest.mark.parametrize("format", specimens.FILES)
 
 ODD = {
-    "speck": Thing(3, 1, 0.5, [0.5, 0.5, 0.2, 0.1, 0.0]),
-    "a little over 1": Thing(3, 1, 0.5, [3.0, 3.0, 2.2, 1.0, 0.0]),
-    "ordinary": Thing(3, 1, 0.5, [500.0, 500.0, 40.0, 20.0, 0.0]),
-    "beyond the image": Thing(3, 1, 0.5, [4100.0, 500.0, 40.0, 20.0, 0.0]),
-    "as far as a map": Thing(3, 1, 0.5, [5e5, 5e6, 40.0, 20.0, 0.0]),
-    "collapsed": Thing(3, 1, 0.5, [0.0, 0.0, 0.0, 0.0, 0.0]),
-    "many turns": Thing(3, 1, 0.5, [500.0, 500.0, 40.0, 20.0, 45.0]),
-    "class 0": Thing(3, 0, 0.5, [500.0, 500.0, 40.0, 20.0, 0.0]),
-    "a class too many": Thing(3, 3, 0.5, [500.0, 500.0, 40.0, 20.0, 0.0]),
-    "a percentage": Thing(3, 1, 87.0, [500.0, 500.0, 40.0, 20.0, 0.0]),
-    "in a file of its own": Thing(4, 1, 0.5, [0.5, 0.5, 0.2, 0.1, 0.0]),
+    "speck": Specimen(3, 1, 0.5, [0.5, 0.5, 0.2, 0.1, 0.0]),
+    "a little over 1": Specimen(3, 1, 0.5, [3.0, 3.0, 2.2, 1.0, 0.0]),
+    "ordinary": Specimen(3, 1, 0.5, [500.0, 500.0, 40.0, 20.0, 0.0]),
+    "beyond the image": Specimen(3, 1, 0.5, [4100.0, 500.0, 40.0, 20.0, 0.0]),
+    "as far as a map": Specimen(3, 1, 0.5, [5e5, 5e6, 40.0, 20.0, 0.0]),
+    "collapsed": Specimen(3, 1, 0.5, [0.0, 0.0, 0.0, 0.0, 0.0]),
+    "many turns": Specimen(3, 1, 0.5, [500.0, 500.0, 40.0, 20.0, 45.0]),
+    "class 0": Specimen(3, 0, 0.5, [500.0, 500.0, 40.0, 20.0, 0.0]),
+    "a class too many": Specimen(3, 3, 0.5, [500.0, 500.0, 40.0, 20.0, 0.0]),
+    "a percentage": Specimen(3, 1, 87.0, [500.0, 500.0, 40.0, 20.0, 0.0]),
+    "in a file of its own": Specimen(4, 1, 0.5, [0.5, 0.5, 0.2, 0.1, 0.0]),
 }
 IDS_OR_INDICES = "coco-bbox5", "mmrotate", "ultralytics"
 
@@ -48,7 +48,7 @@ def test_every_format_has_a_specimen():
 
 @each_format
 def test_an_ordinary_file_needs_no_option(format):
-    rows = specimens.things(0)
+    rows = specimens.make_objects(0)
     path, options = specimens.save(format, rows, "in"), OPTIONS.get(format, {})
     declared, found = obbtool.read(path, format=format, **options), obbtool.read(path, **options)
     assert (len(found), len(set(found.images.tolist()))) == (12, 1 if format == "npy" else 3)
@@ -59,7 +59,7 @@ def test_an_ordinary_file_needs_no_option(format):
 @pytest.mark.parametrize("scale", [1, 1 / SIZE], ids=["pixels", "within 0 to 1"])
 @pytest.mark.parametrize("options", [{}, {"image_size": (SIZE, SIZE), "classes": CLASSES}])
 def test_one_more_row_changes_no_other(format, scale, options):
-    rows = [row.scaled(scale) for row in specimens.things(len(format), 6) if row.label]
+    rows = [row.scaled(scale) for row in specimens.make_objects(len(format), 6) if row.label]
     options = options | OPTIONS.get(format, {})
     alone = meaning(format, rows, "alone", **options)
     if alone is None:  # Then one more row may prove what they mean, as a class 0 does.
@@ -98,7 +98,7 @@ COMMANDS = (
 @each_format
 @pytest.mark.parametrize("doubt", ["none", "unit", "class numbers"])
 def test_a_pipe_changes_nothing(format, doubt):
-    rows = specimens.things(len(format))
+    rows = specimens.make_objects(len(format))
     for other in "coco", "dota", "jsonl", "ultralytics", "kitti":
         specimens.save(other, rows[::2], other)
     if doubt == "unit":

@@ -147,7 +147,7 @@ def test_fusion_is_right_for_every_equivalent_form_of_an_rbox(quarter_turns):
 
 @pytest.mark.parametrize("kind", ["quad", "dart", "star"])
 def test_fusion_is_right_for_any_order_of_corners(kind, rng):
-    first = scenes.shaped(rng, np.array([[5e5, 4e6, 60, 30, 0.4]]), kind)[0]
+    first = scenes.as_kind(rng, np.array([[5e5, 4e6, 60, 30, 0.4]]), kind)[0]
     second = first + rng.normal(0, 0.5, first.shape)
     for start in range(len(first) // 2):
         for step in 1, -1:
@@ -212,12 +212,12 @@ def test_thresholds_by_class_equal_separate_runs_for_each_class(method, rng):
 @pytest.mark.parametrize("option", ["class_iou", "class_score_threshold"])
 def test_a_mistyped_class_gives_a_warning_even_if_another_class_exists(option):
     found = table([[0, 0, 1, 1]], scores=[0.9], labels="ship")
-    with pytest.warns(obbtool.ObbWarning, match="no class is 'plain', given a threshold"):
+    with pytest.warns(obbtool.ObbWarning, match="threshold for 'plain' matches no class"):
         obbtool.suppress(found, **{option: {"Ship": 0.1, "plain": 0.2}})
 
 
 @pytest.mark.parametrize(("label", "listed"), [(None, "no classes"), (3, "'3'")])
 def test_an_unknown_class_gives_a_warning_if_classes_are_numbers_or_absent(label, listed):
     found = table([[0, 0, 1, 1]], scores=[0.9], labels=label)
-    with pytest.warns(obbtool.ObbWarning, match=f"no class is '7'.*there are {listed}"):
+    with pytest.warns(obbtool.ObbWarning, match=f"'7' matches no class. The input has {listed}"):
         obbtool.suppress(found, class_iou={"7": 0.1})

@@ -20,7 +20,7 @@ def paddles_loop(overlaps, scores, threshold, eta):
     return kept
 
 
-@scenes.each(CASES["cases"] + CASES["roi_cases"])
+@scenes.for_each_case(CASES["cases"] + CASES["roi_cases"])
 def test_equals_paddle(case, backend):
     boxes, scores = (np.array(case[key], np.float32) for key in ("boxes", "scores"))
     boxes = boxes if boxes.size else boxes.reshape(len(boxes), 0, 4)

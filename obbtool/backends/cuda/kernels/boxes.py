@@ -6,9 +6,9 @@ import triton
 import triton.language as tl
 
 from obbtool.backends.cuda.kernels.common import HBOX, QUAD, RBOX, corners_of, width_of
-from obbtool.core import boxes as checking
+from obbtool.core.validation import MAX_MAGNITUDE
 
-MAX_MAGNITUDE = tl.constexpr(checking.MAX_MAGNITUDE)
+MAX_MAGNITUDE = tl.constexpr(MAX_MAGNITUDE)
 
 
 class Box(NamedTuple):

@@ -10,7 +10,7 @@ import obbtool
 import scenes
 
 CLASSES = ["ship", "plane", "car", "tank", "pool"]
-SLIPS = {
+CONVENTION_ERRORS = {
     "angle-direction": lambda x, y, w, h, a: (x, y, w, h, -a),
     "angle-unit=radians": lambda x, y, w, h, a: (x, y, w, h, np.radians(a)),
     "quarter-turn": lambda x, y, w, h, a: (x, y, h, w, a),
@@ -51,7 +51,7 @@ class Scene:
 
     def _table(self, boxes, rows, scores, convention_error, kind, labels):
         boxes = (
-            np.column_stack(SLIPS.get(convention_error, convention_error)(*boxes.T))
+            np.column_stack(CONVENTION_ERRORS.get(convention_error, convention_error)(*boxes.T))
             if convention_error
             else boxes
         )
@@ -63,7 +63,7 @@ class Scene:
         )
 
 
-def scored(truth, found, **options):
+def evaluate_and_check_warnings(truth, found, **options):
     """Evaluate, and check that each suspicion in the result was also issued as a warning."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")

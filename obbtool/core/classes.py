@@ -1,10 +1,15 @@
 """Classes: the list or the category ids that name them, their spelling and their order."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import StrEnum
 from typing import NamedTuple
+from unicodedata import normalize
+
+import numpy as np
 
 from obbtool.core.errors import ObbError, one_of, option
+from obbtool.core.names import Name
 
 
 class Numbering(StrEnum):
@@ -23,7 +28,7 @@ class Numbering(StrEnum):
 DECLARABLE_NUMBERINGS = (Numbering.INDEX.value, Numbering.ID.value)
 
 
-def numbering_named(name: str) -> Numbering:
+def parse_numbering(name: str) -> Numbering:
     return Numbering(one_of("kind of class number", name, DECLARABLE_NUMBERINGS))
 
 
@@ -44,7 +49,7 @@ class ClassTable(NamedTuple):
     """Whether `ids` has only the categories of some boxes, as after `grep`."""
 
     @classmethod
-    def merged(cls, tables: Sequence["ClassTable"]) -> "ClassTable":
+    def merge(cls, tables: Sequence["ClassTable"]) -> "ClassTable":
         """Combine several tables. Those that have a numbering must all have the same one."""
         numberings = {table.numbering for table in tables if table.numbering}
         if len(numberings) > 1:
@@ -69,4 +74,42 @@ class ClassTable(NamedTuple):
         return tuple(self.ids[id] for id in sorted(self.ids))
 
 
-NO_CLASS_FACTS = ClassTable()
+EMPTY_CLASS_TABLE = ClassTable()
+
+
+def name_normaliser(known: Iterable[Name]) -> Callable[[Name], Name]:
+    """Return a function that gives each class one spelling: the known one, or the first seen.
+
+    Letter case is ignored, and spaces, hyphens and underscores are treated as equal. If two known
+    names differ only in that way, names like them are left unchanged.
+
+    >>> list(map(name_normaliser(["small-vehicle", "a", "A"]), ["Small Vehicle", "A"]))
+    ['small-vehicle', 'A']
+    """
+    spellings: dict[Name, list[Name]] = {}
+
+    def key(name: Name) -> Name:
+        return (
+            re.sub(r"[\s_-]+", " ", normalize("NFC", name)).casefold()
+            if isinstance(name, str)
+            else name
+        )
+
+    def respell(name: Name) -> Name:
+        candidates = spellings.setdefault(key(name), [name])
+        return candidates[0] if len(candidates) == 1 else name
+
+    for name in known:
+        spellings.setdefault(key(name), []).append(name)
+    return respell
+
+
+def parse_label(label: str) -> str | int:
+    """Read plain digits as a class index, since a text file cannot mark a value as a number."""
+    return int(label) if label.isdigit() and re.fullmatch("0|[1-9][0-9]{0,17}", label) else label
+
+
+def sort_classes(names: Iterable[Name], listed_first: Sequence[str]) -> list[str]:
+    """Sort classes: first the listed ones, then numbers by value, then names alphabetically."""
+    others = sorted(map(str, names), key=lambda n: (float(n) if n.isdecimal() else np.inf, n))
+    return list(dict.fromkeys([*listed_first, *others]))
