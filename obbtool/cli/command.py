@@ -25,6 +25,7 @@ _GENERAL = "General"
 _QUIET = Flag("Print only data and errors.", section=_GENERAL, names=["-q", "--quiet"])
 _MAX_METAVAR = 16
 """A longer list of choices goes into the description of the flag, to keep the columns readable."""
+_MAX_BRIEF_CHOICES = 6
 
 
 def command(
@@ -76,7 +77,7 @@ class _Option(config.Option):
     def help_row(self, is_brief: bool) -> tuple[str, str]:
         """The two columns of its help. The brief form has only the first sentence."""
         flag, spelling = self.flag, ", ".join(self.opts)
-        text = re.split(r"(?<=\.) (?=[A-Z])", flag.help)[0] if is_brief else flag.help
+        text = re.split(r"(?<=\.) ", flag.help)[0] if is_brief else flag.help
         if self.is_flag:
             # The --no- form of a switch that is off by default serves only to overrule a config.
             spelling += f" / {self.secondary_opts[0]}" if flag.default is True else ""
@@ -87,7 +88,8 @@ class _Option(config.Option):
                 f" {metavar if is_short else flag.metavar or self.keyword.split('_')[-1].upper()}"
             )
             is_listed = is_short or all(choice in text for choice in choices)
-            if flag.lists_choices and not (is_listed or is_brief):
+            is_too_long = is_brief and len(choices) > _MAX_BRIEF_CHOICES
+            if flag.lists_choices and not (is_listed or is_too_long):
                 text += f" One of: {', '.join(choices)}."
         else:
             spelling += f" {flag.metavar or _metavar(self.type)}"

@@ -7,20 +7,19 @@ from typing import Annotated, Any
 import click
 
 from obbtool.cli import types
-from obbtool.cli.flags import Flag, Flags, Keywords, change_all, flags_of
+from obbtool.cli.flags import Flags, Keywords, change_all, flags_of
 from obbtool.cli.options import COMPUTE_FLAGS, Compute, one_side_flags, reading_flags
 from obbtool.evaluation.protocols import PROTOCOLS
 from obbtool.workflows.evaluate import evaluate
 
 SCORING = "Scoring"
-_AREA_LAYER = Flag("The layer of the --area file to read.", click.STRING, SCORING)
 
 EVAL_FLAGS = flags_of(
     evaluate,
     SCORING,
     without=["classes", "scheduler"],
     by={"type": click.STRING, "metavar": "KEY"},
-) | {"area_layer": _AREA_LAYER}
+)
 """All the keywords of `evaluate`, except those that are among the flags for input or computing."""
 READING_FLAGS = reading_flags("Describing the detections") | one_side_flags(
     "truth", "Describing only the ground truth", "the ground truth"
@@ -30,17 +29,17 @@ InheritedReading = Annotated[Keywords, change_all(READING_FLAGS, inherited_from=
 InheritedCompute = Annotated[Compute, change_all(COMPUTE_FLAGS, inherited_from="eval")]
 
 
-def scoring_flags(function: Callable[..., Any], section: str, **changes: Any) -> Flags:
+def scoring_flags(function: Callable[..., Any], section: str) -> Flags:
     """The flags of a function that scores as `evaluate` does.
 
     The keywords that it has in common with `evaluate` are also set by a config's eval section.
     """
-    keywords = {*signature(function).parameters, "area_layer"}
+    keywords = signature(function).parameters
     shared = {keyword: flag for keyword, flag in EVAL_FLAGS.items() if keyword in keywords}
     shared["protocol"] = shared["protocol"]._replace(
-        type=types.choice(PROTOCOLS), help="The benchmark whose rules to follow."
+        type=types.choice(PROTOCOLS), help=shared["protocol"].help.partition(". ")[0]
     )
-    specific = flags_of(function, section, without=[*shared, "classes"], **changes)
+    specific = flags_of(function, section, without=[*shared, "classes"])
     return specific | change_all(shared, inherited_from="eval")
 
 

@@ -47,9 +47,7 @@ _DEFAULT_SPLIT = "val"
 class Scoring:
     """One ground truth, and the rules by which detections are scored against it.
 
-    `keywords` holds the further keywords of the public function. The scoring options among them,
-    such as `area_layer`, are taken out here, and the rest are options of `read`. So a new scoring
-    option is declared in `evaluate` and taken out here: `compare` and `tune` pass it on as it is.
+    `reading` holds the keywords of `read`, with or without the prefix "truth_".
     """
 
     def __init__(
@@ -59,19 +57,18 @@ class Scoring:
         only_images: FilePath | Iterable[Name] | None,
         allow_empty: bool,
         backend: str | Backend | None,
-        keywords: Mapping[str, Any],
+        reading: Mapping[str, Any],
         area: FilePath | None = None,
+        area_layer: str | None = None,
         across_images: bool = False,
     ) -> None:
-        keywords = dict(keywords)
-        area_layer = keywords.pop("area_layer", None)
         if across_images and only_images is not None:
             raise OptionError(
                 f"{option('across_images', True)} treats all images as one, so "
                 f"{option('only_images')} cannot select among them. Pass {option('area')} instead."
             )
         shared = [key for key in _SHARED_READ_OPTIONS if key != "angle" or is_path(truth)]
-        truth_options, options = split_read_options(keywords, shared)
+        truth_options, options = split_read_options(reading, shared)
         split = truth_options.split or _DEFAULT_SPLIT
         self.truth_options = truth_options.replace(default_split=split, role=Role.TRUTH)
         self.options = options.replace(default_split=split)

@@ -58,7 +58,7 @@ def pyramid_anchors(
     image_size : (width, height) or number
         The size of the network's input image, in pixels.
     strides : list of number or of (x, y)
-        The stride of each level, as one number or as a pair for x and y. A level has
+        The stride of each feature map, in pixels. A stride may be a pair, for x and y. A level has
         ceil(size / stride) cells along each axis.
     scales : list of number, optional
         The sides of square anchors, as multiples of the stride or of `base_sizes`. Required, unless
@@ -84,7 +84,7 @@ def pyramid_anchors(
         Within a cell, list all scales of one ratio before the next ratio. Otherwise, list all
         ratios of one scale first.
     style : {"mmdet", "detectron", "mmrotate-1"}, default "mmdet"
-        The library whose anchors to reproduce. mmdet is also right for mmrotate 0.3; detectron
+        The library whose anchors to reproduce. Use mmdet for mmrotate 0.3 too; detectron
         rounds sides to whole pixels and centres anchors in the cell; mmrotate-1 makes rboxes and
         rotates them as mmrotate 1.x does.
 

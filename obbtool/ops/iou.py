@@ -68,9 +68,9 @@ def iou(
         [..., N, K, 2]. The two sides may hold different kinds of box. Leading dimensions are
         batch dimensions, and they broadcast.
     mode : {"iou", "iof", "ios", "probiou", "bev"}, default "iou"
-        The measure of overlap: the intersection divided by the union (iou), by the box of A (iof)
-        or by the smaller box (ios); or Ultralytics' comparison of Gaussians (probiou). 3D boxes are
-        compared by volume, or by the IoU of their footprints (bev).
+        How overlap is measured. The intersection is divided by the union (iou), by the box of A
+        (iof) or by the smaller box (ios). probiou is Ultralytics' comparison of Gaussians. 3D boxes
+        are compared by volume, or by the IoU of their footprints (bev).
     box : str, optional
         The kind of box. By default the shape decides, but 7 numbers need "box3d".
     aligned : bool, default False
@@ -129,9 +129,9 @@ def iou_pairs(
         Axis-aligned boxes [N, 4], rotated boxes [N, 5], or corners [N, 2K] or [N, K, 2].
         The two sides may hold different kinds of box.
     mode : {"iou", "iof", "ios", "probiou", "bev"}, default "iou"
-        The measure of overlap: the intersection divided by the union (iou), by the box of A (iof)
-        or by the smaller box (ios); or Ultralytics' comparison of Gaussians (probiou). 3D boxes are
-        compared by volume, or by the IoU of their footprints (bev).
+        How overlap is measured. The intersection is divided by the union (iou), by the box of A
+        (iof) or by the smaller box (ios). probiou is Ultralytics' comparison of Gaussians. 3D boxes
+        are compared by volume, or by the IoU of their footprints (bev).
     box : str, optional
         The kind of box. By default the shape decides, but 7 numbers need "box3d".
     min_iou : float, default 0
@@ -174,9 +174,9 @@ def match(
         Axis-aligned boxes [N, 4], rotated boxes [N, 5], or corners [N, 2K] or [N, K, 2].
         The two sides may hold different kinds of box.
     mode : {"iou", "iof", "ios", "probiou", "bev"}, default "iou"
-        The measure of overlap: the intersection divided by the union (iou), by the box of A (iof)
-        or by the smaller box (ios); or Ultralytics' comparison of Gaussians (probiou). 3D boxes are
-        compared by volume, or by the IoU of their footprints (bev).
+        How overlap is measured. The intersection is divided by the union (iou), by the box of A
+        (iof) or by the smaller box (ios). probiou is Ultralytics' comparison of Gaussians. 3D boxes
+        are compared by volume, or by the IoU of their footprints (bev).
     box : str, optional
         The kind of box. By default the shape decides, but 7 numbers need "box3d".
     min_iou : float, default 0

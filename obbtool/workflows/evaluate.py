@@ -58,7 +58,8 @@ def evaluate(
         differently.
     protocol : {"dota", "mmrotate", "coco", "ultralytics", "icdar15", "mmrotate-1", "tiou", \
 "icdar15-e2e", "icdar15-spotting", "kitti", "all"}, default "dota"
-        The benchmark or tool whose scoring rules to follow.
+        The benchmark or tool whose scoring rules to follow, such as coco, ultralytics, icdar15 or
+        kitti.
 
         "all" scores with the first five, and shows why their results differ. The main result is
         then that of "dota".
@@ -102,7 +103,7 @@ def evaluate(
         Report the details, with the score threshold that reaches this recall. By default the
         details use 0.9.
     by : str or mapping, optional
-        Also score groups of images separately. Group them by a field of the ground truth, or by a
+        Also score groups of images separately, grouped by a field of the ground truth or by a
         column of a CSV file, as in images.csv:weather.
 
         In Python, it can also be a mapping from image names to groups.
@@ -160,8 +161,9 @@ def evaluate(
         only_images,
         allow_empty,
         "cpu" if scheduler else backend,  # Workers may have a device that this machine lacks.
-        reading | {"classes": classes, "area_layer": area_layer},
+        reading | {"classes": classes},
         area,
+        area_layer,
         across_images,
     )
     if scheduler:

@@ -69,6 +69,7 @@ def tune(
     unlabelled: str = "error",
     only_images: FilePath | Iterable[str | int] | None = None,
     area: FilePath | None = None,
+    area_layer: str | None = None,
     allow_empty: bool = False,
     backend: str | Backend | None = None,
     **reading: Any,
@@ -97,7 +98,7 @@ def tune(
         As for `merge`.
     protocol, iou, ap, max_dets, mode, mean_over, classes, unlabelled, only_images, allow_empty
         As for `evaluate`.
-    area, backend, **reading
+    area, area_layer, backend, **reading
         As for `evaluate`.
 
     Returns
@@ -123,7 +124,7 @@ def tune(
             f"{option('protocol', 'icdar15')}, which finds the same matches."
         )
     reading["classes"] = classes
-    scoring = Scoring(truth, rules, only_images, allow_empty, backend, reading, area)
+    scoring = Scoring(truth, rules, only_images, allow_empty, backend, reading, area, area_layer)
     # Whether the detections are on tiles is known only after reading them.
     options = scoring.options = scoring.options.replace(role=Role.TILES)
     table = scoring.read(detections)

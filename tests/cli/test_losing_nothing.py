@@ -38,7 +38,7 @@ def on_a_map(rng, save):
 def test_a_disk_that_fills_leaves_the_old_file(name, missing, on_a_map, run):
     run("convert", on_a_map, "-o", name)
     before = contents()
-    room = max(len(own) for path, own in before.items() if path.stem == "a") - missing
+    room = max(len(data) for path, data in before.items() if path.stem == "a") - missing
 
     def fill_the_disk():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
@@ -54,8 +54,8 @@ def _outputs():
     context = click.Context(cli)
     for name in cli.list_commands(context):
         command = cli.get_command(context, name)
-        if any("-o" in own.opts for own in command.params):
-            yield name, sum(isinstance(own, click.Argument) for own in command.params)
+        if any("-o" in param.opts for param in command.params):
+            yield name, sum(isinstance(param, click.Argument) for param in command.params)
 
 
 @pytest.mark.parametrize(("command", "inputs"), list(_outputs()))
@@ -98,7 +98,7 @@ def test_in_place_a_file_keeps_its_format_and_its_boxes_or_stays(format, is_told
     path = specimens.save(format, specimens.make_objects(0), "in")
     options, before = specimens.OPTIONS.get(format, {}), contents("in")
     table = obbtool.read(path, **options)
-    flags = [*(f"--{key}={own}" for key, own in options.items()), *[f"--to={format}"] * is_told]
+    flags = [*(f"--{key}={value}" for key, value in options.items()), *[f"--to={format}"] * is_told]
     if CliRunner().invoke(cli, ["convert", path, "-o", path, *flags]).exit_code:
         assert contents("in") == before
     else:

@@ -217,7 +217,7 @@ def flags_in(text):
 
 
 @pytest.mark.parametrize(
-    ("doubt", "remedy"), [(doubt, own) for doubt in DOUBTS for own in DOUBTS[doubt][2]]
+    ("doubt", "remedy"), [(doubt, remedy) for doubt in DOUBTS for remedy in DOUBTS[doubt][2]]
 )
 def test_a_remedy_works(doubt, remedy, run, save):
     files, commands, remedies = DOUBTS[doubt]
@@ -266,7 +266,7 @@ def test_fields_may_describe_a_table_beside_records(run, save):
     save("b.jsonl", scenes.jsonl({"image": "b", "score": 1} | BOX))
     done = run("convert", "a.csv", "b.jsonl", "--field", "score=p,hbox=at")
     assert [record["score"] for record in scenes.records(done)] == [0.5, 1]
-    assert "no field 'p', so their own 'score' is read" in done.stderr
+    assert "no field 'p', so the field 'score' is read instead" in done.stderr
 
 
 def test_a_misspelt_field_never_falls_back_on_the_records_key(run):

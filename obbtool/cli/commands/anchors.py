@@ -63,7 +63,8 @@ _FIT = _COVERAGE._replace(
 )
 _ASSIGNMENT = flags_of(anchor_coverage, "Assigning anchors to objects", without=PYRAMID_FLAGS)
 _OUTPUT = table_output_flags(
-    "Write the anchors to .jsonl, .json or .npy, the coverage to .json, or a fit to .yaml.",
+    "Write the anchors to .jsonl, .json or .npy, the --coverage report to .json, or the --fit "
+    "config to .yaml.",
     ["jsonl", "json", "csv", "npy", "npz", "parquet"],
     without=["existing", "score_decimals"],
     decimals={"help": "Round the coordinates, or the values of the coverage, to N decimals."},

@@ -26,7 +26,7 @@ _OPTIONS = flags_of(
     classes={"metavar": "NAMES|FILE"},
     image_names=_IMAGES,
     original_size={**_IMAGES, "type": types.CommaList(types.Pair(click.INT, needs_both=True))},
-    resize=_IMAGES,
+    resize={**_IMAGES, "metavar": "METHOD"},
     anchors={"section": _DELTAS, **replaces_pyramid(except_for="image_size")},
     angle={"section": _DELTAS, "metavar": "CONVENTION"},
     clip={"section": _DELTAS},
@@ -49,7 +49,7 @@ def main(
     pyramid: Annotated[Keywords, change_all(PYRAMID_FLAGS, inherited_from="anchors")],
     compute: ComputeOptions,
 ) -> None:
-    """Turn a detector's raw output into detections, ready for nms.
+    """Turn a detector's raw output into detections, without applying NMS.
 
     HEAD is an NPZ file with 'deltas' and 'scores', or the array that an exported Ultralytics OBB
     model returns, or a folder of such files. The anchors section of a config applies to this

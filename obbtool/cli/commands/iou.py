@@ -18,6 +18,7 @@ from obbtool.cli.options import (
     table_output_flags,
 )
 from obbtool.core import progress
+from obbtool.core.arguments import as_in_range
 from obbtool.core.arrays import Floats
 from obbtool.core.detections import Detections
 from obbtool.core.errors import as_option_errors
@@ -75,6 +76,7 @@ class _Request(FrozenStruct, frozen=True):
             raise click.UsageError("choose one of --aligned, --pairs and --match.")
         if self.min_iou is not None and not self.is_sparse:
             raise click.UsageError("--min-iou needs --pairs or --match.")
+        as_in_range(self.min_iou or 0, "min_iou", 0, 1)
 
     @property
     def is_sparse(self) -> bool:

@@ -24,7 +24,7 @@ from obbtool.workflows.tile_names import tile_naming
 _NMS = NMS_FLAGS | flags_of(
     merge, SUPPRESSION, ["iou_threshold"], iou_threshold={"overrides": ["--class-iou"]}
 )
-_TILES = flags_of(
+TILE_FLAGS = flags_of(
     merge,
     "Tiles",
     without=NMS_FLAGS,
@@ -45,7 +45,7 @@ _TILES = flags_of(
 )
 def main(
     paths: Annotated[tuple[str, ...], Argument("DETS...")],
-    tiles: Annotated[Keywords, _TILES],
+    tiles: Annotated[Keywords, TILE_FLAGS],
     options: Annotated[Keywords, _NMS],
     output: Annotated[NmsOutput, nms_output_flags()],
     reading: NmsReading,

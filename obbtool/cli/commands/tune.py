@@ -1,16 +1,18 @@
 """`obbtool tune`."""
 
+from inspect import signature
 from typing import Annotated
 
 from obbtool.cli.command import command
+from obbtool.cli.commands.merge import TILE_FLAGS
 from obbtool.cli.flags import Argument, Keywords
 from obbtool.cli.report import Report, report_flags
 from obbtool.cli.scoring import InheritedCompute, InheritedReading, scoring_flags, scoring_inputs
 from obbtool.workflows.tune import Tuning, tune
 
-_OPTIONS = scoring_flags(
-    tune, "Searching", tile_pattern={"metavar": "PATTERN", "alternative_to": ["--tile-field"]}
-)
+_OPTIONS = scoring_flags(tune, "Searching") | {
+    keyword: flag for keyword, flag in TILE_FLAGS.items() if keyword in signature(tune).parameters
+}
 
 
 @command(

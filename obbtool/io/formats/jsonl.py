@@ -100,7 +100,9 @@ def _drop_absent_fields(columns: Columns, options: ReadOptions) -> ReadOptions:
     if not absent or not columns.keys() <= {*RESERVED_KEYS, *FACT_KEYS, "difficult"}:
         return options
     for key, name in absent.items():
-        warn(f"these records have no field {quote(name)}, so their own {quote(key)} is read.")
+        warn(
+            f"these records have no field {quote(name)}, so the field {quote(key)} is read instead."
+        )
     return options.replace(
         fields=tuple(pair for pair in options.fields or () if pair[0] not in absent)
     )

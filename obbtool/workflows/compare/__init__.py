@@ -74,6 +74,7 @@ def compare(
     unlabelled: str = "error",
     only_images: FilePath | Iterable[str | int] | None = None,
     area: FilePath | None = None,
+    area_layer: str | None = None,
     allow_empty: bool = False,
     backend: str | Backend | None = None,
     **reading: Any,
@@ -97,7 +98,7 @@ def compare(
         Seed for the resampling.
     protocol, iou, ap, max_dets, mode, mean_over, classes, unlabelled, only_images, allow_empty
         As for `evaluate`.
-    area, backend, **reading
+    area, area_layer, backend, **reading
         As for `evaluate`.
 
     Returns
@@ -123,7 +124,7 @@ def compare(
             f"{option_name('names')} a different name for each."
         )
     reading["classes"] = classes
-    scoring = Scoring(truth, rules, only_images, allow_empty, backend, reading, area)
+    scoring = Scoring(truth, rules, only_images, allow_empty, backend, reading, area, area_layer)
 
     runs = {name: scoring.matches(source) for name, source in zip(names, inputs, strict=True)}
     suspicions = [

@@ -115,8 +115,9 @@ def decode(
         [B, N, 7] ([B, N, 6] for hboxes). Or "deltas" [B, N, 5] and "scores" [B, N, C], in a dict or
         an NPZ file. A folder stands for its files.
     layout : {"deltas", "ultralytics", "end-to-end"}, optional
-        Deltas with scores, Ultralytics' raw [B, 4 + C + 1, N], or its end-to-end [B, N, 7]. By
-        default, the layout is recognised from the arrays.
+        What the arrays hold. deltas is offsets from anchors, with scores. ultralytics is an
+        exported model's raw [B, 4 + C + 1, N], and end-to-end is its [B, N, 7]. By default, the
+        layout is recognised from the arrays.
 
         An array that fits only the end-to-end layout is read as such with "ultralytics" too.
     scores : array_like, Tensor or path, optional
@@ -145,16 +146,18 @@ def decode(
     image_size : (width, height), optional
         The size of the network's input.
     original_size : (width, height) or a list of them, optional
-        Map the boxes back to this image size, or give one size for each image. By default, the
+        The size of the images before resizing, as one WxH or one for each image. The boxes are
+        mapped back to it. By default, the
         sizes come from the array 'original_sizes', if there is one.
 
         The result keeps these sizes.
     resize : {"letterbox", "top-left", "stretch"}, optional
-        How the images were resized for the network: scaled and padded on both sides, scaled and
-        padded at the right and the bottom, or stretched. By default, top-left for deltas and
-        letterbox for Ultralytics' layouts.
+        How the images were resized for the network. letterbox scales them and pads both sides,
+        top-left pads only the right and the bottom, and stretch does not pad. By default, top-left
+        for deltas and letterbox for Ultralytics' layouts.
     anchors : array_like or path, optional
-        The anchors, in place of the options of a pyramid.
+        A file of the anchors that the deltas refer to. Without it, they are generated from
+        `strides` and the related options.
     angle : {"rad-cw", "rad-ccw", "deg-cw", "deg-ccw", "cvat", "detectron2", "mmcv", "mmrotate", \
 "opencv", "torchvision", "ultralytics"}, optional
         The convention of the angles in the file of `anchors`. By default, clockwise radians.
