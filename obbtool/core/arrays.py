@@ -65,7 +65,7 @@ def as_array(values: ArrayLike, name: str) -> Array:
     try:
         array: Array = values if is_tensor(values) else np.asarray(values)
     except ValueError:
-        raise ObbError(f"{name}: rows differ in length. Give each the same count.") from None
+        raise ObbError(f"{name}: rows differ in length. Give all rows the same length.") from None
     except (RuntimeError, TypeError):  # A list of tensors that have gradients or are on a GPU.
         raise ObbError(f"{name}: this is not an array. Join tensors with torch.stack.") from None
     if not dtype_name(array).startswith(("float", "bfloat", "int", "uint")):

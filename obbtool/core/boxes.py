@@ -316,7 +316,9 @@ class _Box3d(BoxKind):
 
     def enclosing(self, boxes: "Boxes") -> Array:
         if len(boxes):
-            raise ObbError(f"a box3d needs a z and a height, which no {boxes.kind} has.")
+            raise ObbError(
+                f"a box3d needs a z and a height, but these boxes are of the kind {boxes.kind}."
+            )
         return boxes.numbers.reshape(0, 7)
 
     def transform(self, numbers: Array, affine: Affine) -> "Boxes":

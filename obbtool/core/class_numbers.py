@@ -219,5 +219,8 @@ def class_mask(detections: Detections, names: Sequence[str]) -> Mask:
     present: list[Name] = list(map(normalise, labels.table))
     chosen = set(map(normalise, names))
     if len(detections) and (unknown := [name for name in names if normalise(name) not in present]):
-        warn(f"no class is {quote_list(unknown)}. The classes are {quote_list(labels.table, 30)}.")
+        warn(
+            f"there is no class named {quote_list(unknown)}. The classes are "
+            f"{quote_list(labels.table, 30)}."
+        )
     return np.array([name in chosen for name in present], bool)[labels.codes]

@@ -424,8 +424,8 @@ def extra_as_numbers(table: Detections, key: str, default: ArrayLike) -> Floats:
         numbers[rows] = np.array(column[rows].tolist(), float).reshape(len(rows), *fallback.shape)
     except (TypeError, ValueError, OverflowError):
         raise ObbError(
-            f"{table.origins.locate(rows[0])}: from here on, each {quote(key)} must be "
-            f"{plural(fallback.size, 'number')}. Correct those that are not."
+            f"{table.origins.locate(rows[0])}: each {quote(key)} must be "
+            f"{plural(fallback.size, 'number')}. Correct this one, and any later ones."
         ) from None
     return numbers
 

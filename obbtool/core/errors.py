@@ -206,8 +206,8 @@ def check_input_fits(name: str, size: int, held: int = 0) -> None:
     """Refuse an input that needs `size` bytes to read, of which `held` are already allocated."""
     if not fits_in_memory(size - held):
         raise ObbError(
-            f"{name}: reading this takes {size / 1e9:,.1f} GB of memory or more, which is not "
-            f"free. {sharding_advice()}"
+            f"{name}: reading this takes {size / 1e9:,.1f} GB of memory or more, and that much is "
+            f"not available. {sharding_advice()}"
         )
 
 

@@ -95,9 +95,10 @@ def _ambiguous_field_error(
     is_named = role == "image" and None not in table.images.used()
     if is_named and (column is None or splits_groups(column, table.images.codes)):
         return ObbError(
-            f"{place}: boxes of one image differ in {quote(names[0])}. If that tells images apart "
-            f"too, join the two in one column, or pass {option(keyword, {role: names[0]})} to use "
-            f"it alone. If not, pass {option(keyword, {'_': names[0]})}."
+            f"{place}: boxes of one image differ in {quote(names[0])}. If that column also "
+            "identifies the image, combine both columns into one, or pass "
+            f"{option(keyword, {role: names[0]})} to use it alone. If not, pass "
+            f"{option(keyword, {'_': names[0]})}."
         )
     if is_named:
         if_absent = f"If each record is an image of its own, pass {option(keyword, {role: ''})}."
@@ -159,8 +160,8 @@ def _check_file_names(
             raise ObbError(
                 f"{table.origins.locate(row)}: the image {quote(table.images[row])} is "
                 f"{quote(by_id)} on the other side, but its {FILE_NAME_KEY} is {quote(file)}. To "
-                f"go by the file, pass {option('fields', {'image': FILE_NAME_KEY})}. To go by the "
-                f"id, pass {option('fields', {'_': FILE_NAME_KEY})}."
+                f"pair images by file name, pass {option('fields', {'image': FILE_NAME_KEY})}. To "
+                f"pair them by id, pass {option('fields', {'_': FILE_NAME_KEY})}."
             )
 
 
@@ -228,7 +229,7 @@ def _common_names(a: Names, b: Names, role: str) -> Names | None:
         return None
     if set(a_used).isdisjoint(b_used):
         warn(
-            f"no {role} is on both sides, so nothing is compared: A has {quote_list(a_used, 3)} "
-            f"and B has {quote_list(b_used, 3)}."
+            f"the two inputs have no {role} in common, so nothing is compared: A has "
+            f"{quote_list(a_used, 3)} and B has {quote_list(b_used, 3)}."
         )
     return Names.concatenate([a, b])

@@ -103,5 +103,7 @@ def as_supervision(
 def _class_indices(names: list[str], classes: Sequence[str]) -> Any:
     numbers = {name: number for number, name in enumerate(classes)}
     if unknown := sorted(set(names) - numbers.keys()):
-        raise ObbError(f"classes lacks {quote_list(unknown)}. List every class of the table.")
+        raise ObbError(
+            f"`classes` does not list {quote_list(unknown)}. List every class of the table."
+        )
     return np.array([numbers[name] for name in names])

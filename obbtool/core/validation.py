@@ -87,7 +87,8 @@ def as_batch(values: ArrayLike, name: str, box: str | None = None) -> Batch:
     numbers, kind = flatten_corners(given)
     if requested and not (numbers.ndim and numbers.shape[-1] in requested.widths):
         raise ObbError(
-            f"{name}: shape {tuple(given.shape)} does not suit {requested}: {requested.layout}."
+            f"{name}: shape {tuple(given.shape)} does not fit the kind {requested}, which has "
+            f"{requested.layout}."
         )
     if (kind := requested or kind) is None:
         raise _shape_error(name, given.shape)

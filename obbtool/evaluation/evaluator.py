@@ -161,7 +161,7 @@ class Evaluator:
             It must have the same settings, and different images. It is not changed.
         """
         if not isinstance(other, Evaluator):
-            raise ObbError(f"other is {type(other).__name__}, but must be an Evaluator.")
+            raise ObbError(f"`other` is {type(other).__name__}, but must be an Evaluator.")
         if other._settings() != self._settings():
             raise ObbError(
                 "these evaluators differ in their settings. Create both with the same arguments."

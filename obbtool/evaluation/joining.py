@@ -247,8 +247,8 @@ def _find_unlabelled_images(
         )
     if len(unlabelled_images) == len(used) and not rules.is_batch:
         raise ObbError(
-            f"no image is on both sides: the ground truth has {quote_list(known, 3)} and the "
-            f"detections have {quote_list(used, 3)}. Make the names agree.{hint}"
+            f"the two inputs have no image in common: the ground truth has {quote_list(known, 3)} "
+            f"and the detections have {quote_list(used, 3)}. Make the names agree.{hint}"
         )
     return unlabelled_images
 
@@ -298,9 +298,10 @@ def _join_classes(
     must_overlap = len(true) and len(detected) and not rules.is_batch
     if must_overlap and (_has_no_name_in(true, detected) or _has_no_name_in(detected, true)):
         raise ObbError(
-            f"no class is on both sides: the ground truth has {quote_list(true.used(), 3)} and the "
-            f"detections have {quote_list(detected.used(), 3)}. Make the names agree, or turn "
-            f"indices into names with {option('classes')}."
+            "the two inputs have no class in common: the ground truth has "
+            f"{quote_list(true.used(), 3)} and the detections have "
+            f"{quote_list(detected.used(), 3)}. Make the names agree, or turn indices into names "
+            f"with {option('classes')}."
         )
     table = sort_classes({*true.table, *detected.table}, rules.classes)
     return (

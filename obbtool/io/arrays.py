@@ -57,8 +57,8 @@ class Arrays(FrozenStruct, frozen=True):
         """Warn about unused arrays, so that a misspelt name does not drop one silently."""
         if others := [name for name in self.loaders if name not in used]:
             warn(
-                f"{self.place}: {quote_list(others)} went unused. The names that obbtool reads are "
-                f"{quote_list(known, 9)}."
+                f"{self.place}: {quote_list(others)} was not read. The names that obbtool reads "
+                f"are {quote_list(known, 9)}."
             )
 
     def names(self, name: str, count: int | None, each: str) -> list[Name]:

@@ -114,7 +114,9 @@ def _batch_files(
             batch, size, stage.done = [], 0, end
     if skipped:
         folder = Path(files[0].name).parent
-        warn(f"{folder}: left out {quote_list(skipped)}, with ordinary text and no boxes.")
+        warn(
+            f"{folder}: left out these files of ordinary text without boxes: {quote_list(skipped)}."
+        )
 
 
 def _name_images_after_file(file: InputFile, parts: Iterator[Detections]) -> Iterator[Detections]:

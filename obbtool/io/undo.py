@@ -81,7 +81,8 @@ def parse_undo_step(step: str) -> tuple[ConventionError, Any]:
     """Split one value of `undo`, such as "scale=0.5", into the error and its parameter."""
     if not isinstance(step, str):
         raise ObbError(
-            f"the convention error to undo is {quote(step)}. Give its name, such as 'xy-swapped'."
+            f"{quote(step)} cannot be undone. Give the name of a convention error, such as "
+            "'xy-swapped'."
         )
     name, _, text = map(str.strip, step.partition("="))
     error = CONVENTION_ERRORS[one_of("convention error", name, CONVENTION_ERRORS)]

@@ -183,8 +183,8 @@ def _check_shapes(anchors: tuple[int, ...], deltas: tuple[int, ...]) -> None:
         )
     if anchors[-1] > deltas[-1]:
         raise ObbError(
-            "four deltas make hboxes, but these anchors are rboxes. Give hboxes as anchors, or "
-            "five deltas for each anchor."
+            "four deltas describe an hbox, but these anchors are rboxes. Give hboxes as anchors, "
+            "or five deltas for each anchor."
         )
 
 

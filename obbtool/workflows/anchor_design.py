@@ -82,8 +82,8 @@ def design_of(
 
     if base is None or cells is None or scale is None or given.keys() - {"rotations"}:
         raise OptionError(
-            f"{option('base')}, {option('feat_size')} and {option('spatial_scale')} go together, "
-            "in place of a pyramid's options."
+            f"{option('base')}, {option('feat_size')} and {option('spatial_scale')} must all be "
+            "given, and without the options of a pyramid."
         )
     for count in cells:
         as_count(count, "feat_size", 0, _MAX_CELLS_PER_SIDE)

@@ -247,7 +247,8 @@ def _write_drawings(table: Detections, folder: Path, captions: bool) -> tuple[in
 
     if large := [file.name for file in files if max(file.size) > _MAX_SIDE]:
         warn(
-            f"these images are scaled down to {_MAX_SIDE:,} pixels a side: {quote_list(large, 3)}."
+            f"these images are scaled down to {_MAX_SIDE:,} pixels on their longer side: "
+            f"{quote_list(large, 3)}."
         )
     _for_each_image(write, files)
     return len(files), sum(len(file.rows) for file in files)

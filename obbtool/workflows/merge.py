@@ -277,8 +277,8 @@ def _warn_of_tiles_beyond_scenes(
         scene_width, scene_height = scene_sizes[scene]
         if size and (x + width > scene_width or y + height > scene_height):
             warn(
-                f"at the given size, the tile {quote(name)} extends beyond its scene. Unless the "
-                f"tiles were padded, leave out {option('image_size')}."
+                f"with the given image size, the tile {quote(name)} extends beyond its scene. "
+                f"Unless the tiles were padded, leave out {option('image_size')}."
             )
             return
 

@@ -197,7 +197,9 @@ def nms_options(iou_threshold: float, **arguments: Any) -> NmsOptions:
         for name, value in (arguments["class_score_threshold"] or {}).items()
     }
     if arguments["class_agnostic"] and (class_iou or class_score_threshold):
-        raise OptionError(f"thresholds by class cannot go with {option('class_agnostic', True)}.")
+        raise OptionError(
+            f"thresholds by class cannot be used with {option('class_agnostic', True)}."
+        )
     return NmsOptions(
         rules,
         arguments["class_agnostic"],
@@ -236,7 +238,8 @@ def read_tables(detections: Any, options: NmsOptions, reading: ReadOptions) -> l
     is_one_file = is_path(detections) and (not is_list or len(detections) == 1)
     if reading.class_scores.path is not None and not is_one_file:
         raise OptionError(
-            f"{option_name('scores')} goes with one file of boxes. For several, use NPZ files."
+            f"{option_name('scores')} works with only one file of boxes. For several, use NPZ "
+            "files."
         )
     if is_list and (options.rules.method.combine or not is_path(detections)):
         return [Source.of(source, reading).read() for source in detections]
@@ -336,8 +339,8 @@ def _is_background(table: Detections, label: Name) -> Mask:
     known = [str(label) for label in labels.table if label is not None]
     if known and not all(map(str.isdecimal, [name, *known])):
         warn(
-            f"no class is {quote(name)}, so {option('background_label')} drops nothing. In the "
-            f"input there are {quote_list(known)}."
+            f"there is no class named {quote(name)}, so {option('background_label')} drops "
+            f"nothing. The input has {quote_list(known)}."
         )
     return np.zeros(len(labels), bool)
 

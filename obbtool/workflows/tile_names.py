@@ -79,7 +79,7 @@ def tile_naming(tile_field: str | None, tile_pattern: str | None) -> TileNaming:
         return TileNaming(field_meaning=meaning)
     if tile_field is not None:
         raise OptionError(
-            f"{option('tile_field')} cannot go with {option('tile_pattern')}. Put "
+            f"{option('tile_field')} cannot be used with {option('tile_pattern')}. Put "
             f"{{{tile_field}}} in the pattern instead."
         )
     pieces = re.split(r"(\{[^{}]*\}|\*)", re.sub(f"{_EXTENSION}$", "", str(tile_pattern)))

@@ -73,7 +73,9 @@ def test_filters(run):
         == [0.9, 0.7]
     )
     assert scores("--drop-classes", "ship", "--score-threshold", 0.8) == [0.9]
-    assert "no class is 'boat'" in run("convert", "-", "--keep-classes", "boat", stdin=text).stderr
+    assert (
+        "no class named 'boat'" in run("convert", "-", "--keep-classes", "boat", stdin=text).stderr
+    )
 
 
 @pytest.fixture

@@ -102,7 +102,7 @@ def test_supervision_gets_class_ids_only_from_a_class_list():
     one = table.on_images(["1"])
     assert one.to_supervision().class_id is None
     assert one.to_supervision(["a", "b"]).class_id.tolist() == [1]
-    with pytest.raises(obbtool.ObbError, match="classes lacks 'b'"):
+    with pytest.raises(obbtool.ObbError, match="does not list 'b'"):
         one.to_supervision(["a"])
 
 

@@ -136,10 +136,20 @@ def test_classes_that_the_ground_truth_tells_apart_stay_apart():
 @pytest.mark.parametrize(
     ("truth", "found", "options", "message"),
     [
-        (table([A], labels="ship"), ranked(A, labels=0), {}, "no class is on both.*`classes`"),
-        (table([A], images="p"), ranked(A, images="q"), {"unlabelled": "skip"}, "no image is on"),
+        (table([A], labels="ship"), ranked(A, labels=0), {}, "no class in common.*`classes`"),
+        (
+            table([A], images="p"),
+            ranked(A, images="q"),
+            {"unlabelled": "skip"},
+            "no image in common",
+        ),
         (table([A], images="p"), ranked(A, images="p__1__0___0"), {}, "obbtool.merge"),
-        (table([A], labels="ship"), ranked(A, labels="x"), {"classes": ["ship"]}, "no class is on"),
+        (
+            table([A], labels="ship"),
+            ranked(A, labels="x"),
+            {"classes": ["ship"]},
+            "no class in common",
+        ),
         (table([A, B], labels=["a", "b"]), ranked(A), {}, "has no label"),
         (table([A, B], images=["p", "q"]), ranked(A), {}, "has no image"),
         (ranked(A), table([A]), {}, "ground truth first"),

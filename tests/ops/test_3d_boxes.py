@@ -22,7 +22,7 @@ def table(*z_offsets, **columns):
 def test_seven_numbers_are_3d_only_by_name():
     with pytest.raises(obbtool.ObbError, match='box="box3d"'):
         obbtool.iou([BOX], [BOX])
-    with pytest.raises(obbtool.ObbError, match="does not suit box3d"):
+    with pytest.raises(obbtool.ObbError, match="does not fit the kind box3d"):
         obbtool.iou([FOOTPRINT], [FOOTPRINT], box="box3d")
     with pytest.raises(obbtool.ObbError, match="negative side"):
         obbtool.iou([BOX], [[*BOX[:5], -1, 0]], box="box3d")

@@ -56,7 +56,7 @@ def test_pairs_stay_within_an_image_and_matches_within_a_class():
     assert as_rows(obbtool.iou_pairs(a, b)) == [(0, 2, 1), (2, 0, 1)]
     assert as_rows(obbtool.match(a, b)) == [(2, 0, 1)]
     assert obbtool.iou_pairs(a, [[0, 0, 1, 1]]).a.tolist() == [0, 1, 2]
-    with pytest.warns(obbtool.ObbWarning, match="no image is on both sides"):
+    with pytest.warns(obbtool.ObbWarning, match="no image in common"):
         assert as_rows(obbtool.iou_pairs(a[:2], b[:2])) == []
 
 

@@ -47,7 +47,7 @@ def test_the_windows_are_those_of_mmrotate_and_ultralytics(case):
 
 def test_a_real_scene_keeps_what_mmrotate_keeps(data):
     labels = data / "dota-val11/labelTxt/P0706.txt"
-    with pytest.warns(obbtool.ObbWarning, match="no tile keeps 1 object"):
+    with pytest.warns(obbtool.ObbWarning, match="1 object ended up in no tile"):
         obbtool.split(labels, "out", size=512, gap=128, image_size=(1111, 1182))
     for name, counts in CASES["P0706"].items():
         levels = [row[-1] for row in Path(f"out/labels/{name}.txt").read_text().splitlines()]
@@ -91,7 +91,7 @@ def test_yolo_boxes_lie_in_their_tile_and_their_object_and_keep_its_angle(seed):
     rng = np.random.default_rng(seed)
     rboxes = scenes.rboxes(rng, 300, field=128)
     truth = table(rboxes, labels=np.arange(300), images="a")
-    with pytest.warns(obbtool.ObbWarning, match="no tile keeps"):
+    with pytest.warns(obbtool.ObbWarning, match="ended up in no tile"):
         obbtool.split(truth, "out", image_size=(128, 128), to="yolo", **SMALL)
     rows = np.loadtxt("out/labels/a__128__0___0.txt")
     objects, corners = rboxes[rows[:, 0].astype(int)], rows[:, 1:] * 128

@@ -116,9 +116,9 @@ def main(
         _write_anchors(design, output, compute.local_backend())
         return
     if coverage and fit:
-        raise click.UsageError("choose one of --coverage and --fit, which shows coverage too.")
+        raise click.UsageError("pass either --coverage or --fit. --fit reports the coverage too.")
     if output.format:
-        raise click.UsageError("--to is for anchors, not for a report or a config.")
+        raise click.UsageError("--to does not apply to --coverage or --fit. Leave it out.")
     report = Report((output.path,), bool(json), output.decimals).without_stdout()
     report.check(AnchorFit if fit else AnchorCoverage, [truth])
     keywords: Keywords = (
@@ -142,5 +142,5 @@ def _write_anchors(design: Design, output: TableOutput, backend: Backend) -> Non
     )
     progress.note(
         f"Made {plural(len(anchors), 'anchor')} in {anchors.dtype}: {len(design.levels[0].base)} "
-        f"to a cell, on {grids}."
+        f"per cell, on grids of {grids}."
     )

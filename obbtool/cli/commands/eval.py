@@ -100,7 +100,7 @@ def _check_verdicts(path: str, report: Report) -> None:
     if path == STDOUT and report.json:
         raise OptionError("standard output can take the verdicts or the JSON, not both.")
     if not registry.load_format(registry.format_for_path(path)).holds_extras:
-        raise OptionError(f"{path} could not hold the verdicts. Name a .jsonl or .csv file.")
+        raise OptionError(f"{path} cannot hold the verdicts. Name a .jsonl or .csv file.")
 
 
 def _passes(result: Evaluation, minimum: float) -> bool:

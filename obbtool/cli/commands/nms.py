@@ -119,7 +119,9 @@ def run_on_cluster(
 
     options = nms_options(**keywords)
     if output.padded or "scores" in reading or options.across_images:
-        raise click.UsageError("--scheduler cannot go with --across-images, --padded or --scores.")
+        raise click.UsageError(
+            "--scheduler cannot be used with --across-images, --padded or --scores."
+        )
     file_suffixes = (*registry.SUFFIXES, ".zip", ".gz")
     if is_stream(output.path) or Path(output.path).suffix.lower() in file_suffixes:
         raise click.UsageError(

@@ -70,6 +70,8 @@ def main(
     elif archive and to_archive:
         round_archive(file, output.path, precision, output.rounding())
     elif archive and len(archive.loaders) > 1:
-        raise click.UsageError("the input holds several arrays. Write them as in -o rounded.npz.")
+        raise click.UsageError(
+            "the input holds several arrays. Write an NPZ file, with -o rounded.npz."
+        )
     else:
         round_array(file, output.path, output.array_format(), precision, output.decimals)

@@ -210,7 +210,9 @@ def _files_by_stem(
     for name in names:
         if suffix_of(name) in suffixes:
             if other := found.get(stem := stem_of(name)):
-                raise ObbError(f"{other} and {folder / name} have the same stem. Remove one.")
+                raise ObbError(
+                    f"{other} and {folder / name} differ only in their extension. Remove one."
+                )
             found[stem] = folder / name
     return found
 
@@ -223,8 +225,9 @@ def drop_samples_without_images(samples: list[Sample], data_yaml: Path) -> list[
         if not has_labels(kept):
             label_file = next(sample.label_file for sample in samples if sample.label_file)
             raise ObbError(
-                f"{data_yaml}: no image file has the same stem as a label file. For example, there "
-                f"are {kept[0].image_file} and {label_file}. Make the names agree."
+                f"{data_yaml}: no image file has the same name as a label file, apart from the "
+                f"extension. For example, there are {kept[0].image_file} and {label_file}. Make "
+                "the names agree."
             )
         warn(
             f"{data_yaml}: left out {plural(len(dropped), 'image')} with no image file in "

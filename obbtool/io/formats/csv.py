@@ -74,7 +74,9 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     fields = Fields.among(keys, options).with_one_field_per_role()
     fields.check(keys, f"{file.name}, line {line}", options, needs_box=True)
     if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
-        raise ObbError(f"{file.name}, line {line}: two columns are named {quote(repeated[0])}.")
+        raise ObbError(
+            f"{file.name}, line {line}: two columns are named {quote(repeated[0])}. Rename one."
+        )
     file.is_read_whole = line == 1
     parser, body = NumberParser(file.name, delimiter), chain([chunk.without_lines(line)], chunks)
     for cells, origins in _split_into_columns(body, header, fields.numeric, parser):

@@ -121,7 +121,10 @@ def _read_tasks(file: InputFile) -> list[tuple[dict[str, Any], list[_Region]]]:
         by_task = [[p for p in task.predictions if isinstance(p, _Annotation)] for task in tasks]
     by_task = [[v for v in versions if v.ground_truth] or versions for versions in by_task]
     if count := sum(len(versions) > 1 for versions in by_task):
-        warn(f"{file.name}: the last of several versions is read for {plural(count, 'task')}.")
+        warn(
+            f"{file.name}: only the last annotation was read for {plural(count, 'task')} with "
+            "several."
+        )
     return [
         (task.data, _regions(versions[-1], are_predictions) if versions else [])
         for task, versions in zip(tasks, by_task, strict=True)

@@ -101,7 +101,9 @@ def _read_class_scores(
         found = batch.candidates(options.class_scores.floor, options.class_scores.background)
     classes = plural(batch.classes, "class")
     if not batch.is_shared and rois_num is None:
-        progress.note(f"{archive.place}: taken as one image, with a box for each of {classes}.")
+        progress.note(
+            f"{archive.place}: this was read as one image, with a box for each of {classes}."
+        )
     if options.class_scores.background >= batch.classes:
         warn(
             f"{archive.place}: the background class is {options.class_scores.background}, but "

@@ -183,7 +183,8 @@ def all_pictures(options: ReadOptions) -> dict[Name, str]:
             name = os.path.splitext(path)[0] if paths[1:] else image_stem(path)
             if found.setdefault(name, path) != path:
                 raise ObbError(
-                    f"{options.images}: {found[name]} and {path} have the same stem. Remove one."
+                    f"{options.images}: {found[name]} and {path} are both the same image. Remove "
+                    "one."
                 )
     return found
 

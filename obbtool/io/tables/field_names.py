@@ -115,9 +115,9 @@ class Fields(NamedTuple):
             )
         if needs_box and not self.layouts:
             raise ObbError(
-                f"{place}: no box is among {quote_list(names, 30)}. Name the columns cx, cy, w, h, "
-                "angle; or x1, y1 to x4, y4; or xmin, ymin, xmax, ymax. Or map your names, as in "
-                f"{options.spell('fields', {'cx': 'x', 'cy': 'y'})}."
+                f"{place}: the columns {quote_list(names, 30)} do not hold a box. Name the columns "
+                "cx, cy, w, h, angle; or x1, y1 to x4, y4; or xmin, ymin, xmax, ymax. Or map your "
+                f"names, as in {options.spell('fields', {'cx': 'x', 'cy': 'y'})}."
             )
 
 

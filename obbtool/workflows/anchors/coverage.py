@@ -187,7 +187,7 @@ class AnchorGrids:
         if (totals := np.bincount(rows, counts)).max(initial=0) > _MAX_ANCHORS_PER_OBJECT:
             raise ObbError(
                 f"{locate(int(totals.argmax()))}: more than {_MAX_ANCHORS_PER_OBJECT:,} anchors "
-                "lie on this object. Check that labels and strides are both in pixels."
+                "overlap this object. Check that labels and strides are both in pixels."
             )
 
         starts = np.append(0, np.cumsum(counts.astype(np.int64)))

@@ -120,8 +120,8 @@ def compare(
     names = _default_names(inputs) if names is None else list(map(str, names))
     if len(inputs) > _MAX_RUNS or not len(set(names)) == len(names) == len(inputs):
         raise OptionError(
-            f"there are {plural(len(inputs), 'run')}. Give at most {_MAX_RUNS}, and with "
-            f"{option_name('names')} a different name for each."
+            f"there are {plural(len(inputs), 'run')}. Give at most {_MAX_RUNS}. If you pass "
+            f"{option_name('names')}, give each run a different name."
         )
     reading["classes"] = classes
     scoring = Scoring(truth, rules, only_images, allow_empty, backend, reading, area, area_layer)

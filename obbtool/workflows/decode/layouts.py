@@ -63,7 +63,8 @@ def list_batches(head: Any, scores: Any) -> list[Batch]:
     files = [file for path in paths for file in _list_files(path)]
     if scores is not None and len(files) > 1:
         raise OptionError(
-            f"{option_name('scores')} goes with one file of deltas. For several, use NPZ files."
+            f"{option_name('scores')} works with only one file of deltas. For several, use NPZ "
+            "files."
         )
     is_single_file = files == paths[:1]
     return [
@@ -230,7 +231,10 @@ def parse_deltas(
         given = _flatten_feature_maps(given, anchors, grids, contents.place)
     levels = [_reshape_level(d, s, contents.place) for d, s in given]
     if len({(len(d), d.shape[2], s.shape[2]) for d, s in levels}) > 1:
-        raise ObbError(f"{contents.place}: the levels differ in their images, deltas or classes.")
+        raise ObbError(
+            f"{contents.place}: the levels differ in their number of images, deltas or classes. "
+            "Check the export."
+        )
     values, logits = (np.concatenate(parts, axis=1) for parts in zip(*levels, strict=True))
     return Head(values, logits, tuple(level.shape[1] for level, _ in levels))
 

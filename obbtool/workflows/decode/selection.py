@@ -139,7 +139,7 @@ class Selector(NamedTuple):
         if not np.isfinite([low, high]).all():
             image, place, _ = np.argwhere(~np.isfinite(scores))[0]
             raise ObbError(
-                f"image {image}, place {place}: a score is not finite. Check the export, which "
+                f"image {image}, position {place}: a score is not finite. Check the export, which "
                 "may have overflowed float16."
             )
         are_probabilities = low >= 0 and high <= 1

@@ -152,9 +152,9 @@ def split(
                 _write_images(plan, folder / "images" / name, rules.style)
     if result.never_kept:
         warn(
-            f"no tile keeps {plural(result.never_kept, 'object')}, because too little of each "
-            f"lies inside any tile. Check the image sizes, lower {option('min_visible')}, or raise "
-            f"{option('gap')}."
+            f"{plural(result.never_kept, 'object')} ended up in no tile, because too little of "
+            f"each lies inside any one tile. Check the image sizes, lower {option('min_visible')}, "
+            f"or raise {option('gap')}."
         )
     return result
 

@@ -188,7 +188,7 @@ def test_an_image_without_objects_is_read_as_empty(save):
 
 def test_an_unused_array_is_named():
     np.savez("a.npz", boxes=[HBOX], angles=[ANGLE])
-    warning = pytest.warns(obbtool.ObbWarning, match="'angles' went unused")
+    warning = pytest.warns(obbtool.ObbWarning, match="'angles' was not read")
     with warning, pytest.raises(obbtool.ObbError, match=r"'angles' is 0.64"):
         obbtool.read("a.npz")
     assert obbtool.iou(obbtool.read("a.npz", fields={"angle": "angles"}), QUAD) == pytest.approx(1)

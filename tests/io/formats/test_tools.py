@@ -390,7 +390,7 @@ def test_the_frames_of_a_project_are_numbered_within_each_subset(save):
 def test_label_studio_gives_one_version_of_each_task(save):
     (task,) = json.loads(FILES["label studio polygon"][1])
     task["annotations"] += [*task["annotations"], {"was_cancelled": True}]
-    with pytest.warns(obbtool.ObbWarning, match="last of several versions"):
+    with pytest.warns(obbtool.ObbWarning, match="only the last annotation"):
         assert len(obbtool.read(save("a.json", json.dumps([task])))) == 1
 
 

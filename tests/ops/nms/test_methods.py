@@ -125,7 +125,7 @@ def test_paddles_options_work_on_records():
     assert scores(pixel_inclusive=True) == [0.9, 0.7, 0.6]
     assert scores(nms_top_k=2) == [0.9, 0.8, 0.6]
     assert scores(background_label="back_ground") == [0.9, 0.8, 0.7]
-    with pytest.warns(obbtool.ObbWarning, match="no class is 'bg'"):
+    with pytest.warns(obbtool.ObbWarning, match="no class named 'bg'"):
         assert len(scores(background_label="bg")) == 4
 
 

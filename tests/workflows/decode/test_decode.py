@@ -262,5 +262,5 @@ def test_likely_mistakes_are_reported(run):
     assert "several files are named 'out'" in run(*both, status=1).stderr
     run(*both, "--image-names", "a,b")
     np.savez("head.npz", deltas=np.zeros((20, 5)), scores=np.full(20, 9), image_names=["P1"])
-    assert "'image_names' went unused" in run("decode", "head.npz", *SMALL).stderr
+    assert "'image_names' was not read" in run("decode", "head.npz", *SMALL).stderr
     assert "as in 1024x768" in run("decode", "a", "--original-size", "1920,1080", status=2).stderr
