@@ -10,7 +10,7 @@ from obbtool.cli.options import output_flag
 from obbtool.core import progress
 from obbtool.core.values import FrozenStruct
 from obbtool.io.files.sink import STDOUT, check_targets, write_file
-from obbtool.io.results.result import ConfigResult, Result, printed
+from obbtool.io.results.result import ConfigResult, Result, format_for_stdout
 from obbtool.io.writing import Decimals
 
 PRINTING_FLAGS = {
@@ -45,7 +45,7 @@ class Report(FrozenStruct, frozen=True):
             result.save(path, decimals=self.decimals)
 
     def print(self, result: Result) -> None:
-        write_file(STDOUT, [printed(result, self.json, self.decimals)])
+        write_file(STDOUT, [format_for_stdout(result, self.json, self.decimals)])
 
     def show(self, result: Result) -> None:
         """Save the files first, since the reader of standard output may close it early."""
@@ -61,5 +61,5 @@ class Report(FrozenStruct, frozen=True):
             to_files.show(result)
             return
         result.save(STDOUT)
-        for line in printed(result, False, self.decimals).decode().splitlines():
+        for line in format_for_stdout(result, False, self.decimals).decode().splitlines():
             progress.note(line)

@@ -376,10 +376,10 @@ class Detections:
             others = f" (its other keys are {quote_list(self.extra_columns)})"
             raise ObbError(
                 f"{self.origins.locate(int(missing.argmax()))}: this box has no score"
-                f'{others if self.extra_columns else ""}. Give each detection a "score", or name '
-                f"its column with {option('fields', {'score': 'NAME'})} or, in a bare array, "
-                f"{option('columns', 'box,score')}; five numbers alone are an rbox. Label files "
-                "hold no scores."
+                f"{others if self.extra_columns else ''}. Is this a file of labels? If the score "
+                f"has another name, pass {option('fields', {'score': 'NAME'})}. If the columns "
+                f"have no names, pass {option('columns', 'box,score')}. Without that, five numbers "
+                "are read as a rotated box."
             )
         return scores
 

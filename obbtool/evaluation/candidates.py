@@ -15,7 +15,14 @@ from obbtool.core.detections import Detections
 from obbtool.evaluation.inputs import Inputs
 from obbtool.ops.measures import IOU, Measure
 from obbtool.ops.ordering import argsort_codes, argsort_descending, first_k_by_code
-from obbtool.ops.pairs import CodedBoxes, best_pairs, in_order_of_a, joined, pairs_in_chunks, select
+from obbtool.ops.pairs import (
+    CodedBoxes,
+    best_pairs,
+    concatenate_pairs,
+    in_order_of_a,
+    pairs_in_chunks,
+    select,
+)
 
 
 class Similarity(NamedTuple):
@@ -121,7 +128,7 @@ class Candidates:
         detections = CodedBoxes(self.detections.boxes, inputs.detections.images.codes)
         selected = CodedBoxes(self.objects.boxes[rows], inputs.truth.images.codes[rows])
         chunks = pairs_in_chunks(detections, selected, measure.pairs, cutoff, self.backend)
-        a, b, overlaps = joined(chunks)
+        a, b, overlaps = concatenate_pairs(chunks)
         return in_order_of_a(Pairs(self._rank[a], rows[b], overlaps))
 
     def set_regions(self, pairs: Pairs) -> None:

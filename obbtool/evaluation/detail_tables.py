@@ -51,12 +51,16 @@ def describe_largest_loss(metrics: Metrics, details: dict[str, Any], decimals: i
     stricter_loss = (first_map or 0) - (metrics.map or 0)
     if stricter_loss > (worst["cost"] or 1e-9):
         text = (
-            "The largest loss is imprecise boxes: the mean over all IoU thresholds is "
+            "Imprecise boxes cost the most: the mean over all IoU thresholds is "
             f"{figure(stricter_loss, decimals)} below {metric}."
         )
         text += f" Next is {mistake}" if worst["count"] else ""
     else:
-        text = f"The largest loss is {mistake}" if worst["count"] else "There are no mistakes."
+        text = (
+            f"The costliest kind of mistake is {mistake}"
+            if worst["count"]
+            else "There are no mistakes."
+        )
     if capped:
         text += (
             f" The limit per image and class drops {plural(details['capped'], 'detection')}, "

@@ -94,7 +94,7 @@ class Details:
         return self.mistakes.matches
 
     @cached_property
-    def _measured(self) -> tuple[Floats, Floats, Units]:
+    def _rboxes_and_units(self) -> tuple[Floats, Floats, Units]:
         """The detections and objects as rboxes whose sides can be compared, and their units."""
         inputs = self.matches.inputs
         truth, units = in_true_shape(inputs.truth)
@@ -114,10 +114,10 @@ class Details:
     @property
     def rboxes(self) -> tuple[Floats, Floats]:
         """The detections (by rank) and the ground truth as rboxes, with the long side as width."""
-        return self._measured[:2]
+        return self._rboxes_and_units[:2]
 
     def to_dict(self, goals: Goals) -> dict[str, Any]:
-        matches, mistakes, units = self.matches, self.mistakes, self._measured[2]
+        matches, mistakes, units = self.matches, self.mistakes, self._rboxes_and_units[2]
         errors = {
             MISTAKES[kind]: {"count": mistakes.count(kind), "cost": mistakes.cost(kind)}
             for kind in mistakes.possible
@@ -174,7 +174,7 @@ class Details:
             for b in self.rboxes
         )
         truth = self.matches.inputs.truth
-        units = self._measured[2]
+        units = self._rboxes_and_units[2]
         problem = None if units is ON_THE_GROUND else _BY_SIZE.error_message(truth)
         if problem and not truth.geometry.is_3d:
             warn(
@@ -251,12 +251,12 @@ def standard_metrics(matches: Matches) -> dict[str, float | None]:
     """mAP50, mAP75, mAP50:95 and average recall, with the protocol's other rules unchanged."""
     matches = rematch(matches, TEN_THRESHOLDS)
     state = matches.state
-    if not (state.scored and state.objects.any() and matches.averaged.any()):
+    if not (state.scored and state.objects.any() and matches.classes_in_mean.any()):
         return dict.fromkeys(("map50", "map75", "map50_95", "average_recall"))
-    maps = np.nan_to_num(state.aps.T)[matches.averaged].mean(axis=0)
+    maps = np.nan_to_num(state.aps.T)[matches.classes_in_mean].mean(axis=0)
     tp = count_true_positives(state.verdicts, state.labels, len(state.objects))
     recalls = tp.mean(axis=0) / np.maximum(state.objects, 1)
-    has_recall = (state.objects > 0) & (matches.averaged | state.has_detections(state.tally))
+    has_recall = (state.objects > 0) & (matches.classes_in_mean | state.has_detections(state.tally))
     return {
         "map50": float(maps[0]),
         "map75": float(maps[TEN_THRESHOLDS.index(0.75)]),

@@ -6,7 +6,7 @@ from obbtool.evaluation.scorers.kitti import DIFFICULTIES
 from obbtool.evaluation.tables import Report
 from obbtool.io.formats.csv import encode_rows
 from obbtool.io.results.markdown import _literal, as_table
-from obbtool.io.results.result import rounded
+from obbtool.io.results.result import round_floats
 
 _KEYS = ("truths", "detections", "tp", "fp", "precision", "recall", "f1", "average_recall", "ap")
 
@@ -35,7 +35,7 @@ def as_csv(document: dict[str, Any], report: Report) -> bytes:
 
     If protocols are compared, there is a row for each protocol instead.
     """
-    document = rounded(document, report.decimals, ["protocol"])
+    document = round_floats(document, report.decimals, ["protocol"])
     if report.protocols:
         entries = document["protocols"].items()
         rows = [

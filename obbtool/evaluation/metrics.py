@@ -155,7 +155,7 @@ def metrics_of(state: EvaluationState) -> Metrics:
         "labelled": {name: result for name, result in results.items() if result.truths},
         "listed": {
             name: results[name] if results[name].truths else replace(results[name], ap_by_iou=zeros)
-            for name in state.listed_or_all
+            for name in state.classes_to_average
         },
     }
     averaged = members[protocol.mean_over]

@@ -138,11 +138,11 @@ class Mistakes:
         is_lost = ~self.matches.is_found & ~self.matches.ignored
         causes, attempts = np.where(is_lost, MISSED, NO_MISTAKE), self.best_attempts(*NEAR_MISSES)
         causes[self.objects[attempts]] = self.kinds[attempts]
-        causes[is_lost & self._uncapped.is_found] = CAPPED
+        causes[is_lost & self._matches_without_limit.is_found] = CAPPED
         return causes
 
     @cached_property
-    def _uncapped(self) -> Matches:
+    def _matches_without_limit(self) -> Matches:
         """The matches without the limit on detections for each image and class."""
         matches = self.matches
         if not matches.capped.any():
@@ -157,14 +157,14 @@ class Mistakes:
     def cost(self, kind: int) -> float | None:
         """The mAP, or without scores the F1, that fixing every mistake of this kind would gain."""
         matches = self.matches
-        if not matches.averaged.any():
+        if not matches.classes_in_mean.any():
             return None
         verdicts, truths = matches.verdicts[0].copy(), matches.state.objects
         labels = matches.state.labels.astype(np.int64)
         if kind == MISSED:
             truths = truths - matches.count(self.causes == MISSED)
         elif kind == CAPPED:
-            verdicts = self._uncapped.verdicts[0]
+            verdicts = self._matches_without_limit.verdicts[0]
         else:
             verdicts[self.kinds == kind] = Verdict.IGNORED
             fixed = self.best_attempts(kind)
@@ -174,7 +174,7 @@ class Mistakes:
             return _f1(verdicts, truths) - _f1(matches.verdicts[0], matches.state.objects)
         # A class with no objects left to find scores 1.
         after = np.nan_to_num(matches.aps(verdicts, truths, labels), nan=1)
-        return float(np.nan_to_num(after - self._aps)[matches.averaged].mean())
+        return float(np.nan_to_num(after - self._aps)[matches.classes_in_mean].mean())
 
     @cached_property
     def _aps(self) -> Floats:

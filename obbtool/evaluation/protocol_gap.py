@@ -9,7 +9,7 @@ from obbtool.evaluation.metrics import metrics_of
 from obbtool.evaluation.protocol import TEN_THRESHOLDS, Protocol
 from obbtool.evaluation.protocols import DOTA, GENERAL, ULTRALYTICS
 from obbtool.evaluation.verdicts import Matches, match_detections, pixel_rules
-from obbtool.io.results.model import Section, figure, signed
+from obbtool.io.results.model import Section, figure, format_difference
 from obbtool.ops.measures import IOU
 
 _STEPS: dict[str, dict[str, Any]] = {
@@ -46,7 +46,7 @@ class ProtocolComparison(NamedTuple):
         header = ["rule", *MAP_NAMES.values()]
         first, last = rows[DOTA.name][: len(header)], rows[ULTRALYTICS.name][: len(header)]
         steps = [
-            [f"  {step['rule']}", *(signed(step[key], decimals) for key in MAP_NAMES)]
+            [f"  {step['rule']}", *(format_difference(step[key], decimals) for key in MAP_NAMES)]
             for step in self.steps
         ]
         remark = "Each row changes one more rule, and shows how much that changes the mAP."

@@ -69,10 +69,10 @@ class Explorable(Result):
         sys.modules["IPython.display"].display(frame)
         return None
 
-    def _encoded(self, suffix: str, decimals: int | None) -> bytes:
+    def _encode(self, suffix: str, decimals: int | None) -> bytes:
         if suffix == ".html":
             return self._page(decimals).as_text().encode()
-        return super()._encoded(suffix, decimals)
+        return super()._encode(suffix, decimals)
 
     def _page(self, decimals: int | None) -> Page:
         raise NotImplementedError
@@ -200,7 +200,7 @@ class Evaluation(Explorable, Metrics):
     def _blocks(self, decimals: int | None) -> list[Block]:
         return self._report(decimals, self.details).blocks()
 
-    def _encoded(self, suffix: str, decimals: int | None) -> bytes:
+    def _encode(self, suffix: str, decimals: int | None) -> bytes:
         if suffix == ".csv":
             from obbtool.evaluation.export import as_csv
 
@@ -213,7 +213,7 @@ class Evaluation(Explorable, Metrics):
             from obbtool.evaluation.figure import plot_curves
 
             return plot_curves(self, self.curves, suffix, decimals)
-        return super()._encoded(suffix, decimals)
+        return super()._encode(suffix, decimals)
 
     @classmethod
     def _suffix_for(cls, path: FilePath) -> str:

@@ -129,7 +129,7 @@ class Scoring:
             check_not_empty(truth, table, f"{places}: " if places else "")
         return table
 
-    def joined(self, detections: Detections, counts: Indices | None = None) -> Inputs:
+    def join(self, detections: Detections, counts: Indices | None = None) -> Inputs:
         """Check the detections, and give them the ground truth's image and class names.
 
         If they are only a sample, `counts` says how many detections each of them represents.
@@ -153,7 +153,7 @@ class Scoring:
 
     def matches(self, detections: TableLike) -> Matches:
         """Read, join and match the detections."""
-        return match_detections(self.joined(self.read(detections)), self.protocol, self.backend)
+        return match_detections(self.join(self.read(detections)), self.protocol, self.backend)
 
 
 def _read_image_list(given: FilePath | Iterable[Name]) -> list[Name]:

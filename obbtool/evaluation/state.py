@@ -165,7 +165,7 @@ class EvaluationState(FrozenStruct, frozen=True, eq=False, dict=True):
         return split_by_code(self.labels.astype(np.int64, copy=False), len(self.classes))
 
     @property
-    def listed_or_all(self) -> Sequence[str]:
+    def classes_to_average(self) -> Sequence[str]:
         """The classes that are averaged when `mean_over` is "listed"."""
         return self.protocol.classes or self.listed or self.classes
 

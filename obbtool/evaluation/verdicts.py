@@ -23,7 +23,7 @@ from obbtool.evaluation.inputs import Inputs
 from obbtool.evaluation.matching import Judge, Judgement, Matcher, Verdict, Verdicts
 from obbtool.evaluation.protocol import PairFilter, Protocol
 from obbtool.evaluation.state import CREDITS, IMAGE_ORDER, EvaluationState, Tally
-from obbtool.ops.pairs import joined, select
+from obbtool.ops.pairs import concatenate_pairs, select
 
 
 class Matches(FrozenStruct, frozen=True, eq=False, dict=True):
@@ -67,10 +67,10 @@ class Matches(FrozenStruct, frozen=True, eq=False, dict=True):
         return found
 
     @cached_property
-    def averaged(self) -> Mask:
+    def classes_in_mean(self) -> Mask:
         """Which classes the mean is over."""
         if self.protocol.mean_over == "listed":
-            return np.isin(self.inputs.classes, list(self.state.listed_or_all))
+            return np.isin(self.inputs.classes, list(self.state.classes_to_average))
         return (self.state.objects > 0) & self.state.has_detections(self.state.tally)
 
     def count(self, objects: Mask) -> Indices:
@@ -192,7 +192,9 @@ def _run_matcher(
                     chosen_by_view.append(chosen)
                 else:
                     new = _choose_pairs(select(passing, may_change[passing.a]), subset, matcher)
-                    chosen_by_view.append(joined([select(chosen, ~may_change[chosen.a]), new]))
+                    chosen_by_view.append(
+                        concatenate_pairs([select(chosen, ~may_change[chosen.a]), new])
+                    )
             for view, judgement, matches in zip(views, judgements, chosen_by_view, strict=True):
                 _record_matches(matches, view, protocol.pair_filter, judgement, row)
     return judgements

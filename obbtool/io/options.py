@@ -159,8 +159,9 @@ class ReadOptions(_ReadKeywords, frozen=True):
             are_ids = parse_numbering(self.class_numbers) is Numbering.ID
             if are_ids and self.first_class_id is not None:
                 raise OptionError(
-                    f"{self.spell('first_class_id')} applies only to class indices, so it cannot "
-                    f"be used with {self.spell('class_numbers', 'id')}."
+                    f"{self.spell('first_class_id')} is for class numbers that are positions in "
+                    f"the class list, but {self.spell('class_numbers', 'id')} says that they are "
+                    "category ids. Leave out one of the two."
                 )
 
     @property

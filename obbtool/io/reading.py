@@ -92,8 +92,8 @@ def read(
         The format of the input, such as dota, task1, yolo or coco. By default, it is recognised
         from the file.
     box : {"hbox", "rbox", "quad", "poly", "box3d"}, optional
-        The kind of box to read, if the input could hold more than one kind, as six unnamed columns
-        can.
+        The kind of box in the input. It is needed only if that is ambiguous, as with six columns
+        and no header.
 
         In ICDAR or YOLO text, "quad" or "poly" decides whether ten numbers are four corners or
         five. In a COCO or KITTI file, "hbox" selects the axis-aligned box.

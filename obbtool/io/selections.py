@@ -19,7 +19,7 @@ from obbtool.io.files.source import STDIN, InputFile
 from obbtool.io.files.trees import YAML_SUFFIXES, Images, Search, Selection, is_prose
 from obbtool.io.formats import registry
 from obbtool.io.formats.base import Format
-from obbtool.io.images.sizes import check_unit_is_known, in_pixels, size_of_picture
+from obbtool.io.images.sizes import check_unit_is_known, in_pixels, size_of_image_file
 from obbtool.io.options import ReadOptions
 
 _BLOCK_ROWS = 1 << 19
@@ -196,8 +196,10 @@ def options_for_data_set(images: Images, options: ReadOptions) -> ReadOptions:
 
     @cache
     def read_sizes() -> dict[Name, Size]:
-        paths = images.pictures.items()
-        return {name: size_of_picture(images.tree, path, options) for name, path in paths if path}
+        paths = images.files.items()
+        return {
+            name: size_of_image_file(images.tree, path, options) for name, path in paths if path
+        }
 
     return options.replace(data_set_sizes=read_sizes)
 
@@ -214,7 +216,7 @@ def with_data_set(table: Detections, selection: Selection, options: ReadOptions)
 
 
 def _with_data_set_images(table: Detections, images: Images, options: ReadOptions) -> Detections:
-    paths = {name: path for name, path in images.pictures.items() if path}
+    paths = {name: path for name, path in images.files.items() if path}
     known = ImageTable(aliases=images.aliases)
     if paths and not options.images:
         folders = {path.parent for path in paths.values()}
@@ -229,7 +231,7 @@ def _with_data_set_images(table: Detections, images: Images, options: ReadOption
             known = known.replace(sizes=options.data_set_sizes())
     table = replace(
         table,
-        images=table.images.with_names_first(images.pictures),
+        images=table.images.with_names_first(images.files),
         image_table=ImageTable.merge([table.image_table, known]),
     )
     if not (known.sizes and all(name in known.sizes for name in table.images.used())):

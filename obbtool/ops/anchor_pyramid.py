@@ -61,8 +61,8 @@ def pyramid_anchors(
         The stride of each feature map, in pixels. A stride may be a pair, for x and y. A level has
         ceil(size / stride) cells along each axis.
     scales : list of number, optional
-        The sides of square anchors, as multiples of the stride or of `base_sizes`. Required, unless
-        `octave_base_scale` and `scales_per_octave` are given.
+        The anchor sizes (the square root of the area), as multiples of the stride or of
+        `base_sizes`. Required, unless `octave_base_scale` and `scales_per_octave` are given.
     ratios : list of number, default 1
         The aspect ratios, as height divided by width, in the order that the model uses. They do not
         change the area.
@@ -208,7 +208,7 @@ class Pyramid:
         if self.style == MMROTATE_1:
             return np.column_stack([np.tile(centre, (len(sides), 1)), sides, np.zeros(len(sides))])
         hboxes = np.hstack([centre - sides / 2, centre + sides / 2])
-        return hboxes if self.rotations is None else rotated(hboxes, self.rotations)
+        return hboxes if self.rotations is None else add_rotations(hboxes, self.rotations)
 
 
 class PyramidKeywords(TypedDict, total=False):
@@ -283,7 +283,7 @@ def octaves(base_scale: float, per_octave: int) -> tuple[float, ...]:
     return tuple(base_scale * 2 ** (step / per_octave) for step in range(per_octave))
 
 
-def rotated(boxes: Floats, degrees: Sequence[float]) -> Floats:
+def add_rotations(boxes: Floats, degrees: Sequence[float]) -> Floats:
     """Make an rbox of each box at each rotation, with all rotations of one box together."""
     rboxes = np.repeat(Boxes.by_width(boxes).rectangles(), len(degrees), axis=0)
     rboxes[:, 4] += np.tile(np.radians(degrees), len(boxes))

@@ -36,7 +36,7 @@ def pairs_within(
     a: CodedBoxes, b: CodedBoxes, measure: Measure, cutoff: float, backend: Backend
 ) -> Pairs:
     """The pairs with equal codes whose overlap is above the cutoff, sorted by `a` and then `b`."""
-    return in_order_of_a(joined(pairs_in_chunks(a, b, measure.pairs, cutoff, backend)))
+    return in_order_of_a(concatenate_pairs(pairs_in_chunks(a, b, measure.pairs, cutoff, backend)))
 
 
 def pairs_in_chunks(
@@ -85,7 +85,7 @@ def best_pairs(
         best = select(best, best.b == first_b[best.a])
         parts.append(Pairs(best.a + start, unique_rows[best.b], best.iou))
         start, step = start + step, step * (2 if len(found.a) < budget // 4 else 1)
-    return joined(parts)
+    return concatenate_pairs(parts)
 
 
 def one_to_one(pairs: Pairs, a_count: int, b_count: int) -> Pairs:
@@ -95,7 +95,7 @@ def one_to_one(pairs: Pairs, a_count: int, b_count: int) -> Pairs:
     return select(pairs, np.sort(best_first[taken]))
 
 
-def joined(parts: Iterable[Pairs]) -> Pairs:
+def concatenate_pairs(parts: Iterable[Pairs]) -> Pairs:
     """Concatenate one or more lists of pairs."""
     return Pairs(*map(np.concatenate, zip(*parts, strict=True)))
 

@@ -19,10 +19,10 @@ from obbtool.ops.anchor_grid import Level, grid_level
 from obbtool.ops.anchor_pyramid import (
     Pyramid,
     PyramidKeywords,
+    add_rotations,
     in_type,
     octaves,
     pyramid_of,
-    rotated,
 )
 from obbtool.ops.rounding import PRECISIONS, as_type
 
@@ -94,7 +94,7 @@ def design_of(
     with prefix_errors(place):
         level = grid_level(as_type(boxes, dtype) if dtype else boxes, cells, scale, quant_scale)
         if "rotations" in given:
-            rboxes = rotated(level.base, given["rotations"])
+            rboxes = add_rotations(level.base, given["rotations"])
             level = replace(level, base=in_type(rboxes, level.base.dtype.name, quant_scale))
     return Design([level], None)
 

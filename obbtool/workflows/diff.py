@@ -25,7 +25,7 @@ from obbtool.io.results.model import Block, Section, figure
 from obbtool.io.results.result import Result
 from obbtool.ops.measures import IOU, at_least
 from obbtool.ops.ordering import argsort_descending, places_in_runs, run_starts
-from obbtool.ops.pairs import CodedBoxes, joined, one_to_one, pairs_within, select
+from obbtool.ops.pairs import CodedBoxes, concatenate_pairs, one_to_one, pairs_within, select
 from obbtool.ops.tables import TableLike
 
 _SCHEMA_VERSION = 1
@@ -281,7 +281,7 @@ def _match_boxes(
         candidates = pairs_within(free_a, free_b, IOU, cutoff, backend)
         candidates = Pairs(rows_a[candidates.a], rows_b[candidates.b], candidates.iou)
         by_drift = np.argsort(_score_drift(a, b, candidates), kind="stable")
-        pairs = joined([pairs, one_to_one(select(candidates, by_drift), len(a), len(b))])
+        pairs = concatenate_pairs([pairs, one_to_one(select(candidates, by_drift), len(a), len(b))])
     return pairs, labels.codes[pairs.a] != labels.codes[len(a) + pairs.b]
 
 

@@ -31,7 +31,7 @@ from obbtool.io.files.sink import check_is_new, new_folder
 from obbtool.io.formats import jsonl
 from obbtool.io.images.backdrops import Outlines, on_backdrops
 from obbtool.io.images.pixels import Pixels, in_parallel
-from obbtool.io.images.sizes import all_pictures, with_sizes
+from obbtool.io.images.sizes import list_image_files, with_sizes
 from obbtool.io.options import ReadOptions, parse_read_options
 from obbtool.io.reading import Source
 from obbtool.io.results.model import Block
@@ -161,7 +161,7 @@ def _read_boxes(boxes: TableLike, options: ReadOptions) -> Detections:
     if None not in table.images.used():
         return table
     options = options.replace(images=table.image_table.folder)
-    only, *others = all_pictures(options)
+    only, *others = list_image_files(options)
     if others:
         raise ObbError(
             f"{table.origins.locate(table.images.first_row(None))}: this box names no image, and "
@@ -237,7 +237,7 @@ def _write_drawings(table: Detections, folder: Path, captions: bool) -> tuple[in
     styles, scores = _box_styles(table), table.scores
 
     def write(file: _ImageFile, stem: str) -> None:
-        image, rows = Pixels(file.path).reduced(_MAX_SIDE), file.rows
+        image, rows = Pixels(file.path).scale_down(_MAX_SIDE), file.rows
         if scores is not None:
             rows = rows[argsort_descending(np.nan_to_num(scores[rows], nan=np.inf))]
         scale = np.divide(image.size, file.size)

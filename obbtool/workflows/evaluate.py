@@ -103,8 +103,8 @@ def evaluate(
         Report the details, with the score threshold that reaches this recall. By default the
         details use 0.9.
     by : str or mapping, optional
-        Also score groups of images separately, grouped by a field of the ground truth or by a
-        column of a CSV file, as in images.csv:weather.
+        Also score groups of images, such as each kind of weather. Name a field of the ground truth,
+        or a column of a CSV file as in images.csv:weather.
 
         In Python, it can also be a mapping from image names to groups.
     scheduler : str, optional
@@ -140,8 +140,9 @@ def evaluate(
     all_protocols = one_of("protocol", protocol, [*PROTOCOLS, ALL_PROTOCOLS]) == ALL_PROTOCOLS
     if all_protocols and not (iou is None and ap is None and mode == "iou"):
         raise OptionError(
-            f"{option('protocol', 'all')} scores each protocol with its usual rules, at IoU 0.5 "
-            f"to 0.95. Leave out {option('iou')}, {option('ap')} and {option('mode')}."
+            f"{option('protocol', 'all')} always scores at IoU 0.5 to 0.95, and each protocol "
+            f"decides the other rules. Leave out {option('iou')}, {option('ap')} and "
+            f"{option('mode')}."
         )
     if scheduler:
         local_options = {

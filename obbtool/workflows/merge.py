@@ -79,9 +79,10 @@ def merge(
         DOTA devkit), or the tile's size (mmrotate, Ultralytics). By default, a whole number of 32
         or more is a size.
     tile_pattern : str, optional
-        A pattern for tiles with other names, such as '{image}_*_{x}_{y}'. {x} and {y} are the
-        offset in pixels, and * skips one field. It may also hold {scale}, and the tile's size as
-        {size}, as {w} and {h}, or as the far corner {x2} and {y2}.
+        How to find the image's name and the offset in tile names that are not in DOTA's style, such
+        as '{image}_*_{x}_{y}'. {x} and {y} are the offset in pixels, and * skips one field. It may
+        also hold {scale}, and the tile's size as {size}, as {w} and {h}, or as the far corner {x2}
+        and {y2}.
     class_agnostic, across_images, score_threshold, class_iou, class_score_threshold, nms_top_k
         As for `suppress`.
     keep_top_k, eta, background_label, pixel_inclusive, mode, method, sigma, backend, **reading
@@ -129,9 +130,9 @@ def untile(detections: Detections, naming: TileNaming, options: ReadOptions) -> 
     moved = _add_offsets(detections, tiles)
     if not (options.images or options.crs or options.to_crs):
         return moved
-    from obbtool.io.maps.placing import in_chosen_system, with_pictures
+    from obbtool.io.maps.placing import in_chosen_system, with_image_files
 
-    return in_chosen_system(with_pictures(moved, options), options)
+    return in_chosen_system(with_image_files(moved, options), options)
 
 
 def _parse_tile_names(detections: Detections, naming: TileNaming) -> _Tiles:
@@ -152,7 +153,8 @@ def _parse_tile_names(detections: Detections, naming: TileNaming) -> _Tiles:
         _warn_of_row_and_column_numbers(positions)
     else:
         progress.note(
-            f"{summary}, taking the second field of their names as {_describe_field(positions)}."
+            f"{summary}. The number after the image's name was read as "
+            f"{_describe_field(positions)}."
         )
     return tiles
 

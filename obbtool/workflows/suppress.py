@@ -112,7 +112,7 @@ def suppress(
     nms_top_k : int, default -1
         Before NMS, keep only this many of the best boxes of each image and class. -1 keeps all.
     keep_top_k : int, default -1
-        After NMS, keep only this many of the best boxes of each image. -1 keeps all.
+        After NMS, keep only this many of the best boxes of each image, or all with -1.
     eta : float, default 1
         Adaptive NMS: after each kept box, multiply the IoU threshold by this, as long as the
         threshold is above 0.5.

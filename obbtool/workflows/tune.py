@@ -30,7 +30,7 @@ from obbtool.io.classes import ClassList
 from obbtool.io.options import Role
 from obbtool.io.reading import apply_crs_options
 from obbtool.io.results.config import encode_config
-from obbtool.io.results.model import Block, Section, figure, signed
+from obbtool.io.results.model import Block, Section, figure, format_difference
 from obbtool.io.results.result import ConfigResult
 from obbtool.ops.measures import scoring_above
 from obbtool.ops.nms.engine import NmsRules
@@ -129,7 +129,7 @@ def tune(
     options = scoring.options = scoring.options.replace(role=Role.TILES)
     table = scoring.read(detections)
     are_tiles = bool(tile_pattern) or _needs_merging(table, scoring.truth)
-    inputs = scoring.joined(
+    inputs = scoring.join(
         untile(table, naming, options) if are_tiles else apply_crs_options(table, options)
     )
     suspicions = diagnose(scoring, inputs)
@@ -225,7 +225,7 @@ class Tuning(ConfigResult):
             }
         )
 
-    def _encoded(self, suffix: str, decimals: int | None) -> bytes:
+    def _encode(self, suffix: str, decimals: int | None) -> bytes:
         return encode_config(self._config, self._describe_gain(None))
 
     def _blocks(self, decimals: int | None) -> list[Block]:
@@ -274,7 +274,7 @@ class Tuning(ConfigResult):
             return "The held-out images have no objects to score, so the gain cannot be measured."
         metric, images = "mAP" if goal == "map" else "F1", plural(outcome.images, "held-out image")
         caveat = " The default thresholds did better there." if after < before else ""
-        return f"On {images}, {metric} changes by {signed(after - before, decimals)}.{caveat}"
+        return f"On {images}, {metric} changes by {format_difference(after - before, decimals)}.{caveat}"
 
 
 def _format_score(threshold: float | None) -> str:
@@ -352,7 +352,7 @@ class _Subset:
         self._runs, self.images = runs, images
         run = next(iter(runs.values()))
         self.objects: Indices = run.count(images[run.inputs.truth.images.codes] & ~run.ignored)
-        self.classes: list[int] = np.flatnonzero(self.objects * run.averaged).tolist()
+        self.classes: list[int] = np.flatnonzero(self.objects * run.classes_in_mean).tolist()
         """The classes that the mAP averages over."""
 
     def point_at(self, iou: float) -> _Point:
@@ -394,7 +394,7 @@ class _Subset:
     def _map(self, overall: _Thresholds, by_code: dict[int, _Thresholds]) -> float | None:
         run = self._runs[overall.iou]
         aps = [self._ap(code, by_code.get(code, overall)) for code in self.classes]
-        count = int(run.averaged.sum()) if run.protocol.mean_over == "listed" else len(aps)
+        count = int(run.classes_in_mean.sum()) if run.protocol.mean_over == "listed" else len(aps)
         return fsum(aps) / count if aps else None
 
     def _ap(self, code: int, thresholds: _Thresholds) -> float:

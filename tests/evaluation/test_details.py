@@ -145,7 +145,7 @@ def test_without_scores_mistakes_cost_f1():
         kind: entry["cost"] for kind, entry in result.details["errors"].items() if entry["count"]
     }
     assert costs == pytest.approx({"poor-location": 4 / 5 - 2 / 5, "missed": 2 / 4 - 2 / 5})
-    assert "The largest loss is poor location" in str(result)
+    assert "The costliest kind of mistake is poor location" in str(result)
 
 
 def test_objects_lost_to_the_cap_are_not_the_detectors_misses():
@@ -156,7 +156,7 @@ def test_objects_lost_to_the_cap_are_not_the_detectors_misses():
     errors = result.details["errors"]
     assert (errors["capped"], errors["missed"]["count"]) == ({"count": 2, "cost": 0.5}, 1)
     assert result.verdicts.extras["cause"].tolist()[3:] == ["capped", "capped", None]
-    assert "The largest loss is missed" in str(result)
+    assert "The costliest kind of mistake is missed" in str(result)
 
 
 def test_a_range_says_how_few_objects_its_mean_rests_on():

@@ -28,7 +28,7 @@ def test_every_report_gives_the_map_and_names_the_rules(half_found, run):
     assert [(row["class"], row["ap"]) for row in rows] == [("ship", "0.5"), ("(all)", "0.5")]
     for kind in "md", "html":
         assert "mAP 0.5000" in Path(f"r.{kind}").read_text()
-        assert "The largest loss is missed" in Path(f"r.{kind}").read_text()
+        assert "The costliest kind of mistake is missed" in Path(f"r.{kind}").read_text()
     for kind in "csv", "md", "html":
         assert "Protocol dota" in Path(f"r.{kind}").read_text()
 
@@ -78,7 +78,7 @@ def test_under_several_thresholds_imprecise_boxes_and_the_cap_are_named(half_fou
         *({"label": "ship", "hbox": [x, 0, x + 9, 5], "score": 1} for x in (0, 20))
     )
     text = run("eval", "t.jsonl", "-", *options[2:], stdin=found).stdout
-    assert "imprecise boxes: the mean over all IoU thresholds is 0.8000 below mAP50" in text
+    assert "Imprecise boxes cost the most: the mean over all IoU thresholds is 0.8000 below mAP50" in text
     assert "per image and class drops 1 detection" in run("eval", *options, "--max-dets", 0).stdout
 
 

@@ -7,7 +7,7 @@ import rasterio
 from PIL import Image, ImageOps, features
 
 import obbtool
-from obbtool.io.images.files import picture_size
+from obbtool.io.images.files import read_image_size
 from obbtool.io.images.pixels import Pixels
 
 
@@ -26,7 +26,7 @@ def test_a_size_is_given_after_exif_rotation(format, orientation, endian):
         pytest.skip("this Pillow has no AVIF")
     data = encode_with_orientation(format, orientation, endian=endian)
     shown = ImageOps.exif_transpose(Image.open(io.BytesIO(data))).size
-    assert picture_size(io.BytesIO(data)) == shown == ((40, 80) if orientation > 4 else (80, 40))
+    assert read_image_size(io.BytesIO(data)) == shown == ((40, 80) if orientation > 4 else (80, 40))
 
 
 def test_a_png_may_have_its_exif_after_the_pixels():
@@ -35,8 +35,8 @@ def test_a_png_may_have_its_exif_after_the_pixels():
     exif[274] = 6
     body = b"eXIf" + exif.tobytes()[6:]
     chunk = struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
-    assert picture_size(io.BytesIO(plain[:-12] + chunk + plain[-12:])) == (40, 80)
-    assert picture_size(io.BytesIO(plain[:-12] + chunk[:20])) == (80, 40)
+    assert read_image_size(io.BytesIO(plain[:-12] + chunk + plain[-12:])) == (40, 80)
+    assert read_image_size(io.BytesIO(plain[:-12] + chunk[:20])) == (80, 40)
 
 
 @pytest.mark.parametrize(("format", "mode"), [("png", "RGB"), ("png", "I;16"), ("webp", "RGB")])
@@ -44,14 +44,14 @@ def test_labels_and_the_report_rotate_an_image_alike(format, mode, save, tmp_pat
     path = save(f"images/a.{format}", encode_with_orientation(format, 6, mode))
     table = obbtool.read(save("a.txt", "0 0 0 .5 0 .5 .5 0 .5\n"), images="images")
     assert table.boxes[0, 4:6].tolist() == [20, 40]
-    assert Pixels(tmp_path / path).reduced(100).size == (40, 80)
+    assert Pixels(tmp_path / path).scale_down(100).size == (40, 80)
 
 
 @pytest.mark.parametrize("format", ["jpeg", "png", "tiff", "bmp", "gif", "ppm", "jpeg2000"])
 def test_pillows_limit_on_pixels_does_not_apply_to_a_size(format, monkeypatch):
     Image.new("L", (80, 40)).save(stream := io.BytesIO(), format)
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
-    assert picture_size(io.BytesIO(stream.getvalue())) == (80, 40)
+    assert read_image_size(io.BytesIO(stream.getvalue())) == (80, 40)
 
 
 @pytest.mark.filterwarnings("ignore:Dataset has no geotransform")
@@ -62,11 +62,11 @@ def test_the_size_of_a_tiff_that_pillow_cannot_decode_is_read(dtype, count, bigt
     options = {"bigtiff": bigtiff, "endianness": endianness, "tiled": True, "sparse_ok": True}
     rasterio.open("a.tif", "w", "GTiff", 66_000, 2000, count, dtype=dtype, **options).close()
     with open("a.tif", "rb") as file:
-        assert picture_size(file) == (66_000, 2000)
+        assert read_image_size(file) == (66_000, 2000)
 
 
 @pytest.mark.parametrize("format", ["jpeg", "png", "webp", "tiff"])
 def test_a_truncated_header_gives_the_right_size_or_none(format):
     data = encode_with_orientation(format, 1)
-    sizes = {picture_size(io.BytesIO(data[:end])) for end in range(min(len(data), 800))}
+    sizes = {read_image_size(io.BytesIO(data[:end])) for end in range(min(len(data), 800))}
     assert sizes <= {None, (80, 40)}

@@ -70,7 +70,7 @@ class PortableBackend:
             pieces = (
                 numbers[k : k + self.device.batch] for k in range(0, len(a), self.device.batch)
             )
-            values = [self._measured(rows, columns, i, i, mode)[0] for i in pieces]
+            values = [self._rboxes_and_units(rows, columns, i, i, mode)[0] for i in pieces]
             return _like(self.device.xp.concat(values), a)
         if is_tensor(a):
             return _like(self._matrix(prepare(a, b, self.device), columns, mode), a)
@@ -147,7 +147,7 @@ class PortableBackend:
         matrix = self.device.full((len(a), len(b)), 0, dtype_name(a.fields))
         sides = (Side(s, rows := self.device.arange(len(s)), rows * 0) for s in (a, b))
         for i, j in self._candidates(*sides):
-            matrix[i, j] = self._measured(a, b, i, j, mode)[0]
+            matrix[i, j] = self._rboxes_and_units(a, b, i, j, mode)[0]
         return matrix
 
     def _greedy(self, leaders: Side, rivals: Pairs, greedy: Greedy) -> Array:
@@ -210,11 +210,11 @@ class PortableBackend:
         cutoff: float,
         strict: bool = False,
     ) -> Pairs:
-        values, is_above = self._measured(a, b, i, j, mode, cutoff, strict)
+        values, is_above = self._rboxes_and_units(a, b, i, j, mode, cutoff, strict)
         (kept,) = self.device.xp.nonzero(is_above)
         return Pairs(i[kept], j[kept], values[kept])
 
-    def _measured(
+    def _rboxes_and_units(
         self,
         a: Shapes,
         b: Shapes,

@@ -37,7 +37,7 @@ _CONVERSION = flags_of(
 _SELECTION = {
     "keep_classes": Flag("Keep only these classes.", types.WORDS, _SELECTING),
     "drop_classes": Flag("Leave out these classes.", types.WORDS, _SELECTING),
-    "score_threshold": Flag("Keep only the scores above this.", types.NUMBER, _SELECTING),
+    "score_threshold": Flag("Keep only the boxes that score above this.", types.NUMBER, _SELECTING),
 }
 
 
@@ -97,7 +97,8 @@ def main(
         warn("only rboxes have angles, and there are none. Pass --to-box rbox.")
     table = with_ids_like(like, table) if like else table
     output.write(table, angle=angle)
-    total = f" of {len(everything):,}" if len(table) < len(everything) else ""
+    part = f"{len(table):,} of " if len(table) < len(everything) else ""
     progress.note(
-        f"Wrote {plural(len(table), 'box')}{total} in {plural(len(table.images.table), 'image')}."
+        f"Wrote {part}{plural(len(everything), 'box')} in "
+        f"{plural(len(table.images.table), 'image')}."
     )

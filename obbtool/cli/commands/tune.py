@@ -27,7 +27,9 @@ def main(
     truth: Annotated[str, Argument("TRUTH")],
     detections: Annotated[str, Argument("DETS")],
     options: Annotated[Keywords, _OPTIONS],
-    report: Annotated[Report, report_flags("Write the config to a .yaml file.")],
+    report: Annotated[
+        Report, report_flags("Write the best thresholds to a .yaml file, for use with --config.")
+    ],
     reading: InheritedReading,
     compute: InheritedCompute,
 ) -> None:

@@ -233,7 +233,7 @@ def _encode_images(
 
 def _as_jpeg(path: Path, side: int) -> bytes | ObbError:
     try:
-        Pixels(path).reduced(side).save(data := io.BytesIO(), "JPEG", quality=80)
+        Pixels(path).scale_down(side).save(data := io.BytesIO(), "JPEG", quality=80)
     except ObbError as error:
         return error
     return data.getvalue()

@@ -30,7 +30,7 @@ from obbtool.io.tables.coco_annotations import (
 )
 from obbtool.io.tables.keys import COCO_CROWD_KEY, COCO_IGNORE_KEY, has_flag
 from obbtool.ops.measures import IOF, TIE
-from obbtool.ops.pairs import joined
+from obbtool.ops.pairs import concatenate_pairs
 
 NOTHING_TO_AVERAGE = -1.0
 """What pycocotools reports for a size range or a threshold that has no objects."""
@@ -70,7 +70,9 @@ class DifficultAndCrowds(IgnoreRule, frozen=True):
         candidates.ignored_objects |= (truth.difficult & ~has_ignore_flag) | is_crowd
         candidates.removed_objects |= is_crowd
         if is_crowd.any():
-            candidates.set_regions(joined(candidates.pairs(is_crowd, IOF, 0, only_best=True)))
+            candidates.set_regions(
+                concatenate_pairs(candidates.pairs(is_crowd, IOF, 0, only_best=True))
+            )
         return int(has_ignore_flag.sum())
 
     def settings(self) -> dict[str, Any]:

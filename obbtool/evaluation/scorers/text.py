@@ -24,7 +24,7 @@ from obbtool.io.tables.keys import UNTRIMMED_KEY
 from obbtool.ops.iou import aligned_overlaps
 from obbtool.ops.measures import IOF, IOU, TIE, above
 from obbtool.ops.ordering import places_in_runs, run_starts
-from obbtool.ops.pairs import joined, select
+from obbtool.ops.pairs import concatenate_pairs, select
 
 _SPECIALS = "!?.:,*\"()·[]/'"
 _AS_SPACES = str.maketrans(dict.fromkeys(_SPECIALS, " "))
@@ -38,7 +38,7 @@ class DontCare(IgnoreRule, frozen=True):
 
     def apply(self, candidates: Candidates) -> int:
         regions, half = self.regions(candidates.inputs.truth), above(0.5, candidates.precision)
-        covered = joined(candidates.pairs(regions, IOF, half, only_best=True))
+        covered = concatenate_pairs(candidates.pairs(regions, IOF, half, only_best=True))
         candidates.ignored_detections[covered.a] = True
         candidates.ignored_objects |= regions
         candidates.removed_objects |= regions

@@ -34,7 +34,7 @@ class Coded(NamedTuple):
         """A column with the same value in every row."""
         return cls([value] if rows else [], np.zeros(rows, np.int64))
 
-    def mapped(self, function: Callable[[Any], Any]) -> "Coded":
+    def map_values(self, function: Callable[[Any], Any]) -> "Coded":
         """Apply a function to every value."""
         return Coded(list(map(function, self.values)), self.codes)
 

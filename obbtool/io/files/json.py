@@ -94,7 +94,7 @@ def first_item(text: bytes) -> tuple[int, int] | None:
         return None
 
 
-def typed(value: Any, kind: type[T], place: str) -> T:
+def convert_value(value: Any, kind: type[T], place: str) -> T:
     """Convert a JSON value to a type. A quoted number is accepted as a number."""
     try:
         return msgspec.convert(value, kind, strict=False)

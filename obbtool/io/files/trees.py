@@ -166,7 +166,7 @@ class Images(FrozenStruct, frozen=True):
     """The images of a data set's split."""
 
     tree: Tree
-    pictures: Mapping[str, Path | None]
+    files: Mapping[str, Path | None]
     """Every image by name, with or without labels, and its file if that is on disk."""
     aliases: Mapping[Name, Name]
     """From the name that Ultralytics gives an image's predictions to the image's name."""

@@ -16,7 +16,7 @@ import numpy as np
 from obbtool.backends.host import Holds, Template, scan_records
 from obbtool.io.files import json
 from obbtool.io.files.columns import Coded, Column, Columns, columns_of
-from obbtool.io.files.json import MEMBER_DECODER, document, first_item, typed
+from obbtool.io.files.json import MEMBER_DECODER, convert_value, document, first_item
 from obbtool.io.files.source import InputFile
 
 _KEY = re.compile(rb'\s*[{,]\s*"(?:[^"\\]|\\.)*"\s*:\s*')
@@ -60,7 +60,7 @@ def array_columns(file: InputFile, numbers: Collection[str]) -> tuple[Columns, i
     """The columns of a file that is a JSON array of objects, and how many rows they have."""
     if found := objects_in_array(file.utf8(), numbers):
         return found.columns, found.rows
-    rows = typed(document(file), list[dict[str, Any]], file.name)
+    rows = convert_value(document(file), list[dict[str, Any]], file.name)
     return columns_of(rows), len(rows)
 
 

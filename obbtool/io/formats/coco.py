@@ -26,7 +26,14 @@ from obbtool.core.names import Name, Origins
 from obbtool.io.classes import category_ids
 from obbtool.io.files import json
 from obbtool.io.files.columns import Coded, Column, Columns, as_coded, choose, columns_of, is_given
-from obbtool.io.files.json import beyond, document, encode_items, first_object, members, typed
+from obbtool.io.files.json import (
+    beyond,
+    convert_value,
+    document,
+    encode_items,
+    first_object,
+    members,
+)
 from obbtool.io.files.source import InputFile
 from obbtool.io.files.uniform import Objects, objects_in_array
 from obbtool.io.formats.base import Format, batches
@@ -107,7 +114,7 @@ def _read(
     content, scanned = _scan_uniform(file) or (document(file), None)
     if is_list := isinstance(content, list):
         content = _list_to_document(content, file)
-    coco = typed(content, _Document, file.name)
+    coco = convert_value(content, _Document, file.name)
     columns = scanned.columns if scanned else columns_of(coco.annotations)
     builder = TableBuilder(file, "record" if is_list else "annotation", options)
     origins = builder.origins(scanned.rows if scanned else len(coco.annotations))
@@ -176,7 +183,7 @@ def _list_to_document(items: list[Any], file: InputFile) -> dict[str, Any]:
     """Convert a list of results, or detectron2's list of images with their annotations."""
     if not (items and isinstance(items[0], dict) and "annotations" in items[0]):
         return {"annotations": items}
-    images = typed(items, list[_Detectron2Image], file.name)
+    images = convert_value(items, list[_Detectron2Image], file.name)
     file.is_read_whole = False
     return {
         "images": [
@@ -254,11 +261,11 @@ def _read_annotations(
             if id is not None and str(id) not in names:
                 place = origins.locate(ids.first_row(code))
                 raise ObbError(f"{place}: {key} {quote(id)} is not listed in the file. Add it.")
-        return ids.mapped(lambda id: names.get(str(id), id))
+        return ids.map_values(lambda id: names.get(str(id), id))
 
     shapes = _take_shapes(rest, origins, builder)
     role_columns: Columns = {"image": take_names("image_id", int | str, images)}
-    labels = take("category_name", str | None, "text").mapped(lambda name: name or None)
+    labels = take("category_name", str | None, "text").map_values(lambda name: name or None)
     if not (has_name := is_given(labels)).all():
         labels = choose(has_name, labels, take_names("category_id", int | str | None, classes))
     rest.pop("category_id", None)
@@ -271,7 +278,9 @@ def _read_annotations(
     ids = as_coded(rest.pop("id", absent))
     areas: Column = rest.pop("area") if "area" in rest else np.broadcast_to(np.nan, count)
     if isinstance(areas, Coded) or areas.ndim > 1:
-        numbers = as_coded(areas).mapped(lambda area: area if type(area) in (int, float) else None)
+        numbers = as_coded(areas).map_values(
+            lambda area: area if type(area) in (int, float) else None
+        )
         areas = records.parse_numbers(numbers, "area", origins)[0]
     is_crowd = take(COCO_CROWD_KEY, bool | float | None, "0 or 1").where(bool)
     is_ignored = take(COCO_IGNORE_KEY, bool | float | None, "0 or 1").where(bool)
@@ -416,14 +425,14 @@ def _single_polygons(column: Column | None, origins: Origins) -> tuple[Column | 
         return None if isinstance(value, dict) or value is UNSET else value
 
     segmentations = as_coded(column)
-    polygons = segmentations.mapped(single_polygon)
+    polygons = segmentations.map_values(single_polygon)
     return polygons, segmentations.where(bool) & polygons.where(lambda value: value is None)
 
 
 def _parse_modes(column: Column, origins: Origins) -> Coded:
     """Each `bbox_mode` as a number. A file may also spell it out, as in "BoxMode.XYXY_ABS"."""
     modes = records.typed_column(column, int | str | None, "bbox_mode", "a number", origins)
-    return modes.mapped(lambda mode: _BBOX_MODES.get(str(mode).removeprefix("BoxMode."), mode))
+    return modes.map_values(lambda mode: _BBOX_MODES.get(str(mode).removeprefix("BoxMode."), mode))
 
 
 def _xywh_bboxes(lists: NumberLists, modes: Coded, count: int) -> Floats:

@@ -278,7 +278,7 @@ def _format_column(column: Column) -> list[str]:
     """Format a whole column at once, which is faster than `csv.writer` and gives the same text."""
     if not isinstance(column, Coded):
         return msgspec.json.encode(column.tolist()).decode()[1:-1].replace("null", "").split(",")
-    texts = column.mapped(
+    texts = column.map_values(
         lambda value: "" if value is None else _quote_if_needed(_format_cell(value))
     )
     cells: list[str] = texts.as_array().tolist()

@@ -28,13 +28,13 @@ from obbtool.io.files import json
 from obbtool.io.files.columns import Coded, as_coded
 from obbtool.io.files.json import (
     beyond,
+    convert_value,
     document,
     encode_items,
     first_item,
     first_object,
     has_several_lines,
     members,
-    typed,
 )
 from obbtool.io.files.source import InputFile
 from obbtool.io.files.uniform import objects_in_array
@@ -106,7 +106,7 @@ def _scan_uniform(file: InputFile, options: ReadOptions) -> FeatureColumns | Non
     if texts.get("type") != b'"FeatureCollection"' or not (span := first_item(text)):
         return None
     try:
-        first = typed(msgspec.json.decode(text[slice(*span)]), Feature, file.name)
+        first = convert_value(msgspec.json.decode(text[slice(*span)]), Feature, file.name)
         crs = msgspec.json.decode(texts.get("crs", b"null"))
     except (ObbError, *json.FAULTS):
         return None
@@ -128,7 +128,7 @@ def _scan_uniform(file: InputFile, options: ReadOptions) -> FeatureColumns | Non
         if key.startswith(_PROPERTIES)
     }
     if "id" in columns:
-        ids = as_coded(columns["id"]).mapped(lambda id: UNSET if id is None else id)
+        ids = as_coded(columns["id"]).map_values(lambda id: UNSET if id is None else id)
         properties = {"id": ids, **properties}
     systems = Coded.repeated(crs, scanned.rows)
     if types.values == ["Polygon"] and not isinstance(rings, Coded) and rings.ndim == 4:
@@ -145,7 +145,7 @@ def _parse_features(file: InputFile) -> Iterator[Feature]:
         kind = value.get("type") if isinstance(value, dict) else None
         if kind in ("Feature", *OUTLINE_TYPES):
             value = {"features": [value if kind == "Feature" else {"geometry": value}]}
-        collection = typed(value, _Collection, place)
+        collection = convert_value(value, _Collection, place)
         for feature, raw in zip(collection.features, value["features"], strict=True):
             geometry_crs = feature.geometry and feature.geometry.crs
             feature.crs = geometry_crs or feature.crs or collection.crs

@@ -393,9 +393,10 @@ def _parse_tails(tails: list[str], locate: RowLocator, options: ReadOptions) -> 
         if 2 * matches.count(None) <= len(tails) and not options.box:
             row = matches.index(None)
             raise ObbError(
-                f"{locate(row)}: {quote(tails[row])} lacks the prefix that most lines have before "
-                f"their text, as in {quote(next(filter(None, matches))[0])}. Add it. If the "
-                f"prefix is part of their text, pass {options.spell('box', 'quad')}."
+                f"{locate(row)}: most lines have an extra field before the text, as in "
+                f"{quote(next(filter(None, matches))[0])}, but this line has only "
+                f"{quote(tails[row])}. Add the field. To read everything after the coordinates as "
+                f"text, pass {options.spell('box', 'quad')}."
             )
     for match in filter(None, matches):
         fields, text = match.groupdict(), match["text"]

@@ -127,7 +127,7 @@ def _from_rows(
 
     column = Coded.each(values)
     if first and isinstance(first[0], list):
-        column, first = column.mapped(records.flatten_points), records.flatten_points(first)
+        column, first = column.map_values(records.flatten_points), records.flatten_points(first)
         options = bare.options_for_corners(options, len(first))
     wanted = "a list of numbers, like the first"
     rows = records.typed_column(column, list[float], "a row", wanted, origins).values

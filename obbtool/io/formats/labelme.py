@@ -15,7 +15,7 @@ from obbtool.core.coordinates import NeedsPixels, is_on_a_map
 from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, option, warn
 from obbtool.core.names import Names
-from obbtool.io.files.json import beyond, document, first_object, typed
+from obbtool.io.files.json import beyond, convert_value, document, first_object
 from obbtool.io.files.source import InputFile
 from obbtool.io.formats.base import Format
 from obbtool.io.images.sizes import warn_of_other_sizes
@@ -56,7 +56,7 @@ def _recognises(file: InputFile) -> bool:
 
 def _read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     content, builder = document(file), TableBuilder(file, "shape", options)
-    labelme = typed(content, _Document, file.name)
+    labelme = convert_value(content, _Document, file.name)
     image = builder.only_image(labelme.image_path, labelme.image_width, labelme.image_height)
     for number, shape in enumerate(labelme.shapes, 1):
         if shape.shape_type not in _BOX_TYPES:

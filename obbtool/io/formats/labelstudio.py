@@ -17,7 +17,7 @@ from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, plural, quote_list, warn
 from obbtool.core.images import has_image_suffix, image_stem
 from obbtool.core.names import Name
-from obbtool.io.files.json import beyond, document, first_object, typed
+from obbtool.io.files.json import beyond, convert_value, document, first_object
 from obbtool.io.files.source import InputFile
 from obbtool.io.formats.base import Format
 from obbtool.io.options import ReadOptions
@@ -111,11 +111,11 @@ def _read_tasks(file: InputFile) -> list[tuple[dict[str, Any], list[_Region]]]:
     """Each task's data and regions. Predictions are read only from a file without annotations."""
     content = document(file)
     items = content if isinstance(content, list) else [content]
-    items = typed(items, list[dict[str, Any]], file.name)
+    items = convert_value(items, list[dict[str, Any]], file.name)
     if not all("data" in item for item in items):
         return [(item, _min_regions(item)) for item in items]
 
-    tasks = typed(items, list[_Task], file.name)
+    tasks = convert_value(items, list[_Task], file.name)
     by_task = [[a for a in task.annotations if not a.was_cancelled] for task in tasks]
     if are_predictions := not any(by_task):
         by_task = [[p for p in task.predictions if isinstance(p, _Annotation)] for task in tasks]
@@ -244,7 +244,7 @@ def _add_region(builder: TableBuilder, number: int, image: Name, region: _Region
     if not ("points" in region or {"x", "y", "width", "height"} <= region.keys()):
         builder.skip(region.get("type") or "unknown")
         return
-    shape = typed(region, _Shape, builder.place(number))
+    shape = convert_value(region, _Shape, builder.place(number))
     labels = shape.rectanglelabels or shape.polygonlabels or shape.labels
     record = {"image": image, "label": next(iter(labels), None), "score": shape.score}
     if text := shape.text if isinstance(shape.text, str) else " ".join(shape.text):

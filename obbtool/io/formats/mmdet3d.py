@@ -13,7 +13,7 @@ from msgspec import Struct
 from obbtool.core.classes import ClassTable, Numbering
 from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, plural
-from obbtool.io.files.json import document, first_object, typed
+from obbtool.io.files.json import convert_value, document, first_object
 from obbtool.io.files.source import InputFile
 from obbtool.io.formats.base import Format
 from obbtool.io.options import ReadOptions
@@ -34,7 +34,10 @@ def _recognises(file: InputFile) -> bool:
 
 
 def _read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    frame, builder = typed(document(file), _Frame, file.name), TableBuilder(file, "box", options)
+    frame, builder = (
+        convert_value(document(file), _Frame, file.name),
+        TableBuilder(file, "box", options),
+    )
     builder.check_same_length(
         bboxes_3d=frame.bboxes_3d, scores_3d=frame.scores_3d, labels_3d=frame.labels_3d
     )

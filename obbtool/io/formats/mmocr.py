@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError
-from obbtool.io.files.json import beyond, document, first_object, typed
+from obbtool.io.files.json import beyond, convert_value, document, first_object
 from obbtool.io.files.source import InputFile
 from obbtool.io.formats.base import Format
 from obbtool.io.options import ReadOptions
@@ -50,14 +50,14 @@ def _recognises(file: InputFile) -> bool:
 
 def _read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     content, builder = document(file), TableBuilder(file, "image", options)
-    mmocr = typed(content, _Document, file.name)
+    mmocr = convert_value(content, _Document, file.name)
     classes = {category.id: category.name for category in (mmocr.metainfo or _Meta()).category}
     names = builder.declare_images(
         (image.img_path, image.width, image.height, None) for image in mmocr.data_list
     )
     for number, (name, image) in enumerate(zip(names, mmocr.data_list, strict=True), 1):
         for fields in image.instances:
-            instance = typed(fields, _Instance, builder.place(number))
+            instance = convert_value(fields, _Instance, builder.place(number))
             unread = beyond(fields, _Instance)
             if instance.polygon:
                 box = builder.polygon(number, as_points(instance.polygon))

@@ -221,7 +221,10 @@ def _geometry(numbers: Floats, kind: BoxKind | None, archive: arrays.Arrays) -> 
             )
         return BoxColumn(Boxes(numbers, kind))
     widths, parts = archive.numbers("widths"), []
-    bad_widths = ObbError(f"{archive.place}: 'widths' must give each box's count of numbers.")
+    bad_widths = ObbError(
+        f"{archive.place}: 'widths' must have one integer for each box, which says how many "
+        "numbers that box has, such as 5 for an rbox."
+    )
     if widths.shape != (len(numbers),) or widths.dtype.kind == "f":
         raise bad_widths
     for width in np.unique(widths).tolist():

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, quote
-from obbtool.io.files.json import beyond, decode_lines, document, first_object, typed
+from obbtool.io.files.json import beyond, convert_value, decode_lines, document, first_object
 from obbtool.io.files.source import InputFile, Lines
 from obbtool.io.formats.base import Format
 from obbtool.io.options import ReadOptions
@@ -57,7 +57,7 @@ def _read_labels(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     for image, (line, _, items) in zip(images, entries, strict=True):
         for item in items:
             fields = item if isinstance(item, dict) else {"points": item}
-            region = typed(fields, _Region, builder.place(line))
+            region = convert_value(fields, _Region, builder.place(line))
             text = region.transcription
             record = {"image": image, "label": SCENE_TEXT_LABEL, "score": region.score}
             record |= transcription_fields(text, bool(region.difficult) or text == "*")
@@ -92,7 +92,7 @@ def _recognises_results(file: InputFile) -> bool:
 def _read_results(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     content, builder = document(file), TableBuilder(file, "result", options)
     items = list(map(_unwrap, content if isinstance(content, list) else [content]))
-    results = typed(items, list[_Result], file.name)
+    results = convert_value(items, list[_Result], file.name)
     images = builder.declare_images((_image_path(r, file), None, None, None) for r in results)
     for number, (image, result) in enumerate(zip(images, results, strict=True), 1):
         if result.rec_polys is None:

@@ -109,8 +109,8 @@ def recognise(files: Sequence[InputFile], options: ReadOptions) -> Format:
         return load_format(_BY_SUFFIX.get(suffixes[0], "jsonl"))
     if unknown.head.startswith(_XML):
         raise ObbError(
-            f"{unknown.name}: this XML is not roLabelImg's, VOC's, FAIR1M's, HRSC's or CVAT's. "
-            "Write its boxes as CSV or JSON Lines."
+            f"{unknown.name}: this XML is in none of the formats that obbtool reads, such as VOC "
+            "and CVAT. Write its boxes as CSV or JSON Lines."
         )
     lines = next(unknown.batches(), None)
     if lines is None:

@@ -44,10 +44,10 @@ def _read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
 
     ids = take("image_id", int | str, "text or a whole number")
     file_names = take("file_name", str | None, "text")
-    names = file_names.mapped(lambda name: image_stem(name) if name else None)
+    names = file_names.map_values(lambda name: image_stem(name) if name else None)
     role_columns = {
         # A numeric id is the name of the image file, and not an id from the ground truth.
-        "image": choose(is_given(names), names, ids.mapped(str)),
+        "image": choose(is_given(names), names, ids.map_values(str)),
         "label": take("category_id", int, "a whole number"),
         "score": take_numbers("score", float, "a number"),
     }

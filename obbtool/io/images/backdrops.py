@@ -16,8 +16,8 @@ from obbtool.core.names import DEFAULT_NAME, Name, Names
 from obbtool.core.units import Unit
 from obbtool.io.images.sizes import warn_of_other_sizes
 from obbtool.io.maps import rasters
-from obbtool.io.maps.placing import pictures_in
-from obbtool.io.maps.systems import moved
+from obbtool.io.maps.placing import image_paths
+from obbtool.io.maps.systems import transform_points
 from obbtool.ops.ordering import places_in_runs, split_by_code
 
 _MIN_BOXES, _MIN_IMAGES, _MAX_EXTENT = 40, 3, 0.7
@@ -84,7 +84,7 @@ def on_backdrops(
     Maps and 3D boxes with no image file are flipped so that y points down. `table` gives the unit
     and the image files, and its boxes are the first of the outlines.
     """
-    image_table, paths, spaces = table.image_table, pictures_in(table), coordinate_spaces(table)
+    image_table, paths, spaces = table.image_table, image_paths(table), coordinate_spaces(table)
     is_a_map = any(space.is_on_a_map for space in spaces)
     in_degrees = any(space.unit is Unit.DEGREES for space in spaces)
     is_3d, is_normalised = table.geometry.is_3d, table.unit.is_normalised
@@ -96,7 +96,7 @@ def on_backdrops(
         corners, size, path = points[positions], image_table.sizes.get(name), paths.get(name)
         if is_a_map and path and (georeference := rasters.read_georeference(path)):
             if (crs := image_table.crs.get(name)) and georeference.crs:
-                corners = moved(corners, crs, georeference.crs)
+                corners = transform_points(corners, crs, georeference.crs)
             corners, size = georeference.to_pixels().move(corners), georeference.size
         elif is_a_map or is_3d:
             corners, size, path = _north_up(corners, in_degrees), None, None

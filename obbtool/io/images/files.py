@@ -23,7 +23,7 @@ _HEADER_ERRORS = (OSError, ValueError, SyntaxError, LookupError, TypeError, stru
 
 
 @contextmanager
-def opened_picture(path: Path) -> Iterator[Image.Image]:
+def open_image(path: Path) -> Iterator[Image.Image]:
     """Open an image. Pillow decodes lazily, so errors inside the block are also explained."""
     try:
         with Image.open(path) as image:
@@ -41,7 +41,7 @@ def opened_picture(path: Path) -> Iterator[Image.Image]:
         raise ObbError(f"{path}: this image cannot be read ({cause}). Replace it.") from None
 
 
-def picture_size(stream: IO[bytes]) -> tuple[int, int] | None:
+def read_image_size(stream: IO[bytes]) -> tuple[int, int] | None:
     """The width and height after EXIF rotation, or None if the header cannot be read."""
     signature = stream.read(16)
     stream.seek(0)

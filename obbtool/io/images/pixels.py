@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 from PIL import Image, ImageOps
 
-from obbtool.io.images.files import opened_picture, tiff_orientation
+from obbtool.io.images.files import open_image, tiff_orientation
 from obbtool.io.maps import rasters
 from obbtool.io.maps.systems import is_installed
 
@@ -35,7 +35,7 @@ class Pixels:
         is_tiff = path.suffix.lower() in rasters.TIFF_SUFFIXES
         self._uses_rasterio = is_tiff and is_installed("rasterio") and tiff_orientation(path) <= 1
 
-    def reduced(self, side: int) -> Image.Image:
+    def scale_down(self, side: int) -> Image.Image:
         """The whole image, scaled down if needed so that no side is longer than `side`."""
         if self._uses_rasterio:
             return self._to_image(rasters.read_pixels(self._path, side=side))
@@ -51,7 +51,7 @@ class Pixels:
 
     @cached_property
     def _whole(self) -> Image.Image:
-        with opened_picture(self._path) as image:
+        with open_image(self._path) as image:
             image.load()
             ImageOps.exif_transpose(image, in_place=True)
             if image.mode in ("L", "RGB"):

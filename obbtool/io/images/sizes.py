@@ -43,7 +43,7 @@ def with_sizes(
     names, known = detections.images.table, detections.image_table
     default_sizes = dict.fromkeys(names, options.image_size) if options.image_size else {}
     sizes, files = {**known.sizes, **default_sizes, **stated}, dict(known.files)
-    for name, path in pictures_of(names, options).items():
+    for name, path in find_image_files(names, options).items():
         sizes[name], files[name] = _read_size(path, options), path
     if changed := [
         name for name, old in known.sizes.items() if name not in stated and sizes[name] != old
@@ -76,7 +76,7 @@ def known_sizes(names: Iterable[Name], options: ReadOptions) -> dict[Name, Size]
     """The sizes that `images` and `image_size` give. Cheap enough to call for each label file."""
     names = list(names)
     default_sizes = dict.fromkeys(names, options.image_size) if options.image_size else {}
-    found = pictures_of(names, options)
+    found = find_image_files(names, options)
     return default_sizes | {name: _read_size(path, options) for name, path in found.items()}
 
 
@@ -138,12 +138,12 @@ def _format_size(size: Size) -> str:
     return f"{size[0]:g}x{size[1]:g}"
 
 
-def size_of_picture(tree: Tree, path: Path, options: ReadOptions) -> Size:
+def size_of_image_file(tree: Tree, path: Path, options: ReadOptions) -> Size:
     """Read an image's width and height from its file, which may be in a zip."""
-    from obbtool.io.images.files import picture_size
+    from obbtool.io.images.files import read_image_size
 
     with tree.open(path) as stream:
-        size = picture_size(stream)
+        size = read_image_size(stream)
     if size is None:
         raise ObbError(
             f"{path}: the size of this image cannot be read. Replace the file, or pass "
@@ -153,10 +153,10 @@ def size_of_picture(tree: Tree, path: Path, options: ReadOptions) -> Size:
 
 
 def _read_size(path: str, options: ReadOptions) -> Size:
-    return size_of_picture(Tree(), Path(str(options.images), path), options)
+    return size_of_image_file(Tree(), Path(str(options.images), path), options)
 
 
-def pictures_of(names: Iterable[Name], options: ReadOptions) -> dict[Name, str]:
+def find_image_files(names: Iterable[Name], options: ReadOptions) -> dict[Name, str]:
     """Each image's file, as a path within the folder of images."""
     if not options.images:
         return {}
@@ -175,7 +175,7 @@ def pictures_of(names: Iterable[Name], options: ReadOptions) -> dict[Name, str]:
     return files
 
 
-def all_pictures(options: ReadOptions) -> dict[Name, str]:
+def list_image_files(options: ReadOptions) -> dict[Name, str]:
     """Every image file in the folder of images, by the name of its image."""
     found: dict[Name, str] = {}
     for paths in _list_image_files(options, id(options)).values():

@@ -21,7 +21,7 @@ from obbtool.core.units import Unit
 from obbtool.io.files.source import InputFile
 from obbtool.io.formats import registry
 from obbtool.io.maps.placing import by_system
-from obbtool.io.maps.systems import moved, name_of
+from obbtool.io.maps.systems import name_of, transform_points
 from obbtool.io.options import ReadOptions
 from obbtool.io.reading import file_search_rules, read_sources
 from obbtool.io.selections import find_files
@@ -55,7 +55,11 @@ class Area(NamedTuple):
                     f"boxes at {space.place}. Save it with its system. For a shapefile, that is "
                     "the .prj file."
                 )
-            points = moved(centres[rows], crs, self.crs) if crs and self.crs else centres[rows]
+            points = (
+                transform_points(centres[rows], crs, self.crs)
+                if crs and self.crs
+                else centres[rows]
+            )
             inside[rows[tree.query(shapely.points(points), "intersects")[0]]] = True
         return inside
 

@@ -14,7 +14,7 @@ from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, warn
 from obbtool.core.units import Unit
 from obbtool.io.maps.placing import by_system
-from obbtool.io.maps.systems import moved, system
+from obbtool.io.maps.systems import system, transform_points
 
 
 class Units(NamedTuple):
@@ -65,7 +65,7 @@ def _usable_system(space: CoordinateSpace) -> Any:
 
 def _to_local_metres(boxes: Boxes, crs: Any) -> Boxes:
     corners = boxes.astype(np.float64).as_corners()
-    degrees = moved(corners.numbers.reshape(len(boxes), -1, 2), crs, CRS84)
+    degrees = transform_points(corners.numbers.reshape(len(boxes), -1, 2), crs, CRS84)
     starts = np.broadcast_to(degrees[:, :1], degrees.shape)
     ends = (lonlat[..., axis].ravel() for lonlat in (starts, degrees) for axis in (0, 1))
     bearings, _, metres = system(CRS84).get_geod().inv(*ends)

@@ -30,17 +30,17 @@ from obbtool.core.errors import ObbError, option, plural, quote, warn
 from obbtool.core.images import CRS_KEY
 from obbtool.core.names import Name, Names
 from obbtool.core.units import Unit
-from obbtool.io.images.sizes import all_pictures, pictures_of, with_sizes
+from obbtool.io.images.sizes import find_image_files, list_image_files, with_sizes
 from obbtool.io.maps import rasters
 from obbtool.io.maps.rasters import Georeference, read_georeference
 from obbtool.io.maps.systems import (
     PIXEL,
     is_installed,
     is_same_system,
-    moved,
     name_of,
     reproject_corners,
     system,
+    transform_points,
 )
 from obbtool.io.options import ReadOptions
 from obbtool.ops.ordering import split_by_code
@@ -53,10 +53,11 @@ def in_chosen_system(table: Detections, options: ReadOptions) -> Detections:
     if not options.to_crs:
         return table
     assigns_images = options.to_crs == PIXEL and None in table.images.used() and options.images
-    image_files = pictures_in(table)
+    image_files = image_paths(table)
     if assigns_images:
         image_files |= {
-            name: Path(str(options.images), file) for name, file in all_pictures(options).items()
+            name: Path(str(options.images), file)
+            for name, file in list_image_files(options).items()
         }
     table = _Reprojector(options.to_crs, image_files, options.crs, options.prefix).apply(table)
     return with_sizes(table, options, {}) if assigns_images else table
@@ -166,7 +167,9 @@ class _Reprojector:
         bounds = unassigned.geometry.bounds()
         centres = (bounds[:, :2] + bounds[:, 2:]) / 2
         for crs, rows in by_system(unassigned):
-            on_map = cache(lambda target, crs=crs, rows=rows: moved(centres[rows], crs, target))
+            on_map = cache(
+                lambda target, crs=crs, rows=rows: transform_points(centres[rows], crs, target)
+            )
             for name in self.image_files:
                 georeference = self._georeference_of(name, unassigned, crs)
                 with np.errstate(invalid="ignore"):
@@ -218,7 +221,7 @@ def with_systems(table: Detections, systems: Any) -> Detections:
     return placed if None in systems_by_row(placed)[0] else replace(placed, unit=Unit.MAP)
 
 
-def pictures_in(table: Detections) -> dict[Name, Path]:
+def image_paths(table: Detections) -> dict[Name, Path]:
     """The path of each image's file, for the files that exist."""
     known = table.image_table
     if not known.folder:
@@ -227,9 +230,9 @@ def pictures_in(table: Detections) -> dict[Name, Path]:
     return {name: path for name, path in paths.items() if path.is_file()}
 
 
-def with_pictures(table: Detections, options: ReadOptions) -> Detections:
+def with_image_files(table: Detections, options: ReadOptions) -> Detections:
     """Record the images' files, but not their sizes, which would appear in the output."""
-    known = table.image_table.replace(files=pictures_of(table.images.table, options))
+    known = table.image_table.replace(files=find_image_files(table.images.table, options))
     if not known.files:
         return table
     return replace(table, image_table=known.replace(folder=options.images))
@@ -239,7 +242,7 @@ def warn_of_unplaced(table: Detections, format: str, needs_a_system: bool) -> No
     """Warn if boxes with no coordinate system are written to a format that a GIS will open."""
     if not len(table) or any(space.crs for space in coordinate_spaces(table)):
         return
-    image_file = next(iter(pictures_in(table).values()), None)
+    image_file = next(iter(image_paths(table).values()), None)
     is_placed = image_file is not None and (
         rasters.has_world_file(image_file)
         or (

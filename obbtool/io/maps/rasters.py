@@ -44,7 +44,7 @@ class Georeference(NamedTuple):
 
 
 @contextmanager
-def opened(path: Path, for_pixels: bool = False) -> Iterator[Any]:
+def open_raster(path: Path, for_pixels: bool = False) -> Iterator[Any]:
     """Open an image. `for_pixels` ignores sidecar files, since overviews and masks can be URLs."""
     rasterio = require("rasterio", f"{path}: this image")
     settings = {"GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR"} if for_pixels else {}
@@ -77,7 +77,7 @@ def has_world_file(path: Path) -> bool:
 
 def read_georeference(path: Path) -> Georeference | None:
     """Read a GeoTIFF's tags or a world file. None if the image has neither."""
-    with ignore_rasterio_warnings(), opened(path) as raster:
+    with ignore_rasterio_warnings(), open_raster(path) as raster:
         if raster.transform.is_identity or raster.transform.is_degenerate:
             return None
         crs = name_of(raster.crs.to_wkt()) if raster.crs else system_beside(path)
@@ -88,7 +88,7 @@ def read_pixels(
     path: Path, side: float = math.inf, window: tuple[int, int, int, int] | None = None
 ) -> Any:
     """Read a window, or the whole image, as [height, width, 1 or 3], scaled to fit `side`."""
-    with opened(path, for_pixels=True) as raster:
+    with open_raster(path, for_pixels=True) as raster:
         left, top, right, bottom = window or (0, 0, raster.width, raster.height)
         lengths = bottom - top, right - left
         scale = min(side / max(lengths), 1)

@@ -66,7 +66,7 @@ def is_same_system(source: Any, target: Any) -> bool:
     return bool(system(source).equals(system(target), ignore_axis_order=True))
 
 
-def moved(points: Floats, source: Any, target: Any) -> Floats:
+def transform_points(points: Floats, source: Any, target: Any) -> Floats:
     """Transform points [..., 2]. A point outside the target system becomes infinite."""
     if is_same_system(source, target):
         return points
@@ -100,7 +100,10 @@ def reproject_corners(corners: Floats, source: Any, target: Any, locate: RowLoca
                 "order of its axes."
             )
         unwrapped[..., 0] -= 360 * np.round((points[..., 0] - points[:, :1, 0]) / 360)
-    result, centres = moved(points, source, target), moved(unwrapped.mean(axis=1), source, target)
+    result, centres = (
+        transform_points(points, source, target),
+        transform_points(unwrapped.mean(axis=1), source, target),
+    )
     if (is_outside := ~np.isfinite(result).all(axis=(1, 2))).any():
         raise ObbError(
             f"{locate(int(is_outside.argmax()))}: this box is outside the area that "

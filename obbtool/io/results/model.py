@@ -58,6 +58,6 @@ def figure(value: float | None, decimals: int | None = None) -> str:
     return f"{round_to_write(np.array(float(value)), decimals, True):.{min(max(decimals, 0), 17)}f}"
 
 
-def signed(value: float, decimals: int | None) -> str:
+def format_difference(value: float, decimals: int | None) -> str:
     """Format a difference, always with its sign."""
     return f"{'-' if value < 0 else '+'}{figure(abs(value), decimals)}"

@@ -49,7 +49,7 @@ class Result:
             as_count(decimals, "decimals", -MAX_DECIMALS, MAX_DECIMALS)
         suffix = self._suffix_for(path)
         check_target(path)
-        write_file(path, [self._encoded(suffix, decimals)])
+        write_file(path, [self._encode(suffix, decimals)])
 
     @classmethod
     def _suffix_for(cls, path: FilePath) -> str:
@@ -85,7 +85,7 @@ class Result:
         """The tables and lines of text that are printed."""
         raise NotImplementedError
 
-    def _encoded(self, suffix: str, decimals: int | None) -> bytes:
+    def _encode(self, suffix: str, decimals: int | None) -> bytes:
         """The content of the file that `save` writes."""
         return as_json(self.to_dict(), decimals, self._settings)
 
@@ -119,7 +119,7 @@ class ConfigResult(Result):
         return suffix
 
 
-def printed(result: Result, as_document: bool, decimals: int | None) -> bytes:
+def format_for_stdout(result: Result, as_document: bool, decimals: int | None) -> bytes:
     """What a command prints: the tables, or the JSON."""
     if as_document:
         return as_json(result.to_dict(), decimals, result._settings)
@@ -128,18 +128,20 @@ def printed(result: Result, as_document: bool, decimals: int | None) -> bytes:
 
 def as_json(document: dict[str, Any], decimals: int | None, settings: Collection[str]) -> bytes:
     """Encode a result as indented JSON, with its metrics rounded."""
-    text = msgspec.json.encode(rounded(document, decimals, settings))
+    text = msgspec.json.encode(round_floats(document, decimals, settings))
     return msgspec.json.format(text, indent=2) + b"\n"
 
 
-def rounded(value: Any, decimals: int | None, settings: Collection[str]) -> Any:
+def round_floats(value: Any, decimals: int | None, settings: Collection[str]) -> Any:
     """Round every float, except under the `settings` keys, which are not measurements."""
     if decimals is None:
         return value
     if isinstance(value, dict):
-        return {k: v if k in settings else rounded(v, decimals, settings) for k, v in value.items()}
+        return {
+            k: v if k in settings else round_floats(v, decimals, settings) for k, v in value.items()
+        }
     if isinstance(value, list):
-        return [rounded(item, decimals, settings) for item in value]
+        return [round_floats(item, decimals, settings) for item in value]
     if isinstance(value, float):
         return float(round_to_write(np.array(value), decimals, as_text=True))
     return value

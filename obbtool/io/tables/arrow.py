@@ -95,7 +95,7 @@ def table_with_schema(arrow: Any, schema: Any, columns: Mapping[str, Column]) ->
         if not isinstance(column, Coded):
             return arrow.array(column, from_pandas=True)  # NaN becomes null.
         if field.metadata == _AS_JSON:
-            column = column.mapped(lambda value: value if value is None else as_json(value))
+            column = column.map_values(lambda value: value if value is None else as_json(value))
         return arrow.array(column.values, field.type).take(column.codes)
 
     return arrow.table([to_array(field, columns[field.name]) for field in schema], schema)

@@ -130,7 +130,10 @@ def as_columns(
     }
 
     def box_columns(part: Detections) -> dict[str, Column]:
-        columns: dict[str, Column] = {"image": _coded(part.images), "label": _coded(part.labels)}
+        columns: dict[str, Column] = {
+            "image": _encode_names(part.images),
+            "label": _encode_names(part.labels),
+        }
         if part.scores is not None:
             columns["score"] = part.scores.astype(np.float64)
         columns |= _geometry_columns(part.geometry)
@@ -178,7 +181,7 @@ def _geometry_columns(geometry: BoxColumn) -> dict[str, Column]:
     return {**numbers, **{name: Coded.each(values) for name, values in lists.items()}}
 
 
-def _coded(names: Names) -> Coded:
+def _encode_names(names: Names) -> Coded:
     used, codes = np.unique(names.codes, return_inverse=True)
     return Coded([names.table[code] for code in used.tolist()], codes)
 

@@ -26,7 +26,7 @@ from obbtool.io.files.columns import (
     is_given,
     take_rows,
 )
-from obbtool.io.files.json import typed
+from obbtool.io.files.json import convert_value
 from obbtool.io.files.source import InputFile
 from obbtool.io.formats.base import Format
 from obbtool.io.options import ReadOptions
@@ -156,7 +156,7 @@ def features_to_table(
 
 def _crs_column(systems: Coded, columns: Columns) -> Coded:
     """Each feature's coordinate system. If it has none, its property named `crs` is used."""
-    systems = systems.mapped(lambda crs: _crs_name(crs) if crs else UNSET)
+    systems = systems.map_values(lambda crs: _crs_name(crs) if crs else UNSET)
     if CRS_KEY in columns and UNSET in systems.values:
         return choose(is_given(systems), systems, as_coded(columns[CRS_KEY]))
     return systems
@@ -213,11 +213,11 @@ def _outer_ring(geometry: Geometry, builder: TableBuilder, number: int) -> _Ring
         return None
     parts = geometry.coordinates if geometry.type.startswith("Multi") else [geometry.coordinates]
     if is_line := geometry.type.endswith("LineString"):
-        pieces = [[line] for line in typed(parts, list[_Ring], builder.place(number))]
+        pieces = [[line] for line in convert_value(parts, list[_Ring], builder.place(number))]
     elif geometry.type == "GeometryCollection":
         pieces = []
     else:
-        pieces = typed(parts, list[list[_Ring]], builder.place(number))
+        pieces = convert_value(parts, list[list[_Ring]], builder.place(number))
     if len(pieces) != 1 or not pieces[0]:
         longitudes = {point[0] for piece in pieces for ring in piece for point in ring if point}
         if {-180, 180} <= longitudes:

@@ -275,7 +275,7 @@ def _parse_lists(column: Column) -> Column:
         is_flat = isinstance(value, list) and not (value and isinstance(value[0], list | dict))
         return value if is_flat else parse_numbers(value) or value
 
-    return column.mapped(as_list)
+    return column.map_values(as_list)
 
 
 def _boxes_from_objects(column: Coded, origins: Origins, options: ReadOptions) -> BoxParts:
@@ -286,7 +286,7 @@ def _boxes_from_objects(column: Coded, origins: Origins, options: ReadOptions) -
             return dict(re.findall(r"""['"](\w+)['"]: *([^\s,}]+)""", value))
         return value if isinstance(value, dict) else {}
 
-    inner = columns_of(column.mapped(as_object).as_array().tolist())
+    inner = columns_of(column.map_values(as_object).as_array().tolist())
     layouts = Fields.among(inner, ReadOptions()).layouts
     fields = Fields({}, [layout for layout in layouts if layout.kind in KINDS])
     return _take_boxes(fields, inner, origins, options)

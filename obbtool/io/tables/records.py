@@ -159,9 +159,9 @@ def parse_number_lists(
         column = as_coded(column)
     kind = list[float] | None
     if takes_points and _try_convert(column.values[:1], kind) is None:
-        column = column.mapped(flatten_points)
+        column = column.map_values(flatten_points)
     if (lists := _try_convert(column.values, kind)) is None:
-        given = column.mapped(flatten_points) if takes_points else column
+        given = column.map_values(flatten_points) if takes_points else column
         lists = typed_column(given, kind, what, wanted, origins).values
     if None not in lists and len(set(map(len, lists))) == 1:
         return [(np.arange(len(column.codes)), stack_rows(lists)[column.codes])]
@@ -220,7 +220,7 @@ def parse_numbers(column: Column, what: str, origins: Origins) -> tuple[Floats, 
         return column, np.ones(len(column), bool)
     given = as_coded(column)
     if "" in given.values:
-        given = given.mapped(lambda value: None if value == "" else value)
+        given = given.map_values(lambda value: None if value == "" else value)
     numbers = typed_column(given, float | None, what, "a number", origins)
     values = np.array(numbers.values, np.float64)[numbers.codes]
     return values, is_given(numbers)

@@ -351,7 +351,7 @@ class AnchorFit(ConfigResult):
             f"Anchors per cell: {self.before._per_cell} before, {self.after._per_cell} fitted.",
         ]
 
-    def _encoded(self, suffix: str, decimals: int | None) -> bytes:
+    def _encode(self, suffix: str, decimals: int | None) -> bytes:
         old, new = self.before._overall, self.after._overall
         summary = (
             f"Fitted to {plural(new.objects, 'object')}. Best possible recall "

@@ -88,7 +88,7 @@ def check(
     boxes : Detections or path
         A file may hold what `read` refuses: negative sides, and angles too large for radians.
     against : Detections or path, optional
-        A detector's results, which are used to rank the labels that seem missing, wrong or loose.
+        A detector's results, used to find labels that may be missing, wrong or badly fitted.
     score_threshold : float, optional
         With `against`, trust only the detections that score above this. By default, 0.5.
     backend : str, optional

@@ -36,7 +36,7 @@ from obbtool.workflows.cluster.tasks import (
     Scheduler,
     Shard,
     check_whole_images,
-    connected,
+    connect,
     shards_of,
 )
 
@@ -79,7 +79,7 @@ def evaluate_on_cluster(
     box_steps = tuple(step for step in undo_steps if step not in class_shifts)
     shards = shards_of(source.paths, source.options.replace(undo=box_steps))
 
-    with connected(scheduler.address) as cluster:
+    with connect(scheduler.address) as cluster:
         samples = cluster.map("Reading", _read_sample, shards)
         inputs, codes = _join_samples(samples, scoring, class_shifts)
         check_units(inputs, protocol)  # A plan does not carry the coordinate system.
@@ -112,7 +112,7 @@ def _join_samples(
     boxes = Detections.concatenate([sample.boxes for sample in samples])
     counts = np.concatenate([np.empty(0, np.int64), *(sample.counts for sample in samples)])
     shifted = undo_convention_errors(boxes, class_shifts, UndoContext(truth=scoring.truth))
-    inputs = scoring.protocol.prepare_inputs(scoring.joined(shifted, counts))
+    inputs = scoring.protocol.prepare_inputs(scoring.join(shifted, counts))
     if inputs.scored:
         inputs.detections.required_scores()
     codes = np.full((2, len(boxes)), _SKIPPED)

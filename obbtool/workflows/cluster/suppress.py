@@ -16,7 +16,7 @@ from obbtool.io.files.sink import check_targets, staged_folder
 from obbtool.io.files.source import stem_of
 from obbtool.io.formats import registry
 from obbtool.io.reading import read_sources
-from obbtool.workflows.cluster.tasks import Scheduler, Shard, check_whole_images, connected
+from obbtool.workflows.cluster.tasks import Scheduler, Shard, check_whole_images, connect
 from obbtool.workflows.suppress import NmsOptions, suppress_tables
 
 
@@ -39,7 +39,7 @@ def suppress_shards(
         check_targets([Path(folder, name) for name in names], [shard.path for shard in shards])
     with (
         staged_folder(folder, names, existing, is_a_run=True) as staging,
-        connected(scheduler.address) as cluster,
+        connect(scheduler.address) as cluster,
     ):
         targets = [str(staging.resolve() / name) for name in names]
         task = partial(_suppress_shard, scheduler, job)

@@ -157,7 +157,7 @@ class _Call:
 
 
 @contextmanager
-def connected(address: str) -> Iterator[Cluster]:
+def connect(address: str) -> Iterator[Cluster]:
     """Connect to a scheduler or, for LOCAL, start one in this process with a worker per core."""
     distributed = require("distributed", option("scheduler"))
     with ExitStack() as stack:

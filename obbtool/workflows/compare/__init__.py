@@ -32,8 +32,8 @@ from obbtool.io.files.source import STDIN, stem_of
 from obbtool.io.formats.csv import encode_rows
 from obbtool.io.reading import Source, input_title
 from obbtool.io.results.markdown import as_table
-from obbtool.io.results.model import Best, Block, Section, figure, signed
-from obbtool.io.results.result import FOLDER, rounded
+from obbtool.io.results.model import Best, Block, Section, figure, format_difference
+from obbtool.io.results.result import FOLDER, round_floats
 from obbtool.ops.tables import TableLike
 from obbtool.workflows.compare.bootstrap import Bootstrap, Estimate, run_bootstrap
 
@@ -232,7 +232,7 @@ class Comparison(Explorable):
         conclusion = self._conclusion("B", "A", self.interval)
         return [*sections, f"{conclusion}, {self._describe_resampling()}", rules]
 
-    def _encoded(self, suffix: str, decimals: int | None) -> bytes:
+    def _encode(self, suffix: str, decimals: int | None) -> bytes:
         rules = self._protocol.description()
         if suffix == ".md":
             return f"{as_table(self._table_by_run(decimals))}\n\n{rules}\n".encode()
@@ -244,9 +244,9 @@ class Comparison(Explorable):
             for name, estimates in self._estimates.items():
                 _, difference, interval = estimates[-1]
                 numbers = [*(e.value for e in estimates), difference, *(interval or (None, None))]
-                rows.append([name, *rounded(numbers, decimals, ()), rules])
+                rows.append([name, *round_floats(numbers, decimals, ()), rules])
             return encode_rows(rows)
-        return super()._encoded(suffix, decimals)
+        return super()._encode(suffix, decimals)
 
     def _page(self, decimals: int | None) -> Page:
         from obbtool.workflows.compare.page import build_page
@@ -307,8 +307,8 @@ class Comparison(Explorable):
 
 
 def _difference_cells(estimate: Estimate, decimals: int | None, scale: int = 1) -> list[str]:
-    ends = (signed(scale * end, decimals) for end in estimate.interval or ())
-    return [signed(scale * estimate.difference, decimals), " to ".join(ends) or "-"]
+    ends = (format_difference(scale * end, decimals) for end in estimate.interval or ())
+    return [format_difference(scale * estimate.difference, decimals), " to ".join(ends) or "-"]
 
 
 def _encode_latex(table: Section, rules: str) -> bytes:

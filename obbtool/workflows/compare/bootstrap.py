@@ -65,7 +65,7 @@ def run_bootstrap(runs: Sequence[Matches], resamples: int, seed: int) -> Bootstr
     image_codes = np.split(images.codes, np.cumsum(list(map(len, tables)))[:-1])
     uses_ap = protocol.expects_scores and all(run.inputs.scored for run in runs)
     # Without a class list, the runs may have different classes. Each mean is over their union.
-    all_classes = {name for run in runs for name in run.state.listed_or_all}
+    all_classes = {name for run in runs for name in run.state.classes_to_average}
     divisor = len(all_classes) if protocol.mean_over == "listed" else None
     scorers = [
         _ApScorer(run, codes, classes, divisor) if uses_ap else _F1Scorer(run, codes, classes)
@@ -88,7 +88,7 @@ def _classes_with_objects(runs: Sequence[Matches]) -> list[str]:
     names = (
         run.state.classes[code]
         for run in runs
-        for code in np.flatnonzero(run.averaged & (run.state.objects > 0)).tolist()
+        for code in np.flatnonzero(run.classes_in_mean & (run.state.objects > 0)).tolist()
     )
     if not (classes := list(dict.fromkeys(names))):
         raise ObbError("the ground truth has no objects to score, so nothing can be compared.")

@@ -115,9 +115,9 @@ def decode(
         [B, N, 7] ([B, N, 6] for hboxes). Or "deltas" [B, N, 5] and "scores" [B, N, C], in a dict or
         an NPZ file. A folder stands for its files.
     layout : {"deltas", "ultralytics", "end-to-end"}, optional
-        What the arrays hold. deltas is offsets from anchors, with scores. ultralytics is an
-        exported model's raw [B, 4 + C + 1, N], and end-to-end is its [B, N, 7]. By default, the
-        layout is recognised from the arrays.
+        The kind of output that the model gives. deltas is offsets from anchors, with scores.
+        ultralytics is an exported model's raw [B, 4 + C + 1, N], and end-to-end is its [B, N, 7].
+        By default, the layout is recognised from the arrays.
 
         An array that fits only the end-to-end layout is read as such with "ultralytics" too.
     scores : array_like, Tensor or path, optional

@@ -35,8 +35,8 @@ from obbtool.core.names import Name, Names
 from obbtool.io.files.layouts import split_names
 from obbtool.io.files.sink import check_is_new, check_names, new_folder
 from obbtool.io.files.source import InputFile
-from obbtool.io.images.sizes import all_pictures, pictures_of
-from obbtool.io.maps.placing import pictures_in
+from obbtool.io.images.sizes import find_image_files, list_image_files
+from obbtool.io.maps.placing import image_paths
 from obbtool.io.maps.systems import PIXEL
 from obbtool.io.options import ReadOptions, Role, parse_read_options
 from obbtool.io.reading import Source, file_search_rules
@@ -271,7 +271,9 @@ def _sources_by_split(source: Source) -> dict[str, Source]:
 
 def _list_images(options: ReadOptions) -> tuple[Detections, dict[Name, Path]]:
     """A table without boxes that lists every image in the folder, and each image's path."""
-    paths = {name: Path(str(options.images), file) for name, file in all_pictures(options).items()}
+    paths = {
+        name: Path(str(options.images), file) for name, file in list_image_files(options).items()
+    }
     empty = Detections.from_arrays([])
     return replace(empty, images=Names(empty.images.codes, tuple(paths))), paths
 
@@ -280,7 +282,7 @@ def _read_labels(source: Source) -> tuple[Detections, dict[Name, Path]]:
     """Read the labels in pixels, and find each image's path if there are image files."""
     labels, options = source.read(), source.options
     if not options.images:
-        paths = pictures_in(labels)
+        paths = image_paths(labels)
         if labels.image_table.files and not paths and not options.image_size:
             progress.note(f"Only labels were cut. To cut the images too, pass {option('images')}.")
         return labels, paths
@@ -290,18 +292,18 @@ def _read_labels(source: Source) -> tuple[Detections, dict[Name, Path]]:
             images=options.images, recursive=options.recursive, crs=options.crs, to_crs=PIXEL
         )
         labels = Source.of(labels, to_pixels).read()
-    files = all_pictures(options)
+    files = list_image_files(options)
     if labels.images.table == (None,) and len(files) == 1:
         labels = rename_images(labels, lambda _: next(iter(files)))
         labels = Source.of(labels, ReadOptions(images=options.images)).read()
-    paths = pictures_in(labels)
+    paths = image_paths(labels)
     if not paths and labels.images.table:
         raise ObbError(
             f"{options.images}: no file is named after a labelled image. The folder has "
             f"{quote_list(files, 3)}, and the labels have {quote_list(labels.images.table, 3)}. "
             f"Make the names agree, or pass {option('recursive', True)} for subfolders."
         )
-    used = set(pictures_of(labels.images.table, options).values())
+    used = set(find_image_files(labels.images.table, options).values())
     if (unused := [file for file in files.values() if file not in used]) and not options.split:
         warn(
             f"left out {plural(len(unused), 'image')} that the labels do not list: "

@@ -13,7 +13,7 @@ from PIL import Image, ImageOps
 from obbtool.core import progress
 from obbtool.core.errors import ObbError, option
 from obbtool.core.optional import require
-from obbtool.io.images.files import opened_picture, picture_size
+from obbtool.io.images.files import open_image, read_image_size
 from obbtool.io.images.pixels import in_parallel
 from obbtool.io.maps import rasters
 from obbtool.io.maps.systems import system_beside
@@ -104,7 +104,7 @@ class _PillowScene:
         self._path, self._style, self._lock = path, style, threading.Lock()
         self._decoded: Image.Image | None = None
         self._tiles_left = 0
-        with opened_picture(self._path) as image:
+        with open_image(self._path) as image:
             self.bands = min(len(image.getbands()), 3)  # Data loaders drop the alpha band.
             if style.jpeg and image.mode.startswith(("I", "F")):
                 raise _jpeg_error(path)
@@ -113,7 +113,7 @@ class _PillowScene:
             else:
                 image.verify()
         with path.open("rb") as file:
-            self.size = picture_size(file) or image.size
+            self.size = read_image_size(file) or image.size
 
     def jobs(self, tasks: Sequence[Task], job_size: int) -> Iterator[_Job]:
         self._tiles_left = len(tasks)
@@ -132,7 +132,7 @@ class _PillowScene:
         return len(tasks)
 
     def _decode(self) -> Image.Image:
-        with opened_picture(self._path) as image:
+        with open_image(self._path) as image:
             image.load()
             ImageOps.exif_transpose(image, in_place=True)
         can_be_saved = image.mode in _JPEG_MODES if self._style.jpeg else image.mode != "CMYK"
@@ -151,7 +151,7 @@ class _GdalScene:
 
     def __init__(self, path: Path, style: TileStyle) -> None:
         self._path, self._style = path, style
-        with rasters.opened(path) as raster:
+        with rasters.open_raster(path) as raster:
             self.size, self.bands = (raster.width, raster.height), raster.count
             dtype = raster.dtypes[0]
             self._transform, self._gcps = raster.transform, raster.gcps
@@ -162,7 +162,7 @@ class _GdalScene:
             self._palette = raster.colormap(1) if raster.colorinterp[0].name == "palette" else None
         if style.jpeg and (dtype != "uint8" or self.bands not in (1, 3) or self._palette):
             raise _jpeg_error(path)
-        with rasters.opened(path, for_pixels=True) as raster:
+        with rasters.open_raster(path, for_pixels=True) as raster:
             last = tuple((length - 1, length) for length in raster.shape)
             # Reading the last pixel also fails if the file is truncated.
             self._pixel_bytes = raster.read(window=last).nbytes
@@ -181,7 +181,7 @@ class _GdalScene:
 
     def _write(self, tasks: Sequence[Task]) -> int:
         first, last = tasks[0][0], tasks[-1][0]
-        with rasters.opened(self._path, for_pixels=True) as raster:
+        with rasters.open_raster(self._path, for_pixels=True) as raster:
             ranges = (first.y, first.y + first.height), (first.x, last.x + last.width)
             strip = raster.read(window=ranges)
         for window, path in tasks:

@@ -304,7 +304,7 @@ def test_in_a_folder_a_stale_name_does_not_merge_images(save):
     [
         ("a.xml", voc(robndbox=tags(cx=1, cy="two")), "a.xml, line 2: robndbox/cy is 'two'"),
         ("a.xml", voc(robndbox="", bndbox=tags(xmin=1)), "no complete robndbox"),
-        ("a.xml", "<svg/>", "not roLabelImg's"),
+        ("a.xml", "<svg/>", "in none of the formats"),
         ("a.xml", '<!DOCTYPE a [<!ENTITY b "c">]><annotation>&b;</annotation>', "entities are not"),
         ("a.xml", "<annotation>船</annotation>".encode("gbk"), "save it as UTF-8"),
         ("a.json", coco(bbox=RBOX).replace('"image_id": 7', '"image_id": 8'), "8 is not listed"),
