@@ -7,7 +7,7 @@ EMULATOR := tests/emulator/libcuda.cpp tests/emulator/thread.h
 # The tests that `make sanitize` runs.
 PROPERTY_TESTS := tests/backends/test_cpu.py tests/cli/test_pieces.py tests/ops/nms \
 	tests/core/test_coordinates.py tests/io/test_undo.py \
-	$(patsubst %,tests/ops/test_%.py,awkward_scenes iou ordering pairs probiou short_way) \
+	$(patsubst %,tests/ops/test_%.py,awkward_scenes iou ordering pairs probiou fast_path) \
 	$(patsubst %,tests/io/formats/test_%.py,by_columns dota geojson json meaning round_trips) \
 	$(patsubst %,tests/evaluation/test_%.py,coco curves details diagnosis evaluate joining kitti) \
 	$(patsubst %,tests/evaluation/test_%.py,protocols slices text) \

@@ -26,7 +26,7 @@ import obbtool
 from obbtool.backends import default_threads, get_backend
 from obbtool.backends.portable import geometry
 from obbtool.backends.portable.shapes import prepare
-from obbtool.backends.torch_device import on_torch
+from obbtool.backends.torch_device import wrap_torch_device
 
 SIDE, COMPARISON_SIDE, CHECKED_ROWS, SECONDS = 20_000, 4000, 200, 0.5
 FIRST_CALLS = {
@@ -170,7 +170,7 @@ def comparisons(rng: np.random.Generator) -> Iterator[tuple[str, str, Call, Call
         values: Tensor = geometry.overlaps(rows, columns, pairs // len(b), pairs % len(b), "iou")
         return values.reshape(len(a), len(b))
 
-    shapes = [prepare(side, a, on_torch(a.device)) for side in (a, b)]
+    shapes = [prepare(side, a, wrap_torch_device(a.device)) for side in (a, b)]
     yield workload, "its geometry alone, by `torch.compile`", partial(compiled, *shapes), ours
     if not find_spec("torchvision"):
         return

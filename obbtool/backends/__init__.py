@@ -1,4 +1,4 @@
-"""Where overlaps are computed. A backend supplies three primitives; the rest is written once."""
+"""The backends, which compute overlaps. Each supplies three primitives for the rest to use."""
 
 import os
 import re
@@ -14,7 +14,7 @@ from obbtool.core.errors import ObbError, quote, quote_list
 
 NO_LIMIT = 1 << 62
 chosen_threads: ContextVar[int | None] = ContextVar("chosen_threads", default=None)
-"""A command's own number, for the work that is given no backend, such as parsing."""
+"""The number of threads that a command asked for, for work without a backend, such as parsing."""
 
 _MODULES = {
     "cpu": "cpu",
@@ -22,9 +22,9 @@ _MODULES = {
     "mlu-stub": "mlu_stub",
     r"torch:(\w+(?::\d{1,4})?)": "torch_device",
 }
-"""The module for each name. It has `create(threads, device)`, and is imported only when chosen."""
+"""The module for each pattern of name. It has `create(threads, device)`, and is imported on use."""
 BACKENDS = ("cpu", "cuda", "mlu-stub", "torch:cpu", "torch:cuda", "torch:mps", "torch:mlu")
-"""The usual names. torch has other devices too."""
+"""The common backend names. Any other torch device can be named too."""
 
 
 class Unavailable(ObbError):
@@ -46,15 +46,15 @@ class Pairs(NamedTuple):
     iou: Floats
 
 
-class Slopes(NamedTuple):
-    """Aligned overlaps, and their derivatives by each side's numbers.
+class Gradients(NamedTuple):
+    """Aligned overlaps, and their gradients with respect to the boxes of each side.
 
-    A side whose derivatives were not wanted has no columns.
+    A gradient that was not requested has no columns.
     """
 
     values: Array
-    by_a: Array
-    by_b: Array
+    grad_a: Array
+    grad_b: Array
 
 
 class Groups(NamedTuple):
@@ -71,7 +71,7 @@ class Decay(NamedTuple):
     sigma: float
     """0 for linear decay."""
     floor: float
-    """A box that falls to this is dropped."""
+    """A box whose score drops to this is removed."""
 
 
 class Backend(Protocol):
@@ -80,11 +80,11 @@ class Backend(Protocol):
     Boxes arrive validated, untangled (no quad crosses itself) and in one precision. Cutoffs are
     never negative.
 
-    There are three layouts of boxes here, told apart by width: 4 numbers are an upright box, 5 a
-    rotated one, and 8 or more a polygon's corners. Every kind of box reduces to one of them.
+    The width of a row gives its layout: 4 numbers are an axis-aligned box, 5 a rotated box, and 8
+    or more the corners of a polygon. Every kind of box is reduced to one of these.
 
-    Arrays are NumPy's. If a backend `uses_tensors`, all but `pairs` also accept tensors,
-    and then return tensors.
+    Arrays are NumPy arrays. If `uses_tensors` is true, every method except `pairs` also accepts
+    tensors, and then returns tensors.
     """
 
     description: str
@@ -99,11 +99,11 @@ class Backend(Protocol):
     def overlaps(self, a: Array, b: Array, mode: str, aligned: bool) -> Array:
         """The overlap matrix of `a` and `b` or, if `aligned`, the overlap of row i with row i."""
 
-    def slopes(self, a: Array, b: Array, mode: str, wanted: tuple[bool, bool]) -> Slopes:
-        """Aligned `overlaps`, with their derivatives by each side that is wanted."""
+    def gradients(self, a: Array, b: Array, mode: str, needed: tuple[bool, bool]) -> Gradients:
+        """The overlap of row i with row i, and its gradient for each side that is `needed`."""
 
     def pairs(self, a: Groups, b: Groups, mode: str, cutoff: float, limit: int = NO_LIMIT) -> Pairs:
-        """The pairs within equal groups that overlap by more than the cutoff, in any order.
+        """The pairs within the same group that overlap by more than the cutoff, in any order.
 
         If there are more than `limit`, it may stop early and return any subset larger than `limit`.
         """
@@ -111,22 +111,23 @@ class Backend(Protocol):
     def suppress(self, groups: Groups, mode: str, cutoffs: Floats) -> Array:
         """Greedy NMS within groups, earlier rows first. Returns each row's suppressor.
 
-        `cutoffs`, in the boxes' precision, apply once a group has kept 1, 2, 3... rows. They
-        decrease, and the last applies from then on. A kept row gets its own index. Any other gets
-        the first kept row that overlaps it by more than the cutoff; with several cutoffs, any kept
-        row.
+        `cutoffs` are in the boxes' precision, and apply once a group has kept 1, 2, 3... rows. They
+        decrease, and the last applies from then on.
+
+        A kept row gets its index. Any other row gets the first kept row that overlaps it by more
+        than the cutoff. With several cutoffs, it may get any kept row.
         """
 
 
 class FusedBackend(ABC):
-    """A backend whose kernels do in a launch or two what is otherwise composed above it.
+    """A backend whose kernels do in one or two launches what otherwise takes several steps.
 
-    Its `overlaps` and `slopes` take unchecked boxes: they untangle quads, and give NaN for the
+    Its `overlaps` and `gradients` accept unchecked boxes: they untangle quads, and give NaN for the
     pairs of a bad box. Its matrices may be batches, [..., N, width] with [..., M, width].
     """
 
     host: Backend
-    """The `cpu` backend, which takes the NMS that the kernels do not."""
+    """The `cpu` backend, which runs NMS in the cases that the kernels do not handle."""
     min_nms_boxes: int
     """NMS of fewer boxes than this is left to the host, which is faster.
 
@@ -135,31 +136,40 @@ class FusedBackend(ABC):
 
     @abstractmethod
     def matrix(self, a: Array, b: Array, mode: str, check: bool) -> Array | None:
-        """The matrices of two tensors. With `check`, None if a box may be bad, after one wait."""
+        """The overlap matrices of two tensors.
 
-    @abstractmethod
-    def faults(self, first: Array, second: Array, second_holds: str = "boxes") -> Array:
-        """Flags on the device, all false if both arrays are sound. Nothing waits for them.
-
-        The first holds boxes. The second holds "boxes", "scores", or "scores or NaN".
+        With `check`, this waits for the device once, and returns None if a box may be bad.
         """
 
     @abstractmethod
-    def suppressed(self, boxes: Array, codes: Array, mode: str, cutoff: float) -> Array | None:
-        """Which rows greedy NMS drops, earlier rows first; None if the host has to tell.
+    def flag_invalid(self, first: Array, second: Array, second_content: str = "boxes") -> Array:
+        """Return flags on the device, all false if both arrays are valid. This does not wait.
 
-        Only rows with equal codes compete, or all rows if `codes` is None.
+        `first` holds boxes. `second_content` is "boxes", "scores", or "scores or NaN".
+        """
+
+    @abstractmethod
+    def suppression_mask(
+        self, boxes: Array, codes: Array, mode: str, cutoff: float
+    ) -> Array | None:
+        """A mask of the rows that greedy NMS suppresses, or None if the host has to compute it.
+
+        Earlier rows go first. A row suppresses only rows with the same code, or any row if `codes`
+        is None.
         """
 
 
 class SoftBackend(ABC):
-    """A backend that runs Soft-NMS as it searches. Composed above it, that must hold every pair."""
+    """A backend that runs Soft-NMS during its search. Other backends must store every pair."""
 
     @abstractmethod
-    def suppress_softly(
+    def soft_nms(
         self, groups: Groups, scores: Floats, mode: str, decay: Decay
     ) -> tuple[Floats, Indices]:
-        """The scores in float64; and each row's own index, or the row that took it to the floor."""
+        """Run Soft-NMS within groups. Returns the float64 scores and each row's suppressor.
+
+        That is the row's index if it is kept, or else the row that lowered its score to the floor.
+        """
 
 
 Choice = str | Backend | None
@@ -187,10 +197,10 @@ def _factory(name: str) -> tuple[Callable[..., Backend], tuple[str, ...]]:
 
 
 def backend_for(choice: Choice, *arrays: Array) -> Backend:
-    """As `get_backend`, but the default is the accelerator that an input tensor is on, if any.
+    """The chosen backend. The default is the accelerator that an input tensor is on, if any.
 
-    `OBBTOOL_BACKEND` cannot move such a tensor, but `torch:cuda` there serves it without Triton.
-    So does a GPU that the kernels do not support.
+    `OBBTOOL_BACKEND` cannot move such a tensor to another device. But if it is `torch:cuda`, or if
+    the kernels do not support the GPU, a CUDA tensor is handled without Triton.
     """
     for array in arrays if choice is None else ():
         if is_tensor(array) and (device := array.device).type != "cpu":
@@ -201,13 +211,13 @@ def backend_for(choice: Choice, *arrays: Array) -> Backend:
 @lru_cache(maxsize=16)  # Making a backend takes as long as launching a kernel.
 def _backend_on(device: Any, setting: str, threads: int) -> Backend:
     may_use_triton = device.type == "cuda" and not setting.startswith("torch:cuda")
-    uses_triton = may_use_triton and not unsupported_gpu(device)
+    uses_triton = may_use_triton and not unsupported_gpu_reason(device)
     return get_backend(str(device) if uses_triton else f"torch:{device}", threads)
 
 
 @lru_cache(maxsize=16)
-def unsupported_gpu(device: Any) -> str | None:
-    """Why the `cuda` backend's kernels cannot run on a device of torch's type "cuda", if so."""
+def unsupported_gpu_reason(device: Any) -> str | None:
+    """Why the `cuda` backend's kernels cannot run on this "cuda" device, or None if they can."""
     torch = import_module("torch")
     if torch.version.hip:
         return "its kernels are for NVIDIA's GPUs, but this torch is built for ROCm"
@@ -217,15 +227,15 @@ def unsupported_gpu(device: Any) -> str | None:
     return None
 
 
-def for_nms_of(count: int, backend: Backend) -> Backend:
-    """The backend itself, or its host if NMS of this many boxes is faster there."""
+def choose_nms_backend(count: int, backend: Backend) -> Backend:
+    """Return the backend, or its host backend if NMS of `count` boxes is faster there."""
     if isinstance(backend, FusedBackend) and count < backend.min_nms_boxes:
         return backend.host
     return backend
 
 
 def for_backend(backend: Backend, array: Array) -> Array:
-    """The array for a backend: a detached tensor, or NumPy (without a copy if possible)."""
+    """Convert an array for a backend: to a detached tensor, or to NumPy (a view if possible)."""
     return detach(array) if backend.uses_tensors else to_numpy(array)
 
 

@@ -7,17 +7,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from obbtool.backends import Pairs, default_threads
-from obbtool.backends.cpu import MAX_THREADS, _core, packed
+from obbtool.backends.cpu import MAX_THREADS, _core, as_contiguous
 from obbtool.core.arrays import Array, Floats, Indices, Mask, is_compiling, to_compute_type
 from obbtool.core.box_column import RaggedBoxes
 from obbtool.core.boxes import Boxes
 from obbtool.core.polygons import untangle_quads
 from obbtool.core.validation import MAX_MAGNITUDE, argument_locator, check_boxes
 
-UNDECIDED, FORMER_RIVAL = -1, -2
+UNDECIDED, SUPPRESSED_LATE = -1, -2
 _FEW_VALUES, _SHORT_TEXT = 200, 1 << 18
 RESAMPLES_AT_ONCE = _core.RESAMPLES_AT_ONCE
-Holds = _core.Holds
+ValueType = _core.ValueType
 decay_factors = _core.decay_factors
 """Soft-NMS's factor for each overlap. NumPy's `exp` can differ from the core's in the last bit."""
 reuse_freed_memory = _core.reuse_freed_memory
@@ -27,63 +27,63 @@ Weights = NDArray[np.int32]
 """[blocks, images, RESAMPLES_AT_ONCE]: how often each image was drawn."""
 
 
-def checked(boxes: Boxes, name: str, leading: Sequence[int] = ()) -> Boxes:
+def validate_boxes(boxes: Boxes, name: str, leading: Sequence[int] = ()) -> Boxes:
     """Validate an argument's boxes. `check_boxes` runs only if a fast compiled check fails.
 
     Under torch's compiler there are no values to check.
     """
-    is_of_a_table = isinstance(boxes, RaggedBoxes)  # Those were checked as they were read.
-    if not (is_of_a_table or are_surely_valid(boxes) or is_compiling()):
+    is_from_table = isinstance(boxes, RaggedBoxes)  # A table's boxes were checked on reading.
+    if not (is_from_table or are_surely_valid(boxes) or is_compiling()):
         check_boxes(boxes, argument_locator(name, leading))
     return boxes
 
 
 def are_surely_valid(boxes: Boxes) -> bool:
-    """A fast check, which says no wherever it does not apply."""
-    is_plain = _is_packed(boxes) and not boxes.kind.is_3d
-    return is_plain and _core.are_sound(boxes.for_backend(), MAX_MAGNITUDE)
+    """Whether a fast compiled check finds the boxes valid. False if that check does not apply."""
+    is_plain = _is_contiguous(boxes) and not boxes.kind.is_3d
+    return is_plain and _core.are_valid_boxes(boxes.for_backend(), MAX_MAGNITUDE)
 
 
-def quickly_untangled(boxes: Boxes) -> Boxes:
+def untangle_boxes(boxes: Boxes) -> Boxes:
     """Reorder the corners of self-crossing quads, unless a fast compiled check finds none."""
-    if boxes.width != 8 or (_is_packed(boxes) and _core.diagonals_divide(boxes.numbers)):
+    if boxes.width != 8 or (_is_contiguous(boxes) and _core.have_inner_diagonals(boxes.numbers)):
         return boxes
     return boxes.with_numbers(untangle_quads(boxes.numbers))
 
 
 def take_boxes(boxes: Boxes, rows: Array) -> Boxes:
     """`boxes[rows]` with prefetching, where NumPy would stall on memory at each row."""
-    if not _is_packed(boxes):
+    if not _is_contiguous(boxes):
         return boxes[rows]
     _core.gather_rows(boxes.numbers, rows, out := np.empty((len(rows), boxes.width), boxes.dtype))
     return boxes.with_numbers(out)
 
 
-def _is_packed(boxes: Boxes) -> bool:
+def _is_contiguous(boxes: Boxes) -> bool:
     if isinstance(boxes, RaggedBoxes) or boxes.is_tensor:
         return False
     return bool(boxes.numbers.flags.c_contiguous and boxes.numbers.flags.aligned)
 
 
-def falling_order(values: Floats) -> Indices:
+def fast_argsort_descending(values: Floats) -> Indices:
     """A stable `argsort(-values)`, several times as fast."""
     if len(values) <= _FEW_VALUES and values.dtype.kind == "f":
         return (-values).argsort(kind="stable")
-    values, keys = packed(to_compute_type(values)), np.empty(len(values), np.uint64)
-    _core.write_keys(values, keys)
+    values, keys = as_contiguous(to_compute_type(values)), np.empty(len(values), np.uint64)
+    _core.write_sort_keys(values, keys)
     keys.sort()
-    _core.keep_positions(values, keys)
+    _core.keys_to_positions(values, keys)
     return keys.view(np.int64)
 
 
-def counting_order(codes: Indices, limit: int) -> Indices:
-    """A stable argsort of codes from 0 to below the limit."""
-    _core.order_codes(codes, limit, order := np.empty(len(codes), np.int64))
+def counting_argsort(codes: Indices, limit: int) -> Indices:
+    """A stable argsort of codes that are at least 0 and below `limit`."""
+    _core.counting_argsort(codes, limit, order := np.empty(len(codes), np.int64))
     return order
 
 
 def take_free_pairs(pairs: Pairs, a_count: int, b_count: int) -> Indices:
-    """Take each pair in turn whose two boxes are both still free; return their positions."""
+    """Take, in order, each pair whose two boxes are still unmatched. Returns their positions."""
     return _core.take_free_pairs(pairs.a, pairs.b, a_count, b_count)
 
 
@@ -92,31 +92,33 @@ def decay_scores(
 ) -> tuple[Floats, Indices]:
     """Soft-NMS: repeatedly keep each group's best row, and scale its neighbours' scores.
 
-    `factors`, sorted by `a`, hold the neighbours of the `known` rows; a group stops when its best
-    row is not known. Returns the new scores and each row's outcome: its own index if it is kept,
-    the row that scaled it to `floor` or less, or UNDECIDED.
+    `factors` are sorted by `a`, and hold the neighbours of the `known` rows. A group stops when its
+    best row is not known. Returns the new scores and each row's outcome: its index if it is kept,
+    the row that lowered its score to `floor` or less, or UNDECIDED.
     """
     decayed = scores.astype(np.float64)
     neighbours = _by_row(factors, len(scores))
     return decayed, _core.decay_scores(starts, *neighbours, known, floor, decayed)
 
 
-class Greedy:
+class GreedyRounds:
     """Greedy suppression over pairs that arrive in rounds."""
 
     def __init__(self, rows: int, groups: int, cutoffs: Floats) -> None:
         self.cutoffs = cutoffs
-        self._kept, self._closest = np.zeros(groups, np.int64), np.zeros(rows)
+        self._kept, self._max_overlap = np.zeros(groups, np.int64), np.zeros(rows)
 
-    def advance(self, rows: Indices, groups: Indices, rivals: Pairs) -> Indices:
-        """Decide the rows in order. `rivals`, sorted by `a`, are their overlaps with later rows.
+    def advance(self, rows: Indices, groups: Indices, overlapping: Pairs) -> Indices:
+        """Decide the rows in order. `overlapping` are their pairs with later rows, sorted by `a`.
 
-        Returns every row's outcome in this round: its own index if it is kept, the row that
-        suppressed it, FORMER_RIVAL if the cutoff has dropped below an earlier overlap, or
-        UNDECIDED.
+        Returns every row's outcome in this round: its index if it is kept, the row that suppressed
+        it, SUPPRESSED_LATE if the cutoff has dropped below an earlier overlap, or UNDECIDED.
         """
-        neighbours, cutoffs = _by_row(rivals, len(self._closest)), self.cutoffs.astype(np.float64)
-        return _core.take_turns(rows, groups, *neighbours, cutoffs, self._kept, self._closest)
+        neighbours, cutoffs = (
+            _by_row(overlapping, len(self._max_overlap)),
+            self.cutoffs.astype(np.float64),
+        )
+        return _core.decide_rows(rows, groups, *neighbours, cutoffs, self._kept, self._max_overlap)
 
 
 def _by_row(pairs: Pairs, rows: int) -> tuple[Indices, Indices, Floats]:
@@ -127,9 +129,10 @@ def _by_row(pairs: Pairs, rows: int) -> tuple[Indices, Indices, Floats]:
 def precisions_by_class(
     verdicts: NDArray[np.int8], labels: Indices, starts: Indices, size: int
 ) -> Floats:
-    """Zeros, with each class's precision at its true positives from `starts[threshold, class]` on.
+    """The precision at each true positive, for every threshold and class, in one flat array.
 
-    The detections must be sorted by descending score.
+    Each curve begins at `starts[threshold, class]`, and unused entries are 0. The detections must
+    be sorted by descending score.
     """
     _core.write_precisions(
         verdicts, labels, starts, min(default_threads(), len(starts)), out := np.zeros(size)
@@ -137,14 +140,16 @@ def precisions_by_class(
     return out
 
 
-def precision_at_hits(images: Indices, is_hit: Mask, weights: Weights, width: int) -> Floats:
+def resampled_precisions(
+    images: Indices, is_true_positive: Mask, weights: Weights, width: int
+) -> Floats:
     """The precision at each true positive, as [resamples, width] padded with zeros.
 
     The detections must be sorted by descending score.
     """
     out = np.empty((len(weights), RESAMPLES_AT_ONCE, width))
-    for block, own in zip(weights, out, strict=True):
-        _core.precision_at_hits(images, is_hit, block, own)
+    for block, block_out in zip(weights, out, strict=True):
+        _core.resampled_precisions(images, is_true_positive, block, block_out)
     return out.reshape(-1, width)
 
 
@@ -155,26 +160,26 @@ class Scan(NamedTuple):
     lines: Indices
     codes: Indices
     texts: list[bytes]
-    misfits: Indices
+    unparsed: Indices
     """For each other line that is not blank: its number, and where it begins and ends."""
 
 
 def scan_lines(text: bytes, count: int, word_first: bool) -> Scan:
     """Parse lines of one word and `count` numbers, or of the numbers and then any text.
 
-    `numpy.loadtxt` can do this too, but was half of all the time that an evaluation took.
+    `numpy.loadtxt` can do this too, but it took half of the time of an evaluation.
     """
-    numbers, lines, codes, texts, misfits = _core.scan_lines(
+    numbers, lines, codes, texts, unparsed = _core.scan_lines(
         text, count, word_first, _threads_for(text)
     )
-    return Scan(numbers.reshape(-1, count), lines, codes, texts, misfits.reshape(-1, 3))
+    return Scan(numbers.reshape(-1, count), lines, codes, texts, unparsed.reshape(-1, 3))
 
 
 class Template(NamedTuple):
-    """The text of a record, with holes for its values."""
+    """The text of a record, with placeholders for its values."""
 
-    holes: list[tuple[bytes, Holds, int]]
-    """The text before each, what it holds, and which column it fills."""
+    placeholders: list[tuple[bytes, ValueType, int]]
+    """For each placeholder: the text before it, the type of its value, and the column it fills."""
     closing: bytes
     separator: bytes
     delimiter: str = ","
@@ -185,7 +190,7 @@ def scan_records(
 ) -> list[tuple[Floats, list[bytes], Indices]]:
     """Parse a span of records that all follow the template. Returns [] if any differs.
 
-    A column is its numbers; or else its distinct texts, unchecked, and each record's index there.
+    Each column has either numbers, or its distinct texts (unchecked) and each record's index.
     """
     return _core.scan_records(text, begin, end, *template, _threads_for(text))
 

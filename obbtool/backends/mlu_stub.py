@@ -9,6 +9,8 @@ from obbtool.core import progress
 
 
 def create(threads: int) -> Backend:
-    progress.announce("mlu-stub: no MLU is used. The host computes in float32, by an MLU's rules.")
-    stand_in = Device(xp, has_float64=False, is_mlu=True)
-    return PortableBackend(stand_in, "the host, in float32; no MLU is used", threads)
+    progress.announce(
+        "mlu-stub: no MLU is used. The host computes in float32, with an MLU's limits."
+    )
+    device = Device(xp, has_float64=False, is_mlu=True)
+    return PortableBackend(device, "the host, in float32; no MLU is used", threads)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from obbtool.backends import Backend, FusedBackend
-from obbtool.backends.host import are_surely_valid, checked
+from obbtool.backends.host import are_surely_valid, validate_boxes
 from obbtool.core.arrays import Array, is_tensor, namespace, to_device_of, to_numpy
 from obbtool.core.boxes import Boxes
 from obbtool.core.errors import ObbError
@@ -90,13 +90,13 @@ def check_sides(a: Batch, b: Batch, names: tuple[str, str], backend: Backend) ->
     if suits_kernel and _passes_kernel_check(a.boxes, b.boxes.for_backend(), "boxes", backend):
         return
     for side, name in zip((a, b), names, strict=True):
-        checked(_to_numpy_if_on_cpu(side.boxes), name, side.leading)
+        validate_boxes(_to_numpy_if_on_cpu(side.boxes), name, side.leading)
 
 
 def check_boxes_and_scores(boxes: Boxes, scores: Array, backend: Backend) -> None:
     """Raise an error that names the first bad box or score."""
     if not _passes_kernel_check(boxes, scores, "scores", backend):
-        checked(_to_numpy_if_on_cpu(boxes), "boxes")
+        validate_boxes(_to_numpy_if_on_cpu(boxes), "boxes")
         check_scores(scores, argument_locator("scores"))
 
 
@@ -128,7 +128,7 @@ def _passes_kernel_check(boxes: Boxes, second: Array, second_holds: str, backend
     """
     if not isinstance(backend, FusedBackend) or boxes.kind.is_3d or not is_tensor(second):
         return False
-    return not to_numpy(backend.faults(boxes.for_backend(), second, second_holds)).any()
+    return not to_numpy(backend.flag_invalid(boxes.for_backend(), second, second_holds)).any()
 
 
 def _to_numpy_if_on_cpu(boxes: Boxes) -> Boxes:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from obbtool.backends import Choice, cpu, get_backend
-from obbtool.backends.host import falling_order
+from obbtool.backends.host import fast_argsort_descending
 from obbtool.core.arrays import Floats, Indices
 from obbtool.core.boxes import WIDTHS_2D
 from obbtool.core.errors import ALWAYS_FITS
@@ -39,8 +39,12 @@ def try_iou(a: Any, b: Any, mode: str, aligned: bool, choice: Choice) -> Floats 
     pairs = len(a) if aligned else len(a) * len(b)
     if (len(a) != len(b)) if aligned else (8 * pairs > ALWAYS_FITS):
         return None
-    backend, a, b = _cpu_backend(choice, pairs <= _FEW_PAIRS), cpu.packed(a), cpu.packed(b)
-    if backend is None or not backend.engine.are_ready(a, b, MAX_MAGNITUDE):
+    backend, a, b = (
+        _cpu_backend(choice, pairs <= _FEW_PAIRS),
+        cpu.as_contiguous(a),
+        cpu.as_contiguous(b),
+    )
+    if backend is None or not backend.engine.are_valid_and_untangled(a, b, MAX_MAGNITUDE):
         return None
     return backend.overlaps(a, b, mode, aligned)
 
@@ -61,13 +65,13 @@ def try_nms(
         return None
     if (backend := _cpu_backend(choice, len(boxes) <= _FEW_BOXES)) is None:
         return None
-    ranking = falling_order(scores)
+    ranking = fast_argsort_descending(scores)
     # NaN and infinity are sorted to the ends.
     if not (math.isfinite(scores[ranking[0]]) and math.isfinite(scores[ranking[-1]])):
         return None
     cutoff = threshold + TIE if boxes.dtype is _FLOAT64 else threshold
     count = backend.engine.keep(
-        cpu.packed(boxes), ranking, labels, cpu.MODES[mode], cutoff, MAX_MAGNITUDE
+        cpu.as_contiguous(boxes), ranking, labels, cpu.MODES[mode], cutoff, MAX_MAGNITUDE
     )
     # The core moves the kept rows to the front of the ranking, or returns -1 to decline.
     return None if count < 0 else ranking[:count].copy()
@@ -88,6 +92,6 @@ def _is_one_per_box(values: Any, boxes: Floats, kind: str) -> bool:
 def _cpu_backend(choice: Choice, is_small: bool) -> cpu.CpuBackend | None:
     """The chosen backend if it is the CPU's, and otherwise None."""
     # Reading `os.environ` and counting the cores would take as long as a small call.
-    is_default = choice is None and is_small and not cpu._core.has_settings()
+    is_default = choice is None and is_small and not cpu._core.has_environment_settings()
     backend = _ONE_THREAD if is_default else get_backend(choice)
     return backend if type(backend) is cpu.CpuBackend else None

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from obbtool.backends.host import checked
+from obbtool.backends.host import validate_boxes
 from obbtool.core.affine import Affine
 from obbtool.core.arrays import Array, Indices, as_array, cast
 from obbtool.core.boxes import ANGLE_RANGES, HBOX, KINDS, RBOX, Boxes, BoxKind
@@ -191,4 +191,4 @@ def as_kind(
 
 def _checked_batch(values: Any, box: str | None) -> tuple[Boxes, tuple[int, ...]]:
     boxes, leading = as_batch(values, "boxes", box)
-    return checked(boxes, "boxes"), leading
+    return validate_boxes(boxes, "boxes"), leading

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from obbtool.backends import Backend, Choice, Pairs, backend_for, get_backend
-from obbtool.backends.host import checked
+from obbtool.backends.host import validate_boxes
 from obbtool.core import progress
 from obbtool.core.arguments import as_in_range
 from obbtool.core.arrays import Array, Floats, first_tensor, is_compiling, to_device_of, to_numpy
@@ -98,7 +98,7 @@ def iou(
         return values
     tensor, measure = first_tensor(a, b), measure_named(mode)
     if tensor is not None and box is None and not aligned and not is_compiling():
-        from obbtool.ops.tensors.short_way import try_iou_matrix
+        from obbtool.ops.tensors.fast_path import try_iou_matrix
 
         if (matrix := try_iou_matrix(a, b, mode, check, backend)) is not None:
             return matrix
@@ -323,7 +323,7 @@ def _sparse_overlaps(
 def _as_one_group(value: Any, name: str, box: str | None) -> CodedBoxes:
     """An argument's boxes, checked and in NumPy, all with the same group code."""
     boxes = value.shapes if isinstance(value, Detections) else as_boxes(value, name, box)
-    boxes = checked(boxes.with_numbers(to_numpy(boxes.numbers)), name)
+    boxes = validate_boxes(boxes.with_numbers(to_numpy(boxes.numbers)), name)
     return CodedBoxes(boxes, np.zeros(len(boxes), np.int64))
 
 

@@ -20,7 +20,7 @@ from obbtool.backends import (
     Pairs,
     get_backend,
 )
-from obbtool.backends.host import quickly_untangled
+from obbtool.backends.host import untangle_boxes
 from obbtool.core.arrays import (
     Array,
     Floats,
@@ -200,7 +200,7 @@ def comparable(a: Boxes, b: Boxes) -> tuple[Boxes, Boxes]:
     Tensors are untangled later, inside the torch operators.
     """
     if not a.is_tensor:
-        a, b = quickly_untangled(a), quickly_untangled(b)
+        a, b = untangle_boxes(a), untangle_boxes(b)
     if a.dtype == b.dtype:
         return a, b
     precision = (namespace(a.numbers) if a.is_tensor else np).promote_types(a.dtype, b.dtype)

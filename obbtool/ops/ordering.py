@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from obbtool.backends.host import counting_order, falling_order
+from obbtool.backends.host import counting_argsort, fast_argsort_descending
 from obbtool.core import progress
 from obbtool.core.arrays import Floats, Indices
 
@@ -23,7 +23,7 @@ def argsort_descending(values: Floats) -> Indices:
     >>> argsort_descending(np.array([0.2, 0.9, 0.2, 0.5])).tolist()
     [1, 3, 0, 2]
     """
-    return falling_order(values)
+    return fast_argsort_descending(values)
 
 
 def argsort_codes(codes: Indices) -> Indices:
@@ -31,7 +31,7 @@ def argsort_codes(codes: Indices) -> Indices:
     if is_sorted(codes):
         return np.arange(len(codes))
     if (limit := int(codes.max()) + 1) <= min(2 * len(codes), _COUNTERS_IN_CACHE):
-        return counting_order(codes, limit)
+        return counting_argsort(codes, limit)
     if limit.bit_length() + (bits := len(codes).bit_length()) > 63:
         return np.argsort(codes, kind="stable")
     # NumPy's unstable sort uses SIMD and is much faster, so the row number in the key breaks ties.

@@ -35,30 +35,30 @@ def _faster_interpreter(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def _small_nms_reaches_the_kernels(monkeypatch):
+def _use_kernels_for_small_nms(monkeypatch):
     if HAS_GPU and find_spec("triton"):
         monkeypatch.setattr("obbtool.backends.cuda.backend.CudaBackend.min_nms_boxes", 0)
 
 
-def without_float64():
+def make_float32_backend():
     """The code that `torch:mlu` and `torch:mps` run, but on the CPU."""
-    whole = torch_device.on_torch(torch.device("cpu"))
-    narrow = Device(whole.xp, whole.handle, has_float64=False, is_mlu=True)
-    return PortableBackend(narrow, "torch, without float64", threads=2)
+    device = torch_device.wrap_torch_device(torch.device("cpu"))
+    float32_device = Device(device.xp, device.handle, has_float64=False, is_mlu=True)
+    return PortableBackend(float32_device, "torch, without float64", threads=2)
 
 
 @pytest.fixture(
-    params=["cpu", "cuda", "mlu-stub", "torch:cpu", "narrow", *["torch:cuda"] * HAS_GPU]
+    params=["cpu", "cuda", "mlu-stub", "torch:cpu", "float32-only", *["torch:cuda"] * HAS_GPU]
 )
 def each_backend(request):
     if request.param == "cuda":
         pytest.importorskip("triton")
-    return without_float64() if request.param == "narrow" else get_backend(request.param)
+    return make_float32_backend() if request.param == "float32-only" else get_backend(request.param)
 
 
 @pytest.fixture
-def narrow():
-    return without_float64()
+def float32_only():
+    return make_float32_backend()
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ pytest.importorskip("triton")
 needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
-def test_groups_whose_keys_are_the_same_do_not_compete(cuda, rng, device):
+def test_groups_with_the_same_sort_key_do_not_suppress_each_other(cuda, rng, device):
     boxes, scores = (torch.tensor(array, device=device) for array in scenes.crowd(rng, 61))
     labels = torch.arange(305, device=device) % 2 << 21
     kept = (obbtool.nms(boxes, scores, 0.3, labels=labels, backend=b) for b in (cuda, "cpu"))
@@ -28,31 +28,31 @@ def test_nms_of_few_boxes_is_left_to_the_host(count, is_launched, cuda, rng, dev
     boxes, scores = (torch.tensor(array[:count], device=device) for array in scenes.crowd(rng, 13))
     labels, table = torch.arange(count) % 2, obbtool.Detections.from_arrays(boxes, scores=scores)
     for call in (
-        lambda **on: obbtool.nms(boxes, scores, 0.3, labels=labels, **on),
-        lambda **on: obbtool.nms(boxes.half(), scores.bfloat16(), 0.3, **on),
-        lambda **on: obbtool.multiclass_nms(boxes, scores[None], **on).rows,
-        lambda **on: obbtool.suppress(table, **on).boxes,
+        lambda **options: obbtool.nms(boxes, scores, 0.3, labels=labels, **options),
+        lambda **options: obbtool.nms(boxes.half(), scores.bfloat16(), 0.3, **options),
+        lambda **options: obbtool.multiclass_nms(boxes, scores[None], **options).rows,
+        lambda **options: obbtool.suppress(table, **options).boxes,
     ):
         cuda.launch.reset_mock()
         assert call(backend=cuda).tolist() == call(backend="cpu").tolist()
         assert cuda.launch.called == is_launched
 
 
-def test_verification_reaches_the_kernels_of_nms(cuda, monkeypatch):
-    from obbtool.backends.cuda.suppression import Decided
+def test_verification_runs_the_nms_kernels(cuda, monkeypatch):
+    from obbtool.backends.cuda.suppression import NmsResult
     from obbtool.workflows.backends import verify
 
     cuda.min_nms_boxes = 4096
-    monkeypatch.setattr(Decided, "suppressors", lambda found, launch: found.rows.sort().values)
+    monkeypatch.setattr(NmsResult, "suppressors", lambda found, launch: found.rows.sort().values)
     assert "float32 rbox NMS" in verify(cuda, ["float32"]).faults
 
 
-def test_a_matrix_is_an_operator_wherever_torch_has_to_see_it(cuda, rng, device):
+def test_a_matrix_works_with_tracing_vmap_and_autograd(cuda, rng, device):
     def iou(a, b):
         return obbtool.iou(a, b, check=False, backend="cuda")
 
     a, b, c = torch.tensor(scenes.rboxes(rng, 9), device=device).unflatten(0, (3, 3))
-    right = obbtool.iou(c, b, backend="cpu")
+    expected = obbtool.iou(c, b, backend="cpu")
     with warnings.catch_warnings(action="ignore"):
         traced = (
             make_fx(iou)(a, b),
@@ -60,8 +60,8 @@ def test_a_matrix_is_an_operator_wherever_torch_has_to_see_it(cuda, rng, device)
             torch.jit.trace(iou, (a, b)),
         )
     for function in traced:
-        torch.testing.assert_close(function(c, b), right)
-    torch.testing.assert_close(torch.vmap(iou, (0, None))(c[None], b)[0], right)
+        torch.testing.assert_close(function(c, b), expected)
+    torch.testing.assert_close(torch.vmap(iou, (0, None))(c[None], b)[0], expected)
     assert iou(a.clone().requires_grad_(), b).requires_grad
     assert iou(a.to("meta"), b.to("meta")).shape == (3, 3)
     with warnings.catch_warnings(action="ignore"), forward_ad.dual_level():
@@ -80,7 +80,7 @@ def test_a_matrix_refuses_a_bad_box_that_is_near_no_other(others, cuda, rng, dev
 
 
 @pytest.mark.parametrize("precision", ["float32", "float64"])
-def test_nothing_is_left_to_the_host(precision, cuda, rng, monkeypatch):
+def test_difficult_pairs_are_computed_without_the_host(precision, cuda, rng, monkeypatch):
     monkeypatch.delattr(cuda, "host")
     a, b = (side.astype(precision) for side in scenes.awkward_pairs(rng, 101, 13))
     assert obbtool.iou(a, b, backend=cuda) == pytest.approx(obbtool.iou(a, b), abs=1e-4)
@@ -90,18 +90,16 @@ def test_nothing_is_left_to_the_host(precision, cuda, rng, monkeypatch):
 
 
 @pytest.mark.parametrize("tensors", [False, True])
-def test_a_pile_too_large_for_the_tiles_is_left_to_the_host(
-    tensors, cuda, rng, device, monkeypatch
-):
+def test_a_cluster_with_too_many_tiles_runs_on_the_host(tensors, cuda, rng, device, monkeypatch):
     from obbtool.backends.cuda import suppression
 
-    monkeypatch.setattr(suppression, "ROOM", 1)
-    monkeypatch.setattr(suppression, "TILES_A_BIN", 2)
+    monkeypatch.setattr(suppression, "MAX_TILES", 1)
+    monkeypatch.setattr(suppression, "TILES_PER_BIN", 2)
     cuda.host = Mock(wraps=cuda.host, uses_tensors=False)
     monkeypatch.setattr(suppression, "decide", Mock(wraps=suppression.decide))
     boxes, scores = scenes.crowd(rng, 41, field=30)
-    given = [torch.tensor(own, device=device) if tensors else own for own in (boxes, scores)]
-    found = obbtool.nms(*given, 0.5, backend=cuda)
+    inputs = [torch.tensor(array, device=device) if tensors else array for array in (boxes, scores)]
+    found = obbtool.nms(*inputs, 0.5, backend=cuda)
     assert found.tolist() == obbtool.nms(boxes, scores, 0.5).tolist()
     assert cuda.host.suppress.called
     assert suppression.decide.call_count == 1
@@ -109,7 +107,7 @@ def test_a_pile_too_large_for_the_tiles_is_left_to_the_host(
 
 @needs_a_gpu
 @pytest.mark.parametrize("field", [30, 40_000], ids=["dense", "scattered"])
-def test_offsets_past_two_to_the_31(field, rng):
+def test_a_matrix_can_have_more_than_two_to_the_31_elements(field, rng):
     if torch.cuda.mem_get_info()[0] < 14e9:
         pytest.skip("needs 14 GB of GPU memory")
     boxes = scenes.rboxes(rng, 47_000, field).astype(np.float32)
@@ -118,10 +116,10 @@ def test_offsets_past_two_to_the_31(field, rng):
 
 
 @needs_a_gpu
-def test_a_pile_needs_no_matrix():
-    pile = torch.tensor([9.0, 9, 8, 4, 1], device="cuda").repeat(300_000, 1)
+def test_nms_of_a_dense_cluster_needs_little_memory():
+    cluster = torch.tensor([9.0, 9, 8, 4, 1], device="cuda").repeat(300_000, 1)
     torch.cuda.reset_peak_memory_stats()
-    assert obbtool.nms(pile, pile[:, 0], 0.5).tolist() == [0]
+    assert obbtool.nms(cluster, cluster[:, 0], 0.5).tolist() == [0]
     assert torch.cuda.max_memory_allocated() < 4e9
 
 
@@ -132,22 +130,22 @@ def test_kernels_run_on_the_current_stream(rng):
     def results(boxes):
         return obbtool.iou(boxes, boxes, check=False), obbtool.nms(boxes, scores, 0.5)
 
-    right, late = results(boxes), torch.zeros_like(boxes)
+    expected, late = results(boxes), torch.zeros_like(boxes)
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):
         torch.cuda._sleep(10**8)  # A kernel on another stream would meanwhile read zeros.
-        torch.testing.assert_close(results(late.copy_(boxes)), right, rtol=0, atol=0)
+        torch.testing.assert_close(results(late.copy_(boxes)), expected, rtol=0, atol=0)
 
 
 @needs_a_gpu
 def test_an_unchecked_matrix_can_be_captured_in_a_graph(rng):
     first, second = (torch.tensor(side).float().cuda() for side in scenes.awkward_pairs(rng, 99, 4))
-    right = obbtool.iou(second, second, check=False)
+    expected = obbtool.iou(second, second, check=False)
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         found = obbtool.iou(first, first, check=False)
     first.copy_(second)
     graph.replay()
-    assert torch.equal(found, right)
+    assert torch.equal(found, expected)
 
 
 @needs_a_gpu

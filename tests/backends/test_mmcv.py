@@ -38,9 +38,9 @@ def test_the_signatures_are_mmcvs(name):
 
 
 @pytest.mark.parametrize("mode", ["iou", "iof"])
-def test_overlaps(mode, rng, device):
+def test_overlaps_equal_exact_arithmetic(mode, rng, device):
     a, b = scenes.rboxes(rng, 4, 30), scenes.rboxes(rng, 4, 30)
-    right = np.array([[exact.overlaps(p, q)[mode] for q in b] for p in a])
+    expected = np.array([[exact.overlaps(p, q)[mode] for q in b] for p in a])
 
     def tensors(change):
         return [
@@ -55,12 +55,12 @@ def test_overlaps(mode, rng, device):
     ]
     for found in results:
         assert (found.dtype, found.device, found.requires_grad) == (torch.float32, device, False)
-        np.testing.assert_allclose(found.cpu(), right, atol=1e-4)
+        np.testing.assert_allclose(found.cpu(), expected, atol=1e-4)
     aligned = mmcv.box_iou_quadri(*tensors(scenes.quads), mode, aligned=True)
-    np.testing.assert_allclose(aligned.cpu(), right.diagonal(), atol=1e-4)
+    np.testing.assert_allclose(aligned.cpu(), expected.diagonal(), atol=1e-4)
 
 
-def test_where_mmcv_is_wrong():
+def test_the_known_bugs_of_mmcv_are_not_copied():
     parallelogram, square, dart = (
         [0, 0, 10, 0, 14, 4, 4, 4],
         [11, 2, 12, 2, 12, 3, 11, 3],
@@ -99,14 +99,14 @@ def test_the_wrong_kind_of_box_is_refused():
         mmcv.box_iou_rotated(np.ones((1, 4)), np.ones((1, 5)))
 
 
-def test_further_columns_are_ignored_and_come_back(rng, device):
-    boxes, scores = (torch.tensor(own, device=device) for own in scenes.crowd(rng, 5, field=50))
+def test_extra_columns_are_ignored_and_returned(rng, device):
+    boxes, scores = (torch.tensor(array, device=device) for array in scenes.crowd(rng, 5, field=50))
     dets = torch.cat([boxes, scores[:, None]], 1)
     for clockwise in True, False:
-        found, right = (
-            mmcv.box_iou_rotated(own, boxes, clockwise=clockwise) for own in (dets, boxes)
+        found, expected = (
+            mmcv.box_iou_rotated(array, boxes, clockwise=clockwise) for array in (dets, boxes)
         )
-        assert torch.equal(found, right)
+        assert torch.equal(found, expected)
     rows, kept = mmcv.nms_rotated(dets, scores, 0.3)
     assert torch.equal(kept, obbtool.nms(boxes, scores, 0.3))
     assert torch.equal(rows, torch.cat([dets, scores[:, None]], 1)[kept])
@@ -118,19 +118,19 @@ def test_differentiable_and_3d_overlaps(device):
     a = torch.tensor([[[0.0, 0, 0, 4, 2, 2, 0], [0, 0, 5, 4, 2, 2, 0]]], device=device)
     b = a[:, :1].repeat(1, 2, 1) + torch.tensor([2, 0, 1, 0, 0, 0, 0], device=device)
     flat = [0, 1, 3, 4, 6]
-    by_area = mmcv.diff_iou_rotated_2d(a.requires_grad_()[..., flat], b[..., flat])
+    grad_area = mmcv.diff_iou_rotated_2d(a.requires_grad_()[..., flat], b[..., flat])
     by_volume = mmcv.diff_iou_rotated_3d(a, b)
-    assert by_area.tolist() == [pytest.approx([1 / 3, 1 / 3])]
+    assert grad_area.tolist() == [pytest.approx([1 / 3, 1 / 3])]
     assert by_volume.tolist() == [pytest.approx([1 / 7, 0])]
     assert torch.autograd.grad(by_volume.sum(), a)[0][0, 0, 2] > 0
-    assert torch.autograd.grad(by_area.sum(), a)[0][0, 0, 0] > 0
+    assert torch.autograd.grad(grad_area.sum(), a)[0][0, 0, 0] > 0
     assert mmcv.boxes_iou3d(a[0], b[0, :1]).ravel().tolist() == pytest.approx([1 / 7, 0])
     assert mmcv.nms3d(a[0], torch.tensor([0.1, 0.2], device=device), 0.5).tolist() == [1]
 
 
-@pytest.mark.parametrize("given", [np.array, torch.tensor])
+@pytest.mark.parametrize("convert", [np.array, torch.tensor])
 @pytest.mark.parametrize(
-    ("config", "right"),
+    ("config", "expected"),
     [
         (None, [3, 0, 1, 2]),
         ({"iou_threshold": 0.55}, [3, 0, 1, 2]),
@@ -142,12 +142,14 @@ def test_differentiable_and_3d_overlaps(device):
     ],
     ids=str,
 )
-def test_batched_nms(config, right, given):
-    boxes = given([[0.0, 0, 4, 2], [0, 0, 2, 2], [0, 0, 4, 2], [9, 9, 10, 10]])
-    dets, kept = mmcv.batched_nms(boxes, given([0.75, 0.625, 0.5, 1]), given([0, 0, 1, 0]), config)
-    assert kept.tolist() == right
+def test_batched_nms_follows_its_config(config, expected, convert):
+    boxes = convert([[0.0, 0, 4, 2], [0, 0, 2, 2], [0, 0, 4, 2], [9, 9, 10, 10]])
+    dets, kept = mmcv.batched_nms(
+        boxes, convert([0.75, 0.625, 0.5, 1]), convert([0, 0, 1, 0]), config
+    )
+    assert kept.tolist() == expected
     assert dets[:, :4].tolist() == boxes[kept].tolist()
-    assert dets[:, 4].tolist() == [[0.75, 0.625, 0.5, 1][row] for row in right]
+    assert dets[:, 4].tolist() == [[0.75, 0.625, 0.5, 1][row] for row in expected]
 
 
 @pytest.mark.parametrize(("operator", "kind"), [("nms_rotated", "rbox"), ("nms_quadri", "quad")])
@@ -164,7 +166,7 @@ def test_batched_nms_of_oriented_boxes(operator, kind, rng):
             mmcv.batched_nms(boxes, scores, labels, config)
 
 
-def test_points_in_polygons(device):
+def test_points_in_polygons_handles_a_concave_quad(device):
     points = torch.tensor([[1.0, 2], [3.5, 2], [9, 9]], device=device)
     found = mmcv.points_in_polygons(
         points, torch.tensor([[3.0, 2, 0, 0, 4, 2, 0, 4]], device=device)
@@ -172,7 +174,7 @@ def test_points_in_polygons(device):
     assert (found.tolist(), found.dtype) == ([[0], [1], [0]], torch.float32)
 
 
-def test_min_area_polygons_run_in_mmcvs_order(rng, device):
+def test_min_area_polygons_use_the_corner_order_of_mmcv(rng, device):
     rboxes = np.c_[scenes.rboxes(rng, 50)[:, :4], rng.uniform(0.01, 1.56, 50)]
     corners = obbtool.convert(rboxes, "quad").reshape(-1, 4, 2)
     inner = np.einsum("pk,nkd->npd", rng.dirichlet(np.ones(4), 5), corners)

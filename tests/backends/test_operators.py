@@ -1,4 +1,4 @@
-"""Under torch's compiler, exporter, tracer and `vmap`."""
+"""The torch operators, under torch's compiler, exporter, tracer and `vmap`."""
 
 import io
 import subprocess
@@ -16,7 +16,7 @@ import scenes
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:torch", "ignore::FutureWarning")
 
 
-class Calling(torch.nn.Module):
+class FunctionModule(torch.nn.Module):
     def __init__(self, function):
         super().__init__()
         self.function = function
@@ -28,10 +28,10 @@ class Calling(torch.nn.Module):
 @pytest.fixture
 def boxes(rng, device):
     def boxes(*shape, kind="rbox"):
-        made = scenes.boxes(rng, int(np.prod(shape)), kind.replace("box3d", "rbox"), 40)
+        array = scenes.boxes(rng, int(np.prod(shape)), kind.replace("box3d", "rbox"), 40)
         if kind == "box3d":
-            made = np.insert(made, [2, 4], rng.uniform(5, 20, (len(made), 2)), axis=1)
-        return torch.tensor(made.reshape(*shape, -1), device=device)
+            array = np.insert(array, [2, 4], rng.uniform(5, 20, (len(array), 2)), axis=1)
+        return torch.tensor(array.reshape(*shape, -1), device=device)
 
     return boxes
 
@@ -57,9 +57,9 @@ def with_gradients(function, a, b):
     return [result, *torch.autograd.grad(result.nansum(), (a, b))]
 
 
-def assert_same(found, right, a, b):
+def assert_same(found, expected, a, b):
     torch.testing.assert_close(
-        *(with_gradients(own, a, b) for own in (found, right)), equal_nan=True
+        *(with_gradients(function, a, b) for function in (found, expected)), equal_nan=True
     )
 
 
@@ -104,7 +104,7 @@ print(round(torch.compile(step, fullgraph=True, backend="aot_eager")(torch.ones(
 def test_an_exported_call_takes_other_sizes_and_has_gradients(name, boxes):
     count = torch.export.Dim("count")
     program = torch.export.export(
-        Calling(CALLS[name]), (boxes(6), boxes(6)), dynamic_shapes=({0: count}, {0: count})
+        FunctionModule(CALLS[name]), (boxes(6), boxes(6)), dynamic_shapes=({0: count}, {0: count})
     )
     torch.export.save(program, saved := io.BytesIO())
     assert_same(torch.export.load(saved).module(), CALLS[name], boxes(9), boxes(9))
@@ -136,7 +136,7 @@ def test_unchecked_decoding_passes_nan_on(boxes):
     assert decoded.isnan().any(1).tolist() == [False, True, False]
 
 
-def test_a_forward_derivative_is_refused_and_not_made_up(boxes):
+def test_a_forward_mode_derivative_raises_an_error(boxes):
     with pytest.raises(RuntimeError, match="forward-mode"):
         torch.func.jvp(obbtool.loss, (boxes(3), boxes(3)), (boxes(3), boxes(3)))
 
@@ -176,10 +176,10 @@ def multiclass(boxes, scores, **options):
     ],
     ids=["nms", "multiclass", "padded", "iou"],
 )
-def test_a_captured_result_is_no_constant(call, capture, boxes, rng, device):
+def test_a_captured_call_recomputes_its_result_for_new_input(call, capture, boxes, rng, device):
     torch.compiler.reset()
     first, second = ((boxes(20), torch.tensor(rng.random(20), device=device)) for _ in range(2))
-    captured = capture(Calling(call), first)
+    captured = capture(FunctionModule(call), first)
     torch.testing.assert_close(captured(*first), call(*first))
     torch.testing.assert_close(captured(*second), call(*second))
 
@@ -190,7 +190,7 @@ def test_a_call_that_the_tracer_would_freeze_is_refused(boxes):
         torch.jit.trace(lambda a: obbtool.match(a, a).iou, boxes(4))
 
 
-def test_the_operators_keep_torchs_contract(boxes):
+def test_the_operators_pass_opcheck(boxes):
     a, b, ops = boxes(2, 4).requires_grad_(), boxes(2, 4, kind="quad"), torch.ops.obbtool
     obbtool.iou(a, b), obbtool.nms(b[0], b[0, :, 0], 0.5)
     for operator, arguments in [
@@ -211,8 +211,8 @@ def test_nms_survives_a_break_in_the_graph(boxes):
     torch.compiler.reset()
     found = boxes(20)
     for call in (
-        (lambda own: obbtool.nms(own, own[:, 0], 0.3)),
-        (lambda own: multiclass(own, own[:, 0])),
+        (lambda tensor: obbtool.nms(tensor, tensor[:, 0], 0.3)),
+        (lambda tensor: multiclass(tensor, tensor[:, 0])),
     ):
         torch.testing.assert_close(torch.compile(call, backend="aot_eager")(found), call(found))
 
@@ -241,7 +241,7 @@ def test_gradients_of_transposed_boxes_have_the_promised_strides(boxes):
     assert found[0].is_contiguous()
 
 
-def test_tensors_that_numpy_cannot_read_in_place(device):
+def test_tensors_that_numpy_cannot_read_in_place_are_accepted(device):
     boxes = torch.tensor([[0.0, 0, 4, 2, 0], [0, 0, 4, 2, 0], [8, 8, 4, 2, 0]], device=device)
     scores = torch.tensor([1.0, 2, 4], device=device)
     negated_lazily = torch.complex(boxes, -boxes).conj().imag

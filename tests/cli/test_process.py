@@ -171,7 +171,7 @@ stars = (np.random.default_rng(0).uniform(1, 2, (2000, 1024)) * turns).view(floa
 many = np.tile(stars, (5, 1))
 signal.signal(signal.SIGALRM, signal.default_int_handler)
 # The alarm is set as the boxes are handed to the kernel.
-cpu.packed = lambda boxes: signal.setitimer(signal.ITIMER_REAL, 0.3) and np.array(boxes)
+cpu.as_contiguous = lambda boxes: signal.setitimer(signal.ITIMER_REAL, 0.3) and np.array(boxes)
 {call}
 """
     done = subprocess.run(

@@ -1,7 +1,7 @@
 """Run the `cuda` backend's compiled kernels on CPU tensors.
 
-Triton compiles, specialises and launches them as it does on a GPU. Only the CUDA driver is ours.
-This cannot show what the assembler does, the bits of approximate division, streams, or time.
+Triton compiles, specialises and launches them as it does on a GPU. Only the CUDA driver is
+replaced. This cannot test the assembler, the exact bits of approximate division, streams, or speed.
 """
 
 import ctypes
@@ -27,28 +27,28 @@ HERE = Path(__file__).parent
 BUILD = HERE.parent.parent / "build/emulator"
 LIBRARY = "libemulator.so"
 SHUFFLED, FIRST, LAST = range(3)
-IDLE_FUNCTIONS = """
+NO_OP_FUNCTIONS = """
     cuCtxGetDevice cuCtxGetLimit cuCtxSetCurrent cuCtxSetLimit cuDevicePrimaryCtxRetain cuInit
     cuFuncSetAttribute cuFuncSetCacheConfig cuModuleUnload cuStreamIsCapturing
 """
-"""Triton links to these, and they need do nothing."""
+"""Triton links to these, but they do not have to do anything."""
 
 
 class Schedule(NamedTuple):
-    """How the blocks of a launch take turns."""
+    """The order in which the blocks of a launch run."""
 
     resident: int = 3
-    """How many may have started and not finished."""
+    """How many blocks may have started and not yet finished."""
     start_order: int = SHUFFLED
     favoured: int = SHUFFLED
     """Which resident block gets nine turns in ten, unless it is SHUFFLED."""
     stale_percent: int = 50
-    """How often a volatile load sees a former value."""
+    """How often a volatile load sees an old value."""
     seed: int = 0
 
 
 def build(name, source, *flags):
-    """A shared library from C, which is kept for as long as no source changes."""
+    """Build a shared library from C. It is cached for as long as no source changes."""
     texts = [source, *(path.read_text() for path in (HERE / "thread.h", HERE / "libcuda.cpp"))]
     path = BUILD / hashlib.sha256(repr([texts, flags]).encode()).hexdigest()[:16] / name
     if not path.exists():
@@ -61,7 +61,7 @@ def build(name, source, *flags):
 
 
 def build_for_triton(name, source_path, folder, library_dirs, include_dirs, libraries):
-    """Triton's launcher, made to open our library even where torch has loaded the real driver."""
+    """Build Triton's launcher to open our library, even if torch has loaded the real driver."""
     source = Path(source_path).read_text().replace("libcuda.so.1", LIBRARY)
     includes = [f"-I{path}" for path in (*include_dirs, sysconfig.get_path("include"))]
     return build(f"{name}.so", source, *includes)
@@ -73,9 +73,9 @@ class Emulator(Launcher):
     def __init__(self, architecture):
         super().__init__()
         self.schedule, self.edit_ptx, self.loaded = Schedule(), lambda ptx: ptx, []
-        idle = "".join(f"int {name}() {{ return 0; }}\n" for name in IDLE_FUNCTIONS.split())
+        no_ops = "".join(f"int {name}() {{ return 0; }}\n" for name in NO_OP_FUNCTIONS.split())
         flags = "-O2", f"-Wl,-soname,{LIBRARY}", "-I", driver.include_dirs[0]
-        path = build(LIBRARY, idle, *flags, HERE / "libcuda.cpp")
+        path = build(LIBRARY, no_ops, *flags, HERE / "libcuda.cpp")
         self.library = ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
         triton.knobs.nvidia.libcuda_path = str(path.parent)
         triton.knobs.build.impl = build_for_triton

@@ -1,5 +1,5 @@
-// A stand-in for the CUDA driver, which Triton's own launcher calls. It runs a translated kernel
-// one thread at a time, in a hostile order, and checks bounds, alignment, barriers and races.
+// A replacement for the CUDA driver, which Triton's launcher calls. It runs a translated kernel one
+// thread at a time, in a worst-case order, and checks bounds, alignment, barriers and races.
 #include <cuda.h>
 #include <dlfcn.h>
 
@@ -26,9 +26,9 @@ namespace {
 enum Order { kShuffled, kFirst, kLast };
 constexpr int kWarp = 32;
 constexpr u8 kPoison = 0xA5;
-constexpr long kLongestStall = 2'000'000;  // Turns without any store, before a launch has hung.
+constexpr long kLongestStall = 2'000'000;  // This many turns without a store mean a hang.
 
-// Who accessed some memory, and how many barriers its block and its warp had passed.
+// Which thread accessed some memory, and how many barriers its block and its warp had passed.
 struct Access {
   int block = -1, thread = 0;
   u32 epoch = 0, warp_epoch = 0;
@@ -74,10 +74,10 @@ struct Block {
   }
 };
 
-// All that is forgotten between launches.
+// The state that is reset between launches.
 struct Launch {
   std::unordered_map<u64, Shadow> shadows;
-  std::unordered_map<u64, std::vector<u64>> former_values;  // Of what atomics have changed.
+  std::unordered_map<u64, std::vector<u64>> old_values;  // For addresses changed by atomics.
   std::string failure;
   long stall = 0;
 } launch;
@@ -104,8 +104,8 @@ u64 read_bytes(const void* source, int size) {
 // A store that leaves the value as it was cannot race.
 enum Effect { kReads, kRewrites, kChanges };
 
-Effect effect_of_store(const void* place, int size, u64 value) {
-  return std::memcmp(place, &value, size) ? kChanges : kRewrites;
+Effect effect_of_store(const void* pointer, int size, u64 value) {
+  return std::memcmp(pointer, &value, size) ? kChanges : kRewrites;
 }
 
 void record(Thread* thread, Shadow& shadow, Effect effect, const char* race) {
@@ -126,7 +126,7 @@ void record(Thread* thread, Shadow& shadow, Effect effect, const char* race) {
   }
 }
 
-// Null after a failure, as is `shared_memory`.
+// Returns a pointer to global memory, or null if the access is out of bounds.
 void* global_memory(Thread* thread, u64 address, int size) {
   check_alignment(thread, address, size);
   for (std::size_t k = 0; k < buffers.size(); k += 2) {
@@ -154,17 +154,17 @@ void record_shared(Thread* thread, u64 address, int size, Effect effect) {
 
 template <class Combine>
 u64 atomic(Thread* thread, u64 address, int size, Combine combine) {
-  void* place = global_memory(thread, address, size);
-  if (!place) return 0;
+  void* pointer = global_memory(thread, address, size);
+  if (!pointer) return 0;
   if (launch.shadows.count(address)) fail(thread, "race of an atomic with a plain access");
-  const u64 before = read_bytes(place, size), after = combine(before);
-  launch.former_values[address].push_back(before);
+  const u64 before = read_bytes(pointer, size), after = combine(before);
+  launch.old_values[address].push_back(before);
   launch.stall = 0;
-  std::memcpy(place, &after, size);
+  std::memcpy(pointer, &after, size);
   return before;
 }
 
-// Lets these threads go on if all of them wait at one barrier or collective.
+// Lets these threads continue if all of them are waiting at the same barrier or collective.
 void release(Block& block, int first, int count, State state) {
   for (int k = first; k < first + count; ++k) {
     if (block.threads[k].state != state) return;
@@ -180,12 +180,12 @@ void release(Block& block, int first, int count, State state) {
   }
 }
 
-// Runs a random stretch of the block's threads, in a random direction, each until it stops.
+// Runs a random range of the block's threads, in a random direction, each until it stops.
 void take_turn(Block& block, const Kernel& kernel) {
   const int width = block.threads.size(), step = random_number() % 2 ? 1 : width - 1;
-  const int first = random_number() % width, most = 1 + random_number() % width;
+  const int first = random_number() % width, max_threads = 1 + random_number() % width;
   int started = 0;
-  for (int k = 0; k < width && started < most; ++k) {
+  for (int k = 0; k < width && started < max_threads; ++k) {
     Thread& thread = block.threads[(first + k * step) % width];
     if (thread.state != READY) continue;
     ++started;
@@ -225,43 +225,43 @@ void check_alignment(Thread* thread, u64 address, int size) {
 }
 
 u64 load_global(Thread* thread, u64 address, int size) {
-  const void* place = global_memory(thread, address, size);
-  if (!place) return 0;
+  const void* pointer = global_memory(thread, address, size);
+  if (!pointer) return 0;
   record(thread, launch.shadows[address], kReads, "race in global memory");
-  if (launch.former_values.count(address)) fail(thread, "race of an atomic with a plain access");
-  return read_bytes(place, size);
+  if (launch.old_values.count(address)) fail(thread, "race of an atomic with a plain access");
+  return read_bytes(pointer, size);
 }
 
-// It may see any former value, which is worse than PTX allows.
+// A volatile load may see any old value, which is worse than PTX allows.
 u64 load_volatile(Thread* thread, u64 address, int size) {
-  const void* place = global_memory(thread, address, size);
-  const auto former = launch.former_values.find(address);
-  if (former != launch.former_values.end() && int(random_number() % 100) < schedule.stale_percent) {
-    return former->second[random_number() % former->second.size()];
+  const void* pointer = global_memory(thread, address, size);
+  const auto old = launch.old_values.find(address);
+  if (old != launch.old_values.end() && int(random_number() % 100) < schedule.stale_percent) {
+    return old->second[random_number() % old->second.size()];
   }
-  return place ? read_bytes(place, size) : 0;
+  return pointer ? read_bytes(pointer, size) : 0;
 }
 
 u64 load_shared(Thread* thread, u64 address, int size) {
-  const void* place = shared_memory(thread, address, size);
-  if (!place) return 0;
+  const void* pointer = shared_memory(thread, address, size);
+  if (!pointer) return 0;
   record_shared(thread, address, size, kReads);
-  return read_bytes(place, size);
+  return read_bytes(pointer, size);
 }
 
 void store_global(Thread* thread, u64 address, int size, u64 value) {
-  if (void* place = global_memory(thread, address, size)) {
-    record(thread, launch.shadows[address], effect_of_store(place, size, value),
+  if (void* pointer = global_memory(thread, address, size)) {
+    record(thread, launch.shadows[address], effect_of_store(pointer, size, value),
            "race in global memory");
     launch.stall = 0;
-    std::memcpy(place, &value, size);
+    std::memcpy(pointer, &value, size);
   }
 }
 
 void store_shared(Thread* thread, u64 address, int size, u64 value) {
-  if (void* place = shared_memory(thread, address, size)) {
-    record_shared(thread, address, size, effect_of_store(place, size, value));
-    std::memcpy(place, &value, size);
+  if (void* pointer = shared_memory(thread, address, size)) {
+    record_shared(thread, address, size, effect_of_store(pointer, size, value));
+    std::memcpy(pointer, &value, size);
   }
 }
 
@@ -328,31 +328,31 @@ CUresult cuGetErrorString(CUresult, const char** text) {
   return CUDA_SUCCESS;
 }
 
-// Any address passes for one on the device.
-CUresult cuPointerGetAttribute(void* out, CUpointer_attribute asked, CUdeviceptr address) {
-  if (asked == CU_POINTER_ATTRIBUTE_DEVICE_POINTER) *static_cast<CUdeviceptr*>(out) = address;
-  if (asked == CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
+// Every address is reported as device memory.
+CUresult cuPointerGetAttribute(void* out, CUpointer_attribute attribute, CUdeviceptr address) {
+  if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER) *static_cast<CUdeviceptr*>(out) = address;
+  if (attribute == CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
     *static_cast<unsigned*>(out) = CU_MEMORYTYPE_DEVICE;
   return CUDA_SUCCESS;
 }
 
-CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* asked, void** out,
+CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* attribute, void** out,
                                 CUdeviceptr address) {
-  for (unsigned k = 0; k < count; ++k) cuPointerGetAttribute(out[k], asked[k], address);
+  for (unsigned k = 0; k < count; ++k) cuPointerGetAttribute(out[k], attribute[k], address);
   return CUDA_SUCCESS;
 }
 
-#define ANSWER(out, value) \
-  {                        \
-    *out = value;          \
-    return CUDA_SUCCESS;   \
+#define RETURN_VALUE(out, value) \
+  {                              \
+    *out = value;                \
+    return CUDA_SUCCESS;         \
   }
 // clang-format off
-CUresult cuCtxGetCurrent(CUcontext* out) ANSWER(out, reinterpret_cast<CUcontext>(1))
-CUresult cuDeviceGet(CUdevice* out, int) ANSWER(out, 0)
-CUresult cuDriverGetVersion(int* out) ANSWER(out, 13000)
+CUresult cuCtxGetCurrent(CUcontext* out) RETURN_VALUE(out, reinterpret_cast<CUcontext>(1))
+CUresult cuDeviceGet(CUdevice* out, int) RETURN_VALUE(out, 0)
+CUresult cuDriverGetVersion(int* out) RETURN_VALUE(out, 13000)
 // Triton checks only the device's shared memory, and the kernel's threads.
-CUresult cuDeviceGetAttribute(int* out, CUdevice_attribute, CUdevice) ANSWER(out, 49152)
-CUresult cuFuncGetAttribute(int* out, CUfunction_attribute, CUfunction) ANSWER(out, 1024)
+CUresult cuDeviceGetAttribute(int* out, CUdevice_attribute, CUdevice) RETURN_VALUE(out, 49152)
+CUresult cuFuncGetAttribute(int* out, CUfunction_attribute, CUfunction) RETURN_VALUE(out, 1024)
 // clang-format on
 }

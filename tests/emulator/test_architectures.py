@@ -30,12 +30,12 @@ def test_every_kernel_compiles_for_ampere_and_hopper_without_spilling(tmp_path):
         compiled = list(map(json.loads, Path(architecture).read_text().splitlines()))
         assert {entry["kernel"] for entry in compiled} == kernels
         for entry in compiled:
-            asked, ptx = entry["question"] or {}, entry["ptx"]
+            spec, ptx = entry["spec"] or {}, entry["ptx"]
             assert f".target sm_{architecture}" in ptx
-            assert not entry["spilled"], (entry["kernel"], asked)
+            assert not entry["spilled"], (entry["kernel"], spec)
             # Without an annotation, an integer's type would depend on its value.
-            narrow = [name for name, kind in entry["signature"].items() if kind == "i32"]
-            assert all(name.endswith(("width", "field_count")) for name in narrow)
-            if asked.get("b_kind") == 4:  # Upright boxes must come out bit for bit.
+            int32_names = [name for name, kind in entry["signature"].items() if kind == "i32"]
+            assert all(name.endswith(("width", "field_count")) for name in int32_names)
+            if spec.get("b_kind") == 4:  # Axis-aligned results must be bit-exact.
                 assert "fma." not in ptx
                 assert entry["kernel"] == "aligned" or "div.full" not in ptx

@@ -8,14 +8,23 @@ import torch
 import triton
 
 import obbtool
-from obbtool.backends.cuda.kernels.common import question
+from obbtool.backends.cuda.kernels.common import overlap_spec
 from obbtool.backends.portable import shapes
 from obbtool.core import progress
 
 import scenes
 
-NMS = ["place", "fill_bins", "find_tiles", "find_conflicts", "settle_conflicts", "decide"]
-EVERY_CALL = ["prepare", "matrix", "faults", "aligned", "faults", *NMS, "meeting", "listed"]
+NMS = ["make_keys", "fill_bins", "find_tiles", "find_conflicts", "recompute_conflicts", "decide"]
+EVERY_CALL = [
+    "prepare",
+    "matrix",
+    "flag_invalid",
+    "aligned",
+    "flag_invalid",
+    *NMS,
+    "bin_intersections",
+    "pair_overlaps",
+]
 
 
 def names(emulator):
@@ -23,7 +32,7 @@ def names(emulator):
 
 
 def call_everything(a, b, scores, labels, cuda):
-    found, right = (
+    found, expected = (
         [
             obbtool.iou(a, b, backend=backend),
             obbtool.iou(a, b, aligned=True, backend=backend),
@@ -32,10 +41,12 @@ def call_everything(a, b, scores, labels, cuda):
         ]
         for backend in (cuda, "cpu")
     )
-    torch.testing.assert_close(found, right, rtol=0, atol=1e-4)
+    torch.testing.assert_close(found, expected, rtol=0, atol=1e-4)
 
 
-def test_slices_of_rboxes_share_their_kernels_at_any_row_and_size(cuda, emulator, forget, rng):
+def test_slices_of_rboxes_share_their_kernels_at_any_row_and_size(
+    cuda, emulator, clear_kernels, rng
+):
     boxes, scores = (torch.tensor(array).float() for array in scenes.crowd(rng, 13, field=60))
     labels = torch.arange(65) % 2
     for i, j, count in (0, 0, 32), (1, 0, 1), (0, 1, 16), (3, 2, 33):
@@ -44,7 +55,7 @@ def test_slices_of_rboxes_share_their_kernels_at_any_row_and_size(cuda, emulator
     assert names(emulator) == sorted(EVERY_CALL)
 
 
-def test_polygons_of_any_corner_count_share_their_kernels(cuda, emulator, forget, rng):
+def test_polygons_of_any_corner_count_share_their_kernels(cuda, emulator, clear_kernels, rng):
     def polygons(corners):
         circle = np.exp(2j * np.pi * np.arange(corners) / corners) / 2
         rboxes = rng.uniform([0, 0, 30, 30, 0], [40, 40, 60, 60, 3], (9, 5))
@@ -57,18 +68,18 @@ def test_polygons_of_any_corner_count_share_their_kernels(cuda, emulator, forget
 
 
 @pytest.mark.parametrize("convert", [torch.tensor, np.asarray])
-def test_the_slow_path_is_compiled_once_an_rbox_needs_it(convert, cuda, emulator, forget):
+def test_the_slow_path_is_compiled_once_an_rbox_needs_it(convert, cuda, emulator, clear_kernels):
     thick, thin = (convert(np.float32([[9, 9, 100, height, 1]])) for height in (50, 0.01))
     assert obbtool.iou(thick, thick, backend=cuda).item() == 1
     assert names(emulator) == ["matrix", "prepare"]
     assert obbtool.iou(thin, thin, backend=cuda).item() == 1
-    assert names(emulator) == ["matrix", "prepare", "settle"]
+    assert names(emulator) == ["matrix", "prepare", "recompute_uncertain"]
 
 
-def test_compiling_for_rboxes_is_announced_unless_they_are_on_disk(cuda, forget, tmp_path):
+def test_compiling_for_rboxes_is_announced_unless_they_are_on_disk(cuda, clear_kernels, tmp_path):
     triton.knobs.cache.dir, counts = str(tmp_path), []
     for _ in range(2):
-        forget()
+        clear_kernels()
         with (messages := progress.DeferredMessages()).collect():
             obbtool.iou(torch.ones(1, 5), torch.ones(1, 5), backend=cuda)
         counts.append(sum("compiling kernels" in note for note in messages.notes))
@@ -76,20 +87,20 @@ def test_compiling_for_rboxes_is_announced_unless_they_are_on_disk(cuda, forget,
 
 
 def test_a_changed_tolerance_for_rboxes_does_not_reuse_the_kernel_on_disk(
-    cuda, emulator, forget, monkeypatch, request
+    cuda, emulator, clear_kernels, monkeypatch, request
 ):
-    request.addfinalizer(question.cache_clear)
+    request.addfinalizer(overlap_spec.cache_clear)
     programs, precision = set(), shapes.PRECISIONS["float32"]
     for tolerance in precision.tolerance, 2 * precision.tolerance:
         monkeypatch.setitem(shapes.PRECISIONS, "float32", precision._replace(tolerance=tolerance))
-        question.cache_clear()
-        forget()
+        overlap_spec.cache_clear()
+        clear_kernels()
         obbtool.iou(torch.ones(1, 5), torch.ones(1, 5), backend=cuda)
         programs.add(emulator.loaded[-1].asm["ptx"])
     assert len(programs) == 2
 
 
-def test_tritons_hooks_see_the_question_about_rboxes(cuda, forget):
+def test_tritons_hooks_receive_the_overlap_spec_for_rboxes(cuda, clear_kernels):
     seen = []
     triton.knobs.runtime.jit_post_compile_hook = lambda **details: seen.append(details["compile"])
     obbtool.iou(torch.ones(1, 5), torch.ones(1, 5), backend=cuda)

@@ -1,4 +1,4 @@
-// What a translated kernel, which is C, shares with the scheduler in libcuda.cpp.
+// The interface between a translated kernel, which is C, and the scheduler in libcuda.cpp.
 #pragma once
 
 #include <stdint.h>

@@ -16,7 +16,7 @@ SPECIAL_REGISTERS = {
 }
 LANE = SPECIAL_REGISTERS["%laneid"]
 LOCAL_BYTES = 128
-"""Each of the kernel and a function that it calls has this much of `Thread.local`."""
+"""The kernel, and any function that it calls, each get this many bytes of `Thread.local`."""
 
 COMPARISONS = {
     "eq": "{a} == {b}",
@@ -119,7 +119,7 @@ def c_type(type):
     return "u8" if type == "pred" else type.replace("b", "u")
 
 
-def listed(operand):
+def split_operand(operand):
     return operand.strip("{}() ").replace(" ", "").split(",")
 
 
@@ -156,7 +156,7 @@ class Translator:
         base, _, offset = operand.strip("[]").replace(" ", "").partition("+")
         return f"({self.get(base, type)} + ({offset or 0}))"
 
-    def stop(self, state):
+    def yield_to_scheduler(self, state):
         """Return to the scheduler, which will resume here."""
         self.stops += 1
         return f"t->resume_at = {self.stops}; return {state}; case {self.stops}:;"
@@ -196,7 +196,9 @@ class Translator:
                 return self.call(*operands)
             case "bar" | "barrier":
                 assert not instruction.has("red")
-                return self.stop("AT_WARP_BARRIER" if instruction.has("warp") else "AT_BARRIER")
+                return self.yield_to_scheduler(
+                    "AT_WARP_BARRIER" if instruction.has("warp") else "AT_BARRIER"
+                )
             case "fence" | "membar":
                 return ""
             case "ld" | "st" if instruction.has("param"):
@@ -224,11 +226,11 @@ class Translator:
         returned, *parameters = self.function_parameters[function]
         copies = "".join(
             f"{self.register(parameter, function)} = {self.register(argument)};"
-            for parameter, argument in zip(parameters, listed(arguments), strict=True)
+            for parameter, argument in zip(parameters, split_operand(arguments), strict=True)
         )
         self.stops += 1
         jump = f"back = &&after{self.stops}; goto {function}; after{self.stops}:"
-        (name,), copy_back = listed(result), ""
+        (name,), copy_back = split_operand(result), ""
         for field in "", "+8":  # The result may be a struct of two numbers.
             copy_back += (
                 f"{self.register(name + field)} = {self.register(returned + field, function)};"
@@ -247,7 +249,7 @@ class Translator:
     def load_or_store(self, instruction):
         is_load, type = instruction.name == "ld", c_type(instruction.type.replace("f", "u"))
         values, place = instruction.operands[:: 1 if is_load else -1]
-        names, size = listed(values), int(type[1:]) // 8
+        names, size = split_operand(values), int(type[1:]) // 8
         if instruction.has("shared"):
             space = "shared"
         elif instruction.has("volatile") or instruction.has("relaxed"):
@@ -255,7 +257,7 @@ class Translator:
         else:  # Only libdevice's own tables are read with `nc`.
             space = "global" if instruction.has("global") and not instruction.has("nc") else None
 
-        code = self.stop("READY") if space == "volatile" else ""
+        code = self.yield_to_scheduler("READY") if space == "volatile" else ""
         code += f"a = {self.address(place, 'u32' if space == 'shared' else 'u64')};"
         if instruction.has("local"):
             code += "a = (u64)t->local + (u32)a;"
@@ -281,7 +283,7 @@ class Translator:
         arguments = (
             f"t, {self.address(place, 'u64')}, {int(type[1:]) // 8}, {self.get(value, type)}"
         )
-        code = f"{self.stop('READY')} a = atomic_{operation}({arguments});"
+        code = f"{self.yield_to_scheduler('READY')} a = atomic_{operation}({arguments});"
         return code + "".join(self.put(name, type, "a") for name in result)
 
     def matrix_load_or_store(self, instruction):
@@ -290,8 +292,10 @@ class Translator:
         assert not instruction.has("trans")
         is_load = instruction.name == "ldmatrix"
         values, place = instruction.operands[:: 1 if is_load else -1]
-        code = f"t->offered = {self.address(place, 'u32')}; {self.stop('AT_COLLECTIVE')}"
-        for k, name in enumerate(listed(values)):
+        code = (
+            f"t->offered = {self.address(place, 'u32')}; {self.yield_to_scheduler('AT_COLLECTIVE')}"
+        )
+        for k, name in enumerate(split_operand(values)):
             arguments = f"t, t->lanes[{8 * k} + {LANE} / 4] + 4 * ({LANE} & 3), 4"
             if is_load:
                 code += self.put(name, "u32", f"load_shared({arguments})")
@@ -303,7 +307,7 @@ class Translator:
         result, value, *rest, members = instruction.operands
         type, how = instruction.type, instruction.parts[2]
         code = f"if (~{self.get(members, 'u32')}) __builtin_trap();"  # Only whole warps take part.
-        code += f"t->offered = {self.get(value, type)}; {self.stop('AT_COLLECTIVE')}"
+        code += f"t->offered = {self.get(value, type)}; {self.yield_to_scheduler('AT_COLLECTIVE')}"
         if instruction.name == "shfl":
             assert int(rest[1], 0) == (0 if how == "up" else 31)
             by = self.get(rest[0], "s32")
@@ -336,7 +340,7 @@ class Translator:
 
     def pack_or_unpack(self, instruction):
         (result, source), type = instruction.operands, instruction.type
-        parts = listed(source if "{" in source else result)
+        parts = split_operand(source if "{" in source else result)
         bits = int(type[1:]) // len(parts)
         if "{" in source:
             shifted = (f"(u64){self.get(x, f'u{bits}')} << {k * bits}" for k, x in enumerate(parts))
@@ -382,7 +386,7 @@ class Translator:
 
 
 def translate(ptx):
-    """C that defines `run` and `register_count`, as libcuda.cpp wants them."""
+    """Translate PTX into C that defines `run` and `register_count` for libcuda.cpp."""
     ptx = re.sub(r"//.*|\.file.*", "", ptx).partition(".section")[0]
     translator, tables, bodies = Translator(), "", {}
     for name, values in re.findall(r"\.global [^;]*?\.b8 (\w+)\[\d+\] = (\{.*?\})", ptx, re.DOTALL):

@@ -72,7 +72,7 @@ endif()
 
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   src/bind_engine.cpp src/bind_loops.cpp src/bind_text.cpp src/high_precision.cpp src/dense.cpp
-  src/dispatch.cpp src/module.cpp src/records.cpp src/scan.cpp src/shapes.cpp src/slopes.cpp
+  src/dispatch.cpp src/module.cpp src/records.cpp src/scan.cpp src/shapes.cpp src/gradients.cpp
   src/sparse.cpp src/spatial_order.cpp)
 target_link_libraries(_core PRIVATE options Threads::Threads)
 

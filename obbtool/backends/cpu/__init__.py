@@ -1,10 +1,10 @@
-"""The default backend: SIMD across pairs and threads across rows and groups, in C++."""
+"""The default backend, in C++. It uses SIMD across pairs, and threads across rows and groups."""
 
 from functools import lru_cache
 
 import numpy as np
 
-from obbtool.backends import NO_LIMIT, Backend, Decay, Groups, Pairs, Slopes, SoftBackend
+from obbtool.backends import NO_LIMIT, Backend, Decay, Gradients, Groups, Pairs, SoftBackend
 from obbtool.core.arrays import Array, Floats, Indices, to_numpy
 from obbtool.core.errors import ObbError, plural
 
@@ -16,13 +16,21 @@ except ModuleNotFoundError as error:
         "another folder, or install with `pip install -e .`."
     ) from error
 
-__all__ = ["MAX_THREADS", "MODES", "CpuBackend", "_core", "create", "instruction_sets", "packed"]
+__all__ = [
+    "MAX_THREADS",
+    "MODES",
+    "CpuBackend",
+    "_core",
+    "as_contiguous",
+    "create",
+    "instruction_sets",
+]
 
 instruction_sets = _core.instruction_sets
 MAX_THREADS = 1024
 MODES = dict(_core.Mode.__members__)
 _REUSED_BYTES = 32 << 20
-"""The C library serves up to this much from memory that it would have to clear first."""
+"""Up to this size, the C library may reuse freed memory, which it would have to zero first."""
 
 
 @lru_cache(maxsize=8)
@@ -46,46 +54,46 @@ class CpuBackend(SoftBackend):
         return np.empty(shape, dtype)
 
     def overlaps(self, a: Floats, b: Floats, mode: str, aligned: bool) -> Floats:
-        a, b = packed(a), packed(b)
+        a, b = as_contiguous(a), as_contiguous(b)
         if aligned:
             self.engine.aligned(a, b, MODES[mode], out := np.empty(len(a), a.dtype))
             return out
-        # Fresh pages come zeroed, and those where no boxes meet are then never touched.
+        # Fresh pages are already zeroed, so those where no boxes intersect are never written.
         is_fresh = len(a) * len(b) * a.itemsize > _REUSED_BYTES
         out = (np.zeros if is_fresh else np.empty)((len(a), len(b)), a.dtype)
         self.engine.matrix(a, b, MODES[mode], is_fresh, out)
         return out
 
-    def slopes(self, a: Floats, b: Floats, mode: str, wanted: tuple[bool, bool]) -> Slopes:
-        a, b = packed(a), packed(b)
+    def gradients(self, a: Floats, b: Floats, mode: str, needed: tuple[bool, bool]) -> Gradients:
+        a, b = as_contiguous(a), as_contiguous(b)
         values = self.overlaps(a, b, mode, aligned=True)
-        by_a, by_b = (
-            np.zeros((len(side), side.shape[1] if is_wanted else 0), side.dtype)
-            for side, is_wanted in zip((a, b), wanted, strict=True)
+        grad_a, grad_b = (
+            np.zeros((len(side), side.shape[1] if is_needed else 0), side.dtype)
+            for side, is_needed in zip((a, b), needed, strict=True)
         )
-        self.engine.slopes(a, b, values, MODES[mode], by_a, by_b)
-        return Slopes(values, by_a, by_b)
+        self.engine.gradients(a, b, values, MODES[mode], grad_a, grad_b)
+        return Gradients(values, grad_a, grad_b)
 
     def pairs(self, a: Groups, b: Groups, mode: str, cutoff: float, limit: int = NO_LIMIT) -> Pairs:
-        sides = packed(a.boxes), a.starts, packed(b.boxes), b.starts
+        sides = as_contiguous(a.boxes), a.starts, as_contiguous(b.boxes), b.starts
         return Pairs(*self.engine.pairs(*sides, MODES[mode], cutoff, limit))
 
     def suppress(self, groups: Groups, mode: str, cutoffs: Floats) -> Indices:
         out = np.empty(len(groups.boxes), np.int64)
-        self.engine.suppress(packed(groups.boxes), groups.starts, MODES[mode], cutoffs, out)
+        self.engine.suppress(as_contiguous(groups.boxes), groups.starts, MODES[mode], cutoffs, out)
         return out
 
-    def suppress_softly(
+    def soft_nms(
         self, groups: Groups, scores: Floats, mode: str, decay: Decay
     ) -> tuple[Floats, Indices]:
         decayed, out = np.empty(len(scores)), np.empty(len(scores), np.int64)
-        given = np.ascontiguousarray(scores, np.float64)
-        self.engine.suppress_softly(
-            packed(groups.boxes), groups.starts, MODES[mode], *decay, given, decayed, out
+        scores64 = np.ascontiguousarray(scores, np.float64)
+        self.engine.soft_nms(
+            as_contiguous(groups.boxes), groups.starts, MODES[mode], *decay, scores64, decayed, out
         )
         return decayed, out
 
 
-def packed(boxes: Floats) -> Floats:
+def as_contiguous(boxes: Floats) -> Floats:
     flags = boxes.flags
     return boxes if flags.c_contiguous and flags.aligned else boxes.copy()

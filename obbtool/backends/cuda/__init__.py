@@ -1,16 +1,17 @@
-"""`cuda`: Triton kernels on an NVIDIA GPU, or in Triton's interpreter where that is asked for."""
+"""The `cuda` backend: Triton kernels on an NVIDIA GPU, or in Triton's interpreter on request."""
 
 from functools import cache
 from importlib import import_module
 from typing import Any
 
-from obbtool.backends import Backend, Unavailable, unsupported_gpu
-from obbtool.backends.torch_device import import_torch, on_torch
+from obbtool.backends import Backend, Unavailable, unsupported_gpu_reason
+from obbtool.backends.torch_device import import_torch, wrap_torch_device
 from obbtool.core import progress
+from obbtool.core.optional import install_advice
 
 _BATCH = 1 << 22
 _OLDEST_TRITON = (3, 6)
-_WITHOUT_TRITON = "To do without Triton, set OBBTOOL_BACKEND=torch:cuda, or choose that backend"
+_WITHOUT_TRITON = "To run without Triton, set OBBTOOL_BACKEND=torch:cuda, or choose that backend"
 
 
 def create(threads: int, device: str | None = None) -> Backend:
@@ -23,8 +24,8 @@ def create(threads: int, device: str | None = None) -> Backend:
         )
         handle, title = torch.device("cpu"), "Triton's interpreter; no GPU is used"
     else:
-        handle = _gpu(name, torch, device)
-        title = _start(name, torch, triton, handle)
+        handle = _find_gpu(name, torch, device)
+        title = _start_driver(name, torch, triton, handle)
 
     # Imported late, since Triton decides whether to interpret a kernel when it is defined.
     from obbtool.backends.cuda.backend import CudaBackend
@@ -32,12 +33,14 @@ def create(threads: int, device: str | None = None) -> Backend:
 
     description = f"{title}, Triton {triton.__version__}"
     if interpreted:
-        return CudaBackend(on_torch(handle), description, threads, Interpreter())
-    return CudaBackend(on_torch(handle, _BATCH), description, threads, Launcher(handle.index))
+        return CudaBackend(wrap_torch_device(handle), description, threads, Interpreter())
+    return CudaBackend(
+        wrap_torch_device(handle, _BATCH), description, threads, Launcher(handle.index)
+    )
 
 
 def _import_triton(name: str) -> Any:
-    remedy = f"Run `pip install '.[cuda]'` in obbtool's clone. {_WITHOUT_TRITON}"
+    remedy = f"{install_advice('triton')} {_WITHOUT_TRITON}"
     try:
         triton = import_module("triton")
     except ImportError:
@@ -47,7 +50,7 @@ def _import_triton(name: str) -> Any:
     return triton
 
 
-def _gpu(name: str, torch: Any, device: str | None) -> Any:
+def _find_gpu(name: str, torch: Any, device: str | None) -> Any:
     if not torch.cuda.is_available():
         if torch.version.cuda:
             cause, remedy = "torch finds no GPU", "Check the driver with nvidia-smi"
@@ -59,15 +62,15 @@ def _gpu(name: str, torch: Any, device: str | None) -> Any:
         raise Unavailable(name, cause, f"{remedy}, or use the cpu backend")
     if (index := int(device or torch.cuda.current_device())) >= torch.cuda.device_count():
         last = torch.cuda.device_count() - 1
-        raise Unavailable(name, f"GPUs end at cuda:{last}", "Name one of them")
-    if obstacle := unsupported_gpu(handle := torch.device("cuda", index)):
-        raise Unavailable(name, obstacle, f"Use the torch:cuda:{index} backend")
+        raise Unavailable(name, f"the last GPU is cuda:{last}", "Choose a GPU that exists")
+    if reason := unsupported_gpu_reason(handle := torch.device("cuda", index)):
+        raise Unavailable(name, reason, f"Use the torch:cuda:{index} backend")
     return handle
 
 
 @cache
-def _start(name: str, torch: Any, triton: Any, handle: Any) -> str:
-    """Start Triton's driver, which compiles a little C. Returns the name of the GPU."""
+def _start_driver(name: str, torch: Any, triton: Any, handle: Any) -> str:
+    """Start Triton's driver, which compiles some C code. Returns the name of the GPU."""
     try:
         triton.runtime.driver.active.get_current_target()
     except Exception as error:  # Triton passes on whatever its compiler or linker raised.

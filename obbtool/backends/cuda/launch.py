@@ -1,4 +1,4 @@
-"""Starting kernels, and how much each program takes on."""
+"""Launching kernels, and the amount of work that each Triton program gets."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -14,25 +14,25 @@ _OPTIONS = {"enable_fp_fusion": False, "maxnreg": 255}
 """Double-double arithmetic forbids fused multiply-adds. Without `maxnreg`, the assembler may
 spill values to memory to save registers."""
 _compiled: dict[tuple[Any, ...], Any] = {}
-"""Triton's compiled kernels, by all that can make one differ from another."""
+"""Triton's compiled kernels, keyed by everything that affects compilation."""
 
 
 class Blocks(NamedTuple):
     """The sizes of one Triton program."""
 
     items: int
-    """Boxes or pairs, in a kernel that gives each a lane."""
+    """The number of boxes or pairs, in a kernel that gives each one a lane."""
     lanes: int
-    """The boxes that a matrix's program holds."""
+    """The number of boxes that a matrix program keeps in its lanes."""
     steps: int
-    """The boxes that a program walks past at once."""
+    """The number of boxes that a program handles in one step of its loop."""
     ahead: int
-    """The steps for which a matrix's program tests the bounds at once: at most 32."""
+    """The number of steps for which a matrix program tests bounds at once. At most 32."""
     longest_strip: int
     bins: int
     tiles: int
     programs: int
-    """As many as keep the device busy."""
+    """The number of programs that keeps the device busy."""
 
 
 class Launcher:
@@ -46,7 +46,7 @@ class Launcher:
         self.index = index
 
     def __call__(self, kernel: Any, programs: int, *arguments: Any, **options: Any) -> None:
-        """Triton's own search for the compiled kernel takes longer than the launch itself."""
+        """Launch a kernel from our cache, because Triton's lookup takes longer than a launch."""
         if not programs:
             return
         split = kernel.constexprs[0]
@@ -58,7 +58,7 @@ class Launcher:
                 compiled[programs, 1, 1](*arguments)
 
     def fit(self, block: int, count: int) -> int:
-        """The block size for this many items. It is constant, or each would be compiled anew."""
+        """The block size for `count` items. It is constant, as each size would be compiled anew."""
         return block
 
 
@@ -78,21 +78,21 @@ class Interpreter(Launcher):
 
     def __call__(self, kernel: Any, programs: int, *arguments: Any, **options: Any) -> None:
         if programs:
-            # The interpreter computes with NumPy, which would warn of what lanes then discard.
+            # The interpreter uses NumPy, which would warn about values that the lanes then discard.
             with np.errstate(all="ignore"):
-                kernel[(programs,)](*_unaliased(arguments))
+                kernel[(programs,)](*_copy_aliases(arguments))
 
     def fit(self, block: int, count: int) -> int:
         return min(block, next_power_of_2(max(count, 1)))
 
 
 def cdiv(count: int, block: int) -> int:
-    """As `triton.cdiv`, which takes microseconds."""
+    """Divide and round up. `triton.cdiv` does this too, but takes microseconds."""
     return -(-count // block)
 
 
 def empty_fields(boxes: Array, form: int) -> Array:
-    """Room for the boxes' `Shapes.fields`."""
+    """Allocate the `Shapes.fields` array for these boxes."""
     width = boxes.shape[-1]
     outline = {ROTATED: 4, POLYGON: 2 * corners_of(width)}.get(form, 0)
     return boxes.new_empty((OUTLINE + outline, boxes.numel() // width))
@@ -108,10 +108,11 @@ def _types(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
     )
 
 
-def _unaliased(arguments: tuple[Any, ...]) -> Iterator[Any]:
-    """The interpreter takes two storages that begin together for one, even if their sizes differ.
+def _copy_aliases(arguments: tuple[Any, ...]) -> Iterator[Any]:
+    """Yield the arguments, copying any tensor whose storage aliases one of another size.
 
-    Only inputs can be so, such as a NumPy array and its first rows.
+    The interpreter treats two storages that start at the same address as one, even if their sizes
+    differ. This only happens to inputs, such as a NumPy array and its first rows.
     """
     sizes: dict[int, int] = {}
     for argument in arguments:

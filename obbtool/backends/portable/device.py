@@ -18,11 +18,11 @@ class Device:
     xp: Any
     """The array API, over NumPy or over torch."""
     handle: Any = None
-    """The torch device, if it is one."""
+    """The torch device, or None for NumPy."""
     has_float64: bool = True
     is_mlu: bool = False
     batch: int = 1 << 14
-    """The pairs to work on at once: few enough for a host's cache, or enough to fill a GPU."""
+    """How many pairs to process at once: few enough for a CPU's cache, or enough to fill a GPU."""
 
     def place(self, array: Array) -> Array:
         """Move an array to this device: contiguous, and as float32 if there is no float64."""
@@ -41,7 +41,7 @@ class Device:
         try:
             return self.xp.empty(shape, dtype=getattr(self.xp, dtype), device=self.handle)
         except RuntimeError as error:
-            # Only these devices report a failed allocation without a class of its own.
+            # Only these devices report a failed allocation as a plain RuntimeError.
             if self.handle.type in ("cpu", "mps") and type(error) is RuntimeError:
                 raise MemoryError from error
             raise

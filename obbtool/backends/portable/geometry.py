@@ -1,39 +1,39 @@
 """The overlap of listed pairs as array code. docs/geometry.md gives the method.
 
-It uses only operations that torch_mlu has, and no type wider than that of its input.
+It uses only operations that torch_mlu supports, and no type wider than that of its input.
 """
 
 from obbtool.backends.portable.shapes import (
     AREA,
+    AXIS_ALIGNED,
     BOTTOM,
-    DOUBTFUL,
     LEFT,
     OUTLINE,
     RIGHT,
     ROTATED,
     SPAN,
     TOP,
-    UPRIGHT,
+    UNCERTAIN,
     Shapes,
     X,
     Y,
-    roundings,
+    error_factor,
 )
 from obbtool.core.arrays import Array, namespace
 
 
 def overlaps(first: Shapes, second: Shapes, i: Array, j: Array, mode: str) -> Array:
-    """The overlap of `first[i[k]]` with `second[j[k]]`, or DOUBTFUL if precision is lacking."""
+    """The overlap of `first[i[k]]` with `second[j[k]]`, or UNCERTAIN if precision is too low."""
     a, b, xp = first.fields[:, i], second.fields[:, j], namespace(i)
-    meet = bounds_intersect(a, b)
+    intersects = bounds_intersect(a, b)
     dx, dy = b[X] - a[X], b[Y] - a[Y]
     if first.residues is not None and second.residues is not None:
         residues = second.residues[:, j] - first.residues[:, i]
         dx, dy = dx + residues[0], dy + residues[1]
     tiny = first.precision.roundoff**2
-    if first.form == UPRIGHT:
+    if first.form == AXIS_ALIGNED:
         sides = xp.minimum(a[RIGHT:AREA], b[RIGHT:AREA]) - xp.maximum(a[:RIGHT], b[:RIGHT])
-        measured = sides[0] * sides[1]
+        raw_area = sides[0] * sides[1]
     elif first.form == ROTATED:
         # Work in the smaller box's frame: in a huge box's, a tiny box's corners would be rounded
         # away.
@@ -42,20 +42,26 @@ def overlaps(first: Shapes, second: Shapes, i: Array, j: Array, mode: str) -> Ar
             xp.where(is_frame, a[OUTLINE:], b[OUTLINE:]),
             xp.where(is_frame, b[OUTLINE:], a[OUTLINE:]),
         )
-        measured = _rectangles(sides[0], sides[1], dx, dy, tiny)
+        raw_area = _rectangles(sides[0], sides[1], dx, dy, tiny)
     else:
-        measured = _polygons(a[OUTLINE:], b[OUTLINE:], dx, dy, tiny)
+        raw_area = _polygons(a[OUTLINE:], b[OUTLINE:], dx, dy, tiny)
 
     # If the intersection is within rounding error of 0, or of the smaller box's area, it is set to
     # exactly that value.
     extent = xp.maximum(a[SPAN] + b[SPAN], abs(dx) + abs(dy))
-    rounding = first.precision.roundoff * roundings(first.form, first.corners + second.corners)
+    rounding = first.precision.roundoff * error_factor(first.form, first.corners + second.corners)
     error = rounding * extent * xp.minimum(a[SPAN], b[SPAN])
     smaller = xp.minimum(a[AREA], b[AREA])
-    shared = xp.where(measured > error, xp.where(measured + error < smaller, measured, smaller), 0)
-    whole = a[AREA] + b[AREA] - shared if mode == "iou" else a[AREA] if mode == "iof" else smaller
-    value = xp.where(shared + error < whole, shared / whole, 1)
-    return xp.where(meet, xp.where(error < whole * first.precision.tolerance, value, DOUBTFUL), 0)
+    inter_area = xp.where(
+        raw_area > error, xp.where(raw_area + error < smaller, raw_area, smaller), 0
+    )
+    denominator = (
+        a[AREA] + b[AREA] - inter_area if mode == "iou" else a[AREA] if mode == "iof" else smaller
+    )
+    value = xp.where(inter_area + error < denominator, inter_area / denominator, 1)
+    return xp.where(
+        intersects, xp.where(error < denominator * first.precision.tolerance, value, UNCERTAIN), 0
+    )
 
 
 def bounds_intersect(a: Array, b: Array) -> Array:
@@ -63,7 +69,7 @@ def bounds_intersect(a: Array, b: Array) -> Array:
 
 
 def _rectangles(frame: Array, other: Array, dx: Array, dy: Array, tiny: float) -> Array:
-    """The intersection: in `frame`'s axes, the integral of clamp(x) d clamp(y) round `other`."""
+    """The intersection: in `frame`'s axes, the integral of clamp(x) d clamp(y) around `other`."""
     xp = namespace(frame)
     (w, h, frame_cos, frame_sin), (other_w, other_h, other_cos, other_sin) = frame, other
     cos = frame_cos * other_cos + frame_sin * other_sin
@@ -80,7 +86,7 @@ def _rectangles(frame: Array, other: Array, dx: Array, dy: Array, tiny: float) -
     def clamp(value: Array, low: Array, high: Array) -> Array:
         return xp.minimum(xp.maximum(value, low), high)
 
-    def along(start: Array, end: Array, slope: Array, inverse: Array) -> Array:
+    def edge_integral(start: Array, end: Array, slope: Array, inverse: Array) -> Array:
         ya, yb = clamp(start[1], -h, h), clamp(end[1], -h, h)
         xa = clamp(start[0] + (ya - start[1]) * inverse, -w, w)
         xb = clamp(end[0] + (yb - end[1]) * inverse, -w, w)
@@ -88,12 +94,12 @@ def _rectangles(frame: Array, other: Array, dx: Array, dy: Array, tiny: float) -
         step = clamp(middle, xp.minimum(ya, yb), xp.maximum(ya, yb))
         return xa * (step - ya) + xb * (yb - step)
 
-    lengthwise = along(p0, p1, tan, cot) + along(p2, p3, tan, cot)
-    return lengthwise + (along(p1, p2, -cot, -tan) + along(p3, p0, -cot, -tan))
+    lengthwise = edge_integral(p0, p1, tan, cot) + edge_integral(p2, p3, tan, cot)
+    return lengthwise + (edge_integral(p1, p2, -cot, -tan) + edge_integral(p3, p0, -cot, -tan))
 
 
 def _polygons(a: Array, b: Array, dx: Array, dy: Array, tiny: float) -> Array:
-    """The intersection area: half the sum, over all pairs of edges, of the signed area between."""
+    """The intersection area: half the sum of the signed areas between all pairs of edges."""
     xp = namespace(a)
 
     def edges(xs: Array, ys: Array) -> tuple[Array, ...]:
@@ -102,19 +108,22 @@ def _polygons(a: Array, b: Array, dx: Array, dy: Array, tiny: float) -> Array:
         slopes = xp.where(abs(run) > abs(rise) * tiny, rise / run, 0)
         return xs, ys, xp.minimum(xs, ends), xp.maximum(xs, ends), slopes, xp.sign(run)
 
-    own, others = edges(a[0::2], a[1::2]), edges(b[0::2] + dx, b[1::2] + dy)
-    if len(a) > len(b):  # The loop is over the fewer edges.
-        own, others = others, own
-    xs, ys, lefts, rights, slopes, directions = others
+    outer, inner = edges(a[0::2], a[1::2]), edges(b[0::2] + dx, b[1::2] + dy)
+    if len(a) > len(b):  # Loop over the polygon with fewer edges.
+        outer, inner = inner, outer
+    xs, ys, lefts, rights, slopes, directions = inner
     total = xp.zeros_like(dx)
-    for x, y, own_left, own_right, slope, direction in zip(*own, strict=True):
-        left = xp.maximum(own_left, lefts)
-        width = xp.minimum(own_right, rights) - left
+    for x, y, edge_left, edge_right, slope, direction in zip(*outer, strict=True):
+        left = xp.maximum(edge_left, lefts)
+        width = xp.minimum(edge_right, rights) - left
         first_gap = (y - ys) + ((left - x) * slope - (left - xs) * slopes)
-        # The gap runs from middle - swing to middle + swing: a trapezium, or two triangles.
-        swing = (slope - slopes) * 0.5 * width
-        middle = abs(first_gap + swing)
-        reach = xp.maximum(middle, abs(swing))
-        twice = xp.where((width > 0) & (reach > 0), width * (reach + middle * middle / reach), 0)
-        total = total + direction * (directions * twice).sum(0)
+        # The gap runs from middle - half_change to middle + half_change. The area is a trapezium,
+        # or two triangles.
+        half_change = (slope - slopes) * 0.5 * width
+        middle = abs(first_gap + half_change)
+        larger = xp.maximum(middle, abs(half_change))
+        twice_area = xp.where(
+            (width > 0) & (larger > 0), width * (larger + middle * middle / larger), 0
+        )
+        total = total + direction * (directions * twice_area).sum(0)
     return abs(total) * 0.25

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from obbtool.backends.host import Holds, Template, scan_records
+from obbtool.backends.host import Template, ValueType, scan_records
 from obbtool.io.files import json
 from obbtool.io.files.columns import Coded, Column, Columns, columns_of
 from obbtool.io.files.json import MEMBER_DECODER, convert_value, document, first_item
@@ -68,7 +68,11 @@ def cells_in_lines(text: bytes, delimiter: str, are_numbers: Sequence[bool]) -> 
     """Scan delimited text into one column for each cell of a row. CSV quoting is removed."""
     _, separator, end = _line_layout(text)
     holes = [
-        (delimiter.encode() if place else b"", Holds.number if is_number else Holds.cell, place)
+        (
+            delimiter.encode() if place else b"",
+            ValueType.number if is_number else ValueType.cell,
+            place,
+        )
         for place, is_number in enumerate(are_numbers)
     ]
     columns: list[Column] = []
@@ -99,7 +103,7 @@ def _scan_objects(
     flatten: Collection[str],
 ) -> Objects | None:
     """Scan `text[begin:end]`. The template is `record`, with a hole in place of each value."""
-    holes: list[tuple[bytes, Holds, int]] = []
+    holes: list[tuple[bytes, ValueType, int]] = []
     keys: dict[str, int] = {}
     shapes: dict[str, tuple[int, ...]] = {}
     done = 0
@@ -116,7 +120,7 @@ def _scan_objects(
             )
             for start, stop in spans:
                 holes.append(
-                    (record[done:start], Holds.number if is_numeric else Holds.json, column)
+                    (record[done:start], ValueType.number if is_numeric else ValueType.json, column)
                 )
                 done = stop
         scanned = holes and scan_records(

@@ -66,7 +66,7 @@ class LineLayout(FrozenStruct, frozen=True):
         """The numbers, the text and the place of each line. Every line must fit the layout."""
         data = file.utf8()
         scan = scan_lines(data, self.number_count, self.word_first)
-        for number, begin, end in scan.misfits:
+        for number, begin, end in scan.unparsed:
             line = data[begin:end].decode()
             raise self.line_error(file, int(number), line, no_line_fits=not len(scan.lines))
         texts = Names(scan.codes, tuple(map(bytes.decode, scan.texts)))
@@ -83,7 +83,7 @@ class LineLayout(FrozenStruct, frozen=True):
         counts = np.diff(scan.lines.searchsorted(lines_before, "right"), append=len(scan.lines))
         file_indices = np.repeat(np.arange(len(files)), counts)
         places = Names(file_indices, tuple(f"{file.name}, line" for file in files))
-        other_files = (lines_before.searchsorted(scan.misfits[:, 0]) - 1).tolist()
+        other_files = (lines_before.searchsorted(scan.unparsed[:, 0]) - 1).tolist()
         return ScannedLines(
             scan.numbers,
             Names(scan.codes, tuple(map(bytes.decode, scan.texts))),
@@ -92,7 +92,7 @@ class LineLayout(FrozenStruct, frozen=True):
             [
                 (index, line - int(lines_before[index]), joined[begin:end].decode())
                 for index, (line, begin, end) in zip(
-                    other_files, scan.misfits.tolist(), strict=True
+                    other_files, scan.unparsed.tolist(), strict=True
                 )
             ],
         )
@@ -143,7 +143,7 @@ def scan_varying_widths(
     for width, group in by_width.items():
         indices, numbers, texts = zip(*group, strict=True)
         scan = scan_lines("\n".join(texts).encode(), width, True)
-        for position, _, _ in scan.misfits:
+        for position, _, _ in scan.unparsed:
             index, number, text = group[position - 1]
             raise LineLayout(pattern, width, word_first=True).line_error(files[index], number, text)
         parts.append((sum(map(len, line_numbers)) + np.arange(len(group)), scan.numbers))

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from obbtool.backends import Backend, FusedBackend, Groups, for_backend
-from obbtool.backends.host import quickly_untangled
+from obbtool.backends.host import untangle_boxes
 from obbtool.core.arguments import check_one_per_box
 from obbtool.core.arrays import (
     Array,
@@ -160,7 +160,7 @@ def _suppressed_on_device(boxes: Boxes, codes: Array, rules: NmsRules, backend: 
     mode, dtype = str(rules.measure.built_in_mode(boxes.kind.is_3d)), dtype_name(shapes)
     cutoffs = np.array([above(rules.iou_threshold, dtype)], dtype)
     if isinstance(backend, FusedBackend):
-        is_suppressed = backend.suppressed(shapes, codes, mode, float(cutoffs[0]))
+        is_suppressed = backend.suppression_mask(shapes, codes, mode, float(cutoffs[0]))
         if is_suppressed is not None:
             return is_suppressed
         backend = backend.host
@@ -169,7 +169,7 @@ def _suppressed_on_device(boxes: Boxes, codes: Array, rules: NmsRules, backend: 
     if codes is not None:
         codes, order = codes.sort(stable=True)
         starts = np.append(0, np.cumsum(to_numpy(codes.unique_consecutive(return_counts=True)[1])))
-    grouped = quickly_untangled(Boxes.by_width(for_backend(backend, shapes[order])))
+    grouped = untangle_boxes(Boxes.by_width(for_backend(backend, shapes[order])))
     suppressors = backend.suppress(Groups(grouped.numbers, starts), mode, cutoffs)
     is_suppressed = to_device_of(suppressors, rows) != rows
     return torch.empty_like(is_suppressed).index_put_((order,), is_suppressed)
@@ -239,7 +239,7 @@ def _candidates_on_device(
 def _check_and_find_nonzero(batch: ScoredBoxes, mask: Array, backend: Backend) -> Array:
     """Check the batch and return `mask.nonzero()`. A fused backend waits only once for both."""
     if isinstance(backend, FusedBackend):
-        faults = backend.faults(batch.flat_boxes.for_backend(), batch.scores, "scores or NaN")
+        faults = backend.flag_invalid(batch.flat_boxes.for_backend(), batch.scores, "scores or NaN")
         faults, positions = faults.to("cpu", non_blocking=True), mask.nonzero()
         # `nonzero` of an empty mask does not wait, so the faults may not have been copied yet.
         if mask.numel() and not faults.numpy().any():

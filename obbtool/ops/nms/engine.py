@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from obbtool.backends import Backend
-from obbtool.backends.host import quickly_untangled, take_boxes
+from obbtool.backends.host import take_boxes, untangle_boxes
 from obbtool.core.arrays import Array, Floats, Indices, namespace
 from obbtool.core.boxes import HBOX, Boxes
 from obbtool.ops.measures import IOU, BoxGroups, Measure, above, scoring_above
@@ -105,7 +105,7 @@ def run_nms(
     for chunk in chunks_of_runs(starts):
         span = slice(*starts[chunk][[0, -1]].tolist())
         chunk_rows = rows[span]
-        chunk_boxes = quickly_untangled(take_boxes(boxes, chunk_rows))
+        chunk_boxes = untangle_boxes(take_boxes(boxes, chunk_rows))
         ranked = BoxGroups(chunk_boxes, starts[chunk] - span.start)
         old_scores = scores[chunk_rows] if changes_scores else None
         new_scores, chunk_suppressors = rules.method.decide(ranked, old_scores, rules, backend)

@@ -69,7 +69,7 @@ def _soft(
     fits_in_cache = np.diff(ranked.starts).max() <= _BOXES_IN_CACHE
     if mode and isinstance(backend, SoftBackend) and (fits_in_cache or search.seems_over_budget()):
         decay = decay._replace(cutoff=max(decay.cutoff, 0))
-        return backend.suppress_softly(ranked.for_backend(), scores, mode, decay)
+        return backend.soft_nms(ranked.for_backend(), scores, mode, decay)
     factor = partial(decay_factors, sigma=decay.sigma)
     return soft_nms_in_sweeps(search, scores, factor, decay.floor)
 

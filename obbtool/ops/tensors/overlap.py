@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
-from obbtool.backends import Backend, Choice, FusedBackend, Slopes, for_backend
-from obbtool.backends.host import are_surely_valid, quickly_untangled
+from obbtool.backends import Backend, Choice, FusedBackend, Gradients, for_backend
+from obbtool.backends.host import are_surely_valid, untangle_boxes
 from obbtool.core.arrays import Array, namespace, needs_gradient, to_device_of, to_float64
 from obbtool.core.boxes import Boxes
 from obbtool.core.polygons import untangle_quads
@@ -179,7 +179,7 @@ def _values(a: Tensor, b: Tensor, mode: str, pairing: Pairing, backend: Backend)
         return area_ratios(a, b, mode, pairing, backend)
 
     def for_valid_boxes(a: Boxes, b: Boxes) -> Array:
-        sides = quickly_untangled(a).numbers, quickly_untangled(b).numbers
+        sides = untangle_boxes(a).numbers, untangle_boxes(b).numbers
         return area_ratios(*sides, mode, pairing, backend)
 
     sides = Boxes.by_width(for_backend(backend, a)), Boxes.by_width(for_backend(backend, b))
@@ -188,11 +188,11 @@ def _values(a: Tensor, b: Tensor, mode: str, pairing: Pairing, backend: Backend)
 
 def _values_and_gradients(
     a: Tensor, b: Tensor, mode: str, needed: tuple[bool, bool], backend: Backend
-) -> Slopes:
+) -> Gradients:
     """Aligned overlaps with their gradients. A bad box gives NaN, and gradients of 0."""
     left, right = Boxes.by_width(for_backend(backend, a)), Boxes.by_width(for_backend(backend, b))
     if isinstance(backend, FusedBackend):
-        result = backend.slopes(left.numbers, right.numbers, mode, needed)
+        result = backend.gradients(left.numbers, right.numbers, mode, needed)
     elif are_surely_valid(left) and are_surely_valid(right):
         result = _differentiate_untangled(left, right, mode, needed, backend)
     else:
@@ -200,17 +200,17 @@ def _values_and_gradients(
         result = _differentiate_untangled(left, right, mode, needed, backend)
         values = namespace(a_is_valid).where(a_is_valid & b_is_valid, result.values, math.nan)
         result = result._replace(values=values)
-    return Slopes(*(to_device_of(part, a) for part in result))
+    return Gradients(*(to_device_of(part, a) for part in result))
 
 
 def _differentiate_untangled(
     a: Boxes, b: Boxes, mode: str, needed: tuple[bool, bool], backend: Backend
-) -> Slopes:
+) -> Gradients:
     """Untangle valid boxes, differentiate, and put the gradients in the original corner order."""
-    simple_a, simple_b = quickly_untangled(a), quickly_untangled(b)
-    values, by_a, by_b = backend.slopes(simple_a.numbers, simple_b.numbers, mode, needed)
+    simple_a, simple_b = untangle_boxes(a), untangle_boxes(b)
+    values, by_a, by_b = backend.gradients(simple_a.numbers, simple_b.numbers, mode, needed)
     # Untangling swaps two corners, so the same swap restores their order.
-    return Slopes(
+    return Gradients(
         values,
         untangle_quads(a.numbers, by_a) if needed[0] and simple_a is not a else by_a,
         untangle_quads(b.numbers, by_b) if needed[1] and simple_b is not b else by_b,

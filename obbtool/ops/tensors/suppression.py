@@ -11,7 +11,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from obbtool.backends import Choice, for_nms_of
+from obbtool.backends import Choice, choose_nms_backend
 from obbtool.core.arrays import (
     Array,
     as_array,
@@ -75,7 +75,7 @@ def _nms(
     mode: str,
     backend: str | None,
 ) -> Tensor:
-    engine, kept = for_nms_of(scores.numel(), resolve_backend(backend, boxes)), None
+    engine, kept = choose_nms_backend(scores.numel(), resolve_backend(backend, boxes)), None
     arrays: list[Array] = [boxes, scores, labels]
     if not engine.uses_tensors:
         arrays = [to_numpy(to_compute_type(tensor)) for tensor in (boxes, scores)]
@@ -109,7 +109,7 @@ def _multiclass_nms(
 ) -> tuple[Tensor, Tensor, Tensor]:
     limits = score_threshold, nms_top_k, keep_top_k, nms_threshold
     rules = MulticlassRules(*limits, normalized, nms_eta, background_label, padded)
-    engine = for_nms_of(scores.numel(), resolve_backend(backend, boxes))
+    engine = choose_nms_backend(scores.numel(), resolve_backend(backend, boxes))
     kept = run_multiclass_nms(boxes, scores, rois_num, rules, engine)
     return kept.rows, kept.index, kept.counts
 

@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from obbtool.backends import Backend, Pairs
-from obbtool.backends.host import quickly_untangled
+from obbtool.backends.host import untangle_boxes
 from obbtool.core import progress
 from obbtool.core.affine import Affine
 from obbtool.core.arrays import Array, Floats, Indices, Rows
@@ -44,7 +44,7 @@ class Extents:
 
     @classmethod
     def of(cls, boxes: Boxes) -> Self:
-        boxes = quickly_untangled(boxes).astype(np.float64)
+        boxes = untangle_boxes(boxes).astype(np.float64)
         low, high = np.hsplit(boxes.bounding_boxes(), 2)
         return cls(boxes, (low + high) / 2, high - low, boxes.area())
 

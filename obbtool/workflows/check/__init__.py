@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from obbtool.backends import Backend, get_backend
-from obbtool.backends.host import quickly_untangled
+from obbtool.backends.host import untangle_boxes
 from obbtool.core import progress
 from obbtool.core.arguments import as_number
 from obbtool.core.arrays import Floats, Indices
@@ -250,7 +250,7 @@ def _class_row(name: str, statistics: dict[str, Any], decimals: int | None) -> l
 def _class_statistics(table: Detections) -> dict[str, dict[str, Any]]:
     """For each class: its counts, and the distributions of size, aspect ratio and angle."""
     sizes = np.sqrt(table.geometry.measure(Boxes.area))
-    rboxes = table.geometry.measure(lambda boxes: quickly_untangled(boxes).rectangles())
+    rboxes = table.geometry.measure(lambda boxes: untangle_boxes(boxes).rectangles())
     _, _, long, short, angles = to_angle_range(rboxes, "le90").T
     # The first bin is centred on 0 degrees, so that horizontal boxes fall into one bin.
     bin_count = 180 // _DEGREES_PER_BIN

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from obbtool.backends.host import RESAMPLES_AT_ONCE, Weights, precision_at_hits
+from obbtool.backends.host import RESAMPLES_AT_ONCE, Weights, resampled_precisions
 from obbtool.core import progress
 from obbtool.core.arrays import Floats, Indices, Mask
 from obbtool.core.errors import ObbError
@@ -171,7 +171,7 @@ def _precisions_at_true_positives(images: Indices, verdicts: Verdicts) -> _Preci
     is_tp = np.trim_zeros(verdicts[is_counted] == Verdict.TRUE_POSITIVE, "b")
     images = images[is_counted][: len(is_tp)]
     tp_images, tp_counts = np.unique(images[is_tp], return_counts=True)
-    return lambda weights: precision_at_hits(
+    return lambda weights: resampled_precisions(
         images, is_tp, weights, (tp_counts @ weights[:, tp_images]).max() + 1
     )
 

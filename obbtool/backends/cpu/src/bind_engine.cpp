@@ -1,9 +1,9 @@
-// Bindings for the three primitives, and for the derivatives of overlaps.
+// Bindings for the three primitives, and for the gradients of overlaps.
 #include "bindings.hpp"
 #include "dense.hpp"
 #include "dispatch.hpp"
-#include "short_way.hpp"
-#include "slopes.hpp"
+#include "fast_path.hpp"
+#include "gradients.hpp"
 #include "sparse.hpp"
 
 namespace obb {
@@ -21,46 +21,48 @@ class Engine {
     for (const InstructionSet* set : usable_instruction_sets()) {
       if (set->name == instruction_set) set_ = set;
     }
-    require(set_, "this processor lacks that instruction set");
+    require(set_, "this processor does not support that instruction set");
     require(threads > 0, "at least one thread is needed");
   }
 
   template <class T>
   void matrix(Rows<T> a, Rows<T> b, Mode mode, bool is_zeroed, Array<T, 2> out) const {
     require(out.shape(0) == a.shape(0) && out.shape(1) == b.shape(0), "shapes differ");
-    measuring(a, b, b.shape(0), mode, 0, [&](const Measure<T>& how) {
-      overlap_matrix(boxes_of(a), boxes_of(b), how, threads_, is_zeroed, out.data());
+    with_measure(a, b, b.shape(0), mode, 0, [&](const Measure<T>& measure) {
+      overlap_matrix(boxes_of(a), boxes_of(b), measure, threads_, is_zeroed, out.data());
     });
   }
 
   template <class T>
   void aligned(Rows<T> a, Rows<T> b, Mode mode, Array<T, 1> out) const {
     require(out.size() == a.shape(0) && out.size() == b.shape(0), "shapes differ");
-    measuring(a, b, 1, mode, 0, [&](const Measure<T>& how) {
-      overlap_aligned(boxes_of(a), boxes_of(b), how, threads_, out.data());
+    with_measure(a, b, 1, mode, 0, [&](const Measure<T>& measure) {
+      overlap_aligned(boxes_of(a), boxes_of(b), measure, threads_, out.data());
     });
   }
 
-  // An output without columns is left out.
+  // A gradient whose output array has no columns is not computed.
   template <class T>
-  void slopes(Rows<T> a, Rows<T> b, Array<const T, 1> values, Mode mode, Array<T, 2> by_a,
-              Array<T, 2> by_b) const {
+  void gradients(Rows<T> a, Rows<T> b, Array<const T, 1> values, Mode mode, Array<T, 2> grad_a,
+                 Array<T, 2> grad_b) const {
     const auto output = [&](const Rows<T>& side, const Array<T, 2>& out) {
       require(side.shape(0) == values.size() && out.shape(0) == values.size(), "shapes differ");
       require(out.shape(1) == 0 || out.shape(1) == side.shape(1), "shapes differ");
       return out.shape(1) ? out.data() : nullptr;
     };
-    T *first = output(a, by_a), *second = output(b, by_b);
-    const Boxes<T> own = boxes_of(a), other = boxes_of(b);
-    without_gil([&] { overlap_slopes(own, other, values.data(), mode, threads_, first, second); });
+    T *first = output(a, grad_a), *second = output(b, grad_b);
+    const Boxes<T> boxes_a = boxes_of(a), boxes_b = boxes_of(b);
+    without_gil(
+        [&] { overlap_gradients(boxes_a, boxes_b, values.data(), mode, threads_, first, second); });
   }
 
   template <class T>
   nb::tuple pairs(Rows<T> a, Indices a_starts, Rows<T> b, Indices b_starts, Mode mode,
                   double cutoff, std::size_t limit) const {
     require(a_starts.size() == b_starts.size(), "the numbers of groups differ");
-    Pairs<T> found = measuring(a, b, b.shape(0), mode, cutoff, [&](const Measure<T>& how) {
-      return overlap_pairs(groups_of(a, a_starts), groups_of(b, b_starts), how, limit, threads_);
+    Pairs<T> found = with_measure(a, b, b.shape(0), mode, cutoff, [&](const Measure<T>& measure) {
+      return overlap_pairs(groups_of(a, a_starts), groups_of(b, b_starts), measure, limit,
+                           threads_);
     });
     return nb::make_tuple(to_numpy(std::move(found.a), found.count),
                           to_numpy(std::move(found.b), found.count),
@@ -72,61 +74,62 @@ class Engine {
                 Array<std::int64_t, 1> out) const {
     require(out.size() == boxes.shape(0), "shapes differ");
     require(cutoffs.size() > 0, "a cutoff is needed");
-    const Cutoffs<T> falling{cutoffs.data(), cutoffs.size()};
-    const T last = falling.after(falling.count);
-    measuring(boxes, boxes, out.size(), mode, last, [&](const Measure<T>& how) {
-      obb::suppress(groups_of(boxes, starts), how.careful_near_cutoff(), falling, threads_,
+    const Cutoffs<T> schedule{cutoffs.data(), cutoffs.size()};
+    const T last = schedule.after(schedule.count);
+    with_measure(boxes, boxes, out.size(), mode, last, [&](const Measure<T>& measure) {
+      obb::suppress(groups_of(boxes, starts), measure.with_cutoff_margin(), schedule, threads_,
                     out.data());
     });
   }
 
   template <class T>
-  void suppress_softly(Rows<T> boxes, Indices starts, Mode mode, double cutoff, double sigma,
-                       double floor, Array<const double, 1> scores, Array<double, 1> decayed,
-                       Array<std::int64_t, 1> out) const {
+  void soft_nms(Rows<T> boxes, Indices starts, Mode mode, double cutoff, double sigma, double floor,
+                Array<const double, 1> scores, Array<double, 1> decayed,
+                Array<std::int64_t, 1> out) const {
     require(
         out.size() == boxes.shape(0) && scores.size() == out.size() && decayed.size() == out.size(),
         "shapes differ");
-    // For iof, what counts is how much of the other box the kept one covers.
+    // For iof, the overlap is the fraction of the other box that the kept box covers.
     mode = mode == Mode::iof ? Mode::of_b : mode;
-    measuring(boxes, boxes, out.size(), mode, cutoff, [&](const Measure<T>& how) {
-      obb::suppress_softly(groups_of(boxes, starts), how, {sigma, floor}, scores.data(), threads_,
-                           decayed.data(), out.data());
+    with_measure(boxes, boxes, out.size(), mode, cutoff, [&](const Measure<T>& measure) {
+      obb::soft_nms(groups_of(boxes, starts), measure, {sigma, floor}, scores.data(), threads_,
+                    decayed.data(), out.data());
     });
   }
 
   template <class T>
-  bool are_ready(Rows<T> a, Rows<T> b, double limit) const {
-    return obb::are_ready(boxes_of(a), limit, threads_) &&
-           obb::are_ready(boxes_of(b), limit, threads_);
+  bool are_valid_and_untangled(Rows<T> a, Rows<T> b, double limit) const {
+    return obb::are_valid_and_untangled(boxes_of(a), limit, threads_) &&
+           obb::are_valid_and_untangled(boxes_of(b), limit, threads_);
   }
 
-  // Writes the kept rows over the first of the ranking, and returns their number; or -1 unless the
-  // boxes are ready.
+  // Runs greedy NMS, writes the kept rows to the start of `ranking`, and returns their number.
+  // Returns -1 if a box is invalid or a quad may cross itself.
   template <class T>
   std::int64_t keep(Rows<T> boxes, Array<std::int64_t, 1> ranking, std::optional<Indices> labels,
                     Mode mode, double cutoff, double limit) const {
     const std::size_t count = boxes.shape(0);
     require(ranking.size() == count && (!labels || labels->size() == count), "shapes differ");
     require_below(Indices(ranking), count);
-    if (!obb::are_ready(boxes_of(boxes), limit, threads_)) return -1;
-    const auto kept = measuring(boxes, boxes, count, mode, cutoff, [&](const Measure<T>& how) {
-      return kept_rows(boxes_of(boxes), ranking.data(), labels ? labels->data() : nullptr,
-                       how.careful_near_cutoff(), T(cutoff), threads_);
-    });
+    if (!obb::are_valid_and_untangled(boxes_of(boxes), limit, threads_)) return -1;
+    const auto kept =
+        with_measure(boxes, boxes, count, mode, cutoff, [&](const Measure<T>& measure) {
+          return kept_rows(boxes_of(boxes), ranking.data(), labels ? labels->data() : nullptr,
+                           measure.with_cutoff_margin(), T(cutoff), threads_);
+        });
     std::copy(kept.begin(), kept.end(), ranking.data());
     return kept.size();
   }
 
  private:
-  // Runs work(measure), in which each row of `a` is compared with up to `each` rows of `b`.
+  // Runs work(measure). Each row of `a` is compared with up to `partners` rows of `b`.
   template <class T, class Work>
-  auto measuring(const Rows<T>& a, const Rows<T>& b, std::size_t each, Mode mode, double cutoff,
-                 const Work& work) const {
+  auto with_measure(const Rows<T>& a, const Rows<T>& b, std::size_t partners, Mode mode,
+                    double cutoff, const Work& work) const {
     const Box<T> first = boxes_of(a)[0], second = boxes_of(b)[0];
     const double edge_pairs =
-        double(a.shape(0)) * double(each) * first.corners() * second.corners();
-    return interruptibly(edge_pairs, [&](const Interrupt& interrupt) {
+        double(a.shape(0)) * double(partners) * first.corners() * second.corners();
+    return run_interruptibly(edge_pairs, [&](const Interrupt& interrupt) {
       return work(Measure<T>(*set_, first, second, mode, static_cast<T>(cutoff), interrupt));
     });
   }
@@ -140,14 +143,14 @@ template <class T>
 void bind_precision(nb::class_<Engine>& engine) {
   const auto a = "a"_a.noconvert(), b = "b"_a.noconvert(), out = "out"_a.noconvert();
   engine.def("matrix", &Engine::matrix<T>, a, b, "mode"_a, "is_zeroed"_a, out)
-      .def("are_ready", &Engine::are_ready<T>, a, b, "limit"_a)
+      .def("are_valid_and_untangled", &Engine::are_valid_and_untangled<T>, a, b, "limit"_a)
       .def("keep", &Engine::keep<T>, "boxes"_a.noconvert(), "ranking"_a.noconvert(),
            "labels"_a.none(), "mode"_a, "cutoff"_a, "limit"_a)
-      .def("suppress_softly", &Engine::suppress_softly<T>, "boxes"_a.noconvert(), "starts"_a,
-           "mode"_a, "cutoff"_a, "sigma"_a, "floor"_a, "scores"_a, "decayed"_a.noconvert(), out)
+      .def("soft_nms", &Engine::soft_nms<T>, "boxes"_a.noconvert(), "starts"_a, "mode"_a,
+           "cutoff"_a, "sigma"_a, "floor"_a, "scores"_a, "decayed"_a.noconvert(), out)
       .def("aligned", &Engine::aligned<T>, a, b, "mode"_a, out)
-      .def("slopes", &Engine::slopes<T>, a, b, "values"_a.noconvert(), "mode"_a,
-           "by_a"_a.noconvert(), "by_b"_a.noconvert())
+      .def("gradients", &Engine::gradients<T>, a, b, "values"_a.noconvert(), "mode"_a,
+           "grad_a"_a.noconvert(), "grad_b"_a.noconvert())
       .def("pairs", &Engine::pairs<T>, a, "a_starts"_a, b, "b_starts"_a, "mode"_a, "cutoff"_a,
            "limit"_a)
       .def("suppress", &Engine::suppress<T>, "boxes"_a.noconvert(), "starts"_a, "mode"_a,
@@ -167,7 +170,7 @@ void bind_engine(nb::module_& module) {
   bind_precision<double>(engine);
   bind_precision<float>(engine);
 
-  module.def("has_settings",
+  module.def("has_environment_settings",
              [] { return std::getenv("OBBTOOL_BACKEND") || std::getenv("OBBTOOL_THREADS"); });
   module.def("instruction_sets", [] {
     std::vector<std::string> names;

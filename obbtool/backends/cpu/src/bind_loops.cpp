@@ -29,11 +29,12 @@ auto decay_groups(Indices starts, Indices first, Indices target, Doubles factor,
   require_starts(starts, scores.size());
   const Neighbours neighbours = neighbours_of(first, target, factor, scores.size());
   const double steps = 100.0 * double(scores.size() + target.size());
-  return to_numpy(interruptibly(steps, [&](const Interrupt& interrupt) {
-    std::vector<std::int64_t> fates(scores.size(), kUndecided);
-    DecayOverPairs decay{neighbours, known.data(), floor, scores.data(), fates.data(), interrupt};
+  return to_numpy(run_interruptibly(steps, [&](const Interrupt& interrupt) {
+    std::vector<std::int64_t> outcomes(scores.size(), kUndecided);
+    DecayOverPairs decay{neighbours,    known.data(),    floor,
+                         scores.data(), outcomes.data(), interrupt};
     for (std::size_t g = 0; g + 1 < starts.size(); ++g) decay.run(starts(g), starts(g + 1));
-    return fates;
+    return outcomes;
   }));
 }
 
@@ -44,35 +45,36 @@ auto decay_factors(Doubles overlaps, double sigma) {
   return to_numpy(std::move(factors));
 }
 
-auto take_turns(Indices rows, Indices groups, Indices first, Indices target, Doubles overlap,
-                Doubles cutoffs, Array<std::int64_t, 1> kept, Array<double, 1> closest) {
+auto decide_rows(Indices rows, Indices groups, Indices first, Indices target, Doubles overlap,
+                 Doubles cutoffs, Array<std::int64_t, 1> kept, Array<double, 1> max_overlap) {
   require(rows.size() == groups.size() && cutoffs.size() > 0, "shapes differ");
-  require_below(rows, closest.size());
+  require_below(rows, max_overlap.size());
   require_below(groups, kept.size());
-  const Neighbours rivals = neighbours_of(first, target, overlap, closest.size());
+  const Neighbours overlapping = neighbours_of(first, target, overlap, max_overlap.size());
   return to_numpy(without_gil([&] {
-    std::vector<std::int64_t> fates(closest.size(), kUndecided);
+    std::vector<std::int64_t> outcomes(max_overlap.size(), kUndecided);
     for (std::size_t k = 0; k < rows.size(); ++k) {
-      take_turn(rows(k), rivals, {cutoffs.data(), cutoffs.size()}, kept(groups(k)), closest.data(),
-                fates.data());
+      decide_row(rows(k), overlapping, {cutoffs.data(), cutoffs.size()}, kept(groups(k)),
+                 max_overlap.data(), outcomes.data());
     }
-    return fates;
+    return outcomes;
   }));
 }
 
-void resample(Indices images, Array<const bool, 1> is_hit, Rows<std::int32_t> weights,
-              Array<double, 2> out) {
-  require(images.size() == is_hit.size() && weights.shape(1) == kResamplesAtOnce &&
+void write_resampled_precisions(Indices images, Array<const bool, 1> is_true_positive,
+                                Rows<std::int32_t> weights, Array<double, 2> out) {
+  require(images.size() == is_true_positive.size() && weights.shape(1) == kResamplesAtOnce &&
               out.shape(0) == kResamplesAtOnce,
           "shapes differ");
   require_below(images, weights.shape(0));
   const auto* rows = reinterpret_cast<const std::int32_t (*)[kResamplesAtOnce]>(weights.data());
   without_gil([&] {
-    precision_at_hits(images.data(), is_hit.data(), images.size(), rows, out.shape(1), out.data());
+    resampled_precisions(images.data(), is_true_positive.data(), images.size(), rows, out.shape(1),
+                         out.data());
   });
 }
 
-// A row of verdicts, and of starts, for each threshold.
+// `verdicts` and `starts` each have one row per IoU threshold.
 void write_precisions(Rows<std::int8_t> verdicts, Indices labels, Rows<std::int64_t> starts,
                       std::size_t threads, Array<double, 1> out) {
   const std::size_t count = labels.size(), classes = starts.shape(1);
@@ -88,14 +90,14 @@ void write_precisions(Rows<std::int8_t> verdicts, Indices labels, Rows<std::int6
 }
 
 template <class T>
-void gather_rows(Rows<T> rows, Indices places, Array<T, 2> out) {
-  require(out.shape(0) == places.size() && out.shape(1) == rows.shape(1), "shapes differ");
-  require_below(places, rows.shape(0));
-  gather(rows.data(), rows.shape(1), places.data(), places.size(), out.data());
+void gather_rows(Rows<T> rows, Indices indices, Array<T, 2> out) {
+  require(out.shape(0) == indices.size() && out.shape(1) == rows.shape(1), "shapes differ");
+  require_below(indices, rows.shape(0));
+  gather(rows.data(), rows.shape(1), indices.data(), indices.size(), out.data());
 }
 
 template <class T, auto step>
-void rank(Array<const T, 1> values, Array<std::uint64_t, 1> keys) {
+void run_sort_step(Array<const T, 1> values, Array<std::uint64_t, 1> keys) {
   require(keys.size() == values.size(), "shapes differ");
   without_gil([&] { step(values.data(), values.size(), keys.data()); });
 }
@@ -103,16 +105,18 @@ void rank(Array<const T, 1> values, Array<std::uint64_t, 1> keys) {
 template <class T>
 void bind_precision(nb::module_& module) {
   const auto rows = "rows"_a.noconvert();
-  module.def("gather_rows", &gather_rows<T>, rows, "places"_a, "out"_a.noconvert());
+  module.def("gather_rows", &gather_rows<T>, rows, "indices"_a, "out"_a.noconvert());
   const auto values = "values"_a.noconvert(), keys = "keys"_a.noconvert();
-  module.def("write_keys", &rank<T, write_keys<T>>, values, keys);
-  module.def("keep_positions", &rank<T, keep_positions<T>>, values, keys);
+  module.def("write_sort_keys", &run_sort_step<T, write_sort_keys<T>>, values, keys);
+  module.def("keys_to_positions", &run_sort_step<T, keys_to_positions<T>>, values, keys);
   module.def(
-      "are_sound", [](Rows<T> boxes, double limit) { return are_sound(boxes_of(boxes), limit); },
-      rows, "limit"_a);
+      "are_valid_boxes",
+      [](Rows<T> boxes, double limit) { return are_valid_boxes(boxes_of(boxes), limit); }, rows,
+      "limit"_a);
   module.def(
-      "diagonals_divide",
-      [](Rows<T> quads) { return quads.shape(1) == 8 && diagonals_divide(boxes_of(quads)); }, rows);
+      "have_inner_diagonals",
+      [](Rows<T> quads) { return quads.shape(1) == 8 && have_inner_diagonals(boxes_of(quads)); },
+      rows);
 }
 
 }  // namespace
@@ -124,11 +128,11 @@ void bind_loops(nb::module_& module) {
   module.def("release_freed_memory", &release_freed_memory);
 
   module.def(
-      "order_codes",
+      "counting_argsort",
       [](Indices codes, std::size_t limit, Array<std::int64_t, 1> order) {
         require(order.size() == codes.size(), "shapes differ");
         require_below(codes, limit);
-        order_codes(codes.data(), codes.size(), limit, order.data());
+        counting_argsort(codes.data(), codes.size(), limit, order.data());
       },
       "codes"_a, "limit"_a, "order"_a.noconvert());
   module.def("take_free_pairs", [](Indices a, Indices b, std::size_t a_count, std::size_t b_count) {
@@ -140,14 +144,14 @@ void bind_loops(nb::module_& module) {
   module.def("decay_factors", &decay_factors, "overlaps"_a, "sigma"_a);
   module.def("decay_scores", &decay_groups, "starts"_a, "first"_a, "target"_a, "factor"_a,
              "known"_a, "floor"_a, "scores"_a.noconvert());
-  module.def("take_turns", &take_turns, "rows"_a, "groups"_a, "first"_a, "target"_a, "overlap"_a,
-             "cutoffs"_a, "kept"_a.noconvert(), "closest"_a.noconvert());
+  module.def("decide_rows", &decide_rows, "rows"_a, "groups"_a, "first"_a, "target"_a, "overlap"_a,
+             "cutoffs"_a, "kept"_a.noconvert(), "max_overlap"_a.noconvert());
 
   module.def("write_precisions", &write_precisions, "verdicts"_a, "labels"_a, "starts"_a,
              "threads"_a, "out"_a.noconvert());
   module.attr("RESAMPLES_AT_ONCE") = kResamplesAtOnce;
-  module.def("precision_at_hits", &resample, "images"_a, "is_hit"_a, "weights"_a,
-             "out"_a.noconvert());
+  module.def("resampled_precisions", &write_resampled_precisions, "images"_a, "is_true_positive"_a,
+             "weights"_a, "out"_a.noconvert());
 }
 
 }  // namespace obb

@@ -1,5 +1,5 @@
-// What the Python bindings share. Values are checked in Python; here, only what keeps memory access
-// in bounds.
+// Helpers for the Python bindings. Python validates the values. The checks here only keep memory
+// access in bounds.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -44,7 +44,8 @@ inline void require(bool condition, const char* message) {
 template <class T>
 Boxes<T> boxes_of(const Rows<T>& rows) {
   const std::size_t width = rows.shape(1);
-  require(width == 4 || width == 5 || (width >= 8 && width % 2 == 0), "not a kind of box");
+  require(width == 4 || width == 5 || (width >= 8 && width % 2 == 0),
+          "a box must have 4 or 5 numbers, or an even number from 8 up");
   require(rows.shape(0) <= std::numeric_limits<std::uint32_t>::max(), "too many boxes");
   return {rows.data(), rows.shape(0), static_cast<int>(width)};
 }
@@ -59,7 +60,7 @@ inline void require_starts(const Indices& starts, std::size_t total) {
   const std::int64_t *begin = starts.data(), *end = begin + starts.size();
   require(
       begin != end && *begin == 0 && std::size_t(end[-1]) == total && std::is_sorted(begin, end),
-      "starts must rise from 0 to the number of rows");
+      "starts must increase from 0 to the number of rows");
 }
 
 template <class T>
@@ -82,11 +83,12 @@ auto without_gil(const Work& work) {
   return work();
 }
 
-// Python handles signals only on its main thread. So work that could take long (up to `steps` steps
-// of a few nanoseconds each) runs on another thread while this one checks for signals. Work that
-// hits too many slow steps is restarted that way too, so it must be safe to restart.
+// Runs work(interrupt) so that Ctrl-C can stop it. Python handles signals only on its main thread,
+// so long work (up to `steps` steps of a few nanoseconds each) runs on another thread while this
+// one checks for signals. Work that looked short but takes too many slow steps is restarted on
+// another thread too, so it must be safe to restart.
 template <class Work>
-auto interruptibly(double steps, const Work& work) {
+auto run_interruptibly(double steps, const Work& work) {
   try {
     if (steps < 1e8) return without_gil([&] { return work(Interrupt(5e5)); });
   } catch (const Interrupt::Raised&) {

@@ -1,4 +1,4 @@
-// Boxes as the caller gives them: rows of numbers whose count tells the kind.
+// The input boxes: rows of numbers. The length of a row says which kind of box it is.
 #pragma once
 
 #include <algorithm>
@@ -20,7 +20,7 @@ struct Box {
   bool is_rbox() const { return width == 5; }
   int corners() const { return width < 8 ? 4 : width / 2; }
 
-  // Corner i of any kind but an rbox.
+  // The coordinates of corner i. Not for an rbox.
   double x(int i) const { return numbers[is_hbox() ? (i == 1 || i == 2 ? 2 : 0) : 2 * i]; }
   double y(int i) const { return numbers[is_hbox() ? (i < 2 ? 1 : 3) : 2 * i + 1]; }
 };
@@ -40,24 +40,25 @@ struct Boxes {
 // Whether every number is within ±limit, and no side is negative. The loops have no early exit, so
 // that they are vectorised.
 template <class T>
-bool are_sound(Boxes<T> boxes, double limit) {
-  const T most = T(std::min<double>(limit, std::numeric_limits<T>::max()));
+bool are_valid_boxes(Boxes<T> boxes, double limit) {
+  const T max_value = T(std::min<double>(limit, std::numeric_limits<T>::max()));
   const T *const begin = boxes.numbers, *const end = begin + boxes.count * boxes.width;
-  int faults = 0;
-  for (const T* number = begin; number != end; ++number) faults |= !(std::abs(*number) <= most);
+  int is_invalid = 0;
+  for (const T* number = begin; number != end; ++number)
+    is_invalid |= !(std::abs(*number) <= max_value);
   if (boxes[0].is_hbox()) {
     for (const T* box = begin; box != end; box += 4)
-      faults |= (box[2] < box[0]) | (box[3] < box[1]);
+      is_invalid |= (box[2] < box[0]) | (box[3] < box[1]);
   } else if (boxes[0].is_rbox()) {
-    for (const T* box = begin; box != end; box += 5) faults |= (box[2] < 0) | (box[3] < 0);
+    for (const T* box = begin; box != end; box += 5) is_invalid |= (box[2] < 0) | (box[3] < 0);
   }
-  return !faults;
+  return !is_invalid;
 }
 
-// Whether each quad's first diagonal separates its other two corners, which rules out
-// self-crossing.
+// Whether the first diagonal of every quad separates the other two corners. Such a quad cannot
+// cross itself.
 template <class T>
-bool diagonals_divide(Boxes<T> quads) {
+bool have_inner_diagonals(Boxes<T> quads) {
   for (std::size_t row = 0; row < quads.count; ++row) {
     const Box<T> q = quads[row];
     const auto side = [&](int i) {

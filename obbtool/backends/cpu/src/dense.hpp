@@ -5,7 +5,7 @@
 
 namespace obb {
 
-// If `out` is zeroed already, the parts where no boxes meet are never touched.
+// If `out` is already zeroed, the parts where no boxes intersect are never written.
 template <class T>
 void overlap_matrix(Boxes<T> a, Boxes<T> b, const Measure<T>& measure, std::size_t threads,
                     bool is_zeroed, T* out);

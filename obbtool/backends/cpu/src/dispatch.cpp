@@ -7,7 +7,7 @@
 namespace obb {
 namespace {
 
-// Reads CPUID itself, because __builtin_cpu_supports does not link under clang-cl.
+// Reads CPUID directly, because __builtin_cpu_supports does not link under clang-cl.
 std::vector<const InstructionSet*> detect() {
   std::vector<const InstructionSet*> sets{&baseline};
 #ifdef OBB_X86_VECTORS

@@ -1,4 +1,4 @@
-// Which build of the kernels this processor can run.
+// Detects which builds of the kernels this processor can run.
 #pragma once
 
 #include <vector>
@@ -7,7 +7,7 @@
 
 namespace obb {
 
-// Slowest first.
+// The instruction sets that this processor supports, slowest first.
 const std::vector<const InstructionSet*>& usable_instruction_sets();
 
 }  // namespace obb

@@ -1,4 +1,4 @@
-// A number held as the sum of two doubles: about 31 significant digits, on any processor.
+// A number stored as the sum of two doubles: about 31 significant digits, on any processor.
 #pragma once
 
 #include <cmath>
@@ -19,7 +19,7 @@ struct DoubleDouble {
   friend DoubleDouble operator-(DoubleDouble a) { return {-a.high, -a.low}; }
 
   friend DoubleDouble operator+(DoubleDouble a, DoubleDouble b) {
-    // The low parts are summed exactly too, since they are all that is left when the rest cancels.
+    // The low parts are summed exactly too, because only they remain when the high parts cancel.
     const DoubleDouble highs = exact_sum(a.high, b.high), lows = exact_sum(a.low, b.low);
     const DoubleDouble sum = exact_sum(highs.high, highs.low + lows.high);
     return exact_sum(sum.high, sum.low + lows.low);
@@ -28,8 +28,8 @@ struct DoubleDouble {
   friend DoubleDouble operator-(DoubleDouble a, DoubleDouble b) { return a + -b; }
 
   friend DoubleDouble operator*(DoubleDouble a, DoubleDouble b) {
-    const double product = a.high * b.high, lost = std::fma(a.high, b.high, -product);
-    return exact_sum(product, lost + (a.high * b.low + a.low * b.high));
+    const double product = a.high * b.high, error = std::fma(a.high, b.high, -product);
+    return exact_sum(product, error + (a.high * b.low + a.low * b.high));
   }
 
   friend DoubleDouble operator/(DoubleDouble a, DoubleDouble b) {

@@ -15,7 +15,7 @@ namespace {
 template <class N>
 constexpr double kRoundoff = std::is_same_v<N, double> ? Precision<double>::roundoff : 0x1p-104;
 
-// A power of two that brings the box to about unit size, where no product underflows.
+// A power of two that scales the box to about unit size, so that no product underflows.
 template <class T>
 double unit_scale(Box<T> box) {
   double size = 1e-300;
@@ -51,10 +51,10 @@ struct Outline {
     Point<N> from = corners.back();
     for (const Point<N> to : corners) {
       area = area + (from.x * to.y - from.y * to.x) * 0.5;
-      span = span + (magnitude(to.x - from.x) + magnitude(to.y - from.y)) * 0.5;
+      span = span + (absolute(to.x - from.x) + absolute(to.y - from.y)) * 0.5;
       from = to;
     }
-    area = magnitude(area);
+    area = absolute(area);
   }
 
   int size() const { return static_cast<int>(corners.size()); }
@@ -62,7 +62,7 @@ struct Outline {
 
 struct Estimate {
   double value;
-  double doubt;  // The area's error as a fraction of the divisor.
+  double relative_error;  // The area's error as a fraction of the denominator.
 };
 
 template <class N, class T>
@@ -73,25 +73,25 @@ Estimate estimate(Box<T> box_a, Box<T> box_b, Mode mode) {
   const auto shifted = [&](int i) {
     return Point<N>{b.corners[i].x + offset.x, b.corners[i].y + offset.y};
   };
-  const N shared =
-      polygon_intersection([&](int i) { return a.corners[i]; }, a.size(), shifted, b.size(),
-                           N(kRoundoff<N> * kRoundoff<N>), [](bool truth) { return truth; });
+  const N inter_area = polygon_intersection([&](int i) { return a.corners[i]; }, a.size(), shifted,
+                                            b.size(), N(kRoundoff<N> * kRoundoff<N>),
+                                            [](bool condition) { return condition; });
   // Tiny boxes can be further apart than their size, and the gap is rounded too.
-  const N extent = greatest(a.span, b.span) + magnitude(offset.x) + magnitude(offset.y);
+  const N extent = maximum(a.span, b.span) + absolute(offset.x) + absolute(offset.y);
   const N rounding = rounding_factor(kRoundoff<N>, a.size() + b.size());
-  const N error = area_error(extent, least(a.span, b.span), rounding);
-  const auto [value, whole] = ratio(shared, error, a.area, b.area, mode);
-  return {shared > error ? double(value) : 0.0, double(error / whole)};
+  const N error = area_error(extent, minimum(a.span, b.span), rounding);
+  const auto [value, denominator] = ratio(inter_area, error, a.area, b.area, mode);
+  return {inter_area > error ? double(value) : 0.0, double(error / denominator)};
 }
 
 }  // namespace
 
 template <class T>
-T careful_overlap(Box<T> a, Box<T> b, Mode mode) {
+T precise_overlap(Box<T> a, Box<T> b, Mode mode) {
   if (std::equal(a.numbers, a.numbers + a.width, b.numbers, b.numbers + b.width)) return 1;
   if constexpr (std::is_same_v<T, float>) {
     const Estimate first = estimate<double>(a, b, mode);
-    if (first.doubt < Precision<float>::tolerance) return static_cast<T>(first.value);
+    if (first.relative_error < Precision<float>::tolerance) return static_cast<T>(first.value);
   }
   return static_cast<T>(estimate<DoubleDouble>(a, b, mode).value);
 }
@@ -104,8 +104,8 @@ bool has_area(Box<T> box) {
   return outline.area > outline.span * outline.span * kRoundoff<DoubleDouble>;
 }
 
-template float careful_overlap(Box<float>, Box<float>, Mode);
-template double careful_overlap(Box<double>, Box<double>, Mode);
+template float precise_overlap(Box<float>, Box<float>, Mode);
+template double precise_overlap(Box<double>, Box<double>, Mode);
 template bool has_area(Box<float>);
 template bool has_area(Box<double>);
 

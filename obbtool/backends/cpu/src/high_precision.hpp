@@ -1,5 +1,5 @@
-// The slow path, for very thin or tiny boxes and extreme scales: one pair at a time, in as much
-// precision as it needs.
+// The slow path, for very thin or tiny boxes and extreme scales. It computes one pair at a time, in
+// as much precision as that pair needs.
 #pragma once
 
 #include "boxes.hpp"
@@ -7,9 +7,9 @@
 
 namespace obb {
 
-// Both boxes must have area.
+// The overlap of one pair. Both boxes must have a non-zero area.
 template <class T>
-T careful_overlap(Box<T> a, Box<T> b, Mode mode);
+T precise_overlap(Box<T> a, Box<T> b, Mode mode);
 
 template <class T>
 bool has_area(Box<T> box);

@@ -1,4 +1,4 @@
-// How Ctrl-C reaches a running loop.
+// A flag through which Ctrl-C stops a running loop.
 #pragma once
 
 #include <atomic>
@@ -20,7 +20,7 @@ class Interrupt {
     if (raised_.load(std::memory_order_relaxed)) throw Raised{};
   }
 
-  // Call before steps that take about a hundred times as long as most.
+  // Call this before steps that take about a hundred times as long as a normal step.
   void check_slow(int steps) const {
     check();
     if (slow_steps_.fetch_sub(steps, std::memory_order_relaxed) < steps) throw Raised{};

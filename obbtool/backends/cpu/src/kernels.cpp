@@ -1,5 +1,6 @@
-// SIMD across pairs. Compiled once for each instruction set, so it must instantiate nothing from
-// the standard library that another file could end up calling.
+// The SIMD kernels, with one pair of boxes in each lane. This file is compiled once for each
+// instruction set, so it must not instantiate anything from the standard library that another file
+// could end up calling.
 #include "kernels.hpp"
 
 #include <math.h>
@@ -12,43 +13,43 @@
 namespace obb {
 namespace {
 
-// Computes in float64, and narrows to T as the last step.
+// Prepares a block of rboxes. Computes in float64, and converts to T as the last step.
 template <class T>
-void prepare_rboxes(const RboxBlock& given, Form form, T* block) {
+void prepare_rboxes(const RboxBlock& input, Form form, T* block) {
   using V = Lanes<double>;
   constexpr double largest = Precision<T>::largest;
-  const V infinity = spread<double>(INFINITY);
+  const V infinity = broadcast<double>(INFINITY);
   double fields[kOutline + 8][kBlock];
   for (int lane = 0; lane < kBlock; lane += kLanes<double>) {
-    const V angle = load(given[4] + lane);
+    const V angle = load(input[4] + lane);
     const Point<V> axis = direction(angle);
     store(fields[kCos] + lane, axis.x), store(fields[kSin] + lane, axis.y);
-    if (!bits(magnitude(angle) > kLargestAngle)) continue;
+    if (!bits(absolute(angle) > kLargestAngle)) continue;
     for (int k = lane; k < lane + kLanes<double>; ++k) {
-      if (fabs(given[4][k]) <= kLargestAngle) continue;
-      fields[kCos][k] = cos(given[4][k]), fields[kSin][k] = sin(given[4][k]);
+      if (fabs(input[4][k]) <= kLargestAngle) continue;
+      fields[kCos][k] = cos(input[4][k]), fields[kSin][k] = sin(input[4][k]);
     }
   }
   for (int lane = 0; lane < kBlock; lane += kLanes<double>) {
     const auto set = [&](int field, V first, V second) {
       store(fields[field] + lane, first), store(fields[field + 1] + lane, second);
     };
-    const V x = load(given[0] + lane), y = load(given[1] + lane);
-    const V width = load(given[2] + lane), height = load(given[3] + lane);
+    const V x = load(input[0] + lane), y = load(input[1] + lane);
+    const V width = load(input[2] + lane), height = load(input[3] + lane);
     const V cos = load(fields[kCos] + lane), sin = load(fields[kSin] + lane);
-    const V reach_x = (width * magnitude(cos) + height * magnitude(sin)) * 0.5;
-    const V reach_y = (width * magnitude(sin) + height * magnitude(cos)) * 0.5;
-    const auto padded = [](V centre, V reach) {
-      return reach + (magnitude(centre) + reach) * (4.0 * Precision<T>::roundoff);
+    const V extent_x = (width * absolute(cos) + height * absolute(sin)) * 0.5;
+    const V extent_y = (width * absolute(sin) + height * absolute(cos)) * 0.5;
+    const auto pad = [](V centre, V extent) {
+      return extent + (absolute(centre) + extent) * (4.0 * Precision<T>::roundoff);
     };
-    const V pad_x = padded(x, reach_x), pad_y = padded(y, reach_y);
-    const auto has_area = least(width, height) > V{};
+    const V pad_x = pad(x, extent_x), pad_y = pad(y, extent_y);
+    const auto has_area = minimum(width, height) > V{};
     set(kLeft, has_area ? x - pad_x : infinity, has_area ? y - pad_y : infinity);
     set(kRight, has_area ? x + pad_x : -infinity, has_area ? y + pad_y : -infinity);
     set(kOriginX, x, y);
     // Padded bounding boxes can intersect across a gap, which then counts in the pair's size.
-    const V slack = 2.0 * ((pad_x - reach_x) + (pad_y - reach_y)), area = width * height;
-    const V span = (form == Form::rotated ? width + height : 2.0 * (reach_x + reach_y)) + slack;
+    const V slack = 2.0 * ((pad_x - extent_x) + (pad_y - extent_y)), area = width * height;
+    const V span = (form == Form::rotated ? width + height : 2.0 * (extent_x + extent_y)) + slack;
     set(kArea, area, (span < largest) & (area > 1 / (largest * largest)) ? span : infinity);
     if (form == Form::rotated) {
       set(kHalfWidth, width * 0.5, height * 0.5);
@@ -65,36 +66,36 @@ void prepare_rboxes(const RboxBlock& given, Form form, T* block) {
   }
 }
 
-// The fields of a vector of neighbouring shapes.
+// Reads the fields of consecutive shapes, one shape in each lane.
 template <class T>
-struct Several {
+struct ShapeVector {
   const T* first;
-  Several(const T* block, int lane) : first(block + lane) {}
+  ShapeVector(const T* block, int lane) : first(block + lane) {}
   Lanes<T> operator[](int field) const { return load(first + field * kBlock); }
 };
 
-// The fields of one shape, in every lane.
+// Reads the fields of one shape, and copies each to every lane.
 template <class T>
-struct One {
+struct SingleShape {
   const T* shape;
-  One(const T* only, int /*lane*/) : shape(only) {}
-  Lanes<T> operator[](int field) const { return spread(shape[field * kBlock]); }
+  SingleShape(const T* first_field, int /*lane*/) : shape(first_field) {}
+  Lanes<T> operator[](int field) const { return broadcast(shape[field * kBlock]); }
 };
 
 template <class A, class B>
-OBB_INLINE auto envelopes_meet(A a, B b) {
+OBB_INLINE auto bounds_intersect(A a, B b) {
   return (a[kLeft] < b[kRight]) & (b[kLeft] < a[kRight]) & (a[kTop] < b[kBottom]) &
          (b[kTop] < a[kBottom]);
 }
 
 template <Form form, class T, class A, class B>
-OBB_INLINE Lanes<T> intersection(const Question<T>& question, A a, B b) {
+OBB_INLINE Lanes<T> intersection(const OverlapSpec<T>& spec, A a, B b) {
   using V = Lanes<T>;
-  if constexpr (form == Form::upright) {
-    return (least(a[kRight], b[kRight]) - greatest(a[kLeft], b[kLeft])) *
-           (least(a[kBottom], b[kBottom]) - greatest(a[kTop], b[kTop]));
+  if constexpr (form == Form::axis_aligned) {
+    return (minimum(a[kRight], b[kRight]) - maximum(a[kLeft], b[kLeft])) *
+           (minimum(a[kBottom], b[kBottom]) - maximum(a[kTop], b[kTop]));
   } else {
-    const V tiny = spread(Precision<T>::roundoff * Precision<T>::roundoff);
+    const V tiny = broadcast(Precision<T>::roundoff * Precision<T>::roundoff);
     // Origins are subtracted first, so UTM coordinates keep their precision in float32.
     const Point<V> offset{b[kOriginX] - a[kOriginX], b[kOriginY] - a[kOriginY]};
     if constexpr (form == Form::rotated) {
@@ -114,124 +115,131 @@ OBB_INLINE Lanes<T> intersection(const Question<T>& question, A a, B b) {
       const auto of_b = [&](int i) {
         return sheared(b[kOutline + 2 * i] + offset.x, b[kOutline + 2 * i + 1] + offset.y);
       };
-      return polygon_intersection(of_a, question.a_corners, of_b, question.b_corners, tiny,
-                                  [](auto truth) { return bits(truth) != 0; });
+      return polygon_intersection(of_a, spec.a_corners, of_b, spec.b_corners, tiny,
+                                  [](auto condition) { return bits(condition) != 0; });
     }
   }
 }
 
-// Whether the pair could pass the cutoff if its intersection were that of its bounding boxes.
+// Whether the overlap could exceed the cutoff, using the intersection of the bounding boxes as an
+// upper bound.
 template <class T, class A, class B>
-OBB_INLINE auto may_pass(const Question<T>& question, A a, B b) {
+OBB_INLINE auto may_exceed_cutoff(const OverlapSpec<T>& spec, A a, B b) {
   using V = Lanes<T>;
-  const V error = area_error(a[kSpan], b[kSpan], spread(question.rounding));
-  const V most = least(intersection<Form::upright>(question, a, b), least(a[kArea], b[kArea]));
-  const V whole = divisor(most, a[kArea], b[kArea], question.mode);
-  return !(most * T(1.001) + 4 * error < whole * question.cutoff);
+  const V error = area_error(a[kSpan], b[kSpan], broadcast(spec.rounding));
+  const V max_inter_area =
+      minimum(intersection<Form::axis_aligned>(spec, a, b), minimum(a[kArea], b[kArea]));
+  const V denominator = divisor(max_inter_area, a[kArea], b[kArea], spec.mode);
+  return !(max_inter_area * T(1.001) + 4 * error < denominator * spec.cutoff);
 }
 
-// Uses three short loops, since one long loop would stall on each result in turn.
+// Implements Kernel. It uses three short loops, because one long loop would stall on each result.
 template <class T, Form form, template <class> class Side>
-Answer compare(const Question<T>& question, const T* a_first, const T* block, Mask wanted, T* out) {
+KernelResult compare(const OverlapSpec<T>& spec, const T* a_first, const T* block, Mask wanted,
+                     T* out) {
   using V = Lanes<T>;
   const auto for_each_vector = [&](Mask mask, auto visit) {
     for (int lane = 0; lane < kBlock; lane += kLanes<T>) {
       if (!(mask >> lane & ((Mask{1} << kLanes<T>)-1))) continue;
-      visit(lane, Side<T>(a_first, lane), Several<T>(block, lane));
+      visit(lane, Side<T>(a_first, lane), ShapeVector<T>(block, lane));
     }
   };
   Mask near = 0;
   for_each_vector(kWholeBlock,
-                  [&](int lane, auto a, auto b) { near |= bits(envelopes_meet(a, b)) << lane; });
+                  [&](int lane, auto a, auto b) { near |= bits(bounds_intersect(a, b)) << lane; });
   near &= wanted;
-  if (form != Form::upright && question.cutoff > 0) {
+  if (form != Form::axis_aligned && spec.cutoff > 0) {
     for_each_vector(near, [&](int lane, auto a, auto b) {
-      near &= ~(bits(!may_pass(question, a, b)) << lane);
+      near &= ~(bits(!may_exceed_cutoff(spec, a, b)) << lane);
     });
   }
   if (!near) return {0, 0};
 
-  T shared[kBlock];
+  T inter_area[kBlock];
   for_each_vector(near, [&](int lane, auto a, auto b) {
-    store(shared + lane, intersection<form>(question, a, b));
+    store(inter_area + lane, intersection<form>(spec, a, b));
   });
 
   Mask trusted = 0, above = 0;
   for_each_vector(near, [&](int lane, auto a, auto b) {
-    const V error = area_error(a[kSpan], b[kSpan], spread(question.rounding));
-    const auto [value, whole] =
-        ratio(load(shared + lane), error, a[kArea], b[kArea], question.mode);
-    store(out + lane, envelopes_meet(a, b) ? value : V{});
-    const auto is_clear = magnitude(value - question.cutoff) >= question.margin;
-    trusted |= bits((error < whole * Precision<T>::tolerance) & is_clear) << lane;
-    above |= bits(value > question.cutoff) << lane;
+    const V error = area_error(a[kSpan], b[kSpan], broadcast(spec.rounding));
+    const auto [value, denominator] =
+        ratio(load(inter_area + lane), error, a[kArea], b[kArea], spec.mode);
+    store(out + lane, bounds_intersect(a, b) ? value : V{});
+    const auto is_far_from_cutoff = absolute(value - spec.cutoff) >= spec.margin;
+    trusted |= bits((error < denominator * Precision<T>::tolerance) & is_far_from_cutoff) << lane;
+    above |= bits(value > spec.cutoff) << lane;
   });
   return {near & trusted & above, near & ~trusted};
 }
 
-// The same loops over a stretch of blocks, each long enough to keep the processor busy.
+// Implements RowKernel. Each of its three loops covers several blocks, so it is long enough to keep
+// the processor busy.
 template <class T, Form form>
-Mask compare_row(const Question<T>& given, const T* shape, const T* blocks, std::size_t stride,
-                 int count, T* out, Mask* doubtful) {
+Mask compare_row(const OverlapSpec<T>& shared_spec, const T* shape, const T* blocks,
+                 std::size_t stride, int count, T* out, Mask* uncertain) {
   using V = Lanes<T>;
-  const Question<T> question = given;  // A copy, which no store can change.
-  const One<T> a(shape, 0);
-  const auto at = [&](unsigned place) {
-    return Several<T>(blocks + place / kBlock * stride, place % kBlock);
+  const OverlapSpec<T> spec = shared_spec;  // A local copy, which a store cannot alias.
+  const SingleShape<T> a(shape, 0);
+  const auto at = [&](unsigned offset) {
+    return ShapeVector<T>(blocks + offset / kBlock * stride, offset % kBlock);
   };
-  unsigned near[kStretch * kBlock / kLanes<T> + 1], found = 0;
-  for (unsigned place = 0; place < unsigned(count * kBlock); place += kLanes<T>) {
-    near[found] = place;
-    found += bits(envelopes_meet(a, at(place))) != 0;
+  unsigned near[kMaxRowBlocks * kBlock / kLanes<T> + 1], found = 0;
+  for (unsigned offset = 0; offset < unsigned(count * kBlock); offset += kLanes<T>) {
+    near[found] = offset;
+    found += bits(bounds_intersect(a, at(offset))) != 0;
   }
   for (unsigned k = 0; k < found; ++k) {
-    store(out + near[k], intersection<form>(question, a, at(near[k])));
+    store(out + near[k], intersection<form>(spec, a, at(near[k])));
   }
 
   Mask any = 0;
   for (unsigned k = 0; k < found; ++k) {
-    const Several<T> b = at(near[k]);
-    const V error = area_error(a[kSpan], b[kSpan], spread(question.rounding));
-    const auto [value, whole] =
-        ratio(load(out + near[k]), error, a[kArea], b[kArea], question.mode);
-    const auto meet = envelopes_meet(a, b);
-    store(out + near[k], meet ? value : V{});
-    if (const Mask lanes = bits(meet) & ~bits(error < whole * Precision<T>::tolerance)) {
-      any |= doubtful[near[k] / kBlock] |= lanes << near[k] % kBlock;
+    const ShapeVector<T> b = at(near[k]);
+    const V error = area_error(a[kSpan], b[kSpan], broadcast(spec.rounding));
+    const auto [value, denominator] =
+        ratio(load(out + near[k]), error, a[kArea], b[kArea], spec.mode);
+    const auto intersects = bounds_intersect(a, b);
+    store(out + near[k], intersects ? value : V{});
+    if (const Mask lanes =
+            bits(intersects) & ~bits(error < denominator * Precision<T>::tolerance)) {
+      any |= uncertain[near[k] / kBlock] |= lanes << near[k] % kBlock;
     }
   }
   return any;
 }
 
-// Upright boxes have no rounding error to allow for, and cost too little to be worth skipping. This
-// writes every overlap, with the bits that compare() gives.
+// Writes every overlap of a row, with the same bits as compare(). Axis-aligned boxes have no
+// rounding error to allow for, and are so cheap that skipping pairs would not save time.
 template <class T, Mode mode>
-bool fill_upright_row(const T* shape, const T* blocks, std::size_t count, T* out) {
+bool fill_axis_aligned_row(const T* shape, const T* blocks, std::size_t count, T* out) {
   using V = Lanes<T>;
-  const One<T> a(shape, 0);
+  const SingleShape<T> a(shape, 0);
   const V left = a[kLeft], top = a[kTop], right = a[kRight], bottom = a[kBottom], area = a[kArea];
   V spans = a[kSpan];
   for (const T* end = out + count * kBlock; out < end;
-       out += kBlock, blocks += field_count(Form::upright, 4) * kBlock) {
+       out += kBlock, blocks += field_count(Form::axis_aligned, 4) * kBlock) {
     for (int lane = 0; lane < kBlock; lane += kLanes<T>) {
-      const Several<T> b(blocks, lane);
-      const V width = least(right, b[kRight]) - greatest(left, b[kLeft]);
-      const V height = least(bottom, b[kBottom]) - greatest(top, b[kTop]);
-      const V shared = least(width * height, least(area, b[kArea]));
-      const V value = least(shared / divisor(shared, area, b[kArea], mode), spread(T{1}));
-      const auto meet = least(width, height) > V{};
-      store(out + lane, meet ? value : V{});
-      spans = spans + (meet ? b[kSpan] : V{});
+      const ShapeVector<T> b(blocks, lane);
+      const V width = minimum(right, b[kRight]) - maximum(left, b[kLeft]);
+      const V height = minimum(bottom, b[kBottom]) - maximum(top, b[kTop]);
+      const V inter_area = minimum(width * height, minimum(area, b[kArea]));
+      const V value =
+          minimum(inter_area / divisor(inter_area, area, b[kArea], mode), broadcast(T{1}));
+      const auto intersects = minimum(width, height) > V{};
+      store(out + lane, intersects ? value : V{});
+      spans = spans + (intersects ? b[kSpan] : V{});
     }
   }
   return !bits(!(spans < T(INFINITY)));
 }
 
 template <class T>
-Mask meeting(const T* shape, const T* envelopes) {
+Mask intersecting_bounds(const T* shape, const T* bounds) {
   Mask mask = 0;
   for (int lane = 0; lane < kBlock; lane += kLanes<T>) {
-    mask |= bits(envelopes_meet(One<T>(shape, lane), Several<T>(envelopes, lane))) << lane;
+    mask |= bits(bounds_intersect(SingleShape<T>(shape, lane), ShapeVector<T>(bounds, lane)))
+            << lane;
   }
   return mask;
 }
@@ -239,14 +247,15 @@ Mask meeting(const T* shape, const T* envelopes) {
 template <class T>
 constexpr Kernels<T> kKernels{
     prepare_rboxes<T>,
-    {fill_upright_row<T, Mode::iou>, fill_upright_row<T, Mode::iof>,
-     fill_upright_row<T, Mode::ios>},
-    {compare_row<T, Form::upright>, compare_row<T, Form::rotated>, compare_row<T, Form::polygon>},
-    {compare<T, Form::upright, One>, compare<T, Form::rotated, One>,
-     compare<T, Form::polygon, One>},
-    {compare<T, Form::upright, Several>, compare<T, Form::rotated, Several>,
-     compare<T, Form::polygon, Several>},
-    meeting<T>,
+    {fill_axis_aligned_row<T, Mode::iou>, fill_axis_aligned_row<T, Mode::iof>,
+     fill_axis_aligned_row<T, Mode::ios>},
+    {compare_row<T, Form::axis_aligned>, compare_row<T, Form::rotated>,
+     compare_row<T, Form::polygon>},
+    {compare<T, Form::axis_aligned, SingleShape>, compare<T, Form::rotated, SingleShape>,
+     compare<T, Form::polygon, SingleShape>},
+    {compare<T, Form::axis_aligned, ShapeVector>, compare<T, Form::rotated, ShapeVector>,
+     compare<T, Form::polygon, ShapeVector>},
+    intersecting_bounds<T>,
 };
 
 }  // namespace

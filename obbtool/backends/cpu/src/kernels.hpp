@@ -1,4 +1,4 @@
-// The SIMD kernels' contract: how shapes lie in memory, and what a kernel answers.
+// The interface of the SIMD kernels: the memory layout of shapes, and what a kernel returns.
 #pragma once
 
 #include <cstddef>
@@ -6,15 +6,15 @@
 
 namespace obb {
 
-// What the shared area is divided by: the union, A's area, the smaller area, or B's area. Only
-// Soft-NMS asks for the last.
+// What the intersection area is divided by: the union, A's area, the smaller area, or B's area.
+// Only Soft-NMS uses B's area.
 enum class Mode { iou, iof, ios, of_b };
 
 // How both sides are stored. Two different kinds of box are compared as polygons.
-enum class Form { upright, rotated, polygon };
+enum class Form { axis_aligned, rotated, polygon };
 
-// Shapes come in blocks: kBlock values of one field, then kBlock of the next. A pointer to a
-// shape is a pointer to its first field, so field f is always at [f * kBlock].
+// Shapes are stored in blocks: kBlock values of one field, then kBlock values of the next. A
+// pointer to a shape points to its first field, so field f is always at [f * kBlock].
 constexpr int kBlock = 16;
 using Mask = std::uint32_t;  // A bit for each shape of a block.
 constexpr Mask kWholeBlock = (Mask{1} << kBlock) - 1;
@@ -26,10 +26,10 @@ enum Field {
   kRight,
   kBottom,
   kArea,
-  // Half the perimeter, which scales rounding errors. Infinite where products would overflow
-  // or underflow, so that every result for that shape is doubtful.
+  // Half the perimeter, which scales rounding errors. It is infinite if products would overflow or
+  // underflow, so that every result for that shape is uncertain.
   kSpan,
-  // A point of the input, exactly. All that follows is relative to it.
+  // An exact point of the input. All later fields are relative to it.
   kOriginX,
   kOriginY,
   // Rotated boxes:
@@ -44,40 +44,40 @@ enum Field {
 };
 
 static constexpr int field_count(Form form, int corners) {
-  return form == Form::upright   ? kSpan + 1
-         : form == Form::rotated ? kSin + 1
-                                 : kOutline + 2 * corners;
+  return form == Form::axis_aligned ? kSpan + 1
+         : form == Form::rotated    ? kSin + 1
+                                    : kOutline + 2 * corners;
 }
 
 // Corner i of an rbox lies kAlong[i] widths and kAcross[i] heights from its centre.
 constexpr double kAlong[] = {-0.5, 0.5, 0.5, -0.5}, kAcross[] = {-0.5, -0.5, 0.5, 0.5};
 
 template <class T>
-struct Question {
+struct OverlapSpec {
   Mode mode;
   T cutoff;
   T rounding;  // See rounding_factor().
-  T margin;    // An overlap nearer than this to the cutoff is doubtful.
+  T margin;    // An overlap closer than this to the cutoff is uncertain.
   int a_corners, b_corners;
 };
 
-struct Answer {
-  Mask above;     // The overlap is above the cutoff.
-  Mask doubtful;  // This precision cannot tell: ask careful_overlap().
+struct KernelResult {
+  Mask above;      // The overlap is above the cutoff.
+  Mask uncertain;  // This precision is not enough, so call precise_overlap().
 };
 
-// Compares `a` with the `wanted` shapes of block `b`. Writes to out[0, kBlock), but leaves alone
-// any vector of shapes whose bounding boxes all miss that of `a`.
+// Compares `a` with the `wanted` shapes of block `b`. Writes to out[0, kBlock), but skips any
+// vector of shapes whose bounding boxes do not intersect that of `a`.
 template <class T>
-using Kernel = Answer (*)(const Question<T>&, const T* a, const T* b, Mask wanted, T* out);
+using Kernel = KernelResult (*)(const OverlapSpec<T>&, const T* a, const T* b, Mask wanted, T* out);
 
-// Compares the shape `a` with `count` blocks, at most kStretch, each `stride` after the last. It
-// writes `out` as a Kernel does, and adds each block's doubtful shapes to its mask. It has no
-// cutoff.
-constexpr int kStretch = 16;
+// Compares the shape `a` with `count` blocks (at most kMaxRowBlocks) that are `stride` apart. It
+// writes the overlaps to `out`, skipping vectors of shapes whose bounding boxes do not intersect
+// that of `a`, and adds each block's uncertain shapes to its mask. It ignores the cutoff.
+constexpr int kMaxRowBlocks = 16;
 template <class T>
-using RowKernel = Mask (*)(const Question<T>&, const T* a, const T* blocks, std::size_t stride,
-                           int count, T* out, Mask* doubtful);
+using RowKernel = Mask (*)(const OverlapSpec<T>&, const T* a, const T* blocks, std::size_t stride,
+                           int count, T* out, Mask* uncertain);
 
 // A block of rboxes: cx, cy, w, h and angle.
 using RboxBlock = double[5][kBlock];
@@ -85,12 +85,12 @@ using RboxBlock = double[5][kBlock];
 template <class T>
 struct Kernels {
   void (*prepare_rboxes)(const RboxBlock&, Form, T* block);
-  // By Mode. False if a shape is out of range, so that another kernel must redo the row.
-  bool (*fill_upright_row[3])(const T* a, const T* blocks, std::size_t count, T* out);
-  RowKernel<T> one_to_row[3];   // By Form. Returns whether any shape is doubtful.
-  Kernel<T> one_to_block[3];    // By Form; `a` is a shape.
-  Kernel<T> block_to_block[3];  // By Form; `a` is a block, compared lane by lane.
-  Mask (*meeting)(const T* shape, const T* envelopes);
+  // One for each Mode. Returns false if a shape is out of range. Another kernel redoes the row.
+  bool (*fill_axis_aligned_row[3])(const T* a, const T* blocks, std::size_t count, T* out);
+  RowKernel<T> one_to_row[3];   // One for each Form. Non-zero if any shape is uncertain.
+  Kernel<T> one_to_block[3];    // One for each Form. `a` is a shape.
+  Kernel<T> block_to_block[3];  // One for each Form. `a` is a block, compared lane by lane.
+  Mask (*intersecting_bounds)(const T* shape, const T* bounds);
 };
 
 struct InstructionSet {

@@ -1,7 +1,7 @@
 // Lanes<T>: the widest vector of T that this file is being compiled for.
 //
-// The names have internal linkage, so the linker cannot hand an AVX copy of one to code that
-// must run on any processor.
+// The names have internal linkage, so that the linker cannot give the AVX copy of a function to
+// code that must run on any processor.
 #pragma once
 
 #include <cstring>
@@ -41,7 +41,7 @@ template <class T>
 constexpr int kLanes = sizeof(Lanes<T>) / sizeof(T);
 
 template <class T>
-Lanes<T> spread(T value) {
+Lanes<T> broadcast(T value) {
   return value - Lanes<T>{};
 }
 
@@ -57,23 +57,24 @@ void store(T* target, Lanes<T> lanes) {
   std::memcpy(target, &lanes, sizeof lanes);
 }
 
-// A bit for each lane in which a comparison holds.
-template <class Truth>
-Mask bits(Truth truth) {
+// A mask with a bit for each lane in which a comparison is true.
+template <class Condition>
+Mask bits(Condition condition) {
 #if !OBB_VECTOR_BYTES
-  return truth ? 1 : 0;
+  return condition ? 1 : 0;
 #elif OBB_VECTOR_BYTES == 64
-  return sizeof truth[0] == 4 ? _mm512_movepi32_mask((__m512i)truth)
-                              : _mm512_movepi64_mask((__m512i)truth);
+  return sizeof condition[0] == 4 ? _mm512_movepi32_mask((__m512i)condition)
+                                  : _mm512_movepi64_mask((__m512i)condition);
 #elif OBB_VECTOR_BYTES == 32
-  return sizeof truth[0] == 4 ? _mm256_movemask_ps((__m256)truth)
-                              : _mm256_movemask_pd((__m256d)truth);
+  return sizeof condition[0] == 4 ? _mm256_movemask_ps((__m256)condition)
+                                  : _mm256_movemask_pd((__m256d)condition);
 #elif defined(__x86_64__)
-  return sizeof truth[0] == 4 ? _mm_movemask_ps((__m128)truth) : _mm_movemask_pd((__m128d)truth);
+  return sizeof condition[0] == 4 ? _mm_movemask_ps((__m128)condition)
+                                  : _mm_movemask_pd((__m128d)condition);
 #else
   Mask mask = 0;
-  for (unsigned lane = 0; lane < sizeof truth / sizeof truth[0]; ++lane) {
-    mask |= Mask(truth[lane] & 1) << lane;
+  for (unsigned lane = 0; lane < sizeof condition / sizeof condition[0]; ++lane) {
+    mask |= Mask(condition[lane] & 1) << lane;
   }
   return mask;
 #endif

@@ -1,4 +1,4 @@
-// Sequential matching over sparse pairs, whichever backend found them.
+// Greedy one-to-one matching over sparse pairs from any backend.
 #pragma once
 
 #include <cstddef>
@@ -7,7 +7,8 @@
 
 namespace obb {
 
-// Takes each pair in turn whose two boxes are both still free, and returns their positions.
+// Goes through the pairs in order, and takes each one whose two boxes are both still unmatched.
+// Returns the positions of the pairs taken.
 inline std::vector<std::int64_t> take_free_pairs(const std::int64_t* a, const std::int64_t* b,
                                                  std::size_t pairs, std::size_t a_count,
                                                  std::size_t b_count) {

@@ -1,4 +1,4 @@
-// Overlaps to the promised accuracy: a SIMD kernel first, then the slow path where it has doubts.
+// Overlaps to the documented accuracy: a SIMD kernel first, then the slow path for uncertain pairs.
 #pragma once
 
 #include <algorithm>
@@ -39,64 +39,67 @@ class Measure : public Layout<T> {
   using Layout<T>::kernels, Layout<T>::form;
 
   Measure(const InstructionSet& set, Box<T> a, Box<T> b, Mode mode, T cutoff, const Interrupt& stop)
-      : Layout<T>{kernels_of(set), a.is_hbox() && b.is_hbox()   ? Form::upright
+      : Layout<T>{kernels_of(set), a.is_hbox() && b.is_hbox()   ? Form::axis_aligned
                                    : a.is_rbox() && b.is_rbox() ? Form::rotated
                                                                 : Form::polygon},
         interrupt(stop),
-        question_{mode, cutoff, 0, 0, a.corners(), b.corners()} {
-    // Upright boxes have no cancellation, so no error to allow for.
-    if (form == Form::upright) return;
-    question_.rounding = T(rounding_factor(Precision<T>::roundoff, a.corners() + b.corners()));
+        spec_{mode, cutoff, 0, 0, a.corners(), b.corners()} {
+    // Axis-aligned boxes have no cancellation, so there is no rounding error to allow for.
+    if (form == Form::axis_aligned) return;
+    spec_.rounding = T(rounding_factor(Precision<T>::roundoff, a.corners() + b.corners()));
   }
 
-  // The same, but an overlap near the cutoff is computed in float64 and then rounded. Which side it
-  // falls on then depends on no backend's arithmetic. In float64 the cutoff itself allows for ties.
-  // Near 0 it is left alone, so that boxes which only touch in float32 go on to give exactly 0.
-  Measure careful_near_cutoff() const {
-    Measure careful = *this;
-    if (std::is_same_v<T, float> && form != Form::upright && question_.cutoff >= T(1e-4)) {
-      careful.question_.margin = Precision<T>::tolerance;
+  // A copy of this measure that computes a float32 overlap near the cutoff in float64, and then
+  // rounds it. So every backend agrees on whether it exceeds the cutoff. In float64, the cutoff
+  // itself allows for ties. A cutoff near 0 gets no margin, so that boxes which only touch in
+  // float32 still give exactly 0.
+  Measure with_cutoff_margin() const {
+    Measure copy = *this;
+    if (std::is_same_v<T, float> && form != Form::axis_aligned && spec_.cutoff >= T(1e-4)) {
+      copy.spec_.margin = Precision<T>::tolerance;
     }
-    return careful;
+    return copy;
   }
 
   // Compares a's `slot` with the `wanted` shapes of b's `block`, and returns those above the
-  // cutoff. out[0, kBlock) gets their overlaps, and may be left alone where there is none.
+  // cutoff. out[0, kBlock) gets their overlaps, but an overlap of 0 may not be written.
   Mask one_to_block(const Shapes<T>& a, std::size_t slot, const Shapes<T>& b, std::size_t block,
                     Mask wanted, T* out) const {
     const Kernel<T> kernel = kernels.one_to_block[static_cast<int>(form)];
-    const Answer answer = kernel(question_, a.slot(slot), b.block(block), wanted, out);
-    return settle(answer, [&](int) { return a.box(slot); }, b, block, out);
+    const KernelResult result = kernel(spec_, a.slot(slot), b.block(block), wanted, out);
+    return recompute_uncertain(result, [&](int) { return a.box(slot); }, b, block, out);
   }
 
-  // A row of a matrix: a's `slot` with the first `count` blocks of b, which must be whole.
+  // Computes a row of a matrix: a's `slot` with the first `count` blocks of b, which must be full.
   void one_to_row(const Shapes<T>& a, std::size_t slot, const Shapes<T>& b, std::size_t count,
                   bool is_zeroed, T* out) const {
     interrupt.check();
-    if (form == Form::upright && !is_zeroed) {
-      const auto fill = kernels.fill_upright_row[static_cast<int>(question_.mode)];
+    if (form == Form::axis_aligned && !is_zeroed) {
+      const auto fill = kernels.fill_axis_aligned_row[static_cast<int>(spec_.mode)];
       if (fill(a.slot(slot), b.block(0), count, out)) return;
     }
     if (!is_zeroed) std::fill_n(out, count * kBlock, T{0});
     const RowKernel<T> kernel = kernels.one_to_row[static_cast<int>(form)];
-    Mask doubtful[kStretch] = {};
-    for (std::size_t done = 0; done < count; done += kStretch, out += kStretch * kBlock) {
+    Mask uncertain[kMaxRowBlocks] = {};
+    for (std::size_t done = 0; done < count; done += kMaxRowBlocks, out += kMaxRowBlocks * kBlock) {
       interrupt.check();
-      const int some = int(std::min<std::size_t>(count - done, kStretch));
-      if (!kernel(question_, a.slot(slot), b.block(done), b.stride(), some, out, doubtful))
-        continue;
-      for (int k = 0; k < some; ++k) {
-        const Answer answer{0, std::exchange(doubtful[k], 0)};
-        settle(answer, [&](int) { return a.box(slot); }, b, done + k, out + k * kBlock);
+      const int blocks = int(std::min<std::size_t>(count - done, kMaxRowBlocks));
+      if (!kernel(spec_, a.slot(slot), b.block(done), b.stride(), blocks, out, uncertain)) continue;
+      for (int k = 0; k < blocks; ++k) {
+        const KernelResult result{0, std::exchange(uncertain[k], 0)};
+        recompute_uncertain(
+            result, [&](int) { return a.box(slot); }, b, done + k, out + k * kBlock);
       }
     }
   }
 
-  // Compares the same block of both sides lane by lane, with results as in one_to_block().
+  // Compares the same block of both sides lane by lane, and returns the pairs above the cutoff.
+  // out[0, kBlock) gets the overlaps, but an overlap of 0 may not be written.
   Mask block_to_block(const Shapes<T>& a, const Shapes<T>& b, std::size_t block, T* out) const {
     const Kernel<T> kernel = kernels.block_to_block[static_cast<int>(form)];
-    const Answer answer = kernel(question_, a.block(block), b.block(block), kWholeBlock, out);
-    return settle(answer, [&](int lane) { return a.box(block * kBlock + lane); }, b, block, out);
+    const KernelResult result = kernel(spec_, a.block(block), b.block(block), kWholeBlock, out);
+    return recompute_uncertain(
+        result, [&](int lane) { return a.box(block * kBlock + lane); }, b, block, out);
   }
 
   const Interrupt& interrupt;
@@ -111,18 +114,19 @@ class Measure : public Layout<T> {
   }
 
   template <class BoxOfLane>
-  Mask settle(Answer answer, BoxOfLane a, const Shapes<T>& b, std::size_t block, T* out) const {
+  Mask recompute_uncertain(KernelResult result, BoxOfLane a, const Shapes<T>& b, std::size_t block,
+                           T* out) const {
     interrupt.check();
-    all_lanes(answer.doubtful, [&](int lane) {
-      interrupt.check_slow(question_.a_corners * question_.b_corners);
-      out[lane] = careful_overlap(a(lane), b.box(block * kBlock + lane), question_.mode);
-      answer.above |= Mask{out[lane] > question_.cutoff} << lane;
+    all_lanes(result.uncertain, [&](int lane) {
+      interrupt.check_slow(spec_.a_corners * spec_.b_corners);
+      out[lane] = precise_overlap(a(lane), b.box(block * kBlock + lane), spec_.mode);
+      result.above |= Mask{out[lane] > spec_.cutoff} << lane;
       return true;
     });
-    return answer.above;
+    return result.above;
   }
 
-  Question<T> question_;
+  OverlapSpec<T> spec_;
 };
 
 }  // namespace obb

@@ -15,8 +15,8 @@
 
 namespace obb {
 
-// Where Linux gives huge pages only on request, this asks for them, as NumPy does: faulting in
-// small pages costs more than filling them.
+// Requests huge pages, as NumPy does, on Linux systems that give them only on request. The page
+// faults of small pages cost more than filling those pages.
 template <class Item>
 void prefer_huge_pages([[maybe_unused]] Item* items, [[maybe_unused]] std::size_t count) {
 #ifdef MADV_HUGEPAGE
@@ -28,7 +28,7 @@ void prefer_huge_pages([[maybe_unused]] Item* items, [[maybe_unused]] std::size_
 #endif
 }
 
-// Uninitialised.
+// Allocates an uninitialised array.
 template <class Item>
 std::unique_ptr<Item[]> allocate(std::size_t count) {
   std::unique_ptr<Item[]> items(new Item[count]);
@@ -36,8 +36,8 @@ std::unique_ptr<Item[]> allocate(std::size_t count) {
   return items;
 }
 
-// glibc gives large blocks back to the system when they are freed, so each temporary array pays for
-// its page faults anew. This keeps them, in a heap that begins with huge pages.
+// Makes glibc keep freed memory, in a heap that begins with huge pages. By default it returns large
+// blocks to the system, so each temporary array would pay for its page faults again.
 inline void reuse_freed_memory() {
 #ifdef __GLIBC__
   constexpr int kMegabyte = 1 << 20;
@@ -48,7 +48,8 @@ inline void reuse_freed_memory() {
 #endif
 }
 
-// glibc keeps a freed block for as long as anything above it in the heap is in use.
+// Returns freed memory to the system. Otherwise glibc keeps a freed block for as long as anything
+// above it in the heap is in use.
 inline void release_freed_memory() {
 #ifdef __GLIBC__
   malloc_trim(0);
@@ -64,14 +65,14 @@ void prefetch([[maybe_unused]] const Item* items, [[maybe_unused]] std::size_t c
 #endif
 }
 
-// Copies the rows at these places, each `width` long, to `out`.
+// Copies the rows at `indices`, each `width` long, to `out`.
 template <class Item>
-void gather(const Item* rows, std::size_t width, const std::int64_t* places, std::size_t count,
+void gather(const Item* rows, std::size_t width, const std::int64_t* indices, std::size_t count,
             Item* out) {
   constexpr std::size_t kAhead = 24;
   for (std::size_t i = 0; i < count; ++i) {
-    if (i + kAhead < count) prefetch(rows + places[i + kAhead] * width, width);
-    std::copy_n(rows + places[i] * width, width, out + i * width);
+    if (i + kAhead < count) prefetch(rows + indices[i + kAhead] * width, width);
+    std::copy_n(rows + indices[i] * width, width, out + i * width);
   }
 }
 

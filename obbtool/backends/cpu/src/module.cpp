@@ -1,7 +1,7 @@
 #include "bindings.hpp"
 
 NB_MODULE(_core, module) {
-  // The command line exits without a last collection, which nanobind would report as leaks.
+  // The command line exits without a final garbage collection, so nanobind would report leaks.
   nanobind::set_leak_warnings(false);
 
   obb::bind_engine(module);

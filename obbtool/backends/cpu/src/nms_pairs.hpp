@@ -9,24 +9,24 @@
 
 namespace obb {
 
-// The outcome for a row that survived an overlap at first, and was suppressed when the cutoff fell.
-constexpr std::int64_t kFormerRival = -2;
+// The outcome of a row that survived an overlap, but was suppressed later when the cutoff dropped.
+constexpr std::int64_t kSuppressedLate = -2;
 
-// Decides one row. `kept` counts its group's kept rows, and `closest` holds each row's highest
-// overlap with any of them; both persist from one round to the next.
-inline void take_turn(std::int64_t row, const Neighbours& rivals, Cutoffs<double> cutoffs,
-                      std::int64_t& kept, double* closest, std::int64_t* fates) {
-  if (fates[row] != kUndecided) return;
-  if (kept && closest[row] > cutoffs.after(kept)) {
-    fates[row] = kFormerRival;
+// Decides one row. `kept` counts the kept rows of its group, and `max_overlap` has each row's
+// highest overlap with any of them. Both carry over from one round to the next.
+inline void decide_row(std::int64_t row, const Neighbours& overlapping, Cutoffs<double> cutoffs,
+                       std::int64_t& kept, double* max_overlap, std::int64_t* outcomes) {
+  if (outcomes[row] != kUndecided) return;
+  if (kept && max_overlap[row] > cutoffs.after(kept)) {
+    outcomes[row] = kSuppressedLate;
     return;
   }
-  fates[row] = row;
+  outcomes[row] = row;
   const double cutoff = cutoffs.after(++kept);
-  for (std::int64_t k = rivals.first[row]; k < rivals.first[row + 1]; ++k) {
-    const std::int64_t other = rivals.target[k];
-    if (fates[other] == kUndecided && rivals.value[k] > cutoff) fates[other] = row;
-    closest[other] = std::max(closest[other], rivals.value[k]);
+  for (std::int64_t k = overlapping.first[row]; k < overlapping.first[row + 1]; ++k) {
+    const std::int64_t other = overlapping.target[k];
+    if (outcomes[other] == kUndecided && overlapping.value[k] > cutoff) outcomes[other] = row;
+    max_overlap[other] = std::max(max_overlap[other], overlapping.value[k]);
   }
 }
 

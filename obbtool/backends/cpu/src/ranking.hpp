@@ -1,5 +1,6 @@
-// Stable argsorts. For scores, these are the steps before and after the sort itself. Between them
-// NumPy sorts plain integers with SIMD: each value's lowest bits are replaced by its position.
+// Stable argsorts. For scores, this file has the steps before and after the sort. NumPy does the
+// sort itself with SIMD, on integer keys in which a value's lowest bits are replaced by its
+// position.
 #pragma once
 
 #include <algorithm>
@@ -19,7 +20,7 @@ inline std::uint64_t position_bits(std::size_t count) {
 
 // Writes integer keys whose ascending order is the values' descending order.
 template <class T>
-void write_keys(const T* values, std::size_t count, std::uint64_t* keys) {
+void write_sort_keys(const T* values, std::size_t count, std::uint64_t* keys) {
   const std::uint64_t position = position_bits(count);
   for (std::size_t i = 0; i < count; ++i) {
     const double value = values[i] + 0.0;  // Turns -0.0 into 0.0.
@@ -31,9 +32,9 @@ void write_keys(const T* values, std::size_t count, std::uint64_t* keys) {
 }
 
 // Turns the sorted keys into positions, and reorders the few values that differ only in the
-// replaced bits. The keys have been through Python, so no position is trusted to be in range.
+// replaced bits. The keys come back from Python, so each position is clamped to the valid range.
 template <class T>
-void keep_positions(const T* values, std::size_t count, std::uint64_t* keys) {
+void keys_to_positions(const T* values, std::size_t count, std::uint64_t* keys) {
   const std::uint64_t position = position_bits(count);
   const auto higher = [&](std::uint64_t a, std::uint64_t b) { return values[a] > values[b]; };
   for (std::uint64_t *run = keys, *end = keys; run < keys + count; run = end) {
@@ -45,8 +46,8 @@ void keep_positions(const T* values, std::size_t count, std::uint64_t* keys) {
 }
 
 // A stable argsort of codes below `limit`, by counting.
-inline void order_codes(const std::int64_t* codes, std::size_t count, std::size_t limit,
-                        std::int64_t* order) {
+inline void counting_argsort(const std::int64_t* codes, std::size_t count, std::size_t limit,
+                             std::int64_t* order) {
   std::vector<std::size_t> next(limit + 1);
   for (std::size_t i = 0; i < count; ++i) ++next[codes[i] + 1];
   std::partial_sum(next.begin(), next.end(), next.begin());

@@ -1,5 +1,5 @@
-// Records that all follow one template: the same text, with a value in each of its holes. Most
-// files that a program wrote are like that, whether they are JSON or CSV.
+// Parses records that all follow one template: the same text, with a value in each placeholder.
+// Most JSON and CSV files that a program wrote are like that.
 #pragma once
 
 #include <cstdint>
@@ -12,33 +12,35 @@
 
 namespace obb {
 
-enum class Holds {
-  number,  // As JSON spells one.
-  json,    // Any value. Only its extent is found, and the caller decodes it.
-  cell,    // CSV's, on one line.
+enum class ValueType {
+  number,  // A JSON number.
+  json,    // Any JSON value. The scanner finds only its extent, and the caller decodes it.
+  cell,    // A CSV cell, on one line.
 };
 
-struct Hole {
+struct Placeholder {
   std::string before;
-  Holds holds;
-  std::size_t column;  // Several holes may fill one, as a box's numbers do.
+  ValueType type;
+  std::size_t column;  // Several placeholders may fill one column, as a box's numbers do.
 };
 
 struct Template {
-  std::vector<Hole> holes;
+  std::vector<Placeholder> placeholders;
   std::string closing, separator;
   char delimiter;  // Ends a cell.
 };
 
-// Either numbers; or the distinct texts, in the order first seen, and each record's index there.
+// A column has either numbers, or the distinct texts in order of first appearance and each record's
+// index into them.
 struct ScannedColumn {
   std::vector<double> numbers;
   std::vector<std::string_view> texts;
   std::vector<std::int64_t> codes;
 };
 
-// Nothing, unless the text is exactly such records with separators between. Its last character must
-// be followed by one that ends a number, and later by a NUL.
+// Returns the columns, or nothing unless the whole text is records that fit the template, with
+// separators between them. The character after the text must end a number, and a NUL must follow
+// later.
 std::optional<std::vector<ScannedColumn>> scan_records(std::string_view text,
                                                        const Template& layout, std::size_t threads,
                                                        const Interrupt& interrupt);

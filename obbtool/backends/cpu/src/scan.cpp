@@ -23,8 +23,8 @@ class Cursor {
   const char* at() const { return at_; }
   bool finished() const { return at_ == end_; }
 
-  // Skips blanks, and tells whether the line has more.
-  bool more() {
+  // Skips blanks, and returns whether the line has more text.
+  bool has_more() {
     while (!finished() && is_blank(*at_)) ++at_;
     return !finished() && !is_break(*at_);
   }
@@ -60,8 +60,8 @@ class Cursor {
   const char* end_;
 };
 
-// Returns the number of lines. `whole` is the size of all the text whose lines `scan` is to hold.
-std::int64_t scan_piece(std::string_view text, std::size_t whole, int count, bool word_first,
+// Returns the number of lines. `total_size` is the size of all the text that will end up in `scan`.
+std::int64_t scan_piece(std::string_view text, std::size_t total_size, int count, bool word_first,
                         Scan& scan, const Interrupt& interrupt) {
   TextCodes codes(scan.texts);
   std::vector<double> numbers(count);
@@ -69,24 +69,24 @@ std::int64_t scan_piece(std::string_view text, std::size_t whole, int count, boo
   std::int64_t line = 1;
   for (; !cursor.finished(); ++line, cursor.next_line()) {
     interrupt.check();
-    if (!cursor.more()) continue;
+    if (!cursor.has_more()) continue;
     const char* begin = cursor.at();
     const std::string_view word = word_first ? cursor.word() : std::string_view();
     bool fits = true;
-    for (double& number : numbers) fits = fits && cursor.more() && cursor.number(number);
-    fits = fits && cursor.more() != word_first;
+    for (double& number : numbers) fits = fits && cursor.has_more() && cursor.number(number);
+    fits = fits && cursor.has_more() != word_first;
     const std::string_view rest = cursor.rest();
     if (!fits) {
-      scan.misfits.insert(scan.misfits.end(),
-                          {line, begin - text.data(), cursor.at() - text.data()});
+      scan.unparsed.insert(scan.unparsed.end(),
+                           {line, begin - text.data(), cursor.at() - text.data()});
       continue;
     }
-    scan.codes.push_back(codes.of(word_first ? word : rest));
+    scan.codes.push_back(codes.code_of(word_first ? word : rest));
     scan.lines.push_back(line);
     scan.numbers.insert(scan.numbers.end(), numbers.begin(), numbers.end());
     if (scan.lines.size() == 256) {
       const auto expected =
-          std::size_t(256 * 1.1 * double(whole) / double(cursor.at() - text.data()));
+          std::size_t(256 * 1.1 * double(total_size) / double(cursor.at() - text.data()));
       reserve(scan.lines, expected), reserve(scan.codes, expected),
           reserve(scan.numbers, expected * count);
     }
@@ -98,7 +98,7 @@ std::int64_t scan_piece(std::string_view text, std::size_t whole, int count, boo
 
 Scan scan_lines(std::string_view text, int count, bool word_first, std::size_t threads,
                 const Interrupt& interrupt) {
-  const auto pieces = pieces_of(text, "\n", 1, 0, threads);
+  const auto pieces = split_text(text, "\n", 1, 0, threads);
   std::vector<Scan> parts(pieces.size());
   std::vector<std::int64_t> lengths(pieces.size());
   parallel_for(pieces.size(), 1, threads, [&](std::size_t k, std::size_t) {
@@ -111,8 +111,9 @@ Scan scan_lines(std::string_view text, int count, bool word_first, std::size_t t
     lines += lengths[k - 1];
     all.numbers.insert(all.numbers.end(), parts[k].numbers.begin(), parts[k].numbers.end());
     for (const std::int64_t line : parts[k].lines) all.lines.push_back(lines + line);
-    for (std::size_t i = 0; i < parts[k].misfits.size(); ++i) {
-      all.misfits.push_back(parts[k].misfits[i] + (i % 3 ? pieces[k].data() - text.data() : lines));
+    for (std::size_t i = 0; i < parts[k].unparsed.size(); ++i) {
+      all.unparsed.push_back(parts[k].unparsed[i] +
+                             (i % 3 ? pieces[k].data() - text.data() : lines));
     }
   }
   join_texts(parts);

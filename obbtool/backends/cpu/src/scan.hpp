@@ -1,4 +1,4 @@
-// Text in which each line is some numbers and one piece of text, with blanks between.
+// Parses text in which each line has some numbers and one piece of text, separated by blanks.
 #pragma once
 
 #include <cstdint>
@@ -10,13 +10,13 @@
 namespace obb {
 
 struct Scan {
-  // For the lines that fit:
+  // For the lines that were parsed:
   std::vector<double> numbers;
   std::vector<std::int64_t> lines;  // Counted from 1.
-  std::vector<std::int64_t> codes;  // Into `texts`.
+  std::vector<std::int64_t> codes;  // Indices into `texts`.
   std::vector<std::string_view> texts;
   // For each other line that is not blank: its number, and where it begins and ends.
-  std::vector<std::int64_t> misfits;
+  std::vector<std::int64_t> unparsed;
 };
 
 // A line is one word and then `count` numbers or, without `word_first`, the numbers and then any

@@ -1,4 +1,4 @@
-// What the scanners share: cutting a text into pieces for threads, and numbering the texts found.
+// Helpers for the scanners: splitting a text into pieces for threads, and numbering distinct texts.
 #pragma once
 
 #include <algorithm>
@@ -12,11 +12,12 @@
 
 namespace obb {
 
-// About equal pieces, one for each thread that would repay starting. They are cut at a `boundary`,
-// of which a piece keeps `kept` characters. The next begins `skipped` after that.
-inline std::vector<std::string_view> pieces_of(std::string_view text, std::string_view boundary,
-                                               std::size_t kept, std::size_t skipped,
-                                               std::size_t threads) {
+// Splits a text into pieces of about equal size, one for each thread that is worth starting. Each
+// split is at a `boundary`. A piece keeps the first `kept` characters of the boundary, and the next
+// piece begins `skipped` characters after that.
+inline std::vector<std::string_view> split_text(std::string_view text, std::string_view boundary,
+                                                std::size_t kept, std::size_t skipped,
+                                                std::size_t threads) {
   std::vector<std::string_view> pieces;
   for (std::size_t left = std::min(threads, text.size() >> 18); left > 1; --left) {
     const std::size_t at = text.find(boundary, text.size() / left);
@@ -34,15 +35,15 @@ void reserve(std::vector<Item>& items, std::size_t count) {
   prefer_huge_pages(items.data(), count);
 }
 
-// Numbers texts in the order first seen.
+// Gives each distinct text a code, in order of first appearance.
 class TextCodes {
  public:
   explicit TextCodes(std::vector<std::string_view>& texts) : texts_(texts) {
-    for (const std::string_view known : std::exchange(texts, {})) of(known);
+    for (const std::string_view known : std::exchange(texts, {})) code_of(known);
   }
 
-  std::int64_t of(std::string_view text) {
-    if (last_ && texts_[last_ - 1] == text) return last_ - 1;  // Names come in runs.
+  std::int64_t code_of(std::string_view text) {
+    if (last_ && texts_[last_ - 1] == text) return last_ - 1;  // Names often repeat.
     std::uint32_t& slot = slot_of(text);
     if (slot) return (last_ = slot) - 1;
     texts_.push_back(text);
@@ -68,14 +69,14 @@ class TextCodes {
   std::uint32_t last_ = 0;
 };
 
-// Appends the `codes` of the other parts to the first's, renumbered for its `texts`.
+// Appends the `codes` of the other parts to those of the first, renumbered for its `texts`.
 template <class Part>
 void join_texts(std::vector<Part>& parts) {
   if (parts.size() < 2) return;
   TextCodes codes(parts[0].texts);
   for (std::size_t k = 1; k < parts.size(); ++k) {
     std::vector<std::int64_t> renumbered;
-    for (const std::string_view text : parts[k].texts) renumbered.push_back(codes.of(text));
+    for (const std::string_view text : parts[k].texts) renumbered.push_back(codes.code_of(text));
     for (const std::int64_t code : parts[k].codes) parts[0].codes.push_back(renumbered[code]);
   }
 }

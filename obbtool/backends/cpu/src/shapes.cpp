@@ -15,24 +15,24 @@ namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-// Fills in one shape's fields, narrowing each to T as the last step.
+// Writes the fields of one shape, converting each to T as the last step.
 template <class T>
 class ShapeWriter {
  public:
   explicit ShapeWriter(T* shape) : shape_(shape) {}
 
   void write(Box<T> box, Form form) {
-    if (!(form == Form::upright ? write_hbox(box) : write_polygon(box))) clear_envelope();
+    if (!(form == Form::axis_aligned ? write_hbox(box) : write_polygon(box))) clear_bounds();
   }
 
-  void clear_envelope() { set_envelope(kInfinity, kInfinity, -kInfinity, -kInfinity); }
+  void clear_bounds() { set_bounds(kInfinity, kInfinity, -kInfinity, -kInfinity); }
 
  private:
-  // Each of these returns whether the shape has area.
+  // write_hbox() and write_polygon() return whether the shape has a non-zero area.
   bool write_hbox(Box<T> box) {
-    // In T, as the kernel will measure the intersection: a box within another then gives 1.
+    // Compute in T, as the kernel does for the intersection, so nested boxes give exactly 1.
     const T width = box.numbers[2] - box.numbers[0], height = box.numbers[3] - box.numbers[1];
-    set_envelope(box[0], box[1], box[2], box[3]);
+    set_bounds(box[0], box[1], box[2], box[3]);
     set_size(width * height, width + height);
     return width > 0 && height > 0;
   }
@@ -50,7 +50,7 @@ class ShapeWriter {
       span += (std::abs(x - last_x) + std::abs(y - last_y)) / 2;
       last_x = x, last_y = y;
     }
-    set_envelope(left, top, right, bottom);
+    set_bounds(left, top, right, bottom);
     set_point(kOriginX, origin_x, origin_y);
     set_shear();
     set_size(std::abs(area), span);
@@ -58,8 +58,8 @@ class ShapeWriter {
     return beyond_rounding || has_area(box);
   }
 
-  // Shears to make an edge at the origin vertical, if it is steep enough that coordinates hardly
-  // grow.
+  // Chooses a shear that makes an edge at the origin vertical. The edge must be steep, so that the
+  // coordinates hardly grow.
   void set_shear() {
     const T* corner = shape_ + kOutline * kBlock;
     const auto is_steep = [&] { return std::abs(corner[0]) < std::abs(corner[kBlock]); };
@@ -73,7 +73,7 @@ class ShapeWriter {
     set_point(kArea, area, in_range ? span : kInfinity);
   }
 
-  void set_envelope(double left, double top, double right, double bottom) {
+  void set_bounds(double left, double top, double right, double bottom) {
     set_point(kLeft, left, top);
     set_point(kRight, right, bottom);
   }
@@ -94,7 +94,7 @@ Blocks<T>::Blocks(std::size_t slots, int fields)
       fields_(fields),
       columns_(allocate<Column>(count_ * fields)) {
   if (slots % kBlock) std::fill_n(&columns_[(count_ - 1) * fields], fields, Column{});
-  for (std::size_t i = slots; i < count_ * kBlock; ++i) ShapeWriter<T>(slot(i)).clear_envelope();
+  for (std::size_t i = slots; i < count_ * kBlock; ++i) ShapeWriter<T>(slot(i)).clear_bounds();
 }
 
 template <class T>
@@ -112,13 +112,13 @@ Shapes<T>::Shapes(Boxes<T> boxes, Layout<T> layout, std::size_t threads, const s
           ShapeWriter<T>(this->slot(i)).write(box(i), layout.form);
         continue;
       }
-      RboxBlock given;
-      if (last - first < kBlock) std::memset(given, 0, sizeof given);
+      RboxBlock input;
+      if (last - first < kBlock) std::memset(input, 0, sizeof input);
       for (std::size_t i = first; i < last; ++i) {
-        const Box<T> own = box(i);
-        for (int k = 0; k < 5; ++k) given[k][i - first] = own[k];
+        const Box<T> rbox = box(i);
+        for (int k = 0; k < 5; ++k) input[k][i - first] = rbox[k];
       }
-      layout.kernels.prepare_rboxes(given, layout.form, this->slot(first));
+      layout.kernels.prepare_rboxes(input, layout.form, this->slot(first));
     }
   });
 }

@@ -31,7 +31,7 @@ class Blocks {
   std::unique_ptr<Column[]> columns_;
 };
 
-// The form that shapes are to have, and the kernels that prepare them.
+// The form in which shapes are stored, and the kernels that prepare them.
 template <class T>
 struct Layout {
   const Kernels<T>& kernels;
@@ -41,7 +41,7 @@ struct Layout {
 template <class T>
 class Shapes : public Blocks<T> {
  public:
-  // Slot i, below `count`, holds box order[i]. Both arrays must outlive this.
+  // Slot i, below `count`, holds box order[i]. `boxes` and `order` must outlive this object.
   Shapes(Boxes<T> boxes, Layout<T> layout, std::size_t threads, const std::uint32_t* order,
          std::size_t count);
   Shapes(Boxes<T> boxes, Layout<T> layout, std::size_t threads)

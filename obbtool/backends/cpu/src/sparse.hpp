@@ -27,8 +27,8 @@ struct Pairs {
   std::unique_ptr<T[]> overlap;
 };
 
-// The pairs from equal groups that overlap by more than the cutoff, by `a` and then `b`. The
-// search is given up soon after it has found more than `limit`.
+// The pairs within the same group that overlap by more than the cutoff, sorted by `a` and then `b`.
+// The search stops soon after it has found more than `limit` pairs.
 template <class T>
 Pairs<T> overlap_pairs(Groups<T> a, Groups<T> b, const Measure<T>& measure, std::size_t limit,
                        std::size_t threads);
@@ -42,9 +42,9 @@ struct Cutoffs {
   T after(std::size_t kept) const { return values[std::min(kept, count) - 1]; }
 };
 
-// Greedy suppression, earlier rows first. Gives each row a kept row that overlaps it by more than
-// the cutoff, the first if there is only one cutoff; or its own number if it is kept. The measure
-// must have the last cutoff.
+// Greedy NMS, earlier rows first. A kept row's suppressor is its index. Any other row gets a kept
+// row that overlaps it by more than the cutoff: the first such row, if there is only one cutoff.
+// `measure` must use the last cutoff.
 template <class T>
 void suppress(Groups<T> groups, const Measure<T>& measure, Cutoffs<T> cutoffs, std::size_t threads,
               std::int64_t* suppressor);
@@ -52,16 +52,17 @@ void suppress(Groups<T> groups, const Measure<T>& measure, Cutoffs<T> cutoffs, s
 // How Soft-NMS scales the score of a box that a kept one overlaps by more than the cutoff.
 struct Decay {
   double sigma;  // 0 for linear decay.
-  double floor;  // A box that falls to this is dropped.
+  double floor;  // A box whose score drops to this is removed.
 
   double factor(double overlap) const {
     return sigma > 0 ? std::exp(-(overlap * overlap) / sigma) : 1 - overlap;
   }
 };
 
-// Repeatedly keeps each group's best row, the earlier of equals. `decayed` gets the final scores.
+// Soft-NMS: repeatedly keeps each group's best row, the earlier one in a tie. `decayed` gets the
+// final scores.
 template <class T>
-void suppress_softly(Groups<T> groups, const Measure<T>& measure, Decay decay, const double* scores,
-                     std::size_t threads, double* decayed, std::int64_t* suppressor);
+void soft_nms(Groups<T> groups, const Measure<T>& measure, Decay decay, const double* scores,
+              std::size_t threads, double* decayed, std::int64_t* suppressor);
 
 }  // namespace obb

@@ -32,20 +32,21 @@ const std::array<std::uint16_t, kCurveSide * kCurveSide> kCurve = [] {
   return curve;
 }();
 
-// Even a NaN, which another thread could write after the input was checked, stays in the grid.
+// The cell of a position. Even NaN stays in the grid: another thread could write one after the
+// input was checked.
 int cell(double position) {
   return position > 0 && position < kCurveSide ? static_cast<int>(position) : 0;
 }
 
-struct Place {
+struct Centre {
   double x, y;
   std::uint32_t row;
   int key;
 };
 
-// The box's middle, keyed by the binary exponent of its size.
+// The centre of a box, with the binary exponent of its size as the key.
 template <class T>
-Place locate(Box<T> box, std::size_t row) {
+Centre locate(Box<T> box, std::size_t row) {
   double x = box[0], y = box[1], size = box[2] + box[3];
   if (!box.is_rbox()) {
     double left = x, right = x, top = y, bottom = y;
@@ -60,47 +61,48 @@ Place locate(Box<T> box, std::size_t row) {
   return {x, y, static_cast<std::uint32_t>(row), static_cast<int>(bits >> 52 & 0x7ff)};
 }
 
-void follow_curve(Place* places, Place* spare, std::size_t count, std::uint32_t* order);
+void sort_along_curve(Centre* centres, Centre* scratch, std::size_t count, std::uint32_t* order);
 
 // Sorts by key, which must be below `keys`, and then along the curve within each key.
-void distribute(Place* places, Place* spare, std::size_t count, int keys, std::uint32_t* order) {
+void distribute(Centre* centres, Centre* scratch, std::size_t count, int keys,
+                std::uint32_t* order) {
   std::vector<std::uint32_t> cursor(keys + 1);
-  for (std::size_t i = 0; i < count; ++i) ++cursor[places[i].key + 1];
+  for (std::size_t i = 0; i < count; ++i) ++cursor[centres[i].key + 1];
   std::partial_sum(cursor.begin(), cursor.end(), cursor.begin());
-  for (std::size_t i = 0; i < count; ++i) spare[cursor[places[i].key]++] = places[i];
+  for (std::size_t i = 0; i < count; ++i) scratch[cursor[centres[i].key]++] = centres[i];
   std::size_t begin = 0;
   for (int key = 0; key < keys; begin = cursor[key++]) {
-    follow_curve(spare + begin, places + begin, cursor[key] - begin, order + begin);
+    sort_along_curve(scratch + begin, centres + begin, cursor[key] - begin, order + begin);
   }
 }
 
-// Lays a grid over just these places, then a finer one over each crowded cell. A far outlier
-// costs one more pass, where it would squeeze all the rest into one cell of a fixed grid.
-void follow_curve(Place* places, Place* spare, std::size_t count, std::uint32_t* order) {
+// Lays a grid over these centres only, then a finer grid over each crowded cell. A distant outlier
+// costs one more pass. With a fixed grid, it would push all the other boxes into one cell.
+void sort_along_curve(Centre* centres, Centre* scratch, std::size_t count, std::uint32_t* order) {
   if (count > kBlock) {
-    double left = places->x, right = left, top = places->y, bottom = top;
-    for (const Place* place = places; place < places + count; ++place) {
-      left = std::min(left, place->x), right = std::max(right, place->x);
-      top = std::min(top, place->y), bottom = std::max(bottom, place->y);
+    double left = centres->x, right = left, top = centres->y, bottom = top;
+    for (const Centre* centre = centres; centre < centres + count; ++centre) {
+      left = std::min(left, centre->x), right = std::max(right, centre->x);
+      top = std::min(top, centre->y), bottom = std::max(bottom, centre->y);
     }
     const double cells_per_unit = (kCurveSide - 0.5) / std::max(right - left, bottom - top);
     if (std::isnormal(cells_per_unit)) {
-      int coarser = 0;  // Few places do not need the whole grid.
+      int coarser = 0;  // A few centres do not need the whole grid.
       while (kCurve.size() >> coarser > count) coarser += 2;
-      for (Place* place = places; place < places + count; ++place) {
-        const int column = cell((place->x - left) * cells_per_unit);
-        const int row = cell((place->y - top) * cells_per_unit);
-        place->key = kCurve[row * kCurveSide + column] >> coarser;
+      for (Centre* centre = centres; centre < centres + count; ++centre) {
+        const int column = cell((centre->x - left) * cells_per_unit);
+        const int row = cell((centre->y - top) * cells_per_unit);
+        centre->key = kCurve[row * kCurveSide + column] >> coarser;
       }
-      return distribute(places, spare, count, static_cast<int>(kCurve.size()) >> coarser, order);
+      return distribute(centres, scratch, count, static_cast<int>(kCurve.size()) >> coarser, order);
     }
   }
-  for (std::size_t i = 0; i < count; ++i) order[i] = places[i].row;
+  for (std::size_t i = 0; i < count; ++i) order[i] = centres[i].row;
 }
 
 struct Elongation {
-  double angle;     // Of the long side, from 0 to π.
-  double thinness;  // The short side over the long.
+  double angle;     // The angle of the long side, from 0 to π.
+  double thinness;  // The short side divided by the long side.
 };
 
 template <class T>
@@ -122,35 +124,38 @@ Elongation elongation(Box<T> box) {
   return {angle - kPi * std::floor(angle / kPi), thinness};
 }
 
-// Thin boxes side by side, such as lines of text, are neighbours wherever along themselves their
-// middles lie. So if most boxes are thin and parallel, distances in that direction are shrunk.
+// Thin boxes that lie side by side, such as lines of text, are neighbours even if their centres are
+// far apart along their length. So if most boxes are thin and parallel, this shrinks distances in
+// that direction.
 template <class T>
-void squeeze_along_lines(Boxes<T> boxes, Place* places) {
+void shrink_along_lines(Boxes<T> boxes, Centre* centres) {
   std::array<Elongation, 9> sample;
   for (std::size_t i = 0; i < sample.size(); ++i)
     sample[i] = elongation(boxes[i * boxes.count / sample.size()]);
   std::sort(sample.begin(), sample.end(), [](auto a, auto b) { return a.angle < b.angle; });
-  double squeeze = sample[7].angle - sample[1].angle;
-  for (std::size_t i = 3; i < 6; ++i) squeeze = std::max(squeeze, sample[i].thinness);
-  if (!(squeeze < 1.0 / 16)) return;
+  double factor = sample[7].angle - sample[1].angle;
+  for (std::size_t i = 3; i < 6; ++i) factor = std::max(factor, sample[i].thinness);
+  if (!(factor < 1.0 / 16)) return;
   const double cos = std::cos(sample[4].angle), sin = std::sin(sample[4].angle);
-  for (Place* place = places; place < places + boxes.count; ++place) {
-    const double along = place->x * cos + place->y * sin;
-    place->y = place->y * cos - place->x * sin, place->x = along * squeeze;
+  for (Centre* centre = centres; centre < centres + boxes.count; ++centre) {
+    const double along = centre->x * cos + centre->y * sin;
+    centre->y = centre->y * cos - centre->x * sin, centre->x = along * factor;
   }
 }
 
-// A huge box among small ones would draw every search into their block. So the keys become size
-// classes: 0 up to about 16 times the usual size, and one more for each further factor of 8.
-int classify_sizes(Place* places, std::size_t count) {
+// Replaces the keys with size classes, and returns the number of classes. Class 0 goes up to about
+// 16 times the median size, and each further factor of 8 is one more class. Without classes, a huge
+// box among small ones would make every search visit their block.
+int classify_sizes(Centre* centres, std::size_t count) {
   std::array<int, 15> sample;
-  for (std::size_t i = 0; i < sample.size(); ++i) sample[i] = places[i * count / sample.size()].key;
+  for (std::size_t i = 0; i < sample.size(); ++i)
+    sample[i] = centres[i * count / sample.size()].key;
   std::sort(sample.begin(), sample.end());
-  const int usual = sample[sample.size() / 2];
+  const int median = sample[sample.size() / 2];
   int classes = 1;
-  for (Place* place = places; place < places + count; ++place) {
-    place->key = std::max(0, place->key - usual - 1) / 3;
-    classes = std::max(classes, place->key + 1);
+  for (Centre* centre = centres; centre < centres + count; ++centre) {
+    centre->key = std::max(0, centre->key - median - 1) / 3;
+    classes = std::max(classes, centre->key + 1);
   }
   return classes;
 }
@@ -165,14 +170,14 @@ std::vector<std::uint32_t> spatial_order(Boxes<T> boxes) {
     std::iota(order.begin(), order.end(), 0);
     return order;
   }
-  const auto memory = allocate<Place>(2 * count);
-  Place *places = memory.get(), *spare = places + count;
-  for (std::size_t row = 0; row < count; ++row) places[row] = locate(boxes[row], row);
-  squeeze_along_lines(boxes, places);
-  if (const int classes = classify_sizes(places, count); classes > 1) {
-    distribute(places, spare, count, classes, order.data());
+  const auto memory = allocate<Centre>(2 * count);
+  Centre *centres = memory.get(), *scratch = centres + count;
+  for (std::size_t row = 0; row < count; ++row) centres[row] = locate(boxes[row], row);
+  shrink_along_lines(boxes, centres);
+  if (const int classes = classify_sizes(centres, count); classes > 1) {
+    distribute(centres, scratch, count, classes, order.data());
   } else {
-    follow_curve(places, spare, count, order.data());
+    sort_along_curve(centres, scratch, count, order.data());
   }
   return order;
 }

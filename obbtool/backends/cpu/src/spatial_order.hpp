@@ -1,4 +1,4 @@
-// An order in which boxes that are close, and alike in size, come together.
+// An order that puts boxes together if they are close and of similar size.
 #pragma once
 
 #include <cstdint>

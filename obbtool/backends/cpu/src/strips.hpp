@@ -1,4 +1,4 @@
-// Bounds for long, thin, diagonal shapes, whose upright bounding boxes all meet.
+// Bounds for long, thin, diagonal shapes, whose axis-aligned bounding boxes all intersect.
 #pragma once
 
 #include <algorithm>
@@ -10,7 +10,7 @@
 
 namespace obb {
 
-// The points whose product with (x, y) lies from `low` to `high`.
+// The points whose dot product with (x, y) is from `low` to `high`.
 struct Strip {
   double x = 1, y = 0;
   double low = std::numeric_limits<double>::infinity(), high = -low;
@@ -18,25 +18,25 @@ struct Strip {
   void widen(const Strip& other) {
     low = std::min(low, other.low), high = std::max(high, other.high);
   }
-  bool meets(const Strip& other) const { return low <= other.high && other.low <= high; }
+  bool intersects(const Strip& other) const { return low <= other.high && other.low <= high; }
 };
 
-// A prepared shape that is not upright.
+// A view of a prepared rotated box or polygon.
 template <class T>
-class Outlined {
+class ShapeView {
  public:
-  Outlined(const Shapes<T>& shapes, std::size_t slot, Form form)
+  ShapeView(const Shapes<T>& shapes, std::size_t slot, Form form)
       : shape_(shapes.slot(slot)),
         corners_(form == Form::rotated ? 0 : shapes.box(slot).corners()) {}
 
-  // Whether it fills so little of its bounding box that a strip is worth testing.
-  bool is_sliver() const {
+  // Whether the shape fills so little of its bounding box that a strip is worth testing.
+  bool is_thin_diagonal() const {
     return has_area() && (at(kRight) - at(kLeft)) * (at(kBottom) - at(kTop)) > 16 * at(kArea);
   }
 
   double length() const { return has_area() ? at(kSpan) : 0; }
 
-  // An empty strip along its longest edge.
+  // An empty strip that is parallel to the shape's longest edge.
   Strip direction() const {
     if (!corners_) {
       return at(kHalfWidth) < at(kHalfHeight) ? Strip{at(kCos), at(kSin)}
@@ -51,25 +51,25 @@ class Outlined {
     return std::isnormal(size) ? Strip{x / size, y / size} : Strip{};
   }
 
-  // The strip of that direction which holds it, with room for rounding.
-  Strip across(const Strip& along) const {
-    Strip own{along.x, along.y};
-    if (!has_area()) return own;
-    if (!std::isfinite(at(kSpan))) return {own.x, own.y, own.high, own.low};
+  // The strip parallel to `along` that contains the shape, with a margin for rounding.
+  Strip project(const Strip& along) const {
+    Strip strip{along.x, along.y};
+    if (!has_area()) return strip;
+    if (!std::isfinite(at(kSpan))) return {strip.x, strip.y, strip.high, strip.low};
     for (int i = 0; i < corners_; ++i) {
-      const double offset = corner(i, 0) * own.x + corner(i, 1) * own.y;
-      own.widen({0, 0, offset, offset});
+      const double offset = corner(i, 0) * strip.x + corner(i, 1) * strip.y;
+      strip.widen({0, 0, offset, offset});
     }
     if (!corners_) {
-      own.high = at(kHalfWidth) * std::abs(at(kCos) * own.x + at(kSin) * own.y) +
-                 at(kHalfHeight) * std::abs(at(kCos) * own.y - at(kSin) * own.x);
-      own.low = -own.high;
+      strip.high = at(kHalfWidth) * std::abs(at(kCos) * strip.x + at(kSin) * strip.y) +
+                   at(kHalfHeight) * std::abs(at(kCos) * strip.y - at(kSin) * strip.x);
+      strip.low = -strip.high;
     }
-    const double origin = at(kOriginX) * own.x + at(kOriginY) * own.y;
-    const double room =
+    const double origin = at(kOriginX) * strip.x + at(kOriginY) * strip.y;
+    const double margin =
         16 * (Precision<T>::roundoff * at(kSpan) +
               Precision<double>::roundoff * (std::abs(at(kOriginX)) + std::abs(at(kOriginY))));
-    return {own.x, own.y, origin + own.low - room, origin + own.high + room};
+    return {strip.x, strip.y, origin + strip.low - margin, origin + strip.high + margin};
   }
 
  private:

@@ -1,4 +1,4 @@
-// Threads that live for one call. No pool outlasts it, so a forked child has nothing to hang on.
+// Threads that exist for one call only. A thread pool would make a forked child process hang.
 #pragma once
 
 #include <algorithm>
@@ -34,7 +34,7 @@ void parallel_for(std::size_t count, std::size_t grain, std::size_t threads, con
   try {
     while (helpers.size() + 1 < useful) helpers.emplace_back(take_pieces);
   } catch (const std::system_error&) {
-    // The system has no more threads to give; those that started share the work.
+    // The system cannot start more threads. Those that started do all the work.
   }
   take_pieces();
   for (std::thread& helper : helpers) helper.join();

@@ -1,7 +1,7 @@
-"""Aligned overlaps with their derivatives, straight from the caller's boxes.
+"""Aligned overlaps and their gradients, computed directly from the input boxes.
 
-All is in float64, since a launch costs more than the arithmetic. The derivatives follow
-`portable.slopes`.
+Everything is in float64, because a launch costs more than the arithmetic. The gradients use the
+method of `portable.gradients`.
 """
 
 from typing import NamedTuple
@@ -11,25 +11,25 @@ import triton.language as tl
 
 from obbtool.backends.cuda.kernels.boxes import (
     Box,
-    columns_of,
     corner,
+    corner_columns,
+    corner_signs,
     read,
     sign,
-    signs_of,
     size_of,
 )
-from obbtool.backends.cuda.kernels.careful import careful_overlap
 from obbtool.backends.cuda.kernels.common import HBOX, POLY, QUAD, RBOX, kernel, lanes, wrap
+from obbtool.backends.cuda.kernels.high_precision import precise_overlap
 
 
 class Pair(NamedTuple):
     scale: tl.tensor
-    """It brings the pair to unit size."""
-    flush: tl.tensor
-    """At that size, a corner nearer than this to an edge's line is on it."""
-    is_live: tl.tensor
-    """Whether the derivatives may be other than 0."""
-    exists: tl.tensor
+    """The factor that scales the pair to unit size."""
+    tolerance: tl.tensor
+    """At unit size, a corner closer than this to an edge's line counts as on it."""
+    has_gradient: tl.tensor
+    """Whether the gradients may be non-zero."""
+    in_range: tl.tensor
 
 
 @kernel
@@ -40,69 +40,78 @@ def aligned(
     b_width: tl.int32,
     count: tl.int64,
     out: tl.tensor,
-    by_a: tl.tensor,
-    by_b: tl.tensor,
-    Q: tl.constexpr,
+    grad_a: tl.tensor,
+    grad_b: tl.tensor,
+    SPEC: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """`by_a` and `by_b` are None if they are not wanted."""
-    k, exists = lanes(tl.program_id(0), count, BLOCK)
-    a, b = read(a_boxes, k, a_width, Q.a_kind), read(b_boxes, k, b_width, Q.b_kind)
-    values = careful_overlap(a, b, exists, Q, SNAPS=True)
-    tl.store(out + k, values, mask=exists)
+    """Compute aligned overlaps. `grad_a` and `grad_b` are None if they are not needed."""
+    k, in_range = lanes(tl.program_id(0), count, BLOCK)
+    a, b = read(a_boxes, k, a_width, SPEC.a_kind), read(b_boxes, k, b_width, SPEC.b_kind)
+    values = precise_overlap(a, b, in_range, SPEC, SNAP_TO_ZERO=True)
+    tl.store(out + k, values, mask=in_range)
 
-    if by_a is not None or by_b is not None:
-        value, size = values.to(tl.float64), size_of(a, Q.a_kind)
-        scale = 1 / tl.maximum(size, size_of(b, Q.b_kind))
-        area_a = _signed_area(a, scale, Q.a_kind)
-        area_b = _signed_area(b, scale, Q.b_kind)
+    if grad_a is not None or grad_b is not None:
+        value, size = values.to(tl.float64), size_of(a, SPEC.a_kind)
+        scale = 1 / tl.maximum(size, size_of(b, SPEC.b_kind))
+        area_a = _signed_area(a, scale, SPEC.a_kind)
+        area_b = _signed_area(b, scale, SPEC.b_kind)
         distance = tl.maximum(tl.abs(a.x), tl.abs(a.y)) * scale
-        flush = 32 * (distance * 2.0**-53 + Q.roundoff)
-        # How much of each side's area is in the divisor.
-        if Q.mode == "iou":
-            of_a, of_b, gain = 1, 1, 1 + value
-        elif Q.mode == "iof":
-            of_a, of_b, gain = 1, 0, 1
+        tolerance = 32 * (distance * 2.0**-53 + SPEC.roundoff)
+        # The fraction of each box's area that is in the denominator.
+        if SPEC.mode == "iou":
+            fraction_a, fraction_b, gain = 1, 1, 1 + value
+        elif SPEC.mode == "iof":
+            fraction_a, fraction_b, gain = 1, 0, 1
         else:
-            of_a = (1 + sign(tl.abs(area_b) - tl.abs(area_a))) * 0.5
-            of_b, gain = 1 - of_a, 1
-        whole = (of_a * tl.abs(area_a) + of_b * tl.abs(area_b)) / gain
-        unit, is_live = scale / whole, (value > 0) & (whole > 0)
-        by_shared, pair = (
+            fraction_a = (1 + sign(tl.abs(area_b) - tl.abs(area_a))) * 0.5
+            fraction_b, gain = 1 - fraction_a, 1
+        denominator = (fraction_a * tl.abs(area_a) + fraction_b * tl.abs(area_b)) / gain
+        unit, has_gradient = scale / denominator, (value > 0) & (denominator > 0)
+        grad_inter, pair = (
             gain * unit * sign(area_a) * sign(area_b),
-            Pair(scale, flush, is_live, exists),
+            Pair(scale, tolerance, has_gradient, in_range),
         )
-        if by_a is not None:
-            by_area = -value * of_a * unit * sign(area_a)
-            _store_slopes(by_a + k * a.width, a, b, by_shared, by_area, pair, Q.a_kind, Q.b_kind)
-        if by_b is not None:
-            by_area = -value * of_b * unit * sign(area_b)
-            _store_slopes(by_b + k * b.width, b, a, by_shared, by_area, pair, Q.b_kind, Q.a_kind)
+        if grad_a is not None:
+            grad_area = -value * fraction_a * unit * sign(area_a)
+            _store_gradients(
+                grad_a + k * a.width, a, b, grad_inter, grad_area, pair, SPEC.a_kind, SPEC.b_kind
+            )
+        if grad_b is not None:
+            grad_area = -value * fraction_b * unit * sign(area_b)
+            _store_gradients(
+                grad_b + k * b.width, b, a, grad_inter, grad_area, pair, SPEC.b_kind, SPEC.a_kind
+            )
 
 
 @triton.jit
 def _signed_area(box: Box, scale: tl.tensor, KIND: tl.constexpr) -> tl.tensor:
-    twice = tl.zeros_like(scale)
+    twice_area = tl.zeros_like(scale)
     for k in range(box.corners):
         x, y = corner(box, k, KIND)
         end_x, end_y = corner(box, wrap(k + 1, box.corners), KIND)
-        twice += (x * scale) * (end_y * scale) - (y * scale) * (end_x * scale)
-    return twice * 0.5
+        twice_area += (x * scale) * (end_y * scale) - (y * scale) * (end_x * scale)
+    return twice_area * 0.5
 
 
 @triton.jit
-def _store_slopes(
+def _store_gradients(
     out: tl.tensor,
     box: Box,
     other: Box,
-    by_shared: tl.tensor,
-    by_area: tl.tensor,
+    grad_inter: tl.tensor,
+    grad_area: tl.tensor,
     pair: Pair,
     KIND: tl.constexpr,
     OTHER_KIND: tl.constexpr,
 ) -> None:
-    """The derivatives by `box`. Its last edge is taken first too, since that pulls on corner 0."""
-    scale, flush, is_live, exists = pair.scale, pair.flush, pair.is_live, pair.exists
+    """Store the gradient of `box`. The loop starts at the last edge, which affects corner 0."""
+    scale, tolerance, has_gradient, in_range = (
+        pair.scale,
+        pair.tolerance,
+        pair.has_gradient,
+        pair.in_range,
+    )
     zero = tl.zeros_like(scale)
     carried_x, carried_y, s0, s1, s2, s3, s4 = zero, zero, zero, zero, zero, zero, zero
     for step in range(box.corners + 1):
@@ -111,55 +120,60 @@ def _store_slopes(
         end_x, end_y = corner(box, wrap(step, box.corners), KIND)
         run, rise = (end_x - x) * scale, (end_y - y) * scale
         start_x, start_y = (box.x - other.x) + x, (box.y - other.y) + y
-        to_start, to_end = _inside(start_x, start_y, run, rise, other, scale, flush, OTHER_KIND)
-        to_start, to_end = by_shared * to_start + by_area / 2, by_shared * to_end + by_area / 2
-        counts = is_live & (step > 0)
-        pull_x = tl.where(counts, carried_x + rise * to_start, 0.0)
-        pull_y = tl.where(counts, carried_y - run * to_start, 0.0)
-        carried_x, carried_y = rise * to_end, -run * to_end
-        along, across = signs_of(k)
+        start_weight, end_weight = _part_inside(
+            start_x, start_y, run, rise, other, scale, tolerance, OTHER_KIND
+        )
+        start_weight, end_weight = (
+            grad_inter * start_weight + grad_area / 2,
+            grad_inter * end_weight + grad_area / 2,
+        )
+        contributes = has_gradient & (step > 0)
+        grad_x = tl.where(contributes, carried_x + rise * start_weight, 0.0)
+        grad_y = tl.where(contributes, carried_y - run * start_weight, 0.0)
+        carried_x, carried_y = rise * end_weight, -run * end_weight
+        along, across = corner_signs(k)
         if KIND == RBOX:
-            s0, s1 = s0 + pull_x, s1 + pull_y
-            s2 += (box.cos * pull_x + box.sin * pull_y) * along / 2
-            s3 += (box.cos * pull_y - box.sin * pull_x) * across / 2
-            s4 += x * pull_y - y * pull_x
+            s0, s1 = s0 + grad_x, s1 + grad_y
+            s2 += (box.cos * grad_x + box.sin * grad_y) * along / 2
+            s3 += (box.cos * grad_y - box.sin * grad_x) * across / 2
+            s4 += x * grad_y - y * grad_x
         elif KIND == HBOX:
-            s0, s2 = s0 + pull_x * (1 - along) / 2, s2 + pull_x * (1 + along) / 2
-            s1, s3 = s1 + pull_y * (1 - across) / 2, s3 + pull_y * (1 + across) / 2
+            s0, s2 = s0 + grad_x * (1 - along) / 2, s2 + grad_x * (1 + along) / 2
+            s1, s3 = s1 + grad_y * (1 - across) / 2, s3 + grad_y * (1 + across) / 2
         else:
-            of_x, of_y = columns_of(box, k, KIND)
-            tl.store(out + of_x, pull_x.to(out.dtype.element_ty), mask=exists & (step > 0))
-            tl.store(out + of_y, pull_y.to(out.dtype.element_ty), mask=exists & (step > 0))
+            x_column, y_column = corner_columns(box, k, KIND)
+            tl.store(out + x_column, grad_x.to(out.dtype.element_ty), mask=in_range & (step > 0))
+            tl.store(out + y_column, grad_y.to(out.dtype.element_ty), mask=in_range & (step > 0))
     if KIND != QUAD and KIND != POLY:
         sums = s0, s1, s2, s3, s4
         for column in tl.static_range(KIND):
-            slope = tl.where(is_live, sums[column], 0.0)
-            tl.store(out + column, slope.to(out.dtype.element_ty), mask=exists)
+            gradient = tl.where(has_gradient, sums[column], 0.0)
+            tl.store(out + column, gradient.to(out.dtype.element_ty), mask=in_range)
 
 
 @triton.jit
-def _inside(
+def _part_inside(
     x: tl.tensor,
     y: tl.tensor,
     run: tl.tensor,
     rise: tl.tensor,
     other: Box,
     scale: tl.tensor,
-    flush: tl.tensor,
+    tolerance: tl.tensor,
     KIND: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:
-    """The part of an edge from (x, y) that is inside `other`, shared between its two ends."""
+    """The part of an edge from (x, y) that is inside `other`, divided between its two ends."""
     square, zero = run * run + rise * rise, tl.zeros_like(scale)
-    to_start, to_end, last_across, last_along = zero, zero, zero, zero
+    start_weight, end_weight, last_across, last_along = zero, zero, zero, zero
     for step in range(other.corners + 1):
         corner_x, corner_y = corner(other, wrap(step, other.corners), KIND)
         dx, dy = (corner_x - x) * scale, (corner_y - y) * scale
         across, along = run * dy - rise * dx, run * dx + rise * dy
-        across = tl.where(across * across > flush * flush * square, across, 0.0)
+        across = tl.where(across * across > tolerance * tolerance * square, across, 0.0)
         entering = tl.where(step > 0, sign(last_across) - sign(across), 0)
         at = (along * last_across - last_along * across) / ((last_across - across) * square)
         at = tl.minimum(tl.maximum(tl.where(entering != 0, at, 0.0), 0.0), 1.0)
-        to_start += entering * (1 - at) * (1 - at) / 4
-        to_end += entering * (1 - at * at) / 4
+        start_weight += entering * (1 - at) * (1 - at) / 4
+        end_weight += entering * (1 - at * at) / 4
         last_across, last_along = across, along
-    return to_start, to_end
+    return start_weight, end_weight

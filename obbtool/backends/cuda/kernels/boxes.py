@@ -1,4 +1,4 @@
-"""Boxes as the caller gave them: read in float64, checked, and untangled."""
+"""Read the input boxes in float64, validate them, and untangle self-crossing quads."""
 
 from typing import NamedTuple
 
@@ -12,19 +12,19 @@ MAX_MAGNITUDE = tl.constexpr(MAX_MAGNITUDE)
 
 
 class Box(NamedTuple):
-    """A box in each lane. What does not apply to its kind is 0."""
+    """One box in each lane. Fields that do not apply to its kind are 0."""
 
     numbers: tl.tensor
-    """Where its row begins."""
+    """A pointer to the box's row."""
     width: tl.tensor
     corners: tl.tensor
-    """How many numbers and corners it has. These are the same in all lanes."""
+    """How many numbers and corners the box has. These are the same in all lanes."""
     x: tl.tensor
     y: tl.tensor
-    """Its first two numbers, from which its corners are measured."""
+    """The box's first two numbers. Its corners are relative to this point."""
     w: tl.tensor
     h: tl.tensor
-    """Half of an rbox's sides."""
+    """Half the width and half the height of an rbox."""
     cos: tl.tensor
     sin: tl.tensor
     swap: tl.tensor
@@ -32,34 +32,43 @@ class Box(NamedTuple):
 
 
 @triton.jit
-def number(numbers: tl.tensor, k: tl.tensor) -> tl.tensor:
+def load_float64(numbers: tl.tensor, k: tl.tensor) -> tl.tensor:
     return tl.load(numbers + k).to(tl.float64)
 
 
 @triton.jit
 def read(boxes: tl.tensor, rows: tl.tensor, width: tl.tensor, KIND: tl.constexpr) -> Box:
     numbers = boxes + rows * width_of(width, KIND)
-    x, y = number(numbers, 0), number(numbers, 1)
+    x, y = load_float64(numbers, 0), load_float64(numbers, 1)
     zero, swap = tl.zeros_like(x), tl.zeros(x.shape, tl.int32)
     w, h, cos, sin = zero, zero, zero, zero
     if KIND == RBOX:
-        w, h, angle = number(numbers, 2) * 0.5, number(numbers, 3) * 0.5, number(numbers, 4)
+        w, h, angle = (
+            load_float64(numbers, 2) * 0.5,
+            load_float64(numbers, 3) * 0.5,
+            load_float64(numbers, 4),
+        )
         cos, sin = tl.cos(angle), tl.sin(angle)
     if KIND == QUAD:
-        # A bow tie turns each way twice, at neighbouring corners.
-        t0, t1, t2, t3 = _turn(numbers, 0), _turn(numbers, 1), _turn(numbers, 2), _turn(numbers, 3)
+        # A self-crossing quad turns left at two neighbouring corners, and right at the other two.
+        t0, t1, t2, t3 = (
+            _turn_sign(numbers, 0),
+            _turn_sign(numbers, 1),
+            _turn_sign(numbers, 2),
+            _turn_sign(numbers, 3),
+        )
         swap = tl.where((t0 * t1 < 0) & (t2 * t3 < 0), 1, swap)
         swap = tl.where((t1 * t2 < 0) & (t3 * t0 < 0), 2, swap)
     return Box(numbers, width_of(width, KIND), corners_of(width, KIND), x, y, w, h, cos, sin, swap)
 
 
 @triton.jit
-def _turn(quads: tl.tensor, K: tl.constexpr) -> tl.tensor:
-    """1 or -1 for the way that the outline turns at a corner, or 0."""
-    x, y = number(quads, 2 * K), number(quads, 2 * K + 1)
+def _turn_sign(quads: tl.tensor, K: tl.constexpr) -> tl.tensor:
+    """The direction in which the outline turns at corner K: 1, -1, or 0 if it goes straight."""
+    x, y = load_float64(quads, 2 * K), load_float64(quads, 2 * K + 1)
     before, after = quads + (2 * K + 6) % 8, quads + (2 * K + 2) % 8
-    turn = (x - number(before, 0)) * (number(after, 1) - y)
-    return sign(turn - (y - number(before, 1)) * (number(after, 0) - x))
+    turn = (x - load_float64(before, 0)) * (load_float64(after, 1) - y)
+    return sign(turn - (y - load_float64(before, 1)) * (load_float64(after, 0) - x))
 
 
 @triton.jit
@@ -69,10 +78,10 @@ def sign(values: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def is_bad(numbers: tl.tensor, width: tl.tensor, KIND: tl.constexpr) -> tl.tensor:
-    """As `checking.are_valid`."""
-    is_good = tl.abs(number(numbers, 0)) <= MAX_MAGNITUDE
+    """Whether a box has NaN, too large a number or a negative side, as in `checking.are_valid`."""
+    is_good = tl.abs(load_float64(numbers, 0)) <= MAX_MAGNITUDE
     for k in range(1, width):
-        is_good &= tl.abs(number(numbers, k)) <= MAX_MAGNITUDE
+        is_good &= tl.abs(load_float64(numbers, k)) <= MAX_MAGNITUDE
     if KIND == HBOX:
         is_good &= tl.load(numbers) <= tl.load(numbers + 2)
         is_good &= tl.load(numbers + 1) <= tl.load(numbers + 3)
@@ -82,8 +91,8 @@ def is_bad(numbers: tl.tensor, width: tl.tensor, KIND: tl.constexpr) -> tl.tenso
 
 
 @triton.jit
-def columns_of(box: Box, k: tl.tensor, KIND: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
-    """Which of its numbers are the x and the y of corner k, for any kind but an rbox."""
+def corner_columns(box: Box, k: tl.tensor, KIND: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+    """The columns that hold the x and the y of corner k. Not for an rbox."""
     if KIND == HBOX:
         x, y = (k + 1) & 2, (k & 2) + 1
     elif KIND == QUAD:
@@ -96,26 +105,29 @@ def columns_of(box: Box, k: tl.tensor, KIND: tl.constexpr) -> tuple[tl.tensor, t
 
 
 @triton.jit
-def signs_of(k: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
-    """On which side of its centre an rbox's corner k lies: along it, and across it."""
+def corner_signs(k: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    """The signs of corner k's offset from an rbox's centre, along its width and its height."""
     return ((k + 1) & 2) - 1, (k & 2) - 1
 
 
 @triton.jit
 def corner(box: Box, k: tl.tensor, KIND: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
     if KIND == RBOX:
-        along, across = signs_of(k)
+        along, across = corner_signs(k)
         u, v = box.w * along, box.h * across
         x, y = u * box.cos - v * box.sin, u * box.sin + v * box.cos
     else:
-        of_x, of_y = columns_of(box, k, KIND)
-        x, y = number(box.numbers, of_x) - box.x, number(box.numbers, of_y) - box.y
+        x_column, y_column = corner_columns(box, k, KIND)
+        x, y = (
+            load_float64(box.numbers, x_column) - box.x,
+            load_float64(box.numbers, y_column) - box.y,
+        )
     return x, y
 
 
 @triton.jit
 def size_of(box: Box, KIND: tl.constexpr) -> tl.tensor:
-    """The largest coordinate of any corner."""
+    """The largest absolute coordinate of any corner, relative to the box's first two numbers."""
     size = tl.zeros_like(box.x)
     for k in range(box.corners):
         x, y = corner(box, k, KIND)

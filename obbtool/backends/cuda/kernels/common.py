@@ -1,4 +1,4 @@
-"""How a kernel is declared, what it is told at compile time, and how it finds its items."""
+"""Helpers for all kernels: their decorator, their compile-time constants, and indexing."""
 
 from collections.abc import Callable
 from functools import cache
@@ -11,23 +11,23 @@ import triton.language as tl
 from obbtool.backends.portable import shapes
 from obbtool.core import progress
 
-UPRIGHT, ROTATED = tl.constexpr(shapes.UPRIGHT), tl.constexpr(shapes.ROTATED)
-DOUBTFUL = tl.constexpr(shapes.DOUBTFUL)
+AXIS_ALIGNED, ROTATED = tl.constexpr(shapes.AXIS_ALIGNED), tl.constexpr(shapes.ROTATED)
+UNCERTAIN = tl.constexpr(shapes.UNCERTAIN)
 HBOX, RBOX, QUAD, POLY = tl.constexpr(4), tl.constexpr(5), tl.constexpr(8), tl.constexpr(0)
-"""The kinds of box. Each is its width, except that a polygon's width is given at run time."""
+"""The kinds of box. Each value is the row's width, but a polygon's width is given at run time."""
 _COMPILING = "cuda: compiling kernels on first use takes a few seconds. Later runs reuse them."
 
 
 def kernel(function: Callable[..., None]) -> Any:
-    """`triton.jit` for a function that the host launches.
+    """Apply `triton.jit` to a function that the host launches, without specialising its variables.
 
-    Triton would otherwise compile it again for counts that differ in their divisors, and for
-    tensors that differ in their alignment, as slices do. `Launcher` needs the constants to come
-    last, and each integer to be annotated with its type.
+    Triton would otherwise recompile it for counts with different divisors, and for tensors with
+    different alignments, such as slices. `Launcher` needs the constants to come last, and each
+    integer to be annotated with its type.
     """
 
     def announce_and_name(specialisation: object) -> str:
-        """Triton asks for the name only when it compiles, and not if the kernel is on disk."""
+        """Triton calls this only when it compiles, and not when the kernel is cached on disk."""
         progress.announce(_COMPILING)
         return function.__name__
 
@@ -36,8 +36,8 @@ def kernel(function: Callable[..., None]) -> Any:
     return triton.jit(function, do_not_specialize=variables, repr=announce_and_name)
 
 
-class Question(NamedTuple):
-    """Which overlap is asked for, of which kinds of box, and in what precision.
+class OverlapSpec(NamedTuple):
+    """Which overlap a kernel computes, for which kinds of box, and in which precision.
 
     Triton keys its disk cache by the `repr`, and passes JSON to its hooks. So every value that a
     kernel reads is a plain field, and never a property.
@@ -47,13 +47,13 @@ class Question(NamedTuple):
     b_kind: int
     form: int
     mode: str
-    roundings: float
-    """For boxes of four corners."""
+    error_factor: float
+    """The value of `portable.shapes.error_factor` for two boxes with four corners each."""
     roundoff: float
     tolerance: float
     largest: float
-    careful: "Question | None"
-    """What the slow path asks: float64, except that hboxes keep Paddle's precision."""
+    precise: "OverlapSpec | None"
+    """The spec of the slow path. It uses float64, except that hboxes keep Paddle's precision."""
 
 
 def kind_of(width: int) -> int:
@@ -61,17 +61,17 @@ def kind_of(width: int) -> int:
 
 
 @cache
-def question(a_width: int, b_width: int, mode: str, precision: str) -> Question:
+def overlap_spec(a_width: int, b_width: int, mode: str, precision: str) -> OverlapSpec:
     form = shapes.form_of(a_width, b_width)
-    asked = kind_of(a_width), kind_of(b_width), form, mode, shapes.roundings(form, corners=8)
-    wider = precision if form == shapes.UPRIGHT else "float64"
-    careful = Question(*asked, *shapes.PRECISIONS[wider], careful=None)
-    return Question(*asked, *shapes.PRECISIONS[precision], careful=careful)
+    common = kind_of(a_width), kind_of(b_width), form, mode, shapes.error_factor(form, corners=8)
+    wider = precision if form == shapes.AXIS_ALIGNED else "float64"
+    precise = OverlapSpec(*common, *shapes.PRECISIONS[wider], precise=None)
+    return OverlapSpec(*common, *shapes.PRECISIONS[precision], precise=precise)
 
 
 @triton.jit
 def width_of(width: tl.tensor, KIND: tl.constexpr) -> tl.tensor:
-    """A constant wherever the kind tells it, so that the compiler can unroll loops."""
+    """The width of a row. It is a constant if the kind fixes it, so that loops can be unrolled."""
     return width if KIND == POLY else KIND
 
 
@@ -82,7 +82,7 @@ def corners_of(width: tl.tensor, KIND: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def wrap(k: tl.tensor, corners: tl.tensor) -> tl.tensor:
-    """`k % corners` for a k within two laps, without a slow division."""
+    """`k % corners` for k below `2 * corners`, without a slow division."""
     return k - corners * (k >= corners)
 
 
@@ -94,7 +94,7 @@ def lanes(block: tl.tensor, count: tl.tensor, BLOCK: tl.constexpr) -> tuple[tl.t
 
 
 @triton.jit
-def anywhere(flags: tl.tensor) -> tl.tensor:
+def any_lane(flags: tl.tensor) -> tl.tensor:
     return tl.max(flags.to(tl.int32)) > 0
 
 

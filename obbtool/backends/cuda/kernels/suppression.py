@@ -1,8 +1,9 @@
-"""Greedy NMS of rows that are in descending order of score.
+"""Greedy NMS of rows that are sorted by descending score.
 
-Rows are sorted along a Hilbert curve into bins of 32. Each two bins that meet make a tile, with a
-bit for each conflict: a pair in which the earlier row overlaps the later by more than the cutoff. A
-row is dropped once a row that it conflicts with is kept, and kept once all of those are dropped.
+Rows are sorted along a Hilbert curve into bins of 32. Two bins whose bounding boxes intersect make
+a tile, which has a bit for each conflict. A conflict is a pair in which the earlier row overlaps
+the later row by more than the cutoff. A row is dropped as soon as an earlier row that it conflicts
+with is kept. It is kept once all of those rows are dropped.
 """
 
 from typing import NamedTuple
@@ -10,37 +11,37 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from obbtool.backends.cuda.kernels.boxes import number, read
-from obbtool.backends.cuda.kernels.careful import careful_overlap
+from obbtool.backends.cuda.kernels.boxes import load_float64, read
 from obbtool.backends.cuda.kernels.common import (
-    DOUBTFUL,
+    AXIS_ALIGNED,
     RBOX,
-    UPRIGHT,
-    anywhere,
+    UNCERTAIN,
+    any_lane,
     corners_of,
     kernel,
     lanes,
     width_of,
 )
 from obbtool.backends.cuda.kernels.geometry import overlap
+from obbtool.backends.cuda.kernels.high_precision import precise_overlap
 from obbtool.backends.cuda.kernels.shapes import (
     BOTTOM,
     LEFT,
     RIGHT,
     TOP,
     bounds_intersect,
-    describe,
     load,
     load_bounds,
+    prepare_shape,
     store,
     stored_corner,
 )
 
 BIN = tl.constexpr(32)
 BITS, MASK = tl.constexpr(21), tl.constexpr(2**21 - 1)
-"""A key has this many bits each of the group, x and y. What wraps round only costs time."""
+"""A key has this many bits for each of the group, x and y. Overflow only costs time."""
 TILES, TICKETS = tl.constexpr(0), tl.constexpr(1)
-"""The two counters."""
+"""The indices of the two counters."""
 
 
 class Bins(NamedTuple):
@@ -49,11 +50,11 @@ class Bins(NamedTuple):
     bounds: tl.tensor
     """[4, bins]"""
     groups: tl.tensor
-    """[2, bins]: the first and the last group, as the keys have them."""
+    """[2, bins]: the first and the last group in each bin, as stored in the keys."""
     first_tile: tl.tensor
     tile_count: tl.tensor
     decisions: tl.tensor
-    """A bit for each row that is known to be kept, and above those one for each that is dropped."""
+    """The low 32 bits mark the rows known to be kept, and the high 32 bits those dropped."""
 
 
 class Tiles(NamedTuple):
@@ -61,15 +62,15 @@ class Tiles(NamedTuple):
 
     later_bin: tl.tensor
     earlier_bin: tl.tensor
-    """Where its pairs have their later row, and their earlier row."""
+    """The bins that hold the later row and the earlier row of the tile's pairs."""
     conflicts: tl.tensor
     """[tiles, BIN]: for each later row, a bit for each earlier row."""
-    doubts: tl.tensor
+    uncertain: tl.tensor
     """For each tile, a bit for each later row that needs the slow path."""
 
 
 @kernel
-def place(
+def make_keys(
     boxes: tl.tensor,
     width: tl.int32,
     codes: tl.tensor,
@@ -78,25 +79,29 @@ def place(
     KIND: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """Give each row a key: its group, and then its place on the curve.
+    """Give each row a sort key: its group, and then its position along the Hilbert curve.
 
-    The curve's cells are a fraction of a typical box, which outliers and giants hardly change.
+    The curve's cells are a fraction of the typical box size, which outliers and huge boxes hardly
+    change.
     """
     width = width_of(width, KIND)
     sample = boxes + (tl.arange(0, 64) * count // 64) * width
     if KIND == RBOX:
-        size = number(sample, 2) + number(sample, 3)
+        size = load_float64(sample, 2) + load_float64(sample, 3)
     else:
-        far = sample + width // 4 * 2
-        size = tl.abs(number(far, 0) - number(sample, 0)) + tl.abs(
-            number(far, 1) - number(sample, 1)
+        opposite = sample + width // 4 * 2
+        size = tl.abs(load_float64(opposite, 0) - load_float64(sample, 0)) + tl.abs(
+            load_float64(opposite, 1) - load_float64(sample, 1)
         )
     exponents, has_size = size.to(tl.int64, bitcast=True) >> 52, size > 0
     typical = tl.sum(exponents) // tl.maximum(tl.sum(has_size.to(tl.int64)), 1)
     scale = ((0x7FE + 4 - tl.maximum(typical, 4)) << 52).to(tl.float64, bitcast=True)
 
-    k, exists = lanes(tl.program_id(0), count, BLOCK)
-    x, y = _cell(number(boxes, k * width) * scale), _cell(number(boxes, k * width + 1) * scale)
+    k, in_range = lanes(tl.program_id(0), count, BLOCK)
+    x, y = (
+        _cell(load_float64(boxes, k * width) * scale),
+        _cell(load_float64(boxes, k * width + 1) * scale),
+    )
     key = tl.zeros_like(k)
     if codes is not None:
         key = tl.load(codes + k).to(tl.int64) & MASK
@@ -105,7 +110,7 @@ def place(
         key = (key << 2) | ((3 * right) ^ down)
         mirror = -(right & (1 - down))
         x, y = tl.where(down == 0, y, x) ^ mirror, tl.where(down == 0, x, y) ^ mirror
-    tl.store(keys + k, key, mask=exists)
+    tl.store(keys + k, key, mask=in_range)
 
 
 @triton.jit
@@ -124,18 +129,18 @@ def fill_bins(
     slots: tl.tensor,
     bins: Bins,
     counters: tl.tensor,
-    Q: tl.constexpr,
+    SPEC: tl.constexpr,
     BINS: tl.constexpr,
 ) -> None:
-    """Prepare the boxes in sorted order, note each row's slot, and bound each bin."""
+    """Prepare the boxes in sorted order, record each row's slot, and compute each bin's bounds."""
     total = tl.cdiv(count, BIN)
     bin_index, has_bin = lanes(tl.program_id(0), total, BINS)
     slot = bin_index[:, None] * BIN + tl.arange(0, BIN)[None, :]
-    exists, slot = slot < count, tl.minimum(slot, count - 1)
+    in_range, slot = slot < count, tl.minimum(slot, count - 1)
     row = tl.load(rows + slot)
-    shape = describe(read(boxes, row, width, Q.a_kind), Q.a_kind, Q)
-    store(fields + slot, count, shape, exists, Q.a_kind, Q)
-    tl.store(slots + row, slot, mask=exists)
+    shape = prepare_shape(read(boxes, row, width, SPEC.a_kind), SPEC.a_kind, SPEC)
+    store(fields + slot, count, shape, in_range, SPEC.a_kind, SPEC)
+    tl.store(slots + row, slot, mask=in_range)
 
     bounds, groups = bins.bounds + bin_index, tl.load(keys + slot) >> (2 * BITS)
     tl.store(bounds + LEFT * total, tl.min(shape.bounds.left, 1), mask=has_bin)
@@ -155,39 +160,41 @@ def find_tiles(
     count: tl.int64,
     later_bins: tl.tensor,
     earlier_bins: tl.tensor,
-    room: tl.int64,
+    capacity: tl.int64,
     counters: tl.tensor,
     BINS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """List the tiles of each of `count` bins, as far as there is room. All of them are counted."""
-    bin_index, exists = lanes(tl.program_id(0), count, BINS)
+    """List the tiles of each of `count` bins, up to `capacity`. All tiles are counted."""
+    bin_index, in_range = lanes(tl.program_id(0), count, BINS)
     found = tl.zeros((BINS, BLOCK), tl.int32)
     for start in range(0, count, BLOCK):
-        found += _meet(bins, count, bin_index, start + tl.arange(0, BLOCK)).to(tl.int32)
-    counts = tl.where(exists, tl.sum(found, 1), 0).to(tl.int64)
+        found += _bins_intersect(bins, count, bin_index, start + tl.arange(0, BLOCK)).to(tl.int32)
+    counts = tl.where(in_range, tl.sum(found, 1), 0).to(tl.int64)
     tile = tl.atomic_add(counters + TILES, tl.sum(counts)) + tl.cumsum(counts) - counts
-    tl.store(bins.first_tile + bin_index, tile, mask=exists)
-    tl.store(bins.tile_count + bin_index, counts, mask=exists)
+    tl.store(bins.first_tile + bin_index, tile, mask=in_range)
+    tl.store(bins.tile_count + bin_index, counts, mask=in_range)
     for start in range(0, count, BLOCK):
         others = start + tl.arange(0, BLOCK)
-        meet = _meet(bins, count, bin_index, others) & exists[:, None]
-        if anywhere(meet):
-            tiles = tile[:, None] + tl.cumsum(meet.to(tl.int32), 1) - 1
-            tl.store(later_bins + tiles, bin_index[:, None], mask=meet & (tiles < room))
-            tl.store(earlier_bins + tiles, others[None, :], mask=meet & (tiles < room))
-            tile += tl.sum(meet.to(tl.int32), 1)
+        intersects = _bins_intersect(bins, count, bin_index, others) & in_range[:, None]
+        if any_lane(intersects):
+            tiles = tile[:, None] + tl.cumsum(intersects.to(tl.int32), 1) - 1
+            tl.store(later_bins + tiles, bin_index[:, None], mask=intersects & (tiles < capacity))
+            tl.store(earlier_bins + tiles, others[None, :], mask=intersects & (tiles < capacity))
+            tile += tl.sum(intersects.to(tl.int32), 1)
 
 
 @triton.jit
-def _meet(bins: Bins, count: tl.tensor, bin_index: tl.tensor, others: tl.tensor) -> tl.tensor:
+def _bins_intersect(
+    bins: Bins, count: tl.tensor, bin_index: tl.tensor, others: tl.tensor
+) -> tl.tensor:
     i, j = bin_index[:, None], tl.minimum(others, count - 1)[None, :]
-    meet = bounds_intersect(
+    intersects = bounds_intersect(
         load_bounds(bins.bounds + i, count), load_bounds(bins.bounds + j, count)
     )
-    meet &= tl.load(bins.groups + i) <= tl.load(bins.groups + count + j)
-    meet &= tl.load(bins.groups + j) <= tl.load(bins.groups + count + i)
-    return meet & (others < count)[None, :]
+    intersects &= tl.load(bins.groups + i) <= tl.load(bins.groups + count + j)
+    intersects &= tl.load(bins.groups + j) <= tl.load(bins.groups + count + i)
+    return intersects & (others < count)[None, :]
 
 
 @kernel
@@ -200,45 +207,46 @@ def find_conflicts(
     tiles: Tiles,
     counters: tl.tensor,
     cutoff_bits: tl.int64,
-    Q: tl.constexpr,
-    TOGETHER: tl.constexpr,
+    SPEC: tl.constexpr,
+    TILE_BLOCK: tl.constexpr,
     STEPS: tl.constexpr,
 ) -> None:
-    """Fill in the tiles. Only the device knows their number, so the programs take turns at them.
+    """Fill in the tiles. Only the device knows their number, so each program loops over several.
 
-    A doubtful pair, which in float32 includes any near the cutoff, gets its bit for now.
+    An uncertain pair is marked as a conflict for now. In float32, that includes any pair near the
+    cutoff.
     """
     total, bit = tl.load(counters + TILES), tl.arange(0, BIN)[None, None, :]
-    cutoff, corners = _cutoff(cutoff_bits, fields), corners_of(width, Q.a_kind)
-    for block in range(tl.program_id(0), tl.cdiv(total, TOGETHER), tl.num_programs(0)):
-        tile = lanes(tl.cast(block, tl.int64), total, TOGETHER)[0][:, None, None]
+    cutoff, corners = _cutoff(cutoff_bits, fields), corners_of(width, SPEC.a_kind)
+    for block in range(tl.program_id(0), tl.cdiv(total, TILE_BLOCK), tl.num_programs(0)):
+        tile = lanes(tl.cast(block, tl.int64), total, TILE_BLOCK)[0][:, None, None]
         j = _first_slot(tiles.earlier_bin + tile) + bit
-        exists, j = j < count, tl.minimum(j, count - 1)
-        earlier, a = tl.load(rows + j), load(fields + j, count, corners, Q)
+        in_range, j = j < count, tl.minimum(j, count - 1)
+        earlier, a = tl.load(rows + j), load(fields + j, count, corners, SPEC)
         first = _first_slot(tiles.later_bin + tile)
-        doubts = tl.zeros((TOGETHER, STEPS, 1), tl.int32)
+        uncertain = tl.zeros((TILE_BLOCK, STEPS, 1), tl.int32)
         for step in range(0, BIN, STEPS):
             steps = step + tl.arange(0, STEPS)[None, :, None]
             i = tl.minimum(first + steps, count - 1)
             later, bounds = tl.load(rows + i), load_bounds(fields + i, count)
-            is_conflict = bounds_intersect(bounds, a.bounds) & (earlier < later) & exists
+            is_conflict = bounds_intersect(bounds, a.bounds) & (earlier < later) & in_range
             if codes is not None:
                 is_conflict &= tl.load(codes + earlier) == tl.load(codes + later)
-            if anywhere(is_conflict):
-                values = overlap(a, load(fields + i, count, corners, Q), stored_corner, Q)
-                is_doubtful = values == DOUBTFUL
-                if Q.form != UPRIGHT and values.dtype == tl.float32:
-                    is_doubtful |= tl.abs(values - cutoff) < Q.tolerance
-                doubts |= (
-                    tl.max((is_conflict & is_doubtful).to(tl.int32), 2, keep_dims=True) << steps
+            if any_lane(is_conflict):
+                values = overlap(a, load(fields + i, count, corners, SPEC), stored_corner, SPEC)
+                is_uncertain = values == UNCERTAIN
+                if SPEC.form != AXIS_ALIGNED and values.dtype == tl.float32:
+                    is_uncertain |= tl.abs(values - cutoff) < SPEC.tolerance
+                uncertain |= (
+                    tl.max((is_conflict & is_uncertain).to(tl.int32), 2, keep_dims=True) << steps
                 )
-                is_conflict &= is_doubtful | (values > cutoff)
+                is_conflict &= is_uncertain | (values > cutoff)
             tl.store(tiles.conflicts + tile * BIN + steps, _pack(is_conflict))
-        tl.store(tiles.doubts + tile, tl.sum(doubts, 1, keep_dims=True))
+        tl.store(tiles.uncertain + tile, tl.sum(uncertain, 1, keep_dims=True))
 
 
 @kernel
-def settle_conflicts(
+def recompute_conflicts(
     boxes: tl.tensor,
     width: tl.int32,
     rows: tl.tensor,
@@ -246,33 +254,33 @@ def settle_conflicts(
     tiles: Tiles,
     counters: tl.tensor,
     cutoff_bits: tl.int64,
-    Q: tl.constexpr,
-    TOGETHER: tl.constexpr,
+    SPEC: tl.constexpr,
+    TILE_BLOCK: tl.constexpr,
     STEPS: tl.constexpr,
 ) -> None:
-    """Measure the conflicts of each doubtful row again by the slow path, and drop the false ones.
+    """Recompute the conflicts of each uncertain row by the slow path, and remove the false ones.
 
-    Within `find_conflicts` this would double the time to compile, and take its registers.
+    Inside `find_conflicts`, this would double the compile time and use up its registers.
     """
     total, bit = tl.load(counters + TILES), tl.arange(0, BIN)[None, None, :]
-    for block in range(tl.program_id(0), tl.cdiv(total, TOGETHER), tl.num_programs(0)):
-        tile = lanes(tl.cast(block, tl.int64), total, TOGETHER)[0][:, None, None]
-        doubts = tl.load(tiles.doubts + tile)
-        if anywhere(doubts != 0):
+    for block in range(tl.program_id(0), tl.cdiv(total, TILE_BLOCK), tl.num_programs(0)):
+        tile = lanes(tl.cast(block, tl.int64), total, TILE_BLOCK)[0][:, None, None]
+        uncertain = tl.load(tiles.uncertain + tile)
+        if any_lane(uncertain != 0):
             for step in range(0, BIN, STEPS):
                 steps = step + tl.arange(0, STEPS)[None, :, None]
-                is_doubtful = (doubts >> steps) & 1 != 0
-                if anywhere(is_doubtful):
+                is_uncertain = (uncertain >> steps) & 1 != 0
+                if any_lane(is_uncertain):
                     masks = tiles.conflicts + tile * BIN + steps
-                    is_conflict = is_doubtful & ((tl.load(masks) >> bit) & 1 != 0)
+                    is_conflict = is_uncertain & ((tl.load(masks) >> bit) & 1 != 0)
                     i = tl.minimum(_first_slot(tiles.later_bin + tile) + steps, count - 1)
                     j = tl.minimum(_first_slot(tiles.earlier_bin + tile) + bit, count - 1)
-                    earlier = read(boxes, tl.load(rows + j), width, Q.a_kind)
-                    later = read(boxes, tl.load(rows + i), width, Q.a_kind)
-                    values = careful_overlap(earlier, later, is_conflict, Q)
+                    earlier = read(boxes, tl.load(rows + j), width, SPEC.a_kind)
+                    later = read(boxes, tl.load(rows + i), width, SPEC.a_kind)
+                    values = precise_overlap(earlier, later, is_conflict, SPEC)
                     is_conflict &= values > _cutoff(cutoff_bits, boxes)
                     tl.debug_barrier()  # All lanes must read the mask before one replaces it.
-                    tl.store(masks, _pack(is_conflict), mask=is_doubtful)
+                    tl.store(masks, _pack(is_conflict), mask=is_uncertain)
 
 
 @triton.jit
@@ -288,7 +296,7 @@ def _cutoff(bits: tl.tensor, boxes: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _pack(flags: tl.tensor) -> tl.tensor:
-    """The BIN flags of the last axis as the bits of one number."""
+    """Pack the BIN flags of the last axis into the bits of one number."""
     return tl.sum(flags.to(tl.int32) << tl.arange(0, BIN)[None, None, :], 2, keep_dims=True)
 
 
@@ -301,40 +309,43 @@ def decide(
     counters: tl.tensor,
     out: tl.tensor,
     BLOCK: tl.constexpr,
-    TOGETHER: tl.constexpr,
+    TILE_BLOCK: tl.constexpr,
 ) -> None:
     """Write whether each row is dropped, however long the chains of conflicts are.
 
-    A program goes on until its rows are decided, which may depend on earlier rows. It takes its
-    rows by drawing a ticket, so those belong to programs that have started, and it cannot hang.
+    A program loops until its rows are decided, which may depend on earlier rows. It gets its rows
+    from an atomic counter (a ticket). So the earlier rows belong to programs that have already
+    started, and the kernel cannot hang.
     """
-    row, exists = lanes(tl.atomic_add(counters + TICKETS, 1), count, BLOCK)
-    slot, is_open, is_dropped = tl.load(slots + row), exists, tl.zeros((BLOCK,), tl.int1)
+    row, in_range = lanes(tl.atomic_add(counters + TICKETS, 1), count, BLOCK)
+    slot, is_undecided, is_dropped = tl.load(slots + row), in_range, tl.zeros((BLOCK,), tl.int1)
     bin_index, bit = slot // BIN, slot % BIN
     first, length = tl.load(bins.first_tile + bin_index), tl.load(bins.tile_count + bin_index)
-    while anywhere(is_open):
+    while any_lane(is_undecided):
         kept, not_dropped = (
-            tl.zeros((BLOCK, TOGETHER), tl.int32),
-            tl.zeros((BLOCK, TOGETHER), tl.int32),
+            tl.zeros((BLOCK, TILE_BLOCK), tl.int32),
+            tl.zeros((BLOCK, TILE_BLOCK), tl.int32),
         )
-        for step in range(0, tl.max(tl.where(is_open, length, 0)), TOGETHER):
-            steps = step + tl.arange(0, TOGETHER)[None, :]
-            tile, wanted = first[:, None] + steps, is_open[:, None] & (steps < length[:, None])
+        for step in range(0, tl.max(tl.where(is_undecided, length, 0)), TILE_BLOCK):
+            steps = step + tl.arange(0, TILE_BLOCK)[None, :]
+            tile, wanted = first[:, None] + steps, is_undecided[:, None] & (steps < length[:, None])
             conflicts = tl.load(tiles.conflicts + tile * BIN + bit[:, None], mask=wanted, other=0)
             other = tl.load(tiles.earlier_bin + tile, mask=conflicts != 0, other=0)
             decisions = tl.load(bins.decisions + other, mask=conflicts != 0, other=0, volatile=True)
             kept |= conflicts & decisions.to(tl.int32)
             not_dropped |= conflicts & ~(decisions >> BIN).to(tl.int32)
         is_suppressed = tl.max((kept != 0).to(tl.int32), 1) > 0
-        ends = is_open & (is_suppressed | (tl.max((not_dropped != 0).to(tl.int32), 1) == 0))
+        is_decided = is_undecided & (
+            is_suppressed | (tl.max((not_dropped != 0).to(tl.int32), 1) == 0)
+        )
         decision = tl.full((BLOCK,), 1, tl.int64) << tl.where(is_suppressed, bit + BIN, bit)
-        tl.atomic_or(bins.decisions + bin_index, decision, mask=ends, sem="relaxed")
-        is_open, is_dropped = is_open & ~ends, is_dropped | is_suppressed
-    tl.store(out + row, is_dropped, mask=exists)
+        tl.atomic_or(bins.decisions + bin_index, decision, mask=is_decided, sem="relaxed")
+        is_undecided, is_dropped = is_undecided & ~is_decided, is_dropped | is_suppressed
+    tl.store(out + row, is_dropped, mask=in_range)
 
 
 @kernel
-def name_suppressors(
+def find_suppressors(
     rows: tl.tensor,
     count: tl.int64,
     bins: Bins,
@@ -343,7 +354,7 @@ def name_suppressors(
     BLOCK: tl.constexpr,
 ) -> None:
     """Write the first kept row that each row conflicts with, or else the row itself."""
-    slot, exists = lanes(tl.program_id(0), count, BLOCK)
+    slot, in_range = lanes(tl.program_id(0), count, BLOCK)
     row, bit = tl.load(rows + slot), tl.arange(0, BIN)[None, :]
     first, length = tl.load(bins.first_tile + slot // BIN), tl.load(bins.tile_count + slot // BIN)
     suppressor = row
@@ -356,4 +367,4 @@ def name_suppressors(
             rows + other[:, None] * BIN + bit, mask=((kept >> bit) & 1) != 0, other=count
         )
         suppressor = tl.minimum(suppressor, tl.min(found, 1))
-    tl.store(out + row, suppressor, mask=exists)
+    tl.store(out + row, suppressor, mask=in_range)

@@ -1,5 +1,4 @@
-// The steps of a whole call to `iou` or `nms` that Python otherwise takes, at several microseconds
-// each.
+// The fast path of `iou` and `nms`: steps that would take several microseconds each in Python.
 #pragma once
 
 #include <algorithm>
@@ -17,17 +16,18 @@ namespace obb {
 
 // Whether the boxes are valid, and no quad needs untangling.
 template <class T>
-bool are_ready(Boxes<T> boxes, double limit, std::size_t threads) {
+bool are_valid_and_untangled(Boxes<T> boxes, double limit, std::size_t threads) {
   std::atomic<bool> all{true};
   parallel_for(boxes.count, 1 << 16, threads, [&](std::size_t begin, std::size_t end) {
-    const Boxes<T> some = boxes.slice(begin, end);
-    if (!are_sound(some, limit) || (some.width == 8 && !diagonals_divide(some))) all = false;
+    const Boxes<T> piece = boxes.slice(begin, end);
+    if (!are_valid_boxes(piece, limit) || (piece.width == 8 && !have_inner_diagonals(piece)))
+      all = false;
   });
   return all;
 }
 
-// The rows that greedy NMS keeps, in the order of `ranking`. Only equal labels compete, if there
-// are any.
+// The rows that greedy NMS keeps, in the order of `ranking`. If there are labels, a box suppresses
+// only boxes with the same label.
 template <class T>
 std::vector<std::int64_t> kept_rows(Boxes<T> boxes, const std::int64_t* ranking,
                                     const std::int64_t* labels, const Measure<T>& measure, T cutoff,
