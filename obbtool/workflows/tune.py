@@ -274,7 +274,8 @@ class Tuning(ConfigResult):
             return "The held-out images have no objects to score, so the gain cannot be measured."
         metric, images = "mAP" if goal == "map" else "F1", plural(outcome.images, "held-out image")
         caveat = " The default thresholds did better there." if after < before else ""
-        return f"On {images}, {metric} changes by {format_difference(after - before, decimals)}.{caveat}"
+        change = format_difference(after - before, decimals)
+        return f"On {images}, {metric} changes by {change}.{caveat}"
 
 
 def _format_score(threshold: float | None) -> str:

@@ -78,7 +78,10 @@ def test_under_several_thresholds_imprecise_boxes_and_the_cap_are_named(half_fou
         *({"label": "ship", "hbox": [x, 0, x + 9, 5], "score": 1} for x in (0, 20))
     )
     text = run("eval", "t.jsonl", "-", *options[2:], stdin=found).stdout
-    assert "Imprecise boxes cost the most: the mean over all IoU thresholds is 0.8000 below mAP50" in text
+    assert (
+        "Imprecise boxes cost the most: the mean over all IoU thresholds is 0.8000 below mAP50"
+        in text
+    )
     assert "per image and class drops 1 detection" in run("eval", *options, "--max-dets", 0).stdout
 
 
