@@ -65,7 +65,7 @@ def _is_contiguous(boxes: Boxes) -> bool:
     return bool(boxes.numbers.flags.c_contiguous and boxes.numbers.flags.aligned)
 
 
-def fast_argsort_descending(values: Floats) -> Indices:
+def argsort_descending(values: Floats) -> Indices:
     """A stable `argsort(-values)`, several times as fast."""
     if len(values) <= _FEW_VALUES and values.dtype.kind == "f":
         return (-values).argsort(kind="stable")

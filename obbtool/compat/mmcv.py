@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from obbtool.backends.host import argsort_descending
 from obbtool.core.arrays import (
     Array,
     as_array,
@@ -29,7 +30,6 @@ from obbtool.core.validation import argument_locator, check_finite
 from obbtool.ops.assignment import points_in_boxes
 from obbtool.ops.iou import iou
 from obbtool.ops.nms.functions import nms
-from obbtool.ops.ordering import argsort_descending
 
 __all__ = [
     "batched_nms",

@@ -9,12 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from obbtool.backends import Backend, Pairs
+from obbtool.backends.host import argsort_descending
 from obbtool.core.arrays import Indices, Mask
 from obbtool.core.boxes import RBOX, Boxes
 from obbtool.core.detections import Detections
 from obbtool.evaluation.inputs import Inputs
 from obbtool.ops.measures import IOU, Measure
-from obbtool.ops.ordering import argsort_codes, argsort_descending, first_k_by_code
+from obbtool.ops.ordering import argsort_codes, first_k_by_code
 from obbtool.ops.pairs import (
     CodedBoxes,
     best_pairs,

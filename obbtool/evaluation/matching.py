@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from obbtool.backends import Pairs
-from obbtool.backends.host import take_free_pairs
+from obbtool.backends.host import argsort_descending, take_free_pairs
 from obbtool.core.arrays import Floats, Indices, Mask
 from obbtool.evaluation.candidates import Candidates
-from obbtool.ops.ordering import argsort_codes, argsort_descending, first_k_by_code, run_starts
+from obbtool.ops.ordering import argsort_codes, first_k_by_code, run_starts
 from obbtool.ops.pairs import select
 
 UNMATCHED = -1

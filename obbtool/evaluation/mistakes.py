@@ -13,6 +13,7 @@ import numpy as np
 from msgspec import UNSET
 
 from obbtool.backends import Pairs
+from obbtool.backends.host import argsort_descending
 from obbtool.core.arrays import Floats, Indices, ObjectArray
 from obbtool.core.boxes import RBOX, Boxes, to_angle_range
 from obbtool.core.detections import Detections
@@ -20,7 +21,7 @@ from obbtool.evaluation.inputs import Inputs
 from obbtool.evaluation.matching import UNMATCHED, Verdict, Verdicts
 from obbtool.evaluation.verdicts import Matches, match_detections
 from obbtool.ops.iou import aligned_overlaps
-from obbtool.ops.ordering import argsort_descending, first_k_by_code
+from obbtool.ops.ordering import first_k_by_code
 from obbtool.ops.pairs import CodedBoxes, pairs_within, select
 
 MISTAKES = (

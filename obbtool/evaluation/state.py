@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from obbtool.backends.host import argsort_descending
 from obbtool.core.arrays import Floats, Indices, Mask
 from obbtool.core.classes import name_normaliser, sort_classes
 from obbtool.core.errors import ObbError
@@ -19,7 +20,7 @@ from obbtool.core.values import FrozenStruct
 from obbtool.evaluation.curves import Curves, aps_by_class
 from obbtool.evaluation.matching import Verdict, Verdicts
 from obbtool.evaluation.protocol import Protocol
-from obbtool.ops.ordering import argsort_descending, split_by_code
+from obbtool.ops.ordering import split_by_code
 
 # The keys of `Tally.columns`.
 CREDITS = "credits"

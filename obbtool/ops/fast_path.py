@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from obbtool.backends import Choice, cpu, get_backend
-from obbtool.backends.host import fast_argsort_descending
+from obbtool.backends.host import argsort_descending
 from obbtool.core.arrays import Floats, Indices
 from obbtool.core.boxes import WIDTHS_2D
 from obbtool.core.errors import ALWAYS_FITS
@@ -65,7 +65,7 @@ def try_nms(
         return None
     if (backend := _cpu_backend(choice, len(boxes) <= _FEW_BOXES)) is None:
         return None
-    ranking = fast_argsort_descending(scores)
+    ranking = argsort_descending(scores)
     # NaN and infinity are sorted to the ends.
     if not (math.isfinite(scores[ranking[0]]) and math.isfinite(scores[ranking[-1]])):
         return None

@@ -8,22 +8,13 @@ from itertools import pairwise
 
 import numpy as np
 
-from obbtool.backends.host import counting_argsort, fast_argsort_descending
+from obbtool.backends.host import counting_argsort
 from obbtool.core import progress
-from obbtool.core.arrays import Floats, Indices
+from obbtool.core.arrays import Indices
 
 _CHUNK_ROWS = 1 << 19
 _COUNTERS_IN_CACHE = 1 << 19
 """A counting sort is fastest while its counters, one for each code, fit in the CPU's cache."""
-
-
-def argsort_descending(values: Floats) -> Indices:
-    """The indices that sort the values from highest to lowest, with ties in input order.
-
-    >>> argsort_descending(np.array([0.2, 0.9, 0.2, 0.5])).tolist()
-    [1, 3, 0, 2]
-    """
-    return fast_argsort_descending(values)
 
 
 def argsort_codes(codes: Indices) -> Indices:

@@ -6,17 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from obbtool.backends import Backend, Pairs
-from obbtool.backends.host import take_boxes, take_free_pairs
+from obbtool.backends.host import argsort_descending, take_boxes, take_free_pairs
 from obbtool.core.arrays import Indices, Rows
 from obbtool.core.boxes import Boxes
 from obbtool.ops.measures import BoxGroups, Measure, comparable
-from obbtool.ops.ordering import (
-    argsort_codes,
-    argsort_descending,
-    chunks_of_runs,
-    is_sorted,
-    run_starts,
-)
+from obbtool.ops.ordering import argsort_codes, chunks_of_runs, is_sorted, run_starts
 
 _PAIRS_PER_BOX, _SPARE_PAIRS = 4, 1 << 20
 """`best_pairs` holds at most this many pairs for each box, plus the spare ones."""

@@ -9,6 +9,7 @@ import numpy as np
 from msgspec import UNSET
 
 from obbtool.backends import Backend, Pairs, get_backend
+from obbtool.backends.host import argsort_descending
 from obbtool.core import progress
 from obbtool.core.arguments import as_in_range, as_non_negative, as_number
 from obbtool.core.arrays import Floats, Indices, Mask, ObjectArray
@@ -24,7 +25,7 @@ from obbtool.io.reading import Source
 from obbtool.io.results.model import Block, Section, figure
 from obbtool.io.results.result import Result
 from obbtool.ops.measures import IOU, at_least
-from obbtool.ops.ordering import argsort_descending, places_in_runs, run_starts
+from obbtool.ops.ordering import places_in_runs, run_starts
 from obbtool.ops.pairs import CodedBoxes, concatenate_pairs, one_to_one, pairs_within, select
 from obbtool.ops.tables import TableLike
 

@@ -16,6 +16,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from obbtool.backends import default_threads
+from obbtool.backends.host import argsort_descending
 from obbtool.core import progress
 from obbtool.core.arguments import FilePath, as_count, as_number
 from obbtool.core.arrays import Floats, Indices
@@ -36,7 +37,6 @@ from obbtool.io.options import ReadOptions, parse_read_options
 from obbtool.io.reading import Source
 from obbtool.io.results.model import Block
 from obbtool.io.results.result import Result
-from obbtool.ops.ordering import argsort_descending
 from obbtool.ops.tables import TableLike
 
 MAX_MARGIN = 4096

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from obbtool.ops.ordering import argsort_codes, argsort_descending
+from obbtool.backends.host import argsort_descending
+from obbtool.ops.ordering import argsort_codes
 
 
 @pytest.mark.parametrize("count", [0, 1, 2, 1024, 5001])

@@ -251,7 +251,7 @@ import os, signal, time
 from obbtool.workflows.cluster import tasks
 signal.signal(signal.SIGINT, signal.default_int_handler)
 try:
-    with tasks.connected("local") as cluster:
+    with tasks.connect("local") as cluster:
         shards = [tasks.Shard("", None)]
         cluster.map("", lambda _: (os.killpg(0, signal.SIGINT), time.sleep(999)), shards)
 except KeyboardInterrupt:

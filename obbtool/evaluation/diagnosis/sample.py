@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from obbtool.backends import Pairs, get_backend
+from obbtool.backends.host import argsort_descending
 from obbtool.core.arrays import Floats, Indices
 from obbtool.core.boxes import Boxes
 from obbtool.core.detections import Detections
@@ -13,7 +14,7 @@ from obbtool.core.images import Size
 from obbtool.core.values import FrozenStruct
 from obbtool.evaluation.inputs import Inputs
 from obbtool.ops.measures import IOU, BoxGroups, comparable
-from obbtool.ops.ordering import argsort_codes, argsort_descending, places_in_runs, run_starts
+from obbtool.ops.ordering import argsort_codes, places_in_runs, run_starts
 from obbtool.ops.pairs import select
 
 SMALL, LARGE = 128, 512

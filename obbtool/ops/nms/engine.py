@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from obbtool.backends import Backend
-from obbtool.backends.host import take_boxes, untangle_boxes
+from obbtool.backends.host import argsort_descending, take_boxes, untangle_boxes
 from obbtool.core.arrays import Array, Floats, Indices, namespace
 from obbtool.core.boxes import HBOX, Boxes
 from obbtool.ops.measures import IOU, BoxGroups, Measure, above, scoring_above
-from obbtool.ops.ordering import argsort_descending, chunks_of_runs, first_k_by_code, run_starts
+from obbtool.ops.ordering import chunks_of_runs, first_k_by_code, run_starts
 
 _MIN_ADAPTIVE_THRESHOLD = 0.5
 """As in Paddle, `eta` lowers the threshold only while it is above this."""

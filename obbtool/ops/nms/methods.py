@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from obbtool.backends import Backend, Decay, SoftBackend
-from obbtool.backends.host import decay_factors
+from obbtool.backends.host import argsort_descending, decay_factors
 from obbtool.core import progress
 from obbtool.core.arrays import Array, Floats, Indices, dtype_name
 from obbtool.core.box_column import RaggedBoxes
@@ -15,7 +15,7 @@ from obbtool.core.polygons import untangle_quads
 from obbtool.ops.measures import IOF, BoxGroups, above
 from obbtool.ops.nms.engine import NmsMethod, NmsOutcome, NmsRules
 from obbtool.ops.nms.sweeps import PairSearch, fast_nms_in_sweeps, soft_nms_in_sweeps
-from obbtool.ops.ordering import argsort_descending, first_k_by_code
+from obbtool.ops.ordering import first_k_by_code
 
 _BOXES_IN_CACHE = 50_000
 

@@ -11,10 +11,10 @@ from functools import cached_property
 import numpy as np
 
 from obbtool.backends import Backend, Pairs
-from obbtool.backends.host import UNDECIDED, decay_scores
+from obbtool.backends.host import UNDECIDED, argsort_descending, decay_scores
 from obbtool.core.arrays import Floats, Indices
 from obbtool.ops.measures import BoxGroups, Measure
-from obbtool.ops.ordering import argsort_descending, first_k_by_code, places_in_runs
+from obbtool.ops.ordering import first_k_by_code, places_in_runs
 from obbtool.ops.pairs import in_order_of_a
 
 _PAIRS_PER_BOX, _SPARE_PAIRS = 24, 1 << 18

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from obbtool.backends import Backend, Pairs
+from obbtool.backends.host import argsort_descending
 from obbtool.core.arrays import Floats, Indices, Mask
 from obbtool.core.detections import Detections, select_images
 from obbtool.core.errors import ObbError, option, quote, warn
@@ -17,7 +18,7 @@ from obbtool.ops.iou import aligned_overlaps
 from obbtool.ops.measures import IOF, IOU
 from obbtool.ops.nms.engine import NmsRules, run_nms
 from obbtool.ops.nms.methods import HARD
-from obbtool.ops.ordering import argsort_descending, first_k_by_code
+from obbtool.ops.ordering import first_k_by_code
 from obbtool.ops.pairs import CodedBoxes, pairs_within
 from obbtool.ops.tables import TableLike
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from obbtool.backends import Backend
+from obbtool.backends.host import argsort_descending
 from obbtool.core import progress
 from obbtool.core.affine import Affine
 from obbtool.core.arrays import Array, Floats, Indices, Mask, namespace, to_numpy
@@ -13,7 +14,7 @@ from obbtool.core.boxes import RBOX, Boxes
 from obbtool.core.errors import ObbError, option, plural, warn
 from obbtool.core.images import Size
 from obbtool.ops.measures import scoring_above
-from obbtool.ops.ordering import argsort_descending, first_k_by_code
+from obbtool.ops.ordering import first_k_by_code
 
 
 def _sigmoid(logits: Array) -> Array:
