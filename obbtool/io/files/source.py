@@ -196,9 +196,9 @@ class InputFile:
             vars(self).pop(name, None)
 
     def _check_utf8(self, text: bytes, first_line: int) -> bytes:
-        # UTF-16 and many binary files are valid UTF-8, but real text has no zero bytes.
-        if first_line == 1 and (end := text.find(b"\0", 0, 128) + 1):
-            raise _unreadable(f"{self.name}, line {len(text[:end].splitlines())}")
+        # UTF-16 and many binary files are valid UTF-8, but have zero bytes in their first line.
+        if first_line == 1 and b"\0" in text[:128].partition(b"\n")[0]:
+            raise _unreadable(f"{self.name}, line 1")
         try:
             if not text.isascii():
                 text.decode()

@@ -183,3 +183,8 @@ def test_extra_keys_are_not_read_back_as_standard_fields(format, run):
         "source_w",
         "quad",
     ]
+
+
+def test_a_zero_byte_from_a_fixed_width_export_is_not_taken_for_a_binary_file(save):
+    table = obbtool.read(save("a.csv", "label,xmin,ymin,xmax,ymax\nship\0,0,0,4,2\n"))
+    assert table.boxes.tolist() == [[0, 0, 4, 2]]
