@@ -56,8 +56,10 @@ def config_option() -> click.Option:
         is_eager=True,
         expose_value=False,
         callback=_load,
-        help="Take options from a YAML file. Flags take priority over it, and each switch has a "
-        "--no- form to turn it off again.",
+        help=(
+            "Take options from a YAML file. Options on the command line override the file. To "
+            "turn off a switch that the file turns on, put no- before its name, as in --no-json."
+        ),
     )
 
 
@@ -70,7 +72,7 @@ def is_typed(flag: str) -> bool:
 
 def note_if_unused(ctx: click.Context) -> None:
     if (loaded := ctx.meta.get(__name__)) and not loaded.places:
-        progress.note(f"{loaded.path} sets nothing for {ctx.command.name}.")
+        progress.note(f"{loaded.path} has no options for the command {ctx.command.name}.")
 
 
 @contextmanager
@@ -168,7 +170,7 @@ def _unknown_name(message: str, name: str, known: Collection[str]) -> click.Usag
     if name.startswith("no-") and name[3:] in known:
         remedy = f"Write '{name[3:]}: false'."
     elif nearest := synonyms or get_close_matches(name, known, 1, cutoff=0.4):
-        opposite = ", its opposite" if name == "normalized" else ""
+        opposite = ", which has the opposite meaning" if name == "normalized" else ""
         remedy = f"Did you mean {quote_list(nearest)}{opposite}?"
     else:
         remedy = f"Choose from {quote_list(known, 50)}."

@@ -69,4 +69,6 @@ def read_config(file: InputFile) -> dict[str, dict[str, Entry]]:
         sections = entries(root) if root else {}
         return {name: entries(section.node) for name, section in sections.items()}
     except RecursionError:
-        raise ObbError(f"{file.name}: the YAML is nested too deeply. Flatten it.") from None
+        raise ObbError(
+            f"{file.name}: the YAML is nested too deeply. Use fewer levels of nesting."
+        ) from None

@@ -84,8 +84,10 @@ def output_flag(help: str, **changes: Any) -> Flag:
 
 
 def table_output_flags(
-    help: str = "Write to a file, a folder/ or a .zip. The extension gives the format, and a "
-    "further .gz compresses the file. By default, write JSON Lines to standard output.",
+    help: str = (
+        "Write to a file, a folder/ or a .zip. The extension gives the format, and adding .gz "
+        "compresses the file. By default, write JSON Lines to standard output."
+    ),
     formats: Collection[str] = registry.WRITERS,
     without: Collection[str] = (),
     **changes: Any,
@@ -184,7 +186,7 @@ SchedulerOption = Annotated[
     str | None,
     Flag(
         "Run on the Dask cluster at this address, or start one on this machine with 'local'. Each "
-        "input file is one task, and must hold whole images.",
+        "input file is one task, so all the boxes of an image must be in the same file.",
         click.STRING,
         _COMPUTING,
         metavar="ADDRESS",

@@ -317,7 +317,7 @@ def points_in_polygons(points: Array, polygons: Array) -> Array:
 
 
 def min_area_polygons(pointsets: Array) -> Array:
-    """The minimum-area rectangle round each set of nine points. It is computed on the CPU.
+    """The minimum-area rectangle around each set of nine points. It is computed on the CPU.
 
     Parameters
     ----------

@@ -45,7 +45,7 @@ class Level:
         return Boxes.by_width(self.base).kind
 
     def real_base(self) -> Boxes:
-        """The base anchors in pixels and in float64, even if they are quantise."""
+        """The base anchors in pixels and in float64, even if they are quantised."""
         return Boxes(self.base.astype(np.float64) * (self.quant_scale or 1), self.kind)
 
 
@@ -60,8 +60,8 @@ def grid_anchors(
 ) -> Array:
     """Repeat one cell's anchors over a feature map, as Arm Compute Library's reference does.
 
-    In float16, float32 and QSYMM16 (quantise int16), the result equals that reference bit for
-    bit. A value that saturates or overflows gives a warning.
+    In float16, float32 and QSYMM16 (quantised int16), the result equals that reference bit for bit.
+    A value that saturates or overflows gives a warning.
 
     Parameters
     ----------
@@ -75,8 +75,8 @@ def grid_anchors(
     spatial_scale : float
         One divided by the stride, such as 1/16.
     quant_scale : float, optional
-        The size in pixels of one step of QSYMM16. The base anchors and the output are then int16
-        steps. By default, anchors are not quantise.
+        Quantise the anchors to int16 (QSYMM16), with steps of this size in pixels. The base anchors
+        and the output are then counted in steps. By default, anchors are not quantised.
     backend : str, optional
         Where to compute. By default, the GPU that a tensor is on, or else `$OBBTOOL_BACKEND`, or
         else "cpu".
@@ -127,12 +127,14 @@ def grid_level(
     if quant_scale is not None:
         if anchors.dtype.kind == "f" or anchors.shape[1] != 4:
             raise ObbError(
-                f"{option_name('quant_scale')} needs a base of int16 hboxes, not floats or rboxes."
+                f"{option_name('quant_scale')} needs base anchors that are hboxes in int16, but "
+                "these are floats or rboxes."
             )
         anchors = as_type(anchors, "int16")
     elif dtype_name(given) == "int16":
         raise ObbError(
-            f"an int16 base is QSYMM16, and needs {option('quant_scale')}, such as 0.125."
+            "base anchors in int16 are quantised (QSYMM16), so they need the size of one step in "
+            f"pixels. Pass {option('quant_scale')}, such as 0.125."
         )
     else:
         anchors = anchors.astype(dtype_name(anchors) if anchors.dtype.kind == "f" else np.float64)
@@ -166,9 +168,9 @@ def lay_out(levels: Sequence[Level], backend: Backend, device_of: Array = None) 
         overflowed |= _fill(bits[start : (start := start + len(level))], typed, backend)
     if overflowed and (scale := levels[0].quant_scale):
         warn(
-            f"some anchors saturate: at a scale of {scale:g}, the maximum of int16 is "
-            f"{_INT16.max * scale:.7g}. Use a larger {option_name('quant_scale')} or a smaller "
-            "grid."
+            f"some anchors saturate (are clipped to the range of int16). With a step of {scale:g} "
+            f"pixels, the largest possible coordinate is {_INT16.max * scale:.7g}. Use a larger "
+            f"{option_name('quant_scale')} or a smaller grid."
         )
     elif overflowed:
         warn(

@@ -67,8 +67,8 @@ def pyramid_anchors(
         The aspect ratios, as height divided by width, in the order that the model uses. They do not
         change the area.
     octave_base_scale : number, optional
-        Instead of `scales`, use `scales_per_octave` scales that start at this one and are spaced
-        geometrically towards twice it.
+        Instead of `scales`, use `scales_per_octave` scales that start at this value. Each is
+        2^(1/n) times the one before, where n is the number of scales.
     scales_per_octave : int, optional
         The number of scales to make from `octave_base_scale`.
     rotations : list of number, optional
@@ -79,7 +79,8 @@ def pyramid_anchors(
     centers : list of (x, y), optional
         Instead of `center_offset`, the centre of the first cell's anchors on each level, in pixels.
     base_sizes : list of number, optional
-        For each level, the size in pixels that the scales multiply. By default, its stride.
+        For each level, the size in pixels that is multiplied by the scales. By default, the level's
+        stride.
     scale_major : bool, default True
         Within a cell, list all scales of one ratio before the next ratio. Otherwise, list all
         ratios of one scale first.
@@ -144,8 +145,8 @@ class Pyramid:
         for name in "centers", "base_sizes":
             if (given := getattr(self, name)) is not None and len(given) != len(self.strides):
                 raise OptionError(
-                    f"{option_name(name)} has {plural(len(given), 'value')}, but needs one "
-                    f"for each of {plural(len(self.strides), 'stride')}."
+                    f"{option_name(name)} has {plural(len(given), 'value')}, but the pyramid has "
+                    f"{plural(len(self.strides), 'stride')}. Give one value for each stride."
                 )
         if self.style == "detectron" and (self.center_offset or self.centers):
             raise OptionError(
@@ -154,13 +155,14 @@ class Pyramid:
             )
         if self.style == MMROTATE_1 and self.rotations not in (None, (0,)):
             raise OptionError(
-                f"mmrotate 1.x rotates its anchors itself. Leave out {option('rotations')}."
+                "the style of mmrotate 1.x sets the rotation of its anchors, so you cannot choose "
+                f"it. Leave out {option('rotations')}."
             )
         if self.centers and self.center_offset:
             raise OptionError(f"give {option('centers')} or {option('center_offset')}, not both.")
         if self.per_cell > MAX_PER_CELL:
             raise OptionError(
-                f"{self.per_cell:,} anchors per cell are more than {MAX_PER_CELL:,}, the limit. "
+                f"{self.per_cell:,} anchors per cell are too many. The limit is {MAX_PER_CELL:,}. "
                 "Use fewer scales, ratios or rotations."
             )
 
@@ -270,7 +272,10 @@ def as_rotations(values: ArrayLike) -> tuple[float, ...]:
     numbers = _as_numbers(values, "rotations", -math.inf)
     angles = tuple(as_in_range(number, "rotations", -360, 360) for number in numbers)
     if all(abs(angle) < 6.3 for angle in angles) and any(angle % 1 for angle in angles):
-        warn(f"{option_name('rotations')} are degrees, but these look like radians.")
+        warn(
+            f"{option_name('rotations')} must be in degrees, but these values look like radians. "
+            "If they are, convert them to degrees."
+        )
     return angles
 
 
@@ -293,11 +298,17 @@ def add_rotations(boxes: Floats, degrees: Sequence[float]) -> Floats:
 def in_type(base: Floats, dtype: str, quant_scale: float | None) -> NDArray[Any]:
     """Convert base anchors from pixels to the grid's dtype, quantising them if needed."""
     if quant_scale and base.shape[1] != 4:
-        raise OptionError(f"QSYMM16 holds only hboxes. Leave out {option('rotations')}.")
+        raise OptionError(
+            f"quantised anchors (QSYMM16) must be axis-aligned. Leave out {option('rotations')}."
+        )
     with np.errstate(over="ignore"):
         typed, saturated = quantise(base, quant_scale) if quant_scale else (base.astype(dtype), 0)
     if saturated or not np.isfinite(typed).all():
-        warn(f"some base anchors {'saturate' if saturated else 'overflow'} {dtype}.")
+        remedy = f"larger {option_name('quant_scale')}" if saturated else "wider type"
+        warn(
+            f"some base anchors {'saturate' if saturated else 'overflow'} {dtype}, because their "
+            f"coordinates are too large for that type. Use a {remedy}."
+        )
     return typed
 
 

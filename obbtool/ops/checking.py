@@ -79,7 +79,7 @@ def broadcast_shapes(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
     if any(m != n and m != 1 and n != 1 for m, n in sizes):
         raise ObbError(
             f"the batch dimensions {list(a)} and {list(b)} do not broadcast. Make them equal, or "
-            "leave them out on one side."
+            "give one of the two inputs without batch dimensions."
         )
     return tuple(n if m == 1 else m for m, n in sizes)
 

@@ -96,7 +96,9 @@ def decode_deltas(
     if check and not is_compiling():
         check_boxes(boxes, argument_locator("anchors"))
         if not xp.isfinite(values).all():
-            raise ObbError("deltas: some are NaN or infinite. Check how the model was exported.")
+            raise ObbError(
+                "deltas: some values are NaN or infinite. Check how the model was exported."
+            )
     stds = _one_per_delta(stds, 1.0, "target_stds", count)
     means = _one_per_delta(means, 0.0, "target_means", count)
 
@@ -183,8 +185,8 @@ def _check_shapes(anchors: tuple[int, ...], deltas: tuple[int, ...]) -> None:
         )
     if anchors[-1] > deltas[-1]:
         raise ObbError(
-            "four deltas describe an hbox, but these anchors are rboxes. Give hboxes as anchors, "
-            "or five deltas for each anchor."
+            "there are four deltas for each anchor, which describe an hbox, but the anchors are "
+            "rboxes. Give hboxes as anchors, or five deltas for each anchor."
         )
 
 

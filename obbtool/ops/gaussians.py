@@ -179,7 +179,10 @@ def warn_unless_pixels(*sides: Boxes) -> None:
             units.append("like degrees of longitude and latitude")
         else:
             return
-    warn(f"ProbIoU needs pixels, but these boxes look {units[0]}. Scale them up first.")
+    warn(
+        f"ProbIoU needs coordinates in pixels, but these coordinates look {units[0]}. Convert "
+        "them to pixels first."
+    )
 
 
 def _from_rectangles(x: Array, y: Array, along: Array, across: Array, angle: Array) -> Gaussians:

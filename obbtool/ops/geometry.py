@@ -38,7 +38,8 @@ def convert(
     boxes : array_like, Tensor, Detections or path
         Axis-aligned boxes [..., 4], rotated boxes [..., 5], or corners [..., 2K] or [..., K, 2].
     to : {"hbox", "rbox", "quad", "poly", "box3d"}
-        The kind of box to convert to. If it cannot hold a shape, the new box encloses the shape.
+        The kind of box to convert to. If this kind cannot represent a shape exactly, the new box
+        encloses the shape.
 
         Only boxes that are already 3D can be converted to "box3d".
     angle_range : {"oc", "le90", "le135"}, optional
@@ -182,9 +183,9 @@ def as_kind(
         worst = int(empty_fractions.argmax())
         shape = "an axis-aligned rectangle" if kind is HBOX else "a rectangle"
         warn(
-            f"the shape of {plural(count, 'box')} was lost by fitting {shape}. The worst, at "
-            f"{detections.origins.locate(worst)}, fills {1 - empty_fractions[worst]:.0%} of its "
-            f"new {kind}."
+            f"converting to {shape} changed the shape of {plural(count, 'box')}. The box that "
+            f"changed most, at {detections.origins.locate(worst)}, fills "
+            f"{1 - empty_fractions[worst]:.0%} of its new {kind}."
         )
     return replace(detections, geometry=geometry)
 

@@ -175,7 +175,7 @@ def _safe_divide(part: Array, whole: Array) -> Array:
 def _hull_area(xs: Array, ys: Array) -> Array:
     """The area of the convex hull of each column's points, without a loop or a branch.
 
-    The inner points are dropped, and the rest are joined in order of angle round their mean.
+    The inner points are dropped, and the rest are joined in order of angle around their mean.
     """
     xp = namespace(xs)
     xs, ys = xs - detach(xs).mean(0), ys - detach(ys).mean(0)

@@ -104,7 +104,10 @@ def as_type(values: NDArray[Any], dtype: str) -> NDArray[Any]:
         limits = np.iinfo(dtype)
         fits = (limits.min <= values) & (values <= limits.max) & (values == np.floor(values))
         if not fits.all():
-            raise ObbError(f"{values[~fits][0]} is not a whole number that {dtype} can hold.")
+            raise ObbError(
+                f"{values[~fits][0]} cannot be stored as {dtype}, because it is not a whole "
+                "number or is out of range. Use a floating-point type."
+            )
         return values.astype(dtype)
     precision = dtype.replace("bfloat16", "float32")
     floats = _narrow(values, precision, lambda row: f"row {row + 1}")

@@ -50,5 +50,8 @@ def keywords_belong_to_read() -> Iterator[None]:
     except ObbError as error:
         _, *keywords = inspect.signature(obbtool.read).parameters
         if re.search(rf"\b({'|'.join(keywords)})[=`]", str(error)):
-            error.add_note("That is a keyword of obbtool.read. Call it, and pass its result here.")
+            error.add_note(
+                "The suggested keyword belongs to obbtool.read. Call obbtool.read with that "
+                "keyword, and pass the result to this function."
+            )
         raise

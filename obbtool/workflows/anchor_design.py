@@ -74,7 +74,10 @@ def design_of(
         if is_measured:
             given.setdefault("image_size", 1024)
             if given.keys().isdisjoint(["scales", "octave_base_scale"]):
-                progress.note("No scales were given, so missing settings are taken from RetinaNet.")
+                progress.note(
+                    "No scales were given, so RetinaNet's anchor settings are used for each "
+                    "option that you left out."
+                )
                 given = _RETINANET | given
         checked = pyramid_of(**given)
         dtype = dtype or ("float64" if is_measured else "float32")
@@ -82,8 +85,9 @@ def design_of(
 
     if base is None or cells is None or scale is None or given.keys() - {"rotations"}:
         raise OptionError(
-            f"{option('base')}, {option('feat_size')} and {option('spatial_scale')} must all be "
-            "given, and without the options of a pyramid."
+            f"{option('base')}, {option('feat_size')} and {option('spatial_scale')} describe one "
+            "grid of anchors together. Give all three, and leave out the options of a feature "
+            f"pyramid, such as {option('strides')}."
         )
     for count in cells:
         as_count(count, "feat_size", 0, _MAX_CELLS_PER_SIDE)
@@ -115,8 +119,15 @@ def _check_dtype(dtype: str | None, quant_scale: float | None) -> tuple[str | No
         one_of("dtype", dtype, _DTYPES)
     if quant_scale is None:
         if dtype and dtype not in PRECISIONS:
-            raise OptionError(f"{dtype} needs {option('quant_scale')}, such as 0.125.")
+            raise OptionError(
+                f"{dtype} anchors are quantised, so they need the size of one step in pixels. "
+                f"Pass {option('quant_scale')}, such as 0.125."
+            )
         return dtype, None
     if dtype in PRECISIONS:
-        raise OptionError(f"{option_name('quant_scale')} is for QSYMM16, not {dtype}.")
+        raise OptionError(
+            f"{option_name('quant_scale')} applies only to quantised int16 anchors (QSYMM16), but "
+            f"the type is {dtype}. Leave out {option('quant_scale')}, or pass "
+            f"{option('dtype', 'qsymm16')}."
+        )
     return "int16", as_positive(quant_scale, "quant_scale")

@@ -47,7 +47,7 @@ def backends_text(entries: Mapping[str, Mapping[str, Any]]) -> str:
             errors = ", ".join(f"{e:.0e} in {dtype}" for dtype, e in entry["errors"].items())
             faults = ", ".join(entry["faults"])
             outcome = f"DIFFERS in {faults}" if faults else "Agrees with cpu"
-            lines.append(f"{indent}{outcome}: overlaps within {errors}.")
+            lines.append(f"{indent}{outcome}: the overlaps differ by at most {errors}.")
     return "\n".join(map(printable, lines))
 
 

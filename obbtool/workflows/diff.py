@@ -60,12 +60,12 @@ def diff(
         The maximum difference between the scores of two matched boxes.
     score_threshold : float, optional
         Count only boxes that score above this. Give the model's own threshold, so that a box whose
-        score drifts across it does not count as a change.
+        score moves just above or below that threshold does not count as a change.
 
         An unmatched box counts only if it scores above this plus `score_tolerance`, since the other
         side may have dropped it.
     max_changed : float, default 0
-        The fraction of the boxes that may change.
+        The maximum fraction of the boxes that may differ between A and B.
     allow_empty : bool, default False
         Accept two inputs without boxes.
     backend : str, optional
@@ -100,8 +100,8 @@ def diff(
     if not (result.matched or result.only_a or result.only_b or allow_empty):
         above = f" above {option('score_threshold')}" if len(a) or len(b) else ""
         raise ObbError(
-            f"neither side has a box{above}, so nothing was compared. If that is expected, pass "
-            f"{option('allow_empty', True)}."
+            f"neither A nor B has a box{above}, so nothing was compared. If that is expected, "
+            f"pass {option('allow_empty', True)}."
         )
     return result
 

@@ -80,7 +80,9 @@ def draw(
     output : path
         A new or empty folder, which gets PNG files.
     crops : bool, default False
-        Crop each box, straighten it, and save it as CLASS/IMAGE_ROW.png. crops.jsonl lists them.
+        Save each box as a straightened crop, in one folder for each class. A crop is named after
+        its image and the box's position in the input, counted from 0, as in ship/P0003_12.png. The
+        file crops.jsonl lists the crops.
     margin : int, default 0
         Extra pixels on each side of a crop.
     captions : bool, default True
@@ -106,7 +108,10 @@ def draw(
     (24, 8)
     """
     if as_count(margin, "margin", 0, MAX_MARGIN) and not crops:
-        raise OptionError(f"{option('margin')} is for crops. Pass {option('crops', True)} too.")
+        raise OptionError(
+            f"{option('margin')} applies only when boxes are cropped. Pass "
+            f"{option('crops', True)} too."
+        )
     if score_threshold is not None:
         score_threshold = as_number(score_threshold, "score_threshold")
     options = parse_read_options(reading)
@@ -164,9 +169,9 @@ def _read_boxes(boxes: TableLike, options: ReadOptions) -> Detections:
     only, *others = list_image_files(options)
     if others:
         raise ObbError(
-            f"{table.origins.locate(table.images.first_row(None))}: this box names no image, and "
-            f'{options.images} has several images. Give each box its "image" or, for a map, pass '
-            f"{option('to_crs', 'pixel')}."
+            f"{table.origins.locate(table.images.first_row(None))}: this box has no image name, "
+            f'and {options.images} has several images. Give each box an "image" field. If the '
+            f"boxes are in map coordinates, pass {option('to_crs', 'pixel')}."
         )
     return with_sizes(rename_images(table, lambda n: only if n is None else n), options, {})
 
@@ -342,8 +347,9 @@ def _write_crops(table: Detections, folder: Path, margin: int) -> tuple[int, int
     has_crop = crop_paths[rows].astype(bool)
     if len(skipped := rows[~has_crop]):
         warn(
-            f"{table.origins.locate(skipped[0])}: no crop for {plural(len(skipped), 'box')} such "
-            f"as this one, which lies outside its image or has over {_MAX_CROP_PIXELS:,} pixels."
+            f"{table.origins.locate(skipped[0])}: this box was not cropped, because it lies "
+            f"outside its image or its crop would have over {_MAX_CROP_PIXELS:,} pixels. This "
+            f"applies to {plural(len(skipped), 'box')} in total."
         )
     index = replace(table, extra_columns={**table.extra_columns, "crop": crop_paths})
     index = index[rows[has_crop]]

@@ -68,8 +68,8 @@ def evaluate(
     ap : {"11point", "area", "101point", "trapezoid", "40point", "raw"}, optional
         How to compute AP from the precision-recall curve. By default, as the protocol does.
     max_dets : int, optional
-        Score only this many of the best detections for each image and class, or -1 for all. By
-        default 100 for coco, and all for other protocols.
+        Score only this many of the best detections for each image and class. Give -1 to score all.
+        By default 100 for coco, and all for other protocols.
     mode : {"iou", "bev"}, default "iou"
         Compare 3D boxes by volume (iou), or by their footprints in the bird's-eye view (bev).
     mean_over : {"labelled", "listed"}, default "labelled"
@@ -90,21 +90,21 @@ def evaluate(
     area_layer : str, optional
         The layer to read from the `area` file, if it has several.
     across_images : bool, default False
-        Treat all boxes as lying on one map, so that a detection can match an object from any image.
+        Let a detection match an object from any image. Use this when all boxes are in the same map
+        coordinates.
     allow_empty : bool, default False
         Accept ground truth or detections without any boxes.
     details : bool, default False
-        Also report what each kind of mistake costs, the best F1, calibration, and AP by size,
-        aspect ratio and angle.
+        Also report how much mAP is lost to each kind of mistake, the best F1, calibration, and AP
+        by size, aspect ratio and angle.
     at_precision : float, optional
-        Report the details, with the score threshold that reaches this precision. By default the
-        details use 0.9.
+        Turn on `details`, and report the score threshold that reaches this precision. By default,
+        0.9.
     at_recall : float, optional
-        Report the details, with the score threshold that reaches this recall. By default the
-        details use 0.9.
+        Turn on `details`, and report the score threshold that reaches this recall. By default, 0.9.
     by : str or mapping, optional
-        Also score groups of images, such as each kind of weather. Name a field of the ground truth,
-        or a column of a CSV file as in images.csv:weather.
+        Also score the images in groups, by this field of the ground truth or this column of a CSV
+        file, such as images.csv:weather.
 
         In Python, it can also be a mapping from image names to groups.
     scheduler : str, optional

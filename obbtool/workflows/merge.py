@@ -79,10 +79,11 @@ def merge(
         DOTA devkit), or the tile's size (mmrotate, Ultralytics). By default, a whole number of 32
         or more is a size.
     tile_pattern : str, optional
-        How to find the image's name and the offset in tile names that are not in DOTA's style, such
-        as '{image}_*_{x}_{y}'. {x} and {y} are the offset in pixels, and * skips one field. It may
-        also hold {scale}, and the tile's size as {size}, as {w} and {h}, or as the far corner {x2}
-        and {y2}.
+        The pattern of the tile names, such as '{image}_*_{x}_{y}'. It is needed only if the names
+        are not in DOTA's style. {image} is the name of the whole image, {x} and {y} are the tile's
+        offset in pixels, and * skips one part of the name. The pattern may also hold {scale}. The
+        tile's size may appear as {size}, as {w} and {h}, or as the bottom right corner {x2} and
+        {y2}.
     class_agnostic, across_images, score_threshold, class_iou, class_score_threshold, nms_top_k
         As for `suppress`.
     keep_top_k, eta, background_label, pixel_inclusive, mode, method, sigma, backend, **reading
@@ -123,8 +124,8 @@ def untile(detections: Detections, naming: TileNaming, options: ReadOptions) -> 
         detections = in_pixels(_add_sizes_from_names(detections, tiles, naming, options))
     else:
         remedy = (
-            f"Boxes on a map need no merging. Use `{_nms_command()}` with "
-            f"{option('across_images', True)}."
+            "Boxes in map coordinates are already in their final position. To remove duplicates, "
+            f"use `{_nms_command()}` with {option('across_images', True)}."
         )
         NeedsPixels("adding a tile's offset", remedy).check(detections)
     moved = _add_offsets(detections, tiles)
@@ -153,7 +154,7 @@ def _parse_tile_names(detections: Detections, naming: TileNaming) -> _Tiles:
         _warn_of_row_and_column_numbers(positions)
     else:
         progress.note(
-            f"{summary}. The number after the image's name was read as "
+            f"{summary}. In the tile names, the number after the image's name was read as "
             f"{_describe_field(positions)}."
         )
     return tiles
@@ -206,19 +207,20 @@ def _add_sizes_from_names(
             raise ObbError(
                 f"{detections.origins.locate(detections.images.first_row(name))}: these boxes are "
                 f"normalised, and the tile {quote(name)} may be smaller than its name says, "
-                f"because Ultralytics does not pad the tiles of small images. Pass "
-                f"{option('images')} with the folder of tiles or of their scenes, or "
-                f"{option('image_size')} if every tile has that size."
+                "because Ultralytics does not pad the tiles of small images. Pass "
+                f"{option('images')} with the folder of the tiles or of the whole images. If all "
+                f"tiles have the same size, you can pass {option('image_size')} instead."
             )
         if min(size) <= 0:
             raise ObbError(
-                f"the tile {quote(name)} lies outside its scene. Check {option('images')}."
+                f"the tile {quote(name)} lies outside the image from which it was cut. Check "
+                f"{option('images')}."
             )
         sizes[name] = size
     if clipped := sum(size != tiles[name][1].size for name, size in sizes.items()):
         progress.note(
-            f"Clipped the size of {plural(clipped, 'tile')} to the edge of a small scene. For "
-            f"padded tiles, pass {option('image_size')}."
+            f"Reduced the size of {plural(clipped, 'tile')} that would extend beyond the edge of "
+            f"a small image. If the tiles were padded, pass their size as {option('image_size')}."
         )
     return replace(detections, image_table=known.replace(sizes={**known.sizes, **sizes}))
 
@@ -242,8 +244,9 @@ def _warn_of_row_and_column_numbers(positions: Collection[TilePosition]) -> None
         are_consecutive = offsets & {offset + 1 for offset in offsets}
         if 0 < max(offsets) < 16 or (max(offsets) < 256 and are_consecutive):
             warn(
-                f"{option('tile_pattern')} takes {{x}} and {{y}} as offsets in pixels, but these "
-                "look like column and row numbers. If so, rename the tiles by their offsets."
+                f"{option('tile_pattern')} takes {{x}} and {{y}} as offsets in pixels, but the "
+                "values in the tile names look like column and row numbers. If they are, rename "
+                "the tiles to hold their offsets in pixels."
             )
             return
 
@@ -261,9 +264,9 @@ def _warn_of_wrong_tile_size(detections: Detections, tiles: _Tiles) -> None:
         is_larger = given[0] > named[0] or given[1] > named[1]
         if given != named and (one_size_for_unequal_tiles or is_larger):
             warn(
-                f"a tile is given the size {given[0]:g}x{given[1]:g}, but its name says "
-                f"{named[0]:g}x{named[1]:g}. For normalised boxes, pass {option('images')} with "
-                "the folder of tiles instead."
+                f"the image size given for a tile is {given[0]:g}x{given[1]:g}, but the tile's "
+                f"name says {named[0]:g}x{named[1]:g}. For normalised boxes, pass "
+                f"{option('images')} with the folder of tiles instead."
             )
             return
 
@@ -279,18 +282,19 @@ def _warn_of_tiles_beyond_scenes(
         scene_width, scene_height = scene_sizes[scene]
         if size and (x + width > scene_width or y + height > scene_height):
             warn(
-                f"with the given image size, the tile {quote(name)} extends beyond its scene. "
-                f"Unless the tiles were padded, leave out {option('image_size')}."
+                f"with the given image size, the tile {quote(name)} extends beyond the image from "
+                "which it was cut. Unless the tiles were padded, leave out "
+                f"{option('image_size')}."
             )
             return
 
 
 def _not_a_tile_error(detections: Detections, name: Name, naming: TileNaming) -> ObbError:
-    cause = "this box names no image" if name is None else f"{quote(name)} is not a tile's name"
+    cause = "this box has no image name" if name is None else f"{quote(name)} is not a tile's name"
     if naming.pattern:
         remedy = (
-            f"Names must match {quote(naming.pattern)}, where * is one field and any scale or "
-            f"size is above 0. Check {option('tile_pattern')}"
+            f"Tile names must match {quote(naming.pattern)}, where * stands for one part of the "
+            f"name. A scale or a size in the name must be above 0. Check {option('tile_pattern')}"
         )
     else:
         remedy = (
@@ -298,8 +302,8 @@ def _not_a_tile_error(detections: Detections, name: Name, naming: TileNaming) ->
             f"names with a pattern, such as {option('tile_pattern', EXAMPLE_PATTERN)}"
         )
     return ObbError(
-        f"{detections.origins.locate(detections.images.first_row(name))}: {cause}. {remedy}. For "
-        f"whole images, use `{_nms_command()}`."
+        f"{detections.origins.locate(detections.images.first_row(name))}: {cause}. {remedy}. If "
+        f"the detections are for whole images and not tiles, use `{_nms_command()}`."
     )
 
 

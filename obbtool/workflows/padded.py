@@ -25,7 +25,10 @@ def write_padded(
     The rows of an image are sorted by class. Within a class, they stay in input order.
     """
     if not is_stream(path) and replaced_inputs([path]):
-        raise ObbError(f"{path} is also an input, and would be lost. Choose another name.")
+        raise ObbError(
+            f"{path} is also an input, and would be overwritten. Choose another name for the "
+            "output."
+        )
     detections = decimals.apply(detections, as_text=format != "npy")
     images, image_count = _to_numbers(detections.images, "Images")
     labels, _ = _to_numbers(detections.labels, "Classes")
@@ -42,5 +45,8 @@ def _to_numbers(names: Names, title: str) -> tuple[Indices, int]:
     if len(indices) == len(names.table):
         return np.array(indices, np.int64)[names.codes], max(indices, default=-1) + 1
     if names.table != (None,):
-        progress.note(f"{title} are numbered from 0: {quote_list(names.table, 100)}.")
+        progress.note(
+            f"{title} are numbered from 0 in the output array, in this order: "
+            f"{quote_list(names.table, 100)}."
+        )
     return names.codes, len(names.table)

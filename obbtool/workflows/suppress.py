@@ -99,7 +99,8 @@ def suppress(
     class_agnostic : bool, default False
         Let boxes of different classes suppress each other.
     across_images : bool, default False
-        Let boxes in different images suppress each other. Use this for overlapping scenes on a map.
+        Let boxes in different images suppress each other. Use this for overlapping images whose
+        boxes are in the same map coordinates.
     score_threshold : float, optional
         Drop boxes that score this or less, both before NMS and after Soft-NMS lowers their scores.
     class_iou : dict of str to float, optional
@@ -112,7 +113,7 @@ def suppress(
     nms_top_k : int, default -1
         Before NMS, keep only this many of the best boxes of each image and class. -1 keeps all.
     keep_top_k : int, default -1
-        After NMS, keep only this many of the best boxes of each image, or all with -1.
+        After NMS, keep only this many of the best boxes of each image (-1 keeps all).
     eta : float, default 1
         Adaptive NMS: after each kept box, multiply the IoU threshold by this, as long as the
         threshold is above 0.5.
@@ -128,8 +129,8 @@ def suppress(
     method : {"hard", "fast", "soft-linear", "soft-gaussian", "fuse"}, default "hard"
         What happens to a suppressed box. hard drops it. fast drops it, but it still suppresses
         others. soft-linear multiplies its score by 1 - IoU, and soft-gaussian by
-        exp(-IoU² / sigma). fuse averages it into the kept box, and takes several inputs as an
-        ensemble.
+        exp(-IoU² / sigma). fuse averages it into the kept box, and treats several inputs as an
+        ensemble of models.
     sigma : float, default 0.5
         The sigma of soft-gaussian. A smaller value lowers the scores more.
     backend : str, optional
@@ -185,8 +186,8 @@ def nms_options(iou_threshold: float, **arguments: Any) -> NmsOptions:
     )
     if rules.eta < 1 and not (rules.method.takes_eta and rules.measure.built_in_mode(False)):
         raise OptionError(
-            f"{option_name('eta')} works only with {option('method', 'hard')}, and "
-            f"{option('mode', 'iou')} or {option('mode', 'ios')}."
+            f"{option_name('eta')} works only with {option('method', 'hard')}, together with "
+            f"either {option('mode', 'iou')} or {option('mode', 'ios')}."
         )
     class_iou = {
         name: as_in_range(value, "class_iou", -1, 1)
@@ -238,8 +239,8 @@ def read_tables(detections: Any, options: NmsOptions, reading: ReadOptions) -> l
     is_one_file = is_path(detections) and (not is_list or len(detections) == 1)
     if reading.class_scores.path is not None and not is_one_file:
         raise OptionError(
-            f"{option_name('scores')} works with only one file of boxes. For several, use NPZ "
-            "files."
+            f"{option_name('scores')} works with only one file of boxes. For several files, save "
+            "the boxes and their scores together in NPZ files."
         )
     if is_list and (options.rules.method.combine or not is_path(detections)):
         return [Source.of(source, reading).read() for source in detections]
@@ -308,7 +309,10 @@ def _split_by_class_rules(labels: Names, options: NmsOptions) -> Iterator[tuple[
     known = set(labels.table)
     if known and (unknown := [name for name in ious | min_scores if name not in known]):
         classes = quote_list(name for name in labels.table if name is not None) or "no classes"
-        warn(f"the threshold for {quote_list(unknown)} matches no class. The input has {classes}.")
+        warn(
+            f"a threshold is given for {quote_list(unknown)}, but there is no such class. The "
+            f"input has {classes}."
+        )
     class_rules = [
         default._replace(
             iou_threshold=ious.get(name, default.iou_threshold),
@@ -377,8 +381,8 @@ def _refuse_unequal_polygons(table: Detections) -> None:
     if table.shapes.width > 8 and len(parts := table.geometry.by_kind()) > 1:
         raise ObbError(
             f"{table.origins.locate(parts[-1][0][0])}: this polygon has {table.shapes.width // 2} "
-            f"corners, but others have fewer, so they cannot be averaged. Use another "
-            f"{option_name('method')}."
+            "corners, but other polygons have fewer, so the polygons cannot be averaged. Use "
+            f"another {option_name('method')}."
         )
 
 

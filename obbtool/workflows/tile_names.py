@@ -101,11 +101,17 @@ def _find_problem(literals: list[str], fields: list[str]) -> str | None:
     if not set("{}").isdisjoint("".join(literals)):
         return "a brace is not closed or not opened. Put each field between braces"
     if not set(_REQUIRED) <= set(named) or len(set(named)) < len(named):
-        return "it must hold {image}, {x} and {y}, and no field twice"
+        return "a field is missing or repeated. Use {image}, {x} and {y}, and use no field twice"
     if not all(literals[1:-1]):
-        return "two of its fields have no separator. Put the one that the names use between them"
+        return (
+            "two of its fields have no separator. Separate them with the same character as in the "
+            "tile names"
+        )
     if set(named) - {*_REQUIRED, "{scale}"} not in _WAYS_TO_GIVE_A_SIZE:
-        return "a size is {size}, or {w} and {h}, or {x2} and {y2}. Put * for the other fields"
+        return (
+            "the tile's size must be given in only one way: as {size}, as {w} and {h}, or as {x2} "
+            "and {y2}. Put * for the other fields"
+        )
     return None
 
 

@@ -87,7 +87,8 @@ def tune(
         The detections from before NMS. Tiles are recognised by their names, and are moved into
         their images as in merging.
     goal : {"map", "f1"}, default "map"
-        The metric to maximise. Only f1 sets a score threshold, because none can raise mAP.
+        The metric to maximise. Only f1 sets a score threshold, because a score threshold can never
+        raise mAP.
     by_class : bool, default False
         Choose separate thresholds for each class that has 20 objects or more in the tuning images.
     holdout : float, default 0.5
@@ -120,8 +121,8 @@ def tune(
     rules = rules.replace(table=None)
     if rules.credit:
         raise OptionError(
-            f"{rules.name} gives partial credit for a match, which cannot be tuned. Tune with "
-            f"{option('protocol', 'icdar15')}, which finds the same matches."
+            f"{rules.name} gives partial credit for a match, and tuning does not support that. "
+            f"Tune with {option('protocol', 'icdar15')}, which finds the same matches."
         )
     reading["classes"] = classes
     scoring = Scoring(truth, rules, only_images, allow_empty, backend, reading, area, area_layer)
@@ -273,7 +274,7 @@ class Tuning(ConfigResult):
         if before is None:
             return "The held-out images have no objects to score, so the gain cannot be measured."
         metric, images = "mAP" if goal == "map" else "F1", plural(outcome.images, "held-out image")
-        caveat = " The default thresholds did better there." if after < before else ""
+        caveat = " The default thresholds did better on these images." if after < before else ""
         change = format_difference(after - before, decimals)
         return f"On {images}, {metric} changes by {change}.{caveat}"
 
@@ -323,7 +324,10 @@ def _search(
     """Choose the best thresholds. A tie goes to the NMS threshold nearest to the default."""
     tuning, held_out = _Subset(runs, ~is_held_out), _Subset(runs, is_held_out)
     if not tuning.classes:
-        raise ObbError(f"the tuning images have no objects to score. Try another {option('seed')}.")
+        raise ObbError(
+            "the images that were chosen for tuning have no objects to score. Try another "
+            f"{option('seed')}."
+        )
     metrics_of(runs[default.iou].state)  # Called only for its warnings.
 
     curve = list(map(tuning.point_at, runs))

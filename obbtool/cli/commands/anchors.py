@@ -136,7 +136,10 @@ def _write_anchors(design: Design, output: TableOutput, backend: Backend) -> Non
     geometry, origins = BoxColumn(Boxes.by_width(anchors)), Origins.from_numbers("anchor", rows)
     output.write(Detections(geometry=geometry, images=no_names, labels=no_names, origins=origins))
     if format.is_text and not np.isfinite(anchors).all():
-        warn("JSON cannot hold infinity, so it was written as null. NPY keeps it.")
+        warn(
+            "JSON cannot hold infinity, so infinite values were written as null. To keep them, "
+            "write an NPY file."
+        )
     grids = ", ".join(
         "{}x{} at stride {:g}".format(*level.cells, level.stride[0]) for level in design.levels
     )

@@ -17,8 +17,8 @@ from obbtool.workflows.check import CheckResult, check, needs_detections
 
 _LABEL_ERRORS = "Label errors"
 _SUSPECTS = Flag(
-    "Write the detections that disagree with the labels to a file or a folder/. With -, they go "
-    "to standard output instead of the tables.",
+    "Write the detections that disagree with the labels to a file or a folder/. If PATH is -, "
+    "they go to standard output instead of the tables.",
     types.PATH,
     _LABEL_ERRORS,
 )
@@ -77,4 +77,7 @@ def _check_suspects(path: str | None, to: str | None, against: str | None, repor
     if path and not to:
         registry.format_for_path(path)
     if path == STDOUT and report.json:
-        raise click.UsageError("standard output can take the suspects or the JSON, not both.")
+        raise click.UsageError(
+            "--suspects and --json cannot both write to standard output. Give --suspects a file "
+            "name."
+        )

@@ -10,8 +10,8 @@ from obbtool.cli.scoring import InheritedCompute, InheritedReading, scoring_flag
 from obbtool.workflows.compare import Comparison, compare
 
 _REPORT = report_flags(
-    "Also write a report: .json, .md, .csv, .tex, .html or a folder/. The last two get a page that "
-    "shows which objects each run found or missed. You can repeat this option.",
+    "Also write a report: .json, .md, .csv, .tex, .html or a folder/. An .html file or a folder "
+    "gets a page that shows which objects each run found or missed. You can repeat this option.",
     multiple=True,
 )
 

@@ -94,7 +94,7 @@ def main(
     table = as_kind(table, None if table.geometry.is_3d else format.kind, angle_range)
     needs_rboxes = angle_range or (angle and not table.geometry.is_3d)
     if needs_rboxes and len(table) and RBOX not in table.geometry.kinds():
-        warn("only rboxes have angles, and there are none. Pass --to-box rbox.")
+        warn("only rboxes have angles, and none of these boxes is an rbox. Pass --to-box rbox.")
     table = with_ids_like(like, table) if like else table
     output.write(table, angle=angle)
     part = f"{len(table):,} of " if len(table) < len(everything) else ""

@@ -29,7 +29,8 @@ def main(
 ) -> None:
     """Draw boxes on their images, or crop each box.
 
-    Boxes are coloured by their verdict if they have one, and otherwise by their class.
+    Boxes are coloured by their class. Boxes from `obbtool eval --verdicts` are coloured by their
+    verdict instead, such as true positive or false positive.
     """
     allow_large_images()
     report.print(draw(paths, output, **options, **reading))

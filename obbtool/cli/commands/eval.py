@@ -25,12 +25,12 @@ _REPORT = report_flags(
     multiple=True,
 )
 _VERDICTS = Flag(
-    "Write each detection and each missed object with its verdict. With -, they go to standard "
-    "output instead of the table.",
+    "Write each detection and each missed object with its verdict, such as true positive or false "
+    "positive. If PATH is -, they go to standard output instead of the table.",
     types.PATH,
 )
 _FAIL_UNDER = Flag(
-    "Exit with 3 if the mAP is below this. For scene text, the F1 is tested instead.",
+    "Exit with status 3 if the mAP is below this. For scene text, the F1 is tested instead.",
     types.NUMBER,
     metavar="MAP",
 )
@@ -98,7 +98,10 @@ def main(
 @as_option_errors()
 def _check_verdicts(path: str, report: Report) -> None:
     if path == STDOUT and report.json:
-        raise OptionError("standard output can take the verdicts or the JSON, not both.")
+        raise OptionError(
+            "--verdicts and --json cannot both write to standard output. Give --verdicts a file "
+            "name."
+        )
     if not registry.load_format(registry.format_for_path(path)).holds_extras:
         raise OptionError(f"{path} cannot hold the verdicts. Name a .jsonl or .csv file.")
 
@@ -108,5 +111,5 @@ def _passes(result: Evaluation, minimum: float) -> bool:
     if value is not None and value >= minimum - 1e-12:
         return True
     shown = "missing" if value is None else f"{value:.6g}"
-    progress.note(f"Failed: the {name} is {shown}, and must reach {minimum:g}.")
+    progress.note(f"Failed: the {name} is {shown}, but must be at least {minimum:g}.")
     return False

@@ -61,7 +61,8 @@ def main(
     if output.format == "yolo":
         raise click.UsageError(
             "YOLO needs the sizes of the whole images, but the options of merge describe the "
-            "tiles. Pipe into `obbtool convert - --to yolo` with --images or --image-size."
+            "tiles. Pipe the output of merge into `obbtool convert - --to yolo`, and pass "
+            "--images or --image-size to convert."
         )
     if scheduler:
         options = defaults_of(_NMS) | options

@@ -42,8 +42,9 @@ NMS_FLAGS = flags_of(
     },
 )
 _SCORES = Flag(
-    "A separate file of scores: [B, C, M] for boxes [B, M, size], or [M, C] for boxes "
-    "[M, C, size].",
+    "A separate file of scores, for B images, M boxes and C classes. Boxes of shape [B, M, size] "
+    "need scores of shape [B, C, M]. Boxes of shape [M, C, size] need scores of shape [M, C]. "
+    "size is the number of values in one box.",
     types.INPUT,
     "Describing the input",
 )
@@ -52,7 +53,8 @@ NmsReading = Annotated[Keywords, reading_flags() | {"scores": _SCORES}]
 
 def nms_output_flags(formats: Collection[str] = registry.WRITERS) -> Flags:
     padded = Flag(
-        "Write an array [B, keep-top-k, 2 + size] of class, score and box. Unused rows hold -1."
+        "Write an array of shape [images, keep-top-k, 2 + size]. Each row holds the class, the "
+        "score and the values of one box. Unused rows hold -1."
     )
     return table_output_flags(formats=formats) | {"padded": padded}
 
@@ -93,10 +95,10 @@ def main(
     compute: ComputeOptions,
     scheduler: SchedulerOption,
 ) -> None:
-    """Remove the detections that overlap one with a higher score.
+    """Remove detections that overlap a higher-scoring detection.
 
-    Only boxes of the same image and class suppress each other. The remaining detections are written
-    by image and then by descending score, with all their other keys.
+    Only boxes of the same image and class suppress each other. The remaining detections are sorted
+    by image and then by descending score, and keep all their other fields.
     """
     if scheduler:
         options = defaults_of(NMS_FLAGS) | options

@@ -17,8 +17,8 @@ from obbtool.ops.rounding import TYPES
 from obbtool.workflows.round import round_archive, round_array
 
 _DTYPE = Flag(
-    "The type in which an array is rounded. By default, it is the array's type. bfloat16 is "
-    "written as float32.",
+    "Convert an array to this type, and round and write it in that type. By default, the array "
+    "keeps its type. bfloat16 is written as float32.",
     types.choice(TYPES),
     metavar="TYPE",
 )
@@ -62,11 +62,17 @@ def main(
 
     if not is_array or (has_boxes and not to_archive):
         if dtype:
-            raise click.UsageError("--dtype is for arrays. For boxes, use --precision.")
+            raise click.UsageError(
+                "--dtype applies only to arrays of numbers, but this input is read as boxes. For "
+                "boxes, use --precision."
+            )
         output.table_format()
         output.write(read_sources([file], parse_read_options(reading)))
     elif not has_boxes and (output.score_decimals, output.angle_decimals) != (None, None):
-        raise click.UsageError("an array has no scores or angles. If it holds boxes, pass --box.")
+        raise click.UsageError(
+            "the input is read as an array of numbers, so it has no scores or angles to round. If "
+            "it holds boxes, pass --box."
+        )
     elif archive and to_archive:
         round_archive(file, output.path, precision, output.rounding())
     elif archive and len(archive.loaders) > 1:

@@ -39,8 +39,8 @@ def main(
     """Split large images and their labels into tiles.
 
     The tiles lie where mmrotate and Ultralytics would put them, and have the same names, so
-    `obbtool merge` can join them again. Without LABELS only the images are split, and without
-    --images only the labels.
+    `obbtool merge` can join them again. Without LABELS, only the images are split. Without
+    --images, only the labels are split.
     """
     allow_large_images()
     report.print(split(paths or None, output, **options, **reading))

@@ -138,8 +138,8 @@ def _multiclass_on_host(
 
 def _warn_of_truncated_padding(limit: int) -> None:
     warn(
-        f"padded output holds {limit:,} rows per image, but more survived NMS. Pass keep_top_k to "
-        "set the number of rows."
+        f"padded output holds {limit:,} rows per image, but NMS kept more boxes than that, so "
+        "some were dropped. Pass keep_top_k to set the number of rows."
     )
 
 

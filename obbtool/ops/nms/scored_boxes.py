@@ -99,13 +99,14 @@ class ScoredBoxes(NamedTuple):
             swapped = scores.ndim == 3 and expected != boxes.shape[:2] == scores.shape[:2]
             hint = " Swap the last two axes of the scores." if swapped else ""
             raise ObbError(
-                f"{shapes} do not fit. Give {_LAYOUTS}, where size is 4, 5, or twice a polygon's "
+                f"{shapes} do not fit together. Give {_LAYOUTS}. These shapes are for B images, M "
+                "boxes and C classes, and size is 4, 5, or twice the number of a polygon's "
                 f"corners.{hint}"
             )
         if scores.ndim == 2:
             return cls(boxes, scores, _roi_counts(rois_num, len(boxes)), kind)
         if rois_num is not None:
-            raise ObbError(f"rois_num needs scores [M, C], but there are {shapes}.")
+            raise ObbError(f"rois_num needs scores of shape [M, C], but the input has {shapes}.")
         return cls(boxes, scores, np.full(len(boxes), boxes.shape[1]), kind)
 
     @property

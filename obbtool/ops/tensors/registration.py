@@ -15,7 +15,7 @@ from obbtool.core.arrays import needs_gradient
 _BACKEND_OBJECTS: WeakValueDictionary[str, Backend] = WeakValueDictionary()
 """The backends that callers passed as objects, since an operator can only take a string."""
 _IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
-"""The Python function behind value operator."""
+"""The Python function behind each operator."""
 
 
 def operator(function: Callable[..., Any]) -> Any:

@@ -67,8 +67,8 @@ def anchor_coverage(
     pos_iou : float, default 0.5
         An anchor is a positive if its IoU with an object is at least this.
     neg_iou : float, default 0.4
-        An anchor is background if its best IoU is below this. From here up to `pos_iou`, it is
-        ignored.
+        An anchor is background if its best IoU is below this. An anchor whose best IoU is between
+        this and `pos_iou` is ignored.
     min_pos_iou : float, default 0
         The minimum IoU for a match made by `match_low_quality`.
     match_low_quality : bool, default True
@@ -150,7 +150,8 @@ def fit_anchors(
         per_cell = as_count(per_cell, "per_cell", 1, MAX_FITTED_PER_CELL)
     if more.get("base") is not None:
         raise OptionError(
-            f"only a pyramid can be fitted. Give {option('strides')} in place of {option('base')}."
+            "anchors can be fitted only for a feature pyramid, not for one grid. Give "
+            f"{option('strides')} in place of {option('base')}."
         )
     (levels, start), ground_truth, assigner, backend = _prepare(**locals())
     assert start is not None
@@ -160,7 +161,7 @@ def fit_anchors(
     fitted = fit_pyramid(ground_truth, start, per_cell, assigner.pos_iou, upright, backend)
     after = AnchorCoverage(ground_truth, fitted.levels("float64"), assigner, backend)
     if start.per_cell <= per_cell and after._quality <= before._quality:
-        progress.note("Nothing better was found, so the anchors stay as they are.")
+        progress.note("No better anchors were found, so the anchors stay as they are.")
         fitted, after = start, before
     return AnchorFit(before, after, fitted, upright)
 
@@ -246,8 +247,8 @@ class AnchorCoverage(Result):
         classes, sizes, (total,) = self._row_groups(decimals)
         blocks: list[Block] = [
             Section("", ["class or size", "objects", *_HEADER], classes, total, more_rows=sizes),
-            f"Recall is the fraction of objects with IoU >= {self._assigner.pos_iou:g} to some "
-            "anchor. The others are unreached.",
+            f"Recall is the fraction of objects with IoU >= {self._assigner.pos_iou:g} to at "
+            "least one anchor. The other objects are called unreached.",
             "Positives is the mean number of anchors assigned to an object. An unassigned object "
             "has none.",
         ]

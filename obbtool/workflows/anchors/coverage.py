@@ -76,8 +76,9 @@ class GroundTruth(NamedTuple):
         np.maximum.at(max_centres, table.images.codes, objects.centres)
         if larger := int((max_centres > image_size).any(axis=1).sum()):
             progress.note(
-                f"In {plural(larger, 'image')}, objects lie beyond {image_size[0]:g}x"
-                f"{image_size[1]:g}, so the anchor grid was extended to cover them."
+                f"In {plural(larger, 'image')}, objects lie outside the image size of "
+                f"{image_size[0]:g}x{image_size[1]:g}, so the anchor grid was extended to cover "
+                "them."
             )
         extra_cells = np.where(max_centres > image_size, np.inf, 0)[table.images.codes]
         targets = Extents.of(objects.boxes.convert(HBOX)) if axis_aligned else objects
@@ -99,7 +100,10 @@ def assign_anchors(
 ) -> Assignment:
     """Assign the anchors of all levels to the objects of each image."""
     if not all(map(len, levels)):
-        raise ObbError("there are no anchors. Check the base and the size of its grid.")
+        raise ObbError(
+            "there are no anchors. Check that there are base anchors, and that the grid has at "
+            "least one cell."
+        )
     for level in levels:
         check_boxes(level.real_base(), lambda row: f"base anchor {row + 1}")
     grids, count = AnchorGrids(levels, backend), len(truth.table)

@@ -1,6 +1,6 @@
 """Fit scales, ratios and angles to the ground truth, for a given number of anchors per cell.
 
-Each split to divide that number into scales x ratios x angles is a candidate, which starts from the
+Each way to divide that number into scales x ratios x angles is a candidate, which starts from the
 distribution of the objects. The candidates are refined by pattern search, and the worse half is
 dropped after each round.
 """

@@ -52,9 +52,9 @@ _FAULTS = {
     "score-range": ("error", "its score is not from 0 to 1"),
     "concave": ("warning", "it is concave"),
     "duplicate": ("warning", "it repeats an earlier box"),
-    "two-classes": ("warning", "it repeats an earlier box that has a different class"),
+    "two-classes": ("warning", "it repeats an earlier box, but with a different class"),
     "outside-image": ("warning", "a corner lies outside the image"),
-    "similar-classes": ("warning", "the name of its class is very similar to another"),
+    "similar-classes": ("warning", "its class name is very similar to another class name"),
 }
 """The severity and the message of each kind of fault, in the order of the report."""
 _LABEL_ERRORS = ("missing-label", "wrong-label", "loose-label")
@@ -132,7 +132,10 @@ def check(
 
 def needs_detections(keyword: str) -> OptionError:
     """The error for an option that works only together with `against`."""
-    return OptionError(f"{option(keyword)} needs detections. Pass {option('against')} with them.")
+    return OptionError(
+        f"{option(keyword)} needs detections to compare with the labels. Pass the detections as "
+        f"{option('against')}."
+    )
 
 
 class _Fault(NamedTuple):

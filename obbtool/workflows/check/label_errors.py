@@ -23,9 +23,9 @@ from obbtool.ops.pairs import CodedBoxes, pairs_within
 from obbtool.ops.tables import TableLike
 
 _MEANINGS = {
-    "missing-label": "a confident detection has no label",
+    "missing-label": "a confident detection matches no labelled object",
     "wrong-label": "a confident detection has a different class",
-    "loose-label": "a confident detection is much tighter",
+    "loose-label": "a confident detection has a much tighter box than the label",
 }
 _MATCH_IOU = 0.5
 """From this IoU up, a detection and a label are the same object."""

@@ -70,7 +70,10 @@ def evaluate_on_cluster(
     """Score each file of the detections as one task. `backend` is that of the workers."""
     source, protocol = scoring.source(detections), scoring.protocol
     if not source.paths:
-        raise OptionError("a cluster reads shards from files. Give the detections as a path.")
+        raise OptionError(
+            "the workers of a cluster can read detections only from files. Give the detections as "
+            "a path."
+        )
     if isinstance(scheduler, str):
         scheduler = Scheduler(scheduler, backend if isinstance(backend, str) else None)
     # The order of the classes can depend on all the shards, so the client undoes class shifts.
@@ -172,7 +175,7 @@ def _score_shard(
     detections, truth = read_sources([shard.path], shard.reading), plan.inputs.truth
     first_rows, groups, _ = _group_rows(detections)
     if len(first_rows) != len(plan.images):
-        raise ObbError(f"{shard.path} changed while it was being scored. Run this again.")
+        raise ObbError(f"{shard.path} changed while it was being scored. Run the evaluation again.")
     named = replace(
         detections,
         images=Names(plan.images[groups], truth.images.table),

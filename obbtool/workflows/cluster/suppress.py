@@ -63,7 +63,10 @@ def _output_names(shards: Sequence[Shard], format: str) -> list[str]:
     for shard in shards:
         name = stem_of(Path(shard.path).name) + suffix
         if (first := by_name.setdefault(name, shard)) is not shard:
-            raise ObbError(f"{first.path} and {shard.path} would both become {name}. Rename one.")
+            raise ObbError(
+                f"{first.path} and {shard.path} would both be written to {name}. Rename one of "
+                "the two inputs."
+            )
     return list(by_name)
 
 
@@ -110,7 +113,7 @@ def _check_classes_are_listed(table: Detections, format: str) -> None:
     known = table.class_table.listed
     if unlisted := [n for n in table.labels.used() if isinstance(n, str) and n not in known]:
         raise ObbError(
-            f"{format} holds classes as numbers, which would differ from shard to shard. Pass "
-            f"{option('classes')} with all the names, such as {quote_list(unlisted, 3)}, or write "
-            "JSON Lines."
+            f"{format} stores classes as numbers, and each shard (input file) would number them "
+            f"differently. Pass {option('classes')} with all the class names, such as "
+            f"{quote_list(unlisted, 3)}. Or write JSON Lines, which stores the names."
         )

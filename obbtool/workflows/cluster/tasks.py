@@ -70,7 +70,7 @@ def shards_of(paths: Sequence[str], reading: ReadOptions) -> list[Shard]:
         shards += _list_shards_in(path, reading)
     counts = Counter(shard.path for shard in shards)
     if repeated := [path for path, count in counts.items() if count > 1]:
-        raise ObbError(f"{repeated[0]} is named twice. Name each shard once.")
+        raise ObbError(f"{repeated[0]} is given twice. Give each shard (input file) only once.")
     return shards
 
 
@@ -97,9 +97,10 @@ def check_whole_images(shards: Sequence[Shard], images: Iterable[Iterable[Name]]
             if first is not shard:
                 which = "without an image" if name is None else f"of the image {quote(name)}"
                 raise ObbError(
-                    f"there are boxes {which} in both {first.path} and {shard.path}, but a shard "
-                    "must hold whole images. Split the detections by image, zip the files that "
-                    f"belong together, or leave out {option('scheduler')}."
+                    f"there are boxes {which} in both {first.path} and {shard.path}, but on a "
+                    "cluster all the boxes of an image must be in one shard (input file). Split "
+                    "the detections by image, or put the files that belong together in one zip. "
+                    f"To run without a cluster, leave out {option('scheduler')}."
                 )
 
 
@@ -129,8 +130,9 @@ class Cluster:
                     outcomes[position] = future.result()
                 except KilledWorker:
                     raise ObbError(
-                        f"{shards[position].path}: every worker that tried this shard died, most "
-                        "likely for lack of memory. Split it, or give the workers more memory."
+                        f"{shards[position].path}: every worker that tried this shard (input "
+                        "file) died, most likely for lack of memory. Split the file into smaller "
+                        "ones, or give the workers more memory."
                     ) from None
                 future.release()
                 stage.done += 1
@@ -169,14 +171,15 @@ def connect(address: str) -> Iterator[Cluster]:
                 client.wait_for_workers(1)
         except (OSError, ValueError):
             raise ObbError(
-                f"no Dask scheduler answers at {quote(address)}. Give its address, as in "
-                f"tcp://HOST:8786, or {LOCAL}."
+                f"no Dask scheduler answers at {quote(address)}. Give the scheduler's address, as "
+                f"in tcp://HOST:8786. To start a cluster on this machine, give '{LOCAL}'."
             ) from None
         try:
             yield Cluster(client)
         except (CancelledError, distributed.comm.CommClosedError, ConnectionError, TimeoutError):
             raise ObbError(
-                f"the connection to the scheduler at {address} was lost. Start it, and try again."
+                f"the connection to the scheduler at {address} was lost. Start the scheduler, and "
+                "try again."
             ) from None
 
 

@@ -120,8 +120,9 @@ def compare(
     names = _default_names(inputs) if names is None else list(map(str, names))
     if len(inputs) > _MAX_RUNS or not len(set(names)) == len(names) == len(inputs):
         raise OptionError(
-            f"there are {plural(len(inputs), 'run')}. Give at most {_MAX_RUNS}. If you pass "
-            f"{option_name('names')}, give each run a different name."
+            f"there are {plural(len(inputs), 'run')} to compare. Give at most {_MAX_RUNS} runs. "
+            f"If you pass {option_name('names')}, give exactly one name for each run, and make "
+            "all the names different."
         )
     reading["classes"] = classes
     scoring = Scoring(truth, rules, only_images, allow_empty, backend, reading, area, area_layer)
@@ -347,8 +348,8 @@ def _check_same_frames(runs: Mapping[str, Matches]) -> None:
     for name, frames in others:
         if unshared := sorted(map(str, first_frames ^ frames)):
             raise ObbError(
-                f"only one of {first_name} and {name} has results for {quote_list(unshared)}. List "
-                f"the frames to compare on with {option('only_images')}."
+                f"only one of {first_name} and {name} has results for {quote_list(unshared)}. "
+                f"Pass {option('only_images')} with a list of the frames that both runs have."
             )
 
 

@@ -115,9 +115,10 @@ def decode(
         [B, N, 7] ([B, N, 6] for hboxes). Or "deltas" [B, N, 5] and "scores" [B, N, C], in a dict or
         an NPZ file. A folder stands for its files.
     layout : {"deltas", "ultralytics", "end-to-end"}, optional
-        The kind of output that the model gives. deltas is offsets from anchors, with scores.
-        ultralytics is an exported model's raw [B, 4 + C + 1, N], and end-to-end is its [B, N, 7].
-        By default, the layout is recognised from the arrays.
+        The kind of output that the model gives. deltas means offsets from anchors, with scores.
+        ultralytics means the raw output of an exported Ultralytics model, of shape [B, 4 + C + 1,
+        N] for B images, C classes and N boxes. end-to-end means such a model's final detections, of
+        shape [B, N, 7]. By default, the layout is recognised from the arrays.
 
         An array that fits only the end-to-end layout is read as such with "ultralytics" too.
     scores : array_like, Tensor or path, optional
@@ -128,16 +129,17 @@ def decode(
     score_threshold : float, default 0.05
         Keep the detections that score above this.
     multi_label : bool, optional
-        Keep every class of a box that is above the threshold, not only the best. By default, this
-        is on for deltas and off for Ultralytics' layouts.
+        For each box, keep every class that scores above the threshold, not only the best class. By
+        default, this is on for deltas and off for Ultralytics' layouts.
     background_label : int, optional
-        The index of the background class, which is dropped. -1 says that there is none.
+        The index of the background class, which is dropped. Give -1 if there is no background
+        class.
     level_top_k : int, default -1
         Keep only this many of the best anchors of each level, like nms_pre in mmrotate 0.3. -1
         keeps all.
     level_top_pairs : int, default -1
-        Keep only this many of the best pairs of an anchor and a class on each level, like nms_pre
-        in mmrotate 1.x. -1 keeps all.
+        Keep only this many of the best (anchor, class) pairs on each level, like nms_pre in
+        mmrotate 1.x. -1 keeps all.
     classes : path, list of str or dict of int to str, optional
         The names of the classes, in the order of the scores.
     image_names : list of str or int, optional
@@ -230,11 +232,17 @@ def decode(
 
     (pyramid,) = split_keywords(pyramid, PyramidKeywords.__annotations__)
     if pyramid.get("style") == MMROTATE_1 and level_top_k != -1:
-        warn(f"mmrotate 1.x's nms_pre is {option('level_top_pairs')}, not {option('level_top_k')}.")
+        warn(
+            f"to reproduce nms_pre of mmrotate 1.x, use {option('level_top_pairs')} instead of "
+            f"{option('level_top_k')}."
+        )
     levels = []
     if any(value is not None for value in pyramid.values()):
         if anchors is not None:
-            raise OptionError(f"give the anchors either with {option('anchors')} or as a pyramid.")
+            raise OptionError(
+                f"the anchors are given in two ways. Pass either {option('anchors')} or the "
+                f"options that generate anchors, such as {option('strides')}, but not both."
+            )
         levels = pyramid_of(image_size=size, **pyramid).levels("float64", None, angle_range)
 
     options = _Options(
@@ -346,7 +354,7 @@ def _decode_batches(batches: Sequence[Batch], options: _Options) -> Detections:
     if options.image_names is None and (repeated := [name for name in counts if counts[name] > 1]):
         raise ObbError(
             f"images from several files are named {quote_list(repeated)}. Pass "
-            f"{option('image_names')}."
+            f"{option('image_names')} with a different name for each image."
         )
     table = Detections.concatenate(parts)
     progress.note(f"Decoded {plural(len(table), 'detection')} in {plural(images, 'image')}.")
@@ -372,7 +380,10 @@ def _decode_batch(batch: Batch, options: _Options, first_image: int) -> tuple[De
             values = to_numpy(decode_deltas(*on_device, **options.coder))
     if options.unit == Unit.NORMALISED and options.image_size:
         if has_deltas:
-            raise ObbError(f"deltas have no unit. Leave out {option('unit')}.")
+            raise ObbError(
+                "the input holds deltas (offsets from anchors), which have no unit. Leave out "
+                f"{option('unit')}."
+            )
         # Ultralytics normalises each number separately, so an rbox is still a rectangle.
         values = values * np.array([*options.image_size * 2, 1], values.dtype)[: values.shape[1]]
     boxes, origins = (
@@ -427,9 +438,10 @@ def _parse_head(contents: Arrays, name: str, options: _Options) -> tuple[Head, F
     if sum(levels) != sum(head.levels) or (both_have_levels and levels != head.levels):
         raise ObbError(
             f"{contents.place}: the head has {_describe_levels(head.levels, 'delta')}, but there "
-            f"are {_describe_levels(levels, 'anchor')}. Check the order of the levels, and "
-            f"{option('image_size')}, {option('strides')}, {option('scales')}, {option('ratios')} "
-            f"and {option('rotations')} against the model."
+            f"are {_describe_levels(levels, 'anchor')}. Check that the pyramid levels are in the "
+            f"right order. Also check {option('image_size')}, {option('strides')}, "
+            f"{option('scales')}, {option('ratios')} and {option('rotations')} against the "
+            "model's config."
         )
     return head._replace(levels=max(levels, head.levels, key=len)), anchors
 
@@ -448,14 +460,18 @@ def _find_anchors(contents: Arrays, options: _Options) -> Floats:
         anchors = contents.numbers("anchors")
     if anchors is None:
         raise ObbError(
-            f"{contents.place}: deltas need anchors. Pass {option('image_size')}, "
-            f"{option('strides')}, {option('scales')} and {option('ratios')}; or "
-            f"{option('anchors')}; or save them in the NPZ as 'anchors'."
+            f"{contents.place}: deltas cannot be decoded without their anchors. To generate the "
+            f"anchors, pass {option('image_size')}, {option('strides')}, {option('scales')} and "
+            f"{option('ratios')}. If you already have the anchors, pass them as "
+            f"{option('anchors')}, or save them in the NPZ as 'anchors'."
         )
     if anchors.ndim == 3 and len(anchors) == 1:
         anchors = anchors[0]
     if anchors.ndim != 2:
-        raise ObbError(f"anchors of shape {list(anchors.shape)} should be [N, 5] or [N, 4].")
+        raise ObbError(
+            f"the anchors have the shape {list(anchors.shape)}, but must have the shape [N, 5] or "
+            "[N, 4]."
+        )
     if anchors.dtype.name == "int16":
         raise ObbError("int16 anchors are quantised (QSYMM16). Give them in pixels, as floats.")
     return anchors
@@ -479,8 +495,8 @@ def _original_sizes(
     are_valid = ((sizes >= 1) & (sizes < _MAX_SIDE)).all()
     if sizes.shape not in ((2,), (1, 2), (count, 2)) or not are_valid:
         raise ObbError(
-            f"{contents.place}: 'original_sizes' must be a width and a height for each of "
-            f"{plural(count, 'image')}."
+            f"{contents.place}: 'original_sizes' must hold one width and one height for each "
+            f"image. The input has {plural(count, 'image')}."
         )
     return np.resize(sizes, (count, 2))
 
@@ -494,7 +510,8 @@ def _check_one_per_image(options: _Options, images: int, is_final: bool) -> None
         if values is not None and (len(values) < images or (is_final and len(values) > images)):
             raise ObbError(
                 f"{option_name(keyword)} has {plural(len(values), 'value')}, but the input has "
-                f"{'' if is_final else 'at least '}{plural(images, 'image')}. Give one for each."
+                f"{'' if is_final else 'at least '}{plural(images, 'image')}. Give one value for "
+                "each image."
             )
 
 
@@ -503,7 +520,7 @@ def _check_class_count(options: _Options, columns: int, place: str) -> None:
     classes, background_is_last = options.classes, options.selector.background_label == columns - 1
     if classes is not None and len(classes) not in (columns, columns - background_is_last):
         raise ObbError(
-            f"{place}: the head scores {plural(columns, 'class')}, but {option('classes')} lists "
-            f"{len(classes):,}. Give a name for each class, and pass the index of any background "
-            f"class as {option('background_label')}."
+            f"{place}: the head has scores for {plural(columns, 'class')}, but "
+            f"{option('classes')} lists {len(classes):,}. Give a name for each class. If one of "
+            f"the scores is for the background, pass its index as {option('background_label')}."
         )

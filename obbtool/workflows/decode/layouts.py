@@ -38,7 +38,8 @@ _BOX_COLUMNS = {7: [0, 1, 2, 3, 6], 6: [0, 1, 2, 3]}
 _SCORE, _CLASS = 4, 5
 _MAX_CLASSES = 1 << 16
 _END_TO_END = (
-    "end-to-end [B, N, 7] of cx, cy, w, h, a score from 0 to 1, a class index and an angle"
+    "An end-to-end output has the shape [B, N, 7], and each row holds cx, cy, w, h, a score from "
+    "0 to 1, a class index and an angle."
 )
 
 
@@ -63,8 +64,8 @@ def list_batches(head: Any, scores: Any) -> list[Batch]:
     files = [file for path in paths for file in _list_files(path)]
     if scores is not None and len(files) > 1:
         raise OptionError(
-            f"{option_name('scores')} works with only one file of deltas. For several, use NPZ "
-            "files."
+            f"{option_name('scores')} works with only one file of deltas. For several files, save "
+            "the deltas and their scores together in NPZ files."
         )
     is_single_file = files == paths[:1]
     return [
@@ -110,7 +111,8 @@ def single_array(contents: Arrays) -> NDArray[Any]:
     names = _output_names(contents)
     if len(names) != 1:
         raise ObbError(
-            f"{contents.place}: Ultralytics' output is one array, not {quote_list(names)}."
+            f"{contents.place}: the output of an Ultralytics model is one array, but this input "
+            f"has the arrays {quote_list(names)}."
         )
     return contents.numbers(names[0])
 
@@ -126,9 +128,9 @@ def parse_ultralytics(
     if is_end_to_end and is_raw and output[:, 4:-1].any():  # Scores of all 0 are only padding.
         if layout is None:
             raise ObbError(
-                f"{subject} fits two layouts. Pass {option('layout', 'ultralytics')} for a raw "
-                f"head, [B, 4 + C + 1, N], or {option('layout', 'end-to-end')} if each row is a "
-                "detection."
+                f"{subject} can be read in two ways. If it is the raw output of a head, of shape "
+                f"[B, 4 + C + 1, N], pass {option('layout', 'ultralytics')}. If each row is a "
+                f"detection, pass {option('layout', 'end-to-end')}."
             )
         is_end_to_end = False
     if is_end_to_end:
@@ -137,14 +139,16 @@ def parse_ultralytics(
         head = _parse_raw(output, place, is_declared=layout is not None)
     elif layout == "end-to-end":
         raise ObbError(
-            f"{subject} is not Ultralytics' {_END_TO_END}. For a raw head, leave out "
-            f"{option('layout')}."
+            f"{subject} is not an end-to-end output of Ultralytics. {_END_TO_END} If this is the "
+            f"raw output of a head, leave out {option('layout')}."
         )
     else:
         raise ObbError(
-            f"{subject} is neither Ultralytics' [B, 4 + C + 1, N] with C scores from 0 to 1, "
-            f"nor its {_END_TO_END}. Swap the last two axes if a raw head's N comes first, pass "
-            f"{option('activation')} for logits, or pass {option('scores')} if these are deltas."
+            f"{subject} is neither a raw nor an end-to-end output of Ultralytics. A raw output "
+            "has the shape [B, 4 + C + 1, N], with C class scores from 0 to 1 for each of N "
+            f"boxes. {_END_TO_END} If the shape is [B, N, 4 + C + 1], swap the last two axes. If "
+            f"the scores are logits, pass {option('activation')}. If the array holds deltas, pass "
+            f"their scores as {option('scores')}."
         )
     if unit is None and _look_normalised(head.values):
         raise ObbError(
@@ -181,9 +185,10 @@ def _parse_raw(output: Floats, place: str, is_declared: bool) -> Head:
     # A class's scores are near 0 at most places, but seldom exactly 0.
     if are_fractions and 0 < np.median(angles) < 0.01 and not is_declared:
         raise ObbError(
-            f"{place}: the angles look like scores. If this is the [B, 4 + C, N] of an "
-            f"hbox model, append a row of zeros as the angles. If not, pass "
-            f"{option('layout', 'ultralytics')}."
+            f"{place}: the last channel should hold the angles, but its values look like class "
+            "scores. A model for axis-aligned boxes gives the shape [B, 4 + C, N], without "
+            "angles. For such a model, append a channel of zeros as the angles. If the values "
+            f"really are angles, pass {option('layout', 'ultralytics')}."
         )
     places = output.transpose(0, 2, 1)
     return Head(places[..., [0, 1, 2, 3, -1]], places[..., 4:-1], (places.shape[1],))
@@ -193,13 +198,16 @@ def _parse_end_to_end(output: Floats, subject: str, unit: str | None) -> Head:
     boxes, scores = output[..., _BOX_COLUMNS[output.shape[2]]], output[..., _SCORE]
     if boxes.shape[2] == 4 and unit is None and _look_normalised(boxes):
         raise ObbError(
-            f"{subject} has normalised hboxes, which may be corners or, from RT-DETR, cx, cy, "
-            f"w and h. Give them as x1, y1, x2, y2, and pass {option('unit', 'normalised')} and "
-            f"{option('image_size')}."
+            f"{subject} has normalised axis-aligned boxes. Their four numbers may be x1, y1, x2, "
+            "y2, or they may be cx, cy, w, h as in RT-DETR. Give the boxes as x1, y1, x2, y2, and "
+            f"pass {option('unit', 'normalised')} and {option('image_size')}."
         )
     angles = np.abs(boxes[scores > 0, 4:])
     if angles.size and np.median(angles) > FULL_TURN:  # YOLO26 may give a few large ones.
-        raise ObbError(f"{subject} has most angles beyond a full turn. Convert them to radians.")
+        raise ObbError(
+            f"{subject} has angles that are mostly larger than a full turn (2 pi), so they may be "
+            "in degrees. Convert them to radians."
+        )
     # ONNX exports pad with rows of zeros, and also with rejected boxes whose score is set to 0.
     labels = np.where(scores > 0, output[..., _CLASS].astype(np.int64), PADDING)
     return Head(boxes, scores[..., None], (output.shape[1],), labels)
@@ -232,8 +240,8 @@ def parse_deltas(
     levels = [_reshape_level(d, s, contents.place) for d, s in given]
     if len({(len(d), d.shape[2], s.shape[2]) for d, s in levels}) > 1:
         raise ObbError(
-            f"{contents.place}: the levels differ in their number of images, deltas or classes. "
-            "Check the export."
+            f"{contents.place}: the pyramid levels differ in their number of images, of deltas "
+            "per box, or of classes. Check how the model was exported."
         )
     values, logits = (np.concatenate(parts, axis=1) for parts in zip(*levels, strict=True))
     return Head(values, logits, tuple(level.shape[1] for level, _ in levels))
@@ -244,8 +252,8 @@ def _delta_and_score_names(contents: Arrays) -> tuple[list[str], list[str]]:
     deltas, scores = _level_names(contents, _DELTAS), _level_names(contents, _SCORES)
     if not deltas or len(deltas) != len(scores):
         raise ObbError(
-            f"{contents.place}: a head needs arrays named 'deltas' and 'scores', or deltas_0, "
-            "scores_0 and so on for its levels, but there are "
+            f"{contents.place}: a head needs arrays named 'deltas' and 'scores'. With one pair "
+            "for each pyramid level, name them deltas_0, scores_0 and so on. Arrays found: "
             f"{quote_list(contents.loaders, 12) or 'none'}."
         )
     return deltas, scores
@@ -274,8 +282,9 @@ def _reshape_level(deltas: Floats, scores: Floats, place: str) -> tuple[Floats, 
     fits = deltas.ndim == scores.ndim == 3 and deltas.shape[:2] == scores.shape[:2]
     if not (fits and deltas.shape[2] in (4, 5) and scores.shape[2]):
         raise ObbError(
-            f"{place}: {shapes} do not fit. Give [B, N, 5] and [B, N, C], or 4 deltas for hboxes. "
-            "If N comes last, swap the last two axes."
+            f"{place}: {shapes} do not fit together. The deltas must have the shape [B, N, 5], or "
+            "[B, N, 4] for hboxes, and the scores must have the shape [B, N, C]. If the axis of "
+            "the N anchors comes last, swap the last two axes."
         )
     return deltas, scores
 
@@ -289,17 +298,18 @@ def _flatten_feature_maps(
         found = ", ".join(f"{width}x{height}" for width, height in cells)
         wanted = ", ".join("{}x{}".format(*grid.cells) for grid in grids)
         raise ObbError(
-            f"{place}: the feature maps have {found} cells, but the anchors {wanted}. Check "
-            f"{option('image_size')} (WxH) and {option('strides')}, and that channels come before "
-            "height and width."
+            f"{place}: the feature maps have {found} cells, but the anchor grids have {wanted} "
+            f"cells. Check {option('image_size')} (WxH) and {option('strides')}. Also check that "
+            "channels come before height and width."
         )
     per_cell = max(anchors // max(sum(w * h for w, h in cells), 1), 1)
     for deltas, scores in maps:
         fits = deltas.shape[1] in (4 * per_cell, 5 * per_cell) and not scores.shape[1] % per_cell
         if not fits or deltas.shape[2:] != scores.shape[2:]:
             raise ObbError(
-                f"{place}: {_describe_shapes(deltas, scores)} are not [B, A * 5, H, W] and "
-                f"[B, A * C, H, W] for {plural(per_cell, 'anchor')} per cell. Check "
+                f"{place}: {_describe_shapes(deltas, scores)} do not fit "
+                f"{plural(per_cell, 'anchor')} per cell. With A anchors per cell and C classes, "
+                "the shapes must be [B, A * 5, H, W] and [B, A * C, H, W]. Check "
                 f"{option('scales')}, {option('ratios')} and {option('rotations')}."
             )
 

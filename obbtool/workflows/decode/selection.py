@@ -100,7 +100,8 @@ class Selector(NamedTuple):
         for keyword in "level_top_k", "level_top_pairs":
             if getattr(self, keyword) >= 0 and len(head.levels) == 1:
                 progress.announce(
-                    f"No levels are known, so {option(keyword)} applies to each whole image."
+                    f"The input is not divided into pyramid levels, so {option(keyword)} applies "
+                    "to all the anchors of an image together."
                 )
         if self.level_top_k >= 0 or not multi_label:
             selected = selected.take(self._is_at_best_place(selected, head.levels, multi_label))
@@ -140,8 +141,8 @@ class Selector(NamedTuple):
         if not np.isfinite([low, high]).all():
             image, place, _ = np.argwhere(~np.isfinite(scores))[0]
             raise ObbError(
-                f"image {image}, position {place}: a score is not finite. Check the export, which "
-                "may have overflowed float16."
+                f"image {image}, position {place}: a score is not finite. Check how the model was "
+                "exported: its values may have overflowed float16."
             )
         are_probabilities = low >= 0 and high <= 1
         problem = None
@@ -154,7 +155,7 @@ class Selector(NamedTuple):
         if activation == "none" and not are_probabilities:
             problem = (
                 f"the scores run from {low:g} to {high:g}. If they are logits, pass "
-                f"{option('activation', 'sigmoid')} or softmax."
+                f"{option('activation', 'sigmoid')} or {option('activation', 'softmax')}."
             )
         if problem and self.activation is None:
             raise ObbError(problem)
@@ -162,9 +163,9 @@ class Selector(NamedTuple):
             warn(problem)
         if activation == "softmax" and self.background_label is None:
             raise ObbError(
-                "softmax heads usually have a background class. Name it with "
-                f"{option('background_label')} (mmdet's is the last, {classes - 1}), or pass -1 "
-                "for none."
+                "softmax heads usually have a background class. Pass its index as "
+                f"{option('background_label')}. In mmdet it is the last class, here "
+                f"{classes - 1}. If there is no background class, pass -1."
             )
 
 

@@ -89,21 +89,21 @@ def split(
     gap : int, default 200
         The overlap of neighbouring tiles, in pixels.
     scales : list of float, default (1,)
-        Cut once for each of these scales, such as 0.5,1,1.5. `size` and `gap` are divided by the
-        scale, and nothing is resized.
+        Make one set of tiles for each of these scales, such as 0.5,1,1.5. `size` and `gap` are
+        divided by the scale, and nothing is resized.
     min_visible : float, default 0.7
         A tile keeps an object if at least this fraction of the object's area is inside it.
     to : {"dota", "yolo"}, default "dota"
         The format of the labels. yolo also writes a data.yaml.
     keep_empty : float, default 1
-        The fraction of the tiles without objects to keep.
+        Keep this fraction of the empty tiles (tiles that have no objects).
     seed : int, default 0
         Seed for sampling the empty tiles.
     pad : bool, default False
         Pad the tiles of a small image to the full size, at the right and the bottom.
     jpeg : int, optional
         Write JPEG tiles of this quality, from 1 to 100. By default, tiles are lossless: GeoTIFF for
-        TIFF files and maps, and otherwise PNG.
+        TIFF files and georeferenced images, and otherwise PNG.
     **reading
         The other keywords of `read`. Labels on a map are converted to their images' pixels.
 
@@ -153,8 +153,8 @@ def split(
     if result.never_kept:
         warn(
             f"{plural(result.never_kept, 'object')} ended up in no tile, because too little of "
-            f"each lies inside any one tile. Check the image sizes, lower {option('min_visible')}, "
-            f"or raise {option('gap')}."
+            "each lies inside any one tile. Check that the image sizes are right. To keep more "
+            f"objects, lower {option('min_visible')} or raise {option('gap')}."
         )
     return result
 
@@ -299,31 +299,38 @@ def _read_labels(source: Source) -> tuple[Detections, dict[Name, Path]]:
     paths = image_paths(labels)
     if not paths and labels.images.table:
         raise ObbError(
-            f"{options.images}: no file is named after a labelled image. The folder has "
+            f"{options.images}: no file has the name of an image in the labels. The folder has "
             f"{quote_list(files, 3)}, and the labels have {quote_list(labels.images.table, 3)}. "
-            f"Make the names agree, or pass {option('recursive', True)} for subfolders."
+            "Make the names agree. If the images are in subfolders, pass "
+            f"{option('recursive', True)}."
         )
     used = set(find_image_files(labels.images.table, options).values())
     if (unused := [file for file in files.values() if file not in used]) and not options.split:
         warn(
             f"left out {plural(len(unused), 'image')} that the labels do not list: "
-            f"{quote_list(unused, 3)}. To cut one as background, give it an empty label file."
+            f"{quote_list(unused, 3)}. To cut such an image into background tiles, give it an "
+            "empty label file."
         )
     return labels, paths
 
 
 def _plan_tiles(labels: Detections, paths: Mapping[Name, Path], rules: _Rules) -> _Plan:
     """Lay tiles over every image, find the objects in them, and sample the empty tiles."""
-    NeedsPixels("splitting", f"Pass {option('images')} with the scenes.").check(labels)
+    NeedsPixels(
+        "splitting", f"Pass {option('images')} with the folder of the georeferenced images."
+    ).check(labels)
     check_fields_known(labels, ["image", "label"])
     names = labels.images.table
     if None in names:
-        raise ObbError(f'{_locate(labels, None)}this box names no image. Give each its "image".')
+        raise ObbError(
+            f'{_locate(labels, None)}this box has no image name. Give each box an "image" field.'
+        )
     if paths and (missing := [name for name in names if name not in paths]):
         raise ObbError(
             f"{labels.image_table.folder}: there is no file for "
-            f"{plural(len(missing), 'labelled image')}: {quote_list(missing)}. Add the files, "
-            f"pass {option('recursive', True)} for subfolders, or remove those labels."
+            f"{plural(len(missing), 'labelled image')}: {quote_list(missing)}. Add the image "
+            "files, or remove their labels. If the files are in subfolders, pass "
+            f"{option('recursive', True)}."
         )
     files = open_scenes([paths[name] for name in names], rules.style) if paths else []
     sizes = [file.size for file in files] or [_size_in_labels(labels, name) for name in names]
@@ -355,9 +362,10 @@ def _scene_stems(names: Sequence[Name]) -> list[str]:
     }
     if with_folder:
         warn(
-            f"images in different folders have the same name, so their tiles are named after "
-            f"{quote_list(with_folder.values(), 3)}, and `merge` will give those names. To keep "
-            "the names, split each folder separately."
+            "images in different folders have the same name, so the folder's name was added to "
+            f"the names of their tiles: {quote_list(with_folder.values(), 3)}. `merge` will use "
+            "these longer names for the images. To keep the original names, split each folder "
+            "separately."
         )
     return [with_folder.get(name, stem) for name, stem in zip(names, stems, strict=True)]
 
@@ -433,12 +441,16 @@ def _encode_data_yaml(plans: Mapping[str, _Plan], class_names: list[str]) -> byt
     settings: dict[str, Any] = {"train": first, "val": folders.get("train", first)} | folders
     if not {"train", "val"} <= plans.keys():
         progress.note(
-            "There are no separate train and val splits, so in data.yaml both use the same tiles."
+            "There are no separate train and val splits, so data.yaml uses the same tiles for "
+            "training and for validation."
         )
     bands = {max(file.bands, 3) for plan in plans.values() for file in plan.files} or {3}
     if max(bands) > 3:
         settings["channels"] = max(bands)
     if len(bands) > 1:
-        warn("the images have different numbers of bands, but a model needs the same for all.")
+        warn(
+            "the images have different numbers of bands (channels), but a model needs the same "
+            "number in every image. Convert the images before you train."
+        )
     settings["names"] = dict(enumerate(class_names))
     return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode()

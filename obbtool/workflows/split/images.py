@@ -46,7 +46,7 @@ class SceneFile(Protocol):
     bands: int
 
     def jobs(self, tasks: Sequence[Task], job_size: int) -> Iterator[_Job]:
-        """Divide the tasks into jobs of at job_size about `job_size` tiles."""
+        """Divide the tasks into jobs of at most about `job_size` tiles."""
 
 
 def open_scenes(paths: Sequence[Path], style: TileStyle) -> list[SceneFile]:
@@ -93,7 +93,8 @@ def _open_scene(path: Path, style: TileStyle) -> SceneFile:
 
 def _jpeg_error(path: Path) -> ObbError:
     return ObbError(
-        f"{path}: JPEG holds only one or three bands of 8 bits. Leave out {option('jpeg')}."
+        f"{path}: this image cannot be written as JPEG, which holds only one or three bands "
+        f"(channels) of 8 bits. Leave out {option('jpeg')}."
     )
 
 

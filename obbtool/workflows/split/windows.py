@@ -54,13 +54,15 @@ class Grid(NamedTuple):
             side, overlap = int(size / scale), int(gap / scale)
             if overlap >= side:
                 raise OptionError(
-                    f"{option('gap', gap)} leaves no step between tiles of {option('size', size)}. "
-                    "Make the gap smaller than the size."
+                    f"{option('gap', gap)} is too large for {option('size', size)}, because "
+                    "neighbouring tiles would overlap completely. Make the gap smaller than the "
+                    "size."
                 )
             if side < SMALLEST_SIZE:
                 raise OptionError(
-                    f"at the scale {scale:g}, a tile is {side} pixels wide, and `merge` would read "
-                    f"that number in its name as a scale. Keep tiles at {SMALLEST_SIZE} or more."
+                    f"at the scale {scale:g}, a tile is {side} pixels wide. The width is part of "
+                    "the tile's name, and `merge` would mistake such a small number for a scale. "
+                    f"Use tiles of at least {SMALLEST_SIZE} pixels."
                 )
             steps[side] = side - overlap
         if not steps:
@@ -79,8 +81,8 @@ class Grid(NamedTuple):
         count = sum((width // step + 1) * (height // step + 1) for _, step in self.steps)
         if count > _MAX_TILES:
             raise ObbError(
-                f"a scene of {width:,} x {height:,} would have more than {_MAX_TILES:,} tiles. "
-                "Make the size larger, or the gap smaller."
+                f"an image of {width:,} x {height:,} pixels would have more than {_MAX_TILES:,} "
+                "tiles. Make the tile size larger, or the gap smaller."
             )
         windows = [
             Window(size, x, y, min(size, width), min(size, height))
