@@ -79,8 +79,8 @@ class DataYaml(NamedTuple):
         if found[1:]:
             raise ObbError(
                 f"{folder}: several files here describe a data set: "
-                f"{quote_list(dataset.path.name for dataset in found)}. Pass one, as in "
-                f"{found[0].path}."
+                f"{quote_list(dataset.path.name for dataset in found)}. Pass only one of them, "
+                f"such as {found[0].path}."
             )
         return next(iter(found), None)
 
@@ -92,8 +92,11 @@ class DataYaml(NamedTuple):
         samples: dict[Path, Sample] = {}
         for entry, new in found.items():
             if all(sample.stem_path in samples for sample in new):
-                problem = "adds no image to the split" if new else "is not on disk"
-                raise ObbError(f"{self.path}: {entry} {problem}. Correct it, or remove it.")
+                problem = "adds no image to the split" if new else "was not found"
+                raise ObbError(
+                    f"{self.path}: the path {entry} {problem}. Correct this path, or remove it "
+                    "from the file."
+                )
             samples |= {sample.stem_path: sample for sample in new}
         return list(samples.values())
 
@@ -211,7 +214,8 @@ def _files_by_stem(
         if suffix_of(name) in suffixes:
             if other := found.get(stem := stem_of(name)):
                 raise ObbError(
-                    f"{other} and {folder / name} differ only in their extension. Remove one."
+                    f"{other} and {folder / name} differ only in their extension, so images cannot "
+                    "be paired with labels by name. Remove one of the two files."
                 )
             found[stem] = folder / name
     return found
@@ -226,8 +230,8 @@ def drop_samples_without_images(samples: list[Sample], data_yaml: Path) -> list[
             label_file = next(sample.label_file for sample in samples if sample.label_file)
             raise ObbError(
                 f"{data_yaml}: no image file has the same name as a label file, apart from the "
-                f"extension. For example, there are {kept[0].image_file} and {label_file}. Make "
-                "the names agree."
+                f"extension. For example, one image is {kept[0].image_file}, and one label file is "
+                f"{label_file}. Give each label file the name of its image."
             )
         warn(
             f"{data_yaml}: left out {plural(len(dropped), 'image')} with no image file in "

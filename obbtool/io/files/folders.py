@@ -42,14 +42,14 @@ def select_files(tree: Tree, folder: Path, search: Search) -> Selection:
     if not chosen and tree.entries(folder):
         remedy = " ".join(skip.remedy for skip in (*skipped, inner) if skip)
         raise ObbError(
-            f"{folder}: there is no file of boxes ({', '.join(sorted(search.suffixes))}) "
-            f"{'' if search.recursive else 'directly '}in this folder, only "
+            f"{folder}: there is no file with boxes ({', '.join(sorted(search.suffixes))}) "
+            f"{'' if search.recursive else 'directly '}in this folder. It contains only "
             f"{quote_list(tree.entries(folder), 3)}. "
             f"{remedy or 'Pass the folder that has the boxes.'}"
         )
     if inner:
         advice = inner.remedy + _advice_to_skip_subfolders(search)
-        raise ObbError(f"{folder}: it also has {inner.what}. {advice}")
+        raise ObbError(f"{folder}: this folder also has {inner.what}. {advice}")
     _warn_of_skipped(folder, *skipped)
     _check_no_gzip_duplicates(chosen, folder)
 
@@ -71,14 +71,17 @@ def _wrapped_folder(tree: Tree, archive: Path, search: Search) -> Path:
     if not all(other.is_relative_to(top) for other in others):
         inner = (folder.relative_to(archive).as_posix() for folder in (top, *others))
         raise ObbError(
-            f"{archive}: its files are in several folders: {quote_list(inner)}. "
+            f"{archive}: the files in this archive are in several folders: {quote_list(inner)}. "
             f"{_remedy_for_subfolders(search, others[-1])}"
         )
     inside = {name for name in set(map(folder_of, names)) if (archive / name).is_relative_to(top)}
     outside = (name for name in names if folder_of(name) not in inside)
     if left := _files_to_mention(tree, archive, outside, search):
         remedy = f"To read such a file, pass its path, as in {archive / left[0]}."
-        _warn_of_skipped(archive, _Skipped(f"{quote_list(left, 3)}, outside {top}", remedy))
+        _warn_of_skipped(
+            archive,
+            _Skipped(f"{quote_list(left, 3)}, because only the folder {top} is read", remedy),
+        )
     return top
 
 
@@ -107,8 +110,8 @@ def _check_no_gzip_duplicates(names: list[str], folder: Path) -> None:
     counts = Counter(map(without_gz, names))
     if duplicate := next((name for name, count in counts.items() if count > 1), None):
         raise ObbError(
-            f"{folder}: it has both {duplicate} and {duplicate}.gz, whose boxes would count twice. "
-            "Remove one."
+            f"{folder}: this folder has both {duplicate} and {duplicate}.gz, so their boxes would "
+            "be counted twice. Remove one of the two files."
         )
 
 
@@ -186,4 +189,8 @@ def _skipped_extensions(
 
 def _skipped_formats(names: list[str], search: Search) -> _Skipped | None:
     remedy = f"To choose the format, pass {option(search.prefix + 'format')}."
-    return _Skipped(f"{quote_list(names, 3)}, in another format", remedy) if names else None
+    return (
+        _Skipped(f"{quote_list(names, 3)}, because only one format is read from a folder", remedy)
+        if names
+        else None
+    )

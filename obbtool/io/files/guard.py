@@ -90,7 +90,10 @@ def check_no_input_is_lost(targets: Iterable[_Path]) -> None:
     guarded = {*map(file_id, inputs.protected), *(set(map(file_id, read)) - editable)}
     for id, target in existing.items():
         if id in guarded:
-            raise ObbError(f"{target} is also an input, and would be lost. Choose another name.")
+            raise ObbError(
+                f"{target} is also an input, and would be overwritten. Choose another name for "
+                "the output."
+            )
 
 
 def _existing_files(paths: Iterable[_Path]) -> dict[_FileId, _Path]:

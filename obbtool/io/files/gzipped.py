@@ -49,8 +49,9 @@ class GzipStream(io.RawIOBase):
         input_bytes = self._size or self._input.count
         if self._output_bytes > max(self._allowed_bytes, MAX_EXPANSION * input_bytes):
             raise ObbError(
-                f"{self._place}: this gzip data expands past the limit of {MAX_EXPANSION} times "
-                "its size. If you trust the file, unpack it with gunzip first."
+                f"{self._place}: this gzip data unpacks to more than {MAX_EXPANSION} times its "
+                "compressed size, which is the safety limit. If you trust the file, unpack it "
+                "with gunzip first."
             )
         return count
 

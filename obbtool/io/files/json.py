@@ -149,9 +149,9 @@ def explain(text: str, error: Exception) -> tuple[int, str]:
     """Return the line, counted from 1, on which decoding failed, and a message for the user."""
     message, data = str(error), text.encode()
     if isinstance(error, RecursionError):
-        return 1, "the JSON is nested too deeply. Flatten it."
+        return 1, "the JSON is nested too deeply. Use fewer levels of lists and objects."
     if isinstance(error, msgspec.ValidationError):
-        return 1, f"{message}. Numbers must be finite: correct or remove it."
+        return 1, f"{message}. Every number must be finite. Correct or remove that number."
     if not (place := re.search(r" \(byte (\d+)\)", message)):
         return text.rstrip().count("\n") + 1, (
             "the JSON ends too soon. Check whether the file is truncated, and write it again."

@@ -92,8 +92,9 @@ def _select_from_yaml(dataset: DataYaml, search: Search) -> Selection:
     tree, path = dataset.tree, dataset.path
     if not dataset.splits:
         raise ObbError(
-            f"{path}: this YAML names no split, such as 'val: images/val'. Pass the folder of "
-            f"labels instead. If this file lists the classes, pass it with {option('classes')}."
+            f"{path}: this YAML file lists no split (a line such as 'val: images/val'). Pass the "
+            "folder of labels instead. If this file lists the classes, pass it with "
+            f"{option('classes')}."
         )
     split, samples = _choose_split(path, dataset.splits, dataset.samples, search)
     found = select_samples(tree, drop_samples_without_images(samples, path), f"the split {split}")
@@ -117,7 +118,10 @@ def _split_folders(tree: Tree, folder: Path, search: Search) -> dict[str, Path]:
         split = canonical_split(place.name)
         is_split = split in names and holds_boxes(tree, place, search)
         if is_split and splits.setdefault(split, place) != place:
-            raise ObbError(f"{splits[split]} and {place} are the same split. Pass one of them.")
+            raise ObbError(
+                f"{splits[split]} and {place} are two folders for the same split. Pass only one "
+                "of them."
+            )
     return splits
 
 
@@ -126,7 +130,7 @@ def _select_from_splits(
 ) -> Selection:
     if tree.is_archive and len(splits) == 1:  # Such as a submission, zipped with its folder test/.
         search = search.replace(default_split=None)
-    advice = f" Or pass its folder, as in {max(splits.values())}."
+    advice = f" Or pass the folder of one split, such as {max(splits.values())}."
     split, part = _choose_split(root, splits, splits.get, search, advice)
     used = {place.relative_to(root).parts[0] for place in splits.values()}
     warn_of_other_subfolders(tree, root, search, {*used, "images"})
@@ -176,8 +180,8 @@ def _choose_split(
     problem = f"no labels for the split {quote(wanted)}, only for" if wanted else "the splits"
     example = option(search.prefix + "split", "val" if "val" in found else first)
     raise ObbError(
-        f"{place}: this data set has {problem} {quote_list(found)}. Choose one, as in {example}."
-        f"{advice}"
+        f"{place}: this data set has {problem} {quote_list(found)}. Choose one split, as in "
+        f"{example}.{advice}"
     )
 
 
@@ -201,9 +205,10 @@ def _select_from_run(tree: Tree, folder: Path, search: Search) -> Selection:
     records = tree.file(predictions).data.count(b'"image_id"')
     if rows != records:
         raise ObbError(
-            f"{folder}: its labels hold {rows:,} detections, but {_PREDICTIONS} holds {records:,}. "
-            "Older versions of Ultralytics append to the labels of an earlier run. To score only "
-            f"the last run, pass {predictions}. To score the labels as they are, pass {labels}."
+            f"{folder}: the label files hold {rows:,} detections, but {_PREDICTIONS} holds "
+            f"{records:,}. Older versions of Ultralytics append to the labels of an earlier run. "
+            f"To score only the last run, pass {predictions}. To score the labels as they are, "
+            f"pass {labels}."
         )
     return found
 

@@ -24,7 +24,9 @@ _MAX_LINKS = 40
 def write_file(target: FilePath, pieces: Iterable[bytes]) -> None:
     """Write a file, with gzip if it ends in ".gz". An old file stays until the new one is whole."""
     if is_folder(target):
-        raise ObbError(f"{target} is a folder, but this output is one file. Name a file.")
+        raise ObbError(
+            f"{target} is a folder, but this output is one file. Give the path of a file."
+        )
     if is_compressed(target):
         pieces = _compress(pieces)
     if is_stream(target):
@@ -92,7 +94,9 @@ def staged_folder(
     folder = Path(os.path.realpath(target))
     with _report_writing(target):
         if folder.exists() and not folder.is_dir():
-            raise ObbError(f"{target} is a file, but this output is a folder. Name a folder.")
+            raise ObbError(
+                f"{target} is a file, but this output is a folder. Give the path of a folder."
+            )
         stale, warning = list[str](), None
         if folder.exists():
             stale, warning = check_older_files(target, names, existing, is_a_run, has_output_format)
@@ -158,7 +162,8 @@ def check_target(target: FilePath) -> None:
         return
     if not os.fspath(target):
         raise ObbError(
-            "the output's path is empty. Name a file, a folder, or - for standard output."
+            "the output path is empty. Give the path of a file or a folder, or '-' for standard "
+            "output."
         )
     if not (parent := Path(target).parent).is_dir():
         raise ObbError(f"{target}: there is no folder {parent}. Create it, or choose another path.")
@@ -179,7 +184,10 @@ def check_targets(targets: Iterable[FilePath | None], inputs: Iterable[FilePath]
         check_target(target)
         check_no_input_is_lost([target])
         if (file := identify(target)) in taken:
-            raise ObbError(f"{target} is also an input, or another output. Choose another name.")
+            raise ObbError(
+                f"{target} is already used as an input or as another output. Choose another name "
+                "for this output."
+            )
         taken.add(file)
 
 
@@ -200,13 +208,13 @@ def check_names(names: Iterable[str], folder: Path) -> None:
     for name in names:
         if name.startswith(".") or not name.isprintable() or not set(name).isdisjoint("/\\:"):
             raise ObbError(
-                f"{quote(name)} cannot be a file in {folder}. Rename that image or class, or "
-                "write JSON Lines."
+                f"{quote(name)} cannot be used as a file name in {folder}. Rename the image or "
+                "class that gives the file this name, or write JSON Lines."
             )
         if (other := seen.setdefault(name.casefold(), name)) != name:
             raise ObbError(
-                f"{quote(name)} and {quote(other)} would be one file on a case-insensitive file "
-                "system. Rename one, or write JSON Lines."
+                f"{quote(name)} and {quote(other)} would be the same file on a case-insensitive "
+                "file system. Rename one of these images or classes, or write JSON Lines."
             )
 
 
@@ -219,8 +227,8 @@ def check_room(target: FilePath, size: int) -> None:
     if size > (free := shutil.disk_usage(Path(target).parent).free):
         remedy = cli_or_python(command_line="--pairs", python="obbtool.iou_pairs")
         raise ObbError(
-            f"{target} needs {size / 1e9:,.1f} GB, but its disk has {free / 1e9:,.1f} GB free. "
-            f"Use {remedy} to get only the boxes that overlap."
+            f"{target} needs {size / 1e9:,.1f} GB, but its disk has {free / 1e9:,.1f} GB free. Use "
+            f"{remedy} to get only the pairs of boxes that overlap."
         )
 
 

@@ -72,7 +72,8 @@ class InputFile:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         if not os.fspath(path):
             raise ObbError(
-                "an input's path is empty. Name a file, a folder, or - for standard input."
+                "an input path is empty. Give the path of a file or a folder, or '-' for standard "
+                "input."
             )
         self.path = None if path == STDIN else path if isinstance(path, Path) else Path(path)
         self.name = str(self.path or "standard input")
@@ -283,7 +284,10 @@ class InputFile:
     def _pipe(self) -> BinaryIO:
         if self.path is None:
             if sys.stdin is None or sys.stdin.closed:
-                raise ObbError("standard input is closed. Pipe the boxes in, or name a file.")
+                raise ObbError(
+                    "standard input is closed. Send the boxes through a pipe, or give the path "
+                    "of a file."
+                )
             return sys.stdin.buffer
         stream = self.path.open("rb")
         weakref.finalize(self, stream.close)
@@ -310,9 +314,9 @@ class InputFile:
 
 def _unreadable(place: str) -> ObbError:
     return ObbError(
-        f"{place}: this is not UTF-8 text, or any other format that obbtool reads. If it is text, "
-        "save it as UTF-8. If it is an archive, unpack it. Otherwise export the boxes as CSV or "
-        "JSON."
+        f"{place}: this is neither UTF-8 text nor a binary format that obbtool reads. If it is "
+        "text, save it as UTF-8. If it is an archive, unpack it. Otherwise export the boxes as "
+        "CSV or JSON."
     )
 
 

@@ -109,9 +109,9 @@ def _roll_back(names: Collection[str], staging: Path, backup: Path, folder: Path
             failures.append(error)
     if failures:
         raise ObbError(
-            f"{folder}: writing failed, and {plural(len(failures), 'file')} could not be put "
-            f"back: {describe_os_error(failures[0])}. The old files are in {backup}. Move them "
-            "back, or run the command again."
+            f"{folder}: writing failed, and {plural(len(failures), 'file')} could not be restored: "
+            f"{describe_os_error(failures[0])}. The old files are in {backup}. Move them back, or "
+            "run the command again."
         )
 
 
@@ -177,18 +177,19 @@ def check_older_files(
         return [], None
     for path in replaced_inputs(Path(folder, name) for name in older):
         raise ObbError(
-            f"{path} is an input, and would be read along with the output. Choose another folder."
+            f"{path} is an input, but it is in the output folder, where it would later be read "
+            "together with the new files. Choose another output folder."
         )
     if existing:
         _check_can_be_removed([Path(folder, name) for name in older], has_output_format)
         return older, None
     message = (
-        f"{folder} also holds {plural(len(older), 'older file')}, which would be read along with "
-        f"the new ones: {quote_list(older)}."
+        f"{folder} also holds {plural(len(older), 'older file')}, which would later be read "
+        f"together with the new files: {quote_list(older)}."
     )
     if is_a_run:
         raise ObbError(
-            f"{message} Pass {option('existing', 'replace')} to remove them, or "
+            f"{message} Pass {option('existing', 'replace')} to remove the older files, or "
             f"{option('existing', 'add')} to keep them."
         )
     return [], message
@@ -222,6 +223,6 @@ def _check_can_be_removed(
         for file in map(InputFile, paths):
             if file.head and not has_output_format(file):
                 raise ObbError(
-                    f"{file.name} is not in the format being written, so it is not safe to remove. "
-                    "Move it, or choose another folder."
+                    f"{file.name} is not in the output format, so it may not be an older output "
+                    "and is not removed. Move this file, or choose another output folder."
                 )

@@ -147,8 +147,8 @@ def _parse(file: InputFile) -> Node:
 
     def refuse(*_: object) -> NoReturn:
         raise ObbError(
-            f"{file.name}, line {parser.CurrentLineNumber}: XML entities are not expanded. Replace "
-            "each one with its text."
+            f"{file.name}, line {parser.CurrentLineNumber}: this file uses custom XML entities "
+            "(such as &name;), which obbtool does not read. Replace each entity with its text."
         )
 
     parser.StartElementHandler, parser.EndElementHandler = start, builder.end
@@ -168,7 +168,8 @@ def _parse(file: InputFile) -> Node:
         raise
     except (LookupError, ValueError):
         raise ObbError(
-            f"{file.name}, line 1: the declared encoding is not supported. Save it as UTF-8."
+            f"{file.name}, line 1: the encoding that this file declares is not supported. Save the "
+            "file as UTF-8."
         ) from None
     finally:  # Break a reference cycle, since the command line turns the garbage collector off.
         parser.StartElementHandler = parser.EntityDeclHandler = parser.SkippedEntityHandler = None

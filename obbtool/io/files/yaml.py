@@ -25,7 +25,7 @@ def compose(file: InputFile) -> yaml.Node | None:
             depth -= isinstance(event, yaml.CollectionEndEvent)
             if depth > _MAX_DEPTH:
                 raise ObbError(
-                    f"{file.name}: the YAML is nested too deeply, past {_MAX_DEPTH} levels."
+                    f"{file.name}: the YAML is nested too deeply. The limit is {_MAX_DEPTH} levels."
                 )
         node: yaml.Node | None = yaml.compose(text, yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
@@ -50,7 +50,10 @@ def class_list(file: InputFile) -> list[str] | dict[int, str]:
         key.id == value.id == "scalar" and key.value.isdecimal() for key, value in node.value
     ):
         return {int(key.value[:18]): value.value for key, value in node.value}
-    raise ObbError(f"{file.name}: it has no 'names'. List the classes under that key, in order.")
+    raise ObbError(
+        f"{file.name}: this file has no list of classes under the key 'names'. Add that key, and "
+        "list the classes in order."
+    )
 
 
 def text_values(file: InputFile) -> dict[str, list[str]]:

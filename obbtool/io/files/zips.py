@@ -34,7 +34,8 @@ class ZipTree(Tree):
             self.archive, self._size = open_in_memory(file), len(file.data)
         if len(set(self.archive.namelist())) < len(self.archive.infolist()):
             raise ObbError(
-                f"{file.name}: two files in this archive have the same name. Create it again."
+                f"{file.name}: two files in this archive have the same name. Create the archive "
+                "again without the duplicate."
             )
         # The keys are strings, since making a Path for each of thousands of files is slow.
         self._files: dict[str, zipfile.ZipInfo] = {}
@@ -92,9 +93,9 @@ class ZipTree(Tree):
     def check_expansion(self, size: int) -> None:
         if size > max(ALWAYS_ALLOWED_BYTES, MAX_EXPANSION * self._size):
             raise ObbError(
-                f"{self.root}: this archive would expand to {size / 1e6:,.0f} MB, past the limit "
-                f"of {MAX_EXPANSION} times its size. If you trust it, unpack it and pass the "
-                "folder."
+                f"{self.root}: this archive would expand to {size / 1e6:,.0f} MB. That is more "
+                f"than {MAX_EXPANSION} times its compressed size, which is the safety limit. If "
+                "you trust the archive, unpack it and pass the folder."
             )
 
 
@@ -171,7 +172,8 @@ def _explain_errors(place: str) -> Iterator[None]:
         raise
     except UnicodeDecodeError:
         raise ObbError(
-            f"{place}: a file name in this archive is not UTF-8. Unpack it, and pass the folder."
+            f"{place}: a file name in this archive is not UTF-8. Unpack the archive, and pass the "
+            "folder."
         ) from None
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError):
         raise ObbError(

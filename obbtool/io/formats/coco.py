@@ -69,7 +69,7 @@ _RESERVED_KEYS = {
 _XYXY, _XYWH = 0, 1
 _BBOX_MODES = {"XYXY_ABS": _XYXY, "XYWH_ABS": _XYWH, "XYWHA_ABS": ROTATED_MODE}
 """detectron2's values of `bbox_mode`."""
-_MASK = "mask or polygon in several parts, whose bbox is read instead"
+_MASK = "mask or polygon in several parts (the annotation's bbox is read instead)"
 
 
 class _Image(Struct):
@@ -211,7 +211,8 @@ def _declare_images(images: list[_Image], builder: TableBuilder) -> dict[str, Na
     for key, distinct in ("id", names_by_id), ("file_name", set(names)):
         if len(distinct) < len(names):
             raise ObbError(
-                f"{builder.file.name}: two images have the same {key}. Give each a different one."
+                f"{builder.file.name}: two images have the same {key}. Give each image a different "
+                f"{key}."
             )
     return names_by_id
 
@@ -260,7 +261,10 @@ def _read_annotations(
         for code, id in enumerate(ids.values):
             if id is not None and str(id) not in names:
                 place = origins.locate(ids.first_row(code))
-                raise ObbError(f"{place}: {key} {quote(id)} is not listed in the file. Add it.")
+                raise ObbError(
+                    f"{place}: {key} {quote(id)} is not in the file's list of "
+                    f"{'images' if key == 'image_id' else 'categories'}. Add it to that list."
+                )
         return ids.map_values(lambda id: names.get(str(id), id))
 
     shapes = _take_shapes(rest, origins, builder)
@@ -456,12 +460,14 @@ def _bbox_error(row: int, bboxes: NumberLists, modes: Coded, origins: Origins) -
     width = next((numbers.shape[1] for rows, numbers in bboxes if row in rows), 0)
     if width != 4:
         return ObbError(
-            f"{origins.locate(row)}: bbox has {plural(width, 'number')}. Give it x, y, w, h or "
-            "cx, cy, w, h, angle; or give one polygon as segmentation."
+            f"{origins.locate(row)}: bbox has {plural(width, 'number')}. It must have 4 (x, y, w, "
+            "h) or 5 (cx, cy, w, h, angle). Correct the bbox, or give one polygon in the field "
+            "'segmentation'."
         )
     return ObbError(
-        f"{origins.locate(row)}: bbox_mode is {quote(modes.as_array()[row])}, but for four "
-        f"numbers it must be {_XYXY} (x1, y1, x2, y2) or {_XYWH} (x, y, w, h). Correct it."
+        f"{origins.locate(row)}: bbox_mode is {quote(modes.as_array()[row])}, but for a bbox of "
+        f"four numbers the mode must be {_XYXY} (x1, y1, x2, y2) or {_XYWH} (x, y, w, h). Correct "
+        "it."
     )
 
 
@@ -516,8 +522,9 @@ def with_coco_ids(truth: Detections, table: Detections) -> Detections:
         if unknown := [name for name in names.used() if name not in known]:
             raise ObbError(
                 f"{table.origins.locate(names.first_row(unknown[0]))}: the ground truth has no id "
-                f"for {plural(len(unknown), role)}: {quote_list(unknown)}. It has "
-                f"{quote_list(known, 3)}. Make the names agree, or leave those boxes out."
+                f"for {plural(len(unknown), role)}: {quote_list(unknown)}. The ground truth has "
+                f"{quote_list(known, 3)}. Use the same names as the ground truth, or remove those "
+                "boxes."
             )
     # The unknown names that remain have no boxes. Merging them into a known name removes them.
     labels = labels.rename(lambda name: name if name in classes else next(iter(classes)))
@@ -638,8 +645,8 @@ def _shape_columns(boxes: Boxes, bboxes_as_read: Floats) -> dict[str, Any]:
 def _warn_of_losses(detections: Detections) -> None:
     if reserved := sorted(detections.extra_columns.keys() & _RESERVED_KEYS):
         warn(
-            f"COCO uses {', '.join(map(quote, reserved))} for another purpose. Write JSON Lines "
-            "to keep every field."
+            f"COCO uses {', '.join(map(quote, reserved))} for another purpose, so your values for "
+            "these fields may be lost. Write JSON Lines to keep every field."
         )
 
 

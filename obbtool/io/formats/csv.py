@@ -177,7 +177,8 @@ def _split_remainder(text: str, first: Chunk, header: _Header) -> tuple[list[Col
             continue  # The header is repeated where files were concatenated.
         if _SUMMARY.fullmatch(cells[0].strip()) and header_line + 1 < line >= last_line:
             raise ObbError(
-                f"{first.place} {line}: this row of {quote(cells[0])} is not a box. Remove it."
+                f"{first.place} {line}: this row begins with {quote(cells[0])}, so it is a summary "
+                "and not a box. Remove the row."
             )
         if len(cells) < min_cells or any(cell.strip() for cell in cells[len(names) :]):
             remedy = (

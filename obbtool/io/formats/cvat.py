@@ -75,7 +75,8 @@ def _video_frames(meta: Node, builder: TableBuilder) -> Iterator[_Image]:
         total += count
         if not (0 <= count <= total <= _MAX_FRAMES and 0 <= start < 1e12):
             raise ObbError(
-                f"{place}: at most {_MAX_FRAMES:,} frames can be read. Export each job separately."
+                f"{place}: at most {_MAX_FRAMES:,} frames can be read. Export each CVAT job "
+                "separately."
             )
         match = _FRAME_STEP.search(task.word("frame_filter") or "")
         step = int(match[1]) if match else 1

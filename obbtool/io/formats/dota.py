@@ -88,10 +88,10 @@ def _read_labels(lines: ScannedLines, options: ReadOptions) -> tuple[list[Name],
     for text in lines.texts.table:
         if (parsed := _parse_label(str(text))) is None:
             raise ObbError(
-                f"{lines.origins.locate(lines.texts.first_row(text))}: {quote(str(text).strip())} "
-                "after the first 8 numbers is not a class and a difficulty. The line should be "
-                f"'{_LAYOUT.pattern}'. Check whether a line break is missing, or describe the "
-                f"line with {options.spell('columns')}."
+                f"{lines.origins.locate(lines.texts.first_row(text))}: the first 8 numbers are "
+                f"followed by {quote(str(text).strip())}, which is not a class and a difficulty. "
+                f"The line should be '{_LAYOUT.pattern}'. Check whether a line break is missing, "
+                f"or describe the line with {options.spell('columns')}."
             )
         labels.append(parsed[0])
         levels.append(parsed[1])
@@ -124,8 +124,8 @@ def _check_last_line(lines: ScannedLines, file_index: int) -> None:
     if len(rows) > 1 and all(str(text).split()[-1].isdigit() for text in texts[rows[:-1]].used()):
         raise ObbError(
             f"{lines.origins.locate(rows[-1])}: the file ends at {quote(texts[int(rows[-1])])}, "
-            "with no difficulty or line break. If it is truncated, write it again. If it is not, "
-            "add a line break."
+            "with no difficulty or line break. If the file is truncated, write it again. If it is "
+            "complete, add a line break at the end."
         )
 
 
@@ -137,10 +137,15 @@ def _split(detections: Detections) -> dict[str, Detections]:
     text_lines.require_names(detections, images, "image", "DOTA")
     text_lines.require_names(detections, labels, "label", "DOTA")
     invalid = [name for name in labels.used() if not _reads_back(str(name))]
-    text_lines.refuse_names(detections, labels, invalid, "would not read back as a DOTA class")
+    text_lines.refuse_names(
+        detections,
+        labels,
+        invalid,
+        "cannot be a class name in a DOTA file, because it would be read back incorrectly",
+    )
     if int in map(type, labels.used()):
         progress.note(
-            f"These labels have class numbers, so reading them back needs "
+            "These labels have class numbers instead of class names. To read them later, pass "
             f"{option('format', 'dota')}. To write class names, pass {option('classes')}."
         )
     return text_lines.split_by_name(detections, images, "{}.txt")

@@ -55,7 +55,8 @@ def _read_features(file: InputFile, options: ReadOptions) -> list[Feature]:
         column, table = metadata.columns[name], source.read()
         if column.encoding != "WKB":
             raise ObbError(
-                f'{file.name}: its geometries are not WKB. Write it with geometry_encoding="WKB".'
+                f"{file.name}: the geometries in this file are not encoded as WKB. Write the file "
+                'again with geometry_encoding="WKB".'
             )
         geometries = shapely.from_wkb(table[name].to_numpy(zero_copy_only=False), "fix")
         bounds_columns = {path[0] for paths in column.covering.values() for path in paths.values()}

@@ -203,14 +203,14 @@ def _coordinate_counts(
             raise ObbError(
                 f"{locate(row)}: the numbers after the first eight may be more corners. If they "
                 f"are, pass {options.spell('box', 'poly')}. If they are a score or text, pass "
-                f"{options.spell('box', 'quad')}. For another layout, pass "
+                f"{options.spell('box', 'quad')}. For another layout, name the columns with "
                 f"{options.spell('columns')}."
             )
     if 0 in counts:
         row = counts.index(0)
         raise ObbError(
-            f"{locate(row)}: {quote(','.join(lines[row].fields))} should be {wanted} and optional "
-            "text, with commas between them. Correct it."
+            f"{locate(row)}: {quote(','.join(lines[row].fields))} should be {wanted} and then "
+            "optional text, all separated by commas. Correct it."
         )
     return counts
 
@@ -261,9 +261,9 @@ def _refuse_unclear_numbers(
             is_unclear = count > 8 and not count % 2
         if is_unclear:
             raise ObbError(
-                f"{locate(row)}: this line's numbers do not make whole corners followed by text. "
-                "If a coordinate or the text is missing, add it. If the text begins with a number, "
-                f"pass {options.spell('box', 'poly')}."
+                f"{locate(row)}: it is unclear where the coordinates end and the text begins on "
+                "this line. If a coordinate or the text is missing, add it. If the text begins "
+                f"with a number, pass {options.spell('box', 'poly')}."
             )
 
 
@@ -290,7 +290,10 @@ def _check_number_counts(lines: list[_Line], locate: RowLocator, options: ReadOp
     for row, line in enumerate(lines):
         count = line.number_count
         if count % 2 and not (count == 9 and 0 <= float(line.fields[8]) <= 1):
-            cause = f"{count} numbers are neither whole corners, nor four corners and a score"
+            cause = (
+                f"a row has {count} numbers, which are neither x, y pairs nor four corners and a "
+                "score"
+            )
             raise _not_scene_text(locate(row), cause, options)
     # Rule out other layouts before the user is asked whether these are pentagons.
     if {line.number_count for line in lines} == {10}:
@@ -303,19 +306,26 @@ def _check_shapes(
 ) -> None:
     """Refuse shapes that are not plausible outlines of text."""
     if (only_numbers or POLY in shapes.kinds()) and too_many_self_crossing(shapes):
-        raise _not_scene_text(locate(0), "many of their outlines would cross themselves", options)
+        raise _not_scene_text(
+            locate(0), "many of the polygons would have edges that cross each other", options
+        )
     last_corners = shapes.measure(lambda boxes: boxes.numbers[:, -2:])
     last_xs = last_corners[:, 0]
     are_flags_or_scores = (last_corners <= 2).all() or ((last_xs > 0) & (last_xs < 1)).all()
     if only_numbers and are_flags_or_scores and shapes.bounds().max() > 16:
-        raise _not_scene_text(locate(0), "each outline would end at the image's edge", options)
+        raise _not_scene_text(
+            locate(0),
+            "the last corner of every polygon would lie at the edge of the image",
+            options,
+        )
 
 
 def _not_scene_text(place: str, cause: str, options: ReadOptions) -> ObbError:
     return ObbError(
-        f"{place}: no format fits these rows, which are not scene text because {cause}. Name the "
-        f"columns, as in {options.spell('columns', 'image,_,box,score,label')}, "
-        f"with _ for one to skip. If they are scene text, pass {options.spell('format', 'icdar')}."
+        f"{place}: no format fits these rows. They do not look like ICDAR scene text, because "
+        f"{cause}. Name the columns, as in {options.spell('columns', 'image,_,box,score,label')}, "
+        "where _ skips a column. If the rows are scene text, pass "
+        f"{options.spell('format', 'icdar')}."
     )
 
 
@@ -323,8 +333,8 @@ def _check_is_not_dota(tails: list[str], locate: RowLocator, options: ReadOption
     if all(_DOTA_TAIL.fullmatch(tail[:99]) for tail in tails):
         raise ObbError(
             f"{locate(0)}: the corners may be followed by DOTA's class and difficulty. If so, pass "
-            f"{options.spell('columns', 'box,label,difficult')}. If it is a transcription, pass "
-            f"{options.spell('format', 'icdar')}."
+            f"{options.spell('columns', 'box,label,difficult')}. If they are followed by a "
+            f"transcription, pass {options.spell('format', 'icdar')}."
         )
 
 
@@ -370,8 +380,9 @@ def _check_transcriptions(tails: list[str], locate: RowLocator, options: ReadOpt
     for row, tail in enumerate(tails):
         if len(tail) > 12 and not tail.endswith('"') and _RUN_OF_NUMBERS.search(tail):
             raise ObbError(
-                f"{locate(row)}: the text {quote(tail)} contains a run of numbers. If a line "
-                "break is missing, add it. If this really is the text, put it in double quotes."
+                f"{locate(row)}: the text {quote(tail)} contains many numbers in a row, which may "
+                "be the corners of the next box. If a line break is missing, add it. If this "
+                "really is the text, put it in double quotes."
             )
     firsts = [tail.partition(",")[0] for tail in tails if "," in tail]
     if options.box or len(firsts) < max(len(tails), 1) or all(map(_RCTW_TAIL.fullmatch, tails)):
@@ -379,8 +390,9 @@ def _check_transcriptions(tails: list[str], locate: RowLocator, options: ReadOpt
     if all(map(is_number, firsts)) and (len(firsts) > 2 or "." in firsts[0]):
         raise ObbError(
             f"{locate(0)}: every transcription begins with a number and a comma, as in "
-            f"{quote(tails[0])}. If that is an angle or a class, pass {options.spell('columns')}. "
-            f"If it is text, pass {options.spell('box', 'quad')}."
+            f"{quote(tails[0])}. If that number is an angle or a class, name the columns with "
+            f"{options.spell('columns')}. If it is part of the text, pass "
+            f"{options.spell('box', 'quad')}."
         )
 
 

@@ -61,7 +61,7 @@ def _read(batches: Batches, options: ReadOptions) -> Iterator[Detections]:
     if not (is_2d or options.box) and 2 * has_no_size.sum() >= max((~is_dont_care).sum(), 1):
         raise ObbError(
             f"{origins.locate(int(has_no_size.argmax()))}: this object has no 3D size, but others "
-            f"do. Pass {options.spell('box', HBOX.name)} to read the image boxes, or "
+            f"do. Pass {options.spell('box', HBOX.name)} to read the 2D boxes, or "
             f"{options.spell('box', BOX3D.name)} to read the 3D boxes."
         )
     if options.box == HBOX.name or (is_2d and options.box != BOX3D.name):
@@ -162,8 +162,9 @@ def _shapes_to_write(detections: Detections) -> BoxColumn:
                 command_line="convert --to-box hbox", python='obbtool.convert(..., "hbox")'
             )
             raise ObbError(
-                f"{detections.origins.locate(rows[0])}: KITTI holds 3D boxes and axis-aligned "
-                f"boxes, but no {boxes.kind}. Use `{remedy}`, or write JSON Lines."
+                f"{detections.origins.locate(rows[0])}: KITTI holds only 3D boxes and axis-aligned "
+                f"boxes, but this box is of the kind {boxes.kind}. Use `{remedy}`, or write JSON "
+                "Lines."
             )
         return boxes.astype(np.float64)
 
@@ -176,7 +177,7 @@ def _split(detections: Detections) -> dict[str, Detections]:
     text_lines.require_names(detections, labels, "label", "KITTI")
     invalid = [n for n in labels.used() if len(str(n).split()) != 1 or not str(n).isprintable()]
     text_lines.refuse_names(
-        detections, labels, invalid, "is not one word, as a KITTI class must be"
+        detections, labels, invalid, "is not one word, but a KITTI class name must be one word"
     )
     if detections.scores is not None:
         detections.required_scores()
@@ -216,7 +217,7 @@ def _warn_of_losses(detections: Detections) -> None:
     ):
         warn(
             "these 3D boxes have no 2D box in the camera image, so KITTI's evaluator will ignore "
-            f'them. Give each an "{IMAGE_BOX_KEY}": left, top, right, bottom.'
+            f'them. Give each box the field "{IMAGE_BOX_KEY}", with left, top, right and bottom.'
         )
 
 

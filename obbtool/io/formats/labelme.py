@@ -86,8 +86,9 @@ def _shapes_to_write(detections: Detections) -> BoxColumn:
     """Corners or axis-aligned boxes, in the pixels of the image file that LabelMe will show."""
     if is_on_a_map(detections):
         raise ObbError(
-            f"LabelMe needs pixels, but these boxes are on a map. Pass {option('to_crs', 'pixel')} "
-            f"and {option('images')}."
+            "LabelMe needs pixels, but these boxes are in map coordinates. Pass "
+            f"{option('to_crs', 'pixel')}, and give the georeferenced images with "
+            f"{option('images')}."
         )
     NeedsPixels("LabelMe").check(detections)
     image_table, images = detections.image_table, detections.images
@@ -106,8 +107,9 @@ def _split(detections: Detections) -> dict[str, Detections]:
     text_lines.require_names(detections, detections.labels, "label", "LabelMe")
     if not detections.image_table.files.keys() >= set(detections.images.table):
         warn(
-            "each LabelMe file names its image file, and .png was assumed. If the images have "
-            f"another extension, pass {option('images')} with their folder."
+            "each LabelMe file must contain the name of its image file. The extension is not "
+            "known, so .png was used. If the images have another extension, pass "
+            f"{option('images')} with their folder."
         )
     files = text_lines.split_by_name(detections, detections.images, "{}.json")
     # Each table lists only its image, so that a file without boxes can still name it.

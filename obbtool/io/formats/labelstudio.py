@@ -122,8 +122,8 @@ def _read_tasks(file: InputFile) -> list[tuple[dict[str, Any], list[_Region]]]:
     by_task = [[v for v in versions if v.ground_truth] or versions for versions in by_task]
     if count := sum(len(versions) > 1 for versions in by_task):
         warn(
-            f"{file.name}: only the last annotation was read for {plural(count, 'task')} with "
-            "several."
+            f"{file.name}: found {plural(count, 'task')} with several annotations. Only the last "
+            "annotation of each task was read."
         )
     return [
         (task.data, _regions(versions[-1], are_predictions) if versions else [])
@@ -191,7 +191,10 @@ def _image_fields(
     if (chosen := options.named_fields.get("image")) in fields:
         return {chosen: fields[chosen]}
     if chosen or not fields:
-        raise ObbError(f"{place}: this task names no image. Its fields are {quote_list(data)}.")
+        raise ObbError(
+            f"{place}: no image was found in this task. Its fields are {quote_list(data)}. Choose "
+            f"the field that holds the image with {options.spell('fields', {'image': 'NAME'})}."
+        )
     images = {key: paths for key, paths in fields.items() if has_image_suffix(paths[0])}
     first = next(iter(images or fields))
     # One image may be there twice, as a URL and as a name.
@@ -212,10 +215,11 @@ def _regions_by_path(
         index = 0 if len(paths) == 1 else region.get("item_index")
         if not isinstance(index, int) or not 0 <= index < len(paths):
             raise ObbError(
-                f"{place}: this task has the images {quote_list(fields)}, and a region does not "
-                "say which one it is on. If all regions are on one image, name it, as in "
-                f"{options.spell('fields', {'image': next(iter(fields))})}. Otherwise export the "
-                "project as JSON, and give each Image tag the name of its data field."
+                f"{place}: this task has several images, in {quote_list(fields)}, and a region "
+                "does not name its image. If all regions belong to one image, choose the field of "
+                f"that image, as in {options.spell('fields', {'image': next(iter(fields))})}. "
+                "Otherwise export the project as JSON, and give each Image tag the name of its "
+                "data field."
             )
         by_path[paths[index]].append(region)
     return by_path

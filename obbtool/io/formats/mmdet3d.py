@@ -46,8 +46,8 @@ def _read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     for number, (box, score, label) in enumerate(rows, 1):
         if len(box) not in (7, 9):
             raise ObbError(
-                f"{builder.place(number)}: this box has {plural(len(box), 'number')}, but needs "
-                "seven, or nine with a velocity."
+                f"{builder.place(number)}: this box has {plural(len(box), 'number')}, but must "
+                "have seven, or nine if it includes a velocity."
             )
         record: Record = {"image": image, "label": label, "score": score}
         if frame.box_type_3d == "Camera":

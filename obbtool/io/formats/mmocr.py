@@ -64,7 +64,10 @@ def _read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
             elif "bbox" in unread:
                 box = {"hbox": unread.pop("bbox")}
             else:
-                raise ObbError(f"{builder.place(number)}: an instance has no polygon. Give it one.")
+                raise ObbError(
+                    f"{builder.place(number)}: an instance in this image has no polygon. Add the "
+                    "field 'polygon' to it."
+                )
             label = None if (id := instance.bbox_label) is None else classes.get(id, id)
             if (
                 len(classes) == 1

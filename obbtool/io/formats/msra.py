@@ -32,8 +32,9 @@ def _read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     is_invalid = ~np.isin(flags, (0, 1)) | (np.abs(rboxes[:, 4]) > 2 * np.pi)
     if is_invalid.any():
         raise ObbError(
-            f"{origins.locate(int(is_invalid.argmax()))}: this is not '{_LAYOUT.pattern}'. "
-            f"Describe the line with {options.spell('columns')}."
+            f"{origins.locate(int(is_invalid.argmax()))}: this line does not fit the MSRA-TD500 "
+            f"layout '{_LAYOUT.pattern}'. For another layout, name the columns with "
+            f"{options.spell('columns')}."
         )
     rboxes[:, :2] += rboxes[:, 2:4] / 2
     yield Detections(

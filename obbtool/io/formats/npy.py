@@ -72,16 +72,25 @@ def warn_of_losses(detections: Detections) -> None:
     warn_of_lost_columns(detections, "NPY", holds=["score"])
     names, width = list(_columns(detections)), detections.boxes.shape[1]
     if len(detections.geometry.by_kind()) > 1:
-        warn("NPY holds one kind of box, so all were written as corners.")
+        warn(
+            "an NPY file holds only one kind of box, but these boxes are of several kinds. All "
+            "of them were written as corner coordinates."
+        )
     if "label" in names and not _is_numbered(detections.labels):
         table = quote_list(detections.labels.table, 100)
-        warn(f"NPY cannot hold class names, so they are numbered from 0: {table}.")
+        warn(
+            "NPY cannot hold class names, so the classes are numbered from 0, in this order: "
+            f"{table}."
+        )
     is_default = bare.DEFAULT_KINDS.get(width + len(names) - 1) is default_kind(width)
     needed = [option("box", BOX3D.name)] if detections.geometry.is_3d else []
     if names == ["box", "label"] or not (is_default or needed):
         needed.append(option("columns", ",".join(names)))
     if needed:
-        warn(f"NPY does not name its columns; read this file with {' and '.join(needed)}.")
+        warn(
+            "NPY does not store column names. To read this file later, pass "
+            f"{' and '.join(needed)}."
+        )
 
 
 FORMAT = Format(

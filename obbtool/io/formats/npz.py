@@ -68,7 +68,7 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     if kind and boxes.shape[-1] not in kind.widths:
         raise ObbError(
             f"{file.name}: these boxes have {boxes.shape[-1]} numbers, so they are not of the kind "
-            f"{options.box}. Leave out {options.spell('box')}."
+            f"{options.box}. Leave out the option {options.spell('box')}."
         )
     if scores.ndim == 1 or (scores.ndim == 2 and "labels" in archive):
         table = _with_extras(
@@ -102,7 +102,8 @@ def _read_class_scores(
     classes = plural(batch.classes, "class")
     if not batch.is_shared and rois_num is None:
         progress.note(
-            f"{archive.place}: this was read as one image, with a box for each of {classes}."
+            f"{archive.place}: the arrays were read as one image, in which each of the {classes} "
+            "has separate boxes."
         )
     if options.class_scores.background >= batch.classes:
         warn(
@@ -145,8 +146,9 @@ def _with_a_row_per_class(scores: Floats, boxes: int, place: str) -> Floats:
     if scores.shape == (boxes, boxes) and boxes > 1:
         raise ObbError(
             f"{place}: with {boxes:,} boxes, scores of shape {list(scores.shape)} may have a row "
-            "for each box or for each class. Save them as a batch of one: boxes [1, M, size] and "
-            "scores [1, C, M]."
+            "for each box or for each class. Save the arrays as a batch of one image. For M boxes "
+            "and C classes, the boxes then have shape [1, M, size] and the scores have shape [1, "
+            "C, M]."
         )
     is_by_box = scores.shape[-2] == boxes != scores.shape[-1]
     return scores.swapaxes(-1, -2) if is_by_box else scores
@@ -181,8 +183,8 @@ def _read_one_score_per_box(
 ) -> Detections:
     if boxes.shape[:-1] != scores.shape:
         raise ObbError(
-            f"{archive.place}: boxes of shape {list(boxes.shape)} need a score each, but the "
-            f"scores have shape {list(scores.shape)}."
+            f"{archive.place}: boxes of shape {list(boxes.shape)} need one score for each box, but "
+            f"the scores have shape {list(scores.shape)}."
         )
 
     def column(name: str) -> Names:
@@ -217,12 +219,13 @@ def _geometry(numbers: Floats, kind: BoxKind | None, archive: arrays.Arrays) -> 
             width = numbers.shape[1]
             remedy = f" For 3D boxes, pass {option('box', 'box3d')}." if width == 7 else ""
             raise ObbError(
-                f"{archive.place}: no kind of box has {plural(width, 'number')}.{remedy}"
+                f"{archive.place}: each box here has {plural(width, 'number')}, but no kind of 2D "
+                f"box has that many by default.{remedy}"
             )
         return BoxColumn(Boxes(numbers, kind))
     widths, parts = archive.numbers("widths"), []
     bad_widths = ObbError(
-        f"{archive.place}: 'widths' must have one integer for each box, which says how many "
+        f"{archive.place}: the array 'widths' must have one integer for each box. It says how many "
         "numbers that box has, such as 5 for an rbox."
     )
     if widths.shape != (len(numbers),) or widths.dtype.kind == "f":
@@ -282,7 +285,10 @@ def _decode_objects(archive: arrays.Arrays, name: str, count: int, each: str) ->
     except (msgspec.DecodeError, RecursionError, UnicodeError):
         rows = []
     if len(rows) != count:
-        raise ObbError(f"{archive.place}: {name!r} must be JSON, with an object for each {each}.")
+        raise ObbError(
+            f"{archive.place}: the array {name!r} must hold a JSON list, with an object for each "
+            f"{each}."
+        )
     return {key: as_values(column) for key, column in columns_of(rows).items()}
 
 

@@ -69,7 +69,10 @@ def _gdal(driver: _Driver, place: object, error_template: str) -> Iterator[Any]:
         raise
     except (OSError, ValueError, RuntimeError) as error:  # pyogrio's errors are RuntimeErrors.
         if "SHAPE_RESTORE_SHX" in str(error):
-            raise ObbError(f"{place}: its .shx file is missing. Put it beside the .shp.") from None
+            raise ObbError(
+                f"{place}: the .shx file of this shapefile is missing. Put it in the same folder "
+                "as the .shp file."
+            ) from None
         raise ObbError(f"{place}: {error_template.format(str(error).rstrip('.'))}") from None
     messages = [str(warning.message) for warning in caught if warning.category is RuntimeWarning]
     for message in dict.fromkeys(messages):
@@ -115,7 +118,10 @@ def _read_features(driver: _Driver, file: InputFile, options: ReadOptions) -> li
             raise OSError(f"it ends after {len(geometries):,} of {count:,} features")
         properties = from_arrow(arrow, table)
     if driver is _SHAPEFILE and not table.num_columns:
-        warn(f"{file.name}: it has no fields. If it should, put its .dbf file beside it.")
+        warn(
+            f"{file.name}: this shapefile has no attribute fields, such as a class or a score. If "
+            "you expected some, put its .dbf file in the same folder as the .shp file."
+        )
     has_crs = metadata["crs"] and "Undefined" not in metadata["crs"][:40]
     return shapely_to_features(
         properties, geometries, name_of(metadata["crs"]) if has_crs else None
@@ -141,7 +147,8 @@ def _input_path(driver: _Driver, file: InputFile) -> Iterator[str]:
             yield path
     elif driver is _SHAPEFILE:
         raise ObbError(
-            f"{file.name}: a shapefile is several files. Pass its .shp, or a zip of all its files."
+            f"{file.name}: a shapefile consists of several files. Pass the path of the .shp file, "
+            "or a zip of all the files."
         )
     else:
         with TemporaryDirectory() as folder:
@@ -157,12 +164,12 @@ def _choose_layer(layers: dict[str, str | None], file: InputFile, options: ReadO
         return options.layer or spatial[0]
     if not spatial:
         raise ObbError(
-            f"{file.name}: it has no layer with geometries. Export the boxes as polygons."
+            f"{file.name}: this file has no layer with geometries. Export the boxes as polygons."
         )
     missing = "" if options.layer is None else f"no layer {quote(options.layer)}, only "
     raise ObbError(
-        f"{file.name}: it has {missing}the layers {quote_list(spatial, 20)}. Choose one, as in "
-        f"{options.spell('layer', spatial[0])}."
+        f"{file.name}: this file has {missing}the layers {quote_list(spatial, 20)}. Choose one, as "
+        f"in {options.spell('layer', spatial[0])}."
     )
 
 
@@ -188,7 +195,8 @@ def _stated_shp_size(shp: bytes) -> int:
 def _encode_files(driver: _Driver, detections: Detections, target: Path) -> dict[str, bytes | None]:
     """The content of each file to write, by its suffix."""
     error_template = (
-        "cannot write: {}. Check the free space. If a field is the cause, write GeoJSON."
+        "cannot write: {}. Check the free space. If this format cannot store one of the fields, "
+        "write GeoJSON instead."
     )
     with _gdal(driver, target, error_template) as pyogrio, TemporaryDirectory() as folder:
         if driver is _GEOPACKAGE:
@@ -265,7 +273,7 @@ def _refuse_to_lose_layers(pyogrio: Any, target: Path) -> None:
     if len(names) > 1:
         raise ObbError(
             f"{target} has the layers {quote_list(names)}, and writing would replace them all. "
-            "Choose another name."
+            "Choose another name for the output."
         )
 
 

@@ -97,8 +97,9 @@ def recognise(files: Sequence[InputFile], options: ReadOptions) -> Format:
     suffixes = sorted({file.suffix for file in files})
     if len(suffixes) > 1:
         raise ObbError(
-            f"{Path(files[0].name).parent}: this folder mixes {quote_list(suffixes)} files. Say "
-            f"which to read with {options.spell('format')}, or keep one kind in it."
+            f"{Path(files[0].name).parent}: this folder mixes {quote_list(suffixes)} files. Choose "
+            f"the format to read with {options.spell('format')}, or keep only one type of file in "
+            "the folder."
         )
     for file in files:
         for format in _candidates(file, options):
@@ -117,7 +118,8 @@ def recognise(files: Sequence[InputFile], options: ReadOptions) -> Format:
         return load_format("dota")
     line = lines.text[0].strip()
     raise ObbError(
-        f"{lines.origins.locate(0)}: no format fits {quote(line)}. {_remedy_for(line, options)}"
+        f"{lines.origins.locate(0)}: no format fits the line {quote(line)}. "
+        f"{_remedy_for(line, options)}"
     )
 
 
@@ -162,9 +164,9 @@ def _remedy_for(line: str, options: ReadOptions) -> str:
     columns = options.spell("columns", "cx,cy,w,h,angle,score,label")
     if "," in line or ";" in line:
         return (
-            "DOTA and YOLO text need spaces between fields, and points for decimals. Pass "
-            f"{options.spell('format', 'icdar')} for 'left,top,right,bottom,text', or name the "
-            f"columns, as in {columns}."
+            "DOTA and YOLO text need spaces between fields, and '.' as the decimal separator. If "
+            "the fields are 'left,top,right,bottom,text', pass "
+            f"{options.spell('format', 'icdar')}. Otherwise name the columns, as in {columns}."
         )
     if not all(map(is_number, fields)):
         return (
@@ -172,12 +174,12 @@ def _remedy_for(line: str, options: ReadOptions) -> str:
             f"are {quote_list(FORMATS, 40)}."
         )
     if len(fields) not in (9, 10, 11):
-        return f"Name its columns, as in {columns}."
+        return f"Name the columns, as in {columns}."
     return (
         f"Pass {options.spell('format', 'task1')} for 'image score x1 y1 ... y4', "
         f"{options.spell('format', 'dota')} for 'x1 y1 ... y4 class difficult', or "
-        f"{options.spell('format', 'yolo')} for 'class x1 y1 ... y4 score'; or name the columns, "
-        f"as in {options.spell('columns', 'label,box,score')}."
+        f"{options.spell('format', 'yolo')} for 'class x1 y1 ... y4 score'. For another layout, "
+        f"name the columns, as in {options.spell('columns', 'label,box,score')}."
     )
 
 
@@ -191,6 +193,7 @@ def format_for_path(target: FilePath, scored: bool = True) -> str:
     if is_stream(target):
         return "jsonl"
     raise ObbError(
-        f"{target}: the name does not show the format. End it with {', '.join(sorted(SUFFIXES))}, "
-        f".zip or / for a folder, or pass {option('to')}."
+        f"{target}: the output format cannot be chosen from this name. Give the format with "
+        f"{option('to')}, or end the name with one of {', '.join(sorted(SUFFIXES))}, .zip. For a "
+        "folder, end the name with '/'."
     )

@@ -66,10 +66,11 @@ def _read(task: _Task, file: InputFile, options: ReadOptions) -> Iterator[Detect
     score_may_be_last = len(scores) and scores.min() > 1 and 0 <= last.min() <= last.max() <= 1
     if score_may_be_last and not options.format:
         raise ObbError(
-            f"{origins.locate(0)}: read as '{pattern}', the score would be {scores[0]:g}. If "
-            f"the score comes last, pass {options.spell('columns', 'label,box,score')} or "
-            f"{options.spell('columns', 'image,box,score')}. If not, pass "
-            f"{options.spell('format', task.name.lower())}."
+            f"{origins.locate(0)}: if this line is read as '{pattern}', the score would be "
+            f"{scores[0]:g}. If the score comes last, pass "
+            f"{options.spell('columns', 'label,box,score')} or "
+            f"{options.spell('columns', 'image,box,score')}. If the score really is the second "
+            f"field, pass {options.spell('format', task.name.lower())}."
         )
     yield Detections(
         geometry=BoxColumn(Boxes(numbers[:, 1:], task.kind)),
@@ -98,8 +99,9 @@ def _check_last_number(file: InputFile, origins: Origins) -> None:
     # A trailing zero proves that the file writes every number with that many decimals.
     if re.search(rb"\.\d{%d}0\s" % (decimals[0] - 1), end):
         raise ObbError(
-            f"{origins.locate(-1)}: the last number has too few decimals, and no line break "
-            "follows. If the file is truncated, write it again. If it is not, add a line break."
+            f"{origins.locate(-1)}: the last number has fewer decimals than the others, and no "
+            "line break follows. If the file is truncated, write it again. If it is complete, add "
+            "a line break at the end."
         )
 
 
@@ -112,12 +114,15 @@ def _split(task: _Task, detections: Detections) -> dict[str, Detections]:
     text_lines.require_names(detections, images, "image", task.name)
     invalid = [name for name in images.used() if str(name).split() != [str(name)]]
     text_lines.refuse_names(
-        detections, images, invalid, f"is not one word, as {task.name}'s image names must be"
+        detections,
+        images,
+        invalid,
+        f"is not one word, but an image name in a {task.name} file must be one word",
     )
     if file_names := [name for name in images.used() if image_stem(str(name)) != str(name)]:
         warn(
-            "the DOTA server expects image names without folder or extension, unlike "
-            f"{quote(file_names[0])}."
+            "the DOTA server expects image names without folder or extension, but one image is "
+            f"named {quote(file_names[0])}. Rename the images before you submit the files."
         )
     detections.required_scores()
     # The server expects small-vehicle, which Ultralytics calls "small vehicle".

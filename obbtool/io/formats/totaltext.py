@@ -32,8 +32,9 @@ def _read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
         entry = _ENTRY.match(content, start)
         if not entry or len(xs := entry["x"].split()) != len(ys := entry["y"].split()):
             raise ObbError(
-                f'{builder.place(number)}: this is not "x: [[...]], y: [[...]], ornt: [...], '
-                'transcriptions: [...]" with a y for each x. Correct it.'
+                f'{builder.place(number)}: this entry does not have the layout "x: [[...]], y: '
+                '[[...]], ornt: [...], transcriptions: [...]" with as many y values as x values. '
+                "Correct it."
             )
         text = ILLEGIBLE_TEXT if entry["text"] == "#" else entry["text"]
         record = {"image": image, "label": SCENE_TEXT_LABEL} | transcription_fields(text)

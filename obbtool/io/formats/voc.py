@@ -61,8 +61,8 @@ def _read_box(node: Node, builder: TableBuilder) -> Record:
             return {"quad": numbers} if is_quad else builder.polygon(node.line, as_points(numbers))
     if node.has("robndbox") or not node.has(_HBOX_PATHS[0]):
         raise ObbError(
-            f"{place}: this object has no complete robndbox, polygon or bndbox among "
-            f"{quote_list(node.tags_in(), 12)}. Give it one."
+            f"{place}: this object has no complete robndbox, polygon or bndbox element. Its "
+            f"elements are {quote_list(node.tags_in(), 12)}. Add the missing box or coordinates."
         )
     (degrees,) = node.numbers([_CVAT_DEGREES], place) if node.word(_CVAT_DEGREES) else [0]
     return rectangle_record(node.numbers(_HBOX_PATHS, place), degrees)

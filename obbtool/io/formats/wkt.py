@@ -46,7 +46,10 @@ def features(file: InputFile, options: ReadOptions) -> list[Feature]:
     if (found := _find_wkt_column(file)) is None:
         if len(file.head.splitlines()) <= 1 and b"POLYGON" not in file.head.upper():
             return []
-        raise ObbError(f"{file.name}: no column holds WKT polygons under a header. Add one.")
+        raise ObbError(
+            f"{file.name}: no column of WKT polygons was found. The file needs a header row, and "
+            "a column with values such as POLYGON ((...))."
+        )
     delimiter, names, column = found
     names = [CRS_KEY if name.lower() == CRS_KEY else name for name in names]
     rows = list(split_rows(file.utf8().decode(), delimiter, file.name))[1:]
@@ -55,7 +58,8 @@ def features(file: InputFile, options: ReadOptions) -> list[Feature]:
         if len(cells) != len(names):
             raise ObbError(
                 f"{file.name}, line {line}: this row has {plural(len(cells), 'field')}, but the "
-                f"header has {len(names)}. Put quotes around the WKT."
+                f"header has {len(names)}. Put double quotes around the WKT polygon, because it "
+                "contains commas."
             )
         text = cells[column].strip()
         system = cells[names.index(CRS_KEY)] if CRS_KEY in names else ""

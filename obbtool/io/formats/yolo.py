@@ -111,7 +111,9 @@ def _scan(batches: Batches) -> tuple[NumberLists, Names, Names, Origins, list[In
     def parse_class(word: Name) -> int:
         if not (is_number(str(word)) and float(str(word)).is_integer()):
             place = origins.locate(words.first_row(word))
-            raise ObbError(f"{place}: the class is {quote(word)}, but must be an index.")
+            raise ObbError(
+                f"{place}: the class is {quote(word)}, but must be a class index (a whole number)."
+            )
         return int(float(str(word)))
 
     by_width = list(map(_join_chunks, chunks_by_width.values()))
@@ -138,8 +140,8 @@ def _have_keypoints(by_width: NumberLists, origins: Origins, options: ReadOption
     if must_have.any() and not could_have.all():
         raise ObbError(
             f"{origins.locate(int(could_have.argmin()))}: this line has no keypoints, but "
-            f"{origins.locate(int(must_have.argmax()))} has some. Correct it, or describe the "
-            f"lines with {options.spell('columns')}."
+            f"{origins.locate(int(must_have.argmax()))} has some. Give all lines the same layout, "
+            f"or name the columns with {options.spell('columns')}."
         )
     return bool(must_have.any())
 
@@ -161,8 +163,8 @@ def _have_track_ids(by_width: NumberLists, origins: Origins, options: ReadOption
         if not could_have.all():
             raise ObbError(
                 f"{origins.locate(int(could_have.argmin()))}: this line has no track id, but "
-                f"{origins.locate(int(must_have.argmax()))} ends in one. Correct it, or read them "
-                "separately."
+                f"{origins.locate(int(must_have.argmax()))} ends in a track id. Give all lines the "
+                "same layout, or read the files separately."
             )
         return True
     if not (by_width and could_have.all()) or options.box == "poly":
@@ -170,7 +172,8 @@ def _have_track_ids(by_width: NumberLists, origins: Origins, options: ReadOption
     if not options.box:
         raise ObbError(
             f"{origins.locate(0)}: the last two numbers may be a score and a track id, or one more "
-            f"corner. For a corner, pass {options.spell('box', 'poly')}. For a track, pass "
+            f"corner. If they are a corner, pass {options.spell('box', 'poly')}. If they are a "
+            "score and a track id, pass "
             f"{options.spell('box', 'hbox' if by_width[0][1].shape[1] == 6 else 'quad')}."
         )
     return True
@@ -200,8 +203,9 @@ def _check_widths(
         wanted = "a class and a box" if widths[row] == expected[row] else pattern
         raise ObbError(
             f"{origins.locate(row)}: there are {plural(widths[row] + 1, 'field')}, but the line "
-            f"should be {wanted}. Correct it; or pass {options.spell('box', 'poly')} for polygons, "
-            f"or {options.spell('columns')} for another layout."
+            f"should be {wanted}. Correct the line. If the file holds polygons, pass "
+            f"{options.spell('box', 'poly')}. For another layout, name the columns with "
+            f"{options.spell('columns')}."
         )
 
 
@@ -217,9 +221,9 @@ def _check_scores(scores: Floats, box_width: int, locate: RowLocator, options: R
         )
     if (outside := (scores < 0) | (scores > 1)).any() and not options.is_audited:
         raise ObbError(
-            f"{locate(int(outside.argmax()))}: the score is {scores[outside][0]:g}. If this is a "
-            f"track id, save the predictions with their confidences. If it is an angle, pass "
-            f"{as_angle}."
+            f"{locate(int(outside.argmax()))}: the score is {scores[outside][0]:g}, but must be "
+            "between 0 and 1. If this number is a track id, save the predictions with their "
+            f"confidences. If it is an angle, pass {as_angle}."
         )
 
 
@@ -245,9 +249,9 @@ def _check_quads(geometry: BoxColumn, origins: Origins, options: ReadOptions) ->
     if geometry.kinds() == {QUAD} and len(geometry) > 4 and too_many_self_crossing(geometry):
         as_pose = options.spell("columns", "label,cx/W,cy/H,w/W,h/H,_,_,_,_")
         raise ObbError(
-            f"{origins.locate(0)}: read as quads, many of these rows cross themselves. For a box "
-            f"and two keypoints, pass {as_pose}. "
-            f"If they are quads, pass {options.spell('box', 'quad')}."
+            f"{origins.locate(0)}: if these rows are read as quads (four corners), the edges of "
+            "many of them cross themselves. If each row is a box and two keypoints, pass "
+            f"{as_pose}. If the rows really are quads, pass {options.spell('box', 'quad')}."
         )
 
 

@@ -101,20 +101,23 @@ def _take_boxes(
 def column_roles(row_width: int, place: str, options: ReadOptions) -> list[str]:
     """What each column of a row holds, such as "box" or "score". `place` is for errors."""
     names = ColumnOrder.parse(options.columns or _default_columns(row_width, place, options)).names
-    counts = f"{place}: {plural(row_width, 'column')} as {','.join(names)}"
+    counts = (
+        f"{place}: the rows have {plural(row_width, 'column')}, which are read as "
+        f"{','.join(names)}."
+    )
     if "box" not in names:
         if len(names) != row_width:
             raise ObbError(
-                f"{counts} need {row_width} names, not {len(names)}. Check "
-                f"{options.spell('columns')}, and give _ for a column to skip."
+                f"{counts} These columns need {row_width} names, not {len(names)}. Give one name "
+                f"for each column in {options.spell('columns')}, and use _ to skip a column."
             )
         return list(names)
     width = row_width - (len(names) - 1)
     kind = KINDS[options.box] if options.box else default_kind(width)
     if kind is None or width not in kind.widths:
-        wanted = f"{kind} has {kind.layout}" if kind else "no box has that many"
+        wanted = f"{kind} has {kind.layout}" if kind else "no box has that many numbers"
         raise ObbError(
-            f"{counts} leave {max(width, 0)} for the box, but {wanted}. Check "
+            f"{counts} The other columns leave {max(width, 0)} for the box, but {wanted}. Check "
             f"{options.spell('columns')}."
         )
     return [name for name in names for _ in range(width if name == "box" else 1)]
@@ -136,7 +139,8 @@ def _refuse_a_leading_column(
         default = ",".join(dict.fromkeys(roles))
         raise ObbError(
             f"{origins.locate(0)}: the first column would be read as a coordinate, but looks like "
-            f"{what}. Name the columns, as in {options.spell('columns', f'{name},box')} or "
+            f"{what}. If it is {what}, name the columns, as in "
+            f"{options.spell('columns', f'{name},box')}. If it is a coordinate, pass "
             f"{options.spell('columns', default)}."
         )
 
@@ -149,8 +153,9 @@ def _refuse_other_layouts(
     if boxes.kind is QUAD and too_many_self_crossing(BoxColumn(boxes)):
         as_3d = f"For 3D boxes, pass {options.spell('box', 'box3d')}. " if row_width < 10 else ""
         raise ObbError(
-            f"{place}: read as quads, many of these rows cross themselves. {as_3d}For another "
-            f"layout, pass {options.spell('columns')}. If they are quads, pass "
+            f"{place}: if these rows are read as quads (four corners), the edges of many of them "
+            f"cross themselves. {as_3d}For another layout, name the columns with "
+            f"{options.spell('columns')}. If the rows really are quads, pass "
             f"{options.spell('box', 'quad')}."
         )
     if row_width == 5 and len(numbers) >= 10 and numbers[:, 4].any() and np.ptp(numbers[:, 0]):
@@ -158,7 +163,8 @@ def _refuse_other_layouts(
         if (are_scores & (numbers[:, 2:4] > numbers[:, :2]).all(axis=1)).all():
             raise ObbError(
                 f"{place}: every row fits both 'cx cy w h angle' and 'x1 y1 x2 y2 score'. Pass "
-                f"{options.spell('box', 'rbox')} or {options.spell('box', 'hbox')}."
+                f"{options.spell('box', 'rbox')} for the first layout, or "
+                f"{options.spell('box', 'hbox')} for the second."
             )
 
 
@@ -176,15 +182,16 @@ def _default_columns(row_width: int, place: str, options: ReadOptions) -> tuple[
         )
     if kind is None:
         raise ObbError(
-            f"{place}: a row has {plural(row_width, 'column')}, but should hold a box of 4, 5 "
-            "or 8 numbers, then optionally score and class. For polygons pass "
-            f"{options.spell('box', 'poly')}; for another layout, {options.spell('columns')}."
+            f"{place}: a row has {plural(row_width, 'column')}, but should hold a box of 4, 5 or 8 "
+            "numbers, then optionally score and class. For polygons, pass "
+            f"{options.spell('box', 'poly')}. For another layout, name the columns with "
+            f"{options.spell('columns')}."
         )
     width = max((width for width in kind.widths if width <= row_width), default=0)
     if not width or row_width - width >= len(_DEFAULT_ORDER):
         raise ObbError(
-            f"{place}: a row has {plural(row_width, 'column')}, but {kind} has {kind.layout}, "
-            f"then optionally score and class. Check {options.spell('box')}, or give "
-            f"{options.spell('columns')}."
+            f"{place}: a row has {plural(row_width, 'column')}, but {kind} has {kind.layout}, then "
+            f"optionally score and class. Check the option {options.spell('box')}, or name the "
+            f"columns with {options.spell('columns')}."
         )
     return _DEFAULT_ORDER[: row_width - width + 1]

@@ -124,7 +124,10 @@ class TableBuilder:
         """Check a file's parallel lists, each of which must have one item for each box."""
         if len(set(map(len, lists.values()))) > 1:
             lengths = ", ".join(f"{key} has {len(items):,}" for key, items in lists.items())
-            raise ObbError(f"{self.file.name}: each box needs an item in each list, but {lengths}.")
+            raise ObbError(
+                f"{self.file.name}: the lists must have the same length, with one item for each "
+                f"box, but {lengths}."
+            )
 
     def table(self, rest: Mapping[str, Any] = {}, boxes: Detections | None = None) -> Detections:
         """The finished table, with every declared image.

@@ -101,6 +101,7 @@ class NumberParser:
         if self._cell_with_comma and (self.has_points or not self._commas_are_decimal):
             line, cell = self._cell_with_comma
             raise ObbError(
-                f"{self._place}, line {line}: the comma in {quote(cell)} could mark decimals or "
-                "thousands. Save the numbers without thousands separators."
+                f"{self._place}, line {line}: the comma in {quote(cell)} could be a decimal "
+                "separator or a thousands separator. Save the numbers without thousands "
+                "separators."
             )

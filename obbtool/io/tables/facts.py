@@ -86,8 +86,9 @@ def _take_angle_convention(
         return options
     if len(conventions) > 1 or (column == UNSET).any():
         raise ObbError(
-            f"{table.origins.locate(0)}: these records differ in their {keys.ANGLE_KEY}. Split "
-            "them into one file for each convention, and name each file as an input."
+            f"{table.origins.locate(0)}: these records differ in their {keys.ANGLE_KEY} field. "
+            "Split them into one file for each angle convention, and pass each file as a separate "
+            "input."
         )
     return options.replace(angle=conventions[0])
 

@@ -222,8 +222,9 @@ def _outer_ring(geometry: Geometry, builder: TableBuilder, number: int) -> _Ring
         longitudes = {point[0] for piece in pieces for ring in piece for point in ring if point}
         if {-180, 180} <= longitudes:
             raise ObbError(
-                f"{builder.place(number)}: this shape is split in two at the antimeridian. Export "
-                "the layer in a projected system, such as its UTM zone, with the parts joined."
+                f"{builder.place(number)}: this shape is split in two at the antimeridian "
+                "(longitude 180). Join the two parts, and export the layer in a projected "
+                "coordinate system, such as its UTM zone."
             )
         builder.skip(f"{geometry.type} that is not one piece")
         return None

@@ -110,14 +110,17 @@ class Fields(NamedTuple):
         starts_at_x1 = self.layouts and normalise_name(self.layouts[0].fields[0]) == "x1"
         if starts_at_x1 and {"x0", "y0"} <= set(map(normalise_name, names)) and not options.fields:
             raise ObbError(
-                f"{place}: the box would begin at x1 and y1. If x0 and y0 are a corner, number the "
-                f"corners from 1. If they are not, pass {options.spell('fields', {SKIP: 'x0'})}."
+                f"{place}: the box would be read starting from the columns x1 and y1, but there "
+                "are also columns x0 and y0. If x0 and y0 are a corner, rename the columns so "
+                "that the corners are numbered from 1. If they are not, pass "
+                f"{options.spell('fields', {SKIP: 'x0'})}."
             )
         if needs_box and not self.layouts:
             raise ObbError(
-                f"{place}: the columns {quote_list(names, 30)} do not hold a box. Name the columns "
-                "cx, cy, w, h, angle; or x1, y1 to x4, y4; or xmin, ymin, xmax, ymax. Or map your "
-                f"names, as in {options.spell('fields', {'cx': 'x', 'cy': 'y'})}."
+                f"{place}: the columns {quote_list(names, 30)} do not hold a box. A box needs the "
+                "columns 'cx, cy, w, h, angle', or 'x1, y1, ..., x4, y4', or 'xmin, ymin, xmax, "
+                "ymax'. Rename your columns, or say which column holds each value, as in "
+                f"{options.spell('fields', {'cx': 'x', 'cy': 'y'})}."
             )
 
 
@@ -186,8 +189,8 @@ def absent_fields(names: Collection[str], options: ReadOptions) -> dict[str, str
 def _no_such_field(key: str, names: Collection[str], place: str, options: ReadOptions) -> ObbError:
     name = options.named_fields[key]
     return ObbError(
-        f"{place}: no field is named {quote(name)}, as {options.spell('fields', {key: name})} "
-        f"says. The fields are {quote_list(names, 30)}."
+        f"{place}: you passed {options.spell('fields', {key: name})}, but no field is named "
+        f"{quote(name)}. The fields are {quote_list(names, 30)}."
     )
 
 
@@ -206,6 +209,9 @@ def rename_reserved_keys(detections: Detections) -> Detections:
         if normalise_name(key) in taken:
             while field in detections.extra_columns or field in columns:
                 field = f"source_{field}"
-            warn(f"{quote(key)} would be misread as a field, so it is written as {quote(field)}.")
+            warn(
+                f"the extra field {quote(key)} would later be mistaken for one of obbtool's "
+                f"standard fields, so it is written as {quote(field)}."
+            )
         columns[field] = column
     return replace(detections, extra_columns=columns)

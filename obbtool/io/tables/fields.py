@@ -137,8 +137,9 @@ def _check_rows_without_a_box(
         raise ObbError(
             f"{origins.locate(row)}: this record has no box"
             + (f" (its keys are {quote_list(keys)})" if keys else "")
-            + f". Put the numbers under one of {quote_list(KINDS, len(KINDS))}, or name their "
-            f"field with {options.spell('fields', {'rbox': 'NAME'})}."
+            + ". Put the box's numbers under one of the keys "
+            f"{quote_list(KINDS, len(KINDS))}. Or name the field that holds them, as in "
+            f"{options.spell('fields', {'rbox': 'NAME'})}."
         )
 
 
@@ -157,8 +158,9 @@ def _refuse_image_size_as_box(fields: Fields, table: Detections, options: ReadOp
         if_so, if_not = ({"w": names[0], "h": names[1]} for names in (others, sides))
         raise ObbError(
             f"{table.origins.locate(0)}: {quote_list(sides)} may be the size of the image, and not "
-            f"of the box. If so, name the box's sides among {quote_list(others)}, as in "
-            f"{options.spell('fields', if_so)}. If not, pass {options.spell('fields', if_not)}."
+            "of the box. If so, choose the box's width and height from the fields "
+            f"{quote_list(others)}, as in {options.spell('fields', if_so)}. If they are the size "
+            f"of the box, pass {options.spell('fields', if_not)}."
         )
 
 
@@ -205,11 +207,14 @@ def _check_second_box(first: Layout, second: Layout, place: str, options: ReadOp
         return
     if second.kind == BOX3D.name:
         raise ObbError(
-            f"{place}: the fields hold both a 3D box and {first.kind}. Choose with "
+            f"{place}: the fields hold both a 3D box and a 2D box ({first.kind}). Choose one with "
             f"{options.spell('box', BOX3D.name)} or {options.spell('box', first.kind)}."
         )
     if first.is_record_key and second.is_record_key:
-        raise ObbError(f"{place}: this record has both {second.kind} and {first.kind}. Keep one.")
+        raise ObbError(
+            f"{place}: this record has both {second.kind} and {first.kind}, but a record can have "
+            "only one box. Remove one of the two fields."
+        )
 
 
 def _build_boxes(
@@ -228,8 +233,9 @@ def _build_boxes(
     kind, angle = KINDS[layout.kind], layout.fields[-1]
     if kind.angle_column and "deg" in angle.lower() and not options.angle:
         raise ObbError(
-            f"{origins.locate(int(is_used.argmax()))}: {quote(angle)} holds degrees. Pass "
-            f"{options.spell('angle', 'deg-cw')} or {options.spell('angle', 'deg-ccw')}."
+            f"{origins.locate(int(is_used.argmax()))}: {quote(angle)} holds degrees, but their "
+            f"direction is not known. Pass {options.spell('angle', 'deg-cw')} for clockwise "
+            f"angles, or {options.spell('angle', 'deg-ccw')} for anticlockwise angles."
         )
     if len(columns) > 1:
         return _boxes_from_single_numbers(layout, columns, is_used, origins)
@@ -257,7 +263,7 @@ def _boxes_from_single_numbers(
         row = int(is_incomplete.argmax())
         raise ObbError(
             f"{origins.locate(rows[row])}: {quote(layout.fields[widths[row]])} is missing, but "
-            f"{kind} needs {kind.layout}. Add it, or remove this row."
+            f"{kind} needs {kind.layout}. Add the missing value, or remove this row."
         )
     return [
         (rows[widths == width], Boxes(boxes[rows[widths == width], :width], kind))
@@ -304,13 +310,14 @@ def _boxes_by_width(
         kind = default_kind(width := numbers.shape[1])
         if kind is None or (kind is RBOX and "score" not in fields.roles):
             remedies = [
-                f"If it is {choice}, pass {options.spell('box', choice.name)}."
+                f"If all the numbers describe one {choice}, pass "
+                f"{options.spell('box', choice.name)}."
                 for choice in KINDS.values()
                 if width in choice.widths
             ]
             raise ObbError(
                 f"{origins.locate(rows[0])}: a box in {quote(name)} has "
-                f"{plural(width, 'number')}, which may include a score. "
+                f"{plural(width, 'number')}, and one of them may be a score. "
                 + " ".join([*remedies, "Otherwise put the scores in a separate field."])
             )
         parts.append((rows, Boxes(numbers, kind)))
@@ -363,8 +370,8 @@ def _expand_parallel_lists(fields: Fields, columns: Columns, origins: Origins, f
                 values += value or [UNSET]
             elif name in needed and is_list:
                 raise ObbError(
-                    f"{origins.locate(row)}: {quote(name)} is {quote(value)}, but needs a value "
-                    f"for each box, and there {'is' if count == 1 else 'are'} "
+                    f"{origins.locate(row)}: {quote(name)} is {quote(value)}, but this list needs "
+                    f"a value for each box, and there {'is' if count == 1 else 'are'} "
                     f"{plural(count, 'box')}. Correct it."
                 )
             else:

@@ -114,15 +114,18 @@ def _conflict_error(
         use = options.spell("fields", {"angle": key})
         cause = f"is {numbers[0]:g}, but the box would be read as axis-aligned"
         remedy = (
-            f"To rotate each box about its centre, pass {use} and the convention, such as "
-            f"{options.spell('angle', 'deg-cw')}"
+            f"To rotate each box about its centre by this angle, pass {use} and the angle "
+            f"convention, such as {options.spell('angle', 'deg-cw')}"
         )
     else:
         use = options.spell("fields", {RBOX.name if len(numbers) == 5 else POLY.name: key})
-        cause = f"holds {len(numbers)} numbers, unlike the {kind} that would be read"
-        remedy = f"To use it as the shape, pass {use}"
+        cause = (
+            f"holds {len(numbers)} numbers that describe a different shape from the {kind} that "
+            "would be read"
+        )
+        remedy = f"To use this field as the shape, pass {use}"
     return ObbError(
-        f"{table.origins.locate(row)}: {quote(key)} {cause}. {remedy}. To ignore it, pass "
+        f"{table.origins.locate(row)}: {quote(key)} {cause}. {remedy}. To ignore this field, pass "
         f"{options.spell('fields', {SKIP: key})}."
     )
 
@@ -135,7 +138,7 @@ def _apply_field(
     if width not in (KINDS[role].widths if role in KINDS else [1]):
         raise ObbError(
             f"{table.origins.locate(rows[0])}: {quote(clues.key)} has {plural(width, 'number')}, "
-            f"which does not fit {role}. Check {options.spell('fields')}."
+            f"so it cannot be used as the {role}. Check the option {options.spell('fields')}."
         )
     if role in ("angle", RBOX.name, BOX3D.name):
         numbers[:, -1] = options.in_radians(numbers[:, -1], table.origins.locator(rows))

@@ -126,7 +126,8 @@ def _check_depth(column: ObjectArray, origins: Origins) -> None:
         if not (level := [(row, item) for row, items in nested for item in items]):
             return
     raise ObbError(
-        f"{origins.locate(level[0][0])}: the JSON is nested too deeply, past {_MAX_DEPTH} levels."
+        f"{origins.locate(level[0][0])}: the JSON is nested too deeply. The limit is {_MAX_DEPTH} "
+        "levels."
     )
 
 
@@ -140,8 +141,9 @@ def parse_boxes(column: Column, kind: BoxKind, origins: Origins) -> BoxParts:
     if wrong := [(row, width) for row, width in widths if width not in kind.widths]:
         row, width = min(wrong)
         raise ObbError(
-            f"{origins.locate(row)}: {kind} has {plural(width, 'number')}. Give it "
-            f"{kind.layout}, or use the key of another kind of box."
+            f"{origins.locate(row)}: {kind} has {plural(width, 'number')}. It must have "
+            f"{kind.layout}. Correct the numbers, or put them under the key for another kind of "
+            "box."
         )
     return [(rows, Boxes(numbers, kind)) for rows, numbers in lists]
 
@@ -209,8 +211,8 @@ def build_polygons(rings: NumberLists, origins: Origins) -> BoxParts:
 def corner_count_error(place: str, corners: int) -> ObbError:
     """The error for a polygon with too few or too many corners."""
     return ObbError(
-        f"{place}: this polygon has {plural(corners, 'corner')}, but needs from 3 to "
-        f"{MAX_CORNERS:,}, each with an x and a y."
+        f"{place}: this polygon has {plural(corners, 'corner')}, but must have from 3 to "
+        f"{MAX_CORNERS:,} corners, each with an x and a y."
     )
 
 

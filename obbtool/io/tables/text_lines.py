@@ -109,7 +109,7 @@ class LineLayout(FrozenStruct, frozen=True):
                 break
         remedy = "Correct it"
         if no_line_fits:
-            remedy += f", or describe it with {option('columns')}"
+            remedy += f", or name the columns with {option('columns')}"
         elif file.data.endswith(line.encode()):
             remedy += ", or check whether the file is truncated"
         return ObbError(
@@ -175,7 +175,8 @@ def as_quads(detections: Detections, format: str) -> BoxColumn:
             )
             raise ObbError(
                 f"{detections.origins.locate(rows[0])}: this polygon has {boxes.width // 2} "
-                f"corners, but {format} holds four. Use `{remedy}`, or write JSON Lines."
+                f"corners, but {format} holds only four corners. Use `{remedy}`, or write JSON "
+                "Lines."
             )
         return boxes.astype(np.float64).convert(QUAD)
 
@@ -191,8 +192,8 @@ def require_names(detections: Detections, names: Names, role: str, format: str) 
     """Check that every box has a name in `names`. `role` is "image" or "label"."""
     if None in names.used():
         raise ObbError(
-            f"{detections.origins.locate(names.first_row(None))}: this box has no {role}, which "
-            f"{format} needs. Give it one, or write JSON Lines."
+            f"{detections.origins.locate(names.first_row(None))}: this box has no {role}, but "
+            f"{format} needs one for every box. Add the {role}, or write JSON Lines."
         )
 
 
