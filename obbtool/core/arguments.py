@@ -51,7 +51,9 @@ def as_in_range(value: object, name: str, low: float, high: float) -> float:
 def as_threshold(value: object, name: str) -> float:
     """Accept an overlap threshold of at most 1. A larger one is probably a percentage."""
     if (threshold := as_number(value, name)) > 1:
-        raise OptionError(f"{option_name(name)} is {threshold:g}, but overlaps run from 0 to 1.")
+        raise OptionError(
+            f"{option_name(name)} is {threshold:g}, but an overlap threshold must be from 0 to 1."
+        )
     return threshold
 
 
@@ -88,7 +90,8 @@ def check_one_per_box(values: NDArray[Any], count: int, name: str) -> NDArray[An
     """Return the array if it has one value for each of `count` boxes, or raise an error."""
     if values.shape != (count,):
         raise ObbError(
-            f"{name}: shape {tuple(values.shape)} should be ({count},), one for each box."
+            f"{name}: the array has the shape {tuple(values.shape)}, but must have the shape "
+            f"({count},), with one value for each box."
         )
     return values
 

@@ -67,7 +67,10 @@ def as_array(values: ArrayLike, name: str) -> Array:
     except ValueError:
         raise ObbError(f"{name}: rows differ in length. Give all rows the same length.") from None
     except (RuntimeError, TypeError):  # A list of tensors that have gradients or are on a GPU.
-        raise ObbError(f"{name}: this is not an array. Join tensors with torch.stack.") from None
+        raise ObbError(
+            f"{name}: this cannot be converted to an array. If it is a list of tensors, join them "
+            "with torch.stack."
+        ) from None
     if not dtype_name(array).startswith(("float", "bfloat", "int", "uint")):
         raise ObbError(f"{name}: expected real numbers, but got values of type {array.dtype}.")
     return array

@@ -282,7 +282,7 @@ class _Quad(BoxKind):
 
 class _Poly(BoxKind):
     name, widths = "poly", range(6, 2 * MAX_CORNERS + 1, 2)
-    layout = f"an even 6 to {2 * MAX_CORNERS} numbers (x, y of each corner)"
+    layout = f"6 to {2 * MAX_CORNERS} numbers (a pair of x, y for each corner)"
 
     def for_backend(self, numbers: Array) -> Array:
         return pad_corners(numbers, 8)
@@ -317,13 +317,17 @@ class _Box3d(BoxKind):
     def enclosing(self, boxes: "Boxes") -> Array:
         if len(boxes):
             raise ObbError(
-                f"a box3d needs a z and a height, but these boxes are of the kind {boxes.kind}."
+                f"a box3d needs a z coordinate and a height, which boxes of the kind {boxes.kind} "
+                "do not have."
             )
         return boxes.numbers.reshape(0, 7)
 
     def transform(self, numbers: Array, affine: Affine) -> "Boxes":
         if not affine.keeps_angles():
-            raise ObbError(f"this would shear the footprints of 3D boxes. {footprint_advice()}")
+            raise ObbError(
+                "this transform would shear the 3D boxes, so they would no longer be rectangular. "
+                f"{footprint_advice()}"
+            )
         moved = RBOX.transform(self.rectangle(numbers), affine)
         return Boxes(self.with_footprint(numbers, moved.numbers), self)
 
@@ -341,7 +345,7 @@ def footprint_advice() -> str:
     command = cli_or_python(
         command_line="obbtool convert --to-box rbox", python='obbtool.convert(..., "rbox")'
     )
-    return f"`{command}` gives their footprints."
+    return f"To get 2D boxes (the footprints, as seen from above), use `{command}`."
 
 
 HBOX, RBOX, QUAD, POLY, BOX3D = _HBox(), _RBox(), _Quad(), _Poly(), _Box3d()

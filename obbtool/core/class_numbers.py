@@ -109,12 +109,15 @@ def choose_meaning(
         return fitting[0]
     if not fitting and meanings[-1].first:
         raise _missing_categories_error(
-            place, f"class numbers from {min(numbers)} to {max(numbers)} do not fit the list"
+            place,
+            f"the class numbers, from {min(numbers)} to {max(numbers)}, do not fit the list "
+            "of classes",
         )
     if first.is_stated or not fitting:
         unknown = [number for number in sorted(numbers) if first.name_of(number) is None]
         cause = (
-            f"as {first.description}, the class numbers {quote_list(unknown)} would name no class"
+            f"if the class numbers are {first.description}, there is no class for "
+            f"{quote_list(unknown)}"
         )
     else:
         cause = f"the class numbers {quote_list(sorted(numbers))} can be read in two ways"
@@ -128,8 +131,9 @@ def choose_meaning(
 
 def _missing_categories_error(place: str, cause: str) -> ObbError:
     return ObbError(
-        f"{place}: {cause}. Only COCO ground truth can name category ids, so convert the results "
-        f"with {option('like')} and that file first. If they are indices, check "
+        f"{place}: {cause}. If the numbers are COCO category ids, their names are only in the "
+        "COCO ground truth. In that case, first convert the results, and pass that file as "
+        f"{option('like')}. If the numbers are indices into the list of classes, check "
         f"{option('classes')}."
     )
 
@@ -141,7 +145,10 @@ def _refuse_declared_ids(detections: Detections) -> None:
         and class_table.numbering is Numbering.ID
         and numeric_labels(detections)
     ):
-        raise _missing_categories_error(detections.origins.locate(0), "the class numbers are ids")
+        raise _missing_categories_error(
+            detections.origins.locate(0),
+            "the class numbers are ids, and their class names are unknown",
+        )
 
 
 def name_classes(
@@ -204,8 +211,8 @@ def declare_numbering(
         if too_low := [number for number in numeric_labels(detections) if number < first]:
             place = detections.origins.locate(labels.first_row(too_low[0]))
             raise ObbError(
-                f"{place}: the class is {too_low[0]}, but {option('first_class_id')} is {first}. "
-                "Check which is right."
+                f"{place}: the class number is {too_low[0]}, but {option('first_class_id')} says "
+                f"that the numbers start at {first}. Correct the class number or the option."
             )
         labels = labels.rename(lambda name: name - first if isinstance(name, int) else name)
     class_table = detections.class_table._replace(numbering=numbering, is_declared=True)

@@ -187,7 +187,8 @@ class CoordinateSpace:
             row = int(crosses.argmax())
             raise ObbError(
                 f"{self.table.origins.locate(row)}: this box crosses the antimeridian, where "
-                f"longitudes jump from 180 to -180. Pass {self._utm_options(row)}."
+                "longitudes jump from 180 to -180. To convert the boxes to a coordinate system "
+                f"without that jump, pass {self._utm_options(row)}."
             )
 
     @property
@@ -236,9 +237,10 @@ def _scaling_advice(unit: Unit) -> str:
     pixels = f" If they are pixels, pass {option('unit', 'pixels')}."
     if unit.is_normalised:
         return image_size_advice() + (pixels if unit.is_uncertain else "")
-    declare = f"If they are normalised, say so with {option('unit', 'normalised')}."
+    declare = f"If they are normalised, pass {option('unit', 'normalised')}."
     arrays = cli_or_python(
-        command_line="", python=" Multiply arrays by their image's size if you can."
+        command_line="",
+        python=" For arrays, you can also multiply the coordinates by the image size yourself.",
     )
     return f"{declare} {image_size_advice()}{pixels}{arrays if unit is Unit.AS_GIVEN else ''}"
 
@@ -339,18 +341,27 @@ def _are_far_apart(a: CoordinateSpace, b: CoordinateSpace, distance: float) -> b
 
 def _conflict_advice(a: CoordinateSpace, b: CoordinateSpace, are_mixed: bool) -> str:
     if a.is_on_a_map and b.is_on_a_map:
-        return f"Boxes in different coordinate systems never meet. {_reprojection_advice(a, b)}"
+        return (
+            "Boxes in different coordinate systems cannot be compared. "
+            f"{_reprojection_advice(a, b)}"
+        )
     if not (a.is_on_a_map or b.is_on_a_map):
-        split = "Put the two kinds in files of their own, and name each file. "
+        split = (
+            "Put the normalised boxes and the other boxes in separate files, and pass each file "
+            "as an input. "
+        )
         unit = (a if a.unit is Unit.NORMALISED else b).table.unit
         if are_mixed:
             return (
-                f"{split}{image_size_advice()} If all are pixels, pass {option('unit', 'pixels')}."
+                f"{split}{image_size_advice()} If all coordinates are pixels, pass "
+                f"{option('unit', 'pixels')}."
             )
         return _scaling_advice(unit)
     on_map = a if a.is_on_a_map else b
-    reproject = _reprojection_advice(on_map).removesuffix(".")
-    return f"{reproject}, and {option('images')} with the georeferenced scenes."
+    return (
+        f"{_reprojection_advice(on_map)} For the boxes in pixels, also pass {option('images')} "
+        "with the folder of georeferenced images."
+    )
 
 
 def _reprojection_advice(*spaces: CoordinateSpace) -> str:
@@ -362,10 +373,11 @@ def _reprojection_advice(*spaces: CoordinateSpace) -> str:
         "to_crs", next((f"EPSG:{code}" for code in codes if code.isdecimal()), fallback)
     )
     if all(space.crs for space in spaces):
-        return f"Move them into one with {target}."
+        return f"To convert all boxes to one coordinate system, pass {target}."
     crs_option = option("crs", fallback)
     return (
-        f"Name the system that is missing with {crs_option}, and move them into one with {target}."
+        "Some map coordinates do not state their coordinate system, so give it with "
+        f"{crs_option}. To convert all boxes to one system, also pass {target}."
     )
 
 
@@ -385,7 +397,10 @@ def degrees_warning(table: Detections, side: str) -> str | None:
 
 def to_pixels_advice() -> str:
     """Return the remedy for boxes on a map where pixels are needed."""
-    return f"Pass {option('to_crs', 'pixel')}, and {option('images')} with the scenes."
+    return (
+        f"To convert them to pixels, pass {option('to_crs', 'pixel')}, and {option('images')} "
+        "with the folder of georeferenced images."
+    )
 
 
 class NeedsPixels(NamedTuple):
@@ -400,8 +415,8 @@ class NeedsPixels(NamedTuple):
         """Return an error message if the computation is wrong for these boxes, or else None."""
         if len(table) and table.geometry.is_3d:
             return (
-                f"{self.subject} is for images, and cannot take the 3D boxes at "
-                f"{table.origins.locate(0)}. {footprint_advice()}"
+                f"{self.subject} works only with 2D boxes in images, but the boxes at "
+                f"{table.origins.locate(0)} are 3D. {footprint_advice()}"
             )
         for space in coordinate_spaces(table):
             if remedy := self._remedy(space):
@@ -425,5 +440,8 @@ class NeedsPixels(NamedTuple):
         if space.unit is Unit.NORMALISED:
             return _scaling_advice(space.table.unit)
         if space.unit is Unit.DEGREES:
-            return self.remedy_on_a_map or f"Metres work too: pass {space._utm_options()}."
+            return self.remedy_on_a_map or (
+                "Coordinates in metres are also accepted. To convert to metres, pass "
+                f"{space._utm_options()}."
+            )
         return self.remedy_on_a_map if space.crs and space.unit is Unit.METRES else None

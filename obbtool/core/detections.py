@@ -362,8 +362,8 @@ class Detections:
 
         if len(images := self.images.used()) > 1:
             raise ObbError(
-                f"supervision holds one image, but these boxes are on {quote_list(images, 3)}. "
-                "Pick one with on_images."
+                "supervision's Detections hold the boxes of one image, but these boxes are in the "
+                f"images {quote_list(images, 3)}. Select one image with the method `on_images`."
             )
         extras = {key: column for key, column in self.extras.items() if key not in IMAGE_KEYS}
         order = self.class_table.listed if classes is None else classes
@@ -375,11 +375,12 @@ class Detections:
         if (missing := np.isnan(scores)).any():
             others = f" (its other keys are {quote_list(self.extra_columns)})"
             raise ObbError(
-                f"{self.origins.locate(int(missing.argmax()))}: this box has no score"
-                f"{others if self.extra_columns else ''}. Is this a file of labels? If the score "
-                f"has another name, pass {option('fields', {'score': 'NAME'})}. If the columns "
-                f"have no names, pass {option('columns', 'box,score')}. Without that, five numbers "
-                "are read as a rotated box."
+                f"{self.origins.locate(int(missing.argmax()))}: this box has no "
+                f"score{others if self.extra_columns else ''}. Is this file ground truth instead "
+                "of detections? If the score has another name, pass "
+                f"{option('fields', {'score': 'NAME'})}. If the columns have no names, pass "
+                f"{option('columns', 'box,score')}. Without that option, a row of five numbers is "
+                "read as a rotated box with no score."
             )
         return scores
 
@@ -424,8 +425,9 @@ def extra_as_numbers(table: Detections, key: str, default: ArrayLike) -> Floats:
         numbers[rows] = np.array(column[rows].tolist(), float).reshape(len(rows), *fallback.shape)
     except (TypeError, ValueError, OverflowError):
         raise ObbError(
-            f"{table.origins.locate(rows[0])}: each {quote(key)} must be "
-            f"{plural(fallback.size, 'number')}. Correct this one, and any later ones."
+            f"{table.origins.locate(rows[0])}: the field {quote(key)} must hold "
+            f"{plural(fallback.size, 'number')} for each box, but it does not for this box or a "
+            "later one. Correct the values of that field."
         ) from None
     return numbers
 

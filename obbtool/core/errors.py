@@ -214,8 +214,8 @@ def check_input_fits(name: str, size: int, held: int = 0) -> None:
 def sharding_advice() -> str:
     """Return the remedy for an input that is too large for memory."""
     return (
-        "Split it by image into several files. nms, merge and eval read a folder one file at a "
-        f"time if you pass {option('scheduler', 'local')}."
+        "Split the input by image into several files in one folder. Then pass "
+        f"{option('scheduler', 'local')}, so that nms, merge and eval read one file at a time."
     )
 
 

@@ -88,21 +88,22 @@ def _ambiguous_field_error(
     if_absent = f"If {_MEANING_IF_ABSENT[role]}, pass {option(keyword, {role: ''})}."
     if not names:
         return ObbError(
-            f"{place}: several inputs name no image. If each file is an image, pass their folder "
-            f"instead. {if_absent}"
+            f"{place}: several inputs do not say which image their boxes belong to. If each file "
+            f"holds the boxes of one image, pass the folder instead of the files. {if_absent}"
         )
     column = table.extra_columns.get(names[0])
     is_named = role == "image" and None not in table.images.used()
     if is_named and (column is None or splits_groups(column, table.images.codes)):
         return ObbError(
-            f"{place}: boxes of one image differ in {quote(names[0])}. If that column also "
-            "identifies the image, combine both columns into one, or pass "
-            f"{option(keyword, {role: names[0]})} to use it alone. If not, pass "
+            f"{place}: boxes with the same image name have different values in the column "
+            f"{quote(names[0])}. If that column alone identifies the image, pass "
+            f"{option(keyword, {role: names[0]})}. If both columns together identify the image, "
+            "combine them into one column. To ignore the column, pass "
             f"{option(keyword, {'_': names[0]})}."
         )
     if is_named:
-        if_absent = f"If each record is an image of its own, pass {option(keyword, {role: ''})}."
-    others = f" It could also be {quote_list(names[1:])}." if names[1:] else ""
+        if_absent = f"If each record is a separate image, pass {option(keyword, {role: ''})}."
+    others = f" The column could also be {quote_list(names[1:])}." if names[1:] else ""
     return ObbError(
         f"{place}: no column names the {noun}. If {quote(names[0])} does, pass "
         f"{option(keyword, {role: names[0]})}.{others} {if_absent}"
@@ -158,10 +159,11 @@ def _check_file_names(
     for row, file in file_by_row.items():
         if (by_id := targets[table.images[row]]) and by_file[file] and by_id != by_file[file]:
             raise ObbError(
-                f"{table.origins.locate(row)}: the image {quote(table.images[row])} is "
-                f"{quote(by_id)} on the other side, but its {FILE_NAME_KEY} is {quote(file)}. To "
-                f"pair images by file name, pass {option('fields', {'image': FILE_NAME_KEY})}. To "
-                f"pair them by id, pass {option('fields', {'_': FILE_NAME_KEY})}."
+                f"{table.origins.locate(row)}: by its id, the image {quote(table.images[row])} "
+                f"matches {quote(by_id)} in the other input. But its {FILE_NAME_KEY}, "
+                f"{quote(file)}, matches a different image. To pair images by file name, pass "
+                f"{option('fields', {'image': FILE_NAME_KEY})}. To pair them by id, pass "
+                f"{option('fields', {'_': FILE_NAME_KEY})}."
             )
 
 
@@ -176,7 +178,10 @@ def match_image_numbers(known: Detections, other: Detections) -> Detections:
     if not (renames := {name: targets[n] for n, name in numbers.items() if n in targets}):
         return other
     name, target = next(iter(renames.items()))
-    progress.note(f"Images were paired by number, such as {quote(name)} with {quote(target)}.")
+    progress.note(
+        "The images of the two inputs were paired by the numbers in their names, such as "
+        f"{quote(name)} with {quote(target)}."
+    )
     return rename_images(other, lambda name: renames.get(name, name))
 
 
@@ -196,8 +201,8 @@ def _refuse_merging_images(renames: Mapping[Name, str | None]) -> None:
     for name, target in renames.items():
         if folder_of(earlier := first.setdefault(target, str(name))) != folder_of(str(name)):
             raise ObbError(
-                f"{quote(earlier)} and {quote(name)} would both be the image {quote(target)}. "
-                "Give each image its own name."
+                f"the names {quote(earlier)} and {quote(name)} both match the image "
+                f"{quote(target)}. Give each image a unique name."
             )
 
 

@@ -144,11 +144,17 @@ def warn_of_impossible_names(missing: Sequence[Name], known: Sequence[Name]) -> 
         return
     name = str(missing[0])
     if name.lower().endswith(".txt"):
-        remedy = "Give the names in that file, as in `on_images(open(path))`"
+        remedy = (
+            "To select the images that this file lists, pass its lines, as in "
+            "`on_images(open(path))`"
+        )
     elif is_tile(known[0]) and not is_tile(name):
-        remedy = "Its images are tiles, so pass it through obbtool.merge first"
+        remedy = "The table's images are tiles. To get whole images, call obbtool.merge first"
     elif not str(image_key(name)).isdecimal() and all(isinstance(image, int) for image in known):
-        remedy = "Its images are numbers. If those are COCO ids, pick them by id"
+        remedy = (
+            "The table's images are named by numbers. If those are COCO image ids, select the "
+            "images by id"
+        )
     else:
         return
     warn(f"this table has no image {quote(name)}. {remedy}.")
@@ -330,7 +336,10 @@ def as_size(value: Any) -> Size | None:
 def image_size_advice() -> str:
     """Return the remedy for an image whose size is unknown."""
     size = cli_or_python(command_line="--image-size WxH", python="image_size=(width, height)")
-    return f"Pass {size}, or {option('images')} with the folder of images."
+    return (
+        f"To give the image size, pass {size}, or pass {option('images')} with the folder of "
+        "images."
+    )
 
 
 def _values_by_image(images: Names, column: ObjectArray) -> dict[Name, Any]:

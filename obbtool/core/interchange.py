@@ -29,8 +29,9 @@ def ultralytics_images(paths: Sequence[Any], names: Iterable[str | int] | None) 
         raise ObbError(f"images: give {plural(len(paths), 'name')}, one for each result.")
     if repeated := [name for name, count in Counter(images).items() if count > 1]:
         raise ObbError(
-            f"several results are named {quote(repeated[0])}, as a video's frames are. Give each "
-            "its own name, as with images=range(len(results))."
+            f"several results have the image name {quote(repeated[0])}, as happens with the "
+            "frames of a video. Give each result a unique name, for example with "
+            "images=range(len(results))."
         )
     return list(images)
 
@@ -39,7 +40,7 @@ def ultralytics_columns(result: Any) -> dict[str, Any]:
     """Return the arguments of `Detections.from_arrays` for one Ultralytics result."""
     boxes = result.boxes if result.obb is None else result.obb
     if boxes is None:
-        raise ObbError("these results hold no boxes. Use a model of the task obb or detect.")
+        raise ObbError("these results hold no boxes. Use a model whose task is 'obb' or 'detect'.")
     if result.masks is not None or result.keypoints is not None:
         warn("the results' masks and keypoints were left out; only their boxes are read.")
     rows = to_numpy(boxes.data)  # The box, a track id if there is one, the score and the class.

@@ -28,11 +28,14 @@ def require(module: str, purpose: str, extra: str | None = None) -> Any:
         return import_module(module)
     except ModuleNotFoundError:
         library = module.partition(".")[0]
-        raise ObbError(f"{purpose} needs {library}. {install_advice(library, extra)}") from None
+        raise ObbError(
+            f"{purpose} needs the package {library}, which is not installed. "
+            f"{install_advice(library, extra)}"
+        ) from None
 
 
 def install_advice(library: str, extra: str | None = None) -> str:
     """A sentence that says how to install an optional library."""
     if extra := extra or _EXTRAS.get(library):
-        return f"Run `pip install '.[{extra}]'` in obbtool's clone."
+        return f"Run `pip install '.[{extra}]'` in the folder of obbtool's source code."
     return f"Run `pip install {library}`."

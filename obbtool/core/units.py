@@ -62,8 +62,9 @@ def common_unit(units: Iterable[Unit]) -> Unit:
         return Unit.NORMALISED
     if Unit.NORMALISED in distinct:
         raise ObbError(
-            "normalised boxes cannot be in one table with boxes in another unit. Read them with "
-            f"{option('image_size')} or {option('images')}, which scales them to pixels."
+            "normalised boxes cannot be in one table with boxes in another unit. To scale the "
+            f"normalised boxes to pixels, read them with {option('image_size')} or "
+            f"{option('images')}."
         )
     if not distinct.isdisjoint([Unit.UNSTATED, Unit.UNKNOWN]):
         return Unit.UNKNOWN

@@ -87,7 +87,7 @@ def as_batch(values: ArrayLike, name: str, box: str | None = None) -> Batch:
     numbers, kind = flatten_corners(given)
     if requested and not (numbers.ndim and numbers.shape[-1] in requested.widths):
         raise ObbError(
-            f"{name}: shape {tuple(given.shape)} does not fit the kind {requested}, which has "
+            f"{name}: the array has the shape {tuple(given.shape)}, but each {requested} needs "
             f"{requested.layout}."
         )
     if (kind := requested or kind) is None:
@@ -115,9 +115,9 @@ def as_boxes(values: ArrayLike, name: str, box: str | None = None) -> Boxes:
 
 def _shape_error(name: str, shape: Sequence[int]) -> ObbError:
     message = (
-        f"{name}: shape {tuple(shape)} is not a list of boxes. Give one row per box, with 4 "
-        f"numbers (hbox), 5 (rbox), 8 (quad) or an even 10 to {2 * MAX_CORNERS} (poly). Or give "
-        "corners as [N, K, 2]."
+        f"{name}: an array of shape {tuple(shape)} cannot be read as boxes. Give one row per box, "
+        "with 4 numbers (hbox), 5 (rbox), 8 (quad), or an even count from 10 to "
+        f"{2 * MAX_CORNERS} (poly). Or give the corners in an array of shape [N, K, 2]."
     )
     if tuple(shape[-1:]) == (7,):
         message += ' Seven numbers are a 3D box only with box="box3d".'
@@ -155,8 +155,8 @@ def check_boxes(boxes: Boxes, locate: RowLocator) -> None:
     if (negative := have_negative_sides(boxes)).any():
         row = int(to_numpy(negative).argmax())
         raise ObbError(
-            f"{locate(row)}: {boxes.kind} {boxes.numbers[row].tolist()} has a negative side. Check "
-            f"the order of its {boxes.kind.layout}, or remove this box."
+            f"{locate(row)}: the {boxes.kind} {boxes.numbers[row].tolist()} has a side of "
+            f"negative length. Check the order of its {boxes.kind.layout}, or remove this box."
         )
 
 

@@ -178,8 +178,8 @@ class Details:
         problem = None if units is ON_THE_GROUND else _BY_SIZE.error_message(truth)
         if problem and not truth.geometry.is_3d:
             warn(
-                "AP by size is left out, and aspect ratios and angles are right only if x and y "
-                f"have the same scale: {problem}"
+                "AP by size is left out. Aspect ratios and angles are right only if x and y have "
+                f"the same scale. The reason is that {problem}"
             )
         return {
             **({} if problem else {"size": make_ranges(range_names(_SIZE_STEPS, 0), *sizes)}),

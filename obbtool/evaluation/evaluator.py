@@ -128,9 +128,9 @@ class Evaluator:
         if self._names:
             if unnamed := [n for n in numeric_labels(objects) if n not in self._names]:
                 raise ObbError(
-                    f"the ground truth has the class {unnamed[0]}, but `classes` names "
-                    f"{quote_list(self._names)}. Drop any padding, or give `classes` as a dict by "
-                    "number."
+                    f"the ground truth has the class number {unnamed[0]}, but `classes` has names "
+                    f"only for {quote_list(self._names)}. If these boxes are padding, remove "
+                    "them. Otherwise, give `classes` as a dict from class number to name."
                 )
             objects = indices_from_0(self._names).apply_to(objects)
         if self._numbering:
@@ -167,7 +167,10 @@ class Evaluator:
                 "these evaluators differ in their settings. Create both with the same arguments."
             )
         if not set(map(id, self._batches)).isdisjoint(map(id, other._batches)):
-            raise ObbError("this evaluator already has the other's batches. Merge each one once.")
+            raise ObbError(
+                "this evaluator already contains the batches of `other`. Merge each evaluator "
+                "only once."
+            )
         self._batches += other._batches
 
     def compute(self) -> Evaluation:
@@ -310,13 +313,13 @@ def _warn_about_batches(batches: Sequence[_ScoredBatch]) -> None:
 def _explain_few_matches(batches: Sequence[_ScoredBatch]) -> None:
     if unlabelled := [name for batch in batches for name in batch.unlabelled_images]:
         warn(
-            "hardly anything matched, and the ground truth lacks the detections' images "
-            f"{quote_list(unlabelled, 3)}. Check their names."
+            "almost no detections matched, and these images have detections but are not in the "
+            f"ground truth: {quote_list(unlabelled, 3)}. Check that both use the same image names."
         )
     if mismatch := next(filter(None, (batch.unit_mismatch for batch in batches)), None):
         warn(
-            f"hardly anything matched, and {mismatch}. Unless the model has collapsed, convert "
-            "both to the same unit."
+            f"almost no detections matched, and {mismatch}. Convert both to the same unit. If "
+            "they already have the same unit, the model's training may have failed."
         )
 
 
@@ -359,8 +362,9 @@ def _check_table_or_arrays(value: object, name: str) -> None:
     else:
         problem = f"has the keys [{quote_list(value, 9)}]"
     raise ObbError(
-        f"{name} {problem}. Give Detections, or one dict of 'boxes' and any of "
-        f"{quote_list(_ARRAY_KEYS[1:])}. For a list of images, call update for each."
+        f"{name} {problem}. Give a Detections table, or one dict with the key 'boxes' and "
+        f"optionally {quote_list(_ARRAY_KEYS[1:])}. If you have a list of images, call `update` "
+        "once for each image."
     )
 
 

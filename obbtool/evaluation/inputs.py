@@ -95,9 +95,10 @@ def _check_same_frame(truth: Detections, detections: Detections) -> None:
     is_camera_truth = IMAGE_BOX_KEY in truth.extra_columns and FRAME_KEY not in truth.extra_columns
     if is_camera_truth and FRAME_KEY in detections.extra_columns and len(detections):
         raise ObbError(
-            f"{detections.origins.locate(0)}: these boxes are not in the camera's frame (see "
-            f"their {FRAME_KEY}), but KITTI's labels are. Export the detector's results in "
-            "KITTI's format, which applies each frame's calibration, and score those."
+            f"{detections.origins.locate(0)}: these boxes are not in the camera's coordinate "
+            f"system (see their field {FRAME_KEY}), but KITTI's labels are. Export the detector's "
+            "results in KITTI's format, which applies the camera calibration. Then evaluate the "
+            "exported files."
         )
 
 

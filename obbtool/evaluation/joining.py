@@ -108,7 +108,10 @@ def _apply_map_rules(table: Detections, name: str, rules: JoinRules) -> Side:
     rows = None
     if rules.in_area:
         rows = np.flatnonzero(rules.in_area(table))
-        progress.note(f"The area holds {len(rows):,} of {plural(len(table), 'box')} in {name}.")
+        progress.note(
+            f"{len(rows):,} of {plural(len(table), 'box')} in {name} "
+            f"{'lies' if len(rows) == 1 else 'lie'} inside the area."
+        )
         table = table[rows]
     if rules.across_images:
         spaces, scenes = coordinate_spaces(table), table.images
@@ -193,10 +196,9 @@ def _keep_images_with_results(truth_side: Side, detections: Detections) -> Side:
     if len(kept) in (0, len(known)):
         return truth_side
     warn(
-        f"only the {plural(len(kept), 'frame')} that the results list "
-        f"{'is' if len(kept) == 1 else 'are'} scored, which leaves out "
-        f"{plural(len(known) - len(kept), 'labelled frame')}. Give each frame a result file, "
-        f"even an empty one, or list the frames to score with {option('only_images')}."
+        f"the results cover only {plural(len(kept), 'frame')}, so the evaluation leaves out "
+        f"{plural(len(known) - len(kept), 'labelled frame')}. Give each frame a result file, even "
+        f"an empty one. Or list the frames to score with {option('only_images')}."
     )
     return truth_side.only_on(kept)
 
@@ -214,10 +216,14 @@ def _resolve_image_list(
         known or str(name) for name, known in resolved.items() if known not in present
     ]
     if missing and (unlabelled == "error" or len(missing) == len(resolved)):
-        remedy = _unlabelled_remedy() if len(missing) < len(resolved) else "Make the names agree."
+        remedy = (
+            _unlabelled_remedy()
+            if len(missing) < len(resolved)
+            else "Use the same image names in both."
+        )
         raise ObbError(
             f"the ground truth lacks {plural(len(missing), 'image')} that "
-            f"{option_name('only_images')} lists: {quote_list(missing)}. It has "
+            f"{option_name('only_images')} lists: {quote_list(missing)}. The ground truth has "
             f"{quote_list(truth.images.table, 3)}. {remedy}"
         )
     if missing and unlabelled == "skip":
@@ -248,7 +254,8 @@ def _find_unlabelled_images(
     if len(unlabelled_images) == len(used) and not rules.is_batch:
         raise ObbError(
             f"the two inputs have no image in common: the ground truth has {quote_list(known, 3)} "
-            f"and the detections have {quote_list(used, 3)}. Make the names agree.{hint}"
+            f"and the detections have {quote_list(used, 3)}. Use the same image names in "
+            f"both.{hint}"
         )
     return unlabelled_images
 
@@ -265,7 +272,7 @@ def _refuse_images_of_other_batches(unlabelled_images: Sequence[Name], truth: De
 
 def _unlabelled_remedy() -> str:
     return (
-        f"Pass {option('unlabelled', 'skip')} to leave them out, or "
+        f"Pass {option('unlabelled', 'skip')} to leave those images out, or "
         f"{option('unlabelled', 'background')} to count their detections as false positives."
     )
 
@@ -274,9 +281,15 @@ def _likely_cause(image: Name, known: Name) -> str:
     """The likely reason why the ground truth does not list an image."""
     if is_tile(image) and not is_tile(known):
         merge = cli_or_python(command_line="obbtool merge", python="obbtool.merge")
-        return f" These look like tiles: pass the detections through `{merge}` first."
+        return (
+            f" The detections seem to be on tiles. Merge them into whole images with `{merge}` "
+            "first."
+        )
     if str(image).isdecimal():
-        return " If these are COCO ids, give the COCO file itself as the ground truth."
+        return (
+            " If the detections name their images by COCO ids, give the COCO file itself as the "
+            "ground truth."
+        )
     return ""
 
 
@@ -300,8 +313,8 @@ def _join_classes(
         raise ObbError(
             "the two inputs have no class in common: the ground truth has "
             f"{quote_list(true.used(), 3)} and the detections have "
-            f"{quote_list(detected.used(), 3)}. Make the names agree, or turn indices into names "
-            f"with {option('classes')}."
+            f"{quote_list(detected.used(), 3)}. Use the same class names in both. If one input "
+            f"has class numbers, give their names with {option('classes')}."
         )
     table = sort_classes({*true.table, *detected.table}, rules.classes)
     return (
@@ -320,13 +333,15 @@ def _fill_missing_names(
     """A renaming that gives a box without an image, or without a class, the only one there is."""
     if len(possible) > 1 and None in names.table and None in names.used():
         on_a_map = (
-            f" For a map, pass {option('to_crs', 'pixel')} and {option('images')}, or evaluate "
-            f"with {option('across_images', True)}."
+            f" If the boxes have map coordinates, pass {option('to_crs', 'pixel')} and "
+            f"{option('images')} to assign them to images. Or pass "
+            f"{option('across_images', True)} to treat all images as one."
         )
         raise ObbError(
-            f"{origins.locate(names.first_row(None))}: this box has no {key}, and it could be any "
-            f'of {quote_list(possible, 3)}. Give each box its "{key}", or name its field with '
-            f"{option('fields', {key: 'NAME'})} or {option('truth_fields', {key: 'NAME'})}."
+            f"{origins.locate(names.first_row(None))}: this box has no {key}, and its {key} could "
+            f"be any of {quote_list(possible, 3)}. Give each box the field {key!r}. If that "
+            f"field has another name, pass {option('fields', {key: 'NAME'})} for the detections, "
+            f"or {option('truth_fields', {key: 'NAME'})} for the ground truth."
             + (on_a_map if key == "image" else "")
         )
     return lambda name: possible[0] if name is None else name

@@ -144,9 +144,9 @@ def metrics_of(state: EvaluationState) -> Metrics:
     unscored = set(compress(state.classes, ~is_scored))
     if absent := [name for name, result in results.items() if result.truths and name in unscored]:
         warn(
-            f"the mean leaves out {quote_list(absent)}, since {protocol.name} scores only the "
-            f"classes that have detections. Pass {option('mean_over', 'listed')} to count the "
-            "others as 0."
+            f"the mAP leaves out {quote_list(absent)}, because the {protocol.name} protocol "
+            f"scores only the classes that have detections. Pass {option('mean_over', 'listed')} "
+            "to count a class without detections as AP 0."
         )
 
     # As in the DOTA devkit, a listed class without ground truth scores 0.
@@ -164,7 +164,7 @@ def metrics_of(state: EvaluationState) -> Metrics:
         is_labelled = protocol.mean_over == "labelled"
         why = "without ground truth" if is_labelled else f"not in {option('classes')}"
         classes = plural(len(left_out), "class")
-        warn(f"the mean leaves out {classes} {why}: {quote_list(left_out, 20)}.")
+        warn(f"the mAP leaves out {classes} {why}: {quote_list(left_out, 20)}.")
 
     credits = [result.credits or (0, 0) for result in results.values()]
     return Metrics(

@@ -47,7 +47,7 @@ class IgnoreRule(FrozenStruct, frozen=True):
 
     def warning(self, count: int) -> str:
         """The warning about `count` boxes. It follows the protocol's name in a sentence."""
-        return f"leaves out {count:,}: {self.description()}."
+        return f"leaves out {plural(count, 'box')} because of this rule: {self.description()}."
 
 
 class Difficult(IgnoreRule, frozen=True):
@@ -113,8 +113,9 @@ class MaxDetections(IgnoreRule, frozen=True):
 
     def warning(self, count: int) -> str:
         return (
-            f"scores only the best {self.count:,} of each image and class, which drops "
-            f"{plural(count, 'detection')}. Pass {option('max_dets', -1)} to score them all."
+            f"scores only the {self.count:,} highest-scoring detections for each image and class, "
+            f"which drops {plural(count, 'detection')}. Pass {option('max_dets', -1)} to score "
+            "them all."
         )
 
 

@@ -174,8 +174,9 @@ class Evaluation(Explorable, Metrics):
 
         if self._matches is None:
             raise ObbError(
-                "verdicts and HTML reports need the boxes, which an Evaluator or a cluster does "
-                "not keep. Call obbtool.evaluate on the whole tables instead."
+                "verdicts and HTML reports need the boxes, but these are not kept by an Evaluator "
+                "or by an evaluation on a cluster. Call obbtool.evaluate with all the ground "
+                "truth and detections instead."
             )
         return Mistakes.of(self._matches)
 

@@ -108,7 +108,8 @@ class Scoring:
         counts = Counter(map(os.path.realpath, source.paths))
         if twice := [path for path in source.paths if counts[os.path.realpath(path)] > 1]:
             raise ObbError(
-                f"{twice[0]} is named twice, so its boxes would count twice. Name it once."
+                f"{twice[0]} is given twice as an input, so its boxes would count twice. Give it "
+                "only once."
             )
         if self.options.first_class_id is not None:
             return source
@@ -145,8 +146,9 @@ class Scoring:
             check_not_empty(inputs.truth, inputs.detections, where=where)
         if self.protocol.name != COCO.name and len(objects_with_unused_bbox(inputs)):
             warn(
-                "the detections are axis-aligned, but are scored against the ground truth's "
-                f"outlines. To use its bboxes instead, pass {option('protocol', COCO.name)} or "
+                "the detections are axis-aligned boxes, but they are scored against the polygons "
+                "of the ground truth. To score them against the ground truth's axis-aligned boxes "
+                f"(the field 'bbox') instead, pass {option('protocol', COCO.name)} or "
                 f"{option('truth_box', 'hbox')}."
             )
         return inputs
@@ -217,8 +219,9 @@ def _warn_if_shards_overlap(shards: Sequence[Detections]) -> None:
             if first is not shard and image is not None:
                 compare = cli_or_python(command_line="obbtool compare", python="obbtool.compare")
                 warn(
-                    f"{first.origins.locate(first_row)} and {shard.origins.locate(row)} have the "
-                    f"same class on the image {quote(image)}, and are scored as one detector's. "
-                    f"For two detectors, use `{compare}`."
+                    f"{first.origins.locate(first_row)} and {shard.origins.locate(row)} both have "
+                    f"detections of the same class on the image {quote(image)}. These inputs are "
+                    "scored together, as the output of one detector. If they come from two "
+                    f"detectors, use `{compare}`."
                 )
                 return

@@ -58,14 +58,15 @@ class Slicing(NamedTuple):
         texts = {name: _as_text(values.get(name)) for name in truth.images.table}
         if lacking := [name for name, text in texts.items() if not text]:
             warn(
-                f"the slice {_NO_VALUE} holds {plural(len(lacking), 'image')} without a value "
-                f"for {quote(key)}: {quote_list(lacking, 3)}."
+                f"there is no value of {quote(key)} for {plural(len(lacking), 'image')}: "
+                f"{quote_list(lacking, 3)}. Such images are reported in the slice {_NO_VALUE}."
             )
         images = Names.from_values([text or _NO_VALUE for text in texts.values()])
         if len(images.table) > _MAX_SLICES:
             raise ObbError(
-                f"{quote(key)} has {len(images.table):,} values, but there can be at most "
-                f"{_MAX_SLICES:,} slices. Group them into ranges, in a CSV file of the images."
+                f"{quote(key)} has {len(images.table):,} different values, but the images can be "
+                f"divided into at most {_MAX_SLICES:,} slices. Group the values into ranges, and "
+                "pass a CSV file that gives the range of each image."
             )
         return cls(key, images.with_names_first(sorted(images.table, key=_natural_order)))
 
@@ -119,8 +120,9 @@ def _read_column(file: InputFile, column: str | None) -> tuple[str, dict[Name, s
     chosen = [index for index in others if not column or names[index] == column.casefold()]
     if len(chosen) != 1:
         raise ObbError(
-            f"{file.name}: name one of its columns "
-            f"({quote_list(header[index] for index in others)}), as in "
+            f"{file.name}: choose the column by which to group the images. Besides the image, the "
+            f"file has the columns [{quote_list(header[index] for index in others)}]. Add the "
+            "column to the file name, as in "
             f"{file.name}:{header[others[0]] if others else 'weather'}."
         )
 
@@ -134,7 +136,11 @@ def _read_column(file: InputFile, column: str | None) -> tuple[str, dict[Name, s
         cells = cells + [""] * len(header)
         name, value = cells[image].strip(), cells[chosen[0]].strip()
         if values.setdefault(parse_label(name), value) != value:
-            raise ObbError(f"{file.name}, line {line}: {quote(name)} has two values. Keep one.")
+            raise ObbError(
+                f"{file.name}, line {line}: the image {quote(name)} is also on an earlier line, "
+                f"with a different value in the column {quote(header[chosen[0]])}. Keep only one "
+                "of the two lines."
+            )
     return header[chosen[0]], values
 
 
@@ -149,15 +155,16 @@ def _field_values(key: str, truth: Detections) -> dict[Name, Any]:
     if not values and key not in columns:
         known = {"image": None, **columns, **{k: None for row in fields.values() for k in row}}
         raise ObbError(
-            f"the ground truth has no field {quote(key)}, only {quote_list(known, 10)}. Choose one "
-            f"of those, or a CSV file of the images, as in {option('by', f'images.csv:{key}')}."
+            f"the ground truth has no field {quote(key)}, only {quote_list(known, 10)}. Choose "
+            "one of those fields. Or pass a CSV file with a row for each image, as in "
+            f"{option('by', f'images.csv:{key}')}."
         )
     for row, (name, value) in enumerate(zip(truth.images, columns.get(key, ()), strict=False)):
         if value is not UNSET and value is not None and values.setdefault(name, value) != value:
             raise ObbError(
                 f"{truth.origins.locate(row)}: {quote(key)} is {quote(value)} here, but "
-                f"{quote(values[name])} elsewhere on the image {quote(name)}. A slice holds "
-                "whole images, so choose a field that has one value for each."
+                f"{quote(values[name])} elsewhere on the image {quote(name)}. Results are grouped "
+                "by whole images, so choose a field that has only one value in each image."
             )
     return values
 
@@ -167,11 +174,15 @@ def _with_truth_names(given: Mapping[Name, Any], truth: Detections, place: str) 
     values: dict[Name, Any] = {}
     for name, known in truth.image_lookup.resolve(given, same_folder=True).items():
         if known is not None and values.setdefault(known, given[name]) != given[name]:
-            raise ObbError(f"{place}: the image {quote(known)} has two values. Keep one.")
+            raise ObbError(
+                f"{place}: two names match the image {quote(known)}, and put it in different "
+                "slices. List each image only once."
+            )
     if values.keys().isdisjoint(truth.images.table):
         raise ObbError(
-            f"{place}: none of its images ({quote_list(given, 3)}) is in the ground truth, which "
-            f"has {quote_list(truth.images.table, 3)}. Make the names agree."
+            f"{place}: none of the images listed here ({quote_list(given, 3)}) is in the ground "
+            f"truth, which has {quote_list(truth.images.table, 3)}. Use the same image names in "
+            "both."
         )
     return values
 

@@ -57,8 +57,8 @@ class Arrays(FrozenStruct, frozen=True):
         """Warn about unused arrays, so that a misspelt name does not drop one silently."""
         if others := [name for name in self.loaders if name not in used]:
             warn(
-                f"{self.place}: {quote_list(others)} was not read. The names that obbtool reads "
-                f"are {quote_list(known, 9)}."
+                f"{self.place}: these arrays were not read: {quote_list(others)}. obbtool reads "
+                f"only arrays named {quote_list(known, 9)}."
             )
 
     def names(self, name: str, count: int | None, each: str) -> list[Name]:
@@ -91,7 +91,7 @@ def read_array(file: InputFile) -> NDArray[Any]:
         arrays = read_archive(file)
         if len(arrays.loaders) != 1:
             raise ObbError(
-                f"{file.name}: one array is needed, but it holds {len(arrays.loaders)}: "
+                f"{file.name}: one array is needed, but this file holds {len(arrays.loaders)}: "
                 f"{quote_list(arrays.loaders)}. Save the one that you need with numpy.save."
             )
         return arrays.numbers(*arrays.loaders)
@@ -159,8 +159,8 @@ def _parse_npy(data: bytes, place: str) -> NDArray[Any]:
         shape, fortran_order, dtype = _HEADER_READERS[npy_format.read_magic(stream)](stream)
     except Exception:  # NumPy's header parser lets tokenizer and syntax errors through.
         raise ObbError(
-            f"{place}: this is not an NPY file, or its header is damaged or truncated. Write "
-            "it again with numpy.save; pickles are never loaded."
+            f"{place}: this is not an NPY file, or its header is damaged or truncated. Write it "
+            "again with numpy.save. obbtool never loads pickle files."
         ) from None
     if dtype.hasobject:
         raise ObbError(
@@ -175,8 +175,9 @@ def _parse_npy(data: bytes, place: str) -> NDArray[Any]:
             "is truncated" if count * dtype.itemsize > present else "holds more than one array"
         )
         raise ObbError(
-            f"{place}: the file {problem}: shape {shape} needs {count * dtype.itemsize:,} bytes, "
-            f"and there are {present:,}. Write it again."
+            f"{place}: the file {problem}. An array of shape {shape} needs "
+            f"{count * dtype.itemsize:,} bytes, but the file has {present:,} bytes of data. Write "
+            "the file again."
         )
     flat = np.frombuffer(data, dtype, count, stream.tell())
     return flat.reshape(shape, order="F" if fortran_order else "C").copy()
@@ -190,7 +191,10 @@ def format_for(target: FilePath, on_a_stream: str = "json") -> str:
     if is_stream(target):
         return on_a_stream
     check_target(target)
-    raise ObbError(f"{target}: end the name with .json, .jsonl or .npy, or pass {option('to')}.")
+    raise ObbError(
+        f"{target}: the output format is unknown. End the file name with .json, .jsonl or .npy, "
+        f"or choose the format with {option('to')}."
+    )
 
 
 def encode_array(array: NDArray[Any], format: str) -> Iterator[bytes]:

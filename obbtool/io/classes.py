@@ -27,7 +27,10 @@ def class_names(classes: ClassList | InputFile) -> tuple[str, ...]:
     if isinstance(classes, str) and is_a_list_of_names(classes):
         text, classes = classes, [name.strip() for name in classes.rstrip(", ").split(",")]
         if "" in classes:
-            raise ObbError(f"{quote(text)} leaves a class without a name. Name every class.")
+            raise ObbError(
+                f"the list of classes {quote(text)} contains an empty name. Give every class a "
+                "name."
+            )
     if isinstance(classes, str | os.PathLike | InputFile):
         file = classes if isinstance(classes, InputFile) else InputFile(Path(classes))
         place = file.name
@@ -39,7 +42,7 @@ def class_names(classes: ClassList | InputFile) -> tuple[str, ...]:
             classes = [line.strip() for lines in file.batches() for line in lines.text]
     if isinstance(classes, Mapping):
         if set(classes) != set(range(len(classes))):
-            raise ObbError(f"{place}: a mapping's keys must count from 0, without gaps.")
+            raise ObbError(f"{place}: the class numbers must be 0, 1, 2 and so on, without gaps.")
         classes = [classes[index] for index in sorted(classes)]
     if not isinstance(classes, Iterable):
         raise ObbError(
@@ -74,8 +77,8 @@ def category_ids(detections: Detections) -> dict[Name, int]:
         warn(f"the list of classes lacks {quote_list(others, 100)}, so new ids are added for them.")
     elif len(others) > 1 or (others and known):
         warn(
-            f"{quote_list(others, 100)} got their ids in order of name. The ids are listed in the "
-            f"file. To choose the order, pass {option('classes')}."
+            f"category ids were assigned to {quote_list(others, 100)} in alphabetical order. The "
+            f"output file lists the ids. To choose the order, pass {option('classes')}."
         )
     known |= {name: id for id, name in enumerate(others, max(known.values(), default=0) + 1)}
     return known | {name: known[respell(name)] for name in used}
@@ -98,8 +101,8 @@ def class_indices(detections: Detections, format: str) -> dict[Name, int]:
             python=f"classes={names[:100]!r}",
         )
         raise ObbError(
-            f"{place}: {format} holds a number for each class, and no list gives one for "
-            f"{quote_list(unknown)}. Pass all the data set's classes in order, as in {example}, so "
-            "that every split uses the same numbers."
+            f"{place}: {format} stores classes as numbers, but no number is known for "
+            f"{quote_list(unknown)}. Pass all the data set's classes in order, as in {example}, "
+            "so that every split uses the same numbers."
         )
     return {name: name if isinstance(name, int) else indices[respell(name)] for name in used}

@@ -147,7 +147,9 @@ class ReadOptions(_ReadKeywords, frozen=True):
 
             parse_undo_step(step)
         if not isinstance(self.split, str | None):
-            raise OptionError(f'split is {self.split!r}. Give its name, such as "val".')
+            raise OptionError(
+                f"split is {self.split!r}, but must be the name of a split, such as 'val'."
+            )
         if self.crs or self.to_crs:
             from obbtool.io.maps.systems import PIXEL, system
 
@@ -309,9 +311,10 @@ class ColumnOrder(NamedTuple):
         for name in map(str.strip, columns):
             if not (match := _COORDINATE.fullmatch(name)) and name not in ("box", *ROLES, SKIP):
                 raise OptionError(
-                    f"unknown column {quote(name)}. Choose from box, {', '.join(ROLES)} and _; or "
-                    "name the box's numbers, as in cx,cy,w,h,angle or x1,y1,...,y4, with /W or /H "
-                    "after one that is normalised."
+                    f"unknown column {quote(name)}. Choose from box, {', '.join(ROLES)} and _ "
+                    "(which skips a column). Instead of box, you can name each number of the box, "
+                    "as in cx,cy,w,h,angle or x1,y1,...,y4. Add /W or /H to a number that is "
+                    "normalised by the image's width or height."
                 )
             names.append(name.partition("/")[0])
             if match and match[2]:
@@ -319,10 +322,12 @@ class ColumnOrder(NamedTuple):
         used = [name for name in names if name != SKIP]
         if len(set(used)) < len(used) or not (box := _find_box_layout(set(used) - set(ROLES))):
             raise OptionError(
-                f"{option_name} is {quote_list(columns, 20)}. Name each column at most once, and "
-                "name exactly one box. That is box for all its numbers, as in label,score,box; or "
-                "cx,cy,w,h, xmin,ymin,w,h or xmin,ymin,xmax,ymax, each with an optional angle; or "
-                "x1,y1 and so on for each corner; or x,y,z,l,w,h,yaw."
+                f"{option_name} is {quote_list(columns, 20)}, but must name each column at most "
+                "once, and must describe exactly one box. Write box for all the numbers of the "
+                "box, as in label,score,box. Or name each number. For a rectangle, write "
+                "cx,cy,w,h or xmin,ymin,w,h or xmin,ymin,xmax,ymax, and add angle if it is "
+                "rotated. For corners, write x1,y1,x2,y2 and so on. For a 3D box, write "
+                "x,y,z,l,w,h,yaw."
             )
         return cls(tuple(names), box, normalised_by)
 

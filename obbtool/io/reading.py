@@ -111,8 +111,8 @@ def read(
         The class names in index order, such as car,ship. Or a file that lists them: a data.yaml,
         or text with one name on each line.
     first_class_id : int, optional
-        The number that the input gives to the first class, such as 1. Its class numbers are then
-        read as indices into `classes`.
+        The number that the input uses for the first class, such as 1. The class numbers are then
+        read as positions in `classes`, counted from this number.
     fields : dict, optional
         Which field or column holds the image, label, score or box, such as score=conf. Use _=NAME
         to ignore a field.
@@ -128,8 +128,8 @@ def read(
     precision : {"float16", "float32", "float64"}, optional
         Round boxes and scores to this floating-point type, to simulate a device that uses it.
     undo : str or list of str, optional
-        Convention errors to correct in the input, such as xy-swapped or scale=0.5. Evaluation
-        suggests the value when it finds such an error.
+        Convention errors to correct in the input, such as xy-swapped or scale=0.5. If an
+        evaluation finds such an error, its warning says which value to pass.
 
         Several are corrected in the order given.
     recursive : bool, optional
@@ -138,20 +138,21 @@ def read(
         Pass False to skip the subfolders.
     split : str, optional
         The split of a data set to read, such as train or val. By default, evaluation reads val,
-        and anything else reads the only split on disk.
+        and other commands read the split on disk if there is only one.
     layer : str, optional
         The layer to read from a GeoPackage that has several.
     crs : str or int, optional
-        The coordinate reference system of map coordinates or world files that do not state one,
-        such as EPSG:32632.
+        The coordinate reference system, such as EPSG:32632, to assume for map coordinates or world
+        files that do not state one.
     to_crs : str or int, optional
         Transform the boxes to this coordinate reference system, such as EPSG:32632, or to image
-        pixels with "pixel". To or from pixels, this needs georeferenced `images`.
+        pixels with "pixel". To convert to or from pixels, also pass `images` with the folder of
+        georeferenced images.
     unit : {"pixels", "normalised", "metres"}, optional
-        The unit of the coordinates. By default, it follows from the format and the values.
+        The unit of the coordinates. By default, it is inferred from the format and the values.
     class_numbers : {"index", "id"}, optional
         Whether class numbers are indices into the list of classes, or COCO category ids. By
-        default, this follows from the format and the values.
+        default, this is inferred from the format and the values.
 
     Returns
     -------
@@ -203,8 +204,9 @@ class Source:
         for keyword in _FILE_ONLY_KEYWORDS:
             if getattr(options, keyword) is not None:
                 raise ObbError(
-                    f"{options.spell(keyword)} describes a file, but this input is a table. "
-                    "Pass it to obbtool.read instead."
+                    f"{options.spell(keyword)} applies only to reading a file, but this input is "
+                    "already a table in memory. Pass the option to obbtool.read when you read the "
+                    "file."
                 )
         table = _with_class_numbering(self.given, options)
         if options.unit:
@@ -332,9 +334,10 @@ def _refuse_other_formats(selection: Selection, options: ReadOptions) -> None:
     for file in selection.left_out:
         if file.stem not in stems and (name := registry.detect_by_content(file)):
             raise ObbError(
-                f"{file.name} holds boxes too, in another format than {selection.files[0].name}. "
-                f"Name each as an input to read both, or choose with {options.spell('format')}, "
-                f"as in {options.spell('format', name)}."
+                f"{file.name} also holds boxes, but in a different format from "
+                f"{selection.files[0].name}. To read both files, pass each as a separate input. "
+                f"To read only one format, choose it with {options.spell('format')}, as in "
+                f"{options.spell('format', name)}."
             )
 
 
@@ -466,8 +469,9 @@ def _infer_unit(table: Detections, options: ReadOptions) -> Unit:
         if not len(geometry) or max_coordinates(geometry).min() <= TOO_FAR_FOR_NORMALISED:
             return Unit.NORMALISED
     raise ObbError(
-        f"{table.origins.locate(0)}: this format's coordinates are normalised, but every box lies "
-        f"far beyond 1. If they are pixels, pass {options.spell('unit', 'pixels')}."
+        f"{table.origins.locate(0)}: this format has normalised coordinates (0 to 1), but every "
+        "box has coordinates far above 1. If they are pixels, pass "
+        f"{options.spell('unit', 'pixels')}."
     )
 
 

@@ -115,7 +115,8 @@ def _batch_files(
     if skipped:
         folder = Path(files[0].name).parent
         warn(
-            f"{folder}: left out these files of ordinary text without boxes: {quote_list(skipped)}."
+            f"{folder}: these files were skipped, because they hold ordinary text and no boxes: "
+            f"{quote_list(skipped)}."
         )
 
 
@@ -150,10 +151,10 @@ def _keep_subfolders_apart(
         for name in part.images.table:
             if (first := subfolder_of_image.setdefault(name, subfolder)) != subfolder:
                 raise ObbError(
-                    f"{file.name}: the subfolder {first} has the image {quote(name)} too. If "
-                    "they are two images, read each subfolder by itself, as in "
-                    f"{Path(file.name).parent}. If they are one, name the subfolders as several "
-                    "inputs."
+                    f"{file.name}: the subfolder {first} also has an image named {quote(name)}. "
+                    "If these are two different images, read one subfolder at a time, such as "
+                    f"{Path(file.name).parent}. If they are the same image, pass each subfolder "
+                    "as a separate input."
                 )
         yield part
 

@@ -81,8 +81,8 @@ def parse_undo_step(step: str) -> tuple[ConventionError, Any]:
     """Split one value of `undo`, such as "scale=0.5", into the error and its parameter."""
     if not isinstance(step, str):
         raise ObbError(
-            f"{quote(step)} cannot be undone. Give the name of a convention error, such as "
-            "'xy-swapped'."
+            f"{quote(step)} is not a valid value for the option {option('undo')}. Give the name "
+            "of a convention error, such as 'xy-swapped'."
         )
     name, _, text = map(str.strip, step.partition("="))
     error = CONVENTION_ERRORS[one_of("convention error", name, CONVENTION_ERRORS)]
@@ -96,7 +96,10 @@ def parse_undo_step(step: str) -> tuple[ConventionError, Any]:
     examples = quote_list(
         (format_undo_step(error, parameter) for parameter in error.examples or error.forms), 9
     )
-    raise ObbError(f"{quote(step)} is not a valid value to undo. Write it as in {examples}.")
+    raise ObbError(
+        f"{quote(step)} is not a valid value for the option {option('undo')}. Examples of valid "
+        f"values: {examples}."
+    )
 
 
 def format_undo_step(error: ConventionError, parameter: object) -> str:
@@ -355,8 +358,9 @@ def _undo_class_shift(table: Detections, shift: int, known: UndoContext) -> Dete
             return (number - shift) % count if 0 <= number < count else number - shift
         if label in used and not order:
             raise ObbError(
-                f"{table.origins.locate(labels.first_row(label))}: the class {quote(label)} "
-                f"cannot be shifted without the order of the classes. Pass {option('classes')}."
+                f"{table.origins.locate(labels.first_row(label))}: class-shift cannot be undone "
+                f"for the class {quote(label)}, because the order of the classes is unknown. Pass "
+                f"the class names in order with {option('classes')}."
             )
         return label
 
@@ -371,8 +375,12 @@ ANGLE_DIRECTION = ConventionError(
 ANGLE_UNIT = ConventionError(
     "angle-unit",
     {
-        "radians": Variant("their angles were radians, taken for degrees", _reread_as_radians),
-        "degrees": Variant("their angles were degrees, taken for radians", _reread_as_degrees),
+        "radians": Variant(
+            "their angles were in radians, but were read as degrees", _reread_as_radians
+        ),
+        "degrees": Variant(
+            "their angles were in degrees, but were read as radians", _reread_as_degrees
+        ),
     },
 )
 QUARTER_TURN = ConventionError(
@@ -391,17 +399,17 @@ XY_SWAPPED = ConventionError(
 CORNER_FOR_CENTRE = ConventionError(
     "corner-for-centre",
     {
-        "": Variant("their top-left corners were taken for their centres", _move_by_half_size),
+        "": Variant("their top-left corners were read as their centres", _move_by_half_size),
         "reverse": Variant(
-            "their centres were taken for their top-left corners",
+            "their centres were read as their top-left corners",
             partial(_move_by_half_size, sign=-1),
         ),
         "turned": Variant(
-            "the corners that they rotate about were taken for their centres",
+            "the corners that they rotate about were read as their centres",
             partial(_move_by_half_size, along_box=True),
         ),
         "long": Variant(
-            "their top-left corners were taken for their centres, with the long side as width",
+            "their top-left corners were read as their centres, with the long side as the width",
             partial(_move_by_half_size, long_side_is_width=True),
         ),
     },

@@ -94,8 +94,8 @@ def write(
         A folder, a zip or a .txt file gets Task1 results if the boxes have scores, and DOTA labels
         if they do not.
     format : str, optional
-        The format to write, such as yolo or coco. By default, it follows from the extension, and
-        standard output gets jsonl.
+        The format to write, such as yolo or coco. By default, the file extension decides, and
+        standard output is written as jsonl.
     angle : {"rad-cw", "rad-ccw", "deg-cw", "deg-ccw", "cvat", "detectron2", "mmcv", "mmrotate", \
 "opencv", "torchvision", "ultralytics"}, optional
         The unit and direction of the angles to write, or the name of the tool that will read them.
@@ -123,13 +123,14 @@ def write(
         can load the two together.
     to_crs : str or int, optional
         Transform the boxes to this coordinate reference system, such as EPSG:32632, or to image
-        pixels with "pixel". To or from pixels, this needs georeferenced `images`.
+        pixels with "pixel". To convert to or from pixels, also pass `images` with the folder of
+        georeferenced images.
     measure : bool, default False
-        Add the length, width, area and heading of each box. On a map, these are in metres, and in
-        degrees clockwise from true north.
+        Add the length, width, area and heading of each box. For boxes with map coordinates, sizes
+        are in metres, and the heading is in degrees clockwise from true north.
     existing : {"add", "replace"}, optional
-        What to do if the output folder already holds files of boxes: add to them, or replace them
-        all. By default, that is an error when writing detections.
+        What to do if the output folder already holds files of boxes: add the new files to them, or
+        replace them all. By default, writing detections to such a folder is an error.
 
         Otherwise the older files would later be read together with the new ones.
 
@@ -181,7 +182,7 @@ def check_coco_format(format: str | None) -> str:
     if format not in (None, "coco", "coco-bbox5"):
         raise OptionError(
             f"{option_name('like')} sets COCO's image and category ids, which {format} cannot "
-            "hold. Write coco or coco-bbox5."
+            "hold. Choose coco or coco-bbox5 as the output format."
         )
     return format or "coco"
 
@@ -232,8 +233,9 @@ class Decimals(FrozenStruct, frozen=True):
             result = boxes.with_numbers(numbers + 0)  # Adding zero changes -0.0 to 0.0.
             if len(lost := rows[_has_a_zero_side(result) & ~_has_a_zero_side(boxes)]):
                 warn(
-                    f"{detections.origins.locate(lost[0])}: {option('decimals', self.coordinates)} "
-                    f"leaves {plural(len(lost), 'box')} without area, starting with this one."
+                    f"{detections.origins.locate(lost[0])}: rounding with "
+                    f"{option('decimals', self.coordinates)} gives {plural(len(lost), 'box')} an "
+                    "area of 0, starting with this one. Keep more decimals to avoid this."
                 )
             return result
 
@@ -322,7 +324,10 @@ def _prepare_for_format(
     keys = format.image_keys if table.scores is None else set(format.image_keys) - set(NAME_KEYS)
     table = image_keys_to_columns(table, keys)
     if angle and not format.holds_angles:
-        warn(f"{name} defines how it stores rotated boxes, so the angle convention does not apply.")
+        warn(
+            f"the angle convention that you chose is ignored, because the {name} format has its "
+            "own fixed way to store rotated boxes."
+        )
         angle = None
     unit = radians_per_unit(angle) if angle else 1.0
     if angle:
@@ -354,15 +359,16 @@ def _check_replaced_inputs(
         if family is None or losses:
             raise ObbError(
                 f"{target} is also an input, and overwriting it would lose some of its data. "
-                "Choose another name."
+                "Choose another name for the output."
             )
         if family != format.family:
             old = next(
                 other for other in registry.WRITERS if registry.load_format(other).family == family
             )
             raise ObbError(
-                f"{target} is also an input, and would change from {old} to {name}. Pass "
-                f"{option('to', old)} to keep its format, or choose another name."
+                f"{target} is also an input, and its format would change from {old} to {name}. "
+                f"Pass {option('to', old)} to keep its format, or choose another name for the "
+                "output."
             )
     return replaced.keys()
 
@@ -378,7 +384,10 @@ def _write_with_sidecars(path: FilePath, files: dict[str, bytes | None], name: s
         write_file(path, zips.encode({stem + suffix: [data] for suffix, data in present.items()}))
     elif len(files) == 1 or is_folder(path) or is_stream(path) or is_compressed(path):
         if len(present) > 2:
-            raise ObbError(f"a {name} consists of several files. Write it to a .shp or a .zip.")
+            raise ObbError(
+                f"a {name} consists of several files. Give an output name that ends with .shp or "
+                ".zip."
+            )
         write_file(path, [main])
     else:
         write_together(path, main, dict(list(files.items())[1:]))
@@ -410,8 +419,9 @@ def _write_encoded(
         return
     if existing == "add" and Path(path).is_file():
         raise ObbError(
-            f"{path} is a file, and only a folder can be added to. To keep its boxes, name it as "
-            "an input too."
+            f"{path} is a file, but {option('existing', 'add')} works only when the output is a "
+            "folder. To keep the boxes that are already in this file, pass the file as one of the "
+            "inputs, and leave out that option."
         )
     replaced = _check_replaced_inputs([] if is_stream(path) else [path], table, format, name)
     if is_zip:
@@ -437,13 +447,14 @@ def _only_part_with_boxes(
         return None
     if len(needed) > 1:
         raise ObbError(
-            f"as {name} these boxes need {plural(len(needed), 'file')}. Name a folder for them, "
-            "such as results/."
+            f"in the {name} format, these boxes need {plural(len(needed), 'file')}. Give a folder "
+            "as the output, such as results/."
         )
     target = content_name(path)
     if not is_stream(path) and needed[0] not in (target.name, f"Task1_{target.name}"):
         warn(
-            f"{path}: a {name} file's name is part of its data, so this would read back as "
-            f"{quote(target.stem)}. Its proper name is {quote(needed[0])}."
+            f"{path}: the {name} format takes the image or class name from the file name, so that "
+            f"name will be {quote(target.stem)} when this file is read. To keep the original "
+            f"name, call the file {quote(needed[0])}."
         )
     return parts[needed[0]]

@@ -119,7 +119,10 @@ def _test_box_trial(sample: Sample, trial: Trial, thresholds: Sequence[float]) -
     advice = ""
     is_partial = 2 * count_matches(ious) < sample.max_true_positives
     if trial.error is SCALE and is_partial and None in sample.sizes:
-        advice = f"If the factor differs between images, pass {option('images')} to detect that."
+        advice = (
+            f"If the scale factor differs between images, pass {option('images')} with the folder "
+            "of images, so that this can be detected."
+        )
     return Finding.of(trial, sample, ious, threshold, advice)
 
 
@@ -197,7 +200,10 @@ def _test_class_order(sample: Sample, inputs: Inputs, truth: Detections) -> list
     if shifts:
         return shifts
 
-    advice = f"Check how classes are numbered: {option('classes')}, {option('first_class_id')}."
+    advice = (
+        f"Check the order of the classes in {option('classes')}, and the number of the first "
+        f"class in {option('first_class_id')}."
+    )
     changed = [pair for pair in renaming.items() if pair[0] != pair[1]]
     boxes_overlap = 2 * len(rows) >= sample.max_true_positives
     hardly_agree = boxes_overlap and 10 * count_matches(sample.best_ious) < len(rows)
@@ -208,12 +214,15 @@ def _test_class_order(sample: Sample, inputs: Inputs, truth: Detections) -> list
         and _classes_agree(renamed[rows], true[columns], fitted=len(renaming))
     ):
         given, right = (quote(inputs.classes[code]) for code in changed[0])
-        advice = f"Most often, {right} is called {given}. {advice}"
+        advice = f"Most often, an object of the class {right} is detected as {given}. {advice}"
         return [Finding.of(Trial(CLASS_SHIFT, None), sample, best, MATCH_IOU, advice)]
     # There is too little evidence for a finding. Warn anyway, unless the classes look like random
     # guesses, which give the objects of one class a different class each time.
     if hardly_agree and (len(rows) < _FEW_PAIRS or 2 * _count_repeats(confusion) > len(rows)):
-        warn(f"the boxes overlap well, but their classes hardly ever agree. {advice}")
+        warn(
+            "the detections overlap the ground truth well, but almost never have the same class. "
+            f"{advice}"
+        )
     return []
 
 
@@ -305,15 +314,18 @@ class Messages(FrozenStruct, frozen=True):
         trial = finding.trial
         sentences = [
             f"{self._side(trial)} look as if {_describe_error(trial)} ({trial.error.name}).",
-            f"On a sample of {plural(finding.objects, 'object')}, undoing that raises the true "
-            f"positives at IoU {finding.threshold:g} from {finding.before:,} to {finding.after:,}.",
+            f"In a sample of {plural(finding.objects, 'object')}, correcting this raises the "
+            f"number of true positives at IoU {finding.threshold:g} from {finding.before:,} to "
+            f"{finding.after:,}.",
         ]
         # No sentence ends with a flag, so that the user does not copy a full stop with it.
         if trial.form is not None:
             remedy = self._remedy(trial)
             sentences.append(f"{remedy[0].upper()}{remedy[1:]} to undo it.")
         if other:
-            sentences.append(f"If {self._side(other)} are wrong, {self._remedy(other)} instead.")
+            sentences.append(
+                f"If the error is in {self._side(other)}, {self._remedy(other)} instead."
+            )
         return " ".join([*sentences, finding.advice]).strip()
 
     def _side(self, trial: Trial) -> str:

@@ -61,7 +61,10 @@ class Page(NamedTuple):
         """Write the page with all its images. It replaces an earlier report, but no other page."""
         index = Path(target, _INDEX)
         if index.is_file() and b'name="generator" content="obbtool' not in index.read_bytes():
-            raise ObbError(f"{index} is not a report, and would be lost. Choose another folder.")
+            raise ObbError(
+                f"{index} already exists and is not an obbtool report, so it will not be "
+                "overwritten. Choose another folder."
+            )
         paths = self.cases.image_paths()
         with staged_folder(target, [_INDEX, *map(_image_file_name, paths)]) as staging:
             page = self._render(*_write_images(paths, staging), "'self' file:")
@@ -187,9 +190,9 @@ def _embed_images(paths: Mapping[int, Path]) -> tuple[dict[int, str], str]:
     if left_out:
         folder = cli_or_python(command_line="-o report/", python='save("report/")')
         note = (
-            f"A single file holds at most {MAX_EMBEDDED_BYTES / 1e6:g} MB of images, so this page "
-            f"has the {len(urls):,} with the most mistakes, and leaves out "
-            f"{plural(left_out, 'image')}. Use {folder} to write a folder with all of them."
+            f"A report in a single file holds at most {MAX_EMBEDDED_BYTES / 1e6:g} MB of images. "
+            f"This report includes the images with the most mistakes ({len(urls):,}), and leaves "
+            f"out {plural(left_out, 'image')}. Use {folder} to write a folder with all the images."
         )
         progress.note(note)
         remark = f"{note} {remark}"
@@ -227,7 +230,7 @@ def _encode_images(
         for number, result in zip(paths, results, strict=True):
             stage.done += 1
             if isinstance(result, ObbError):
-                warn(f"{result} The report shows only its boxes.")
+                warn(f"{result} The report shows the boxes without this image.")
             yield number, b"" if isinstance(result, ObbError) else result
 
 

@@ -83,8 +83,8 @@ class DifficultAndCrowds(IgnoreRule, frozen=True):
 
     def warning(self, count: int) -> str:
         return (
-            f"counts {plural(count, 'object')} marked `ignore`, as pycocotools does. To leave an "
-            "object out, mark it `iscrowd` or `difficult`."
+            f"does not ignore {plural(count, 'object')} marked `ignore`, because pycocotools does "
+            "not either. To leave an object out, mark it `iscrowd` or `difficult`."
         )
 
 

@@ -37,7 +37,8 @@ def _prepare(inputs: Inputs) -> Inputs:
     """Spell the classes as KITTI does, and read the fields that grade each box as numbers."""
     if not inputs.scored:
         raise ObbError(
-            f"{inputs.detections.origins.locate(0)}: kitti needs scores. Add one to each line."
+            f"{inputs.detections.origins.locate(0)}: the detections have no scores, which the "
+            "kitti protocol needs. Add a score to each line."
         )
     respell = name_normaliser([*_CLASSES, *_SIMILAR_CLASSES, KITTI_DONT_CARE])
 
@@ -49,7 +50,8 @@ def _prepare(inputs: Inputs) -> Inputs:
     detections = convert(inputs.detections, [])
     if len(truth) and len(detections) and detections.geometry.is_3d > truth.geometry.is_3d:
         raise ObbError(
-            "the detections are 3D boxes, but the ground truth has none. Check its path."
+            "the detections are 3D boxes, but the ground truth has no 3D boxes. Check the path of "
+            "the ground truth."
         )
     return inputs.replace(truth=truth, detections=detections)
 
@@ -70,9 +72,10 @@ def _kitti_fields(table: Detections, needed: list[str]) -> Floats:
     )
     if (is_missing := np.isnan(fields).any(axis=1)).any():
         raise ObbError(
-            f"{table.origins.locate(int(is_missing.argmax()))}: kitti needs each box's "
-            f"{quote_list(wanted)} to decide its difficulty, as KITTI's files give them. Other 3D "
-            f"boxes can be scored with {option('protocol', 'dota')} and {option('ap', '40point')}."
+            f"{table.origins.locate(int(is_missing.argmax()))}: the kitti protocol needs "
+            f"{quote_list(wanted)} for each box, to decide how difficult the box is. KITTI's own "
+            "files have these values. To score 3D boxes without them, pass "
+            f"{option('protocol', 'dota')} and {option('ap', '40point')}."
         )
     check_finite(fields, table.origins.locate)
     return fields
@@ -227,6 +230,8 @@ KITTI = Protocol(
     average=_AVERAGES["40"],
     averages={average.name: average for average in _AVERAGES.values()},
     table=Table("kitti", _kitti_metrics, variants=_variants),
-    caveat="The details are computed without KITTI's sampling of scores, so their APs can differ "
-    "a little from its AP.",
+    caveat=(
+        "The details are computed without KITTI's sampling of score thresholds, so the APs in the "
+        "details can differ a little from the official KITTI AP."
+    ),
 )

@@ -123,8 +123,9 @@ def _require_text(inputs: Inputs) -> Inputs:
     for table, side in (inputs.truth, "ground truth has"), (inputs.detections, "detections have"):
         if not table.difficult.all() and "text" not in table.extra_columns:
             raise ObbError(
-                f"{table.origins.locate(0)}: the {side} no transcriptions. Give each box its "
-                f'"text", or score the boxes alone with {option("protocol", "icdar15")}.'
+                f"{table.origins.locate(0)}: the {side} no transcriptions. Give each box the "
+                "field 'text'. To score only the boxes and not their text, pass "
+                f"{option('protocol', 'icdar15')}."
             )
     return inputs
 

@@ -147,4 +147,7 @@ def _warn_if_resized(bounds: Floats, backdrops: list[Backdrop]) -> None:
     elif len(centres) >= _MIN_IMAGES:
         all_centres = np.concatenate(list(centres.values()))
         if len(all_centres) >= _MIN_BOXES and all_centres.max() < _MAX_EXTENT:
-            warn(f"every box lies in the top left {all_centres.max():.0%} of its image. {remedy}")
+            warn(
+                f"all boxes lie in the top left of their images, within {all_centres.max():.0%} "
+                f"of the width and height. {remedy}"
+            )

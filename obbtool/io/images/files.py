@@ -29,10 +29,13 @@ def open_image(path: Path) -> Iterator[Image.Image]:
         with Image.open(path) as image:
             yield image
     except Image.DecompressionBombError:
-        otherwise = cli_or_python(command_line="", python=" Or raise PIL.Image.MAX_IMAGE_PIXELS.")
+        otherwise = cli_or_python(
+            command_line="", python=" Or increase PIL.Image.MAX_IMAGE_PIXELS."
+        )
         raise ObbError(
-            f"{path}: this image is too large to decode in memory. Convert it to a TIFF, which is "
-            f"read in parts, for example with `gdal_translate -co TILED=YES`.{otherwise}"
+            f"{path}: this image is too large to decode in memory. Convert it to a TIFF, for "
+            "example with `gdal_translate -co TILED=YES`, because a TIFF can be read in "
+            f"parts.{otherwise}"
         ) from None
     except ObbError:
         raise

@@ -51,8 +51,8 @@ def with_sizes(
         old, new = _format_size(known.sizes[changed[0]]), _format_size(sizes[changed[0]])
         keyword = "images" if changed[0] in files and options.images else "image_size"
         warn(
-            f"{options.spell(keyword)} replaces the size that the input gives for "
-            f"{plural(len(changed), 'image')}, such as {old} with {new}."
+            f"{options.spell(keyword)} overrides the size that the input states for "
+            f"{plural(len(changed), 'image')}. For example, {old} is replaced with {new}."
         )
     known = known.replace(sizes=sizes, files=files, folder=options.images or known.folder)
     sized = replace(detections, image_table=known)
@@ -85,9 +85,9 @@ def check_unit_is_known(table: Detections, options: ReadOptions) -> None:
     if table.unit is Unit.UNKNOWN:
         row = int(next(iter(rows_in_normalised_range(table.geometry)), 0))
         raise ObbError(
-            f"{table.origins.locate(row)}: this box lies within about 0 to 1, but the input does "
-            f"not show that it is normalised. If all its boxes are, pass "
-            f"{options.spell('unit', 'normalised')}. If they are pixels, pass "
+            f"{table.origins.locate(row)}: the coordinates of this box are between about 0 and 1, "
+            "but the input does not say whether they are normalised. If all the boxes are "
+            f"normalised, pass {options.spell('unit', 'normalised')}. If they are in pixels, pass "
             f"{options.spell('unit', 'pixels')}."
         )
 
@@ -101,7 +101,10 @@ def in_pixels(detections: Detections) -> Detections:
         widths[is_on_a_map] = heights[is_on_a_map] = 1
     geometry = detections.geometry.transform(Affine(xx=widths, yy=heights))
     if RBOX in detections.geometry.kinds() - geometry.kinds():
-        progress.note("Normalised rboxes were stretched to their images, and so became quads.")
+        progress.note(
+            "Normalised rboxes were converted to quads, because scaling x and y by different "
+            "factors does not keep their right angles."
+        )
     return replace(detections, geometry=geometry, unit=Unit.PIXELS)
 
 
@@ -122,15 +125,15 @@ def warn_of_other_sizes(known: ImageTable) -> None:
     resized = [name for name in known.labelled_sizes if known.scale_to_file(name) != (1, 1)]
     rotated = [name for name in known.labelled_sizes if known.scale_to_file(name) == (1, 1)]
     for names, outcome in (
-        (resized, "The boxes are scaled to fit."),
+        (resized, "The boxes are scaled to the size of the image file."),
         (rotated, "If the boxes are misplaced, the images were rotated after they were labelled."),
     ):
         if names:
             actual, stated = known.sizes[names[0]], known.labelled_sizes[names[0]]
             warn(
-                f"the labels state another size for {plural(len(names), 'image')}: "
-                f"{quote(names[0])} is {_format_size(actual)}, not {_format_size(stated)}. "
-                f"{outcome}"
+                "the labels and the image files give different sizes for "
+                f"{plural(len(names), 'image')}. The file of {quote(names[0])} is "
+                f"{_format_size(actual)}, but its labels say {_format_size(stated)}. {outcome}"
             )
 
 
@@ -168,7 +171,8 @@ def find_image_files(names: Iterable[Name], options: ReadOptions) -> dict[Name, 
             if not found:
                 raise ObbError(
                     f"{options.images}: the image {quote(name)} could be any of "
-                    f"{quote_list(listing[image_key(name)])}. Pass the folder that it is in."
+                    f"{quote_list(listing[image_key(name)])}. Pass {options.spell('images')} with "
+                    "the subfolder that holds the right file."
                 )
         if found:
             files[name] = found[-1]
@@ -183,8 +187,8 @@ def list_image_files(options: ReadOptions) -> dict[Name, str]:
             name = os.path.splitext(path)[0] if paths[1:] else image_stem(path)
             if found.setdefault(name, path) != path:
                 raise ObbError(
-                    f"{options.images}: {found[name]} and {path} are both the same image. Remove "
-                    "one."
+                    f"{options.images}: the files {found[name]} and {path} have the same image "
+                    "name. Remove one of them."
                 )
     return found
 

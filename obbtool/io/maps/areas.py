@@ -37,23 +37,23 @@ class Area(NamedTuple):
 
     def holds(self, table: Detections) -> Mask:
         """Flag the boxes whose bounding box has its centre inside the area or on its edge."""
-        shapely, inside = require("shapely", "an area"), np.zeros(len(table), bool)
+        shapely, inside = require("shapely", "reading an area"), np.zeros(len(table), bool)
         bounds = table.geometry.bounds()
         centres, tree = (bounds[:, :2] + bounds[:, 2:]) / 2, shapely.STRtree(self.polygons)
         for crs, rows in by_system(table):
             space = CoordinateSpace(table[rows], crs)
             if self.crs and not space.is_on_a_map:
                 raise ObbError(
-                    f"{self.name} is on a map, but the boxes at {space.place} are in pixels. Pass "
-                    f"{option('to_crs', name_of(self.crs))}, and "
-                    f"{option('images')} with the georeferenced scenes."
+                    f"{self.name} has map coordinates, but the boxes at {space.place} are in "
+                    f"pixels. To convert the boxes, pass {option('to_crs', name_of(self.crs))}, "
+                    f"and {option('images')} with the folder of georeferenced images."
                 )
             max_coordinate = np.abs(shapely.total_bounds(self.polygons)).max()
             if not self.crs and space.unit is Unit.METRES and max_coordinate <= MAX_DEGREES:
                 raise ObbError(
-                    f"{self.name} names no coordinate system, and its coordinates do not match the "
-                    f"boxes at {space.place}. Save it with its system. For a shapefile, that is "
-                    "the .prj file."
+                    f"{self.name} does not state its coordinate system, and its coordinates do "
+                    f"not match those of the boxes at {space.place}. Save the area again with its "
+                    "coordinate system. A shapefile stores the system in a .prj file."
                 )
             points = (
                 transform_points(centres[rows], crs, self.crs)
@@ -66,7 +66,7 @@ class Area(NamedTuple):
 
 def read_area(path: FilePath, layer: str | None) -> Area:
     """Read an area from any file of polygons. In a GIS file, they keep their holes."""
-    shapely, source = require("shapely", "an area"), InputFile(path)
+    shapely, source = require("shapely", "reading an area"), InputFile(path)
     options = ReadOptions(layer=layer, prefix="area_")
     files = find_files(source, file_search_rules(options)).files
     format = registry.recognise(files, options) if files else None
@@ -87,11 +87,17 @@ def read_area(path: FilePath, layer: str | None) -> Area:
         systems = coordinate_systems(table)
     polygons = shapes[shapely.area(shapes) > 0] if len(shapes) else shapes
     if not len(polygons):
-        raise ObbError(f"{source.name}: there is no polygon in it. Draw the labelled area as one.")
+        raise ObbError(
+            f"{source.name}: this file has no polygon. Draw the labelled area as a polygon."
+        )
     if skipped := len(shapes) - len(polygons):
-        warn(f"{source.name}: skipped {plural(skipped, 'shape')} without area.")
+        warn(
+            f"{source.name}: skipped {plural(skipped, 'shape')} with an area of 0, such as points "
+            "or lines."
+        )
     if len({crs and crs_key(crs) for crs in systems}) > 1:
         raise ObbError(
-            f"{source.name}: its polygons are in different coordinate systems. Use one for all."
+            f"{source.name}: the polygons are in different coordinate systems. Convert them all "
+            "to one system."
         )
     return Area(source.name, shapely.make_valid(polygons), next(iter(systems), None))

@@ -50,7 +50,10 @@ def in_true_shape(table: Detections, raise_errors: bool = False) -> tuple[BoxCol
     except ObbError as error:
         if raise_errors:
             raise
-        warn(f"sizes are in map units, and not in metres: {error}")
+        warn(
+            "sizes are given in the units of the map, because they could not be converted to "
+            f"metres: {error}"
+        )
         return table.geometry, _MAP_UNITS
     return BoxColumn.from_parts(parts), ON_THE_GROUND
 
@@ -70,7 +73,10 @@ def _to_local_metres(boxes: Boxes, crs: Any) -> Boxes:
     ends = (lonlat[..., axis].ravel() for lonlat in (starts, degrees) for axis in (0, 1))
     bearings, _, metres = system(CRS84).get_geod().inv(*ends)
     if not np.isfinite(metres).all():
-        raise ObbError("some boxes lie outside their coordinate system. Check that it is correct.")
+        raise ObbError(
+            "some boxes lie outside the area that their coordinate system covers. Check that the "
+            "input states the right coordinate system."
+        )
     points = metres * np.exp(1j * np.radians(bearings))
     return corners.with_numbers(points.view(np.float64).reshape(corners.numbers.shape))
 
@@ -101,6 +107,9 @@ def with_measures(table: Detections) -> Detections:
         "heading": headings,
     }
     if replaced := sorted(measures.keys() & table.extra_columns.keys()):
-        warn(f"the measures replace the input's fields {', '.join(replaced)}.")
+        warn(
+            "these fields of the input are overwritten with the measured values: "
+            f"{', '.join(replaced)}."
+        )
     columns = {key: column.astype(object) for key, column in measures.items()}
     return replace(table, extra_columns={**table.extra_columns, **columns})

@@ -85,7 +85,9 @@ class _Reprojector:
 
     def apply(self, table: Detections) -> Detections:
         if table.geometry.is_3d:
-            raise ObbError(f"3D boxes cannot be moved onto a map. {footprint_advice()}")
+            raise ObbError(
+                f"3D boxes cannot be converted to another coordinate system. {footprint_advice()}"
+            )
         if self.target == PIXEL and None in table.images.used() and self.image_files:
             table = self._assign_boxes_to_images(table)
         parts = [
@@ -103,8 +105,8 @@ class _Reprojector:
             code = "EPSG:4326" if CoordinateSpace(table).unit is Unit.DEGREES else "EPSG:CODE"
             raise ObbError(
                 f"{table.origins.locate(0)}: these coordinates are "
-                f"{CoordinateSpace(table).description}, but name no system. Pass it, as in "
-                f"{option(self.prefix + 'crs', code)}."
+                f"{CoordinateSpace(table).description}, but their coordinate system is not "
+                f"stated. Pass the system, as in {option(self.prefix + 'crs', code)}."
             )
         if not crs and self.target == PIXEL:
             return table.geometry
@@ -112,7 +114,7 @@ class _Reprojector:
             return _reproject(table, crs, self.target)
 
         if not crs and table.unit.is_uncertain:
-            NeedsPixels("placing boxes on a map").check(table)
+            NeedsPixels("converting boxes to map coordinates").check(table)
         parts = []
         groups = split_by_code(table.images.codes, len(table.images.table))
         for name, rows in zip(table.images.table, groups, strict=True):
@@ -133,18 +135,19 @@ class _Reprojector:
     def _georeference_of(self, name: Name, boxes: Detections, suggested_crs: Any) -> Georeference:
         """An image's georeference, with a system. If it has none, the error suggests one."""
         if name not in self.image_files:
-            problem = "this box names no image"
+            problem = "this box does not say which image it belongs to"
             if name is not None:
                 problem = f"there is no image file for {quote(name)}"
             raise ObbError(
-                f"{boxes.origins.locate(0)}: {problem}, so its position on the map is unknown. "
-                f"Pass {option(self.prefix + 'images')} with the folder of whole, georeferenced "
-                "scenes."
+                f"{boxes.origins.locate(0)}: {problem}, so the box cannot be converted between "
+                f"pixels and map coordinates. Pass {option(self.prefix + 'images')} with the "
+                "folder of georeferenced images (whole images, not tiles)."
             )
         if (georeference := read_georeference(path := self.image_files[name])) is None:
             raise ObbError(
-                f"{path}: this image has no GeoTIFF transform and no world file. Add one. If it "
-                "has only control points or RPCs, warp it first, for example with gdalwarp."
+                f"{path}: this image is not georeferenced: it has no GeoTIFF transform and no "
+                "world file. Add one of the two. If the image has only ground control points or "
+                "RPCs, warp it first, for example with gdalwarp."
             )
         if georeference.crs or self.default_crs:
             return georeference._replace(crs=georeference.crs or self.default_crs)
@@ -152,8 +155,9 @@ class _Reprojector:
         fits = is_in_degrees == system(suggested_crs).is_geographic
         example = name_of(suggested_crs) if fits else "EPSG:CODE"
         raise ObbError(
-            f"{path}: its world file names no coordinate system. Put a .prj file beside it, or "
-            f"pass the system, as in {option(self.prefix + 'crs', example)}."
+            f"{path}: the world file of this image does not state a coordinate system. Put a .prj "
+            "file beside the image, or pass the system, as in "
+            f"{option(self.prefix + 'crs', example)}."
         )
 
     def _assign_boxes_to_images(self, table: Detections) -> Detections:
@@ -179,10 +183,14 @@ class _Reprojector:
                 is_placed[inside] = True
         if not is_placed.any():
             raise ObbError(
-                f"{unassigned.origins.locate(0)}: no box lies inside any image. Check the folder."
+                f"{unassigned.origins.locate(0)}: no box lies inside any of the georeferenced "
+                f"images. Check that {option(self.prefix + 'images')} is the folder of images for "
+                "these boxes."
             )
         if not is_placed.all():
-            progress.note(f"Left out {plural(int(np.sum(~is_placed)), 'box')} outside all images.")
+            progress.note(
+                f"Left out {plural(int(np.sum(~is_placed)), 'box')} that no image covers."
+            )
         assigned = Detections.concatenate(parts)
         return select_images(assigned, [name for name in assigned.images.table if name is not None])
 
@@ -253,10 +261,15 @@ def warn_of_unplaced(table: Detections, format: str, needs_a_system: bool) -> No
     )
     if is_on_a_map(table):
         if needs_a_system:
-            warn(f"this {format} names no coordinate system. Pass it with {option('crs')}.")
+            warn(
+                f"the {format} output does not state a coordinate system, because none is known "
+                f"for these boxes. Give the system with {option('crs')}."
+            )
     elif is_placed or needs_a_system:
-        scenes = "" if is_placed else f", and {option('images')} with georeferenced scenes"
+        scenes = (
+            "" if is_placed else f", and {option('images')} with the folder of georeferenced images"
+        )
         warn(
-            f"this {format} holds pixels, which a GIS cannot place on a map. To convert them, pass "
-            f"{option('to_crs', 'EPSG:4326')}{scenes}."
+            f"the {format} output has pixel coordinates, which a GIS cannot show on a map. To "
+            f"convert them to map coordinates, pass {option('to_crs', 'EPSG:4326')}{scenes}."
         )

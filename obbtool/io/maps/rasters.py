@@ -46,7 +46,7 @@ class Georeference(NamedTuple):
 @contextmanager
 def open_raster(path: Path, for_pixels: bool = False) -> Iterator[Any]:
     """Open an image. `for_pixels` ignores sidecar files, since overviews and masks can be URLs."""
-    rasterio = require("rasterio", f"{path}: this image")
+    rasterio = require("rasterio", f"{path}: reading this image")
     settings = {"GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR"} if for_pixels else {}
     try:
         with rasterio.Env(GDAL_CACHEMAX=64 << 20, **settings):

@@ -29,14 +29,15 @@ def system(crs: Any) -> Any:
 
 @lru_cache(maxsize=256)
 def _parse(text: str) -> Any:
-    pyproj = require("pyproj", "a coordinate system")
+    pyproj = require("pyproj", "working with coordinate systems")
     try:
         parsed = pyproj.CRS.from_user_input(text).to_2d()
     except pyproj.exceptions.CRSError:
         parsed = None
     if parsed is None or not (parsed.is_geographic or parsed.is_projected or parsed.is_engineering):
         raise ObbError(
-            f"{quote(text)} is not the coordinate system of a map. Use a name such as EPSG:32632."
+            f"{quote(text)} is not a known coordinate system for maps. Use a name such as "
+            "EPSG:32632."
         )
     return parsed
 
@@ -107,7 +108,8 @@ def reproject_corners(corners: Floats, source: Any, target: Any, locate: RowLoca
     if (is_outside := ~np.isfinite(result).all(axis=(1, 2))).any():
         raise ObbError(
             f"{locate(int(is_outside.argmax()))}: this box is outside the area that "
-            f"{quote(target)} covers. Choose a system for its part of the world."
+            f"{quote(target)} covers. Choose a coordinate system that covers the location of the "
+            "box."
         )
     shifts, extents = np.abs(centres - result.mean(axis=1)), np.ptp(result, axis=1).max(axis=1)
     # A box that wraps around the world is over a degree wide, and its centre is displaced.
@@ -115,8 +117,8 @@ def reproject_corners(corners: Floats, source: Any, target: Any, locate: RowLoca
     if crosses_antimeridian.any():
         raise ObbError(
             f"{locate(int(crosses_antimeridian.argmax()))}: this box crosses the antimeridian, "
-            f"where {quote(target)} would split it in two. Choose a system that is continuous "
-            "there, such as its UTM zone or EPSG:3832."
+            f"where {quote(target)} would split it in two. Choose a coordinate system that is "
+            "continuous there, such as the UTM zone of the box or EPSG:3832."
         )
     return np.asarray(result.reshape(corners.shape))
 

@@ -41,5 +41,6 @@ def check_no_section_is_lost(path: FilePath, sections: Collection[str]) -> None:
     existing = {key.value for key, _ in root.value if key.id == "scalar"}
     if others := sorted(existing - set(sections)):
         raise OptionError(
-            f"{path} would lose its {quote_list(others)} sections. Write to a new file."
+            f"{path} already exists, and overwriting it would lose these sections: "
+            f"{quote_list(others)}. Write to a new file."
         )

@@ -73,8 +73,8 @@ def matrix_text(overlaps: Floats, mode: str, screen_width: int, decimals: int | 
     if corner.size < matrix.size:
         sizes = ("{:,} x {:,}".format(*array.shape) for array in (corner, matrix))
         text += (
-            f"\n\nThis is {' of '.join(sizes)}. To get all values, use -o FILE, a pipe or "
-            f"{option('pairs')}."
+            f"\n\nThis shows only {' of the '.join(sizes)} values. To get all values, write them "
+            f"to a file with -o FILE, pipe the output, or pass {option('pairs')}."
         )
     return text
 

@@ -66,7 +66,7 @@ class Result:
             endings = f"{', '.join(others)} or {last}" if others else last
             message = f"{path}: the name must end with {endings}."
             if takes_folder and isinstance(path, PurePath):
-                message += " A Path drops the final slash, so pass a str."
+                message += " A pathlib.Path drops a final slash, so give a folder as a str."
             raise OptionError(message)
         return suffix
 
