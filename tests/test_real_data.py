@@ -13,7 +13,7 @@ def official(data):
     return json.loads((data / "expected.json").read_text())
 
 
-@pytest.mark.filterwarnings("ignore:the mean leaves out")
+@pytest.mark.filterwarnings("ignore:the mAP leaves out")
 @pytest.mark.parametrize("name", ["dota-val11/bbav", "dota-val11/dlpnet-merged", "ssdd/results"])
 @pytest.mark.parametrize("threshold", [0.5, 0.75])
 @pytest.mark.parametrize("rule", ["11point", "area"])
@@ -116,7 +116,7 @@ def test_coco_equals_cepdofs_scorer(data, official):
 
 
 # Many of SSDD's labels have several minimum-area rectangles, and rounding decides OpenCV's choice.
-@pytest.mark.filterwarnings("ignore:the mean leaves out")
+@pytest.mark.filterwarnings("ignore:the mAP leaves out")
 @pytest.mark.parametrize(
     ("name", "tolerance"), [("dota-val11/bbav", 3e-3), ("ssdd/results", 1.5e-2)]
 )
@@ -126,13 +126,13 @@ def test_ultralytics_protocol_is_close_to_its_validator(name, tolerance, data, o
     assert headline_maps(result) == pytest.approx(official[name]["ultralytics"], abs=tolerance)
 
 
-@pytest.mark.filterwarnings("ignore:(the mean leaves out|.*skipped the shapes)")
+@pytest.mark.filterwarnings("ignore:(the mAP leaves out|.*skipped the shapes)")
 def test_cocos_twelve_metrics_equal_pycocotools(data, official):
     result = obbtool.evaluate(data / "coco/truth.json", data / "coco/results.json", protocol="coco")
     assert result.tables["coco"] == pytest.approx(official["coco"], abs=1e-9)
 
 
-@pytest.mark.filterwarnings("ignore:(the mean leaves out|mmrotate drops)")
+@pytest.mark.filterwarnings("ignore:(the mAP leaves out|mmrotate drops)")
 @pytest.mark.parametrize(("protocol", "version"), [("mmrotate", "0.3.4"), ("mmrotate-1", "1.x")])
 @pytest.mark.parametrize("name", ["dota-val11/bbav", "dota-val11/dlpnet-merged", "ssdd/results"])
 @pytest.mark.parametrize("threshold", [0.5, 0.75])
@@ -177,7 +177,9 @@ def test_end_to_end_text_equals_the_official_script(protocol, key, data, officia
     assert {name: getattr(result, name) for name in expected} == pytest.approx(expected, abs=1e-9)
 
 
-@pytest.mark.filterwarnings("ignore:(the mean leaves out|only the 600 frames|kitti scores only)")
+@pytest.mark.filterwarnings(
+    "ignore:(the mAP leaves out|the results cover only 600|kitti scores only)"
+)
 @pytest.mark.parametrize("name", ["pointgnn", "three-classes"])
 def test_kittis_table_equals_the_devkits(name, data, official):
     result = obbtool.evaluate(

@@ -155,8 +155,8 @@ def check_boxes(boxes: Boxes, locate: RowLocator) -> None:
     if (negative := have_negative_sides(boxes)).any():
         row = int(to_numpy(negative).argmax())
         raise ObbError(
-            f"{locate(row)}: the {boxes.kind} {boxes.numbers[row].tolist()} has a side of "
-            f"negative length. Check the order of its {boxes.kind.layout}, or remove this box."
+            f"{locate(row)}: the {boxes.kind} {boxes.numbers[row].tolist()} has a negative side. "
+            f"Check the order of its {boxes.kind.layout}, or remove this box."
         )
 
 

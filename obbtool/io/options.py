@@ -145,7 +145,7 @@ class ReadOptions(_ReadKeywords, frozen=True):
         for step in self.undo or ():
             from obbtool.io.undo import parse_undo_step
 
-            parse_undo_step(step)
+            parse_undo_step(step, self.prefix + "undo")
         if not isinstance(self.split, str | None):
             raise OptionError(
                 f"split is {self.split!r}, but must be the name of a split, such as 'val'."

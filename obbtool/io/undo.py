@@ -77,11 +77,11 @@ def undo_convention_errors(
     return table
 
 
-def parse_undo_step(step: str) -> tuple[ConventionError, Any]:
+def parse_undo_step(step: str, keyword: str = "undo") -> tuple[ConventionError, Any]:
     """Split one value of `undo`, such as "scale=0.5", into the error and its parameter."""
     if not isinstance(step, str):
         raise ObbError(
-            f"{quote(step)} is not a valid value for the option {option('undo')}. Give the name "
+            f"{quote(step)} is not a valid value for the option {option(keyword)}. Give the name "
             "of a convention error, such as 'xy-swapped'."
         )
     name, _, text = map(str.strip, step.partition("="))
@@ -97,7 +97,7 @@ def parse_undo_step(step: str) -> tuple[ConventionError, Any]:
         (format_undo_step(error, parameter) for parameter in error.examples or error.forms), 9
     )
     raise ObbError(
-        f"{quote(step)} is not a valid value for the option {option('undo')}. Examples of valid "
+        f"{quote(step)} is not a valid value for the option {option(keyword)}. Examples of valid "
         f"values: {examples}."
     )
 

@@ -130,9 +130,9 @@ def test_a_pyramid_as_records(run):
         ("anchors --image-size 8,8 --strides 8 --scales 1", "as in 1024x768"),
         ("anchors --image-size 8 --strides 8 --scales 1 --scales-per-octave 2", "either --scales"),
         ("anchors --image-size 8 --strides 8 --scales 0", "above 0"),
-        ("anchors --base b.npy --feat-size 2x2", "must all be given"),
-        ("anchors --base b.npy --feat-size 2 --spatial-scale 1 --strides 8", "must all be given"),
-        ("anchors --dtype qsymm16", "needs --quant-scale"),
+        ("anchors --base b.npy --feat-size 2x2", "Give all three"),
+        ("anchors --base b.npy --feat-size 2 --spatial-scale 1 --strides 8", "Give all three"),
+        ("anchors --dtype qsymm16", "Pass --quant-scale"),
         ("anchors --fit t -o fit.json", "end with .yaml"),
         ("anchors --fit t --coverage t", "pass either"),
         ("nms a b --scores s", "one file of boxes"),
@@ -161,7 +161,7 @@ def test_a_batch_with_a_label_for_each_box(run):
 
 def test_a_misspelt_array_is_named(run):
     np.savez("a.npz", boxes=[[0, 0, 4, 2]], scores=[1], kinds=[3])
-    assert "'kinds' was not read" in run("nms", "a.npz").stderr
+    assert "were not read: 'kinds'" in run("nms", "a.npz").stderr
 
 
 def test_scores_are_narrowed_before_their_threshold(run):

@@ -59,7 +59,7 @@ def test_iou_can_describe_each_side(save, run):
 
 
 def test_a_terminal_is_told_when_it_sees_only_a_corner():
-    assert "This is 200 x 9 of 300 x 20" in overlaps.matrix_text(
+    assert "200 x 9 of the 300 x 20 values" in overlaps.matrix_text(
         np.zeros((300, 20)), "iou", 80, None
     )
 

@@ -70,7 +70,7 @@ def test_configs_as_people_type_them(text, run, save):
 @pytest.mark.parametrize("text", ["", "# Nothing.", "nms:", "eval: {ap: area}"])
 def test_a_config_that_sets_nothing_says_so(text, run, save):
     save("c.yaml", text)
-    assert "sets nothing for nms" in run("nms", "-", "--config", "c.yaml").stderr
+    assert "has no options for the command nms" in run("nms", "-", "--config", "c.yaml").stderr
 
 
 def test_classes_are_a_list_or_a_file_beside_the_config(run, save):
@@ -101,7 +101,7 @@ def test_classes_are_a_list_or_a_file_beside_the_config(run, save):
         ("iou: 0.5", 1, "line 1: expected keys with values"),
         ("nms:\n  iou: 0.1\n  iou: 0.2", 1, "line 3: 'iou' is given twice"),
         ("nms:\n\tiou: 0.1", 1, "not tabs"),
-        ("nms: {iou: 0.1}".encode("utf-16"), 1, "not UTF-8"),
+        ("nms: {iou: 0.1}".encode("utf-16"), 1, "neither UTF-8"),
         ("[" * 5000, 1, "nested too deeply"),
         ("nms: &a {<<: *a}", 1, "nested too deeply"),
         ("#" * 2**21, 1, "too long"),

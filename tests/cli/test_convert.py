@@ -56,7 +56,7 @@ def test_kinds(rng, run):
 def test_only_a_shape_that_is_lost_is_warned_of(run):
     text = json.dumps([[0, 0, 8, 0, 8, 4, 0, 4], [0, 0, 8, 0, 8, 4, 4, 4]])
     remarks = run("convert", "-", "--to-box", "rbox", stdin=text).stderr
-    assert "1 box was lost" in remarks
+    assert "changed the shape of 1 box" in remarks
     assert "record 2, fills 75%" in remarks
 
 
@@ -108,7 +108,7 @@ def test_a_class_that_the_list_lacks_is_named(respelled, run, save):
     yolo = run(
         "convert", *respelled, "--to", "yolo", "--image-size", "99x99", "-o", "yolo/", status=1
     )
-    assert "no list gives one for 'small-vehicle'" in yolo.stderr
+    assert "no number is known for 'small-vehicle'" in yolo.stderr
 
 
 def test_yolo_asks_for_an_images_name_before_its_size(run):

@@ -120,8 +120,8 @@ def test_a_layers_path_is_no_url(name, prefix, on_a_map, recwarn):
     ("target", "existing", "said"),
     [
         ("out/", "add", "Task1_ship.txt exists"),
-        ("out/", "replace", "log.txt is not in the format"),
-        ("a.jsonl", "add", "only a folder"),
+        ("out/", "replace", "log.txt is not in the output format"),
+        ("a.jsonl", "add", "only when the output is a folder"),
     ],
 )
 def test_adding_overwrites_nothing_and_replacing_removes_only_boxes(

@@ -51,7 +51,7 @@ def test_a_rounded_angle_still_reads_back(run):
 
 def test_boxes_that_rounding_flattens_get_a_warning(run):
     line = scenes.jsonl({"hbox": [0.1, 0.1, 0.3, 0.9]})
-    assert "1 box without area" in run("round", "-", stdin=line).stderr
+    assert "1 box an area of 0" in run("round", "-", stdin=line).stderr
 
 
 @pytest.mark.parametrize(

@@ -171,7 +171,10 @@ def test_gz_is_the_plain_output_compressed(command, run):
 
 
 def test_gz_is_one_file_with_a_format(run, save):
-    assert "does not show the format" in run("convert", "t.json", "-o", "a.gz", status=2).stderr
+    assert (
+        "format cannot be chosen from this name"
+        in run("convert", "t.json", "-o", "a.gz", status=2).stderr
+    )
     save("two.jsonl", scenes.jsonl(BOX, BOX | {"image": "b"}))
     failed = run("convert", "two.jsonl", "--to", "dota", "-o", "a.gz", status=1)
     assert "need 2 files" in failed.stderr

@@ -236,7 +236,9 @@ def test_a_remedy_works(doubt, remedy, run, save):
 
 def test_a_flag_is_quoted_for_the_shell(run, save):
     save("a.csv", "xmin,ymin,xmax,ymax,Tilt (cw)\n0,0,4,2,1\n")
-    flag = re.search(r"To ignore it, pass (.*)\.", run("convert", "a.csv", status=1).stderr)[1]
+    flag = re.search(
+        r"To ignore this field, pass (.*)\.", run("convert", "a.csv", status=1).stderr
+    )[1]
     assert scenes.records(run("convert", "a.csv", *shlex.split(flag)))[0]["hbox"] == [0, 0, 4, 2]
 
 
@@ -258,7 +260,7 @@ def test_a_list_cannot_name_category_ids_but_their_ground_truth_can(id, flags, r
 
 
 def test_a_gap_in_a_list_of_classes_is_refused(run):
-    assert "without a name" in run("convert", "-", "--classes", "a,,b", status=1).stderr
+    assert "contains an empty name" in run("convert", "-", "--classes", "a,,b", status=1).stderr
 
 
 def test_fields_may_describe_a_table_beside_records(run, save):

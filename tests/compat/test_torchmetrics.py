@@ -72,7 +72,7 @@ def test_axis_aligned_boxes_get_the_metrics_of_pycocotools(rng):
     assert list(found.values()) == pytest.approx(official.stats, abs=1e-6)
 
 
-@pytest.mark.filterwarnings("ignore:(the mean leaves out|The ``compute`` method)")
+@pytest.mark.filterwarnings("ignore:(the mAP leaves out|The ``compute`` method)")
 def test_a_call_scores_its_batch_and_adds_it_until_a_reset(rng):
     (preds, target), metric = images(rng, 6, "rbox"), MeanAveragePrecision("dota", iou=0.9)
     evaluator = obbtool.Evaluator("dota", iou=0.9)

@@ -126,7 +126,7 @@ def test_a_folder_that_is_normalised_in_part_is_refused(truth_keys, run, save):
     parts = save("mixed/a.jsonl", records(PIXELS[:3], "a")), "mixed/b.jsonl"
     save(parts[1], records(PIXELS[3:] / SIZE, "b"))
     message = run("eval", "truth.jsonl", "mixed", status=1).stderr
-    assert re.search(r"b.jsonl, line 1 are normalised.* name each file.*--image-size", message)
+    assert re.search(r"b.jsonl, line 1 are normalised.* each file.*--image-size", message)
     assert mean_ap(run, "truth.jsonl", *parts, "--image-size", SIZE) == 1
 
 
@@ -221,9 +221,9 @@ def test_all_protocols_skips_those_that_need_pixels(run):
 
 @pytest.mark.parametrize(("boxes", "unit"), [(PIXELS / SIZE, "normalised"), (DEGREES, "degrees")])
 def test_the_array_functions_only_warn(boxes, unit):
-    with pytest.warns(obbtool.ObbWarning, match=f"ProbIoU needs pixels.*{unit}"):
+    with pytest.warns(obbtool.ObbWarning, match=f"ProbIoU needs coordinates in pixels.*{unit}"):
         obbtool.iou(boxes, boxes, mode="probiou")
-    with pytest.warns(obbtool.ObbWarning, match=f"ProbIoU needs pixels.*{unit}"):
+    with pytest.warns(obbtool.ObbWarning, match=f"ProbIoU needs coordinates in pixels.*{unit}"):
         obbtool.match(boxes, boxes, mode="probiou")
 
 
@@ -270,7 +270,7 @@ def test_pixels_under_a_tools_default_system_are_still_pixels(run, save):
         assert mean_ap(run, "stamped.jsonl", save("plain.jsonl", records(boxes))) == 1
 
 
-@pytest.mark.filterwarnings("ignore:hardly anything matched", "ignore:6 detections had NaN")
+@pytest.mark.filterwarnings("ignore:almost no detections matched", "ignore:6 detections had NaN")
 @pytest.mark.parametrize("truth", ["pixels", "utm"])
 @pytest.mark.parametrize("scale", [0, 1e-3, 1e9, np.nan])
 def test_a_bad_model_in_training_scores_0(truth, scale):
@@ -282,13 +282,15 @@ def test_a_bad_model_in_training_scores_0(truth, scale):
 
 def test_normalised_arrays_in_training_are_told_to_be_scaled():
     truth = {"boxes": PIXELS / SIZE}
-    with pytest.raises(obbtool.ObbError, match=r"ProbIoU needs pixels.*Multiply arrays"):
+    with pytest.raises(
+        obbtool.ObbError, match=r"ProbIoU needs pixels.*For arrays, you can also multiply"
+    ):
         obbtool.Evaluator("ultralytics").update(truth, truth | {"scores": [1] * 6})
 
 
 def test_mixed_coordinates_in_training_are_reported_at_the_end():
     (evaluator := obbtool.Evaluator()).update("utm.jsonl", "pixels.jsonl")
-    with pytest.warns(obbtool.ObbWarning, match="hardly anything matched.*EPSG:32632"):
+    with pytest.warns(obbtool.ObbWarning, match="almost no detections matched.*EPSG:32632"):
         evaluator.compute()
-    with pytest.raises(obbtool.ObbError, match="never meet"):
+    with pytest.raises(obbtool.ObbError, match="cannot be compared"):
         evaluator.update("utm.jsonl", "next-zone.jsonl")

@@ -8,7 +8,7 @@ import pytest
 
 import obbtool
 
-pytestmark = pytest.mark.filterwarnings("ignore:(.*skipped the shapes|the mean leaves|coco scores)")
+pytestmark = pytest.mark.filterwarnings("ignore:(.*skipped the shapes|the mAP leaves|coco scores)")
 BOX = [0, 0, 40, 40]
 
 

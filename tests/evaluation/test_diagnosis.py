@@ -230,7 +230,7 @@ def test_classes_in_another_order_are_named_without_a_shift(scene):
     result = evaluate_and_check_warnings(scene.truth(), found, classes=CLASSES)
     assert causes(result) == ["class-shift"]
     assert not remedies(result)
-    assert "'plane' is called 'tank'" in result.suspicions[0]["message"]
+    assert "'plane' is detected as 'tank'" in result.suspicions[0]["message"]
 
 
 def weakened(scene, fault):

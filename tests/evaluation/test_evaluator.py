@@ -167,7 +167,7 @@ def test_an_id_means_the_same_image_in_a_part_as_in_the_whole(coco):
     assert (result.tp, result.fp) == (2, 0)
     with pytest.raises(obbtool.ObbError, match="'0', whose ground truth is not in this batch"):
         evaluator.update(truth.on_images(["1"]), found.on_images(["1"]))
-    with pytest.warns(obbtool.ObbWarning, match="pick them by id"):
+    with pytest.warns(obbtool.ObbWarning, match="select the images by id"):
         found.on_images(["harbour.jpg"])
 
 
@@ -200,13 +200,13 @@ def test_a_box_without_a_class_takes_the_only_one_of_any_batch(side):
 @pytest.mark.parametrize(
     ("truth", "message"),
     [
-        (SHIP | {"images": "P1"}, "lacks the detections' images"),
+        (SHIP | {"images": "P1"}, "are not in the ground truth"),
         (SHIP | {"boxes": [[0.5, 0.5, 0.4, 0.2, 0]]}, "normalised"),
     ],
 )
 def test_a_unit_mismatch_that_scores_zero_is_named(truth, message):
     (evaluator := obbtool.Evaluator()).update(truth, SHIP | {"scores": [0.9], "images": 0})
-    with pytest.warns(obbtool.ObbWarning, match=f"hardly anything matched.*{message}"):
+    with pytest.warns(obbtool.ObbWarning, match=f"almost no detections matched.*{message}"):
         assert evaluator.compute().map == 0
 
 
@@ -214,9 +214,9 @@ def test_a_unit_mismatch_that_scores_zero_is_named(truth, message):
     ("truth", "found", "message"),
     [
         (SHIP | {"image_id": 3}, SHIP, "'image_id'.*'images'"),
-        (SHIP, {}, "one dict of 'boxes'"),
-        ([SHIP], [SHIP], "call update for each"),
-        (SHIP | {"labels": [-1]}, SHIP | {"scores": [1]}, "class -1.*padding"),
+        (SHIP, {}, "one dict with the key 'boxes'"),
+        ([SHIP], [SHIP], "call `update` once for each"),
+        (SHIP | {"labels": [-1]}, SHIP | {"scores": [1]}, "class number -1.*padding"),
     ],
 )
 def test_a_mistake_of_the_callers_is_refused_and_adds_nothing(truth, found, message):
@@ -262,5 +262,5 @@ def test_a_frame_of_another_sequence_is_another_image():
     )
     (evaluator := obbtool.Evaluator()).update(truth, found[:1])
     assert (evaluator.compute().tp, evaluator.compute().fp) == (0, 1)
-    with pytest.raises(obbtool.ObbError, match="would both be the image"):
+    with pytest.raises(obbtool.ObbError, match="both match the image"):
         obbtool.evaluate(truth, found)

@@ -52,7 +52,7 @@ def test_names_of_one_image_are_joined(labelled, found):
     ("labelled", "found", "message"),
     [
         (["a/1.png", "b/1.png"], ["1", "1"], "could be any of 'a/1.png', 'b/1.png'"),
-        (["1", "2"], ["a/1.png", "b/1.png"], "would both be the image '1'"),
+        (["1", "2"], ["a/1.png", "b/1.png"], "both match the image '1'"),
         (["P.1", "Q"], ["P.2", "P"], "does not list 2 images"),
     ],
 )

@@ -11,7 +11,7 @@ import pytest
 
 import obbtool
 
-pytestmark = pytest.mark.filterwarnings("ignore:(the mean leaves out|kitti scores only)")
+pytestmark = pytest.mark.filterwarnings("ignore:(the mAP leaves out|kitti scores only)")
 
 Box = namedtuple(
     "Box",
@@ -274,7 +274,7 @@ def test_a_class_gets_the_metrics_that_its_detections_give(changes, metrics):
 def test_a_class_without_detections_is_left_out_unless_all_are_asked_for():
     cars = [Box(x=9 * n) for n in range(41)]
     scene = [[*cars, Box("Cyclist")]], [[car._replace(score=car.x) for car in cars]]
-    with pytest.warns(obbtool.ObbWarning, match="leaves out 'Cyclist', since"):
+    with pytest.warns(obbtool.ObbWarning, match="leaves out 'Cyclist', because"):
         assert scored(*scene).map == 1
     assert scored(*scene, mean_over="listed").map == pytest.approx(1 / 3)
 
@@ -349,5 +349,5 @@ def test_boxes_that_lack_kittis_fields_are_refused_with_a_remedy():
     with pytest.raises(obbtool.ObbError, match=r"image_box.*dota"):
         obbtool.evaluate(truth, found, protocol="kitti")
     assert obbtool.evaluate(truth, found, protocol="dota", ap="40point").tp == 1
-    with pytest.warns(obbtool.ObbWarning), pytest.raises(obbtool.ObbError, match="needs scores"):
+    with pytest.warns(obbtool.ObbWarning), pytest.raises(obbtool.ObbError, match="have no scores"):
         scored([[Box()]], [[Box()]])

@@ -47,7 +47,7 @@ def by_pycocotools(truth, found):
     return run.eval["precision"][..., 0, -1].mean(axis=1), run.eval["recall"][..., 0, -1].mean()
 
 
-@pytest.mark.filterwarnings("ignore:coco scores only the best")
+@pytest.mark.filterwarnings("ignore:coco scores only the 100")
 @pytest.mark.parametrize(("seed", "count"), [(0, 100), (1, 400), (2, 400), (3, 2000), (4, 2000)])
 def test_coco_equals_pycocotools_on_crowded_scenes(seed, count):
     rng = np.random.default_rng(seed)

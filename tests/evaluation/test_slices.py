@@ -13,7 +13,7 @@ import scenes
 
 table = obbtool.Detections.from_arrays
 TRUTH = scenes.SAMPLES / "labelTxt"
-pytestmark = pytest.mark.filterwarnings("ignore:the mean leaves out")
+pytestmark = pytest.mark.filterwarnings("ignore:the mAP leaves out")
 
 
 @pytest.fixture
@@ -51,7 +51,7 @@ def test_a_csv_file_of_the_images_gives_the_slices(text, key, found, run, save):
         "wet": 1,
         "(none)": 2,
     }
-    assert "2 images without a value" in result.stderr
+    assert "for 2 images: 'car-park', 'terminal'" in result.stderr
     totals = [
         row
         for row in csv.DictReader(Path("m.csv").read_text().splitlines())
@@ -69,9 +69,9 @@ def test_a_csv_file_of_the_images_gives_the_slices(text, key, found, run, save):
     [
         ("image,a,b\nmarina,1,2\n", "s.csv", "as in s.csv:a"),
         ("marina,wet\n", "s.csv", "no column named 'image'"),
-        ("image,a\nmarina,1\nmarina.png,2\n", "s.csv", "two values"),
+        ("image,a\nmarina,1\nmarina.png,2\n", "s.csv", "List each image only once"),
         ("image,a\nmarina,wet, cold\n", "s.csv", "more fields than the header"),
-        ("image,a\nharbour,1\n", "s.csv", "none of its images"),
+        ("image,a\nharbour,1\n", "s.csv", "none of the images listed"),
         ("", "weather", "no field 'weather'"),
     ],
 )

@@ -54,7 +54,7 @@ def test_a_name_is_no_formula_and_no_markup(half_found, run):
 def test_the_gate_fails_below_its_minimum_and_still_writes_the_report(half_found, run):
     run("eval", *half_found(), "--fail-under", 0.5)
     failed = run("eval", *half_found(), "--fail-under", 0.51, "-o", "r.json", status=3)
-    assert "the mAP is 0.5, and must reach 0.51" in failed.stderr
+    assert "the mAP is 0.5, but must be at least 0.51" in failed.stderr
     assert Path("r.json").exists()
 
 
@@ -67,7 +67,9 @@ def test_without_scores_only_icdars_gate_can_pass(half_found, run):
 def test_a_report_does_not_overwrite_an_input(half_found, run, save):
     truth = save("t.json", '[{"label": "ship", "hbox": [0, 0, 9, 9]}]')
     for outputs in ("-o", "./t.json"), ("-o", "r.json", "--verdicts", "r.json"):
-        assert "is also an input" in run("eval", truth, half_found()[1], *outputs, status=1).stderr
+        assert (
+            "Choose another name" in run("eval", truth, half_found()[1], *outputs, status=1).stderr
+        )
 
 
 def test_under_several_thresholds_imprecise_boxes_and_the_cap_are_named(half_found, run):

@@ -114,7 +114,7 @@ def test_files_pair_by_their_numbers_where_nothing_else_joins_them(pattern, save
         save(f"found/{pattern.format(number)}", box)
     shown = run("eval", "truth", "found", "--protocol", "icdar15", "--from", "icdar", "--json")
     assert json.loads(shown.stdout)["f1"] == 1
-    assert "paired by number" in shown.stderr
+    assert "paired by the numbers" in shown.stderr
     run("eval", "truth", "found", "--from", "icdar", status=1)
     save(f"found/{pattern.format(3)}", WORD)
     run("eval", "truth", "found", "--protocol", "icdar15", "--from", "icdar", status=1)

@@ -116,7 +116,7 @@ def test_a_listed_image_without_ground_truth_follows_the_rule_for_unlabelled_one
     ("names", "message"),
     [
         ([], "no image is listed"),
-        (["x"], "Make the names agree"),
+        (["x"], "Use the same image names"),
         (["b"], "no detections on the listed"),
     ],
 )
@@ -151,7 +151,7 @@ def test_on_images_takes_an_open_list_and_warns_of_names_that_could_never_match(
     truth, path = obbtool.read(scenes.SAMPLES / "labelTxt"), Path(save("val.txt", "marina\n"))
     with path.open() as lines:
         assert truth.on_images(lines).images.table == ("marina",)
-    with pytest.warns(obbtool.ObbWarning, match="names in that file"):
+    with pytest.warns(obbtool.ObbWarning, match="pass its lines"):
         truth.on_images(path)
     with pytest.warns(obbtool.ObbWarning, match="obbtool.merge"):
         obbtool.read(scenes.SAMPLES / "tiles").on_images(["marina"])

@@ -118,7 +118,7 @@ def test_chosen_settings_work_as_keywords(run):
 
 
 def test_a_config_with_other_sections_is_not_replaced(save):
-    with pytest.raises(obbtool.ObbError, match="would lose its 'eval'"):
+    with pytest.raises(obbtool.ObbError, match="would lose these sections: 'eval'"):
         obbtool.tune(TRUTH, TILES).save(save("mine.yaml", "eval: {iou: 0.7}"))
     assert Path("mine.yaml").read_text() == "eval: {iou: 0.7}"
 
@@ -183,7 +183,7 @@ def test_an_error_names_a_keyword_in_python_and_a_flag_on_the_command_line(save,
 
 def test_a_keyword_is_never_dropped_in_silence():
     found = table([[9, 9, 8, 2, 45]], scores=[1])
-    with pytest.raises(obbtool.ObbError, match="`angle` describes a file"):
+    with pytest.raises(obbtool.ObbError, match="`angle` applies only to reading a file"):
         obbtool.suppress(found, angle="deg-cw")
     with pytest.raises(TypeError, match="'protocl'"):
         obbtool.evaluate(found, found, protocl="coco")

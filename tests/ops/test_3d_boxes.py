@@ -22,7 +22,7 @@ def table(*z_offsets, **columns):
 def test_seven_numbers_are_3d_only_by_name():
     with pytest.raises(obbtool.ObbError, match='box="box3d"'):
         obbtool.iou([BOX], [BOX])
-    with pytest.raises(obbtool.ObbError, match="does not fit the kind box3d"):
+    with pytest.raises(obbtool.ObbError, match="each box3d needs 7 numbers"):
         obbtool.iou([FOOTPRINT], [FOOTPRINT], box="box3d")
     with pytest.raises(obbtool.ObbError, match="negative side"):
         obbtool.iou([BOX], [[*BOX[:5], -1, 0]], box="box3d")
@@ -154,5 +154,5 @@ def test_a_mirrored_yaw_is_reported_and_can_be_corrected(rng):
 def test_commands_that_cannot_take_3d_boxes_say_so(command, run, save):
     obbtool.write(table(0, 1, scores=[1, 0.5]), "a.jsonl")
     save("flat.jsonl", scenes.jsonl({"image": "a", "rbox": FOOTPRINT, "score": 1}))
-    assert "3D boxes" in run(*command.split(), status=1).stderr
+    assert "3D" in run(*command.split(), status=1).stderr
     assert not Path("out").exists()

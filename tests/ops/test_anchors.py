@@ -50,9 +50,9 @@ def test_a_grid_passes_on_nan_and_infinity():
 @pytest.mark.parametrize(
     ("base", "options", "message"),
     [
-        (np.zeros((1, 4), np.int16), {}, "needs `quant_scale`"),
-        (np.zeros((1, 4)), {"quant_scale": 0.125}, "not floats"),
-        ([[0, 0, 0, 40_000]], {"quant_scale": 0.125}, "int16 can hold"),
+        (np.zeros((1, 4), np.int16), {}, "Pass `quant_scale`"),
+        (np.zeros((1, 4)), {"quant_scale": 0.125}, "these are floats"),
+        ([[0, 0, 0, 40_000]], {"quant_scale": 0.125}, "cannot be stored as int16"),
         (np.zeros((1, 3)), {}, "shape"),
         (np.zeros((1, 4)), {"feat_width": -1}, "whole number from 0"),
         (np.zeros((1, 4)), {"spatial_scale": 0}, "above 0"),

@@ -41,7 +41,7 @@ def test_a_box_without_area_has_a_probiou_of_zero():
 
 
 def test_normalised_boxes_get_a_warning():
-    with pytest.warns(obbtool.ObbWarning, match="needs pixels"):
+    with pytest.warns(obbtool.ObbWarning, match="needs coordinates in pixels"):
         obbtool.iou([[0.5, 0.5, 0.1, 0.1, 2]], [[0.5, 0.5, 0.1, 0.2, 2]], mode="probiou")
 
 

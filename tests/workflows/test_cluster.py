@@ -75,7 +75,7 @@ def test_merge_takes_an_images_tiles_from_one_shard(on_cluster, run):
     assert "as a scale" in run("merge", "tiles", *on_cluster, "-o", "merged").stderr
     assert written("merged") == run("merge", "tiles").stdout
     failed = run("merge", scenes.SAMPLES / "tiles", *on_cluster, "-o", "by-class/", status=1)
-    assert "a shard must hold whole images" in failed.stderr
+    assert "Split the detections by image" in failed.stderr
 
 
 @pytest.mark.parametrize(
@@ -240,7 +240,9 @@ def test_a_class_is_reported_unknown_only_if_no_shard_has_it(option, name, uneve
 
 
 def test_shards_are_neither_overwritten_nor_read_twice(uneven, on_cluster, run):
-    assert "also an input" in run("nms", uneven, *on_cluster, "-o", uneven, status=1).stderr
+    assert (
+        "already used as an input" in run("nms", uneven, *on_cluster, "-o", uneven, status=1).stderr
+    )
     assert "twice" in run("nms", uneven, "k/a.jsonl", *on_cluster, "-o", "out/", status=1).stderr
 
 

@@ -42,7 +42,7 @@ def resampled(side, weights):
     )
 
 
-@pytest.mark.filterwarnings("ignore:the mean leaves out")
+@pytest.mark.filterwarnings("ignore:the mAP leaves out")
 @pytest.mark.parametrize("protocol", ["dota", "coco", "ultralytics"])
 def test_the_interval_is_that_of_evaluating_each_resample_anew(protocol, sides, run):
     differences = []
@@ -138,7 +138,7 @@ def test_both_means_are_over_one_list_of_classes(sides, run):
     assert (found["difference"], found["interval"]) == (0, [0, 0])
 
 
-@pytest.mark.filterwarnings("ignore:the mean leaves out")
+@pytest.mark.filterwarnings("ignore:the mAP leaves out")
 def test_scene_text_is_compared_by_f1(sides, run):
     def gain(truth, *found):
         a, b = (obbtool.evaluate(truth, detections, protocol="icdar15").f1 for detections in found)

@@ -86,7 +86,7 @@ def test_crops_are_listed_under_safe_names_and_those_outside_are_counted(pixels,
     result = run(
         "draw", "-", "--images", "images", "--crops", "-o", "out", stdin=scenes.jsonl(*rows)
     )
-    assert "line 1: no crop for 1 box" in result.stderr
+    assert "This applies to 1 box" in result.stderr
     (entry,) = map(json.loads, Path("out/crops.jsonl").read_text().splitlines())
     assert (entry["text"], entry["crop"]) == ("hi", "__up/a_1.png")
     crop = np.asarray(Image.open(Path("out", entry["crop"])))
@@ -118,13 +118,13 @@ def test_boxes_made_for_another_size_are_scaled_with_a_warning(pixels, save):
     with pytest.warns(obbtool.ObbWarning) as caught:
         crop = crop_of(save("t.jsonl", scenes.jsonl(record)))
     assert (crop == pixels[20:50, 40:100]).all()
-    assert "is 160x90, not 320x180. The boxes are scaled" in str(caught[-1].message)
+    assert "is 160x90, but its labels say 320x180. The boxes are scaled" in str(caught[-1].message)
 
 
 def test_labels_of_another_size_give_a_warning_and_the_remedy_works(pixels, run, save):
     save("t/a.txt", "200 80 300 80 300 140 200 140 ship 0\n")
     assert "pass --image-size" in run("draw", "t", "--images", "images", "-o", "first").stderr
-    with pytest.warns(obbtool.ObbWarning, match="scaled to fit"):
+    with pytest.warns(obbtool.ObbWarning, match="scaled to the size of the image file"):
         assert (crop_of("t", image_size=(320, 180)) == pixels[40:70, 100:150]).all()
 
 
@@ -134,7 +134,7 @@ def test_boxes_in_a_corner_of_every_image_give_a_warning(rng):
     boxes = table(
         np.c_[rng.uniform(5, 95, (60, 2)), np.tile([6, 4, 0], (60, 1))], images=list("abc") * 20
     )
-    with pytest.warns(obbtool.ObbWarning, match="top left 4.%"):
+    with pytest.warns(obbtool.ObbWarning, match="top left.* 4.%"):
         obbtool.draw(boxes, "out", images=".")
 
 

@@ -96,7 +96,10 @@ def test_labelme_gets_coordinates_in_the_image_files_pixels_or_an_error(run, sav
     save("labels.jsonl", json.dumps(box | {"hbox": SHIP}))
     save("found.jsonl", json.dumps(box | {"hbox": ELSEWHERE, "score": 1}))
     flags = "--against found.jsonl --images . --suspects review/ --to labelme"
-    assert "scaled to fit" in run("check", "labels.jsonl", *flags.split()).stderr
+    assert (
+        "scaled to the size of the image file"
+        in run("check", "labels.jsonl", *flags.split()).stderr
+    )
     assert json.loads(Path("review/a.json").read_text())["shapes"][0]["points"] == [
         [35, 5],
         [45, 15],

@@ -77,12 +77,12 @@ def test_a_pattern_describes_other_names(pattern, name, image, box):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ("{image}_{x}", "must hold {image}, {x} and {y}"),
+        ("{image}_{x}", "Use {image}, {x} and {y}"),
         ("{image}_{x}_{y}_{y}", "no field twice"),
         ("{image}_{col}_{row}", "{col} is not a known field"),
         ("{image}_{x}_{y", "a brace"),
         ("{image}_{x}{y}", "have no separator"),
-        ("{image}_{x}_{y}_{w}", "a size is"),
+        ("{image}_{x}_{y}_{w}", "only one way"),
         ("{image}_{x}_{y} --tile-field size", "Put {size} in the pattern"),
     ],
 )
@@ -162,12 +162,12 @@ def test_a_normalised_record_takes_its_own_size(run):
 
 def test_a_normalised_tile_without_a_size_is_refused(run, save):
     save("tiles/P__1__800___0.txt", PREDICTION)
-    assert "Pass --image-size WxH, or --images" in run("merge", "tiles", status=1).stderr
+    assert "pass --image-size WxH, or pass --images" in run("merge", "tiles", status=1).stderr
 
 
 def test_a_size_larger_than_the_tiles_name_says_gives_a_warning(run, save):
     save("tiles/P__1000__800___0.txt", PREDICTION)
-    assert "its name says 1000x1000" in run("merge", "tiles", "--image-size", 4000).stderr
+    assert "name says 1000x1000" in run("merge", "tiles", "--image-size", 4000).stderr
 
 
 @pytest.mark.parametrize(

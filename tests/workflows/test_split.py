@@ -258,7 +258,7 @@ def test_normalised_results_go_onto_the_map_through_their_scenes(is_padded, save
         save(f"run/{path.name}", path.read_text().replace("\n", " 0.9\n"))
     command = "merge", "run", "--images", "in", "--to-crs", "EPSG:32632"
     bare, sized = run(*command), run(*command, "--image-size", 128)
-    assert "For padded tiles, pass --image-size" in bare.stderr
+    assert "were padded, pass their size as --image-size" in bare.stderr
     assert "Unless the tiles were padded" in sized.stderr
     (found,) = scenes.records(sized if is_padded else bare)
     assert found["quad"][:2] == pytest.approx([500_010, 5e6 - 10], abs=1e-4)

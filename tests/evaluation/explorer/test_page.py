@@ -336,7 +336,7 @@ def test_images_over_the_size_limit_are_named_and_a_folder_has_them_all(yard, op
 
 def test_a_folder_does_not_replace_another_page(yard, save):
     save("site/index.html", "mine")
-    with pytest.raises(obbtool.ObbError, match="would be lost"):
+    with pytest.raises(obbtool.ObbError, match="will not be overwritten"):
         yard.save("site")
     assert Path("site/index.html").read_text() == "mine"
 

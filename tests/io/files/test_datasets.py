@@ -115,7 +115,7 @@ def test_scoring_takes_val_and_other_commands_ask(dataset, run):
     assert obbtool.compare("set", "run", "run").difference == 0
     assert obbtool.read("set", split="train").images.tolist() == ["t"]
     assert (
-        "splits 'train', 'val'. Choose one, as in --split val"
+        "splits 'train', 'val'. Choose one split, as in --split val"
         in run("check", "set", status=1).stderr
     )
     with pytest.raises(obbtool.ObbError, match="no labels for the split 'test', only for 'train'"):
@@ -150,7 +150,7 @@ def test_a_label_file_without_its_image_is_left_out_and_named(dataset, put):
 
 def test_an_entry_that_is_not_on_disk_is_an_error(dataset, put):
     put({"set/data.yaml": f"val: [images/val, images/more]\n{NAMES}"})
-    with pytest.raises(obbtool.ObbError, match="images/more is not on disk"):
+    with pytest.raises(obbtool.ObbError, match="images/more was not found"):
         obbtool.read("set")
     put({"set/images/more/c.png": (9, 9)})
     assert obbtool.read("set").images.table == ("a", "b", "c")
@@ -335,8 +335,8 @@ def test_the_report_draws_on_the_data_sets_images(dataset):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (NAMES, "names no split"),
-        ("mode: train\nval: true\nsplit: val", "names no split"),
+        (NAMES, "lists no split"),
+        ("mode: train\nval: true\nsplit: val", "lists no split"),
         (f"val: nowhere\n{NAMES}", "no label file was found for 'val'"),
         ("val: images/val\nnames: [plane]", "no class 1 in a list of 1 name"),
         ('val: "a\\ud800"', "no label file was found for 'val'"),

@@ -90,7 +90,7 @@ def test_shards_of_one_name_keep_the_images_that_they_name(make_input):
 
 def test_an_image_that_two_subfolders_name_is_not_pooled_in_silence(make_input):
     path = make_input({"1/x.jsonl": RECORD % "a", "2/y.jsonl": RECORD % "a"})
-    with pytest.raises(obbtool.ObbError, match="has the image 'a' too"):
+    with pytest.raises(obbtool.ObbError, match="also has an image named 'a'"):
         obbtool.read(path, recursive=True)
     inner = "d.zip/d" if path == "d.zip" else path
     assert len(obbtool.read([f"{inner}/1", f"{inner}/2"])) == 2
@@ -140,4 +140,4 @@ def test_eval_takes_several_inputs_as_one_detector(save, run):
     assert "mAP 1.0000" in done.stdout
     assert "arning" not in done.stderr
     assert "obbtool compare" in run("eval", "truth.jsonl", a, save("c.jsonl", RECORD % "a")).stderr
-    assert "named twice" in run("eval", "truth.jsonl", a, b, f"./{a}", status=1).stderr
+    assert "given twice" in run("eval", "truth.jsonl", a, b, f"./{a}", status=1).stderr

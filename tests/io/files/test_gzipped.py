@@ -64,10 +64,10 @@ def test_damaged_gzip_never_reads_as_other_boxes(save):
 
 def test_gzip_that_expands_too_far_is_refused_before_it_is_parsed(save, run):
     bomb = gzip.compress(b"not boxes\n" * 10**5) * 101
-    with pytest.raises(obbtool.ObbError, match="past the limit of 100 times"):
+    with pytest.raises(obbtool.ObbError, match="more than 100 times"):
         obbtool.read(save("a.jsonl.gz", bomb))
     blank = gzip.compress(b" " * 10**6) * 101
-    assert "past the limit" in run("convert", "-", stdin=blank, status=1).stderr
+    assert "the safety limit" in run("convert", "-", stdin=blank, status=1).stderr
 
 
 def test_gzip_within_a_zip_shares_its_limit():
@@ -78,7 +78,7 @@ def test_gzip_within_a_zip_shares_its_limit():
     with zipfile.ZipFile("set.zip", "w") as archive:
         for number in range(100):
             archive.writestr(f"P{number}.txt.gz", compressed)
-    with pytest.raises(obbtool.ObbError, match="past the limit"):
+    with pytest.raises(obbtool.ObbError, match="the safety limit"):
         obbtool.read("set.zip")
 
 

@@ -73,7 +73,7 @@ def test_pipes_are_read_and_written_in_place():
         ({"set/boxes/P1.txt": ""}, "set", "only 'boxes'"),
         ({"set/a.txt": "", "set/b.json": ""}, "set", "mixes '.json', '.txt' files.*`format`"),
         ({"set.zip": b"PK\x03\x04\xff"}, "set.zip", "damaged or truncated"),
-        ({"photo.png": b"\x89PNG\r\n"}, "photo.png", "not UTF-8 text, or any other format"),
+        ({"photo.png": b"\x89PNG\r\n"}, "photo.png", "neither UTF-8 text nor a binary format"),
     ],
 )
 def test_a_wrong_path_is_explained(files, path, message, save):

@@ -62,7 +62,7 @@ def test_old_files_that_cannot_be_put_back_are_kept_and_named(monkeypatch):
     before_each_move(
         monkeypatch, lambda p: (p.name == "c.txt" or p.read_text() == "old") and fail()
     )
-    with pytest.raises(obbtool.ObbError, match="1 file could not be put back") as caught:
+    with pytest.raises(obbtool.ObbError, match="1 file could not be restored") as caught:
         write()
     (backup,) = Path("out").glob(".*")
     assert backup.name in str(caught.value)

@@ -40,7 +40,7 @@ def image(format):
     return stream.getvalue()
 
 
-PICKLE, OTHER = "pickle.*from_arrays", "not UTF-8 text, or any other format.*unpack.*export"
+PICKLE, OTHER = "pickle.*from_arrays", "neither UTF-8 text nor a binary format.*unpack.*export"
 FILES = [
     *[("a.pkl", lambda n=n: pickle.dumps([1.5], n), PICKLE) for n in (0, 2, 5)],
     ("a.pkl.gz", lambda: gzip.compress(pickle.dumps([1.5])), PICKLE),

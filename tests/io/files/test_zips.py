@@ -40,7 +40,7 @@ def test_one_folder_of_several_must_be_named():
 def test_a_zip_that_expands_too_far_is_refused_unread(monkeypatch):
     zipped({"a.txt": "\n" * (10**8 + 1)})
     monkeypatch.delattr(zipfile.ZipFile, "open")
-    with pytest.raises(obbtool.ObbError, match="past the limit of 100 times"):
+    with pytest.raises(obbtool.ObbError, match="more than 100 times"):
         obbtool.read("set.zip")
 
 

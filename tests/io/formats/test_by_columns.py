@@ -127,7 +127,7 @@ def test_a_decimal_comma_is_ambiguous_after_a_point_in_an_earlier_chunk(
 ):
     rows = f"a.png;{cell};9;4;2;0\n" * 10 + "a.png;9;9;4;2;0\n" * 90_000 + "a.png;1,500;9;4;2;0\n"
     expected = by_rows(path := save("a.csv", f"image;cx;cy;w;h;angle\n{rows}"))
-    assert ("decimals or thousands" in expected) == is_ambiguous
+    assert ("or a thousands separator" in expected) == is_ambiguous
     assert outcome(path) == expected
 
 

@@ -133,12 +133,12 @@ def test_a_warning_names_the_fields_that_a_format_drops(save):
 @pytest.mark.parametrize(
     ("format", "change", "message"),
     [
-        ("dota", {"image": "../escaped"}, "cannot be a file"),
-        ("dota", {"image": "p1"}, "one file on a case-insensitive"),
+        ("dota", {"image": "../escaped"}, "cannot be used as a file"),
+        ("dota", {"image": "p1"}, "the same file on a case-insensitive"),
         ("dota", {"image": None}, "has no image"),
-        ("dota", {"label": "route 6"}, "would not read back"),
-        ("dota", {"label": "a\nb"}, "would not read back"),
-        ("task1", {"label": "a/../../escaped"}, "cannot be a file"),
+        ("dota", {"label": "route 6"}, "would be read back incorrectly"),
+        ("dota", {"label": "a\nb"}, "would be read back incorrectly"),
+        ("task1", {"label": "a/../../escaped"}, "cannot be used as a file"),
         ("task1", {"label": None}, "has no label"),
         ("task1", {"image": "two words"}, "not one word"),
         ("task1", {"score": None}, "has no score"),
@@ -179,7 +179,7 @@ def test_a_single_class_can_be_written_to_a_file_named_after_it():
     found = obbtool.Detections.from_arrays([QUAD], scores=[1], labels="ship", images="P1")
     obbtool.write(found, "ship.txt")
     assert columns(obbtool.read("ship.txt")) == columns(found)
-    with pytest.warns(obbtool.ObbWarning, match="read back as 'best'"):
+    with pytest.warns(obbtool.ObbWarning, match="will be 'best'"):
         obbtool.write(found, "best.txt")
 
 

@@ -150,6 +150,6 @@ def test_each_file_of_a_folder_may_have_a_different_layout(save):
 def test_inputs_without_image_names_are_not_merged_silently(save):
     assert obbtool.read(save("a.json", '{"image_id": 4, "hbox": [0, 0, 1, 1]}')).images[0] == 4
     paths = [save(name, '[{"hbox": [0, 0, 9, 9], "score": 1}]') for name in ("P1.json", "P2.json")]
-    with pytest.raises(obbtool.ObbError, match="several inputs name no image"):
+    with pytest.raises(obbtool.ObbError, match="several inputs do not say which image"):
         obbtool.suppress(paths)
     assert len(obbtool.suppress(paths, fields={"image": ""})) == 1

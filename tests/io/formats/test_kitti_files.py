@@ -83,7 +83,7 @@ def test_what_kitti_cannot_hold_gives_an_error_or_a_warning():
     def table(numbers, label="Car", **options):
         return obbtool.Detections.from_arrays([numbers], labels=label, images="1", **options)
 
-    with pytest.raises(obbtool.ObbError, match="no rbox"):
+    with pytest.raises(obbtool.ObbError, match="of the kind rbox"):
         obbtool.write(table([0, 0, 4, 2, 1]), "k/", format="kitti")
     with pytest.raises(obbtool.ObbError, match="not one word"):
         obbtool.write(table([0, 0, 4, 2], "small car"), "k/", format="kitti")

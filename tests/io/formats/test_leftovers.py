@@ -151,7 +151,10 @@ def test_two_shapes_that_disagree_are_named(angle, save):
         "a.json",
         FORMATS["results.json"]({"bbox": [100, 60, 50, 10, angle], "segmentation": [QUAD]}),
     )
-    with pytest.raises(obbtool.ObbError, match="'segmentation' holds 8 numbers, unlike the rbox"):
+    with pytest.raises(
+        obbtool.ObbError,
+        match="'segmentation' holds 8 numbers that describe a different shape from the rbox",
+    ):
         obbtool.read("a.json")
     assert obbtool.read("a.json", fields={"poly": "segmentation"}).boxes.tolist() == [QUAD]
 
@@ -188,7 +191,7 @@ def test_an_image_without_objects_is_read_as_empty(save):
 
 def test_an_unused_array_is_named():
     np.savez("a.npz", boxes=[HBOX], angles=[ANGLE])
-    warning = pytest.warns(obbtool.ObbWarning, match="'angles' was not read")
+    warning = pytest.warns(obbtool.ObbWarning, match="were not read: 'angles'")
     with warning, pytest.raises(obbtool.ObbError, match=r"'angles' is 0.64"):
         obbtool.read("a.npz")
     assert obbtool.iou(obbtool.read("a.npz", fields={"angle": "angles"}), QUAD) == pytest.approx(1)

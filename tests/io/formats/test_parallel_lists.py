@@ -105,5 +105,5 @@ def test_boxes_in_a_lidars_frame_are_not_scored_against_kittis_labels(run, save)
     assert obbtool.evaluate("labels", "Camera", classes=["Car"]).map == pytest.approx(1)
     run("convert", "LiDAR", "-o", "piped.csv")
     for results in "LiDAR", "piped.csv":
-        with pytest.raises(obbtool.ObbError, match="not in the camera's frame"):
+        with pytest.raises(obbtool.ObbError, match="not in the camera's coordinate system"):
             obbtool.evaluate("labels", results, classes=["Car"])

@@ -137,7 +137,7 @@ def test_nothing_reads_back_as_nothing(format):
         ("task1", "'difficult'"),
         ("yolo", "'difficult'"),
         ("icdar", "'label'"),
-        ("coco-bbox5", "lost by fitting a rectangle"),
+        ("coco-bbox5", "converting to a rectangle changed the shape"),
     ],
 )
 def test_what_a_format_cannot_hold_is_named(format, lost, run):
@@ -166,7 +166,7 @@ def test_a_name_never_becomes_a_path(format, target, image, run):
     result = run(
         "convert", "-", "--to", format, "--image-size", 20, "-o", target, stdin=line, status=1
     )
-    assert "cannot be a file" in result.stderr
+    assert "cannot be used as a file" in result.stderr
     assert not list(Path().iterdir())
 
 

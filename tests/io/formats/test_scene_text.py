@@ -1,6 +1,5 @@
 """The layouts of scene text, in which corners and transcriptions share a line."""
 
-import re
 from pathlib import Path
 
 import pytest
@@ -172,7 +171,7 @@ def test_what_is_written_reads_back(box, more, text, run):
     run("convert", "-", "--to", "icdar", "-o", "out/", stdin=scenes.jsonl(given | box))
     (back,) = scenes.records(done := run("convert", "out"))
     assert {key: back.get(key) for key in given} == given
-    assert not re.search("read as corners", done.stderr)
+    assert "Warning" not in done.stderr
     assert obbtool.iou(back[next(iter(box))], *box.values()) == 1
 
 
@@ -183,5 +182,5 @@ def test_an_angle_before_each_transcription_is_refused(save):
 
 
 def test_a_polygon_that_lacks_a_number_is_refused(save):
-    with pytest.raises(obbtool.ObbError, match=r"line 2: .*do not make whole corners"):
+    with pytest.raises(obbtool.ObbError, match=r"line 2: .*unclear where the coordinates end"):
         obbtool.read(save("gt_a.txt", line(HEXAGON, "a") + line(HEXAGON[1:], "###")))

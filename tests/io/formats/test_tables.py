@@ -65,19 +65,19 @@ def test_without_a_header_it_is_a_bare_array(save):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (f'{HEADER}\nP1,a,1,"1,234",60,50,10,0', "line 2: the comma in '1,234' could mark"),
+        (f'{HEADER}\nP1,a,1,"1,234",60,50,10,0', "line 2: the comma in '1,234' could be a decimal"),
         (
             f"{HEADER.replace(',', ';')}\nP1;a;0,5;1.234;60;50;10;0",
-            "could mark decimals or thousands",
+            "could be a decimal separator or a thousands",
         ),
         (f"{HEADER}\nP1,a,0,5,1234,60,50,10,0", "line 2: this row has 9 fields"),
         (f"{HEADER}\nP1,a,0.5,1234,60,50", "line 2: this row has 6 fields"),
         (f"{HEADER}\nP1,a,50%,1234,60,50,10,0", "'50%'"),
-        (f"{HEADER}\nP1,,,1,1,1,1,0\nTotal,,,1,1,1,1,0", "row of 'Total' is not a box"),
+        (f"{HEADER}\nP1,,,1,1,1,1,0\nTotal,,,1,1,1,1,0", "begins with 'Total', so it is a summary"),
         (f"{HEADER}\n```", "1 field, but the header"),
         (f"{HEADER},score\n", "two columns are named 'score'"),
-        (f"{HEADER}\nP1,é,1,1,1,1,1,0".encode("cp1252"), "line 2: this is not UTF-8"),
-        (HEADER.encode("utf-16"), "not UTF-8"),
+        (f"{HEADER}\nP1,é,1,1,1,1,1,0".encode("cp1252"), "line 2: this is neither UTF-8"),
+        (HEADER.encode("utf-16"), "neither UTF-8"),
     ],
     ids=lambda value: repr(value)[-24:],
 )

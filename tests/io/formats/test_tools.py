@@ -305,16 +305,24 @@ def test_in_a_folder_a_stale_name_does_not_merge_images(save):
         ("a.xml", voc(robndbox=tags(cx=1, cy="two")), "a.xml, line 2: robndbox/cy is 'two'"),
         ("a.xml", voc(robndbox="", bndbox=tags(xmin=1)), "no complete robndbox"),
         ("a.xml", "<svg/>", "in none of the formats"),
-        ("a.xml", '<!DOCTYPE a [<!ENTITY b "c">]><annotation>&b;</annotation>', "entities are not"),
+        (
+            "a.xml",
+            '<!DOCTYPE a [<!ENTITY b "c">]><annotation>&b;</annotation>',
+            "custom XML entities",
+        ),
         ("a.xml", "<annotation>船</annotation>".encode("gbk"), "save it as UTF-8"),
-        ("a.json", coco(bbox=RBOX).replace('"image_id": 7', '"image_id": 8'), "8 is not listed"),
+        (
+            "a.json",
+            coco(bbox=RBOX).replace('"image_id": 7', '"image_id": 8'),
+            "8 is not in the file's list",
+        ),
         ("a.json", coco(bbox=[1, 2, 3]), "bbox has 3 numbers"),
         ("a.json", coco(segmentation=[QUAD * 300]), "1,200 corners"),
         ("a.json", labelme({"label": "a", "points": 3}), r"shapes\[0\].points"),
         (
             "a.jsonl",
             '{"hbox": [0, 0, 1, 1], "a": ' + "[" * 300 + "]" * 300 + "}",
-            "past 200 levels",
+            "The limit is 200 levels",
         ),
         ("P1.txt", f"2 {NORMALISED} 17", "track id"),
         ("P1.txt", f"2 {NORMALISED}\n2 {NORMALISED} 0.5", "line 2: there are 10 fields"),
@@ -390,7 +398,7 @@ def test_the_frames_of_a_project_are_numbered_within_each_subset(save):
 def test_label_studio_gives_one_version_of_each_task(save):
     (task,) = json.loads(FILES["label studio polygon"][1])
     task["annotations"] += [*task["annotations"], {"was_cancelled": True}]
-    with pytest.warns(obbtool.ObbWarning, match="only the last annotation"):
+    with pytest.warns(obbtool.ObbWarning, match="Only the last annotation"):
         assert len(obbtool.read(save("a.json", json.dumps([task])))) == 1
 
 

@@ -141,4 +141,4 @@ def test_pixel_boxes_among_the_properties_are_read_by_name(save, run):
 @pytest.mark.parametrize(("suffix", "status"), [(".dbf", 0), (".shx", 1)])
 def test_a_missing_part_of_a_shapefile_is_named(suffix, status, frame, run):
     Path(saved(frame, "a.shp")).with_suffix(suffix).unlink()
-    assert f"its {suffix} file" in run("convert", "a.shp", status=status).stderr
+    assert f"{suffix} file" in run("convert", "a.shp", status=status).stderr

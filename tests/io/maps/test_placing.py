@@ -64,7 +64,7 @@ def test_a_world_file_gives_the_centre_of_the_first_pixel(save, run):
     save("in/a.pgw", "0.5\n0\n0\n-0.5\n500000.25\n5299999.75\n")
     Image.new("L", (99, 99)).save("in/a.png")
     command = "convert", save("a.txt", "0 0 8 0 8 4 0 4 s 0\n"), "--images", "in", "--to-crs"
-    assert "names no coordinate system" in run(*command, "EPSG:4326", status=1).stderr
+    assert "does not state a coordinate system" in run(*command, "EPSG:4326", status=1).stderr
     stated = run(*command, UTM, "--crs", UTM)
     assert scenes.records(stated)[0]["quad"][:4] == [500_000, 5_300_000, 500_004, 5_300_000]
     save("in/a.prj", pyproj.CRS(UTM).to_wkt("WKT1_ESRI"))
@@ -75,7 +75,9 @@ def test_an_image_that_is_not_on_a_map_is_named(save, run):
     scenes.geotiff("in/a.tif", (99, 99))
     command = "convert", save("a.txt", "0 0 8 0 8 4 0 4 s 0\n"), "--to-crs", UTM
     assert "--images" in run(*command, status=1).stderr
-    assert "a.tif: this image has no" in run(*command, "--images", "in", status=1).stderr
+    assert (
+        "a.tif: this image is not georeferenced" in run(*command, "--images", "in", status=1).stderr
+    )
 
 
 def test_pixels_in_a_gis_file_get_a_warning(run):

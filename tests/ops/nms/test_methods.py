@@ -212,12 +212,14 @@ def test_thresholds_by_class_equal_separate_runs_for_each_class(method, rng):
 @pytest.mark.parametrize("option", ["class_iou", "class_score_threshold"])
 def test_a_mistyped_class_gives_a_warning_even_if_another_class_exists(option):
     found = table([[0, 0, 1, 1]], scores=[0.9], labels="ship")
-    with pytest.warns(obbtool.ObbWarning, match="threshold for 'plain' matches no class"):
+    with pytest.warns(obbtool.ObbWarning, match="'plain', but there is no such class"):
         obbtool.suppress(found, **{option: {"Ship": 0.1, "plain": 0.2}})
 
 
 @pytest.mark.parametrize(("label", "listed"), [(None, "no classes"), (3, "'3'")])
 def test_an_unknown_class_gives_a_warning_if_classes_are_numbers_or_absent(label, listed):
     found = table([[0, 0, 1, 1]], scores=[0.9], labels=label)
-    with pytest.warns(obbtool.ObbWarning, match=f"'7' matches no class. The input has {listed}"):
+    with pytest.warns(
+        obbtool.ObbWarning, match=f"'7', but there is no such class. The input has {listed}"
+    ):
         obbtool.suppress(found, class_iou={"7": 0.1})

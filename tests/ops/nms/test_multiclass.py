@@ -54,7 +54,7 @@ def test_padding():
 
 def test_padding_without_a_limit_holds_as_many_rows_as_boxes():
     assert obbtool.multiclass_nms(BOXES, SCORES, padded=True).rows.shape == (2, 3, 6)
-    with pytest.warns(obbtool.ObbWarning, match="more survived"):
+    with pytest.warns(obbtool.ObbWarning, match="NMS kept more boxes"):
         kept = obbtool.multiclass_nms(BOXES, SCORES, nms_threshold=1, padded=True)
     assert kept.rows[0, :, 1].tolist() == [0.75, 0.5, 0.875]
 

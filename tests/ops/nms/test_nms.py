@@ -81,8 +81,8 @@ def test_of_many_duplicates_one_is_kept_unless_they_have_no_area():
     ("change", "message"),
     [
         ({"scores": [1, np.nan]}, r"scores\[1\]"),
-        ({"scores": [1]}, "one for each box"),
-        ({"labels": [1, 2, 3]}, "one for each box"),
+        ({"scores": [1]}, "one value for each box"),
+        ({"labels": [1, 2, 3]}, "one value for each box"),
         ({"labels": [None, "a"]}, "labels"),
         ({"iou_threshold": np.nan}, "must be a number"),
         ({"iou_threshold": 50}, "from 0 to 1"),

@@ -100,7 +100,7 @@ def test_every_way_to_save_a_head_gives_the_same(rng, run):
     assert run("decode", "flat.npz", "--anchors", "anchors.jsonl").stdout == expected
     assert run("decode", "maps.npz", "--anchors", "anchors.jsonl").stdout == expected
     swapped = run("decode", "maps.npz", *SMALL, "--image-size", "16x32", status=1)
-    assert "have 4x2, 2x1 cells, but the anchors 2x4, 1x2" in swapped.stderr
+    assert "have 4x2, 2x1 cells, but the anchor grids have 2x4, 1x2" in swapped.stderr
     assert (
         "3 anchors per cell"
         in run("decode", "maps.npz", *SMALL, "--scales", "1,2,3", status=1).stderr
@@ -187,17 +187,17 @@ def test_images_are_named_and_sized_across_files(run):
         (
             {"deltas": np.zeros((1, 15, 2, 4)), "scores": np.zeros((1, 3, 2, 4))},
             SMALL,
-            "have 4x2 cells, but the anchors 4x2, 2x1",
+            "have 4x2 cells, but the anchor grids have 4x2, 2x1",
         ),
-        ({"deltas": np.zeros((20, 5)), "scores": np.zeros(20)}, [], "deltas need anchors"),
+        ({"deltas": np.zeros((20, 5)), "scores": np.zeros(20)}, [], "without their anchors"),
         ({"deltas": np.zeros((20, 5)), "scores": np.full(20, np.nan)}, SMALL, "not finite"),
         (
             {"deltas": np.full((20, 5), np.nan), "scores": np.full(20, 2)},
             SMALL,
             "NaN or infinite",
         ),
-        ({"x": [1], "y": [2]}, [], "there are 'x', 'y'"),
-        ({"out": np.full((1, 30, 7), 9.0)}, [], "Swap the last two axes"),
+        ({"x": [1], "y": [2]}, [], "found: 'x', 'y'"),
+        ({"out": np.full((1, 30, 7), 9.0)}, [], "swap the last two axes"),
         ({"out": yolo([5, 5, 2, 2, 1, 0])}, ["--original-size", "9x9"], "needs --image-size"),
         (
             {"out": yolo([5, 5, 2, 2, 1, 0])},
@@ -262,5 +262,5 @@ def test_likely_mistakes_are_reported(run):
     assert "several files are named 'out'" in run(*both, status=1).stderr
     run(*both, "--image-names", "a,b")
     np.savez("head.npz", deltas=np.zeros((20, 5)), scores=np.full(20, 9), image_names=["P1"])
-    assert "'image_names' was not read" in run("decode", "head.npz", *SMALL).stderr
+    assert "were not read: 'image_names'" in run("decode", "head.npz", *SMALL).stderr
     assert "as in 1024x768" in run("decode", "a", "--original-size", "1920,1080", status=2).stderr

@@ -53,7 +53,7 @@ def test_six_columns_are_hboxes():
 def test_an_array_that_fits_both_exports_needs_the_layout():
     both = np.tile([9, 9, 4, 2, 1, 1, 0.5], (6, 1))
     both[4] = 0.5, 0.5, 0.5, 0.5, 1, 1, 0.5
-    with pytest.raises(obbtool.ObbError, match="fits two layouts"):
+    with pytest.raises(obbtool.ObbError, match="can be read in two ways"):
         obbtool.decode(both)
     assert len(obbtool.decode(both, layout="end-to-end")) == 6
     assert len(obbtool.decode(both, layout="ultralytics")) == 7

@@ -65,5 +65,5 @@ def test_the_other_versions_settings_are_named():
     head = {"deltas": np.zeros((144, 5)), "scores": np.full(144, 9.0)}
     with pytest.warns(obbtool.ObbWarning, match="level_top_pairs"):
         obbtool.decode(head, level_top_k=9, **SMALL)
-    with pytest.raises(obbtool.ObbError, match="rotates its anchors itself"):
+    with pytest.raises(obbtool.ObbError, match="sets the rotation of its anchors"):
         obbtool.pyramid_anchors(rotations=[0, 30], **SMALL)
