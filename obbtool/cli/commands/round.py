@@ -17,7 +17,7 @@ from obbtool.ops.rounding import TYPES
 from obbtool.workflows.round import round_archive, round_array
 
 _DTYPE = Flag(
-    "Convert an array to this type, and round and write it in that type. By default, the array "
+    "Convert an array to this type before rounding. The output has the same type. By default, the array "
     "keeps its type. bfloat16 is written as float32.",
     types.choice(TYPES),
     metavar="TYPE",
@@ -47,7 +47,9 @@ def main(
     dtype: Annotated[str | None, _DTYPE],
     reading: Annotated[Keywords, reading_flags()],
 ) -> None:
-    """Round an array, or the boxes of detections, half to even.
+    """Round an array, or the coordinates of boxes.
+
+    Ties go to the even number, so 2.5 becomes 2.
 
     NPY, NPZ and JSON lists are read as arrays of any shape. They are read as boxes if an option
     such as --box describes them, or if an NPZ file has an array called 'boxes'. Scores and angles

@@ -353,7 +353,7 @@ def _decode_batches(batches: Sequence[Batch], options: _Options) -> Detections:
     counts = Counter(name for part in parts for name in part.images.table)
     if options.image_names is None and (repeated := [name for name in counts if counts[name] > 1]):
         raise ObbError(
-            f"images from several files are named {quote_list(repeated)}. Pass "
+            f"these image names occur in more than one input file: {quote_list(repeated)}. Pass "
             f"{option('image_names')} with a different name for each image."
         )
     table = Detections.concatenate(parts)
