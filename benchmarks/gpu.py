@@ -93,7 +93,7 @@ def in_turn(nms: Callable[..., Tensor], sets: list[list[Tensor]]) -> Call:
 def time_nms(sets: list[list[Tensor]], backend: Any = None) -> float:
     kept, expected = (obbtool.nms(sets[0][0], sets[0][1], 0.5, backend=b) for b in (backend, "cpu"))
     if not torch.equal(kept, expected):
-        raise SystemExit("NMS keeps other boxes than cpu does")
+        raise SystemExit("NMS does not keep the same boxes as cpu")
     return milliseconds(in_turn(partial(obbtool.nms, backend=backend), sets))
 
 
@@ -181,7 +181,7 @@ def comparisons(rng: np.random.Generator) -> Iterator[tuple[str, str, Call, Call
     try:
         rotated()
     except (TypeError, ValueError, RuntimeError):
-        pass  # It is too old to have rotated boxes.
+        pass  # This torchvision is too old to have rotated boxes.
     else:
         yield workload, "torchvision", rotated, ours
 

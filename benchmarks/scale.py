@@ -148,6 +148,6 @@ def memory(rng: np.random.Generator) -> None:
 
 
 if __name__ == "__main__":
-    memory(np.random.default_rng(1))  # First, since a child inherits its parent's peak.
+    memory(np.random.default_rng(1))  # First, since a child process inherits the peak memory.
     print()
     growth(np.random.default_rng(1))

@@ -19,7 +19,7 @@ _GROUPS = {
     "Prepare data": ["convert", "split", "check", "anchors"],
     "Utilities": ["draw", "iou", "round", "backends"],
 }
-"""The commands by purpose, the most common first. Each has a module of its name in `commands`."""
+"""The commands by purpose, the most common first. `commands` has a module for each name."""
 _COMMANDS = [name for names in _GROUPS.values() for name in names]
 
 

@@ -41,7 +41,7 @@ def command(
 
 @contextmanager
 def gate(passes: bool) -> Iterator[None]:
-    """Print the result within this block. It then exits with 3, unless the result passes."""
+    """Print the result within this block. The command then exits with 3, if `passes` is false."""
     try:
         yield
     except BrokenPipeError:  # Exit with 3 even if standard output was closed.
@@ -170,7 +170,7 @@ class _Command(click.Command):
             self._function(**values)
 
     def _values(self, ctx: click.Context) -> dict[str, Any]:
-        """The value of each parameter. It is None if not given, or if a flag overrides it."""
+        """Each parameter's value. None if not given, or if a flag overrides the config's value."""
         values = dict(ctx.params)
         sources = {option: ctx.get_parameter_source(str(option.name)) for option in self._options}
         typed = [

@@ -31,7 +31,7 @@ _NAMES_IN_OTHER_TOOLS = {
     "image-size": ("imgsz", "img-size"),
     "rotations": ("angles",),
 }
-"""For suggestions. The key with the most similar spelling would be the wrong one for these."""
+"""Other tools' names for each key. A suggestion by similar spelling would be wrong for them."""
 
 
 class Option(click.Option):
@@ -141,7 +141,7 @@ def _options_by_key(command: click.Command) -> dict[str, Option]:
 def _value(
     option: click.Parameter, key: str, entry: "Entry", folder: Path, ctx: click.Context
 ) -> Any:
-    """The entry as it would be typed after its flag. Its syntax is checked here, with its line."""
+    """The entry as it would be typed after its flag. A syntax error names its line in the file."""
     try:
         value: Any = entry.text()
         if isinstance(value, str) and isinstance(option.type, types.InputPath):

@@ -16,7 +16,7 @@ from obbtool.cli import types
 
 
 class Argument(NamedTuple):
-    """A positional argument. As in the usage line, "NAME..." is several, and "[NAME]" optional."""
+    """A positional argument. The metavar "NAME..." takes several values; "[NAME]" is optional."""
 
     metavar: str
     type: "click.ParamType[Any]" = types.PATH

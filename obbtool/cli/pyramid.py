@@ -27,5 +27,5 @@ PYRAMID_FLAGS = flags_of(
 
 
 def replaces_pyramid(except_for: str) -> dict[str, Any]:
-    """The change for a flag that gives anchors in another way, but still uses one of these."""
+    """The `Flag` fields that make a flag an alternative to all pyramid flags but `except_for`."""
     return {"alternative_to": [f"--{flag_name(key)}" for key in PYRAMID_FLAGS if key != except_for]}

@@ -15,7 +15,9 @@ from obbtool.io.writing import Decimals
 
 PRINTING_FLAGS = {
     "json": Flag("Print JSON instead of tables."),
-    "decimals": Flag("Round the reported values to N decimals, half to even.", click.INT),
+    "decimals": Flag(
+        "Round the reported values to N decimals. Ties go to the even number.", click.INT
+    ),
 }
 
 

@@ -40,8 +40,8 @@ class MeanAveragePrecision(Metric):
     box : str, optional
         The kind of box. By default the shape decides, but 7 numbers need "box3d".
     class_metrics : bool, default False
-        Also return `map_per_class`. If the classes are numbers, `classes` lists them in its order.
-        If they are names, it follows the order of the names.
+        Also return `map_per_class`. If the classes are numbers, `classes` lists them in the same
+        order. If they are names, `map_per_class` follows the order of the names.
     **keywords
         `iou`, `ap`, `max_dets`, `mode`, `mean_over` and `backend` go to `obbtool.Evaluator`. Any
         others go to `torchmetrics.Metric`.

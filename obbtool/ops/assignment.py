@@ -46,7 +46,7 @@ from obbtool.ops.tables import TableLike
 
 IGNORED, BACKGROUND = -1, 0
 IOU_RANGE = (0.01, 1)
-"""The allowed IoU thresholds. Any lower, and nearly every nearby anchor would have to be tested."""
+"""The allowed IoU thresholds. A lower one would need a test of nearly every nearby anchor."""
 _MAX_OVERLAPS_AT_ONCE = 1 << 24
 """A batch with more overlaps is assigned one image at a time, which bounds the memory used."""
 

@@ -290,7 +290,7 @@ def _probiou_checkpointed(a: Array, b: Array) -> Array:
 
 
 def _batch(packed: Array) -> int:
-    """Pairs to compute at once: few for NumPy, to fit the cache, and many for torch's overhead."""
+    """Pairs per step: few for NumPy, to fit the cache, and many for torch, whose calls are slow."""
     return 1 << 20 if is_tensor(packed) else 1 << 14
 
 

@@ -21,7 +21,7 @@ from obbtool.core.validation import argument_locator, as_batch, check_finite, ha
 from obbtool.ops.tables import TableLike, as_table, is_table_like
 
 _AREA_TOLERANCE = 1e-3
-"""A box keeps its shape if fitting adds less than this fraction, as rounding in a file does."""
+"""A smaller relative gain in area is not a change of shape. Rounding in a file can cause it."""
 
 
 def convert(
@@ -51,7 +51,7 @@ def convert(
     Returns
     -------
     ndarray, Tensor or Detections
-        The last axis holds the numbers of each box. In float32 if the input was no wider.
+        The last axis holds the numbers of each box. float32 or a narrower float gives float32.
 
     Examples
     --------
@@ -86,7 +86,7 @@ def area(boxes: ArrayLike | TableLike, *, box: str | None = None) -> Array:
     Returns
     -------
     ndarray or Tensor of shape [...]
-        In float32 if the input was no wider. A tensor keeps its gradients.
+        float32 or a narrower float gives float32. A tensor keeps its gradients.
 
     Examples
     --------
@@ -119,7 +119,7 @@ def transform(boxes: ArrayLike | TableLike, matrix: ArrayLike, *, box: str | Non
     Returns
     -------
     ndarray, Tensor or Detections
-        In float32 if the input was no wider. Corners given as [..., K, 2] keep that shape.
+        float32 or a narrower float gives float32. Corners given as [..., K, 2] keep that shape.
 
     Examples
     --------

@@ -46,7 +46,7 @@ from obbtool.ops.tables import TableLike, as_table, is_table_like, keywords_belo
 _BLOCK_PAIRS = 1 << 23
 """The size of one block of a matrix that is computed in blocks."""
 _MIN_BLOCK_ROWS = 16
-"""The backend prepares B again for each block, which would dominate the time of a smaller one."""
+"""The backend prepares B again for each block, which would dominate the time of a smaller block."""
 
 
 def iou(
@@ -68,9 +68,9 @@ def iou(
         [..., N, K, 2]. The two sides may hold different kinds of box. Leading dimensions are
         batch dimensions, and they broadcast.
     mode : {"iou", "iof", "ios", "probiou", "bev"}, default "iou"
-        How overlap is measured. The intersection is divided by the union (iou), by the box of A
-        (iof) or by the smaller box (ios). probiou is Ultralytics' comparison of Gaussians. 3D boxes
-        are compared by volume, or by the IoU of their footprints (bev).
+        How overlap is measured: the intersection divided by the union (iou), by the area of A's box
+        (iof) or by the smaller area (ios); Ultralytics' comparison of Gaussians (probiou); or the
+        IoU of 3D boxes seen from above (bev). Without bev, 3D boxes are compared by volume.
     box : str, optional
         The kind of box. By default the shape decides, but 7 numbers need "box3d".
     aligned : bool, default False
@@ -129,9 +129,9 @@ def iou_pairs(
         Axis-aligned boxes [N, 4], rotated boxes [N, 5], or corners [N, 2K] or [N, K, 2].
         The two sides may hold different kinds of box.
     mode : {"iou", "iof", "ios", "probiou", "bev"}, default "iou"
-        How overlap is measured. The intersection is divided by the union (iou), by the box of A
-        (iof) or by the smaller box (ios). probiou is Ultralytics' comparison of Gaussians. 3D boxes
-        are compared by volume, or by the IoU of their footprints (bev).
+        How overlap is measured: the intersection divided by the union (iou), by the area of A's box
+        (iof) or by the smaller area (ios); Ultralytics' comparison of Gaussians (probiou); or the
+        IoU of 3D boxes seen from above (bev). Without bev, 3D boxes are compared by volume.
     box : str, optional
         The kind of box. By default the shape decides, but 7 numbers need "box3d".
     min_iou : float, default 0
@@ -174,9 +174,9 @@ def match(
         Axis-aligned boxes [N, 4], rotated boxes [N, 5], or corners [N, 2K] or [N, K, 2].
         The two sides may hold different kinds of box.
     mode : {"iou", "iof", "ios", "probiou", "bev"}, default "iou"
-        How overlap is measured. The intersection is divided by the union (iou), by the box of A
-        (iof) or by the smaller box (ios). probiou is Ultralytics' comparison of Gaussians. 3D boxes
-        are compared by volume, or by the IoU of their footprints (bev).
+        How overlap is measured: the intersection divided by the union (iou), by the area of A's box
+        (iof) or by the smaller area (ios); Ultralytics' comparison of Gaussians (probiou); or the
+        IoU of 3D boxes seen from above (bev). Without bev, 3D boxes are compared by volume.
     box : str, optional
         The kind of box. By default the shape decides, but 7 numbers need "box3d".
     min_iou : float, default 0
@@ -279,7 +279,7 @@ def check_for_matrix(a: object, b: object, measure: Measure) -> None:
         except ObbError as error:
             if not (_has_only_boxes(a) and _has_only_boxes(b)):
                 raise
-            # These may be plain numbers, where a tiny box inside a huge one is no mistake.
+            # These may be plain numbers, where a tiny box inside a huge one is not a mistake.
             warn(str(error))
     _check_units(a, b, measure)
 

@@ -68,7 +68,8 @@ def loss(
     Returns
     -------
     Tensor or ndarray
-        One number, or [..., N] without a reduction. In float32 if neither side is wider.
+        One number, or [..., N] without a reduction. It is float32 if both sides are float32 or
+        narrower floats.
 
     Examples
     --------

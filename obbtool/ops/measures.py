@@ -101,7 +101,7 @@ class _IntersectionRatio:
         return self._mode if self.is_symmetric and (self._uses_footprints or not is_3d) else None
 
     def handles_bad_boxes(self, a: Boxes, b: Boxes) -> bool:
-        # The torch operators do, but they never see the height of a 3D box.
+        # The torch operators handle bad boxes, but they never see the height of a 3D box.
         return a.is_tensor and not (a.kind.is_3d or b.kind.is_3d)
 
     def warn_if_unsuited(self, *sides: Boxes) -> None:

@@ -13,7 +13,7 @@ from obbtool.ops.measures import BoxGroups, Measure, comparable
 from obbtool.ops.ordering import argsort_codes, chunks_of_runs, is_sorted, run_starts
 
 _PAIRS_PER_BOX, _SPARE_PAIRS = 4, 1 << 20
-"""`best_pairs` holds at most this many pairs for each box, plus the spare ones."""
+"""`best_pairs` holds at most `_PAIRS_PER_BOX` pairs for each box, plus `_SPARE_PAIRS`."""
 
 FindPairs = Callable[[BoxGroups, BoxGroups, float, Backend], Pairs]
 """A search for the pairs above a cutoff, such as `Measure.pairs`."""

@@ -35,7 +35,7 @@ TYPES = (*PRECISIONS, "bfloat16", "int32")
 
 
 def round_decimals(x: ArrayLike, decimals: int = 0) -> Array:
-    """Round to a number of decimals, half to even, and keep the dtype.
+    """Round to a number of decimals, and keep the dtype. Ties go to the even number.
 
     float16, bfloat16 and float32 are scaled, rounded and scaled back in float32, as `torch.round`
     does. So a step that overflows gives infinity, and `decimals` beyond ±38 gives NaN. float64

@@ -113,7 +113,7 @@ class _Tolerances(NamedTuple):
     max_changed: float
 
     def is_above_threshold(self, side: Detections, margin: float = 0) -> Mask:
-        """Which boxes score above the threshold plus a margin. A box without a score does."""
+        """Which boxes score above the threshold plus a margin, or have no score."""
         if self.score_threshold is None:
             return np.ones(len(side), bool)
         return ~(_scores(side) <= self.score_threshold + margin)
@@ -312,7 +312,7 @@ def _match_equal_boxes(a: Detections, b: Detections, groups: list[Indices]) -> P
 
 
 def _unmatched(side: Detections, matched_rows: Indices, tolerances: _Tolerances) -> Indices:
-    """The unmatched rows by descending score, except those close to the score threshold."""
+    """The unmatched rows by descending score, except those below or near the score threshold."""
     is_above = tolerances.is_above_threshold(side, tolerances.score_tolerance)
     rows = np.flatnonzero(_is_unmatched(side, matched_rows) & is_above)
     return rows[argsort_descending(np.nan_to_num(_scores(side)[rows]))]

@@ -381,7 +381,7 @@ def _crop(pixels: Pixels, size: Size, quad: Floats, margin: int) -> Image.Image 
     if is_outside or (sides + 2 * margin).prod() > _MAX_CROP_PIXELS:
         return None
 
-    # Pillow's QUAD mapping is bilinear, so the margin's corners are found by extending that.
+    # Pillow's QUAD mapping is bilinear, so the margin's corners are extrapolated bilinearly.
     outer = np.array([[0, 0], [0, 1], [1, 1], [1, 0]])
     u, v = (outer + (2 * outer - 1) * margin / sides).T[:, :, None]
     source = (1 - v) * ((1 - u) * a + u * b) + v * ((1 - u) * d + u * c)

@@ -187,7 +187,7 @@ def nms_options(iou_threshold: float, **arguments: Any) -> NmsOptions:
     if rules.eta < 1 and not (rules.method.takes_eta and rules.measure.built_in_mode(False)):
         raise OptionError(
             f"{option_name('eta')} works only with {option('method', 'hard')}, together with "
-            f"either {option('mode', 'iou')} or {option('mode', 'ios')}."
+            f"{option('mode', 'iou')}, {option('mode', 'ios')} or {option('mode', 'bev')}."
         )
     class_iou = {
         name: as_in_range(value, "class_iou", -1, 1)

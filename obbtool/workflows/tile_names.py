@@ -9,7 +9,7 @@ from obbtool.core.names import Name
 
 TILE_FIELDS = ("scale", "size")
 SMALLEST_SIZE = 32
-"""A second field that is a whole number from here up is a size, since no scale is that large."""
+"""In a name's second field, a whole number of at least this is a size. No scale is that large."""
 EXAMPLE_PATTERN = "{image}_*_{x}_{y}"
 
 _NUMBER = r"\d{1,12}(?:\.\d{1,20})?"

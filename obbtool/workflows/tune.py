@@ -380,7 +380,7 @@ class _Subset:
         """
 
         def f1_gains(thresholds: _Thresholds, f1: float) -> tuple[Cuts, Floats]:
-            """For each score threshold, a value such that raising it raises the overall F1."""
+            """For each score threshold, a gain. A higher gain gives a higher overall F1."""
             cuts = Cuts.of(*self._kept(code, thresholds))
             return cuts, 2 * cuts.hits - f1 * cuts.kept
 

@@ -28,7 +28,13 @@ from obbtool.core.names import Names, Origins
 from obbtool.ops.anchor_grid import grid_anchors, lay_out
 from obbtool.ops.rounding import PRECISIONS
 from obbtool.workflows.anchor_design import Design, design_of
-from obbtool.workflows.anchors import AnchorCoverage, AnchorFit, anchor_coverage, fit_anchors
+from obbtool.workflows.anchors import (
+    MAX_FITTED_PER_CELL,
+    AnchorCoverage,
+    AnchorFit,
+    anchor_coverage,
+    fit_anchors,
+)
 
 _ONE_GRID, _MEASURING = "One grid, instead of a pyramid", "Measuring against ground truth"
 _NO_PYRAMID = replaces_pyramid(except_for="rotations")
@@ -44,8 +50,8 @@ _GRID = flags_of(
         **_NO_PYRAMID
     ),
     "dtype": Flag(
-        "The type to compute in. int16 is another name for qsymm16. By default, it is the type of "
-        "--base, or float32.",
+        "The type to compute in. int16 and qsymm16 both mean quantised 16-bit integers. By "
+        "default, it is the type of --base, or float32.",
         types.choice([*PRECISIONS, "int16", "qsymm16"]),
         names=["--dtype", "--precision"],
         metavar="TYPE",
@@ -61,6 +67,11 @@ _FIT = _COVERAGE._replace(
     help="Propose scales, ratios and rotations for these labels, as a config.",
     alternative_to=["--coverage"],
 )
+_PER_CELL = (
+    "With --fit, the maximum number of anchors in each feature-map cell, up to "
+    f"{MAX_FITTED_PER_CELL}. By default, as many as there are now."
+)
+_FITTING = flags_of(fit_anchors, _MEASURING, ["per_cell"], per_cell={"help": _PER_CELL})
 _ASSIGNMENT = flags_of(anchor_coverage, "Assigning anchors to objects", without=PYRAMID_FLAGS)
 _OUTPUT = table_output_flags(
     "Write the anchors to .jsonl, .json or .npy, the --coverage report to .json, or the --fit "
@@ -92,7 +103,7 @@ def main(
     pyramid: Annotated[Keywords, PYRAMID_FLAGS],
     coverage: Annotated[str | None, _COVERAGE],
     fit: Annotated[str | None, _FIT],
-    fitting: Annotated[Keywords, flags_of(fit_anchors, _MEASURING, ["per_cell"])],
+    fitting: Annotated[Keywords, _FITTING],
     output: Annotated[TableOutput, _OUTPUT],
     json: Annotated[bool | None, Flag("Print the coverage as JSON instead of tables.")],
     assignment: Annotated[Keywords, _ASSIGNMENT],

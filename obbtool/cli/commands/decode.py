@@ -49,7 +49,7 @@ def main(
     pyramid: Annotated[Keywords, change_all(PYRAMID_FLAGS, inherited_from="anchors")],
     compute: ComputeOptions,
 ) -> None:
-    """Turn a detector's raw output into detections, without applying NMS.
+    """Turn a detector's raw output (HEAD) into detections, without NMS.
 
     HEAD is an NPZ file with 'deltas' and 'scores', or the array that an exported Ultralytics OBB
     model returns, or a folder of such files. The anchors section of a config applies to this

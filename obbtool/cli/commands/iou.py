@@ -56,7 +56,7 @@ _OUTPUT = table_output_flags(
     "Write to a .json, .jsonl or .npy file.",
     arrays.FORMATS,
     without=["existing", "score_decimals", "angle_decimals"],
-    decimals={"help": "Round the overlaps to N decimals, half to even."},
+    decimals={"help": "Round the overlaps to N decimals. Ties go to the even number."},
 )
 _OUTPUT["format"] = _OUTPUT["format"]._replace(
     help="The output format. By default, the extension of -o gives it. Without -o, pairs are "

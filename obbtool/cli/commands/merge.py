@@ -30,6 +30,11 @@ TILE_FLAGS = flags_of(
     without=NMS_FLAGS,
     tile_pattern={"metavar": "PATTERN", "alternative_to": ["--tile-field"]},
 )
+_OUTPUT = nms_output_flags()
+_OUTPUT["format"] = _OUTPUT["format"]._replace(
+    help="The format to write, such as task1 or coco. merge cannot write yolo. By default, the "
+    "file extension decides, and standard output is written as jsonl."
+)
 
 
 @command(
@@ -47,7 +52,7 @@ def main(
     paths: Annotated[tuple[str, ...], Argument("DETS...")],
     tiles: Annotated[Keywords, TILE_FLAGS],
     options: Annotated[Keywords, _NMS],
-    output: Annotated[NmsOutput, nms_output_flags()],
+    output: Annotated[NmsOutput, _OUTPUT],
     reading: NmsReading,
     compute: ComputeOptions,
     scheduler: SchedulerOption,

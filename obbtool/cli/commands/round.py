@@ -17,8 +17,8 @@ from obbtool.ops.rounding import TYPES
 from obbtool.workflows.round import round_archive, round_array
 
 _DTYPE = Flag(
-    "Convert an array to this type before rounding. The output has the same type. By default, the array "
-    "keeps its type. bfloat16 is written as float32.",
+    "Convert an array to this type before rounding. The output has the same type. By default, the "
+    "array keeps its type. bfloat16 is written as float32.",
     types.choice(TYPES),
     metavar="TYPE",
 )

@@ -22,7 +22,7 @@ class NmsMethod(NamedTuple):
 
     name: str
     summary: str
-    """What happens to the box, as the end of a sentence in `--help`."""
+    """What happens to the box, as the end of a sentence such as "The box is dropped"."""
     decide: Callable[[BoxGroups, Any, "NmsRules", Backend], tuple[Any, Array]]
     """Takes groups of boxes, each by descending score. Returns new scores and the suppressors.
 

@@ -1,4 +1,7 @@
-"""The methods of NMS: hard, fast, soft and fusion. To add one, list it in `METHODS`."""
+"""The methods of NMS: hard, fast, soft and fusion.
+
+To add one, list it in `METHODS` and in the docstring of `suppress`, which gives the flag's choices.
+"""
 
 from functools import partial
 
@@ -64,7 +67,7 @@ def _soft(
     mode = _built_in_mode(ranked, rules)
     if rules.measure is IOF and not (ranked.boxes.kind.is_3d or _prefers_sweeps(ranked, rules)):
         mode = IOF.name  # A backend's Soft-NMS takes IoF, though its hard NMS does not.
-    # The backend searches for each box in turn. That holds no pairs, but it is slower than sweeps
+    # The backend searches for each box in turn. That stores no pairs, but it is slower than sweeps
     # on a group that does not fit in the CPU's cache.
     fits_in_cache = np.diff(ranked.starts).max() <= _BOXES_IN_CACHE
     if mode and isinstance(backend, SoftBackend) and (fits_in_cache or search.seems_over_budget()):

@@ -99,8 +99,8 @@ class ScoredBoxes(NamedTuple):
             swapped = scores.ndim == 3 and expected != boxes.shape[:2] == scores.shape[:2]
             hint = " Swap the last two axes of the scores." if swapped else ""
             raise ObbError(
-                f"{shapes} do not fit together. Give {_LAYOUTS}. These shapes are for B images, M "
-                "boxes and C classes, and size is 4, 5, or twice the number of a polygon's "
+                f"{shapes} do not fit together. Give {_LAYOUTS}. B is the number of images, M of "
+                "boxes and C of classes, and size is 4, 5, or twice the number of a polygon's "
                 f"corners.{hint}"
             )
         if scores.ndim == 2:

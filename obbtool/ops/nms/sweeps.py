@@ -94,7 +94,7 @@ def soft_nms_in_sweeps(
 ) -> tuple[Floats, Indices]:
     """Repeatedly keep the best row, and multiply the scores that it overlaps by `factor(overlap)`.
 
-    Returns the scores, and for each row its own index or the row that took it down to `floor`.
+    Returns the scores, and for each row its own index or the row that lowered it to `floor`.
     """
     scores, suppressors = scores.astype(np.float64), np.empty(len(scores), np.int64)
     rows, top_k, budget = np.arange(len(scores)), len(scores), search.budget

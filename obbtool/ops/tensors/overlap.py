@@ -50,7 +50,7 @@ def differentiable_area_ratios(
 def _aligned(
     a: Tensor, b: Tensor, mode: str, backend: str | None, by_a: bool, by_b: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The overlap of row i with row i, and its gradients by A and by B if they are asked for.
+    """The overlap of row i with row i, and, if asked for, its gradients with respect to A and B.
 
     They are computed now, so that the backward pass only has to multiply.
     """
@@ -129,7 +129,7 @@ def _matrices_backward(
     by_a: bool,
     by_b: bool,
 ) -> tuple[Tensor, Tensor]:
-    """The gradients by A and B, summed over the pairs that overlap and have a nonzero weight."""
+    """The gradients for A and B, summed over the pairs that overlap and have a nonzero weight."""
     engine, (rows, columns) = resolve_backend(backend, a), values.shape[-2:]
     a_rows, b_rows, values, upstream = (part.flatten(0, -2) for part in (a, b, values, upstream))
     totals = [to_float64(side).new_zeros(side.shape) for side in (a_rows, b_rows)]

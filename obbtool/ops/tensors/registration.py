@@ -62,7 +62,7 @@ def needs_the_dispatcher(*tensors: Tensor) -> bool:
 
 
 def _is_plain_tensor(tensor: Tensor) -> bool:
-    """Whether a tensor is no subclass, and its values can be read directly from its memory."""
+    """Whether a tensor is not a subclass, and its values can be read directly from its memory."""
     is_lazy = tensor.is_meta or tensor.is_neg() or tensor._is_zerotensor()
     return type(tensor) is Tensor and not is_lazy
 

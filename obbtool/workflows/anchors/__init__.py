@@ -126,8 +126,8 @@ def fit_anchors(
     truth : Detections or path
         The ground truth, in pixels. Normalised boxes are scaled by `images` or `image_size`.
     per_cell : int, optional
-        The maximum number of fitted anchors in a cell, up to 200. By default, as many as there are
-        now.
+        The maximum number of fitted anchors in each feature-map cell, up to 200. By default, as
+        many as there are now.
     image_size, strides, scales, ratios, rotations
         As for `anchor_coverage`.
     pos_iou, neg_iou, min_pos_iou, match_low_quality, assign_all, upright, backend

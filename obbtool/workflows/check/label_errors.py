@@ -28,9 +28,9 @@ _MEANINGS = {
     "loose-label": "a confident detection has a much tighter box than the label",
 }
 _MATCH_IOU = 0.5
-"""From this IoU up, a detection and a label are the same object."""
+"""At this IoU or above, a detection and a label are the same object."""
 _NEAR_IOU = 0.25
-"""From this IoU up, a detection and a label of one class may be the same object."""
+"""At this IoU or above, a detection and a label of one class may be the same object."""
 _LOOSE_MIN_INSIDE, _LOOSE_MAX_IOU = 0.85, 0.55
 """A label is loose if this fraction of a detection lies inside it, but their IoU is this low."""
 

@@ -208,7 +208,7 @@ def _local_cluster() -> Iterator[Any]:
 
 
 def _close(client_or_cluster: Any) -> None:
-    """Close it. An error here must not replace the result of the work, or the work's error."""
+    """Ignore errors on closing, which must not replace the work's result or its error."""
     with suppress(OSError):
         client_or_cluster.close()
 

@@ -149,8 +149,8 @@ def decode(
         The size of the network's input.
     original_size : (width, height) or a list of them, optional
         The size of the images before resizing, as one WxH or one for each image. The boxes are
-        mapped back to it. By default, the
-        sizes come from the array 'original_sizes', if there is one.
+        mapped back to it. By default, the sizes come from the array 'original_sizes', if there is
+        one.
 
         The result keeps these sizes.
     resize : {"letterbox", "top-left", "stretch"}, optional
@@ -454,7 +454,7 @@ def _to_precision(array: NDArray[Any], name: str, precision: str | None) -> Floa
 
 
 def _find_anchors(contents: Arrays, options: _Options) -> Floats:
-    """The anchors from the options or, failing that, from the batch."""
+    """The anchors from the options, or else from the batch."""
     anchors = options.anchors
     if anchors is None and "anchors" in contents:
         anchors = contents.numbers("anchors")

@@ -163,7 +163,7 @@ def _fits_raw(output: Floats, has_logits: bool) -> bool:
     if output.ndim != 3 or output.shape[1] < 6:
         return False
     if output.shape[1] > output.shape[2] > _CLASS and output.any() and not output[:, 4:].any():
-        return False  # A few rows of some other layout, and then their padding.
+        return False  # This is another layout: a few rows of detections, then rows of zeros.
     if has_logits:
         return not (output[:, 2:4] < 0).any()
     # Check the scores and not the sides: YOLO26 may give negative sides where it finds nothing.
