@@ -108,5 +108,5 @@ def _transform_coordinate(
 
 
 def _as_float_or_array(term: Term) -> Term:
-    """Convert a NumPy scalar to a float, because multiplying a tensor by one gives an array."""
+    """Convert a NumPy scalar to a float, because a NumPy scalar times a tensor is an array."""
     return term if np.ndim(term) else float(term)

@@ -88,7 +88,7 @@ def take_rows(array: Array, rows: Array) -> Array:
 
 
 def next_rows(array: Array) -> Array:
-    """Move each row up by one, and the first to the end. torch's `roll` would read the size."""
+    """Move the first row to the end. This avoids torch's `roll`, which reads the size."""
     return namespace(array).vstack([array[1:], array[:1]])
 
 

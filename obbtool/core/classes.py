@@ -22,7 +22,7 @@ class Numbering(StrEnum):
     ID_OR_INDEX = "id or index"
     """Either ids or indices, as in a list of results that could be COCO's or mmrotate's."""
     FROM_0_OR_1 = "index from 0 or 1"
-    """Indices as in Ultralytics' predictions.json, which start at 0 or 1 by version."""
+    """Indices as in Ultralytics' predictions.json, which start at 0 or 1 in different versions."""
 
 
 DECLARABLE_NUMBERINGS = (Numbering.INDEX.value, Numbering.ID.value)
@@ -46,7 +46,7 @@ class ClassTable(NamedTuple):
     is_listed_by_data_set: bool = False
     """Whether the ground truth itself gave the list. If so, it is written into pipes."""
     lacks_ids: bool = False
-    """Whether `ids` has only the categories of some boxes, as after `grep`."""
+    """Whether `ids` may be incomplete, as when a file's records were filtered with `grep`."""
 
     @classmethod
     def merge(cls, tables: Sequence["ClassTable"]) -> "ClassTable":

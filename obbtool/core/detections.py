@@ -262,9 +262,12 @@ class Detections:
 
     def __getitem__(self, rows: Rows | Sequence[int] | int) -> Self:
         if isinstance(rows, slice) or (isinstance(rows, np.ndarray) and rows.ndim == 1):
-            picked: Rows = rows  # Time depends only on the selection, as writing a folder needs.
+            picked: Rows = rows  # Fast for a few rows of a large table.
         elif (picked := np.atleast_1d(np.arange(len(self))[rows])).ndim > 1:
-            raise ObbError("rows are picked by indices, a slice, or a boolean for each box.")
+            raise ObbError(
+                "this index has too many dimensions: rows are picked by indices, a slice, or a "
+                "boolean for each box."
+            )
         return type(self)(
             geometry=self.geometry[picked],
             images=self.images[picked],

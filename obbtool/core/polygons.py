@@ -102,7 +102,8 @@ def _fit_rectangles(polygons: Floats) -> Floats:
 def align_polygons(references: Floats, polygons: Floats) -> Floats:
     """Reorder each polygon's corners to match those of its reference polygon.
 
-    The corners get the reference's direction, and start where they are nearest to the reference's.
+    The corners get the reference's direction. The first corner is chosen so that all the corners
+    are as near as possible to those of the reference.
     """
     points, targets = (
         np.ascontiguousarray(array).view(np.complex128) for array in (polygons, references)

@@ -31,7 +31,7 @@ class Unit(StrEnum):
     UNSTATED = "unstated"
     """A file's boxes all lie within about 0 to 1. They are normalised if an image size is given."""
     UNKNOWN = "unknown"
-    """Some of a file's boxes may be normalised, but that is uncertain. A size is refused."""
+    """Some of a file's boxes may be normalised. Giving an image size is then an error."""
     AS_GIVEN = "as given"
     """A caller's arrays that may be normalised, but were not declared so. They are never scaled."""
 
@@ -92,7 +92,7 @@ def infer_unit(geometry: BoxColumn) -> Unit:
 
 
 def infer_unit_assuming_pixels(geometry: BoxColumn, groups: Iterable[Names], doubt: Unit) -> Unit:
-    """Infer the unit of boxes that are pixels by default; `doubt` if they look normalised."""
+    """Infer the unit, with pixels as the default. Returns `doubt` if the boxes look normalised."""
     if not (unit := infer_unit(geometry)).is_uncertain:
         return unit
     return Unit.PIXELS if suspected_normalised(geometry, groups) is None else doubt
@@ -117,7 +117,7 @@ def suspected_normalised(geometry: BoxColumn, groups: Iterable[Names]) -> Mask |
     The result may be used to raise an error, but never to change how the boxes are read.
 
     A tiny box in an image's corner is plausible if its `groups` (its file and its image) also hold
-    larger boxes. So are tiny boxes in a table whose boxes have every size.
+    larger boxes. So are tiny boxes in a table with a wide, continuous range of sizes.
     """
     small = rows_in_normalised_range(geometry)
     bounds = geometry[small].bounds()

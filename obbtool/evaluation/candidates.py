@@ -31,7 +31,6 @@ class Similarity(NamedTuple):
 
     measure: Measure = IOU
     rectangles: str | None = None
-    """If boxes first become their minimum-area rectangles, the precision of those."""
     """If boxes are first replaced by their minimum-area rectangles, the dtype of their sides."""
     boxes_of: Callable[[Detections], Boxes] | None = None
     """Picks the boxes to compare, if a table has several kinds, as KITTI's have 2D and 3D."""
@@ -85,7 +84,7 @@ class Candidates:
         self.ignored_if_unmatched = np.zeros(count, bool)
         """The detections that are ignored, rather than false positives, if they match nothing."""
         self.in_regions = Pairs(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
-        """Each detection that overlaps a crowd or don't-care region, with the one that covers most.
+        """Pairs each detection with the crowd or don't-care region that covers most of it, if any.
 
         `iou` is the fraction covered. Above the threshold, an unmatched detection is ignored.
         """

@@ -20,7 +20,7 @@ Labels = NDArray[np.integer[Any]]
 
 
 class Curves(NamedTuple):
-    """Precision-recall curves, one a row: the precision at each true positive, then some zeros."""
+    """Precision-recall curves. Each row has the precision at each true positive, then zeros."""
 
     precision: Floats
     truths: Indices

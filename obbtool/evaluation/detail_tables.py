@@ -71,7 +71,7 @@ def describe_largest_loss(metrics: Metrics, details: dict[str, Any], decimals: i
 
 
 def detail_tables(metrics: Metrics, details: dict[str, Any], decimals: int | None) -> list[Section]:
-    """Every table of the details but the confusions. The table of mistakes comes first."""
+    """All the tables of the details except the confusions. The table of mistakes comes first."""
     sections = [_mistake_table(metrics, details, decimals)]
     if details["cost_in"] == "map":
         sections += _threshold_tables(details, decimals)

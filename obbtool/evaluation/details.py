@@ -79,7 +79,7 @@ class Confusion(NamedTuple):
 
 @dataclass(frozen=True)
 class Details:
-    """The detailed analysis of an evaluation, at its first IoU threshold unless stated."""
+    """The detailed analysis of an evaluation, at its first IoU threshold by default."""
 
     mistakes: Mistakes
     kept: int
@@ -178,8 +178,8 @@ class Details:
         problem = None if units is ON_THE_GROUND else _BY_SIZE.error_message(truth)
         if problem and not truth.geometry.is_3d:
             warn(
-                "AP by size is left out. Aspect ratios and angles are right only if x and y have "
-                f"the same scale. The reason is that {problem}"
+                f"AP by size is left out. {problem} Aspect ratios and angles are right only if x "
+                "and y have the same scale."
             )
         return {
             **({} if problem else {"size": make_ranges(range_names(_SIZE_STEPS, 0), *sizes)}),
@@ -188,7 +188,7 @@ class Details:
         }
 
     def _by_range(self, ranges: Ranges) -> dict[str, Any]:
-        """Recall and mAP in each range, with its number of classes and its rarest class's size."""
+        """For each range: recall, mAP, the number of classes, and the rarest class's count."""
         matches, metrics = self.matches, {}
         for number, name in enumerate(ranges.names):
             truths = matches.count((ranges.objects == number) & ~matches.ignored)

@@ -1,4 +1,4 @@
-"""Evaluation a batch at a time, for a training loop."""
+"""Evaluate one batch at a time, in a training loop."""
 
 from __future__ import annotations
 
@@ -228,10 +228,10 @@ class Evaluator:
 
 
 class _ScoredBatch(NamedTuple):
-    """One batch's state, and any oddities in it.
+    """One batch's state, and anything unusual in its input.
 
-    In training, odd input is more often a bad model than a mistake. So the oddities are judged only
-    when all the batches are known.
+    In training, unusual input more often comes from a bad model than from a user's mistake. So it
+    is judged only when all the batches are known.
     """
 
     state: EvaluationState
@@ -245,10 +245,10 @@ class _ScoredBatch(NamedTuple):
 
 
 class _Batch(NamedTuple):
-    """A batch, scored under each reading of its class numbers that may be right."""
+    """A batch, scored once for each possible meaning of its class numbers."""
 
     by_reading: Mapping[object, _ScoredBatch]
-    """The key is the reading's option."""
+    """The key is the `option` of the `NumberMeaning`."""
     readings: Sequence[NumberMeaning]
     numbers: Sequence[int]
     place: str
@@ -259,7 +259,7 @@ class _Batch(NamedTuple):
 
 
 def _choose_readings(batches: Sequence[_Batch]) -> list[_ScoredBatch]:
-    """Each batch as scored under the reading that the class numbers of all the batches prove."""
+    """Each batch, as scored with the meaning that fits the class numbers of all the batches."""
     numbers = {number for batch in batches for number in batch.numbers}
     last_readings: Sequence[NumberMeaning] = ()
     proved: object = None
@@ -274,7 +274,7 @@ def _choose_readings(batches: Sequence[_Batch]) -> list[_ScoredBatch]:
 
 
 def _name_classless_boxes(batches: Sequence[_ScoredBatch]) -> list[EvaluationState]:
-    """The batches' states, in which boxes without a class take the only class of any batch."""
+    """The batches' states. If there is only one class in all, boxes without a class get it."""
     named = [batch.state for batch in batches if not batch.has_only_classless_boxes]
     with_objects = {name for state in named for name in compress(state.classes, state.objects)}
     possible = with_objects or {

@@ -80,7 +80,7 @@ class Inputs(FrozenStruct, frozen=True):
 
 
 def _check_angles_decided(truth: Detections, detections: Detections) -> None:
-    """detectron2's results state no convention, although their ground truth does."""
+    """Refuse detectron2's results if only their ground truth states the angle convention."""
     if "angle" in detections.undecided and len(detections) and has_rotated_mode(truth).any():
         raise ObbError(
             f"{detections.origins.locate(0)}: these results do not state their angle convention, "
@@ -91,7 +91,7 @@ def _check_angles_decided(truth: Detections, detections: Detections) -> None:
 
 
 def _check_same_frame(truth: Detections, detections: Detections) -> None:
-    """KITTI's labels are in the camera's frame, and no calibration is read."""
+    """Refuse detections that are not in the camera frame of KITTI's labels."""
     is_camera_truth = IMAGE_BOX_KEY in truth.extra_columns and FRAME_KEY not in truth.extra_columns
     if is_camera_truth and FRAME_KEY in detections.extra_columns and len(detections):
         raise ObbError(
@@ -123,7 +123,10 @@ def _scale_to_pixels(truth: Detections, detections: Detections, labelled: int) -
 def check_not_empty(
     truth: Detections, detections: Detections, place: str = "", where: str = ""
 ) -> None:
-    """`place` begins the message, and `where` names a selection, such as " in the area"."""
+    """Refuse empty detections or empty ground truth.
+
+    `place` begins the message, and `where` names a selection, such as " in the area".
+    """
     remedy = f"pass {option('allow_empty', True)}"
     if not len(detections):
         raise ObbError(

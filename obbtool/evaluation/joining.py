@@ -55,7 +55,7 @@ class JoinRules(NamedTuple):
 class Side(NamedTuple):
     """One of the two tables, and the rows that its boxes had before joining.
 
-    None means all rows.
+    `rows` is None if no box was left out.
     """
 
     table: Detections
@@ -330,7 +330,7 @@ def _without_none(names: Iterable[Name]) -> list[Name]:
 def _fill_missing_names(
     names: Names, possible: Sequence[Name], origins: Origins, key: str
 ) -> Callable[[Name], Name]:
-    """A renaming that gives a box without an image, or without a class, the only one there is."""
+    """Return a function that replaces a missing image or class with the only possible one."""
     if len(possible) > 1 and None in names.table and None in names.used():
         on_a_map = (
             f" If the boxes have map coordinates, pass {option('to_crs', 'pixel')} and "

@@ -112,7 +112,7 @@ class Metrics(Counts):
 
     @property
     def average_recall(self) -> float | None:
-        """The mean over the thresholds, and the classes that have ground truth."""
+        """The mean over the thresholds, and over the classes that have ground truth."""
         return mean(result.average_recall for result in self.classes.values())
 
     def to_dict(self) -> dict[str, Any]:

@@ -158,7 +158,7 @@ class Protocol(FrozenStruct, frozen=True, kw_only=True):
     pairs_by_number: bool = False
     """Whether images are paired by the number in their names, if the names do not match."""
     needs_result_files: bool = False
-    """Whether to leave out an image without a result file, rather than count it as all missed."""
+    """Whether to leave out an image without a result file. If not, its objects are missed."""
     classes: tuple[str, ...] = ()
     """If given, only these classes are scored, and a class without detections is left out."""
     prepare: Callable[[Inputs], Inputs] | None = None

@@ -207,7 +207,8 @@ def _recall_or_precision_is_high(state: EvaluationState) -> bool:
 def _warn_if_shards_overlap(shards: Sequence[Detections]) -> None:
     """Warn if two inputs have the same class on the same image.
 
-    One detector's output is split by image or by class, so such inputs are likely two detectors'.
+    One detector's output is split by image or by class, so such inputs probably come from two
+    detectors.
     """
     if len(shards) < 2:
         return

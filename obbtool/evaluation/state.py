@@ -171,7 +171,7 @@ class EvaluationState(FrozenStruct, frozen=True, eq=False, dict=True):
         return self.protocol.classes or self.listed or self.classes
 
     def has_detections(self, tally: Tally) -> Mask:
-        """For each class, whether it has detections. Only KITTI asks: elsewhere all are True."""
+        """For each class, whether it has detections. All are True unless the protocol is KITTI."""
         if HAS_BOX not in tally.columns:
             return np.ones(len(self.classes), bool)
         return np.bincount(self.labels[tally.columns[HAS_BOX]], minlength=len(self.classes)) > 0

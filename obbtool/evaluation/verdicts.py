@@ -143,7 +143,8 @@ def rematch(matches: Matches, thresholds: tuple[float, ...]) -> Matches:
 def check_units(inputs: Inputs, protocol: Protocol) -> None:
     """Refuse a protocol that needs pixels, if the ground truth is in another unit.
 
-    The detections are not checked: they were joined to it, or they come from an untrained model.
+    The detections are not checked. Joining has already compared their unit with the ground truth's,
+    except in a training batch, where an untrained model can output any numbers.
     """
     for rule in pixel_rules(protocol):
         rule.check(inputs.truth)

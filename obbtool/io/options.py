@@ -118,7 +118,7 @@ class ReadOptions(_ReadKeywords, frozen=True):
     default_unit: str | None = None
     """The unit that was declared for the other input. It applies if this one's is in doubt."""
     truth_numbering: Numbering | None = None
-    """What the ground truth's class numbers count. It selects among the files of a run."""
+    """What the ground truth's class numbers mean. This decides which files of a run are read."""
     truth: Detections | None = None
     """Ground truth without its boxes, whose image sizes and order of classes `undo` may need."""
 
@@ -201,7 +201,7 @@ class ReadOptions(_ReadKeywords, frozen=True):
     def in_radians(self, angles: Floats, locate: RowLocator) -> Floats:
         """Convert angles from the input's convention to clockwise radians."""
         if self.angle:
-            # Adding zero changes -0.0, which a negative factor makes of 0, back to 0.0.
+            # A negative factor turns 0 into -0.0. Adding zero changes it back to 0.0.
             return angles * radians_per_unit(self.angle) + 0.0
         if (too_large := np.abs(angles) > FULL_TURN).any() and not self.is_audited:
             row = int(too_large.argmax())

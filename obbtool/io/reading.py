@@ -234,7 +234,7 @@ def read_sources(
     detections = Detections.concatenate(tables)
     del tables  # Frees their memory before the steps below copy the boxes.
     if unnamed > 1 and "image" not in options.named_fields:
-        # Several inputs that name no image may be one image, or an image each.
+        # Several inputs that name no image may be one image, or one image each.
         detections = replace(detections, undecided={"image": (), **detections.undecided})
     return _apply_table_options(detections, options)
 
@@ -415,7 +415,7 @@ def _extras_except(table: Detections, name: str) -> dict[str, NDArray[Any]]:
 
 
 def _with_unit(table: Detections, options: ReadOptions) -> Detections:
-    """Set the unit from the first that gives one: the option, the records, the format, the values.
+    """Set the unit from the option, the records, the format or the values, in that order.
 
     The reader has left the format's unit in the table, or UNSTATED if the format can hold any.
     """
@@ -439,7 +439,7 @@ def _with_unit(table: Detections, options: ReadOptions) -> Detections:
 
 
 def _with_declared_unit(table: Detections, unit: Unit) -> Detections:
-    """Set the unit. Pixels, normalised or not, lose any coordinate system that a tool gave them."""
+    """Set the unit. Boxes in pixels or normalised units lose any stated coordinate system."""
     if unit is Unit.METRES:
         return replace(table, unit=unit)
     images = table.image_table.replace(crs={}) if table.image_table.crs else table.image_table

@@ -179,7 +179,8 @@ def _check_memory(
 def _join_into_blocks(parts: Iterator[Detections]) -> list[Detections]:
     """Concatenate small parts into large blocks as they arrive.
 
-    The allocator can then reuse their memory. If all were freed at the end, it would keep it.
+    The allocator can then reuse their memory. If all were freed at the end, the process would keep
+    that memory without using it.
     """
     blocks: list[Detections] = []
     waiting, rows = [], 0

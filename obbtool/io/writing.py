@@ -103,8 +103,8 @@ def write(
     decimals : int, optional
         Round the coordinates to this many decimals. By default, they are not rounded.
 
-        All rounding is half to even. A negative number rounds to tens, hundreds and so on. The
-        range is -308 to 308.
+        In all rounding, ties go to the even number. A negative number of decimals rounds to tens,
+        hundreds and so on. The range is -308 to 308.
     score_decimals : int, optional
         Round the scores to this many decimals. By default, they are not rounded.
     angle_decimals : int, optional
@@ -284,7 +284,7 @@ def write_table(
 
 
 def _resolve_doubts(table: Detections, format: Format, name: str) -> Detections:
-    """Decide the roles, class numbering and unit where this format cannot record a doubt."""
+    """Decide any uncertain role, class numbering or unit that this format cannot record."""
     if UNDECIDED_KEY not in format.fact_keys:
         check_fields_known(table, ["image", "label", "score"])
     is_numbering_unknown = table.class_table.numbering is Numbering.FROM_0_OR_1
@@ -340,7 +340,7 @@ def _prepare_for_format(
 
 
 def _wrap_angles(rows: Indices, boxes: Boxes) -> Boxes:
-    """Wrap angles beyond a full turn, which a reader would take for degrees and refuse."""
+    """Wrap angles beyond a full turn, which a reader would mistake for degrees and refuse."""
     if boxes.angles is None or not (large := np.abs(boxes.angles) > FULL_TURN).any():
         return boxes
     return boxes.with_angles(lambda angles: np.where(large, np.fmod(angles, math.tau), angles))

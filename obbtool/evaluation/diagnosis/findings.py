@@ -1,6 +1,6 @@
-"""Confirm or reject the shortlisted convention errors, and word a warning for each that remains.
+"""Confirm or reject the shortlisted convention errors, and write a warning for each confirmed one.
 
-A false accusation is worse than none. So undoing an error must raise the true positives by more
+A false warning is worse than none. So undoing an error must raise the true positives by more
 than chance would, and by more than any simpler explanation does.
 """
 
@@ -77,8 +77,8 @@ def confirm(shortlist: Shortlist, inputs: Inputs, truth: Detections) -> list[Fin
             trial = trial.replace(form=refine_resizing(trial.form, sample, trial.apply(sample)))
         finding = _test_box_trial(sample, trial, shortlist.thresholds)
         if not finding and trial.error.is_own_inverse:
-            # If the ground truth has the error, changing the detections gains less: thin boxes then
-            # lie across their errors of position. So try the ground truth too.
+            # If the ground truth has the error, changing the detections gains less, because a thin
+            # box's position error is then across it, not along it. So try the ground truth too.
             finding = _test_box_trial(sample, trial.replace(in_truth=True), shortlist.thresholds)
         if finding:
             findings.append(finding)
@@ -92,7 +92,7 @@ def _is_significant(
 ) -> bool:
     """Whether these best IoUs match many more objects than the sample's, beyond chance.
 
-    `fitted` is the number of parameters that were fitted to this sample. Each can win one match.
+    `fitted` is the number of parameters that were fitted to this sample. Each can add one match.
     """
     before = sample.best_ious
     was_matched, is_matched = before > threshold, ious > threshold
@@ -160,7 +160,7 @@ def _other_angles_fit_as_well(trial: Trial, changed: Sample) -> bool:
 
 
 def _scatter_detections(sample: Sample) -> Sample:
-    """Move each detection clear of its position, each in a different direction."""
+    """Move each detection so that it leaves its old position, each in a different direction."""
     boxes = sample.detections.boxes
     frame, directions = BoxFrames.of(boxes), np.exp(2.4j * np.arange(len(boxes)))
     return sample.with_detections(move_boxes(boxes, (frame.widths + frame.heights) * directions))
@@ -284,7 +284,7 @@ def _classes_agree(detected: Indices, true: Indices, fitted: int = 0) -> bool:
 
 
 class Messages(FrozenStruct, frozen=True):
-    """Words each finding as a warning, with its evidence and the option that undoes it."""
+    """Writes a warning for each finding, with its evidence and the option that undoes it."""
 
     truth_undo: Sequence[str]
     undo: Sequence[str]

@@ -97,7 +97,7 @@ class Sample(FrozenStruct, frozen=True, eq=False, dict=True):
 
     @cached_property
     def best_ious(self) -> Floats:
-        """Each object's highest IoU with a detection of its class. Up to 0.2 counts as 0."""
+        """Each object's highest IoU with a detection of its class, or 0 if that is at most 0.2."""
         return self.best_ious_with_labels(self.detections.labels, self.objects.labels)
 
     def best_ious_with_labels(self, detected: Indices, true: Indices) -> Floats:

@@ -53,8 +53,7 @@ def likely_resizings(sample: Sample) -> Iterator[Resizing]:
     The target sizes need the sizes of the images.
     """
     rows, columns = _candidate_pairs(sample)
-    # If all images have one size, a target size says no more than a factor, unless they were
-    # padded.
+    # If all images have one size, a target size is the same as a factor, unless they were padded.
     methods = ["letterbox"] if len(set(sample.sizes)) == 1 else RESIZE_METHODS
     for method in "", *([] if None in sample.sizes else methods):
         if resizing := _estimate(method, sample, rows, columns):
@@ -62,12 +61,12 @@ def likely_resizings(sample: Sample) -> Iterator[Resizing]:
 
 
 def refine_resizing(resizing: Resizing, sample: Sample, changed: Sample) -> Resizing:
-    """A better estimate, from the pairs that match in `changed`, where the first one is undone."""
+    """A better estimate, from the matches in `changed`: the sample with `resizing` undone."""
     return _estimate(resizing.method, sample, *changed.matches) or resizing
 
 
 def _candidate_pairs(sample: Sample) -> tuple[Indices, Indices]:
-    """Pair detections with every object of their image and class, starting with the best ones."""
+    """Pair each detection, highest scores first, with every object of its image and class."""
     classes = max(sample.objects.labels.max(), sample.detections.labels.max()) + 1
     objects, detections = (
         s.images * classes + s.labels for s in (sample.objects, sample.detections)

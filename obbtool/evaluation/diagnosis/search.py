@@ -61,7 +61,7 @@ _BOX_TRIALS = [
     Trial(error, form, in_truth)
     for error in CONVENTION_ERRORS.values()
     for form in error.forms
-    # An error that undoes itself shows in either table, so it is screened on the detections only.
+    # An error that is its own inverse can be undone in either table, so only one table is tried.
     for in_truth in ([False] if error.is_own_inverse else [False, True])
 ]
 

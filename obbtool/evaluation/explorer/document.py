@@ -153,10 +153,7 @@ class Cases:
 
 
 def _image_frame(backdrop: Backdrop, bounds: Floats, step: float) -> Sequence[float]:
-    """The left, top, width and height of an image.
-
-    If its size is unknown, a frame for its boxes.
-    """
+    """The left, top, width and height of an image, or of its boxes if its size is unknown."""
     boxes = bounds[backdrop.rows]
     # KITTI's don't-care regions are points far away, which would stretch the frame.
     boxes = boxes[(boxes[:, 2:] > boxes[:, :2]).any(axis=1)]
@@ -168,7 +165,7 @@ def _image_frame(backdrop: Backdrop, bounds: Floats, step: float) -> Sequence[fl
 
 
 def _compress(column: NDArray[Any]) -> dict[str, Any]:
-    """Deflate a column with all the first bytes first, then the second, which is far smaller."""
+    """Deflate a column. Its bytes are grouped by position in a value, which compresses better."""
     name, dtype = ("float64", "<f8") if column.dtype.kind == "f" else ("int32", "<i4")
     values = column.astype(dtype)
     planes = values.view(np.uint8).reshape(len(values), values.itemsize).T

@@ -97,7 +97,7 @@ def evaluation_page(
 def _curves(
     metrics: Metrics, document: dict[str, Any], details: Details, decimals: int | None
 ) -> list[dict[str, Any]]:
-    """What the script cannot compute for each class's curve. The weakest class comes first."""
+    """For each class's curve, the values that the page's script cannot compute. Weakest first."""
     curves, is_scored = [], details.matches.inputs.scored
     for code, name in enumerate(details.matches.state.classes):
         if (result := metrics.classes.get(name)) and result.truths:

@@ -39,7 +39,7 @@ _BY_SIZE = NeedsPixels("AP by size")
 
 
 def objects_with_unused_bbox(inputs: Inputs) -> Indices:
-    """If all the detections are axis-aligned: the objects that have a bbox but use an outline."""
+    """The objects with a bbox that were read as another shape, if all detections are hboxes."""
     are_axis_aligned = len(inputs.detections) and inputs.detections.geometry.kinds() == {HBOX}
     return non_hbox_rows_with_bbox(inputs.truth) if are_axis_aligned else np.empty(0, np.int64)
 

@@ -34,7 +34,7 @@ _TRUNCATION, _OCCLUSION, _ALPHA, _LEFT, _TOP, _RIGHT, _BOTTOM = range(7)
 
 
 def _prepare(inputs: Inputs) -> Inputs:
-    """Spell the classes as KITTI does, and read the fields that grade each box as numbers."""
+    """Spell the classes as KITTI does, and parse the fields that decide each box's difficulty."""
     if not inputs.scored:
         raise ObbError(
             f"{inputs.detections.origins.locate(0)}: the detections have no scores, which the "
@@ -104,7 +104,7 @@ _METRICS = {
 
 
 class Difficulty(IgnoreRule, frozen=True):
-    """The minimum height in the image, and the maximum occlusion and truncation, that count."""
+    """A level of difficulty: an object's minimum height, and maximum occlusion and truncation."""
 
     name: str
     height: int

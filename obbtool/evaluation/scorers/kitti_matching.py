@@ -57,8 +57,9 @@ def _first_pass(pairs: Pairs, candidates: Candidates) -> Indices:
 def _second_pass(
     pairs: Pairs, similarity: Floats, candidates: Candidates, verdicts: Verdicts, matched: Indices
 ) -> Floats:
-    """Add each frame's detections one at a time. Each time, each object takes the best overlap
-    left.
+    """Add each frame's detections one at a time, and match again after each.
+
+    Each object takes the unmatched detection that overlaps it most.
 
     `verdicts` and `matched` start as they would be without any match, and are updated in place.
     Returns what each detection adds to the total `similarity` of the true positives.
@@ -102,8 +103,9 @@ def _second_pass(
 def _could_be_chosen(pairs: Pairs, detections: int) -> Mask:
     """Which pairs may be chosen. They must be sorted by object, and then by descending overlap.
 
-    If an object shares no detection with another, it never takes one that both overlaps less and
-    scores lower than another. Dropping those pairs saves most of the turns in results without NMS.
+    If no other object competes for an object's detections, it never takes a detection that is worse
+    than another in both overlap and score. Dropping those pairs saves most of the work for results
+    without NMS.
     """
     is_contested = np.isin(pairs.b, pairs.b[np.bincount(pairs.a)[pairs.a] > 1])
     ranks = pairs.a - pairs.b * detections

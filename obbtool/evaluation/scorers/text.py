@@ -34,7 +34,7 @@ _TOLERANCE = 0.01
 
 
 class DontCare(IgnoreRule, frozen=True):
-    """A difficult object is a don't-care region. A detection over half inside one is ignored."""
+    """Difficult objects are don't-care regions. A detection more than half in one is ignored."""
 
     def apply(self, candidates: Candidates) -> int:
         regions, half = self.regions(candidates.inputs.truth), above(0.5, candidates.precision)

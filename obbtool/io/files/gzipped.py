@@ -56,7 +56,7 @@ class GzipStream(io.RawIOBase):
         return count
 
     def check_expansion(self) -> None:
-        """Discard data for as long as its ratio is too high, so that a bomb fails unparsed."""
+        """Discard data while its ratio is too high, so that a gzip bomb fails before parsing."""
         while self.read(1 << 20):
             if self._output_bytes < MAX_EXPANSION * (self._input.count - _READ_AHEAD_BYTES):
                 return

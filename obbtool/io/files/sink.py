@@ -267,7 +267,10 @@ def _write_stream(target: FilePath, pieces: Iterable[bytes]) -> None:
         raise
     except OSError as error:
         if error.errno == errno.EBADF:
-            raise ObbError(f"{place} is closed. Leave it open, or write to a file.") from None
+            raise ObbError(
+                f"{place} is closed, so the output cannot be written. Run the command without "
+                "closing it, or write to a file."
+            ) from None
         raise ObbError(f"{place}: {describe_os_error(error)}.") from None
 
 

@@ -90,7 +90,7 @@ class InputFile:
         self.is_read_whole = True
         """A reader sets this to False if the file holds something that its table does not."""
         self.has_other_inputs = False
-        """If so, images that are only numbered take this file's name too, to keep them apart."""
+        """If True, numbered images also get this file's name, so that inputs do not clash."""
         self.subfolder = ""
         """A prefix for image names, such as "day1/", if the same names occur in several folders."""
 

@@ -169,7 +169,7 @@ class Images(FrozenStruct, frozen=True):
     files: Mapping[str, Path | None]
     """Every image by name, with or without labels, and its file if that is on disk."""
     aliases: Mapping[Name, Name]
-    """From the name that Ultralytics gives an image's predictions to the image's name."""
+    """Maps the name that Ultralytics gives an image's predictions to the image's name."""
 
 
 class Selection(FrozenStruct, frozen=True):
@@ -222,7 +222,7 @@ def without_documents(tree: Tree, folder: Path, names: list[str]) -> list[str]:
 
 
 def may_hold_boxes(tree: Tree, path: Path) -> bool:
-    """Whether a file is of no known other kind, and is binary, JSON, XML or rows of numbers."""
+    """Whether a file is binary, JSON, XML or rows of numbers, and not known to lack boxes."""
     if suffix_of(path.name) in _OTHER_SUFFIXES or re.fullmatch(_OTHER_NAMES, path.name):
         return False
     if not without_documents(tree, path.parent, [path.name]):

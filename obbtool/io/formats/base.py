@@ -51,11 +51,11 @@ class Format(FrozenStruct, frozen=True):
     holds_records: bool = False
     """Whether its rows are obbtool's records, whose extra keys are kept as the user's data."""
     open_roles: Collection[str] = ()
-    """The roles that a reader of it would look for among unused columns."""
+    """The roles, such as "score", that this format's reader looks for among unused columns."""
     holds_pixels: bool = True
     """Whether its coordinates are pixels by definition."""
     implies_degrees: Callable[[Detections], bool] | None = None
-    """Whether it would take these boxes for longitude and latitude, if they state no CRS."""
+    """Whether its reader would treat these boxes as longitude and latitude, without a CRS."""
     numbering: Numbering | None = None
     """Whether its class numbers are indices or ids, if the format defines that."""
     can_rewrite: bool = False

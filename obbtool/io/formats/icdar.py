@@ -448,7 +448,7 @@ def _split(detections: Detections) -> dict[str, Detections]:
 
 
 def _is_truth(detections: Detections) -> bool:
-    """Whether to write ground truth. Boxes with scores, or with nothing at all, are results."""
+    """Whether to write ground truth. Boxes with scores, or with only coordinates, are results."""
     return detections.scores is None and bool(
         detections.extra_columns
         or detections.difficulty is not None

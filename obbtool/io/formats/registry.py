@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from obbtool.core.arguments import FilePath
-from obbtool.core.errors import ObbError, one_of, option, quote, quote_list
+from obbtool.core.errors import ObbError, cli_or_python, one_of, quote, quote_list
 from obbtool.io.files.sink import format_suffix, is_folder, is_stream
 from obbtool.io.files.source import InputFile
 from obbtool.io.formats.base import Format
@@ -192,8 +192,9 @@ def format_for_path(target: FilePath, scored: bool = True) -> str:
         return _BY_SUFFIX[suffix]
     if is_stream(target):
         return "jsonl"
+    flag = cli_or_python(command_line="--to", python="`format`")
     raise ObbError(
         f"{target}: the output format cannot be chosen from this name. Give the format with "
-        f"{option('to')}, or end the name with one of {', '.join(sorted(SUFFIXES))}, .zip. For a "
+        f"{flag}, or end the name with one of {', '.join(sorted(SUFFIXES))}, .zip. For a "
         "folder, end the name with '/'."
     )

@@ -182,7 +182,7 @@ def _have_track_ids(by_width: NumberLists, origins: Origins, options: ReadOption
 def _check_widths(
     by_width: NumberLists, has_tracks: bool, origins: Origins, options: ReadOptions
 ) -> None:
-    """Refuse a line with another layout than its file's first. Polygons may differ in size."""
+    """Refuse a line whose layout differs from its file's first line. Polygon sizes may vary."""
     if len(by_width) == 1 and by_width[0][1].shape[1] - 2 * has_tracks in (4, 5, 8, 9):
         return
     widths, file_indices = np.empty(len(origins.numbers), np.int64), origins.places.codes

@@ -96,7 +96,7 @@ def _read_tiff_tags(stream: IO[bytes]) -> Any:
 
 
 def _exif_orientation(image: Image.Image, stream: IO[bytes]) -> int:
-    """Avoids `getexif`, which decodes a whole PNG to look for EXIF after its pixels."""
+    """Read the orientation without `getexif`, which decodes a whole PNG to look for EXIF."""
     data = image.info.get("exif")
     if not data and image.format == "PNG":
         stream.seek(max(stream.tell(), stream.seek(0, os.SEEK_END) - _PNG_TAIL_BYTES))

@@ -59,7 +59,7 @@ def in_true_shape(table: Detections, raise_errors: bool = False) -> tuple[BoxCol
 
 
 def _usable_system(space: CoordinateSpace) -> Any:
-    """The system, if the coordinates fit it. Some tools write their default on any numbers."""
+    """The system, if the coordinates fit it. Some tools write a default system even for pixels."""
     if space.table.geometry.is_3d or not (crs := space.crs):
         return None
     fits = space.unit is Unit.DEGREES if system(crs).is_geographic else system(crs).is_projected

@@ -1,1 +1,1 @@
-"""The ways from rows, records and columns to `Detections` and back, which the formats share."""
+"""Conversion of rows, records and columns to `Detections` and back, shared by the formats."""

@@ -101,15 +101,13 @@ def _take_boxes(
 def column_roles(row_width: int, place: str, options: ReadOptions) -> list[str]:
     """What each column of a row holds, such as "box" or "score". `place` is for errors."""
     names = ColumnOrder.parse(options.columns or _default_columns(row_width, place, options)).names
-    counts = (
-        f"{place}: the rows have {plural(row_width, 'column')}, which are read as "
-        f"{','.join(names)}."
-    )
+    each_row, listed = f"{place}: each row has {plural(row_width, 'column')}", ",".join(names)
     if "box" not in names:
         if len(names) != row_width:
             raise ObbError(
-                f"{counts} These columns need {row_width} names, not {len(names)}. Give one name "
-                f"for each column in {options.spell('columns')}, and use _ to skip a column."
+                f"{each_row}, but there are {len(names)} column names ({listed}). You need "
+                f"{row_width} names, not {len(names)}, in {options.spell('columns')}: one for "
+                "each column. Use _ to skip a column."
             )
         return list(names)
     width = row_width - (len(names) - 1)
@@ -117,8 +115,8 @@ def column_roles(row_width: int, place: str, options: ReadOptions) -> list[str]:
     if kind is None or width not in kind.widths:
         wanted = f"{kind} has {kind.layout}" if kind else "no box has that many numbers"
         raise ObbError(
-            f"{counts} The other columns leave {max(width, 0)} for the box, but {wanted}. Check "
-            f"{options.spell('columns')}."
+            f"{each_row}. The column names ({listed}) leave {max(width, 0)} for the box, but "
+            f"{wanted}. Check {options.spell('columns')}."
         )
     return [name for name in names for _ in range(width if name == "box" else 1)]
 

@@ -45,7 +45,7 @@ def split_rows(
 ) -> Iterator[Row]:
     """Yield each row that is not empty. A space as the delimiter means any spaces and tabs.
 
-    `place` names the text in errors. Unless it `is_whole`, the text may end inside quotes.
+    `place` names the text in errors. If `is_whole` is False, the text may end inside quotes.
     """
     lines: Iterator[str] = io.StringIO(text, newline="")
     if delimiter == " ":

@@ -85,7 +85,7 @@ def _record_columns(part: Detections) -> dict[str, list[Any]]:
     """Each key's value in every record, or UNSET."""
 
     def to_values(names: Names) -> list[Any]:
-        # Either list shows whether a name is missing, so search the shorter.
+        # Both lists show whether a name is missing, so search the shorter one.
         values = names.tolist()
         has_gaps = None in min(names.table, values, key=len)
         return [UNSET if value is None else value for value in values] if has_gaps else values

@@ -207,7 +207,7 @@ def _unit_to_state(table: Detections, format: Format) -> Unit | None:
 
 
 def _misleading_fields(table: Detections, format: Format) -> list[str]:
-    """The extra columns that the next reader would take for a role or for geometry."""
+    """The extra columns that the next reader would mistake for a role or for geometry."""
     if not table.extra_columns:
         return []
     from obbtool.io.tables.undecided import candidate_fields

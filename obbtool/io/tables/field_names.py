@@ -195,7 +195,7 @@ def _no_such_field(key: str, names: Collection[str], place: str, options: ReadOp
 
 
 def rename_reserved_keys(detections: Detections) -> Detections:
-    """Prefix each extra key that the reader of a table would take for a standard field."""
+    """Prefix each extra key that the reader of a table would mistake for a standard field."""
     has_role = {
         "image": set(detections.images.used()) - {None},
         "label": set(detections.labels.used()) - {None},

@@ -387,7 +387,7 @@ def _has_unique_names(column: Column) -> bool:
 
 
 def _expand_class_scores(rows: _Rows) -> _Rows:
-    """Make a row for each class, if the boxes have no class and a list of scores each."""
+    """Make a row for each class, if each box has a list of scores and no class."""
     fields, columns, origins, _ = rows
     if "label" in fields.roles or "score" not in fields.roles:
         return rows

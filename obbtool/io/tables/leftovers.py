@@ -1,4 +1,4 @@
-"""Check the fields that a reader did not use for geometry, such as an angle beside an hbox.
+"""Look for geometry in the fields that a reader did not use, such as an angle beside an hbox.
 
 Such a leftover is used if the user names it, and is an error if it contradicts its box. A reader
 passes leftovers on as the table's extra columns, or with `with_unread_fields` if they are not to be

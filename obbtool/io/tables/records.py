@@ -209,7 +209,12 @@ def build_polygons(rings: NumberLists, origins: Origins) -> BoxParts:
 
 
 def corner_count_error(place: str, corners: int) -> ObbError:
-    """The error for a polygon with too few or too many corners."""
+    """The error for a polygon with too few or too many corners, or with an incomplete corner."""
+    if 3 <= corners <= MAX_CORNERS:
+        return ObbError(
+            f"{place}: this polygon has {corners:,} corners, but a coordinate is missing. It must "
+            f"have from 3 to {MAX_CORNERS:,} corners, each with an x and a y."
+        )
     return ObbError(
         f"{place}: this polygon has {plural(corners, 'corner')}, but must have from 3 to "
         f"{MAX_CORNERS:,} corners, each with an x and a y."
