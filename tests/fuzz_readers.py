@@ -66,7 +66,7 @@ def seed(corpus, examples):
         obbtool.write(table, f"{written}/{name}{suffix}", format=name)
     obbtool.write(table, written / "task1.zip")
     for name in FORMATS:
-        specimens.save(name, specimens.things(0, 2), written / f"{name}-specimen")
+        specimens.save(name, specimens.make_objects(0, 2), written / f"{name}-specimen")
     for number, case in enumerate(scenes.cases("files") + scenes.cases("meaning")):
         for name, text in case["files"].items():
             (written / f"{number}-{Path(name).name}").write_text(str(text), "utf-8")

@@ -299,7 +299,8 @@ def in_type(base: Floats, dtype: str, quant_scale: float | None) -> NDArray[Any]
     """Convert base anchors from pixels to the grid's dtype, quantising them if needed."""
     if quant_scale and base.shape[1] != 4:
         raise OptionError(
-            f"quantised anchors (QSYMM16) must be axis-aligned. Leave out {option('rotations')}."
+            "quantised anchors (QSYMM16) must be axis-aligned, but these are rotated. Leave out "
+            f"{option('quant_scale')}, or make axis-aligned anchors."
         )
     with np.errstate(over="ignore"):
         typed, saturated = quantise(base, quant_scale) if quant_scale else (base.astype(dtype), 0)

@@ -4,22 +4,22 @@ import os
 from dataclasses import replace
 from typing import Any, NamedTuple, TypedDict
 
-import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from obbtool.core import progress
-from obbtool.core.arguments import FilePath, as_count, as_in_range, as_positive
+from obbtool.core.arguments import FilePath, as_positive
 from obbtool.core.arrays import as_array, to_numpy
 from obbtool.core.boxes import radians_per_unit
 from obbtool.core.errors import OptionError, one_of, option, option_name, prefix_errors
 from obbtool.core.images import Size
 from obbtool.io.files.source import InputFile
 from obbtool.io.reading import read_boxes
-from obbtool.ops.anchor_grid import Level, grid_level
+from obbtool.ops.anchor_grid import Level, check_grid_options, grid_level
 from obbtool.ops.anchor_pyramid import (
     Pyramid,
     PyramidKeywords,
     add_rotations,
+    as_rotations,
     in_type,
     octaves,
     pyramid_of,
@@ -32,7 +32,6 @@ _RETINANET: PyramidKeywords = {
     "ratios": (1, 0.5, 2),
 }
 _DTYPES = (*PRECISIONS, "int16", "qsymm16")
-_MAX_CELLS_PER_SIDE = 10**9
 
 
 class GridKeywords(TypedDict, total=False):
@@ -89,16 +88,13 @@ def design_of(
             "grid of anchors together. Give all three, and leave out the options of a feature "
             f"pyramid, such as {option('strides')}."
         )
-    for count in cells:
-        as_count(count, "feat_size", 0, _MAX_CELLS_PER_SIDE)
-    as_positive(scale, "spatial_scale")
-    for degrees in np.ravel(given.get("rotations", [])).tolist():
-        as_in_range(degrees, "rotations", -360, 360)
+    check_grid_options(cells, scale, quant_scale)
+    rotations = as_rotations(given["rotations"]) if "rotations" in given else None
     place, boxes = read_anchors(base, "base", angle)
     with prefix_errors(place):
         level = grid_level(as_type(boxes, dtype) if dtype else boxes, cells, scale, quant_scale)
-        if "rotations" in given:
-            rboxes = add_rotations(level.base, given["rotations"])
+        if rotations is not None:
+            rboxes = add_rotations(level.base, rotations)
             level = replace(level, base=in_type(rboxes, level.base.dtype.name, quant_scale))
     return Design([level], None)
 

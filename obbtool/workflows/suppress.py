@@ -384,9 +384,3 @@ def _refuse_unequal_polygons(table: Detections) -> None:
             "corners, but other polygons have fewer, so the polygons cannot be averaged. Use "
             f"another {option_name('method')}."
         )
-
-
-def write_padded(*arguments: Any) -> None:
-    from obbtool.workflows import padded
-
-    padded.write_padded(*arguments)

@@ -202,3 +202,14 @@ def test_truth_classes_do_not_name_the_detections(save, run):
     arguments = "eval", "truth.jsonl", "found.jsonl", "--truth-classes", save("t.txt", "ship\nbuoy")
     assert "--classes" in run(*arguments, status=1).stderr
     assert "mAP 1.0000" in run(*arguments, "--classes", save("d.txt", "buoy\nship")).stdout
+
+
+def test_verdicts_of_an_unknown_format_are_refused_without_suggesting_a_missing_flag(run):
+    message = run("eval", "t.jsonl", "d.jsonl", "--verdicts", "v.foo", status=2).stderr
+    assert "Name a .jsonl or .csv file" in message
+    assert "--to" not in message
+
+
+def test_rotations_that_look_like_radians_get_a_warning_on_one_grid_too(run, save):
+    grid = "--base", save("b.json", "[[0, 0, 4, 2]]"), "--feat-size", "1x1", "--spatial-scale", 1
+    assert "look like radians" in run("anchors", *grid, "--rotations", 0.5).stderr

@@ -1,5 +1,6 @@
 """`obbtool eval`."""
 
+from contextlib import suppress
 from typing import Annotated
 
 from obbtool.cli import types
@@ -10,7 +11,7 @@ from obbtool.cli.report import Report, report_flags
 from obbtool.cli.scoring import EVAL_FLAGS, READING_FLAGS, scoring_inputs
 from obbtool.core import progress
 from obbtool.core.arguments import as_in_range
-from obbtool.core.errors import OptionError, as_option_errors
+from obbtool.core.errors import ObbError, OptionError
 from obbtool.evaluation.result import Evaluation
 from obbtool.io.files.sink import STDOUT, check_targets
 from obbtool.io.formats import registry
@@ -95,15 +96,16 @@ def main(
             report.print(result)
 
 
-@as_option_errors()
 def _check_verdicts(path: str, report: Report) -> None:
     if path == STDOUT and report.json:
         raise OptionError(
             "--verdicts and --json cannot both write to standard output. Give --verdicts a file "
             "name."
         )
-    if not registry.load_format(registry.format_for_path(path)).holds_extras:
-        raise OptionError(f"{path} cannot hold the verdicts. Name a .jsonl or .csv file.")
+    with suppress(ObbError):  # For an unknown extension, it would suggest --to, which eval lacks.
+        if registry.load_format(registry.format_for_path(path)).holds_extras:
+            return
+    raise OptionError(f"{path} cannot hold the verdicts. Name a .jsonl or .csv file.")
 
 
 def _passes(result: Evaluation, minimum: float) -> bool:

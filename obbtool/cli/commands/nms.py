@@ -71,7 +71,7 @@ class NmsOutput(TableOutput, frozen=True):
             raise click.UsageError(
                 "--padded needs --keep-top-k, the number of rows for each image."
             )
-        from obbtool.workflows.suppress import write_padded
+        from obbtool.workflows.padded import write_padded
 
         return partial(write_padded, self.path, self.array_format(), rows, self.rounding())
 

@@ -13,7 +13,6 @@ from obbtool.core.coordinates import crs_key
 from obbtool.core.errors import ObbError, RowLocator, quote
 from obbtool.core.optional import require
 
-library = require
 PIXEL = "pixel"
 """The value of `to_crs` that moves boxes from a map into the pixels of their images."""
 _MAX_CENTRE_SHIFT = 0.1

@@ -21,8 +21,6 @@ class NmsMethod(NamedTuple):
     """How NMS treats a box that a higher-scoring one overlaps. `methods.py` lists the methods."""
 
     name: str
-    summary: str
-    """What happens to the box, as the end of a sentence such as "The box is dropped"."""
     decide: Callable[[BoxGroups, Any, "NmsRules", Backend], tuple[Any, Array]]
     """Takes groups of boxes, each by descending score. Returns new scores and the suppressors.
 

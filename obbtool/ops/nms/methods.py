@@ -171,26 +171,14 @@ def _mean_scores(scores: Floats, clusters: Indices, models: Indices, model_count
     return np.asarray(np.bincount(clusters[best], scores[best]) / model_count, scores.dtype)
 
 
-HARD = NmsMethod("hard", "is dropped", _hard, takes_eta=True)
+HARD = NmsMethod("hard", _hard, takes_eta=True)
 METHODS = {
     method.name: method
     for method in (
         HARD,
-        NmsMethod("fast", "is dropped, and still suppresses others", _fast),
-        NmsMethod(
-            "soft-linear", "has its score scaled by 1 - IoU", _soft_linear, changes_scores=True
-        ),
-        NmsMethod(
-            "soft-gaussian",
-            "has its score scaled by exp(-IoU² / sigma)",
-            _soft_gaussian,
-            changes_scores=True,
-        ),
-        NmsMethod(
-            "fuse",
-            "is averaged into the kept box, with several inputs as an ensemble",
-            _hard,
-            combine=_fuse,
-        ),
+        NmsMethod("fast", _fast),
+        NmsMethod("soft-linear", _soft_linear, changes_scores=True),
+        NmsMethod("soft-gaussian", _soft_gaussian, changes_scores=True),
+        NmsMethod("fuse", _hard, combine=_fuse),
     )
 }

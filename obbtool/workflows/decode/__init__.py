@@ -18,11 +18,10 @@ from obbtool.core.arguments import (
     as_in_range,
     as_limit,
     as_number,
-    as_positive,
     as_width_height,
     split_keywords,
 )
-from obbtool.core.arrays import Floats, as_array, to_compute_type, to_numpy
+from obbtool.core.arrays import Floats, to_compute_type, to_numpy
 from obbtool.core.box_column import BoxColumn
 from obbtool.core.boxes import Boxes
 from obbtool.core.class_numbers import name_classes
@@ -53,7 +52,7 @@ from obbtool.io.tables.facts import add_fact_keys
 from obbtool.io.writing import write
 from obbtool.ops.anchor_grid import Level, lay_out
 from obbtool.ops.anchor_pyramid import MMROTATE_1, PyramidKeywords, pyramid_of
-from obbtool.ops.deltas import CODER_RANGES, decode_deltas
+from obbtool.ops.deltas import check_delta_options, decode_deltas
 from obbtool.ops.rounding import PRECISIONS, as_type
 from obbtool.workflows.anchor_design import read_anchors
 from obbtool.workflows.decode.layouts import (
@@ -218,17 +217,14 @@ def decode(
     coder = {
         "target_means": target_means,
         "target_stds": target_stds,
-        "angle_range": one_of("angle range", angle_range, CODER_RANGES),
-        "norm_factor": None if norm_factor is None else as_positive(norm_factor, "norm_factor"),
+        "angle_range": angle_range,
+        "norm_factor": norm_factor,
         "edge_swap": edge_swap,
         "proj_xy": proj_xy,
-        "ctr_clamp": None if ctr_clamp is None else as_positive(ctr_clamp, "ctr_clamp"),
+        "ctr_clamp": ctr_clamp,
         "clip_to": size if clip else None,
     }
-    for mean in _to_list(target_means, "target_means"):
-        as_in_range(mean, "target_means", -1e6, 1e6)
-    for std in _to_list(target_stds, "target_stds"):
-        as_positive(std, "target_stds")
+    check_delta_options(target_means, target_stds, angle_range, norm_factor, ctr_clamp)
 
     (pyramid,) = split_keywords(pyramid, PyramidKeywords.__annotations__)
     if pyramid.get("style") == MMROTATE_1 and level_top_k != -1:
@@ -324,10 +320,6 @@ class _Options(NamedTuple):
     levels: Sequence[Level]
     classes: Sequence[str] | None
     anchors: Floats | None
-
-
-def _to_list(values: ArrayLike | None, keyword: str) -> list[float]:
-    return [] if values is None else to_numpy(as_array(values, keyword)).ravel().tolist()
 
 
 def _as_size(value: Any, keyword: str) -> Size:

@@ -259,7 +259,7 @@ def test_likely_mistakes_are_reported(run):
     (found,) = scenes.records(run("decode", "a/out.npy", *unit))
     assert found["rbox"] == pytest.approx([100, 50, 40, 10, 0])
     both = "decode", "a/out.npy", "b/out.npy", *unit
-    assert "several files are named 'out'" in run(*both, status=1).stderr
+    assert "more than one input file: 'out'" in run(*both, status=1).stderr
     run(*both, "--image-names", "a,b")
     np.savez("head.npz", deltas=np.zeros((20, 5)), scores=np.full(20, 9), image_names=["P1"])
     assert "were not read: 'image_names'" in run("decode", "head.npz", *SMALL).stderr
