@@ -118,6 +118,7 @@ def align_polygons(references: Floats, polygons: Floats) -> Floats:
     return np.take_along_axis(points, order, axis=1).view(np.float64)
 
 
+@np.errstate(all="ignore")  # Readers call this before they refuse numbers that are too large.
 def find_self_crossing(polygons: Floats) -> Mask:
     """Return a mask of the polygons that have two edges which cross."""
     crosses = np.zeros(len(polygons), bool)

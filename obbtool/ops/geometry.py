@@ -183,9 +183,9 @@ def as_kind(
         worst = int(empty_fractions.argmax())
         shape = "an axis-aligned rectangle" if kind is HBOX else "a rectangle"
         warn(
-            f"converting to {shape} changed the shape of {plural(count, 'box')}. The box that "
-            f"changed most, at {detections.origins.locate(worst)}, fills "
-            f"{1 - empty_fractions[worst]:.0%} of its new {kind}."
+            f"converting to {shape} changed the shape of {plural(count, 'box')}. The largest "
+            f"change is at {detections.origins.locate(worst)}, where the original shape covers "
+            f"{1 - empty_fractions[worst]:.0%} of the rectangle."
         )
     return replace(detections, geometry=geometry)
 

@@ -68,9 +68,9 @@ def iou(
         [..., N, K, 2]. The two sides may hold different kinds of box. Leading dimensions are
         batch dimensions, and they broadcast.
     mode : {"iou", "iof", "ios", "probiou", "bev"}, default "iou"
-        How overlap is measured: the intersection divided by the union (iou), by the area of A's box
-        (iof) or by the smaller area (ios); Ultralytics' comparison of Gaussians (probiou); or the
-        IoU of 3D boxes seen from above (bev). Without bev, 3D boxes are compared by volume.
+        The measure of overlap: iou is intersection / union; iof is intersection / area of A's box;
+        ios is intersection / smaller area; probiou is Ultralytics' ProbIoU; bev is the IoU of 3D
+        boxes seen from above. Without bev, 3D boxes are compared by volume.
     box : str, optional
         The kind of box. By default the shape decides, but 7 numbers need "box3d".
     aligned : bool, default False
@@ -129,9 +129,9 @@ def iou_pairs(
         Axis-aligned boxes [N, 4], rotated boxes [N, 5], or corners [N, 2K] or [N, K, 2].
         The two sides may hold different kinds of box.
     mode : {"iou", "iof", "ios", "probiou", "bev"}, default "iou"
-        How overlap is measured: the intersection divided by the union (iou), by the area of A's box
-        (iof) or by the smaller area (ios); Ultralytics' comparison of Gaussians (probiou); or the
-        IoU of 3D boxes seen from above (bev). Without bev, 3D boxes are compared by volume.
+        The measure of overlap: iou is intersection / union; iof is intersection / area of A's box;
+        ios is intersection / smaller area; probiou is Ultralytics' ProbIoU; bev is the IoU of 3D
+        boxes seen from above. Without bev, 3D boxes are compared by volume.
     box : str, optional
         The kind of box. By default the shape decides, but 7 numbers need "box3d".
     min_iou : float, default 0
@@ -174,9 +174,9 @@ def match(
         Axis-aligned boxes [N, 4], rotated boxes [N, 5], or corners [N, 2K] or [N, K, 2].
         The two sides may hold different kinds of box.
     mode : {"iou", "iof", "ios", "probiou", "bev"}, default "iou"
-        How overlap is measured: the intersection divided by the union (iou), by the area of A's box
-        (iof) or by the smaller area (ios); Ultralytics' comparison of Gaussians (probiou); or the
-        IoU of 3D boxes seen from above (bev). Without bev, 3D boxes are compared by volume.
+        The measure of overlap: iou is intersection / union; iof is intersection / area of A's box;
+        ios is intersection / smaller area; probiou is Ultralytics' ProbIoU; bev is the IoU of 3D
+        boxes seen from above. Without bev, 3D boxes are compared by volume.
     box : str, optional
         The kind of box. By default the shape decides, but 7 numbers need "box3d".
     min_iou : float, default 0

@@ -265,8 +265,9 @@ def _warn_of_wrong_tile_size(detections: Detections, tiles: _Tiles) -> None:
         if given != named and (one_size_for_unequal_tiles or is_larger):
             warn(
                 f"the image size given for a tile is {given[0]:g}x{given[1]:g}, but the tile's "
-                f"name says {named[0]:g}x{named[1]:g}. For normalised boxes, pass "
-                f"{option('images')} with the folder of tiles instead."
+                f"name says {named[0]:g}x{named[1]:g}. If the boxes are normalised, they may have "
+                "been scaled by the wrong size. To use the true sizes, leave out "
+                f"{option('image_size')}, and pass {option('images')} with the folder of tiles."
             )
             return
 

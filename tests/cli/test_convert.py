@@ -57,7 +57,7 @@ def test_only_a_shape_that_is_lost_is_warned_of(run):
     text = json.dumps([[0, 0, 8, 0, 8, 4, 0, 4], [0, 0, 8, 0, 8, 4, 4, 4]])
     remarks = run("convert", "-", "--to-box", "rbox", stdin=text).stderr
     assert "changed the shape of 1 box" in remarks
-    assert "record 2, fills 75%" in remarks
+    assert "record 2, where the original shape covers 75%" in remarks
 
 
 def test_filters(run):

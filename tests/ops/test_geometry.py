@@ -132,7 +132,9 @@ def test_a_table_of_mixed_kinds_keeps_its_rows_and_columns(save):
         {"id": 1, "hbox": [1, 0, 7, 2]},
         {"id": 2, "poly": [1, 0, 9, 0, 1, 6]},
     ]
-    with pytest.warns(obbtool.ObbWarning, match="changed the shape of 1 box.*line 3, fills 50%"):
+    with pytest.warns(
+        obbtool.ObbWarning, match="changed the shape of 1 box.*line 3, .* covers 50%"
+    ):
         assert obbtool.convert(path, "hbox").boxes.tolist() == [
             [3, 4, 7, 6],
             [0, 0, 3, 1],

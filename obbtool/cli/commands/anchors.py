@@ -111,7 +111,7 @@ def main(
     reading: Annotated[Keywords, _READING],
     compute: ComputeOptions,
 ) -> None:
-    """Generate anchors, or measure and fit them against ground truth.
+    """Generate anchors, check their coverage, or fit them to labels.
 
     Anchors are written as JSON Lines, level by level, row by row and cell by cell. Within a cell
     they are ordered by ratio, then by scale, and then by rotation.

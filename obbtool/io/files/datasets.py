@@ -268,7 +268,7 @@ def select_samples(tree: Tree, samples: list[Sample], what: str) -> Selection:
 
     first = labelled[0][0].parent
     where = f"{first} and other folders" if subfolders else first
-    progress.note(f"Read {what} from {where}: {_describe_counts(samples)}.")
+    progress.note(f"Using {what} from {where}: {_describe_counts(samples)}.")
     return Selection(
         tree.files([label for label, _ in labelled]),
         subfolders=subfolders,

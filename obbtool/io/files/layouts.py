@@ -135,7 +135,7 @@ def _select_from_splits(
     used = {place.relative_to(root).parts[0] for place in splits.values()}
     warn_of_other_subfolders(tree, root, search, {*used, "images"})
     if _has_predictions(tree, part, search):
-        progress.note(f"Read the split {split} from {part}.")
+        progress.note(f"Using the split {split} from {part}.")
         return _select_from_run(tree, part, search).replace(is_split=True)
     return _select_labels(tree, root, part, f"the split {split}", search).replace(is_split=True)
 
@@ -153,7 +153,7 @@ def _select_labels(tree: Tree, root: Path, part: Path, what: str, search: Search
     if is_paired and has_labels(samples := folder_samples(tree, images)):
         classes = tree.file(path) if tree.is_file(path := root / "classes.txt") else None
         return select_samples(tree, samples, what).replace(classes=classes)
-    progress.note(f"Read {what} from {labels}.")
+    progress.note(f"Using {what} from {labels}.")
     return select_files(tree, labels, search)
 
 
@@ -197,9 +197,9 @@ def _select_from_run(tree: Tree, folder: Path, search: Search) -> Selection:
     predictions, labels = folder / _PREDICTIONS, folder / "labels"
     if not (search.prefers_labels and search.accepts(".txt") and _has_scores(tree, labels)):
         if tree.is_folder(labels):
-            progress.note(f"Read {predictions}, and not the folder of labels beside it.")
+            progress.note(f"Using {predictions}. The folder of labels beside it is ignored.")
         return Selection(tree.files([predictions]))
-    progress.note(f"Read {labels}, and not {_PREDICTIONS}.")
+    progress.note(f"Using {labels}. The file {_PREDICTIONS} is ignored.")
     found = select_files(tree, labels, search)
     rows = sum(map(_count_rows, found.files))
     records = tree.file(predictions).data.count(b'"image_id"')

@@ -508,8 +508,8 @@ def with_coco_ids(truth: Detections, table: Detections) -> Detections:
     ids = image_ids(truth)
     if not ids:
         raise ObbError(
-            f"{option_name('like')} takes COCO ground truth, but this file lists no images with "
-            "ids. Convert it to COCO first, and pass that file."
+            f"the file given to {option_name('like')} is not COCO ground truth: it lists no images "
+            "with ids. Convert your ground truth to COCO, and pass the result to that option."
         )
     categories = dict(truth.class_table.ids)
     categories |= {name: str(name) for name in truth.labels.table if isinstance(name, int)}

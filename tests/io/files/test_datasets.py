@@ -175,7 +175,7 @@ def test_a_run_gives_the_output_that_has_scores_and_says_which(dataset, put, run
     elsewhere = PREDICTION | {"image_id": "b"}  # So that the counts show which was read.
     put({"run/predictions.json": json.dumps([elsewhere] * 2), "run/results.csv": LOG})
     put({"run/args.yaml": "val: true\nsplit: val\n", "run/weights/best.pt": b"\x80\2"})
-    assert "and not predictions.json" in run("eval", "set", "run").stderr
+    assert "predictions.json is ignored" in run("eval", "set", "run").stderr
     assert counts("set", "run") == (1, 1, 1)
     assert counts("set", "run", first_class_id=1) == (1, 0, 2)
     assert obbtool.read("run").scores.tolist() == [0.7, 0.7]

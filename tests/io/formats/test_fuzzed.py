@@ -3,6 +3,7 @@
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import obbtool
@@ -25,3 +26,9 @@ def test_a_normalised_number_that_overflows_is_refused():
     Path("a.txt").write_text("0 -1e308 0.5 0.15 0.1 0.3\n")
     with pytest.raises(obbtool.ObbError, match="line 1"):
         obbtool.read("a.txt", columns="label,cx/W,cy/H,w,h,angle", image_size=(640, 480))
+
+
+def test_a_quad_too_large_to_test_for_crossing_is_refused_without_a_numpy_warning():
+    np.save("a.npy", [[716, 259, 1252, 552, 4e252, 577, 702, 284, 0.5, 12]])
+    with pytest.raises(obbtool.ObbError, match=r"row 1.*finite"):
+        obbtool.read("a.npy")
