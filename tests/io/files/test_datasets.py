@@ -181,7 +181,7 @@ def test_a_run_gives_the_output_that_has_scores_and_says_which(dataset, put, run
     assert obbtool.read("run").scores.tolist() == [0.7, 0.7]
 
     put({"run/labels/a.txt": BOX, "run/labels/b.txt": BOX})
-    assert "predictions.json, and not" in run("eval", "set", "run").stderr
+    assert "labels beside it is ignored" in run("eval", "set", "run").stderr
     assert counts("set", "run") == (1, 0, 2)
     os.remove("run/predictions.json")
     assert "save_conf=True" in run("eval", "set", "run").stderr
