@@ -92,7 +92,8 @@ def tune(
     by_class : bool, default False
         Choose separate thresholds for each class that has 20 objects or more in the tuning images.
     holdout : float, default 0.5
-        The fraction of the images that is held out to measure the gain, from 0.05 to 0.95.
+        The fraction of the images (0.05 to 0.95) that is used to test the new thresholds, and not
+        to choose them.
     seed : int, default 0
         Seed for choosing the held-out images.
     tile_field, tile_pattern

@@ -206,7 +206,7 @@ def test_truth_classes_do_not_name_the_detections(save, run):
 
 def test_verdicts_of_an_unknown_format_are_refused_without_suggesting_a_missing_flag(run):
     message = run("eval", "t.jsonl", "d.jsonl", "--verdicts", "v.foo", status=2).stderr
-    assert "Name a .jsonl or .csv file" in message
+    assert "Use a .jsonl or .csv file" in message
     assert "--to" not in message
 
 

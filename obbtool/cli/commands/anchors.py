@@ -74,8 +74,8 @@ _PER_CELL = (
 _FITTING = flags_of(fit_anchors, _MEASURING, ["per_cell"], per_cell={"help": _PER_CELL})
 _ASSIGNMENT = flags_of(anchor_coverage, "Assigning anchors to objects", without=PYRAMID_FLAGS)
 _OUTPUT = table_output_flags(
-    "Write the anchors to .jsonl, .json or .npy, the --coverage report to .json, or the --fit "
-    "config to .yaml.",
+    "The file to write, such as anchors.npy. For anchors, use .jsonl, .json or .npy. With "
+    "--coverage, use .json. With --fit, use .yaml.",
     ["jsonl", "json", "csv", "npy", "npz", "parquet"],
     without=["existing", "score_decimals"],
     decimals={"help": "Round the coordinates, or the values of the coverage, to N decimals."},

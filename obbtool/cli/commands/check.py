@@ -23,7 +23,8 @@ _SUSPECTS = Flag(
     _LABEL_ERRORS,
 )
 _TO = Flag(
-    "The format of --suspects, such as labelme. By default, the extension gives it.",
+    "The format of the file that --suspects writes, such as labelme. By default, the extension "
+    "gives it.",
     types.choice(registry.WRITERS),
     _LABEL_ERRORS,
     metavar="FORMAT",

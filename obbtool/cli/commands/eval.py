@@ -105,7 +105,7 @@ def _check_verdicts(path: str, report: Report) -> None:
     with suppress(ObbError):  # For an unknown extension, it would suggest --to, which eval lacks.
         if registry.load_format(registry.format_for_path(path)).holds_extras:
             return
-    raise OptionError(f"{path} cannot hold the verdicts. Name a .jsonl or .csv file.")
+    raise OptionError(f"--verdicts cannot write to {path}. Use a .jsonl or .csv file.")
 
 
 def _passes(result: Evaluation, minimum: float) -> bool:

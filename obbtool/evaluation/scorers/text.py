@@ -132,7 +132,7 @@ def _require_text(inputs: Inputs) -> Inputs:
 
 def _require_2d(inputs: Inputs) -> Inputs:
     if len(inputs.truth) and inputs.truth.geometry.is_3d:
-        raise ObbError(f"TIoU cannot take 3D boxes. {footprint_advice()}")
+        raise ObbError(f"TIoU does not support 3D boxes. {footprint_advice()}")
     return inputs
 
 

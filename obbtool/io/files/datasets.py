@@ -234,10 +234,9 @@ def drop_samples_without_images(samples: list[Sample], data_yaml: Path) -> list[
                 f"{label_file}. Give each label file the name of its image."
             )
         warn(
-            f"{data_yaml}: left out {plural(len(dropped), 'image')} with no image file in "
-            f"{dropped[0].parent}, as Ultralytics does: "
-            f"{quote_list((path.name for path in dropped), 3)}. Add the image files, or pass the "
-            "folder of labels instead."
+            f"{data_yaml}: skipped {plural(len(dropped), 'image')} whose files are missing from "
+            f"{dropped[0].parent}: {quote_list((path.name for path in dropped), 3)}. Ultralytics "
+            "skips them too. Add the image files, or pass the folder of labels instead."
         )
     return kept or samples
 

@@ -113,10 +113,10 @@ def column_roles(row_width: int, place: str, options: ReadOptions) -> list[str]:
     width = row_width - (len(names) - 1)
     kind = KINDS[options.box] if options.box else default_kind(width)
     if kind is None or width not in kind.widths:
-        wanted = f"{kind} has {kind.layout}" if kind else "no box has that many numbers"
+        wanted = f"{kind} has {kind.layout}" if kind else "no kind of box has that number"
         raise ObbError(
-            f"{each_row}. The column names ({listed}) leave {max(width, 0)} for the box, but "
-            f"{wanted}. Check {options.spell('columns')}."
+            f"{each_row}. With the columns {listed}, the box would have "
+            f"{plural(max(width, 0), 'number')}, but {wanted}. Check {options.spell('columns')}."
         )
     return [name for name in names for _ in range(width if name == "box" else 1)]
 

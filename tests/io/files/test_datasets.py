@@ -144,7 +144,7 @@ def test_labels_without_any_images_stay_normalised(dataset):
 
 def test_a_label_file_without_its_image_is_left_out_and_named(dataset, put):
     put({"set/labels/val/gone.txt": BOX})
-    with pytest.warns(obbtool.ObbWarning, match="left out 1 image.*'gone'"):
+    with pytest.warns(obbtool.ObbWarning, match="skipped 1 image.*'gone'"):
         assert counts("set", "run") == (1, 1, 1)
 
 
