@@ -227,7 +227,10 @@ def _resolve_image_list(
             f"{quote_list(truth.images.table, 3)}. {remedy}"
         )
     if missing and unlabelled == "skip":
-        progress.note(f"Skipped {plural(len(missing), 'listed image')} without ground truth.")
+        progress.note(
+            f"Skipped {plural(len(missing), 'image')} that {option_name('only_images')} lists but "
+            "the ground truth does not have."
+        )
         missing = []
     wanted = set(resolved.values()) - {None}
     chosen = [name for name in truth.images.table if name in wanted] + missing

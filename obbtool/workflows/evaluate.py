@@ -103,8 +103,8 @@ def evaluate(
     at_recall : float, optional
         Turn on `details`, and report the score threshold that reaches this recall. By default, 0.9.
     by : str or mapping, optional
-        Also score the images in groups that share a value, such as the weather. Give a field of the
-        ground truth, or a CSV file and its column, such as images.csv:weather.
+        Also score groups of images separately, taking each image's group from a field of the ground
+        truth or from a CSV file (as in images.csv:weather).
 
         In Python, it can also be a mapping from image names to groups.
     scheduler : str, optional

@@ -286,8 +286,8 @@ def _decode_objects(archive: arrays.Arrays, name: str, count: int, each: str) ->
         rows = []
     if len(rows) != count:
         raise ObbError(
-            f"{archive.place}: the array {name!r} must hold a JSON list, with an object for each "
-            f"{each}."
+            f"{archive.place}: the array {name!r} must hold the bytes of a JSON list, with one "
+            f"{{...}} entry for each {each}. Write the file again, or remove this array."
         )
     return {key: as_values(column) for key, column in columns_of(rows).items()}
 

@@ -11,7 +11,7 @@ from obbtool.core import progress
 from obbtool.core.affine import Affine
 from obbtool.core.arrays import Array, Floats, Indices, Mask, namespace, to_numpy
 from obbtool.core.boxes import RBOX, Boxes
-from obbtool.core.errors import ObbError, option, plural, warn
+from obbtool.core.errors import ObbError, option, warn
 from obbtool.core.images import Size
 from obbtool.ops.measures import scoring_above
 from obbtool.ops.ordering import first_k_by_code
@@ -132,8 +132,9 @@ class Selector(NamedTuple):
             )
         if head.labels is None and (self.background_label or 0) >= classes:
             raise ObbError(
-                f"the background label is {self.background_label}, but the scores have "
-                f"{plural(classes, 'class')}, counted from 0."
+                f"{option('background_label')} is {self.background_label}, but the model has only "
+                f"the classes 0 to {classes - 1}. Pass one of those numbers, or -1 if there is no "
+                "background class."
             )
         if not scores.size:
             return
