@@ -64,7 +64,8 @@ _COVERAGE = Flag(
     metavar="TRUTH",
 )
 _FIT = _COVERAGE._replace(
-    help="Find scales, ratios and rotations that fit these labels, and write them as a file for --config.",
+    help="Find scales, ratios and rotations that fit these labels, and write them "
+    "as a file for --config.",
     alternative_to=["--coverage"],
 )
 _PER_CELL = (
