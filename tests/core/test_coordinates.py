@@ -126,7 +126,9 @@ def test_a_folder_that_is_normalised_in_part_is_refused(truth_keys, run, save):
     parts = save("mixed/a.jsonl", records(PIXELS[:3], "a")), "mixed/b.jsonl"
     save(parts[1], records(PIXELS[3:] / SIZE, "b"))
     message = run("eval", "truth.jsonl", "mixed", status=1).stderr
-    assert re.search(r"b.jsonl, line 1 are normalised.* each file.*--image-size", message)
+    assert re.search(
+        r"b.jsonl, line 1 are normalised.* pass each file as an input.*--image-size", message
+    )
     assert mean_ap(run, "truth.jsonl", *parts, "--image-size", SIZE) == 1
 
 

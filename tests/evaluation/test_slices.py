@@ -51,7 +51,7 @@ def test_a_csv_file_of_the_images_gives_the_slices(text, key, found, run, save):
         "wet": 1,
         "(none)": 2,
     }
-    assert "for 2 images: 'car-park', 'terminal'" in result.stderr
+    assert "no value of 'site' for 2 images" in result.stderr.lower()
     totals = [
         row
         for row in csv.DictReader(Path("m.csv").read_text().splitlines())

@@ -66,10 +66,11 @@ def test_without_scores_only_icdars_gate_can_pass(half_found, run):
 
 def test_a_report_does_not_overwrite_an_input(half_found, run, save):
     truth = save("t.json", '[{"label": "ship", "hbox": [0, 0, 9, 9]}]')
-    for outputs in ("-o", "./t.json"), ("-o", "r.json", "--verdicts", "r.json"):
-        assert (
-            "Choose another name" in run("eval", truth, half_found()[1], *outputs, status=1).stderr
-        )
+    for outputs, cause in (
+        (("-o", "./t.json"), "t.json is also an input"),
+        (("-o", "r.json", "--verdicts", "r.json"), "r.json is already used as an input or as"),
+    ):
+        assert cause in run("eval", truth, half_found()[1], *outputs, status=1).stderr
 
 
 def test_under_several_thresholds_imprecise_boxes_and_the_cap_are_named(half_found, run):

@@ -1,6 +1,7 @@
 """The kind box3d in arrays, files, commands and the ordinary protocols."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -154,5 +155,5 @@ def test_a_mirrored_yaw_is_reported_and_can_be_corrected(rng):
 def test_commands_that_cannot_take_3d_boxes_say_so(command, run, save):
     obbtool.write(table(0, 1, scores=[1, 0.5]), "a.jsonl")
     save("flat.jsonl", scenes.jsonl({"image": "a", "rbox": FOOTPRINT, "score": 1}))
-    assert "3D" in run(*command.split(), status=1).stderr
+    assert re.search("3D boxes|boxes at .* are 3D", run(*command.split(), status=1).stderr)
     assert not Path("out").exists()

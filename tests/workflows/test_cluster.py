@@ -75,7 +75,7 @@ def test_merge_takes_an_images_tiles_from_one_shard(on_cluster, run):
     assert "as a scale" in run("merge", "tiles", *on_cluster, "-o", "merged").stderr
     assert written("merged") == run("merge", "tiles").stdout
     failed = run("merge", scenes.SAMPLES / "tiles", *on_cluster, "-o", "by-class/", status=1)
-    assert "Split the detections by image" in failed.stderr
+    assert "all the boxes of an image must be in one shard" in failed.stderr
 
 
 @pytest.mark.parametrize(

@@ -86,6 +86,7 @@ def test_crops_are_listed_under_safe_names_and_those_outside_are_counted(pixels,
     result = run(
         "draw", "-", "--images", "images", "--crops", "-o", "out", stdin=scenes.jsonl(*rows)
     )
+    assert "line 1: this box was not cropped" in result.stderr
     assert "This applies to 1 box" in result.stderr
     (entry,) = map(json.loads, Path("out/crops.jsonl").read_text().splitlines())
     assert (entry["text"], entry["crop"]) == ("hi", "__up/a_1.png")

@@ -138,7 +138,10 @@ def test_pixel_boxes_among_the_properties_are_read_by_name(save, run):
     assert scenes.records(done) == [{"image": "5.tif", "label": 73, "hbox": [27, 11, 46, 34]}]
 
 
-@pytest.mark.parametrize(("suffix", "status"), [(".dbf", 0), (".shx", 1)])
-def test_a_missing_part_of_a_shapefile_is_named(suffix, status, frame, run):
+@pytest.mark.parametrize(
+    ("suffix", "status", "cause"),
+    [(".dbf", 0, "put its .dbf file"), (".shx", 1, "the .shx file of this shapefile is missing")],
+)
+def test_a_missing_part_of_a_shapefile_is_named(suffix, status, cause, frame, run):
     Path(saved(frame, "a.shp")).with_suffix(suffix).unlink()
-    assert f"{suffix} file" in run("convert", "a.shp", status=status).stderr
+    assert cause in run("convert", "a.shp", status=status).stderr
