@@ -88,8 +88,11 @@ class _Line(NamedTuple):
 
 
 def _recognises(file: InputFile) -> bool:
-    line = _Line.parse(file.head.splitlines()[0].decode(errors="replace") if file.head else "")
-    has_prefix = (file.stem or "").startswith(_PREFIXES)
+    text = file.head.splitlines()[0].decode(errors="replace") if file.head else ""
+    if (file.stem or "").startswith(_TRUTH_PREFIXES):
+        # Such a file with tabs is refused later. Otherwise its text would become DOTA's classes.
+        text = text.replace("\t", ",")
+    line, has_prefix = _Line.parse(text), (file.stem or "").startswith(_PREFIXES)
     ends_in_text = line.fields[-1].endswith('"') or line.fields[-1] == ILLEGIBLE_TEXT
     return line.number_count >= (4 if has_prefix or ends_in_text else 8)
 
@@ -210,7 +213,8 @@ def _coordinate_counts(
         row = counts.index(0)
         raise ObbError(
             f"{locate(row)}: {quote(','.join(lines[row].fields))} should be {wanted} and then "
-            "optional text, all separated by commas. Correct it."
+            "optional text, all separated by commas. Correct it. If this is not scene text, name "
+            f"the format with {options.spell('format')}."
         )
     return counts
 

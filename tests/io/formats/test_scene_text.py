@@ -1,5 +1,6 @@
 """The layouts of scene text, in which corners and transcriptions share a line."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -184,3 +185,10 @@ def test_an_angle_before_each_transcription_is_refused(save):
 def test_a_polygon_that_lacks_a_number_is_refused(save):
     with pytest.raises(obbtool.ObbError, match=r"line 2: .*unclear where the coordinates end"):
         obbtool.read(save("gt_a.txt", line(HEXAGON, "a") + line(HEXAGON[1:], "###")))
+
+
+def test_ground_truth_with_tabs_is_not_taken_for_dota_labels(run, save):
+    save("gt_img_2.txt", "790\t302\t903\t304\t902\t335\t790\t335\tJOINT\n")
+    message = run("convert", "gt_img_2.txt", status=1).stderr
+    assert re.search("line 1: .*separated by commas.* --from", message)
+    assert scenes.records(run("convert", "gt_img_2.txt", "--from", "dota"))[0]["label"] == "JOINT"
