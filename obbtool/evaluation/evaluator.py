@@ -97,7 +97,9 @@ class Evaluator:
         self._names = _names_by_number(classes)
         self._numbering = None if class_numbers is None else parse_numbering(class_numbers)
         names = class_names(list(self._names.values())) if self._names else ()
-        self._rules = JoinRules(names, unlabelled or "background", is_batch=True)
+        self._rules = JoinRules(
+            names, unlabelled or "background", is_batch=True, uses_bboxes=self._protocol.uses_bboxes
+        )
         self._backend = backend
         get_backend(backend)  # Refuse a backend that cannot run now, rather than after an epoch.
         self.reset()

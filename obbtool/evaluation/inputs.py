@@ -6,6 +6,7 @@ from typing import Self
 
 from obbtool.core import progress
 from obbtool.core.arrays import Indices
+from obbtool.core.boxes import HBOX
 from obbtool.core.class_numbers import name_classes
 from obbtool.core.coordinates import check_same_space, coordinate_spaces
 from obbtool.core.detections import Detections
@@ -15,7 +16,11 @@ from obbtool.core.units import Unit
 from obbtool.core.values import FrozenStruct
 from obbtool.evaluation.joining import SIDES, JoinRules, join
 from obbtool.io.images.sizes import in_pixels
-from obbtool.io.tables.coco_annotations import has_rotated_mode
+from obbtool.io.tables.coco_annotations import (
+    has_rotated_mode,
+    non_hbox_rows_with_bbox,
+    with_bboxes,
+)
 from obbtool.io.tables.keys import FRAME_KEY, IMAGE_BOX_KEY
 
 
@@ -63,8 +68,9 @@ class Inputs(FrozenStruct, frozen=True):
         # Both tables now have one unit. Lengths are in metres if either table says so.
         are_metres = (truth.unit, joined.unit) == (Unit.PIXELS, Unit.METRES) and not rules.is_batch
         unit = truth.unit if len(truth) and not are_metres else joined.unit
+        objects = _with_bboxes(truth_side.table, joined) if rules.uses_bboxes else truth_side.table
         return cls(
-            replace(truth_side.table, unit=unit),
+            replace(objects, unit=unit),
             replace(joined, unit=unit),
             rules.classes,
             images,
@@ -100,6 +106,16 @@ def _check_same_frame(truth: Detections, detections: Detections) -> None:
             "results in KITTI's format, which applies the camera calibration. Then evaluate the "
             "exported files."
         )
+
+
+def _with_bboxes(truth: Detections, detections: Detections) -> Detections:
+    """If all detections are hboxes, replace each object with the `bbox` that its file gives."""
+    if not len(detections) or detections.geometry.kinds() != {HBOX}:
+        return truth
+    if not len(rows := non_hbox_rows_with_bbox(truth)):
+        return truth
+    progress.note("The detections are axis-aligned, so each object's bbox is used as its shape.")
+    return with_bboxes(truth, rows)
 
 
 def _scale_to_pixels(truth: Detections, detections: Detections, labelled: int) -> Detections | None:

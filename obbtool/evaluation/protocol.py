@@ -159,6 +159,8 @@ class Protocol(FrozenStruct, frozen=True, kw_only=True):
     """Whether images are paired by the number in their names, if the names do not match."""
     needs_result_files: bool = False
     """Whether to leave out an image without a result file. If not, its objects are missed."""
+    uses_bboxes: bool = True
+    """Whether axis-aligned detections are compared with each object's `bbox`, if it has one."""
     classes: tuple[str, ...] = ()
     """If given, only these classes are scored, and a class without detections is left out."""
     prepare: Callable[[Inputs], Inputs] | None = None

@@ -21,7 +21,6 @@ from obbtool.evaluation.joining import JoinRules
 from obbtool.evaluation.matching import Verdict
 from obbtool.evaluation.metrics import MIN_GAIN, Suspicion
 from obbtool.evaluation.protocol import Protocol
-from obbtool.evaluation.scorers.coco import COCO, objects_with_unused_bbox
 from obbtool.evaluation.state import EvaluationState
 from obbtool.evaluation.verdicts import Matches, match_detections
 from obbtool.io.files.source import InputFile
@@ -90,6 +89,7 @@ class Scoring:
             only_images_with_results=protocol.needs_result_files,
             in_area=in_area,
             across_images=across_images,
+            uses_bboxes=protocol.uses_bboxes and self.truth_options.box is None,
         )
 
     @cached_property
@@ -144,13 +144,6 @@ class Scoring:
                 raise ObbError(f"no object or detection lies in the area. Check {option('area')}.")
             where = " in the area" if self._rules.in_area else " on the listed images"
             check_not_empty(inputs.truth, inputs.detections, where=where)
-        if self.protocol.name != COCO.name and len(objects_with_unused_bbox(inputs)):
-            warn(
-                "the detections are axis-aligned boxes, but they are scored against the polygons "
-                "of the ground truth. To score them against the ground truth's axis-aligned boxes "
-                f"(the field 'bbox') instead, pass {option('protocol', COCO.name)} or "
-                f"{option('truth_box', 'hbox')}."
-            )
         return inputs
 
     def matches(self, detections: TableLike) -> Matches:

@@ -104,7 +104,12 @@ def test_axis_aligned_detections_are_compared_with_the_bbox_and_others_the_outli
     outline = [[0, 0, 40, 0, 0, 30]]
     files = saved([{"segmentation": outline}], [{}])
     assert figures(*files)["AP"] == pytest.approx(1)
-    assert "--truth-box hbox" in run("eval", *files).stderr
+    assert "each object's bbox is used" in run("eval", *files).stderr
+    assert obbtool.evaluate(*files).map == pytest.approx(1)
+    (evaluator := obbtool.Evaluator()).update(*map(obbtool.read, files))
+    assert evaluator.compute().map == pytest.approx(1)
+    for options in {"truth_box": "poly"}, {"protocol": "icdar15"}:  # The triangle's IoU is 0.375.
+        assert obbtool.evaluate(*files, **options).map == 0
     assert obbtool.evaluate(*files, truth_box="hbox").map == pytest.approx(1)
     assert obbtool.read(files[0], box="hbox").boxes.tolist() == [BOX]
     files = saved([{"segmentation": outline}], [{"segmentation": outline}])

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from obbtool.core.arrays import Floats, Indices, Mask
-from obbtool.core.boxes import HBOX
+from obbtool.core.arrays import Floats, Mask
 from obbtool.core.coordinates import NeedsPixels
 from obbtool.core.errors import plural
 from obbtool.evaluation.candidates import Candidates
@@ -24,9 +23,7 @@ from obbtool.evaluation.protocol import (
 from obbtool.evaluation.state import EvaluationState, Tally
 from obbtool.io.tables.coco_annotations import (
     image_ids,
-    non_hbox_rows_with_bbox,
     stated_areas_and_bboxes,
-    with_bboxes,
 )
 from obbtool.io.tables.keys import COCO_CROWD_KEY, COCO_IGNORE_KEY, has_flag
 from obbtool.ops.measures import IOF, TIE
@@ -38,16 +35,8 @@ _RECALL_LIMITS = (1, 10, 100)
 _BY_SIZE = NeedsPixels("AP by size")
 
 
-def objects_with_unused_bbox(inputs: Inputs) -> Indices:
-    """The objects with a bbox that were read as another shape, if all detections are hboxes."""
-    are_axis_aligned = len(inputs.detections) and inputs.detections.geometry.kinds() == {HBOX}
-    return non_hbox_rows_with_bbox(inputs.truth) if are_axis_aligned else np.empty(0, np.int64)
-
-
 def _prepare(inputs: Inputs) -> Inputs:
-    """Compare axis-aligned detections with bboxes, and break tied scores by image id."""
-    if len(rows := objects_with_unused_bbox(inputs)):
-        inputs = inputs.replace(truth=with_bboxes(inputs.truth, rows))
+    """Break tied scores by image id."""
     if inputs.image_order is not None:
         return inputs
     names = inputs.truth.images.table

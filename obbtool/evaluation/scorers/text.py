@@ -190,6 +190,7 @@ def _fraction_on_other_text(
 ICDAR15 = Protocol(
     name="icdar15",
     pairs_by_number=True,
+    uses_bboxes=False,
     ignore=(DontCare(),),
     thresholds=(0.5,),
     equality_passes=False,
