@@ -19,14 +19,12 @@ from obbtool.core.arrays import (
     first_tensor,
     is_tensor,
     namespace,
-    to_compute_type,
     to_device_of,
-    to_numpy,
 )
 from obbtool.core.boxes import RBOX
 from obbtool.core.errors import ObbError, one_of, quote_list
 from obbtool.core.polygons import min_area_rectangles
-from obbtool.core.validation import argument_locator, check_finite
+from obbtool.core.validation import argument_locator, as_floats, check_finite
 from obbtool.ops.assignment import points_in_boxes
 from obbtool.ops.iou import iou
 from obbtool.ops.nms.functions import nms
@@ -330,7 +328,7 @@ def min_area_polygons(pointsets: Array) -> Array:
         The corners. Along the rectangle's axes, which are rotated by 0 to 90 degrees, their order
         is (max, min), (min, min), (min, max), (max, max).
     """
-    points = to_numpy(to_compute_type(_box_columns(pointsets, "pointsets", 18)))
+    points = as_floats(_box_columns(pointsets, "pointsets", 18), "pointsets")
     check_finite(points, argument_locator("pointsets"))
     rectangles = min_area_rectangles(points)
     quarter_turns, rectangles[:, 4] = np.divmod(rectangles[:, 4], np.pi / 2)

@@ -390,7 +390,7 @@ class Detections:
     @cached_property
     def _extras(self) -> dict[str, NDArray[Any]]:
         columns = image_keys_to_columns(self).extra_columns
-        return {key: _as_public_column(column) for key, column in columns.items()}
+        return {key: as_public_column(column) for key, column in columns.items()}
 
     @cached_property
     def image_lookup(self) -> ImageLookup:
@@ -500,7 +500,7 @@ def _as_extra_column(key: str, values: Any, count: int) -> ObjectArray:
     return np.fromiter(items, object, count)
 
 
-def _as_public_column(column: ObjectArray) -> NDArray[Any]:
+def as_public_column(column: ObjectArray) -> NDArray[Any]:
     """Convert to a read-only array of the narrowest type. Missing values become NaN or None."""
     values = np.where(column == UNSET, np.array(None), column)
     types = set(map(type, values))

@@ -12,7 +12,6 @@ import msgspec
 import numpy as np
 from msgspec import UNSET
 
-from obbtool.core.affine import Affine
 from obbtool.core.arrays import ObjectArray
 from obbtool.core.errors import ObbError, cli_or_python, option, quote, quote_list, warn
 from obbtool.core.names import Name, Names
@@ -170,13 +169,6 @@ _COCO_ID_KEY, _FILE_KEY, _ALIAS_KEY = NAME_KEYS = "coco_image_id", "coco_file_na
 """The keys of ground truth records that hold other names for the box's image."""
 
 
-class Placement(FrozenStruct, frozen=True, gc=False):
-    """Where an image lies within a larger one."""
-
-    scene: Name
-    to_scene: Affine
-
-
 class ImageTable(FrozenStruct, frozen=True):
     """Metadata of images. Each mapping is by image name, and omits images that have no value."""
 
@@ -187,7 +179,6 @@ class ImageTable(FrozenStruct, frozen=True):
     """The image size that the labels were drawn on, if the image file has a different size."""
     fields: Mapping[Name, Mapping[str, Any]] = {}
     """Other attributes of the image from the labels, such as the weather."""
-    placements: Mapping[Name, Placement] = {}
     files: Mapping[Name, str] = {}
     """The name of the image's file."""
     folder: str | None = None
@@ -209,19 +200,14 @@ class ImageTable(FrozenStruct, frozen=True):
         tables = [table for table in tables if table is not EMPTY_IMAGE_TABLE]
         if len(tables) <= 1:
             return tables[0] if tables else EMPTY_IMAGE_TABLE
-        aliases: dict[Name, Name] = {}
-        for alias, name in chain.from_iterable(table.aliases.items() for table in tables):
-            # An alias that refers to two images is dropped.
-            aliases[alias] = name if aliases.get(alias, name) == name else None
         return cls(
-            sizes=_merge_sizes(table.sizes for table in tables),
+            sizes=_union_without_conflicts(table.sizes for table in tables),
             crs=_union(table.crs for table in tables),
             labelled_sizes=_union(table.labelled_sizes for table in tables),
             fields=_union(table.fields for table in tables),
-            placements=_union(table.placements for table in tables),
             files=_union(table.files for table in tables),
             folder=next((table.folder for table in tables if table.folder), None),
-            aliases={alias: name for alias, name in aliases.items() if name is not None},
+            aliases=_union_without_conflicts(table.aliases for table in tables),
             has_coco_ids=any(table.has_coco_ids for table in tables),
             lists_empty_images=any(table.lists_empty_images for table in tables),
             document=next((table.document for table in tables if table.document), {}),
@@ -235,18 +221,12 @@ class ImageTable(FrozenStruct, frozen=True):
         def rename_keys(column: Mapping[Name, Any]) -> dict[Name, Any]:
             return {new: column[old] for old, new in names.items() if old in column}
 
-        return ImageTable(
+        return self.replace(
             sizes=rename_keys(self.sizes),
             crs=rename_keys(self.crs),
             labelled_sizes=rename_keys(self.labelled_sizes),
             fields=rename_keys(self.fields),
-            placements=rename_keys(self.placements),
             files=rename_keys(self.files),
-            folder=self.folder,
-            full_lookup=self.full_lookup,
-            has_coco_ids=self.has_coco_ids,
-            lists_empty_images=self.lists_empty_images,
-            document=self.document,
             aliases={alias: names[old] for alias, old in self.aliases.items() if old in names},
         )
 
@@ -262,8 +242,11 @@ class ImageTable(FrozenStruct, frozen=True):
 
     def record_keys(self, keys: Collection[str]) -> dict[str, Mapping[Name, Any]]:
         """Return the metadata to write into records: for each of these keys, a value by image."""
-        sizes = {name: list(map(int_if_whole, size)) for name, size in self.sizes.items()}
-        columns: dict[str, Mapping[Name, Any]] = {CRS_KEY: self.crs, SIZE_KEY: sizes}
+        columns: dict[str, Mapping[Name, Any]] = {CRS_KEY: self.crs}
+        if SIZE_KEY in keys:
+            columns[SIZE_KEY] = {
+                name: list(map(int_if_whole, size)) for name, size in self.sizes.items()
+            }
         if self.has_coco_ids and _COCO_ID_KEY in keys:
             columns[_COCO_ID_KEY] = {name: id for id, name in self.aliases.items()}
             columns[_FILE_KEY] = self.files
@@ -351,12 +334,12 @@ def _values_by_image(images: Names, column: ObjectArray) -> dict[Name, Any]:
     return {name: v for name, v in zip(images.table, values, strict=True) if v is not UNSET}
 
 
-def _merge_sizes(columns: Iterable[Mapping[Name, Size]]) -> dict[Name, Size]:
-    """Merge mappings of image sizes. An image that has two different sizes is left out."""
-    sizes: dict[Name, Size | None] = {}
-    for name, size in chain.from_iterable(column.items() for column in columns):
-        sizes[name] = size if sizes.get(name, size) == size else None
-    return {name: size for name, size in sizes.items() if size}
+def _union_without_conflicts(columns: Iterable[Mapping[Name, Any]]) -> dict[Name, Any]:
+    """Merge mappings. A name that has two different values is left out."""
+    merged: dict[Name, Any] = {}
+    for name, value in chain.from_iterable(column.items() for column in columns):
+        merged[name] = value if merged.get(name, value) == value else None
+    return {name: value for name, value in merged.items() if value is not None}
 
 
 def _union(columns: Iterable[Mapping[Name, Any]]) -> dict[Name, Any]:

@@ -128,6 +128,11 @@ class Names(FrozenStruct, frozen=True, eq=False):
         return type(self)(merged.codes[len(first) :][self.codes], merged.table)
 
 
+def text_or_default(name: Name) -> str:
+    """The name as text, or `DEFAULT_NAME` if there is none."""
+    return DEFAULT_NAME if name is None else str(name)
+
+
 def as_text(name: Name) -> str | None:
     return None if name is None else str(name)
 

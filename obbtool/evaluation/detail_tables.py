@@ -8,7 +8,7 @@ from typing import Any
 
 from obbtool.core.errors import option, plural
 from obbtool.evaluation.metrics import Metrics
-from obbtool.io.results.model import Link, Section, figure
+from obbtool.io.results.model import Link, Section, figure, format_score_threshold
 
 _MEANINGS = {
     "wrong-class": "the box matches an object of another class",
@@ -223,7 +223,7 @@ def confusion_link(cell: dict[str, Any], details: dict[str, Any], text: str) -> 
 
 def _view_above(threshold: float | None) -> dict[str, str]:
     """The explorer's view of the detections that score above a threshold."""
-    return {"score": "any" if threshold is None else str(threshold)}
+    return {"score": format_score_threshold(threshold)}
 
 
 def _first_map_name(metrics: Metrics) -> str:

@@ -30,7 +30,7 @@ from obbtool.core.errors import ObbError, plural, quote_list, warn
 from obbtool.core.names import DEFAULT_NAME, Name
 from obbtool.core.validation import are_valid, as_boxes, as_floats
 from obbtool.evaluation.inputs import Inputs, check_has_scores
-from obbtool.evaluation.joining import JoinRules
+from obbtool.evaluation.joining import SIDES, JoinRules
 from obbtool.evaluation.protocols import protocol_named
 from obbtool.evaluation.result import Evaluation, make_evaluation
 from obbtool.evaluation.state import EvaluationState
@@ -327,7 +327,7 @@ def _explain_few_matches(batches: Sequence[_ScoredBatch]) -> None:
 
 def _describe_unit_mismatch(truth: Detections, detections: Detections) -> str | None:
     try:
-        check_same_space(truth, detections, ("the ground truth", "the detections"))
+        check_same_space(truth, detections, SIDES)
     except ObbError as error:
         return str(error).partition(". ")[0]
     return None

@@ -5,7 +5,7 @@ from typing import Any
 from obbtool.evaluation.scorers.kitti import DIFFICULTIES
 from obbtool.evaluation.tables import Report
 from obbtool.io.formats.csv import encode_rows
-from obbtool.io.results.markdown import _literal, as_table
+from obbtool.io.results.markdown import as_table, escape
 from obbtool.io.results.result import round_floats
 
 _KEYS = ("truths", "detections", "tp", "fp", "precision", "recall", "f1", "average_recall", "ap")
@@ -17,15 +17,15 @@ def as_markdown(report: Report) -> bytes:
     parts = [
         f"## {first}",
         *map(str.strip, others),
-        *(f"> **Warning:** {_literal(entry['message'])}" for entry in report.metrics.suspicions),
+        *(f"> **Warning:** {escape(entry['message'])}" for entry in report.metrics.suspicions),
         report.metrics.protocol.description(),
         *report.summary(),
         as_table(report.class_table()),
     ]
     for section in report.extra_tables():
-        parts += [f"### {_literal(section.title)}", as_table(section)]
+        parts += [f"### {escape(section.title)}", as_table(section)]
     for section in report.analysis_tables():
-        title = _literal(section.title)
+        title = escape(section.title)
         parts.append(f"<details><summary>{title}</summary>\n\n{as_table(section)}\n\n</details>")
     return "\n\n".join([*parts, *report.protocol_rules]).encode() + b"\n"
 

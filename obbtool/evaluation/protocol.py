@@ -181,14 +181,10 @@ class Protocol(FrozenStruct, frozen=True, kw_only=True):
     table: Table | None = None
     caveat: str = ""
     """A sentence for the report, if its details cannot follow the protocol exactly."""
-    figure: str = "map"
-    """The main metric: "map", or "f1" where results seldom have scores, as in scene text."""
+    expects_scores: bool = True
+    """Whether mAP is the main metric. If not, F1 is, as in scene text."""
     mean_over: str = "labelled"
     unlabelled: str = "error"
-
-    @property
-    def expects_scores(self) -> bool:
-        return self.figure == "map"
 
     def at_thresholds(self, thresholds: tuple[float, ...]) -> "Protocol":
         return self.replace(thresholds=thresholds, class_thresholds={})

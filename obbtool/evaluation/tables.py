@@ -9,7 +9,7 @@ from obbtool.core.errors import option, plural
 from obbtool.evaluation.metrics import Counts, Metrics, mean
 from obbtool.evaluation.scorers.coco import NOTHING_TO_AVERAGE
 from obbtool.evaluation.scorers.kitti import DIFFICULTIES
-from obbtool.io.results.model import Block, Link, Section, View, figure
+from obbtool.io.results.model import Block, Link, Section, View, figure, percent_decimals
 
 if TYPE_CHECKING:
     from obbtool.evaluation.protocol_gap import ProtocolComparison
@@ -163,11 +163,14 @@ def _coco_table(table: dict[str, Any], decimals: int | None) -> Section:
 
 
 def _kitti_table(table: dict[str, Any], decimals: int | None) -> Section:
-    percent_decimals = 2 if decimals is None else max(decimals - 2, 0)
     rows = [
         [
             f"{name} {_KITTI_METRICS[metric]}",
-            *(figure(100 * ap, percent_decimals) for aps in by_points.values() for ap in aps),
+            *(
+                figure(100 * ap, percent_decimals(decimals))
+                for aps in by_points.values()
+                for ap in aps
+            ),
         ]
         for name, metrics in table.items()
         for metric, by_points in metrics.items()

@@ -231,11 +231,6 @@ def parse_read_options(keywords: Mapping[str, Any], prefix: str = "") -> ReadOpt
     return options if classes is None else options.replace(classes=class_names(classes))
 
 
-def read_options(**keywords: Any) -> ReadOptions:
-    """Check keywords of `read`, and return them as options."""
-    return parse_read_options(keywords)
-
-
 def split_read_options(
     reading: Mapping[str, Any], shared: Collection[str], prefix: str = "truth_"
 ) -> tuple[ReadOptions, ReadOptions]:

@@ -49,6 +49,10 @@ class BoxGroups(NamedTuple):
     boxes: Boxes
     starts: Indices
 
+    def subset(self, rows: Indices) -> "BoxGroups":
+        """The boxes in these ascending rows, in their groups."""
+        return BoxGroups(self.boxes[rows], np.searchsorted(rows, self.starts))
+
     def for_backend(self) -> Groups:
         return Groups(self.boxes.for_backend(), self.starts)
 

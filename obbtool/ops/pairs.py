@@ -63,7 +63,7 @@ def best_pairs(
     if len((found := measure.pairs(a, b, cutoff, backend, budget)).a) <= budget:
         return found
     unique_rows = _rows_without_duplicates(b)
-    unique_b = BoxGroups(b.boxes[unique_rows], np.searchsorted(unique_rows, b.starts))
+    unique_b = b.subset(unique_rows)
     parts, start, step = [], 0, len(a.boxes)
     while start < len(a.boxes):
         boxes = a.boxes[start : start + step]

@@ -26,7 +26,7 @@ from obbtool.core.coordinates import is_on_a_map
 from obbtool.core.detections import Detections, rename_images, select_images
 from obbtool.core.errors import ObbError, OptionError, option, plural, printable, quote_list, warn
 from obbtool.core.images import Size, folder_of, image_stem
-from obbtool.core.names import DEFAULT_NAME, Name
+from obbtool.core.names import Name, text_or_default
 from obbtool.core.polygons import signed_areas, untangle_quads
 from obbtool.io.files.sink import check_is_new, new_folder
 from obbtool.io.formats import jsonl
@@ -218,7 +218,7 @@ def _safe_stems(names: Iterable[Name]) -> list[str]:
     ['val_P1', 'ship_boat', 'Ship_boat-2', '_', 'object']
     """
     stems, taken = [], set()
-    for name in (DEFAULT_NAME if name is None else str(name) for name in names):
+    for name in map(text_or_default, names):
         flat = "_".join(filter(None, [folder_of(name), image_stem(name)]))
         safe = re.sub(r"[^\w .+()-]|^[. -]+|[. ]+$|^$", "_", flat)
         safe = safe.encode()[:160].decode(errors="ignore")

@@ -45,7 +45,7 @@ from obbtool.core.errors import (
 )
 from obbtool.core.grouping import check_group_fields_known
 from obbtool.core.names import Name, Names
-from obbtool.io.options import READ_KEYWORDS, ClassScores, ReadOptions, Role, read_options
+from obbtool.io.options import READ_KEYWORDS, ClassScores, ReadOptions, Role, parse_read_options
 from obbtool.io.reading import Source
 from obbtool.ops.measures import measure_named
 from obbtool.ops.nms.engine import (
@@ -221,7 +221,7 @@ def reading_for(
     If a file scores every box for every class, they let the reader skip what NMS would drop first.
     """
     extra, keywords = split_keywords(reading, ["scores"], READ_KEYWORDS)
-    base, label = read_options(**keywords), options.background_label
+    base, label = parse_read_options(keywords), options.background_label
     background = -1
     if isinstance(label, int) and label >= 0:
         background = label + (base.first_class_id or 0)

@@ -30,7 +30,13 @@ from obbtool.io.classes import ClassList
 from obbtool.io.options import Role
 from obbtool.io.reading import apply_crs_options
 from obbtool.io.results.config import encode_config
-from obbtool.io.results.model import Block, Section, figure, format_difference
+from obbtool.io.results.model import (
+    Block,
+    Section,
+    figure,
+    format_difference,
+    format_score_threshold,
+)
 from obbtool.io.results.result import ConfigResult
 from obbtool.ops.measures import scoring_above
 from obbtool.ops.nms.engine import NmsRules
@@ -239,7 +245,11 @@ class Tuning(ConfigResult):
             bar = "#" * (1 + round((_BAR_LENGTH - 1) * (value - low) / span))
             mark = "*" if point.iou == search.overall.iou else " "
             metrics = figure(point.map, decimals), figure(point.f1, decimals)
-            return [f"{point.iou:<5g}{mark} {bar}", *metrics, _format_score(point.score_threshold)]
+            return [
+                f"{point.iou:<5g}{mark} {bar}",
+                *metrics,
+                format_score_threshold(point.score_threshold),
+            ]
 
         def outcome_row(name: str, outcome: _Outcome) -> list[str]:
             sides = outcome.before, outcome.after
@@ -247,7 +257,7 @@ class Tuning(ConfigResult):
             return [f"{name} ({plural(outcome.images, 'image')})", *cells]
 
         class_rows = [
-            [name, f"{iou:g}", _format_score(score_threshold)]
+            [name, f"{iou:g}", format_score_threshold(score_threshold)]
             for name, (iou, score_threshold) in search.by_class.items()
         ]
         sections = [
@@ -278,10 +288,6 @@ class Tuning(ConfigResult):
         caveat = " The default thresholds did better on these images." if after < before else ""
         change = format_difference(after - before, decimals)
         return f"On {images}, {metric} changes by {change}.{caveat}"
-
-
-def _format_score(threshold: float | None) -> str:
-    return "any" if threshold is None else str(threshold)
 
 
 def _needs_merging(detections: Detections, truth: Detections) -> bool:

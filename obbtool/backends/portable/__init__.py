@@ -123,12 +123,11 @@ class PortableBackend:
         group_starts = self.place(groups.starts)[undecided.groups]
         greedy = GreedyRounds(len(suppressors), len(groups.starts) - 1, cutoffs)
         while len(undecided.rows):
-            is_leading = (
-                self.device.arange(len(undecided.rows))
-                - bins.group_ranges(undecided.groups, self.device)[0]
-                < max_rows
-            )
-            leading = undecided if max_rows >= len(undecided.rows) else undecided.select(is_leading)
+            leading = undecided
+            if max_rows < len(undecided.rows):
+                firsts = bins.group_ranges(undecided.groups, self.device)[0]
+                ranks = self.device.arange(len(undecided.rows)) - firsts
+                leading = undecided.select(ranks < max_rows)
             if (
                 overlapping := self._find_overlapping(leading, undecided, mode, float(cutoffs[-1]))
             ) is None:

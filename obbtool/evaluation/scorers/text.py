@@ -196,7 +196,7 @@ ICDAR15 = Protocol(
     equality_passes=False,
     matcher=FIRST_FREE,
     average=AVERAGES["raw"],
-    figure="f1",
+    expects_scores=False,
 )
 TIOU = ICDAR15.replace(
     name="tiou",

@@ -8,21 +8,21 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import NamedTuple
 
+from obbtool.core.arguments import FilePath
 from obbtool.core.errors import ObbError
 
-_Path = str | os.PathLike[str]
 _FileId = tuple[int, int]
 """A device and an inode. All paths of one file have the same."""
 
 
 class _Inputs(NamedTuple):
-    protected: list[_Path]
+    protected: list[FilePath]
     """Files that must never be replaced."""
-    read: list[_Path]
+    read: list[FilePath]
     """Files that have been read so far, including those found in a folder or a data set."""
-    editable: list[_Path]
+    editable: list[FilePath]
     """Files and folders that the command may rewrite although it has read them."""
-    formats: dict[_Path, object]
+    formats: dict[FilePath, object]
     """For each file of boxes, the format that can write back all of its content, or None."""
 
 
@@ -49,31 +49,31 @@ def suspend_guard() -> Iterator[None]:
         _inputs.reset(token)
 
 
-def note_input(path: _Path) -> None:
+def note_input(path: FilePath) -> None:
     """Record that a file is being read."""
     if inputs := _inputs.get():
         inputs.read.append(path)
 
 
-def note_format(path: _Path, format: object) -> None:
+def note_format(path: FilePath, format: object) -> None:
     """Record the format that can write back all of a file's content, or None if there is none."""
     if inputs := _inputs.get():
         inputs.formats[path] = format
 
 
-def protect(*paths: _Path) -> None:
+def protect(*paths: FilePath) -> None:
     """Never let these files be replaced, even if they have not been read yet."""
     if inputs := _inputs.get():
         inputs.protected.extend(paths)
 
 
-def allow_editing(*paths: _Path) -> None:
+def allow_editing(*paths: FilePath) -> None:
     """Let these files, or the files in these folders, be replaced after they have been read."""
     if inputs := _inputs.get():
         inputs.editable.extend(paths)
 
 
-def replaced_inputs(targets: Iterable[_Path]) -> dict[_Path, object]:
+def replaced_inputs(targets: Iterable[FilePath]) -> dict[FilePath, object]:
     """Find the targets that were read as boxes, each with the format that was recorded for it."""
     if not ((inputs := _inputs.get()) and (existing := _existing_files(targets))):
         return {}
@@ -81,7 +81,7 @@ def replaced_inputs(targets: Iterable[_Path]) -> dict[_Path, object]:
     return {existing[id]: format for id, format in read if id is not None and id in existing}
 
 
-def check_no_input_is_lost(targets: Iterable[_Path]) -> None:
+def check_no_input_is_lost(targets: Iterable[FilePath]) -> None:
     """Raise an error if writing these targets would replace a guarded file."""
     if not ((inputs := _inputs.get()) and (existing := _existing_files(targets))):
         return
@@ -96,11 +96,11 @@ def check_no_input_is_lost(targets: Iterable[_Path]) -> None:
             )
 
 
-def _existing_files(paths: Iterable[_Path]) -> dict[_FileId, _Path]:
+def _existing_files(paths: Iterable[FilePath]) -> dict[_FileId, FilePath]:
     return {id: path for path in paths if (id := file_id(path))}
 
 
-def file_id(path: _Path) -> _FileId | None:
+def file_id(path: FilePath) -> _FileId | None:
     """Identify a regular file. "-" stands for the file that standard input comes from, if any."""
     with suppress(OSError, ValueError):
         status = os.stat(0 if path == "-" else path)

@@ -22,7 +22,7 @@ from obbtool.core.classes import ClassTable, Numbering, name_normaliser
 from obbtool.core.detections import Detections, as_objects, rename_images, to_extra_key
 from obbtool.core.errors import ObbError, option_name, plural, quote, quote_list, warn
 from obbtool.core.images import IMAGE_KEYS, SIZE_KEY, as_size, image_size_advice
-from obbtool.core.names import Name, Origins
+from obbtool.core.names import Name, Origins, text_or_default
 from obbtool.io.classes import category_ids
 from obbtool.io.files import json
 from obbtool.io.files.columns import Coded, Column, Columns, as_coded, choose, columns_of, is_given
@@ -572,7 +572,7 @@ def _image_entries(detections: Detections, ids: Mapping[Name, Name]) -> list[dic
 
 def _category_entries(detections: Detections, class_ids: dict[Name, int]) -> list[dict[str, Any]]:
     """Categories that were read from COCO keep their other fields, unless the ids have changed."""
-    names = {id: "object" if n is None else str(n) for n, id in reversed(class_ids.items())}
+    names = {id: text_or_default(n) for n, id in reversed(class_ids.items())}
     as_read = detections.image_table.document.get("categories", ())
     kept = {int(category["id"]): category for category in as_read}
     if any(id in kept and str(kept[id]["name"]) != name for id, name in names.items()):

@@ -67,7 +67,7 @@ def as_table(section: Section) -> str:
     """Lay out a table as Markdown."""
 
     def line(cells: list[str]) -> str:
-        texts = (f"**{_literal(c)}**" if isinstance(c, Best) else _literal(c) for c in cells)
+        texts = (f"**{escape(c)}**" if isinstance(c, Best) else escape(c) for c in cells)
         return f"| {' | '.join(texts)} |"
 
     rows = [*section.rows, *([section.total] if section.total else [])]
@@ -75,7 +75,7 @@ def as_table(section: Section) -> str:
     return "\n".join([line(section.header), rule, *map(line, rows), "", section.remark]).rstrip()
 
 
-def _literal(text: str) -> str:
+def escape(text: str) -> str:
     """Escape markup, links and mentions. A word joiner is used where a backslash fails."""
     escaped = re.sub(r"[\\`*_\[\]|~$!]", r"\\\g<0>", printable(text.strip()))
     escaped = escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")

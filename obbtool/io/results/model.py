@@ -61,3 +61,12 @@ def figure(value: float | None, decimals: int | None = None) -> str:
 def format_difference(value: float, decimals: int | None) -> str:
     """Format a difference, always with its sign."""
     return f"{'-' if value < 0 else '+'}{figure(abs(value), decimals)}"
+
+
+def format_score_threshold(threshold: float | None) -> str:
+    return "any" if threshold is None else str(threshold)
+
+
+def percent_decimals(decimals: int | None) -> int:
+    """The decimals of a percentage that is as precise as a fraction with `decimals`."""
+    return 2 if decimals is None else max(decimals - 2, 0)

@@ -13,7 +13,7 @@ from msgspec import UNSET
 from obbtool.core.arrays import Floats, Indices, Mask, ObjectArray
 from obbtool.core.box_column import BoxColumn
 from obbtool.core.boxes import HBOX, Boxes
-from obbtool.core.detections import Detections
+from obbtool.core.detections import Detections, as_public_column
 from obbtool.core.names import Name
 
 ROTATED_MODE = 4
@@ -70,8 +70,10 @@ def stated_areas_and_bboxes(table: Detections) -> AreasAndBboxes:
         )
         areas[unmoved] = table.format_columns[_AREA][unmoved]
         bboxes[unmoved] = table.format_columns[_BBOX][unmoved]
-    if "area" in table.extra_columns and (column := table.extras["area"]).dtype.kind in "fi":
-        areas[:] = column
+    if "area" in table.extra_columns:
+        column = as_public_column(table.extra_columns["area"])
+        if column.dtype.kind in "fi":
+            areas[:] = column
     return AreasAndBboxes(areas, bboxes)
 
 

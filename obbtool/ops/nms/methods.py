@@ -70,7 +70,7 @@ def _soft(
     # The backend searches for each box in turn. That stores no pairs, but it is slower than sweeps
     # on a group that does not fit in the CPU's cache.
     fits_in_cache = np.diff(ranked.starts).max() <= _BOXES_IN_CACHE
-    if mode and isinstance(backend, SoftBackend) and (fits_in_cache or search.seems_over_budget()):
+    if mode and isinstance(backend, SoftBackend) and (fits_in_cache or search.seems_over_budget):
         decay = decay._replace(cutoff=max(decay.cutoff, 0))
         return backend.soft_nms(ranked.for_backend(), scores, mode, decay)
     factor = partial(decay_factors, sigma=decay.sigma)

@@ -37,11 +37,6 @@ class PairSearch:
         sizes = np.diff(self.ranked.starts)
         return np.repeat(np.arange(len(sizes)), sizes)
 
-    def subset(self, rows: Indices) -> BoxGroups:
-        """The boxes in these ascending rows, in their groups."""
-        boxes, starts = self.ranked
-        return BoxGroups(boxes[rows], np.searchsorted(rows, starts))
-
     def pairs_of_top_k(
         self, rows: Indices, ranks: Indices, top_k: int, others: BoxGroups, budget: int
     ) -> tuple[Pairs, int]:
@@ -51,14 +46,14 @@ class PairSearch:
         `a` indexes `rows` and `b` indexes `others`.
         """
         is_first_sweep = top_k >= len(self.ranked.boxes)
-        if is_first_sweep and self.seems_over_budget():
+        if is_first_sweep and self.seems_over_budget:
             top_k = 1
         top_k = min(top_k, int(ranks.max(initial=0)) + 1)
         # IoF divides by the first box, which has to be the one that may be suppressed.
         direction = 1 if self.measure.is_symmetric else -1
         while True:
             best = np.flatnonzero(ranks < top_k)
-            a, b = (self.subset(rows[best]), others)[::direction]
+            a, b = (self.ranked.subset(rows[best]), others)[::direction]
             found = self.measure.pairs(a, b, self.cutoff, self.backend, budget)
             if len(found.a) <= budget:
                 in_best, in_others = found[:2][::direction]
@@ -66,9 +61,10 @@ class PairSearch:
             # Each failed try costs a whole budget, and a dense cluster would fail at every size.
             top_k = 1 if is_first_sweep else max(top_k // 8, 1)
 
+    @cached_property
     def seems_over_budget(self) -> bool:
         """Estimate from a sample whether all the pairs exceed the budget. Trying costs far more."""
-        sample = self.subset(np.arange(0, len(self.ranked.boxes), _SAMPLE_STEP))
+        sample = self.ranked.subset(np.arange(0, len(self.ranked.boxes), _SAMPLE_STEP))
         limit = len(sample.boxes) + self.budget // _SAMPLE_STEP**2  # Each box overlaps itself too.
         return len(self.measure.pairs(sample, sample, self.cutoff, self.backend, limit).a) > limit
 
@@ -80,7 +76,7 @@ def fast_nms_in_sweeps(search: PairSearch) -> Indices:
     while len(
         undecided := np.flatnonzero((ranks > ranks_done) & (suppressors == np.arange(len(ranks))))
     ):
-        rows, others = np.flatnonzero(ranks >= ranks_done), search.subset(undecided)
+        rows, others = np.flatnonzero(ranks >= ranks_done), search.ranked.subset(undecided)
         found, top_k = search.pairs_of_top_k(
             rows, ranks[rows] - ranks_done, top_k, others, search.budget
         )
@@ -99,7 +95,7 @@ def soft_nms_in_sweeps(
     scores, suppressors = scores.astype(np.float64), np.empty(len(scores), np.int64)
     rows, top_k, budget = np.arange(len(scores)), len(scores), search.budget
     while len(rows):
-        others, ranks = search.subset(rows), np.empty_like(rows)
+        others, ranks = search.ranked.subset(rows), np.empty_like(rows)
         order = first_k_by_code(argsort_descending(scores[rows]), search.groups[rows], -1)
         ranks[order] = places_in_runs(others.starts)
         found, top_k = search.pairs_of_top_k(rows, ranks, top_k, others, budget)

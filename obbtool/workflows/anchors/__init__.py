@@ -13,7 +13,7 @@ from obbtool.core import progress
 from obbtool.core.arguments import as_count, split_keywords
 from obbtool.core.arrays import Indices
 from obbtool.core.errors import OptionError, flag_name, option, plural
-from obbtool.core.names import DEFAULT_NAME
+from obbtool.core.names import text_or_default
 from obbtool.io.options import READ_KEYWORDS, Role, parse_read_options
 from obbtool.io.reading import Source
 from obbtool.io.results.config import encode_config
@@ -270,7 +270,7 @@ class AnchorCoverage(Result):
         ]
 
     def _by_class(self) -> dict[str, _Metrics]:
-        labels = self._truth.table.labels.rename(lambda n: DEFAULT_NAME if n is None else str(n))
+        labels = self._truth.table.labels.rename(text_or_default)
         return dict(sorted(self._by_group(labels.codes, list(map(str, labels.table))).items()))
 
     def _by_size(self) -> dict[str, _Metrics]:

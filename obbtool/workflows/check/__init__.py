@@ -27,7 +27,7 @@ from obbtool.core.coordinates import (
 from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, OptionError, cli_or_python, option, plural, quote, warn
 from obbtool.core.grouping import check_group_fields_known
-from obbtool.core.names import DEFAULT_NAME
+from obbtool.core.names import text_or_default
 from obbtool.core.polygons import find_crossing_and_concave
 from obbtool.core.units import Unit
 from obbtool.core.validation import have_negative_sides
@@ -258,7 +258,7 @@ def _class_statistics(table: Detections) -> dict[str, dict[str, Any]]:
     # The first bin is centred on 0 degrees, so that horizontal boxes fall into one bin.
     bin_count = 180 // _DEGREES_PER_BIN
     bins = np.floor(np.degrees(angles) / _DEGREES_PER_BIN + 0.5).astype(np.int64) % bin_count
-    labels = table.labels.rename(lambda name: DEFAULT_NAME if name is None else str(name))
+    labels = table.labels.rename(text_or_default)
     difficult = table.difficult
 
     def percentiles(values: Floats) -> dict[str, float] | None:
@@ -335,9 +335,10 @@ def _find_invalid_rows(table: Detections) -> Iterator[tuple[str, Indices]]:
 
 def _image_sizes(table: Detections) -> Floats | None:
     """Each box's image size, infinite if unknown. None for map coordinates, which have no image."""
-    if any(space.crs or space.unit is Unit.DEGREES for space in coordinate_spaces(table)):
+    spaces = list(coordinate_spaces(table))
+    if any(space.crs or space.unit is Unit.DEGREES for space in spaces):
         return None
-    if {space.unit for space in coordinate_spaces(table)} == {Unit.NORMALISED}:
+    if {space.unit for space in spaces} == {Unit.NORMALISED}:
         return np.ones((len(table), 2))
     sizes = [table.image_table.sizes.get(name, (math.inf, math.inf)) for name in table.images.table]
     return np.array(sizes, np.float64).reshape(-1, 2)[table.images.codes]

@@ -53,7 +53,8 @@ class LabelErrors(NamedTuple):
 
     def entries(self) -> list[dict[str, Any]]:
         """The findings, for the JSON."""
-        return list(map(self._entry, self.suspects))
+        scores = self.detections.required_scores()
+        return [self._entry(s, float(scores[s.detection_row])) for s in self.suspects]
 
     def to_table(self) -> Detections:
         """The detections that disagree with the labels, with their findings as extra columns."""
@@ -70,9 +71,8 @@ class LabelErrors(NamedTuple):
         table = replace(table, extra_columns={**table.extra_columns, **extras}, image_table=images)
         return select_images(table, table.images.used())
 
-    def _entry(self, suspect: _Suspect) -> dict[str, Any]:
+    def _entry(self, suspect: _Suspect, score: float) -> dict[str, Any]:
         detections, row = self.detections, suspect.detection_row
-        score = float(detections[row].required_scores()[0])
         x, y = detections.geometry[np.array([row])].bounds().reshape(2, 2).mean(axis=0)
         message = (
             f"{_MEANINGS[suspect.kind]}: {quote(detections.labels[row])}, scored {score:.3g}, at "

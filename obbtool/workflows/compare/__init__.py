@@ -32,7 +32,14 @@ from obbtool.io.files.source import STDIN, stem_of
 from obbtool.io.formats.csv import encode_rows
 from obbtool.io.reading import Source, input_title
 from obbtool.io.results.markdown import as_table
-from obbtool.io.results.model import Best, Block, Section, figure, format_difference
+from obbtool.io.results.model import (
+    Best,
+    Block,
+    Section,
+    figure,
+    format_difference,
+    percent_decimals,
+)
 from obbtool.io.results.result import FOLDER, round_floats
 from obbtool.ops.tables import TableLike
 from obbtool.workflows.compare.bootstrap import Bootstrap, Estimate, run_bootstrap
@@ -261,7 +268,7 @@ class Comparison(Explorable):
         """A row for each run, as in a paper. Each column's best value is marked, with its ties."""
         scale = 100 if in_percent else 1
         if in_percent:
-            decimals = 2 if decimals is None else max(decimals - 2, 0)
+            decimals = percent_decimals(decimals)
 
         def column(*estimates: Estimate) -> list[str]:
             texts = [figure(scale * estimate.value, decimals) for estimate in estimates]

@@ -14,7 +14,7 @@ from obbtool.evaluation.matching import UNMATCHED, Verdict
 from obbtool.evaluation.mistakes import Mistakes
 from obbtool.evaluation.operating_point import best_overall_point
 from obbtool.evaluation.verdicts import Matches
-from obbtool.io.results.model import Link, Section
+from obbtool.io.results.model import Link, Section, format_score_threshold
 
 
 def build_page(
@@ -79,7 +79,7 @@ def _changes_table(runs: Sequence[_Run], is_counted: Mask) -> Section:
         false_positives = view | {"show": "false-first" if run is first else "false-second"}
         return [
             run.name,
-            "any" if run.threshold is None else str(run.threshold),
+            format_score_threshold(run.threshold),
             *([""] * len(changes) if run is first else cells),
             Link(f"{np.sum(~run.is_tp):,}", false_positives),
         ]

@@ -31,7 +31,7 @@ from obbtool.core.errors import (
 )
 from obbtool.core.grouping import check_fields_known
 from obbtool.core.images import folder_of, image_size_advice, image_stem
-from obbtool.core.names import Name, Names
+from obbtool.core.names import Name, Names, text_or_default
 from obbtool.io.files.layouts import split_names
 from obbtool.io.files.sink import check_is_new, check_names, new_folder
 from obbtool.io.files.source import InputFile
@@ -411,21 +411,17 @@ def _write_labels(plans: Mapping[str, _Plan], output: Path, rules: _Rules) -> No
 
 def _number_classes(plans: Mapping[str, _Plan]) -> tuple[dict[str, _Plan], list[str]]:
     """Number the classes in the same way in every split. Also returns their names, in order."""
-
-    def as_text(name: Name) -> str:
-        return "object" if name is None else str(name)
-
     used = {name for plan in plans.values() for name in plan.labels.labels.used()}
     first_rows = Detections.concatenate([plan.labels[:1] for plan in plans.values()])
     names = list(first_rows.class_table.in_order)
     indices = [name for name in used if isinstance(name, int)]
     if not names and len(indices) == len(used):
         names = list(map(str, range(1 + max(indices, default=0))))
-    names += sorted(set(map(as_text, used)) - set(names))
+    names += sorted(set(map(text_or_default, used)) - set(names))
     numbers = {name: number for number, name in enumerate(names)}
 
     def renumber(plan: _Plan) -> _Plan:
-        labels = plan.labels.labels.rename(lambda name: numbers.get(as_text(name)))
+        labels = plan.labels.labels.rename(lambda name: numbers.get(text_or_default(name)))
         class_table = ClassTable(numbering=Numbering.INDEX)
         return plan._replace(labels=replace(plan.labels, labels=labels, class_table=class_table))
 
