@@ -33,9 +33,19 @@ def test_merging_gives_the_devkits_boxes(data, official):
         return Counter((*row[:3], *row[3]) for row in rows if row[1] != "small-vehicle")
 
     tiles = obbtool.read(data / "dota-val11/dlpnet-tiles")
-    assert boxes(obbtool.merge(tiles)) == boxes(obbtool.read(data / "dota-val11/dlpnet-merged"))
+    merged = obbtool.merge(tiles, seams="ignore")
+    assert boxes(merged) == boxes(obbtool.read(data / "dota-val11/dlpnet-merged"))
     counts = official["dota-val11/dlpnet-tiles"]["merge"]
-    assert len(obbtool.merge(tiles, 0.3)) == counts["kept_at_0.3"]
+    assert len(obbtool.merge(tiles, 0.3, seams="ignore")) == counts["kept_at_0.3"]
+
+
+@pytest.mark.filterwarnings("ignore:the mAP leaves out")
+def test_joining_at_the_seams_raises_a_real_detectors_score(data):
+    def score(**options):
+        merged = obbtool.merge(data / "dota-val11/dlpnet-tiles", **options)
+        return obbtool.evaluate(data / "dota-val11/labelTxt", merged, ap="area", unlabelled="skip")
+
+    assert score().map > score(seams="ignore").map + 0.03
 
 
 def test_every_line_of_real_label_files_is_read(data):

@@ -1,6 +1,5 @@
 """The affine transform behind every change of coordinates: tiles, resizing and normalising."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,12 +43,6 @@ class Affine(NamedTuple):
                 "numbers: [[a, b, tx], [c, d, ty]]."
             )
         return cls(*terms.ravel().tolist())
-
-    @classmethod
-    def stack(cls, transforms: Sequence["Affine"]) -> "Affine":
-        """Combine transforms into one with array terms. A term equal in all stays a number."""
-        columns = np.array(transforms, np.float64).T
-        return cls(*(column if np.ptp(column) else float(column[0]) for column in columns))
 
     def take(self, rows: Indices) -> "Affine":
         """Select the transforms of these rows."""

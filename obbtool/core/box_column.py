@@ -56,7 +56,11 @@ class BoxColumn:
 
     def replace_rows(self, rows: Indices, new: "BoxColumn") -> "BoxColumn":
         """Return a copy of the column with the `new` boxes in these rows."""
-        others = np.setdiff1d(np.arange(len(self)), rows)
+        if len({(part.kind, part.width, part.dtype) for part in (*self.parts, *new.parts)}) == 1:
+            numbers = self.to_boxes().numbers.copy()
+            numbers[rows] = new.to_boxes().numbers
+            return BoxColumn(self.parts[0].with_numbers(numbers))
+        others = np.delete(np.arange(len(self)), rows)
         parts = [(others[positions], boxes) for positions, boxes in self[others].by_kind()]
         return self.from_parts(
             parts + [(rows[positions], boxes) for positions, boxes in new.by_kind()]

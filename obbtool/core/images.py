@@ -316,6 +316,11 @@ def as_size(value: Any) -> Size | None:
     return size if all(0 < side < 1e9 for side in size) else None
 
 
+def format_size(size: Size) -> str:
+    """Write a size as the flags take it, such as 640x480."""
+    return f"{int_if_whole(size[0])}x{int_if_whole(size[1])}"
+
+
 def image_size_advice() -> str:
     """Return the remedy for an image whose size is unknown."""
     size = cli_or_python(command_line="--image-size WxH", python="image_size=(width, height)")

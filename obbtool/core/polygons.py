@@ -1,4 +1,4 @@
-"""Polygons as rows of x, y corners: areas, corner order, crossings and enclosing rectangles."""
+"""Polygons as rows of x, y corners: areas, order, crossings, clipping and enclosing rectangles."""
 
 from typing import Any
 
@@ -69,7 +69,7 @@ def min_area_rectangles(polygons: Floats) -> Floats:
     Among rectangles of equal area, the one with the shortest perimeter is chosen.
     """
     polygons = np.ascontiguousarray(polygons, np.float64)
-    step = (1 << 16) // polygons.shape[1]  # Chunks that fit in the CPU's cache are faster.
+    step = (1 << 16) // polygons.shape[1] or 1  # Chunks that fit in the CPU's cache are faster.
     chunks = (
         _fit_rectangles(polygons[start : start + step]) for start in range(0, len(polygons), step)
     )
@@ -81,8 +81,9 @@ def _fit_rectangles(polygons: Floats) -> Floats:
     corners = polygons.view(np.complex128).T
     points, rows = corners - corners[0], np.arange(len(polygons))
     start, centroid = points[points.real.argmin(axis=0), rows], points.mean(axis=0)
-    candidates = np.empty((5, *points.shape))
-    for edge in range(len(points)):
+    first, is_closed = start, np.zeros(len(polygons), bool)
+    rectangles: list[tuple[Floats, ...]] = []
+    while len(rectangles) < len(points) and not is_closed.all():
         bearings = np.angle((points - start) * np.conj(centroid - start))
         end = points[np.where(points == start, np.inf, bearings).argmin(axis=0), rows]
         angle = np.angle(end - start)
@@ -91,12 +92,32 @@ def _fit_rectangles(polygons: Floats) -> Floats:
         low = rotated.real.min(axis=0) + 1j * rotated.imag.min(axis=0)
         high = rotated.real.max(axis=0) + 1j * rotated.imag.max(axis=0)
         centre, size = corners[0] + (low + high) / 2 * rotation, high - low
-        candidates[:, edge] = centre.real, centre.imag, size.real, size.imag, angle
-        start = end
+        rectangles.append((centre.real, centre.imag, size.real, size.imag, angle))
+        start, is_closed = end, is_closed | (end == first)
+    candidates = np.array(rectangles).swapaxes(0, 1)
     areas, perimeters = candidates[2] * candidates[3], candidates[2] + candidates[3]
     is_smallest = areas <= areas.min(axis=0) * (1 + _AREA_TOLERANCE)
     best: Floats = candidates[:, np.where(is_smallest, perimeters, np.inf).argmin(axis=0), rows].T
     return best
+
+
+@np.errstate(all="ignore")  # An edge may be parallel to a side of the hbox.
+def clip_polygons(polygons: Floats, hboxes: Floats) -> Floats:
+    """Return the part of each polygon inside its hbox, with five times as many corners.
+
+    Each edge is divided where it crosses the lines of the hbox's sides. All corners are then moved
+    to the nearest point of the hbox, so that the parts outside enclose no area.
+
+    >>> signed_areas(clip_polygons(np.array([[0.0, 0, 4, 0, 0, 4]]), np.array([[1.0, 1, 9, 9]])))
+    array([2.])
+    """
+    starts = polygons.reshape(len(polygons), polygons.shape[1] // 2, 1, 2)
+    edges, limits = np.roll(starts, -1, axis=1) - starts, hboxes.reshape(-1, 1, 2, 2)
+    fractions = np.zeros((*starts.shape[:2], 5))
+    fractions[..., 1:] = ((limits - starts) / edges).reshape(*starts.shape[:2], 4)
+    fractions = np.sort(np.fmin(np.fmax(fractions, 0), 1))
+    points = (starts + fractions[..., None] * edges).clip(limits[:, :, :1], limits[:, :, 1:])
+    return np.asarray(points.reshape(len(polygons), 5 * polygons.shape[1]))
 
 
 def align_polygons(references: Floats, polygons: Floats) -> Floats:

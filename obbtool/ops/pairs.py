@@ -89,6 +89,20 @@ def one_to_one(pairs: Pairs, a_count: int, b_count: int) -> Pairs:
     return select(pairs, np.sort(best_first[taken]))
 
 
+def connected_groups(pairs: Pairs, count: int) -> Indices:
+    """For each of `count` boxes, the first box to which a chain of pairs connects it.
+
+    >>> connected_groups(Pairs(np.array([3, 4]), np.array([4, 1]), np.ones(2)), 5).tolist()
+    [0, 1, 2, 1, 1]
+    """
+    firsts = np.arange(count)
+    while ((a := firsts[pairs.a]) != (b := firsts[pairs.b])).any():
+        np.minimum.at(firsts, np.maximum(a, b), np.minimum(a, b))
+        while ((earlier := firsts[firsts]) != firsts).any():
+            firsts = earlier
+    return firsts
+
+
 def concatenate_pairs(parts: Iterable[Pairs]) -> Pairs:
     """Concatenate one or more lists of pairs."""
     return Pairs(*map(np.concatenate, zip(*parts, strict=True)))

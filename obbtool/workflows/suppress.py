@@ -156,7 +156,7 @@ def suppress(
     options = nms_options(**locals())
     backend = get_backend(backend)
     tables = read_tables(detections, options, reading_for(options, reading))
-    return suppress_and_report(tables, options, backend)
+    return suppress_and_report(tables, options, backend, sum(map(len, tables)))
 
 
 class NmsOptions(NamedTuple):
@@ -248,11 +248,11 @@ def read_tables(detections: Any, options: NmsOptions, reading: ReadOptions) -> l
 
 
 def suppress_and_report(
-    tables: Sequence[Detections], options: NmsOptions, backend: Backend
+    tables: Sequence[Detections], options: NmsOptions, backend: Backend, read_count: int
 ) -> Detections:
-    """Run NMS, and add the number of kept boxes to the command's summary."""
+    """Run NMS, and add to the command's summary how many of the boxes that were read it kept."""
     kept = suppress_tables(tables, options, backend)
-    progress.note(f"Kept {len(kept):,} of {plural(sum(map(len, tables)), 'detection')}.")
+    progress.note(f"Kept {len(kept):,} of {plural(read_count, 'detection')}.")
     return kept
 
 

@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from obbtool.core.arguments import as_width_height
 from obbtool.core.errors import OptionError, one_of, option, option_name, quote, quote_list
 from obbtool.core.images import TILE_NAME, Size
 from obbtool.core.names import Name
@@ -40,6 +41,8 @@ class TileNaming(NamedTuple):
     """The meaning of each group of the regex."""
     field_meaning: str | None = None
     pattern: str | None = None
+    default_size: Size | None = None
+    """The size of a tile whose name gives none."""
 
     def split(self, name: Name) -> tuple[str, tuple[str, ...]] | None:
         """Split a name into its scene and its other fields. None if it is not a tile's name."""
@@ -55,7 +58,7 @@ class TileNaming(NamedTuple):
         if (field := given.get("field")) is not None:
             is_size = field >= SMALLEST_SIZE and field.is_integer()
             given[self.field_meaning or ("size" if is_size else "scale")] = field
-        x, y, scale, size = given["x"], given["y"], given.get("scale"), None
+        x, y, scale, size = given["x"], given["y"], given.get("scale"), self.default_size
         if "size" in given:
             size = given["size"], given["size"]
         elif "w" in given:
@@ -67,16 +70,19 @@ class TileNaming(NamedTuple):
         return TilePosition(x, y, scale, size)
 
 
-def tile_naming(tile_field: str | None, tile_pattern: str | None) -> TileNaming:
+def tile_naming(
+    tile_field: str | None, tile_pattern: str | None, tile_size: Size | float | None = None
+) -> TileNaming:
     """Check the options of `merge` that describe the tiles' names.
 
     >>> naming = tile_naming(None, "{image}_*_{x}_{y}")
     >>> naming.split("north_bay_7_512_0.png")
     ('north_bay', ('512', '0'))
     """
+    size = None if tile_size is None else as_width_height(tile_size, "tile_size")
     if tile_pattern is None:
         meaning = None if tile_field is None else one_of("tile field", tile_field, TILE_FIELDS)
-        return TileNaming(field_meaning=meaning)
+        return TileNaming(field_meaning=meaning, default_size=size)
     if tile_field is not None:
         raise OptionError(
             f"{option('tile_field')} cannot be used with {option('tile_pattern')}. Put "
@@ -90,7 +96,7 @@ def tile_naming(tile_field: str | None, tile_pattern: str | None) -> TileNaming:
             f"{quote(EXAMPLE_PATTERN)}."
         )
     keys = tuple(field[1:-1] for field in fields if field != "*")
-    return TileNaming(_compile_pattern(literals, fields), keys, pattern=tile_pattern)
+    return TileNaming(_compile_pattern(literals, fields), keys, None, tile_pattern, size)
 
 
 def _find_problem(literals: list[str], fields: list[str]) -> str | None:

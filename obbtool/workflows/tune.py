@@ -16,7 +16,7 @@ from obbtool.core.arguments import FilePath, as_count, as_in_range
 from obbtool.core.arrays import Floats, Indices, Mask
 from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, OptionError, flag_name, one_of, option, plural
-from obbtool.core.images import is_tile
+from obbtool.core.images import format_size, is_tile
 from obbtool.core.names import Name
 from obbtool.evaluation.inputs import Inputs
 from obbtool.evaluation.matching import Verdict, Verdicts
@@ -42,9 +42,8 @@ from obbtool.ops.measures import scoring_above
 from obbtool.ops.nms.engine import NmsRules
 from obbtool.ops.nms.methods import HARD
 from obbtool.ops.tables import TableLike
-from obbtool.workflows.merge import untile
+from obbtool.workflows.merge import Tiling
 from obbtool.workflows.suppress import MERGE_IOU, NMS_IOU, NmsOptions, suppress_tables
-from obbtool.workflows.tile_names import tile_naming
 
 GOALS = ("map", "f1")
 HOLDOUT_RANGE = (0.05, 0.95)
@@ -63,8 +62,10 @@ def tune(
     by_class: bool = False,
     holdout: float = 0.5,
     seed: int = 0,
+    seams: str = "join",
     tile_field: str | None = None,
     tile_pattern: str | None = None,
+    tile_size: tuple[float, float] | float | None = None,
     protocol: str = "dota",
     iou: float | Iterable[float] | None = None,
     ap: str | None = None,
@@ -102,7 +103,7 @@ def tune(
         to choose them.
     seed : int, default 0
         Seed for choosing the held-out images.
-    tile_field, tile_pattern
+    seams, tile_field, tile_pattern, tile_size
         As for `merge`.
     protocol, iou, ap, max_dets, mode, mean_over, classes, unlabelled, only_images, allow_empty
         As for `evaluate`.
@@ -123,7 +124,7 @@ def tune(
     """
     one_of("goal", goal, GOALS)
     holdout, seed = as_in_range(holdout, "holdout", *HOLDOUT_RANGE), as_count(seed, "seed")
-    naming = tile_naming(tile_field, tile_pattern)
+    tiling = Tiling.of(seams, tile_field, tile_pattern, tile_size)
     rules = protocol_named(protocol, iou, ap, max_dets, mean_over, unlabelled, mode)
     rules = rules.replace(table=None)
     if rules.credit:
@@ -137,9 +138,11 @@ def tune(
     options = scoring.options = scoring.options.replace(role=Role.TILES)
     table = scoring.read(detections)
     are_tiles = bool(tile_pattern) or _needs_merging(table, scoring.truth)
-    inputs = scoring.join(
-        untile(table, naming, options) if are_tiles else apply_crs_options(table, options)
-    )
+    if are_tiles:
+        table = tiling.untile_and_report([table], options, scoring.backend)
+    else:
+        table = apply_crs_options(table, options)
+    inputs = scoring.join(table)
     suspicions = diagnose(scoring, inputs)
 
     default = _Thresholds(MERGE_IOU if are_tiles else NMS_IOU)
@@ -152,7 +155,12 @@ def tune(
     if search.by_class:  # NMS needs these options to give the classes the same names.
         settings["classes"] = list(options.classes or ())
         settings["first_class_id"] = options.first_class_id
-    tiles = {"tile_field": tile_field, "tile_pattern": tile_pattern}
+    tiles = {
+        "seams": None if tiling.joins_seams else seams,
+        "tile_field": tile_field,
+        "tile_pattern": tile_pattern,
+        "tile_size": (size := tiling.naming.default_size) and format_size(size),
+    }
     config = {"nms": _to_config(settings), "merge": _to_config(settings | tiles)}
     return Tuning(search, keywords, config, rules, suspicions)
 

@@ -8,10 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import shapely
 import torch
 
 import obbtool
 from obbtool.backends import Groups, get_backend, portable
+from obbtool.core.polygons import clip_polygons
 
 import exact
 import scenes
@@ -343,6 +345,33 @@ def test_bad_tensors_are_refused(boxes, scores, message, each_backend, device):
     arguments = (torch.tensor(values, device=device) for values in (boxes, scores))
     with pytest.raises(obbtool.ObbError, match=message):
         obbtool.nms(*arguments, 0.5, backend=each_backend)
+
+
+def test_clipped_polygons_have_the_overlaps_of_their_shapes(each_backend, rng):
+    """They have repeated corners, and edges that run back along each other."""
+    quads, others = (scenes.quads(scenes.rboxes(rng, 60, field=20)) for _ in range(2))
+    strips = np.hstack([low := rng.uniform(0, 10, (60, 2)), low + rng.uniform(1, 20, (60, 2))])
+    clipped = clip_polygons(quads, strips)
+    a, b = (shapely.polygons(side.reshape(-1, 4, 2)) for side in (quads, others))
+    expected = shapely.area(a & b & shapely.box(*strips.T)) / shapely.area(b)
+    found = obbtool.iou(others, clipped, mode="iof", aligned=True, backend=each_backend)
+    assert found == pytest.approx(expected, abs=1e-5)
+    assert np.count_nonzero(expected) > 20
+
+
+def test_seams_are_joined_as_on_the_cpu(each_backend):
+    rows = [
+        row | {"image": f"{number}{row['image']}"}
+        for number, case in enumerate(scenes.cases("seams"))
+        for row in case["records"]
+    ]
+    quads, scores, images, labels = (
+        [row[key] for row in rows] for key in ("quad", "score", "image", "label")
+    )
+    tiles = obbtool.Detections.from_arrays(quads, scores=scores, images=images, labels=labels)
+    merged, expected = obbtool.merge(tiles, backend=each_backend), obbtool.merge(tiles)
+    assert merged.boxes.tolist() == expected.boxes.tolist()
+    assert merged.scores.tolist() == expected.scores.tolist()
 
 
 @pytest.mark.parametrize("name", ["cuda", "mlu-stub", "torch:cpu"])

@@ -72,8 +72,10 @@ def test_merge_takes_an_images_tiles_from_one_shard(on_cluster, run):
     Path("tiles").mkdir()
     for image in set(images):
         obbtool.write(tiles[images == image], f"tiles/{image}.jsonl")
-    assert "as a scale" in run("merge", "tiles", *on_cluster, "-o", "merged").stderr
-    assert written("merged") == run("merge", "tiles").stdout
+    sharded, alone = run("merge", "tiles", *on_cluster, "-o", "merged"), run("merge", "tiles")
+    assert "as a scale" in sharded.stderr
+    assert sharded.stderr == alone.stderr.removesuffix(".\n") + " in 4 shards.\n"
+    assert written("merged") == alone.stdout
     failed = run("merge", scenes.SAMPLES / "tiles", *on_cluster, "-o", "by-class/", status=1)
     assert "all the boxes of an image must be in one shard" in failed.stderr
 

@@ -153,6 +153,22 @@ def test_a_normalised_tile_takes_the_size_that_is_given(field, size, run, save):
     assert (corners(merged), "Warning" in merged.stderr) == ([1050, 100, 1300, 300], False)
 
 
+def test_small_tiles_do_not_prove_that_a_larger_tile_is_full(run, save):
+    for name in "P__500__100___100", "P__1000__0___0":
+        save(f"tiles/{name}.txt", PREDICTION)
+    said = run("merge", "tiles", status=1).stderr
+    assert "'P__1000__0___0' is not certain" in said
+    assert "--image-size" not in said  # No one size is right for both tiles.
+
+
+def test_the_tile_size_serves_normalised_tiles_of_a_resized_scene(run, save):
+    save("tiles/P__0.5__800___0.txt", PREDICTION)
+    Path("scenes").mkdir()
+    Image.new("L", (3600, 2000)).save("scenes/P.png")
+    merged = run("merge", "tiles", "--tile-size", 1000, "--images", "scenes")
+    assert corners(merged) == [2100, 500, 2600, 1500]
+
+
 def test_a_normalised_record_takes_its_own_size(run):
     tile = {"image": "P__1000__800___0", "score": 1, "image_size": [1000, 400]}
     merged = run("merge", "-", stdin=scenes.jsonl(tile | {"hbox": [0.25, 0.25, 0.5, 0.75]}))

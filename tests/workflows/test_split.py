@@ -257,11 +257,16 @@ def test_normalised_results_go_onto_the_map_through_their_scenes(is_padded, save
     for path in Path("out/labels").iterdir():
         save(f"run/{path.name}", path.read_text().replace("\n", " 0.9\n"))
     command = "merge", "run", "--images", "in", "--to-crs", "EPSG:32632"
-    bare, sized = run(*command), run(*command, "--image-size", 128)
-    assert "were padded, pass their size as --image-size" in bare.stderr
-    assert "Unless the tiles were padded" in sized.stderr
-    (found,) = scenes.records(sized if is_padded else bare)
-    assert found["quad"][:2] == pytest.approx([500_010, 5e6 - 10], abs=1e-4)
+    said = run(*command, status=1).stderr
+    assert "if the tiles were padded, pass --image-size 128x128" in said
+    assert "if the tiles were not padded, pass --image-size 128x50" in said
+    assert "`obbtool convert DETS --images TILES`" in said
+    sized = run(*command, "--image-size", "128x128" if is_padded else "128x50")
+    assert ("Unless the tiles were padded" in sized.stderr) == is_padded
+    in_pixels = run("convert", "run", "--images", "out/images").stdout
+    for merged in sized, run("merge", "-", *command[2:], stdin=in_pixels):
+        (found,) = scenes.records(merged)
+        assert found["quad"][:2] == pytest.approx([500_010, 5e6 - 10], abs=1e-4)
 
 
 def test_a_map_that_names_no_system_is_not_cut_as_pixels(save, run):

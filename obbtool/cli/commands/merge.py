@@ -1,6 +1,5 @@
 """`obbtool merge`."""
 
-from functools import partial
 from typing import Annotated
 
 import click
@@ -16,10 +15,7 @@ from obbtool.cli.commands.nms import (
 )
 from obbtool.cli.flags import Argument, Keywords, defaults_of, flags_of
 from obbtool.cli.options import ComputeOptions, SchedulerOption
-from obbtool.io.options import Role
-from obbtool.workflows.merge import merge, untile
-from obbtool.workflows.suppress import nms_options, reading_for
-from obbtool.workflows.tile_names import tile_naming
+from obbtool.workflows.merge import Tiling, merge
 
 _NMS = NMS_FLAGS | flags_of(
     merge, SUPPRESSION, ["iou_threshold"], iou_threshold={"overrides": ["--class-iou"]}
@@ -29,6 +25,7 @@ TILE_FLAGS = flags_of(
     "Tiles",
     without=NMS_FLAGS,
     tile_pattern={"metavar": "PATTERN", "alternative_to": ["--tile-field"]},
+    tile_size={"metavar": "N|WxH"},
 )
 _OUTPUT = nms_output_flags()
 _OUTPUT["format"] = _OUTPUT["format"]._replace(
@@ -39,8 +36,8 @@ _OUTPUT["format"] = _OUTPUT["format"]._replace(
 
 @command(
     "merge",
-    common="--iou --score-threshold --class-agnostic --tile-pattern -o --to --classes --images "
-    "--to-crs --backend",
+    common="--iou --score-threshold --class-agnostic --seams --tile-pattern -o --to --classes "
+    "--images --to-crs --backend",
     examples=[
         "obbtool merge tiles/ | obbtool eval labelTxt/ -",
         "obbtool merge tiles/ --iou 0.3 -o merged/",
@@ -60,8 +57,8 @@ def main(
     """Join the detections of tiles into whole images.
 
     A tile is named image__scale__x___y, as in P0003__1__824___0, unless --tile-pattern says
-    otherwise. Its boxes are moved into the coordinates of the whole image. NMS then removes the
-    duplicates where tiles overlap.
+    otherwise. Its boxes are moved into the coordinates of the whole image. Objects that a tile's
+    edge truncated are made whole, and NMS then removes the duplicates where tiles overlap.
     """
     if output.format == "yolo":
         raise click.UsageError(
@@ -71,10 +68,9 @@ def main(
         )
     if scheduler:
         options = defaults_of(_NMS) | options
-        naming = tile_naming(tiles.get("tile_field"), tiles.get("tile_pattern"))
-        for_tiles = reading_for(nms_options(**options), reading, Role.TILES)
-        to_scenes = partial(untile, naming=naming, options=for_tiles)
-        run_on_cluster(compute.on_cluster(scheduler), paths, to_scenes, options, reading, output)
+        run_on_cluster(
+            compute.on_cluster(scheduler), paths, Tiling.of(**tiles), options, reading, output
+        )
         return
     write = output.writer(options)
     write(merge(paths, **tiles, **options, **reading, backend=compute.local_backend()))

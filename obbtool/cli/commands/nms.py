@@ -20,11 +20,11 @@ from obbtool.cli.options import (
 from obbtool.core.detections import Detections
 from obbtool.io.files.sink import is_stream
 from obbtool.io.formats import registry
-from obbtool.io.options import Role
 from obbtool.workflows.suppress import nms_options, reading_for, suppress
 
 if TYPE_CHECKING:
     from obbtool.workflows.cluster.tasks import Scheduler
+    from obbtool.workflows.merge import Tiling
 
 SUPPRESSION, _SELECTING = "Suppression", {"section": "Selecting detections"}
 NMS_FLAGS = flags_of(
@@ -111,7 +111,7 @@ def main(
 def run_on_cluster(
     scheduler: "Scheduler",
     paths: Sequence[str],
-    untile: Callable[[Detections], Detections] | None,
+    tiling: "Tiling | None",
     keywords: Keywords,
     reading: Keywords,
     output: NmsOutput,
@@ -130,6 +130,6 @@ def run_on_cluster(
             "--scheduler writes a file for each shard. Name a folder, as in -o kept/."
         )
     format = output.format or "jsonl"
-    job = Job(untile, options, format, output.replace(format=format).write)
-    shards = shards_of(paths, reading_for(options, reading, Role.TILES if untile else Role.BOXES))
+    job = Job(tiling, options, format, output.replace(format=format).write)
+    shards = shards_of(paths, (tiling.reading_for if tiling else reading_for)(options, reading))
     suppress_shards(scheduler, shards, job, output.path, output.existing)

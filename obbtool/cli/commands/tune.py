@@ -1,6 +1,5 @@
 """`obbtool tune`."""
 
-from inspect import signature
 from typing import Annotated
 
 from obbtool.cli.command import command
@@ -10,9 +9,7 @@ from obbtool.cli.report import Report, report_flags
 from obbtool.cli.scoring import InheritedCompute, InheritedReading, scoring_flags, scoring_inputs
 from obbtool.workflows.tune import Tuning, tune
 
-_OPTIONS = scoring_flags(tune, "Searching") | {
-    keyword: flag for keyword, flag in TILE_FLAGS.items() if keyword in signature(tune).parameters
-}
+_OPTIONS = scoring_flags(tune, "Searching") | TILE_FLAGS
 
 
 @command(

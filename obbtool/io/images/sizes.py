@@ -20,6 +20,7 @@ from obbtool.core.images import (
     ImageTable,
     Size,
     folder_of,
+    format_size,
     image_key,
     image_size_advice,
     image_stem,
@@ -48,7 +49,7 @@ def with_sizes(
     if changed := [
         name for name, old in known.sizes.items() if name not in stated and sizes[name] != old
     ]:
-        old, new = _format_size(known.sizes[changed[0]]), _format_size(sizes[changed[0]])
+        old, new = format_size(known.sizes[changed[0]]), format_size(sizes[changed[0]])
         keyword = "images" if changed[0] in files and options.images else "image_size"
         warn(
             f"{options.spell(keyword)} overrides the size that the input states for "
@@ -133,12 +134,8 @@ def warn_of_other_sizes(known: ImageTable) -> None:
             warn(
                 "the labels and the image files give different sizes for "
                 f"{plural(len(names), 'image')}. The file of {quote(names[0])} is "
-                f"{_format_size(actual)}, but its labels say {_format_size(stated)}. {outcome}"
+                f"{format_size(actual)}, but its labels say {format_size(stated)}. {outcome}"
             )
-
-
-def _format_size(size: Size) -> str:
-    return f"{size[0]:g}x{size[1]:g}"
 
 
 def size_of_image_file(tree: Tree, path: Path, options: ReadOptions) -> Size:

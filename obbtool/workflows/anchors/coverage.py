@@ -19,6 +19,7 @@ from obbtool.core.boxes import HBOX, Boxes
 from obbtool.core.coordinates import NeedsPixels, to_pixels_advice
 from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, RowLocator, plural
+from obbtool.core.images import format_size
 from obbtool.core.validation import check_boxes
 from obbtool.ops.anchor_grid import Level
 from obbtool.ops.assignment import IGNORED, Assigner, best_overlaps
@@ -77,7 +78,7 @@ class GroundTruth(NamedTuple):
         if larger := int((max_centres > image_size).any(axis=1).sum()):
             progress.note(
                 f"In {plural(larger, 'image')}, objects lie outside the image size of "
-                f"{image_size[0]:g}x{image_size[1]:g}, so the anchor grid was extended to cover "
+                f"{format_size(image_size)}, so the anchor grid was extended to cover "
                 "them."
             )
         extra_cells = np.where(max_centres > image_size, np.inf, 0)[table.images.codes]

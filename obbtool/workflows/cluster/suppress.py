@@ -17,14 +17,15 @@ from obbtool.io.files.source import stem_of
 from obbtool.io.formats import registry
 from obbtool.io.reading import read_sources
 from obbtool.workflows.cluster.tasks import Scheduler, Shard, check_whole_images, connect
+from obbtool.workflows.merge import TileSummary, Tiling
 from obbtool.workflows.suppress import NmsOptions, suppress_tables
 
 
 class Job(NamedTuple):
     """What to do with each shard."""
 
-    move_to_scenes: Callable[[Detections], Detections] | None
-    """Moves the boxes from tiles into whole images. None for plain NMS."""
+    tiling: Tiling | None
+    """How to move the boxes from tiles into whole images. None for plain NMS."""
     options: NmsOptions
     format: str
     write: Callable[[Detections, str], None]
@@ -50,6 +51,8 @@ def suppress_shards(
     class_table = summaries[0].class_table if summaries else ClassTable()
     for message in _unknown_class_warnings(classes, class_table, job.options):
         warn(message)
+    if job.tiling:
+        job.tiling.report([summary.tiles for summary in summaries])
     kept = sum(summary.kept for summary in summaries)
     total = sum(summary.total for summary in summaries)
     progress.note(
@@ -78,13 +81,16 @@ class _Summary(NamedTuple):
     images: Sequence[Name]
     classes: Sequence[Name]
     class_table: ClassTable
+    tiles: TileSummary
 
 
 def _suppress_shard(scheduler: Scheduler, job: Job, shard: Shard, target: str) -> _Summary:
-    table = read_sources([shard.path], shard.reading)
-    in_scenes = job.move_to_scenes(table) if job.move_to_scenes else table
+    table, backend = read_sources([shard.path], shard.reading), scheduler.backend()
+    in_scenes, tiles = table, TileSummary()
+    if job.tiling:
+        in_scenes, tiles = job.tiling.untile([table], shard.reading, backend)
     with (messages := progress.DeferredMessages()).collect():
-        kept = suppress_tables([in_scenes], job.options, scheduler.backend())
+        kept = suppress_tables([in_scenes], job.options, backend)
     # A class that this shard lacks may be in another, so the client warns about classes.
     for_client = _unknown_class_warnings(table.labels.table, table.class_table, job.options)
     messages.warnings = [text for text in messages.warnings if text not in for_client]
@@ -93,7 +99,7 @@ def _suppress_shard(scheduler: Scheduler, job: Job, shard: Shard, target: str) -
         _check_classes_are_listed(kept, job.format)
     job.write(kept, target)
     images = kept.images.table if len(table) else ()
-    return _Summary(len(kept), len(table), images, table.labels.table, table.class_table)
+    return _Summary(len(kept), len(table), images, table.labels.table, table.class_table, tiles)
 
 
 def _unknown_class_warnings(
