@@ -26,7 +26,7 @@ CORE_SETTING = --config-settings "cmake.define.OBBTOOL_COMPILED_CORE=$(STRICT_CO
 endif
 
 .PHONY: demo install install-cuda test test-quick test-lowest docs lint format strict-build \
-	check-install sanitize sanitize-build fuzz samples screenshot bench bench-scale clean \
+	check-install sanitize sanitize-build fuzz samples screenshot bench bench-seams bench-scale clean \
 	gpu-check gpu-verify gpu-test gpu-bench gpu-compile gpu-emulate gpu-wheels
 
 demo: install
@@ -163,6 +163,9 @@ screenshot: .venv/.installed-dev
 
 bench: .venv/.installed-bench
 	$(BIN)/python benchmarks/peers.py
+
+bench-seams: .venv/.installed-bench
+	$(BIN)/python benchmarks/seams.py
 
 bench-scale: install
 	$(BIN)/python benchmarks/scale.py

@@ -83,6 +83,30 @@ def coco_race(workload: str, rng: np.random.Generator, folder: Path) -> Race:
     )
 
 
+def growth_race(workload: str, count: int, piles: int, small_piles: int) -> Race:
+    """If the time grows linearly, it equals that of ten inputs with a tenth of the boxes."""
+    rng = np.random.default_rng(10)
+    large = workloads.piles_at_seams(rng, count, piles)
+    small = workloads.piles_at_seams(rng, count // 10, small_piles)
+    return Race(
+        workload,
+        "a tenth, ten times",
+        lambda: obbtool.merge(large),
+        lambda: [obbtool.merge(small) for _ in range(10)],
+        not_comparable,
+    )
+
+
+def seam_races(tiles: Path) -> Iterator[Race]:
+    """The baseline is the same merge without joining at the seams."""
+    command = partial(output, "-m", "obbtool", "merge", tiles, "-q")
+    ignoring = partial(command, "--seams", "ignore")
+    yield Race("the same", "`--seams ignore`", command, ignoring, not_comparable)
+    call = partial(obbtool.merge, tiles)
+    plain = partial(call, seams="ignore")
+    yield Race("the same, called in Python", '`seams="ignore"`', call, plain, not_comparable)
+
+
 def reading_races(rng: np.random.Generator, folder: Path) -> Iterator[Race]:
     """The baseline is reading the same boxes from JSON Lines."""
     rows = np.arange(100_000)
@@ -115,6 +139,8 @@ def races(rng: np.random.Generator, folder: Path) -> Iterator[Race]:
         ("the same into JPEG", 95),
     ):
         yield split_race(workload, np.random.default_rng(4), folder, jpeg)
+    yield growth_race("merging 1,000,000 boxes in 100,000 piles at seams", 10**6, 10**5, 10**4)
+    yield growth_race("the same in one pile", 10**6, 1, 1)
     for spread, skew in ("crowded into a few images", 1), ("spread evenly", 0):
         workloads.write_data_set(rng, folder, skew)
         yield eval_race(f"mAP of 250,000 detections, {spread}", folder)
@@ -127,5 +153,6 @@ def races(rng: np.random.Generator, folder: Path) -> Iterator[Race]:
     if data := os.environ.get("OBBTOOL_DATA"):
         tiles = Path(data, "dota-val11/dlpnet-tiles")
         yield start_race("`obbtool merge` of DLPNet's 97,660 real boxes", "merge", tiles)
+        yield from seam_races(tiles)
         frames = (Path(data, "kitti", name) for name in ("label_2.zip", "pointgnn.zip"))
         yield start_race("KITTI's table for 3,769 real frames", "eval", *frames, "--protocol=kitti")

@@ -39,6 +39,19 @@ def raw_output(rng: np.random.Generator, count: int, field: float) -> tuple[Floa
     return add_noise(rng, np.tile(objects, (10, 1)), 0.05), rng.random(count)
 
 
+def piles_at_seams(rng: np.random.Generator, count: int, piles: int) -> obbtool.Detections:
+    """Make output from before NMS for long objects, each in two pieces in neighbouring tiles."""
+    objects, is_right = np.arange(count) % piles, rng.random(count) < 0.5
+    pieces = np.tile([0.0, 0, 400, 12, 0], (count, 1))
+    pieces[:, 0], pieces[:, 1] = np.where(is_right, 200, 824), 20 + objects % 50 * 20
+    tiles = [
+        f"P{scene}__1024__{824 * right}___0"
+        for scene, right in zip((objects // 50).tolist(), is_right.tolist(), strict=True)
+    ]
+    boxes = add_noise(rng, pieces, np.array([0.02, 0.05, 0.02, 0.05, 0.002]))
+    return obbtool.Detections.from_arrays(boxes, scores=rng.uniform(0.3, 1, count), images=tiles)
+
+
 def write_data_set(rng: np.random.Generator, folder: Path, skew: float) -> None:
     """Write DOTA labels to truth/, and detections as Task1 to found/ and COCO to found.json.
 
