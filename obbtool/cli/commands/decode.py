@@ -26,6 +26,7 @@ _OPTIONS = flags_of(
     classes={"metavar": "NAMES|FILE"},
     image_names=_IMAGES,
     original_size={**_IMAGES, "type": types.CommaList(types.Pair(click.INT, needs_both=True))},
+    images={**_IMAGES, "metavar": "DIR", "alternative_to": ["--original-size"]},
     resize={**_IMAGES, "metavar": "METHOD"},
     anchors={"section": _DELTAS, **replaces_pyramid(except_for="image_size")},
     angle={"section": _DELTAS, "metavar": "CONVENTION"},
@@ -35,10 +36,11 @@ _OPTIONS = flags_of(
 
 @command(
     "decode",
-    common="--image-size --original-size --image-names --classes --score-threshold --layout "
-    "--resize --anchors -o",
+    common="--image-size --images --original-size --image-names --classes --score-threshold "
+    "--layout --resize --anchors -o",
     examples=[
         "obbtool decode output0.npy --image-size 1024x1024 --original-size 1920x1080",
+        "obbtool decode heads/ --image-size 640x640 --images images/ --classes data.yaml",
         "obbtool decode --config configs/rotated-retinanet.yaml head.npz",
     ],
 )
@@ -51,9 +53,8 @@ def main(
 ) -> None:
     """Turn a detector's raw output (HEAD) into detections, without NMS.
 
-    HEAD is an NPZ file with 'deltas' and 'scores', or the array that an exported Ultralytics OBB
-    model returns, or a folder of such files. The anchors section of a config applies to this
-    command too.
+    HEAD is an NPZ file with 'deltas' and 'scores', or the array that an exported Ultralytics model
+    returns, or a folder of such files. The anchors section of a config applies to this command too.
     """
     output.table_format()
     if "anchors" in options and not is_typed("--anchors"):

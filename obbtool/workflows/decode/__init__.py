@@ -35,6 +35,7 @@ from obbtool.core.errors import (
     option_name,
     plural,
     prefix_errors,
+    quote,
     quote_list,
     warn,
 )
@@ -45,6 +46,8 @@ from obbtool.core.validation import check_boxes
 from obbtool.io.arrays import Arrays
 from obbtool.io.classes import ClassList, class_names
 from obbtool.io.formats import registry
+from obbtool.io.images.sizes import known_sizes
+from obbtool.io.options import ReadOptions, parse_read_options
 from obbtool.io.results.model import Block, Section, figure
 from obbtool.io.results.result import Result
 from obbtool.io.tables import export
@@ -58,13 +61,21 @@ from obbtool.workflows.anchor_design import read_anchors
 from obbtool.workflows.decode.layouts import (
     LAYOUTS,
     Batch,
+    Export,
     holds_deltas,
     list_batches,
     parse_deltas,
     parse_ultralytics,
     single_array,
 )
-from obbtool.workflows.decode.selection import ACTIVATIONS, RESIZES, Head, Selector, undo_resize
+from obbtool.workflows.decode.selection import (
+    ACTIVATIONS,
+    RESIZES,
+    Head,
+    Selector,
+    clip_to,
+    undo_resize,
+)
 
 _UNITS = (Unit.PIXELS.value, Unit.NORMALISED.value)
 _MAX_SIDE = 10**9
@@ -86,6 +97,7 @@ def decode(
     image_names: Sequence[str | int] | None = None,
     image_size: ArrayLike | None = None,
     original_size: ArrayLike | None = None,
+    images: FilePath | None = None,
     resize: str | None = None,
     anchors: ArrayLike | FilePath | None = None,
     angle: str | None = None,
@@ -104,20 +116,21 @@ def decode(
 ) -> Decoded:
     """Turn a detector's raw output into detections, ready for NMS.
 
-    The input is an NPZ of 'deltas' and 'scores', the one array that an Ultralytics OBB model
-    exports (raw or end to end), or a folder of either.
+    The input is an NPZ of 'deltas' and 'scores', the one array that an exported Ultralytics
+    model gives (raw or end to end), or a folder of either.
 
     Parameters
     ----------
     head : array_like, Tensor, dict of them, path, or list of paths
-        The array that an Ultralytics OBB model exports: [B, 4 + C + 1, N], or end to end
-        [B, N, 7] ([B, N, 6] for hboxes). Or "deltas" [B, N, 5] and "scores" [B, N, C], in a dict or
-        an NPZ file. A folder stands for its files.
-    layout : {"deltas", "ultralytics", "end-to-end"}, optional
+        The array that an exported Ultralytics model gives: [B, 4 + C + 1, N], or end to end
+        [B, N, 7]. For hboxes, those are [B, 4 + C, N] and [B, N, 6]. Or "deltas" [B, N, 5] and
+        "scores" [B, N, C], in a dict or an NPZ file. A folder stands for its files.
+    layout : {"deltas", "ultralytics", "ultralytics-detect", "end-to-end"}, optional
         The kind of output that the model gives. deltas means offsets from anchors, with scores.
-        ultralytics means the raw output of an exported Ultralytics model, of shape [B, 4 + C + 1,
-        N] for B images, C classes and N boxes. end-to-end means such a model's final detections, of
-        shape [B, N, 7]. By default, the layout is recognised from the arrays.
+        ultralytics means the raw output of an exported Ultralytics OBB model, of shape [B, 4 + C +
+        1, N] for B images, C classes and N boxes. ultralytics-detect means that of a model for
+        axis-aligned boxes, [B, 4 + C, N]. end-to-end means final detections, of shape [B, N, 7] or
+        [B, N, 6]. By default, the layout is recognised from the arrays and the number of `classes`.
 
         An array that fits only the end-to-end layout is read as such with "ultralytics" too.
     scores : array_like, Tensor or path, optional
@@ -152,6 +165,9 @@ def decode(
         one.
 
         The result keeps these sizes.
+    images : path, optional
+        The folder of the original images, from which each one's size is read. An image is found by
+        its name, so quay.npy is mapped back to the size of quay.jpg.
     resize : {"letterbox", "top-left", "stretch"}, optional
         How the images were resized for the network. letterbox scales them and pads both sides,
         top-left pads only the right and the bottom, and stretch does not pad. By default, top-left
@@ -177,7 +193,8 @@ def decode(
     ctr_clamp : float, optional
         The maximum distance, in pixels, that a centre may move along each axis.
     clip : bool, default False
-        Keep hboxes, or the centres of rboxes, within `image_size`.
+        Keep hboxes, or the centres of rboxes, within `image_size`. The boxes of an Ultralytics
+        model are kept within the original image, if its size is known.
     precision : {"float16", "float32", "float64"}, optional
         Round the input to this type first, to see what a device with that precision would give.
     unit : {"pixels", "normalised"}, optional
@@ -205,6 +222,11 @@ def decode(
     if unit == Unit.NORMALISED and size is None:
         raise OptionError(
             f"{option('unit', unit)} needs {option('image_size')}, the size of the network's input."
+        )
+    if images is not None and original_size is not None:
+        raise OptionError(
+            f"the original sizes are given in two ways. Pass either {option('images')} or "
+            f"{option('original_size')}, but not both."
         )
     selector = Selector(
         activation and one_of("activation", activation, ACTIVATIONS),
@@ -250,13 +272,14 @@ def decode(
         resize=resize and one_of("resize", resize, RESIZES),
         image_size=size,
         original_sizes=None if original_size is None else _as_original_sizes(original_size),
+        image_files=None if images is None else parse_read_options({"images": images}),
         image_names=None if image_names is None else as_name_list(image_names, "image_names"),
         backend=get_backend(backend),
         levels=levels,
         classes=None if classes is None else class_names(classes),
         anchors=None if anchors is None else read_anchors(anchors, "anchors", angle)[1],
     )
-    batches = list_batches(head, scores)
+    batches = list_batches(head, scores, needs_names=images is not None)
     if levels:
         options = options._replace(anchors=lay_out(levels, options.backend))
     table = _decode_batches(batches, options)
@@ -315,6 +338,8 @@ class _Options(NamedTuple):
     resize: str | None
     image_size: Size | None
     original_sizes: Sequence[Size] | None
+    image_files: ReadOptions | None
+    """The options that find the files of the original images."""
     image_names: Sequence[Name] | None
     backend: Backend
     levels: Sequence[Level]
@@ -384,12 +409,9 @@ def _decode_batch(batch: Batch, options: _Options, first_image: int) -> tuple[De
     )
     check_boxes(boxes, origins.locate)
 
-    if options.image_names is None:
-        images = contents.image_names(count, batch.stem)
-    else:
-        images = Names.from_values(options.image_names[first_image : first_image + count])
+    images = _name_images(contents, batch.stem, options, first_image, count)
     image_table = EMPTY_IMAGE_TABLE
-    if (sizes := _original_sizes(contents, options, first_image, count)) is not None:
+    if (sizes := _original_sizes(contents, options, first_image, images.tolist())) is not None:
         if options.image_size is None:
             raise ObbError(
                 f"mapping boxes to the original size needs {option('image_size')}, the size of the "
@@ -400,6 +422,10 @@ def _decode_batch(batch: Batch, options: _Options, first_image: int) -> tuple[De
         # One table for each image, since a name may come twice with two sizes.
         named_sizes = zip(images.tolist(), sizes.tolist(), strict=True)
         image_table = ImageTable.merge([ImageTable(sizes={n: (w, h)}) for n, (w, h) in named_sizes])
+    if options.coder["clip_to"] and not has_deltas:
+        boxes = clip_to(
+            boxes, options.coder["clip_to"] if sizes is None else sizes[selected.images]
+        )
 
     class_count = head.class_count or int(selected.labels.max(initial=0)) + 1
     table = Detections(
@@ -420,8 +446,10 @@ def _parse_head(contents: Arrays, name: str, options: _Options) -> tuple[Head, F
     if not (options.layout == "deltas" if options.layout else holds_deltas(contents)):
         output = convert(single_array(contents))
         has_logits = options.selector.activation_for(has_deltas=False) != "none"
-        head = parse_ultralytics(output, contents.place, options.layout, has_logits, options.unit)
-        return head, None
+        export = Export(
+            options.layout, has_logits, options.unit, options.image_size, _count_classes(options)
+        )
+        return parse_ultralytics(output, contents.place, export), None
 
     anchors = _find_anchors(contents, options)
     head = parse_deltas(contents, convert, len(anchors), options.levels)
@@ -474,13 +502,53 @@ def _describe_levels(levels: tuple[int, ...], noun: str) -> str:
     return plural(sum(levels), noun) + parts
 
 
+def _name_images(
+    contents: Arrays, stem: str | None, options: _Options, first_image: int, count: int
+) -> Names:
+    if options.image_names is not None:
+        return Names.from_values(options.image_names[first_image : first_image + count])
+    if options.image_files and stem is None and "images" not in contents:
+        raise ObbError(
+            f"{contents.place}: {option('images')} finds each image by its name, but this input "
+            f"has no names. Pass {option('image_names')} with a name for each image."
+        )
+    return contents.image_names(count, stem)
+
+
 def _original_sizes(
-    contents: Arrays, options: _Options, first_image: int, count: int
+    contents: Arrays, options: _Options, first_image: int, names: Sequence[Name]
 ) -> Floats | None:
     """The original size of each image of a batch, from the options or from the batch."""
+    count = len(names)
     if (given := options.original_sizes) is not None:
         for_batch = given if len(given) == 1 else given[first_image : first_image + count]
         return np.resize(np.array(for_batch, np.float64), (count, 2))
+    stated = _stated_sizes(contents, count)
+    if options.image_files is None:
+        return stated
+    sizes = _sizes_of_files(names, options.image_files, contents.place)
+    if stated is not None and (differs := (stated != sizes).any(axis=1)).any():
+        row = int(differs.argmax())
+        in_file, in_batch = ("{:g}x{:g}".format(*size[row]) for size in (sizes, stated))
+        raise ObbError(
+            f"{contents.place}: the file of the image {quote(names[row])} is {in_file}, but "
+            f"'original_sizes' says {in_batch} (width first). If that array is right, leave out "
+            f"{option('images')}. Otherwise correct the array, or remove it."
+        )
+    return sizes
+
+
+def _sizes_of_files(names: Sequence[Name], image_files: ReadOptions, place: str) -> Floats:
+    sizes = known_sizes(names, image_files)
+    if missing := [name for name in names if name not in sizes]:
+        raise ObbError(
+            f"{place}: {image_files.images} has no image named {quote(missing[0])}. Check "
+            f"{option('images')}, or pass {option('image_names')} with the name of each image."
+        )
+    return np.array([sizes[name] for name in names], np.float64).reshape(-1, 2)
+
+
+def _stated_sizes(contents: Arrays, count: int) -> Floats | None:
     if "original_sizes" not in contents:
         return None
     sizes = contents.numbers("original_sizes").astype(np.float64)
@@ -507,10 +575,15 @@ def _check_one_per_image(options: _Options, images: int, is_final: bool) -> None
             )
 
 
+def _count_classes(options: _Options) -> int | None:
+    """The number of scores that the class list implies. It may omit a background that is last."""
+    if options.classes is None:
+        return None
+    return len(options.classes) + (options.selector.background_label == len(options.classes))
+
+
 def _check_class_count(options: _Options, columns: int, place: str) -> None:
-    """Check the class list against the score columns. It may omit a background that is last."""
-    classes, background_is_last = options.classes, options.selector.background_label == columns - 1
-    if classes is not None and len(classes) not in (columns, columns - background_is_last):
+    if (classes := options.classes) is not None and _count_classes(options) != columns:
         raise ObbError(
             f"{place}: the head has scores for {plural(columns, 'class')}, but "
             f"{option('classes')} lists {len(classes):,}. Give a name for each class. If one of "

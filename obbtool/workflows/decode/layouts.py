@@ -2,6 +2,7 @@
 
 - deltas: regression deltas [B, N, 5] and scores [B, N, C], whole or by level.
 - ultralytics: a raw head [B, 4 + C + 1, N] of cx, cy, w, h, a score for each class, and the angle.
+- ultralytics-detect: a raw head [B, 4 + C, N] for hboxes. It is the same without the angle.
 - end-to-end: [B, N, 7] of cx, cy, w, h, score, class and angle, from an Ultralytics model that was
   exported with NMS or that needs none. For hboxes it is [B, N, 6]: x1, y1, x2, y2, score and class.
 """
@@ -19,15 +20,19 @@ from obbtool.core.arguments import is_path
 from obbtool.core.arrays import Floats, as_array, to_numpy
 from obbtool.core.boxes import FULL_TURN
 from obbtool.core.errors import ObbError, OptionError, option, option_name, plural, quote_list
+from obbtool.core.images import Size
 from obbtool.core.names import as_name_list
+from obbtool.core.units import Unit
 from obbtool.io import arrays
 from obbtool.io.arrays import Arrays
 from obbtool.io.files.folders import folder_files
 from obbtool.io.files.source import STDIN, InputFile
 from obbtool.ops.anchor_grid import Level
+from obbtool.workflows.decode.grid import check_input_size
 from obbtool.workflows.decode.selection import PADDING, Head
 
-LAYOUTS = ("deltas", "ultralytics", "end-to-end")
+_ORIENTED, _DETECT = "ultralytics", "ultralytics-detect"
+LAYOUTS = ("deltas", _ORIENTED, _DETECT, "end-to-end")
 _EXTRAS = ("anchors", "images", "original_sizes")
 """The arrays that an NPZ file may hold in addition to the head's output."""
 _DELTAS = re.compile(r"(?:deltas|bbox_preds?)[_.]?(\d{0,9})")
@@ -52,8 +57,21 @@ class Batch(NamedTuple):
     """The prefix for its images' names, if the batch does not name them."""
 
 
-def list_batches(head: Any, scores: Any) -> list[Batch]:
-    """One batch for arrays in memory, or one for each file that the paths stand for."""
+class Export(NamedTuple):
+    """What the options say about an Ultralytics model. None means that they say nothing."""
+
+    layout: str | None
+    has_logits: bool
+    unit: str | None
+    image_size: Size | None
+    class_count: int | None
+
+
+def list_batches(head: Any, scores: Any, needs_names: bool) -> list[Batch]:
+    """One batch for arrays in memory, or one for each file that the paths stand for.
+
+    Files give their names to their images. A single file does so only with `needs_names`.
+    """
     if not is_path(head):
         key = "output" if scores is None else "deltas"
         values = dict(head) if isinstance(head, Mapping) else {key: head}
@@ -67,9 +85,9 @@ def list_batches(head: Any, scores: Any) -> list[Batch]:
             f"{option_name('scores')} works with only one file of deltas. For several files, save "
             "the deltas and their scores together in NPZ files."
         )
-    is_single_file = files == paths[:1]
+    has_names = needs_names or files != paths[:1]
     return [
-        Batch(file.name, partial(_load_file, file, scores), None if is_single_file else file.stem)
+        Batch(file.name, partial(_load_file, file, scores), file.stem if has_names else None)
         for file in files
     ]
 
@@ -117,14 +135,13 @@ def single_array(contents: Arrays) -> NDArray[Any]:
     return contents.numbers(names[0])
 
 
-def parse_ultralytics(
-    given: Floats, place: str, layout: str | None, has_logits: bool, unit: str | None
-) -> Head:
-    """Parse a raw or an end-to-end export. `has_logits` says that the scores are logits."""
+def parse_ultralytics(given: Floats, place: str, export: Export) -> Head:
+    """Parse a raw or an end-to-end export."""
+    layout = export.layout
     output = given[None] if given.ndim == 2 else given
     subject = f"{place}: an array of shape {list(given.shape)}"
     is_end_to_end = _fits_end_to_end(output)
-    is_raw = layout != "end-to-end" and _fits_raw(output, has_logits)
+    is_raw = layout != "end-to-end" and _fits_raw(output, export)
     if is_end_to_end and is_raw and output[:, 4:-1].any():  # Scores of all 0 are only padding.
         if layout is None:
             raise ObbError(
@@ -134,41 +151,36 @@ def parse_ultralytics(
             )
         is_end_to_end = False
     if is_end_to_end:
-        head = _parse_end_to_end(output, subject, unit)
-    elif is_raw:
-        head = _parse_raw(output, place, is_declared=layout is not None)
-    elif layout == "end-to-end":
+        return _parse_end_to_end(output, subject, place, export.unit)
+    if is_raw:
+        return _parse_raw(output, place, export)
+    if layout == "end-to-end":
         raise ObbError(
             f"{subject} is not an end-to-end output of Ultralytics. {_END_TO_END} If this is the "
             f"raw output of a head, leave out {option('layout')}."
         )
-    else:
-        raise ObbError(
-            f"{subject} is neither a raw nor an end-to-end output of Ultralytics. A raw output "
-            "has the shape [B, 4 + C + 1, N], with C class scores from 0 to 1 for each of N "
-            f"boxes. {_END_TO_END} If the shape is [B, N, 4 + C + 1], swap the last two axes. If "
-            f"the scores are logits, pass {option('activation')}. If the array holds deltas, pass "
-            f"their scores as {option('scores')}."
-        )
-    if unit is None and _look_normalised(head.values):
-        raise ObbError(
-            f"{place}: the boxes look normalised. If they are, pass {option('unit', 'normalised')} "
-            f"and the size of the network's input as {option('image_size')}. If not, pass "
-            f"{option('unit', 'pixels')}."
-        )
-    return head
+    raise ObbError(
+        f"{subject} is neither a raw nor an end-to-end output of Ultralytics. A raw output has "
+        "the shape [B, 4 + C + 1, N], or [B, 4 + C, N] without angles, with C class scores from 0 "
+        f"to 1 for each of N boxes. {_END_TO_END} If the axis of a raw output's N boxes is not "
+        f"last, swap the last two axes. If the scores are logits, pass {option('activation')}. If "
+        f"the array holds deltas, pass their scores as {option('scores')}."
+    )
 
 
-def _fits_raw(output: Floats, has_logits: bool) -> bool:
-    if output.ndim != 3 or output.shape[1] < 6:
+def _fits_raw(output: Floats, export: Export) -> bool:
+    if output.ndim != 3 or output.shape[1] < (6 if export.layout == _ORIENTED else 5):
         return False
     if output.shape[1] > output.shape[2] > _CLASS and output.any() and not output[:, 4:].any():
         return False  # This is another layout: a few rows of detections, then rows of zeros.
-    if has_logits:
+    if export.has_logits:
         return not (output[:, 2:4] < 0).any()
     # Check the scores and not the sides: YOLO26 may give negative sides where it finds nothing.
-    scores = output[:, 4:-1]
-    return not (scores.size and (scores.min() < 0 or scores.max() > 1))
+    return _could_be_probabilities(output[:, 4:-1] if output.shape[1] > 5 else output[:, 4])
+
+
+def _could_be_probabilities(values: Floats) -> bool:
+    return not (values.size and (values.min() < 0 or values.max() > 1))
 
 
 def _fits_end_to_end(output: Floats) -> bool:
@@ -179,22 +191,56 @@ def _fits_end_to_end(output: Floats) -> bool:
     return bool((are_indices & (scores >= 0) & (scores <= 1)).all())
 
 
-def _parse_raw(output: Floats, place: str, is_declared: bool) -> Head:
-    angles = output[:, -1]
-    are_fractions = angles.size > 100 and angles.min() >= 0 and angles.max() <= 1
-    # A class's scores are near 0 at most places, but seldom exactly 0.
-    if are_fractions and 0 < np.median(angles) < 0.01 and not is_declared:
-        raise ObbError(
-            f"{place}: the last channel should hold the angles, but its values look like class "
-            "scores. A model for axis-aligned boxes gives the shape [B, 4 + C, N], without "
-            "angles. For such a model, append a channel of zeros as the angles. If the values "
-            f"really are angles, pass {option('layout', 'ultralytics')}."
-        )
+def _parse_raw(output: Floats, place: str, export: Export) -> Head:
     places = output.transpose(0, 2, 1)
-    return Head(places[..., [0, 1, 2, 3, -1]], places[..., 4:-1], (places.shape[1],))
+    centres, sides, levels = places[..., :2], _sides(places), (places.shape[1],)
+    _check_unit(centres, place, export.unit)
+    if export.image_size and len(centres):
+        check_input_size(centres[0], export.image_size, export.unit == Unit.NORMALISED, place)
+    if _has_angles(output, place, export):
+        return Head(np.dstack([centres, sides, places[..., -1]]), places[..., 4:-1], levels)
+    return Head(np.dstack([centres - sides / 2, centres + sides / 2]), places[..., 4:], levels)
 
 
-def _parse_end_to_end(output: Floats, subject: str, unit: str | None) -> Head:
+def _sides(rows: Floats) -> Floats:
+    """The widths and heights. YOLO26 may give negative ones, which span the same corners."""
+    return np.abs(rows[..., 2:4])
+
+
+def _has_angles(output: Floats, place: str, export: Export) -> bool:
+    """Whether the last channel of a raw head holds angles, and not the scores of one more class."""
+    last, channels = output[:, -1], output.shape[1] - 4
+    could_be_scores = export.has_logits or _could_be_probabilities(last)
+    if export.layout == _DETECT and not could_be_scores:
+        raise ObbError(
+            f"{place}: the last channel runs from {last.min():g} to {last.max():g}, so it does not "
+            f"hold class scores. If it holds angles, pass {option('layout', _ORIENTED)}. If the "
+            f"scores are logits, pass {option('activation', 'sigmoid')}."
+        )
+    if export.layout == _DETECT or channels == 1:
+        return False
+    if could_be_scores and export.class_count == channels:
+        if export.layout == _ORIENTED:
+            raise ObbError(
+                f"{place}: the head has scores for {plural(channels - 1, 'class')} and an angle, "
+                f"but {option('classes')} lists {channels:,}. If the model gives axis-aligned "
+                f"boxes, without angles, pass {option('layout', _DETECT)}. Otherwise correct the "
+                "list."
+            )
+        return False
+    # Scores of 0 and angles of 0 give the same detections. A wrong list is refused later.
+    is_all_zero = not (export.has_logits or last.any())
+    if export.layout or export.class_count or not could_be_scores or is_all_zero:
+        return True
+    raise ObbError(
+        f"{place}: the last channel could hold angles, or the scores of the last class. For an "
+        f"OBB model with {plural(channels - 1, 'class')}, pass {option('layout', _ORIENTED)}. For "
+        f"a model with axis-aligned boxes and {channels:,} classes, pass "
+        f"{option('layout', _DETECT)}. Or pass the names of the classes as {option('classes')}."
+    )
+
+
+def _parse_end_to_end(output: Floats, subject: str, place: str, unit: str | None) -> Head:
     boxes, scores = output[..., _BOX_COLUMNS[output.shape[2]]], output[..., _SCORE]
     if boxes.shape[2] == 4 and unit is None and _look_normalised(boxes):
         raise ObbError(
@@ -208,15 +254,27 @@ def _parse_end_to_end(output: Floats, subject: str, unit: str | None) -> Head:
             f"{subject} has angles that are mostly larger than a full turn (2 pi), so they may be "
             "in degrees. Convert them to radians."
         )
+    if boxes.shape[2] == 5:
+        _check_unit(boxes[..., :2], place, unit)
+        boxes[..., 2:4] = _sides(boxes)
     # ONNX exports pad with rows of zeros, and also with rejected boxes whose score is set to 0.
     labels = np.where(scores > 0, output[..., _CLASS].astype(np.int64), PADDING)
     return Head(boxes, scores[..., None], (output.shape[1],), labels)
 
 
-def _look_normalised(boxes: Floats) -> bool:
-    """Whether all rbox centres, or all hbox corners, are at most 2."""
-    points = boxes[..., :2] if boxes.shape[2] == 5 else boxes
-    return bool(points.size and 0 < points.max() <= 2)
+def _check_unit(points: Floats, place: str, unit: str | None) -> None:
+    if unit is None and _look_normalised(points):
+        raise ObbError(
+            f"{place}: the boxes look normalised. If they are, pass {option('unit', 'normalised')} "
+            f"and the size of the network's input as {option('image_size')}. If not, pass "
+            f"{option('unit', 'pixels')}."
+        )
+
+
+def _look_normalised(points: Floats) -> bool:
+    """Whether nine in ten centres, or corners, are at most 2. Rows of zeros do not count."""
+    largest = points.max(axis=2)
+    return bool((largest > 0).sum() > 10 * (largest > 2).sum())
 
 
 def parse_deltas(

@@ -196,3 +196,10 @@ def undo_resize(boxes: Boxes, originals: Floats, input_size: Size, resize: str) 
     else:
         moved = boxes.transform(affine)
     return moved.astype(boxes.dtype)
+
+
+def clip_to(boxes: Boxes, sizes: Floats | Size) -> Boxes:
+    """Keep hboxes, or the centres of rboxes, within one size, or within one size per box."""
+    limits = np.tile(sizes, 1 if boxes.kind is RBOX else 2).astype(boxes.dtype)
+    points, rest = np.split(boxes.numbers, [limits.shape[-1]], axis=1)
+    return boxes.with_numbers(np.hstack([points.clip(0, limits), rest]))
