@@ -262,6 +262,9 @@ FILES = {
     "task1": _one_file("Task1_ship.txt", lambda row: _words(f"P{row.image}", row.score, *row.quad)),
     "task2": _one_file("Task2_ship.txt", lambda row: _words(f"P{row.image}", row.score, *row.hbox)),
     "yolo": _lines("P{}.txt", lambda row: _words(row.label, *row.scaled(1 / SIZE).quad, row.score)),
+    "yolo-hbox": _lines(
+        "P{}.txt", lambda row: _words(row.label, *row.scaled(1 / SIZE).rbox[:4], row.score)
+    ),
     "icdar": _lines("gt_P{}.txt", lambda row: _words(*row.quad, "a word", between=",")),
     "kitti": _lines("P{}.txt", _kitti),
     "msra": _lines("P{}.gt", lambda row: _words(0, 0, *row.rbox)),

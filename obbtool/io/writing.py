@@ -60,7 +60,7 @@ from obbtool.ops.geometry import as_kind
 from obbtool.ops.rounding import MAX_DECIMALS, round_to_write
 from obbtool.ops.tables import TableLike, as_table, keywords_belong_to_read
 
-_NEEDS_ALL_SCORES_OR_NONE = ("npy", "yolo")
+_NEEDS_ALL_SCORES_OR_NONE = ("npy", "yolo", "yolo-hbox")
 
 
 def write(

@@ -9,7 +9,7 @@ from obbtool.cli.flags import Argument, Flag, Keywords, flags_of
 from obbtool.cli.options import TableOutput, reading_flags, table_output_flags
 from obbtool.core import progress
 from obbtool.core.arguments import as_number
-from obbtool.core.boxes import KINDS, RBOX
+from obbtool.core.boxes import HBOX, KINDS, RBOX
 from obbtool.core.class_numbers import class_mask
 from obbtool.core.detections import Detections
 from obbtool.core.errors import plural, warn
@@ -86,6 +86,8 @@ def main(
     if like:
         output = output.replace(format=check_coco_format(output.format))
         check_targets([output.path], [like])
+    if output.format == "yolo" and kind == HBOX.name:
+        output = output.replace(format="yolo-hbox")
     format, everything = output.table_format(), read(paths, **reading)
     table = selection.apply(everything)
     table = replace(table, scores=None) if conversion.get("drop_scores") else table

@@ -63,7 +63,7 @@ def main(
     otherwise. Its boxes are moved into the coordinates of the whole image. NMS then removes the
     duplicates where tiles overlap.
     """
-    if output.format == "yolo":
+    if output.format in ("yolo", "yolo-hbox"):
         raise click.UsageError(
             "YOLO needs the sizes of the whole images, but the options of merge describe the "
             "tiles. Pipe the output of merge into `obbtool convert - --to yolo`, and pass "

@@ -64,6 +64,7 @@ FORMATS = {
     "icdar": Entry("icdar", ".txt"),
     "dota": Entry("dota", ".txt"),
     "yolo": Entry("yolo", ".txt"),
+    "yolo-hbox": Entry("yolo:FIVE_COLUMNS", ".txt"),
     "wkt": Entry("wkt", ".csv"),
     "csv": Entry("csv", ".csv"),
     "rows": Entry("rows", ".txt", is_written=False),

@@ -6,13 +6,14 @@ The coordinates are an axis-aligned box, a quad or a polygon. A score and a trac
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from numbers import Real
 
 import numpy as np
 
 from obbtool.core.affine import Affine
 from obbtool.core.arrays import Floats, Indices, Mask
 from obbtool.core.box_column import BoxColumn, too_many_self_crossing
-from obbtool.core.boxes import HBOX, MAX_CORNERS, QUAD, Boxes
+from obbtool.core.boxes import HBOX, MAX_CORNERS, QUAD, RBOX, Boxes
 from obbtool.core.class_numbers import to_class_indices
 from obbtool.core.classes import ClassTable, Numbering
 from obbtool.core.coordinates import NeedsPixels, coordinate_systems, to_pixels_advice
@@ -44,6 +45,7 @@ _PATTERNS = {
 """The layout for each width, which is the count of numbers after the class."""
 _POLYGON_PATTERN = "class x1 y1 x2 y2 ..."
 """The layout for any other width. If the width is odd, the last number is a score."""
+_TRACK = "track"
 
 
 def _recognises(file: InputFile) -> bool:
@@ -76,7 +78,7 @@ def _read(batches: Batches, options: ReadOptions) -> Iterator[Detections]:
             tracks[rows] = numbers[:, -1]
         parts += [(rows[subset], boxes) for subset, boxes in _to_boxes(numbers[:, :box_width])]
     if any(boxes.kind is not QUAD for _, boxes in parts):
-        for file in files:  # Only quads are written, so these files cannot be replaced in place.
+        for file in files:  # Quads are written by default, so these cannot be replaced in place.
             file.is_read_whole = False
     geometry = BoxColumn.from_parts(parts) if parts else BoxColumn(Boxes(np.empty((0, 8)), QUAD))
     if not (options.format or options.box or options.is_audited):
@@ -87,7 +89,7 @@ def _read(batches: Batches, options: ReadOptions) -> Iterator[Detections]:
         labels=labels,
         origins=origins,
         scores=None if np.isnan(scores).all() else scores,
-        extra_columns={"track": tracks.astype(np.int64).astype(object)} if has_tracks else {},
+        extra_columns={_TRACK: tracks.astype(np.int64).astype(object)} if has_tracks else {},
         class_table=ClassTable(numbering=Numbering.INDEX),
         unit=Unit.NORMALISED,
     )
@@ -152,8 +154,7 @@ def _have_track_ids(by_width: NumberLists, origins: Origins, options: ReadOption
     for rows, numbers in by_width:
         if numbers.shape[1] % 2 == 0 and numbers.shape[1] not in (4, 8):
             scores, ids = numbers[:, -2:].T
-            is_whole_number = (ids == np.floor(ids)) & (abs(ids) < 2**53)
-            could_have[rows] = is_whole_number & (scores <= 1) & ~_are_closed(numbers)
+            could_have[rows] = _are_whole_numbers(ids) & (scores <= 1) & ~_are_closed(numbers)
             must_have[rows] = could_have[rows] & (ids > 1)
         elif (
             numbers.shape[1] == 8 and len(by_width) > 1
@@ -177,6 +178,10 @@ def _have_track_ids(by_width: NumberLists, origins: Origins, options: ReadOption
             f"{options.spell('box', 'hbox' if by_width[0][1].shape[1] == 6 else 'quad')}."
         )
     return True
+
+
+def _are_whole_numbers(numbers: Floats) -> Mask:
+    return np.asarray((numbers == np.floor(numbers)) & (abs(numbers) < 2**53))
 
 
 def _check_widths(
@@ -258,7 +263,7 @@ def _check_quads(geometry: BoxColumn, origins: Origins, options: ReadOptions) ->
 # Writing
 
 
-def _shapes_to_write(detections: Detections) -> BoxColumn:
+def _normalised_quads(detections: Detections) -> BoxColumn:
     """Each box as a quad, normalised by the size of its image."""
     text_lines.require_names(detections, detections.images, "image", "YOLO")
     if coordinate_systems(detections):
@@ -272,13 +277,44 @@ def _shapes_to_write(detections: Detections) -> BoxColumn:
     return quads.transform(Affine(x_divisor=widths, y_divisor=heights))
 
 
+def _centres_and_sides(detections: Detections) -> BoxColumn:
+    """Each hbox as a normalised rbox of angle 0, so that rounding applies to what is written."""
+    low, high = np.split(_normalised_quads(detections).bounds(), 2, axis=1)
+    numbers = np.column_stack([(low + high) / 2, high - low, np.zeros(len(low))])
+    # Without this rounding, a centre that was read as 0.3 could be written as 0.30000000000000004.
+    return BoxColumn(Boxes(numbers.round(15), RBOX))
+
+
+def _track_ids(detections: Detections) -> Indices | None:
+    """The track ids, if they can be read back: every box needs a whole number, after a score."""
+    column = detections.extra_columns.get(_TRACK)
+    if column is None or detections.scores is None:
+        return None
+    if not all(issubclass(kind, Real) for kind in set(map(type, column))):
+        return None
+    ids = column.astype(np.float64)
+    return ids.astype(np.int64) if _are_whole_numbers(ids).all() else None
+
+
+def _warn_of_losses(detections: Detections) -> None:
+    warn_of_lost_columns(detections, "YOLO", ["image", "score", _TRACK])
+    if len(detections) and _TRACK in detections.extra_columns and _track_ids(detections) is None:
+        warn(
+            f"YOLO cannot hold {quote(_TRACK)}, unless every box has a score and a whole number as "
+            "its track id; write JSON Lines to keep every field."
+        )
+
+
 def _split(detections: Detections) -> dict[str, Detections]:
     detections = to_class_indices(detections)
     indices = class_indices(detections, "YOLO")
     _warn_of_centres_outside(detections)
     labels = detections.labels.rename(lambda name: indices.get(name, 0))
     stems = text_lines.file_stems(detections, image_stem)
-    return text_lines.split_by_name(replace(detections, labels=labels), stems, "{}.txt")
+    ids = _track_ids(detections)  # Decided for all the files, since they are read together.
+    tracks = {} if ids is None else {_TRACK: ids.astype(object)}
+    table = replace(detections, labels=labels, extra_columns=tracks)
+    return text_lines.split_by_name(table, stems, "{}.txt")
 
 
 def _warn_of_centres_outside(normalised: Detections) -> None:
@@ -297,8 +333,11 @@ def _warn_of_centres_outside(normalised: Detections) -> None:
 
 def _encode(detections: Detections) -> Iterator[bytes]:
     for batch in batches(detections):
-        columns = [batch.boxes] if batch.scores is None else [batch.boxes, batch.required_scores()]
+        boxes = batch.shapes.lengths()
+        columns = [boxes] if batch.scores is None else [boxes, batch.required_scores()]
         numbers = text_lines.format_rows(np.column_stack(columns))
+        if _TRACK in batch.extra_columns:
+            numbers = list(map("{} {}".format, numbers, batch.extra_columns[_TRACK]))
         yield "".join(map("{} {}\n".format, batch.labels.tolist(), numbers)).encode()
 
 
@@ -308,8 +347,9 @@ FORMAT = Format(
     can_rewrite=True,
     holds_pixels=False,
     encode=_encode,
-    shapes=_shapes_to_write,
+    shapes=_normalised_quads,
     split=_split,
     numbers_classes=True,
-    warn_of_losses=lambda detections: warn_of_lost_columns(detections, "YOLO", ["image", "score"]),
+    warn_of_losses=_warn_of_losses,
 )
+FIVE_COLUMNS = FORMAT.replace(kind=HBOX, shapes=_centres_and_sides)

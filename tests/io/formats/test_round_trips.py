@@ -28,7 +28,7 @@ TARGETS = {
         name: f"out.{name}" for name in ("jsonl", "json", "csv", "parquet", "npz", "npy", "geojson")
     },
     **dict.fromkeys(["coco", "coco-bbox5"], "out.json"),
-    **dict.fromkeys(["dota", "task1", "task2", "yolo", "icdar", "labelme"], "out/"),
+    **dict.fromkeys(["dota", "task1", "task2", "yolo", "yolo-hbox", "icdar", "labelme"], "out/"),
 }
 
 
@@ -111,6 +111,15 @@ def test_formats_of_lines(format, scored, target, seed, recwarn):
 
     assert rows(back) == rows(table)
     assert format == "task1" or set(map(str, table.images.table)) == set(back.images.table)
+
+
+@pytest.mark.parametrize("scored", [False, True])
+def test_five_columns_of_yolo(scored, recwarn):
+    random_table(0, ["hbox"], scored)
+    table = obbtool.read("in.jsonl", image_size=(1000, 800), classes=LABELS)
+    obbtool.write(table, "out/", format="yolo-hbox")
+    back = obbtool.read("out/", image_size=(1000, 800), classes=LABELS)
+    np.testing.assert_allclose(sorted(back.boxes.tolist()), sorted(table.boxes.tolist()), atol=1e-9)
 
 
 @pytest.mark.parametrize("seed", range(3))
