@@ -144,6 +144,8 @@ def option(keyword: str, value: object = None) -> str:
     flag = f"--{flag_name(keyword)}"
     if isinstance(value, dict):
         value = ",".join(f"{key}={name}" for key, name in value.items())
+    elif isinstance(value, tuple):  # A width and a height.
+        value = "x".join(map(str, value))
     if value is None or value is True:
         return flag
     import shlex

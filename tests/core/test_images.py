@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import obbtool
 
@@ -158,3 +159,17 @@ def test_image_keys_are_kept_when_joined_with_an_inconsistent_file(key, values, 
     rows = [BOX | {"image": image, key: value} for image, value in zip("abb", values, strict=True)]
     paths = save("a.jsonl", scenes.jsonl(rows[0])), save("b.jsonl", scenes.jsonl(*rows[1:]))
     assert scenes.records(run("convert", *paths)) == rows
+
+
+def test_image_files_of_one_name_must_agree_in_size(save):
+    Path("images").mkdir()
+    for name, size in ("a.jpg", 10), ("a.png", 10), ("b.jpg", 10), ("b.png", 20):
+        Image.new("L", (size, size)).save(f"images/{name}")
+
+    def read(name):
+        path = save("boxes.jsonl", scenes.jsonl({"image": name, "hbox": [0, 0, 0.5, 0.5]}))
+        return obbtool.read(path, images="images").boxes[0, 2]
+
+    assert [read("a"), read("b.jpg"), read("b.png")] == [5, 5, 10]
+    with pytest.raises(obbtool.ObbError, match="which differ in size"):
+        read("b")

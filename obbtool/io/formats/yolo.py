@@ -46,6 +46,8 @@ _PATTERNS = {
 _POLYGON_PATTERN = "class x1 y1 x2 y2 ..."
 """The layout for any other width. If the width is odd, the last number is a score."""
 _TRACK = "track"
+_TRACK_KEYS = (_TRACK, "track_id")
+"""The reader gives the first key, and `Detections.from_ultralytics` the second."""
 
 
 def _recognises(file: InputFile) -> bool:
@@ -285,9 +287,13 @@ def _centres_and_sides(detections: Detections) -> BoxColumn:
     return BoxColumn(Boxes(numbers.round(15), RBOX))
 
 
+def _track_key(detections: Detections) -> str:
+    return next(filter(detections.extra_columns.__contains__, _TRACK_KEYS), _TRACK)
+
+
 def _track_ids(detections: Detections) -> Indices | None:
     """The track ids, if they can be read back: every box needs a whole number, after a score."""
-    column = detections.extra_columns.get(_TRACK)
+    column = detections.extra_columns.get(_track_key(detections))
     if column is None or detections.scores is None:
         return None
     if not all(issubclass(kind, Real) for kind in set(map(type, column))):
@@ -297,10 +303,11 @@ def _track_ids(detections: Detections) -> Indices | None:
 
 
 def _warn_of_losses(detections: Detections) -> None:
-    warn_of_lost_columns(detections, "YOLO", ["image", "score", _TRACK])
-    if len(detections) and _TRACK in detections.extra_columns and _track_ids(detections) is None:
+    key = _track_key(detections)
+    warn_of_lost_columns(detections, "YOLO", ["image", "score", key])
+    if len(detections) and key in detections.extra_columns and _track_ids(detections) is None:
         warn(
-            f"YOLO cannot hold {quote(_TRACK)}, unless every box has a score and a whole number as "
+            f"YOLO cannot hold {quote(key)}, unless every box has a score and a whole number as "
             "its track id; write JSON Lines to keep every field."
         )
 

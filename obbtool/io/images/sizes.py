@@ -145,9 +145,9 @@ def size_of_image_file(tree: Tree, path: Path, options: ReadOptions) -> Size:
     with tree.open(path) as stream:
         size = read_image_size(stream)
     if size is None:
+        otherwise = "" if options.images else f", or pass {options.spell('image_size')}"
         raise ObbError(
-            f"{path}: the size of this image cannot be read. Replace the file, or pass "
-            f"{options.spell('image_size')}."
+            f"{path}: the size of this image cannot be read. Replace the file{otherwise}."
         )
     return size
 
@@ -172,8 +172,20 @@ def find_image_files(names: Iterable[Name], options: ReadOptions) -> dict[Name, 
                     "the subfolder that holds the right file."
                 )
         if found:
-            files[name] = found[-1]
+            files[name] = _choose_file(name, found, options) if found[1:] else found[0]
     return files
+
+
+def _choose_file(name: Name, paths: list[str], options: ReadOptions) -> str:
+    """Choose among files such as a.jpg and a.png: by the name, or any if their sizes are equal."""
+    suffix = os.path.splitext(str(name))[1].lower()
+    paths = [path for path in paths if suffix and path.lower().endswith(suffix)] or paths
+    if len({_read_size(path, options) for path in paths}) > 1:
+        raise ObbError(
+            f"{options.images}: the image {quote(name)} could be any of {quote_list(paths)}, "
+            "which differ in size. Move the wrong ones out of this folder."
+        )
+    return paths[-1]
 
 
 def list_image_files(options: ReadOptions) -> dict[Name, str]:

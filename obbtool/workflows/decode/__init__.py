@@ -39,7 +39,7 @@ from obbtool.core.errors import (
     quote_list,
     warn,
 )
-from obbtool.core.images import EMPTY_IMAGE_TABLE, IMAGE_KEYS, ImageTable, Size
+from obbtool.core.images import EMPTY_IMAGE_TABLE, IMAGE_KEYS, ImageTable, Size, format_size
 from obbtool.core.names import Name, Names, Origins, as_name_list
 from obbtool.core.units import Unit
 from obbtool.core.validation import check_boxes
@@ -529,7 +529,7 @@ def _original_sizes(
     sizes = _sizes_of_files(names, options.image_files, contents.place)
     if stated is not None and (differs := (stated != sizes).any(axis=1)).any():
         row = int(differs.argmax())
-        in_file, in_batch = ("{:g}x{:g}".format(*size[row]) for size in (sizes, stated))
+        in_file, in_batch = (format_size(size[row]) for size in (sizes, stated))
         raise ObbError(
             f"{contents.place}: the file of the image {quote(names[row])} is {in_file}, but "
             f"'original_sizes' says {in_batch} (width first). If that array is right, leave out "

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from obbtool.core.arrays import Floats
-from obbtool.core.errors import ObbError, cli_or_python, option, option_name
-from obbtool.core.images import Size
+from obbtool.core.errors import ObbError, option, option_name
+from obbtool.core.images import Size, format_size
 
 _STRIDES = (2, 4, 8, 16, 32, 64, 128)
 _USUAL_STRIDES = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32))
@@ -41,16 +41,12 @@ def check_input_size(centres: Floats, size: Size, is_normalised: bool, place: st
     ]
     if not fitting or any(network.size == size for network in fitting):
         return
-    width, height = min(fitting, key=lambda network: _unlikeliness(network, size)).size
-    remedy = cli_or_python(
-        command_line=option("image_size", f"{width}x{height}"),
-        python=option("image_size", (width, height)),
-    )
+    likely = min(fitting, key=lambda network: _unlikeliness(network, size)).size
     raise ObbError(
-        f"{place}: {option_name('image_size')} is {size[0]:g}x{size[1]:g}, but the head's "
-        f"{len(centres):,} boxes fit a network input of another size, such as {width}x{height}. "
-        f"Pass {remedy}, or whichever size the model was exported with. The width comes first, "
-        "unlike in Ultralytics' imgsz."
+        f"{place}: {option_name('image_size')} is {format_size(size)}, but the head's "
+        f"{len(centres):,} boxes fit a network input of another size, such as "
+        f"{format_size(likely)}. Pass {option('image_size', likely)}, or whichever size the model "
+        "was exported with. The width comes first, unlike in Ultralytics' imgsz."
     )
 
 

@@ -175,9 +175,7 @@ def _uncertain_size_error(
         ]
     for condition, sizes in ("were padded", padded), ("were not padded", unpadded):
         if (size := sizes[name]) and set(sizes.values()) == {size}:
-            value = cli_or_python(command_line=format_size(size), python="") or tuple(
-                map(int_if_whole, size)
-            )
+            value = tuple(map(int_if_whole, size))
             remedies.append(f"Or, if the tiles {condition}, pass {option('image_size', value)}.")
     return ObbError(
         f"{detections.origins.locate(detections.images.first_row(name))}: these boxes are "

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+import obbtool
+
 import scenes
 
 QUADS = """\
@@ -63,3 +65,16 @@ def test_ids_that_would_not_read_back_are_left_out_of_every_file(first, second, 
     assert Path("out/a.txt").read_text() == Path("out/b.txt").read_text()
     back = scenes.records(run("convert", "out"))
     assert [row.get("score") for row in back] == [first.get("score")] * 2
+
+
+def test_the_track_ids_of_ultralytics_results_are_written():
+    found = obbtool.Detections.from_arrays(
+        [[0.25, 0.25, 0.75, 0.5]],
+        scores=[0.5],
+        labels=3,
+        images="a",
+        extras={"track_id": [7]},
+        unit="normalised",
+    )
+    obbtool.write(found, "run/", format="yolo-hbox")
+    assert Path("run/a.txt").read_text() == "3 0.5 0.375 0.5 0.25 0.5 7\n"
