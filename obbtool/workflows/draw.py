@@ -31,7 +31,7 @@ from obbtool.core.polygons import signed_areas, untangle_quads
 from obbtool.io.files.sink import check_is_new, new_folder
 from obbtool.io.formats import jsonl
 from obbtool.io.images.backdrops import Outlines, on_backdrops
-from obbtool.io.images.pixels import Pixels, in_parallel
+from obbtool.io.images.pixels import Pixels, in_parallel, open_pixels
 from obbtool.io.images.sizes import list_image_files, with_sizes
 from obbtool.io.options import ReadOptions, parse_read_options
 from obbtool.io.reading import Source
@@ -242,7 +242,7 @@ def _write_drawings(table: Detections, folder: Path, captions: bool) -> tuple[in
     styles, scores = _box_styles(table), table.scores
 
     def write(file: _ImageFile, stem: str) -> None:
-        image, rows = Pixels(file.path).scale_down(_MAX_SIDE), file.rows
+        image, rows = open_pixels(file.path).scale_down(_MAX_SIDE), file.rows
         if scores is not None:
             rows = rows[argsort_descending(np.nan_to_num(scores[rows], nan=np.inf))]
         scale = np.divide(image.size, file.size)
@@ -336,7 +336,7 @@ def _write_crops(table: Detections, folder: Path, margin: int) -> tuple[int, int
     classes, crop_paths = _safe_stems(table.labels.table), np.full(len(table), None)
 
     def write(file: _ImageFile, stem: str) -> None:
-        pixels = Pixels(file.path)
+        pixels = open_pixels(file.path)
         for row in file.rows.tolist():
             if crop := _crop(pixels, file.size, outlines.corners(row), margin):
                 crop_paths[row] = f"{classes[table.labels.codes[row]]}/{stem}_{row}.png"
@@ -388,7 +388,7 @@ def _crop(pixels: Pixels, size: Size, quad: Floats, margin: int) -> Image.Image 
     left, top = np.floor(source.min(axis=0) - _BICUBIC_RADIUS).clip(0, size).astype(int).tolist()
     right, bottom = np.ceil(source.max(axis=0) + _BICUBIC_RADIUS).clip(0, size).astype(int).tolist()
     width, height = (sides + 2 * margin).astype(int).tolist()
-    return pixels.window((left, top, right, bottom)).transform(
+    return pixels.crop((left, top, right, bottom)).transform(
         (width, height),
         Image.Transform.QUAD,
         (source - (left, top)).ravel().tolist(),

@@ -8,7 +8,7 @@ from PIL import Image, ImageOps, features
 
 import obbtool
 from obbtool.io.images.files import read_image_size
-from obbtool.io.images.pixels import Pixels
+from obbtool.io.images.pixels import open_pixels
 
 
 def encode_with_orientation(format, orientation, mode="RGB", endian=None):
@@ -44,7 +44,7 @@ def test_labels_and_the_report_rotate_an_image_alike(format, mode, save, tmp_pat
     path = save(f"images/a.{format}", encode_with_orientation(format, 6, mode))
     table = obbtool.read(save("a.txt", "0 0 0 .5 0 .5 .5 0 .5\n"), images="images")
     assert table.boxes[0, 4:6].tolist() == [20, 40]
-    assert Pixels(tmp_path / path).scale_down(100).size == (40, 80)
+    assert open_pixels(tmp_path / path).scale_down(100).size == (40, 80)
 
 
 @pytest.mark.parametrize("format", ["jpeg", "png", "tiff", "bmp", "gif", "ppm", "jpeg2000"])

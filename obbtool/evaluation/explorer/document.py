@@ -28,7 +28,7 @@ from obbtool.core.errors import ObbError, cli_or_python, plural, printable, warn
 from obbtool.core.names import Names
 from obbtool.io.files.sink import staged_folder
 from obbtool.io.images.backdrops import Backdrop, Outlines, on_backdrops
-from obbtool.io.images.pixels import Pixels, in_parallel
+from obbtool.io.images.pixels import in_parallel, open_pixels
 from obbtool.io.results.model import Best, Link
 
 _INDEX = "index.html"
@@ -233,7 +233,7 @@ def _encode_images(
 
 def _as_jpeg(path: Path, side: int) -> bytes | ObbError:
     try:
-        Pixels(path).scale_down(side).save(data := io.BytesIO(), "JPEG", quality=80)
+        open_pixels(path).scale_down(side).save(data := io.BytesIO(), "JPEG", quality=80)
     except ObbError as error:
         return error
     return data.getvalue()

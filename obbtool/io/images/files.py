@@ -1,29 +1,89 @@
-"""Open an image file with Pillow, or read only its size from its header."""
+"""Read an image file's header, which gives its size and orientation, or open it with Pillow.
+
+A file may store its pixels rotated or mirrored, and state that in its EXIF orientation. Boxes,
+sizes and windows always refer to the image as it is shown. Only `Header` knows how it is stored.
+"""
 
 import os
 import re
 import struct
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
-from PIL import Image
+import numpy as np
+from PIL import ExifTags, Image, ImageFile
 
+from obbtool.core.arrays import Floats
 from obbtool.core.errors import ObbError, cli_or_python
 
-_WIDTH_TAG, _HEIGHT_TAG, _ORIENTATION_TAG = 256, 257, 274
-_SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
-"""The EXIF orientations that swap width and height."""
+Window = tuple[int, int, int, int]
+"""Left, top, right and bottom."""
+
+_Tag = ExifTags.Base
+_GDAL_NODATA_TAG = 42113
+_OVERVIEW_BIT, _MASK_BIT = 1, 4
+"""The bits of a TIFF directory's NewSubfileType."""
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PNG_TAIL_BYTES = 1 << 17
 _HEADER_ERRORS = (OSError, ValueError, SyntaxError, LookupError, TypeError, struct.error)
 """What Pillow's parsers raise for a damaged header."""
 
 
+class Header(NamedTuple):
+    """What a file states about its image. A TIFF has one for each page, overview and mask."""
+
+    stored_size: tuple[int, int]
+    orientation: int = 1
+    is_overview: bool = False
+    is_mask: bool = False
+    is_min_white: bool = False
+    """Whether the lowest value is white."""
+    is_premultiplied: bool = False
+    """Whether the colours have been multiplied by the alpha band."""
+    nodata: float | None = None
+
+    @property
+    def is_sideways(self) -> bool:
+        """Whether the stored rows are shown as columns."""
+        return self.orientation in (5, 6, 7, 8)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The width and height as the image is shown."""
+        return self.stored_size[::-1] if self.is_sideways else self.stored_size
+
+    def to_stored(self) -> Floats:
+        """[3, 3]: the matrix that moves a point of the shown image to the stored one."""
+        (width, height), (x, y) = self.stored_size, self._directions()
+        matrix = np.array([[x, 0, width * (x < 0)], [0, y, height * (y < 0)], [0, 0, 1]], float)
+        return matrix[:, [1, 0, 2]] if self.is_sideways else matrix
+
+    def stored_ranges(self, window: Window) -> tuple[Any, Any]:
+        """The ranges of stored rows and of stored columns that a window shows."""
+        left, top, right, bottom = window
+        x, y, _ = np.sort(self.to_stored() @ [[left, right], [top, bottom], [1, 1]]).astype(int)
+        return tuple(y.tolist()), tuple(x.tolist())
+
+    def orient(self, stored: Any) -> Any:
+        """A view of stored values [..., rows, columns] as they are shown."""
+        x, y = self._directions()
+        mirrored = stored[..., ::y, ::x]
+        return mirrored.swapaxes(-1, -2) if self.is_sideways else mirrored
+
+    def _directions(self) -> tuple[int, int]:
+        """For the stored x and y axes: -1 if the axis is shown reversed, and otherwise 1."""
+        return (
+            -1 if self.orientation in (2, 3, 7, 8) else 1,
+            -1 if self.orientation in (3, 4, 6, 7) else 1,
+        )
+
+
 @contextmanager
-def open_image(path: Path) -> Iterator[Image.Image]:
+def open_image(path: Path) -> Iterator[ImageFile.ImageFile]:
     """Open an image. Pillow decodes lazily, so errors inside the block are also explained."""
     try:
         with Image.open(path) as image:
@@ -45,31 +105,30 @@ def open_image(path: Path) -> Iterator[Image.Image]:
 
 
 def read_image_size(stream: IO[bytes]) -> tuple[int, int] | None:
-    """The width and height after EXIF rotation, or None if the header cannot be read."""
+    """The width and height as the image is shown, or None if the header cannot be read."""
+    headers = _read_headers(stream, 1)
+    return headers[0].size if headers and min(headers[0].size) > 0 else None
+
+
+def read_headers(path: Path) -> list[Header]:
+    """The file's headers, of which the first is the image's. Empty if it cannot be read."""
+    with suppress(OSError), path.open("rb") as file:
+        return _read_headers(file, None)
+    return []
+
+
+def _read_headers(stream: IO[bytes], limit: int | None) -> list[Header]:
     signature = stream.read(16)
     stream.seek(0)
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="PIL")  # They are about damaged metadata.
             if signature.startswith(_TIFF_SIGNATURES):
-                tags = _read_tiff_tags(stream)
-                width, height = int(tags[_WIDTH_TAG]), int(tags[_HEIGHT_TAG])
-                orientation = tags.get(_ORIENTATION_TAG)
-            else:
-                image = _open_header(stream, signature)
-                (width, height), orientation = image.size, _exif_orientation(image, stream)
+                return list(islice(_tiff_headers(stream), limit))
+            image = _open_header(stream, signature)
+            return [Header(image.size, _exif_orientation(image, stream))]
     except (*_HEADER_ERRORS, RuntimeError, Image.DecompressionBombError):
-        return None
-    if min(width, height) <= 0:
-        return None
-    return (height, width) if orientation in _SIDEWAYS_ORIENTATIONS else (width, height)
-
-
-def tiff_orientation(path: Path) -> int:
-    """A TIFF's EXIF orientation. 1 means that it is neither rotated nor mirrored."""
-    with suppress(*_HEADER_ERRORS), path.open("rb") as file:
-        return int(_read_tiff_tags(file)[_ORIENTATION_TAG])
-    return 1
+        return []
 
 
 def _open_header(stream: IO[bytes], signature: bytes) -> Image.Image:
@@ -82,17 +141,41 @@ def _open_header(stream: IO[bytes], signature: bytes) -> Image.Image:
     raise ValueError("unknown image format")
 
 
-def _read_tiff_tags(stream: IO[bytes]) -> Any:
-    """Read only the tags, since Pillow cannot open every TIFF, such as one with many bands."""
+def _tiff_headers(stream: IO[bytes]) -> Iterator[Header]:
+    """Read only the tags, since Pillow cannot open every TIFF, such as one with many bands.
+
+    A damaged directory has the size 0 x 0, and is the last.
+    """
     from PIL.TiffImagePlugin import ImageFileDirectory_v2
 
     signature = stream.read(4)
     # Pillow recognises a BigTIFF only by its little-endian signature, and `prefix` overrides that.
-    header = b"II+\0" + stream.read(12) if b"+" in signature else signature + stream.read(4)
-    tags = ImageFileDirectory_v2(header, prefix=signature[:2])
-    stream.seek(tags.next)
-    tags.load(stream)
-    return tags
+    start = b"II+\0" + stream.read(12) if b"+" in signature else signature + stream.read(4)
+    tags, visited = ImageFileDirectory_v2(start, prefix=signature[:2]), {0}
+    while tags.next not in visited:
+        visited.add(tags.next)
+        try:
+            stream.seek(tags.next)
+            tags.load(stream)
+            yield _tiff_header(tags)
+        except _HEADER_ERRORS:
+            yield Header((0, 0))
+            return
+
+
+def _tiff_header(tags: Mapping[int, Any]) -> Header:
+    kind, nodata = tags.get(_Tag.NewSubfileType, 0), None
+    with suppress(*_HEADER_ERRORS):
+        nodata = float(tags[_GDAL_NODATA_TAG])
+    return Header(
+        (int(tags[_Tag.ImageWidth]), int(tags[_Tag.ImageLength])),
+        tags.get(_Tag.Orientation, 1),
+        is_overview=bool(kind & _OVERVIEW_BIT),
+        is_mask=bool(kind & _MASK_BIT),
+        is_min_white=tags.get(_Tag.PhotometricInterpretation) == 0,
+        is_premultiplied=1 in tags.get(_Tag.ExtraSamples, ()),
+        nodata=nodata,
+    )
 
 
 def _exif_orientation(image: Image.Image, stream: IO[bytes]) -> int:
@@ -105,5 +188,5 @@ def _exif_orientation(image: Image.Image, stream: IO[bytes]) -> int:
     if data:
         with suppress(*_HEADER_ERRORS):  # Damaged EXIF rotates nothing, as in OpenCV.
             (exif := Image.Exif()).load(data)
-            return int(exif[_ORIENTATION_TAG])
+            return int(exif[_Tag.Orientation])
     return 1

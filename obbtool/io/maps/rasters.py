@@ -1,11 +1,12 @@
-"""Read images with rasterio: their position on a map, and their pixels one window at a time."""
+"""Open images with rasterio, and read their position on a map."""
 
-import math
+from __future__ import annotations
+
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from obbtool.core.affine import Affine
 from obbtool.core.errors import ObbError
 from obbtool.core.optional import require
 from obbtool.io.maps.systems import name_of, system_beside
+
+if TYPE_CHECKING:
+    from obbtool.io.images.files import Header
 
 TIFF_SUFFIXES = (".tif", ".tiff")
 _DRIVERS = {
@@ -31,7 +35,7 @@ class Georeference(NamedTuple):
     """Where an image lies on a map."""
 
     to_map: Affine
-    """From pixels to the map. (0, 0) is the top left corner of the first pixel."""
+    """From pixels to the map. (0, 0) is the top left corner of the image as it is shown."""
     crs: str | None
     size: tuple[int, int]
 
@@ -44,15 +48,19 @@ class Georeference(NamedTuple):
 
 
 @contextmanager
-def open_raster(path: Path, for_pixels: bool = False) -> Iterator[Any]:
-    """Open an image. `for_pixels` ignores sidecar files, since overviews and masks can be URLs."""
+def open_raster(path: Path, for_pixels: bool = False, directory: int = 0) -> Iterator[Any]:
+    """Open an image. `for_pixels` ignores sidecar files, since overviews and masks can be URLs.
+
+    `directory` chooses one of a TIFF's pages, overviews and masks, counted from 0.
+    """
     rasterio = require("rasterio", f"{path}: reading this image")
     settings = {"GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR"} if for_pixels else {}
     try:
         with rasterio.Env(GDAL_CACHEMAX=64 << 20, **settings):
             driver = _DRIVERS.get(path.suffix.lower(), "GTiff")
             options = {"OVERVIEW_LEVEL": "NONE"} if for_pixels else {}
-            with rasterio.open(path.resolve(), driver=driver, **options) as raster:
+            name = f"GTIFF_DIR:{directory + 1}:{path.resolve()}" if directory else path.resolve()
+            with rasterio.open(name, driver=driver, **options) as raster:
                 yield raster
     except rasterio.errors.RasterioError as error:
         cause = str(error.__cause__ or error).rstrip(".")
@@ -77,27 +85,21 @@ def has_world_file(path: Path) -> bool:
 
 def read_georeference(path: Path) -> Georeference | None:
     """Read a GeoTIFF's tags or a world file. None if the image has neither."""
+    from obbtool.io.images.files import Header, read_headers
+
     with ignore_rasterio_warnings(), open_raster(path) as raster:
-        if raster.transform.is_identity or raster.transform.is_degenerate:
+        header = next(iter(read_headers(path)), Header(raster.shape[::-1]))
+        if (to_map := shown_to_map(raster, header)) is None:
             return None
         crs = name_of(raster.crs.to_wkt()) if raster.crs else system_beside(path)
-        return Georeference(Affine(*raster.transform[:6]), crs, (raster.width, raster.height))
+        return Georeference(to_map, crs, header.size)
 
 
-def read_pixels(
-    path: Path, side: float = math.inf, window: tuple[int, int, int, int] | None = None
-) -> Any:
-    """Read a window, or the whole image, as [height, width, 1 or 3], scaled to fit `side`."""
-    with open_raster(path, for_pixels=True) as raster:
-        left, top, right, bottom = window or (0, 0, raster.width, raster.height)
-        lengths = bottom - top, right - left
-        scale = min(side / max(lengths), 1)
-        shape = [max(round(length * scale), 1) for length in lengths]
-        bands, ranges = [1, 2, 3] if raster.count >= 3 else [1], ((top, bottom), (left, right))
-        values = np.moveaxis(
-            raster.read(bands, out_shape=(len(bands), *shape), window=ranges), 0, -1
-        )
-        if raster.colorinterp[0].name != "palette":
-            return values
-        palette = np.array([rgba[:3] for rgba in raster.colormap(1).values()], np.uint8)
-        return palette[values[..., 0]]
+def shown_to_map(raster: Any, header: Header) -> Affine | None:
+    """The transform from the image as it is shown to the map, if the file has one.
+
+    In GDAL, and so in every GIS that uses it, the file's transform refers to the stored pixels.
+    """
+    if raster.transform.is_identity or raster.transform.is_degenerate:
+        return None
+    return Affine(*(np.reshape(raster.transform[:6], (2, 3)) @ header.to_stored()).ravel().tolist())
