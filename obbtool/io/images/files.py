@@ -107,7 +107,7 @@ def open_image(path: Path) -> Iterator[ImageFile.ImageFile]:
 def read_image_size(stream: IO[bytes]) -> tuple[int, int] | None:
     """The width and height as the image is shown, or None if the header cannot be read."""
     headers = _read_headers(stream, 1)
-    return headers[0].size if headers and min(headers[0].size) > 0 else None
+    return headers[0].size if headers else None
 
 
 def read_headers(path: Path) -> list[Header]:
@@ -124,11 +124,13 @@ def _read_headers(stream: IO[bytes], limit: int | None) -> list[Header]:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="PIL")  # They are about damaged metadata.
             if signature.startswith(_TIFF_SIGNATURES):
-                return list(islice(_tiff_headers(stream), limit))
-            image = _open_header(stream, signature)
-            return [Header(image.size, _exif_orientation(image, stream))]
+                headers = list(islice(_tiff_headers(stream), limit))
+            else:
+                image = _open_header(stream, signature)
+                headers = [Header(image.size, _exif_orientation(image, stream))]
     except (*_HEADER_ERRORS, RuntimeError, Image.DecompressionBombError):
         return []
+    return headers if headers and min(headers[0].size) > 0 else []
 
 
 def _open_header(stream: IO[bytes], signature: bytes) -> Image.Image:

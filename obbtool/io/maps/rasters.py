@@ -29,6 +29,8 @@ _DRIVERS = {
     ".gif": "GIF",
 }
 """Without a fixed driver, GDAL would open a VRT under any name, and could fetch URLs from it."""
+_PIXELS_ONLY = {"GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR", "GDAL_GEOREF_SOURCES": "NONE"}
+"""No sidecar files, since overviews and masks can be URLs, and no system, which is slow to read."""
 
 
 class Georeference(NamedTuple):
@@ -49,12 +51,12 @@ class Georeference(NamedTuple):
 
 @contextmanager
 def open_raster(path: Path, for_pixels: bool = False, directory: int = 0) -> Iterator[Any]:
-    """Open an image. `for_pixels` ignores sidecar files, since overviews and masks can be URLs.
+    """Open an image. `for_pixels` leaves out its sidecar files, overviews and georeference.
 
     `directory` chooses one of a TIFF's pages, overviews and masks, counted from 0.
     """
     rasterio = require("rasterio", f"{path}: reading this image")
-    settings = {"GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR"} if for_pixels else {}
+    settings = _PIXELS_ONLY if for_pixels else {}
     try:
         with rasterio.Env(GDAL_CACHEMAX=64 << 20, **settings):
             driver = _DRIVERS.get(path.suffix.lower(), "GTiff")
@@ -98,7 +100,7 @@ def read_georeference(path: Path) -> Georeference | None:
 def shown_to_map(raster: Any, header: Header) -> Affine | None:
     """The transform from the image as it is shown to the map, if the file has one.
 
-    In GDAL, and so in every GIS that uses it, the file's transform refers to the stored pixels.
+    GDAL ignores the orientation, so the file's transform refers to the stored pixels.
     """
     if raster.transform.is_identity or raster.transform.is_degenerate:
         return None
