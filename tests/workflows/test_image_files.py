@@ -180,7 +180,7 @@ def test_min_is_white_is_inverted_for_jpeg(bands):
 def test_pillow_opens_tiles_of_three_or_four_bands_as_colour(factor, count, photometric, bands):
     scenes.geotiff("in/a.tif", bands[:count] * factor, photometric=photometric)
     for path, part in cut(64):
-        assert (seen(path)[0] == np.moveaxis(bands[:3], 0, -1)[part]).all()
+        assert (seen(path, "RGB")[0] == np.moveaxis(bands[:3], 0, -1)[part]).all()
         with rasterio.open(path) as tile:
             assert (tile.read() == bands[:count, *part] * factor).all()
 
