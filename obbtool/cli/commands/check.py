@@ -37,6 +37,7 @@ _AGAINST = one_side_flags("against", "Describing the detections of --against", "
     common="--images --classes --against --score-threshold --suspects --to -o --json",
     examples=[
         "obbtool check labelTxt/ --images images/",
+        "obbtool check data.yaml",
         "obbtool check labels/ --against results/ --suspects review.jsonl",
         "obbtool check labels/ --against results/ --images images/ --suspects review/ --to labelme",
     ],
@@ -53,8 +54,11 @@ def main(
 ) -> None:
     """Find faults in labels or detections, and show statistics by class.
 
-    Exits with 3 if there are errors, such as boxes that cross themselves or have no area. Warnings,
-    such as duplicates and likely label errors, leave the exit status at 0.
+    A data set is checked in all its splits, unless --split chooses one.
+
+    Exits with 3 if there are errors, such as boxes without area or a training image in the
+    validation split. Warnings, such as duplicates and likely label errors, leave the exit status
+    at 0.
     """
     against = options.get("against")
     _check_suspects(suspects, to, against, report)

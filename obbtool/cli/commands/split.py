@@ -14,6 +14,7 @@ _OPTIONS = flags_of(
     images={"metavar": "DIR"},
     to={"section": OUTPUT},
     min_visible={"metavar": "FRACTION"},
+    val={"metavar": "FRACTION"},
     keep_empty={"metavar": "FRACTION"},
     jpeg={"metavar": "QUALITY"},
 )
@@ -22,9 +23,10 @@ _OUTPUT = output_flag("A new folder for images/ and labels/.", required=True, me
 
 @command(
     "split",
-    common="--images -o --to --size --gap --scales --min-visible --keep-empty --jpeg --classes",
+    common="--images -o --to --val --size --gap --scales --min-visible --keep-empty --jpeg "
+    "--classes",
     examples=[
-        "obbtool split labels/ --images scenes/ --to yolo -o tiles/",
+        "obbtool split labels/ --images scenes/ --to yolo --val 0.2 -o tiles/",
         "obbtool split data.yaml --size 640 --gap 128 --to yolo -o tiles/",
         "obbtool split --images scenes/ -o tiles/",
     ],

@@ -85,13 +85,12 @@ class DataYaml(NamedTuple):
         return next(iter(found), None)
 
     def samples(self, split: str) -> list[Sample]:
-        """The images of a split. Empty if the split has no labels on disk."""
+        """The images of a split, with or without labels."""
         found = {entry: self._samples_at(entry) for entry in self.splits[split]}
-        if not any(map(has_labels, found.values())):
-            return []
+        is_labelled = any(map(has_labels, found.values()))
         samples: dict[Path, Sample] = {}
         for entry, new in found.items():
-            if all(sample.stem_path in samples for sample in new):
+            if is_labelled and all(sample.stem_path in samples for sample in new):
                 problem = "adds no image to the split" if new else "was not found"
                 raise ObbError(
                     f"{self.path}: the path {entry} {problem}. Correct this path, or remove it "
@@ -99,6 +98,10 @@ class DataYaml(NamedTuple):
                 )
             samples |= {sample.stem_path: sample for sample in new}
         return list(samples.values())
+
+    def labelled_samples(self, split: str) -> list[Sample]:
+        """The images of a split. Empty if the split has no labels on disk."""
+        return samples if has_labels(samples := self.samples(split)) else []
 
     def _samples_at(self, entry: str) -> list[Sample]:
         """The images of one entry of a split, from the first candidate path that has any."""

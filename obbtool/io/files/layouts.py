@@ -5,7 +5,7 @@ The layout decides which files are read. A folder with no known layout goes to `
 
 from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from obbtool.core import progress
 from obbtool.core.errors import ObbError, option, quote, quote_list
@@ -13,6 +13,7 @@ from obbtool.io.files.datasets import (
     LABEL_FOLDERS,
     SPLITS,
     DataYaml,
+    Sample,
     canonical_split,
     drop_samples_without_images,
     folder_samples,
@@ -29,36 +30,84 @@ _PREDICTION_COPIES = ("labels", "predictions_txt", "predictions_merged_txt")
 T = TypeVar("T")
 
 
+class DataSet(NamedTuple):
+    """The splits of a data set."""
+
+    tree: Tree
+    splits: Collection[str]
+    labelled: list[str]
+    """The splits that have labels on disk. There is at least one."""
+    samples: Callable[[str], list[Sample]]
+    """Lists a split's images and text label files."""
+
+
 def select_from_collection(source: InputFile, search: Search) -> Selection:
     """Select the files to read from a folder, a zip, a path in a zip, or a data.yaml."""
-    tree, path, is_yaml = Tree(), Path(source.name), source.suffix in YAML_SUFFIXES
-    if archive := source.enclosing_zip():
-        tree = _open_zip(InputFile(archive))
-    elif not (is_yaml or source.is_folder()):
-        tree = _open_zip(source)
-    if is_yaml and not tree.is_folder(path):
+    tree, path = _open_tree(source), Path(source.name)
+    if source.suffix in YAML_SUFFIXES and not tree.is_folder(path):
         return _select_from_yaml(DataYaml.read(tree, path), search)
     if tree.is_archive and tree.is_file(path):
         return Selection(tree.files([path]), is_collection=False)
     return _select_by_layout(tree, path, search) or select_files(tree, path, search)
 
 
-def split_names(source: InputFile, search: Search) -> list[str]:
-    """The splits of a data set that have labels on disk. Empty for any other input."""
-    tree, path = Tree(), Path(source.name)
-    if not source.is_folder():
-        return _labelled_splits(DataYaml.read(tree, path)) if source.suffix in YAML_SUFFIXES else []
-    if _has_boxes_directly(tree, path, search):
-        return []
-    if dataset := DataYaml.find_in(tree, path):
-        return _labelled_splits(dataset)
-    return [] if search.recursive else list(_split_folders(tree, path, search))
+def find_data_set(source: InputFile, search: Search) -> DataSet | None:
+    """Find the splits of a data.yaml, a folder or a zip. None if no split has labels."""
+    if not (
+        source.suffix in (*YAML_SUFFIXES, ".zip") or source.is_folder() or source.enclosing_zip()
+    ):
+        return None
+    tree, path = _open_tree(source), Path(source.name)
+    if tree.is_folder(path):
+        return _data_set_in(tree, path, search)
+    return (
+        _data_set_from_yaml(DataYaml.read(tree, path)) if source.suffix in YAML_SUFFIXES else None
+    )
 
 
-def _open_zip(file: InputFile) -> Tree:
+def _data_set_in(tree: Tree, folder: Path, search: Search) -> DataSet | None:
+    if _has_boxes_directly(tree, folder, search):
+        return None
+    if dataset := _find_yaml(tree, folder):
+        return _data_set_from_yaml(dataset)
+    if search.recursive:
+        return None
+    if labelled := _split_folders(tree, folder, search):
+        parents = filter(tree.is_folder, (folder, folder / "images"))
+        places = {
+            canonical_split(name): parent / name
+            for parent in parents
+            for name in tree.subfolders(parent)
+            if canonical_split(name) in SPLITS
+        }
+        for split, place in labelled.items():
+            places[split] = place if place.parent == folder else folder / "images" / place.name
+        return DataSet(tree, places, list(labelled), lambda s: folder_samples(tree, places[s]))
+    inner = tree.subfolders(folder)
+    is_wrapper = tree.is_archive and len(inner) == 1
+    return _data_set_in(tree, folder / inner[0], search) if is_wrapper else None
+
+
+def _data_set_from_yaml(dataset: DataYaml) -> DataSet | None:
+    samples = {split: dataset.samples(split) for split in dataset.splits}
+    labelled = [split for split in samples if has_labels(samples[split])]
+    return DataSet(dataset.tree, samples, labelled, samples.__getitem__) if labelled else None
+
+
+def _open_tree(source: InputFile) -> Tree:
+    """The zip that the input is or lies in, or else the file system."""
+    archive = source.enclosing_zip()
+    if not archive and (source.suffix in YAML_SUFFIXES or source.is_folder()):
+        return Tree()
     from obbtool.io.files.zips import ZipTree
 
-    return ZipTree(file)
+    return ZipTree(InputFile(archive) if archive else source)
+
+
+def _find_yaml(tree: Tree, folder: Path) -> DataYaml | None:
+    """The YAML file that describes this folder, unless the folder is a run."""
+    is_run = "images" not in tree.subfolders(folder) and _has_scores(tree, folder / "labels")
+    return None if is_run else DataYaml.find_in(tree, folder)
 
 
 def _select_by_layout(tree: Tree, folder: Path, search: Search) -> Selection | None:
@@ -70,8 +119,7 @@ def _select_by_layout(tree: Tree, folder: Path, search: Search) -> Selection | N
         if _has_predictions(tree, folder, search):
             is_plain = search.recursive and "labels" not in inner
             return None if is_plain else _select_from_run(tree, folder, search)
-    is_run = "images" not in inner and _has_scores(tree, folder / "labels")
-    if not is_run and (dataset := DataYaml.find_in(tree, folder)):
+    if dataset := _find_yaml(tree, folder):
         return _select_from_yaml(dataset, search)
     if search.split or not search.recursive:
         if splits := _split_folders(tree, folder, search):
@@ -96,14 +144,10 @@ def _select_from_yaml(dataset: DataYaml, search: Search) -> Selection:
             "folder of labels instead. If this file lists the classes, pass it with "
             f"{option('classes')}."
         )
-    split, samples = _choose_split(path, dataset.splits, dataset.samples, search)
+    split, samples = _choose_split(path, dataset.splits, dataset.labelled_samples, search)
     found = select_samples(tree, drop_samples_without_images(samples, path), f"the split {split}")
     classes = tree.file(path) if dataset.has_class_names else None
     return found.replace(is_split=True, classes=classes)
-
-
-def _labelled_splits(dataset: DataYaml) -> list[str]:
-    return [name for name in dataset.splits if dataset.samples(name)]
 
 
 def _split_folders(tree: Tree, folder: Path, search: Search) -> dict[str, Path]:

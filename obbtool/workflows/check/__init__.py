@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator
+from bisect import bisect
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from dataclasses import replace
 from difflib import get_close_matches
+from itertools import accumulate, product
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -17,29 +21,32 @@ from obbtool.backends.host import untangle_boxes
 from obbtool.core import progress
 from obbtool.core.arguments import as_number
 from obbtool.core.arrays import Floats, Indices
-from obbtool.core.boxes import FULL_TURN, Boxes, to_angle_range
-from obbtool.core.classes import name_normaliser
+from obbtool.core.boxes import FULL_TURN, HBOX, Boxes, to_angle_range
+from obbtool.core.classes import Numbering, name_normaliser
 from obbtool.core.coordinates import (
     check_antimeridian,
     check_one_space_per_image,
     coordinate_spaces,
 )
-from obbtool.core.detections import Detections
+from obbtool.core.detections import Detections, rename_images
 from obbtool.core.errors import ObbError, OptionError, cli_or_python, option, plural, quote, warn
 from obbtool.core.grouping import check_group_fields_known
 from obbtool.core.names import text_or_default
 from obbtool.core.polygons import find_crossing_and_concave
 from obbtool.core.units import Unit
 from obbtool.core.validation import have_negative_sides
+from obbtool.io.files.layouts import DataSet
 from obbtool.io.maps.measuring import IN_AN_IMAGE, in_true_shape
 from obbtool.io.options import Role, split_read_options
 from obbtool.io.reading import Source
 from obbtool.io.results.model import Block, Section, figure
 from obbtool.io.results.result import Result
+from obbtool.io.splits import data_set_of, source_of_split
 from obbtool.ops.nms.engine import NmsRules, run_nms
 from obbtool.ops.nms.methods import HARD
 from obbtool.ops.ordering import split_by_code
 from obbtool.ops.tables import TableLike
+from obbtool.workflows.check.findings import LEAK, Finding
 
 if TYPE_CHECKING:
     from obbtool.workflows.check.label_errors import LabelErrors
@@ -50,6 +57,7 @@ _FAULTS = {
     "negative-side": ("error", "a side is negative"),
     "degrees": ("error", "its angle is too large for radians, so it may be in degrees"),
     "score-range": ("error", "its score is not from 0 to 1"),
+    "mixed-kinds": ("error", "Ultralytics refuses five-column labels among oriented ones"),
     "concave": ("warning", "it is concave"),
     "duplicate": ("warning", "it repeats an earlier box"),
     "two-classes": ("warning", "it repeats an earlier box, but with a different class"),
@@ -81,7 +89,8 @@ def check(
     """Find faults in labels or detections, and describe each class.
 
     Errors include self-crossing boxes and boxes without area. Warnings include duplicates and
-    likely label errors.
+    likely label errors. A data set is checked in all its splits, and for leaks between them,
+    unless `split` chooses one.
 
     Parameters
     ----------
@@ -116,18 +125,55 @@ def check(
     backend = get_backend(backend)
     against_options, options = split_read_options(reading, _KEYWORDS_FOR_BOTH_INPUTS, "against_")
 
-    original = Source.of(boxes, options.replace(role=Role.AUDITED)).read()
+    source = Source.of(boxes, options.replace(role=Role.AUDITED))
+    data_set = data_set_of(source)
+    originals = _read_splits(source, data_set) if data_set else {"": source.read()}
+    original = _join_splits(originals)
     if not (len(original) or original.images.table):
         raise ObbError("the input is empty. Did the previous command fail?")
     with progress.stage(f"Checking {plural(len(original), 'box')}"):
         table = _make_sides_positive(original)
-        faults = _find_faults(original, table, backend)
+        findings = _describe(_find_faults(original, table, backend), originals)
+    if data_set and len(data_set.splits) > 1:
+        from obbtool.workflows.check.leaks import find_leaks
+
+        with progress.stage("Comparing the splits"):
+            findings = find_leaks(data_set, originals, source) + findings
     if against is None:
-        return CheckResult(table, faults, None)
+        return CheckResult(table, findings, None)
     from obbtool.workflows.check.label_errors import find_label_errors
 
-    label_errors = find_label_errors(table, against, against_options, min_score, backend)
-    return CheckResult(table, faults, label_errors)
+    splits = {name: _make_sides_positive(labels) for name, labels in originals.items()}
+    if data_set and against_options.images == options.images and not options.recursive:
+        folders = {source_of_split(source, split).options.images for split in splits}
+        if folders != {
+            options.images
+        }:  # Each split has a subfolder, and its labels give the sizes.
+            against_options = against_options.replace(images=None)
+    label_errors = find_label_errors(splits, against, against_options, min_score, backend)
+    return CheckResult(table, findings, label_errors)
+
+
+def _read_splits(source: Source, data_set: DataSet) -> dict[str, Detections]:
+    """Read each split that has labels, unless earlier splits had all of its label files."""
+    tables, seen = {}, set[Path]()
+    for split in data_set.labelled:
+        files = {sample.label_file for sample in data_set.samples(split) if sample.label_file}
+        if not (files and files <= seen):
+            tables[split] = source_of_split(source, split).read()
+        seen |= files
+    return tables
+
+
+def _join_splits(splits: Mapping[str, Detections]) -> Detections:
+    """Make one table, in which images of different splits stay apart even if they share a name."""
+
+    def with_prefix(split: str) -> Detections:
+        return rename_images(splits[split], lambda name: f"{split}/{name}")
+
+    return Detections.concatenate(
+        list(map(with_prefix, splits) if len(splits) > 1 else splits.values())
+    )
 
 
 def needs_detections(keyword: str) -> OptionError:
@@ -144,6 +190,21 @@ class _Fault(NamedTuple):
     detail: str = ""
 
 
+def _describe(faults: list[_Fault], splits: Mapping[str, Detections]) -> list[Finding]:
+    """Turn faults into findings. Their rows count through all the splits, in order."""
+    parts, findings = list(splits.items()), []
+    starts = list(accumulate(map(len, splits.values()), initial=0))
+    for kind, joined_row, detail in faults:
+        index = bisect(starts, joined_row) - 1
+        (split, table), row = parts[index], joined_row - starts[index]
+        severity, meaning = _FAULTS[kind]
+        place, message = table.origins.locate(row), f"{meaning}: {detail}" if detail else meaning
+        findings.append(
+            Finding(kind, severity, place, table.images[row], table.labels[row], message, split)
+        )
+    return findings
+
+
 class CheckResult(Result):
     """The result of `check`. `save` writes .json.
 
@@ -154,12 +215,12 @@ class CheckResult(Result):
     """
 
     def __init__(
-        self, table: Detections, faults: list[_Fault], label_errors: LabelErrors | None
+        self, table: Detections, findings: list[Finding], label_errors: LabelErrors | None
     ) -> None:
-        self._table, self._faults, self._label_errors = table, faults, label_errors
-        self.errors = sum(_FAULTS[fault.kind][0] == "error" for fault in faults)
+        self._table, self._findings, self._label_errors = table, findings, label_errors
+        self.errors = sum(finding.severity == "error" for finding in findings)
         suspects = label_errors.suspects if label_errors else []
-        self.warnings = len(faults) - self.errors + len(suspects)
+        self.warnings = len(findings) - self.errors + len(suspects)
         geometry, units = in_true_shape(table)
         self._classes = _class_statistics(replace(table, geometry=geometry))
         self._map_units = None if units is IN_AN_IMAGE else units
@@ -182,26 +243,14 @@ class CheckResult(Result):
             "images": len(self._table.images.table),
             "errors": self.errors,
             "warnings": self.warnings,
-            "findings": self._findings(),
+            "findings": self._entries(),
             "classes": deepcopy(self._classes),
             **({"units": self._map_units._asdict()} if self._map_units else {}),
         }
 
-    def _findings(self) -> list[dict[str, Any]]:
-        """The faults by kind, and then the label errors, most likely first."""
-        table, entries = self._table, []
-        for kind, row, detail in self._faults:
-            severity, meaning = _FAULTS[kind]
-            entries.append(
-                {
-                    "kind": kind,
-                    "severity": severity,
-                    "place": table.origins.locate(row),
-                    "image": table.images[row],
-                    "label": table.labels[row],
-                    "message": f"{meaning}: {detail}" if detail else meaning,
-                }
-            )
+    def _entries(self) -> list[dict[str, Any]]:
+        """The findings by kind, and then the label errors, most likely first."""
+        entries = [finding.to_dict() for finding in self._findings]
         return entries + (self._label_errors.entries() if self._label_errors else [])
 
     def _blocks(self, decimals: int | None) -> list[Block]:
@@ -216,10 +265,12 @@ class CheckResult(Result):
             if (units := self._map_units)
             else "Angles are those of the long side.",
         ]
-        findings = self._findings()
-        for kind in *_FAULTS, *_LABEL_ERRORS:
-            if entries := [entry for entry in findings if entry["kind"] == kind]:
-                blocks += ["", f"{entries[0]['severity']}: {kind} ({len(entries):,})"]
+        groups = defaultdict(list)
+        for entry in self._entries():
+            groups[entry["severity"], entry["kind"]].append(entry)
+        for key in product(("error", "warning"), (LEAK, *_FAULTS, *_LABEL_ERRORS)):
+            if entries := groups[key]:
+                blocks += ["", f"{': '.join(key)} ({len(entries):,})"]
                 blocks += [f"  {e['place']}: {e['message']}" for e in entries[:_SHOWN_PER_KIND]]
             if (hidden := len(entries) - _SHOWN_PER_KIND) > 0:
                 full_list = cli_or_python(command_line="--json", python="to_dict()")
@@ -301,6 +352,7 @@ def _find_faults(original: Detections, table: Detections, backend: Backend) -> l
     faults = [
         *(_Fault("negative-side", row) for row in negative.tolist()),
         *(_Fault(kind, row) for kind, rows in _find_invalid_rows(table) for row in rows.tolist()),
+        *_find_mixed_kinds(table),
         *_find_duplicates(table, backend),
         *_find_similar_classes(table),
     ]
@@ -342,6 +394,26 @@ def _image_sizes(table: Detections) -> Floats | None:
         return np.ones((len(table), 2))
     sizes = [table.image_table.sizes.get(name, (math.inf, math.inf)) for name in table.images.table]
     return np.array(sizes, np.float64).reshape(-1, 2)[table.images.codes]
+
+
+def _find_mixed_kinds(table: Detections) -> Iterator[_Fault]:
+    """Report the first hbox in each YOLO file, if other labels have corners.
+
+    Ultralytics drops an image whose file has both. If they are in different files, it stops.
+    """
+    kinds, classes = table.geometry.kinds(), table.class_table
+    has_indices = classes.listed or classes.numbering is Numbering.INDEX
+    if not (HBOX in kinds and len(kinds) > 1 and has_indices and table.scores is None):
+        return
+    places = table.origins.places
+    is_text = np.array([str(place).endswith(".txt, line") for place in places.table])[places.codes]
+    is_hbox = table.geometry.measure(lambda boxes: np.full(len(boxes), boxes.kind is HBOX))
+    hboxes, oriented = np.flatnonzero(is_text & is_hbox), np.flatnonzero(is_text & ~is_hbox)
+    if len(oriented):
+        _, firsts, counts = np.unique(places.codes[hboxes], return_index=True, return_counts=True)
+        example = table.origins.locate(oriented[0])
+        for row, count in zip(hboxes[firsts].tolist(), counts.tolist(), strict=True):
+            yield _Fault("mixed-kinds", row, f"this file has {count:,}, but {example} has corners")
 
 
 def _find_duplicates(table: Detections, backend: Backend) -> Iterator[_Fault]:

@@ -1,5 +1,6 @@
 """`check --against`: find likely label errors, where a confident detector disagrees."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -7,9 +8,10 @@ import numpy as np
 
 from obbtool.backends import Backend, Pairs
 from obbtool.backends.host import argsort_descending
+from obbtool.core import progress
 from obbtool.core.arrays import Floats, Indices, Mask
 from obbtool.core.detections import Detections, select_images
-from obbtool.core.errors import ObbError, option, quote, warn
+from obbtool.core.errors import ObbError, option, quote, quote_list, warn
 from obbtool.evaluation.inputs import Inputs
 from obbtool.evaluation.joining import JoinRules
 from obbtool.io.options import ReadOptions
@@ -97,14 +99,18 @@ class LabelErrors(NamedTuple):
 
 
 def find_label_errors(
-    labels: Detections, against: TableLike, options: ReadOptions, min_score: float, backend: Backend
+    splits: Mapping[str, Detections],
+    against: TableLike,
+    options: ReadOptions,
+    min_score: float,
+    backend: Backend,
 ) -> LabelErrors:
     """Read the detections, and compare those that score above `min_score` with the labels."""
     detections = Source.of(against, options.replace(classes=None)).read()
     if not len(detections):
         raise ObbError(f"{option('against')} has no detections. Did the previous command fail?")
     rules = JoinRules(options.classes or (), unlabelled="skip", truth_prefix="")
-    inputs = Inputs.of(labels, detections, rules)
+    inputs = Inputs.of(_labels_for(detections, splits), detections, rules)
     confident = inputs.detections[inputs.detections.required_scores() > min_score]
     if not len(confident):
         warn(
@@ -112,6 +118,40 @@ def find_label_errors(
             f"{option('score_threshold')}."
         )
     return LabelErrors(inputs.truth, confident, _find_suspects(inputs.truth, confident, backend))
+
+
+def _labels_for(detections: Detections, splits: Mapping[str, Detections]) -> Detections:
+    """The labels of the splits that the detections were made on.
+
+    Image names may repeat between splits. If several splits fit equally well, val is used, as in
+    an evaluation.
+    """
+    if len(splits) == 1:
+        return next(iter(splits.values()))
+    images = detections.images.used()
+    found = {
+        split: [name for name, known in table.image_lookup.resolve(images).items() if known]
+        for split, table in splits.items()
+    }
+    total = len({name for names in found.values() for name in names})
+    complete = [split for split in splits if len(found[split]) == total]
+    if complete and ("val" in complete or not complete[1:] or not total):
+        split = "val" if "val" in complete else complete[0]
+        progress.note(f"The detections are compared with the split {split}.")
+        return splits[split]
+    used = [split for split in splits if found[split]]
+    if sum(map(len, found.values())) > total:
+        raise ObbError(
+            f"the splits {quote_list(used)} have images with the same names, so it is unclear "
+            f"which of them {option('against')} belongs to. Choose one split, as in "
+            f"{option('split', 'val' if 'val' in used else used[0])}."
+        )
+    return Detections.concatenate(
+        [
+            splits[split].on_images(name for name in found[split] if name is not None)
+            for split in used
+        ]
+    )
 
 
 def _find_suspects(labels: Detections, detections: Detections, backend: Backend) -> list[_Suspect]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -15,15 +14,17 @@ import numpy as np
 
 from obbtool.backends import default_threads
 from obbtool.core import progress
-from obbtool.core.arguments import FilePath, as_count, as_in_range
+from obbtool.core.arguments import FilePath, as_count, as_in_range, as_number
+from obbtool.core.arrays import Mask
 from obbtool.core.classes import ClassTable, Numbering
 from obbtool.core.coordinates import NeedsPixels, is_on_a_map
-from obbtool.core.detections import Detections, rename_images
+from obbtool.core.detections import Detections, rename_images, select_images
 from obbtool.core.errors import (
     ObbError,
     OptionError,
     one_of,
     option,
+    option_name,
     plural,
     quote,
     quote_list,
@@ -32,19 +33,21 @@ from obbtool.core.errors import (
 from obbtool.core.grouping import check_fields_known
 from obbtool.core.images import folder_of, image_size_advice, image_stem
 from obbtool.core.names import Name, Names, text_or_default
-from obbtool.io.files.layouts import split_names
+from obbtool.io.files.layouts import DataSet
 from obbtool.io.files.sink import check_is_new, check_names, new_folder
-from obbtool.io.files.source import InputFile
 from obbtool.io.images.sizes import find_image_files, list_image_files
 from obbtool.io.maps.placing import image_paths
 from obbtool.io.maps.systems import PIXEL
 from obbtool.io.options import ReadOptions, Role, parse_read_options
-from obbtool.io.reading import Source, file_search_rules
+from obbtool.io.reading import Source
 from obbtool.io.results.model import Block, Section
 from obbtool.io.results.result import Result
+from obbtool.io.splits import data_set_of, source_of_split
 from obbtool.io.writing import Decimals, write_table
 from obbtool.ops.tables import TableLike
+from obbtool.workflows.scene_names import scene_of
 from obbtool.workflows.split import windows
+from obbtool.workflows.split.holdout import hold_out
 from obbtool.workflows.split.images import SceneFile, Task, TileStyle, open_scenes, write_tiles
 from obbtool.workflows.split.windows import Grid, Tile, TileContents
 
@@ -63,6 +66,7 @@ def split(
     scales: Sequence[float] = (1,),
     min_visible: float = 0.7,
     to: str = "dota",
+    val: float | None = None,
     keep_empty: float = 1.0,
     seed: int = 0,
     pad: bool = False,
@@ -95,10 +99,15 @@ def split(
         A tile keeps an object if at least this fraction of the object's area is inside it.
     to : {"dota", "yolo"}, default "dota"
         The format of the labels. yolo also writes a data.yaml.
+    val : float, optional
+        Hold out this fraction of the scenes for validation, such as 0.2.
+
+        The tiles go into the subfolders train and val. Every class keeps objects in training, and
+        a rare class keeps most of them.
     keep_empty : float, default 1
         Keep this fraction of the empty tiles (tiles that have no objects).
     seed : int, default 0
-        Seed for sampling the empty tiles.
+        Seed for choosing the validation scenes, and for sampling the empty tiles.
     pad : bool, default False
         Pad the tiles of a small image to the full size, at the right and the bottom.
     jpeg : int, optional
@@ -124,6 +133,7 @@ def split(
         Grid.of(size, gap, scales),
         as_in_range(min_visible, "min_visible", 0.01, 1),
         one_of("format", to, FORMATS),
+        None if val is None else _as_proper_fraction(val),
         as_in_range(keep_empty, "keep_empty", 0, 1),
         as_count(seed, "seed"),
         TileStyle(bool(pad), quality, default_threads()),
@@ -138,10 +148,12 @@ def split(
     if labels is None:
         plans = {"": _plan_tiles(*_list_images(options), rules)}
     else:
-        sources = _sources_by_split(Source.of(labels, options))
+        sources = _sources_by_split(Source.of(labels, options), rules)
         plans = {name: _plan_tiles(*_read_labels(s), rules) for name, s in sources.items()}
     if not any(plan.tiles for plan in plans.values()):
         raise ObbError("the input is empty. Did the previous command fail?")
+    if rules.val:
+        plans = _with_validation(plans, rules.val, rules.seed)
     result = Split(plans, size, min(scales))
 
     with new_folder(output) as folder:
@@ -159,12 +171,21 @@ def split(
     return result
 
 
+def _as_proper_fraction(val: float) -> float:
+    if not 0 < (fraction := as_number(val, "val")) < 1:
+        raise OptionError(
+            f"{option_name('val')} is {fraction:g}, but must be above 0 and below 1, such as 0.2."
+        )
+    return fraction
+
+
 class _Rules(NamedTuple):
     """The checked options of `split`."""
 
     grid: Grid
     min_visible: float
     format: str
+    val: float | None
     keep_empty: float
     seed: int
     style: TileStyle
@@ -179,6 +200,24 @@ class _Plan(NamedTuple):
     sizes: Sequence[tuple[int, int]]
     tiles: Sequence[Tile]
     contents: TileContents
+
+    def on_images(self, is_kept: Mask) -> _Plan:
+        """The part of the plan for some of its images."""
+        images, (objects, tiles, is_whole) = self.labels.images, self.contents
+        has_tile = is_kept[[tile.scene for tile in self.tiles]]
+        has_object, new_codes = is_kept[images.codes], (np.cumsum(is_kept) - 1).tolist()
+        rows = has_tile[tiles]
+        return _Plan(
+            select_images(self.labels, list(compress(images.table, is_kept))),
+            list(compress(self.files, is_kept)),
+            list(compress(self.sizes, is_kept)),
+            [tile._replace(scene=new_codes[tile.scene]) for tile in compress(self.tiles, has_tile)],
+            TileContents(
+                (np.cumsum(has_object) - 1)[objects[rows]],
+                (np.cumsum(has_tile) - 1)[tiles[rows]],
+                is_whole[rows],
+            ),
+        )
 
 
 class _Counts(NamedTuple):
@@ -256,17 +295,44 @@ class Split(Result):
         return blocks
 
 
-def _sources_by_split(source: Source) -> dict[str, Source]:
+def _sources_by_split(source: Source, rules: _Rules) -> dict[str, Source]:
     """A source for each split of a data set. Any other input is one split, named ""."""
-    options, names = source.options, []
-    if len(source.paths) == 1 and not options.split:
-        names = split_names(InputFile(source.paths[0]), file_search_rules(options))
-    sources = {}
-    for name in names:
-        subfolder = Path(options.images or "", name)
-        images = os.fspath(subfolder) if options.images and subfolder.is_dir() else options.images
-        sources[name] = Source(source.given, options.replace(split=name, images=images))
-    return sources or {"": source}
+    if not (data_set := data_set_of(source)) or data_set.tree.is_archive:
+        return {"": source}
+    names = list(data_set.labelled)
+    if rules.val and names[1:]:
+        _check_can_add_val(data_set, source.paths[0])
+        names = [name for name in names if name != "val"]
+    return {name: source_of_split(source, name) for name in names}
+
+
+def _check_can_add_val(data_set: DataSet, place: str) -> None:
+    """Accept a data set with a train split, if its val is missing or is the same as its train."""
+    names, samples = data_set.labelled, data_set.samples
+    if "train" not in names or ("val" in names and not samples("val") == samples("train") != []):
+        raise ObbError(
+            f"{place}: this data set already has the splits {quote_list(names)}. To keep them, "
+            f"leave out {option('val')}. To divide one of them and leave out the others, choose "
+            f"it, as in {option('split', 'train' if 'train' in names else names[0])}."
+        )
+
+
+def _with_validation(plans: Mapping[str, _Plan], val: float, seed: int) -> dict[str, _Plan]:
+    """Divide the training split, or else the only split, into train and val."""
+    others = dict(plans)
+    plan = others.pop("train" if "train" in plans else next(iter(plans)))
+    images, objects = plan.labels.images, np.unique(plan.contents.objects)
+
+    def scene_name(image: Name) -> str:
+        """Images that are already tiles or copies of one scene must stay together."""
+        return Path(folder_of(str(image)), scene_of(image_stem(str(image)))).as_posix()
+
+    scenes = list(map(scene_name, images.table))
+    with_tiles = {scenes[tile.scene] for tile in plan.tiles}
+    classes = plan.labels.labels[objects].rename(text_or_default)
+    held_out = hold_out(with_tiles, images[objects].rename(scene_name), classes, val, seed)
+    is_held_out = np.array([scene in held_out for scene in scenes])
+    return {"train": plan.on_images(~is_held_out), "val": plan.on_images(is_held_out), **others}
 
 
 def _list_images(options: ReadOptions) -> tuple[Detections, dict[Name, Path]]:
@@ -320,6 +386,8 @@ def _plan_tiles(labels: Detections, paths: Mapping[Name, Path], rules: _Rules) -
         "splitting", f"Pass {option('images')} with the folder of the georeferenced images."
     ).check(labels)
     check_fields_known(labels, ["image", "label"])
+    if rules.val:  # The sample of empty tiles decides which scenes have tiles to hold out.
+        labels = select_images(labels, sorted(labels.images.table, key=str))
     names = labels.images.table
     if None in names:
         raise ObbError(
@@ -435,11 +503,13 @@ def _encode_data_yaml(plans: Mapping[str, _Plan], class_names: list[str]) -> byt
     folders = {name or "train": Path("images", name).as_posix() for name in plans}
     first = next(iter(folders.values()))
     settings: dict[str, Any] = {"train": first, "val": folders.get("train", first)} | folders
-    if not {"train", "val"} <= plans.keys():
+    if "val" not in plans:
         progress.note(
-            "There are no separate train and val splits, so data.yaml uses the same tiles for "
-            "training and for validation."
+            "There is no validation split, so `val` points to the training tiles. Pass "
+            f"{option('val', 0.2)} to make one."
         )
+    elif "train" not in plans:
+        progress.note(f"There is no training split, so `train` points to the tiles in {first}.")
     bands = {max(file.bands, 3) for plan in plans.values() for file in plan.files} or {3}
     if max(bands) > 3:
         settings["channels"] = max(bands)

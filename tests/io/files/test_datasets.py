@@ -116,7 +116,7 @@ def test_scoring_takes_val_and_other_commands_ask(dataset, run):
     assert obbtool.read("set", split="train").images.tolist() == ["t"]
     assert (
         "splits 'train', 'val'. Choose one split, as in --split val"
-        in run("check", "set", status=1).stderr
+        in run("convert", "set", status=1).stderr
     )
     with pytest.raises(obbtool.ObbError, match="no labels for the split 'test', only for 'train'"):
         obbtool.evaluate("set", "run", split="test")
