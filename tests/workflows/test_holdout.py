@@ -80,6 +80,13 @@ def test_rare_classes_come_before_the_fraction():
         assert divide(objects, 0.6)[0] == {"s4"}
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_common_class_gives_up_no_more_than_it_must(seed):
+    objects = [("a", "ship")] * 9 + [("b", "ship"), ("b", "buoy"), *[("c", "car")] * 6]
+    objects += [("d", "car")] * 4 + [("d", "dock")]
+    assert divide(objects, 0.25, seed=seed)[0] == {"c"}
+
+
 def test_few_scenes_give_up_as_little_of_a_class_as_they_can():
     objects = ships(2) * 9 + [("s0", "car"), ("s1", "car"), ("s1", "buoy")]
     with pytest.warns(obbtool.ObbWarning, match="half or more of the objects of 'car'"):

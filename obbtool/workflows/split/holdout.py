@@ -87,7 +87,8 @@ def _choose(census: _Census, totals: Indices, wanted: int) -> list[int]:
             yield int(np.argmax(gains * fits))
         yield from np.flatnonzero(fits).tolist()
 
-    for limits in under_half, np.where(is_common, totals - 1, under_half):
+    for tenths in range(5, 11):  # Common classes give up more only step by step.
+        limits = np.where(is_common, (totals * tenths - 1) // 10, under_half)
         for scene in candidates(limits):
             classes, counts = census.of_scene(scene)
             if (held[classes] + counts <= limits[classes]).all():
