@@ -4,6 +4,7 @@ The layout decides which files are read. A folder with no known layout goes to `
 """
 
 from collections.abc import Callable, Collection
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -82,7 +83,8 @@ def _data_set_in(tree: Tree, folder: Path, search: Search) -> DataSet | None:
         }
         for split, place in labelled.items():
             places[split] = place if place.parent == folder else folder / "images" / place.name
-        return DataSet(tree, places, list(labelled), lambda s: folder_samples(tree, places[s]))
+        samples = cache(lambda split: folder_samples(tree, places[split]))
+        return DataSet(tree, places, list(labelled), samples)
     inner = tree.subfolders(folder)
     is_wrapper = tree.is_archive and len(inner) == 1
     return _data_set_in(tree, folder / inner[0], search) if is_wrapper else None

@@ -144,12 +144,10 @@ def check(
     from obbtool.workflows.check.label_errors import find_label_errors
 
     splits = {name: _make_sides_positive(labels) for name, labels in originals.items()}
-    if data_set and against_options.images == options.images and not options.recursive:
-        folders = {source_of_split(source, split).options.images for split in splits}
-        if folders != {
-            options.images
-        }:  # Each split has a subfolder, and its labels give the sizes.
-            against_options = against_options.replace(images=None)
+    folders = {source_of_split(source, split).options.images for split in splits if split}
+    if folders - {options.images} and against_options.images == options.images:
+        # Each split has its own subfolder of images, so the labels give the detections their sizes.
+        against_options = against_options.replace(images=None)
     label_errors = find_label_errors(splits, against, against_options, min_score, backend)
     return CheckResult(table, findings, label_errors)
 
@@ -158,7 +156,8 @@ def _read_splits(source: Source, data_set: DataSet) -> dict[str, Detections]:
     """Read each split that has labels, unless earlier splits had all of its label files."""
     tables, seen = {}, set[Path]()
     for split in data_set.labelled:
-        files = {sample.label_file for sample in data_set.samples(split) if sample.label_file}
+        samples = data_set.samples(split) if len(data_set.labelled) > 1 else []
+        files = {sample.label_file for sample in samples if sample.label_file}
         if not (files and files <= seen):
             tables[split] = source_of_split(source, split).read()
         seen |= files
@@ -167,13 +166,13 @@ def _read_splits(source: Source, data_set: DataSet) -> dict[str, Detections]:
 
 def _join_splits(splits: Mapping[str, Detections]) -> Detections:
     """Make one table, in which images of different splits stay apart even if they share a name."""
+    if len(splits) == 1:
+        return next(iter(splits.values()))
 
     def with_prefix(split: str) -> Detections:
         return rename_images(splits[split], lambda name: f"{split}/{name}")
 
-    return Detections.concatenate(
-        list(map(with_prefix, splits) if len(splits) > 1 else splits.values())
-    )
+    return Detections.concatenate(list(map(with_prefix, splits)))
 
 
 def needs_detections(keyword: str) -> OptionError:

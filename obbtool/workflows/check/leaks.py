@@ -28,6 +28,8 @@ from obbtool.io.reading import Source
 from obbtool.workflows.check.findings import LEAK, Finding
 from obbtool.workflows.scene_names import before_roboflow, scene_of
 
+_CONTAIN_VAL = {"trainval", "val", "minival"}
+"""These splits overlap on purpose."""
 _SAMPLED_BYTES = 4096
 _THUMBNAIL_SIDE, _BACKGROUND_SIDE = 32, 8
 _MIN_CORRELATION = 0.9
@@ -59,23 +61,17 @@ def find_leaks(
     data_set: DataSet, tables: Mapping[str, Detections], source: Source
 ) -> list[Finding]:
     """Report each leaked image once, in the split that is not for training."""
-    title, tree = source.paths[0], Tree() if source.options.images else data_set.tree
-    splits = {
-        split: _samples(data_set, split, tables.get(split), source) for split in data_set.splits
-    }
+    tree = Tree() if source.options.images else data_set.tree
     real_folder = cache(lambda folder: str(tree.real_path(Path(folder))))
     items, findings, first_split = list[_Item](), list[Finding](), dict[Hashable, str]()
-    for split in sorted(splits, key=lambda split: not _is_training(split)):
-        paths = (os.path.split(sample.stem_path) for sample in splits[split])
+    for split in sorted(data_set.splits, key=_training_first):
+        samples = _samples(data_set, split, tables.get(split), source)
+        paths = (os.path.split(sample.stem_path) for sample in samples)
         ids = [(real_folder(folder), stem) for folder, stem in paths]
         if (first := first_split.setdefault(frozenset(ids), split)) == split:
-            items += (_Item(split, *id, s) for id, s in zip(ids, splits[split], strict=True))
+            items += (_Item(split, *id, sample) for id, sample in zip(ids, samples, strict=True))
         elif ids and _must_differ(first, split):
-            message = (
-                f"the split {split} has exactly the same images as {first}. To make a validation "
-                f"split, give {option('val', 0.2)} to split"
-            )
-            findings.append(Finding(LEAK, _severity(first), title, None, None, message, split))
+            findings.append(_describe_repeated_split(source.paths[0], first, split))
 
     leaks = [
         *_shared_scenes(tree, items),
@@ -83,18 +79,23 @@ def find_leaks(
         *_identical_copies(tree, items),
         *_roboflow_copies(tree, items),
     ]
+    leaks.sort(key=lambda leak: _training_first(leak.original.split))
     reported: set[_Item] = set()
-    for original, leaked, message in sorted(
-        leaks, key=lambda x: not _is_training(x.original.split)
-    ):
+    for original, leaked, message in leaks:
         if (item := leaked[0]) not in reported:
             reported.update(leaked)
-            severity = _severity(original.split)
-            text = f"{message}: {original.path}"
+            severity, text = _severity(original.split), f"{message}: {original.path}"
             findings.append(
                 Finding(LEAK, severity, str(item.path), item.stem, None, text, item.split)
             )
     return findings
+
+
+def _describe_repeated_split(place: str, first: str, split: str) -> Finding:
+    message = f"the split {split} has exactly the same images as {first}"
+    if split == "val":
+        message += f". To make a validation split, give {option('val', 0.2)} to split"
+    return Finding(LEAK, _severity(first), place, None, None, message, split)
 
 
 def _samples(
@@ -102,6 +103,8 @@ def _samples(
 ) -> list[Sample]:
     """The images that a trainer would load. Without image files, those that the labels name."""
     samples = data_set.samples(split)
+    if source.options.images and data_set.tree.is_archive and table is None:
+        return []  # The other splits' images are outside the zip.
     if table is None or (samples and not source.options.images):
         return [sample for sample in samples if sample.image_file] or samples
     paths = image_paths(table)
@@ -117,15 +120,17 @@ def _is_training(split: str) -> bool:
     return split.startswith("train")
 
 
+def _training_first(split: str) -> tuple[bool, bool]:
+    return not _is_training(split), split != "train"
+
+
 def _severity(first_split: str) -> str:
     """Only a leak from training makes a score too high."""
     return "error" if _is_training(first_split) else "warning"
 
 
 def _must_differ(a: str, b: str) -> bool:
-    """False for splits that overlap on purpose, such as trainval and val, or val and minival."""
-    a, b = a.removeprefix("mini"), b.removeprefix("mini")
-    return a not in b and b not in a
+    return not ((_is_training(a) and _is_training(b)) or {a, b} <= _CONTAIN_VAL)
 
 
 def _group(items: Iterable[_Item], key: Callable[[_Item], Hashable]) -> list[list[_Item]]:
@@ -165,9 +170,12 @@ def _shared_scenes(tree: Tree, items: list[_Item]) -> Iterator[_Leak]:
 
 def _are_two_scenes(tree: Tree, first: list[_Item], second: list[_Item]) -> bool:
     """Whether both splits have a tile at the same position, but with different content."""
-    by_name = {before_roboflow(tile.stem): tile.path for tile in first}
-    twins = [(a, tile.path) for tile in second if (a := by_name.get(before_roboflow(tile.stem)))]
-    twins = [pair for pair in twins if all(map(tree.is_file, pair))]
+
+    def key(tile: _Item) -> Hashable:
+        return before_roboflow(tile.stem), bool(tile.sample.image_file)
+
+    paths = {key(tile): tile.path for tile in first if tree.is_file(tile.path)}
+    twins = [(a, b.path) for b in second if (a := paths.get(key(b))) and tree.is_file(b.path)]
     if not twins:
         return False
     # The largest file has the most detail. Blank tiles are alike in all scenes.
@@ -177,9 +185,8 @@ def _are_two_scenes(tree: Tree, first: list[_Item], second: list[_Item]) -> bool
 
 def _shared_files(items: list[_Item]) -> Iterator[_Leak]:
     for (original, *_), second in _pairs(_group(items, lambda x: (x.real_folder, x.stem))):
-        yield _Leak(
-            original, second, f"the same image is in {second[0].split} and in {original.split}"
-        )
+        message = f"the same image is in {second[0].split} and in {original.split}"
+        yield _Leak(original, second, message)
 
 
 def _identical_copies(tree: Tree, items: list[_Item]) -> Iterator[_Leak]:
@@ -190,9 +197,7 @@ def _identical_copies(tree: Tree, items: list[_Item]) -> Iterator[_Leak]:
     for (original, *_), second in _pairs(groups):
         # Tiles of no-data are identical without being copies of each other.
         if not _detail(tree, original.path).any():
-            second = [
-                item for item in second if _has_objects(tree, item) and not is_tile(item.stem)
-            ]
+            second = [x for x in second if _has_objects(tree, x) and not is_tile(x.stem)]
         for item in second:
             yield _Leak(original, [item], f"it is identical to an image in {original.split}")
 
@@ -203,9 +208,7 @@ def _has_objects(tree: Tree, item: _Item) -> bool:
 
 def _roboflow_copies(tree: Tree, items: list[_Item]) -> Iterator[_Leak]:
     """Find images that had one name before Roboflow renamed them, and that also look alike."""
-    renamed = {
-        before_roboflow(item.stem) for item in items if before_roboflow(item.stem) != item.stem
-    }
+    renamed = {stem for item in items if (stem := before_roboflow(item.stem)) != item.stem}
     candidates = (x for x in items if x.sample.image_file and before_roboflow(x.stem) in renamed)
     for first, second in _pairs(_group(candidates, lambda item: before_roboflow(item.stem))):
         paths = ([item.path for item in side] for side in (first, second))

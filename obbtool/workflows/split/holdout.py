@@ -45,9 +45,8 @@ def hold_out(
             f"{'validation' if val < 0.5 else 'training'} gets one scene."
         )
     # Scenes are numbered in a random order, so taking the first one that fits is a random choice.
-    shuffled: list[Name] = (
-        np.random.default_rng(seed).permutation(np.array(sorted(scenes), object)).tolist()
-    )
+    rng = np.random.default_rng(seed)
+    shuffled: list[Name] = rng.permutation(np.array(sorted(scenes), object)).tolist()
     codes = labels.subdivide(object_scenes.with_names_first(shuffled).codes)
     pairs, counts = np.unique(codes, return_counts=True)
     census = _Census(*np.divmod(pairs, max(len(labels.table), 1)), counts, len(scenes))
@@ -76,9 +75,8 @@ def _choose(census: _Census, totals: Indices, wanted: int) -> list[int]:
     def candidates(limits: Indices) -> Iterator[int]:
         """Yield scenes that add a class to validation, common classes first. Then any others."""
         while True:
-            fits = is_free & (
-                census.count_by_scene(census.counts > (limits - held)[census.classes]) == 0
-            )
+            is_too_many = census.counts > (limits - held)[census.classes]
+            fits = is_free & (census.count_by_scene(is_too_many) == 0)
             is_new = (held == 0)[census.classes]
             gains = 2 * census.count_by_scene(is_new & is_common[census.classes])
             gains += census.count_by_scene(is_new) > 0
