@@ -154,6 +154,12 @@ def test_five_column_labels_among_oriented_ones_are_an_error(add):
     assert found("set/labels/val") == [("mixed-kinds", "error", None, "0001")]
 
 
+@pytest.mark.parametrize("lines", [(QUAD, HBOX), (HBOX, QUAD)])
+def test_mixed_kinds_within_one_file_are_a_finding_too(lines, add):
+    add("val/0001.png", 102, "\n".join(lines))
+    assert found() == [("mixed-kinds", "error", "val", "0001")]
+
+
 def test_other_formats_may_mix_kinds(save):
     save("a.jsonl", '{"label": 0, "hbox": [0, 0, 4, 2]}\n{"label": 0, "rbox": [9, 9, 4, 2, 1]}\n')
     assert found("a.jsonl", classes=["ship"]) == []

@@ -203,7 +203,11 @@ def _check_widths(
     expected = widths[np.searchsorted(file_indices, file_indices)] if by_width[1:] else widths
     is_wrong = (box_widths < 4) | (box_widths > 2 * MAX_CORNERS) | (widths % 2 != expected % 2)
     if not has_polygons:
-        is_wrong |= (box_widths == 6) | ((widths != expected) & (np.minimum(widths, expected) < 8))
+        narrower = np.minimum(widths, expected)
+        is_mixed = (widths != expected) & (narrower < 8)
+        if options.is_audited:  # `check` reports five-column labels among oriented ones itself.
+            is_mixed &= narrower != 4
+        is_wrong |= (box_widths == 6) | is_mixed
     if is_wrong.any():
         row = int(is_wrong.argmax())
         pattern = f"'{_PATTERNS.get(expected[row], _POLYGON_PATTERN)}'"

@@ -136,7 +136,7 @@ def split(
         None if val is None else _as_proper_fraction(val),
         as_in_range(keep_empty, "keep_empty", 0, 1),
         as_count(seed, "seed"),
-        TileStyle(bool(pad), quality, default_threads()),
+        TileStyle(bool(pad), quality, default_threads(), is_for_yolo=to == "yolo"),
     )
     options = parse_read_options(reading | {"images": images}).replace(role=Role.TRUTH)
     if labels is None and images is None:

@@ -36,7 +36,7 @@ class TileStyle(NamedTuple):
     jpeg: int | None
     """The JPEG quality, or None for lossless tiles."""
     threads: int
-    is_for_yolo: bool = False
+    is_for_yolo: bool
     """Whether the tiles are for Ultralytics, which reads some numbers of bands only as pages."""
 
 
