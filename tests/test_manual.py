@@ -1,10 +1,12 @@
 """The guides and the examples in the reference run as written, and print what their pages show.
 
 A `text` block is the output of the `sh` block before it, with standard error mixed in. In it,
-`...` stands for anything, and the width of white space does not matter.
+`...` stands for anything, and the width of white space does not matter. A `python` block needs
+another tool, so a test supplies a function that writes the files which that tool would write.
 """
 
 import doctest
+import json
 import os
 import re
 import runpy
@@ -18,6 +20,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import obbtool
 from obbtool.cli import cli
 
 ROOT = Path(__file__).parent.parent
@@ -58,17 +61,21 @@ def run_python(session, names):
     names.update(examples.globs)
 
 
-def run_blocks(text):
+def run_blocks(text, stand_ins=()):
     """Run a page's blocks in order and check the output shown. Return all input and output."""
     blocks = BLOCK.findall(text)
     assert blocks, "there is nothing to run"
-    names, transcript, output = {}, "", None
+    names, transcript, output, stand_ins = {}, "", None, list(stand_ins)
     for language, content in blocks:
         if language == "sh":
             output = run_shell(content)
             transcript += content + output
         elif language == "pycon":
             run_python(content, names)
+            transcript += content
+        elif language == "python" and stand_ins:
+            compile(content, "the manual", "exec")
+            stand_ins.pop(0)()
             transcript += content
         else:
             assert language == "text", f"no test runs a block of {language!r}"
@@ -80,9 +87,9 @@ def run_blocks(text):
     return transcript
 
 
-def follow_guide(text):
+def follow_guide(text, stand_ins=()):
     """Run a guide's blocks, and check that every figure in its prose comes from them."""
-    transcript = run_blocks(text)
+    transcript = run_blocks(text, stand_ins)
     quoted = set(NUMBER.findall(NOT_A_FIGURE.sub("", BLOCK.sub("", text))))
     assert quoted <= set(NUMBER.findall(transcript)), "the prose has a figure that no run gave"
 
@@ -102,20 +109,60 @@ def test_the_maps_guide():
     follow_guide(read_page("maps.md"))
 
 
-def test_the_ultralytics_guide(run, save, rng):
-    for folder in ("images/val", "labels", "runs/obb/val"):
-        Path(folder).mkdir(parents=True)
-    for labels in Path("samples/labelTxt").iterdir():
-        Image.new("L", (1848, 1848)).save(f"images/val/{labels.stem}.png")
-    names = Path("configs/dota-v1.0-ultralytics.txt").read_text().split()
-    save("data.yaml", f"val: images/val\nnames: {names}\n")
-    as_yolo = "--to", "yolo", "--images", "images/val", "--classes", "data.yaml"
-    run("convert", "samples/labelTxt", *as_yolo, "-o", "labels/val/")
-    merged = run("merge", "samples/tiles").stdout
-    run("convert", "-", *as_yolo, "-o", "runs/obb/val/labels/", stdin=merged)
-    np.save("output0.npy", rng.uniform(0, 1, (1, 20, 50)) * np.c_[[900] * 4 + [1] * 16])
-    follow_guide(read_page("ultralytics.md"))
-    assert Path("exported.jsonl").read_text()
+def test_the_ultralytics_guide(save):
+    """The samples' detections stand in for those of a trained model."""
+    found = obbtool.read("samples/tiles")
+    names = sorted(found.labels.used())
+    tiles = np.array([name.replace("__1__", "__1024__") for name in found.images])
+    labels, rboxes = (
+        np.searchsorted(names, found.labels.tolist()),
+        obbtool.convert(found.boxes, "rbox"),
+    )
+    as_rboxes = obbtool.Detections.from_arrays(
+        rboxes, scores=found.scores, labels=labels, images=tiles
+    )
+    confident = as_rboxes[found.scores > 0.25]
+    predicted = obbtool.suppress(confident, 0.7, mode="probiou", method="fast")
+
+    def save_txt(folder, images):
+        for image in Path(images).iterdir():
+            rows = predicted[predicted.images == image.stem]
+            quads = obbtool.convert(rows.boxes, "quad") / 1024
+            lines = zip(rows.labels, np.column_stack([quads, rows.scores]).tolist(), strict=True)
+            text = "".join(" ".join(map(str, [label, *row])) + "\n" for label, row in lines)
+            save(f"runs/obb/{folder}/labels/{image.stem}.txt", text)
+
+    def predict():
+        save_txt("predict", "survey/images")
+        Path("heads").mkdir()
+        for tile in set(tiles):
+            rows, head = np.flatnonzero(tiles == tile), np.zeros((21504, 4 + len(names) + 1))
+            head[: len(rows), [0, 1, 2, 3, -1]] = rboxes[rows]
+            head[range(len(rows)), 4 + labels[rows]] = found.scores[rows]
+            np.save(f"heads/{tile}.npy", head.T[None].astype("float32"))
+
+    def run_sahi():
+        merged = obbtool.merge(found, seams="ignore")
+        columns = merged.images, merged.labels, merged.scores.tolist(), merged.boxes.tolist()
+        results = [
+            {
+                "image_id": image,
+                "bbox": [*np.min(points := np.reshape(quad, (4, 2)), 0), *np.ptp(points, 0)],
+                "score": score,
+                "category_id": names.index(label),
+                "category_name": label,
+                "segmentation": [list(map(int, quad))],
+                "iscrowd": 0,
+            }
+            for image, label, score, quad in zip(*columns, strict=True)
+        ]
+        save("sahi.json", json.dumps(results))
+
+    steps = lambda: save_txt("val", "set/images/val"), predict, run_sahi
+    follow_guide(read_page("ultralytics.md"), steps)
+    assert len(obbtool.read("exported.jsonl")) == len(predicted)
+    assert len(obbtool.read("found.gpkg")) == len(obbtool.read("merged.jsonl")) > 200
+    assert "car-park" in Path("val.txt").read_text()
 
 
 def test_the_scene_text_guide(run, save):
@@ -179,8 +226,16 @@ def test_the_flags_page_shows_the_full_help_of_every_command(run):
         "```sh\necho mAP 0.5\n```\nThe mAP is 0.6.",
         "```pycon\n>>> 1 + 1\n3\n```",
         "```bash\ntrue\n```",
+        "```python\npass\n```",
     ],
-    ids=["failing-pipe", "stale-output", "stale-figure", "stale-python", "block-not-run"],
+    ids=[
+        "failing-pipe",
+        "stale-output",
+        "stale-figure",
+        "stale-python",
+        "block-not-run",
+        "no-stand-in",
+    ],
 )
 def test_a_wrong_page_is_caught(text):
     with pytest.raises(AssertionError):
