@@ -189,3 +189,16 @@ def test_detections_that_may_be_on_either_split_need_a_choice(add, save, run):
         save(f"run/labels/{name}.txt", f"{QUAD} 0.9")
     assert "--split val" in run("check", "set", "--against", "run", status=1).stderr
     run("check", "set", "--against", "run", "--split", "val")
+
+
+def test_a_whole_scene_leaks_into_its_tiles(add):
+    add("train/quay__64__0___0.png", 1)
+    add("val/quay.png", 2)
+    (finding,) = obbtool.check("set/data.yaml").to_dict()["findings"]
+    assert "has its whole image in val, and 1 tile in train" in finding["message"]
+
+
+def test_a_missing_validation_split_does_not_pass(add, run, save):
+    save("set/data.yaml", YAML.replace("images/val", "images/vall"))
+    assert "--split train" in run("check", "set/data.yaml", status=1).stderr
+    run("check", "set/data.yaml", "--split", "train")

@@ -158,3 +158,11 @@ def test_a_data_set_gets_val_only_if_it_has_none(splits, remedy, expected, run, 
     assert {
         line[0] for path in Path("out").rglob("*.txt") for line in path.read_text().splitlines()
     } == {"2"}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_an_empty_scene_is_not_the_whole_of_validation(seed, save):
+    for scene, count in ("a", 3), ("b", 3), ("empty", 0):
+        save(f"labels/{scene}.txt", "9 9 30 9 30 20 9 20 ship 0\n" * count)
+    obbtool.split("labels", "out", val=0.3, seed=seed, image_size=200, **TILES)
+    assert scenes_in("out/labels/val") in ({"a"}, {"b"})

@@ -84,14 +84,17 @@ def join_by_loops(rows, size):
                 return True
         return False
 
-    groups = [{k} for k in range(len(rows))]
+    links = {}
     for a, b in product(range(len(rows)), repeat=2):
         if truncates(b, a) and shapes[a].intersects(shapes[b]):
             one, other = (shapes[k] & tiles[a] & tiles[b] for k in (a, b))
             are_alike = 2 * min(scores[a], scores[b]) >= max(scores[a], scores[b])
-            if are_alike and 2 * (one & other).area > (one | other).area:
-                for k in (group := groups[a] | groups[b]):
-                    groups[k] = group
+            if are_alike and 2 * (both := (one & other).area) > (union := (one | other).area):
+                links.setdefault((a, rows[b][0]), []).append((both / union, b))
+    groups = [{k} for k in range(len(rows))]
+    for (a, _), partners in links.items():
+        for k in (group := groups[a] | groups[max(partners)[1]]):
+            groups[k] = group
     results = []
     for group in set(map(frozenset, groups)):
         members = sorted(group, key=lambda k: -scores[k])
@@ -125,6 +128,31 @@ def test_random_scenes_agree_with_plain_loops(size, step, rng):
     assert merged.scores.tolist() == [score for score, _ in expected]
     for corners, (_, shape) in zip(merged.boxes, expected, strict=True):
         assert shapely.Polygon(corners.reshape(4, 2)).hausdorff_distance(shape) < 1e-6
+
+
+@pytest.mark.parametrize("score", [0.75, 0.85])
+def test_neighbours_that_overlap_are_each_joined(score):
+    """The hboxes of ships that are moored at an angle overlap, here by an IoU of 0.38."""
+    first = [(LEFT, 0.9, [500, 100, 1024, 200]), (RIGHT, 0.8, [0, 100, 576, 200])]
+    second = [(LEFT, 0.7, [500, 145, 1024, 245]), (RIGHT, score, [0, 145, 576, 245])]
+    expected = [(0.9, [500, 100, 1400, 200]), (score, [500, 145, 1400, 245])]
+    assert outcome(obbtool.merge(table(first + second), 0.5)) == expected
+
+
+def test_a_neighbour_that_no_other_tile_saw_is_kept():
+    neighbour = LEFT, 0.85, [930, 98, 1024, 128]
+    merged = obbtool.merge(table([*STUB_AND_WHOLE, neighbour]), 0.5)
+    assert outcome(merged) == [(0.92, [930, 85, 1180, 115]), (0.85, neighbour[2])]
+
+
+def test_objects_that_cross_at_a_seam_stay_apart():
+    objects, rows = scenes.quads(np.array([[924, 500, 900, 60, a] for a in (0.17, -0.17)])), []
+    for (quad, score), x in product(zip(objects, (0.9, 0.8), strict=True), (0, 824)):
+        seen = shapely.Polygon(quad.reshape(4, 2)) & shapely.box(x, 0, x + 1024, 1024)
+        corners = shapely.get_coordinates(shapely.oriented_envelope(seen))[:4] - (x, 0)
+        rows.append((f"s__1024__{x}___0", score, corners.ravel()))
+    merged = obbtool.merge(table(rows), 0.5)
+    assert obbtool.iou(merged.boxes, objects, aligned=True) == pytest.approx([1, 1])
 
 
 def test_ignoring_the_seams_leaves_the_stub_to_win():
@@ -185,17 +213,18 @@ def test_an_object_across_thousands_of_tiles_is_one_box(rng):
     assert outcome(merged) == [(0.5, [0, 40, 720_020, 40, 720_020, 60, 0, 60])]
 
 
-def test_piles_are_joined_without_comparing_all_their_pairs(rng, monkeypatch):
+@pytest.mark.parametrize("tiles", [2, 1000])
+def test_piles_are_joined_without_comparing_all_their_pairs(tiles, rng, monkeypatch):
     kind, counts = type(get_backend("cpu")), []
     find = kind.pairs
     monkeypatch.setattr(kind, "pairs", lambda *a: counts.append(len((p := find(*a)).a)) or p)
     rows = [
-        (name, score - rng.uniform(0, 0.1), box + rng.normal(0, 1, 4))
-        for name, score, box in TWO_PIECES * 2000
+        (f"s__1024__{x}___0", rng.uniform(0.8, 0.9), np.clip([-x, 470, 1500 - x, 530], 0, 1024))
+        for x in np.resize(np.linspace(0, 800, tiles).round(2), 4000)
     ]
-    merged = obbtool.merge(table(rows))
-    assert merged.boxes.tolist() == [pytest.approx([500, 470, 1400, 530], abs=5)]
-    assert 0 < sum(counts) < 10
+    merged = obbtool.merge(table([(*row, box + rng.normal(0, 1, 4)) for *row, box in rows]))
+    assert merged.boxes.tolist() == [pytest.approx([0, 470, 1500, 530], abs=30)]
+    assert 0 < sum(counts) < 3 * len(rows)
 
 
 @pytest.mark.parametrize("flags", ["--tile-size 1024", "--tile-size 1024x600", "--image-size 1024"])
@@ -208,6 +237,18 @@ def test_a_given_size_replaces_the_estimate(flags, run):
     assert ("--tile-size" in estimated.stderr, "--tile-size" in given.stderr) == (True, False)
 
 
+def test_a_size_that_is_far_too_small_is_refused():
+    rows = [(name.replace("1024", "1"), *row) for name, *row in TWO_PIECES]
+    with pytest.raises(obbtool.ObbError, match="762, 500, far outside a tile of 512x512"):
+        obbtool.merge(table(rows), tile_size=512)
+
+
+def test_an_empty_file_does_not_make_the_size_an_estimate(run, save):
+    save("tiles/notes.jsonl", "")
+    save("tiles/boxes.jsonl", as_jsonl(TWO_PIECES))
+    assert "estimated" not in run("merge", "tiles").stderr
+
+
 def test_the_size_in_a_name_is_not_overridden():
     with pytest.warns(obbtool.ObbWarning, match="`tile_size` is not used"):
         assert len(obbtool.merge(table(TWO_PIECES), 1, tile_size=512)) == 1
@@ -217,7 +258,7 @@ def test_the_error_of_an_estimated_size_is_not_taken_for_an_overlap(run):
     cars = [("s__1__0___0", 0.9, [1006, 9, 1027, 49]), ("s__1__1024___0", 0.8, [0, 9, 21, 49])]
     merged = run("merge", "-", stdin=as_jsonl(cars))
     assert len(scenes.records(merged)) == 2
-    assert "The tiles do not overlap" in merged.stderr
+    assert "If that size is right, the tiles do not overlap" in merged.stderr
 
 
 @pytest.mark.parametrize(

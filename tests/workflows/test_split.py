@@ -262,7 +262,8 @@ def test_normalised_results_go_onto_the_map_through_their_scenes(is_padded, save
     assert "if the tiles were not padded, pass --image-size 128x50" in said
     assert "`obbtool convert DETS --images TILES`" in said
     sized = run(*command, "--image-size", "128x128" if is_padded else "128x50")
-    assert ("Unless the tiles were padded" in sized.stderr) == is_padded
+    assert ("taken to be padded" in sized.stderr) == is_padded
+    assert "Warning" not in sized.stderr
     in_pixels = run("convert", "run", "--images", "out/images").stdout
     for merged in sized, run("merge", "-", *command[2:], stdin=in_pixels):
         (found,) = scenes.records(merged)

@@ -296,7 +296,7 @@ def _track_key(detections: Detections) -> str:
 
 
 def _track_ids(detections: Detections) -> Indices | None:
-    """The track ids, if they can be read back: every box needs a whole number, after a score."""
+    """The track ids, if they can be written: every box needs a whole number, after a score."""
     column = detections.extra_columns.get(_track_key(detections))
     if column is None or detections.scores is None:
         return None

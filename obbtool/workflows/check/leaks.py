@@ -16,6 +16,7 @@ from typing import NamedTuple, cast
 import numpy as np
 from PIL import Image
 
+from obbtool.core import progress
 from obbtool.core.arrays import Floats
 from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, option, plural, quote
@@ -67,6 +68,8 @@ def find_leaks(
     for split in sorted(data_set.splits, key=_training_first):
         samples = _samples(data_set, split, tables.get(split), source)
         paths = (os.path.split(sample.stem_path) for sample in samples)
+        if not samples and not data_set.samples(split):
+            _report_missing_split(source.paths[0], split)
         ids = [(real_folder(folder), stem) for folder, stem in paths]
         if (first := first_split.setdefault(frozenset(ids), split)) == split:
             items += (_Item(split, *id, sample) for id, sample in zip(ids, samples, strict=True))
@@ -89,6 +92,16 @@ def find_leaks(
                 Finding(LEAK, severity, str(item.path), item.stem, None, text, item.split)
             )
     return findings
+
+
+def _report_missing_split(place: str, split: str) -> None:
+    """Only val is required, because data sets often come without their training or test images."""
+    if split == "val":
+        raise ObbError(
+            f"{place}: the split val has no images and no labels. Correct its path. To check only "
+            f"one other split, choose it, as in {option('split', 'train')}."
+        )
+    progress.note(f"The split {split} has no images and no labels, so it was not checked.")
 
 
 def _describe_repeated_split(place: str, first: str, split: str) -> Finding:
@@ -158,12 +171,14 @@ def _pairs(groups: Iterable[list[_Item]]) -> Iterator[tuple[list[_Item], list[_I
 
 
 def _shared_scenes(tree: Tree, items: list[_Item]) -> Iterator[_Leak]:
-    tiles = (item for item in items if is_tile(before_roboflow(item.stem)))
-    for first, second in _pairs(_group(tiles, lambda tile: scene_of(tile.stem))):
-        if not _are_two_scenes(tree, first, second):
+    """Find tiles of a scene whose other tiles, or whose whole image, are in another split."""
+    for first, second in _pairs(_group(items, lambda item: scene_of(item.stem))):
+        counts = [sum(is_tile(before_roboflow(x.stem)) for x in side) for side in (second, first)]
+        if any(counts) and not _are_two_scenes(tree, first, second):
+            here, there = (plural(n, "tile") if n else "its whole image" for n in counts)
             message = (
-                f"the scene {quote(scene_of(first[0].stem))} has {plural(len(second), 'tile')} in "
-                f"{second[0].split}, and {len(first):,} in {first[0].split}"
+                f"the scene {quote(scene_of(first[0].stem))} has {here} in {second[0].split}, and "
+                f"{there} in {first[0].split}"
             )
             yield _Leak(first[0], second, message)
 

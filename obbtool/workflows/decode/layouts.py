@@ -29,7 +29,7 @@ from obbtool.io.files.folders import folder_files
 from obbtool.io.files.source import STDIN, InputFile
 from obbtool.ops.anchor_grid import Level
 from obbtool.workflows.decode.grid import check_input_size
-from obbtool.workflows.decode.selection import PADDING, Head
+from obbtool.workflows.decode.selection import PADDING, Head, could_be_probabilities
 
 _ORIENTED, _DETECT = "ultralytics", "ultralytics-detect"
 LAYOUTS = ("deltas", _ORIENTED, _DETECT, "end-to-end")
@@ -176,11 +176,7 @@ def _fits_raw(output: Floats, export: Export) -> bool:
     if export.has_logits:
         return not (output[:, 2:4] < 0).any()
     # Check the scores and not the sides: YOLO26 may give negative sides where it finds nothing.
-    return _could_be_probabilities(output[:, 4:-1] if output.shape[1] > 5 else output[:, 4])
-
-
-def _could_be_probabilities(values: Floats) -> bool:
-    return not (values.size and (values.min() < 0 or values.max() > 1))
+    return could_be_probabilities(output[:, 4:-1] if output.shape[1] > 5 else output[:, 4])
 
 
 def _fits_end_to_end(output: Floats) -> bool:
@@ -188,7 +184,7 @@ def _fits_end_to_end(output: Floats) -> bool:
         return False
     scores, classes = output[..., _SCORE], output[..., _CLASS]
     are_indices = (classes >= 0) & (classes < _MAX_CLASSES) & (classes == np.floor(classes))
-    return bool((are_indices & (scores >= 0) & (scores <= 1)).all())
+    return bool(are_indices.all() and np.isfinite(scores).all()) and could_be_probabilities(scores)
 
 
 def _parse_raw(output: Floats, place: str, export: Export) -> Head:
@@ -210,7 +206,7 @@ def _sides(rows: Floats) -> Floats:
 def _has_angles(output: Floats, place: str, export: Export) -> bool:
     """Whether the last channel of a raw head holds angles, and not the scores of one more class."""
     last, channels = output[:, -1], output.shape[1] - 4
-    could_be_scores = export.has_logits or _could_be_probabilities(last)
+    could_be_scores = export.has_logits or could_be_probabilities(last)
     if export.layout == _DETECT and not could_be_scores:
         raise ObbError(
             f"{place}: the last channel runs from {last.min():g} to {last.max():g}, so it does not "

@@ -34,6 +34,7 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "none": lambda scores: scores,
 }
 RESIZES = ("letterbox", "top-left", "stretch")
+_ROUNDING = 1e-5
 PADDING = -1
 """The class of a row that only pads the array to its fixed length."""
 
@@ -145,7 +146,7 @@ class Selector(NamedTuple):
                 f"image {image}, position {place}: a score is not finite. Check how the model was "
                 "exported: its values may have overflowed float16."
             )
-        are_probabilities = low >= 0 and high <= 1
+        are_probabilities = could_be_probabilities(np.array([low, high]))
         problem = None
         if activation != "none" and are_probabilities:
             problem = (
@@ -168,6 +169,11 @@ class Selector(NamedTuple):
                 f"{option('background_label')}. In mmdet it is the last class, here "
                 f"{classes - 1}. If there is no background class, pass -1."
             )
+
+
+def could_be_probabilities(values: Floats) -> bool:
+    """Whether no value is below 0 or above 1, apart from the rounding of a runtime's sigmoid."""
+    return not (values.size and (values.min() < -_ROUNDING or values.max() > 1 + _ROUNDING))
 
 
 def undo_resize(boxes: Boxes, originals: Floats, input_size: Size, resize: str) -> Boxes:

@@ -36,7 +36,8 @@ from obbtool.workflows.merge.layout import (
     Layout,
     Tiles,
     add_sizes_from_names,
-    warn_of_tiles_beyond_scenes,
+    check_tile_size,
+    note_padded_tiles,
     warn_of_wrong_tile_size,
 )
 from obbtool.workflows.merge.seams import SeamCounts, join_at_seams
@@ -237,7 +238,7 @@ def _in_tile_pixels(
         return table
     check_one_space(table)
     warn_of_wrong_tile_size(table, tiles)
-    warn_of_tiles_beyond_scenes(table, tiles, options)
+    note_padded_tiles(table, tiles, options)
     if table.unit.is_normalised:
         return in_pixels(add_sizes_from_names(table, tiles, naming, options))
     remedy = (
@@ -245,6 +246,8 @@ def _in_tile_pixels(
         f"use `{_nms_command()}` with {option('across_images', True)}."
     )
     NeedsPixels("adding a tile's offset", remedy).check(table)
+    if naming.default_size and naming.default_size == tiles[table.images[0]][1].size:
+        check_tile_size(table, naming.default_size)
     return table
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from obbtool.core import progress
 from obbtool.core.affine import Affine
 from obbtool.core.arrays import Floats, Indices
 from obbtool.core.detections import Detections
@@ -22,6 +23,8 @@ Tiles = Mapping[Name, tuple[str, TilePosition]]
 
 _EDGE_QUANTILE = 0.99
 _MAX_SIDE = 1 << 30
+_MAX_CENTRE = 1.25
+"""No detector puts the centre of a box further out than this multiple of the tile's size."""
 _SIZE_ERROR = 0.02
 """The typical error of an estimated size, as a fraction of the size."""
 
@@ -74,7 +77,7 @@ class Layout(NamedTuple):
             np.hstack([self.offsets, self.offsets + sizes]) / self.scales[:, None],
             1 / self.scales,
             errors / self.scales,
-            _count_touching(self.offsets, sizes, grids, errors),
+            _count_steps(self.offsets, sizes, grids, errors),
         )
 
 
@@ -97,12 +100,12 @@ def _estimate_sides(near: Floats, far: Floats, grids: Indices, grid_count: int) 
     return np.asarray(np.maximum(reach, quantiles((near + far) / 2, 1)))
 
 
-def _count_touching(offsets: Floats, sizes: Floats, grids: Indices, errors: Floats) -> int:
-    """How many more rows and columns of tiles only touch the next one than overlap it.
+def _count_steps(offsets: Floats, sizes: Floats, grids: Indices, errors: Floats) -> tuple[int, int]:
+    """Count the rows and columns of tiles that end where the next begins, and that overlap it.
 
     The last one is not counted if it overlaps, because it is moved back to end with the scene.
     """
-    balance = 0
+    adjacent = overlapping = 0
     for starts, sides in zip(offsets.T, sizes.T, strict=True):
         order = np.lexsort((starts, sides, grids))
         is_same_grid = (np.diff(grids[order]) == 0) & (np.diff(sides[order]) == 0)
@@ -111,9 +114,9 @@ def _count_touching(offsets: Floats, sizes: Floats, grids: Indices, errors: Floa
         rows = order[has_next]
         overlaps = sides[rows] - steps[has_next]
         is_last = np.diff(np.cumsum(~is_same_grid)[has_next], append=-1) != 0
-        balance += np.sum(abs(overlaps) <= errors[rows])
-        balance -= np.sum((overlaps > errors[rows]) & ~is_last)
-    return int(balance)
+        adjacent += int(np.sum(abs(overlaps) <= errors[rows]))
+        overlapping += int(np.sum((overlaps > errors[rows]) & ~is_last))
+    return adjacent, overlapping
 
 
 def add_sizes_from_names(
@@ -205,7 +208,7 @@ def warn_of_wrong_tile_size(detections: Detections, tiles: Tiles) -> None:
             return
 
 
-def warn_of_tiles_beyond_scenes(detections: Detections, tiles: Tiles, options: ReadOptions) -> None:
+def note_padded_tiles(detections: Detections, tiles: Tiles, options: ReadOptions) -> None:
     if not (options.image_size and options.images) or detections.image_table.files:
         return
     width, height = options.image_size
@@ -213,9 +216,22 @@ def warn_of_tiles_beyond_scenes(detections: Detections, tiles: Tiles, options: R
     for name, (scene, (x, y, scale, size)) in tiles.items():
         scene_width, scene_height = scene_sizes[scene]
         if size and not scale and (x + width > scene_width or y + height > scene_height):
-            warn(
-                f"with the given image size, the tile {quote(name)} extends beyond the image from "
-                "which it was cut. Unless the tiles were padded, leave out "
+            progress.note(
+                f"With the given image size, tiles such as {quote(name)} extend beyond their "
+                f"images, so they are taken to be padded. If they are not, leave out "
                 f"{option('image_size')}."
             )
             return
+
+
+def check_tile_size(detections: Detections, size: Size) -> None:
+    """Refuse a given size that is far too small, since no seam would be found."""
+    bounds = detections.geometry.bounds()
+    centres = (bounds[:, :2] + bounds[:, 2:]) / 2
+    if (is_outside := (centres > np.multiply(size, _MAX_CENTRE)).any(axis=1)).any():
+        row = int(is_outside.argmax())
+        raise ObbError(
+            f"{detections.origins.locate(row)}: the centre of this box is at {centres[row, 0]:g}, "
+            f"{centres[row, 1]:g}, far outside a tile of {format_size(size)}. Correct "
+            f"{option('tile_size')}, or leave it out to estimate the size."
+        )

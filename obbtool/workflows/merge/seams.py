@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from obbtool.backends import Backend, Pairs
-from obbtool.backends.host import take_boxes, untangle_boxes
+from obbtool.backends.host import argsort_descending, take_boxes, untangle_boxes
 from obbtool.core.arrays import Floats, Indices, Mask
 from obbtool.core.box_column import BoxColumn
 from obbtool.core.boxes import HBOX, POLY, QUAD, Boxes
@@ -19,10 +19,10 @@ from obbtool.core.detections import Detections
 from obbtool.core.errors import option, plural
 from obbtool.core.polygons import clip_polygons
 from obbtool.ops.checking import ALIGNED
-from obbtool.ops.measures import IOF, above
+from obbtool.ops.measures import IOF, IOU, above
 from obbtool.ops.nms.engine import NmsRules, run_nms
 from obbtool.ops.nms.methods import HARD
-from obbtool.ops.ordering import argsort_codes, run_starts
+from obbtool.ops.ordering import argsort_codes, first_k_by_code, run_starts
 from obbtool.ops.pairs import CodedBoxes, connected_groups, pairs_within, select
 
 _MARGIN_PIXELS, _MARGIN_FRACTION = 2.0, 0.1
@@ -30,11 +30,12 @@ _MARGIN_PIXELS, _MARGIN_FRACTION = 2.0, 0.1
 _MIN_IOU = above(0.5, np.float64)
 """Two boxes are linked only above this IoU, inside the area that both their tiles cover."""
 _MIN_SCORE_RATIO = 0.5
-_PILE_IOU = 0.3
-"""Of the boxes in one tile that overlap by more than this, only the best is compared with others.
-
-Comparing all of them would take quadratic time on a detector's output from before NMS.
-"""
+_DUPLICATE_IOU = 0.7
+"""Above this IoU, a box is a duplicate of a better box in its tile, and is not compared itself."""
+_PILE_IOU = 0.1
+"""A pile is the boxes that NMS reduces to one at this IoU. Comparing all is quadratic in time."""
+_MAX_SEARCHED, _MAX_FROM_TILE, _MAX_FROM_PILE = 256, 8, 64
+"""Of a pile's best boxes in each tile, a few distinct ones are compared, up to a total."""
 _OUTWARDS = np.array([[-1.0], [-1.0], [1.0], [1.0]])
 
 
@@ -45,9 +46,9 @@ class Windows(NamedTuple):
     hboxes: Floats
     pixel_sizes: Floats
     errors: Floats
-    """How wrong an estimated size may be. Tiles that overlap by no more than this only touch."""
-    touching: int
-    """How many more rows and columns of tiles only touch the next one than overlap it."""
+    """How wrong an estimated size may be. Tiles must overlap by more than this."""
+    steps: tuple[int, int]
+    """How many rows and columns of tiles end where the next begins, and how many overlap it."""
 
 
 class SeamCounts(NamedTuple):
@@ -57,8 +58,9 @@ class SeamCounts(NamedTuple):
     pieces: int = 0
     joined: int = 0
     unsupported: int = 0
-    estimated_tiles: int = 0
-    touching: int = 0
+    of_estimated_size: int = 0
+    adjacent_steps: int = 0
+    overlapping_steps: int = 0
 
     def notes(self) -> Iterator[str]:
         """The lines for the command's summary."""
@@ -69,15 +71,16 @@ class SeamCounts(NamedTuple):
         )
         if self.unsupported:
             yield "Polygons that do not have four corners are not joined at the seams."
-        if self.estimated_tiles:
+        if self.of_estimated_size:
             yield (
                 "The tile size was estimated from the boxes, because the names do not give it. To "
                 f"give it, pass {option('tile_size')}."
             )
-        if self.touching > 0:
+        if self.adjacent_steps > self.overlapping_steps:
+            subject = "If that size is right, the" if self.of_estimated_size else "The"
             yield (
-                "The tiles do not overlap, so an object that lies across a seam stays in pieces. "
-                "To get whole objects, use tiles that overlap."
+                f"{subject} tiles do not overlap, so an object that lies across a seam stays in "
+                "pieces. To get whole objects, use tiles that overlap."
             )
 
 
@@ -91,7 +94,7 @@ def join_at_seams(
     # A rectangle around the pieces of a polygon would lose its outline.
     is_supported = table.geometry.measure(lambda part: np.full(len(part), part.width in (4, 5, 8)))
     near = _find_boxes_near_seams(table, bounds, tiles, windows, is_supported)
-    compared, best_in_pile = _thin_piles(near, backend)
+    compared, originals = _thin_piles(near, backend)
     best = near.take(compared)
     # The boxes are sorted by descending score, so a group has the number of its best box.
     groups = connected_groups(_find_links(best, windows, backend), len(compared))
@@ -99,7 +102,8 @@ def join_at_seams(
     furthest = best.visible.copy()
     for side, visible in zip(furthest, best.visible, strict=True):
         np.maximum.at(side, groups, visible)
-    is_truncated = _extends_beyond(furthest.take(groups[best_in_pile], axis=1), near.limits)
+    is_truncated = _extends_beyond(furthest.take(groups[originals], axis=1), near.limits)
+    is_truncated &= originals >= 0
 
     whole, best_whole = np.flatnonzero(~is_truncated[compared]), np.full(len(groups), len(groups))
     np.minimum.at(best_whole, groups[whole], whole)
@@ -110,14 +114,15 @@ def join_at_seams(
 
     is_kept = np.ones(len(table), bool)
     is_kept[near.rows], is_kept[joined] = ~is_truncated, True
-    pieces = int(np.sum(is_truncated & is_piece[best_in_pile]))
+    pieces = int(np.sum(is_truncated & is_piece[originals]))
     counts = SeamCounts(
         replaced=int(is_truncated.sum()) - pieces,
         pieces=pieces,
         joined=len(joined),
         unsupported=int(np.sum(~is_supported)),
-        estimated_tiles=int(np.sum(windows.errors > 0)),
-        touching=windows.touching,
+        of_estimated_size=int(np.count_nonzero(windows.errors[tiles])),
+        adjacent_steps=windows.steps[0],
+        overlapping_steps=windows.steps[1],
     )
     table = replace(table, geometry=table.geometry.replace_rows(joined, boxes), scores=scores)
     return table[np.flatnonzero(is_kept)], counts
@@ -128,7 +133,8 @@ class _Candidates(NamedTuple):
 
     rows: Indices
     tiles: Indices
-    labels: Indices
+    groups: Indices
+    """A code for the scene and the class."""
     scores: Floats
     visible: Floats
     """[4, N]: the bounds of the part that is inside the tile."""
@@ -160,7 +166,7 @@ def _find_boxes_near_seams(
     return _Candidates(
         rows,
         tiles[rows],
-        table.labels[rows].as_text().codes,
+        table.labels[rows].as_text().subdivide(windows.scenes[tiles[rows]]),
         table.required_scores()[rows],
         visible.take(rows, axis=1),
         np.where(touches.take(rows, axis=1), limits.take(rows, axis=1), np.inf),
@@ -183,21 +189,39 @@ def _cross_an_edge(visible: Floats, tiles: Indices, windows: Windows) -> Mask:
 
 
 def _thin_piles(boxes: _Candidates, backend: Backend) -> tuple[Indices, Indices]:
-    """Return the best box of each pile, by descending score, and for every box its pile."""
-    in_tile = boxes.tiles * (boxes.labels.max(initial=0) + 1) + boxes.labels
-    outcome = run_nms(boxes.shapes, boxes.scores, in_tile, NmsRules(_PILE_IOU, HARD), backend)
-    best, piles = outcome.ranking(), np.empty(len(in_tile), np.int64)
-    piles[best] = np.arange(len(best))
-    piles[outcome.rows] = piles[outcome.suppressors]
-    return best, piles
+    """Choose the boxes to compare, by descending score.
+
+    Also returns, for every box, which of those it is or duplicates. That is -1 for the others.
+    """
+    outcome = run_nms(boxes.shapes, boxes.scores, boxes.groups, NmsRules(_PILE_IOU, HARD), backend)
+    piles = np.empty_like(boxes.rows)
+    piles[outcome.rows] = outcome.suppressors
+    in_tile = boxes.tiles * len(piles) + piles
+
+    is_crowded = _are_repeated(in_tile)
+    rows, is_distinct = np.flatnonzero(is_crowded), ~is_crowded
+    crowded = CodedBoxes(boxes.shapes[rows], in_tile[rows])
+    rules = NmsRules(_DUPLICATE_IOU, HARD, nms_top_k=_MAX_SEARCHED)
+    distinct = run_nms(crowded.boxes, boxes.scores[rows], crowded.codes, rules, backend).ranking()
+    is_distinct[rows[first_k_by_code(distinct, crowded.codes, _MAX_FROM_TILE)]] = True
+    best = argsort_descending(boxes.scores)
+    best = best[is_distinct[best]]
+    best = best[np.sort(first_k_by_code(np.arange(len(best)), piles[best], _MAX_FROM_PILE))]
+
+    with_others = np.flatnonzero(is_crowded[best])
+    chosen = CodedBoxes(boxes.shapes[best[with_others]], in_tile[best[with_others]])
+    copies = pairs_within(crowded, chosen, IOU, _DUPLICATE_IOU, backend)
+    originals = np.full(len(piles), -1)
+    originals[rows[copies.a]] = with_others[copies.b]
+    originals[best] = np.arange(len(best))
+    return best, originals
 
 
 def _find_links(boxes: _Candidates, windows: Windows, backend: Backend) -> Pairs:
     """The pairs in which `a` is a truncated view of the object that `b` shows."""
-    in_scene = windows.scenes[boxes.tiles] * (boxes.labels.max(initial=0) + 1) + boxes.labels
     a = np.flatnonzero((boxes.limits < np.inf).any(axis=0))
     b = np.flatnonzero(boxes.crosses_an_edge)
-    touching, crossing = (CodedBoxes(boxes.shapes[rows], in_scene[rows]) for rows in (a, b))
+    touching, crossing = (CodedBoxes(boxes.shapes[rows], boxes.groups[rows]) for rows in (a, b))
     found = pairs_within(touching, crossing, IOF, 0, backend)
     pairs = Pairs(a[found.a], b[found.b], found.iou)
 
@@ -215,27 +239,42 @@ def _find_links(boxes: _Candidates, windows: Windows, backend: Backend) -> Pairs
     errors = np.maximum(windows.errors[a_tiles], windows.errors[b_tiles])
     overlapping = np.flatnonzero((shared[:2] + shared[2:] > errors).all(axis=0))
     pairs, strips = select(pairs, overlapping), Boxes((shared * _OUTWARDS).T[overlapping], HBOX)
-    return select(pairs, _agree_inside(strips, pairs, boxes.shapes, backend))
+    # A box is linked to only one box of each other tile, so that two objects do not become one.
+    choices = pairs.a * len(windows.scenes) + b_tiles[overlapping]
+    ious = _ious_inside(strips, pairs, choices, boxes.shapes, backend)
+    agreeing = np.flatnonzero(ious > _MIN_IOU)
+    return select(pairs, first_k_by_code(agreeing[argsort_descending(ious[agreeing])], choices, 1))
 
 
 def _extends_beyond(visible: Floats, limits: Floats) -> Mask:
     return np.asarray((visible > limits).any(axis=0))
 
 
-def _agree_inside(strips: Boxes, pairs: Pairs, shapes: Boxes, backend: Backend) -> Mask:
-    """Whether the IoU of each pair is high enough inside its strip. The pairs hold the IoF."""
+def _ious_inside(
+    strips: Boxes, pairs: Pairs, choices: Indices, shapes: Boxes, backend: Backend
+) -> Floats:
+    """The IoU of each pair inside its strip. The pairs hold their IoF.
+
+    Clipping is slow. So a lower bound is given instead, unless the exact value could be on the
+    other side of the minimum, or is needed to choose among pairs with equal `choices`.
+    """
     a, b = take_boxes(shapes, pairs.a), take_boxes(shapes, pairs.b)
     a_area, b_area = a.area(), b.area()
     a_inside = IOF.overlaps(a, strips, ALIGNED, backend) * a_area
     b_inside = IOF.overlaps(b, strips, ALIGNED, backend) * b_area
-    needed = (a_inside + b_inside) * _MIN_IOU / (1 + _MIN_IOU)
-    # Clipping is slow, so it is done only if the intersection of the whole boxes does not decide.
-    both = pairs.iou * a_area
-    agree: Mask = both - np.minimum(a_area - a_inside, b_area - b_inside) > needed
-    rows = np.flatnonzero(~agree & (np.minimum.reduce([both, a_inside, b_inside]) > needed))
+    total, unclipped = a_inside + b_inside, pairs.iou * a_area
+    needed = total * _MIN_IOU / (1 + _MIN_IOU)
+    both = unclipped - np.minimum(a_area - a_inside, b_area - b_inside)
+    rows = np.flatnonzero(np.minimum.reduce([unclipped, a_inside, b_inside]) > needed)
+    rows = rows[(both[rows] <= needed[rows]) | _are_repeated(choices[rows])]
     clipped = Boxes(clip_polygons(a[rows].corners(), strips.numbers[rows]), POLY)
-    agree[rows] = IOF.overlaps(b[rows], clipped, ALIGNED, backend) * b_area[rows] > needed[rows]
-    return agree
+    both[rows] = IOF.overlaps(b[rows], clipped, ALIGNED, backend) * b_area[rows]
+    return np.asarray(np.divide(both, total - both, np.zeros_like(both), where=total > both))
+
+
+def _are_repeated(codes: Indices) -> Mask:
+    _, inverse, counts = np.unique(codes, return_inverse=True, return_counts=True)
+    return np.asarray(counts[inverse] > 1)
 
 
 def _join_pieces(boxes: BoxColumn, pieces: Indices, groups: Indices) -> tuple[Indices, BoxColumn]:

@@ -83,7 +83,8 @@ def _choose(census: _Census, totals: Indices, wanted: int) -> list[int]:
             if not gains[fits].any():
                 break
             yield int(np.argmax(gains * fits))
-        yield from np.flatnonzero(fits).tolist()
+        if held.any() or not totals.any():  # Empty scenes alone would validate nothing.
+            yield from np.flatnonzero(fits).tolist()
 
     for tenths in range(5, 11):  # Common classes give up more only step by step.
         limits = np.where(is_common, (totals * tenths - 1) // 10, under_half)
@@ -99,15 +100,16 @@ def _choose(census: _Census, totals: Indices, wanted: int) -> list[int]:
 
 
 def _least_harmful_scene(census: _Census, totals: Indices, labels: Names) -> int:
-    """The scene whose largest fraction of any class is smallest, for when no scene fits."""
+    """The scene whose largest fraction of any class is smallest, among those with objects."""
     fractions, worst = census.counts / totals[census.classes], np.zeros(census.scene_count)
     np.maximum.at(worst, census.scenes, fractions)
-    scene = int(worst.argmin())
+    scene = int(np.where(worst > 0, worst, np.inf).argmin())
     if worst[scene] == 1:
         raise ObbError(
-            "no scene can be held out for validation, because each one has all the objects of some "
-            f"class, such as {_class_list(labels, census.classes[fractions == 1])}. Label these "
-            f"classes in more scenes, or leave out {option('val')}."
+            "no scene can be held out for validation, because each labelled one has all the "
+            "objects of some class, such as "
+            f"{_class_list(labels, census.classes[fractions == 1])}. Label these classes in more "
+            f"scenes, or leave out {option('val')}."
         )
     reduced = census.classes[(census.scenes == scene) & (fractions >= 0.5)]
     warn(

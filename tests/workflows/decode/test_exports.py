@@ -186,3 +186,17 @@ def test_clip_keeps_boxes_within_the_original_image():
     hbox, rbox = [-5, 20, 50, 90, 0.5, 1], [110, 50, 20, 10, 0.5, 1, 0]
     assert obbtool.decode([hbox], **options).boxes.tolist() == [[0, 0, 100, 100]]
     assert obbtool.decode([rbox], **options).boxes.tolist() == [[200, 50, 40, 20, 0]]
+
+
+@pytest.mark.parametrize("strides", [(8,), (8, 32)])
+def test_any_set_of_strides_fits_its_own_size(strides):
+    assert len(obbtool.decode(head((640, 640), strides), image_size=(640, 640))) == 1
+
+
+@pytest.mark.parametrize("noise", [-6e-8, 1 + 2e-7])
+def test_the_rounding_of_a_sigmoid_does_not_prove_an_angle(noise):
+    rows = head(last=0.01)
+    rows[0, -1, 5] = noise
+    with pytest.raises(obbtool.ObbError, match="could hold angles, or the scores"):
+        obbtool.decode(rows)
+    assert obbtool.decode(rows, classes=["a", "b", "c"]).boxes.shape[1] == 4
