@@ -99,12 +99,14 @@ def join_at_seams(
     # The boxes are sorted by descending score, so a group has the number of its best box.
     groups = connected_groups(_find_links(best, windows, backend), len(compared))
 
+    # A box is truncated if any box of its group extends beyond its limit.
     furthest = best.visible.copy()
     for side, visible in zip(furthest, best.visible, strict=True):
         np.maximum.at(side, groups, visible)
     is_truncated = _extends_beyond(furthest.take(groups[originals], axis=1), near.limits)
     is_truncated &= originals >= 0
 
+    # The group's top score goes to its best whole box. Without one, its boxes are pieces to join.
     whole, best_whole = np.flatnonzero(~is_truncated[compared]), np.full(len(groups), len(groups))
     np.minimum.at(best_whole, groups[whole], whole)
     is_piece = best_whole[groups] == len(groups)
@@ -133,7 +135,7 @@ class _Candidates(NamedTuple):
 
     rows: Indices
     tiles: Indices
-    groups: Indices
+    codes: Indices
     """A code for the scene and the class."""
     scores: Floats
     visible: Floats
@@ -181,8 +183,7 @@ def _cross_an_edge(visible: Floats, tiles: Indices, windows: Windows) -> Mask:
     tile_shifts = windows.scenes * 2 * np.ptp(windows.hboxes)
     shifts, crosses = tile_shifts[tiles], np.zeros(len(tiles), bool)
     for axis in 0, 1:
-        lines = np.sort(np.append(windows.hboxes.T[axis::2] + tile_shifts, np.inf))
-        lines = lines[run_starts(lines)[:-1]]
+        lines = np.unique(np.append(windows.hboxes.T[axis::2] + tile_shifts, np.inf))
         next_lines = lines[np.searchsorted(lines, shifts - visible[axis], "right")]
         crosses |= next_lines < shifts + visible[axis + 2]
     return crosses
@@ -193,7 +194,7 @@ def _thin_piles(boxes: _Candidates, backend: Backend) -> tuple[Indices, Indices]
 
     Also returns, for every box, which of those it is or duplicates. That is -1 for the others.
     """
-    outcome = run_nms(boxes.shapes, boxes.scores, boxes.groups, NmsRules(_PILE_IOU, HARD), backend)
+    outcome = run_nms(boxes.shapes, boxes.scores, boxes.codes, NmsRules(_PILE_IOU, HARD), backend)
     piles = np.empty_like(boxes.rows)
     piles[outcome.rows] = outcome.suppressors
     in_tile = boxes.tiles * len(piles) + piles
@@ -221,7 +222,7 @@ def _find_links(boxes: _Candidates, windows: Windows, backend: Backend) -> Pairs
     """The pairs in which `a` is a truncated view of the object that `b` shows."""
     a = np.flatnonzero((boxes.limits < np.inf).any(axis=0))
     b = np.flatnonzero(boxes.crosses_an_edge)
-    touching, crossing = (CodedBoxes(boxes.shapes[rows], boxes.groups[rows]) for rows in (a, b))
+    touching, crossing = (CodedBoxes(boxes.shapes[rows], boxes.codes[rows]) for rows in (a, b))
     found = pairs_within(touching, crossing, IOF, 0, backend)
     pairs = Pairs(a[found.a], b[found.b], found.iou)
 
@@ -230,11 +231,8 @@ def _find_links(boxes: _Candidates, windows: Windows, backend: Backend) -> Pairs
     are_alike = np.minimum(a_scores, b_scores) >= _MIN_SCORE_RATIO * np.maximum(a_scores, b_scores)
     pairs = select(pairs, np.flatnonzero(are_alike & extends))
 
-    edges, a_tiles, b_tiles = (
-        windows.hboxes.T * _OUTWARDS,
-        boxes.tiles[pairs.a],
-        boxes.tiles[pairs.b],
-    )
+    edges = windows.hboxes.T * _OUTWARDS
+    a_tiles, b_tiles = boxes.tiles[pairs.a], boxes.tiles[pairs.b]
     shared = np.minimum(edges.take(a_tiles, axis=1), edges.take(b_tiles, axis=1))
     errors = np.maximum(windows.errors[a_tiles], windows.errors[b_tiles])
     overlapping = np.flatnonzero((shared[:2] + shared[2:] > errors).all(axis=0))
