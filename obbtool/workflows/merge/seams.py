@@ -183,7 +183,7 @@ def _cross_an_edge(visible: Floats, tiles: Indices, windows: Windows) -> Mask:
     tile_shifts = windows.scenes * 2 * np.ptp(windows.hboxes)
     shifts, crosses = tile_shifts[tiles], np.zeros(len(tiles), bool)
     for axis in 0, 1:
-        lines = np.unique(np.append(windows.hboxes.T[axis::2] + tile_shifts, np.inf))
+        lines = np.sort(np.append(windows.hboxes.T[axis::2] + tile_shifts, np.inf))
         next_lines = lines[np.searchsorted(lines, shifts - visible[axis], "right")]
         crosses |= next_lines < shifts + visible[axis + 2]
     return crosses
