@@ -10,8 +10,6 @@ import yaml
 from PIL import Image, ImageOps, ImageSequence
 
 import obbtool
-from obbtool.workflows.split.images import TileStyle, open_scenes, write_tiles
-from obbtool.workflows.split.windows import Window
 
 import scenes
 
@@ -233,16 +231,16 @@ def test_tiles_keep_the_mask_and_overviews_are_not_pages(orientation, is_interna
 def test_for_yolo_more_than_four_bands_become_pages(bands):
     scenes.geotiff("in/a.tif", bands, TO_MAP)
     add_mask()
-    style = TileStyle(is_padded=False, jpeg=None, threads=1, is_for_yolo=True)
-    (scene,) = open_scenes([Path("in/a.tif")], style)
-    write_tiles([(scene, [(Window(32, 50, 4, 32, 32), Path("tile"))])], style)
-    assert scene.bands == 5
-    assert (seen("tile.tif") == bands[:, 4:36, 50:82]).all()
-    with rasterio.open("tile.tif") as tile:
-        assert ((tile.dataset_mask() > 0) == HAS_DATA[4:36, 50:82]).all()
+    labels, options = table([[66, 10, 76, 20]], images="a"), {"size": 32, "gap": 0, "to": "yolo"}
+    obbtool.split(labels, "out", images="in", **options)
+    assert "channels: 5" in Path("out/data.yaml").read_text()
+    path = "out/images/a__32__64___0.tif"
+    assert (seen(path) == bands[:, :32, 64:96]).all()
+    with rasterio.open(path) as tile:
+        assert ((tile.dataset_mask() > 0) == HAS_DATA[:32, 64:96]).all()
     scenes.geotiff("in/a.tif", bands.astype(np.float32))
     with pytest.warns(obbtool.ObbWarning, match=r"8 or 16 bits.*'a\.tif'"):
-        open_scenes([Path("in/a.tif")], style)
+        obbtool.split(labels, "floats", images="in", **options)
 
 
 def assert_only_the_data_is_stretched(values):
