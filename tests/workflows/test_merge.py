@@ -153,6 +153,16 @@ def test_a_normalised_tile_takes_the_size_that_is_given(field, size, run, save):
     assert (corners(merged), "Warning" in merged.stderr) == ([1050, 100, 1300, 300], False)
 
 
+def test_the_tiles_of_other_tables_prove_that_a_scene_is_large():
+    tables = [
+        obbtool.Detections.from_arrays(
+            [[0, 0, 0.5, 0.5]], scores=[1], images=name, unit="normalised"
+        )
+        for name in ("P__100__80___0", "P__100__0___80")
+    ]
+    assert obbtool.merge(tables).boxes.tolist() == [[80, 0, 130, 50], [0, 80, 50, 130]]
+
+
 def test_small_tiles_do_not_prove_that_a_larger_tile_is_full(run, save):
     for name in "P__500__100___100", "P__1000__0___0":
         save(f"tiles/{name}.txt", PREDICTION)

@@ -243,6 +243,17 @@ def test_a_size_that_is_far_too_small_is_refused():
         obbtool.merge(table(rows), tile_size=512)
 
 
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_given_size_is_checked_against_only_the_tiles_that_use_it(step):
+    far, near = [900, 0, 990, 9], [0, 0, 9, 9]
+    named, unnamed = "s__1024__0___0", "t__1__0___0"
+    assert (
+        len(obbtool.merge(table([(named, 1, far), (unnamed, 1, near)][::step]), tile_size=512)) == 2
+    )
+    with pytest.raises(obbtool.ObbError, match="far outside a tile of 512x512"):
+        obbtool.merge(table([(named, 1, near), (unnamed, 1, far)][::step]), tile_size=512)
+
+
 def test_an_empty_file_does_not_make_the_size_an_estimate(run, save):
     save("tiles/notes.jsonl", "")
     save("tiles/boxes.jsonl", as_jsonl(TWO_PIECES))

@@ -37,6 +37,7 @@ from obbtool.workflows.merge.layout import (
     Tiles,
     add_sizes_from_names,
     check_tile_size,
+    find_full_tiles,
     note_padded_tiles,
     warn_of_wrong_tile_size,
 )
@@ -174,10 +175,16 @@ class Tiling(NamedTuple):
         """Move one model's boxes into their scenes, and onto a map if the options ask for one."""
         if not any(map(len, tables)):
             return Detections.concatenate(tables), TileSummary()
-        tiles = _parse_tile_names(tables, self.naming)
+        by_table = _parse_tile_names(tables, self.naming)
+        tiles = {name: tile for of_table in by_table for name, tile in of_table.items()}
         positions = {position for _, position in tiles.values()}
         _warn_of_doubtful_names(positions, self.naming)
-        tables = [_in_tile_pixels(table, tiles, self.naming, options) for table in tables]
+        needs_sizes = any(table.unit.is_normalised for table in tables)
+        full_tiles = find_full_tiles(tiles, self.naming) if needs_sizes else ()
+        tables = [
+            _in_tile_pixels(table, of_table, full_tiles, self.naming.default_size, options)
+            for table, of_table in zip(tables, by_table, strict=True)
+        ]
         check_can_concatenate(tables)
         on_tiles = Detections.concatenate(tables)
         layout = Layout.of(on_tiles, tiles)
@@ -217,21 +224,29 @@ class Tiling(NamedTuple):
                 progress.note(line)
 
 
-def _parse_tile_names(tables: Sequence[Detections], naming: TileNaming) -> Tiles:
+def _parse_tile_names(tables: Sequence[Detections], naming: TileNaming) -> list[Tiles]:
+    """The tiles of each table."""
     position_of = cache(naming.position)  # Thousands of tiles have the same few positions.
-    tiles: dict[Name, tuple[str, TilePosition]] = {}
-    for table in tables:
+
+    def parse(table: Detections) -> Tiles:
+        tiles: dict[Name, tuple[str, TilePosition]] = {}
         has_boxes = set(table.images.used())
         for name in table.images.table:
             if (parts := naming.split(name)) and (position := position_of(parts[1])):
                 tiles[name] = parts[0], position
             elif name in has_boxes:  # An empty file with another name is harmless.
                 raise _not_a_tile_error(table, name, naming)
-    return tiles
+        return tiles
+
+    return list(map(parse, tables))
 
 
 def _in_tile_pixels(
-    table: Detections, tiles: Tiles, naming: TileNaming, options: ReadOptions
+    table: Detections,
+    tiles: Tiles,
+    full_tiles: Collection[Name],
+    tile_size: Size | None,
+    options: ReadOptions,
 ) -> Detections:
     """Scale normalised boxes by the sizes of their tiles. Refuse boxes that are on a map."""
     if not len(table):
@@ -240,14 +255,14 @@ def _in_tile_pixels(
     warn_of_wrong_tile_size(table, tiles)
     note_padded_tiles(table, tiles, options)
     if table.unit.is_normalised:
-        return in_pixels(add_sizes_from_names(table, tiles, naming, options))
+        return in_pixels(add_sizes_from_names(table, tiles, full_tiles, options))
     remedy = (
         "Boxes in map coordinates are already in their final position. To remove duplicates, "
         f"use `{_nms_command()}` with {option('across_images', True)}."
     )
     NeedsPixels("adding a tile's offset", remedy).check(table)
-    if naming.default_size and naming.default_size == tiles[table.images[0]][1].size:
-        check_tile_size(table, naming.default_size)
+    if tile_size:
+        check_tile_size(table, tiles, tile_size)
     return table
 
 

@@ -1,6 +1,6 @@
 """Where tiles lie in their scenes, and how large they are."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -119,19 +119,25 @@ def _count_steps(offsets: Floats, sizes: Floats, grids: Indices, errors: Floats)
     return adjacent, overlapping
 
 
+def find_full_tiles(tiles: Tiles, naming: TileNaming) -> Collection[Name]:
+    """The tiles whose names alone prove their size."""
+    if not {"w", "x2"}.isdisjoint(naming.fields):
+        return tiles.keys()
+    # If tiles of one size start beyond 0 on both axes, their scene is larger than they are.
+    grids = {name: (scene, scale, size) for name, (scene, (_, _, scale, size)) in tiles.items()}
+    wide = {grids[name] for name, (_, position) in tiles.items() if position.x}
+    tall = {grids[name] for name, (_, position) in tiles.items() if position.y}
+    return {name for name, grid in grids.items() if grid in wide and grid in tall}
+
+
 def add_sizes_from_names(
-    detections: Detections, tiles: Tiles, naming: TileNaming, options: ReadOptions
+    detections: Detections, tiles: Tiles, full_tiles: Collection[Name], options: ReadOptions
 ) -> Detections:
     """Give each tile of unknown size the size in its name, if the tile certainly has that size.
 
     The size in a name is usually the one that was asked for. The tile of a smaller scene has that
     size only if it was padded, as in mmrotate but not in Ultralytics.
     """
-    names_are_exact = not {"w", "x2"}.isdisjoint(naming.fields)
-    # If tiles of one size start beyond 0 on both axes, their scene is larger than they are.
-    wide = {(scene, scale, size) for scene, (x, _, scale, size) in tiles.values() if x}
-    tall = {(scene, scale, size) for scene, (_, y, scale, size) in tiles.values() if y}
-    large_scenes = wide & tall
     scene_sizes = known_sizes({scene for scene, _ in tiles.values()}, options)
     known = detections.image_table
     padded: dict[Name, Size] = {}
@@ -150,9 +156,7 @@ def add_sizes_from_names(
                 )
             unpadded[name] = min(size[0], width - x), min(size[1], height - y)
         else:
-            unpadded[name] = (
-                size if names_are_exact or (scene, scale, size) in large_scenes else None
-            )
+            unpadded[name] = size if name in full_tiles else None
     if padded != unpadded:
         raise _uncertain_size_error(detections, padded, unpadded, options)
     return replace(detections, image_table=known.replace(sizes={**known.sizes, **padded}))
@@ -224,11 +228,13 @@ def note_padded_tiles(detections: Detections, tiles: Tiles, options: ReadOptions
             return
 
 
-def check_tile_size(detections: Detections, size: Size) -> None:
+def check_tile_size(detections: Detections, tiles: Tiles, size: Size) -> None:
     """Refuse a given size that is far too small, since no seam would be found."""
     bounds = detections.geometry.bounds()
     centres = (bounds[:, :2] + bounds[:, 2:]) / 2
-    if (is_outside := (centres > np.multiply(size, _MAX_CENTRE)).any(axis=1)).any():
+    has_size = [name in tiles and tiles[name][1].size == size for name in detections.images.table]
+    is_outside = (centres > np.multiply(size, _MAX_CENTRE)).any(axis=1)
+    if (is_outside := is_outside & np.array(has_size)[detections.images.codes]).any():
         row = int(is_outside.argmax())
         raise ObbError(
             f"{detections.origins.locate(row)}: the centre of this box is at {centres[row, 0]:g}, "
