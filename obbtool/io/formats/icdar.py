@@ -509,7 +509,7 @@ def _warn_of_losses(detections: Detections) -> None:
         kept.append("difficult")
     warn_of_lost_columns(detections, "ICDAR", kept)
     if set(detections.labels.used()) - {None, SCENE_TEXT_LABEL}:
-        warn("ICDAR cannot hold 'label'; write JSON Lines to keep every field.")
+        warn("ICDAR cannot hold 'label'; that is left out. JSON Lines can hold every field.")
 
 
 FORMAT = Format(

@@ -312,7 +312,7 @@ def _warn_of_losses(detections: Detections) -> None:
     if len(detections) and key in detections.extra_columns and _track_ids(detections) is None:
         warn(
             f"YOLO cannot hold {quote(key)}, unless every box has a score and a whole number as "
-            "its track id; write JSON Lines to keep every field."
+            "its track id; that is left out. JSON Lines can hold every field."
         )
 
 

@@ -199,6 +199,6 @@ def warn_of_lost_columns(detections: Detections, format: str, holds: Collection[
     lost = [key for key, has_values in present.items() if has_values and key not in holds]
     if lost and len(detections):
         warn(
-            f"{format} cannot hold {', '.join(map(quote, lost))}; write JSON Lines to keep every "
-            "field."
+            f"{format} cannot hold {', '.join(map(quote, lost))}; that is left out. JSON Lines "
+            "can hold every field."
         )
