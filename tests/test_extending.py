@@ -59,7 +59,9 @@ def test_the_protocol_has_thresholds_by_class_and_checks_the_text(monkeypatch):
         False,
     ]
     assert (result.map, result.to_dict()["protocol"]["class_iou"]) == (0.5, {"stop": [0.7]})
-    assert "0.7 for stop; COCO-style matching; with the right text" in str(result)
+    assert "0.7 for stop; on axis-aligned boxes; COCO-style matching; with the right text" in str(
+        result
+    )
     result.save("report.html")
     (evaluator := obbtool.Evaluator("signs")).update(truth, found)
     assert evaluator.compute().map == 0.5

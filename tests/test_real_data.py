@@ -136,6 +136,20 @@ def test_ultralytics_protocol_is_close_to_its_validator(name, tolerance, data, o
     assert headline_maps(result) == pytest.approx(official[name]["ultralytics"], abs=tolerance)
 
 
+@pytest.mark.filterwarnings("ignore:the mAP leaves out")
+def test_precision_and_recall_are_those_of_ultralytics(data):
+    folder = data / "dota-val11"
+    result = obbtool.evaluate(folder / "labelTxt", folder / "bbav", protocol="ultralytics")
+    table = result.tables["ultralytics"]
+    assert (table["precision"], table["recall"]) == pytest.approx((0.83149, 0.88022), abs=1e-4)
+
+
+def test_task_2_equals_the_devkit_without_its_extra_pixel(data, run):
+    run("convert", data / "dota-val11/bbav", "--to", "task2", "-o", "task2/")
+    done = run("eval", data / "dota-val11/labelTxt", "task2", "--json")
+    assert json.loads(done.stdout)["map"] == pytest.approx(0.877837015049, abs=1e-9)
+
+
 @pytest.mark.filterwarnings("ignore:(the mAP leaves out|.*skipped the shapes)")
 def test_cocos_twelve_metrics_equal_pycocotools(data, official):
     result = obbtool.evaluate(data / "coco/truth.json", data / "coco/results.json", protocol="coco")

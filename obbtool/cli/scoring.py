@@ -9,17 +9,19 @@ import click
 from obbtool.cli import types
 from obbtool.cli.flags import Flags, Keywords, change_all, flags_of
 from obbtool.cli.options import COMPUTE_FLAGS, Compute, one_side_flags, reading_flags
-from obbtool.evaluation.protocols import PROTOCOLS
+from obbtool.evaluation.protocols import DOTA, PROTOCOLS
 from obbtool.workflows.evaluate import evaluate
 
 SCORING = "Scoring"
+_SELECTING = ("unlabelled", "only_images", "area", "area_layer", "across_images", "allow_empty")
 
 EVAL_FLAGS = flags_of(
     evaluate,
     SCORING,
-    without=["classes", "scheduler"],
+    without=["classes", "scheduler", *_SELECTING],
+    protocol={"default": DOTA.name},
     by={"type": click.STRING, "metavar": "KEY"},
-)
+) | flags_of(evaluate, "Choosing what to score", _SELECTING)
 """All the keywords of `evaluate`, except those that are among the flags for input or computing."""
 READING_FLAGS = reading_flags("Describing the detections") | one_side_flags(
     "truth", "Describing only the ground truth", "the ground truth"

@@ -73,16 +73,16 @@ class CommaList(click.types.StringParamType):
 
 
 class Assignment(click.types.StringParamType):
-    """KEY=VALUE, which becomes a pair."""
+    """KEY=VALUE, which becomes a pair. Unless `needs_key` is set, a bare value has the key None."""
 
-    def __init__(self, value: "click.ParamType[Any]", example: str) -> None:
-        self.value, self.example = value, example
+    def __init__(self, value: "click.ParamType[Any]", example: str, needs_key: bool = True) -> None:
+        self.value, self.example, self.needs_key = value, example, needs_key
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         key, equals, text = str(value).rpartition("=")
-        if not equals:
+        if self.needs_key and not equals:
             self.fail(f"{value} is not of the form {self.example}.", param, ctx)
-        return key.strip(), self.value.convert(text.strip(), param, ctx)
+        return key.strip() if equals else None, self.value.convert(text.strip(), param, ctx)
 
 
 class NumbersByClass(CommaList):
@@ -93,6 +93,19 @@ class NumbersByClass(CommaList):
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         return dict(super().convert(value, param, ctx))
+
+
+class Floors(CommaList):
+    """A list such as 0.8,harbor=0.2, which becomes a dict. A bare number has the key None."""
+
+    def __init__(self) -> None:
+        super().__init__(Assignment(Number(), "harbor=0.2", needs_key=False))
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        pairs = super().convert(value, param, ctx)
+        if len(floors := dict(pairs)) < len(pairs):
+            self.fail("give at most one bare number, and one number for each class.", param, ctx)
+        return floors
 
 
 def choice(names: Collection[str]) -> "click.Choice[str]":

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from obbtool.core.affine import Affine
-from obbtool.core.arrays import Array, Floats, Indices, Rows
+from obbtool.core.arrays import Array, Floats, Indices, Mask, Rows
 from obbtool.core.boxes import POLY, Boxes, BoxKind, footprint_advice
 from obbtool.core.errors import ObbError
 from obbtool.core.polygons import find_self_crossing, pad_corners, untangle_quads
@@ -103,6 +103,10 @@ class BoxColumn:
         if self._index is None:
             return {self.parts[0].kind}
         return {boxes.kind for _, boxes in self.by_kind()}
+
+    def is_kind(self, kind: BoxKind) -> Mask:
+        """Return which boxes are of this kind."""
+        return np.asarray(self.measure(lambda boxes: np.full(len(boxes), boxes.kind is kind)))
 
     @property
     def is_3d(self) -> bool:

@@ -14,7 +14,7 @@ from obbtool.evaluation.matching import Verdict, Verdicts
 # depend on that.
 _TENTHS = np.arange(0, 1.1, 0.1)
 _HUNDREDTHS = np.linspace(0, 1, 101)
-_FORTIETHS = np.cumsum([0, *[1 / 40] * 40])  # A running sum, to round as the KITTI devkit does.
+_FORTIETHS = np.arange(1, 41) / 40
 _TINY = 1e-300
 Labels = NDArray[np.integer[Any]]
 
@@ -70,6 +70,10 @@ def _eleven_point_ap(curves: Curves) -> Floats:
     return np.asarray(curves.at(_TENTHS).mean(axis=1))
 
 
+def _forty_point_ap(curves: Curves) -> Floats:
+    return np.asarray(curves.at(_FORTIETHS).mean(axis=1))
+
+
 def _hundred_and_one_point_ap(curves: Curves) -> Floats:
     return np.asarray(curves.at(_HUNDREDTHS).mean(axis=1))
 
@@ -89,36 +93,14 @@ def _raw_ap(curves: Curves) -> Floats:
     return np.asarray(curves.precision.sum(axis=1) / curves.truths[:, 0])
 
 
-def _kitti_precisions(curves: Curves) -> Floats:
-    """KITTI's 41 precisions. Each step of recall takes the nearest point after the last one taken.
-
-    The final point is always taken, so with under 40 objects the later precisions stay 0.
-    """
-    truths, slots = curves.truths, np.arange(len(_FORTIETHS))
-    last = np.count_nonzero(curves.precision, axis=1)[:, None] - 1
-    nearest = np.floor(_FORTIETHS * truths - 1.5).astype(np.int64)
-    for _ in range(2):  # Repeat the devkit's comparison, since its rounding decides the ties.
-        nearest += (nearest + 2) / truths - _FORTIETHS < _FORTIETHS - (nearest + 1) / truths
-    points = slots + np.maximum.accumulate(nearest.clip(0) - slots, axis=1)
-    is_filled = np.hstack([np.full_like(last, -1), points[:, :-1]]) < last
-    taken = np.take_along_axis(curves.precision, np.minimum(points, last), axis=1) * is_filled
-    return Curves(taken, truths).envelope
-
-
-def _forty_point_ap(curves: Curves) -> Floats:
-    return np.asarray(_kitti_precisions(curves)[:, 1:].mean(axis=1))
-
-
-def kitti_eleven_point_ap(curves: Curves) -> Floats:
-    return np.asarray(_kitti_precisions(curves)[:, ::4].mean(axis=1))
-
-
 class Average(NamedTuple):
     """A rule that turns precision-recall curves into APs."""
 
     name: str
     description: str
     of: Callable[[Curves], Floats]
+    unsampled: "Average | None" = None
+    """The rule for the details, if this one samples the curve in a way that needs many objects."""
 
 
 def count_true_positives(verdicts: Verdicts, labels: Labels, classes: int) -> Indices:
@@ -159,7 +141,7 @@ AVERAGES = {
         Average("area", "AP as the area under the curve", _area_ap),
         Average("101point", "101-point AP", _hundred_and_one_point_ap),
         Average("trapezoid", "101-point AP (trapezoid rule)", _trapezoid_ap),
-        Average("40point", "KITTI's 40-point AP", _forty_point_ap),
+        Average("40point", "40-point AP", _forty_point_ap),
         Average("raw", "uninterpolated AP", _raw_ap),
     )
 }

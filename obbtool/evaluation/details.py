@@ -256,12 +256,11 @@ def standard_metrics(matches: Matches) -> dict[str, float | None]:
     maps = np.nan_to_num(state.aps.T)[matches.classes_in_mean].mean(axis=0)
     tp = count_true_positives(state.verdicts, state.labels, len(state.objects))
     recalls = tp.mean(axis=0) / np.maximum(state.objects, 1)
-    has_recall = (state.objects > 0) & (matches.classes_in_mean | state.has_detections(state.tally))
     return {
         "map50": float(maps[0]),
         "map75": float(maps[TEN_THRESHOLDS.index(0.75)]),
         "map50_95": float(np.mean(maps)),
-        "average_recall": float(recalls[has_recall].mean()),
+        "average_recall": float(recalls[state.objects > 0].mean()),
     }
 
 

@@ -6,7 +6,6 @@ import inspect
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from numpy.typing import ArrayLike
 from obbtool.backends import Backend, get_backend
 from obbtool.core.arguments import check_one_per_box
 from obbtool.core.arrays import to_numpy
+from obbtool.core.boxes import HBOX
 from obbtool.core.class_numbers import (
     NumberMeaning,
     choose_meaning,
@@ -26,15 +26,16 @@ from obbtool.core.class_numbers import (
 from obbtool.core.classes import EMPTY_CLASS_TABLE, parse_numbering
 from obbtool.core.coordinates import check_same_space, degrees_warning
 from obbtool.core.detections import Detections
-from obbtool.core.errors import ObbError, plural, quote_list, warn
+from obbtool.core.errors import ObbError, plural, quote_list, record_warnings, warn
 from obbtool.core.names import DEFAULT_NAME, Name
 from obbtool.core.validation import are_valid, as_boxes, as_floats
 from obbtool.evaluation.inputs import Inputs, check_has_scores
 from obbtool.evaluation.joining import SIDES, JoinRules
-from obbtool.evaluation.protocols import protocol_named
+from obbtool.evaluation.protocols import describe_unknown_classes, protocol_named
+from obbtool.evaluation.provenance import Provenance
 from obbtool.evaluation.result import Evaluation, make_evaluation
 from obbtool.evaluation.state import EvaluationState
-from obbtool.evaluation.verdicts import match_detections
+from obbtool.evaluation.verdicts import Matches, match_detections
 from obbtool.io.classes import ClassList, class_names
 from obbtool.ops.tables import TableLike, as_table, is_table_like, keywords_belong_to_read
 
@@ -52,7 +53,7 @@ class Evaluator:
     ----------
     protocol : str, default "dota"
         The benchmark or tool whose rules to follow: any protocol of `evaluate` except "all".
-    iou, ap, max_dets, mode, mean_over, backend
+    iou, class_iou, ap, max_dets, mode, mean_over, backend
         The same as the options of `evaluate` with these names.
     classes : path, list of str or dict of int to str, optional
         The names of the class numbers, in both the ground truth and the detections. A detection
@@ -82,6 +83,7 @@ class Evaluator:
         protocol: str = "dota",
         *,
         iou: float | Iterable[float] | None = None,
+        class_iou: Mapping[str, float] | None = None,
         ap: str | None = None,
         max_dets: int | None = None,
         mode: str = "iou",
@@ -92,14 +94,12 @@ class Evaluator:
         backend: str | Backend | None = None,
     ) -> None:
         self._protocol = protocol_named(
-            protocol, iou, ap, max_dets, mean_over, unlabelled or "error", mode
+            protocol, iou, class_iou, ap, max_dets, mean_over, unlabelled or "error", mode
         )
         self._names = _names_by_number(classes)
         self._numbering = None if class_numbers is None else parse_numbering(class_numbers)
         names = class_names(list(self._names.values())) if self._names else ()
-        self._rules = JoinRules(
-            names, unlabelled or "background", is_batch=True, uses_bboxes=self._protocol.uses_bboxes
-        )
+        self._rules = JoinRules(names, unlabelled or "background", is_batch=True)
         self._backend = backend
         get_backend(backend)  # Refuse a backend that cannot run now, rather than after an epoch.
         self.reset()
@@ -183,15 +183,22 @@ class Evaluator:
         Evaluation
             With `curves`, but without `verdicts` or details, which need the boxes.
         """
-        batches = _choose_readings(self._batches)
+        batches = _agree_on_shapes(_choose_readings(self._batches))
         state = EvaluationState.merge(_name_classless_boxes(batches) or [self._empty_state()])
         if any(batch.unlabelled_images for batch in batches):
             protocol = state.protocol.replace(unlabelled=self._rules.unlabelled)
             state = state.replace(protocol=protocol)
-        result = make_evaluation(state)
-        _warn_about_batches(batches)
-        if 10 * result.tp < min(result.truths, result.detections):
-            _explain_few_matches(batches)
+        refusals = [batch.refusal for batch in batches if batch.refusal]
+        if refusals and not state.tally.objects.any():
+            raise ObbError(refusals[0])
+        provenance = Provenance()
+        with record_warnings(provenance.issued):
+            result = make_evaluation(state, _provenance=provenance)
+            if message := describe_unknown_classes(self._protocol, state.classes):
+                warn(message)  # The class may yet come in a later batch.
+            _warn_about_batches(batches)
+            if 10 * result.tp < min(result.truths, result.detections):
+                _explain_few_matches(batches)
         return result
 
     def __repr__(self) -> str:
@@ -208,10 +215,18 @@ class Evaluator:
             inputs = Inputs.of(truth, detections, self._rules)
             images = inputs.truth.images.table
             inputs = inputs.replace(images=inputs.images or len(images))
-            state = match_detections(inputs, self._protocol, get_backend(self._backend)).state
+            inputs = inputs.replace(axis_aligned=inputs.axis_aligned and len(detections) > 0)
+            matches = self._match(inputs)
+            has_outlines = truth.geometry.kinds() != {HBOX} and len(truth) > 0
+            is_open = has_outlines and not (len(detections) or truth.geometry.is_3d)
+            other = self._match(inputs.replace(axis_aligned=True)) if is_open else matches
         labels = {*truth.labels.used(), *detections.labels.used()}
+        state = matches.state.compact()
         return _ScoredBatch(
-            state=state.compact(),
+            state=state,
+            axis_aligned_state=other.state.compact() if is_open else state,
+            depends_on_kind=has_outlines or self._protocol.axis_aligned_similarity is not None,
+            refusal=self._refusal(matches.inputs),
             images=[name for name in images if name != DEFAULT_NAME],
             unlabelled_images=images[inputs.images :],
             invalid_boxes=invalid,
@@ -223,6 +238,18 @@ class Evaluator:
                 degrees_warning(detections, "the detections"),
             ],
         )
+
+    def _match(self, inputs: Inputs) -> Matches:
+        return match_detections(inputs, self._protocol, get_backend(self._backend))
+
+    def _refusal(self, inputs: Inputs) -> str | None:
+        """Why the protocol would refuse this ground truth, if it were all that there is."""
+        try:
+            if self._protocol.check:
+                self._protocol.check(inputs.replace(detections=inputs.detections[:0]))
+        except ObbError as error:
+            return str(error)
+        return None
 
     def _empty_state(self) -> EvaluationState:
         inputs = Inputs.of(Detections.from_arrays([]), Detections.from_arrays([]), self._rules)
@@ -237,6 +264,11 @@ class _ScoredBatch(NamedTuple):
     """
 
     state: EvaluationState
+    axis_aligned_state: EvaluationState
+    """The state to use if the model's boxes are axis-aligned, which an empty batch cannot show."""
+    depends_on_kind: bool
+    """Whether axis-aligned detections are scored by other rules here than rotated ones."""
+    refusal: str | None
     images: Sequence[Name]
     unlabelled_images: Sequence[Name]
     invalid_boxes: int
@@ -275,10 +307,24 @@ def _choose_readings(batches: Sequence[_Batch]) -> list[_ScoredBatch]:
     return chosen
 
 
+def _agree_on_shapes(batches: list[_ScoredBatch]) -> list[_ScoredBatch]:
+    """Make sure that all batches are scored against axis-aligned objects, or that none is."""
+    filled = [batch for batch in batches if len(batch.state.labels)]
+    axis_aligned = [batch for batch in filled if batch.state.protocol.is_axis_aligned]
+    if axis_aligned and len(axis_aligned) == len(filled):
+        return [batch._replace(state=batch.axis_aligned_state) for batch in batches]
+    if any(batch.depends_on_kind for batch in axis_aligned):
+        raise ObbError(
+            "the detections are axis-aligned in some batches and not in others, so they were "
+            "scored by different rules. Give the same kind of box in every batch."
+        )
+    return batches
+
+
 def _name_classless_boxes(batches: Sequence[_ScoredBatch]) -> list[EvaluationState]:
     """The batches' states. If there is only one class in all, boxes without a class get it."""
     named = [batch.state for batch in batches if not batch.has_only_classless_boxes]
-    with_objects = {name for state in named for name in compress(state.classes, state.objects)}
+    with_objects = {name for state in named for name in state.classes_with_objects}
     possible = with_objects or {
         state.classes[code] for state in named for code in set(state.labels)
     }

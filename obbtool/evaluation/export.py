@@ -11,13 +11,13 @@ from obbtool.io.results.result import round_floats
 _KEYS = ("truths", "detections", "tp", "fp", "precision", "recall", "f1", "average_recall", "ap")
 
 
-def as_markdown(report: Report) -> bytes:
+def as_markdown(report: Report, warnings: list[str]) -> bytes:
     """For a pull request: the headline and the classes, with the details folded away."""
     first, *others = report.headlines()
     parts = [
         f"## {first}",
         *map(str.strip, others),
-        *(f"> **Warning:** {escape(entry['message'])}" for entry in report.metrics.suspicions),
+        *(f"> **Warning:** {escape(message)}" for message in warnings),
         report.metrics.protocol.description(),
         *report.summary(),
         as_table(report.class_table()),
@@ -65,8 +65,11 @@ def _class_rows(document: dict[str, Any], rules: str) -> list[dict[str, Any]]:
 
 
 def _benchmark_columns(document: dict[str, Any], name: str | None) -> dict[str, Any]:
-    """COCO's or KITTI's metrics as columns of a class's row. None is the row of all classes."""
+    """A benchmark's metrics as columns of a class's row. None is the row of all classes."""
     columns = {key: None if name else value for key, value in document.get("coco", {}).items()}
+    if ultralytics := document.get("ultralytics"):
+        point = ultralytics if name is None else ultralytics["classes"].get(name, {})
+        columns |= {f"ultralytics_{key}": point.get(key) for key in ("precision", "recall")}
     for kitti_class, metrics in document.get("kitti", {}).items():
         for metric, by_points in metrics.items():
             for points, aps in by_points.items():

@@ -36,7 +36,7 @@ def plot_curves(
     threshold, has_ap = result.protocol.thresholds[0], result.map is not None
     values = {
         name: (counts.ap_by_iou[threshold] or 0.0) if has_ap else counts.f1
-        for name, counts in result.classes.items()
+        for name, counts in result.scored_classes.items()
         if counts.truths
     }
     weakest_first = sorted(values, key=values.__getitem__)

@@ -6,7 +6,8 @@ from typing import Self
 
 from obbtool.core import progress
 from obbtool.core.arrays import Indices
-from obbtool.core.boxes import HBOX
+from obbtool.core.box_column import BoxColumn
+from obbtool.core.boxes import HBOX, Boxes
 from obbtool.core.class_numbers import name_classes
 from obbtool.core.coordinates import check_same_space, coordinate_spaces
 from obbtool.core.detections import Detections
@@ -35,6 +36,8 @@ class Inputs(FrozenStruct, frozen=True):
     """How many images the ground truth lists. They have the first codes."""
     scored: bool
     """Whether the detections have scores."""
+    axis_aligned: bool
+    """Whether the detections are all hboxes, and the ground truth is not 3D."""
     truth_rows: Indices | None = None
     detection_rows: Indices | None = None
     """The rows that the boxes had before joining. None if no box was left out."""
@@ -68,13 +71,13 @@ class Inputs(FrozenStruct, frozen=True):
         # Both tables now have one unit. Lengths are in metres if either table says so.
         are_metres = (truth.unit, joined.unit) == (Unit.PIXELS, Unit.METRES) and not rules.is_batch
         unit = truth.unit if len(truth) and not are_metres else joined.unit
-        objects = _with_bboxes(truth_side.table, joined) if rules.uses_bboxes else truth_side.table
         return cls(
-            replace(objects, unit=unit),
+            replace(truth_side.table, unit=unit),
             replace(joined, unit=unit),
             rules.classes,
             images,
             scored,
+            detections.geometry.kinds() == {HBOX} and not truth.geometry.is_3d,
             truth_side.rows,
             detection_side.rows,
             was_scaled=scaled is not None,
@@ -108,14 +111,12 @@ def _check_same_frame(truth: Detections, detections: Detections) -> None:
         )
 
 
-def _with_bboxes(truth: Detections, detections: Detections) -> Detections:
-    """If all detections are hboxes, replace each object with the `bbox` that its file gives."""
-    if not len(detections) or detections.geometry.kinds() != {HBOX}:
+def as_hboxes(truth: Detections) -> Detections:
+    """Replace each object with the `bbox` that its file gives, or else with its bounds."""
+    if truth.geometry.kinds() == {HBOX}:
         return truth
-    if not len(rows := non_hbox_rows_with_bbox(truth)):
-        return truth
-    progress.note("The detections are axis-aligned, so each object's bbox is used as its shape.")
-    return with_bboxes(truth, rows)
+    truth = with_bboxes(truth, non_hbox_rows_with_bbox(truth))
+    return replace(truth, geometry=BoxColumn(Boxes(truth.geometry.bounds(), HBOX)))
 
 
 def _scale_to_pixels(truth: Detections, detections: Detections, labelled: int) -> Detections | None:

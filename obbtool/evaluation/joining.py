@@ -48,8 +48,6 @@ class JoinRules(NamedTuple):
     """Tells which boxes lie in the area that is scored."""
     across_images: bool = False
     """Whether to treat all the boxes as one image on a map."""
-    uses_bboxes: bool = False
-    """Whether objects become the `bbox` in their file, if all detections are axis-aligned."""
     truth_prefix: str = "truth_"
     """The prefix of the options that describe the ground truth, for messages."""
 

@@ -3,14 +3,12 @@
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from itertools import compress
 from math import fsum
 from typing import Any, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from obbtool.core.arrays import Mask
 from obbtool.core.errors import option, plural, quote_list, warn
 from obbtool.evaluation.curves import count_true_positives
 from obbtool.evaluation.matching import Verdict
@@ -72,6 +70,8 @@ class ClassResult(Counts):
     """None without scores, or for a class without ground truth that the mean leaves out."""
     average_recall: float | None
     """The mean over the thresholds; None without ground truth."""
+    is_scored: bool = True
+    """False if the protocol leaves the class out. It then adds nothing to the totals."""
 
     @property
     def ap(self) -> float | None:
@@ -94,6 +94,7 @@ class Metrics(Counts):
     protocol: Protocol
     classes: Mapping[str, ClassResult]
     images: int
+    has_scores: bool
     means: Mapping[str, Mapping[float, float | None]]
     """For each value of `mean_over`, the mAP at each threshold."""
     tables: Mapping[str, dict[str, Any]] = field(default_factory=dict)
@@ -111,6 +112,15 @@ class Metrics(Counts):
         return mean(self.map_by_iou.values())
 
     @property
+    def figure_name(self) -> str:
+        """The name of the main metric: the mAP's, or F1 for scene text and without scores."""
+        return self.protocol.map_name if self.has_scores and self.protocol.expects_scores else "F1"
+
+    @property
+    def scored_classes(self) -> dict[str, ClassResult]:
+        return {name: result for name, result in self.classes.items() if result.is_scored}
+
+    @property
     def average_recall(self) -> float | None:
         """The mean over the thresholds, and over the classes that have ground truth."""
         return mean(result.average_recall for result in self.classes.values())
@@ -120,6 +130,7 @@ class Metrics(Counts):
         return {
             "schema_version": SCHEMA_VERSION,
             "protocol": self.protocol.to_dict(),
+            "figure_name": self.figure_name,
             "map": self.map,
             "map_by_iou": _text_keys(self.map_by_iou),
             "average_recall": self.average_recall,
@@ -138,11 +149,9 @@ def metrics_of(state: EvaluationState) -> Metrics:
         if count:
             warn(f"{protocol.name} {rule.warning(count)}")
 
-    is_scored = state.has_detections(state.tally) | (protocol.mean_over == "listed")
-    by_name = dict(zip(state.classes, _class_results(state, is_scored), strict=True))
+    by_name = dict(zip(state.classes, _class_results(state), strict=True))
     results = {name: by_name[name] for name in protocol.classes or state.classes}
-    unscored = set(compress(state.classes, ~is_scored))
-    if absent := [name for name, result in results.items() if result.truths and name in unscored]:
+    if absent := [name for name, r in results.items() if r.truths and not r.is_scored]:
         warn(
             f"the mAP leaves out {quote_list(absent)}, because the {protocol.name} protocol "
             f"scores only the classes that have detections. Pass {option('mean_over', 'listed')} "
@@ -166,34 +175,36 @@ def metrics_of(state: EvaluationState) -> Metrics:
         classes = plural(len(left_out), "class")
         warn(f"the mAP leaves out {classes} {why}: {quote_list(left_out, 20)}.")
 
-    credits = [result.credits or (0, 0) for result in results.values()]
+    scored = [result for result in results.values() if result.is_scored]
+    credits = [result.credits or (0, 0) for result in scored]
     return Metrics(
         protocol=protocol,
         classes={**results, **averaged},
         images=state.images,
+        has_scores=state.scored,
         means={
             rule: {t: mean(r.ap_by_iou[t] for r in group.values()) for t in protocol.thresholds}
             for rule, group in members.items()
         },
-        truths=sum(result.truths for result in results.values()),
-        detections=sum(result.detections for result in results.values()),
-        tp=sum(result.tp for result in results.values()),
-        fp=sum(result.fp for result in results.values()),
+        truths=sum(result.truths for result in scored),
+        detections=sum(result.detections for result in scored),
+        tp=sum(result.tp for result in scored),
+        fp=sum(result.fp for result in scored),
         credits=_sum_credits(credits) if protocol.credit else None,
         tables={protocol.table.key: protocol.table.compute(state)} if protocol.table else {},
     )
 
 
-def _class_results(state: EvaluationState, is_scored: Mask) -> list[ClassResult]:
+def _class_results(state: EvaluationState) -> list[ClassResult]:
     labels, thresholds, classes = state.labels, state.protocol.thresholds, len(state.classes)
-    cells = np.bincount(3 * labels + state.verdicts[0], minlength=3 * classes)
+    cells = np.bincount(3 * labels + state.tally.verdicts[0], minlength=3 * classes)
     verdict_counts = cells.reshape(classes, 3).tolist()
     mean_tp = count_true_positives(state.verdicts, labels, classes).mean(axis=0).tolist()
     aps = state.aps.T.tolist() if state.scored else None
     credits = state.tally.columns.get(CREDITS)
 
     def class_result(code: int, truths: int) -> ClassResult:
-        has_recall = truths and is_scored[code]
+        has_recall = truths and state.is_scored[code]
         class_aps = aps[code] if aps and has_recall else [None] * len(thresholds)
         return ClassResult(
             truths=truths,
@@ -203,9 +214,10 @@ def _class_results(state: EvaluationState, is_scored: Mask) -> list[ClassResult]
             credits=None if credits is None else _sum_credits(credits[:, state.by_class[code]].T),
             ap_by_iou=dict(zip(thresholds, class_aps, strict=True)),
             average_recall=mean_tp[code] / truths if has_recall else None,
+            is_scored=bool(state.is_scored[code]),
         )
 
-    return [class_result(code, truths) for code, truths in enumerate(state.objects.tolist())]
+    return [class_result(code, truths) for code, truths in enumerate(state.tally.objects.tolist())]
 
 
 def _sum_credits(credits: ArrayLike) -> tuple[float, float]:

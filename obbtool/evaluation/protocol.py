@@ -10,15 +10,16 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from obbtool.core.arrays import Floats, Indices, Mask
+from obbtool.core.classes import name_normaliser
 from obbtool.core.coordinates import NeedsPixels
 from obbtool.core.detections import Detections
 from obbtool.core.errors import option, plural
 from obbtool.core.values import FrozenStruct
 from obbtool.evaluation.candidates import Candidates, Similarity
 from obbtool.evaluation.curves import Average
-from obbtool.evaluation.inputs import Inputs
+from obbtool.evaluation.inputs import Inputs, as_hboxes
 from obbtool.evaluation.matching import Judge, Matcher
-from obbtool.ops.measures import above, at_least
+from obbtool.ops.measures import BEV, above, at_least
 from obbtool.ops.ordering import argsort_codes, places_in_runs, run_starts
 
 TEN_THRESHOLDS = tuple(percent / 100 for percent in range(50, 100, 5))
@@ -155,18 +156,26 @@ class Protocol(FrozenStruct, frozen=True, kw_only=True):
     """Every rule that a score depends on."""
 
     name: str
+    is_usual_for: Callable[[Detections], bool] | None = None
+    """Whether ground truth is in this benchmark's format. If so, the protocol is suggested."""
     pairs_by_number: bool = False
     """Whether images are paired by the number in their names, if the names do not match."""
     needs_result_files: bool = False
     """Whether to leave out an image without a result file. If not, its objects are missed."""
     uses_bboxes: bool = True
-    """Whether axis-aligned detections are compared with each object's `bbox`, if it has one."""
+    """Whether axis-aligned detections are compared with axis-aligned objects."""
+    is_axis_aligned: bool = False
+    """Whether that applies to the boxes that are being scored. `adapted_to` sets this."""
     classes: tuple[str, ...] = ()
     """If given, only these classes are scored, and a class without detections is left out."""
+    check: Callable[[Inputs], None] | None = None
+    """Refuses inputs that these rules cannot score. It sees all the images, and not one batch."""
     prepare: Callable[[Inputs], Inputs] | None = None
     """Checks the joined tables, and takes from them what the later stages need."""
     ignore: tuple[IgnoreRule, ...] = ()
     similarity: Similarity = Similarity()
+    axis_aligned_similarity: Similarity | None = None
+    """If given, it replaces `similarity` for axis-aligned detections."""
     thresholds: tuple[float, ...]
     class_thresholds: Mapping[str, tuple[float, ...]] = {}
     """Thresholds for particular classes, one in place of each of `thresholds`."""
@@ -179,6 +188,8 @@ class Protocol(FrozenStruct, frozen=True, kw_only=True):
     averages: Mapping[str, Average] | None = None
     """The AP rules that the user may choose instead. None allows all."""
     table: Table | None = None
+    name_map: "Callable[[Protocol], str] | None" = None
+    """Gives the benchmark's name for its mAP, if it is not named after its thresholds."""
     caveat: str = ""
     """A sentence for the report, if its details cannot follow the protocol exactly."""
     expects_scores: bool = True
@@ -190,7 +201,32 @@ class Protocol(FrozenStruct, frozen=True, kw_only=True):
         return self.replace(thresholds=thresholds, class_thresholds={})
 
     def prepare_inputs(self, inputs: Inputs) -> Inputs:
+        """The inputs as the later stages need them. A second call changes nothing."""
+        if self.uses_bboxes and inputs.axis_aligned:
+            inputs = inputs.replace(truth=as_hboxes(inputs.truth))
         return self.prepare(inputs) if self.prepare else inputs
+
+    def adapted_to(self, inputs: Inputs) -> "Protocol":
+        """The rules that apply to these detections and classes."""
+        respell = name_normaliser(inputs.classes if self.class_thresholds else ())
+        by_class = {respell(name): ious for name, ious in self.class_thresholds.items()}
+        similarity = self.axis_aligned_similarity if inputs.axis_aligned else None
+        return self.replace(
+            is_axis_aligned=self.uses_bboxes and inputs.axis_aligned,
+            similarity=similarity or self.similarity,
+            class_thresholds=by_class,
+        )
+
+    @property
+    def map_name(self) -> str:
+        """The name of the mean over the classes and thresholds, such as mAP50 or mAP50:95."""
+        if self.name_map:
+            return self.name_map(self)
+        view = "BEV " if self.similarity.measure is BEV else ""
+        if self.class_thresholds:
+            return f"{view}mAP"
+        percents = "/".join(f"{100 * threshold:g}" for threshold in self.thresholds)
+        return f"{view}mAP{'50:95' if self.thresholds == TEN_THRESHOLDS else percents}"
 
     def with_max_dets(self, count: int | None) -> "Protocol":
         """None keeps the protocol's limit, and -1 removes it."""
@@ -232,6 +268,8 @@ class Protocol(FrozenStruct, frozen=True, kw_only=True):
         }
         for rule in self.ignore:
             settings |= rule.settings()
+        if self.is_axis_aligned:
+            settings["axis_aligned"] = True
         if self.class_thresholds:
             settings["class_iou"] = {
                 name: list(ious) for name, ious in self.class_thresholds.items()
@@ -255,7 +293,9 @@ class Protocol(FrozenStruct, frozen=True, kw_only=True):
         parts += [
             f"{format_thresholds(ious)} for {name}" for name, ious in self.class_thresholds.items()
         ]
-        if self.similarity.rectangles:
+        if self.is_axis_aligned:
+            parts.append("on axis-aligned boxes")
+        elif self.similarity.rectangles:
             parts.append("on minimum-area rectangles")
         parts.append(self.matcher.description)
         parts += [stage.description for stage in (self.pair_filter, self.credit) if stage]

@@ -5,16 +5,22 @@ from typing import Any, NamedTuple
 from obbtool.core.errors import warn
 from obbtool.evaluation.detail_tables import MAP_NAMES
 from obbtool.evaluation.details import standard_metrics
+from obbtool.evaluation.inputs import Inputs
 from obbtool.evaluation.metrics import metrics_of
 from obbtool.evaluation.protocol import TEN_THRESHOLDS, Protocol
-from obbtool.evaluation.protocols import DOTA, GENERAL, ULTRALYTICS
+from obbtool.evaluation.protocols import DOTA, GENERAL
+from obbtool.evaluation.scorers.ultralytics import ULTRALYTICS
+from obbtool.evaluation.scoring import Scoring
 from obbtool.evaluation.verdicts import Matches, match_detections, pixel_rules
 from obbtool.io.results.model import Section, figure, format_difference
 from obbtool.ops.measures import IOU
 
 _STEPS: dict[str, dict[str, Any]] = {
     "rectangle fit": {"similarity": ULTRALYTICS.similarity._replace(measure=IOU)},
-    "overlap measure": {"similarity": ULTRALYTICS.similarity},
+    "overlap measure": {
+        "similarity": ULTRALYTICS.similarity,
+        "axis_aligned_similarity": ULTRALYTICS.axis_aligned_similarity,
+    },
     "difficult objects": {"ignore": ULTRALYTICS.ignore},
     "matching": {"matcher": ULTRALYTICS.matcher, "equality_passes": ULTRALYTICS.equality_passes},
     "AP sampling": {"average": ULTRALYTICS.average},
@@ -40,7 +46,8 @@ class ProtocolComparison(NamedTuple):
             for name, metrics in self.metrics.items()
         }
         header = ["protocol", *MAP_NAMES.values(), "precision", "recall", "F1"]
-        by_protocol = Section("Every protocol", header, list(rows.values()))
+        remark = "Precision, recall and F1 are over all scores."
+        by_protocol = Section("Every protocol", header, list(rows.values()), remark=remark)
         if not self.steps:
             return [by_protocol]
         header = ["rule", *MAP_NAMES.values()]
@@ -54,23 +61,28 @@ class ProtocolComparison(NamedTuple):
         return [by_protocol, by_rule]
 
 
-def compare_protocols(base: Matches, max_dets: int | None) -> ProtocolComparison:
-    """Score the boxes of `base` with each general protocol, at IoU 0.5 to 0.95.
+def compare_protocols(inputs: Inputs, scoring: Scoring, max_dets: int | None) -> ProtocolComparison:
+    """Score the joined inputs with each general protocol, at IoU 0.5 to 0.95.
 
     A protocol that needs pixels is left out, with a warning, if the boxes are in another unit.
     """
 
     def run(protocol: Protocol) -> Matches:
+        base = scoring.protocol
         protocol = protocol.replace(
-            mean_over=base.protocol.mean_over, unlabelled=base.protocol.unlabelled, table=None
+            uses_bboxes=protocol.uses_bboxes and base.uses_bboxes,
+            mean_over=base.mean_over,
+            unlabelled=base.unlabelled,
+            table=None,
         )
         protocol = protocol.at_thresholds(TEN_THRESHOLDS).with_max_dets(max_dets)
-        return match_detections(base.inputs, protocol, base.backend)
+        return match_detections(inputs, protocol, scoring.backend)
 
     results: dict[str, dict[str, Any]] = {}
     rules = []
     for protocol in GENERAL:
-        problems = (rule.error_message(base.inputs.truth) for rule in pixel_rules(protocol))
+        rules_in_pixels = pixel_rules(protocol.adapted_to(inputs))
+        problems = (rule.error_message(inputs.truth) for rule in rules_in_pixels)
         if problem := next(filter(None, problems), None):
             warn(f"the {protocol.name} protocol is left out, because {problem}")
             continue

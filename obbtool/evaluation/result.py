@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from obbtool.core.arguments import FilePath
 from obbtool.core.detections import Detections
-from obbtool.core.errors import ObbError
+from obbtool.core.errors import ObbError, record_warnings
 from obbtool.core.optional import require
 from obbtool.evaluation.metrics import Metrics, metrics_of
+from obbtool.evaluation.provenance import Provenance
 from obbtool.evaluation.state import EvaluationState, PrecisionRecall
 from obbtool.evaluation.tables import Report
 from obbtool.evaluation.verdicts import Matches
@@ -94,6 +95,9 @@ class Evaluation(Explorable, Metrics):
     ----------
     map : float or None
         The mean AP over classes and thresholds. None without scores or without ground truth.
+    figure_name : str
+        The name of the main metric, such as "mAP50" or "mAP50:95". It is "F1" for scene text and
+        without scores, and otherwise names `map`.
     map_by_iou : dict of float to float
         The mean AP over classes, at each IoU threshold.
     average_recall : float or None
@@ -109,7 +113,8 @@ class Evaluation(Explorable, Metrics):
         For each class: `ap`, `ap_by_iou`, `average_recall`, `truths`, `detections`, `tp`, `fp`,
         `precision`, `recall` and `f1`. The keys are always strings, even for class numbers.
     tables : dict
-        Under the key "coco" or "kitti", that benchmark's standard table, as in the metrics JSON.
+        Under the key "coco", "kitti" or "ultralytics", that benchmark's standard table, as in the
+        metrics JSON.
     suspicions : list of dict
         The convention errors that would explain a low score, the most likely first. Each has its
         `cause`, the true positives on a sample before and after undoing it (`hits_before` and
@@ -125,7 +130,7 @@ class Evaluation(Explorable, Metrics):
     slices: Mapping[str, Metrics] = field(default_factory=dict)
     _slicing: Slicing | None = field(default=None, compare=False)
     _goals: Mapping[str, float] = field(default_factory=dict)
-    _sources: Mapping[str, str] = field(default_factory=dict, compare=False)
+    _provenance: Provenance = field(default_factory=Provenance, compare=False)
     _state: EvaluationState = field(compare=False)
     _matches: Matches | None = field(default=None, compare=False)
     _protocols: ProtocolComparison | None = None
@@ -186,7 +191,8 @@ class Evaluation(Explorable, Metrics):
         from obbtool.evaluation.details import Details, Goals
 
         details = Details.of(self._mistakes)
-        return details, details.to_dict(Goals(**self._goals))
+        with record_warnings(self._provenance.issued):
+            return details, details.to_dict(Goals(**self._goals))
 
     def _with_details(self) -> Evaluation:
         detailed = replace(self, details=self._analysis[1])
@@ -209,7 +215,8 @@ class Evaluation(Explorable, Metrics):
         if suffix == ".md":
             from obbtool.evaluation.export import as_markdown
 
-            return as_markdown(self._report(decimals, self._analysis[1] if self._matches else None))
+            report = self._report(decimals, self._analysis[1] if self._matches else None)
+            return as_markdown(report, self._provenance.warnings())
         if suffix in FIGURES:
             from obbtool.evaluation.figure import plot_curves
 
@@ -227,7 +234,7 @@ class Evaluation(Explorable, Metrics):
 
         details, document = self._analysis
         report = self._report(decimals, document)
-        return evaluation_page(report, details, self._slicing, self._sources)
+        return evaluation_page(report, details, self._slicing, self._provenance.sources())
 
 
 def make_evaluation(state: EvaluationState, **fields: Any) -> Evaluation:

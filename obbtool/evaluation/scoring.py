@@ -10,17 +10,21 @@ from typing import Any
 import numpy as np
 
 from obbtool.backends import Backend, get_backend
+from obbtool.core import progress
 from obbtool.core.arguments import FilePath, is_path
 from obbtool.core.arrays import Indices
+from obbtool.core.boxes import HBOX
 from obbtool.core.coordinates import degrees_warning
 from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, OptionError, cli_or_python, option, quote, warn
 from obbtool.core.names import Name, as_name_list, as_text
-from obbtool.evaluation.inputs import Inputs, check_has_scores, check_not_empty
+from obbtool.evaluation.inputs import Inputs, as_hboxes, check_has_scores, check_not_empty
 from obbtool.evaluation.joining import JoinRules
 from obbtool.evaluation.matching import Verdict
 from obbtool.evaluation.metrics import MIN_GAIN, Suspicion
 from obbtool.evaluation.protocol import Protocol
+from obbtool.evaluation.protocols import describe_unknown_classes
+from obbtool.evaluation.provenance import Provenance
 from obbtool.evaluation.state import EvaluationState
 from obbtool.evaluation.verdicts import Matches, match_detections
 from obbtool.io.files.source import InputFile
@@ -40,6 +44,7 @@ _SHARED_READ_OPTIONS = (
     "to_crs",
 )
 """These apply to the ground truth as well as to the detections."""
+_PATH_OPTIONS = ("classes", "images", "truth_classes", "truth_images")
 _DEFAULT_SPLIT = "val"
 
 
@@ -71,9 +76,11 @@ class Scoring:
         split = truth_options.split or _DEFAULT_SPLIT
         self.truth_options = truth_options.replace(default_split=split, role=Role.TRUTH)
         self.options = options.replace(default_split=split)
-        self.protocol = protocol
+        keeps_shapes = self.truth_options.box not in (None, HBOX.name)
+        self.protocol = protocol.replace(uses_bboxes=False) if keeps_shapes else protocol
         self.backend = get_backend(backend)
         self._allow_empty = allow_empty
+        self._other_inputs: list[Any] = [only_images, area, *map(reading.get, _PATH_OPTIONS)]
         self._truth = Source.of(truth, self.truth_options)
 
         in_area = None
@@ -89,13 +96,14 @@ class Scoring:
             only_images_with_results=protocol.needs_result_files,
             in_area=in_area,
             across_images=across_images,
-            uses_bboxes=protocol.uses_bboxes and self.truth_options.box is None,
         )
 
     @cached_property
     def truth(self) -> Detections:
         """The ground truth as it was read, before joining."""
         truth = self._truth.read()
+        if self.truth_options.box == HBOX.name and not truth.geometry.is_3d:
+            truth = as_hboxes(truth)  # Most formats fix their kind of box, whatever the option.
         if self.truth_options.classes and not self.options.classes:
             # A list for the ground truth alone implies that the detections are numbered otherwise.
             return replace(truth, class_table=truth.class_table._replace(listed=()))
@@ -146,9 +154,43 @@ class Scoring:
             check_not_empty(inputs.truth, inputs.detections, where=where)
         return inputs
 
+    def prepare(self, inputs: Inputs) -> Inputs:
+        """The joined inputs as the protocol scores them, for a caller that matches them later."""
+        prepared = self.protocol.prepare_inputs(inputs)
+        self._check(inputs, prepared)
+        return prepared
+
+    def match(self, inputs: Inputs) -> Matches:
+        """Match the joined inputs."""
+        matches = match_detections(inputs, self.protocol, self.backend)
+        self._check(inputs, matches.inputs)
+        return matches
+
+    def _check(self, joined: Inputs, prepared: Inputs) -> None:
+        """Refuse inputs that the protocol cannot score, and say if it changed the objects."""
+        classes = dict.fromkeys([*prepared.classes, *map(str, self.truth.labels.table)])
+        if message := describe_unknown_classes(self.protocol, list(classes)):
+            raise ObbError(message)
+        if self.protocol.check:
+            self.protocol.check(prepared)
+        if len(joined.detections) and prepared.truth.geometry is not joined.truth.geometry:
+            progress.note(
+                "The detections are axis-aligned, so each object is scored as its axis-aligned "
+                f"box. To use its shape instead, pass {option('truth_box', 'poly')}."
+            )
+
+    def provenance(self, runs: Mapping[str, TableLike], warnings: list[str]) -> Provenance:
+        """What a report says about the ground truth and these named detections."""
+        inputs = {title: Source.of(run).paths for title, run in runs.items()}
+        other_paths = [os.fspath(v) for v in self._other_inputs if isinstance(v, str | os.PathLike)]
+        if self._truth.paths and len(self.truth):
+            # A data set's file may point to labels anywhere.
+            other_paths.append(os.path.dirname(self.truth.origins.locate(0)))
+        return Provenance({"Ground truth": self._truth.paths, **inputs}, other_paths, warnings)
+
     def matches(self, detections: TableLike) -> Matches:
         """Read, join and match the detections."""
-        return match_detections(self.join(self.read(detections)), self.protocol, self.backend)
+        return self.match(self.join(self.read(detections)))
 
 
 def _read_image_list(given: FilePath | Iterable[Name]) -> list[Name]:

@@ -3,9 +3,10 @@
 The states of separate sets of images can be merged, which is how batches and clusters work.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cache, cached_property
 from itertools import compress
+from operator import attrgetter
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -96,19 +97,20 @@ class EvaluationState(FrozenStruct, frozen=True, eq=False, dict=True):
     images: int
     left_out: Sequence[int]
     """For each of the protocol's ignore rules, the number of boxes to warn about."""
+    always_scored: Collection[str] = ()
+    """Classes that count even without detections, to be comparable with another evaluation."""
 
     @classmethod
     def merge(cls, parts: Sequence[Self]) -> Self:
         """The state of all the parts' images together."""
-        protocol, listed = parts[0].protocol, parts[0].listed
-        with_objects = (name for part in parts for name in compress(part.classes, part.objects))
+        filled, listed = [part for part in parts if len(part.labels)] or parts, parts[0].listed
+        with_objects = (name for part in parts for name in part.classes_with_objects)
         respell = cache(name_normaliser(listed or dict.fromkeys(with_objects)))
         classes = sort_classes({respell(name) for part in parts for name in part.classes}, listed)
         code_of: dict[Name, int] = {name: code for code, name in enumerate(classes)}
         codes = [np.array([code_of[respell(n)] for n in part.classes], np.int32) for part in parts]
         tally = Tally.merge([part.tally for part in parts], codes, len(classes))
 
-        filled = [part for part in parts if len(part.labels)] or parts
         if len({part.scored for part in filled}) > 1:
             raise ObbError("some detections have scores and others have none. Give each a score.")
         scores = np.concatenate([part.scores for part in filled])
@@ -124,7 +126,7 @@ class EvaluationState(FrozenStruct, frozen=True, eq=False, dict=True):
             for name in parts[0].parts
         }
         return cls(
-            protocol=protocol,
+            protocol=min((part.protocol for part in filled), key=attrgetter("is_axis_aligned")),
             classes=classes,
             listed=listed,
             labels=np.concatenate(labels)[order],
@@ -142,13 +144,23 @@ class EvaluationState(FrozenStruct, frozen=True, eq=False, dict=True):
         labels = self.labels.astype(np.int32)
         return self.replace(labels=labels, given_scores=scores, ranking=slice(None))
 
-    @property
-    def objects(self) -> Indices:
-        return self.tally.objects
+    @cached_property
+    def is_scored(self) -> Mask:
+        """Which classes count. KITTI leaves out a class that the detector does not report."""
+        is_scored = self.has_detections(self.tally) | (self.protocol.mean_over == "listed")
+        return np.logical_or(is_scored, [name in self.always_scored for name in self.classes])
 
-    @property
+    @cached_property
+    def objects(self) -> Indices:
+        """The number of objects of each class that count."""
+        return self.tally.objects * self.is_scored
+
+    @cached_property
     def verdicts(self) -> Verdicts:
-        return self.tally.verdicts
+        """[thresholds, detections]. The detections of a class that is not scored are ignored."""
+        if self.is_scored.all():
+            return self.tally.verdicts
+        return np.where(self.is_scored[self.labels], self.tally.verdicts, np.int8(Verdict.IGNORED))
 
     @property
     def scored(self) -> bool:
@@ -166,6 +178,10 @@ class EvaluationState(FrozenStruct, frozen=True, eq=False, dict=True):
         return split_by_code(self.labels.astype(np.int64, copy=False), len(self.classes))
 
     @property
+    def classes_with_objects(self) -> list[str]:
+        return list(compress(self.classes, self.tally.objects))
+
+    @property
     def classes_to_average(self) -> Sequence[str]:
         """The classes that are averaged when `mean_over` is "listed"."""
         return self.protocol.classes or self.listed or self.classes
@@ -178,8 +194,8 @@ class EvaluationState(FrozenStruct, frozen=True, eq=False, dict=True):
 
     @cached_property
     def aps(self) -> Floats:
-        """[thresholds, classes]. NaN for a class without objects."""
-        return self.aps_of(self.tally)
+        """[thresholds, classes]. NaN for a class without objects that count."""
+        return self.aps_of(self.tally._replace(objects=self.objects))
 
     def aps_of(self, tally: Tally) -> Floats:
         """[thresholds, classes]: the AP in one of this state's tallies."""

@@ -9,13 +9,22 @@ from obbtool.core.errors import option, plural
 from obbtool.evaluation.metrics import Counts, Metrics, mean
 from obbtool.evaluation.scorers.coco import NOTHING_TO_AVERAGE
 from obbtool.evaluation.scorers.kitti import DIFFICULTIES
-from obbtool.io.results.model import Block, Link, Section, View, figure, percent_decimals
+from obbtool.io.results.model import (
+    Block,
+    Link,
+    Section,
+    View,
+    figure,
+    format_score_threshold,
+    percent_decimals,
+)
 
 if TYPE_CHECKING:
     from obbtool.evaluation.protocol_gap import ProtocolComparison
 
 _MAX_THRESHOLD_COLUMNS = 3
 _COUNT_HEADER = ("truths", "detections", "TP", "FP", "precision", "recall")
+_ALL_SCORES = "Precision and recall are over all scores."
 _MEANS = {"labelled": "classes with ground truth", "listed": "all listed classes"}
 _KITTI_METRICS = {"bbox": "2D", "aos": "orientation", "bev": "BEV", "3d": "3D"}
 
@@ -55,13 +64,13 @@ class Report(NamedTuple):
         metrics, protocol = self.metrics, self.metrics.protocol
         f1 = f"F1 {figure(metrics.f1, self.decimals)}"
         if metrics.map is None and protocol.classes:
-            return ["No mAP: no class has both 3D detections and ground truth"]
+            return [f"No {protocol.map_name}: no class has both 3D detections and ground truth"]
         if metrics.map is None:
             return [f"{f1}; no mAP, which needs scores and ground truth"]
         classes = _MEANS[protocol.mean_over]
         if protocol.classes:
             classes = ", ".join(name for name, r in metrics.classes.items() if r.ap is not None)
-        first = f"mAP {figure(metrics.map, self.decimals)} over {classes}"
+        first = f"{protocol.map_name} {figure(metrics.map, self.decimals)} over {classes}"
         lines = [first if protocol.expects_scores else f"{f1}; {first}"]
         for rule, by_iou in metrics.means.items():
             if (other := mean(by_iou.values())) != metrics.map:
@@ -86,12 +95,19 @@ class Report(NamedTuple):
         if len(shown) > _MAX_THRESHOLD_COLUMNS:
             shown = tuple(threshold for threshold in shown if threshold in (shown[0], 0.75))
 
+        ultralytics = metrics.tables.get("ultralytics") if metrics.map is not None else None
+
         def row(
             name: str, view: View, counts: Counts, aps: Mapping[float, float | None]
         ) -> list[str]:
             return [
                 Link(name, view),
-                *_count_cells(counts, view, decimals),
+                *_count_cells(counts, view),
+                *(
+                    _ultralytics_cells(ultralytics, view, decimals)
+                    if ultralytics
+                    else _ratio_cells(counts, view, decimals)
+                ),
                 *(figure(aps[threshold], decimals) for threshold in shown),
                 *([figure(mean(aps.values()), decimals)] if has_mean else []),
             ]
@@ -102,16 +118,24 @@ class Report(NamedTuple):
         header += ["AP"] if has_mean else []
         rows = [
             row(name, {"class": name}, result, result.ap_by_iou)
-            for name, result in metrics.classes.items()
+            for name, result in metrics.scored_classes.items()
         ]
         total = row(f"all ({plural(metrics.images, 'image')})", {}, metrics, metrics.map_by_iou)
-        return Section("By class", header, rows, total)
+        remark = _ALL_SCORES if metrics.has_scores else ""
+        if ultralytics:
+            remark = (
+                "Precision and recall are Ultralytics': at the score "
+                f"{ultralytics['score_threshold']:.3f}, where the mean F1 of the classes is best. "
+                "The counts are over all scores."
+            )
+        return Section("By class", header, rows, total, remark)
 
     def extra_tables(self) -> list[Section]:
         """The benchmark's standard table and the table of slices, if there are any."""
         benchmarks = (
-            _BENCHMARK_TABLES[key](table, self.decimals)
-            for key, table in self.metrics.tables.items()
+            lay_out(self.metrics.tables[key], self.decimals)
+            for key, lay_out in _BENCHMARK_TABLES.items()
+            if key in self.metrics.tables
         )
         return [*(section for section in benchmarks if section.rows), *self._slice_tables()]
 
@@ -130,26 +154,46 @@ class Report(NamedTuple):
             [
                 Link(name, {"slice": name}),
                 f"{metrics.images:,}",
-                *_count_cells(metrics, {"slice": name}, self.decimals),
+                *_count_cells(metrics, {"slice": name}),
+                *_ratio_cells(metrics, {"slice": name}, self.decimals),
                 *(figure(value, self.decimals) for value in (metrics.f1, metrics.map)),
             ]
             for name, metrics in self.slices.items()
         ]
-        header = [self.sliced_by, "images", *_COUNT_HEADER, "F1", "mAP"]
+        header = [self.sliced_by, "images", *_COUNT_HEADER, "F1", self.metrics.protocol.map_name]
         remark = "Each mAP averages the classes in that slice, which may differ between slices."
+        remark += f" {_ALL_SCORES}" if self.metrics.has_scores else ""
         return [Section(f"By {self.sliced_by}", header, rows, remark=remark)] if rows else []
 
 
-def _count_cells(counts: Counts, view: View, decimals: int | None) -> list[str]:
-    cells = (
-        (f"{counts.truths:,}", "object"),
-        (f"{counts.detections:,}", "detection"),
-        (f"{counts.tp:,}", "hit"),
-        (f"{counts.fp:,}", "false-positive"),
-        (figure(counts.precision if counts.tp + counts.fp else None, decimals), "counted"),
-        (figure(counts.recall if counts.truths else None, decimals), "object"),
-    )
-    return [Link(text, {**view, "show": shown}) for text, shown in cells]
+def _count_cells(counts: Counts, view: View) -> list[str]:
+    cells = {
+        "object": counts.truths,
+        "detection": counts.detections,
+        "hit": counts.tp,
+        "false-positive": counts.fp,
+    }
+    return [Link(f"{count:,}", {**view, "show": shown}) for shown, count in cells.items()]
+
+
+def _ratio_cells(counts: Counts, view: View, decimals: int | None) -> list[str]:
+    """Precision and recall over all scores."""
+    precision = counts.precision if counts.tp + counts.fp else None
+    return _link_ratios(precision, counts.recall if counts.truths else None, view, decimals)
+
+
+def _ultralytics_cells(table: dict[str, Any], view: View, decimals: int | None) -> list[str]:
+    """Precision and recall as Ultralytics prints them, for the view's class or for all."""
+    point = table["classes"].get(view["class"], {}) if view else table
+    above = {**view, "score": format_score_threshold(table["score_threshold"])}
+    return _link_ratios(point.get("precision"), point.get("recall"), above, decimals)
+
+
+def _link_ratios(
+    precision: float | None, recall: float | None, view: View, decimals: int | None
+) -> list[str]:
+    cells = {"counted": precision, "object": recall}
+    return [Link(figure(v, decimals), {**view, "show": shown}) for shown, v in cells.items()]
 
 
 def _coco_table(table: dict[str, Any], decimals: int | None) -> Section:

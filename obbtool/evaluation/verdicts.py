@@ -39,8 +39,8 @@ class Matches(FrozenStruct, frozen=True, eq=False, dict=True):
     """The detections' and the objects' boxes as the protocol compares them, in input order."""
     ranking: Indices
     """The input row of each detection."""
-    ignored: Mask
-    """Which objects do not count."""
+    ignored_by_rules: Mask
+    """Which objects the protocol's ignore rules leave out."""
     matched: Indices
     """Each detection's object at the first threshold, or UNMATCHED."""
     capped: Mask
@@ -53,6 +53,11 @@ class Matches(FrozenStruct, frozen=True, eq=False, dict=True):
     @property
     def verdicts(self) -> Verdicts:
         return self.state.verdicts
+
+    @cached_property
+    def ignored(self) -> Mask:
+        """Which objects do not count, because of a rule or because their class is not scored."""
+        return self.ignored_by_rules | ~self.state.is_scored[self.inputs.truth.labels.codes]
 
     @cached_property
     def images(self) -> Indices:
@@ -71,7 +76,7 @@ class Matches(FrozenStruct, frozen=True, eq=False, dict=True):
         """Which classes the mean is over."""
         if self.protocol.mean_over == "listed":
             return np.isin(self.inputs.classes, list(self.state.classes_to_average))
-        return (self.state.objects > 0) & self.state.has_detections(self.state.tally)
+        return self.state.objects > 0
 
     def count(self, objects: Mask) -> Indices:
         """How many of these objects each class has."""
@@ -80,7 +85,8 @@ class Matches(FrozenStruct, frozen=True, eq=False, dict=True):
     def aps(self, verdicts: Verdicts, truths: Indices, labels: Indices | None = None) -> Floats:
         """Each class's AP under other verdicts, counts or labels. NaN where it has no objects."""
         codes = self.state.labels if labels is None else labels
-        return np.asarray(aps_by_class(self.protocol.average, verdicts[None], codes, truths)[0])
+        average = self.protocol.average.unsampled or self.protocol.average
+        return np.asarray(aps_by_class(average, verdicts[None], codes, truths)[0])
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A backend cannot be pickled, so the copy computes on the CPU."""
@@ -95,8 +101,9 @@ def _unpickle_matches(fields: dict[str, Any]) -> Matches:
 
 def match_detections(inputs: Inputs, protocol: Protocol, backend: Backend) -> Matches:
     """Run the protocol's stages. The overlaps are computed once for all thresholds."""
+    inputs = protocol.prepare_inputs(inputs)
+    protocol, table = protocol.adapted_to(inputs), protocol.table
     check_units(inputs, protocol)
-    inputs, table = protocol.prepare_inputs(inputs), protocol.table
     subset_rules = table.subsets if table else {}
     variants = table.variants(protocol) if table and table.variants else {}
     with progress.stage(f"Matching {plural(len(inputs.detections), 'detection')}"):

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from obbtool.backends import Backend
 from obbtool.core.arguments import FilePath, as_in_range
-from obbtool.core.errors import OptionError, one_of, option
-from obbtool.evaluation.protocols import DOTA, PROTOCOLS, protocol_named
+from obbtool.core.errors import OptionError, one_of, option, record_warnings
+from obbtool.evaluation.inputs import Inputs
+from obbtool.evaluation.protocols import DOTA, PROTOCOLS, protocol_named, suggest_protocol
 from obbtool.evaluation.result import ALL_PROTOCOLS, Evaluation, make_evaluation
 from obbtool.evaluation.scoring import Scoring, diagnose
 from obbtool.io.classes import ClassList
-from obbtool.io.reading import input_title
 from obbtool.ops.tables import TableLike
 
 if TYPE_CHECKING:
@@ -24,8 +24,9 @@ def evaluate(
     truth: TableLike,
     detections: TableLike,
     *,
-    protocol: str = "dota",
+    protocol: str | None = None,
     iou: float | Iterable[float] | None = None,
+    class_iou: Mapping[str, float] | None = None,
     ap: str | None = None,
     max_dets: int | None = None,
     mode: str = "iou",
@@ -65,6 +66,8 @@ def evaluate(
         then that of "dota".
     iou : float or list of float, optional
         The IoU thresholds for a match, from 0 to 1. By default, those of the protocol.
+    class_iou : dict of str to float, optional
+        Another IoU threshold for some classes, as in Car=0.7,Cyclist=0.5.
     ap : {"11point", "area", "101point", "trapezoid", "40point", "raw"}, optional
         How to compute AP from the precision-recall curve. By default, as the protocol does.
     max_dets : int, optional
@@ -137,12 +140,14 @@ def evaluate(
         if value is not None
     }
     details = details or bool(goals)
-    all_protocols = one_of("protocol", protocol, [*PROTOCOLS, ALL_PROTOCOLS]) == ALL_PROTOCOLS
-    if all_protocols and not (iou is None and ap is None and mode == "iou"):
+    if protocol is not None:
+        one_of("protocol", protocol, [*PROTOCOLS, ALL_PROTOCOLS])
+    all_protocols = protocol == ALL_PROTOCOLS
+    if all_protocols and not (iou is None and not class_iou and ap is None and mode == "iou"):
         raise OptionError(
             f"{option('protocol', 'all')} always scores at IoU 0.5 to 0.95, and each protocol "
-            f"decides the other rules. Leave out {option('iou')}, {option('ap')} and "
-            f"{option('mode')}."
+            f"decides the other rules. Leave out {option('iou')}, {option('class_iou')}, "
+            f"{option('ap')} and {option('mode')}."
         )
     if scheduler:
         local_options = {
@@ -158,7 +163,7 @@ def evaluate(
     name = DOTA.name if all_protocols else protocol
     scoring = Scoring(
         truth,
-        protocol_named(name, iou, ap, max_dets, mean_over, unlabelled, mode),
+        protocol_named(name, iou, class_iou, ap, max_dets, mean_over, unlabelled, mode),
         only_images,
         allow_empty,
         "cpu" if scheduler else backend,  # Workers may have a device that this machine lacks.
@@ -167,30 +172,40 @@ def evaluate(
         area_layer,
         across_images,
     )
-    if scheduler:
-        from obbtool.workflows.cluster.evaluate import evaluate_on_cluster
+    warnings: list[str] = []
+    with record_warnings(warnings):
+        if scheduler:
+            from obbtool.workflows.cluster.evaluate import evaluate_on_cluster
 
-        return evaluate_on_cluster(scheduler, detections, scoring, backend)
+            result = evaluate_on_cluster(scheduler, detections, scoring, backend)
+        else:
+            inputs = scoring.join(scoring.read(detections))
+            result = _evaluate_here(inputs, scoring, goals, by)
+            if all_protocols:
+                from obbtool.evaluation.protocol_gap import compare_protocols
 
-    matches = scoring.matches(detections)
-    suspicions = diagnose(scoring, matches.inputs, matches.state)
-    result = make_evaluation(
-        matches.state,
-        suspicions=suspicions,
-        _matches=matches,
-        _goals=goals,
-        _sources={"Ground truth": input_title(truth), "Detections": input_title(detections)},
-    )
-    if by is not None:
-        from obbtool.evaluation.slices import Slicing
-
-        slicing = Slicing.of(by, matches.inputs.truth)
-        result = replace(result, slices=slicing.metrics(matches), _slicing=slicing)
-    if all_protocols:
-        from obbtool.evaluation.protocol_gap import compare_protocols
-
-        result = replace(result, _protocols=compare_protocols(matches, max_dets))
+                result = replace(result, _protocols=compare_protocols(inputs, scoring, max_dets))
+        if protocol is None:
+            suggest_protocol(scoring.truth)
+    result = replace(result, _provenance=scoring.provenance({"Detections": detections}, warnings))
     return result._with_details() if details else result
+
+
+def _evaluate_here(
+    inputs: Inputs,
+    scoring: Scoring,
+    goals: Mapping[str, float],
+    by: FilePath | Mapping[Any, Any] | None,
+) -> Evaluation:
+    matches = scoring.match(inputs)
+    suspicions = diagnose(scoring, matches.inputs, matches.state)
+    result = make_evaluation(matches.state, suspicions=suspicions, _matches=matches, _goals=goals)
+    if by is None:
+        return result
+    from obbtool.evaluation.slices import Slicing
+
+    slicing = Slicing.of(by, matches.inputs.truth)
+    return replace(result, slices=slicing.metrics(matches), _slicing=slicing)
 
 
 def needs_one_machine(what: str) -> OptionError:

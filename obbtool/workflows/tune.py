@@ -23,7 +23,7 @@ from obbtool.evaluation.matching import Verdict, Verdicts
 from obbtool.evaluation.metrics import Suspicion, metrics_of
 from obbtool.evaluation.operating_point import Cuts, best_f1
 from obbtool.evaluation.protocol import Protocol
-from obbtool.evaluation.protocols import protocol_named
+from obbtool.evaluation.protocols import protocol_named, suggest_protocol
 from obbtool.evaluation.scoring import Scoring, diagnose
 from obbtool.evaluation.verdicts import Matches, match_detections
 from obbtool.io.classes import ClassList
@@ -66,8 +66,9 @@ def tune(
     tile_field: str | None = None,
     tile_pattern: str | None = None,
     tile_size: tuple[float, float] | float | None = None,
-    protocol: str = "dota",
+    protocol: str | None = None,
     iou: float | Iterable[float] | None = None,
+    class_iou: Mapping[str, float] | None = None,
     ap: str | None = None,
     max_dets: int | None = None,
     mode: str = "iou",
@@ -105,9 +106,9 @@ def tune(
         Seed for choosing the held-out images.
     seams, tile_field, tile_pattern, tile_size
         As for `merge`.
-    protocol, iou, ap, max_dets, mode, mean_over, classes, unlabelled, only_images, allow_empty
+    protocol, iou, class_iou, ap, max_dets, mode, mean_over, classes, unlabelled, only_images
         As for `evaluate`.
-    area, area_layer, backend, **reading
+    allow_empty, area, area_layer, backend, **reading
         As for `evaluate`.
 
     Returns
@@ -125,7 +126,7 @@ def tune(
     one_of("goal", goal, GOALS)
     holdout, seed = as_in_range(holdout, "holdout", *HOLDOUT_RANGE), as_count(seed, "seed")
     tiling = Tiling.of(seams, tile_field, tile_pattern, tile_size)
-    rules = protocol_named(protocol, iou, ap, max_dets, mean_over, unlabelled, mode)
+    rules = protocol_named(protocol, iou, class_iou, ap, max_dets, mean_over, unlabelled, mode)
     rules = rules.replace(table=None)
     if rules.credit:
         raise OptionError(
@@ -142,7 +143,8 @@ def tune(
         table = tiling.untile_and_report([table], options, scoring.backend)
     else:
         table = apply_crs_options(table, options)
-    inputs = scoring.join(table)
+    inputs = scoring.prepare(scoring.join(table))
+    rules = scoring.protocol.adapted_to(inputs)
     suspicions = diagnose(scoring, inputs)
 
     default = _Thresholds(MERGE_IOU if are_tiles else NMS_IOU)
@@ -162,6 +164,8 @@ def tune(
         "tile_size": (size := tiling.naming.default_size) and format_size(size),
     }
     config = {"nms": _to_config(settings), "merge": _to_config(settings | tiles)}
+    if protocol is None:
+        suggest_protocol(scoring.truth)
     return Tuning(search, keywords, config, rules, suspicions)
 
 

@@ -129,8 +129,9 @@ def test_the_table_names_its_rules_and_both_means(save, run):
         "[red]\\x1b[2J        0           0   0   0          -       -       -       -       -",
         "------------------------------------------------------------------------------------",
         "all (1 image)       1           1   1   0     1.0000  1.0000  1.0000  1.0000  1.0000",
+        "Precision and recall are over all scores.",
         "",
-        "mAP 1.0000 over classes with ground truth",
+        "mAP50/75 1.0000 over classes with ground truth",
         "    0.5000 over all listed classes (--mean-over listed)",
         "Protocol dota: IoU > 0.5, 0.75; VOC-style matching; 11-point AP; "
         "difficult objects ignored",
@@ -201,7 +202,7 @@ def test_truth_classes_do_not_name_the_detections(save, run):
     save("found.jsonl", scenes.jsonl({"label": 1, "score": 1, **BOX}))
     arguments = "eval", "truth.jsonl", "found.jsonl", "--truth-classes", save("t.txt", "ship\nbuoy")
     assert "--classes" in run(*arguments, status=1).stderr
-    assert "mAP 1.0000" in run(*arguments, "--classes", save("d.txt", "buoy\nship")).stdout
+    assert "mAP50 1.0000" in run(*arguments, "--classes", save("d.txt", "buoy\nship")).stdout
 
 
 def test_verdicts_of_an_unknown_format_are_refused_without_suggesting_a_missing_flag(run):

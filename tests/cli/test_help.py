@@ -25,7 +25,7 @@ def test_commands_are_grouped_and_each_is_summed_up_whole(run):
 
 def test_evals_commonest_options_come_first(run):
     text = run("eval", "--help").stdout
-    assert headings(text)[:3] == ["Scoring", "Output", "Describing the detections"]
+    assert headings(text)[:3] == ["Scoring", "Output", "Choosing what to score"]
     assert re.findall(r"^  (--[\w-]+)", text.partition("Scoring:")[2], re.MULTILINE)[:2] == [
         "--protocol",
         "--iou",

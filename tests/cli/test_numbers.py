@@ -40,7 +40,7 @@ def test_overlaps_and_metrics_are_rounded_but_not_thresholds(run, save):
     assert json.loads(run("iou", *sides, "--pairs").stdout)["iou"] == 0.7
     result = json.loads(run("eval", *sides, "--iou", 0.55, "--json").stdout)
     assert (result["map"], result["f1"], result["protocol"]["iou"]) == (0.5, 0.7, [0.55])
-    assert "mAP 0.5 " in run("eval", *sides).stdout
+    assert "mAP50 0.5 " in run("eval", *sides).stdout
 
 
 def test_a_rounded_angle_still_reads_back(run):

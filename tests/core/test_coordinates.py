@@ -149,6 +149,8 @@ NEED_PIXELS = ["anchors --coverage {0}", "anchors --fit {0}"]
 @pytest.mark.parametrize("command", NEED_PIXELS_OR_METRES + NEED_PIXELS)
 @pytest.mark.parametrize("name", ["normalised", "wgs84", "degrees"])
 def test_a_computation_in_pixels_refuses_normalised_boxes_and_degrees(command, name, run):
+    if "ultralytics" in command:  # It uses ProbIoU only for rotated boxes.
+        run("convert", f"{name}.jsonl", "--to-box", "quad", "-o", f"{name}.jsonl")
     message = run(*arguments_for(command, name), status=1).stderr
     assert (
         f"needs pixels, but the coordinates at {name}.jsonl, line 1 {DESCRIPTIONS[name]}" in message
@@ -216,7 +218,8 @@ def test_the_remedy_converts_degrees_to_metres(run):
 
 
 def test_all_protocols_skips_those_that_need_pixels(run):
-    done = run("eval", "degrees.jsonl", "degrees.jsonl", "--protocol", "all", "--json")
+    run("convert", "degrees.jsonl", "--to-box", "quad", "-o", "quads.jsonl")
+    done = run("eval", "degrees.jsonl", "quads.jsonl", "--protocol", "all", "--json")
     assert set(json.loads(done.stdout)["protocols"]) == {"dota", "coco", "icdar15"}
     assert "the ultralytics protocol is left out" in done.stderr
 
@@ -283,7 +286,7 @@ def test_a_bad_model_in_training_scores_0(truth, scale):
 
 
 def test_normalised_arrays_in_training_are_told_to_be_scaled():
-    truth = {"boxes": PIXELS / SIZE}
+    truth = {"boxes": PIXELS[:, [0, 1, 2, 1, 2, 3, 0, 3]] / SIZE}
     with pytest.raises(
         obbtool.ObbError, match=r"ProbIoU needs pixels.*For arrays, you can also multiply"
     ):

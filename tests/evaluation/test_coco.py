@@ -104,7 +104,7 @@ def test_axis_aligned_detections_are_compared_with_the_bbox_and_others_the_outli
     outline = [[0, 0, 40, 0, 0, 30]]
     files = saved([{"segmentation": outline}], [{}])
     assert figures(*files)["AP"] == pytest.approx(1)
-    assert "each object's bbox is used" in run("eval", *files).stderr
+    assert "each object is scored as its axis-aligned box" in run("eval", *files).stderr
     assert obbtool.evaluate(*files).map == pytest.approx(1)
     (evaluator := obbtool.Evaluator()).update(*map(obbtool.read, files))
     assert evaluator.compute().map == pytest.approx(1)

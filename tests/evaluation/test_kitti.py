@@ -3,6 +3,7 @@
 import json
 import math
 import pickle
+import re
 from collections import namedtuple
 from pathlib import Path
 
@@ -208,7 +209,8 @@ def test_a_perfect_result_on_few_objects_scores_below_1(count, ap):
     ],
 )
 def test_the_bounds_of_each_difficulty(changes, counts):
-    assert ap11([Box(**changes)], [Box(score=1)]) == [ONE * count for count in counts]
+    labels = [Box(**changes), Box("Cyclist", x=30)]  # At least one must be high enough.
+    assert ap11(labels, [Box(score=1)]) == [ONE * count for count in counts]
 
 
 def test_a_detection_of_exactly_the_minimum_height_counts():
@@ -351,3 +353,74 @@ def test_boxes_that_lack_kittis_fields_are_refused_with_a_remedy():
     assert obbtool.evaluate(truth, found, protocol="dota", ap="40point").tp == 1
     with pytest.warns(obbtool.ObbWarning), pytest.raises(obbtool.ObbError, match="have no scores"):
         scored([[Box()]], [[Box()]])
+
+
+def test_every_part_covers_only_the_classes_that_are_scored(rng):
+    labels, results = street(rng, 30)
+    # The detector reports cars in 3D, pedestrians only in the image, and no cyclists.
+    results = [
+        [box._replace(x=-1000) if box.type == "Pedestrian" else box for box in frame]
+        for frame in ([box for box in frame if box.type != "Cyclist"] for frame in results)
+    ]
+    result = scored(labels, results, details=True)
+    without = [[box for box in frame if box.type in ("Car", "Van", "DontCare")] for frame in labels]
+    expected = scored(without, results, details=True)
+    best = result.details["best_f1"]
+    assert best["f1"] == best["classes"]["Car"]["f1"]
+    assert result.classes["Cyclist"].truths > 0
+    assert (result.truths, result.recall) == (expected.truths, result.classes["Car"].recall)
+    assert list(best["classes"]) == ["Car"]
+    for key in "best_f1", "by_orientation", "by_aspect", "calibration", "map50_95":
+        assert result.details[key] == expected.details[key]
+    assert result.details["errors"]["missed"] == expected.details["errors"]["missed"]
+    missed = result.verdicts[result.verdicts.extras["verdict"] == "missed"]
+    assert set(missed.labels) == {"Car"}
+    assert "Cyclist  " not in str(result)
+
+
+def test_the_details_of_a_perfect_result_are_perfect_with_few_objects():
+    result = scored([[Box()]], [[Box(score=1)]], details=True)
+    assert [entry["map"] for entry in result.details["by_aspect"].values()] == [1]
+
+
+@pytest.mark.parametrize(
+    ("options", "name"),
+    [({}, "3D AP40"), ({"mode": "bev"}, "BEV AP40"), ({"ap": "11point"}, "3D AP11")],
+)
+def test_the_figure_has_kittis_name(options, name):
+    result = scored([[Box()]], [[Box(score=1)]], **options)
+    assert result.figure_name == name
+    assert f"\n{name} 0." in str(result)
+
+
+def test_class_iou_changes_only_the_classes_that_it_names():
+    result = scored([[Box()]], [[Box(x=1, score=1)]], class_iou={"car": 0.5, "Cyclist": 0.25})
+    limits = result.to_dict()["protocol"]["class_iou"]
+    assert (result.tp, limits) == (1, {"Car": [0.5], "Pedestrian": [0.5], "Cyclist": [0.25]})
+
+
+LIDAR_ONLY = Box(left=0, top=0, right=0, bottom=0)
+
+
+@pytest.mark.parametrize("label", [LIDAR_ONLY, Box()])
+@pytest.mark.parametrize("command", ["eval {0} {1}", "tune {0} {1}", "compare {0} {1} {1}"])
+def test_boxes_without_image_boxes_are_refused_with_a_remedy(command, label, run):
+    found = written("found", [[LIDAR_ONLY._replace(score=1)]] * 2)
+    folders = written("truth", [[label, REGION]] * 2), found
+    message = run(*command.format(*folders).split(), "--protocol", "kitti", status=1).stderr
+    assert ("no object's" if label is LIDAR_ONLY else "no detection") in message
+    remedy = " ".join(re.findall(r"--\w+ [\w.]*\w", message)).split()
+    assert json.loads(run("eval", *folders, *remedy, "--json").stdout)["map"] == 1
+
+
+def test_an_evaluator_refuses_them_only_if_no_batch_has_an_object_that_counts():
+    def update(label):
+        evaluator.update(written("truth", [[label]]), written("found", [[Box(score=1)]]))
+
+    evaluator = obbtool.Evaluator("kitti")
+    update(LIDAR_ONLY)
+    with pytest.raises(obbtool.ObbError, match="no object's image box"):
+        evaluator.compute()
+    update(Box())
+    with pytest.warns(obbtool.ObbWarning, match="appeared in several batches"):
+        assert evaluator.compute().tp == 1

@@ -11,7 +11,8 @@ from obbtool.cli.report import Report, report_flags
 from obbtool.cli.scoring import EVAL_FLAGS, READING_FLAGS, scoring_inputs
 from obbtool.core import progress
 from obbtool.core.arguments import as_in_range
-from obbtool.core.errors import ObbError, OptionError
+from obbtool.core.classes import name_normaliser
+from obbtool.core.errors import ObbError, OptionError, quote, quote_list
 from obbtool.evaluation.result import Evaluation
 from obbtool.io.files.sink import STDOUT, check_targets
 from obbtool.io.formats import registry
@@ -31,8 +32,9 @@ _VERDICTS = Flag(
     types.PATH,
 )
 _FAIL_UNDER = Flag(
-    "Exit with status 3 if the mAP is below this. For scene text, the F1 is tested instead.",
-    types.NUMBER,
+    "Exit with status 3 if the mAP is below this. To set a minimum AP for some classes too, write "
+    "0.8,harbor=0.2. For scene text, the F1 is tested instead.",
+    types.Floors(),
     metavar="MAP",
 )
 
@@ -55,7 +57,7 @@ def main(
     options: Annotated[Keywords, EVAL_FLAGS | change_all(_BREAKDOWNS, section=OUTPUT)],
     report: Annotated[Report, _REPORT],
     verdicts: Annotated[str | None, _VERDICTS],
-    fail_under: Annotated[float | None, _FAIL_UNDER],
+    fail_under: Annotated[dict[str | None, float] | None, _FAIL_UNDER],
     reading: Annotated[Keywords, READING_FLAGS],
     compute: ComputeOptions,
     scheduler: SchedulerOption,
@@ -66,8 +68,7 @@ def main(
     DETS are read as parts of one detector's output. These options describe both inputs: --classes,
     --angle, --image-size, --images, --crs, --to-crs, --split and --recursive.
     """
-    if fail_under is not None:
-        as_in_range(fail_under, "fail_under", 0, 1)
+    floors = {name: as_in_range(v, "fail_under", 0, 1) for name, v in (fail_under or {}).items()}
     report = report.replace(json=report.json or STDOUT in report.paths).without_stdout()
     inputs = [truth, *detections, *scoring_inputs(options)]
     report.check(Evaluation, inputs)
@@ -89,7 +90,10 @@ def main(
         backend=None if scheduler else compute.local_backend(),
     )
     report.save(result)
-    with gate(fail_under is None or _passes(result, fail_under)):
+    failures = [text for item in floors.items() if (text := _describe_failure(result, *item))]
+    for failure in failures:
+        progress.note(f"Failed: {failure}")
+    with gate(not failures):
         if verdicts:
             write(result.verdicts, verdicts)
         if verdicts != STDOUT:
@@ -108,10 +112,17 @@ def _check_verdicts(path: str, report: Report) -> None:
     raise OptionError(f"--verdicts cannot write to {path}. Use a .jsonl or .csv file.")
 
 
-def _passes(result: Evaluation, minimum: float) -> bool:
-    name, value = ("mAP", result.map) if result.protocol.expects_scores else ("F1", result.f1)
+def _describe_failure(result: Evaluation, name: str | None, minimum: float) -> str | None:
+    """Why a class, or all classes if `name` is None, fails its floor. None if it passes."""
+    uses_ap = result.protocol.expects_scores
+    if name is None:
+        metric, value = (result.protocol.map_name, result.map) if uses_ap else ("F1", result.f1)
+    elif counts := result.classes.get(str(name_normaliser(result.classes)(name))):
+        metric, value = ("AP", counts.ap) if uses_ap else ("F1", counts.f1)
+        metric += f" of {quote(name)}"
+    else:
+        return f"there is no class {quote(name)}. The classes are {quote_list(result.classes, 20)}."
     if value is not None and value >= minimum - 1e-12:
-        return True
+        return None
     shown = "missing" if value is None else f"{value:.6g}"
-    progress.note(f"Failed: the {name} is {shown}, but must be at least {minimum:g}.")
-    return False
+    return f"the {metric} is {shown}, but must be at least {minimum:g}."

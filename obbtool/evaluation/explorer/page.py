@@ -100,7 +100,7 @@ def _curves(
     """For each class's curve, the values that the page's script cannot compute. Weakest first."""
     curves, is_scored = [], details.matches.inputs.scored
     for code, name in enumerate(details.matches.state.classes):
-        if (result := metrics.classes.get(name)) and result.truths:
+        if (result := metrics.scored_classes.get(name)) and result.truths:
             value = result.ap_by_iou[metrics.protocol.thresholds[0]] if is_scored else result.f1
             best = document["best_f1"]["classes"][name]
             curve = {"class": code, "value": figure(value, decimals), "objects": result.truths}

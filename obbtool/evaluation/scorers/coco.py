@@ -22,6 +22,7 @@ from obbtool.evaluation.protocol import (
 )
 from obbtool.evaluation.state import EvaluationState, Tally
 from obbtool.io.tables.coco_annotations import (
+    has_annotations,
     image_ids,
     stated_areas_and_bboxes,
 )
@@ -136,6 +137,7 @@ def _coco_metrics(state: EvaluationState) -> dict[str, Any]:
 
 COCO = Protocol(
     name="coco",
+    is_usual_for=has_annotations,
     prepare=_prepare,
     ignore=(DifficultAndCrowds(), MaxDetections(100)),
     thresholds=TEN_THRESHOLDS,

@@ -13,7 +13,7 @@ from obbtool.core.detections import Detections, extra_as_numbers
 from obbtool.core.errors import ObbError, option, plural, quote_list
 from obbtool.core.validation import check_finite
 from obbtool.evaluation.candidates import Candidates, Similarity
-from obbtool.evaluation.curves import AVERAGES, Average, Curves, kitti_eleven_point_ap
+from obbtool.evaluation.curves import AVERAGES, Average, Curves
 from obbtool.evaluation.inputs import Inputs
 from obbtool.evaluation.matching import Judge, Judgement, Verdict
 from obbtool.evaluation.protocol import IgnoreRule, Protocol, Table
@@ -24,10 +24,8 @@ from obbtool.ops.measures import BEV, IOF, IOU
 _CLASSES = ("Car", "Pedestrian", "Cyclist")
 _SIMILAR_CLASSES = {"Van": "Car", "Person_sitting": "Pedestrian"}
 """An object of such a class is ignored when the similar class is scored."""
-_AVERAGES = {
-    "40": AVERAGES["40point"],
-    "11": Average("11point", "KITTI's 11-point AP", kitti_eleven_point_ap),
-}
+_RECALLS = np.cumsum([0, *[1 / 40] * 40])  # A running sum, to round as the devkit does.
+_DIFFICULTY_KEYS = ["truncation", "occlusion"]
 _FIELDS, _ORIENTATION, _HAS_ALPHA = "kitti", "orientation", "has alpha"
 # The columns of the array that `_kitti_fields` makes.
 _TRUNCATION, _OCCLUSION, _ALPHA, _LEFT, _TOP, _RIGHT, _BOTTOM = range(7)
@@ -46,7 +44,7 @@ def _prepare(inputs: Inputs) -> Inputs:
         labels = table.labels.rename(respell).with_names_first(_CLASSES)
         return replace(table, labels=labels, format_columns={_FIELDS: _kitti_fields(table, keys)})
 
-    truth = convert(inputs.truth, ["truncation", "occlusion"])
+    truth = convert(inputs.truth, _DIFFICULTY_KEYS)
     detections = convert(inputs.detections, [])
     if len(truth) and len(detections) and detections.geometry.is_3d > truth.geometry.is_3d:
         raise ObbError(
@@ -54,6 +52,30 @@ def _prepare(inputs: Inputs) -> Inputs:
             "the ground truth."
         )
     return inputs.replace(truth=truth, detections=detections)
+
+
+def _has_kitti_fields(truth: Detections) -> bool:
+    return all(key in truth.extra_columns for key in _DIFFICULTY_KEYS)
+
+
+def _check_heights(inputs: Inputs) -> None:
+    """Refuse boxes without usable 2D boxes. The devkit would ignore them all, and print zeros."""
+    limit = DIFFICULTIES[-1].height
+    for table, minimum, problem in (
+        (inputs.truth, limit, f"no object's image box is more than {limit} pixels high"),
+        (inputs.detections, 0, "no detection has an image box with any height"),
+    ):
+        fields = table.format_columns[_FIELDS][table.labels.codes < len(_CLASSES)]
+        if len(fields) and abs(fields[:, _BOTTOM] - fields[:, _TOP]).max() <= minimum:
+            raise ObbError(
+                f"{table.origins.locate(0)}: {problem}, so the kitti protocol would ignore them "
+                f"all. To score 3D boxes without a camera image, {_lidar_advice()}"
+            )
+
+
+def _lidar_advice() -> str:
+    options = option("protocol", "dota"), option("ap", "40point"), option("iou", 0.7)
+    return f"pass {', '.join(options[:-1])} and {options[-1]}."
 
 
 def _kitti_fields(table: Detections, needed: list[str]) -> Floats:
@@ -74,8 +96,7 @@ def _kitti_fields(table: Detections, needed: list[str]) -> Floats:
         raise ObbError(
             f"{table.origins.locate(int(is_missing.argmax()))}: the kitti protocol needs "
             f"{quote_list(wanted)} for each box, to decide how difficult the box is. KITTI's own "
-            "files have these values. To score 3D boxes without them, pass "
-            f"{option('protocol', 'dota')} and {option('ap', '40point')}."
+            f"files have these values. To score 3D boxes without them, {_lidar_advice()}"
         )
     check_finite(fields, table.origins.locate)
     return fields
@@ -173,6 +194,41 @@ def _judge(candidates: Candidates, cutoffs: Floats) -> Judgement:
     return judgement
 
 
+def _sampled_precisions(curves: Curves) -> Floats:
+    """KITTI's 41 precisions. Each step of recall takes the nearest point after the last one taken.
+
+    The final point is always taken, so with under 40 objects the later precisions stay 0.
+    """
+    truths, slots = curves.truths, np.arange(len(_RECALLS))
+    last = np.count_nonzero(curves.precision, axis=1)[:, None] - 1
+    nearest = np.floor(_RECALLS * truths - 1.5).astype(np.int64)
+    for _ in range(2):  # Repeat the devkit's comparison, since its rounding decides the ties.
+        nearest += (nearest + 2) / truths - _RECALLS < _RECALLS - (nearest + 1) / truths
+    points = slots + np.maximum.accumulate(nearest.clip(0) - slots, axis=1)
+    is_filled = np.hstack([np.full_like(last, -1), points[:, :-1]]) < last
+    taken = np.take_along_axis(curves.precision, np.minimum(points, last), axis=1) * is_filled
+    return Curves(taken, truths).envelope
+
+
+def _forty_point_ap(curves: Curves) -> Floats:
+    return np.asarray(_sampled_precisions(curves)[:, 1:].mean(axis=1))
+
+
+def _eleven_point_ap(curves: Curves) -> Floats:
+    return np.asarray(_sampled_precisions(curves)[:, ::4].mean(axis=1))
+
+
+_AVERAGES = {
+    "40": Average("40point", "KITTI's 40-point AP", _forty_point_ap, AVERAGES["40point"]),
+    "11": Average("11point", "KITTI's 11-point AP", _eleven_point_ap, AVERAGES["11point"]),
+}
+
+
+def _name_map(protocol: Protocol) -> str:
+    points = protocol.average.name.removesuffix("point")
+    return f"{'BEV' if protocol.similarity.measure is BEV else '3D'} AP{points}"
+
+
 def _variants(protocol: Protocol) -> Mapping[str, Protocol]:
     """The protocol for each kind of box at each difficulty."""
     others = protocol.ignore[1:]
@@ -218,8 +274,10 @@ def _kitti_metrics(state: EvaluationState) -> dict[str, Any]:
 
 KITTI = Protocol(
     name="kitti",
+    is_usual_for=_has_kitti_fields,
     needs_result_files=True,
     classes=_CLASSES,
+    check=_check_heights,
     prepare=_prepare,
     ignore=(DIFFICULTIES[1],),
     similarity=_METRICS["3d"],
@@ -230,6 +288,7 @@ KITTI = Protocol(
     average=_AVERAGES["40"],
     averages={average.name: average for average in _AVERAGES.values()},
     table=Table("kitti", _kitti_metrics, variants=_variants),
+    name_map=_name_map,
     caveat=(
         "The details are computed without KITTI's sampling of score thresholds, so the APs in the "
         "details can differ a little from the official KITTI AP."

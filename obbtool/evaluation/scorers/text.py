@@ -119,9 +119,13 @@ def _texts(table: Detections) -> Iterator[str]:
         yield "" if text in (UNSET, None) else str(untrimmed if is_current else text)
 
 
+def _has_text(table: Detections) -> bool:
+    return "text" in table.extra_columns
+
+
 def _require_text(inputs: Inputs) -> Inputs:
     for table, side in (inputs.truth, "ground truth has"), (inputs.detections, "detections have"):
-        if not table.difficult.all() and "text" not in table.extra_columns:
+        if not table.difficult.all() and not _has_text(table):
             raise ObbError(
                 f"{table.origins.locate(0)}: the {side} no transcriptions. Give each box the "
                 "field 'text'. To score only the boxes and not their text, pass "
@@ -189,6 +193,7 @@ def _fraction_on_other_text(
 
 ICDAR15 = Protocol(
     name="icdar15",
+    is_usual_for=_has_text,
     pairs_by_number=True,
     uses_bboxes=False,
     ignore=(DontCare(),),

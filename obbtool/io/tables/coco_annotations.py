@@ -114,7 +114,7 @@ def non_hbox_rows_with_bbox(table: Detections) -> Indices:
     """The rows that have a `bbox` in the file, but were read as an rbox, a quad or a polygon."""
     if _BBOX not in table.format_columns or table.geometry.kinds() == {HBOX}:
         return np.empty(0, np.int64)
-    is_outline = table.geometry.measure(lambda boxes: np.full(len(boxes), boxes.kind is not HBOX))
+    is_outline = ~table.geometry.is_kind(HBOX)
     return np.flatnonzero(is_outline & ~np.isnan(stated_areas_and_bboxes(table).bboxes[:, 0]))
 
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from obbtool.backends import Backend, get_backend
 from obbtool.core.arrays import Indices, Mask
+from obbtool.core.boxes import HBOX
 from obbtool.core.coordinates import coordinate_spaces
 from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, OptionError
@@ -85,7 +86,9 @@ def evaluate_on_cluster(
     with connect(scheduler.address) as cluster:
         samples = cluster.map("Reading", _read_sample, shards)
         inputs, codes = _join_samples(samples, scoring, class_shifts)
-        check_units(inputs, protocol)  # A plan does not carry the coordinate system.
+        check_units(
+            inputs, protocol.adapted_to(inputs)
+        )  # A plan does not carry the coordinate system.
         *plans, remainder = _make_plans(inputs, shards, codes)
         results = cluster.map("Matching", partial(_score_shard, scheduler, protocol), shards, plans)
     missed = match_detections(
@@ -115,7 +118,7 @@ def _join_samples(
     boxes = Detections.concatenate([sample.boxes for sample in samples])
     counts = np.concatenate([np.empty(0, np.int64), *(sample.counts for sample in samples)])
     shifted = undo_convention_errors(boxes, class_shifts, UndoContext(truth=scoring.truth))
-    inputs = scoring.protocol.prepare_inputs(scoring.join(shifted, counts))
+    inputs = scoring.prepare(scoring.join(shifted, counts))
     if inputs.scored:
         inputs.detections.required_scores()
     codes = np.full((2, len(boxes)), _SKIPPED)
@@ -164,7 +167,9 @@ def _make_plan(
         if inputs.was_scaled and names[code] in known
     }
     order = None if inputs.image_order is None else inputs.image_order[images]
-    shard_inputs = Inputs(part, no_detections, inputs.listed, 0, inputs.scored, image_order=order)
+    shard_inputs = Inputs(
+        part, no_detections, inputs.listed, 0, inputs.scored, inputs.axis_aligned, image_order=order
+    )
     return _Plan(shard_inputs, sample_images, codes[1], sizes, diagnosed[images])
 
 
@@ -196,6 +201,8 @@ def _score_shard(
 def _group_rows(detections: Detections) -> tuple[Indices, Indices, Indices]:
     """Group by image and class. Returns each group's first row, each row's group, and the sizes."""
     codes = detections.labels.subdivide(detections.images.codes)
+    if len(detections.geometry.kinds()) > 1:  # The samples must show that not all are hboxes.
+        codes = 2 * codes + detections.geometry.is_kind(HBOX)
     _, first_rows, groups, sizes = np.unique(
         codes, return_index=True, return_inverse=True, return_counts=True
     )

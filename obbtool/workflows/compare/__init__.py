@@ -121,7 +121,7 @@ def compare(
     0.5
     """
     resamples, seed = as_count(resamples, "resamples", 1, MAX_RESAMPLES), as_count(seed, "seed")
-    rules = protocol_named(protocol, iou, ap, max_dets, mean_over, unlabelled, mode)
+    rules = protocol_named(protocol, iou, None, ap, max_dets, mean_over, unlabelled, mode)
     rules = rules.replace(table=None)
     inputs = (a, b, *others)
     names = _default_names(inputs) if names is None else list(map(str, names))

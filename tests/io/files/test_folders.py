@@ -137,7 +137,7 @@ def test_eval_takes_several_inputs_as_one_detector(save, run):
     save("truth.jsonl", (RECORD % "a" + RECORD % "b").replace('"score": 0.9, ', ""))
     a, b = save("a.jsonl", RECORD % "a"), save("b.jsonl", RECORD % "b")
     done = run("eval", "truth.jsonl", a, b)
-    assert "mAP 1.0000" in done.stdout
+    assert "mAP50 1.0000" in done.stdout
     assert "arning" not in done.stderr
     assert "obbtool compare" in run("eval", "truth.jsonl", a, save("c.jsonl", RECORD % "a")).stderr
     assert "given twice" in run("eval", "truth.jsonl", a, b, f"./{a}", status=1).stderr

@@ -1,0 +1,106 @@
+"""Axis-aligned detections are scored against axis-aligned objects, through every interface."""
+
+import json
+
+import numpy as np
+import pytest
+
+import obbtool
+from obbtool.evaluation.protocols import PROTOCOLS
+
+import scenes
+
+table = obbtool.Detections.from_arrays
+DIAGONAL = "100 0 200 100 190 110 90 10 ship 0\n"
+"""It fills a sixth of its bounds."""
+TEXT_PROTOCOLS = ("icdar15", "tiou", "icdar15-e2e", "icdar15-spotting")
+
+
+def bounds(rboxes):
+    corners = np.reshape(scenes.quads(rboxes), (-1, 4, 2))
+    return np.hstack([corners.min(axis=1), corners.max(axis=1)])
+
+
+@pytest.fixture
+def task2(save):
+    truth = save("labelTxt/a.txt", DIAGONAL), save("labelTxt/b.txt", DIAGONAL)
+    found = save("Task2_ship.txt", "a 0.9 90 0 200 110\nb 0.8 90 0 200 110\n")
+    return truth[0].partition("/")[0], found
+
+
+@pytest.fixture
+def scene(rng):
+    """Rotated objects, their bounds, and detections near the bounds on all images but one."""
+    rboxes, images = scenes.rboxes(rng, 120, field=900), np.arange(120) % 4
+    rboxes[:, 2:4] = rng.uniform(1, 70, (120, 2))
+    near = bounds(rboxes) + np.tile(rng.normal(0, 3, (120, 2)), 2)
+    found = table(near, scores=rng.random(120), images=images)[images > 0]
+    return table(rboxes, images=images), table(bounds(rboxes), images=images), found
+
+
+@pytest.mark.parametrize("protocol", sorted(PROTOCOLS.keys() - {"kitti", *TEXT_PROTOCOLS}))
+@pytest.mark.filterwarnings("ignore:mmrotate drops")
+def test_objects_are_scored_as_their_bounds(protocol, scene):
+    rotated, aligned, found = scene
+    result, expected = (obbtool.evaluate(t, found, protocol=protocol) for t in (rotated, aligned))
+    assert result.tp > 50
+    assert (result.map, result.classes) == (expected.map, expected.classes)
+    assert result.tables == expected.tables
+
+
+def test_the_output_says_so_and_its_remedy_restores_the_shapes(task2, run):
+    done = run("eval", *task2)
+    assert "mAP50 1.0000" in done.stdout
+    assert "on axis-aligned boxes" in done.stdout
+    assert done.stderr.endswith("pass --truth-box poly.\n")
+    assert json.loads(run("eval", *task2, "--json").stdout)["protocol"]["axis_aligned"]
+    shapes = run("eval", *task2, "--truth-box", "poly")
+    assert "mAP50 0.0000" in shapes.stdout
+    assert "axis-aligned" not in shapes.stdout
+
+
+def test_scene_text_keeps_the_outline_also_among_all_protocols(task2):
+    assert obbtool.evaluate(*task2, protocol="icdar15").tp == 0
+    for box, recalls in (None, [1, 1, 1, 1, 0]), ("quad", [0] * 5):
+        compared = obbtool.evaluate(*task2, protocol="all", truth_box=box).to_dict()["protocols"]
+        assert [entry["recall"] for entry in compared.values()] == recalls
+
+
+def test_a_rotated_box_at_angle_0_is_not_declared_axis_aligned(task2):
+    found = table([[145, 55, 110, 110, 0]], scores=[1], labels="ship", images="a")
+    assert obbtool.evaluate(task2[0], found).tp == 0
+    assert obbtool.evaluate(task2[0], found, truth_box="hbox").tp == 1
+
+
+def test_tune_and_compare_score_as_eval_does(task2):
+    tuning = obbtool.tune(*task2).to_dict()
+    assert tuning["held_out"]["after"]["map"] == pytest.approx(1)
+    comparison = obbtool.compare(*task2, task2[1]).to_dict()
+    assert comparison["a"] == comparison["b"] == pytest.approx(1)
+    assert (
+        tuning["protocol"] == comparison["protocol"] == obbtool.evaluate(*task2).protocol.to_dict()
+    )
+
+
+@pytest.mark.parametrize("nothing", [[], np.zeros((0, 4))])
+def test_a_batch_without_detections_counts_its_objects_as_the_others_do(nothing, scene):
+    rotated, _, found = scene
+    evaluator = obbtool.Evaluator("coco")
+    evaluator.update(rotated.on_images([0]), {"boxes": nothing})
+    evaluator.update(rotated.on_images([1, 2, 3]), found)
+    assert (
+        evaluator.compute().to_dict() == obbtool.evaluate(rotated, found, protocol="coco").to_dict()
+    )
+
+
+def test_batches_that_were_scored_by_different_rules_are_refused():
+    rotated, aligned = [[5, 5, 4, 2, 0]], [[3, 4, 7, 6]]
+    for truth, is_refused in (rotated, True), (aligned, False):
+        evaluator = obbtool.Evaluator()
+        for boxes in aligned, rotated:
+            evaluator.update({"boxes": truth}, {"boxes": boxes, "scores": [1]})
+        if is_refused:
+            with pytest.raises(obbtool.ObbError, match="axis-aligned in some batches"):
+                evaluator.compute()
+        else:
+            assert evaluator.compute().tp == 2
