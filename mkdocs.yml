@@ -35,7 +35,7 @@ nav:
       - Rounding and precision: numbers.md
   - Scoring:
       - Evaluation: evaluation.md
-      - COCO, scene text and KITTI rules: benchmarks.md
+      - Rules of each benchmark: benchmarks.md
       - Convention errors: diagnosis.md
       - Reports: reports.md
       - Experiments: experiments.md
