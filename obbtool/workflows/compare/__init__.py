@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
+from itertools import compress
 from pathlib import Path
 from string import ascii_uppercase
 from typing import TYPE_CHECKING, Any
@@ -19,13 +20,15 @@ from obbtool.core.errors import (
     option_name,
     plural,
     printable,
+    quote,
     quote_list,
+    warn,
 )
 from obbtool.evaluation.metrics import metrics_of
 from obbtool.evaluation.protocols import protocol_named
 from obbtool.evaluation.result import Explorable
 from obbtool.evaluation.scoring import Scoring, diagnose
-from obbtool.evaluation.verdicts import Matches
+from obbtool.evaluation.verdicts import Matches, match_detections
 from obbtool.io.classes import ClassList
 from obbtool.io.files.sink import is_stream
 from obbtool.io.files.source import STDIN, stem_of
@@ -35,6 +38,7 @@ from obbtool.io.results.markdown import as_table
 from obbtool.io.results.model import (
     Best,
     Block,
+    Link,
     Section,
     figure,
     format_difference,
@@ -43,13 +47,18 @@ from obbtool.io.results.model import (
 from obbtool.io.results.result import FOLDER, round_floats
 from obbtool.ops.tables import TableLike
 from obbtool.workflows.compare.bootstrap import Bootstrap, Estimate, run_bootstrap
+from obbtool.workflows.compare.changes import Run, changes_table
 
 if TYPE_CHECKING:
     from obbtool.evaluation.explorer.document import Page
+    from obbtool.evaluation.protocol import Protocol
 
 MAX_RESAMPLES = 10**6
 _MAX_RUNS = 100
-_FEW_IMAGES, _FEW_RESAMPLES = 30, 40
+_FEW_IMAGES = 30
+_MIN_IMAGES, _MIN_RESAMPLES = 2, 40
+"""With fewer, an interval means nothing. Each 2.5% tail needs at least one resample."""
+_ROUNDING_ERROR = 1e-12
 _SCHEMA_VERSION = 1
 _LATEX_ESCAPES = {
     **{char: f"\\{char}" for char in "&%$#_{}"},
@@ -134,17 +143,20 @@ def compare(
     reading["classes"] = classes
     scoring = Scoring(truth, rules, only_images, allow_empty, backend, reading, area, area_layer)
 
-    runs = {name: scoring.matches(source) for name, source in zip(names, inputs, strict=True)}
+    matches = {name: scoring.matches(source) for name, source in zip(names, inputs, strict=True)}
     suspicions = [
         {"run": _letter(number).lower(), **suspicion}
-        for number, run in enumerate(runs.values())
+        for number, run in enumerate(matches.values())
         for suspicion in diagnose(scoring, run.inputs, run.state, _letter(number))
     ]
     if rules.needs_result_files:
-        _check_same_frames(runs)
-    bootstrap = run_bootstrap(list(runs.values()), resamples, seed)
+        _check_same_frames(matches)
+    rules = matches[names[0]].protocol
+    scored_classes = _classes_to_compare(matches.values())
+    runs = {name: Run.of(_scored_on(scored_classes, run, name)) for name, run in matches.items()}
+    bootstrap = run_bootstrap(list(runs.values()), rules, scored_classes, resamples, seed)
     sources = dict(zip(["Ground truth", *names], map(input_title, (truth, *inputs)), strict=True))
-    return Comparison(runs, bootstrap, suspicions, sources)
+    return Comparison(runs, rules, bootstrap, suspicions, sources)
 
 
 class Comparison(Explorable):
@@ -161,7 +173,10 @@ class Comparison(Explorable):
         The two ends of the 95% interval of that difference.
     runs : list of dict
         For each run in order: its `name`, `map` and `classes`, its `difference` from the first run,
-        and the `interval` of that difference.
+        the `interval` of that difference, and the numbers of objects that it `gained` and `lost`.
+    failures : list of str
+        Why `--fail-if-worse` would fail: a sentence for each run whose whole interval is below 0,
+        or one sentence if there are too few images or resamples to tell. Empty if it would pass.
     """
 
     _suffixes = (".json", ".md", ".csv", ".tex", ".html", FOLDER)
@@ -169,18 +184,33 @@ class Comparison(Explorable):
 
     def __init__(
         self,
-        matches: Mapping[str, Matches],
+        runs: Mapping[str, Run],
+        protocol: Protocol,
         bootstrap: Bootstrap,
         suspicions: list[dict[str, Any]],
         sources: Mapping[str, str],
     ) -> None:
-        self._matches, self._bootstrap = matches, bootstrap
+        self._runs, self._protocol, self._bootstrap = runs, protocol, bootstrap
         self._suspicions, self._sources = suspicions, sources
-        self._protocol = next(iter(matches.values())).protocol
-        self._estimates = dict(zip(matches, bootstrap.estimates, strict=True))
+        self._first, *self._others = runs
+        self._estimates = dict(zip(runs, bootstrap.estimates, strict=True))
         self._metric_key = "map" if bootstrap.uses_ap else "f1"
+        self._class_metric, self._metric = ("AP", "mAP") if bootstrap.uses_ap else ("F1", "F1")
         _, self.difference, self.interval = bootstrap.estimates[1][-1]
-        self.runs = list(map(self._run_entry, matches))
+        self.runs = list(map(self._run_entry, runs))
+
+    @property
+    def failures(self) -> list[str]:
+        if shortage := self._shortage():
+            return [f"It is not known whether a run is worse. {shortage}"]
+        overall = {name: self._estimates[name][-1] for name in self._others}
+        return [
+            f"The {self._metric} of {quote(name)} is {-difference:.4g} below that of "
+            f"{quote(self._first)}, with a 95% interval of {interval[0]:+.4g} to "
+            f"{interval[1]:+.4g}."
+            for name, (_, difference, interval) in overall.items()
+            if interval and _direction(interval) == "worse"
+        ]
 
     def _run_entry(self, name: str) -> dict[str, Any]:
         def entry(key: str, estimate: Estimate) -> dict[str, Any]:
@@ -189,10 +219,13 @@ class Comparison(Explorable):
 
         *by_class, overall = self._estimates[name]
         entries = (entry("ap" if self._bootstrap.uses_ap else "f1", e) for e in by_class)
+        changes = self._runs[name].changes_from(self._runs[self._first])
         return {
             "name": name,
-            "map": metrics_of(self._matches[name].state).map,
+            "map": metrics_of(self._runs[name].matches.state).map,
             **entry(self._metric_key, overall),
+            "gained": changes["gained"],
+            "lost": changes["lost"],
             "classes": dict(zip(self._bootstrap.classes, entries, strict=True)),
         }
 
@@ -223,15 +256,15 @@ class Comparison(Explorable):
     def _blocks(self, decimals: int | None) -> list[Block]:
         bootstrap, rules = self._bootstrap, self._protocol.description()
         if len(self.runs) > 2:
-            return [self._table_by_class(decimals), *self._conclusions(), rules]
+            tables = *self._class_tables(decimals), changes_table(self._runs)
+            return [*tables, *self._conclusions(), rules]
 
-        def row(name: str, a: Estimate, b: Estimate) -> list[str]:
-            values = figure(a.value, decimals), figure(b.value, decimals)
-            return [name, *values, *_difference_cells(b, decimals)]
-
-        title, total_name = ("AP", "mAP") if bootstrap.uses_ap else ("F1", "all")
-        *rows, total = map(row, [*bootstrap.classes, total_name], *bootstrap.estimates)
-        sections = [Section(title, ["class", "A", "B", "B - A", "95% interval"], rows, total)]
+        differences = self._differences_table(self._others[0], decimals)
+        header = ["class", "A", "B", "B - A", "95% interval"]
+        sections = [
+            differences._replace(title=self._class_metric, header=header, remark=""),
+            changes_table(dict(zip("AB", self._runs.values(), strict=True))),
+        ]
         if changed := [[str(name), f"{a:,}", f"{b:,}"] for name, a, b in bootstrap.changed_images]:
             remark = "False positives plus false negatives, at each run's best-F1 score threshold."
             sections.append(
@@ -259,10 +292,10 @@ class Comparison(Explorable):
     def _page(self, decimals: int | None) -> Page:
         from obbtool.workflows.compare.page import build_page
 
-        table, conclusion = self._table_by_class(decimals), map(str.strip, self._conclusions())
-        return build_page(
-            self._matches, table, " ".join(conclusion), self._sources, self._suspicions
-        )
+        tiles = {name: figure(run[-1].value, decimals) for name, run in self._estimates.items()}
+        conclusion = " ".join(map(str.strip, self._conclusions()))
+        tables = self._class_tables(decimals)
+        return build_page(self._runs, tiles, tables, conclusion, self._sources, self._suspicions)
 
     def _table_by_run(self, decimals: int | None, in_percent: bool = False) -> Section:
         """A row for each run, as in a paper. Each column's best value is marked, with its ties."""
@@ -280,38 +313,82 @@ class Comparison(Explorable):
         rows[0] += ["", ""]
         for row, run in zip(rows[1:], estimates[1:], strict=True):
             row += _difference_cells(run[-1], decimals, scale)
-        metric, overall = ("AP", "mAP") if self._bootstrap.uses_ap else ("F1", "F1")
         return Section(
-            f"{metric} by class{', in percent' if in_percent else ''}",
-            ["run", *self._bootstrap.classes, overall, "difference", "95% interval"],
+            f"{self._class_metric} by class{', in percent' if in_percent else ''}",
+            ["run", *self._bootstrap.classes, self._metric, "difference", "95% interval"],
             rows,
             remark=f"Differences are from the first run, {self._describe_resampling()}",
         )
 
-    def _table_by_class(self, decimals: int | None) -> Section:
+    def _class_tables(self, decimals: int | None) -> list[Section]:
+        """Each run's differences from the first. Three or more runs get an overview before them."""
+        tables = [self._differences_table(name, decimals) for name in self._others]
+        if len(tables) == 1:
+            return tables
+        return [self._overview(decimals), *(table._replace(remark="") for table in tables)]
+
+    def _overview(self, decimals: int | None) -> Section:
         """A row for each class and a column for each run, which fits a screen."""
         table = self._table_by_run(decimals)
         header, *rows = map(list, zip(table.header, *table.rows, strict=True))
-        return table._replace(header=["class", *header[1:]], rows=rows[:-3], more_rows=rows[-3:])
+        linked = [[Link(name, {"class": name}), *cells] for name, *cells in rows[:-3]]
+        return table._replace(header=["class", *header[1:]], rows=linked, more_rows=rows[-3:])
+
+    def _differences_table(self, name: str, decimals: int | None) -> Section:
+        """One run against the first, with an interval for each class."""
+
+        def row(label: str, a: Estimate, b: Estimate) -> list[str]:
+            values = figure(a.value, decimals), figure(b.value, decimals)
+            return [label, *values, *_difference_cells(b, decimals)]
+
+        view = {"first": self._first, "second": name}
+        labels = [Link(label, view | {"class": label}) for label in self._bootstrap.classes]
+        total_name = self._metric if self._bootstrap.uses_ap else "all"
+        estimates = self._estimates[self._first], self._estimates[name]
+        *rows, total = map(row, [*labels, total_name], *estimates)
+        return Section(
+            f"{self._class_metric} of {name}, compared with {self._first}",
+            ["class", self._first, name, "difference", "95% interval"],
+            rows,
+            total,
+            f"The intervals are {self._describe_resampling()}",
+        )
 
     def _conclusions(self) -> list[str]:
-        first, *others = self.runs
-        lines = (self._conclusion(run["name"], "it", run["interval"]) for run in others)
-        return [f"Compared with {first['name']}:", *(f"  {line}." for line in lines)]
+        lines = (self._conclusion(run["name"], "it", run["interval"]) for run in self.runs[1:])
+        return [f"Compared with {self._first}:", *(f"  {line}." for line in lines)]
 
     def _conclusion(self, name: str, baseline: str, interval: list[float] | None) -> str:
-        low, high = interval or (0, 0)
-        has_enough_data = self._bootstrap.images > 1 and self._bootstrap.resamples >= _FEW_RESAMPLES
-        if not has_enough_data or low <= 0 <= high:
-            return f"{name} is not clearly different from {baseline}"
-        return f"{name} is {'better' if low > 0 else 'worse'}"
+        if not interval or self._shortage():
+            return f"{name} cannot be judged against {baseline}"
+        return f"{name} is {_direction(interval) or f'not clearly different from {baseline}'}"
+
+    def _shortage(self) -> str:
+        """What is lacking for any conclusion. Empty if nothing is."""
+        if self._bootstrap.images < _MIN_IMAGES:
+            return f"A conclusion needs at least {_MIN_IMAGES} images."
+        # All runs have the same resamples, so all have an interval or none has.
+        if self._bootstrap.resamples < _MIN_RESAMPLES or not self.interval:
+            return (
+                f"A conclusion needs at least {_MIN_RESAMPLES} resamples that contain an object. "
+                f"Pass {option('resamples', 1000)}."
+            )
+        return ""
 
     def _describe_resampling(self) -> str:
         resamples, images = self._bootstrap.resamples, self._bootstrap.images
         text = f"based on {plural(resamples, 'resample')} of {plural(images, 'image')}."
+        if shortage := self._shortage():
+            return f"{text} {shortage}"
         if images < _FEW_IMAGES:
             text += " With so few images, the interval is probably too narrow."
         return text
+
+
+def _direction(interval: list[float]) -> str | None:
+    """Whether a run is "better" or "worse" than the first. None if its interval includes 0."""
+    low, high = interval
+    return "better" if low > _ROUNDING_ERROR else "worse" if high < -_ROUNDING_ERROR else None
 
 
 def _difference_cells(estimate: Estimate, decimals: int | None, scale: int = 1) -> list[str]:
@@ -360,8 +437,38 @@ def _check_same_frames(runs: Mapping[str, Matches]) -> None:
             )
 
 
+def _classes_in_mean(run: Matches) -> list[str]:
+    """The classes with objects that a run's mean would be over, if it were evaluated alone."""
+    return list(compress(run.state.classes, run.classes_in_mean & (run.state.objects > 0)))
+
+
+def _classes_to_compare(runs: Iterable[Matches]) -> list[str]:
+    if classes := list(dict.fromkeys(name for run in runs for name in _classes_in_mean(run))):
+        return classes
+    raise ObbError("the ground truth has no objects to score, so nothing can be compared.")
+
+
+def _scored_on(classes: list[str], run: Matches, name: str) -> Matches:
+    """Make a run count all these classes. KITTI's protocol leaves out those without detections.
+
+    Otherwise a run could raise its mAP by dropping its weakest class.
+    """
+    counted = set(_classes_in_mean(run))
+    absent = [label for label in classes if label not in counted]
+    if not (absent and run.protocol.classes):
+        return run
+    warn(
+        f"{name} has no detections of {quote_list(absent)}, but another run has. So that each mAP "
+        f"is over the same classes ({quote_list(classes)}), an AP of 0 is counted there."
+    )
+    protocol = run.protocol.replace(classes=tuple(classes), mean_over="listed")
+    return match_detections(run.inputs, protocol, run.backend)
+
+
 def _default_names(inputs: Sequence[TableLike]) -> list[str]:
-    """Name runs by the stems of their paths or, if those repeat, by the parts that differ.
+    """Name runs by the stems of their paths or, if those repeat, by the last parts that differ.
+
+    Reports are passed on, so a name has no more folders than it takes to tell the runs apart.
 
     >>> _default_names(["runs/v8/val/labels", "runs/v11/val/labels"])
     ['v8', 'v11']
@@ -372,8 +479,12 @@ def _default_names(inputs: Sequence[TableLike]) -> list[str]:
     parts = {path: Path(os.path.abspath(path)).parts for path in paths if not is_stream(path)}
     common = set.intersection(*map(set, parts.values())) if parts else set()
     stems = {path: p[-1] if os.path.isdir(path) else stem_of(p[-1]) for path, p in parts.items()}
-    differing = {path: "/".join(x for x in p if x not in common) for path, p in parts.items()}
-    for candidates in stems, differing:
+    differing = {path: [x for x in p if x not in common] for path, p in parts.items()}
+    endings = (
+        {path: "/".join(p[-count:]) for path, p in differing.items()}
+        for count in range(1, max(map(len, differing.values()), default=0) + 1)
+    )
+    for candidates in stems, *endings:
         names = [candidates.get(path) or _letter(number) for number, path in enumerate(paths)]
         if len(set(names)) == len(names):
             return names

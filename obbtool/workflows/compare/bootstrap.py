@@ -18,14 +18,14 @@ import numpy as np
 from obbtool.backends.host import RESAMPLES_AT_ONCE, Weights, resampled_precisions
 from obbtool.core import progress
 from obbtool.core.arrays import Floats, Indices, Mask
-from obbtool.core.errors import ObbError
 from obbtool.core.names import Name, Names
 from obbtool.evaluation.curves import Curves
 from obbtool.evaluation.matching import Verdict, Verdicts
-from obbtool.evaluation.operating_point import best_overall_point, by_image
+from obbtool.evaluation.protocol import Protocol
 from obbtool.evaluation.state import CREDITS, IS_SAMPLED
 from obbtool.evaluation.verdicts import Matches
 from obbtool.ops.ordering import split_by_code
+from obbtool.workflows.compare.changes import Run
 
 _MAX_CHANGED_IMAGES = 10
 _WEIGHTS_AT_ONCE, _POINTS_IN_CACHE = 1 << 21, 1 << 16
@@ -56,23 +56,25 @@ class Bootstrap(NamedTuple):
     """The images that changed most between the first two runs, with each run's FP + FN."""
 
 
-def run_bootstrap(runs: Sequence[Matches], resamples: int, seed: int) -> Bootstrap:
-    """Compare each run with the first. All must have the same ground truth and protocol."""
-    protocol, classes = runs[0].protocol, _classes_with_objects(runs)
+def run_bootstrap(
+    runs: Sequence[Run], protocol: Protocol, classes: list[str], resamples: int, seed: int
+) -> Bootstrap:
+    """Compare each run with the first. All must have the same ground truth, and score `classes`."""
+    matches = [run.matches for run in runs]
     # Labelled images have the same codes in every run, but unlabelled ones may not.
-    tables = [Names(np.arange(len(t)), t) for t in (run.inputs.truth.images.table for run in runs)]
+    tables = [Names(np.arange(len(t)), t) for t in (m.inputs.truth.images.table for m in matches)]
     images = Names.concatenate(tables)
     image_codes = np.split(images.codes, np.cumsum(list(map(len, tables)))[:-1])
-    uses_ap = protocol.expects_scores and all(run.inputs.scored for run in runs)
+    uses_ap = protocol.expects_scores and all(run.inputs.scored for run in matches)
     # Without a class list, the runs may have different classes. Each mean is over their union.
-    all_classes = {name for run in runs for name in run.state.classes_to_average}
+    all_classes = {name for run in matches for name in run.state.classes_to_average}
     divisor = len(all_classes) if protocol.mean_over == "listed" else None
     scorers = [
         _ApScorer(run, codes, classes, divisor) if uses_ap else _F1Scorer(run, codes, classes)
-        for run, codes in zip(runs, image_codes, strict=True)
+        for run, codes in zip(matches, image_codes, strict=True)
     ]
 
-    image_count, threads = len(images.table), getattr(runs[0].backend, "threads", 1)
+    image_count, threads = len(images.table), getattr(matches[0].backend, "threads", 1)
     samples = _score_resamples(scorers, image_count, resamples, seed, threads)
     each_image_once = np.ones((1, image_count, RESAMPLES_AT_ONCE), np.int32)
     values = np.array([scorer.score(each_image_once)[0] for scorer in scorers])
@@ -82,17 +84,6 @@ def run_bootstrap(runs: Sequence[Matches], resamples: int, seed: int) -> Bootstr
         estimates.append(list(map(Estimate, row.tolist(), (row - values[0]).tolist(), intervals)))
     changed = _most_changed_images(runs[:2], image_codes[:2], images)
     return Bootstrap(uses_ap, resamples, seed, image_count, classes, estimates, changed)
-
-
-def _classes_with_objects(runs: Sequence[Matches]) -> list[str]:
-    names = (
-        run.state.classes[code]
-        for run in runs
-        for code in np.flatnonzero(run.classes_in_mean & (run.state.objects > 0)).tolist()
-    )
-    if not (classes := list(dict.fromkeys(names))):
-        raise ObbError("the ground truth has no objects to score, so nothing can be compared.")
-    return classes
 
 
 def _score_resamples(
@@ -230,13 +221,12 @@ class _F1Scorer:
 
 
 def _most_changed_images(
-    two_runs: Sequence[Matches], image_codes: list[Indices], images: Names
+    two_runs: Sequence[Run], image_codes: list[Indices], images: Names
 ) -> list[tuple[Name, int, int]]:
     """The images whose FP + FN count changed most, with each run at its best-F1 threshold."""
     errors = np.zeros((2, len(images.table)), np.int64)
-    for row, matches, codes in zip(errors, two_runs, image_codes, strict=True):
-        _, false_positives, false_negatives = by_image(matches, best_overall_point(matches)[1])
-        row[codes] = false_positives + false_negatives
+    for row, run, codes in zip(errors, two_runs, image_codes, strict=True):
+        row[codes] = run.false_positives + run.misses
     change = np.abs(errors[1] - errors[0])
     return [
         (images.table[code], int(errors[0, code]), int(errors[1, code]))
