@@ -2,7 +2,8 @@
 
 A `text` block is the output of the `sh` block before it, with standard error mixed in. In it,
 `...` stands for anything, and the width of white space does not matter. A `python` block needs
-another tool, so a test supplies a function that writes the files which that tool would write.
+another tool, so a test supplies a function that writes the files which that tool would write, or
+that runs the block against a mock of the tool.
 """
 
 import doctest
@@ -14,6 +15,8 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import click
 import numpy as np
@@ -87,6 +90,16 @@ def run_blocks(text, stand_ins=()):
     return transcript
 
 
+def run_with_mocks(page, word, modules):
+    """Run the `python` block that has this word, with these modules. Return what it defines."""
+    [code] = (c for kind, c in BLOCK.findall(read_page(page)) if kind == "python" and word in c)
+    with pytest.MonkeyPatch.context() as patch:
+        for name, module in modules.items():
+            patch.setitem(sys.modules, name, module)
+        exec(code, names := {})
+    return SimpleNamespace(**names)
+
+
 def follow_guide(text, stand_ins=()):
     """Run a guide's blocks, and check that every figure in its prose comes from them."""
     transcript = run_blocks(text, stand_ins)
@@ -158,7 +171,29 @@ def test_the_ultralytics_guide(save):
         ]
         save("sahi.json", json.dumps(results))
 
-    steps = lambda: save_txt("val", "set/images/val"), predict, run_sahi
+    # test_ultralytics_recipe.py also runs the validator, in the real Ultralytics.
+    def validate():
+        class Base:
+            init_metrics = _process_batch = gather_stats = get_stats = lambda *_: {}
+            scale_preds = staticmethod(lambda preds, batch: preds)
+
+        torch = MagicMock(**{"distributed.is_initialized.return_value": False})
+        modules = {"torch": torch, "torch.distributed": torch.distributed}
+        modules["ultralytics"] = MagicMock()
+        modules["ultralytics.models.yolo.obb"] = MagicMock(OBBValidator=Base, OBBTrainer=Base)
+        validator = run_with_mocks("ultralytics.md", "ExactValidator", modules).ExactValidator()
+        validator.names, validator.metrics = {0: "ship"}, SimpleNamespace()
+        corners = [[0, 0], [0.5, 0], [0.5, 0.2], [0, 0.2]]
+        label = {"im_file": "a.png", "segments": [corners], "cls": np.zeros((1, 1))}
+        validator.dataloader = MagicMock(**{"dataset.labels": [label]})
+        validator.init_metrics(None)
+        # An IoU of 0.72 passes five of the ten thresholds.
+        preds = {"bboxes": [[50, 10, 72, 20, 0]], "cls": [0.0], "conf": [0.9]}
+        validator._process_batch(preds, {"im_file": "a.png", "ori_shape": (100, 200)})
+        validator.gather_stats()
+        assert list(validator.get_stats().values()) == pytest.approx([1, 0.5, 0.5])
+
+    steps = lambda: save_txt("val", "set/images/val"), validate, predict, run_sahi
     follow_guide(read_page("ultralytics.md"), steps)
     assert len(obbtool.read("exported.jsonl")) == len(predicted)
     assert len(obbtool.read("found.gpkg")) == len(obbtool.read("merged.jsonl")) > 200
@@ -200,13 +235,33 @@ def test_the_lidar_guide(save):
         "diagnosis.md",
         "drawing.md",
         "evaluation.md",
-        "experiments.md",
         "nms.md",
         "reports.md",
     ],
 )
 def test_the_examples_in_the_reference(page):
     run_blocks(read_page(page))
+
+
+def test_the_examples_of_experiments():
+    def log():
+        mlflow, tensorboard = MagicMock(), MagicMock()
+        modules = {"mlflow": mlflow, "torch.utils.tensorboard": tensorboard}
+        figures = run_with_mocks("experiments.md", "mlflow", modules).figures
+        [logged] = mlflow.log_metrics.call_args.args
+        assert logged["mAP50"] == pytest.approx(0.9192, abs=5e-5)
+        writer = tensorboard.SummaryWriter().__enter__()
+        assert dict(call.args for call in writer.add_scalar.call_args_list) == logged
+
+        labels, boxes = ["C++", "C##", "../a:b", "unlabelled"], [[0, 0, 4, 2]] * 4
+        found = obbtool.Detections.from_arrays(boxes, labels=labels, scores=[1] * 4)
+        truth = obbtool.Detections.from_arrays(boxes[:3], labels=labels[:3])
+        with pytest.warns(obbtool.ObbWarning, match="unlabelled"):
+            odd = figures(obbtool.evaluate(truth, found))
+        assert list(odd.values()) == pytest.approx([1] * 5)
+        assert all(re.fullmatch(r"(AP/)?\w+", name) for name in odd)
+
+    run_blocks(read_page("experiments.md"), [log])
 
 
 def test_the_flags_page_shows_the_full_help_of_every_command(run):
