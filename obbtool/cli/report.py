@@ -57,6 +57,10 @@ class Report(FrozenStruct, frozen=True):
     def without_stdout(self) -> "Report":
         return self.replace(paths=tuple(path for path in self.paths if path != STDOUT))
 
+    def with_stdout_as_json(self) -> "Report":
+        """The report in which `-o -` means `--json`."""
+        return self.replace(json=self.json or STDOUT in self.paths).without_stdout()
+
     def show_config(self, result: ConfigResult) -> None:
         """Without a path, the config goes to standard output and the tables to standard error."""
         if (to_files := self.without_stdout()).paths or self.json:

@@ -14,7 +14,6 @@ from numpy.typing import ArrayLike
 from obbtool.backends import Backend, get_backend
 from obbtool.core.arguments import check_one_per_box
 from obbtool.core.arrays import to_numpy
-from obbtool.core.boxes import HBOX
 from obbtool.core.class_numbers import (
     NumberMeaning,
     choose_meaning,
@@ -217,15 +216,15 @@ class Evaluator:
             inputs = inputs.replace(images=inputs.images or len(images))
             inputs = inputs.replace(axis_aligned=inputs.axis_aligned and len(detections) > 0)
             matches = self._match(inputs)
-            has_outlines = truth.geometry.kinds() != {HBOX} and len(truth) > 0
-            is_open = has_outlines and not (len(detections) or truth.geometry.is_3d)
+            depends_on_kind = self._protocol.depends_on_kind(truth)
+            is_open = depends_on_kind and not len(detections)
             other = self._match(inputs.replace(axis_aligned=True)) if is_open else matches
         labels = {*truth.labels.used(), *detections.labels.used()}
         state = matches.state.compact()
         return _ScoredBatch(
             state=state,
             axis_aligned_state=other.state.compact() if is_open else state,
-            depends_on_kind=has_outlines or self._protocol.axis_aligned_similarity is not None,
+            depends_on_kind=depends_on_kind,
             refusal=self._refusal(matches.inputs),
             images=[name for name in images if name != DEFAULT_NAME],
             unlabelled_images=images[inputs.images :],

@@ -5,7 +5,7 @@ from typing import Any
 from obbtool.evaluation.scorers.kitti import DIFFICULTIES
 from obbtool.evaluation.tables import Report
 from obbtool.io.formats.csv import encode_rows
-from obbtool.io.results.markdown import as_table, escape
+from obbtool.io.results.markdown import as_table, as_warning, escape
 from obbtool.io.results.result import round_floats
 
 _KEYS = ("truths", "detections", "tp", "fp", "precision", "recall", "f1", "average_recall", "ap")
@@ -17,7 +17,7 @@ def as_markdown(report: Report, warnings: list[str]) -> bytes:
     parts = [
         f"## {first}",
         *map(str.strip, others),
-        *(f"> **Warning:** {escape(message)}" for message in warnings),
+        *map(as_warning, warnings),
         report.metrics.protocol.description(),
         *report.summary(),
         as_table(report.class_table()),

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from obbtool.core.arrays import Floats, Indices, Mask
+from obbtool.core.boxes import HBOX
 from obbtool.core.classes import name_normaliser
 from obbtool.core.coordinates import NeedsPixels
 from obbtool.core.detections import Detections
@@ -216,6 +217,12 @@ class Protocol(FrozenStruct, frozen=True, kw_only=True):
             similarity=similarity or self.similarity,
             class_thresholds=by_class,
         )
+
+    def depends_on_kind(self, truth: Detections) -> bool:
+        """Whether axis-aligned detections get other rules here than rotated ones."""
+        has_outlines = len(truth) > 0 and truth.geometry.kinds() != {HBOX}
+        changes_objects = self.uses_bboxes and has_outlines and not truth.geometry.is_3d
+        return changes_objects or self.axis_aligned_similarity is not None
 
     @property
     def map_name(self) -> str:

@@ -234,7 +234,7 @@ class Evaluation(Explorable, Metrics):
 
         details, document = self._analysis
         report = self._report(decimals, document)
-        return evaluation_page(report, details, self._slicing, self._provenance.sources())
+        return evaluation_page(report, details, self._slicing, self._provenance)
 
 
 def make_evaluation(state: EvaluationState, **fields: Any) -> Evaluation:

@@ -188,10 +188,6 @@ class Scoring:
             other_paths.append(os.path.dirname(self.truth.origins.locate(0)))
         return Provenance({"Ground truth": self._truth.paths, **inputs}, other_paths, warnings)
 
-    def matches(self, detections: TableLike) -> Matches:
-        """Read, join and match the detections."""
-        return self.match(self.join(self.read(detections)))
-
 
 def _read_image_list(given: FilePath | Iterable[Name]) -> list[Name]:
     """The image names in a list, or in a file with one name on each line."""

@@ -215,13 +215,6 @@ class Source:
         return _apply_table_options(table, options)
 
 
-def input_title(value: TableLike | Source) -> str:
-    """The name of an input in a report: its paths as they were given."""
-    paths = [InputFile(path).name for path in Source.of(value).paths]
-    more = f" and {len(paths) - 3:,} more" if len(paths) > 3 else ""
-    return ", ".join(paths[:3]) + more or "in memory"
-
-
 def read_sources(
     sources: Sequence[FilePath | InputFile], options: ReadOptions, check: _TablesCheck | None = None
 ) -> Detections:

@@ -104,3 +104,12 @@ def test_batches_that_were_scored_by_different_rules_are_refused():
                 evaluator.compute()
         else:
             assert evaluator.compute().tp == 2
+
+
+def test_runs_of_both_kinds_are_compared_against_the_same_shapes(task2):
+    exact = table(
+        [list(map(int, DIAGONAL.split()[:8]))] * 2, scores=[1, 1], labels="ship", images=["a", "b"]
+    )
+    with pytest.warns(obbtool.ObbWarning, match="only 'Task2_ship' has axis-aligned boxes"):
+        comparison = obbtool.compare(*task2, exact)
+    assert [run["map"] for run in comparison.runs] == pytest.approx([0, 1])

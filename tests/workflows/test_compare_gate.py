@@ -60,7 +60,7 @@ def test_a_failure_names_the_run_and_still_writes_the_reports(run, save):
     config = save("c.yaml", "compare: {fail-if-worse: true}")
     command = "compare", *paths("all", "most", "half"), "--config", config, "-o", "r.md"
     assert run(*command, status=3).stderr == (
-        "Failed: The mAP of 'half' is 0.5 below that of 'all', with a 95% interval of -0.5 to "
+        "Failed: the mAP50 of 'half' is 0.5 below that of 'all', with a 95% interval of -0.5 to "
         "-0.5.\n"
     )
     assert "half" in Path("r.md").read_text()

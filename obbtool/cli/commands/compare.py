@@ -8,8 +8,8 @@ from obbtool.cli.options import allow_large_images
 from obbtool.cli.report import Report, report_flags
 from obbtool.cli.scoring import InheritedCompute, InheritedReading, scoring_flags, scoring_inputs
 from obbtool.core import progress
-from obbtool.io.files.sink import STDOUT
-from obbtool.workflows.compare import Comparison, compare
+from obbtool.workflows.compare import compare
+from obbtool.workflows.compare.comparison import Comparison
 
 _REPORT = report_flags(
     "Also write a report: .json, .md, .csv, .tex, .html or a folder/. An .html file or a folder "
@@ -48,7 +48,7 @@ def main(
     confidence interval, from a paired bootstrap over the images. With the icdar15 protocol, or
     without scores, F1 is compared instead. The eval section of a config applies here too.
     """
-    report = report.replace(json=report.json or STDOUT in report.paths).without_stdout()
+    report = report.with_stdout_as_json()
     report.check(Comparison, [truth, a, b, *others, *scoring_inputs(options)])
     if reading.keys() & {"images", "truth_images"}:
         allow_large_images()
@@ -56,7 +56,7 @@ def main(
     result = compare(truth, a, b, *others, **options, **reading, backend=backend)
     report.save(result)
     failures = result.failures if fail_if_worse else []
-    if failures:
-        progress.note(f"Failed: {' '.join(failures)}")
+    for failure in failures:
+        progress.note(f"Failed: {failure}")
     with gate(not failures):
         report.print(result)

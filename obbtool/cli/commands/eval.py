@@ -69,7 +69,7 @@ def main(
     --angle, --image-size, --images, --crs, --to-crs, --split and --recursive.
     """
     floors = {name: as_in_range(v, "fail_under", 0, 1) for name, v in (fail_under or {}).items()}
-    report = report.replace(json=report.json or STDOUT in report.paths).without_stdout()
+    report = report.with_stdout_as_json()
     inputs = [truth, *detections, *scoring_inputs(options)]
     report.check(Evaluation, inputs)
     has_page = any(Evaluation._suffix_for(path) in (".html", FOLDER) for path in report.paths)

@@ -1,7 +1,6 @@
 """The content of the HTML report of one evaluation."""
 
 from collections import Counter
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -26,6 +25,7 @@ from obbtool.evaluation.matching import UNMATCHED, Verdict
 from obbtool.evaluation.metrics import Metrics
 from obbtool.evaluation.mistakes import CAPPED, MISSED, MISTAKES, NEAR_MISSES, NO_MISTAKE
 from obbtool.evaluation.operating_point import by_image
+from obbtool.evaluation.provenance import Provenance
 from obbtool.evaluation.slices import Slicing
 from obbtool.evaluation.tables import Report
 from obbtool.io.results.model import figure
@@ -47,7 +47,7 @@ _VERDICTS = (
 
 
 def evaluation_page(
-    report: Report, details: Details, slicing: Slicing | None, sources: Mapping[str, str]
+    report: Report, details: Details, slicing: Slicing | None, provenance: Provenance
 ) -> Page:
     """`report.details` must be the result of `details.to_dict`."""
     metrics, document, decimals = report.metrics, report.details or {}, report.decimals
@@ -64,9 +64,9 @@ def evaluation_page(
     others = (f", or {ious[0]:g} for {name}" for name, ious in protocol.class_thresholds.items())
     values = {
         "headlines": report.headlines(),
-        "sources": sources,
+        "sources": provenance.sources(),
         "rules": protocol.description(),
-        "suspicions": metrics.suspicions,
+        "warnings": provenance.warnings(),
         "tiles": {name: figure(v, decimals) for name, v in tiles.items() if v is not None},
         "loss": describe_largest_loss(metrics, document, decimals),
         "caveat": protocol.caveat,

@@ -75,6 +75,10 @@ def as_table(section: Section) -> str:
     return "\n".join([line(section.header), rule, *map(line, rows), "", section.remark]).rstrip()
 
 
+def as_warning(message: str) -> str:
+    return f"> **Warning:** {escape(message)}"
+
+
 def escape(text: str) -> str:
     """Escape markup, links and mentions. A word joiner is used where a backslash fails."""
     escaped = re.sub(r"[\\`*_\[\]|~$!]", r"\\\g<0>", printable(text.strip()))

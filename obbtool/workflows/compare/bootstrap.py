@@ -21,7 +21,6 @@ from obbtool.core.arrays import Floats, Indices, Mask
 from obbtool.core.names import Name, Names
 from obbtool.evaluation.curves import Curves
 from obbtool.evaluation.matching import Verdict, Verdicts
-from obbtool.evaluation.protocol import Protocol
 from obbtool.evaluation.state import CREDITS, IS_SAMPLED
 from obbtool.evaluation.verdicts import Matches
 from obbtool.ops.ordering import split_by_code
@@ -56,11 +55,9 @@ class Bootstrap(NamedTuple):
     """The images that changed most between the first two runs, with each run's FP + FN."""
 
 
-def run_bootstrap(
-    runs: Sequence[Run], protocol: Protocol, classes: list[str], resamples: int, seed: int
-) -> Bootstrap:
-    """Compare each run with the first. All must have the same ground truth, and score `classes`."""
-    matches = [run.matches for run in runs]
+def run_bootstrap(runs: Sequence[Run], classes: list[str], resamples: int, seed: int) -> Bootstrap:
+    """Compare each run with the first. All must have the same ground truth, rules and classes."""
+    matches, protocol = [run.matches for run in runs], runs[0].matches.protocol
     # Labelled images have the same codes in every run, but unlabelled ones may not.
     tables = [Names(np.arange(len(t)), t) for t in (m.inputs.truth.images.table for m in matches)]
     images = Names.concatenate(tables)

@@ -20,7 +20,7 @@ class Run(NamedTuple):
     kept: int
     """The number of detections above the threshold."""
     finds: Mask
-    """For each object, whether it counts and one of those detections finds it."""
+    """For each object, whether one of those detections finds it."""
     false_positives: Indices
     misses: Indices
     """These two are counts for each image."""
@@ -31,7 +31,7 @@ class Run(NamedTuple):
         finds = np.zeros(len(matches.ignored), bool)
         finds[matches.matched[:kept][matches.verdicts[0, :kept] == Verdict.TRUE_POSITIVE]] = True
         _, *errors = by_image(matches, kept)
-        return cls(matches, point.score_threshold, kept, finds & ~matches.ignored, *errors)
+        return cls(matches, point.score_threshold, kept, finds, *errors)
 
     def changes_from(self, first: Self) -> dict[str, int]:
         """Count the objects by which of the two runs find them. The page uses the same keys."""

@@ -1,7 +1,6 @@
 """The HTML page of a comparison, which shows the objects that one run found and another missed."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from obbtool.core.names import Names
 from obbtool.evaluation.explorer.document import Cases, Page
 from obbtool.evaluation.matching import UNMATCHED, Verdict
 from obbtool.evaluation.mistakes import Mistakes
+from obbtool.evaluation.provenance import Provenance
 from obbtool.evaluation.verdicts import Matches
 from obbtool.io.results.model import Section
 from obbtool.workflows.compare.changes import Run, changes_table
@@ -21,16 +21,15 @@ def build_page(
     tiles: Mapping[str, str],
     by_class: Sequence[Section],
     conclusion: str,
-    sources: Mapping[str, str],
-    suspicions: list[dict[str, Any]],
+    provenance: Provenance,
 ) -> Page:
     """Build the page for the named runs. The tables in `by_class` have a row for each class."""
     first = next(iter(runs.values())).matches
     values = {
         "headlines": [f"{len(runs)} runs compared", conclusion],
-        "sources": sources,
+        "sources": provenance.sources(),
         "rules": first.protocol.description(),
-        "suspicions": suspicions,
+        "warnings": provenance.warnings(),
         "tiles": tiles,
         "changes": changes_table(runs),
         "tables": by_class,
