@@ -139,11 +139,11 @@ class Mistakes:
         is_lost = ~self.matches.is_found & ~self.matches.ignored
         causes, attempts = np.where(is_lost, MISSED, NO_MISTAKE), self.best_attempts(*NEAR_MISSES)
         causes[self.objects[attempts]] = self.kinds[attempts]
-        causes[is_lost & self._matches_without_limit.is_found] = CAPPED
+        causes[is_lost & self.matches_without_limit.is_found] = CAPPED
         return causes
 
     @cached_property
-    def _matches_without_limit(self) -> Matches:
+    def matches_without_limit(self) -> Matches:
         """The matches without the limit on detections for each image and class."""
         matches = self.matches
         if not matches.capped.any():
@@ -165,7 +165,7 @@ class Mistakes:
         if kind == MISSED:
             truths = truths - matches.count(self.causes == MISSED)
         elif kind == CAPPED:
-            verdicts = self._matches_without_limit.verdicts[0]
+            verdicts = self.matches_without_limit.verdicts[0]
         else:
             verdicts[self.kinds == kind] = Verdict.IGNORED
             fixed = self.best_attempts(kind)
