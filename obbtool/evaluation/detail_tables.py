@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from obbtool.core.errors import option, plural
+from obbtool.evaluation.details import SCORE_BIN_NAMES
 from obbtool.evaluation.metrics import Metrics
-from obbtool.io.results.model import Link, Section, figure, format_score_threshold
+from obbtool.io.results.model import Chart, Link, Section, figure, format_score_threshold
 
 _MEANINGS = {
     "wrong-class": "the box matches an object of another class",
@@ -26,7 +27,9 @@ NOT_FOUND = "(not found)"
 """The confusion matrix's column for the objects that no detection matches."""
 MAP_NAMES = {"map50": "mAP50", "map75": "mAP75", "map50_95": "mAP50:95"}
 STANDARD_METRIC_NAMES = MAP_NAMES | {"average_recall": "average recall"}
-_MAX_CONFUSIONS = 10
+MAX_CONFUSIONS = 10
+_MISSES = {"show": "not-found"}
+"""The view that a recall links to."""
 
 
 def summary_lines(metrics: Metrics, details: dict[str, Any], decimals: int | None) -> list[str]:
@@ -71,23 +74,15 @@ def describe_largest_loss(metrics: Metrics, details: dict[str, Any], decimals: i
 
 
 def detail_tables(metrics: Metrics, details: dict[str, Any], decimals: int | None) -> list[Section]:
-    """All the tables of the details except the confusions. The table of mistakes comes first."""
-    sections = [_mistake_table(metrics, details, decimals)]
-    if details["cost_in"] == "map":
-        sections += _threshold_tables(details, decimals)
-    if details["calibration"]:
-        sections.append(_calibration_table(details["calibration"], decimals))
-    sections += _range_tables(metrics, details, decimals)
-    if angles := details["angle_error"]:
-        row = [
-            Link(f"{angles['pairs']:,}", {"show": "hit"}),
-            *(f"{angles[key]:.2f}°" for key in ("mean", "median", "p95")),
-        ]
-        sections.append(Section("Angle error", ["true positives", "mean", "median", "95%"], [row]))
-    return [section for section in sections if section.rows]
+    """All the tables of the details except the confusions."""
+    return [
+        mistake_table(metrics, details, decimals),
+        *threshold_tables(details, decimals),
+        *shape_tables(metrics, details, decimals),
+    ]
 
 
-def _mistake_table(metrics: Metrics, details: dict[str, Any], decimals: int | None) -> Section:
+def mistake_table(metrics: Metrics, details: dict[str, Any], decimals: int | None) -> Section:
     rows: list[list[str]] = []
     for kind, entry in sorted(details["errors"].items(), key=lambda item: -(item[1]["cost"] or 0)):
         cells = f"{kind}: {_MEANINGS[kind]}", *_format_cells(entry, decimals, "count", "cost")
@@ -102,16 +97,17 @@ def _mistake_table(metrics: Metrics, details: dict[str, Any], decimals: int | No
     )
 
 
-def _threshold_tables(details: dict[str, Any], decimals: int | None) -> list[Section]:
-    """The tables that help to choose a score threshold."""
+def threshold_tables(details: dict[str, Any], decimals: int | None) -> list[Section]:
+    """The tables that help to choose a score threshold. There are none without scores."""
+    if details["cost_in"] != "map":
+        return []
 
     def cells(name: str | None, point: dict[str, Any], *keys: str) -> list[str]:
         if point["f1"] is None:
             return ["never", *["-"] * len(keys)]
         view = _view_above(point["score_threshold"]) | ({} if name is None else {"class": name})
-        return [
-            Link(cell, view) for cell in (view["score"], *_format_cells(point, decimals, *keys))
-        ]
+        views = [view | _MISSES if key == "recall" else view for key in keys]
+        return [Link(view["score"], view), *map(Link, _format_cells(point, decimals, *keys), views)]
 
     def goal_cells(name: str | None) -> list[str]:
         first, second = (
@@ -126,7 +122,7 @@ def _threshold_tables(details: dict[str, Any], decimals: int | None) -> list[Sec
         details["at_recall"],
     )
     precision, recall = f"precision {at_precision['wanted']:g}", f"recall {at_recall['wanted']:g}"
-    return [
+    sections = [
         Section(
             "Best F1",
             ["class", "scores above", "precision", "recall", "F1"],
@@ -140,12 +136,22 @@ def _threshold_tables(details: dict[str, Any], decimals: int | None) -> list[Sec
             ["all", *goal_cells(None)],
         ),
     ]
+    if details["calibration"]:
+        sections.append(_calibration_table(details["calibration"], decimals))
+    return [section for section in sections if section.rows]
 
 
 def _calibration_table(calibration: dict[str, Any], decimals: int | None) -> Section:
+    def link(text: str, name: str) -> Link:
+        return Link(text, {"scores": name, "show": "counted"})
+
+    def bar(name: str) -> tuple[str, float | None, float | None]:
+        entry = calibration["bins"].get(name, {})
+        return link(name.partition("-")[2], name), entry.get("precision"), entry.get("score")
+
     rows: list[list[str]] = [
         [
-            Link(cell, {"scores": name, "show": "counted"})
+            link(cell, name)
             for cell in (name, *_format_cells(entry, decimals, "detections", "score", "precision"))
         ]
         for name, entry in calibration["bins"].items()
@@ -155,38 +161,55 @@ def _calibration_table(calibration: dict[str, Any], decimals: int | None) -> Sec
         f"calibration error is {figure(calibration['ece'], decimals)}."
     )
     header = ["scores", "detections", "mean score", "precision"]
-    return Section("Calibration", header, rows, remark=remark)
+    chart = Chart("scores up to", "precision", "mean score", list(map(bar, SCORE_BIN_NAMES)))
+    return Section("Calibration", header, rows, remark=remark, chart=chart)
 
 
-def _range_tables(metrics: Metrics, details: dict[str, Any], decimals: int | None) -> list[Section]:
-    """Recall and mAP by size, by aspect ratio and by orientation."""
+def shape_tables(metrics: Metrics, details: dict[str, Any], decimals: int | None) -> list[Section]:
+    """Recall and mAP by size, by aspect ratio and by orientation, and the error in angle."""
     has_map, units = details["cost_in"] == "map", details.get("units")
     map_keys = ("map", "classes", "fewest") if has_map else ()
     map_header = [_first_map_name(metrics), "classes", "smallest class"] if has_map else []
 
     def table(key: str, unit: str, remark: str = "") -> Section:
+        ranges = details[f"by_{key}"]
+        misses = {name: {key: name} | _MISSES for name in ranges}
         rows = [
             [
                 Link(f"{name}{unit}", {key: name}),
                 Link(f"{entry['truths']:,}", {key: name, "show": "object"}),
-                Link(figure(entry["recall"], decimals), {key: name, "show": "hit"}),
+                Link(figure(entry["recall"], decimals), misses[name]),
                 *_format_cells(entry, decimals, *map_keys),
             ]
-            for name, entry in details[f"by_{key}"].items()
+            for name, entry in ranges.items()
         ]
-        return Section(f"By {key}", [key, "truths", "recall", *map_header], rows, remark=remark)
+        chart = Chart(
+            f"{key} ({unit.strip()})" if unit else key,
+            "recall",
+            map_header[0] if has_map else "",
+            [(Link(name, misses[name]), e["recall"], e["map"]) for name, e in ranges.items()],
+        )
+        header = [key, "truths", "recall", *map_header]
+        return Section(f"By {key}", header, rows, remark=remark, chart=chart)
 
     about_map = "Each mAP averages the classes in its row. A class with few objects makes it noisy."
     about_angles = f"The angle is that of the long side, {units['angle']}." if units else ""
-    return [
+    sections = [
         table("size", f" {units['size'] if units else 'px'}"),
         table("aspect", "", about_map if has_map else ""),
         table("orientation", "°", about_angles),
     ]
+    if angles := details["angle_error"]:
+        row = [
+            Link(f"{angles['pairs']:,}", {"show": "hit"}),
+            *(f"{angles[key]:.2f}°" for key in ("mean", "median", "p95")),
+        ]
+        sections.append(Section("Angle error", ["true positives", "mean", "median", "95%"], [row]))
+    return [section for section in sections if section.rows]
 
 
 def confusion_table(details: dict[str, Any]) -> Section:
-    """The largest cells of the confusion matrix, off its diagonal."""
+    """The largest cells of the confusion matrix, off its diagonal. Pairs of classes are first."""
 
     def row(cell: dict[str, Any]) -> list[str]:
         truth = NO_OBJECT if cell["truth"] is None else cell["truth"]
@@ -195,11 +218,11 @@ def confusion_table(details: dict[str, Any]) -> Section:
         return [confusion_link(cell, details, text) for text in texts]
 
     cells = [cell for cell in details["confusion"] if cell["truth"] != cell["detected"]]
-    cells.sort(key=lambda cell: -cell["count"])
+    cells.sort(key=lambda cell: (None in (cell["truth"], cell["detected"]), -cell["count"]))
     return Section(
         f"Most common confusions, for {confusion_scope(details)}",
         ["true class as detected class", "count"],
-        list(map(row, cells[:_MAX_CONFUSIONS])),
+        list(map(row, cells[:MAX_CONFUSIONS])),
         remark=f"A poorly placed box counts twice: as {NO_OBJECT}, and its object as {NOT_FOUND}.",
     )
 

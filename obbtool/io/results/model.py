@@ -29,6 +29,18 @@ class Best(str):
     """A cell with the best value among the compared runs, which is highlighted."""
 
 
+class Chart(NamedTuple):
+    """A small bar chart of values from 0 to 1, which an HTML report draws beside a table."""
+
+    axis: str
+    """What the labels of the bars are."""
+    bar_name: str
+    dot_name: str
+    """Empty if the chart has no dots."""
+    bars: list[tuple[str, float | None, float | None]]
+    """Each bar's label, its height, and the height of its dot. A label may be a `Link`."""
+
+
 class Section(NamedTuple):
     """A table. Its first column names the rows."""
 
@@ -39,6 +51,7 @@ class Section(NamedTuple):
     remark: str = ""
     more_rows: Sequence[list[str]] = ()
     """A second group of rows, below a line."""
+    chart: Chart | None = None
 
 
 Block = Section | str
