@@ -5,7 +5,7 @@ import hashlib
 import io
 import re
 import zlib
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import partial
 from importlib import resources
@@ -40,6 +40,8 @@ _STEPS_PER_BOX = 256
 """Coordinates are stored as whole steps. A typical box is this many steps across."""
 _MAX_STEPS = 2**30 - 1
 _IMPORT = re.compile(r'^import \{[^}]*\} from "\./(\w+\.js)";\n', re.MULTILINE)
+_ABSOLUTE_PATH = re.compile(r"([a-z][a-z0-9]*:|~|\.\.)?[/\\]", re.IGNORECASE)
+"""The start of a path or URL that reaches outside the data set's own folder."""
 
 
 class Page(NamedTuple):
@@ -109,7 +111,7 @@ class Cases:
         self._mistakes = mistakes
         self.columns: dict[str, NDArray[Any]] = {}
         self._facets: dict[str, list[str]] = {}
-        self.add_facet("image", images.table, images.codes)
+        self.add_facet("image", without_folders(images.table), images.codes)
 
     def add_facet(self, key: str, names: Sequence[object], codes: Indices) -> None:
         """A column that the list can be filtered by. A box with the code -1 has no value."""
@@ -142,14 +144,32 @@ class Cases:
             "top": corner[:, 1],
             "offsets": offsets.ravel(),
         }
-        extents = enumerate(in_steps(frames[:, 2:]).clip(1).tolist())
+        extents = in_steps(frames[:, 2:]).clip(1).tolist()
         return {
             "facets": self._facets,
-            "images": [{"width": w, "height": h, "url": urls.get(n)} for n, (w, h) in extents],
+            "images": [
+                {"width": w, "height": h, "url": urls.get(n), "hasFile": bool(backdrop.path)}
+                for n, ((w, h), backdrop) in enumerate(zip(extents, self._backdrops, strict=True))
+            ],
             "columns": {
                 key: _compress(column) for key, column in (self.columns | geometry).items()
             },
         }
+
+
+def without_folders(names: Iterable[object]) -> list[str]:
+    """Shorten the names that are absolute paths, to the fewest folders that tell them apart.
+
+    >>> without_folders(["/home/ann/day/1.png", "/home/ann/night/1.png", "val/2.png"])
+    ['day/1.png', 'night/1.png', 'val/2.png']
+    """
+    texts = list(map(str, names))
+    paths = [re.split(r"[/\\]", text) if _ABSOLUTE_PATH.match(text) else [text] for text in texts]
+    for depth in range(1, max(map(len, paths), default=0)):
+        short = ["/".join(parts[-depth:]) for parts in paths]
+        if len(set(short)) == len(set(texts)):
+            return short
+    return texts
 
 
 def _image_frame(backdrop: Backdrop, bounds: Floats, step: float) -> Sequence[float]:
@@ -233,7 +253,9 @@ def _encode_images(
 
 def _as_jpeg(path: Path, side: int) -> bytes | ObbError:
     try:
-        open_pixels(path).scale_down(side).save(data := io.BytesIO(), "JPEG", quality=80)
+        image = open_pixels(path).scale_down(side)
+        image.info.clear()  # Pillow would copy the file's comment, which may hold a private path.
+        image.save(data := io.BytesIO(), "JPEG", quality=80)
     except ObbError as error:
         return error
     return data.getvalue()
