@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from obbtool.core.arrays import Indices
+from obbtool.core.arrays import Floats, Indices
 from obbtool.core.box_column import BoxColumn
 from obbtool.core.names import Names
 from obbtool.evaluation.detail_tables import (
+    MAX_CONFUSIONS,
     NO_OBJECT,
     NOT_FOUND,
     STANDARD_METRIC_NAMES,
@@ -17,10 +18,12 @@ from obbtool.evaluation.detail_tables import (
     confusion_scope,
     confusion_table,
     describe_largest_loss,
-    detail_tables,
+    mistake_table,
+    shape_tables,
+    threshold_tables,
 )
 from obbtool.evaluation.details import SCORE_BIN_NAMES, Details, score_bins
-from obbtool.evaluation.explorer.document import Cases, Page
+from obbtool.evaluation.explorer.document import Cases, Page, without_folders
 from obbtool.evaluation.figure import envelope_steps
 from obbtool.evaluation.matching import UNMATCHED, Verdict
 from obbtool.evaluation.metrics import Metrics
@@ -30,8 +33,8 @@ from obbtool.evaluation.slices import Slicing
 from obbtool.evaluation.tables import Report
 from obbtool.io.results.model import figure
 
-_MAX_MATRIX_CLASSES = 30
-"""The confusion matrix shows only this many of the weakest classes, to fit a printed page."""
+_MAX_MATRIX_CLASSES = 20
+"""The confusion matrix shows only this many of the weakest classes, to fit the page."""
 _MAX_STATIC_CURVES = 18
 _VERDICTS = (
     *MISTAKES,
@@ -52,8 +55,8 @@ def evaluation_page(
     """`report.details` must be the result of `details.to_dict`."""
     metrics, document, decimals = report.metrics, report.details or {}, report.decimals
     protocol, is_scored = metrics.protocol, details.matches.inputs.scored
-    mistakes, *breakdowns = detail_tables(metrics, document, decimals)
-    protocol_tables = report.protocols.tables(decimals) if report.protocols else []
+    slices = zip(without_folders(report.slices), report.slices.values(), strict=True)
+    report = report._replace(slices=dict(slices))
     costs = sorted((entry["cost"] or 0 for entry in document["errors"].values()), reverse=True)
     if is_scored:
         tiles = {name: document[key] for key, name in STANDARD_METRIC_NAMES.items()}
@@ -61,24 +64,28 @@ def evaluation_page(
     else:
         tiles = {"precision": metrics.precision, "recall": metrics.recall, "F1": metrics.f1}
     curves = _curves(metrics, document, details, decimals)
+    in_matrix = _matrix_classes(details, [curve["class"] for curve in curves])
     others = (f", or {ious[0]:g} for {name}" for name, ious in protocol.class_thresholds.items())
     values = {
         "headlines": report.headlines(),
         "sources": sources,
         "rules": protocol.description(),
-        "suspicions": metrics.suspicions,
+        "warnings": [suspicion["message"] for suspicion in metrics.suspicions],
         "tiles": {name: figure(v, decimals) for name, v in tiles.items() if v is not None},
         "loss": describe_largest_loss(metrics, document, decimals),
         "caveat": protocol.caveat,
         "threshold": f"{protocol.thresholds[0]:g}{''.join(others)}",
-        "mistakes": mistakes,
+        "is_scored": is_scored,
+        "mistakes": mistake_table(metrics, document, decimals),
         "bars": [100 * max(cost, 0) / (costs[0] or 1) for cost in costs],
         "tables": [report.class_table(), *report.extra_tables()],
         "static_curves": [_static_curve(curve, details) for curve in curves[:_MAX_STATIC_CURVES]],
         "confusion_scope": confusion_scope(document),
-        "matrix": _confusion_matrix(document, details, [curve["class"] for curve in curves]),
+        "matrix": _confusion_matrix(document, details, in_matrix),
         "confusions": confusion_table(document),
-        "breakdowns": [*protocol_tables, *breakdowns],
+        "threshold_tables": threshold_tables(document, decimals),
+        "shape_tables": shape_tables(metrics, document, decimals),
+        "protocol_tables": report.protocols.tables(decimals) if report.protocols else [],
         "protocol_rules": report.protocol_rules,
     }
     facts = {
@@ -90,6 +97,7 @@ def evaluation_page(
         "bestScore": document["best_f1"]["score_threshold"],
         "measure": protocol.similarity.measure.title,
         "curves": curves,
+        "maxConfusions": MAX_CONFUSIONS,
     }
     return Page("evaluation", values, _make_cases(details, slicing), facts)
 
@@ -123,18 +131,23 @@ def _static_curve(curve: dict[str, Any], details: Details) -> dict[str, Any]:
     }
 
 
+def _matrix_classes(details: Details, weakest_first: list[int]) -> list[int]:
+    """The classes with objects, and then those that only have false positives, at any score."""
+    matches = details.matches
+    detected = np.unique(matches.state.labels[matches.verdicts[0] != Verdict.IGNORED])
+    return list(dict.fromkeys([*weakest_first, *detected.tolist()]))
+
+
 def _confusion_matrix(
-    document: dict[str, Any], details: Details, weakest_first: list[int]
+    document: dict[str, Any], details: Details, codes: list[int]
 ) -> dict[str, Any]:
     """The confusion matrix for the template. A cell is shaded by its fraction of its row."""
     classes, cells = details.matches.state.classes, document["confusion"]
     totals = Counter[str | None]()
     for cell in cells:
         totals[cell["truth"]] += cell["count"]
-    detected = {cell["detected"] for cell in cells}
-    detected_codes = (code for code, name in enumerate(classes) if name in detected)
-    codes = list(dict.fromkeys([*weakest_first, *detected_codes]))
-    names = [classes[code] for code in sorted(codes[:_MAX_MATRIX_CLASSES])]
+    shown_codes = sorted(codes[:_MAX_MATRIX_CLASSES])
+    names = [classes[code] for code in shown_codes]
     shown = {
         (cell["truth"], cell["detected"]): {
             "text": confusion_link(cell, document, f"{cell['count']:,}"),
@@ -146,6 +159,7 @@ def _confusion_matrix(
     keys = [*names, None]
     rows = ([shown.get((truth, column)) for column in keys] for truth in keys)
     return {
+        "codes": shown_codes,
         "header": [*names, NOT_FOUND],
         "rows": list(zip([*names, NO_OBJECT], rows, strict=True)),
         "left_out": len(codes) - len(names),
@@ -173,15 +187,20 @@ def _make_cases(details: Details, slicing: Slicing | None) -> Cases:
         "partner": np.concatenate([finders, mistakes.partners]),
         "score": np.concatenate([np.zeros(count), state.scores]),
         "overlap": np.concatenate([np.zeros(count), np.rint(1e4 * mistakes.overlaps)]).astype(int),
+        "scoreWithoutLimit": _scores_without_limit(details),
+        "confusedDetection": count + mistakes.other_class_pairs.a,
+        "confusedObject": mistakes.other_class_pairs.b,
     }
     cases.add_facet("class", state.classes, np.concatenate([truth.labels.codes, state.labels]))
     if slicing:
-        cases.add_facet("slice", slicing.images.table, slicing.images.codes[images.codes])
+        names = without_folders(slicing.images.table)
+        cases.add_facet("slice", names, slicing.images.codes[images.codes])
     for key, ranges in details.ranges.items():
         cases.add_facet(key, ranges.names, np.concatenate([ranges.objects, ranges.detections]))
     bins = np.concatenate([np.full(count, -1), score_bins(state.scores)])
     cases.add_facet("scores", SCORE_BIN_NAMES, bins)
-    cases.add_facet("truth", [*state.classes, NO_OBJECT, NOT_FOUND], _confused_with(details))
+    # This column depends on the score threshold, so `assets/confusions.js` fills it.
+    cases.add_facet("truth", [*state.classes, NO_OBJECT, NOT_FOUND], np.empty(0, np.int64))
     return cases
 
 
@@ -202,10 +221,9 @@ def _verdict_codes(details: Details) -> Indices:
     return np.concatenate([objects, detections])
 
 
-def _confused_with(details: Details) -> Indices:
-    """For each box, the class that it is confused with. This places it in the confusion matrix."""
-    matches, (objects, is_unmatched) = details.matches, details.confusion
-    no_object, truths = len(matches.state.classes), np.full(len(matches.ranking), -1)
-    truths[: details.kept] = np.append(matches.inputs.truth.labels.codes, no_object)[objects]
-    truths[matches.verdicts[0] == Verdict.IGNORED] = -1
-    return np.concatenate([np.where(is_unmatched, no_object + 1, -1), truths])
+def _scores_without_limit(details: Details) -> Floats:
+    """For each object that is lost to the limit per image, the score that would find it."""
+    matches = details.mistakes.matches_without_limit
+    scores, is_tp = np.zeros(len(matches.ignored)), matches.verdicts[0] == Verdict.TRUE_POSITIVE
+    scores[matches.matched[is_tp]] = matches.state.scores[is_tp]
+    return np.where(details.mistakes.causes == CAPPED, scores, 0)

@@ -1,9 +1,9 @@
 // The page that compares runs: which objects run B found that run A missed, and the reverse.
 
-import { columns, data, groupedRows, nameOf } from "./data.js";
+import { classAndScore, columns, data, groupedRows, nameOf, withinFacets } from "./data.js";
 import { element, find, formatRatio } from "./dom.js";
 import { explore } from "./explorer.js";
-import { STYLES } from "./outlines.js";
+import { STYLES } from "./styles.js";
 import { view, visit, watch } from "./view.js";
 
 const OUTCOMES = Object.fromEntries(
@@ -52,13 +52,8 @@ function partnersOf(row, chosen) {
   });
 }
 
-function hasScore(row) {
-  return !Number.isNaN(columns.score[row]);
-}
-
 function describeOutcome(row, chosen) {
   const detection = (box) => {
-    const score = hasScore(box) ? `, score ${+columns.score[box].toPrecision(6)}` : "";
     const object = columns.partner[box];
     const overlap = object < 0
       ? ""
@@ -66,8 +61,8 @@ function describeOutcome(row, chosen) {
         nameOf("class", object)
       }`;
     return `${outcomes(chosen)(box).name} (${data.runs[columns.run[box]]}): ${
-      nameOf("class", box)
-    }${score}${overlap}.`;
+      classAndScore(box)
+    }${overlap}.`;
   };
   if (row >= data.objects) return detection(row);
   return [
@@ -79,7 +74,7 @@ function describeOutcome(row, chosen) {
 function runChooser(side, place) {
   const select = element("select", { name: side }, ...data.runs.map((name) => new Option(name)));
   select.addEventListener("change", () => {
-    visit({ ...view, page: null, images: null, [side]: data.runs[select.selectedIndex] });
+    visit({ ...view, [side]: data.runs[select.selectedIndex] });
   });
   watch([side], () => select.selectedIndex = chosenRuns(view)[place]);
   return element("label", {}, place ? "B is " : "A is ", select);
@@ -92,6 +87,7 @@ explore({
   defaultView: { show: "changed" },
   keys: SIDES,
   verdicts: outcomes,
+  within: withinFacets,
   legend: Object.values(OUTCOMES),
   hidden: ["hit-first", "hit-second"],
   groups: [
@@ -100,5 +96,5 @@ explore({
   ],
   partners: partnersOf,
   describe: describeOutcome,
-  hasScore,
+  noteOn: (row) => data.runs[columns.run[row]] ?? "",
 });

@@ -3,10 +3,11 @@
 import { columns, data, groupedRows } from "./data.js";
 import { button, element, find, formatCount, formatInteger, formatRatio, shape } from "./dom.js";
 import { linkToView, revealExplorer } from "./explorer.js";
-import { evaluation, isTruePositive, thresholdOf } from "./verdicts.js";
+import { evaluation, isTruePositive, scoresAbove, thresholdOf } from "./verdicts.js";
 import { view, watch } from "./view.js";
 
-const PLOT = { left: 44, top: 8, width: 264, height: 190 };
+const PLOT = { left: 44, top: 8, width: 264, height: 140 };
+const FIRST_CURVES = 6;
 const CURVES_AT_ONCE = 18;
 const plotX = (recall) => PLOT.left + PLOT.width * recall;
 const plotY = (precision) => PLOT.top + PLOT.height * (1 - precision);
@@ -14,11 +15,11 @@ const plotY = (precision) => PLOT.top + PLOT.height * (1 - precision);
 export function addCurves() {
   const rowsByClass = groupedRows(columns.class, data.facets.class.length);
   const [grid, markers] = [element("div", { class: "curves" }), []];
-  const more = button("", extend);
+  const more = button("", () => extend(markers.length + CURVES_AT_ONCE), { class: "more" });
   const mark = () => markers.forEach((move) => move(thresholdOf(view)));
 
-  function extend() {
-    for (const curve of data.curves.slice(markers.length, markers.length + CURVES_AT_ONCE)) {
+  function extend(count) {
+    for (const curve of data.curves.slice(markers.length, count)) {
       markers.push(
         addCurve(grid, curve, data.scored ? pointsOf(curve, rowsByClass[curve.class]) : []),
       );
@@ -34,11 +35,12 @@ export function addCurves() {
     ? "The dot marks the best F1, and the ring marks the current score threshold. The shaded area is under the interpolated precision. Click on a curve to set the threshold."
     : "These detections have no scores, so each class is one point.";
   find("#curves .curves").replaceWith(element("p", { class: "remark" }, key), grid, more);
-  extend();
+  extend(FIRST_CURVES);
+  addEventListener("beforeprint", () => extend(CURVES_AT_ONCE));
   watch(["score"], mark);
 }
 
-/** A point for each distinct score, with the threshold that keeps it and all that are higher. */
+/** A point for each distinct score, which keeps that score and drops the `next` lower one. */
 function pointsOf({ objects }, rows) {
   const countedRows = rows.filter((row) => isTruePositive(row) !== undefined);
   const points = [];
@@ -53,6 +55,17 @@ function pointsOf({ objects }, rows) {
   return points;
 }
 
+/** A score threshold with few digits that gives exactly this point. */
+function thresholdFor({ score, next }) {
+  if (next === undefined) return "any";
+  for (let digits = 1; digits <= 17; digits++) {
+    const short = +((score + next) / 2).toPrecision(digits);
+    const threshold = thresholdOf({ score: short });
+    if (next <= threshold && threshold < score) return short;
+  }
+  return next;
+}
+
 /** Returns a function that moves the ring to a score threshold. */
 function addCurve(parent, curve, points) {
   const name = data.facets.class[curve.class];
@@ -60,7 +73,7 @@ function addCurve(parent, curve, points) {
     shape("circle", { class: kind, r })
   );
   const plot = shape("svg", {
-    viewBox: "0 0 320 236",
+    viewBox: "0 0 320 186",
     role: "img",
     "aria-label": `${name}: precision against recall`,
   });
@@ -71,14 +84,9 @@ function addCurve(parent, curve, points) {
 
   function point(at) {
     placeDot(pointed, at);
-    const bestF1 = data.scored
-      ? `Best F1 ${formatRatio(curve.best.f1)}, above ${
-        curve.best.score_threshold ?? "any score"
-      }: `
-      : "";
-    readout.textContent = at
-      ? `Score ${+at.score.toPrecision(4)}: ${ratios(at)}`
-      : bestF1 + ratios(curve.best);
+    const scope = scoresAbove(at ? thresholdFor(at) : curve.best.score_threshold ?? "any");
+    const bestF1 = data.scored ? `Best F1 ${formatRatio(curve.best.f1)}, for ${scope}: ` : "";
+    readout.textContent = at ? `For ${scope}: ${ratios(at)}` : bestF1 + ratios(curve.best);
   }
 
   function nearest(event) {
@@ -95,7 +103,7 @@ function addCurve(parent, curve, points) {
     const at = nearest(event);
     point(at);
     if (!at || event.pointerType === "touch") return; // On a touch screen, a tap only points.
-    revealExplorer({ show: view.show ?? null, class: name, score: at.next ?? "any" });
+    revealExplorer({ show: view.show ?? null, class: name, score: thresholdFor(at) });
   });
   placeDot(best, curve.best);
   point(undefined);

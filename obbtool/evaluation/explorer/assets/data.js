@@ -39,10 +39,27 @@ export function nameOf(facet, row) {
   return data.facets[facet][columns[facet][row]];
 }
 
+/** A row's class, and its score if it has one. */
+export function classAndScore(row) {
+  const score = hasScore(row) ? `, score ${+columns.score[row].toPrecision(6)}` : "";
+  return `${nameOf("class", row)}${score}`;
+}
+
+export function hasScore(row) {
+  return row >= data.objects && data.scored !== false && !Number.isNaN(columns.score[row]);
+}
+
+/** The part of a view that filters by facets. */
+export function filtersOf(view) {
+  return Object.fromEntries(
+    Object.entries(view).filter(([key]) => Object.hasOwn(data.facets, key)),
+  );
+}
+
 /** Returns a test of whether a row passes the view's filters. An unknown value matches no row. */
-export function withinFacets(view, keys = Object.keys(data.facets)) {
-  const wanted = keys.filter((key) => key in data.facets && key in view);
-  const each = wanted.map((key) => columns[key]);
+export function withinFacets(view, columnOf = (key) => columns[key]) {
+  const wanted = Object.keys(filtersOf(view));
+  const each = wanted.map(columnOf);
   const codes = wanted.map((key) => data.facets[key].indexOf(view[key]));
   if (codes.includes(-1)) return () => false;
   return (row) => {

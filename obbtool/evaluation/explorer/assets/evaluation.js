@@ -1,5 +1,6 @@
 // The page of one evaluation.
 
+import { followConfusions, withinFilters } from "./confusions.js";
 import { addCurves } from "./curves.js";
 import { find } from "./dom.js";
 import { explore } from "./explorer.js";
@@ -9,4 +10,5 @@ import { evaluation } from "./verdicts.js";
 addSlider(find("#controls"), false);
 addSlider(find("#scene-controls"), true);
 addCurves();
-explore(evaluation);
+followConfusions();
+explore({ ...evaluation, within: withinFilters });

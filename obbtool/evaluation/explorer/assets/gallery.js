@@ -1,116 +1,98 @@
-// The boxes that the view selects, as crops, and the images that have the most of them.
+// The listed boxes as crops, and on a second tab the images that have the most of them.
 
-import { columns, data, nameOf, rowCount, rowsByImage, withinFacets } from "./data.js";
-import { button, element, find, formatCount, formatInteger } from "./dom.js";
+import { columns, data, hasScore, nameOf, rowsByImage } from "./data.js";
+import { button, element, find, formatCount } from "./dom.js";
+import { loadImageFor, whyBlank } from "./images.js";
 import { cameraOnBoxes, cameraOnImage, Painter } from "./outlines.js";
-import { loadImage } from "./images.js";
+import { Scroller } from "./scroller.js";
+import { STYLES } from "./styles.js";
 import { adjust, view, visit, watch } from "./view.js";
 
-const CROP_SIZE = [140, 140];
-const THUMBNAIL_WIDTH = 600; // The total for a row of two thumbnails.
+const CROP = { minWidth: 108, aspect: 1.15, captionHeight: 52 };
+const THUMBNAIL = { minWidth: 150, aspect: 4 / 3, captionHeight: 40, grows: true };
+const HAS_IMAGE_FILES = data.images.some((image) => image.url);
 
-export class Gallery {
-  /** Every image, those with the most selected boxes first. */
-  images = [];
-  #model;
-
-  constructor(model) {
-    this.#model = model;
-    const keys = ["show", ...Object.keys(data.facets), ...model.keys];
-    const listImages = pager(find("#images"), "images", 2);
-    const listCases = pager(find("#cases"), "page", 24);
-    let selected, counts;
-    watch(keys, () => {
-      selected = this.#selected();
-      counts = new Int32Array(data.images.length);
-      for (const row of selected) counts[columns.image[row]]++;
-      this.images = [...counts.keys()].sort((a, b) => counts[b] - counts[a]);
-    });
-    watch([...keys, "images"], () => {
-      const listed = this.images.filter((image) =>
-        counts[image] || data.facets.image[image] === view.image
-      );
-      listImages(
-        listed,
-        formatCount(listed.length, "image"),
-        (image) =>
-          this.#thumbnail(image, counts[image], THUMBNAIL_WIDTH / Math.min(listed.length, 2)),
-      );
-    });
-    watch([...keys, "page"], () => {
-      listCases(selected, formatCount(selected.length, "box", "boxes"), (row) => this.#crop(row));
-    });
-  }
-
-  /** The selected rows. The detections come first, by descending score, and then the objects. */
-  #selected() {
-    const [verdictOf, isWithin] = [this.#model.verdicts(view), withinFacets(view)];
-    const groups = this.#model.groups;
-    const wanted = new Set((groups.find((group) => group.key === view.show) ?? groups[0]).verdicts);
-    const rows = [];
-    for (let turn = 0; turn < rowCount; turn++) {
-      const row = (turn + data.objects) % rowCount;
-      if (wanted.has(verdictOf(row)) && isWithin(row)) rows.push(row);
-    }
-    return rows;
-  }
-
-  #thumbnail(image, count, width) {
-    const [verdictOf, name] = [this.#model.verdicts(view), data.facets.image[image]];
-    const rows = rowsByImage[image].filter((row) =>
-      verdictOf(row) && !this.#model.hidden.includes(verdictOf(row).key)
+export function addGallery(model, listing) {
+  const showCrops = tab("#cases", null, CROP, (...card) => crop(model, ...card));
+  const showImages = tab(
+    "#images",
+    "images",
+    THUMBNAIL,
+    (...card) => thumbnail(model, listing, ...card),
+  );
+  watch(listing.keys, () => {
+    const images = listing.images.filter((image) =>
+      listing.counts[image] || data.facets.image[image] === view.image
     );
-    const size = [width, 0.75 * width];
-    const camera = cameraOnImage(image, ...size);
-    const paint = (painter) => painter.boxes(rows, (row) => verdictOf(row).style, 1);
-    const lines = [name, `${formatCount(count, "box", "boxes")} listed`];
-    return card(image, size, camera, paint, lines, { scene: name });
-  }
-
-  #crop(row) {
-    const verdictOf = this.#model.verdicts(view);
-    const partners = this.#model.partners(row, view).filter(verdictOf);
-    const styleOf = (box) => ({ ...verdictOf(box).style, isFilled: false });
-    const paint = (painter) => painter.boxes([...partners, row], styleOf, 2);
-    const score = row < data.objects || !this.#model.hasScore(row)
-      ? ""
-      : `${columns.score[row].toFixed(2)} `;
-    const lines = [score + nameOf("class", row), verdictOf(row).name];
-    const camera = cameraOnBoxes([row, ...partners], ...CROP_SIZE, 0.7);
-    const target = { scene: nameOf("image", row), box: row };
-    const made = card(columns.image[row], CROP_SIZE, camera, paint, lines, target);
-    made.title = `${target.scene}: ${this.#model.describe(row, view)}`;
-    return made;
-  }
+    showCrops(listing.rows, formatCount(listing.rows.length, "box", "boxes"));
+    showImages(images, formatCount(images.length, "image"));
+  });
 }
 
-function card(image, [width, height], camera, paint, lines, target) {
-  const canvas = element("canvas", { width, height });
-  loadImage(image).then((bitmap) => {
+/** Returns a function that fills the tab. It is open while the view's `list` is this `list`. */
+function tab(parent, list, shape, cardOf) {
+  const [opener, scroller] = [button("", () => adjust({ list })), new Scroller(shape, cardOf)];
+  find(parent).append(element("h2", {}, opener), scroller.node);
+  watch(["list"], () => {
+    scroller.node.hidden = (view.list === "images") !== (list === "images");
+    opener.setAttribute("aria-expanded", !scroller.node.hidden);
+  });
+  return (items, title) => {
+    opener.textContent = title;
+    scroller.show(items);
+  };
+}
+
+/** An image with its listed boxes. Without a file, its other boxes stand in for it, in grey. */
+function thumbnail(model, listing, image, ...size) {
+  const [verdictOf, isWithin] = [model.verdicts(view), model.within(view)];
+  const rows = rowsByImage[image];
+  const listed = rows.filter((row) => isWithin(row) && listing.verdicts.has(verdictOf(row)));
+  const paint = (painter, bitmap) => {
+    if (!bitmap) painter.boxes(rows.filter((row) => row < data.objects), () => STYLES.context, 0.5);
+    painter.boxes(listed, (row) => verdictOf(row).style, 1);
+  };
+  const scene = data.facets.image[image];
+  const lines = [scene, formatCount(listed.length, "box", "boxes")];
+  const camera = cameraOnImage(image, ...size);
+  return card({ image, size, camera, paint, lines, target: { scene }, title: scene });
+}
+
+function crop(model, row, ...size) {
+  const verdictOf = model.verdicts(view);
+  const partners = model.partners(row, view).filter(verdictOf);
+  const styleOf = (box) => ({ ...verdictOf(box).style, isFilled: false });
+  const { name, style } = verdictOf(row);
+  const tag = [style.mark, hasScore(row) && columns.score[row].toFixed(2)].filter(Boolean);
+  const paint = (painter) => {
+    painter.boxes([...partners, row], styleOf, 2);
+    painter.tags([row], styleOf, () => tag.join(" · "));
+  };
+  const scene = nameOf("image", row);
+  return card({
+    image: columns.image[row],
+    size,
+    camera: cameraOnBoxes([row, ...partners], ...size, 0.65),
+    paint,
+    lines: [nameOf("class", row), [name, model.noteOn(row, view)].filter(Boolean).join(", ")],
+    target: { scene, box: row },
+    title: `${scene}: ${model.describe(row, view)}`,
+    // If no image has a file, the remark below the list says so once.
+    saysIfBlank: HAS_IMAGE_FILES,
+  });
+}
+
+function card({ image, size, camera, paint, lines, target, title, saysIfBlank = true }) {
+  const [width, height] = size;
+  const canvas = element("canvas", { width, height, style: `height:${height}px` });
+  const made = button(canvas, () => visit({ ...view, box: null, at: null, ...target }), { title });
+  made.append(...lines.map((line) => element("span", {}, line)));
+  loadImageFor(canvas, image).then((bitmap) => {
     if (!canvas.isConnected) return;
     const painter = new Painter(canvas, width, height, camera);
     painter.backdrop(image, bitmap);
-    paint(painter);
+    paint(painter, bitmap);
+    if (!bitmap && saysIfBlank) made.append(element("small", { class: "notice" }, whyBlank(image)));
   });
-  const made = button(canvas, () => visit({ ...view, box: null, at: null, ...target }));
-  made.append(...lines.map((line) => element("span", {}, line)));
   return made;
-}
-
-/** Returns a function that shows one page of a list. The view has the page's number under `key`. */
-function pager(parent, key, size) {
-  const [heading, range] = [element("h2"), element("span", { class: "remark" })];
-  const cards = element("div", { class: "cards" });
-  let page = 1;
-  const back = button("‹", () => adjust({ [key]: page - 1 }), { "aria-label": "Previous page" });
-  const onward = button("›", () => adjust({ [key]: page + 1 }), { "aria-label": "Next page" });
-  parent.append(element("div", { class: "pager" }, heading, range, back, onward), cards);
-  return (items, title, cardOf) => {
-    const pages = Math.ceil(items.length / size) || 1;
-    page = Math.min(Math.max(parseInt(view[key]) || 1, 1), pages);
-    heading.textContent = title;
-    range.textContent = `page ${formatInteger(page)} of ${formatInteger(pages)}`;
-    [back.disabled, onward.disabled] = [page === 1, page === pages];
-    cards.replaceChildren(...items.slice((page - 1) * size, page * size).map(cardOf));
-  };
 }

@@ -1,21 +1,14 @@
 // The boxes' geometry, and how they are painted. Coordinates are whole steps within an image.
 
 import { columns, data, rowCount } from "./data.js";
+import { clamp } from "./dom.js";
 
 /** A camera puts the point (x, y) of an image at the centre of a canvas, at `zoom` pixels a step. */
 /** @typedef {{x: number, y: number, zoom: number}} Camera */
 
-export const STYLES = {
-  hit: { colour: "#56b4e9", dashes: [] },
-  false: { colour: "#ffb000", dashes: [6, 3] },
-  missed: { colour: "#ff5cc8", dashes: [], isFilled: true },
-  object: { colour: "#ffffff", dashes: [2, 3] },
-  ignored: { colour: "#9aa3ad", dashes: [2, 3] },
-  gained: { colour: "#2fd6a4", dashes: [], isFilled: true },
-  other: { colour: "#f0e442", dashes: [] },
-  otherFalse: { colour: "#b39dff", dashes: [6, 3] },
-};
 const DETAILED_BOXES = 1500; // Beyond this many in sight, dashes and dark edges cost too much.
+const TAG_HEIGHT = 15;
+const MAX_TAGS = 500;
 
 const { left, top, corners, offsets } = columns;
 const starts = new Int32Array(rowCount + 1);
@@ -56,6 +49,12 @@ export function boxAt(rows, x, y, margin) {
 function isInSight(row, x0, y0, x1, y1) {
   return left[row] <= x1 && top[row] <= y1 && left[row] + widths[row] >= x0 &&
     top[row] + heights[row] >= y0;
+}
+
+function highestCorner(row) {
+  let at = starts[row];
+  while (offsets[at + 1] > 0) at += 2;
+  return [left[row] + offsets[at], top[row]];
 }
 
 function contains(row, x, y) {
@@ -120,6 +119,31 @@ export class Painter {
       last = style;
     }
     return seen.length;
+  }
+
+  /** Writes a text above each box that has one. A tag that would cover another is left out. */
+  tags(rows, styleOf, textOf) {
+    const { context, zoom } = this;
+    const placed = [];
+    context.font = "600 11px system-ui, sans-serif";
+    for (const row of rows) {
+      if (placed.length === MAX_TAGS) break;
+      if (!isInSight(row, this.x0, this.y0, this.x1, this.y1)) continue;
+      const text = textOf(row, Math.max(widths[row], heights[row]) * zoom);
+      if (!text) continue;
+      const width = context.measureText(text).width + 6;
+      const [cornerX, cornerY] = highestCorner(row);
+      const x = clamp((cornerX - this.x0) * zoom, 0, (this.x1 - this.x0) * zoom - width);
+      const y = Math.max((cornerY - this.y0) * zoom - TAG_HEIGHT - 1, 0);
+      const covers = (tag) =>
+        x < tag.x + tag.width && tag.x < x + width && Math.abs(y - tag.y) < TAG_HEIGHT;
+      if (placed.some(covers)) continue;
+      placed.push({ x, y, width });
+      context.fillStyle = styleOf(row).colour;
+      context.fillRect(x, y, width, TAG_HEIGHT);
+      context.fillStyle = "#000";
+      context.fillText(text, x + 3, y + TAG_HEIGHT - 4);
+    }
   }
 
   #trace(row) {

@@ -1,25 +1,24 @@
 // The slider for the score threshold, and the counts at that threshold.
 
-import { columns, data, rowCount, withinFacets } from "./data.js";
+import { withinFilters } from "./confusions.js";
+import { columns, data, filtersOf, rowCount } from "./data.js";
 import { button, element, formatInteger, formatRatio } from "./dom.js";
 import { linkToView } from "./explorer.js";
+import { sceneView } from "./listing.js";
 import { evaluation, tally, thresholdOf } from "./verdicts.js";
 import { adjust, view, watch } from "./view.js";
 
-const SCOPES = ["class", "image", "slice", "size", "aspect", "orientation"];
 const NOTCHES = 1000;
 
-/** The counts are for the filtered boxes, or in a scene for all the boxes of its image. */
+/** The counts are for the boxes that pass the filters. In a scene, only its image counts. */
 export function addSlider(parent, isInScene) {
   if (data.scored && rowCount > data.objects) parent.append(slider());
   const line = element("p", { class: "counts" });
   parent.append(line);
-  watch(["score", ...(isInScene ? ["scene"] : SCOPES)], () => {
+  watch(["score", ...Object.keys(data.facets), ...(isInScene ? ["scene", "all"] : [])], () => {
     if (isInScene && !("scene" in view)) return;
-    const scope = isInScene
-      ? { image: view.scene }
-      : Object.fromEntries(SCOPES.filter((key) => key in view).map((key) => [key, view[key]]));
-    const { tp, fp, fn } = tally(view, withinFacets(scope));
+    const scope = { ...filtersOf(isInScene ? sceneView(view) : view), score: view.score ?? "any" };
+    const { tp, fp, fn } = tally(view, withinFilters(scope));
     const entry = (name, value, show) => {
       const made = element(
         show && !isInScene ? "a" : "span",
@@ -27,19 +26,21 @@ export function addSlider(parent, isInScene) {
         `${name} `,
         element("b", {}, value),
       );
-      if (made.matches("a")) {
-        linkToView(made, { ...scope, show, score: view.score ?? "any" }, evaluation);
-      }
+      if (made.matches("a")) linkToView(made, { ...scope, show }, evaluation);
       return made;
     };
+    const ratios = [
+      entry("precision", formatRatio(tp / (tp + fp))),
+      entry("recall", formatRatio(tp / (tp + fn))),
+      entry("F1", formatRatio(2 * tp / (2 * tp + fp + fn))),
+      ...data.isWeighted ? [element("span", { class: "remark" }, "(unweighted)")] : [],
+    ];
     line.replaceChildren(
       entry("TP", formatInteger(tp), "hit"),
       entry("FP", formatInteger(fp), "false-positive"),
       entry("not found", formatInteger(fn), "not-found"),
-      entry("precision", formatRatio(tp / (tp + fp))),
-      entry("recall", formatRatio(tp / (tp + fn))),
-      entry("F1", formatRatio(2 * tp / (2 * tp + fp + fn))),
-      data.isWeighted ? "(unweighted)" : "",
+      // A confusion cell has no ratios, and a range of scores has no objects to give a recall.
+      ...ratios.slice(0, "truth" in scope ? 0 : "scores" in scope ? 1 : undefined),
     );
   });
 }
@@ -47,7 +48,7 @@ export function addSlider(parent, isInScene) {
 function slider() {
   const low = Math.min(columns.score[rowCount - 1], 0);
   const span = Math.max(columns.score[data.objects], 1) - low;
-  const choose = (score) => adjust({ score, page: null, images: null });
+  const choose = (score) => adjust({ score });
   const range = element("input", {
     type: "range",
     min: 0,

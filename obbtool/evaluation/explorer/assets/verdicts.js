@@ -1,19 +1,19 @@
 // The verdict of each box of an evaluation, at the view's score threshold.
 
-import { columns, data, nameOf, rowCount } from "./data.js";
+import { classAndScore, columns, data, nameOf, rowCount } from "./data.js";
 import { formatRatio } from "./dom.js";
-import { STYLES } from "./outlines.js";
+import { STYLES } from "./styles.js";
 
 const VERDICTS = Object.fromEntries(
   [
     ["hit", "true positive", STYLES.hit],
-    ["wrong-class", "wrong class", STYLES.false],
-    ["poor-location", "poor location", STYLES.false],
-    ["wrong-angle", "wrong angle", STYLES.false],
-    ["wrong-text", "wrong text", STYLES.false],
-    ["duplicate", "duplicate", STYLES.false],
-    ["background", "background", STYLES.false],
-    ["missed", "missed", STYLES.missed, "there is no detection near it"],
+    ["wrong-class", "wrong class", STYLES.wrongClass],
+    ["poor-location", "poor location", STYLES.poorLocation],
+    ["wrong-angle", "wrong angle", STYLES.wrongAngle],
+    ["wrong-text", "wrong text", STYLES.wrongText],
+    ["duplicate", "duplicate", STYLES.duplicate],
+    ["background", "background", STYLES.background],
+    ["missed", "missed", STYLES.missed, "no detection that is kept is near it"],
     ["near-miss", "nearly found", STYLES.missed, "its detection is a false positive"],
     ["low-score", "scored too low", STYLES.missed, "its detection is not above the threshold"],
     ["cut-off", "lost to the limit", STYLES.missed, "its detection is over the limit per image"],
@@ -25,9 +25,15 @@ const VERDICTS = Object.fromEntries(
   ].map(([key, name, style, reason]) => [key, { key, name, style, reason }]),
 );
 const OVER_ALL_SCORES = data.verdicts.map((key) => VERDICTS[key]);
-const ofStyle = (style) => Object.values(VERDICTS).filter((verdict) => verdict.style === style);
-const [FALSE_POSITIVES, NOT_FOUND] = [ofStyle(STYLES.false), ofStyle(STYLES.missed)];
+const FALSE_POSITIVES = Object.values(VERDICTS).filter((verdict) => verdict.style.mark);
+const NOT_FOUND = Object.values(VERDICTS).filter((verdict) => verdict.style === STYLES.missed);
 const DETECTIONS = [VERDICTS.hit, ...FALSE_POSITIVES, VERDICTS.ignored, VERDICTS.capped];
+/** The count that each verdict adds to, if any. */
+const COUNTED_AS = new Map([
+  [VERDICTS.hit, "tp"],
+  ...FALSE_POSITIVES.map((verdict) => [verdict, "fp"]),
+  ...NOT_FOUND.map((verdict) => [verdict, "fn"]),
+]);
 
 export function thresholdOf(view) {
   const threshold = parseFloat(view.score);
@@ -35,15 +41,22 @@ export function thresholdOf(view) {
   return data.hasFloat32Scores ? Math.fround(threshold) : threshold;
 }
 
+/** Which detections a view's `score` keeps, in words. */
+export function scoresAbove(score) {
+  return thresholdOf({ score }) === -Infinity ? "all detections" : `scores above ${score}`;
+}
+
 /** Detections match in order of score, so dropping low scores changes no other detection. */
 function verdictsAt(view) {
-  const [threshold, { verdict, score, partner }] = [thresholdOf(view), columns];
+  const [threshold, { verdict, score, partner, scoreWithoutLimit }] = [thresholdOf(view), columns];
+  const isKept = (detection) => detection >= 0 && score[detection] > threshold;
   return (row) => {
     const original = OVER_ALL_SCORES[verdict[row]];
-    if (row >= data.objects) return score[row] > threshold ? original : undefined;
-    return original === VERDICTS.found && !(score[partner[row]] > threshold)
-      ? VERDICTS["low-score"]
-      : original;
+    if (row >= data.objects) return isKept(row) ? original : undefined;
+    if (original === VERDICTS.found) return isKept(partner[row]) ? original : VERDICTS["low-score"];
+    if (original.style === STYLES.ignored) return original;
+    if (original === VERDICTS["cut-off"] && scoreWithoutLimit[row] > threshold) return original;
+    return isKept(partner[row]) ? VERDICTS["near-miss"] : VERDICTS.missed;
   };
 }
 
@@ -51,38 +64,48 @@ function verdictsAt(view) {
 export function tally(view, isWithin) {
   const [verdictOf, counts] = [verdictsAt(view), { tp: 0, fp: 0, fn: 0 }];
   for (let row = 0; row < rowCount; row++) {
-    const style = verdictOf(row)?.style;
-    if (!style || !isWithin(row)) continue;
-    if (style === STYLES.hit) counts.tp++;
-    else if (style === STYLES.false) counts.fp++;
-    else if (style === STYLES.missed) counts.fn++;
+    const count = isWithin(row) && COUNTED_AS.get(verdictOf(row));
+    if (count) counts[count]++;
   }
   return counts;
 }
 
 /** Whether a detection is a true positive; undefined for an object, or if it does not count. */
 export function isTruePositive(row) {
-  const { style } = OVER_ALL_SCORES[columns.verdict[row]];
-  return style === STYLES.hit || style === STYLES.false ? style === STYLES.hit : undefined;
+  const count = row >= data.objects && COUNTED_AS.get(OVER_ALL_SCORES[columns.verdict[row]]);
+  return count ? count === "tp" : undefined;
 }
 
-function summaryOf(row) {
-  const score = row >= data.objects && data.scored
-    ? `, score ${+columns.score[row].toPrecision(6)}`
-    : "";
-  return `${nameOf("class", row)}${score}`;
+export function isIgnored(row) {
+  return OVER_ALL_SCORES[columns.verdict[row]].style === STYLES.ignored;
+}
+
+/** The box that explains a verdict. Only "scored too low" is explained by a dropped detection. */
+function explainingBoxes(row, view) {
+  const [verdictOf, partner] = [verdictsAt(view), columns.partner[row]];
+  if (partner < 0) return [];
+  return verdictOf(partner) || verdictOf(row) === VERDICTS["low-score"] ? [partner] : [];
+}
+
+/** The true class of a wrong class, the class that an object was detected as, or its low score. */
+function noteOnVerdict(row, view) {
+  const [partner] = explainingBoxes(row, view);
+  if (partner === undefined) return "";
+  if (columns.class[partner] !== columns.class[row]) {
+    return `${row < data.objects ? "as" : "is"} ${nameOf("class", partner)}`;
+  }
+  return verdictsAt(view)(partner) ? "" : `at\u00a0${columns.score[partner].toFixed(2)}`;
 }
 
 function describeVerdict(row, view) {
-  const [verdict, partner] = [verdictsAt(view)(row), columns.partner[row]];
-  const text = `${summaryOf(row)}: ${verdict.name}${verdict.reason ? ` (${verdict.reason})` : ""}.`;
-  if (partner < 0) return text;
-  const isIgnored = OVER_ALL_SCORES[columns.verdict[partner]].style === STYLES.ignored;
-  const kind = `the ${isIgnored ? "ignored " : ""}${
+  const [{ name, reason }, [partner]] = [verdictsAt(view)(row), explainingBoxes(row, view)];
+  const text = `${classAndScore(row)}: ${name}${reason ? ` (${reason})` : ""}.`;
+  if (partner === undefined) return text;
+  const kind = `${isIgnored(partner) ? "ignored " : ""}${
     partner < data.objects ? "object" : "detection"
   }`;
   const overlap = `${data.measure} ${formatRatio(columns.overlap[Math.max(row, partner)] / 1e4)}`;
-  return `${text} ${overlap} with ${kind} ${summaryOf(partner)}.`;
+  return `${text} ${overlap} with the ${kind} ${classAndScore(partner)}.`;
 }
 
 export const evaluation = {
@@ -101,7 +124,7 @@ export const evaluation = {
     { key: "any", name: "everything", verdicts: Object.values(VERDICTS) },
     ...Object.values(VERDICTS).map((verdict) => ({ ...verdict, verdicts: [verdict] })),
   ],
-  partners: (row) => columns.partner[row] < 0 ? [] : [columns.partner[row]],
+  partners: explainingBoxes,
   describe: describeVerdict,
-  hasScore: () => data.scored,
+  noteOn: noteOnVerdict,
 };
