@@ -1,4 +1,4 @@
-"""Take the README's screenshot of the report. Run from the root, with Chromium on the PATH."""
+"""Take the manual's screenshot of the report. Run from the root, with Chromium on the PATH."""
 
 import shutil
 from pathlib import Path
@@ -14,7 +14,7 @@ if __name__ == "__main__":
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 1400, "height": 940})
-        page.goto(f"{report.resolve().as_uri()}#show=not-found&score=0.548&image=marina")
+        page.goto(report.resolve().as_uri())
         page.wait_for_selector("#cases canvas")
         page.wait_for_timeout(1000)
         page.screenshot(path="docs/report.png")
