@@ -12,6 +12,10 @@ from pathlib import Path
 from obbtool.io.files.source import InputFile
 
 _MAX_NAMES = 3
+_ABSOLUTE_PATH = re.compile(r"([a-z][a-z0-9]*:|~|\.\.)?[/\\]", re.IGNORECASE)
+"""The start of a path or URL that reaches outside the data set's own folder."""
+_QUOTED_FOLDERS = re.compile(rf"(?<=\W'){_ABSOLUTE_PATH.pattern}[^']*[/\\]", re.IGNORECASE)
+"""The folders of an image that is named by its absolute path, as a message quotes it."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,23 @@ class Provenance:
     def warnings(self) -> list[str]:
         """Each warning once, without the folders above the inputs."""
         paths = [*(path for paths in self.inputs.values() for path in paths), *self.other_paths]
-        return [_remove_parents(message, paths) for message in dict.fromkeys(self.issued)]
+        messages = (_QUOTED_FOLDERS.sub("", message) for message in dict.fromkeys(self.issued))
+        return [_remove_parents(message, paths) for message in messages]
+
+
+def without_folders(names: Iterable[object]) -> list[str]:
+    """Shorten the names that are absolute paths, to the fewest folders that tell them apart.
+
+    >>> without_folders(["/home/ann/day/1.png", "/home/ann/night/1.png", "val/2.png"])
+    ['day/1.png', 'night/1.png', 'val/2.png']
+    """
+    texts = list(map(str, names))
+    paths = [re.split(r"[/\\]", text) if _ABSOLUTE_PATH.match(text) else [text] for text in texts]
+    for depth in range(1, max(map(len, paths), default=0)):
+        short = ["/".join(parts[-depth:]) for parts in paths]
+        if len(set(short)) == len(set(texts)):
+            return short
+    return texts
 
 
 def _name_paths(paths: Sequence[str]) -> str:

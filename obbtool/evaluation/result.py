@@ -13,7 +13,7 @@ from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, record_warnings
 from obbtool.core.optional import require
 from obbtool.evaluation.metrics import Metrics, metrics_of
-from obbtool.evaluation.provenance import Provenance
+from obbtool.evaluation.provenance import Provenance, without_folders
 from obbtool.evaluation.state import EvaluationState, PrecisionRecall
 from obbtool.evaluation.tables import Report
 from obbtool.evaluation.verdicts import Matches
@@ -204,6 +204,12 @@ class Evaluation(Explorable, Metrics):
         sliced_by = self._slicing.key if self._slicing else ""
         return Report(self, decimals, details, self._protocols, sliced_by, self.slices)
 
+    def _shared_report(self, decimals: int | None) -> Report:
+        """The content of a Markdown or HTML report, in which no slice is named by a full path."""
+        report = self._report(decimals, self._analysis[1] if self._matches else None)
+        slices = zip(without_folders(self.slices), self.slices.values(), strict=True)
+        return report._replace(slices=dict(slices))
+
     def _blocks(self, decimals: int | None) -> list[Block]:
         return self._report(decimals, self.details).blocks()
 
@@ -215,8 +221,7 @@ class Evaluation(Explorable, Metrics):
         if suffix == ".md":
             from obbtool.evaluation.export import as_markdown
 
-            report = self._report(decimals, self._analysis[1] if self._matches else None)
-            return as_markdown(report, self._provenance.warnings())
+            return as_markdown(self._shared_report(decimals), self._provenance.warnings())
         if suffix in FIGURES:
             from obbtool.evaluation.figure import plot_curves
 
@@ -232,8 +237,7 @@ class Evaluation(Explorable, Metrics):
     def _page(self, decimals: int | None) -> Page:
         from obbtool.evaluation.explorer.page import evaluation_page
 
-        details, document = self._analysis
-        report = self._report(decimals, document)
+        details, report = self._analysis[0], self._shared_report(decimals)
         return evaluation_page(report, details, self._slicing, self._provenance)
 
 

@@ -80,7 +80,7 @@ class Scoring:
         self.protocol = protocol.replace(uses_bboxes=False) if keeps_shapes else protocol
         self.backend = get_backend(backend)
         self._allow_empty = allow_empty
-        self._other_inputs: list[Any] = [only_images, area, *map(reading.get, _PATH_OPTIONS)]
+        self._other_inputs = [only_images, area, *map(reading.get, _PATH_OPTIONS)]
         self._truth = Source.of(truth, self.truth_options)
 
         in_area = None
@@ -179,10 +179,16 @@ class Scoring:
                 f"box. To use its shape instead, pass {option('truth_box', 'poly')}."
             )
 
-    def provenance(self, runs: Mapping[str, TableLike], warnings: list[str]) -> Provenance:
-        """What a report says about the ground truth and these named detections."""
+    def provenance(
+        self, runs: Mapping[str, TableLike], warnings: list[str], *others: object
+    ) -> Provenance:
+        """What a report says about the ground truth and these named detections.
+
+        `others` are further options whose values may be paths.
+        """
         inputs = {title: Source.of(run).paths for title, run in runs.items()}
-        other_paths = [os.fspath(v) for v in self._other_inputs if isinstance(v, str | os.PathLike)]
+        values = *self._other_inputs, *others
+        other_paths = [os.fspath(v) for v in values if isinstance(v, str | os.PathLike)]
         if self._truth.paths and len(self.truth):
             # A data set's file may point to labels anywhere.
             other_paths.append(os.path.dirname(self.truth.origins.locate(0)))

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 _MAX_THRESHOLD_COLUMNS = 3
 _COUNT_HEADER = ("truths", "detections", "TP", "FP", "precision", "recall")
-_ALL_SCORES = "Precision and recall are over all scores."
+_ALL_SCORES = "The counts, precision and recall are over all scores."
 _MEANS = {"labelled": "classes with ground truth", "listed": "all listed classes"}
 _KITTI_METRICS = {"bbox": "2D", "aos": "orientation", "bev": "BEV", "3d": "3D"}
 
@@ -192,7 +192,7 @@ def _ultralytics_cells(table: dict[str, Any], view: View, decimals: int | None) 
 def _link_ratios(
     precision: float | None, recall: float | None, view: View, decimals: int | None
 ) -> list[str]:
-    cells = {"counted": precision, "object": recall}
+    cells = {"counted": precision, "not-found": recall}
     return [Link(figure(v, decimals), {**view, "show": shown}) for shown, v in cells.items()]
 
 

@@ -187,7 +187,8 @@ def evaluate(
                 result = replace(result, _protocols=compare_protocols(inputs, scoring, max_dets))
         if protocol is None:
             suggest_protocol(scoring.truth)
-    result = replace(result, _provenance=scoring.provenance({"Detections": detections}, warnings))
+    provenance = scoring.provenance({"Detections": detections}, warnings, by)
+    result = replace(result, _provenance=provenance)
     return result._with_details() if details else result
 
 

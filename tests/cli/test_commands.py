@@ -129,7 +129,7 @@ def test_the_table_names_its_rules_and_both_means(save, run):
         "[red]\\x1b[2J        0           0   0   0          -       -       -       -       -",
         "------------------------------------------------------------------------------------",
         "all (1 image)       1           1   1   0     1.0000  1.0000  1.0000  1.0000  1.0000",
-        "Precision and recall are over all scores.",
+        "The counts, precision and recall are over all scores.",
         "",
         "mAP50/75 1.0000 over classes with ground truth",
         "    0.5000 over all listed classes (--mean-over listed)",

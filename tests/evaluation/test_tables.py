@@ -180,3 +180,14 @@ def test_a_report_has_the_warnings_but_not_the_folders_above_its_inputs(spell, r
         text = Path(f"r.{kind}").read_text()
         assert "d.jsonl, line 1: the detections have no scores" in text
         assert not any(folder in text for folder in ("Secret", "run 1", Path.cwd().name))
+
+
+def test_a_report_shortens_the_images_that_are_named_by_their_paths(run, save):
+    box = {"label": "ship", "hbox": [0, 0, 9, 9], "score": 1}
+    boxes = [box | {"image": f"/mnt/Secret client/{name}.png"} for name in "ab"]
+    path = save("t.jsonl", scenes.jsonl(boxes[0] | {"weather": "sun"}, boxes[1]))
+    for key in "weather", "image":
+        run("eval", path, path, "--by", key, "-o", "r.md", "-o", "r.html")
+        for text in Path("r.md").read_text(), Path("r.html").read_text():
+            assert "b.png" in text
+            assert "Secret" not in text

@@ -109,7 +109,7 @@ def test_every_report_gives_them_and_other_protocols_say_all_scores(run, save):
         assert "Precision and recall are Ultralytics'" in text
     rows = csv.DictReader(Path("r.csv").read_text("utf-8-sig").splitlines())
     assert [float(row["ultralytics_precision"]) for row in rows] == [precision] * 2
-    assert "Precision and recall are over all scores" in run("eval", *files).stdout
+    assert "The counts, precision and recall are over all scores" in run("eval", *files).stdout
 
 
 def test_a_map_that_was_not_computed_is_none(detect_run):

@@ -5,7 +5,7 @@ import hashlib
 import io
 import re
 import zlib
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import partial
 from importlib import resources
@@ -26,6 +26,7 @@ from obbtool.core.box_column import BoxColumn
 from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, cli_or_python, plural, printable, warn
 from obbtool.core.names import Names
+from obbtool.evaluation.provenance import without_folders
 from obbtool.io.files.sink import staged_folder
 from obbtool.io.images.backdrops import Backdrop, Outlines, on_backdrops
 from obbtool.io.images.pixels import in_parallel, open_pixels
@@ -40,8 +41,6 @@ _STEPS_PER_BOX = 256
 """Coordinates are stored as whole steps. A typical box is this many steps across."""
 _MAX_STEPS = 2**30 - 1
 _IMPORT = re.compile(r'^import \{[^}]*\} from "\./(\w+\.js)";\n', re.MULTILINE)
-_ABSOLUTE_PATH = re.compile(r"([a-z][a-z0-9]*:|~|\.\.)?[/\\]", re.IGNORECASE)
-"""The start of a path or URL that reaches outside the data set's own folder."""
 
 
 class Page(NamedTuple):
@@ -155,21 +154,6 @@ class Cases:
                 key: _compress(column) for key, column in (self.columns | geometry).items()
             },
         }
-
-
-def without_folders(names: Iterable[object]) -> list[str]:
-    """Shorten the names that are absolute paths, to the fewest folders that tell them apart.
-
-    >>> without_folders(["/home/ann/day/1.png", "/home/ann/night/1.png", "val/2.png"])
-    ['day/1.png', 'night/1.png', 'val/2.png']
-    """
-    texts = list(map(str, names))
-    paths = [re.split(r"[/\\]", text) if _ABSOLUTE_PATH.match(text) else [text] for text in texts]
-    for depth in range(1, max(map(len, paths), default=0)):
-        short = ["/".join(parts[-depth:]) for parts in paths]
-        if len(set(short)) == len(set(texts)):
-            return short
-    return texts
 
 
 def _image_frame(backdrop: Backdrop, bounds: Floats, step: float) -> Sequence[float]:

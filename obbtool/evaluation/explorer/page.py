@@ -22,13 +22,13 @@ from obbtool.evaluation.detail_tables import (
     threshold_tables,
 )
 from obbtool.evaluation.details import SCORE_BIN_NAMES, Details, score_bins
-from obbtool.evaluation.explorer.document import Cases, Page, without_folders
+from obbtool.evaluation.explorer.document import Cases, Page
 from obbtool.evaluation.figure import envelope_steps
 from obbtool.evaluation.matching import UNMATCHED, Verdict
 from obbtool.evaluation.metrics import Metrics
 from obbtool.evaluation.mistakes import CAPPED, MISSED, MISTAKES, NEAR_MISSES, NO_MISTAKE
 from obbtool.evaluation.operating_point import by_image
-from obbtool.evaluation.provenance import Provenance
+from obbtool.evaluation.provenance import Provenance, without_folders
 from obbtool.evaluation.slices import Slicing
 from obbtool.evaluation.tables import Report
 from obbtool.io.results.model import figure
@@ -55,14 +55,7 @@ def evaluation_page(
     """`report.details` must be the result of `details.to_dict`."""
     metrics, document, decimals = report.metrics, report.details or {}, report.decimals
     protocol, is_scored = metrics.protocol, details.matches.inputs.scored
-    slices = zip(without_folders(report.slices), report.slices.values(), strict=True)
-    report = report._replace(slices=dict(slices))
     costs = sorted((entry["cost"] or 0 for entry in document["errors"].values()), reverse=True)
-    if is_scored:
-        tiles = {name: document[key] for key, name in STANDARD_METRIC_NAMES.items()}
-        tiles["best F1"] = document["best_f1"]["f1"]
-    else:
-        tiles = {"precision": metrics.precision, "recall": metrics.recall, "F1": metrics.f1}
     curves = _curves(metrics, document, details, decimals)
     in_matrix = _matrix_classes(details, [curve["class"] for curve in curves])
     others = (f", or {ious[0]:g} for {name}" for name, ious in protocol.class_thresholds.items())
@@ -71,7 +64,7 @@ def evaluation_page(
         "sources": provenance.sources(),
         "rules": protocol.description(),
         "warnings": provenance.warnings(),
-        "tiles": {name: figure(v, decimals) for name, v in tiles.items() if v is not None},
+        "tiles": _tiles(metrics, document, decimals),
         "loss": describe_largest_loss(metrics, document, decimals),
         "caveat": protocol.caveat,
         "threshold": f"{protocol.thresholds[0]:g}{''.join(others)}",
@@ -100,6 +93,17 @@ def evaluation_page(
         "maxConfusions": MAX_CONFUSIONS,
     }
     return Page("evaluation", values, _make_cases(details, slicing), facts)
+
+
+def _tiles(metrics: Metrics, document: dict[str, Any], decimals: int | None) -> dict[str, str]:
+    """The large figures at the top of the page. The headline's comes first."""
+    tiles: dict[str, float | None]
+    if metrics.figure_name == "F1":
+        tiles = {"F1": metrics.f1, "precision": metrics.precision, "recall": metrics.recall}
+    else:
+        others = {name: document[key] for key, name in STANDARD_METRIC_NAMES.items()}
+        tiles = {metrics.figure_name: metrics.map, **others, "best F1": document["best_f1"]["f1"]}
+    return {name: figure(value, decimals) for name, value in tiles.items() if value is not None}
 
 
 def _curves(

@@ -131,9 +131,9 @@ def camera(page):
 @pytest.mark.parametrize("width", [390, 1280])
 def test_it_leads_with_the_metrics_and_fits_the_screen(width, sample, opened):
     page = opened(width=width)
-    assert page.inner_text("h1").startswith("mAP 0.9192")
+    assert page.inner_text("h1").startswith("mAP50 0.9192")
     assert f"obbtool {obbtool.__version__}" in page.inner_text("#sources")
-    assert str(TRUTH) in page.inner_text("#sources")
+    assert f"Ground truth: {TRUTH.name}." in page.inner_text("#sources")
     assert page.locator(".loss").bounding_box()["y"] < 600
     assert page.evaluate("document.documentElement.scrollWidth") <= width
 
