@@ -176,6 +176,26 @@ def _kitti(row):
     return _words("Car", 0.0, 0, 0.0, 9, 9, 99, 99, 1.5, width, length, x, 1.7, z, yaw, row.score)
 
 
+def _openpcdet(row):
+    x, y, length, width, heading = row.rbox
+    return _words(x, y, -1.0, length, width, 1.5, heading, row.name, row.score)
+
+
+def _soda(image, rows):
+    shapes = [(row.quad, row.label) for row in rows] + [([0, 0, 9, 0, 12, 5, 9, 9, 0, 9], 9)]
+    return {
+        "type": "instance",
+        "images": {"file_name": f"P{image}.jpg", "height": SIZE, "width": SIZE, "id": image},
+        "annotations": [
+            {"poly": poly, "category_id": label, "image_id": image, "id": id}
+            for id, (poly, label) in enumerate(shapes, 1)
+        ],
+        "categories": [
+            {"id": id, "name": name} for id, name in [*enumerate(CLASSES), (9, "ignore")]
+        ],
+    }
+
+
 def _total_text(row):
     xs, ys = (_words(*row.quad[axis::2]) for axis in (0, 1))
     return f"x: [[{xs}]], y: [[{ys}]], ornt: [u'h'], transcriptions: [u'word']"
@@ -248,6 +268,7 @@ FILES = {
     "geoparquet": _layer("a.geoparquet"),
     "wkt": _one_file("a.csv", _wkt, "WKT,image,label,score\n"),
     "coco": lambda rows: {"a.json": _coco(rows)},
+    "soda": _each_image("P{}.json", _soda),
     "coco-bbox5": lambda rows: {"a.json": [_result(row) | {"bbox": row.rbox} for row in rows]},
     "mmrotate": lambda rows: {
         "a.json": [_result(row) | {"image_id": f"P{row.image}", "bbox": row.rbox} for row in rows]
@@ -266,6 +287,7 @@ FILES = {
         "P{}.txt", lambda row: _words(row.label, *row.scaled(1 / SIZE).rbox[:4], row.score)
     ),
     "icdar": _lines("gt_P{}.txt", lambda row: _words(*row.quad, "a word", between=",")),
+    "openpcdet": _lines("P{}.txt", _openpcdet),
     "kitti": _lines("P{}.txt", _kitti),
     "msra": _lines("P{}.gt", lambda row: _words(0, 0, *row.rbox)),
     "totaltext": _lines("poly_gt_P{}.txt", _total_text),

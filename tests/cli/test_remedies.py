@@ -38,6 +38,14 @@ DOUBTS = {
         "convert a.txt --from yolo",
         {"--unit pixels": {"quad": CORNERS}},
     ),
+    "lidar labels with class numbers": (
+        {"a.txt": "10 5 -1 4 2 1.5 0 2\n"},
+        "convert a.txt",
+        {
+            "--from openpcdet": {"label": 2, "box3d": [10, 5, -1, 4, 2, 1.5, 0]},
+            "--columns box": {"quad": [10, 5, -1, 4, 2, 1.5, 0, 2]},
+        },
+    ),
     "index or id": (
         {"t.json": TRUTH, "a.jsonl": scenes.jsonl({"image": "a", "label": 1, "score": 1} | BOX)},
         SCORED.format("a.jsonl"),

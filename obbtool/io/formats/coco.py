@@ -25,7 +25,16 @@ from obbtool.core.images import IMAGE_KEYS, SIZE_KEY, as_size, image_size_advice
 from obbtool.core.names import Name, Origins, text_or_default
 from obbtool.io.classes import category_ids
 from obbtool.io.files import json
-from obbtool.io.files.columns import Coded, Column, Columns, as_coded, choose, columns_of, is_given
+from obbtool.io.files.columns import (
+    Coded,
+    Column,
+    Columns,
+    as_coded,
+    choose,
+    columns_of,
+    is_given,
+    take_rows,
+)
 from obbtool.io.files.json import (
     beyond,
     convert_value,
@@ -70,6 +79,7 @@ _XYXY, _XYWH = 0, 1
 _BBOX_MODES = {"XYXY_ABS": _XYXY, "XYWH_ABS": _XYWH, "XYWHA_ABS": ROTATED_MODE}
 """detectron2's values of `bbox_mode`."""
 _MASK = "mask or polygon in several parts (the annotation's bbox is read instead)"
+_SODA_REGION_ID, _SODA_REGION_NAME = "9", "ignore"
 
 
 class _Image(Struct):
@@ -105,11 +115,19 @@ def _recognises(file: InputFile) -> bool:
     return (keys.isdisjoint(KINDS) or is_coco_poly) and ("annotations" in keys or is_result)
 
 
+def _recognises_soda(file: InputFile) -> bool:
+    content = first_object(file)
+    return isinstance(content.get("images"), dict) and "annotations" in content
+
+
 # Reading the document
 
 
 def _read(
-    file: InputFile, options: ReadOptions, numbering: Numbering = Numbering.ID
+    file: InputFile,
+    options: ReadOptions,
+    numbering: Numbering = Numbering.ID,
+    skips_regions: bool = False,
 ) -> Iterator[Detections]:
     content, scanned = _scan_uniform(file) or (document(file), None)
     if is_list := isinstance(content, list):
@@ -121,6 +139,11 @@ def _read(
     images = _declare_images(_as_list(coco.images), builder)
     used_ids = as_coded(columns["category_id"]).values if "category_id" in columns else ()
     classes = _class_names(coco.categories, used_ids)
+    if skips_regions and classes.get(_SODA_REGION_ID) == _SODA_REGION_NAME:
+        del classes[_SODA_REGION_ID]
+        categories = [c for c in content["categories"] if str(c["id"]) != _SODA_REGION_ID]
+        content = content | {"categories": categories}
+        columns, origins = _without_regions(columns, origins, builder)
 
     table = builder.table(
         _unknown_members(content), _read_annotations(columns, origins, images, classes, builder)
@@ -152,6 +175,23 @@ def _read(
             document={k: v for k, v in content.items() if k not in ("images", "annotations")},
         ),
     )
+
+
+def _without_regions(
+    columns: Columns, origins: Origins, builder: TableBuilder
+) -> tuple[Columns, Origins]:
+    """Drop the regions that SODA-A leaves unlabelled, as its own scripts do before scoring."""
+    ids = as_coded(columns.get("category_id", Coded.repeated(UNSET, len(origins.numbers))))
+    if not (is_region := ids.where(lambda id: str(id) == _SODA_REGION_ID)).any():
+        return columns, origins
+    # The text is the same for every file, so a folder gives one warning.
+    warn(
+        f"skipped SODA-A's category {quote(_SODA_REGION_NAME)}, which marks regions and not "
+        f"objects. To read it as a class, pass {builder.options.spell('format', 'coco')}."
+    )
+    builder.file.is_read_whole = False
+    rows = np.flatnonzero(~is_region)
+    return {key: take_rows(column, rows) for key, column in columns.items()}, origins[rows]
 
 
 def _scan_uniform(file: InputFile) -> tuple[Any, Objects] | None:
@@ -663,4 +703,5 @@ FORMAT = Format(
     warn_of_losses=_warn_of_losses,
 )
 BBOX5 = FORMAT.replace(encode=partial(_encode, bbox5=True), kind=RBOX, holds_angles=True)
+SODA = Format(recognises=_recognises_soda, read=partial(_read, skips_regions=True))
 MMROTATE = Format(recognises=_recognises, read=partial(_read, numbering=Numbering.INDEX))

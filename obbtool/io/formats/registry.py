@@ -42,6 +42,7 @@ FORMATS = {
     "labelstudio": Entry("labelstudio", ".json", _JSON, is_written=False),
     "mmocr": Entry("mmocr", ".json", _JSON, is_written=False),
     "ultralytics": Entry("ultralytics", ".json", _JSON, is_written=False),
+    "soda": Entry("coco:SODA", ".json", _JSON, is_written=False),
     "coco": Entry("coco", ".json", _JSON),
     "coco-bbox5": Entry("coco:BBOX5", ".json", _JSON),
     "mmrotate": Entry("coco:MMROTATE", ".json", _JSON, is_written=False),
@@ -63,6 +64,7 @@ FORMATS = {
     "task1": Entry("task1", ".txt"),
     "icdar": Entry("icdar", ".txt"),
     "dota": Entry("dota", ".txt"),
+    "openpcdet": Entry("openpcdet", ".txt", is_written=False),
     "yolo": Entry("yolo", ".txt"),
     "yolo-hbox": Entry("yolo:FIVE_COLUMNS", ".txt"),
     "wkt": Entry("wkt", ".csv"),
@@ -173,6 +175,12 @@ def _remedy_for(line: str, options: ReadOptions) -> str:
         return (
             f"Remove any title or header line, or name the columns, as in {columns}. The formats "
             f"are {quote_list(FORMATS, 40)}."
+        )
+    if len(fields) == 8 or (len(fields) == 9 and fields[7].isdigit() and "." in fields[8]):
+        return (
+            f"Pass {options.spell('format', 'openpcdet')} for 'x y z dx dy dz heading class "
+            "[score]'. For another layout, name the columns, as in "
+            f"{options.spell('columns', 'box')}."
         )
     if len(fields) not in (9, 10, 11):
         return f"Name the columns, as in {columns}."
