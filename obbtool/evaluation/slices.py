@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 import msgspec
 import numpy as np
@@ -11,7 +12,6 @@ from msgspec import UNSET
 
 from obbtool.core.arguments import FilePath
 from obbtool.core.arrays import Indices
-from obbtool.core.classes import parse_label
 from obbtool.core.detections import Detections, image_keys_to_columns
 from obbtool.core.errors import (
     ObbError,
@@ -29,14 +29,11 @@ from obbtool.evaluation.state import IS_SAMPLED, EvaluationState
 from obbtool.evaluation.verdicts import Matches, match_detections
 from obbtool.io.files.columns import is_number
 from obbtool.io.files.source import InputFile
-from obbtool.io.tables.cells import split_rows
 from obbtool.ops.ordering import split_by_code
 
 _NO_VALUE = "(none)"
 _MAX_SLICES = 1000
 _CSV_COLUMN = re.compile(r"(.+\.[ct]sv(?:\.gz)?)(?::(.+))?", re.IGNORECASE)
-_IMAGE_COLUMNS = ("image", "file_name", "filename", "file", "image_id", "id", "name")
-_DELIMITERS = ",;\t|"
 
 
 class Slicing(NamedTuple):
@@ -48,7 +45,10 @@ class Slicing(NamedTuple):
     @classmethod
     def of(cls, by: FilePath | Mapping[Name, Any], truth: Detections) -> "Slicing":
         """`by` is a field of the ground truth, a column of a CSV file, or each image's value."""
-        if isinstance(by, Mapping):
+        is_by_image = isinstance(by, str) and by.casefold() == "image"
+        if is_by_image:
+            key, values = "image", {name: name for name in truth.images.table}
+        elif isinstance(by, Mapping):
             key, values = "slice", _with_truth_names(by, truth, option_name("by"))
         elif match := _CSV_COLUMN.fullmatch(os.fspath(by)):
             key, cells = _read_column(InputFile(match[1]), match[2])
@@ -62,6 +62,7 @@ class Slicing(NamedTuple):
                 f"{quote_list(lacking, 3)}. Such images are reported in the slice {_NO_VALUE}."
             )
         images = Names.from_values([text or _NO_VALUE for text in texts.values()])
+        images = images if is_by_image else _with_one_spelling(images)
         if len(images.table) > _MAX_SLICES:
             raise ObbError(
                 f"{quote(key)} has {len(images.table):,} different values, but the images can be "
@@ -106,74 +107,82 @@ def _read_column(file: InputFile, column: str | None) -> tuple[str, dict[Name, s
 
     `column` may be None if the file has only one column besides the image.
     """
-    content = file.utf8().decode()
-    delimiter = max(_DELIMITERS, key=content.lstrip().partition("\n")[0].count)
-    rows = split_rows(content, delimiter, file.name)
-    header = [cell.strip() for cell in next(rows, (0, []))[1]]
-    names = [cell.casefold() for cell in header]
-    if (image := next((names.index(n) for n in _IMAGE_COLUMNS if n in names), None)) is None:
+    from obbtool.io.formats.csv import read_text_columns
+    from obbtool.io.tables.cells import parse_image
+    from obbtool.io.tables.field_names import SYNONYMS, normalise_name
+
+    def find_image_column(names: Collection[str]) -> str | None:
+        by_key = {normalise_name(name): name for name in names if name}
+        keys = map(normalise_name, ("image", "file_name", "file", *SYNONYMS["image"], "id", "name"))
+        found = (by_key[key] for key in keys if key in by_key and len(by_key) > 1)
+        return next((name for name in found if not _matching([name], column or "")), None)
+
+    if not (table := read_text_columns(file, lambda names: bool(find_image_column(names)))):
         raise ObbError(
-            f"{file.name}: the first row ({quote_list(header)}) has no column named 'image'. Begin "
+            f"{file.name}: there is no column named 'image' with another column beside it. Begin "
             "the file with a header such as image,weather."
         )
-    others = [index for index, name in enumerate(names) if name and index != image]
-    chosen = [index for index in others if not column or names[index] == column.casefold()]
-    if len(chosen) != 1:
+    columns, origins = table
+    images = columns.pop(str(find_image_column(columns))).map_values(parse_image).as_array()
+    chosen = _matching(columns, column) if column else list(columns)
+    if len(chosen) != 1 and column not in chosen:
         raise ObbError(
             f"{file.name}: choose the column by which to group the images. Besides the image, the "
-            f"file has the columns [{quote_list(header[index] for index in others)}]. Add the "
-            "column to the file name, as in "
-            f"{file.name}:{header[others[0]] if others else 'weather'}."
+            f"file has the columns [{quote_list(columns)}]. Add the column to the file name, as in "
+            f"{file.name}:{next(iter(columns))}."
         )
 
     values: dict[Name, str] = {}
-    for line, cells in rows:
-        if any(map(str.strip, cells[len(header) :])):
+    for row, (name, value) in enumerate(zip(images, columns[chosen[0]].as_array(), strict=True)):
+        if _slice_key(values.setdefault(name, value)) != _slice_key(value):
             raise ObbError(
-                f"{file.name}, line {line}: this row has more fields than the header. Put quotes "
-                f"around any field that contains {quote(delimiter)}."
+                f"{origins.locate(row)}: the image {quote(name)} is also on an earlier line, with "
+                f"a different value in the column {quote(chosen[0])}. Keep only one of the two "
+                "lines."
             )
-        cells = cells + [""] * len(header)
-        name, value = cells[image].strip(), cells[chosen[0]].strip()
-        if values.setdefault(parse_label(name), value) != value:
-            raise ObbError(
-                f"{file.name}, line {line}: the image {quote(name)} is also on an earlier line, "
-                f"with a different value in the column {quote(header[chosen[0]])}. Keep only one "
-                "of the two lines."
-            )
-    return header[chosen[0]], values
+    return chosen[0], values
 
 
 def _field_values(key: str, truth: Detections) -> dict[Name, Any]:
     """Each image's value for a field of the ground truth's images or objects."""
     fields, columns = truth.image_table.fields, image_keys_to_columns(truth).extra_columns
-    if key == "image":
-        return {name: name for name in truth.images.table}
-    values = {
-        name: image_fields[key] for name, image_fields in fields.items() if key in image_fields
-    }
-    if not values and key not in columns:
-        known = {"image": None, **columns, **{k: None for row in fields.values() for k in row}}
+    known = {"image": None, **columns, **{k: None for row in fields.values() for k in row}}
+    if not (spellings := _matching(known, key)):
         raise ObbError(
             f"the ground truth has no field {quote(key)}, only {quote_list(known, 10)}. Choose "
             "one of those fields. Or pass a CSV file with a row for each image, as in "
             f"{option('by', f'images.csv:{key}')}."
         )
-    for row, (name, value) in enumerate(zip(truth.images, columns.get(key, ()), strict=False)):
-        if value is not UNSET and value is not None and values.setdefault(name, value) != value:
-            raise ObbError(
-                f"{truth.origins.locate(row)}: {quote(key)} is {quote(value)} here, but "
-                f"{quote(values[name])} elsewhere on the image {quote(name)}. Results are grouped "
-                "by whole images, so choose a field that has only one value in each image."
-            )
-    return values
+    merged: dict[Name, Any] = {}
+    for field in spellings:
+        values = {name: row[field] for name, row in fields.items() if field in row}
+        cells = zip(truth.images, columns.get(field, ()), strict=False)
+        for row, (name, value) in enumerate(cells):
+            if value is UNSET or value is None:
+                continue
+            first = values.setdefault(name, value)
+            if first != value and _slice_key(first) != _slice_key(value):
+                raise ObbError(
+                    f"{truth.origins.locate(row)}: {quote(field)} is {quote(value)} here, but "
+                    f"{quote(first)} elsewhere on the image {quote(name)}. Results are grouped "
+                    "by whole images, so choose a field that has only one value in each image."
+                )
+        merged = values | merged
+    return merged
+
+
+def _matching(names: Collection[str], wanted: str) -> list[str]:
+    """The names that equal this one in any letter case, with an exact match first."""
+    found = [name for name in names if _slice_key(name) == _slice_key(wanted)]
+    return sorted(found, key=lambda name: name != wanted)
 
 
 def _with_truth_names(given: Mapping[Name, Any], truth: Detections, place: str) -> dict[Name, Any]:
     """The same values, with the names that the ground truth uses for their images as keys."""
     values: dict[Name, Any] = {}
     for name, known in truth.image_lookup.resolve(given, same_folder=True).items():
-        if known is not None and values.setdefault(known, given[name]) != given[name]:
+        value = given[name]
+        if known is not None and _slice_key(values.setdefault(known, value)) != _slice_key(value):
             raise ObbError(
                 f"{place}: two names match the image {quote(known)}, and put it in different "
                 "slices. List each image only once."
@@ -197,7 +206,18 @@ def _as_text(value: Any) -> str:
     return value.strip() if isinstance(value, str) else msgspec.json.encode(value).decode()
 
 
+def _slice_key(value: Any) -> str:
+    """Text that is equal for the values of one slice, which may differ in letter case."""
+    return normalize("NFC", _as_text(value)).casefold()
+
+
+def _with_one_spelling(texts: Names) -> Names:
+    """Merge the values that differ only in letter case, under the spelling that comes first."""
+    spellings: dict[str, Name] = {}
+    return texts.rename(lambda text: spellings.setdefault(_slice_key(text), text))
+
+
 def _natural_order(name: Name) -> tuple[bool, float, str]:
     """A sort key: numbers by value, then text, then the slice of images without a value."""
     text = str(name)
-    return text == _NO_VALUE, float(text) if is_number(text) else np.inf, text
+    return text == _NO_VALUE, float(text) if is_number(text) else np.inf, text.casefold()

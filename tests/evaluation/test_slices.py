@@ -70,7 +70,11 @@ def test_a_csv_file_of_the_images_gives_the_slices(text, key, found, run, save):
         ("image,a,b\nmarina,1,2\n", "s.csv", "as in s.csv:a"),
         ("marina,wet\n", "s.csv", "no column named 'image'"),
         ("image,a\nmarina,1\nmarina.png,2\n", "s.csv", "List each image only once"),
-        ("image,a\nmarina,wet, cold\n", "s.csv", "more fields than the header"),
+        (
+            "image,a\nmarina,wet, cold\n",
+            "s.csv",
+            "line 2: this row has 3 fields, but the header has 2",
+        ),
         ("image,a\nharbour,1\n", "s.csv", "none of the images listed"),
         ("", "weather", "no field 'weather'"),
     ],
@@ -104,3 +108,34 @@ def test_cocos_images_and_dotas_headers_have_fields_even_without_objects(save):
             ("2", 0, 1),
             ("10", 1, 0),
         ]
+
+
+def images_by_slice(truth, by):
+    found = table([[0, 0, 9, 9]], scores=[1], images="a")
+    return {name: m.images for name, m in obbtool.evaluate(truth, found, by=by).slices.items()}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Flights of May, 2024\n\nimage;weather\na;sun\nb;SUN\nc;haze\n",
+        "sep=;\nImage Name;WEATHER;;\na.png;sun;;\n;;;\nb.png;Sun;;\nc.png;haze;;\n",
+        "# img weather\na sun\nb SUN\nc haze\nb sun\n",
+        ",id,weather\n0,a,sun\n1,b,sun\n,id,weather\n0,c,haze\n",
+    ],
+)
+@pytest.mark.parametrize("by", ["s.csv", "s.csv:Weather"])
+def test_the_csv_is_read_like_any_other_and_in_any_letter_case(text, by, save):
+    save("s.csv", text)
+    assert images_by_slice(table([[0, 0, 9, 9]] * 3, images=[*"abc"]), by) == {"haze": 1, "sun": 2}
+
+
+def test_a_field_and_its_values_may_have_any_letter_case():
+    weather = ["sun", "SUN", "Sun", "Haze"]
+    truth = table([[0, 0, 9, 9]] * 4, images=[*"aabc"], extras={"Weather": weather})
+    assert images_by_slice(truth, "weather") == {"Haze": 1, "sun": 2}
+    assert images_by_slice(truth, {"a": "x", "b": "X", "c": "x"}) == {"x": 3}
+
+
+def test_images_whose_names_differ_in_letter_case_stay_apart():
+    assert images_by_slice(table([[0, 0, 9, 9]] * 2, images=[*"aA"]), "Image") == {"a": 1, "A": 1}

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, islice
 from typing import Any, NamedTuple
@@ -14,7 +14,6 @@ import numpy as np
 from msgspec import UNSET
 
 from obbtool.core.boxes import KINDS
-from obbtool.core.classes import parse_label
 from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, plural, quote
 from obbtool.core.names import Names, Origins
@@ -23,7 +22,14 @@ from obbtool.io.files.source import Chunk, InputFile
 from obbtool.io.files.uniform import cells_in_lines
 from obbtool.io.formats.base import record_format
 from obbtool.io.options import ReadOptions
-from obbtool.io.tables.cells import DELIMITERS, NumberParser, find_delimiter, parse_name, split_rows
+from obbtool.io.tables.cells import (
+    DELIMITERS,
+    NumberParser,
+    find_delimiter,
+    parse_image,
+    parse_name,
+    split_rows,
+)
 from obbtool.io.tables.export import as_columns
 from obbtool.io.tables.field_names import Fields
 from obbtool.io.tables.fields import from_named_columns
@@ -44,7 +50,7 @@ _FLAGS = {"true": True, "yes": True, "false": False, "no": False}
 
 
 class _Header(NamedTuple):
-    """The first row that names the fields of a box."""
+    """The row that names the columns."""
 
     delimiter: str
     line: int
@@ -57,28 +63,24 @@ def recognises(file: InputFile) -> bool:
 
 def has_a_header(file: InputFile) -> bool:
     """Whether one of the file's first rows names the fields of a box."""
-    return _find_header(file.head.decode(errors="replace"), file.name, ReadOptions()) is not None
+    return _find_header(file.head, file.name, partial(_names_a_box, ReadOptions())) is not None
+
+
+def _names_a_box(options: ReadOptions, names: list[str]) -> bool:
+    return bool(Fields.among(names, options).layouts)
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    chunks = file.chunks()
-    chunk = next(chunks, None) or Chunk(b"", file.name, 1, 0)
-    start = chunk.text[: 4 * _HEADER_LENGTH].decode(errors="ignore")
-    if (header := _find_header(start, file.name, options)) is None:
-        yield from _read_without_header(_join_text(chunk, chunks), file, options)
+    header, body = _split_off_header(file, partial(_names_a_box, options))
+    if header is None:
+        yield from _read_without_header(_join_text(body), file, options)
         return
     delimiter, line, names = header
-    if any("\n" in name for name in names):
-        list(split_rows(chunk.text.decode(), delimiter, file.name))  # Refuses a quote left open.
     keys = names if names[0] or _INDEX in names else [_INDEX, *names[1:]]
     fields = Fields.among(keys, options).with_one_field_per_role()
     fields.check(keys, f"{file.name}, line {line}", options, needs_box=True)
-    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
-        raise ObbError(
-            f"{file.name}, line {line}: two columns are named {quote(repeated[0])}. Rename one."
-        )
     file.is_read_whole = line == 1
-    parser, body = NumberParser(file.name, delimiter), chain([chunk.without_lines(line)], chunks)
+    parser = NumberParser(file.name, delimiter)
     for cells, origins in _split_into_columns(body, header, fields.numeric, parser):
         columns = {name: column for name, column in zip(keys, cells, strict=True) if name}
         if keys[0] != names[0] and _is_row_index(cells[0], fields):
@@ -89,12 +91,51 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     parser.check()
 
 
-def _find_header(text: str, place: str, options: ReadOptions) -> _Header | None:
-    """Find the header below any title rows. The delimiter is the one with which it names a box."""
+def read_text_columns(
+    file: InputFile, is_header: Callable[[list[str]], bool]
+) -> tuple[dict[str, Coded], Origins] | None:
+    """Read a table that holds no boxes: the cells of each named column, and each row's place.
+
+    The header is the first row that passes the test. Returns None if there is no such row.
+    """
+    header, body = _split_off_header(file, is_header)
+    if header is None:
+        return None
+    first = next(body)
+    cells, origins = _split_remainder(_join_text(chain([first], body)), first, header)
+    columns = {
+        name: as_coded(column).map_values(lambda cell: _unescape(cell).strip())
+        for name, column in zip(header.names, cells, strict=True)
+        if name
+    }
+    return columns, origins
+
+
+def _split_off_header(
+    file: InputFile, is_header: Callable[[list[str]], bool]
+) -> tuple[_Header | None, Iterator[Chunk]]:
+    """The header and the text below it, or None and all the text. There is at least one chunk."""
+    chunks = file.chunks()
+    chunk = next(chunks, None) or Chunk(b"", file.name, 1, 0)
+    if (header := _find_header(chunk.text, file.name, is_header)) is None:
+        return None, chain([chunk], chunks)
+    delimiter, line, names = header
+    if any("\n" in name for name in names):
+        list(split_rows(chunk.text.decode(), delimiter, file.name))  # Refuses a quote left open.
+    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
+        raise ObbError(
+            f"{file.name}, line {line}: two columns are named {quote(repeated[0])}. Rename one."
+        )
+    return header, chain([chunk.without_lines(line)], chunks)
+
+
+def _find_header(data: bytes, place: str, is_header: Callable[[list[str]], bool]) -> _Header | None:
+    """Find the header below any title rows, and the delimiter with which it passes the test."""
+    text = data[: 4 * _HEADER_LENGTH].decode(errors="ignore")[:_HEADER_LENGTH]
     for delimiter in DELIMITERS:
-        rows = split_rows(text[:_HEADER_LENGTH], delimiter, place, is_whole=False)
+        rows = split_rows(text, delimiter, place, is_whole=False)
         for line, cells in islice(rows, _MAX_TITLE_ROWS):
-            if Fields.among(names := _column_names(cells, delimiter), options).layouts:
+            if is_header(names := _column_names(cells, delimiter)):
                 return _Header(delimiter, line, names)
     return None
 
@@ -135,8 +176,8 @@ def _is_row_index(column: Column, fields: Fields) -> bool:
     return are_numbers and ("image" in fields.roles or not repeats)
 
 
-def _join_text(first: Chunk, others: Iterable[Chunk]) -> str:
-    return b"".join(chunk.text for chunk in chain([first], others)).decode()
+def _join_text(chunks: Iterable[Chunk]) -> str:
+    return b"".join(chunk.text for chunk in chunks).decode()
 
 
 def _split_into_columns(
@@ -148,7 +189,7 @@ def _split_into_columns(
         can_scan = numeric and header.delimiter != " " and chunk.text
         columns = cells_in_lines(chunk.text, header.delimiter, are_numbers) if can_scan else None
         if not columns or _may_have_a_summary(columns[0]):
-            yield _split_remainder(_join_text(chunk, chunks), chunk, header)
+            yield _split_remainder(_join_text(chain([chunk], chunks)), chunk, header)
             return
         if not parser.has_points:
             parser.has_points = chunk.text.count(b".") > sum(map(_count_points_in_text, columns))
@@ -178,7 +219,7 @@ def _split_remainder(text: str, first: Chunk, header: _Header) -> tuple[list[Col
         if _SUMMARY.fullmatch(cells[0].strip()) and header_line + 1 < line >= last_line:
             raise ObbError(
                 f"{first.place} {line}: this row begins with {quote(cells[0])}, so it is a summary "
-                "and not a box. Remove the row."
+                "of the other rows. Remove the row."
             )
         if len(cells) < min_cells or any(cell.strip() for cell in cells[len(names) :]):
             remedy = (
@@ -236,8 +277,7 @@ def _parse_role(role: str, cell: str, line: int, parser: NumberParser) -> Any:
     if role == "difficult":
         return _FLAGS.get(flag := cell.strip().lower(), parse_name(flag))
     name = _unescape(cell).strip()
-    # An image may be named "1.0", so it is a float only in NumPy's notation, such as 1.000000e+00.
-    return parse_name(name) if role == "label" or "e+0" in name else parse_label(name)
+    return parse_name(name) if role == "label" else parse_image(name)
 
 
 def _parse_extra(cell: str) -> Any:

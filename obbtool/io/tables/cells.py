@@ -73,6 +73,11 @@ def parse_name(cell: str) -> str | int:
     return int(float(text)) if is_whole else parse_label(text)
 
 
+def parse_image(name: str) -> str | int:
+    """An image may be named "1.0", so only NumPy's notation, such as 1.000000e+00, is a float."""
+    return parse_name(name) if "e+0" in name else parse_label(name)
+
+
 class NumberParser:
     """Parses the numbers of one file, which may have decimal commas.
 
