@@ -6,6 +6,7 @@ functions raise an error that says how to declare it.
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -214,9 +215,10 @@ def shared_groups(a: Detections, b: Detections, by_class: bool) -> list[Indices]
     """
     check_same_space(a, b, ("A", "B"))
     check_fields_known_in_both(a, b, ["image", "label"] if by_class else ["image"])
-    columns = {"image": (a.images, match_image_names(a, b).images)}
+    b = with_names_of(a, b, by_class)
+    columns = {"image": (a.images, b.images)}
     if by_class:
-        columns["class"] = a.labels, name_classes(b, (), a).labels
+        columns["class"] = a.labels, b.labels
     codes = np.zeros(len(a) + len(b), np.int64)
     for role, names in columns.items():
         if (both := _common_names(*names, role)) is not None:
@@ -224,11 +226,18 @@ def shared_groups(a: Detections, b: Detections, by_class: bool) -> list[Indices]
     return np.split(codes, [len(a)])
 
 
+def with_names_of(known: Detections, other: Detections, by_class: bool) -> Detections:
+    """Give the images of `other` the names in `known`, and with `by_class` its classes too."""
+    other = match_image_names(known, other)
+    if not by_class:
+        return other
+    labels = name_classes(other, (), known).labels.as_text()
+    return replace(other, labels=labels.rename(name_normaliser(known.labels.as_text().table)))
+
+
 def _common_names(a: Names, b: Names, role: str) -> Names | None:
     """Concatenate two columns so that they share codes. Returns None if either has no names."""
     a, b = a.as_text(), b.as_text()
-    if role == "class":
-        b = b.rename(name_normaliser(a.table))
     a_used, b_used = a.used(), b.used()
     if a_used in ([], [None]) or b_used in ([], [None]):
         return None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,7 @@ from obbtool.ops.checking import (
     with_nan_for_bad_boxes,
 )
 from obbtool.ops.measures import Measure, at_least, comparable, measure_named
-from obbtool.ops.pairs import CodedBoxes, one_to_one, pairs_within
+from obbtool.ops.pairs import CodedBoxes, match_in_each_image, one_to_one, pairs_within
 from obbtool.ops.tables import TableLike, as_table, is_table_like, keywords_belong_to_read
 
 _BLOCK_PAIRS = 1 << 23
@@ -121,7 +122,8 @@ def iou_pairs(
 ) -> Pairs:
     """Find the pairs of boxes that overlap, without building a matrix.
 
-    If both sides are tables with image names, only boxes of the same image are compared.
+    If both sides are tables with image names, only boxes of the same image are compared. A side
+    without image names, such as anchors, is compared with every image.
 
     Parameters
     ----------
@@ -167,6 +169,9 @@ def match(
 
     If both sides are tables with image names, boxes match only within an image, and the same holds
     for classes. Names and COCO ids are joined as in `evaluate`, with `a` as the ground truth.
+
+    If only one side has image names, each image gets all the boxes of the other side, such as
+    anchors. One of those boxes can then be matched once in every image.
 
     Parameters
     ----------
@@ -313,11 +318,21 @@ def _sparse_overlaps(
 
     measure.warn_if_unsuited(rows.boxes, columns.boxes)
     cutoff = at_least(min_iou, np.result_type(rows.boxes.dtype, columns.boxes.dtype))
-    pairs = pairs_within(rows, columns, measure, cutoff, backend_for(backend, a, b))
-    if as_matches:
-        pairs = one_to_one(pairs, len(rows.boxes), len(columns.boxes))
+    find = partial(pairs_within, measure=measure, cutoff=cutoff, backend=backend_for(backend, a, b))
+    if not as_matches:
+        pairs = find(rows, columns)
+    elif _has_image_names(a) == _has_image_names(b):
+        pairs = one_to_one(find(rows, columns), len(rows.boxes), len(columns.boxes))
+    else:
+        is_a_shared = _has_image_names(b)
+        images = (b if is_a_shared else a).images.as_text().codes
+        pairs = match_in_each_image(rows, columns, images, is_a_shared, find)
     tensor = first_tensor(a, b)
     return Pairs(*(to_device_of(column, tensor) for column in pairs))
+
+
+def _has_image_names(value: object) -> bool:
+    return isinstance(value, Detections) and value.images.used() not in ([], [None])
 
 
 def _as_one_group(value: Any, name: str, box: str | None) -> CodedBoxes:

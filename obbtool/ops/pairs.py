@@ -7,6 +7,7 @@ import numpy as np
 
 from obbtool.backends import Backend, Pairs
 from obbtool.backends.host import argsort_descending, take_boxes, take_free_pairs
+from obbtool.core import progress
 from obbtool.core.arrays import Indices, Rows
 from obbtool.core.boxes import Boxes
 from obbtool.ops.measures import BoxGroups, Measure, comparable
@@ -87,6 +88,41 @@ def one_to_one(pairs: Pairs, a_count: int, b_count: int) -> Pairs:
     best_first = argsort_descending(pairs.iou)
     taken = take_free_pairs(select(pairs, best_first), a_count, b_count)
     return select(pairs, np.sort(best_first[taken]))
+
+
+def match_in_each_image(
+    a: CodedBoxes,
+    b: CodedBoxes,
+    images: Indices,
+    is_a_shared: bool,
+    find: Callable[[CodedBoxes, CodedBoxes], Pairs],
+) -> Pairs:
+    """Match one to one in each image, where every image gets all the boxes of the shared side.
+
+    `images` has the image code of each box of the other side, and `find` lists pairs as
+    `pairs_within` does. Only the pairs of a few images are held at a time.
+    """
+    shared, named = (a, b) if is_a_shared else (b, a)
+    order = argsort_codes(images)
+    starts = run_starts(images[order])
+    parts, first, step = [], 0, 1
+    while first < len(starts) - 1:
+        last = int(np.searchsorted(starts, min(starts[first] + step, len(order))))
+        rows = order[starts[first] : starts[last]]
+        block = CodedBoxes(take_boxes(named.boxes, rows), named.codes[rows])
+        found = find(shared, block) if is_a_shared else find(block, shared)
+        local, common = (found.b, found.a) if is_a_shared else (found.a, found.b)
+        # A shared box gets a separate number in each image.
+        keys = images[rows][local] * len(shared.codes) + common
+        distinct, copies = np.unique(keys, return_inverse=True)
+        best_first = argsort_descending(found.iou)
+        candidates = select(Pairs(local, copies, found.iou), best_first)
+        taken = np.sort(best_first[take_free_pairs(candidates, len(rows), len(distinct))])
+        sides = rows[local[taken]], common[taken]
+        parts.append(Pairs(*(sides[::-1] if is_a_shared else sides), found.iou[taken]))
+        progress.report_done(int(starts[last]), len(order))
+        first, step = last, max(min(2 * len(rows), len(rows) * _SPARE_PAIRS // (len(local) + 1)), 1)
+    return in_order_of_a(concatenate_pairs(parts))
 
 
 def connected_groups(pairs: Pairs, count: int) -> Indices:

@@ -157,7 +157,9 @@ def test_match_joins_coco_ids_as_the_command_does(save, run):
         "annotations": [box],
     }
     paths = save("t.json", json.dumps(truth)), save("d.json", json.dumps([box | {"score": 0.9}]))
-    assert scenes.records(run("iou", *paths, "--match")) == [{"a": 0, "b": 0, "iou": 1}]
+    assert scenes.records(run("iou", *paths, "--match")) == [
+        {"a": 0, "b": 0, "iou": 1, "image": "a", "label": "ship"}
+    ]
     assert (
         obbtool.match(*paths).iou.tolist()
         == obbtool.match(*map(obbtool.read, paths)).iou.tolist()

@@ -22,6 +22,7 @@ from obbtool.core.arguments import as_in_range
 from obbtool.core.arrays import Floats
 from obbtool.core.detections import Detections
 from obbtool.core.errors import as_option_errors
+from obbtool.core.grouping import with_names_of
 from obbtool.core.values import FrozenStruct
 from obbtool.io import arrays
 from obbtool.io.files.sink import STDOUT, check_targets, write_file
@@ -47,7 +48,7 @@ _REQUEST = {
     ),
     "match": Flag(
         "Match boxes one to one within each image and class, largest overlap first. A box without "
-        "a match is paired with null.",
+        "a match is paired with null. A side without image names is matched afresh in each image.",
         section=_SECTION,
     ),
     **flags_of(match, _SECTION, ["min_iou"]),
@@ -130,7 +131,10 @@ def main(
         overlaps.write_matrix(path, a.shapes, b.shapes, MEASURES[request.mode], backend, decimals)
         return
     result = request.compute(a, b, backend)
-    if isinstance(result, Pairs) or output.format or path != STDOUT or not sys.stdout.isatty():
+    if isinstance(result, Pairs):
+        names = overlaps.names_of_pairs(result, a, with_names_of(a, b, request.match))
+        write_file(path, overlaps.encode(result, format, decimals, names))
+    elif output.format or path != STDOUT or not sys.stdout.isatty():
         write_file(path, overlaps.encode(result, format, decimals))
     else:
         width = shutil.get_terminal_size().columns

@@ -1,15 +1,18 @@
 """Print and write the results of `obbtool iou`: a matrix, aligned overlaps, or pairs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from obbtool.backends import Backend, Pairs
 from obbtool.core.arguments import FilePath
-from obbtool.core.arrays import Floats
+from obbtool.core.arrays import Floats, Indices
 from obbtool.core.boxes import Boxes
+from obbtool.core.detections import Detections
 from obbtool.core.errors import option
+from obbtool.core.names import Name, Names, as_text
 from obbtool.io import arrays
 from obbtool.io.files.json import encode_items, encode_lines
 from obbtool.io.files.sink import check_room, write_file
@@ -17,7 +20,7 @@ from obbtool.io.results.markdown import text_table
 from obbtool.io.results.model import figure
 from obbtool.ops.iou import matrix_in_blocks
 from obbtool.ops.measures import Measure
-from obbtool.ops.pairs import select
+from obbtool.ops.pairs import concatenate_pairs, in_order_of_a, select
 from obbtool.ops.rounding import round_to_write
 
 _UNMATCHED = -1
@@ -26,25 +29,52 @@ _BATCH_PAIRS = 1 << 16
 _MAX_ROWS = 200
 
 
+class _PairRecord(Struct, omit_defaults=True, gc=False):
+    a: int | None
+    b: int | None
+    iou: float
+    image: Name = None
+    label: Name = None
+
+
 def with_unmatched(matches: Pairs, a_count: int, b_count: int) -> Pairs:
-    """Every box of A in order, with its match if it has one; then B's unmatched boxes."""
-    unmatched_b = np.setdiff1d(np.arange(b_count), matches.b)
-    a = np.append(np.arange(a_count), np.full(len(unmatched_b), _UNMATCHED))
-    b = np.append(np.full(a_count, _UNMATCHED), unmatched_b)
-    overlaps = np.zeros(len(a), matches.iou.dtype)
-    b[matches.a], overlaps[matches.a] = matches.b, matches.iou
-    return Pairs(a, b, overlaps)
+    """Every box of A in order, with its matches if it has any; then B's unmatched boxes."""
+    only_a = np.flatnonzero(np.bincount(matches.a, minlength=a_count) == 0)
+    only_b = np.flatnonzero(np.bincount(matches.b, minlength=b_count) == 0)
+
+    def alone(rows: Indices) -> tuple[Indices, Floats]:
+        return np.full(len(rows), _UNMATCHED), np.zeros(len(rows), matches.iou.dtype)
+
+    of_a = in_order_of_a(concatenate_pairs([matches, Pairs(only_a, *alone(only_a))]))
+    nobody, zeros = alone(only_b)
+    return concatenate_pairs([of_a, Pairs(nobody, only_b, zeros)])
 
 
-def encode(result: Floats | Pairs, format: str, decimals: int | None) -> Iterator[bytes]:
-    """Encode overlaps as "json", "jsonl" or "npy"."""
+def names_of_pairs(pairs: Pairs, a: Detections, b: Detections) -> dict[str, Names]:
+    """Each pair's image and class: that of its box of A, or else that of its box of B."""
+    columns = {}
+    for key, of_a, of_b in ("image", a.images, b.images), ("label", a.labels, b.labels):
+        # Joining made B's names text, so those that A has as numbers get their type back.
+        typed = {as_text(name): name for name in (*of_b.table, *of_a.table)}
+        of_b = Names(of_b.codes, tuple(typed[as_text(name)] for name in of_b.table))
+        # The index of a missing box, -1, picks a last row that has no name.
+        names = Names.concatenate([of_a, of_b, Names.repeated(None, 1)])
+        from_a, from_b = names.codes[pairs.a], names.codes[len(a) :][pairs.b]
+        columns[key] = Names(np.where(from_a == names.codes[-1], from_b, from_a), names.table)
+    return columns
+
+
+def encode(
+    result: Floats | Pairs, format: str, decimals: int | None, names: Mapping[str, Names] = {}
+) -> Iterator[bytes]:
+    """Encode overlaps as "json", "jsonl" or "npy". In JSON, pairs also get their `names`."""
     as_text = format != "npy"
     if not isinstance(result, Pairs):
         return arrays.encode_array(round_to_write(result, decimals, as_text), format)
     result = result._replace(iou=round_to_write(result.iou, decimals, as_text))
     if not as_text:
         return arrays.encode_array(np.column_stack(result), format)
-    batches = _pair_records(result)
+    batches = _pair_records(result, names)
     return encode_lines(batches) if format == "jsonl" else encode_items(batches)
 
 
@@ -79,14 +109,9 @@ def matrix_text(overlaps: Floats, mode: str, screen_width: int, decimals: int | 
     return text
 
 
-def _pair_records(pairs: Pairs) -> Iterator[list[Any]]:
+def _pair_records(pairs: Pairs, names: Mapping[str, Names]) -> Iterator[list[Any]]:
     for start in range(0, len(pairs.a), _BATCH_PAIRS):
-        part = select(pairs, slice(start, start + _BATCH_PAIRS))
-        yield [
-            {
-                "a": None if a == _UNMATCHED else a,
-                "b": None if b == _UNMATCHED else b,
-                "iou": overlap,
-            }
-            for a, b, overlap in zip(*(column.tolist() for column in part), strict=True)
-        ]
+        part = select(pairs, rows := slice(start, start + _BATCH_PAIRS))
+        a, b = (np.where(side == _UNMATCHED, np.array(None), side) for side in (part.a, part.b))
+        columns = a, b, part.iou, names["image"][rows], names["label"][rows]
+        yield list(map(_PairRecord, *(column.tolist() for column in columns)))
