@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 OUTPUT = "Output"
 _COMPUTING = "Computing"
-_CLASS_NUMBERS = {"section": "Class numbers"}
+_CLASSES = {"section": "Numbering and renaming classes"}
 _CHOOSING_FILES = {"section": "Choosing the files"}
 _MAPS = {"section": "Maps", "metavar": "CRS"}
 
@@ -48,8 +48,14 @@ def reading_flags(
             "multiple": True,
             "finish": _as_fields,
         },
-        "first_class_id": _CLASS_NUMBERS,
-        "class_numbers": _CLASS_NUMBERS,
+        "rename_classes": {
+            **_CLASSES,
+            "type": click.STRING,
+            "metavar": "OLD=NEW",
+            "multiple": True,
+        },
+        "first_class_id": _CLASSES,
+        "class_numbers": _CLASSES,
         "split": _CHOOSING_FILES,
         "recursive": _CHOOSING_FILES,
         "layer": _CHOOSING_FILES,

@@ -26,6 +26,7 @@ from obbtool.core.errors import (
 from obbtool.core.grouping import match_image_names, match_image_numbers
 from obbtool.core.images import ImageTable, is_tile
 from obbtool.core.names import DEFAULT_NAME, Name, Names, Origins, as_text
+from obbtool.io.class_renames import Renames
 
 UNLABELLED = ("error", "skip", "background")
 SIDES = "the ground truth", "the detections"
@@ -52,6 +53,8 @@ class JoinRules(NamedTuple):
     """Whether objects become the `bbox` in their file, if all detections are axis-aligned."""
     truth_prefix: str = "truth_"
     """The prefix of the options that describe the ground truth, for messages."""
+    renames: tuple[Renames, Renames] = Renames(), Renames()
+    """How to rename the classes of the ground truth and of the detections."""
 
 
 class Side(NamedTuple):
@@ -315,11 +318,14 @@ def _join_classes(
     true, detected = true.rename(respell), detected.rename(respell)
     must_overlap = len(true) and len(detected) and not rules.is_batch
     if must_overlap and (_has_no_name_in(true, detected) or _has_no_name_in(detected, true)):
+        first, *others = detected.used()
+        as_one = option(f"{rules.truth_prefix}rename_classes", {"*": first})
         raise ObbError(
             "the two inputs have no class in common: the ground truth has "
             f"{quote_list(true.used(), 3)} and the detections have "
             f"{quote_list(detected.used(), 3)}. Use the same class names in both. If one input "
             f"has class numbers, give their names with {option('classes')}."
+            + ("" if others else f" To score all objects as one class, pass {as_one}.")
         )
     table = sort_classes({*true.table, *detected.table}, rules.classes)
     return (

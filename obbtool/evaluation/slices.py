@@ -208,7 +208,7 @@ def _as_text(value: Any) -> str:
 
 def _slice_key(value: Any) -> str:
     """Text that is equal for the values of one slice, which may differ in letter case."""
-    return normalize("NFC", _as_text(value)).casefold()
+    return normalize("NFKC", _as_text(value)).casefold()
 
 
 def _with_one_spelling(texts: Names) -> Names:

@@ -38,6 +38,7 @@ from obbtool.core.images import Size
 from obbtool.core.names import Name
 from obbtool.core.units import parse_unit
 from obbtool.core.values import FrozenStruct
+from obbtool.io.class_renames import RenamePairs, Renames, parse_renames
 from obbtool.io.classes import class_names
 from obbtool.ops.rounding import PRECISIONS
 
@@ -76,6 +77,7 @@ class _ReadKeywords(FrozenStruct, frozen=True):
     to_crs: str | None = None
     unit: str | None = None
     class_numbers: str | None = None
+    rename_classes: RenamePairs | None = None
 
 
 READ_KEYWORDS: tuple[str, ...] = _ReadKeywords.__struct_fields__
@@ -176,6 +178,14 @@ class ReadOptions(_ReadKeywords, frozen=True):
         return self.role is Role.AUDITED
 
     @property
+    def renames(self) -> Renames:
+        return Renames(self.rename_classes or (), self.prefix)
+
+    def without_renames(self) -> Self:
+        """For a caller that applies `renames` itself, once it has seen the other inputs too."""
+        return self.replace(rename_classes=None)
+
+    @property
     def named_fields(self) -> dict[str, str]:
         """The field that the user named for each role."""
         return {role: name for role, name in self.fields or () if role != SKIP}
@@ -226,6 +236,8 @@ def parse_read_options(keywords: Mapping[str, Any], prefix: str = "") -> ReadOpt
             given[key] = _CONVERTERS[key](given[key])
         if "image_size" in given:
             given["image_size"] = _as_image_size(given["image_size"], prefix + "image_size")
+        if "rename_classes" in given:
+            given["rename_classes"] = parse_renames(given["rename_classes"], prefix)
         options = ReadOptions(**given, prefix=prefix)
     # The classes may be in a file, and an error in that file is not a usage error.
     return options if classes is None else options.replace(classes=class_names(classes))

@@ -31,6 +31,7 @@ from obbtool.core.units import (
     max_coordinates,
 )
 from obbtool.core.validation import check_boxes, check_finite, flatten_corners
+from obbtool.io.class_renames import rename_both
 from obbtool.io.classes import ClassList
 from obbtool.io.files.guard import note_format
 from obbtool.io.files.source import STDIN, InputFile
@@ -75,6 +76,7 @@ def read(
     to_crs: str | int | None = None,
     unit: str | None = None,
     class_numbers: str | None = None,
+    rename_classes: str | Sequence[str] | Mapping[Any, str | int] | None = None,
 ) -> Detections:
     """Read detections or ground truth in any supported format.
 
@@ -153,6 +155,12 @@ def read(
     class_numbers : {"index", "id"}, optional
         Whether class numbers are indices into the list of classes, or COCO category ids. By
         default, this is inferred from the format and the values.
+    rename_classes : dict or str, optional
+        Rename or merge classes, such as car=vehicle,truck=vehicle. As the old name, * is every
+        other class.
+
+        Class numbers are first named by `classes` or by the data set. In Python, you can also pass
+        a dict such as {"*": "ship"}.
 
     Returns
     -------
@@ -281,7 +289,7 @@ def apply_crs_options(detections: Detections, options: ReadOptions) -> Detection
 
 
 def _apply_table_options(table: Detections, options: ReadOptions) -> Detections:
-    """Apply the options that act on a whole table: undo, precision, crs, to_crs and classes."""
+    """Apply the options that act on a whole table: undo, precision, the CRS and the classes."""
     if options.undo:
         from obbtool.io.undo import UndoContext, undo_convention_errors
 
@@ -292,11 +300,19 @@ def _apply_table_options(table: Detections, options: ReadOptions) -> Detections:
         table = in_precision(table, options.precision)
     if options.role is not Role.TILES:
         table = apply_crs_options(table, options)
-    if options.classes is None:
-        return table
-    return name_classes(
-        table, options.classes, respell=not options.is_audited, prefix=options.prefix
-    )
+    if options.classes is not None:
+        table = name_classes(
+            table, options.classes, respell=not options.is_audited, prefix=options.prefix
+        )
+    options.renames.warn_of_unknown(table.labels.table)
+    return options.renames.apply(table)
+
+
+def read_both(known: Source, other: Source) -> tuple[Detections, Detections]:
+    """Read two inputs whose classes are compared. The first may name the numbers of the second."""
+    renames = known.options.renames, other.options.renames
+    a, b = (Source(side.given, side.options.without_renames()).read() for side in (known, other))
+    return rename_both(a, b, renames) if renames[0].pairs or renames[1].pairs else (a, b)
 
 
 # Reading one source

@@ -21,7 +21,7 @@ from obbtool.core.errors import ObbError, option, plural
 from obbtool.core.grouping import shared_groups
 from obbtool.core.names import Names
 from obbtool.io.options import READ_KEYWORDS, split_read_options
-from obbtool.io.reading import Source
+from obbtool.io.reading import Source, read_both
 from obbtool.io.results.model import Block, Section, figure
 from obbtool.io.results.result import Result
 from obbtool.ops.measures import IOU, at_least
@@ -93,7 +93,7 @@ def diff(
     )
     backend = get_backend(backend)
     options_b, options_a = split_read_options(reading, READ_KEYWORDS, "b_")
-    a, b = Source.of(a, options_a).read(), Source.of(b, options_b).read()
+    a, b = read_both(Source.of(a, options_a), Source.of(b, options_b))
     with progress.stage(f"Matching {plural(len(a) + len(b), 'box')}"):
         pairs, class_differs = _match_boxes(a, b, tolerances.min_iou, backend)
         result = Diff(a, b, pairs, class_differs, tolerances)

@@ -27,7 +27,7 @@ from obbtool.core.values import FrozenStruct
 from obbtool.io import arrays
 from obbtool.io.files.sink import STDOUT, check_targets, write_file
 from obbtool.io.options import READ_KEYWORDS, split_read_options
-from obbtool.io.reading import read_sources
+from obbtool.io.reading import Source, read_both
 from obbtool.io.results import overlaps
 from obbtool.ops.iou import check_for_matrix, iou, iou_pairs, match
 from obbtool.ops.measures import MEASURES
@@ -124,7 +124,8 @@ def main(
     if request.match and for_a.classes == for_b.classes:
         for_b = for_b.replace(classes=None)  # A may show that B's numbers are category ids.
     backend = compute.local_backend()
-    a, b = read_sources([a_path], for_a), read_sources([b_path], for_b)
+    sources = Source([a_path], for_a), Source([b_path], for_b)
+    a, b = read_both(*sources) if request.match else (source.read() for source in sources)
 
     if format == "npy" and not (request.is_sparse or request.aligned):
         check_for_matrix(a, b, MEASURES[request.mode])

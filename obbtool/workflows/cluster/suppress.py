@@ -51,6 +51,9 @@ def suppress_shards(
     class_table = summaries[0].class_table if summaries else ClassTable()
     for message in _unknown_class_warnings(classes, class_table, job.options):
         warn(message)
+    for shard in shards[:1]:
+        old_names = (name for summary in summaries for name in summary.classes_before_renaming)
+        shard.reading.renames.warn_of_unknown(old_names)
     if job.tiling:
         job.tiling.report([summary.tiles for summary in summaries])
     kept = sum(summary.kept for summary in summaries)
@@ -82,10 +85,12 @@ class _Summary(NamedTuple):
     classes: Sequence[Name]
     class_table: ClassTable
     tiles: TileSummary
+    classes_before_renaming: Sequence[Name]
 
 
 def _suppress_shard(scheduler: Scheduler, job: Job, shard: Shard, target: str) -> _Summary:
-    table, backend = read_sources([shard.path], shard.reading), scheduler.backend()
+    as_read = read_sources([shard.path], shard.reading.without_renames())
+    table, backend = shard.reading.renames.apply(as_read), scheduler.backend()
     in_scenes, tiles = table, TileSummary()
     if job.tiling:
         in_scenes, tiles = job.tiling.untile([table], shard.reading, backend)
@@ -99,7 +104,15 @@ def _suppress_shard(scheduler: Scheduler, job: Job, shard: Shard, target: str) -
         _check_classes_are_listed(kept, job.format)
     job.write(kept, target)
     images = kept.images.table if len(table) else ()
-    return _Summary(len(kept), len(table), images, table.labels.table, table.class_table, tiles)
+    return _Summary(
+        len(kept),
+        len(table),
+        images,
+        table.labels.table,
+        table.class_table,
+        tiles,
+        as_read.labels.table,
+    )
 
 
 def _unknown_class_warnings(

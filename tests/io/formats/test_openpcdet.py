@@ -62,7 +62,7 @@ def test_a_faulty_line_is_named(line, message, save):
 
 def test_a_dota_file_that_lacks_a_number_is_still_dota(save):
     save("a.txt", "0 0 4 0 4 2 0 ship 0\n0 0 4 0 4 2 0 2 ship 0\n")
-    with pytest.raises(obbtool.ObbError, match="line 1: .* should be 'x1 y1"):
+    with pytest.raises(obbtool.ObbError, match=r"line 1: .* should be 'x1 y1"):
         obbtool.read("a.txt")
 
 
