@@ -15,6 +15,7 @@ from obbtool.core.grouping import check_fields_known, check_fields_known_in_both
 from obbtool.core.units import Unit
 from obbtool.core.values import FrozenStruct
 from obbtool.evaluation.joining import SIDES, JoinRules, join
+from obbtool.io.class_renames import rename_both
 from obbtool.io.images.sizes import in_pixels
 from obbtool.io.tables.coco_annotations import (
     has_rotated_mode,
@@ -58,7 +59,8 @@ class Inputs(FrozenStruct, frozen=True):
         _check_same_frame(truth, detections)
         if rules.classes:
             truth = name_classes(truth, rules.classes, prefix=rules.truth_prefix)
-        detections = name_classes(detections, rules.classes, truth)
+        truth, detections = rename_both(truth, detections, rules.renames, rules.classes)
+        rules = rules._replace(classes=rules.classes and truth.class_table.listed)
         scored = detections.scores is not None or not len(detections)
         truth_side, detection_side, images = join(truth, detections, rules, counts)
         scaled = _scale_to_pixels(truth_side.table, detection_side.table, images)

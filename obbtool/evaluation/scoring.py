@@ -31,6 +31,7 @@ from obbtool.ops.tables import TableLike
 _SHARED_READ_OPTIONS = (
     "angle",
     "classes",
+    "rename_classes",
     "image_size",
     "images",
     "precision",
@@ -74,7 +75,7 @@ class Scoring:
         self.protocol = protocol
         self.backend = get_backend(backend)
         self._allow_empty = allow_empty
-        self._truth = Source.of(truth, self.truth_options)
+        self._truth = Source.of(truth, self.truth_options.without_renames())
 
         in_area = None
         if area is not None:
@@ -89,6 +90,7 @@ class Scoring:
             only_images_with_results=protocol.needs_result_files,
             in_area=in_area,
             across_images=across_images,
+            renames=(truth_options.renames, options.renames),
             uses_bboxes=protocol.uses_bboxes and self.truth_options.box is None,
         )
 
@@ -104,7 +106,9 @@ class Scoring:
     def source(self, detections: TableLike) -> Source:
         """How to read the detections. Class numbers stay numbers until they are joined."""
         truth = self.truth[:0] if self.options.undo else None
-        source = Source.of(detections, self.options.replace(classes=None, truth=truth))
+        source = Source.of(
+            detections, self.options.replace(classes=None, rename_classes=None, truth=truth)
+        )
         counts = Counter(map(os.path.realpath, source.paths))
         if twice := [path for path in source.paths if counts[os.path.realpath(path)] > 1]:
             raise ObbError(
