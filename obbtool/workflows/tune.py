@@ -14,10 +14,11 @@ import numpy as np
 from obbtool.backends import Backend
 from obbtool.core.arguments import FilePath, as_count, as_in_range
 from obbtool.core.arrays import Floats, Indices, Mask
+from obbtool.core.class_numbers import numeric_labels
 from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, OptionError, flag_name, one_of, option, plural
 from obbtool.core.images import format_size, is_tile
-from obbtool.core.names import Name
+from obbtool.core.names import Name, Names
 from obbtool.evaluation.inputs import Inputs
 from obbtool.evaluation.matching import Verdict, Verdicts
 from obbtool.evaluation.metrics import Suspicion, metrics_of
@@ -27,7 +28,7 @@ from obbtool.evaluation.protocols import protocol_named
 from obbtool.evaluation.scoring import Scoring, diagnose
 from obbtool.evaluation.verdicts import Matches, match_detections
 from obbtool.io.classes import ClassList
-from obbtool.io.options import Role
+from obbtool.io.options import ReadOptions, Role
 from obbtool.io.reading import apply_crs_options
 from obbtool.io.results.config import encode_config
 from obbtool.io.results.model import (
@@ -150,9 +151,10 @@ def tune(
     runs = _match_at_each_iou(inputs, rules, default.iou, scoring.backend)
     search = _search(runs, is_held_out, default, goal, by_class)
 
-    keywords = _to_keywords(search, _class_names_in_detections(table, inputs))
-    settings = dict(keywords)
-    if search.by_class:  # NMS needs these options to give the classes the same names.
+    renames = _renames_for_nms(table, inputs, options)
+    keywords = _to_keywords(search, {} if renames else _class_names_in_detections(table, inputs))
+    settings = keywords | {"rename_classes": renames}
+    if search.by_class or renames:  # NMS needs these options to give the classes the same names.
         settings["classes"] = list(options.classes or ())
         settings["first_class_id"] = options.first_class_id
     tiles = {
@@ -437,8 +439,18 @@ def _class_names_in_detections(table: Detections, inputs: Inputs) -> dict[Name, 
     """Map each class to its name in the detections, since NMS runs without the ground truth."""
     if inputs.listed:
         return {}
-    labels = table.labels if inputs.detection_rows is None else table.labels[inputs.detection_rows]
-    return dict(zip(inputs.detections.labels, labels, strict=True))
+    return dict(zip(inputs.detections.labels, _labels_before_joining(table, inputs), strict=True))
+
+
+def _renames_for_nms(table: Detections, inputs: Inputs, options: ReadOptions) -> dict[Name, Name]:
+    """The renames that let NMS merge the same classes without the ground truth's names."""
+    if inputs.listed or not (options.rename_classes and numeric_labels(table)):
+        return dict(options.renames.pairs)
+    return dict(zip(_labels_before_joining(table, inputs), inputs.detections.labels, strict=True))
+
+
+def _labels_before_joining(table: Detections, inputs: Inputs) -> Names:
+    return table.labels if inputs.detection_rows is None else table.labels[inputs.detection_rows]
 
 
 def _to_keywords(search: _Search, class_names: Mapping[Name, Name]) -> dict[str, Any]:

@@ -46,6 +46,22 @@ DOUBTS = {
             "--columns box": {"quad": [10, 5, -1, 4, 2, 1.5, 0, 2]},
         },
     ),
+    "a detector of one class": (
+        {
+            "t.json": json.dumps([{"label": label} | BOX for label in (0, 1)]),
+            "a.jsonl": scenes.jsonl({"label": "ship", "score": 1} | BOX),
+        },
+        SCORED.format("a.jsonl"),
+        {
+            "--truth-rename-classes '*=ship'": {"tp": 1, "truths": 2},
+            "--classes ship,buoy": {"tp": 1, "map": 0.5},
+        },
+    ),
+    "every other class, among numbers": (
+        {"a.jsonl": scenes.jsonl({"label": 0} | BOX)},
+        "convert a.jsonl --rename-classes car=vehicle,*=other",
+        {"--classes car,ship": {"label": "vehicle"}, "--classes ship,car": {"label": "other"}},
+    ),
     "index or id": (
         {"t.json": TRUTH, "a.jsonl": scenes.jsonl({"image": "a", "label": 1, "score": 1} | BOX)},
         SCORED.format("a.jsonl"),
@@ -237,7 +253,7 @@ def test_a_remedy_works(doubt, remedy, run, save):
     is_an_example = remedy.startswith(("--columns", "--classes"))
     assert " ".join(remedy.split()[: 1 if is_an_example else 2]) in error
 
-    printed = [run(*command).stdout for command in ([*first, *remedy.split()], *others)][-1]
+    printed = [run(*command).stdout for command in ([*first, *shlex.split(remedy)], *others)][-1]
     last = json.loads(printed if "--json" in first else printed.splitlines()[-1])
     assert {key: last.get(key) for key in remedies[remedy]} == remedies[remedy]
 

@@ -325,3 +325,15 @@ def test_kittis_table_is_that_of_one_machine(on_cluster, rng, run, save):
     sharded, alone = run(*command, *on_cluster), run(*command)
     assert json.loads(alone.stdout)["map"] > 0.05
     assert (sharded.stdout, sharded.stderr) == (alone.stdout, alone.stderr)
+
+
+def test_renames_apply_to_all_shards_together(shards, on_cluster, run):
+    renames = "--rename-classes", "only0=a,only3=a,typo=a"
+    flags = "eval", "truth.jsonl", shards, "--json", *renames
+    scored = run(*flags, *on_cluster)
+    assert json.loads(scored.stdout) == json.loads(run(*flags).stdout)
+    assert "only0" not in json.loads(scored.stdout)["classes"]
+    kept = run("nms", shards, "-o", "kept/", *renames, *on_cluster)
+    assert written("kept") == run("nms", shards, *renames).stdout
+    for done in scored, kept:
+        assert done.stderr.count("no such class") == done.stderr.count("names 'typo', but") == 1

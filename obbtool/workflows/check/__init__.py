@@ -68,7 +68,7 @@ _FAULTS = {
 _LABEL_ERRORS = ("missing-label", "wrong-label", "loose-label")
 CONFIDENT = 0.5
 _KEYWORDS_FOR_BOTH_INPUTS = (
-    *("angle", "classes", "image_size", "images"),
+    *("angle", "classes", "rename_classes", "image_size", "images"),
     *("precision", "recursive", "crs", "to_crs"),
 )
 _DUPLICATE_IOU = 0.99
@@ -125,10 +125,13 @@ def check(
     backend = get_backend(backend)
     against_options, options = split_read_options(reading, _KEYWORDS_FOR_BOTH_INPUTS, "against_")
 
-    source = Source.of(boxes, options.replace(role=Role.AUDITED))
+    source = Source.of(boxes, options.without_renames().replace(role=Role.AUDITED))
     data_set = data_set_of(source)
     originals = _read_splits(source, data_set) if data_set else {"": source.read()}
     original = _join_splits(originals)
+    if against is None:  # Otherwise the detections may have a class that the labels lack.
+        options.renames.warn_of_unknown(original.labels.table)
+    original = options.renames.apply(original)
     if not (len(original) or original.images.table):
         raise ObbError("the input is empty. Did the previous command fail?")
     with progress.stage(f"Checking {plural(len(original), 'box')}"):
@@ -148,7 +151,9 @@ def check(
     if folders - {options.images} and against_options.images == options.images:
         # Each split has its own subfolder of images, so the labels give the detections their sizes.
         against_options = against_options.replace(images=None)
-    label_errors = find_label_errors(splits, against, against_options, min_score, backend)
+    label_errors = find_label_errors(
+        splits, options.renames, against, against_options, min_score, backend
+    )
     return CheckResult(table, findings, label_errors)
 
 

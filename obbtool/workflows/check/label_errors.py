@@ -14,6 +14,7 @@ from obbtool.core.detections import Detections, select_images
 from obbtool.core.errors import ObbError, option, quote, quote_list, warn
 from obbtool.evaluation.inputs import Inputs
 from obbtool.evaluation.joining import JoinRules
+from obbtool.io.class_renames import Renames
 from obbtool.io.options import ReadOptions
 from obbtool.io.reading import Source
 from obbtool.ops.iou import aligned_overlaps
@@ -100,16 +101,25 @@ class LabelErrors(NamedTuple):
 
 def find_label_errors(
     splits: Mapping[str, Detections],
+    renames: Renames,
     against: TableLike,
     options: ReadOptions,
     min_score: float,
     backend: Backend,
 ) -> LabelErrors:
-    """Read the detections, and compare those that score above `min_score` with the labels."""
-    detections = Source.of(against, options.replace(classes=None)).read()
+    """Read the detections, and compare those that score above `min_score` with the labels.
+
+    `renames` are those of the labels, and have not been applied yet.
+    """
+    detections = Source.of(against, options.without_renames().replace(classes=None)).read()
     if not len(detections):
         raise ObbError(f"{option('against')} has no detections. Did the previous command fail?")
-    rules = JoinRules(options.classes or (), unlabelled="skip", truth_prefix="")
+    rules = JoinRules(
+        options.classes or (),
+        unlabelled="skip",
+        truth_prefix="",
+        renames=(renames, options.renames),
+    )
     inputs = Inputs.of(_labels_for(detections, splits), detections, rules)
     confident = inputs.detections[inputs.detections.required_scores() > min_score]
     if not len(confident):
