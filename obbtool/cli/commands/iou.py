@@ -22,11 +22,12 @@ from obbtool.core.arguments import as_in_range
 from obbtool.core.arrays import Floats
 from obbtool.core.detections import Detections
 from obbtool.core.errors import as_option_errors
+from obbtool.core.grouping import with_names_of
 from obbtool.core.values import FrozenStruct
 from obbtool.io import arrays
 from obbtool.io.files.sink import STDOUT, check_targets, write_file
 from obbtool.io.options import READ_KEYWORDS, split_read_options
-from obbtool.io.reading import read_sources
+from obbtool.io.reading import Source, read_both
 from obbtool.io.results import overlaps
 from obbtool.ops.iou import check_for_matrix, iou, iou_pairs, match
 from obbtool.ops.measures import MEASURES
@@ -47,7 +48,7 @@ _REQUEST = {
     ),
     "match": Flag(
         "Match boxes one to one within each image and class, largest overlap first. A box without "
-        "a match is paired with null.",
+        "a match is paired with null. A side without image names is matched afresh in each image.",
         section=_SECTION,
     ),
     **flags_of(match, _SECTION, ["min_iou"]),
@@ -123,14 +124,18 @@ def main(
     if request.match and for_a.classes == for_b.classes:
         for_b = for_b.replace(classes=None)  # A may show that B's numbers are category ids.
     backend = compute.local_backend()
-    a, b = read_sources([a_path], for_a), read_sources([b_path], for_b)
+    sources = Source([a_path], for_a), Source([b_path], for_b)
+    a, b = read_both(*sources) if request.match else (source.read() for source in sources)
 
     if format == "npy" and not (request.is_sparse or request.aligned):
         check_for_matrix(a, b, MEASURES[request.mode])
         overlaps.write_matrix(path, a.shapes, b.shapes, MEASURES[request.mode], backend, decimals)
         return
     result = request.compute(a, b, backend)
-    if isinstance(result, Pairs) or output.format or path != STDOUT or not sys.stdout.isatty():
+    if isinstance(result, Pairs):
+        names = overlaps.names_of_pairs(result, a, with_names_of(a, b, request.match))
+        write_file(path, overlaps.encode(result, format, decimals, names))
+    elif output.format or path != STDOUT or not sys.stdout.isatty():
         write_file(path, overlaps.encode(result, format, decimals))
     else:
         width = shutil.get_terminal_size().columns
