@@ -221,6 +221,9 @@ def test_the_lidar_guide(save):
     box = "10,2,0.8,4,1.8,1.6,0.1"
     save("truth.csv", f"frame,class,x,y,z,l,w,h,yaw\n1,Car,{box}\n")
     save("detections.csv", f"frame,class,score,x,y,z,l,w,h,yaw\n1,Car,0.9,{box}\n")
+    objects = "10 2 0.8 4 1.8 1.6 0.1 Vehicle", "20 5 0.8 0.8 0.6 1.7 0 Pedestrian"
+    save("labels/000001.txt", "".join(f"{line}\n" for line in objects))
+    save("predictions/000001.txt", "".join(f"{line} 0.9\n" for line in objects))
     follow_guide(read_page("lidar.md"))
 
 

@@ -10,7 +10,7 @@ from obbtool.core.box_column import BoxColumn
 from obbtool.core.boxes import HBOX, Boxes
 from obbtool.core.class_numbers import name_classes
 from obbtool.core.coordinates import check_same_space, coordinate_spaces
-from obbtool.core.detections import Detections
+from obbtool.core.detections import Detections, extra_as_numbers
 from obbtool.core.errors import ObbError, option, warn
 from obbtool.core.grouping import check_fields_known, check_fields_known_in_both
 from obbtool.core.units import Unit
@@ -23,7 +23,7 @@ from obbtool.io.tables.coco_annotations import (
     non_hbox_rows_with_bbox,
     with_bboxes,
 )
-from obbtool.io.tables.keys import FRAME_KEY, IMAGE_BOX_KEY
+from obbtool.io.tables.keys import FRAME_KEY, IMAGE_BOX_KEY, UNKNOWN_SIZE
 
 
 class Inputs(FrozenStruct, frozen=True):
@@ -102,15 +102,29 @@ def _check_angles_decided(truth: Detections, detections: Detections) -> None:
 
 
 def _check_same_frame(truth: Detections, detections: Detections) -> None:
-    """Refuse detections that are not in the camera frame of KITTI's labels."""
-    is_camera_truth = IMAGE_BOX_KEY in truth.extra_columns and FRAME_KEY not in truth.extra_columns
-    if is_camera_truth and FRAME_KEY in detections.extra_columns and len(detections):
+    """Refuse to compare boxes in KITTI's camera frame with boxes in another frame."""
+    if not (len(truth) and len(detections)):
+        return
+    if FRAME_KEY in detections.extra_columns and _is_in_camera_frame(truth):
         raise ObbError(
             f"{detections.origins.locate(0)}: these boxes are not in the camera's coordinate "
             f"system (see their field {FRAME_KEY}), but KITTI's labels are. Export the detector's "
             "results in KITTI's format, which applies the camera calibration. Then evaluate the "
             "exported files."
         )
+    if not (FRAME_KEY in truth.extra_columns and _is_in_camera_frame(detections)):
+        return
+    # Lidar boxes that obbtool only stored in KITTI's format have no image boxes.
+    if (extra_as_numbers(detections, IMAGE_BOX_KEY, [UNKNOWN_SIZE] * 4) != UNKNOWN_SIZE).any():
+        raise ObbError(
+            f"{detections.origins.locate(0)}: these are KITTI's results, in the camera's "
+            f"coordinate system, but the ground truth is in another (see its field {FRAME_KEY}). "
+            "Use KITTI's labels as the ground truth, or save the results in the lidar's system."
+        )
+
+
+def _is_in_camera_frame(table: Detections) -> bool:
+    return IMAGE_BOX_KEY in table.extra_columns and FRAME_KEY not in table.extra_columns
 
 
 def as_hboxes(truth: Detections) -> Detections:

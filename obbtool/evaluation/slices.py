@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Mapping
+from itertools import compress
 from typing import Any, NamedTuple
 from unicodedata import normalize
 
@@ -93,7 +94,9 @@ def _slice_state(matches: Matches, ranks: Indices, objects: Indices) -> Evaluati
         part = inputs.replace(
             truth=inputs.truth[objects], detections=inputs.detections[np.sort(rows)]
         )
-        return match_detections(part, protocol.replace(prepare=None), matches.backend).state
+        sliced = match_detections(part, protocol.replace(prepare=None), matches.backend).state
+        # A slice in which nothing of a class was detected must not leave that class out.
+        return sliced.replace(always_scored=list(compress(state.classes, state.is_scored)))
     labels = inputs.truth.labels.codes[objects[~matches.ignored[objects]]]
     counts = np.bincount(labels, minlength=len(state.classes))
     tally = state.tally.take(ranks)._replace(objects=counts)

@@ -424,3 +424,10 @@ def test_an_evaluator_refuses_them_only_if_no_batch_has_an_object_that_counts():
     update(Box())
     with pytest.warns(obbtool.ObbWarning, match="appeared in several batches"):
         assert evaluator.compute().tp == 1
+
+
+def test_a_slice_in_which_a_class_was_not_detected_scores_0_for_it():
+    labels = [[Box(), Box("Cyclist", x=30)]] * 2
+    results = [[box._replace(score=1) for box in labels[0]], [Box(score=1)]]
+    slices = scored(labels, results, by="image", ap="11point").slices.values()
+    assert [(part.truths, part.map) for part in slices] == [(2, ONE), (2, ONE / 2)]

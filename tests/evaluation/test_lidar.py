@@ -79,3 +79,13 @@ def test_class_numbers_take_thresholds_from_a_config(run, save):
     files = save("t.jsonl", scenes.jsonl(box)), save("d.jsonl", scenes.jsonl(moved))
     config = save("c.yaml", "eval:\n  class-iou: [3=0.7]\n")
     assert json.loads(run("eval", *files, "--config", config, "--json").stdout)["tp"] == 0
+
+
+def test_lidar_labels_are_not_scored_against_results_in_a_cameras_frame(run, save):
+    save("labels/1.txt", "10 5 -1 4 2 1.5 0.3 Car\n")
+    save("lidar/1.txt", "10 5 -1 4 2 1.5 0.3 Car 0.9\n")
+    save("camera/1.txt", "Car 0 0 0 100 100 200 180 1.5 2 4 -5 1.7 10 0.2 0.9\n")
+    assert "in the camera's coordinate system" in run("eval", "labels", "camera", status=1).stderr
+    run("convert", "lidar", "--to", "kitti", "-o", "stored/")
+    for found in "lidar", "stored":
+        assert json.loads(run("eval", "labels", found, "--json").stdout)["tp"] == 1

@@ -660,6 +660,7 @@ def test_every_count_of_a_comparison_equals_its_list_and_its_scenes(lowest, rng,
     assert [link for link in links if link[1] != link[2].split()[0]] == []
     page.click("text=Reset")
     page.click("#images h2 button")
+    page.wait_for_selector("#images .cards button")
     captions = page.locator("#images .cards span + span").all_inner_texts()
     counts = [int(caption.split()[0]) for caption in captions]
     assert sum(counts) == listed(page)
