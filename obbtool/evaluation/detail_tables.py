@@ -250,9 +250,8 @@ def _view_above(threshold: float | None) -> dict[str, str]:
 
 
 def _first_map_name(metrics: Metrics) -> str:
-    """The name of the mAP at the first threshold: "mAP50" if there are others, else "mAP"."""
-    first, *others = metrics.protocol.thresholds
-    return f"mAP{100 * first:g}" if others else "mAP"
+    """The name of the mAP at the first threshold."""
+    return metrics.protocol.replace(thresholds=metrics.protocol.thresholds[:1]).map_name
 
 
 def _cost_metric(metrics: Metrics, details: dict[str, Any]) -> str:

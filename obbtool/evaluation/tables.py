@@ -65,6 +65,11 @@ class Report(NamedTuple):
         f1 = f"F1 {figure(metrics.f1, self.decimals)}"
         if metrics.map is None and protocol.classes:
             return [f"No {protocol.map_name}: no class has both 3D detections and ground truth"]
+        if metrics.map is None and not protocol.expects_scores:
+            precision, recall = (
+                figure(v, self.decimals) for v in (metrics.precision, metrics.recall)
+            )
+            return [f"{f1}, from precision {precision} and recall {recall}"]
         if metrics.map is None:
             return [f"{f1}; no mAP, which needs scores and ground truth"]
         classes = _MEANS[protocol.mean_over]

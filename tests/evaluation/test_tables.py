@@ -66,6 +66,11 @@ def test_without_scores_only_icdars_gate_can_pass(half_found, run):
     run("eval", *half_found(note=""), "--fail-under", 0.67, "--protocol", "icdar15", status=3)
 
 
+def test_scene_text_without_scores_leads_with_its_three_figures(half_found, run):
+    printed = run("eval", *half_found(note=""), "--protocol", "icdar15").stdout
+    assert "F1 0.6667, from precision 1.0000 and recall 0.5000" in printed
+
+
 def test_a_report_does_not_overwrite_an_input(half_found, run, save):
     truth = save("t.json", '[{"label": "ship", "hbox": [0, 0, 9, 9]}]')
     for outputs, cause in (
