@@ -184,7 +184,10 @@ class _Command(click.Command):
             if is_overridden or values[name] in (None, ()):
                 values[name] = None
             elif option.flag.finish:
-                values[name] = option.flag.finish(values[name])
+                try:
+                    values[name] = option.flag.finish(values[name])
+                except click.BadParameter as error:
+                    raise click.BadParameter(error.message, param=option) from None
         return values
 
     def _protect_inputs(self, values: Mapping[str, Any]) -> None:

@@ -58,7 +58,7 @@ _TYPES_BY_ANNOTATION: list[tuple[str, "click.ParamType[Any]"]] = [
     (r"^bool", click.BOOL),
     (r"ClassList", types.CLASS_NAMES),
     (r"FilePath|TableLike", types.INPUT),
-    (r"Mapping\[str, float\]", types.NumbersByClass()),
+    (r"Mapping\[str, float\]", types.NUMBERS_BY_CLASS),
     (r"(Sequence|Iterable)\[float\]", types.NUMBERS),
     (r"(Sequence|Iterable)\[str \| int\]", types.CommaList(types.IndexOrName())),
     (r"(Sequence|Iterable)\[str\]", types.WORDS),
@@ -103,6 +103,8 @@ def flags_of(
             section,
             None if parameter.default is parameter.empty else parameter.default,
         )
+        if flag.type is types.NUMBERS_BY_CLASS:
+            flag = flag._replace(multiple=True, finish=types.join_by_class)
         flags[name] = flag._replace(**changed)
     return flags
 

@@ -1,7 +1,8 @@
 """The syntax of the values of flags. Their ranges are checked by the library."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from itertools import chain
 from typing import Any
 
 import click
@@ -85,27 +86,14 @@ class Assignment(click.types.StringParamType):
         return key.strip() if equals else None, self.value.convert(text.strip(), param, ctx)
 
 
-class NumbersByClass(CommaList):
-    """A list such as ship=0.3,harbor=0.5, which becomes a dict."""
-
-    def __init__(self) -> None:
-        super().__init__(Assignment(Number(), "ship=0.3"))
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        return dict(super().convert(value, param, ctx))
-
-
-class Floors(CommaList):
-    """A list such as 0.8,harbor=0.2, which becomes a dict. A bare number has the key None."""
-
-    def __init__(self) -> None:
-        super().__init__(Assignment(Number(), "harbor=0.2", needs_key=False))
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        pairs = super().convert(value, param, ctx)
-        if len(floors := dict(pairs)) < len(pairs):
-            self.fail("give at most one bare number, and one number for each class.", param, ctx)
-        return floors
+def join_by_class(lists: Iterable[Iterable[tuple[Any, float]]]) -> dict[Any, float]:
+    """Join the values of a repeated flag such as ship=0.3,harbor=0.5 into a dict."""
+    numbers: dict[Any, float] = {}
+    for name, number in chain.from_iterable(lists):
+        if numbers.setdefault(name, number) != number:
+            owner = "all classes" if name is None else quote(name)
+            raise click.BadParameter(f"it has two numbers for {owner}. Keep one.")
+    return numbers
 
 
 def choice(names: Collection[str]) -> "click.Choice[str]":
@@ -119,5 +107,7 @@ CLASS_NAMES = ClassNames(allow_dash=True, readable=False)
 
 NUMBER = Number()
 NUMBERS = CommaList(NUMBER)
+NUMBERS_BY_CLASS = CommaList(Assignment(NUMBER, "ship=0.3"))
+FLOORS = CommaList(Assignment(NUMBER, "harbor=0.2", needs_key=False))
 WORDS = CommaList(click.STRING)
 SIZE = Pair(click.INT)

@@ -17,7 +17,7 @@ T = TypeVar("T")
 RowLocator = Callable[[int], str]
 """A function that says where a row came from, for the start of an error message."""
 _collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
-_recorded: ContextVar[list[str] | None] = ContextVar("recorded", default=None)
+_recorder: ContextVar[Callable[[str], None] | None] = ContextVar("recorder", default=None)
 on_command_line: ContextVar[bool] = ContextVar("on_command_line", default=False)
 """Whether messages name options as command-line flags, or else as Python keywords."""
 _FLAG_NAMES = {"format": "from", "fields": "field", "iou_threshold": "iou"}
@@ -41,8 +41,8 @@ def warn(message: str) -> None:
     if (collected := _collected.get()) is not None:
         collected.append(message)
         return
-    if (recorded := _recorded.get()) is not None:
-        recorded.append(message)
+    if record := _recorder.get():
+        record(message)
     package, level, frame = str(Path(__file__).parents[1]), 1, inspect.currentframe()
     while frame and frame.f_code.co_filename.startswith(package):
         level, frame = level + 1, frame.f_back
@@ -63,13 +63,13 @@ def collect_warnings(messages: list[str]) -> Iterator[None]:
 
 
 @contextmanager
-def record_warnings(messages: list[str]) -> Iterator[None]:
-    """Append this thread's warnings to `messages`, and issue them too."""
-    token = _recorded.set(messages)
+def record_warnings(record: Callable[[str], None]) -> Iterator[None]:
+    """Pass this thread's warnings to a function, and issue them too."""
+    token = _recorder.set(record)
     try:
         yield
     finally:
-        _recorded.reset(token)
+        _recorder.reset(token)
 
 
 @contextmanager

@@ -42,6 +42,8 @@ def summary_lines(metrics: Metrics, details: dict[str, Any], decimals: int | Non
 
 
 def describe_largest_loss(metrics: Metrics, details: dict[str, Any], decimals: int | None) -> str:
+    if metrics.protocol.classes and not metrics.scored_classes:
+        return "No class is scored, so no mistakes are counted."
     errors = dict(details["errors"])
     capped = errors.pop("capped", None)  # The protocol causes this loss, not the detector.
     kind, worst = max(errors.items(), key=lambda item: (item[1]["cost"] or 0, item[1]["count"]))
@@ -199,7 +201,7 @@ def shape_tables(metrics: Metrics, details: dict[str, Any], decimals: int | None
         table("aspect", "", about_map if has_map else ""),
         table("orientation", "°", about_angles),
     ]
-    if angles := details["angle_error"]:
+    if (angles := details["angle_error"]) and not metrics.protocol.is_axis_aligned:
         row = [
             Link(f"{angles['pairs']:,}", {"show": "hit"}),
             *(f"{angles[key]:.2f}°" for key in ("mean", "median", "p95")),

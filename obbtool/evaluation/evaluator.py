@@ -25,7 +25,7 @@ from obbtool.core.class_numbers import (
 from obbtool.core.classes import EMPTY_CLASS_TABLE, parse_numbering
 from obbtool.core.coordinates import check_same_space, degrees_warning
 from obbtool.core.detections import Detections
-from obbtool.core.errors import ObbError, plural, quote_list, record_warnings, warn
+from obbtool.core.errors import ObbError, plural, quote_list, warn
 from obbtool.core.names import DEFAULT_NAME, Name
 from obbtool.core.validation import are_valid, as_boxes, as_floats
 from obbtool.evaluation.inputs import Inputs, check_has_scores
@@ -191,7 +191,7 @@ class Evaluator:
         if refusals and not state.tally.objects.any():
             raise ObbError(refusals[0])
         provenance = Provenance()
-        with record_warnings(provenance.issued):
+        with provenance.recording():
             result = make_evaluation(state, _provenance=provenance)
             if message := describe_unknown_classes(self._protocol, state.classes):
                 warn(message)  # The class may yet come in a later batch.

@@ -154,8 +154,8 @@ def metrics_of(state: EvaluationState) -> Metrics:
     if absent := [name for name, r in results.items() if r.truths and not r.is_scored]:
         warn(
             f"the mAP leaves out {quote_list(absent)}, because the {protocol.name} protocol "
-            f"scores only the classes that have detections. Pass {option('mean_over', 'listed')} "
-            "to count a class without detections as AP 0."
+            "scores only the classes that have 3D detections. Pass "
+            f"{option('mean_over', 'listed')} to count a class without detections as AP 0."
         )
 
     # As in the DOTA devkit, a listed class without ground truth scores 0.

@@ -218,11 +218,14 @@ class Protocol(FrozenStruct, frozen=True, kw_only=True):
             class_thresholds=by_class,
         )
 
+    def has_outlines_to_replace(self, truth: Detections) -> bool:
+        """Whether axis-aligned detections would be scored against other boxes than these."""
+        has_outlines = len(truth) > 0 and truth.geometry.kinds() != {HBOX}
+        return self.uses_bboxes and has_outlines and not truth.geometry.is_3d
+
     def depends_on_kind(self, truth: Detections) -> bool:
         """Whether axis-aligned detections get other rules here than rotated ones."""
-        has_outlines = len(truth) > 0 and truth.geometry.kinds() != {HBOX}
-        changes_objects = self.uses_bboxes and has_outlines and not truth.geometry.is_3d
-        return changes_objects or self.axis_aligned_similarity is not None
+        return self.has_outlines_to_replace(truth) or self.axis_aligned_similarity is not None
 
     @property
     def map_name(self) -> str:

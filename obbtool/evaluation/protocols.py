@@ -98,6 +98,8 @@ def _with_class_iou(protocol: Protocol, class_iou: Mapping[str, float]) -> Proto
         str(respell(str(name))): (as_in_range(value, "class_iou", 0, 1),)
         for name, value in class_iou.items()
     }
+    for name in given if protocol.classes else ():
+        one_of(f"class in {option_name('class_iou')}", name, protocol.classes)
     return protocol.replace(class_thresholds={**protocol.class_thresholds, **given})
 
 

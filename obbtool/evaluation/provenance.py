@@ -6,38 +6,46 @@ A report is made to be sent to other people, so it leaves out the folders above 
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
 
+from obbtool.core.errors import record_warnings
 from obbtool.io.files.source import InputFile
 
 _MAX_NAMES = 3
 _ABSOLUTE_PATH = re.compile(r"([a-z][a-z0-9]*:|~|\.\.)?[/\\]", re.IGNORECASE)
 """The start of a path or URL that reaches outside the data set's own folder."""
-_QUOTED_FOLDERS = re.compile(rf"(?<=\W'){_ABSOLUTE_PATH.pattern}[^']*[/\\]", re.IGNORECASE)
-"""The folders of an image that is named by its absolute path, as a message quotes it."""
+_QUOTED = re.compile(r"""(?<!\w)(['"])((?:\\.|(?!\1).){0,78}\1|.{76}\.\.\.)""")
+"""A name as `quote` gives it. A long one ends in dots, without its closing quote."""
+_WORD_START = re.compile(r"""(?<![^\s'"(])""")
+_SEPARATOR = re.compile(r"""[/\\](?=[^\s'":,])""")
+_MORE_FOLDERS = re.compile(rf"^[^\s'\":,]*{_SEPARATOR.pattern}")
+"""Folders below an existing one that are missing, or that are inside a zip."""
 
 
 @dataclass(frozen=True)
 class Provenance:
-    """The inputs of an evaluation or a comparison, and the warnings that it issued."""
+    """The inputs of an evaluation or a comparison, and the warnings that it has issued."""
 
-    inputs: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """The paths of each input, under its title. A table in memory has none."""
-    other_paths: Sequence[str] = ()
-    """The other files and folders that a warning may name, such as a list of classes."""
-    issued: list[str] = field(default_factory=list)
-    """The warnings as the terminal showed them."""
+    sources: Mapping[str, str] = field(default_factory=dict)
+    """The name of each input, under its title."""
+    warnings: list[str] = field(default_factory=list)
 
-    def sources(self) -> dict[str, str]:
-        """The name of each input, under its title."""
-        return {title: _name_paths(paths) for title, paths in self.inputs.items()}
+    @classmethod
+    def of(cls, inputs: Mapping[str, Sequence[str]]) -> Self:
+        """`inputs` has the paths of each input, under its title. A table in memory has none."""
+        return cls({title: _name_paths(paths) for title, paths in inputs.items()})
 
-    def warnings(self) -> list[str]:
-        """Each warning once, without the folders above the inputs."""
-        paths = [*(path for paths in self.inputs.values() for path in paths), *self.other_paths]
-        messages = (_QUOTED_FOLDERS.sub("", message) for message in dict.fromkeys(self.issued))
-        return [_remove_parents(message, paths) for message in messages]
+    def recording(self) -> AbstractContextManager[None]:
+        """Keep the warnings that are issued in this block."""
+        return record_warnings(self._add_warning)
+
+    def _add_warning(self, message: str) -> None:
+        text = _remove_folders(_QUOTED.sub(_shorten_quoted_path, message))
+        if text not in self.warnings:
+            self.warnings.append(text)
 
 
 def without_folders(names: Iterable[object]) -> list[str]:
@@ -66,15 +74,25 @@ def _name_paths(paths: Sequence[str]) -> str:
     return ", ".join(names) + more or "in memory"
 
 
-def _remove_parents(message: str, paths: Iterable[str]) -> str:
-    """Remove the folders above these paths, wherever the message names them.
+def _shorten_quoted_path(quoted: re.Match[str]) -> str:
+    """Keep the last part of a name that is an absolute path, perhaps on another machine."""
+    mark, text = quoted.groups()
+    if not _ABSOLUTE_PATH.match(text):
+        return quoted[0]
+    return mark + re.split(r"[/\\]", text)[-1] if text.endswith(mark) else "..."
 
-    >>> _remove_parents("/data/dota/labelTxt/a.txt, line 3: ...", ["/data/dota/labelTxt"])
-    'labelTxt/a.txt, line 3: ...'
+
+def _remove_folders(message: str) -> str:
+    """Remove each existing folder that begins a path in the message.
+
+    The text does not show where a path with spaces begins and ends, but the file system does.
+
+    >>> Path("a b/c").mkdir(parents=True)
+    >>> _remove_folders("a b/c/1.txt and a b/gone/2.txt have the class person/rider.")
+    '1.txt and 2.txt have the class person/rider.'
     """
-    spellings = {
-        Path(spell(path)) for path in paths for spell in (str, os.path.abspath, os.path.realpath)
-    }
-    parents = {f"{parent}{os.sep}" for path in spellings for parent in path.parents if parent.name}
-    longest_first = "|".join(map(re.escape, sorted(parents, key=len, reverse=True)))
-    return re.sub(rf"(?<![\w./\\-])(?:\.[/\\])?(?:{longest_first})", "", message)
+    for start in (word.start() for word in _WORD_START.finditer(message)):
+        ends = [separator.end() for separator in _SEPARATOR.finditer(message, start)]
+        if end := next((end for end in ends[::-1] if os.path.isdir(message[start:end])), None):
+            return message[:start] + _remove_folders(_MORE_FOLDERS.sub("", message[end:]))
+    return message

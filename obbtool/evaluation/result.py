@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from obbtool.core.arguments import FilePath
 from obbtool.core.detections import Detections
-from obbtool.core.errors import ObbError, record_warnings
+from obbtool.core.errors import ObbError
 from obbtool.core.optional import require
 from obbtool.evaluation.metrics import Metrics, metrics_of
 from obbtool.evaluation.provenance import Provenance, without_folders
@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 class Explorable(Result):
     """A result with an HTML page, on which each number links to the boxes behind it."""
 
+    _provenance: Provenance
+
     def save(self, path: FilePath, *, decimals: int | None = None) -> None:
         """Write the file that the command's `-o` writes. A failed write leaves no partial file.
 
@@ -48,7 +50,8 @@ class Explorable(Result):
             super().save(path, decimals=decimals)
             return
         check_target(path)
-        self._page(decimals).write_folder(path)
+        with self._provenance.recording():
+            self._page(decimals).write_folder(path)
 
     def show(self, *, height: int = 800) -> Frame | None:
         """Display the HTML page in a notebook.
@@ -64,16 +67,17 @@ class Explorable(Result):
         """
         from obbtool.io.results.notebook import Frame
 
-        frame = Frame(self._page(None).as_text(), int(height))
+        frame = Frame(self._encode(".html", None).decode(), int(height))
         if "IPython" not in sys.modules or not sys.modules["IPython"].get_ipython():
             return frame
         sys.modules["IPython.display"].display(frame)
         return None
 
     def _encode(self, suffix: str, decimals: int | None) -> bytes:
-        if suffix == ".html":
+        if suffix != ".html":
+            return super()._encode(suffix, decimals)
+        with self._provenance.recording():
             return self._page(decimals).as_text().encode()
-        return super()._encode(suffix, decimals)
 
     def _page(self, decimals: int | None) -> Page:
         raise NotImplementedError
@@ -191,7 +195,7 @@ class Evaluation(Explorable, Metrics):
         from obbtool.evaluation.details import Details, Goals
 
         details = Details.of(self._mistakes)
-        with record_warnings(self._provenance.issued):
+        with self._provenance.recording():
             return details, details.to_dict(Goals(**self._goals))
 
     def _with_details(self) -> Evaluation:
@@ -221,7 +225,7 @@ class Evaluation(Explorable, Metrics):
         if suffix == ".md":
             from obbtool.evaluation.export import as_markdown
 
-            return as_markdown(self._shared_report(decimals), self._provenance.warnings())
+            return as_markdown(self._shared_report(decimals), self._provenance.warnings)
         if suffix in FIGURES:
             from obbtool.evaluation.figure import plot_curves
 

@@ -13,7 +13,7 @@ from obbtool.backends import Backend, get_backend
 from obbtool.core import progress
 from obbtool.core.arguments import FilePath, is_path
 from obbtool.core.arrays import Indices
-from obbtool.core.boxes import HBOX
+from obbtool.core.boxes import HBOX, POLY
 from obbtool.core.coordinates import degrees_warning
 from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, OptionError, cli_or_python, option, quote, warn
@@ -45,7 +45,6 @@ _SHARED_READ_OPTIONS = (
     "to_crs",
 )
 """These apply to the ground truth as well as to the detections."""
-_PATH_OPTIONS = ("classes", "images", "truth_classes", "truth_images")
 _DEFAULT_SPLIT = "val"
 
 
@@ -81,7 +80,6 @@ class Scoring:
         self.protocol = protocol.replace(uses_bboxes=False) if keeps_shapes else protocol
         self.backend = get_backend(backend)
         self._allow_empty = allow_empty
-        self._other_inputs = [only_images, area, *map(reading.get, _PATH_OPTIONS)]
         self._truth = Source.of(truth, self.truth_options.without_renames())
 
         in_area = None
@@ -171,32 +169,40 @@ class Scoring:
         return matches
 
     def _check(self, joined: Inputs, prepared: Inputs) -> None:
-        """Refuse inputs that the protocol cannot score, and say if it changed the objects."""
-        classes = dict.fromkeys([*prepared.classes, *map(str, self.truth.labels.table)])
-        if message := describe_unknown_classes(self.protocol, list(classes)):
+        """Refuse inputs that the protocol cannot score, and say how it treats their shapes."""
+        if message := describe_unknown_classes(self.protocol, prepared.classes):
             raise ObbError(message)
         if self.protocol.check:
             self.protocol.check(prepared)
-        if len(joined.detections) and prepared.truth.geometry is not joined.truth.geometry:
-            progress.note(
-                "The detections are axis-aligned, so each object is scored as its axis-aligned "
-                f"box. To use its shape instead, pass {option('truth_box', 'poly')}."
-            )
+        if len(joined.detections) and self.truth_options.box is None:
+            _explain_shapes(joined, self.protocol)
 
-    def provenance(
-        self, runs: Mapping[str, TableLike], warnings: list[str], *others: object
-    ) -> Provenance:
-        """What a report says about the ground truth and these named detections.
+    def provenance(self, runs: Mapping[str, TableLike]) -> Provenance:
+        """Name the ground truth and these detections for a report. It has no warnings yet."""
+        paths = {title: Source.of(run).paths for title, run in runs.items()}
+        return Provenance.of({"Ground truth": self._truth.paths, **paths})
 
-        `others` are further options whose values may be paths.
-        """
-        inputs = {title: Source.of(run).paths for title, run in runs.items()}
-        values = *self._other_inputs, *others
-        other_paths = [os.fspath(v) for v in values if isinstance(v, str | os.PathLike)]
-        if self._truth.paths and len(self.truth):
-            # A data set's file may point to labels anywhere.
-            other_paths.append(os.path.dirname(self.truth.origins.locate(0)))
-        return Provenance({"Ground truth": self._truth.paths, **inputs}, other_paths, warnings)
+
+def _explain_shapes(inputs: Inputs, protocol: Protocol) -> None:
+    """Say against which boxes axis-aligned detections are scored, if there is a choice."""
+    if not protocol.has_outlines_to_replace(inputs.truth):
+        return
+    geometry = inputs.detections.geometry
+    if inputs.axis_aligned:
+        kinds = inputs.truth.geometry.kinds()
+        shapes = kinds.pop() if len(kinds) == 1 else POLY
+        progress.note(
+            "The detections are axis-aligned, so each object is scored as its axis-aligned box. "
+            f"To use its shape instead, pass {option('truth_box', shapes.name)}."
+        )
+    elif geometry.kinds() > {HBOX}:
+        row = int(geometry.is_kind(HBOX).argmin())
+        warn(
+            f"{inputs.detections.origins.locate(row)}: this detection is not "
+            "axis-aligned, but others are. "
+            "So all are scored against the objects' shapes. To use the objects' axis-aligned "
+            f"boxes instead, pass {option('truth_box', HBOX.name)}."
+        )
 
 
 def _read_image_list(given: FilePath | Iterable[Name]) -> list[Name]:

@@ -222,11 +222,11 @@ class EvaluationState(FrozenStruct, frozen=True, eq=False, dict=True):
             aps.append(float(self.protocol.average.of(curve)[0]))
         return aps
 
-    def curve(self, code: int) -> PrecisionRecall:
-        """The precision-recall curve of one class, at the first threshold."""
-        rows = self.by_class[code]
-        rows = rows[self.verdicts[0, rows] != Verdict.IGNORED]
-        tp = np.cumsum(self.verdicts[0, rows] == Verdict.TRUE_POSITIVE)
+    def curve(self, code: int, threshold: int = 0) -> PrecisionRecall:
+        """The precision-recall curve of one class, at the threshold with this index."""
+        rows, verdicts = self.by_class[code], self.verdicts[threshold]
+        rows = rows[verdicts[rows] != Verdict.IGNORED]
+        tp = np.cumsum(verdicts[rows] == Verdict.TRUE_POSITIVE)
         return PrecisionRecall(
             recall=tp / max(self.objects[code], 1),
             precision=tp / np.arange(1, len(rows) + 1),

@@ -44,6 +44,8 @@ class Report(NamedTuple):
         """The report for the terminal: the tables, then the mAP and the rules that gave it."""
         if self.protocols and not self.details:
             return [*self._slice_tables(), *self.analysis_tables(), *self.protocol_rules]
+        if self.metrics.protocol.classes and not self.metrics.scored_classes:
+            return [*self.extra_tables(), *self.headlines(), self.metrics.protocol.description()]
         return [
             self.class_table()._replace(title=""),
             *self.extra_tables(),
@@ -100,7 +102,9 @@ class Report(NamedTuple):
         if len(shown) > _MAX_THRESHOLD_COLUMNS:
             shown = tuple(threshold for threshold in shown if threshold in (shown[0], 0.75))
 
-        ultralytics = metrics.tables.get("ultralytics") if metrics.map is not None else None
+        ultralytics = metrics.tables.get("ultralytics")
+        if shown[0] != 0.5 or metrics.map is None:  # Its ratios would not be about these counts.
+            ultralytics = None
 
         def row(
             name: str, view: View, counts: Counts, aps: Mapping[float, float | None]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from obbtool.backends import Backend
 from obbtool.core.arguments import FilePath, as_in_range
-from obbtool.core.errors import OptionError, one_of, option, record_warnings
+from obbtool.core.errors import OptionError, one_of, option
 from obbtool.evaluation.inputs import Inputs
 from obbtool.evaluation.protocols import DOTA, PROTOCOLS, protocol_named, suggest_protocol
 from obbtool.evaluation.result import ALL_PROTOCOLS, Evaluation, make_evaluation
@@ -172,8 +172,8 @@ def evaluate(
         area_layer,
         across_images,
     )
-    warnings: list[str] = []
-    with record_warnings(warnings):
+    provenance = scoring.provenance({"Detections": detections})
+    with provenance.recording():
         if scheduler:
             from obbtool.workflows.cluster.evaluate import evaluate_on_cluster
 
@@ -187,7 +187,6 @@ def evaluate(
                 result = replace(result, _protocols=compare_protocols(inputs, scoring, max_dets))
         if protocol is None:
             suggest_protocol(scoring.truth)
-    provenance = scoring.provenance({"Detections": detections}, warnings, by)
     result = replace(result, _provenance=provenance)
     return result._with_details() if details else result
 

@@ -277,13 +277,13 @@ class Tuning(ConfigResult):
         sections = [
             Section(
                 "NMS thresholds, on the tuning images",
-                ["iou", "mAP", "best F1", "at scores above"],
+                ["iou", self._protocol.map_name, "best F1", "at scores above"],
                 list(map(curve_row, search.curve, values)),
             ),
             Section("By class", ["class", "iou", "scores above"], class_rows),
             Section(
                 f"Compared with the default threshold of {search.default.iou:g}",
-                ["images", "mAP", "tuned", "F1", "tuned"],
+                ["images", self._protocol.map_name, "tuned", "F1", "tuned"],
                 [
                     outcome_row("tuning", search.on_tuning_images),
                     outcome_row("held out", search.on_held_out_images),
@@ -298,7 +298,8 @@ class Tuning(ConfigResult):
         before, after = outcome.before[goal], outcome.after[goal]
         if before is None:
             return "The held-out images have no objects to score, so the gain cannot be measured."
-        metric, images = "mAP" if goal == "map" else "F1", plural(outcome.images, "held-out image")
+        metric = self._protocol.map_name if goal == "map" else "F1"
+        images = plural(outcome.images, "held-out image")
         caveat = " The default thresholds did better on these images." if after < before else ""
         change = format_difference(after - before, decimals)
         return f"On {images}, {metric} changes by {change}.{caveat}"

@@ -51,7 +51,8 @@ def test_the_signature_gives_names_types_and_defaults():
     assert flags["fill"].type is click.BOOL
     assert flags["width"].type("3") == 3
     assert flags["colours"].type("red, blue") == ("red", "blue")
-    assert flags["opacity"].type("ship=0.5,car=1/4") == {"ship": 0.5, "car": 0.25}
+    given = map(flags["opacity"].type, ["ship=0.5", "car=1/4"])
+    assert flags["opacity"].finish(given) == {"ship": 0.5, "car": 0.25}
 
 
 def test_the_docstring_gives_choices_and_help():

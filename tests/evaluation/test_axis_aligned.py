@@ -52,9 +52,9 @@ def test_the_output_says_so_and_its_remedy_restores_the_shapes(task2, run):
     done = run("eval", *task2)
     assert "mAP50 1.0000" in done.stdout
     assert "on axis-aligned boxes" in done.stdout
-    assert done.stderr.endswith("pass --truth-box poly.\n")
+    assert done.stderr.endswith("pass --truth-box quad.\n")
     assert json.loads(run("eval", *task2, "--json").stdout)["protocol"]["axis_aligned"]
-    shapes = run("eval", *task2, "--truth-box", "poly")
+    shapes = run("eval", *task2, "--truth-box", "quad")
     assert "mAP50 0.0000" in shapes.stdout
     assert "axis-aligned" not in shapes.stdout
 
@@ -113,3 +113,18 @@ def test_runs_of_both_kinds_are_compared_against_the_same_shapes(task2):
     with pytest.warns(obbtool.ObbWarning, match="only 'Task2_ship' has axis-aligned boxes"):
         comparison = obbtool.compare(*task2, exact)
     assert [run["map"] for run in comparison.runs] == pytest.approx([0, 1])
+
+
+@pytest.mark.parametrize("name", ["t.npz", "t.parquet", "t.csv"])
+def test_the_remedy_names_a_kind_that_the_file_can_be_read_as(name, task2, run):
+    run("convert", task2[0], "--to-box", "rbox", "-o", name)
+    remedy = run("eval", name, task2[1]).stderr.rstrip(".\n").split()[-2:]
+    assert "mAP50 0.0000" in run("eval", name, task2[1], *remedy).stdout
+
+
+def test_one_rotated_detection_among_axis_aligned_ones_is_named(task2, run, save):
+    extra = {"image": "a", "label": "ship", "score": 0.01, "rbox": [500, 500, 4, 2, 0.1]}
+    found = save("d.jsonl", run("convert", task2[1]).stdout + scenes.jsonl(extra))
+    assert "line 3: this detection is not axis-aligned" in run("eval", task2[0], found).stderr
+    done = run("eval", task2[0], found, "--truth-box", "hbox")
+    assert ("mAP50 1.0000" in done.stdout, done.stderr) == (True, "")

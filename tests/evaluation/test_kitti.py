@@ -431,3 +431,12 @@ def test_a_slice_in_which_a_class_was_not_detected_scores_0_for_it():
     results = [[box._replace(score=1) for box in labels[0]], [Box(score=1)]]
     slices = scored(labels, results, by="image", ap="11point").slices.values()
     assert [(part.truths, part.map) for part in slices] == [(2, ONE), (2, ONE / 2)]
+
+
+def test_results_with_only_image_boxes_print_no_counts_of_3d_boxes():
+    found = Box(h=-1, w=-1, l=-1, x=-1000, y=-1000, z=-1000, score=1)
+    result = scored([[Box()]], [[found]], details=True)
+    assert "Car 2D" in str(result)
+    assert "truths" not in str(result)
+    result.save("r.md")
+    assert "No class is scored" in Path("r.md").read_text()

@@ -64,6 +64,9 @@ def test_a_misspelt_class_is_refused_unless_every_class_has_a_threshold(street):
     ("flags", "cause"),
     [
         ("--class-iou car=70", "--class-iou is 70"),
+        ("--class-iou car=0.7 --class-iou car=0.2", "two numbers for 'car'"),
+        ("--class-iou Cylist=0.25 --protocol kitti", "Cyclist"),
+        ("--class-iou Van=0.25 --protocol kitti", "Cyclist"),
         ("--class-iou car", "not of the form"),
         ("--class-iou car=0.7 --protocol coco", "as in --iou 0.5"),
         ("--class-iou car=0.7 --protocol all", "Leave out"),
@@ -89,3 +92,10 @@ def test_lidar_labels_are_not_scored_against_results_in_a_cameras_frame(run, sav
     run("convert", "lidar", "--to", "kitti", "-o", "stored/")
     for found in "lidar", "stored":
         assert json.loads(run("eval", "labels", found, "--json").stdout)["tp"] == 1
+
+
+def test_a_threshold_is_for_a_class_after_renaming_and_on_any_image(street):
+    with pytest.raises(obbtool.ObbError, match=r"'Car', but there is no such class.*'vehicle'"):
+        obbtool.evaluate(*street, rename_classes="Car=vehicle", class_iou={"Car": 0.7})
+    truth, found = (side[:4] for side in street)  # The second frame has only a car.
+    assert obbtool.evaluate(truth, found, only_images=[1], class_iou={"Walker": 0.7}).tp == 1

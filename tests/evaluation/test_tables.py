@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 import scenes
 
@@ -163,7 +164,8 @@ def test_the_gate_takes_floors_by_class(floors, failures, run, save):
     found = scenes.jsonl(*(boxes[n] | {"score": 1} for n in (0, 1, 3)))
     files = save("t.jsonl", scenes.jsonl(*boxes[:3])), save("d.jsonl", found), "--ap", "area"
     config = save("c.yaml", f"eval:\n  fail-under: [{floors}]\n")
-    for option in ("--fail-under", floors), ("--config", config):
+    repeated = [f"--fail-under={floor}" for floor in floors.split(",")]
+    for option in ("--fail-under", floors), repeated, ("--config", config):
         message = run("eval", *files, *option, status=3 if failures else 0).stderr
         assert message.count("Failed: ") == len(failures)
         assert all(failure in message for failure in failures)
@@ -187,12 +189,28 @@ def test_a_report_has_the_warnings_but_not_the_folders_above_its_inputs(spell, r
         assert not any(folder in text for folder in ("Secret", "run 1", Path.cwd().name))
 
 
-def test_a_report_shortens_the_images_that_are_named_by_their_paths(run, save):
+@pytest.mark.parametrize(
+    "folder", ["/mnt/Secret", "/Secret's data", "C:\\Secret", "/a/Secret" * 12]
+)
+def test_a_report_shortens_the_images_that_are_named_by_their_paths(folder, run, save):
     box = {"label": "ship", "hbox": [0, 0, 9, 9], "score": 1}
-    boxes = [box | {"image": f"/mnt/Secret client/{name}.png"} for name in "ab"]
+    boxes = [box | {"image": f"{folder}/{name}.png"} for name in "ab"]
     path = save("t.jsonl", scenes.jsonl(boxes[0] | {"weather": "sun"}, boxes[1]))
     for key in "weather", "image":
         run("eval", path, path, "--by", key, "-o", "r.md", "-o", "r.html")
         for text in Path("r.md").read_text(), Path("r.html").read_text():
-            assert "b.png" in text
+            assert ("b.png" if key == "image" else "there is no value of") in text
             assert "Secret" not in text
+
+
+@pytest.mark.parametrize("report", ["r.html", "r/"])
+def test_a_page_has_the_warnings_about_its_images_without_their_folders(report, run, save):
+    box = {"image": "a", "label": "ship", "hbox": [0, 0, 9, 9], "score": 1}
+    path = save("t.jsonl", scenes.jsonl(box))
+    Image.new("RGB", (20, 20)).save(save("Secret client/images/a.png", b""))
+    save("Secret client/images/a.png", Path("Secret client/images/a.png").read_bytes()[:45])
+    done = run("eval", path, path, "--images", "Secret client/images", "-o", report)
+    assert "Secret client/images/a.png: this image cannot be read" in done.stderr
+    text = Path(report.replace("/", "/index.html")).read_text()
+    assert "a.png: this image cannot be read" in text
+    assert "Secret" not in text

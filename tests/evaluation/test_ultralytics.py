@@ -113,5 +113,8 @@ def test_every_report_gives_them_and_other_protocols_say_all_scores(run, save):
 
 
 def test_a_map_that_was_not_computed_is_none(detect_run):
-    table = obbtool.evaluate(*detect_run, protocol="ultralytics", iou=0.6).tables["ultralytics"]
-    assert (table["mAP50"], table["mAP50-95"], table["recall"]) == (None, None, 1)
+    for iou, expected in (0.6, (None, None, None)), ([0.75, 0.5], (pytest.approx(0.995), None, 1)):
+        result = obbtool.evaluate(*detect_run, protocol="ultralytics", iou=iou)
+        table = result.tables["ultralytics"]
+        assert (table["mAP50"], table["mAP50-95"], table["recall"]) == expected
+        assert "are Ultralytics'" not in str(result)

@@ -34,8 +34,10 @@ _VERDICTS = Flag(
 _FAIL_UNDER = Flag(
     "Exit with status 3 if the mAP is below this. To set a minimum AP for some classes too, write "
     "0.8,harbor=0.2. For scene text, the F1 is tested instead.",
-    types.Floors(),
+    types.FLOORS,
     metavar="MAP",
+    multiple=True,
+    finish=types.join_by_class,
 )
 
 

@@ -61,9 +61,9 @@ def evaluation_page(
     others = (f", or {ious[0]:g} for {name}" for name, ious in protocol.class_thresholds.items())
     values = {
         "headlines": report.headlines(),
-        "sources": provenance.sources(),
+        "sources": provenance.sources,
         "rules": protocol.description(),
-        "warnings": provenance.warnings(),
+        "warnings": provenance.warnings,  # Loading the images can add more.
         "tiles": _tiles(metrics, document, decimals),
         "loss": describe_largest_loss(metrics, document, decimals),
         "caveat": protocol.caveat,

@@ -19,13 +19,13 @@ _SMOOTHING_WINDOW = 101
 
 
 def _ultralytics_metrics(state: EvaluationState) -> dict[str, Any]:
-    """The columns that the validator prints. They are None without scores or ground truth."""
+    """The columns that the validator prints. All need scores, ground truth and IoU 0.5."""
     codes, thresholds = np.flatnonzero(state.objects).tolist(), state.protocol.thresholds
-    if not (state.scored and codes):
+    if not (state.scored and codes and 0.5 in thresholds):
         keys = "precision", "recall", "mAP50", "mAP50-95", "score_threshold"
         return dict.fromkeys(keys) | {"classes": {}}
-    scores = np.linspace(0, 1, _SCORE_STEPS)
-    precision, recall = np.stack([_sample(state.curve(code), scores) for code in codes], axis=1)
+    scores, at_50 = np.linspace(0, 1, _SCORE_STEPS), thresholds.index(0.5)
+    precision, recall = np.stack([_sample(state.curve(c, at_50), scores) for c in codes], axis=1)
     f1 = 2 * precision * recall / (precision + recall).clip(1e-16)
     best = _moving_average(f1.mean(axis=0)).argmax()
     maps = state.aps[:, codes].mean(axis=1)
@@ -33,7 +33,7 @@ def _ultralytics_metrics(state: EvaluationState) -> dict[str, Any]:
     return {
         "precision": float(precision[:, best].mean()),
         "recall": float(recall[:, best].mean()),
-        "mAP50": float(maps[thresholds.index(0.5)]) if 0.5 in thresholds else None,
+        "mAP50": float(maps[at_50]),
         "mAP50-95": float(maps.mean()) if thresholds == TEN_THRESHOLDS else None,
         "score_threshold": float(scores[best]),
         "classes": {state.classes[code]: {"precision": p, "recall": r} for code, p, r in by_class},

@@ -86,9 +86,8 @@ def evaluate_on_cluster(
     with connect(scheduler.address) as cluster:
         samples = cluster.map("Reading", _read_sample, shards)
         inputs, codes = _join_samples(samples, scoring, class_shifts)
-        check_units(
-            inputs, protocol.adapted_to(inputs)
-        )  # A plan does not carry the coordinate system.
+        # A plan does not carry the coordinate system.
+        check_units(inputs, protocol.adapted_to(inputs))
         *plans, remainder = _make_plans(inputs, shards, codes)
         results = cluster.map("Matching", partial(_score_shard, scheduler, protocol), shards, plans)
     missed = match_detections(

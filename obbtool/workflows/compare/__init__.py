@@ -18,7 +18,6 @@ from obbtool.core.errors import (
     option_name,
     plural,
     quote_list,
-    record_warnings,
     warn,
 )
 from obbtool.evaluation.inputs import Inputs
@@ -110,8 +109,9 @@ def compare(
     reading["classes"] = classes
     scoring = Scoring(truth, rules, only_images, allow_empty, backend, reading, area, area_layer)
 
-    sources, warnings = dict(zip(names, inputs, strict=True)), list[str]()
-    with record_warnings(warnings):
+    sources = dict(zip(names, inputs, strict=True))
+    provenance = scoring.provenance(sources)
+    with provenance.recording():
         joined = {name: scoring.join(scoring.read(source)) for name, source in sources.items()}
         matches = _match_by_the_same_rules(joined, scoring)
         suspicions = [
@@ -126,7 +126,7 @@ def compare(
         scored = _classes_to_compare(matches.values())
         runs = {name: Run.of(_scored_on(scored, run, name)) for name, run in matches.items()}
         bootstrap = run_bootstrap(list(runs.values()), scored, resamples, seed)
-        return Comparison(runs, bootstrap, suspicions, scoring.provenance(sources, warnings))
+        return Comparison(runs, bootstrap, suspicions, provenance)
 
 
 def _match_by_the_same_rules(runs: Mapping[str, Inputs], scoring: Scoring) -> dict[str, Matches]:

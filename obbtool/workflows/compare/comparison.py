@@ -169,7 +169,7 @@ class Comparison(Explorable):
     def _encode(self, suffix: str, decimals: int | None) -> bytes:
         rules = self._protocol.description()
         if suffix == ".md":
-            warnings = map(as_warning, self._provenance.warnings())
+            warnings = map(as_warning, self._provenance.warnings)
             parts = as_table(self._table_by_run(decimals)), *warnings, rules
             return "\n\n".join(parts).encode() + b"\n"
         if suffix == ".tex":
@@ -189,8 +189,9 @@ class Comparison(Explorable):
 
         tiles = {name: figure(run[-1].value, decimals) for name, run in self._estimates.items()}
         conclusion = " ".join(map(str.strip, self._conclusions()))
+        headlines = f"{len(self.runs)} runs compared by {self._metric}", conclusion
         tables = self._class_tables(decimals)
-        return build_page(self._runs, tiles, tables, conclusion, self._provenance)
+        return build_page(self._runs, tiles, tables, headlines, self._provenance)
 
     def _table_by_run(self, decimals: int | None, in_percent: bool = False) -> Section:
         """A row for each run, as in a paper. Each column's best value is marked, with its ties."""

@@ -20,16 +20,16 @@ def build_page(
     runs: Mapping[str, Run],
     tiles: Mapping[str, str],
     by_class: Sequence[Section],
-    conclusion: str,
+    headlines: Sequence[str],
     provenance: Provenance,
 ) -> Page:
     """Build the page for the named runs. The tables in `by_class` have a row for each class."""
     first = next(iter(runs.values())).matches
     values = {
-        "headlines": [f"{len(runs)} runs compared", conclusion],
-        "sources": provenance.sources(),
+        "headlines": headlines,
+        "sources": provenance.sources,
         "rules": first.protocol.description(),
-        "warnings": provenance.warnings(),
+        "warnings": provenance.warnings,  # Loading the images can add more.
         "tiles": tiles,
         "changes": changes_table(runs),
         "tables": by_class,

@@ -90,9 +90,9 @@ function addCurve(parent, curve, points) {
   }
 
   function nearest(event) {
-    const { x, y } = new DOMPoint(event.clientX, event.clientY).matrixTransform(
-      plot.getScreenCTM().inverse(),
-    );
+    // A click has only whole pixels. It must choose the point that a move to that place showed.
+    const pixel = new DOMPoint(Math.floor(event.clientX), Math.floor(event.clientY));
+    const { x, y } = pixel.matrixTransform(plot.getScreenCTM().inverse());
     const distance = (p) => Math.hypot(plotX(p.recall) - x, plotY(p.precision) - y);
     return points.reduce((a, b) => distance(b) < distance(a) ? b : a, points[0]);
   }
