@@ -131,7 +131,8 @@ def as_hboxes(truth: Detections) -> Detections:
     """Replace each object with the `bbox` that its file gives, or else with its bounds."""
     if truth.geometry.kinds() == {HBOX}:
         return truth
-    truth = with_bboxes(truth, non_hbox_rows_with_bbox(truth))
+    if len(rows := non_hbox_rows_with_bbox(truth)):
+        truth = with_bboxes(truth, rows)
     return replace(truth, geometry=BoxColumn(Boxes(truth.geometry.bounds(), HBOX)))
 
 

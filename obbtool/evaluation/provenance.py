@@ -15,13 +15,13 @@ from obbtool.core.errors import record_warnings
 from obbtool.io.files.source import InputFile
 
 _MAX_NAMES = 3
-_ABSOLUTE_PATH = re.compile(r"([a-z][a-z0-9]*:|~|\.\.)?[/\\]", re.IGNORECASE)
+_ABSOLUTE_PATH = r"(?i)([a-z][a-z0-9]*:|~|\.\.)?[/\\]"
 """The start of a path or URL that reaches outside the data set's own folder."""
-_QUOTED = re.compile(r"""(?<!\w)(['"])((?:\\.|(?!\1).){0,78}\1|.{76}\.\.\.)""")
+_QUOTED = r"""(?<!\w)(['"])((?:\\.|(?!\1).){0,78}\1|.{76}\.\.\.)"""
 """A name as `quote` gives it. A long one ends in dots, without its closing quote."""
-_WORD_START = re.compile(r"""(?<![^\s'"(])""")
-_SEPARATOR = re.compile(r"""[/\\](?=[^\s'":,])""")
-_MORE_FOLDERS = re.compile(rf"^[^\s'\":,]*{_SEPARATOR.pattern}")
+_WORD_START = r"""(?<![^\s'"(])"""
+_SEPARATOR = r"""[/\\](?=[^\s'":,])"""
+_MORE_FOLDERS = rf"^[^\s'\":,]*{_SEPARATOR}"
 """Folders below an existing one that are missing, or that are inside a zip."""
 
 
@@ -43,7 +43,7 @@ class Provenance:
         return record_warnings(self._add_warning)
 
     def _add_warning(self, message: str) -> None:
-        text = _remove_folders(_QUOTED.sub(_shorten_quoted_path, message))
+        text = _remove_folders(re.sub(_QUOTED, _shorten_quoted_path, message))
         if text not in self.warnings:
             self.warnings.append(text)
 
@@ -55,7 +55,9 @@ def without_folders(names: Iterable[object]) -> list[str]:
     ['day/1.png', 'night/1.png', 'val/2.png']
     """
     texts = list(map(str, names))
-    paths = [re.split(r"[/\\]", text) if _ABSOLUTE_PATH.match(text) else [text] for text in texts]
+    paths = [
+        re.split(r"[/\\]", text) if re.match(_ABSOLUTE_PATH, text) else [text] for text in texts
+    ]
     for depth in range(1, max(map(len, paths), default=0)):
         short = ["/".join(parts[-depth:]) for parts in paths]
         if len(set(short)) == len(set(texts)):
@@ -77,7 +79,7 @@ def _name_paths(paths: Sequence[str]) -> str:
 def _shorten_quoted_path(quoted: re.Match[str]) -> str:
     """Keep the last part of a name that is an absolute path, perhaps on another machine."""
     mark, text = quoted.groups()
-    if not _ABSOLUTE_PATH.match(text):
+    if not re.match(_ABSOLUTE_PATH, text):
         return quoted[0]
     return mark + re.split(r"[/\\]", text)[-1] if text.endswith(mark) else "..."
 
@@ -91,8 +93,8 @@ def _remove_folders(message: str) -> str:
     >>> _remove_folders("a b/c/1.txt and a b/gone/2.txt have the class person/rider.")
     '1.txt and 2.txt have the class person/rider.'
     """
-    for start in (word.start() for word in _WORD_START.finditer(message)):
-        ends = [separator.end() for separator in _SEPARATOR.finditer(message, start)]
+    for start in (word.start() for word in re.finditer(_WORD_START, message)):
+        ends = [start + separator.end() for separator in re.finditer(_SEPARATOR, message[start:])]
         if end := next((end for end in ends[::-1] if os.path.isdir(message[start:end])), None):
-            return message[:start] + _remove_folders(_MORE_FOLDERS.sub("", message[end:]))
+            return message[:start] + _remove_folders(re.sub(_MORE_FOLDERS, "", message[end:]))
     return message
