@@ -17,7 +17,7 @@ from obbtool.io.files.source import InputFile
 _MAX_NAMES = 3
 _ABSOLUTE_PATH = r"(?i)([a-z][a-z0-9]*:|~|\.\.)?[/\\]"
 """The start of a path or URL that reaches outside the data set's own folder."""
-_QUOTED = r"""(?<!\w)(['"])((?:\\.|(?!\1).){0,78}\1|.{76}\.\.\.)"""
+_QUOTED = r"""(?<!\w)(['"])((?:\\.|(?!\1)[^\\]){0,78}\1|.{76}\.\.\.)"""
 """A name as `quote` gives it. A long one ends in dots, without its closing quote."""
 _WORD_START = r"""(?<![^\s'"(])"""
 _SEPARATOR = r"""[/\\](?=[^\s'":,])"""
