@@ -143,7 +143,6 @@ def assert_holds(now, then):
             assert now[key] == pytest.approx(value), key
 
 
-@pytest.mark.filterwarnings("ignore:.*this detection is not axis-aligned")
 def test_released_metrics_keep_their_keys_and_values():
     result = obbtool.evaluate(RELEASED / "truth-1.jsonl", RELEASED / "records-1.jsonl")
     assert_holds(result.to_dict(), json.loads((RELEASED / "metrics-1.json").read_text()))

@@ -227,6 +227,10 @@ class Protocol(FrozenStruct, frozen=True, kw_only=True):
         """Whether axis-aligned detections get other rules here than rotated ones."""
         return self.has_outlines_to_replace(truth) or self.axis_aligned_similarity is not None
 
+    def for_any_kind(self) -> "Protocol":
+        """The rules for rotated detections, applied to axis-aligned ones too."""
+        return self.replace(uses_bboxes=False, axis_aligned_similarity=None)
+
     @property
     def map_name(self) -> str:
         """The name of the mean over the classes and thresholds, such as mAP50 or mAP50:95."""

@@ -174,35 +174,19 @@ class Scoring:
             raise ObbError(message)
         if self.protocol.check:
             self.protocol.check(prepared)
-        if len(joined.detections) and self.truth_options.box is None:
-            _explain_shapes(joined, self.protocol)
+        is_axis_aligned = joined.axis_aligned and len(joined.detections)
+        if is_axis_aligned and self.protocol.has_outlines_to_replace(joined.truth):
+            kinds = joined.truth.geometry.kinds()
+            shapes = kinds.pop() if len(kinds) == 1 else POLY
+            progress.note(
+                "The detections are axis-aligned, so each object is scored as its axis-aligned "
+                f"box. To use its shape instead, pass {option('truth_box', shapes.name)}."
+            )
 
     def provenance(self, runs: Mapping[str, TableLike]) -> Provenance:
         """Name the ground truth and these detections for a report. It has no warnings yet."""
         paths = {title: Source.of(run).paths for title, run in runs.items()}
         return Provenance.of({"Ground truth": self._truth.paths, **paths})
-
-
-def _explain_shapes(inputs: Inputs, protocol: Protocol) -> None:
-    """Say against which boxes axis-aligned detections are scored, if there is a choice."""
-    if not protocol.has_outlines_to_replace(inputs.truth):
-        return
-    geometry = inputs.detections.geometry
-    if inputs.axis_aligned:
-        kinds = inputs.truth.geometry.kinds()
-        shapes = kinds.pop() if len(kinds) == 1 else POLY
-        progress.note(
-            "The detections are axis-aligned, so each object is scored as its axis-aligned box. "
-            f"To use its shape instead, pass {option('truth_box', shapes.name)}."
-        )
-    elif geometry.kinds() > {HBOX}:
-        row = int(geometry.is_kind(HBOX).argmin())
-        warn(
-            f"{inputs.detections.origins.locate(row)}: this detection is not "
-            "axis-aligned, but others are. "
-            "So all are scored against the objects' shapes. To use the objects' axis-aligned "
-            f"boxes instead, pass {option('truth_box', HBOX.name)}."
-        )
 
 
 def _read_image_list(given: FilePath | Iterable[Name]) -> list[Name]:

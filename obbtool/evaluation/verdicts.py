@@ -13,9 +13,9 @@ import numpy as np
 from obbtool.backends import Backend, Pairs, get_backend
 from obbtool.core import progress
 from obbtool.core.arrays import Floats, Indices, Mask
-from obbtool.core.boxes import Boxes
+from obbtool.core.boxes import HBOX, Boxes
 from obbtool.core.coordinates import NeedsPixels
-from obbtool.core.errors import plural
+from obbtool.core.errors import ObbError, plural
 from obbtool.core.values import FrozenStruct
 from obbtool.evaluation.candidates import Candidates
 from obbtool.evaluation.curves import aps_by_class
@@ -101,6 +101,7 @@ def _unpickle_matches(fields: dict[str, Any]) -> Matches:
 
 def match_detections(inputs: Inputs, protocol: Protocol, backend: Backend) -> Matches:
     """Run the protocol's stages. The overlaps are computed once for all thresholds."""
+    _check_mixed_kinds(inputs, protocol, backend)
     inputs = protocol.prepare_inputs(inputs)
     protocol, table = protocol.adapted_to(inputs), protocol.table
     check_units(inputs, protocol)
@@ -137,6 +138,27 @@ def match_detections(inputs: Inputs, protocol: Protocol, backend: Backend) -> Ma
         left_out=left_out,
     )
     return Matches(state, inputs, backend, shapes, ranking, ignored, whole.matched, capped)
+
+
+def _check_mixed_kinds(inputs: Inputs, protocol: Protocol, backend: Backend) -> None:
+    """Refuse hboxes among other detections, if they would get other verdicts without those."""
+    geometry = inputs.detections.geometry
+    if inputs.axis_aligned or not len(geometry) or HBOX not in geometry.kinds():
+        return
+    if inputs.truth.geometry.is_3d or not protocol.depends_on_kind(inputs.truth):
+        return
+    hboxes = inputs.replace(detections=inputs.detections[geometry.is_kind(HBOX)], axis_aligned=True)
+    alone, mixed = (
+        match_detections(hboxes, rules.replace(table=None), backend)
+        for rules in (protocol, protocol.for_any_kind())
+    )
+    if (differs := (alone.verdicts != mixed.verdicts).any(axis=0)).any():
+        row = int(alone.ranking[differs.argmax()])
+        raise ObbError(
+            f"{hboxes.detections.origins.locate(row)}: this detection is axis-aligned, but others "
+            "are not, and the two kinds are scored by different rules. Convert all the detections "
+            "to one kind, with `obbtool convert --to-box hbox` or `--to-box poly`."
+        )
 
 
 def rematch(matches: Matches, thresholds: tuple[float, ...]) -> Matches:

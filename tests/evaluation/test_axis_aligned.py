@@ -1,6 +1,7 @@
 """Axis-aligned detections are scored against axis-aligned objects, through every interface."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -122,9 +123,23 @@ def test_the_remedy_names_a_kind_that_the_file_can_be_read_as(name, task2, run):
     assert "mAP50 0.0000" in run("eval", name, task2[1], *remedy).stdout
 
 
-def test_one_rotated_detection_among_axis_aligned_ones_is_named(task2, run, save):
+@pytest.mark.parametrize("command", ["eval", "tune", "eval --protocol ultralytics"])
+def test_one_rotated_detection_among_axis_aligned_ones_stops_the_command(command, task2, run, save):
     extra = {"image": "a", "label": "ship", "score": 0.01, "rbox": [500, 500, 4, 2, 0.1]}
     found = save("d.jsonl", run("convert", task2[1]).stdout + scenes.jsonl(extra))
-    assert "line 3: this detection is not axis-aligned" in run("eval", task2[0], found).stderr
+    message = run(*command.split(), task2[0], found, status=1).stderr
+    assert "line 1: this detection is axis-aligned, but others are not" in message
+    for kind, value in zip(re.findall(r"--to-box (\w+)", message), "10", strict=True):
+        run("convert", found, "--to-box", kind, "-o", f"{kind}.jsonl")
+        run(*command.split(), task2[0], f"{kind}.jsonl")
+        assert f"mAP50 {value}.0000" in run("eval", task2[0], f"{kind}.jsonl").stdout
     done = run("eval", task2[0], found, "--truth-box", "hbox")
     assert ("mAP50 1.0000" in done.stdout, done.stderr) == (True, "")
+    with pytest.raises(obbtool.ObbError, match="axis-aligned, but others are not"):
+        obbtool.Evaluator().update(task2[0], found)
+
+
+def test_mixed_kinds_are_scored_if_the_rules_agree_on_them(save):
+    boxes = {"hbox": [0, 0, 9, 9]}, {"rbox": [50, 50, 20, 4, 0.7]}
+    path = save("a.jsonl", scenes.jsonl(*(box | {"score": 1} for box in boxes)))
+    assert obbtool.evaluate(path, path).tp == 2

@@ -337,3 +337,17 @@ def test_renames_apply_to_all_shards_together(shards, on_cluster, run):
     assert written("kept") == run("nms", shards, *renames).stdout
     for done in scored, kept:
         assert done.stderr.count("no such class") == done.stderr.count("names 'typo', but") == 1
+
+
+def test_axis_aligned_shards_are_scored_or_refused_as_on_one_machine(on_cluster, run, save):
+    line = "100 0 200 100 190 110 90 10 ship 0\n"
+
+    box = {"label": "ship", "score": 0.9, "hbox": [90, 0, 200, 110]}
+    for name in "ab":
+        save(f"labelTxt/{name}.txt", line)
+        save(f"found/{name}.jsonl", scenes.jsonl(box | {"image": name}))
+    assert "mAP50 1.0000" in run("eval", "labelTxt", "found", *on_cluster).stdout
+    rotated = {"image": "b", "label": "ship", "score": 0.1, "rbox": [500, 500, 4, 2, 0.1]}
+    save("found/b.jsonl", scenes.jsonl(rotated))
+    message = run("eval", "labelTxt", "found", *on_cluster, status=1).stderr
+    assert "a.jsonl, line 1: this detection is axis-aligned, but others are not" in message

@@ -140,6 +140,7 @@ def _match_by_the_same_rules(runs: Mapping[str, Inputs], scoring: Scoring) -> di
             "compared, all are scored as rotated boxes, which can give it a lower mAP than it "
             "gets alone."
         )
+        scoring.protocol = scoring.protocol.for_any_kind()
     return {name: scoring.match(run.replace(axis_aligned=are_all)) for name, run in runs.items()}
 
 
