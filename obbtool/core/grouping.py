@@ -238,9 +238,9 @@ def with_names_of(known: Detections, other: Detections, by_class: bool) -> Detec
 def _common_names(a: Names, b: Names, role: str) -> Names | None:
     """Concatenate two columns so that they share codes. Returns None if either has no names."""
     a, b = a.as_text(), b.as_text()
-    a_used, b_used = a.used(), b.used()
-    if a_used in ([], [None]) or b_used in ([], [None]):
+    if not (a.has_names() and b.has_names()):
         return None
+    a_used, b_used = a.used(), b.used()
     if set(a_used).isdisjoint(b_used):
         warn(
             f"the two inputs have no {role} in common, so nothing is compared: A has "

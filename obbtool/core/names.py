@@ -99,6 +99,10 @@ class Names(FrozenStruct, frozen=True, eq=False):
         """Return the names that at least one row has."""
         return list(compress(self.table, np.bincount(self.codes).tolist()))
 
+    def has_names(self) -> bool:
+        """Return whether any row has a name."""
+        return any(name is not None for name in self.used())
+
     def first_row(self, name: Name) -> int:
         """Return the first row with this name, which must be in use."""
         return int(np.argmax(self.codes == self.table.index(name)))

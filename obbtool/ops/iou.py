@@ -332,7 +332,7 @@ def _sparse_overlaps(
 
 
 def _has_image_names(value: object) -> bool:
-    return isinstance(value, Detections) and value.images.used() not in ([], [None])
+    return isinstance(value, Detections) and value.images.has_names()
 
 
 def _as_one_group(value: Any, name: str, box: str | None) -> CodedBoxes:
