@@ -1,7 +1,8 @@
 """Boxes as Gaussians: ProbIoU, and the distances that the GWD, KLD and ProbIoU losses use.
 
-Each formula has the epsilons of its source, Ultralytics or mmrotate, so that it gives their
-results. Those epsilons are absolute, so ProbIoU is only meaningful for coordinates in pixels.
+ProbIoU has Ultralytics' epsilons, so that it gives Ultralytics' scores. They are absolute, so it is
+only meaningful for coordinates in pixels. The losses work in any unit, because they measure each
+pair's lengths relative to that pair's size.
 """
 
 import math
@@ -35,8 +36,8 @@ from obbtool.core.units import TOO_SMALL_FOR_PIXELS
 from obbtool.ops.checking import Pairing
 
 _EPSILON = 1e-7
-_MIN_SIDE = 1e-7
-"""As in mmrotate, the losses lengthen a shorter side to this, so that they stay finite."""
+_MIN_SIDE = 1e-8
+"""The losses lengthen a side to this fraction of the pair's size, so that they stay finite."""
 _ULTRALYTICS_SIGMAS, _MMROTATE_SIGMAS = math.sqrt(12), 2.0
 """How many standard deviations long a box's side is, in each library."""
 
@@ -62,24 +63,33 @@ class Gaussians(NamedTuple):
     """The standard deviation along z. It and `z` are None unless the boxes are 3D."""
 
 
-def gaussians_for_loss(boxes: Boxes, sigmas: float = _MMROTATE_SIGMAS) -> Gaussians:
-    """Gaussians in float64, with gradients. A polygon gives its centroid and second moments."""
+def gaussians_for_loss(
+    boxes: Boxes, sigmas: float = _MMROTATE_SIGMAS, unit: Array = 1.0
+) -> Gaussians:
+    """Gaussians in float64, with gradients. A polygon gives its centroid and second moments.
+
+    All lengths are divided by `unit`, which is a number or has one for each box.
+    """
     xp, numbers = namespace(boxes.numbers), to_float64(boxes.numbers)
     if not boxes.kind.is_rectangle:
-        return _from_polygons(untangle_quads(boxes.kind.corners(numbers)), sigmas)
+        return _from_polygons(untangle_quads(boxes.kind.corners(numbers)).T / unit, sigmas)
+
+    def sigma(side: Array) -> Array:
+        return xp.clip(side / unit, _MIN_SIDE, None) / sigmas
+
     x, y, width, height, angle = boxes.kind.rectangle(numbers).T
-    width, height = xp.clip(width, _MIN_SIDE, None), xp.clip(height, _MIN_SIDE, None)
-    flat = _from_rectangles(x, y, width / sigmas, height / sigmas, angle)
+    flat = _from_rectangles(x / unit, y / unit, sigma(width), sigma(height), angle)
     if not boxes.kind.is_3d:
         return flat
-    return Gaussians(*flat[:7], numbers[:, 2], xp.clip(numbers[:, 5], _MIN_SIDE, None) / sigmas)
+    return Gaussians(*flat[:7], numbers[:, 2] / unit, sigma(numbers[:, 5]))
 
 
 def gwd_loss(predicted: Boxes, target: Boxes) -> Array:
     """mmrotate's Gaussian Wasserstein distance, with `fun="log1p"`."""
-    p, t = gaussians_for_loss(predicted), gaussians_for_loss(target)
+    size = _pair_sizes(predicted, target)
+    p, t = (gaussians_for_loss(side, unit=size) for side in (predicted, target))
     xp = namespace(p.x)
-    root_dets = xp.clip(p.root_det * t.root_det, math.sqrt(_EPSILON), None)
+    root_dets = p.root_det * t.root_det
     trace_of_product = _squared_dots(p, t.ux, t.uy) + _squared_dots(p, t.vx, t.vy)
     squared = (p.x - t.x) ** 2 + (p.y - t.y) ** 2 + _trace(p) + _trace(t)
     squared = squared - 2 * xp.sqrt(trace_of_product + 2 * root_dets)
@@ -88,12 +98,16 @@ def gwd_loss(predicted: Boxes, target: Boxes) -> Array:
     else:
         squared = squared + (p.z - t.z) ** 2 + (p.z_sigma - t.z_sigma) ** 2
         mean_side = 2 * (root_dets * p.z_sigma * t.z_sigma) ** (1 / 6)
-    return xp.log1p(xp.sqrt(xp.clip(squared, _EPSILON, None)) / mean_side)
+    # A floor keeps the square root's gradient finite. It is mmrotate's for boxes of 10 pixels or
+    # more. For smaller boxes it shrinks with them, so it never adds more than 3.2e-5 to the loss.
+    floor = _EPSILON / xp.clip(detach(mean_side) * size, 10, None) ** 2
+    return xp.log1p(xp.sqrt(xp.maximum(squared / mean_side**2, floor)))
 
 
 def kld_loss(predicted: Boxes, target: Boxes) -> Array:
     """mmrotate's Kullback-Leibler divergence, with `fun="log1p"`, `tau=1` and `sqrt=False`."""
-    p, t = gaussians_for_loss(predicted), gaussians_for_loss(target)
+    size = _pair_sizes(predicted, target)
+    p, t = (gaussians_for_loss(side, unit=size) for side in (predicted, target))
     xp = namespace(p.x)
     squares = _squared_crosses(p, p.x - t.x, p.y - t.y)
     squares = squares + _squared_crosses(p, t.ux, t.uy) + _squared_crosses(p, t.vx, t.vy)
@@ -106,9 +120,9 @@ def kld_loss(predicted: Boxes, target: Boxes) -> Array:
 
 def probiou_loss(predicted: Boxes, target: Boxes) -> Array:
     """One minus Ultralytics' ProbIoU."""
-    p = gaussians_for_loss(predicted, _ULTRALYTICS_SIGMAS)
-    t = gaussians_for_loss(target, _ULTRALYTICS_SIGMAS)
-    return _hellinger_distance(p, t, p.x - t.x, p.y - t.y)
+    size = _pair_sizes(predicted, target)
+    p, t = (gaussians_for_loss(side, _ULTRALYTICS_SIGMAS, size) for side in (predicted, target))
+    return _hellinger_distance(p, t, p.x - t.x, p.y - t.y, det_epsilon=0)
 
 
 def probiou(a: Boxes, b: Boxes, pairing: Pairing, choice: Choice) -> Array:
@@ -185,6 +199,16 @@ def warn_unless_pixels(*sides: Boxes) -> None:
     )
 
 
+def _pair_sizes(a: Boxes, b: Boxes) -> Array:
+    """A length in proportion to the size of each pair, or 1 for two points. It has no gradient."""
+    xp, lengths = namespace(a.numbers), []
+    for boxes in a, b:
+        numbers = to_float64(detach(boxes.numbers))
+        lengths += boxes.kind.sides(numbers) or [abs(numbers[:, 2:] - numbers[:, :-2]).mean(1)]
+    size = sum(lengths)
+    return xp.where(size > 0, size, 1)
+
+
 def _from_rectangles(x: Array, y: Array, along: Array, across: Array, angle: Array) -> Gaussians:
     """Gaussians with these standard deviations along and across the direction `angle`."""
     xp = namespace(x)
@@ -192,9 +216,12 @@ def _from_rectangles(x: Array, y: Array, along: Array, across: Array, angle: Arr
     return Gaussians(x, y, along * cos, along * sin, -across * sin, across * cos, along * across)
 
 
-def _from_polygons(polygons: Array, sigmas: float) -> Gaussians:
-    """Gaussians with the polygons' centroids, and covariances in proportion to theirs."""
-    xp, xs, ys = namespace(polygons), polygons[:, 0::2].T, polygons[:, 1::2].T
+def _from_polygons(columns: Array, sigmas: float) -> Gaussians:
+    """Gaussians with the polygons' centroids, and covariances in proportion to theirs.
+
+    Each column holds the x and y of one polygon's corners.
+    """
+    xp, xs, ys = namespace(columns), columns[0::2], columns[1::2]
     mean_x, mean_y = xs.mean(0), ys.mean(0)
     xs, ys = xs - mean_x, ys - mean_y
     next_xs, next_ys = next_rows(xs), next_rows(ys)
@@ -221,8 +248,13 @@ def _from_polygons(polygons: Array, sigmas: float) -> Gaussians:
     return Gaussians(mean_x + x, mean_y + y, ux, uy, 0.0, root_det / ux, root_det)
 
 
-def _hellinger_distance(a: Gaussians, b: Gaussians, dx: Array, dy: Array) -> Array:
-    """The Hellinger distance, as Ultralytics computes it. The centres are (dx, dy) apart."""
+def _hellinger_distance(
+    a: Gaussians, b: Gaussians, dx: Array, dy: Array, det_epsilon: float = _EPSILON
+) -> Array:
+    """The Hellinger distance, as Ultralytics computes it. The centres are (dx, dy) apart.
+
+    Ultralytics adds `det_epsilon` to the determinants. Nothing else depends on the unit.
+    """
     xp = namespace(dx)
     # The determinant of the sum of the covariances is `min_det + excess`.
     # The excess is 0 if the covariances are equal.
@@ -231,8 +263,8 @@ def _hellinger_distance(a: Gaussians, b: Gaussians, dx: Array, dy: Array) -> Arr
     excess = excess + ((a.ux * b.vy - a.uy * b.vx) + (a.vx * b.uy - a.vy * b.ux)) ** 2
     excess = excess + ((a.ux * b.uy - a.uy * b.ux) - (a.vx * b.vy - a.vy * b.vx)) ** 2
     offset = _squared_crosses(a, dx, dy) + _squared_crosses(b, dx, dy)
-    position_term = offset / (min_det + excess + _EPSILON) / 4
-    shape_term = xp.log1p((excess - _EPSILON) / (min_det + _EPSILON) + _EPSILON) / 2
+    position_term = offset / (min_det + excess + det_epsilon) / 4
+    shape_term = xp.log1p((excess - det_epsilon) / (min_det + det_epsilon) + _EPSILON) / 2
     bhattacharyya = position_term + shape_term
     if a.z is not None:
         variances = a.z_sigma**2 + b.z_sigma**2
