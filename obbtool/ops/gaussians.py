@@ -201,12 +201,15 @@ def warn_unless_pixels(*sides: Boxes) -> None:
 
 def _pair_sizes(a: Boxes, b: Boxes) -> Array:
     """A length in proportion to the size of each pair, or 1 for two points. It has no gradient."""
-    xp, lengths = namespace(a.numbers), []
-    for boxes in a, b:
+
+    def sizes(boxes: Boxes) -> Array:
         numbers = to_float64(detach(boxes.numbers))
-        lengths += boxes.kind.sides(numbers) or [abs(numbers[:, 2:] - numbers[:, :-2]).mean(1)]
-    size = sum(lengths)
-    return xp.where(size > 0, size, 1)
+        if boxes.kind.is_rectangle:
+            return sum(boxes.kind.sides(numbers))
+        return abs(numbers[:, 2:] - numbers[:, :-2]).mean(1)
+
+    total = sizes(a) + sizes(b)
+    return namespace(total).where(total > 0, total, 1)
 
 
 def _from_rectangles(x: Array, y: Array, along: Array, across: Array, angle: Array) -> Gaussians:

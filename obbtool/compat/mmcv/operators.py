@@ -1,8 +1,8 @@
-"""The rotated operators of `mmcv.ops`. To migrate, import them from here instead.
+"""The operators of `mmcv.ops` that work on boxes: overlaps, NMS and points.
 
 They take tensors on any device, or NumPy arrays. As in mmcv, only the `diff_` overlaps carry
-gradients, and extra columns after those of the box are ignored. docs/mmcv.md lists where the
-results differ because mmcv is wrong.
+gradients, extra columns after those of the box are ignored, and a negative side is no error.
+docs/mmcv.md lists where the results differ from mmcv's.
 """
 
 from collections.abc import Mapping
@@ -19,25 +19,29 @@ from obbtool.core.arrays import (
     first_tensor,
     is_tensor,
     namespace,
+    to_compute_type,
     to_device_of,
 )
-from obbtool.core.boxes import RBOX
+from obbtool.core.boxes import BOX3D, RBOX, BoxKind
 from obbtool.core.errors import ObbError, one_of, quote_list
 from obbtool.core.polygons import min_area_rectangles
-from obbtool.core.validation import argument_locator, as_floats, check_finite
+from obbtool.core.validation import argument_locator, as_batch, as_floats, check_finite
 from obbtool.ops.assignment import points_in_boxes
 from obbtool.ops.iou import iou
-from obbtool.ops.nms.functions import nms
+from obbtool.ops.nms.functions import nms as rows_to_keep
 
 __all__ = [
     "batched_nms",
     "box_iou_quadri",
     "box_iou_rotated",
     "boxes_iou3d",
+    "boxes_overlap_bev",
     "diff_iou_rotated_2d",
     "diff_iou_rotated_3d",
     "min_area_polygons",
+    "nms",
     "nms3d",
+    "nms3d_normal",
     "nms_quadri",
     "nms_rotated",
     "points_in_polygons",
@@ -102,6 +106,46 @@ def box_iou_quadri(
     return iou(a, b, mode=one_of("mode", mode, ("iou", "iof")), aligned=aligned)
 
 
+def nms(
+    boxes: Array,
+    scores: Array,
+    iou_threshold: float,
+    offset: int = 0,
+    score_threshold: float = 0,
+    max_num: int = -1,
+) -> tuple[Array, Array]:
+    """Non-maximum suppression of axis-aligned boxes.
+
+    Parameters
+    ----------
+    boxes : Tensor or ndarray of shape [N, 4]
+        Rows of x1, y1, x2 and y2.
+    scores : Tensor or ndarray of shape [N]
+        Each box's score.
+    iou_threshold : float
+        A box is dropped if a kept one overlaps it by strictly more than this.
+    offset : {0, 1}
+        This is added to each width and height.
+    score_threshold : float, default 0
+        If this is above 0, keep only the scores strictly above it.
+    max_num : int, default -1
+        If this is above 0, keep at most this many boxes.
+
+    Returns
+    -------
+    dets : Tensor or ndarray of shape [K, 5]
+        The kept boxes with their scores appended, by descending score.
+    indices : Tensor or ndarray of shape [K]
+        Their rows in the input.
+    """
+    limits = {
+        "iou_threshold": iou_threshold,
+        "score_threshold": score_threshold,
+        "max_num": max_num,
+    }
+    return batched_nms(boxes, scores, None, limits | {"offset": offset})
+
+
 def nms_rotated(
     dets: Array, scores: Array, iou_threshold: float, labels: Array = None, clockwise: bool = True
 ) -> tuple[Array, Array]:
@@ -127,7 +171,9 @@ def nms_rotated(
     indices : Tensor or ndarray of shape [K]
         Their rows in the input.
     """
-    kept = nms(_clockwise_rboxes(dets, "dets", clockwise), scores, iou_threshold, labels=labels)
+    kept = rows_to_keep(
+        _clockwise_rboxes(dets, "dets", clockwise), scores, iou_threshold, labels=labels
+    )
     return _kept_with_scores(_as_rows(dets, "dets", 5), scores, kept), kept
 
 
@@ -154,7 +200,7 @@ def nms_quadri(
     indices : Tensor or ndarray of shape [K]
         Their rows in the input.
     """
-    kept = nms(_box_columns(dets, "dets", 8), scores, iou_threshold, labels=labels)
+    kept = rows_to_keep(_box_columns(dets, "dets", 8), scores, iou_threshold, labels=labels)
     return _kept_with_scores(_as_rows(dets, "dets", 8), scores, kept), kept
 
 
@@ -208,13 +254,19 @@ def batched_nms(
             f"boxes: shape {tuple(rows.shape)} should be (N, 4). For other boxes, set the type in "
             "nms_cfg to 'nms_rotated' or 'nms_quadri'."
         )
-    shapes = _box_columns(rows, "boxes", width)
     if operator == "nms_rotated":
         shapes = _clockwise_rboxes(rows, "boxes", nms_cfg.get("clockwise", True))
-    elif offset := nms_cfg.get("offset"):
-        shapes = namespace(shapes).hstack([shapes[:, :2], shapes[:, 2:] + offset])
+    else:
+        shapes = _box_columns(rows, "boxes", width)
+    if operator == "nms":
+        xp, starts, ends = (
+            namespace(shapes),
+            shapes[:, :2],
+            shapes[:, 2:] + nms_cfg.get("offset", 0),
+        )
+        shapes = xp.hstack([starts, xp.maximum(starts, ends)])
     labels = None if nms_cfg.get("class_agnostic", class_agnostic) else idxs
-    kept = nms(shapes, scores, nms_cfg["iou_threshold"], labels=labels)
+    kept = rows_to_keep(shapes, scores, nms_cfg["iou_threshold"], labels=labels)
     if (score_threshold := nms_cfg.get("score_threshold", 0)) > 0:
         kept = kept[to_device_of(scores, kept)[kept] > score_threshold]
     if (max_num := nms_cfg.get("max_num", -1)) > 0:
@@ -228,13 +280,14 @@ def diff_iou_rotated_2d(box1: Array, box2: Array) -> Array:
     Parameters
     ----------
     box1, box2 : Tensor of shape [B, N, 5]
-        Rows of cx, cy, w, h and radians. A bad box gives NaN.
+        Rows of cx, cy, w, h and radians. A negative side counts as its absolute value, which gives
+        the same corners. NaN or infinity gives NaN.
 
     Returns
     -------
     Tensor of shape [B, N]
     """
-    return iou(*_box_columns_with_gradients(box1, box2, 5), box="rbox", aligned=True, check=False)
+    return _iou_with_gradients(box1, box2, RBOX)
 
 
 def diff_iou_rotated_3d(box3d1: Array, box3d2: Array) -> Array:
@@ -243,15 +296,14 @@ def diff_iou_rotated_3d(box3d1: Array, box3d2: Array) -> Array:
     Parameters
     ----------
     box3d1, box3d2 : Tensor of shape [B, N, 7]
-        Rows of the centre's x, y and z, the three sides, and radians. A bad box gives NaN.
+        Rows of the centre's x, y and z, the three sides, and radians. A negative side counts as
+        its absolute value. NaN or infinity gives NaN.
 
     Returns
     -------
     Tensor of shape [B, N]
     """
-    return iou(
-        *_box_columns_with_gradients(box3d1, box3d2, 7), box="box3d", aligned=True, check=False
-    )
+    return _iou_with_gradients(box3d1, box3d2, BOX3D)
 
 
 def boxes_iou3d(boxes_a: Array, boxes_b: Array) -> Array:
@@ -266,9 +318,27 @@ def boxes_iou3d(boxes_a: Array, boxes_b: Array) -> Array:
     -------
     Tensor or ndarray of shape [N, M]
     """
-    return iou(
-        _box_columns(boxes_a, "boxes_a", 7), _box_columns(boxes_b, "boxes_b", 7), box="box3d"
+    return iou(_boxes_3d(boxes_a, "boxes_a"), _boxes_3d(boxes_b, "boxes_b"), box="box3d")
+
+
+def boxes_overlap_bev(boxes_a: Array, boxes_b: Array) -> Array:
+    """The area that the footprints of 3D boxes share.
+
+    Parameters
+    ----------
+    boxes_a, boxes_b : Tensor or ndarray of shape [N, 7] and [M, 7]
+        Rows of the centre's x, y and z, the three sides, and radians.
+
+    Returns
+    -------
+    Tensor or ndarray of shape [N, M]
+    """
+    a, b = (
+        BOX3D.rectangle(_boxes_3d(boxes_a, "boxes_a")),
+        BOX3D.rectangle(_boxes_3d(boxes_b, "boxes_b")),
     )
+    fractions = iou(a, b, mode="iof")
+    return fractions * to_device_of(a[:, 2:3] * a[:, 3:4], fractions)
 
 
 def nms3d(boxes: Array, scores: Array, iou_threshold: float) -> Array:
@@ -288,7 +358,29 @@ def nms3d(boxes: Array, scores: Array, iou_threshold: float) -> Array:
     Tensor or ndarray of shape [K]
         The rows to keep, by descending score.
     """
-    return nms(_box_columns(boxes, "boxes", 7), scores, iou_threshold, box="box3d", mode="bev")
+    return rows_to_keep(BOX3D.rectangle(_boxes_3d(boxes, "boxes")), scores, iou_threshold)
+
+
+def nms3d_normal(boxes: Array, scores: Array, iou_threshold: float) -> Array:
+    """Non-maximum suppression of 3D boxes by their footprints, with every angle taken as 0.
+
+    Parameters
+    ----------
+    boxes : Tensor or ndarray of shape [N, 7]
+        Rows of the centre's x, y and z, the three sides, and radians.
+    scores : Tensor or ndarray of shape [N]
+        Each box's score.
+    iou_threshold : float
+        A box is dropped if a kept one overlaps it by strictly more than this.
+
+    Returns
+    -------
+    Tensor or ndarray of shape [K]
+        The rows to keep, by descending score.
+    """
+    footprints = BOX3D.rectangle(_boxes_3d(boxes, "boxes"))
+    footprints[:, 4] = 0
+    return rows_to_keep(footprints, scores, iou_threshold)
 
 
 def points_in_polygons(points: Array, polygons: Array) -> Array:
@@ -350,19 +442,36 @@ def _as_rows(values: Array, name: str, width: int) -> Array:
 
 
 def _box_columns(values: Array, name: str, width: int) -> Array:
-    """The first `width` columns, without gradients."""
-    return detach(_as_rows(values, name, width))[:, :width]
-
-
-def _box_columns_with_gradients(first: Array, second: Array, width: int) -> list[Array]:
-    return [as_array(side, "boxes")[..., :width] for side in (first, second)]
+    """The first `width` columns, without gradients, and in at least float32."""
+    return to_compute_type(detach(_as_rows(values, name, width))[:, :width])
 
 
 def _clockwise_rboxes(values: Array, name: str, clockwise: bool) -> Array:
+    """Rboxes with clockwise angles. A negative side becomes 0, so that box overlaps nothing."""
     boxes = _box_columns(values, name, 5)
-    return boxes if clockwise else namespace(boxes).hstack([boxes[:, :4], -boxes[:, 4:]])
+    angles = boxes[:, 4:] if clockwise else -boxes[:, 4:]
+    return namespace(boxes).hstack([boxes[:, :2], boxes[:, 2:4].clip(min=0), angles])
+
+
+def _boxes_3d(values: Array, name: str) -> Array:
+    """3D boxes. A negative side becomes 0, so that box overlaps nothing."""
+    boxes = _box_columns(values, name, 7)
+    return namespace(boxes).hstack([boxes[:, :3], boxes[:, 3:6].clip(min=0), boxes[:, 6:]])
+
+
+def _iou_with_gradients(first: Array, second: Array, kind: BoxKind) -> Array:
+    def with_positive_sides(values: Array) -> Array:
+        boxes, leading = as_batch(
+            as_array(values, "boxes")[..., : kind.widths[0]], "boxes", kind.name
+        )
+        return kind.with_positive_sides(boxes.numbers).reshape(*leading, boxes.width)
+
+    return iou(*map(with_positive_sides, (first, second)), box=kind.name, aligned=True, check=False)
 
 
 def _kept_with_scores(rows: Array, scores: Array, kept: Array) -> Array:
-    columns = to_device_of(rows, kept), to_device_of(as_array(scores, "scores"), kept)[:, None]
-    return namespace(kept).hstack([part[kept] for part in columns])
+    """Join the kept rows and their scores. Autocast would refuse `hstack` of two kinds of half."""
+    boxes, values = (to_device_of(part, kept)[kept] for part in (rows, as_array(scores, "scores")))
+    xp = namespace(kept)
+    joined = xp.hstack([to_compute_type(boxes), to_compute_type(values)[:, None]])
+    return cast(joined, xp.promote_types(boxes.dtype, values.dtype))

@@ -1,0 +1,1 @@
+"""A folder that `install` puts first on `sys.path`, which spawned workers inherit."""
