@@ -134,9 +134,9 @@ def deform_conv2d(
         - _pair(padding)[axis]
         for axis in (0, 1)
     )
-    starts = torch.stack(torch.broadcast_tensors(ys[:, None, :, None], xs[None, :, None, :]), 2)
-    is_inside = (starts + shifts > -1).all(4, keepdim=True)
-    offsets = shifts.where(is_inside, shifts.detach()).flatten(1, 4)
+    dy, dx = shifts.detach().unbind(4)
+    is_inside = (ys[:, None, :, None] + dy > -1) & (xs[:, None] + dx > -1)
+    offsets = shifts.where(is_inside.unsqueeze(4), shifts.detach()).flatten(1, 4)
     output: Tensor = torchvision.ops.deform_conv2d(
         input.type_as(offsets), offsets, weight.type_as(offsets), None, stride, padding, dilation
     )
