@@ -25,9 +25,10 @@ CORE_BUILD := strict-build
 CORE_SETTING = --config-settings "cmake.define.OBBTOOL_COMPILED_CORE=$(STRICT_CORE)"
 endif
 
-.PHONY: demo install install-cuda test test-quick test-lowest docs lint format strict-build \
-	check-install sanitize sanitize-build fuzz samples screenshot bench bench-seams bench-scale clean \
-	gpu-check gpu-verify gpu-test gpu-bench gpu-compile gpu-emulate gpu-wheels
+.PHONY: demo install install-cuda test test-quick test-lowest test-frameworks docs lint \
+	format strict-build check-install sanitize sanitize-build fuzz samples screenshot bench \
+	bench-seams bench-scale clean gpu-check gpu-verify gpu-test gpu-bench gpu-compile gpu-emulate \
+	gpu-wheels
 
 demo: install
 	$(BIN)/obbtool merge samples/tiles | $(BIN)/obbtool eval samples/labelTxt - -o metrics.json
@@ -88,6 +89,12 @@ test-lowest: build/lowest/.installed
 	$(ONE_THREAD) build/lowest/bin/python -m pytest $(IN_PARALLEL) \
 		-k 'not samples_are_what_their_script_writes and not (plain_tiles and uint16)' \
 		-W 'ignore:Conversion of an array with ndim > 0:DeprecationWarning:pyproj.transformer'
+
+# Runs the tests that need torchvision or OpenMMLab's packages, in an environment of their own.
+# MMROTATE names a checkout of mmrotate's branch 1.x. Without it, mmrotate's tests are skipped.
+test-frameworks: build/frameworks/.installed
+	$(ONE_THREAD) PYTHONPATH="$(abspath $(MMROTATE))" build/frameworks/bin/python -m pytest \
+		$(IN_PARALLEL) -rs tests/compat
 
 docs: .venv/.installed-dev
 	$(BIN)/mkdocs build --strict
@@ -193,4 +200,9 @@ build/lowest/.installed: $(BUILD_INPUTS) $(CORE_BUILD) .ci/lowest_versions.py
 	build/lowest/bin/python .ci/lowest_versions.py > build/lowest/requirements.txt
 	build/lowest/bin/python -m pip install --quiet --requirement build/lowest/requirements.txt \
 		$(CORE_SETTING) --editable .
+	@touch $@
+
+build/frameworks/.installed: $(BUILD_INPUTS) $(CORE_BUILD)
+	$(PYTHON) -m venv build/frameworks
+	build/frameworks/bin/python -m pip install --quiet $(CORE_SETTING) --editable '.[test-frameworks]'
 	@touch $@

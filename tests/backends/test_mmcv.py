@@ -182,3 +182,60 @@ def test_min_area_polygons_use_the_corner_order_of_mmcv(rng, device):
     found = mmcv.min_area_polygons(torch.tensor(points, device=device))
     np.testing.assert_allclose(found.cpu(), corners[:, [1, 0, 3, 2]].reshape(-1, 8), atol=1e-9)
     assert mmcv.min_area_polygons(torch.empty(0, 18)).shape == (0, 8)
+
+
+def test_a_negative_side_has_the_iou_and_gradient_of_the_same_corners(device):
+    for function, box, target in [
+        (mmcv.diff_iou_rotated_2d, [10, 10, -2, 6, 0], [10, 10, 8, 6, 0]),
+        (mmcv.diff_iou_rotated_3d, [10, 10, 0, 8, 6, -2, 0], [10, 10, 0, 8, 6, 8, 0]),
+    ]:
+        boxes = torch.tensor([[box]], dtype=torch.float32, device=device, requires_grad=True)
+        overlap = function(boxes, boxes.new_tensor([[target]]))
+        assert overlap.tolist() == [[pytest.approx(2 / 8)]]
+        gradient = torch.autograd.grad(overlap.sum(), boxes)[0].ravel()
+        assert gradient[box.index(-2)].item() == pytest.approx(-1 / 8, abs=1e-6)
+
+
+@pytest.mark.parametrize("convert", [np.array, torch.tensor])
+def test_without_gradients_a_box_with_a_negative_side_overlaps_nothing(convert):
+    rboxes, scores = convert([[0.0, 0, 4, 2, 0], [0, 0, -4, 2, 0]]), convert([0.9, 0.8])
+    boxes_3d = convert([[0.0, 0, 0, 4, 2, 1, 0], [0, 0, 0, -4, 2, 1, 0]])
+    assert mmcv.box_iou_rotated(rboxes[:1], rboxes).tolist() == [[1, 0]]
+    assert mmcv.boxes_iou3d(boxes_3d[:1], boxes_3d).tolist() == [[1, 0]]
+    assert mmcv.nms_rotated(rboxes, scores, 0.1)[0][:, :5].tolist() == rboxes.tolist()
+    assert mmcv.nms3d(boxes_3d, scores, 0.1).tolist() == [0, 1]
+    assert mmcv.nms(convert([[0.0, 0, 4, 2], [4, 0, 0, 2]]), scores, 0.1)[1].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("score_dtype", [torch.float16, torch.float32])
+@pytest.mark.parametrize("operator", ["nms", "nms_rotated", "nms_quadri"])
+def test_nms_takes_half_precision_under_autocast(operator, score_dtype, dtype, device):
+    kind = {"nms": "hbox", "nms_rotated": "rbox", "nms_quadri": "quad"}[operator]
+    boxes = obbtool.convert(np.array([[0, 0, 8, 4], [1, 0, 9, 4], [1, 0, 9, 4]]), kind)
+    boxes = torch.tensor(boxes, dtype=dtype, device=device)
+    scores = torch.tensor([0.25, 0.75, 0.5], dtype=score_dtype, device=device)
+    config, labels = (
+        {"type": operator, "iou_threshold": 0.5},
+        torch.tensor([0, 0, 1], device=device),
+    )
+    with torch.autocast(device.type):
+        assert getattr(mmcv, operator)(boxes, scores, 0.5)[1].tolist() == [1]
+        dets, kept = mmcv.batched_nms(boxes, scores, labels, config)
+    assert kept.tolist() == [1, 2]
+    torch.testing.assert_close(dets, torch.cat([boxes, scores[:, None]], 1)[1:], rtol=0, atol=0)
+
+
+def test_nms_of_axis_aligned_boxes_takes_its_limits():
+    boxes, scores = [[0.0, 0, 4, 2], [0, 0, 2, 2], [9, 9, 10, 10]], [0.75, 0.5, 1]
+    assert mmcv.nms(boxes, scores, 0.55)[1].tolist() == [2, 0, 1]
+    for limit in {"offset": 1}, {"score_threshold": 0.5}, {"max_num": 2}:
+        assert mmcv.nms(boxes, scores, 0.55, **limit)[1].tolist() == [2, 0]
+
+
+def test_footprints_share_an_area_and_nms3d_normal_ignores_their_angles(device):
+    boxes = torch.tensor([[0, 0, 0, 8, 2, 1, 0], [1, 0, 9, 8, 2, 1, np.pi / 2]], device=device)
+    assert mmcv.boxes_overlap_bev(boxes[:1], boxes).tolist() == [pytest.approx([16, 4])]
+    scores = torch.tensor([0.1, 0.2], device=device)
+    assert mmcv.nms3d_normal(boxes, scores, 0.5).tolist() == [1]
+    assert mmcv.nms3d(boxes, scores, 0.5).tolist() == [1, 0]
