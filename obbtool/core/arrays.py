@@ -1,6 +1,6 @@
 """Helpers for both NumPy arrays and torch tensors.
 
-They never import torch: a caller that passes a tensor has imported it already.
+They never import torch or torchvision: a caller that passes a tensor has imported them already.
 """
 
 import sys
@@ -26,6 +26,20 @@ ObjectArray = NDArray[np.object_]
 
 def is_tensor(values: object) -> bool:
     return "torch" in sys.modules and isinstance(values, sys.modules["torch"].Tensor)
+
+
+def is_bounding_boxes(values: object) -> bool:
+    """Whether these are torchvision's `BoundingBoxes`, a tensor that states its format."""
+    module = "torchvision.tv_tensors"
+    return module in sys.modules and isinstance(values, sys.modules[module].BoundingBoxes)
+
+
+def _without_format(tensor: Array) -> Array:
+    """View `BoundingBoxes` as a plain tensor. torch cannot compile `as_subclass` for that."""
+    if not is_bounding_boxes(tensor):
+        return tensor
+    with sys.modules["torch"]._C.DisableTorchFunctionSubclass():
+        return tensor.view_as(tensor)
 
 
 def namespace(array: Array) -> Any:
@@ -60,10 +74,14 @@ def cast(array: Array, dtype: Any) -> Array:
     return array if array.dtype == dtype else array.to(dtype)
 
 
-def as_array(values: ArrayLike, name: str) -> Array:
-    """Convert to an array of real numbers, keeping the dtype. A tensor stays on its device."""
+def as_array(values: ArrayLike, name: str, *, allow_bool: bool = False) -> Array:
+    """Convert to an array of real numbers, keeping the dtype. A tensor stays on its device.
+
+    `BoundingBoxes` become a plain tensor, so that no result inherits their format. If they are
+    meant as boxes, use `as_box_array`.
+    """
     try:
-        array: Array = values if is_tensor(values) else np.asarray(values)
+        array: Array = _without_format(values) if is_tensor(values) else np.asarray(values)
     except ValueError:
         raise ObbError(f"{name}: rows differ in length. Give all rows the same length.") from None
     except (RuntimeError, TypeError):  # A list of tensors that have gradients or are on a GPU.
@@ -71,7 +89,10 @@ def as_array(values: ArrayLike, name: str) -> Array:
             f"{name}: this cannot be converted to an array. If it is a list of tensors, join them "
             "with torch.stack."
         ) from None
-    if not dtype_name(array).startswith(("float", "bfloat", "int", "uint")):
+    dtype = dtype_name(array)
+    if not (
+        dtype.startswith(("float", "bfloat", "int", "uint")) or (allow_bool and dtype == "bool")
+    ):
         raise ObbError(f"{name}: expected real numbers, but got values of type {array.dtype}.")
     return array
 
@@ -163,5 +184,5 @@ def first_tensor(*values: object) -> Array:
     """Return the first value that is a tensor, or None. A call's result goes on its device."""
     for value in values:
         if is_tensor(value):
-            return value
+            return _without_format(value)
     return None

@@ -414,12 +414,12 @@ class Boxes:
     def with_numbers(self, numbers: Array) -> "Boxes":
         return Boxes(numbers, self.kind)
 
-    def with_angles(self, change: Callable[[Floats], Floats]) -> "Boxes":
+    def with_angles(self, change: Callable[[Array], Array]) -> "Boxes":
         """Change the angles, if this kind has any. `change` gets them in float64."""
         if (column := self.kind.angle_column) is None:
             return self
-        numbers = self.numbers.copy()
-        numbers[:, column] = change(numbers[:, column].astype(np.float64))
+        numbers = self.numbers.clone() if self.is_tensor else self.numbers.copy()
+        numbers[..., column] = change(to_float64(self.numbers[..., column]))
         return Boxes(numbers, self.kind)
 
     def lengths(self) -> Array:

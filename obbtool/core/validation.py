@@ -17,12 +17,14 @@ from obbtool.core.arrays import (
     as_array,
     detach,
     ignore_float_errors,
+    is_bounding_boxes,
     is_tensor,
     namespace,
     to_compute_type,
     to_numpy,
 )
 from obbtool.core.boxes import KINDS, MAX_CORNERS, POLY, RBOX, Boxes, BoxKind, default_kind
+from obbtool.core.conventions import as_box_array
 from obbtool.core.errors import ObbError, RowLocator, one_of
 
 MAX_MAGNITUDE = 1e100
@@ -78,7 +80,7 @@ def as_batch(values: ArrayLike, name: str, box: str | None = None) -> Batch:
     array: Array = values
     if box is None and _is_ready_to_use(array) and (kind := default_kind(int(array.shape[1]))):
         return Batch(Boxes(values, kind), (array.shape[0],))
-    given = to_compute_type(as_array(values, name))
+    given = to_compute_type(as_box_array(values, name))
     requested = None if box is None else KINDS[one_of("kind of box", box, KINDS)]
     if given.ndim == 1 and not len(given):
         return Batch(
@@ -99,7 +101,8 @@ def as_batch(values: ArrayLike, name: str, box: str | None = None) -> Batch:
 def _is_ready_to_use(array: Array) -> bool:
     if type(array) is np.ndarray:
         return array.ndim == 2 and array.dtype in _COMPUTE_TYPES
-    return is_tensor(array) and array.ndim == 2 and array.dtype == namespace(array).float32
+    is_plain_tensor = is_tensor(array) and not is_bounding_boxes(array)
+    return is_plain_tensor and array.ndim == 2 and array.dtype == namespace(array).float32
 
 
 def as_boxes(values: ArrayLike, name: str, box: str | None = None) -> Boxes:

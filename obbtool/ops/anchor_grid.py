@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from obbtool.backends import Backend, backend_for
 from obbtool.core.arguments import as_count, as_positive
-from obbtool.core.arrays import Array, as_array, cast, dtype_name, namespace, to_device_of, to_numpy
+from obbtool.core.arrays import Array, cast, dtype_name, namespace, to_device_of, to_numpy
 from obbtool.core.boxes import HBOX, Boxes, BoxKind
+from obbtool.core.conventions import as_box_array
 from obbtool.core.errors import ObbError, fits_in_memory, option, option_name, plural, warn
 from obbtool.ops.rounding import as_type
 
@@ -117,7 +118,7 @@ def grid_level(
 ) -> Level:
     """Check the base anchors and the options of one grid, and return them as a level."""
     cells, scale, quant_scale = check_grid_options(cells, spatial_scale, quant_scale)
-    given = as_array(base, "base")
+    given = as_box_array(base, "base")
     anchors = to_numpy(given)
     if anchors.ndim == 1:
         anchors = anchors.reshape(-1, anchors.size or 4)

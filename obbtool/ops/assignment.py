@@ -33,6 +33,7 @@ from obbtool.core.boxes import HBOX, Boxes
 from obbtool.core.errors import ObbError
 from obbtool.core.polygons import untangle_quads
 from obbtool.core.validation import Batch
+from obbtool.ops.angles import in_radians
 from obbtool.ops.checking import (
     argument_as_batch,
     broadcast_batches,
@@ -62,6 +63,7 @@ def assign(
     assign_all: bool = True,
     mode: str = "iou",
     box: str | None = None,
+    angle: str | None = None,
     check: bool = True,
     backend: str | Backend | None = None,
 ) -> Array:
@@ -93,6 +95,9 @@ def assign(
         the object's area.
     box : str, optional
         The kind of box. By default the shape decides, but 7 numbers need "box3d".
+    angle : str, optional
+        The convention of the angles, such as "deg-ccw" or "opencv", as for `obbtool.read`. By
+        default, clockwise radians.
     check : bool, default True
         Raise an error for a box with NaN, infinity or a negative side.
 
@@ -114,6 +119,8 @@ def assign(
            [ 0,  0,  0,  1]])
     """
     assigner = Assigner.of(pos_iou, neg_iou, min_pos_iou, match_low_quality, assign_all)
+    if angle is not None:
+        anchors, truths = in_radians(angle, box, anchors=anchors, truths=truths)
     tensor, measure = first_tensor(anchors, truths), measure_named(mode)
     truth_batch = _detach(argument_as_batch(truths, "truths", box, tensor))
     anchor_batch = _detach(argument_as_batch(anchors, "anchors", box, tensor))
@@ -249,7 +256,12 @@ def _detach(batch: Batch) -> Batch:
 
 
 def points_in_boxes(
-    points: ArrayLike, boxes: ArrayLike | TableLike, *, box: str | None = None, check: bool = True
+    points: ArrayLike,
+    boxes: ArrayLike | TableLike,
+    *,
+    box: str | None = None,
+    angle: str | None = None,
+    check: bool = True,
 ) -> Array:
     """Test whether each point lies inside each box. A point on an edge, or with NaN, does not.
 
@@ -261,6 +273,9 @@ def points_in_boxes(
         Boxes of any kind. Leading dimensions are batch dimensions, and they broadcast.
     box : str, optional
         The kind of box. By default the shape decides, but 7 numbers need "box3d".
+    angle : str, optional
+        The convention of the angles, such as "deg-ccw" or "opencv", as for `obbtool.read`. By
+        default, clockwise radians.
     check : bool, default True
         Raise an error for a box with NaN, infinity or a negative side.
 
@@ -275,6 +290,8 @@ def points_in_boxes(
     >>> points_in_boxes([[1, 1], [3, 1]], [[0, 0, 2, 2], [0, 0, 4, 2]]).tolist()
     [[True, True], [False, True]]
     """
+    if angle is not None:
+        (boxes,) = in_radians(angle, box, boxes=boxes)
     tensor = first_tensor(points, boxes)
     batch = _detach(argument_as_batch(boxes, "boxes", box, tensor))
     if check and not is_compiling():

@@ -20,8 +20,10 @@ from obbtool.core.arrays import (
     to_device_of,
 )
 from obbtool.core.boxes import Boxes
+from obbtool.core.conventions import as_box_array, convert_angles
 from obbtool.core.errors import ObbError, one_of, option_name, plural
 from obbtool.core.validation import argument_locator, check_boxes
+from obbtool.ops.angles import in_radians
 
 CODER_RANGES = {"oc": None, "le90": -math.pi / 2, "le135": -math.pi / 4}
 """The start of each convention's 180-degree angle range. mmrotate never wraps `oc`."""
@@ -42,6 +44,7 @@ def decode_deltas(
     proj_xy: bool = False,
     ctr_clamp: float | None = None,
     clip_to: Sequence[float] | float | None = None,
+    angle: str | None = None,
     check: bool = True,
 ) -> Array:
     """Apply a head's regression deltas to anchors, as mmrotate 0.3's and mmdet's delta coders do.
@@ -68,6 +71,10 @@ def decode_deltas(
         The maximum shift of a centre along each axis, in pixels. By default there is no limit.
     clip_to : (width, height), optional
         Keep axis-aligned boxes, or the centres of rotated boxes, inside an image of this size.
+    angle : str, optional
+        The convention of the angles in the anchors and in the result, such as "deg-ccw", as for
+        `obbtool.read`. By default, clockwise radians. The deltas and `angle_range` are always in
+        clockwise radians.
     check : bool, default True
         Raise an error for NaN, infinity or an anchor with a negative side.
 
@@ -88,8 +95,10 @@ def decode_deltas(
         target_means, target_stds, angle_range, norm_factor, ctr_clamp
     )
     size = None if clip_to is None else as_width_height(clip_to, "clip_to")
+    if angle is not None:
+        (anchors,) = in_radians(angle, None, anchors=anchors)
     values = to_compute_type(as_array(deltas, "deltas"))
-    priors = cast(to_device_of(as_array(anchors, "anchors"), values), dtype_name(values))
+    priors = cast(to_device_of(as_box_array(anchors, "anchors"), values), dtype_name(values))
     _check_shapes(tuple(priors.shape), tuple(values.shape))
     boxes = Boxes.by_width(priors.reshape(-1, priors.shape[-1]))
     xp, count = namespace(values), values.shape[-1]
@@ -104,7 +113,7 @@ def decode_deltas(
 
     with ignore_float_errors(values):
         dx, dy, dw, dh, *da = [values[..., k] * stds[k] + means[k] for k in range(count)]
-        x, y, w, h, angle = (
+        x, y, w, h, theta = (
             column.reshape(priors.shape[:-1]) for column in boxes.kind.rectangle(boxes.numbers).T
         )
         dx, dy, min_log_scale = dx * w, dy * h, -_MAX_LOG_SCALE
@@ -112,7 +121,7 @@ def decode_deltas(
             dx, dy = xp.clip(dx, -ctr_clamp, ctr_clamp), xp.clip(dy, -ctr_clamp, ctr_clamp)
             min_log_scale = -math.inf  # As in mmdet.
         if proj_xy:
-            cos, sin = xp.cos(angle), xp.sin(angle)
+            cos, sin = xp.cos(theta), xp.sin(theta)
             dx, dy = dx * cos - dy * sin, dx * sin + dy * cos
         x, y = x + dx, y + dy
         w = w * xp.exp(xp.clip(dw, min_log_scale, _MAX_LOG_SCALE))
@@ -124,13 +133,13 @@ def decode_deltas(
                 edges = [xp.clip(edge, 0, size[k % 2]) for k, edge in enumerate(edges)]
             return xp.stack(edges, -1)
 
-        angle = _wrap(angle + da[0] * (norm_factor * math.pi if norm_factor else 1), angle_range)
+        theta = _wrap(theta + da[0] * (norm_factor * math.pi if norm_factor else 1), angle_range)
         if size:
             x, y = xp.clip(x, 0, size[0] - 1), xp.clip(y, 0, size[1] - 1)
         if edge_swap:
-            angle = _wrap(xp.where(w > h, angle, angle + math.pi / 2), angle_range)
+            theta = _wrap(xp.where(w > h, theta, theta + math.pi / 2), angle_range)
             w, h = xp.maximum(w, h), xp.minimum(w, h)
-        return xp.stack([x, y, w, h, angle], -1)
+        return convert_angles(xp.stack([x, y, w, h, theta], -1), None, angle)
 
 
 def check_delta_options(

@@ -10,14 +10,16 @@ from numpy.typing import ArrayLike
 
 from obbtool.backends.host import validate_boxes
 from obbtool.core.affine import Affine
-from obbtool.core.arrays import Array, Indices, as_array, cast
+from obbtool.core.arrays import Array, Indices, cast
 from obbtool.core.boxes import ANGLE_RANGES, HBOX, KINDS, RBOX, Boxes, BoxKind
+from obbtool.core.conventions import as_box_array, convert_angles
 from obbtool.core.coordinates import check_antimeridian, coordinate_spaces
 from obbtool.core.detections import Detections, drop_image_keys
 from obbtool.core.errors import OptionError, RowLocator, one_of, option, plural, warn
 from obbtool.core.images import IMAGE_KEYS
 from obbtool.core.units import Unit, infer_unit_assuming_pixels
 from obbtool.core.validation import argument_locator, as_batch, check_finite, has_corner_axis
+from obbtool.ops.angles import in_radians
 from obbtool.ops.tables import TableLike, as_table, is_table_like
 
 _AREA_TOLERANCE = 1e-3
@@ -25,7 +27,12 @@ _AREA_TOLERANCE = 1e-3
 
 
 def convert(
-    boxes: ArrayLike | TableLike, to: str, *, angle_range: str | None = None, box: str | None = None
+    boxes: ArrayLike | TableLike,
+    to: str,
+    *,
+    angle_range: str | None = None,
+    box: str | None = None,
+    angle: str | None = None,
 ) -> Any:
     """Convert boxes to another kind.
 
@@ -45,8 +52,13 @@ def convert(
     angle_range : {"oc", "le90", "le135"}, optional
         The range to put rbox angles in. By default they are unchanged, and rboxes that are fitted
         to polygons use le90.
+
+        The range applies in clockwise radians, before the conversion to `angle`.
     box : str, optional
         The kind of box. By default the shape decides, but 7 numbers need "box3d".
+    angle : str, optional
+        The convention of the angles in the input and in a resulting array, such as "deg-ccw" or
+        "opencv", as for `obbtool.read`. By default, clockwise radians.
 
     Returns
     -------
@@ -65,15 +77,19 @@ def convert(
         one_of("angle range", angle_range, ANGLE_RANGES)
         if kind is not RBOX:
             raise OptionError(f"only rboxes have angles. Leave out {option('angle_range')}.")
+    if angle is not None:
+        (boxes,) = in_radians(angle, box, boxes=boxes)
     if is_table_like(boxes):
         return as_kind(as_table(boxes, box), kind, angle_range)
     given, leading = _checked_batch(boxes, box)
-    numbers = given.convert(kind, angle_range).as_array()
+    numbers = convert_angles(given.convert(kind, angle_range).as_array(), None, angle)
     # Adding 0 makes a new array or tensor, even if nothing had to change.
     return (numbers + 0).reshape(*leading, numbers.shape[1])
 
 
-def area(boxes: ArrayLike | TableLike, *, box: str | None = None) -> Array:
+def area(
+    boxes: ArrayLike | TableLike, *, box: str | None = None, angle: str | None = None
+) -> Array:
     """Compute the area of each box, or of a 3D box's footprint.
 
     Parameters
@@ -82,6 +98,9 @@ def area(boxes: ArrayLike | TableLike, *, box: str | None = None) -> Array:
         Axis-aligned boxes [..., 4], rotated boxes [..., 5], or corners [..., 2K] or [..., K, 2].
     box : str, optional
         The kind of box. By default the shape decides, but 7 numbers need "box3d".
+    angle : str, optional
+        The convention of the angles, such as "deg-ccw" or "opencv", as for `obbtool.read`. By
+        default, clockwise radians.
 
     Returns
     -------
@@ -93,13 +112,21 @@ def area(boxes: ArrayLike | TableLike, *, box: str | None = None) -> Array:
     >>> area([[5, 5, 4, 2, 0.3]]), area([[[0, 0], [4, 0], [0, 3]]])
     (array([8.]), array([6.]))
     """
+    if angle is not None:
+        (boxes,) = in_radians(angle, box, boxes=boxes)
     if is_table_like(boxes):
         return as_table(boxes, box).geometry.measure(lambda part: cast(part.area(), part.dtype))
     given, leading = _checked_batch(boxes, box)
     return cast(given.area(), given.dtype).reshape(leading)
 
 
-def transform(boxes: ArrayLike | TableLike, matrix: ArrayLike, *, box: str | None = None) -> Any:
+def transform(
+    boxes: ArrayLike | TableLike,
+    matrix: ArrayLike,
+    *,
+    box: str | None = None,
+    angle: str | None = None,
+) -> Any:
     """Apply an affine transform, such as a flip, a resize, a rotation or a shift.
 
     An hbox stays an hbox if the matrix keeps the axes, and an rbox stays an rbox if the matrix
@@ -115,6 +142,9 @@ def transform(boxes: ArrayLike | TableLike, matrix: ArrayLike, *, box: str | Non
         [[a, b, tx], [c, d, ty]] takes (x, y) to (a x + b y + tx, c x + d y + ty), as in OpenCV.
     box : str, optional
         The kind of box. By default the shape decides, but 7 numbers need "box3d".
+    angle : str, optional
+        The convention of the angles in the input and in a resulting array, such as "deg-ccw" or
+        "opencv", as for `obbtool.read`. By default, clockwise radians.
 
     Returns
     -------
@@ -136,6 +166,8 @@ def transform(boxes: ArrayLike | TableLike, matrix: ArrayLike, *, box: str | Non
         check_finite(result.numbers, locate)
         return result
 
+    if angle is not None:
+        (boxes,) = in_radians(angle, box, boxes=boxes)
     if is_table_like(boxes):
         table = drop_image_keys(as_table(boxes, box), IMAGE_KEYS)
         geometry = table.geometry.map(lambda rows, part: apply(part, table.origins.locator(rows)))
@@ -145,10 +177,10 @@ def transform(boxes: ArrayLike | TableLike, matrix: ArrayLike, *, box: str | Non
             unit=infer_unit_assuming_pixels(geometry, [table.images], Unit.AS_GIVEN),
             image_table=table.image_table.replace(sizes={}, crs={}, files={}),
         )
-    values: Any = boxes
-    array = as_array(values, "boxes")
+    array = as_box_array(boxes, "boxes")
     given, leading = _checked_batch(array, box)
     numbers = apply(given, argument_locator("the transformed boxes")).numbers
+    numbers = convert_angles(numbers, None, angle)
     return numbers.reshape(array.shape if has_corner_axis(array) else (*leading, numbers.shape[1]))
 
 

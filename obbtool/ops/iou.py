@@ -32,6 +32,7 @@ from obbtool.core.errors import (
 from obbtool.core.grouping import shared_groups
 from obbtool.core.validation import Batch, as_boxes
 from obbtool.ops import fast_path
+from obbtool.ops.angles import in_radians
 from obbtool.ops.checking import (
     ALIGNED,
     Pairing,
@@ -56,6 +57,7 @@ def iou(
     *,
     mode: str = "iou",
     box: str | None = None,
+    angle: str | None = None,
     aligned: bool = False,
     check: bool = True,
     backend: str | Backend | None = None,
@@ -74,6 +76,9 @@ def iou(
         boxes seen from above. Without bev, 3D boxes are compared by volume.
     box : str, optional
         The kind of box. By default the shape decides, but 7 numbers need "box3d".
+    angle : str, optional
+        The convention of the angles, such as "deg-ccw" or "opencv", as for `obbtool.read`. By
+        default, clockwise radians.
     aligned : bool, default False
         Compare each box of A only with the box in the same row of B.
     check : bool, default True
@@ -95,6 +100,8 @@ def iou(
     >>> iou([[1, 1, 2, 2, 0]], [[0, 0, 2, 1], [5, 5, 6, 6]])
     array([[0.5, 0. ]])
     """
+    if angle is not None:
+        a, b = in_radians(angle, box, a=a, b=b)
     if box is None and (values := fast_path.try_iou(a, b, mode, aligned, backend)) is not None:
         return values
     tensor, measure = first_tensor(a, b), measure_named(mode)
@@ -117,6 +124,7 @@ def iou_pairs(
     *,
     mode: str = "iou",
     box: str | None = None,
+    angle: str | None = None,
     min_iou: float = 0.0,
     backend: str | Backend | None = None,
 ) -> Pairs:
@@ -136,6 +144,9 @@ def iou_pairs(
         boxes seen from above. Without bev, 3D boxes are compared by volume.
     box : str, optional
         The kind of box. By default the shape decides, but 7 numbers need "box3d".
+    angle : str, optional
+        The convention of the angles, such as "deg-ccw" or "opencv", as for `obbtool.read`. By
+        default, clockwise radians.
     min_iou : float, default 0
         The minimum overlap of a pair, from 0 to 1.
     backend : str, optional
@@ -153,7 +164,7 @@ def iou_pairs(
     >>> iou_pairs([[0, 0, 2, 2], [9, 9, 10, 10]], [[5, 5, 6, 6], [0, 0, 2, 1]])
     Pairs(a=array([0]), b=array([1]), iou=array([0.5]))
     """
-    return _sparse_overlaps(a, b, mode, box, min_iou, backend, as_matches=False)
+    return _sparse_overlaps(a, b, mode, box, angle, min_iou, backend, as_matches=False)
 
 
 def match(
@@ -162,6 +173,7 @@ def match(
     *,
     mode: str = "iou",
     box: str | None = None,
+    angle: str | None = None,
     min_iou: float = 0.0,
     backend: str | Backend | None = None,
 ) -> Pairs:
@@ -184,6 +196,9 @@ def match(
         boxes seen from above. Without bev, 3D boxes are compared by volume.
     box : str, optional
         The kind of box. By default the shape decides, but 7 numbers need "box3d".
+    angle : str, optional
+        The convention of the angles, such as "deg-ccw" or "opencv", as for `obbtool.read`. By
+        default, clockwise radians.
     min_iou : float, default 0
         The minimum overlap of a pair, from 0 to 1.
     backend : str, optional
@@ -201,7 +216,7 @@ def match(
     >>> match([[0, 0, 4, 2], [0, 0, 4, 4]], [[0, 0, 4, 4]])
     Pairs(a=array([1]), b=array([0]), iou=array([1.]))
     """
-    return _sparse_overlaps(a, b, mode, box, min_iou, backend, as_matches=True)
+    return _sparse_overlaps(a, b, mode, box, angle, min_iou, backend, as_matches=True)
 
 
 def batch_overlaps(
@@ -303,10 +318,19 @@ def _check_units(a: object, b: object, measure: Measure) -> None:
 
 
 def _sparse_overlaps(
-    a: Any, b: Any, mode: str, box: str | None, min_iou: float, backend: Choice, as_matches: bool
+    a: Any,
+    b: Any,
+    mode: str,
+    box: str | None,
+    angle: str | None,
+    min_iou: float,
+    backend: Choice,
+    as_matches: bool,
 ) -> Pairs:
     """The result of `iou_pairs`, or with `as_matches` that of `match`."""
     measure, min_iou = measure_named(mode), as_in_range(min_iou, "min_iou", 0, 1)
+    if angle is not None:
+        a, b = in_radians(angle, box, a=a, b=b)
     a, b = _read_if_path(a, box), _read_if_path(b, box)
     _check_units(a, b, measure)
     if isinstance(a, Detections) and isinstance(b, Detections):

@@ -11,17 +11,22 @@ from numpy.typing import ArrayLike
 from obbtool.backends import Backend, Choice
 from obbtool.core.arrays import (
     Array,
+    as_array,
     cast,
     detach,
     first_tensor,
     ignore_float_errors,
+    is_compiling,
+    is_tensor,
     namespace,
     next_rows,
     take_along,
+    to_device_of,
     to_float64,
 )
 from obbtool.core.boxes import Boxes
 from obbtool.core.errors import ObbError, one_of, plural
+from obbtool.ops.angles import in_radians
 from obbtool.ops.checking import (
     ALIGNED,
     argument_as_batch,
@@ -37,8 +42,10 @@ def loss(
     target: ArrayLike,
     *,
     kind: str = "iou",
+    weight: ArrayLike | None = None,
     reduction: str = "mean",
     box: str | None = None,
+    angle: str | None = None,
     backend: str | Backend | None = None,
 ) -> Array:
     """Compute a regression loss between each predicted box and its target.
@@ -57,10 +64,17 @@ def loss(
         adds the empty fraction of the convex hull, and "diou" adds the distance between the
         centres. The others are distances between Gaussians, as in Ultralytics ("probiou") and
         mmrotate ("gwd" and "kld").
+    weight : Tensor or array_like, optional
+        A factor for each pair's loss, in any shape that broadcasts to [..., N]. Booleans count as
+        0 and 1. A pair with weight 0 adds nothing, even if it has a bad box, so it can be padding.
     reduction : {"mean", "sum", "none"}, default "mean"
-        How to combine the losses of the pairs. The mean of no boxes is 0.
+        How to combine the losses of the pairs. As in mmdet, the mean divides by the number of
+        pairs, whatever their weights. The mean of no boxes is 0.
     box : str, optional
         The kind of box. By default the shape decides, but 7 numbers need "box3d".
+    angle : str, optional
+        The convention of the angles, such as "deg-ccw" or "opencv", as for `obbtool.read`. By
+        default, clockwise radians.
     backend : str, optional
         Where to compute. By default, the GPU that a tensor is on, or else `$OBBTOOL_BACKEND`, or
         else "cpu".
@@ -79,7 +93,9 @@ def loss(
     """
     compute = partial(_LOSSES[one_of("kind of loss", kind, _LOSSES)], backend=backend)
     one_of("reduction", reduction, ("mean", "sum", "none"))
-    tensor = first_tensor(predicted, target)
+    if angle is not None:
+        predicted, target = in_radians(angle, box, predicted=predicted, target=target)
+    tensor = first_tensor(predicted, target, weight)
     a, b, (*batch, count, target_count) = broadcast_batches(
         argument_as_batch(predicted, "predicted", box, tensor),
         argument_as_batch(target, "target", box, tensor),
@@ -95,9 +111,29 @@ def loss(
             values = compute(a, b)
         else:
             values = with_nan_for_bad_boxes(compute, a, b, ALIGNED)
+    if weight is not None:
+        values = _weighted(values, weight, (*batch, count))
     if reduction == "none":
         return values.reshape(*batch, count) if batch else values
     return values.sum() if reduction == "sum" else values.sum() / max(values.shape[0], 1)
+
+
+def _weighted(losses: Array, weight: ArrayLike, shape: tuple[int, ...]) -> Array:
+    """Multiply a flat list of losses by weights that broadcast to the shape of the pairs."""
+    if is_compiling() and not is_tensor(weight):  # torch cannot compile the checks of an ndarray.
+        weight = losses.new_tensor(weight)
+    weights = as_array(weight, "weight", allow_bool=True)
+    sizes = zip(weights.shape[::-1], shape[::-1], strict=False)
+    if weights.ndim > len(shape) or any(size != 1 and size != wanted for size, wanted in sizes):
+        raise ObbError(
+            f"weight: the shape {tuple(weights.shape)} does not broadcast to {shape}, the shape of "
+            "the pairs. Give one weight for each pair. If you have one for each number of a box, "
+            "as in mmdet, pass weight.mean(-1)."
+        )
+    xp = namespace(losses)
+    weights = xp.broadcast_to(cast(to_device_of(weights, losses), losses.dtype), shape).reshape(-1)
+    # 0 times NaN would be NaN.
+    return xp.where(xp.isfinite(losses) | (weights != 0), losses, 0) * weights
 
 
 def _iou_loss(a: Boxes, b: Boxes, backend: Choice) -> Array:

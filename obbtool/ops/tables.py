@@ -33,13 +33,13 @@ def check_is_table_like(value: object) -> None:
         )
 
 
-def as_table(value: TableLike, box: str | None = None) -> Detections:
-    """Read a path with no options, except for the kind of box. A table is returned as it is."""
+def as_table(value: TableLike, box: str | None = None, angle: str | None = None) -> Detections:
+    """Read a path with no options except for these two. A table is returned as it is."""
     if isinstance(value, Detections):
         return value
     check_is_table_like(value)
     with keywords_belong_to_read():
-        return obbtool.read(value, box=box)
+        return obbtool.read(value, box=box, angle=angle)
 
 
 @contextmanager

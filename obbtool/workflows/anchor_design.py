@@ -8,8 +8,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from obbtool.core import progress
 from obbtool.core.arguments import FilePath, as_positive
-from obbtool.core.arrays import as_array, to_numpy
+from obbtool.core.arrays import to_numpy
 from obbtool.core.boxes import radians_per_unit
+from obbtool.core.conventions import as_box_array
 from obbtool.core.errors import OptionError, one_of, option, option_name, prefix_errors
 from obbtool.core.images import Size
 from obbtool.io.files.source import InputFile
@@ -106,7 +107,7 @@ def read_anchors(source: Any, keyword: str, angle: str | None) -> tuple[str, NDA
     if isinstance(source, str | os.PathLike):
         file = InputFile(source)
         return file.name, read_boxes(file, angle)
-    return keyword, to_numpy(as_array(source, keyword))
+    return keyword, to_numpy(as_box_array(source, keyword))
 
 
 def _check_dtype(dtype: str | None, quant_scale: float | None) -> tuple[str | None, float | None]:

@@ -42,6 +42,10 @@ CALLS = {
     "probiou": partial(obbtool.iou, mode="probiou"),
     "assign": obbtool.assign,
     "points": lambda a, b, **kind: obbtool.points_in_boxes(a[..., :2], b, **kind),
+    "degrees": partial(obbtool.iou, angle="deg-ccw"),
+    "weighted loss": lambda a, b, **kind: obbtool.loss(
+        a, b, weight=b[..., 0] > 20, reduction="none", angle="rad-ccw", **kind
+    ),
 } | {
     f"{kind} loss": partial(obbtool.loss, kind=kind, reduction="none")
     for kind in ("iou", "giou", "diou", "probiou", "gwd", "kld")
@@ -121,8 +125,11 @@ def test_vmap_equals_a_batch(name, boxes):
     [
         lambda a, b: obbtool.decode_deltas(a, b / 50, target_stds=[0.1] * 5, angle_range="le90"),
         lambda a, b: obbtool.convert(a, "quad") + obbtool.area(b)[:, None],
+        lambda a, b: obbtool.decode_deltas(a, b / 50, angle="deg-cw"),
+        lambda a, b: obbtool.convert(a + b, "rbox", angle_range="le90", angle="deg-cw"),
+        lambda a, b: obbtool.loss(a, b, weight=0.5),
     ],
-    ids=["decoding", "geometry"],
+    ids=["decoding", "geometry", "decoding degrees", "converting degrees", "one weight"],
 )
 def test_the_steps_before_a_loss_compile_too(call, boxes):
     torch.compiler.reset()
@@ -170,11 +177,13 @@ def multiclass(boxes, scores, **options):
     "call",
     [
         lambda boxes, scores: obbtool.nms(boxes, scores, 0.3, labels=(scores > 0.5).long()),
+        partial(obbtool.nms, iou_threshold=0.1, method="fast", angle="deg-cw"),
         multiclass,
+        partial(multiclass, angle="deg-cw"),
         partial(multiclass, padded=True, keep_top_k=5),
         lambda boxes, scores: obbtool.iou(boxes, boxes[:3]),
     ],
-    ids=["nms", "multiclass", "padded", "iou"],
+    ids=["nms", "fast", "multiclass", "degrees", "padded", "iou"],
 )
 def test_a_captured_call_recomputes_its_result_for_new_input(call, capture, boxes, rng, device):
     torch.compiler.reset()
@@ -248,3 +257,14 @@ def test_tensors_that_numpy_cannot_read_in_place_are_accepted(device):
     assert torch.equal(obbtool.iou(negated_lazily, boxes), obbtool.iou(boxes, boxes))
     for given in negated_lazily, boxes.to(torch.float8_e4m3fn):
         assert obbtool.nms(given, scores, 0.5).tolist() == [2, 1]
+
+
+def test_fast_nms_and_degrees_work_on_every_backend(each_backend, device):
+    """Each box overlaps only its neighbours. The third is suppressed by a box that was dropped."""
+    boxes = torch.tensor([[0.0, y, 10, 1, 90] for y in (0, 3, 6)], device=device)
+    scores = torch.tensor([0.9, 0.8, 0.7], device=device)
+    options = {"angle": "deg-cw", "backend": each_backend}
+    assert obbtool.nms(boxes, scores, 0.5, **options).tolist() == [0, 2]
+    assert obbtool.nms(boxes, scores, 0.5, method="fast", **options).tolist() == [0]
+    rows = obbtool.multiclass_nms(boxes, scores[None], nms_threshold=0.5, **options).rows
+    assert torch.equal(rows[:, 2:], boxes[::2])

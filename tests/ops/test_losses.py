@@ -196,3 +196,51 @@ def test_a_box_equal_to_its_target_has_no_gradient(kind, rng):
 def test_equal_rotated_boxes_without_area_have_a_kld_of_zero(rng):
     boxes = scenes.rboxes(rng, 50) * [1, 1, 1, 0, 1]
     assert losses(boxes, boxes, "kld") == pytest.approx(0, abs=1e-9)
+
+
+@pytest.mark.parametrize("wrap", [np.array, torch.tensor])
+@pytest.mark.parametrize(
+    ("weight", "expected"),
+    [
+        (2, [[1, 1.5], [1, 1.5]]),
+        ([2, 0], [[1, 0], [1, 0]]),
+        ([[1.0], [0.5]], [[0.5, 0.75], [0.25, 0.375]]),
+        ([[True, False], [False, True]], [[0.5, 0], [0, 0.75]]),
+    ],
+)
+def test_weights_broadcast_and_the_mean_divides_by_the_count_of_pairs(weight, expected, wrap):
+    a, b = np.float32([[[0, 0, 4, 4]] * 2] * 2), np.float32([[0, 0, 4, 2], [0, 0, 4, 1]])
+    for arguments, given in ((wrap(a), b), weight), ((a, b), wrap(weight)):
+        found = losses(*arguments, "iou", weight=given)
+        assert (found.tolist(), found.dtype) == (expected, wrap(a).dtype)
+        assert obbtool.loss(*arguments, weight=given, reduction="sum") == np.sum(expected)
+        assert obbtool.loss(*arguments, weight=given) == np.sum(expected) / 4
+
+
+@each_loss
+@pytest.mark.parametrize("number", [0, -1, 1e-30, 3e38, np.nan, np.inf])
+def test_a_pair_with_weight_0_adds_nothing_whatever_it_holds(kind, number):
+    good, target, padding = [9.0, 9, 8, 4, 0.2], [10.0, 9, 8, 5, 0.3], [number] * 5
+    a = torch.tensor([good, good, padding, padding], requires_grad=True)
+    b = torch.tensor([target, padding, target, padding], requires_grad=True)
+    found = obbtool.loss(a, b, kind=kind, weight=[1, 0, 0, 0], reduction="sum")
+    expected = obbtool.loss(a[:1], b[:1], kind=kind)
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(loss, (a, b)) for loss in (found, expected)))
+
+
+def test_a_bad_box_with_weight_is_still_nan():
+    assert np.isnan(obbtool.loss([[0, 0, -1, 1]], [[0, 0, 1, 1]], weight=[0.5]))
+
+
+def test_the_gradient_of_a_weight_is_the_loss_of_its_pair():
+    weight = torch.tensor([0.0, 3], requires_grad=True)
+    obbtool.loss([[0, 0, 4, 4]] * 2, [[0, 0, 4, 2], [0, 0, 4, 1]], weight=weight).backward()
+    assert weight.grad.tolist() == [0.25, 0.375]
+
+
+@pytest.mark.parametrize("shape", [(5, 1), (5, 5), (4,)])
+def test_weights_may_not_add_pairs(shape):
+    boxes = np.ones((5, 5))
+    with pytest.raises(obbtool.ObbError, match=r"weight: the shape .* weight\.mean\(-1\)"):
+        obbtool.loss(boxes, boxes, weight=np.ones(shape))

@@ -16,9 +16,10 @@ from obbtool.workflows.decode import decode
 
 _IMAGES, _DELTAS = {"section": "The images"}, "Decoding deltas"
 _CODER = [
-    name for name in signature(decode_deltas).parameters if name in signature(decode).parameters
+    name
+    for name in signature(decode_deltas).parameters
+    if name in signature(decode).parameters and name not in ("anchors", "angle")
 ]
-_CODER.remove("anchors")
 _OPTIONS = flags_of(
     decode,
     "The head",

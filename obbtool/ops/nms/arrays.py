@@ -33,8 +33,8 @@ from obbtool.core.errors import ObbError, fits_in_memory, option_name, warn
 from obbtool.core.validation import as_boxes
 from obbtool.ops.checking import check_boxes_and_scores
 from obbtool.ops.measures import above, measure_named
-from obbtool.ops.nms.engine import NmsRules, pixel_inclusive_boxes, run_nms
-from obbtool.ops.nms.methods import HARD
+from obbtool.ops.nms.engine import NmsRules, run_nms
+from obbtool.ops.nms.methods import HARD, METHODS
 from obbtool.ops.nms.scored_boxes import Kept, MulticlassRules, ScoredBoxes, result_dtype
 from obbtool.ops.ordering import first_k_by_code, places_in_runs
 
@@ -46,13 +46,15 @@ def run_plain_nms(
     threshold: float,
     box: str | None,
     mode: str,
+    method: str,
     backend: Backend,
 ) -> Array:
     """The indices of the boxes to keep, by descending score.
 
     The boxes and the scores are two arrays, or two tensors on one device.
     """
-    shapes, rules = as_boxes(boxes, "boxes", box), NmsRules(threshold, HARD, measure_named(mode))
+    shapes = as_boxes(boxes, "boxes", box)
+    rules = NmsRules(threshold, METHODS[method], measure_named(mode))
     values: Array = check_one_per_box(
         to_compute_type(as_array(scores, "scores")), len(shapes), "scores"
     )
@@ -121,7 +123,7 @@ def _multiclass_on_host(
     batch.check_boxes()
     images, labels, index, scores = batch.candidates(rules.score_threshold, rules.background_label)
     boxes, groups = batch.flat_boxes, images * batch.classes + labels
-    shapes = boxes[index] if rules.normalized else pixel_inclusive_boxes(boxes[index])
+    shapes = rules.shapes_of(boxes[index])
     ranking = run_nms(shapes, scores, groups, rules.for_one_class(), backend).ranking()
     kept = first_k_by_code(ranking, images, limit := rules.max_per_image(batch.sizes))
     if rules.keep_top_k < 0 and len(kept) < len(ranking):
@@ -148,7 +150,7 @@ def _can_run_on_device(boxes: Boxes, rules: NmsRules, backend: Backend) -> bool:
     if not (backend.uses_tensors and is_tensor(boxes.numbers)):
         return False
     is_built_in = rules.measure.built_in_mode(boxes.kind.is_3d) is not None
-    return is_built_in and rules.eta >= 1 and rules.iou_threshold >= 0
+    return is_built_in and rules.method is HARD and rules.eta >= 1 and rules.iou_threshold >= 0
 
 
 def _suppressed_on_device(boxes: Boxes, codes: Array, rules: NmsRules, backend: Backend) -> Array:
@@ -181,7 +183,7 @@ def _multiclass_on_device(
     torch, image_count = namespace(batch.boxes), len(batch.sizes)
     images, labels, index, scores = _candidates_on_device(batch, rules, backend)
     boxes, groups = batch.flat_boxes[index], labels.add(images, alpha=batch.classes)
-    shapes = boxes if rules.normalized else pixel_inclusive_boxes(boxes)
+    shapes = rules.shapes_of(boxes)
     is_suppressed = _suppressed_on_device(shapes, groups, rules.for_one_class(), backend)
 
     # A row is dropped by giving it to an extra image after the last, so that it sorts to the end.

@@ -9,9 +9,12 @@ from numpy.typing import ArrayLike
 from obbtool.backends import Backend, get_backend
 from obbtool.core.arguments import as_non_negative, as_number, as_threshold
 from obbtool.core.arrays import Array, as_array, first_tensor
-from obbtool.core.errors import OptionError, quote
+from obbtool.core.conventions import as_box_array
+from obbtool.core.errors import OptionError, one_of, option, quote
 from obbtool.ops import fast_path
+from obbtool.ops.angles import check_angle, in_radians
 from obbtool.ops.nms.arrays import run_multiclass_nms, run_plain_nms
+from obbtool.ops.nms.methods import METHODS
 from obbtool.ops.nms.scored_boxes import Kept, MulticlassRules
 
 
@@ -22,10 +25,12 @@ def nms(
     *,
     labels: ArrayLike | None = None,
     box: str | None = None,
+    angle: str | None = None,
     mode: str = "iou",
+    method: str = "hard",
     backend: str | Backend | None = None,
 ) -> Array:
-    """Run greedy non-maximum suppression, and return the indices of the boxes to keep.
+    """Run non-maximum suppression, and return the indices of the boxes to keep.
 
     Parameters
     ----------
@@ -39,8 +44,14 @@ def nms(
         Each box's class. Only boxes of the same class then suppress each other.
     box : str, optional
         The kind of box. By default the shape decides, but 7 numbers need "box3d".
+    angle : str, optional
+        The convention of the angles, such as "deg-ccw" or "opencv", as for `obbtool.read`. By
+        default, clockwise radians.
     mode : {"iou", "iof", "ios", "probiou", "bev"}, default "iou"
         The measure of overlap, as described for `obbtool.iou`.
+    method : {"hard", "fast"}, default "hard"
+        "hard" is greedy NMS. With "fast", a box that was dropped still suppresses others, as in
+        Ultralytics. For the methods that change scores or boxes, use `obbtool.suppress`.
     backend : str, optional
         Where to compute. By default, the GPU that a tensor is on, or else `$OBBTOOL_BACKEND`, or
         else "cpu".
@@ -55,16 +66,21 @@ def nms(
     >>> nms([[0, 0, 4, 2, 0.3], [0.2, 0, 4, 2, 0.3], [9, 9, 4, 2, 0]], [0.5, 0.9, 0.7], 0.5)
     array([1, 2])
     """
-    if box is None:
+    if angle is not None:
+        (boxes,) = in_radians(angle, box, boxes=boxes)
+    if box is None and method == "hard":
         kept = fast_path.try_nms(boxes, scores, labels, iou_threshold, mode, backend)
         if kept is not None:
             return kept
     threshold = as_threshold(iou_threshold, "iou_threshold")
+    _check_method(method)
     if first_tensor(boxes, scores) is None:
-        return run_plain_nms(boxes, scores, labels, threshold, box, mode, get_backend(backend))
+        return run_plain_nms(
+            boxes, scores, labels, threshold, box, mode, method, get_backend(backend)
+        )
     from obbtool.ops.tensors.suppression import nms_of_tensors
 
-    return nms_of_tensors(boxes, scores, labels, threshold, box, mode, backend)
+    return nms_of_tensors(boxes, scores, labels, threshold, box, mode, method, backend)
 
 
 def multiclass_nms(
@@ -80,6 +96,7 @@ def multiclass_nms(
     background_label: int = -1,
     rois_num: ArrayLike | None = None,
     padded: bool = False,
+    angle: str | None = None,
     backend: str | Backend | None = None,
 ) -> Kept:
     """Run NMS for each class of each image, with the parameters and results of Paddle's operator.
@@ -110,6 +127,9 @@ def multiclass_nms(
     padded : bool, default False
         Give the rows as [B, keep_top_k, 2 + size], filled with -1. A `keep_top_k` of -1 then
         means M.
+    angle : str, optional
+        The convention of the angles in the input and in a resulting array, such as "deg-ccw" or
+        "opencv", as for `obbtool.read`. By default, clockwise radians.
     backend : str, optional
         Where to compute. By default, the GPU that a tensor is on, or else `$OBBTOOL_BACKEND`, or
         else "cpu".
@@ -130,7 +150,9 @@ def multiclass_nms(
     >>> rows[:, :2].tolist(), index.tolist(), counts.tolist()
     ([[0.0, 0.9], [1.0, 0.5]], [[0], [1]], [2])
     """
-    given = as_array(boxes, "boxes"), as_array(scores, "scores")
+    if angle is not None:
+        check_angle(angle, boxes=boxes)
+    given = as_box_array(boxes, "boxes", angle), as_array(scores, "scores")
     rules = MulticlassRules(
         score_threshold=as_number(score_threshold, "score_threshold"),
         nms_top_k=_as_int_or_minus_one(nms_top_k, "nms_top_k"),
@@ -140,12 +162,24 @@ def multiclass_nms(
         nms_eta=as_non_negative(nms_eta, "nms_eta"),
         background_label=_as_int_or_minus_one(background_label, "background_label"),
         padded=bool(padded),
+        angle=angle,
     )
     if first_tensor(*given) is None:
         return run_multiclass_nms(*given, rois_num, rules, get_backend(backend))
     from obbtool.ops.tensors.suppression import multiclass_nms_of_tensors
 
     return multiclass_nms_of_tensors(*given, rois_num, rules, backend)
+
+
+def _check_method(name: str) -> None:
+    """Refuse a method whose result is more than a list of indices."""
+    method = METHODS[one_of("NMS method", name, METHODS)]
+    if method.changes_scores or method.combine is not None:
+        raise OptionError(
+            f"{option('method', name)} changes scores or boxes, but obbtool.nms returns only "
+            "indices. Call obbtool.suppress(obbtool.Detections.from_arrays(boxes, scores=scores), "
+            f"iou_threshold, {option('method', name)}), which returns the new scores and boxes."
+        )
 
 
 def _as_int_or_minus_one(value: object, name: str) -> int:

@@ -1,6 +1,7 @@
 """The methods of NMS: hard, fast, soft and fusion.
 
 To add one, list it in `METHODS` and in the docstring of `suppress`, which gives the flag's choices.
+`obbtool.nms` takes those that change neither scores nor boxes.
 """
 
 from functools import partial

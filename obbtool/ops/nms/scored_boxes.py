@@ -18,10 +18,11 @@ from obbtool.core.arrays import (
     to_numpy,
 )
 from obbtool.core.boxes import Boxes, BoxKind
+from obbtool.core.conventions import convert_angles
 from obbtool.core.errors import ObbError, quote
 from obbtool.core.validation import argument_locator, check_boxes, flatten_corners, has_corner_axis
 from obbtool.ops.measures import scoring_above
-from obbtool.ops.nms.engine import NmsRules
+from obbtool.ops.nms.engine import NmsRules, pixel_inclusive_boxes
 from obbtool.ops.nms.methods import HARD
 
 _LAYOUTS = "boxes [B, M, size] with scores [B, C, M], or boxes [M, C, size] with scores [M, C]"
@@ -51,9 +52,15 @@ class MulticlassRules(NamedTuple):
     nms_eta: float
     background_label: int
     padded: bool
+    angle: str | None = None
 
     def for_one_class(self) -> NmsRules:
         return NmsRules(self.nms_threshold, HARD, nms_top_k=self.nms_top_k, eta=self.nms_eta)
+
+    def shapes_of(self, boxes: Boxes) -> Boxes:
+        """The boxes as NMS compares them. The result's rows keep the caller's numbers."""
+        shapes = boxes if self.normalized else pixel_inclusive_boxes(boxes)
+        return shapes.with_numbers(convert_angles(shapes.numbers, self.angle, None))
 
     def max_per_image(self, sizes: Indices) -> int:
         """How many detections each image may keep, or -1 for no limit."""

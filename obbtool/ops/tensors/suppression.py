@@ -1,7 +1,7 @@
 """NMS as torch operators. The length of their results depends on the data.
 
 The operators' names and the names of their parameters are stored in exported programs, so they
-must not change.
+must not change. A new parameter goes last, and has a default.
 """
 
 from typing import Any
@@ -21,6 +21,7 @@ from obbtool.core.arrays import (
     to_device_of,
     to_numpy,
 )
+from obbtool.core.conventions import as_box_array
 from obbtool.core.validation import flatten_corners
 from obbtool.ops import fast_path
 from obbtool.ops.nms.arrays import label_codes, run_multiclass_nms, run_plain_nms
@@ -40,6 +41,7 @@ def nms_of_tensors(
     threshold: float,
     box: str | None,
     mode: str,
+    method: str,
     backend: Choice,
 ) -> Array:
     """Run `obbtool.nms` through its operator. The boxes or the scores must be a tensor."""
@@ -47,22 +49,23 @@ def nms_of_tensors(
     if labels is not None:
         labels = labels.detach() if is_tensor(labels) else label_codes(np.asarray(labels))
         labels = to_device_of(labels, tensor)
-    inputs = _to_tensor(boxes, "boxes", tensor), _to_tensor(scores, "scores", tensor)
-    return call_operator(_nms, *inputs, labels, threshold, box, mode, backend_to_name(backend))
+    inputs = _to_tensors(as_box_array(boxes, "boxes"), as_array(scores, "scores"), tensor)
+    options = threshold, box, mode, backend_to_name(backend), method
+    return call_operator(_nms, *inputs, labels, *options)
 
 
 def multiclass_nms_of_tensors(
     boxes: Array, scores: Array, rois_num: ArrayLike | None, rules: MulticlassRules, backend: Choice
 ) -> Kept:
     """Run `obbtool.multiclass_nms` through its operator. The boxes or scores must be a tensor."""
-    tensor = first_tensor(boxes, scores)
-    inputs = _to_tensor(boxes, "boxes", tensor), _to_tensor(scores, "scores", tensor)
+    inputs = _to_tensors(boxes, scores, first_tensor(boxes, scores))
     counts = None if rois_num is None else torch.as_tensor(as_array(rois_num, "rois_num"))
-    return Kept(*call_operator(_multiclass_nms, *inputs, counts, *rules, backend_to_name(backend)))
+    options = *rules[:-1], backend_to_name(backend), rules.angle
+    return Kept(*call_operator(_multiclass_nms, *inputs, counts, *options))
 
 
-def _to_tensor(values: ArrayLike, name: str, device_of: Tensor) -> Array:
-    return to_device_of(as_array(values, name), device_of).detach()
+def _to_tensors(boxes: Array, scores: Array, device_of: Tensor) -> list[Tensor]:
+    return [to_device_of(values, device_of).detach() for values in (boxes, scores)]
 
 
 @operator
@@ -74,16 +77,17 @@ def _nms(
     box: str | None,
     mode: str,
     backend: str | None,
+    method: str = "hard",
 ) -> Tensor:
     engine, kept = choose_nms_backend(scores.numel(), resolve_backend(backend, boxes)), None
     arrays: list[Array] = [boxes, scores, labels]
     if not engine.uses_tensors:
         arrays = [to_numpy(to_compute_type(tensor)) for tensor in (boxes, scores)]
         arrays.append(None if labels is None else to_numpy(labels))
-    if box is None:
+    if box is None and method == "hard":
         kept = fast_path.try_nms(arrays[0], arrays[1], arrays[2], threshold, mode, engine)
     if kept is None:
-        kept = run_plain_nms(arrays[0], arrays[1], arrays[2], threshold, box, mode, engine)
+        kept = run_plain_nms(arrays[0], arrays[1], arrays[2], threshold, box, mode, method, engine)
     return to_device_of(kept, boxes)
 
 
@@ -106,9 +110,10 @@ def _multiclass_nms(
     background_label: int,
     padded: bool,
     backend: str | None,
+    angle: str | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     limits = score_threshold, nms_top_k, keep_top_k, nms_threshold
-    rules = MulticlassRules(*limits, normalized, nms_eta, background_label, padded)
+    rules = MulticlassRules(*limits, normalized, nms_eta, background_label, padded, angle)
     engine = choose_nms_backend(scores.numel(), resolve_backend(backend, boxes))
     kept = run_multiclass_nms(boxes, scores, rois_num, rules, engine)
     return kept.rows, kept.index, kept.counts
@@ -116,7 +121,8 @@ def _multiclass_nms(
 
 @torch.library.register_fake(_multiclass_nms)
 def _(boxes: Tensor, scores: Tensor, rois_num: Tensor | None, *options: Any) -> tuple[Tensor, ...]:
-    rules, dynamic_size = MulticlassRules(*options[:-1]), torch.library.get_ctx().new_dynamic_size
+    rules = MulticlassRules(*options[:8])  # The backend and the angle do not affect the shapes.
+    dynamic_size = torch.library.get_ctx().new_dynamic_size
     images = scores.shape[0] if scores.ndim == 3 else 1 if rois_num is None else rois_num.numel()
     kept, width = dynamic_size(), 2 + flatten_corners(boxes)[0].shape[-1]
     rows: tuple[Any, ...] = (kept, width)

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 
 import obbtool
 
@@ -114,3 +115,31 @@ def test_suppress_works_by_image_and_class(options, kept):
     )
     result = obbtool.suppress(found, **options)
     assert list(zip(result.images.tolist(), result.scores, strict=True)) == kept
+
+
+@pytest.mark.parametrize("mode", ["iou", "probiou"])
+@pytest.mark.parametrize("wrap", [np.array, torch.tensor])
+def test_fast_nms_drops_each_box_that_any_better_box_overlaps(wrap, mode, rng):
+    boxes, scores = scenes.crowd(rng, 100, "rbox")
+    labels, order = rng.integers(0, 2, len(boxes)), np.argsort(-scores, kind="stable")
+    overlaps = obbtool.iou(boxes, boxes, mode=mode) * (labels[:, None] == labels)
+    expected = order[np.triu(overlaps[order][:, order], 1).max(0) <= 0.6]
+    kept = obbtool.nms(wrap(boxes), wrap(scores), 0.6, labels=labels, mode=mode, method="fast")
+    assert kept.tolist() == expected.tolist()
+    assert len(kept) < len(obbtool.nms(boxes, scores, 0.6, labels=labels, mode=mode))
+    assert not len(obbtool.nms(wrap(boxes[:0]), wrap(scores[:0]), 0.7, mode=mode, method="fast"))
+
+
+@pytest.mark.parametrize("method", ["soft-linear", "soft-gaussian", "fuse"])
+def test_a_method_that_indices_cannot_express_names_a_call_that_works(method):
+    boxes, scores = np.array([[0.0, 0, 4, 4], [0, 0, 4, 3]]), np.array([0.9, 0.8])
+    with pytest.raises(obbtool.ObbError, match="returns only indices") as raised:
+        obbtool.nms(boxes, scores, 0.5, method=method)
+    remedy = str(raised.value).partition("Call ")[2].partition(", which")[0]
+    names = {"obbtool": obbtool, "boxes": boxes, "scores": scores, "iou_threshold": 0.5}
+    assert len(eval(remedy, names)) == (1 if method == "fuse" else 2)
+
+
+def test_an_unknown_method_is_refused():
+    with pytest.raises(obbtool.ObbError, match="unknown NMS method 'quick'"):
+        obbtool.nms(np.ones((2, 5)), np.ones(2), 0.5, method="quick")
