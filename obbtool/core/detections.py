@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -19,7 +20,7 @@ from obbtool.core.arrays import Floats, Mask, ObjectArray, Rows, to_numpy
 from obbtool.core.box_column import BoxColumn
 from obbtool.core.boxes import KINDS, Boxes
 from obbtool.core.classes import EMPTY_CLASS_TABLE, ClassTable, parse_numbering
-from obbtool.core.errors import ObbError, option, plural, quote, quote_list
+from obbtool.core.errors import ObbError, option, plural, quote, quote_list, warn
 from obbtool.core.images import (
     CRS_KEY,
     EMPTY_IMAGE_TABLE,
@@ -84,8 +85,9 @@ class Detections:
     @classmethod
     def from_arrays(
         cls,
-        boxes: ArrayLike,
+        boxes: ArrayLike | Mapping[str, Any] | None = None,
         *,
+        bboxes: ArrayLike | None = None,
         scores: ArrayLike | None = None,
         labels: ArrayLike | None = None,
         images: ArrayLike | None = None,
@@ -100,7 +102,11 @@ class Detections:
         Parameters
         ----------
         boxes : array_like of shape [N, 4], [N, 5], [N, 2K] or [N, K, 2]
-            Axis-aligned boxes, rotated boxes with angles in clockwise radians, or corners.
+            Axis-aligned boxes, rotated boxes with angles in clockwise radians, or corners. They
+            can be mmdet's `HorizontalBoxes`, `RotatedBoxes` or `QuadriBoxes`. An `InstanceData` or
+            a dict, such as `pred_instances`, also gives the scores and labels that you leave out.
+        bboxes : array_like, optional
+            mmdet's name for `boxes`. Give only one of the two.
         scores : array_like of shape [N], optional
             Leave out for ground truth.
         labels, images : str, int or array_like of shape [N], optional
@@ -120,7 +126,15 @@ class Detections:
         -------
         Detections
         """
-        given = as_boxes(boxes, "boxes", box)
+        if (boxes is None) == (bboxes is None):
+            raise ObbError("give the boxes once, either as `boxes` or as `bboxes`.")
+        if has_fields(boxes):
+            keywords: dict[str, Any] = {"scores": scores, "labels": labels, "images": images}
+            keywords |= {"difficult": difficult, "extras": extras, "box": box, "unit": unit}
+            keywords |= {"class_numbers": class_numbers}
+            stated = {key: value for key, value in keywords.items() if value is not None}
+            return cls.from_arrays(**array_arguments(boxes, "boxes") | stated)
+        given = as_boxes(_unwrap_mmdet_boxes(bboxes if boxes is None else boxes), "boxes", box)
         given = given.with_numbers(to_numpy(given.numbers).copy())
         check_boxes(given, argument_locator("boxes"))
         count, difficulty = len(given), None
@@ -402,6 +416,34 @@ class Detections:
 
 
 _Table = TypeVar("_Table", bound=Detections)
+_BOX_KEYS, _MASKS_KEY = ("boxes", "bboxes"), "masks"
+_COLUMN_KEYS = tuple(inspect.signature(Detections.from_arrays).parameters)[len(_BOX_KEYS) :]
+
+
+def has_fields(value: object) -> bool:
+    """Whether this is a dict, or one of mmengine's containers, such as `InstanceData`."""
+    return isinstance(value, Mapping) or hasattr(value, "metainfo_keys")
+
+
+def array_arguments(fields: Any, name: str) -> dict[str, Any]:
+    """Return the arguments of `Detections.from_arrays` that a dict or an `InstanceData` holds."""
+    arguments = {key: value for key, value in fields.items() if key != _MASKS_KEY}
+    others = [key for key in arguments if key not in _COLUMN_KEYS]
+    if len(others) != 1 or others[0] not in _BOX_KEYS:
+        raise ObbError(
+            f"{name} has the keys [{quote_list(fields.keys(), 9)}]. Give one dict with the key "
+            "'boxes' or 'bboxes', such as mmdet's `pred_instances`, and optionally "
+            f"{quote_list(_COLUMN_KEYS, 9)}. Remove any other key."
+        )
+    if _MASKS_KEY in fields:
+        warn(f"{name}: the masks were left out; only the boxes are read.")
+    return {"boxes": _unwrap_mmdet_boxes(arguments.pop(others[0])), **arguments}
+
+
+def _unwrap_mmdet_boxes(boxes: Any) -> Any:
+    """Return the tensor inside mmdet's or mmrotate's boxes. Anything else is returned as it is."""
+    # The boxes of detectron2 and MMDetection3D have a `tensor` too, but in other conventions.
+    return boxes.tensor if getattr(boxes, "box_dim", None) in (4, 5, 8) else boxes
 
 
 def to_extra_key(key: str) -> str:

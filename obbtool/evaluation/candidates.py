@@ -25,6 +25,9 @@ from obbtool.ops.pairs import (
     select,
 )
 
+ALWAYS_IGNORED = "always ignored"
+"""A format column that is 1 for each object that the caller has ruled out under any protocol."""
+
 
 class Similarity(NamedTuple):
     """How a detection is compared with an object."""
@@ -72,7 +75,7 @@ class Candidates:
         )
         self.object_labels = truth.labels.codes
         """The class of detection that each object can match."""
-        self.ignored_objects = np.zeros(len(truth), bool)
+        self.ignored_objects = truth.format_columns.get(ALWAYS_IGNORED, np.zeros(len(truth))) == 1
         """These need not be found, and a detection that matches one is ignored too."""
         self.removed_objects = np.zeros(len(truth), bool)
         """The ignored objects that no detection can match."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -24,10 +23,12 @@ from obbtool.core.class_numbers import (
 )
 from obbtool.core.classes import EMPTY_CLASS_TABLE, parse_numbering
 from obbtool.core.coordinates import check_same_space, degrees_warning
-from obbtool.core.detections import Detections
+from obbtool.core.detections import Detections, array_arguments, has_fields
 from obbtool.core.errors import ObbError, plural, quote_list, warn
 from obbtool.core.names import DEFAULT_NAME, Name
 from obbtool.core.validation import are_valid, as_boxes, as_floats
+from obbtool.evaluation.candidates import ALWAYS_IGNORED
+from obbtool.evaluation.curves import Average
 from obbtool.evaluation.inputs import Inputs, check_has_scores
 from obbtool.evaluation.joining import SIDES, JoinRules
 from obbtool.evaluation.protocols import describe_unknown_classes, protocol_named
@@ -36,10 +37,10 @@ from obbtool.evaluation.result import Evaluation, make_evaluation
 from obbtool.evaluation.state import EvaluationState
 from obbtool.evaluation.verdicts import Matches, match_detections
 from obbtool.io.classes import ClassList, class_names
+from obbtool.io.tables.keys import COCO_CROWD_KEY
 from obbtool.ops.tables import TableLike, as_table, is_table_like, keywords_belong_to_read
 
 TableOrArrays = TableLike | Mapping[str, Any]
-_ARRAY_KEYS = tuple(inspect.signature(Detections.from_arrays).parameters)
 
 
 class Evaluator:
@@ -83,7 +84,7 @@ class Evaluator:
         *,
         iou: float | Iterable[float] | None = None,
         class_iou: Mapping[str, float] | None = None,
-        ap: str | None = None,
+        ap: str | Average | None = None,
         max_dets: int | None = None,
         mode: str = "iou",
         mean_over: str = "labelled",
@@ -112,19 +113,15 @@ class Evaluator:
 
         Parameters
         ----------
-        truth, found : Detections, path or dict
+        truth, found : Detections, path, dict or mmdet's InstanceData
             The ground truth and the detections, with angles in clockwise radians. A dict holds the
             arguments of `Detections.from_arrays`. In a dict of detections, a box with NaN or a
             negative side is a false positive rather than an error. A batch without image names is
-            one image.
+            one image. Each can also be one of mmdet's data samples. As `truth`, it gives its
+            `gt_instances`, and its `ignored_instances` as objects that do not count. As `found`,
+            it gives its `pred_instances`.
         """
-        _check_table_or_arrays(truth, "truth")
-        _check_table_or_arrays(found, "found")
-        objects = Detections.from_arrays(**truth) if isinstance(truth, Mapping) else as_table(truth)
-        if isinstance(found, Mapping):
-            detections, invalid = _from_model_output(**found)
-        else:
-            detections, invalid = as_table(found), 0
+        objects, (detections, invalid) = _as_truth(truth), _as_detections(found)
         check_has_scores(objects, detections, self._protocol.expects_scores)
         if self._names:
             if unnamed := [n for n in numeric_labels(objects) if n not in self._names]:
@@ -347,14 +344,18 @@ def _warn_about_batches(batches: Sequence[_ScoredBatch]) -> None:
             f"{plural(len(repeated), 'image')} appeared in several batches, and counted as a new "
             f"image each time: {quote_list(repeated, 3)}. Give each image once, with a unique name."
         )
-    if invalid := sum(batch.invalid_boxes for batch in batches):
-        warn(
-            f"{plural(invalid, 'detection')} had NaN, infinity or a negative side, and counted "
-            "as false positives."
-        )
+    warn_of_invalid_boxes(sum(batch.invalid_boxes for batch in batches))
     for message in dict.fromkeys(text for batch in batches for text in batch.angle_warnings):
         if message:
             warn(message)
+
+
+def warn_of_invalid_boxes(count: int) -> None:
+    if count:
+        warn(
+            f"{plural(count, 'detection')} had NaN, infinity or a negative side, and counted "
+            "as false positives."
+        )
 
 
 def _explain_few_matches(batches: Sequence[_ScoredBatch]) -> None:
@@ -378,7 +379,7 @@ def _describe_unit_mismatch(truth: Detections, detections: Detections) -> str | 
     return None
 
 
-def _from_model_output(
+def from_model_output(
     boxes: ArrayLike, scores: ArrayLike | None = None, **columns: Any
 ) -> tuple[Detections, int]:
     """A table of the boxes, and how many were invalid. Those get no area, so they match nothing."""
@@ -399,20 +400,35 @@ def _from_model_output(
     return Detections.from_arrays(numbers, scores=scores, **columns), int(np.sum(~is_valid))
 
 
-def _check_table_or_arrays(value: object, name: str) -> None:
-    if is_table_like(value):
-        return
-    if not isinstance(value, Mapping):
-        problem = f"is a {type(value).__name__}"
-    elif "boxes" in value and value.keys() <= set(_ARRAY_KEYS):
-        return
-    else:
-        problem = f"has the keys [{quote_list(value, 9)}]"
-    raise ObbError(
-        f"{name} {problem}. Give a Detections table, or one dict with the key 'boxes' and "
-        f"optionally {quote_list(_ARRAY_KEYS[1:])}. If you have a list of images, call `update` "
-        "once for each image."
-    )
+def _as_truth(truth: Any) -> Detections:
+    if is_table_like(truth):
+        return as_table(truth)
+    objects = Detections.from_arrays(**_arguments(truth, "truth", "gt_instances"))
+    if (ignored := truth.get("ignored_instances")) is None or not len(ignored):
+        return objects
+    arguments = array_arguments(ignored, "ignored_instances")
+    ones = np.ones(len(arguments["boxes"]))
+    # mmdet's COCO metric takes them as crowds. No other protocol reads that column.
+    others = Detections.from_arrays(**arguments | {"extras": {COCO_CROWD_KEY: ones}})
+    return Detections.concatenate([objects, replace(others, format_columns={ALWAYS_IGNORED: ones})])
+
+
+def _as_detections(found: Any) -> tuple[Detections, int]:
+    """The detections as a table, and how many of them were invalid."""
+    if is_table_like(found):
+        return as_table(found), 0
+    return from_model_output(**_arguments(found, "found", "pred_instances"))
+
+
+def _arguments(value: Any, name: str, sample_key: str) -> dict[str, Any]:
+    """The arguments of `from_arrays`. A data sample of mmdet has them under `sample_key`."""
+    if not has_fields(value):
+        raise ObbError(
+            f"{name} is a {type(value).__name__}. Give a Detections table, or one dict with the "
+            "key 'boxes' and other arguments of Detections.from_arrays. If you have a list of "
+            "images, call `update` once for each image."
+        )
+    return array_arguments(value.get(sample_key, value), name)
 
 
 def _names_by_number(classes: ClassList | None) -> dict[int, str]:

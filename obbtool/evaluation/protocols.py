@@ -8,7 +8,7 @@ from obbtool.core.classes import name_normaliser
 from obbtool.core.detections import Detections
 from obbtool.core.errors import OptionError, one_of, option, option_name, quote_list
 from obbtool.evaluation.candidates import Similarity
-from obbtool.evaluation.curves import AVERAGES
+from obbtool.evaluation.curves import AVERAGES, Average
 from obbtool.evaluation.joining import UNLABELLED
 from obbtool.evaluation.matching import BEST_TRUTH
 from obbtool.evaluation.protocol import Difficult, Protocol, ThinObjects
@@ -51,7 +51,7 @@ def protocol_named(
     name: str | None,
     iou: float | Iterable[float] | None,
     class_iou: Mapping[str, float] | None,
-    ap: str | None,
+    ap: str | Average | None,
     max_dets: int | None,
     mean_over: str,
     unlabelled: str,
@@ -63,8 +63,10 @@ def protocol_named(
         similarity = protocol.similarity._replace(measure=BEV)
         protocol = protocol.replace(similarity=similarity, axis_aligned_similarity=None)
     averages = protocol.averages or AVERAGES
+    if not isinstance(ap, Average | None):
+        ap = averages[one_of("AP rule", ap, averages)]
     protocol = protocol.replace(
-        average=protocol.average if ap is None else averages[one_of("AP rule", ap, averages)],
+        average=ap or protocol.average,
         mean_over=one_of("mean", mean_over, MEANS),
         unlabelled=one_of("rule for unlabelled images", unlabelled, UNLABELLED),
     ).with_max_dets(None if max_dets is None else as_limit(max_dets, "max_dets"))
