@@ -138,10 +138,12 @@ class InputFile:
             self._switch_to_gzip(start)
             start = self._read_start()
         if _PICKLE.match(start) and not (self.suffix == ".zip" and start.startswith(b"PK")):
+            from obbtool.io.files.pickles import conversion_advice
+
+            path = self.name if self.path and os.path.isfile(self.path) else None
             raise ObbError(
                 f"{self.name}: this is a Python pickle, which is never loaded because it could run "
-                "code. Load it yourself, and save the boxes with obbtool.write(obbtool.Detections."
-                'from_arrays(boxes, scores=scores, labels=labels, images=images), "boxes.jsonl").'
+                f"code. {conversion_advice(start, path, self._is_gzipped)}"
             )
         if self.suffix == ".xlsx" and start.startswith(b"PK"):  # It would be read as a zip of XML.
             raise _unreadable(self.name)
