@@ -103,6 +103,12 @@ class Average(NamedTuple):
     """The rule for the details, if this one samples the curve in a way that needs many objects."""
 
 
+def average_at(recalls: Floats) -> Average:
+    """The rule that takes the mean of the interpolated precision at these recalls."""
+    points = len(recalls)
+    return Average(f"{points}point", f"{points}-point AP", lambda c: c.at(recalls).mean(axis=1))
+
+
 def count_true_positives(verdicts: Verdicts, labels: Labels, classes: int) -> Indices:
     """[thresholds, classes]: the number of true positives."""
     tp_labels = (labels[np.flatnonzero(row == Verdict.TRUE_POSITIVE.value)] for row in verdicts)

@@ -32,7 +32,7 @@ from obbtool.ops.pairs import concatenate_pairs
 
 NOTHING_TO_AVERAGE = -1.0
 """What pycocotools reports for a size range or a threshold that has no objects."""
-_RECALL_LIMITS = (1, 10, 100)
+RECALL_LIMITS = (1, 10, 100)
 _BY_SIZE = NeedsPixels("AP by size")
 
 
@@ -102,6 +102,14 @@ class SizeRange(IgnoreRule, frozen=True):
 _SIZES = {"s": SizeRange(0, 32**2), "m": SizeRange(32**2, 96**2), "l": SizeRange(96**2, inf)}
 
 
+def recalls_by_class(state: EvaluationState, tally: Tally, limit: float) -> Floats:
+    """[thresholds, classes]: the recall with at most `limit` detections per image and class."""
+    rows = np.flatnonzero((tally.verdicts == Verdict.TRUE_POSITIVE.value).any(axis=0))
+    rows = rows[state.tally.columns[RANK_IN_GROUP][rows] < limit]
+    tp = count_true_positives(tally.verdicts[:, rows], state.labels[rows], len(state.classes))
+    return np.where(tally.objects > 0, tp / tally.objects.clip(1), NOTHING_TO_AVERAGE)
+
+
 def _coco_metrics(state: EvaluationState) -> dict[str, Any]:
     """The 12 metrics that pycocotools prints. All are None without scores."""
 
@@ -119,18 +127,15 @@ def _coco_metrics(state: EvaluationState) -> dict[str, Any]:
         return values.T[tally.objects > 0]
 
     def recalls(tally: Tally, limit: float = inf) -> Floats:
-        rows = np.flatnonzero((tally.verdicts == Verdict.TRUE_POSITIVE.value).any(axis=0))
-        rows, has_objects = rows[ranks[rows] < limit], tally.objects > 0
-        tp = count_true_positives(tally.verdicts[:, rows], state.labels[rows], len(state.classes))
-        return np.asarray(tp.mean(axis=0)[has_objects] / tally.objects[has_objects])
+        return np.asarray(recalls_by_class(state, tally, limit).mean(axis=0)[tally.objects > 0])
 
-    thresholds, ranks = np.array(state.protocol.thresholds), state.tally.columns[RANK_IN_GROUP]
+    thresholds = np.array(state.protocol.thresholds)
     whole = aps(state.tally)
     return {
         "AP": mean(whole),
         **{f"AP{percent}": mean(whole[:, thresholds == percent / 100]) for percent in (50, 75)},
         **{f"AP{size}": mean(aps(state.parts[size])) for size in _SIZES},
-        **{f"AR{limit}": mean(recalls(state.tally, limit)) for limit in _RECALL_LIMITS},
+        **{f"AR{limit}": mean(recalls(state.tally, limit)) for limit in RECALL_LIMITS},
         **{f"AR{size}": mean(recalls(state.parts[size])) for size in _SIZES},
     }
 
