@@ -75,7 +75,8 @@ class Candidates:
         )
         self.object_labels = truth.labels.codes
         """The class of detection that each object can match."""
-        self.ignored_objects = truth.format_columns.get(ALWAYS_IGNORED, np.zeros(len(truth))) == 1
+        always_ignored = truth.format_columns.get(ALWAYS_IGNORED, np.zeros(len(truth)))
+        self.ignored_objects: Mask = always_ignored == 1
         """These need not be found, and a detection that matches one is ignored too."""
         self.removed_objects = np.zeros(len(truth), bool)
         """The ignored objects that no detection can match."""

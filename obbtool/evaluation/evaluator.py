@@ -409,7 +409,7 @@ def _as_truth(truth: Any) -> Detections:
     arguments = array_arguments(ignored, "ignored_instances")
     ones = np.ones(len(arguments["boxes"]))
     # mmdet's COCO metric takes them as crowds. No other protocol reads that column.
-    others = Detections.from_arrays(**arguments | {"extras": {COCO_CROWD_KEY: ones}})
+    others = Detections.from_arrays(arguments, extras={COCO_CROWD_KEY: ones})
     return Detections.concatenate([objects, replace(others, format_columns={ALWAYS_IGNORED: ones})])
 
 
