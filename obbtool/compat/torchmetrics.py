@@ -15,7 +15,7 @@ from torchmetrics.utilities import dim_zero_cat
 
 import obbtool
 from obbtool.core.arguments import as_count, as_in_range
-from obbtool.core.arrays import Floats, Indices, to_numpy
+from obbtool.core.arrays import Floats, Indices, is_bounding_boxes, to_numpy
 from obbtool.core.boxes import BOX3D, HBOX
 from obbtool.core.detections import Detections, rename_images
 from obbtool.core.errors import (
@@ -275,7 +275,7 @@ class MeanAveragePrecision(Metric):
             return []
         boxes = as_boxes(values, "boxes", self._box)
         # `as_boxes` has converted torchvision's `BoundingBoxes` by their own format.
-        fraction = None if hasattr(values, "canvas_size") else _BOX_FORMATS[self.box_format]
+        fraction = None if is_bounding_boxes(values) else _BOX_FORMATS[self.box_format]
         if boxes.kind is not HBOX:
             if fraction is None:
                 return values

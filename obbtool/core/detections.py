@@ -94,6 +94,7 @@ class Detections:
         difficult: ArrayLike | None = None,
         extras: Mapping[str, ArrayLike] | None = None,
         box: str | None = None,
+        angle: str | None = None,
         unit: str | None = None,
         class_numbers: str | None = None,
     ) -> Self:
@@ -102,9 +103,9 @@ class Detections:
         Parameters
         ----------
         boxes : array_like of shape [N, 4], [N, 5], [N, 2K] or [N, K, 2]
-            Axis-aligned boxes, rotated boxes with angles in clockwise radians, or corners. They
-            can be mmdet's `HorizontalBoxes`, `RotatedBoxes` or `QuadriBoxes`. An `InstanceData` or
-            a dict, such as `pred_instances`, also gives the scores and labels that you leave out.
+            Axis-aligned boxes, rotated boxes, or corners. They can be mmdet's `HorizontalBoxes`,
+            `RotatedBoxes` or `QuadriBoxes`. An `InstanceData` or a dict, such as `pred_instances`,
+            also gives the scores and labels that you leave out.
         bboxes : array_like, optional
             mmdet's name for `boxes`. Give only one of the two.
         scores : array_like of shape [N], optional
@@ -117,6 +118,9 @@ class Detections:
             More columns, of anything that JSON can hold.
         box : str, optional
             The kind of box, if the shape does not show it: "box3d" for [N, 7].
+        angle : str, optional
+            The convention of the angles, such as "deg-ccw", as for `obbtool.read`. By default,
+            clockwise radians. `BoundingBoxes` always follow their format.
         unit : {"pixels", "normalised", "metres"}, optional
             The unit of the coordinates. Arrays are treated as normalised only if this says so.
         class_numbers : {"index", "id"}, optional
@@ -131,10 +135,12 @@ class Detections:
         if has_fields(boxes):
             keywords: dict[str, Any] = {"scores": scores, "labels": labels, "images": images}
             keywords |= {"difficult": difficult, "extras": extras, "box": box, "unit": unit}
-            keywords |= {"class_numbers": class_numbers}
+            keywords |= {"angle": angle, "class_numbers": class_numbers}
             stated = {key: value for key, value in keywords.items() if value is not None}
             return cls.from_arrays(**array_arguments(boxes, "boxes") | stated)
-        given = as_boxes(_unwrap_mmdet_boxes(bboxes if boxes is None else boxes), "boxes", box)
+        given = as_boxes(
+            _unwrap_mmdet_boxes(bboxes if boxes is None else boxes), "boxes", box, angle
+        )
         given = given.with_numbers(to_numpy(given.numbers).copy())
         check_boxes(given, argument_locator("boxes"))
         count, difficulty = len(given), None

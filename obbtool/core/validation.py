@@ -24,7 +24,7 @@ from obbtool.core.arrays import (
     to_numpy,
 )
 from obbtool.core.boxes import KINDS, MAX_CORNERS, POLY, RBOX, Boxes, BoxKind, default_kind
-from obbtool.core.conventions import as_box_array
+from obbtool.core.conventions import as_box_array, convert_angles
 from obbtool.core.errors import ObbError, RowLocator, one_of
 
 MAX_MAGNITUDE = 1e100
@@ -105,11 +105,15 @@ def _is_ready_to_use(array: Array) -> bool:
     return is_plain_tensor and array.ndim == 2 and array.dtype == namespace(array).float32
 
 
-def as_boxes(values: ArrayLike, name: str, box: str | None = None) -> Boxes:
+def as_boxes(
+    values: ArrayLike, name: str, box: str | None = None, angle: str | None = None
+) -> Boxes:
     """Convert an argument to [N, width] boxes. The values are not checked.
 
     A single box becomes one row, and a tensor stays a tensor.
     """
+    if angle is not None:
+        values = convert_angles(as_box_array(values, name, angle), angle, None)
     boxes, leading = as_batch(values, name, box)
     if len(leading) > 1:
         raise _shape_error(name, np.shape(values))

@@ -383,7 +383,7 @@ def from_model_output(
     boxes: ArrayLike, scores: ArrayLike | None = None, **columns: Any
 ) -> tuple[Detections, int]:
     """A table of the boxes, and how many were invalid. Those get no area, so they match nothing."""
-    given = as_boxes(boxes, "boxes", columns.get("box"))
+    given = as_boxes(boxes, "boxes", columns.get("box"), columns.pop("angle", None))
     given = given.with_numbers(to_numpy(given.numbers))
     is_valid = are_valid(given)
     if scores is not None:

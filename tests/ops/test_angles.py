@@ -120,3 +120,11 @@ def test_a_path_is_read_in_the_convention_and_a_table_keeps_its_radians(save):
     assert obbtool.iou(table, table, angle="mmrotate") == 1
     with pytest.raises(obbtool.ObbError, match=r"a: the angles in a table .* Leave out `angle`"):
         obbtool.iou(table, [[0, 0, 9, 9]], angle="deg-cw")
+
+
+def test_a_table_and_an_evaluator_take_degrees():
+    truth = {"boxes": [[9, 9, 20, 2, 30]], "angle": "deg-cw"}
+    assert obbtool.Detections.from_arrays(**truth).boxes[0, 4] == pytest.approx(math.pi / 6)
+    evaluator = obbtool.Evaluator()
+    evaluator.update(truth, {"boxes": [[9, 9, 20, 2, -30]], "scores": [1], "angle": "deg-ccw"})
+    assert evaluator.compute().map == pytest.approx(1)

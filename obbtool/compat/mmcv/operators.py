@@ -23,6 +23,7 @@ from obbtool.core.arrays import (
     to_device_of,
 )
 from obbtool.core.boxes import BOX3D, RBOX, BoxKind
+from obbtool.core.conventions import as_box_array
 from obbtool.core.errors import ObbError, one_of, quote_list
 from obbtool.core.polygons import min_area_rectangles
 from obbtool.core.validation import argument_locator, as_batch, as_floats, check_finite
@@ -171,10 +172,10 @@ def nms_rotated(
     indices : Tensor or ndarray of shape [K]
         Their rows in the input.
     """
-    kept = rows_to_keep(
-        _clockwise_rboxes(dets, "dets", clockwise), scores, iou_threshold, labels=labels
-    )
-    return _kept_with_scores(_as_rows(dets, "dets", 5), scores, kept), kept
+    rows = _as_rows(dets, "dets", 5, clockwise)
+    shapes = _clockwise_rboxes(rows, "dets", clockwise)
+    kept = rows_to_keep(shapes, scores, iou_threshold, labels=labels)
+    return _kept_with_scores(rows, scores, kept), kept
 
 
 def nms_quadri(
@@ -240,7 +241,7 @@ def batched_nms(
             if is_tensor(scores)
             else argsort_descending(scores)
         )
-        return _kept_with_scores(as_array(boxes, "boxes"), scores, kept), kept
+        return _kept_with_scores(as_box_array(boxes, "boxes"), scores, kept), kept
     operator = one_of("type of NMS", nms_cfg.get("type", "nms"), _NMS_WIDTHS)
     known = (*_SHARED_NMS_KEYS, *_NMS_KEYS[operator])
     if "iou_threshold" not in nms_cfg or any(key not in known for key in nms_cfg):
@@ -248,14 +249,15 @@ def batched_nms(
             f"nms_cfg has the keys [{quote_list(nms_cfg, 9)}]. Give 'iou_threshold', and only keys "
             f"among {quote_list(known, 9)}."
         )
-    rows = _as_rows(boxes, "boxes", width := _NMS_WIDTHS[operator])
+    width, clockwise = _NMS_WIDTHS[operator], nms_cfg.get("clockwise", True)
+    rows = _as_rows(boxes, "boxes", width, clockwise)
     if operator == "nms" and rows.shape[1] != width:
         raise ObbError(
             f"boxes: shape {tuple(rows.shape)} should be (N, 4). For other boxes, set the type in "
             "nms_cfg to 'nms_rotated' or 'nms_quadri'."
         )
     if operator == "nms_rotated":
-        shapes = _clockwise_rboxes(rows, "boxes", nms_cfg.get("clockwise", True))
+        shapes = _clockwise_rboxes(rows, "boxes", clockwise)
     else:
         shapes = _box_columns(rows, "boxes", width)
     if operator == "nms":
@@ -431,9 +433,9 @@ def min_area_polygons(pointsets: Array) -> Array:
     return to_device_of(corners.astype(points.dtype), first_tensor(pointsets))
 
 
-def _as_rows(values: Array, name: str, width: int) -> Array:
+def _as_rows(values: Array, name: str, width: int, clockwise: bool = True) -> Array:
     """Check that an array has rows of at least `width` numbers. Extra columns are kept."""
-    rows = as_array(values, name)
+    rows = as_box_array(values, name, None if clockwise else "rad-ccw")
     if tuple(rows.shape) == (0,):
         return rows.reshape(0, width)
     if rows.ndim != 2 or rows.shape[1] < width:
@@ -448,7 +450,7 @@ def _box_columns(values: Array, name: str, width: int) -> Array:
 
 def _clockwise_rboxes(values: Array, name: str, clockwise: bool) -> Array:
     """Rboxes with clockwise angles. A negative side becomes 0, so that box overlaps nothing."""
-    boxes = _box_columns(values, name, 5)
+    boxes = _box_columns(_as_rows(values, name, 5, clockwise), name, 5)
     angles = boxes[:, 4:] if clockwise else -boxes[:, 4:]
     return namespace(boxes).hstack([boxes[:, :2], boxes[:, 2:4].clip(min=0), angles])
 
@@ -462,7 +464,7 @@ def _boxes_3d(values: Array, name: str) -> Array:
 def _iou_with_gradients(first: Array, second: Array, kind: BoxKind) -> Array:
     def with_positive_sides(values: Array) -> Array:
         boxes, leading = as_batch(
-            as_array(values, "boxes")[..., : kind.widths[0]], "boxes", kind.name
+            as_box_array(values, "boxes")[..., : kind.widths[0]], "boxes", kind.name
         )
         return kind.with_positive_sides(boxes.numbers).reshape(*leading, boxes.width)
 

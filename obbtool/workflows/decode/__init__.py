@@ -177,7 +177,7 @@ def decode(
         `strides` and the related options.
     angle : {"rad-cw", "rad-ccw", "deg-cw", "deg-ccw", "cvat", "detectron2", "mmcv", "mmrotate", \
 "opencv", "torchvision", "ultralytics"}, optional
-        The convention of the angles in the file of `anchors`. By default, clockwise radians.
+        The convention of the angles in `anchors`. By default, clockwise radians.
     target_means : list of float, optional
         The number to add to each delta, after `target_stds`. By default, 0.
     target_stds : list of float, optional
