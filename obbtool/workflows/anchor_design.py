@@ -7,9 +7,8 @@ from typing import Any, NamedTuple, TypedDict
 from numpy.typing import ArrayLike, NDArray
 
 from obbtool.core import progress
-from obbtool.core.arguments import FilePath, as_positive
+from obbtool.core.arguments import FilePath, as_positive, is_path
 from obbtool.core.arrays import to_numpy
-from obbtool.core.boxes import radians_per_unit
 from obbtool.core.conventions import as_box_array
 from obbtool.core.errors import OptionError, one_of, option, option_name, prefix_errors
 from obbtool.core.images import Size
@@ -25,6 +24,7 @@ from obbtool.ops.anchor_pyramid import (
     octaves,
     pyramid_of,
 )
+from obbtool.ops.angles import in_radians
 from obbtool.ops.rounding import PRECISIONS, as_type
 
 _RETINANET: PyramidKeywords = {
@@ -91,7 +91,8 @@ def design_of(
         )
     check_grid_options(cells, scale, quant_scale)
     rotations = as_rotations(given["rotations"]) if "rotations" in given else None
-    place, boxes = read_anchors(base, "base", angle)
+    # `angle` describes the files that are read, such as the ground truth, and not an array.
+    place, boxes = read_anchors(base, "base", angle if is_path(base) else None)
     with prefix_errors(place):
         level = grid_level(as_type(boxes, dtype) if dtype else boxes, cells, scale, quant_scale)
         if rotations is not None:
@@ -102,11 +103,11 @@ def design_of(
 
 def read_anchors(source: Any, keyword: str, angle: str | None) -> tuple[str, NDArray[Any]]:
     """Read anchors from a file or an array, keeping their dtype. Returns a name for errors too."""
-    if angle is not None:
-        radians_per_unit(angle)  # Refuses an unknown convention.
     if isinstance(source, str | os.PathLike):
         file = InputFile(source)
         return file.name, read_boxes(file, angle)
+    if angle is not None:
+        (source,) = in_radians(angle, None, **{keyword: source})
     return keyword, to_numpy(as_box_array(source, keyword))
 
 

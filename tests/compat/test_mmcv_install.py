@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 import obbtool
 
@@ -114,8 +115,7 @@ CONFIG = """
 _base_ = {base!r}
 model = {model!r}
 data = dict(
-    data_root="tiles/", ann_file="labels/", data_prefix=dict(img_path="images/"), img_suffix="tif",
-    indices=2,
+    data_root="tiles/", ann_file="labels/", data_prefix=dict(img_path="images/"), indices=2,
     pipeline=[
         dict(type="mmdet.LoadImageFromFile"),
         dict(type="mmdet.LoadAnnotations", box_type="qbox"),
@@ -149,8 +149,10 @@ MODELS = {
 @pytest.mark.parametrize("base", MODELS)
 def test_mmrotates_scripts_train_validate_and_test(base, save):
     root = Path(find_spec("mmrotate").origin).parents[1]
-    labels, images = scenes.SAMPLES / "labelTxt", scenes.SAMPLES / "scenes"
-    obbtool.split(labels, "tiles", images=images, keep_empty=0)
+    Path("scenes").mkdir()
+    with Image.open(scenes.SAMPLES / "scenes/airfield.tif") as scene:
+        scene.save("scenes/airfield.png")  # mmrotate expects PNG tiles.
+    obbtool.split(scenes.SAMPLES / "labelTxt/airfield.txt", "tiles", images="scenes", keep_empty=0)
     config = save("config.py", CONFIG.format(base=str(root / "configs" / base), model=MODELS[base]))
     trained = python(*LAUNCHER, root / "tools/train.py", config, "--work-dir", "run").stdout
     tested = python(*LAUNCHER, root / "tools/test.py", config, "run/epoch_1.pth").stdout

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import obbtool
+from obbtool.compat import mmcv
 
 import scenes
 
@@ -163,3 +164,15 @@ def test_what_contradicts_the_format_is_refused():
         obbtool.area(labelled([[0, 0, 4, 2, 0.9]], "XYXY"))
     with pytest.raises(obbtool.ObbError, match="negative side"):
         obbtool.area(labelled([[9, 9, -4, 2]], "XYWH"))
+
+
+@pytest.mark.parametrize("clockwise", [True, False])
+def test_mmcvs_operators_follow_the_format(clockwise):
+    rows = [[30.0, 50, 40, 10, 30], [33, 50, 40, 10, 40]]
+    boxes = labelled(rows, "XYWHR")
+    overlaps = torchvision.ops.box_iou(boxes, boxes, "xywhr")
+    found = mmcv.box_iou_rotated(boxes, boxes, clockwise=clockwise)
+    torch.testing.assert_close(found, overlaps, atol=1e-4, rtol=0)
+    for margin, kept in (-0.01, [0]), (0.01, [0, 1]):
+        threshold = overlaps[0, 1].item() + margin
+        assert mmcv.nms_rotated(boxes, [2, 1], threshold, clockwise=clockwise)[1].tolist() == kept

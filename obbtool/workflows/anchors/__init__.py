@@ -83,6 +83,7 @@ def anchor_coverage(
     **more
         The other keywords of `pyramid_anchors`, and those of `read`. In place of a pyramid, `base`,
         `feat_size`, `spatial_scale` and `quant_scale` describe one grid, as for `grid_anchors`.
+        `angle` describes only files, so an array `base` is in clockwise radians.
 
     Returns
     -------

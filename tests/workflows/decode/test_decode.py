@@ -239,6 +239,12 @@ def test_a_typo_among_the_configs_anchors_is_refused(run, save):
     assert "mean 'center-offset'" in run("decode", "h.npz", "--config", "c.yaml", status=2).stderr
 
 
+def test_angle_describes_an_array_of_anchors_too():
+    head, anchors = np.zeros((1, 5)), [[5, 5, 8, 4, 90]]
+    found = obbtool.decode(head, scores=np.array([9.0]), anchors=anchors, angle="deg-ccw")
+    assert found.boxes.tolist() == [[5, 5, 8, 4, -np.pi / 2]]
+
+
 def test_anchors_from_a_file(run, save):
     np.savez("head.npz", deltas=[[0] * 5], scores=[9])
     save("c.yaml", "anchors: {strides: [8]}\ndecode: {anchors: a.json, angle: deg-ccw}")
