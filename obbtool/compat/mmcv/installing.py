@@ -80,15 +80,16 @@ def _has_compiled_kernels() -> bool:
 def _replace_operators(ops: Any) -> None:
     """Replace each operator in every OpenMMLab module that has already imported it.
 
-    mmcv's layers, such as `DeformConv2d`, are kept, and so are their configs and checkpoints.
+    An operator is replaced by the function of the same name in `operators` or `layers`. mmcv's
+    layers, such as `DeformConv2d`, are kept, and so are their configs and checkpoints.
     """
     from obbtool.compat.mmcv import layers
 
     replacements = {
         id(vars(ops)[name]): vars(module)[name]
         for module in (operators, layers)
-        for name in module.__all__
-        if name in vars(ops)
+        for name in ops.__all__
+        if name in vars(module)
     }
     for module in [module for name, module in sys.modules.items() if name.startswith("mm")]:
         for name, value in vars(module).items():

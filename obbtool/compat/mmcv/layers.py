@@ -12,15 +12,6 @@ from torch.nn.functional import embedding_bag
 from obbtool.core.arrays import to_compute_type
 from obbtool.core.errors import one_of
 
-__all__ = [
-    "active_rotated_filter",
-    "deform_conv2d",
-    "roi_align",
-    "roi_align_rotated",
-    "roi_pool",
-    "sigmoid_focal_loss",
-]
-
 Size = int | tuple[int, int]
 """A height and a width, or one number for both."""
 

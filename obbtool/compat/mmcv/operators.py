@@ -31,23 +31,6 @@ from obbtool.ops.assignment import points_in_boxes
 from obbtool.ops.iou import iou
 from obbtool.ops.nms.functions import nms as rows_to_keep
 
-__all__ = [
-    "batched_nms",
-    "box_iou_quadri",
-    "box_iou_rotated",
-    "boxes_iou3d",
-    "boxes_overlap_bev",
-    "diff_iou_rotated_2d",
-    "diff_iou_rotated_3d",
-    "min_area_polygons",
-    "nms",
-    "nms3d",
-    "nms3d_normal",
-    "nms_quadri",
-    "nms_rotated",
-    "points_in_polygons",
-]
-
 _NMS_WIDTHS = {"nms": 4, "nms_rotated": 5, "nms_quadri": 8}
 _NMS_KEYS = {"nms": ("offset", "score_threshold"), "nms_rotated": ("clockwise",), "nms_quadri": ()}
 _SHARED_NMS_KEYS = ("type", "iou_threshold", "class_agnostic", "split_thr", "max_num")
