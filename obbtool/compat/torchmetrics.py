@@ -17,6 +17,7 @@ import obbtool
 from obbtool.core.arguments import as_count, as_in_range
 from obbtool.core.arrays import Floats, Indices, is_bounding_boxes, to_numpy
 from obbtool.core.boxes import BOX3D, HBOX
+from obbtool.core.conventions import from_format
 from obbtool.core.detections import Detections, rename_images
 from obbtool.core.errors import (
     ObbError,
@@ -52,8 +53,7 @@ __all__ = ["MeanAveragePrecision"]
 
 _EVALUATOR_KEYWORDS = ("ap", "max_dets", "mode", "mean_over")
 _TORCHMETRICS_BACKENDS = ("pycocotools", "faster_coco_eval")
-_BOX_FORMATS = {"xyxy": None, "xywh": 0.0, "cxcywh": 0.5}
-"""For a format with a point and a size: the fraction of the size that lies before the point."""
+_BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
 _SIZES = {"s": "small", "m": "medium", "l": "large"}
 
 
@@ -160,8 +160,8 @@ class MeanAveragePrecision(Metric):
         preds : sequence of dict
             For each image: `boxes`, `scores` and `labels`.
         target : sequence of dict
-            For each image: `boxes` and `labels`, and optionally `difficult`, `iscrowd` and `area`.
-            An area of 0 or less stands for the area of the box.
+            For each image: `boxes` and `labels`, and optionally `iscrowd` and `area`. An area of 0
+            or less stands for the area of the box. With a protocol, `difficult` is read too.
         """
         if isinstance(preds, Mapping) or isinstance(target, Mapping):
             raise ObbError("preds and target must each be a list, with a dict for each image.")
@@ -170,13 +170,14 @@ class MeanAveragePrecision(Metric):
                 f"preds has {plural(len(preds), 'image')} and target has {len(target):,}. Give "
                 "each image a dict on both sides, even if it has no boxes."
             )
-        images = []
+        images, truth_keys = [], ("labels", "difficult") if self._protocol else ("labels",)
         for number, (found, truth) in enumerate(zip(preds, target, strict=True)):
             with prefix_errors(f"target[{number}]"):
-                columns = self._columns(truth, "difficult")
+                columns = self._columns(truth, *truth_keys)
                 objects = Detections.from_arrays(**columns, extras=_extras(truth), images=0)
             with prefix_errors(f"preds[{number}]"):
-                detections, invalid = from_model_output(**self._columns(found, "scores"), images=0)
+                columns = self._columns(found, "labels", "scores")
+                detections, invalid = from_model_output(**columns, images=0)
             images.append(_Images(objects, detections, 1, invalid))
         state = bytearray(pickle.dumps(_Images.concatenate(images)))
         self.batches.append(torch.frombuffer(state, dtype=self.dtype).to(self.device))
@@ -260,14 +261,16 @@ class MeanAveragePrecision(Metric):
         given = self.rec_thresholds or np.linspace(0, 1, 101).tolist()
         return np.array([as_in_range(recall, "rec_thresholds", 0, 1) for recall in given])
 
-    def _columns(self, image: Mapping[str, Any], other_key: str) -> dict[str, Any]:
-        """The arguments of `from_arrays` for one side of an image."""
+    def _columns(self, image: Mapping[str, Any], *keys: str) -> dict[str, Any]:
+        """The arguments of `from_arrays` for one side of an image: the boxes, and these columns."""
         if "boxes" not in image:
             raise ObbError("there is no key 'boxes'. For an image without any, give an empty list.")
-        columns = {key: image[key] for key in ("labels", other_key) if key in image}
+        boxes = self._apply_box_format(image["boxes"])
+        columns = {key: image[key] for key in keys if key in image}
+        if len(boxes) and not self._protocol and (missing := set(keys) - set(columns)):
+            raise ObbError(f"there is no key {min(missing)!r}. Give it a value for each box.")
         # TorchMetrics takes any numbers as pixels, so normalised boxes count as small objects.
         unit = None if self._protocol or self._box == BOX3D.name else Unit.PIXELS
-        boxes = self._apply_box_format(image["boxes"])
         return columns | {"boxes": boxes, "box": self._box, "unit": unit}
 
     def _apply_box_format(self, values: Any) -> Any:
@@ -275,20 +278,19 @@ class MeanAveragePrecision(Metric):
             return []
         boxes = as_boxes(values, "boxes", self._box)
         # `as_boxes` has converted torchvision's `BoundingBoxes` by their own format.
-        fraction = None if is_bounding_boxes(values) else _BOX_FORMATS[self.box_format]
+        is_converted = is_bounding_boxes(values) or self.box_format == "xyxy"
         if boxes.kind is not HBOX:
-            if fraction is None:
+            if is_converted:
                 return values
             raise ObbError(
                 f"{option('box_format', self.box_format)} is for boxes of 4 numbers, but these "
                 f"have {boxes.width}. Leave it out."
             )
         numbers = to_numpy(boxes.numbers).astype(np.float64)  # As TorchMetrics' overlaps are.
-        if fraction is None:
+        if is_converted:
             return values if self._protocol else numbers
-        points, sizes = numbers[:, :2], numbers[:, 2:]
         with np.errstate(invalid="ignore"):
-            return np.hstack([points - fraction * sizes, points + (1 - fraction) * sizes])
+            return from_format(numbers, self.box_format.upper())
 
     def _images(self) -> "_Images":
         data = dim_zero_cat(self.batches).cpu().numpy().tobytes() if len(self.batches) else b""

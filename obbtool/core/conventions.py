@@ -13,6 +13,7 @@ from obbtool.core.arrays import (
     as_array,
     cast,
     is_bounding_boxes,
+    is_tensor,
     namespace,
     to_compute_type,
     to_float64,
@@ -62,12 +63,12 @@ def as_box_array(values: Any, name: str, angle: str | None = None) -> Array:
     Their angles are converted to the convention `angle`, or by default to clockwise radians. Any
     other array is taken to be in that convention already.
     """
-    if isinstance(values, (list, tuple)) and values and is_bounding_boxes(values[0]):
+    if isinstance(values, (list, tuple)) and values and is_tensor(values[0]):
         values = [as_box_array(item, name, angle) for item in values]
     array = as_array(values, name)
     if not is_bounding_boxes(values):
         return array
-    kind, to_kind = _FORMATS[stated := values.format.value]
+    kind = _FORMATS[stated := values.format.value].kind
     if array.shape == (1, 0):  # This is what torchvision makes of an empty list.
         array = array.reshape(0, kind.widths[0])
     if not array.ndim or array.shape[-1] != kind.widths[0]:
@@ -76,11 +77,16 @@ def as_box_array(values: Any, name: str, angle: str | None = None) -> Array:
             f"{stated} needs {kind.widths[0]} numbers for each box. Give them the format that "
             "describes their numbers."
         )
-    if to_kind is not None:
-        array = to_compute_type(array)
-        columns = to_kind(*to_float64(array).unbind(-1))
-        array = cast(namespace(array).stack(columns, -1), array.dtype)
-    return convert_angles(array, _TORCHVISION, angle)
+    return convert_angles(from_format(array, stated), _TORCHVISION, angle)
+
+
+def from_format(boxes: Array, format_name: str) -> Array:
+    """Rewrite boxes from one of torchvision's formats, such as "XYWH", in their kind's layout."""
+    if (to_kind := _FORMATS[format_name].to_kind) is None:
+        return boxes
+    xp, numbers = namespace(boxes), to_compute_type(boxes)
+    columns = to_kind(*xp.moveaxis(to_float64(numbers), -1, 0))
+    return cast(xp.stack(columns, -1), numbers.dtype)
 
 
 def stated_convention(values: Any) -> str | None:

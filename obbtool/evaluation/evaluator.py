@@ -114,12 +114,13 @@ class Evaluator:
         Parameters
         ----------
         truth, found : Detections, path, dict or mmdet's InstanceData
-            The ground truth and the detections, with angles in clockwise radians. A dict holds the
-            arguments of `Detections.from_arrays`. In a dict of detections, a box with NaN or a
-            negative side is a false positive rather than an error. A batch without image names is
-            one image. Each can also be one of mmdet's data samples. As `truth`, it gives its
-            `gt_instances`, and its `ignored_instances` as objects that do not count. As `found`,
-            it gives its `pred_instances`.
+            The ground truth and the detections. A dict holds the arguments of
+            `Detections.from_arrays`. In a dict of detections, a box with NaN or a negative side is
+            a false positive rather than an error. A batch without image names is one image.
+
+            Each can also be one of mmdet's data samples. As `truth`, it gives its `gt_instances`,
+            and its `ignored_instances` as objects that do not count. As `found`, it gives its
+            `pred_instances`.
         """
         objects, (detections, invalid) = _as_truth(truth), _as_detections(found)
         check_has_scores(objects, detections, self._protocol.expects_scores)

@@ -197,14 +197,15 @@ def test_a_negative_side_has_the_iou_and_gradient_of_the_same_corners(device):
 
 
 @pytest.mark.parametrize("convert", [np.array, torch.tensor])
-def test_without_gradients_a_box_with_a_negative_side_overlaps_nothing(convert):
-    rboxes, scores = convert([[0.0, 0, 4, 2, 0], [0, 0, -4, 2, 0]]), convert([0.9, 0.8])
-    boxes_3d = convert([[0.0, 0, 0, 4, 2, 1, 0], [0, 0, 0, -4, 2, 1, 0]])
+@pytest.mark.parametrize("width", [-4, np.inf, np.nan])
+def test_without_gradients_a_bad_box_overlaps_nothing(width, convert):
+    rboxes, scores = convert([[0.0, 0, 4, 2, 0], [0, 0, width, 2, 0]]), convert([0.9, 0.8])
+    boxes_3d = convert([[0.0, 0, 0, 4, 2, 1, 0], [0, 0, 0, width, 2, 1, 0]])
     assert mmcv.box_iou_rotated(rboxes[:1], rboxes).tolist() == [[1, 0]]
     assert mmcv.boxes_iou3d(boxes_3d[:1], boxes_3d).tolist() == [[1, 0]]
-    assert mmcv.nms_rotated(rboxes, scores, 0.1)[0][:, :5].tolist() == rboxes.tolist()
+    np.testing.assert_array_equal(mmcv.nms_rotated(rboxes, scores, 0.1)[0][:, :5], rboxes)
     assert mmcv.nms3d(boxes_3d, scores, 0.1).tolist() == [0, 1]
-    assert mmcv.nms(convert([[0.0, 0, 4, 2], [4, 0, 0, 2]]), scores, 0.1)[1].tolist() == [0, 1]
+    assert mmcv.nms(convert([[0.0, 0, 4, 2], [0, 0, width, 2]]), scores, 0.1)[1].tolist() == [0, 1]
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

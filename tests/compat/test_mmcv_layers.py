@@ -105,3 +105,16 @@ def test_the_focal_loss_follows_its_definition(rng, device):
 def test_the_maximum_of_samples_is_refused_by_name():
     with pytest.raises(ValueError, match="pool_mode of roi_align 'max'"):
         layers.roi_align(torch.ones(1, 1, 4, 4), torch.zeros(1, 5), 2, pool_mode="max")
+
+
+def test_the_focal_loss_of_a_sure_answer_has_a_finite_gradient():
+    logits = torch.tensor([[20.0, -200]], requires_grad=True)
+    layers.sigmoid_focal_loss(logits, torch.tensor([0]), gamma=0.5).backward()
+    assert logits.grad.abs().max() < 1e-9
+
+
+def test_one_large_roi_does_not_give_the_others_its_number_of_samples():
+    """They would need about 100 GB for that."""
+    rois = torch.tensor([[0, 256, 256, 500, 500, 0]] + [[0, 9, 9, 2, 2, 1.0]] * 5000)
+    bins = layers.roi_align_rotated(torch.ones(1, 1, 512, 512), rois, 7, 1.0)
+    torch.testing.assert_close(bins, torch.ones(5001, 1, 7, 7), atol=1e-3, rtol=0)

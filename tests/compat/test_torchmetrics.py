@@ -318,3 +318,12 @@ def test_two_ranks_get_the_metrics_of_one_even_if_a_rank_has_no_batch(rng, monke
         lines = rank.communicate(timeout=120)[0].splitlines()
         assert list(map(json.loads, lines)) == [right, right]
     assert 0.2 < right["map"] < 1
+
+
+def test_without_a_protocol_the_keys_are_those_of_torchmetrics():
+    found = {"boxes": [[0, 0, 9, 9]], "scores": [0.9], "labels": [0]}
+    truth = {"boxes": [[0, 0, 9, 9], [20, 20, 29, 29]], "labels": [0, 0], "difficult": [0, 1]}
+    assert MeanAveragePrecision()([found], [truth])["map"] == pytest.approx(51 / 101)
+    assert MeanAveragePrecision("coco")([found], [truth])["map"] == 1
+    with pytest.raises(obbtool.ObbError, match=r"target\[0\]: there is no key 'labels'"):
+        MeanAveragePrecision().update([found], [{"boxes": truth["boxes"]}])

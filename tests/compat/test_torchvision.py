@@ -176,3 +176,8 @@ def test_mmcvs_operators_follow_the_format(clockwise):
     for margin, kept in (-0.01, [0]), (0.01, [0, 1]):
         threshold = overlaps[0, 1].item() + margin
         assert mmcv.nms_rotated(boxes, [2, 1], threshold, clockwise=clockwise)[1].tolist() == kept
+
+
+def test_each_box_in_a_list_follows_its_own_format():
+    sides, corners = labelled([[2.0, 2, 10, 10]], "XYWH"), torch.tensor([[2.0, 2, 12, 12]])
+    assert obbtool.iou([corners, sides], corners).ravel().tolist() == [1, 1]

@@ -4,10 +4,12 @@ They have mmcv's signatures, and mmcv's layers call them after `install`. They r
 compute float16 and bfloat16 in float32, and give gradients for everything except the RoIs.
 """
 
+from collections.abc import Sequence
+
 import torch
 import torchvision
 from torch import Tensor
-from torch.nn.functional import embedding_bag
+from torch.nn.functional import embedding_bag, logsigmoid
 
 from obbtool.core.arrays import to_compute_type
 from obbtool.core.errors import one_of
@@ -32,34 +34,35 @@ def roi_align_rotated(
     """
     features, rois = _features_and_rois(input, rois)
     (rows, columns), (_, channels, height, width) = _pair(output_size), features.shape
-    x, y, *sides = (rois[:, 1:5] * spatial_scale).unbind(1)
-    if aligned:
-        x, y = x - 0.5, y - 0.5
+    centres, sides = rois[:, 1:3] * spatial_scale, rois[:, 3:5] * spatial_scale
+    centres, sides = (centres - 0.5, sides) if aligned else (centres, sides.clamp(min=1))
+    angles = rois[:, 5:] if clockwise else -rois[:, 5:]
+    if sampling_ratio > 0:
+        counts = torch.full_like(sides, sampling_ratio)
     else:
-        sides = [side.clamp(min=1) for side in sides]
-    along, along_weights = _samples_in_bins(sides[0], columns, sampling_ratio)
-    across, across_weights = _samples_in_bins(sides[1], rows, sampling_ratio)
+        counts = (sides / sides.new_tensor([columns, rows])).ceil().nan_to_num(0, 0).clamp(min=0)
 
-    # The axes are the RoI, the bin's row and column, and the sample's row and column.
-    along, across = along[:, None, :, None, :], across[:, :, None, :, None]
-    angle = rois[:, 5] if clockwise else -rois[:, 5]
-    x, y, cos, sin, images = (
-        values.view(-1, 1, 1, 1, 1) for values in (x, y, angle.cos(), angle.sin(), rois[:, 0])
-    )
+    # One flat list holds the samples of all bins, since RoIs need different numbers of them.
+    lengths = counts.prod(1).long().repeat_interleave(rows * columns)
+    starts, bins = lengths.cumsum(0) - lengths, torch.repeat_interleave(lengths)
+    places = torch.arange(len(bins), device=bins.device) - starts[bins]
+    per_roi = torch.cat([rois[:, :1], centres, sides, angles.cos(), angles.sin(), counts], 1)
+    images, x, y, w, h, cos, sin, nx, ny = per_roi.T[:, bins // (rows * columns)]
+    along = w * ((bins % columns + (places % nx + 0.5) / nx) / columns - 0.5)
+    across = h * ((bins // columns % rows + (places // nx + 0.5) / ny) / rows - 0.5)
     xs, x_weights = _neighbours(x + along * cos - across * sin, width)
     ys, y_weights = _neighbours(y + along * sin + across * cos, height)
-    ys = ys + images.long()[..., None] * height
-    x_weights = x_weights * along_weights[:, None, None, None, :, None]
-    y_weights = y_weights * across_weights[:, None, None, :, None, None]
+    pixels = (ys + images.long()[:, None] * height)[:, :, None] * width + xs[:, None]
+    weights = (y_weights / (nx * ny)[:, None])[:, :, None] * x_weights[:, None]
 
     # Each bin is a weighted sum of pixels. Unlike `grid_sample`, `embedding_bag` computes that for
     # all images at once, and without storing each sample's channels.
-    pixels = (ys[..., None] * width + xs[..., None, :]).flatten(3).flatten(0, 2)
-    weights = (y_weights[..., None] * x_weights[..., None, :]).view_as(pixels)
     table = features.permute(0, 2, 3, 1).reshape(-1, channels).contiguous()
-    bins = embedding_bag(pixels, table, mode="sum", per_sample_weights=weights)
-    bins = bins.view(len(rois), rows, columns, channels).permute(0, 3, 1, 2)
-    return bins.contiguous().to(input.dtype)
+    means = embedding_bag(
+        pixels.ravel(), table, 4 * starts, mode="sum", per_sample_weights=weights.ravel()
+    )
+    means = means.view(len(rois), rows, columns, channels).permute(0, 3, 1, 2)
+    return means.contiguous().to(input.dtype)
 
 
 def roi_align(
@@ -157,12 +160,15 @@ def sigmoid_focal_loss(
 ) -> Tensor:
     """The focal loss of [N, C] logits, for classes [N]. mmdet uses it for tensors on a GPU.
 
-    The class C is the background. `weight` has a number for each class, and the mean is over N.
+    The class C is the background. Row n is multiplied by `weight[target[n]]`. The mean is over N.
     """
     one_of("reduction", reduction, ("mean", "sum", "none"))
+    is_target = target[:, None] == torch.arange(input.shape[1], device=input.device)
     logits = to_compute_type(input)
-    one_hot = (target[:, None] == torch.arange(input.shape[1], device=input.device)).type_as(logits)
-    losses: Tensor = torchvision.ops.sigmoid_focal_loss(logits, one_hot, alpha, gamma)
+    margins = logits.where(is_target, -logits)
+    # With logarithms, the gradient is finite for a gamma below 1, unlike torchvision's.
+    losses = -logsigmoid(margins) * (gamma * logsigmoid(-margins)).exp()
+    losses = (alpha * losses).where(is_target, (1 - alpha) * losses)
     if weight is not None:
         losses = losses * weight[target, None]
     if reduction == "none":
@@ -176,27 +182,11 @@ def _features_and_rois(input: Tensor, rois: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _pair(size: Size) -> tuple[int, int]:
-    return (size, size) if isinstance(size, int) else size
+    return size if isinstance(size, Sequence) else (size, size)
 
 
 def _arange(count: int, like: Tensor) -> Tensor:
     return torch.arange(count, dtype=like.dtype, device=like.device)
-
-
-def _samples_in_bins(sides: Tensor, bins: int, sampling_ratio: int) -> tuple[Tensor, Tensor]:
-    """Spread S samples evenly over each bin along one side of each of K RoIs.
-
-    Returns their offsets from the centre, [K, bins, S], and their weights in a bin's mean, [K, S].
-    An RoI that needs fewer samples than another is padded with weights of 0.
-    """
-    if sampling_ratio > 0:
-        counts, most = torch.full_like(sides, sampling_ratio), sampling_ratio
-    else:
-        counts = (sides / bins).ceil()
-        most = max([1, *counts.long().tolist()])
-    steps, divisors = _arange(most, sides), counts.clamp(min=1)[:, None]
-    in_bins = _arange(bins, sides)[:, None] + ((steps + 0.5) / divisors)[:, None]
-    return (in_bins / bins - 0.5) * sides[:, None, None], (steps < counts[:, None]) / divisors
 
 
 def _neighbours(positions: Tensor, size: int) -> tuple[Tensor, Tensor]:

@@ -1,8 +1,8 @@
 """The operators of `mmcv.ops` that work on boxes: overlaps, NMS and points.
 
 They take tensors on any device, or NumPy arrays. As in mmcv, only the `diff_` overlaps carry
-gradients, extra columns after those of the box are ignored, and a negative side is no error.
-docs/mmcv.md lists where the results differ from mmcv's.
+gradients, extra columns after those of the box are ignored, and a bad box does not end a training
+run. docs/mmcv.md lists where the results differ from mmcv's.
 """
 
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from obbtool.backends.host import argsort_descending
+from obbtool.backends.host import are_surely_valid, argsort_descending
 from obbtool.core.arrays import (
     Array,
     as_array,
@@ -22,16 +22,17 @@ from obbtool.core.arrays import (
     to_compute_type,
     to_device_of,
 )
-from obbtool.core.boxes import BOX3D, RBOX, BoxKind
-from obbtool.core.conventions import as_box_array
+from obbtool.core.boxes import BOX3D, HBOX, QUAD, RBOX, Boxes, BoxKind
+from obbtool.core.conventions import as_box_array, convert_angles
 from obbtool.core.errors import ObbError, one_of, quote_list
 from obbtool.core.polygons import min_area_rectangles
 from obbtool.core.validation import argument_locator, as_batch, as_floats, check_finite
 from obbtool.ops.assignment import points_in_boxes
+from obbtool.ops.checking import zero_bad_boxes
 from obbtool.ops.iou import iou
 from obbtool.ops.nms.functions import nms as rows_to_keep
 
-_NMS_WIDTHS = {"nms": 4, "nms_rotated": 5, "nms_quadri": 8}
+_NMS_KINDS = {"nms": HBOX, "nms_rotated": RBOX, "nms_quadri": QUAD}
 _NMS_KEYS = {"nms": ("offset", "score_threshold"), "nms_rotated": ("clockwise",), "nms_quadri": ()}
 _SHARED_NMS_KEYS = ("type", "iou_threshold", "class_agnostic", "split_thr", "max_num")
 
@@ -62,8 +63,8 @@ def box_iou_rotated(
     array([[0.5]])
     """
     a, b = (
-        _clockwise_rboxes(bboxes1, "bboxes1", clockwise),
-        _clockwise_rboxes(bboxes2, "bboxes2", clockwise),
+        _valid_boxes(bboxes1, "bboxes1", RBOX, clockwise),
+        _valid_boxes(bboxes2, "bboxes2", RBOX, clockwise),
     )
     return iou(a, b, mode=one_of("mode", mode, ("iou", "iof")), aligned=aligned)
 
@@ -86,7 +87,7 @@ def box_iou_quadri(
     -------
     Tensor or ndarray of shape [N, M], or [N] if aligned
     """
-    a, b = _box_columns(bboxes1, "bboxes1", 8), _box_columns(bboxes2, "bboxes2", 8)
+    a, b = _valid_boxes(bboxes1, "bboxes1", QUAD), _valid_boxes(bboxes2, "bboxes2", QUAD)
     return iou(a, b, mode=one_of("mode", mode, ("iou", "iof")), aligned=aligned)
 
 
@@ -156,7 +157,7 @@ def nms_rotated(
         Their rows in the input.
     """
     rows = _as_rows(dets, "dets", 5, clockwise)
-    shapes = _clockwise_rboxes(rows, "dets", clockwise)
+    shapes = _valid_boxes(rows, "dets", RBOX, clockwise)
     kept = rows_to_keep(shapes, scores, iou_threshold, labels=labels)
     return _kept_with_scores(rows, scores, kept), kept
 
@@ -184,7 +185,7 @@ def nms_quadri(
     indices : Tensor or ndarray of shape [K]
         Their rows in the input.
     """
-    kept = rows_to_keep(_box_columns(dets, "dets", 8), scores, iou_threshold, labels=labels)
+    kept = rows_to_keep(_valid_boxes(dets, "dets", QUAD), scores, iou_threshold, labels=labels)
     return _kept_with_scores(_as_rows(dets, "dets", 8), scores, kept), kept
 
 
@@ -225,31 +226,24 @@ def batched_nms(
             else argsort_descending(scores)
         )
         return _kept_with_scores(as_box_array(boxes, "boxes"), scores, kept), kept
-    operator = one_of("type of NMS", nms_cfg.get("type", "nms"), _NMS_WIDTHS)
+    operator = one_of("type of NMS", nms_cfg.get("type", "nms"), _NMS_KINDS)
     known = (*_SHARED_NMS_KEYS, *_NMS_KEYS[operator])
     if "iou_threshold" not in nms_cfg or any(key not in known for key in nms_cfg):
         raise ObbError(
             f"nms_cfg has the keys [{quote_list(nms_cfg, 9)}]. Give 'iou_threshold', and only keys "
             f"among {quote_list(known, 9)}."
         )
-    width, clockwise = _NMS_WIDTHS[operator], nms_cfg.get("clockwise", True)
-    rows = _as_rows(boxes, "boxes", width, clockwise)
+    kind, clockwise = _NMS_KINDS[operator], nms_cfg.get("clockwise", True)
+    rows = _as_rows(boxes, "boxes", width := kind.widths[0], clockwise)
     if operator == "nms" and rows.shape[1] != width:
         raise ObbError(
             f"boxes: shape {tuple(rows.shape)} should be (N, 4). For other boxes, set the type in "
             "nms_cfg to 'nms_rotated' or 'nms_quadri'."
         )
-    if operator == "nms_rotated":
-        shapes = _clockwise_rboxes(rows, "boxes", clockwise)
-    else:
-        shapes = _box_columns(rows, "boxes", width)
-    if operator == "nms":
-        xp, starts, ends = (
-            namespace(shapes),
-            shapes[:, :2],
-            shapes[:, 2:] + nms_cfg.get("offset", 0),
-        )
-        shapes = xp.hstack([starts, xp.maximum(starts, ends)])
+    shapes = _box_columns(rows, "boxes", width)
+    if offset := nms_cfg.get("offset"):
+        shapes = namespace(shapes).hstack([shapes[:, :2], shapes[:, 2:] + offset])
+    shapes = _valid_boxes(shapes, "boxes", kind, clockwise)
     labels = None if nms_cfg.get("class_agnostic", class_agnostic) else idxs
     kept = rows_to_keep(shapes, scores, nms_cfg["iou_threshold"], labels=labels)
     if (score_threshold := nms_cfg.get("score_threshold", 0)) > 0:
@@ -303,7 +297,11 @@ def boxes_iou3d(boxes_a: Array, boxes_b: Array) -> Array:
     -------
     Tensor or ndarray of shape [N, M]
     """
-    return iou(_boxes_3d(boxes_a, "boxes_a"), _boxes_3d(boxes_b, "boxes_b"), box="box3d")
+    return iou(
+        _valid_boxes(boxes_a, "boxes_a", BOX3D),
+        _valid_boxes(boxes_b, "boxes_b", BOX3D),
+        box="box3d",
+    )
 
 
 def boxes_overlap_bev(boxes_a: Array, boxes_b: Array) -> Array:
@@ -319,8 +317,8 @@ def boxes_overlap_bev(boxes_a: Array, boxes_b: Array) -> Array:
     Tensor or ndarray of shape [N, M]
     """
     a, b = (
-        BOX3D.rectangle(_boxes_3d(boxes_a, "boxes_a")),
-        BOX3D.rectangle(_boxes_3d(boxes_b, "boxes_b")),
+        BOX3D.rectangle(_valid_boxes(boxes_a, "boxes_a", BOX3D)),
+        BOX3D.rectangle(_valid_boxes(boxes_b, "boxes_b", BOX3D)),
     )
     fractions = iou(a, b, mode="iof")
     return fractions * to_device_of(a[:, 2:3] * a[:, 3:4], fractions)
@@ -343,7 +341,7 @@ def nms3d(boxes: Array, scores: Array, iou_threshold: float) -> Array:
     Tensor or ndarray of shape [K]
         The rows to keep, by descending score.
     """
-    return rows_to_keep(BOX3D.rectangle(_boxes_3d(boxes, "boxes")), scores, iou_threshold)
+    return rows_to_keep(BOX3D.rectangle(_valid_boxes(boxes, "boxes", BOX3D)), scores, iou_threshold)
 
 
 def nms3d_normal(boxes: Array, scores: Array, iou_threshold: float) -> Array:
@@ -363,7 +361,7 @@ def nms3d_normal(boxes: Array, scores: Array, iou_threshold: float) -> Array:
     Tensor or ndarray of shape [K]
         The rows to keep, by descending score.
     """
-    footprints = BOX3D.rectangle(_boxes_3d(boxes, "boxes"))
+    footprints = BOX3D.rectangle(_valid_boxes(boxes, "boxes", BOX3D))
     footprints[:, 4] = 0
     return rows_to_keep(footprints, scores, iou_threshold)
 
@@ -418,7 +416,7 @@ def min_area_polygons(pointsets: Array) -> Array:
 
 def _as_rows(values: Array, name: str, width: int, clockwise: bool = True) -> Array:
     """Check that an array has rows of at least `width` numbers. Extra columns are kept."""
-    rows = as_box_array(values, name, None if clockwise else "rad-ccw")
+    rows = as_box_array(values, name, _convention(clockwise))
     if tuple(rows.shape) == (0,):
         return rows.reshape(0, width)
     if rows.ndim != 2 or rows.shape[1] < width:
@@ -426,22 +424,23 @@ def _as_rows(values: Array, name: str, width: int, clockwise: bool = True) -> Ar
     return rows
 
 
-def _box_columns(values: Array, name: str, width: int) -> Array:
+def _box_columns(values: Array, name: str, width: int, clockwise: bool = True) -> Array:
     """The first `width` columns, without gradients, and in at least float32."""
-    return to_compute_type(detach(_as_rows(values, name, width))[:, :width])
+    return to_compute_type(detach(_as_rows(values, name, width, clockwise))[:, :width])
 
 
-def _clockwise_rboxes(values: Array, name: str, clockwise: bool) -> Array:
-    """Rboxes with clockwise angles. A negative side becomes 0, so that box overlaps nothing."""
-    boxes = _box_columns(_as_rows(values, name, 5, clockwise), name, 5)
-    angles = boxes[:, 4:] if clockwise else -boxes[:, 4:]
-    return namespace(boxes).hstack([boxes[:, :2], boxes[:, 2:4].clip(min=0), angles])
+def _valid_boxes(values: Array, name: str, kind: BoxKind, clockwise: bool = True) -> Array:
+    """The boxes with clockwise angles, and zeros for any with NaN, infinity or a negative side.
+
+    Those then overlap nothing. A detector may predict them, and mmcv does not stop for them.
+    """
+    numbers = _box_columns(values, name, kind.widths[0], clockwise)
+    boxes = Boxes(convert_angles(numbers, _convention(clockwise), None), kind)
+    return (boxes if are_surely_valid(boxes) else zero_bad_boxes(boxes)[0]).numbers
 
 
-def _boxes_3d(values: Array, name: str) -> Array:
-    """3D boxes. A negative side becomes 0, so that box overlaps nothing."""
-    boxes = _box_columns(values, name, 7)
-    return namespace(boxes).hstack([boxes[:, :3], boxes[:, 3:6].clip(min=0), boxes[:, 6:]])
+def _convention(clockwise: bool) -> str | None:
+    return None if clockwise else "rad-ccw"
 
 
 def _iou_with_gradients(first: Array, second: Array, kind: BoxKind) -> Array:
