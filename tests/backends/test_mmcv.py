@@ -203,6 +203,7 @@ def test_without_gradients_a_bad_box_overlaps_nothing(width, convert):
     boxes_3d = convert([[0.0, 0, 0, 4, 2, 1, 0], [0, 0, 0, width, 2, 1, 0]])
     assert mmcv.box_iou_rotated(rboxes[:1], rboxes).tolist() == [[1, 0]]
     assert mmcv.boxes_iou3d(boxes_3d[:1], boxes_3d).tolist() == [[1, 0]]
+    assert mmcv.boxes_overlap_bev(boxes_3d, boxes_3d).tolist() == [[8, 0], [0, 0]]
     np.testing.assert_array_equal(mmcv.nms_rotated(rboxes, scores, 0.1)[0][:, :5], rboxes)
     assert mmcv.nms3d(boxes_3d, scores, 0.1).tolist() == [0, 1]
     assert mmcv.nms(convert([[0.0, 0, 4, 2], [0, 0, width, 2]]), scores, 0.1)[1].tolist() == [0, 1]

@@ -5,12 +5,13 @@ gradients, extra columns after those of the box are ignored, and a bad box does 
 run. docs/mmcv.md lists where the results differ from mmcv's.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from obbtool.backends.host import are_surely_valid, argsort_descending
+from obbtool.backends.host import argsort_descending
 from obbtool.core.arrays import (
     Array,
     as_array,
@@ -30,7 +31,7 @@ from obbtool.core.validation import argument_locator, as_batch, as_floats, check
 from obbtool.ops.assignment import points_in_boxes
 from obbtool.ops.checking import zero_bad_boxes
 from obbtool.ops.iou import iou
-from obbtool.ops.nms.functions import nms as rows_to_keep
+from obbtool.ops.nms.functions import nms as plain_nms
 
 _NMS_KINDS = {"nms": HBOX, "nms_rotated": RBOX, "nms_quadri": QUAD}
 _NMS_KEYS = {"nms": ("offset", "score_threshold"), "nms_rotated": ("clockwise",), "nms_quadri": ()}
@@ -63,10 +64,12 @@ def box_iou_rotated(
     array([[0.5]])
     """
     a, b = (
-        _valid_boxes(bboxes1, "bboxes1", RBOX, clockwise),
-        _valid_boxes(bboxes2, "bboxes2", RBOX, clockwise),
+        _boxes(bboxes1, "bboxes1", RBOX, clockwise),
+        _boxes(bboxes2, "bboxes2", RBOX, clockwise),
     )
-    return iou(a, b, mode=one_of("mode", mode, ("iou", "iof")), aligned=aligned)
+    return _allowing_bad_boxes(
+        iou, a, b, mode=one_of("mode", mode, ("iou", "iof")), aligned=aligned
+    )
 
 
 def box_iou_quadri(
@@ -87,8 +90,10 @@ def box_iou_quadri(
     -------
     Tensor or ndarray of shape [N, M], or [N] if aligned
     """
-    a, b = _valid_boxes(bboxes1, "bboxes1", QUAD), _valid_boxes(bboxes2, "bboxes2", QUAD)
-    return iou(a, b, mode=one_of("mode", mode, ("iou", "iof")), aligned=aligned)
+    a, b = _boxes(bboxes1, "bboxes1", QUAD), _boxes(bboxes2, "bboxes2", QUAD)
+    return _allowing_bad_boxes(
+        iou, a, b, mode=one_of("mode", mode, ("iou", "iof")), aligned=aligned
+    )
 
 
 def nms(
@@ -157,8 +162,8 @@ def nms_rotated(
         Their rows in the input.
     """
     rows = _as_rows(dets, "dets", 5, clockwise)
-    shapes = _valid_boxes(rows, "dets", RBOX, clockwise)
-    kept = rows_to_keep(shapes, scores, iou_threshold, labels=labels)
+    shapes = _boxes(rows, "dets", RBOX, clockwise)
+    kept = _keep(shapes, scores, iou_threshold, labels)
     return _kept_with_scores(rows, scores, kept), kept
 
 
@@ -185,7 +190,7 @@ def nms_quadri(
     indices : Tensor or ndarray of shape [K]
         Their rows in the input.
     """
-    kept = rows_to_keep(_valid_boxes(dets, "dets", QUAD), scores, iou_threshold, labels=labels)
+    kept = _keep(_boxes(dets, "dets", QUAD), scores, iou_threshold, labels)
     return _kept_with_scores(_as_rows(dets, "dets", 8), scores, kept), kept
 
 
@@ -240,12 +245,12 @@ def batched_nms(
             f"boxes: shape {tuple(rows.shape)} should be (N, 4). For other boxes, set the type in "
             "nms_cfg to 'nms_rotated' or 'nms_quadri'."
         )
-    shapes = _box_columns(rows, "boxes", width)
+    shapes = _boxes(rows, "boxes", kind, clockwise)
     if offset := nms_cfg.get("offset"):
-        shapes = namespace(shapes).hstack([shapes[:, :2], shapes[:, 2:] + offset])
-    shapes = _valid_boxes(shapes, "boxes", kind, clockwise)
+        starts, ends = shapes.numbers[:, :2], shapes.numbers[:, 2:]
+        shapes = shapes.with_numbers(namespace(starts).hstack([starts, ends + offset]))
     labels = None if nms_cfg.get("class_agnostic", class_agnostic) else idxs
-    kept = rows_to_keep(shapes, scores, nms_cfg["iou_threshold"], labels=labels)
+    kept = _keep(shapes, scores, nms_cfg["iou_threshold"], labels)
     if (score_threshold := nms_cfg.get("score_threshold", 0)) > 0:
         kept = kept[to_device_of(scores, kept)[kept] > score_threshold]
     if (max_num := nms_cfg.get("max_num", -1)) > 0:
@@ -297,11 +302,8 @@ def boxes_iou3d(boxes_a: Array, boxes_b: Array) -> Array:
     -------
     Tensor or ndarray of shape [N, M]
     """
-    return iou(
-        _valid_boxes(boxes_a, "boxes_a", BOX3D),
-        _valid_boxes(boxes_b, "boxes_b", BOX3D),
-        box="box3d",
-    )
+    a, b = _boxes(boxes_a, "boxes_a", BOX3D), _boxes(boxes_b, "boxes_b", BOX3D)
+    return _allowing_bad_boxes(iou, a, b, box=BOX3D.name)
 
 
 def boxes_overlap_bev(boxes_a: Array, boxes_b: Array) -> Array:
@@ -316,12 +318,10 @@ def boxes_overlap_bev(boxes_a: Array, boxes_b: Array) -> Array:
     -------
     Tensor or ndarray of shape [N, M]
     """
-    a, b = (
-        BOX3D.rectangle(_valid_boxes(boxes_a, "boxes_a", BOX3D)),
-        BOX3D.rectangle(_valid_boxes(boxes_b, "boxes_b", BOX3D)),
-    )
-    fractions = iou(a, b, mode="iof")
-    return fractions * to_device_of(a[:, 2:3] * a[:, 3:4], fractions)
+    a, _ = zero_bad_boxes(_boxes(boxes_a, "boxes_a", BOX3D).footprints())
+    b = _boxes(boxes_b, "boxes_b", BOX3D).footprints()
+    fractions = _allowing_bad_boxes(iou, a, b, mode="iof")
+    return fractions * to_device_of(a.area()[:, None], fractions)
 
 
 def nms3d(boxes: Array, scores: Array, iou_threshold: float) -> Array:
@@ -341,7 +341,7 @@ def nms3d(boxes: Array, scores: Array, iou_threshold: float) -> Array:
     Tensor or ndarray of shape [K]
         The rows to keep, by descending score.
     """
-    return rows_to_keep(BOX3D.rectangle(_valid_boxes(boxes, "boxes", BOX3D)), scores, iou_threshold)
+    return _keep(_boxes(boxes, "boxes", BOX3D).footprints(), scores, iou_threshold)
 
 
 def nms3d_normal(boxes: Array, scores: Array, iou_threshold: float) -> Array:
@@ -361,9 +361,8 @@ def nms3d_normal(boxes: Array, scores: Array, iou_threshold: float) -> Array:
     Tensor or ndarray of shape [K]
         The rows to keep, by descending score.
     """
-    footprints = BOX3D.rectangle(_valid_boxes(boxes, "boxes", BOX3D))
-    footprints[:, 4] = 0
-    return rows_to_keep(footprints, scores, iou_threshold)
+    footprints = _boxes(boxes, "boxes", BOX3D).footprints()
+    return _keep(footprints.with_angles(lambda angles: 0 * angles), scores, iou_threshold)
 
 
 def points_in_polygons(points: Array, polygons: Array) -> Array:
@@ -429,14 +428,26 @@ def _box_columns(values: Array, name: str, width: int, clockwise: bool = True) -
     return to_compute_type(detach(_as_rows(values, name, width, clockwise))[:, :width])
 
 
-def _valid_boxes(values: Array, name: str, kind: BoxKind, clockwise: bool = True) -> Array:
-    """The boxes with clockwise angles, and zeros for any with NaN, infinity or a negative side.
-
-    Those then overlap nothing. A detector may predict them, and mmcv does not stop for them.
-    """
+def _boxes(values: Array, name: str, kind: BoxKind, clockwise: bool = True) -> Boxes:
+    """An argument's boxes, with clockwise angles."""
     numbers = _box_columns(values, name, kind.widths[0], clockwise)
-    boxes = Boxes(convert_angles(numbers, _convention(clockwise), None), kind)
-    return (boxes if are_surely_valid(boxes) else zero_bad_boxes(boxes)[0]).numbers
+    return Boxes(convert_angles(numbers, _convention(clockwise), None), kind)
+
+
+def _allowing_bad_boxes(function: Callable[..., Array], *boxes: Boxes, **options: Any) -> Array:
+    """Call `iou` or `nms` so that a box with NaN, infinity or a negative side overlaps nothing.
+
+    A detector may predict such boxes, and mmcv does not stop for them. They are rare, so they are
+    looked for only after an error. Any other error is raised again by the second call.
+    """
+    with suppress(ObbError):
+        return function(*(side.numbers for side in boxes), **options)
+    return function(*(zero_bad_boxes(side)[0].numbers for side in boxes), **options)
+
+
+def _keep(boxes: Boxes, scores: Array, iou_threshold: float, labels: Array = None) -> Array:
+    options = {"scores": scores, "iou_threshold": iou_threshold, "labels": labels}
+    return _allowing_bad_boxes(plain_nms, boxes, **options)
 
 
 def _convention(clockwise: bool) -> str | None:
@@ -445,9 +456,8 @@ def _convention(clockwise: bool) -> str | None:
 
 def _iou_with_gradients(first: Array, second: Array, kind: BoxKind) -> Array:
     def with_positive_sides(values: Array) -> Array:
-        boxes, leading = as_batch(
-            as_box_array(values, "boxes")[..., : kind.widths[0]], "boxes", kind.name
-        )
+        columns = as_box_array(values, "boxes")[..., : kind.widths[0]]
+        boxes, leading = as_batch(columns, "boxes", kind.name)
         return kind.with_positive_sides(boxes.numbers).reshape(*leading, boxes.width)
 
     return iou(*map(with_positive_sides, (first, second)), box=kind.name, aligned=True, check=False)
