@@ -47,11 +47,36 @@ def test_labels_and_the_report_rotate_an_image_alike(format, mode, save, tmp_pat
     assert open_pixels(tmp_path / path).scale_down(100).size == (40, 80)
 
 
-@pytest.mark.parametrize("format", ["jpeg", "png", "tiff", "bmp", "gif", "ppm", "jpeg2000"])
+@pytest.mark.parametrize("format", ["jpeg", "png", "webp", "tiff", "bmp", "gif", "ppm", "jpeg2000"])
 def test_pillows_limit_on_pixels_does_not_apply_to_a_size(format, monkeypatch):
     Image.new("L", (80, 40)).save(stream := io.BytesIO(), format)
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
     assert read_image_size(io.BytesIO(stream.getvalue())) == (80, 40)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (16_383, 3), (257, 4097)])
+@pytest.mark.parametrize(
+    ("format", "mode", "options"),
+    [
+        ("jpeg", "RGB", {"progressive": True}),
+        ("jpeg", "CMYK", {"icc_profile": b"\xff\xc0\xff\xda" * 40_000}),
+        ("webp", "RGB", {}),
+        ("webp", "RGB", {"lossless": True}),
+        ("webp", "RGBA", {"icc_profile": b"odd"}),
+    ],
+    ids=["progressive", "long-profile", "lossy", "lossless", "extended"],
+)
+def test_the_size_of_each_kind_of_jpeg_and_webp_is_read(format, mode, options, size):
+    Image.new(mode, size).save(stream := io.BytesIO(), format, **options)
+    assert read_image_size(io.BytesIO(stream.getvalue())) == size
+
+
+def test_a_jpegs_thumbnail_and_stray_bytes_do_not_change_its_size():
+    Image.new("L", (8, 8)).save(thumbnail := io.BytesIO(), "jpeg")
+    segment = b"\xff\xe2" + struct.pack(">H", thumbnail.tell() + 2) + thumbnail.getvalue()
+    data = encode_with_orientation("jpeg", 6)
+    padded = data[:2] + segment + b"\0stray\xff\0\xff\xff" + data[2:]
+    assert read_image_size(io.BytesIO(padded)) == (40, 80)
 
 
 @pytest.mark.filterwarnings("ignore:Dataset has no geotransform")

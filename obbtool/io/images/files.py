@@ -28,7 +28,10 @@ _GDAL_NODATA_TAG = 42113
 _OVERVIEW_BIT, _MASK_BIT = 1, 4
 """The bits of a TIFF directory's NewSubfileType."""
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_PNG_TAIL_BYTES = 1 << 17
+_JPEG_SIGNATURE = b"\xff\xd8\xff"
+_JPEG_FRAME_MARKERS = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_JPEG_EXIF_MARKER, _JPEG_SCAN_MARKER = 0xE1, 0xDA
+_MAX_EXIF_BYTES = 1 << 17
 _HEADER_ERRORS = (OSError, ValueError, SyntaxError, LookupError, TypeError, struct.error)
 """What Pillow's parsers raise for a damaged header."""
 
@@ -125,22 +128,66 @@ def _read_headers(stream: IO[bytes], limit: int | None) -> list[Header]:
             warnings.filterwarnings("ignore", module="PIL")  # They are about damaged metadata.
             if signature.startswith(_TIFF_SIGNATURES):
                 headers = list(islice(_tiff_headers(stream), limit))
+            elif signature.startswith(_JPEG_SIGNATURE):
+                headers = [_jpeg_header(stream)]
+            elif signature.startswith(b"WEBP", 8):
+                headers = [_webp_header(stream)]
             else:
                 image = _open_header(stream, signature)
-                headers = [Header(image.size, _exif_orientation(image, stream))]
+                headers = [Header(image.size, _orientation(_find_exif(image, stream)))]
     except (*_HEADER_ERRORS, RuntimeError, Image.DecompressionBombError):
         return []
     return headers if headers and min(headers[0].size) > 0 else []
 
 
 def _open_header(stream: IO[bytes], signature: bytes) -> Image.Image:
-    """As `Image.open`, but without its limit on pixels, since none are decoded."""
+    """As `Image.open`, but without its limit on pixels, since none are decoded.
+
+    Pillow's parsers of JPEG and WebP apply that limit themselves, so they are not used.
+    """
     for load_plugins in Image.preinit, Image.init:  # The first loads only the common formats.
         load_plugins()
         for open_image, accepts in Image.OPEN.values():
             if accepts and accepts(signature) is True:
                 return open_image(stream, "")
     raise ValueError("unknown image format")
+
+
+def _jpeg_header(stream: IO[bytes]) -> Header:
+    """Read the segments before the pixels. As in libjpeg, stray bytes between them are skipped."""
+    width, height, exif, previous = 0, 0, b"", 0
+    while True:
+        marker = stream.read(1)[0]
+        if previous == 0xFF and marker == _JPEG_SCAN_MARKER:
+            return Header((width, height), _orientation(exif))
+        has_segment = previous == 0xFF and 0xC0 <= marker < 0xFF and not 0xD0 <= marker <= 0xD9
+        if has_segment:
+            segment = stream.read(max(int.from_bytes(stream.read(2)) - 2, 0))
+            if marker in _JPEG_FRAME_MARKERS:
+                height, width = struct.unpack_from(">xHH", segment)
+            elif marker == _JPEG_EXIF_MARKER and segment.startswith(b"Exif\0\0"):
+                exif = exif or segment
+        previous = marker
+
+
+def _webp_header(stream: IO[bytes]) -> Header:
+    """The first chunk has the size. Only the extended format, VP8X, can have EXIF."""
+    kind, start = struct.unpack("12x4s4x10s", stream.read(30))
+    if kind == b"VP8 ":
+        width, height = struct.unpack_from("<HH", start, 6)
+        return Header((width & 0x3FFF, height & 0x3FFF))
+    if kind == b"VP8L":
+        (bits,) = struct.unpack_from("<I", start, 1)
+        return Header(((bits & 0x3FFF) + 1, (bits >> 14 & 0x3FFF) + 1))
+    if kind != b"VP8X":
+        raise ValueError("unknown kind of WebP")
+    size = int.from_bytes(start[4:7], "little") + 1, int.from_bytes(start[7:], "little") + 1
+    while len(chunk := stream.read(8)) == 8:
+        kind, length = struct.unpack("<4sI", chunk)
+        if kind == b"EXIF":
+            return Header(size, _orientation(stream.read(min(length, _MAX_EXIF_BYTES))))
+        stream.seek(length + length % 2, os.SEEK_CUR)
+    return Header(size)
 
 
 def _tiff_headers(stream: IO[bytes]) -> Iterator[Header]:
@@ -180,15 +227,18 @@ def _tiff_header(tags: Mapping[int, Any]) -> Header:
     )
 
 
-def _exif_orientation(image: Image.Image, stream: IO[bytes]) -> int:
-    """Read the orientation without `getexif`, which decodes a whole PNG to look for EXIF."""
-    data = image.info.get("exif")
-    if not data and image.format == "PNG":
-        stream.seek(max(stream.tell(), stream.seek(0, os.SEEK_END) - _PNG_TAIL_BYTES))
-        found = re.search(rb"eXIf(II\*\0|MM\0\*)", tail := stream.read())
-        data = found and tail[found.start(1) :]
-    if data:
+def _find_exif(image: Image.Image, stream: IO[bytes]) -> bytes:
+    """Find the EXIF data without `getexif`, which decodes a whole PNG to look for it."""
+    if (data := image.info.get("exif")) or image.format != "PNG":
+        return data or b""
+    stream.seek(max(stream.tell(), stream.seek(0, os.SEEK_END) - _MAX_EXIF_BYTES))
+    found = re.search(rb"eXIf(II\*\0|MM\0\*)", tail := stream.read())
+    return tail[found.start(1) :] if found else b""
+
+
+def _orientation(exif_data: bytes) -> int:
+    if exif_data:
         with suppress(*_HEADER_ERRORS):  # Damaged EXIF rotates nothing, as in OpenCV.
-            (exif := Image.Exif()).load(data)
+            (exif := Image.Exif()).load(exif_data)
             return int(exif[_Tag.Orientation])
     return 1
