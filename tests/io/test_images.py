@@ -71,6 +71,23 @@ def test_the_size_of_each_kind_of_jpeg_and_webp_is_read(format, mode, options, s
     assert read_image_size(io.BytesIO(stream.getvalue())) == size
 
 
+def test_a_webp_is_rotated_only_if_it_has_both_exif_and_its_flag():
+    data = encode_with_orientation("webp", 6)
+    without_flag = data[:20] + bytes([data[20] & ~8]) + data[21:]
+    end = data.index(b"EXIF")
+    without_exif = data[:4] + struct.pack("<I", end - 8) + data[8:end]
+    for changed in without_flag, without_exif:
+        shown = ImageOps.exif_transpose(Image.open(io.BytesIO(changed))).size
+        assert read_image_size(io.BytesIO(changed)) == shown == (80, 40)
+
+
+@pytest.mark.parametrize("format", ["jpeg", "webp"])
+def test_a_file_that_ends_before_its_orientation_has_no_size(format):
+    data = encode_with_orientation(format, 6)
+    sizes = {read_image_size(io.BytesIO(data[:end])) for end in range(len(data) + 1)}
+    assert sizes == {None, (40, 80)}
+
+
 def test_a_jpegs_thumbnail_and_stray_bytes_do_not_change_its_size():
     Image.new("L", (8, 8)).save(thumbnail := io.BytesIO(), "jpeg")
     segment = b"\xff\xe2" + struct.pack(">H", thumbnail.tell() + 2) + thumbnail.getvalue()

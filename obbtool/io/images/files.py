@@ -31,9 +31,10 @@ _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _JPEG_SIGNATURE = b"\xff\xd8\xff"
 _JPEG_FRAME_MARKERS = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _JPEG_EXIF_MARKER, _JPEG_SCAN_MARKER = 0xE1, 0xDA
+_WEBP_EXIF_BIT = 8
 _MAX_EXIF_BYTES = 1 << 17
 _HEADER_ERRORS = (OSError, ValueError, SyntaxError, LookupError, TypeError, struct.error)
-"""What Pillow's parsers raise for a damaged header."""
+"""What the parsers here and in Pillow raise for a damaged header."""
 
 
 class Header(NamedTuple):
@@ -172,7 +173,7 @@ def _jpeg_header(stream: IO[bytes]) -> Header:
 
 def _webp_header(stream: IO[bytes]) -> Header:
     """The first chunk has the size. Only the extended format, VP8X, can have EXIF."""
-    kind, start = struct.unpack("12x4s4x10s", stream.read(30))
+    riff_length, kind, start = struct.unpack("<4xI4x4s4x10s", stream.read(30))
     if kind == b"VP8 ":
         width, height = struct.unpack_from("<HH", start, 6)
         return Header((width & 0x3FFF, height & 0x3FFF))
@@ -182,10 +183,14 @@ def _webp_header(stream: IO[bytes]) -> Header:
     if kind != b"VP8X":
         raise ValueError("unknown kind of WebP")
     size = int.from_bytes(start[4:7], "little") + 1, int.from_bytes(start[7:], "little") + 1
-    while len(chunk := stream.read(8)) == 8:
-        kind, length = struct.unpack("<4sI", chunk)
+    # As in libwebp, EXIF counts only if its flag is set. A file that ends too early is an error,
+    # since its orientation is unknown.
+    while start[0] & _WEBP_EXIF_BIT and stream.tell() < 8 + riff_length:
+        kind, length = struct.unpack("<4sI", stream.read(8))
         if kind == b"EXIF":
-            return Header(size, _orientation(stream.read(min(length, _MAX_EXIF_BYTES))))
+            length = min(length, _MAX_EXIF_BYTES)
+            (exif,) = struct.unpack(f"{length}s", stream.read(length))
+            return Header(size, _orientation(exif))
         stream.seek(length + length % 2, os.SEEK_CUR)
     return Header(size)
 
