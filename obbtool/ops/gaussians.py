@@ -30,12 +30,14 @@ from obbtool.core.arrays import (
     to_numpy,
 )
 from obbtool.core.boxes import Boxes
-from obbtool.core.errors import warn
+from obbtool.core.errors import ObbError
 from obbtool.core.polygons import untangle_quads
 from obbtool.core.units import TOO_SMALL_FOR_PIXELS
 from obbtool.ops.checking import Pairing
 
 _EPSILON = 1e-7
+_MIN_PROBIOU_AREA = 0.1
+"""For boxes of this area, the epsilon is 0.04% of the determinant to which it is added."""
 _MIN_SIDE = 1e-8
 """The losses lengthen a side to this fraction of the pair's size, so that they stay finite."""
 _ULTRALYTICS_SIGMAS, _MMROTATE_SIGMAS = math.sqrt(12), 2.0
@@ -180,9 +182,12 @@ def probiou_pairs(
     return Pairs(candidates.a[is_above], candidates.b[is_above], values[is_above])
 
 
-def warn_unless_pixels(*sides: Boxes) -> None:
-    """Warn if, on every side, the first 1,000 boxes are too small to be in pixels."""
-    units = []
+def check_pixels(*sides: Boxes) -> None:
+    """Refuse boxes that are not in pixels on any side, if the epsilons would distort their values.
+
+    It looks at each side's first 1,000 boxes. Unit squares and zeros for padding are accepted.
+    """
+    units, is_distorted = [], False
     for boxes in sides:
         sample = boxes[:1000]
         sample = sample.with_numbers(to_numpy(sample.numbers)) if sample.is_tensor else sample
@@ -193,10 +198,13 @@ def warn_unless_pixels(*sides: Boxes) -> None:
             units.append("like degrees of longitude and latitude")
         else:
             return
-    warn(
-        f"ProbIoU needs coordinates in pixels, but these coordinates look {units[0]}. Convert "
-        "them to pixels first."
-    )
+        areas = numbers[:, 2] * numbers[:, 3]
+        is_distorted |= bool(((areas > 0) & (areas < _MIN_PROBIOU_AREA)).any())
+    if is_distorted:
+        raise ObbError(
+            f"ProbIoU needs coordinates in pixels, but these coordinates look {units[0]}. Convert "
+            "them to pixels first, or use IoU, which works in any unit."
+        )
 
 
 def _pair_sizes(a: Boxes, b: Boxes) -> Array:

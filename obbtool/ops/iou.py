@@ -280,14 +280,14 @@ def matrix_in_blocks(a: Boxes, b: Boxes, measure: Measure, backend: Backend) -> 
 def check_batches(
     a: Batch, b: Batch, names: tuple[str, str], measure: Measure, backend: Choice
 ) -> None:
-    """Raise an error for a bad box, and warn if the boxes do not suit the measure."""
+    """Raise an error for a bad box, or for boxes that do not suit the measure."""
     if a.boxes.is_tensor:
         from obbtool.ops.tensors.checking import check_tensors
 
         check_tensors(a, b, names, measure, backend)
     else:
         check_sides(a, b, names, get_backend(backend))
-        measure.warn_if_unsuited(a.boxes, b.boxes)
+        measure.check_suited(a.boxes, b.boxes)
 
 
 def check_for_matrix(a: object, b: object, measure: Measure) -> None:
@@ -340,7 +340,7 @@ def _sparse_overlaps(
     else:
         rows, columns = _as_one_group(a, "a", box), _as_one_group(b, "b", box)
 
-    measure.warn_if_unsuited(rows.boxes, columns.boxes)
+    measure.check_suited(rows.boxes, columns.boxes)
     cutoff = at_least(min_iou, np.result_type(rows.boxes.dtype, columns.boxes.dtype))
     find = partial(pairs_within, measure=measure, cutoff=cutoff, backend=backend_for(backend, a, b))
     if not as_matches:

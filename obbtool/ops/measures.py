@@ -73,8 +73,8 @@ class Measure(Protocol):
     def handles_bad_boxes(self, a: Boxes, b: Boxes) -> bool:
         """Whether `overlaps` can take these boxes unchecked, and gives NaN for a bad one."""
 
-    def warn_if_unsuited(self, *sides: Boxes) -> None:
-        """Warn if the numbers seem to be in a unit that the measure cannot use."""
+    def check_suited(self, *sides: Boxes) -> None:
+        """Refuse boxes of a kind, or in a unit, that the measure cannot use."""
 
     def overlaps(self, a: Boxes, b: Boxes, pairing: Pairing, backend: Choice) -> Array:
         """The overlap of each pair. For tensors it is on their device, and has gradients."""
@@ -108,8 +108,8 @@ class _IntersectionRatio:
         # The torch operators handle bad boxes, but they never see the height of a 3D box.
         return a.is_tensor and not (a.kind.is_3d or b.kind.is_3d)
 
-    def warn_if_unsuited(self, *sides: Boxes) -> None:
-        """Never warns, since a ratio does not depend on the unit."""
+    def check_suited(self, *sides: Boxes) -> None:
+        """Refuses nothing, since a ratio does not depend on the unit."""
 
     def overlaps(self, a: Boxes, b: Boxes, pairing: Pairing, backend: Choice) -> Array:
         if _is_ragged(a, b):
@@ -163,9 +163,9 @@ class _ProbIoU:
     def handles_bad_boxes(self, a: Boxes, b: Boxes) -> bool:
         return False
 
-    def warn_if_unsuited(self, *sides: Boxes) -> None:
+    def check_suited(self, *sides: Boxes) -> None:
         self._refuse_3d(*sides)
-        gaussians.warn_unless_pixels(*sides)
+        gaussians.check_pixels(*sides)
 
     def overlaps(self, a: Boxes, b: Boxes, pairing: Pairing, backend: Choice) -> Array:
         self._refuse_3d(a, b)

@@ -225,11 +225,19 @@ def test_all_protocols_skips_those_that_need_pixels(run):
 
 
 @pytest.mark.parametrize(("boxes", "unit"), [(PIXELS / SIZE, "normalised"), (DEGREES, "degrees")])
-def test_the_array_functions_only_warn(boxes, unit):
-    with pytest.warns(obbtool.ObbWarning, match=f"ProbIoU needs coordinates in pixels.*{unit}"):
-        obbtool.iou(boxes, boxes, mode="probiou")
-    with pytest.warns(obbtool.ObbWarning, match=f"ProbIoU needs coordinates in pixels.*{unit}"):
-        obbtool.match(boxes, boxes, mode="probiou")
+@pytest.mark.parametrize("function", [obbtool.iou, obbtool.match, obbtool.iou_pairs, obbtool.nms])
+def test_the_array_functions_refuse_probiou_outside_pixels(function, boxes, unit):
+    others = (np.ones(len(boxes)), 0.5) if function is obbtool.nms else (boxes,)
+    with pytest.raises(obbtool.ObbError, match=f"ProbIoU needs coordinates in pixels.*{unit}"):
+        function(boxes, *others, mode="probiou")
+
+
+def test_probiou_accepts_unit_squares_and_padding():
+    boxes = np.array([[0, 0, 1, 1, 0], [1, 0, 1, 1, 0], [0, 0, 0, 0, 0]], float)
+    # Each variance is 1/12, so the Bhattacharyya distance at an offset of 1 is 12/8.
+    expected = [1, 1 - np.sqrt(1 - np.exp(-1.5)), 0]
+    assert obbtool.iou(boxes, boxes, mode="probiou")[0] == pytest.approx(expected, abs=2e-3)
+    assert not obbtool.iou(boxes[2:], boxes[2:], mode="probiou").any()
 
 
 def test_the_matrix_of_bare_arrays_only_warns(run, save):

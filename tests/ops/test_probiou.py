@@ -40,8 +40,8 @@ def test_a_box_without_area_has_a_probiou_of_zero():
     assert not obbtool.iou(boxes, boxes, mode="probiou").any()
 
 
-def test_normalised_boxes_get_a_warning():
-    with pytest.warns(obbtool.ObbWarning, match="needs coordinates in pixels"):
+def test_normalised_boxes_are_refused():
+    with pytest.raises(obbtool.ObbError, match="needs coordinates in pixels"):
         obbtool.iou([[0.5, 0.5, 0.1, 0.1, 2]], [[0.5, 0.5, 0.1, 0.2, 2]], mode="probiou")
 
 

@@ -84,7 +84,7 @@ def write_matrix(
     """Write a matrix as NPY, one block at a time, so that it need not fit in memory."""
     shape, dtype = (len(a), len(b)), np.result_type(a.dtype, b.dtype)
     check_room(path, len(a) * len(b) * dtype.itemsize)
-    measure.warn_if_unsuited(a, b)
+    measure.check_suited(a, b)
     blocks = matrix_in_blocks(a, b, measure, backend)
     rounded = (round_to_write(block, decimals, as_text=False) for block in blocks)
     write_file(path, arrays.encode_blocks(shape, dtype, rounded))

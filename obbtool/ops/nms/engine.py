@@ -84,7 +84,7 @@ def run_nms(
     boxes: Boxes, scores: Floats, groups: Indices | None, rules: NmsRules, backend: Backend
 ) -> NmsOutcome:
     """Run NMS within each group of checked boxes. If `groups` is None, all are in one group."""
-    rules.measure.warn_if_unsuited(boxes)
+    rules.measure.check_suited(boxes)
     rows = argsort_descending(scores)
     if rules.score_threshold is not None:
         rows = rows[scoring_above(scores[rows], rules.score_threshold)]

@@ -16,7 +16,7 @@ from obbtool.ops.tensors.registration import backend_to_name, operator, resolve_
 def check_tensors(
     a: Batch, b: Batch, names: tuple[str, str], measure: Measure, backend: Choice
 ) -> None:
-    """Raise an error for a bad box, and warn if the boxes do not suit the measure."""
+    """Raise an error for a bad box, or for boxes that do not suit the measure."""
     sides, kinds = (a.stacked().detach(), b.stacked().detach()), (a.boxes.kind, b.boxes.kind)
     _check(*sides, *names, kinds[0].name, kinds[1].name, measure.name, backend_to_name(backend))
 
@@ -34,7 +34,7 @@ def _check(
 ) -> None:
     left, right = _as_batch(a, a_kind), _as_batch(b, b_kind)
     check_sides(left, right, (a_name, b_name), resolve_backend(backend, a))
-    MEASURES[mode].warn_if_unsuited(left.boxes, right.boxes)
+    MEASURES[mode].check_suited(left.boxes, right.boxes)
 
 
 def _as_batch(stacked: Tensor, kind: str) -> Batch:
