@@ -38,10 +38,13 @@ def validate_boxes(boxes: Boxes, name: str, leading: Sequence[int] = ()) -> Boxe
     return boxes
 
 
-def are_surely_valid(boxes: Boxes) -> bool:
-    """Whether a fast compiled check finds the boxes valid. False if that check does not apply."""
+def are_surely_valid(boxes: Boxes, limit: float = MAX_MAGNITUDE) -> bool:
+    """Whether a fast compiled check finds the boxes valid, with no number beyond the limit.
+
+    False if that check does not apply.
+    """
     is_plain = _is_contiguous(boxes) and not boxes.kind.is_3d
-    return is_plain and _core.are_valid_boxes(boxes.for_backend(), MAX_MAGNITUDE)
+    return is_plain and _core.are_valid_boxes(boxes.for_backend(), limit)
 
 
 def untangle_boxes(boxes: Boxes) -> Boxes:
@@ -80,6 +83,12 @@ def counting_argsort(codes: Indices, limit: int) -> Indices:
     """A stable argsort of codes that are at least 0 and below `limit`."""
     _core.counting_argsort(codes, limit, order := np.empty(len(codes), np.int64))
     return order
+
+
+def count_earlier(codes: Indices, rows: Indices, limit: int) -> NDArray[np.int32]:
+    """For each of these rows, how many earlier ones have its code. Codes are below `limit`."""
+    _core.count_earlier(codes, rows, limit, out := np.empty(len(rows), np.int32))
+    return out
 
 
 def take_free_pairs(pairs: Pairs, a_count: int, b_count: int) -> Indices:
@@ -126,17 +135,46 @@ def _by_row(pairs: Pairs, rows: int) -> tuple[Indices, Indices, Floats]:
     return first, pairs.b, pairs.iou.astype(np.float64, copy=False)
 
 
+def write_matches(
+    pairs: Pairs,
+    verdicts: NDArray[np.int8],
+    classes: Indices,
+    is_shared: Mask,
+    cutoffs: Floats,
+    out: NDArray[np.int8],
+) -> Indices:
+    """At each threshold, take in order each pair that passes and whose boxes are still unmatched.
+
+    Each pair has a verdict and a class, and `cutoffs` is [thresholds, classes]. The verdict of a
+    match is written to `out[threshold, a]`. A box `b` that `is_shared` stays unmatched. Returns the
+    first threshold at which each pair was taken, or -1.
+    """
+    overlaps, by_class = (np.ascontiguousarray(x, np.float64) for x in (pairs.iou, cutoffs.T))
+    return _core.write_matches(
+        pairs.a, pairs.b, overlaps, verdicts, classes, is_shared, by_class, out
+    )
+
+
+def true_positives_by_class(verdicts: NDArray[np.int8], labels: Indices, classes: int) -> Indices:
+    """Count the true positives of [thresholds, detections] verdicts, as [thresholds, classes]."""
+    _core.add_true_positives(verdicts, labels, out := np.zeros((len(verdicts), classes), np.int64))
+    return out
+
+
 def precisions_by_class(
-    verdicts: NDArray[np.int8], labels: Indices, starts: Indices, size: int
+    common: NDArray[np.int8],
+    rows: Indices,
+    columns: NDArray[np.int8],
+    labels: Indices,
+    starts: Indices,
+    size: int,
 ) -> Floats:
     """The precision at each true positive, for every threshold and class, in one flat array.
 
-    Each curve begins at `starts[threshold, class]`, and unused entries are 0. The detections must
-    be sorted by descending score.
+    The first three arguments are the fields of a `VerdictTable`. Each curve begins at
+    `starts[threshold, class]`, and unused entries are 0.
     """
-    _core.write_precisions(
-        verdicts, labels, starts, min(default_threads(), len(starts)), out := np.zeros(size)
-    )
+    _core.write_precisions(common, rows, columns, labels, starts, out := np.zeros(size))
     return out
 
 

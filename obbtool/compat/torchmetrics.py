@@ -33,8 +33,9 @@ from obbtool.core.errors import (
 from obbtool.core.names import Names
 from obbtool.core.units import Unit
 from obbtool.core.validation import as_boxes, as_floats
+from obbtool.evaluation.batches import ArrayBatch, Tables, from_model_output
 from obbtool.evaluation.curves import Curves, average_at
-from obbtool.evaluation.evaluator import Evaluator, from_model_output, warn_of_invalid_boxes
+from obbtool.evaluation.evaluator import Evaluator, warn_of_invalid_boxes
 from obbtool.evaluation.matching import Verdict
 from obbtool.evaluation.protocol import RANK_IN_GROUP
 from obbtool.evaluation.protocols import PROTOCOLS
@@ -170,16 +171,10 @@ class MeanAveragePrecision(Metric):
                 f"preds has {plural(len(preds), 'image')} and target has {len(target):,}. Give "
                 "each image a dict on both sides, even if it has no boxes."
             )
-        images, truth_keys = [], ("labels", "difficult") if self._protocol else ("labels",)
-        for number, (found, truth) in enumerate(zip(preds, target, strict=True)):
-            with prefix_errors(f"target[{number}]"):
-                columns = self._columns(truth, *truth_keys)
-                objects = Detections.from_arrays(**columns, extras=_extras(truth), images=0)
-            with prefix_errors(f"preds[{number}]"):
-                columns = self._columns(found, "labels", "scores")
-                detections, invalid = from_model_output(**columns, images=0)
-            images.append(_Images(objects, detections, 1, invalid))
-        state = bytearray(pickle.dumps(_Images.concatenate(images)))
+        images = [
+            self._copy_image(n, *pair) for n, pair in enumerate(zip(preds, target, strict=True))
+        ]
+        state = bytearray(pickle.dumps(images))
         self.batches.append(torch.frombuffer(state, dtype=self.dtype).to(self.device))
 
     def compute(self) -> dict[str, Any]:
@@ -261,6 +256,24 @@ class MeanAveragePrecision(Metric):
         given = self.rec_thresholds or np.linspace(0, 1, 101).tolist()
         return np.array([as_in_range(recall, "rec_thresholds", 0, 1) for recall in given])
 
+    def _copy_image(
+        self, number: int, found: Mapping[str, Any], truth: Mapping[str, Any]
+    ) -> "ArrayBatch | _Images":
+        """Check and copy one image. Only unusual input is made into tables at once."""
+        truth_keys = ("labels", "difficult") if self._protocol else ("labels",)
+        with prefix_errors(f"target[{number}]"):
+            truth_columns = self._columns(truth, *truth_keys)
+            truth_columns["extras"] = _extras(truth)
+        with prefix_errors(f"preds[{number}]"):
+            columns = self._columns(found, "labels", "scores")
+        if arrays := ArrayBatch.of(truth_columns, columns):
+            return arrays
+        with prefix_errors(f"target[{number}]"):
+            objects = Detections.from_arrays(**truth_columns, images=0)
+        with prefix_errors(f"preds[{number}]"):
+            detections, invalid = from_model_output(**columns, images=0)
+        return _Images(objects, detections, 1, invalid)
+
     def _columns(self, image: Mapping[str, Any], *keys: str) -> dict[str, Any]:
         """The arguments of `from_arrays` for one side of an image: the boxes, and these columns."""
         if "boxes" not in image:
@@ -294,10 +307,16 @@ class MeanAveragePrecision(Metric):
 
     def _images(self) -> "_Images":
         data = dim_zero_cat(self.batches).cpu().numpy().tobytes() if len(self.batches) else b""
-        stream, batches = io.BytesIO(data), []
+        stream, runs = io.BytesIO(data), list[Any]()
         while stream.tell() < len(data):
-            batches.append(pickle.load(stream))
-        return _Images.concatenate(batches)
+            for image in pickle.load(stream):
+                if isinstance(image, _Images):
+                    runs.append(image)
+                elif runs and isinstance(runs[-1], list) and image.fits(runs[-1][0]):
+                    runs[-1].append(image)
+                else:
+                    runs.append([image])
+        return _Images.concatenate([_Images.of(r) if isinstance(r, list) else r for r in runs])
 
     def _evaluate(self, images: "_Images") -> Evaluation:
         evaluator = self._evaluator()
@@ -355,7 +374,7 @@ class MeanAveragePrecision(Metric):
             rows = state.by_class[code]
             rows = rows[state.tally.columns[RANK_IN_GROUP][rows] < limit]
             then_zero = np.append(state.scores[rows], 0)
-            for t, verdicts in enumerate(tally.verdicts[:, rows]):
+            for t, verdicts in enumerate(tally.verdicts.array[:, rows]):
                 is_tp = verdicts == Verdict.TRUE_POSITIVE
                 curve = Curves.of(is_tp[verdicts != Verdict.IGNORED], truths)
                 precision[t, :, k, a, m] = curve.at(recalls)[0]
@@ -394,6 +413,11 @@ class _Images(NamedTuple):
     found: Detections
     length: int
     invalid_boxes: int
+
+    @classmethod
+    def of(cls, images: Sequence[ArrayBatch]) -> "_Images":
+        truth, found, invalid_boxes = Tables.of(images)
+        return cls(truth, found, len(images), invalid_boxes)
 
     @classmethod
     def concatenate(cls, parts: Sequence["_Images"]) -> "_Images":

@@ -20,6 +20,7 @@ Name = str | int | None
 DEFAULT_NAME = "object"
 """The name used for the only image or class, if no box has one."""
 
+_FEW_NAMES = 500
 _CHUNK_SIZE = 1 << 18
 """Long columns are encoded in chunks, because Python handles Ctrl-C only between calls."""
 
@@ -154,13 +155,32 @@ def as_name(value: Any) -> Name:
 
 def as_names(values: ArrayLike | None, count: int, argument: str) -> Names:
     """Convert an argument with a name for each of `count` boxes, or one name for all of them."""
+    given = to_numpy(values) if is_tensor(values) else values
+    if isinstance(given, np.ndarray) and given.dtype.kind in "iuf" and given.size > _FEW_NAMES:
+        names = _encode_small_numbers(check_one_per_box(given, count, argument))
+        if names is not None:
+            return names
     try:
-        array = np.asarray(to_numpy(values) if is_tensor(values) else values, object)
+        array = np.asarray(given, object)
         if array.ndim == 0:
             return Names.repeated(as_name(array.item()), count)
         return Names.from_values(check_one_per_box(array, count, argument).tolist()).rename(as_name)
     except TypeError as error:
         raise ObbError(f"{argument}: {error}.") from None
+
+
+def _encode_small_numbers(values: NDArray[Any]) -> Names | None:
+    """`Names.from_values` without a loop, for whole numbers from 0 to their count. Else None."""
+    if not 0 <= values.min() <= values.max() < len(values):
+        return None
+    if ((numbers := values.astype(np.int64, copy=False)) != values).any():
+        return None
+    first_rows = np.full(numbers.max() + 1, len(numbers))
+    np.minimum.at(first_rows, numbers, np.arange(len(numbers)))
+    table = numbers[np.sort(first_rows[first_rows < len(numbers)])]
+    codes = np.empty_like(first_rows)
+    codes[table] = np.arange(len(table))
+    return Names(codes[numbers], tuple(table.tolist()))
 
 
 class Origins(FrozenStruct, frozen=True, eq=False):

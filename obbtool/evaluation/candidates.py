@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from copy import copy
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +25,7 @@ from obbtool.ops.pairs import (
     select,
 )
 
+_Value = TypeVar("_Value")
 ALWAYS_IGNORED = "always ignored"
 """A format column that is 1 for each object that the caller has ruled out under any protocol."""
 
@@ -67,8 +68,8 @@ class Candidates:
         truth, detections, count = inputs.truth, inputs.detections, len(inputs.detections)
         self.inputs, self.similarity, self.backend = inputs, similarity, backend
         self.ranking = _rank_by_score(inputs)
-        self._rank = np.empty_like(self.ranking)
-        self._rank[self.ranking] = np.arange(count)
+        self._rank = np.empty(count, np.uint32)
+        self._rank[self.ranking] = np.arange(count, dtype=np.uint32)
         self.detections, self.objects = (
             CodedBoxes(similarity.shapes(side), side.labels.subdivide(side.images.codes))
             for side in (detections, truth)
@@ -94,6 +95,13 @@ class Candidates:
         """
         self.columns: dict[str, NDArray[Any]] = {}
         """Other values that the metrics need for each detection."""
+        self._computed: dict[object, Any] = {}
+
+    def computed(self, function: Callable[["Candidates"], _Value]) -> _Value:
+        """Call a function of the boxes only once, for these candidates and all their copies."""
+        if function not in self._computed:
+            self._computed[function] = function(self)
+        return cast(_Value, self._computed[function])
 
     @property
     def precision(self) -> np.dtype[Any]:
@@ -124,7 +132,9 @@ class Candidates:
         selected = CodedBoxes(self.objects.boxes[rows], self.objects.codes[rows])
         find = partial(best_pairs, measure) if only_best else measure.pairs
         for chunk in pairs_in_chunks(detections, selected, find, cutoff, self.backend):
-            yield in_order_of_a(Pairs(self._rank[chunk.a], rows[chunk.b], chunk.iou))
+            yield in_order_of_a(
+                Pairs(self._rank[chunk.a].astype(np.int64), rows[chunk.b], chunk.iou)
+            )
 
     def pairs_of_any_class(self, objects: Mask, measure: Measure, cutoff: float) -> Pairs:
         """The pairs of any detection, even an ignored one, and a selected object of its image."""
@@ -133,7 +143,7 @@ class Candidates:
         selected = CodedBoxes(self.objects.boxes[rows], inputs.truth.images.codes[rows])
         chunks = pairs_in_chunks(detections, selected, measure.pairs, cutoff, self.backend)
         a, b, overlaps = concatenate_pairs(chunks)
-        return in_order_of_a(Pairs(self._rank[a], rows[b], overlaps))
+        return in_order_of_a(Pairs(self._rank[a].astype(np.int64), rows[b], overlaps))
 
     def set_regions(self, pairs: Pairs) -> None:
         """Set `in_regions`, from all the pairs of a detection and a region that overlaps it."""

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from obbtool.backends.host import precisions_by_class
+from obbtool.backends.host import precisions_by_class, true_positives_by_class
 from obbtool.core.arrays import Floats, Indices, Mask
-from obbtool.evaluation.matching import Verdict, Verdicts
+from obbtool.evaluation.matching import VerdictTable
 
 # The DOTA devkit's recall steps. Three are slightly above 0.3, 0.6 and 0.7, and published figures
 # depend on that.
@@ -109,13 +109,15 @@ def average_at(recalls: Floats) -> Average:
     return Average(f"{points}point", f"{points}-point AP", lambda c: c.at(recalls).mean(axis=1))
 
 
-def count_true_positives(verdicts: Verdicts, labels: Labels, classes: int) -> Indices:
+def count_true_positives(verdicts: VerdictTable, labels: Labels, classes: int) -> Indices:
     """[thresholds, classes]: the number of true positives."""
-    tp_labels = (labels[np.flatnonzero(row == Verdict.TRUE_POSITIVE.value)] for row in verdicts)
-    return np.array([np.bincount(codes, minlength=classes) for codes in tp_labels])
+    labels = labels[verdicts.rows].astype(np.int64, copy=False)
+    return true_positives_by_class(verdicts.columns, labels, classes)
 
 
-def aps_by_class(average: Average, verdicts: Verdicts, labels: Labels, truths: Indices) -> Floats:
+def aps_by_class(
+    average: Average, verdicts: VerdictTable, labels: Labels, truths: Indices
+) -> Floats:
     """[thresholds, classes], from detections by descending score. NaN for a class without objects.
 
     Each curve is padded to a power of two, and curves of one width are averaged in one call. That
@@ -123,12 +125,17 @@ def aps_by_class(average: Average, verdicts: Verdicts, labels: Labels, truths: I
     """
     max_tp = count_true_positives(verdicts, labels, len(truths)).max(axis=0)
     widths = 1 << np.frexp(max_tp)[1].astype(np.int64)
-    order, thresholds = np.argsort(widths, kind="stable"), len(verdicts)
+    order, thresholds = np.argsort(widths, kind="stable"), len(verdicts.columns)
     ends, firsts = np.cumsum(thresholds * widths[order]), np.empty_like(widths)
     firsts[order] = ends - thresholds * widths[order]
     starts = firsts + np.arange(thresholds)[:, None] * widths
     precisions = precisions_by_class(
-        verdicts, labels.astype(np.int64, copy=False), starts, thresholds * int(widths.sum())
+        verdicts.common,
+        verdicts.rows,
+        verdicts.columns,
+        labels.astype(np.int64, copy=False),
+        starts,
+        size=thresholds * int(widths.sum()),
     )
 
     aps = np.empty((thresholds, len(truths)))

@@ -17,7 +17,6 @@ from obbtool.core.arrays import Floats, Indices, Mask
 from obbtool.core.boxes import RBOX, to_angle_range
 from obbtool.core.coordinates import NeedsPixels, coordinate_systems
 from obbtool.core.errors import warn
-from obbtool.evaluation.curves import count_true_positives
 from obbtool.evaluation.matching import Verdict, Verdicts
 from obbtool.evaluation.mistakes import MISTAKES, Mistakes
 from obbtool.evaluation.operating_point import (
@@ -254,8 +253,7 @@ def standard_metrics(matches: Matches) -> dict[str, float | None]:
     if not (state.scored and state.objects.any() and matches.classes_in_mean.any()):
         return dict.fromkeys(("map50", "map75", "map50_95", "average_recall"))
     maps = np.nan_to_num(state.aps.T)[matches.classes_in_mean].mean(axis=0)
-    tp = count_true_positives(state.verdicts, state.labels, len(state.objects))
-    recalls = tp.mean(axis=0) / np.maximum(state.objects, 1)
+    recalls = state.true_positives.mean(axis=0) / np.maximum(state.objects, 1)
     return {
         "map50": float(maps[0]),
         "map75": float(maps[TEN_THRESHOLDS.index(0.75)]),

@@ -8,11 +8,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from obbtool.backends import Backend, get_backend
-from obbtool.core.arguments import check_one_per_box
-from obbtool.core.arrays import to_numpy
 from obbtool.core.class_numbers import (
     NumberMeaning,
     choose_meaning,
@@ -25,8 +22,8 @@ from obbtool.core.classes import EMPTY_CLASS_TABLE, parse_numbering
 from obbtool.core.coordinates import check_same_space, degrees_warning
 from obbtool.core.detections import Detections, array_arguments, has_fields
 from obbtool.core.errors import ObbError, plural, quote_list, warn
-from obbtool.core.names import DEFAULT_NAME, Name
-from obbtool.core.validation import are_valid, as_boxes, as_floats
+from obbtool.core.names import DEFAULT_NAME, Name, Names
+from obbtool.evaluation.batches import ArrayBatch, Tables, from_model_output
 from obbtool.evaluation.candidates import ALWAYS_IGNORED
 from obbtool.evaluation.curves import Average
 from obbtool.evaluation.inputs import Inputs, check_has_scores
@@ -41,13 +38,15 @@ from obbtool.io.tables.keys import COCO_CROWD_KEY
 from obbtool.ops.tables import TableLike, as_table, is_table_like, keywords_belong_to_read
 
 TableOrArrays = TableLike | Mapping[str, Any]
+_MAX_WAITING_BOXES = 1 << 17
 
 
 class Evaluator:
     """Accumulates an evaluation over batches and processes, and gives the metrics of `evaluate`.
 
-    It keeps each detection's score, class and verdicts, but no boxes. It can be pickled. A model
-    that outputs nothing, or only wrong classes, collapsed boxes or NaN, scores 0 without an error.
+    It keeps each detection's score, class and verdicts, and only the boxes of the latest batches.
+    It can be pickled. A model that outputs nothing, or only wrong classes, collapsed boxes or NaN,
+    scores 0 without an error.
 
     Parameters
     ----------
@@ -107,6 +106,9 @@ class Evaluator:
     def reset(self) -> None:
         """Forget every batch, as between epochs."""
         self._batches: list[_Batch] = []
+        self._waiting: list[ArrayBatch] = []
+        self._waiting_boxes = 0
+        self._last_scored: ArrayBatch | None = None
 
     def update(self, truth: TableOrArrays, found: TableOrArrays) -> None:
         """Add one batch of whole images.
@@ -122,7 +124,107 @@ class Evaluator:
             and its `ignored_instances` as objects that do not count. As `found`, it gives its
             `pred_instances`.
         """
-        objects, (detections, invalid) = _as_truth(truth), _as_detections(found)
+        objects, detections = (
+            _as_truth(truth),
+            _table_or_arguments(found, "found", "pred_instances"),
+        )
+        arrays = None
+        if isinstance(objects, dict) and isinstance(detections, dict):
+            arrays = ArrayBatch.of(objects, detections)
+        if arrays and self._can_wait(arrays):
+            self._waiting.append(arrays)
+            self._waiting_boxes += arrays.size
+            if self._waiting_boxes >= _MAX_WAITING_BOXES:
+                self._score_waiting()
+            return
+        self._score_waiting()
+        self._batches.append(self._score_each_reading(*_as_tables(objects, detections)))
+        self._last_scored = arrays
+
+    def merge(self, other: Evaluator) -> None:
+        """Add the batches of another evaluator, such as another process's.
+
+        Parameters
+        ----------
+        other : Evaluator
+            It must have the same settings, and different images. It is not changed.
+        """
+        if not isinstance(other, Evaluator):
+            raise ObbError(f"`other` is {type(other).__name__}, but must be an Evaluator.")
+        if other._settings() != self._settings():
+            raise ObbError(
+                "these evaluators differ in their settings. Create both with the same arguments."
+            )
+        self._score_waiting()
+        other._score_waiting()
+        if not set(map(id, self._batches)).isdisjoint(map(id, other._batches)):
+            raise ObbError(
+                "this evaluator already contains the batches of `other`. Merge each evaluator "
+                "only once."
+            )
+        self._batches += other._batches
+
+    def compute(self) -> Evaluation:
+        """The metrics of all the batches so far. More batches can be added afterwards.
+
+        Returns
+        -------
+        Evaluation
+            With `curves`, but without `verdicts` or details, which need the boxes.
+        """
+        self._score_waiting()
+        batches = _agree_on_shapes(_choose_readings(self._batches))
+        state = EvaluationState.merge(_name_classless_boxes(batches) or [self._empty_state()])
+        if any(batch.unlabelled_images for batch in batches):
+            protocol = state.protocol.replace(unlabelled=self._rules.unlabelled)
+            state = state.replace(protocol=protocol)
+        refusals = [batch.refusal for batch in batches if batch.refusal]
+        if refusals and not state.tally.objects.any():
+            raise ObbError(refusals[0])
+        provenance = Provenance()
+        with provenance.recording():
+            result = make_evaluation(state, _provenance=provenance)
+            if message := describe_unknown_classes(self._protocol, state.classes):
+                warn(message)  # The class may yet come in a later batch.
+            _warn_about_batches(batches)
+            if 10 * result.tp < min(result.truths, result.detections):
+                _explain_few_matches(batches)
+        return result
+
+    def __repr__(self) -> str:
+        scored = sum(batch.images for batch in self._batches)
+        images = plural(scored + sum(len(batch.images) for batch in self._waiting), "image")
+        return f"<Evaluator: {self._protocol.name}, {images}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out all boxes, which are larger than their verdicts."""
+        self._score_waiting()
+        return vars(self) | {"_waiting": [], "_last_scored": None}
+
+    def _settings(self) -> tuple[object, ...]:
+        return self._protocol, self._rules, self._names, self._numbering
+
+    def _can_wait(self, arrays: ArrayBatch) -> bool:
+        """Whether scoring this batch can raise no error, because one like it has been scored."""
+        if not (self._last_scored and arrays.fits(self._last_scored)):
+            return False
+        labels = arrays.truth.columns.get("labels") if self._names else None
+        return labels is None or all(n in self._names or type(n) is str for n in labels.tolist())
+
+    def _score_waiting(self) -> None:
+        if self._waiting:
+            names = [name for batch in self._waiting for name in batch.images if name is not None]
+            self._batches.append(self._score_each_reading(*Tables.of(self._waiting), names))
+            self._waiting, self._waiting_boxes = [], 0
+
+    def _score_each_reading(
+        self,
+        objects: Detections,
+        detections: Detections,
+        invalid: int,
+        names: Sequence[Name] | None = None,
+    ) -> _Batch:
+        """If the images were numbered, `names` has the names that the caller gave them."""
         check_has_scores(objects, detections, self._protocol.expects_scores)
         if self._names:
             if unnamed := [n for n in numeric_labels(objects) if n not in self._names]:
@@ -148,62 +250,10 @@ class Evaluator:
         }
         if not readings:
             scored[None] = self._score(objects, detections, invalid)
+        if names is not None:
+            scored = {key: batch._replace(images=names) for key, batch in scored.items()}
         place = detections.origins.locate(0) if numbers else ""
-        self._batches.append(_Batch(scored, readings if numbers else (), numbers, place))
-
-    def merge(self, other: Evaluator) -> None:
-        """Add the batches of another evaluator, such as another process's.
-
-        Parameters
-        ----------
-        other : Evaluator
-            It must have the same settings, and different images. It is not changed.
-        """
-        if not isinstance(other, Evaluator):
-            raise ObbError(f"`other` is {type(other).__name__}, but must be an Evaluator.")
-        if other._settings() != self._settings():
-            raise ObbError(
-                "these evaluators differ in their settings. Create both with the same arguments."
-            )
-        if not set(map(id, self._batches)).isdisjoint(map(id, other._batches)):
-            raise ObbError(
-                "this evaluator already contains the batches of `other`. Merge each evaluator "
-                "only once."
-            )
-        self._batches += other._batches
-
-    def compute(self) -> Evaluation:
-        """The metrics of all the batches so far. More batches can be added afterwards.
-
-        Returns
-        -------
-        Evaluation
-            With `curves`, but without `verdicts` or details, which need the boxes.
-        """
-        batches = _agree_on_shapes(_choose_readings(self._batches))
-        state = EvaluationState.merge(_name_classless_boxes(batches) or [self._empty_state()])
-        if any(batch.unlabelled_images for batch in batches):
-            protocol = state.protocol.replace(unlabelled=self._rules.unlabelled)
-            state = state.replace(protocol=protocol)
-        refusals = [batch.refusal for batch in batches if batch.refusal]
-        if refusals and not state.tally.objects.any():
-            raise ObbError(refusals[0])
-        provenance = Provenance()
-        with provenance.recording():
-            result = make_evaluation(state, _provenance=provenance)
-            if message := describe_unknown_classes(self._protocol, state.classes):
-                warn(message)  # The class may yet come in a later batch.
-            _warn_about_batches(batches)
-            if 10 * result.tp < min(result.truths, result.detections):
-                _explain_few_matches(batches)
-        return result
-
-    def __repr__(self) -> str:
-        images = plural(sum(batch.images for batch in self._batches), "image")
-        return f"<Evaluator: {self._protocol.name}, {images}>"
-
-    def _settings(self) -> tuple[object, ...]:
-        return self._protocol, self._rules, self._names, self._numbering
+        return _Batch(scored, readings if numbers else (), numbers, place)
 
     def _score(self, truth: Detections, detections: Detections, invalid: int) -> _ScoredBatch:
         # The classes are named already, so joining must not name them again.
@@ -218,10 +268,10 @@ class Evaluator:
             is_open = depends_on_kind and not len(detections)
             other = self._match(inputs.replace(axis_aligned=True)) if is_open else matches
         labels = {*truth.labels.used(), *detections.labels.used()}
-        state = matches.state.compact()
+        state = matches.state_to_merge()
         return _ScoredBatch(
             state=state,
-            axis_aligned_state=other.state.compact() if is_open else state,
+            axis_aligned_state=other.state_to_merge() if is_open else state,
             depends_on_kind=depends_on_kind,
             refusal=self._refusal(matches.inputs),
             images=[name for name in images if name != DEFAULT_NAME],
@@ -380,49 +430,10 @@ def _describe_unit_mismatch(truth: Detections, detections: Detections) -> str | 
     return None
 
 
-def from_model_output(
-    boxes: ArrayLike, scores: ArrayLike | None = None, **columns: Any
-) -> tuple[Detections, int]:
-    """A table of the boxes, and how many were invalid. Those get no area, so they match nothing."""
-    given = as_boxes(boxes, "boxes", columns.get("box"), columns.pop("angle", None))
-    given = given.with_numbers(to_numpy(given.numbers))
-    is_valid = are_valid(given)
-    if scores is not None:
-        scores = check_one_per_box(as_floats(scores, "scores"), len(given), "scores")
-        is_valid &= np.isfinite(scores)
-        scores = np.where(np.isfinite(scores), scores, np.finfo(scores.dtype).min)
-    if columns.get("labels") is not None:
-        labels = to_numpy(columns["labels"])
-        if labels.dtype.kind == "f" and labels.shape == is_valid.shape:
-            is_valid &= np.isfinite(labels)
-            columns["labels"] = np.where(np.isfinite(labels), labels, -1)
-    numbers = given.numbers if columns.get("box") else given.as_array()
-    numbers = np.where(is_valid[:, None], numbers, 0)
-    return Detections.from_arrays(numbers, scores=scores, **columns), int(np.sum(~is_valid))
-
-
-def _as_truth(truth: Any) -> Detections:
-    if is_table_like(truth):
-        return as_table(truth)
-    objects = Detections.from_arrays(**_arguments(truth, "truth", "gt_instances"))
-    if (ignored := truth.get("ignored_instances")) is None or not len(ignored):
-        return objects
-    arguments = array_arguments(ignored, "ignored_instances")
-    ones = np.ones(len(arguments["boxes"]))
-    # mmdet's COCO metric takes them as crowds. No other protocol reads that column.
-    others = Detections.from_arrays(arguments, extras={COCO_CROWD_KEY: ones})
-    return Detections.concatenate([objects, replace(others, format_columns={ALWAYS_IGNORED: ones})])
-
-
-def _as_detections(found: Any) -> tuple[Detections, int]:
-    """The detections as a table, and how many of them were invalid."""
-    if is_table_like(found):
-        return as_table(found), 0
-    return from_model_output(**_arguments(found, "found", "pred_instances"))
-
-
-def _arguments(value: Any, name: str, sample_key: str) -> dict[str, Any]:
-    """The arguments of `from_arrays`. A data sample of mmdet has them under `sample_key`."""
+def _table_or_arguments(value: Any, name: str, sample_key: str) -> Detections | dict[str, Any]:
+    """A table, or the arguments of `from_arrays`. mmdet's samples have them under `sample_key`."""
+    if type(value) is not dict and is_table_like(value):
+        return as_table(value)
     if not has_fields(value):
         raise ObbError(
             f"{name} is a {type(value).__name__}. Give a Detections table, or one dict with the "
@@ -430,6 +441,30 @@ def _arguments(value: Any, name: str, sample_key: str) -> dict[str, Any]:
             "images, call `update` once for each image."
         )
     return array_arguments(value.get(sample_key, value), name)
+
+
+def _as_truth(truth: Any) -> Detections | dict[str, Any]:
+    given = _table_or_arguments(truth, "truth", "gt_instances")
+    if isinstance(given, Detections):
+        return given
+    if (ignored := truth.get("ignored_instances")) is None or not len(ignored):
+        return given
+    objects = Detections.from_arrays(**given)
+    arguments = array_arguments(ignored, "ignored_instances")
+    ones = np.ones(len(arguments["boxes"]))
+    # mmdet's COCO metric takes them as crowds. No other protocol reads that column.
+    others = Detections.from_arrays(arguments, extras={COCO_CROWD_KEY: ones})
+    return Detections.concatenate([objects, replace(others, format_columns={ALWAYS_IGNORED: ones})])
+
+
+def _as_tables(truth: Detections | dict[str, Any], found: Detections | dict[str, Any]) -> Tables:
+    objects = Detections.from_arrays(**truth) if isinstance(truth, dict) else truth
+    detections, invalid = from_model_output(**found) if isinstance(found, dict) else (found, 0)
+    is_unnamed = isinstance(truth, dict) and truth.get("images") is None
+    if is_unnamed and not len(objects) and set(detections.images.table) <= {None}:
+        # The batch is one image, which is labelled as having no objects.
+        objects = replace(objects, images=Names(objects.images.codes, (None,)))
+    return Tables(objects, detections, invalid)
 
 
 def _names_by_number(classes: ClassList | None) -> dict[int, str]:

@@ -1,21 +1,25 @@
-"""The matchers, which decide which detection gets which ground-truth object.
+"""The verdicts of the detections, and the matchers that decide them.
 
-A matcher sees the pairs of a detection (`a`, numbered by descending score) and an object (`b`) that
-pass the threshold, sorted by `a` and then `b`. It knows nothing of boxes.
+A matcher sees the pairs of a detection (`a`, numbered by descending score) and an object (`b`),
+sorted by `a` and then `b`, and puts them in order of preference. It knows nothing of boxes or
+thresholds. At each threshold, every pair in turn is a match if it passes and both of its boxes are
+still unmatched.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import IntEnum
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from obbtool.backends import Pairs
-from obbtool.backends.host import argsort_descending, take_free_pairs
+from obbtool.backends.host import argsort_descending
 from obbtool.core.arrays import Floats, Indices, Mask
+from obbtool.core.values import FrozenStruct
 from obbtool.evaluation.candidates import Candidates
-from obbtool.ops.ordering import argsort_codes, first_k_by_code, run_starts
+from obbtool.ops.ordering import argsort_codes, find_in_sorted, first_k_by_code, run_starts
 from obbtool.ops.pairs import select
 
 UNMATCHED = -1
@@ -28,41 +32,127 @@ class Verdict(IntEnum):
 
 
 Verdicts = NDArray[np.int8]
+HAS_COLUMN = 3
+
+
+class VerdictTable(FrozenStruct, frozen=True, eq=False, dict=True):
+    """The verdict of each detection at each threshold.
+
+    Most detections match nothing at any threshold, so only the others have a column of verdicts.
+    """
+
+    common: Verdicts
+    """Each detection's verdict at every threshold, or HAS_COLUMN. A true positive has a column."""
+    columns: Verdicts
+    """[thresholds, rows]."""
+
+    @classmethod
+    def of(cls, verdicts: Verdicts) -> Self:
+        """The table of an array of [thresholds, detections]."""
+        first = verdicts[0]
+        rows = np.flatnonzero((verdicts != first).any(axis=0) | (first == Verdict.TRUE_POSITIVE))
+        return cls.with_columns(first, rows, verdicts.take(rows, axis=1))
+
+    @classmethod
+    def with_columns(cls, common: Verdicts, rows: Indices, columns: Verdicts) -> Self:
+        """The table in which the detections in these ascending rows have these columns."""
+        common = common.copy()
+        common[rows] = HAS_COLUMN
+        return cls(common, columns)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        common = np.concatenate([part.common for part in parts])
+        return cls(common, np.hstack([part.columns for part in parts]))
+
+    @cached_property
+    def rows(self) -> Indices:
+        """The detections that have a column."""
+        return np.flatnonzero(self.common == HAS_COLUMN)
+
+    def take(self, detections: Indices) -> Self:
+        """Select or reorder the detections."""
+        common = self.common[detections]
+        kept = self._column_numbers[detections[np.flatnonzero(common == HAS_COLUMN)]]
+        return type(self)(common, self.columns.take(kept, axis=1))
+
+    def at(self, threshold: int) -> Verdicts:
+        """Every detection's verdict at the threshold with this index."""
+        verdicts = self.common.copy()
+        verdicts[self.rows] = self.columns[threshold]
+        return verdicts
+
+    @cached_property
+    def array(self) -> Verdicts:
+        """[thresholds, detections]."""
+        return np.array([self.at(threshold) for threshold in range(len(self.columns))])
+
+    @cached_property
+    def _column_numbers(self) -> NDArray[np.int32]:
+        numbers = np.empty(len(self.common), np.int32)
+        numbers[self.rows] = np.arange(len(self.rows))
+        return numbers
 
 
 class Judgement(NamedTuple):
     """What a matcher decided for each detection."""
 
+    verdicts: VerdictTable
+    matches: Sequence[tuple[Indices, Indices]]
+    """Some detections and their objects, at the first threshold. Later entries take priority."""
+
+    def matched(self) -> Indices:
+        """Each detection's object at the first threshold, or UNMATCHED."""
+        matched = np.full(len(self.verdicts.common), UNMATCHED)
+        for detections, objects in self.matches:
+            matched[detections] = objects
+        return matched
+
+
+class Unmatched(NamedTuple):
+    """What becomes of the detections if they match no object."""
+
     verdicts: Verdicts
-    """[thresholds, detections]."""
-    matched: Indices
-    """Each detection's object at the first threshold, or UNMATCHED."""
+    """Each detection's verdict, unless it lies in a region."""
+    regions: Pairs
+    is_covered: Mask
+    """[thresholds, regions]: whether the region covers enough of its detection to ignore it."""
 
     @classmethod
-    def unmatched(cls, candidates: Candidates, cutoffs: Floats) -> Self:
-        """The verdicts if no detection matched an object. `cutoffs` is [thresholds, classes]."""
+    def of(cls, candidates: Candidates, cutoffs: Floats) -> Self:
+        """`cutoffs` is [thresholds, classes]."""
         is_ignored = candidates.ignored_detections | candidates.ignored_if_unmatched
-        verdicts = np.tile(is_ignored * np.int8(Verdict.IGNORED), (len(cutoffs), 1))
-        matched = np.full(len(is_ignored), UNMATCHED)
-        a, regions, fractions = candidates.in_regions
-        labels = candidates.inputs.detections.labels.codes[candidates.ranking[a]]
-        is_covered = fractions > cutoffs[:, labels]
-        verdicts[:, a] = np.where(is_covered, np.int8(Verdict.IGNORED), verdicts[:, a])
-        matched[a[is_covered[0]]] = regions[is_covered[0]]
-        return cls(verdicts, matched)
+        regions = candidates.in_regions
+        labels = candidates.inputs.detections.labels.codes[candidates.ranking[regions.a]]
+        return cls(is_ignored * np.int8(Verdict.IGNORED), regions, regions.iou > cutoffs[:, labels])
+
+    @property
+    def matches(self) -> tuple[Indices, Indices]:
+        """The detections that are ignored for a region at the first threshold, and the regions."""
+        return self.regions.a[self.is_covered[0]], self.regions.b[self.is_covered[0]]
+
+    def columns(self, rows: Indices) -> Verdicts:
+        """[thresholds, rows]: the verdicts of these detections, which are in ascending order."""
+        verdicts = np.tile(self.verdicts[rows], (len(self.is_covered), 1))
+        found, positions = find_in_sorted(rows, self.regions.a)
+        thresholds, regions = np.nonzero(self.is_covered[:, found])
+        verdicts[thresholds, positions[regions]] = Verdict.IGNORED
+        return verdicts
 
 
 class Matcher(NamedTuple):
-    """A rule that chooses the matches among the pairs that pass a threshold."""
+    """A rule for which pairs are preferred as matches."""
 
     name: str
     """For the metrics JSON."""
     description: str
     """For the reports."""
-    match: Callable[[Pairs, int, Mask], Indices]
-    """Takes the pairs, the detection count and the ignored objects. Returns the chosen pairs."""
+    order: Callable[[Pairs, Mask], Indices]
+    """Takes the pairs and the ignored objects. Returns the pairs to try, the preferred first."""
     needs_only_best: bool = False
     """Whether it looks only at each detection's best pair, so the others need not be computed."""
+    shares_ignored: bool = False
+    """Whether any number of detections can match an ignored object."""
 
 
 class Judge(NamedTuple):
@@ -74,23 +164,15 @@ class Judge(NamedTuple):
     """Takes the candidates, and the cutoffs as [thresholds, classes]."""
 
 
-def _match_best_truth(pairs: Pairs, detections: int, ignored: Mask) -> Indices:
-    """PASCAL VOC's rule: a detection can match only the object that it overlaps most.
-
-    The highest-scoring such detection gets the object. An ignored object can match any number.
-    """
+def _best_pair_only(pairs: Pairs, ignored: Mask) -> Indices:
+    """PASCAL VOC's rule: a detection can match only the object that it overlaps most."""
     starts = run_starts(pairs.a)
     highest = np.repeat(np.maximum.reduceat(pairs.iou, starts[:-1]), np.diff(starts))
     best = np.flatnonzero(pairs.iou == highest)
-    best = best[run_starts(pairs.a[best])[:-1]]
-    claimed = pairs.b[best]
-    granted = ignored[claimed]
-    by_object = argsort_codes(claimed)
-    granted[by_object[run_starts(claimed[by_object])[:-1]]] = True
-    return best[granted]
+    return best[run_starts(pairs.a[best])[:-1]]
 
 
-def _match_best_free(pairs: Pairs, detections: int, ignored: Mask, step: int = 1) -> Indices:
+def _by_overlap(pairs: Pairs, ignored: Mask, step: int = 1) -> Indices:
     """COCO's rule: each detection in turn takes the unmatched object that it overlaps most.
 
     It takes an ignored object only if no other is left. Of two equal overlaps it takes the first,
@@ -102,24 +184,21 @@ def _match_best_free(pairs: Pairs, detections: int, ignored: Mask, step: int = 1
     choices = np.flatnonzero(has_same_a[1:] | has_same_a[:-1])
     a, b, overlaps = select(pairs, rows := choices[::step])
     order[choices] = rows[first_k_by_code(argsort_descending(overlaps), 2 * a + ignored[b], -1)]
-    return _match_greedily(pairs, order, detections, ignored)
+    return order
 
 
-def _match_last_best_free(pairs: Pairs, detections: int, ignored: Mask) -> Indices:
-    return _match_best_free(pairs, detections, ignored, step=-1)
+def _by_overlap_last_first(pairs: Pairs, ignored: Mask) -> Indices:
+    return _by_overlap(pairs, ignored, step=-1)
 
 
-def _match_first_free(pairs: Pairs, detections: int, ignored: Mask) -> Indices:
+def _by_object(pairs: Pairs, ignored: Mask) -> Indices:
     """ICDAR's rule: each object, in input order, takes the first unmatched detection."""
-    return _match_greedily(pairs, argsort_codes(pairs.b), detections, ignored)
+    return argsort_codes(pairs.b)
 
 
-def _match_greedily(pairs: Pairs, order: Indices, detections: int, ignored: Mask) -> Indices:
-    """Go through the pairs in this order, and take each whose two boxes are still unmatched."""
-    return order[take_free_pairs(select(pairs, order), detections, len(ignored))]
-
-
-BEST_TRUTH = Matcher("best-truth", "VOC-style matching", _match_best_truth, needs_only_best=True)
-BEST_FREE = Matcher("best-free", "COCO-style matching", _match_best_free)
-LAST_BEST_FREE = BEST_FREE._replace(match=_match_last_best_free)
-FIRST_FREE = Matcher("first-free", "ICDAR-style matching", _match_first_free)
+BEST_TRUTH = Matcher(
+    "best-truth", "VOC-style matching", _best_pair_only, needs_only_best=True, shares_ignored=True
+)
+BEST_FREE = Matcher("best-free", "COCO-style matching", _by_overlap)
+LAST_BEST_FREE = BEST_FREE._replace(order=_by_overlap_last_first)
+FIRST_FREE = Matcher("first-free", "ICDAR-style matching", _by_object)

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from obbtool.core.errors import option, plural, quote_list, warn
-from obbtool.evaluation.curves import count_true_positives
 from obbtool.evaluation.matching import Verdict
 from obbtool.evaluation.protocol import Protocol
 from obbtool.evaluation.state import CREDITS, EvaluationState
@@ -197,9 +196,9 @@ def metrics_of(state: EvaluationState) -> Metrics:
 
 def _class_results(state: EvaluationState) -> list[ClassResult]:
     labels, thresholds, classes = state.labels, state.protocol.thresholds, len(state.classes)
-    cells = np.bincount(3 * labels + state.tally.verdicts[0], minlength=3 * classes)
+    cells = np.bincount(3 * labels + state.tally.verdicts.at(0), minlength=3 * classes)
     verdict_counts = cells.reshape(classes, 3).tolist()
-    mean_tp = count_true_positives(state.verdicts, labels, classes).mean(axis=0).tolist()
+    mean_tp = state.true_positives.mean(axis=0).tolist()
     aps = state.aps.T.tolist() if state.scored else None
     credits = state.tally.columns.get(CREDITS)
 

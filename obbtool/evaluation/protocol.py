@@ -21,7 +21,7 @@ from obbtool.evaluation.curves import Average
 from obbtool.evaluation.inputs import Inputs, as_hboxes
 from obbtool.evaluation.matching import Judge, Matcher
 from obbtool.ops.measures import BEV, above, at_least
-from obbtool.ops.ordering import argsort_codes, places_in_runs, run_starts
+from obbtool.ops.ordering import places_by_code
 
 TEN_THRESHOLDS = tuple(percent / 100 for percent in range(50, 100, 5))
 RANK_IN_GROUP = "rank in group"
@@ -98,11 +98,9 @@ class MaxDetections(IgnoreRule, frozen=True):
     count: int
 
     def apply(self, candidates: Candidates) -> int:
-        groups, total = candidates.detections.codes[candidates.ranking], len(candidates.ranking)
-        order, ranks = argsort_codes(groups), np.empty(total, np.int32)
-        ranks[order] = places_in_runs(run_starts(groups[order]))
+        ranks = places_by_code(candidates.ranking, candidates.detections.codes)
         candidates.columns[RANK_IN_GROUP] = ranks
-        is_capped = ranks >= (total if self.count < 0 else self.count)
+        is_capped = ranks >= (len(ranks) if self.count < 0 else self.count)
         candidates.capped_detections |= is_capped
         candidates.ignored_detections |= is_capped
         return int(is_capped.sum())

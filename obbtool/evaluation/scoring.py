@@ -20,7 +20,6 @@ from obbtool.core.errors import ObbError, OptionError, cli_or_python, option, qu
 from obbtool.core.names import Name, as_name_list, as_text
 from obbtool.evaluation.inputs import Inputs, as_hboxes, check_has_scores, check_not_empty
 from obbtool.evaluation.joining import JoinRules
-from obbtool.evaluation.matching import Verdict
 from obbtool.evaluation.metrics import MIN_GAIN, Suspicion
 from obbtool.evaluation.protocol import Protocol
 from obbtool.evaluation.protocols import describe_unknown_classes
@@ -231,7 +230,7 @@ def diagnose(
 
 def _recall_or_precision_is_high(state: EvaluationState) -> bool:
     """Whether so much already matches that the true positives could not rise by `MIN_GAIN`."""
-    tp = min(np.count_nonzero(row == Verdict.TRUE_POSITIVE) for row in state.verdicts)
+    tp = state.true_positives.sum(axis=1).min()
     return bool((1 + MIN_GAIN) * tp > min(state.objects.sum(), len(state.labels)))
 
 

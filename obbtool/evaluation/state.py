@@ -18,8 +18,8 @@ from obbtool.core.classes import name_normaliser, sort_classes
 from obbtool.core.errors import ObbError
 from obbtool.core.names import Name
 from obbtool.core.values import FrozenStruct
-from obbtool.evaluation.curves import Curves, aps_by_class
-from obbtool.evaluation.matching import Verdict, Verdicts
+from obbtool.evaluation.curves import Curves, aps_by_class, count_true_positives
+from obbtool.evaluation.matching import Verdict, Verdicts, VerdictTable
 from obbtool.evaluation.protocol import Protocol
 from obbtool.ops.ordering import split_by_code
 
@@ -39,8 +39,7 @@ class Tally(NamedTuple):
 
     objects: Indices
     """The number of ground-truth objects of each class, without the ignored ones."""
-    verdicts: Verdicts
-    """[thresholds, detections]."""
+    verdicts: VerdictTable
     columns: Mapping[str, NDArray[Any]]
     """Other values that the protocol's stages recorded for each detection."""
 
@@ -50,15 +49,15 @@ class Tally(NamedTuple):
         objects = np.zeros(classes, np.int64)
         for part, new_codes in zip(parts, codes, strict=True):
             np.add.at(objects, new_codes, part.objects)
-        filled = [part for part in parts if part.verdicts.size] or parts
+        filled = [part for part in parts if len(part.verdicts.common)] or parts
         keys = [key for key in filled[0].columns if all(key in part.columns for part in filled)]
         columns = {key: np.hstack([part.columns[key] for part in filled]) for key in keys}
-        return cls(objects, np.hstack([part.verdicts for part in filled]), columns)
+        return cls(objects, VerdictTable.concatenate([part.verdicts for part in filled]), columns)
 
-    def take(self, order: Indices | slice) -> Self:
+    def take(self, order: Indices) -> Self:
         """Select or reorder the detections."""
         columns = {key: column[..., order] for key, column in self.columns.items()}
-        return self._replace(verdicts=self.verdicts[:, order], columns=columns)
+        return self._replace(verdicts=self.verdicts.take(order), columns=columns)
 
 
 class PrecisionRecall(NamedTuple):
@@ -114,11 +113,12 @@ class EvaluationState(FrozenStruct, frozen=True, eq=False, dict=True):
         if len({part.scored for part in filled}) > 1:
             raise ObbError("some detections have scores and others have none. Give each a score.")
         scores = np.concatenate([part.scores for part in filled])
-        order: Indices | slice = slice(None)
-        if filled[0].scored and IMAGE_ORDER in tally.columns:
+        if not filled[0].scored:
+            order = np.arange(len(scores))
+        elif IMAGE_ORDER in tally.columns:
             by_image = np.argsort(tally.columns[IMAGE_ORDER], kind="stable")
             order = by_image[argsort_descending(scores[by_image])]
-        elif filled[0].scored:
+        else:
             order = argsort_descending(scores)
         labels = [new_codes[part.labels] for new_codes, part in zip(codes, parts, strict=True)]
         sub_tallies = {
@@ -138,12 +138,6 @@ class EvaluationState(FrozenStruct, frozen=True, eq=False, dict=True):
             left_out=list(map(sum, zip(*(part.left_out for part in parts), strict=True))),
         )
 
-    def compact(self) -> Self:
-        """A copy that takes as little memory as possible, to be kept or sent."""
-        scores = self.scores.copy() if self.scored else None
-        labels = self.labels.astype(np.int32)
-        return self.replace(labels=labels, given_scores=scores, ranking=slice(None))
-
     @cached_property
     def is_scored(self) -> Mask:
         """Which classes count. KITTI leaves out a class that the detector does not report."""
@@ -158,9 +152,16 @@ class EvaluationState(FrozenStruct, frozen=True, eq=False, dict=True):
     @cached_property
     def verdicts(self) -> Verdicts:
         """[thresholds, detections]. The detections of a class that is not scored are ignored."""
+        verdicts = self.tally.verdicts.array
         if self.is_scored.all():
-            return self.tally.verdicts
-        return np.where(self.is_scored[self.labels], self.tally.verdicts, np.int8(Verdict.IGNORED))
+            return verdicts
+        return np.where(self.is_scored[self.labels], verdicts, np.int8(Verdict.IGNORED))
+
+    @cached_property
+    def true_positives(self) -> Indices:
+        """[thresholds, classes]: the number of true positives that count."""
+        counts = count_true_positives(self.tally.verdicts, self.labels, len(self.classes))
+        return counts * self.is_scored
 
     @property
     def scored(self) -> bool:
@@ -201,7 +202,7 @@ class EvaluationState(FrozenStruct, frozen=True, eq=False, dict=True):
         """[thresholds, classes]: the AP in one of this state's tallies."""
         if IS_SAMPLED not in tally.columns:
             return aps_by_class(self.protocol.average, tally.verdicts, self.labels, tally.objects)
-        no_aps = [np.nan] * len(tally.verdicts)
+        no_aps = [np.nan] * len(self.protocol.thresholds)
         aps = [
             self.aps_among(rows, truths, tally) if truths else no_aps
             for rows, truths in zip(self.by_class, tally.objects.tolist(), strict=True)
@@ -212,7 +213,7 @@ class EvaluationState(FrozenStruct, frozen=True, eq=False, dict=True):
         """The AP at each threshold of some detections of one class, which has `truths` objects."""
         _, verdicts, columns = tally or self.tally
         aps = []
-        for threshold, row in enumerate(verdicts[:, rows]):
+        for threshold, row in enumerate(verdicts.array[:, rows]):
             is_tp, is_counted = row == Verdict.TRUE_POSITIVE, row != Verdict.IGNORED
             if IS_SAMPLED in columns:
                 is_sampled = columns[IS_SAMPLED][threshold, rows]

@@ -4,13 +4,14 @@ Every metric is computed from these verdicts.
 """
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from obbtool.backends import Backend, Pairs, get_backend
+from obbtool.backends.host import write_matches
 from obbtool.core import progress
 from obbtool.core.arrays import Floats, Indices, Mask
 from obbtool.core.boxes import HBOX, Boxes
@@ -20,10 +21,19 @@ from obbtool.core.values import FrozenStruct
 from obbtool.evaluation.candidates import Candidates
 from obbtool.evaluation.curves import aps_by_class
 from obbtool.evaluation.inputs import Inputs
-from obbtool.evaluation.matching import Judge, Judgement, Matcher, Verdict, Verdicts
-from obbtool.evaluation.protocol import PairFilter, Protocol
+from obbtool.evaluation.matching import (
+    Judge,
+    Judgement,
+    Matcher,
+    Unmatched,
+    Verdict,
+    Verdicts,
+    VerdictTable,
+)
+from obbtool.evaluation.protocol import Protocol
 from obbtool.evaluation.state import CREDITS, IMAGE_ORDER, EvaluationState, Tally
-from obbtool.ops.pairs import concatenate_pairs, select
+from obbtool.ops.ordering import find_in_sorted, first_k_by_code, run_starts
+from obbtool.ops.pairs import select
 
 
 class Matches(FrozenStruct, frozen=True, eq=False, dict=True):
@@ -41,8 +51,7 @@ class Matches(FrozenStruct, frozen=True, eq=False, dict=True):
     """The input row of each detection."""
     ignored_by_rules: Mask
     """Which objects the protocol's ignore rules leave out."""
-    matched: Indices
-    """Each detection's object at the first threshold, or UNMATCHED."""
+    judgement: Judgement
     capped: Mask
     """Which detections are ignored because of the limit for each image and class."""
 
@@ -53,6 +62,11 @@ class Matches(FrozenStruct, frozen=True, eq=False, dict=True):
     @property
     def verdicts(self) -> Verdicts:
         return self.state.verdicts
+
+    @cached_property
+    def matched(self) -> Indices:
+        """Each detection's object at the first threshold, or UNMATCHED."""
+        return self.judgement.matched()
 
     @cached_property
     def ignored(self) -> Mask:
@@ -78,6 +92,16 @@ class Matches(FrozenStruct, frozen=True, eq=False, dict=True):
             return np.isin(self.inputs.classes, list(self.state.classes_to_average))
         return self.state.objects > 0
 
+    def state_to_merge(self) -> EvaluationState:
+        """A compact copy of the state, with what `EvaluationState.merge` needs to break ties."""
+        state = self.state
+        scores = state.scores.copy() if state.scored else None
+        if (image_order := self.inputs.image_order) is not None:
+            columns = {**state.tally.columns, IMAGE_ORDER: image_order[self.images]}
+            state = state.replace(tally=state.tally._replace(columns=columns))
+        labels = state.labels.astype(np.int32)
+        return state.replace(labels=labels, given_scores=scores, ranking=slice(None))
+
     def count(self, objects: Mask) -> Indices:
         """How many of these objects each class has."""
         return _count_by_class(self.inputs, objects)
@@ -86,7 +110,7 @@ class Matches(FrozenStruct, frozen=True, eq=False, dict=True):
         """Each class's AP under other verdicts, counts or labels. NaN where it has no objects."""
         codes = self.state.labels if labels is None else labels
         average = self.protocol.average.unsampled or self.protocol.average
-        return np.asarray(aps_by_class(average, verdicts[None], codes, truths)[0])
+        return np.asarray(aps_by_class(average, VerdictTable.of(verdicts[None]), codes, truths)[0])
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A backend cannot be pickled, so the copy computes on the CPU."""
@@ -137,7 +161,7 @@ def match_detections(inputs: Inputs, protocol: Protocol, backend: Backend) -> Ma
         images=inputs.images,
         left_out=left_out,
     )
-    return Matches(state, inputs, backend, shapes, ranking, ignored, whole.matched, capped)
+    return Matches(state, inputs, backend, shapes, ranking, ignored, whole, capped)
 
 
 def _check_mixed_kinds(inputs: Inputs, protocol: Protocol, backend: Backend) -> None:
@@ -204,84 +228,79 @@ def _run_matcher(
     if isinstance(matcher, Judge):
         return [matcher.judge(view, cutoffs) for view in views]
 
-    judgements = [Judgement.unmatched(view, cutoffs) for view in views]
-    measure, lowest = protocol.similarity.measure, float(cutoffs.min())
-    objects = ~candidates.removed_objects
+    measure, objects = protocol.similarity.measure, ~candidates.removed_objects
+    judges = [_ChunkJudge(view, protocol, matcher, cutoffs) for view in views]
+    rows = []
     # A chunk holds whole images and classes, so it can be matched separately.
-    for pairs in candidates.pairs(objects, measure, lowest, matcher.needs_only_best):
-        classes = candidates.object_labels[pairs.b] if protocol.class_thresholds else 0
-        to_rematch = [_detections_to_rematch(pairs, candidates, subset) for subset in subsets]
-        for row, cutoff in enumerate(cutoffs):
-            passing = (
-                pairs if cutoff.max() == lowest else select(pairs, pairs.iou > cutoff[classes])
+    for pairs in candidates.pairs(objects, measure, float(cutoffs.min()), matcher.needs_only_best):
+        starts = run_starts(pairs.a)
+        rows.append(pairs.a[starts[:-1]])
+        pairs = pairs._replace(a=np.repeat(np.arange(len(starts) - 1), np.diff(starts)))
+        for judge in judges:
+            judge.add(rows[-1], pairs)
+    # A detection in a region needs a column too, unless it has one already.
+    all_rows = np.concatenate([*rows, candidates.in_regions.a])
+    kept = first_k_by_code(np.arange(len(all_rows)), all_rows, 1)
+    return [judge.judgement(all_rows[kept], kept) for judge in judges]
+
+
+class _ChunkJudge:
+    """Matches the candidates at every threshold, one chunk of pairs at a time."""
+
+    def __init__(
+        self, candidates: Candidates, protocol: Protocol, matcher: Matcher, cutoffs: Floats
+    ) -> None:
+        self._candidates, self._matcher, self._cutoffs = candidates, matcher, cutoffs
+        self._pair_filter = protocol.pair_filter
+        self._unmatched = Unmatched.of(candidates, cutoffs)
+        self._columns: list[Verdicts] = []
+        self._matches = [self._unmatched.matches]
+
+    def add(self, rows: Indices, pairs: Pairs) -> None:
+        """Match the detections in these ascending rows. Each pair's `a` is an index into `rows`."""
+        candidates, matcher = self._candidates, self._matcher
+        ignored, regions = candidates.ignored_objects, candidates.in_regions
+        if len(regions.a):
+            # Between an ignored object and a crowd or region, a detection takes the higher overlap.
+            covered, (found, positions) = np.zeros(len(rows)), find_in_sorted(rows, regions.a)
+            covered[positions] = regions.iou[found]
+            pairs = select(pairs, ~ignored[pairs.b] | (pairs.iou >= covered[pairs.a]))
+        pairs = select(pairs, matcher.order(pairs, ignored))
+
+        verdicts = np.where(
+            ignored[pairs.b], np.int8(Verdict.IGNORED), np.int8(Verdict.TRUE_POSITIVE)
+        )
+        classes, is_shared = candidates.object_labels[pairs.b], ignored & matcher.shares_ignored
+        columns = self._unmatched.columns(rows)
+        write = partial(write_matches, pairs, verdicts, classes, is_shared, self._cutoffs, columns)
+        first_thresholds = write()
+        if self._pair_filter and len(taken := np.flatnonzero(first_thresholds >= 0)):
+            detections = candidates.inputs.detections[candidates.ranking[rows[pairs.a[taken]]]]
+            is_right = self._pair_filter.accepts(
+                detections, candidates.inputs.truth[pairs.b[taken]]
             )
-            chosen = _choose_pairs(passing, candidates, matcher)
-            chosen_by_view = [chosen]
-            for subset, may_change in zip(subsets, to_rematch, strict=True):
-                if may_change is None:
-                    chosen_by_view.append(chosen)
-                else:
-                    new = _choose_pairs(select(passing, may_change[passing.a]), subset, matcher)
-                    chosen_by_view.append(
-                        concatenate_pairs([select(chosen, ~may_change[chosen.a]), new])
-                    )
-            for view, judgement, matches in zip(views, judgements, chosen_by_view, strict=True):
-                _record_matches(matches, view, protocol.pair_filter, judgement, row)
-    return judgements
+            verdicts[taken[~is_right & ~ignored[pairs.b[taken]]]] = Verdict.FALSE_POSITIVE
+            write()
+        first = np.flatnonzero(first_thresholds == 0)
+        self._columns.append(columns)
+        self._matches.append((rows[pairs.a[first]], pairs.b[first]))
 
-
-def _choose_pairs(pairs: Pairs, candidates: Candidates, matcher: Matcher) -> Pairs:
-    ignored, regions = candidates.ignored_objects, candidates.in_regions
-    if len(regions.a):
-        # Between an ignored object and a crowd or region, a detection takes the higher overlap.
-        covered = np.zeros(len(candidates.ranking))
-        covered[regions.a] = regions.iou
-        pairs = select(pairs, ~ignored[pairs.b] | (pairs.iou >= covered[pairs.a]))
-    return select(pairs, matcher.match(pairs, len(candidates.ranking), ignored))
-
-
-def _detections_to_rematch(pairs: Pairs, candidates: Candidates, subset: Candidates) -> Mask | None:
-    """The detections that may match differently in the subset. None if there are none.
-
-    A match can change only where a detection overlaps both an object that the subset newly ignores
-    and something else. All the detections of that image and class are then matched again.
-    """
-    is_newly_ignored = (subset.ignored_objects & ~candidates.ignored_objects)[pairs.b]
-    has_other_match = np.zeros(len(candidates.ranking), bool)
-    has_other_match[pairs.a[~is_newly_ignored]] = has_other_match[candidates.in_regions.a] = True
-    has_ignored_and_other_match = is_newly_ignored & has_other_match[pairs.a]
-    if not has_ignored_and_other_match.any():
-        return None
-    groups, may_change = candidates.objects.codes[pairs.b], np.zeros_like(has_other_match)
-    may_change[pairs.a] = np.isin(groups, groups[has_ignored_and_other_match])
-    return may_change
-
-
-def _record_matches(
-    matches: Pairs, candidates: Candidates, test: PairFilter | None, judgement: Judgement, row: int
-) -> None:
-    """Write the verdicts of these matches into the judgement's row for one threshold."""
-    a, b, _ = matches
-    is_ignored, inputs = candidates.ignored_objects[b], candidates.inputs
-    verdicts = np.where(is_ignored, np.int8(Verdict.IGNORED), np.int8(Verdict.TRUE_POSITIVE))
-    if test and len(a):
-        is_right = test.accepts(inputs.detections[candidates.ranking[a]], inputs.truth[b])
-        verdicts[~is_ignored & ~is_right] = Verdict.FALSE_POSITIVE
-    judgement.verdicts[row][a] = verdicts
-    if row == 0:
-        judgement.matched[a] = b
+    def judgement(self, rows: Indices, kept: Indices) -> Judgement:
+        """`kept` picks the columns of `rows`, among those of the chunks and then of the regions."""
+        in_regions = self._unmatched.columns(self._candidates.in_regions.a)
+        columns = np.hstack([*self._columns, in_regions]).take(kept, axis=1)
+        verdicts = VerdictTable.with_columns(self._unmatched.verdicts, rows, columns)
+        return Judgement(verdicts, self._matches)
 
 
 def _make_tally(candidates: Candidates, judgement: Judgement, protocol: Protocol) -> Tally:
-    inputs, columns = candidates.inputs, dict(candidates.columns)
-    if inputs.image_order is not None:
-        images = inputs.detections.images.codes[candidates.ranking]
-        columns[IMAGE_ORDER] = inputs.image_order[images]
+    columns = dict(candidates.columns)
     if protocol.credit:
-        tp = np.flatnonzero(judgement.verdicts[0] == Verdict.TRUE_POSITIVE)
+        tp = np.flatnonzero(judgement.verdicts.at(0) == Verdict.TRUE_POSITIVE)
         columns[CREDITS] = np.zeros((2, len(candidates.ranking)))
-        columns[CREDITS][:, tp] = protocol.credit.of(candidates, tp, judgement.matched[tp])
-    return Tally(_count_by_class(inputs, ~candidates.ignored_objects), judgement.verdicts, columns)
+        columns[CREDITS][:, tp] = protocol.credit.of(candidates, tp, judgement.matched()[tp])
+    objects = _count_by_class(candidates.inputs, ~candidates.ignored_objects)
+    return Tally(objects, judgement.verdicts, columns)
 
 
 def _count_by_class(inputs: Inputs, objects: Mask) -> Indices:

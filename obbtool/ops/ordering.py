@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 
-from obbtool.backends.host import counting_argsort
+from obbtool.backends.host import count_earlier, counting_argsort
 from obbtool.core import progress
 from obbtool.core.arrays import Indices
 
@@ -36,6 +37,17 @@ def is_sorted(codes: Indices) -> bool:
     return bool((codes[:-1] <= codes[1:]).all())
 
 
+def find_in_sorted(ascending: Indices, values: Indices) -> tuple[Indices, Indices]:
+    """Which of the values are in an ascending array, and at which positions.
+
+    >>> find_in_sorted(np.array([4, 7]), np.array([5, 7, 9]))
+    (array([1]), array([1]))
+    """
+    positions = ascending.searchsorted(values)
+    found = np.flatnonzero(ascending.searchsorted(values, "right") > positions)
+    return found, positions[found]
+
+
 def run_starts(codes: Indices) -> Indices:
     """Where each run of equal codes begins, and then where the last one ends.
 
@@ -53,6 +65,19 @@ def places_in_runs(starts: Indices) -> Indices:
     [0, 1, 0, 1, 2]
     """
     return np.arange(starts[-1]) - np.repeat(starts[:-1], np.diff(starts))
+
+
+def places_by_code(rows: Indices, codes: Indices) -> NDArray[np.int32]:
+    """For each of these rows, how many of the earlier ones have the same code.
+
+    >>> places_by_code(np.array([3, 2, 1, 0]), np.array([7, 7, 4, 7])).tolist()
+    [0, 0, 1, 2]
+    """
+    if (limit := int(codes.max(initial=0)) + 1) <= 4 * len(codes):
+        return count_earlier(codes, rows, limit)
+    order, places = argsort_codes(codes := codes[rows]), np.empty(len(rows), np.int32)
+    places[order] = places_in_runs(run_starts(codes[order]))
+    return places
 
 
 def first_k_by_code(rows: Indices, codes: Indices, k: int) -> Indices:

@@ -38,7 +38,7 @@ def pairs_in_chunks(
     a: CodedBoxes, b: CodedBoxes, find: FindPairs, cutoff: float, backend: Backend
 ) -> Iterator[Pairs]:
     """Yield the overlapping pairs in chunks of whole groups, sorted by code, `a` and `b`."""
-    a_order, b_order = argsort_codes(a.codes), argsort_codes(b.codes)
+    a_order, b_order = _rows_to_search(a.codes, b.codes), argsort_codes(b.codes)
     all_a_starts, all_b_starts = _group_starts(a.codes[a_order], b.codes[b_order])
     for chunk in chunks_of_runs(all_a_starts + all_b_starts):
         a_starts, b_starts = all_a_starts[chunk], all_b_starts[chunk]
@@ -152,6 +152,18 @@ def in_order_of_a(pairs: Pairs) -> Pairs:
 def select(pairs: Pairs, rows: Rows) -> Pairs:
     """The pairs that an array of indices, a mask or a slice selects."""
     return Pairs(pairs.a[rows], pairs.b[rows], pairs.iou[rows])
+
+
+def _rows_to_search(codes: Indices, other_codes: Indices) -> Indices:
+    """The rows in order of their codes, without most of those whose code the other side lacks."""
+    # Only the low bits are looked up, since codes may be far larger than the number of rows.
+    mask = (1 << (8 * len(other_codes)).bit_length()) - 1
+    is_shared = np.zeros(mask + 1, bool)
+    is_shared[other_codes & mask] = True
+    if (may_match := is_shared[codes & mask]).all():
+        return argsort_codes(codes)
+    rows = np.flatnonzero(may_match)
+    return rows[argsort_codes(codes[rows])]
 
 
 def _group_starts(*sorted_codes: Indices) -> list[Indices]:

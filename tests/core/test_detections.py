@@ -61,3 +61,17 @@ def test_what_is_not_a_table_is_refused(call):
 def test_a_bad_column_is_named(column):
     with pytest.raises(obbtool.ObbError, match=f"^{next(iter(column))}: "):
         table([[0, 0, 1, 1]], **column)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i4", ">i8", "f2", "f8"])
+@pytest.mark.parametrize("lowest", [0, -1])
+def test_many_class_numbers_in_an_array_are_read_as_those_in_a_list(dtype, lowest, rng):
+    labels, boxes = (3 * rng.integers(lowest, 40, 900)).astype(dtype), np.ones((900, 5))
+    given, right = (
+        obbtool.Detections.from_arrays(boxes, labels=values).labels
+        for values in (labels, labels.tolist())
+    )
+    assert (given.table, given.tolist()) == (right.table, right.tolist())
+    assert set(map(type, given.table)) == {int}
+    with pytest.raises(obbtool.ObbError, match="whole number"):
+        obbtool.Detections.from_arrays(boxes, labels=labels + 0.5)

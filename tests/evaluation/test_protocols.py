@@ -166,3 +166,18 @@ def test_mmrotate_gives_the_same_true_positives_in_utm(protocol, kind, rng):
     sides = [obbtool.convert(table, kind) for table in (objects, guesses)]
     moved = (obbtool.transform(table, [[1, 0, 5e5], [0, 1, 9e6]]) for table in sides)
     assert hits(protocol, *moved) == hits(protocol, *sides)
+
+
+@pytest.mark.filterwarnings("ignore:coco scores only the 100")
+@pytest.mark.parametrize("protocol", ["dota", "coco", "ultralytics", "icdar15"])
+def test_many_thresholds_at_once_give_what_each_gives_alone(protocol, rng):
+    objects = scenes.rboxes(rng, 40, field=100)
+    boxes = np.abs(objects.repeat(4, 0) + rng.normal(0, 1, (160, 5)) * [2, 2, 2, 2, 0.1])
+    flags = {"difficult": rng.random(40) < 0.2, "extras": {"iscrowd": rng.random(40) < 0.2}}
+    truth = obbtool.Detections.from_arrays(objects, **flags)
+    found = obbtool.Detections.from_arrays(boxes, scores=rng.random(160))
+    thresholds = rng.permutation(np.linspace(0.05, 0.95, 131)).tolist()
+    together = obbtool.evaluate(truth, found, protocol=protocol, iou=thresholds).map_by_iou
+    for threshold in thresholds[::8] + thresholds[63:66]:
+        alone = obbtool.evaluate(truth, found, protocol=protocol, iou=threshold).map
+        assert together[threshold] == pytest.approx(alone, abs=1e-14)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from obbtool.backends.host import argsort_descending
-from obbtool.ops.ordering import argsort_codes
+from obbtool.ops.ordering import argsort_codes, places_by_code
 
 
 @pytest.mark.parametrize("count", [0, 1, 2, 1024, 5001])
@@ -27,3 +27,10 @@ def test_values_are_ordered_for_any_dtype_and_memory_layout(dtype, rng):
     values.flags.writeable = False
     for view in (values, values[::3], values[::-1]):
         np.testing.assert_array_equal(argsort_descending(view), np.argsort(-view, kind="stable"))
+
+
+@pytest.mark.parametrize("scale", [1, 1 << 40])
+def test_places_count_the_earlier_rows_of_the_same_code(scale, rng):
+    codes, rows = rng.integers(0, 9, 200) * scale, rng.permutation(200)
+    right = [np.sum(codes[rows[:k]] == codes[row]) for k, row in enumerate(rows)]
+    assert places_by_code(rows, codes).tolist() == right

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from obbtool.backends.host import true_positives_by_class
 from obbtool.core.arrays import Floats, Mask
 from obbtool.core.coordinates import NeedsPixels
 from obbtool.core.errors import plural
 from obbtool.evaluation.candidates import Candidates
-from obbtool.evaluation.curves import AVERAGES, count_true_positives
+from obbtool.evaluation.curves import AVERAGES
 from obbtool.evaluation.inputs import Inputs
-from obbtool.evaluation.matching import LAST_BEST_FREE, Verdict
+from obbtool.evaluation.matching import LAST_BEST_FREE
 from obbtool.evaluation.protocol import (
     RANK_IN_GROUP,
     TEN_THRESHOLDS,
@@ -85,13 +86,9 @@ class SizeRange(IgnoreRule, frozen=True):
     max_area: float
 
     def apply(self, candidates: Candidates) -> int:
-        truth = candidates.inputs.truth
-        is_skipped = bool(_BY_SIZE.error_message(truth)) or _BY_SIZE.should_skip(truth)
-        stated = stated_areas_and_bboxes(truth).areas
-        areas = np.where(np.isnan(stated), candidates.objects.boxes.area(), stated)
-        candidates.ignored_objects |= self._is_outside(areas) | is_skipped
-        is_outside = self._is_outside(candidates.detections.boxes.area())
-        candidates.ignored_if_unmatched |= is_outside[candidates.ranking]
+        object_areas, detection_areas = candidates.computed(_areas)
+        candidates.ignored_objects |= self._is_outside(object_areas) | np.isnan(object_areas)
+        candidates.ignored_if_unmatched |= self._is_outside(detection_areas)
         return 0
 
     def _is_outside(self, areas: Floats) -> Mask:
@@ -99,14 +96,25 @@ class SizeRange(IgnoreRule, frozen=True):
         return (areas < self.min_area * (1 - TIE)) | (areas > self.max_area * (1 + TIE))
 
 
+def _areas(candidates: Candidates) -> tuple[Floats, Floats]:
+    """The areas of the objects, which are NaN unless they are in pixels, and of the detections."""
+    truth = candidates.inputs.truth
+    areas = stated_areas_and_bboxes(truth).areas
+    areas = np.where(np.isnan(areas), candidates.objects.boxes.area(), areas)
+    if _BY_SIZE.error_message(truth) or _BY_SIZE.should_skip(truth):
+        areas[:] = np.nan
+    return areas, candidates.detections.boxes.area()[candidates.ranking]
+
+
 _SIZES = {"s": SizeRange(0, 32**2), "m": SizeRange(32**2, 96**2), "l": SizeRange(96**2, inf)}
 
 
 def recalls_by_class(state: EvaluationState, tally: Tally, limit: float) -> Floats:
     """[thresholds, classes]: the recall with at most `limit` detections per image and class."""
-    rows = np.flatnonzero((tally.verdicts == Verdict.TRUE_POSITIVE.value).any(axis=0))
-    rows = rows[state.tally.columns[RANK_IN_GROUP][rows] < limit]
-    tp = count_true_positives(tally.verdicts[:, rows], state.labels[rows], len(state.classes))
+    rows, classes = tally.verdicts.rows, len(state.classes)
+    # The detections beyond the limit are counted in one more class.
+    labels = np.where(state.tally.columns[RANK_IN_GROUP][rows] < limit, state.labels[rows], classes)
+    tp = true_positives_by_class(tally.verdicts.columns, labels, classes + 1)[:, :classes]
     return np.where(tally.objects > 0, tp / tally.objects.clip(1), NOTHING_TO_AVERAGE)
 
 

@@ -244,7 +244,7 @@ def _kitti_metrics(state: EvaluationState) -> dict[str, Any]:
 
     def curve(code: int, tally: Tally, by_orientation: bool) -> Curves:
         rows = state.by_class[code]
-        verdicts, is_sampled = tally.verdicts[0, rows], tally.columns[IS_SAMPLED][0, rows]
+        verdicts, is_sampled = tally.verdicts.array[0, rows], tally.columns[IS_SAMPLED][0, rows]
         tp = (
             tally.columns[_ORIENTATION][rows]
             if by_orientation

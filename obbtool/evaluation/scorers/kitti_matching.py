@@ -14,7 +14,14 @@ from obbtool.backends import Pairs
 from obbtool.backends.host import take_free_pairs
 from obbtool.core.arrays import Floats, Indices, Mask
 from obbtool.evaluation.candidates import Candidates
-from obbtool.evaluation.matching import UNMATCHED, Judgement, Verdict, Verdicts
+from obbtool.evaluation.matching import (
+    UNMATCHED,
+    Judgement,
+    Unmatched,
+    Verdict,
+    Verdicts,
+    VerdictTable,
+)
 from obbtool.ops.ordering import argsort_codes, places_in_runs, run_starts
 from obbtool.ops.pairs import select
 
@@ -30,17 +37,19 @@ def match_in_two_passes(
     is_normal = (labels == classes) & ~candidates.ignored_detections[overlaps.a]
     is_small = (candidates.small_detections & ~candidates.capped_detections)[overlaps.a]
 
-    judgement = Judgement.unmatched(candidates, cutoffs)
-    is_sampled, gains = np.zeros(judgement.verdicts.shape, bool), []
+    unmatched, rows = Unmatched.of(candidates, cutoffs), np.arange(len(candidates.ranking))
+    verdicts, first_matched = unmatched.columns(rows), np.full(len(rows), UNMATCHED)
+    first_matched.put(*unmatched.matches)
+    is_sampled, gains = np.zeros(verdicts.shape, bool), []
     for row, cutoff in enumerate(cutoffs):
         passes = overlaps.iou > cutoff[classes]
         sampled = _first_pass(select(overlaps, passes & (is_normal | is_small)), candidates)
         is_sampled[row, sampled] = True
         pairs = select(overlaps, passes & is_normal)
-        matched = judgement.matched if row == 0 else judgement.matched.copy()
+        matched = first_matched if row == 0 else first_matched.copy()
         similarity = (1 + np.cos(true_angles[pairs.b] - angles[pairs.a])) / 2
-        gains.append(_second_pass(pairs, similarity, candidates, judgement.verdicts[row], matched))
-    return judgement, is_sampled, gains[0]
+        gains.append(_second_pass(pairs, similarity, candidates, verdicts[row], matched))
+    return Judgement(VerdictTable.of(verdicts), [(rows, first_matched)]), is_sampled, gains[0]
 
 
 def _first_pass(pairs: Pairs, candidates: Candidates) -> Indices:

@@ -189,7 +189,7 @@ def _score_shard(
     if plan.sizes:
         kept = in_pixels(replace(kept, image_table=ImageTable(sizes=plan.sizes)))
     inputs = plan.inputs.replace(detections=replace(kept, unit=truth.unit))
-    state = match_detections(inputs, protocol, scheduler.backend()).state.compact()
+    state = match_detections(inputs, protocol, scheduler.backend()).state_to_merge()
     part = kept[plan.diagnosed_images[kept.images.codes]]
     geometry = part.geometry.compact()
     return state, replace(

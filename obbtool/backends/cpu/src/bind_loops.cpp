@@ -8,7 +8,6 @@
 #include "resample.hpp"
 #include "soft_nms.hpp"
 #include "sparse.hpp"
-#include "threads.hpp"
 
 namespace obb {
 namespace {
@@ -74,19 +73,56 @@ void write_resampled_precisions(Indices images, Array<const bool, 1> is_true_pos
   });
 }
 
-// `verdicts` and `starts` each have one row per IoU threshold.
-void write_precisions(Rows<std::int8_t> verdicts, Indices labels, Rows<std::int64_t> starts,
-                      std::size_t threads, Array<double, 1> out) {
-  const std::size_t count = labels.size(), classes = starts.shape(1);
-  require(verdicts.shape(1) == count && starts.shape(0) == verdicts.shape(0), "shapes differ");
+// `columns` and `starts` each have one row per IoU threshold.
+void write_precisions(Array<const std::int8_t, 1> common, Indices rows, Rows<std::int8_t> columns,
+                      Indices labels, Rows<std::int64_t> starts, Array<double, 1> out) {
+  const std::size_t thresholds = starts.shape(0), classes = starts.shape(1);
+  require(common.size() == labels.size() && columns.shape(0) == thresholds &&
+              columns.shape(1) == rows.size(),
+          "shapes differ");
   require_below(labels, classes);
+  require_below(rows, labels.size());
+  const std::int64_t* end = rows.data() + rows.size();
+  require(std::adjacent_find(rows.data(), end, std::greater_equal<>()) == end, "rows must ascend");
+  const Verdicts verdicts{common.data(), rows.data(), columns.data(), rows.size(), thresholds};
   without_gil([&] {
-    parallel_for(
-        verdicts.shape(0), 1, count > 1 << 16 ? threads : 1, [&](std::size_t row, std::size_t) {
-          precisions_by_class(verdicts.data() + row * count, labels.data(), count,
-                              starts.data() + row * classes, classes, out.data(), out.size());
-        });
+    precisions_by_class(verdicts, labels.data(), starts.data(), classes, out.data(), out.size());
   });
+}
+
+void add_true_positives(Rows<std::int8_t> verdicts, Indices labels, Array<std::int64_t, 2> out) {
+  require(verdicts.shape(0) == out.shape(0) && verdicts.shape(1) == labels.size(), "shapes differ");
+  require_below(labels, out.shape(1));
+  without_gil([&] {
+    count_true_positives(verdicts.data(), out.shape(0), labels.data(), labels.size(), out.shape(1),
+                         out.data());
+  });
+}
+
+// `cutoffs` has a row for each class, and `out` has one for each threshold.
+auto write_matches(Indices a, Indices b, Doubles overlaps, Array<const std::int8_t, 1> verdicts,
+                   Indices classes, Array<const bool, 1> is_shared, Rows<double> cutoffs,
+                   Array<std::int8_t, 2> out) {
+  const std::size_t pairs = a.size(), thresholds = out.shape(0), detections = out.shape(1);
+  require(b.size() == pairs && overlaps.size() == pairs && classes.size() == pairs &&
+              verdicts.size() == pairs && cutoffs.shape(1) == thresholds,
+          "shapes differ");
+  require_below(a, detections);
+  require_below(b, is_shared.size());
+  require_below(classes, cutoffs.shape(0));
+  return to_numpy(without_gil([&] {
+    std::vector<std::int64_t> first_thresholds(pairs, -1);
+    const auto candidate_at = [&](std::size_t k) {
+      return Candidate{std::size_t(a(k)), std::size_t(b(k)), overlaps(k),
+                       cutoffs.data() + classes(k) * thresholds, is_shared(b(k))};
+    };
+    match_at_thresholds(candidate_at, pairs, detections, is_shared.size(), thresholds,
+                        [&](std::size_t k, std::size_t threshold) {
+                          out(threshold, a(k)) = verdicts(k);
+                          if (first_thresholds[k] < 0) first_thresholds[k] = threshold;
+                        });
+    return first_thresholds;
+  }));
 }
 
 template <class T>
@@ -135,6 +171,17 @@ void bind_loops(nb::module_& module) {
         counting_argsort(codes.data(), codes.size(), limit, order.data());
       },
       "codes"_a, "limit"_a, "order"_a.noconvert());
+  module.def(
+      "count_earlier",
+      [](Indices codes, Indices rows, std::size_t limit, Array<std::int32_t, 1> out) {
+        require(out.size() == rows.size(), "shapes differ");
+        require_below(codes, limit);
+        require_below(rows, codes.size());
+        count_earlier(codes.data(), rows.data(), rows.size(), limit, out.data());
+      },
+      "codes"_a, "rows"_a, "limit"_a, "out"_a.noconvert());
+  module.def("write_matches", &write_matches, "a"_a, "b"_a, "overlaps"_a, "verdicts"_a, "classes"_a,
+             "is_shared"_a, "cutoffs"_a, "out"_a.noconvert());
   module.def("take_free_pairs", [](Indices a, Indices b, std::size_t a_count, std::size_t b_count) {
     require(a.size() == b.size(), "shapes differ");
     return to_numpy(without_gil(
@@ -147,8 +194,10 @@ void bind_loops(nb::module_& module) {
   module.def("decide_rows", &decide_rows, "rows"_a, "groups"_a, "first"_a, "target"_a, "overlap"_a,
              "cutoffs"_a, "kept"_a.noconvert(), "max_overlap"_a.noconvert());
 
-  module.def("write_precisions", &write_precisions, "verdicts"_a, "labels"_a, "starts"_a,
-             "threads"_a, "out"_a.noconvert());
+  module.def("write_precisions", &write_precisions, "common"_a, "rows"_a, "columns"_a, "labels"_a,
+             "starts"_a, "out"_a.noconvert());
+  module.def("add_true_positives", &add_true_positives, "verdicts"_a, "labels"_a,
+             "out"_a.noconvert());
   module.attr("RESAMPLES_AT_ONCE") = kResamplesAtOnce;
   module.def("resampled_precisions", &write_resampled_precisions, "images"_a, "is_true_positive"_a,
              "weights"_a, "out"_a.noconvert());

@@ -54,4 +54,11 @@ inline void counting_argsort(const std::int64_t* codes, std::size_t count, std::
   for (std::size_t i = 0; i < count; ++i) order[next[codes[i]]++] = i;
 }
 
+// For each of these rows in turn, how many of the earlier ones have its code.
+inline void count_earlier(const std::int64_t* codes, const std::int64_t* rows, std::size_t count,
+                          std::size_t limit, std::int32_t* earlier) {
+  std::vector<std::int32_t> seen(limit);
+  for (std::size_t i = 0; i < count; ++i) earlier[i] = seen[codes[rows[i]]]++;
+}
+
 }  // namespace obb
