@@ -178,17 +178,16 @@ def precisions_by_class(
     return out
 
 
-def resampled_precisions(
-    images: Indices, is_true_positive: Mask, weights: Weights, width: int
+def sum_resampled_precisions(
+    images: Indices, verdicts: NDArray[np.int8], weights: Weights, interpolate: bool, width: int
 ) -> Floats:
-    """The precision at each true positive, as [resamples, width] padded with zeros.
+    """[resamples, width]: the precision at each true positive, summed over the thresholds.
 
-    The detections must be sorted by descending score.
+    `verdicts` is [thresholds, detections], by descending score.
     """
-    out = np.empty((len(weights), RESAMPLES_AT_ONCE, width))
-    for block, block_out in zip(weights, out, strict=True):
-        _core.resampled_precisions(images, is_true_positive, block, block_out)
-    return out.reshape(-1, width)
+    out = np.zeros((len(weights) * RESAMPLES_AT_ONCE, width))
+    _core.sum_resampled_precisions(images, verdicts, weights, interpolate, out)
+    return out
 
 
 class Scan(NamedTuple):

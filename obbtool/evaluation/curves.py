@@ -61,9 +61,13 @@ class Curves(NamedTuple):
 
     def at(self, recalls: Floats, compare: np.ufunc = np.greater_equal) -> Floats:
         """The interpolated precision where each recall is first reached, or 0 if it never is."""
-        tp = np.rint(recalls * self.truths).astype(np.int64)
-        tp += ~compare(tp / self.truths, recalls)
-        return np.take_along_axis(self.envelope, tp.clip(1, self.precision.shape[1]) - 1, axis=1)
+        truths, codes = np.unique(self.truths[:, 0], return_inverse=True)
+        tp = np.rint(recalls * truths[:, None]).astype(np.int64)
+        tp += ~compare(tp / truths[:, None], recalls)
+        count, width = self.precision.shape
+        positions = (tp.clip(1, width) - 1).take(codes, axis=0)
+        positions += np.arange(0, count * width, width)[:, None]
+        return self.envelope.take(positions)
 
 
 def _eleven_point_ap(curves: Curves) -> Floats:
@@ -99,8 +103,11 @@ class Average(NamedTuple):
     name: str
     description: str
     of: Callable[[Curves], Floats]
+    """For a given number of objects, this must be a weighted sum of the precisions."""
     unsampled: "Average | None" = None
     """The rule for the details, if this one samples the curve in a way that needs many objects."""
+    is_interpolated: bool = True
+    """Whether it sums the interpolated precisions."""
 
 
 def average_at(recalls: Floats) -> Average:
@@ -155,6 +162,6 @@ AVERAGES = {
         Average("101point", "101-point AP", _hundred_and_one_point_ap),
         Average("trapezoid", "101-point AP (trapezoid rule)", _trapezoid_ap),
         Average("40point", "40-point AP", _forty_point_ap),
-        Average("raw", "uninterpolated AP", _raw_ap),
+        Average("raw", "uninterpolated AP", _raw_ap, is_interpolated=False),
     )
 }

@@ -112,8 +112,8 @@ def write_precisions(
     out: Floats,
 ) -> None: ...
 def add_true_positives(verdicts: NDArray[np.int8], labels: Indices, out: Indices) -> None: ...
-def resampled_precisions(
-    images: Indices, is_true_positive: Mask, weights: Weights, out: Floats
+def sum_resampled_precisions(
+    images: Indices, verdicts: NDArray[np.int8], weights: Weights, interpolate: bool, out: Floats
 ) -> None: ...
 def scan_lines(
     text: bytes, count: int, word_first: bool, threads: int

@@ -9,13 +9,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import product
 from operator import methodcaller
 from typing import NamedTuple
 
 import numpy as np
 
-from obbtool.backends.host import RESAMPLES_AT_ONCE, Weights, resampled_precisions
+from obbtool.backends.host import RESAMPLES_AT_ONCE, Weights, sum_resampled_precisions
 from obbtool.core import progress
 from obbtool.core.arrays import Floats, Indices, Mask
 from obbtool.core.names import Name, Names
@@ -28,8 +29,8 @@ from obbtool.workflows.compare.changes import Run
 
 _MAX_CHANGED_IMAGES = 10
 _WEIGHTS_AT_ONCE, _POINTS_IN_CACHE = 1 << 21, 1 << 16
-_Precisions = Callable[[Weights], Floats]
-"""Computes the `precision` of `Curves`, with a row for each resample."""
+_Precisions = Callable[[Weights, int], Floats]
+"""Computes the `precision` of `Curves` for each resample, given the most objects that any has."""
 
 
 class Estimate(NamedTuple):
@@ -118,67 +119,69 @@ class _ApScorer:
     def __init__(
         self, matches: Matches, image_codes: Indices, classes: list[str], divisor: int | None
     ) -> None:
-        self._average, self._divisor, self._classes = matches.protocol.average.of, divisor, []
-        is_sampled = matches.state.tally.columns.get(IS_SAMPLED)
+        self._average, self._divisor, self._classes = matches.protocol.average, divisor, []
+        state, self._thresholds = matches.state, len(matches.protocol.thresholds)
+        is_sampled = state.tally.columns.get(IS_SAMPLED)
         truth, objects = matches.inputs.truth, np.flatnonzero(~matches.ignored)
-        by_class = split_by_code(truth.labels.codes[objects], len(matches.state.objects))
+        by_class = split_by_code(truth.labels.codes[objects], len(state.objects))
         class_codes = {name: code for code, name in enumerate(matches.inputs.classes)}
         for code in map(class_codes.__getitem__, classes):
-            rows = matches.state.by_class[code]
-            images, scores = image_codes[matches.images[rows]], matches.state.scores[rows]
-            by_threshold = [
-                _precisions_at_true_positives(images, verdicts)
-                if is_sampled is None
-                else _sampled_precisions(images, verdicts, scores, is_sampled[threshold, rows])
-                for threshold, verdicts in enumerate(matches.verdicts[:, rows])
-            ]
+            rows = state.by_class[code]
+            images, verdicts = image_codes[matches.images[rows]], state.verdicts.take(rows, axis=1)
+            curves: list[_Precisions]
+            if is_sampled is None:
+                # AP is linear in the precisions, so one sum stands for all the thresholds' curves.
+                interpolate = self._average.is_interpolated
+                curves = [partial(_summed_precisions, images, verdicts, interpolate)]
+            else:
+                curves = [
+                    partial(_sampled_precisions, images, row, state.scores[rows], sampled[rows])
+                    for row, sampled in zip(verdicts, is_sampled, strict=True)
+                ]
             object_images = image_codes[truth.images.codes[objects[by_class[code]]]]
-            self._classes.append((*np.unique(object_images, return_counts=True), by_threshold))
+            self._classes.append((*np.unique(object_images, return_counts=True), curves))
 
     def score(self, weights: Weights) -> Floats:
         """For each resample, each class's AP and then the mAP. NaN where there is no object."""
         aps: Floats = np.zeros((len(weights), RESAMPLES_AT_ONCE, len(self._classes)))
-        for column, (images, objects_per_image, by_threshold) in enumerate(self._classes):
+        for column, (images, objects_per_image, class_curves) in enumerate(self._classes):
             objects = objects_per_image @ weights[:, images]
             # A rare class takes many blocks at once, so that Python's overhead stays small.
             step = _POINTS_IN_CACHE // (RESAMPLES_AT_ONCE * (objects.max() + 100)) + 1
-            for start, precisions in product(range(0, len(weights), step), by_threshold):
+            for start, precisions in product(range(0, len(weights), step), class_curves):
                 blocks = slice(start, start + step)
-                curves = Curves(precisions(weights[blocks]), objects[blocks].clip(1).reshape(-1, 1))
-                aps[blocks, :, column] += self._average(curves).reshape(-1, RESAMPLES_AT_ONCE)
-            aps[..., column] /= np.where(objects, len(by_threshold), np.nan)
+                truths = objects[blocks].clip(1).reshape(-1, 1)
+                curves = Curves(precisions(weights[blocks], int(truths.max())), truths)
+                aps[blocks, :, column] += self._average.of(curves).reshape(-1, RESAMPLES_AT_ONCE)
+            aps[..., column] /= np.where(objects, self._thresholds, np.nan)
         aps = aps.reshape(-1, len(self._classes))
         present = np.sum(~np.isnan(aps), axis=1)
         divisors = np.where(present, self._divisor or present, np.nan)
         return np.column_stack([aps, np.nansum(aps, axis=1) / divisors])
 
 
-def _precisions_at_true_positives(images: Indices, verdicts: Verdicts) -> _Precisions:
-    is_counted = verdicts != Verdict.IGNORED
-    # False positives after the last true positive do not affect AP.
-    is_tp = np.trim_zeros(verdicts[is_counted] == Verdict.TRUE_POSITIVE, "b")
-    images = images[is_counted][: len(is_tp)]
-    tp_images, tp_counts = np.unique(images[is_tp], return_counts=True)
-    return lambda weights: resampled_precisions(
-        images, is_tp, weights, (tp_counts @ weights[:, tp_images]).max() + 1
-    )
+def _summed_precisions(
+    images: Indices, verdicts: Verdicts, interpolate: bool, weights: Weights, max_objects: int
+) -> Floats:
+    return sum_resampled_precisions(images, verdicts, weights, interpolate, max_objects + 1)
 
 
 def _sampled_precisions(
-    images: Indices, verdicts: Verdicts, scores: Floats, is_sampled: Mask
-) -> _Precisions:
+    images: Indices,
+    verdicts: Verdicts,
+    scores: Floats,
+    is_sampled: Mask,
+    weights: Weights,
+    max_objects: int,
+) -> Floats:
     """For KITTI's protocol, which samples the curve at some of the scores."""
     is_tp, is_counted = verdicts == Verdict.TRUE_POSITIVE, verdicts != Verdict.IGNORED
-
-    def precisions(weights: Weights) -> Floats:
-        resamples = _row_per_resample(weights)[:, images]
-        padded = np.zeros((len(resamples), (resamples @ is_sampled).max() + 1))
-        for row, n in zip(padded, resamples, strict=True):
-            curve = Curves.sampled(n * is_tp, n * is_counted, scores, n * is_sampled, 1)
-            row[: len(curve.precision[0])] = curve.precision[0]
-        return padded
-
-    return precisions
+    resamples = _row_per_resample(weights)[:, images]
+    padded = np.zeros((len(resamples), (resamples @ is_sampled).max() + 1))
+    for row, n in zip(padded, resamples, strict=True):
+        curve = Curves.sampled(n * is_tp, n * is_counted, scores, n * is_sampled, 1)
+        row[: len(curve.precision[0])] = curve.precision[0]
+    return padded
 
 
 class _F1Scorer:

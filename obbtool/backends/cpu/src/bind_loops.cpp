@@ -60,16 +60,25 @@ auto decide_rows(Indices rows, Indices groups, Indices first, Indices target, Do
   }));
 }
 
-void write_resampled_precisions(Indices images, Array<const bool, 1> is_true_positive,
-                                Rows<std::int32_t> weights, Array<double, 2> out) {
-  require(images.size() == is_true_positive.size() && weights.shape(1) == kResamplesAtOnce &&
-              out.shape(0) == kResamplesAtOnce,
+// `verdicts` has a row for each threshold, and `out` has one for each resample.
+void sum_resampled_precisions(Indices images, Rows<std::int8_t> verdicts,
+                              Array<const std::int32_t, 3> weights, bool interpolate,
+                              Array<double, 2> out) {
+  const std::size_t count = images.size(), blocks = weights.shape(0), width = out.shape(1);
+  require(verdicts.shape(1) == count && weights.shape(2) == kResamplesAtOnce &&
+              out.shape(0) == blocks * kResamplesAtOnce,
           "shapes differ");
-  require_below(images, weights.shape(0));
+  require_below(images, weights.shape(1));
   const auto* rows = reinterpret_cast<const std::int32_t (*)[kResamplesAtOnce]>(weights.data());
   without_gil([&] {
-    resampled_precisions(images.data(), is_true_positive.data(), images.size(), rows, out.shape(1),
-                         out.data());
+    std::vector<std::int32_t> scratch(kResamplesAtOnce * width);
+    for (std::size_t block = 0; block < blocks; ++block) {
+      for (std::size_t t = 0; t < verdicts.shape(0); ++t) {
+        add_resampled_precisions(images.data(), verdicts.data() + t * count, count,
+                                 rows + block * weights.shape(1), interpolate, width,
+                                 scratch.data(), out.data() + block * scratch.size());
+      }
+    }
   });
 }
 
@@ -199,8 +208,8 @@ void bind_loops(nb::module_& module) {
   module.def("add_true_positives", &add_true_positives, "verdicts"_a, "labels"_a,
              "out"_a.noconvert());
   module.attr("RESAMPLES_AT_ONCE") = kResamplesAtOnce;
-  module.def("resampled_precisions", &write_resampled_precisions, "images"_a, "is_true_positive"_a,
-             "weights"_a, "out"_a.noconvert());
+  module.def("sum_resampled_precisions", &sum_resampled_precisions, "images"_a, "verdicts"_a,
+             "weights"_a, "interpolate"_a, "out"_a.noconvert());
 }
 
 }  // namespace obb
