@@ -198,6 +198,8 @@ def _names_by_number(names: Sequence[Name]) -> dict[str, Name]:
 
 def _refuse_merging_images(renames: Mapping[Name, str | None]) -> None:
     """Raise an error if names from different folders would be renamed to the same image."""
+    if len(set(renames.values())) == len(renames):
+        return
     first: dict[Name, str] = {}
     for name, target in renames.items():
         if folder_of(earlier := first.setdefault(target, str(name))) != folder_of(str(name)):

@@ -81,4 +81,4 @@ def envelope_steps(curve: PrecisionRecall) -> tuple[Any, Any]:
     """The interpolated precision as the x and y of a step line, from recall 0 to precision 0."""
     recalls, firsts = np.unique(curve.recall, return_index=True)
     heights = np.maximum.accumulate(curve.precision[::-1])[::-1][firsts]
-    return np.repeat([0, *recalls], 2)[1:], np.append(np.repeat(heights, 2), 0)
+    return np.repeat(np.append(0, recalls), 2)[1:], np.append(np.repeat(heights, 2), 0)

@@ -125,13 +125,14 @@ def _static_curve(curve: dict[str, Any], details: Details) -> dict[str, Any]:
     """A curve in a 200 x 200 square, shown without JavaScript. Without scores it is one point."""
     state, is_scored = details.matches.state, details.matches.inputs.scored
     recalls, precisions = envelope_steps(state.curve(curve["class"])) if is_scored else ([], [])
-    points = (
-        f"{200 * x:.0f},{200 - 200 * y:.0f}" for x, y in zip(recalls, precisions, strict=True)
+    xs, ys = (
+        np.rint([200 * np.array(recalls), 200 - 200 * np.array(precisions)]).astype(int).tolist()
     )
+    points = dict.fromkeys(zip(xs, ys, strict=True))
     return curve | {
         "name": state.classes[curve["class"]],
         "measure": "AP" if is_scored else "F1",
-        "points": " ".join(dict.fromkeys(points)),
+        "points": " ".join(f"{x},{y}" for x, y in points),
     }
 
 
