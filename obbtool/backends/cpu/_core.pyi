@@ -128,3 +128,25 @@ def scan_records(
     delimiter: str,
     threads: int,
 ) -> list[tuple[Floats, list[bytes], Indices]]: ...
+
+class Loss(Enum):
+    iou = 1
+    giou = 2
+    diou = 3
+    probiou = 4
+    gwd = 5
+    kld = 6
+
+def fit_rectangles(polygons: Floats, out: Floats) -> None: ...
+def write_hull_areas(points: Floats, areas: Floats, gradients: Floats) -> None: ...
+def flag_points_in_boxes(points: Floats, boxes: Floats, threads: int, out: Mask) -> None: ...
+def write_losses(
+    a: Floats,
+    b: Floats,
+    loss: Loss,
+    instruction_set: int,
+    threads: int,
+    values: Floats,
+    grad_a: Floats,
+    grad_b: Floats,
+) -> None: ...
