@@ -71,14 +71,14 @@ else()
 endif()
 
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
-  src/bind_engine.cpp src/bind_loops.cpp src/bind_text.cpp src/high_precision.cpp src/dense.cpp
-  src/dispatch.cpp src/module.cpp src/records.cpp src/scan.cpp src/shapes.cpp src/gradients.cpp
-  src/sparse.cpp src/spatial_order.cpp)
+  src/bind_engine.cpp src/bind_geometry.cpp src/bind_loops.cpp src/bind_text.cpp
+  src/high_precision.cpp src/dense.cpp src/dispatch.cpp src/module.cpp src/records.cpp src/scan.cpp
+  src/shapes.cpp src/gradients.cpp src/sparse.cpp src/spatial_order.cpp)
 target_link_libraries(_core PRIVATE options Threads::Threads)
 
-# kernels.cpp is compiled once for each instruction set; dispatch.cpp chooses at run time.
+# The kernels are compiled once for each instruction set; dispatch.cpp chooses at run time.
 function(add_kernels name)
-  add_library(kernels_${name} OBJECT src/kernels.cpp)
+  add_library(kernels_${name} OBJECT src/kernels.cpp src/loss_kernels.cpp)
   target_compile_definitions(kernels_${name} PRIVATE OBB_INSTRUCTION_SET=${name})
   target_compile_options(kernels_${name} PRIVATE ${ARGN})
   target_link_libraries(kernels_${name} PRIVATE options)

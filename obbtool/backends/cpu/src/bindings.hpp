@@ -28,6 +28,7 @@ namespace nb = nanobind;
 using namespace nb::literals;
 
 void bind_engine(nb::module_& module);
+void bind_geometry(nb::module_& module);
 void bind_loops(nb::module_& module);
 void bind_text(nb::module_& module);
 

@@ -5,20 +5,13 @@
 #include <limits>
 #include <vector>
 
+#include "area_gradients.hpp"
+#include "dispatch.hpp"
+#include "hull.hpp"
 #include "threads.hpp"
 
 namespace obb {
 namespace {
-
-struct Vector {
-  double x, y;
-  Vector operator+(Vector other) const { return {x + other.x, y + other.y}; }
-  Vector operator-(Vector other) const { return {x - other.x, y - other.y}; }
-  Vector operator*(double factor) const { return {x * factor, y * factor}; }
-};
-
-double cross(Vector p, Vector q) { return p.x * q.y - p.y * q.x; }
-double dot(Vector p, Vector q) { return p.x * q.x + p.y * q.y; }
 
 // One box of a pair, as corners relative to its first two numbers. The first corner is repeated at
 // the end.
@@ -81,40 +74,11 @@ EndWeights part_inside(Vector start, Vector edge, const Outline& other, double t
   return weights;
 }
 
-// The derivatives of the overlap with respect to the intersection area and each box's area.
-struct AreaGradients {
-  double inter_area = 0, a = 0, b = 0;
-};
-
-AreaGradients area_gradients(double value, double area_a, double area_b, Mode mode) {
-  // The fraction of each box's area that is in the denominator.
-  double fraction_a = 1, fraction_b = mode == Mode::iou;
-  if (mode == Mode::ios)
-    fraction_a = area_a == area_b ? 0.5 : area_a < area_b, fraction_b = 1 - fraction_a;
-  const double gain = mode == Mode::iou ? 1 + value : 1,
-               sum = fraction_a * area_a + fraction_b * area_b;
-  if (!(sum > 0)) return {};
-  const double unit = gain / sum;
-  return {gain * unit, -value * fraction_a * unit, -value * fraction_b * unit};
-}
-
-struct PairScale {
-  double scale;      // Scales the pair to unit size, so that nothing overflows.
-  double tolerance;  // At unit size, edges closer than this coincide in the input's precision.
-
-  template <class T>
-  PairScale(Box<T> a, double size) : scale(1 / size) {
-    const double distance = std::max(std::abs(a[0]), std::abs(a[1])) * scale;
-    tolerance = 16 * (std::numeric_limits<T>::epsilon() +
-                      std::numeric_limits<double>::epsilon() * distance);
-  }
-};
-
 // Writes the gradient of `box`. `offset` is the vector from the origin of `shape` to that of
 // `other`. `corner_grads` is working space.
 template <class T>
 void write_gradients(Box<T> box, const Outline& shape, const Outline& other, Vector offset,
-                     PairScale pair, double grad_inter, double grad_area,
+                     PairScale<double> pair, double grad_inter, double grad_area,
                      std::vector<Vector>& corner_grads, T* out) {
   const int count = shape.edges();
   corner_grads.assign(count, {0, 0});
@@ -148,72 +112,72 @@ void write_gradients(Box<T> box, const Outline& shape, const Outline& other, Vec
   }
 }
 
-// Two rboxes, the usual case, are much faster to handle in each other's axes. There, a side only
-// has to be clipped to a range along each axis.
-struct Frame {
-  Vector half, axis;
-};
-
+// Copies hboxes or rboxes into a block, as rboxes.
 template <class T>
-void write_rbox_gradients(Frame shape, Frame other, Vector offset, PairScale pair,
-                          double grad_inter, double grad_area, T* out) {
-  const Vector centre{-dot(other.axis, offset), -cross(other.axis, offset)};
-  const double cos = dot(other.axis, shape.axis), sin = cross(other.axis, shape.axis);
-  const auto inverse = [](double value) { return 1 / (std::abs(value) < 1e-30 ? 1e-30 : value); };
-  const double inv_cos = inverse(cos), inv_sin = inverse(sin);
-
-  // The length of a side's part that is inside the other box grown by a margin, and its moment
-  // about the side's middle.
-  const auto clip = [&](Vector middle, Vector rate, double half, double margin) {
-    const double x = (other.half.x + margin) * std::abs(rate.x), at_x = -middle.x * rate.x;
-    const double y = (other.half.y + margin) * std::abs(rate.y), at_y = -middle.y * rate.y;
-    const double low = std::max(std::max(at_x - x, at_y - y), -half);
-    const double high = std::max(std::min(std::min(at_x + x, at_y + y), half), low);
-    return Vector{1, (high + low) / 2} * (high - low);
-  };
-  // Averaging a slightly larger and a slightly smaller box gives a coinciding side half weight.
-  const bool may_coincide = std::min(std::abs(cos), std::abs(sin)) < 1e-3;
-  const auto part_inside = [&](Vector middle, Vector rate, double half) {
-    if (!may_coincide) return clip(middle, rate, half, 0);
-    return (clip(middle, rate, half, pair.tolerance) + clip(middle, rate, half, -pair.tolerance)) *
-           0.5;
-  };
-  const Vector u = Vector{cos, sin} * shape.half.x, v = Vector{-sin, cos} * shape.half.y;
-  const Vector right = part_inside(centre + u, {-inv_sin, inv_cos}, shape.half.y);
-  const Vector left = part_inside(centre - u, {-inv_sin, inv_cos}, shape.half.y);
-  const Vector bottom = part_inside(centre + v, {inv_cos, inv_sin}, shape.half.x);
-  const Vector top = part_inside(centre - v, {inv_cos, inv_sin}, shape.half.x);
-
-  const Vector centre_grad =
-      shape.axis * (right.x - left.x) + Vector{-shape.axis.y, shape.axis.x} * (bottom.x - top.x);
-  out[0] = T(grad_inter * centre_grad.x * pair.scale),
-  out[1] = T(grad_inter * centre_grad.y * pair.scale);
-  out[2] = T((grad_inter * (right.x + left.x) / 2 + grad_area * 2 * shape.half.y) * pair.scale);
-  out[3] = T((grad_inter * (bottom.x + top.x) / 2 + grad_area * 2 * shape.half.x) * pair.scale);
-  out[4] = T(grad_inter * ((left.y - right.y) + (bottom.y - top.y)));
+void read_block(Boxes<T> boxes, RboxBlock& block) {
+  for (std::size_t i = 0; i < boxes.count; ++i) {
+    const Box<T> box = boxes[i];
+    if (box.is_rbox()) {
+      for (int k = 0; k < 5; ++k) block[k][i] = box[k];
+    } else {
+      for (int k = 0; k < 2; ++k)
+        block[k][i] = (box[k] + box[k + 2]) / 2, block[k + 2][i] = box[k + 2] - box[k];
+    }
+  }
 }
 
+// Copies the gradients of a block's rboxes to those of the hboxes or rboxes that it was read from.
 template <class T>
-void rbox_gradients(Box<T> p, Box<T> q, double value, Mode mode, T* grad_a, T* grad_b) {
-  const PairScale pair(p, std::max({p[2], p[3], q[2], q[3]}) / 2);
-  const auto frame = [&](Box<T> box) {
-    const T angle = box.numbers[4];
-    return Frame{Vector{box[2], box[3]} * (pair.scale / 2), {std::cos(angle), std::sin(angle)}};
-  };
-  const Frame first = frame(p), second = frame(q);
-  const AreaGradients grads = area_gradients(value, 4 * first.half.x * first.half.y,
-                                             4 * second.half.x * second.half.y, mode);
-  const Vector offset = Vector{q[0] - p[0], q[1] - p[1]} * pair.scale;
-  if (grad_a) write_rbox_gradients(first, second, offset, pair, grads.inter_area, grads.a, grad_a);
-  if (grad_b)
-    write_rbox_gradients(second, first, offset * -1, pair, grads.inter_area, grads.b, grad_b);
+void write_block(const RboxBlock& block, std::size_t count, int width, T* out) {
+  for (std::size_t i = 0; i < count; ++i, out += width) {
+    if (width == 5) {
+      for (int k = 0; k < 5; ++k) out[k] = T(block[k][i]);
+    } else {
+      for (int k = 0; k < 2; ++k) {
+        out[k] = T(block[k][i] / 2 - block[k + 2][i]);
+        out[k + 2] = T(block[k][i] / 2 + block[k + 2][i]);
+      }
+    }
+  }
+}
+
+LossKernel loss_kernel([[maybe_unused]] const InstructionSet& set) {
+#ifdef OBB_X86_VECTORS
+  if (&set != &baseline) return &set == &avx2 ? loss_kernels::avx2 : loss_kernels::avx512;
+#endif
+  return loss_kernels::baseline;
 }
 
 }  // namespace
 
 template <class T>
+void rectangle_losses(Boxes<T> a, Boxes<T> b, const T* overlaps, Loss loss, Mode mode,
+                      const InstructionSet& set, std::size_t threads, T* losses, T* grad_a,
+                      T* grad_b) {
+  const LossSpec spec{loss, mode, std::numeric_limits<T>::epsilon(), {!!grad_a, !!grad_b}};
+  const LossKernel kernel = loss_kernel(set);
+  parallel_for(a.count, 4096, threads, [&](std::size_t begin, std::size_t end) {
+    PairBlock block{};
+    for (; begin < end; begin += kBlock) {
+      const std::size_t count = std::min<std::size_t>(kBlock, end - begin);
+      read_block(a.slice(begin, begin + count), block.boxes[0]);
+      read_block(b.slice(begin, begin + count), block.boxes[1]);
+      std::copy_n(overlaps + begin, count, block.values);
+      kernel(spec, block);
+      for (std::size_t i = 0; losses && i < count; ++i) losses[begin + i] = T(block.values[i]);
+      if (grad_a) write_block(block.gradients[0], count, a.width, grad_a + begin * a.width);
+      if (grad_b) write_block(block.gradients[1], count, b.width, grad_b + begin * b.width);
+    }
+  });
+}
+
+template <class T>
 void overlap_gradients(Boxes<T> a, Boxes<T> b, const T* values, Mode mode, std::size_t threads,
                        T* grad_a, T* grad_b) {
+  if (a.width < 8 && b.width < 8) {
+    return rectangle_losses<T>(a, b, values, Loss::overlap, mode, *usable_instruction_sets().back(),
+                               threads, nullptr, grad_a, grad_b);
+  }
   parallel_for(a.count, 1024, threads, [&](std::size_t begin, std::size_t end) {
     Outline first(a[0].corners()), second(b[0].corners());
     std::vector<Vector> corner_grads;
@@ -222,14 +186,11 @@ void overlap_gradients(Boxes<T> a, Boxes<T> b, const T* values, Mode mode, std::
       const Box<T> p = a[row], q = b[row];
       T* const out_a = grad_a ? grad_a + row * a.width : nullptr;
       T* const out_b = grad_b ? grad_b + row * b.width : nullptr;
-      if (p.is_rbox() && q.is_rbox()) {
-        rbox_gradients(p, q, values[row], mode, out_a, out_b);
-        continue;
-      }
       first.read(p), second.read(q);
-      const PairScale pair(p, std::max(first.size, second.size));
+      const PairScale<double> pair(p[0], p[1], std::max(first.size, second.size),
+                                   std::numeric_limits<T>::epsilon());
       first.scale(pair.scale), second.scale(pair.scale);
-      const AreaGradients grads = area_gradients(values[row], first.area, second.area, mode);
+      const auto grads = area_gradients<double>(values[row], first.area, second.area, mode);
       const Vector offset = Vector{q[0] - p[0], q[1] - p[1]} * pair.scale;
       if (out_a)
         write_gradients(p, first, second, offset, pair, grads.inter_area, grads.a, corner_grads,
@@ -241,7 +202,9 @@ void overlap_gradients(Boxes<T> a, Boxes<T> b, const T* values, Mode mode, std::
   });
 }
 
-#define OBB_INSTANTIATE(T) \
+#define OBB_INSTANTIATE(T)                                                                        \
+  template void rectangle_losses(Boxes<T>, Boxes<T>, const T*, Loss, Mode, const InstructionSet&, \
+                                 std::size_t, T*, T*, T*);                                        \
   template void overlap_gradients(Boxes<T>, Boxes<T>, const T*, Mode, std::size_t, T*, T*);
 OBB_INSTANTIATE(float)
 OBB_INSTANTIATE(double)

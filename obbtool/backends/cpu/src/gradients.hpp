@@ -1,10 +1,11 @@
-// The gradients of an overlap with respect to a box's numbers. docs/training.md gives the method.
+// The gradients of overlaps and losses with respect to a box's numbers. docs/training.md gives the
+// method.
 #pragma once
 
 #include <cstddef>
 
 #include "boxes.hpp"
-#include "kernels.hpp"
+#include "loss_kernels.hpp"
 
 namespace obb {
 
@@ -13,5 +14,12 @@ namespace obb {
 template <class T>
 void overlap_gradients(Boxes<T> a, Boxes<T> b, const T* values, Mode mode, std::size_t threads,
                        T* grad_a, T* grad_b);
+
+// The losses of row i of `a` with row i of `b`, and their gradients. Both sides are hboxes or
+// rboxes. The Gaussian losses do not use `overlaps`. A null output is not computed.
+template <class T>
+void rectangle_losses(Boxes<T> a, Boxes<T> b, const T* overlaps, Loss loss, Mode mode,
+                      const InstructionSet& set, std::size_t threads, T* losses, T* grad_a,
+                      T* grad_b);
 
 }  // namespace obb

@@ -5,6 +5,7 @@ NB_MODULE(_core, module) {
   nanobind::set_leak_warnings(false);
 
   obb::bind_engine(module);
+  obb::bind_geometry(module);
   obb::bind_loops(module);
   obb::bind_text(module);
 }
