@@ -202,7 +202,15 @@ class _HBox(BoxKind):
         return xp.column_stack([centres, *self.sides(numbers), xp.zeros_like(numbers[:, 0])])
 
     def enclosing(self, boxes: "Boxes") -> Array:
-        xp, corners = namespace(boxes.numbers), boxes.corners()
+        xp = namespace(boxes.numbers)
+        if boxes.kind is self:
+            return self.with_positive_sides(boxes.numbers)
+        if boxes.kind.is_rectangle:
+            x, y, width, height, angle = boxes.rectangles().T
+            w, h, cos, sin = width / 2, height / 2, xp.cos(angle), xp.sin(angle)
+            dx, dy = abs(w * cos) + abs(h * sin), abs(w * sin) + abs(h * cos)
+            return xp.stack([x - dx, y - dy, x + dx, y + dy], 1)
+        corners = boxes.corners()
         xs, ys = corners[:, 0::2], corners[:, 1::2]
         if xp is np and xs.shape[1] == 4:  # NumPy is ten times slower along a short axis.
             return np.column_stack(
@@ -231,14 +239,16 @@ class _RBox(BoxKind):
     def corners(self, numbers: Array) -> Array:
         rboxes = to_float64(numbers)
         xs, ys = self.outline(rboxes)
-        points = [(rboxes[:, 0] + xs).T, (rboxes[:, 1] + ys).T]
-        return namespace(numbers).stack(points, -1).reshape(-1, 8)
+        sides = (rboxes[:, 0], xs), (rboxes[:, 1], ys)
+        columns = [centre + offsets[k] for k in range(4) for centre, offsets in sides]
+        return namespace(numbers).stack(columns, 1)
 
     def outline(self, numbers: Array) -> tuple[Array, Array]:
         xp, w, h = namespace(numbers), numbers[:, 2] / 2, numbers[:, 3] / 2
         cos, sin = xp.cos(numbers[:, 4]), xp.sin(numbers[:, 4])
-        along, across = xp.stack([-w, w, w, -w]), xp.stack([-h, -h, h, h])
-        return along * cos - across * sin, along * sin + across * cos
+        ux, uy, vx, vy = w * cos, w * sin, -h * sin, h * cos
+        xs, ys = (xp.stack([-u - v, u - v, u + v, v - u]) for u, v in ((ux, vx), (uy, vy)))
+        return xs, ys
 
     def area(self, numbers: Array) -> Array:
         return numbers[:, 2] * numbers[:, 3]

@@ -6,9 +6,6 @@ import numpy as np
 
 from obbtool.core.arrays import Array, Floats, Mask, detach, namespace, next_rows, to_float64
 
-_AREA_TOLERANCE = 1e-9
-"""Two rectangles count as equally small if their areas differ by less than this fraction."""
-
 
 def signed_areas(polygons: Array) -> Array:
     """Return each polygon's area, which is positive if its corners run clockwise on screen."""
@@ -68,37 +65,13 @@ def min_area_rectangles(polygons: Floats) -> Floats:
 
     Among rectangles of equal area, the one with the shortest perimeter is chosen.
     """
-    polygons = np.ascontiguousarray(polygons, np.float64)
-    step = (1 << 16) // polygons.shape[1] or 1  # Chunks that fit in the CPU's cache are faster.
-    chunks = (
-        _fit_rectangles(polygons[start : start + step]) for start in range(0, len(polygons), step)
+    # The compiled module needs nothing from this package, but it is built among the backends.
+    import obbtool.backends.cpu._core as _core
+
+    _core.fit_rectangles(
+        np.require(polygons, np.float64, ["C", "A"]), out := np.empty((len(polygons), 5))
     )
-    return np.concatenate([np.empty((0, 5)), *chunks])
-
-
-def _fit_rectangles(polygons: Floats) -> Floats:
-    """The best rectangle has a side on the convex hull, so try each edge of the hull in turn."""
-    corners = polygons.view(np.complex128).T
-    points, rows = corners - corners[0], np.arange(len(polygons))
-    start, centroid = points[points.real.argmin(axis=0), rows], points.mean(axis=0)
-    first, is_closed = start, np.zeros(len(polygons), bool)
-    rectangles: list[tuple[Floats, ...]] = []
-    while len(rectangles) < len(points) and not is_closed.all():
-        bearings = np.angle((points - start) * np.conj(centroid - start))
-        end = points[np.where(points == start, np.inf, bearings).argmin(axis=0), rows]
-        angle = np.angle(end - start)
-        rotation = np.exp(1j * angle)
-        rotated = points / rotation
-        low = rotated.real.min(axis=0) + 1j * rotated.imag.min(axis=0)
-        high = rotated.real.max(axis=0) + 1j * rotated.imag.max(axis=0)
-        centre, size = corners[0] + (low + high) / 2 * rotation, high - low
-        rectangles.append((centre.real, centre.imag, size.real, size.imag, angle))
-        start, is_closed = end, is_closed | (end == first)
-    candidates = np.array(rectangles).swapaxes(0, 1)
-    areas, perimeters = candidates[2] * candidates[3], candidates[2] + candidates[3]
-    is_smallest = areas <= areas.min(axis=0) * (1 + _AREA_TOLERANCE)
-    best: Floats = candidates[:, np.where(is_smallest, perimeters, np.inf).argmin(axis=0), rows].T
-    return best
+    return out
 
 
 @np.errstate(all="ignore")  # An edge may be parallel to a side of the hbox.
