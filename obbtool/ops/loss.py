@@ -8,7 +8,10 @@ from functools import partial
 
 from numpy.typing import ArrayLike
 
-from obbtool.backends import Backend, Choice
+from obbtool.backends import Backend, Choice, get_backend
+from obbtool.backends.cpu import CpuBackend, as_contiguous
+from obbtool.backends.host import are_surely_valid
+from obbtool.backends.host_geometry import COMPILED_LOSSES, hull_areas, rectangle_losses
 from obbtool.core.arrays import (
     Array,
     as_array,
@@ -23,8 +26,9 @@ from obbtool.core.arrays import (
     take_along,
     to_device_of,
     to_float64,
+    to_numpy,
 )
-from obbtool.core.boxes import Boxes
+from obbtool.core.boxes import HBOX, RBOX, Boxes
 from obbtool.core.errors import ObbError, one_of, plural
 from obbtool.ops.angles import in_radians
 from obbtool.ops.checking import (
@@ -34,6 +38,7 @@ from obbtool.ops.checking import (
     with_nan_for_bad_boxes,
 )
 from obbtool.ops.gaussians import gaussians_for_loss, gwd_loss, kld_loss, probiou_loss
+from obbtool.ops.host_arrays import are_on_host, compute_on_host
 from obbtool.ops.measures import IOU, comparable
 
 
@@ -91,7 +96,7 @@ def loss(
     >>> loss([[0, 0, 2, 2], [0, 0, 2, 2]], targets, kind="giou", reduction="none")
     array([0.66666667, 1.5       ])
     """
-    compute = partial(_LOSSES[one_of("kind of loss", kind, _LOSSES)], backend=backend)
+    one_of("kind of loss", kind, _LOSSES)
     one_of("reduction", reduction, ("mean", "sum", "none"))
     if angle is not None:
         predicted, target = in_radians(angle, box, predicted=predicted, target=target)
@@ -106,16 +111,42 @@ def loss(
             "target for each box. `obbtool.assign` can choose them."
         )
     with ignore_float_errors(tensor):
-        a, b = comparable(a, b)
-        if kind == "iou" and IOU.handles_bad_boxes(a, b):
-            values = compute(a, b)
-        else:
-            values = with_nan_for_bad_boxes(compute, a, b, ALIGNED)
+        values = _losses(kind, *comparable(a, b), backend)
     if weight is not None:
         values = _weighted(values, weight, (*batch, count))
     if reduction == "none":
         return values.reshape(*batch, count) if batch else values
     return values.sum() if reduction == "sum" else values.sum() / max(values.shape[0], 1)
+
+
+def _losses(kind: str, a: Boxes, b: Boxes, backend: Choice) -> Array:
+    """The loss of each pair. The core computes it for valid hboxes and rboxes on the host."""
+    compute = partial(_LOSSES[kind], backend=backend)
+    if not _suit_the_core(kind, a, b):
+        if kind == "iou" and IOU.handles_bad_boxes(a, b):
+            return compute(a, b)
+        return with_nan_for_bad_boxes(compute, a, b, ALIGNED)
+
+    def by_array_code(a_numbers: Array, b_numbers: Array) -> Array:
+        return compute(a.with_numbers(a_numbers), b.with_numbers(b_numbers))
+
+    engine = None if kind in _GAUSSIAN_LOSSES else get_backend(backend)
+    if engine is not None and not isinstance(engine, CpuBackend):
+        return compute(a, b)
+    by_core = partial(rectangle_losses, kind=kind, backend=engine)
+    return compute_on_host(a.numbers, b.numbers, by_core, by_array_code)
+
+
+def _suit_the_core(kind: str, *sides: Boxes) -> bool:
+    return (
+        all(side.kind in (HBOX, RBOX) for side in sides)
+        and are_on_host(*[side.numbers for side in sides])
+        and kind in COMPILED_LOSSES
+        and all(
+            are_surely_valid(side.with_numbers(as_contiguous(to_numpy(side.numbers))))
+            for side in sides
+        )
+    )
 
 
 def _weighted(losses: Array, weight: ArrayLike, shape: tuple[int, ...]) -> Array:
@@ -173,13 +204,12 @@ def _gaussian_loss(
     return cast(distance(a, b), a.dtype)
 
 
+_GAUSSIAN_LOSSES = {"probiou": probiou_loss, "gwd": gwd_loss, "kld": kld_loss}
 _LOSSES: dict[str, Callable[..., Array]] = {
     "iou": _iou_loss,
     "giou": _giou_loss,
     "diou": _diou_loss,
-    "probiou": partial(_gaussian_loss, probiou_loss),
-    "gwd": partial(_gaussian_loss, gwd_loss),
-    "kld": partial(_gaussian_loss, kld_loss),
+    **{kind: partial(_gaussian_loss, distance) for kind, distance in _GAUSSIAN_LOSSES.items()},
 }
 """Each takes valid predicted and target boxes of one dtype, and a `backend`."""
 
@@ -210,6 +240,13 @@ def _safe_divide(part: Array, whole: Array) -> Array:
 
 
 def _hull_area(xs: Array, ys: Array) -> Array:
+    """The area of the convex hull of each column's points."""
+    if not are_on_host(xs, ys):
+        return _hull_area_by_angles(xs, ys)
+    return compute_on_host(xs.T, ys.T, hull_areas, lambda x, y: _hull_area_by_angles(x.T, y.T))
+
+
+def _hull_area_by_angles(xs: Array, ys: Array) -> Array:
     """The area of the convex hull of each column's points, without a loop or a branch.
 
     The inner points are dropped, and the rest are joined in order of angle around their mean.

@@ -4,11 +4,19 @@ import shapely
 import torch
 
 import obbtool
+from obbtool.backends import cpu, host_geometry
 
 import scenes
 
 KINDS = ["iou", "giou", "diou", "probiou", "gwd", "kld"]
 each_loss = pytest.mark.parametrize("kind", KINDS)
+
+
+@pytest.fixture(params=["host", "device"])
+def on_host_or_device(request, monkeypatch):
+    """Run a test with the code for the host, and again with the array code for other devices."""
+    if request.param == "device":
+        monkeypatch.setattr("obbtool.ops.loss.are_on_host", lambda *arrays: False)
 
 
 def losses(a, b, kind, **options):
@@ -25,6 +33,7 @@ def prisms(rboxes, z, height):
 
 @scenes.for_each_case(scenes.cases("losses"))
 @pytest.mark.parametrize("kind", ["gwd", "kld", "probiou"])
+@pytest.mark.usefixtures("on_host_or_device")
 def test_gaussian_losses_equal_mmrotate_and_ultralytics(kind, case):
     found = obbtool.loss([case["predicted"]], [case["target"]], kind=kind)
     assert found == pytest.approx(case[kind], abs=1e-6)
@@ -33,6 +42,7 @@ def test_gaussian_losses_equal_mmrotate_and_ultralytics(kind, case):
 @pytest.mark.parametrize(
     ("first", "second"), [("rbox", "rbox"), ("hbox", "hbox"), ("dart", "rbox"), ("star", "quad")]
 )
+@pytest.mark.usefixtures("on_host_or_device")
 def test_giou_and_diou_equal_shapely(first, second, rng):
     a, b = scenes.boxes(rng, 200, first, 60), scenes.boxes(rng, 200, second, 60)
     p, q = polygons(a), polygons(b)
@@ -46,6 +56,7 @@ def test_giou_and_diou_equal_shapely(first, second, rng):
 
 
 @pytest.mark.parametrize("angle", [0, 0.7])
+@pytest.mark.usefixtures("on_host_or_device")
 def test_the_hull_of_shared_and_collinear_corners(angle, rng):
     corners, sides = rng.integers(0, 3, (2, 500, 2)), rng.integers(1, 3, (2, 500, 2))
     a, b = np.concatenate([corners, corners + sides], 2).astype(float)
@@ -73,6 +84,7 @@ def test_the_loss_does_not_depend_on_the_form_of_a_box_or_on_an_offset(kind, rng
 
 @each_loss
 @pytest.mark.parametrize("shape", ["hbox", "rbox", "dart", "box3d"])
+@pytest.mark.usefixtures("on_host_or_device")
 def test_gradients_equal_finite_differences(shape, kind, rng):
     if shape == "box3d":
         sides = (prisms(scenes.rboxes(rng, 4, 30), *rng.uniform(5, 20, (2, 4))) for _ in "ab")
@@ -119,6 +131,7 @@ def test_3d_losses_by_their_definitions(rng):
 @each_loss
 @pytest.mark.parametrize("as_quads", [False, True])
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
+@pytest.mark.usefixtures("on_host_or_device")
 def test_equal_touching_and_flat_boxes_stay_finite_under_autocast(dtype, as_quads, kind):
     a = [[3, 4, 8, 2, 0.3], [0, 0, 4, 2, 0], [0, 0, 4, 0, 1], [0, 0, 0, 0, 0], [5, 5, 3, 3, 0]]
     b = [[3, 4, 8, 2, 0.3], [4, 0, 4, 2, 0], [0, 0, 4, 2, 1], [0, 0, 0, 0, 0], [5, 5, 0, 0, 0]]
@@ -187,12 +200,14 @@ def test_bad_arguments_are_refused(options, message):
 
 
 @each_loss
+@pytest.mark.usefixtures("on_host_or_device")
 def test_a_box_equal_to_its_target_has_no_gradient(kind, rng):
     boxes = torch.tensor(scenes.rboxes(rng, 50), dtype=torch.float32, requires_grad=True)
     obbtool.loss(boxes, boxes.detach(), kind=kind, reduction="sum").backward()
     assert boxes.grad.abs().max() < 1e-5
 
 
+@pytest.mark.usefixtures("on_host_or_device")
 def test_equal_rotated_boxes_without_area_have_a_kld_of_zero(rng):
     boxes = scenes.rboxes(rng, 50) * [1, 1, 1, 0, 1]
     assert losses(boxes, boxes, "kld") == pytest.approx(0, abs=1e-9)
@@ -244,3 +259,70 @@ def test_weights_may_not_add_pairs(shape):
     boxes = np.ones((5, 5))
     with pytest.raises(obbtool.ObbError, match=r"weight: the shape .* weight\.mean\(-1\)"):
         obbtool.loss(boxes, boxes, weight=np.ones(shape))
+
+
+def with_gradients(a, b, kind):
+    leaves = [torch.tensor(side, requires_grad=True) for side in (a, b)]
+    values = losses(*leaves, kind)
+    return values, *torch.autograd.grad(values.sum(), leaves)
+
+
+@each_loss
+@pytest.mark.parametrize(
+    ("first", "second"), [("rbox", "rbox"), ("hbox", "rbox"), ("rbox", "hbox")]
+)
+def test_the_core_equals_torch_on_every_instruction_set(first, second, kind, rng, monkeypatch):
+    a, b = scenes.boxes(rng, 4100, first, 60), scenes.boxes(rng, 4100, second, 60)
+    rboxes = a if first == "rbox" else b
+    rboxes[:50, 4], rboxes[50:99, 4] = 0, rng.uniform(-1e9, 1e9, 49)
+    found = with_gradients(a, b, kind)
+    for position in range(len(cpu.instruction_sets())):
+        monkeypatch.setattr(host_geometry, "_INSTRUCTION_SET", position)
+        assert all(map(torch.equal, with_gradients(a, b, kind), found))
+        assert np.array_equal(losses(a, b, kind), found[0].detach())
+    monkeypatch.setattr("obbtool.ops.loss.are_on_host", lambda *arrays: False)
+    torch.testing.assert_close(found, with_gradients(a, b, kind), atol=1e-9, rtol=1e-9)
+
+
+def test_where_sides_are_in_line_giou_has_the_mean_of_the_one_sided_gradients():
+    a, b = np.array([[0.0, 0, 4, 2]]), np.array([[6.0, 0, 7, 5]])
+    step = np.array([0, 1e-6, 0, 0])
+    mean = (losses(a + step, b, "giou") - losses(a - step, b, "giou")) / 2e-6
+    assert with_gradients(a, b, "giou")[1][0, 1].item() == pytest.approx(mean[0], abs=1e-6)
+
+
+@pytest.mark.parametrize("angle", [0, 0.7])
+def test_the_hull_of_quads_with_shared_and_collinear_corners(angle, rng):
+    points = rng.integers(0, 3, (500, 8, 2)) @ [1, 1j] * np.exp(1j * angle)
+    right = shapely.area(shapely.convex_hull(shapely.multipoints(points[..., None].view(float))))
+    found = host_geometry.hull_areas(points.real, points.imag, (False, False))
+    assert found.values == pytest.approx(right, abs=1e-12)
+
+
+@pytest.mark.parametrize("kind", ["probiou", "gwd", "kld"])
+def test_gaussian_losses_have_second_derivatives(kind, rng):
+    a, b = (torch.tensor(scenes.rboxes(rng, 3, 20), requires_grad=True) for _ in "ab")
+    assert torch.autograd.gradgradcheck(lambda a, b: losses(a, b, kind), (a, b))
+    assert torch.autograd.gradgradcheck(lambda b: losses(a.detach(), b, kind), (b,))
+
+
+@each_loss
+def test_a_target_may_come_from_inference_mode_or_be_overwritten_before_backward(kind, rng):
+    a, b = scenes.rboxes(rng, 5, 20), scenes.rboxes(rng, 5, 20)
+    with torch.inference_mode():
+        from_teacher = torch.tensor(b)
+    leaf, reused = torch.tensor(a, requires_grad=True), torch.tensor(b)
+    total = losses(leaf, from_teacher, kind).sum() + losses(leaf, reused, kind).sum()
+    reused.zero_()
+    (found,) = torch.autograd.grad(total, leaf, retain_graph=True)
+    torch.testing.assert_close(found, 2 * with_gradients(a, b, kind)[1])
+    with pytest.raises(RuntimeError, match="changed in place"):
+        torch.autograd.grad(total, leaf, create_graph=True)
+
+
+@each_loss
+def test_boxes_may_be_columns_of_a_wider_tensor(kind, rng):
+    a, b = scenes.rboxes(rng, 5, 20), scenes.rboxes(rng, 5, 20)
+    outputs = torch.tensor(np.c_[a, a], requires_grad=True)
+    losses(outputs[:, :5], np.asfortranarray(b), kind).sum().backward()
+    assert torch.equal(outputs.grad[:, :5], with_gradients(a, b, kind)[1])

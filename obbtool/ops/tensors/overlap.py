@@ -5,19 +5,21 @@ their parameters are stored in exported programs, so they must not change.
 """
 
 import math
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
-from obbtool.backends import Backend, Choice, FusedBackend, Gradients, for_backend
+from obbtool.backends import Backend, Choice, FusedBackend, Gradients, for_backend, get_backend
 from obbtool.backends.host import are_surely_valid, untangle_boxes
 from obbtool.core.arrays import Array, namespace, needs_gradient, to_device_of, to_float64
 from obbtool.core.boxes import Boxes
 from obbtool.core.polygons import untangle_quads
 from obbtool.ops.batches import area_ratios
 from obbtool.ops.checking import ALIGNED, Pairing, with_nan_for_bad_boxes, zero_bad_boxes
+from obbtool.ops.host_arrays import are_on_host, compute_on_host
 from obbtool.ops.tensors.registration import (
     backend_from_name,
     backend_to_name,
@@ -40,10 +42,19 @@ def differentiable_area_ratios(
     # Without this error, torch would silently take the derivative to be 0.
     if unpack_dual(a).tangent is not None or unpack_dual(b).tangent is not None:
         raise RuntimeError("obbtool has no forward-mode derivative for IoU, IoF or IoS.")
-    name = backend_to_name(backend)
-    if pairing.shape is None:
-        return call_operator(_aligned, a, b, mode, name, needs_gradient(a), needs_gradient(b))[0]
-    return call_operator(_matrices, *pairing.as_batches(a, b), mode, name)
+    if pairing.shape is not None:
+        return call_operator(_matrices, *pairing.as_batches(a, b), mode, backend_to_name(backend))
+
+    def by_operator(a: Tensor, b: Tensor) -> Any:
+        needed = needs_gradient(a), needs_gradient(b)
+        return call_operator(_aligned, a, b, mode, backend_to_name(backend), *needed)[0]
+
+    if needs_gradient(a, b) and are_on_host(a, b):
+        engine = get_backend(backend)
+        if not engine.uses_tensors:
+            compute = partial(_values_and_gradients, mode=mode, backend=engine)
+            return compute_on_host(a, b, compute, by_operator)
+    return by_operator(a, b)
 
 
 @operator
@@ -56,7 +67,7 @@ def _aligned(
     """
     engine = resolve_backend(backend, a)
     if by_a or by_b:
-        return _values_and_gradients(a, b, mode, (by_a, by_b), engine)
+        return _values_and_gradients(a, b, (by_a, by_b), mode, engine)
     return _values(a, b, mode, ALIGNED, engine), a.new_empty(len(a), 0), b.new_empty(len(b), 0)
 
 
@@ -138,7 +149,7 @@ def _matrices_backward(
         i, j = torch.nonzero((values[start : start + step] > 0) & (weights != 0), as_tuple=True)
         weights, i = weights[i, j, None], i + start
         j = j + i // rows * columns
-        gradients = _values_and_gradients(a_rows[i], b_rows[j], mode, (by_a, by_b), engine)[1:]
+        gradients = _values_and_gradients(a_rows[i], b_rows[j], (by_a, by_b), mode, engine)[1:]
         for total, indices, gradient in zip(totals, (i, j), gradients, strict=True):
             if gradient.shape[1]:
                 total.index_add_(0, indices, to_float64(gradient) * weights)
@@ -187,7 +198,7 @@ def _values(a: Tensor, b: Tensor, mode: str, pairing: Pairing, backend: Backend)
 
 
 def _values_and_gradients(
-    a: Tensor, b: Tensor, mode: str, needed: tuple[bool, bool], backend: Backend
+    a: Array, b: Array, needed: tuple[bool, bool], mode: str, backend: Backend
 ) -> Gradients:
     """Aligned overlaps with their gradients. A bad box gives NaN, and gradients of 0."""
     left, right = Boxes.by_width(for_backend(backend, a)), Boxes.by_width(for_backend(backend, b))
