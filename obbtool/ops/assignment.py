@@ -9,7 +9,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from obbtool.backends import Backend, Pairs
+from obbtool.backends import Backend, Choice, Pairs, get_backend
+from obbtool.backends.host import are_surely_valid
+from obbtool.backends.host_geometry import flag_points_in_boxes
 from obbtool.core.arguments import as_in_range
 from obbtool.core.arrays import (
     Array,
@@ -21,13 +23,12 @@ from obbtool.core.arrays import (
     detach,
     dtype_name,
     first_tensor,
-    ignore_float_errors,
     is_compiling,
-    is_tensor,
     namespace,
     to_compute_type,
     to_device_of,
     to_float64,
+    to_numpy,
 )
 from obbtool.core.boxes import HBOX, Boxes
 from obbtool.core.errors import ObbError
@@ -40,8 +41,9 @@ from obbtool.ops.checking import (
     broadcast_shapes,
     zero_bad_boxes,
 )
+from obbtool.ops.host_arrays import are_on_host
 from obbtool.ops.iou import batch_overlaps, check_batches
-from obbtool.ops.measures import IOU, TIE, measure_named
+from obbtool.ops.measures import IOU, TIE, Measure, measure_named
 from obbtool.ops.ordering import first_k_by_code
 from obbtool.ops.tables import TableLike
 
@@ -49,7 +51,9 @@ IGNORED, BACKGROUND = -1, 0
 IOU_RANGE = (0.01, 1)
 """The allowed IoU thresholds. A lower one would need a test of nearly every nearby anchor."""
 _MAX_OVERLAPS_AT_ONCE = 1 << 24
-"""A batch with more overlaps is assigned one image at a time, which bounds the memory used."""
+"""On a device, a batch with more overlaps is assigned one image at a time, to bound the memory."""
+_OVERLAPS_IN_CACHE, _MIN_BLOCK_ANCHORS = 1 << 20, 256
+"""On the host, overlaps are computed and searched for a block of anchors at a time."""
 
 
 def assign(
@@ -124,8 +128,14 @@ def assign(
     tensor, measure = first_tensor(anchors, truths), measure_named(mode)
     truth_batch = _detach(argument_as_batch(truths, "truths", box, tensor))
     anchor_batch = _detach(argument_as_batch(anchors, "anchors", box, tensor))
+    is_on_host = are_on_host(truth_batch.boxes.numbers, anchor_batch.boxes.numbers)
+    if is_on_host := is_on_host and not get_backend(backend).uses_tensors:
+        truth_batch, anchor_batch = _to_numpy(truth_batch), _to_numpy(anchor_batch)
     if check := check and not is_compiling():
         check_batches(truth_batch, anchor_batch, ("truths", "anchors"), measure, backend)
+    if is_on_host:
+        labels = _assign_by_pairs(truth_batch, anchor_batch, assigner, measure, backend, check)
+        return to_device_of(labels, tensor)
 
     def assign_batch(rows: Batch, columns: Batch) -> Array:
         overlaps = batch_overlaps(rows, columns, measure, backend, aligned=False, are_checked=check)
@@ -146,6 +156,48 @@ def assign(
         for image in range(math.prod(batch))
     ]
     return namespace(all_truths.numbers).stack(by_image).reshape(*batch, columns)
+
+
+def _assign_by_pairs(
+    truths: Batch,
+    anchors: Batch,
+    assigner: Assigner,
+    measure: Measure,
+    backend: Choice,
+    are_checked: bool,
+) -> Indices:
+    """Assign NumPy boxes from the few overlaps that matter, treating a batch as one image."""
+    (*truth_batch, rows), (*anchor_batch, columns) = truths.leading or (1,), anchors.leading or (1,)
+    batch = broadcast_shapes(tuple(truth_batch), tuple(anchor_batch))
+    images = math.prod(batch)
+    if not images * rows * columns:
+        # This still refuses boxes of a kind that the measure cannot take.
+        batch_overlaps(truths, anchors, measure, backend, aligned=False, are_checked=are_checked)
+        return np.full((*batch, columns), BACKGROUND, np.int64)
+    if not anchor_batch:  # Anchors that all the images share are prepared only once.
+        truths = Batch(truths.boxes, (images * rows,))
+    step, parts = max(_OVERLAPS_IN_CACHE // (images * rows), _MIN_BLOCK_ANCHORS), []
+    for start in range(0, columns, step):
+        block = _slice_boxes(anchors, start, start + step) if columns > step else anchors
+        overlaps = batch_overlaps(
+            truths, block, measure, backend, aligned=False, are_checked=are_checked
+        ).reshape(images * rows, -1)
+        objects, in_block, values = assigner.select_pairs(overlaps)
+        parts.append((objects // rows * columns + start + in_block, objects, values))
+    pairs = Pairs(*map(np.concatenate, zip(*parts, strict=True)))
+    labels = assigner.assign(pairs, images * columns, images * rows)
+    found = labels[pairs.a]  # So far, objects are numbered through the whole batch.
+    labels[pairs.a] = np.where(found > 0, (found - 1) % rows + 1, found)
+    return labels.reshape(*batch, columns)
+
+
+def _slice_boxes(batch: Batch, start: int, stop: int) -> Batch:
+    """The same range of boxes from each image."""
+    if len(batch.leading) == 1:
+        return Batch(boxes := batch.boxes[start:stop], (len(boxes),))
+    numbers = batch.stacked()[..., start:stop, :]
+    boxes = batch.boxes.with_numbers(numbers.reshape(-1, batch.boxes.width))
+    return Batch(boxes, numbers.shape[:-1])
 
 
 @dataclass(frozen=True)
@@ -180,17 +232,36 @@ class Assigner:
             assign_all,
         )
 
+    def select_pairs(self, overlaps: Floats) -> tuple[Indices, Indices, Floats]:
+        """The rows, columns and values of the overlaps [objects, anchors] that can decide a label.
+
+        Each is near or above a threshold, or ties for its object's best. NaN is never selected.
+        """
+        tolerance = _tie_tolerance(overlaps)
+        lowest = min(threshold for threshold in (self.pos_iou, *self.neg_iou) if threshold > 0)
+        floors = np.full(len(overlaps), lowest - 3 * tolerance, overlaps.dtype)
+        if self.match_low_quality:
+            floors = np.fmin(floors, np.fmax.reduce(overlaps, axis=1) - tolerance)
+        floors = np.maximum(floors, np.finfo(overlaps.dtype).tiny)
+        selected = np.flatnonzero(overlaps >= floors[:, None])
+        rows, columns = np.divmod(selected, overlaps.shape[1])
+        return rows, columns, overlaps.take(selected)
+
     def assign(self, pairs: Pairs, anchor_count: int, object_count: int) -> Indices:
         """Label each anchor IGNORED, BACKGROUND, or 1 + its object's index.
 
         In the pairs, `a` is the anchor and `b` the object.
         """
+        default = self._background_or_ignored(np.zeros(1, pairs.iou.dtype))[0]
+        labels = np.full(anchor_count, default if object_count else BACKGROUND)
         best, is_best = best_overlaps(pairs.a, pairs.iou, anchor_count)
-        best_object = np.full(anchor_count, object_count)
-        np.minimum.at(best_object, pairs.a[is_best], pairs.b[is_best])
-        low, high = (reaches(best, threshold) for threshold in self.neg_iou)
-        labels = np.where(low & ~high | (not object_count), BACKGROUND, IGNORED)
-        labels = np.where(reaches(best, self.pos_iou) & (best > 0), best_object + 1, labels)
+        anchors, objects = pairs.a[is_best], pairs.b[is_best]
+        best = best[anchors]
+        labels[anchors] = self._background_or_ignored(best)
+        is_positive = reaches(best, self.pos_iou) & (best > 0)
+        anchors, objects = anchors[is_positive], objects[is_positive]
+        labels[anchors] = object_count
+        np.minimum.at(labels, anchors, objects + 1)  # The first object wins.
         if not self.match_low_quality:
             return labels
 
@@ -213,8 +284,7 @@ class Assigner:
         overlaps = xp.concatenate([no_object, xp.nan_to_num(overlaps)], -2)
         best, is_overlapping = xp.amax(overlaps, -2), overlaps > 0
         best_object = _first_true_row((overlaps >= best[..., None, :] - tolerance) & is_overlapping)
-        low, high = (reaches(best, threshold) for threshold in self.neg_iou)
-        labels = xp.where(low & ~high, BACKGROUND, IGNORED)
+        labels = self._background_or_ignored(best)
         labels = xp.where(reaches(best, self.pos_iou) & (best > 0), best_object, labels)
         if not self.match_low_quality or not overlaps.shape[-1]:
             return labels
@@ -225,6 +295,11 @@ class Assigner:
             matches = matches & (matches.cumsum(-1) == 1)
         last_object = overlaps.shape[-2] - 1 - _first_true_row(xp.flip(matches, (-2,)))
         return xp.where(matches.any(-2), last_object, labels)
+
+    def _background_or_ignored(self, best: Array) -> Array:
+        """The labels of anchors that are not positive, from their best overlaps."""
+        low, high = (reaches(best, threshold) for threshold in self.neg_iou)
+        return namespace(best).where(low & ~high, BACKGROUND, IGNORED)
 
 
 def best_overlaps(boxes: Indices, overlaps: Floats, count: int) -> tuple[Floats, Mask]:
@@ -253,6 +328,12 @@ def _first_true_row(flags: Array) -> Array:
 
 def _detach(batch: Batch) -> Batch:
     return Batch(batch.boxes.with_numbers(detach(batch.boxes.numbers)), batch.leading)
+
+
+def _to_numpy(batch: Batch) -> Batch:
+    if not batch.boxes.is_tensor:
+        return batch
+    return Batch(batch.boxes.with_numbers(to_numpy(batch.boxes.numbers)), batch.leading)
 
 
 def points_in_boxes(
@@ -294,23 +375,28 @@ def points_in_boxes(
         (boxes,) = in_radians(angle, box, boxes=boxes)
     tensor = first_tensor(points, boxes)
     batch = _detach(argument_as_batch(boxes, "boxes", box, tensor))
+    if is_on_host := are_on_host(batch.boxes.numbers):
+        batch = _to_numpy(batch)
     if check and not is_compiling():
         check_batches(batch, Batch(batch.boxes[:0], (0,)), ("boxes", ""), IOU, None)
-    shapes, leading = zero_bad_boxes(batch.boxes)[0], batch.leading or (1,)
+    leading = batch.leading or (1,)
     xyz = detach(to_device_of(to_compute_type(as_array(points, "points")), tensor))
     if xyz.ndim == 1:
         xyz = xyz[None] if xyz.shape[0] else xyz.reshape(0, 2)
-    if not xyz.ndim or xyz.shape[-1] not in ((2, 3) if shapes.kind.is_3d else (2,)):
+    if not xyz.ndim or xyz.shape[-1] not in ((2, 3) if batch.boxes.kind.is_3d else (2,)):
         raise ObbError(
             f"points: shape {tuple(xyz.shape)} should be [..., P, 2], or for 3D boxes [..., P, 3]."
         )
     broadcast_shapes(tuple(xyz.shape[:-2]), leading[:-1])  # Raises an error if they do not fit.
-    with ignore_float_errors(tensor):
-        return _are_inside(xyz, shapes if xyz.shape[-1] == 3 else shapes.footprints(), leading)
+    shapes = batch.boxes if are_surely_valid(batch.boxes) else zero_bad_boxes(batch.boxes)[0]
+    shapes = shapes if xyz.shape[-1] == 3 else shapes.footprints()
+    if is_on_host and are_on_host(xyz):
+        return to_device_of(flag_points_in_boxes(to_numpy(xyz), Batch(shapes, leading)), tensor)
+    return _are_inside(xyz, shapes.with_numbers(to_device_of(shapes.numbers, xyz)), leading)
 
 
 def _are_inside(points: Array, boxes: Boxes, leading: tuple[int, ...]) -> Array:
-    """Flags [..., P, N], for points [..., P, 2 or 3] and boxes of the leading shape [..., N]."""
+    """Flags [..., P, N] on any device, for points [..., P, 2 or 3] and boxes [..., N]."""
     xp, numbers = namespace(points), to_float64(boxes.numbers)
     if boxes.kind.is_rectangle:
         test = _in_hboxes if boxes.kind is HBOX else _in_rboxes
@@ -325,7 +411,7 @@ def _are_inside(points: Array, boxes: Boxes, leading: tuple[int, ...]) -> Array:
 
     if is_compiling():  # The compiler fuses the steps, so they need no large temporary arrays.
         return test_block(points)
-    step = (1 << 22 if is_tensor(points) else 1 << 15) // (len(boxes) + 1) + 1
+    step = (1 << 22) // (len(boxes) + 1) + 1
     blocks = (points[..., k : k + step, :] for k in range(0, max(points.shape[-2], 1), step))
     return xp.concatenate([test_block(block) for block in blocks], -2)
 
@@ -348,10 +434,11 @@ def _in_polygons(point: list[Array], box: list[Array]) -> Array:
     """A point is inside if a ray from it to the right crosses an odd number of edges."""
     (x, y), xs, ys = point, box[0::2], box[1::2]
     is_odd: Array = False
-    is_on_no_edge: Array = True
+    may_be_inside = abs(x) < math.inf  # At infinity, the count of crossings means nothing.
     for k in range(len(xs)):
         x0, y0, x1, y1 = xs[k - 1] - x, ys[k - 1] - y, xs[k] - x, ys[k] - y
         cross = x0 * y1 - y0 * x1
         is_odd = (((y0 > 0) != (y1 > 0)) & ((cross > 0) == (y1 > 0))) ^ is_odd
-        is_on_no_edge = ((abs(cross) > 0) | (x0 * x1 + y0 * y1 > 0)) & is_on_no_edge
-    return is_odd & is_on_no_edge
+        is_off_edge = (abs(cross) > 0) | (x0 * x1 + y0 * y1 > 0)
+        may_be_inside = is_off_edge & may_be_inside
+    return is_odd & may_be_inside
