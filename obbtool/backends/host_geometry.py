@@ -17,7 +17,9 @@ _INSTRUCTION_SET = len(_core.instruction_sets()) - 1
 
 def flag_points_in_boxes(points: Floats, batch: Batch) -> Mask:
     """Flags [..., P, N], for points [..., P, 2] and valid boxes [..., N]. 3D boxes need a z too."""
-    boxes = untangle_boxes(batch.boxes).as_array()
+    boxes = untangle_boxes(batch.boxes).for_backend()
+    if batch.boxes.kind.is_3d:
+        boxes = np.hstack([boxes, batch.boxes.numbers[:, [2, 5]]])
     boxes = boxes.reshape(*batch.leading, boxes.shape[1])
     leading = np.broadcast_shapes(points.shape[:-2], boxes.shape[:-2])
 

@@ -132,3 +132,9 @@ def test_the_same_boxes_serve_mapped_points(rng):
     points, boxes = torch.tensor(rng.uniform(0, 60, (3, 50, 2))), scenes.rboxes(rng, 9, 60)
     mapped = torch.vmap(lambda part: obbtool.points_in_boxes(part, boxes))(points)
     assert torch.equal(mapped, obbtool.points_in_boxes(points, boxes))
+
+
+@pytest.mark.usefixtures("on_host_or_device")
+def test_a_3d_box_may_lie_below_the_ground_and_have_a_negative_yaw():
+    points, box = [[0, 3, -5.5], [0, 3, 5]], [[0, 0, -5, 8, 2, 2, -np.pi / 2]]
+    assert obbtool.points_in_boxes(points, box, box="box3d").tolist() == [[True], [False]]

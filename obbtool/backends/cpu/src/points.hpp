@@ -20,19 +20,18 @@ class PointTester {
  public:
   static constexpr std::size_t kMaxBoxes = 8 * sizeof(Mask);
 
-  // Boxes of 7 numbers are 3D, and their points have a z.
+  // A box of 7 numbers is an rbox followed by its z and its height. Its points have a z too.
   explicit PointTester(Boxes<double> boxes) : boxes_(boxes) {
     double low[2][kMaxBoxes], high[2][kMaxBoxes];
     for (std::size_t k = 0; k < boxes.count; ++k) {
       const Box<double> box = boxes[k];
       Vector min{box[0], box[1]}, max = min;
       if (is_rotated()) {
-        const double angle = box[box.width - 1], *sides = box.numbers + box.width / 2;
-        axes_[k] = {std::cos(angle), std::sin(angle)};
+        axes_[k] = {std::cos(box[4]), std::sin(box[4])};
         // The margin covers the rounding errors of the exact test.
         const double cos = std::abs(axes_[k].x) + 1e-9, sin = std::abs(axes_[k].y) + 1e-9;
         const Vector half =
-            Vector{cos, sin} * std::abs(sides[0] / 2) + Vector{sin, cos} * std::abs(sides[1] / 2);
+            Vector{cos, sin} * std::abs(box[2] / 2) + Vector{sin, cos} * std::abs(box[3] / 2);
         min = min - half, max = max + half;
       } else {
         for (int i = 1; i < box.corners(); ++i) {
@@ -79,11 +78,10 @@ class PointTester {
 
   bool is_in_rbox(const double* point, int k) const {
     const Box<double> box = boxes_[k];
-    const double* sides = box.numbers + box.width / 2;
     const Vector offset{point[0] - box[0], point[1] - box[1]};
-    return (std::abs(dot(axes_[k], offset)) < sides[0] / 2) &
-           (std::abs(cross(axes_[k], offset)) < sides[1] / 2) &
-           (box.is_rbox() || std::abs(point[2] - box[2]) < sides[2] / 2);
+    return (std::abs(dot(axes_[k], offset)) < box[2] / 2) &
+           (std::abs(cross(axes_[k], offset)) < box[3] / 2) &
+           (box.width == 5 || std::abs(point[2] - box[5]) < box[6] / 2);
   }
 
   static bool is_in_hbox(const double* point, Box<double> box) {
