@@ -55,20 +55,25 @@ Keywords = dict[str, Any]
 """The values of the flags that were given, by keyword."""
 
 _TYPES_BY_ANNOTATION: list[tuple[str, "click.ParamType[Any]"]] = [
-    (r"^bool", click.BOOL),
-    (r"ClassList", types.CLASS_NAMES),
-    (r"FilePath|TableLike", types.INPUT),
-    (r"Mapping\[str, float\]", types.NUMBERS_BY_CLASS),
-    (r"(Sequence|Iterable)\[float\]", types.NUMBERS),
-    (r"(Sequence|Iterable)\[str \| int\]", types.CommaList(types.IndexOrName())),
-    (r"(Sequence|Iterable)\[str\]", types.WORDS),
-    (r"^tuple\[(float|int), (float|int)\]", types.SIZE),
-    (r"^str \| int", types.IndexOrName()),
-    (r"^str", click.STRING),
-    (r"^float", types.NUMBER),
-    (r"^int", click.INT),
+    ("^bool", click.BOOL),
+    ("ClassList", types.CLASS_NAMES),
+    ("FilePath", types.INPUT),
+    ("TableLike", types.INPUT),
+    ("Mapping[str, float]", types.NUMBERS_BY_CLASS),
+    ("Iterable[float]", types.NUMBERS),
+    ("Iterable[str | int]", types.CommaList(types.IndexOrName())),
+    ("Iterable[str]", types.WORDS),
+    ("^tuple[float, float]", types.SIZE),
+    ("^tuple[int, int]", types.SIZE),
+    ("^str | int", types.IndexOrName()),
+    ("^str", click.STRING),
+    ("^float", types.NUMBER),
+    ("^int", click.INT),
 ]
-"""The first pattern that is found in a parameter's annotation gives the type of its flag.
+"""The first text that is found in a parameter's annotation gives the type of its flag.
+
+^ marks the start of the annotation, and a Sequence counts as an Iterable. Regular expressions would
+take a millisecond to compile.
 
 The annotation is matched as text, so its module needs `from __future__ import annotations`.
 """
@@ -133,8 +138,9 @@ def _describe(
 
 def _type_of(parameter: inspect.Parameter, documented_type: str) -> "click.ParamType[Any]":
     if documented_type.startswith("{"):
-        return types.choice(re.findall(r'"([^"]+)"', documented_type.partition("}")[0]))
-    for pattern, value_type in _TYPES_BY_ANNOTATION:
-        if re.search(pattern, parameter.annotation):
+        return types.choice(documented_type.partition("}")[0].split('"')[1::2])
+    annotation = "^" + parameter.annotation.replace("Sequence[", "Iterable[")
+    for text, value_type in _TYPES_BY_ANNOTATION:
+        if text in annotation:
             return value_type
     raise TypeError(f"cannot derive a flag from `{parameter}`. Give its type to `flags_of`.")
