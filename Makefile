@@ -168,10 +168,13 @@ samples: .venv/.installed-geo
 screenshot: .venv/.installed-dev
 	$(BIN)/python samples/make_screenshot.py
 
-bench: .venv/.installed-bench
-	$(BIN)/python benchmarks/peers.py
+# The other tools get an environment of their own, because lsnms needs an older NumPy.
+# ONLY='eval* nms-tile' picks rows by name.
+bench: build/bench/.installed
+	@build/bench/bin/python -m compileall -q obbtool
+	@set -f; build/bench/bin/python benchmarks/peers.py $(ONLY)
 
-bench-seams: .venv/.installed-bench
+bench-seams: .venv/.installed-text
 	$(BIN)/python benchmarks/seams.py
 
 bench-scale: install
@@ -205,4 +208,9 @@ build/lowest/.installed: $(BUILD_INPUTS) $(CORE_BUILD) .ci/lowest_versions.py
 build/frameworks/.installed: $(BUILD_INPUTS) $(CORE_BUILD)
 	$(PYTHON) -m venv build/frameworks
 	build/frameworks/bin/python -m pip install --quiet $(CORE_SETTING) --editable '.[test-frameworks]'
+	@touch $@
+
+build/bench/.installed: $(BUILD_INPUTS) $(CORE_BUILD)
+	$(PYTHON) -m venv build/bench
+	build/bench/bin/python -m pip install --quiet $(CORE_SETTING) --editable '.[bench]'
 	@touch $@

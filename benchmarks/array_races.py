@@ -1,216 +1,261 @@
-"""Benchmarks of calls on arrays: overlaps, NMS, the loss and anchors."""
+"""Benchmarks of calls on arrays: overlaps, NMS and geometry."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
 import cv2
+import lsnms
 import numpy as np
 import powerboxes
 import shapely
-import workloads
-from race import Race, differing_boxes, largest_difference, not_comparable
+import torch
+from numpy.random import Generator
+from race import Peer, Race, Rows, differing_boxes, largest_difference
+from workloads import add_noise, as_hboxes, random_rboxes, raw_output
 
 import obbtool
 from obbtool.core.arrays import Floats
 from obbtool.core.boxes import RBOX
 
+MAX_SERIAL = 100
+"""Up to this many boxes, powerboxes is fastest without its threads and its R-tree."""
 
-def in_degrees(boxes: Floats) -> Floats:
-    return boxes * [1, 1, 1, 1, 180 / np.pi]
+
+def in_degrees(rboxes: Floats) -> Floats:
+    return rboxes * [1, 1, 1, 1, 180 / np.pi]
+
+
+def as_3d_boxes(rng: Generator, rboxes: Floats) -> Floats:
+    x, y, length, width, angle = rboxes.T
+    z, height = rng.normal(0, 2, len(x)), rng.uniform(15, 25, len(x))
+    return np.column_stack([x, y, z, length, width, height, angle])
+
+
+def as_opencv_rects(rboxes: Floats) -> list[Any]:
+    return [((x, y), (w, h), angle) for x, y, w, h, angle in in_degrees(rboxes).tolist()]
+
+
+def two_sides(rng: Generator, count: int, field: float = 30, min_side: float = 30) -> list[Floats]:
+    """Two sets of rboxes. By default, nearly every pair overlaps."""
+    return [random_rboxes(rng, count, field, min_side) for _ in range(2)]
 
 
 def from_distances(ours: Floats, distances: Floats) -> str:
     return largest_difference(ours, 1 - distances)
 
 
-def matrix_race(workload: str, a: Floats, b: Floats) -> Race:
-    degrees_a, degrees_b = in_degrees(a), in_degrees(b)
-    return Race(
-        workload,
-        "powerboxes",
-        lambda: obbtool.iou(a, b),
-        lambda: powerboxes.parallel_rotated_iou_distance(degrees_a, degrees_b),
-        from_distances,
-    )
+def rbox_iou(rng: Generator, count: int, dtype: type = np.float64, **spread: float) -> Race:
+    a, b = two_sides(rng, count, **spread)
+    serial, parallel = powerboxes.rotated_iou_distance, powerboxes.parallel_rotated_iou_distance
+    theirs = partial(serial if count <= MAX_SERIAL else parallel, in_degrees(a), in_degrees(b))
+    peers = [Peer("powerboxes", theirs, from_distances)]
+    if dtype is np.float32 and find_spec("torchvision"):
+        from torchvision.ops import box_iou
+
+        sides = [torch.tensor(in_degrees(side) * [1, 1, 1, 1, -1]).float() for side in (a, b)]
+        peers += [Peer("torchvision", partial(box_iou, *sides, fmt="cxcywhr"), largest_difference)]
+    return Race(partial(obbtool.iou, a.astype(dtype), b.astype(dtype)), *peers)
 
 
-def quad_race(workload: str, a: Floats, b: Floats) -> Race:
-    rows, columns = (shapely.polygons(side.reshape(-1, 4, 2)) for side in (a, b))
-
-    def baseline() -> Any:
-        intersection = shapely.area(shapely.intersection(rows[:, None], columns))
-        return intersection / (shapely.area(rows)[:, None] + shapely.area(columns) - intersection)
-
-    return Race(workload, "shapely", lambda: obbtool.iou(a, b), baseline)
+def hbox_iou(rng: Generator, count: int, **spread: float) -> Race:
+    a, b = map(as_hboxes, two_sides(rng, count, **spread))
+    theirs = powerboxes.iou_distance if count <= MAX_SERIAL else powerboxes.parallel_iou_distance
+    peer = Peer("powerboxes", partial(theirs, a, b), from_distances)
+    return Race(partial(obbtool.iou, a, b), peer)
 
 
-def nms_race(workload: str, rng: np.random.Generator, count: int, field: float) -> Race:
-    """powerboxes 0.3.1 panics on many large scenes, so use the first on which it does not."""
-
-    def make_race(boxes: Floats, scores: Floats) -> Race:
-        boxes_in_degrees = in_degrees(boxes)
-        return Race(
-            workload,
-            "powerboxes",
-            lambda: obbtool.nms(boxes, scores, 0.5),
-            lambda: powerboxes.rtree_rotated_nms(boxes_in_degrees, scores, 0.5, 0.0),
-            differing_boxes,
-        )
-
-    for _ in range(20):
-        race = make_race(*workloads.raw_output(rng, count, field))
-        try:
-            race.baseline()
-            return race
-        except BaseException as error:
-            if "Panic" not in type(error).__name__:
-                raise
-    raise SystemExit(f"{workload}: powerboxes failed on every scene")
-
-
-def opencv_races(rng: np.random.Generator) -> Iterator[Race]:
-    def rects(boxes: Floats) -> list[Any]:
-        return [((x, y), (w, h), angle) for x, y, w, h, angle in in_degrees(boxes).tolist()]
-
+def opencv_iou(rng: Generator) -> Race:
     def overlap(a: Any, b: Any) -> float:
         points = cv2.rotatedRectangleIntersection(a, b)[1]
         intersection = 0 if points is None else cv2.contourArea(points)
         return float(intersection / (a[1][0] * a[1][1] + b[1][0] * b[1][1] - intersection))
 
-    a, b = (workloads.random_rboxes(rng, 200, field=30, min_side=30) for _ in range(2))
-    boxes, scores = workloads.raw_output(rng, 2000, field=1024)
-    rows, columns, tile, confidences = rects(a), rects(b), rects(boxes), scores.tolist()
-    yield Race(
-        "200 x 200 overlapping rboxes",
-        "OpenCV",
-        lambda: obbtool.iou(a, b),
-        lambda: [[overlap(row, column) for column in columns] for row in rows],
+    rows, columns = map(as_opencv_rects, sides := two_sides(rng, 200))
+    peer = Peer(
+        "OpenCV", lambda: [[overlap(a, b) for b in columns] for a in rows], largest_difference
     )
-    yield Race(
-        "NMS of a 2,000-box tile",
-        "OpenCV",
-        lambda: obbtool.nms(boxes, scores, 0.5),
-        lambda: cv2.dnn.NMSBoxesRotated(tile, confidences, 0, 0.5),
-        differing_boxes,
-    )
+    return Race(partial(obbtool.iou, *sides), peer)
 
 
-def torchvision_race(workload: str, a: Floats, b: Floats) -> Race:
-    import torch
-    from torchvision.ops import box_iou
+def quad_iou(rng: Generator) -> Race:
+    quads = [RBOX.corners(side) + rng.normal(0, 2, (200, 8)) for side in two_sides(rng, 200)]
+    rows, columns = (shapely.polygons(side.reshape(-1, 4, 2)) for side in quads)
 
-    sides = [torch.from_numpy(in_degrees(boxes) * [1, 1, 1, 1, -1]).float() for boxes in (a, b)]
-    return Race(
-        workload,
-        "torchvision",
-        lambda: obbtool.iou(a, b),
-        lambda: box_iou(*sides, fmt="cxcywhr").numpy(),
-    )
+    def theirs() -> Any:
+        intersection = shapely.area(shapely.intersection(rows[:, None], columns))
+        return intersection / (shapely.area(rows)[:, None] + shapely.area(columns) - intersection)
+
+    return Race(partial(obbtool.iou, *quads), Peer("shapely", theirs, largest_difference))
 
 
-def anchor_race(workload: str) -> Race:
-    """The baseline is a lower bound: the time to write the same amount of memory."""
-
-    def ours() -> Any:
-        return obbtool.pyramid_anchors(2304, [8, 16, 32, 64, 128], [4, 5, 6], [0.5, 1, 2])
-
-    shape = ours().shape
-    return Race(workload, "numpy.full", ours, lambda: np.full(shape, 1, np.float32), not_comparable)
-
-
-def loss_race(workload: str, rng: np.random.Generator) -> Race:
-    """The baseline is ProbIoU, the Gaussian approximation that is often chosen for its speed."""
-    import torch
-
-    boxes = workloads.random_rboxes(rng, 4096, field=1000)
-    target = torch.tensor(boxes).float()
-    predicted = torch.tensor(boxes + rng.normal(size=boxes.shape) * [2, 2, 1, 1, 0.1]).float()
-
-    def probiou() -> Any:
-        parts = []
-        for _, _, w, h, angle in predicted.T, target.T:
-            u, v, cos, sin = w**2 / 12, h**2 / 12, angle.cos(), angle.sin()
-            parts.append(
-                (u * cos**2 + v * sin**2, u * sin**2 + v * cos**2, (u - v) * cos * sin, u * v)
-            )
-        xx, yy, xy = (parts[0][k] + parts[1][k] for k in range(3))
-        (dx, dy), determinant = (predicted - target)[:, :2].T, xx * yy - xy**2
-        centre_term = (xx * dy**2 + yy * dx**2 - 2 * xy * dx * dy) / (4 * determinant)
-        shape_term = (determinant / (4 * (parts[0][3] * parts[1][3]).sqrt())).log() / 2
-        return (1 - (-(centre_term + shape_term).clamp(1e-7, 100)).exp() + 1e-7).sqrt().mean()
-
-    predicted.requires_grad_()
-    return Race(
-        workload,
-        "ProbIoU in torch",
-        lambda: torch.autograd.grad(obbtool.loss(predicted, target), predicted),
-        lambda: torch.autograd.grad(probiou(), predicted),
-        not_comparable,
-    )
-
-
-def axis_aligned_race(workload: str, rng: np.random.Generator) -> Race:
-    a, b = (obbtool.convert(workloads.random_rboxes(rng, 1000, 30, 30), "hbox") for _ in range(2))
-    return Race(
-        workload,
-        "powerboxes",
-        lambda: obbtool.iou(a, b),
-        lambda: powerboxes.parallel_iou_distance(a, b),
-        from_distances,
-    )
-
-
-def small_races(rng: np.random.Generator) -> Iterator[Race]:
-    """The baselines are powerboxes' serial functions, which are its fastest at this size."""
-    a, b = (workloads.random_rboxes(rng, 10, field=300) for _ in range(2))
-    boxes, scores = workloads.raw_output(rng, 100, field=500)
-    degrees_a, degrees_b, boxes_in_degrees = map(in_degrees, (a, b, boxes))
-    yield Race(
-        "10 x 10 rboxes",
-        "powerboxes",
-        lambda: obbtool.iou(a, b),
-        lambda: powerboxes.rotated_iou_distance(degrees_a, degrees_b),
-        from_distances,
-    )
-    yield Race(
-        "NMS of 100 boxes",
-        "powerboxes",
-        lambda: obbtool.nms(boxes, scores, 0.5),
-        lambda: powerboxes.rotated_nms(boxes_in_degrees, scores, 0.5, 0.0),
-        differing_boxes,
-    )
-
-
-def aligned_race(workload: str, rng: np.random.Generator) -> Race:
+def aligned_iou(rng: Generator) -> Race:
     """The baseline is a lower bound for NumPy: the sines and cosines that any method needs."""
-    a = workloads.random_rboxes(rng, 1_000_000, field=300)
-    b = workloads.add_noise(rng, a, 0.1)
+    a = random_rboxes(rng, 1_000_000, field=300)
+    b = add_noise(rng, a, 0.1)
+
+    def theirs() -> Any:
+        return [function(side[:, 4]) for side in (a, b) for function in (np.sin, np.cos)]
+
+    return Race(partial(obbtool.iou, a, b, aligned=True), Peer("NumPy's sin and cos", theirs))
+
+
+def iou_3d(rng: Generator) -> Race:
+    flat, _ = raw_output(rng, 1000, field=1024)
+    boxes = as_3d_boxes(rng, flat)
+    peer = Peer("our IoU of the footprints", partial(obbtool.iou, flat, flat))
+    return Race(partial(obbtool.iou, boxes, boxes, box="box3d"), peer)
+
+
+def rectangles(rng: Generator) -> Race:
+    """Rectangles of equal area may lie differently, so the areas are compared, as a ratio."""
+    angles = np.sort(rng.uniform(0, 2 * np.pi, (2000, 64)))
+    outlines = np.dstack([np.cos(angles), np.sin(angles)]) * rng.uniform(0.7, 1, (2000, 64, 1))
+    outlines *= [50, 20]
+    polygons, contours = shapely.polygons(outlines), list(outlines.astype(np.float32))
+
+    def from_areas(rboxes: Floats, areas: Any) -> str:
+        return largest_difference(areas / (rboxes[:, 2] * rboxes[:, 3]), 1)
+
     return Race(
-        workload,
-        "NumPy's sin and cos",
-        lambda: obbtool.iou(a, b, aligned=True),
-        lambda: [function(side[:, 4]) for side in (a, b) for function in (np.sin, np.cos)],
-        not_comparable,
+        partial(obbtool.convert, outlines, "rbox"),
+        Peer(
+            "shapely",
+            partial(shapely.oriented_envelope, polygons),
+            lambda ours, envelopes: from_areas(ours, shapely.area(envelopes)),
+        ),
+        Peer(
+            "OpenCV",
+            lambda: list(map(cv2.minAreaRect, contours)),
+            lambda ours, rects: from_areas(ours, [w * h for _, (w, h), _ in rects]),
+        ),
     )
 
 
-def races(rng: np.random.Generator) -> Iterator[Race]:
-    a, b = (workloads.random_rboxes(rng, 1000, field=30, min_side=30) for _ in range(2))
-    yield matrix_race("1,000 x 1,000 overlapping rboxes, float64", a, b)
-    yield matrix_race("the same in float32", a.astype(np.float32), b.astype(np.float32))
-    if find_spec("torchvision"):
-        yield torchvision_race("the same in float32", a.astype(np.float32), b.astype(np.float32))
-    skewed = (RBOX.corners(side[:200]) + rng.normal(0, 2, (200, 8)) for side in (a, b))
-    yield quad_race("200 x 200 overlapping quads", *skewed)
-    scattered = (workloads.random_rboxes(rng, 5000, field=4000) for _ in range(2))
-    yield matrix_race("5,000 x 5,000 scattered rboxes", *scattered)
-    yield axis_aligned_race("1,000 x 1,000 axis-aligned boxes", np.random.default_rng(5))
-    yield aligned_race("a million aligned pairs", np.random.default_rng(6))
-    yield from small_races(np.random.default_rng(7))
-    yield nms_race("NMS of a 2,000-box tile", rng, 2000, field=1024)
-    yield nms_race("NMS of a 100,000-box scene", rng, 100_000, field=10_000)
-    yield from opencv_races(np.random.default_rng(2))
-    if find_spec("torch"):
-        yield loss_race("the IoU loss of 4,096 rboxes, and its gradient", np.random.default_rng(3))
-    yield anchor_race("a pyramid of 994,356 anchors")
+def powerboxes_nms(boxes: Floats, scores: Floats) -> Peer:
+    if boxes.shape[1] == 4:
+        serial, indexed = powerboxes.nms, powerboxes.rtree_nms
+    else:
+        serial, indexed = powerboxes.rotated_nms, powerboxes.rtree_rotated_nms
+        boxes = in_degrees(boxes)
+    call = partial(serial if len(boxes) <= MAX_SERIAL else indexed, boxes, scores, 0.5, 0.0)
+    return Peer("powerboxes", call, differing_boxes)
+
+
+def nms_input(rng: Generator, count: int, field: float, rotated: bool) -> tuple[Floats, Floats]:
+    """powerboxes 0.3.1 panics on many large scenes, so return the first on which it does not."""
+    for _ in range(20):
+        boxes, scores = raw_output(rng, count, field)
+        if not rotated:
+            boxes = as_hboxes(boxes) + 100  # lsnms refuses negative coordinates.
+        try:
+            powerboxes_nms(boxes, scores).call()
+            return boxes, scores
+        except BaseException as error:
+            if "Panic" not in type(error).__name__:
+                raise
+    raise SystemExit("powerboxes failed on every scene.")
+
+
+def nms(rng: Generator, count: int, field: float, rotated: bool = True) -> Race:
+    boxes, scores = nms_input(rng, count, field, rotated)
+    peers = [powerboxes_nms(boxes, scores)]
+    if not rotated:
+        peers += [Peer("lsnms", partial(lsnms.nms, boxes, scores, 0.5), differing_boxes)]
+    return Race(partial(obbtool.nms, boxes, scores, 0.5), *peers)
+
+
+def opencv_nms(rng: Generator) -> Race:
+    boxes, scores = raw_output(rng, 2000, field=1024)
+    theirs = partial(cv2.dnn.NMSBoxesRotated, as_opencv_rects(boxes), scores.tolist(), 0, 0.5)
+    return Race(partial(obbtool.nms, boxes, scores, 0.5), Peer("OpenCV", theirs, differing_boxes))
+
+
+def probiou_nms(rng: Generator) -> Race:
+    exact = partial(obbtool.nms, *raw_output(rng, 2000, field=1024), 0.5)
+    return Race(partial(exact, mode="probiou"), Peer("our exact NMS", exact))
+
+
+def nms_3d(rng: Generator) -> Race:
+    flat, scores = raw_output(rng, 2000, field=1024)
+    peer = Peer("our NMS of the footprints", partial(obbtool.nms, flat, scores, 0.5))
+    return Race(partial(obbtool.nms, as_3d_boxes(rng, flat), scores, 0.5, box="box3d"), peer)
+
+
+def small_tensors(rng: Generator) -> Race:
+    """powerboxes takes only NumPy's arrays, so its time includes the conversions."""
+    sides, (boxes, scores) = two_sides(rng, 10, 300, 10), raw_output(rng, 100, field=500)
+    a, b, found, confidences = map(torch.from_numpy, (*sides, boxes, scores))
+    in_their_unit = [torch.from_numpy(in_degrees(rboxes)) for rboxes in (*sides, boxes)]
+
+    def theirs() -> Any:
+        a, b, found = (tensor.numpy() for tensor in in_their_unit)
+        kept = powerboxes.rotated_nms(found, confidences.numpy(), 0.5, 0.0)
+        return torch.from_numpy(powerboxes.rotated_iou_distance(a, b)), torch.from_numpy(kept)
+
+    def difference(ours: Any, theirs: Any) -> str:
+        return f"{from_distances(ours[0], theirs[0])}, {differing_boxes(ours[1], theirs[1])}"
+
+    peer = Peer("powerboxes", theirs, difference)
+    return Race(lambda: (obbtool.iou(a, b), obbtool.nms(found, confidences, 0.5)), peer)
+
+
+def small_pairs(rng: Generator, function: Callable[..., Any]) -> Race:
+    sides = two_sides(rng, 10, 300, 10)
+    return Race(partial(function, *sides), Peer("our IoU", partial(obbtool.iou, *sides)))
+
+
+def small_suppress(rng: Generator) -> Race:
+    boxes, scores = raw_output(rng, 100, field=500)
+    table = obbtool.Detections.from_arrays(boxes, scores=scores)
+    peer = Peer("our `nms`", partial(obbtool.nms, boxes, scores, 0.5))
+    return Race(partial(obbtool.suppress, table, 0.5), peer)
+
+
+dense_iou = partial(rbox_iou, count=1000)
+hbox_nms = partial(nms, rotated=False)
+SMALL: dict[str, Any] = {"count": 10, "field": 300, "min_side": 10}
+SCATTERED: dict[str, Any] = {"count": 5000, "field": 4000, "min_side": 10}
+
+TABLES: dict[str, Rows] = {
+    "Overlaps and geometry": {
+        "iou-dense-64": ("1,000 x 1,000 overlapping rboxes, float64", dense_iou),
+        "iou-dense-32": (
+            "1,000 x 1,000 overlapping rboxes, float32",
+            partial(dense_iou, dtype=np.float32),
+        ),
+        "iou-opencv": ("200 x 200 overlapping rboxes", opencv_iou),
+        "iou-quad": ("200 x 200 overlapping quads", quad_iou),
+        "iou-sparse": ("5,000 x 5,000 scattered rboxes", partial(rbox_iou, **SCATTERED)),
+        "iou-upright": ("1,000 x 1,000 overlapping hboxes", partial(hbox_iou, count=1000)),
+        "iou-aligned": ("a million aligned pairs of rboxes", aligned_iou),
+        "iou-3d": ("1,000 x 1,000 3D boxes", iou_3d),
+        "rectangles": ("minimum-area rectangles of 2,000 outlines of 64 corners", rectangles),
+    },
+    "NMS": {
+        "nms-tile": ("a tile of 2,000 rboxes", partial(nms, count=2000, field=1024)),
+        "nms-opencv": ("a tile of 2,000 rboxes", opencv_nms),
+        "nms-scene": ("a scene of 100,000 rboxes", partial(nms, count=100_000, field=10_000)),
+        "nms-tile-upright": ("a tile of 2,000 hboxes", partial(hbox_nms, count=2000, field=1024)),
+        "nms-scene-upright": (
+            "a scene of 100,000 hboxes",
+            partial(hbox_nms, count=100_000, field=10_000),
+        ),
+        "nms-probiou": ("a tile of 2,000 rboxes, by ProbIoU", probiou_nms),
+        "nms-3d": ("2,000 3D boxes", nms_3d),
+    },
+    "Small calls": {
+        "iou-small": ("IoU of 10 x 10 rboxes", partial(rbox_iou, **SMALL)),
+        "iou-small-upright": ("IoU of 10 x 10 hboxes", partial(hbox_iou, **SMALL)),
+        "nms-small": ("NMS of 100 rboxes", partial(nms, count=100, field=500)),
+        "nms-small-upright": ("NMS of 100 hboxes", partial(hbox_nms, count=100, field=500)),
+        "torch-small": ("IoU of 10 x 10 and NMS of 100 rboxes, as tensors", small_tensors),
+        "match-small": ("`match` of 10 x 10 rboxes", partial(small_pairs, function=obbtool.match)),
+        "pairs-small": (
+            "`iou_pairs` of 10 x 10 rboxes",
+            partial(small_pairs, function=obbtool.iou_pairs),
+        ),
+        "suppress-small": ("`suppress` of a table of 100 rboxes", small_suppress),
+    },
+}

@@ -1,8 +1,11 @@
-"""Seeded inputs for the benchmarks. All are synthetic."""
+"""Inputs for the benchmarks. Those that are made here are seeded and synthetic."""
 
 import json
+import os
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
 
 import numpy as np
@@ -13,6 +16,18 @@ from obbtool.core.boxes import RBOX
 
 IMAGES, CLASSES, OBJECTS, DETECTIONS = 458, 15, 29_000, 250_000
 """The size of DOTA's validation set, and of a detector's output on it."""
+REAL_DATA = os.environ.get("OBBTOOL_DATA", "")
+"""The folder of real data. Without it, the rows that need it are left out."""
+
+
+@cache
+def _scratch_folder() -> TemporaryDirectory[str]:
+    return TemporaryDirectory()
+
+
+def new_folder() -> Path:
+    """Make an empty folder, which is removed when the process ends."""
+    return Path(mkdtemp(dir=_scratch_folder().name))
 
 
 def random_rboxes(
@@ -21,6 +36,11 @@ def random_rboxes(
     """Make rboxes with centres anywhere in a square of side `field`, and sides of up to 100."""
     low = [0, 0, min_side, min_side, -np.pi / 2]
     return rng.uniform(low, [field, field, 100, 100, np.pi / 2], (count, 5))
+
+
+def as_hboxes(rboxes: Floats) -> Floats:
+    """Axis-aligned boxes of the same sizes, whose top left corners are at the rboxes' centres."""
+    return np.hstack([rboxes[:, :2], rboxes[:, :2] + rboxes[:, 2:4]])
 
 
 def add_noise(rng: np.random.Generator, boxes: Floats, error: float | Floats) -> Floats:
@@ -87,9 +107,26 @@ def write_data_set(rng: np.random.Generator, folder: Path, skew: float) -> None:
     (folder / "found.json").write_text(json.dumps(results))
 
 
-def write_coco(rng: np.random.Generator, folder: Path) -> tuple[Path, Path]:
-    """Write labels and results the size of COCO's validation set, 100 detections per image."""
-    images, classes, count, result_count = 5000, 80, 36_000, 500_000
+def outline(rng: np.random.Generator, bbox: list[float]) -> dict[str, Any]:
+    """Make an annotation's outline as COCO has them: one or two polygons, or a crowd's mask."""
+    if rng.random() < 0.01:
+        runs = rng.integers(1, 1000, 400).tolist()
+        mask = {"counts": [*runs, 640 * 640 - sum(runs)], "size": [640, 640]}
+        return {"segmentation": mask, "iscrowd": 1}
+    angles = np.sort(rng.uniform(0, 2 * np.pi, (1 + (rng.random() < 0.1), rng.integers(6, 45))))
+    corners = (np.dstack([np.cos(angles), np.sin(angles)]) + 1) / 2 * bbox[2:] + bbox[:2]
+    return {"segmentation": corners.round(2).reshape(len(angles), -1).tolist()}
+
+
+def write_coco(
+    rng: np.random.Generator,
+    folder: Path,
+    with_outlines: bool = False,
+    classes: int = 80,
+    result_count: int = 500_000,
+) -> tuple[Path, Path]:
+    """Write labels and results. By default they have the size of COCO's validation set."""
+    images, count = 5000, 36_000
     objects, target = random_rboxes(rng, count, field=500), rng.integers(count, size=result_count)
     image_indices, labels = rng.integers(images, size=count), rng.zipf(1.5, count) % classes
     predicted_labels = np.where(
@@ -102,7 +139,7 @@ def write_coco(rng: np.random.Generator, folder: Path) -> tuple[Path, Path]:
         )
         return [{"image_id": i + 1, "category_id": c + 1, "bbox": box} for i, c, box in rows]
 
-    annotations = [
+    annotations: list[dict[str, Any]] = [
         entry | {"id": id, "area": entry["bbox"][2] * entry["bbox"][3], "iscrowd": 0}
         for id, entry in enumerate(entries(objects, image_indices, labels), 1)
     ]
@@ -119,6 +156,9 @@ def write_coco(rng: np.random.Generator, folder: Path) -> tuple[Path, Path]:
     )
     for result, score in zip(results, rng.random(result_count).round(5).tolist(), strict=True):
         result["score"] = score
+    if with_outlines:
+        for annotation in annotations:
+            annotation |= outline(rng, annotation["bbox"])
     paths = folder / "instances.json", folder / "results.json"
     for path, content in zip(paths, (truth, results), strict=True):
         path.write_text(json.dumps(content))
