@@ -1,6 +1,9 @@
 """Parse a tile's name into its scene, its offset, and its scale or size."""
 
 import re
+from collections.abc import Iterable, Mapping
+from functools import cache
+from operator import itemgetter
 from typing import NamedTuple
 
 from obbtool.core.arguments import as_width_height
@@ -33,6 +36,10 @@ class TilePosition(NamedTuple):
     size: Size | None
 
 
+Tiles = Mapping[Name, tuple[str, TilePosition]]
+"""For each tile's name: its scene, and its position in that scene."""
+
+
 class TileNaming(NamedTuple):
     """How tiles are named: by default `image__field__x___y`, with a scale or a size as field."""
 
@@ -44,17 +51,24 @@ class TileNaming(NamedTuple):
     default_size: Size | None = None
     """The size of a tile whose name gives none."""
 
-    def split(self, name: Name) -> tuple[str, tuple[str, ...]] | None:
-        """Split a name into its scene and its other fields. None if it is not a tile's name."""
-        if not (isinstance(name, str) and (match := self.regex.fullmatch(name))):
-            return None
-        groups, index = match.groups(), self.fields.index("image")
-        return groups[index], groups[:index] + groups[index + 1 :]
+    def parse(self, names: Iterable[Name]) -> Tiles:
+        """Parse the names of tiles, and leave out all other names."""
+        groups = {field: group for group, field in enumerate(self.fields, 1)}
+        image, others = groups.pop("image"), itemgetter(*groups.values())
 
-    def position(self, fields: tuple[str, ...]) -> TilePosition | None:
-        """Parse the fields that `split` gave. None if the scale or the size is not above 0."""
-        keys = [key for key in self.fields if key != "image"]
-        given = dict(zip(keys, map(float, fields), strict=True))
+        @cache  # Thousands of tiles have the same positions.
+        def position_of(numbers: tuple[str, ...]) -> TilePosition | None:
+            return self._position(dict(zip(groups, map(float, numbers), strict=True)))
+
+        texts = [name for name in names if isinstance(name, str)]
+        return {
+            match.string: (match[image], position)
+            for match in map(self.regex.fullmatch, texts)
+            if match and (position := position_of(others(match)))
+        }
+
+    def _position(self, given: dict[str, float]) -> TilePosition | None:
+        """Interpret the numbers of a name. Returns None if the scale or the size is not above 0."""
         if (field := given.get("field")) is not None:
             is_size = field >= SMALLEST_SIZE and field.is_integer()
             given[self.field_meaning or ("size" if is_size else "scale")] = field
@@ -76,8 +90,8 @@ def tile_naming(
     """Check the options of `merge` that describe the tiles' names.
 
     >>> naming = tile_naming(None, "{image}_*_{x}_{y}")
-    >>> naming.split("north_bay_7_512_0.png")
-    ('north_bay', ('512', '0'))
+    >>> list(naming.parse(["north_bay_7_512_0.png", "harbour"]).values())
+    [('north_bay', TilePosition(x=512.0, y=0.0, scale=None, size=None))]
     """
     size = None if tile_size is None else as_width_height(tile_size, "tile_size")
     if tile_pattern is None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
 from typing import Any, NamedTuple
 
 from obbtool.backends import Backend, get_backend
@@ -34,7 +33,6 @@ from obbtool.io.options import ReadOptions, Role
 from obbtool.ops.tables import TableLike
 from obbtool.workflows.merge.layout import (
     Layout,
-    Tiles,
     add_sizes_from_names,
     check_tile_size,
     find_full_tiles,
@@ -50,7 +48,13 @@ from obbtool.workflows.suppress import (
     reading_for,
     suppress_and_report,
 )
-from obbtool.workflows.tile_names import EXAMPLE_PATTERN, TileNaming, TilePosition, tile_naming
+from obbtool.workflows.tile_names import (
+    EXAMPLE_PATTERN,
+    TileNaming,
+    TilePosition,
+    Tiles,
+    tile_naming,
+)
 
 SEAMS = ("join", "ignore")
 
@@ -175,7 +179,7 @@ class Tiling(NamedTuple):
         """Move one model's boxes into their scenes, and onto a map if the options ask for one."""
         if not any(map(len, tables)):
             return Detections.concatenate(tables), TileSummary()
-        by_table = _parse_tile_names(tables, self.naming)
+        by_table = [_parse_tile_names(table, self.naming) for table in tables]
         tiles = {name: tile for of_table in by_table for name, tile in of_table.items()}
         positions = {position for _, position in tiles.values()}
         _warn_of_doubtful_names(positions, self.naming)
@@ -224,21 +228,13 @@ class Tiling(NamedTuple):
                 progress.note(line)
 
 
-def _parse_tile_names(tables: Sequence[Detections], naming: TileNaming) -> list[Tiles]:
-    """The tiles of each table."""
-    position_of = cache(naming.position)  # Thousands of tiles have the same few positions.
-
-    def parse(table: Detections) -> Tiles:
-        tiles: dict[Name, tuple[str, TilePosition]] = {}
-        has_boxes = set(table.images.used())
-        for name in table.images.table:
-            if (parts := naming.split(name)) and (position := position_of(parts[1])):
-                tiles[name] = parts[0], position
-            elif name in has_boxes:  # An empty file with another name is harmless.
+def _parse_tile_names(table: Detections, naming: TileNaming) -> Tiles:
+    tiles = naming.parse(table.images.table)
+    if len(tiles) < len(table.images.table):
+        for name in table.images.used():  # An empty file with another name is harmless.
+            if name not in tiles:
                 raise _not_a_tile_error(table, name, naming)
-        return tiles
-
-    return list(map(parse, tables))
+    return tiles
 
 
 def _in_tile_pixels(

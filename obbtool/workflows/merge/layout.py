@@ -16,10 +16,7 @@ from obbtool.core.names import Name, Names
 from obbtool.io.images.sizes import known_sizes
 from obbtool.io.options import ReadOptions
 from obbtool.workflows.merge.seams import Windows
-from obbtool.workflows.tile_names import TileNaming, TilePosition
-
-Tiles = Mapping[Name, tuple[str, TilePosition]]
-"""For each tile's name: its scene, and its position in that scene."""
+from obbtool.workflows.tile_names import TileNaming, TilePosition, Tiles
 
 _EDGE_QUANTILE = 0.99
 _MAX_SIDE = 1 << 30
