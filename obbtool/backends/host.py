@@ -20,7 +20,6 @@ RESAMPLES_AT_ONCE = _core.RESAMPLES_AT_ONCE
 ValueType = _core.ValueType
 decay_factors = _core.decay_factors
 """Soft-NMS's factor for each overlap. NumPy's `exp` can differ from the core's in the last bit."""
-reuse_freed_memory = _core.reuse_freed_memory
 release_freed_memory = _core.release_freed_memory
 
 Weights = NDArray[np.int32]

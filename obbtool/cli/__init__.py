@@ -1,10 +1,8 @@
 """The `obbtool` command. Each subcommand parses options, calls the library and prints."""
 
-import gc
 import os
 import signal
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
 
@@ -60,22 +58,12 @@ For completion in bash (in zsh or fish, use zsh_source or fish_source):
 """,
 )
 @click.version_option(__version__, message="obbtool %(version)s")
-@click.pass_obj
-def cli(prepare: Callable[[], None] | None) -> None:
+def cli() -> None:
     """Exact IoU, anchors, decoding, NMS, tile merging and mAP for oriented boxes.
 
     An input is a file, a folder, a zip, or - for standard input. Data goes to standard output,
     and everything else to standard error. Run `obbtool COMMAND -h` for the options of a command.
     """
-    if prepare:
-        prepare()
-
-
-def _tune_allocator() -> None:
-    """Called only when a command runs, so that --version does not import NumPy."""
-    from obbtool.backends.host import reuse_freed_memory
-
-    reuse_freed_memory()
 
 
 def _replace_closed_streams() -> None:
@@ -106,11 +94,7 @@ def _redirect_to_null(number: int, mode: int) -> None:
 
 
 def main() -> None:
-    """The entry point. Unlike the library, it may change the settings of the whole process."""
-    # obbtool does not use BLAS, and starting its threads takes much of NumPy's import time.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Records hold no cycles, so the collector would only walk them again and again.
-    gc.disable()
+    """Run the command that the process's arguments name, and exit with its status."""
     # Turn signals into exceptions, so that partly written files are removed.
     defaults = signal.SIG_DFL, signal.default_int_handler
     stops = [stop for stop in STOPS if signal.getsignal(stop) in defaults]
@@ -118,7 +102,7 @@ def main() -> None:
         signal.signal(stop, lambda number, _: sys.exit(128 + number))
     _replace_closed_streams()
     try:
-        cli(obj=_tune_allocator, prog_name="obbtool")
+        cli(prog_name="obbtool")
     except OSError as error:  # From click's own printing: the help, the version or a message.
         with suppress(OSError):
             click.echo(f"Error: standard output: {error.strerror}.", err=True)
@@ -127,6 +111,3 @@ def main() -> None:
         for stop in stops:  # SIGHUP may come twice, and a second exit would print a traceback.
             signal.signal(stop, signal.SIG_DFL)
         _drop_unwritable_output()
-        # Skip the collection at exit, except that Triton would then report its objects as leaks.
-        if "triton" not in sys.modules:
-            gc.freeze()

@@ -7,7 +7,6 @@ overlap. A `NeedsPixels` refuses other units where a computation has a length in
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -115,8 +114,7 @@ _SAMPLE_SIZE = 256
 _UNIT_DESCRIPTIONS = {Unit.DEGREES: "degrees of longitude and latitude", Unit.METRES: "metres"}
 
 
-@dataclass(frozen=True, eq=False)
-class CoordinateSpace:
+class CoordinateSpace(msgspec.Struct, frozen=True, eq=False, dict=True):
     """One or more boxes that share a coordinate system or, if they have none, a unit."""
 
     table: Detections

@@ -94,13 +94,57 @@ def test_the_file_behind_standard_input_is_an_input(box, save):
 def test_a_signal_during_the_exit_is_no_traceback(box):
     program = """
 import atexit, signal
-from obbtool.cli import main
+from obbtool.__main__ import main
 atexit.register(signal.raise_signal, signal.SIGTERM)
 main()
 """
     command = [sys.executable, "-c", program, "nms", "-q", "a.jsonl"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (-signal.SIGTERM, box, "")
+
+
+@pytest.mark.parametrize(("path", "status"), [("a.jsonl", 0), ("missing.jsonl", 1)])
+def test_the_exit_waits_for_threads_and_runs_each_handler_once(box, path, status):
+    program = """
+import atexit, threading
+from obbtool.__main__ import main
+atexit.register(print, "handler", end="")
+threading.Thread(target=lambda: (threading.main_thread().join(), print("thread"))).start()
+main()
+"""
+    command = [sys.executable, "-c", program, "nms", "-q", path, "-o", "b.jsonl"]
+    buffered = os.environ | {"PYTHONUNBUFFERED": ""}
+    done = subprocess.run(command, capture_output=True, text=True, env=buffered)
+    assert (done.returncode, done.stdout) == (status, "thread\nhandler")
+
+
+def test_python_can_fill_and_free_its_arenas_and_import_typing_extensions_after_the_start():
+    pytest.importorskip("typing_extensions")
+    program = """
+from obbtool.__main__ import main
+try:
+    main()
+finally:
+    import typing_extensions
+    print([sum([float(number) for number in range(2_000_000)]) for _ in range(2)])
+"""
+    printed = subprocess.check_output([sys.executable, "-c", program, "--version"], text=True)
+    assert printed.splitlines()[1] == str([2_000_000 * 1_999_999 / 2] * 2)
+
+
+def test_threads_can_grow_and_shrink_their_stacks_after_the_start():
+    program = """
+from concurrent.futures import ThreadPoolExecutor
+from obbtool.__main__ import main
+def total(number):
+    return number and number + total(number - 1)
+try:
+    main()
+finally:
+    print(list(ThreadPoolExecutor(4).map(total, range(900))))
+"""
+    printed = subprocess.check_output([sys.executable, "-c", program, "--version"], text=True)
+    assert printed.splitlines()[1] == str([n * (n + 1) // 2 for n in range(900)])
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX descriptors")

@@ -1,4 +1,5 @@
 // Bindings for the loops that run on the host, whichever backend is chosen.
+#include "arenas.hpp"
 #include "bindings.hpp"
 #include "curves.hpp"
 #include "match.hpp"
@@ -169,6 +170,7 @@ void bind_precision(nb::module_& module) {
 void bind_loops(nb::module_& module) {
   bind_precision<double>(module);
   bind_precision<float>(module);
+  module.def("tune_python_allocator", &tune_python_allocator);
   module.def("reuse_freed_memory", &reuse_freed_memory);
   module.def("release_freed_memory", &release_freed_memory);
 
