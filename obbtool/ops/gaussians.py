@@ -192,6 +192,8 @@ def check_pixels(*sides: Boxes) -> None:
         sample = boxes[:1000]
         sample = sample.with_numbers(to_numpy(sample.numbers)) if sample.is_tensor else sample
         numbers = sample.rectangles()[:, :4]
+        if len(numbers) and numbers[0, 2] > 1:  # The first box usually decides.
+            return
         if len(numbers) and np.abs(numbers).max() <= 1:
             units.append("normalised")
         elif len(numbers) and 0 < numbers[:, 2:].max() < TOO_SMALL_FOR_PIXELS:

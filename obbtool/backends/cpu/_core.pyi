@@ -12,6 +12,7 @@ class Mode(Enum):
     iou = 0
     iof = 1
     ios = 2
+    probiou = 4
 
 class ValueType(Enum):
     number = 0
@@ -20,7 +21,15 @@ class ValueType(Enum):
 
 class Engine:
     def __init__(self, instruction_set: str, threads: int) -> None: ...
-    def matrix(self, a: Floats, b: Floats, mode: Mode, is_zeroed: bool, out: Floats) -> None: ...
+    def matrix(
+        self,
+        a: Floats,
+        b: Floats,
+        mode: Mode,
+        is_zeroed: bool,
+        out: Floats,
+        limit: float | None = None,
+    ) -> bool: ...
     def are_valid_and_untangled(self, a: Floats, b: Floats, limit: float) -> bool: ...
     def keep(
         self,
@@ -29,6 +38,7 @@ class Engine:
         labels: Indices | None,
         mode: Mode,
         cutoff: float,
+        is_fast: bool,
         limit: float,
     ) -> int: ...
     def soft_nms(
@@ -43,7 +53,9 @@ class Engine:
         decayed: Floats,
         out: Indices,
     ) -> None: ...
-    def aligned(self, a: Floats, b: Floats, mode: Mode, out: Floats) -> None: ...
+    def aligned(
+        self, a: Floats, b: Floats, mode: Mode, out: Floats, limit: float | None = None
+    ) -> bool: ...
     def gradients(
         self, a: Floats, b: Floats, values: Floats, mode: Mode, grad_a: Floats, grad_b: Floats
     ) -> None: ...
@@ -58,7 +70,13 @@ class Engine:
         limit: int,
     ) -> tuple[Indices, Indices, Floats]: ...
     def suppress(
-        self, boxes: Floats, starts: Indices, mode: Mode, cutoffs: Floats, out: Indices
+        self,
+        boxes: Floats,
+        starts: Indices,
+        mode: Mode,
+        cutoffs: Floats,
+        is_fast: bool,
+        out: Indices,
     ) -> None: ...
 
 def tune_python_allocator() -> None: ...

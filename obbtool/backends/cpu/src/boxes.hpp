@@ -4,7 +4,10 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <cstdint>
+#include <cstring>
 #include <limits>
+#include <type_traits>
 
 #include "kernels.hpp"
 
@@ -17,7 +20,9 @@ struct Box {
 
   double operator[](int i) const { return numbers[i]; }
   bool is_hbox() const { return width == 4; }
-  bool is_rbox() const { return width == 5; }
+  // A 3D box is the rbox of its footprint, followed by its z and its height.
+  bool is_rbox() const { return width == 5 || is_3d(); }
+  bool is_3d() const { return width == 7; }
   int corners() const { return width < 8 ? 4 : width / 2; }
 
   // The coordinates of corner i. Not for an rbox.
@@ -43,14 +48,22 @@ template <class T>
 bool are_valid_boxes(Boxes<T> boxes, double limit) {
   const T max_value = T(std::min<double>(limit, std::numeric_limits<T>::max()));
   const T *const begin = boxes.numbers, *const end = begin + boxes.count * boxes.width;
-  int is_invalid = 0;
+  // Magnitudes are ordered like their bits, with NaN last. GCC vectorises only this integer form.
+  const auto magnitude = [](T number) {
+    std::conditional_t<sizeof(T) == 8, std::int64_t, std::int32_t> bits;
+    std::memcpy(&bits, &number, sizeof bits);
+    return bits & std::numeric_limits<decltype(bits)>::max();
+  };
+  decltype(magnitude(0)) margins = 0;
   for (const T* number = begin; number != end; ++number)
-    is_invalid |= !(std::abs(*number) <= max_value);
+    margins |= magnitude(max_value) - magnitude(*number);
+  int is_invalid = margins < 0;
   if (boxes[0].is_hbox()) {
     for (const T* box = begin; box != end; box += 4)
       is_invalid |= (box[2] < box[0]) | (box[3] < box[1]);
   } else if (boxes[0].is_rbox()) {
-    for (const T* box = begin; box != end; box += 5) is_invalid |= (box[2] < 0) | (box[3] < 0);
+    for (const T* box = begin; box != end; box += boxes.width)
+      is_invalid |= (box[2] < 0) | (box[3] < 0) | (boxes[0].is_3d() && box[6] < 0);
   }
   return !is_invalid;
 }

@@ -4,6 +4,8 @@
 // code that must run on any processor.
 #pragma once
 
+#include <math.h>
+
 #include <cstring>
 
 #include "kernels.hpp"
@@ -55,6 +57,20 @@ Lanes<T> load(const T* source) {
 template <class T>
 void store(T* target, Lanes<T> lanes) {
   std::memcpy(target, &lanes, sizeof lanes);
+}
+
+inline Lanes<double> square_root(Lanes<double> lanes) {
+#if !OBB_VECTOR_BYTES
+  return sqrt(lanes);
+#elif OBB_VECTOR_BYTES == 64
+  return _mm512_maskz_sqrt_pd(0xff, lanes);  // GCC 12 warns about the form without a mask.
+#elif OBB_VECTOR_BYTES == 32
+  return _mm256_sqrt_pd(lanes);
+#elif defined(__x86_64__)
+  return _mm_sqrt_pd(lanes);
+#else
+  return Lanes<double>{sqrt(lanes[0]), sqrt(lanes[1])};
+#endif
 }
 
 // A mask with a bit for each lane in which a comparison is true.

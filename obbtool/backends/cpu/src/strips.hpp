@@ -27,7 +27,7 @@ class ShapeView {
  public:
   ShapeView(const Shapes<T>& shapes, std::size_t slot, Form form)
       : shape_(shapes.slot(slot)),
-        corners_(form == Form::rotated ? 0 : shapes.box(slot).corners()) {}
+        corners_(form == Form::polygon ? shapes.box(slot).corners() : 0) {}
 
   // Whether the shape fills so little of its bounding box that a strip is worth testing.
   bool is_thin_diagonal() const {
