@@ -159,8 +159,17 @@ class FusedBackend(ABC):
         """
 
 
-class SoftBackend(ABC):
-    """A backend that runs Soft-NMS during its search. Other backends must store every pair."""
+class NativeBackend(ABC):
+    """A backend that has every measure and every method of NMS built in.
+
+    Its overlaps, pairs and NMS also take the mode "probiou", for rboxes in float64, and they
+    measure rows of 7 numbers by volume: the rbox of a footprint, then z and the height. For other
+    backends, array code derives these from the overlaps of 2D boxes, and must store every pair.
+    """
+
+    @abstractmethod
+    def nms(self, groups: Groups, mode: str, cutoff: float, is_fast: bool) -> Indices:
+        """`Backend.suppress` with one cutoff. If `is_fast`, a suppressed row still suppresses."""
 
     @abstractmethod
     def soft_nms(

@@ -1,4 +1,4 @@
-"""The fast path of `iou` and `nms`: plain NumPy arrays go straight to the compiled CPU core.
+"""The fast path of overlaps and NMS: plain NumPy arrays go straight to the compiled CPU core.
 
 These functions are often called once for each image, where the Python code of the general path
 would take ten times as long as the work itself. Each function here returns None for any unusual
@@ -10,14 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from obbtool.backends import Choice, cpu, get_backend
+from obbtool.backends import Choice, Groups, Pairs, cpu, get_backend
 from obbtool.backends.host import argsort_descending
 from obbtool.core.arrays import Floats, Indices
 from obbtool.core.boxes import WIDTHS_2D
 from obbtool.core.errors import ALWAYS_FITS
 from obbtool.core.validation import MAX_MAGNITUDE
-from obbtool.ops.measures import TIE
+from obbtool.ops.measures import TIE, at_least
 
+AREA_MODES = ("iou", "iof", "ios")
 _FLOAT64, _FLOAT32 = np.dtype(np.float64), np.dtype(np.float32)
 _ONE_THREAD = cpu.create(1)
 _FEW_PAIRS, _FEW_BOXES = 4096, 1024
@@ -28,51 +29,71 @@ _MANY_BOXES = 1 << 19
 
 def try_iou(a: Any, b: Any, mode: str, aligned: bool, choice: Choice) -> Floats | None:
     """The result of `obbtool.iou`, or None if the general path is needed."""
-    if not (
-        _is_plain(a)
-        and _is_plain(b)
-        and a.dtype is b.dtype
-        and type(mode) is str
-        and mode in cpu.MODES
-    ):
+    if not (_is_plain(a) and _is_plain(b) and a.dtype is b.dtype and mode in AREA_MODES):
         return None
     pairs = len(a) if aligned else len(a) * len(b)
     if (len(a) != len(b)) if aligned else (8 * pairs > ALWAYS_FITS):
         return None
-    backend, a, b = (
-        _cpu_backend(choice, pairs <= _FEW_PAIRS),
-        cpu.as_contiguous(a),
-        cpu.as_contiguous(b),
-    )
+    backend = cpu_backend(choice, pairs <= _FEW_PAIRS)
+    a, b = cpu.as_contiguous(a), cpu.as_contiguous(b)
     if backend is None or not backend.engine.are_valid_and_untangled(a, b, MAX_MAGNITUDE):
         return None
     return backend.overlaps(a, b, mode, aligned)
 
 
+def try_pairs(a: Any, b: Any, mode: str, min_iou: float, choice: Choice) -> Pairs | None:
+    """The result of `obbtool.iou_pairs`, or None if the general path is needed."""
+    if not (_is_plain(a) and _is_plain(b) and a.dtype is b.dtype and mode in AREA_MODES):
+        return None
+    backend = cpu_backend(choice, len(a) < _FEW_BOXES)
+    a, b = cpu.as_contiguous(a), cpu.as_contiguous(b)
+    if backend is None or not backend.engine.are_valid_and_untangled(a, b, MAX_MAGNITUDE):
+        return None
+    sides = Groups(a, np.array([0, len(a)], np.int64)), Groups(b, np.array([0, len(b)], np.int64))
+    return backend.pairs(*sides, mode, max(at_least(min_iou, a.dtype), 0))
+
+
 def try_nms(
-    boxes: Any, scores: Any, labels: Any, threshold: Any, mode: str, choice: Choice
+    boxes: Any,
+    scores: Any,
+    labels: Any,
+    threshold: Any,
+    mode: str,
+    choice: Choice,
+    method: str = "hard",
 ) -> Indices | None:
     """The result of `obbtool.nms`, or None if the general path is needed."""
-    is_usual = isinstance(threshold, float) and 0 <= threshold < 1 - TIE and mode in ("iou", "ios")
-    if not (
-        is_usual
-        and _is_plain(boxes)
-        and 0 < len(boxes) < _MANY_BOXES
-        and _is_one_per_box(scores, boxes, "f")
-    ):
+    is_usual = isinstance(threshold, float) and mode in ("iou", "ios") and _is_plain(boxes)
+    if not (is_usual and suits_nms(len(boxes), threshold, method)):
+        return None
+    cutoff = threshold + TIE if boxes.dtype is _FLOAT64 else threshold
+    return try_keep(boxes, mode, cutoff, scores, labels, method, choice)
+
+
+def suits_nms(count: int, threshold: float, method: str) -> bool:
+    """Whether `try_keep` takes this many boxes, this threshold and this method."""
+    return 0 < count < _MANY_BOXES and 0 <= threshold < 1 - TIE and method in ("hard", "fast")
+
+
+def try_keep(
+    boxes: Floats, mode: str, cutoff: float, scores: Any, labels: Any, method: str, choice: Any
+) -> Indices | None:
+    """The rows that NMS keeps, by descending score, or None if the general path is needed.
+
+    The first three arguments are those of a `NativeInput`.
+    """
+    if not _is_one_per_box(scores, boxes, "f"):
         return None
     if labels is not None and not _is_one_per_box(labels, boxes, "i"):
         return None
-    if (backend := _cpu_backend(choice, len(boxes) <= _FEW_BOXES)) is None:
+    if (backend := cpu_backend(choice, len(boxes) <= _FEW_BOXES)) is None:
         return None
     ranking = argsort_descending(scores)
     # NaN and infinity are sorted to the ends.
     if not (math.isfinite(scores[ranking[0]]) and math.isfinite(scores[ranking[-1]])):
         return None
-    cutoff = threshold + TIE if boxes.dtype is _FLOAT64 else threshold
-    count = backend.engine.keep(
-        cpu.as_contiguous(boxes), ranking, labels, cpu.MODES[mode], cutoff, MAX_MAGNITUDE
-    )
+    options = cpu.MODES[mode], cutoff, method == "fast", MAX_MAGNITUDE
+    count = backend.engine.keep(cpu.as_contiguous(boxes), ranking, labels, *options)
     # The core moves the kept rows to the front of the ranking, or returns -1 to decline.
     return None if count < 0 else ranking[:count].copy()
 
@@ -89,7 +110,7 @@ def _is_one_per_box(values: Any, boxes: Floats, kind: str) -> bool:
     return values.dtype.kind == kind and values.dtype.isnative and values.itemsize <= 8
 
 
-def _cpu_backend(choice: Choice, is_small: bool) -> cpu.CpuBackend | None:
+def cpu_backend(choice: Choice, is_small: bool) -> cpu.CpuBackend | None:
     """The chosen backend if it is the CPU's, and otherwise None."""
     # Reading `os.environ` and counting the cores would take as long as a small call.
     is_default = choice is None and is_small and not cpu._core.has_environment_settings()

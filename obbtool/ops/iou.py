@@ -102,14 +102,22 @@ def iou(
     """
     if angle is not None:
         a, b = in_radians(angle, box, a=a, b=b)
-    if box is None and (values := fast_path.try_iou(a, b, mode, aligned, backend)) is not None:
+    values: Array = fast_path.try_iou(a, b, mode, aligned, backend) if box is None else None
+    if values is not None:
         return values
     tensor, measure = first_tensor(a, b), measure_named(mode)
-    if tensor is not None and box is None and not aligned and not is_compiling():
-        from obbtool.ops.tensors.fast_path import try_iou_matrix
+    if tensor is not None and not is_compiling():
+        from obbtool.ops.tensors.fast_path import try_as_arrays, try_iou_matrix
 
-        if (matrix := try_iou_matrix(a, b, mode, check, backend)) is not None:
-            return matrix
+        if tensor.is_cpu:
+            of_arrays = partial(
+                iou, mode=mode, box=box, aligned=aligned, check=check, backend=backend
+            )
+            values = try_as_arrays(of_arrays, (a, b), backend)
+        if values is None and box is None and not aligned:
+            values = try_iou_matrix(a, b, mode, check, backend)
+        if values is not None:
+            return values
     a, b = _read_if_path(a, box), _read_if_path(b, box)
     check_for_matrix(a, b, measure)
     rows, columns = argument_as_batch(a, "a", box, tensor), argument_as_batch(b, "b", box, tensor)
@@ -331,6 +339,16 @@ def _sparse_overlaps(
     measure, min_iou = measure_named(mode), as_in_range(min_iou, "min_iou", 0, 1)
     if angle is not None:
         a, b = in_radians(angle, box, a=a, b=b)
+    if box is None and (pairs := fast_path.try_pairs(a, b, mode, min_iou, backend)) is not None:
+        return one_to_one(pairs, len(a), len(b)) if as_matches else pairs
+    if (tensor := first_tensor(a, b)) is not None:
+        from obbtool.ops.tensors.fast_path import try_as_arrays
+
+        of_arrays = partial(
+            match if as_matches else iou_pairs, mode=mode, box=box, min_iou=min_iou, backend=backend
+        )
+        if (found := try_as_arrays(of_arrays, (a, b), backend)) is not None:
+            return Pairs(*found)
     a, b = _read_if_path(a, box), _read_if_path(b, box)
     _check_units(a, b, measure)
     if isinstance(a, Detections) and isinstance(b, Detections):
@@ -351,7 +369,6 @@ def _sparse_overlaps(
         is_a_shared = _has_image_names(b)
         images = (b if is_a_shared else a).images.as_text().codes
         pairs = match_in_each_image(rows, columns, images, is_a_shared, find)
-    tensor = first_tensor(a, b)
     return Pairs(*(to_device_of(column, tensor) for column in pairs))
 
 

@@ -17,6 +17,7 @@ from obbtool.backends import (
     Backend,
     Choice,
     Groups,
+    NativeBackend,
     Pairs,
     get_backend,
 )
@@ -41,6 +42,8 @@ from obbtool.ops.checking import ALIGNED, Pairing
 
 TIE = 1e-9
 """A float64 overlap this near a threshold counts as equal to it, so all backends agree on ties."""
+_BLOCK_PAIRS, _MIN_BLOCK_ROWS = 1 << 18, 64
+"""The size of a float64 block of a float32 matrix."""
 
 
 class BoxGroups(NamedTuple):
@@ -57,6 +60,14 @@ class BoxGroups(NamedTuple):
         return Groups(self.boxes.for_backend(), self.starts)
 
 
+class NativeInput(NamedTuple):
+    """Boxes, a mode and a cutoff in the form in which a `NativeBackend` takes them."""
+
+    boxes: Floats
+    mode: str
+    cutoff: float
+
+
 class Measure(Protocol):
     """A measure of overlap. Its methods take valid boxes that have been through `comparable`."""
 
@@ -69,6 +80,9 @@ class Measure(Protocol):
 
     def built_in_mode(self, is_3d: bool) -> str | None:
         """The mode in which `Backend.suppress` uses this measure, or None if it cannot."""
+
+    def for_native(self, boxes: Boxes, cutoff: float = 0) -> NativeInput:
+        """What a `NativeBackend` needs to compare these boxes with others of their kind."""
 
     def handles_bad_boxes(self, a: Boxes, b: Boxes) -> bool:
         """Whether `overlaps` can take these boxes unchecked, and gives NaN for a bad one."""
@@ -104,6 +118,11 @@ class _IntersectionRatio:
     def built_in_mode(self, is_3d: bool) -> str | None:
         return self._mode if self.is_symmetric and (self._uses_footprints or not is_3d) else None
 
+    def for_native(self, boxes: Boxes, cutoff: float = 0) -> NativeInput:
+        if boxes.kind.is_3d and not self._uses_footprints:
+            return NativeInput(boxes.numbers.take([0, 1, 3, 4, 6, 2, 5], 1), self._mode, cutoff)
+        return NativeInput(boxes.for_backend(), self._mode, cutoff)
+
     def handles_bad_boxes(self, a: Boxes, b: Boxes) -> bool:
         # The torch operators handle bad boxes, but they never see the height of a 3D box.
         return a.is_tensor and not (a.kind.is_3d or b.kind.is_3d)
@@ -114,7 +133,10 @@ class _IntersectionRatio:
     def overlaps(self, a: Boxes, b: Boxes, pairing: Pairing, backend: Choice) -> Array:
         if _is_ragged(a, b):
             return _ragged_overlaps(a, b, pairing, partial(self.overlaps, backend=backend))
-        sides, by_volume = (a.for_backend(), b.for_backend()), self._is_by_volume(a, b)
+        by_volume = self._is_by_volume(a, b)
+        if by_volume and _is_native(a, backend):
+            return _native_overlaps(self, a, b, pairing, get_backend(backend))
+        sides = a.for_backend(), b.for_backend()
         if a.is_tensor:
             from obbtool.ops.tensors.overlap import differentiable_area_ratios
 
@@ -129,6 +151,8 @@ class _IntersectionRatio:
         by_volume, cutoff = self._is_by_volume(a.boxes, b.boxes), max(cutoff, 0)
         if _is_ragged(a.boxes, b.boxes):
             return _ragged_pairs(a, b, self._mode, cutoff, backend, limit)
+        if by_volume and isinstance(backend, NativeBackend):
+            return _native_pairs(self, a, b, cutoff, backend, limit)
         found = backend.pairs(a.for_backend(), b.for_backend(), self._mode, cutoff, limit)
         # A search that stopped early is not filtered, since the caller can tell only by the count.
         if not by_volume or len(found.a) > limit:
@@ -160,6 +184,13 @@ class _ProbIoU:
     def built_in_mode(self, is_3d: bool) -> None:
         return None
 
+    def for_native(self, boxes: Boxes, cutoff: float = 0) -> NativeInput:
+        if boxes.dtype == np.float32:
+            # Values are computed in float64. Those above this midpoint round to above the cutoff.
+            low = np.float32(cutoff)
+            cutoff = (float(low) + float(np.nextafter(low, np.float32(np.inf)))) / 2
+        return NativeInput(boxes.rectangles(), self.name, cutoff)
+
     def handles_bad_boxes(self, a: Boxes, b: Boxes) -> bool:
         return False
 
@@ -169,11 +200,15 @@ class _ProbIoU:
 
     def overlaps(self, a: Boxes, b: Boxes, pairing: Pairing, backend: Choice) -> Array:
         self._refuse_3d(a, b)
+        if _is_native(a, backend):
+            return _native_overlaps(self, a, b, pairing, get_backend(backend))
         return gaussians.probiou(a, b, pairing, backend)
 
     def pairs(
         self, a: BoxGroups, b: BoxGroups, cutoff: float, backend: Backend, limit: int = NO_LIMIT
     ) -> Pairs:
+        if isinstance(backend, NativeBackend):
+            return _native_pairs(self, a, b, max(cutoff, 0), backend, limit)
         return gaussians.probiou_pairs(*a, *b, max(cutoff, 0), limit, backend)
 
     def _refuse_3d(self, *sides: Boxes) -> None:
@@ -227,6 +262,36 @@ def scoring_above(scores: Floats, threshold: float) -> Mask:
     """Which scores are above a threshold, compared in their dtype: float32's 0.3 equals 0.3."""
     with np.errstate(over="ignore"):
         return scores > scores.dtype.type(threshold)
+
+
+def _is_native(boxes: Boxes, choice: Choice) -> bool:
+    return not boxes.is_tensor and isinstance(get_backend(choice), NativeBackend)
+
+
+def _native_overlaps(
+    measure: Measure, a: Boxes, b: Boxes, pairing: Pairing, backend: Backend
+) -> Array:
+    """`Measure.overlaps` on a `NativeBackend`. A matrix that is cast is computed in blocks."""
+    (rows, mode, _), columns = measure.for_native(a), measure.for_native(b).boxes
+    if rows.dtype == a.dtype or pairing.shape is None:
+        return cast(area_ratios(rows, columns, mode, pairing, backend), a.dtype)
+    matrices, (rows, _) = np.empty(pairing.shape, a.dtype), pairing.as_batches(rows, columns)
+    step = max(_BLOCK_PAIRS // (len(b) or 1), _MIN_BLOCK_ROWS)
+    for start in range(0, rows.shape[-2], step):
+        block = np.s_[..., start : start + step, :]
+        out, block_rows = matrices[block], rows[block].reshape(-1, rows.shape[-1])
+        out[:] = area_ratios(block_rows, columns, mode, Pairing(out.shape), backend)
+    return matrices
+
+
+def _native_pairs(
+    measure: Measure, a: BoxGroups, b: BoxGroups, cutoff: float, backend: Backend, limit: int
+) -> Pairs:
+    """`Measure.pairs` on a `NativeBackend`."""
+    (rows, mode, cutoff), columns = measure.for_native(a.boxes, cutoff), measure.for_native(b.boxes)
+    sides = Groups(rows, a.starts), Groups(columns.boxes, b.starts)
+    found = backend.pairs(*sides, mode, cutoff, limit)
+    return Pairs(found.a, found.b, cast(found.iou, a.boxes.dtype))
 
 
 def _volume_ratios(footprint: Array, a: Boxes, b: Boxes, mode: str, pairing: Pairing) -> Array:

@@ -36,6 +36,49 @@ def test_touching_boxes_and_boxes_without_height_have_an_iou_of_zero_in_float32(
     assert (found.dtype, found.tolist()) == (np.float32, [[1, 0, 0], [0, 1, 0], [0, 0, 0]])
 
 
+def stacked_crowd(rng):
+    footprints, scores = scenes.crowd(rng, 70, field=200)
+    footprints[:20, 3] *= 1e-7  # These take the high-precision path.
+    zs, heights = rng.normal(0, 3, len(scores)), rng.integers(0, 12, len(scores))
+    return np.insert(footprints, [2, 4], np.column_stack([zs, heights]), axis=1), scores
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("mode", ["iou", "iof", "ios"])
+def test_overlaps_by_volume_are_the_common_area_times_the_common_height(mode, dtype, rng, backend):
+    boxes = stacked_crowd(rng)[0].astype(dtype)
+    exact = np.float64(boxes)
+    footprints, (_, _, z, length, width, height, _) = exact[:, [0, 1, 3, 4, 6]], exact.T
+    tops, bottoms, volumes = z + height / 2, z - height / 2, length * width * height
+    common = obbtool.iou(footprints, footprints, mode="iof") * (length * width)[:, None]
+    common *= (np.minimum.outer(tops, tops) - np.maximum.outer(bottoms, bottoms)).clip(0)
+    divisor = {
+        "iou": np.add.outer(volumes, volumes) - common,
+        "iof": volumes[:, None],
+        "ios": np.minimum.outer(volumes, volumes),
+    }[mode]
+    options = {"mode": mode, "box": "box3d", "backend": backend}
+    matrix = obbtool.iou(boxes, boxes, **options)
+    np.testing.assert_allclose(matrix, common / np.maximum(divisor, 1e-99), atol=1e-4)
+    aligned = obbtool.iou(boxes[1:], boxes[:-1], aligned=True, **options)
+    assert np.array_equal(aligned, matrix.diagonal(-1))
+    pairs = obbtool.iou_pairs(boxes, boxes, min_iou=0.21, **options)
+    assert np.array_equal(np.column_stack(pairs[:2]), np.argwhere(matrix >= 0.21))
+    assert np.array_equal(pairs.iou, matrix[matrix >= 0.21])
+
+
+@pytest.mark.parametrize("method", ["hard", "fast"])
+def test_nms_by_volume_equals_a_plain_loop(method, rng, backend):
+    boxes, scores = stacked_crowd(rng)
+    overlapping = obbtool.iou(boxes, boxes, box="box3d") > 0.21
+    order, right = np.argsort(-scores, kind="stable"), []
+    for rank, row in enumerate(order):
+        if not overlapping[row, right if method == "hard" else order[:rank]].any():
+            right.append(row)
+    kept = obbtool.nms(boxes, scores, 0.21, box="box3d", method=method, backend=backend)
+    assert kept.tolist() == right
+
+
 def test_conversion_area_and_transforms_go_by_the_footprint():
     assert obbtool.convert([BOX], "rbox", box="box3d").tolist() == [FOOTPRINT]
     assert (

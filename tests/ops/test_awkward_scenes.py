@@ -8,7 +8,7 @@ import pytest
 
 import obbtool
 from obbtool.core import box_column
-from obbtool.ops.nms import methods
+from obbtool.ops.nms import engine
 
 import scenes
 
@@ -44,7 +44,7 @@ def test_soft_nms_gives_the_same_by_the_index_as_by_pairs(floor, mode, method, r
     found = table(boxes, scores=scores, labels=rng.choice(3, 1000, p=[0.9, 0.099, 0.001]))
     options = {"method": method, "mode": mode, "score_threshold": floor}
     by_index = obbtool.suppress(found, 0.3, **options)
-    monkeypatch.setattr(methods, "SoftBackend", ())
+    monkeypatch.setattr(engine, "NativeBackend", ())
     by_pairs = obbtool.suppress(found, 0.3, **options)
     assert np.array_equal(by_index.origins.numbers, by_pairs.origins.numbers)
     assert np.array_equal(by_index.scores, by_pairs.scores)

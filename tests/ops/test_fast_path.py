@@ -14,7 +14,8 @@ def outcome(call):
         result = call()
     except obbtool.ObbError as error:
         return str(error)
-    return result.dtype, result.shape, result.tobytes()
+    parts = result if isinstance(result, tuple) else [result]
+    return [(part.dtype, part.shape, part.tobytes()) for part in parts]
 
 
 @pytest.fixture
@@ -22,6 +23,7 @@ def paths_agree(monkeypatch):
     def check(call):
         with monkeypatch.context() as patch:
             patch.setattr(fast_path, "_is_plain", lambda boxes: False)
+            patch.setattr(fast_path, "suits_nms", lambda *arguments: False)
             right = outcome(call)
         return outcome(call) == right
 
@@ -39,7 +41,12 @@ def test_the_paths_agree_on_valid_boxes(objects, kind, dtype, rng, paths_agree):
     for mode in "iou", "iof", "ios":
         assert paths_agree(lambda: obbtool.iou(boxes[:40], boxes[::2], mode=mode))  # noqa: B023
     assert paths_agree(lambda: obbtool.iou(boxes, boxes[::-1], aligned=True))
+    assert paths_agree(lambda: obbtool.iou_pairs(boxes, boxes[::2], mode="iof"))
+    assert paths_agree(lambda: obbtool.match(boxes[1::2], boxes[::2], min_iou=0.3))
     assert paths_agree(lambda: obbtool.nms(boxes, scores, 0.3, mode="ios"))
+    assert paths_agree(lambda: obbtool.nms(boxes, scores, 0.3, method="fast", labels=labels << 62))
+    assert paths_agree(lambda: obbtool.nms(boxes, scores, 0.3, mode="probiou", labels=labels))
+    assert paths_agree(lambda: obbtool.multiclass_nms(boxes, [scores, scores[::-1]]))
     assert paths_agree(lambda: obbtool.nms(boxes, scores.astype(dtype), 0.0))
     assert paths_agree(lambda: obbtool.nms(np.asfortranarray(boxes), scores, 0.5, labels=labels))
 
@@ -53,6 +60,7 @@ def test_the_paths_agree_when_one_number_is_invalid_or_extreme(kind, value, rng,
     for column in range(table.shape[1]):
         table[7, column], before = value, table[7, column]
         assert paths_agree(lambda: obbtool.iou(valid, boxes))
+        assert paths_agree(lambda: obbtool.match(boxes, valid))
         assert paths_agree(lambda: obbtool.nms(boxes, scores, 0.5))
         table[7, column] = before
 

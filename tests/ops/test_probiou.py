@@ -67,3 +67,57 @@ def test_of_rectangles_with_equal_area_the_shortest_perimeter_wins():
 def test_a_few_hundred_tiny_boxes_do_not_make_pixels_look_normalised():
     boxes = np.array([[0.5, 0.5, 0.2, 0.1, 0]] * 300 + [[50, 50, 20, 10, 0]])
     assert obbtool.iou(boxes, boxes, mode="probiou")[-1, -1] > 0.99
+
+
+def by_the_formula(a, b):
+    """Ultralytics' formula, from the entries of the covariances."""
+
+    def covariance(boxes):
+        u, v, cos, sin = *(boxes.T[2:4] ** 2 / 12), np.cos(boxes[:, 4]), np.sin(boxes[:, 4])
+        return np.array([u * cos**2 + v * sin**2, u * sin**2 + v * cos**2, (u - v) * cos * sin])
+
+    xx, yy, xy = covariance(a)[..., None] + covariance(b)[:, None]
+    (dx, dy), det = a.T[:2, :, None] - b.T[:2, None], xx * yy - xy**2
+    distance = (xx * dy**2 + yy * dx**2 - 2 * xy * dx * dy) / (det + 1e-7) / 4
+    root_dets = np.outer(a[:, 2] * a[:, 3], b[:, 2] * b[:, 3]) / 144
+    distance += np.log(det / (4 * root_dets + 1e-7) + 1e-7) / 2
+    return np.maximum(1 - np.sqrt(1 - np.exp(-distance.clip(1e-7, 100)) + 1e-7), 0)
+
+
+@pytest.mark.parametrize("scale", [1, 1e-3, 1e-5, 1e6])
+def test_every_instruction_set_follows_the_formula_at_any_scale(scale, rng, backend):
+    boxes = scenes.crowd(rng, 40, field=300)[0] * ([scale] * 4 + [1])
+    boxes[0] = 50, 50, 20, 10, 0
+    matrix = obbtool.iou(boxes, boxes[:99], mode="probiou", backend=backend)
+    assert matrix == pytest.approx(by_the_formula(boxes, boxes[:99]), abs=1e-9)
+    assert np.array_equal(matrix, obbtool.iou(boxes, boxes[:99], mode="probiou"))
+
+
+def test_a_batch_of_float32_matrices_is_the_float64_one_rounded(rng):
+    a, b = np.float32(scenes.rboxes(rng, 400)), np.float32(scenes.rboxes(rng, 1100))
+    found = obbtool.iou(a.reshape(2, 200, 5), b, mode="probiou").reshape(400, 1100)
+    assert np.array_equal(found, np.float32(obbtool.iou(np.float64(a), b, mode="probiou")))
+
+
+@pytest.mark.parametrize("method", ["hard", "fast"])
+def test_float32_nms_compares_the_rounded_value_with_the_threshold(method, rng):
+    for boxes in np.float32(scenes.rboxes(rng, 40, field=5)).reshape(20, 2, 5):
+        value = obbtool.iou(boxes, boxes, mode="probiou")[0, 1]
+        for threshold, count in (value, 2), (np.nextafter(value, np.float32(0)), 1):
+            kept = obbtool.nms(boxes, [2, 1], float(threshold), mode="probiou", method=method)
+            assert len(kept) == count
+
+
+@pytest.mark.parametrize("method", ["hard", "fast"])
+@pytest.mark.parametrize("sides", [(1, 1), (30, 0.01)])
+def test_nms_equals_a_plain_loop_over_the_formula(sides, method, rng, backend):
+    boxes, scores = scenes.crowd(rng, 100, field=300)
+    boxes = boxes * [1, 1, *sides, 1e-3] + [0, 0, 0, 0, 0.8]
+    overlapping = by_the_formula(boxes, boxes) > 0.1
+    order, right = np.argsort(-scores, kind="stable"), []
+    for rank, row in enumerate(order):
+        if not overlapping[row, right if method == "hard" else order[:rank]].any():
+            right.append(row)
+    kept = obbtool.nms(boxes, scores, 0.1, mode="probiou", method=method, backend=backend)
+    assert kept.tolist() == right
+    assert len(right) < len(boxes)

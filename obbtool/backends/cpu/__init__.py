@@ -4,7 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from obbtool.backends import NO_LIMIT, Backend, Decay, Gradients, Groups, Pairs, SoftBackend
+from obbtool.backends import NO_LIMIT, Backend, Decay, Gradients, Groups, NativeBackend, Pairs
 from obbtool.core.arrays import Array, Floats, Indices, to_numpy
 from obbtool.core.errors import ObbError, plural
 
@@ -39,7 +39,7 @@ def create(threads: int, instruction_set: str | None = None) -> Backend:
     return CpuBackend(instruction_set or instruction_sets()[-1], min(threads, MAX_THREADS))
 
 
-class CpuBackend(SoftBackend):
+class CpuBackend(NativeBackend):
     uses_tensors = False
 
     def __init__(self, instruction_set: str, threads: int) -> None:
@@ -78,10 +78,15 @@ class CpuBackend(SoftBackend):
         sides = as_contiguous(a.boxes), a.starts, as_contiguous(b.boxes), b.starts
         return Pairs(*self.engine.pairs(*sides, MODES[mode], cutoff, limit))
 
-    def suppress(self, groups: Groups, mode: str, cutoffs: Floats) -> Indices:
-        out = np.empty(len(groups.boxes), np.int64)
-        self.engine.suppress(as_contiguous(groups.boxes), groups.starts, MODES[mode], cutoffs, out)
+    def suppress(
+        self, groups: Groups, mode: str, cutoffs: Floats, is_fast: bool = False
+    ) -> Indices:
+        boxes, out = as_contiguous(groups.boxes), np.empty(len(groups.boxes), np.int64)
+        self.engine.suppress(boxes, groups.starts, MODES[mode], cutoffs, is_fast, out)
         return out
+
+    def nms(self, groups: Groups, mode: str, cutoff: float, is_fast: bool) -> Indices:
+        return self.suppress(groups, mode, np.array([cutoff], groups.boxes.dtype), is_fast)
 
     def soft_nms(
         self, groups: Groups, scores: Floats, mode: str, decay: Decay

@@ -33,7 +33,7 @@ from obbtool.core.errors import ObbError, fits_in_memory, option_name, warn
 from obbtool.core.validation import as_boxes
 from obbtool.ops.checking import check_boxes_and_scores
 from obbtool.ops.measures import above, measure_named
-from obbtool.ops.nms.engine import NmsRules, run_nms
+from obbtool.ops.nms.engine import NmsRules, kept_rows
 from obbtool.ops.nms.methods import HARD, METHODS
 from obbtool.ops.nms.scored_boxes import Kept, MulticlassRules, ScoredBoxes, result_dtype
 from obbtool.ops.ordering import first_k_by_code, places_in_runs
@@ -68,7 +68,7 @@ def run_plain_nms(
         return order[~_suppressed_on_device(shapes[order], codes, rules, backend)]
     groups = None if labels is None else _number_labels(to_numpy(labels))
     shapes = shapes.with_numbers(to_numpy(shapes.numbers))
-    return to_device_of(run_nms(shapes, to_numpy(values), groups, rules, backend).ranking(), boxes)
+    return to_device_of(kept_rows(shapes, to_numpy(values), groups, rules, backend), boxes)
 
 
 def run_multiclass_nms(
@@ -124,7 +124,7 @@ def _multiclass_on_host(
     images, labels, index, scores = batch.candidates(rules.score_threshold, rules.background_label)
     boxes, groups = batch.flat_boxes, images * batch.classes + labels
     shapes = rules.shapes_of(boxes[index])
-    ranking = run_nms(shapes, scores, groups, rules.for_one_class(), backend).ranking()
+    ranking = kept_rows(shapes, scores, groups, rules.for_one_class(), backend)
     kept = first_k_by_code(ranking, images, limit := rules.max_per_image(batch.sizes))
     if rules.keep_top_k < 0 and len(kept) < len(ranking):
         _warn_of_truncated_padding(limit)

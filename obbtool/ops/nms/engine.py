@@ -1,16 +1,18 @@
 """What all forms of NMS have in common: the rules, the outcome, and sorting boxes into groups."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from obbtool.backends import Backend
+from obbtool.backends import Backend, NativeBackend
 from obbtool.backends.host import argsort_descending, take_boxes, untangle_boxes
 from obbtool.core.arrays import Array, Floats, Indices, namespace
+from obbtool.core.box_column import RaggedBoxes
 from obbtool.core.boxes import HBOX, Boxes
-from obbtool.ops.measures import IOU, BoxGroups, Measure, above, scoring_above
+from obbtool.ops import fast_path
+from obbtool.ops.measures import IOU, PROBIOU, BoxGroups, Measure, above, scoring_above
 from obbtool.ops.ordering import chunks_of_runs, first_k_by_code, run_starts
 
 _MIN_ADAPTIVE_THRESHOLD = 0.5
@@ -70,7 +72,7 @@ class NmsOutcome(NamedTuple):
     best_first: Indices | None = None
     """The rows by descending score, if no score has changed since they were sorted."""
 
-    def ranking(self) -> Array:
+    def ranking(self) -> Indices:
         """The kept rows, by descending score and then in input order."""
         is_kept = np.zeros(len(self.scores), bool)
         is_kept[self.rows] = self.suppressors == self.rows
@@ -111,6 +113,31 @@ def run_nms(
             scores[chunk_rows] = new_scores
         suppressors[span] = chunk_rows[chunk_suppressors]
     return NmsOutcome(rows, suppressors, scores, None if changes_scores else best_first)
+
+
+def kept_rows(
+    boxes: Boxes, scores: Floats, groups: Indices | None, rules: NmsRules, backend: Backend
+) -> Indices:
+    """The `ranking` of `run_nms`. The compiled core finds it in one call if the rules are plain."""
+    keeps_all_at_first = rules.score_threshold is None and not 0 <= rules.nms_top_k < len(boxes)
+    cutoff, method = above(rules.iou_threshold, boxes.dtype), rules.method.name
+    is_plain = keeps_all_at_first and rules.eta >= 1 and rules.measure.is_symmetric
+    if (
+        is_plain
+        and fast_path.suits_nms(len(boxes), rules.iou_threshold, method)
+        and has_native_nms(backend, boxes, rules)
+    ):
+        rules.measure.check_suited(boxes)
+        native = rules.measure.for_native(untangle_boxes(boxes), cutoff)
+        if (kept := fast_path.try_keep(*native, scores, groups, method, backend)) is not None:
+            return kept
+    return run_nms(boxes, scores, groups, rules, backend).ranking()
+
+
+def has_native_nms(backend: object, boxes: Boxes, rules: NmsRules) -> TypeGuard[NativeBackend]:
+    """Whether the backend has every measure built in, and would not have to pad polygons."""
+    needs_padding = isinstance(boxes, RaggedBoxes) and rules.measure is not PROBIOU
+    return isinstance(backend, NativeBackend) and not needs_padding
 
 
 def run_nms_by_part(

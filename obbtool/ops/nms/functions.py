@@ -68,8 +68,8 @@ def nms(
     """
     if angle is not None:
         (boxes,) = in_radians(angle, box, boxes=boxes)
-    if box is None and method == "hard":
-        kept = fast_path.try_nms(boxes, scores, labels, iou_threshold, mode, backend)
+    if box is None:
+        kept = fast_path.try_nms(boxes, scores, labels, iou_threshold, mode, backend, method)
         if kept is not None:
             return kept
     threshold = as_threshold(iou_threshold, "iou_threshold")

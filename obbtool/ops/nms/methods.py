@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from obbtool.backends import Backend, Decay, SoftBackend
+from obbtool.backends import Backend, Decay, Groups
 from obbtool.backends.host import argsort_descending, decay_factors
 from obbtool.core import progress
 from obbtool.core.arrays import Array, Floats, Indices, dtype_name
@@ -17,7 +17,7 @@ from obbtool.core.boxes import Boxes
 from obbtool.core.errors import ObbError, option, option_name
 from obbtool.core.polygons import untangle_quads
 from obbtool.ops.measures import IOF, BoxGroups, above
-from obbtool.ops.nms.engine import NmsMethod, NmsOutcome, NmsRules
+from obbtool.ops.nms.engine import NmsMethod, NmsOutcome, NmsRules, has_native_nms
 from obbtool.ops.nms.sweeps import PairSearch, fast_nms_in_sweeps, soft_nms_in_sweeps
 from obbtool.ops.ordering import first_k_by_code
 
@@ -36,6 +36,9 @@ def _hard(ranked: BoxGroups, scores: None, rules: NmsRules, backend: Backend) ->
         raise ObbError(
             f"for 3D boxes, {option_name('eta')} works only with {option('mode', 'bev')}."
         )
+    if rules.measure.is_symmetric and has_native_nms(backend, boxes, rules):
+        shapes, mode, cutoff = rules.measure.for_native(boxes, float(cutoffs[0]))
+        return None, backend.nms(Groups(shapes, ranked.starts), mode, cutoff, is_fast=False)
     # Hard NMS is Soft-NMS in which any overlap above the cutoff takes the score to 0.
     search = PairSearch(ranked, rules.measure, float(cutoffs[0]), backend)
     return None, soft_nms_in_sweeps(search, np.ones(len(boxes)), np.zeros_like, floor=0)[1]
@@ -45,6 +48,9 @@ def _fast(ranked: BoxGroups, scores: None, rules: NmsRules, backend: Backend) ->
     cutoffs = rules.cutoffs(ranked.boxes.dtype, ranked.starts)
     if (suppressors := _trivial_suppressors(ranked, cutoffs)) is not None:
         return None, suppressors
+    if rules.measure.is_symmetric and has_native_nms(backend, ranked.boxes, rules):
+        shapes, mode, cutoff = rules.measure.for_native(ranked.boxes, float(cutoffs[0]))
+        return None, backend.nms(Groups(shapes, ranked.starts), mode, cutoff, is_fast=True)
     return None, fast_nms_in_sweeps(PairSearch(ranked, rules.measure, float(cutoffs[0]), backend))
 
 
@@ -65,15 +71,19 @@ def _soft(
     ranked: BoxGroups, scores: Floats, decay: Decay, rules: NmsRules, backend: Backend
 ) -> tuple[Floats, Indices]:
     search = PairSearch(ranked, rules.measure, decay.cutoff, backend)
-    mode = _built_in_mode(ranked, rules)
-    if rules.measure is IOF and not (ranked.boxes.kind.is_3d or _prefers_sweeps(ranked, rules)):
-        mode = IOF.name  # A backend's Soft-NMS takes IoF, though its hard NMS does not.
+    # A backend's Soft-NMS takes IoF by area, though its hard NMS does not.
+    is_iof_by_volume = rules.measure is IOF and ranked.boxes.kind.is_3d
     # The backend searches for each box in turn. That stores no pairs, but it is slower than sweeps
     # on a group that does not fit in the CPU's cache.
     fits_in_cache = np.diff(ranked.starts).max() <= _BOXES_IN_CACHE
-    if mode and isinstance(backend, SoftBackend) and (fits_in_cache or search.seems_over_budget):
-        decay = decay._replace(cutoff=max(decay.cutoff, 0))
-        return backend.soft_nms(ranked.for_backend(), scores, mode, decay)
+    if (
+        has_native_nms(backend, ranked.boxes, rules)
+        and not is_iof_by_volume
+        and (fits_in_cache or search.seems_over_budget)
+    ):
+        shapes, mode, cutoff = rules.measure.for_native(ranked.boxes, max(decay.cutoff, 0))
+        groups = Groups(shapes, ranked.starts)
+        return backend.soft_nms(groups, scores, mode, decay._replace(cutoff=cutoff))
     factor = partial(decay_factors, sigma=decay.sigma)
     return soft_nms_in_sweeps(search, scores, factor, decay.floor)
 
@@ -88,14 +98,11 @@ def _score_floor(scores: Floats, rules: NmsRules) -> float:
 
 
 def _built_in_mode(ranked: BoxGroups, rules: NmsRules) -> str | None:
-    """The mode to pass to the backend's NMS, or None to work in sweeps."""
-    is_3d = ranked.boxes.kind.is_3d
-    return None if _prefers_sweeps(ranked, rules) else rules.measure.built_in_mode(is_3d)
-
-
-def _prefers_sweeps(ranked: BoxGroups, rules: NmsRules) -> bool:
-    """Sweeps avoid padding ragged polygons into one array, but they cannot apply `eta`."""
-    return isinstance(ranked.boxes, RaggedBoxes) and rules.eta >= 1
+    """The mode to pass to any backend's NMS, if there is one."""
+    # Sweeps avoid padding ragged polygons into one array, but they cannot apply `eta`.
+    if isinstance(ranked.boxes, RaggedBoxes) and rules.eta >= 1:
+        return None
+    return rules.measure.built_in_mode(ranked.boxes.kind.is_3d)
 
 
 def _trivial_suppressors(ranked: BoxGroups, cutoffs: Floats) -> Array | None:

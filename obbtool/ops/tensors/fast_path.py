@@ -1,23 +1,51 @@
-"""The fast path of `iou` for plain tensors on a GPU, without torch's dispatcher.
+"""The fast paths for plain tensors, without torch's dispatcher.
 
-The Python code of the general path takes longer than the kernel, unless the matrix is large.
+The Python code of the general path takes longer than the work itself, unless there are many boxes.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from obbtool.backends import Choice, FusedBackend, backend_for, cpu
+from obbtool.backends import Choice, FusedBackend, backend_for
 from obbtool.core.boxes import WIDTHS_2D
 from obbtool.core.errors import ALWAYS_FITS
-from obbtool.ops.tensors.registration import needs_the_dispatcher
+from obbtool.ops.fast_path import AREA_MODES, cpu_backend
+from obbtool.ops.tensors.registration import is_intercepted, needs_the_dispatcher, untraced
+
+
+def try_as_arrays(function: Callable[..., Any], inputs: tuple[Any, ...], choice: Choice) -> Any:
+    """Call a function with NumPy's views of plain CPU tensors, and return its result as tensors.
+
+    An input may also be None. Several results give a list. Returns None if the general path is
+    needed.
+    """
+    if is_intercepted(inputs) or cpu_backend(choice, is_small=True) is None:
+        return None
+    return _call_with_arrays(function, inputs)
+
+
+@untraced
+def _call_with_arrays(function: Callable[..., Any], inputs: tuple[Any, ...]) -> Any:
+    for value in inputs:
+        if value is not None and not (type(value) is Tensor and value.is_cpu):
+            return None
+    try:
+        arrays = [None if value is None else value.numpy() for value in inputs]
+    except (RuntimeError, TypeError):  # It needs a gradient, is lazy, or has a dtype NumPy lacks.
+        return None
+    if type(result := function(*arrays)) is np.ndarray:
+        return torch.from_numpy(result)
+    return [torch.from_numpy(part) for part in result]
 
 
 def try_iou_matrix(a: Any, b: Any, mode: str, check: bool, choice: Choice) -> Tensor | None:
-    """The result of `obbtool.iou`. For any unusual or invalid input it is None."""
-    if not (_is_plain(a) and _is_plain(b) and mode in cpu.MODES):
+    """The result of `obbtool.iou` on a GPU. For any unusual or invalid input it is None."""
+    if not (_is_plain(a) and _is_plain(b) and mode in AREA_MODES):
         return None
     are_alike = a.dtype is b.dtype and a.device == b.device and a.shape[:-2] == b.shape[:-2]
     if not are_alike or (choice is None and not a.is_cuda) or needs_the_dispatcher(a, b):

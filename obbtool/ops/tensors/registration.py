@@ -28,16 +28,20 @@ def operator(function: Callable[..., Any]) -> Any:
     # Some backends wait for the device, which a CUDA graph cannot capture.
     tags = torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe
     torch.library.define(f"obbtool::{name}", schema, tags=tags)
-    # Otherwise the compiler would trace into the function after a graph break. This wrapper
-    # imports the compiler when it is called, so it is used only if that is already loaded.
-    untraced = torch._disable_dynamo(function)  # type: ignore[attr-defined]
-
-    def implementation(*arguments: Any) -> Any:
-        return (untraced if "torch._dynamo" in sys.modules else function)(*arguments)
-
-    torch.library.impl(f"obbtool::{name}", "default", implementation)
+    torch.library.impl(f"obbtool::{name}", "default", implementation := untraced(function))
     _IMPLEMENTATIONS[registered := getattr(torch.ops.obbtool, name).default] = implementation
     return registered
+
+
+def untraced(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap a function, so that the compiler does not trace into it after a graph break."""
+    # This imports the compiler when it is called, so it is used only if that is already loaded.
+    disabled = torch._disable_dynamo(function)  # type: ignore[attr-defined]
+
+    def wrapper(*arguments: Any) -> Any:
+        return (disabled if "torch._dynamo" in sys.modules else function)(*arguments)
+
+    return wrapper
 
 
 def call_operator(registered: Any, *arguments: Any) -> Any:
@@ -50,10 +54,17 @@ def call_operator(registered: Any, *arguments: Any) -> Any:
 def needs_the_dispatcher(*tensors: Tensor) -> bool:
     """Whether autograd, a tracer, a transform, a mode or a subclass has to see an operator."""
     return (
-        torch.compiler.is_compiling()
-        or torch.overrides.has_torch_function(tensors)
+        is_intercepted(tensors)
         or not all(map(_is_plain_tensor, tensors))
         or needs_gradient(*tensors)
+    )
+
+
+def is_intercepted(arguments: tuple[Any, ...]) -> bool:
+    """Whether a tracer, a transform, a mode or an argument's class sees torch's operations."""
+    return (
+        torch.compiler.is_compiling()
+        or torch.overrides.has_torch_function(arguments)
         or forward_ad._current_level >= 0
         or torch.jit.is_tracing()  # type: ignore[attr-defined]
         or torch._C._are_functorch_transforms_active()

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from obbtool.backends import Choice, choose_nms_backend
+from obbtool.backends import Choice, choose_nms_backend, get_backend
 from obbtool.core.arrays import (
     Array,
     as_array,
@@ -26,6 +26,7 @@ from obbtool.core.validation import flatten_corners
 from obbtool.ops import fast_path
 from obbtool.ops.nms.arrays import label_codes, run_multiclass_nms, run_plain_nms
 from obbtool.ops.nms.scored_boxes import Kept, MulticlassRules, result_dtype
+from obbtool.ops.tensors.fast_path import try_as_arrays
 from obbtool.ops.tensors.registration import (
     backend_to_name,
     call_operator,
@@ -45,6 +46,12 @@ def nms_of_tensors(
     backend: Choice,
 ) -> Array:
     """Run `obbtool.nms` through its operator. The boxes or the scores must be a tensor."""
+
+    def of_arrays(boxes: Array, scores: Array, labels: Array) -> Array:
+        return _nms_on_backend(boxes, scores, labels, threshold, box, mode, method, backend)
+
+    if (kept := try_as_arrays(of_arrays, (boxes, scores, labels), backend)) is not None:
+        return kept
     tensor = first_tensor(boxes, scores)
     if labels is not None:
         labels = labels.detach() if is_tensor(labels) else label_codes(np.asarray(labels))
@@ -58,6 +65,12 @@ def multiclass_nms_of_tensors(
     boxes: Array, scores: Array, rois_num: ArrayLike | None, rules: MulticlassRules, backend: Choice
 ) -> Kept:
     """Run `obbtool.multiclass_nms` through its operator. The boxes or scores must be a tensor."""
+
+    def of_arrays(boxes: Array, scores: Array) -> Kept:
+        return run_multiclass_nms(boxes, scores, rois_num, rules, get_backend(backend))
+
+    if (kept := try_as_arrays(of_arrays, (boxes, scores), backend)) is not None:
+        return Kept(*kept)
     inputs = _to_tensors(boxes, scores, first_tensor(boxes, scores))
     counts = None if rois_num is None else torch.as_tensor(as_array(rois_num, "rois_num"))
     options = *rules[:-1], backend_to_name(backend), rules.angle
@@ -66,6 +79,23 @@ def multiclass_nms_of_tensors(
 
 def _to_tensors(boxes: Array, scores: Array, device_of: Tensor) -> list[Tensor]:
     return [to_device_of(values, device_of).detach() for values in (boxes, scores)]
+
+
+def _nms_on_backend(
+    boxes: Array,
+    scores: Array,
+    labels: Array,
+    threshold: float,
+    box: str | None,
+    mode: str,
+    method: str,
+    choice: Choice,
+) -> Array:
+    if box is None:
+        kept = fast_path.try_nms(boxes, scores, labels, threshold, mode, choice, method)
+        if kept is not None:
+            return kept
+    return run_plain_nms(boxes, scores, labels, threshold, box, mode, method, get_backend(choice))
 
 
 @operator
@@ -79,15 +109,12 @@ def _nms(
     backend: str | None,
     method: str = "hard",
 ) -> Tensor:
-    engine, kept = choose_nms_backend(scores.numel(), resolve_backend(backend, boxes)), None
+    engine = choose_nms_backend(scores.numel(), resolve_backend(backend, boxes))
     arrays: list[Array] = [boxes, scores, labels]
     if not engine.uses_tensors:
         arrays = [to_numpy(to_compute_type(tensor)) for tensor in (boxes, scores)]
         arrays.append(None if labels is None else to_numpy(labels))
-    if box is None and method == "hard":
-        kept = fast_path.try_nms(arrays[0], arrays[1], arrays[2], threshold, mode, engine)
-    if kept is None:
-        kept = run_plain_nms(arrays[0], arrays[1], arrays[2], threshold, box, mode, method, engine)
+    kept = _nms_on_backend(arrays[0], arrays[1], arrays[2], threshold, box, mode, method, engine)
     return to_device_of(kept, boxes)
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import obbtool
 from obbtool.backends import cpu
-from obbtool.ops.nms import methods, sweeps
+from obbtool.ops.nms import engine, sweeps
 
 import scenes
 
@@ -70,7 +70,7 @@ def test_many_duplicates_do_not_need_a_quadratic_number_of_pairs(
         return found
 
     monkeypatch.setattr(cpu.CpuBackend, "pairs", counting)
-    monkeypatch.setattr(methods, "SoftBackend", ())  # As on any other backend.
+    monkeypatch.setattr(engine, "NativeBackend", ())  # As on any other backend.
     boxes, scores = (
         np.tile([9.0, 9, 8, 4, 1], (separate + 20_000, 1)),
         rng.uniform(0.3, 0.9, separate + 20_000),

@@ -9,10 +9,18 @@
 namespace obb {
 namespace {
 
+// Unlike boxes_of(), this also takes 3D boxes.
+template <class T>
+Boxes<T> shapes_of(const Rows<T>& rows) {
+  if (rows.shape(1) != 7) return boxes_of(rows);
+  require(rows.shape(0) <= std::numeric_limits<std::uint32_t>::max(), "too many boxes");
+  return {rows.data(), rows.shape(0), 7};
+}
+
 template <class T>
 Groups<T> groups_of(const Rows<T>& rows, const Indices& starts) {
   require_starts(starts, rows.shape(0));
-  return {boxes_of(rows), starts.data(), starts.size() - 1};
+  return {shapes_of(rows), starts.data(), starts.size() - 1};
 }
 
 class Engine {
@@ -29,7 +37,7 @@ class Engine {
   void matrix(Rows<T> a, Rows<T> b, Mode mode, bool is_zeroed, Array<T, 2> out) const {
     require(out.shape(0) == a.shape(0) && out.shape(1) == b.shape(0), "shapes differ");
     with_measure(a, b, b.shape(0), mode, 0, [&](const Measure<T>& measure) {
-      overlap_matrix(boxes_of(a), boxes_of(b), measure, threads_, is_zeroed, out.data());
+      overlap_matrix(shapes_of(a), shapes_of(b), measure, threads_, is_zeroed, out.data());
     });
   }
 
@@ -37,7 +45,7 @@ class Engine {
   void aligned(Rows<T> a, Rows<T> b, Mode mode, Array<T, 1> out) const {
     require(out.size() == a.shape(0) && out.size() == b.shape(0), "shapes differ");
     with_measure(a, b, 1, mode, 0, [&](const Measure<T>& measure) {
-      overlap_aligned(boxes_of(a), boxes_of(b), measure, threads_, out.data());
+      overlap_aligned(shapes_of(a), shapes_of(b), measure, threads_, out.data());
     });
   }
 
@@ -70,15 +78,14 @@ class Engine {
   }
 
   template <class T>
-  void suppress(Rows<T> boxes, Indices starts, Mode mode, Array<const T, 1> cutoffs,
+  void suppress(Rows<T> boxes, Indices starts, Mode mode, Array<const T, 1> cutoffs, bool is_fast,
                 Array<std::int64_t, 1> out) const {
     require(out.size() == boxes.shape(0), "shapes differ");
     require(cutoffs.size() > 0, "a cutoff is needed");
     const Cutoffs<T> schedule{cutoffs.data(), cutoffs.size()};
     const T last = schedule.after(schedule.count);
     with_measure(boxes, boxes, out.size(), mode, last, [&](const Measure<T>& measure) {
-      obb::suppress(groups_of(boxes, starts), measure.with_cutoff_margin(), schedule, threads_,
-                    out.data());
+      obb::suppress(groups_of(boxes, starts), measure, schedule, is_fast, threads_, out.data());
     });
   }
 
@@ -99,23 +106,23 @@ class Engine {
 
   template <class T>
   bool are_valid_and_untangled(Rows<T> a, Rows<T> b, double limit) const {
-    return obb::are_valid_and_untangled(boxes_of(a), limit, threads_) &&
-           obb::are_valid_and_untangled(boxes_of(b), limit, threads_);
+    return obb::are_valid_and_untangled(shapes_of(a), limit, threads_) &&
+           obb::are_valid_and_untangled(shapes_of(b), limit, threads_);
   }
 
-  // Runs greedy NMS, writes the kept rows to the start of `ranking`, and returns their number.
+  // Runs NMS, writes the kept rows to the start of `ranking`, and returns their number.
   // Returns -1 if a box is invalid or a quad may cross itself.
   template <class T>
   std::int64_t keep(Rows<T> boxes, Array<std::int64_t, 1> ranking, std::optional<Indices> labels,
-                    Mode mode, double cutoff, double limit) const {
+                    Mode mode, double cutoff, bool is_fast, double limit) const {
     const std::size_t count = boxes.shape(0);
     require(ranking.size() == count && (!labels || labels->size() == count), "shapes differ");
     require_below(Indices(ranking), count);
-    if (!obb::are_valid_and_untangled(boxes_of(boxes), limit, threads_)) return -1;
+    if (!obb::are_valid_and_untangled(shapes_of(boxes), limit, threads_)) return -1;
     const auto kept =
         with_measure(boxes, boxes, count, mode, cutoff, [&](const Measure<T>& measure) {
-          return kept_rows(boxes_of(boxes), ranking.data(), labels ? labels->data() : nullptr,
-                           measure.with_cutoff_margin(), T(cutoff), threads_);
+          return kept_rows(shapes_of(boxes), ranking.data(), labels ? labels->data() : nullptr,
+                           measure, T(cutoff), is_fast, threads_);
         });
     std::copy(kept.begin(), kept.end(), ranking.data());
     return kept.size();
@@ -126,7 +133,11 @@ class Engine {
   template <class T, class Work>
   auto with_measure(const Rows<T>& a, const Rows<T>& b, std::size_t partners, Mode mode,
                     double cutoff, const Work& work) const {
-    const Box<T> first = boxes_of(a)[0], second = boxes_of(b)[0];
+    const Box<T> first = shapes_of(a)[0], second = shapes_of(b)[0];
+    require(first.is_3d() == second.is_3d(), "only one side is 3D");
+    require(mode != Mode::probiou ||
+                (std::is_same_v<T, double> && first.width == 5 && second.width == 5),
+            "ProbIoU takes rboxes in float64");
     const double edge_pairs =
         double(a.shape(0)) * double(partners) * first.corners() * second.corners();
     return run_interruptibly(edge_pairs, [&](const Interrupt& interrupt) {
@@ -145,7 +156,7 @@ void bind_precision(nb::class_<Engine>& engine) {
   engine.def("matrix", &Engine::matrix<T>, a, b, "mode"_a, "is_zeroed"_a, out)
       .def("are_valid_and_untangled", &Engine::are_valid_and_untangled<T>, a, b, "limit"_a)
       .def("keep", &Engine::keep<T>, "boxes"_a.noconvert(), "ranking"_a.noconvert(),
-           "labels"_a.none(), "mode"_a, "cutoff"_a, "limit"_a)
+           "labels"_a.none(), "mode"_a, "cutoff"_a, "is_fast"_a, "limit"_a)
       .def("soft_nms", &Engine::soft_nms<T>, "boxes"_a.noconvert(), "starts"_a, "mode"_a,
            "cutoff"_a, "sigma"_a, "floor"_a, "scores"_a, "decayed"_a.noconvert(), out)
       .def("aligned", &Engine::aligned<T>, a, b, "mode"_a, out)
@@ -154,7 +165,7 @@ void bind_precision(nb::class_<Engine>& engine) {
       .def("pairs", &Engine::pairs<T>, a, "a_starts"_a, b, "b_starts"_a, "mode"_a, "cutoff"_a,
            "limit"_a)
       .def("suppress", &Engine::suppress<T>, "boxes"_a.noconvert(), "starts"_a, "mode"_a,
-           "cutoffs"_a.noconvert(), out);
+           "cutoffs"_a.noconvert(), "is_fast"_a, out);
 }
 
 }  // namespace
@@ -163,7 +174,8 @@ void bind_engine(nb::module_& module) {
   nb::enum_<Mode>(module, "Mode")
       .value("iou", Mode::iou)
       .value("iof", Mode::iof)
-      .value("ios", Mode::ios);
+      .value("ios", Mode::ios)
+      .value("probiou", Mode::probiou);
 
   nb::class_<Engine> engine(module, "Engine");
   engine.def(nb::init<const std::string&, std::size_t>(), "instruction_set"_a, "threads"_a);

@@ -5,10 +5,12 @@
 #include <atomic>
 #include <cmath>
 #include <cstdint>
+#include <numeric>
 #include <vector>
 
 #include "boxes.hpp"
 #include "memory.hpp"
+#include "ranking.hpp"
 #include "sparse.hpp"
 #include "threads.hpp"
 
@@ -26,17 +28,35 @@ bool are_valid_and_untangled(Boxes<T> boxes, double limit, std::size_t threads) 
   return all;
 }
 
-// The rows that greedy NMS keeps, in the order of `ranking`. If there are labels, a box suppresses
+// Sorts one or more rows stably by their labels.
+inline void sort_by_label(std::vector<std::int64_t>& rows, const std::int64_t* labels) {
+  const std::size_t count = rows.size();
+  std::vector<std::int64_t> codes(count), order(count);
+  for (std::size_t i = 0; i < count; ++i) codes[i] = labels[rows[i]];
+  const auto [lowest, highest] = std::minmax_element(codes.begin(), codes.end());
+  const std::uint64_t first = *lowest, range = std::uint64_t(*highest) - first;
+  if (range < 16 * count) {
+    for (std::int64_t& code : codes) code = code - first;
+    counting_argsort(codes.data(), count, range + 1, order.data());
+  } else {
+    std::iota(order.begin(), order.end(), 0);
+    std::stable_sort(order.begin(), order.end(),
+                     [&](auto a, auto b) { return codes[a] < codes[b]; });
+  }
+  for (std::int64_t& position : order) position = rows[position];
+  rows = std::move(order);
+}
+
+// The rows that NMS keeps, in the order of `ranking`. If there are labels, a box suppresses
 // only boxes with the same label.
 template <class T>
 std::vector<std::int64_t> kept_rows(Boxes<T> boxes, const std::int64_t* ranking,
                                     const std::int64_t* labels, const Measure<T>& measure, T cutoff,
-                                    std::size_t threads) {
+                                    bool is_fast, std::size_t threads) {
   const std::size_t count = boxes.count;
   std::vector<std::int64_t> rows(ranking, ranking + count), starts{0};
-  if (labels) {
-    std::stable_sort(rows.begin(), rows.end(),
-                     [&](auto a, auto b) { return labels[a] < labels[b]; });
+  if (labels && count) {
+    sort_by_label(rows, labels);
     for (std::size_t i = 1; i < count; ++i) {
       if (labels[rows[i]] != labels[rows[i - 1]]) starts.push_back(i);
     }
@@ -46,7 +66,7 @@ std::vector<std::int64_t> kept_rows(Boxes<T> boxes, const std::int64_t* ranking,
   gather(boxes.numbers, boxes.width, rows.data(), count, ranked.get());
   const auto suppressor = allocate<std::int64_t>(count);
   const Groups<T> groups{{ranked.get(), count, boxes.width}, starts.data(), starts.size() - 1};
-  suppress(groups, measure, {&cutoff, 1}, threads, suppressor.get());
+  suppress(groups, measure, {&cutoff, 1}, is_fast, threads, suppressor.get());
 
   std::vector<char> is_kept(count);
   for (std::size_t i = 0; i < count; ++i) is_kept[rows[i]] = suppressor[i] == std::int64_t(i);

@@ -18,6 +18,7 @@ class Index {
   // There must be at least one box.
   Index(Boxes<T> boxes, const Measure<T>& measure, std::size_t threads)
       : measure_(measure),
+        count_(boxes.count),
         order_(boxes.count > kFewShapes ? spatial_order(boxes) : std::vector<std::uint32_t>()),
         shapes_(boxes, measure, threads, order_.empty() ? nullptr : order_.data(), boxes.count),
         present_(make_masks(boxes.count)) {
@@ -29,6 +30,12 @@ class Index {
   }
 
   const Shapes<T>& shapes() const { return shapes_; }
+
+  std::vector<std::uint32_t> slots_by_row() const {
+    std::vector<std::uint32_t> slots(count_);
+    for (std::uint32_t slot = 0; slot < count_; ++slot) slots[shapes_.row(slot)] = slot;
+    return slots;
+  }
 
   bool contains(std::size_t slot) const { return present_[slot / kBlock] >> slot % kBlock & 1; }
 
@@ -147,6 +154,7 @@ class Index {
   }
 
   const Measure<T>& measure_;
+  const std::size_t count_;
   const std::vector<std::uint32_t> order_;
   const Shapes<T> shapes_;
   std::vector<Mask> present_;  // One mask for each block of shapes.

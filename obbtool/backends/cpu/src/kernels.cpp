@@ -8,6 +8,7 @@
 #include "geometry.hpp"
 #include "lanes.hpp"
 #include "precision.hpp"
+#include "probiou.hpp"
 #include "trigonometry.hpp"
 
 namespace obb {
@@ -15,7 +16,7 @@ namespace {
 
 // Prepares a block of rboxes. Computes in float64, and converts to T as the last step.
 template <class T>
-void prepare_rboxes(const RboxBlock& input, Form form, T* block) {
+void prepare_rboxes(const RboxBlock& input, Form form, double max_distance, T* block) {
   using V = Lanes<double>;
   constexpr double largest = Precision<T>::largest;
   const V infinity = broadcast<double>(INFINITY);
@@ -35,7 +36,13 @@ void prepare_rboxes(const RboxBlock& input, Form form, T* block) {
       store(fields[field] + lane, first), store(fields[field + 1] + lane, second);
     };
     const V x = load(input[0] + lane), y = load(input[1] + lane);
-    const V width = load(input[2] + lane), height = load(input[3] + lane);
+    V width = load(input[2] + lane), height = load(input[3] + lane);
+    if (form == Form::gaussian) {
+      const V along = width / kSigmasPerSide, across = height / kSigmasPerSide;
+      const V scale = search_scale(along * across, max_distance);
+      set(kSigmaAlong, along, across);
+      width = width * scale, height = height * scale;
+    }
     const V cos = load(fields[kCos] + lane), sin = load(fields[kSin] + lane);
     const V extent_x = (width * absolute(cos) + height * absolute(sin)) * 0.5;
     const V extent_y = (width * absolute(sin) + height * absolute(cos)) * 0.5;
@@ -49,9 +56,9 @@ void prepare_rboxes(const RboxBlock& input, Form form, T* block) {
     set(kOriginX, x, y);
     // Padded bounding boxes can intersect across a gap, which then counts in the pair's size.
     const V slack = 2.0 * ((pad_x - extent_x) + (pad_y - extent_y)), area = width * height;
-    const V span = (form == Form::rotated ? width + height : 2.0 * (extent_x + extent_y)) + slack;
+    const V span = (form != Form::polygon ? width + height : 2.0 * (extent_x + extent_y)) + slack;
     set(kArea, area, (span < largest) & (area > 1 / (largest * largest)) ? span : infinity);
-    if (form == Form::rotated) {
+    if (form != Form::polygon) {
       set(kHalfWidth, width * 0.5, height * 0.5);
       continue;
     }
@@ -173,6 +180,86 @@ KernelResult compare(const OverlapSpec<T>& spec, const T* a_first, const T* bloc
   return {near & trusted & above, near & ~trusted};
 }
 
+// Implements Kernel for ProbIoU, whose results are never uncertain.
+template <template <class> class Side>
+KernelResult compare_gaussians(const OverlapSpec<double>& spec, const double* a_first,
+                               const double* block, Mask wanted, double* out) {
+  using V = Lanes<double>;
+  Mask above = 0;
+  for (int lane = 0; lane < kBlock; lane += kLanes<double>) {
+    const Side<double> a(a_first, lane);
+    const ShapeVector<double> b(block, lane);
+    const auto intersects = bounds_intersect(a, b);
+    if (!(bits(intersects) << lane & wanted)) continue;
+    const V value = intersects ? maximum(probiou(a, b), V{}) : V{};
+    store(out + lane, value);
+    above |= bits(value > spec.cutoff) << lane;
+  }
+  return {above & wanted, 0};
+}
+
+template <class T, template <class> class Side>
+constexpr Kernel<T> kCompareGaussians = nullptr;
+template <template <class> class Side>
+constexpr Kernel<double> kCompareGaussians<double, Side> = compare_gaussians<Side>;
+
+// Calls compute(widen) for each part of a vector of T that fills a vector of doubles, and joins the
+// results. widen(vector) converts that part of any vector of T.
+template <class T, class Compute>
+OBB_INLINE Lanes<T> in_float64(const Compute& compute) {
+  T joined[kLanes<T>];
+  for (int first = 0; first < kLanes<T>; first += kLanes<double>) {
+    double result[kLanes<double>];
+    store(result, compute([first](Lanes<T> vector) {
+            T narrow[kLanes<T>];
+            double wide[kLanes<double>];
+            store(narrow, vector);
+            for (int k = 0; k < kLanes<double>; ++k) wide[k] = narrow[first + k];
+            return load(wide);
+          }));
+    for (int k = 0; k < kLanes<double>; ++k) joined[first + k] = T(result[k]);
+  }
+  return load(joined);
+}
+
+// Implements VolumeKernel, in float64 and with the same steps as ops/measures.py. The result is
+// never above the footprints' overlap, so a search by footprint misses no pair.
+template <class T, template <class> class Side>
+Mask to_volume_ratios(const OverlapSpec<T>& shared_spec, const T* a_first, const T* blocks,
+                      std::size_t count, Mask wanted, T* out) {
+  using V = Lanes<T>;
+  using Wide = Lanes<double>;
+  const OverlapSpec<T> spec = shared_spec;
+  Mask above = 0;
+  for (; count; --count, blocks += (kHeight + 1) * kBlock, out += kBlock) {
+    above = 0;
+    for (int lane = 0; lane < kBlock; lane += kLanes<T>) {
+      if (!(wanted >> lane & ((Mask{1} << kLanes<T>)-1))) continue;
+      const V footprint = load(out + lane);
+      if (!bits(footprint > V{})) continue;
+      const Side<T> a(a_first, lane);
+      const ShapeVector<T> b(blocks, lane);
+      const V value = in_float64<T>([&](auto widen) {
+        const auto area = [&](auto box) {
+          return 4.0 * widen(box[kHalfWidth]) * widen(box[kHalfHeight]);
+        };
+        const Wide ratio = widen(footprint), a_area = area(a), b_area = area(b);
+        const Wide a_height = widen(a[kHeight]), b_height = widen(b[kHeight]);
+        const Wide height = (a_height + b_height) * 0.5 - absolute(widen(a[kZ]) - widen(b[kZ]));
+        const Wide inter_area = spec.mode == Mode::iou   ? ratio * (a_area + b_area) / (1.0 + ratio)
+                                : spec.mode == Mode::iof ? ratio * a_area
+                                                         : ratio * minimum(a_area, b_area);
+        const Wide volume = inter_area * clamp(height, Wide{}, minimum(a_height, b_height));
+        const Wide whole = divisor(volume, a_area * a_height, b_area * b_height, spec.mode);
+        return minimum(ratio, volume / (whole > Wide{} ? whole : Wide{} + 1.0));
+      });
+      store(out + lane, value);
+      above |= bits(value > spec.cutoff) << lane;
+    }
+  }
+  return above & wanted;
+}
+
 // Implements RowKernel. Each of its three loops covers several blocks, so it is long enough to keep
 // the processor busy.
 template <class T, Form form>
@@ -252,9 +339,11 @@ constexpr Kernels<T> kKernels{
     {compare_row<T, Form::axis_aligned>, compare_row<T, Form::rotated>,
      compare_row<T, Form::polygon>},
     {compare<T, Form::axis_aligned, SingleShape>, compare<T, Form::rotated, SingleShape>,
-     compare<T, Form::polygon, SingleShape>},
+     compare<T, Form::polygon, SingleShape>, kCompareGaussians<T, SingleShape>},
     {compare<T, Form::axis_aligned, ShapeVector>, compare<T, Form::rotated, ShapeVector>,
-     compare<T, Form::polygon, ShapeVector>},
+     compare<T, Form::polygon, ShapeVector>, kCompareGaussians<T, ShapeVector>},
+    to_volume_ratios<T, SingleShape>,
+    to_volume_ratios<T, ShapeVector>,
     intersecting_bounds<T>,
 };
 

@@ -7,11 +7,13 @@
 namespace obb {
 
 // What the intersection area is divided by: the union, A's area, the smaller area, or B's area.
-// Only Soft-NMS uses B's area.
-enum class Mode { iou, iof, ios, of_b };
+// Only Soft-NMS uses B's area. ProbIoU is not a ratio of areas, and takes only rboxes in float64.
+enum class Mode { iou, iof, ios, of_b, probiou };
+constexpr double kProbIouEpsilon = 1e-7;
 
-// How both sides are stored. Two different kinds of box are compared as polygons.
-enum class Form { axis_aligned, rotated, polygon };
+// How both sides are stored. Two different kinds of box are compared as polygons. For ProbIoU, a
+// box is stored as a Gaussian, with a rotated box that intersects those of all similar Gaussians.
+enum class Form { axis_aligned, rotated, polygon, gaussian };
 
 // Shapes are stored in blocks: kBlock values of one field, then kBlock values of the next. A
 // pointer to a shape points to its first field, so field f is always at [f * kBlock].
@@ -37,6 +39,11 @@ enum Field {
   kHalfHeight,
   kCos,
   kSin,
+  // Gaussians also have their standard deviations, and 3D boxes their z and height.
+  kSigmaAlong,
+  kSigmaAcross,
+  kZ = kSigmaAlong,
+  kHeight,
   // Polygons. Subtracting shear * y from every x preserves areas and makes one edge vertical, so
   // that edge can be skipped.
   kShear = kHalfWidth,
@@ -46,6 +53,7 @@ enum Field {
 static constexpr int field_count(Form form, int corners) {
   return form == Form::axis_aligned ? kSpan + 1
          : form == Form::rotated    ? kSin + 1
+         : form == Form::gaussian   ? kSigmaAcross + 1
                                     : kOutline + 2 * corners;
 }
 
@@ -79,17 +87,25 @@ template <class T>
 using RowKernel = Mask (*)(const OverlapSpec<T>&, const T* a, const T* blocks, std::size_t stride,
                            int count, T* out, Mask* uncertain);
 
+// Turns the overlaps of footprints in `out` into overlaps by volume, for the `wanted` shapes in
+// each of `count` blocks of 3D boxes. Returns the shapes of the last block that are above the
+// cutoff.
+template <class T>
+using VolumeKernel = Mask (*)(const OverlapSpec<T>&, const T* a, const T* blocks, std::size_t count,
+                              Mask wanted, T* out);
+
 // A block of rboxes: cx, cy, w, h and angle.
 using RboxBlock = double[5][kBlock];
 
 template <class T>
 struct Kernels {
-  void (*prepare_rboxes)(const RboxBlock&, Form, T* block);
+  void (*prepare_rboxes)(const RboxBlock&, Form, double max_distance, T* block);
   // One for each Mode. Returns false if a shape is out of range. Another kernel redoes the row.
   bool (*fill_axis_aligned_row[3])(const T* a, const T* blocks, std::size_t count, T* out);
-  RowKernel<T> one_to_row[3];   // One for each Form. Non-zero if any shape is uncertain.
-  Kernel<T> one_to_block[3];    // One for each Form. `a` is a shape.
-  Kernel<T> block_to_block[3];  // One for each Form. `a` is a block, compared lane by lane.
+  RowKernel<T> one_to_row[3];   // One for each Form but the last. Non-zero if any is uncertain.
+  Kernel<T> one_to_block[4];    // One for each Form. `a` is a shape.
+  Kernel<T> block_to_block[4];  // One for each Form. `a` is a block, compared lane by lane.
+  VolumeKernel<T> one_by_volume, block_by_volume;  // `a` is a shape, or a block.
   Mask (*intersecting_bounds)(const T* shape, const T* bounds);
 };
 

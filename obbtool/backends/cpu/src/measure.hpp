@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <type_traits>
 #include <utility>
@@ -39,10 +40,10 @@ class Measure : public Layout<T> {
   using Layout<T>::kernels, Layout<T>::form;
 
   Measure(const InstructionSet& set, Box<T> a, Box<T> b, Mode mode, T cutoff, const Interrupt& stop)
-      : Layout<T>{kernels_of(set), a.is_hbox() && b.is_hbox()   ? Form::axis_aligned
-                                   : a.is_rbox() && b.is_rbox() ? Form::rotated
-                                                                : Form::polygon},
+      : Layout<T>{kernels_of(set), form_of(a, b, mode),
+                  mode == Mode::probiou ? max_bhattacharyya(cutoff) : 0},
         interrupt(stop),
+        is_3d_(a.is_3d()),
         spec_{mode, cutoff, 0, 0, a.corners(), b.corners()} {
     // Axis-aligned boxes have no cancellation, so there is no rounding error to allow for.
     if (form == Form::axis_aligned) return;
@@ -52,10 +53,11 @@ class Measure : public Layout<T> {
   // A copy of this measure that computes a float32 overlap near the cutoff in float64, and then
   // rounds it. So every backend agrees on whether it exceeds the cutoff. In float64, the cutoff
   // itself allows for ties. A cutoff near 0 gets no margin, so that boxes which only touch in
-  // float32 still give exactly 0.
+  // float32 still give exactly 0. Nor do 3D boxes, whose footprints alone do not decide.
   Measure with_cutoff_margin() const {
     Measure copy = *this;
-    if (std::is_same_v<T, float> && form != Form::axis_aligned && spec_.cutoff >= T(1e-4)) {
+    if (std::is_same_v<T, float> && form != Form::axis_aligned && !is_3d_ &&
+        spec_.cutoff >= T(1e-4)) {
       copy.spec_.margin = Precision<T>::tolerance;
     }
     return copy;
@@ -67,7 +69,9 @@ class Measure : public Layout<T> {
                     Mask wanted, T* out) const {
     const Kernel<T> kernel = kernels.one_to_block[static_cast<int>(form)];
     const KernelResult result = kernel(spec_, a.slot(slot), b.block(block), wanted, out);
-    return recompute_uncertain(result, [&](int) { return a.box(slot); }, b, block, out);
+    const Mask above = recompute_uncertain(result, [&](int) { return a.box(slot); }, b, block, out);
+    if (!is_3d_ || !above) return above;
+    return kernels.one_by_volume(spec_, a.slot(slot), b.block(block), 1, above, out);
   }
 
   // Computes a row of a matrix: a's `slot` with the first `count` blocks of b, which must be full.
@@ -79,17 +83,25 @@ class Measure : public Layout<T> {
       if (fill(a.slot(slot), b.block(0), count, out)) return;
     }
     if (!is_zeroed) std::fill_n(out, count * kBlock, T{0});
+    if (form == Form::gaussian) {
+      for (std::size_t k = 0; k < count; ++k)
+        one_to_block(a, slot, b, k, kWholeBlock, out + k * kBlock);
+      return;
+    }
     const RowKernel<T> kernel = kernels.one_to_row[static_cast<int>(form)];
     Mask uncertain[kMaxRowBlocks] = {};
     for (std::size_t done = 0; done < count; done += kMaxRowBlocks, out += kMaxRowBlocks * kBlock) {
       interrupt.check();
       const int blocks = int(std::min<std::size_t>(count - done, kMaxRowBlocks));
-      if (!kernel(spec_, a.slot(slot), b.block(done), b.stride(), blocks, out, uncertain)) continue;
-      for (int k = 0; k < blocks; ++k) {
+      const Mask is_uncertain =
+          kernel(spec_, a.slot(slot), b.block(done), b.stride(), blocks, out, uncertain);
+      for (int k = 0; is_uncertain && k < blocks; ++k) {
         const KernelResult result{0, std::exchange(uncertain[k], 0)};
         recompute_uncertain(
             result, [&](int) { return a.box(slot); }, b, done + k, out + k * kBlock);
       }
+      if (is_3d_)
+        kernels.one_by_volume(spec_, a.slot(slot), b.block(done), blocks, kWholeBlock, out);
     }
   }
 
@@ -98,8 +110,10 @@ class Measure : public Layout<T> {
   Mask block_to_block(const Shapes<T>& a, const Shapes<T>& b, std::size_t block, T* out) const {
     const Kernel<T> kernel = kernels.block_to_block[static_cast<int>(form)];
     const KernelResult result = kernel(spec_, a.block(block), b.block(block), kWholeBlock, out);
-    return recompute_uncertain(
+    const Mask above = recompute_uncertain(
         result, [&](int lane) { return a.box(block * kBlock + lane); }, b, block, out);
+    if (!is_3d_) return above;
+    return kernels.block_by_volume(spec_, a.block(block), b.block(block), 1, above, out);
   }
 
   const Interrupt& interrupt;
@@ -113,19 +127,36 @@ class Measure : public Layout<T> {
     }
   }
 
+  static Form form_of(Box<T> a, Box<T> b, Mode mode) {
+    return mode == Mode::probiou        ? Form::gaussian
+           : a.is_hbox() && b.is_hbox() ? Form::axis_aligned
+           : a.is_rbox() && b.is_rbox() ? Form::rotated
+                                        : Form::polygon;
+  }
+
+  // The distance at which ProbIoU falls to the cutoff, with a margin for rounding.
+  static double max_bhattacharyya(double cutoff) {
+    const double hellinger = 1 - std::clamp(cutoff, 0.0, 1.0);
+    return 1e-3 - std::log(1 + kProbIouEpsilon - hellinger * hellinger);
+  }
+
+  static Box<T> footprint(Box<T> box) { return {box.numbers, box.is_3d() ? 5 : box.width}; }
+
   template <class BoxOfLane>
   Mask recompute_uncertain(KernelResult result, BoxOfLane a, const Shapes<T>& b, std::size_t block,
                            T* out) const {
     interrupt.check();
     all_lanes(result.uncertain, [&](int lane) {
       interrupt.check_slow(spec_.a_corners * spec_.b_corners);
-      out[lane] = precise_overlap(a(lane), b.box(block * kBlock + lane), spec_.mode);
+      out[lane] =
+          precise_overlap(footprint(a(lane)), footprint(b.box(block * kBlock + lane)), spec_.mode);
       result.above |= Mask{out[lane] > spec_.cutoff} << lane;
       return true;
     });
     return result.above;
   }
 
+  bool is_3d_;
   OverlapSpec<T> spec_;
 };
 

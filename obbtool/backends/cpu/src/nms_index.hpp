@@ -1,5 +1,5 @@
 // Greedy NMS within one group. Only kept boxes search the index, and each removes the boxes that it
-// suppresses.
+// suppresses. In Fast NMS, every box searches.
 #pragma once
 
 #include <algorithm>
@@ -20,14 +20,12 @@ class GreedyNms {
   GreedyNms(Boxes<T> boxes, const Measure<T>& measure, Cutoffs<T> cutoffs, std::size_t threads,
             std::int64_t first, std::int64_t* suppressor)
       : undecided_(boxes, measure, threads),
-        slots_(boxes.count),
+        slots_(undecided_.slots_by_row()),
         max_overlap_(cutoffs.count > 1 ? boxes.count : 0),
         cutoffs_(cutoffs),
         threads_(threads),
         first_(first),
-        suppressor_(suppressor) {
-    for (std::uint32_t slot = 0; slot < boxes.count; ++slot) slots_[row_of(slot)] = slot;
-  }
+        suppressor_(suppressor) {}
 
   // Rows are decided in rounds. The rounds grow while few rows are suppressed within their round.
   void run() {
@@ -131,5 +129,21 @@ class GreedyNms {
   std::int64_t* const suppressor_;
   std::size_t kept_ = 0;
 };
+
+// Gives each row the first earlier row that overlaps it, plus `first`. Other rows are not written.
+template <class T>
+void fast_nms(Boxes<T> boxes, const Measure<T>& measure, std::size_t threads, std::int64_t first,
+              std::int64_t* suppressor) {
+  Index<T> undecided(boxes, measure, threads);
+  const std::vector<std::uint32_t> slots = undecided.slots_by_row();
+  for (std::size_t row = 0; row < boxes.count; ++row) {
+    if (undecided.contains(slots[row])) undecided.remove(slots[row]);
+    undecided.search(undecided.shapes(), slots[row], [&](std::size_t slot, T) {
+      undecided.remove(slot);
+      suppressor[undecided.shapes().row(slot)] = first + row;
+      return true;
+    });
+  }
+}
 
 }  // namespace obb

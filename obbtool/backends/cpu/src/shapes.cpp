@@ -100,7 +100,10 @@ Blocks<T>::Blocks(std::size_t slots, int fields)
 template <class T>
 Shapes<T>::Shapes(Boxes<T> boxes, Layout<T> layout, std::size_t threads, const std::uint32_t* order,
                   std::size_t count)
-    : Blocks<T>(count, field_count(layout.form, boxes[0].corners())), boxes_(boxes), order_(order) {
+    : Blocks<T>(count,
+                boxes[0].is_3d() ? kHeight + 1 : field_count(layout.form, boxes[0].corners())),
+      boxes_(boxes),
+      order_(order) {
   parallel_for(count, 8192, threads, [&](std::size_t begin, std::size_t end) {
     for (std::size_t first = begin; first < end; first += kBlock) {
       const std::size_t last = std::min(first + kBlock, end);
@@ -118,7 +121,11 @@ Shapes<T>::Shapes(Boxes<T> boxes, Layout<T> layout, std::size_t threads, const s
         const Box<T> rbox = box(i);
         for (int k = 0; k < 5; ++k) input[k][i - first] = rbox[k];
       }
-      layout.kernels.prepare_rboxes(input, layout.form, this->slot(first));
+      layout.kernels.prepare_rboxes(input, layout.form, layout.max_distance, this->slot(first));
+      for (std::size_t i = first; boxes[0].is_3d() && i < last; ++i) {
+        this->slot(i)[kZ * kBlock] = box(i).numbers[5];
+        this->slot(i)[kHeight * kBlock] = box(i).numbers[6];
+      }
     }
   });
 }

@@ -36,6 +36,7 @@ template <class T>
 struct Layout {
   const Kernels<T>& kernels;
   Form form;
+  double max_distance;  // For ProbIoU, the largest Bhattacharyya distance that passes the cutoff.
 };
 
 template <class T>

@@ -97,13 +97,16 @@ Pairs<T> overlap_pairs(Groups<T> a, Groups<T> b, const Measure<T>& measure, std:
 }
 
 template <class T>
-void suppress(Groups<T> groups, const Measure<T>& measure, Cutoffs<T> cutoffs, std::size_t threads,
-              std::int64_t* suppressor) {
+void suppress(Groups<T> groups, const Measure<T>& measure, Cutoffs<T> cutoffs, bool is_fast,
+              std::size_t threads, std::int64_t* suppressor) {
   std::iota(suppressor, suppressor + groups.boxes.count, std::int64_t{0});
   for_each_group(groups, threads, [&](std::size_t g, std::size_t group_threads) {
     const std::int64_t first = groups.starts[g];
     if (groups[g].count == 1) return;
-    GreedyNms<T>(groups[g], measure, cutoffs, group_threads, first, suppressor + first).run();
+    if (is_fast) return fast_nms(groups[g], measure, group_threads, first, suppressor + first);
+    GreedyNms<T>(groups[g], measure.with_cutoff_margin(), cutoffs, group_threads, first,
+                 suppressor + first)
+        .run();
   });
 }
 
@@ -125,7 +128,8 @@ void soft_nms(Groups<T> groups, const Measure<T>& measure, Decay decay, const do
                          std::int64_t*);                                                           \
   template Pairs<T> overlap_pairs(Groups<T>, Groups<T>, const Measure<T>&, std::size_t,            \
                                   std::size_t);                                                    \
-  template void suppress(Groups<T>, const Measure<T>&, Cutoffs<T>, std::size_t, std::int64_t*);
+  template void suppress(Groups<T>, const Measure<T>&, Cutoffs<T>, bool, std::size_t,              \
+                         std::int64_t*);
 OBB_INSTANTIATE(float)
 OBB_INSTANTIATE(double)
 

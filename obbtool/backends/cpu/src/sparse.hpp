@@ -44,10 +44,11 @@ struct Cutoffs {
 
 // Greedy NMS, earlier rows first. A kept row's suppressor is its index. Any other row gets a kept
 // row that overlaps it by more than the cutoff: the first such row, if there is only one cutoff.
-// `measure` must use the last cutoff.
+// `measure` must use the last cutoff. In Fast NMS, which has one cutoff, a suppressed row still
+// suppresses others.
 template <class T>
-void suppress(Groups<T> groups, const Measure<T>& measure, Cutoffs<T> cutoffs, std::size_t threads,
-              std::int64_t* suppressor);
+void suppress(Groups<T> groups, const Measure<T>& measure, Cutoffs<T> cutoffs, bool is_fast,
+              std::size_t threads, std::int64_t* suppressor);
 
 // How Soft-NMS scales the score of a box that a kept one overlaps by more than the cutoff.
 struct Decay {
